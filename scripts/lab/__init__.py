@@ -1,0 +1,43 @@
+"""Test hosts in network namespaces, for the end-to-end tests and the benchmarks.
+
+    with Lab() as lab:
+        pair = veth_pair(lab)
+        daemon = share_link(pair.server)
+        pair.server.start(["redis-server", "--protected-mode", "no"], shim=True)
+        pair.server.wait_for_listener(6379, shim=True)
+        pair.client.run(["redis-cli", "-h", pair.server.address, "ping"])
+        assert daemon.stats()["connections_opened"] == 1
+
+It needs root. The programs under test come from $ACCEL_BUILD, by default build/.
+"""
+
+from .build import REPOSITORY, Build
+from .daemon import Daemon, Stats
+from .host import Host
+from .lab import Lab
+from .networks import Pair, bridged_pair, drop_packets, packets_dropped, routed_pair, veth_pair
+from .ports import loopback_host, memif_pair, own_link, share_link
+from .process import Process
+from .waiting import LabError, wait_for
+
+__all__ = [
+    "REPOSITORY",
+    "Build",
+    "Daemon",
+    "Host",
+    "Lab",
+    "LabError",
+    "Pair",
+    "Process",
+    "Stats",
+    "bridged_pair",
+    "drop_packets",
+    "loopback_host",
+    "memif_pair",
+    "own_link",
+    "packets_dropped",
+    "routed_pair",
+    "share_link",
+    "veth_pair",
+    "wait_for",
+]

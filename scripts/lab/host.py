@@ -1,0 +1,167 @@
+"""A test host: a network namespace, and the programs in it."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from .build import Build
+from .daemon import Daemon
+from .process import Command, Process
+from .waiting import TIMEOUT, LabError, wait_for
+
+CLONE_NEWNET = 0x40000000
+PREFIX_LENGTH = 24
+
+
+def _ip(*arguments: str) -> str:
+    done = subprocess.run(
+        ["ip", *arguments], capture_output=True, text=True, timeout=TIMEOUT, process_group=0
+    )
+    if done.returncode != 0:
+        raise LabError(f"ip {' '.join(arguments)}: {done.stderr.strip()}")
+    return done.stdout
+
+
+def _join_namespace(descriptor: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).setns(descriptor, CLONE_NEWNET) != 0:
+        raise LabError(f"setns: {os.strerror(ctypes.get_errno())}")
+
+
+class Host:
+    """Made by Lab.host. With a `cpu`, all that runs on it stays there, daemons included."""
+
+    def __init__(self, namespace: str, directory: Path, build: Build, cpu: int | None) -> None:
+        self.namespace = namespace
+        self.directory = directory
+        self.build = build
+        self.cpu = cpu
+        self.socket = directory / "accel.sock"
+        self.address = "127.0.0.1"
+        self.gateway: str | None = None
+        self.link = "lo"  # the interface that holds the address
+        self.daemon: Daemon | None = None
+        self.processes: list[Process] = []
+        self._handle = Path("/run/netns", namespace)
+
+    def create(self) -> None:
+        self.directory.mkdir()
+        _ip("netns", "add", self.namespace)
+        self.ip("link set lo up")
+
+    def destroy(self) -> None:
+        for process in reversed(self.processes):
+            process.kill()
+        if self._handle.exists():
+            try:
+                wait_for(lambda: not self._kill_strays(), f"{self.namespace} to empty")
+            finally:
+                _ip("netns", "delete", self.namespace)
+
+    def _kill_strays(self) -> bool:
+        """Kills what our programs forked. Tells whether there was any."""
+        strays = {int(pid) for pid in _ip("netns", "pids", self.namespace).split()}
+        strays.discard(os.getpid())
+        for pid in strays:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return bool(strays)
+
+    def ip(self, arguments: str) -> str:
+        return _ip("-n", self.namespace, *arguments.split())
+
+    def put_address_on(self, link: str) -> None:
+        """Routes ask for CUBIC, so that Linux is the same whatever the machine's default."""
+        self.link = link
+        subnet = f"{self.address.rpartition('.')[0]}.0/{PREFIX_LENGTH}"
+        self.ip(f"address replace {self.address}/{PREFIX_LENGTH} dev {link} noprefixroute")
+        self.ip(f"link set {link} up")
+        self.ip(f"route replace {subnet} dev {link} src {self.address} congctl cubic")
+        if self.gateway:
+            self.ip(f"route replace default via {self.gateway} dev {link} congctl cubic")
+
+    def disable_offloads(self, link: str) -> None:
+        """Makes `link` send what a real wire carries: frames within the MTU, checksummed."""
+        self.run(["ethtool", "--offload", link, "tx", "off", "tso", "off", "gso", "off"])
+
+    def sysctl(self, name: str, value: str | int) -> None:
+        if not name.startswith("net."):
+            raise LabError(f"{name} belongs to the whole machine")
+        with self.entered():
+            Path("/proc/sys", *name.split(".")).write_text(str(value))
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Moves this thread to the host. Sockets made meanwhile stay there, on the kernel."""
+        with open("/proc/thread-self/ns/net") as home, self._handle.open() as there:
+            try:
+                _join_namespace(there.fileno())
+                yield
+            finally:
+                _join_namespace(home.fileno())
+
+    def start(
+        self, command: Command, *, shim: bool = False, env: Mapping[str, str] | None = None
+    ) -> Process:
+        """Starts a program. With `shim` it must reach the daemon, unless `env` says otherwise."""
+        settings = {"ACCEL_SOCKET": str(self.socket)}
+        if shim:
+            settings |= {"LD_PRELOAD": str(self.build.shim), "ACCEL_REQUIRE": "1"}
+        settings |= env or {}
+
+        # The death signal covers the one exit that the lab cannot clean up after: SIGKILL.
+        launcher = ["setpriv", "--pdeathsig", "KILL", "ip", "netns", "exec", self.namespace]
+        if self.cpu is not None:
+            launcher += ["taskset", "--cpu-list", str(self.cpu)]
+        launcher += ["env", f"--chdir={self.directory}", "--unset=NOTIFY_SOCKET"]
+        launcher += [f"--unset={name}" for name in os.environ if name.startswith("ACCEL_")]
+        launcher += [f"{name}={value}" for name, value in settings.items() if value]
+
+        process = Process(launcher, command, self.directory / str(len(self.processes)))
+        self.processes.append(process)
+        return process
+
+    def run(
+        self,
+        command: Command,
+        *,
+        shim: bool = False,
+        env: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> str:
+        """Runs a program that must succeed, and returns its output."""
+        return self.start(command, shim=shim, env=env).finish(timeout)
+
+    def daemon_command(self, *options: str) -> list[str]:
+        # An empty file shields the test from the machine's own configuration.
+        config = self.directory / "empty.conf"
+        config.touch()
+        command = [str(self.build.acceld), "--socket", str(self.socket)]
+        if "--config" not in options:
+            command += ["--config", str(config)]
+        if self.cpu is not None:
+            command += ["--cpus", str(self.cpu)]
+        return command + list(options)
+
+    def start_daemon(self, *options: str) -> Daemon:
+        """Starts acceld and waits until it serves."""
+        self.daemon = Daemon(self.start(self.daemon_command(*options)), self.build, self.socket)
+        self.daemon.wait_until_ready()
+        return self.daemon
+
+    def stats(self) -> dict[str, int]:
+        if not self.daemon:
+            raise LabError(f"{self.namespace} has no daemon")
+        return self.daemon.stats()
+
+    def wait_for_listener(self, port: int, *, shim: bool = False) -> None:
+        """Waits, without connecting, until the kernel listens, and with `shim` accel too."""
+        wait_for(
+            lambda: _ip("netns", "exec", self.namespace, "ss", "-Hltn", f"sport = :{port}"),
+            f"a listener on port {port} of {self.namespace}",
+        )
+        if shim:
+            wait_for(lambda: self.stats()["listeners"], f"accel to listen on {self.namespace}")

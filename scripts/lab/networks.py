@@ -1,0 +1,111 @@
+"""Two hosts joined by kernel links. They run plain Linux until ports.py attaches accel."""
+
+import json
+from dataclasses import dataclass
+
+from .host import PREFIX_LENGTH, Host
+from .lab import Lab
+from .waiting import wait_for
+
+LINK = "eth0"
+MIDDLE_LINKS = ("to-server", "to-client")
+
+# The server's CPU, then the client's.
+Cpus = tuple[int | None, int | None]
+ANY_CPUS: Cpus = (None, None)
+
+
+@dataclass(frozen=True)
+class Pair:
+    server: Host
+    client: Host
+    middle: Host | None = None  # the bridge or the router
+
+    @property
+    def ends(self) -> tuple[Host, Host]:
+        return self.server, self.client
+
+
+def unwired_pair(lab: Lab, cpus: Cpus, middle: Host | None = None) -> Pair:
+    pair = Pair(lab.host("server", cpus[0]), lab.host("client", cpus[1]), middle)
+    pair.server.address = "198.18.0.1"
+    pair.client.address = "198.18.0.2"
+    return pair
+
+
+def _cable(host: Host, other: Host, other_link: str) -> None:
+    host.ip(f"link add {LINK} type veth peer name {other_link} netns {other.namespace}")
+    other.ip(f"link set {other_link} up")
+
+
+def _wait_until_up(host: Host, link: str) -> None:
+    # The kernel notices a carrier up to a second late, and drops what is sent before.
+    wait_for(lambda: "state UP" in host.ip(f"link show {link}"), f"{link} to come up")
+
+
+def _bring_up(pair: Pair) -> Pair:
+    for host in pair.ends:
+        host.put_address_on(LINK)
+    for host in pair.ends:
+        _wait_until_up(host, LINK)
+    if pair.middle:
+        for link in MIDDLE_LINKS:
+            _wait_until_up(pair.middle, link)
+    return pair
+
+
+def veth_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
+    """server --- client, with the default offloads."""
+    pair = unwired_pair(lab, cpus)
+    _cable(pair.server, pair.client, LINK)
+    return _bring_up(pair)
+
+
+def bridged_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
+    """server --- bridge --- client, with offloads off: the bridge sees each packet alone."""
+    bridge = lab.host("bridge")
+    pair = unwired_pair(lab, cpus, bridge)
+    bridge.ip("link add br0 up type bridge")
+    for host, link in zip(pair.ends, MIDDLE_LINKS):
+        _cable(host, bridge, link)
+        bridge.ip(f"link set {link} master br0")
+        host.disable_offloads(LINK)
+    return _bring_up(pair)
+
+
+def routed_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
+    """server --- router --- client, in two subnets, with offloads off."""
+    router = lab.host("router")
+    router.sysctl("net.ipv4.ip_forward", 1)
+    pair = unwired_pair(lab, cpus, router)
+    for subnet, (host, link) in enumerate(zip(pair.ends, MIDDLE_LINKS), start=1):
+        host.address = f"198.18.{subnet}.1"
+        host.gateway = f"198.18.{subnet}.254"
+        _cable(host, router, link)
+        router.ip(f"address add {host.gateway}/{PREFIX_LENGTH} dev {link}")
+        host.disable_offloads(LINK)
+    return _bring_up(pair)
+
+
+def drop_packets(pair: Pair, percent: float) -> None:
+    """Makes the bridge of a bridged pair lose that share of TCP packets, in each direction."""
+    assert pair.middle
+    scale = 100_000
+    rules = f"""
+        flush ruleset
+        table bridge loss {{
+            counter dropped {{}}
+            chain forward {{
+                type filter hook forward priority 0
+                meta l4proto tcp numgen random mod {scale} < {round(scale * percent / 100)} \
+                    counter name dropped drop
+            }}
+        }}
+    """
+    pair.middle.run(["nft", rules])
+
+
+def packets_dropped(pair: Pair) -> int:
+    assert pair.middle
+    listing = pair.middle.run(["nft", "--json", "list", "counter", "bridge", "loss", "dropped"])
+    return int(json.loads(listing)["nftables"][-1]["counter"]["packets"])

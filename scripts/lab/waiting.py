@@ -1,0 +1,26 @@
+"""Bounded waits on conditions."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Generous, because it only ever runs out when something is broken.
+TIMEOUT = 20.0
+
+
+class LabError(Exception):
+    """A test host, or a program on it, did not do what was asked."""
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
+    """Returns the first true value of `condition`. `what` completes "waiting for"."""
+    deadline = time.monotonic() + timeout
+    pause = 0.002
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise LabError(f"gave up after {timeout:g} s of waiting for {what}")
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
+    return value
