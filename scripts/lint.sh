@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Runs every linter over the tracked files. clang-tidy needs a compiled build directory.
+# usage: scripts/lint.sh [BUILD_DIRECTORY]
+set -euo pipefail
+
+cd "$(dirname "$(realpath "$0")")/.."
+build=${1:-build}
+failed=()
+
+check() {
+	local name=$1
+	shift
+	echo "== $name"
+	"$@" || failed+=("$name")
+}
+
+# run-clang-tidy prints each command and a count of the warnings it hid in system headers.
+tidy() {
+	run-clang-tidy -quiet -p "$build" -j "$(nproc)" 2>&1 |
+		sed -E '/^(\x1b\[0m)?clang-tidy|^[0-9]+ warnings? generated/d' | tee "$build/tidy.log" &&
+		! grep -Eq '(warning|error): ' "$build/tidy.log"
+}
+
+c_files=$(git ls-files '*.c' '*.h')
+shell_files=$(git ls-files '*.sh' .ci/run)
+check clang-format xargs clang-format --dry-run --Werror <<<"$c_files"
+check shellcheck xargs shellcheck <<<"$shell_files"
+check flake8 /usr/bin/python3 -m flake8 scripts tests
+check mypy /usr/bin/python3 -m mypy --strict scripts
+check clang-tidy tidy
+
+if ((${#failed[@]})); then
+	echo "lint.sh: failed: ${failed[*]}" >&2
+	exit 1
+fi

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and runs every test.
+set -euo pipefail
+
+cd "$(dirname "$(realpath "$0")")/.."
+
+if [[ ${1:-} == -h || ${1:-} == --help ]]; then
+	echo "usage: scripts/test.sh [PYTEST_OPTION...]"
+	echo "Runs the unit tests, plain and under ASan and UBSan, then the end-to-end tests,"
+	echo "which use sudo when not run as root. Options such as '-k redis' go to pytest."
+	exit 0
+fi
+
+scripts/setup.sh
+scripts/build.sh build
+scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
+
+reports=(build/meson-logs/testlog.junit.xml build-sanitize/meson-logs/testlog.junit.xml
+	build/meson-logs/e2e.junit.xml)
+rm -f "${reports[@]}"
+
+# One suite's failure does not hide the next one's results.
+status=0
+export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
+for directory in build build-sanitize; do
+	meson test -C "$directory" --no-rebuild --print-errorlogs --suite unit || status=1
+done
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
+	/usr/bin/python3 -B -m pytest tests/e2e --junitxml="${reports[2]}" "$@" || status=1
+
+/usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1
+exit "$status"
