@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from .build import Build
-from .daemon import Daemon
+from .daemon import Daemon, Stats
 from .process import Command, Process
 from .waiting import TIMEOUT, LabError, wait_for
 
@@ -45,6 +45,7 @@ class Host:
         self.link = "lo"  # the interface that holds the address
         self.daemon: Daemon | None = None
         self.processes: list[Process] = []
+        self._daemon_options: tuple[str, ...] = ()
         self._handle = Path("/run/netns", namespace)
 
     def create(self) -> None:
@@ -148,11 +149,16 @@ class Host:
 
     def start_daemon(self, *options: str) -> Daemon:
         """Starts acceld and waits until it serves."""
+        self._daemon_options = options
         self.daemon = Daemon(self.start(self.daemon_command(*options)), self.build, self.socket)
         self.daemon.wait_until_ready()
         return self.daemon
 
-    def stats(self) -> dict[str, int]:
+    def start_daemon_again(self) -> Daemon:
+        """Replaces a daemon that has ended, with the same options."""
+        return self.start_daemon(*self._daemon_options)
+
+    def stats(self) -> Stats:
         if not self.daemon:
             raise LabError(f"{self.namespace} has no daemon")
         return self.daemon.stats()

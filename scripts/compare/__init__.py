@@ -1,0 +1,1 @@
+"""Runs the same workloads on Linux and on accel, side by side. Start at scenarios.py."""

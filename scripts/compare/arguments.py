@@ -1,0 +1,74 @@
+"""The command line."""
+
+import argparse
+import fnmatch
+import os
+from pathlib import Path
+
+from .scenarios import SCENARIOS, Scenario
+
+
+def _scenarios(pattern: str) -> list[Scenario]:
+    matches = [s for s in SCENARIOS if fnmatch.fnmatchcase(s.name, pattern)]
+    if not matches:
+        raise argparse.ArgumentTypeError(f"none is named '{pattern}'; --list shows them")
+    return matches
+
+
+def _rounds(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0.1 <= float(text) <= 600:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0.1 to 600")
+    return float(text)
+
+
+def _cpus(text: str) -> tuple[int, ...]:
+    allowed = os.sched_getaffinity(0)
+    cpus = tuple(int(word) if word.isdecimal() else -1 for word in text.split(","))
+    if len(cpus) != 2 or cpus[0] == cpus[1] or not allowed.issuperset(cpus):
+        raise argparse.ArgumentTypeError(f"needs two different CPUs out of {sorted(allowed)}")
+    return cpus
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/compare.sh",
+        description="Installs missing packages, builds accel, and compares it with Linux "
+        "between two test hosts in network namespaces. Uses sudo when not run as root. "
+        "The default run takes about two minutes.",
+        epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built.",
+    )
+    add = parser.add_argument
+    add(
+        "scenarios",
+        nargs="*",
+        type=_scenarios,
+        metavar="SCENARIO",
+        help="a name from --list, or a pattern such as 'wire-*' (default: all)",
+    )
+    add("--list", action="store_true", help="show the scenarios and stop")
+    add("--json", type=Path, metavar="FILE", help="also save the figures of every run")
+    add("--rounds", type=_rounds, default=5, metavar="N", help="runs a side (default: %(default)s)")
+    add(
+        "--seconds",
+        type=_seconds,
+        default=1.0,
+        metavar="S",
+        help="length of one run (default: %(default)g)",
+    )
+    add(
+        "--cpus",
+        type=_cpus,
+        default=",".join(str(cpu) for cpu in sorted(os.sched_getaffinity(0))[:2]),
+        metavar="SERVER,CLIENT",
+        help="the CPU of each host (default: %(default)s)",
+    )
+    arguments = parser.parse_intermixed_args()
+    named = [scenario for matches in arguments.scenarios for scenario in matches]
+    arguments.scenarios = list(dict.fromkeys(named or SCENARIOS))
+    return arguments

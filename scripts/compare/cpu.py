@@ -1,0 +1,41 @@
+"""How busy the test hosts' CPUs are."""
+
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+
+class BusyClock:
+    """Counts all that runs on some CPUs: programs, daemons, and the kernel's interrupts.
+
+    It subtracts idle time from wall time, because the kernel measures idle time exactly, while
+    it only samples the other kinds at each tick.
+    """
+
+    def __init__(self, cpus: Collection[int]) -> None:
+        self._rows = {f"cpu{cpu}" for cpu in cpus}
+        self._start = self._read()
+
+    def seconds(self) -> float:
+        """Busy time since this clock was made, summed over the CPUs."""
+        return max(self._read() - self._start, 0.0)
+
+    def _read(self) -> float:
+        rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+        idle_ticks = sum(int(row[4]) + int(row[5]) for row in rows if row[0] in self._rows)
+        return len(self._rows) * time.monotonic() - idle_ticks / os.sysconf("SC_CLK_TCK")
+
+
+def background_load(cpus: Collection[int], seconds: float = 0.3) -> float:
+    """The share of these CPUs that other work takes now."""
+    clock = BusyClock(cpus)
+    time.sleep(seconds)
+    return clock.seconds() / (seconds * len(cpus))
+
+
+def model() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return os.uname().machine

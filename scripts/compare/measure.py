@@ -1,0 +1,108 @@
+"""Interleaved runs of one scenario.
+
+Every run gets new hosts. So no daemon or XDP program exists while Linux is measured, and no
+run inherits another's luck in memory layout.
+"""
+
+import statistics
+from dataclasses import dataclass, field, fields
+
+from lab import Lab, LabError, Pair, Stats
+
+from .cpu import BusyClock
+from .scenarios import PairMaker, Scenario
+from .workload import Load, Workload, accelerated
+
+
+@dataclass(frozen=True)
+class Settings:
+    cpus: tuple[int, int]  # the server's and the client's
+    rounds: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Figures:
+    requests_per_second: float
+    p50_us: float
+    p99_us: float
+    cpu_us_per_request: float
+
+
+@dataclass(frozen=True)
+class Run:
+    figures: Figures
+    load: Load
+    counters: dict[str, Stats]  # by how much they grew, on each host that has a daemon
+
+
+@dataclass
+class Result:
+    scenario: Scenario
+    linux: list[Run] = field(default_factory=list)
+    accel: list[Run] = field(default_factory=list)
+
+    def ratios(self) -> list[float]:
+        """accel's throughput over Linux's, round by round, so that slow drift cancels."""
+        return [ours.load.rate / theirs.load.rate for ours, theirs in zip(self.accel, self.linux)]
+
+
+def medians(runs: list[Run]) -> Figures:
+    names = [figure.name for figure in fields(Figures)]
+    return Figures(*(statistics.median(getattr(run.figures, n) for run in runs) for n in names))
+
+
+def run_round(result: Result, settings: Settings) -> None:
+    """Adds one run of each side. They take turns to go first."""
+    testbed = result.scenario.testbed
+    sides = [(result.linux, testbed.linux), (result.accel, testbed.accel)]
+    if len(result.linux) % 2:
+        sides.reverse()
+    for runs, make_pair in sides:
+        runs.append(_run(make_pair, result.scenario.workload, settings))
+    require_carried(result.accel[-1])
+
+
+def require_carried(run: Run) -> None:
+    """The shim falls back to the kernel in silence, which would pass for a result."""
+    if not run.counters:
+        raise LabError("accel did not carry the traffic: no host has a daemon")
+    load = run.load
+    least = {
+        "server": {"rx_bytes": load.bytes_to_server, "tx_bytes": load.bytes_to_client},
+        "client": {"rx_bytes": load.bytes_to_client, "tx_bytes": load.bytes_to_server},
+    }
+    for role, grown in run.counters.items():
+        for name, wanted in (least[role] | {"connections_opened": load.connections}).items():
+            if grown[name] < wanted:
+                raise LabError(
+                    f"accel did not carry the traffic: {name} on the {role} grew by "
+                    f"{grown[name]:,}, where the load needs {wanted:,}"
+                )
+
+
+def _counters(pair: Pair) -> dict[str, Stats]:
+    hosts = {"server": pair.server, "client": pair.client}
+    return {role: host.stats() for role, host in hosts.items() if accelerated(host)}
+
+
+def _run(make_pair: PairMaker, workload: Workload, settings: Settings) -> Run:
+    with Lab() as lab:
+        try:
+            pair = make_pair(lab, settings.cpus)
+            rate = workload.prepare(pair)
+            before = _counters(pair)
+            clock = BusyClock(settings.cpus)
+            load = workload.drive(pair, settings.seconds, rate)
+            busy = clock.seconds()
+            after = _counters(pair)
+        except LabError as error:
+            raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
+    return Run(
+        Figures(load.rate, load.p50_us, load.p99_us, 1e6 * busy / load.requests),
+        load,
+        {
+            role: {name: value - before[role][name] for name, value in stats.items()}
+            for role, stats in after.items()
+        },
+    )

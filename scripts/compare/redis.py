@@ -1,0 +1,81 @@
+"""Debian's redis-server under redis-benchmark."""
+
+import csv
+from dataclasses import dataclass
+
+from lab import LabError, Pair
+
+from .workload import Load, accelerated
+
+PORT = 6379
+# redis-benchmark's one key, and a value of its default size.
+KEY, VALUE = "key:__rand_int__", "abc"
+WARM_UP_SECONDS = 0.1
+
+
+def _bulk(word: str) -> str:
+    return f"${len(word)}\r\n{word}\r\n"
+
+
+# The request and the reply, as they cross the wire.
+EXCHANGES = {
+    "GET": ("*2\r\n" + _bulk("GET") + _bulk(KEY), _bulk(VALUE)),
+    "SET": ("*3\r\n" + _bulk("SET") + _bulk(KEY) + _bulk(VALUE), "+OK\r\n"),
+}
+
+
+@dataclass(frozen=True)
+class Redis:
+    command: str
+    connections: int
+
+    @property
+    def description(self) -> str:
+        plural = "" if self.connections == 1 else "s"
+        return f"Redis {self.command}, {self.connections} connection{plural}"
+
+    @property
+    def caveat(self) -> str:
+        return "redis-benchmark rounds latencies up to a step of 8 us."
+
+    def prepare(self, pair: Pair) -> float:
+        server, client = pair.ends
+        server.start(
+            ["redis-server", "--port", PORT, "--protected-mode", "no", "--save", ""],
+            shim=accelerated(server),
+        ).wait_for_text("Ready to accept connections")
+        client.run(
+            ["redis-cli", "-e", "-h", server.address, "-p", PORT, "SET", KEY, VALUE],
+            shim=accelerated(client),
+        )
+        load = self._benchmark(pair, 1000, WARM_UP_SECONDS)
+        while load.seconds < WARM_UP_SECONDS:
+            load = self.drive(pair, 1.5 * WARM_UP_SECONDS, load.rate)
+        return load.rate
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        return self._benchmark(pair, max(self.connections, round(seconds * rate)), seconds)
+
+    def _benchmark(self, pair: Pair, requests: int, expected_seconds: float) -> Load:
+        # With one thread it stops its millisecond clock at the last reply. With --threads it
+        # would notice the end on a 250 ms timer, and understate the faster side.
+        load = f"-t {self.command} -c {self.connections} -n {requests} -d {len(VALUE)}"
+        output = pair.client.run(
+            ["redis-benchmark", "--csv", "-h", pair.server.address, "-p", PORT, *load.split()],
+            shim=accelerated(pair.client),
+            timeout=30 + 10 * expected_seconds,
+        )
+        rows = list(csv.DictReader(output.splitlines()))
+        if len(rows) != 1:
+            raise LabError(f"redis-benchmark printed no result:\n{output}")
+        request, reply = EXCHANGES[self.command]
+        return Load(
+            requests=requests,
+            # A run shorter than its clock's tick has the rate "inf".
+            seconds=max(requests / float(rows[0]["rps"]), 0.001),
+            p50_us=round(1000 * float(rows[0]["p50_latency_ms"])),
+            p99_us=round(1000 * float(rows[0]["p99_latency_ms"])),
+            connections=self.connections,
+            bytes_to_server=requests * len(request),
+            bytes_to_client=requests * len(reply),
+        )

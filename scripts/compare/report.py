@@ -1,0 +1,90 @@
+"""Results as a table for people, and as JSON."""
+
+import json
+import os
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from . import cpu
+from .measure import Result, Run, Settings, medians
+from .scenarios import Scenario
+
+HEADINGS = ["scenario", "stack", "requests/s", "p50 us", "p99 us", "CPU us/request", "ratio"]
+VIRTUAL_WIRE = (
+    "The wire is virtual (shared memory or veth): these figures compare software, "
+    "with no NIC involved."
+)
+
+
+def _columns(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    layout = "  ".join(f"{{:{align}{width}}}" for align, width in zip(alignments, widths))
+    return [layout.format(*row).rstrip() for row in rows]
+
+
+def _testbed_legend(scenarios: Iterable[Scenario]) -> list[str]:
+    testbeds = dict.fromkeys(scenario.testbed for scenario in scenarios)
+    return [f"{testbed.name}: {testbed.description}." for testbed in testbeds]
+
+
+def listing(scenarios: Sequence[Scenario]) -> str:
+    rows = [[scenario.name, scenario.workload.description] for scenario in scenarios]
+    return "\n".join([*_columns(rows, "<<"), "", *_testbed_legend(scenarios)])
+
+
+def _cells(runs: list[Run]) -> list[str]:
+    figures = medians(runs)
+    return [
+        f"{figures.requests_per_second:,.0f}",
+        f"{figures.p50_us:,.0f}",
+        f"{figures.p99_us:,.0f}",
+        f"{figures.cpu_us_per_request:,.1f}",
+    ]
+
+
+def table(results: Sequence[Result], settings: Settings) -> str:
+    rows = [HEADINGS]
+    for result in results:
+        ratios = result.ratios()
+        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        rows.append([result.scenario.name, "Linux", *_cells(result.linux), ""])
+        rows.append(["", "accel", *_cells(result.accel), ratio])
+    scenarios = [result.scenario for result in results]
+    notes = [
+        *_testbed_legend(scenarios),
+        VIRTUAL_WIRE,
+        f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "
+        "Ratio: accel's throughput over Linux's (lowest to highest round).",
+        f"Each host has one CPU, for its daemons too: server {settings.cpus[0]}, client "
+        f"{settings.cpus[1]}. CPU per request is the busy time of both.",
+        *dict.fromkeys(scenario.workload.caveat for scenario in scenarios),
+        f"{cpu.model()}, Linux {os.uname().release}.",
+    ]
+    return "\n".join([*_columns(rows, "<<>>>><"), "", *notes])
+
+
+def _side(runs: list[Run]) -> dict[str, object]:
+    return {**asdict(medians(runs)), "runs": [asdict(run) for run in runs]}
+
+
+def _entry(result: Result) -> dict[str, object]:
+    ratios = result.ratios()
+    return {
+        "name": result.scenario.name,
+        "workload": result.scenario.workload.description,
+        "testbed": result.scenario.testbed.description,
+        "ratio": {"median": statistics.median(ratios), "min": min(ratios), "max": max(ratios)},
+        "linux": _side(result.linux),
+        "accel": _side(result.accel),
+    }
+
+
+def as_json(results: Sequence[Result], settings: Settings) -> str:
+    document = {
+        "machine": {"cpu": cpu.model(), "kernel": os.uname().release},
+        "note": VIRTUAL_WIRE,
+        "settings": asdict(settings),
+        "scenarios": [_entry(result) for result in results],
+    }
+    return json.dumps(document, indent=2) + "\n"
