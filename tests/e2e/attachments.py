@@ -1,0 +1,21 @@
+"""What a daemon can leave on a host."""
+
+import json
+
+
+def links(host):
+    return {link["ifname"]: link for link in json.loads(host.ip("-json link show"))}
+
+
+def hooks(host):
+    """The XDP programs and ingress filters, by interface."""
+    found = {}
+    for name, link in links(host).items():
+        filters = host.run(["tc", "filter", "show", "dev", name, "ingress"])
+        if "xdp" in link or filters:
+            found[name] = (link.get("xdp"), filters)
+    return found
+
+
+def attachments(host):
+    return sorted(links(host)), hooks(host)

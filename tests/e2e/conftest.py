@@ -1,0 +1,32 @@
+import os
+import subprocess
+
+import pytest
+
+from lab import Build, Lab
+
+pytest.register_assert_rewrite("ends")
+
+
+@pytest.fixture(scope="session")
+def cannot_run():
+    """Skips the test. CI has everything that the tests need, so there it fails instead."""
+    return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def build(cannot_run):
+    if os.geteuid() != 0:
+        cannot_run("test hosts need root; scripts/test.sh uses sudo")
+    if subprocess.run(["unshare", "--net", "--mount", "true"]).returncode != 0:
+        cannot_run("this machine does not allow new network namespaces")
+    build = Build.default()
+    assert not build.missing(), "run scripts/build.sh first, or set ACCEL_BUILD"
+    return build
+
+
+@pytest.fixture
+def lab(build):
+    with Lab(build) as lab:
+        yield lab
+        print(lab.report())  # pytest shows it when the test has failed

@@ -1,0 +1,152 @@
+"""One end of some TCP connections, with a thread and blocking calls for each.
+
+It knows nothing of accel. It prints its progress, and fails at the first wrong byte.
+"""
+
+import argparse
+import itertools
+import os
+import random
+import select
+import socket
+import sys
+import threading
+
+# Prime, so that no lost or repeated block of a usual size leaves the stream looking right.
+PERIOD = 65521
+WRITE_SIZES = (1, 1447, 65521, 100, 32768, 4096, 60000)
+
+
+def say(text):
+    os.write(1, f"{text}\n".encode())
+
+
+def two_periods(seed):
+    return random.Random(seed).randbytes(PERIOD) * 2
+
+
+def send(sock, seed, size):
+    stream = memoryview(two_periods(seed))
+    sizes = itertools.cycle(WRITE_SIZES)
+    sent = 0
+    while sent < size:
+        start, length = sent % PERIOD, min(next(sizes), size - sent)
+        sock.sendall(stream[start:start + length])
+        sent += length
+    sock.shutdown(socket.SHUT_WR)
+
+
+def receive(sock, seed, size):
+    stream = two_periods(seed)
+    received = 0
+    while block := sock.recv(PERIOD):
+        if not stream.startswith(block, received % PERIOD):
+            raise ValueError(f"wrong bytes among the {len(block)} at offset {received}")
+        received += len(block)
+    if received != size:
+        raise ValueError(f"the stream ended after {received} bytes of {size}")
+    say(f"verified {received}")
+
+
+def receive_when_told(sock, seed, size):
+    sys.stdin.readline()
+    receive(sock, seed, size)
+
+
+def exchange(sock, seed, size, receiver=receive):
+    sender = threading.Thread(target=send, args=(sock, seed, size))
+    sender.start()
+    receiver(sock, seed, size)
+    sender.join()
+
+
+def exchange_when_told(sock, seed, size):
+    exchange(sock, seed, size, receive_when_told)
+
+
+def echo(sock, seed, size):
+    while block := sock.recv(65536):
+        sock.sendall(block)
+
+
+def echo_until_gone(sock, seed, size):
+    try:
+        echo(sock, seed, size)
+    except ConnectionError:
+        pass
+
+
+def watch(sock, seed, size):
+    """Sends `size` bytes, then tells how the connection ends."""
+    sock.sendall(bytes(size))
+    try:
+        say("saw data" if sock.recv(1) else "saw end of file")
+    except ConnectionResetError:
+        say("saw reset")
+
+
+def ignore(sock, seed, size):
+    """Never reads, and never closes."""
+    if size:
+        select.select([sock], [], [])
+    say("ignoring")
+    threading.Event().wait()
+
+
+ROLES = (
+    send,
+    receive,
+    receive_when_told,
+    exchange,
+    exchange_when_told,
+    echo,
+    echo_until_gone,
+    watch,
+    ignore,
+)
+
+
+def play(role, sock, client_port, size):
+    # Each connection has a stream of its own, so bytes that stray into another are caught.
+    with sock:
+        role(sock, client_port, size)
+
+
+def connections(side, address, count):
+    """Yields each socket, with its client's port."""
+    if side == "connect":
+        for _ in range(count):
+            sock = socket.create_connection(address)
+            yield sock, sock.getsockname()[1]
+        return
+    with socket.create_server(address) as listener:
+        say("listening")
+        for _ in range(count) if count else itertools.count():
+            sock, (_, port) = listener.accept()
+            yield sock, port
+
+
+def fail(failure):
+    threading.__excepthook__(failure)
+    os._exit(1)
+
+
+def main():
+    roles = {role.__name__: role for role in ROLES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("side", choices=("listen", "connect"))
+    parser.add_argument("address")
+    parser.add_argument("port", type=int)
+    parser.add_argument("role", choices=roles)
+    parser.add_argument("size", type=int)
+    parser.add_argument("flows", type=int, help="0 listens for ever")
+    args = parser.parse_args()
+
+    threading.excepthook = fail
+    for sock, port in connections(args.side, (args.address, args.port), args.flows):
+        say("connected")
+        threading.Thread(target=play, args=(roles[args.role], sock, port, args.size)).start()
+
+
+if __name__ == "__main__":
+    main()
