@@ -1,0 +1,92 @@
+"""The cmocka suite in tests/sockets gives the same results on Linux and under the shim."""
+
+import pytest
+
+from ends import MIB
+from lab import share_link, veth_pair
+
+SUITE_TIMEOUT = 300
+
+every_placement = pytest.mark.parametrize("placement", ("loopback", "port"))
+every_role = pytest.mark.parametrize("role", ("accept", "connect"))
+
+
+@pytest.fixture
+def suite(build):
+    path = build.shim.parent / "tests" / "sockets" / "socket-suite"
+    assert path.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
+    return path
+
+
+def place(lab, placement):
+    """Returns the host of the tested ends, and the options that say where their peers are."""
+    if placement == "loopback":
+        return lab.host("alone"), []
+    tested, peer = veth_pair(lab).ends
+    return tested, [
+        f"--peer-netns=/run/netns/{peer.namespace}",
+        f"--local-address={tested.address}",
+        f"--peer-address={peer.address}",
+    ]
+
+
+def assert_all_pass(host, suite, options, shim=False):
+    """Returns the number of cases."""
+    cases = len(host.run([suite, "--list"]).splitlines())
+    process = host.start([suite, *options], shim=shim)
+    assert process.wait(SUITE_TIMEOUT) == 0, process.errors
+    assert process.output.count("[       OK ]") == cases > 0
+    return cases
+
+
+@every_role
+@every_placement
+def test_on_linux(lab, suite, placement, role):
+    host, options = place(lab, placement)
+    assert_all_pass(host, suite, [*options, f"--role={role}"])
+
+
+@every_role
+@every_placement
+def test_under_the_shim(lab, suite, placement, role):
+    host, options = place(lab, placement)
+    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    cases = assert_all_pass(host, suite, [*options, f"--role={role}", "--expect-accel"], shim=True)
+
+    # The cases close nothing, so this also shows that the daemon cleans up after them.
+    stats = daemon.wait_for_stats(listeners=0, processes=0)
+    assert stats["connections_opened"] >= cases
+    # The suite checks a connection as it opens. None may have left accel after that.
+    assert stats["connections_handed_back"] == 0
+    # The bulk cases alone move more than this in each direction.
+    assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
+
+
+@every_role
+@every_placement
+def test_expect_accel_fails_on_linux(lab, suite, placement, role):
+    """A silent fall-back to the kernel cannot pass, and a failure stops only its own case."""
+    host, options = place(lab, placement)
+    names = ["masks/idle", "errno_kept/by_a_client", "select/waits_for_a_client", "masks/fresh"]
+    process = host.start([suite, *options, f"--role={role}", "--expect-accel", *names])
+
+    assert process.wait() == 1
+    assert process.errors.count("is a kernel connection") == 3
+    assert "[  FAILED  ] masks/idle" in process.output + process.errors
+    assert "[       OK ] masks/fresh" in process.output
+
+
+@pytest.mark.parametrize(
+    "argument, complaint",
+    [
+        ("no_such_group", "no case matches 'no_such_group'"),
+        ("--role=both", "unknown role: both"),
+        ("--peer-address=198.18.0.2", "go together"),
+    ],
+)
+def test_bad_argument_runs_nothing(lab, suite, argument, complaint):
+    process = lab.host("alone").start([suite, argument])
+
+    assert process.wait() == 2
+    assert complaint in process.errors
+    assert process.output == ""

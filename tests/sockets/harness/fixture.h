@@ -1,0 +1,93 @@
+/*
+ * Sockets in the placement that the command line chose. "Tested" sockets are always made through
+ * libc. "Peer" sockets are too on loopback; over a port they are plain Linux sockets of the other
+ * namespace. Once a peer is connected, use libc on it like on any descriptor.
+ *
+ * All sockets are blocking unless said otherwise. Any failure here fails the case.
+ */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+struct placement {
+	const char *peer_namespace; /* NULL on loopback */
+	struct in_addr local_address;
+	struct in_addr peer_address;
+	bool tested_connects; /* which side of pair_open() is the tested end */
+	bool expect_accel;
+};
+
+extern struct placement placement;
+
+struct pair {
+	int fd; /* the end under test */
+	int peer;
+};
+
+struct listener {
+	int fd;
+	struct sockaddr_in address;
+};
+
+enum {
+	BACKLOG = 64
+};
+
+/* An established, idle connection. Its listener is already closed. */
+struct pair pair_open(void);
+/* The same, with the text from the peer arrived and unread. */
+struct pair pair_holding(const char *text);
+/* Has the peer send the text, and waits until all of it can be read. */
+void deliver(struct pair pair, const char *text);
+/* Closes the peer, and waits for its FIN. */
+void peer_finishes(struct pair pair);
+/* Closes the peer with a zero linger time, and waits for its reset. */
+void peer_resets(struct pair pair);
+/* A few bytes cross in each direction. */
+void assert_talks(int fd, int peer);
+/* Closes with a zero linger time. */
+void abort_connection(int fd);
+
+/* `flags` are those of socket(), such as SOCK_NONBLOCK. */
+int tested_socket(int flags);
+/* A tested socket bound to a free port of the local address, and not yet listening. */
+struct listener tested_bound(void);
+struct listener tested_listener(int backlog);
+/* These two end with assert_carried(). */
+int tested_accept(int listener);
+int tested_connect(struct sockaddr_in address);
+/* A non-blocking socket whose connect() has just given EINPROGRESS. */
+int tested_connect_start(struct sockaddr_in address);
+
+/* A port of the peer that refuses connections, and that nobody else can take. */
+struct listener peer_bound(void);
+struct listener peer_listener(void);
+/* A listener that ignores SYNs, because its queue is full, until peer_make_room(). */
+struct listener peer_full_listener(void);
+void peer_make_room(struct listener listener);
+int peer_accept(int listener);
+int peer_connect(struct sockaddr_in address);
+/* A non-blocking peer whose connect() has just given EINPROGRESS. */
+int peer_connect_start(struct sockaddr_in address);
+/* Connects a peer, and waits until the tested listener is readable. */
+int peer_queue_on(struct listener listener);
+/* A peer's connection to this address is refused. */
+void assert_refuses(struct sockaddr_in address);
+
+/* Connects as a program on this host that runs without the shim. */
+int kernel_connect(struct sockaddr_in address);
+
+/* Whether the kernel itself holds this established connection, as after a hand-back. */
+bool kernel_carries(int fd);
+/* With --expect-accel, this established connection is accel's. Checks nothing otherwise. */
+void assert_carried(int fd);
+
+/* The local address with a port in network byte order. */
+struct sockaddr_in local_endpoint(in_port_t port);
+struct sockaddr_in own_name(int fd);
+struct sockaddr_in peer_name(int fd);
+void assert_same_endpoint(struct sockaddr_in actual, struct sockaddr_in expected);
+/* Plain connect() and bind(), for asserting on their results. */
+int connect_to(int fd, struct sockaddr_in address);
+int bind_to(int fd, struct sockaddr_in address);

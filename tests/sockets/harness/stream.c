@@ -1,0 +1,100 @@
+#include "../suite.h"
+
+#include <sys/param.h>
+
+enum {
+	PERIOD = 65521
+};
+
+/* Two periods, so that one whole period can be read from any phase. */
+static char pattern[2 * PERIOD];
+
+__attribute__((constructor)) static void make_pattern(void)
+{
+	uint32_t state = 1;
+
+	for (size_t i = 0; i < PERIOD; i++) {
+		state = state * 1664525 + 1013904223;
+		pattern[i] = pattern[PERIOD + i] = (char)(state >> 24);
+	}
+}
+
+static const char *pattern_at(size_t offset)
+{
+	return pattern + offset % PERIOD;
+}
+
+char *stream_make(size_t length)
+{
+	char *bytes = malloc(length);
+
+	if (!bytes)
+		fail_at(HERE, "no memory for %zu bytes", length);
+	for (size_t done = 0; done < length; done += PERIOD)
+		memcpy(bytes + done, pattern, MIN(length - done, PERIOD));
+	return bytes;
+}
+
+void stream_check(const char *bytes, size_t offset, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (bytes[i] != *pattern_at(offset + i))
+			fail_at(HERE, "the stream is wrong at offset %zu", offset + i);
+}
+
+void stream_send(int fd, size_t offset, size_t length)
+{
+	for (size_t end = offset + length; offset < end; offset += PERIOD) {
+		size_t piece = MIN(end - offset, PERIOD);
+
+		assert_returns(send(fd, pattern_at(offset), piece, MSG_NOSIGNAL), (long)piece);
+	}
+}
+
+static size_t receive_piece(int fd, size_t offset, size_t most)
+{
+	char bytes[50000];
+	size_t count = must(recv(fd, bytes, MIN(most, sizeof(bytes)), 0));
+
+	stream_check(bytes, offset, count);
+	return count;
+}
+
+void stream_expect(int fd, size_t offset, size_t length)
+{
+	for (size_t end = offset + length; offset < end;) {
+		size_t count = receive_piece(fd, offset, end - offset);
+
+		if (count == 0)
+			fail_at(HERE, "the stream ended at %zu of %zu bytes", offset, end);
+		offset += count;
+	}
+}
+
+long stream_drain(int fd)
+{
+	size_t offset = 0;
+	size_t count;
+
+	while ((count = receive_piece(fd, offset, SIZE_MAX)) > 0)
+		offset += count;
+	return (long)offset;
+}
+
+size_t stream_fill(int fd, size_t offset)
+{
+	struct pollfd entry = { .fd = fd, .events = POLLOUT };
+
+	for (size_t limit = offset + BEYOND_BUFFERS; offset < limit;) {
+		ssize_t count = send(fd, pattern_at(offset), PERIOD, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		if (count > 0) {
+			offset += count;
+			continue;
+		}
+		check_fails(HERE, "send on a full socket", count, EAGAIN);
+		if (must(poll(&entry, 1, QUIET_MS)) == 0)
+			return offset;
+	}
+	fail_at(HERE, "no back-pressure after %zu bytes", offset);
+}

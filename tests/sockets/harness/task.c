@@ -1,0 +1,168 @@
+#include "../suite.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/select.h>
+
+struct task {
+	pthread_t thread;
+	task_call *call;
+	int fd;
+	atomic_int tid;
+	atomic_bool done;
+	long result;
+	int error;
+};
+
+static void *run_task(void *argument)
+{
+	struct task *task = argument;
+
+	task->tid = gettid();
+	task->result = task->call(task->fd);
+	task->error = errno;
+	task->done = true;
+	return NULL;
+}
+
+struct task *task_start(task_call *call, int fd)
+{
+	struct task *task = calloc(1, sizeof(*task));
+
+	if (!task)
+		fail_at(HERE, "no memory for a task");
+	task->call = call;
+	task->fd = fd;
+	assert_returns(pthread_create(&task->thread, NULL, run_task, task), 0);
+	await(task->tid != 0);
+	return task;
+}
+
+static void assert_unfinished(const struct task *task)
+{
+	if (task->done)
+		fail_at(HERE, "a call that should block gave %ld (errno: %s)", task->result,
+			strerror(task->error));
+}
+
+static bool is_asleep(const struct task *task)
+{
+	char path[64];
+	char line[128] = "";
+
+	assert_unfinished(task);
+	(void)snprintf(path, sizeof(path), "/proc/self/task/%d/stat", task->tid);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+	ssize_t length = read(fd, line, sizeof(line) - 1);
+
+	close(fd);
+	return length > 0 && strstr(line, ") S ");
+}
+
+struct task *task_block(task_call *call, int fd)
+{
+	struct task *task = task_start(call, fd);
+	int sightings = 0;
+
+	/* One sighting could be a short sleep on the way into the call. */
+	await((sightings = is_asleep(task) ? sightings + 1 : 0) == 3);
+	return task;
+}
+
+void assert_still_blocked(struct task *task)
+{
+	usleep(QUIET_MS * 1000);
+	assert_unfinished(task);
+}
+
+long task_finish(struct task *task)
+{
+	await(task->done);
+	assert_returns(pthread_join(task->thread, NULL), 0);
+	long result = task->result;
+	int error = task->error;
+
+	free(task);
+	errno = error;
+	return result;
+}
+
+void task_kill(struct task *task, int number)
+{
+	assert_returns(pthread_kill(task->thread, number), 0);
+}
+
+void task_signal(struct task *task, int number)
+{
+	int before = signals_counted();
+
+	task_kill(task, number);
+	await(signals_counted() > before);
+}
+
+long task_interrupt(struct task *task, int number)
+{
+	/* Few and far apart, so that a call that misses most signals still fails. */
+	for (int tries = 0; tries < 4 && !task->done; tries++) {
+		int64_t next = now_ms() + PATIENCE_MS / 8;
+
+		pthread_kill(task->thread, number);
+		await(task->done || now_ms() > next);
+	}
+	return task_finish(task);
+}
+
+long call_recv(int fd)
+{
+	char bytes[64];
+
+	return recv(fd, bytes, sizeof(bytes), 0);
+}
+
+long call_accept(int fd)
+{
+	return accept(fd, NULL, NULL);
+}
+
+long call_send_on(int fd)
+{
+	static const char zeros[4096];
+
+	for (size_t total = 0; total < BEYOND_BUFFERS;) {
+		ssize_t count = send(fd, zeros, sizeof(zeros), MSG_NOSIGNAL);
+
+		if (count <= 0)
+			return count;
+		total += count;
+	}
+	fail_at(HERE, "send never blocked");
+}
+
+long call_poll_in(int fd)
+{
+	struct pollfd entry = { .fd = fd, .events = POLLIN };
+	int ready = poll(&entry, 1, -1);
+
+	return ready == 1 ? entry.revents : ready;
+}
+
+long call_select_in(int fd)
+{
+	fd_set readable;
+
+	FD_ZERO(&readable);
+	FD_SET(fd, &readable);
+	return select(fd + 1, &readable, NULL, NULL, NULL);
+}
+
+long call_epoll_wait(int set)
+{
+	struct epoll_event event;
+	int ready = epoll_wait(set, &event, 1, -1);
+
+	return ready == 1 ? event.data.fd : ready;
+}

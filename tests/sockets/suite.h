@@ -1,0 +1,62 @@
+/*
+ * TCP socket behaviour, with Linux as the oracle: every case passes on the kernel, and must pass
+ * unchanged under the shim. `socket-suite --help` tells how to run it.
+ *
+ * A case is a function without arguments, listed in the table at the foot of its file. It runs in
+ * a process of its own under a watchdog, so it may use static variables and signal handlers, may
+ * fail from any thread, and cleans nothing up. Every case runs in every placement:
+ *
+ *   loopback      both ends are made through libc, so the shim carries both
+ *   over a port   the peer is a plain Linux socket in another network namespace
+ *
+ * What one end does reaches the other some time later, so await it before asserting on it. Assert
+ * nothing about buffer sizes, about speed, or about the order of events within one wait.
+ *
+ * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and
+ * in meson.build.
+ */
+#pragma once
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "harness/checks.h"  /* assertions and bounded waits */
+#include "harness/fixture.h" /* connections and listeners in the chosen placement */
+#include "harness/stream.h"  /* bulk data that shows any lost or repeated byte */
+#include "harness/task.h"    /* a blocking call in another thread */
+#include "harness/watch.h"   /* epoll sets */
+
+#define SUITE_GROUPS(X)                                                                     \
+	X(connect)                                                                          \
+	X(accept)                                                                           \
+	X(names) X(receive) X(send) X(closing) X(masks) X(timeouts) X(descriptors) X(epoll) \
+		X(epoll_ctl) X(poll) X(select) X(threads) X(signals) X(errno_kept)
+
+struct suite_case {
+	const char *name;
+	void (*run)(void);
+};
+
+struct suite_group {
+	const char *name;
+	const struct suite_case *cases;
+	size_t count;
+};
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* clang-format off */
+#define CASE(function) { #function, function }
+/* clang-format on */
+
+#define GROUP(name, table) const struct suite_group name##_group = { #name, table, COUNT(table) }
