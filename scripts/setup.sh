@@ -3,7 +3,7 @@
 set -euo pipefail
 
 build=(build-essential clang meson ninja-build pkg-config
-	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev)
+	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev libsodium-dev)
 test_hosts=(ethtool iproute2 iputils-ping nftables python3 python3-pytest tcpdump util-linux)
 workloads=(redis-server redis-tools)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
