@@ -1,0 +1,125 @@
+/*
+ * The memory that one program, with the children it forks, shares with the daemons.
+ *
+ * It is a sealed, sparse memfd: only the pages in use cost memory. To the daemons all of it is
+ * untrusted, their own fields included. They read a value once, check it, and keep whatever they
+ * rely on in the core (core.h).
+ */
+#ifndef ACCEL_ARENA_H
+#define ACCEL_ARENA_H
+
+#include "common/bitset.h"
+#include "common/endpoint.h"
+
+/* Limits of one program. Endpoint 0 means none. */
+#define MAX_ENDPOINTS 131072u
+#define MAX_PROCESSES 4096u
+#define MAX_CHANNELS 4096u
+#define MAX_LISTENERS 1024u
+#define MAX_BACKLOG 4096u
+
+/* Room for the shim's own allocators. The daemons never read or write it. */
+#define ARENA_PROGRAM_BYTES (16 * MIB)
+
+enum channel_sleep {
+	CHANNEL_AWAKE,
+	CHANNEL_ON_FUTEX,
+	CHANNEL_ON_DOORBELL,
+};
+
+/* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
+struct channel {
+	_Alignas(CACHE_LINE) _Atomic uint32_t sleep;
+	/* The rest of the line is the shim's. */
+	_Atomic uint32_t generation, sleepers, cursor, nested;
+	_Alignas(CACHE_LINE) struct bitset changed;
+};
+
+/* What one process holds. Bits, not counts, so that nothing is left wrong when it dies. */
+struct holder {
+	_Atomic uint64_t channels[MAX_CHANNELS / 64];
+	_Atomic uint64_t endpoints[MAX_ENDPOINTS / 64];
+};
+
+struct accept_queue {
+	_Alignas(CACHE_LINE) _Atomic uint32_t produced;
+	_Alignas(CACHE_LINE) _Atomic uint32_t consumed;
+	struct {
+		uint32_t endpoint, generation;
+	} entries[MAX_BACKLOG];
+};
+
+/* Endpoints that a daemon should look at. While `armed`, it must also be woken. */
+struct mailbox {
+	_Alignas(CACHE_LINE) _Atomic uint32_t armed;
+	_Alignas(CACHE_LINE) struct bitset endpoints;
+};
+
+struct arena {
+	/* Each live process has a token, never 0, which is congruent to its slot. */
+	_Atomic uint32_t process_slots;
+	_Atomic uint32_t tokens[MAX_PROCESSES];
+
+	struct mailbox to_fast, to_slow;
+	struct endpoint endpoints[MAX_ENDPOINTS];
+	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
+	struct channel channels[MAX_CHANNELS];
+	struct holder holders[MAX_PROCESSES];
+	struct accept_queue accept_queues[MAX_LISTENERS];
+	_Alignas(PAGE_BYTES) uint8_t program[ARENA_PROGRAM_BYTES];
+	struct chunk_store store;
+};
+
+_Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");
+_Static_assert(MAX_CHANNELS <= 64 * 64, "watcher_words has a bit for each word of watchers");
+_Static_assert(sizeof(struct endpoint) == 8 * CACHE_LINE, "a change needs a new PROTOCOL_VERSION");
+
+/* Adds @id, and returns whether the caller must wake the daemon. */
+static inline bool mailbox_post(struct mailbox *mailbox, uint32_t id)
+{
+	bitset_add(&mailbox->endpoints, id);
+	return atomic_load(&mailbox->armed) && atomic_exchange(&mailbox->armed, 0);
+}
+
+/* Asks to be woken. Returns false when there is work already, which may come with no wake-up. */
+static inline bool mailbox_arm(struct mailbox *mailbox)
+{
+	atomic_store(&mailbox->armed, 1);
+	return !bitset_pending(&mailbox->endpoints);
+}
+
+/* Of the 64 bits of struct holder at byte @offset, those that some live process has set. */
+uint64_t arena_held_word(struct arena *arena, size_t offset);
+
+/*
+ * A process clears its own bit and then asks this. Of two that let go at once, at least one is
+ * told that the endpoint is free.
+ */
+static inline bool endpoint_is_held(struct arena *arena, uint32_t id)
+{
+	return arena_held_word(arena, offsetof(struct holder, endpoints[id / 64])) & bit_of(id);
+}
+
+static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, uint32_t word)
+{
+	return word ? &arena->more_watchers[id][word] : &arena->endpoints[id].watchers;
+}
+
+typedef void wake_fn(void *context, uint32_t channel, enum channel_sleep how);
+
+/* Marks endpoint @id as changed in one channel, and calls @wake if someone sleeps there. */
+static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_t id, wake_fn *wake,
+				  void *context)
+{
+	_Atomic uint32_t *sleep = &arena->channels[channel].sleep;
+	uint32_t how;
+
+	bitset_add(&arena->channels[channel].changed, id);
+	if (atomic_load(sleep) && (how = atomic_exchange(sleep, CHANNEL_AWAKE)))
+		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
+}
+
+/* Tells every channel that watches endpoint @id. Call it after the change has been stored. */
+void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context);
+
+#endif

@@ -1,0 +1,64 @@
+/*
+ * The protocol on acceld's control socket, a SOCK_SEQPACKET. A client sends one message and, unless
+ * noted, reads one in reply. Each process of a program has its own connection, whose end tells
+ * acceld that the process is gone.
+ */
+#ifndef ACCEL_CONTROL_H
+#define ACCEL_CONTROL_H
+
+#include <linux/tcp.h>
+
+#include "common/counters.h"
+#include "common/endpoint.h"
+
+#define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
+
+/* Covers these messages, the counters and the arena's layout. */
+#define PROTOCOL_VERSION 1u
+
+enum control_op {
+	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */
+	CONTROL_ATTACH = 1,
+	/* Prepares for a child. Reply: `id` is the child's token; the child's connection. */
+	CONTROL_FORK,
+	/* With a listening socket, and `open`. Reply: `id` is its endpoint. */
+	CONTROL_LISTEN,
+	/* With a socket that is not connected, and `open`. Reply: `id` is its endpoint. */
+	CONTROL_CONNECT,
+	/* Reply: the doorbell of channel `id`. */
+	CONTROL_DOORBELL,
+	/* Rings the doorbell of channel `id`, which another process has. No reply. */
+	CONTROL_RING,
+	/* There is work in arena.to_slow. No reply. */
+	CONTROL_WAKE,
+	/* The same, with a reply once the work is done. */
+	CONTROL_SYNC,
+	/* Reply: `info` for endpoint `id`. */
+	CONTROL_INFO,
+	/* Reply: `stats`. The result is 0 once the daemon can serve. */
+	CONTROL_STATS,
+	CONTROL_OPS
+};
+
+/* The result that leaves a socket to the kernel. Other failures are the program's to see. */
+#define CONTROL_USE_KERNEL (-EXDEV)
+
+struct control_message {
+	/* These two keep their place in every version, so that a mismatch can be reported. */
+	uint32_t version;
+	int32_t result; /* 0 or a negative errno */
+
+	uint32_t op;
+	uint32_t id;
+	union {
+		struct {
+			struct tcp_settings settings;
+			struct address address; /* to connect to */
+			uint16_t port;
+		} open;
+		struct tcp_info info;
+		uint64_t stats[STAT_COUNT];
+	};
+};
+
+#endif

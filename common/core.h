@@ -1,0 +1,98 @@
+/*
+ * The memory that acceld shares with the fast path, and that no program ever maps.
+ *
+ * acceld owns it, and it holds indexes but no pointers, so a new fast path carries on where a dead
+ * one stopped.
+ */
+#ifndef ACCEL_CORE_H
+#define ACCEL_CORE_H
+
+#include "common/arena.h"
+#include "common/counters.h"
+#include "common/flow.h"
+#include "common/ring.h"
+
+/* Limits of one daemon. Flow 0 means none. */
+#define MAX_PROGRAMS 2048u
+#define MAX_FLOWS BITSET_IDS
+#define FLOW_BUCKETS (2 * MAX_FLOWS)
+
+/* The daemons' own record of a receive chunk. The arena has a copy for the shim. */
+struct rx_chunk {
+	uint32_t start, next;
+	uint32_t flow; /* 0 while it is free */
+};
+
+struct chunk_class {
+	uint32_t free;	  /* a list through `next` */
+	uint32_t touched; /* how many have ever been handed out */
+	uint32_t used;
+};
+
+/* What the daemons must be able to trust about one program. */
+struct ledger {
+	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
+	struct chunk_class classes[2];		   /* small, large */
+	uint32_t sweep_hand;
+	_Atomic uint32_t flow_of[MAX_ENDPOINTS];
+	struct rx_chunk chunks[POOL_CHUNKS];
+};
+
+enum slow_state {
+	SLOW_AWAKE,
+	SLOW_TICKING, /* asleep, but for a few milliseconds at most */
+	SLOW_ASLEEP,
+};
+
+struct core {
+	uint64_t hash_keys[3];
+	struct mac mac;
+	bool partial_checksums; /* the port's peers may be on this machine */
+
+	/* Messages on the socket from acceld to the fast path (link.h). */
+	_Atomic uint32_t messages_sent, messages_done;
+
+	_Alignas(CACHE_LINE) _Atomic uint32_t fast_asleep;
+	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
+
+	struct stats fast_stats, slow_stats;
+
+	_Alignas(CACHE_LINE) struct bitset kicks;     /* flows for the fast path to look at */
+	_Alignas(CACHE_LINE) struct bitset attention; /* flows for the slow path to look at */
+
+	struct ring exceptions; /* received frames that are not for an active flow */
+	struct ring replays;	/* of those, the ones whose flow has become active meanwhile */
+	struct ring outgoing;	/* frames from the slow path and the kernel */
+
+	_Atomic uint32_t buckets[FLOW_BUCKETS];
+	struct flow flows[MAX_FLOWS];
+	struct ledger ledgers[MAX_PROGRAMS];
+};
+
+static inline uint32_t flow_id(const struct core *core, const struct flow *flow)
+{
+	return (uint32_t)(flow - core->flows);
+}
+
+/* Multiply-add hashing with secret keys, so that a peer cannot choose colliding tuples. */
+static inline uint32_t tuple_hash(const struct core *core, const struct tuple *tuple)
+{
+	uint64_t ports = (uint32_t)tuple->local_port << 16 | tuple->remote_port;
+	uint64_t sum = core->hash_keys[0] * tuple->local.words[3] +
+		       core->hash_keys[1] * tuple->remote.words[3] + core->hash_keys[2] * ports;
+
+	return (uint32_t)(sum >> 40);
+}
+
+static inline _Atomic uint32_t *flow_bucket(struct core *core, const struct tuple *tuple)
+{
+	return &core->buckets[tuple_hash(core, tuple) % FLOW_BUCKETS];
+}
+
+/* Takes a receive chunk for @flow, of the other size if need be. Returns 0 when there is none. */
+uint32_t ledger_take(struct ledger *ledger, bool large, uint32_t flow, enum lock_owner owner);
+
+/* Frees the chain from @first up to, but without, @stop. */
+void ledger_free(struct ledger *ledger, uint32_t first, uint32_t stop, enum lock_owner owner);
+
+#endif

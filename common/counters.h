@@ -1,0 +1,67 @@
+/* Every figure that `accelctl stats` shows, declared once. */
+#ifndef ACCEL_COUNTERS_H
+#define ACCEL_COUNTERS_H
+
+#include "common/base.h"
+
+#define COUNTERS(X)                                                                               \
+	X(connections_opened, "ends of connections that accel has carried")                       \
+	X(connections_handed_back, "of those, moved to the kernel while open")                    \
+	X(connections_reset, "ended by a reset, sent or received")                                \
+	X(connections_timed_out, "ended because the peer stopped answering")                      \
+	X(connections_faulted, "reset because the program corrupted its shared memory")           \
+	X(rx_bytes, "payload delivered to programs")                                              \
+	X(tx_bytes, "payload sent, without retransmissions")                                      \
+	X(rx_packets, "frames received from the port")                                            \
+	X(tx_packets, "frames given to the port")                                                 \
+	X(rx_out_of_order, "segments that arrived beyond a gap")                                  \
+	X(fast_retransmits, "segments resent on duplicate or partial acknowledgements")           \
+	X(retransmit_timeouts, "expiries of the retransmission timer")                            \
+	X(zero_window_probes, "probes of a peer's closed window")                                 \
+	X(keepalive_probes, "probes of an idle peer")                                             \
+	X(frames_to_kernel, "received frames that were the kernel's")                             \
+	X(frames_from_kernel, "frames that the kernel sent through the tap")                      \
+	X(dropped_malformed, "frames with impossible lengths or options")                         \
+	X(dropped_checksum, "frames with a wrong checksum")                                       \
+	X(dropped_no_buffer, "segments that found the program's receive pool empty")              \
+	X(dropped_queue_full, "frames that found a queue between the daemons, or the tap, full")  \
+	X(dropped_port_stalled, "frames that the port would not take")                            \
+	X(dropped_backlog, "handshake segments that found the accept queue full")                 \
+	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
+	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
+	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
+	X(kernel_at_limit, "left to the kernel: one of accel's limits was reached")               \
+	X(kernel_unsuitable, "left to the kernel: a socket that accel cannot stand in for")       \
+	X(control_errors, "control connections refused, or closed for a bad message")             \
+	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
+	X(fastpath_restarts, "times acceld started a new fast path")
+
+#define GAUGES(X)                                             \
+	X(link_up, "1 while the port has a link")             \
+	X(fastpath_pid, "the process id of accel-fastpath")   \
+	X(programs, "programs attached, each with one arena") \
+	X(processes, "processes of those programs")           \
+	X(listeners, "listening sockets under accel")         \
+	X(connections, "connections in any state")            \
+	X(connections_time_wait, "of those, in TIME_WAIT")    \
+	X(ports_reserved, "local ports held for outgoing connections")
+
+#define STATS(X) COUNTERS(X) GAUGES(X)
+
+enum stat_id {
+#define X(name, meaning) STAT_##name,
+	STATS(X)
+#undef X
+	STAT_COUNT
+};
+
+/* Each thread has its own, so an update is a plain load and store. Readers add them up. */
+struct stats {
+	_Alignas(CACHE_LINE) _Atomic uint64_t values[STAT_COUNT];
+};
+
+#define stat_get(stats, name) load_relaxed(&(stats)->values[STAT_##name])
+#define stat_set(stats, name, value) store_relaxed(&(stats)->values[STAT_##name], value)
+#define stat_add(stats, name, amount) stat_set(stats, name, stat_get(stats, name) + (amount))
+
+#endif

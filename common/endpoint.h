@@ -1,0 +1,69 @@
+/* The state of one accelerated socket, shared by every process that holds it and by the daemons. */
+#ifndef ACCEL_ENDPOINT_H
+#define ACCEL_ENDPOINT_H
+
+#include "common/address.h"
+#include "common/stream.h"
+
+/* Set by the daemons, and never cleared while the program holds the endpoint. */
+enum endpoint_status {
+	STATUS_LISTENER = 1 << 0,
+	STATUS_CONNECTED = 1 << 1, /* the handshake has completed */
+	STATUS_PEER_FIN = 1 << 2,  /* rx.written is final */
+	STATUS_ENDED = 1 << 3,	   /* TCP is done with it: both FINs, a reset or a time-out */
+	STATUS_LOCAL = 1 << 4,	   /* the other end is on this host */
+	STATUS_FIN_ACKED = 1 << 5,
+	STATUS_KERNEL = 1 << 6, /* handed back: the kernel's socket is the connection now */
+};
+
+/* Set by the program. */
+enum endpoint_request {
+	REQUEST_SHUT_WRITE = 1 << 0, /* tx.written is final */
+	REQUEST_SHUT_READ = 1 << 1,
+	REQUEST_CLOSE = 1 << 2, /* no process holds it any more */
+	REQUEST_CORK = 1 << 3,	/* hold back a last segment that is not full */
+	REQUEST_SPACE =
+		1 << 4, /* notify when tx_consumed reaches space_at; the fast path clears it */
+};
+
+/* The socket options that the daemons act on. Zero asks for the default. */
+struct tcp_settings {
+	uint32_t receive_buffer;
+	uint32_t max_segment;
+	uint32_t ttl, tos;
+	uint32_t keepalive, keep_idle_s, keep_interval_s, keep_count;
+	uint32_t user_timeout_ms;
+	uint32_t syn_retries;
+	uint32_t defer_accept_s;
+	uint32_t reset_on_close;
+};
+
+/* Room for what the shim keeps about a socket. The daemons never read or write it. */
+#define ENDPOINT_PROGRAM_BYTES 256
+
+struct endpoint {
+	/* Written by the daemons. */
+	_Alignas(CACHE_LINE) _Atomic uint32_t status;
+	_Atomic uint32_t error; /* an errno, which the program takes */
+	_Atomic uint32_t generation;
+	struct stream rx;
+	_Atomic uint32_t tx_consumed; /* acknowledged by the peer */
+	_Atomic uint32_t space_grants;
+	uint32_t accept_queue; /* of a listener */
+	_Atomic uint32_t peer; /* the other end, if it is in this arena */
+
+	/* Written by the program. */
+	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
+	_Atomic uint32_t rx_consumed;
+	struct stream tx;
+	_Atomic uint32_t space_at;
+	_Atomic uint64_t watchers;	/* channels 0 to 63 */
+	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
+
+	_Alignas(CACHE_LINE) uint8_t program[ENDPOINT_PROGRAM_BYTES];
+
+	struct tuple tuple;
+	struct tcp_settings settings;
+};
+
+#endif

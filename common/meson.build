@@ -1,0 +1,2 @@
+shim_common_sources = files('arena.c', 'bitset.c', 'message.c')
+daemon_common_sources = shim_common_sources + files('ledger.c', 'lock.c', 'system.c', 'wire.c')
