@@ -1,0 +1,108 @@
+/*
+ * The fast path's logic, with no I/O and no clock of its own: frames and the time go in, frames
+ * and wake-ups come out. main.c connects it to a port; the tests connect it to memory.
+ */
+#ifndef ACCEL_ENGINE_H
+#define ACCEL_ENGINE_H
+
+#include "common/core.h"
+#include "common/system.h"
+
+#define BURST 32u
+#define MAX_WAKES 64u
+
+/* An acknowledgement waits for a reply to ride on for between one and two of these. */
+#define ACK_TICK 500
+
+struct rx_frame {
+	const uint8_t *bytes;
+	uint32_t length;
+	enum checksum_state checksum;
+};
+
+/* Frames on their way out. The port supplies the buffers. */
+struct tx_batch {
+	uint32_t count, room;
+	struct tx_frame {
+		uint8_t *bytes;
+		uint32_t length;
+		bool partial_checksum;
+	} frames[BURST];
+};
+
+/* One program, as this process has mapped it. */
+struct tenant {
+	struct arena *arena;
+	int doorbell;
+	struct doorbells channels;
+	bool polled;
+	uint64_t active_at;
+};
+
+struct engine;
+
+struct engine_io {
+	/* Sends what it can of engine.tx, and makes room in it. */
+	void (*flush)(struct engine *engine);
+	/* Applies the messages that acceld has sent. */
+	void (*catch_up)(struct engine *engine);
+	void (*wake_program)(struct engine *engine, uint32_t program, uint32_t channel,
+			     enum channel_sleep how);
+	void (*wake_slow_path)(struct engine *engine);
+};
+
+enum urgency {
+	NOT_NEEDED,
+	SOON,
+	URGENT
+};
+
+struct engine {
+	const struct engine_io *io;
+	struct core *core;
+	struct stats *stats;
+	uint64_t now;
+	bool checksum_offload;
+	struct tx_batch tx;
+
+	/* Wake-ups wait for the end of a round, so that the woken find all of its work. */
+	enum urgency slow_path_needed;
+	uint32_t wake_count;
+	struct wake {
+		uint32_t program, channel;
+		enum channel_sleep how;
+	} wakes[MAX_WAKES];
+
+	/* Only programs that were busy lately are polled. The others ring when they have work. */
+	uint32_t polled_count;
+	uint16_t polled[MAX_PROGRAMS];
+	struct tenant tenants[MAX_PROGRAMS];
+
+	uint64_t next_ack_tick;
+	uint32_t delayed_count;
+	uint32_t delayed[MAX_FLOWS];
+};
+
+/* @engine is zeroed memory. */
+void engine_init(struct engine *engine, struct core *core, const struct engine_io *io);
+
+/* Handles up to BURST received frames. Set engine.now first, here and below. */
+void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
+
+/* Serves the slow path, the programs and the clock. Returns whether it found work. */
+bool engine_serve(struct engine *engine);
+
+/* Ends a round: sends the frames and delivers the wake-ups. */
+void engine_flush(struct engine *engine);
+
+void engine_poll_program(struct engine *engine, uint32_t program);
+void engine_forget_program(struct engine *engine, uint32_t program);
+
+/* Asks everyone to ring for new work. Returns false, with nothing to undo, if there is some. */
+bool engine_prepare_sleep(struct engine *engine);
+void engine_woke(struct engine *engine);
+
+/* When engine_serve() must next be called. */
+uint64_t engine_deadline(const struct engine *engine);
+
+#endif

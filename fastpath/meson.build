@@ -1,0 +1,20 @@
+# No I/O and no DPDK: the tests link these too.
+engine_sources = files(
+  'engine.c',
+  'tcp/gaps.c',
+  'tcp/input.c',
+  'tcp/local.c',
+  'tcp/output.c',
+  'tcp/recvq.c',
+  'tcp/sendq.c',
+  'tcp/visit.c',
+)
+
+fastpath_sources = files(
+  'idle.c',
+  'link.c',
+  'main.c',
+  'port/burst.c',
+  'port/eal.c',
+  'port/setup.c',
+)

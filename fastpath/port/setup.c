@@ -1,0 +1,173 @@
+/* Opens a port, with what it offers: checksums, interrupts, queues. */
+#include <dirent.h>
+#include <rte_errno.h>
+#include <rte_ethdev.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "fastpath/port/port.h"
+
+#define DESCRIPTORS 1024
+#define POOL_CACHE 256
+/* AF_XDP keeps 2,048 buffers in each queue's fill ring. */
+#define BUFFERS_PER_QUEUE 3072
+#define BUFFERS_FOR_SENDING 4095
+#define LINK_PATIENCE SECOND
+
+static bool make_pool(struct port *port)
+{
+	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size =
+							   RTE_MBUF_DEFAULT_BUF_SIZE };
+	unsigned count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE;
+	/* Without huge pages, AF_XDP stops sending unless buffers may straddle pages. */
+	unsigned flags =
+		port->is_xdp && !rte_eal_has_hugepages() ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
+
+	port->pool = rte_mempool_create(
+		"frames", count, sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE,
+		sizeof(layout), rte_pktmbuf_pool_init, &layout, rte_pktmbuf_init, NULL,
+		rte_eth_dev_socket_id(port->id), flags);
+	return port->pool ||
+	       port_fail(port, "no memory for the buffers of %u queues: %s; give the port fewer",
+			 port->queues, rte_strerror(rte_errno));
+}
+
+static int configure(struct port *port, const struct rte_eth_dev_info *info)
+{
+	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
+	struct rte_eth_conf conf = { .rxmode.mtu = PORT_MTU, .intr_conf.rxq = port->interrupts };
+	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
+	unsigned node = (unsigned)rte_eth_dev_socket_id(port->id);
+	int result;
+
+	port->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
+	port->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
+	conf.rxmode.offloads = port->rx_checksums ? rx_sums : 0;
+	conf.txmode.offloads = port->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
+
+	result = rte_eth_dev_configure(port->id, port->queues, port->queues, &conf);
+	if (!result)
+		result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &rx_size, &tx_size);
+	for (uint16_t queue = 0; !result && queue < port->queues; queue++) {
+		result = rte_eth_rx_queue_setup(port->id, queue, rx_size, node, NULL, port->pool);
+		if (!result)
+			result = rte_eth_tx_queue_setup(port->id, queue, tx_size, node, NULL);
+	}
+	return result;
+}
+
+/* The AF_XDP driver has no interrupts and does not tell its sockets, but they can be polled. */
+static void find_xdp_sockets(struct port *port)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	struct dirent *entry;
+
+	while (directory && (entry = readdir(directory)) && port->wake_count < PORT_QUEUES_MAX) {
+		int fd = (int)strtol(entry->d_name, NULL, 10), domain;
+		socklen_t size = sizeof(domain);
+
+		if (fd && !getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) &&
+		    domain == AF_XDP)
+			port->wake_fds[port->wake_count++] = fd;
+	}
+	if (directory)
+		closedir(directory);
+}
+
+static void find_interrupt(struct port *port)
+{
+	int fd = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, 0);
+
+	port->interrupts = fd >= 0 && !rte_eth_dev_rx_intr_disable(port->id, 0);
+	if (port->interrupts)
+		port->wake_fds[port->wake_count++] = fd;
+}
+
+static int start(struct port *port, uint64_t now)
+{
+	int result = rte_eth_dev_start(port->id);
+
+	if (result)
+		return result;
+	port->started = true;
+	port->started_at = now;
+	/* The kernel behind the tap needs multicast, for IPv6 above all. */
+	rte_eth_allmulticast_enable(port->id);
+	if (port->is_xdp)
+		find_xdp_sockets(port);
+	else if (port->interrupts)
+		find_interrupt(port);
+	return 0;
+}
+
+static int bring_up(struct port *port, const struct rte_eth_dev_info *info)
+{
+	int result = configure(port, info);
+
+	if (result)
+		return result;
+	result = start(port, clock_now());
+	/* Its server may come later: port_watch_link() keeps trying. */
+	return port->is_memif_client ? 0 : result;
+}
+
+bool port_open(struct port *port, const char *devargs, struct core *core)
+{
+	struct rte_eth_dev_info info;
+	int result;
+
+	port->core = core;
+	if (!eal_start(port, devargs))
+		return false;
+	port->id = rte_eth_find_next(0);
+	if (port->id == RTE_MAX_ETHPORTS || rte_eth_dev_info_get(port->id, &info))
+		return port_fail(port,
+				 "DPDK found no port at '%s'; check the name, and bind a PCI "
+				 "device to vfio-pci",
+				 devargs);
+	port->is_xdp = !strcmp(info.driver_name, "net_af_xdp");
+	port->is_memif_client =
+		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
+	/* The kernel decides which queue a shared interface receives on. Our own ports need one. */
+	port->queues = port->is_xdp ? info.max_rx_queues : 1;
+	port->interrupts = strncmp(devargs, "net_", 4) != 0;
+	if (!make_pool(port))
+		return false;
+
+	result = bring_up(port, &info);
+	if (result && port->interrupts) {
+		port->interrupts = false;
+		result = bring_up(port, &info);
+	}
+	if (result)
+		return port_fail(port,
+				 "cannot start the port '%s': %s; check that nothing else uses it",
+				 devargs, rte_strerror(abs(result)));
+	rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&core->mac);
+	return true;
+}
+
+void port_close(struct port *port)
+{
+	if (port->started)
+		rte_eth_dev_stop(port->id);
+	rte_eth_dev_close(port->id);
+}
+
+bool port_watch_link(struct port *port, uint64_t now)
+{
+	struct rte_eth_link link = { 0 };
+
+	if (!port->started && start(port, now))
+		return true;
+	rte_eth_link_get_nowait(port->id, &link);
+	port->link_up = link.link_status;
+	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
+	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_PATIENCE;
+}
+
+void port_set_interrupts(struct port *port, bool on)
+{
+	if (port->interrupts)
+		(on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(port->id, 0);
+}

@@ -1,0 +1,178 @@
+/* The producer's side of a receive stream (common/stream.h). */
+#include "fastpath/tcp/visit.h"
+
+#define RECEIVE_BUFFER_MAX (4 * MIB)
+
+/* Up to this many flows keep their small chunk while idle. Beyond it they are asked for it. */
+#define IDLE_CHUNKS 512u
+#define SWEEP_STEPS 4
+
+static bool is_drained(const struct flow *flow, uint32_t consumed)
+{
+	return consumed == flow->rcv_nxt && !flow_has(flow, FLOW_GAPS);
+}
+
+static uint32_t chunk_end(const struct ledger *ledger, uint32_t id)
+{
+	return ledger->chunks[id].start + chunk_capacity(id);
+}
+
+static void drop_chain(struct ledger *ledger, struct flow *flow)
+{
+	uint32_t head = flow->rx_head;
+
+	flow->rx_head = flow->rx_tail = 0;
+	ledger_free(ledger, head, 0, LOCK_FAST);
+}
+
+/* Looks for an idle flow's small chunk before the pool grows. */
+static void sweep(struct visit *visit)
+{
+	struct ledger *ledger = visit->ledger;
+	const struct chunk_class *small = &ledger->classes[false];
+
+	for (int step = 0; step < SWEEP_STEPS && !small->free && small->touched >= IDLE_CHUNKS;
+	     step++) {
+		uint32_t id = 1 + ledger->sweep_hand++ % small->touched;
+		struct flow *owner = &visit->engine->core->flows[ledger->chunks[id].flow];
+
+		if (!spin_trylock(&owner->lock, LOCK_FAST))
+			continue;
+		if (flow_has(owner, FLOW_ACTIVE) && owner->program == visit->flow->program &&
+		    owner->rx_head == id &&
+		    is_drained(owner,
+			       load_acquire(&visit->arena->endpoints[owner->endpoint].rx_consumed)))
+			drop_chain(ledger, owner);
+		spin_unlock(&owner->lock);
+	}
+}
+
+static void place(struct visit *visit, uint32_t id, uint32_t start)
+{
+	visit->ledger->chunks[id].start = start;
+	chunk_describe(&visit->arena->store, id, start);
+}
+
+static uint32_t new_chunk(struct visit *visit, bool large)
+{
+	if (!large)
+		sweep(visit);
+	return ledger_take(visit->ledger, large, flow_id(visit->engine->core, visit->flow),
+			   LOCK_FAST);
+}
+
+static bool holds_one_small_chunk(const struct visit *visit)
+{
+	uint32_t head = visit->flow->rx_head;
+
+	return head && !chunk_is_large(head) && !visit->ledger->chunks[head].next;
+}
+
+/* Begins a new chain at rcv_nxt, in the same chunk as before if possible. */
+static bool restart(struct visit *visit, uint32_t wanted)
+{
+	struct flow *flow = visit->flow;
+
+	if (unlikely(wanted > SMALL_CHUNK || !holds_one_small_chunk(visit))) {
+		if (flow->rx_head)
+			drop_chain(visit->ledger, flow);
+		flow->rx_head = flow->rx_tail = new_chunk(visit, wanted > SMALL_CHUNK);
+		if (!flow->rx_head)
+			return false;
+	}
+	place(visit, flow->rx_head, flow->rcv_nxt);
+	stream_restart(&visit->endpoint->rx, flow->rx_head);
+	return true;
+}
+
+static uint32_t next_chunk(struct visit *visit, uint32_t id)
+{
+	struct ledger *ledger = visit->ledger;
+	uint32_t next = ledger->chunks[id].next;
+
+	if (next)
+		return next;
+	next = new_chunk(visit, true);
+	if (next) {
+		place(visit, next, chunk_end(ledger, id));
+		store_relaxed(&visit->arena->store.chunks[id].next, next);
+		ledger->chunks[id].next = next;
+	}
+	return next;
+}
+
+bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+
+	if ((is_drained(flow, visit->rx_consumed) || unlikely(!flow->rx_head)) &&
+	    !restart(visit, position + length - flow->rcv_nxt))
+		return false;
+	for (uint32_t id = flow->rx_tail; id; id = next_chunk(visit, id)) {
+		uint32_t skip = position - visit->ledger->chunks[id].start, part;
+
+		if (skip >= chunk_capacity(id))
+			continue;
+		part = min_of(length, chunk_capacity(id) - skip);
+		memcpy(visit->arena->store.bytes + chunk_offset(id) + skip, bytes, part);
+		if (part == length)
+			return true;
+		bytes += part;
+		position += part;
+		length -= part;
+	}
+	return false;
+}
+
+void recvq_advance(struct visit *visit, uint32_t position)
+{
+	struct flow *flow = visit->flow;
+
+	stat_add(visit->engine->stats, rx_bytes, position - flow->rcv_nxt);
+	flow->rcv_nxt = position;
+	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
+		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
+	/* Publishes the bytes and their chunks. Pairs with the acquire in the shim's receive. */
+	store_release(&visit->endpoint->rx.written, position);
+	visit->notify = true;
+}
+
+/* Only a flow whose reader keeps up earns more, so stalled ones cannot take the pool. */
+static void grow_buffer(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+
+	if (flow_has(flow, FLOW_FIXED_BUFFER) || flow->rcv_buffer >= RECEIVE_BUFFER_MAX ||
+	    visit->rx_consumed - flow->grown_at < 2 * flow->rcv_buffer)
+		return;
+	flow->grown_at = visit->rx_consumed;
+	if (visit->ledger->classes[true].used < LARGE_CHUNKS / 2)
+		flow->rcv_buffer = min_of(2 * flow->rcv_buffer, RECEIVE_BUFFER_MAX);
+}
+
+void recvq_reclaim(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	struct ledger *ledger = visit->ledger;
+	uint32_t head = flow->rx_head;
+
+	if (!head || holds_one_small_chunk(visit))
+		return;
+	grow_buffer(visit);
+	if (is_drained(flow, visit->rx_consumed)) {
+		drop_chain(ledger, flow);
+		return;
+	}
+	while (flow->rx_head != flow->rx_tail &&
+	       seq_after(visit->rx_consumed, chunk_end(ledger, flow->rx_head)))
+		flow->rx_head = ledger->chunks[flow->rx_head].next;
+	if (flow->rx_head != head)
+		ledger_free(ledger, head, flow->rx_head, LOCK_FAST);
+}
+
+uint32_t recvq_space(const struct visit *visit)
+{
+	uint32_t unread = visit->flow->rcv_nxt - visit->rx_consumed;
+
+	return visit->flow->rcv_buffer - min_of(unread, visit->flow->rcv_buffer);
+}

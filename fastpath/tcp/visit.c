@@ -1,0 +1,96 @@
+#include "fastpath/tcp/visit.h"
+
+bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow)
+{
+	struct tenant *tenant = &engine->tenants[flow->program];
+
+	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
+		goto unlock;
+	/* acceld sends the arena before it makes the first flow, but we may not have read it. */
+	if (unlikely(!tenant->arena))
+		engine->io->catch_up(engine);
+	if (unlikely(!tenant->arena))
+		goto unlock;
+
+	visit->engine = engine;
+	visit->flow = flow;
+	visit->arena = tenant->arena;
+	visit->endpoint = &tenant->arena->endpoints[flow->endpoint];
+	visit->ledger = &engine->core->ledgers[flow->program];
+	visit->notify = false;
+	/* Pairs with the shim's release once it has copied the bytes out. */
+	visit->rx_consumed = load_acquire(&visit->endpoint->rx_consumed);
+	if (likely(flow->rcv_nxt - visit->rx_consumed <= STREAM_MAX))
+		return true;
+	visit_fail(visit, FLOW_FAULT);
+unlock:
+	spin_unlock(&flow->lock);
+	return false;
+}
+
+void engine_wake(struct engine *engine)
+{
+	for (uint32_t i = 0; i < engine->wake_count; i++) {
+		const struct wake *wake = &engine->wakes[i];
+
+		engine->io->wake_program(engine, wake->program, wake->channel, wake->how);
+	}
+	engine->wake_count = 0;
+}
+
+static void defer_wake(void *context, uint32_t channel, enum channel_sleep how)
+{
+	struct visit *visit = context;
+	struct engine *engine = visit->engine;
+
+	if (engine->wake_count == MAX_WAKES)
+		engine_wake(engine);
+	engine->wakes[engine->wake_count++] = (struct wake){ visit->flow->program, channel, how };
+}
+
+/* The shim kicks the flow after asking, so a request that this misses is seen next time. */
+static void grant_space(struct visit *visit)
+{
+	struct endpoint *endpoint = visit->endpoint;
+
+	if (likely(!(load_acquire(&endpoint->requests) & REQUEST_SPACE)) ||
+	    seq_before(visit->flow->snd_una, load_relaxed(&endpoint->space_at)))
+		return;
+	atomic_fetch_and(&endpoint->requests, ~REQUEST_SPACE);
+	atomic_fetch_add(&endpoint->space_grants, 1);
+	visit->notify = true;
+}
+
+void visit_end(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+
+	grant_space(visit);
+	if (visit->notify) {
+		/* It will probably answer, and then need not ring. */
+		engine_poll_program(visit->engine, flow->program);
+		endpoint_notify(visit->arena, flow->endpoint, defer_wake, visit);
+	}
+	spin_unlock(&flow->lock);
+}
+
+void visit_alert(struct visit *visit, enum urgency urgency)
+{
+	struct engine *engine = visit->engine;
+
+	bitset_add(&engine->core->attention, flow_id(engine->core, visit->flow));
+	engine->slow_path_needed = max_of(engine->slow_path_needed, urgency);
+}
+
+void visit_fail(struct visit *visit, enum flow_flag why)
+{
+	visit->flow->flags = (visit->flow->flags & ~FLOW_ACTIVE) | why;
+	visit_alert(visit, URGENT);
+}
+
+void visit_again(struct visit *visit)
+{
+	struct core *core = visit->engine->core;
+
+	bitset_add(&core->kicks, flow_id(core, visit->flow));
+}
