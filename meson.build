@@ -1,0 +1,52 @@
+project('accel', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_GNU_SOURCE', '-DACCEL_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wno-missing-field-initializers',
+  language: 'c')
+root = include_directories('.')
+
+# Each folder lists its sources. The programs are made here, so that they land in the build's top.
+subdir('common')
+subdir('fastpath')
+subdir('slowpath')
+subdir('shim')
+
+# The hot paths cross files, and rely on being inlined across them.
+lto_args = get_option('b_sanitize') == 'none' ? ['-flto'] : []
+
+executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sources,
+  c_args: lto_args,
+  link_args: lto_args,
+  dependencies: [dependency('libdpdk'), dependency('numa')],
+  install: true,
+  install_dir: get_option('sbindir'))
+
+executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer_header,
+  dependencies: [stack_deps, dependency('libmnl'), dependency('libbpf'), dependency('inih')],
+  install: true,
+  install_dir: get_option('sbindir'))
+
+executable('accelctl', accelctl_sources, daemon_common_sources, install: true)
+
+shared_library('accel', shim_sources, shim_common_sources,
+  c_args: lto_args + ['-U_FORTIFY_SOURCE', '-ftls-model=initial-exec'],
+  # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
+  link_args: lto_args + ['-Wl,-z,now', '-Wl,-z,nodelete'],
+  gnu_symbol_visibility: 'hidden',
+  dependencies: dependency('dl'),
+  install: true)
+
+configure_file(input: 'packaging/accel.service.in',
+  output: 'accel.service',
+  configuration: {'sbindir': get_option('prefix') / get_option('sbindir')},
+  install_dir: 'lib/systemd/system')
+
+cmocka_dep = dependency('cmocka', required: get_option('tests'))
+if cmocka_dep.found()
+  subdir('tests')
+endif

@@ -1,0 +1,279 @@
+#include "slowpath/control/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "slowpath/daemon.h"
+#include "slowpath/log.h"
+#include "slowpath/supervisor.h"
+
+/* One request and its reply. */
+struct exchange {
+	struct client *client;
+	struct program *program;
+	struct control_message message;
+	struct fd_list received;
+	struct fd_list reply_fds;
+	int close_afterwards;
+};
+
+static struct watch listening = { .fd = -1 };
+static int spare_fd;
+
+static void on_request(struct watch *watch);
+
+static struct client *new_client(int fd)
+{
+	struct client *client = calloc(1, sizeof(*client));
+
+	if (client && loop_add(&client->watch, fd, on_request))
+		return client;
+	free(client);
+	close(fd);
+	return NULL;
+}
+
+static void drop_client(struct client *client)
+{
+	if (client->registration)
+		registry_detach(client);
+	loop_remove(&client->watch);
+	free(client);
+}
+
+static int give_fd(struct exchange *exchange, int fd)
+{
+	if (fd < 0)
+		return fd;
+	exchange->reply_fds = (struct fd_list){ 1, { fd } };
+	exchange->close_afterwards = fd;
+	return 0;
+}
+
+/* Marked here, so that the endpoint is released even if the process dies before it reads this. */
+static int give_endpoint(struct exchange *exchange, int id)
+{
+	struct holder *holder = &exchange->program->arena->holders[exchange->client->slot];
+
+	if (id > 0)
+		atomic_fetch_or(&holder->endpoints[id / 64], bit_of((uint32_t)id));
+	return id;
+}
+
+/* A handler returns the reply's id, or a negative errno. */
+
+static int do_attach(struct exchange *exchange)
+{
+	struct client *client = exchange->client;
+	int token = client->registration ? -EISCONN : registry_attach(client);
+
+	if (token > 0)
+		exchange->reply_fds = (struct fd_list){
+			2, { client->registration->arena_fd, client->registration->fast_doorbell }
+		};
+	else
+		stat_add(acceld.stack.stats, kernel_at_limit, 1);
+	return token;
+}
+
+static int do_fork(struct exchange *exchange)
+{
+	struct client *child;
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
+		return -errno;
+	/* On failure the child's connection ends as soon as this end is closed. */
+	give_fd(exchange, pair[1]);
+	child = new_client(pair[0]);
+	return child ? registry_add_child(exchange->client, child) : -ENOMEM;
+}
+
+static int do_listen(struct exchange *exchange)
+{
+	return give_endpoint(exchange, sockets_listen(exchange->program, &exchange->message,
+						      exchange->received.fds[0]));
+}
+
+static int do_connect(struct exchange *exchange)
+{
+	return give_endpoint(exchange, sockets_connect(exchange->program, &exchange->message,
+						       &exchange->received.fds[0]));
+}
+
+static int do_doorbell(struct exchange *exchange)
+{
+	return give_fd(exchange,
+		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
+}
+
+static int do_ring(struct exchange *exchange)
+{
+	registry_wake(exchange->program, exchange->message.id, CHANNEL_ON_DOORBELL);
+	return 0;
+}
+
+/* The program's mailbox is served before every request. */
+static int do_nothing(struct exchange *exchange UNUSED)
+{
+	return 0;
+}
+
+static int do_info(struct exchange *exchange)
+{
+	return stack_info(&acceld.stack, exchange->program, exchange->message.id,
+			  &exchange->message.info);
+}
+
+static int do_stats(struct exchange *exchange)
+{
+	for (int i = 0; i < STAT_COUNT; i++)
+		exchange->message.stats[i] = load_relaxed(&acceld.core->fast_stats.values[i]) +
+					     load_relaxed(&acceld.core->slow_stats.values[i]);
+	return supervisor_is_ready() ? 0 : -EAGAIN;
+}
+
+static const struct handler {
+	int (*run)(struct exchange *exchange);
+	bool for_anyone, with_socket, no_reply;
+} handlers[CONTROL_OPS] = {
+	[CONTROL_ATTACH] = { do_attach, .for_anyone = true },
+	[CONTROL_FORK] = { do_fork },
+	[CONTROL_LISTEN] = { do_listen, .with_socket = true },
+	[CONTROL_CONNECT] = { do_connect, .with_socket = true },
+	[CONTROL_DOORBELL] = { do_doorbell },
+	[CONTROL_RING] = { do_ring, .no_reply = true },
+	[CONTROL_WAKE] = { do_nothing, .no_reply = true },
+	[CONTROL_SYNC] = { do_nothing },
+	[CONTROL_INFO] = { do_info },
+	[CONTROL_STATS] = { do_stats, .for_anyone = true },
+};
+
+/* A client that does not read its replies is not waited for. */
+static bool reply(struct exchange *exchange, int result)
+{
+	struct control_message *message = &exchange->message;
+
+	/* Its own end of a connection must be able to start the moment that it knows of it. */
+	if (acceld.stack.fast_path_needed)
+		supervisor_wake_fast_path();
+	message->version = PROTOCOL_VERSION;
+	message->result = min_of(result, 0);
+	message->id = (uint32_t)max_of(result, 0);
+	return message_send(exchange->client->watch.fd, message, sizeof(*message),
+			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT) > 0;
+}
+
+/* Returns false when the client has broken the protocol. */
+static bool handle(struct exchange *exchange, ssize_t length)
+{
+	const struct control_message *message = &exchange->message;
+	const struct handler *handler =
+		message->op < CONTROL_OPS ? &handlers[message->op] : handlers;
+	int result;
+
+	if (message->version != PROTOCOL_VERSION) {
+		reply(exchange, -EPROTO);
+		return false;
+	}
+	if (length != sizeof(*message) || !handler->run ||
+	    (!handler->for_anyone && !exchange->program))
+		return false;
+	if (exchange->program)
+		stack_serve_program(&acceld.stack, exchange->program);
+	/* The socket is also missing when we have no descriptor left to receive it in. */
+	if (handler->with_socket && exchange->received.count != 1) {
+		stat_add(acceld.stack.stats, kernel_at_limit, 1);
+		result = CONTROL_USE_KERNEL;
+	} else {
+		result = handler->run(exchange);
+	}
+	/* Before the reply: a listener must not stay open here once its owner has closed it. */
+	fd_list_close(&exchange->received);
+	return handler->no_reply || reply(exchange, result);
+}
+
+static void on_request(struct watch *watch)
+{
+	struct client *client = container_of(watch, struct client, watch);
+	struct exchange exchange = { .client = client, .close_afterwards = -1 };
+	ssize_t length = message_receive(watch->fd, &exchange.message, sizeof(exchange.message),
+					 &exchange.received, MSG_DONTWAIT);
+	bool keep = length == -EAGAIN;
+
+	if (client->registration)
+		exchange.program = &client->registration->program;
+	if (length > 0) {
+		keep = handle(&exchange, length);
+		stat_add(acceld.stack.stats, control_errors, !keep);
+	}
+	fd_list_close(&exchange.received);
+	if (exchange.close_afterwards >= 0)
+		close(exchange.close_afterwards);
+	if (!keep)
+		drop_client(client);
+}
+
+static void on_connection(struct watch *watch)
+{
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
+
+	if (fd >= 0) {
+		new_client(fd);
+	} else if (errno == EMFILE || errno == ENFILE) {
+		/* Refuses at once, where the program would otherwise wait and we would spin. */
+		close(spare_fd);
+		close(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
+		spare_fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
+		stat_add(acceld.stack.stats, control_errors, 1);
+	}
+}
+
+static int bind_privately(int fd, const struct sockaddr_un *address)
+{
+	mode_t before = umask(0);
+	char path[sizeof(address->sun_path)];
+	int result;
+
+	memcpy(path, address->sun_path, sizeof(path));
+	mkdir(dirname(path), 0755);
+	umask(0117);
+	result = bind(fd, (const struct sockaddr *)address, sizeof(*address));
+	umask(before);
+	return result;
+}
+
+bool server_open(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	const char *path = acceld.options.socket;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	memcpy(address.sun_path, path, sizeof(address.sun_path));
+	remove_stale_socket(&address);
+	if (fd < 0 || bind_privately(fd, &address))
+		return fail("cannot use the control socket %s: %s; %s", path, strerror(errno),
+			    errno == EADDRINUSE
+				    ? "stop the acceld that has it, or choose another with --socket"
+			    : errno == EACCES
+				    ? "run acceld as root, or choose another with --socket"
+				    : "choose a path in a writable directory with --socket");
+	listening.fd = fd;
+	if (lchown(path, (uid_t)-1, acceld.options.group) && !geteuid())
+		return fail("cannot give %s to its group: %s; give acceld CAP_CHOWN", path,
+			    strerror(errno));
+	spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return (!listen(fd, SOMAXCONN) && loop_add(&listening, fd, on_connection)) ||
+	       fail("cannot listen on %s: %s; check acceld's limits", path, strerror(errno));
+}
+
+void server_close(void)
+{
+	if (listening.fd >= 0)
+		unlink(acceld.options.socket);
+}

@@ -1,0 +1,17 @@
+/* The control socket (common/control.h). */
+#ifndef ACCEL_SERVER_H
+#define ACCEL_SERVER_H
+
+#include "slowpath/control/registry.h"
+
+/* Takes the socket's name. Nobody is answered before the event loop runs. */
+bool server_open(void);
+void server_close(void);
+
+/* sockets.c: requests that come with a program's socket. Both return an endpoint or -errno. */
+bool sockets_init(void);
+int sockets_listen(struct program *program, const struct control_message *request, int fd);
+/* On success this keeps *@fd, and sets it to -1. */
+int sockets_connect(struct program *program, const struct control_message *request, int *fd);
+
+#endif

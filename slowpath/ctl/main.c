@@ -1,0 +1,128 @@
+/* accelctl: asks acceld how it is doing. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/control.h"
+#include "common/message.h"
+#include "slowpath/log.h"
+
+#define PATIENCE_SECONDS 10
+#define EXIT_USAGE 2
+
+static const struct {
+	const char *name, *meaning;
+} figures[] = {
+#define X(name, meaning) { #name, meaning },
+	STATS(X)
+#undef X
+};
+
+struct command_line {
+	const char *command, *socket;
+	bool json;
+};
+
+static bool ask(const char *path, struct control_message *message)
+{
+	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	ssize_t got;
+
+	if ((size_t)snprintf(address.sun_path, sizeof(address.sun_path), "%s", path) >=
+	    sizeof(address.sun_path))
+		return fail("the socket path %s is too long; use at most 107 characters", path);
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	if (connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		return fail("cannot reach acceld at %s: %s; %s", path, strerror(errno),
+			    errno == EACCES ? "run as root, or join acceld's group"
+					    : "start acceld, or set ACCEL_SOCKET to its socket");
+	*message = (struct control_message){ .version = PROTOCOL_VERSION, .op = CONTROL_STATS };
+	got = message_send(fd, message, sizeof(*message), NULL, 0);
+	if (got > 0)
+		got = message_receive(fd, message, sizeof(*message), NULL, 0);
+	if (got <= 0)
+		return fail("acceld at %s does not answer; look at its log", path);
+	if (message->version != PROTOCOL_VERSION || got != sizeof(*message))
+		return fail(
+			"acceld speaks protocol %u and accelctl %u; use the two from one release",
+			message->version, PROTOCOL_VERSION);
+	return true;
+}
+
+static void print_stats(const uint64_t *stats, bool json)
+{
+	for (int i = 0; i < STAT_COUNT; i++) {
+		if (json)
+			printf("%s\"%s\": %" PRIu64, i ? ", " : "{", figures[i].name, stats[i]);
+		else
+			printf("%-24s %14" PRIu64 "  %s\n", figures[i].name, stats[i],
+			       figures[i].meaning);
+	}
+	if (json)
+		puts("}");
+}
+
+static bool print_status(const struct control_message *message, bool json)
+{
+	const uint64_t *stats = message->stats;
+
+	if (json)
+		printf("{\"ready\": %s, \"link_up\": %s}\n", message->result ? "false" : "true",
+		       stats[STAT_link_up] ? "true" : "false");
+	if (message->result)
+		return fail("acceld runs, but its fast path does not; look at its log");
+	if (!json)
+		printf("ready: %s, %" PRIu64 " programs, %" PRIu64 " listeners, %" PRIu64
+		       " connections\n",
+		       stats[STAT_link_up] ? "link up"
+					   : "no link, so only connections inside this host",
+		       stats[STAT_programs], stats[STAT_listeners], stats[STAT_connections]);
+	return true;
+}
+
+static bool parse(int argc, char **argv, struct command_line *line)
+{
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--json"))
+			line->json = true;
+		else if (!strcmp(argv[i], "--socket") && i + 1 < argc)
+			line->socket = argv[++i];
+		else if (!line->command &&
+			 (!strcmp(argv[i], "status") || !strcmp(argv[i], "stats")))
+			line->command = argv[i];
+		else if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h") ||
+			 !strcmp(argv[i], "--version"))
+			return (line->command = argv[i]);
+		else
+			return fail("cannot use '%s'; see accelctl --help", argv[i]);
+	}
+	return line->command || fail("no command; try accelctl status, or accelctl --help");
+}
+
+int main(int argc, char **argv)
+{
+	struct command_line line = { .socket = getenv("ACCEL_SOCKET") };
+	struct control_message message;
+
+	if (!parse(argc, argv, &line))
+		return EXIT_USAGE;
+	if (!strcmp(line.command, "--version"))
+		return puts("accelctl " ACCEL_VERSION) < 0;
+	if (line.command[0] == '-')
+		return puts("Usage: accelctl [--socket PATH] [--json] COMMAND\n\n"
+			    "  status    exit 0 if acceld can serve\n"
+			    "  stats     its counters, with their meanings\n\n"
+			    "The socket is $ACCEL_SOCKET, else " DEFAULT_CONTROL_SOCKET ".") < 0;
+	if (!ask(line.socket && line.socket[0] ? line.socket : DEFAULT_CONTROL_SOCKET, &message))
+		return EXIT_FAILURE;
+	if (!strcmp(line.command, "status"))
+		return print_status(&message, line.json) ? EXIT_SUCCESS : EXIT_FAILURE;
+	print_stats(message.stats, line.json);
+	return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

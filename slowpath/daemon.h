@@ -1,0 +1,19 @@
+/* The few things that all of acceld's outer parts share. */
+#ifndef ACCEL_DAEMON_H
+#define ACCEL_DAEMON_H
+
+#include "slowpath/host.h"
+#include "slowpath/net/device.h"
+#include "slowpath/options.h"
+
+extern struct acceld {
+	struct options options;
+	const struct device *device;
+	struct core *core;
+	int core_fd;
+	struct stack stack;
+	uint32_t descriptor_limit;
+	bool stopping, failed;
+} acceld;
+
+#endif

@@ -1,0 +1,42 @@
+#include "slowpath/ids.h"
+
+#include <stdlib.h>
+
+static bool grow(struct id_pool *pool)
+{
+	uint32_t capacity = max_of(2 * pool->capacity, 16u);
+	struct id_slot *slots = reallocarray(pool->slots, capacity, sizeof(*slots));
+
+	if (!slots)
+		return false;
+	pool->slots = slots;
+	pool->capacity = capacity;
+	return true;
+}
+
+uint32_t id_take(struct id_pool *pool, void *owner)
+{
+	uint32_t id;
+
+	if (pool->free_count)
+		id = pool->slots[--pool->free_count].free_id;
+	else if (pool->highest + 1 < pool->limit &&
+		 (pool->highest + 1 < pool->capacity || grow(pool)))
+		id = ++pool->highest;
+	else
+		return 0;
+	pool->slots[id].owner = owner;
+	return id;
+}
+
+void id_return(struct id_pool *pool, uint32_t id)
+{
+	pool->slots[id].owner = NULL;
+	pool->slots[pool->free_count++].free_id = id;
+}
+
+void id_pool_free(struct id_pool *pool)
+{
+	free(pool->slots);
+	*pool = (struct id_pool){ .limit = pool->limit };
+}

@@ -1,0 +1,33 @@
+/* Hands out small numbers, the last returned first, so that the memory they index stays warm. */
+#ifndef ACCEL_IDS_H
+#define ACCEL_IDS_H
+
+#include "common/base.h"
+
+struct id_pool {
+	uint32_t limit;	  /* ids run from 1 to limit - 1 */
+	uint32_t highest; /* ever handed out */
+	uint32_t free_count, capacity;
+	struct id_slot {
+		void *owner;
+		uint32_t free_id; /* the stack of free ids, kept in the same array */
+	} * slots;
+};
+
+/* Returns 0 when there is no id, or no memory. */
+uint32_t id_take(struct id_pool *pool, void *owner);
+void id_return(struct id_pool *pool, uint32_t id);
+void id_pool_free(struct id_pool *pool);
+
+/* @id may be any number. */
+static inline void *id_owner(const struct id_pool *pool, uint32_t id)
+{
+	return id && id <= pool->highest ? pool->slots[id].owner : NULL;
+}
+
+static inline uint32_t ids_in_use(const struct id_pool *pool)
+{
+	return pool->highest - pool->free_count;
+}
+
+#endif

@@ -1,0 +1,165 @@
+/* acceld: sets everything up, joins the slow path's TCP to the system, and runs the event loop. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "slowpath/control/server.h"
+#include "slowpath/daemon.h"
+#include "slowpath/log.h"
+#include "slowpath/net/netlink.h"
+#include "slowpath/net/routes.h"
+#include "slowpath/supervisor.h"
+
+/* After an alert we look again this soon, so that the next ones need not wake us one by one. */
+#define TICK (2 * MILLISECOND)
+
+struct acceld acceld;
+
+static const struct device no_device;
+
+static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple, bool on)
+{
+	return !acceld.device->steer_flow || acceld.device->steer_flow(tuple, on);
+}
+
+static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *key, bool on)
+{
+	return !acceld.device->steer_listener || acceld.device->steer_listener(key, on);
+}
+
+static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
+{
+	if (!acceld.device->to_kernel || !acceld.device->to_kernel(frame, length))
+		stat_add(stack->stats, dropped_queue_full, 1);
+}
+
+static void release_port(struct stack *stack UNUSED, int reservation)
+{
+	close(reservation);
+}
+
+static const struct stack_io io = {
+	.route = routes_find,
+	.neighbour = routes_neighbour,
+	.steer_flow = steer_flow,
+	.steer_listener = steer_listener,
+	.to_kernel = to_kernel,
+	.wake_program = registry_wake,
+	.program_idle = registry_program_idle,
+	.release_port = release_port,
+};
+
+static void on_signal(struct watch *watch UNUSED)
+{
+	acceld.stopping = true;
+}
+
+static bool watch_signals(void)
+{
+	static struct watch watch;
+	sigset_t signals;
+
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGHUP, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	return !sigprocmask(SIG_BLOCK, &signals, NULL) &&
+	       loop_add(&watch, signalfd(-1, &signals, SFD_CLOEXEC), on_signal);
+}
+
+static bool make_stack(void)
+{
+	struct stack *stack = &acceld.stack;
+
+	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
+	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
+	stack->now = clock_now();
+	stack->cc = acceld.options.cc;
+	stack->time_wait = acceld.options.time_wait;
+	stack->default_ttl = 64;
+	read_sysctl("net/ipv4/ip_default_ttl", &stack->default_ttl, NULL);
+	return acceld.core && getrandom(stack->secret, sizeof(stack->secret), 0) > 0 &&
+	       getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) > 0 &&
+	       stack_init(stack, acceld.core, &io);
+}
+
+static bool start(void)
+{
+	const struct options *options = &acceld.options;
+	const char *interface = NULL;
+
+	acceld.descriptor_limit = raise_descriptor_limit();
+	if (!loop_init() || !watch_signals() || !make_stack() || !netlink_init() || !sockets_init())
+		return fail(
+			"cannot set up: %s; acceld needs Linux 6.1 and no limit on address space",
+			strerror(errno));
+	if (!server_open())
+		return false;
+	acceld.device = options->interface[0] ? &xdp_device
+			: options->port[0]    ? &tap_device
+					      : &no_device;
+	if (acceld.device->open && !(interface = acceld.device->open()))
+		return false;
+	if (!routes_init(interface))
+		return fail("cannot follow the kernel's routes: %s; allow netlink sockets",
+			    strerror(errno));
+	return supervisor_start();
+}
+
+static void wait_for_work(uint64_t deadline, bool ticking)
+{
+	struct stack *stack = &acceld.stack;
+	uint64_t timeout = deadline > stack->now ? deadline - stack->now : 0;
+
+	/* The fast path adds work and then reads the state. One of us sees the other. */
+	atomic_store(&acceld.core->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
+	full_fence();
+	loop_wait(stack_has_work(stack) ? 0 : ticking ? min_of(timeout, TICK) : timeout);
+	store_relaxed(&acceld.core->slow_state, SLOW_AWAKE);
+}
+
+static void run(void)
+{
+	struct stack *stack = &acceld.stack;
+
+	while (!acceld.stopping) {
+		bool ticking = bitset_pending(&acceld.core->attention);
+		uint64_t deadline;
+
+		stack_serve(stack);
+		ticking |= registry_collect();
+		deadline = min_of(supervisor_serve(stack->now), timers_next(&stack->timers));
+		if (stack->fast_path_needed)
+			supervisor_wake_fast_path();
+		stack->fast_path_needed = false;
+
+		wait_for_work(deadline, ticking);
+		stack->now = clock_now();
+		loop_dispatch();
+	}
+	stack_abort_all(stack);
+}
+
+int main(int argc, char **argv)
+{
+	enum options_result parsed = options_parse(&acceld.options, argc, argv);
+
+	if (parsed != OPTIONS_RUN)
+		return parsed == OPTIONS_DONE ? EXIT_SUCCESS : 2;
+	if (start()) {
+		notify_service_manager("READY=1");
+		run();
+	} else {
+		acceld.failed = true;
+	}
+	server_close();
+	supervisor_stop();
+	if (acceld.device && acceld.device->close)
+		acceld.device->close();
+	return acceld.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,53 @@
+# No I/O: the tests link these too.
+stack_sources = files(
+  'cc/cubic.c',
+  'ids.c',
+  'tcp/conn.c',
+  'tcp/endpoint.c',
+  'tcp/established.c',
+  'tcp/flow.c',
+  'tcp/handshake.c',
+  'tcp/info.c',
+  'tcp/input.c',
+  'tcp/listener.c',
+  'tcp/local.c',
+  'tcp/output.c',
+  'tcp/stack.c',
+  'timer.c',
+)
+stack_deps = [dependency('libsodium'), cc.find_library('m')]
+
+acceld_sources = files(
+  'control/registry.c',
+  'control/server.c',
+  'control/sockets.c',
+  'host.c',
+  'log.c',
+  'loop.c',
+  'main.c',
+  'net/netlink.c',
+  'net/routes.c',
+  'net/tap.c',
+  'net/xdp.c',
+  'options.c',
+  'supervisor.c',
+)
+
+accelctl_sources = files('ctl/main.c', 'log.c')
+
+# clang does not search the host's asm/ headers when it compiles for BPF.
+multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
+steer_object = custom_target('steer.bpf.o',
+  input: 'net/steer.bpf.c',
+  output: 'steer.bpf.o',
+  depend_files: 'net/steer.h',
+  command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+    '-I', meson.project_source_root(), '-idirafter', '/usr/include' / multiarch,
+    '-c', '@INPUT@', '-o', '@OUTPUT@'])
+
+# The object's bytes as a C initialiser.
+steer_header = custom_target('steer.bpf.inc',
+  input: steer_object,
+  output: 'steer.bpf.inc',
+  command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+  capture: true)

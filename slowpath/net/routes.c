@@ -1,0 +1,243 @@
+#include "slowpath/net/routes.h"
+
+#include <errno.h>
+#include <linux/neighbour.h>
+
+#include "slowpath/daemon.h"
+#include "slowpath/loop.h"
+#include "slowpath/net/netlink.h"
+
+#define CACHE_SLOTS 1024u
+
+/* The states in which an entry has an address, and those in which it needs no confirming. */
+#define NUD_SETTLED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
+#define NUD_USABLE (NUD_SETTLED | NUD_STALE)
+
+static struct cached_route {
+	bool valid;
+	struct address source, destination;
+	struct route route;
+} routes[CACHE_SLOTS];
+
+static struct cached_neighbour {
+	struct address address;
+	uint16_t state;
+	struct mac mac;
+} neighbours[CACHE_SLOTS];
+
+static const char *port_name;
+static struct link_info port;
+static struct mnl_socket *events;
+static struct watch events_watch;
+
+static uint32_t slot_of(const struct address *address)
+{
+	return ntohl(address->words[3]) % CACHE_SLOTS;
+}
+
+static void put_address(struct nlmsghdr *request, uint16_t type, const struct address *address)
+{
+	if (address_is_v4(address))
+		mnl_attr_put_u32(request, type, address->words[3]);
+	else
+		mnl_attr_put(request, type, sizeof(*address), address);
+}
+
+static struct address get_address(const struct nlattr *attribute, const struct address *otherwise)
+{
+	struct address address = *otherwise;
+
+	if (attribute && mnl_attr_get_payload_len(attribute) == sizeof(uint32_t))
+		address = address_from_v4(mnl_attr_get_u32(attribute));
+	else if (attribute && mnl_attr_get_payload_len(attribute) == sizeof(address))
+		memcpy(&address, mnl_attr_get_payload(attribute), sizeof(address));
+	return address;
+}
+
+static struct route ask_route(const struct address *source, const struct address *destination)
+{
+	const struct nlattr *attributes[ATTRIBUTES_MAX], *mtu;
+	bool v4 = address_is_v4(destination);
+	struct route route = { .kind = ROUTE_ELSEWHERE };
+	struct rtmsg *header;
+	struct nlmsghdr *request =
+		netlink_begin(RTM_GETROUTE, 0, sizeof(*header), (void **)&header);
+	const struct nlmsghdr *answer;
+
+	header->rtm_family = v4 ? AF_INET : AF_INET6;
+	header->rtm_dst_len = v4 ? 32 : 128;
+	put_address(request, RTA_DST, destination);
+	if (!address_is_any(source)) {
+		if (address_is_v4(source) != v4)
+			return route;
+		header->rtm_src_len = header->rtm_dst_len;
+		put_address(request, RTA_SRC, source);
+	}
+	answer = netlink_ask(request);
+	if (!answer)
+		return route;
+	header = mnl_nlmsg_get_payload(answer);
+	netlink_attributes(answer, sizeof(*header), attributes);
+	mtu = netlink_nested(attributes[RTA_METRICS], RTAX_MTU);
+	route.source = get_address(attributes[RTA_PREFSRC], source);
+	route.next_hop = get_address(attributes[RTA_GATEWAY], destination);
+	route.mtu = PORT_MTU;
+
+	if (header->rtm_type == RTN_LOCAL) {
+		route.kind = ROUTE_LOCAL;
+	} else if (v4 && header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
+		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
+		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == port.index) {
+		route.kind = ROUTE_PORT;
+		route.mtu = mtu ? min_of(mnl_attr_get_u32(mtu), port.mtu) : port.mtu;
+	}
+	if (address_is_any(&route.source))
+		route.kind = ROUTE_ELSEWHERE;
+	return route;
+}
+
+void routes_find(struct stack *stack UNUSED, const struct address *source,
+		 const struct address *destination, struct route *route)
+{
+	struct cached_route *cached =
+		&routes[(slot_of(source) * 31 + slot_of(destination)) % CACHE_SLOTS];
+
+	if (!cached->valid || !address_equal(&cached->source, source) ||
+	    !address_equal(&cached->destination, destination))
+		*cached = (struct cached_route){ true, *source, *destination,
+						 ask_route(source, destination) };
+	*route = cached->route;
+}
+
+static struct nlmsghdr *begin_neighbour(uint16_t type, uint16_t flags, uint8_t entry_flags,
+					const struct address *address)
+{
+	struct ndmsg *header;
+	struct nlmsghdr *request = netlink_begin(type, flags, sizeof(*header), (void **)&header);
+
+	header->ndm_family = AF_INET;
+	header->ndm_ifindex = port.index;
+	header->ndm_flags = entry_flags;
+	put_address(request, NDA_DST, address);
+	return request;
+}
+
+static bool parse_neighbour(const struct nlmsghdr *message, struct cached_neighbour *neighbour)
+{
+	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
+	const struct nlattr *attributes[ATTRIBUTES_MAX];
+
+	netlink_attributes(message, sizeof(*header), attributes);
+	if (header->ndm_family != AF_INET || header->ndm_ifindex != port.index ||
+	    !attributes[NDA_DST])
+		return false;
+	*neighbour = (struct cached_neighbour){
+		.address = address_from_v4(mnl_attr_get_u32(attributes[NDA_DST])),
+		.state = message->nlmsg_type == RTM_NEWNEIGH ? header->ndm_state : NUD_NONE,
+	};
+	if (attributes[NDA_LLADDR] &&
+	    mnl_attr_get_payload_len(attributes[NDA_LLADDR]) == sizeof(neighbour->mac))
+		memcpy(&neighbour->mac, mnl_attr_get_payload(attributes[NDA_LLADDR]),
+		       sizeof(neighbour->mac));
+	else
+		neighbour->state &= ~NUD_USABLE;
+	return true;
+}
+
+bool routes_neighbour(struct stack *stack UNUSED, const struct address *address, struct mac *mac)
+{
+	struct cached_neighbour *cached = &neighbours[slot_of(address)];
+
+	if (!address_equal(&cached->address, address)) {
+		const struct nlmsghdr *answer =
+			netlink_ask(begin_neighbour(RTM_GETNEIGH, 0, 0, address));
+
+		if (!answer || !parse_neighbour(answer, cached))
+			*cached = (struct cached_neighbour){ .address = *address };
+	}
+	/* The kernel sees none of our traffic, so it must be told that the entry is in use. */
+	if (!(cached->state & NUD_SETTLED)) {
+		netlink_ask(
+			begin_neighbour(RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_ACK, NTF_USE, address));
+		if (cached->state == NUD_STALE)
+			cached->state = NUD_DELAY;
+	}
+	*mac = cached->mac;
+	return cached->state & NUD_USABLE;
+}
+
+static void on_neighbour(const struct nlmsghdr *message)
+{
+	struct cached_neighbour neighbour, *cached;
+	bool known;
+
+	if (!parse_neighbour(message, &neighbour))
+		return;
+	cached = &neighbours[slot_of(&neighbour.address)];
+	known = address_equal(&cached->address, &neighbour.address) && cached->state & NUD_USABLE &&
+		!memcmp(&cached->mac, &neighbour.mac, sizeof(neighbour.mac));
+	*cached = neighbour;
+	if (neighbour.state & NUD_USABLE && !known)
+		stack_neighbour(&acceld.stack, &neighbour.address, &neighbour.mac);
+	else if (neighbour.state & NUD_FAILED)
+		stack_neighbour(&acceld.stack, &neighbour.address, NULL);
+}
+
+static void refresh_link(void)
+{
+	memset(routes, 0, sizeof(routes));
+	if (port_name && !link_get(port_name, &port))
+		port.index = 0;
+	else if (acceld.options.interface[0])
+		acceld.core->mac = port.mac;
+}
+
+void routes_catch_up(void)
+{
+	_Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
+	bool changed = false;
+	int left;
+
+	while ((left = (int)mnl_socket_recvfrom(events, buffer, sizeof(buffer))) > 0 ||
+	       errno == ENOBUFS) {
+		/* Announcements were lost. */
+		if (left <= 0) {
+			memset(neighbours, 0, sizeof(neighbours));
+			changed = true;
+		}
+		for (const struct nlmsghdr *message = (void *)buffer; mnl_nlmsg_ok(message, left);
+		     message = mnl_nlmsg_next(message, &left)) {
+			if (message->nlmsg_type == RTM_NEWNEIGH ||
+			    message->nlmsg_type == RTM_DELNEIGH)
+				on_neighbour(message);
+			else
+				changed = true;
+		}
+	}
+	if (changed)
+		refresh_link();
+}
+
+static void on_events(struct watch *watch UNUSED)
+{
+	routes_catch_up();
+}
+
+int routes_port_index(void)
+{
+	return port.index;
+}
+
+bool routes_init(const char *interface)
+{
+	const unsigned groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
+				RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE | RTMGRP_IPV6_IFADDR |
+				RTMGRP_IPV6_ROUTE;
+
+	port_name = interface;
+	events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (!events || mnl_socket_bind(events, groups, MNL_SOCKET_AUTOPID))
+		return false;
+	refresh_link();
+	return loop_add(&events_watch, mnl_socket_get_fd(events), on_events);
+}

@@ -1,0 +1,120 @@
+/* The kernel's way onto a port that DPDK owns. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "slowpath/daemon.h"
+#include "slowpath/log.h"
+#include "slowpath/loop.h"
+#include "slowpath/net/device.h"
+#include "slowpath/net/netlink.h"
+
+#define FRAMES_PER_ROUND 128
+#define MEMIF_DEFAULT_SOCKET "/run/memif.sock"
+
+static struct watch tap;
+static struct link_info tap_link;
+
+static void on_frames(struct watch *watch)
+{
+	struct ring *ring = &acceld.core->outgoing;
+	struct stats *stats = acceld.stack.stats;
+	uint8_t frame[FRAME_MAX + 1];
+	ssize_t length = 0;
+
+	for (int i = 0;
+	     i < FRAMES_PER_ROUND && (length = read(watch->fd, frame, sizeof(frame))) > 0; i++) {
+		stat_add(stats, frames_from_kernel, 1);
+		if (!ring_push(ring, frame, (uint32_t)length))
+			stat_add(stats, dropped_queue_full, 1);
+		acceld.stack.fast_path_needed = true;
+	}
+	if (length < 0 && errno == EBADFD) {
+		log_line("the tap %s was deleted; start acceld again to get it back",
+			 acceld.options.tap);
+		acceld.stopping = acceld.failed = true;
+	}
+}
+
+static const char *tap_open(void)
+{
+	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI };
+	const char *name = acceld.options.tap;
+	int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC | O_NONBLOCK);
+
+	memcpy(request.ifr_name, name, IFNAMSIZ);
+	if (fd >= 0 && !ioctl(fd, TUNSETIFF, &request) && link_get(name, &tap_link) &&
+	    loop_add(&tap, fd, on_frames))
+		return name;
+	log_line("cannot open the tap %s: %s; %s", name, strerror(errno),
+		 errno == EPERM || errno == EACCES ? "run acceld as root, or give it CAP_NET_ADMIN"
+		 : fd < 0			   ? "load the tun module"
+			  : "the name is taken, so choose another with --tap");
+	return NULL;
+}
+
+static bool is_memif(void)
+{
+	return !strncmp(acceld.options.port, "net_memif", strlen("net_memif"));
+}
+
+/* A memif server that was killed, or has dropped its privileges, leaves its socket file behind. */
+static void remove_stale_memif_socket(void)
+{
+	const char *devargs = acceld.options.port, *given = strstr(devargs, ",socket=");
+	struct sockaddr_un address = { AF_UNIX, MEMIF_DEFAULT_SOCKET };
+
+	if (!is_memif() || !strstr(devargs, "role=server") ||
+	    !strstr(devargs, "socket-abstract=no"))
+		return;
+	if (given) {
+		given += strlen(",socket=");
+		snprintf(address.sun_path, sizeof(address.sun_path), "%.*s",
+			 (int)strcspn(given, ","), given);
+	}
+	remove_stale_socket(&address);
+}
+
+static void tap_prepare(char devargs[LINK_TEXT_MAX])
+{
+	const uint8_t *mac = tap_link.mac.bytes;
+	int length = snprintf(devargs, LINK_TEXT_MAX, "%s", acceld.options.port);
+
+	/* Left to itself, memif picks a new address at each start, which no neighbour would know.
+	 */
+	if (is_memif() && !strstr(devargs, ",mac="))
+		snprintf(devargs + length, LINK_TEXT_MAX - (size_t)length,
+			 ",mac=%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
+			 mac[4], mac[5]);
+	remove_stale_memif_socket();
+}
+
+/* Only now does the tap become permanent, so that a failed start leaves none. */
+static bool tap_started(void)
+{
+	static bool done;
+
+	if (done && !memcmp(&tap_link.mac, &acceld.core->mac, sizeof(tap_link.mac)))
+		return true;
+	tap_link.mac = acceld.core->mac;
+	done = link_bring_up(tap_link.index, &tap_link.mac) && !ioctl(tap.fd, TUNSETPERSIST, 1);
+	return done || fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN",
+			    acceld.options.tap, strerror(errno));
+}
+
+static bool tap_write(const uint8_t *frame, uint32_t length)
+{
+	return write(tap.fd, frame, length) > 0;
+}
+
+const struct device tap_device = {
+	.open = tap_open,
+	.prepare = tap_prepare,
+	.started = tap_started,
+	.close = remove_stale_memif_socket,
+	.to_kernel = tap_write,
+};

@@ -1,0 +1,127 @@
+/* Loads and feeds steer.bpf.c. */
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <stdio.h>
+
+#include "slowpath/daemon.h"
+#include "slowpath/log.h"
+#include "slowpath/net/device.h"
+#include "slowpath/net/netlink.h"
+#include "slowpath/net/steer.h"
+
+_Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
+_Static_assert(STEER_FLOWS >= MAX_CONNECTIONS, "the map holds every connection");
+
+static _Alignas(8) const uint8_t steer_object[] = {
+#include "steer.bpf.inc"
+};
+
+/* DPDK's driver opens no more. */
+#define XDP_QUEUES_MAX 16u
+
+static struct link_info interface;
+static struct bpf_object *object;
+static int flows, listeners, give_back;
+
+static int program_fd(const char *name)
+{
+	return bpf_program__fd(bpf_object__find_program_by_name(object, name));
+}
+
+static bool attach(const char *name)
+{
+	const char *privileges = "run acceld as root, or give it CAP_NET_ADMIN, CAP_NET_RAW, "
+				 "CAP_SYS_ADMIN and CAP_IPC_LOCK";
+
+	libbpf_set_print(NULL);
+	object = bpf_object__open_mem(steer_object, sizeof(steer_object), NULL);
+	if (!object || bpf_object__load(object))
+		return fail("cannot load the XDP program for %s: %s; %s", name, strerror(errno),
+			    errno == EPERM ? privileges
+					   : "use a kernel with XDP sockets, 6.1 or later");
+	flows = bpf_object__find_map_fd_by_name(object, "flows");
+	listeners = bpf_object__find_map_fd_by_name(object, "listeners");
+	give_back = program_fd("give_back");
+	/* The link's descriptor stays open for as long as we live. */
+	if (bpf_link_create(program_fd("xsk_def_prog"), interface.index, BPF_XDP, NULL) >= 0)
+		return true;
+	return fail("cannot attach the XDP program to %s: %s; %s", name, strerror(errno),
+		    errno == EBUSY || errno == EEXIST
+			    ? "stop the acceld or other XDP program that uses it"
+		    : errno == EPERM ? privileges
+				     : "lower its MTU, and that of a veth's peer, to 1500");
+}
+
+static const char *xdp_open(void)
+{
+	const char *name = acceld.options.interface;
+
+	if (!link_get(name, &interface))
+		log_line("cannot use the interface %s: %s; choose one that 'ip link' lists", name,
+			 strerror(errno));
+	else if (!interface.ethernet)
+		log_line("%s is not an Ethernet interface; choose one, or none for local "
+			 "connections",
+			 name);
+	else if (!interface.up)
+		log_line("the interface %s is down; run 'ip link set %s up'", name, name);
+	else if (interface.rx_queues > XDP_QUEUES_MAX)
+		log_line("%s has %u receive queues, and the limit is %u; lower them with 'ethtool "
+			 "-L'",
+			 name, interface.rx_queues, XDP_QUEUES_MAX);
+	else if (attach(name))
+		return name;
+	return NULL;
+}
+
+static void xdp_prepare(char devargs[LINK_TEXT_MAX])
+{
+	/* Between the two ends of a veth the kernel never finishes a checksum. */
+	acceld.core->partial_checksums = interface.veth;
+	snprintf(devargs, LINK_TEXT_MAX, "net_af_xdp0,iface=%s,queue_count=%u",
+		 acceld.options.interface, interface.rx_queues);
+}
+
+static bool steer_flow(const struct tuple *tuple, bool on)
+{
+	const uint32_t present = 1;
+
+	return !(on ? bpf_map_update_elem(flows, tuple, &present, BPF_ANY)
+		    : bpf_map_delete_elem(flows, tuple));
+}
+
+static bool steer_listener(const struct listen_key *key, bool on)
+{
+	struct address address = address_is_any(&key->address) ? address_from_v4(0) : key->address;
+	struct steer_listener entry = { .port = key->port };
+	uint32_t count = 0;
+
+	if (!address_is_v4(&address) || key->v6_only)
+		return true;
+	memcpy(entry.address, &address, sizeof(entry.address));
+	bpf_map_lookup_elem(listeners, &entry, &count);
+	count = on ? count + 1 : count - 1;
+	return !(count ? bpf_map_update_elem(listeners, &entry, &count, BPF_ANY)
+		       : bpf_map_delete_elem(listeners, &entry));
+}
+
+/* The frame enters the kernel as if from the interface, so its firewall applies. */
+static bool inject(const uint8_t *frame, uint32_t length)
+{
+	struct xdp_md context = { .data_end = length,
+				  .ingress_ifindex = (uint32_t)interface.index };
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = length,
+		    .ctx_in = &context, .ctx_size_in = sizeof(context), .repeat = 1,
+		    .batch_size = 1, .flags = BPF_F_TEST_XDP_LIVE_FRAMES);
+
+	return !bpf_prog_test_run_opts(give_back, &run);
+}
+
+const struct device xdp_device = {
+	.open = xdp_open,
+	.prepare = xdp_prepare,
+	.steer_flow = steer_flow,
+	.steer_listener = steer_listener,
+	.to_kernel = inject,
+};

@@ -1,0 +1,268 @@
+#include "slowpath/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <grp.h>
+#include <ini.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "common/control.h"
+#include "slowpath/log.h"
+
+#define DEFAULT_CONFIG "/etc/accel/accel.conf"
+#define DEFAULT_TAP "accel0"
+#define DEFAULT_GROUP "accel"
+#define LONGEST_TIME_WAIT 3600
+
+/* A setter returns NULL, or what the value should have been. */
+typedef const char *setter_fn(struct options *options, const char *value);
+
+static bool copy(char *to, size_t size, const char *value)
+{
+	return value[0] && (size_t)snprintf(to, size, "%s", value) < size;
+}
+
+/* A comma would end the name inside DPDK's device arguments, and the kernel expands a percent. */
+static const char *copy_interface_name(char *to, const char *value)
+{
+	if (copy(to, IFNAMSIZ, value) && !strpbrk(value, ",=%/: \t\n"))
+		return NULL;
+	return "give an interface name of at most 15 characters";
+}
+
+static const char *set_interface(struct options *options, const char *value)
+{
+	return copy_interface_name(options->interface, value);
+}
+
+static const char *set_tap(struct options *options, const char *value)
+{
+	return copy_interface_name(options->tap, value);
+}
+
+static const char *set_port(struct options *options, const char *value)
+{
+	if (!strncmp(value, "net_af_xdp", strlen("net_af_xdp")))
+		return "use --interface for AF_XDP";
+	if (copy(options->port, sizeof(options->port), value))
+		return NULL;
+	return "give a PCI address or a DPDK virtual device, in fewer than 400 characters";
+}
+
+static bool read_cpu(const char **text, unsigned long *cpu)
+{
+	char *end;
+
+	*text += strspn(*text, " \t");
+	if (!isdigit((unsigned char)**text))
+		return false;
+	*cpu = strtoul(*text, &end, 10);
+	*text = end + strspn(end, " \t");
+	return *cpu < CPU_SETSIZE;
+}
+
+static const char *set_cpus(struct options *options, const char *value)
+{
+	unsigned long first, last;
+
+	CPU_ZERO(&options->cpus);
+	options->has_cpus = true;
+	while (read_cpu(&value, &first)) {
+		last = first;
+		if (*value == '-' && (value++, !read_cpu(&value, &last) || last < first))
+			break;
+		while (first <= last) {
+			CPU_SET(first, &options->cpus);
+			first++;
+		}
+		if (!*value)
+			return NULL;
+		if (*value++ != ',')
+			break;
+	}
+	return "give a list of CPUs such as 2 or 0,4-7";
+}
+
+static const char *set_cc(struct options *options, const char *value)
+{
+	options->cc = &cc_cubic;
+	return strcasecmp(value, cc_cubic.name) ? "this version has only cubic" : NULL;
+}
+
+static const char *set_socket(struct options *options, const char *value)
+{
+	if (copy(options->socket, sizeof(options->socket), value))
+		return NULL;
+	return "give a path of 1 to 107 characters";
+}
+
+static const char *set_group(struct options *options, const char *value)
+{
+	const struct group *group = getgrnam(value);
+
+	options->group = group ? group->gr_gid : (gid_t)-1;
+	return group ? NULL : "name a group that exists, or create it with groupadd";
+}
+
+static const char *set_time_wait(struct options *options, const char *value)
+{
+	char *end;
+	double seconds = strtod(value, &end);
+
+	if (end == value || *end || !(seconds >= 0 && seconds <= LONGEST_TIME_WAIT))
+		return "give a number of seconds from 0 to 3600";
+	options->time_wait = (uint64_t)(seconds * SECOND);
+	return NULL;
+}
+
+static const struct setting {
+	const char *name, *argument;
+	setter_fn *set; /* NULL for what only the command line can say */
+	const char *help;
+} settings[] = {
+	{ "interface", "IF", set_interface, "share a kernel interface through AF_XDP" },
+	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device" },
+	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")" },
+	{ "cpus", "LIST", set_cpus, "the CPUs that the fast path may use (those of acceld)" },
+	{ "cc", "NAME", set_cc, "congestion control (cubic)" },
+	{ "socket", "PATH", set_socket,
+	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")" },
+	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")" },
+	{ "time-wait", "SECONDS", set_time_wait, "how long TIME_WAIT lasts (60)" },
+	{ "config", "FILE", NULL, "the settings above as name = value (" DEFAULT_CONFIG ")" },
+};
+
+static const struct setting *find_setting(const char *name, size_t length)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		if (strlen(settings[i].name) == length &&
+		    !strncasecmp(settings[i].name, name, length))
+			return &settings[i];
+	}
+	return NULL;
+}
+
+static void print_help(void)
+{
+	puts("Usage: acceld [OPTION]...\n"
+	     "Serves the TCP connections of programs run with LD_PRELOAD=libaccel.so.\n"
+	     "With neither --interface nor --port, only connections inside this host.\n");
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		printf("  --%s %-*s%s\n", settings[i].name, 19 - (int)strlen(settings[i].name),
+		       settings[i].argument, settings[i].help);
+	puts("  --help, --version");
+}
+
+struct config_reader {
+	struct options *options;
+	char complaint[512]; /* about the first line that a setter refused */
+};
+
+static int read_setting(void *context, const char *section UNUSED, const char *name,
+			const char *value)
+{
+	struct config_reader *reader = context;
+	const struct setting *setting = find_setting(name, strlen(name));
+	const char *remedy = setting && setting->set ? setting->set(reader->options, value)
+						     : "see acceld --help for the settings";
+
+	if (remedy && !reader->complaint[0])
+		snprintf(reader->complaint, sizeof(reader->complaint), "cannot use '%s = %s'; %s",
+			 name, value, remedy);
+	return !remedy;
+}
+
+static bool read_config(struct options *options, const char *path)
+{
+	struct config_reader reader = { .options = options };
+	FILE *file = fopen(path ?: DEFAULT_CONFIG, "re");
+	int line = file ? ini_parse_file(file, read_setting, &reader) : 0;
+	int error = !file || ferror(file) ? errno : 0;
+
+	if (file)
+		fclose(file);
+	if (error == ENOENT && !path)
+		return true;
+	path = path ?: DEFAULT_CONFIG;
+	if (error)
+		return fail("cannot read %s: %s; name a readable file with --config", path,
+			    strerror(error));
+	return !line ||
+	       fail("%s:%d: %s", path, line,
+		    reader.complaint[0] ? reader.complaint : "not a setting; write name = value");
+}
+
+/* Fills @values, by setting, from the command line. */
+static enum options_result read_arguments(int argc, char **argv, const char **values)
+{
+	for (int i = 1; i < argc; i++) {
+		const char *word = argv[i], *equals = strchr(word, '=');
+		const struct setting *setting = NULL;
+
+		if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
+			print_help();
+			return OPTIONS_DONE;
+		}
+		if (!strcmp(word, "--version")) {
+			puts("acceld " ACCEL_VERSION);
+			return OPTIONS_DONE;
+		}
+		if (!strncmp(word, "--", 2))
+			setting = find_setting(word + 2, strcspn(word + 2, "="));
+		if (!setting) {
+			log_line("unknown option '%s'; see acceld --help", word);
+			return OPTIONS_BAD;
+		}
+		if (!equals && ++i == argc) {
+			log_line("%s lacks its value; write %s %s", word, word, setting->argument);
+			return OPTIONS_BAD;
+		}
+		values[setting - settings] = equals ? equals + 1 : argv[i];
+	}
+	return OPTIONS_RUN;
+}
+
+static bool apply_all(struct options *options, const char **values)
+{
+#define GIVEN(name) values[find_setting(name, strlen(name)) - settings]
+	const char *from_environment = getenv("ACCEL_SOCKET"), *remedy;
+
+	if (!read_config(options, GIVEN("config")))
+		return false;
+	if (!GIVEN("socket") && from_environment && from_environment[0])
+		GIVEN("socket") = from_environment;
+	/* A port named on the command line replaces the file's, of either kind. */
+	if (GIVEN("interface"))
+		options->port[0] = options->tap[0] = '\0';
+	if (GIVEN("port"))
+		options->interface[0] = '\0';
+#undef GIVEN
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		if (values[i] && settings[i].set && (remedy = settings[i].set(options, values[i])))
+			return fail("cannot use --%s '%s'; %s", settings[i].name, values[i],
+				    remedy);
+	}
+	if (options->interface[0] && options->port[0])
+		return fail("--interface and --port are both set; choose one");
+	if (options->tap[0] && !options->port[0])
+		return fail("--tap is set without --port; add --port, or drop --tap");
+	if (!options->tap[0])
+		set_tap(options, DEFAULT_TAP);
+	return true;
+}
+
+enum options_result options_parse(struct options *options, int argc, char **argv)
+{
+	const char *values[ARRAY_SIZE(settings)] = { NULL };
+	enum options_result result = read_arguments(argc, argv, values);
+
+	if (result != OPTIONS_RUN)
+		return result;
+	*options = (struct options){ .cc = &cc_cubic,
+				     .socket = DEFAULT_CONTROL_SOCKET,
+				     .time_wait = 60 * SECOND };
+	set_group(options, DEFAULT_GROUP);
+	return apply_all(options, values) ? OPTIONS_RUN : OPTIONS_BAD;
+}

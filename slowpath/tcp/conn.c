@@ -1,0 +1,213 @@
+/* The table of connections, and how a connection begins and ends. */
+#include "slowpath/tcp/conn.h"
+
+#include <errno.h>
+#include <sodium/crypto_shorthash.h>
+#include <stdlib.h>
+
+static struct conn **bucket_of(struct stack *stack, const struct tuple *tuple)
+{
+	return &stack->conns[tuple_hash(stack->core, tuple) % FLOW_BUCKETS];
+}
+
+struct conn *conn_find(struct stack *stack, const struct tuple *tuple)
+{
+	struct conn *conn = *bucket_of(stack, tuple);
+
+	while (conn && memcmp(&conn->tuple, tuple, sizeof(*tuple)) != 0)
+		conn = conn->hash_next;
+	return conn;
+}
+
+/*
+ * RFC 6528: a clock plus a secret function of the tuple. Both numbers keep rising from one
+ * connection to the next on the same tuple, which lets a peer in TIME_WAIT accept the next SYN.
+ */
+static void choose_numbers(struct stack *stack, struct conn *conn)
+{
+	uint32_t hash[2];
+
+	_Static_assert(sizeof(hash) == crypto_shorthash_BYTES, "one hash gives both");
+	_Static_assert(sizeof(stack->secret) == crypto_shorthash_KEYBYTES, "the secret is its key");
+	crypto_shorthash((uint8_t *)hash, (const uint8_t *)&conn->tuple, sizeof(conn->tuple),
+			 stack->secret);
+	conn->snd_nxt = hash[0] + (uint32_t)(stack->now * 16);
+	conn->ts_offset = hash[1];
+}
+
+struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const struct route *route,
+			 const struct tcp_settings *settings, enum conn_state state)
+{
+	uint32_t mss = clamp(route->mtu, 576u, PORT_MTU) - IPV4_BYTES - TCP_BYTES;
+	struct conn *conn;
+
+	if (stat_get(stack->stats, connections) >= MAX_CONNECTIONS)
+		return NULL;
+	conn = malloc(sizeof(*conn));
+	if (!conn)
+		return NULL;
+	*conn = (struct conn){
+		.owner.settings = *settings,
+		.tuple = *tuple,
+		.state = state,
+		.hash_next = *bucket_of(stack, tuple),
+		.reservation = -1,
+		.local = route->kind == ROUTE_LOCAL,
+		.next_hop = route->next_hop,
+		.own_mss = (uint16_t)(settings->max_segment ? min_of(mss, settings->max_segment)
+							    : mss),
+		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP,
+		.opened_at = stack->now,
+		.heard_at = stack->now,
+	};
+	if (!conn->local && !stack->io->steer_flow(stack, tuple, true)) {
+		free(conn);
+		return NULL;
+	}
+	choose_numbers(stack, conn);
+	*bucket_of(stack, tuple) = conn;
+	stat_add(stack->stats, connections, 1);
+	return conn;
+}
+
+static void leave_network(struct stack *stack, struct conn *conn)
+{
+	struct conn **link = bucket_of(stack, &conn->tuple);
+
+	while (*link != conn)
+		link = &(*link)->hash_next;
+	*link = conn->hash_next;
+	if (!conn->local)
+		stack->io->steer_flow(stack, &conn->tuple, false);
+	if (conn->reservation >= 0) {
+		stack->io->release_port(stack, conn->reservation);
+		stat_add(stack->stats, ports_reserved, -1);
+		conn->reservation = -1;
+	}
+	if (conn->state == CONN_TIME_WAIT)
+		stat_add(stack->stats, connections_time_wait, -1);
+	if (conn->state == CONN_SYN_RECEIVED)
+		listener_forget(conn);
+	if (!conn->listener)
+		list_remove(&conn->link);
+	timer_set(&stack->timers, &conn->timer, NEVER);
+	stat_add(stack->stats, connections, -1);
+	conn->state = CONN_CLOSED;
+}
+
+/* Gives up whatever neither of its two lives still needs. */
+static void release(struct stack *stack, struct conn *conn)
+{
+	if (conn->owner.program) {
+		if (!conn->closed)
+			return;
+		flow_destroy(stack, conn);
+		owner_detach(stack, &conn->owner);
+	}
+	if (conn->state == CONN_CLOSED)
+		free(conn);
+}
+
+void conn_end(struct stack *stack, struct conn *conn, int error)
+{
+	flow_deactivate(stack, conn);
+	if (conn->peer)
+		local_part(stack, conn);
+	leave_network(stack, conn);
+	owner_report(stack, &conn->owner, STATUS_ENDED, error);
+	release(stack, conn);
+}
+
+void conn_on_reset(struct stack *stack, struct conn *conn)
+{
+	int error = ECONNRESET;
+
+	flow_deactivate(stack, conn);
+	if (conn->state == CONN_SYN_SENT)
+		error = ECONNREFUSED;
+	else if (conn->flow && flow_has(conn->flow, FLOW_FIN_RECEIVED))
+		error = flow_has(conn->flow, FLOW_FIN_ACKED)	? 0
+			: flow_has(conn->flow, FLOW_FIN_QUEUED) ? ECONNRESET
+								: EPIPE;
+	stat_add(stack->stats, connections_reset, conn->flow && error);
+	conn_end(stack, conn, error);
+}
+
+void conn_abort(struct stack *stack, struct conn *conn, int error)
+{
+	struct conn *peer = conn->peer;
+
+	flow_deactivate(stack, conn);
+	if (peer)
+		conn_on_reset(stack, peer);
+	else if (!conn->local && conn->state != CONN_SYN_SENT && conn->state != CONN_TIME_WAIT)
+		send_segment(stack, conn, SEG_RST | SEG_ACK);
+	stat_add(stack->stats, connections_reset, conn_is_synchronized(conn));
+	conn_end(stack, conn, error);
+}
+
+bool stack_shed_port(struct stack *stack)
+{
+	struct conn *oldest = list_first(&stack->time_waiters[true], struct conn, link);
+
+	if (oldest)
+		conn_end(stack, oldest, 0);
+	return oldest;
+}
+
+void conn_enter_time_wait(struct stack *stack, struct conn *conn)
+{
+	if (stat_get(stack->stats, connections_time_wait) >= MAX_TIME_WAIT) {
+		struct conn *oldest = list_first(&stack->time_waiters[false], struct conn, link);
+
+		if (oldest)
+			conn_end(stack, oldest, 0);
+		else
+			stack_shed_port(stack);
+	}
+	flow_deactivate(stack, conn);
+	/* The fast path may not have got to acknowledging the FIN. */
+	if (flow_has(conn->flow, FLOW_ACK_NOW))
+		send_segment(stack, conn, SEG_ACK);
+	/* It has been accepted, or it would have sent no FIN. */
+	listener_forget(conn);
+	conn->state = CONN_TIME_WAIT;
+	list_append(&stack->time_waiters[conn->reservation >= 0], &conn->link);
+	stat_add(stack->stats, connections_time_wait, 1);
+	timer_set(&stack->timers, &conn->timer, stack->now + stack->time_wait);
+	owner_report(stack, &conn->owner, STATUS_ENDED, 0);
+	release(stack, conn);
+}
+
+/* Decided under the lock, so that a byte is either counted here or finds no reader. */
+static void close_flow(struct stack *stack, struct conn *conn)
+{
+	struct flow *flow = conn->flow;
+	bool unread;
+
+	spin_lock(&flow->lock, LOCK_SLOW);
+	unread = load_acquire(&owner_endpoint(&conn->owner)->rx_consumed) != flow->rcv_nxt;
+	/* RFC 2525, section 2.17: the peer must learn that its data was lost. */
+	flow->flags |= FLOW_NO_READER |
+		       (unread || conn->owner.settings.reset_on_close ? FLOW_ABORTING | FLOW_PUSH
+								      : FLOW_CLOSED);
+	spin_unlock(&flow->lock);
+	flow_kick(stack, flow);
+}
+
+void conn_close(struct stack *stack, struct conn *conn)
+{
+	if (conn->closed)
+		return;
+	conn->closed = true;
+	listener_forget(conn);
+	if (conn->state == CONN_CLOSED || conn->state == CONN_TIME_WAIT) {
+		release(stack, conn);
+	} else if (!conn->flow) {
+		conn_end(stack, conn, 0);
+	} else {
+		close_flow(stack, conn);
+		conn->waiting_since = stack->now;
+		conn_review(stack, conn);
+	}
+}

@@ -1,0 +1,163 @@
+/* Connections and listeners, as the files of the slow path's TCP share them. */
+#ifndef ACCEL_CONN_H
+#define ACCEL_CONN_H
+
+#include "slowpath/tcp/stack.h"
+
+#define RECEIVE_SCALE 8
+#define INITIAL_RTO SECOND
+#define MIN_RTO (200 * MILLISECOND)
+#define MAX_RTO (120 * SECOND)
+
+/* Numbered as in Linux, for TCP_INFO. */
+enum conn_state {
+	CONN_ESTABLISHED = 1,
+	CONN_SYN_SENT,
+	CONN_SYN_RECEIVED,
+	CONN_FIN_WAIT_1,
+	CONN_FIN_WAIT_2,
+	CONN_TIME_WAIT,
+	CONN_CLOSED,
+	CONN_CLOSE_WAIT,
+	CONN_LAST_ACK,
+	CONN_LISTEN,
+	CONN_CLOSING,
+};
+
+/* What an endpoint belongs to: the start of a struct conn or struct listener. */
+struct owner {
+	struct program *program; /* NULL while there is no endpoint */
+	uint32_t endpoint;
+	bool is_listener;
+	struct tcp_settings settings;
+};
+
+struct listener {
+	struct owner owner;
+	struct listen_key key;
+	struct listener *next; /* on the same port */
+	uint64_t cookie;       /* of the kernel's socket */
+	uint32_t backlog, queue, produced;
+	uint32_t half_open_count;
+	struct list half_open;
+	struct list queued; /* oldest first; some may have been accepted since we last looked */
+};
+
+/*
+ * A connection has two lives, and is freed when both are over.
+ *  - On the network, until its state is CONN_CLOSED. For that long it is in the table and steered.
+ *  - In a program, from connect() or the end of a passive handshake until it has been closed and
+ *    has nothing left to send. For that long it has an endpoint and, once established, a flow,
+ *    which keeps unread bytes after a reset and through TIME_WAIT.
+ */
+struct conn {
+	struct owner owner;
+	struct tuple tuple;
+	enum conn_state state;
+	struct conn *hash_next;
+	struct timer timer;
+	struct list link; /* on a list of its listener or of the stack, by state */
+	struct listener *listener;
+	uint32_t ticket; /* its place in the accept queue */
+	struct flow *flow;
+	struct conn *peer;
+	int reservation; /* or -1 */
+	bool local, closed, deferred;
+	struct address next_hop;
+
+	/* For the segments that the slow path sends when there is no flow to go by. */
+	struct mac peer_mac;
+	uint32_t snd_nxt, rcv_nxt;
+	uint32_t ts_offset, ts_recent;
+	uint32_t snd_wnd;
+	uint16_t own_mss, peer_mss;
+	uint8_t options, snd_scale;
+
+	uint64_t opened_at, heard_at;
+	uint64_t waiting_since; /* for an answer to what is in flight, or in FIN_WAIT_2 */
+	uint64_t last_try; /* of a probe or retransmission; 0 if none since the last progress */
+	uint32_t retries, probes;
+	uint32_t una_seen, recoveries_seen;
+	union cc_state cc;
+};
+
+static inline struct endpoint *owner_endpoint(const struct owner *owner)
+{
+	return &owner->program->arena->endpoints[owner->endpoint];
+}
+
+static inline bool conn_is_synchronized(const struct conn *conn)
+{
+	return conn->flow && conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT;
+}
+
+/* endpoint.c */
+bool owner_attach(struct owner *owner, struct program *program, const struct tuple *tuple);
+void owner_detach(struct stack *stack, struct owner *owner);
+/* Adds to the status, sets the error unless it is 0, and wakes whoever waits. */
+void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int error);
+struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
+
+/* conn.c */
+struct conn *conn_find(struct stack *stack, const struct tuple *tuple);
+struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const struct route *route,
+			 const struct tcp_settings *settings, enum conn_state state);
+/* Ends its life on the network. @error is for the program, or 0. This may free @conn. */
+void conn_end(struct stack *stack, struct conn *conn, int error);
+/* The same, after sending a reset. */
+void conn_abort(struct stack *stack, struct conn *conn, int error);
+void conn_on_reset(struct stack *stack, struct conn *conn);
+void conn_enter_time_wait(struct stack *stack, struct conn *conn);
+/* The program has let go. This may free @conn. */
+void conn_close(struct stack *stack, struct conn *conn);
+
+/* flow.c */
+bool flow_create(struct stack *stack, struct conn *conn);
+/* Hands the flow to the fast path, and tells the program. */
+void flow_activate(struct stack *stack, struct conn *conn);
+/* Takes it back, and copies what the slow path needs to go on alone. */
+void flow_deactivate(struct stack *stack, struct conn *conn);
+void flow_destroy(struct stack *stack, struct conn *conn);
+void flow_apply_settings(struct stack *stack, struct conn *conn);
+void flow_kick(struct stack *stack, const struct flow *flow);
+/* Sets @flags and has the fast path act on them. */
+void flow_request(struct stack *stack, struct flow *flow, uint32_t flags);
+uint32_t receive_buffer_of(const struct conn *conn);
+
+/* listener.c */
+struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local);
+/* Forgets the connections that have been accepted. Returns how many still wait. */
+uint32_t listener_prune(struct listener *listener);
+bool listener_is_full(struct listener *listener);
+void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn);
+/* Takes no more connections, and resets those that wait. */
+void listener_stop(struct stack *stack, struct listener *listener);
+void listener_close(struct stack *stack, struct listener *listener);
+/* Takes @conn off its listener's lists, if it is on one. */
+void listener_forget(struct conn *conn);
+
+/* handshake.c. The first returns false to leave the segment to the kernel. */
+bool handshake_on_syn(struct stack *stack, const struct segment *segment);
+/* Returns true when the segment completed the handshake and has more for the fast path. */
+bool handshake_input(struct stack *stack, struct conn *conn, const struct segment *segment);
+void handshake_on_timer(struct stack *stack, struct conn *conn);
+
+/* local.c. Returns false when the listener cannot take the connection yet. */
+bool local_connect(struct stack *stack, struct conn *conn);
+/* Leaves the other end on its own. */
+void local_part(struct stack *stack, struct conn *conn);
+
+/* input.c */
+void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);
+
+/* established.c: follows the flow's flags, and runs its timers. This may free @conn. */
+void conn_review(struct stack *stack, struct conn *conn);
+uint64_t flow_rto(const struct flow *flow);
+
+/* output.c. The flow, if any, is not locked. */
+void send_segment(struct stack *stack, struct conn *conn, uint8_t flags);
+/* An old sequence number, which any live peer answers. */
+void send_probe(struct stack *stack, struct conn *conn);
+void send_reset_for(struct stack *stack, const struct segment *offender);
+
+#endif

@@ -1,0 +1,208 @@
+/* The slow path's dealings with endpoints: making them, reporting to them, hearing from them. */
+#include <errno.h>
+
+#include "slowpath/tcp/conn.h"
+
+#define SMALLEST_BUFFER 2304u
+#define SMALLEST_MSS 88u
+
+/* Linux's own bounds for these options. */
+#define LONGEST_KEEPALIVE 32767u
+#define MOST_TRIES 127u
+
+struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
+{
+	struct tcp_settings settings;
+
+	memcpy(&settings, untrusted, sizeof(settings));
+	/* From here on only the copy may be read. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (settings.receive_buffer)
+		settings.receive_buffer =
+			clamp(settings.receive_buffer, SMALLEST_BUFFER, STREAM_MAX / 2);
+	if (settings.max_segment)
+		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, PORT_MTU);
+	settings.ttl = min_of(settings.ttl, 255u);
+	/* The ECN bits are not the program's to set. */
+	settings.tos &= 0xfc;
+	settings.keep_idle_s = clamp(settings.keep_idle_s, 1u, LONGEST_KEEPALIVE);
+	settings.keep_interval_s = clamp(settings.keep_interval_s, 1u, LONGEST_KEEPALIVE);
+	settings.keep_count = clamp(settings.keep_count, 1u, MOST_TRIES);
+	settings.syn_retries = min_of(settings.syn_retries, MOST_TRIES);
+	return settings;
+}
+
+bool owner_attach(struct owner *owner, struct program *program, const struct tuple *tuple)
+{
+	struct endpoint *endpoint;
+
+	owner->endpoint = id_take(&program->endpoints, owner);
+	if (!owner->endpoint)
+		return false;
+	owner->program = program;
+	endpoint = owner_endpoint(owner);
+
+	/* First, so that the shim takes nothing that follows for news of the last socket. */
+	atomic_fetch_add(&endpoint->generation, 1);
+	for_each_bit(word, atomic_exchange(&endpoint->watcher_words, 0) | 1)
+		store_relaxed(watcher_word(program->arena, owner->endpoint, word), 0);
+	store_relaxed(&endpoint->error, 0);
+	store_relaxed(&endpoint->peer, 0);
+	store_relaxed(&endpoint->rx.written, 0);
+	store_relaxed(&endpoint->rx_consumed, 0);
+	store_relaxed(&endpoint->tx.written, 0);
+	store_relaxed(&endpoint->tx.epoch, 0);
+	store_relaxed(&endpoint->tx_consumed, 0);
+	endpoint->tuple = *tuple;
+	endpoint->settings = owner->settings;
+	store_relaxed(&endpoint->status, owner->is_listener ? STATUS_LISTENER : 0);
+	store_release(&endpoint->requests, 0);
+	return true;
+}
+
+void owner_detach(struct stack *stack, struct owner *owner)
+{
+	struct program *program = owner->program;
+
+	/* Tells the shim that the send chunks are free. */
+	atomic_fetch_or(&owner_endpoint(owner)->status, STATUS_ENDED);
+	id_return(&program->endpoints, owner->endpoint);
+	owner->program = NULL;
+	owner->endpoint = 0;
+	if (!ids_in_use(&program->endpoints))
+		stack->io->program_idle(program);
+}
+
+struct waker {
+	struct stack *stack;
+	struct program *program;
+};
+
+static void wake(void *context, uint32_t channel, enum channel_sleep how)
+{
+	struct waker *waker = context;
+
+	waker->stack->io->wake_program(waker->program, channel, how);
+}
+
+void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int error)
+{
+	struct waker waker = { stack, owner->program };
+
+	if (!owner->program)
+		return;
+	/* Before the status, so that whoever sees the end also finds its cause. */
+	if (error)
+		atomic_store(&owner_endpoint(owner)->error, (uint32_t)error);
+	atomic_fetch_or(&owner_endpoint(owner)->status, status);
+	endpoint_notify(owner->program->arena, owner->endpoint, wake, &waker);
+}
+
+static void close_owner(struct stack *stack, struct owner *owner)
+{
+	if (owner->is_listener)
+		listener_close(stack, container_of(owner, struct listener, owner));
+	else
+		conn_close(stack, container_of(owner, struct conn, owner));
+}
+
+static void serve_endpoint(struct stack *stack, struct owner *owner)
+{
+	struct endpoint *endpoint = owner_endpoint(owner);
+	uint32_t requests = load_acquire(&endpoint->requests);
+	struct conn *conn = container_of(owner, struct conn, owner);
+
+	owner->settings = settings_checked(&endpoint->settings);
+	if (requests & REQUEST_CLOSE) {
+		close_owner(stack, owner);
+	} else if (owner->is_listener) {
+		if (requests & REQUEST_SHUT_READ)
+			listener_stop(stack, container_of(owner, struct listener, owner));
+	} else if (conn->state == CONN_SYN_SENT &&
+		   requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)) {
+		conn_end(stack, conn, ECONNRESET);
+	} else if (conn_is_synchronized(conn)) {
+		flow_apply_settings(stack, conn);
+		conn_review(stack, conn);
+	}
+}
+
+void stack_serve_program(struct stack *stack, struct program *program)
+{
+	struct mailbox *mailbox = &program->arena->to_slow;
+	struct bitset_scan scan = { 0 };
+	uint32_t id;
+
+	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
+	mailbox_arm(mailbox);
+	while (bitset_next(&mailbox->endpoints, &scan, &id)) {
+		struct owner *owner = id_owner(&program->endpoints, id);
+
+		if (owner)
+			serve_endpoint(stack, owner);
+	}
+}
+
+/* One that waits in an accept queue has no holder yet, and is not ours to close. */
+static bool is_abandoned(struct owner *owner)
+{
+	struct conn *conn = container_of(owner, struct conn, owner);
+
+	if (!owner->is_listener && conn->listener)
+		listener_prune(conn->listener);
+	return (owner->is_listener || !conn->listener) &&
+	       !endpoint_is_held(owner->program->arena, owner->endpoint);
+}
+
+static void release_if_abandoned(struct stack *stack, struct program *program, uint32_t id)
+{
+	struct owner *owner = id_owner(&program->endpoints, id);
+
+	if (!owner || !is_abandoned(owner))
+		return;
+	atomic_fetch_or(&owner_endpoint(owner)->requests, REQUEST_CLOSE);
+	serve_endpoint(stack, owner);
+}
+
+void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot)
+{
+	struct holder *holder = &program->arena->holders[slot];
+
+	stack_serve_program(stack, program);
+	for (uint32_t word = 0; word <= program->endpoints.highest / 64; word++) {
+		for_each_bit(bit, atomic_exchange(&holder->endpoints[word], 0))
+			release_if_abandoned(stack, program, word * 64 + bit);
+	}
+	for (size_t word = 0; word < ARRAY_SIZE(holder->channels); word++)
+		store_relaxed(&holder->channels[word], 0);
+}
+
+void stack_release_all(struct stack *stack, struct program *program)
+{
+	/* Without looking at the holders: the program may have left anything there. */
+	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
+		struct owner *owner = id_owner(&program->endpoints, id);
+
+		if (owner) {
+			owner->settings = settings_checked(&owner_endpoint(owner)->settings);
+			close_owner(stack, owner);
+		}
+	}
+}
+
+void program_init(struct program *program, struct stack *stack, uint32_t index, struct arena *arena)
+{
+	*program = (struct program){ .index = index,
+				     .arena = arena,
+				     .ledger = &stack->core->ledgers[index],
+				     .endpoints.limit = MAX_ENDPOINTS,
+				     .accept_queues.limit = MAX_LISTENERS };
+	mailbox_arm(&arena->to_fast);
+	mailbox_arm(&arena->to_slow);
+}
+
+void program_free(struct program *program)
+{
+	id_pool_free(&program->endpoints);
+	id_pool_free(&program->accept_queues);
+}

@@ -1,0 +1,163 @@
+/* Gives flows to the fast path, and takes them back. */
+#include "slowpath/tcp/conn.h"
+
+#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
+
+uint32_t receive_buffer_of(const struct conn *conn)
+{
+	return conn->owner.settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
+}
+
+void flow_kick(struct stack *stack, const struct flow *flow)
+{
+	bitset_add(&stack->core->kicks, flow_id(stack->core, flow));
+	stack->fast_path_needed = true;
+}
+
+void flow_request(struct stack *stack, struct flow *flow, uint32_t flags)
+{
+	spin_lock(&flow->lock, LOCK_SLOW);
+	flow->flags |= flags;
+	spin_unlock(&flow->lock);
+	flow_kick(stack, flow);
+}
+
+static void apply_settings(const struct stack *stack, const struct conn *conn, struct flow *flow)
+{
+	const struct tcp_settings *settings = &conn->owner.settings;
+
+	flow->ttl = (uint8_t)(settings->ttl ?: stack->default_ttl);
+	flow->tos = (uint8_t)settings->tos;
+	if (settings->receive_buffer) {
+		flow->rcv_buffer = settings->receive_buffer;
+		flow->flags |= FLOW_FIXED_BUFFER;
+	}
+}
+
+void flow_apply_settings(struct stack *stack, struct conn *conn)
+{
+	uint32_t before;
+
+	spin_lock(&conn->flow->lock, LOCK_SLOW);
+	before = conn->flow->rcv_buffer;
+	apply_settings(stack, conn, conn->flow);
+	if (conn->flow->rcv_buffer > before)
+		flow_kick(stack, conn->flow);
+	spin_unlock(&conn->flow->lock);
+}
+
+static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
+{
+	bool timestamps = conn->options & OPTION_TIMESTAMP, scaled = conn->options & OPTION_SCALE;
+
+	/* All but the lock and the link, on which a lookup in the fast path may still be. */
+	memset(&flow->local_low, 0, sizeof(*flow) - offsetof(struct flow, local_low));
+	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) | (conn->local ? FLOW_LOCAL : 0);
+	flow->snd_scale = scaled ? conn->snd_scale : 0;
+	flow->rcv_scale = scaled ? RECEIVE_SCALE : 0;
+	flow->local_low = conn->tuple.local.words[3];
+	flow->remote_low = conn->tuple.remote.words[3];
+	flow->local_port = conn->tuple.local_port;
+	flow->remote_port = conn->tuple.remote_port;
+	flow->peer_mac = conn->peer_mac;
+	flow->mss = min_of(conn->own_mss, conn->peer_mss) - (timestamps ? TIMESTAMP_BYTES : 0);
+	flow->program = (uint16_t)conn->owner.program->index;
+	flow->endpoint = conn->owner.endpoint;
+	flow->ts_recent = conn->ts_recent;
+	flow->ts_offset = conn->ts_offset;
+
+	flow->rcv_nxt = flow->rcv_acked = flow->grown_at = conn->rcv_nxt;
+	flow->rcv_buffer = receive_buffer_of(conn);
+	flow->rcv_edge = conn->rcv_nxt + min_of(flow->rcv_buffer, 0xffffu);
+	flow->snd_una = flow->snd_nxt = flow->snd_max = flow->snd_end = conn->snd_nxt;
+	flow->snd_wnd = conn->snd_wnd;
+	flow->snd_wl1 = conn->rcv_nxt;
+	flow->timer_start = (uint32_t)stack->now;
+	if (!conn->retries && !conn->deferred)
+		flow_sample_rtt(flow, (uint32_t)(stack->now - conn->opened_at));
+	apply_settings(stack, conn, flow);
+	stack->cc->start(&conn->cc, flow);
+}
+
+bool flow_create(struct stack *stack, struct conn *conn)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	uint32_t id = id_take(&stack->flows, conn);
+
+	if (!id)
+		return false;
+	conn->flow = &stack->core->flows[id];
+	spin_lock(&conn->flow->lock, LOCK_SLOW);
+	fill_flow(stack, conn, conn->flow);
+	spin_unlock(&conn->flow->lock);
+
+	store_relaxed(&endpoint->rx.written, conn->rcv_nxt);
+	store_relaxed(&endpoint->rx_consumed, conn->rcv_nxt);
+	store_relaxed(&endpoint->tx.written, conn->snd_nxt);
+	store_relaxed(&endpoint->tx_consumed, conn->snd_nxt);
+	return true;
+}
+
+void flow_activate(struct stack *stack, struct conn *conn)
+{
+	struct flow *flow = conn->flow;
+	uint32_t id = flow_id(stack->core, flow);
+
+	conn->state = CONN_ESTABLISHED;
+	conn->retries = 0;
+	conn->una_seen = conn->snd_nxt;
+	conn->heard_at = stack->now;
+	spin_lock(&flow->lock, LOCK_SLOW);
+	flow->flags |= FLOW_ACTIVE;
+	flow->peer = conn->peer ? flow_id(stack->core, conn->peer->flow) : 0;
+	spin_unlock(&flow->lock);
+	store_release(&conn->owner.program->ledger->flow_of[conn->owner.endpoint], id);
+	if (!conn->local) {
+		_Atomic uint32_t *bucket = flow_bucket(stack->core, &conn->tuple);
+
+		store_relaxed(&flow->hash_next, load_relaxed(bucket));
+		/* Pairs with the acquire in the fast path's lookup. */
+		store_release(bucket, id);
+	}
+	stat_add(stack->stats, connections_opened, 1);
+	conn_review(stack, conn);
+}
+
+static void unhash(struct core *core, const struct conn *conn)
+{
+	_Atomic uint32_t *link = flow_bucket(core, &conn->tuple);
+	uint32_t id = flow_id(core, conn->flow), at;
+
+	while ((at = load_relaxed(link) % MAX_FLOWS) && at != id)
+		link = &core->flows[at].hash_next;
+	if (at)
+		store_release(link, load_relaxed(&conn->flow->hash_next));
+}
+
+void flow_deactivate(struct stack *stack, struct conn *conn)
+{
+	struct flow *flow = conn->flow;
+
+	if (!conn_is_synchronized(conn))
+		return;
+	spin_lock(&flow->lock, LOCK_SLOW);
+	flow->flags &= ~FLOW_ACTIVE;
+	conn->snd_nxt = flow_wire_seq(flow);
+	conn->rcv_nxt = flow_wire_ack(flow);
+	conn->ts_recent = flow->ts_recent;
+	spin_unlock(&flow->lock);
+	if (!conn->local)
+		unhash(stack->core, conn);
+}
+
+void flow_destroy(struct stack *stack, struct conn *conn)
+{
+	struct ledger *ledger = conn->owner.program->ledger;
+
+	if (!conn->flow)
+		return;
+	store_relaxed(&ledger->flow_of[conn->owner.endpoint], 0);
+	ledger_free(ledger, conn->flow->rx_head, 0, LOCK_SLOW);
+	id_return(&stack->flows, flow_id(stack->core, conn->flow));
+	conn->flow = NULL;
+}

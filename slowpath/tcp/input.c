@@ -1,0 +1,96 @@
+/* The frames that the fast path passes on. Whatever is not accel's goes to the kernel. */
+#include "slowpath/tcp/conn.h"
+
+static void replay(struct stack *stack, const uint8_t *frame, uint32_t length)
+{
+	if (!ring_push(&stack->core->replays, frame, length))
+		stat_add(stack->stats, dropped_queue_full, 1);
+	stack->fast_path_needed = true;
+}
+
+/* RFC 5961: only an exact reset counts. One that is merely in the window is challenged. */
+static void input_reset(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	struct flow *flow = conn->flow;
+	bool exact, in_window;
+
+	spin_lock(&flow->lock, LOCK_SLOW);
+	/* Some stacks do not count their FIN, and one with no socket left goes by our last ACK. */
+	exact = segment->seq == flow_wire_ack(flow) || segment->seq == flow->rcv_nxt ||
+		segment->seq == flow->rcv_acked;
+	in_window = segment->seq - flow->rcv_acked <= flow->rcv_edge - flow->rcv_acked;
+	spin_unlock(&flow->lock);
+	if (exact)
+		conn_on_reset(stack, conn);
+	else if (in_window)
+		send_segment(stack, conn, SEG_ACK);
+}
+
+/* Returns true when the segment belongs to a new connection, and the old one has made way. */
+static bool input_time_wait(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	bool stamped = conn->options & segment->options & OPTION_TIMESTAMP;
+	bool newer = !seq_before(segment->seq, conn->rcv_nxt) ||
+		     (stamped && seq_after(segment->ts_value, conn->ts_recent));
+
+	/* RFC 6191. A SYN with ACK answers the kernel, which has taken over the tuple. */
+	if (segment->flags & SEG_SYN && !(segment->flags & SEG_RST) && newer) {
+		conn_end(stack, conn, 0);
+		return true;
+	}
+	/* RFC 1337: a reset does not cut TIME_WAIT short. */
+	if (segment->flags & SEG_RST || !(segment->length || segment->flags & (SEG_FIN | SEG_SYN)))
+		return false;
+	if (segment->flags & SEG_FIN && segment->seq + segment->length + 1 == conn->rcv_nxt)
+		timer_set(&stack->timers, &conn->timer, stack->now + stack->time_wait);
+	send_segment(stack, conn, SEG_ACK);
+	return false;
+}
+
+/* Returns false to leave the segment to the kernel. */
+static bool input_segment(struct stack *stack, const struct segment *segment, const uint8_t *frame,
+			  uint32_t length)
+{
+	struct conn *conn = conn_find(stack, &segment->tuple);
+
+	/* Its close may be waiting among the alerts, and make a difference here. */
+	if (conn && conn_is_synchronized(conn)) {
+		conn_review(stack, conn);
+		conn = conn_find(stack, &segment->tuple);
+	}
+	if (conn && conn->local)
+		return false;
+	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
+		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&
+		       handshake_on_syn(stack, segment);
+
+	if (conn->state == CONN_SYN_SENT || conn->state == CONN_SYN_RECEIVED) {
+		if (handshake_input(stack, conn, segment))
+			replay(stack, frame, length);
+	} else if (conn->state == CONN_TIME_WAIT) {
+		return true;
+	} else if (segment->flags & SEG_RST) {
+		input_reset(stack, conn, segment);
+	} else if (segment->flags & SEG_SYN) {
+		send_segment(stack, conn, SEG_ACK);
+	} else if (segment->flags & SEG_ACK) {
+		/* It came while the handshake was being completed. */
+		replay(stack, frame, length);
+	}
+	return true;
+}
+
+void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
+{
+	struct segment segment;
+
+	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
+		if (input_segment(stack, &segment, frame, length))
+			return;
+		/* The fast path has checked it, and the kernel would not take a partial one. */
+		if (stack->core->partial_checksums)
+			wire_finish_checksum(frame);
+	}
+	stat_add(stack->stats, frames_to_kernel, 1);
+	stack->io->to_kernel(stack, frame, length);
+}

@@ -1,0 +1,180 @@
+/* Listeners and their accept queues. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+static struct accept_queue *queue_of(const struct listener *listener)
+{
+	return &listener->owner.program->arena->accept_queues[listener->queue];
+}
+
+/* As on Linux, an exact address beats a wildcard, and an IPv4 socket a dual-stack one. */
+static int match_score(const struct listen_key *key, const struct address *address, bool local)
+{
+	if (local && key->port_only)
+		return 0;
+	if (!address_is_any(&key->address))
+		return address_equal(&key->address, address) ? 3 : 0;
+	if (address_is_v4(&key->address))
+		return address_is_v4(address) ? 2 : 0;
+	return !address_is_v4(address) || !key->v6_only;
+}
+
+struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local)
+{
+	struct listener *best = NULL;
+	uint64_t best_rank = 0;
+
+	/* Equals (SO_REUSEPORT) share by rendezvous hashing: a repeated SYN finds the same one. */
+	for (struct listener *at = stack->listeners[tuple->local_port]; at; at = at->next) {
+		uint64_t score = (uint64_t)match_score(&at->key, &tuple->local, local);
+		uint64_t mix =
+			(tuple_hash(stack->core, tuple) ^ (uintptr_t)at) * 0x9e3779b97f4a7c15u;
+		uint64_t rank = score << 32 | ((mix ^ mix >> 32) * 0xd6e8feb86659fd93u) >> 32;
+
+		if (score && rank > best_rank) {
+			best = at;
+			best_rank = rank;
+		}
+	}
+	return best;
+}
+
+static struct listener *find_by_cookie(struct stack *stack, const struct program *program,
+				       uint16_t port, uint64_t cookie)
+{
+	struct listener *at = stack->listeners[port];
+
+	while (at && (at->cookie != cookie || at->owner.program != program))
+		at = at->next;
+	return at;
+}
+
+int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
+		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings)
+{
+	const struct tuple tuple = { .local = key->address, .local_port = key->port };
+	struct listener *listener = find_by_cookie(stack, program, key->port, cookie);
+
+	/* Linux queues one more than it is told. */
+	backlog = min_of(backlog, MAX_BACKLOG - 1) + 1;
+	if (listener) {
+		listener->backlog = backlog;
+		return (int)listener->owner.endpoint;
+	}
+	listener = malloc(sizeof(*listener));
+	if (!listener)
+		goto refuse;
+	*listener = (struct listener){ .owner = { .is_listener = true,
+						  .settings = settings_checked(settings) },
+				       .key = *key,
+				       .next = stack->listeners[key->port],
+				       .cookie = cookie,
+				       .backlog = backlog,
+				       .queue = id_take(&program->accept_queues, listener) };
+	if (!listener->queue)
+		goto free_listener;
+	if (!stack->io->steer_listener(stack, key, true))
+		goto return_queue;
+	if (!owner_attach(&listener->owner, program, &tuple))
+		goto stop_steering;
+
+	list_init(&listener->half_open);
+	list_init(&listener->queued);
+	store_relaxed(&queue_of(listener)->produced, 0);
+	store_relaxed(&queue_of(listener)->consumed, 0);
+	owner_endpoint(&listener->owner)->accept_queue = listener->queue;
+	stack->listeners[key->port] = listener;
+	stat_add(stack->stats, listeners, 1);
+	return (int)listener->owner.endpoint;
+
+stop_steering:
+	stack->io->steer_listener(stack, key, false);
+return_queue:
+	id_return(&program->accept_queues, listener->queue);
+free_listener:
+	free(listener);
+refuse:
+	stat_add(stack->stats, kernel_at_limit, 1);
+	return CONTROL_USE_KERNEL;
+}
+
+void listener_forget(struct conn *conn)
+{
+	if (!conn->listener)
+		return;
+	if (conn->state == CONN_SYN_RECEIVED)
+		conn->listener->half_open_count--;
+	conn->listener = NULL;
+	list_remove(&conn->link);
+}
+
+static uint32_t drop_accepted(struct listener *listener, uint32_t consumed)
+{
+	uint32_t waiting = min_of(listener->produced - consumed, MAX_BACKLOG);
+
+	list_for_each(conn, &listener->queued, struct conn, link) {
+		if (listener->produced - conn->ticket <= waiting)
+			break;
+		listener_forget(conn);
+	}
+	return waiting;
+}
+
+uint32_t listener_prune(struct listener *listener)
+{
+	return drop_accepted(listener, load_acquire(&queue_of(listener)->consumed));
+}
+
+bool listener_is_full(struct listener *listener)
+{
+	return listener_prune(listener) >= listener->backlog;
+}
+
+void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn)
+{
+	struct accept_queue *queue = queue_of(listener);
+
+	conn->listener = listener;
+	conn->ticket = listener->produced++;
+	list_append(&listener->queued, &conn->link);
+	queue->entries[conn->ticket % MAX_BACKLOG].endpoint = conn->owner.endpoint;
+	queue->entries[conn->ticket % MAX_BACKLOG].generation =
+		load_relaxed(&owner_endpoint(&conn->owner)->generation);
+	/* Publishes the entry and its endpoint. Pairs with the acquire in the shim's accept. */
+	store_release(&queue->produced, listener->produced);
+	owner_report(stack, &listener->owner, 0, 0);
+}
+
+void listener_stop(struct stack *stack, struct listener *listener)
+{
+	struct listener **link = &stack->listeners[listener->key.port];
+	struct conn *conn;
+
+	while (*link && *link != listener)
+		link = &(*link)->next;
+	if (!*link)
+		return;
+	*link = listener->next;
+	stack->io->steer_listener(stack, &listener->key, false);
+	stat_add(stack->stats, listeners, -1);
+	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
+
+	while ((conn = list_first(&listener->half_open, struct conn, link)))
+		conn_end(stack, conn, 0);
+	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */
+	drop_accepted(listener, atomic_exchange(&queue_of(listener)->consumed, listener->produced));
+	while ((conn = list_first(&listener->queued, struct conn, link))) {
+		conn->owner.settings.reset_on_close = true;
+		conn_close(stack, conn);
+	}
+}
+
+void listener_close(struct stack *stack, struct listener *listener)
+{
+	listener_stop(stack, listener);
+	id_return(&listener->owner.program->accept_queues, listener->queue);
+	owner_detach(stack, &listener->owner);
+	free(listener);
+}

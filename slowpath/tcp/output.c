@@ -1,0 +1,77 @@
+/* The segments that the slow path sends itself. None has a payload. */
+#include "slowpath/tcp/conn.h"
+
+static void transmit(struct stack *stack, const struct segment *segment)
+{
+	struct ring *ring = &stack->core->outgoing;
+	struct ring_slot *slot = ring_reserve(ring);
+
+	if (!slot) {
+		stat_add(stack->stats, dropped_queue_full, 1);
+		return;
+	}
+	slot->length = wire_write_headers(slot->frame, &stack->core->mac, segment);
+	wire_finish_checksum(slot->frame);
+	ring_commit(ring);
+	stack->fast_path_needed = true;
+}
+
+static void header_without_flow(const struct stack *stack, const struct conn *conn, uint8_t flags,
+				struct segment *segment)
+{
+	bool syn = flags & SEG_SYN, scaled = !syn && conn->options & OPTION_SCALE;
+
+	*segment = (struct segment){
+		.tuple = conn->tuple,
+		.seq = conn->snd_nxt - syn,
+		.ack = flags & SEG_ACK ? conn->rcv_nxt : 0,
+		.ts_value = (uint32_t)(stack->now / MILLISECOND) + conn->ts_offset,
+		.ts_echo = conn->ts_recent,
+		.window = (uint16_t)(min_of(receive_buffer_of(conn), 0xffffu) >>
+				     (scaled ? RECEIVE_SCALE : 0)),
+		.mss = conn->own_mss,
+		.options = syn ? conn->options | OPTION_MSS : conn->options & OPTION_TIMESTAMP,
+		.scale = RECEIVE_SCALE,
+		.ttl = (uint8_t)(conn->owner.settings.ttl ?: stack->default_ttl),
+		.tos = (uint8_t)conn->owner.settings.tos,
+		.peer_mac = conn->peer_mac,
+	};
+}
+
+static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, bool probe)
+{
+	struct segment segment;
+
+	if (conn_is_synchronized(conn)) {
+		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_header(conn->flow, stack->now, &segment);
+		if (probe)
+			segment.seq = conn->flow->snd_una - 1;
+		spin_unlock(&conn->flow->lock);
+	} else {
+		header_without_flow(stack, conn, flags, &segment);
+	}
+	segment.flags = flags;
+	transmit(stack, &segment);
+}
+
+void send_segment(struct stack *stack, struct conn *conn, uint8_t flags)
+{
+	send_with(stack, conn, flags, false);
+}
+
+void send_probe(struct stack *stack, struct conn *conn)
+{
+	send_with(stack, conn, SEG_ACK, true);
+}
+
+void send_reset_for(struct stack *stack, const struct segment *offender)
+{
+	const struct segment reset = { .tuple = offender->tuple,
+				       .seq = offender->ack,
+				       .flags = SEG_RST,
+				       .ttl = (uint8_t)stack->default_ttl,
+				       .peer_mac = offender->peer_mac };
+
+	transmit(stack, &reset);
+}

@@ -1,0 +1,145 @@
+/* The slow path's rounds, and what concerns all connections at once. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+#define PORTS 65536
+
+/* After this many frames the programs' requests get their turn. */
+#define FRAMES_PER_ROUND 256
+
+bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io)
+{
+	stack->io = io;
+	stack->core = core;
+	stack->stats = &core->slow_stats;
+	stack->flows.limit = MAX_FLOWS;
+	list_init(&stack->unresolved);
+	list_init(&stack->time_waiters[false]);
+	list_init(&stack->time_waiters[true]);
+	stack->conns = calloc(FLOW_BUCKETS, sizeof(struct conn *));
+	stack->listeners = calloc(PORTS, sizeof(struct listener *));
+	stack->timers.heap = calloc(MAX_CONNECTIONS + 1, sizeof(struct timer *));
+	return stack->conns && stack->listeners && stack->timers.heap;
+}
+
+void stack_free(struct stack *stack)
+{
+	free(stack->conns);
+	free(stack->listeners);
+	free(stack->timers.heap);
+	id_pool_free(&stack->flows);
+}
+
+static void on_timer(struct stack *stack, struct conn *conn)
+{
+	if (conn->state == CONN_TIME_WAIT)
+		conn_end(stack, conn, 0);
+	else if (conn_is_synchronized(conn))
+		conn_review(stack, conn);
+	else
+		handshake_on_timer(stack, conn);
+}
+
+void stack_serve(struct stack *stack)
+{
+	struct core *core = stack->core;
+	struct bitset_scan scan = { 0 };
+	struct ring_slot *slot;
+	struct timer *timer;
+	uint32_t id;
+
+	while (bitset_next(&core->attention, &scan, &id)) {
+		struct conn *conn = id_owner(&stack->flows, id);
+
+		if (conn && conn_is_synchronized(conn))
+			conn_review(stack, conn);
+	}
+	for (int i = 0; i < FRAMES_PER_ROUND && (slot = ring_peek(&core->exceptions)); i++) {
+		stack_input(stack, slot->frame, min_of(slot->length, FRAME_MAX));
+		ring_pop(&core->exceptions);
+	}
+	while ((timer = timers_expire(&stack->timers, stack->now)))
+		on_timer(stack, container_of(timer, struct conn, timer));
+}
+
+bool stack_has_work(struct stack *stack)
+{
+	return bitset_pending(&stack->core->attention) || ring_peek(&stack->core->exceptions);
+}
+
+static void update_next_hop(struct conn *conn, const struct address *address, const struct mac *mac)
+{
+	if (conn->local || !address_equal(&conn->next_hop, address))
+		return;
+	conn->peer_mac = *mac;
+	if (conn_is_synchronized(conn)) {
+		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		conn->flow->peer_mac = *mac;
+		spin_unlock(&conn->flow->lock);
+	}
+}
+
+void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
+{
+	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
+		struct conn *conn = id_owner(&stack->flows, id);
+
+		if (conn)
+			update_next_hop(conn, address, mac);
+	}
+	list_for_each(conn, &stack->unresolved, struct conn, link) {
+		if (!address_equal(&conn->next_hop, address))
+			continue;
+		list_remove(&conn->link);
+		if (mac) {
+			conn->peer_mac = *mac;
+			conn->opened_at = conn->retries ? conn->opened_at : stack->now;
+			send_segment(stack, conn, SEG_SYN);
+		} else {
+			conn_end(stack, conn, EHOSTUNREACH);
+		}
+	}
+}
+
+void stack_fast_path_died(struct stack *stack)
+{
+	for (uint32_t id = 0; id <= stack->flows.highest; id++) {
+		struct conn *conn = id_owner(&stack->flows, id);
+
+		spin_unlock(&stack->core->flows[id].lock);
+		stack->core->flows[id].flags &= ~FLOW_ACK_LISTED;
+		if (conn)
+			spin_unlock(&conn->owner.program->ledger->lock);
+	}
+}
+
+/* Kicks, alerts and wake-ups that the last one had taken on are lost, so all are repeated. */
+void stack_fast_path_started(struct stack *stack)
+{
+	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
+		struct conn *conn = id_owner(&stack->flows, id);
+
+		if (!conn)
+			continue;
+		flow_kick(stack, conn->flow);
+		bitset_add(&stack->core->attention, id);
+		owner_report(stack, &conn->owner, 0, 0);
+	}
+}
+
+void stack_abort_all(struct stack *stack)
+{
+	for (uint32_t port = 0; port < PORTS; port++) {
+		while (stack->listeners[port])
+			listener_stop(stack, stack->listeners[port]);
+	}
+	for (uint32_t bucket = 0; bucket < FLOW_BUCKETS; bucket++) {
+		while (stack->conns[bucket]) {
+			struct conn *conn = stack->conns[bucket];
+
+			conn_abort(stack, conn, conn->state == CONN_TIME_WAIT ? 0 : ECONNRESET);
+		}
+	}
+}

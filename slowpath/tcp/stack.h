@@ -1,0 +1,126 @@
+/*
+ * The slow path's TCP, with no I/O and no clock of its own. Frames, requests and the time go in;
+ * frames come out through the core's rings, and all else through struct stack_io.
+ */
+#ifndef ACCEL_STACK_H
+#define ACCEL_STACK_H
+
+#include "common/control.h"
+#include "common/core.h"
+#include "slowpath/cc/cc.h"
+#include "slowpath/ids.h"
+#include "slowpath/list.h"
+#include "slowpath/timer.h"
+
+/* Connections in all states together, and those of them in TIME_WAIT. */
+#define MAX_CONNECTIONS (2 * MAX_FLOWS)
+#define MAX_TIME_WAIT 65536u
+
+enum route_kind {
+	ROUTE_ELSEWHERE, /* not behind our port, or not at all */
+	ROUTE_PORT,
+	ROUTE_LOCAL,
+};
+
+struct route {
+	enum route_kind kind;
+	struct address source, next_hop;
+	uint32_t mtu;
+};
+
+struct listen_key {
+	struct address address; /* the IPv6 wildcard matches IPv4 too, unless v6_only */
+	uint16_t port;
+	bool v6_only;
+	bool port_only; /* bound to the device, so not for connections inside this host */
+};
+
+/* One program, as far as TCP is concerned. */
+struct program {
+	uint32_t index;
+	struct arena *arena;
+	struct ledger *ledger;
+	struct id_pool endpoints; /* owned by a struct owner */
+	struct id_pool accept_queues;
+};
+
+struct stack;
+
+struct stack_io {
+	/* @source may be a wildcard. */
+	void (*route)(struct stack *stack, const struct address *source,
+		      const struct address *destination, struct route *route);
+	/* Returns false if not known yet. Then stack_neighbour() follows. */
+	bool (*neighbour)(struct stack *stack, const struct address *address, struct mac *mac);
+	/* Start or stop receiving a connection's, or a listener's, segments. Listeners may share a
+	 * key. */
+	bool (*steer_flow)(struct stack *stack, const struct tuple *tuple, bool on);
+	bool (*steer_listener)(struct stack *stack, const struct listen_key *key, bool on);
+	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
+	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
+	/* The program's last endpoint is gone. */
+	void (*program_idle)(struct program *program);
+	void (*release_port)(struct stack *stack, int reservation);
+};
+
+struct stack {
+	const struct stack_io *io;
+	struct core *core;
+	struct stats *stats;
+	uint64_t now;
+	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
+
+	const struct cc_algorithm *cc;
+	uint64_t time_wait;
+	uint32_t default_ttl;
+	uint8_t secret[16];
+
+	struct conn **conns;	     /* by tuple */
+	struct listener **listeners; /* by port */
+	struct id_pool flows;	     /* owned by a struct conn */
+	struct timers timers;
+	struct list unresolved;	     /* waiting for their next hop's address */
+	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
+};
+
+/* @stack is zeroed, but for the settings from `cc` to `secret`. */
+bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io);
+void stack_free(struct stack *stack);
+void program_init(struct program *program, struct stack *stack, uint32_t index,
+		  struct arena *arena);
+void program_free(struct program *program);
+
+/* Set stack.now before any of these. */
+
+/* Handles the fast path's exceptions and alerts, and the timers that are due. */
+void stack_serve(struct stack *stack);
+bool stack_has_work(struct stack *stack);
+/* Handles what a program has posted to the slow path. */
+void stack_serve_program(struct stack *stack, struct program *program);
+/* Lets go of what a dead process held. Its token has been cleared. */
+void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
+/* Lets go of everything, once the program's last process is gone. */
+void stack_release_all(struct stack *stack, struct program *program);
+
+/* These return an endpoint, or a negative errno. */
+int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
+		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings);
+/* Returns 0, or CONTROL_USE_KERNEL. Fills in the local address if that is a wildcard. */
+int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route);
+/* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
+int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+		  const struct route *route, const struct tcp_settings *settings, int reservation);
+int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
+	       struct tcp_info *info);
+
+/* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
+void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);
+/* Frees the port that has been in TIME_WAIT longest. Returns false if there is none. */
+bool stack_shed_port(struct stack *stack);
+void stack_fast_path_died(struct stack *stack);
+/* Call it once the new one has been sent the programs. */
+void stack_fast_path_started(struct stack *stack);
+/* Resets every connection and stops every listener. */
+void stack_abort_all(struct stack *stack);
+
+#endif
