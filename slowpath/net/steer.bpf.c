@@ -23,9 +23,7 @@
  */
 int xsk_def_prog(struct xdp_md *context);
 
-struct {
-	__uint(xsk_prog_version, 1);
-} _xsk_prog_version SEC("xdp_metadata");
+__uint(xsk_prog_version, 1) SEC("xdp_metadata");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_XSKMAP);
