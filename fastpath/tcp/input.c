@@ -83,6 +83,7 @@ void tcp_fin_acked(struct visit *visit)
 {
 	visit->flow->flags |= FLOW_FIN_ACKED;
 	atomic_fetch_or(&visit->endpoint->status, STATUS_FIN_ACKED);
+	visit->notify = true;
 	visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 

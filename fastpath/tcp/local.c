@@ -77,6 +77,11 @@ void local_exchange(struct visit *visit)
 		return;
 	} else if (visit_begin(&peer, visit->engine, other)) {
 		recvq_reclaim(&peer);
+		/* Its last bytes and its FIN come before the reset that ours will cause. */
+		if (unlikely(flow_has(other, FLOW_NO_READER))) {
+			sendq_refresh(&peer);
+			transfer(&peer, visit);
+		}
 		transfer(visit, &peer);
 		transfer(&peer, visit);
 		visit_end(&peer);

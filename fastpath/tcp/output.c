@@ -30,7 +30,8 @@ void tcp_consider_window_update(struct visit *visit)
 	struct flow *flow = visit->flow;
 	uint32_t offered = flow->rcv_edge - flow->rcv_nxt, possible;
 
-	if (likely(offered > flow->rcv_buffer / 2) || flow_has(flow, FLOW_FIN_RECEIVED))
+	/* Less than half: the handshake offers half of the default buffer, and that is enough. */
+	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED))
 		return;
 	possible = possible_edge(visit) - flow->rcv_nxt;
 	if (possible && possible >= 2 * offered)
