@@ -1,1 +1,2 @@
 subdir('sockets')
+subdir('unit')

@@ -1,0 +1,168 @@
+#include "tests/unit/rig/app.h"
+
+#include <stdlib.h>
+
+struct app *app_create(struct host *host)
+{
+	struct app *app = calloc(1, sizeof(*app));
+	struct arena *arena = sparse_alloc(sizeof(*arena));
+	uint32_t index = 1;
+
+	while (index < HOST_APPS && host->apps[index])
+		index++;
+	require(app && index < HOST_APPS);
+	host->apps[index] = app;
+	app->host = host;
+	app->send_chunks[false].limit = SMALL_CHUNKS;
+	app->send_chunks[true].limit = LARGE_CHUNKS;
+	list_init(&app->socks);
+	program_init(&app->program, &host->stack, index, arena);
+	return app;
+}
+
+void app_die(struct app *app)
+{
+	stack_release_all(&app->host->stack, &app->program);
+}
+
+void app_free(struct app *app)
+{
+	assert_int_equal(ids_in_use(&app->program.endpoints), 0);
+	engine_forget_program(&app->host->engine, app->program.index);
+	list_for_each(sock, &app->socks, struct sock, link)
+		free(sock);
+	id_pool_free(&app->send_chunks[false]);
+	id_pool_free(&app->send_chunks[true]);
+	program_free(&app->program);
+	sparse_free(app->program.arena, sizeof(struct arena));
+	free(app);
+}
+
+uint32_t app_receive_chunks(const struct app *app)
+{
+	return app->program.ledger->classes[false].used + app->program.ledger->classes[true].used;
+}
+
+void app_share(struct sock *sock, uint32_t slot)
+{
+	struct arena *arena = sock->app->program.arena;
+
+	arena->process_slots = max_of(load_relaxed(&arena->process_slots), slot + 1);
+	arena->tokens[slot] = slot;
+	arena->holders[slot].endpoints[sock->id / 64] |= bit_of(sock->id);
+}
+
+void app_lose_process(struct app *app, uint32_t slot)
+{
+	app->program.arena->tokens[slot] = 0;
+	stack_release_holder(&app->host->stack, &app->program, slot);
+}
+
+static struct sock *adopt(struct app *app, int id)
+{
+	struct sock *sock = calloc(1, sizeof(*sock));
+
+	require(sock && id > 0);
+	sock->app = app;
+	sock->id = (uint32_t)id;
+	sock->endpoint = &app->program.arena->endpoints[id];
+	sock->endpoint->watchers |= bit_of(APP_CHANNEL);
+	list_append(&app->socks, &sock->link);
+	app_share(sock, APP_SLOT);
+	return sock;
+}
+
+struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32_t backlog)
+{
+	static uint64_t cookie;
+
+	return adopt(app, stack_listen(&app->host->stack, &app->program, key, backlog, ++cookie,
+				       &app->settings));
+}
+
+struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog)
+{
+	return app_listen_on(app, &(struct listen_key){ address_from_v4(0), htons(port) }, backlog);
+}
+
+int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port)
+{
+	struct tuple tuple = { address_from_v4(0), *address, htons(from), htons(port) };
+	struct stack *stack = &app->host->stack;
+	struct route route;
+	int result = stack_plan_connect(stack, &tuple, &route);
+
+	if (!result)
+		result = stack_connect(stack, &app->program, &tuple, &route, &app->settings, from);
+	app->host->reserved_ports += result > 0;
+	return result;
+}
+
+struct sock *app_connect(struct app *app, uint16_t from, const struct address *address,
+			 uint16_t port)
+{
+	return adopt(app, app_try_connect(app, from, address, port));
+}
+
+struct sock *sock_accept(struct sock *listener)
+{
+	struct arena *arena = listener->app->program.arena;
+	struct accept_queue *queue = &arena->accept_queues[listener->endpoint->accept_queue];
+	uint32_t place = queue->consumed % MAX_BACKLOG;
+	struct sock *sock;
+
+	if (queue->consumed == queue->produced)
+		return NULL;
+	sock = adopt(listener->app, (int)queue->entries[place].endpoint);
+	assert_int_equal(sock->endpoint->generation, queue->entries[place].generation);
+	queue->consumed++;
+	return sock;
+}
+
+void sock_kick(struct sock *sock)
+{
+	struct program *program = &sock->app->program;
+	struct host *host = sock->app->host;
+
+	if (!mailbox_post(&program->arena->to_fast, sock->id))
+		return;
+	host_engine_io.catch_up(&host->engine);
+	engine_poll_program(&host->engine, program->index);
+	host->fast_rung = true;
+}
+
+void sock_post(struct sock *sock)
+{
+	if (mailbox_post(&sock->app->program.arena->to_slow, sock->id))
+		sock->app->rang_slow_path = sock->app->host->slow_rung = true;
+}
+
+void sock_request(struct sock *sock, uint32_t requests)
+{
+	sock->endpoint->requests |= requests;
+	sock_kick(sock);
+	sock_post(sock);
+}
+
+void sock_close(struct sock *sock)
+{
+	sock->app->program.arena->holders[APP_SLOT].endpoints[sock->id / 64] &= ~bit_of(sock->id);
+	sock->endpoint->requests |= REQUEST_CLOSE;
+	sock_post(sock);
+}
+
+bool sock_take_event(struct sock *sock)
+{
+	struct bitset *changed = &sock->app->program.arena->channels[APP_CHANNEL].changed;
+
+	return atomic_fetch_and(&changed->leaves[sock->id / 64], ~bit_of(sock->id)) &
+	       bit_of(sock->id);
+}
+
+struct tcp_info sock_info(struct sock *sock)
+{
+	struct tcp_info info;
+
+	require(!stack_info(&sock->app->host->stack, &sock->app->program, sock->id, &info));
+	return info;
+}

@@ -1,0 +1,94 @@
+/*
+ * The program's side of an arena, in place of the shim. No call here runs the daemons or lets time
+ * pass, so a test decides what they find when they next look.
+ *
+ * Every stream carries a pattern that depends on its sender's port, and every read checks it.
+ */
+#ifndef RIG_APP_H
+#define RIG_APP_H
+
+#include "tests/unit/rig/host.h"
+
+/* The process that a program starts with, and the channel that watches all of its sockets. */
+#define APP_SLOT 1
+#define APP_CHANNEL 0
+
+struct app {
+	struct program program;
+	struct host *host;
+	struct list socks;
+	struct tcp_settings settings;  /* for the next socket that listens or connects */
+	struct id_pool send_chunks[2]; /* small, large */
+	uint32_t wakes, times_idle;
+	bool rang_slow_path;
+};
+
+/* It stays valid until the host is destroyed, but its endpoint is not its own after a close. */
+struct sock {
+	struct list link;
+	struct app *app;
+	struct endpoint *endpoint;
+	uint32_t id;
+	uint64_t bytes_written, bytes_read;
+	uint32_t rx_cursor, rx_epoch;
+	uint32_t tx_head, tx_tail;
+};
+
+/* app.c */
+
+struct app *app_create(struct host *host);
+/* Its last process ends without closing anything. */
+void app_die(struct app *app);
+void app_free(struct app *app);
+uint32_t app_receive_chunks(const struct app *app);
+/* Marks @sock as held by the process in @slot too, as after a fork. */
+void app_share(struct sock *sock, uint32_t slot);
+/* The process in @slot ends, while others of the program live on. */
+void app_lose_process(struct app *app, uint32_t slot);
+
+/* Ports are in host byte order. */
+struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog);
+struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32_t backlog);
+/* Returns an endpoint or a negative errno, as the slow path does. */
+int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port);
+struct sock *app_connect(struct app *app, uint16_t from, const struct address *address,
+			 uint16_t port);
+/* Returns NULL when the queue is empty. */
+struct sock *sock_accept(struct sock *listener);
+
+/* Sets bits of enum endpoint_request, and tells both daemons. */
+void sock_request(struct sock *sock, uint32_t requests);
+void sock_close(struct sock *sock);
+/* Has the fast path, or the slow path, look at the endpoint. */
+void sock_kick(struct sock *sock);
+void sock_post(struct sock *sock);
+/* Whether the daemons have announced a change since the last call. */
+bool sock_take_event(struct sock *sock);
+struct tcp_info sock_info(struct sock *sock);
+
+static inline bool sock_has(const struct sock *sock, uint32_t status)
+{
+	return (sock->endpoint->status & status) == status;
+}
+
+/* sock.c */
+
+#define PATTERN_RUN LARGE_CHUNK
+
+/* PATTERN_RUN bytes of the stream that is sent from @port, in network byte order. */
+const uint8_t *pattern_at(uint16_t port, uint64_t offset);
+void sock_write(struct sock *sock, uint32_t length);
+/* Reads up to @limit bytes, and returns how many. */
+uint32_t sock_read(struct sock *sock, uint32_t limit);
+
+static inline uint32_t sock_unread(const struct sock *sock)
+{
+	return sock->endpoint->rx.written - sock->endpoint->rx_consumed;
+}
+
+static inline uint32_t sock_unacked(const struct sock *sock)
+{
+	return sock->endpoint->tx.written - sock->endpoint->tx_consumed;
+}
+
+#endif

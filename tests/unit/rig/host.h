@@ -1,0 +1,85 @@
+/*
+ * One host in memory and in virtual time: the shipping fast path and slow path, with stand-ins for
+ * the port and the kernel. Each daemon runs only when it has been woken or its deadline has come,
+ * so a lost wake-up stalls a test as it would stall a connection.
+ */
+#ifndef RIG_HOST_H
+#define RIG_HOST_H
+
+#include "fastpath/engine.h"
+#include "slowpath/tcp/stack.h"
+#include "tests/unit/rig/test.h"
+
+#define HOST_TIME_WAIT (60 * SECOND)
+#define HOST_APPS 8
+
+/* Whoever takes one off a list frees it with free(). */
+struct frame {
+	struct list link;
+	uint64_t at;
+	uint32_t length;
+	uint8_t bytes[FRAME_MAX];
+};
+
+struct host {
+	struct engine engine;
+	struct stack stack;
+	struct core *core;
+	struct address address;
+	uint64_t now;
+	struct app *apps[HOST_APPS];
+	struct list sent; /* frames that have left the port, oldest first */
+
+	/* For a test to set. */
+	bool port_stalled;
+	bool slow_path_held; /* it gets no CPU */
+	bool neighbours_unknown;
+	bool kernel_resets; /* the kernel answers stray segments, as a real one does */
+
+	/* What the slow path holds in the system. */
+	int steered_flows, steered_listeners, reserved_ports;
+
+	bool fast_rung, slow_rung;
+	uint8_t tx_buffers[BURST][FRAME_MAX];
+};
+
+/* Station @number is 198.18.0.@number. All stations are behind the port, and nothing else is. */
+struct address station_address(uint8_t number);
+struct mac station_mac(uint8_t number);
+
+struct host *host_create(uint8_t number, uint64_t seed);
+/* Ends its programs and connections, and fails the test if anything is left after that. */
+void host_destroy(struct host *host);
+/* Fails the test unless every connection, flow, chunk, port and timer is gone. */
+void host_assert_empty(struct host *host);
+
+/* Lets both daemons work until they sleep. No time passes. */
+void host_run(struct host *host);
+/* Gives the fast path one burst, and then does host_run(). */
+void host_receive(struct host *host, const struct rx_frame *frames, uint32_t count);
+/* How long the host would sleep, or NEVER. */
+uint64_t host_idle_time(const struct host *host);
+/* Lets @duration pass, running the daemons at each deadline. */
+void host_advance(struct host *host, uint64_t duration);
+/* Lets time pass until a frame has been sent, for @limit at most. Returns how much passed. */
+uint64_t host_await_frame(struct host *host, uint64_t limit);
+/* The oldest frame sent, or NULL. */
+struct frame *host_take_frame(struct host *host);
+void host_discard_frames(struct host *host);
+
+/* Lets time pass until a connection on @tuple would start within 16 of sequence number @isn. */
+void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn);
+/* Replaces the fast path by a new one, which knows only what the core holds. */
+void host_restart_fast_path(struct host *host);
+
+#define host_stat(host, name) \
+	(stat_get(&(host)->core->fast_stats, name) + stat_get(&(host)->core->slow_stats, name))
+
+/* Builds a whole frame from @segment, as the station with @mac would send it. */
+void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment);
+
+/* system.c */
+extern const struct engine_io host_engine_io;
+extern const struct stack_io host_stack_io;
+
+#endif

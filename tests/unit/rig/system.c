@@ -1,0 +1,166 @@
+/* What a host's daemons find around them: a port, a kernel and doorbells. */
+#include <stdlib.h>
+
+#include "tests/unit/rig/app.h"
+
+#define STATION_NETWORK 0xc6120000u
+
+struct address station_address(uint8_t number)
+{
+	return address_from_v4(htonl(STATION_NETWORK | number));
+}
+
+struct mac station_mac(uint8_t number)
+{
+	return (struct mac){ { 2, 0, 0, 0, 0, number } };
+}
+
+void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment)
+{
+	uint32_t headers = wire_write_headers(frame->bytes, mac, segment);
+
+	if (segment->length)
+		memcpy(frame->bytes + headers, segment->payload, segment->length);
+	frame->length = headers + segment->length;
+	wire_finish_checksum(frame->bytes);
+}
+
+static struct frame *new_sent_frame(struct host *host)
+{
+	struct frame *frame = malloc(sizeof(*frame));
+
+	require(frame);
+	frame->at = host->now;
+	list_append(&host->sent, &frame->link);
+	return frame;
+}
+
+static void flush(struct engine *engine)
+{
+	struct host *host = container_of(engine, struct host, engine);
+
+	for (uint32_t i = 0; i < engine->tx.count; i++) {
+		const struct tx_frame *from = &engine->tx.frames[i];
+		struct frame *frame = new_sent_frame(host);
+
+		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + PORT_MTU);
+		frame->length = from->length;
+		memcpy(frame->bytes, from->bytes, from->length);
+		if (from->partial_checksum)
+			wire_finish_checksum(frame->bytes);
+	}
+	engine->tx.count = 0;
+	engine->tx.room = host->port_stalled ? 0 : BURST;
+	for (uint32_t i = 0; i < BURST; i++)
+		engine->tx.frames[i].bytes = host->tx_buffers[i];
+}
+
+/* The fast path learns of an arena as late as it can. */
+static void catch_up(struct engine *engine)
+{
+	struct host *host = container_of(engine, struct host, engine);
+
+	for (uint32_t index = 0; index < HOST_APPS; index++) {
+		if (host->apps[index] && !engine->tenants[index].arena) {
+			engine->tenants[index].arena = host->apps[index]->program.arena;
+			engine_poll_program(engine, index);
+		}
+	}
+}
+
+static void wake_from_slow_path(struct program *program, uint32_t channel UNUSED,
+				enum channel_sleep how UNUSED)
+{
+	container_of(program, struct app, program)->wakes++;
+}
+
+static void wake_from_fast_path(struct engine *engine, uint32_t program, uint32_t channel UNUSED,
+				enum channel_sleep how UNUSED)
+{
+	container_of(engine, struct host, engine)->apps[program]->wakes++;
+}
+
+static void wake_slow_path(struct engine *engine)
+{
+	container_of(engine, struct host, engine)->slow_rung = true;
+}
+
+const struct engine_io host_engine_io = { flush, catch_up, wake_from_fast_path, wake_slow_path };
+
+static struct host *host_of(struct stack *stack)
+{
+	return container_of(stack, struct host, stack);
+}
+
+static void find_route(struct stack *stack, const struct address *source UNUSED,
+		       const struct address *destination, struct route *route)
+{
+	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination, PORT_MTU };
+	if (address_equal(destination, &route->source))
+		route->kind = ROUTE_LOCAL;
+	else if ((ntohl(destination->words[3]) & ~0xffu) == STATION_NETWORK)
+		route->kind = ROUTE_PORT;
+}
+
+static bool find_neighbour(struct stack *stack, const struct address *address, struct mac *mac)
+{
+	if (host_of(stack)->neighbours_unknown)
+		return false;
+	*mac = station_mac((uint8_t)ntohl(address->words[3]));
+	return true;
+}
+
+static bool steer_flow(struct stack *stack, const struct tuple *tuple UNUSED, bool on)
+{
+	host_of(stack)->steered_flows += on ? 1 : -1;
+	return true;
+}
+
+static bool steer_listener(struct stack *stack, const struct listen_key *key UNUSED, bool on)
+{
+	host_of(stack)->steered_listeners += on ? 1 : -1;
+	return true;
+}
+
+/* RFC 9293, section 3.10.7.1. */
+static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
+{
+	struct host *host = host_of(stack);
+	struct segment stray, reset;
+
+	if (!host->kernel_resets ||
+	    wire_parse(bytes, length, &host->core->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP ||
+	    stray.flags & SEG_RST)
+		return;
+	reset = (struct segment){
+		.tuple = stray.tuple, .flags = SEG_RST, .ttl = 64, .peer_mac = stray.peer_mac
+	};
+	if (stray.flags & SEG_ACK) {
+		reset.seq = stray.ack;
+	} else {
+		reset.flags |= SEG_ACK;
+		reset.ack = stray.seq + stray.length + !!(stray.flags & SEG_SYN);
+	}
+	frame_build(new_sent_frame(host), &host->core->mac, &reset);
+}
+
+static void program_idle(struct program *program)
+{
+	container_of(program, struct app, program)->times_idle++;
+}
+
+static void release_port(struct stack *stack, int reservation UNUSED)
+{
+	host_of(stack)->reserved_ports--;
+}
+
+const struct stack_io host_stack_io = {
+	.route = find_route,
+	.neighbour = find_neighbour,
+	.steer_flow = steer_flow,
+	.steer_listener = steer_listener,
+	.to_kernel = to_kernel,
+	.wake_program = wake_from_slow_path,
+	.program_idle = program_idle,
+	.release_port = release_port,
+};
