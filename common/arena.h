@@ -30,8 +30,6 @@ enum channel_sleep {
 /* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
 struct channel {
 	_Alignas(CACHE_LINE) _Atomic uint32_t sleep;
-	/* The rest of the line is the shim's. */
-	_Atomic uint32_t generation, sleepers, cursor, nested;
 	_Alignas(CACHE_LINE) struct bitset changed;
 };
 

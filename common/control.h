@@ -21,7 +21,7 @@ enum control_op {
 	CONTROL_ATTACH = 1,
 	/* Prepares for a child. Reply: `id` is the child's token; the child's connection. */
 	CONTROL_FORK,
-	/* With a listening socket, and `open`. Reply: `id` is its endpoint. */
+	/* With a listening socket, `open`, and its `id` if it has one. Reply: `id`. */
 	CONTROL_LISTEN,
 	/* With a socket that is not connected, and `open`. Reply: `id` is its endpoint. */
 	CONTROL_CONNECT,
@@ -37,6 +37,12 @@ enum control_op {
 	CONTROL_INFO,
 	/* Reply: `stats`. The result is 0 once the daemon can serve. */
 	CONTROL_STATS,
+	/* With the stand-in of endpoint `id`, and `reason`. Moves the connection into it. */
+	CONTROL_HAND_BACK,
+	/* Reply: the socket of endpoint `id`, which has STATUS_REPLACED. */
+	CONTROL_COLLECT,
+	/* Counts a socket that the shim leaves to the kernel for `reason`. No reply. */
+	CONTROL_LEFT,
 	CONTROL_OPS
 };
 
@@ -56,6 +62,7 @@ struct control_message {
 			struct address address; /* to connect to */
 			uint16_t port;
 		} open;
+		uint32_t reason; /* an enum reason */
 		struct tcp_info info;
 		uint64_t stats[STAT_COUNT];
 	};

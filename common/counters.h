@@ -10,6 +10,7 @@
 	X(connections_reset, "ended by a reset, sent or received")                                \
 	X(connections_timed_out, "ended because the peer stopped answering")                      \
 	X(connections_faulted, "reset because the program corrupted its shared memory")           \
+	X(hand_back_failures, "connections that the kernel would not take")                       \
 	X(rx_bytes, "payload delivered to programs")                                              \
 	X(tx_bytes, "payload sent, without retransmissions")                                      \
 	X(rx_packets, "frames received from the port")                                            \
@@ -46,7 +47,29 @@
 	X(connections_time_wait, "of those, in TIME_WAIT")    \
 	X(ports_reserved, "local ports held for outgoing connections")
 
-#define STATS(X) COUNTERS(X) GAUGES(X)
+/* Uses of a socket that only the kernel can serve. Each has the two counters below. */
+#define REASONS(R, X)                                                          \
+	R(X, stdio, "given to stdio")                                          \
+	R(X, standard_stream, "made standard input, output or error")          \
+	R(X, exec, "inherited by another program")                             \
+	R(X, passed, "sent through a Unix socket")                             \
+	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")    \
+	R(X, urgent_data, "urgent data, sent or received")                     \
+	R(X, option, "a socket option that accel does not model")              \
+	R(X, call, "a call or flag that accel does not model")                 \
+	R(X, fork, "shared with a child before it was opened")                 \
+	R(X, resources, "the program ran out of descriptors or of its limits") \
+	R(X, peer, "the other end, on this host, had to go")
+
+#define HANDED_BACK_(X, name, meaning) X(handed_back_##name, "handed back: " meaning)
+#define LEFT_(X, name, meaning) X(kernel_##name, "left to the kernel: " meaning)
+#define REASON_ID_(X, name, meaning) REASON_##name,
+
+enum reason {
+	REASONS(REASON_ID_, ) REASON_COUNT
+};
+
+#define STATS(X) COUNTERS(X) REASONS(HANDED_BACK_, X) REASONS(LEFT_, X) GAUGES(X)
 
 enum stat_id {
 #define X(name, meaning) STAT_##name,
@@ -63,5 +86,13 @@ struct stats {
 #define stat_get(stats, name) load_relaxed(&(stats)->values[STAT_##name])
 #define stat_set(stats, name, value) store_relaxed(&(stats)->values[STAT_##name], value)
 #define stat_add(stats, name, amount) stat_set(stats, name, stat_get(stats, name) + (amount))
+
+/* @first is the counter of the first reason: STAT_handed_back_stdio or STAT_kernel_stdio. */
+static inline void stat_count_reason(struct stats *stats, enum stat_id first, enum reason reason)
+{
+	_Atomic uint64_t *value = &stats->values[first + reason];
+
+	store_relaxed(value, load_relaxed(value) + 1);
+}
 
 #endif

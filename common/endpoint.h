@@ -13,7 +13,11 @@ enum endpoint_status {
 	STATUS_ENDED = 1 << 3,	   /* TCP is done with it: both FINs, a reset or a time-out */
 	STATUS_LOCAL = 1 << 4,	   /* the other end is on this host */
 	STATUS_FIN_ACKED = 1 << 5,
-	STATUS_KERNEL = 1 << 6, /* handed back: the kernel's socket is the connection now */
+
+	/* Hand-back. MOVING comes first, and is cleared again if the kernel will not have it. */
+	STATUS_MOVING = 1 << 6,
+	STATUS_KERNEL = 1 << 7,	  /* a kernel socket is the connection now */
+	STATUS_REPLACED = 1 << 8, /* not the stand-in, but one to fetch with CONTROL_COLLECT */
 };
 
 /* Set by the program. */
@@ -22,8 +26,9 @@ enum endpoint_request {
 	REQUEST_SHUT_READ = 1 << 1,
 	REQUEST_CLOSE = 1 << 2, /* no process holds it any more */
 	REQUEST_CORK = 1 << 3,	/* hold back a last segment that is not full */
-	REQUEST_SPACE =
-		1 << 4, /* notify when tx_consumed reaches space_at; the fast path clears it */
+	/* Notify when tx_consumed reaches space_at. The fast path clears it. */
+	REQUEST_SPACE = 1 << 4,
+	REQUEST_RETIRE = 1 << 5, /* a listener leaves new connections to the kernel */
 };
 
 /* The socket options that the daemons act on. Zero asks for the default. */
@@ -51,6 +56,8 @@ struct endpoint {
 	_Atomic uint32_t space_grants;
 	uint32_t accept_queue; /* of a listener */
 	_Atomic uint32_t peer; /* the other end, if it is in this arena */
+	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
+	uint32_t moved_rx, moved_tx;
 
 	/* Written by the program. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
