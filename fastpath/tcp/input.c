@@ -8,9 +8,12 @@ static bool is_acceptable(const struct flow *flow, const struct segment *segment
 	uint32_t end = segment->seq + segment->length + (segment->flags & SEG_FIN);
 	uint32_t fin = flow_has(flow, FLOW_FIN_RECEIVED);
 
-	/* Measured from what the peer was told, so that its acknowledgement still counts. */
+	/*
+	 * Measured from what the peer was told, so that its acknowledgement still counts. Its FIN
+	 * needs no window, so it may be one beyond the edge even if we never saw that FIN.
+	 */
 	return !seq_before(end, flow->rcv_acked + fin) &&
-	       !seq_after(segment->seq, flow->rcv_edge + fin);
+	       !seq_after(segment->seq, flow->rcv_edge + 1);
 }
 
 static void grow_window(struct visit *visit, uint32_t acked)
@@ -36,7 +39,8 @@ static void on_duplicate_ack(struct visit *visit)
 
 	if (flow_has(flow, FLOW_TIMED_OUT))
 		return;
-	flow->dupacks = min_of(flow->dupacks + 1, segments);
+	/* Short segments are more in number than the bytes in flight suggest. */
+	flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, (uint32_t)DUPACK_THRESHOLD));
 	flow->flags |= FLOW_DUPACKS;
 	if (flow->dupacks < DUPACK_THRESHOLD || flow_has(flow, FLOW_RECOVERING))
 		return;

@@ -25,13 +25,24 @@ static uint32_t possible_edge(const struct visit *visit)
 	return flow->rcv_nxt + space;
 }
 
+/*
+ * An acknowledgement that moves the window is not taken for a duplicate. But a window that scaling
+ * rounds down to zero must move, or the peer could never fill the gap.
+ */
+static bool window_must_stay(const struct flow *flow)
+{
+	return flow_has(flow, FLOW_GAPS) && flow->rcv_acked == flow->rcv_nxt &&
+	       (flow->rcv_edge - flow->rcv_nxt) >> flow->rcv_scale;
+}
+
 void tcp_consider_window_update(struct visit *visit)
 {
 	struct flow *flow = visit->flow;
 	uint32_t offered = flow->rcv_edge - flow->rcv_nxt, possible;
 
 	/* Less than half: the handshake offers half of the default buffer, and that is enough. */
-	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED))
+	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED) ||
+	    window_must_stay(flow))
 		return;
 	possible = possible_edge(visit) - flow->rcv_nxt;
 	if (possible && possible >= 2 * offered)
@@ -52,9 +63,7 @@ static bool emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t l
 		visit_again(visit);
 		return false;
 	}
-	/* An acknowledgement that moves the window is not taken for a duplicate. */
-	if (seq_after(edge, flow->rcv_edge) &&
-	    (!flow_has(flow, FLOW_GAPS) || flow->rcv_acked != flow->rcv_nxt))
+	if (seq_after(edge, flow->rcv_edge) && !window_must_stay(flow))
 		flow->rcv_edge = edge;
 	flow_header(flow, engine->now, &segment);
 	segment.seq = seq;

@@ -75,8 +75,8 @@ struct conn {
 
 	uint64_t opened_at, heard_at;
 	uint64_t waiting_since; /* for an answer to what is in flight, or in FIN_WAIT_2 */
-	uint64_t last_try; /* of a probe or retransmission; 0 if none since the last progress */
 	uint32_t retries, probes;
+	bool probing; /* the retries so far were probes of a closed window */
 	uint32_t una_seen, recoveries_seen;
 	union cc_state cc;
 };

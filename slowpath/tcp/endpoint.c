@@ -10,6 +10,11 @@
 #define LONGEST_KEEPALIVE 32767u
 #define MOST_TRIES 127u
 
+/* And its defaults. */
+#define KEEP_IDLE_S 7200u
+#define KEEP_INTERVAL_S 75u
+#define KEEP_COUNT 9u
+
 struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 {
 	struct tcp_settings settings;
@@ -25,9 +30,10 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	settings.ttl = min_of(settings.ttl, 255u);
 	/* The ECN bits are not the program's to set. */
 	settings.tos &= 0xfc;
-	settings.keep_idle_s = clamp(settings.keep_idle_s, 1u, LONGEST_KEEPALIVE);
-	settings.keep_interval_s = clamp(settings.keep_interval_s, 1u, LONGEST_KEEPALIVE);
-	settings.keep_count = clamp(settings.keep_count, 1u, MOST_TRIES);
+	settings.keep_idle_s = min_of(settings.keep_idle_s ?: KEEP_IDLE_S, LONGEST_KEEPALIVE);
+	settings.keep_interval_s =
+		min_of(settings.keep_interval_s ?: KEEP_INTERVAL_S, LONGEST_KEEPALIVE);
+	settings.keep_count = min_of(settings.keep_count ?: KEEP_COUNT, MOST_TRIES);
 	settings.syn_retries = min_of(settings.syn_retries, MOST_TRIES);
 	return settings;
 }

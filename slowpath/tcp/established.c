@@ -47,6 +47,11 @@ static uint64_t timer_start(const struct stack *stack, const struct flow *flow)
 	return stack->now - (uint64_t)max_of(ago, 0);
 }
 
+static bool window_is_closed(const struct flow *flow)
+{
+	return !flow->snd_wnd && flow->snd_una != flow->snd_end;
+}
+
 static void note_progress(struct stack *stack, struct conn *conn, struct flow *flow)
 {
 	if (flow_has(flow, FLOW_HEARD)) {
@@ -54,9 +59,11 @@ static void note_progress(struct stack *stack, struct conn *conn, struct flow *f
 		conn->heard_at = stack->now;
 		conn->probes = 0;
 	}
-	if (flow->snd_una != conn->una_seen || !flow_is_sending(flow)) {
+	if (flow->snd_una != conn->una_seen || !flow_is_sending(flow) ||
+	    (conn->probing && !window_is_closed(flow))) {
 		conn->una_seen = flow->snd_una;
 		conn->retries = 0;
+		conn->probing = false;
 	}
 }
 
@@ -84,11 +91,6 @@ static void retransmit(struct stack *stack, struct conn *conn, struct flow *flow
 			 FLOW_FIN_IN_FLIGHT | FLOW_WANTS_WINDOW);
 	flow->flags |= flow->snd_una != flow->snd_max ? FLOW_TIMED_OUT : 0;
 	stat_add(stack->stats, retransmit_timeouts, 1);
-}
-
-static bool window_is_closed(const struct flow *flow)
-{
-	return !flow->snd_wnd && flow->snd_una != flow->snd_end;
 }
 
 static uint64_t give_up_time(const struct conn *conn, const struct flow *flow)
@@ -141,8 +143,9 @@ static void run_send_timer(struct stack *stack, struct conn *conn, struct verdic
 			/* A peer that shrank its window has dropped what was in flight. */
 			flow->snd_nxt = flow->snd_una;
 			flow->nxt_chunk = flow->una_chunk;
+			flow->flags &= ~FLOW_TIMING;
 			conn->probes++;
-			verdict->probe = true;
+			verdict->probe = conn->probing = true;
 		} else {
 			retransmit(stack, conn, flow);
 			verdict->doubt_next_hop = conn->retries > 0;
@@ -172,8 +175,7 @@ static void run_keepalive(struct stack *stack, struct conn *conn, struct verdict
 	verdict->probe = !verdict->timed_out;
 	stat_add(stack->stats, keepalive_probes, verdict->probe);
 	conn->probes++;
-	verdict->deadline =
-		stack->now + min_of(settings->keep_interval_s, settings->keep_idle_s) * SECOND;
+	verdict->deadline = stack->now + settings->keep_interval_s * SECOND;
 }
 
 static void run_timers(struct stack *stack, struct conn *conn, struct verdict *verdict)
@@ -189,6 +191,10 @@ static void run_timers(struct stack *stack, struct conn *conn, struct verdict *v
 		verdict->timed_out = stack->now >= verdict->deadline;
 	} else if (conn->owner.settings.keepalive && !conn->local) {
 		run_keepalive(stack, conn, verdict);
+		/* heard_at is when we noticed a segment, so look often enough to keep it close. */
+		verdict->deadline =
+			min_of(verdict->deadline,
+			       stack->now + conn->owner.settings.keep_idle_s * SECOND / 8);
 	}
 }
 
