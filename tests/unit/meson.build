@@ -1,21 +1,28 @@
 rig = static_library('rig',
-  files('rig/app.c', 'rig/host.c', 'rig/peer.c', 'rig/scene.c', 'rig/sock.c', 'rig/system.c',
-    'rig/test.c'),
+  files('rig/app.c', 'rig/host.c', 'rig/link.c', 'rig/peer.c', 'rig/scene.c', 'rig/sock.c',
+    'rig/system.c', 'rig/test.c'),
   engine_sources, stack_sources, daemon_common_sources,
   include_directories: root,
   dependencies: [cmocka_dep, stack_deps])
 
+test_deps = [cmocka_dep, dependency('threads')]
 unit_tests = []
 foreach path : [
   'tcp/active_open',
   'tcp/closing',
+  'tcp/congestion',
+  'tcp/isolation',
   'tcp/local',
   'tcp/passive_open',
+  'tcp/receiving',
+  'tcp/recovery',
+  'tcp/sending',
+  'tcp/two_hosts',
 ]
   program = executable(path.underscorify(), path + '.c',
     include_directories: root,
     link_with: rig,
-    dependencies: [cmocka_dep, dependency('threads')])
+    dependencies: test_deps)
   test(path, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
     timeout: 120)
   unit_tests += program

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "common/arena.h"
+
+#define ALIGNMENT _Alignof(struct arena)
+
 static struct CMUnitTest tests[128];
 static size_t test_count;
 static uint64_t running_seed;
@@ -46,19 +50,23 @@ void fail_at(const char *file, int line, const char *format, ...)
 	abort();
 }
 
+/* The address of the mapping is kept just before the memory. */
 void *sparse_alloc(size_t size)
 {
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	char *start = mmap(NULL, size + ALIGNMENT, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void **memory;
 
-	require(memory != MAP_FAILED);
-	madvise(memory, size, MADV_NOHUGEPAGE);
+	require(start != MAP_FAILED);
+	madvise(start, size + ALIGNMENT, MADV_NOHUGEPAGE);
+	memory = (void **)(start + ALIGNMENT - (uintptr_t)start % ALIGNMENT);
+	memory[-1] = start;
 	return memory;
 }
 
 void sparse_free(void *memory, size_t size)
 {
-	munmap(memory, size);
+	munmap(((void **)memory)[-1], size + ALIGNMENT);
 }
 
 /* SplitMix64. */

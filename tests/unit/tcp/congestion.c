@@ -1,0 +1,112 @@
+/* CUBIC, as the slow path steers it and the fast path enforces it. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "tests/unit/rig/scene.h"
+
+static uint32_t acked;
+
+static int in_bulk(void **state)
+{
+	in_closed(state);
+	scene.peer.window = 8 * MIB;
+	scene_establish();
+	acked = 1;
+	return 0;
+}
+
+static uint32_t count_frames(void)
+{
+	uint32_t count = 0;
+
+	host_run(scene.host);
+	list_for_each(frame, &scene.host->sent, struct frame, link)
+		count++;
+	host_discard_frames(scene.host);
+	return count;
+}
+
+static void keep_busy(void)
+{
+	sock_write(scene.sock, 4000 * MSS - sock_unacked(scene.sock));
+	count_frames();
+}
+
+/* Acknowledges all that is in flight, one segment at a time. Returns how many come for them. */
+static uint32_t round_trip(uint64_t rtt)
+{
+	keep_busy();
+	host_advance(scene.host, rtt);
+	for (uint32_t left = sock_info(scene.sock).tcpi_unacked; left; left--)
+		SEND(ACK, 1, acked += MSS);
+	return count_frames();
+}
+
+/* Returns the window in segments after the recovery. */
+static uint32_t lose_one(void)
+{
+	uint32_t flight = sock_info(scene.sock).tcpi_unacked;
+
+	for (int i = 0; i < 3; i++)
+		SEND(ACK, 1, acked);
+	SEND(ACK, 1, acked += (flight + 2) * MSS);
+	count_frames();
+	return sock_info(scene.sock).tcpi_snd_cwnd;
+}
+
+TEST_IN(bulk, slow_start_doubles_from_ten_segments)
+{
+	sock_write(scene.sock, MIB - MIB % MSS);
+	assert_int_equal(count_frames(), 10);
+	for (uint32_t window = 20; window <= 640; window *= 2)
+		assert_int_equal(round_trip(RTT), window);
+}
+
+TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
+{
+	for (int i = 0; i < 100; i++) {
+		sock_write(scene.sock, 2 * MSS);
+		EXPECT_RUN(acked, 1, 2);
+		SEND(ACK, 1, acked += 2 * MSS);
+	}
+	assert_int_equal(sock_info(scene.sock).tcpi_snd_cwnd, 10);
+}
+
+TEST_IN(bulk, after_a_loss_the_window_follows_the_cubic_curve)
+{
+	const uint64_t rtt = 100 * MILLISECOND;
+	const double w_max = 320, k = cbrt(w_max * 0.3 / 0.4);
+
+	while (round_trip(rtt) < w_max)
+		;
+	assert_int_equal(lose_one(), 224);
+	for (int round = 1; round <= 130; round++) {
+		double wanted = 0.4 * pow(round * 0.1 - k, 3) + w_max;
+
+		assert_in_range(round_trip(rtt), wanted * 0.96, wanted * 1.04);
+	}
+}
+
+/* RFC 9438, section 4.3: 0.53 segments a round trip. */
+TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
+{
+	uint32_t window = 0;
+
+	while (round_trip(MILLISECOND) < 40)
+		;
+	assert_int_equal(lose_one(), 28);
+	for (int round = 0; round < 100; round++)
+		window = round_trip(MILLISECOND);
+	assert_in_range(window, 28 + 42, 28 + 64);
+}
+
+TEST_IN(bulk, losses_leave_two_segments)
+{
+	struct flow flow = { .mss = MSS };
+	union cc_state cc;
+
+	cc_cubic.start(&cc, &flow);
+	for (int i = 0; i < 20; i++)
+		cc_cubic.on_loss(&cc, &flow);
+	assert_int_equal(flow.cwnd, 2 * MSS);
+}

@@ -1,0 +1,233 @@
+/*
+ * Random conversations between two hosts, and inside one, over a faulty link. A program acts on a
+ * socket only when it is told of a change or has chosen to pause, as with an edge-triggered epoll.
+ */
+#include <stdlib.h>
+
+#include "tests/unit/rig/app.h"
+#include "tests/unit/rig/link.h"
+
+#define PORT 80
+#define MOST_CONNECTIONS 6
+#define SEND_BUFFER (200 * KIB)
+
+/* Far beyond any run that makes progress. */
+#define MOST_STEPS 1000000
+
+/* One end. It writes its share, shuts down, reads to the end and closes. */
+struct talker {
+	struct sock *sock;
+	uint32_t to_write, largest_call;
+	uint64_t resume_at;
+	bool closed;
+};
+
+struct run {
+	uint64_t seed;
+	struct link link;
+	struct app *apps[2];
+	struct sock *listener;
+	uint32_t count;
+	struct talker talkers[MOST_CONNECTIONS][2]; /* by the client's port - 1: client, server */
+};
+
+static void write_some(struct run *run, struct talker *talker)
+{
+	struct sock *sock = talker->sock;
+	uint32_t left = talker->to_write - (uint32_t)sock->bytes_written;
+
+	if (!left) {
+		if (!(sock->endpoint->requests & REQUEST_SHUT_WRITE))
+			sock_request(sock, REQUEST_SHUT_WRITE);
+	} else if (sock_unacked(sock) < SEND_BUFFER) {
+		sock_write(sock, 1 + random_below(&run->seed, min_of(left, talker->largest_call)));
+		talker->resume_at = run->link.now;
+	} else {
+		sock->endpoint->space_at = sock->endpoint->tx.written - SEND_BUFFER / 2;
+		sock->endpoint->requests |= REQUEST_SPACE;
+		sock_kick(sock);
+	}
+}
+
+static void talk(struct run *run, struct talker *talker, const struct talker *other)
+{
+	struct sock *sock = talker->sock;
+
+	if (!sock || talker->closed)
+		return;
+	if (talker->resume_at == NEVER ? !sock_take_event(sock) : talker->resume_at > run->link.now)
+		return;
+	talker->resume_at = NEVER;
+	assert_int_equal(sock->endpoint->error, 0);
+	if (!sock_has(sock, STATUS_CONNECTED))
+		return;
+	write_some(run, talker);
+	if (sock_read(sock, 1 + random_below(&run->seed, talker->largest_call)))
+		talker->resume_at = run->link.now;
+
+	if (talker->resume_at != NEVER) {
+		talker->resume_at +=
+			random_below(&run->seed, random_chance(&run->seed, 2) ? SECOND : 200);
+	} else if (sock_has(sock, STATUS_PEER_FIN) && sock->bytes_written == talker->to_write) {
+		assert_int_equal(sock->bytes_read, other->to_write);
+		sock_close(sock);
+		talker->closed = true;
+	}
+}
+
+static uint32_t random_size(uint64_t *seed, uint32_t most_bits)
+{
+	return random_below(seed, 1u << (most_bits - random_below(seed, 8)));
+}
+
+static void choose_settings(struct run *run, struct app *app)
+{
+	uint64_t *seed = &run->seed;
+
+	app->settings = (struct tcp_settings){
+		.receive_buffer = random_chance(seed, 50) ? random_size(seed, 17) : 0,
+		.max_segment = random_chance(seed, 20) ? 300 + random_below(seed, 1000) : 0,
+	};
+}
+
+static void start(struct run *run, struct host *client, struct host *server)
+{
+	const struct tuple first = { client->address, server->address, htons(1), htons(PORT) };
+	const struct tuple reversed = tuple_reversed(&first);
+	uint64_t *seed = &run->seed;
+
+	/* The first connection's numbers wrap early on. */
+	host_aim_isn(client, &first, -random_below(seed, 20000));
+	host_aim_isn(server, &reversed, -random_below(seed, 20000) - 16 * run->link.faults.delay);
+	run->apps[0] = app_create(client);
+	run->apps[1] = app_create(server);
+	choose_settings(run, run->apps[1]);
+	run->listener = app_listen(run->apps[1], PORT, MOST_CONNECTIONS);
+	run->count = 1 + random_below(seed, MOST_CONNECTIONS);
+	for (uint32_t i = 0; i < run->count; i++) {
+		for (int end = 0; end < 2; end++) {
+			run->talkers[i][end].to_write =
+				random_chance(seed, 10) ? 0 : random_size(seed, 20);
+			run->talkers[i][end].largest_call = 500 + random_size(seed, 18);
+		}
+		choose_settings(run, run->apps[0]);
+		run->talkers[i][0].sock = app_connect(run->apps[0], i + 1, &server->address, PORT);
+	}
+}
+
+/* Returns how long the programs would sleep. */
+static uint64_t run_programs(struct run *run)
+{
+	uint64_t wake_at = NEVER;
+	struct sock *sock;
+
+	host_run(run->link.hosts[0]);
+	host_run(run->link.hosts[1]);
+	while ((sock = sock_accept(run->listener)))
+		run->talkers[ntohs(sock->endpoint->tuple.remote_port) - 1][1].sock = sock;
+	for (uint32_t i = 0; i < run->count; i++) {
+		for (int end = 0; end < 2; end++) {
+			struct talker *talker = &run->talkers[i][end];
+
+			talk(run, talker, &run->talkers[i][!end]);
+			if (talker->sock)
+				wake_at = min_of(wake_at, talker->resume_at);
+		}
+	}
+	return wake_at == NEVER ? NEVER : wake_at - run->link.now;
+}
+
+static bool step(struct run *run)
+{
+	uint64_t limit = run_programs(run);
+
+	/* What they have just done may be news to one another. */
+	if (run->link.hosts[0]->fast_rung || run->link.hosts[0]->slow_rung ||
+	    run->link.hosts[1]->fast_rung || run->link.hosts[1]->slow_rung)
+		limit = 0;
+	return link_step(&run->link, limit);
+}
+
+struct outcome {
+	uint64_t lost, fast_retransmits, timeouts, probes, out_of_order;
+};
+
+static struct outcome total;
+
+static void converse(uint64_t seed, struct link_faults faults, bool local, bool restarts)
+{
+	struct run run = { .seed = seed };
+	struct host *hosts[2] = { host_create(1, seed), host_create(2, ~seed) };
+
+	link_init(&run.link, hosts[0], hosts[1], random_next(&run.seed));
+	run.link.faults = faults;
+	run.link.faults.delay = 20 + random_size(&run.seed, 15);
+	start(&run, hosts[0], hosts[!local]);
+	for (int steps = 0; step(&run); steps++) {
+		require(steps < MOST_STEPS);
+		if (restarts && steps < 2000 && random_chance(&run.seed, 1))
+			host_restart_fast_path(hosts[steps % 2]);
+	}
+	for (uint32_t i = 0; i < run.count; i++)
+		require(run.talkers[i][0].closed && run.talkers[i][1].closed);
+
+	total.lost += run.link.lost;
+	for (int side = 0; side < 2; side++) {
+		total.fast_retransmits += host_stat(hosts[side], fast_retransmits);
+		total.timeouts += host_stat(hosts[side], retransmit_timeouts);
+		total.probes += host_stat(hosts[side], zero_window_probes);
+		total.out_of_order += host_stat(hosts[side], rx_out_of_order);
+		host_assert_empty(hosts[side]);
+		host_destroy(hosts[side]);
+	}
+	link_free(&run.link);
+}
+
+static void run_clean(uint64_t seed)
+{
+	converse(seed, (struct link_faults){ 0 }, false, false);
+}
+
+TEST(a_clean_link_needs_no_retransmission)
+{
+	total = (struct outcome){ 0 };
+	for_each_seed(60, run_clean);
+	assert_int_equal(total.fast_retransmits + total.timeouts + total.out_of_order, 0);
+}
+
+static void run_lossy(uint64_t seed)
+{
+	converse(seed, (struct link_faults){ .loss = 1 + seed % 10 }, false, false);
+}
+
+TEST(streams_are_exact_under_loss)
+{
+	total = (struct outcome){ 0 };
+	for_each_seed(150, run_lossy);
+	require(getenv("SEED") ||
+		(total.lost && total.fast_retransmits && total.timeouts && total.probes));
+}
+
+static void run_rough(uint64_t seed)
+{
+	const struct link_faults faults = {
+		.loss = seed % 6, .reordering = seed % 31, .duplication = seed % 5, .corruption = 1
+	};
+
+	converse(seed, faults, false, seed % 2);
+}
+
+TEST(streams_are_exact_under_every_fault_at_once)
+{
+	for_each_seed(150, run_rough);
+}
+
+static void run_local(uint64_t seed)
+{
+	converse(seed, (struct link_faults){ 0 }, true, seed % 2);
+}
+
+TEST(streams_are_exact_inside_one_host)
+{
+	for_each_seed(60, run_local);
+}
