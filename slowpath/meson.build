@@ -25,6 +25,7 @@ acceld_sources = files(
   'log.c',
   'loop.c',
   'main.c',
+  'net/inject.c',
   'net/netlink.c',
   'net/routes.c',
   'net/tap.c',

@@ -105,22 +105,24 @@ bool link_get(const char *name, struct link_info *info)
 		.rx_queues = count_rx_queues(name),
 		.up = link->ifi_flags & IFF_UP,
 		.ethernet = link->ifi_type == ARPHRD_ETHER && attributes[IFLA_ADDRESS],
-		.veth = kind && !strcmp(mnl_attr_get_str(kind), "veth"),
 	};
+	if (kind)
+		snprintf(info->kind, sizeof(info->kind), "%s", mnl_attr_get_str(kind));
 	if (info->ethernet)
 		memcpy(&info->mac, mnl_attr_get_payload(attributes[IFLA_ADDRESS]),
 		       sizeof(info->mac));
 	return true;
 }
 
-bool link_bring_up(int index, const struct mac *mac)
+bool link_bring_up(const struct link_info *info)
 {
 	struct ifinfomsg *link;
 	struct nlmsghdr *request =
 		netlink_begin(RTM_NEWLINK, NLM_F_ACK, sizeof(*link), (void **)&link);
 
-	link->ifi_index = index;
+	link->ifi_index = info->index;
 	link->ifi_flags = link->ifi_change = IFF_UP;
-	mnl_attr_put(request, IFLA_ADDRESS, sizeof(*mac), mac);
+	mnl_attr_put(request, IFLA_ADDRESS, sizeof(info->mac), &info->mac);
+	mnl_attr_put_u32(request, IFLA_MTU, info->mtu);
 	return netlink_ask(request);
 }

@@ -14,7 +14,8 @@ struct link_info {
 	int index;
 	uint32_t mtu, rx_queues;
 	struct mac mac;
-	bool up, ethernet, veth;
+	bool up, ethernet;
+	char kind[16]; /* of a device made in software, such as "veth"; else empty */
 };
 
 bool netlink_init(void);
@@ -31,6 +32,7 @@ const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type);
 
 /* These return false with errno set. */
 bool link_get(const char *name, struct link_info *info);
-bool link_bring_up(int index, const struct mac *mac);
+/* Also sets its address and MTU. */
+bool link_bring_up(const struct link_info *info);
 
 #endif

@@ -4,6 +4,7 @@
 #include <linux/neighbour.h>
 
 #include "slowpath/daemon.h"
+#include "slowpath/log.h"
 #include "slowpath/loop.h"
 #include "slowpath/net/netlink.h"
 
@@ -185,11 +186,18 @@ static void on_neighbour(const struct nlmsghdr *message)
 
 static void refresh_link(void)
 {
+	int index = port.index;
+
 	memset(routes, 0, sizeof(routes));
-	if (port_name && !link_get(port_name, &port))
-		port.index = 0;
-	else if (acceld.options.interface[0])
+	if (!port_name || acceld.stopping)
+		return;
+	/* What was attached to it is gone, also if another now has its name. */
+	if (link_get(port_name, &port) ? index && port.index != index : errno == ENODEV) {
+		log_line("the interface %s was deleted or renamed; start acceld again", port_name);
+		acceld.stopping = acceld.failed = true;
+	} else if (acceld.options.interface[0]) {
 		acceld.core->mac = port.mac;
+	}
 }
 
 void routes_catch_up(void)

@@ -82,9 +82,12 @@ int xsk_def_prog(struct xdp_md *context)
 	return XDP_PASS;
 }
 
-/* Run on a frame that acceld has decided is the kernel's after all. */
-SEC("xdp")
-int give_back(struct xdp_md *context)
+/* Set by acceld before it loads this. */
+const volatile __u32 interface_index;
+
+/* On the tap of inject.c: the frame arrives on the shared interface again, beyond XDP. */
+SEC("tc")
+int give_back(struct __sk_buff *frame)
 {
-	return XDP_PASS;
+	return (int)bpf_redirect(interface_index, BPF_F_INGRESS);
 }

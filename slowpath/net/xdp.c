@@ -2,11 +2,13 @@
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
+#include <linux/if_link.h>
 #include <stdio.h>
 
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/net/device.h"
+#include "slowpath/net/inject.h"
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/steer.h"
 
@@ -17,39 +19,58 @@ static _Alignas(8) const uint8_t steer_object[] = {
 #include "steer.bpf.inc"
 };
 
-/* DPDK's driver opens no more. */
+/* The fast path opens no more. */
 #define XDP_QUEUES_MAX 16u
+
+#define GIVE_PRIVILEGES                                                                 \
+	"run acceld as root, or give it CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and " \
+	"CAP_IPC_LOCK"
 
 static struct link_info interface;
 static struct bpf_object *object;
-static int flows, listeners, give_back;
+static int flows, listeners;
 
 static int program_fd(const char *name)
 {
 	return bpf_program__fd(bpf_object__find_program_by_name(object, name));
 }
 
-static bool attach(const char *name)
+static bool load(const char *name)
 {
-	const char *privileges = "run acceld as root, or give it CAP_NET_ADMIN, CAP_NET_RAW, "
-				 "CAP_SYS_ADMIN and CAP_IPC_LOCK";
+	const uint32_t index = (uint32_t)interface.index;
 
 	libbpf_set_print(NULL);
 	object = bpf_object__open_mem(steer_object, sizeof(steer_object), NULL);
-	if (!object || bpf_object__load(object))
+	if (!object ||
+	    bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &index,
+				       sizeof(index)) ||
+	    bpf_object__load(object))
 		return fail("cannot load the XDP program for %s: %s; %s", name, strerror(errno),
-			    errno == EPERM ? privileges
+			    errno == EPERM ? GIVE_PRIVILEGES
 					   : "use a kernel with XDP sockets, 6.1 or later");
 	flows = bpf_object__find_map_fd_by_name(object, "flows");
 	listeners = bpf_object__find_map_fd_by_name(object, "listeners");
-	give_back = program_fd("give_back");
+	return true;
+}
+
+static bool attach(const char *name)
+{
+	/*
+	 * The kernel's generic XDP suits a NIC. On a bridge, a VLAN or a macvlan it would bring us
+	 * merged segments that fit no buffer, and connections would hang.
+	 */
+	LIBBPF_OPTS(bpf_link_create_opts, how, .flags = interface.kind[0] ? XDP_FLAGS_DRV_MODE : 0);
+
 	/* The link's descriptor stays open for as long as we live. */
-	if (bpf_link_create(program_fd("xsk_def_prog"), interface.index, BPF_XDP, NULL) >= 0)
+	if (bpf_link_create(program_fd("xsk_def_prog"), interface.index, BPF_XDP, &how) >= 0)
 		return true;
+	if (errno == EOPNOTSUPP && interface.kind[0])
+		return fail("%s is a %s device, which has no XDP; choose a NIC or a veth", name,
+			    interface.kind);
 	return fail("cannot attach the XDP program to %s: %s; %s", name, strerror(errno),
 		    errno == EBUSY || errno == EEXIST
 			    ? "stop the acceld or other XDP program that uses it"
-		    : errno == EPERM ? privileges
+		    : errno == EPERM ? GIVE_PRIVILEGES
 				     : "lower its MTU, and that of a veth's peer, to 1500");
 }
 
@@ -70,7 +91,7 @@ static const char *xdp_open(void)
 		log_line("%s has %u receive queues, and the limit is %u; lower them with 'ethtool "
 			 "-L'",
 			 name, interface.rx_queues, XDP_QUEUES_MAX);
-	else if (attach(name))
+	else if (load(name) && inject_open(program_fd("give_back")) && attach(name))
 		return name;
 	return NULL;
 }
@@ -78,7 +99,7 @@ static const char *xdp_open(void)
 static void xdp_prepare(char devargs[LINK_TEXT_MAX])
 {
 	/* Between the two ends of a veth the kernel never finishes a checksum. */
-	acceld.core->partial_checksums = interface.veth;
+	acceld.core->partial_checksums = !strcmp(interface.kind, "veth");
 	snprintf(devargs, LINK_TEXT_MAX, "net_af_xdp0,iface=%s,queue_count=%u",
 		 acceld.options.interface, interface.rx_queues);
 }
@@ -104,18 +125,6 @@ static bool steer_listener(const struct listen_key *key, bool on)
 	count = on ? count + 1 : count - 1;
 	return !(count ? bpf_map_update_elem(listeners, &entry, &count, BPF_ANY)
 		       : bpf_map_delete_elem(listeners, &entry));
-}
-
-/* The frame enters the kernel as if from the interface, so its firewall applies. */
-static bool inject(const uint8_t *frame, uint32_t length)
-{
-	struct xdp_md context = { .data_end = length,
-				  .ingress_ifindex = (uint32_t)interface.index };
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .data_size_in = length,
-		    .ctx_in = &context, .ctx_size_in = sizeof(context), .repeat = 1,
-		    .batch_size = 1, .flags = BPF_F_TEST_XDP_LIVE_FRAMES);
-
-	return !bpf_prog_test_run_opts(give_back, &run);
 }
 
 const struct device xdp_device = {

@@ -1,0 +1,14 @@
+#ifndef ACCEL_TAP_H
+#define ACCEL_TAP_H
+
+#include <net/if.h>
+
+#include "slowpath/net/netlink.h"
+
+/*
+ * Opens the tap @name, and makes it if need be. The kernel replaces a "%d" in the name.
+ * Returns its descriptor, or -1 after logging why.
+ */
+int tap_attach(char name[IFNAMSIZ], struct link_info *link);
+
+#endif
