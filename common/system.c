@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/core.h"
 #include "common/message.h"
 
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
@@ -29,6 +30,21 @@ void *map_shared(int fd, size_t size)
 		return NULL;
 	madvise(memory, size, MADV_DONTDUMP);
 	return memory;
+}
+
+void make_resident(void *memory, size_t size)
+{
+	size_t lead = (uintptr_t)memory % (size_t)getpagesize();
+
+	madvise((char *)memory - lead, lead + size, MADV_POPULATE_WRITE);
+}
+
+void core_make_resident(struct core *core)
+{
+	make_resident(&core->exceptions, sizeof(core->exceptions));
+	make_resident(&core->replays, sizeof(core->replays));
+	make_resident(&core->outgoing, sizeof(core->outgoing));
+	make_resident(core->buckets, sizeof(core->buckets));
 }
 
 /*

@@ -7,6 +7,16 @@
 /* Maps a whole memfd, and keeps it out of core dumps. Returns NULL on failure. */
 void *map_shared(int fd, size_t size);
 
+/* Backs the pages now. That is only an optimisation, so it cannot fail. */
+void make_resident(void *memory, size_t size);
+
+/*
+ * Backs the queues and the hash table, all of which traffic soon touches. No packet then waits for
+ * a page fault there, and a daemon's memory at rest does not depend on its past.
+ */
+struct core;
+void core_make_resident(struct core *core);
+
 /* Wakes a program's channel. @doorbell is the write end of its pipe, or negative. */
 void wake_channel(struct arena *arena, uint32_t channel, enum channel_sleep how, int doorbell);
 

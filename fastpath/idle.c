@@ -1,7 +1,6 @@
 /* What the fast path does without work: yield for a short while (common/patience.h), then sleep. */
 #include <poll.h>
 #include <sched.h>
-#include <unistd.h>
 
 #include "fastpath/worker.h"
 
@@ -42,7 +41,6 @@ static void sleep_until_needed(struct worker *worker)
 	struct pollfd fds[1 + PORT_QUEUES_MAX] = { { .fd = worker->events, .events = POLLIN } };
 	struct timespec timeout = to_timespec(sleep_time(worker));
 	struct port *port = &worker->port;
-	uint64_t count;
 
 	if (!engine_prepare_sleep(&worker->engine))
 		return;
@@ -53,8 +51,8 @@ static void sleep_until_needed(struct worker *worker)
 		ppoll(fds, 1 + port->wake_count, &timeout, NULL);
 	}
 	port_set_interrupts(port, false);
-	if (port->interrupts && fds[1].revents && read(fds[1].fd, &count, sizeof(count)) < 0)
-		port->wake_count = 0;
+	for (uint32_t i = 0; i < port->wake_count; i++)
+		port_clear_wake(port, fds[1 + i].fd, fds[1 + i].revents);
 	engine_woke(&worker->engine);
 	if (fds[0].revents)
 		worker->next_event_check = 0;

@@ -1,22 +1,28 @@
 /* accel-fastpath: opens the port, gives up its privileges, and polls until acceld hangs up. */
+#include <dirent.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <numa.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/message.h"
 #include "fastpath/worker.h"
 
 /* While busy, how soon we notice the doorbell of a program that is not being polled. */
 #define EVENT_INTERVAL 50
 #define LINK_INTERVAL_DOWN (5 * MILLISECOND)
 #define LINK_INTERVAL_UP (200 * MILLISECOND)
+#define THREAD_PATIENCE (10 * SECOND)
 #define NOBODY 65534
 
 static struct worker worker;
+static sem_t thread_done;
 
 static void flush_port(struct engine *engine)
 {
@@ -27,17 +33,45 @@ static void flush_port(struct engine *engine)
 static const struct engine_io io = { flush_port, link_catch_up, link_wake_program,
 				     link_wake_slow_path };
 
-/* A change of user reaches DPDK's threads too, which capset() would not. */
-static void drop_privileges(void)
+static void drop_capabilities(int signal UNUSED)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
 
+	sys(SYS_capset, &header, none);
+	sys(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	sem_post(&thread_done);
+}
+
+/* Capabilities belong to a thread, which alone can give them up, and DPDK has started its own. */
+static bool drop_capabilities_of_all_threads(void)
+{
+	const struct sigaction action = { .sa_handler = drop_capabilities, .sa_flags = SA_RESTART };
+	const struct timespec deadline = to_timespec(clock_now() + THREAD_PATIENCE);
+	DIR *threads = opendir("/proc/self/task");
+	bool done = threads && !sem_init(&thread_done, 0, 0) && !sigaction(SIGUSR1, &action, NULL);
+	struct dirent *entry;
+
+	while (done && (entry = readdir(threads))) {
+		pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (thread && !tgkill(getpid(), thread, SIGUSR1))
+			done = !sem_clockwait(&thread_done, CLOCK_MONOTONIC, &deadline);
+	}
+	if (threads)
+		closedir(threads);
+	return done;
+}
+
+static void drop_privileges(void)
+{
 	if (!geteuid() && (setgroups(0, NULL) || setresgid(NOBODY, NOBODY, NOBODY) ||
 			   setresuid(NOBODY, NOBODY, NOBODY)))
 		fputs("accel-fastpath: cannot become the user nobody; running as root\n", stderr);
-	syscall(SYS_capset, &header, none);
-	prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+	if (drop_capabilities_of_all_threads())
+		return;
+	link_report(LINK_FAILED, "the fast path cannot give up its capabilities; mount /proc");
+	exit(EXIT_FAILURE);
 }
 
 static void watch_link(void)
@@ -87,7 +121,7 @@ static void run(void)
 		engine_flush(engine);
 		if (worked)
 			idle_found_work(&worker);
-		else
+		else if (!worker.stopping)
 			idle_wait(&worker);
 	}
 }
@@ -112,6 +146,7 @@ int main(int argc, char **argv)
 	/* Buffers that this process touches first should lie near it, whatever acceld inherited. */
 	if (numa_available() >= 0)
 		numa_set_localalloc();
+	core_make_resident(core);
 	/* Naps of 20 microseconds would otherwise last 70. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 

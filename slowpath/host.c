@@ -55,6 +55,17 @@ int make_sealed_memory(const char *name, size_t size)
 	return fd;
 }
 
+void fill_standard_descriptors(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_RDWR);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	if (fd >= 0)
+		close(fd);
+}
+
 uint32_t raise_descriptor_limit(void)
 {
 	struct rlimit limit = { 0 };

@@ -21,4 +21,7 @@ uint32_t raise_descriptor_limit(void);
 /* Tells systemd, if it started us. */
 void notify_service_manager(const char *state);
 
+/* Opens those of 0 to 2 that are closed, or the log could be written into shared memory. */
+void fill_standard_descriptors(void);
+
 #endif

@@ -83,9 +83,14 @@ static bool make_stack(void)
 	stack->time_wait = acceld.options.time_wait;
 	stack->default_ttl = 64;
 	read_sysctl("net/ipv4/ip_default_ttl", &stack->default_ttl, NULL);
-	return acceld.core && getrandom(stack->secret, sizeof(stack->secret), 0) > 0 &&
-	       getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) > 0 &&
-	       stack_init(stack, acceld.core, &io);
+	if (!acceld.core || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
+	    getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) < 0 ||
+	    !stack_init(stack, acceld.core, &io))
+		return false;
+	core_make_resident(acceld.core);
+	make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
+	make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
+	return true;
 }
 
 static bool start(void)
@@ -147,8 +152,10 @@ static void run(void)
 
 int main(int argc, char **argv)
 {
-	enum options_result parsed = options_parse(&acceld.options, argc, argv);
+	enum options_result parsed;
 
+	fill_standard_descriptors();
+	parsed = options_parse(&acceld.options, argc, argv);
 	if (parsed != OPTIONS_RUN)
 		return parsed == OPTIONS_DONE ? EXIT_SUCCESS : 2;
 	if (start()) {

@@ -63,6 +63,19 @@ static bool read_cpu(const char **text, unsigned long *cpu)
 	return *cpu < CPU_SETSIZE;
 }
 
+/* Only the kernel knows what our cpuset allows, which may be more than our affinity. */
+static const char *check_cpus(const cpu_set_t *cpus)
+{
+	cpu_set_t own;
+
+	if (sched_getaffinity(0, sizeof(own), &own))
+		return NULL;
+	if (sched_setaffinity(0, sizeof(*cpus), cpus))
+		return "none of these CPUs is available, so choose from those that 'lscpu' lists";
+	sched_setaffinity(0, sizeof(own), &own);
+	return NULL;
+}
+
 static const char *set_cpus(struct options *options, const char *value)
 {
 	unsigned long first, last;
@@ -78,7 +91,7 @@ static const char *set_cpus(struct options *options, const char *value)
 			first++;
 		}
 		if (!*value)
-			return NULL;
+			return check_cpus(&options->cpus);
 		if (*value++ != ',')
 			break;
 	}

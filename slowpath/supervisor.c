@@ -19,16 +19,15 @@
 
 #define PROGRAM "accel-fastpath"
 
-/* How long the fast path may hold a lock, or leave our messages unread, before it counts as hung.
- */
+/* A fast path that holds a lock, or leaves our messages unread, for this long is hung. */
 #define HUNG_SECONDS 5
 #define START_TIMEOUT_MS 60000
 #define STOP_TIME (2 * SECOND)
 #define FIRST_BACK_OFF (10 * MILLISECOND)
 #define LONGEST_BACK_OFF (5 * SECOND)
 
-/* The kernel frees the queue of a killed XDP socket a little later. */
-#define XDP_START_TRIES 4
+/* The fast path of a killed acceld, and then the kernel, let go of the port a little later. */
+#define START_TRIES 5
 
 static char path[PATH_MAX + sizeof(PROGRAM)];
 static pid_t child;
@@ -57,23 +56,21 @@ static void exec_fast_path(int link_fd)
 	sigset_t signals;
 
 	sigemptyset(&signals);
-	sigaddset(&signals, SIGTERM);
-	sigprocmask(SIG_UNBLOCK, &signals, NULL);
+	sigaddset(&signals, SIGINT);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
 	/* libxdp and libbpf would print their own lines. */
 	if (options->interface[0] && !getenv("ACCEL_DPDK_LOG"))
 		dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
 	unsetenv("LD_PRELOAD");
 
-	if (options->has_cpus && sched_setaffinity(0, sizeof(options->cpus), &options->cpus)) {
-		snprintf(message.text, sizeof(message.text),
-			 "none of the CPUs in --cpus is available; choose from those that 'lscpu' "
-			 "lists");
-	} else {
-		if (dup2(link_fd, LINK_FD) == LINK_FD && !fcntl(LINK_FD, F_SETFD, 0))
-			execl(path, PROGRAM, (char *)NULL);
-		snprintf(message.text, sizeof(message.text),
-			 "cannot run " PROGRAM ": %s; reinstall accel", strerror(errno));
-	}
+	if (options->has_cpus)
+		sched_setaffinity(0, sizeof(options->cpus), &options->cpus);
+	/* It gets nothing that we inherited. */
+	close_range(LINK_FD, ~0u, CLOSE_RANGE_CLOEXEC);
+	if (dup2(link_fd, LINK_FD) == LINK_FD && !fcntl(LINK_FD, F_SETFD, 0))
+		execl(path, PROGRAM, (char *)NULL);
+	snprintf(message.text, sizeof(message.text), "cannot run " PROGRAM ": %s; reinstall accel",
+		 strerror(errno));
 	message_send(link_fd, &message, sizeof(message), NULL, 0);
 	_exit(EXIT_FAILURE);
 }
@@ -218,8 +215,6 @@ static bool start_and_wait(void)
 
 bool supervisor_start(void)
 {
-	int tries = acceld.options.interface[0] ? XDP_START_TRIES : 1;
-
 	if (!find_program())
 		return false;
 	spin_holder_is_gone = holder_is_gone;
@@ -227,7 +222,7 @@ bool supervisor_start(void)
 	if (fast_doorbell < 0 ||
 	    !loop_add(&doorbell_watch, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_doorbell))
 		return fail("cannot make an eventfd: %s; check acceld's limits", strerror(errno));
-	while (tries--) {
+	for (int tries = 0; tries < START_TRIES; tries++) {
 		if (start_and_wait())
 			return ready;
 	}

@@ -23,7 +23,7 @@ uint32_t port_receive(struct port *port, struct rx_frame frames[BURST])
 	if (port->received_count)
 		rte_pktmbuf_free_bulk(port->received, port->received_count);
 	for (uint16_t tried = 0; port->started && !count && tried < port->queues; tried++) {
-		count = rte_eth_rx_burst(port->id, port->next_queue, port->received, BURST);
+		count = rte_eth_rx_burst(port->id + port->next_queue, 0, port->received, BURST);
 		if (++port->next_queue == port->queues)
 			port->next_queue = 0;
 	}

@@ -1,4 +1,4 @@
-/* Starts DPDK's environment with one device, and with nothing shared with other DPDK programs. */
+/* Starts DPDK's environment with one port, and with nothing shared with other DPDK programs. */
 #include <ctype.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -10,6 +10,7 @@
 
 #include "fastpath/port/port.h"
 
+#define XDP_DRIVER "net_af_xdp"
 #define MEMORY_MIB 160
 #define HUGE_PAGES_FREE "/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"
 
@@ -61,9 +62,47 @@ static bool is_pci_address(const char *devargs)
 	return isxdigit((unsigned char)devargs[0]) && memchr(devargs, ':', name);
 }
 
+/*
+ * The AF_XDP driver opens several queues only of a NIC whose channels are combined, but it opens
+ * any single one. So "net_af_xdp0,iface=IF,queue_count=N" becomes N devices.
+ */
+static int add_xdp_devices(struct port *port, const char *devargs, char **arguments)
+{
+	static char devices[PORT_QUEUES_MAX][64];
+	const char *interface = strchr(devargs, ',') + 1;
+	int count = 0;
+
+	port->queues =
+		(uint16_t)clamp(strtol(strrchr(devargs, '=') + 1, NULL, 10), 1, PORT_QUEUES_MAX);
+	for (unsigned queue = 0; queue < port->queues; queue++) {
+		snprintf(devices[queue], sizeof(devices[queue]),
+			 XDP_DRIVER "%u,%.*s,start_queue=%u", queue, (int)strcspn(interface, ","),
+			 interface, queue);
+		arguments[count++] = "--vdev";
+		arguments[count++] = devices[queue];
+	}
+	return count;
+}
+
+static int add_devices(struct port *port, const char *devargs, char **arguments)
+{
+	int count = 0;
+
+	port->queues = 1;
+	port->is_pci = is_pci_address(devargs);
+	port->is_xdp = !strncmp(devargs, XDP_DRIVER, strlen(XDP_DRIVER));
+	if (!port->is_pci)
+		arguments[count++] = "--no-pci";
+	if (port->is_xdp)
+		return count + add_xdp_devices(port, devargs, arguments + count);
+	arguments[count++] = port->is_pci ? "--allow" : "--vdev";
+	arguments[count++] = (char *)devargs;
+	return count;
+}
+
 bool eal_start(struct port *port, const char *devargs)
 {
-	char *arguments[16], lcores[32], memory[16];
+	char *arguments[16 + 2 * PORT_QUEUES_MAX], lcores[32], memory[16];
 	bool verbose = getenv("ACCEL_DPDK_LOG");
 	cpu_set_t allowed;
 	int count = 0;
@@ -86,13 +125,7 @@ bool eal_start(struct port *port, const char *devargs)
 		arguments[count++] = "--no-shconf";
 		arguments[count++] = memory;
 	}
-	if (is_pci_address(devargs)) {
-		arguments[count++] = "--allow";
-	} else {
-		arguments[count++] = "--no-pci";
-		arguments[count++] = "--vdev";
-	}
-	arguments[count++] = (char *)devargs;
+	count += add_devices(port, devargs, arguments + count);
 	arguments[count] = NULL;
 
 	if (rte_eal_init(count, arguments) < 0)
@@ -100,8 +133,7 @@ bool eal_start(struct port *port, const char *devargs)
 			port,
 			"DPDK cannot start with '%s': %s; check the device's name and arguments",
 			devargs, rte_strerror(rte_errno));
-	/* DPDK has pinned this thread to one CPU. The scheduler may choose among all that are ours.
-	 */
+	/* DPDK has pinned this thread to one CPU. The scheduler may choose among all of ours. */
 	sched_setaffinity(0, sizeof(allowed), &allowed);
 	return true;
 }

@@ -5,16 +5,18 @@
 #include "common/link.h"
 #include "fastpath/engine.h"
 
-#define PORT_QUEUES_MAX 64
+#define PORT_QUEUES_MAX 16
 
 struct rte_mbuf;
 struct rte_mempool;
 
 struct port {
+	/* Each receive queue is queue 0 of a device, from `id` on. Only AF_XDP has several. */
 	uint16_t id, queues, next_queue;
+	unsigned interface; /* the kernel's index for it, if the driver works through the kernel */
 	bool started, link_up;
 	bool rx_checksums, tx_checksums, interrupts;
-	bool is_xdp, is_memif_client;
+	bool is_pci, is_xdp, is_memif_client;
 	uint64_t started_at;
 	struct rte_mempool *pool;
 	struct core *core;
@@ -48,6 +50,9 @@ uint32_t port_receive(struct port *port, struct rx_frame frames[BURST]);
 void port_flush(struct port *port, struct tx_batch *batch, uint64_t now);
 
 void port_set_interrupts(struct port *port, bool on);
+
+/* After poll() has given @events for one of wake_fds: makes it fit to wait on again. */
+void port_clear_wake(struct port *port, int fd, short events);
 
 /* For eal.c. */
 bool eal_start(struct port *port, const char *devargs);

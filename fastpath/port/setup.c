@@ -1,9 +1,13 @@
 /* Opens a port, with what it offers: checksums, interrupts, queues. */
 #include <dirent.h>
+#include <net/if.h>
+#include <poll.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "fastpath/port/port.h"
 
@@ -32,12 +36,12 @@ static bool make_pool(struct port *port)
 			 port->queues, rte_strerror(rte_errno));
 }
 
-static int configure(struct port *port, const struct rte_eth_dev_info *info)
+static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_info *info)
 {
 	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
 	struct rte_eth_conf conf = { .rxmode.mtu = PORT_MTU, .intr_conf.rxq = port->interrupts };
 	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
-	unsigned node = (unsigned)rte_eth_dev_socket_id(port->id);
+	unsigned node = (unsigned)rte_eth_dev_socket_id(id);
 	int result;
 
 	port->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
@@ -45,19 +49,18 @@ static int configure(struct port *port, const struct rte_eth_dev_info *info)
 	conf.rxmode.offloads = port->rx_checksums ? rx_sums : 0;
 	conf.txmode.offloads = port->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
 
-	result = rte_eth_dev_configure(port->id, port->queues, port->queues, &conf);
+	result = rte_eth_dev_configure(id, 1, 1, &conf);
 	if (!result)
-		result = rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &rx_size, &tx_size);
-	for (uint16_t queue = 0; !result && queue < port->queues; queue++) {
-		result = rte_eth_rx_queue_setup(port->id, queue, rx_size, node, NULL, port->pool);
-		if (!result)
-			result = rte_eth_tx_queue_setup(port->id, queue, tx_size, node, NULL);
-	}
+		result = rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx_size, &tx_size);
+	if (!result)
+		result = rte_eth_rx_queue_setup(id, 0, rx_size, node, NULL, port->pool);
+	if (!result)
+		result = rte_eth_tx_queue_setup(id, 0, tx_size, node, NULL);
 	return result;
 }
 
-/* The AF_XDP driver has no interrupts and does not tell its sockets, but they can be polled. */
-static void find_xdp_sockets(struct port *port)
+/* These drivers have no interrupts and do not tell their sockets, but those can be polled. */
+static void find_sockets(struct port *port)
 {
 	DIR *directory = opendir("/proc/self/fd");
 	struct dirent *entry;
@@ -67,7 +70,7 @@ static void find_xdp_sockets(struct port *port)
 		socklen_t size = sizeof(domain);
 
 		if (fd && !getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) &&
-		    domain == AF_XDP)
+		    (domain == AF_XDP || domain == AF_PACKET))
 			port->wake_fds[port->wake_count++] = fd;
 	}
 	if (directory)
@@ -83,18 +86,37 @@ static void find_interrupt(struct port *port)
 		port->wake_fds[port->wake_count++] = fd;
 }
 
+static int interface_flags(const struct port *port)
+{
+	struct ifreq request = { .ifr_flags = 0 };
+	int fd = port->interface ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+	if (fd < 0)
+		return 0;
+	if (if_indextoname(port->interface, request.ifr_name))
+		ioctl(fd, SIOCGIFFLAGS, &request);
+	close(fd);
+	return request.ifr_flags;
+}
+
 static int start(struct port *port, uint64_t now)
 {
-	int result = rte_eth_dev_start(port->id);
+	for (uint16_t id = port->id; id < port->id + port->queues; id++) {
+		int result;
 
-	if (result)
-		return result;
+		/* Or DPDK would take the kernel's interface out of promiscuous mode. */
+		if (interface_flags(port) & IFF_PROMISC)
+			rte_eth_promiscuous_enable(id);
+		result = rte_eth_dev_start(id);
+		if (result)
+			return result;
+	}
 	port->started = true;
 	port->started_at = now;
 	/* The kernel behind the tap needs multicast, for IPv6 above all. */
 	rte_eth_allmulticast_enable(port->id);
-	if (port->is_xdp)
-		find_xdp_sockets(port);
+	if (port->interface)
+		find_sockets(port);
 	else if (port->interrupts)
 		find_interrupt(port);
 	return 0;
@@ -102,8 +124,10 @@ static int start(struct port *port, uint64_t now)
 
 static int bring_up(struct port *port, const struct rte_eth_dev_info *info)
 {
-	int result = configure(port, info);
+	int result = 0;
 
+	for (uint16_t queue = 0; !result && queue < port->queues; queue++)
+		result = configure(port, port->id + queue, info);
 	if (result)
 		return result;
 	result = start(port, clock_now());
@@ -121,16 +145,15 @@ bool port_open(struct port *port, const char *devargs, struct core *core)
 		return false;
 	port->id = rte_eth_find_next(0);
 	if (port->id == RTE_MAX_ETHPORTS || rte_eth_dev_info_get(port->id, &info))
-		return port_fail(port,
-				 "DPDK found no port at '%s'; check the name, and bind a PCI "
-				 "device to vfio-pci",
-				 devargs);
-	port->is_xdp = !strcmp(info.driver_name, "net_af_xdp");
+		return port_fail(port, "DPDK found no port at '%s'; %s", devargs,
+				 port->is_pci ? "check the address, and bind the device to vfio-pci"
+					      : "check the device's arguments");
+	/* A NIC that the kernel drives too, such as mlx5, has an index but no socket. */
+	if (port->is_xdp || !strcmp(info.driver_name, "net_af_packet"))
+		port->interface = info.if_index;
 	port->is_memif_client =
 		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
-	/* The kernel decides which queue a shared interface receives on. Our own ports need one. */
-	port->queues = port->is_xdp ? info.max_rx_queues : 1;
-	port->interrupts = strncmp(devargs, "net_", 4) != 0;
+	port->interrupts = port->is_pci;
 	if (!make_pool(port))
 		return false;
 
@@ -149,9 +172,11 @@ bool port_open(struct port *port, const char *devargs, struct core *core)
 
 void port_close(struct port *port)
 {
-	if (port->started)
-		rte_eth_dev_stop(port->id);
-	rte_eth_dev_close(port->id);
+	for (uint16_t id = port->id; id < port->id + port->queues; id++) {
+		if (port->started)
+			rte_eth_dev_stop(id);
+		rte_eth_dev_close(id);
+	}
 }
 
 bool port_watch_link(struct port *port, uint64_t now)
@@ -161,7 +186,8 @@ bool port_watch_link(struct port *port, uint64_t now)
 	if (!port->started && start(port, now))
 		return true;
 	rte_eth_link_get_nowait(port->id, &link);
-	port->link_up = link.link_status;
+	/* The drivers that work through the kernel always claim a link. */
+	port->link_up = port->interface ? interface_flags(port) & IFF_RUNNING : link.link_status;
 	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
 	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_PATIENCE;
 }
@@ -170,4 +196,16 @@ void port_set_interrupts(struct port *port, bool on)
 {
 	if (port->interrupts)
 		(on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(port->id, 0);
+}
+
+void port_clear_wake(struct port *port, int fd, short events)
+{
+	uint64_t value;
+	socklen_t size = sizeof(value);
+
+	if (port->interrupts && events && read(fd, &value, sizeof(value)) < 0)
+		port->wake_count = 0;
+	/* A packet socket reports that its link went down until it is asked. */
+	if (port->interface && events & POLLERR)
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &value, &size);
 }
