@@ -33,8 +33,9 @@ def unwired_pair(lab: Lab, cpus: Cpus, middle: Host | None = None) -> Pair:
     return pair
 
 
-def _cable(host: Host, other: Host, other_link: str) -> None:
-    host.ip(f"link add {LINK} type veth peer name {other_link} netns {other.namespace}")
+def _cable(host: Host, other: Host, other_link: str, queues: int = 1) -> None:
+    size = f"numrxqueues {queues} numtxqueues {queues}"
+    host.ip(f"link add {LINK} {size} type veth peer {other_link} {size} netns {other.namespace}")
     other.ip(f"link set {other_link} up")
 
 
@@ -54,10 +55,10 @@ def _bring_up(pair: Pair) -> Pair:
     return pair
 
 
-def veth_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
+def veth_pair(lab: Lab, cpus: Cpus = ANY_CPUS, queues: int = 1) -> Pair:
     """server --- client, with the default offloads."""
     pair = unwired_pair(lab, cpus)
-    _cable(pair.server, pair.client, LINK)
+    _cable(pair.server, pair.client, LINK, queues)
     return _bring_up(pair)
 
 

@@ -2,12 +2,22 @@
 
 import os
 import re
+import time
 from pathlib import Path
+
+from lab import wait_for
 
 
 def status_sum(path, *fields):
     text = Path(path, "status").read_text()
     return sum(int(re.search(rf"^{field}:\s+(\d+)", text, re.M)[1]) for field in fields)
+
+
+def threads(pid):
+    """The status of each, by field."""
+    texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
+    assert texts, f"there is no process {pid}"
+    return [dict(re.findall(r"^(\w+):\t(.*)", text, re.M)) for text in texts]
 
 
 def stat_fields(pid):
@@ -38,6 +48,26 @@ def context_switches(pid):
         status_sum(task, "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
         for task in Path(f"/proc/{pid}/task").iterdir()
     )
+
+
+def wait_until_quiet(limits):
+    """Waits for a second in which each process sleeps. `limits` has its wake-ups, by pid."""
+
+    def usage():
+        return {pid: (context_switches(pid), cpu_seconds(pid)) for pid in limits}
+
+    def quiet_for_a_second():
+        before = usage()
+        time.sleep(1)
+        after = usage()
+        print(before, after)
+        # A spinning process either takes a CPU, or is switched out at every yield.
+        return all(
+            after[pid][0] - before[pid][0] <= limit and after[pid][1] - before[pid][1] < 0.1
+            for pid, limit in limits.items()
+        )
+
+    wait_for(quiet_for_a_second, f"the processes {list(limits)} to sleep")
 
 
 def resident_kib(pid):

@@ -46,7 +46,9 @@ def assert_refused(host, command, cause):
         ("--interface eth0 --time-wait -1", "time-wait"),
         ("--interface eth0 --port net_memif0", "--interface|--port"),
         ("--interface absent0", "absent0"),
+        ("--interface lo", "lo is not"),
         ("--port net_absent0", "net_absent0"),
+        ("--port net_memif0,rol=server", "rol=server"),
         ("--port net_af_packet0,iface=absent0", "absent0"),
         ("--port net_af_packet0,iface=eth0 --tap eth0", "eth0"),
         ("--port net_af_packet0,iface=eth0 --tap a-name-far-too-long", "a-name-far-too-long"),
@@ -69,6 +71,19 @@ def test_bad_config_file(host, port_options, line):
 @EITHER_PORT
 def test_missing_privilege(host, port_options):
     assert_refused(host, AS_NOBODY + host.daemon_command(*port_options), "root|CAP_")
+
+
+@pytest.mark.parametrize(
+    "change, name, cause",
+    [
+        ("link set eth0 down", "eth0", "eth0 is down"),
+        ("link add br0 up type bridge", "br0", "br0 is a bridge"),
+        ("link add many up numrxqueues 17 type veth peer other", "many", "17 receive queues"),
+    ],
+)
+def test_unsuitable_interface(host, change, name, cause):
+    host.ip(change)
+    assert_refused(host, host.daemon_command("--interface", name), cause)
 
 
 def test_socket_path_that_holds_a_file(host):

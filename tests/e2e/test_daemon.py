@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import pytest
 
@@ -85,21 +84,7 @@ def test_idle_daemons_sleep_and_wake(lab, port):
     # Wake-ups a second. memif has no interrupt, so its fast path has to look now and then.
     limits = {slow_path: 100, listener.pid: 100, fast_path: 2000 if port == "memif" else 100}
 
-    def usage():
-        return {pid: (procfs.context_switches(pid), procfs.cpu_seconds(pid)) for pid in limits}
-
-    def quiet_for_a_second():
-        before = usage()
-        time.sleep(1)
-        after = usage()
-        print(before, after)
-        # A spinning process either takes a CPU, or is switched out at every yield.
-        return all(
-            after[pid][0] - before[pid][0] <= limit and after[pid][1] - before[pid][1] < 0.1
-            for pid, limit in limits.items()
-        )
-
-    wait_for(quiet_for_a_second, "the daemons and the server to sleep")
+    procfs.wait_until_quiet(limits)
     assert server.host.stats()["fastpath_sleeps"] > 0
 
     assert_verified(client.connect(server, "exchange", MIB), MIB)
