@@ -16,6 +16,16 @@ static bool is_acceptable(const struct flow *flow, const struct segment *segment
 	       !seq_after(segment->seq, flow->rcv_edge + 1);
 }
 
+/*
+ * A peer whose idea of our window has shrunk numbers its acknowledgements below rcv_acked. If both
+ * ends did so and refused them, each would answer the other for ever, and neither would advance.
+ */
+static bool is_old_with_new_ack(const struct flow *flow, const struct segment *segment)
+{
+	return flow->rcv_acked - segment->seq <= flow->rcv_buffer &&
+	       seq_after(segment->ack, flow->snd_una);
+}
+
 static void grow_window(struct visit *visit, uint32_t acked)
 {
 	struct flow *flow = visit->flow;
@@ -167,7 +177,13 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 {
 	struct flow *flow = visit->flow;
 
-	if (unlikely(!is_acceptable(flow, segment) || !process_ack(visit, segment))) {
+	if (unlikely(!is_acceptable(flow, segment))) {
+		if (is_old_with_new_ack(flow, segment))
+			process_ack(visit, segment);
+		flow->flags |= FLOW_ACK_NOW;
+		return;
+	}
+	if (unlikely(!process_ack(visit, segment))) {
 		flow->flags |= FLOW_ACK_NOW;
 		return;
 	}

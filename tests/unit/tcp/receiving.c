@@ -176,6 +176,19 @@ TEST_IN(small_buffer, an_acknowledgement_behind_a_lost_fin_at_the_edge_counts)
 	assert_int_equal(sock_unacked(scene.sock), 0);
 }
 
+TEST_IN(established, an_old_segments_acknowledgement_counts_within_a_window)
+{
+	send_range(1, 2001);
+	sock_write(scene.sock, 10);
+	EXPECT(ACK, 1, 2001, 10);
+	SEND(ACK, 2001 - MIB, 11);
+	EXPECT(ACK, 11, 2001);
+	assert_int_equal(sock_unacked(scene.sock), 10);
+	SEND(ACK, 1900, 11);
+	EXPECT(ACK, 11, 2001);
+	assert_int_equal(sock_unacked(scene.sock), 0);
+}
+
 TEST_IN(small_buffer, a_larger_buffer_is_announced)
 {
 	send_range(1, SMALL_BUFFER + 1);
