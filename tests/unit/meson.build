@@ -8,6 +8,11 @@ rig = static_library('rig',
 test_deps = [cmocka_dep, dependency('threads')]
 unit_tests = []
 foreach path : [
+  'parts/bitset',
+  'parts/bookkeeping',
+  'parts/chunks',
+  'parts/queues',
+  'parts/wire',
   'tcp/active_open',
   'tcp/closing',
   'tcp/congestion',

@@ -1,0 +1,125 @@
+/* The pools of chunks, and streams chained from them. */
+#include "common/core.h"
+#include "tests/unit/rig/test.h"
+
+#define FLOW 7
+
+static struct ledger *ledger;
+static struct chunk_store *store;
+
+static int setup(void **state UNUSED)
+{
+	ledger = sparse_alloc(sizeof(*ledger));
+	store = sparse_alloc(sizeof(*store));
+	return 0;
+}
+
+static int teardown(void **state UNUSED)
+{
+	sparse_free(ledger, sizeof(*ledger));
+	sparse_free(store, sizeof(*store));
+	return 0;
+}
+
+#define POOL_TEST(name) TEST_WITH(name, setup, teardown)
+
+static uint32_t take(bool large)
+{
+	return ledger_take(ledger, large, FLOW, LOCK_FAST);
+}
+
+TEST(chunks_tile_the_store)
+{
+	uint64_t offset = 0;
+
+	for (uint32_t id = 0; id < 2 * POOL_CHUNKS; offset += chunk_capacity(id++))
+		require(chunk_offset(id) == offset);
+	assert_int_equal(offset, sizeof(store->bytes));
+}
+
+POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
+{
+	static bool seen[POOL_CHUNKS];
+
+	for (uint32_t i = 1; i < POOL_CHUNKS; i++) {
+		uint32_t id = take(true);
+
+		require(id && id < POOL_CHUNKS && !seen[id]);
+		require(chunk_is_large(id) == (i <= LARGE_CHUNKS));
+		seen[id] = true;
+	}
+	assert_int_equal(take(false), 0);
+	ledger_free(ledger, SMALL_CHUNKS, 0, LOCK_FAST);
+	assert_int_equal(take(false), SMALL_CHUNKS);
+}
+
+POOL_TEST(a_chain_is_freed_up_to_its_stop_and_the_last_freed_is_taken_first)
+{
+	uint32_t ids[] = { take(false), take(true), take(true), take(true) };
+
+	for (size_t i = 1; i < ARRAY_SIZE(ids); i++)
+		ledger->chunks[ids[i - 1]].next = ids[i];
+	ledger_free(ledger, ids[0], ids[3], LOCK_FAST);
+	assert_int_equal(ledger->classes[false].used, 0);
+	assert_int_equal(ledger->classes[true].used, 1);
+	assert_int_equal(ledger->chunks[ids[3]].flow, FLOW);
+	assert_int_equal(take(true), ids[2]);
+	assert_int_equal(ledger->chunks[ids[2]].next, 0);
+}
+
+POOL_TEST(freeing_twice_changes_nothing)
+{
+	uint32_t id = take(false);
+
+	ledger_free(ledger, id, 0, LOCK_FAST);
+	ledger_free(ledger, id, 0, LOCK_SLOW);
+	assert_int_equal(take(false), id);
+	assert_int_not_equal(take(false), id);
+}
+
+POOL_TEST(a_stream_reads_across_chunks_and_the_wrap)
+{
+	static uint8_t wanted[2 * SMALL_CHUNK + LARGE_CHUNK], got[sizeof(wanted)];
+	const uint32_t ids[] = { 9, SMALL_CHUNKS + 3, TX_POOL + 1 }, start = UINT32_MAX - 3000;
+	uint32_t cursor = ids[0];
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < sizeof(wanted); i++)
+		wanted[i] = (uint8_t)random_next(&seed);
+	for (uint32_t i = 0, at = 0; i < ARRAY_SIZE(ids); at += chunk_capacity(ids[i++])) {
+		chunk_describe(store, ids[i], start + at);
+		memcpy(store->bytes + chunk_offset(ids[i]), wanted + at, chunk_capacity(ids[i]));
+		if (i)
+			store->chunks[ids[i - 1]].next = ids[i];
+	}
+	assert_true(stream_read(store, &cursor, start, got, SMALL_CHUNK));
+	/* It rests on the last byte read. */
+	assert_int_equal(cursor, ids[0]);
+	assert_true(stream_read(store, &cursor, start + SMALL_CHUNK, got + SMALL_CHUNK,
+				sizeof(got) - SMALL_CHUNK));
+	assert_memory_equal(got, wanted, sizeof(got));
+	assert_false(stream_read(store, &cursor, start + (uint32_t)sizeof(got), got, 1));
+}
+
+static bool can_read(uint32_t cursor, uint32_t position)
+{
+	uint8_t byte;
+
+	return stream_read(store, &cursor, position, &byte, 1);
+}
+
+POOL_TEST(a_corrupt_chain_is_refused)
+{
+	struct chunk *chunk = &store->chunks[1];
+
+	chunk_describe(store, 1, 0);
+	assert_true(can_read(1, 0));
+	assert_false(can_read(0, 0));
+	assert_false(can_read(2 * POOL_CHUNKS, 0));
+	chunk->next = 1;
+	assert_false(can_read(1, SMALL_CHUNK));
+	chunk->offset = sizeof(store->bytes) - SMALL_CHUNK + 1;
+	assert_false(can_read(1, 0));
+	chunk->offset = UINT32_MAX;
+	assert_false(can_read(1, 0));
+}

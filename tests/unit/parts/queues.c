@@ -1,0 +1,97 @@
+/* The ring of frames, and the handshakes by which a sleeper is woken. */
+#include <pthread.h>
+#include <sched.h>
+
+#include "common/core.h"
+#include "tests/unit/rig/test.h"
+
+#define FRAMES 200000u
+
+static struct ring ring;
+
+TEST(a_ring_keeps_order_and_refuses_when_full_as_its_counters_wrap)
+{
+	ring.head = ring.tail = UINT32_MAX - 10;
+	assert_null(ring_peek(&ring));
+	for (uint32_t i = 0; i < RING_SLOTS; i++)
+		assert_true(ring_push(&ring, &i, sizeof(i)));
+	assert_false(ring_push(&ring, "", 1));
+	for (uint32_t i = 0; i < RING_SLOTS; i++, ring_pop(&ring)) {
+		assert_int_equal(ring_peek(&ring)->length, sizeof(i));
+		assert_memory_equal(ring_peek(&ring)->frame, &i, sizeof(i));
+	}
+	assert_null(ring_peek(&ring));
+}
+
+TEST(a_ring_refuses_an_oversized_frame)
+{
+	static const uint8_t frame[FRAME_MAX + 1];
+
+	assert_false(ring_push(&ring, frame, sizeof(frame)));
+	assert_null(ring_peek(&ring));
+}
+
+static void *produce(void *unused UNUSED)
+{
+	for (uint32_t i = 0; i < FRAMES; i++) {
+		while (!ring_push(&ring, &i, sizeof(i)))
+			sched_yield();
+	}
+	return NULL;
+}
+
+TEST(a_ring_carries_frames_between_threads)
+{
+	uint32_t wrong = 0;
+	pthread_t producer;
+
+	require(!pthread_create(&producer, NULL, produce, NULL));
+	for (uint32_t i = 0; i < FRAMES; i++, ring_pop(&ring)) {
+		while (!ring_peek(&ring))
+			sched_yield();
+		wrong += memcmp(ring_peek(&ring)->frame, &i, sizeof(i)) != 0;
+	}
+	pthread_join(producer, NULL);
+	assert_int_equal(wrong, 0);
+}
+
+TEST(a_mailbox_asks_for_one_wake_up_each_time_it_is_armed)
+{
+	static struct mailbox mailbox;
+
+	assert_true(mailbox_arm(&mailbox));
+	assert_true(mailbox_post(&mailbox, 1));
+	assert_false(mailbox_post(&mailbox, 2));
+	assert_false(mailbox_arm(&mailbox));
+}
+
+static void note_wake(void *context, uint32_t channel, enum channel_sleep how)
+{
+	((uint32_t *)context)[channel] += how;
+}
+
+TEST(every_watching_channel_is_marked_and_a_sleeping_one_is_woken_once)
+{
+	static uint32_t woken[MAX_CHANNELS];
+	const uint32_t id = 70, far = MAX_CHANNELS - 1;
+	struct arena *arena = sparse_alloc(sizeof(*arena));
+
+	*watcher_word(arena, id, 0) = bit_of(1) | bit_of(2);
+	*watcher_word(arena, id, far / 64) = bit_of(far);
+	arena->endpoints[id].watcher_words = bit_of(far / 64);
+	arena->channels[2].sleep = arena->channels[3].sleep = CHANNEL_ON_FUTEX;
+	arena->channels[far].sleep = CHANNEL_ON_DOORBELL;
+	endpoint_notify(arena, id, note_wake, woken);
+	endpoint_notify(arena, id, note_wake, woken);
+
+	for (uint32_t channel = 0; channel < MAX_CHANNELS; channel++) {
+		uint32_t base = 0;
+
+		assert_int_equal(bitset_take(&arena->channels[channel].changed, &base),
+				 channel == 1 || channel == 2 || channel == far ? bit_of(id) : 0);
+		assert_int_equal(woken[channel], channel == 2	  ? CHANNEL_ON_FUTEX
+						 : channel == far ? CHANNEL_ON_DOORBELL
+								  : 0);
+	}
+	sparse_free(arena, sizeof(*arena));
+}
