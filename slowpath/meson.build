@@ -18,6 +18,7 @@ stack_sources = files(
 stack_deps = [dependency('libsodium'), cc.find_library('m')]
 
 acceld_sources = files(
+  'config.c',
   'control/registry.c',
   'control/server.c',
   'control/sockets.c',

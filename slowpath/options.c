@@ -1,14 +1,13 @@
 #include "slowpath/options.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <grp.h>
-#include <ini.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "common/control.h"
+#include "slowpath/config.h"
 #include "slowpath/log.h"
 
 #define DEFAULT_CONFIG "/etc/accel/accel.conf"
@@ -168,43 +167,12 @@ static void print_help(void)
 	puts("  --help, --version");
 }
 
-struct config_reader {
-	struct options *options;
-	char complaint[512]; /* about the first line that a setter refused */
-};
-
-static int read_setting(void *context, const char *section UNUSED, const char *name,
-			const char *value)
+static const char *set_from_file(void *options, const char *name, const char *value)
 {
-	struct config_reader *reader = context;
 	const struct setting *setting = find_setting(name, strlen(name));
-	const char *remedy = setting && setting->set ? setting->set(reader->options, value)
-						     : "see acceld --help for the settings";
 
-	if (remedy && !reader->complaint[0])
-		snprintf(reader->complaint, sizeof(reader->complaint), "cannot use '%s = %s'; %s",
-			 name, value, remedy);
-	return !remedy;
-}
-
-static bool read_config(struct options *options, const char *path)
-{
-	struct config_reader reader = { .options = options };
-	FILE *file = fopen(path ?: DEFAULT_CONFIG, "re");
-	int line = file ? ini_parse_file(file, read_setting, &reader) : 0;
-	int error = !file || ferror(file) ? errno : 0;
-
-	if (file)
-		fclose(file);
-	if (error == ENOENT && !path)
-		return true;
-	path = path ?: DEFAULT_CONFIG;
-	if (error)
-		return fail("cannot read %s: %s; name a readable file with --config", path,
-			    strerror(error));
-	return !line ||
-	       fail("%s:%d: %s", path, line,
-		    reader.complaint[0] ? reader.complaint : "not a setting; write name = value");
+	return setting && setting->set ? setting->set(options, value)
+				       : "see acceld --help for the settings";
 }
 
 /* Fills @values, by setting, from the command line. */
@@ -242,7 +210,8 @@ static bool apply_all(struct options *options, const char **values)
 #define GIVEN(name) values[find_setting(name, strlen(name)) - settings]
 	const char *from_environment = getenv("ACCEL_SOCKET"), *remedy;
 
-	if (!read_config(options, GIVEN("config")))
+	if (!config_read(GIVEN("config") ?: DEFAULT_CONFIG, !GIVEN("config"), set_from_file,
+			 options))
 		return false;
 	if (!GIVEN("socket") && from_environment && from_environment[0])
 		GIVEN("socket") = from_environment;
