@@ -36,11 +36,11 @@
 #include "harness/task.h"    /* a blocking call in another thread */
 #include "harness/watch.h"   /* epoll sets */
 
-#define SUITE_GROUPS(X)                                                                     \
-	X(connect)                                                                          \
-	X(accept)                                                                           \
-	X(names) X(receive) X(send) X(closing) X(masks) X(timeouts) X(descriptors) X(epoll) \
-		X(epoll_ctl) X(poll) X(select) X(threads) X(signals) X(errno_kept)
+/* clang-format off */
+#define SUITE_GROUPS(X) \
+	X(connect) X(accept) X(names) X(receive) X(send) X(closing) X(masks) X(timeouts) \
+	X(descriptors) X(epoll) X(epoll_ctl) X(poll) X(select) X(threads) X(signals) X(errno_kept)
+/* clang-format on */
 
 struct suite_case {
 	const char *name;
