@@ -33,16 +33,32 @@ static void send_doorbell(const struct registration *registration, uint32_t chan
 		supervisor_send(LINK_DOORBELL, registration->program.index, channel, &fds);
 }
 
+/* A fast path marks a channel as awake well before it wakes it, and may have died in between. */
+static void wake_all_channels(struct registration *registration)
+{
+	struct program *program = &registration->program;
+
+	for (uint32_t word = 0; word < MAX_CHANNELS / 64; word++) {
+		size_t offset = offsetof(struct holder, channels[word]);
+
+		for_each_bit(bit, arena_held_word(program->arena, offset)) {
+			registry_wake(program, word * 64 + bit, CHANNEL_ON_FUTEX);
+			registry_wake(program, word * 64 + bit, CHANNEL_ON_DOORBELL);
+		}
+	}
+}
+
 void registry_resend(void)
 {
 	for (uint32_t index = 1; index <= programs.highest; index++) {
-		const struct registration *registration = id_owner(&programs, index);
+		struct registration *registration = id_owner(&programs, index);
 
 		if (!registration || registration->link.next)
 			continue;
 		send_program(registration);
 		for (uint32_t channel = 0; channel < registration->channels.count; channel++)
 			send_doorbell(registration, channel);
+		wake_all_channels(registration);
 	}
 }
 
