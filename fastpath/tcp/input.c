@@ -116,12 +116,10 @@ static bool process_ack(struct visit *visit, const struct segment *segment)
 	}
 	if (seq_after(ack, flow->snd_una))
 		on_new_ack(visit, ack);
-	else if (ack != flow->snd_una)
-		return true;
-	else if (ack != flow->snd_max && !segment->length && !(segment->flags & SEG_FIN) &&
-		 window == flow->snd_wnd && window)
+	else if (ack == flow->snd_una && ack != flow->snd_max && !segment->length &&
+		 !(segment->flags & SEG_FIN) && window == flow->snd_wnd && window)
 		on_duplicate_ack(visit);
-	else if (seq_before(segment->seq, flow->snd_wl1))
+	else if (ack != flow->snd_una || seq_before(segment->seq, flow->snd_wl1))
 		return true;
 
 	/* Time spent waiting for the window must not count against the next segment. */

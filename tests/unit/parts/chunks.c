@@ -110,16 +110,14 @@ static bool can_read(uint32_t cursor, uint32_t position)
 
 POOL_TEST(a_corrupt_chain_is_refused)
 {
-	struct chunk *chunk = &store->chunks[1];
-
 	chunk_describe(store, 1, 0);
 	assert_true(can_read(1, 0));
 	assert_false(can_read(0, 0));
 	assert_false(can_read(2 * POOL_CHUNKS, 0));
-	chunk->next = 1;
+	store->chunks[1].next = 1;
 	assert_false(can_read(1, SMALL_CHUNK));
-	chunk->offset = sizeof(store->bytes) - SMALL_CHUNK + 1;
+	store->chunks[1].offset = sizeof(store->bytes) - SMALL_CHUNK + 1;
 	assert_false(can_read(1, 0));
-	chunk->offset = UINT32_MAX;
+	store->chunks[1].offset = UINT32_MAX;
 	assert_false(can_read(1, 0));
 }

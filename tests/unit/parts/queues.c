@@ -47,9 +47,11 @@ TEST(a_ring_carries_frames_between_threads)
 
 	require(!pthread_create(&producer, NULL, produce, NULL));
 	for (uint32_t i = 0; i < FRAMES; i++, ring_pop(&ring)) {
-		while (!ring_peek(&ring))
+		const struct ring_slot *slot;
+
+		while (!(slot = ring_peek(&ring)))
 			sched_yield();
-		wrong += memcmp(ring_peek(&ring)->frame, &i, sizeof(i)) != 0;
+		wrong += memcmp(slot->frame, &i, sizeof(i)) != 0;
 	}
 	pthread_join(producer, NULL);
 	assert_int_equal(wrong, 0);

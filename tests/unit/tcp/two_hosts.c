@@ -22,8 +22,16 @@ struct talker {
 	bool closed;
 };
 
+struct plan {
+	struct link_faults faults;
+	bool local;
+	bool restarts; /* of the fast paths */
+	bool abrupt;   /* ends close at any time, with or without a reset */
+};
+
 struct run {
 	uint64_t seed;
+	struct plan plan;
 	struct link link;
 	struct app *apps[2];
 	struct sock *listener;
@@ -58,6 +66,12 @@ static void talk(struct run *run, struct talker *talker, const struct talker *ot
 	if (talker->resume_at == NEVER ? !sock_take_event(sock) : talker->resume_at > run->link.now)
 		return;
 	talker->resume_at = NEVER;
+	if (run->plan.abrupt && (sock->endpoint->error || random_chance(&run->seed, 3))) {
+		sock->endpoint->settings.reset_on_close = random_chance(&run->seed, 30);
+		sock_close(sock);
+		talker->closed = true;
+		return;
+	}
 	assert_int_equal(sock->endpoint->error, 0);
 	if (!sock_has(sock, STATUS_CONNECTED))
 		return;
@@ -69,7 +83,7 @@ static void talk(struct run *run, struct talker *talker, const struct talker *ot
 		talker->resume_at +=
 			random_below(&run->seed, random_chance(&run->seed, 2) ? SECOND : 200);
 	} else if (sock_has(sock, STATUS_PEER_FIN) && sock->bytes_written == talker->to_write) {
-		assert_int_equal(sock->bytes_read, other->to_write);
+		assert_int_equal(sock->bytes_read, other->sock->bytes_written);
 		sock_close(sock);
 		talker->closed = true;
 	}
@@ -86,6 +100,8 @@ static void choose_settings(struct run *run, struct app *app)
 
 	app->settings = (struct tcp_settings){
 		.receive_buffer = random_chance(seed, 50) ? random_size(seed, 17) : 0,
+		/* A reset may be lost. */
+		.keepalive = run->plan.abrupt,
 		.max_segment = random_chance(seed, 20) ? 300 + random_below(seed, 1000) : 0,
 	};
 }
@@ -154,22 +170,23 @@ struct outcome {
 
 static struct outcome total;
 
-static void converse(uint64_t seed, struct link_faults faults, bool local, bool restarts)
+static void converse(uint64_t seed, struct plan plan)
 {
-	struct run run = { .seed = seed };
+	struct run run = { .seed = seed, .plan = plan };
 	struct host *hosts[2] = { host_create(1, seed), host_create(2, ~seed) };
 
 	link_init(&run.link, hosts[0], hosts[1], random_next(&run.seed));
-	run.link.faults = faults;
+	run.link.faults = plan.faults;
 	run.link.faults.delay = 20 + random_size(&run.seed, 15);
-	start(&run, hosts[0], hosts[!local]);
+	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);
-		if (restarts && steps < 2000 && random_chance(&run.seed, 1))
+		if (plan.restarts && steps < 2000 && random_chance(&run.seed, 1))
 			host_restart_fast_path(hosts[steps % 2]);
 	}
 	for (uint32_t i = 0; i < run.count; i++)
-		require(run.talkers[i][0].closed && run.talkers[i][1].closed);
+		require(run.talkers[i][0].closed &&
+			(run.talkers[i][1].closed || !run.talkers[i][1].sock));
 
 	total.lost += run.link.lost;
 	for (int side = 0; side < 2; side++) {
@@ -185,19 +202,19 @@ static void converse(uint64_t seed, struct link_faults faults, bool local, bool 
 
 static void run_clean(uint64_t seed)
 {
-	converse(seed, (struct link_faults){ 0 }, false, false);
+	total = (struct outcome){ 0 };
+	converse(seed, (struct plan){ 0 });
+	assert_int_equal(total.fast_retransmits + total.timeouts + total.out_of_order, 0);
 }
 
 TEST(a_clean_link_needs_no_retransmission)
 {
-	total = (struct outcome){ 0 };
 	for_each_seed(60, run_clean);
-	assert_int_equal(total.fast_retransmits + total.timeouts + total.out_of_order, 0);
 }
 
 static void run_lossy(uint64_t seed)
 {
-	converse(seed, (struct link_faults){ .loss = 1 + seed % 10 }, false, false);
+	converse(seed, (struct plan){ .faults.loss = 1 + seed % 10 });
 }
 
 TEST(streams_are_exact_under_loss)
@@ -214,7 +231,7 @@ static void run_rough(uint64_t seed)
 		.loss = seed % 6, .reordering = seed % 31, .duplication = seed % 5, .corruption = 1
 	};
 
-	converse(seed, faults, false, seed % 2);
+	converse(seed, (struct plan){ faults, .restarts = seed % 2 });
 }
 
 TEST(streams_are_exact_under_every_fault_at_once)
@@ -224,10 +241,22 @@ TEST(streams_are_exact_under_every_fault_at_once)
 
 static void run_local(uint64_t seed)
 {
-	converse(seed, (struct link_faults){ 0 }, true, seed % 2);
+	converse(seed, (struct plan){ .local = true, .restarts = seed % 2 });
 }
 
 TEST(streams_are_exact_inside_one_host)
 {
 	for_each_seed(60, run_local);
+}
+
+static void run_abrupt(uint64_t seed)
+{
+	converse(seed, (struct plan){ { .loss = seed % 11, .reordering = 10 },
+				      .local = seed % 3 == 0,
+				      .abrupt = true });
+}
+
+TEST(abrupt_ends_leave_nobody_waiting_and_nothing_behind)
+{
+	for_each_seed(150, run_abrupt);
 }
