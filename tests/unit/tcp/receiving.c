@@ -209,6 +209,17 @@ TEST_IN(established, the_buffer_grows_for_a_reader_that_keeps_up)
 	assert_int_equal(app_receive_chunks(scene.app), 0);
 }
 
+TEST_IN(established, the_chunk_on_which_a_reader_rests_is_not_freed)
+{
+	send_range(1, 4001);
+	sock_read(scene.sock, SMALL_CHUNK);
+	SILENCE(0);
+	assert_int_equal(app_receive_chunks(scene.app), 2);
+	sock_read(scene.sock, 1);
+	SILENCE(0);
+	assert_int_equal(app_receive_chunks(scene.app), 1);
+}
+
 TEST_IN(established, with_no_chunk_a_segment_is_dropped_unacknowledged)
 {
 	struct ledger *ledger = scene.app->program.ledger;

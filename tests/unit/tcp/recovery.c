@@ -91,6 +91,20 @@ TEST_IN(flight, a_time_out_starts_again_from_one_segment)
 	assert_stat(retransmit_timeouts, 1);
 }
 
+TEST_IN(established, an_acknowledgement_beyond_what_was_resent_leaves_no_cursor_behind)
+{
+	sock_write(scene.sock, 7 * MSS);
+	EXPECT_RUN(1, 1, 7);
+	EXPECT_AFTER(RTO, ACK, 1, 1, MSS);
+	scene.peer.window = 0;
+	SEND(ACK, 1, 6001);
+	/* This frees the chunks that were acknowledged. */
+	sock_write(scene.sock, MSS);
+	scene.peer.window = MIB;
+	SEND(ACK, 1, 6001);
+	EXPECT_RUN(6001, 1, 2);
+}
+
 TEST_IN(flight, progress_restarts_the_timer)
 {
 	SILENCE(RTT);
