@@ -17,7 +17,7 @@ subdir('slowpath')
 subdir('shim')
 
 # The hot paths cross files, and rely on being inlined across them.
-lto_args = get_option('b_sanitize') == 'none' ? ['-flto'] : []
+lto_args = get_option('b_sanitize') == 'none' ? ['-flto=auto'] : []
 
 executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sources,
   c_args: lto_args,
@@ -34,10 +34,9 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
 executable('accelctl', accelctl_sources, daemon_common_sources, install: true)
 
 shared_library('accel', shim_sources, shim_common_sources,
-  c_args: lto_args + ['-U_FORTIFY_SOURCE', '-ftls-model=initial-exec'],
-  # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
-  link_args: lto_args + ['-Wl,-z,now', '-Wl,-z,nodelete'],
-  gnu_symbol_visibility: 'hidden',
+  c_args: lto_args + shim_c_args,
+  link_args: lto_args + shim_link_args,
+  link_depends: shim_exports,
   dependencies: dependency('dl'),
   install: true)
 

@@ -31,6 +31,9 @@ enum endpoint_request {
 	REQUEST_RETIRE = 1 << 5, /* a listener leaves new connections to the kernel */
 };
 
+/* The rest of `requests` holds the low bits of the endpoint's generation. */
+#define REQUEST_BITS 8
+
 /* The socket options that the daemons act on. Zero asks for the default. */
 struct tcp_settings {
 	uint32_t receive_buffer;
@@ -72,5 +75,16 @@ struct endpoint {
 	struct tuple tuple;
 	struct tcp_settings settings;
 };
+
+/* Does nothing if the endpoint has been closed and used again since it had @generation. */
+static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t generation)
+{
+	uint32_t requests = atomic_load(&endpoint->requests);
+
+	while (!((requests ^ generation << REQUEST_BITS) >> REQUEST_BITS) &&
+	       !atomic_compare_exchange_weak(&endpoint->requests, &requests,
+					     requests | REQUEST_CLOSE))
+		continue;
+}
 
 #endif

@@ -137,8 +137,9 @@ static inline uint32_t flow_wire_seq(const struct flow *flow)
 {
 	uint32_t edge = flow->snd_una + flow->snd_wnd;
 
-	/* A peer that has shrunk its window ignores a segment beyond it. */
-	if (unlikely(seq_after(flow->snd_max, edge)))
+	/* A peer that has shrunk its window ignores a segment beyond it. Rounding is no shrinking.
+	 */
+	if (unlikely((int32_t)(flow->snd_max - edge) >= 1 << flow->snd_scale))
 		return edge;
 	return flow->snd_max + flow_has(flow, FLOW_FIN_SENT);
 }

@@ -42,7 +42,7 @@ struct chunk {
 
 struct chunk_store {
 	struct chunk chunks[2 * POOL_CHUNKS];
-	_Alignas(LARGE_CHUNK) uint8_t bytes[2 * POOL_BYTES];
+	_Alignas(PAGE_BYTES) uint8_t bytes[2 * POOL_BYTES];
 };
 
 /* What the producer publishes. */

@@ -1,1 +1,62 @@
-shim_sources = []
+shim_sources = files(
+  'daemon/session.c',
+  'daemon/shared.c',
+  'files/descriptors.c',
+  'files/own.c',
+  'files/table.c',
+  'hooks/descriptors.c',
+  'hooks/escapes.c',
+  'hooks/process.c',
+  'hooks/receive.c',
+  'hooks/send.c',
+  'hooks/signals.c',
+  'hooks/sockets.c',
+  'hooks/syscall.c',
+  'hooks/waits.c',
+  'process/escape.c',
+  'process/fork.c',
+  'process/start.c',
+  'runtime/libc.c',
+  'runtime/lock.c',
+  'runtime/memory.c',
+  'runtime/report.c',
+  'runtime/settings.c',
+  'runtime/signals.c',
+  'socket/accept.c',
+  'socket/connect.c',
+  'socket/control.c',
+  'socket/handback.c',
+  'socket/options.c',
+  'socket/query.c',
+  'socket/readiness.c',
+  'socket/receive.c',
+  'socket/send.c',
+  'socket/sendq.c',
+  'socket/sock.c',
+  'socket/splice.c',
+  'socket/transfer.c',
+  'wait/channel.c',
+  'wait/epoll_wait.c',
+  'wait/items.c',
+  'wait/poll.c',
+  'wait/registrations.c',
+  'wait/scan.c',
+  'wait/select.c',
+  'wait/set.c',
+  'wait/sleep.c',
+  'wait/wait.c',
+)
+
+shim_c_args = [
+  # libc's headers must declare each hook under its own name, and not assume what it is given.
+  '-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS', '-fno-delete-null-pointer-checks',
+  '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt',
+] + cc.get_supported_arguments('-Wno-nonnull-compare', '-Wno-pointer-bool-conversion')
+
+shim_exports = files('exports.map')
+shim_link_args = [
+  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  '-Wl,--no-undefined-version', '-Wl,-Bsymbolic-functions',
+  # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
+  '-Wl,-z,now', '-Wl,-z,nodelete',
+]

@@ -39,7 +39,7 @@ static int int_option(int fd, int level, int name)
 
 static bool read_name(int fd, struct shown_socket *shown)
 {
-	union socket_name name;
+	union socket_name name = { .v6 = { 0 } };
 	socklen_t size = sizeof(name);
 
 	if (getsockname(fd, &name.any, &size))

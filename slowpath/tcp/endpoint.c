@@ -62,7 +62,7 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	endpoint->tuple = *tuple;
 	endpoint->settings = owner->settings;
 	store_relaxed(&endpoint->status, owner->is_listener ? STATUS_LISTENER : 0);
-	store_release(&endpoint->requests, 0);
+	store_release(&endpoint->requests, load_relaxed(&endpoint->generation) << REQUEST_BITS);
 	return true;
 }
 

@@ -168,3 +168,14 @@ TEST_IN(established, a_stalled_port_loses_nothing_and_lets_the_fast_path_sleep)
 	scene.host->port_stalled = false;
 	EXPECT_RUN(1, 11, 3);
 }
+
+/* The peer has the bytes up to our furthest, and takes nothing else as current. */
+TEST_IN(established, a_window_that_shrinks_by_rounding_does_not_move_a_reset)
+{
+	sock_write(scene.sock, MSS);
+	EXPECT(ACK, 1, 1, MSS);
+	scene.peer.window = MSS - 10;
+	SEND(ACK, 1, 11, 1);
+	sock_close(scene.sock);
+	EXPECT(RST_ACK, MSS + 1, 2);
+}

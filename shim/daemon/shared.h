@@ -1,0 +1,93 @@
+/* What the processes of one program share in the arena, and the daemons never look at. */
+#ifndef ACCEL_SHIM_SHARED_H
+#define ACCEL_SHIM_SHARED_H
+
+#include "shim/daemon/session.h"
+
+/* Holds its owner's token, so that it can be taken from a process that has died. */
+struct shared_lock {
+	_Atomic uint32_t word;
+};
+
+#define LOCK_CONTENDED (1u << 31)
+
+void shared_lock_wait(struct shared_lock *lock);
+void shared_lock_wake(struct shared_lock *lock);
+
+static inline bool shared_trylock(struct shared_lock *lock)
+{
+	uint32_t expected = 0;
+
+	return atomic_compare_exchange_strong(&lock->word, &expected, session.token);
+}
+
+static inline void shared_lock(struct shared_lock *lock)
+{
+	if (unlikely(!shared_trylock(lock)))
+		shared_lock_wait(lock);
+}
+
+/* Also a full fence, on which the callers rely. */
+static inline void shared_unlock(struct shared_lock *lock)
+{
+	if (unlikely(atomic_exchange(&lock->word, 0) & LOCK_CONTENDED))
+		shared_lock_wake(lock);
+#ifndef __x86_64__
+	full_fence();
+#endif
+}
+
+enum item_state {
+	ITEM_UNUSED,
+	ITEM_ARMED,
+	ITEM_SPENT, /* one-shot, and has fired */
+};
+
+/* One entry of an epoll set. It is kept with its socket, under that socket's lock. */
+struct item {
+	uint64_t data;
+	_Atomic uint32_t events;
+	int fd;
+	uint32_t set_generation;
+	uint16_t channel;
+	uint8_t state;
+	bool untried; /* added or changed since the last look, which counts as an edge */
+	uint32_t seen_rx, seen_grants;
+	uint16_t seen_state;
+	uint16_t kernel_events; /* of a listener's kernel queue, not yet reported */
+	_Atomic uint32_t next;
+};
+
+/* Each socket has room for one item. Further ones come from here. */
+#define MAX_ITEMS 262144u
+
+struct shared_channel {
+	_Alignas(CACHE_LINE) struct shared_lock lock; /* over a scan of the ready set */
+	_Atomic uint32_t generation;
+	_Atomic uint32_t sleepers;
+	_Atomic bool nested; /* its descriptor is itself being polled */
+	uint32_t cursor;     /* where the last scan ran out of room */
+};
+
+struct send_pool {
+	_Atomic uint32_t free; /* a list through chunk.next */
+	_Atomic uint32_t touched, used, hand;
+};
+
+struct shared {
+	struct shared_lock pool_lock; /* over the pools, the free items and new channels */
+	struct send_pool pools[2];    /* small, large */
+	uint32_t free_item, items_touched;
+	struct shared_channel channels[MAX_CHANNELS];
+	_Atomic uint32_t chunk_owners[POOL_CHUNKS];
+	struct item items[MAX_ITEMS];
+};
+
+_Static_assert(sizeof(struct shared) <= ARENA_PROGRAM_BYTES, "the arena has room for it");
+
+static inline struct shared *shared(void)
+{
+	return (struct shared *)session.arena->program;
+}
+
+#endif

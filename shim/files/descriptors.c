@@ -1,0 +1,94 @@
+#include "shim/files/descriptors.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/process/process.h"
+#include "shim/socket/sock.h"
+
+long fd_close_range(unsigned first, unsigned last, int flags)
+{
+	long result = 0;
+
+	if (first > last || flags & ~CLOSE_RANGE_UNSHARE)
+		return sys(SYS_close_range, first, last, flags);
+	process_lock();
+	for (unsigned fd = first; fd <= last && fd < (unsigned)load_relaxed(&table_end); fd++) {
+		if (!file_peek((int)fd, FILE_OWN)) {
+			fd_forget((int)fd);
+			continue;
+		}
+		if (fd > first)
+			result = sys(SYS_close_range, first, fd - 1, flags) ?: result;
+		first = fd + 1;
+	}
+	if (first <= last)
+		result = sys(SYS_close_range, first, last, flags) ?: result;
+	process_unlock();
+	return result;
+}
+
+/* The process lock is held. Returns a file to put once it is released, or NULL. */
+static struct file *record_copy(int fd, int copy)
+{
+	struct file *displaced;
+
+	if (in_vfork_child())
+		return NULL;
+	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL));
+	if (copy <= STDERR_FILENO || copy >= MAX_FDS)
+		fd_escape(fd, copy < MAX_FDS ? REASON_standard_stream : REASON_resources);
+	return displaced;
+}
+
+static long finish_copy(int fd, long copy)
+{
+	struct file *displaced = copy >= 0 ? record_copy(fd, (int)copy) : NULL;
+
+	call_enter();
+	process_unlock();
+	if (displaced)
+		file_put(displaced);
+	call_leave();
+	return copy;
+}
+
+/* The table cannot follow a copy that a vfork child makes, which can only be meant for exec. */
+static void begin_copy(int fd)
+{
+	process_lock();
+	if (file_peek(fd, FILE_SOCKET) && in_vfork_child())
+		fd_escape(fd, REASON_exec);
+}
+
+long fd_copy(long number, int fd, long a, long b)
+{
+	begin_copy(fd);
+	return finish_copy(fd, file_peek(fd, FILE_OWN) ? -EBADF : sys(number, fd, a, b));
+}
+
+static bool clear_the_way(int target)
+{
+	if (!file_peek(target, FILE_OWN))
+		return true;
+	if (!in_vfork_child())
+		return own_step_aside(target);
+	/* Moving it would mislead the parent. So the child does now all that it needs it for. */
+	process_before_exec();
+	self.cut_off = (pid_t)sys(SYS_getpid);
+	return true;
+}
+
+long fd_copy_to(int fd, int target, int flags)
+{
+	long result;
+
+	begin_copy(fd);
+	if (file_peek(fd, FILE_OWN) || sys(SYS_fcntl, fd, F_GETFD) < 0)
+		result = -EBADF;
+	else if (fd == target)
+		result = fd;
+	else
+		result = clear_the_way(target) ? sys(SYS_dup3, fd, target, flags) : -EMFILE;
+	return finish_copy(fd, result);
+}

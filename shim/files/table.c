@@ -1,0 +1,73 @@
+#include "shim/files/table.h"
+
+struct file *_Atomic file_table[MAX_FDS];
+_Atomic int table_end;
+pid_t table_owner;
+
+static int find_fd(const struct file *wanted)
+{
+	for_each_fd(fd, file, ~0u) {
+		if (file == wanted)
+			return fd;
+	}
+	return -1;
+}
+
+struct file *table_set(int fd, struct file *file)
+{
+	struct file *old;
+
+	if ((unsigned)fd >= MAX_FDS || load_relaxed(&file_table[fd]) == file)
+		return NULL;
+	if (file && !file->fd_count++)
+		store_relaxed(&file->fd, fd);
+	if (file && fd >= load_relaxed(&table_end))
+		store_relaxed(&table_end, fd + 1);
+	old = atomic_exchange(&file_table[fd], file);
+	if (!old)
+		return NULL;
+	if (!--old->fd_count) {
+		store_relaxed(&old->fd, -1);
+		return old;
+	}
+	if (load_relaxed(&old->fd) == fd)
+		store_relaxed(&old->fd, find_fd(old));
+	return NULL;
+}
+
+void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(struct file *file))
+{
+	struct file *stale;
+
+	file->release = release;
+	file->fd_count = 0;
+	store_relaxed(&file->kind, kind);
+	store_release(&file->refs, 1);
+	/* An entry is left over when its descriptor was closed past the hooks. */
+	stale = table_set(fd, file);
+	if (stale)
+		file_put(stale);
+}
+
+void fd_forget(int fd)
+{
+	struct file *old;
+
+	if (!file_peek(fd, ~0u) || in_vfork_child())
+		return;
+	call_enter();
+	process_lock();
+	old = table_set(fd, NULL);
+	process_unlock();
+	if (old)
+		file_put(old);
+	call_leave();
+}
+
+void table_replace(struct file *file, struct file *heir)
+{
+	while (file->fd_count) {
+		if (table_set(load_relaxed(&file->fd), heir))
+			atomic_fetch_sub(&file->refs, 1);
+	}
+}

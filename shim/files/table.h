@@ -1,0 +1,123 @@
+/*
+ * The descriptors that the shim knows: TCP sockets, epoll sets, and its own. Every other one has no
+ * entry, and costs a hook one load.
+ */
+#ifndef ACCEL_SHIM_TABLE_H
+#define ACCEL_SHIM_TABLE_H
+
+#include "shim/runtime/call.h"
+#include "shim/runtime/lock.h"
+
+/* Linux's default fs.nr_open. A socket with a higher number is the kernel's. */
+#define MAX_FDS (1 << 20)
+
+/* Bits, so that a caller can ask for several. */
+enum file_kind {
+	FILE_FRESH = 1 << 0, /* a TCP socket that is the kernel's until it listens or connects */
+	FILE_CONNECTION = 1 << 1,
+	FILE_LISTENER = 1 << 2,
+	FILE_EPOLL = 1 << 3,
+	FILE_OWN = 1 << 4,
+};
+
+#define FILE_ACCELERATED (FILE_CONNECTION | FILE_LISTENER)
+#define FILE_SOCKET (FILE_FRESH | FILE_ACCELERATED)
+
+/* One open file, as this process sees it. It starts a struct sock or a struct epoll_set. */
+struct file {
+	_Atomic uint32_t refs; /* one for all descriptors together, and one for each call */
+	_Atomic uint32_t kind;
+	void (*release)(struct file *file);
+	uint32_t fd_count;
+	_Atomic int fd; /* one of its descriptors, or -1 */
+};
+
+extern struct file *_Atomic file_table[MAX_FDS];
+extern _Atomic int table_end; /* no entry lies at or beyond it */
+
+/* The process that the table describes. */
+extern pid_t table_owner;
+
+/* Without a reference the answer is a hint, unless the process lock is held. */
+static inline struct file *file_peek(int fd, uint32_t kinds)
+{
+	struct file *file = (unsigned)fd < MAX_FDS ? load_acquire(&file_table[fd]) : NULL;
+
+	return file && load_acquire(&file->kind) & kinds ? file : NULL;
+}
+
+#define for_each_fd(fd, file, kinds)                          \
+	for (int fd = 0; fd < load_relaxed(&table_end); fd++) \
+		for (struct file *file = file_peek(fd, kinds); file; (file) = NULL)
+
+/* These two need call_enter(). */
+
+static inline void file_put(struct file *file)
+{
+	if (unlikely(atomic_fetch_sub(&file->refs, 1) == 1))
+		file->release(file);
+}
+
+static inline struct file *file_get(int fd, uint32_t kinds)
+{
+	struct file *file;
+
+	while ((file = file_peek(fd, kinds))) {
+		uint32_t refs = load_relaxed(&file->refs);
+
+		if (unlikely(!refs || !atomic_compare_exchange_weak(&file->refs, &refs, refs + 1)))
+			continue;
+		/* It may have been freed, and used for another descriptor, since we looked. */
+		if (likely(file_peek(fd, kinds) == file))
+			break;
+		file_put(file);
+	}
+	return file;
+}
+
+/* Begins a call on @fd if it is of one of @kinds. */
+static inline struct file *file_enter(int fd, uint32_t kinds)
+{
+	struct file *file;
+
+	if (!file_peek(fd, kinds))
+		return NULL;
+	call_enter();
+	file = file_get(fd, kinds);
+	self.held = file;
+	if (unlikely(!file))
+		call_leave();
+	return file;
+}
+
+static inline void file_leave(struct file *file)
+{
+	self.held = NULL;
+	file_put(file);
+	call_leave();
+}
+
+/* A vfork child has descriptors of its own but our memory, so it must leave the table alone. */
+static inline bool in_vfork_child(void)
+{
+	return sys(SYS_getpid) != table_owner;
+}
+
+/* @fd has been closed, or is new and none of the shim's business. */
+void fd_forget(int fd);
+
+/* The rest need the process lock. */
+
+/* Gives @file, whose memory may be fresh, its first descriptor and that one's reference. */
+void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(struct file *file));
+
+/*
+ * Makes @fd stand for @file, or for nothing. If that takes another file's last descriptor, returns
+ * that file for the caller to put, best once it has unlocked: releasing may linger.
+ */
+struct file *table_set(int fd, struct file *file) __attribute__((warn_unused_result));
+
+/* Moves every descriptor of @file, on which the caller has a reference, to @heir or to nothing. */
+void table_replace(struct file *file, struct file *heir);
+
+#endif

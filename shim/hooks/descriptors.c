@@ -1,0 +1,113 @@
+/* Closing, copying and controlling descriptors. */
+#include "shim/files/descriptors.h"
+
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <stdarg.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/wait/epoll.h"
+
+int close(int fd)
+{
+	int result;
+
+	if (file_peek(fd, FILE_OWN))
+		return (int)libc_result(-EBADF);
+	if (file_peek(fd, ~0u)) {
+		pthread_testcancel();
+		/* First, since another thread may be given the number the moment it is free. */
+		fd_forget(fd);
+	}
+	result = REAL(close)(fd);
+	note_kernel_activity();
+	return result;
+}
+
+int close_range(unsigned first, unsigned last, int flags)
+{
+	return (int)libc_result(fd_close_range(first, last, flags));
+}
+
+void closefrom(int first)
+{
+	fd_close_range((unsigned)max_of(first, 0), ~0u, 0);
+}
+
+int dup(int fd)
+{
+	return file_peek(fd, ~0u) ? (int)libc_result(fd_copy(SYS_dup, fd, 0, 0)) : REAL(dup)(fd);
+}
+
+int dup2(int fd, int target)
+{
+	if (!file_peek(fd, ~0u) && !file_peek(target, ~0u))
+		return REAL(dup2)(fd, target);
+	return (int)libc_result(fd_copy_to(fd, target, 0));
+}
+
+int dup3(int fd, int target, int flags)
+{
+	if ((!file_peek(fd, ~0u) && !file_peek(target, ~0u)) || fd == target || flags & ~O_CLOEXEC)
+		return REAL(dup3)(fd, target, flags);
+	return (int)libc_result(fd_copy_to(fd, target, flags));
+}
+
+/* Runs fcntl() or ioctl(), and keeps O_NONBLOCK where every holder sees it without asking. */
+static long set_mode(struct sock *sock, long number, int fd, long command, long argument,
+		     bool nonblocking)
+{
+	long result;
+
+	if (sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
+		return USE_KERNEL;
+	result = sys(number, fd, command, argument);
+	if (!result)
+		sock_set_nonblocking(sock, nonblocking);
+	return result;
+}
+
+int fcntl(int fd, int command, ...)
+{
+	va_list arguments;
+	long argument;
+
+	va_start(arguments, command);
+	argument = va_arg(arguments, long);
+	va_end(arguments);
+	if (file_peek(fd, FILE_OWN))
+		return (int)libc_result(-EBADF);
+	if (file_peek(fd, ~0u) && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))
+		return (int)libc_result(fd_copy(SYS_fcntl, fd, command, argument));
+	if (command == F_SETFL && argument & O_ASYNC)
+		fd_escape(fd, REASON_async_io);
+	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
+		  set_mode(sock, SYS_fcntl, fd, command, argument, argument & O_NONBLOCK))
+	return REAL(fcntl)(fd, command, argument);
+}
+
+extern typeof(fcntl) fcntl64 __attribute__((alias("fcntl")));
+
+int ioctl(int fd, unsigned long request, ...)
+{
+	/* The kernel takes only the low half, and some callers extend the sign. */
+	unsigned command = (unsigned)request;
+	bool counts = command == FIONREAD || command == SIOCOUTQ || command == SIOCOUTQNSD ||
+		      command == SIOCATMARK;
+	va_list arguments;
+	int *argument;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, int *);
+	va_end(arguments);
+	if (file_peek(fd, FILE_OWN))
+		return (int)libc_result(-EBADF);
+	if (command == FIOASYNC && file_peek(fd, FILE_SOCKET) && argument && *argument)
+		fd_escape(fd, REASON_async_io);
+	ON_SOCKET(fd, command == FIONBIO && argument ? FILE_SOCKET : 0,
+		  set_mode(sock, SYS_ioctl, fd, command, (long)argument, *argument))
+	ON_SOCKET(fd, counts ? FILE_CONNECTION : 0, sock_count_bytes(sock, command, argument))
+	return REAL(ioctl)(fd, request, argument);
+}

@@ -1,0 +1,104 @@
+/* Library calls that go on to use a socket where no hook would see it. */
+#include <aio.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/process/process.h"
+
+int __dprintf_chk(int fd, int level, const char *format, ...);
+int __vdprintf_chk(int fd, int level, const char *format, va_list arguments);
+int io_uring_queue_init(unsigned entries, void *ring, unsigned flags);
+int io_uring_queue_init_params(unsigned entries, void *ring, void *parameters);
+int io_uring_setup(unsigned entries, void *parameters);
+
+FILE *fdopen(int fd, const char *mode)
+{
+	fd_escape(fd, REASON_stdio);
+	return REAL(fdopen)(fd, mode);
+}
+
+/* A listener or an unopened socket that was given to stdio is still in the table. */
+int fclose(FILE *stream)
+{
+	int saved = errno;
+
+	if (stream && load_relaxed(&table_end))
+		fd_forget(fileno(stream));
+	errno = saved;
+	return REAL(fclose)(stream);
+}
+
+int vdprintf(int fd, const char *format, va_list arguments)
+{
+	fd_escape(fd, REASON_stdio);
+	return REAL(vdprintf)(fd, format, arguments);
+}
+
+int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
+{
+	fd_escape(fd, REASON_stdio);
+	return REAL(__vdprintf_chk)(fd, level, format, arguments);
+}
+
+int dprintf(int fd, const char *format, ...)
+{
+	va_list arguments;
+	int result;
+
+	va_start(arguments, format);
+	result = vdprintf(fd, format, arguments);
+	va_end(arguments);
+	return result;
+}
+
+int __dprintf_chk(int fd, int level, const char *format, ...)
+{
+	va_list arguments;
+	int result;
+
+	va_start(arguments, format);
+	result = __vdprintf_chk(fd, level, format, arguments);
+	va_end(arguments);
+	return result;
+}
+
+#define AIO_HOOK(name, type)                                     \
+	int name(struct type *request)                           \
+	{                                                        \
+		fd_escape(request->aio_fildes, REASON_async_io); \
+		return REAL(name)(request);                      \
+	}
+
+AIO_HOOK(aio_read, aiocb)
+AIO_HOOK(aio_write, aiocb)
+AIO_HOOK(aio_read64, aiocb64)
+AIO_HOOK(aio_write64, aiocb64)
+
+#define LISTIO_HOOK(name, type)                                                                 \
+	int name(int mode, struct type *const requests[], int count, struct sigevent *event)    \
+	{                                                                                       \
+		for (int i = 0; i < count; i++)                                                 \
+			fd_escape(requests[i] ? requests[i]->aio_fildes : -1, REASON_async_io); \
+		return REAL(name)(mode, requests, count, event);                                \
+	}
+
+LISTIO_HOOK(lio_listio, aiocb)
+LISTIO_HOOK(lio_listio64, aiocb64)
+
+/* liburing makes its system calls inline. */
+#define RING_HOOK(name, parameters, arguments)                \
+	int name parameters                                   \
+	{                                                     \
+		typeof(name) *real = REAL_IF_ANY(name);       \
+		int result = real ? real arguments : -ENOSYS; \
+		if (result >= 0)                              \
+			process_goes_asynchronous();          \
+		return result;                                \
+	}
+
+RING_HOOK(io_uring_queue_init, (unsigned entries, void *ring, unsigned flags),
+	  (entries, ring, flags))
+RING_HOOK(io_uring_queue_init_params, (unsigned entries, void *ring, void *parameters),
+	  (entries, ring, parameters))
+RING_HOOK(io_uring_setup, (unsigned entries, void *parameters), (entries, parameters))

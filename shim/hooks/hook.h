@@ -1,0 +1,35 @@
+/*
+ * A hook decides and delegates; the behaviour lives in the module that it names. Each one is listed
+ * in exports.map. A hook may run before any constructor, and allocates nothing.
+ */
+#ifndef ACCEL_SHIM_HOOK_H
+#define ACCEL_SHIM_HOOK_H
+
+#include <pthread.h>
+
+#include "shim/socket/sock.h"
+
+/*
+ * If @fd is a socket of one of @kinds, evaluates @call with it as `sock` and returns from the hook.
+ * Control goes on past it when the call is for the kernel.
+ */
+#define ON_SOCKET(fd, kinds, call)                                           \
+	for (struct sock * sock; (sock = as_sock(file_enter(fd, kinds)));) { \
+		long result_ = (call);                                       \
+		file_leave(&sock->file);                                     \
+		if (unlikely(result_ == USE_KERNEL))                         \
+			break;                                               \
+		if (likely(result_ != RESTART_CALL))                         \
+			return libc_result(result_);                         \
+	}
+
+/* The same for a cancellation point. */
+#define ON_SOCKET_OR_CANCEL(fd, kinds, call) \
+	if (file_peek(fd, kinds))            \
+		pthread_testcancel();        \
+	ON_SOCKET(fd, kinds, call)
+
+/* Fails a call whose buffer is smaller than it says. It is libc's. */
+void __chk_fail(void) __attribute__((noreturn));
+
+#endif

@@ -1,0 +1,99 @@
+/* fork, exec and spawn, and the calls by which a process confines itself. */
+#include "shim/process/process.h"
+
+#include <grp.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "shim/hooks/hook.h"
+
+/* Runs @before, and then libc's function with the same arguments. */
+#define HOOK_BEFORE(before, type, name, parameters, arguments) \
+	type name parameters                                   \
+	{                                                      \
+		before;                                        \
+		return REAL(name) arguments;                   \
+	}
+
+#define EXEC_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
+#define CONFINING_HOOK(...) HOOK_BEFORE(process_before_confinement(), int, __VA_ARGS__)
+
+typedef char *const strings[];
+
+EXEC_HOOK(int, execve, (const char *path, strings argv, strings envp), (path, argv, envp))
+EXEC_HOOK(int, execv, (const char *path, strings argv), (path, argv))
+EXEC_HOOK(int, execvp, (const char *file, strings argv), (file, argv))
+EXEC_HOOK(int, execvpe, (const char *file, strings argv, strings envp), (file, argv, envp))
+EXEC_HOOK(int, fexecve, (int fd, strings argv, strings envp), (fd, argv, envp))
+EXEC_HOOK(int, execveat, (int fd, const char *path, strings argv, strings envp, int flags),
+	  (fd, path, argv, envp, flags))
+EXEC_HOOK(int, system, (const char *command), (command))
+EXEC_HOOK(FILE *, popen, (const char *command, const char *mode), (command, mode))
+
+#define SPAWN_HOOK(name)                                                                     \
+	EXEC_HOOK(int, name,                                                                 \
+		  (pid_t * pid, const char *path, const posix_spawn_file_actions_t *actions, \
+		   const posix_spawnattr_t *attributes, strings argv, strings envp),         \
+		  (pid, path, actions, attributes, argv, envp))
+
+SPAWN_HOOK(posix_spawn)
+SPAWN_HOOK(posix_spawnp)
+
+/* The list of actions is opaque, so this is the last chance to see the descriptor. */
+HOOK_BEFORE(fd_escape(fd, REASON_exec), int, posix_spawn_file_actions_adddup2,
+	    (posix_spawn_file_actions_t * actions, int fd, int target), (actions, fd, target))
+
+CONFINING_HOOK(chroot, (const char *path), (path))
+CONFINING_HOOK(setuid, (uid_t user), (user))
+CONFINING_HOOK(seteuid, (uid_t user), (user))
+CONFINING_HOOK(setreuid, (uid_t real, uid_t effective), (real, effective))
+CONFINING_HOOK(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
+
+/* The exec functions that take their arguments one by one. */
+static int exec_list(typeof(execve) *exec, const char *path, const char *first, va_list *rest,
+		     bool has_environment)
+{
+	size_t count = 1;
+	va_list again;
+
+	va_copy(again, *rest);
+	for (const char *argument = first; argument; argument = va_arg(again, const char *))
+		count++;
+	va_end(again);
+
+	char *argv[count];
+
+	argv[0] = (char *)first;
+	for (size_t i = 1; i < count; i++)
+		argv[i] = va_arg(*rest, char *);
+	return exec(path, argv, has_environment ? va_arg(*rest, char **) : environ);
+}
+
+#define LIST_HOOK(name, exec, has_environment)                                 \
+	int name(const char *path, const char *first, ...)                     \
+	{                                                                      \
+		va_list rest;                                                  \
+		int result;                                                    \
+		va_start(rest, first);                                         \
+		result = exec_list(exec, path, first, &rest, has_environment); \
+		va_end(rest);                                                  \
+		return result;                                                 \
+	}
+
+LIST_HOOK(execl, execve, false)
+LIST_HOOK(execle, execve, true)
+LIST_HOOK(execlp, execvpe, false)
+
+/* fork() itself runs the handlers that start.c registers. This one runs none. */
+pid_t _Fork(void)
+{
+	pid_t child;
+
+	process_before_fork();
+	child = REAL(_Fork)();
+	process_after_fork(child);
+	return child;
+}

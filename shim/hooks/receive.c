@@ -1,0 +1,172 @@
+/* The read and recv families. */
+#include <unistd.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/wait/sleep.h"
+
+ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
+ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+		       __SOCKADDR_ARG address, socklen_t *address_length);
+
+static ssize_t receive_into(struct sock *sock, int fd, const struct iovec *iov, size_t count,
+			    int flags)
+{
+	struct transfer to;
+	int error = transfer_init(&to, iov, count);
+
+	return error ?: sock_receive(sock, fd, &to, flags);
+}
+
+/* Unlike recv(), read() returns at once when asked for nothing. */
+static ssize_t read_into(struct sock *sock, int fd, const struct iovec *iov, size_t count,
+			 int flags)
+{
+	struct transfer to;
+	int error = transfer_init(&to, iov, count);
+
+	return error || (!to.left && !to.error) ? error : sock_receive(sock, fd, &to, flags);
+}
+
+static ssize_t receive_buffer(struct sock *sock, int fd, void *buffer, size_t length, int flags)
+{
+	/* What is discarded needs no buffer. */
+	struct iovec iov = { flags & MSG_TRUNC ? sock : buffer, min_of(length, LONGEST_TRANSFER) };
+
+	return receive_into(sock, fd, &iov, 1, flags);
+}
+
+ssize_t read(int fd, void *buffer, size_t length)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
+			    read_into(sock, fd, &(struct iovec){ buffer, length }, 1, 0))
+	return REAL(read)(fd, buffer, length);
+}
+
+ssize_t readv(int fd, const struct iovec *iov, int count)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
+	return REAL(readv)(fd, iov, count);
+}
+
+ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
+{
+	ON_SOCKET_OR_CANCEL(fd, offset == -1 ? FILE_CONNECTION : 0,
+			    flags & ~RWF_NOWAIT ? sock_escape(sock, fd, REASON_call)
+						: read_into(sock, fd, iov, (size_t)count,
+							    flags ? MSG_DONTWAIT : 0))
+	return REAL(preadv2)(fd, iov, count, offset, flags);
+}
+
+ssize_t preadv64v2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
+{
+	return preadv2(fd, iov, count, offset, flags);
+}
+
+ssize_t recv(int fd, void *buffer, size_t length, int flags)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, receive_buffer(sock, fd, buffer, length, flags))
+	return REAL(recv)(fd, buffer, length, flags);
+}
+
+/* TCP names no sender. */
+static ssize_t with_no_name(ssize_t result, const void *address, socklen_t *length)
+{
+	if (result < 0 || !address)
+		return result;
+	if (!length || (int)*length < 0)
+		return length ? -EINVAL : -EFAULT;
+	*length = 0;
+	return result;
+}
+
+ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKADDR_ARG address,
+		 socklen_t *address_length)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
+			    with_no_name(receive_buffer(sock, fd, buffer, length, flags),
+					 address.__sockaddr__, address_length))
+	return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
+}
+
+static ssize_t receive_message(struct sock *sock, int fd, struct msghdr *message, int flags)
+{
+	ssize_t result;
+
+	if (!message || message->msg_iovlen > IOV_MAX)
+		return message ? -EMSGSIZE : -EFAULT;
+	result = receive_into(sock, fd, message->msg_iov, message->msg_iovlen, flags);
+	if (result >= 0) {
+		message->msg_controllen = 0;
+		message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+	}
+	return with_no_name(result, message->msg_name, &message->msg_namelen);
+}
+
+ssize_t recvmsg(int fd, struct msghdr *message, int flags)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
+	return REAL(recvmsg)(fd, message, flags);
+}
+
+/* As on Linux, the time-out is looked at only after each message. */
+static long receive_messages(struct sock *sock, int fd, struct mmsghdr *messages, unsigned count,
+			     int flags, struct timespec *timeout)
+{
+	uint64_t deadline, now;
+	ssize_t result = 0;
+	unsigned done = 0;
+
+	if (timeout && !timespec_is_valid(timeout))
+		return -EINVAL;
+	deadline = deadline_after(clock_now(), timeout);
+	if (sock_status(sock) & STATUS_ENDED && (result = sock_take_error(sock)))
+		return result;
+	while (done < count) {
+		result = receive_message(sock, fd, (struct msghdr *)&messages[done],
+					 flags & ~MSG_WAITFORONE);
+		if (result < 0)
+			break;
+		messages[done++].msg_len = (unsigned)result;
+		flags |= flags & MSG_WAITFORONE ? MSG_DONTWAIT : 0;
+		if (deadline == NEVER)
+			continue;
+		now = clock_now();
+		*timeout = to_timespec(deadline - min_of(deadline, now));
+		if (now >= deadline)
+			break;
+	}
+	/* The next call reports it. */
+	if (done && (result == -ECONNRESET || result == -ETIMEDOUT))
+		store_relaxed(&sock->endpoint->error, (uint32_t)-result);
+	return done ?: result;
+}
+
+int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
+			    receive_messages(sock, fd, messages, count, flags, timeout))
+	return REAL(recvmmsg)(fd, messages, count, flags, timeout);
+}
+
+ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
+{
+	if (length > room)
+		__chk_fail();
+	return read(fd, buffer, length);
+}
+
+ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags)
+{
+	if (length > room)
+		__chk_fail();
+	return recv(fd, buffer, length, flags);
+}
+
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
+		       __SOCKADDR_ARG address, socklen_t *address_length)
+{
+	if (length > room)
+		__chk_fail();
+	return recvfrom(fd, buffer, length, flags, address, address_length);
+}

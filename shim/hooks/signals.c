@@ -1,0 +1,25 @@
+/* The ways to set a signal handler. */
+#include "shim/hooks/hook.h"
+
+/* sigset() is obsolete, but programs still call it. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+sighandler_t bsd_signal(int number, sighandler_t handler);
+
+int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+	return signals_set_action(number, action, old);
+}
+
+#define HANDLER_HOOK(name)                                               \
+	sighandler_t name(int number, sighandler_t handler)              \
+	{                                                                \
+		return signals_set_handler(REAL(name), number, handler); \
+	}
+
+HANDLER_HOOK(signal)
+HANDLER_HOOK(bsd_signal)
+HANDLER_HOOK(ssignal)
+HANDLER_HOOK(sysv_signal)
+HANDLER_HOOK(__sysv_signal)
+HANDLER_HOOK(sigset)

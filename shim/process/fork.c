@@ -1,0 +1,72 @@
+/*
+ * A child shares the arena, and holds every socket and epoll set that it has a descriptor for. The
+ * parent marks them as the child's beforehand, so that it may close its own at once.
+ */
+#include "shim/process/process.h"
+#include "shim/runtime/report.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+
+/* Under the process lock, which is held across the fork. */
+static int childs_control, childs_token;
+
+static void hold_for_child(struct holder *child)
+{
+	bool any = false;
+
+	for_each_fd(fd, file, FILE_ACCELERATED) {
+		atomic_fetch_or(&child->endpoints[as_sock(file)->id / 64],
+				bit_of(as_sock(file)->id));
+		any = true;
+	}
+	/* Either process may later add one of those sockets to a set that both wait on. */
+	for_each_fd(fd, file, FILE_EPOLL) {
+		uint32_t channel = any ? epoll_promote(as_set(file)) : as_set(file)->channel;
+
+		if (channel)
+			atomic_fetch_or(&child->channels[channel / 64], bit_of(channel));
+	}
+}
+
+void process_before_fork(void)
+{
+	struct control_message request = { .op = CONTROL_FORK };
+	struct fd_list received = { 0 };
+
+	process_lock();
+	childs_control = -1;
+	/* If one process opened it through accel, the other would not know. */
+	for_each_fd(fd, file, FILE_FRESH)
+		fd_escape(fd, REASON_fork);
+	if (!session.arena)
+		return;
+	childs_token = session_request(&request, -1, &received);
+	if (childs_token > 0 && received.count) {
+		childs_control = received.fds[0];
+		hold_for_child(&session.arena->holders[childs_token % MAX_PROCESSES]);
+	} else if (!session.lost) {
+		for_each_fd(fd, file, FILE_ACCELERATED)
+			fd_escape(fd, REASON_resources);
+	}
+}
+
+void process_after_fork_in_parent(void)
+{
+	if (childs_control >= 0)
+		sys(SYS_close, childs_control);
+	process_unlock();
+}
+
+void process_after_fork_in_child(void)
+{
+	table_owner = (pid_t)sys(SYS_getpid);
+	memset(&counters, 0, sizeof(counters));
+	/* The threads that had references are gone. */
+	for_each_fd(fd, file, ~0u)
+		store_relaxed(&file->refs, 1);
+	if (session.arena) {
+		session_inherit(childs_control, (uint32_t)childs_token);
+		channels_inherit();
+	}
+	process_unlock();
+}

@@ -1,0 +1,32 @@
+/* The shim's start, and the process's fork, exec and loss of privileges. */
+#ifndef ACCEL_SHIM_PROCESS_H
+#define ACCEL_SHIM_PROCESS_H
+
+#include "common/base.h"
+
+/* Gets ready for a first socket or epoll set. Returns false if all are to be the kernel's. */
+bool process_wants_sockets(void);
+
+/* Attaches while the daemon's socket can still be reached. */
+void process_before_confinement(void);
+
+/* Gives the kernel every socket that a new program would inherit. */
+void process_before_exec(void);
+
+/* The program has started I/O that the shim cannot see. All sockets go to the kernel, for good. */
+void process_goes_asynchronous(void);
+bool process_is_asynchronous(void);
+
+void process_before_fork(void);
+void process_after_fork_in_parent(void);
+void process_after_fork_in_child(void);
+
+static inline void process_after_fork(int result)
+{
+	if (result)
+		process_after_fork_in_parent();
+	else
+		process_after_fork_in_child();
+}
+
+#endif

@@ -1,0 +1,62 @@
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "shim/daemon/session.h"
+#include "shim/process/process.h"
+#include "shim/runtime/report.h"
+
+static _Atomic bool started;
+
+static void insist_on_daemon(void)
+{
+	int error = session_probe();
+
+	if (!error)
+		return;
+	settings.log_file[0] = '\0';
+	log_line("ACCEL_REQUIRE is set, but acceld does not answer at %s: %s", settings.socket,
+		 session_error_text(error));
+	_exit(EXIT_FAILURE);
+}
+
+/* Another library's constructor may open a socket before ours has run. */
+__attribute__((constructor)) static void start(void)
+{
+	int saved = errno;
+
+	process_lock();
+	if (!load_relaxed(&started)) {
+		table_owner = (pid_t)sys(SYS_getpid);
+		settings_read();
+		real_resolve_all();
+		if (settings.net && settings.require)
+			insist_on_daemon();
+		pthread_atfork(process_before_fork, process_after_fork_in_parent,
+			       process_after_fork_in_child);
+		store_release(&started, true);
+	}
+	process_unlock();
+	errno = saved;
+}
+
+__attribute__((destructor)) static void stop(void)
+{
+	report_counters();
+}
+
+bool process_wants_sockets(void)
+{
+	if (unlikely(!load_acquire(&started)))
+		start();
+	if (!settings.net || in_vfork_child())
+		return false;
+	signals_take_over();
+	return true;
+}
+
+void process_before_confinement(void)
+{
+	if (process_wants_sockets())
+		session_attach();
+}

@@ -1,0 +1,80 @@
+/*
+ * A thread's stay inside the shim.
+ *
+ * The kernel runs a signal handler only between system calls, never in the middle of one. So does
+ * the shim: a signal that comes between call_enter() and call_leave() is put off until the latter
+ * (signals.c). A handler may then use any socket, fork, or jump away, and meets no held lock.
+ */
+#ifndef ACCEL_SHIM_CALL_H
+#define ACCEL_SHIM_CALL_H
+
+#include <signal.h>
+
+#include "common/control.h"
+#include "common/patience.h"
+#include "shim/runtime/libc.h"
+
+/* Results inside the shim are counts, negative errnos, or one of these. */
+#define USE_KERNEL (-4000)   /* make the call in the kernel instead */
+#define RESTART_CALL (-4001) /* let signals in, look the descriptor up again, and repeat */
+
+/* The size of the kernel's signal set. */
+#define SIGNAL_BYTES sizeof(uint64_t)
+
+struct thread {
+	uint32_t depth;
+	uint32_t lock_depth; /* of the process lock */
+	struct file *held;   /* by the call in progress; released if the thread is cancelled */
+
+	/* Sets of signals, written by the handler. */
+	_Atomic uint64_t deferred;
+	_Atomic uint64_t held_back;    /* of those, the ones that it blocked */
+	_Atomic uint64_t interrupting; /* of those, the ones without SA_RESTART */
+	uint64_t keep_blocked;	       /* the program's own mask, once a wait has used another */
+
+	/* Every sleep takes its time from here. The handler zeroes it, so no signal is slept on. */
+	struct timespec nap;
+	struct patience patience;
+	pid_t cut_off; /* a vfork child on this stack that has overwritten the shim's descriptors */
+};
+
+extern _Thread_local struct thread self;
+
+/* Starts putting off signals. Until then the program's handlers are left alone. */
+void signals_take_over(void);
+void signals_deliver(void);
+int signals_set_action(int number, const struct sigaction *action, struct sigaction *old);
+/* Runs one of libc's older ways to set a handler. */
+sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int number,
+				 sighandler_t handler);
+/* Raises SIGPIPE as the kernel would. */
+void signals_raise_pipe(void);
+
+static inline void call_enter(void)
+{
+	self.depth++;
+	atomic_signal_fence(memory_order_seq_cst);
+}
+
+static inline void call_leave(void)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	self.depth--;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(load_relaxed(&self.deferred)) && !self.depth)
+		signals_deliver();
+}
+
+/* Whether a signal has come that @mask, which may be NULL, lets in. */
+static inline bool call_is_interrupted(const sigset_t *mask)
+{
+	return load_relaxed(&self.deferred) & ~(mask ? mask->__val[0] : 0);
+}
+
+/* What an interrupted socket call returns. One with a time-out is never restarted. */
+static inline int call_interruption(bool has_timeout)
+{
+	return has_timeout || load_relaxed(&self.interrupting) ? -EINTR : RESTART_CALL;
+}
+
+#endif

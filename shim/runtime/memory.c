@@ -1,0 +1,82 @@
+#include "shim/runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include "shim/runtime/libc.h"
+
+#define BLOCK_BYTES (64 * KIB)
+
+struct free_object {
+	uintptr_t untouched;
+	struct free_object *next;
+};
+
+struct scratch {
+	size_t size;
+	_Alignas(max_align_t) char bytes[];
+};
+
+/* Kept for the next call, which is likely to need as much. */
+static struct scratch *_Atomic spare;
+
+static void *map_private(size_t size)
+{
+	long address = sys(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return address < 0 ? NULL : (void *)address;
+}
+
+void *slab_take(struct slab *slab)
+{
+	struct free_object *object = slab->free;
+
+	if (object) {
+		slab->free = object->next;
+		return object;
+	}
+	if ((size_t)(slab->end - slab->fresh) < slab->size) {
+		char *block = map_private(BLOCK_BYTES);
+
+		if (!block)
+			return NULL;
+		slab->fresh = block;
+		slab->end = block + BLOCK_BYTES;
+	}
+	slab->fresh += slab->size;
+	return slab->fresh - slab->size;
+}
+
+void slab_return(struct slab *slab, void *object)
+{
+	struct free_object *freed = object;
+
+	freed->next = slab->free;
+	slab->free = freed;
+}
+
+static void unmap_scratch(struct scratch *scratch)
+{
+	if (scratch)
+		sys(SYS_munmap, scratch, scratch->size);
+}
+
+void *scratch_take(size_t size)
+{
+	struct scratch *scratch = atomic_exchange(&spare, NULL);
+
+	size += sizeof(*scratch);
+	if (!scratch || scratch->size < size) {
+		unmap_scratch(scratch);
+		scratch = map_private(2 * size);
+		if (!scratch)
+			return NULL;
+		scratch->size = 2 * size;
+	}
+	return scratch->bytes;
+}
+
+void scratch_return(void *scratch)
+{
+	unmap_scratch(atomic_exchange(&spare, container_of(scratch, struct scratch, bytes)));
+}

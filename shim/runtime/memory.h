@@ -1,0 +1,25 @@
+/* The shim's private memory. It never calls malloc, which may itself be calling a hook. */
+#ifndef ACCEL_SHIM_MEMORY_H
+#define ACCEL_SHIM_MEMORY_H
+
+#include "common/base.h"
+
+/*
+ * Objects of one size, under the process lock. Their memory is never unmapped, and freeing leaves
+ * the first word alone, so a reference count there may be read through a stale pointer.
+ */
+struct slab {
+	size_t size;
+	struct free_object *free;
+	char *fresh, *end;
+};
+
+/* Returns NULL when memory is short. The object is not cleared. */
+void *slab_take(struct slab *slab);
+void slab_return(struct slab *slab, void *object);
+
+/* Working memory for one call. It needs no lock. */
+void *scratch_take(size_t size);
+void scratch_return(void *scratch);
+
+#endif

@@ -1,0 +1,38 @@
+/* What the shim tells its user, when asked to: messages (ACCEL_LOG) and counters (ACCEL_STATS). */
+#ifndef ACCEL_SHIM_REPORT_H
+#define ACCEL_SHIM_REPORT_H
+
+#include "common/counters.h"
+#include "shim/runtime/settings.h"
+
+#define SHIM_COUNTERS(X)           \
+	X(connections_accelerated) \
+	X(connections_kernel)      \
+	X(connections_handed_back) \
+	X(rx_bytes)                \
+	X(tx_bytes)                \
+	X(bytes_elided)            \
+	X(bytes_materialized)
+
+struct shim_counters {
+#define X(name) _Atomic uint64_t name;
+	SHIM_COUNTERS(X)
+#undef X
+};
+
+extern struct shim_counters counters;
+
+/* Threads would contend for the counters, so they run only when someone will read them. */
+#define tally(name, amount)                                                                      \
+	(unlikely(settings.stats_file[0])                                                        \
+		 ? (void)atomic_fetch_add_explicit(&counters.name, amount, memory_order_relaxed) \
+		 : (void)0)
+
+#define log_at(level, ...) \
+	(unlikely(settings.log_level >= (level)) ? log_line(__VA_ARGS__) : (void)0)
+
+void log_line(const char *format, ...) PRINTF(1, 2);
+const char *reason_text(enum reason reason);
+void report_counters(void);
+
+#endif

@@ -1,0 +1,74 @@
+#include "shim/runtime/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/control.h"
+#include "shim/runtime/libc.h"
+#include "shim/runtime/report.h"
+
+struct settings settings;
+
+/* A set-user-id program must not write files, or trust a daemon, of its caller's choice. */
+static const char *variable(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static void copy_path(char to[PATH_MAX], const char *path, size_t longest)
+{
+	long length = path[0] == '/' ? 0 : sys(SYS_getcwd, to, PATH_MAX);
+
+	if (length > 0 && (size_t)length + strlen(path) < longest)
+		to[length - 1] = '/';
+	else
+		length = 0;
+	snprintf(to + length, PATH_MAX - (size_t)length, "%s", path);
+}
+
+static void read_log(const char *value)
+{
+	static const char *const names[] = { "off", "error", "info", "debug" };
+	size_t length = strcspn(value, ":");
+
+	if (value[length] && value[length + 1])
+		copy_path(settings.log_file, value + length + 1, PATH_MAX);
+	for (size_t level = 0; level < ARRAY_SIZE(names); level++) {
+		if (strlen(names[level]) == length && !strncasecmp(value, names[level], length)) {
+			settings.log_level = (enum log_level)level;
+			return;
+		}
+	}
+	settings.log_level = LOG_ERROR;
+	log_at(LOG_ERROR, "ACCEL_LOG=%s is not understood; use off, error, info or debug[:FILE]",
+	       value);
+}
+
+static bool read_switch(const char *name, bool by_default)
+{
+	const char *value = variable(name);
+
+	if (value && (!strcmp(value, "0") || !strcmp(value, "1")))
+		return *value == '1';
+	if (value)
+		log_at(LOG_ERROR, "%s=%s is ignored; use 0 or 1", name, value);
+	return by_default;
+}
+
+void settings_read(void)
+{
+	const char *log = variable("ACCEL_LOG"), *stats = variable("ACCEL_STATS");
+
+	snprintf(settings.program, sizeof(settings.program), "%s", program_invocation_short_name);
+	if (log)
+		read_log(log);
+	if (stats)
+		copy_path(settings.stats_file, stats, PATH_MAX);
+	copy_path(settings.socket, variable("ACCEL_SOCKET") ?: DEFAULT_CONTROL_SOCKET,
+		  sizeof(((struct sockaddr_un *)NULL)->sun_path));
+	settings.net = read_switch("ACCEL_NET", true);
+	settings.require = read_switch("ACCEL_REQUIRE", false);
+}

@@ -1,0 +1,29 @@
+/* The environment variables. They are copied at the start, as programs overwrite theirs. */
+#ifndef ACCEL_SHIM_SETTINGS_H
+#define ACCEL_SHIM_SETTINGS_H
+
+#include <limits.h>
+#include <sys/un.h>
+
+#include "common/base.h"
+
+enum log_level {
+	LOG_NOTHING,
+	LOG_ERROR,
+	LOG_INFO,
+	LOG_DEBUG,
+};
+
+struct settings {
+	bool net, require;
+	enum log_level log_level;
+	/* Absolute, so that they survive chdir. Empty when not set. */
+	char socket[PATH_MAX], log_file[PATH_MAX], stats_file[PATH_MAX];
+	char program[64];
+};
+
+extern struct settings settings;
+
+void settings_read(void);
+
+#endif

@@ -1,0 +1,205 @@
+/*
+ * Puts off signals that arrive inside the shim. The kernel keeps the program's flags and masks, but
+ * calls relay() in place of its handlers.
+ */
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "shim/runtime/call.h"
+#include "shim/runtime/lock.h"
+
+typedef void handler_fn(int number, siginfo_t *info, void *context);
+
+_Thread_local struct thread self;
+
+static struct {
+	/* Called with three arguments even if it takes one, as the kernel would. */
+	handler_fn *_Atomic handler;
+	bool wants_info;
+} actions[NSIG];
+
+static _Atomic bool taken_over;
+
+static uint64_t signal_bit(int number)
+{
+	return bit_of((uint32_t)number - 1);
+}
+
+/* A fault would only repeat, and abort() does not wait. */
+static bool can_wait(int number)
+{
+	const uint64_t urgent = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGILL) |
+				signal_bit(SIGFPE) | signal_bit(SIGTRAP) | signal_bit(SIGSYS) |
+				signal_bit(SIGABRT);
+
+	return number > 0 && number < NSIG && !(signal_bit(number) & urgent);
+}
+
+static void send_to_self(int number, siginfo_t *info)
+{
+	sys(SYS_rt_tgsigqueueinfo, sys(SYS_getpid), sys(SYS_gettid), number, info);
+}
+
+static handler_fn relay;
+
+/* Makes the signal pending again, and blocked from the handler's return until call_leave(). */
+static void defer(int number, siginfo_t *info, ucontext_t *context)
+{
+	uint64_t bit = signal_bit(number);
+	struct sigaction action;
+
+	sys(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, SIGNAL_BYTES);
+	REAL(sigaction)(number, NULL, &action);
+	if (action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
+		action.sa_sigaction = relay;
+		REAL(sigaction)(number, &action, NULL);
+	}
+	send_to_self(number, info);
+
+	if (!(context->uc_sigmask.__val[0] & bit))
+		atomic_fetch_or(&self.held_back, bit);
+	context->uc_sigmask.__val[0] |= bit;
+	if (!(action.sa_flags & SA_RESTART))
+		atomic_fetch_or(&self.interrupting, bit);
+	atomic_fetch_or(&self.deferred, bit);
+	self.nap = (struct timespec){ 0, 0 };
+}
+
+/* Forgets the deferred signals. Returns those to unblock. */
+static uint64_t take_deferred(void)
+{
+	uint64_t unblock = atomic_exchange(&self.held_back, 0) & ~self.keep_blocked;
+
+	self.keep_blocked = 0;
+	store_relaxed(&self.interrupting, 0);
+	store_relaxed(&self.deferred, 0);
+	return unblock;
+}
+
+static void relay(int number, siginfo_t *info, void *context)
+{
+	ucontext_t *interrupted = context;
+
+	if (self.depth) {
+		defer(number, info, interrupted);
+		return;
+	}
+	/* This one has overtaken signals_deliver(). Our return must not block the others again. */
+	if (load_relaxed(&self.deferred))
+		interrupted->uc_sigmask.__val[0] &= ~take_deferred();
+	atomic_load (&actions[number].handler)(number, info, context);
+}
+
+void signals_deliver(void)
+{
+	uint64_t unblock;
+
+	/* As a call of its own, so that no handler finds the sets half cleared. */
+	self.depth++;
+	atomic_signal_fence(memory_order_seq_cst);
+	unblock = take_deferred();
+	atomic_signal_fence(memory_order_seq_cst);
+	self.depth--;
+	atomic_signal_fence(memory_order_seq_cst);
+	unblock |= atomic_exchange(&self.held_back, 0);
+	sys(SYS_rt_sigprocmask, SIG_UNBLOCK, &unblock, NULL, SIGNAL_BYTES);
+}
+
+static bool is_programs_handler(const struct sigaction *action)
+{
+	return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN &&
+	       action->sa_sigaction != relay;
+}
+
+static int install(int number, struct sigaction action, struct sigaction *old)
+{
+	if (is_programs_handler(&action)) {
+		atomic_store(&actions[number].handler, action.sa_sigaction);
+		actions[number].wants_info = action.sa_flags & SA_SIGINFO;
+		action.sa_sigaction = relay;
+		action.sa_flags |= SA_SIGINFO;
+	}
+	return REAL(sigaction)(number, &action, old);
+}
+
+static void take_over(int number)
+{
+	struct sigaction action;
+
+	if (can_wait(number) && !REAL(sigaction)(number, NULL, &action) &&
+	    is_programs_handler(&action))
+		install(number, action, NULL);
+}
+
+void signals_take_over(void)
+{
+	int saved = errno;
+
+	if (likely(load_acquire(&taken_over)))
+		return;
+	process_lock();
+	atomic_store(&taken_over, true);
+	for (int number = 1; number < NSIG; number++)
+		take_over(number);
+	process_unlock();
+	errno = saved;
+}
+
+/* For a handler that was set without the lock while another thread was taking over. */
+static void catch_up(int number)
+{
+	if (!atomic_load(&taken_over))
+		return;
+	process_lock();
+	take_over(number);
+	process_unlock();
+}
+
+int signals_set_action(int number, const struct sigaction *action, struct sigaction *old)
+{
+	handler_fn *previous;
+	bool wanted_info;
+	int result;
+
+	if (!can_wait(number))
+		return REAL(sigaction)(number, action, old);
+	if (atomic_load(&taken_over)) {
+		process_lock();
+		previous = atomic_load(&actions[number].handler);
+		wanted_info = actions[number].wants_info;
+		result =
+			action ? install(number, *action, old) : REAL(sigaction)(number, NULL, old);
+		process_unlock();
+	} else {
+		result = REAL(sigaction)(number, action, old);
+		previous = atomic_load(&actions[number].handler);
+		wanted_info = actions[number].wants_info;
+		catch_up(number);
+	}
+	if (!result && old && old->sa_sigaction == relay) {
+		old->sa_sigaction = previous;
+		old->sa_flags &= wanted_info ? ~0 : ~SA_SIGINFO;
+	}
+	return result;
+}
+
+sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int number,
+				 sighandler_t handler)
+{
+	struct sigaction old = { .sa_handler = set(number, handler) };
+
+	if (old.sa_sigaction == relay)
+		old.sa_sigaction = atomic_load(&actions[number].handler);
+	if (old.sa_handler != SIG_ERR)
+		catch_up(number);
+	return old.sa_handler;
+}
+
+void signals_raise_pipe(void)
+{
+	siginfo_t info = { .si_signo = SIGPIPE, .si_code = SI_USER };
+
+	info.si_pid = (pid_t)sys(SYS_getpid);
+	info.si_uid = (uid_t)sys(SYS_getuid);
+	send_to_self(SIGPIPE, &info);
+}

@@ -1,0 +1,162 @@
+/* listen() and accept(). A listener has two queues: accel's, and the kernel's for all others. */
+#include <unistd.h>
+
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/wait.h"
+
+/* While accel's queue never empties, the kernel's gets one turn in this many. */
+#define KERNELS_TURN 16
+
+static int show_listener(struct sock *sock, int fd, const struct options *options)
+{
+	struct control_message request = { .op = CONTROL_LISTEN, .id = sock->id };
+
+	request.open.settings = options_settings(options, fd);
+	return session_request(&request, fd, NULL);
+}
+
+static void begin(struct sock *sock, int fd)
+{
+	int id = sock_may_open(sock, fd) ? show_listener(sock, fd, &sock->options) : USE_KERNEL;
+
+	log_at(LOG_DEBUG, "descriptor %d listens %s", fd, id > 0 ? "under accel" : "in the kernel");
+	/* Either way it stays known, so that its connections are counted. */
+	if (id > 0)
+		sock_open(sock, (uint32_t)id, FILE_LISTENER);
+	else
+		sock->listens_in_kernel = true;
+}
+
+int sock_listen(struct sock *sock, int fd, int backlog)
+{
+	int result;
+
+	if (sock_kind(sock) == FILE_CONNECTION)
+		return sock_has_left(sock) ? USE_KERNEL : -EINVAL;
+	process_lock();
+	result = (int)sys(SYS_listen, fd, backlog);
+	if (!result && sock_kind(sock) == FILE_FRESH && !sock->listens_in_kernel) {
+		begin(sock, fd);
+	} else if (!result && sock_kind(sock) == FILE_LISTENER) {
+		atomic_fetch_and(&sock->endpoint->requests, ~REQUEST_SHUT_READ);
+		if (!(load_relaxed(&sock->endpoint->requests) & REQUEST_RETIRE))
+			show_listener(sock, fd, &sock_state(sock)->options);
+	}
+	process_unlock();
+	return result;
+}
+
+/* Returns the endpoint at the head of the queue, now held by this process, or 0. */
+static uint32_t pop(struct sock *listener, struct options *inherited)
+{
+	struct accept_queue *queue = listener_queue(listener->endpoint);
+	uint32_t head, id = 0;
+
+	shared_lock(&sock_state(listener)->lock);
+	head = load_relaxed(&queue->consumed);
+	/* Pairs with the release in acceld, which publishes the entry and its endpoint. */
+	if (head != load_acquire(&queue->produced)) {
+		_Atomic uint64_t *word;
+		uint64_t before;
+
+		id = queue->entries[head % MAX_BACKLOG].endpoint % MAX_ENDPOINTS;
+		/* First, so that it is closed if we die. acceld competes when the listener stops.
+		 */
+		word = &session.holder->endpoints[id / 64];
+		before = atomic_fetch_or(word, bit_of(id));
+		if (!atomic_compare_exchange_strong(&queue->consumed, &head, head + 1)) {
+			atomic_fetch_and(word, before | ~bit_of(id));
+			id = 0;
+		}
+		options_inherit(inherited, &sock_state(listener)->options);
+	}
+	shared_unlock(&sock_state(listener)->lock);
+	return id;
+}
+
+static int accept_from_accel(struct sock *listener, struct sockaddr *address, socklen_t *length,
+			     int flags)
+{
+	/* Before the connection is taken, which stays queued if there is no descriptor for it. */
+	int fd = (int)sys(SYS_socket, listener->family, SOCK_STREAM | flags, 0), result = -ENOMEM;
+	struct sock *sock;
+	uint32_t id = 0;
+
+	if (fd < 0)
+		return fd;
+	process_lock();
+	sock = sock_create(fd, listener->family, flags & SOCK_NONBLOCK);
+	if (sock) {
+		id = pop(listener, &sock->options);
+		result = id ? 0 : -EAGAIN;
+	}
+	if (id) {
+		sock_open(sock, id, FILE_CONNECTION);
+		tally(connections_accelerated, 1);
+		result = address ? sock_put_name(sock, true, address, length) : 0;
+	}
+	if (result) {
+		if (sock)
+			file_put(table_set(fd, NULL));
+		sys(SYS_close, fd);
+	} else if (fd <= STDERR_FILENO || sock_status(sock) & STATUS_MOVING) {
+		fd_escape(fd, REASON_standard_stream);
+	}
+	process_unlock();
+	return result ?: fd;
+}
+
+static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *address,
+			      socklen_t *length, int flags)
+{
+	struct pollfd entry = { .fd = fd, .events = POLLIN };
+	struct timespec no_wait = { 0, 0 };
+	int result = -EAGAIN;
+
+	/* Another thread has closed it. As on Linux, we go on waiting. */
+	if (file_peek(fd, FILE_LISTENER) != &listener->file)
+		return -EAGAIN;
+	if (!sock_may_block(listener, 0))
+		return (int)sys(SYS_accept4, fd, address, length, flags);
+	/* No one may come between the look and the accept, or it would block. */
+	shared_lock(&sock_state(listener)->lock);
+	if (sys(SYS_ppoll, &entry, 1, &no_wait) > 0)
+		result = load_relaxed(&listener->endpoint->requests) & REQUEST_RETIRE
+				 ? USE_KERNEL
+				 : (int)sys(SYS_accept4, fd, address, length, flags);
+	shared_unlock(&sock_state(listener)->lock);
+	return result;
+}
+
+int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags)
+{
+	struct blocking blocking = { .timeout = sock_state(sock)->options.receive_timeout,
+				     .fd = fd };
+
+	if (flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC))
+		return -EINVAL;
+	for (;;) {
+		int result = -EAGAIN;
+
+		if (!listener_waiting(sock->endpoint) ||
+		    ++sock_state(sock)->accepts % KERNELS_TURN == 0) {
+			result = accept_from_kernel(sock, fd, address, length, flags);
+			if (result >= 0)
+				note_kernel_accept(result);
+		}
+		if (result == -EAGAIN && listener_waiting(sock->endpoint))
+			result = accept_from_accel(sock, address, length, flags);
+		if (result != -EAGAIN || !sock_may_block(sock, 0))
+			return result;
+		result = sock_block(sock, POLLIN, &blocking);
+		if (result)
+			return result;
+	}
+}
+
+void note_kernel_accept(int fd)
+{
+	tally(connections_kernel, 1);
+	fd_forget(fd);
+}

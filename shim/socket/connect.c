@@ -1,0 +1,158 @@
+/* connect(), deciding in the order of Linux's inet_stream_connect(). */
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/epoll.h"
+#include "shim/wait/wait.h"
+
+/* An IPv6 address may come without its last field, the scope. */
+#define SHORTEST_V6_NAME offsetof(struct sockaddr_in6, sin6_scope_id)
+
+/* The kernel judges, in its own words, whatever is not plainly a destination. */
+static bool read_destination(const struct sock *sock, const struct sockaddr *address,
+			     socklen_t length, struct control_message *request)
+{
+	union socket_name name = { .v6 = { 0 } };
+	struct address *to = &request->open.address;
+
+	if (!address || length > sizeof(struct sockaddr_storage) ||
+	    length < (sock->family == AF_INET ? sizeof(name.v4) : SHORTEST_V6_NAME))
+		return false;
+	memcpy(&name, address, min_of(length, sizeof(name)));
+	if (name.any.sa_family != sock->family)
+		return false;
+	name_split(&name, to, &request->open.port);
+	return true;
+}
+
+/* A wildcard stands for the socket's own address, or else for loopback. */
+static void replace_wildcard(int fd, struct address *to)
+{
+	union socket_name name;
+	socklen_t length = sizeof(name);
+	struct address own = *to;
+	uint16_t port;
+
+	if (!sys(SYS_getsockname, fd, &name, &length))
+		name_split(&name, &own, &port);
+	if (!address_is_any(&own) && name.any.sa_family == AF_INET)
+		*to = own;
+	else if (address_is_v4(to))
+		*to = address_from_v4(htonl(INADDR_LOOPBACK));
+	else
+		memcpy(to, &in6addr_loopback, sizeof(*to));
+}
+
+/* Returns 0 once the handshake has begun. */
+static int begin(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
+{
+	struct control_message request = { .op = CONTROL_CONNECT };
+	int id = USE_KERNEL;
+
+	if (!read_destination(sock, address, length, &request))
+		return USE_KERNEL;
+	if (sock_may_open(sock, fd)) {
+		if (address_is_any(&request.open.address))
+			replace_wildcard(fd, &request.open.address);
+		request.open.settings = options_settings(&sock->options, fd);
+		id = session_request(&request, fd, NULL);
+	}
+	if (id < 0)
+		return id;
+	log_at(LOG_DEBUG, "descriptor %d connects through accel", fd);
+	tally(connections_accelerated, 1);
+	sock_open(sock, (uint32_t)id, FILE_CONNECTION);
+	sock_state(sock)->connecting = true;
+	return 0;
+}
+
+void note_kernel_connect(int fd, int error)
+{
+	struct file *file;
+
+	/* After any other error it is still fresh, and the next try may be accel's. */
+	if (error && error != EINPROGRESS && error != EINTR)
+		return;
+	process_lock();
+	file = file_get(fd, FILE_FRESH);
+	if (file && !in_vfork_child()) {
+		log_at(LOG_DEBUG, "descriptor %d connects through the kernel", fd);
+		tally(connections_kernel, 1);
+		table_replace(file, NULL);
+	}
+	if (file)
+		file_put(file);
+	process_unlock();
+}
+
+/* A socket whose connect() has failed can be used again. Other threads keep the old object. */
+static void make_fresh(struct sock *sock)
+{
+	struct sock_state *state = sock_state(sock);
+	struct sock *heir = NULL;
+	int fd;
+
+	process_lock();
+	fd = load_relaxed(&sock->file.fd);
+	if (fd >= 0 && !in_vfork_child()) {
+		shared_lock(&state->lock);
+		options_flush(&state->options, fd, false);
+		registrations_restore(sock, true);
+		shared_unlock(&state->lock);
+		heir = sock_create(fd, sock->family, load_relaxed(&state->nonblocking));
+		table_replace(&sock->file, heir ? &heir->file : NULL);
+	}
+	if (heir) {
+		heir->options = state->options;
+		heir->registrations = sock->registrations;
+		sock->registrations = NULL;
+	}
+	process_unlock();
+}
+
+static int conclude(struct sock *sock, bool just_begun)
+{
+	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
+	int pending = just_begun ? -EINPROGRESS : -EALREADY, result;
+
+	/* Linux says so even on loopback, where it has finished by then. */
+	if (just_begun && !sock_may_block(sock, 0))
+		return pending;
+	while (!(sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED))) {
+		if (sock_has_left(sock))
+			return USE_KERNEL;
+		result = sock_may_block(sock, 0) ? sock_block(sock, POLLOUT, &blocking) : -EAGAIN;
+		if (result)
+			return result == -EAGAIN ? pending : result;
+	}
+	sock_state(sock)->connecting = false;
+	/* A server may accept and reset before this thread runs again. Its connect() worked. */
+	if (!(sock_status(sock) & STATUS_ENDED) ||
+	    (just_begun && sock_status(sock) & STATUS_CONNECTED))
+		return 0;
+	result = sock_take_error(sock) ?: -ECONNABORTED;
+	make_fresh(sock);
+	return result;
+}
+
+int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
+{
+	bool fresh;
+	int result;
+
+	process_lock();
+	fresh = sock_kind(sock) == FILE_FRESH;
+	result = !fresh ? 0 : sock->file.fd_count ? begin(sock, fd, address, length) : USE_KERNEL;
+	process_unlock();
+	if (result || fresh)
+		return result ?: conclude(sock, true);
+
+	if (!address || length < sizeof(sa_family_t) || length > sizeof(struct sockaddr_storage))
+		return address ? -EINVAL : -EFAULT;
+	/* A listener refuses, unless this dissolves it or it has been shut down. */
+	if (address->sa_family == AF_UNSPEC ||
+	    (sock_kind(sock) == FILE_LISTENER && sock_status(sock) & STATUS_ENDED))
+		return sock_escape(sock, fd, REASON_call);
+	if (sock_kind(sock) == FILE_LISTENER || sock_has_left(sock))
+		return USE_KERNEL;
+	return sock_state(sock)->connecting ? conclude(sock, false) : -EISCONN;
+}

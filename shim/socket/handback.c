@@ -1,0 +1,190 @@
+/*
+ * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket: in the stand-in
+ * if it has been shown that, or else in a new one, which each process fetches and puts in place.
+ */
+#include <fcntl.h>
+#include <sys/ioctl.h>
+
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+
+/* acceld has dropped the handshake. The kernel starts it again, without our waiting for it. */
+static void connect_in_kernel(struct sock *sock, int fd)
+{
+	const struct tuple *tuple = &sock->endpoint->tuple;
+	long flags = sys(SYS_fcntl, fd, F_GETFL);
+	union socket_name name;
+	socklen_t length = name_join(&name, sock->family, &tuple->remote, tuple->remote_port);
+
+	sys(SYS_fcntl, fd, F_SETFL, flags | O_NONBLOCK);
+	sys(SYS_connect, fd, &name, length);
+	sys(SYS_fcntl, fd, F_SETFL, flags);
+}
+
+static void resend(struct sock *sock, int fd, uint32_t position)
+{
+	uint32_t end = load_relaxed(&sock->endpoint->tx.written),
+		 cursor = sock_state(sock)->tx_head;
+	struct pollfd entry = { .fd = fd, .events = POLLOUT };
+
+	while (seq_before(position, end)) {
+		uint32_t length = end - position;
+		const uint8_t *bytes =
+			stream_seek(&session.arena->store, &cursor, position, &length);
+		long sent = bytes ? sys(SYS_sendto, fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL)
+				  : -EIO;
+
+		/* acceld leaves room for this, so it is rare. */
+		if (sent == -EAGAIN)
+			sys(SYS_ppoll, &entry, 1, NULL);
+		else if (sent < 0)
+			break;
+		position += (uint32_t)max_of(sent, 0);
+	}
+}
+
+/* Repeats in the kernel what this program did while acceld was taking its copy. */
+static void make_up(struct sock *sock, int fd)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	struct sock_state *state = sock_state(sock);
+	uint32_t requests = load_relaxed(&endpoint->requests);
+	uint32_t read_since = load_relaxed(&endpoint->rx_consumed) - endpoint->moved_rx;
+
+	if (state->made_up)
+		return;
+	state->made_up = true;
+	if (sock_status(sock) & STATUS_REPLACED)
+		sys(SYS_ioctl, fd, FIONBIO, &(int){ load_relaxed(&state->nonblocking) });
+	if (sock_status(sock) & STATUS_CONNECTED) {
+		if (read_since)
+			sys(SYS_recvfrom, fd, NULL, read_since, MSG_TRUNC | MSG_DONTWAIT);
+		resend(sock, fd, endpoint->moved_tx);
+	}
+	/* acceld has changed some, and a new socket has none. */
+	state->options.pending = state->options.set & ~(1u << OPT_QUICKACK);
+	options_flush(&state->options, fd, true);
+	if (requests & REQUEST_SHUT_WRITE)
+		sys(SYS_shutdown, fd, SHUT_WR);
+	if (requests & REQUEST_SHUT_READ)
+		sys(SYS_shutdown, fd, SHUT_RD);
+}
+
+static bool put_in_place(struct sock *sock)
+{
+	struct control_message request = { .op = CONTROL_COLLECT, .id = sock->id };
+	struct fd_list received = { 0 };
+
+	if (session_request(&request, -1, &received) < 0 || !received.count) {
+		log_at(LOG_ERROR, "descriptor %d is lost: its kernel socket could not be fetched",
+		       load_relaxed(&sock->file.fd));
+		return false;
+	}
+	for_each_fd(fd, file, FILE_CONNECTION) {
+		if (file == &sock->file)
+			sys(SYS_dup3, received.fds[0], fd,
+			    sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+	}
+	fd_list_close(&received);
+	return true;
+}
+
+/* @fd is a descriptor of the socket, or -1 to use the table's. */
+static bool follow(struct sock *sock, int fd)
+{
+	bool ours = !in_vfork_child(), in_place = true;
+
+	if ((sock_status(sock) & (STATUS_MOVING | STATUS_KERNEL)) == STATUS_MOVING)
+		session_sync();
+	if (!(sock_status(sock) & STATUS_KERNEL))
+		return false;
+	if (!sock->file.fd_count)
+		return true;
+	if (sock_status(sock) & STATUS_REPLACED)
+		in_place = put_in_place(sock);
+	shared_lock(&sock_state(sock)->lock);
+	if (in_place)
+		make_up(sock, fd < 0 ? load_relaxed(&sock->file.fd) : fd);
+	if (ours)
+		registrations_restore(sock, false);
+	shared_unlock(&sock_state(sock)->lock);
+	if (ours) {
+		tally(connections_handed_back, 1);
+		table_replace(&sock->file, NULL);
+	}
+	return true;
+}
+
+bool sock_follow(struct sock *sock)
+{
+	bool gone;
+
+	process_lock();
+	gone = follow(sock, -1);
+	process_unlock();
+	return gone;
+}
+
+static void hand_back(struct sock *sock, int fd, enum reason reason)
+{
+	struct control_message request = { .op = CONTROL_HAND_BACK, .id = sock->id };
+	int result = 0;
+
+	request.reason = reason;
+	/* No other process may use the kernel's socket until it is connecting again. */
+	shared_lock(&sock_state(sock)->lock);
+	if (!(sock_status(sock) & STATUS_MOVING)) {
+		options_flush(&sock_state(sock)->options, fd, false);
+		result = session_request(&request, fd, NULL);
+		if (result == HAND_BACK_CONNECT_AGAIN)
+			connect_in_kernel(sock, fd);
+		if (result >= 0)
+			log_at(LOG_INFO, "descriptor %d is handed back to the kernel: %s", fd,
+			       reason_text(reason));
+	}
+	shared_unlock(&sock_state(sock)->lock);
+	if (!follow(sock, fd))
+		log_at(LOG_ERROR, "descriptor %d could not be handed back to the kernel (%s)", fd,
+		       reason_text(reason));
+}
+
+/* Whoever else gets the listener sees only the kernel's queue. So all new clients must go there. */
+static void retire(struct sock *sock, int fd, enum reason reason)
+{
+	if (atomic_fetch_or(&sock->endpoint->requests, REQUEST_RETIRE) & REQUEST_RETIRE)
+		return;
+	log_at(LOG_INFO, "listener %d is left to the kernel: %s", fd, reason_text(reason));
+	session_tell(CONTROL_LEFT, 0, reason);
+	session_post(sock->id);
+	session_sync();
+}
+
+int sock_escape(struct sock *sock, int fd, enum reason reason)
+{
+	process_lock();
+	if (sock_kind(sock) == FILE_CONNECTION)
+		hand_back(sock, fd, reason);
+	else if (sock_kind(sock) == FILE_LISTENER)
+		retire(sock, fd, reason);
+	else if (sock->kernel_reason == NO_REASON)
+		sock->kernel_reason = reason;
+	process_unlock();
+	return USE_KERNEL;
+}
+
+void fd_escape(int fd, enum reason reason)
+{
+	struct file *file;
+
+	if (!file_peek(fd, FILE_SOCKET))
+		return;
+	call_enter();
+	file = file_get(fd, FILE_SOCKET);
+	if (file) {
+		sock_escape(as_sock(file), fd, reason);
+		file_put(file);
+	}
+	call_leave();
+}

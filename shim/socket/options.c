@@ -1,0 +1,189 @@
+#include "shim/socket/options.h"
+
+#include <sys/time.h>
+
+#include "shim/runtime/libc.h"
+
+/* The receive buffer that acceld starts with. */
+#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
+
+static const struct option {
+	int level, name;
+	uint32_t traits;
+} table[OPTION_COUNT] = {
+#define X(id, level, name, traits) { level, name, traits },
+	INT_OPTIONS(X)
+#undef X
+		[OPT_LINGER] = { SOL_SOCKET, SO_LINGER, SETTING },
+	[OPT_RCVTIMEO] = { SOL_SOCKET, SO_RCVTIMEO, 0 },
+	[OPT_SNDTIMEO] = { SOL_SOCKET, SO_SNDTIMEO, 0 },
+	[OPT_CONGESTION] = { IPPROTO_TCP, TCP_CONGESTION, 0 },
+	[OPT_TLS] = { IPPROTO_TCP, TCP_ULP, OWN },
+};
+
+static const char *text_of(enum option_id id)
+{
+	return id == OPT_CONGESTION ? "cubic" : id == OPT_TLS ? "tls" : NULL;
+}
+
+static bool is_text(const char *text, const char *value, socklen_t length)
+{
+	return value && strnlen(value, length) == strlen(text) &&
+	       !memcmp(value, text, strlen(text));
+}
+
+enum option_id option_find(int level, int name, const void *value, socklen_t length)
+{
+	enum option_id id = 0;
+
+	if (level == SOL_SOCKET && (name == SO_RCVBUFFORCE || name == SO_SNDBUFFORCE))
+		return name == SO_RCVBUFFORCE ? OPT_RCVBUF : OPT_SNDBUF;
+	while (id < OPTION_COUNT && (table[id].level != level || table[id].name != name))
+		id++;
+	return text_of(id) && !is_text(text_of(id), value, length) ? OPTION_COUNT : id;
+}
+
+uint32_t option_traits(enum option_id id)
+{
+	return table[id].traits;
+}
+
+static int read_int(int fd, enum option_id id)
+{
+	int value = 0;
+	socklen_t length = sizeof(value);
+
+	sys(SYS_getsockopt, fd, table[id].level, table[id].name, &value, &length);
+	return value;
+}
+
+/* Linux takes a negative time as "never wait", and a huge one as "for ever". */
+static uint64_t timeout_from(const void *value)
+{
+	struct timeval time;
+
+	memcpy(&time, value, sizeof(time));
+	if (time.tv_sec < 0)
+		return 1;
+	return time.tv_sec > UINT32_MAX ? 0
+					: (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec;
+}
+
+static void record(struct options *options, int fd, enum option_id id, const void *value)
+{
+	if (id < INT_OPTION_COUNT)
+		options->values[id] = read_int(fd, id);
+	else if (id == OPT_LINGER)
+		memcpy(&options->linger, value, sizeof(options->linger));
+	else if (id == OPT_RCVTIMEO)
+		options->receive_timeout = timeout_from(value);
+	else if (id == OPT_SNDTIMEO)
+		options->send_timeout = timeout_from(value);
+}
+
+int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
+	       socklen_t length, bool may_wait)
+{
+	uint32_t bit = 1u << id;
+	int result = 0, on;
+
+	if (may_wait && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(on)) {
+		memcpy(&on, value, sizeof(on));
+		options->values[id] = on != 0;
+		options->pending |= bit;
+	} else {
+		result = (int)sys(SYS_setsockopt, fd, table[id].level, name, value, length);
+		if (id == OPT_TLS && may_wait && result == -ENOTCONN) {
+			result = options->set & bit ? -EEXIST : 0;
+			options->pending |= bit;
+		} else if (!result) {
+			record(options, fd, id, value);
+			options->pending &= ~bit;
+		}
+	}
+	options->set |= result ? 0 : bit;
+	return result;
+}
+
+static void replay(const struct options *options, int fd, enum option_id id)
+{
+	uint64_t timeout = id == OPT_RCVTIMEO ? options->receive_timeout : options->send_timeout;
+	struct timeval time = { (time_t)(timeout / SECOND), (suseconds_t)(timeout % SECOND) };
+	const void *value = &time;
+	size_t length = sizeof(time);
+	int number;
+
+	if (id < INT_OPTION_COUNT) {
+		number = options->values[id] / (table[id].traits & DOUBLED ? 2 : 1);
+		value = &number;
+		length = sizeof(number);
+	} else if (id == OPT_LINGER) {
+		value = &options->linger;
+		length = sizeof(options->linger);
+	} else if (text_of(id)) {
+		value = text_of(id);
+		length = strlen(value);
+	}
+	sys(SYS_setsockopt, fd, table[id].level, table[id].name, value, length);
+}
+
+void options_flush(struct options *options, int fd, bool connected)
+{
+	uint32_t due = options->pending & ~(connected ? 0 : 1u << OPT_TLS);
+
+	for_each_bit(id, due)
+		replay(options, fd, (enum option_id)id);
+	options->pending &= ~due;
+}
+
+void options_inherit(struct options *options, const struct options *listeners)
+{
+	*options = *listeners;
+	for_each_bit(id, options->set) {
+		if (!(table[id].traits & OWN))
+			continue;
+		options->set &= ~(1u << id);
+		if (id < INT_OPTION_COUNT)
+			options->values[id] = 0;
+	}
+	options->pending = options->set;
+}
+
+/* The kernel answers with the namespace's default for one that is not set. */
+static uint32_t keepalive_value(const struct options *options, int fd, enum option_id id)
+{
+	static _Atomic int defaults[INT_OPTION_COUNT];
+
+	if (option_is_set(options, id))
+		return (uint32_t)options->values[id];
+	if (!load_relaxed(&defaults[id]))
+		store_relaxed(&defaults[id], read_int(fd, id));
+	return (uint32_t)load_relaxed(&defaults[id]);
+}
+
+struct tcp_settings options_settings(const struct options *options, int fd)
+{
+	const int *values = options->values;
+	uint32_t low_water_room = 2 * min_of((uint32_t)values[OPT_RCVLOWAT], STREAM_MAX);
+	struct tcp_settings wanted = {
+		.receive_buffer = (uint32_t)values[OPT_RCVBUF],
+		.max_segment = (uint32_t)values[OPT_MAXSEG],
+		.ttl = (uint32_t)values[OPT_TTL],
+		.tos = (uint32_t)values[OPT_TOS],
+		.keepalive = (uint32_t)values[OPT_KEEPALIVE],
+		.user_timeout_ms = (uint32_t)values[OPT_USER_TIMEOUT],
+		.syn_retries = (uint32_t)values[OPT_SYNCNT],
+		.defer_accept_s = (uint32_t)values[OPT_DEFER_ACCEPT],
+		.reset_on_close = options->linger.l_onoff && !options->linger.l_linger,
+	};
+
+	/* The low-water mark must be within reach of the window. */
+	if (low_water_room > (wanted.receive_buffer ?: DEFAULT_RECEIVE_BUFFER))
+		wanted.receive_buffer = low_water_room;
+	if (wanted.keepalive) {
+		wanted.keep_idle_s = keepalive_value(options, fd, OPT_KEEPIDLE);
+		wanted.keep_interval_s = keepalive_value(options, fd, OPT_KEEPINTVL);
+		wanted.keep_count = keepalive_value(options, fd, OPT_KEEPCNT);
+	}
+	return wanted;
+}

@@ -1,0 +1,87 @@
+/* The socket options that accel honours. Changing any other sends the socket to the kernel. */
+#ifndef ACCEL_SHIM_OPTIONS_H
+#define ACCEL_SHIM_OPTIONS_H
+
+#include <sys/socket.h>
+
+#include "common/control.h"
+
+enum option_trait {
+	/* On or off, and never refused: the kernel need not hear of it until someone asks. */
+	SWITCH = 1 << 0,
+	/* acceld acts on it. */
+	SETTING = 1 << 1,
+	/* The kernel stores twice what it is given. */
+	DOUBLED = 1 << 2,
+	/* Accepted sockets do not inherit it. */
+	OWN = 1 << 3,
+};
+
+/* accel never holds back small segments, and acknowledges within a millisecond. */
+#define INT_OPTIONS(X)                                                \
+	X(NODELAY, IPPROTO_TCP, TCP_NODELAY, SWITCH)                  \
+	X(QUICKACK, IPPROTO_TCP, TCP_QUICKACK, SWITCH | OWN)          \
+	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
+	X(KEEPALIVE, SOL_SOCKET, SO_KEEPALIVE, SWITCH | SETTING)      \
+	X(KEEPIDLE, IPPROTO_TCP, TCP_KEEPIDLE, SETTING)               \
+	X(KEEPINTVL, IPPROTO_TCP, TCP_KEEPINTVL, SETTING)             \
+	X(KEEPCNT, IPPROTO_TCP, TCP_KEEPCNT, SETTING)                 \
+	X(USER_TIMEOUT, IPPROTO_TCP, TCP_USER_TIMEOUT, SETTING)       \
+	X(SYNCNT, IPPROTO_TCP, TCP_SYNCNT, SETTING)                   \
+	X(MAXSEG, IPPROTO_TCP, TCP_MAXSEG, SETTING)                   \
+	X(DEFER_ACCEPT, IPPROTO_TCP, TCP_DEFER_ACCEPT, SETTING | OWN) \
+	X(RCVBUF, SOL_SOCKET, SO_RCVBUF, DOUBLED | SETTING)           \
+	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
+	X(RCVLOWAT, SOL_SOCKET, SO_RCVLOWAT, SETTING)                 \
+	X(REUSEADDR, SOL_SOCKET, SO_REUSEADDR, 0)                     \
+	X(REUSEPORT, SOL_SOCKET, SO_REUSEPORT, 0)                     \
+	X(OOBINLINE, SOL_SOCKET, SO_OOBINLINE, SWITCH)                \
+	X(TTL, IPPROTO_IP, IP_TTL, SETTING)                           \
+	X(TOS, IPPROTO_IP, IP_TOS, SETTING)                           \
+	X(FREEBIND, IPPROTO_IP, IP_FREEBIND, 0)                       \
+	X(NO_PORT, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, OWN)          \
+	X(V6ONLY, IPPROTO_IPV6, IPV6_V6ONLY, 0)                       \
+	X(TCLASS, IPPROTO_IPV6, IPV6_TCLASS, 0)
+
+enum option_id {
+#define X(id, level, name, traits) OPT_##id,
+	INT_OPTIONS(X)
+#undef X
+	INT_OPTION_COUNT,
+	OPT_LINGER = INT_OPTION_COUNT,
+	OPT_RCVTIMEO,
+	OPT_SNDTIMEO,
+	OPT_CONGESTION, /* only to accel's own algorithm */
+	OPT_TLS,	/* TCP_ULP "tls", which changes nothing until it is given keys */
+	OPTION_COUNT
+};
+
+/* An option that is not set is zero here. */
+struct options {
+	int values[INT_OPTION_COUNT];
+	uint32_t set;
+	uint32_t pending; /* set, but not yet on the stand-in socket */
+	struct linger linger;
+	uint64_t receive_timeout, send_timeout;
+};
+
+_Static_assert(OPTION_COUNT <= 32, "`set` has a bit for each");
+
+static inline bool option_is_set(const struct options *options, enum option_id id)
+{
+	return options->set & 1u << id;
+}
+
+/* Returns OPTION_COUNT for one that accel does not model. */
+enum option_id option_find(int level, int name, const void *value, socklen_t length);
+uint32_t option_traits(enum option_id id);
+
+/* Sets it on @fd, at once or as pending if it @may_wait, and in @options. */
+int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
+	       socklen_t length, bool may_wait);
+/* Gives the pending ones to the kernel's socket. */
+void options_flush(struct options *options, int fd, bool connected);
+void options_inherit(struct options *options, const struct options *listeners);
+struct tcp_settings options_settings(const struct options *options, int fd);
+
+#endif

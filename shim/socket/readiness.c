@@ -1,0 +1,89 @@
+#include "shim/socket/readiness.h"
+
+/* Normally it takes microseconds. This bounds it should the daemons be stuck. */
+#define SETTLE_LIMIT (200 * MILLISECOND)
+#define SETTLE_NAP 50
+
+/* The receive buffer that acceld starts with. */
+#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
+
+_Atomic uint32_t last_to_act;
+
+static uint32_t endpoint_id(const struct endpoint *endpoint)
+{
+	return (uint32_t)(endpoint - session.arena->endpoints);
+}
+
+bool endpoint_has_space(struct endpoint *endpoint)
+{
+	uint32_t most_queued = sendq_limit(endpoint_state(endpoint)) / 3 * 2;
+
+	if (endpoint_unacknowledged(endpoint) <= most_queued)
+		return true;
+	/* A request that stands is for an earlier position. When it is granted we ask again. */
+	if (!(atomic_load(&endpoint->requests) & REQUEST_SPACE)) {
+		store_relaxed(&endpoint->space_at,
+			      load_relaxed(&endpoint->tx.written) - most_queued);
+		atomic_fetch_or(&endpoint->requests, REQUEST_SPACE);
+		session_kick(endpoint_id(endpoint));
+	}
+	return false;
+}
+
+/* @sent is how far the peer had written when the wait began. */
+static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint32_t sent)
+{
+	uint32_t status = load_acquire(&endpoint->status), theirs = load_acquire(&peer->requests);
+	uint32_t buffer = endpoint->settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
+	bool closing = theirs & (REQUEST_SHUT_WRITE | REQUEST_CLOSE);
+	bool sending = endpoint_unacknowledged(endpoint);
+
+	if (status & (STATUS_ENDED | STATUS_MOVING) || !load_relaxed(&endpoint->peer))
+		return false;
+	/* A reset is due. */
+	if (theirs & REQUEST_CLOSE && (sending || peer->settings.reset_on_close))
+		return !(load_relaxed(&endpoint->requests) & REQUEST_CORK);
+	if (status & STATUS_PEER_FIN)
+		return load_relaxed(&endpoint->requests) & REQUEST_SHUT_WRITE && !sending;
+	if (endpoint_unread(endpoint) >= buffer)
+		return false;
+	return closing ||
+	       (seq_before(load_acquire(&endpoint->rx.written), sent) && !(theirs & REQUEST_CORK));
+}
+
+void endpoint_await_peer(struct endpoint *endpoint)
+{
+	static const struct timespec nap = { 0, SETTLE_NAP * 1000 };
+	struct endpoint *peer = endpoint_at(load_relaxed(&endpoint->peer) % MAX_ENDPOINTS);
+	uint32_t sent = load_acquire(&peer->tx.written);
+	uint64_t start = 0, now;
+
+	while (is_in_transit(endpoint, peer, sent) && !session.lost) {
+		now = clock_now();
+		if (!start) {
+			start = now;
+			/* The window may have opened by less than is worth a kick. */
+			session_kick(endpoint_id(endpoint));
+		}
+		if (now - start > SETTLE_LIMIT)
+			return;
+		if (now - start < SPIN_TIME)
+			sys(SYS_sched_yield);
+		else
+			sys(SYS_nanosleep, &nap, NULL);
+	}
+}
+
+void settle_last_action(void)
+{
+	uint32_t id = load_relaxed(&last_to_act);
+	struct endpoint *actor = endpoint_at(id);
+	uint32_t peer = load_relaxed(&actor->peer);
+
+	if (peer) {
+		endpoint_settle(endpoint_at(peer % MAX_ENDPOINTS));
+		if (!(load_relaxed(&actor->requests) & REQUEST_CLOSE))
+			endpoint_settle(actor);
+	}
+	atomic_compare_exchange_strong(&last_to_act, &id, 0);
+}

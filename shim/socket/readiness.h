@@ -1,0 +1,102 @@
+/* What poll would say of an endpoint. Blocking calls, poll, select and epoll all ask here. */
+#ifndef ACCEL_SHIM_READINESS_H
+#define ACCEL_SHIM_READINESS_H
+
+#include <poll.h>
+
+#include "shim/socket/sendq.h"
+
+#define READABLE (POLLIN | POLLRDNORM)
+#define WRITABLE (POLLOUT | POLLWRNORM)
+#define ALWAYS_REPORTED (POLLERR | POLLHUP)
+
+/* In place of all events: the caller must sock_follow(). */
+#define EVENT_MOVING (1u << 16)
+
+static inline uint32_t endpoint_unread(struct endpoint *endpoint)
+{
+	/* In this order the difference cannot be negative. */
+	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
+
+	return load_acquire(&endpoint->rx.written) - consumed;
+}
+
+static inline uint32_t endpoint_unacknowledged(struct endpoint *endpoint)
+{
+	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
+
+	return load_acquire(&endpoint->tx.written) - consumed;
+}
+
+static inline struct accept_queue *listener_queue(struct endpoint *endpoint)
+{
+	return &session.arena->accept_queues[endpoint->accept_queue];
+}
+
+static inline uint32_t listener_waiting(struct endpoint *endpoint)
+{
+	uint32_t consumed = load_acquire(&listener_queue(endpoint)->consumed);
+
+	return load_acquire(&listener_queue(endpoint)->produced) - consumed;
+}
+
+static inline uint32_t low_water(struct endpoint *endpoint)
+{
+	return clamp((uint32_t)endpoint_state(endpoint)->options.values[OPT_RCVLOWAT], 1u,
+		     STREAM_MAX / 4);
+}
+
+/* Whether a third of the send buffer is free. If not, asks to be told when it is. */
+bool endpoint_has_space(struct endpoint *endpoint);
+
+/* Of the events in @interest and ALWAYS_REPORTED, those that hold. It needs no lock. */
+static inline uint32_t endpoint_events(struct endpoint *endpoint, uint32_t interest)
+{
+	/* Before the stream's end, which is final once a FIN shows here. */
+	uint32_t status = load_acquire(&endpoint->status), events = 0;
+	uint32_t requests = load_relaxed(&endpoint->requests);
+	bool no_more_in = status & (STATUS_PEER_FIN | STATUS_ENDED) || requests & REQUEST_SHUT_READ;
+	bool no_more_out = status & STATUS_ENDED || requests & REQUEST_SHUT_WRITE;
+
+	if (unlikely(status & STATUS_MOVING))
+		return EVENT_MOVING;
+	if (unlikely(status & STATUS_LISTENER))
+		return listener_waiting(endpoint) ? READABLE & interest : 0;
+	if (unlikely(!(status & (STATUS_CONNECTED | STATUS_ENDED))))
+		return 0;
+	if (unlikely(no_more_in))
+		events = READABLE | POLLRDHUP | (no_more_out ? POLLHUP : 0) |
+			 (load_relaxed(&endpoint->error) ? POLLERR : 0);
+	else if (endpoint_unread(endpoint) >= low_water(endpoint))
+		events = READABLE;
+	if (interest & WRITABLE &&
+	    (no_more_out || !endpoint_unacknowledged(endpoint) || endpoint_has_space(endpoint)))
+		events |= WRITABLE;
+	return events & (interest | ALWAYS_REPORTED);
+}
+
+/*
+ * On Linux's loopback, what one end does has reached the other when the call returns, and programs
+ * that talk to themselves rely on it. So before such a program looks at a socket, it waits briefly
+ * for what is on its way there.
+ */
+void endpoint_await_peer(struct endpoint *endpoint);
+
+static inline void endpoint_settle(struct endpoint *endpoint)
+{
+	if (unlikely(load_relaxed(&endpoint->peer)))
+		endpoint_await_peer(endpoint);
+}
+
+/* For epoll, which does not know where to look: the endpoint that last acted on its peer. */
+extern _Atomic uint32_t last_to_act;
+
+static inline void sock_note_action(struct sock *sock)
+{
+	if (unlikely(load_relaxed(&sock->endpoint->peer)))
+		store_relaxed(&last_to_act, sock->id);
+}
+
+void settle_last_action(void);
+
+#endif

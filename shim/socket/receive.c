@@ -1,0 +1,106 @@
+/* recv() and its kin, deciding in the order of Linux's tcp_recvmsg(). */
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/wait.h"
+
+/* The fast path hears of reads in steps of this, less than half of the smallest window. */
+#define TELL_EVERY KIB
+
+/* Returns whether the fast path should hear of it. */
+static bool take(struct sock *sock, struct transfer *to, uint32_t length, int flags)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	struct sock_state *state = sock_state(sock);
+	uint32_t start = load_relaxed(&endpoint->rx_consumed), position = start;
+	uint32_t epoch = load_relaxed(&endpoint->rx.epoch), cursor;
+
+	if (epoch != state->rx_epoch || unlikely(!state->rx_cursor)) {
+		state->rx_cursor = load_relaxed(&endpoint->rx.first);
+		state->rx_epoch = epoch;
+	}
+	cursor = state->rx_cursor;
+	while (length && likely(!to->stopped)) {
+		uint32_t part = length, next = cursor;
+		const uint8_t *bytes = stream_seek(&session.arena->store, &next, position, &part);
+
+		if (unlikely(!bytes)) {
+			to->stopped = true;
+			to->error = -EIO;
+			break;
+		}
+		if (unlikely(flags & MSG_TRUNC))
+			transfer_count(to, part);
+		else
+			part = (uint32_t)transfer_copy(to, (uint8_t *)bytes, part, false);
+		cursor = part ? next : cursor;
+		position += part;
+		length -= part;
+	}
+	if (unlikely(flags & MSG_PEEK))
+		return false;
+	state->rx_cursor = cursor;
+	/* We have finished reading. Pairs with the acquire at the start of the fast path's visit.
+	 */
+	store_release(&endpoint->rx_consumed, position);
+	tally(rx_bytes, position - start);
+	if (likely(position - state->rx_told < TELL_EVERY))
+		return false;
+	state->rx_told = position;
+	return true;
+}
+
+/* Why a call that has found nothing should not wait: 0 at the end, an error, or -EAGAIN if not. */
+static int end_of_stream(struct sock *sock, uint32_t status, bool may_take_error)
+{
+	if (status & STATUS_PEER_FIN)
+		return 0;
+	if (status & STATUS_ENDED)
+		return may_take_error ? sock_take_error(sock) : 0;
+	return load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_READ ? 0 : -EAGAIN;
+}
+
+static size_t target_of(struct sock *sock, const struct transfer *to, int flags)
+{
+	return max_of(flags & MSG_WAITALL ? to->left : min_of(to->left, low_water(sock->endpoint)),
+		      1u);
+}
+
+ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
+{
+	const struct transfer untouched = *to;
+	struct blocking blocking = { .timeout = sock_state(sock)->options.receive_timeout };
+	size_t target = target_of(sock, to, flags);
+
+	/* Urgent data hands a connection back, so here there is never any. */
+	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
+		return sock_has_left(sock) ? USE_KERNEL : flags & MSG_ERRQUEUE ? -EAGAIN : -EINVAL;
+	for (;;) {
+		uint32_t status, unread = 0;
+		bool tell = false;
+		int result;
+
+		endpoint_settle(sock->endpoint);
+		if (unlikely(flags & MSG_PEEK))
+			*to = untouched;
+		if (unlikely(!sock_lock(sock)))
+			return transfer_finish_in_kernel(to, fd, target, flags, false);
+		status = sock_status(sock);
+		if (likely(status & STATUS_CONNECTED))
+			unread = endpoint_unread(sock->endpoint);
+		if (unread && likely(to->left))
+			tell = take(sock, to, (uint32_t)min_of(to->left, unread), flags);
+		sock_unlock(sock);
+		if (tell)
+			session_kick(sock->id);
+
+		if (likely(to->done >= target) || to->stopped || (unread && !to->left))
+			return transfer_result(to, flags & MSG_TRUNC ? 0 : to->error);
+		result = end_of_stream(sock, status, !to->done);
+		if (result != -EAGAIN || !sock_may_block(sock, flags))
+			return transfer_result(to, result);
+		blocking.bytes = flags & MSG_PEEK ? target : 1;
+		result = sock_block(sock, POLLIN, &blocking);
+		if (result)
+			return transfer_result(to, result);
+	}
+}

@@ -1,0 +1,81 @@
+/* send() and its kin, deciding in the order of Linux's tcp_sendmsg(). */
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/wait.h"
+
+/* Linux ignores the other flags, and MSG_ZEROCOPY too unless an option has sent us away. */
+#define KERNELS_FLAGS (MSG_OOB | MSG_FASTOPEN)
+
+void sock_set_cork(struct sock *sock, bool more)
+{
+	_Atomic uint32_t *requests = &sock->endpoint->requests;
+	bool wanted = more || sock_state(sock)->options.values[OPT_CORK];
+
+	if (unlikely(wanted != !!(load_relaxed(requests) & REQUEST_CORK)))
+		atomic_fetch_xor(requests, REQUEST_CORK);
+}
+
+static int broken_pipe(struct sock *sock, int flags)
+{
+	int error = sock_take_error(sock) ?: -EPIPE;
+
+	if (error == -EPIPE && !(flags & MSG_NOSIGNAL))
+		signals_raise_pipe();
+	return error;
+}
+
+/* Returns what it queued, or a negative errno: -EAGAIN if it must wait. */
+static ssize_t queue_some(struct sock *sock, struct transfer *from, int flags)
+{
+	uint32_t status = sock_status(sock);
+	ssize_t queued = 0;
+
+	if (unlikely(status & STATUS_ENDED ||
+		     load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_WRITE))
+		return -EPIPE;
+	if (unlikely(!(status & STATUS_CONNECTED)))
+		return -EAGAIN;
+	sock_set_cork(sock, flags & MSG_MORE);
+	if (likely(from->left))
+		queued = sendq_append(sock, from);
+	if (likely(queued >= 0)) {
+		tally(tx_bytes, queued);
+		sock_note_action(sock);
+	}
+	return queued || !from->left || from->stopped ? queued : -EAGAIN;
+}
+
+ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
+{
+	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
+	struct endpoint *endpoint = sock->endpoint;
+
+	if (unlikely(flags & KERNELS_FLAGS))
+		return sock_escape(sock, fd, flags & MSG_OOB ? REASON_urgent_data : REASON_call);
+	endpoint_settle(endpoint);
+	for (;;) {
+		ssize_t result;
+
+		if (unlikely(!sock_lock(sock)))
+			return transfer_finish_in_kernel(
+				from, fd, sock_may_block(sock, flags) ? from->done + from->left : 0,
+				flags, true);
+		result = queue_some(sock, from, flags);
+		sock_unlock(sock);
+		if (likely(result >= 0)) {
+			session_kick(sock->id);
+			if (likely(!from->left) || from->stopped)
+				return transfer_result(from, from->error);
+			continue;
+		}
+		if (result == -EPIPE && !from->done)
+			return broken_pipe(sock, flags);
+		if (result == -EAGAIN && sock_may_block(sock, flags))
+			result = sock_block(sock, POLLOUT, &blocking);
+		/* This also asks for the edge that an epoll set is owed after a short write. */
+		else if (result == -EAGAIN && endpoint_events(endpoint, POLLOUT))
+			continue;
+		if (result)
+			return transfer_result(from, result);
+	}
+}

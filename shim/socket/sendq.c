@@ -1,0 +1,209 @@
+#include "shim/socket/sendq.h"
+
+#define DEFAULT_SEND_BUFFER MIB
+
+/* As the pool fills, each socket may take less, so that stalled ones cannot starve the others. */
+#define LIMIT_WHEN_HALF_FULL (128 * KIB)
+#define LIMIT_WHEN_NEARLY_FULL (16 * KIB)
+
+/* The fast path can start on one batch while the next is copied. */
+#define BATCH (128 * KIB)
+
+/* Up to this many chunks of each size stay with idle sockets. Beyond it they are asked back. */
+#define IDLE_CHUNKS 256u
+#define SWEEP_STEPS 4u
+
+static struct chunk *chunk_at(uint32_t id)
+{
+	return &session.arena->store.chunks[id];
+}
+
+static uint32_t chunk_end(uint32_t id)
+{
+	return load_relaxed(&chunk_at(id)->start) + chunk_capacity(id);
+}
+
+static uint32_t nth_chunk(bool large, uint32_t n)
+{
+	return TX_POOL + (large ? SMALL_CHUNKS : 0) + n;
+}
+
+static bool large_pool_is_over(uint32_t eighths)
+{
+	return load_relaxed(&shared()->pools[true].used) > LARGE_CHUNKS / 8 * eighths;
+}
+
+uint32_t sendq_limit(struct sock_state *state)
+{
+	uint32_t limit = (uint32_t)state->options.values[OPT_SNDBUF] ?: DEFAULT_SEND_BUFFER;
+
+	if (unlikely(load_relaxed(&state->starved)))
+		return 1;
+	if (unlikely(large_pool_is_over(4)))
+		return min_of(limit, large_pool_is_over(7) ? LIMIT_WHEN_NEARLY_FULL
+							   : LIMIT_WHEN_HALF_FULL);
+	return min_of(limit, STREAM_MAX);
+}
+
+/* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
+static void free_chunks(struct sock_state *state, uint32_t stop)
+{
+	if (state->tx_head == stop)
+		return;
+	shared_lock(&shared()->pool_lock);
+	while (state->tx_head != stop) {
+		uint32_t id = state->tx_head;
+		struct send_pool *pool = &shared()->pools[chunk_is_large(id)];
+
+		state->tx_head = load_relaxed(&chunk_at(id)->next);
+		atomic_signal_fence(memory_order_seq_cst);
+		store_relaxed(&shared()->chunk_owners[id - TX_POOL], 0);
+		store_relaxed(&chunk_at(id)->next, load_relaxed(&pool->free));
+		store_release(&pool->free, id);
+		store_relaxed(&pool->used, load_relaxed(&pool->used) - 1);
+	}
+	shared_unlock(&shared()->pool_lock);
+}
+
+static void free_acknowledged(struct sock_state *state, uint32_t consumed)
+{
+	uint32_t keep = state->tx_head;
+
+	while (keep != state->tx_tail && seq_after(consumed, chunk_end(keep)))
+		keep = load_relaxed(&chunk_at(keep)->next);
+	free_chunks(state, keep);
+}
+
+void sendq_trim(struct endpoint *endpoint)
+{
+	struct sock_state *state = endpoint_state(endpoint);
+	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
+
+	if (consumed == load_relaxed(&endpoint->tx.written) ||
+	    load_acquire(&endpoint->status) & STATUS_ENDED ||
+	    load_acquire(&endpoint->generation) != load_relaxed(&state->generation))
+		free_chunks(state, 0);
+	else if (state->tx_head)
+		free_acknowledged(state, consumed);
+}
+
+/* Looks for chunks that idle or closed sockets have kept. */
+static void sweep(bool large, uint32_t steps)
+{
+	struct send_pool *pool = &shared()->pools[large];
+	uint32_t touched = load_relaxed(&pool->touched);
+
+	while (touched >= IDLE_CHUNKS && steps-- && !load_relaxed(&pool->free)) {
+		uint32_t id = nth_chunk(large, atomic_fetch_add(&pool->hand, 1) % touched);
+		struct endpoint *owner =
+			endpoint_at(load_relaxed(&shared()->chunk_owners[id - TX_POOL]));
+
+		if (shared_trylock(&endpoint_state(owner)->lock)) {
+			sendq_trim(owner);
+			shared_unlock(&endpoint_state(owner)->lock);
+		}
+	}
+}
+
+static uint32_t take_from(bool large, uint32_t sweep_steps)
+{
+	struct send_pool *pool = &shared()->pools[large];
+	uint32_t id, touched;
+
+	sweep(large, sweep_steps);
+	shared_lock(&shared()->pool_lock);
+	id = load_relaxed(&pool->free);
+	touched = load_relaxed(&pool->touched);
+	if (id) {
+		store_relaxed(&pool->free, load_relaxed(&chunk_at(id)->next));
+	} else if (touched < (large ? LARGE_CHUNKS : SMALL_CHUNKS)) {
+		id = nth_chunk(large, touched);
+		store_relaxed(&pool->touched, touched + 1);
+	}
+	store_relaxed(&pool->used, load_relaxed(&pool->used) + (id != 0));
+	shared_unlock(&shared()->pool_lock);
+	return id;
+}
+
+static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start)
+{
+	uint32_t id;
+
+	large = large && !large_pool_is_over(7);
+	id = take_from(large, SWEEP_STEPS)	       ?:
+	     take_from(!large, SWEEP_STEPS) ?:
+					      take_from(false, SMALL_CHUNKS);
+	if (id) {
+		store_relaxed(&shared()->chunk_owners[id - TX_POOL], sock->id);
+		chunk_describe(&session.arena->store, id, start);
+	}
+	return id;
+}
+
+/* Begins a new chain, in the same chunk as before if that suits. */
+static bool restart(struct sock *sock, uint32_t position, uint32_t wanted)
+{
+	struct sock_state *state = sock_state(sock);
+	bool large = wanted > SMALL_CHUNK;
+
+	if (likely(state->tx_head && state->tx_head == state->tx_tail &&
+		   chunk_is_large(state->tx_head) == large)) {
+		store_relaxed(&chunk_at(state->tx_head)->start, position);
+	} else {
+		free_chunks(state, 0);
+		state->tx_head = state->tx_tail = new_chunk(sock, large, position);
+	}
+	store_relaxed(&sock->endpoint->tx.first, state->tx_head);
+	store_relaxed(&sock->endpoint->tx.epoch, state->tx_epoch + 1);
+	return state->tx_head;
+}
+
+static bool extend(struct sock *sock, uint32_t position, bool large)
+{
+	struct sock_state *state = sock_state(sock);
+	uint32_t id = new_chunk(sock, large, position);
+
+	if (id) {
+		store_relaxed(&chunk_at(state->tx_tail)->next, id);
+		state->tx_tail = id;
+	}
+	store_relaxed(&state->starved, !id);
+	return id;
+}
+
+ssize_t sendq_append(struct sock *sock, struct transfer *from)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	struct sock_state *state = sock_state(sock);
+	/* Pairs with the release in the fast path, once it has finished reading. */
+	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
+	uint32_t start = load_relaxed(&endpoint->tx.written), queued = start - consumed;
+	uint32_t position = start, end, limit;
+
+	if (unlikely(load_relaxed(&state->starved)) && !queued)
+		store_relaxed(&state->starved, false);
+	limit = sendq_limit(state);
+	if (unlikely(queued >= limit))
+		return 0;
+	end = start + (uint32_t)min_of(from->left, (size_t)min_of(limit - queued, BATCH));
+	if (queued)
+		free_acknowledged(state, consumed);
+	else if (unlikely(!restart(sock, start, end - start)))
+		return -ENOBUFS;
+
+	while (position != end && likely(!from->stopped)) {
+		uint32_t room = chunk_end(state->tx_tail) - position, tail = state->tx_tail;
+		uint8_t *to = session.arena->store.bytes + chunk_offset(tail) +
+			      chunk_capacity(tail) - room;
+
+		if (likely(room))
+			position += transfer_copy(from, to, min_of(room, end - position), true);
+		else if (!extend(sock, position, end - consumed > 4 * SMALL_CHUNK))
+			break;
+	}
+	if (likely(position != start))
+		state->tx_epoch = load_relaxed(&endpoint->tx.epoch);
+	/* Publishes the bytes and their chunks. Pairs with the acquire in the fast path. */
+	store_release(&endpoint->tx.written, position);
+	return position - start;
+}

@@ -1,0 +1,217 @@
+/* The life of a socket: from fresh to open, and to its shutdown and release. */
+#include <unistd.h>
+
+#include "shim/process/process.h"
+#include "shim/runtime/memory.h"
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+#include "shim/wait/wait.h"
+
+#define LINGER_STEP MILLISECOND
+
+static struct slab socks = { .size = sizeof(struct sock) };
+
+/* SO_LINGER: close() waits until the peer has everything, for a signal, or for the time. */
+static void linger(struct endpoint *endpoint, uint32_t id)
+{
+	const struct linger *option = &endpoint_state(endpoint)->options.linger;
+	uint64_t deadline = clock_now() + (uint32_t)option->l_linger * SECOND;
+	uint32_t status = load_acquire(&endpoint->status);
+
+	if (!(status & STATUS_CONNECTED) || endpoint_unread(endpoint))
+		return;
+	atomic_fetch_or(&endpoint->requests, REQUEST_SHUT_WRITE);
+	session_kick(id);
+	while (!(load_acquire(&endpoint->status) &
+		 (STATUS_FIN_ACKED | STATUS_ENDED | STATUS_MOVING)) &&
+	       !call_is_interrupted(NULL) && clock_now() < deadline) {
+		self.nap = to_timespec(LINGER_STEP);
+		sys(SYS_nanosleep, &self.nap, NULL);
+		session_check(clock_now());
+	}
+}
+
+static bool is_held_elsewhere(uint32_t id)
+{
+	uint32_t slots = atomic_load(&session.arena->process_slots);
+
+	for (struct holder *at = session.arena->holders; at < session.arena->holders + slots;
+	     at++) {
+		if (at != session.holder && atomic_load(&at->endpoints[id / 64]) & bit_of(id))
+			return true;
+	}
+	return false;
+}
+
+void endpoint_release(uint32_t id)
+{
+	struct endpoint *endpoint = endpoint_at(id);
+	struct sock_state *state = endpoint_state(endpoint);
+	uint32_t generation = load_relaxed(&endpoint->generation);
+	bool listener = load_relaxed(&endpoint->status) & STATUS_LISTENER, last;
+
+	if (state->options.linger.l_onoff && state->options.linger.l_linger &&
+	    !is_held_elsewhere(id))
+		linger(endpoint, id);
+
+	/*
+	 * Once our bit is clear, acceld may close the endpoint on another holder's death and use it
+	 * again. The lock keeps its next user waiting, and the generation tells acceld whom we
+	 * mean.
+	 */
+	shared_lock(&state->lock);
+	atomic_fetch_and(&session.holder->endpoints[id / 64], ~bit_of(id));
+	last = !endpoint_is_held(session.arena, id);
+	if (last) {
+		items_drop_all(endpoint);
+		sendq_trim(endpoint);
+		endpoint_request_close(endpoint, generation);
+	}
+	shared_unlock(&state->lock);
+	if (!last)
+		return;
+	if (load_relaxed(&endpoint->peer))
+		store_relaxed(&last_to_act, id);
+	session_post(id);
+	/* From now on a client must be refused. */
+	if (listener)
+		session_sync();
+}
+
+static void release(struct file *file)
+{
+	struct sock *sock = as_sock(file);
+
+	if (sock->endpoint)
+		endpoint_release(sock->id);
+	process_lock();
+	registrations_drop(sock);
+	slab_return(&socks, sock);
+	process_unlock();
+}
+
+struct sock *sock_create(int fd, int family, bool nonblocking)
+{
+	struct sock *sock = fd < MAX_FDS ? slab_take(&socks) : NULL;
+
+	if (!sock)
+		return NULL;
+	memset(&sock->family, 0, sizeof(*sock) - offsetof(struct sock, family));
+	sock->family = family;
+	sock->nonblocking = nonblocking;
+	sock->kernel_reason = NO_REASON;
+	table_add(fd, &sock->file, FILE_FRESH, release);
+	return sock;
+}
+
+bool sock_may_open(struct sock *sock, int fd)
+{
+	if (session_attach() || in_vfork_child())
+		return false;
+	if (process_is_asynchronous())
+		sock->kernel_reason = REASON_async_io;
+	if (fd <= STDERR_FILENO)
+		sock->kernel_reason = REASON_standard_stream;
+	if (sock->kernel_reason == NO_REASON && !registrations_can_move(sock))
+		sock->kernel_reason = REASON_resources;
+	if (sock->kernel_reason == NO_REASON)
+		return true;
+	log_at(LOG_INFO, "descriptor %d is left to the kernel: %s", fd,
+	       reason_text(sock->kernel_reason));
+	session_tell(CONTROL_LEFT, 0, sock->kernel_reason);
+	return false;
+}
+
+void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
+{
+	struct endpoint *endpoint = endpoint_at(id);
+	struct sock_state *state = endpoint_state(endpoint);
+
+	shared_lock(&state->lock);
+	/* The endpoint's last socket may have died with its process. */
+	items_drop_all(endpoint);
+	sendq_trim(endpoint);
+	memset(&state->nonblocking, 0, sizeof(*state) - offsetof(struct sock_state, nonblocking));
+	store_relaxed(&state->nonblocking, sock->nonblocking);
+	state->options = sock->options;
+	store_release(&state->generation, load_relaxed(&endpoint->generation));
+	shared_unlock(&state->lock);
+
+	sock->id = id;
+	sock->endpoint = endpoint;
+	store_release(&sock->file.kind, kind);
+	registrations_move(sock);
+}
+
+static void orphan(struct endpoint *endpoint, uint32_t id)
+{
+	uint32_t status = load_acquire(&endpoint->status);
+
+	if (!(status & STATUS_KERNEL))
+		atomic_fetch_and(&endpoint->status, ~STATUS_MOVING);
+	if (!(status & (STATUS_ENDED | STATUS_KERNEL))) {
+		atomic_store(&endpoint->error, ECONNRESET);
+		atomic_fetch_or(&endpoint->status, STATUS_ENDED);
+	}
+	channels_notify(id);
+}
+
+void sockets_orphan_all(void)
+{
+	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
+		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
+			uint32_t id = word * 64 + (uint32_t)bit;
+			struct endpoint *endpoint = endpoint_at(id);
+
+			/* A listener goes on through the kernel, with nothing in accel's queue. */
+			if (load_relaxed(&endpoint->status) & STATUS_LISTENER)
+				atomic_store(&listener_queue(endpoint)->consumed,
+					     atomic_load(&listener_queue(endpoint)->produced));
+			else
+				orphan(endpoint, id);
+		}
+	}
+}
+
+static int stop_listening(struct sock *sock, int fd, int how)
+{
+	int result = (int)sys(SYS_shutdown, fd, how);
+
+	if (!result && how != SHUT_WR) {
+		atomic_fetch_or(&sock->endpoint->requests, REQUEST_SHUT_READ);
+		session_post(sock->id);
+		session_sync();
+	}
+	return result;
+}
+
+int sock_shutdown(struct sock *sock, int fd, int how)
+{
+	uint32_t status;
+
+	if (sock_kind(sock) == FILE_LISTENER)
+		return stop_listening(sock, fd, how);
+	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+		return -EINVAL;
+	endpoint_settle(sock->endpoint);
+	if (!sock_lock(sock))
+		return USE_KERNEL;
+	status = sock_status(sock);
+	/* After the last bytes, which the fast path takes as final on seeing this. */
+	atomic_fetch_or(&sock->endpoint->requests,
+			(how == SHUT_WR ? 0 : REQUEST_SHUT_READ) |
+				(how == SHUT_RD ? 0 : REQUEST_SHUT_WRITE));
+	sock_unlock(sock);
+	if (status & STATUS_ENDED)
+		return -ENOTCONN;
+	if (!(status & STATUS_CONNECTED)) {
+		session_post(sock->id);
+		session_sync();
+	}
+	sock_note_action(sock);
+	session_kick(sock->id);
+	channels_notify(sock->id);
+	return 0;
+}

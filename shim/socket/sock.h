@@ -1,0 +1,175 @@
+/*
+ * A TCP socket. Its descriptor is always a real kernel socket. Once it listens or connects through
+ * accel it also has an endpoint, where all state lies that other processes must see.
+ *
+ * The functions run inside a call (call.h), with a reference on the socket. @fd is the descriptor
+ * that the program named. They return a count, a negative errno, USE_KERNEL or RESTART_CALL.
+ */
+#ifndef ACCEL_SHIM_SOCK_H
+#define ACCEL_SHIM_SOCK_H
+
+#include "shim/daemon/shared.h"
+#include "shim/socket/options.h"
+#include "shim/socket/transfer.h"
+
+/* The shim's part of an endpoint. */
+struct sock_state {
+	struct shared_lock lock;
+	_Atomic uint32_t generation; /* the endpoint's, once this describes its present socket */
+	_Atomic bool nonblocking;
+	_Atomic bool starved; /* found the send pool empty, and waits for its own bytes to go */
+	bool connecting;      /* connect() has not yet told the outcome */
+	bool made_up;	      /* after hand-back: the kernel has been told what acceld missed */
+	uint32_t rx_cursor, rx_epoch;
+	uint32_t rx_told; /* rx_consumed at the last kick */
+	uint32_t tx_head, tx_tail;
+	uint32_t tx_epoch; /* of the last chain that had bytes */
+	uint32_t accepts;
+	struct item item;
+	struct options options;
+};
+
+_Static_assert(sizeof(struct sock_state) <= ENDPOINT_PROGRAM_BYTES, "the endpoint has room");
+
+#define NO_REASON REASON_COUNT
+
+struct sock {
+	struct file file;
+	int family;
+	uint32_t id;
+	struct endpoint *endpoint;
+
+	/* While it is fresh, under the process lock. */
+	bool nonblocking, listens_in_kernel;
+	enum reason kernel_reason;
+	struct registration *registrations;
+	struct options options;
+};
+
+static inline struct sock *as_sock(struct file *file)
+{
+	return (struct sock *)file;
+}
+
+static inline uint32_t sock_kind(struct sock *sock)
+{
+	return load_acquire(&sock->file.kind);
+}
+
+static inline struct endpoint *endpoint_at(uint32_t id)
+{
+	return &session.arena->endpoints[id];
+}
+
+static inline struct sock_state *endpoint_state(struct endpoint *endpoint)
+{
+	return (struct sock_state *)endpoint->program;
+}
+
+static inline struct sock_state *sock_state(struct sock *sock)
+{
+	return endpoint_state(sock->endpoint);
+}
+
+static inline uint32_t sock_status(struct sock *sock)
+{
+	return load_acquire(&sock->endpoint->status);
+}
+
+static inline int sock_take_error(struct sock *sock)
+{
+	_Atomic uint32_t *error = &sock->endpoint->error;
+
+	return load_relaxed(error) ? -(int)atomic_exchange(error, 0) : 0;
+}
+
+static inline bool sock_may_block(struct sock *sock, int flags)
+{
+	return !(flags & MSG_DONTWAIT) && !load_relaxed(&sock_state(sock)->nonblocking);
+}
+
+/* sock.c */
+
+/* Makes @fd a fresh socket. It needs the process lock, and returns NULL if memory is short. */
+struct sock *sock_create(int fd, int family, bool nonblocking);
+/* Turns a fresh socket into one of @kind, on endpoint @id, which this process holds. */
+void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
+/* Whether accel may have a fresh socket. It needs the process lock. */
+bool sock_may_open(struct sock *sock, int fd);
+/* Lets go of endpoint @id, and has it closed if no other process holds it. */
+void endpoint_release(uint32_t id);
+/* acceld is gone. */
+void sockets_orphan_all(void);
+int sock_shutdown(struct sock *sock, int fd, int how);
+
+/* connect.c, accept.c */
+int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length);
+int sock_listen(struct sock *sock, int fd, int backlog);
+int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags);
+/* The kernel has accepted a connection as @fd, or has been asked to connect the fresh @fd. */
+void note_kernel_accept(int fd);
+void note_kernel_connect(int fd, int error);
+
+/* receive.c, send.c */
+ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags);
+ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags);
+/* Tells the fast path whether to hold back a last, short segment. The socket is locked. */
+void sock_set_cork(struct sock *sock, bool more);
+
+/* splice.c */
+ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count);
+ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t count,
+		    unsigned flags);
+
+/* control.c */
+int sock_set_option(struct sock *sock, int fd, int level, int name, const void *value,
+		    socklen_t length);
+void sock_set_nonblocking(struct sock *sock, bool on);
+
+/* query.c */
+int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length);
+int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
+int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
+int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
+
+/* handback.c */
+
+/* The program is about to use the socket where the shim cannot follow. Returns USE_KERNEL. */
+int sock_escape(struct sock *sock, int fd, enum reason reason);
+/* The same for any descriptor, from outside a call. */
+void fd_escape(int fd, enum reason reason);
+/*
+ * Deals with STATUS_MOVING. Returns true if the connection is the kernel's now, and false if it has
+ * stayed. The socket is not locked.
+ */
+bool sock_follow(struct sock *sock);
+
+static inline bool sock_has_left(struct sock *sock)
+{
+	return unlikely(sock_status(sock) & STATUS_MOVING) && sock_follow(sock);
+}
+
+/* Returns false, without the lock, if the connection has gone to the kernel. */
+static inline bool sock_lock(struct sock *sock)
+{
+	for (;;) {
+		shared_lock(&sock_state(sock)->lock);
+		if (likely(!(sock_status(sock) & STATUS_MOVING)))
+			return true;
+		shared_unlock(&sock_state(sock)->lock);
+		if (sock_follow(sock))
+			return false;
+	}
+}
+
+/*
+ * acceld sets STATUS_MOVING and then reads the endpoint; we write the endpoint and then read the
+ * status. So either it has seen our change, or we see that sock_follow() must make it up.
+ */
+static inline void sock_unlock(struct sock *sock)
+{
+	shared_unlock(&sock_state(sock)->lock);
+	sock_has_left(sock);
+}
+
+#endif

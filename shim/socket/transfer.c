@@ -1,0 +1,31 @@
+#include "shim/socket/transfer.h"
+
+#include <poll.h>
+
+#include "shim/wait/wait.h"
+
+ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
+				  bool sending)
+{
+	const short events = sending ? POLLOUT : POLLIN;
+
+	if (!transfer->done)
+		return USE_KERNEL;
+	flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
+	while (transfer->done < wanted && !transfer->move) {
+		size_t length = transfer->left;
+		uint8_t *run = flags & MSG_TRUNC ? NULL : transfer_next(transfer, &length);
+		/* An error is left for the next call to report. */
+		int ready = wait_for_fd(fd, events, NEVER);
+		long moved = 0;
+
+		if (ready > 0 && (ready & (events | POLLERR)) == events)
+			moved = sys(sending ? SYS_sendto : SYS_recvfrom, fd, run, length, flags);
+		if (moved <= 0 && moved != -EAGAIN)
+			break;
+		moved = max_of(moved, 0);
+		transfer->skip -= run ? length - (size_t)moved : 0;
+		transfer_count(transfer, (size_t)moved);
+	}
+	return (ssize_t)transfer->done;
+}

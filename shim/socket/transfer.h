@@ -1,0 +1,100 @@
+/* The program's side of one send or receive: its buffers, and how far the call has got. */
+#ifndef ACCEL_SHIM_TRANSFER_H
+#define ACCEL_SHIM_TRANSFER_H
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "common/base.h"
+
+/* Linux moves no more in one call. */
+#define LONGEST_TRANSFER ((size_t)INT_MAX & ~(size_t)(PAGE_BYTES - 1))
+
+struct transfer {
+	const struct iovec *iov;
+	size_t skip; /* into the first of them */
+	size_t left, done;
+
+	/* In place of buffers: a file or pipe. Returns what it moved, or a negative errno. */
+	ssize_t (*move)(struct transfer *transfer, uint8_t *bytes, size_t length);
+	bool stopped; /* it moved less than it was asked to */
+	int error;
+};
+
+/* Returns 0 or a negative errno. Of bad addresses only NULL is recognised. */
+static inline int transfer_init(struct transfer *transfer, const struct iovec *iov, size_t count)
+{
+	bool faulty = false;
+
+	*transfer = (struct transfer){ .iov = iov };
+	if (unlikely(count > IOV_MAX || (count && !iov)))
+		return count > IOV_MAX ? -EINVAL : -EFAULT;
+	for (size_t i = 0; i < count; i++) {
+		if (unlikely(iov[i].iov_len > SSIZE_MAX))
+			return -EINVAL;
+		faulty |= !iov[i].iov_base && iov[i].iov_len;
+		if (likely(!faulty))
+			transfer->left = min_of(transfer->left + iov[i].iov_len, LONGEST_TRANSFER);
+	}
+	/* Reported only if the call gets as far as copying. */
+	transfer->error = faulty && !transfer->left ? -EFAULT : 0;
+	return 0;
+}
+
+/* Takes the next run of at most *@length bytes, which are no more than are left. */
+static inline uint8_t *transfer_next(struct transfer *transfer, size_t *length)
+{
+	uint8_t *run;
+
+	while (transfer->skip == transfer->iov->iov_len) {
+		transfer->iov++;
+		transfer->skip = 0;
+	}
+	run = (uint8_t *)transfer->iov->iov_base + transfer->skip;
+	*length = min_of(*length, transfer->iov->iov_len - transfer->skip);
+	transfer->skip += *length;
+	return run;
+}
+
+static inline void transfer_count(struct transfer *transfer, size_t length)
+{
+	transfer->left -= length;
+	transfer->done += length;
+}
+
+/* Copies between the arena's @bytes and the program. Returns how many. */
+static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, size_t length,
+				   bool sending)
+{
+	if (unlikely(transfer->move)) {
+		ssize_t moved = transfer->move(transfer, bytes, length);
+
+		transfer->stopped = moved != (ssize_t)length;
+		transfer->error = (int)min_of(moved, 0);
+		length = (size_t)max_of(moved, 0);
+	} else {
+		for (size_t at = 0, part; at < length; at += part) {
+			uint8_t *run;
+
+			part = length - at;
+			run = transfer_next(transfer, &part);
+			memcpy(sending ? bytes + at : run, sending ? run : bytes + at, part);
+		}
+	}
+	transfer_count(transfer, length);
+	return length;
+}
+
+/* A call that has moved something reports that, and keeps quiet about why it stopped. */
+static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t otherwise)
+{
+	return transfer->done ? (ssize_t)transfer->done : otherwise;
+}
+
+/* Finishes a blocking call whose connection was handed back half-way, until @wanted are done. */
+ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
+				  bool sending);
+
+#endif

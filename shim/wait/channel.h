@@ -1,0 +1,54 @@
+/*
+ * Channels (common/arena.h), from the program's side. An epoll set keeps one for life, and a thread
+ * that must sleep borrows one. Channel 0 means none.
+ */
+#ifndef ACCEL_SHIM_CHANNEL_H
+#define ACCEL_SHIM_CHANNEL_H
+
+#include "shim/daemon/shared.h"
+
+static inline struct channel *channel_at(uint32_t channel)
+{
+	return &session.arena->channels[channel];
+}
+
+static inline struct shared_channel *channel_state(uint32_t channel)
+{
+	return &shared()->channels[channel];
+}
+
+/* Both need the process lock. */
+uint32_t channel_create(void);
+void channel_destroy(uint32_t channel);
+
+uint32_t channel_borrow(void);
+void channel_give_back(uint32_t channel);
+
+/* A descriptor that is readable once the channel is rung, made on first use. -1 if none is free. */
+int channel_doorbell(uint32_t channel);
+void channel_drain(uint32_t channel);
+
+/*
+ * From now on a change wakes a sleeper. The notifier stores the change and then reads this; the
+ * caller, after this, looks for changes. One of them sees the other.
+ */
+static inline void channel_arm(uint32_t channel, enum channel_sleep how)
+{
+	atomic_store(&channel_at(channel)->sleep, how);
+	full_fence();
+}
+
+/* Wakes whoever sleeps there. */
+void channel_ring(uint32_t channel);
+
+void channel_watch(uint32_t channel, uint32_t endpoint);
+void channel_unwatch(uint32_t channel, uint32_t endpoint);
+
+/* Marks @endpoint as changed in one channel, or in all that watch it. */
+void channel_mark(uint32_t channel, uint32_t endpoint);
+void channels_notify(uint32_t endpoint);
+
+/* In a child after fork: forgets the channels that it does not hold. */
+void channels_inherit(void);
+
+#endif

@@ -1,0 +1,124 @@
+/*
+ * An epoll set is the kernel's, with a second half in the arena from its first accel socket on.
+ *
+ *  - Its ready list there is a channel, whose doorbell is a member of the kernel's set.
+ *  - A connection is an item, and its stand-in stays out of the kernel's set.
+ *  - A listener is in both halves. The kernel's entry carries a tag in place of the program's data,
+ *    so that the two can be reported as one.
+ *  - A fresh socket is in the kernel's half, and remembers where, to move when it opens.
+ */
+#ifndef ACCEL_SHIM_EPOLL_H
+#define ACCEL_SHIM_EPOLL_H
+
+#include <sys/epoll.h>
+
+#include "shim/socket/sock.h"
+
+struct epoll_set {
+	struct file file;
+	_Atomic uint32_t channel; /* 0 while it is all the kernel's */
+	uint32_t serial;	  /* 0 once it is released */
+	bool nested;
+
+	/* Hints on when to ask the kernel's half. Threads may race on them. */
+	_Atomic bool accels_turn;
+	_Atomic uint32_t activity_seen;
+	_Atomic uint64_t kernel_asked_at, kernel_answered_at;
+};
+
+static inline struct epoll_set *as_set(struct file *file)
+{
+	return (struct epoll_set *)file;
+}
+
+/* A tag: a mark that no pointer or small number has, an endpoint (0: the doorbell), and a fd. */
+#define TAG_MARK UINT64_C(0x5acce1b)
+#define TAG_FD_BITS 20
+#define TAG_ENDPOINT_BITS 17
+
+_Static_assert(MAX_FDS == 1 << TAG_FD_BITS && MAX_ENDPOINTS == 1 << TAG_ENDPOINT_BITS, "they fit");
+
+static inline uint64_t make_tag(uint32_t endpoint, int fd)
+{
+	return (TAG_MARK << TAG_ENDPOINT_BITS | endpoint) << TAG_FD_BITS | (uint32_t)fd;
+}
+
+static inline bool is_tag(uint64_t data)
+{
+	return data >> (TAG_ENDPOINT_BITS + TAG_FD_BITS) == TAG_MARK;
+}
+
+/* Goes up when this process does something that may make a kernel descriptor ready. */
+extern _Atomic uint32_t kernel_activity;
+
+static inline void note_kernel_activity(void)
+{
+	if (session.arena)
+		store_relaxed(&kernel_activity, load_relaxed(&kernel_activity) + 1);
+}
+
+/* set.c */
+
+/* These three need the process lock. The first makes an object for @fd if it has none. */
+struct epoll_set *epoll_set_for(int fd);
+/* Gives it its second half, if it has none. Returns the channel, or 0. */
+uint32_t epoll_promote(struct epoll_set *set);
+/* The set that an item belongs to, if this process has it. */
+struct epoll_set *epoll_set_of(const struct item *item);
+/* Says that @fd, if it is a set, is itself being waited on. Returns whether it has two halves. */
+bool epoll_nest(int fd);
+/* Makes @fd, if it is such a set, readable exactly if it has something to report. */
+void epoll_refresh(int fd);
+/* The same for all sets that are members of others. */
+void epoll_refresh_members(void);
+void epoll_note_member(int fd);
+
+/* items.c. The socket is locked, but for epoll_control(). */
+
+#define for_each_item(item, endpoint)                                                             \
+	for (struct item *item = &endpoint_state(endpoint)->item; item;                           \
+	     (item) = load_relaxed(&(item)->next) ? &shared()->items[load_relaxed(&(item)->next)] \
+						  : NULL)
+
+static inline bool item_is_in(const struct item *item, uint32_t channel)
+{
+	return item->state != ITEM_UNUSED && item->channel == channel &&
+	       item->set_generation == load_relaxed(&shared()->channels[channel].generation);
+}
+
+struct item *item_find(struct endpoint *endpoint, uint32_t channel, int fd);
+/* Adds an item, or changes the one that is there. */
+int item_put(struct sock *sock, uint32_t channel, int fd, const struct epoll_event *event);
+void item_remove(struct item *item);
+void items_drop_all(struct endpoint *endpoint);
+int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
+
+/* registrations.c: a fresh socket's entries in the kernel's sets. All need the process lock. */
+
+int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
+bool registrations_can_move(struct sock *sock);
+/* Turns them into items, now that the socket has an endpoint. */
+void registrations_move(struct sock *sock);
+/* The reverse, for a locked socket. They are remembered if it is to be @fresh again. */
+void registrations_restore(struct sock *sock, bool fresh);
+void registrations_drop(struct sock *sock);
+
+/* scan.c */
+
+/* Reports up to @room ready items. With @events NULL it only forgets those that are not ready. */
+int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed);
+/* Takes the tags out of what the kernel reported, and acts on them. Returns how many remain. */
+int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count);
+/* Leaves the doorbell ready for other sleepers, and for whoever polls the set. */
+void epoll_pass_on(uint32_t channel);
+
+/* epoll_wait.c. It is called from outside a call. */
+
+typedef int kernel_wait_fn(int fd, struct epoll_event *events, int room,
+			   const struct timespec *timeout, const sigset_t *mask);
+
+/* Returns as libc does. So does @kernel_wait, which serves a set that is all the kernel's. */
+int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
+		     const sigset_t *mask, kernel_wait_fn *kernel_wait);
+
+#endif

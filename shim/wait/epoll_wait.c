@@ -1,0 +1,215 @@
+/* epoll_wait() over both halves of a set. Under load it makes no system call per request. */
+#include <pthread.h>
+
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+#include "shim/wait/sleep.h"
+
+/* While accel's half keeps the program busy, the kernel's is asked this often. */
+#define KERNEL_INTERVAL 100
+/* For this long after it had something to say, it is asked every time. */
+#define KERNEL_FAVOUR 500
+
+#define MOST_EVENTS ((int)(INT_MAX / sizeof(struct epoll_event)))
+
+struct epoll_call {
+	struct sleep sleep;
+	struct spin spin;
+	struct epoll_set *set;
+	uint32_t channel;
+	struct epoll_event *events;
+	int room;
+	bool from_accel;
+};
+
+static bool kernel_is_due(const struct epoll_call *call)
+{
+	struct epoll_set *set = call->set;
+
+	return call->spin.now - load_relaxed(&set->kernel_asked_at) >= KERNEL_INTERVAL ||
+	       call->spin.now - load_relaxed(&set->kernel_answered_at) < KERNEL_FAVOUR ||
+	       load_relaxed(&kernel_activity) != load_relaxed(&set->activity_seen) ||
+	       load_relaxed(&channel_state(call->channel)->nested);
+}
+
+static int ask_kernel(struct epoll_call *call)
+{
+	struct epoll_set *set = call->set;
+	int count, kept = 0;
+
+	session_check(call->spin.now);
+	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
+	store_relaxed(&set->kernel_asked_at, call->spin.now);
+	epoll_refresh_members();
+	/* The doorbell may have taken the only place. */
+	for (int tries = 0; tries < 2 && !kept; tries++) {
+		count = (int)sys(SYS_epoll_pwait, load_relaxed(&set->file.fd), call->events,
+				 call->room, 0);
+		if (count <= 0)
+			return count;
+		if (count > 1 || call->events[0].data.u64 != make_tag(0, 0))
+			store_relaxed(&set->kernel_answered_at, call->spin.now);
+		kept = epoll_absorb_tags(call->channel, call->events, count);
+		if (count < call->room)
+			break;
+	}
+	return kept;
+}
+
+static int collect(struct epoll_call *call, bool must_ask_kernel)
+{
+	struct epoll_set *set = call->set;
+	bool followed = false;
+	int count = 0, more;
+
+	/* Last time the kernel's half left no room. */
+	if (unlikely(load_relaxed(&set->accels_turn))) {
+		store_relaxed(&set->accels_turn, false);
+		count = epoll_scan(call->channel, call->events, call->room, &followed);
+		if (count)
+			return count;
+	}
+	do {
+		if (must_ask_kernel || followed || kernel_is_due(call))
+			count = ask_kernel(call);
+		if (count < 0)
+			return count;
+		if (count == call->room) {
+			store_relaxed(&set->accels_turn, true);
+			break;
+		}
+		more = epoll_scan(call->channel, call->events + count, call->room - count,
+				  &followed);
+		call->from_accel = more;
+		count += more;
+	} while (!count && followed);
+	return count;
+}
+
+static void stop_sleeping(struct sleep *sleep)
+{
+	atomic_fetch_sub(
+		&channel_state(container_of(sleep, struct epoll_call, sleep)->channel)->sleepers,
+		1);
+}
+
+static void abandon(struct sleep *sleep)
+{
+	stop_sleeping(sleep);
+	epoll_pass_on(container_of(sleep, struct epoll_call, sleep)->channel);
+}
+
+static int sleep_once(struct epoll_call *call)
+{
+	struct pollfd kernel_half = { load_relaxed(&call->set->file.fd), POLLIN };
+	int result = 0;
+
+	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
+	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
+	if (!bitset_pending(&channel_at(call->channel)->changed))
+		result = sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, NEVER);
+	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
+	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
+	stop_sleeping(&call->sleep);
+	return result;
+}
+
+static int wait_on_set(struct epoll_call *call)
+{
+	bool woken = false;
+	int result;
+
+	if (unlikely(load_relaxed(&last_to_act)))
+		settle_last_action();
+	for (;;) {
+		bool last = call->spin.now >= call->sleep.deadline;
+
+		result = collect(call, woken);
+		/* "Nothing" is only ever said with the kernel's consent. */
+		if (!result && last && load_relaxed(&call->set->kernel_asked_at) != call->spin.now)
+			result = collect(call, true);
+		if (result || last)
+			break;
+		if (call_is_interrupted(call->sleep.mask))
+			result = -EINTR;
+		else if ((woken = !spin_step(&call->spin)))
+			result = sleep_once(call);
+		if (result)
+			break;
+	}
+	spin_end(&call->spin, call->from_accel);
+	epoll_pass_on(call->channel);
+	return result;
+}
+
+static struct epoll_set *enter_if_promoted(int fd)
+{
+	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
+
+	if (!set || !load_relaxed(&set->channel))
+		return NULL;
+	pthread_testcancel();
+	set = as_set(file_enter(fd, FILE_EPOLL));
+	if (set && !load_acquire(&set->channel)) {
+		file_leave(&set->file);
+		return NULL;
+	}
+	return set;
+}
+
+/* The set may have gained its second half while the thread slept in the kernel. */
+static int remove_tags(int fd, struct epoll_event *events, int count)
+{
+	struct epoll_set *set;
+	int first = 0;
+
+	while (first < count && !is_tag(events[first].data.u64))
+		first++;
+	if (first == count)
+		return count;
+	set = as_set(file_enter(fd, FILE_EPOLL));
+	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count);
+	if (set && load_relaxed(&set->channel)) {
+		/* Other threads may be asleep as we were, and uncounted. */
+		channel_arm(set->channel, CHANNEL_ON_DOORBELL);
+		if (bitset_pending(&channel_at(set->channel)->changed))
+			channel_ring(set->channel);
+	}
+	if (set)
+		file_leave(&set->file);
+	return count;
+}
+
+int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
+		     const sigset_t *mask, kernel_wait_fn *kernel_wait)
+{
+	struct epoll_call call = { .sleep = { .mask = mask, .abandon = abandon },
+				   .spin.now = clock_now(),
+				   .events = events,
+				   .room = room };
+	struct timespec rest;
+	int result;
+
+	if (room <= 0 || room > MOST_EVENTS || !events || (timeout && !timespec_is_valid(timeout)))
+		return kernel_wait(fd, events, room, timeout, mask);
+	call.sleep.deadline = deadline_after(call.spin.now, timeout);
+	while (!(call.set = enter_if_promoted(fd))) {
+		epoll_refresh_members();
+		result = kernel_wait(fd, events, room, timeout, mask);
+		if (result <= 0 || (result = remove_tags(fd, events, result)))
+			return result;
+		call.spin.now = clock_now();
+		rest = to_timespec(call.sleep.deadline -
+				   min_of(call.sleep.deadline, call.spin.now));
+		if (timeout && !rest.tv_sec && !rest.tv_nsec && !file_peek(fd, FILE_EPOLL))
+			return 0;
+		timeout = timeout ? &rest : NULL;
+	}
+	call.channel = load_relaxed(&call.set->channel);
+	result = wait_on_set(&call);
+	file_leave(&call.set->file);
+	if (result == -EINTR)
+		admit_signals(mask);
+	return (int)libc_result(result);
+}

@@ -1,0 +1,230 @@
+/* Turns the endpoints that a set's channel has marked into events. */
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+
+#define MOST_MOVING 16
+
+/* The changes of state that wake every kind of waiter on Linux. */
+#define STATE_BITS (STATUS_CONNECTED | STATUS_PEER_FIN | STATUS_ENDED)
+#define SHUTDOWN_BITS (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)
+
+struct scan {
+	uint32_t channel;
+	struct epoll_event *events;
+	int count, room;
+	/* Following a hand-back needs the process lock, so it waits until the scan is over. */
+	int moving_count;
+	struct moving {
+		uint32_t endpoint;
+		int fd;
+	} moving[MOST_MOVING];
+};
+
+struct progress {
+	uint32_t rx, grants;
+	uint16_t state;
+};
+
+/* Read before the events, so that a later change is an edge of its own. */
+static struct progress progress_of(struct endpoint *endpoint)
+{
+	uint32_t status = load_acquire(&endpoint->status);
+
+	if (status & STATUS_LISTENER)
+		return (struct progress){ load_acquire(&listener_queue(endpoint)->produced) };
+	return (struct progress){
+		load_acquire(&endpoint->rx.written),
+		load_acquire(&endpoint->space_grants),
+		(uint16_t)((status & STATE_BITS) |
+			   (load_relaxed(&endpoint->requests) & SHUTDOWN_BITS) << 8),
+	};
+}
+
+static bool has_edge(const struct item *item, uint32_t interest, struct progress now)
+{
+	return item->untried || item->kernel_events || now.state != item->seen_state ||
+	       (interest & READABLE && now.rx != item->seen_rx) ||
+	       (interest & WRITABLE && now.grants != item->seen_grants);
+}
+
+/* Returns whether the item must be looked at again. */
+static bool visit_item(struct scan *scan, struct endpoint *endpoint, struct item *item)
+{
+	uint32_t interest = load_relaxed(&item->events), events;
+	struct progress now = interest & EPOLLET ? progress_of(endpoint) : (struct progress){ 0 };
+
+	events = endpoint_events(endpoint, interest) | item->kernel_events;
+	if (unlikely(events & EVENT_MOVING))
+		return true;
+	if (!events || (interest & EPOLLET && !has_edge(item, interest, now)))
+		return false;
+	if (unlikely(!scan->events || scan->count == scan->room))
+		return true;
+	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = item->data } };
+	item->seen_rx = now.rx;
+	item->seen_grants = now.grants;
+	item->seen_state = now.state;
+	item->untried = false;
+	item->kernel_events = 0;
+	if (interest & EPOLLONESHOT)
+		item->state = ITEM_SPENT;
+	return !(interest & (EPOLLET | EPOLLONESHOT));
+}
+
+/* Most marks are for a socket that has been read since. epoll_ctl() marks whatever it changes. */
+static bool is_plainly_idle(struct endpoint *endpoint)
+{
+	struct item *item = &endpoint_state(endpoint)->item;
+	uint32_t interest = load_relaxed(&item->events);
+
+	return interest && !load_relaxed(&item->next) &&
+	       !(load_relaxed(&endpoint->status) & STATUS_LISTENER) &&
+	       !endpoint_events(endpoint, interest);
+}
+
+static bool visit(struct scan *scan, uint32_t id)
+{
+	struct endpoint *endpoint = endpoint_at(id % MAX_ENDPOINTS);
+	struct sock_state *state = endpoint_state(endpoint);
+	bool again = false, watched = false;
+
+	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
+	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
+		return false;
+	shared_lock(&state->lock);
+	for_each_item(item, endpoint) {
+		if (!item_is_in(item, scan->channel))
+			continue;
+		watched = true;
+		if (likely(!(load_acquire(&endpoint->status) & STATUS_MOVING)))
+			again |= item->state == ITEM_ARMED && visit_item(scan, endpoint, item);
+		else if (scan->moving_count < MOST_MOVING)
+			scan->moving[scan->moving_count++] = (struct moving){ id, item->fd };
+		else
+			again = true;
+	}
+	if (!watched)
+		channel_unwatch(scan->channel, id % MAX_ENDPOINTS);
+	shared_unlock(&state->lock);
+	return again;
+}
+
+/* Visits the marked ids from @from up to @to. Returns the first for which there was no room. */
+static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
+{
+	struct bitset *marked = &channel_at(scan->channel)->changed;
+	uint32_t stopped_at = 0;
+	uint64_t bits;
+
+	for (uint32_t base = from & ~63u; base < to && (bits = bitset_take(marked, &base));
+	     base += 64) {
+		uint64_t keep = 0;
+
+		for_each_bit(bit, bits) {
+			uint32_t id = base + (uint32_t)bit;
+			bool due = id >= from && id < to;
+
+			if (due && scan->count == scan->room) {
+				stopped_at = stopped_at ?: id;
+				due = false;
+			}
+			if (!due || visit(scan, id))
+				keep |= bit_of(id);
+		}
+		if (keep)
+			bitset_add_word(marked, base, keep);
+		if (stopped_at)
+			break;
+	}
+	return stopped_at;
+}
+
+static bool follow_if_at(int fd, uint32_t id)
+{
+	struct sock *sock = as_sock(file_get(fd, FILE_CONNECTION));
+	bool found = sock && sock->id == id;
+
+	if (found)
+		sock_follow(sock);
+	if (sock)
+		file_put(&sock->file);
+	return found;
+}
+
+static void follow(const struct moving *moving)
+{
+	if (follow_if_at(moving->fd, moving->endpoint))
+		return;
+	for_each_fd(fd, file, FILE_CONNECTION) {
+		if (follow_if_at(fd, moving->endpoint))
+			return;
+	}
+}
+
+int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed)
+{
+	struct shared_channel *state = channel_state(channel);
+	struct scan scan;
+	uint32_t from;
+
+	scan.channel = channel;
+	scan.events = events;
+	scan.room = room;
+	scan.count = scan.moving_count = 0;
+	*followed = false;
+	/* While another thread scans, marks that will be put back are missing. */
+	if (!load_acquire(&state->lock.word) && !bitset_pending(&channel_at(channel)->changed) &&
+	    !load_acquire(&state->lock.word))
+		return 0;
+	shared_lock(&state->lock);
+	from = state->cursor % MAX_ENDPOINTS;
+	state->cursor = scan_range(&scan, from, BITSET_IDS) ?: scan_range(&scan, 0, from);
+	shared_unlock(&state->lock);
+	for (int i = 0; i < scan.moving_count; i++)
+		follow(&scan.moving[i]);
+	*followed = scan.moving_count;
+	return scan.count;
+}
+
+static void note_kernel_client(uint32_t channel, uint32_t id, int fd, uint32_t events)
+{
+	struct endpoint *endpoint = endpoint_at(id);
+	struct item *item;
+
+	shared_lock(&endpoint_state(endpoint)->lock);
+	item = item_find(endpoint, channel, fd);
+	if (item)
+		item->kernel_events = (uint16_t)events;
+	shared_unlock(&endpoint_state(endpoint)->lock);
+	bitset_add(&channel_at(channel)->changed, id);
+}
+
+int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++) {
+		uint64_t data = events[i].data.u64;
+		uint32_t id = (uint32_t)(data >> TAG_FD_BITS) % MAX_ENDPOINTS;
+
+		if (!is_tag(data))
+			events[kept++] = events[i];
+		else if (channel && id)
+			note_kernel_client(channel, id, (int)(data % MAX_FDS), events[i].events);
+		else if (channel)
+			channel_drain(channel);
+	}
+	return kept;
+}
+
+void epoll_pass_on(uint32_t channel)
+{
+	struct shared_channel *state = channel_state(channel);
+
+	if (likely(!atomic_load(&state->sleepers) && !load_relaxed(&state->nested)))
+		return;
+	channel_arm(channel, CHANNEL_ON_DOORBELL);
+	if (bitset_pending(&channel_at(channel)->changed))
+		channel_ring(channel);
+}

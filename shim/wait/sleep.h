@@ -1,0 +1,65 @@
+/* How a thread passes the time when it has found nothing: it yields for a while, then sleeps. */
+#ifndef ACCEL_SHIM_SLEEP_H
+#define ACCEL_SHIM_SLEEP_H
+
+#include <poll.h>
+
+#include "shim/runtime/call.h"
+
+struct spin {
+	uint64_t now;
+	uint64_t until; /* 0 before the first step */
+	bool yielded;
+};
+
+/* Yields once and moves `now` on. Returns false when it is time to sleep instead. */
+bool spin_step(struct spin *spin);
+
+static inline void spin_end(struct spin *spin, bool found_work)
+{
+	if (spin->yielded)
+		patience_end(&self.patience, found_work);
+	spin->yielded = false;
+}
+
+struct sleep {
+	uint64_t deadline;
+	const sigset_t *mask; /* or NULL */
+	/* Undoes the wait if the thread is cancelled in its sleep. */
+	void (*abandon)(struct sleep *sleep);
+};
+
+/*
+ * Both return early, for a signal or to check on acceld, so the caller loops. They move `now` on,
+ * and return -EINTR if a handler that the shim does not know of has run.
+ */
+int sleep_on_fds(struct sleep *sleep, struct spin *spin, struct pollfd *fds, nfds_t count,
+		 uint64_t longest);
+int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *word, uint32_t value);
+
+/* After call_leave(): runs the handlers of signals that only @mask lets in. Says if any ran. */
+bool admit_signals(const sigset_t *mask);
+
+static inline bool timespec_is_valid(const struct timespec *time)
+{
+	return time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < 1000000000;
+}
+
+/* @timeout is valid, or NULL for none. A wait never ends early, hence the rounding. */
+static inline uint64_t deadline_after(uint64_t now, const struct timespec *timeout)
+{
+	if (!timeout || timeout->tv_sec > UINT32_MAX)
+		return NEVER;
+	if (!timeout->tv_sec && !timeout->tv_nsec)
+		return 0;
+	return now + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec / 1000 + 2;
+}
+
+/* For the calls that count in milliseconds, and take a negative number for no time-out. */
+static inline struct timespec *timeout_from_ms(struct timespec *timeout, int milliseconds)
+{
+	*timeout = (struct timespec){ milliseconds / 1000, milliseconds % 1000 * 1000000L };
+	return milliseconds < 0 ? NULL : timeout;
+}
+
+#endif
