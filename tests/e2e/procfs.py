@@ -1,5 +1,6 @@
 """What /proc says about a process."""
 
+import contextlib
 import os
 import re
 import time
@@ -80,4 +81,9 @@ def mappings(pid):
 
 
 def descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
+    """What each refers to, such as "pipe:[1234]"."""
+    targets = []
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(path))
+    return targets

@@ -75,6 +75,24 @@ def test_killed_fast_path_is_restarted_and_costs_no_connection(lab, port, victim
 
 
 @pytest.mark.parametrize("port", PORTS)
+def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
+    """It dies with locks held, and with wake-ups that it has taken on and not delivered."""
+    server, client = make_ends(lab, port, "accel-accel")
+    daemon, size, flows = server.host.daemon, 64 * MIB, 8
+    server.listen("echo", flows=flows)
+    streams = client.connect(server, "exchange", size, flows=flows)
+
+    for kills in range(1, 6):
+        mark = min(daemon.stats()["rx_bytes"] + MIB, size * flows)
+        wait_for(lambda: daemon.stats()["rx_bytes"] >= mark, "the streams to go on")
+        os.kill(wait_for(lambda: daemon.pids()[1], "a fast path"), signal.SIGKILL)
+        wait_for(lambda: daemon.stats()["fastpath_restarts"] >= kills, "a restart")
+
+    assert_verified(streams, size, flows)
+    daemon.wait_for_stats(connections_opened=flows, connections_handed_back=0)
+
+
+@pytest.mark.parametrize("port", PORTS)
 def test_idle_daemons_sleep_and_wake(lab, port):
     server, client = make_ends(lab, port, "accel-accel")
     listener = server.listen("echo", flows=2)

@@ -49,15 +49,24 @@ def test_port_of_a_killed_listener_is_refused_then_reusable(lab, port):
     server.assert_carried(connections=1, received=MIB, sent=MIB)
 
 
-def handles(pid):
-    return {"mappings": procfs.mappings(pid), "descriptors": procfs.descriptors(pid)}
+def doorbells(program):
+    return {target for target in procfs.descriptors(program.pid) if target.startswith("pipe:")}
+
+
+def handles(pid, resident):
+    """Without the doorbells of a program that still runs: it asks for those as it needs them."""
+    descriptors, in_use = procfs.descriptors(pid), doorbells(resident)
+    return {
+        "mappings": procfs.mappings(pid),
+        "descriptors": sum(target not in in_use for target in descriptors),
+    }
 
 
 @pytest.mark.parametrize("port", PORTS)
 def test_a_thousand_programs_leave_nothing_behind(lab, port):
     server, client = make_ends(lab, port, "accel-accel", "--time-wait", "0.2")
     daemons = [server.host.daemon, client.host.daemon]
-    server.listen("echo_until_gone", flows=0)
+    resident = server.listen("echo_until_gone", flows=0)
     daemons[0].wait_for_stats(listeners=1)
     gauges = [{name: daemon.stats()[name] for name in GAUGES} for daemon in daemons]
     pids = [pid for daemon in daemons for pid in daemon.pids()]
@@ -71,7 +80,7 @@ def test_a_thousand_programs_leave_nothing_behind(lab, port):
     # Pools are backed as they are first used, which is no leak: so use them before measuring.
     assert_verified(client.connect(server, "exchange", 64 * MIB), 64 * MIB)
     come_and_go(100)
-    handles_before = {pid: handles(pid) for pid in pids}
+    handles_before = {pid: handles(pid, resident) for pid in pids}
     memory_before = {pid: procfs.resident_kib(pid) for pid in pids}
 
     come_and_go(1000)
@@ -80,7 +89,7 @@ def test_a_thousand_programs_leave_nothing_behind(lab, port):
         grown = {
             (pid, name): count - handles_before[pid][name]
             for pid in pids
-            for name, count in handles(pid).items()
+            for name, count in handles(pid, resident).items()
             if count > handles_before[pid][name]
         }
         memory = {(pid, "KiB"): procfs.resident_kib(pid) - memory_before[pid] for pid in pids}
@@ -90,5 +99,7 @@ def test_a_thousand_programs_leave_nothing_behind(lab, port):
     with contextlib.suppress(LabError):
         wait_for(lambda: not growth(), "the daemons to shrink")
     assert growth() == {}, f"among {pids}: acceld and its fast path, on the server then the client"
+    # Their number follows the threads that wait at one time, not the visitors.
+    assert len(doorbells(resident)) < 32
     for daemon in daemons:
         daemon.wait_for_stats(connections_opened=1101, fastpath_restarts=0)
