@@ -51,6 +51,9 @@ enum flow_flag {
 	FLOW_WANTS_WINDOW = 1 << 30, /* cwnd has reached cwnd_target */
 };
 
+/* Set by the slow path on a local flow. The first byte or FIN clears it, with an alert. */
+#define FLOW_AWAITED (1u << 31)
+
 #define FLOW_INTERVALS 8
 #define CWND_GAIN_SHIFT 20
 #define CWND_GAIN_ONE (1u << CWND_GAIN_SHIFT)

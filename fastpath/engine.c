@@ -49,7 +49,7 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct seg
 {
 	const struct tuple *tuple = &segment->tuple;
 
-	if (unlikely((segment->flags & (SEG_ACK | SEG_SYN | SEG_RST)) != SEG_ACK))
+	if (unlikely((segment->flags & (SEG_ACK | SEG_SYN | SEG_RST | SEG_URG)) != SEG_ACK))
 		return false;
 	if (!visit->flow || !flow_matches(visit->flow, tuple)) {
 		struct core *core = engine->core;
@@ -86,8 +86,11 @@ static bool replay(struct engine *engine)
 
 		/* What fails now is dropped, or the two daemons could pass it to and fro. */
 		if (wire_parse(slot->frame, slot->length, &engine->core->mac, CHECKSUM_VERIFIED,
-			       &segment) == WIRE_TCP)
-			deliver(engine, &visit, &segment);
+			       &segment) != WIRE_TCP)
+			continue;
+		/* The kernel would not take the connection, so urgent data stays in line. */
+		segment.flags &= ~SEG_URG;
+		deliver(engine, &visit, &segment);
 	}
 	end_run(&visit);
 	return any;

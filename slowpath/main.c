@@ -10,6 +10,7 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/net/netlink.h"
+#include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/supervisor.h"
 
@@ -36,11 +37,6 @@ static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
 		stat_add(stack->stats, dropped_queue_full, 1);
 }
 
-static void release_port(struct stack *stack UNUSED, int reservation)
-{
-	close(reservation);
-}
-
 static const struct stack_io io = {
 	.route = routes_find,
 	.neighbour = routes_neighbour,
@@ -49,7 +45,10 @@ static const struct stack_io io = {
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,
-	.release_port = release_port,
+	.release_port = repair_close,
+	.rebuild = repair_rebuild,
+	.clear_error = repair_clear_error,
+	.reset_on_close = repair_reset_on_close,
 };
 
 static void on_signal(struct watch *watch UNUSED)

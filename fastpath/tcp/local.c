@@ -61,6 +61,10 @@ static void transfer(struct visit *from, struct visit *to)
 			tcp_accept_fin(to);
 		tcp_fin_acked(from);
 	}
+	if (to && unlikely(flow_has(to->flow, FLOW_AWAITED)) && to->notify) {
+		to->flow->flags &= ~FLOW_AWAITED;
+		visit_alert(to, URGENT);
+	}
 	sendq_watch(from);
 }
 

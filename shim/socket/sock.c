@@ -50,10 +50,11 @@ void endpoint_release(uint32_t id)
 	struct endpoint *endpoint = endpoint_at(id);
 	struct sock_state *state = endpoint_state(endpoint);
 	uint32_t generation = load_relaxed(&endpoint->generation);
-	bool listener = load_relaxed(&endpoint->status) & STATUS_LISTENER, last;
+	uint32_t status = load_relaxed(&endpoint->status);
+	bool last;
 
-	if (state->options.linger.l_onoff && state->options.linger.l_linger &&
-	    !is_held_elsewhere(id))
+	if (!(status & STATUS_MOVING) && state->options.linger.l_onoff &&
+	    state->options.linger.l_linger && !is_held_elsewhere(id))
 		linger(endpoint, id);
 
 	/*
@@ -75,8 +76,9 @@ void endpoint_release(uint32_t id)
 	if (load_relaxed(&endpoint->peer))
 		store_relaxed(&last_to_act, id);
 	session_post(id);
-	/* From now on a client must be refused. */
-	if (listener)
+	/* From now on a client must be refused, or acceld must not hold the kernel's socket open.
+	 */
+	if (status & (STATUS_LISTENER | STATUS_REPLACED))
 		session_sync();
 }
 

@@ -106,6 +106,26 @@ static int do_connect(struct exchange *exchange)
 						       &exchange->received.fds[0]));
 }
 
+static int do_hand_back(struct exchange *exchange)
+{
+	return sockets_hand_back(exchange->program, &exchange->message, exchange->received.fds[0]);
+}
+
+static int do_collect(struct exchange *exchange)
+{
+	int socket = stack_collect(exchange->program, exchange->message.id);
+
+	exchange->reply_fds = (struct fd_list){ 1, { socket } };
+	return min_of(socket, 0);
+}
+
+static int do_left(struct exchange *exchange)
+{
+	if (exchange->message.reason < REASON_COUNT)
+		stat_count_reason(acceld.stack.stats, STAT_kernel_stdio, exchange->message.reason);
+	return 0;
+}
+
 static int do_doorbell(struct exchange *exchange)
 {
 	return give_fd(exchange,
@@ -152,6 +172,9 @@ static const struct handler {
 	[CONTROL_SYNC] = { do_nothing },
 	[CONTROL_INFO] = { do_info },
 	[CONTROL_STATS] = { do_stats, .for_anyone = true },
+	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
+	[CONTROL_COLLECT] = { do_collect },
+	[CONTROL_LEFT] = { do_left, .no_reply = true },
 };
 
 /* A client that does not read its replies is not waited for. */

@@ -8,9 +8,10 @@
 bool server_open(void);
 void server_close(void);
 
-/* sockets.c: requests that come with a program's socket. Both return an endpoint or -errno. */
+/* sockets.c: requests that come with a program's socket. They return an id or -errno. */
 bool sockets_init(void);
 int sockets_listen(struct program *program, const struct control_message *request, int fd);
+int sockets_hand_back(struct program *program, const struct control_message *request, int fd);
 /* On success this keeps *@fd, and sets it to -1. */
 int sockets_connect(struct program *program, const struct control_message *request, int *fd);
 

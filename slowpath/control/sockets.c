@@ -4,6 +4,7 @@
  */
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
@@ -72,14 +73,31 @@ int sockets_listen(struct program *program, const struct control_message *reques
 {
 	struct shown_socket shown;
 	struct listen_key key;
+	struct stat status;
 
-	if (!inspect(fd, KERNEL_STATE_LISTEN, &shown) ||
+	if (!inspect(fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
 	    !get_option(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
-	key = (struct listen_key){ shown.address, shown.port, shown.v6_only, shown.device != 0 };
+	key = (struct listen_key){ shown.address,
+				   shown.port,
+				   shown.v6_only,
+				   shown.device != 0,
+				   { shown.family, status.st_uid } };
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
+	if (request->id)
+		return stack_listen_again(&acceld.stack, program, request->id, &key,
+					  shown.info.tcpi_sacked);
 	return stack_listen(&acceld.stack, program, &key, shown.info.tcpi_sacked, shown.cookie,
 			    &request->open.settings);
+}
+
+int sockets_hand_back(struct program *program, const struct control_message *request, int fd)
+{
+	struct shown_socket shown;
+
+	if (!inspect(fd, KERNEL_STATE_CLOSE, &shown))
+		return -EINVAL;
+	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
 }
 
 /*

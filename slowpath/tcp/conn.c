@@ -52,6 +52,7 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 		.state = state,
 		.hash_next = *bucket_of(stack, tuple),
 		.reservation = -1,
+		.replacement = -1,
 		.local = route->kind == ROUTE_LOCAL,
 		.next_hop = route->next_hop,
 		.own_mss = (uint16_t)(settings->max_segment ? min_of(mss, settings->max_segment)
@@ -101,6 +102,11 @@ static void release(struct stack *stack, struct conn *conn)
 	if (conn->owner.program) {
 		if (!conn->closed)
 			return;
+		if (conn->replacement >= 0 && !conn->collected &&
+		    conn->owner.settings.reset_on_close)
+			stack->io->reset_on_close(conn->replacement);
+		if (conn->replacement >= 0)
+			stack->io->release_port(stack, conn->replacement);
 		flow_destroy(stack, conn);
 		owner_detach(stack, &conn->owner);
 	}
@@ -108,14 +114,27 @@ static void release(struct stack *stack, struct conn *conn)
 		free(conn);
 }
 
-void conn_end(struct stack *stack, struct conn *conn, int error)
+void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int error)
 {
 	flow_deactivate(stack, conn);
+	/* No program has heard of it, or will. */
+	if (conn_is_silent(conn)) {
+		conn->closed = true;
+		listener_forget(conn);
+	}
+	if (conn->state != CONN_CLOSED)
+		leave_network(stack, conn);
+	conn->handed_back = status & STATUS_KERNEL;
+	owner_report(stack, &conn->owner, status, error);
+	/* After the report, since the shim waits for that only while it sees a peer. */
 	if (conn->peer)
 		local_part(stack, conn);
-	leave_network(stack, conn);
-	owner_report(stack, &conn->owner, STATUS_ENDED, error);
 	release(stack, conn);
+}
+
+void conn_end(struct stack *stack, struct conn *conn, int error)
+{
+	conn_finish(stack, conn, STATUS_ENDED, error);
 }
 
 void conn_on_reset(struct stack *stack, struct conn *conn)

@@ -38,8 +38,9 @@ struct listener {
 	struct listener *next; /* on the same port */
 	uint64_t cookie;       /* of the kernel's socket */
 	uint32_t backlog, queue, produced;
-	uint32_t half_open_count;
+	uint32_t half_open_count, silent_count;
 	struct list half_open;
+	struct list silent; /* local ones that TCP_DEFER_ACCEPT holds back */
 	struct list queued; /* oldest first; some may have been accepted since we last looked */
 };
 
@@ -62,7 +63,9 @@ struct conn {
 	struct flow *flow;
 	struct conn *peer;
 	int reservation; /* or -1 */
-	bool local, closed, deferred;
+	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
+	struct socket_origin origin;
+	bool local, closed, deferred, handed_back, collected;
 	struct address next_hop;
 
 	/* For the segments that the slow path sends when there is no flow to go by. */
@@ -91,11 +94,18 @@ static inline bool conn_is_synchronized(const struct conn *conn)
 	return conn->flow && conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT;
 }
 
+static inline bool conn_is_silent(const struct conn *conn)
+{
+	return conn->local && conn->deferred;
+}
+
 /* endpoint.c */
 bool owner_attach(struct owner *owner, struct program *program, const struct tuple *tuple);
 void owner_detach(struct stack *stack, struct owner *owner);
 /* Adds to the status, sets the error unless it is 0, and wakes whoever waits. */
 void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int error);
+/* NULL unless it is a connection that the program has not closed. */
+struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint);
 struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
 
 /* conn.c */
@@ -104,7 +114,9 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 			 const struct tcp_settings *settings, enum conn_state state);
 /* Ends its life on the network. @error is for the program, or 0. This may free @conn. */
 void conn_end(struct stack *stack, struct conn *conn, int error);
-/* The same, after sending a reset. */
+/* The same, reporting @status. It may have ended already, if that is for a hand-back. */
+void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int error);
+/* conn_end(), after sending a reset. */
 void conn_abort(struct stack *stack, struct conn *conn, int error);
 void conn_on_reset(struct stack *stack, struct conn *conn);
 void conn_enter_time_wait(struct stack *stack, struct conn *conn);
@@ -130,7 +142,12 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 uint32_t listener_prune(struct listener *listener);
 bool listener_is_full(struct listener *listener);
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn);
-/* Takes no more connections, and resets those that wait. */
+/* TCP_DEFER_ACCEPT for a local connection: keeps it out of the queue until listener_admit(). */
+void listener_defer(struct listener *listener, struct conn *conn);
+void listener_admit(struct stack *stack, struct conn *conn);
+/* Leaves new connections to the kernel. */
+void listener_retire(struct stack *stack, struct listener *listener);
+/* The same, and resets those that wait. */
 void listener_stop(struct stack *stack, struct listener *listener);
 void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
@@ -146,6 +163,9 @@ void handshake_on_timer(struct stack *stack, struct conn *conn);
 bool local_connect(struct stack *stack, struct conn *conn);
 /* Leaves the other end on its own. */
 void local_part(struct stack *stack, struct conn *conn);
+
+/* handback.c. @socket is the stand-in, or -1. The program has not closed @conn. */
+int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason);
 
 /* input.c */
 void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);

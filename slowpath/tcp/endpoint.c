@@ -104,6 +104,15 @@ void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int
 	endpoint_notify(owner->program->arena, owner->endpoint, wake, &waker);
 }
 
+struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint)
+{
+	struct owner *owner = id_owner(&program->endpoints, endpoint);
+	struct conn *conn =
+		owner && !owner->is_listener ? container_of(owner, struct conn, owner) : NULL;
+
+	return conn && !conn->closed ? conn : NULL;
+}
+
 static void close_owner(struct stack *stack, struct owner *owner)
 {
 	if (owner->is_listener)
@@ -124,6 +133,8 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 	} else if (owner->is_listener) {
 		if (requests & REQUEST_SHUT_READ)
 			listener_stop(stack, container_of(owner, struct listener, owner));
+		else if (requests & REQUEST_RETIRE)
+			listener_retire(stack, container_of(owner, struct listener, owner));
 	} else if (conn->state == CONN_SYN_SENT &&
 		   requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)) {
 		conn_end(stack, conn, ECONNRESET);

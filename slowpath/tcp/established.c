@@ -225,6 +225,14 @@ void conn_review(struct stack *stack, struct conn *conn)
 	flags = flow->flags;
 	spin_unlock(&flow->lock);
 
+	if (conn_is_silent(conn)) {
+		uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
+
+		if (flags & FLOW_AWAITED && stack->now < until)
+			verdict.deadline = min_of(verdict.deadline, until);
+		else
+			listener_admit(stack, conn);
+	}
 	if (flags & FLOW_FAULT) {
 		stat_add(stack->stats, connections_faulted, 1);
 		conn_abort(stack, conn, ECONNABORTED);

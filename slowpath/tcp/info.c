@@ -39,13 +39,9 @@ static void describe_flow(const struct conn *conn, const struct flow *flow, stru
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct tcp_info *info)
 {
-	struct owner *owner = id_owner(&program->endpoints, endpoint);
-	struct conn *conn;
+	struct conn *conn = conn_of_endpoint(program, endpoint);
 
-	if (!owner || owner->is_listener)
-		return -EINVAL;
-	conn = container_of(owner, struct conn, owner);
-	if (conn->closed)
+	if (!conn)
 		return -EINVAL;
 	if (conn_is_synchronized(conn))
 		conn_review(stack, conn);

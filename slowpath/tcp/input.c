@@ -47,6 +47,18 @@ static bool input_time_wait(struct stack *stack, struct conn *conn, const struct
 	return false;
 }
 
+/* Only the kernel knows urgent data. A blind sender must not be able to cause this. */
+static bool hand_back_for(struct stack *stack, struct conn *conn, const struct segment *urgent)
+{
+	struct flow *flow = conn->flow;
+	bool in_window;
+
+	spin_lock(&flow->lock, LOCK_SLOW);
+	in_window = urgent->seq + urgent->length - flow->rcv_nxt <= flow->rcv_edge - flow->rcv_nxt;
+	spin_unlock(&flow->lock);
+	return in_window && !conn->closed && !conn_hand_back(stack, conn, -1, REASON_urgent_data);
+}
+
 /* Returns false to leave the segment to the kernel. */
 static bool input_segment(struct stack *stack, const struct segment *segment, const uint8_t *frame,
 			  uint32_t length)
@@ -73,6 +85,8 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		input_reset(stack, conn, segment);
 	} else if (segment->flags & SEG_SYN) {
 		send_segment(stack, conn, SEG_ACK);
+	} else if (segment->flags & SEG_URG && hand_back_for(stack, conn, segment)) {
+		return false;
 	} else if (segment->flags & SEG_ACK) {
 		/* It came while the handshake was being completed. */
 		replay(stack, frame, length);

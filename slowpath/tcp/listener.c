@@ -51,27 +51,67 @@ static struct listener *find_by_cookie(struct stack *stack, const struct program
 	return at;
 }
 
+/* Linux queues one more than it is told. */
+static uint32_t places_for(uint32_t backlog)
+{
+	return min_of(backlog, MAX_BACKLOG - 1) + 1;
+}
+
+static struct listener **link_to(struct stack *stack, const struct listener *listener)
+{
+	struct listener **link = &stack->listeners[listener->key.port];
+
+	while (*link && *link != listener)
+		link = &(*link)->next;
+	return link;
+}
+
+static void enlist(struct stack *stack, struct listener *listener)
+{
+	listener->next = stack->listeners[listener->key.port];
+	stack->listeners[listener->key.port] = listener;
+	stat_add(stack->stats, listeners, 1);
+}
+
+int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
+		       const struct listen_key *key, uint32_t backlog)
+{
+	struct owner *owner = id_owner(&program->endpoints, endpoint);
+	struct listener *listener;
+
+	if (!owner || !owner->is_listener)
+		return -EINVAL;
+	listener = container_of(owner, struct listener, owner);
+	listener->backlog = places_for(backlog);
+	if (*link_to(stack, listener))
+		return (int)endpoint;
+	/* A port that the kernel chose has changed. */
+	listener->key = *key;
+	if (!stack->io->steer_listener(stack, key, true)) {
+		stat_add(stack->stats, kernel_at_limit, 1);
+		return CONTROL_USE_KERNEL;
+	}
+	enlist(stack, listener);
+	atomic_fetch_and(&owner_endpoint(owner)->status, ~STATUS_ENDED);
+	return (int)endpoint;
+}
+
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
 		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings)
 {
 	const struct tuple tuple = { .local = key->address, .local_port = key->port };
 	struct listener *listener = find_by_cookie(stack, program, key->port, cookie);
 
-	/* Linux queues one more than it is told. */
-	backlog = min_of(backlog, MAX_BACKLOG - 1) + 1;
-	if (listener) {
-		listener->backlog = backlog;
-		return (int)listener->owner.endpoint;
-	}
+	if (listener)
+		return stack_listen_again(stack, program, listener->owner.endpoint, key, backlog);
 	listener = malloc(sizeof(*listener));
 	if (!listener)
 		goto refuse;
 	*listener = (struct listener){ .owner = { .is_listener = true,
 						  .settings = settings_checked(settings) },
 				       .key = *key,
-				       .next = stack->listeners[key->port],
 				       .cookie = cookie,
-				       .backlog = backlog,
+				       .backlog = places_for(backlog),
 				       .queue = id_take(&program->accept_queues, listener) };
 	if (!listener->queue)
 		goto free_listener;
@@ -81,12 +121,12 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 		goto stop_steering;
 
 	list_init(&listener->half_open);
+	list_init(&listener->silent);
 	list_init(&listener->queued);
 	store_relaxed(&queue_of(listener)->produced, 0);
 	store_relaxed(&queue_of(listener)->consumed, 0);
 	owner_endpoint(&listener->owner)->accept_queue = listener->queue;
-	stack->listeners[key->port] = listener;
-	stat_add(stack->stats, listeners, 1);
+	enlist(stack, listener);
 	return (int)listener->owner.endpoint;
 
 stop_steering:
@@ -106,6 +146,10 @@ void listener_forget(struct conn *conn)
 		return;
 	if (conn->state == CONN_SYN_RECEIVED)
 		conn->listener->half_open_count--;
+	if (conn_is_silent(conn)) {
+		conn->listener->silent_count--;
+		conn->deferred = false;
+	}
 	conn->listener = NULL;
 	list_remove(&conn->link);
 }
@@ -129,13 +173,15 @@ uint32_t listener_prune(struct listener *listener)
 
 bool listener_is_full(struct listener *listener)
 {
-	return listener_prune(listener) >= listener->backlog;
+	return listener_prune(listener) >=
+	       min_of(listener->backlog, MAX_BACKLOG - listener->silent_count);
 }
 
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn)
 {
 	struct accept_queue *queue = queue_of(listener);
 
+	conn->origin = listener->key.origin;
 	conn->listener = listener;
 	conn->ticket = listener->produced++;
 	list_append(&listener->queued, &conn->link);
@@ -147,20 +193,44 @@ void listener_enqueue(struct stack *stack, struct listener *listener, struct con
 	owner_report(stack, &listener->owner, 0, 0);
 }
 
-void listener_stop(struct stack *stack, struct listener *listener)
+void listener_defer(struct listener *listener, struct conn *conn)
 {
-	struct listener **link = &stack->listeners[listener->key.port];
-	struct conn *conn;
+	conn->origin = listener->key.origin;
+	conn->listener = listener;
+	conn->deferred = true;
+	listener->silent_count++;
+	list_append(&listener->silent, &conn->link);
+}
 
-	while (*link && *link != listener)
-		link = &(*link)->next;
+void listener_admit(struct stack *stack, struct conn *conn)
+{
+	struct listener *listener = conn->listener;
+
+	if (!conn_is_silent(conn))
+		return;
+	listener_forget(conn);
+	listener_enqueue(stack, listener, conn);
+}
+
+void listener_retire(struct stack *stack, struct listener *listener)
+{
+	struct listener **link = link_to(stack, listener);
+
 	if (!*link)
 		return;
 	*link = listener->next;
 	stack->io->steer_listener(stack, &listener->key, false);
 	stat_add(stack->stats, listeners, -1);
-	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
+}
 
+void listener_stop(struct stack *stack, struct listener *listener)
+{
+	struct conn *conn;
+
+	listener_retire(stack, listener);
+	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
+	while ((conn = list_first(&listener->silent, struct conn, link)))
+		conn_abort(stack, conn, 0);
 	while ((conn = list_first(&listener->half_open, struct conn, link)))
 		conn_end(stack, conn, 0);
 	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */

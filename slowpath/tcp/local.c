@@ -61,10 +61,13 @@ bool local_connect(struct stack *stack, struct conn *conn)
 		return false;
 	introduce(conn, server);
 	introduce(server, conn);
+	if (listener->owner.settings.defer_accept_s)
+		listener_defer(listener, server);
 	flow_activate(stack, conn);
 	flow_activate(stack, server);
 	owner_report(stack, &server->owner, STATUS_CONNECTED | STATUS_LOCAL, 0);
-	listener_enqueue(stack, listener, server);
+	if (!server->listener)
+		listener_enqueue(stack, listener, server);
 	owner_report(stack, &conn->owner, STATUS_CONNECTED | STATUS_LOCAL, 0);
 	return true;
 }

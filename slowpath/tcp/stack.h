@@ -10,6 +10,7 @@
 #include "slowpath/cc/cc.h"
 #include "slowpath/ids.h"
 #include "slowpath/list.h"
+#include "slowpath/tcp/snapshot.h"
 #include "slowpath/timer.h"
 
 /* Connections in all states together, and those of them in TIME_WAIT. */
@@ -33,6 +34,7 @@ struct listen_key {
 	uint16_t port;
 	bool v6_only;
 	bool port_only; /* bound to the device, so not for connections inside this host */
+	struct socket_origin origin;
 };
 
 /* One program, as far as TCP is concerned. */
@@ -60,7 +62,12 @@ struct stack_io {
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
 	void (*program_idle)(struct program *program);
-	void (*release_port)(struct stack *stack, int reservation);
+	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
+	void (*release_port)(struct stack *stack, int socket);
+	/* Puts one end, or both of a local connection, into the kernel: all or none. */
+	bool (*rebuild)(struct stack *stack, struct snapshot *ends, size_t count);
+	void (*clear_error)(int socket);
+	void (*reset_on_close)(int socket);
 };
 
 struct stack {
@@ -105,6 +112,9 @@ void stack_release_all(struct stack *stack, struct program *program);
 /* These return an endpoint, or a negative errno. */
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
 		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings);
+/* For listen() on a socket that has @endpoint, and may have been shut down since. */
+int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
+		       const struct listen_key *key, uint32_t backlog);
 /* Returns 0, or CONTROL_USE_KERNEL. Fills in the local address if that is a wildcard. */
 int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route);
 /* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
@@ -112,6 +122,11 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct tcp_info *info);
+/* Moves it into @socket, its stand-in. Returns 0, HAND_BACK_CONNECT_AGAIN or a negative errno. */
+int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
+		    enum reason reason);
+/* The socket that has replaced the stand-in, which stays ours, or a negative errno. */
+int stack_collect(struct program *program, uint32_t endpoint);
 
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);

@@ -16,6 +16,7 @@ foreach path : [
   'tcp/active_open',
   'tcp/closing',
   'tcp/congestion',
+  'tcp/hand_back',
   'tcp/isolation',
   'tcp/local',
   'tcp/passive_open',

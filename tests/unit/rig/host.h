@@ -34,7 +34,13 @@ struct host {
 	bool port_stalled;
 	bool slow_path_held; /* it gets no CPU */
 	bool neighbours_unknown;
-	bool kernel_resets; /* the kernel answers stray segments, as a real one does */
+	bool kernel_resets;   /* the kernel answers stray segments, as a real one does */
+	bool kernel_rebuilds; /* it takes connections that are handed back */
+
+	/* What the kernel was last given: connections, and the segments after them. */
+	struct snapshot rebuilt[2];
+	struct segment given[2];
+	uint32_t given_count;
 
 	/* What the slow path holds in the system. */
 	int steered_flows, steered_listeners, reserved_ports;

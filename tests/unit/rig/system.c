@@ -128,9 +128,10 @@ static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
 	struct host *host = host_of(stack);
 	struct segment stray, reset;
 
-	if (!host->kernel_resets ||
-	    wire_parse(bytes, length, &host->core->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP ||
-	    stray.flags & SEG_RST)
+	if (wire_parse(bytes, length, &host->core->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP)
+		return;
+	host->given[host->given_count++ % ARRAY_SIZE(host->given)] = stray;
+	if (!host->kernel_resets || stray.flags & SEG_RST)
 		return;
 	reset = (struct segment){
 		.tuple = stray.tuple, .flags = SEG_RST, .ttl = 64, .peer_mac = stray.peer_mac
@@ -154,6 +155,24 @@ static void release_port(struct stack *stack, int reservation UNUSED)
 	host_of(stack)->reserved_ports--;
 }
 
+static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+{
+	struct host *host = host_of(stack);
+
+	host->given_count = 0;
+	for (size_t i = 0; host->kernel_rebuilds && i < count; i++) {
+		host->rebuilt[i] = ends[i];
+		host->reserved_ports += ends[i].socket < 0;
+		ends[i].socket = max_of(ends[i].socket, 0);
+	}
+	return host->kernel_rebuilds;
+}
+
+static void touch_socket(int socket)
+{
+	assert_true(socket >= 0);
+}
+
 const struct stack_io host_stack_io = {
 	.route = find_route,
 	.neighbour = find_neighbour,
@@ -163,4 +182,7 @@ const struct stack_io host_stack_io = {
 	.wake_program = wake_from_slow_path,
 	.program_idle = program_idle,
 	.release_port = release_port,
+	.rebuild = rebuild,
+	.clear_error = touch_socket,
+	.reset_on_close = touch_socket,
 };

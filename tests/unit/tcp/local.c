@@ -183,3 +183,25 @@ TEST_IN(pair, a_corrupt_send_chain_resets_both_ends)
 	assert_ended(server, ECONNRESET);
 	assert_int_equal(sock_unread(server), 0);
 }
+
+TEST_IN(closed, a_deferred_accept_waits_for_data_or_for_its_time)
+{
+	scene.app->settings.defer_accept_s = 3;
+	scene.listener = app_listen(scene.app, SERVER_PORT, BACKLOG);
+	client = connect_from(scene.app, CLIENT_PORT);
+	connect_from(scene.app, CLIENT_PORT + 1);
+	SILENCE(SECOND);
+	assert_null(sock_accept(scene.listener));
+
+	sock_write(client, 1);
+	SILENCE(0);
+	assert_int_equal(sock_unread(sock_accept(scene.listener)), 1);
+	assert_null(sock_accept(scene.listener));
+	SILENCE(2 * SECOND);
+	assert_non_null(sock_accept(scene.listener));
+
+	client = connect_from(scene.app, CLIENT_PORT + 2);
+	sock_close(scene.listener);
+	SILENCE(0);
+	assert_ended(client, ECONNRESET);
+}

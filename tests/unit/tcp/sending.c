@@ -136,7 +136,7 @@ TEST_IN(established, a_writer_is_told_when_it_has_the_space_it_asked_for)
 	assert_false(sock_take_event(scene.sock));
 	SEND(ACK, 1, 2001);
 	assert_true(sock_take_event(scene.sock));
-	assert_int_equal(endpoint->requests, 0);
+	assert_false(endpoint->requests & REQUEST_SPACE);
 	assert_int_equal(endpoint->space_grants, 1);
 }
 

@@ -1,0 +1,260 @@
+#include "slowpath/net/repair.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "slowpath/log.h"
+
+/* The kinds of TCP option, as TCP_REPAIR_OPTIONS names them. */
+#define KIND_MSS 2
+#define KIND_SCALE 3
+#define KIND_TIMESTAMP 8
+
+/* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
+#define SEND_SLACK (256 * KIB)
+
+static bool set_int(int fd, int level, int name, uint32_t value)
+{
+	return !setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static bool set_tcp(int fd, int name, uint32_t value)
+{
+	return set_int(fd, IPPROTO_TCP, name, value);
+}
+
+static void set_linger(int fd, bool reset)
+{
+	const struct linger linger = { .l_onoff = reset };
+
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger));
+}
+
+static bool write_span(const struct snapshot *end, struct span span)
+{
+	while (span.start != span.end) {
+		uint32_t length = span.end - span.start;
+		const uint8_t *bytes = stream_seek(end->store, &span.cursor, span.start, &length);
+		/* Writes to the receive queue are short. */
+		ssize_t written =
+			bytes ? send(end->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
+
+		if (written <= 0)
+			return false;
+		span.start += (uint32_t)written;
+	}
+	return true;
+}
+
+static bool has_name(int fd, typeof(getsockname) *ask, const struct address *address, uint16_t port)
+{
+	union socket_name name = { .v6 = { 0 } };
+	socklen_t size = sizeof(name);
+	struct address actual;
+	uint16_t actual_port;
+
+	if (ask(fd, &name.any, &size))
+		return false;
+	name_split(&name, &actual, &actual_port);
+	return actual_port == port && address_equal(&actual, address);
+}
+
+/* In repair mode any port can be had, also by the program. So the outcome is checked. */
+static bool take_tuple(const struct snapshot *end)
+{
+	const struct tuple *tuple = &end->tuple;
+	socklen_t size = sizeof(int);
+	union socket_name name;
+	int fd = end->socket, family = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
+	size = name_join(&name, family, &tuple->local, tuple->local_port);
+	/* A stand-in that connected has its port already. */
+	if (bind(fd, &name.any, size) && errno != EINVAL)
+		return false;
+	size = name_join(&name, family, &tuple->remote, tuple->remote_port);
+	return !connect(fd, &name.any, size) &&
+	       has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
+	       has_name(fd, getpeername, &tuple->remote, tuple->remote_port);
+}
+
+static bool restore_options(const struct snapshot *end)
+{
+	/* The scales are set even if they are zero: connect() has chosen others. */
+	const struct tcp_repair_opt options[] = {
+		{ KIND_MSS, end->mss },
+		{ KIND_SCALE, end->snd_scale | (uint32_t)end->rcv_scale << 16 },
+		{ KIND_TIMESTAMP, 0 },
+	};
+	bool stamped = end->options & OPTION_TIMESTAMP;
+
+	/* The clock must not step back. Newer kernels read an odd value as asking for microseconds.
+	 */
+	return !setsockopt(end->socket, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options,
+			   (stamped ? 3 : 2) * sizeof(options[0])) &&
+	       (!stamped || set_tcp(end->socket, TCP_TIMESTAMP, (end->timestamp + 4) & ~1u));
+}
+
+static bool restore_queues(const struct snapshot *end)
+{
+	const struct tcp_repair_window window = { .snd_wl1 = end->snd_wl1,
+						  .snd_wnd = end->snd_wnd,
+						  .max_window = end->snd_wnd,
+						  .rcv_wnd = end->rcv_wnd,
+						  .rcv_wup = end->unread.end };
+	int fd = end->socket;
+
+	/* What is written in repair mode counts as sent, the FIN too. */
+	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) && write_span(end, end->unread) &&
+	       !setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window)) &&
+	       set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&
+	       write_span(end, end->unacknowledged) && (!end->fin_sent || !shutdown(fd, SHUT_WR));
+}
+
+static void make_socket(struct snapshot *end)
+{
+	end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (end->origin.family == AF_INET6)
+		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
+	/* Routing rules and the firewall go by the owner. Without CAP_CHOWN it stays ours. */
+	if (fchown(end->socket, end->origin.owner, (gid_t)-1))
+		errno = 0;
+}
+
+/* Leaves the socket in repair mode, where it sends nothing. */
+static bool restore(struct snapshot *end)
+{
+	uint32_t queued = end->unsent.end - end->unacknowledged.start;
+	uint32_t unread = end->unread.end - end->unread.start;
+	int fd = end->socket;
+
+	if (!set_tcp(fd, TCP_REPAIR, TCP_REPAIR_ON))
+		return false;
+	/* In a user namespace these are refused, and the ordinary limits must do. */
+	if (!set_int(fd, SOL_SOCKET, SO_SNDBUFFORCE, queued + SEND_SLACK))
+		set_int(fd, SOL_SOCKET, SO_SNDBUF, queued + SEND_SLACK);
+	if (!set_int(fd, SOL_SOCKET, SO_RCVBUFFORCE, unread + max_of(end->rcv_wnd, 64 * KIB)))
+		set_int(fd, SOL_SOCKET, SO_RCVBUF, unread + max_of(end->rcv_wnd, 64 * KIB));
+	/* The segment size is fixed at connect(). Later the option only sets a ceiling. */
+	set_tcp(fd, TCP_MAXSEG, end->mss);
+	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&
+	       set_tcp(fd, TCP_QUEUE_SEQ, end->unacknowledged.start) &&
+	       set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) &&
+	       set_tcp(fd, TCP_QUEUE_SEQ, end->unread.start) && take_tuple(end) &&
+	       restore_options(end) && restore_queues(end);
+}
+
+static void disconnect(int fd)
+{
+	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	if (connect(fd, &nowhere, sizeof(nowhere)))
+		errno = 0;
+}
+
+static void abandon(const struct snapshot *end, bool made)
+{
+	disconnect(end->socket);
+	repair_clear_error(end->socket);
+	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
+	if (made && end->socket >= 0)
+		close(end->socket);
+}
+
+/* The shim gives it the program's options again. */
+static void leave_repair(const struct snapshot *end, bool made)
+{
+	int fd = end->socket;
+
+	set_tcp(fd, TCP_REPAIR, end->quiet ? TCP_REPAIR_OFF_NO_WP : TCP_REPAIR_OFF);
+	set_tcp(fd, TCP_MAXSEG, 0);
+	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
+	/* Leaving has cleared it. Without it the server could not bind its port again. */
+	if (made)
+		set_int(fd, SOL_SOCKET, SO_REUSEADDR, true);
+	if (end->reset_on_close)
+		set_linger(fd, true);
+}
+
+static void carry_on(const struct snapshot *end)
+{
+	/* There is no way back by now. A reset is better than a hole in the stream. */
+	if (!write_span(end, end->unsent) && errno != EPIPE && errno != ECONNRESET) {
+		log_line("a connection was reset: the kernel had no memory for its queue");
+		disconnect(end->socket);
+	} else if (end->fin_queued && !end->fin_sent) {
+		shutdown(end->socket, SHUT_WR);
+	}
+}
+
+static void explain_failure(void)
+{
+	static int last;
+
+	if (errno != last)
+		log_line("cannot hand a connection back to the kernel: %s%s", strerror(errno),
+			 errno == EPERM ? "; acceld needs CAP_NET_ADMIN" : "");
+	last = errno;
+}
+
+bool repair_rebuild(struct stack *stack UNUSED, struct snapshot *ends, size_t count)
+{
+	bool made[2] = { false, false };
+
+	/* Two ends on one host must both be there before either speaks. */
+	for (size_t i = 0; i < count; i++) {
+		made[i] = ends[i].socket < 0;
+		if (made[i])
+			make_socket(&ends[i]);
+		if (ends[i].socket >= 0 && restore(&ends[i]))
+			continue;
+		explain_failure();
+		for (size_t undo = 0; undo <= i; undo++)
+			abandon(&ends[undo], made[undo]);
+		return false;
+	}
+	for (size_t i = 0; i < count; i++)
+		leave_repair(&ends[i], made[i]);
+	for (size_t i = 0; i < count; i++)
+		carry_on(&ends[i]);
+	return true;
+}
+
+void repair_clear_error(int socket)
+{
+	int error;
+	socklen_t size = sizeof(error);
+
+	getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+}
+
+void repair_reset_on_close(int socket)
+{
+	set_linger(socket, true);
+}
+
+static void *close_slowly(void *socket)
+{
+	close((int)(intptr_t)socket);
+	return NULL;
+}
+
+/* Ours may be the last descriptor of a socket that lingers, and then close() would wait. */
+void repair_close(struct stack *stack UNUSED, int socket)
+{
+	struct linger linger = { 0 };
+	socklen_t size = sizeof(linger);
+	pthread_t thread;
+
+	getsockopt(socket, SOL_SOCKET, SO_LINGER, &linger, &size);
+	if (linger.l_onoff && linger.l_linger) {
+		if (!pthread_create(&thread, NULL, close_slowly, (void *)(intptr_t)socket)) {
+			pthread_detach(thread);
+			return;
+		}
+		set_linger(socket, false);
+	}
+	close(socket);
+}

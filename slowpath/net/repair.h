@@ -1,0 +1,13 @@
+/* Rebuilds connections in kernel sockets, with TCP_REPAIR. */
+#ifndef ACCEL_REPAIR_H
+#define ACCEL_REPAIR_H
+
+#include "slowpath/tcp/stack.h"
+
+/* These are members of struct stack_io. */
+bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count);
+void repair_clear_error(int socket);
+void repair_reset_on_close(int socket);
+void repair_close(struct stack *stack, int socket);
+
+#endif

@@ -1,0 +1,268 @@
+/*
+ * Moves a connection to the kernel. The flow is frozen, rebuilt in a kernel socket, and forgotten.
+ * A connection inside this host has no packets that could cross over, so both ends go together.
+ */
+#include <errno.h>
+
+#include "slowpath/tcp/conn.h"
+
+/* The kernel's loopback takes larger segments than any port. This is the most that it is told. */
+#define LOCAL_MSS 32767
+#define LOCAL_WINDOW (64 * KIB)
+
+#define BOTH_FINS (FLOW_FIN_ACKED | FLOW_FIN_RECEIVED)
+
+static void thaw(struct stack *stack, struct conn *conn)
+{
+	if (conn_is_synchronized(conn)) {
+		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		conn->flow->flags &= ~FLOW_ACK_LISTED;
+		if (!flow_has(conn->flow, FLOW_FAULT | FLOW_WANTS_RESET))
+			conn->flow->flags |= FLOW_ACTIVE;
+		spin_unlock(&conn->flow->lock);
+		flow_kick(stack, conn->flow);
+	}
+	atomic_fetch_and(&owner_endpoint(&conn->owner)->status, ~STATUS_MOVING);
+	owner_report(stack, &conn->owner, 0, 0);
+}
+
+/* Returns false if the fast path has just given up on it. */
+static bool freeze(struct conn *conn)
+{
+	bool was_active = true;
+
+	/* Before the endpoint is read. Pairs with the fence in the shim's sock_unlock(). */
+	atomic_fetch_or(&owner_endpoint(&conn->owner)->status, STATUS_MOVING);
+	full_fence();
+	if (conn_is_synchronized(conn)) {
+		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		was_active = flow_has(conn->flow, FLOW_ACTIVE);
+		conn->flow->flags &= ~FLOW_ACTIVE;
+		spin_unlock(&conn->flow->lock);
+	}
+	return was_active;
+}
+
+static void freeze_both_ends(struct stack *stack, struct conn *conn)
+{
+	for (;;) {
+		if (conn_is_synchronized(conn))
+			conn_review(stack, conn);
+		if (conn->peer)
+			conn_review(stack, conn->peer);
+		if (freeze(conn) && (!conn->peer || freeze(conn->peer)))
+			return;
+		/* The next review ends the one that failed. */
+		thaw(stack, conn);
+		if (conn->peer)
+			thaw(stack, conn->peer);
+	}
+}
+
+/* Takes in what the program has queued since the fast path last looked. */
+static bool describe_sending(const struct conn *conn, struct snapshot *end)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	const struct flow *flow = conn->flow;
+	/* Read before the stream's end, which is final once a shutdown shows here. */
+	uint32_t requests = load_acquire(&endpoint->requests);
+	uint32_t written = load_acquire(&endpoint->tx.written), cursor = flow->una_chunk;
+	uint32_t last = flow_has(flow, FLOW_FIN_QUEUED) ? flow->snd_end : written;
+
+	endpoint->moved_tx = written;
+	end->fin_sent = flow_has(flow, FLOW_FIN_SENT) && !conn->local;
+	if (!conn_is_synchronized(conn)) {
+		end->fin_queued = flow_has(flow, FLOW_FIN_SENT);
+		end->unacknowledged = end->unsent =
+			(struct span){ 0, flow->snd_max, flow->snd_max };
+		return true;
+	}
+	if (last != flow->snd_end && (uint16_t)load_relaxed(&endpoint->tx.epoch) != flow->tx_epoch)
+		cursor = load_relaxed(&endpoint->tx.first);
+	end->unacknowledged = (struct span){ cursor, flow->snd_una, flow->snd_max };
+	end->unsent = (struct span){ cursor, flow->snd_max, last };
+	end->fin_queued =
+		!flow_has(flow, FLOW_ABORTING) &&
+		(flow_has(flow, FLOW_FIN_QUEUED | FLOW_CLOSED) || requests & REQUEST_SHUT_WRITE);
+	return !seq_before(last, flow->snd_end) && last - flow->snd_una <= STREAM_MAX;
+}
+
+static void describe_local(struct snapshot *end)
+{
+	end->local = end->quiet = true;
+	end->mss = LOCAL_MSS;
+	end->options = OPTION_SCALE;
+	end->snd_scale = end->rcv_scale = RECEIVE_SCALE;
+	end->snd_wnd = end->rcv_wnd = LOCAL_WINDOW;
+	end->snd_wl1 = end->unread.end;
+}
+
+/* Returns false if the program has left nonsense in the endpoint. */
+static bool describe(const struct stack *stack, const struct conn *conn, int socket,
+		     struct snapshot *end)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	const struct flow *flow = conn->flow;
+	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
+
+	*end = (struct snapshot){
+		.socket = socket >= 0 ? socket : conn->reservation,
+		.origin = conn->origin,
+		.tuple = conn->tuple,
+		.store = &conn->owner.program->arena->store,
+		.unread = { flow->rx_head, consumed, flow->rcv_nxt },
+		.snd_wnd = flow->snd_wnd,
+		.snd_wl1 = seq_after(flow->snd_wl1, flow->rcv_nxt) ? flow->rcv_nxt : flow->snd_wl1,
+		/* A FIN that is replayed must fit. */
+		.rcv_wnd =
+			max_of(flow->rcv_edge - flow->rcv_nxt, flow_has(flow, FLOW_FIN_RECEIVED)),
+		.timestamp = (uint32_t)(stack->now / MILLISECOND) + flow->ts_offset,
+		.mss = min_of(conn->own_mss, conn->peer_mss),
+		.options = conn->options,
+		.snd_scale = flow->snd_scale,
+		.rcv_scale = flow->rcv_scale,
+		.quiet = !conn_is_synchronized(conn),
+		.reset_on_close = flow_has(flow, FLOW_ABORTING),
+	};
+	if (conn->local)
+		describe_local(end);
+	endpoint->moved_rx = consumed;
+	return describe_sending(conn, end) && flow->rcv_nxt - consumed <= STREAM_MAX;
+}
+
+static bool was_reset(const struct conn *conn)
+{
+	return !conn_is_synchronized(conn) && (conn->flow->flags & BOTH_FINS) != BOTH_FINS;
+}
+
+/* Stands for a local peer that is gone, just long enough to end the connection as that one did. */
+static struct snapshot phantom_of(const struct conn *conn, const struct snapshot *end)
+{
+	struct snapshot phantom = {
+		.socket = -1,
+		.origin.family = address_is_v4(&end->tuple.local) ? AF_INET : AF_INET6,
+		.tuple = tuple_reversed(&end->tuple),
+		.unread = { 0, end->unsent.start, end->unsent.start },
+		.unacknowledged = { 0, end->unread.end, end->unread.end },
+		.unsent = { 0, end->unread.end, end->unread.end },
+		.fin_queued = flow_has(conn->flow, FLOW_FIN_RECEIVED),
+		.reset_on_close = was_reset(conn),
+	};
+
+	describe_local(&phantom);
+	return phantom;
+}
+
+/* Shows the kernel a segment as if from the peer. */
+static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, uint8_t flags)
+{
+	const struct flow *flow = conn->flow;
+	const struct segment segment = {
+		.tuple = tuple_reversed(&conn->tuple),
+		.seq = seq,
+		.ack = (conn_is_synchronized(conn) ? flow->snd_una : flow->snd_max) +
+		       flow_has(flow, FLOW_FIN_ACKED),
+		.window = (uint16_t)(flow->snd_wnd >> flow->snd_scale),
+		.flags = flags,
+		.ttl = (uint8_t)stack->default_ttl,
+		.peer_mac = stack->core->mac,
+	};
+	uint8_t frame[FRAME_MAX];
+	uint32_t length = wire_write_headers(frame, &conn->peer_mac, &segment);
+
+	wire_finish_checksum(frame);
+	stack->io->to_kernel(stack, frame, length);
+}
+
+/* TCP_REPAIR restores only an open connection. How the peer has ended it is told again. */
+static void replay_ending(struct stack *stack, struct conn *conn)
+{
+	const struct flow *flow = conn->flow;
+
+	if (conn_is_synchronized(conn) && flow->rcv_acked != flow->rcv_nxt)
+		send_segment(stack, conn, SEG_ACK);
+	if (flow_has(flow, BOTH_FINS))
+		replay(stack, conn, flow->rcv_nxt,
+		       SEG_ACK | (flow_has(flow, FLOW_FIN_RECEIVED) ? SEG_FIN : 0));
+	if (was_reset(conn))
+		replay(stack, conn, flow_wire_ack(flow), SEG_RST);
+}
+
+/* This may free @conn. */
+static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum reason reason)
+{
+	if (!conn->closed) {
+		stat_add(stack->stats, connections_handed_back, 1);
+		stat_count_reason(stack->stats, STAT_handed_back_stdio, reason);
+	}
+	listener_admit(stack, conn);
+	conn->replacement = new_socket;
+	conn_finish(stack, conn,
+		    STATUS_MOVING | STATUS_KERNEL | (new_socket >= 0 ? STATUS_REPLACED : 0), 0);
+}
+
+static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+{
+	struct conn *peer = conn->peer;
+	struct snapshot ends[2];
+	bool sound = describe(stack, conn, socket, &ends[0]), made[2];
+	bool error_was_taken = !load_relaxed(&owner_endpoint(&conn->owner)->error);
+
+	if (peer)
+		sound &= describe(stack, peer, -1, &ends[1]);
+	else
+		ends[1] = phantom_of(conn, &ends[0]);
+	made[0] = ends[0].socket < 0;
+	made[1] = ends[1].socket < 0;
+	if (!sound || !stack->io->rebuild(stack, ends, conn->local ? 2 : 1)) {
+		stat_add(stack->stats, hand_back_failures, 1);
+		thaw(stack, conn);
+		if (peer)
+			thaw(stack, peer);
+		return -EIO;
+	}
+	if (!conn->local)
+		replay_ending(stack, conn);
+	else if (!peer)
+		stack->io->release_port(stack, ends[1].socket);
+	if (was_reset(conn) && error_was_taken)
+		stack->io->clear_error(ends[0].socket);
+	if (peer)
+		let_go(stack, peer, made[1] ? ends[1].socket : -1, REASON_peer);
+	let_go(stack, conn, made[0] ? ends[0].socket : -1, reason);
+	return 0;
+}
+
+int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+{
+	bool again;
+
+	if (conn->flow) {
+		freeze_both_ends(stack, conn);
+		return move(stack, conn, socket, reason);
+	}
+	/* Trying again is also how the kernel comes by a refusal that has not been collected. */
+	again = conn->state == CONN_SYN_SENT || load_relaxed(&owner_endpoint(&conn->owner)->error);
+	let_go(stack, conn, -1, reason);
+	return again ? HAND_BACK_CONNECT_AGAIN : 0;
+}
+
+int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
+		    enum reason reason)
+{
+	struct conn *conn = conn_of_endpoint(program, endpoint);
+
+	if (!conn || reason >= REASON_COUNT)
+		return -EINVAL;
+	return conn->handed_back ? 0 : conn_hand_back(stack, conn, socket, reason);
+}
+
+int stack_collect(struct program *program, uint32_t endpoint)
+{
+	struct conn *conn = conn_of_endpoint(program, endpoint);
+
+	if (!conn || conn->replacement < 0)
+		return -EINVAL;
+	conn->collected = true;
+	return conn->replacement;
+}

@@ -1,0 +1,40 @@
+/* One end of a connection, frozen: all that the kernel needs to carry on with it. */
+#ifndef ACCEL_SNAPSHOT_H
+#define ACCEL_SNAPSHOT_H
+
+#include <sys/types.h>
+
+#include "common/stream.h"
+#include "common/wire.h"
+
+/* What a socket that acceld makes for a program must be like. */
+struct socket_origin {
+	int family;
+	uid_t owner;
+};
+
+/* Bytes of a stream, from `start` up to `end`. `cursor` is a chunk at or before the first. */
+struct span {
+	uint32_t cursor, start, end;
+};
+
+struct snapshot {
+	int socket; /* the stand-in, or -1 for a new one, which is then left here */
+	struct socket_origin origin;
+	struct tuple tuple;
+	bool local;
+
+	struct chunk_store *store;
+	struct span unread, unacknowledged, unsent;
+
+	uint32_t snd_wnd, snd_wl1, rcv_wnd;
+	uint32_t timestamp;
+	uint16_t mss;
+	uint8_t options, snd_scale, rcv_scale;
+
+	bool fin_queued, fin_sent;
+	bool quiet;	     /* the peer is gone, and must not be probed */
+	bool reset_on_close; /* for an end that no program holds */
+};
+
+#endif
