@@ -11,16 +11,20 @@
 It needs root. The programs under test come from $ACCEL_BUILD, by default build/.
 """
 
+from .addresses import IPV4, IPV6
 from .build import REPOSITORY, Build
 from .daemon import Daemon, Stats
 from .host import Host
+from .impairments import drop_packets, limit_rate, mark_packets, packets_dropped, packets_marked
 from .lab import Lab
-from .networks import Pair, bridged_pair, drop_packets, packets_dropped, routed_pair, veth_pair
+from .networks import Pair, bridged_pair, routed_pair, veth_pair
 from .ports import loopback_host, memif_pair, own_link, share_link
 from .process import Process
 from .waiting import LabError, wait_for
 
 __all__ = [
+    "IPV4",
+    "IPV6",
     "REPOSITORY",
     "Build",
     "Daemon",
@@ -32,10 +36,13 @@ __all__ = [
     "Stats",
     "bridged_pair",
     "drop_packets",
+    "limit_rate",
     "loopback_host",
+    "mark_packets",
     "memif_pair",
     "own_link",
     "packets_dropped",
+    "packets_marked",
     "routed_pair",
     "share_link",
     "veth_pair",

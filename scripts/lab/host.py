@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from .addresses import IPV6, family_of
 from .build import Build
 from .daemon import Daemon, Stats
 from .process import Command, Process
 from .waiting import TIMEOUT, LabError, wait_for
 
 CLONE_NEWNET = 0x40000000
-PREFIX_LENGTH = 24
 
 
 def _ip(*arguments: str) -> str:
@@ -74,11 +74,17 @@ class Host:
     def ip(self, arguments: str) -> str:
         return _ip("-n", self.namespace, *arguments.split())
 
+    def add_address(self, address: str, link: str, flags: str = "") -> None:
+        family = family_of(address)
+        if family is IPV6:
+            flags += " nodad"  # or it would be of no use for a second or two
+        self.ip(f"address replace {address}/{family.prefix_length} dev {link} {flags}")
+
     def put_address_on(self, link: str) -> None:
         """Routes ask for CUBIC, so that Linux is the same whatever the machine's default."""
         self.link = link
-        subnet = f"{self.address.rpartition('.')[0]}.0/{PREFIX_LENGTH}"
-        self.ip(f"address replace {self.address}/{PREFIX_LENGTH} dev {link} noprefixroute")
+        subnet = family_of(self.address).subnet_of(self.address)
+        self.add_address(self.address, link, "noprefixroute")
         self.ip(f"link set {link} up")
         self.ip(f"route replace {subnet} dev {link} src {self.address} congctl cubic")
         if self.gateway:
@@ -93,6 +99,10 @@ class Host:
             raise LabError(f"{name} belongs to the whole machine")
         with self.entered():
             Path("/proc/sys", *name.split(".")).write_text(str(value))
+
+    def kernel_counter(self, name: str) -> int:
+        """One of those that nstat lists, such as TcpRetransSegs."""
+        return int(self.run(["nstat", "--ignore", "--noupdate", "--zeros", name]).split()[-2])
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

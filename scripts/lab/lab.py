@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from types import FrameType
 
+from .addresses import IPV4, IPV6
 from .build import Build
 from .host import Host
 
@@ -22,6 +23,7 @@ class Lab:
 
     def __init__(self, build: Build | None = None) -> None:
         self.build = build or Build.default()
+        self.family = IPV4  # of the networks that are made from now on
         self.hosts: list[Host] = []
         self._cleanup = contextlib.ExitStack()
         self._closing = False
@@ -53,6 +55,9 @@ class Lab:
         self._cleanup.callback(host.destroy)
         self.hosts.append(host)
         host.create()
+        if self.family is IPV6:
+            # A router finds no neighbour while its link-local address is being checked.
+            host.sysctl("net.ipv6.conf.default.accept_dad", 0)
         return host
 
     def report(self) -> str:

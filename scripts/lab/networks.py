@@ -1,9 +1,9 @@
 """Two hosts joined by kernel links. They run plain Linux until ports.py attaches accel."""
 
-import json
 from dataclasses import dataclass
 
-from .host import PREFIX_LENGTH, Host
+from .addresses import ROUTER
+from .host import Host
 from .lab import Lab
 from .waiting import wait_for
 
@@ -28,8 +28,8 @@ class Pair:
 
 def unwired_pair(lab: Lab, cpus: Cpus, middle: Host | None = None) -> Pair:
     pair = Pair(lab.host("server", cpus[0]), lab.host("client", cpus[1]), middle)
-    pair.server.address = "198.18.0.1"
-    pair.client.address = "198.18.0.2"
+    pair.server.address = lab.family.address(0, 1)
+    pair.client.address = lab.family.address(0, 2)
     return pair
 
 
@@ -77,36 +77,12 @@ def bridged_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
 def routed_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:
     """server --- router --- client, in two subnets, with offloads off."""
     router = lab.host("router")
-    router.sysctl("net.ipv4.ip_forward", 1)
+    router.sysctl(f"net.{lab.family.name}.conf.all.forwarding", 1)
     pair = unwired_pair(lab, cpus, router)
     for subnet, (host, link) in enumerate(zip(pair.ends, MIDDLE_LINKS), start=1):
-        host.address = f"198.18.{subnet}.1"
-        host.gateway = f"198.18.{subnet}.254"
+        host.address = lab.family.address(subnet, 1)
+        host.gateway = lab.family.address(subnet, ROUTER)
         _cable(host, router, link)
-        router.ip(f"address add {host.gateway}/{PREFIX_LENGTH} dev {link}")
+        router.add_address(host.gateway, link)
         host.disable_offloads(LINK)
     return _bring_up(pair)
-
-
-def drop_packets(pair: Pair, percent: float) -> None:
-    """Makes the bridge of a bridged pair lose that share of TCP packets, in each direction."""
-    assert pair.middle
-    scale = 100_000
-    rules = f"""
-        flush ruleset
-        table bridge loss {{
-            counter dropped {{}}
-            chain forward {{
-                type filter hook forward priority 0
-                meta l4proto tcp numgen random mod {scale} < {round(scale * percent / 100)} \
-                    counter name dropped drop
-            }}
-        }}
-    """
-    pair.middle.run(["nft", rules])
-
-
-def packets_dropped(pair: Pair) -> int:
-    assert pair.middle
-    listing = pair.middle.run(["nft", "--json", "list", "counter", "bridge", "loss", "dropped"])
-    return int(json.loads(listing)["nftables"][-1]["counter"]["packets"])

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from lab import Build, Lab
+from lab import IPV4, IPV6, Build, Lab
 
 pytest.register_assert_rewrite("ends")
 
@@ -30,3 +30,10 @@ def lab(build):
     with Lab(build) as lab:
         yield lab
         print(lab.report())  # pytest shows it when the test has failed
+
+
+@pytest.fixture(params=(IPV4, IPV6), ids=lambda family: family.name)
+def family(lab, request):
+    """Runs the test on IPv4 networks, and again on IPv6 networks."""
+    lab.family = request.param
+    return request.param

@@ -28,9 +28,9 @@ class End:
     host: Host
     accel: bool
 
-    def start_peer(self, side, address, role, size=0, flows=1, port=PORT, env=None):
+    def start_peer(self, side, address, role, size=0, flows=1, port=PORT, env=None, flags=()):
         command = [sys.executable, "-I", PROGRAMS / "peer.py", side, address, port, role]
-        return self.host.start([*command, size, flows], shim=self.accel, env=env)
+        return self.host.start([*command, size, flows, *flags], shim=self.accel, env=env)
 
     def listen(self, role, size=0, **options):
         process = self.start_peer("listen", self.host.address, role, size, **options)

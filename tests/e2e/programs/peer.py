@@ -76,6 +76,16 @@ def echo_until_gone(sock, seed, size):
         pass
 
 
+def echo_and_pass_on(sock, seed, size):
+    """Halfway, sends the socket to itself through a Unix socket, and goes on with the copy."""
+    for _ in range(size // 2 // 4096):
+        sock.sendall(sock.recv(4096, socket.MSG_WAITALL))
+    here, there = socket.socketpair()
+    socket.send_fds(here, [b"!"], [sock.fileno()])
+    with here, there, socket.socket(fileno=socket.recv_fds(there, 1, 1)[1][0]) as copy:
+        echo(copy, seed, size)
+
+
 def watch(sock, seed, size):
     """Sends `size` bytes, then tells how the connection ends."""
     sock.sendall(bytes(size))
@@ -101,6 +111,7 @@ ROLES = (
     exchange_when_told,
     echo,
     echo_until_gone,
+    echo_and_pass_on,
     watch,
     ignore,
 )
@@ -112,17 +123,32 @@ def play(role, sock, client_port, size):
         role(sock, client_port, size)
 
 
-def connections(side, address, count):
+def new_socket(address, congestion):
+    sock = socket.socket(socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
+    if congestion:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, congestion.encode())
+    return sock
+
+
+def congestion_of(sock):
+    return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
+
+
+def connections(side, address, count, congestion):
     """Yields each socket, with its client's port."""
     if side == "connect":
         for _ in range(count):
-            sock = socket.create_connection(address)
+            sock = new_socket(address, congestion)
+            sock.connect(address)
             yield sock, sock.getsockname()[1]
         return
-    with socket.create_server(address) as listener:
+    with new_socket(address, congestion) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+        listener.listen()
         say("listening")
         for _ in range(count) if count else itertools.count():
-            sock, (_, port) = listener.accept()
+            sock, (_, port, *_) = listener.accept()
             yield sock, port
 
 
@@ -140,11 +166,15 @@ def main():
     parser.add_argument("role", choices=roles)
     parser.add_argument("size", type=int)
     parser.add_argument("flows", type=int, help="0 listens for ever")
+    parser.add_argument("--congestion", help="asks for it, unless empty, and tells which is in use")
     args = parser.parse_args()
 
     threading.excepthook = fail
-    for sock, port in connections(args.side, (args.address, args.port), args.flows):
+    address = (args.address, args.port)
+    for sock, port in connections(args.side, address, args.flows, args.congestion):
         say("connected")
+        if args.congestion is not None:
+            say(f"using {congestion_of(sock)}")
         threading.Thread(target=play, args=(roles[args.role], sock, port, args.size)).start()
 
 

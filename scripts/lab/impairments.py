@@ -1,0 +1,62 @@
+"""What the bridge or the router of a pair can do to the packets that cross it."""
+
+import json
+
+from .networks import Pair
+
+_SCALE = 100_000
+
+
+def _set_bridge_rules(pair: Pair, table: str, percent: float, actions: dict[str, str]) -> None:
+    """Applies each action to that share of the packets that its key matches, and counts them."""
+    assert pair.middle
+    chance = f"numgen random mod {_SCALE} <= {round(_SCALE * percent / 100) - 1}"
+    rules = [f"{match} {chance} counter name hits {action}" for match, action in actions.items()]
+    script = f"""
+        table bridge {table}
+        delete table bridge {table}
+        table bridge {table} {{
+            counter hits {{}}
+            chain forward {{
+                type filter hook forward priority 0
+                {"; ".join(rules) if percent else ""}
+            }}
+        }}
+    """
+    pair.middle.run(["nft", script])
+
+
+def _hits(pair: Pair, table: str) -> int:
+    assert pair.middle
+    listing = pair.middle.run(["nft", "--json", "list", "counter", "bridge", table, "hits"])
+    return int(json.loads(listing)["nftables"][-1]["counter"]["packets"])
+
+
+def drop_packets(pair: Pair, percent: float) -> None:
+    """Makes the bridge lose that share of TCP packets, in each direction."""
+    _set_bridge_rules(pair, "loss", percent, {"meta l4proto tcp": "drop"})
+
+
+def packets_dropped(pair: Pair) -> int:
+    return _hits(pair, "loss")
+
+
+def mark_packets(pair: Pair, percent: float) -> None:
+    """Makes the bridge signal congestion on that share of the packets that allow ECN."""
+    actions = {f"{ip} ecn ect0": f"{ip} ecn set ce" for ip in ("ip", "ip6")}
+    _set_bridge_rules(pair, "marks", percent, actions)
+
+
+def packets_marked(pair: Pair) -> int:
+    return _hits(pair, "marks")
+
+
+def limit_rate(pair: Pair, link: str, megabits: int, queue_ms: int) -> None:
+    """Makes one of MIDDLE_LINKS a bottleneck, with a queue that drops at its tail.
+
+    Use a router. Across a bridge a packet still belongs to its socket, so Linux would see the
+    queue as its own, and keep it short.
+    """
+    assert pair.middle
+    shape = f"tbf rate {megabits}mbit burst 16kb latency {queue_ms}ms"
+    pair.middle.run(["tc", "qdisc", "replace", "dev", link, "root", *shape.split()])
