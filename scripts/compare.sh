@@ -5,5 +5,5 @@ set -euo pipefail
 scripts=$(dirname "$(realpath "$0")")
 
 dpkg-query --show --showformat '${db:Status-Status}' python3 2>/dev/null | grep -qx installed ||
-	"$scripts/setup.sh" >&2
+	"$scripts/setup.sh" --no-tests >&2
 PYTHONPATH=$scripts exec /usr/bin/python3 -B -P -m compare "$@"

@@ -5,22 +5,29 @@ set -euo pipefail
 build=(build-essential clang meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev libsodium-dev)
 test_hosts=(ethtool iproute2 iputils-ping nftables python3 python3-pytest tcpdump util-linux)
-workloads=(redis-server redis-tools)
+workloads=(libmemcached-tools memcached nginx redis-server redis-tools wrk)
+tested_programs=(curl golang-1.19-go haproxy iperf3 libjemalloc2 libpython3.11-testsuite
+	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
+	openssl postgresql-15 socat)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
 usage() {
-	echo "usage: scripts/setup.sh [--linters]"
-	echo "Installs what building, testing and comparing need; with --linters, what .ci/run needs too."
+	echo "usage: scripts/setup.sh [--no-tests] [--linters]"
+	echo "Installs what building, comparing and testing need. It starts and enables no service."
+	echo "  --no-tests   leave out the programs that only the tests run"
+	echo "  --linters    add what .ci/run needs"
 }
 
 wanted=("${build[@]}" "${test_hosts[@]}" "${workloads[@]}")
 for argument; do
 	case $argument in
+	--no-tests) tested_programs=() ;;
 	--linters) wanted+=("${linters[@]}") ;;
 	-h | --help) usage && exit 0 ;;
 	*) usage >&2 && exit 2 ;;
 	esac
 done
+wanted+=("${tested_programs[@]}")
 
 if ! command -v apt-get >/dev/null; then
 	echo "setup.sh: apt-get is missing; install the equivalents of: ${wanted[*]}" >&2
@@ -36,6 +43,29 @@ done
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
+
+# Debian starts a server as it is installed, and at each boot. Ours run only on test hosts.
+policy=/usr/sbin/policy-rc.d
+own_policy=false
+
+enabled_services() {
+	find /etc/systemd/system/multi-user.target.wants -type l -printf '%f\n' 2>/dev/null | sort || true
+}
+
+restore_services() {
+	! $own_policy || "${as_root[@]}" rm -f "$policy"
+	command -v systemctl >/dev/null || return 0
+	comm -13 <(echo "$enabled_before") <(enabled_services) |
+		xargs --no-run-if-empty "${as_root[@]}" systemctl --quiet disable
+}
+
+enabled_before=$(enabled_services)
+trap restore_services EXIT
+if [[ ! -e $policy ]]; then
+	own_policy=true
+	printf '#!/bin/sh\nexit 101\n' | "${as_root[@]}" install --mode=755 /dev/stdin "$policy"
+fi
+
 echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
 "${as_root[@]}" apt-get -qq -o DPkg::Lock::Timeout=120 update
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
