@@ -19,7 +19,7 @@ def _progress(text: str, end: str = "\n") -> None:
 
 
 def _install_and_build() -> None:
-    subprocess.run([SCRIPTS / "setup.sh"], stdout=sys.stderr, check=True)
+    subprocess.run([SCRIPTS / "setup.sh", "--no-tests"], stdout=sys.stderr, check=True)
     if not os.environ.get("ACCEL_BUILD"):
         subprocess.run([SCRIPTS / "build.sh"], stdout=sys.stderr, check=True)
     if missing := Build.default().missing():
@@ -45,7 +45,7 @@ def _measure(scenarios: list[Scenario], settings: Settings) -> list[Result]:
         try:
             for _ in range(settings.rounds):
                 run_round(result, settings)
-                _progress(f" {result.ratios()[-1]:6.2f}x", end="")
+                _progress(f" {result.ratios(result.accel)[-1]:6.2f}x", end="")
         finally:
             _progress("")
     _progress("")

@@ -39,8 +39,8 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare.sh",
         description="Installs missing packages, builds accel, and compares it with Linux "
-        "between two test hosts in network namespaces. Uses sudo when not run as root. "
-        "The default run takes about two minutes.",
+        "on test hosts in network namespaces. Uses sudo when not run as root. "
+        "The default run takes two to three minutes.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built.",
     )
     add = parser.add_argument
@@ -57,7 +57,7 @@ def parse() -> argparse.Namespace:
     add(
         "--seconds",
         type=_seconds,
-        default=1.0,
+        default=0.7,
         metavar="S",
         help="length of one run (default: %(default)g)",
     )

@@ -41,10 +41,11 @@ class Result:
     scenario: Scenario
     linux: list[Run] = field(default_factory=list)
     accel: list[Run] = field(default_factory=list)
+    unix_socket: list[Run] = field(default_factory=list)
 
-    def ratios(self) -> list[float]:
-        """accel's throughput over Linux's, round by round, so that slow drift cancels."""
-        return [ours.load.rate / theirs.load.rate for ours, theirs in zip(self.accel, self.linux)]
+    def ratios(self, runs: list[Run]) -> list[float]:
+        """Their throughput over Linux's, round by round, so that slow drift cancels."""
+        return [ours.load.rate / theirs.load.rate for ours, theirs in zip(runs, self.linux)]
 
 
 def medians(runs: list[Run]) -> Figures:
@@ -54,12 +55,17 @@ def medians(runs: list[Run]) -> Figures:
 
 def run_round(result: Result, settings: Settings) -> None:
     """Adds one run of each side. They take turns to go first."""
-    testbed = result.scenario.testbed
-    sides = [(result.linux, testbed.linux), (result.accel, testbed.accel)]
+    scenario, testbed = result.scenario, result.scenario.testbed
+    sides = [
+        (result.linux, testbed.linux, scenario.workload),
+        (result.accel, testbed.accel, scenario.workload),
+    ]
+    if scenario.unix_socket:
+        sides.append((result.unix_socket, testbed.linux, scenario.unix_socket))
     if len(result.linux) % 2:
         sides.reverse()
-    for runs, make_pair in sides:
-        runs.append(_run(make_pair, result.scenario.workload, settings))
+    for runs, make_pair, workload in sides:
+        runs.append(_run(make_pair, workload, settings))
     require_carried(result.accel[-1])
 
 

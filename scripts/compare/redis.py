@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from lab import LabError, Pair
 
-from .workload import Load, accelerated
+from .workload import Load, accelerated, warm_up
 
 PORT = 6379
+SOCKET = "redis.sock"
 # redis-benchmark's one key, and a value of its default size.
 KEY, VALUE = "key:__rand_int__", "abc"
-WARM_UP_SECONDS = 0.1
 
 
 def _bulk(word: str) -> str:
@@ -28,6 +28,7 @@ EXCHANGES = {
 class Redis:
     command: str
     connections: int
+    unix_socket: bool = False  # in place of TCP, where the two ends are one host
 
     @property
     def description(self) -> str:
@@ -40,30 +41,29 @@ class Redis:
 
     def prepare(self, pair: Pair) -> float:
         server, client = pair.ends
-        server.start(
-            ["redis-server", "--port", PORT, "--protected-mode", "no", "--save", ""],
-            shim=accelerated(server),
-        ).wait_for_text("Ready to accept connections")
+        options = ["--port", str(PORT), "--protected-mode", "no", "--save", ""]
+        if self.unix_socket:
+            options += ["--unixsocket", SOCKET]
+        process = server.start(["redis-server", *options], shim=accelerated(server))
+        process.wait_for_text("eady to accept connections")  # each kind of socket has its wording
         client.run(
-            ["redis-cli", "-e", "-h", server.address, "-p", PORT, "SET", KEY, VALUE],
+            ["redis-cli", "-e", *self._destination(pair), "SET", KEY, VALUE],
             shim=accelerated(client),
         )
-        load = self._benchmark(pair, 1000, WARM_UP_SECONDS)
-        while load.seconds < WARM_UP_SECONDS:
-            load = self.drive(pair, 1.5 * WARM_UP_SECONDS, load.rate)
-        return load.rate
+        return warm_up(self, pair)
+
+    def _destination(self, pair: Pair) -> list[str]:
+        return ["-s", SOCKET] if self.unix_socket else ["-h", pair.server.address, "-p", str(PORT)]
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        return self._benchmark(pair, max(self.connections, round(seconds * rate)), seconds)
-
-    def _benchmark(self, pair: Pair, requests: int, expected_seconds: float) -> Load:
+        requests = max(self.connections, round(seconds * rate))
         # With one thread it stops its millisecond clock at the last reply. With --threads it
         # would notice the end on a 250 ms timer, and understate the faster side.
         load = f"-t {self.command} -c {self.connections} -n {requests} -d {len(VALUE)}"
         output = pair.client.run(
-            ["redis-benchmark", "--csv", "-h", pair.server.address, "-p", PORT, *load.split()],
+            ["redis-benchmark", "--csv", *self._destination(pair), *load.split()],
             shim=accelerated(pair.client),
-            timeout=30 + 10 * expected_seconds,
+            timeout=30 + 10 * seconds,
         )
         rows = list(csv.DictReader(output.splitlines()))
         if len(rows) != 1:

@@ -43,20 +43,24 @@ def _cells(runs: list[Run]) -> list[str]:
     ]
 
 
+def _ratio_cell(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
 def table(results: Sequence[Result], settings: Settings) -> str:
     rows = [HEADINGS]
     for result in results:
-        ratios = result.ratios()
-        ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
         rows.append([result.scenario.name, "Linux", *_cells(result.linux), ""])
-        rows.append(["", "accel", *_cells(result.accel), ratio])
+        for stack, runs in (("accel", result.accel), ("Unix socket", result.unix_socket)):
+            if runs:
+                rows.append(["", stack, *_cells(runs), _ratio_cell(result.ratios(runs))])
     scenarios = [result.scenario for result in results]
     notes = [
         *_testbed_legend(scenarios),
         VIRTUAL_WIRE,
         f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "
-        "Ratio: accel's throughput over Linux's (lowest to highest round).",
-        f"Each host has one CPU, for its daemons too: server {settings.cpus[0]}, client "
+        "Ratio: throughput over Linux's (lowest to highest round).",
+        f"Each end has one CPU, for its daemons too: server {settings.cpus[0]}, client "
         f"{settings.cpus[1]}. CPU per request is the busy time of both.",
         *dict.fromkeys(scenario.workload.caveat for scenario in scenarios),
         f"{cpu.model()}, Linux {os.uname().release}.",
@@ -69,7 +73,7 @@ def _side(runs: list[Run]) -> dict[str, object]:
 
 
 def _entry(result: Result) -> dict[str, object]:
-    ratios = result.ratios()
+    ratios = result.ratios(result.accel)
     return {
         "name": result.scenario.name,
         "workload": result.scenario.workload.description,
@@ -77,6 +81,7 @@ def _entry(result: Result) -> dict[str, object]:
         "ratio": {"median": statistics.median(ratios), "min": min(ratios), "max": max(ratios)},
         "linux": _side(result.linux),
         "accel": _side(result.accel),
+        **({"unix_socket": _side(result.unix_socket)} if result.unix_socket else {}),
     }
 
 

@@ -1,11 +1,14 @@
 """Every scenario: a workload, on a pair of hosts built once for Linux and once for accel."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
+from .memcached import Memcached
+from .nginx import Nginx
 from .redis import Redis
 from .workload import Workload
 
@@ -26,6 +29,16 @@ def _xdp_server(lab: Lab, cpus: Cpus) -> Pair:
     return pair
 
 
+def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False) -> Pair:
+    server = lab.host("alone", cpus[0])
+    if daemon:
+        server.start_daemon()
+    # The same namespace, directory and daemon, with programs started on the other CPU.
+    client = copy.copy(server)
+    client.cpu = cpus[1]
+    return Pair(server, client)
+
+
 WIRE = Testbed(
     "wire",
     "accel on both hosts over memif, against Linux with CUBIC over veth",
@@ -38,6 +51,12 @@ LINUX_CLIENT = Testbed(
     linux=veth_pair,
     accel=_xdp_server,
 )
+SAME_HOST = Testbed(
+    "same-host",
+    "both programs on one host under accel, against Linux's loopback and a Unix socket",
+    linux=_one_host,
+    accel=lambda lab, cpus: _one_host(lab, cpus, daemon=True),
+)
 
 
 @dataclass(frozen=True)
@@ -45,10 +64,16 @@ class Scenario:
     testbed: Testbed
     label: str
     workload: Workload
+    unix_socket: Workload | None = None  # the same without TCP, run on Linux for reference
 
     @property
     def name(self) -> str:
         return f"{self.testbed.name}-{self.label}"
+
+
+def _same_host_redis(connections: int) -> Scenario:
+    tcp, unix = (Redis("GET", connections, unix_socket) for unix_socket in (False, True))
+    return Scenario(SAME_HOST, f"redis-get-{connections}", tcp, unix)
 
 
 SCENARIOS = [
@@ -56,8 +81,12 @@ SCENARIOS = [
     Scenario(WIRE, "redis-set-50", Redis("SET", connections=50)),
     Scenario(WIRE, "redis-get-1", Redis("GET", connections=1)),
     Scenario(WIRE, "redis-set-1", Redis("SET", connections=1)),
+    Scenario(WIRE, "memcached-50", Memcached(connections=50)),
+    Scenario(WIRE, "nginx-50", Nginx(connections=50)),
     Scenario(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1)),
     Scenario(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
+    _same_host_redis(50),
+    _same_host_redis(1),
 ]

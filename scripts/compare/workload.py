@@ -5,6 +5,9 @@ from typing import Protocol
 
 from lab import Host, Pair
 
+WARM_UP_SECONDS = 0.1
+FIRST_GUESS = 10_000  # requests a second
+
 
 @dataclass(frozen=True)
 class Load:
@@ -38,6 +41,14 @@ class Workload(Protocol):
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         """Applies load for about `seconds`. Tools that only take a count derive it from `rate`."""
+
+
+def warm_up(workload: Workload, pair: Pair) -> float:
+    """Applies growing loads until one lasts long enough to tell the rate."""
+    load = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS)
+    while load.seconds < WARM_UP_SECONDS:
+        load = workload.drive(pair, 1.5 * WARM_UP_SECONDS, load.rate)
+    return load.rate
 
 
 def accelerated(host: Host) -> bool:

@@ -11,7 +11,13 @@ import pytest
 import procfs
 from lab import REPOSITORY, wait_for
 
-SCENARIOS = ["wire-redis-get-50", "linux-client-redis-set-1"]
+SCENARIOS = [
+    "wire-redis-get-50",
+    "wire-memcached-50",
+    "wire-nginx-50",
+    "linux-client-redis-set-1",
+    "same-host-redis-get-50",
+]
 
 
 @pytest.fixture
@@ -60,6 +66,8 @@ def test_table_and_json_agree(lab, compare):
         for figure in (f"{linux:,.0f}", f"{accel:,.0f}", f"{accel / linux:.2f}x"):
             assert figure in table
         assert entry["linux"]["runs"][0]["counters"] == {}
+        assert 0 < entry["accel"]["p50_us"] <= entry["accel"]["p99_us"]
+    assert f"{entries[-1]['unix_socket']['requests_per_second']:,.0f}" in table
     assert namespaces(process) == []
 
 

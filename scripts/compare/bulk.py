@@ -1,0 +1,84 @@
+"""Bulk streams from iperf3. A megabit stands for a request."""
+
+import json
+import math
+from dataclasses import dataclass, replace
+
+from lab import LabError, Pair, Process
+
+from .workload import Load, accelerated
+
+PORT = 5201
+RIVALS_PORT = 5202
+BYTES_IN_A_MEGABIT = 125_000
+# Many times what CUBIC takes from one loss to the next on the bottleneck.
+CONTEST_SECONDS = 10
+
+
+def _serve(pair: Pair, port: int, shim: bool) -> None:
+    command = ["iperf3", "--server", "--forceflush", "--interval", "0", "--port", str(port)]
+    pair.server.start(command, shim=shim).wait_for_text("Server listening")
+
+
+@dataclass(frozen=True)
+class Bulk:
+    flows: int
+    server_sends: bool
+
+    @property
+    def description(self) -> str:
+        plural = "" if self.flows == 1 else "s"
+        return f"iperf3, {self.flows} flow{plural} {'from' if self.server_sends else 'to'} the server"
+
+    @property
+    def caveat(self) -> str:
+        return "For iperf3 a request is a megabit that has arrived: read requests/s as Mbit/s."
+
+    def prepare(self, pair: Pair) -> float:
+        _serve(pair, PORT, accelerated(pair.server))
+        return 0
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        return self._finish(self._start(pair, PORT, seconds), seconds)
+
+    def _start(self, pair: Pair, port: int, seconds: float) -> Process:
+        options = f"--port {port} --parallel {self.flows} --time {math.ceil(seconds)}"
+        options += " --congestion cubic --interval 0 --json" + " --reverse" * self.server_sends
+        command = ["iperf3", "--client", pair.server.address, *options.split()]
+        return pair.client.start(command, shim=accelerated(pair.client))
+
+    def _finish(self, client: Process, seconds: float) -> Load:
+        report = json.loads(client.finish(30 + seconds))
+        if "error" in report:
+            raise LabError(f"iperf3: {report['error']}")
+        arrived = report["end"]["sum_received"]
+        if arrived["bytes"] < BYTES_IN_A_MEGABIT:
+            raise LabError(f"iperf3 moved only {arrived['bytes']} bytes")
+        return Load(
+            requests=arrived["bytes"] // BYTES_IN_A_MEGABIT,
+            seconds=arrived["seconds"],
+            p50_us=None,
+            p99_us=None,
+            connections=self.flows,
+            bytes_to_server=0 if self.server_sends else arrived["bytes"],
+            bytes_to_client=arrived["bytes"] if self.server_sends else 0,
+        )
+
+
+@dataclass(frozen=True)
+class Contest(Bulk):
+    """The same, beside as many flows between the same hosts that always use Linux."""
+
+    @property
+    def description(self) -> str:
+        return f"{super().description}, beside the same on Linux, for {CONTEST_SECONDS} s or more"
+
+    def prepare(self, pair: Pair) -> float:
+        _serve(pair, RIVALS_PORT, shim=False)
+        return super().prepare(pair)
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        seconds = max(seconds, CONTEST_SECONDS)
+        clients = [self._start(pair, port, seconds) for port in (PORT, RIVALS_PORT)]
+        ours, rivals = (self._finish(client, seconds) for client in clients)
+        return replace(ours, share=ours.rate / (ours.rate + rivals.rate))

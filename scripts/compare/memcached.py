@@ -1,0 +1,72 @@
+"""Debian's memcached under memcaslap."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+from lab import LabError, Pair
+
+from .workload import Load, accelerated, warm_up
+
+PORT = 11211
+# memcaslap's default key, and a value that leaves the cost with the request.
+KEY_BYTES, VALUE_BYTES = 64, 32
+
+
+def _percentile(histogram: str, share: float) -> int:
+    """Each row has the exponent of its first column, and counts of times below each power of 2."""
+    counts = {
+        int(first) + column: int(count)
+        for first, row in re.findall(r"(\d+):(.*)", histogram)
+        for column, count in enumerate(row.split())
+    }
+    totals = zip(counts, itertools.accumulate(counts.values()))
+    return next(1 << power for power, total in totals if total >= share * sum(counts.values()))
+
+
+@dataclass(frozen=True)
+class Memcached:
+    connections: int
+
+    @property
+    def description(self) -> str:
+        return f"memcached, 90% get and 10% set, {self.connections} connections"
+
+    @property
+    def caveat(self) -> str:
+        return "memcaslap rounds latencies up to a power of two."
+
+    def prepare(self, pair: Pair) -> float:
+        server = pair.server
+        options = f"--user=nobody --threads=1 --memory-limit=1024 --listen={server.address}:{PORT}"
+        server.start(["/usr/bin/memcached", *options.split()], shim=accelerated(server))
+        server.wait_for_listener(PORT)
+        return warm_up(self, pair)
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        count = max(self.connections, round(seconds * rate))
+        # It measures latency only when asked for periodic reports.
+        load = f"-T 1 -c {self.connections} -x {count} -X {VALUE_BYTES} -w 1k -S 1h"
+        output = pair.client.run(
+            ["/usr/bin/memcaslap", "-s", f"{pair.server.address}:{PORT}", *load.split()],
+            shim=accelerated(pair.client),
+            timeout=30 + 10 * seconds,
+        )
+        result = re.search(
+            r"Total Statistics \(.*Log2 Dist:(?P<histogram>.*?)\n\n.*get_misses: 0\n"
+            r".*Ops: (?P<requests>\d+) TPS: (?P<rate>[1-9]\d*)",
+            output,
+            re.S,
+        )
+        if not result:
+            raise LabError(f"memcaslap printed no result, or missed a key:\n{output}")
+        requests = int(result["requests"])
+        return Load(
+            requests=requests,
+            seconds=requests / int(result["rate"]),
+            p50_us=_percentile(result["histogram"], 0.5),
+            p99_us=_percentile(result["histogram"], 0.99),
+            connections=self.connections,
+            bytes_to_server=requests * KEY_BYTES,
+            bytes_to_client=requests * len("STORED\r\n"),
+        )
