@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("deployment", "web")
+
+
+@pytest.fixture(scope="session")
+def installed(cannot_run):
+    """Returns the path of a file from one of Debian's packages."""
+
+    def check(path):
+        if not Path(path).exists():
+            cannot_run(f"{path} is missing; scripts/setup.sh installs it")
+        return path
+
+    return check

@@ -1,0 +1,62 @@
+"""What shows only with time: a changed address, and the remains of many connections."""
+
+import pytest
+
+import procfs
+from deployment import AtLeast, Deployment, detours, everywhere
+from ends import make_ends
+
+REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
+CLIENTS = 20
+CONNECTIONS = 30_000
+# A cache line lost with each connection would be nearly twice this.
+SLACK_KIB = 1000
+
+
+def churn(site, count):
+    load = ["-q", "-k", 0, "-c", CLIENTS, "-n", count, "INCR", "visits"]
+    site.run_client(["/usr/bin/redis-benchmark", "-h", site.address, *load])
+    site.server.host.daemon.wait_for_stats(connections=0)
+
+
+@everywhere
+def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, installed):
+    installed(REDIS[0])
+    site = Deployment(lab, placement, "--time-wait", "0.01")
+    # The plain client's own TIME_WAIT would use up its ports.
+    site.client.host.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
+    redis = site.serve([*REDIS, "--hz", 1])
+    pids = [redis.pid, *site.server.host.daemon.pids()]
+
+    # Pools are backed as they are first used, which is no leak.
+    churn(site, CONNECTIONS)
+    before = {pid: (procfs.resident_kib(pid), procfs.descriptors(pid)) for pid in pids}
+    churn(site, CONNECTIONS)
+
+    for pid, (kib, descriptors) in before.items():
+        assert procfs.resident_kib(pid) - kib < SLACK_KIB, procfs.name(pid)
+        assert procfs.descriptors(pid) <= descriptors, procfs.name(pid)
+    procfs.wait_until_quiet(dict.fromkeys(pids, 20))
+    visits = site.run_client(["/usr/bin/redis-cli", "-h", site.address, "GET", "visits"])
+    assert int(visits) >= 2 * CONNECTIONS
+    site.assert_account(AtLeast(site.ends(2 * CONNECTIONS)))
+
+
+@pytest.mark.parametrize("port", ("xdp", "memif"))
+def test_an_address_added_after_the_start_serves_both_ways(lab, installed, port):
+    ours, theirs = (end.host for end in make_ends(lab, port, "accel-linux"))
+    installed(REDIS[0])
+    for host in (ours, theirs):
+        host.start(REDIS, shim=host is ours)
+        host.wait_for_listener(6379, shim=host is ours)
+    added = "198.18.0.77"
+
+    ours.ip(f"address add {added}/32 dev {ours.link}")
+
+    ask = "echo CLIENT INFO | /usr/bin/socat -t 20 - TCP4:{}"
+    inward = theirs.run(["sh", "-c", ask.format(f"{added}:6379")])
+    outward = ours.run(["sh", "-c", ask.format(f"{theirs.address}:6379,bind={added}")], shim=True)
+    assert f" laddr={added}:6379 " in inward
+    assert f" addr={added}:" in outward
+    stats = ours.daemon.wait_for_stats(connections_opened=2, connections_handed_back=0)
+    assert detours(stats) == {}

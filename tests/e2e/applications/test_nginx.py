@@ -1,0 +1,124 @@
+"""nginx: a master that listens, and two unprivileged workers that accept."""
+
+import os
+import re
+import signal
+
+import pytest
+
+import procfs
+from deployment import AtLeast, Deployment, everywhere
+from lab import wait_for
+from web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files
+
+PROXY = """
+    server { listen 80; location / { proxy_pass http://127.0.0.1:81; } }
+    server { listen 127.0.0.1:81; }
+"""
+
+
+@pytest.fixture
+def site(lab, placement, installed):
+    installed(NGINX)
+    site = Deployment(lab, placement)
+    make_files(site)
+    return site
+
+
+def configure(site, generation, listen="", **options):
+    server = f"server {{ listen 80 {listen}; add_header X-Generation {generation}; }}"
+    return configure_nginx(site, server, **options)
+
+
+def assert_no_complaint(nginx):
+    assert re.findall(r".*\[(?:warn|error|crit|alert|emerg)\].*", nginx.errors) == []
+
+
+def stop(nginx):
+    assert nginx.stop(signal.SIGQUIT) == 0
+    assert_no_complaint(nginx)
+
+
+@everywhere
+def test_sendfile_to_curl_and_under_wrk(site, installed):
+    nginx = site.serve(configure(site, 1, "deferred"))
+    url = f"http://{site.address}"
+
+    report = site.run_client([installed("/usr/bin/wrk"), "-t2", "-c32", "-d1", f"{url}/65537"])
+    requests = int(re.search(r"(\d+) requests in", report)[1])
+    names = ",".join(map(str, FILE_SIZES))
+    curl = [installed("/usr/bin/curl"), "-q", "--noproxy", "*", "--fail", "--parallel"]
+    site.run_client([*curl, f"{url}/{{{names}}}", "--output", site.directory / "copy#1"])
+
+    assert requests and "Socket errors" not in report and "Non-2xx" not in report
+    for size in FILE_SIZES:
+        copy, original = site.directory / f"copy{size}", site.directory / f"files/{size}"
+        assert copy.read_bytes() == original.read_bytes()
+    site.assert_account(AtLeast(site.ends(33)), sent=65537 * requests + sum(FILE_SIZES))
+    stop(nginx)
+
+
+@everywhere
+def test_proxy_pass(site):
+    nginx = site.serve(configure_nginx(site, PROXY), listeners=2)
+
+    fetcher = Fetcher(site, 80)
+    fetcher.wait_for_answers(600)
+    requests, size = fetcher.finish()
+
+    site.assert_account(site.ends(requests, inner=requests), sent=size, inner=size)
+    stop(nginx)
+
+
+@everywhere
+@pytest.mark.parametrize("listen, listeners", [("", 1), ("reuseport", 2)])
+def test_no_request_fails_across_reloads(site, listen, listeners):
+    nginx = site.serve(configure(site, 0, listen), listeners)
+    fetcher = Fetcher(site, 80)
+
+    for generation in range(1, 6):
+        fetcher.wait_for_answers(60, generation - 1)
+        # The check binds the ports that are in use.
+        site.server.host.run([*configure(site, generation, listen), "-t"], shim=True)
+        nginx.send_signal(signal.SIGHUP)
+    fetcher.wait_for_answers(60, 5)
+    requests, size = fetcher.finish()
+
+    site.assert_account(site.ends(requests), sent=size)
+    stop(nginx)
+
+
+def master(site):
+    path = site.directory / "nginx.pid"
+    return int(wait_for(lambda: path.exists() and path.read_text(), "nginx to write its pid"))
+
+
+def stop_master(pid):
+    os.kill(pid, signal.SIGQUIT)
+    wait_for(lambda: not procfs.is_running(pid), "the master to end")
+
+
+@everywhere
+def test_no_request_fails_across_a_binary_upgrade(site):
+    """The new master inherits the listener, and starts with an empty environment."""
+    # It refuses to upgrade in the foreground.
+    starter = site.server.host.start(configure(site, "old", daemon="on"), shim=True)
+    starter.finish()
+    old = master(site)
+    fetcher = Fetcher(site, 80)
+    fetcher.wait_for_answers(100, "old")
+
+    configure(site, "new")
+    os.kill(old, signal.SIGUSR2)
+    fetcher.wait_for_answers(1, "new")
+    stop_master(old)
+    fetcher.wait_for_answers(100, "new")
+    fetcher.finish()
+
+    stop_master(master(site))
+    assert_no_complaint(starter)
+    site.assert_account(
+        AtLeast(site.ends(100)),
+        kernel_exec=1,
+        kernel_no_listener=AtLeast(100) if site.local else 0,
+    )
