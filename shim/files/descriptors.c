@@ -33,8 +33,11 @@ static struct file *record_copy(int fd, int copy)
 {
 	struct file *displaced;
 
-	if (in_vfork_child())
+	if (in_vfork_child()) {
+		if (copy != fd)
+			fd_forget(copy);
 		return NULL;
+	}
 	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL));
 	if (copy <= STDERR_FILENO || copy >= MAX_FDS)
 		fd_escape(fd, copy < MAX_FDS ? REASON_standard_stream : REASON_resources);

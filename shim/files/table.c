@@ -49,12 +49,55 @@ void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(s
 		file_put(stale);
 }
 
+/* The entries that a vfork child on this thread's stack has closed or overwritten. */
+static _Thread_local struct {
+	pid_t child;
+	uint32_t count;
+	struct fd_range {
+		int first, last;
+	} ranges[16];
+} forgotten;
+
+static int next_entry(int fd)
+{
+	while (++fd < load_relaxed(&table_end) && !file_peek(fd, FILE_SOCKET))
+		continue;
+	return fd;
+}
+
+static void forget_in_child(int fd)
+{
+	pid_t child = (pid_t)sys(SYS_getpid);
+
+	if (forgotten.child != child)
+		forgotten.count = 0;
+	forgotten.child = child;
+	if (forgotten.count && next_entry(forgotten.ranges[forgotten.count - 1].last) == fd)
+		forgotten.ranges[forgotten.count - 1].last = fd;
+	else if (forgotten.count < ARRAY_SIZE(forgotten.ranges))
+		forgotten.ranges[forgotten.count++] = (struct fd_range){ fd, fd };
+}
+
+bool fd_is_forgotten(int fd)
+{
+	for (uint32_t i = 0; i < forgotten.count; i++) {
+		if (fd >= forgotten.ranges[i].first && fd <= forgotten.ranges[i].last)
+			return forgotten.child == sys(SYS_getpid);
+	}
+	return false;
+}
+
 void fd_forget(int fd)
 {
 	struct file *old;
 
-	if (!file_peek(fd, ~0u) || in_vfork_child())
+	if (!file_peek(fd, ~0u))
 		return;
+	if (in_vfork_child()) {
+		if (file_peek(fd, FILE_SOCKET))
+			forget_in_child(fd);
+		return;
+	}
 	call_enter();
 	process_lock();
 	old = table_set(fd, NULL);

@@ -105,6 +105,8 @@ static inline bool in_vfork_child(void)
 
 /* @fd has been closed, or is new and none of the shim's business. */
 void fd_forget(int fd);
+/* Whether we are a vfork child in which @fd is no longer what the table says. */
+bool fd_is_forgotten(int fd);
 
 /* The rest need the process lock. */
 

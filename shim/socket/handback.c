@@ -178,7 +178,7 @@ void fd_escape(int fd, enum reason reason)
 {
 	struct file *file;
 
-	if (!file_peek(fd, FILE_SOCKET))
+	if (!file_peek(fd, FILE_SOCKET) || fd_is_forgotten(fd))
 		return;
 	call_enter();
 	file = file_get(fd, FILE_SOCKET);
