@@ -81,7 +81,9 @@ int fcntl(int fd, int command, ...)
 		return (int)libc_result(-EBADF);
 	if (file_peek(fd, ~0u) && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))
 		return (int)libc_result(fd_copy(SYS_fcntl, fd, command, argument));
-	if (command == F_SETFL && argument & O_ASYNC)
+	/* An owner is sent SIGURG even without O_ASYNC. */
+	if ((command == F_SETFL && argument & O_ASYNC) || command == F_SETOWN ||
+	    command == F_SETOWN_EX)
 		fd_escape(fd, REASON_async_io);
 	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
 		  set_mode(sock, SYS_fcntl, fd, command, argument, argument & O_NONBLOCK))
@@ -104,7 +106,8 @@ int ioctl(int fd, unsigned long request, ...)
 	va_end(arguments);
 	if (file_peek(fd, FILE_OWN))
 		return (int)libc_result(-EBADF);
-	if (command == FIOASYNC && file_peek(fd, FILE_SOCKET) && argument && *argument)
+	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
+	    file_peek(fd, FILE_SOCKET) && argument && *argument)
 		fd_escape(fd, REASON_async_io);
 	ON_SOCKET(fd, command == FIONBIO && argument ? FILE_SOCKET : 0,
 		  set_mode(sock, SYS_ioctl, fd, command, (long)argument, *argument))
