@@ -113,9 +113,10 @@ static bool is_programs_handler(const struct sigaction *action)
 
 static int install(int number, struct sigaction action, struct sigaction *old)
 {
+	if (is_programs_handler(&action) || action.sa_flags & SA_RESETHAND)
+		actions[number].wants_info = action.sa_flags & SA_SIGINFO;
 	if (is_programs_handler(&action)) {
 		atomic_store(&actions[number].handler, action.sa_sigaction);
-		actions[number].wants_info = action.sa_flags & SA_SIGINFO;
 		action.sa_sigaction = relay;
 		action.sa_flags |= SA_SIGINFO;
 	}
@@ -176,10 +177,14 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
 		wanted_info = actions[number].wants_info;
 		catch_up(number);
 	}
-	if (!result && old && old->sa_sigaction == relay) {
+	if (result || !old)
+		return result;
+	/* SA_RESETHAND takes relay() away, but leaves the flags. */
+	if (!wanted_info && previous &&
+	    (old->sa_sigaction == relay || old->sa_flags & SA_RESETHAND))
+		old->sa_flags &= ~SA_SIGINFO;
+	if (old->sa_sigaction == relay)
 		old->sa_sigaction = previous;
-		old->sa_flags &= wanted_info ? ~0 : ~SA_SIGINFO;
-	}
 	return result;
 }
 
