@@ -49,7 +49,7 @@ def parse() -> argparse.Namespace:
         nargs="*",
         type=_scenarios,
         metavar="SCENARIO",
-        help="a name from --list, or a pattern such as 'wire-*' (default: all)",
+        help="a name from --list, or a pattern such as 'wire-*' (default: all but the slow ones)",
     )
     add("--list", action="store_true", help="show the scenarios and stop")
     add("--json", type=Path, metavar="FILE", help="also save the figures of every run")
@@ -70,5 +70,6 @@ def parse() -> argparse.Namespace:
     )
     arguments = parser.parse_intermixed_args()
     named = [scenario for matches in arguments.scenarios for scenario in matches]
-    arguments.scenarios = list(dict.fromkeys(named or SCENARIOS))
+    usual = [scenario for scenario in SCENARIOS if scenario.by_default or arguments.list]
+    arguments.scenarios = list(dict.fromkeys(named or usual))
     return arguments

@@ -28,11 +28,12 @@ class Bulk:
     @property
     def description(self) -> str:
         plural = "" if self.flows == 1 else "s"
-        return f"iperf3, {self.flows} flow{plural} {'from' if self.server_sends else 'to'} the server"
+        direction = "from" if self.server_sends else "to"
+        return f"iperf3, {self.flows} flow{plural} {direction} the server"
 
     @property
     def caveat(self) -> str:
-        return "For iperf3 a request is a megabit that has arrived: read requests/s as Mbit/s."
+        return "iperf3 runs for whole seconds. Its request is a megabit: read requests/s as Mbit/s."
 
     def prepare(self, pair: Pair) -> float:
         _serve(pair, PORT, accelerated(pair.server))
@@ -71,7 +72,14 @@ class Contest(Bulk):
 
     @property
     def description(self) -> str:
-        return f"{super().description}, beside the same on Linux, for {CONTEST_SECONDS} s or more"
+        return f"{super().description}, beside as many on Linux"
+
+    @property
+    def caveat(self) -> str:
+        return (
+            f"A bottleneck's run lasts {CONTEST_SECONDS} s or more. "
+            "Share: of the megabits that arrived, the part that was not the rival's."
+        )
 
     def prepare(self, pair: Pair) -> float:
         _serve(pair, RIVALS_PORT, shim=False)

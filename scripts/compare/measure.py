@@ -24,8 +24,8 @@ class Settings:
 @dataclass(frozen=True)
 class Figures:
     requests_per_second: float
-    p50_us: float
-    p99_us: float
+    p50_us: float | None
+    p99_us: float | None
     cpu_us_per_request: float
 
 
@@ -50,7 +50,8 @@ class Result:
 
 def medians(runs: list[Run]) -> Figures:
     names = [figure.name for figure in fields(Figures)]
-    return Figures(*(statistics.median(getattr(run.figures, n) for run in runs) for n in names))
+    rows = [[getattr(run.figures, name) for run in runs] for name in names]
+    return Figures(*(row[0] if None in row else statistics.median(row) for row in rows))
 
 
 def run_round(result: Result, settings: Settings) -> None:

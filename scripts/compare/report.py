@@ -29,7 +29,10 @@ def _testbed_legend(scenarios: Iterable[Scenario]) -> list[str]:
 
 
 def listing(scenarios: Sequence[Scenario]) -> str:
-    rows = [[scenario.name, scenario.workload.description] for scenario in scenarios]
+    rows = [
+        [s.name, s.workload.description + ("" if s.by_default else " (only when named)")]
+        for s in scenarios
+    ]
     return "\n".join([*_columns(rows, "<<"), "", *_testbed_legend(scenarios)])
 
 
@@ -37,8 +40,7 @@ def _cells(runs: list[Run]) -> list[str]:
     figures = medians(runs)
     return [
         f"{figures.requests_per_second:,.0f}",
-        f"{figures.p50_us:,.0f}",
-        f"{figures.p99_us:,.0f}",
+        *("-" if us is None else f"{us:,.0f}" for us in (figures.p50_us, figures.p99_us)),
         f"{figures.cpu_us_per_request:,.1f}",
     ]
 
@@ -47,13 +49,22 @@ def _ratio_cell(ratios: list[float]) -> str:
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
+def _share_cell(runs: list[Run]) -> str:
+    shares = [run.load.share for run in runs if run.load.share is not None]
+    if not shares:
+        return ""
+    return f"share {statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
+
+
 def table(results: Sequence[Result], settings: Settings) -> str:
     rows = [HEADINGS]
     for result in results:
-        rows.append([result.scenario.name, "Linux", *_cells(result.linux), ""])
+        name, linux = result.scenario.name, result.linux
+        rows.append([name, "Linux", *_cells(linux), _share_cell(linux)])
         for stack, runs in (("accel", result.accel), ("Unix socket", result.unix_socket)):
             if runs:
-                rows.append(["", stack, *_cells(runs), _ratio_cell(result.ratios(runs))])
+                verdict = _share_cell(runs) or _ratio_cell(result.ratios(runs))
+                rows.append(["", stack, *_cells(runs), verdict])
     scenarios = [result.scenario for result in results]
     notes = [
         *_testbed_legend(scenarios),

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
+from .bulk import Bulk, Contest
 from .memcached import Memcached
 from .nginx import Nginx
 from .redis import Redis
+from .rough_networks import LOSS_PERCENT, MEGABITS, QUEUE_MS, bottleneck_pair, lossy_pair
 from .workload import Workload
 
 PairMaker = Callable[[Lab, Cpus], Pair]
@@ -57,6 +59,18 @@ SAME_HOST = Testbed(
     linux=_one_host,
     accel=lambda lab, cpus: _one_host(lab, cpus, daemon=True),
 )
+LOSSY = Testbed(
+    "lossy",
+    f"as linux-client, with offloads off, through a bridge that drops {LOSS_PERCENT}% each way",
+    linux=lossy_pair,
+    accel=lambda lab, cpus: lossy_pair(lab, cpus, accel=True),
+)
+BOTTLENECK = Testbed(
+    "bottleneck",
+    f"as linux-client, through a router's tbf of {MEGABITS} Mbit/s that queues {QUEUE_MS} ms",
+    linux=bottleneck_pair,
+    accel=lambda lab, cpus: bottleneck_pair(lab, cpus, accel=True),
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,7 @@ class Scenario:
     label: str
     workload: Workload
     unix_socket: Workload | None = None  # the same without TCP, run on Linux for reference
+    by_default: bool = True
 
     @property
     def name(self) -> str:
@@ -89,4 +104,8 @@ SCENARIOS = [
     Scenario(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
     _same_host_redis(50),
     _same_host_redis(1),
+    Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
+    Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),
+    Scenario(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True), by_default=False),
+    Scenario(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True), by_default=False),
 ]

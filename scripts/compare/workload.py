@@ -15,12 +15,13 @@ class Load:
 
     requests: int
     seconds: float
-    p50_us: float
-    p99_us: float
+    p50_us: float | None  # a stream has no latency
+    p99_us: float | None
     # The least that must have crossed the network, to hold against accel's counters.
     connections: int
     bytes_to_server: int
     bytes_to_client: int
+    share: float | None = None  # of a link, where a rival wants it too
 
     @property
     def rate(self) -> float:
