@@ -6,6 +6,7 @@ from ends import MIB
 from lab import share_link, veth_pair
 
 SUITE_TIMEOUT = 300
+REASONS = "stdio standard_stream exec passed async_io urgent_data option call".split()
 
 every_placement = pytest.mark.parametrize("placement", ("loopback", "port"))
 every_role = pytest.mark.parametrize("role", ("accept", "connect"))
@@ -30,13 +31,29 @@ def place(lab, placement):
     ]
 
 
-def assert_all_pass(host, suite, options, shim=False):
+def groups_of(host, suite, handed_back):
+    groups = {name.partition("/")[0] for name in host.run([suite, "--list"]).splitlines()}
+    return sorted(group for group in groups if group.startswith("handback_") == handed_back)
+
+
+def assert_all_pass(host, suite, options, groups=(), shim=False):
     """Returns the number of cases."""
-    cases = len(host.run([suite, "--list"]).splitlines())
-    process = host.start([suite, *options], shim=shim)
+    cases = len(host.run([suite, "--list", *groups]).splitlines())
+    process = host.start([suite, *options, *groups], shim=shim)
     assert process.wait(SUITE_TIMEOUT) == 0, process.errors
     assert process.output.count("[       OK ]") == cases > 0
     return cases
+
+
+def run_under_the_shim(lab, suite, placement, role, handed_back):
+    """Returns the number of cases, and the counters once they have all gone."""
+    host, options = place(lab, placement)
+    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    options += [f"--role={role}", "--expect-accel"]
+    cases = assert_all_pass(host, suite, options, groups_of(host, suite, handed_back), shim=True)
+
+    # The cases close nothing, so this also shows that the daemon cleans up after them.
+    return cases, daemon.wait_for_stats(listeners=0, processes=0)
 
 
 @every_role
@@ -48,13 +65,20 @@ def test_on_linux(lab, suite, placement, role):
 
 @every_role
 @every_placement
-def test_under_the_shim(lab, suite, placement, role):
-    host, options = place(lab, placement)
-    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
-    cases = assert_all_pass(host, suite, [*options, f"--role={role}", "--expect-accel"], shim=True)
+def test_hand_back_under_the_shim(lab, suite, placement, role):
+    cases, stats = run_under_the_shim(lab, suite, placement, role, handed_back=True)
 
-    # The cases close nothing, so this also shows that the daemon cleans up after them.
-    stats = daemon.wait_for_stats(listeners=0, processes=0)
+    assert stats["connections_handed_back"] >= cases
+    assert stats["hand_back_failures"] == 0
+    for reason in REASONS + (["peer"] if placement == "loopback" else []):
+        assert stats[f"handed_back_{reason}"] > 0, reason
+
+
+@every_role
+@every_placement
+def test_under_the_shim(lab, suite, placement, role):
+    cases, stats = run_under_the_shim(lab, suite, placement, role, handed_back=False)
+
     assert stats["connections_opened"] >= cases
     # The suite checks a connection as it opens. None may have left accel after that.
     assert stats["connections_handed_back"] == 0

@@ -12,6 +12,9 @@
  * What one end does reaches the other some time later, so await it before asserting on it. Assert
  * nothing about buffer sizes, about speed, or about the order of events within one wait.
  *
+ * Connections are handed back to the kernel in the groups named handback_*, and in no others.
+ * Some cases need root.
+ *
  * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and
  * in meson.build.
  */
@@ -30,16 +33,23 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "harness/checks.h"  /* assertions and bounded waits */
-#include "harness/fixture.h" /* connections and listeners in the chosen placement */
-#include "harness/stream.h"  /* bulk data that shows any lost or repeated byte */
-#include "harness/task.h"    /* a blocking call in another thread */
-#include "harness/watch.h"   /* epoll sets */
+#include "harness/checks.h"   /* assertions and bounded waits */
+#include "harness/child.h"    /* other processes */
+#include "harness/escape.h"   /* ways to have a socket handed back */
+#include "harness/fixture.h"  /* connections and listeners in the chosen placement */
+#include "harness/settings.h" /* many options at once */
+#include "harness/stream.h"   /* bulk data that shows any lost or repeated byte */
+#include "harness/task.h"     /* a blocking call in another thread */
+#include "harness/watch.h"    /* epoll sets */
 
 /* clang-format off */
 #define SUITE_GROUPS(X) \
 	X(connect) X(accept) X(names) X(receive) X(send) X(closing) X(masks) X(timeouts) \
-	X(descriptors) X(epoll) X(epoll_ctl) X(poll) X(select) X(threads) X(signals) X(errno_kept)
+	X(descriptors) X(epoll) X(epoll_ctl) X(poll) X(select) X(threads) X(signals) \
+	X(errno_kept) X(spawn) X(own_descriptors) X(holders) X(workers) X(fork) X(cancel) \
+	X(sigaction) X(ipv6) X(option_values) X(variants) X(resources) X(options) X(splice) \
+	X(handlers) X(sendfile) X(handback_exec) X(handback_routes) X(handback_listeners) \
+	X(handback_waits) X(handback_states) X(handback_traffic)
 /* clang-format on */
 
 struct suite_case {

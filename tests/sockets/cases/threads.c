@@ -15,20 +15,6 @@ static long call_listen(int fd)
 	return listen(fd, BACKLOG);
 }
 
-/* Returns the count of bytes echoed before the end of the stream. */
-static long call_echo(int fd)
-{
-	char bytes[4096];
-	long total = 0;
-	int count;
-
-	while ((count = must(read(fd, bytes, sizeof(bytes)))) > 0) {
-		assert_returns(write(fd, bytes, count), count);
-		total += count;
-	}
-	return total;
-}
-
 static long call_send_4_mib(int fd)
 {
 	stream_send(fd, 0, 4 * MIB);

@@ -1,5 +1,6 @@
 #include "../suite.h"
 
+#include <linux/sockios.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
@@ -181,6 +182,31 @@ void set_timeout(int fd, int name, int ms)
 	struct timeval timeout = { ms / 1000, ms % 1000 * 1000L };
 
 	assert_returns(setsockopt(fd, SOL_SOCKET, name, &timeout, sizeof(timeout)), 0);
+}
+
+void set_linger(int fd, int seconds)
+{
+	struct linger linger = { .l_onoff = 1, .l_linger = seconds };
+
+	assert_returns(setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof(linger)), 0);
+}
+
+struct tcp_info tcp_info_of(int fd)
+{
+	struct tcp_info info;
+	socklen_t length = sizeof(info);
+
+	assert_returns(getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length), 0);
+	assert_int_equal(length, sizeof(info));
+	return info;
+}
+
+int queued_bytes(int fd)
+{
+	int count = -1;
+
+	assert_returns(ioctl(fd, SIOCOUTQ, &count), 0);
+	return count;
 }
 
 void set_nonblocking(int fd, bool on)

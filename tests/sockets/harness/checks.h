@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -76,6 +77,10 @@ void set_int_option(int fd, int level, int name, int value);
 int take_error(int fd);
 /* `name` is SO_RCVTIMEO or SO_SNDTIMEO. */
 void set_timeout(int fd, int name, int ms);
+void set_linger(int fd, int seconds);
+struct tcp_info tcp_info_of(int fd);
+/* SIOCOUTQ: bytes not yet acknowledged, whether sent or not. */
+int queued_bytes(int fd);
 void set_nonblocking(int fd, bool on);
 /* A descriptor number that was open a moment ago. */
 int closed_descriptor(void);

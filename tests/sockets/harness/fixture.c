@@ -166,13 +166,16 @@ struct listener peer_full_listener(void)
 
 	/* Linux queues one more than the backlog. Starting at zero would bring in SYN cookies. */
 	tested_connect(listener.address);
-	await_events(listener.fd, POLLIN);
+	/* Under the shim, clients that come through the kernel have a queue of their own. */
+	kernel_connect(listener.address);
+	await(tcp_info_of(listener.fd).tcpi_unacked == 2);
 	peer_listen(listener.fd, 0);
 	return listener;
 }
 
 void peer_make_room(struct listener listener)
 {
+	peer_accept(listener.fd);
 	peer_accept(listener.fd);
 	peer_listen(listener.fd, BACKLOG);
 }
@@ -241,6 +244,15 @@ struct pair pair_open(void)
 	return pair;
 }
 
+struct pair pair_cloexec(void)
+{
+	struct pair pair = pair_open();
+
+	set_cloexec(pair.fd);
+	set_cloexec(pair.peer);
+	return pair;
+}
+
 struct pair pair_holding(const char *text)
 {
 	struct pair pair = pair_open();
@@ -259,9 +271,7 @@ void deliver(struct pair pair, const char *text)
 
 void abort_connection(int fd)
 {
-	struct linger at_once = { .l_onoff = 1, .l_linger = 0 };
-
-	assert_returns(setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once)), 0);
+	set_linger(fd, 0);
 	assert_returns(close(fd), 0);
 }
 
@@ -283,4 +293,10 @@ void assert_talks(int fd, int peer)
 	expect_text(peer, "ping");
 	send_text(peer, "pong");
 	expect_text(fd, "pong");
+}
+
+void assert_undisturbed(struct pair pair)
+{
+	assert_talks(pair.fd, pair.peer);
+	assert_carried(pair.fd);
 }

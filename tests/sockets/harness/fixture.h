@@ -36,6 +36,8 @@ enum {
 
 /* An established, idle connection. Its listener is already closed. */
 struct pair pair_open(void);
+/* The same, with both ends closed on exec. */
+struct pair pair_cloexec(void);
 /* The same, with the text from the peer arrived and unread. */
 struct pair pair_holding(const char *text);
 /* Has the peer send the text, and waits until all of it can be read. */
@@ -46,6 +48,8 @@ void peer_finishes(struct pair pair);
 void peer_resets(struct pair pair);
 /* A few bytes cross in each direction. */
 void assert_talks(int fd, int peer);
+/* The same, and the tested end is still accel's. */
+void assert_undisturbed(struct pair pair);
 /* Closes with a zero linger time. */
 void abort_connection(int fd);
 

@@ -104,6 +104,7 @@ static _Noreturn void become_case(char *name)
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
+	close_range(STDERR_FILENO + 1, ~0u, CLOSE_RANGE_CLOEXEC);
 	execv("/proc/self/exe", arguments);
 	perror("socket-suite: exec");
 	_exit(EXIT_FAILURE);

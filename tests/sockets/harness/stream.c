@@ -1,5 +1,6 @@
 #include "../suite.h"
 
+#include <sys/mman.h>
 #include <sys/param.h>
 
 enum {
@@ -33,6 +34,16 @@ char *stream_make(size_t length)
 	for (size_t done = 0; done < length; done += PERIOD)
 		memcpy(bytes + done, pattern, MIN(length - done, PERIOD));
 	return bytes;
+}
+
+int stream_file(size_t length)
+{
+	int file = must(memfd_create("stream", MFD_CLOEXEC));
+	char *bytes = stream_make(length);
+
+	assert_returns(pwrite(file, bytes, length, 0), (long)length);
+	free(bytes);
+	return file;
 }
 
 void stream_check(const char *bytes, size_t offset, size_t length)

@@ -14,6 +14,9 @@
 char *stream_make(size_t length);
 void stream_check(const char *bytes, size_t offset, size_t length);
 
+/* A file that holds the first `length` bytes, open at its start. */
+int stream_file(size_t length);
+
 /* These two block until they have moved all `length` bytes. */
 void stream_send(int fd, size_t offset, size_t length);
 void stream_expect(int fd, size_t offset, size_t length);

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <sys/select.h>
 
 struct task {
@@ -18,7 +17,12 @@ struct task {
 static void *run_task(void *argument)
 {
 	struct task *task = argument;
+	sigset_t child_signal;
 
+	/* While posix_spawn() blocks signals, even an ignored SIGCHLD would cut this call short. */
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	pthread_sigmask(SIG_BLOCK, &child_signal, NULL);
 	task->tid = gettid();
 	task->result = task->call(task->fd);
 	task->error = errno;
@@ -46,21 +50,10 @@ static void assert_unfinished(const struct task *task)
 			strerror(task->error));
 }
 
-static bool is_asleep(const struct task *task)
+static bool task_sleeps(const struct task *task)
 {
-	char path[64];
-	char line[128] = "";
-
 	assert_unfinished(task);
-	(void)snprintf(path, sizeof(path), "/proc/self/task/%d/stat", task->tid);
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	if (fd < 0)
-		return false;
-	ssize_t length = read(fd, line, sizeof(line) - 1);
-
-	close(fd);
-	return length > 0 && strstr(line, ") S ");
+	return is_asleep(task->tid);
 }
 
 struct task *task_block(task_call *call, int fd)
@@ -69,7 +62,7 @@ struct task *task_block(task_call *call, int fd)
 	int sightings = 0;
 
 	/* One sighting could be a short sleep on the way into the call. */
-	await((sightings = is_asleep(task) ? sightings + 1 : 0) == 3);
+	await((sightings = task_sleeps(task) ? sightings + 1 : 0) == 3);
 	return task;
 }
 
@@ -89,6 +82,16 @@ long task_finish(struct task *task)
 	free(task);
 	errno = error;
 	return result;
+}
+
+void task_cancel(struct task *task)
+{
+	void *result = NULL;
+
+	assert_returns(pthread_cancel(task->thread), 0);
+	await(pthread_tryjoin_np(task->thread, &result) == 0);
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+	free(task);
 }
 
 void task_kill(struct task *task, int number)
@@ -165,4 +168,22 @@ long call_epoll_wait(int set)
 	int ready = epoll_wait(set, &event, 1, -1);
 
 	return ready == 1 ? event.data.fd : ready;
+}
+
+long call_drain(int fd)
+{
+	return stream_drain(fd);
+}
+
+long call_echo(int fd)
+{
+	char bytes[4096];
+	long total = 0;
+	int count;
+
+	while ((count = must(read(fd, bytes, sizeof(bytes)))) > 0) {
+		assert_returns(write(fd, bytes, count), count);
+		total += count;
+	}
+	return total;
 }

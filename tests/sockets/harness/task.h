@@ -12,6 +12,9 @@ void assert_still_blocked(struct task *task);
 /* Waits for the call, and passes on its result and errno. The task is gone afterwards. */
 long task_finish(struct task *task);
 
+/* Cancels the thread, which must end by that. The task is gone afterwards. */
+void task_cancel(struct task *task);
+
 void task_kill(struct task *task, int number);
 /* Sends a signal that count_signal() catches, and waits until its handler has run. */
 void task_signal(struct task *task, int number);
@@ -28,3 +31,5 @@ long call_send_on(int fd);     /* sends, without SIGPIPE, until a call fails */
 long call_poll_in(int fd);     /* no timeout; returns the events */
 long call_select_in(int fd);   /* no timeout; returns select()'s count */
 long call_epoll_wait(int set); /* no timeout; returns the descriptor in one event */
+long call_drain(int fd);       /* stream_drain() */
+long call_echo(int fd);	       /* until the end of the stream; returns the count */

@@ -1,0 +1,213 @@
+/* Another program uses a connection that it has inherited, by every way to start one. */
+#include "../suite.h"
+
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+/* The shell takes only one digit. */
+enum {
+	INHERITED = 9
+};
+
+#define SHELL "/bin/sh"
+#define SCRIPT "read word <&9 && printf %s \"$word$word\" >&9"
+
+static char *const arguments[] = { "sh", "-c", SCRIPT, NULL };
+static char *const no_environment[] = { NULL };
+
+/* The other program takes over in the middle of the stream, and we after it. */
+static void assert_program_answers(child_main *run)
+{
+	struct pair pair = pair_cloexec();
+
+	assert_true(pair.fd < INHERITED && pair.peer < INHERITED);
+	deliver(pair, "mine ab\nrest");
+	expect_text(pair.fd, "mine ");
+	send_text(pair.fd, "first ");
+	run(pair.fd);
+	assert_handed_back(pair.fd);
+	expect_text(pair.peer, "first abab");
+	expect_text(pair.fd, "rest");
+	close(INHERITED);
+	must(close(pair.fd));
+	expect_end(pair.peer);
+}
+
+#define EXEC_CASE(name, call)                               \
+	static void exec_##name(int fd)                     \
+	{                                                   \
+		dup2(fd, INHERITED);                        \
+		call;                                       \
+	}                                                   \
+	static void fork_and_##name(int fd)                 \
+	{                                                   \
+		child_finish(child_start(exec_##name, fd)); \
+	}                                                   \
+	static void through_##name(void)                    \
+	{                                                   \
+		assert_program_answers(fork_and_##name);    \
+	}
+
+EXEC_CASE(execve, execve(SHELL, arguments, no_environment))
+EXEC_CASE(execv, execv(SHELL, arguments))
+EXEC_CASE(execvp, execvp("sh", arguments))
+EXEC_CASE(execvpe, execvpe("sh", arguments, no_environment))
+EXEC_CASE(execl, execl(SHELL, "sh", "-c", SCRIPT, NULL))
+EXEC_CASE(execle, execle(SHELL, "sh", "-c", SCRIPT, NULL, no_environment))
+EXEC_CASE(execlp, execlp("sh", "sh", "-c", SCRIPT, NULL))
+EXEC_CASE(fexecve, fexecve(must(open(SHELL, O_RDONLY)), arguments, environ))
+EXEC_CASE(execveat, execveat(AT_FDCWD, SHELL, arguments, environ, 0))
+EXEC_CASE(syscall, syscall(SYS_execve, SHELL, arguments, environ))
+
+static void copy_close_the_rest_and_exec(int fd)
+{
+	dup2(fd, INHERITED);
+	close_range(STDERR_FILENO + 1, INHERITED - 1, 0);
+	close_range(INHERITED + 1, ~0u, 0);
+	execv(SHELL, arguments);
+}
+
+static void run_vfork(int fd)
+{
+	child_finish(child_start_by_vfork(copy_close_the_rest_and_exec, fd));
+}
+
+static void through_vfork(void)
+{
+	assert_program_answers(run_vfork);
+}
+
+static void spawn_with(const posix_spawn_file_actions_t *actions)
+{
+	pid_t child;
+
+	assert_returns(posix_spawnp(&child, "sh", actions, NULL, arguments, environ), 0);
+	child_finish(child);
+}
+
+static void run_spawn(int fd)
+{
+	must(dup2(fd, INHERITED));
+	spawn_with(NULL);
+}
+
+static void through_posix_spawn(void)
+{
+	assert_program_answers(run_spawn);
+}
+
+static void run_spawn_with_an_action(int fd)
+{
+	posix_spawn_file_actions_t actions;
+
+	assert_returns(posix_spawn_file_actions_init(&actions), 0);
+	assert_returns(posix_spawn_file_actions_adddup2(&actions, fd, INHERITED), 0);
+	spawn_with(&actions);
+}
+
+static void through_a_spawn_action(void)
+{
+	assert_program_answers(run_spawn_with_an_action);
+}
+
+static void run_system(int fd)
+{
+	must(dup2(fd, INHERITED));
+	assert_returns(system(SCRIPT), 0); /* NOLINT(cert-env33-c) */
+}
+
+static void through_system(void)
+{
+	assert_program_answers(run_system);
+}
+
+static void run_popen(int fd)
+{
+	must(dup2(fd, INHERITED));
+	assert_returns(pclose(popen(SCRIPT, "r")), 0); /* NOLINT(cert-env33-c) */
+}
+
+static void through_popen(void)
+{
+	assert_program_answers(run_popen);
+}
+
+static void fail_to_exec(int fd)
+{
+	must(fcntl(fd, F_SETFD, 0));
+	assert_fails(execl("/nonexistent", "nonexistent", NULL), ENOENT);
+}
+
+static void failed_exec_loses_nothing(void)
+{
+	struct pair pair = pair_holding("kept");
+
+	fail_to_exec(pair.fd);
+	expect_text(pair.fd, "kept");
+	assert_talks(pair.fd, pair.peer);
+}
+
+static void become_cat(int fd)
+{
+	must(dup2(fd, STDIN_FILENO));
+	must(dup2(fd, STDOUT_FILENO));
+	closefrom(STDERR_FILENO + 1);
+	must(execlp("cat", "cat", NULL));
+}
+
+static void program_is_the_last_holder(void)
+{
+	struct pair pair = pair_cloexec();
+	pid_t child = child_start(become_cat, pair.fd);
+	struct task *reader = task_start(call_drain, pair.peer);
+
+	must(close(pair.fd));
+	stream_send(pair.peer, 0, 4 * MIB);
+	must(shutdown(pair.peer, SHUT_WR));
+	assert_returns(task_finish(reader), 4 * MIB);
+	child_finish(child);
+}
+
+static void server_that_execs_for_each_client(void)
+{
+	struct listener listener = tested_listener(BACKLOG);
+
+	set_cloexec(listener.fd);
+	for (int i = 0; i < 20; i++) {
+		int peer = peer_queue_on(listener);
+		int fd = tested_accept(listener.fd);
+		pid_t child = child_start(become_cat, fd);
+
+		must(close(fd));
+		send_text(peer, "echo");
+		must(shutdown(peer, SHUT_WR));
+		expect_text(peer, "echo");
+		expect_end(peer);
+		must(close(peer));
+		child_finish(child);
+	}
+}
+
+static const struct suite_case cases[] = {
+	CASE(through_execve),
+	CASE(through_execv),
+	CASE(through_execvp),
+	CASE(through_execvpe),
+	CASE(through_execl),
+	CASE(through_execle),
+	CASE(through_execlp),
+	CASE(through_fexecve),
+	CASE(through_execveat),
+	CASE(through_syscall),
+	CASE(through_vfork),
+	CASE(through_posix_spawn),
+	CASE(through_a_spawn_action),
+	CASE(through_system),
+	CASE(through_popen),
+	CASE(failed_exec_loses_nothing),
+	CASE(program_is_the_last_holder),
+	CASE(server_that_execs_for_each_client),
+};
+
+GROUP(handback_exec, cases);

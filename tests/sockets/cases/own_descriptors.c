@@ -1,0 +1,186 @@
+/* A program may close or overwrite every number that it did not open, and inherits no stranger. */
+#include "../suite.h"
+
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+enum {
+	FIRST_UNUSED = 32,
+	LIMIT = 1024
+};
+
+static struct pair pair;
+static int set;
+
+/* Every kind of sleep, so that the shim has opened all that it ever will. */
+static void assert_every_wait_wakes(void)
+{
+	task_call *const waits[] = { call_poll_in, call_select_in, call_epoll_wait };
+
+	for (size_t i = 0; i < COUNT(waits); i++) {
+		struct task *waiter =
+			task_block(waits[i], waits[i] == call_epoll_wait ? set : pair.fd);
+
+		send_text(pair.peer, "x");
+		assert_true(must(task_finish(waiter)) > 0);
+		expect_text(pair.fd, "x");
+	}
+}
+
+static void start_busy(void)
+{
+	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, LIMIT }));
+	pair = pair_cloexec();
+	set = watch_one(pair.fd, EPOLLIN);
+	set_cloexec(set);
+	assert_every_wait_wakes();
+}
+
+static void assert_all_is_well(void)
+{
+	assert_every_wait_wakes();
+	assert_undisturbed(pair);
+	assert_undisturbed(pair_open());
+	child_kill(child_start(child_idles, pair.fd));
+	must(close(pair.fd));
+	expect_end(pair.peer);
+}
+
+static void close_one_by_one(void)
+{
+	start_busy();
+	for (int fd = FIRST_UNUSED; fd < LIMIT; fd++)
+		assert_fails(close(fd), EBADF);
+	assert_all_is_well();
+}
+
+static void close_by_number_of_the_call(void)
+{
+	start_busy();
+	for (int fd = FIRST_UNUSED; fd < LIMIT; fd++)
+		assert_fails(syscall(SYS_close, fd), EBADF);
+	assert_returns(syscall(SYS_close_range, FIRST_UNUSED, ~0u, 0), 0);
+	assert_all_is_well();
+}
+
+static void close_a_range(void)
+{
+	start_busy();
+	assert_returns(close_range(FIRST_UNUSED, ~0u, 0), 0);
+	closefrom(FIRST_UNUSED);
+	assert_all_is_well();
+}
+
+static void close_everything_and_start_again(void)
+{
+	start_busy();
+	closefrom(STDERR_FILENO + 1);
+	start_busy();
+	assert_all_is_well();
+}
+
+static void overwrite_each_in_turn(void)
+{
+	start_busy();
+	int source = ready_pipe();
+
+	for (int fd = FIRST_UNUSED; fd < LIMIT; fd++) {
+		assert_returns(dup2(source, fd), fd);
+		assert_returns(unread_bytes(fd), 1);
+		assert_returns(close(fd), 0);
+	}
+	assert_all_is_well();
+}
+
+static void overwrite_the_upper_half_beside_sleepers(void)
+{
+	start_busy();
+	struct task *waiter = task_block(call_epoll_wait, set);
+	struct task *poller = task_block(call_poll_in, pair.fd);
+	int source = idle_pipe();
+
+	for (int fd = LIMIT / 2; fd < LIMIT; fd++)
+		assert_returns(dup3(source, fd, O_CLOEXEC), fd);
+	send_text(pair.peer, "x");
+	assert_returns(task_finish(waiter), pair.fd);
+	assert_returns(task_finish(poller), POLLIN);
+	expect_text(pair.fd, "x");
+	assert_all_is_well();
+}
+
+static void unopened_numbers_are_bad_descriptors(void)
+{
+	char byte;
+
+	start_busy();
+	for (int fd = FIRST_UNUSED; fd < LIMIT; fd++) {
+		assert_fails(fcntl(fd, F_GETFD), EBADF);
+		assert_fails(fcntl(fd, F_SETFD, 0), EBADF);
+		assert_fails(dup(fd), EBADF);
+		assert_fails(ioctl(fd, FIONCLEX), EBADF);
+	}
+	assert_fails(read(FIRST_UNUSED, &byte, 1), EBADF);
+	assert_all_is_well();
+}
+
+static void numbers_are_given_out_in_order(void)
+{
+	start_busy();
+	closefrom(STDERR_FILENO + 1);
+	for (int fd = STDERR_FILENO + 1; fd < LIMIT / 2; fd++)
+		assert_returns(tested_socket(0), fd);
+}
+
+static void connection_works_with_no_number_left(void)
+{
+	start_busy();
+	struct task *reader = task_block(call_recv, pair.fd);
+
+	while (dup(STDERR_FILENO) >= 0)
+		continue;
+	assert_int_equal(errno, EMFILE);
+	send_text(pair.peer, "x");
+	assert_returns(task_finish(reader), 1);
+	assert_quiet(pair.fd, POLLIN);
+	assert_undisturbed(pair);
+}
+
+static void list_descriptors(char *listing, size_t size)
+{
+	FILE *output = popen("ls /proc/self/fd", "r"); /* NOLINT(cert-env33-c) */
+
+	assert_non_null(output);
+	memset(listing, 0, size);
+	assert_true(fread(listing, 1, size - 1, output) > 0);
+	assert_returns(pclose(output), 0);
+}
+
+static void none_leaks_across_exec(void)
+{
+	char before[256];
+	char after[256];
+
+	list_descriptors(before, sizeof(before));
+	start_busy();
+	/* A descriptor that has had to move must still be closed on exec. */
+	for (int fd = LIMIT / 2; fd < LIMIT; fd++)
+		must(dup3(STDERR_FILENO, fd, O_CLOEXEC));
+	list_descriptors(after, sizeof(after));
+	assert_string_equal(after, before);
+}
+
+static const struct suite_case cases[] = {
+	CASE(close_one_by_one),
+	CASE(close_by_number_of_the_call),
+	CASE(close_a_range),
+	CASE(close_everything_and_start_again),
+	CASE(overwrite_each_in_turn),
+	CASE(overwrite_the_upper_half_beside_sleepers),
+	CASE(unopened_numbers_are_bad_descriptors),
+	CASE(numbers_are_given_out_in_order),
+	CASE(connection_works_with_no_number_left),
+	CASE(none_leaks_across_exec),
+};
+
+GROUP(own_descriptors, cases);
