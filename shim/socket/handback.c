@@ -10,6 +10,9 @@
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
 
+/* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
+#define DRAIN_PATIENCE (100 * MILLISECOND)
+
 /* acceld has dropped the handshake. The kernel starts it again, without our waiting for it. */
 static void connect_in_kernel(struct sock *sock, int fd)
 {
@@ -151,26 +154,51 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 }
 
 /* Whoever else gets the listener sees only the kernel's queue. So all new clients must go there. */
-static void retire(struct sock *sock, int fd, enum reason reason)
+static bool retire(struct sock *sock, int fd, enum reason reason)
 {
 	if (atomic_fetch_or(&sock->endpoint->requests, REQUEST_RETIRE) & REQUEST_RETIRE)
-		return;
+		return false;
 	log_at(LOG_INFO, "listener %d is left to the kernel: %s", fd, reason_text(reason));
 	session_tell(CONTROL_LEFT, 0, reason);
 	session_post(sock->id);
 	session_sync();
+	return true;
+}
+
+/*
+ * Clients in accel's queue cannot follow the listener, and its old holders often close it as soon
+ * as the new one is up. So other threads and processes get time to accept them first.
+ */
+static void await_empty_queue(struct sock *sock)
+{
+	const struct timespec nap = to_timespec(MILLISECOND);
+	uint64_t deadline = 0;
+	uint32_t before = 0, waiting;
+
+	while ((waiting = listener_waiting(sock->endpoint)) && !call_is_interrupted(NULL)) {
+		if (waiting != before)
+			deadline = clock_now() + DRAIN_PATIENCE;
+		else if (clock_now() >= deadline)
+			break;
+		before = waiting;
+		sys(SYS_nanosleep, &nap, NULL);
+	}
 }
 
 int sock_escape(struct sock *sock, int fd, enum reason reason)
 {
+	bool retired = false;
+
 	process_lock();
 	if (sock_kind(sock) == FILE_CONNECTION)
 		hand_back(sock, fd, reason);
 	else if (sock_kind(sock) == FILE_LISTENER)
-		retire(sock, fd, reason);
+		retired = retire(sock, fd, reason);
 	else if (sock->kernel_reason == NO_REASON)
 		sock->kernel_reason = reason;
 	process_unlock();
+	if (retired && reason == REASON_passed)
+		await_empty_queue(sock);
 	return USE_KERNEL;
 }
 
