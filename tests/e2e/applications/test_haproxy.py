@@ -27,6 +27,8 @@ defaults
     option splice-response
 listen front
     bind :80
+    maxconn 8
+    backlog 1000
     http-response set-header X-Generation {generation}
     server origin 127.0.0.1:81
 """
@@ -85,4 +87,28 @@ def test_no_request_fails_across_reloads(site):
         inner=size,
         kernel_passed=1,
         kernel_no_listener=AtLeast(300) if site.local else 0,
+    )
+
+
+@everywhere
+def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
+    """Most of these are in accel's queue, which cannot follow the listener to the new worker."""
+    master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0)])
+    load = ["-t1", "-c100", "-d60", "--timeout=20", "--header=Connection: close"]
+    wrk = site.start_client([installed("/usr/bin/wrk"), *load, f"http://{site.address}/1448"])
+    fetcher = Fetcher(site, 80)
+    fetcher.wait_for_answers(20, 0)
+
+    configure(site, 1)
+    master.send_signal(signal.SIGUSR2)
+    master.wait_for_text("Former worker (")
+    fetcher.wait_for_answers(20, 1)
+    fetcher.finish()
+
+    assert wrk.stop(signal.SIGINT) == 0
+    assert "Socket errors" not in wrk.output and "Non-2xx" not in wrk.output
+    site.assert_account(
+        AtLeast(site.ends(100)),
+        kernel_passed=1,
+        kernel_no_listener=AtLeast(20) if site.local else 0,
     )
