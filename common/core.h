@@ -10,6 +10,7 @@
 #include "common/arena.h"
 #include "common/counters.h"
 #include "common/flow.h"
+#include "common/losses.h"
 #include "common/ring.h"
 
 /* Limits of one daemon. Flow 0 means none. */
@@ -45,7 +46,7 @@ enum slow_state {
 };
 
 struct core {
-	uint64_t hash_keys[3];
+	uint64_t hash_keys[9];
 	struct mac mac;
 	bool partial_checksums; /* the port's peers may be on this machine */
 
@@ -66,6 +67,7 @@ struct core {
 
 	_Atomic uint32_t buckets[FLOW_BUCKETS];
 	struct flow flows[MAX_FLOWS];
+	struct losses losses[MAX_FLOWS];
 	struct ledger ledgers[MAX_PROGRAMS];
 };
 
@@ -81,6 +83,11 @@ static inline uint32_t tuple_hash(const struct core *core, const struct tuple *t
 	uint64_t sum = core->hash_keys[0] * tuple->local.words[3] +
 		       core->hash_keys[1] * tuple->remote.words[3] + core->hash_keys[2] * ports;
 
+	if (unlikely(!address_is_v4(&tuple->remote))) {
+		for (int i = 0; i < 3; i++)
+			sum += core->hash_keys[3 + i] * tuple->local.words[i] +
+			       core->hash_keys[6 + i] * tuple->remote.words[i];
+	}
 	return (uint32_t)(sum >> 40);
 }
 

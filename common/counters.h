@@ -16,10 +16,15 @@
 	X(rx_packets, "frames received from the port")                                            \
 	X(tx_packets, "frames given to the port")                                                 \
 	X(rx_out_of_order, "segments that arrived beyond a gap")                                  \
-	X(fast_retransmits, "segments resent on duplicate or partial acknowledgements")           \
+	X(fast_retransmits, "segments resent before a time-out")                                  \
+	X(tail_probes, "segments sent to find out whether the last ones were lost")               \
 	X(retransmit_timeouts, "expiries of the retransmission timer")                            \
 	X(zero_window_probes, "probes of a peer's closed window")                                 \
 	X(keepalive_probes, "probes of an idle peer")                                             \
+	X(congestion_reports, "times a rate-based algorithm looked at a flow")                    \
+	X(path_mtu_reductions, "times an ICMP message lowered a connection's segment size")       \
+	X(syn_cookies_sent, "SYNs answered with no state kept")                                   \
+	X(syn_cookies_accepted, "connections opened from such an answer")                         \
 	X(frames_to_kernel, "received frames that were the kernel's")                             \
 	X(frames_from_kernel, "frames that the kernel sent through the tap")                      \
 	X(dropped_malformed, "frames with impossible lengths or options")                         \
@@ -28,6 +33,8 @@
 	X(dropped_queue_full, "frames that found a queue between the daemons, or the tap, full")  \
 	X(dropped_port_stalled, "frames that the port would not take")                            \
 	X(dropped_backlog, "handshake segments that found the accept queue full")                 \
+	X(dropped_old_timestamp, "segments with a timestamp from the past")                       \
+	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
 	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
@@ -37,28 +44,31 @@
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")
 
-#define GAUGES(X)                                             \
-	X(link_up, "1 while the port has a link")             \
-	X(fastpath_pid, "the process id of accel-fastpath")   \
-	X(programs, "programs attached, each with one arena") \
-	X(processes, "processes of those programs")           \
-	X(listeners, "listening sockets under accel")         \
-	X(connections, "connections in any state")            \
-	X(connections_time_wait, "of those, in TIME_WAIT")    \
+#define GAUGES(X)                                                                                 \
+	X(link_up, "1 while the port has a link")                                                 \
+	X(fastpath_pid, "the process id of accel-fastpath")                                       \
+	X(programs, "programs attached, each with one arena")                                     \
+	X(processes, "processes of those programs")                                               \
+	X(listeners, "listening sockets under accel")                                             \
+	X(connections, "connections in any state")                                                \
+	X(connections_half_open, "of those, waiting for the last step of the handshake")          \
+	X(connections_orphaned, "of those, closed by their program and still sending or closing") \
+	X(connections_time_wait, "of those, in TIME_WAIT")                                        \
 	X(ports_reserved, "local ports held for outgoing connections")
 
 /* Uses of a socket that only the kernel can serve. Each has the two counters below. */
-#define REASONS(R, X)                                                          \
-	R(X, stdio, "given to stdio")                                          \
-	R(X, standard_stream, "made standard input, output or error")          \
-	R(X, exec, "inherited by another program")                             \
-	R(X, passed, "sent through a Unix socket")                             \
-	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")    \
-	R(X, urgent_data, "urgent data, sent or received")                     \
-	R(X, option, "a socket option that accel does not model")              \
-	R(X, call, "a call or flag that accel does not model")                 \
-	R(X, fork, "shared with a child before it was opened")                 \
-	R(X, resources, "the program ran out of descriptors or of its limits") \
+#define REASONS(R, X)                                                             \
+	R(X, stdio, "given to stdio")                                             \
+	R(X, standard_stream, "made standard input, output or error")             \
+	R(X, exec, "inherited by another program")                                \
+	R(X, passed, "sent through a Unix socket")                                \
+	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")       \
+	R(X, urgent_data, "urgent data, sent or received")                        \
+	R(X, option, "a socket option that accel does not model")                 \
+	R(X, call, "a call or flag that accel does not model")                    \
+	R(X, fork, "shared with a child before it was opened")                    \
+	R(X, resources, "the program ran out of descriptors or of its limits")    \
+	R(X, route, "the route to the peer no longer leads through accel's port") \
 	R(X, peer, "the other end, on this host, had to go")
 
 #define HANDED_BACK_(X, name, meaning) X(handed_back_##name, "handed back: " meaning)

@@ -3,6 +3,7 @@
 #define ACCEL_ENDPOINT_H
 
 #include "common/address.h"
+#include "common/congestion.h"
 #include "common/stream.h"
 
 /* Set by the daemons, and never cleared while the program holds the endpoint. */
@@ -38,12 +39,14 @@ enum endpoint_request {
 struct tcp_settings {
 	uint32_t receive_buffer;
 	uint32_t max_segment;
-	uint32_t ttl, tos;
+	uint32_t ttl, tos;	/* for IPv4 */
+	uint32_t traffic_class; /* for IPv6 */
 	uint32_t keepalive, keep_idle_s, keep_interval_s, keep_count;
 	uint32_t user_timeout_ms;
 	uint32_t syn_retries;
 	uint32_t defer_accept_s;
 	uint32_t reset_on_close;
+	uint32_t congestion; /* an enum congestion */
 };
 
 /* Room for what the shim keeps about a socket. The daemons never read or write it. */
@@ -61,6 +64,8 @@ struct endpoint {
 	_Atomic uint32_t peer; /* the other end, if it is in this arena */
 	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
 	uint32_t moved_rx, moved_tx;
+	_Atomic uint32_t send_need;  /* the send buffer that the path could use */
+	_Atomic uint32_t congestion; /* the algorithm in use */
 
 	/* Written by the program. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;

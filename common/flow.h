@@ -10,79 +10,88 @@
 #include "common/lock.h"
 #include "common/wire.h"
 
+#define FLAG(n) (UINT64_C(1) << (n))
+
 enum flow_flag {
-	FLOW_ACTIVE = 1 << 0, /* without it the fast path leaves the flow alone */
-	FLOW_LOCAL = 1 << 1,  /* both ends are on this host, and no packets are built */
-	FLOW_TIMESTAMPS = 1 << 2,
-	FLOW_FIXED_BUFFER = 1 << 3, /* the program chose rcv_buffer */
+	FLOW_ACTIVE = FLAG(0), /* without it the fast path leaves the flow alone */
+	FLOW_LOCAL = FLAG(1),  /* both ends are on this host, and no packets are built */
+	FLOW_V6 = FLAG(2),
+	FLOW_TIMESTAMPS = FLAG(3),
+	FLOW_SACK = FLAG(4),
+	FLOW_ECN = FLAG(5),
+	FLOW_FIXED_BUFFER = FLAG(6), /* the program chose rcv_buffer */
 
-	FLOW_FIN_QUEUED = 1 << 4,    /* snd_end is final */
-	FLOW_FIN_SENT = 1 << 5,	     /* at least once */
-	FLOW_FIN_IN_FLIGHT = 1 << 6, /* since the last time-out */
-	FLOW_FIN_ACKED = 1 << 7,
-	FLOW_FIN_RECEIVED = 1 << 8,
-	FLOW_FIN_FIRST = 1 << 9, /* ours was queued before the peer's came: TIME_WAIT is ours */
+	FLOW_FIN_QUEUED = FLAG(7),    /* snd_end is final */
+	FLOW_FIN_SENT = FLAG(8),      /* at least once */
+	FLOW_FIN_IN_FLIGHT = FLAG(9), /* since the last time-out */
+	FLOW_FIN_ACKED = FLAG(10),
+	FLOW_FIN_SEEN = FLAG(11), /* the peer's is at fin_at, maybe beyond a gap */
+	FLOW_FIN_RECEIVED = FLAG(12),
+	FLOW_FIN_FIRST = FLAG(13), /* ours was queued before the peer's came: TIME_WAIT is ours */
 
-	FLOW_ACK_OWED = 1 << 10,
-	FLOW_ACK_NOW = 1 << 11,
-	FLOW_ACK_LISTED = 1 << 12, /* on the fast path's list of delayed acknowledgements */
-	FLOW_ACK_AGED = 1 << 13,
-	FLOW_GAPS = 1 << 14, /* holds data beyond a gap */
+	FLOW_ACK_OWED = FLAG(14),
+	FLOW_ACK_NOW = FLAG(15),
+	FLOW_ACK_LISTED = FLAG(16), /* on the fast path's list of delayed acknowledgements */
+	FLOW_ACK_AGED = FLAG(17),
+	FLOW_GAPS = FLAG(18),	   /* holds data beyond a gap */
+	FLOW_DUPLICATE = FLAG(19), /* `duplicate` is yet to be reported */
+	FLOW_MARKED = FLAG(20),	   /* the last data came with a congestion mark */
 
-	FLOW_DUPACKS = 1 << 15, /* `dupacks` is not zero */
-	FLOW_RECOVERING = 1 << 16,
-	FLOW_RESEND = 1 << 17,	     /* the segment at snd_una is due again */
-	FLOW_TIMED_OUT = 1 << 18,    /* resending after a time-out, up to `recover` */
-	FLOW_TIMING = 1 << 19,	     /* the round trip of rtt_seq is being measured */
-	FLOW_CWND_LIMITED = 1 << 20, /* the window was full, so acknowledgements may grow it */
-	FLOW_CORKED = 1 << 21,
+	FLOW_SCOREBOARD = FLAG(21),   /* run_count or dupacks is not zero */
+	FLOW_RECOVERING = FLAG(22),   /* from a loss, until `recover` is acknowledged */
+	FLOW_TIMED_OUT = FLAG(23),    /* likewise, from a time-out */
+	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may go, whatever the window */
+	FLOW_PROBED = FLAG(25),	      /* a tail probe has gone since the last progress */
+	FLOW_TAIL_RESENT = FLAG(26),  /* it repeated the bytes before `recover` */
+	FLOW_TIMING = FLAG(27),	      /* the round trip of rtt_seq is being measured */
+	FLOW_CWND_LIMITED = FLAG(28), /* the window was full, so acknowledgements may grow it */
+	FLOW_SEND_CWR = FLAG(29),
+	FLOW_CORKED = FLAG(30),
 
 	/* From the slow path. */
-	FLOW_CLOSED = 1 << 22,	 /* the program is gone: send the rest, then a FIN */
-	FLOW_ABORTING = 1 << 23, /* send what the windows allow, then ask for a reset */
-	FLOW_WATCHED = 1 << 24,	 /* a timer runs, so new data needs no attention */
-	FLOW_PUSH = 1 << 25,	 /* the cork has waited long enough */
+	FLOW_CLOSED = FLAG(31),	    /* the program is gone: send the rest, then a FIN */
+	FLOW_ABORTING = FLAG(32),   /* send what the windows allow, then ask for a reset */
+	FLOW_WATCHED = FLAG(33),    /* a timer runs, so new data needs no attention */
+	FLOW_PUSH = FLAG(34),	    /* the cork has waited long enough */
+	FLOW_RESEND_ALL = FLAG(35), /* all that is in flight counts as lost */
+	FLOW_AWAITED = FLAG(36),    /* a local flow whose first byte or FIN is worth an alert */
+	FLOW_PACED = FLAG(37),	    /* `rate` applies */
+	FLOW_REPORTING = FLAG(38),  /* congestion control wants marks and round trips */
 
 	/* To the slow path. */
-	FLOW_HEARD = 1 << 26,	     /* a segment has come since the slow path cleared this */
-	FLOW_NO_READER = 1 << 27,    /* new data can never be read */
-	FLOW_WANTS_RESET = 1 << 28,  /* aborted, or data came with no reader */
-	FLOW_FAULT = 1 << 29,	     /* the arena held nonsense */
-	FLOW_WANTS_WINDOW = 1 << 30, /* cwnd has reached cwnd_target */
+	FLOW_HEARD = FLAG(39),	      /* a segment has come since the slow path cleared this */
+	FLOW_NO_READER = FLAG(40),    /* new data can never be read */
+	FLOW_WANTS_RESET = FLAG(41),  /* aborted, or data came with no reader */
+	FLOW_FAULT = FLAG(42),	      /* the arena held nonsense */
+	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
+	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
 };
 
-/* Set by the slow path on a local flow. The first byte or FIN clears it, with an alert. */
-#define FLOW_AWAITED (1u << 31)
-
-#define FLOW_INTERVALS 8
-#define CWND_GAIN_SHIFT 20
-#define CWND_GAIN_ONE (1u << CWND_GAIN_SHIFT)
-
-struct interval {
-	uint32_t start, end;
-};
+/* The unit of cwnd_gain and cwnd_beta. */
+#define GAIN_ONE (1u << 16)
+#define INITIAL_WINDOW_SEGMENTS 10u
 
 struct flow {
-	/* The two lines that a packet in order touches. */
+	/* The two lines that a request or a reply touches. */
 	_Alignas(2 * CACHE_LINE) struct spinlock lock;
 	uint8_t snd_scale : 4, rcv_scale : 4;
 	uint8_t ttl, tos;
-	uint32_t flags;
 	_Atomic uint32_t hash_next;
+	uint64_t flags;
 	uint32_t local_low, remote_low; /* the last word of each address: all of an IPv4 one */
 	uint16_t local_port, remote_port;
 	struct mac peer_mac;
 	uint16_t mss; /* payload per segment, options deducted */
 	uint16_t program, tx_epoch;
-	uint32_t endpoint;
+	uint32_t endpoint : 24;
+	uint32_t ts_day : 8; /* when ts_recent was set */
 	uint32_t ts_recent, ts_offset;
 	uint32_t rcv_nxt;
 	uint32_t rcv_acked; /* rcv_nxt as last told to the peer */
 	uint32_t rcv_edge;  /* the furthest right edge of the window that was offered */
-	uint32_t rcv_buffer;
 
+	uint32_t rcv_buffer;
 	uint32_t snd_una, snd_nxt;
-	uint32_t snd_max; /* snd_nxt at its furthest */
 	uint32_t snd_end; /* the end of what the program has queued */
 	uint32_t snd_wnd, snd_wl1;
 	uint32_t cwnd;
@@ -93,41 +102,84 @@ struct flow {
 	uint32_t srtt, rttvar; /* microseconds; 0 before the first sample */
 
 	/*
-	 * The slow path steers the window without seeing each acknowledgement: while it is full,
-	 * each acknowledged byte grows it by cwnd_gain / CWND_GAIN_ONE, up to cwnd_target.
+	 * The slow path steers the window without seeing each acknowledgement. While it is full it
+	 * doubles each round trip up to ssthresh, and then gains cwnd_gain segments each round trip
+	 * up to cwnd_target. A loss multiplies it by cwnd_beta.
 	 */
-	_Alignas(CACHE_LINE) uint32_t cwnd_target;
-	uint32_t cwnd_gain, cwnd_fraction;
-	uint32_t dupacks;
-	uint32_t recover;    /* snd_max when recovery began */
-	uint32_t recoveries; /* how often it began */
-	uint32_t retransmits;
-	uint32_t grown_at; /* what the program had read when rcv_buffer last grew */
-	uint32_t peer;	   /* the other end of a local flow, or 0 once that is gone */
-	uint32_t gap_count;
+	_Alignas(CACHE_LINE) uint32_t ssthresh;
+	uint32_t cwnd_target, cwnd_gain, cwnd_fraction, cwnd_beta;
+	uint32_t loss_cwnd;  /* cwnd before the last loss */
+	uint32_t recoveries; /* how many losses have cut it */
+	uint32_t min_rtt;
+	uint32_t quiet_since; /* the last send or selective acknowledgement, for the tail probe */
+	uint32_t grown_at, grown_time; /* what had been read when rcv_buffer last grew, and when */
+	uint32_t peer;		       /* the other end of a local flow, or 0 once that is gone */
 
-	/* Data beyond the gaps: sorted, and apart from one another. */
-	_Alignas(CACHE_LINE) struct interval beyond[FLOW_INTERVALS];
+	/* Loss recovery, with common/losses.h. */
+	uint32_t run_count, dupacks;
+	uint32_t departed; /* bytes in flight that have arrived, or are lost and not yet resent */
+	uint32_t recover;
+	uint32_t retransmits;
+	uint32_t reorder_steps, patient_since;
+	uint32_t gap_count, latest_beyond, fin_at;
+	struct interval duplicate;
+	uint32_t challenged_at;
+
+	/* For the rate-based algorithms. */
+	uint32_t rate;	  /* bytes of payload a millisecond */
+	uint64_t send_at; /* nanoseconds */
+	uint32_t marked;  /* acknowledged with ECE since the slow path cleared this */
+	uint32_t last_rtt;
+	uint32_t rtt_alarm; /* a longer round trip is worth a report */
+	uint32_t report_interval, reported_at;
+
+	struct address local, remote; /* with FLOW_V6 */
 };
 
-_Static_assert(offsetof(struct flow, cwnd_target) == 2 * CACHE_LINE, "two hot lines");
+_Static_assert(offsetof(struct flow, ssthresh) == 2 * CACHE_LINE, "two hot lines");
+
+static inline bool flow_has(const struct flow *flow, uint64_t flags)
+{
+	return flow->flags & flags;
+}
 
 static inline struct tuple flow_tuple(const struct flow *flow)
 {
+	if (unlikely(flow_has(flow, FLOW_V6)))
+		return (struct tuple){ flow->local, flow->remote, flow->local_port,
+				       flow->remote_port };
 	return (struct tuple){ address_from_v4(flow->local_low), address_from_v4(flow->remote_low),
 			       flow->local_port, flow->remote_port };
 }
 
 static inline bool flow_matches(const struct flow *flow, const struct tuple *tuple)
 {
-	return flow->remote_port == tuple->remote_port && flow->local_port == tuple->local_port &&
-	       flow->remote_low == tuple->remote.words[3] &&
-	       flow->local_low == tuple->local.words[3];
+	if (flow->remote_port != tuple->remote_port || flow->local_port != tuple->local_port ||
+	    flow->remote_low != tuple->remote.words[3] || flow->local_low != tuple->local.words[3])
+		return false;
+	if (likely(!flow_has(flow, FLOW_V6)))
+		return address_is_v4(&tuple->remote);
+	return address_equal(&flow->remote, &tuple->remote) &&
+	       address_equal(&flow->local, &tuple->local);
 }
 
-static inline bool flow_has(const struct flow *flow, uint32_t flags)
+/* Days of 19 hours, which wrap after 203 real ones. */
+#define PAWS_DAYS 30
+
+static inline uint8_t coarse_day(uint64_t now)
 {
-	return flow->flags & flags;
+	return (uint8_t)(now >> 36);
+}
+
+/* A connection answers one segment in this time that is neither acceptable nor data. */
+#define CHALLENGE_INTERVAL (100 * MILLISECOND)
+
+static inline bool may_challenge(uint32_t *last, uint64_t now)
+{
+	if (*last && (uint32_t)now - *last < CHALLENGE_INTERVAL)
+		return false;
+	*last = (uint32_t)now;
+	return true;
 }
 
 /* RCV.NXT and SND.NXT as the peer counts them. */
@@ -142,9 +194,9 @@ static inline uint32_t flow_wire_seq(const struct flow *flow)
 
 	/* A peer that has shrunk its window ignores a segment beyond it. Rounding is no shrinking.
 	 */
-	if (unlikely((int32_t)(flow->snd_max - edge) >= 1 << flow->snd_scale))
+	if (unlikely((int32_t)(flow->snd_nxt - edge) >= 1 << flow->snd_scale))
 		return edge;
-	return flow->snd_max + flow_has(flow, FLOW_FIN_SENT);
+	return flow->snd_nxt + flow_has(flow, FLOW_FIN_SENT);
 }
 
 /* Whether anything is queued or in flight, and so needs a timer. */
@@ -165,12 +217,12 @@ static inline void flow_header(const struct flow *flow, uint64_t now, struct seg
 	segment->ts_value = (uint32_t)(now / MILLISECOND) + flow->ts_offset;
 	segment->ts_echo = flow->ts_recent;
 	segment->window = (uint16_t)min_of(window, 0xffffu);
-	segment->flags = SEG_ACK;
+	segment->flags = SEG_ACK | (flow_has(flow, FLOW_MARKED) ? SEG_ECE : 0);
 	segment->options = flow_has(flow, FLOW_TIMESTAMPS) ? OPTION_TIMESTAMP : 0;
 	segment->ttl = flow->ttl;
 	segment->tos = flow->tos;
 	segment->peer_mac = flow->peer_mac;
-	segment->length = 0;
+	segment->length = segment->sack_count = 0;
 }
 
 /* RFC 6298, section 2. */

@@ -123,7 +123,7 @@ void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32
 	end_run(&visit);
 }
 
-static void serve_flow(struct engine *engine, uint32_t id)
+static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
 {
 	struct flow *flow = &engine->core->flows[id];
 	struct visit visit;
@@ -136,6 +136,8 @@ static void serve_flow(struct engine *engine, uint32_t id)
 	if (flow_has(flow, FLOW_LOCAL)) {
 		local_exchange(&visit);
 	} else {
+		if (unlikely(by_timer) && flow_has(flow, FLOW_ACTIVE))
+			recovery_on_time(&visit);
 		tcp_consider_window_update(&visit);
 		tcp_output(&visit);
 	}
@@ -203,7 +205,7 @@ static bool serve_programs(struct engine *engine)
 		while (bitset_next(&tenant->arena->to_fast.endpoints, &scan, &endpoint)) {
 			_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
 
-			serve_flow(engine, load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]));
+			serve_flow(engine, load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]), false);
 		}
 	}
 	return worked;
@@ -266,11 +268,13 @@ bool engine_serve(struct engine *engine)
 	worked |= serve_programs(engine);
 	if (bitset_pending(&engine->core->kicks)) {
 		while (bitset_next(&engine->core->kicks, &scan, &id))
-			serve_flow(engine, id);
+			serve_flow(engine, id, false);
 		/* Flows that wait for a full port are no reason to keep the CPU. */
 		worked |= engine->tx.room != 0;
 	}
-	if (engine->now >= engine_deadline(engine))
+	while ((id = wheel_take(&engine->wheel, engine->now)))
+		serve_flow(engine, id, true);
+	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
 		send_delayed_acks(engine);
 	return worked;
 }
@@ -317,5 +321,6 @@ void engine_woke(struct engine *engine)
 
 uint64_t engine_deadline(const struct engine *engine)
 {
-	return engine->delayed_count ? engine->next_ack_tick : NEVER;
+	return min_of(wheel_deadline(&engine->wheel),
+		      engine->delayed_count ? engine->next_ack_tick : NEVER);
 }

@@ -7,6 +7,7 @@
 
 #include "common/core.h"
 #include "common/system.h"
+#include "fastpath/wheel.h"
 
 #define BURST 32u
 #define MAX_WAKES 64u
@@ -81,6 +82,7 @@ struct engine {
 	uint64_t next_ack_tick;
 	uint32_t delayed_count;
 	uint32_t delayed[MAX_FLOWS];
+	struct wheel wheel;
 };
 
 /* @engine is zeroed memory. */

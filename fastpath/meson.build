@@ -5,9 +5,15 @@ engine_sources = files(
   'tcp/input.c',
   'tcp/local.c',
   'tcp/output.c',
+  'tcp/pacing.c',
+  'tcp/recovery.c',
   'tcp/recvq.c',
+  'tcp/scoreboard.c',
+  'tcp/segment.c',
   'tcp/sendq.c',
   'tcp/visit.c',
+  'tcp/window.c',
+  'wheel.c',
 )
 
 fastpath_sources = files(

@@ -31,6 +31,12 @@ static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *
 	return !acceld.device->steer_listener || acceld.device->steer_listener(key, on);
 }
 
+static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *key, uint64_t until)
+{
+	if (acceld.device->steer_cookies)
+		acceld.device->steer_cookies(key, until);
+}
+
 static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
 {
 	if (!acceld.device->to_kernel || !acceld.device->to_kernel(frame, length))
@@ -42,6 +48,7 @@ static const struct stack_io io = {
 	.neighbour = routes_neighbour,
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
+	.steer_cookies = steer_cookies,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,

@@ -1,8 +1,12 @@
 # No I/O: the tests link these too.
 stack_sources = files(
   'cc/cubic.c',
+  'cc/dctcp.c',
+  'cc/rate.c',
+  'cc/timely.c',
   'ids.c',
   'tcp/conn.c',
+  'tcp/cookies.c',
   'tcp/endpoint.c',
   'tcp/established.c',
   'tcp/flow.c',
@@ -13,6 +17,7 @@ stack_sources = files(
   'tcp/listener.c',
   'tcp/local.c',
   'tcp/output.c',
+  'tcp/path.c',
   'tcp/stack.c',
   'timer.c',
 )

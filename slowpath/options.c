@@ -99,8 +99,13 @@ static const char *set_cpus(struct options *options, const char *value)
 
 static const char *set_cc(struct options *options, const char *value)
 {
-	options->cc = &cc_cubic;
-	return strcasecmp(value, cc_cubic.name) ? "this version has only cubic" : NULL;
+	for (uint32_t id = CONGESTION_DEFAULT + 1; id < CONGESTION_END; id++) {
+		if (!strcasecmp(value, congestion_name(id))) {
+			options->cc = cc_with_id(id);
+			return NULL;
+		}
+	}
+	return "choose cubic, dctcp or timely";
 }
 
 static const char *set_socket(struct options *options, const char *value)
@@ -138,7 +143,7 @@ static const struct setting {
 	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device" },
 	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")" },
 	{ "cpus", "LIST", set_cpus, "the CPUs that the fast path may use (those of acceld)" },
-	{ "cc", "NAME", set_cc, "congestion control (cubic)" },
+	{ "cc", "NAME", set_cc, "congestion control: cubic (the default), dctcp or timely" },
 	{ "socket", "PATH", set_socket,
 	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")" },
 	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")" },

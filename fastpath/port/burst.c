@@ -46,9 +46,12 @@ static void take_batch(struct port *port, struct tx_batch *batch, uint64_t now)
 
 		buffer->pkt_len = buffer->data_len = (uint16_t)batch->frames[i].length;
 		if (batch->frames[i].partial_checksum) {
-			buffer->ol_flags = RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_TCP_CKSUM;
+			bool v6 = wire_is_ipv6(batch->frames[i].bytes);
+
+			buffer->ol_flags = (v6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4) |
+					   RTE_MBUF_F_TX_TCP_CKSUM;
 			buffer->l2_len = ETHERNET_BYTES;
-			buffer->l3_len = IPV4_BYTES;
+			buffer->l3_len = v6 ? IPV6_BYTES : IPV4_BYTES;
 		}
 		port->waiting[i] = buffer;
 	}

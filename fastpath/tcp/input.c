@@ -1,8 +1,6 @@
 /* A segment for an established flow, in the order of RFC 9293, section 3.10.7.4. */
 #include "fastpath/tcp/visit.h"
 
-#define DUPACK_THRESHOLD 3
-
 static bool is_acceptable(const struct flow *flow, const struct segment *segment)
 {
 	uint32_t end = segment->seq + segment->length + (segment->flags & SEG_FIN);
@@ -26,71 +24,13 @@ static bool is_old_with_new_ack(const struct flow *flow, const struct segment *s
 	       seq_after(segment->ack, flow->snd_una);
 }
 
-static void grow_window(struct visit *visit, uint32_t acked)
+/* PAWS (RFC 7323, section 5). After 24 idle days the peer's clock may seem to have gone back. */
+static bool is_from_the_past(const struct visit *visit, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
-	uint64_t growth = (uint64_t)acked * flow->cwnd_gain + flow->cwnd_fraction;
+	const struct flow *flow = visit->flow;
 
-	if (flow->cwnd < flow->cwnd_target) {
-		flow->cwnd = (uint32_t)min_of(flow->cwnd + (growth >> CWND_GAIN_SHIFT),
-					      (uint64_t)flow->cwnd_target);
-		flow->cwnd_fraction = growth % CWND_GAIN_ONE;
-	} else if (!flow_has(flow, FLOW_WANTS_WINDOW)) {
-		flow->flags |= FLOW_WANTS_WINDOW;
-		visit_alert(visit, SOON);
-	}
-}
-
-/* NewReno (RFC 6582). Each duplicate also stands for a segment that has left the network. */
-static void on_duplicate_ack(struct visit *visit)
-{
-	struct flow *flow = visit->flow;
-	uint32_t segments = (flow->snd_max - flow->snd_una + flow->mss - 1) / flow->mss;
-
-	if (flow_has(flow, FLOW_TIMED_OUT))
-		return;
-	/* Short segments are more in number than the bytes in flight suggest. */
-	flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, (uint32_t)DUPACK_THRESHOLD));
-	flow->flags |= FLOW_DUPACKS;
-	if (flow->dupacks < DUPACK_THRESHOLD || flow_has(flow, FLOW_RECOVERING))
-		return;
-	flow->flags |= FLOW_RECOVERING | FLOW_RESEND;
-	flow->recover = flow->snd_max;
-	flow->recoveries++;
-	visit_alert(visit, URGENT);
-}
-
-static void continue_recovery(struct flow *flow, uint32_t acked)
-{
-	if (flow_has(flow, FLOW_RECOVERING | FLOW_TIMED_OUT) &&
-	    seq_before(flow->snd_una, flow->recover)) {
-		if (flow_has(flow, FLOW_RECOVERING)) {
-			/* All but the resent segment had been counted as duplicates. */
-			flow->dupacks -= min_of(flow->dupacks, (acked - 1) / flow->mss);
-			flow->flags |= FLOW_RESEND;
-		}
-		return;
-	}
-	flow->dupacks = 0;
-	flow->flags &= ~(FLOW_DUPACKS | FLOW_RECOVERING | FLOW_RESEND | FLOW_TIMED_OUT);
-}
-
-static void on_new_ack(struct visit *visit, uint32_t ack)
-{
-	struct flow *flow = visit->flow;
-	uint32_t acked = ack - flow->snd_una;
-
-	sendq_release(visit, ack);
-	if (flow_has(flow, FLOW_TIMING) && !seq_before(ack, flow->rtt_seq)) {
-		flow->flags &= ~FLOW_TIMING;
-		flow_sample_rtt(flow, (uint32_t)visit->engine->now - flow->rtt_start);
-	}
-	if ((flow->flags & (FLOW_CWND_LIMITED | FLOW_RECOVERING)) == FLOW_CWND_LIMITED)
-		grow_window(visit, acked);
-	if (ack == flow->snd_max)
-		flow->flags &= ~FLOW_CWND_LIMITED;
-	if (unlikely(flow_has(flow, FLOW_DUPACKS | FLOW_RECOVERING | FLOW_TIMED_OUT)))
-		continue_recovery(flow, acked);
+	return unlikely(seq_before(segment->ts_value + 1, flow->ts_recent)) &&
+	       (uint8_t)(coarse_day(visit->engine->now) - flow->ts_day) < PAWS_DAYS;
 }
 
 void tcp_fin_acked(struct visit *visit)
@@ -101,33 +41,98 @@ void tcp_fin_acked(struct visit *visit)
 	visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 
-/* Returns false for an acknowledgement of something never sent. */
-static bool process_ack(struct visit *visit, const struct segment *segment)
+static void on_new_ack(struct visit *visit, const struct segment *segment, uint32_t ack)
 {
 	struct flow *flow = visit->flow;
-	uint32_t ack = segment->ack, window = (uint32_t)segment->window << flow->snd_scale;
+	uint32_t acked = ack - flow->snd_una;
 
-	if (unlikely(seq_after(ack, flow->snd_max))) {
-		if (ack != flow->snd_max + 1 || !flow_has(flow, FLOW_FIN_SENT))
-			return false;
-		ack = flow->snd_max;
-		if (!flow_has(flow, FLOW_FIN_ACKED))
-			tcp_fin_acked(visit);
+	sendq_release(visit, ack);
+	if (unlikely(segment->flags & SEG_ECE) && flow_has(flow, FLOW_ECN))
+		window_on_marks(visit, acked);
+	if (flow_has(flow, FLOW_TIMING) && !seq_before(ack, flow->rtt_seq)) {
+		/* Behind a gap, the acknowledgement has waited for the repair. */
+		if (likely(!flow_has(flow, FLOW_SCOREBOARD)))
+			window_on_timed_segment(visit, ack);
+		flow->flags &= ~FLOW_TIMING;
 	}
-	if (seq_after(ack, flow->snd_una))
-		on_new_ack(visit, ack);
-	else if (ack == flow->snd_una && ack != flow->snd_max && !segment->length &&
-		 !(segment->flags & SEG_FIN) && window == flow->snd_wnd && window)
-		on_duplicate_ack(visit);
-	else if (ack != flow->snd_una || seq_before(segment->seq, flow->snd_wl1))
-		return true;
+	if ((flow->flags & (FLOW_CWND_LIMITED | FLOW_RECOVERING)) == FLOW_CWND_LIMITED)
+		window_grow(visit, acked);
+	flow->flags &= ~(FLOW_PROBED | (ack == flow->snd_nxt ? FLOW_CWND_LIMITED : 0));
+}
+
+static void update_send_window(struct visit *visit, const struct segment *segment, uint32_t window)
+{
+	struct flow *flow = visit->flow;
 
 	/* Time spent waiting for the window must not count against the next segment. */
 	if (unlikely(!flow->snd_wnd) && window)
 		flow->timer_start = (uint32_t)visit->engine->now;
 	flow->snd_wnd = window;
 	flow->snd_wl1 = segment->seq;
+}
+
+/* Returns false for an acknowledgement of something never sent, or far too old (RFC 5961). */
+static bool process_ack(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t ack = segment->ack, window = (uint32_t)segment->window << flow->snd_scale;
+	uint32_t before = flow->snd_una;
+	bool duplicate;
+
+	if (unlikely(ack - before > flow->snd_nxt - before)) {
+		if (seq_before(ack, before))
+			return before - ack <= min_of(0xffffu << flow->snd_scale, STREAM_MAX);
+		if (ack != flow->snd_nxt + 1 || !flow_has(flow, FLOW_FIN_SENT))
+			return false;
+		ack = flow->snd_nxt;
+		if (!flow_has(flow, FLOW_FIN_ACKED))
+			tcp_fin_acked(visit);
+	}
+	duplicate = ack == before && ack != flow->snd_nxt && !segment->length &&
+		    !(segment->flags & SEG_FIN) && window == flow->snd_wnd && window;
+	if (ack != before)
+		on_new_ack(visit, segment, ack);
+	if (ack != before || !seq_before(segment->seq, flow->snd_wl1))
+		update_send_window(visit, segment, window);
+	if (unlikely(duplicate || segment->sack_count ||
+		     flow_has(flow, FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT |
+					    FLOW_TAIL_RESENT)))
+		recovery_on_ack(visit, segment, before, duplicate);
 	return true;
+}
+
+/* RFC 2883: tells the sender that it has sent these twice. */
+static void note_duplicate(struct flow *flow, uint32_t start, uint32_t end)
+{
+	flow->duplicate = (struct interval){ start, end };
+	flow->flags |= FLOW_DUPLICATE | FLOW_ACK_NOW;
+}
+
+static void accept_beyond_gap(struct visit *visit, uint32_t start, uint32_t end)
+{
+	struct flow *flow = visit->flow;
+	enum gap_news news = gaps_add(flow, visit_losses(visit)->beyond, start, end);
+
+	stat_add(visit->engine->stats, rx_out_of_order, 1);
+	if (news == GAP_DUPLICATE)
+		note_duplicate(flow, start, end);
+	/* Without SACK the sender counts acknowledgements. With it, one per interval is enough. */
+	if (news == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
+		tcp_send_ack(visit);
+	else
+		flow->flags |= FLOW_ACK_NOW;
+}
+
+/* RFC 8257, section 3.2: each acknowledgement covers only marked bytes, or only unmarked ones. */
+static void follow_marks(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+
+	if (((segment->tos & ECN_MASK) == ECN_MARKED) == flow_has(flow, FLOW_MARKED))
+		return;
+	if (flow->rcv_acked != flow->rcv_nxt)
+		tcp_send_ack(visit);
+	flow->flags = (flow->flags ^ FLOW_MARKED) | FLOW_ACK_NOW;
 }
 
 static void process_payload(struct visit *visit, const struct segment *segment)
@@ -139,8 +144,12 @@ static void process_payload(struct visit *visit, const struct segment *segment)
 		visit_fail(visit, FLOW_WANTS_RESET);
 		return;
 	}
-	if (unlikely(seq_before(start, flow->rcv_nxt)))
+	if (unlikely(flow_has(flow, FLOW_ECN)))
+		follow_marks(visit, segment);
+	if (unlikely(seq_before(start, flow->rcv_nxt))) {
+		note_duplicate(flow, start, seq_before(end, flow->rcv_nxt) ? end : flow->rcv_nxt);
 		start = flow->rcv_nxt;
+	}
 	if (unlikely(seq_after(end, flow->rcv_edge)))
 		end = flow->rcv_edge;
 	if (unlikely(!seq_before(start, end))) {
@@ -149,12 +158,9 @@ static void process_payload(struct visit *visit, const struct segment *segment)
 					 end - start))) {
 		stat_add(visit->engine->stats, dropped_no_buffer, 1);
 	} else if (unlikely(start != flow->rcv_nxt)) {
-		stat_add(visit->engine->stats, rx_out_of_order, 1);
-		gaps_add(flow, start, end);
-		/* The sender counts these, so each segment gets its own. */
-		tcp_send_ack(visit);
+		accept_beyond_gap(visit, start, end);
 	} else if (unlikely(flow_has(flow, FLOW_GAPS))) {
-		recvq_advance(visit, gaps_close(flow, end));
+		recvq_advance(visit, gaps_close(flow, visit_losses(visit)->beyond, end));
 		flow->flags |= FLOW_ACK_NOW;
 	} else {
 		recvq_advance(visit, end);
@@ -171,25 +177,68 @@ void tcp_accept_fin(struct visit *visit)
 		visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 
-void tcp_input(struct visit *visit, const struct segment *segment)
+/* A FIN beyond a gap is kept until the gap is filled. */
+static void process_fin(struct visit *visit, const struct segment *segment)
 {
 	struct flow *flow = visit->flow;
 
+	if (segment->flags & SEG_FIN) {
+		flow->fin_at = segment->seq + segment->length;
+		flow->flags |= FLOW_FIN_SEEN | FLOW_ACK_NOW;
+	}
+	if (flow->fin_at == flow->rcv_nxt) {
+		tcp_accept_fin(visit);
+		flow->flags |= FLOW_ACK_NOW;
+	} else if (seq_before(flow->fin_at, flow->rcv_nxt)) {
+		flow->flags &= ~FLOW_FIN_SEEN;
+	}
+}
+
+/* A sender of data needs each answer. Others get few, or two confused ends would never stop. */
+static void refuse(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t end = segment->seq + segment->length;
+
+	if (segment->length && flow->rcv_nxt - end <= STREAM_MAX)
+		note_duplicate(flow, segment->seq, end);
+	else if (segment->length || segment->flags & SEG_FIN ||
+		 may_challenge(&flow->challenged_at, visit->engine->now))
+		flow->flags |= FLOW_ACK_NOW;
+	else
+		stat_add(visit->engine->stats, dropped_rate_limit, 1);
+}
+
+void tcp_input(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	bool stamped = segment->options & OPTION_TIMESTAMP && flow_has(flow, FLOW_TIMESTAMPS);
+
+	if (stamped && is_from_the_past(visit, segment)) {
+		stat_add(visit->engine->stats, dropped_old_timestamp, 1);
+		/* A bare acknowledgement has merely been overtaken. */
+		if (segment->length || segment->flags & SEG_FIN || segment->seq != flow->rcv_nxt)
+			refuse(visit, segment);
+		return;
+	}
 	if (unlikely(!is_acceptable(flow, segment))) {
 		if (is_old_with_new_ack(flow, segment))
 			process_ack(visit, segment);
-		flow->flags |= FLOW_ACK_NOW;
+		refuse(visit, segment);
 		return;
 	}
 	if (unlikely(!process_ack(visit, segment))) {
-		flow->flags |= FLOW_ACK_NOW;
+		if (may_challenge(&flow->challenged_at, visit->engine->now))
+			flow->flags |= FLOW_ACK_NOW;
 		return;
 	}
 	flow->flags |= FLOW_HEARD;
 	/* RFC 7323, section 4.3. */
-	if (segment->options & OPTION_TIMESTAMP && !seq_after(segment->seq, flow->rcv_acked) &&
-	    !seq_before(segment->ts_value, flow->ts_recent))
+	if (stamped && !seq_after(segment->seq, flow->rcv_acked) &&
+	    segment->ts_value + 1 != flow->ts_recent) {
 		flow->ts_recent = segment->ts_value;
+		flow->ts_day = coarse_day(visit->engine->now);
+	}
 
 	if (unlikely(flow_has(flow, FLOW_FIN_RECEIVED))) {
 		if (segment->length || segment->flags & SEG_FIN)
@@ -198,10 +247,7 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 	}
 	if (segment->length)
 		process_payload(visit, segment);
-	if (unlikely(segment->flags & SEG_FIN) && flow_has(flow, FLOW_ACTIVE)) {
-		/* A FIN beyond a gap is not kept: the peer sends it again. */
-		if (segment->seq + segment->length == flow->rcv_nxt)
-			tcp_accept_fin(visit);
-		flow->flags |= FLOW_ACK_NOW;
-	}
+	if (unlikely(segment->flags & SEG_FIN || flow_has(flow, FLOW_FIN_SEEN)) &&
+	    flow_has(flow, FLOW_ACTIVE))
+		process_fin(visit, segment);
 }

@@ -28,7 +28,7 @@ static void copy_across(struct visit *from, struct visit *to, uint32_t length)
 		recvq_advance(to, to->flow->rcv_nxt + part);
 		stat_add(from->engine->stats, tx_bytes, part);
 		flow->nxt_chunk = cursor;
-		flow->snd_max = flow->snd_nxt += part;
+		flow->snd_nxt += part;
 		sendq_release(from, flow->snd_nxt);
 		length -= part;
 	}

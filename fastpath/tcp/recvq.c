@@ -1,7 +1,10 @@
 /* The producer's side of a receive stream (common/stream.h). */
 #include "fastpath/tcp/visit.h"
 
-#define RECEIVE_BUFFER_MAX (4 * MIB)
+/* Any busy flow may grow to the first. The second is for those whose path shows the need. */
+#define USUAL_BUFFER_MAX (4 * MIB)
+#define BUFFER_MAX (STREAM_MAX - LARGE_CHUNK)
+#define ROUND_TRIPS_PER_BUFFER 8
 
 /* Up to this many flows keep their small chunk while idle. Beyond it they are asked for it. */
 #define IDLE_CHUNKS 512u
@@ -129,6 +132,9 @@ void recvq_advance(struct visit *visit, uint32_t position)
 	struct flow *flow = visit->flow;
 
 	stat_add(visit->engine->stats, rx_bytes, position - flow->rcv_nxt);
+	/* The slow path keeps the totals, and must not miss a wrap. */
+	if (unlikely((position ^ flow->rcv_nxt) >> 30))
+		visit_alert(visit, SOON);
 	flow->rcv_nxt = position;
 	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
 		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
@@ -141,13 +147,17 @@ void recvq_advance(struct visit *visit, uint32_t position)
 static void grow_buffer(struct visit *visit)
 {
 	struct flow *flow = visit->flow;
+	uint32_t now = (uint32_t)visit->engine->now;
+	bool long_path = (now - flow->grown_time) / ROUND_TRIPS_PER_BUFFER < flow->srtt;
 
-	if (flow_has(flow, FLOW_FIXED_BUFFER) || flow->rcv_buffer >= RECEIVE_BUFFER_MAX ||
-	    visit->rx_consumed - flow->grown_at < 2 * flow->rcv_buffer)
+	if (flow_has(flow, FLOW_FIXED_BUFFER) ||
+	    visit->rx_consumed - flow->grown_at < flow->rcv_buffer)
 		return;
 	flow->grown_at = visit->rx_consumed;
-	if (visit->ledger->classes[true].used < LARGE_CHUNKS / 2)
-		flow->rcv_buffer = min_of(2 * flow->rcv_buffer, RECEIVE_BUFFER_MAX);
+	flow->grown_time = now;
+	if (visit->ledger->classes[true].used < LARGE_CHUNKS / 2 &&
+	    (flow->rcv_buffer < USUAL_BUFFER_MAX || long_path))
+		flow->rcv_buffer = min_of(2 * flow->rcv_buffer, BUFFER_MAX);
 }
 
 void recvq_reclaim(struct visit *visit)

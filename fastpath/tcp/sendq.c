@@ -18,8 +18,10 @@ static bool refresh_end(struct visit *visit)
 		flow->una_chunk = flow->nxt_chunk = load_relaxed(&tx->first);
 		flow->tx_epoch = epoch;
 	}
-	if (flow->snd_una == flow->snd_end)
+	if (flow->snd_una == flow->snd_end) {
+		window_on_resuming(visit);
 		flow->timer_start = (uint32_t)visit->engine->now;
+	}
 	flow->snd_end = end;
 	return true;
 }
@@ -55,7 +57,7 @@ uint32_t sendq_ready(const struct flow *flow)
 {
 	uint32_t unsent = flow->snd_end - flow->snd_nxt;
 
-	if (unlikely(flow_has(flow, FLOW_CORKED)) && flow->snd_nxt == flow->snd_max)
+	if (unlikely(flow_has(flow, FLOW_CORKED)))
 		return unsent - unsent % flow->mss;
 	return unsent;
 }
@@ -70,10 +72,6 @@ void sendq_release(struct visit *visit, uint32_t position)
 	} else if (!stream_seek(&visit->arena->store, &flow->una_chunk, position - 1, &one)) {
 		visit_fail(visit, FLOW_FAULT);
 		return;
-	} else if (seq_after(position, flow->snd_nxt)) {
-		/* After a time-out, the peer turned out to have more than was resent. */
-		flow->nxt_chunk = flow->una_chunk;
-		flow->snd_nxt = position;
 	}
 	flow->snd_una = position;
 	flow->timer_start = (uint32_t)visit->engine->now;

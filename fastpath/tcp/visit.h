@@ -3,6 +3,7 @@
 #define ACCEL_VISIT_H
 
 #include "fastpath/engine.h"
+#include "fastpath/tcp/scoreboard.h"
 
 struct visit {
 	struct engine *engine;
@@ -13,6 +14,17 @@ struct visit {
 	uint32_t rx_consumed; /* checked */
 	bool notify;	      /* the program has something new to see */
 };
+
+static inline struct losses *visit_losses(const struct visit *visit)
+{
+	return &visit->engine->core->losses[flow_id(visit->engine->core, visit->flow)];
+}
+
+static inline struct scoreboard visit_scoreboard(const struct visit *visit)
+{
+	return (struct scoreboard){ visit->flow, visit_losses(visit)->runs,
+				    (uint32_t)visit->engine->now };
+}
 
 /* visit.c */
 
@@ -25,6 +37,8 @@ void visit_alert(struct visit *visit, enum urgency urgency);
 void visit_fail(struct visit *visit, enum flow_flag why);
 /* Comes back to the flow in the next round. */
 void visit_again(struct visit *visit);
+/* Comes back to it after @delay, which is not 0, or sooner. */
+void visit_later(struct visit *visit, uint32_t delay);
 void engine_wake(struct engine *engine);
 
 /* input.c: a segment with ACK, and without SYN or RST. */
@@ -36,7 +50,16 @@ void tcp_fin_acked(struct visit *visit);
 
 /* Sends what the windows allow, and an acknowledgement if one is due. */
 void tcp_output(struct visit *visit);
+/* Sends one segment beyond the congestion window: a new one, or else the last again. */
+void tcp_send_probe(struct visit *visit);
+
+/* segment.c */
+
+/* Sends @length bytes from @seq on, read through *@cursor. Returns false if nothing left. */
+bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length, uint8_t flags);
 void tcp_send_ack(struct visit *visit);
+/* Sends the acknowledgement that is owed, now or after a short wait for a reply to ride on. */
+void tcp_acknowledge(struct visit *visit);
 /* Makes an acknowledgement due if the program has read enough to unblock the peer. */
 void tcp_consider_window_update(struct visit *visit);
 /* A free frame of the batch, or NULL while the port takes none. */
@@ -68,9 +91,45 @@ uint32_t recvq_space(const struct visit *visit);
 
 /* gaps.c */
 
-/* Notes data beyond a gap. When intervals run out, the furthest is forgotten. */
-void gaps_add(struct flow *flow, uint32_t start, uint32_t end);
+enum gap_news {
+	GAP_NEW_INTERVAL,
+	GAP_EXTENDED,
+	GAP_DUPLICATE,
+	GAP_NO_ROOM, /* the data is forgotten */
+};
+
+/* Notes data beyond a gap. */
+enum gap_news gaps_add(struct flow *flow, struct interval *beyond, uint32_t start, uint32_t end);
 /* Returns how far the data runs without a gap once it has reached @position. */
-uint32_t gaps_close(struct flow *flow, uint32_t position);
+uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t position);
+/* Adds the SACK blocks. */
+void gaps_describe(const struct flow *flow, const struct interval *beyond, struct segment *ack);
+
+/* recovery.c */
+
+/* snd_una has moved on from @before, or not. @duplicate is in the sense of RFC 5681. */
+void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
+		     bool duplicate);
+/* Acts on FLOW_RESEND_ALL. */
+void recovery_restart(struct visit *visit);
+/* Sets the timer of the tail probe. */
+void recovery_watch(struct visit *visit);
+void recovery_on_time(struct visit *visit);
+
+/* window.c */
+void window_grow(struct visit *visit, uint32_t acked);
+void window_on_loss(struct visit *visit);
+void window_on_marks(struct visit *visit, uint32_t acked);
+/* There is something to send again, after a time with nothing in flight. */
+void window_on_resuming(struct visit *visit);
+/* The segment that was being timed has arrived, and so have the bytes up to @acked_to. */
+void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
+
+/* pacing.c */
+
+/* If a segment may not leave yet, this comes back to the flow when it may. */
+bool pacing_allows(struct visit *visit);
+void pacing_charge(struct visit *visit, uint32_t length);
+uint32_t pacing_correct_rtt(const struct flow *flow, uint32_t sample, uint32_t later);
 
 #endif

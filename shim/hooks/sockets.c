@@ -96,7 +96,7 @@ int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 
 int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
-	ON_SOCKET(fd, FILE_ACCELERATED, sock_get_option(sock, fd, level, name, value, length))
+	ON_SOCKET(fd, FILE_SOCKET, sock_get_option(sock, fd, level, name, value, length))
 	return REAL(getsockopt)(fd, level, name, value, length);
 }
 

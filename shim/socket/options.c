@@ -2,7 +2,9 @@
 
 #include <sys/time.h>
 
-#include "shim/runtime/libc.h"
+#include "shim/daemon/session.h"
+
+#define TLS "tls"
 
 /* The receive buffer that acceld starts with. */
 #define DEFAULT_RECEIVE_BUFFER (128 * KIB)
@@ -17,19 +19,17 @@ static const struct option {
 		[OPT_LINGER] = { SOL_SOCKET, SO_LINGER, SETTING },
 	[OPT_RCVTIMEO] = { SOL_SOCKET, SO_RCVTIMEO, 0 },
 	[OPT_SNDTIMEO] = { SOL_SOCKET, SO_SNDTIMEO, 0 },
-	[OPT_CONGESTION] = { IPPROTO_TCP, TCP_CONGESTION, 0 },
+	[OPT_CONGESTION] = { IPPROTO_TCP, TCP_CONGESTION, SETTING },
 	[OPT_TLS] = { IPPROTO_TCP, TCP_ULP, OWN },
 };
 
-static const char *text_of(enum option_id id)
+/* Without a daemon, accel's names for congestion control mean nothing. */
+static bool is_known_value(enum option_id id, const char *value, socklen_t length)
 {
-	return id == OPT_CONGESTION ? "cubic" : id == OPT_TLS ? "tls" : NULL;
-}
-
-static bool is_text(const char *text, const char *value, socklen_t length)
-{
-	return value && strnlen(value, length) == strlen(text) &&
-	       !memcmp(value, text, strlen(text));
+	if (id == OPT_CONGESTION)
+		return congestion_named(value, length) && !session_attach();
+	return id != OPT_TLS ||
+	       (value && strnlen(value, length) == strlen(TLS) && !memcmp(value, TLS, strlen(TLS)));
 }
 
 enum option_id option_find(int level, int name, const void *value, socklen_t length)
@@ -40,7 +40,7 @@ enum option_id option_find(int level, int name, const void *value, socklen_t len
 		return name == SO_RCVBUFFORCE ? OPT_RCVBUF : OPT_SNDBUF;
 	while (id < OPTION_COUNT && (table[id].level != level || table[id].name != name))
 		id++;
-	return text_of(id) && !is_text(text_of(id), value, length) ? OPTION_COUNT : id;
+	return is_known_value(id, value, length) ? id : OPTION_COUNT;
 }
 
 uint32_t option_traits(enum option_id id)
@@ -93,7 +93,11 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 		options->pending |= bit;
 	} else {
 		result = (int)sys(SYS_setsockopt, fd, table[id].level, name, value, length);
-		if (id == OPT_TLS && may_wait && result == -ENOTCONN) {
+		if (id == OPT_CONGESTION) {
+			/* The kernel need not have it. If it does, it takes over at a hand-back. */
+			options->congestion = congestion_named(value, length);
+			result = 0;
+		} else if (id == OPT_TLS && may_wait && result == -ENOTCONN) {
 			result = options->set & bit ? -EEXIST : 0;
 			options->pending |= bit;
 		} else if (!result) {
@@ -120,8 +124,8 @@ static void replay(const struct options *options, int fd, enum option_id id)
 	} else if (id == OPT_LINGER) {
 		value = &options->linger;
 		length = sizeof(options->linger);
-	} else if (text_of(id)) {
-		value = text_of(id);
+	} else if (id == OPT_CONGESTION || id == OPT_TLS) {
+		value = id == OPT_TLS ? TLS : congestion_name(options->congestion);
 		length = strlen(value);
 	}
 	sys(SYS_setsockopt, fd, table[id].level, table[id].name, value, length);
@@ -170,6 +174,8 @@ struct tcp_settings options_settings(const struct options *options, int fd)
 		.max_segment = (uint32_t)values[OPT_MAXSEG],
 		.ttl = (uint32_t)values[OPT_TTL],
 		.tos = (uint32_t)values[OPT_TOS],
+		.traffic_class = (uint32_t)values[OPT_TCLASS],
+		.congestion = options->congestion,
 		.keepalive = (uint32_t)values[OPT_KEEPALIVE],
 		.user_timeout_ms = (uint32_t)values[OPT_USER_TIMEOUT],
 		.syn_retries = (uint32_t)values[OPT_SYNCNT],

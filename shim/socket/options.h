@@ -51,7 +51,7 @@ enum option_id {
 	OPT_LINGER = INT_OPTION_COUNT,
 	OPT_RCVTIMEO,
 	OPT_SNDTIMEO,
-	OPT_CONGESTION, /* only to accel's own algorithm */
+	OPT_CONGESTION, /* only to one of accel's algorithms */
 	OPT_TLS,	/* TCP_ULP "tls", which changes nothing until it is given keys */
 	OPTION_COUNT
 };
@@ -59,6 +59,7 @@ enum option_id {
 /* An option that is not set is zero here. */
 struct options {
 	int values[INT_OPTION_COUNT];
+	enum congestion congestion;
 	uint32_t set;
 	uint32_t pending; /* set, but not yet on the stand-in socket */
 	struct linger linger;

@@ -4,8 +4,6 @@
 
 #include "shim/socket/readiness.h"
 
-#define CONGESTION_NAME_BYTES 16
-
 static int put_value(void *to, socklen_t *room, const void *value, size_t length)
 {
 	if (!room)
@@ -97,7 +95,8 @@ static int get_from_info(struct sock *sock, int name, void *value, socklen_t *le
 		return USE_KERNEL;
 	if (name == TCP_INFO)
 		return put_value(value, length, &info, sizeof(info));
-	return put_int(value, length, (int)(name == IP_MTU ? info.tcpi_pmtu : info.tcpi_snd_mss));
+	return put_int(value, length,
+		       (int)(name == TCP_MAXSEG ? info.tcpi_snd_mss : info.tcpi_pmtu));
 }
 
 /* For a listener, tcpi_unacked is the length of the accept queue. */
@@ -120,18 +119,38 @@ static bool needs_kernels_connection(int level, int name)
 	return level == SOL_TLS;
 }
 
+/* The one in use, or before that the one that was asked for. */
+static int get_congestion(struct sock *sock, void *value, socklen_t *length)
+{
+	uint32_t id =
+		sock->endpoint ? sock_state(sock)->options.congestion : sock->options.congestion;
+
+	if (sock_kind(sock) == FILE_CONNECTION) {
+		session_sync();
+		if (sock_has_left(sock))
+			return USE_KERNEL;
+		if (sock_status(sock) & STATUS_CONNECTED)
+			id = load_relaxed(&sock->endpoint->congestion);
+	}
+	return id ? put_value(value, length, congestion_name(id), CONGESTION_NAME_BYTES)
+		  : USE_KERNEL;
+}
+
 int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length)
 {
-	static const char congestion[CONGESTION_NAME_BYTES] = "cubic";
 	bool tcp = level == IPPROTO_TCP;
 
+	if (tcp && name == TCP_CONGESTION)
+		return get_congestion(sock, value, length);
+	if (sock_kind(sock) == FILE_FRESH)
+		return USE_KERNEL;
 	if (sock_kind(sock) == FILE_LISTENER)
 		return tcp && name == TCP_INFO ? get_listener_info(sock, fd, value, length)
 					       : USE_KERNEL;
 	if (needs_kernels_connection(level, name))
 		return sock_escape(sock, fd, REASON_option);
 	if ((tcp && (name == TCP_INFO || name == TCP_MAXSEG)) ||
-	    (level == IPPROTO_IP && name == IP_MTU))
+	    (level == IPPROTO_IP && name == IP_MTU) || (level == IPPROTO_IPV6 && name == IPV6_MTU))
 		return get_from_info(sock, name, value, length);
 	if (level == SOL_SOCKET && name == SO_ERROR) {
 		endpoint_settle(sock->endpoint);
@@ -146,7 +165,5 @@ int sock_get_option(struct sock *sock, int fd, int level, int name, void *value,
 		return USE_KERNEL;
 	options_flush(&sock_state(sock)->options, fd, false);
 	sock_unlock(sock);
-	return tcp && name == TCP_CONGESTION
-		       ? put_value(value, length, congestion, sizeof(congestion))
-		       : USE_KERNEL;
+	return USE_KERNEL;
 }

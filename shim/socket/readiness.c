@@ -16,7 +16,7 @@ static uint32_t endpoint_id(const struct endpoint *endpoint)
 
 bool endpoint_has_space(struct endpoint *endpoint)
 {
-	uint32_t most_queued = sendq_limit(endpoint_state(endpoint)) / 3 * 2;
+	uint32_t most_queued = sendq_limit(endpoint) / 3 * 2;
 
 	if (endpoint_unacknowledged(endpoint) <= most_queued)
 		return true;

@@ -33,9 +33,11 @@ static bool large_pool_is_over(uint32_t eighths)
 	return load_relaxed(&shared()->pools[true].used) > LARGE_CHUNKS / 8 * eighths;
 }
 
-uint32_t sendq_limit(struct sock_state *state)
+uint32_t sendq_limit(struct endpoint *endpoint)
 {
-	uint32_t limit = (uint32_t)state->options.values[OPT_SNDBUF] ?: DEFAULT_SEND_BUFFER;
+	struct sock_state *state = endpoint_state(endpoint);
+	uint32_t limit = (uint32_t)state->options.values[OPT_SNDBUF]
+				 ?: max_of(load_relaxed(&endpoint->send_need), DEFAULT_SEND_BUFFER);
 
 	if (unlikely(load_relaxed(&state->starved)))
 		return 1;
@@ -182,7 +184,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 
 	if (unlikely(load_relaxed(&state->starved)) && !queued)
 		store_relaxed(&state->starved, false);
-	limit = sendq_limit(state);
+	limit = sendq_limit(endpoint);
 	if (unlikely(queued >= limit))
 		return 0;
 	end = start + (uint32_t)min_of(from->left, (size_t)min_of(limit - queued, BATCH));

@@ -4,11 +4,8 @@
 
 #include "shim/socket/sock.h"
 
-/* Linux's smallest SO_SNDBUF. With no more than half of it queued, there is always room. */
-#define SMALLEST_SEND_BUFFER 4608u
-
 /* How many bytes the socket may have queued. It needs no lock. */
-uint32_t sendq_limit(struct sock_state *state);
+uint32_t sendq_limit(struct endpoint *endpoint);
 
 /* Queues some of @from. Returns how much, which is 0 if the buffer is full, or -ENOBUFS. */
 ssize_t sendq_append(struct sock *sock, struct transfer *from);

@@ -1,37 +1,71 @@
 /*
- * Congestion control. An algorithm sees no packets: it is told of losses, and is asked for the next
- * stretch of growth whenever the fast path has finished the last one (see cwnd_target in flow.h).
- * So a flow that never fills its window costs nothing here.
+ * Congestion control. An algorithm sees no packets. It plans a window or a rate in the flow, which
+ * the fast path enforces, and is called again only when that plan has run out, or on signs of
+ * congestion. So a flow that is idle or uncongested costs nothing here.
  */
 #ifndef ACCEL_CC_H
 #define ACCEL_CC_H
 
+#include "common/congestion.h"
 #include "common/flow.h"
 
-#define INITIAL_WINDOW_SEGMENTS 10
-
 struct cubic {
-	uint64_t epoch; /* when congestion avoidance began; 0 before that */
-	uint32_t ssthresh;
+	uint64_t epoch;	      /* when congestion avoidance began; 0 before that */
 	uint32_t counted_to;  /* snd_una at the last step */
 	double w_max, w_reno; /* segments */
 	double k;	      /* seconds */
 };
 
-union cc_state {
-	struct cubic cubic;
+/* What the rate-based algorithms share (rate.h). */
+struct rate_control {
+	double rate; /* bytes a microsecond; 0 while the flow is in slow start, and not paced */
+	uint64_t counted_at;
+	uint32_t counted_to;
 };
 
-/* Each is called with the flow locked, and sets cwnd, cwnd_target and cwnd_gain. */
+struct dctcp {
+	struct rate_control control;
+	double alpha;
+};
+
+struct timely {
+	struct rate_control control;
+	double last_rtt, rtt_change;
+};
+
+union cc_state {
+	struct cubic cubic;
+	struct rate_control control;
+	struct dctcp dctcp;
+	struct timely timely;
+};
+
+/* Each is called with the flow locked. */
 struct cc_algorithm {
-	const char *name;
-	void (*start)(union cc_state *state, struct flow *flow);
-	void (*on_target_reached)(union cc_state *state, struct flow *flow, uint64_t now);
-	void (*on_loss)(union cc_state *state, struct flow *flow);
+	enum congestion id;
+	bool needs_ecn; /* without it the flow runs CUBIC */
+	/* Takes over a flow whose cwnd is set. */
+	void (*start)(union cc_state *state, struct flow *flow, uint64_t now);
+	/* FLOW_WANTS_WINDOW or FLOW_REPORT, whichever the algorithm has arranged for. */
+	void (*step)(union cc_state *state, struct flow *flow, uint64_t now);
+	/* The fast path has cut cwnd from loss_cwnd already, once or more. */
+	void (*on_loss)(union cc_state *state, struct flow *flow, uint64_t now);
 	/* @first is false when the time-out follows another, or falls into a recovery. */
 	void (*on_timeout)(union cc_state *state, struct flow *flow, bool first);
 };
 
-extern const struct cc_algorithm cc_cubic;
+extern const struct cc_algorithm cc_cubic, cc_dctcp, cc_timely;
+
+/* NULL for CONGESTION_DEFAULT, and for nonsense. */
+static inline const struct cc_algorithm *cc_with_id(uint32_t id)
+{
+	static const struct cc_algorithm *const all[CONGESTION_END] = {
+		[CONGESTION_CUBIC] = &cc_cubic,
+		[CONGESTION_DCTCP] = &cc_dctcp,
+		[CONGESTION_TIMELY] = &cc_timely,
+	};
+
+	return id < CONGESTION_END ? all[id] : NULL;
+}
 
 #endif

@@ -10,19 +10,13 @@
 
 /* On a short path one step spans several round trips, to keep the slow path's work small. */
 #define SHORTEST_STEP (4 * MILLISECOND)
+#define MOST_GAIN 4096.0
 
-static void slow_start(struct cubic *cubic, struct flow *flow)
+static void start(union cc_state *state, struct flow *flow, uint64_t now UNUSED)
 {
-	cubic->epoch = 0;
-	flow->cwnd_target = cubic->ssthresh;
-	flow->cwnd_gain = CWND_GAIN_ONE;
-}
-
-static void start(union cc_state *state, struct flow *flow)
-{
-	state->cubic = (struct cubic){ .ssthresh = STREAM_MAX };
-	flow->cwnd = INITIAL_WINDOW_SEGMENTS * flow->mss;
-	slow_start(&state->cubic, flow);
+	state->cubic = (struct cubic){ 0 };
+	flow->cwnd_beta = (uint32_t)ceil(BETA * GAIN_ONE);
+	flow->cwnd_target = 0;
 }
 
 static void begin_epoch(struct cubic *cubic, const struct flow *flow, uint64_t now)
@@ -36,7 +30,7 @@ static void begin_epoch(struct cubic *cubic, const struct flow *flow, uint64_t n
 	cubic->k = cbrt((cubic->w_max - window) / CUBIC_C);
 }
 
-static void on_target_reached(union cc_state *state, struct flow *flow, uint64_t now)
+static void plan(union cc_state *state, struct flow *flow, uint64_t now)
 {
 	struct cubic *cubic = &state->cubic;
 	uint64_t rtt = max_of(flow->srtt, 1u), step = max_of(rtt, SHORTEST_STEP);
@@ -52,37 +46,40 @@ static void on_target_reached(union cc_state *state, struct flow *flow, uint64_t
 	t = (double)(now + step - cubic->epoch) / SECOND - cubic->k;
 	goal = fmax(CUBIC_C * t * t * t + cubic->w_max, cubic->w_reno + ALPHA * rounds);
 	/* The floor brings us back before long from the curve's plateau. */
-	per_round = fmin(fmax((goal - window) / rounds, ALPHA / 8), window / 2);
+	per_round = fmin(fmax((goal - window) / rounds, ALPHA / 8), fmin(window / 2, MOST_GAIN));
 
-	flow->cwnd_gain = (uint32_t)ceil(per_round / window * CWND_GAIN_ONE);
-	goal = window + fmax(fmin(per_round * rounds, window / 2), 1);
-	flow->cwnd_target = (uint32_t)fmin(goal * flow->mss, STREAM_MAX);
+	flow->cwnd_gain = (uint32_t)ceil(per_round * GAIN_ONE);
+	flow->cwnd_target =
+		(uint32_t)fmin((window + fmax(per_round * rounds, 1)) * flow->mss, STREAM_MAX);
 }
 
-static void reduce(struct cubic *cubic, const struct flow *flow)
+static void remember_peak(struct cubic *cubic, const struct flow *flow, uint32_t cwnd)
 {
-	double window = (double)flow->cwnd / flow->mss;
+	double window = (double)cwnd / flow->mss;
 
 	/* Fast convergence: a flow that is losing ground makes room sooner. */
 	cubic->w_max = window < cubic->w_max ? window * (1 + BETA) / 2 : window;
-	cubic->ssthresh = (uint32_t)(fmax(window * BETA, 2) * flow->mss);
+	cubic->epoch = 0;
 }
 
-static void on_loss(union cc_state *state, struct flow *flow)
+static void on_loss(union cc_state *state, struct flow *flow, uint64_t now)
 {
-	reduce(&state->cubic, flow);
-	flow->cwnd = state->cubic.ssthresh;
-	slow_start(&state->cubic, flow);
+	remember_peak(&state->cubic, flow, flow->loss_cwnd);
+	/* The epoch begins when the recovery has ended, and the fast path asks for a plan. */
+	if (flow_has(flow, FLOW_RECOVERING) && flow->srtt >= SHORTEST_STEP / 4)
+		flow->cwnd_target = 0;
+	else
+		plan(state, flow, now);
 }
 
 static void on_timeout(union cc_state *state, struct flow *flow, bool first)
 {
 	if (first)
-		reduce(&state->cubic, flow);
+		flow->ssthresh = (uint32_t)fmax(flow->cwnd * BETA, 2 * flow->mss);
 	/* The next epoch starts on a fresh curve (section 4.8). */
-	state->cubic.w_max = 0;
+	state->cubic = (struct cubic){ 0 };
 	flow->cwnd = flow->mss;
-	slow_start(&state->cubic, flow);
+	flow->cwnd_target = 0;
 }
 
-const struct cc_algorithm cc_cubic = { "cubic", start, on_target_reached, on_loss, on_timeout };
+const struct cc_algorithm cc_cubic = { CONGESTION_CUBIC, false, start, plan, on_loss, on_timeout };

@@ -17,6 +17,7 @@ struct device {
 
 	bool (*steer_flow)(const struct tuple *tuple, bool on);
 	bool (*steer_listener)(const struct listen_key *key, bool on);
+	void (*steer_cookies)(const struct listen_key *key, uint64_t until);
 	bool (*to_kernel)(const uint8_t *frame, uint32_t length);
 };
 

@@ -7,11 +7,6 @@
 
 #include "slowpath/log.h"
 
-/* The kinds of TCP option, as TCP_REPAIR_OPTIONS names them. */
-#define KIND_MSS 2
-#define KIND_SCALE 3
-#define KIND_TIMESTAMP 8
-
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)
 
@@ -83,17 +78,22 @@ static bool take_tuple(const struct snapshot *end)
 static bool restore_options(const struct snapshot *end)
 {
 	/* The scales are set even if they are zero: connect() has chosen others. */
-	const struct tcp_repair_opt options[] = {
+	struct tcp_repair_opt options[4] = {
 		{ KIND_MSS, end->mss },
 		{ KIND_SCALE, end->snd_scale | (uint32_t)end->rcv_scale << 16 },
-		{ KIND_TIMESTAMP, 0 },
 	};
 	bool stamped = end->options & OPTION_TIMESTAMP;
+	socklen_t count = 2;
+
+	if (stamped)
+		options[count++].opt_code = KIND_TIMESTAMP;
+	if (end->options & OPTION_SACK)
+		options[count++].opt_code = KIND_SACK_PERMITTED;
 
 	/* The clock must not step back. Newer kernels read an odd value as asking for microseconds.
 	 */
 	return !setsockopt(end->socket, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options,
-			   (stamped ? 3 : 2) * sizeof(options[0])) &&
+			   count * sizeof(options[0])) &&
 	       (!stamped || set_tcp(end->socket, TCP_TIMESTAMP, (end->timestamp + 4) & ~1u));
 }
 

@@ -55,11 +55,16 @@ static struct address get_address(const struct nlattr *attribute, const struct a
 	return address;
 }
 
+static bool is_link_local(const struct address *address)
+{
+	return (ntohl(address->words[0]) & 0xffc00000) == 0xfe800000;
+}
+
 static struct route ask_route(const struct address *source, const struct address *destination)
 {
 	const struct nlattr *attributes[ATTRIBUTES_MAX], *mtu;
 	bool v4 = address_is_v4(destination);
-	struct route route = { .kind = ROUTE_ELSEWHERE };
+	struct route route = { .kind = ROUTE_NONE };
 	struct rtmsg *header;
 	struct nlmsghdr *request =
 		netlink_begin(RTM_GETROUTE, 0, sizeof(*header), (void **)&header);
@@ -83,18 +88,32 @@ static struct route ask_route(const struct address *source, const struct address
 	route.source = get_address(attributes[RTA_PREFSRC], source);
 	route.next_hop = get_address(attributes[RTA_GATEWAY], destination);
 	route.mtu = PORT_MTU;
+	route.kind = ROUTE_ELSEWHERE;
 
 	if (header->rtm_type == RTN_LOCAL) {
 		route.kind = ROUTE_LOCAL;
-	} else if (v4 && header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
+	} else if (header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
 		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
 		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == port.index) {
 		route.kind = ROUTE_PORT;
 		route.mtu = mtu ? min_of(mnl_attr_get_u32(mtu), port.mtu) : port.mtu;
 	}
-	if (address_is_any(&route.source))
+	/* A link-local address means nothing without the scope that a tuple lacks. */
+	if (address_is_any(&route.source) || is_link_local(destination) || is_link_local(source))
 		route.kind = ROUTE_ELSEWHERE;
 	return route;
+}
+
+/* Unlike IPv4, IPv6 gives a route from any address, ours or not. */
+static struct route ask_route_from_us(const struct address *source,
+				      const struct address *destination)
+{
+	const struct address any = { { 0 } };
+
+	if (!address_is_v4(source) && !address_is_any(source) &&
+	    ask_route(&any, source).kind != ROUTE_LOCAL)
+		return (struct route){ .kind = ROUTE_NONE };
+	return ask_route(source, destination);
 }
 
 void routes_find(struct stack *stack UNUSED, const struct address *source,
@@ -106,7 +125,7 @@ void routes_find(struct stack *stack UNUSED, const struct address *source,
 	if (!cached->valid || !address_equal(&cached->source, source) ||
 	    !address_equal(&cached->destination, destination))
 		*cached = (struct cached_route){ true, *source, *destination,
-						 ask_route(source, destination) };
+						 ask_route_from_us(source, destination) };
 	*route = cached->route;
 }
 
@@ -116,7 +135,7 @@ static struct nlmsghdr *begin_neighbour(uint16_t type, uint16_t flags, uint8_t e
 	struct ndmsg *header;
 	struct nlmsghdr *request = netlink_begin(type, flags, sizeof(*header), (void **)&header);
 
-	header->ndm_family = AF_INET;
+	header->ndm_family = address_is_v4(address) ? AF_INET : AF_INET6;
 	header->ndm_ifindex = port.index;
 	header->ndm_flags = entry_flags;
 	put_address(request, NDA_DST, address);
@@ -129,11 +148,11 @@ static bool parse_neighbour(const struct nlmsghdr *message, struct cached_neighb
 	const struct nlattr *attributes[ATTRIBUTES_MAX];
 
 	netlink_attributes(message, sizeof(*header), attributes);
-	if (header->ndm_family != AF_INET || header->ndm_ifindex != port.index ||
-	    !attributes[NDA_DST])
+	if ((header->ndm_family != AF_INET && header->ndm_family != AF_INET6) ||
+	    header->ndm_ifindex != port.index || !attributes[NDA_DST])
 		return false;
 	*neighbour = (struct cached_neighbour){
-		.address = address_from_v4(mnl_attr_get_u32(attributes[NDA_DST])),
+		.address = get_address(attributes[NDA_DST], &(struct address){ { 0 } }),
 		.state = message->nlmsg_type == RTM_NEWNEIGH ? header->ndm_state : NUD_NONE,
 	};
 	if (attributes[NDA_LLADDR] &&
@@ -222,8 +241,10 @@ void routes_catch_up(void)
 				changed = true;
 		}
 	}
-	if (changed)
+	if (changed) {
 		refresh_link();
+		stack_routes_changed(&acceld.stack);
+	}
 }
 
 static void on_events(struct watch *watch UNUSED)

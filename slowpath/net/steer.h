@@ -1,4 +1,4 @@
-/* The keys of the XDP program's maps. Addresses are IPv4-mapped, and all is in network order. */
+/* The keys of the XDP program's maps. IPv4 addresses are mapped, and all is in network order. */
 #ifndef ACCEL_STEER_H
 #define ACCEL_STEER_H
 
@@ -13,10 +13,15 @@ struct steer_flow {
 	__u16 local_port, remote_port;
 };
 
-/* A wildcard has 0 as its last word. The value counts the listeners that share the key. */
+/* A wildcard has 0 as its last word. */
 struct steer_listener {
 	__u32 address[4];
 	__u32 port;
+};
+
+struct steer_listening {
+	__u64 count;	     /* of the listeners that share the key */
+	__u64 cookies_until; /* nanoseconds of CLOCK_MONOTONIC */
 };
 
 #endif

@@ -112,19 +112,42 @@ static bool steer_flow(const struct tuple *tuple, bool on)
 		    : bpf_map_delete_elem(flows, tuple));
 }
 
+static bool change_entry(const struct address *address, uint16_t port, int change, uint64_t until)
+{
+	struct steer_listener entry = { .port = port };
+	struct steer_listening value = { 0 };
+
+	memcpy(entry.address, address, sizeof(entry.address));
+	if (bpf_map_lookup_elem(listeners, &entry, &value) && change <= 0)
+		return false;
+	value.count += (uint64_t)change;
+	value.cookies_until = max_of(value.cookies_until, until * 1000);
+	return !(value.count ? bpf_map_update_elem(listeners, &entry, &value, BPF_ANY)
+			     : bpf_map_delete_elem(listeners, &entry));
+}
+
+/* A dual-stack wildcard has an entry for each family. */
+static bool change_listener(const struct listen_key *key, int change, uint64_t until)
+{
+	const struct address any_v4 = address_from_v4(0);
+
+	if (!change_entry(&key->address, key->port, change, until))
+		return false;
+	if (key->v6_only || address_is_v4(&key->address) || !address_is_any(&key->address) ||
+	    change_entry(&any_v4, key->port, change, until))
+		return true;
+	change_entry(&key->address, key->port, -change, 0);
+	return false;
+}
+
 static bool steer_listener(const struct listen_key *key, bool on)
 {
-	struct address address = address_is_any(&key->address) ? address_from_v4(0) : key->address;
-	struct steer_listener entry = { .port = key->port };
-	uint32_t count = 0;
+	return change_listener(key, on ? 1 : -1, 0);
+}
 
-	if (!address_is_v4(&address) || key->v6_only)
-		return true;
-	memcpy(entry.address, &address, sizeof(entry.address));
-	bpf_map_lookup_elem(listeners, &entry, &count);
-	count = on ? count + 1 : count - 1;
-	return !(count ? bpf_map_update_elem(listeners, &entry, &count, BPF_ANY)
-		       : bpf_map_delete_elem(listeners, &entry));
+static void steer_cookies(const struct listen_key *key, uint64_t until)
+{
+	change_listener(key, 0, until);
 }
 
 const struct device xdp_device = {
@@ -132,5 +155,6 @@ const struct device xdp_device = {
 	.prepare = xdp_prepare,
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
+	.steer_cookies = steer_cookies,
 	.to_kernel = inject,
 };

@@ -35,10 +35,33 @@ static void choose_numbers(struct stack *stack, struct conn *conn)
 	conn->ts_offset = hash[1];
 }
 
+void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple,
+	       const struct route *route, const struct tcp_settings *settings)
+{
+	uint16_t mtu = path_checked_mtu(&tuple->remote, route->mtu);
+	uint32_t mss = mtu - header_bytes_to(&tuple->remote);
+
+	*conn = (struct conn){
+		.owner.settings = *settings,
+		.tuple = *tuple,
+		.reservation = -1,
+		.replacement = -1,
+		.local = route->kind == ROUTE_LOCAL,
+		.next_hop = route->next_hop,
+		.route_mtu = mtu,
+		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
+		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK,
+		.opened_at = stack->now,
+		.heard_at = stack->now,
+	};
+	/* Only where it is needed: the kernel could not keep the promise after a hand-back. */
+	conn->ecn = algorithm_of(stack, conn)->needs_ecn;
+	choose_numbers(stack, conn);
+}
+
 struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const struct route *route,
 			 const struct tcp_settings *settings, enum conn_state state)
 {
-	uint32_t mss = clamp(route->mtu, 576u, PORT_MTU) - IPV4_BYTES - TCP_BYTES;
 	struct conn *conn;
 
 	if (stat_get(stack->stats, connections) >= MAX_CONNECTIONS)
@@ -46,26 +69,13 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 	conn = malloc(sizeof(*conn));
 	if (!conn)
 		return NULL;
-	*conn = (struct conn){
-		.owner.settings = *settings,
-		.tuple = *tuple,
-		.state = state,
-		.hash_next = *bucket_of(stack, tuple),
-		.reservation = -1,
-		.replacement = -1,
-		.local = route->kind == ROUTE_LOCAL,
-		.next_hop = route->next_hop,
-		.own_mss = (uint16_t)(settings->max_segment ? min_of(mss, settings->max_segment)
-							    : mss),
-		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP,
-		.opened_at = stack->now,
-		.heard_at = stack->now,
-	};
+	conn_init(stack, conn, tuple, route, settings);
 	if (!conn->local && !stack->io->steer_flow(stack, tuple, true)) {
 		free(conn);
 		return NULL;
 	}
-	choose_numbers(stack, conn);
+	conn->state = state;
+	conn->hash_next = *bucket_of(stack, tuple);
 	*bucket_of(stack, tuple) = conn;
 	stat_add(stack->stats, connections, 1);
 	return conn;
@@ -88,7 +98,7 @@ static void leave_network(struct stack *stack, struct conn *conn)
 	if (conn->state == CONN_TIME_WAIT)
 		stat_add(stack->stats, connections_time_wait, -1);
 	if (conn->state == CONN_SYN_RECEIVED)
-		listener_forget(conn);
+		listener_forget(stack, conn);
 	if (!conn->listener)
 		list_remove(&conn->link);
 	timer_set(&stack->timers, &conn->timer, NEVER);
@@ -107,6 +117,7 @@ static void release(struct stack *stack, struct conn *conn)
 			stack->io->reset_on_close(conn->replacement);
 		if (conn->replacement >= 0)
 			stack->io->release_port(stack, conn->replacement);
+		stat_add(stack->stats, connections_orphaned, -(int)conn->orphan);
 		flow_destroy(stack, conn);
 		owner_detach(stack, &conn->owner);
 	}
@@ -120,7 +131,7 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 	/* No program has heard of it, or will. */
 	if (conn_is_silent(conn)) {
 		conn->closed = true;
-		listener_forget(conn);
+		listener_forget(stack, conn);
 	}
 	if (conn->state != CONN_CLOSED)
 		leave_network(stack, conn);
@@ -189,7 +200,7 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 	if (flow_has(conn->flow, FLOW_ACK_NOW))
 		send_segment(stack, conn, SEG_ACK);
 	/* It has been accepted, or it would have sent no FIN. */
-	listener_forget(conn);
+	listener_forget(stack, conn);
 	conn->state = CONN_TIME_WAIT;
 	list_append(&stack->time_waiters[conn->reservation >= 0], &conn->link);
 	stat_add(stack->stats, connections_time_wait, 1);
@@ -202,14 +213,15 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 static void close_flow(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
-	bool unread;
+	bool unread, reset = conn->owner.settings.reset_on_close ||
+			     stat_get(stack->stats, connections_orphaned) >= MAX_ORPHANS;
 
+	conn->orphan = true;
+	stat_add(stack->stats, connections_orphaned, 1);
 	spin_lock(&flow->lock, LOCK_SLOW);
 	unread = load_acquire(&owner_endpoint(&conn->owner)->rx_consumed) != flow->rcv_nxt;
 	/* RFC 2525, section 2.17: the peer must learn that its data was lost. */
-	flow->flags |= FLOW_NO_READER |
-		       (unread || conn->owner.settings.reset_on_close ? FLOW_ABORTING | FLOW_PUSH
-								      : FLOW_CLOSED);
+	flow->flags |= FLOW_NO_READER | (unread || reset ? FLOW_ABORTING | FLOW_PUSH : FLOW_CLOSED);
 	spin_unlock(&flow->lock);
 	flow_kick(stack, flow);
 }
@@ -219,7 +231,7 @@ void conn_close(struct stack *stack, struct conn *conn)
 	if (conn->closed)
 		return;
 	conn->closed = true;
-	listener_forget(conn);
+	listener_forget(stack, conn);
 	if (conn->state == CONN_CLOSED || conn->state == CONN_TIME_WAIT) {
 		release(stack, conn);
 	} else if (!conn->flow) {

@@ -9,6 +9,9 @@
 #define MIN_RTO (200 * MILLISECOND)
 #define MAX_RTO (120 * SECOND)
 
+/* A cookie is good for one to two of these. */
+#define COOKIE_PERIOD (64 * SECOND)
+
 /* Numbered as in Linux, for TCP_INFO. */
 enum conn_state {
 	CONN_ESTABLISHED = 1,
@@ -39,6 +42,7 @@ struct listener {
 	uint64_t cookie;       /* of the kernel's socket */
 	uint32_t backlog, queue, produced;
 	uint32_t half_open_count, silent_count;
+	uint64_t cookie_sent_at; /* to within a second */
 	struct list half_open;
 	struct list silent; /* local ones that TCP_DEFER_ACCEPT holds back */
 	struct list queued; /* oldest first; some may have been accepted since we last looked */
@@ -66,7 +70,13 @@ struct conn {
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
 	struct socket_origin origin;
 	bool local, closed, deferred, handed_back, collected;
+	bool orphan;
+	bool simultaneous; /* in SYN_SENT: the peer's own SYN has come */
+
 	struct address next_hop;
+	uint16_t route_mtu, path_mtu; /* the second is from ICMP, or 0 */
+	uint64_t path_mtu_at;
+	int soft_error;
 
 	/* For the segments that the slow path sends when there is no flow to go by. */
 	struct mac peer_mac;
@@ -75,12 +85,16 @@ struct conn {
 	uint32_t snd_wnd;
 	uint16_t own_mss, peer_mss;
 	uint8_t options, snd_scale;
+	bool ecn;
+	uint32_t challenged_at;
 
 	uint64_t opened_at, heard_at;
 	uint64_t waiting_since; /* for an answer to what is in flight, or in FIN_WAIT_2 */
 	uint32_t retries, probes;
 	bool probing; /* the retries so far were probes of a closed window */
-	uint32_t una_seen, recoveries_seen;
+	uint32_t una_seen, rcv_seen, recoveries_seen;
+	uint64_t bytes_acked, bytes_received; /* up to those two */
+	const struct cc_algorithm *algorithm;
 	union cc_state cc;
 };
 
@@ -110,6 +124,9 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
 
 /* conn.c */
 struct conn *conn_find(struct stack *stack, const struct tuple *tuple);
+/* Fills in a connection that is in no table. */
+void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple,
+	       const struct route *route, const struct tcp_settings *settings);
 struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const struct route *route,
 			 const struct tcp_settings *settings, enum conn_state state);
 /* Ends its life on the network. @error is for the program, or 0. This may free @conn. */
@@ -133,14 +150,18 @@ void flow_destroy(struct stack *stack, struct conn *conn);
 void flow_apply_settings(struct stack *stack, struct conn *conn);
 void flow_kick(struct stack *stack, const struct flow *flow);
 /* Sets @flags and has the fast path act on them. */
-void flow_request(struct stack *stack, struct flow *flow, uint32_t flags);
+void flow_request(struct stack *stack, struct flow *flow, uint64_t flags);
 uint32_t receive_buffer_of(const struct conn *conn);
+uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
+uint8_t tos_of(const struct conn *conn);
+/* The one that it asks for, whatever the peer supports. */
+const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn);
 
 /* listener.c */
 struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local);
 /* Forgets the connections that have been accepted. Returns how many still wait. */
-uint32_t listener_prune(struct listener *listener);
-bool listener_is_full(struct listener *listener);
+uint32_t listener_prune(struct stack *stack, struct listener *listener);
+bool listener_is_full(struct stack *stack, struct listener *listener);
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn);
 /* TCP_DEFER_ACCEPT for a local connection: keeps it out of the queue until listener_admit(). */
 void listener_defer(struct listener *listener, struct conn *conn);
@@ -151,13 +172,29 @@ void listener_retire(struct stack *stack, struct listener *listener);
 void listener_stop(struct stack *stack, struct listener *listener);
 void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
-void listener_forget(struct conn *conn);
+void listener_forget(struct stack *stack, struct conn *conn);
 
 /* handshake.c. The first returns false to leave the segment to the kernel. */
 bool handshake_on_syn(struct stack *stack, const struct segment *segment);
+/* For an ACK with no connection. Returns the one that its cookie stands for, or NULL. */
+struct conn *handshake_on_cookie(struct stack *stack, const struct segment *segment);
 /* Returns true when the segment completed the handshake and has more for the fast path. */
 bool handshake_input(struct stack *stack, struct conn *conn, const struct segment *segment);
 void handshake_on_timer(struct stack *stack, struct conn *conn);
+
+/* cookies.c */
+/* Changes the numbers and options of @conn, which has seen a SYN, so that they carry its state. */
+void cookie_make(const struct stack *stack, struct conn *conn);
+/* Returns whether @ack answers a cookie, and if so the SYN that it stood for. */
+bool cookie_open(const struct stack *stack, const struct segment *ack, struct segment *syn);
+
+/* path.c. The flow is not locked. */
+uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
+/* The payload of a full segment. */
+uint16_t path_segment_size(const struct conn *conn);
+void path_on_error(struct stack *stack, const struct path_error *error);
+/* Tries a larger MTU again, if it is time. */
+void path_review(struct stack *stack, struct conn *conn);
 
 /* local.c. Returns false when the listener cannot take the connection yet. */
 bool local_connect(struct stack *stack, struct conn *conn);
@@ -178,6 +215,8 @@ uint64_t flow_rto(const struct flow *flow);
 void send_segment(struct stack *stack, struct conn *conn, uint8_t flags);
 /* An old sequence number, which any live peer answers. */
 void send_probe(struct stack *stack, struct conn *conn);
+/* An ACK for a segment that does not fit (RFC 5961). These two are limited in rate. */
+void send_challenge(struct stack *stack, struct conn *conn);
 void send_reset_for(struct stack *stack, const struct segment *offender);
 
 #endif

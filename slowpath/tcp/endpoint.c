@@ -30,6 +30,7 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	settings.ttl = min_of(settings.ttl, 255u);
 	/* The ECN bits are not the program's to set. */
 	settings.tos &= 0xfc;
+	settings.traffic_class &= 0xfc;
 	settings.keep_idle_s = min_of(settings.keep_idle_s ?: KEEP_IDLE_S, LONGEST_KEEPALIVE);
 	settings.keep_interval_s =
 		min_of(settings.keep_interval_s ?: KEEP_INTERVAL_S, LONGEST_KEEPALIVE);
@@ -54,6 +55,7 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 		store_relaxed(watcher_word(program->arena, owner->endpoint, word), 0);
 	store_relaxed(&endpoint->error, 0);
 	store_relaxed(&endpoint->peer, 0);
+	store_relaxed(&endpoint->send_need, 0);
 	store_relaxed(&endpoint->rx.written, 0);
 	store_relaxed(&endpoint->rx_consumed, 0);
 	store_relaxed(&endpoint->tx.written, 0);
@@ -161,12 +163,12 @@ void stack_serve_program(struct stack *stack, struct program *program)
 }
 
 /* One that waits in an accept queue has no holder yet, and is not ours to close. */
-static bool is_abandoned(struct owner *owner)
+static bool is_abandoned(struct stack *stack, struct owner *owner)
 {
 	struct conn *conn = container_of(owner, struct conn, owner);
 
 	if (!owner->is_listener && conn->listener)
-		listener_prune(conn->listener);
+		listener_prune(stack, conn->listener);
 	return (owner->is_listener || !conn->listener) &&
 	       !endpoint_is_held(owner->program->arena, owner->endpoint);
 }
@@ -175,7 +177,7 @@ static void release_if_abandoned(struct stack *stack, struct program *program, u
 {
 	struct owner *owner = id_owner(&program->endpoints, id);
 
-	if (!owner || !is_abandoned(owner))
+	if (!owner || !is_abandoned(stack, owner))
 		return;
 	atomic_fetch_or(&owner_endpoint(owner)->requests, REQUEST_CLOSE);
 	serve_endpoint(stack, owner);

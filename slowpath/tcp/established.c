@@ -58,7 +58,11 @@ static void note_progress(struct stack *stack, struct conn *conn, struct flow *f
 		flow->flags &= ~FLOW_HEARD;
 		conn->heard_at = stack->now;
 		conn->probes = 0;
+		conn->soft_error = 0;
 	}
+	conn->bytes_acked += flow->snd_una - conn->una_seen;
+	conn->bytes_received += flow->rcv_nxt - conn->rcv_seen;
+	conn->rcv_seen = flow->rcv_nxt;
 	if (flow->snd_una != conn->una_seen || !flow_is_sending(flow) ||
 	    (conn->probing && !window_is_closed(flow))) {
 		conn->una_seen = flow->snd_una;
@@ -69,27 +73,22 @@ static void note_progress(struct stack *stack, struct conn *conn, struct flow *f
 
 static void steer_window(struct stack *stack, struct conn *conn, struct flow *flow)
 {
-	if (flow->recoveries != conn->recoveries_seen) {
-		conn->recoveries_seen = flow->recoveries;
-		stack->cc->on_loss(&conn->cc, flow);
-	} else if (flow_has(flow, FLOW_WANTS_WINDOW)) {
-		stack->cc->on_target_reached(&conn->cc, flow, stack->now);
-	}
-	if (flow->cwnd < STREAM_MAX)
-		flow->flags &= ~FLOW_WANTS_WINDOW;
+	bool lost = flow->recoveries != conn->recoveries_seen;
+
+	if (!lost && !flow_has(flow, FLOW_WANTS_WINDOW | FLOW_REPORT))
+		return;
+	conn->recoveries_seen = flow->recoveries;
+	(lost ? conn->algorithm->on_loss : conn->algorithm->step)(&conn->cc, flow, stack->now);
+	stat_add(stack->stats, congestion_reports, flow_has(flow, FLOW_REPORT));
+	flow->flags &= ~(FLOW_REPORT | (flow->cwnd < STREAM_MAX ? FLOW_WANTS_WINDOW : 0));
 }
 
 /* Everything in flight counts as lost, and is sent again as the window reopens. */
 static void retransmit(struct stack *stack, struct conn *conn, struct flow *flow)
 {
-	stack->cc->on_timeout(&conn->cc, flow, !flow_has(flow, FLOW_TIMED_OUT | FLOW_RECOVERING));
-	flow->snd_nxt = flow->snd_una;
-	flow->nxt_chunk = flow->una_chunk;
-	flow->recover = flow->snd_max;
-	flow->dupacks = 0;
-	flow->flags &= ~(FLOW_DUPACKS | FLOW_RECOVERING | FLOW_RESEND | FLOW_TIMING |
-			 FLOW_FIN_IN_FLIGHT | FLOW_WANTS_WINDOW);
-	flow->flags |= flow->snd_una != flow->snd_max ? FLOW_TIMED_OUT : 0;
+	conn->algorithm->on_timeout(&conn->cc, flow,
+				    !flow_has(flow, FLOW_TIMED_OUT | FLOW_RECOVERING));
+	flow->flags = (flow->flags & ~FLOW_WANTS_WINDOW) | FLOW_RESEND_ALL;
 	stat_add(stack->stats, retransmit_timeouts, 1);
 }
 
@@ -116,7 +115,7 @@ static uint64_t retry_time(const struct stack *stack, const struct conn *conn,
 static void run_send_timer(struct stack *stack, struct conn *conn, struct verdict *verdict)
 {
 	struct flow *flow = conn->flow;
-	bool held = flow_has(flow, FLOW_CORKED) && flow->snd_una == flow->snd_max &&
+	bool held = flow_has(flow, FLOW_CORKED) && flow->snd_una == flow->snd_nxt &&
 		    flow->snd_end - flow->snd_una < flow->mss;
 
 	if (held) {
@@ -141,9 +140,7 @@ static void run_send_timer(struct stack *stack, struct conn *conn, struct verdic
 		} else if (window_is_closed(flow)) {
 			stat_add(stack->stats, zero_window_probes, 1);
 			/* A peer that shrank its window has dropped what was in flight. */
-			flow->snd_nxt = flow->snd_una;
-			flow->nxt_chunk = flow->una_chunk;
-			flow->flags &= ~FLOW_TIMING;
+			flow->flags |= FLOW_RESEND_ALL;
 			conn->probes++;
 			verdict->probe = conn->probing = true;
 		} else {
@@ -206,7 +203,7 @@ static void time_out(struct stack *stack, struct conn *conn)
 		return;
 	}
 	stat_add(stack->stats, connections_timed_out, 1);
-	conn_abort(stack, conn, ETIMEDOUT);
+	conn_abort(stack, conn, conn->soft_error ?: ETIMEDOUT);
 }
 
 void conn_review(struct stack *stack, struct conn *conn)
@@ -215,8 +212,9 @@ void conn_review(struct stack *stack, struct conn *conn)
 	struct verdict verdict = { .deadline = NEVER };
 	struct flow *flow = conn->flow;
 	struct mac ignored;
-	uint32_t flags;
+	uint64_t flags;
 
+	path_review(stack, conn);
 	spin_lock(&flow->lock, LOCK_SLOW);
 	conn->state = state_of(flow);
 	note_progress(stack, conn, flow);

@@ -8,13 +8,33 @@ uint32_t receive_buffer_of(const struct conn *conn)
 	return conn->owner.settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
 }
 
+uint8_t ttl_of(const struct stack *stack, const struct conn *conn)
+{
+	uint32_t ttl = address_is_v4(&conn->tuple.remote) ? conn->owner.settings.ttl : 0;
+
+	return (uint8_t)(ttl ?: stack->default_ttl);
+}
+
+uint8_t tos_of(const struct conn *conn)
+{
+	const struct tcp_settings *settings = &conn->owner.settings;
+
+	return (uint8_t)(address_is_v4(&conn->tuple.remote) ? settings->tos
+							    : settings->traffic_class);
+}
+
+const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn)
+{
+	return cc_with_id(conn->owner.settings.congestion) ?: stack->cc;
+}
+
 void flow_kick(struct stack *stack, const struct flow *flow)
 {
 	bitset_add(&stack->core->kicks, flow_id(stack->core, flow));
 	stack->fast_path_needed = true;
 }
 
-void flow_request(struct stack *stack, struct flow *flow, uint32_t flags)
+void flow_request(struct stack *stack, struct flow *flow, uint64_t flags)
 {
 	spin_lock(&flow->lock, LOCK_SLOW);
 	flow->flags |= flags;
@@ -22,12 +42,27 @@ void flow_request(struct stack *stack, struct flow *flow, uint32_t flags)
 	flow_kick(stack, flow);
 }
 
-static void apply_settings(const struct stack *stack, const struct conn *conn, struct flow *flow)
+static void choose_algorithm(const struct stack *stack, struct conn *conn, struct flow *flow)
+{
+	const struct cc_algorithm *algorithm = algorithm_of(stack, conn);
+
+	if (algorithm->needs_ecn && !conn->ecn)
+		algorithm = &cc_cubic;
+	if (algorithm == conn->algorithm)
+		return;
+	conn->algorithm = algorithm;
+	flow->flags &= ~(FLOW_PACED | FLOW_REPORTING | FLOW_REPORT | FLOW_WANTS_WINDOW);
+	algorithm->start(&conn->cc, flow, stack->now);
+	store_relaxed(&owner_endpoint(&conn->owner)->congestion, algorithm->id);
+}
+
+static void apply_settings(const struct stack *stack, struct conn *conn, struct flow *flow)
 {
 	const struct tcp_settings *settings = &conn->owner.settings;
 
-	flow->ttl = (uint8_t)(settings->ttl ?: stack->default_ttl);
-	flow->tos = (uint8_t)settings->tos;
+	flow->ttl = ttl_of(stack, conn);
+	flow->tos = tos_of(conn);
+	choose_algorithm(stack, conn, flow);
 	if (settings->receive_buffer) {
 		flow->rcv_buffer = settings->receive_buffer;
 		flow->flags |= FLOW_FIXED_BUFFER;
@@ -52,7 +87,11 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 
 	/* All but the lock and the link, on which a lookup in the fast path may still be. */
 	memset(&flow->local_low, 0, sizeof(*flow) - offsetof(struct flow, local_low));
-	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) | (conn->local ? FLOW_LOCAL : 0);
+	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) | (conn->local ? FLOW_LOCAL : 0) |
+		      (conn->options & OPTION_SACK ? FLOW_SACK : 0) | (conn->ecn ? FLOW_ECN : 0) |
+		      (address_is_v4(&conn->tuple.remote) ? 0 : FLOW_V6);
+	flow->local = conn->tuple.local;
+	flow->remote = conn->tuple.remote;
 	flow->snd_scale = scaled ? conn->snd_scale : 0;
 	flow->rcv_scale = scaled ? RECEIVE_SCALE : 0;
 	flow->local_low = conn->tuple.local.words[3];
@@ -60,23 +99,27 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->local_port = conn->tuple.local_port;
 	flow->remote_port = conn->tuple.remote_port;
 	flow->peer_mac = conn->peer_mac;
-	flow->mss = min_of(conn->own_mss, conn->peer_mss) - (timestamps ? TIMESTAMP_BYTES : 0);
+	flow->mss = path_segment_size(conn);
 	flow->program = (uint16_t)conn->owner.program->index;
 	flow->endpoint = conn->owner.endpoint;
 	flow->ts_recent = conn->ts_recent;
+	flow->ts_day = coarse_day(stack->now);
 	flow->ts_offset = conn->ts_offset;
 
 	flow->rcv_nxt = flow->rcv_acked = flow->grown_at = conn->rcv_nxt;
 	flow->rcv_buffer = receive_buffer_of(conn);
 	flow->rcv_edge = conn->rcv_nxt + min_of(flow->rcv_buffer, 0xffffu);
-	flow->snd_una = flow->snd_nxt = flow->snd_max = flow->snd_end = conn->snd_nxt;
+	flow->snd_una = flow->snd_nxt = flow->snd_end = conn->snd_nxt;
 	flow->snd_wnd = conn->snd_wnd;
 	flow->snd_wl1 = conn->rcv_nxt;
-	flow->timer_start = (uint32_t)stack->now;
+	flow->timer_start = flow->quiet_since = flow->grown_time = (uint32_t)stack->now;
 	if (!conn->retries && !conn->deferred)
 		flow_sample_rtt(flow, (uint32_t)(stack->now - conn->opened_at));
+	flow->min_rtt = flow->srtt;
+	flow->cwnd = INITIAL_WINDOW_SEGMENTS * flow->mss;
+	flow->ssthresh = STREAM_MAX;
+	conn->algorithm = NULL;
 	apply_settings(stack, conn, flow);
-	stack->cc->start(&conn->cc, flow);
 }
 
 bool flow_create(struct stack *stack, struct conn *conn)
@@ -106,6 +149,7 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->state = CONN_ESTABLISHED;
 	conn->retries = 0;
 	conn->una_seen = conn->snd_nxt;
+	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
 	spin_lock(&flow->lock, LOCK_SLOW);
 	flow->flags |= FLOW_ACTIVE | (conn_is_silent(conn) ? FLOW_AWAITED : 0);

@@ -74,13 +74,13 @@ static bool describe_sending(const struct conn *conn, struct snapshot *end)
 	if (!conn_is_synchronized(conn)) {
 		end->fin_queued = flow_has(flow, FLOW_FIN_SENT);
 		end->unacknowledged = end->unsent =
-			(struct span){ 0, flow->snd_max, flow->snd_max };
+			(struct span){ 0, flow->snd_nxt, flow->snd_nxt };
 		return true;
 	}
 	if (last != flow->snd_end && (uint16_t)load_relaxed(&endpoint->tx.epoch) != flow->tx_epoch)
 		cursor = load_relaxed(&endpoint->tx.first);
-	end->unacknowledged = (struct span){ cursor, flow->snd_una, flow->snd_max };
-	end->unsent = (struct span){ cursor, flow->snd_max, last };
+	end->unacknowledged = (struct span){ cursor, flow->snd_una, flow->snd_nxt };
+	end->unsent = (struct span){ cursor, flow->snd_nxt, last };
 	end->fin_queued =
 		!flow_has(flow, FLOW_ABORTING) &&
 		(flow_has(flow, FLOW_FIN_QUEUED | FLOW_CLOSED) || requests & REQUEST_SHUT_WRITE);
@@ -160,7 +160,7 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 	const struct segment segment = {
 		.tuple = tuple_reversed(&conn->tuple),
 		.seq = seq,
-		.ack = (conn_is_synchronized(conn) ? flow->snd_una : flow->snd_max) +
+		.ack = (conn_is_synchronized(conn) ? flow->snd_una : flow->snd_nxt) +
 		       flow_has(flow, FLOW_FIN_ACKED),
 		.window = (uint16_t)(flow->snd_wnd >> flow->snd_scale),
 		.flags = flags,

@@ -23,7 +23,7 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 	if (exact)
 		conn_on_reset(stack, conn);
 	else if (in_window)
-		send_segment(stack, conn, SEG_ACK);
+		send_challenge(stack, conn);
 }
 
 /* Returns true when the segment belongs to a new connection, and the old one has made way. */
@@ -41,9 +41,12 @@ static bool input_time_wait(struct stack *stack, struct conn *conn, const struct
 	/* RFC 1337: a reset does not cut TIME_WAIT short. */
 	if (segment->flags & SEG_RST || !(segment->length || segment->flags & (SEG_FIN | SEG_SYN)))
 		return false;
-	if (segment->flags & SEG_FIN && segment->seq + segment->length + 1 == conn->rcv_nxt)
+	if (segment->flags & SEG_FIN && segment->seq + segment->length + 1 == conn->rcv_nxt) {
 		timer_set(&stack->timers, &conn->timer, stack->now + stack->time_wait);
-	send_segment(stack, conn, SEG_ACK);
+		send_segment(stack, conn, SEG_ACK);
+	} else {
+		send_challenge(stack, conn);
+	}
 	return false;
 }
 
@@ -70,6 +73,8 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		conn_review(stack, conn);
 		conn = conn_find(stack, &segment->tuple);
 	}
+	if (!conn && (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST)) == SEG_ACK)
+		conn = handshake_on_cookie(stack, segment);
 	if (conn && conn->local)
 		return false;
 	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
@@ -84,7 +89,7 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	} else if (segment->flags & SEG_RST) {
 		input_reset(stack, conn, segment);
 	} else if (segment->flags & SEG_SYN) {
-		send_segment(stack, conn, SEG_ACK);
+		send_challenge(stack, conn);
 	} else if (segment->flags & SEG_URG && hand_back_for(stack, conn, segment)) {
 		return false;
 	} else if (segment->flags & SEG_ACK) {
@@ -96,6 +101,7 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 
 void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 {
+	struct path_error error;
 	struct segment segment;
 
 	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
@@ -104,6 +110,8 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 		/* The fast path has checked it, and the kernel would not take a partial one. */
 		if (stack->core->partial_checksums)
 			wire_finish_checksum(frame);
+	} else if (wire_parse_error(frame, length, &stack->core->mac, &error)) {
+		path_on_error(stack, &error);
 	}
 	stat_add(stack->stats, frames_to_kernel, 1);
 	stack->io->to_kernel(stack, frame, length);

@@ -140,12 +140,14 @@ refuse:
 	return CONTROL_USE_KERNEL;
 }
 
-void listener_forget(struct conn *conn)
+void listener_forget(struct stack *stack, struct conn *conn)
 {
 	if (!conn->listener)
 		return;
-	if (conn->state == CONN_SYN_RECEIVED)
+	if (conn->state == CONN_SYN_RECEIVED) {
 		conn->listener->half_open_count--;
+		stat_add(stack->stats, connections_half_open, -1);
+	}
 	if (conn_is_silent(conn)) {
 		conn->listener->silent_count--;
 		conn->deferred = false;
@@ -154,26 +156,26 @@ void listener_forget(struct conn *conn)
 	list_remove(&conn->link);
 }
 
-static uint32_t drop_accepted(struct listener *listener, uint32_t consumed)
+static uint32_t drop_accepted(struct stack *stack, struct listener *listener, uint32_t consumed)
 {
 	uint32_t waiting = min_of(listener->produced - consumed, MAX_BACKLOG);
 
 	list_for_each(conn, &listener->queued, struct conn, link) {
 		if (listener->produced - conn->ticket <= waiting)
 			break;
-		listener_forget(conn);
+		listener_forget(stack, conn);
 	}
 	return waiting;
 }
 
-uint32_t listener_prune(struct listener *listener)
+uint32_t listener_prune(struct stack *stack, struct listener *listener)
 {
-	return drop_accepted(listener, load_acquire(&queue_of(listener)->consumed));
+	return drop_accepted(stack, listener, load_acquire(&queue_of(listener)->consumed));
 }
 
-bool listener_is_full(struct listener *listener)
+bool listener_is_full(struct stack *stack, struct listener *listener)
 {
-	return listener_prune(listener) >=
+	return listener_prune(stack, listener) >=
 	       min_of(listener->backlog, MAX_BACKLOG - listener->silent_count);
 }
 
@@ -208,7 +210,7 @@ void listener_admit(struct stack *stack, struct conn *conn)
 
 	if (!conn_is_silent(conn))
 		return;
-	listener_forget(conn);
+	listener_forget(stack, conn);
 	listener_enqueue(stack, listener, conn);
 }
 
@@ -234,7 +236,8 @@ void listener_stop(struct stack *stack, struct listener *listener)
 	while ((conn = list_first(&listener->half_open, struct conn, link)))
 		conn_end(stack, conn, 0);
 	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */
-	drop_accepted(listener, atomic_exchange(&queue_of(listener)->consumed, listener->produced));
+	drop_accepted(stack, listener,
+		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
 	while ((conn = list_first(&listener->queued, struct conn, link))) {
 		conn->owner.settings.reset_on_close = true;
 		conn_close(stack, conn);

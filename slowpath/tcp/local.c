@@ -52,7 +52,7 @@ bool local_connect(struct stack *stack, struct conn *conn)
 		conn_on_reset(stack, conn);
 		return true;
 	}
-	if (listener_is_full(listener)) {
+	if (listener_is_full(stack, listener)) {
 		stat_add(stack->stats, dropped_backlog, 1);
 		return false;
 	}

@@ -1,6 +1,10 @@
 /* The segments that the slow path sends itself. None has a payload. */
 #include "slowpath/tcp/conn.h"
 
+/* Resets for stray segments: a thousand a second, in bursts of fifty. */
+#define RESET_INTERVAL MILLISECOND
+#define RESET_BURST 50
+
 static void transmit(struct stack *stack, const struct segment *segment)
 {
 	struct ring *ring = &stack->core->outgoing;
@@ -32,8 +36,8 @@ static void header_without_flow(const struct stack *stack, const struct conn *co
 		.mss = conn->own_mss,
 		.options = syn ? conn->options | OPTION_MSS : conn->options & OPTION_TIMESTAMP,
 		.scale = RECEIVE_SCALE,
-		.ttl = (uint8_t)(conn->owner.settings.ttl ?: stack->default_ttl),
-		.tos = (uint8_t)conn->owner.settings.tos,
+		.ttl = ttl_of(stack, conn),
+		.tos = tos_of(conn),
 		.peer_mac = conn->peer_mac,
 	};
 }
@@ -52,6 +56,8 @@ static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, boo
 		header_without_flow(stack, conn, flags, &segment);
 	}
 	segment.flags = flags;
+	if (flags & SEG_SYN && conn->ecn)
+		segment.flags |= flags & SEG_ACK ? SEG_ECE : SEG_ECE | SEG_CWR;
 	transmit(stack, &segment);
 }
 
@@ -65,6 +71,14 @@ void send_probe(struct stack *stack, struct conn *conn)
 	send_with(stack, conn, SEG_ACK, true);
 }
 
+void send_challenge(struct stack *stack, struct conn *conn)
+{
+	if (may_challenge(&conn->challenged_at, stack->now))
+		send_segment(stack, conn, SEG_ACK);
+	else
+		stat_add(stack->stats, dropped_rate_limit, 1);
+}
+
 void send_reset_for(struct stack *stack, const struct segment *offender)
 {
 	const struct segment reset = { .tuple = offender->tuple,
@@ -73,5 +87,11 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 				       .ttl = (uint8_t)stack->default_ttl,
 				       .peer_mac = offender->peer_mac };
 
+	if (stack->resets_allowed_at > stack->now) {
+		stat_add(stack->stats, dropped_rate_limit, 1);
+		return;
+	}
+	stack->resets_allowed_at = max_of(stack->resets_allowed_at + RESET_INTERVAL,
+					  stack->now - (RESET_BURST - 2) * RESET_INTERVAL);
 	transmit(stack, &reset);
 }

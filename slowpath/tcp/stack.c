@@ -69,47 +69,21 @@ bool stack_has_work(struct stack *stack)
 	return bitset_pending(&stack->core->attention) || ring_peek(&stack->core->exceptions);
 }
 
-static void update_next_hop(struct conn *conn, const struct address *address, const struct mac *mac)
-{
-	if (conn->local || !address_equal(&conn->next_hop, address))
-		return;
-	conn->peer_mac = *mac;
-	if (conn_is_synchronized(conn)) {
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
-		conn->flow->peer_mac = *mac;
-		spin_unlock(&conn->flow->lock);
-	}
-}
-
-void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
-{
-	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
-		struct conn *conn = id_owner(&stack->flows, id);
-
-		if (conn)
-			update_next_hop(conn, address, mac);
-	}
-	list_for_each(conn, &stack->unresolved, struct conn, link) {
-		if (!address_equal(&conn->next_hop, address))
-			continue;
-		list_remove(&conn->link);
-		if (mac) {
-			conn->peer_mac = *mac;
-			conn->opened_at = conn->retries ? conn->opened_at : stack->now;
-			send_segment(stack, conn, SEG_SYN);
-		} else {
-			conn_end(stack, conn, EHOSTUNREACH);
-		}
-	}
-}
-
 void stack_fast_path_died(struct stack *stack)
 {
 	for (uint32_t id = 0; id <= stack->flows.highest; id++) {
 		struct conn *conn = id_owner(&stack->flows, id);
+		struct flow *flow = &stack->core->flows[id];
 
-		spin_unlock(&stack->core->flows[id].lock);
-		stack->core->flows[id].flags &= ~FLOW_ACK_LISTED;
+		/* What it knew of losses may be half written. The peer will send those bytes again.
+		 */
+		if (load_relaxed(&flow->lock.owner)) {
+			flow->gap_count = flow->run_count = 0;
+			flow->flags &= ~FLOW_GAPS;
+			flow->flags |= flow_has(flow, FLOW_LOCAL) ? 0 : FLOW_RESEND_ALL;
+		}
+		spin_unlock(&flow->lock);
+		flow->flags &= ~FLOW_ACK_LISTED;
 		if (conn)
 			spin_unlock(&conn->owner.program->ledger->lock);
 	}

@@ -13,12 +13,15 @@
 #include "slowpath/tcp/snapshot.h"
 #include "slowpath/timer.h"
 
-/* Connections in all states together, and those of them in TIME_WAIT. */
+/* Connections in all states together, and in each of the states that no program accounts for. */
 #define MAX_CONNECTIONS (2 * MAX_FLOWS)
 #define MAX_TIME_WAIT 65536u
+#define MAX_HALF_OPEN 16384u
+#define MAX_ORPHANS 65536u
 
 enum route_kind {
-	ROUTE_ELSEWHERE, /* not behind our port, or not at all */
+	ROUTE_NONE,
+	ROUTE_ELSEWHERE, /* not through our port, or not one that accel can follow */
 	ROUTE_PORT,
 	ROUTE_LOCAL,
 };
@@ -58,6 +61,8 @@ struct stack_io {
 	 * key. */
 	bool (*steer_flow)(struct stack *stack, const struct tuple *tuple, bool on);
 	bool (*steer_listener)(struct stack *stack, const struct listen_key *key, bool on);
+	/* Until that time, also receive the segments for @key that no connection claims. */
+	void (*steer_cookies)(struct stack *stack, const struct listen_key *key, uint64_t until);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
@@ -81,6 +86,8 @@ struct stack {
 	uint64_t time_wait;
 	uint32_t default_ttl;
 	uint8_t secret[16];
+
+	uint64_t resets_allowed_at; /* limits those that answer stray segments */
 
 	struct conn **conns;	     /* by tuple */
 	struct listener **listeners; /* by port */
@@ -130,6 +137,7 @@ int stack_collect(struct program *program, uint32_t endpoint);
 
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);
+void stack_routes_changed(struct stack *stack);
 /* Frees the port that has been in TIME_WAIT longest. Returns false if there is none. */
 bool stack_shed_port(struct stack *stack);
 void stack_fast_path_died(struct stack *stack);

@@ -1,11 +1,13 @@
-/* Timers, ids and gaps, each against a naive model. */
+/* Timers, the wheel, ids and gaps, each against a naive model. */
+#include <stdlib.h>
+
 #include "fastpath/tcp/visit.h"
 #include "slowpath/ids.h"
 #include "slowpath/timer.h"
 #include "tests/unit/rig/test.h"
 
 #define ITEMS 50
-#define SPAN 400
+#define SPAN 1500
 
 static void compare_timers(uint64_t seed)
 {
@@ -69,46 +71,88 @@ TEST(ids_are_unique_and_bounded)
 	for_each_seed(20, compare_ids);
 }
 
-/* Checks the intervals against the bytes from @next on, and forgets the runs that do not fit. */
-static void match_gaps(const struct flow *flow, bool *have, uint32_t base, uint32_t next)
+static void match_gaps(const struct flow *flow, const struct interval *beyond, const bool *have,
+		       uint32_t base, uint32_t next)
 {
 	uint32_t count = 0;
 
 	for (uint32_t start = next, end; start < SPAN; start = end + 1) {
 		for (end = start; have[end]; end++)
-			have[end] = count < FLOW_INTERVALS;
-		if (end == start || count == FLOW_INTERVALS)
 			continue;
-		assert_int_equal(flow->beyond[count].start, base + start);
-		assert_int_equal(flow->beyond[count++].end, base + end);
+		if (end == start)
+			continue;
+		assert_int_equal(beyond[count].start, base + start);
+		assert_int_equal(beyond[count++].end, base + end);
 	}
 	assert_int_equal(flow->gap_count, count);
 	assert_int_equal(flow_has(flow, FLOW_GAPS), count != 0);
 }
 
+static uint32_t refusals;
+
 static void compare_gaps(uint64_t seed)
 {
-	const uint32_t base = -random_below(&seed, SPAN);
+	const uint32_t base = -random_below(&seed, SPAN), longest = 1 + random_below(&seed, 30);
+	struct interval beyond[MAX_INTERVALS];
 	bool have[SPAN + 1] = { 0 };
 	struct flow flow = { 0 };
 
-	for (uint32_t next = 0; next < SPAN; match_gaps(&flow, have, base, next)) {
+	for (uint32_t next = 0; next < SPAN; match_gaps(&flow, beyond, have, base, next)) {
 		uint32_t start =
 			next + (random_chance(&seed, 10) ? 0 : random_below(&seed, SPAN - next));
-		uint32_t end = min_of(start + 1 + random_below(&seed, 30), (uint32_t)SPAN);
+		uint32_t end = min_of(start + 1 + random_below(&seed, longest), (uint32_t)SPAN);
+		bool all_there = !memchr(have + start, false, end - start);
 
-		memset(have + start, true, end - start);
 		if (start != next) {
-			gaps_add(&flow, base + start, base + end);
+			enum gap_news news = gaps_add(&flow, beyond, base + start, base + end);
+
+			assert_int_equal(news == GAP_DUPLICATE, all_there);
+			if (news == GAP_NO_ROOM)
+				refusals++;
+			else
+				memset(have + start, true, end - start);
 			continue;
 		}
+		memset(have + start, true, end - start);
 		while (have[next])
 			next++;
-		assert_int_equal(gaps_close(&flow, base + end), base + next);
+		assert_int_equal(gaps_close(&flow, beyond, base + end), base + next);
 	}
 }
 
-TEST(gaps_keep_the_nearest_intervals)
+TEST(gaps_never_give_up_an_interval)
 {
-	for_each_seed(300, compare_gaps);
+	for_each_seed(100, compare_gaps);
+	require(getenv("SEED") || refusals);
+}
+
+static void compare_wheel(uint64_t seed)
+{
+	struct wheel *wheel = sparse_alloc(sizeof(*wheel));
+	uint64_t asked[ITEMS], now = 1;
+	uint32_t id;
+
+	memset(asked, 0xff, sizeof(asked));
+	for (int step = 0; step < 2000; step++) {
+		uint64_t due = now + 1 + random_below(&seed, WHEEL_SLOTS - 1), earliest = NEVER;
+
+		id = 1 + random_below(&seed, ITEMS - 1);
+		wheel_add(wheel, id, now, due);
+		asked[id] = min_of(asked[id], due);
+		for (int i = 0; i < ITEMS; i++)
+			earliest = min_of(earliest, asked[i]);
+		assert_int_equal(wheel_deadline(wheel), earliest);
+		now += random_below(&seed, random_chance(&seed, 2) ? 3 * WHEEL_SLOTS : 1000);
+		while ((id = wheel_take(wheel, now))) {
+			require(asked[id] <= now);
+			asked[id] = NEVER;
+		}
+		require(wheel_deadline(wheel) > now);
+	}
+	sparse_free(wheel, sizeof(*wheel));
+}
+
+TEST(the_wheel_gives_each_flow_at_the_earliest_time_asked)
+{
+	for_each_seed(30, compare_wheel);
 }

@@ -82,7 +82,7 @@ struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32
 
 struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog)
 {
-	return app_listen_on(app, &(struct listen_key){ address_from_v4(0), htons(port) }, backlog);
+	return app_listen_on(app, &(struct listen_key){ { { 0 } }, htons(port) }, backlog);
 }
 
 int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port)

@@ -32,10 +32,26 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	return host;
 }
 
+struct address host_address_of(const struct host *host, uint8_t number)
+{
+	struct address address = host->address;
+
+	address.words[3] = station_address(number).words[3];
+	return address;
+}
+
+void host_use_ipv6(struct host *host)
+{
+	host->address.words[0] = htonl(0x20010db8);
+	host->address.words[2] = 0;
+}
+
 void host_assert_empty(struct host *host)
 {
 	assert_int_equal(host_stat(host, connections), 0);
 	assert_int_equal(host_stat(host, connections_time_wait), 0);
+	assert_int_equal(host_stat(host, connections_half_open), 0);
+	assert_int_equal(host_stat(host, connections_orphaned), 0);
 	assert_int_equal(host_stat(host, ports_reserved), 0);
 	assert_int_equal(host->reserved_ports, 0);
 	assert_int_equal(host->steered_flows, 0);

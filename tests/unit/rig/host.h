@@ -34,6 +34,7 @@ struct host {
 	bool port_stalled;
 	bool slow_path_held; /* it gets no CPU */
 	bool neighbours_unknown;
+	struct route detour;  /* if it has a kind: the route to everywhere */
 	bool kernel_resets;   /* the kernel answers stray segments, as a real one does */
 	bool kernel_rebuilds; /* it takes connections that are handed back */
 
@@ -44,6 +45,7 @@ struct host {
 
 	/* What the slow path holds in the system. */
 	int steered_flows, steered_listeners, reserved_ports;
+	uint64_t cookies_until;
 
 	bool fast_rung, slow_rung;
 	uint8_t tx_buffers[BURST][FRAME_MAX];
@@ -52,6 +54,11 @@ struct host {
 /* Station @number is 198.18.0.@number. All stations are behind the port, and nothing else is. */
 struct address station_address(uint8_t number);
 struct mac station_mac(uint8_t number);
+
+/* The address of station @number in the family that @host has. */
+struct address host_address_of(const struct host *host, uint8_t number);
+/* Gives a new host the address 2001:db8::198.18.0.N in place of 198.18.0.N. */
+void host_use_ipv6(struct host *host);
 
 struct host *host_create(uint8_t number, uint64_t seed);
 /* Ends its programs and connections, and fails the test if anything is left after that. */

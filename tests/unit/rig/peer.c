@@ -10,10 +10,10 @@ struct peer peer_make(struct host *host, uint16_t port, uint16_t host_port)
 {
 	return (struct peer){
 		.host = host,
-		.tuple = { station_address(PEER_STATION), host->address, htons(port),
+		.tuple = { host_address_of(host, PEER_STATION), host->address, htons(port),
 			   htons(host_port) },
 		.isn = 1000000,
-		.options = ALL_OPTIONS,
+		.options = ALL_BUT_SACK,
 		.scale = 7,
 		.mss = 1000 + TIMESTAMP_BYTES,
 		.window = MIB,
@@ -25,7 +25,7 @@ void peer_build(const struct peer *peer, struct step step, struct frame *frame)
 {
 	const struct mac mac = station_mac(PEER_STATION);
 	bool syn = step.flags & SEG_SYN, scaled = !syn && peer->options & OPTION_SCALE;
-	const struct segment segment = {
+	struct segment segment = {
 		.tuple = peer->tuple,
 		.seq = peer->isn + step.seq,
 		.ack = step.flags & SEG_ACK ? peer->host_isn + step.ack : 0,
@@ -37,11 +37,15 @@ void peer_build(const struct peer *peer, struct step step, struct frame *frame)
 		.options = syn ? peer->options : peer->options & OPTION_TIMESTAMP,
 		.scale = peer->scale,
 		.ttl = 64,
+		.tos = peer->tos,
 		.peer_mac = peer->host->core->mac,
 		.length = step.length,
 		.payload = pattern_at(peer->tuple.local_port, step.seq - 1),
 	};
 
+	for (const struct interval *at = step.sacks; at < step.sacks + MAX_SACKS && at->end; at++)
+		segment.sacks[segment.sack_count++] =
+			(struct interval){ peer->host_isn + at->start, peer->host_isn + at->end };
 	frame_build(frame, &mac, &segment);
 }
 
@@ -58,11 +62,18 @@ void peer_send_burst(struct peer *peer, const struct step *steps, uint32_t count
 	host_receive(peer->host, burst, count);
 }
 
-static const char *describe(char text[static 64], struct step step)
+#define TEXT_BYTES 192
+
+static const char *describe(char text[static TEXT_BYTES], struct step step)
 {
-	snprintf(text, 64, "[%s%s%s%s] seq %d ack %d length %u", step.flags & SEG_SYN ? "S" : "",
-		 step.flags & SEG_FIN ? "F" : "", step.flags & SEG_RST ? "R" : "",
-		 step.flags & SEG_ACK ? "." : "", (int)step.seq, (int)step.ack, step.length);
+	int length = sprintf(text, "[%s%s%s%s%s%s] seq %d ack %d length %u",
+			     step.flags & SEG_SYN ? "S" : "", step.flags & SEG_FIN ? "F" : "",
+			     step.flags & SEG_RST ? "R" : "", step.flags & SEG_ECE ? "E" : "",
+			     step.flags & SEG_CWR ? "W" : "", step.flags & SEG_ACK ? "." : "",
+			     (int)step.seq, (int)step.ack, step.length);
+
+	for (const struct interval *at = step.sacks; at < step.sacks + MAX_SACKS && at->end; at++)
+		length += sprintf(text + length, " {%d %d}", (int)at->start, (int)at->end);
 	return text;
 }
 
@@ -80,6 +91,9 @@ static struct step take_segment(struct peer *peer, struct frame *frame)
 		peer->host_isn = got->seq;
 	step = (struct step){ got->flags & ~SEG_PSH, got->seq - peer->host_isn,
 			      got->flags & SEG_ACK ? got->ack - peer->isn : 0, got->length };
+	for (uint32_t i = 0; i < got->sack_count; i++)
+		step.sacks[i] = (struct interval){ got->sacks[i].start - peer->isn,
+						   got->sacks[i].end - peer->isn };
 	require(!memcmp(got->payload, pattern_at(got->tuple.remote_port, step.seq - 1),
 			got->length));
 	got->payload = NULL;
@@ -89,7 +103,7 @@ static struct step take_segment(struct peer *peer, struct frame *frame)
 
 void peer_expect_at(struct peer *peer, struct step step, const char *file, int line)
 {
-	char wanted[64], got[64];
+	char wanted[TEXT_BYTES], got[TEXT_BYTES];
 	struct frame *frame;
 
 	host_run(peer->host);
@@ -107,7 +121,7 @@ void host_expect_silence_at(struct host *host, uint64_t duration, const char *fi
 	const struct frame *frame = list_first(&host->sent, struct frame, link);
 	const struct mac mac = station_mac(PEER_STATION);
 	struct segment got = { 0 };
-	char text[64];
+	char text[TEXT_BYTES];
 
 	if (!frame)
 		return;

@@ -8,7 +8,8 @@
 #include "tests/unit/rig/app.h"
 
 #define PEER_STATION 2
-#define ALL_OPTIONS (OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP)
+#define ALL_BUT_SACK (OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP)
+#define ALL_OPTIONS (ALL_BUT_SACK | OPTION_SACK)
 
 enum {
 	SYN = SEG_SYN,
@@ -29,6 +30,7 @@ struct peer {
 	uint16_t mss;
 	uint32_t window; /* in bytes */
 	uint32_t ts_value;
+	uint8_t tos;
 
 	struct segment last; /* the last one expected, without its payload */
 };
@@ -36,9 +38,11 @@ struct peer {
 struct step {
 	uint8_t flags;
 	uint32_t seq, ack, length;
+	struct interval sacks[MAX_SACKS]; /* up to the first that ends at 0 */
 };
 
-/* It offers every option, with an MSS that leaves 1000 bytes of payload beside a timestamp. */
+/* It offers every option but SACK, with an MSS that leaves 1000 bytes of payload beside a
+ * timestamp. */
 struct peer peer_make(struct host *host, uint16_t port, uint16_t host_port);
 void peer_build(const struct peer *peer, struct step step, struct frame *frame);
 /* Delivers the segments as one burst. */

@@ -96,7 +96,9 @@ static void find_route(struct stack *stack, const struct address *source UNUSED,
 		       const struct address *destination, struct route *route)
 {
 	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination, PORT_MTU };
-	if (address_equal(destination, &route->source))
+	if (host_of(stack)->detour.kind)
+		*route = host_of(stack)->detour;
+	else if (address_equal(destination, &route->source))
 		route->kind = ROUTE_LOCAL;
 	else if ((ntohl(destination->words[3]) & ~0xffu) == STATION_NETWORK)
 		route->kind = ROUTE_PORT;
@@ -120,6 +122,11 @@ static bool steer_listener(struct stack *stack, const struct listen_key *key UNU
 {
 	host_of(stack)->steered_listeners += on ? 1 : -1;
 	return true;
+}
+
+static void steer_cookies(struct stack *stack, const struct listen_key *key UNUSED, uint64_t until)
+{
+	host_of(stack)->cookies_until = until;
 }
 
 /* RFC 9293, section 3.10.7.1. */
@@ -178,6 +185,7 @@ const struct stack_io host_stack_io = {
 	.neighbour = find_neighbour,
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
+	.steer_cookies = steer_cookies,
 	.to_kernel = to_kernel,
 	.wake_program = wake_from_slow_path,
 	.program_idle = program_idle,

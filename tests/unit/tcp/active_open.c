@@ -130,3 +130,22 @@ TEST_IN(syn_sent, a_tuple_in_use_is_refused)
 		app_try_connect(scene.app, CLIENT_PORT, &scene.peer.tuple.local, SERVER_PORT),
 		-EADDRNOTAVAIL);
 }
+
+TEST_IN(syn_sent, two_syns_that_cross_open_one_connection)
+{
+	SEND(SYN);
+	EXPECT(SYN_ACK, 0, 1);
+	EXPECT_AFTER(INITIAL_RTO, SYN_ACK, 0, 1);
+	SEND(SYN_ACK, 0, 1);
+	EXPECT(ACK, 1, 1);
+	assert_state(CONN_ESTABLISHED);
+}
+
+TEST_IN(syn_sent, after_crossing_syns_data_completes_the_handshake)
+{
+	SEND(SYN);
+	EXPECT(SYN_ACK, 0, 1);
+	SEND(ACK, 1, 1, 10);
+	EXPECT(ACK, 1, 11);
+	assert_int_equal(sock_read(scene.sock, MIB), 10);
+}

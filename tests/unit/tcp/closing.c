@@ -44,14 +44,12 @@ TEST_IN(established, data_after_close_is_reset)
 	host_assert_empty(scene.host);
 }
 
-TEST_IN(established, a_fin_beyond_a_gap_does_not_end_the_stream)
+TEST_IN(established, a_fin_beyond_a_gap_ends_the_stream_when_that_is_filled)
 {
 	SEND(FIN_ACK, 11, 1, 10);
 	host_discard_frames(scene.host);
 	assert_false(sock_has(scene.sock, STATUS_PEER_FIN));
 	SEND(ACK, 1, 1, 10);
-	EXPECT(ACK, 1, 21);
-	SEND(FIN_ACK, 21, 1);
 	EXPECT(ACK, 1, 22);
 	assert_int_equal(sock_read(scene.sock, MIB), 20);
 }
@@ -73,7 +71,10 @@ TEST_IN(established, an_inexact_reset_or_a_syn_is_challenged)
 	SEND(RST, 100);
 	EXPECT(ACK, 1, 1);
 	SEND(SYN, 100);
+	SILENCE(CHALLENGE_INTERVAL);
+	SEND(SYN, 100);
 	EXPECT(ACK, 1, 1);
+	assert_stat(dropped_rate_limit, 1);
 	SEND(RST, 10 * MIB);
 	SEND(RST, 0);
 	assert_state(CONN_ESTABLISHED);

@@ -72,11 +72,38 @@ TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_cwnd, 10);
 }
 
-TEST_IN(bulk, after_a_loss_the_window_follows_the_cubic_curve)
+TEST_IN(bulk, slow_start_ends_when_a_queue_builds)
+{
+	while (round_trip(RTT) < 40)
+		;
+	round_trip(RTT + 5 * MILLISECOND);
+	assert_in_range(round_trip(RTT + 5 * MILLISECOND), 40, 45);
+}
+
+TEST_IN(bulk, an_idle_window_is_halved_for_each_time_out_that_passes)
+{
+	while (round_trip(RTT) < 80)
+		;
+	while (sock_unacked(scene.sock)) {
+		SEND(ACK, 1, acked += sock_info(scene.sock).tcpi_unacked * MSS);
+		count_frames();
+	}
+	SILENCE(AGES);
+	sock_write(scene.sock, 100 * MSS);
+	assert_int_equal(count_frames(), INITIAL_WINDOW_SEGMENTS);
+}
+
+TEST_IN(listen, after_a_loss_the_window_follows_the_cubic_curve)
 {
 	const uint64_t rtt = 100 * MILLISECOND;
 	const double w_max = 320, k = cbrt(w_max * 0.3 / 0.4);
 
+	scene.peer.window = 8 * MIB;
+	SEND(SYN);
+	EXPECT(SYN_ACK, 0, 1);
+	SILENCE(rtt);
+	SEND(ACK, 1, acked = 1);
+	scene.sock = sock_accept(scene.listener);
 	while (round_trip(rtt) < w_max)
 		;
 	assert_int_equal(lose_one(), 224);
@@ -102,11 +129,10 @@ TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
 
 TEST_IN(bulk, losses_leave_two_segments)
 {
-	struct flow flow = { .mss = MSS };
-	union cc_state cc;
-
-	cc_cubic.start(&cc, &flow);
-	for (int i = 0; i < 20; i++)
-		cc_cubic.on_loss(&cc, &flow);
-	assert_int_equal(flow.cwnd, 2 * MSS);
+	for (int i = 0; i < 20; i++) {
+		round_trip(RTT);
+		lose_one();
+		acked = scene.sock->endpoint->tx_consumed - scene.peer.host_isn;
+	}
+	assert_int_equal(sock_info(scene.sock).tcpi_snd_ssthresh, 2);
 }

@@ -19,7 +19,7 @@ TEST_IN(syn_received, the_last_ack_queues_the_connection)
 
 TEST_IN(syn_received, offered_options_are_answered)
 {
-	assert_int_equal(scene.peer.last.options, ALL_OPTIONS);
+	assert_int_equal(scene.peer.last.options, ALL_BUT_SACK);
 	assert_int_equal(scene.peer.last.mss, 1460);
 	assert_int_equal(scene.peer.last.scale, RECEIVE_SCALE);
 	assert_int_equal(scene.peer.last.ts_echo, scene.peer.ts_value);

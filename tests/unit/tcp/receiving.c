@@ -79,6 +79,7 @@ TEST_IN(established, old_bytes_are_delivered_once)
 	SEND(ACK, 1001, 1, MSS);
 	EXPECT(ACK, 1, 2001);
 	SEND(ACK, 1501, 1, MSS);
+	EXPECT(ACK, 1, 2501);
 	assert_int_equal(sock_read(scene.sock, MIB), 2500);
 }
 
@@ -184,6 +185,7 @@ TEST_IN(established, an_old_segments_acknowledgement_counts_within_a_window)
 	SEND(ACK, 2001 - MIB, 11);
 	EXPECT(ACK, 11, 2001);
 	assert_int_equal(sock_unacked(scene.sock), 10);
+	SILENCE(CHALLENGE_INTERVAL);
 	SEND(ACK, 1900, 11);
 	EXPECT(ACK, 11, 2001);
 	assert_int_equal(sock_unacked(scene.sock), 0);
@@ -231,6 +233,7 @@ TEST_IN(established, with_no_chunk_a_segment_is_dropped_unacknowledged)
 	assert_stat(dropped_no_buffer, 1);
 	ledger->classes[true].touched = 0;
 	SEND(ACK, 1, 1, 10);
+	EXPECT(ACK, 1, 12);
 	assert_int_equal(sock_read(scene.sock, MIB), 10);
 }
 

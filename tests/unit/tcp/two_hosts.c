@@ -29,7 +29,7 @@ struct plan {
 	bool abrupt;   /* ends close at any time, with or without a reset */
 };
 
-struct run {
+struct conversation {
 	uint64_t seed;
 	struct plan plan;
 	struct link link;
@@ -39,7 +39,7 @@ struct run {
 	struct talker talkers[MOST_CONNECTIONS][2]; /* by the client's port - 1: client, server */
 };
 
-static void write_some(struct run *run, struct talker *talker)
+static void write_some(struct conversation *run, struct talker *talker)
 {
 	struct sock *sock = talker->sock;
 	uint32_t left = talker->to_write - (uint32_t)sock->bytes_written;
@@ -57,7 +57,7 @@ static void write_some(struct run *run, struct talker *talker)
 	}
 }
 
-static void talk(struct run *run, struct talker *talker, const struct talker *other)
+static void talk(struct conversation *run, struct talker *talker, const struct talker *other)
 {
 	struct sock *sock = talker->sock;
 
@@ -94,7 +94,7 @@ static uint32_t random_size(uint64_t *seed, uint32_t most_bits)
 	return random_below(seed, 1u << (most_bits - random_below(seed, 8)));
 }
 
-static void choose_settings(struct run *run, struct app *app)
+static void choose_settings(struct conversation *run, struct app *app)
 {
 	uint64_t *seed = &run->seed;
 
@@ -102,11 +102,12 @@ static void choose_settings(struct run *run, struct app *app)
 		.receive_buffer = random_chance(seed, 50) ? random_size(seed, 17) : 0,
 		/* A reset may be lost. */
 		.keepalive = run->plan.abrupt,
+		.congestion = run->plan.faults.loss ? random_below(seed, CONGESTION_END) : 0,
 		.max_segment = random_chance(seed, 20) ? 300 + random_below(seed, 1000) : 0,
 	};
 }
 
-static void start(struct run *run, struct host *client, struct host *server)
+static void start(struct conversation *run, struct host *client, struct host *server)
 {
 	const struct tuple first = { client->address, server->address, htons(1), htons(PORT) };
 	const struct tuple reversed = tuple_reversed(&first);
@@ -132,7 +133,7 @@ static void start(struct run *run, struct host *client, struct host *server)
 }
 
 /* Returns how long the programs would sleep. */
-static uint64_t run_programs(struct run *run)
+static uint64_t run_programs(struct conversation *run)
 {
 	uint64_t wake_at = NEVER;
 	struct sock *sock;
@@ -153,7 +154,7 @@ static uint64_t run_programs(struct run *run)
 	return wake_at == NEVER ? NEVER : wake_at - run->link.now;
 }
 
-static bool step(struct run *run)
+static bool step(struct conversation *run)
 {
 	uint64_t limit = run_programs(run);
 
@@ -172,9 +173,13 @@ static struct outcome total;
 
 static void converse(uint64_t seed, struct plan plan)
 {
-	struct run run = { .seed = seed, .plan = plan };
+	struct conversation run = { .seed = seed, .plan = plan };
 	struct host *hosts[2] = { host_create(1, seed), host_create(2, ~seed) };
 
+	if (seed % 3 == 1) {
+		host_use_ipv6(hosts[0]);
+		host_use_ipv6(hosts[1]);
+	}
 	link_init(&run.link, hosts[0], hosts[1], random_next(&run.seed));
 	run.link.faults = plan.faults;
 	run.link.faults.delay = 20 + random_size(&run.seed, 15);

@@ -1,0 +1,120 @@
+#include "common/headers.h"
+
+#define DONT_FRAGMENT 0x4000
+#define TWO_NOPS (KIND_NOP << 24 | KIND_NOP << 16)
+
+static uint8_t *put32(uint8_t *at, uint32_t value)
+{
+	value = htonl(value);
+	memcpy(at, &value, sizeof(value));
+	return at + sizeof(value);
+}
+
+static uint32_t write_options(uint8_t *start, const struct segment *segment)
+{
+	uint8_t *at = start;
+
+	if (segment->options & OPTION_MSS)
+		at = put32(at, KIND_MSS << 24 | 4 << 16 | segment->mss);
+	if (segment->options & OPTION_SCALE)
+		at = put32(at, KIND_NOP << 24 | KIND_SCALE << 16 | 3 << 8 | segment->scale);
+	if (segment->options & OPTION_SACK)
+		at = put32(at, TWO_NOPS | KIND_SACK_PERMITTED << 8 | 2);
+	if (segment->options & OPTION_TIMESTAMP)
+		at = put32(put32(put32(at, ALIGNED_TIMESTAMP), segment->ts_value),
+			   segment->ts_echo);
+	if (unlikely(segment->sack_count))
+		at = put32(at, TWO_NOPS | KIND_SACK << 8 | (2 + 8 * segment->sack_count));
+	for (uint32_t i = 0; i < segment->sack_count; i++)
+		at = put32(put32(at, segment->sacks[i].start), segment->sacks[i].end);
+	return (uint32_t)(at - start);
+}
+
+/* These write the header for @length bytes of TCP, and return the sum of the pseudo-header. */
+
+static uint64_t write_ipv4(struct ipv4_header *ip, const struct segment *segment, uint32_t length)
+{
+	uint16_t total = (uint16_t)(IPV4_BYTES + length);
+	uint32_t source = segment->tuple.local.words[3],
+		 destination = segment->tuple.remote.words[3];
+	/* Summed from registers: reading the fields back would stall on the narrow stores. */
+	uint64_t sum = (uint64_t)source + destination + htons(0x4500 | segment->tos) +
+		       htons(total) + htons(DONT_FRAGMENT) +
+		       htons((uint16_t)(segment->ttl << 8 | IPPROTO_TCP));
+
+	/* A datagram that cannot be fragmented needs no id (RFC 6864). */
+	*ip = (struct ipv4_header){
+		.version_length = 0x45,
+		.tos = segment->tos,
+		.length = htons(total),
+		.fragment = htons(DONT_FRAGMENT),
+		.ttl = segment->ttl,
+		.protocol = IPPROTO_TCP,
+		.checksum = (uint16_t)~checksum_fold(sum),
+		.source = source,
+		.destination = destination,
+	};
+	return ipv4_pseudo_sum(ip, length);
+}
+
+static uint64_t write_ipv6(struct ipv6_header *ip, const struct segment *segment, uint32_t length)
+{
+	*ip = (struct ipv6_header){
+		.version_class_label = htonl(6u << 28 | (uint32_t)segment->tos << 20),
+		.length = htons((uint16_t)length),
+		.protocol = IPPROTO_TCP,
+		.ttl = segment->ttl,
+		.source = segment->tuple.local,
+		.destination = segment->tuple.remote,
+	};
+	return ipv6_pseudo_sum(ip, length);
+}
+
+uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
+			    const struct segment *segment)
+{
+	bool v4 = address_is_v4(&segment->tuple.remote);
+	uint8_t *ip = frame + ETHERNET_BYTES;
+	struct tcp_header *tcp = (struct tcp_header *)(ip + (v4 ? IPV4_BYTES : IPV6_BYTES));
+	uint32_t header = TCP_BYTES + write_options((uint8_t *)(tcp + 1), segment);
+	uint64_t pseudo_sum =
+		likely(v4)
+			? write_ipv4((struct ipv4_header *)ip, segment, header + segment->length)
+			: write_ipv6((struct ipv6_header *)ip, segment, header + segment->length);
+
+	*(struct ethernet_header *)frame =
+		(struct ethernet_header){ segment->peer_mac, *own_mac,
+					  htons(v4 ? ETHERTYPE_IPV4 : ETHERTYPE_IPV6) };
+	*tcp = (struct tcp_header){
+		.source = segment->tuple.local_port,
+		.destination = segment->tuple.remote_port,
+		.seq = htonl(segment->seq),
+		.ack = htonl(segment->ack),
+		.offset = (uint8_t)(header / 4 << 4),
+		.flags = segment->flags,
+		.window = htons(segment->window),
+		.checksum = checksum_fold(pseudo_sum),
+	};
+	return (uint32_t)((uint8_t *)tcp - frame) + header;
+}
+
+bool wire_is_ipv6(const uint8_t *frame)
+{
+	return ((const struct ethernet_header *)frame)->type == htons(ETHERTYPE_IPV6);
+}
+
+void wire_finish_checksum(uint8_t *frame)
+{
+	uint8_t *ip = frame + ETHERNET_BYTES;
+	const struct ipv4_header *v4 = (struct ipv4_header *)ip;
+	const struct ipv6_header *v6 = (struct ipv6_header *)ip;
+	bool is_v6 = wire_is_ipv6(frame);
+	uint32_t header = is_v6 ? IPV6_BYTES : ipv4_header_length(v4);
+	uint32_t length = is_v6 ? ntohs(v6->length) : ntohs(v4->length) - header;
+	struct tcp_header *tcp = (struct tcp_header *)(ip + header);
+	uint64_t sum = is_v6 ? ipv6_pseudo_sum(v6, length) : ipv4_pseudo_sum(v4, length);
+
+	/* Adding the field's complement cancels whatever it holds now. */
+	sum += (uint16_t)~tcp->checksum;
+	tcp->checksum = (uint16_t)~checksum_fold(checksum_add(sum, (uint8_t *)tcp, length));
+}

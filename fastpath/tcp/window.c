@@ -1,0 +1,105 @@
+/*
+ * Enforces the window that the slow path's congestion control has planned, and gathers what that
+ * wants to know. Only the reactions that cannot wait for it are made here.
+ */
+#include "fastpath/tcp/visit.h"
+
+/* HyStart++ (RFC 9406): slow start ends once the round trip has grown by an eighth, or so. */
+#define HYSTART_SEGMENTS 16u
+#define HYSTART_LEAST (4 * MILLISECOND)
+#define HYSTART_MOST (16 * MILLISECOND)
+
+/* After a loss, how far the window may grow before the slow path has made a new plan. */
+#define UNPLANNED_SEGMENTS 16u
+
+#define IDLE_TIME (200 * MILLISECOND)
+
+void window_grow(struct visit *visit, uint32_t acked)
+{
+	struct flow *flow = visit->flow;
+	uint64_t growth;
+
+	acked = min_of(acked, flow->cwnd);
+	if (flow->cwnd < flow->ssthresh) {
+		flow->cwnd = min_of(flow->cwnd + acked, flow->ssthresh);
+	} else if (flow->cwnd < flow->cwnd_target) {
+		growth = (uint64_t)acked * flow->mss * flow->cwnd_gain / flow->cwnd +
+			 flow->cwnd_fraction;
+		flow->cwnd = (uint32_t)min_of(flow->cwnd + growth / GAIN_ONE,
+					      (uint64_t)flow->cwnd_target);
+		flow->cwnd_fraction = growth % GAIN_ONE;
+	} else if (!flow_has(flow, FLOW_WANTS_WINDOW)) {
+		flow->flags |= FLOW_WANTS_WINDOW;
+		visit_alert(visit, SOON);
+	}
+}
+
+void window_on_loss(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint64_t beta = flow->cwnd_beta;
+
+	flow->loss_cwnd = flow->cwnd;
+	flow->cwnd = flow->ssthresh =
+		max_of((uint32_t)(flow->cwnd * beta / GAIN_ONE), 2u * flow->mss);
+	/* The growth that is fair to Reno for this reduction (RFC 9438, section 4.3). */
+	flow->cwnd_gain = (uint32_t)(3 * (GAIN_ONE - beta) * GAIN_ONE / (GAIN_ONE + beta));
+	flow->cwnd_target = flow->cwnd + UNPLANNED_SEGMENTS * flow->mss;
+	flow->recoveries++;
+	visit_alert(visit, flow_has(flow, FLOW_PACED) ? URGENT : SOON);
+}
+
+/* RFC 5681, section 4.1: a window that has not been used says little about the path. */
+void window_on_resuming(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint32_t idle = (uint32_t)visit->engine->now - flow->timer_start, initial;
+
+	if (likely(idle < IDLE_TIME + flow->srtt))
+		return;
+	initial = min_of(flow->cwnd, INITIAL_WINDOW_SEGMENTS * flow->mss);
+	flow->ssthresh = max_of(flow->ssthresh, flow->cwnd / 4 * 3);
+	flow->cwnd = max_of(flow->cwnd >> min_of(idle / (IDLE_TIME + flow->srtt), 31u), initial);
+}
+
+void window_on_marks(struct visit *visit, uint32_t acked)
+{
+	visit->flow->marked += acked;
+	/* A receiver of the classic kind repeats its echo until it sees this. */
+	visit->flow->flags |= FLOW_SEND_CWR;
+}
+
+static void report(struct visit *visit, uint32_t sample)
+{
+	struct flow *flow = visit->flow;
+	uint32_t now = (uint32_t)visit->engine->now;
+
+	flow->last_rtt = sample;
+	/* A flow that meets no congestion costs the slow path nothing. */
+	if ((!flow_has(flow, FLOW_PACED) && !flow->marked && sample <= flow->rtt_alarm) ||
+	    now - flow->reported_at < flow->report_interval)
+		return;
+	flow->reported_at = now;
+	flow->flags |= FLOW_REPORT;
+	visit_alert(visit, URGENT);
+}
+
+void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
+{
+	struct flow *flow = visit->flow;
+	uint32_t sample = max_of((uint32_t)visit->engine->now - flow->rtt_start, 1u);
+
+	flow->flags &= ~FLOW_TIMING;
+	flow_sample_rtt(flow, sample);
+	/* A request-reply flow keeps to its two hot cache lines. */
+	if (likely(!flow_has(flow, FLOW_REPORTING) && acked_to == flow->snd_nxt))
+		return;
+	if (flow_has(flow, FLOW_PACED))
+		sample = pacing_correct_rtt(flow, sample, acked_to - flow->rtt_seq);
+	flow->min_rtt = min_of(flow->min_rtt ?: sample, sample);
+	if (flow_has(flow, FLOW_REPORTING))
+		report(visit, sample);
+	else if (flow->cwnd < flow->ssthresh && flow->cwnd >= HYSTART_SEGMENTS * flow->mss &&
+		 sample >= flow->min_rtt + clamp(flow->min_rtt / 8, HYSTART_LEAST, HYSTART_MOST))
+		flow->ssthresh = flow->cwnd;
+}

@@ -1,0 +1,147 @@
+/* A connection's way to its peer: ICMP errors, and routes and neighbours that change. */
+#include <errno.h>
+
+#include "slowpath/tcp/conn.h"
+
+/* Linux's net.ipv4.route.min_pmtu, and the least that IPv6 allows. */
+#define LEAST_MTU_V4 552u
+#define LEAST_MTU_V6 1280u
+
+/* RFC 1191, section 6.3. */
+#define PATH_MTU_LIFE (600 * SECOND)
+
+uint16_t path_segment_size(const struct conn *conn)
+{
+	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: PORT_MTU);
+	uint32_t size = min_of((uint32_t)min_of(conn->own_mss, conn->peer_mss),
+			       mtu - header_bytes_to(&conn->tuple.remote));
+
+	return (uint16_t)(size - (conn->options & OPTION_TIMESTAMP ? TIMESTAMP_BYTES : 0));
+}
+
+uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu)
+{
+	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, PORT_MTU);
+}
+
+/* Segments that were too large have been dropped, which is no sign of congestion. */
+static void apply_path(struct stack *stack, struct conn *conn)
+{
+	struct flow *flow = conn->flow;
+	uint16_t size = path_segment_size(conn);
+	bool shrunk;
+
+	spin_lock(&flow->lock, LOCK_SLOW);
+	shrunk = size < flow->mss;
+	flow->mss = size;
+	flow->peer_mac = conn->peer_mac;
+	spin_unlock(&flow->lock);
+	if (shrunk)
+		flow_request(stack, flow, FLOW_RESEND_ALL);
+}
+
+void path_review(struct stack *stack, struct conn *conn)
+{
+	if (conn->path_mtu && stack->now - conn->path_mtu_at >= PATH_MTU_LIFE) {
+		conn->path_mtu = 0;
+		apply_path(stack, conn);
+	}
+}
+
+/* RFC 5927: a message counts only if it quotes a sequence number that is in flight. */
+static bool is_in_flight(struct conn *conn, uint32_t seq)
+{
+	struct flow *flow = conn->flow;
+	bool found;
+
+	if (!flow)
+		return seq == conn->snd_nxt - 1;
+	spin_lock(&flow->lock, LOCK_SLOW);
+	found = seq - flow->snd_una < flow->snd_nxt - flow->snd_una;
+	spin_unlock(&flow->lock);
+	return found;
+}
+
+void path_on_error(struct stack *stack, const struct path_error *error)
+{
+	struct conn *conn = conn_find(stack, &error->tuple);
+	uint16_t mtu = path_checked_mtu(&error->tuple.remote, error->mtu);
+
+	if (!conn || conn->local || conn->state == CONN_TIME_WAIT ||
+	    !is_in_flight(conn, error->seq))
+		return;
+	if (error->error != EMSGSIZE) {
+		/* An open connection outlasts it, and names it should it time out (RFC 1122). */
+		if (conn->flow)
+			conn->soft_error = error->error;
+		else
+			conn_end(stack, conn, error->error);
+	} else if (conn->flow && mtu < (conn->path_mtu ?: conn->route_mtu)) {
+		conn->path_mtu = mtu;
+		conn->path_mtu_at = stack->now;
+		stat_add(stack->stats, path_mtu_reductions, 1);
+		apply_path(stack, conn);
+	}
+}
+
+static struct conn *conn_on_port(struct stack *stack, uint32_t flow)
+{
+	struct conn *conn = id_owner(&stack->flows, flow);
+
+	return conn && !conn->local && conn_is_synchronized(conn) ? conn : NULL;
+}
+
+void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
+{
+	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
+		struct conn *conn = conn_on_port(stack, id);
+
+		if (conn && address_equal(&conn->next_hop, address)) {
+			conn->peer_mac = *mac;
+			apply_path(stack, conn);
+		}
+	}
+	list_for_each(conn, &stack->unresolved, struct conn, link) {
+		if (!address_equal(&conn->next_hop, address))
+			continue;
+		list_remove(&conn->link);
+		if (mac) {
+			conn->peer_mac = *mac;
+			conn->opened_at = conn->retries ? conn->opened_at : stack->now;
+			send_segment(stack, conn, SEG_SYN);
+		} else {
+			conn_end(stack, conn, EHOSTUNREACH);
+		}
+	}
+}
+
+/* With no route at all it keeps the old one, as a route may be away for only a moment. */
+static void follow_route(struct stack *stack, struct conn *conn)
+{
+	struct route route;
+	struct mac mac;
+
+	stack->io->route(stack, &conn->tuple.local, &conn->tuple.remote, &route);
+	if (route.kind == ROUTE_ELSEWHERE && !conn->closed)
+		conn_hand_back(stack, conn, -1, REASON_route);
+	if (route.kind != ROUTE_PORT)
+		return;
+	if (!address_equal(&conn->next_hop, &route.next_hop)) {
+		conn->next_hop = route.next_hop;
+		conn->path_mtu = 0;
+		if (stack->io->neighbour(stack, &conn->next_hop, &mac))
+			conn->peer_mac = mac;
+	}
+	conn->route_mtu = path_checked_mtu(&conn->tuple.remote, route.mtu);
+	apply_path(stack, conn);
+}
+
+void stack_routes_changed(struct stack *stack)
+{
+	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
+		struct conn *conn = conn_on_port(stack, id);
+
+		if (conn)
+			follow_route(stack, conn);
+	}
+}
