@@ -2,17 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from lab import LabError, Pair
 
 from .workload import Load, accelerated
 
+PROGRAM = "/usr/sbin/nginx"
 PORT = 80
 PAGE_BYTES = 1024
 REQUEST = "GET /page HTTP/1.1\r\n\r\n"
 
-CONFIG = f"""
-daemon off;
+CONFIG = """
+daemon {daemon};
+worker_processes {workers};
 user nobody nogroup;
 pid nginx.pid;
 error_log stderr notice;
@@ -26,11 +29,10 @@ http {{
     scgi_temp_path spool;
     sendfile on;
     tcp_nopush on;
-    open_file_cache max=10;
-    keepalive_requests 1000000000;
-    server {{ listen {PORT}; root .; }}
+    {http}
 }}
 """
+SITE = f"open_file_cache max=10; keepalive_requests 1000000000; server {{ listen {PORT}; root .; }}"
 
 # Exact figures, where wrk's own report rounds. It runs once, after the load.
 SUMMARY = """
@@ -40,6 +42,13 @@ function done(run, latency)
           e.connect + e.read + e.write + e.status + e.timeout)
 end
 """
+
+
+def configure(directory: Path, http: str, workers: int = 1, daemon: str = "off") -> list[str]:
+    """Returns the command for an nginx that keeps all its files in `directory`."""
+    config = directory / "nginx.conf"
+    config.write_text(CONFIG.format(http=http, workers=workers, daemon=daemon))
+    return [PROGRAM, "-e", "stderr", "-p", str(directory), "-c", str(config)]
 
 
 @dataclass(frozen=True)
@@ -56,14 +65,11 @@ class Nginx:
 
     def prepare(self, pair: Pair) -> float:
         server, client = pair.ends
-        (server.directory / "nginx.conf").write_text(CONFIG)
         (server.directory / "page").write_bytes(bytes(PAGE_BYTES))
         (server.directory / "page").chmod(0o644)
         (client.directory / "summary.lua").write_text(SUMMARY)
-        server.start(
-            ["/usr/sbin/nginx", "-e", "stderr", "-p", server.directory, "-c", "nginx.conf"],
-            shim=accelerated(server),
-        ).wait_for_text("start worker process ")
+        process = server.start(configure(server.directory, SITE), shim=accelerated(server))
+        process.wait_for_text("start worker process ")
         return 0.0  # drive() needs no rate
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:

@@ -2,32 +2,13 @@
 
 import sys
 
+from compare import nginx
 from deployment import PROGRAMS, content
 from ends import MIB
 from lab import wait_for
 
-NGINX = "/usr/sbin/nginx"
+NGINX = nginx.PROGRAM
 FILE_SIZES = (0, 1, 1448, 4096, 65537, MIB + 1)
-
-NGINX_CONFIG = """
-user nobody nogroup;
-worker_processes 2;
-pid nginx.pid;
-error_log stderr notice;
-events {{}}
-http {{
-    access_log off;
-    client_body_temp_path spool;
-    proxy_temp_path spool;
-    fastcgi_temp_path spool;
-    uwsgi_temp_path spool;
-    scgi_temp_path spool;
-    sendfile on;
-    tcp_nopush on;
-    root files;
-    {servers}
-}}
-"""
 
 
 def make_files(site):
@@ -38,8 +19,7 @@ def make_files(site):
 
 def configure_nginx(site, servers, daemon="off"):
     """Returns the command that starts it."""
-    config = site.write("nginx.conf", NGINX_CONFIG.format(servers=servers))
-    return [NGINX, "-e", "stderr", "-p", site.directory, "-c", config, "-g", f"daemon {daemon};"]
+    return nginx.configure(site.directory, f"root files; {servers}", workers=2, daemon=daemon)
 
 
 class Fetcher:
