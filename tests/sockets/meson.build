@@ -1,3 +1,24 @@
+# The cases pass bad arguments on purpose, and must reach the functions that they name.
+suite_args = ['-D_GNU_SOURCE', '-U_FORTIFY_SOURCE']
+suite_deps = [cmocka_dep, dependency('threads')]
+
+suite_harness = static_library(
+  'suite-harness',
+  files(
+    'harness/checks.c',
+    'harness/child.c',
+    'harness/escape.c',
+    'harness/fixture.c',
+    'harness/raw.c',
+    'harness/settings.c',
+    'harness/stream.c',
+    'harness/task.c',
+    'harness/watch.c',
+  ),
+  c_args: suite_args,
+  dependencies: suite_deps,
+)
+
 executable(
   'socket-suite',
   files(
@@ -38,19 +59,18 @@ executable(
     'cases/timeouts.c',
     'cases/variants.c',
     'cases/workers.c',
-    'harness/checks.c',
-    'harness/child.c',
-    'harness/escape.c',
-    'harness/fixture.c',
     'harness/main.c',
-    'harness/raw.c',
     'harness/runner.c',
-    'harness/settings.c',
-    'harness/stream.c',
-    'harness/task.c',
-    'harness/watch.c',
   ),
-  # The cases pass bad arguments on purpose, and must reach the functions that they name.
-  c_args: ['-D_GNU_SOURCE', '-U_FORTIFY_SOURCE'],
-  dependencies: [cmocka_dep, dependency('threads')],
+  c_args: suite_args,
+  dependencies: suite_deps,
+  link_with: suite_harness,
+)
+
+executable(
+  'socket-generator',
+  files('generator/calls.c', 'generator/main.c', 'generator/world.c'),
+  c_args: suite_args,
+  dependencies: suite_deps,
+  link_with: suite_harness,
 )

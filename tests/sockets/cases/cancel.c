@@ -16,6 +16,14 @@ static void assert_works_and_closes(struct pair pair)
 	expect_end(pair.peer);
 }
 
+static int pipe_to_fill(void)
+{
+	int ends[2];
+
+	must(pipe(ends));
+	return ends[1];
+}
+
 #define CANCELLED_READ(name, call)                                \
 	static long call_in_##name(int fd)                        \
 	{                                                         \
@@ -36,6 +44,8 @@ CANCELLED_READ(recvmmsg, recvmmsg(fd, &(struct mmsghdr){ message, 0 }, 1, 0, NUL
 CANCELLED_READ(poll, call_poll_in(fd))
 CANCELLED_READ(ppoll, ppoll(&(struct pollfd){ fd, POLLIN, 0 }, 1, NULL, &(sigset_t){ 0 }))
 CANCELLED_READ(select, call_select_in(fd))
+CANCELLED_READ(splice_from, splice(fd, NULL, pipe_to_fill(), NULL, 1, 0))
+CANCELLED_READ(splice_to, splice(idle_pipe(), NULL, fd, NULL, 1, 0))
 
 static void in_send(void)
 {
@@ -170,6 +180,8 @@ static const struct suite_case cases[] = {
 	CASE(in_poll),
 	CASE(in_ppoll),
 	CASE(in_select),
+	CASE(in_splice_from),
+	CASE(in_splice_to),
 	CASE(in_send),
 	CASE(in_epoll_wait),
 	CASE(in_accept),

@@ -185,7 +185,7 @@ enum {
 	WRITE_BYTES = 100
 };
 
-static char letter;
+static int letter;
 
 static void write_letters(int fd)
 {

@@ -189,6 +189,52 @@ static void server_that_execs_for_each_client(void)
 	}
 }
 
+static void exec_true(int fd)
+{
+	(void)fd;
+	execl("/bin/true", "true", NULL);
+}
+
+static void vfork_child_inherits_both_ends(void)
+{
+	struct pair pair = pair_holding("kept");
+	int set = watch_one(pair.peer, EPOLLIN);
+
+	settings_apply(pair.peer);
+	set_nonblocking(pair.peer, true);
+	child_finish(child_start_by_vfork(exec_true, -1));
+	assert_fails(call_recv(pair.peer), EAGAIN);
+	assert_settings(pair.peer);
+	send_text(pair.fd, "also");
+	expect_event(set, pair.peer, EPOLLIN);
+	expect_text(pair.peer, "also");
+	expect_text(pair.fd, "kept");
+	assert_handed_back(pair.fd);
+	assert_handed_back(pair.peer);
+	must(close(pair.peer));
+	expect_end(pair.fd);
+}
+
+static int target;
+
+static void move_and_exec(int fd)
+{
+	dup2(fd, target);
+	exec_true(fd);
+}
+
+static void vfork_child_moves_one_connection_onto_another(void)
+{
+	struct pair moved = pair_cloexec();
+	struct pair covered = pair_cloexec();
+
+	target = covered.fd;
+	child_finish(child_start_by_vfork(move_and_exec, moved.fd));
+	assert_handed_back(moved.fd);
+	assert_talks(moved.fd, moved.peer);
+	assert_undisturbed(covered);
+}
+
 static const struct suite_case cases[] = {
 	CASE(through_execve),
 	CASE(through_execv),
@@ -208,6 +254,8 @@ static const struct suite_case cases[] = {
 	CASE(failed_exec_loses_nothing),
 	CASE(program_is_the_last_holder),
 	CASE(server_that_execs_for_each_client),
+	CASE(vfork_child_inherits_both_ends),
+	CASE(vfork_child_moves_one_connection_onto_another),
 };
 
 GROUP(handback_exec, cases);

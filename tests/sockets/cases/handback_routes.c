@@ -4,6 +4,7 @@
 
 #include <aio.h>
 #include <stdio.h>
+#include <sys/sendfile.h>
 
 int __dprintf_chk(int fd, int level, const char *format, ...);
 
@@ -298,6 +299,16 @@ static void ipv6_loopback_socket(void)
 		false);
 }
 
+static void sendfile_from_a_device(void)
+{
+	struct pair pair = pair_open();
+
+	send_text(pair.fd, "head");
+	assert_returns(sendfile(pair.fd, must(open("/dev/zero", O_RDONLY)), NULL, 10), 10);
+	expect_text(pair.peer, "head");
+	await(unread_bytes(pair.peer) == 10);
+}
+
 static const struct suite_case cases[] = {
 	CASE(stdio_reads_writes_and_closes),
 	CASE(dprintf_follows_earlier_sends),
@@ -318,6 +329,7 @@ static const struct suite_case cases[] = {
 	CASE(only_the_one_connection_goes),
 	CASE(dual_stack_socket),
 	CASE(ipv6_loopback_socket),
+	CASE(sendfile_from_a_device),
 };
 
 GROUP(handback_routes, cases);

@@ -129,7 +129,7 @@ static void fork_and_send(int number)
 	int saved = errno;
 
 	(void)number;
-	child_finish(child_start_by(_Fork, send_a_dot, other.fd));
+	child_finish(child_start_by(runs % 2 ? fork : _Fork, send_a_dot, other.fd));
 	if (++runs < 30)
 		set_alarm(200, 0);
 	errno = saved;

@@ -134,6 +134,18 @@ static void info_describes_an_established_connection(void)
 	assert_carried(pair.fd);
 }
 
+static void info_counts_bytes(void)
+{
+	struct pair pair = pair_open();
+	struct long_info before = long_info_of(pair.fd);
+
+	stream_send(pair.fd, 0, 30000);
+	stream_expect(pair.peer, 0, 30000);
+	deliver(pair, "12345");
+	await(long_info_of(pair.fd).bytes_acked - before.bytes_acked == 30000);
+	assert_int_equal(long_info_of(pair.fd).bytes_received - before.bytes_received, 5);
+}
+
 static void info_counts_unsent_bytes(void)
 {
 	struct pair pair = pair_open();
@@ -211,6 +223,7 @@ static const struct suite_case cases[] = {
 	CASE(bad_values_are_refused),
 	CASE(maxseg_before_connect_bounds_both_ends),
 	CASE(info_describes_an_established_connection),
+	CASE(info_counts_bytes),
 	CASE(info_counts_unsent_bytes),
 	CASE(info_follows_an_orderly_close),
 	CASE(info_shows_a_pending_connect_and_a_reset),

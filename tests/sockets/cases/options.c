@@ -143,6 +143,8 @@ static void large_low_water_mark_is_reached(void)
 	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, MIB / 2);
 	task_start(call_send_a_mib, pair.peer);
 	await_events(pair.fd, POLLIN);
+	/* The last bytes would not reach it, and so would wake nobody. */
+	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	stream_expect(pair.fd, 0, MIB);
 }
 

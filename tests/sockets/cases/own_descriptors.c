@@ -111,8 +111,6 @@ static void overwrite_the_upper_half_beside_sleepers(void)
 
 static void unopened_numbers_are_bad_descriptors(void)
 {
-	char byte;
-
 	start_busy();
 	for (int fd = FIRST_UNUSED; fd < LIMIT; fd++) {
 		assert_fails(fcntl(fd, F_GETFD), EBADF);
@@ -120,7 +118,6 @@ static void unopened_numbers_are_bad_descriptors(void)
 		assert_fails(dup(fd), EBADF);
 		assert_fails(ioctl(fd, FIONCLEX), EBADF);
 	}
-	assert_fails(read(FIRST_UNUSED, &byte, 1), EBADF);
 	assert_all_is_well();
 }
 

@@ -12,6 +12,7 @@ static void plain(int number)
 {
 	(void)number;
 	pthread_sigmask(SIG_BLOCK, NULL, &mask_inside);
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is no call. */
 	stack_inside = __builtin_frame_address(0);
 	runs++;
 }
@@ -84,13 +85,14 @@ static void reads_back_what_was_set_before_any_socket(void)
 static void saved_action_can_be_restored(void)
 {
 	struct sigaction saved;
+	struct sigaction replaced;
 
 	pair_open();
 	set_action(SIGUSR1, SA_SIGINFO);
 	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = SIG_IGN }, &saved));
 	must(raise(SIGUSR1));
-	must(sigaction(SIGUSR1, &saved, &saved));
-	assert_ptr_equal(saved.sa_handler, SIG_IGN);
+	must(sigaction(SIGUSR1, &saved, &replaced));
+	assert_ptr_equal(replaced.sa_handler, SIG_IGN);
 	must(raise(SIGUSR1));
 	assert_int_equal(runs, 1);
 	assert_int_equal(last_info.si_signo, SIGUSR1);
