@@ -14,6 +14,7 @@ import threading
 
 # Prime, so that no lost or repeated block of a usual size leaves the stream looking right.
 PERIOD = 65521
+BACKLOG = 4096
 WRITE_SIZES = (1, 1447, 65521, 100, 32768, 4096, 60000)
 
 
@@ -145,7 +146,7 @@ def connections(side, address, count, congestion):
     with new_socket(address, congestion) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
-        listener.listen()
+        listener.listen(BACKLOG)
         say("listening")
         for _ in range(count) if count else itertools.count():
             sock, (_, port, *_) = listener.accept()
