@@ -35,6 +35,8 @@ enum endpoint_request {
 /* The rest of `requests` holds the low bits of the endpoint's generation. */
 #define REQUEST_BITS 8
 
+#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
+
 /* The socket options that the daemons act on. Zero asks for the default. */
 struct tcp_settings {
 	uint32_t receive_buffer;

@@ -7,14 +7,18 @@
 #include "shim/runtime/report.h"
 #include "shim/socket/sock.h"
 
-/* acceld answers in microseconds. After this long it counts as dead. */
+/*
+ * acceld answers in microseconds. Before we have attached, one that is stuck counts as absent.
+ * Afterwards we wait for as long as it lives, since it may go on to use what we would free.
+ */
 #define ATTACH_TIMEOUT_S 2
-#define REQUEST_TIMEOUT_S 20
 
 #define RETRY_INTERVAL SECOND
 #define RETRY_AFTER_TIMEOUT (60 * SECOND)
 
 struct session session;
+
+static struct holder nobody;
 
 static void set_timeouts(int fd, long seconds)
 {
@@ -116,7 +120,7 @@ static int attach(void)
 		fd_list_close(&fds);
 		return control;
 	}
-	set_timeouts(control, REQUEST_TIMEOUT_S);
+	set_timeouts(control, 0);
 	if (own_adopt(&session.control, control) && fds.count == 2 &&
 	    own_adopt(&session.fast_doorbell, fds.fds[--fds.count]))
 		result = map_arena(fds.fds[0]);
@@ -160,8 +164,10 @@ static void lose(int error)
 		return;
 	log_at(LOG_ERROR, "lost acceld (%s); its connections are reset, new ones use the kernel",
 	       strerrordesc_np(-error));
-	/* Should it only be stuck, it will know that we have given up. */
-	sys(SYS_shutdown, own_fd(&session.control), SHUT_RDWR);
+	/* If it lives, it has closed our sockets and may have given our place to another process.
+	 */
+	if (atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) != session.token)
+		session.holder = &nobody;
 	sockets_orphan_all();
 }
 
@@ -225,11 +231,8 @@ void session_inherit(int control, uint32_t token)
 	/* Ours would otherwise keep the parent's connection open after its death. */
 	own_close(&session.control);
 	if (control >= 0 && own_adopt(&session.control, control)) {
-		set_timeouts(own_fd(&session.control), REQUEST_TIMEOUT_S);
 		use_token(token);
 	} else {
-		static struct holder nobody;
-
 		session.holder = &nobody;
 		session.lost = true;
 	}

@@ -87,7 +87,11 @@ LIST_HOOK(execl, execve, false)
 LIST_HOOK(execle, execve, true)
 LIST_HOOK(execlp, execvpe, false)
 
-/* fork() itself runs the handlers that start.c registers. This one runs none. */
+HOOK_BEFORE(process_watch_forks(), int, __register_atfork,
+	    (void (*before)(void), void (*in_parent)(void), void (*in_child)(void), void *library),
+	    (before, in_parent, in_child, library))
+
+/* fork() itself runs the handlers that fork.c registers. This one runs none. */
 pid_t _Fork(void)
 {
 	pid_t child;

@@ -12,16 +12,13 @@ static int childs_control, childs_token;
 
 static void hold_for_child(struct holder *child)
 {
-	bool any = false;
-
-	for_each_fd(fd, file, FILE_ACCELERATED) {
+	for_each_fd(fd, file, FILE_ACCELERATED)
 		atomic_fetch_or(&child->endpoints[as_sock(file)->id / 64],
 				bit_of(as_sock(file)->id));
-		any = true;
-	}
-	/* Either process may later add one of those sockets to a set that both wait on. */
+
+	/* Either process may later add a socket to a set that both wait on. */
 	for_each_fd(fd, file, FILE_EPOLL) {
-		uint32_t channel = any ? epoll_promote(as_set(file)) : as_set(file)->channel;
+		uint32_t channel = epoll_promote(as_set(file));
 
 		if (channel)
 			atomic_fetch_or(&child->channels[channel / 64], bit_of(channel));
@@ -38,6 +35,9 @@ void process_before_fork(void)
 	/* If one process opened it through accel, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);
+	/* The two must then have one arena. */
+	for_each_fd(fd, file, session.arena ? 0 : FILE_EPOLL)
+		session_attach();
 	if (!session.arena)
 		return;
 	childs_token = session_request(&request, -1, &received);
@@ -64,9 +64,22 @@ void process_after_fork_in_child(void)
 	/* The threads that had references are gone. */
 	for_each_fd(fd, file, ~0u)
 		store_relaxed(&file->refs, 1);
+	for_each_fd(fd, file, FILE_EPOLL)
+		store_relaxed(&as_set(file)->kernel_sleepers, 0);
 	if (session.arena) {
 		session_inherit(childs_control, (uint32_t)childs_token);
 		channels_inherit();
 	}
 	process_unlock();
+}
+
+void process_watch_forks(void)
+{
+	static atomic_flag done;
+
+	if (atomic_flag_test_and_set(&done))
+		return;
+	table_owner = (pid_t)sys(SYS_getpid);
+	REAL(__register_atfork)
+	(process_before_fork, process_after_fork_in_parent, process_after_fork_in_child, NULL);
 }

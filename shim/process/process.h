@@ -17,6 +17,15 @@ void process_before_exec(void);
 void process_goes_asynchronous(void);
 bool process_is_asynchronous(void);
 
+/* What pthread_atfork() calls. */
+int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void),
+		      void *library);
+
+/*
+ * Registers the three below. They must come before all others, and so run closest to the fork: a
+ * library's own handler may wait for a thread that is about to use a socket.
+ */
+void process_watch_forks(void);
 void process_before_fork(void);
 void process_after_fork_in_parent(void);
 void process_after_fork_in_child(void);

@@ -1,4 +1,3 @@
-#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -27,13 +26,11 @@ __attribute__((constructor)) static void start(void)
 
 	process_lock();
 	if (!load_relaxed(&started)) {
-		table_owner = (pid_t)sys(SYS_getpid);
+		process_watch_forks();
 		settings_read();
 		real_resolve_all();
 		if (settings.net && settings.require)
 			insist_on_daemon();
-		pthread_atfork(process_before_fork, process_after_fork_in_parent,
-			       process_after_fork_in_child);
 		store_release(&started, true);
 	}
 	process_unlock();

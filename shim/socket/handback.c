@@ -66,6 +66,7 @@ static void make_up(struct sock *sock, int fd)
 			sys(SYS_recvfrom, fd, NULL, read_since, MSG_TRUNC | MSG_DONTWAIT);
 		resend(sock, fd, endpoint->moved_tx);
 	}
+	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ 0 }, sizeof(int));
 	/* acceld has changed some, and a new socket has none. */
 	state->options.pending = state->options.set & ~(1u << OPT_QUICKACK);
 	options_flush(&state->options, fd, true);

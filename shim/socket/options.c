@@ -6,9 +6,6 @@
 
 #define TLS "tls"
 
-/* The receive buffer that acceld starts with. */
-#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
-
 static const struct option {
 	int level, name;
 	uint32_t traits;

@@ -4,9 +4,6 @@
 #define SETTLE_LIMIT (200 * MILLISECOND)
 #define SETTLE_NAP 50
 
-/* The receive buffer that acceld starts with. */
-#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
-
 _Atomic uint32_t last_to_act;
 
 static uint32_t endpoint_id(const struct endpoint *endpoint)

@@ -83,7 +83,8 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 		if (unlikely(flags & MSG_PEEK))
 			*to = untouched;
 		if (unlikely(!sock_lock(sock)))
-			return transfer_finish_in_kernel(to, fd, target, flags, false);
+			return transfer_finish_in_kernel(to, fd, target, flags, false,
+							 blocking_deadline(&blocking));
 		status = sock_status(sock);
 		if (likely(status & STATUS_CONNECTED))
 			unread = endpoint_unread(sock->endpoint);

@@ -59,7 +59,7 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 		if (unlikely(!sock_lock(sock)))
 			return transfer_finish_in_kernel(
 				from, fd, sock_may_block(sock, flags) ? from->done + from->left : 0,
-				flags, true);
+				flags, true, blocking_deadline(&blocking));
 		result = queue_some(sock, from, flags);
 		sock_unlock(sock);
 		if (likely(result >= 0)) {

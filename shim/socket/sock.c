@@ -45,13 +45,23 @@ static bool is_held_elsewhere(uint32_t id)
 	return false;
 }
 
-void endpoint_release(uint32_t id)
+static bool is_in_a_set(struct endpoint *endpoint)
+{
+	for_each_item(item, endpoint) {
+		if (item_is_in(item, item->channel))
+			return true;
+	}
+	return false;
+}
+
+/* Lets go of the endpoint, and has it closed if no other process holds it. */
+static void endpoint_release(uint32_t id)
 {
 	struct endpoint *endpoint = endpoint_at(id);
 	struct sock_state *state = endpoint_state(endpoint);
 	uint32_t generation = load_relaxed(&endpoint->generation);
 	uint32_t status = load_relaxed(&endpoint->status);
-	bool last;
+	bool last, watched;
 
 	if (!(status & STATUS_MOVING) && state->options.linger.l_onoff &&
 	    state->options.linger.l_linger && !is_held_elsewhere(id))
@@ -70,7 +80,11 @@ void endpoint_release(uint32_t id)
 		sendq_trim(endpoint);
 		endpoint_request_close(endpoint, generation);
 	}
+	watched = is_in_a_set(endpoint);
 	shared_unlock(&state->lock);
+	/* The other holder may be a child that has been reaped. Then no event may follow. */
+	if (watched)
+		session_sync();
 	if (!last)
 		return;
 	if (load_relaxed(&endpoint->peer))
@@ -86,7 +100,7 @@ static void release(struct file *file)
 {
 	struct sock *sock = as_sock(file);
 
-	if (sock->endpoint)
+	if (sock->endpoint && !sock_is_dispossessed(sock))
 		endpoint_release(sock->id);
 	process_lock();
 	registrations_drop(sock);
@@ -142,6 +156,7 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	shared_unlock(&state->lock);
 
 	sock->id = id;
+	sock->generation = load_relaxed(&endpoint->generation);
 	sock->endpoint = endpoint;
 	store_release(&sock->file.kind, kind);
 	registrations_move(sock);

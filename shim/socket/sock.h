@@ -36,7 +36,7 @@ _Static_assert(sizeof(struct sock_state) <= ENDPOINT_PROGRAM_BYTES, "the endpoin
 struct sock {
 	struct file file;
 	int family;
-	uint32_t id;
+	uint32_t id, generation;
 	struct endpoint *endpoint;
 
 	/* While it is fresh, under the process lock. */
@@ -96,8 +96,6 @@ struct sock *sock_create(int fd, int family, bool nonblocking);
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
 /* Whether accel may have a fresh socket. It needs the process lock. */
 bool sock_may_open(struct sock *sock, int fd);
-/* Lets go of endpoint @id, and has it closed if no other process holds it. */
-void endpoint_release(uint32_t id);
 /* acceld is gone. */
 void sockets_orphan_all(void);
 int sock_shutdown(struct sock *sock, int fd, int how);
@@ -144,6 +142,12 @@ void fd_escape(int fd, enum reason reason);
  */
 bool sock_follow(struct sock *sock);
 
+/* The endpoint is another socket's now. That takes a process that acceld does not count. */
+static inline bool sock_is_dispossessed(struct sock *sock)
+{
+	return load_relaxed(&sock->endpoint->generation) != sock->generation;
+}
+
 static inline bool sock_has_left(struct sock *sock)
 {
 	return unlikely(sock_status(sock) & STATUS_MOVING) && sock_follow(sock);
@@ -154,10 +158,10 @@ static inline bool sock_lock(struct sock *sock)
 {
 	for (;;) {
 		shared_lock(&sock_state(sock)->lock);
-		if (likely(!(sock_status(sock) & STATUS_MOVING)))
+		if (likely(!(sock_status(sock) & STATUS_MOVING) && !sock_is_dispossessed(sock)))
 			return true;
 		shared_unlock(&sock_state(sock)->lock);
-		if (sock_follow(sock))
+		if (sock_is_dispossessed(sock) || sock_follow(sock))
 			return false;
 	}
 }

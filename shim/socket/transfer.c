@@ -5,7 +5,7 @@
 #include "shim/wait/wait.h"
 
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
-				  bool sending)
+				  bool sending, uint64_t deadline)
 {
 	const short events = sending ? POLLOUT : POLLIN;
 
@@ -16,7 +16,7 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t want
 		size_t length = transfer->left;
 		uint8_t *run = flags & MSG_TRUNC ? NULL : transfer_next(transfer, &length);
 		/* An error is left for the next call to report. */
-		int ready = wait_for_fd(fd, events, NEVER);
+		int ready = wait_for_fd(fd, events, deadline);
 		long moved = 0;
 
 		if (ready > 0 && (ready & (events | POLLERR)) == events)

@@ -95,6 +95,6 @@ static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t o
 
 /* Finishes a blocking call whose connection was handed back half-way, until @wanted are done. */
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
-				  bool sending);
+				  bool sending, uint64_t deadline);
 
 #endif

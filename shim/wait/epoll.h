@@ -19,6 +19,7 @@ struct epoll_set {
 	_Atomic uint32_t channel; /* 0 while it is all the kernel's */
 	uint32_t serial;	  /* 0 once it is released */
 	bool nested;
+	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before it had a channel */
 
 	/* Hints on when to ask the kernel's half. Threads may race on them. */
 	_Atomic bool accels_turn;
@@ -65,6 +66,7 @@ struct epoll_set *epoll_set_for(int fd);
 uint32_t epoll_promote(struct epoll_set *set);
 /* The set that an item belongs to, if this process has it. */
 struct epoll_set *epoll_set_of(const struct item *item);
+bool epoll_has_kernel_sleepers(uint32_t channel);
 /* Says that @fd, if it is a set, is itself being waited on. Returns whether it has two halves. */
 bool epoll_nest(int fd);
 /* Makes @fd, if it is such a set, readable exactly if it has something to report. */

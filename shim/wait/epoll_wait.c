@@ -170,15 +170,44 @@ static int remove_tags(int fd, struct epoll_event *events, int count)
 		return count;
 	set = as_set(file_enter(fd, FILE_EPOLL));
 	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count);
-	if (set && load_relaxed(&set->channel)) {
-		/* Other threads may be asleep as we were, and uncounted. */
-		channel_arm(set->channel, CHANNEL_ON_DOORBELL);
-		if (bitset_pending(&channel_at(set->channel)->changed))
-			channel_ring(set->channel);
-	}
+	if (set && load_relaxed(&set->channel))
+		epoll_pass_on(set->channel);
 	if (set)
 		file_leave(&set->file);
 	return count;
+}
+
+/* It holds no reference, since a signal handler may jump out of the wait. */
+struct kernel_sleeper {
+	struct epoll_set *set;
+	uint32_t serial;
+};
+
+static void leave_kernel(void *argument)
+{
+	struct kernel_sleeper *sleeper = argument;
+
+	if (sleeper->set && sleeper->set->serial == sleeper->serial)
+		atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
+}
+
+/* Returns RESTART_CALL if the set has just been given a channel. */
+static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
+			  kernel_wait_fn *kernel_wait)
+{
+	struct kernel_sleeper sleeper = { as_set(file_peek(fd, FILE_EPOLL)) };
+	int result;
+
+	if (sleeper.set) {
+		sleeper.serial = sleeper.set->serial;
+		atomic_fetch_add(&sleeper.set->kernel_sleepers, 1);
+	}
+	pthread_cleanup_push(leave_kernel, &sleeper);
+	result = sleeper.set && atomic_load(&sleeper.set->channel)
+			 ? RESTART_CALL
+			 : kernel_wait(fd, call->events, call->room, timeout, call->sleep.mask);
+	pthread_cleanup_pop(true);
+	return result;
 }
 
 int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
@@ -196,7 +225,9 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 	call.sleep.deadline = deadline_after(call.spin.now, timeout);
 	while (!(call.set = enter_if_promoted(fd))) {
 		epoll_refresh_members();
-		result = kernel_wait(fd, events, room, timeout, mask);
+		result = wait_in_kernel(fd, &call, timeout, kernel_wait);
+		if (result == RESTART_CALL)
+			continue;
 		if (result <= 0 || (result = remove_tags(fd, events, result)))
 			return result;
 		call.spin.now = clock_now();

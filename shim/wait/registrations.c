@@ -113,6 +113,9 @@ void registrations_restore(struct sock *sock, bool fresh)
 			fd = load_relaxed(&sock->file.fd);
 		if (item->state == ITEM_SPENT)
 			event.events &= EVENT_FLAGS;
+		/* The kernel would still report an error. Under a tag, that is dropped. */
+		if (item->state == ITEM_SPENT && !fresh)
+			event.data.u64 = make_tag(0, 0);
 		sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
 		if (fresh)
 			remember(sock, set, fd, &event);

@@ -76,9 +76,11 @@ static bool visit_item(struct scan *scan, struct endpoint *endpoint, struct item
 static bool is_plainly_idle(struct endpoint *endpoint)
 {
 	struct item *item = &endpoint_state(endpoint)->item;
+	/* While the lock is held, a change of interest may not be visible yet. */
+	bool settled = !load_acquire(&endpoint_state(endpoint)->lock.word);
 	uint32_t interest = load_relaxed(&item->events);
 
-	return interest && !load_relaxed(&item->next) &&
+	return settled && interest && !load_relaxed(&item->next) &&
 	       !(load_relaxed(&endpoint->status) & STATUS_LISTENER) &&
 	       !endpoint_events(endpoint, interest);
 }
@@ -222,7 +224,8 @@ void epoll_pass_on(uint32_t channel)
 {
 	struct shared_channel *state = channel_state(channel);
 
-	if (likely(!atomic_load(&state->sleepers) && !load_relaxed(&state->nested)))
+	if (likely(!atomic_load(&state->sleepers) && !load_relaxed(&state->nested) &&
+		   !epoll_has_kernel_sleepers(channel)))
 		return;
 	channel_arm(channel, CHANNEL_ON_DOORBELL);
 	if (bitset_pending(&channel_at(channel)->changed))

@@ -7,7 +7,7 @@
 _Atomic uint32_t kernel_activity;
 
 static struct slab slab = { .size = sizeof(struct epoll_set) };
-static struct epoll_set *by_channel[MAX_CHANNELS];
+static struct epoll_set *_Atomic by_channel[MAX_CHANNELS];
 static _Atomic bool any_members;
 
 static void release(struct file *file)
@@ -54,7 +54,7 @@ uint32_t epoll_promote(struct epoll_set *set)
 	by_channel[channel] = set;
 	/* A thread may be asleep in the kernel's half already. The first item will ring for it. */
 	channel_arm(channel, CHANNEL_ON_DOORBELL);
-	store_release(&set->channel, channel);
+	atomic_store(&set->channel, channel);
 	return channel;
 }
 
@@ -63,6 +63,13 @@ struct epoll_set *epoll_set_of(const struct item *item)
 	struct epoll_set *set = by_channel[item->channel % MAX_CHANNELS];
 
 	return set && set->file.fd_count && item_is_in(item, item->channel) ? set : NULL;
+}
+
+bool epoll_has_kernel_sleepers(uint32_t channel)
+{
+	struct epoll_set *set = load_relaxed(&by_channel[channel]);
+
+	return set && atomic_load(&set->kernel_sleepers);
 }
 
 bool epoll_nest(int fd)

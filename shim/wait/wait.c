@@ -136,10 +136,7 @@ int sock_block(struct sock *sock, short events, struct blocking *blocking)
 	};
 	int result;
 
-	if (!blocking->deadline)
-		blocking->deadline =
-			blocking->timeout ? clock_now() + blocking->timeout + 1 : NEVER;
-	own.wait.sleep.deadline = blocking->deadline;
+	own.wait.sleep.deadline = blocking_deadline(blocking);
 	/* A busy connection never has to wait, and would otherwise keep the signal out. */
 	result = call_is_interrupted(NULL) ? -EINTR : wait_for(&own.wait);
 	if (result == -EINTR)

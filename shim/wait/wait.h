@@ -34,6 +34,15 @@ struct blocking {
 	int fd;	      /* of a listener */
 };
 
+/* The time runs from the first wait. */
+static inline uint64_t blocking_deadline(struct blocking *blocking)
+{
+	if (!blocking->deadline)
+		blocking->deadline =
+			blocking->timeout ? clock_now() + blocking->timeout + 1 : NEVER;
+	return blocking->deadline;
+}
+
 /* Returns 0 when it is worth trying again, or else what the call should return. */
 int sock_block(struct sock *sock, short events, struct blocking *blocking);
 

@@ -16,6 +16,7 @@
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
 
 static struct id_pool programs = { .limit = MAX_PROGRAMS };
+static uint32_t doorbell_count;
 static struct list finished = { &finished, &finished }, forgotten = { &forgotten, &forgotten };
 
 static void send_program(const struct registration *registration)
@@ -77,6 +78,8 @@ static void free_registration(struct registration *registration)
 		close(registration->arena_fd);
 	if (registration->fast_doorbell >= 0)
 		close(registration->fast_doorbell);
+	for (uint32_t channel = 0; channel < registration->channels.count; channel++)
+		doorbell_count -= doorbells_get(&registration->channels, channel) >= 0;
 	doorbells_free(&registration->channels);
 	id_pool_free(&registration->processes);
 	program_free(program);
@@ -185,11 +188,15 @@ bool registry_collect(void)
 
 int registry_new_doorbell(struct registration *registration, uint32_t channel)
 {
+	bool is_new = doorbells_get(&registration->channels, channel) < 0;
 	char path[32];
 	int ends[2], theirs;
 
 	if (channel >= MAX_CHANNELS)
 		return -EINVAL;
+	/* Each costs both daemons a descriptor, and connections need theirs. */
+	if (is_new && doorbell_count >= acceld.descriptor_limit / 8)
+		return -EMFILE;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
 		return -errno;
 	/* One descriptor for both ends, since the program rings its own doorbell too. */
@@ -204,6 +211,7 @@ int registry_new_doorbell(struct registration *registration, uint32_t channel)
 		close(theirs);
 		return -ENOMEM;
 	}
+	doorbell_count += is_new;
 	send_doorbell(registration, channel);
 	return theirs;
 }

@@ -192,6 +192,16 @@ static bool reply(struct exchange *exchange, int result)
 			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT) > 0;
 }
 
+static void close_received(struct exchange *exchange)
+{
+	while (exchange->received.count) {
+		int fd = exchange->received.fds[--exchange->received.count];
+
+		if (fd >= 0)
+			acceld.stack.io->release_port(&acceld.stack, fd);
+	}
+}
+
 /* Returns false when the client has broken the protocol. */
 static bool handle(struct exchange *exchange, ssize_t length)
 {
@@ -217,7 +227,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		result = handler->run(exchange);
 	}
 	/* Before the reply: a listener must not stay open here once its owner has closed it. */
-	fd_list_close(&exchange->received);
+	close_received(exchange);
 	return handler->no_reply || reply(exchange, result);
 }
 
@@ -235,7 +245,7 @@ static void on_request(struct watch *watch)
 		keep = handle(&exchange, length);
 		stat_add(acceld.stack.stats, control_errors, !keep);
 	}
-	fd_list_close(&exchange.received);
+	close_received(&exchange);
 	if (exchange.close_afterwards >= 0)
 		close(exchange.close_afterwards);
 	if (!keep)

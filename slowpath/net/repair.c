@@ -123,6 +123,20 @@ static void make_socket(struct snapshot *end)
 		errno = 0;
 }
 
+/* In a user namespace only the ordinary limit is to be had. The kernel doubles what it is given. */
+static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t slack)
+{
+	socklen_t size = sizeof(uint32_t);
+	uint32_t room = 0;
+
+	if (set_int(fd, SOL_SOCKET, forced, bytes + slack))
+		return true;
+	set_int(fd, SOL_SOCKET, ordinary, bytes + slack);
+	getsockopt(fd, SOL_SOCKET, ordinary, &room, &size);
+	errno = ENOBUFS;
+	return room / 4 * 3 >= bytes;
+}
+
 /* Leaves the socket in repair mode, where it sends nothing. */
 static bool restore(struct snapshot *end)
 {
@@ -132,11 +146,11 @@ static bool restore(struct snapshot *end)
 
 	if (!set_tcp(fd, TCP_REPAIR, TCP_REPAIR_ON))
 		return false;
-	/* In a user namespace these are refused, and the ordinary limits must do. */
-	if (!set_int(fd, SOL_SOCKET, SO_SNDBUFFORCE, queued + SEND_SLACK))
-		set_int(fd, SOL_SOCKET, SO_SNDBUF, queued + SEND_SLACK);
-	if (!set_int(fd, SOL_SOCKET, SO_RCVBUFFORCE, unread + max_of(end->rcv_wnd, 64 * KIB)))
-		set_int(fd, SOL_SOCKET, SO_RCVBUF, unread + max_of(end->rcv_wnd, 64 * KIB));
+	/* The shim puts this back. */
+	set_tcp(fd, TCP_NOTSENT_LOWAT, INT32_MAX);
+	if (!make_room(fd, SO_SNDBUFFORCE, SO_SNDBUF, queued, SEND_SLACK) ||
+	    !make_room(fd, SO_RCVBUFFORCE, SO_RCVBUF, unread, max_of(end->rcv_wnd, 64 * KIB)))
+		return false;
 	/* The segment size is fixed at connect(). Later the option only sets a ceiling. */
 	set_tcp(fd, TCP_MAXSEG, end->mss);
 	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&

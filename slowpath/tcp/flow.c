@@ -1,8 +1,6 @@
 /* Gives flows to the fast path, and takes them back. */
 #include "slowpath/tcp/conn.h"
 
-#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
-
 uint32_t receive_buffer_of(const struct conn *conn)
 {
 	return conn->owner.settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;

@@ -91,7 +91,8 @@ static void describe_local(struct snapshot *end)
 {
 	end->local = end->quiet = true;
 	end->mss = LOCAL_MSS;
-	end->options = OPTION_SCALE;
+	/* Without timestamps, the TIME_WAIT that it leaves would keep the next one from moving. */
+	end->options = OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK;
 	end->snd_scale = end->rcv_scale = RECEIVE_SCALE;
 	end->snd_wnd = end->rcv_wnd = LOCAL_WINDOW;
 	end->snd_wl1 = end->unread.end;
