@@ -49,9 +49,6 @@ enum control_op {
 /* The result that leaves a socket to the kernel. Other failures are the program's to see. */
 #define CONTROL_USE_KERNEL (-EXDEV)
 
-/* The `id` in a reply to CONTROL_HAND_BACK when the handshake had not finished, and was dropped. */
-#define HAND_BACK_CONNECT_AGAIN 1
-
 struct control_message {
 	/* These two keep their place in every version, so that a mismatch can be reported. */
 	uint32_t version;

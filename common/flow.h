@@ -54,7 +54,7 @@ enum flow_flag {
 	FLOW_WATCHED = FLAG(33),    /* a timer runs, so new data needs no attention */
 	FLOW_PUSH = FLAG(34),	    /* the cork has waited long enough */
 	FLOW_RESEND_ALL = FLAG(35), /* all that is in flight counts as lost */
-	FLOW_AWAITED = FLAG(36),    /* a local flow whose first byte or FIN is worth an alert */
+	FLOW_AWAITED = FLAG(36),    /* its first byte or FIN is worth an alert */
 	FLOW_PACED = FLAG(37),	    /* `rate` applies */
 	FLOW_REPORTING = FLAG(38),  /* congestion control wants marks and round trips */
 

@@ -61,10 +61,6 @@ static void transfer(struct visit *from, struct visit *to)
 			tcp_accept_fin(to);
 		tcp_fin_acked(from);
 	}
-	if (to && unlikely(flow_has(to->flow, FLOW_AWAITED)) && to->notify) {
-		to->flow->flags &= ~FLOW_AWAITED;
-		visit_alert(to, URGENT);
-	}
 	sendq_watch(from);
 }
 
@@ -82,7 +78,8 @@ void local_exchange(struct visit *visit)
 	} else if (visit_begin(&peer, visit->engine, other)) {
 		recvq_reclaim(&peer);
 		/* Its last bytes and its FIN come before the reset that ours will cause. */
-		if (unlikely(flow_has(other, FLOW_NO_READER))) {
+		if (unlikely(flow_has(other, FLOW_NO_READER) ||
+			     load_relaxed(&peer.endpoint->requests) & REQUEST_SHUT_READ)) {
 			sendq_refresh(&peer);
 			transfer(&peer, visit);
 		}

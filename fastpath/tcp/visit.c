@@ -69,6 +69,10 @@ void visit_end(struct visit *visit)
 
 	grant_space(visit);
 	if (visit->notify) {
+		if (unlikely(flow_has(flow, FLOW_AWAITED))) {
+			flow->flags &= ~FLOW_AWAITED;
+			visit_alert(visit, URGENT);
+		}
 		/* It will probably answer, and then need not ring. */
 		engine_poll_program(visit->engine, flow->program);
 		endpoint_notify(visit->arena, flow->endpoint, defer_wake, visit);

@@ -65,6 +65,9 @@ static void make_up(struct sock *sock, int fd)
 		if (read_since)
 			sys(SYS_recvfrom, fd, NULL, read_since, MSG_TRUNC | MSG_DONTWAIT);
 		resend(sock, fd, endpoint->moved_tx);
+	} else if (!(sock_status(sock) & STATUS_ENDED) || load_relaxed(&endpoint->error)) {
+		/* That is also how the kernel comes by a refusal that has not been collected. */
+		connect_in_kernel(sock, fd);
 	}
 	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ 0 }, sizeof(int));
 	/* acceld has changed some, and a new socket has none. */
@@ -137,13 +140,10 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 	int result = 0;
 
 	request.reason = reason;
-	/* No other process may use the kernel's socket until it is connecting again. */
 	shared_lock(&sock_state(sock)->lock);
 	if (!(sock_status(sock) & STATUS_MOVING)) {
 		options_flush(&sock_state(sock)->options, fd, false);
 		result = session_request(&request, fd, NULL);
-		if (result == HAND_BACK_CONNECT_AGAIN)
-			connect_in_kernel(sock, fd);
 		if (result >= 0)
 			log_at(LOG_INFO, "descriptor %d is handed back to the kernel: %s", fd,
 			       reason_text(reason));

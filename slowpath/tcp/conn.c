@@ -129,7 +129,7 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 {
 	flow_deactivate(stack, conn);
 	/* No program has heard of it, or will. */
-	if (conn_is_silent(conn)) {
+	if (conn->silent) {
 		conn->closed = true;
 		listener_forget(stack, conn);
 	}

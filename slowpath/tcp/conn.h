@@ -44,7 +44,7 @@ struct listener {
 	uint32_t half_open_count, silent_count;
 	uint64_t cookie_sent_at; /* to within a second */
 	struct list half_open;
-	struct list silent; /* local ones that TCP_DEFER_ACCEPT holds back */
+	struct list silent; /* those that TCP_DEFER_ACCEPT holds back */
 	struct list queued; /* oldest first; some may have been accepted since we last looked */
 };
 
@@ -71,6 +71,8 @@ struct conn {
 	struct socket_origin origin;
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
+	bool silent; /* established, but kept from the accept queue until it has something to read
+		      */
 	bool simultaneous; /* in SYN_SENT: the peer's own SYN has come */
 
 	struct address next_hop;
@@ -106,11 +108,6 @@ static inline struct endpoint *owner_endpoint(const struct owner *owner)
 static inline bool conn_is_synchronized(const struct conn *conn)
 {
 	return conn->flow && conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT;
-}
-
-static inline bool conn_is_silent(const struct conn *conn)
-{
-	return conn->local && conn->deferred;
 }
 
 /* endpoint.c */
@@ -163,7 +160,7 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 uint32_t listener_prune(struct stack *stack, struct listener *listener);
 bool listener_is_full(struct stack *stack, struct listener *listener);
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn);
-/* TCP_DEFER_ACCEPT for a local connection: keeps it out of the queue until listener_admit(). */
+/* TCP_DEFER_ACCEPT: keeps a connection out of the queue until listener_admit(). */
 void listener_defer(struct listener *listener, struct conn *conn);
 void listener_admit(struct stack *stack, struct conn *conn);
 /* Leaves new connections to the kernel. */

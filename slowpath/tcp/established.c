@@ -223,7 +223,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 	flags = flow->flags;
 	spin_unlock(&flow->lock);
 
-	if (conn_is_silent(conn)) {
+	if (conn->silent) {
 		uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
 
 		if (flags & FLOW_AWAITED && stack->now < until)

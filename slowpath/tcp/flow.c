@@ -150,7 +150,7 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
 	spin_lock(&flow->lock, LOCK_SLOW);
-	flow->flags |= FLOW_ACTIVE | (conn_is_silent(conn) ? FLOW_AWAITED : 0);
+	flow->flags |= FLOW_ACTIVE | (conn->silent ? FLOW_AWAITED : 0);
 	flow->peer = conn->peer ? flow_id(stack->core, conn->peer->flow) : 0;
 	spin_unlock(&flow->lock);
 	store_release(&conn->owner.program->ledger->flow_of[conn->owner.endpoint], id);

@@ -236,16 +236,13 @@ static int move(struct stack *stack, struct conn *conn, int socket, enum reason 
 
 int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
 {
-	bool again;
-
 	if (conn->flow) {
 		freeze_both_ends(stack, conn);
 		return move(stack, conn, socket, reason);
 	}
-	/* Trying again is also how the kernel comes by a refusal that has not been collected. */
-	again = conn->state == CONN_SYN_SENT || load_relaxed(&owner_endpoint(&conn->owner)->error);
+	/* There is nothing to rebuild. The shim has the kernel connect again. */
 	let_go(stack, conn, -1, reason);
-	return again ? HAND_BACK_CONNECT_AGAIN : 0;
+	return 0;
 }
 
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,

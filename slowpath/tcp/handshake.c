@@ -163,6 +163,7 @@ static bool should_defer(struct stack *stack, struct conn *conn, const struct se
 static bool complete_passive(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
 	struct listener *listener = conn->listener;
+	bool has_more = segment->length || segment->flags & SEG_FIN;
 
 	if (should_defer(stack, conn, segment))
 		return hold_back(stack, conn);
@@ -181,9 +182,13 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	}
 	listener_forget(stack, conn);
 	owner_report(stack, &conn->owner, STATUS_CONNECTED, 0);
+	/* What has ended the deferral must be there to read when accept() returns. */
+	if (has_more && conn->owner.settings.defer_accept_s)
+		listener_defer(listener, conn);
 	flow_activate(stack, conn);
-	listener_enqueue(stack, listener, conn);
-	return segment->length || segment->flags & SEG_FIN;
+	if (!conn->listener)
+		listener_enqueue(stack, listener, conn);
+	return has_more;
 }
 
 static void complete_active(struct stack *stack, struct conn *conn)

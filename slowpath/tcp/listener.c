@@ -148,9 +148,9 @@ void listener_forget(struct stack *stack, struct conn *conn)
 		conn->listener->half_open_count--;
 		stat_add(stack->stats, connections_half_open, -1);
 	}
-	if (conn_is_silent(conn)) {
+	if (conn->silent) {
 		conn->listener->silent_count--;
-		conn->deferred = false;
+		conn->silent = false;
 	}
 	conn->listener = NULL;
 	list_remove(&conn->link);
@@ -199,7 +199,7 @@ void listener_defer(struct listener *listener, struct conn *conn)
 {
 	conn->origin = listener->key.origin;
 	conn->listener = listener;
-	conn->deferred = true;
+	conn->silent = true;
 	listener->silent_count++;
 	list_append(&listener->silent, &conn->link);
 }
@@ -208,7 +208,7 @@ void listener_admit(struct stack *stack, struct conn *conn)
 {
 	struct listener *listener = conn->listener;
 
-	if (!conn_is_silent(conn))
+	if (!conn->silent)
 		return;
 	listener_forget(stack, conn);
 	listener_enqueue(stack, listener, conn);

@@ -48,8 +48,9 @@ bool local_connect(struct stack *stack, struct conn *conn)
 	struct listener *listener = listener_find(stack, &tuple, true);
 	struct conn *server;
 
+	/* It has gone while its queue was full. The kernel knows whether another program has it. */
 	if (!listener) {
-		conn_on_reset(stack, conn);
+		conn_hand_back(stack, conn, -1, REASON_peer);
 		return true;
 	}
 	if (listener_is_full(stack, listener)) {

@@ -129,7 +129,7 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct tcp_info *info);
-/* Moves it into @socket, its stand-in. Returns 0, HAND_BACK_CONNECT_AGAIN or a negative errno. */
+/* Moves it into @socket, its stand-in. Returns 0 or a negative errno. */
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
 		    enum reason reason);
 /* The socket that has replaced the stand-in, which stays ours, or a negative errno. */

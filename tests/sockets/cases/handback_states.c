@@ -264,6 +264,44 @@ static void refused_by_fdopen(void)
 	refused(by_fdopen);
 }
 
+static void both_ends_after_both_fins(void)
+{
+	struct pair pair = pair_holding("unread");
+
+	send_text(pair.fd, "also");
+	must(shutdown(pair.fd, SHUT_WR));
+	await_events(pair.peer, POLLRDHUP);
+	must(shutdown(pair.peer, SHUT_WR));
+	await_events(pair.fd, POLLHUP);
+	await(tcp_info_of(pair.peer).tcpi_state == TCP_CLOSE);
+	by_fdopen(pair.fd);
+	by_fdopen(pair.peer);
+	expect_raw_text(pair.fd, "unread");
+	expect_raw_text(pair.peer, "also");
+}
+
+static void after_an_earlier_one_on_the_same_ports(void)
+{
+	struct listener remote = peer_listener();
+	struct sockaddr_in source = local_endpoint(0);
+
+	for (int i = 0; i < 2; i++) {
+		int fd = tested_socket(0);
+
+		await(bind_to(fd, source) == 0);
+		source = own_name(fd);
+		must(connect_to(fd, remote.address));
+		int peer = peer_accept(remote.fd);
+
+		by_fdopen(fd);
+		assert_handed_back(fd);
+		assert_talks(fd, peer);
+		/* The peer closes first, and so is left in TIME_WAIT. */
+		peer_finishes((struct pair){ fd, peer });
+		must(close(fd));
+	}
+}
+
 /* clang-format off */
 static const struct suite_case cases[] = {
 	ROUTE_CASES(idle)
@@ -283,6 +321,8 @@ static const struct suite_case cases[] = {
 	CASE(connecting_by_fdopen),
 	CASE(connecting_by_vfork),
 	CASE(refused_by_fdopen),
+	CASE(both_ends_after_both_fins),
+	CASE(after_an_earlier_one_on_the_same_ports),
 };
 /* clang-format on */
 

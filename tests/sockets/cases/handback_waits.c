@@ -289,6 +289,50 @@ static void other_end_aborts_without_ever_looking(void)
 	assert_fails(call_recv(pair.fd), ECONNRESET);
 }
 
+static void spent_oneshot_hides_even_a_reset(void)
+{
+	pair = pair_holding("x");
+	set = watch_one(pair.fd, EPOLLIN | EPOLLONESHOT);
+	expect_event(set, pair.fd, EPOLLIN);
+	hand_back(pair.fd, by_fdopen);
+	peer_resets(pair);
+	expect_no_event(set);
+}
+
+static long call_recv_all(int fd)
+{
+	char bytes[8];
+
+	return recv(fd, bytes, sizeof(bytes), MSG_WAITALL);
+}
+
+static void waitall_still_expires_with_its_part(void)
+{
+	pair = pair_holding("abc");
+	set_timeout(pair.fd, SO_RCVTIMEO, 300);
+	struct task *reader = task_start(call_recv_all, pair.fd);
+
+	await(unread_bytes(pair.fd) == 0);
+	hand_back(pair.fd, by_fdopen);
+	assert_returns(task_finish(reader), 3);
+}
+
+static void add_a_ready_connection(int shared_set)
+{
+	must(watch(shared_set, EPOLL_CTL_ADD, pair_holding("x").fd, EPOLLIN));
+	child_idles(shared_set);
+}
+
+static void set_shared_before_any_socket(void)
+{
+	struct epoll_event event;
+
+	set = must(epoll_create1(0));
+	child_start(add_a_ready_connection, set);
+	assert_returns(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+	assert_int_equal(event.events, EPOLLIN);
+}
+
 /* clang-format off */
 static const struct suite_case cases[] = {
 	ROUTE_CASES(every_wait_goes_on)
@@ -312,6 +356,9 @@ static const struct suite_case cases[] = {
 	CASE(fin_waits_for_a_child_that_never_looks),
 	CASE(other_end_closes_without_ever_looking),
 	CASE(other_end_aborts_without_ever_looking),
+	CASE(spent_oneshot_hides_even_a_reset),
+	CASE(waitall_still_expires_with_its_part),
+	CASE(set_shared_before_any_socket),
 };
 /* clang-format on */
 

@@ -257,7 +257,10 @@ static void defer_accept_waits_for_data(void)
 
 	assert_quiet(listener.fd, POLLIN);
 	send_text(peer, "request");
-	expect_text(tested_accept(listener.fd), "request");
+	int fd = tested_accept(listener.fd);
+
+	assert_returns(unread_bytes(fd), 7);
+	expect_text(fd, "request");
 }
 
 static void defer_accept_ends_with_a_fin(void)

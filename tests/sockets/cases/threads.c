@@ -381,6 +381,26 @@ static void oneshot_wakes_one_waiter(void)
 	assert_one_waiter_per_arrival(EPOLLONESHOT);
 }
 
+static void pool_older_than_any_socket_serves_each(void)
+{
+	int set = must(epoll_create1(0));
+	struct task *workers[4];
+	struct pair pairs[COUNT(workers)];
+
+	for (size_t i = 0; i < COUNT(workers); i++)
+		workers[i] = task_block(call_epoll_wait, set);
+	for (size_t i = 0; i < COUNT(pairs); i++) {
+		pairs[i] = pair_open();
+		must(watch(set, EPOLL_CTL_ADD, pairs[i].fd, EPOLLIN | EPOLLONESHOT));
+	}
+	for (size_t i = 0; i < COUNT(pairs); i++) {
+		send_text(pairs[i].peer, "x");
+		usleep(QUIET_MS * 1000);
+	}
+	for (size_t i = 0; i < COUNT(workers); i++)
+		must(task_finish(workers[i]));
+}
+
 static const struct suite_case cases[] = {
 	CASE(listen_accept_and_serve_in_three_threads),
 	CASE(several_acceptors_share_a_listener),
@@ -407,6 +427,7 @@ static const struct suite_case cases[] = {
 	CASE(level_wakes_every_waiter),
 	CASE(edge_wakes_one_waiter),
 	CASE(oneshot_wakes_one_waiter),
+	CASE(pool_older_than_any_socket_serves_each),
 };
 
 GROUP(threads, cases);

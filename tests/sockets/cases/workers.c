@@ -1,6 +1,8 @@
 /* Listeners and epoll sets that several processes share. */
 #include "../suite.h"
 
+#include <sys/wait.h>
+
 enum {
 	WORKERS = 3,
 	CLIENTS = 60
@@ -243,6 +245,23 @@ static void set_outlives_the_parents_copy(void)
 	child_finish(child);
 }
 
+static void close_removes_once_the_child_is_reaped(void)
+{
+	struct epoll_event event;
+
+	for (int i = 0; i < 100; i++) {
+		open_watched_pair(EPOLLOUT);
+		pid_t child = child_start(child_idles, pair.fd);
+
+		must(kill(child, SIGKILL));
+		must(waitpid(child, NULL, 0));
+		must(close(pair.fd));
+		assert_returns(epoll_wait(set, &event, 1, 0), 0);
+		must(close(set));
+		must(close(pair.peer));
+	}
+}
+
 static const struct suite_case cases[] = {
 	CASE(block_in_accept),
 	CASE(wait_in_exclusive_sets),
@@ -258,6 +277,7 @@ static const struct suite_case cases[] = {
 	CASE(entry_lasts_until_the_last_process_closes),
 	CASE(child_closes_the_set_and_the_parent_waits_on),
 	CASE(set_outlives_the_parents_copy),
+	CASE(close_removes_once_the_child_is_reaped),
 };
 
 GROUP(workers, cases);

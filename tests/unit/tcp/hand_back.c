@@ -92,7 +92,7 @@ TEST_IN(established, and_a_reset)
 
 TEST_IN(syn_sent, a_handshake_is_dropped_for_the_kernel_to_repeat)
 {
-	assert_int_equal(hand_back(scene.sock), HAND_BACK_CONNECT_AGAIN);
+	assert_int_equal(hand_back(scene.sock), 0);
 	assert_true(sock_has(scene.sock, MOVED));
 	SILENCE(AGES);
 }

@@ -162,7 +162,7 @@ TEST_IN(listen, a_full_backlog_makes_the_client_wait)
 	assert_true(sock_has(client, STATUS_CONNECTED));
 }
 
-TEST_IN(listen, closing_the_listener_resets_the_queued_and_refuses_the_waiting)
+TEST_IN(listen, closing_the_listener_resets_the_queued_and_leaves_the_waiting_to_the_kernel)
 {
 	struct sock *queued = connect_from(scene.app, CLIENT_PORT);
 
@@ -171,7 +171,7 @@ TEST_IN(listen, closing_the_listener_resets_the_queued_and_refuses_the_waiting)
 	sock_close(scene.listener);
 	SILENCE(100 * MILLISECOND);
 	assert_ended(queued, ECONNRESET);
-	assert_ended(client, ECONNREFUSED);
+	assert_true(sock_has(client, STATUS_KERNEL));
 }
 
 TEST_IN(pair, a_corrupt_send_chain_resets_both_ends)
