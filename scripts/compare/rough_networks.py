@@ -8,9 +8,9 @@ MEGABITS = 100
 QUEUE_MS = 10
 
 
-def lossy_pair(lab: Lab, cpus: Cpus, accel: bool = False) -> Pair:
+def lossy_pair(lab: Lab, cpus: Cpus, accel: bool = False, percent: float = LOSS_PERCENT) -> Pair:
     pair = bridged_pair(lab, cpus)
-    drop_packets(pair, LOSS_PERCENT)
+    drop_packets(pair, percent)
     if accel:
         share_link(pair.server)
     return pair

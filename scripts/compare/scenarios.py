@@ -65,6 +65,12 @@ LOSSY = Testbed(
     linux=lossy_pair,
     accel=lambda lab, cpus: lossy_pair(lab, cpus, accel=True),
 )
+LOSSLESS = Testbed(
+    "lossless",
+    "as lossy, with nothing dropped: tells the cost of packets from the cost of loss",
+    linux=lambda lab, cpus: lossy_pair(lab, cpus, percent=0),
+    accel=lambda lab, cpus: lossy_pair(lab, cpus, accel=True, percent=0),
+)
 BOTTLENECK = Testbed(
     "bottleneck",
     f"as linux-client, through a router's tbf of {MEGABITS} Mbit/s that queues {QUEUE_MS} ms",
@@ -106,6 +112,8 @@ SCENARIOS = [
     _same_host_redis(1),
     Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
     Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),
+    Scenario(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True), by_default=False),
+    Scenario(LOSSLESS, "receive-16", Bulk(flows=16, server_sends=False), by_default=False),
     Scenario(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True), by_default=False),
     Scenario(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True), by_default=False),
 ]
