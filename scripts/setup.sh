@@ -9,6 +9,7 @@ workloads=(libmemcached-tools memcached nginx redis-server redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy iperf3 libjemalloc2 libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
 	openssl postgresql-15 socat)
+fuzzers=(libclang-rt-dev)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
 usage() {
@@ -18,7 +19,7 @@ usage() {
 	echo "  --linters    add what .ci/run needs"
 }
 
-wanted=("${build[@]}" "${test_hosts[@]}" "${workloads[@]}")
+wanted=("${build[@]}" "${fuzzers[@]}" "${test_hosts[@]}" "${workloads[@]}")
 for argument; do
 	case $argument in
 	--no-tests) tested_programs=() ;;

@@ -6,17 +6,19 @@ cd "$(dirname "$(realpath "$0")")/.."
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 	echo "usage: scripts/test.sh [PYTEST_OPTION...]"
-	echo "Runs the unit tests, plain and under ASan and UBSan, then the end-to-end tests,"
-	echo "which use sudo when not run as root. Options such as '-k redis' go to pytest."
+	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
+	echo "end-to-end tests, which use sudo when not run as root."
+	echo "Options such as '-k redis' go to pytest."
 	exit 0
 fi
 
 scripts/setup.sh
 scripts/build.sh build
 scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
+FUZZ_BUILD=build-fuzz scripts/fuzz.sh 0
 
 reports=(build/meson-logs/testlog.junit.xml build-sanitize/meson-logs/testlog.junit.xml
-	build/meson-logs/e2e.junit.xml)
+	build/meson-logs/e2e.junit.xml build-fuzz/meson-logs/testlog.junit.xml)
 rm -f "${reports[@]}"
 
 # One suite's failure does not hide the next one's results.
@@ -25,6 +27,7 @@ export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
 for directory in build build-sanitize; do
 	meson test -C "$directory" --no-rebuild --print-errorlogs --suite unit || status=1
 done
+meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)

@@ -1,2 +1,3 @@
 subdir('sockets')
 subdir('unit')
+subdir('fuzz')

@@ -1,0 +1,270 @@
+/* The clients, and what they may expect in answer. */
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/system.h"
+#include "tests/fuzz/control/control.h"
+
+static struct process {
+	int fd; /* 0 while it has no connection */
+	bool attached;
+	int arena_fd;
+	struct arena *arena;
+} processes[4], *current = processes;
+
+static uint32_t last_endpoint;
+
+/* What the protocol says of each request. */
+static const struct rule {
+	bool for_anyone, no_reply, with_socket;
+	unsigned reply_fds;
+} rules[CONTROL_OPS] = {
+	[CONTROL_ATTACH] = { .for_anyone = true, .reply_fds = 2 },
+	[CONTROL_FORK] = { .reply_fds = 1 },
+	[CONTROL_LISTEN] = { .with_socket = true },
+	[CONTROL_CONNECT] = { .with_socket = true },
+	[CONTROL_DOORBELL] = { .reply_fds = 1 },
+	[CONTROL_RING] = { .no_reply = true },
+	[CONTROL_WAKE] = { .no_reply = true },
+	[CONTROL_STATS] = { .for_anyone = true },
+	[CONTROL_HAND_BACK] = { .with_socket = true },
+	[CONTROL_COLLECT] = { .reply_fds = 1 },
+	[CONTROL_LEFT] = { .no_reply = true },
+};
+
+struct request {
+	struct control_message message;
+	uint8_t excess[8];
+	size_t length;
+	struct fd_list fds;
+	bool unsuitable; /* the first of them */
+	int spare;	 /* for daemon_run() */
+};
+
+static void end_process(struct process *process)
+{
+	if (process->fd)
+		close(process->fd);
+	if (process->arena) {
+		munmap(process->arena, sizeof(*process->arena));
+		close(process->arena_fd);
+	}
+	*process = (struct process){ 0 };
+	daemon_run(-1);
+}
+
+static void attach(struct process *process, int arena_fd)
+{
+	process->attached = true;
+	process->arena_fd = dup(arena_fd);
+	process->arena = map_shared(arena_fd, sizeof(struct arena));
+	require(process->arena);
+	/* A program that could shrink it would make the daemons fault. */
+	require(ftruncate(arena_fd, 0) && errno == EPERM);
+}
+
+static void take_over(uint32_t op, uint32_t id, struct fd_list *fds)
+{
+	struct process *child = &take_from(processes);
+
+	if (op == CONTROL_ATTACH) {
+		require(!current->attached);
+		attach(current, fds->fds[0]);
+	} else if (op == CONTROL_FORK && child != current) {
+		end_process(child);
+		child->fd = dup(fds->fds[0]);
+		attach(child, current->arena_fd);
+	} else if (op == CONTROL_LISTEN || op == CONTROL_CONNECT) {
+		require(id && id < MAX_ENDPOINTS);
+		last_endpoint = id;
+	} else if (op == CONTROL_COLLECT) {
+		descriptors_keep(dup(fds->fds[0]), FRESH_SOCKET);
+	}
+}
+
+static uint32_t take_id(void)
+{
+	uint32_t id = take_one_in(4) ? take_below(8) : last_endpoint + take_one_in(4);
+
+	return take_one_in(4) ? id + take_error() : id;
+}
+
+static void take_request(struct request *request, uint32_t op)
+{
+	struct control_message *message = &request->message;
+	bool opens = op == CONTROL_LISTEN || op == CONTROL_CONNECT;
+	uint32_t quirk = take_below(64), count = op < CONTROL_OPS && rules[op].with_socket;
+
+	*request = (struct request){ { PROTOCOL_VERSION, 0, op }, .length = sizeof(*message) };
+	message->id = op == CONTROL_LISTEN && !take_one_in(4) ? 0 : take_id();
+	if (quirk == 63)
+		message->version = take32();
+	if (quirk == 62)
+		request->length = take16() % (sizeof(*message) + sizeof(request->excess));
+	if (quirk >= 58 && quirk < 62)
+		count = quirk - 58;
+	if (!opens)
+		message->reason = take_one_in(8) ? take_error() : take_below(REASON_COUNT + 1);
+	else if (take_one_in(4))
+		take_bytes(&message->open.settings, sizeof(message->open.settings));
+	if (op == CONTROL_CONNECT) {
+		message->open.address = take_address();
+		message->open.port = take_port();
+	}
+	while (request->fds.count < count) {
+		const struct shown *shown =
+			take_descriptor(op == CONTROL_LISTEN ? LISTENING_SOCKET : FRESH_SOCKET);
+
+		request->unsuitable |= !request->fds.count && shown->kind == UNSUITABLE;
+		request->fds.fds[request->fds.count++] = dup(shown->fd);
+	}
+}
+
+static bool is_lawful(const struct request *request)
+{
+	uint32_t op = request->message.op;
+
+	return request->length == sizeof(request->message) &&
+	       request->message.version == PROTOCOL_VERSION && op && op < CONTROL_OPS &&
+	       (current->attached || rules[op].for_anyone);
+}
+
+static void check_outcome(const struct request *request, unsigned fds_sent)
+{
+	uint32_t op = request->message.op;
+	struct control_message reply;
+	struct fd_list fds;
+	ssize_t length = message_receive(current->fd, &reply, sizeof(reply), &fds, MSG_DONTWAIT);
+
+	if (!is_lawful(request)) {
+		require(!length || (reply.result == -EPROTO && !fds.count));
+		require(!recv(current->fd, &reply, sizeof(reply), MSG_DONTWAIT));
+		end_process(current);
+		return;
+	}
+	if (rules[op].no_reply) {
+		require(length == -EAGAIN);
+		return;
+	}
+	require(length == sizeof(reply) && reply.version == PROTOCOL_VERSION && reply.op == op);
+	require(reply.result <= 0 && fds.count == (reply.result ? 0 : rules[op].reply_fds));
+	/* When it is short of descriptors, it may get only the first of several. */
+	if (rules[op].with_socket &&
+	    (!fds_sent || request->unsuitable || (fds_sent > 1 && request->spare < 0)))
+		require(reply.result);
+	if (!reply.result)
+		take_over(op, reply.id, &fds);
+	fd_list_close(&fds);
+}
+
+static int take_spare(void)
+{
+	return take_one_in(16) ? (int)take_below(4) : -1;
+}
+
+static unsigned send_request(struct request *request)
+{
+	unsigned count = request->fds.count;
+
+	require(message_send(current->fd, request, request->length, &request->fds, 0) >= 0);
+	fd_list_close(&request->fds);
+	return count;
+}
+
+static void exchange(uint32_t op)
+{
+	struct request request;
+	unsigned fds_sent;
+
+	take_request(&request, op);
+	fds_sent = send_request(&request);
+	request.spare = take_spare();
+	daemon_run(request.spare);
+	check_outcome(&request, fds_sent);
+	/* It sees the end of a child's connection that nobody took. */
+	daemon_run(-1);
+}
+
+/* Returns false if acceld has turned it away. */
+static bool take_process(void)
+{
+	char byte;
+
+	if (take_one_in(4))
+		current = &take_from(processes);
+	if (current->fd)
+		return true;
+	current->fd = daemon_connect();
+	daemon_run(take_spare());
+	if (!recv(current->fd, &byte, 1, MSG_DONTWAIT))
+		end_process(current);
+	else if (!take_one_in(8))
+		exchange(CONTROL_ATTACH);
+	return current->fd;
+}
+
+static uint32_t take_op(void)
+{
+	static const uint32_t deepest[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_CONNECT,
+					    CONTROL_HAND_BACK };
+
+	if (take_one_in(2))
+		return take_from(deepest);
+	return take_one_in(32) ? take32() : take_below(CONTROL_OPS + 1);
+}
+
+void ask(void)
+{
+	if (take_process())
+		exchange(take_op());
+}
+
+/* It reads no replies, and may be gone before acceld reads the requests. */
+void babble_and_die(void)
+{
+	uint32_t count = 1 + take_below(4);
+	struct request request;
+
+	if (!take_process())
+		return;
+	for (uint32_t i = 0; i < count; i++) {
+		take_request(&request, take_op());
+		send_request(&request);
+	}
+	for (uint32_t early = take_below(count + 1); early; early--)
+		daemon_run(-1);
+	end_process(current);
+	/* One round a request, and one for the end of each child that they made. */
+	for (uint32_t i = 0; i <= count; i++)
+		daemon_run(-1);
+}
+
+void use_endpoint(void)
+{
+	if (take_process() && current->arena)
+		endpoint_use(current->arena, take_id() % MAX_ENDPOINTS);
+}
+
+/* The requests in the order that gets furthest. */
+void live_a_connection(void)
+{
+	static const uint32_t life[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_HAND_BACK,
+					 CONTROL_COLLECT };
+
+	for (size_t i = 0; i < ARRAY_SIZE(life) && take_process(); i++) {
+		exchange(life[i]);
+		for (uint32_t uses = take_below(3); uses && current->arena; uses--)
+			endpoint_use(current->arena,
+				     (last_endpoint + take_one_in(3)) % MAX_ENDPOINTS);
+	}
+}
+
+void clients_end_all(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(processes); i++)
+		end_process(&processes[i]);
+	current = processes;
+	last_endpoint = 0;
+}

@@ -1,0 +1,314 @@
+/* Stands in for slowpath/main.c and slowpath/supervisor.c. The rest of acceld is as it ships. */
+#include "slowpath/daemon.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "fastpath/engine.h"
+#include "slowpath/control/server.h"
+#include "slowpath/net/netlink.h"
+#include "slowpath/net/repair.h"
+#include "slowpath/net/routes.h"
+#include "slowpath/supervisor.h"
+#include "tests/fuzz/control/control.h"
+
+#define MOST_ROUNDS 10000
+#define LONGEST_AFTERLIFE (600 * SECOND)
+
+/* Low, so that an input can reach the limit on reserved ports. */
+#define DESCRIPTOR_LIMIT 16
+
+struct acceld acceld;
+
+static struct engine engine;
+static struct sockaddr_un socket_name = { AF_UNIX };
+static bool fast_path_ready, steering_fails;
+static int steered;
+static struct packet answers[BURST];
+static uint32_t answer_count;
+
+static void forget(uint32_t program)
+{
+	struct tenant *tenant = &engine.tenants[program];
+
+	engine_forget_program(&engine, program);
+	if (tenant->arena)
+		munmap(tenant->arena, sizeof(*tenant->arena));
+	tenant->arena = NULL;
+}
+
+uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
+			 const struct fd_list *fds)
+{
+	require(program && program < MAX_PROGRAMS && channel < MAX_CHANNELS);
+	for (unsigned i = 0; fds && i < fds->count; i++)
+		require(fcntl(fds->fds[i], F_GETFD) >= 0);
+	if (op == LINK_FORGET) {
+		forget(program);
+	} else if (op == LINK_PROGRAM && fds && fast_path_ready) {
+		require(!engine.tenants[program].arena);
+		engine.tenants[program].arena = map_shared(fds->fds[0], sizeof(struct arena));
+	}
+	return 0;
+}
+
+bool supervisor_has_read(uint32_t ticket UNUSED)
+{
+	return true;
+}
+
+bool supervisor_is_ready(void)
+{
+	return fast_path_ready;
+}
+
+void supervisor_wake_fast_path(void)
+{
+}
+
+static void flush(struct engine *unused UNUSED)
+{
+	static uint8_t buffers[BURST][FRAME_MAX];
+
+	for (uint32_t i = 0; i < engine.tx.count; i++) {
+		struct segment sent =
+			check_sent_frame(buffers[i], engine.tx.frames[i].length, &acceld.core->mac);
+
+		if (answer_count < BURST)
+			answer_count +=
+				peer_answer(&sent, &acceld.core->mac, &answers[answer_count]);
+	}
+	engine.tx.count = 0;
+	engine.tx.room = BURST;
+	for (uint32_t i = 0; i < BURST; i++)
+		engine.tx.frames[i].bytes = buffers[i];
+}
+
+static void do_nothing(struct engine *unused UNUSED)
+{
+}
+
+static void wake_nobody(struct engine *unused UNUSED, uint32_t program UNUSED,
+			uint32_t channel UNUSED, enum channel_sleep how UNUSED)
+{
+}
+
+static const struct engine_io engine_io = { flush, do_nothing, wake_nobody, do_nothing };
+
+static bool steer(bool on)
+{
+	if (on && steering_fails)
+		return false;
+	steered += on ? 1 : -1;
+	return true;
+}
+
+static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple UNUSED, bool on)
+{
+	return steer(on);
+}
+
+static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *key UNUSED, bool on)
+{
+	return steer(on);
+}
+
+static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *key UNUSED,
+			  uint64_t until UNUSED)
+{
+}
+
+static void to_kernel(struct stack *stack UNUSED, uint8_t *frame UNUSED, uint32_t length)
+{
+	require(length <= FRAME_MAX);
+}
+
+static const struct stack_io stack_io = {
+	.route = routes_find,
+	.neighbour = routes_neighbour,
+	.steer_flow = steer_flow,
+	.steer_listener = steer_listener,
+	.steer_cookies = steer_cookies,
+	.to_kernel = to_kernel,
+	.wake_program = registry_wake,
+	.program_idle = registry_program_idle,
+	.release_port = repair_close,
+	.rebuild = repair_rebuild,
+	.clear_error = repair_clear_error,
+	.reset_on_close = repair_reset_on_close,
+};
+
+/* The socket is reached through a descriptor, so that no file is left however the run ends. */
+static void open_server(void)
+{
+	char directory[] = "/tmp/accel-fuzz-XXXXXX";
+
+	require(mkdtemp(directory));
+	snprintf(acceld.options.socket, sizeof(acceld.options.socket), "%s/socket", directory);
+	acceld.options.group = (gid_t)-1;
+	require(server_open());
+	snprintf(socket_name.sun_path, sizeof(socket_name.sun_path), "/proc/self/fd/%d",
+		 open(acceld.options.socket, O_PATH | O_CLOEXEC));
+	server_close();
+	rmdir(directory);
+}
+
+void daemon_start(void)
+{
+	struct stack *stack = &acceld.stack;
+	uint64_t seed = 1;
+
+	signal(SIGPIPE, SIG_IGN);
+	acceld.descriptor_limit = DESCRIPTOR_LIMIT;
+	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
+	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
+	require(acceld.core);
+	acceld.core->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
+	for (size_t i = 0; i < ARRAY_SIZE(acceld.core->hash_keys); i++)
+		acceld.core->hash_keys[i] = random_next(&seed);
+	stack->cc = &cc_cubic;
+	stack->time_wait = 60 * SECOND;
+	stack->default_ttl = 64;
+	stack->now = SECOND;
+	require(loop_init() && stack_init(stack, acceld.core, &stack_io) && netlink_init());
+	require(sockets_init() && routes_init(PORT_NAME));
+	open_server();
+	engine_init(&engine, acceld.core, &engine_io);
+	flush(&engine);
+}
+
+static void start_fast_path(void)
+{
+	if (fast_path_ready)
+		return;
+	fast_path_ready = true;
+	registry_resend();
+	stack_fast_path_started(&acceld.stack);
+}
+
+static void stop_fast_path(void)
+{
+	for (uint32_t program = 0; program < MAX_PROGRAMS; program++) {
+		if (engine.tenants[program].arena)
+			forget(program);
+	}
+	engine.delayed_count = 0;
+	fast_path_ready = false;
+	stack_fast_path_died(&acceld.stack);
+}
+
+void daemon_reset(void)
+{
+	steering_fails = false;
+	start_fast_path();
+}
+
+void daemon_trouble(void)
+{
+	switch (take_below(3)) {
+	case 0:
+		daemon_reset();
+		break;
+	case 1:
+		steering_fails = true;
+		break;
+
+	default:
+		stop_fast_path();
+	}
+}
+
+int daemon_connect(void)
+{
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	require(!connect(fd, (struct sockaddr *)&socket_name, sizeof(socket_name)));
+	return fd;
+}
+
+static bool run_fast_path(void)
+{
+	static struct packet arrived[BURST];
+	struct rx_frame frames[BURST];
+	uint32_t count = answer_count;
+	bool worked;
+
+	engine.now = acceld.stack.now;
+	for (uint32_t program = 1; program < 64; program++)
+		engine_poll_program(&engine, program);
+	for (uint32_t i = 0; i < count; i++) {
+		arrived[i] = answers[i];
+		frames[i] = (struct rx_frame){ arrived[i].bytes, arrived[i].length };
+	}
+	answer_count = 0;
+	engine_receive(&engine, frames, count);
+	worked = engine_serve(&engine);
+	engine_flush(&engine);
+	return worked || answer_count;
+}
+
+static void run_daemons(void)
+{
+	for (int rounds = 0;; rounds++) {
+		require(rounds < MOST_ROUNDS);
+		stack_serve(&acceld.stack);
+		registry_collect();
+		if (!(fast_path_ready && run_fast_path()) && !stack_has_work(&acceld.stack))
+			return;
+	}
+}
+
+/* The limit that leaves @spare numbers free. */
+static rlim_t limit_for(int spare)
+{
+	int fd = 0;
+
+	while (fcntl(fd, F_GETFD) >= 0 || spare--)
+		fd++;
+	return (rlim_t)fd;
+}
+
+void daemon_run(int spare)
+{
+	struct rlimit usual;
+
+	require(!getrlimit(RLIMIT_NOFILE, &usual));
+	if (spare >= 0)
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit_for(spare), usual.rlim_max });
+	loop_wait(0);
+	loop_dispatch();
+	if (spare >= 0)
+		setrlimit(RLIMIT_NOFILE, &usual);
+	run_daemons();
+}
+
+void daemon_pass(uint64_t duration)
+{
+	struct stack *stack = &acceld.stack;
+	uint64_t end = stack->now + duration;
+
+	while (stack->now < end) {
+		stack->now = clamp(timers_next(&stack->timers), stack->now, end);
+		run_daemons();
+	}
+}
+
+void daemon_assert_idle(void)
+{
+	struct stats *stats = acceld.stack.stats;
+
+	daemon_reset();
+	daemon_run(-1);
+	require(!stat_get(stats, processes) && !stat_get(stats, listeners));
+	daemon_pass(LONGEST_AFTERLIFE);
+	require(!stat_get(stats, programs) && !stat_get(stats, connections));
+	require(!stat_get(stats, ports_reserved) && !steered && !engine.polled_count);
+	require(!acceld.stack.timers.count && !ids_in_use(&acceld.stack.flows));
+	require(!acceld.stopping);
+}

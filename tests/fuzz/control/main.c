@@ -1,0 +1,89 @@
+/*
+ * Fuzzes the control protocol: clients send acceld any messages, with any descriptors. Each must be
+ * answered as common/control.h says, and nothing may be left once the clients have gone.
+ */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/fuzz/control/control.h"
+
+/* What meson takes for a test that was skipped. */
+#define EXIT_SKIPPED 77
+
+static int bystander;
+
+static void wait_a_while(void)
+{
+	daemon_pass(take_duration());
+}
+
+static action_fn *const actions[] = {
+	ask,
+	ask,
+	ask,
+	ask,
+	ask,
+	ask,
+	live_a_connection,
+	use_endpoint,
+	use_endpoint,
+	wait_a_while,
+	babble_and_die,
+	descriptors_meddle,
+	daemon_trouble,
+};
+
+/* The bystander is served whatever the others do. */
+static void ask_as_bystander(void)
+{
+	struct control_message message = { PROTOCOL_VERSION, 0, CONTROL_STATS };
+
+	require(message_send(bystander, &message, sizeof(message), NULL, 0) > 0);
+	daemon_run(-1);
+	require(message_receive(bystander, &message, sizeof(message), NULL, 0) == sizeof(message));
+}
+
+int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
+{
+	if (!namespace_enter()) {
+		fprintf(stderr, "skipped: cannot make a network namespace: %s\n", strerror(errno));
+		exit(EXIT_SKIPPED);
+	}
+	descriptors_make_foreign();
+	require(namespace_enter());
+	namespace_furnish();
+	daemon_start();
+	return 0;
+}
+
+/* Sockets that linger are closed by other threads. */
+static void await_descriptor_count(uint32_t wanted)
+{
+	for (int naps = 0; count_descriptors() != wanted; naps++) {
+		if (naps == 5000)
+			fail_at(__FILE__, __LINE__, "%d descriptors were left open",
+				(int)(count_descriptors() - wanted));
+		usleep(1000);
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	uint32_t descriptors = count_descriptors();
+
+	input_begin(data, size);
+	daemon_reset();
+	bystander = daemon_connect();
+	daemon_run(-1);
+
+	input_play(actions, ARRAY_SIZE(actions), ask_as_bystander);
+
+	clients_end_all();
+	close(bystander);
+	descriptors_close_all();
+	daemon_assert_idle();
+	await_descriptor_count(descriptors);
+	return 0;
+}

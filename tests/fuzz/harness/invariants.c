@@ -1,0 +1,48 @@
+/* What holds for each flow while the daemons rest. ASan cannot see an overrun inside the core. */
+#include "tests/fuzz/harness/world.h"
+
+static void check_scoreboard(const struct flow *flow, const struct run *runs)
+{
+	uint32_t start = flow->snd_una, departed = 0;
+
+	require(flow->run_count <= MAX_RUNS);
+	require(flow_has(flow, FLOW_SCOREBOARD) == (flow->run_count || flow->dupacks));
+	for (const struct run *run = runs; run < runs + flow->run_count; run++) {
+		require(seq_after(run->end, start) && !seq_after(run->end, flow->snd_nxt));
+		if (run->kind == RUN_SACKED || run->kind == RUN_LOST)
+			departed += run->end - start;
+		start = run->end;
+	}
+	require(flow->departed == departed);
+}
+
+static void check_gaps(const struct flow *flow, const struct interval *beyond)
+{
+	uint32_t end = flow->rcv_nxt;
+
+	require(flow->gap_count <= MAX_INTERVALS && flow_has(flow, FLOW_GAPS) == !!flow->gap_count);
+	for (const struct interval *at = beyond; at < beyond + flow->gap_count; at++) {
+		require(seq_after(at->start, end) && seq_after(at->end, at->start));
+		end = at->end;
+	}
+	require(!seq_after(end, flow->rcv_edge));
+}
+
+void check_flows(const struct host *host)
+{
+	for (uint32_t id = 1; id <= host->stack.flows.highest; id++) {
+		const struct flow *flow = &host->core->flows[id];
+
+		require(flow->lock.owner == LOCK_FREE);
+		if (!flow_has(flow, FLOW_ACTIVE))
+			continue;
+		require(flow->snd_nxt - flow->snd_una <= flow->snd_end - flow->snd_una);
+		require(flow->snd_end - flow->snd_una <= STREAM_MAX);
+		if (flow_has(flow, FLOW_LOCAL))
+			continue;
+		require(flow->mss && flow->mss < PORT_MTU);
+		require(flow->cwnd && flow->cwnd <= 2 * STREAM_MAX);
+		check_scoreboard(flow, host->core->losses[id].runs);
+		check_gaps(flow, host->core->losses[id].beyond);
+	}
+}

@@ -1,0 +1,39 @@
+# Without libFuzzer the targets are still built, to replay inputs.
+fuzz_harness = static_library('fuzz_harness',
+  files('harness/bystander.c', 'harness/honest.c', 'harness/input.c', 'harness/invariants.c',
+    'harness/packet.c', 'harness/remote.c', 'harness/trouble.c', 'harness/well_formed.c',
+    'harness/world.c'),
+  include_directories: root)
+fuzz_runner = files('harness/runner.c')
+fuzz_link_args = ['-Wl,--wrap=calloc,--wrap=free']
+if get_option('fuzz')
+  fuzz_link_args += '-fsanitize=fuzzer'
+else
+  fuzz_runner += files('harness/replay.c')
+endif
+
+control_server = []
+foreach path : ['control/registry', 'control/server', 'control/sockets', 'host', 'log', 'loop',
+  'net/netlink', 'net/repair', 'net/routes']
+  control_server += meson.project_source_root() / 'slowpath' / path + '.c'
+endforeach
+
+fuzz_targets = []
+foreach name, sources : {
+  'arena': files('arena/main.c', 'arena/scribbler.c'),
+  'control': files('control/clients.c', 'control/daemon.c', 'control/descriptors.c',
+    'control/main.c', 'control/namespace.c', 'control/traffic.c') + files(control_server),
+  'packets': files('packets/main.c', 'packets/program.c', 'packets/segments.c'),
+}
+  program = executable('fuzz_' + name, sources, fuzz_runner,
+    include_directories: root,
+    link_args: fuzz_link_args,
+    link_with: [fuzz_harness, rig],
+    dependencies: [test_deps, dependency('libmnl')])
+  if get_option('fuzz')
+    test(name, find_program('run.sh'), args: [program.full_path(), '-seed=1', '-runs=2000'],
+      depends: program, suite: 'fuzz', timeout: 300)
+  endif
+  fuzz_targets += program
+endforeach
+alias_target('fuzz-targets', fuzz_targets)

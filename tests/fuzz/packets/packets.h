@@ -1,0 +1,48 @@
+/* What the files of the packet target share. */
+#ifndef FUZZ_PACKETS_H
+#define FUZZ_PACKETS_H
+
+#include "tests/fuzz/harness/honest.h"
+#include "tests/fuzz/harness/remote.h"
+
+#define SERVER_PORT 80
+#define SERVERS 2u
+#define REMOTES 8u
+
+/* A peer, and the program's latest socket to it. Those beyond REMOTES are inside the host. */
+struct party {
+	struct remote *remote;
+	struct honest *honest;
+};
+
+extern struct party parties[REMOTES + 2];
+
+/* Mostly the same as last time, so that steps add up to a story. */
+struct party *take_party(bool remote_only);
+
+/* program.c */
+void program_begin(void);
+void program_connect(struct party *party);
+void program_accept_all(void);
+void program_shut_down(struct party *party);
+void program_close(struct party *party);
+/* Fails if the connection stays stuck although its peer now behaves. */
+void program_reform_peer(struct party *party);
+/* Fails if a connection with bytes to send outlives its peer's silence. */
+void program_outwait_peers(void);
+/* Actions. */
+void program_write(void);
+void program_read(void);
+void program_call(void);
+
+/* segments.c: actions. */
+void send_crafted(void);
+void send_acks(void);
+void send_comb(void);
+void send_run(void);
+void send_mangled(void);
+void send_raw(void);
+void send_error(void);
+void send_flood(void);
+
+#endif
