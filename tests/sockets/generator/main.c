@@ -2,6 +2,7 @@
 #include "world.h"
 
 #include <getopt.h>
+#include <sched.h>
 #include <stdio.h>
 
 enum {
@@ -105,6 +106,31 @@ static void print_view(const char *whose, const struct view *view)
 	       view->flags);
 }
 
+/*
+ * On a busy machine the kernel may put off a loopback packet, and both worlds would agree too soon.
+ * One CPU delivers them in order, so these datagrams follow the segments, and the answers to those.
+ */
+static void drain_loopback(void)
+{
+	static int echo = -1;
+	char byte = 0;
+
+	if (echo < 0) {
+		cpu_set_t here;
+
+		CPU_ZERO(&here);
+		CPU_SET(must(sched_getcpu()), &here);
+		must(sched_setaffinity(0, sizeof(here), &here));
+		echo = must(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+		must(bind_to(echo, local_endpoint(0)));
+		must(connect_to(echo, own_name(echo)));
+	}
+	for (int round = 0; round < 3; round++) {
+		must(send(echo, &byte, 1, 0));
+		must(recv(echo, &byte, 1, 0));
+	}
+}
+
 /* What a call sets off reaches the other end some time later. */
 static bool views_come_to_agree(const struct world *kernel, const struct world *tested)
 {
@@ -112,6 +138,7 @@ static bool views_come_to_agree(const struct world *kernel, const struct world *
 	struct view actual[SLOTS];
 	int64_t start = now_ms();
 
+	drain_loopback();
 	for (bool late = false; !late; usleep(200)) {
 		late = now_ms() - start > SETTLE_MS;
 		world_view(kernel, expected);
@@ -202,6 +229,7 @@ int main(int argc, char **argv)
 	count_signal(SIGPIPE, 0);
 	must(sigaction(SIGABRT, &(struct sigaction){ .sa_handler = on_failure }, NULL));
 	must(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_failure }, NULL));
+	drain_loopback();
 	for (unsigned long done = 0; done < count; done++, seed++)
 		if (!sequence_agrees())
 			return EXIT_FAILURE;
