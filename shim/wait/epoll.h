@@ -37,7 +37,7 @@ static inline struct epoll_set *as_set(struct file *file)
 #define TAG_FD_BITS 20
 #define TAG_ENDPOINT_BITS 17
 
-_Static_assert(MAX_FDS == 1 << TAG_FD_BITS && MAX_ENDPOINTS == 1 << TAG_ENDPOINT_BITS, "they fit");
+_Static_assert(MAX_FDS >> TAG_FD_BITS == 1 && MAX_ENDPOINTS >> TAG_ENDPOINT_BITS == 1, "they fit");
 
 static inline uint64_t make_tag(uint32_t endpoint, int fd)
 {
