@@ -98,13 +98,12 @@ static uint32_t *take_place(void)
 	return (uint32_t *)places[choice].start + index % words;
 }
 
-void overwrite(void)
+static void spoil(uint32_t *word)
 {
 	static const uint32_t limits[] = {
 		0,	     UINT32_MAX,      INT32_MAX,     STREAM_MAX,    2 * POOL_BYTES,
 		POOL_CHUNKS, 2 * POOL_CHUNKS, MAX_ENDPOINTS, MAX_PROCESSES, LARGE_CHUNK,
 	};
-	uint32_t *word = take_place();
 
 	switch (take_below(6)) {
 	case 0:
@@ -126,6 +125,11 @@ void overwrite(void)
 		break;
 	}
 	*word += take_error();
+}
+
+void overwrite(void)
+{
+	spoil(take_place());
 }
 
 void scribble(void)
@@ -156,6 +160,10 @@ void write_some(void)
 	uint32_t id = take_endpoint();
 
 	append(id, 1 + take_size(take_one_in(16) ? 24 : 16));
+	/* A chunk is read so soon that a later step would seldom be in time. */
+	if (take_one_in(4))
+		spoil((uint32_t *)&arena->store.chunks[tails[id]] +
+		      take_below(sizeof(struct chunk) / sizeof(uint32_t)));
 	ring_as_chosen();
 }
 

@@ -177,8 +177,10 @@ static void mangle(struct packet *packet)
 
 		packet->bytes[at] ^= take8();
 	}
-	if (take_one_in(4))
-		packet->length = take_one_in(2) ? take_size(11) : take_below(128);
+	if (take_one_in(3))
+		packet->length -= min_of(packet->length, 1 + take_size(7));
+	else if (take_one_in(8))
+		packet->length = take_size(11);
 }
 
 void send_mangled(void)
