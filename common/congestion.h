@@ -30,7 +30,9 @@ static inline enum congestion congestion_named(const char *name, size_t length)
 {
 	enum congestion id = CONGESTION_END;
 
-	length = name ? strnlen(name, length) : 0;
+	if (!name)
+		return CONGESTION_DEFAULT;
+	length = strnlen(name, length);
 	while (--id && (length != strlen(congestion_name(id)) ||
 			memcmp(name, congestion_name(id), length) != 0))
 		continue;

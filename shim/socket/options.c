@@ -98,7 +98,8 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 			result = options->set & bit ? -EEXIST : 0;
 			options->pending |= bit;
 		} else if (!result) {
-			record(options, fd, id, value);
+			/* With no bytes, a few are taken as zero. */
+			record(options, fd, id, value ?: &(struct timeval){ 0 });
 			options->pending &= ~bit;
 		}
 	}
