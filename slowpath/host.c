@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* More than a scheduler tick, so that arming the timer seldom reprograms the hardware. */
+#define PATIENCE (5 * MILLISECOND)
 
 void read_sysctl(const char *name, uint32_t *first, uint32_t *second)
 {
@@ -94,4 +98,42 @@ void notify_service_manager(const char *state)
 	sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&address,
 	       (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
 	close(fd);
+}
+
+static timer_t impatience;
+
+static void do_nothing(int number UNUSED)
+{
+}
+
+void impatience_begin(void)
+{
+	static bool made;
+
+	if (!made) {
+		const struct sigaction action = { .sa_handler = do_nothing,
+						  .sa_flags = SA_RESTART };
+		struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN };
+		sigset_t signals;
+
+		sigemptyset(&signals);
+		sigaddset(&signals, SIGRTMIN);
+		made = !sigaction(SIGRTMIN, &action, NULL) &&
+		       !sigprocmask(SIG_UNBLOCK, &signals, NULL) &&
+		       !timer_create(CLOCK_MONOTONIC, &event, &impatience);
+	}
+	timer_settime(impatience, 0,
+		      &(struct itimerspec){ to_timespec(PATIENCE), to_timespec(PATIENCE) }, NULL);
+}
+
+void impatience_end(void)
+{
+	timer_settime(impatience, 0, &(struct itimerspec){ .it_value = { 0, 0 } }, NULL);
+}
+
+void close_impatiently(int fd)
+{
+	impatience_begin();
+	close(fd);
+	impatience_end();
 }

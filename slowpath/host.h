@@ -24,4 +24,12 @@ void notify_service_manager(const char *state);
 /* Opens those of 0 to 2 that are closed, or the log could be written into shared memory. */
 void fill_standard_descriptors(void);
 
+/*
+ * Letting go of a program's socket waits for as long as its SO_LINGER says, also when it is only
+ * dropped with a message. A signal ends that wait, and between these two calls one soon comes.
+ */
+void impatience_begin(void);
+void impatience_end(void);
+void close_impatiently(int fd);
+
 #endif

@@ -42,7 +42,9 @@ static void drop_client(struct client *client)
 {
 	if (client->registration)
 		registry_detach(client);
+	impatience_begin();
 	loop_remove(&client->watch);
+	impatience_end();
 	free(client);
 }
 
@@ -198,7 +200,7 @@ static void close_received(struct exchange *exchange)
 		int fd = exchange->received.fds[--exchange->received.count];
 
 		if (fd >= 0)
-			acceld.stack.io->release_port(&acceld.stack, fd);
+			close_impatiently(fd);
 	}
 }
 
@@ -235,10 +237,14 @@ static void on_request(struct watch *watch)
 {
 	struct client *client = container_of(watch, struct client, watch);
 	struct exchange exchange = { .client = client, .close_afterwards = -1 };
-	ssize_t length = message_receive(watch->fd, &exchange.message, sizeof(exchange.message),
-					 &exchange.received, MSG_DONTWAIT);
-	bool keep = length == -EAGAIN;
+	ssize_t length;
+	bool keep;
 
+	impatience_begin();
+	length = message_receive(watch->fd, &exchange.message, sizeof(exchange.message),
+				 &exchange.received, MSG_DONTWAIT);
+	impatience_end();
+	keep = length == -EAGAIN;
 	if (client->registration)
 		exchange.program = &client->registration->program;
 	if (length > 0) {
@@ -261,7 +267,7 @@ static void on_connection(struct watch *watch)
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
 		close(spare_fd);
-		close(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
+		close_impatiently(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
 		spare_fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
 		stat_add(acceld.stack.stats, control_errors, 1);
 	}

@@ -1,10 +1,10 @@
 #include "slowpath/net/repair.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "slowpath/host.h"
 #include "slowpath/log.h"
 
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
@@ -36,6 +36,8 @@ static bool write_span(const struct snapshot *end, struct span span)
 		ssize_t written =
 			bytes ? send(end->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
 
+		if (!bytes)
+			errno = EFAULT;
 		if (written <= 0)
 			return false;
 		span.start += (uint32_t)written;
@@ -196,7 +198,8 @@ static void carry_on(const struct snapshot *end)
 {
 	/* There is no way back by now. A reset is better than a hole in the stream. */
 	if (!write_span(end, end->unsent) && errno != EPIPE && errno != ECONNRESET) {
-		log_line("a connection was reset: the kernel had no memory for its queue");
+		log_line("a connection was reset, as its queue could not be moved: %s",
+			 strerror(errno));
 		disconnect(end->socket);
 	} else if (end->fin_queued && !end->fin_sent) {
 		shutdown(end->socket, SHUT_WR);
@@ -249,26 +252,7 @@ void repair_reset_on_close(int socket)
 	set_linger(socket, true);
 }
 
-static void *close_slowly(void *socket)
-{
-	close((int)(intptr_t)socket);
-	return NULL;
-}
-
-/* Ours may be the last descriptor of a socket that lingers, and then close() would wait. */
 void repair_close(struct stack *stack UNUSED, int socket)
 {
-	struct linger linger = { 0 };
-	socklen_t size = sizeof(linger);
-	pthread_t thread;
-
-	getsockopt(socket, SOL_SOCKET, SO_LINGER, &linger, &size);
-	if (linger.l_onoff && linger.l_linger) {
-		if (!pthread_create(&thread, NULL, close_slowly, (void *)(intptr_t)socket)) {
-			pthread_detach(thread);
-			return;
-		}
-		set_linger(socket, false);
-	}
-	close(socket);
+	close_impatiently(socket);
 }

@@ -1,0 +1,42 @@
+"""What a client sends on the control socket cannot hold acceld up."""
+
+import contextlib
+import signal
+import socket
+import struct
+
+import pytest
+
+AN_HOUR = struct.pack("ii", 1, 3600)
+
+
+def lingering_connection(listener):
+    """Its last close waits for an hour, since nobody reads what it has queued."""
+    connection = socket.create_connection(listener.getsockname())
+    connection.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            connection.send(bytes(65536))
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, AN_HOUR)
+    return connection
+
+
+@pytest.mark.parametrize("place", ("received", "in an unread message", "one too many"))
+def test_a_lingering_socket_is_dropped_without_waiting(lab, place):
+    host = lab.host("alone")
+    daemon = host.start_daemon()
+    with host.entered(), socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
+            control.connect(str(host.socket))
+            # Stopped, so that acceld is left with the last descriptor.
+            daemon.process.send_signal(signal.SIGSTOP)
+            try:
+                with lingering_connection(listener) as connection:
+                    if place == "in an unread message":
+                        control.send(b"x")
+                    padding = [listener.fileno()] * (3 if place == "one too many" else 0)
+                    socket.send_fds(control, [b"x"], [*padding, connection.fileno()])
+            finally:
+                daemon.process.send_signal(signal.SIGCONT)
+
+        daemon.wait_for_stats(control_errors=1)
