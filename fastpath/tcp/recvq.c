@@ -127,22 +127,6 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 	return false;
 }
 
-void recvq_advance(struct visit *visit, uint32_t position)
-{
-	struct flow *flow = visit->flow;
-
-	stat_add(visit->engine->stats, rx_bytes, position - flow->rcv_nxt);
-	/* The slow path keeps the totals, and must not miss a wrap. */
-	if (unlikely((position ^ flow->rcv_nxt) >> 30))
-		visit_alert(visit, SOON);
-	flow->rcv_nxt = position;
-	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
-		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
-	/* Publishes the bytes and their chunks. Pairs with the acquire in the shim's receive. */
-	store_release(&visit->endpoint->rx.written, position);
-	visit->notify = true;
-}
-
 /* Only a flow whose reader keeps up earns more, so stalled ones cannot take the pool. */
 static void grow_buffer(struct visit *visit)
 {
@@ -158,6 +142,25 @@ static void grow_buffer(struct visit *visit)
 	if (visit->ledger->classes[true].used < LARGE_CHUNKS / 2 &&
 	    (flow->rcv_buffer < USUAL_BUFFER_MAX || long_path))
 		flow->rcv_buffer = min_of(2 * flow->rcv_buffer, BUFFER_MAX);
+}
+
+void recvq_advance(struct visit *visit, uint32_t position)
+{
+	struct flow *flow = visit->flow;
+
+	stat_add(visit->engine->stats, rx_bytes, position - flow->rcv_nxt);
+	/* The slow path keeps the totals, and must not miss a wrap. */
+	if (unlikely((position ^ flow->rcv_nxt) >> 30))
+		visit_alert(visit, SOON);
+	/* recvq_reclaim() has no work for a flow whose reader takes each segment as it comes. */
+	if (unlikely((position ^ flow->rcv_nxt) >= LARGE_CHUNK))
+		grow_buffer(visit);
+	flow->rcv_nxt = position;
+	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
+		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
+	/* Publishes the bytes and their chunks. Pairs with the acquire in the shim's receive. */
+	store_release(&visit->endpoint->rx.written, position);
+	visit->notify = true;
 }
 
 void recvq_reclaim(struct visit *visit)
