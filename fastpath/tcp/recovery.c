@@ -124,6 +124,11 @@ static void read_sacks(struct visit *visit, struct scoreboard *board, const stru
 	}
 	for (uint32_t i = 0; i < ack->sack_count; i++)
 		apply_block(visit, board, ack->sacks[i]);
+	/* A retransmission has also overtaken first copies above all that the peer has reported. */
+	if (board->newest.kind == RUN_RESENT &&
+	    seq_after(board->newest.sent_to, scoreboard_top(board)))
+		scoreboard_sack(board,
+				(struct interval){ board->newest.sent_to, board->newest.sent_to });
 	scoreboard_tidy(board);
 	if (board->reordering)
 		flow->reorder_steps = max_of(flow->reorder_steps, 1u);
