@@ -69,6 +69,7 @@ enum flow_flag {
 
 /* The unit of cwnd_gain and cwnd_beta. */
 #define GAIN_ONE (1u << 16)
+#define JITTER_SCALE 16u
 #define INITIAL_WINDOW_SEGMENTS 10u
 
 struct flow {
@@ -128,9 +129,14 @@ struct flow {
 	/* For the rate-based algorithms. */
 	uint32_t rate;	  /* bytes of payload a millisecond */
 	uint64_t send_at; /* nanoseconds */
+	bool pair_begun;  /* the next segment need not wait for send_at */
+	bool timed_pair;  /* a full segment left together with the one that is being timed */
 	uint32_t marked;  /* acknowledged with ECE since the slow path cleared this */
-	uint32_t last_rtt;
-	uint32_t rtt_alarm; /* a longer round trip is worth a report */
+	/* Of the round trips that no delayed acknowledgement can have lengthened. */
+	uint32_t last_rtt, earlier_rtt;
+	uint32_t least_rtt;   /* since the slow path cleared this */
+	uint32_t jitter;      /* how far one lies outside its neighbours, times JITTER_SCALE */
+	uint32_t delay_alarm; /* more queueing is worth a report */
 	uint32_t report_interval, reported_at;
 
 	struct address local, remote; /* with FLOW_V6 */
@@ -223,6 +229,18 @@ static inline void flow_header(const struct flow *flow, uint64_t now, struct seg
 	segment->tos = flow->tos;
 	segment->peer_mac = flow->peer_mac;
 	segment->length = segment->sack_count = 0;
+}
+
+/* Few round trips are lengthened by more than this through the hosts' own pauses. */
+static inline uint32_t flow_noise(const struct flow *flow)
+{
+	return 6 * flow->jitter / JITTER_SCALE;
+}
+
+/* How much of a round trip of @rtt is neither the path's length nor the hosts' noise. */
+static inline uint32_t flow_queueing(const struct flow *flow, uint32_t rtt)
+{
+	return rtt - min_of(rtt, flow->min_rtt + flow_noise(flow));
 }
 
 /* RFC 6298, section 2. */

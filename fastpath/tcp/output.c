@@ -4,6 +4,9 @@
 /* After this many segments the other flows get their turn. */
 #define SEGMENTS_PER_VISIT 48
 
+/* This many may be in flight before a window has to be spread over the round trip. */
+#define BURST_SEGMENTS 64u
+
 static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
 {
 	if (end != flow->snd_end)
@@ -26,6 +29,18 @@ static bool resend(struct visit *visit, uint32_t seq, uint32_t length)
 	return true;
 }
 
+/* Follows each new segment. */
+static void time_segment(struct flow *flow, uint32_t now)
+{
+	if (!flow_has(flow, FLOW_TIMING)) {
+		flow->flags |= FLOW_TIMING;
+		flow->rtt_seq = flow->snd_nxt;
+		flow->rtt_start = now;
+	}
+	if (unlikely(flow_has(flow, FLOW_REPORTING)) && flow->rtt_start == now)
+		flow->timed_pair = flow->snd_nxt - flow->rtt_seq >= flow->mss;
+}
+
 static bool send_new(struct visit *visit, uint32_t length)
 {
 	struct flow *flow = visit->flow;
@@ -39,11 +54,7 @@ static bool send_new(struct visit *visit, uint32_t length)
 	else
 		flow->quiet_since = now;
 	flow->snd_nxt += length;
-	if (!flow_has(flow, FLOW_TIMING)) {
-		flow->flags |= FLOW_TIMING;
-		flow->rtt_seq = flow->snd_nxt;
-		flow->rtt_start = now;
-	}
+	time_segment(flow, now);
 	stat_add(visit->engine->stats, tx_bytes, length);
 	return true;
 }
@@ -86,7 +97,9 @@ static bool congestion_allows(struct visit *visit, uint32_t length)
 		flow->flags |= FLOW_CWND_LIMITED;
 		return false;
 	}
-	return likely(!flow_has(flow, FLOW_PACED)) || pacing_allows(visit);
+	if (unlikely(flow_has(flow, FLOW_PACED)))
+		return pacing_allows(visit);
+	return likely(pipe < BURST_SEGMENTS * flow->mss) || pacing_spread(visit, length);
 }
 
 enum progress {

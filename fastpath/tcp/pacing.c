@@ -1,17 +1,16 @@
-/* Holds a flow to the rate that the slow path has set. Only flows with FLOW_PACED come here. */
+/* Holds a flow to the rate that the slow path has set, or to the one that its window implies. */
 #include "fastpath/tcp/visit.h"
 
 #define NS_PER_US 1000u
 
-/* How much lateness of the fast path a flow may make up for. */
+/* How much lateness of the fast path a flow with a rate may make up for, beyond the usual. */
 #define CATCH_UP_TIME 100u
 
-static uint64_t nanoseconds_for(const struct flow *flow, uint32_t bytes)
-{
-	return (uint64_t)bytes * MILLISECOND * NS_PER_US / max_of(flow->rate, 1u);
-}
+/* A window is spread only on a long path, and leaves in bursts of up to this time. */
+#define LONG_PATH (10 * MILLISECOND)
+#define BURST_TIME MILLISECOND
 
-bool pacing_allows(struct visit *visit)
+static bool is_due(struct visit *visit)
 {
 	uint64_t due = visit->flow->send_at / NS_PER_US, now = visit->engine->now;
 
@@ -20,19 +19,42 @@ bool pacing_allows(struct visit *visit)
 	return due <= now;
 }
 
+static void postpone(struct visit *visit, uint64_t nanoseconds, uint64_t credit)
+{
+	uint64_t now = visit->engine->now, earliest = (now - min_of(credit, now)) * NS_PER_US;
+
+	visit->flow->send_at = max_of(visit->flow->send_at, earliest) + nanoseconds;
+}
+
+/* Segments leave in pairs, so that the peer does not delay its acknowledgement. */
+bool pacing_allows(struct visit *visit)
+{
+	return visit->flow->pair_begun || is_due(visit);
+}
+
 void pacing_charge(struct visit *visit, uint32_t length)
 {
 	struct flow *flow = visit->flow;
 
-	flow->send_at = max_of(flow->send_at, (visit->engine->now - CATCH_UP_TIME) * NS_PER_US) +
-			nanoseconds_for(flow, length);
+	flow->pair_begun = !flow->pair_begun;
+	postpone(visit, (uint64_t)length * MILLISECOND * NS_PER_US / max_of(flow->rate, 1u),
+		 CATCH_UP_TIME + flow_noise(flow));
 }
 
-/* The peer waited for the @later bytes before it answered, and they left at our pace. */
-uint32_t pacing_correct_rtt(const struct flow *flow, uint32_t sample, uint32_t later)
+/*
+ * After a recovery, or a pause of the program, a whole window is free at once. At the speed of the
+ * line it would overflow any queue that is shorter than the path.
+ */
+bool pacing_spread(struct visit *visit, uint32_t length)
 {
-	uint64_t waited = nanoseconds_for(flow, later) / NS_PER_US;
+	const struct flow *flow = visit->flow;
+	uint64_t per_round =
+		flow->cwnd + (flow->cwnd < flow->ssthresh ? flow->cwnd : flow->cwnd / 4);
 
-	return waited + flow->min_rtt < sample ? sample - (uint32_t)waited
-					       : min_of(sample, flow->min_rtt);
+	if (likely(flow->min_rtt < LONG_PATH))
+		return true;
+	if (!is_due(visit))
+		return false;
+	postpone(visit, (uint64_t)length * flow->srtt * NS_PER_US / per_round, BURST_TIME);
+	return true;
 }

@@ -130,6 +130,7 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
 /* If a segment may not leave yet, this comes back to the flow when it may. */
 bool pacing_allows(struct visit *visit);
 void pacing_charge(struct visit *visit, uint32_t length);
-uint32_t pacing_correct_rtt(const struct flow *flow, uint32_t sample, uint32_t later);
+/* Does the work of both for a flow that has a window and no rate. */
+bool pacing_spread(struct visit *visit, uint32_t length);
 
 #endif

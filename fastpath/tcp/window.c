@@ -69,14 +69,32 @@ void window_on_marks(struct visit *visit, uint32_t acked)
 	visit->flow->flags |= FLOW_SEND_CWR;
 }
 
+/* Returns whether there is a queue. One late answer is no proof of that, so it takes two. */
+static bool note_round_trip(struct flow *flow, uint32_t sample)
+{
+	uint32_t last = flow->last_rtt ?: sample, shorter = min_of(sample, last);
+
+	uint32_t earlier = flow->earlier_rtt ?: last;
+	uint32_t median = clamp(last, min_of(earlier, sample), max_of(earlier, sample));
+
+	/* A queue that grows or shrinks leaves each round trip between its neighbours. */
+	flow->jitter += min_of(max_of(last, median) - min_of(last, median), (uint32_t)SECOND) -
+			flow->jitter / JITTER_SCALE;
+	flow->earlier_rtt = last;
+	flow->last_rtt = sample;
+	if (!flow->least_rtt || shorter < flow->least_rtt || !flow_has(flow, FLOW_PACED))
+		flow->least_rtt = shorter;
+	return flow_queueing(flow, shorter) > flow->delay_alarm;
+}
+
 static void report(struct visit *visit, uint32_t sample)
 {
 	struct flow *flow = visit->flow;
 	uint32_t now = (uint32_t)visit->engine->now;
+	bool delayed = flow->timed_pair && note_round_trip(flow, sample);
 
-	flow->last_rtt = sample;
 	/* A flow that meets no congestion costs the slow path nothing. */
-	if ((!flow_has(flow, FLOW_PACED) && !flow->marked && sample <= flow->rtt_alarm) ||
+	if ((!flow_has(flow, FLOW_PACED) && !flow->marked && !delayed) ||
 	    now - flow->reported_at < flow->report_interval)
 		return;
 	flow->reported_at = now;
@@ -94,8 +112,6 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
 	/* A request-reply flow keeps to its two hot cache lines. */
 	if (likely(!flow_has(flow, FLOW_REPORTING) && acked_to == flow->snd_nxt))
 		return;
-	if (flow_has(flow, FLOW_PACED))
-		sample = pacing_correct_rtt(flow, sample, acked_to - flow->rtt_seq);
 	flow->min_rtt = min_of(flow->min_rtt ?: sample, sample);
 	if (flow_has(flow, FLOW_REPORTING))
 		report(visit, sample);

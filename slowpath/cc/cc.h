@@ -18,9 +18,12 @@ struct cubic {
 
 /* What the rate-based algorithms share (rate.h). */
 struct rate_control {
-	double rate; /* bytes a microsecond; 0 while the flow is in slow start, and not paced */
+	double rate;	  /* bytes a microsecond; 0 while the flow is not paced */
+	double held_back; /* the part of it that is not to be used for now */
+	uint32_t calm_steps;
+	/* At the last step. */
+	uint32_t last_rtt, counted_to;
 	uint64_t counted_at;
-	uint32_t counted_to;
 };
 
 struct dctcp {
@@ -30,7 +33,8 @@ struct dctcp {
 
 struct timely {
 	struct rate_control control;
-	double last_rtt, rtt_change;
+	double queued;	    /* intervals since the queue was last seen empty */
+	uint32_t least_rtt; /* in that time */
 };
 
 union cc_state {

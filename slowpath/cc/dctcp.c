@@ -4,7 +4,9 @@
 #include "slowpath/cc/rate.h"
 
 #define ESTIMATOR_GAIN (1.0 / 16)
-#define INCREASE (10 * MEGABIT)
+
+/* An interval is several round trips. The whole cut in one would drain far more than the queue. */
+#define INTERVALS_PER_CUT 5
 
 static void start(union cc_state *state, struct flow *flow, uint64_t now)
 {
@@ -15,14 +17,15 @@ static void start(union cc_state *state, struct flow *flow, uint64_t now)
 static void step(union cc_state *state, struct flow *flow, uint64_t now)
 {
 	struct dctcp *dctcp = &state->dctcp;
-	struct interval_report report = rate_take_report(&dctcp->control, flow, now);
-	double fraction = fmin((double)flow->marked / max_of(report.acked, 1u), 1);
-	double rate = dctcp->control.rate;
+	struct rate_step step = rate_begin_step(&dctcp->control, flow, now);
+	double fraction = fmin((double)flow->marked / max_of(step.acked, 1u), 1);
 
-	dctcp->alpha += ESTIMATOR_GAIN * (fraction - dctcp->alpha);
-	rate_set(&dctcp->control, flow,
-		 flow->marked ? rate * (1 - dctcp->alpha / 2) : rate + INCREASE, report);
-	flow->marked = 0;
+	dctcp->alpha += step.weight * ESTIMATOR_GAIN * (fraction - dctcp->alpha);
+	if (flow->marked)
+		rate_on_congestion(&dctcp->control, flow, step,
+				   pow(1 - dctcp->alpha / 2, 1.0 / INTERVALS_PER_CUT));
+	else
+		rate_on_calm(&dctcp->control, flow, step);
 }
 
 const struct cc_algorithm cc_dctcp = { CONGESTION_DCTCP, true,		 start, step,

@@ -4,75 +4,155 @@
 
 #include "common/stream.h"
 
-#define SHORTEST_INTERVAL 100u
+/* Rates are in bytes a microsecond. */
+#define MEGABIT (1.0 / 8)
 #define LEAST_RATE MEGABIT
 #define MOST_RATE (400000 * MEGABIT)
 
+/* Bounds the slow path's work for each congested flow. */
+#define SHORTEST_INTERVAL 500u
+#define MOST_WEIGHT 4
+
+/*
+ * A flow that sends n segments in an interval gains this many times the root of n. Slower flows
+ * gain more in proportion, which evens out the shares, and the sum suits one flow or hundreds.
+ */
+#define INCREASE 0.05
+
+/*
+ * The growth of the queue tells by how much the senders exceed the link, and a step takes this part
+ * of that off the rate. A window does so by itself. Without it rates swing, and idle the link.
+ */
+#define GRADIENT_GAIN 0.5
+
+/* After so many steps without congestion the increase grows with each, and then pacing ends. */
+#define STEPS_TO_HURRY 12
+#define STEPS_TO_RELEASE 32
+
 /* A rate that the flow does not use has not been tested, so it may not run far ahead. */
-#define HEADROOM 1.2
+#define HEADROOM 1.5
+
+/* Two pairs: the peer may be waiting with the acknowledgement of half of one. */
+#define SPARE_SEGMENTS 4
+
+static uint32_t interval_of(const struct flow *flow)
+{
+	return max_of(flow->srtt, SHORTEST_INTERVAL);
+}
 
 static void enforce(struct rate_control *control, struct flow *flow, double rate)
 {
+	double in_flight;
+
 	control->rate = fmin(fmax(rate, LEAST_RATE), MOST_RATE);
-	flow->rate = (uint32_t)(control->rate * MILLISECOND);
-	flow->cwnd = (uint32_t)fmin(2 * control->rate * flow->srtt + 2 * flow->mss, STREAM_MAX);
+	in_flight = control->rate * (flow->srtt + flow->rttvar);
+	flow->rate = (uint32_t)(control->rate * (1 - control->held_back) * MILLISECOND);
+	flow->cwnd = (uint32_t)fmin(2 * in_flight + SPARE_SEGMENTS * flow->mss, STREAM_MAX);
 	flow->ssthresh = flow->cwnd;
 	flow->cwnd_gain = 0;
 	flow->cwnd_target = UINT32_MAX;
-	flow->report_interval = max_of(flow->min_rtt, SHORTEST_INTERVAL);
+	flow->report_interval = interval_of(flow);
 	flow->flags |= FLOW_PACED;
+}
+
+static void run_as_reno(struct rate_control *control, struct flow *flow)
+{
+	control->rate = control->held_back = 0;
+	control->calm_steps = 0;
+	flow->cwnd_gain = GAIN_ONE;
+	flow->cwnd_target = UINT32_MAX;
+	flow->report_interval = 0;
+	flow->flags &= ~FLOW_PACED;
+}
+
+/* Leaves the flow the window that gives the same rate. */
+static void release(struct rate_control *control, struct flow *flow)
+{
+	flow->cwnd = flow->ssthresh =
+		(uint32_t)fmax(fmin(control->rate * flow->srtt, flow->cwnd), 2 * flow->mss);
+	run_as_reno(control, flow);
 }
 
 void rate_start(struct rate_control *control, struct flow *flow, uint64_t now)
 {
-	*control = (struct rate_control){ 0, now, flow->snd_una };
-	flow->ssthresh = STREAM_MAX;
-	flow->cwnd_gain = 0;
-	flow->cwnd_target = UINT32_MAX;
+	*control = (struct rate_control){ .counted_at = now, .counted_to = flow->snd_una };
 	flow->cwnd_beta = GAIN_ONE / 2;
-	flow->report_interval = 0;
-	flow->rtt_alarm = UINT32_MAX;
+	flow->delay_alarm = UINT32_MAX;
+	flow->marked = flow->least_rtt = 0;
 	flow->flags |= FLOW_REPORTING;
+	run_as_reno(control, flow);
 }
 
-static double rate_of_window(const struct flow *flow, uint32_t cwnd)
+struct rate_step rate_begin_step(struct rate_control *control, const struct flow *flow,
+				 uint64_t now)
 {
-	return (double)cwnd / max_of(max_of(flow->srtt, flow->last_rtt), 1u);
-}
-
-struct interval_report rate_take_report(struct rate_control *control, const struct flow *flow,
-					uint64_t now)
-{
-	struct interval_report report = { flow->snd_una - control->counted_to,
-					  (double)max_of(now - control->counted_at, 1u) };
+	struct rate_step step = { flow->snd_una - control->counted_to,
+				  (double)(now - control->counted_at), interval_of(flow), 1 };
 
 	control->counted_to = flow->snd_una;
 	control->counted_at = now;
-	if (!control->rate)
-		control->rate = rate_of_window(flow, flow->cwnd);
-	return report;
+	if (control->rate) {
+		step.weight = fmin(step.duration / step.interval, MOST_WEIGHT);
+	} else {
+		control->rate = fmax((double)min_of(flow->cwnd, flow->snd_wnd) /
+					     max_of(max_of(flow->srtt, flow->last_rtt), 1u),
+				     LEAST_RATE);
+		control->last_rtt = flow->last_rtt;
+	}
+	return step;
 }
 
-void rate_set(struct rate_control *control, struct flow *flow, double rate,
-	      struct interval_report report)
+static double increase(const struct rate_control *control, const struct flow *flow,
+		       struct rate_step step)
 {
-	double used = (report.acked + 2.0 * flow->mss) / report.duration;
+	double segments = control->rate * step.interval / flow->mss;
+	double hurry = fmax((double)control->calm_steps - STEPS_TO_HURRY, 1);
 
-	enforce(control, flow,
-		rate > control->rate ? fmax(control->rate, fmin(rate, HEADROOM * used)) : rate);
+	if (control->rate * step.duration > HEADROOM * step.acked + SPARE_SEGMENTS * flow->mss)
+		return 1;
+	return 1 + hurry * step.weight * INCREASE / sqrt(segments);
+}
+
+static void end_step(struct rate_control *control, struct flow *flow, struct rate_step step,
+		     double factor)
+{
+	double growth = control->last_rtt ? (double)flow->last_rtt - control->last_rtt : 0;
+
+	factor *= increase(control, flow, step) *
+		  exp(-GRADIENT_GAIN * growth / fmax(step.interval, step.duration));
+	control->last_rtt = flow->last_rtt;
+	flow->marked = flow->least_rtt = 0;
+	enforce(control, flow, control->rate * fmin(fmax(factor, 0.5), 2));
+}
+
+void rate_on_calm(struct rate_control *control, struct flow *flow, struct rate_step step)
+{
+	control->calm_steps++;
+	end_step(control, flow, step, 1);
+	if (control->calm_steps >= STEPS_TO_RELEASE)
+		release(control, flow);
+}
+
+void rate_on_congestion(struct rate_control *control, struct flow *flow, struct rate_step step,
+			double factor)
+{
+	control->calm_steps = 0;
+	end_step(control, flow, step, pow(factor, step.weight));
 }
 
 void rate_on_loss(union cc_state *state, struct flow *flow, uint64_t now UNUSED)
 {
-	struct rate_control *control = &state->control;
-
-	enforce(control, flow, (control->rate ?: rate_of_window(flow, flow->loss_cwnd)) / 2);
+	if (state->control.rate)
+		enforce(&state->control, flow, state->control.rate / 2);
+	else
+		run_as_reno(&state->control, flow);
 }
 
 void rate_on_timeout(union cc_state *state, struct flow *flow, bool first)
 {
+	if (state->control.rate)
+		release(&state->control, flow);
 	if (first)
-		rate_on_loss(state, flow, 0);
-	flow->ssthresh = max_of(flow->ssthresh, 2u * flow->mss);
+		flow->ssthresh = max_of(flow->cwnd / 2, 2u * flow->mss);
 	flow->cwnd = flow->mss;
 }

@@ -1,28 +1,28 @@
 /*
- * What the rate-based algorithms share. A flow begins unpaced, in the fast path's slow start, and
- * gets a rate at the first sign of congestion. From then on its window is only a safety net.
+ * What the rate-based algorithms share. A flow has a rate only while it meets marks or delay, and
+ * its window is then just a safety net. Before and after, the fast path runs it alone, as Reno.
  */
 #ifndef ACCEL_RATE_H
 #define ACCEL_RATE_H
 
 #include "slowpath/cc/cc.h"
 
-/* Rates are in bytes a microsecond. */
-#define MEGABIT (1.0 / 8)
-
-/* What a flow has done since its last report. */
-struct interval_report {
+/* The time from one report to the next. */
+struct rate_step {
 	uint32_t acked;
-	double duration; /* microseconds */
+	double duration; /* microseconds, like the next */
+	double interval; /* the duration that was asked for */
+	double weight;	 /* their ratio, so that a flow earns nothing by reporting more often */
 };
 
 void rate_start(struct rate_control *control, struct flow *flow, uint64_t now);
-/* Also gives a flow in slow start the rate that it has reached. */
-struct interval_report rate_take_report(struct rate_control *control, const struct flow *flow,
-					uint64_t now);
-/* Keeps @rate near what the flow really sends, and has the fast path enforce it. */
-void rate_set(struct rate_control *control, struct flow *flow, double rate,
-	      struct interval_report report);
+/* Also gives an unpaced flow the rate that it has reached. */
+struct rate_step rate_begin_step(struct rate_control *control, const struct flow *flow,
+				 uint64_t now);
+/* A step ends with one of these two. @factor is for one interval. */
+void rate_on_calm(struct rate_control *control, struct flow *flow, struct rate_step step);
+void rate_on_congestion(struct rate_control *control, struct flow *flow, struct rate_step step,
+			double factor);
 
 /* Members of struct cc_algorithm. */
 void rate_on_loss(union cc_state *state, struct flow *flow, uint64_t now);

@@ -1,40 +1,61 @@
-/* TIMELY: a rate that follows the level and the gradient of the round trip. */
+/*
+ * TIMELY: a rate that follows the level and the gradient of the round trip. The gradient (rate.c)
+ * only steadies it. The level always counts too, since flows agree on their shares only if they
+ * settle on one length of queue.
+ */
 #include <math.h>
 
 #include "slowpath/cc/rate.h"
 
-/* Microseconds of queueing. Below the first the rate rises, and above the second it falls. */
+/* Microseconds of queueing that are no sign of congestion, and that count as none at all. */
 #define LOW_DELAY 50
-#define HIGH_DELAY 500
+#define NO_DELAY 12
 
-#define CHANGE_GAIN 0.46
-#define DECREASE 0.26
-#define INCREASE (10 * MEGABIT)
+/* What a step takes off the rate, for each interval of queueing beyond LOW_DELAY. */
+#define LEVEL_GAIN 0.2
+
+/* In intervals since the queue was last seen empty. */
+#define DRAIN_AFTER 32
+#define GIVE_UP_AFTER 64
 
 static void start(union cc_state *state, struct flow *flow, uint64_t now)
 {
-	state->timely = (struct timely){ .last_rtt = flow->srtt };
+	state->timely = (struct timely){ 0 };
 	rate_start(&state->timely.control, flow, now);
-	flow->rtt_alarm = flow->min_rtt + LOW_DELAY;
+	flow->delay_alarm = LOW_DELAY;
+}
+
+/*
+ * A flow that has never seen the queue empty takes it for part of the path, and claims too much.
+ * So the flows hold back now and then until it is. They all see that moment, which keeps them in
+ * step. If it does not come, the path has changed, or the queue is of flows that ignore delay.
+ */
+static void drain_queue(struct timely *timely, struct flow *flow, struct rate_step step,
+			double delay)
+{
+	if (!timely->queued || flow->least_rtt < timely->least_rtt)
+		timely->least_rtt = flow->least_rtt;
+	timely->queued = delay > NO_DELAY ? timely->queued + step.weight : 0;
+	if (timely->queued > GIVE_UP_AFTER) {
+		flow->min_rtt = timely->least_rtt;
+		timely->queued = 0;
+	}
+	timely->control.held_back =
+		timely->queued > DRAIN_AFTER ? fmin(2 * delay / step.interval, 0.5) : 0;
 }
 
 static void step(union cc_state *state, struct flow *flow, uint64_t now)
 {
 	struct timely *timely = &state->timely;
-	struct interval_report report = rate_take_report(&timely->control, flow, now);
-	double rtt = flow->last_rtt, delay = rtt - flow->min_rtt, rate = timely->control.rate;
-	double gradient;
+	struct rate_step step = rate_begin_step(&timely->control, flow, now);
+	double delay = flow_queueing(flow, flow->least_rtt);
 
-	timely->rtt_change += CHANGE_GAIN * (rtt - timely->last_rtt - timely->rtt_change);
-	timely->last_rtt = rtt;
-	gradient = timely->rtt_change / max_of(flow->min_rtt, 1u);
-	if (delay > HIGH_DELAY)
-		rate *= 1 - DECREASE * (1 - HIGH_DELAY / delay);
-	else if (delay < LOW_DELAY || gradient <= 0)
-		rate += INCREASE;
+	drain_queue(timely, flow, step, delay);
+	if (delay > LOW_DELAY)
+		rate_on_congestion(&timely->control, flow, step,
+				   exp(-LEVEL_GAIN * (delay - LOW_DELAY) / step.interval));
 	else
-		rate *= 1 - DECREASE * fmin(gradient, 1);
-	rate_set(&timely->control, flow, rate, report);
+		rate_on_calm(&timely->control, flow, step);
 }
 
 const struct cc_algorithm cc_timely = { CONGESTION_TIMELY, false,	   start, step,

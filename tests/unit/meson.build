@@ -1,6 +1,6 @@
 rig = static_library('rig',
   files('rig/app.c', 'rig/host.c', 'rig/link.c', 'rig/peer.c', 'rig/scene.c', 'rig/sock.c',
-    'rig/system.c', 'rig/test.c'),
+    'rig/system.c', 'rig/test.c', 'sim/traffic.c'),
   engine_sources, stack_sources, daemon_common_sources,
   include_directories: root,
   dependencies: [cmocka_dep, stack_deps])
@@ -13,6 +13,8 @@ foreach path : [
   'parts/chunks',
   'parts/queues',
   'parts/wire',
+  'sim/bottleneck',
+  'sim/streams',
   'tcp/active_open',
   'tcp/closing',
   'tcp/congestion',
@@ -26,7 +28,6 @@ foreach path : [
   'tcp/recovery',
   'tcp/sack',
   'tcp/sending',
-  'tcp/two_hosts',
 ]
   program = executable(path.underscorify(), path + '.c',
     include_directories: root,

@@ -6,6 +6,9 @@
 /* Daemons that are still busy after this many rounds at one instant will never stop. */
 #define MOST_ROUNDS 100000
 
+/* As in slowpath/main.c. */
+#define SLOW_PATH_TICK (2 * MILLISECOND)
+
 struct host *host_create(uint8_t number, uint64_t seed)
 {
 	struct host *host = sparse_alloc(sizeof(*host));
@@ -22,6 +25,8 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	/* Flows keep 32 bits of the time, and those wrap within the first second. */
 	host->now = (UINT64_C(1) << 33) - random_below(&seed, SECOND);
 	list_init(&host->sent);
+	host->slow_path_due = NEVER;
+	host->seed = seed;
 
 	stack->now = host->now;
 	stack->cc = &cc_cubic;
@@ -93,7 +98,7 @@ void host_destroy(struct host *host)
 static bool run_fast_path(struct host *host)
 {
 	struct engine *engine = &host->engine;
-	bool port_changed = host->port_stalled != !engine->tx.room, worked;
+	bool port_changed = host_port_room(host) != engine->tx.room, worked;
 
 	if (!host->fast_rung && !host->stack.fast_path_needed && !port_changed &&
 	    host->now < engine_deadline(engine))
@@ -108,12 +113,28 @@ static bool run_fast_path(struct host *host)
 	return true;
 }
 
+static uint64_t slow_path_deadline(const struct host *host)
+{
+	return host->slow_path_held ? NEVER
+				    : min_of(host->slow_path_due, timers_next(&host->stack.timers));
+}
+
 static bool run_slow_path(struct host *host)
 {
 	struct stack *stack = &host->stack;
+	uint32_t delay = host->slow_path_delay;
+	bool ticking;
 
-	if (host->slow_path_held || (!host->slow_rung && host->now < timers_next(&stack->timers)))
+	if (host->slow_rung && !host->slow_path_held) {
+		host->slow_rung = false;
+		host->slow_path_due =
+			min_of(host->slow_path_due,
+			       host->now + delay / 2 + random_below(&host->seed, delay));
+	}
+	if (host->now < slow_path_deadline(host))
 		return false;
+	ticking = delay && bitset_pending(&host->core->attention);
+	host->slow_path_rounds++;
 	for (uint32_t index = 0; index < HOST_APPS; index++) {
 		struct app *app = host->apps[index];
 
@@ -123,7 +144,8 @@ static bool run_slow_path(struct host *host)
 		}
 	}
 	stack_serve(stack);
-	host->core->slow_state = SLOW_ASLEEP;
+	host->core->slow_state = ticking ? SLOW_TICKING : SLOW_ASLEEP;
+	host->slow_path_due = ticking ? host->now + SLOW_PATH_TICK : NEVER;
 	host->slow_rung = stack_has_work(stack);
 	return true;
 }
@@ -150,10 +172,10 @@ void host_receive(struct host *host, const struct rx_frame *frames, uint32_t cou
 
 uint64_t host_idle_time(const struct host *host)
 {
-	uint64_t deadline = engine_deadline(&host->engine);
+	uint64_t deadline = min_of(engine_deadline(&host->engine), slow_path_deadline(host));
 
-	if (!host->slow_path_held)
-		deadline = min_of(deadline, timers_next(&host->stack.timers));
+	if (!host->engine.tx.room && host_port_room(host))
+		return 0;
 	return deadline == NEVER ? NEVER : deadline - min_of(deadline, host->now);
 }
 
@@ -183,8 +205,10 @@ struct frame *host_take_frame(struct host *host)
 {
 	struct frame *frame = list_first(&host->sent, struct frame, link);
 
-	if (frame)
+	if (frame) {
 		list_remove(&frame->link);
+		host->sent_count--;
+	}
 	return frame;
 }
 
@@ -193,6 +217,7 @@ void host_discard_frames(struct host *host)
 	list_for_each(frame, &host->sent, struct frame, link)
 		free(frame);
 	list_init(&host->sent);
+	host->sent_count = 0;
 }
 
 void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn)

@@ -29,9 +29,13 @@ struct host {
 	uint64_t now;
 	struct app *apps[HOST_APPS];
 	struct list sent; /* frames that have left the port, oldest first */
+	uint32_t sent_count;
 
 	/* For a test to set. */
 	bool port_stalled;
+	uint32_t port_slots; /* if not 0, the port is full while `sent` has this many frames */
+	/* If not 0, the slow path takes about this long to wake, and ticks as acceld does. */
+	uint32_t slow_path_delay;
 	bool slow_path_held; /* it gets no CPU */
 	bool neighbours_unknown;
 	struct route detour;  /* if it has a kind: the route to everywhere */
@@ -48,6 +52,8 @@ struct host {
 	uint64_t cookies_until;
 
 	bool fast_rung, slow_rung;
+	uint64_t slow_path_due, slow_path_rounds;
+	uint64_t seed;
 	uint8_t tx_buffers[BURST][FRAME_MAX];
 };
 
@@ -92,6 +98,7 @@ void host_restart_fast_path(struct host *host);
 void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment);
 
 /* system.c */
+uint32_t host_port_room(const struct host *host);
 extern const struct engine_io host_engine_io;
 extern const struct stack_io host_stack_io;
 

@@ -32,7 +32,16 @@ static struct frame *new_sent_frame(struct host *host)
 	require(frame);
 	frame->at = host->now;
 	list_append(&host->sent, &frame->link);
+	host->sent_count++;
 	return frame;
+}
+
+uint32_t host_port_room(const struct host *host)
+{
+	if (host->port_stalled)
+		return 0;
+	/* Like a driver, it takes slots back a burst at a time. */
+	return host->port_slots && host->sent_count + BURST > host->port_slots ? 0 : BURST;
 }
 
 static void flush(struct engine *engine)
@@ -50,7 +59,7 @@ static void flush(struct engine *engine)
 			wire_finish_checksum(frame->bytes);
 	}
 	engine->tx.count = 0;
-	engine->tx.room = host->port_stalled ? 0 : BURST;
+	engine->tx.room = host_port_room(host);
 	for (uint32_t i = 0; i < BURST; i++)
 		engine->tx.frames[i].bytes = host->tx_buffers[i];
 }

@@ -45,6 +45,13 @@ static inline bool random_chance(uint64_t *seed, uint32_t percent)
 	return random_below(seed, 100) < percent;
 }
 
+/* The sanitizers make a run several times slower, so long tests do less under them. */
+#ifdef __SANITIZE_ADDRESS__
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
 /*
  * Calls @run for the seeds 1 to @count, and names the seed of a run that fails. In the environment,
  * SEED=N runs that one alone, and SEEDS=N replaces @count.

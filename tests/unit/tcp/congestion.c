@@ -26,40 +26,45 @@ static uint32_t count_frames(void)
 	return count;
 }
 
-static void keep_busy(void)
-{
-	sock_write(scene.sock, 4000 * MSS - sock_unacked(scene.sock));
-	count_frames();
-}
-
-/* Acknowledges all that is in flight, one segment at a time. Returns how many come for them. */
+/*
+ * Acknowledges all that is in flight, one segment at a time. Returns how many come for them in the
+ * next @rtt.
+ */
 static uint32_t round_trip(uint64_t rtt)
 {
-	keep_busy();
-	host_advance(scene.host, rtt);
+	sock_write(scene.sock, 4000 * MSS - sock_unacked(scene.sock));
 	for (uint32_t left = sock_info(scene.sock).tcpi_unacked; left; left--)
 		SEND(ACK, 1, acked += MSS);
+	host_advance(scene.host, rtt);
 	return count_frames();
 }
 
 /* Returns the window in segments after the recovery. */
-static uint32_t lose_one(void)
+static uint32_t lose_one(uint64_t rtt)
 {
-	uint32_t flight = sock_info(scene.sock).tcpi_unacked;
-
 	for (int i = 0; i < 3; i++)
 		SEND(ACK, 1, acked);
-	SEND(ACK, 1, acked += (flight + 2) * MSS);
 	count_frames();
-	return sock_info(scene.sock).tcpi_snd_cwnd;
+	SEND(ACK, 1, acked += sock_info(scene.sock).tcpi_unacked * MSS);
+	host_advance(scene.host, rtt);
+	return count_frames();
 }
 
 TEST_IN(bulk, slow_start_doubles_from_ten_segments)
 {
-	sock_write(scene.sock, MIB - MIB % MSS);
-	assert_int_equal(count_frames(), 10);
-	for (uint32_t window = 20; window <= 640; window *= 2)
+	for (uint32_t window = 10; window <= 640; window *= 2)
 		assert_int_equal(round_trip(RTT), window);
+}
+
+TEST_IN(bulk, on_a_long_path_a_large_window_is_spread_over_the_round_trip)
+{
+	while (round_trip(RTT) < 320)
+		;
+	SEND(ACK, 1, acked += 320 * MSS);
+	/* 64 at once, and then 1280 in each round trip, with a millisecond's start. */
+	assert_in_range(count_frames(), 64 + 120, 64 + 136);
+	host_advance(scene.host, RTT / 5);
+	assert_in_range(count_frames(), 240, 272);
 }
 
 TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
@@ -76,8 +81,8 @@ TEST_IN(bulk, slow_start_ends_when_a_queue_builds)
 {
 	while (round_trip(RTT) < 40)
 		;
-	round_trip(RTT + 5 * MILLISECOND);
-	assert_in_range(round_trip(RTT + 5 * MILLISECOND), 40, 45);
+	assert_int_equal(round_trip(RTT + 5 * MILLISECOND), 80);
+	assert_in_range(round_trip(RTT + 5 * MILLISECOND), 80, 85);
 }
 
 TEST_IN(bulk, an_idle_window_is_halved_for_each_time_out_that_passes)
@@ -106,7 +111,7 @@ TEST_IN(listen, after_a_loss_the_window_follows_the_cubic_curve)
 	scene.sock = sock_accept(scene.listener);
 	while (round_trip(rtt) < w_max)
 		;
-	assert_int_equal(lose_one(), 224);
+	assert_int_equal(lose_one(rtt), 224);
 	for (int round = 1; round <= 130; round++) {
 		double wanted = 0.4 * pow(round * 0.1 - k, 3) + w_max;
 
@@ -121,7 +126,7 @@ TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
 
 	while (round_trip(MILLISECOND) < 40)
 		;
-	assert_int_equal(lose_one(), 28);
+	assert_int_equal(lose_one(MILLISECOND), 28);
 	for (int round = 0; round < 100; round++)
 		window = round_trip(MILLISECOND);
 	assert_in_range(window, 28 + 42, 28 + 64);
@@ -131,7 +136,7 @@ TEST_IN(bulk, losses_leave_two_segments)
 {
 	for (int i = 0; i < 20; i++) {
 		round_trip(RTT);
-		lose_one();
+		lose_one(RTT);
 		acked = scene.sock->endpoint->tx_consumed - scene.peer.host_isn;
 	}
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_ssthresh, 2);

@@ -2,6 +2,7 @@
  * Random conversations between two hosts, and inside one, over a faulty link. A program acts on a
  * socket only when it is told of a change or has chosen to pause, as with an edge-triggered epoll.
  */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "tests/unit/rig/app.h"
@@ -24,6 +25,7 @@ struct talker {
 
 struct plan {
 	struct link_faults faults;
+	bool narrow; /* the lines are slow, and their queues short */
 	bool local;
 	bool restarts; /* of the fast paths */
 	bool abrupt;   /* ends close at any time, with or without a reset */
@@ -32,12 +34,19 @@ struct plan {
 struct conversation {
 	uint64_t seed;
 	struct plan plan;
+	enum congestion congestion;
 	struct link link;
 	struct app *apps[2];
 	struct sock *listener;
 	uint32_t count;
 	struct talker talkers[MOST_CONNECTIONS][2]; /* by the client's port - 1: client, server */
 };
+
+/* Shows that the runs have met what they are meant to. */
+static struct outcome {
+	uint64_t lost, overflowed, marked, wraps, streams[CONGESTION_END];
+	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports;
+} total;
 
 static void write_some(struct conversation *run, struct talker *talker)
 {
@@ -84,6 +93,8 @@ static void talk(struct conversation *run, struct talker *talker, const struct t
 			random_below(&run->seed, random_chance(&run->seed, 2) ? SECOND : 200);
 	} else if (sock_has(sock, STATUS_PEER_FIN) && sock->bytes_written == talker->to_write) {
 		assert_int_equal(sock->bytes_read, other->sock->bytes_written);
+		total.streams[sock->endpoint->congestion]++;
+		total.wraps += sock->endpoint->rx_consumed < sock->bytes_read;
 		sock_close(sock);
 		talker->closed = true;
 	}
@@ -102,7 +113,7 @@ static void choose_settings(struct conversation *run, struct app *app)
 		.receive_buffer = random_chance(seed, 50) ? random_size(seed, 17) : 0,
 		/* A reset may be lost. */
 		.keepalive = run->plan.abrupt,
-		.congestion = run->plan.faults.loss ? random_below(seed, CONGESTION_END) : 0,
+		.congestion = run->congestion,
 		.max_segment = random_chance(seed, 20) ? 300 + random_below(seed, 1000) : 0,
 	};
 }
@@ -118,6 +129,7 @@ static void start(struct conversation *run, struct host *client, struct host *se
 	host_aim_isn(server, &reversed, -random_below(seed, 20000) - 16 * run->link.faults.delay);
 	run->apps[0] = app_create(client);
 	run->apps[1] = app_create(server);
+	run->congestion = random_below(seed, CONGESTION_END);
 	choose_settings(run, run->apps[1]);
 	run->listener = app_listen(run->apps[1], PORT, MOST_CONNECTIONS);
 	run->count = 1 + random_below(seed, MOST_CONNECTIONS);
@@ -127,6 +139,9 @@ static void start(struct conversation *run, struct host *client, struct host *se
 				random_chance(seed, 10) ? 0 : random_size(seed, 20);
 			run->talkers[i][end].largest_call = 500 + random_size(seed, 18);
 		}
+		/* Mostly the ends agree, as DCTCP needs. */
+		if (random_chance(seed, 10))
+			run->congestion = random_below(seed, CONGESTION_END);
 		choose_settings(run, run->apps[0]);
 		run->talkers[i][0].sock = app_connect(run->apps[0], i + 1, &server->address, PORT);
 	}
@@ -165,11 +180,20 @@ static bool step(struct conversation *run)
 	return link_step(&run->link, limit);
 }
 
-struct outcome {
-	uint64_t lost, fast_retransmits, timeouts, probes, out_of_order;
-};
+static void narrow(struct conversation *run)
+{
+	uint64_t *seed = &run->seed;
 
-static struct outcome total;
+	for (int side = 0; side < 2; side++) {
+		struct station *station = &run->link.stations[side];
+
+		station->down.megabits = 10 + random_size(seed, 13);
+		station->down.buffer = 8 * KIB + random_size(seed, 19);
+		station->down.mark_above = random_below(seed, station->down.buffer);
+		station->up.megabits = station->down.megabits * (1 + random_below(seed, 10));
+		run->link.hosts[side]->port_slots = BURST + random_size(seed, 10);
+	}
+}
 
 static void converse(uint64_t seed, struct plan plan)
 {
@@ -183,6 +207,10 @@ static void converse(uint64_t seed, struct plan plan)
 	link_init(&run.link, hosts[0], hosts[1], random_next(&run.seed));
 	run.link.faults = plan.faults;
 	run.link.faults.delay = 20 + random_size(&run.seed, 15);
+	if (plan.narrow)
+		narrow(&run);
+	for (int side = 0; side < 2; side++)
+		hosts[side]->slow_path_delay = random_below(&run.seed, 100);
 	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);
@@ -194,11 +222,14 @@ static void converse(uint64_t seed, struct plan plan)
 			(run.talkers[i][1].closed || !run.talkers[i][1].sock));
 
 	total.lost += run.link.lost;
+	total.overflowed += run.link.overflowed;
+	total.marked += run.link.marked;
 	for (int side = 0; side < 2; side++) {
 		total.fast_retransmits += host_stat(hosts[side], fast_retransmits);
 		total.timeouts += host_stat(hosts[side], retransmit_timeouts);
 		total.probes += host_stat(hosts[side], zero_window_probes);
 		total.out_of_order += host_stat(hosts[side], rx_out_of_order);
+		total.reports += host_stat(hosts[side], congestion_reports);
 		host_assert_empty(hosts[side]);
 		host_destroy(hosts[side]);
 	}
@@ -217,31 +248,38 @@ TEST(a_clean_link_needs_no_retransmission)
 	for_each_seed(60, run_clean);
 }
 
-static void run_lossy(uint64_t seed)
-{
-	converse(seed, (struct plan){ .faults.loss = 1 + seed % 10 });
-}
-
-TEST(streams_are_exact_under_loss)
-{
-	total = (struct outcome){ 0 };
-	for_each_seed(150, run_lossy);
-	require(getenv("SEED") ||
-		(total.lost && total.fast_retransmits && total.timeouts && total.probes));
-}
-
 static void run_rough(uint64_t seed)
 {
-	const struct link_faults faults = {
-		.loss = seed % 6, .reordering = seed % 31, .duplication = seed % 5, .corruption = 1
-	};
+	uint64_t dice = ~seed;
+	struct plan plan = { .faults.loss = seed % 11 };
 
-	converse(seed, (struct plan){ faults, .restarts = seed % 2 });
+	plan.narrow = random_chance(&dice, 50);
+	plan.restarts = random_chance(&dice, 20);
+	plan.faults.reordering = random_chance(&dice, 70) ? random_below(&dice, 31) : 0;
+	plan.faults.duplication = random_chance(&dice, 30) ? random_below(&dice, 5) : 0;
+	plan.faults.corruption = random_chance(&dice, 30);
+	plan.faults.stripped |= random_chance(&dice, 30) ? OPTION_SACK : 0;
+	plan.faults.stripped |= random_chance(&dice, 30) ? OPTION_TIMESTAMP : 0;
+	plan.faults.stripped |= random_chance(&dice, 30) ? OPTION_SCALE : 0;
+	converse(seed, plan);
 }
 
-TEST(streams_are_exact_under_every_fault_at_once)
+TEST(streams_are_exact_under_every_fault)
 {
-	for_each_seed(150, run_rough);
+	total = (struct outcome){ 0 };
+	for_each_seed(SANITIZED ? 250 : 2000, run_rough);
+	if (getenv("SEED"))
+		return;
+	for (uint32_t id = CONGESTION_CUBIC; id < CONGESTION_END; id++) {
+		print_message("# %s: %" PRIu64 " streams\n", congestion_name(id),
+			      total.streams[id]);
+		require(total.streams[id]);
+	}
+	print_message("# %" PRIu64 " streams wrapped; frames: %" PRIu64 " lost, %" PRIu64
+		      " overflowed, %" PRIu64 " marked\n",
+		      total.wraps, total.lost, total.overflowed, total.marked);
+	require(total.wraps && total.lost && total.overflowed && total.marked);
+	require(total.fast_retransmits && total.timeouts && total.probes && total.reports);
 }
 
 static void run_local(uint64_t seed)
@@ -263,5 +301,5 @@ static void run_abrupt(uint64_t seed)
 
 TEST(abrupt_ends_leave_nobody_waiting_and_nothing_behind)
 {
-	for_each_seed(150, run_abrupt);
+	for_each_seed(SANITIZED ? 60 : 150, run_abrupt);
 }
