@@ -224,6 +224,10 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 	if (unlikely(!is_acceptable(flow, segment))) {
 		if (is_old_with_new_ack(flow, segment))
 			process_ack(visit, segment);
+		/* Our acknowledgement was lost. An old echo would pass for a long round trip. */
+		if (stamped && segment->length &&
+		    flow->rcv_acked - segment->seq <= flow->rcv_buffer)
+			flow->ts_recent = segment->ts_value;
 		refuse(visit, segment);
 		return;
 	}

@@ -284,3 +284,12 @@ TEST_IN(closed, sequence_numbers_wrap_in_both_directions)
 	assert_int_equal(sock_unacked(scene.sock), 0);
 	SILENCE(AGES);
 }
+
+TEST_IN(established, the_answer_to_a_duplicate_echoes_that_duplicates_timestamp)
+{
+	send_range(1, 2001);
+	scene.peer.ts_value += 300;
+	SEND(ACK, 1, 1, MSS);
+	EXPECT(ACK, 1, 2001);
+	assert_int_equal(scene.peer.last.ts_echo, scene.peer.ts_value);
+}
