@@ -56,6 +56,7 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 	};
 	/* Only where it is needed: the kernel could not keep the promise after a hand-back. */
 	conn->ecn = algorithm_of(stack, conn)->needs_ecn;
+	path_recall(stack, conn);
 	choose_numbers(stack, conn);
 }
 

@@ -190,6 +190,8 @@ uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
 /* The payload of a full segment. */
 uint16_t path_segment_size(const struct conn *conn);
 void path_on_error(struct stack *stack, const struct path_error *error);
+/* Starts a new connection from what an earlier one has learnt. */
+void path_recall(struct stack *stack, struct conn *conn);
 /* Tries a larger MTU again, if it is time. */
 void path_review(struct stack *stack, struct conn *conn);
 

@@ -40,6 +40,22 @@ static void apply_path(struct stack *stack, struct conn *conn)
 		flow_request(stack, flow, FLOW_RESEND_ALL);
 }
 
+static struct path_memory *memory_of(struct stack *stack, const struct conn *conn)
+{
+	return &stack->paths[ntohl(conn->tuple.remote.words[3]) % PATH_MEMORIES];
+}
+
+void path_recall(struct stack *stack, struct conn *conn)
+{
+	const struct path_memory *memory = memory_of(stack, conn);
+
+	if (address_equal(&memory->peer, &conn->tuple.remote) &&
+	    stack->now - memory->learnt_at < PATH_MTU_LIFE) {
+		conn->path_mtu = memory->mtu;
+		conn->path_mtu_at = memory->learnt_at;
+	}
+}
+
 void path_review(struct stack *stack, struct conn *conn)
 {
 	if (conn->path_mtu && stack->now - conn->path_mtu_at >= PATH_MTU_LIFE) {
@@ -79,6 +95,8 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 	} else if (conn->flow && mtu < (conn->path_mtu ?: conn->route_mtu)) {
 		conn->path_mtu = mtu;
 		conn->path_mtu_at = stack->now;
+		*memory_of(stack, conn) =
+			(struct path_memory){ conn->tuple.remote, stack->now, mtu };
 		stat_add(stack->stats, path_mtu_reductions, 1);
 		apply_path(stack, conn);
 	}

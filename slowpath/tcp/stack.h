@@ -75,6 +75,15 @@ struct stack_io {
 	void (*reset_on_close)(int socket);
 };
 
+#define PATH_MEMORIES 256
+
+/* What ICMP has said of the way to a peer, for its next connections. */
+struct path_memory {
+	struct address peer;
+	uint64_t learnt_at;
+	uint16_t mtu;
+};
+
 struct stack {
 	const struct stack_io *io;
 	struct core *core;
@@ -93,6 +102,7 @@ struct stack {
 	struct listener **listeners; /* by port */
 	struct id_pool flows;	     /* owned by a struct conn */
 	struct timers timers;
+	struct path_memory paths[PATH_MEMORIES];
 	struct list unresolved;	     /* waiting for their next hop's address */
 	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
 };

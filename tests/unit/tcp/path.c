@@ -89,6 +89,11 @@ TEST_IN(established, a_smaller_path_mtu_is_used_at_once_and_for_ten_minutes)
 	EXPECT(ACK, 601, 1, 400);
 	SEND(ACK, 1, 1001);
 	assert_int_equal(sock_info(scene.sock).tcpi_pmtu, 652);
+
+	struct peer next = peer_make(scene.host, CLIENT_PORT + 1, SERVER_PORT);
+
+	scene_handshake(&next);
+	assert_int_equal(sock_info(sock_accept(scene.listener)).tcpi_snd_mss, 600);
 	SILENCE(600 * SECOND);
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_mss, MSS);
 }
