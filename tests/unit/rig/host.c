@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "slowpath/tcp/conn.h"
 #include "tests/unit/rig/app.h"
@@ -234,10 +235,19 @@ void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn)
 	host_advance(host, distance / 16);
 }
 
+/* It begins at a page and is mostly untouched, so this is far cheaper than writing zeros. */
+static void clear_engine(struct engine *engine)
+{
+	size_t rest = sizeof(*engine) % PAGE_BYTES;
+
+	require(!madvise(engine, sizeof(*engine) - rest, MADV_DONTNEED));
+	memset((char *)(engine + 1) - rest, 0, rest);
+}
+
 void host_restart_fast_path(struct host *host)
 {
 	stack_fast_path_died(&host->stack);
-	memset(&host->engine, 0, sizeof(host->engine));
+	clear_engine(&host->engine);
 	engine_init(&host->engine, host->core, &host_engine_io);
 	host->engine.now = host->now;
 	host_engine_io.catch_up(&host->engine);

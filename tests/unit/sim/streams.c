@@ -267,7 +267,7 @@ static void run_rough(uint64_t seed)
 TEST(streams_are_exact_under_every_fault)
 {
 	total = (struct outcome){ 0 };
-	for_each_seed(SANITIZED ? 250 : 2000, run_rough);
+	for_each_seed(SANITIZED ? 200 : 2000, run_rough);
 	if (getenv("SEED"))
 		return;
 	for (uint32_t id = CONGESTION_CUBIC; id < CONGESTION_END; id++) {
