@@ -258,6 +258,19 @@ static void send_delayed_acks(struct engine *engine)
 	engine->next_ack_tick = engine->now + ACK_TICK;
 }
 
+/* One turn at most for each, so that frames are received in between. */
+static bool serve_waiting(struct engine *engine)
+{
+	uint32_t last = engine->last_waiting, id = 0;
+
+	while (engine->first_waiting && id != last && tx_reserve(engine)) {
+		id = engine->turn = engine_next_turn(engine);
+		serve_flow(engine, id, false);
+		engine->turn = 0;
+	}
+	return id;
+}
+
 bool engine_serve(struct engine *engine)
 {
 	struct bitset_scan scan = { 0 };
@@ -269,9 +282,10 @@ bool engine_serve(struct engine *engine)
 	if (bitset_pending(&engine->core->kicks)) {
 		while (bitset_next(&engine->core->kicks, &scan, &id))
 			serve_flow(engine, id, false);
-		/* Flows that wait for a full port are no reason to keep the CPU. */
-		worked |= engine->tx.room != 0;
+		worked = true;
 	}
+	if (unlikely(engine->first_waiting))
+		worked |= serve_waiting(engine);
 	while ((id = wheel_take(&engine->wheel, engine->now)))
 		serve_flow(engine, id, true);
 	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
@@ -307,8 +321,8 @@ bool engine_prepare_sleep(struct engine *engine)
 	/* The slow path queues work and then reads this. One of us sees the other. */
 	atomic_store(&core->fast_asleep, 1);
 	full_fence();
-	if (!ring_peek(&core->replays) &&
-	    (!engine->tx.room || (!bitset_pending(&core->kicks) && !ring_peek(&core->outgoing))))
+	if (!ring_peek(&core->replays) && !bitset_pending(&core->kicks) &&
+	    (!engine->tx.room || (!engine->first_waiting && !ring_peek(&core->outgoing))))
 		return true;
 	engine_woke(engine);
 	return false;

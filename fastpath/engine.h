@@ -79,9 +79,14 @@ struct engine {
 	uint16_t polled[MAX_PROGRAMS];
 	struct tenant tenants[MAX_PROGRAMS];
 
+	/* Flows that found the port full. They take turns, and no other sends data before them. */
+	uint32_t first_waiting, last_waiting;
+	uint32_t turn; /* the one that is being served */
+
 	uint64_t next_ack_tick;
 	uint32_t delayed_count;
 	uint32_t delayed[MAX_FLOWS];
+	uint32_t next_waiting[MAX_FLOWS]; /* 0 if it does not wait; the last has its own id */
 	struct wheel wheel;
 };
 

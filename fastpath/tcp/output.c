@@ -152,9 +152,15 @@ static enum progress send_next(struct visit *visit)
 /* Returns false if it stopped before the windows or the data ran out. */
 static bool send_data(struct visit *visit)
 {
+	const struct engine *engine = visit->engine;
 	struct flow *flow = visit->flow;
 	enum progress progress;
 
+	if (unlikely(engine->first_waiting) && engine->turn != flow_id(engine->core, flow) &&
+	    flow_is_sending(flow)) {
+		visit_in_turn(visit);
+		return false;
+	}
 	for (uint32_t sent = 1; (progress = send_next(visit)) == SENT; sent++) {
 		if (sent == SEGMENTS_PER_VISIT) {
 			visit_again(visit);

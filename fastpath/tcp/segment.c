@@ -78,7 +78,7 @@ bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t leng
 	uint32_t edge = possible_edge(visit), headers;
 
 	if (unlikely(!frame)) {
-		visit_again(visit);
+		visit_in_turn(visit);
 		return false;
 	}
 	if (seq_after(edge, flow->rcv_edge) && !window_must_stay(flow))

@@ -101,6 +101,29 @@ void visit_again(struct visit *visit)
 	bitset_add(&core->kicks, flow_id(core, visit->flow));
 }
 
+void visit_in_turn(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+	uint32_t id = flow_id(engine->core, visit->flow);
+
+	if (engine->next_waiting[id])
+		return;
+	if (engine->first_waiting)
+		engine->next_waiting[engine->last_waiting] = id;
+	else
+		engine->first_waiting = id;
+	engine->next_waiting[id] = engine->last_waiting = id;
+}
+
+uint32_t engine_next_turn(struct engine *engine)
+{
+	uint32_t id = engine->first_waiting;
+
+	engine->first_waiting = id == engine->last_waiting ? 0 : engine->next_waiting[id];
+	engine->next_waiting[id] = 0;
+	return id;
+}
+
 void visit_later(struct visit *visit, uint32_t delay)
 {
 	struct engine *engine = visit->engine;

@@ -37,9 +37,13 @@ void visit_alert(struct visit *visit, enum urgency urgency);
 void visit_fail(struct visit *visit, enum flow_flag why);
 /* Comes back to the flow in the next round. */
 void visit_again(struct visit *visit);
+/* Comes back to it when the port has room, and those that waited before it have had a turn. */
+void visit_in_turn(struct visit *visit);
 /* Comes back to it after @delay, which is not 0, or sooner. */
 void visit_later(struct visit *visit, uint32_t delay);
 void engine_wake(struct engine *engine);
+/* Removes and returns the flow that has waited longest for the port. There must be one. */
+uint32_t engine_next_turn(struct engine *engine);
 
 /* input.c: a segment with ACK, and without SYN or RST. */
 void tcp_input(struct visit *visit, const struct segment *segment);

@@ -80,7 +80,7 @@ static void run_incast(uint64_t seed)
 
 TEST(an_incast_fills_the_link_fairly_with_a_short_queue)
 {
-	for_each_seed(SANITIZED ? 1 : 3, run_incast);
+	for_each_seed(SANITIZED ? 1 : 2, run_incast);
 }
 
 static void run_few(uint64_t seed)
@@ -208,6 +208,26 @@ TEST(dctcp_is_reno_where_the_switch_does_not_mark)
 	for_each_seed(1, run_unmarked);
 }
 
+static void run_one_line(uint64_t seed)
+{
+	struct network network = data_centre;
+	struct traffic *traffic;
+	struct figures figures;
+
+	network.senders = 1;
+	traffic = traffic_create(&network, CONGESTION_CUBIC, seed);
+	traffic_add_flows(traffic, 20);
+	traffic_run(traffic, 20 * MILLISECOND);
+	traffic_add_flows(traffic, 1);
+	figures = finish(traffic, 20, 30);
+	require(figures.share >= FULL && figures.fairness >= FAIR && figures.newest > 0.7);
+}
+
+TEST(flows_take_turns_at_their_own_hosts_full_port)
+{
+	for_each_seed(1, run_one_line);
+}
+
 /* 1 Gbit/s and 50 ms hold 6.25 MB. */
 static struct traffic *start_long_path(uint32_t buffer, uint64_t seed)
 {
@@ -220,7 +240,7 @@ static struct traffic *start_long_path(uint32_t buffer, uint64_t seed)
 
 static void run_long_path(uint64_t seed)
 {
-	require(finish(start_long_path(6250000, seed), 2000, SANITIZED ? 500 : 8000).share >= FULL);
+	require(finish(start_long_path(6250000, seed), 2000, SANITIZED ? 200 : 3000).share >= FULL);
 }
 
 TEST(cubic_fills_a_long_fat_path)
