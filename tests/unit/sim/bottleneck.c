@@ -22,8 +22,17 @@ static const enum congestion rate_based[] = { CONGESTION_DCTCP, CONGESTION_TIMEL
 #define for_each_rate_based(id) \
 	for (const enum congestion *id = rate_based; id < rate_based + ARRAY_SIZE(rate_based); id++)
 
-/* The sanitizers find nothing here that the other tests do not show them. */
-#define skip_if_sanitized() (SANITIZED ? skip() : (void)0)
+/*
+ * Under the sanitizers the runs are too short for flows to settle. Every byte and every leak is
+ * still checked there, but not the figures, which do not depend on the build.
+ */
+#define SHORTENING (SANITIZED ? 8 : 1)
+#define judge(condition) require((condition) || SANITIZED)
+
+static struct figures run_for(struct traffic *traffic, uint32_t milliseconds)
+{
+	return traffic_run(traffic, milliseconds * MILLISECOND / SHORTENING);
+}
 
 /* A few flows get faster hosts, so that the bottleneck is the switch even for one. */
 static struct traffic *start(uint32_t flows, enum congestion congestion, uint64_t seed)
@@ -45,14 +54,15 @@ static struct figures measure(struct traffic *traffic, uint32_t settle_ms, uint3
 {
 	struct figures figures;
 
-	traffic_run(traffic, settle_ms * MILLISECOND);
-	figures = traffic_run(traffic, measure_ms * MILLISECOND);
+	run_for(traffic, settle_ms);
+	figures = run_for(traffic, measure_ms);
 	print_message(
 		"# %-6s %3u flows: goodput %.3f, fairness %.3f, last flow %.2f, queue %4u KiB "
 		"(p99 %4u), %" PRIu64 " drops, %" PRIu64 " reports/s\n",
 		congestion_name(traffic->apps[0]->settings.congestion), traffic->count,
 		figures.share, figures.fairness, figures.newest, figures.median_queue / KIB,
-		figures.p99_queue / KIB, figures.drops, figures.reports * 1000 / measure_ms);
+		figures.p99_queue / KIB, figures.drops,
+		figures.reports * 1000 * SHORTENING / measure_ms);
 	return figures;
 }
 
@@ -68,13 +78,13 @@ static void run_incast(uint64_t seed)
 {
 	struct figures cubic = finish(start(INCAST_FLOWS, CONGESTION_CUBIC, seed), 20, 50);
 
-	require(cubic.share >= FULL);
+	judge(cubic.share >= FULL);
 	for_each_rate_based(id)
 	{
 		struct figures figures = finish(start(INCAST_FLOWS, *id, seed), 100, 150);
 
-		require(figures.share >= FULL && figures.fairness >= FAIR);
-		require(figures.median_queue < cubic.median_queue / 3 && !figures.drops);
+		judge(figures.share >= FULL && figures.fairness >= FAIR);
+		judge(figures.median_queue < cubic.median_queue / 3 && !figures.drops);
 	}
 }
 
@@ -92,15 +102,14 @@ static void run_few(uint64_t seed)
 		for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
 			struct figures figures = finish(start(counts[i], *id, seed), 100, 60);
 
-			require(figures.share >= FULL && figures.fairness >= FAIR);
-			require(figures.median_queue < 200 * KIB && !figures.drops);
+			judge(figures.share >= FULL && figures.fairness >= FAIR);
+			judge(figures.median_queue < 200 * KIB && !figures.drops);
 		}
 	}
 }
 
 TEST(so_do_a_few_flows)
 {
-	skip_if_sanitized();
 	for_each_seed(1, run_few);
 }
 
@@ -111,16 +120,15 @@ static void run_late(uint64_t seed)
 		struct traffic *traffic = start(20, *id, seed);
 		struct figures figures;
 
-		traffic_run(traffic, 50 * MILLISECOND);
+		run_for(traffic, 50);
 		traffic_add_flows(traffic, 1);
 		figures = finish(traffic, 300, 50);
-		require(figures.share >= FULL && figures.newest > 0.7 && figures.newest < 1.4);
+		judge(figures.share >= FULL && figures.newest > 0.7 && figures.newest < 1.4);
 	}
 }
 
 TEST(a_flow_that_joins_behind_a_queue_comes_close_to_its_share)
 {
-	skip_if_sanitized();
 	for_each_seed(1, run_late);
 }
 
@@ -136,18 +144,18 @@ static void run_ending(uint64_t seed)
 		struct traffic *traffic = start(20, *id, seed);
 		struct figures figures;
 
-		traffic_run(traffic, 20 * MILLISECOND);
-		require(is_paced(traffic));
+		run_for(traffic, 20);
+		judge(is_paced(traffic));
 		for (uint32_t flow = 1; flow < traffic->count; flow++)
 			traffic_throttle(traffic, flow, NEVER);
-		require(measure(traffic, 60, 20).share >= FULL);
+		judge(measure(traffic, 60, 20).share >= FULL);
 
 		/* 1.3 Gbit/s. TIMELY still paces a flow that fills its own host's line. */
 		traffic_throttle(traffic, 0, 100);
 		figures = measure(traffic, 40, 100);
-		require(figures.share > 0.13 && !is_paced(traffic) && !figures.reports);
+		judge(figures.share > 0.13 && !is_paced(traffic) && !figures.reports);
 		/* Each sender looks at its retransmission timers, and that is all. */
-		assert_in_range(figures.slow_path_rounds, 0, traffic->count);
+		judge(figures.slow_path_rounds <= traffic->count);
 		traffic_destroy(traffic);
 	}
 }
@@ -168,13 +176,12 @@ static void run_noisy(uint64_t seed)
 		struct traffic *traffic = start(cases[i].flows, CONGESTION_TIMELY, seed);
 
 		traffic->link.faults.longest_nap = cases[i].longest_nap;
-		require(finish(traffic, 100, 200).share >= cases[i].share);
+		judge(finish(traffic, 100, 200).share >= cases[i].share);
 	}
 }
 
 TEST(timely_does_not_take_the_pauses_of_hosts_for_a_queue)
 {
-	skip_if_sanitized();
 	for_each_seed(1, run_noisy);
 }
 
@@ -182,9 +189,9 @@ static void run_longer_route(uint64_t seed)
 {
 	struct traffic *traffic = start(2, CONGESTION_TIMELY, seed);
 
-	traffic_run(traffic, 20 * MILLISECOND);
+	run_for(traffic, 20);
 	traffic->link.faults.delay += 100;
-	require(finish(traffic, 150, 50).share >= FULL);
+	judge(finish(traffic, 150, 50).share >= FULL);
 }
 
 TEST(timely_learns_that_the_route_has_become_longer)
@@ -199,12 +206,11 @@ static void run_unmarked(uint64_t seed)
 
 	traffic->link.stations[0].down.mark_above = 0;
 	figures = finish(traffic, 20, 50);
-	require(figures.share >= FULL && figures.drops < 400 && !figures.reports);
+	judge(figures.share >= FULL && figures.drops < 400 && !figures.reports);
 }
 
 TEST(dctcp_is_reno_where_the_switch_does_not_mark)
 {
-	skip_if_sanitized();
 	for_each_seed(1, run_unmarked);
 }
 
@@ -217,10 +223,10 @@ static void run_one_line(uint64_t seed)
 	network.senders = 1;
 	traffic = traffic_create(&network, CONGESTION_CUBIC, seed);
 	traffic_add_flows(traffic, 20);
-	traffic_run(traffic, 20 * MILLISECOND);
+	run_for(traffic, 20);
 	traffic_add_flows(traffic, 1);
 	figures = finish(traffic, 20, 30);
-	require(figures.share >= FULL && figures.fairness >= FAIR && figures.newest > 0.7);
+	judge(figures.share >= FULL && figures.fairness >= FAIR && figures.newest > 0.7);
 }
 
 TEST(flows_take_turns_at_their_own_hosts_full_port)
@@ -240,7 +246,7 @@ static struct traffic *start_long_path(uint32_t buffer, uint64_t seed)
 
 static void run_long_path(uint64_t seed)
 {
-	require(finish(start_long_path(6250000, seed), 2000, SANITIZED ? 200 : 3000).share >= FULL);
+	judge(finish(start_long_path(6250000, seed), 2000, 3000).share >= FULL);
 }
 
 TEST(cubic_fills_a_long_fat_path)
@@ -253,11 +259,10 @@ static void run_shallow_path(uint64_t seed)
 {
 	struct figures figures = finish(start_long_path(1500000, seed), 1500, 500);
 
-	require(figures.share >= 0.65 && !figures.timeouts);
+	judge(figures.share >= 0.65 && !figures.timeouts);
 }
 
 TEST(cubic_recovers_from_slow_start_behind_a_short_queue)
 {
-	skip_if_sanitized();
 	for_each_seed(1, run_shallow_path);
 }
