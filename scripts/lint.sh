@@ -16,7 +16,7 @@ check() {
 
 # run-clang-tidy prints each command and a count of the warnings it hid in system headers.
 tidy() {
-	run-clang-tidy -quiet -p "$build" -j "$(nproc)" 2>&1 |
+	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -p "$build" -j "$(nproc)" 2>&1 |
 		sed -E 's/\x1b\[[0-9;]*m//g; /^clang-tidy|^[0-9]+ warnings? generated/d' |
 		tee "$build/tidy.log" &&
 		! grep -Eq '(warning|error): ' "$build/tidy.log"

@@ -29,11 +29,11 @@ for directory in build build-sanitize; do
 done
 meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
-# They spend most of their time waiting, so three run at once.
+# They spend most of their time waiting, so two run at once.
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 "${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
-	/usr/bin/python3 -B -m pytest tests/e2e --numprocesses=3 --durations=10 \
+	/usr/bin/python3 -B -m pytest tests/e2e --numprocesses=2 --dist=loadfile \
 	--junitxml="${reports[2]}" "$@" || status=1
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1

@@ -64,10 +64,12 @@ void endpoint_await_peer(struct endpoint *endpoint)
 		}
 		if (now - start > SETTLE_LIMIT)
 			return;
-		if (now - start < SPIN_TIME)
+		if (now - start < SPIN_TIME && now >= self.patience.resume_at) {
 			sys(SYS_sched_yield);
-		else
+			patience_yielded(&self.patience, now, clock_now());
+		} else {
 			sys(SYS_nanosleep, &nap, NULL);
+		}
 	}
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -155,6 +156,22 @@ void registry_detach(struct client *client)
 	else
 		stack_release_all(&acceld.stack, program);
 	registry_program_idle(program);
+}
+
+void registry_reap(struct client *asker)
+{
+	struct id_pool *processes = &asker->registration->processes;
+
+	for (uint32_t slot = 1; slot <= processes->highest; slot++) {
+		struct client *client = id_owner(processes, slot);
+		struct pollfd end = { client ? client->watch.fd : -1, 0 };
+
+		if (client && client != asker && poll(&end, 1, 0) > 0) {
+			registry_detach(client);
+			client->registration = NULL;
+			client->reaped = true;
+		}
+	}
 }
 
 void registry_program_idle(struct program *program)

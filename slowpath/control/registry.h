@@ -23,6 +23,7 @@ struct client {
 	struct watch watch;
 	struct registration *registration;
 	uint32_t slot;
+	bool reaped; /* detached before its end was read */
 };
 
 /* These return the new process's token, or a negative errno. */
@@ -31,6 +32,9 @@ int registry_add_child(struct client *parent, struct client *child);
 
 /* The process has exited, called exec or been killed. */
 void registry_detach(struct client *client);
+
+/* Detaches at once those of a program's processes that have gone. */
+void registry_reap(struct client *asker);
 
 /* Returns the program's end of a new doorbell, or a negative errno. */
 int registry_new_doorbell(struct registration *registration, uint32_t channel);

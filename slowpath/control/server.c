@@ -146,6 +146,13 @@ static int do_nothing(struct exchange *exchange UNUSED)
 	return 0;
 }
 
+/* A parent may have seen its child end before the child's connection has had its turn here. */
+static int do_sync(struct exchange *exchange)
+{
+	registry_reap(exchange->client);
+	return 0;
+}
+
 static int do_info(struct exchange *exchange)
 {
 	return stack_info(&acceld.stack, exchange->program, exchange->message.id,
@@ -171,7 +178,7 @@ static const struct handler {
 	[CONTROL_DOORBELL] = { do_doorbell },
 	[CONTROL_RING] = { do_ring, .no_reply = true },
 	[CONTROL_WAKE] = { do_nothing, .no_reply = true },
-	[CONTROL_SYNC] = { do_nothing },
+	[CONTROL_SYNC] = { do_sync },
 	[CONTROL_INFO] = { do_info },
 	[CONTROL_STATS] = { do_stats, .for_anyone = true },
 	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
@@ -247,7 +254,7 @@ static void on_request(struct watch *watch)
 	keep = length == -EAGAIN;
 	if (client->registration)
 		exchange.program = &client->registration->program;
-	if (length > 0) {
+	if (length > 0 && !client->reaped) {
 		keep = handle(&exchange, length);
 		stat_add(acceld.stack.stats, control_errors, !keep);
 	}

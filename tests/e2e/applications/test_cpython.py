@@ -93,13 +93,13 @@ def runs(request, build, installed):
         yield runs
 
 
-def agree_when_alone(lab, module, name):
+def common_outcome_when_alone(lab, module, name):
     """A few of the tests set time limits, down to 10 ms, that a busy machine misses."""
     for _ in range(RETRIES):
         linux, accel = (Run(lab, module, shim, f"--match={name}").results() for shim in (0, 1))
         if name in linux and linux == accel:
-            return True
-    return False
+            return accel[name]
+    return None
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -112,7 +112,8 @@ def test_same_results_as_on_linux(runs, lab, module):
     differing = {name: (linux.get(name), accel.get(name)) for name in names}
     assert len(differing) <= MOST_RETRIED, differing
     for name, outcomes in differing.items():
-        assert agree_when_alone(lab, module, name), f"{name}: {outcomes} on Linux and accel"
+        accel[name] = common_outcome_when_alone(lab, module, name)
+        assert accel[name], f"{name}: {outcomes} on Linux and accel"
         warnings.warn(f"{name} agreed only when run alone; before: {outcomes} on Linux and accel")
     stats = runs[module][1].host.stats()
     assert list(accel.values()).count("ok") >= least_tests
