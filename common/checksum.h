@@ -6,6 +6,9 @@
 
 #include "common/base.h"
 
+/* The vector that every x86-64 and arm64 processor has. */
+typedef uint64_t checksum_lanes __attribute__((vector_size(16)));
+
 /* Adds @length bytes, which start at an even offset of what is being summed. */
 static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t length)
 {
@@ -13,7 +16,18 @@ static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t l
 	uint32_t word;
 	uint16_t half = 0;
 
-	/* Halves are summed apart, so that no carry is lost and the compiler can vectorise. */
+	/* Halves are summed apart, so that no carry is lost. */
+	if (length >= 2 * sizeof(checksum_lanes)) {
+		checksum_lanes lanes, lows = { 0 }, highs = { 0 };
+
+		for (; length >= sizeof(lanes); bytes += sizeof(lanes), length -= sizeof(lanes)) {
+			memcpy(&lanes, bytes, sizeof(lanes));
+			lows += lanes & 0xffffffff;
+			highs += lanes >> 32;
+		}
+		low = lows[0] + lows[1];
+		high = highs[0] + highs[1];
+	}
 	for (; length >= 8; bytes += 8, length -= 8) {
 		uint64_t pair;
 

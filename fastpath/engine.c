@@ -8,6 +8,9 @@
 /* The slow path edits the chains while we walk them, so a walk could be led round in a circle. */
 #define LONGEST_CHAIN 64
 
+/* The most bursts for which an acknowledgement is held. */
+#define MOST_HELD_ROUNDS 8
+
 void engine_init(struct engine *engine, struct core *core, const struct engine_io *io)
 {
 	engine->io = io;
@@ -105,6 +108,7 @@ void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32
 	/* Replayed segments are older than these. */
 	replay(engine);
 	stat_add(engine->stats, rx_packets, count);
+	engine->behind = count == BURST;
 	for (uint32_t i = 0; i < count; i++) {
 		verdicts[i] = wire_parse(frames[i].bytes, frames[i].length, &engine->core->mac,
 					 frames[i].checksum, &segments[i]);
@@ -271,6 +275,16 @@ static bool serve_waiting(struct engine *engine)
 	return id;
 }
 
+static void release_held_acks(struct engine *engine)
+{
+	if (engine->behind && ++engine->held_rounds < MOST_HELD_ROUNDS)
+		return;
+	engine->behind = false;
+	for (uint32_t i = 0; i < engine->held_count; i++)
+		serve_flow(engine, engine->held[i], false);
+	engine->held_count = engine->held_rounds = 0;
+}
+
 bool engine_serve(struct engine *engine)
 {
 	struct bitset_scan scan = { 0 };
@@ -290,6 +304,11 @@ bool engine_serve(struct engine *engine)
 		serve_flow(engine, id, true);
 	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
 		send_delayed_acks(engine);
+	if (engine->held_count) {
+		release_held_acks(engine);
+		worked = true;
+	}
+	engine->behind = false;
 	return worked;
 }
 

@@ -11,6 +11,7 @@
 
 #define BURST 32u
 #define MAX_WAKES 64u
+#define MAX_HELD 128u
 
 /* An acknowledgement waits for a reply to ride on for between one and two of these. */
 #define ACK_TICK 500
@@ -82,6 +83,15 @@ struct engine {
 	/* Flows that found the port full. They take turns, and no other sends data before them. */
 	uint32_t first_waiting, last_waiting;
 	uint32_t turn; /* the one that is being served */
+
+	/*
+	 * While full bursts keep coming, more of a flow's segments are probably waiting behind
+	 * them. Its acknowledgement is held until the port has run dry, so that one covers them
+	 * all.
+	 */
+	bool behind;
+	uint32_t held_count, held_rounds;
+	uint32_t held[MAX_HELD];
 
 	uint64_t next_ack_tick;
 	uint32_t delayed_count;

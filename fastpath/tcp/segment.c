@@ -1,6 +1,8 @@
 /* Builds segments, with the window and the acknowledgement that each carries. */
 #include "fastpath/tcp/visit.h"
 
+#define MOST_HELD_SEGMENTS 32u
+
 struct tx_frame *tx_reserve(struct engine *engine)
 {
 	struct tx_batch *tx = &engine->tx;
@@ -117,6 +119,20 @@ void tcp_send_ack(struct visit *visit)
 	tcp_emit(visit, flow_wire_seq(visit->flow), NULL, 0, 0);
 }
 
+static bool hold_ack(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+	struct flow *flow = visit->flow;
+
+	/* ECN's echoes, and a long run of data, must not wait. */
+	if (!engine->behind || engine->held_count == MAX_HELD || flow_has(flow, FLOW_ECN) ||
+	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
+		return false;
+	flow->flags |= FLOW_ACK_NOW;
+	engine->held[engine->held_count++] = flow_id(engine->core, flow);
+	return true;
+}
+
 void tcp_acknowledge(struct visit *visit)
 {
 	struct engine *engine = visit->engine;
@@ -125,7 +141,8 @@ void tcp_acknowledge(struct visit *visit)
 	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
 	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
 	    flow->rcv_edge - flow->rcv_nxt < flow->mss || engine->delayed_count == MAX_FLOWS) {
-		tcp_send_ack(visit);
+		if (!hold_ack(visit))
+			tcp_send_ack(visit);
 	} else if (!flow_has(flow, FLOW_ACK_LISTED)) {
 		flow->flags |= FLOW_ACK_LISTED;
 		if (!engine->delayed_count)

@@ -293,3 +293,24 @@ TEST_IN(established, the_answer_to_a_duplicate_echoes_that_duplicates_timestamp)
 	EXPECT(ACK, 1, 2001);
 	assert_int_equal(scene.peer.last.ts_echo, scene.peer.ts_value);
 }
+
+TEST_IN(established, full_bursts_in_a_row_share_one_acknowledgement)
+{
+	static struct frame frames[BURST];
+	struct engine *engine = &scene.host->engine;
+	struct rx_frame burst[BURST];
+	uint32_t seq = 1;
+
+	for (int round = 0; round < 3; round++) {
+		for (uint32_t i = 0; i < BURST; i++, seq += 100) {
+			peer_build(&scene.peer, (struct step){ ACK, seq, 1, 100 }, &frames[i]);
+			burst[i] = (struct rx_frame){ frames[i].bytes, frames[i].length };
+		}
+		engine_receive(engine, burst, BURST);
+		assert_true(engine_serve(engine));
+		engine_flush(engine);
+	}
+	assert_true(list_is_empty(&scene.host->sent));
+	scene.host->fast_rung = true;
+	EXPECT(ACK, 1, seq);
+}
