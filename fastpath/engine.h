@@ -106,6 +106,9 @@ void engine_init(struct engine *engine, struct core *core, const struct engine_i
 /* Handles up to BURST received frames. Set engine.now first, here and below. */
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
 
+/* Handles the frames that the slow path has passed back. Returns whether there were any. */
+bool engine_replay(struct engine *engine);
+
 /* Serves the slow path, the programs and the clock. Returns whether it found work. */
 bool engine_serve(struct engine *engine);
 

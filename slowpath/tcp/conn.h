@@ -171,13 +171,21 @@ void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
 void listener_forget(struct stack *stack, struct conn *conn);
 
-/* handshake.c. The first returns false to leave the segment to the kernel. */
-bool handshake_on_syn(struct stack *stack, const struct segment *segment);
+/* handshake.c */
+void handshake_arm_timer(struct stack *stack, struct conn *conn);
+void handshake_learn(struct conn *conn, const struct segment *syn);
+
+/* passive.c. The first returns false to leave the segment to the kernel. */
+bool passive_on_syn(struct stack *stack, const struct segment *segment);
 /* For an ACK with no connection. Returns the one that its cookie stands for, or NULL. */
-struct conn *handshake_on_cookie(struct stack *stack, const struct segment *segment);
-/* Returns true when the segment completed the handshake and has more for the fast path. */
-bool handshake_input(struct stack *stack, struct conn *conn, const struct segment *segment);
-void handshake_on_timer(struct stack *stack, struct conn *conn);
+struct conn *passive_on_cookie(struct stack *stack, const struct segment *segment);
+/* In SYN_RECEIVED. Returns true when the segment has opened it, and has more for the fast path. */
+bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment);
+void passive_on_timer(struct stack *stack, struct conn *conn);
+
+/* active.c: the same in SYN_SENT. */
+bool active_input(struct stack *stack, struct conn *conn, const struct segment *segment);
+void active_on_timer(struct stack *stack, struct conn *conn);
 
 /* cookies.c */
 /* Changes the numbers and options of @conn, which has seen a SYN, so that they carry its state. */

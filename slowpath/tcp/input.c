@@ -74,15 +74,16 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		conn = conn_find(stack, &segment->tuple);
 	}
 	if (!conn && (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST)) == SEG_ACK)
-		conn = handshake_on_cookie(stack, segment);
+		conn = passive_on_cookie(stack, segment);
 	if (conn && conn->local)
 		return false;
 	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
 		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&
-		       handshake_on_syn(stack, segment);
+		       passive_on_syn(stack, segment);
 
 	if (conn->state == CONN_SYN_SENT || conn->state == CONN_SYN_RECEIVED) {
-		if (handshake_input(stack, conn, segment))
+		if ((conn->state == CONN_SYN_SENT ? active_input : passive_input)(stack, conn,
+										  segment))
 			replay(stack, frame, length);
 	} else if (conn->state == CONN_TIME_WAIT) {
 		return true;

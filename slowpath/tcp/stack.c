@@ -38,8 +38,10 @@ static void on_timer(struct stack *stack, struct conn *conn)
 		conn_end(stack, conn, 0);
 	else if (conn_is_synchronized(conn))
 		conn_review(stack, conn);
+	else if (conn->state == CONN_SYN_SENT)
+		active_on_timer(stack, conn);
 	else
-		handshake_on_timer(stack, conn);
+		passive_on_timer(stack, conn);
 }
 
 void stack_serve(struct stack *stack)

@@ -1,0 +1,134 @@
+/* Opening a connection for connect() (RFC 9293, section 3.10.7.3). */
+#include <errno.h>
+
+#include "slowpath/tcp/conn.h"
+
+#define SYN_RETRIES 6
+
+static void complete_active(struct stack *stack, struct conn *conn)
+{
+	if (!flow_create(stack, conn)) {
+		conn->state = CONN_SYN_RECEIVED;
+		conn_abort(stack, conn, ENOBUFS);
+		return;
+	}
+	flow_activate(stack, conn);
+	/* From the fast path, so that it cannot be overtaken by data. */
+	flow_request(stack, conn->flow, FLOW_ACK_NOW);
+	owner_report(stack, &conn->owner, STATUS_CONNECTED, 0);
+}
+
+/* RFC 9293, section 3.5: both ends have sent a SYN, and each now acknowledges the other's. */
+static void on_crossing_syn(struct stack *stack, struct conn *conn, const struct segment *syn)
+{
+	if (conn->simultaneous && syn->seq + 1 != conn->rcv_nxt)
+		return;
+	list_remove(&conn->link);
+	conn->simultaneous = true;
+	conn->peer_mac = syn->peer_mac;
+	handshake_learn(conn, syn);
+	send_segment(stack, conn, SEG_SYN | SEG_ACK);
+}
+
+bool active_input(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	if (!(segment->flags & SEG_ACK)) {
+		if ((segment->flags & (SEG_SYN | SEG_RST)) == SEG_SYN)
+			on_crossing_syn(stack, conn, segment);
+		else if (segment->flags & SEG_RST && conn->simultaneous &&
+			 segment->seq == conn->rcv_nxt)
+			conn_on_reset(stack, conn);
+	} else if (segment->ack != conn->snd_nxt) {
+		if (!(segment->flags & SEG_RST))
+			send_reset_for(stack, segment);
+	} else if (segment->flags & SEG_RST) {
+		conn_on_reset(stack, conn);
+	} else if (segment->flags & SEG_SYN) {
+		list_remove(&conn->link);
+		handshake_learn(conn, segment);
+		complete_active(stack, conn);
+	} else if (conn->simultaneous && segment->seq - conn->rcv_nxt <= 0xffff) {
+		conn->snd_wnd = (uint32_t)segment->window << conn->snd_scale;
+		complete_active(stack, conn);
+		return true;
+	}
+	return false;
+}
+
+static void try_connect(struct stack *stack, struct conn *conn)
+{
+	if (conn->local) {
+		if (local_connect(stack, conn))
+			return;
+	} else if (conn->simultaneous) {
+		send_segment(stack, conn, SEG_SYN | SEG_ACK);
+	} else {
+		/* Some middleboxes drop a SYN that asks for ECN (RFC 3168, section 6.1.1.1). */
+		conn->ecn &= conn->retries < 2;
+		list_remove(&conn->link);
+		if (stack->io->neighbour(stack, &conn->next_hop, &conn->peer_mac))
+			send_segment(stack, conn, SEG_SYN);
+		else
+			list_append(&stack->unresolved, &conn->link);
+	}
+	handshake_arm_timer(stack, conn);
+}
+
+void active_on_timer(struct stack *stack, struct conn *conn)
+{
+	const struct tcp_settings *settings = &conn->owner.settings;
+	uint64_t age = stack->now - conn->opened_at;
+
+	if (conn->retries >= (settings->syn_retries ?: SYN_RETRIES) ||
+	    (settings->user_timeout_ms && age >= settings->user_timeout_ms * MILLISECOND)) {
+		stat_add(stack->stats, connections_timed_out, 1);
+		conn_end(stack, conn, ETIMEDOUT);
+	} else {
+		conn->retries += age >= INITIAL_RTO;
+		try_connect(stack, conn);
+	}
+}
+
+int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route)
+{
+	struct tuple far_end;
+
+	stack->io->route(stack, &tuple->local, &tuple->remote, route);
+	if (route->kind != ROUTE_PORT && route->kind != ROUTE_LOCAL) {
+		stat_add(stack->stats, kernel_no_route, 1);
+		return CONTROL_USE_KERNEL;
+	}
+	if (address_is_any(&tuple->local))
+		tuple->local = route->source;
+	far_end = tuple_reversed(tuple);
+	if (route->kind == ROUTE_LOCAL && !listener_find(stack, &far_end, true)) {
+		stat_add(stack->stats, kernel_no_listener, 1);
+		return CONTROL_USE_KERNEL;
+	}
+	return 0;
+}
+
+int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+		  const struct route *route, const struct tcp_settings *settings, int reservation)
+{
+	struct tcp_settings checked = settings_checked(settings);
+	struct conn *conn = conn_find(stack, tuple);
+	uint32_t endpoint;
+
+	if (conn && conn->state != CONN_TIME_WAIT)
+		return -EADDRNOTAVAIL;
+	if (conn)
+		conn_end(stack, conn, 0);
+	conn = conn_create(stack, tuple, route, &checked, CONN_SYN_SENT);
+	if (!conn || !owner_attach(&conn->owner, program, tuple)) {
+		if (conn)
+			conn_end(stack, conn, 0);
+		stat_add(stack->stats, kernel_at_limit, 1);
+		return CONTROL_USE_KERNEL;
+	}
+	conn->reservation = reservation;
+	stat_add(stack->stats, ports_reserved, reservation >= 0);
+	endpoint = conn->owner.endpoint;
+	try_connect(stack, conn);
+	return (int)endpoint;
+}

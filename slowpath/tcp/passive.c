@@ -1,0 +1,181 @@
+/* Opening a connection for a listener (RFC 9293, sections 3.10.7.2 and 3.10.7.4). */
+#include "slowpath/tcp/conn.h"
+
+#define SYN_ACK_RETRIES 5
+
+/* A listener keeps state for as many handshakes as its backlog, but for this many at least. */
+#define LEAST_HALF_OPEN 128u
+
+/* The kernel finds no route from an address that is not ours, or from loopback to a wire. */
+static bool find_way_back(struct stack *stack, const struct tuple *tuple, struct route *route)
+{
+	if (address_is_any(&tuple->local) || address_is_any(&tuple->remote))
+		return false;
+	stack->io->route(stack, &tuple->local, &tuple->remote, route);
+	stat_add(stack->stats, kernel_no_route, route->kind != ROUTE_PORT);
+	return route->kind == ROUTE_PORT;
+}
+
+static struct conn *open_passive(struct stack *stack, struct listener *listener,
+				 const struct route *route, const struct segment *syn)
+{
+	struct conn *conn = conn_create(stack, &syn->tuple, route, &listener->owner.settings,
+					CONN_SYN_RECEIVED);
+
+	if (!conn) {
+		stat_add(stack->stats, kernel_at_limit, 1);
+		return NULL;
+	}
+	conn->listener = listener;
+	list_append(&listener->half_open, &conn->link);
+	listener->half_open_count++;
+	stat_add(stack->stats, connections_half_open, 1);
+	/* Until the kernel knows better, the way back is the way the SYN came. */
+	if (!stack->io->neighbour(stack, &conn->next_hop, &conn->peer_mac))
+		conn->peer_mac = syn->peer_mac;
+	handshake_learn(conn, syn);
+	handshake_arm_timer(stack, conn);
+	return conn;
+}
+
+static void answer_with_cookie(struct stack *stack, struct listener *listener,
+			       const struct route *route, const struct segment *syn)
+{
+	struct conn conn;
+
+	if (stack->now - listener->cookie_sent_at >= SECOND) {
+		listener->cookie_sent_at = stack->now;
+		stack->io->steer_cookies(stack, &listener->key, stack->now + 2 * COOKIE_PERIOD);
+	}
+	conn_init(stack, &conn, &syn->tuple, route, &listener->owner.settings);
+	conn.peer_mac = syn->peer_mac;
+	handshake_learn(&conn, syn);
+	cookie_make(stack, &conn);
+	send_segment(stack, &conn, SEG_SYN | SEG_ACK);
+	stat_add(stack->stats, syn_cookies_sent, 1);
+}
+
+bool passive_on_syn(struct stack *stack, const struct segment *segment)
+{
+	struct listener *listener = listener_find(stack, &segment->tuple, false);
+	struct route route;
+	struct conn *conn;
+
+	if (!listener || !find_way_back(stack, &segment->tuple, &route))
+		return false;
+	if (listener_is_full(stack, listener)) {
+		stat_add(stack->stats, dropped_backlog, 1);
+		return true;
+	}
+	if (listener->half_open_count >= max_of(listener->backlog, LEAST_HALF_OPEN) ||
+	    stat_get(stack->stats, connections_half_open) >= MAX_HALF_OPEN) {
+		answer_with_cookie(stack, listener, &route, segment);
+		return true;
+	}
+	conn = open_passive(stack, listener, &route, segment);
+	if (conn)
+		send_segment(stack, conn, SEG_SYN | SEG_ACK);
+	return conn;
+}
+
+struct conn *passive_on_cookie(struct stack *stack, const struct segment *segment)
+{
+	struct listener *listener = listener_find(stack, &segment->tuple, false);
+	struct segment syn;
+	struct route route;
+	struct conn *conn;
+
+	if (!listener || !listener->cookie_sent_at ||
+	    stack->now - listener->cookie_sent_at > 2 * COOKIE_PERIOD ||
+	    !cookie_open(stack, segment, &syn) || !find_way_back(stack, &segment->tuple, &route))
+		return NULL;
+	conn = open_passive(stack, listener, &route, &syn);
+	if (conn) {
+		conn->snd_nxt = segment->ack;
+		/* When the SYN came is not known, so there is no round trip to measure. */
+		conn->retries = 1;
+		stat_add(stack->stats, syn_cookies_accepted, 1);
+	}
+	return conn;
+}
+
+/* It has been shown to be real, but for now it has to stay in the handshake. */
+static bool hold_back(struct stack *stack, struct conn *conn)
+{
+	/* Only one that came by cookie can be beyond the limit. It can come that way again. */
+	if (stat_get(stack->stats, connections_half_open) > MAX_HALF_OPEN)
+		conn_end(stack, conn, 0);
+	return false;
+}
+
+/* TCP_DEFER_ACCEPT: the handshake's last ACK does not count until data comes, or time is up. */
+static bool should_defer(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
+
+	if (segment->length || segment->flags & SEG_FIN || stack->now >= until)
+		return false;
+	conn->deferred = true;
+	timer_set(&stack->timers, &conn->timer, until);
+	return true;
+}
+
+static bool complete_passive(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	struct listener *listener = conn->listener;
+	bool has_more = segment->length || segment->flags & SEG_FIN;
+
+	if (should_defer(stack, conn, segment))
+		return hold_back(stack, conn);
+	/* The peer believes itself connected, and will try again. */
+	if (listener_is_full(stack, listener)) {
+		stat_add(stack->stats, dropped_backlog, 1);
+		return hold_back(stack, conn);
+	}
+	conn->owner.settings = listener->owner.settings;
+	conn->snd_wnd = (uint32_t)segment->window << conn->snd_scale;
+	if (!owner_attach(&conn->owner, listener->owner.program, &conn->tuple) ||
+	    !flow_create(stack, conn)) {
+		conn->closed = true;
+		conn_abort(stack, conn, 0);
+		return false;
+	}
+	listener_forget(stack, conn);
+	owner_report(stack, &conn->owner, STATUS_CONNECTED, 0);
+	/* What has ended the deferral must be there to read when accept() returns. */
+	if (has_more && conn->owner.settings.defer_accept_s)
+		listener_defer(listener, conn);
+	flow_activate(stack, conn);
+	if (!conn->listener)
+		listener_enqueue(stack, listener, conn);
+	return has_more;
+}
+
+bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	if (segment->flags & SEG_RST) {
+		if (segment->seq == conn->rcv_nxt)
+			conn_end(stack, conn, 0);
+	} else if (segment->flags & SEG_SYN) {
+		if (segment->seq + 1 == conn->rcv_nxt)
+			send_segment(stack, conn, SEG_SYN | SEG_ACK);
+		else
+			send_challenge(stack, conn);
+	} else if (segment->flags & SEG_ACK) {
+		if (segment->ack != conn->snd_nxt)
+			send_reset_for(stack, segment);
+		else if (segment->seq - conn->rcv_nxt <= 0xffff)
+			return complete_passive(stack, conn, segment);
+	}
+	return false;
+}
+
+void passive_on_timer(struct stack *stack, struct conn *conn)
+{
+	if (conn->retries++ >= SYN_ACK_RETRIES) {
+		conn_end(stack, conn, 0);
+		return;
+	}
+	send_segment(stack, conn, SEG_SYN | SEG_ACK);
+	handshake_arm_timer(stack, conn);
+}
