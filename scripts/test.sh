@@ -29,12 +29,10 @@ for directory in build build-sanitize; do
 done
 meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
-# They spend most of their time waiting, so two run at once.
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 "${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
-	/usr/bin/python3 -B -m pytest tests/e2e --numprocesses=2 --dist=loadfile \
-	--junitxml="${reports[2]}" "$@" || status=1
+	/usr/bin/python3 -B -m pytest tests/e2e --junitxml="${reports[2]}" "$@" || status=1
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1
 exit "$status"

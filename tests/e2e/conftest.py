@@ -7,6 +7,8 @@ from lab import IPV4, IPV6, Build, Lab
 
 pytest.register_assert_rewrite("ends")
 
+from unsteady import pytest_runtest_protocol, pytest_terminal_summary  # noqa: E402, F401
+
 
 @pytest.fixture(scope="session")
 def cannot_run():

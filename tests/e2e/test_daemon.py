@@ -81,6 +81,8 @@ def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
     daemon, size, flows = server.host.daemon, 64 * MIB, 8
     server.listen("echo", flows=flows)
     streams = client.connect(server, "exchange", size, flows=flows)
+    # While there is no fast path, a new connection would rightly go to the kernel.
+    daemon.wait_for_stats(connections_opened=flows)
 
     for kills in range(1, 6):
         mark = min(daemon.stats()["rx_bytes"] + MIB, size * flows)

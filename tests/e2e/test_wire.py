@@ -30,10 +30,14 @@ def assert_well_formed(segments, end, peer, agreed):
 
     window_end = peer_syn.window
     sent = 0
-    peer_stamps = set()
+    peer_stamps, finished = set(), set()
     for segment in segments:
         text = segment.text
+        # After both FINs the last to close has no socket left, and resets a repeated ACK.
+        if "R" in segment.flags and len(finished) == 2:
+            continue
         assert "R" not in segment.flags, text
+        finished |= {segment.source} if "F" in segment.flags else set()
         stamps = segment.options.get("TS", "").split()[1::2]
         if segment.source == peer.host.address:
             peer_stamps.update(stamps[:1])
