@@ -14,7 +14,7 @@
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
 
 /* Covers these messages, the counters and the arena's layout. */
-#define PROTOCOL_VERSION 1u
+#define PROTOCOL_VERSION 2u
 
 enum control_op {
 	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */
@@ -43,6 +43,9 @@ enum control_op {
 	CONTROL_COLLECT,
 	/* Counts a socket that the shim leaves to the kernel for `reason`. No reply. */
 	CONTROL_LEFT,
+	/* Not after CONTROL_ATTACH. Reply: /dev/userfaultfd, or -EPERM if the user is not listed.
+	 */
+	CONTROL_USERFAULTFD,
 	CONTROL_OPS
 };
 

@@ -41,6 +41,8 @@
 	X(kernel_at_limit, "left to the kernel: one of accel's limits was reached")               \
 	X(kernel_unsuitable, "left to the kernel: a socket that accel cannot stand in for")       \
 	X(control_errors, "control connections refused, or closed for a bad message")             \
+	X(userfaultfd_granted, "times a process was given /dev/userfaultfd")                      \
+	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")
 

@@ -11,6 +11,7 @@ extern struct acceld {
 	const struct device *device;
 	struct core *core;
 	int core_fd;
+	int fault_device; /* open if options.userfaultfd_users lists anyone */
 	struct stack stack;
 	uint32_t descriptor_limit;
 	bool stopping, failed;

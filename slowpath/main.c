@@ -1,5 +1,6 @@
 /* acceld: sets everything up, joins the slow path's TCP to the system, and runs the event loop. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -99,6 +100,18 @@ static bool make_stack(void)
 	return true;
 }
 
+static bool open_fault_device(void)
+{
+	if (!acceld.options.userfaultfd_user_count)
+		return true;
+	acceld.fault_device = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
+	return acceld.fault_device >= 0 ||
+	       fail("cannot open /dev/userfaultfd: %s; %s, or drop --userfaultfd-users",
+		    strerror(errno),
+		    errno == ENOENT ? "use a kernel or container that has it"
+				    : "run acceld as root with access to that device");
+}
+
 static bool start(void)
 {
 	const struct options *options = &acceld.options;
@@ -109,7 +122,7 @@ static bool start(void)
 		return fail(
 			"cannot set up: %s; acceld needs Linux 6.1 and no limit on address space",
 			strerror(errno));
-	if (!server_open())
+	if (!open_fault_device() || !server_open())
 		return false;
 	acceld.device = options->interface[0] ? &xdp_device
 			: options->port[0]    ? &tap_device

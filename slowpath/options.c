@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 #include <grp.h>
+#include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -14,6 +16,7 @@
 #define DEFAULT_TAP "accel0"
 #define DEFAULT_GROUP "accel"
 #define LONGEST_TIME_WAIT 3600
+#define LIST_SEPARATORS ", \t"
 
 /* A setter returns NULL, or what the value should have been. */
 typedef const char *setter_fn(struct options *options, const char *value);
@@ -134,6 +137,43 @@ static const char *set_time_wait(struct options *options, const char *value)
 	return NULL;
 }
 
+/* As for chown, a name comes before a number, and a number needs no account. */
+static bool find_user(const char *word, uid_t *uid)
+{
+	const struct passwd *account = getpwnam(word);
+	char *end;
+	unsigned long long number = strtoull(word, &end, 10);
+
+	*uid = account ? account->pw_uid : (uid_t)number;
+	return account || (isdigit((unsigned char)word[0]) && !*end && number < (uid_t)-1);
+}
+
+static const char *set_userfaultfd_users(struct options *options, const char *value)
+{
+	static char remedy[LOGIN_NAME_MAX + 64];
+	uint32_t *count = &options->userfaultfd_user_count;
+
+	*count = 0;
+	while (*(value += strspn(value, LIST_SEPARATORS))) {
+		size_t length = strcspn(value, LIST_SEPARATORS);
+		char word[LOGIN_NAME_MAX];
+
+		if (*count == USERFAULTFD_USERS_MAX)
+			return "list at most 64 users";
+		snprintf(word, sizeof(word), "%.*s", (int)length, value);
+		if (length >= sizeof(word) ||
+		    !find_user(word, &options->userfaultfd_users[*count])) {
+			snprintf(remedy, sizeof(remedy),
+				 "there is no user '%s', so give a name that exists or a user id",
+				 word);
+			return remedy;
+		}
+		++*count;
+		value += length;
+	}
+	return NULL;
+}
+
 static const struct setting {
 	const char *name, *argument;
 	setter_fn *set; /* NULL for what only the command line can say */
@@ -148,6 +188,8 @@ static const struct setting {
 	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")" },
 	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")" },
 	{ "time-wait", "SECONDS", set_time_wait, "how long TIME_WAIT lasts (60)" },
+	{ "userfaultfd-users", "LIST", set_userfaultfd_users,
+	  "users whose programs may elide copies (none)" },
 	{ "config", "FILE", NULL, "the settings above as name = value (" DEFAULT_CONFIG ")" },
 };
 
@@ -167,7 +209,7 @@ static void print_help(void)
 	     "Serves the TCP connections of programs run with LD_PRELOAD=libaccel.so.\n"
 	     "With neither --interface nor --port, only connections inside this host.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		printf("  --%s %-*s%s\n", settings[i].name, 19 - (int)strlen(settings[i].name),
+		printf("  --%s %-*s%s\n", settings[i].name, 23 - (int)strlen(settings[i].name),
 		       settings[i].argument, settings[i].help);
 	puts("  --help, --version");
 }

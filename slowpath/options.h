@@ -9,6 +9,7 @@
 #include "slowpath/cc/cc.h"
 
 #define DEVARGS_MAX 400
+#define USERFAULTFD_USERS_MAX 64
 
 struct options {
 	char interface[IFNAMSIZ];
@@ -20,6 +21,8 @@ struct options {
 	char socket[sizeof(((struct sockaddr_un *)0)->sun_path)];
 	gid_t group; /* or -1 */
 	uint64_t time_wait;
+	uid_t userfaultfd_users[USERFAULTFD_USERS_MAX];
+	uint32_t userfaultfd_user_count;
 };
 
 enum options_result {

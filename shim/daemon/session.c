@@ -78,6 +78,22 @@ int session_probe(void)
 	return fd >= 0 || message.result == -EAGAIN ? 0 : fd;
 }
 
+int session_fetch_fault_device(void)
+{
+	struct control_message message = { .op = CONTROL_USERFAULTFD };
+	struct fd_list fds = { 0 };
+	int control = call_daemon(&message, &fds);
+
+	if (control >= 0) {
+		sys(SYS_close, control);
+		if (fds.count == 1)
+			return fds.fds[0];
+	}
+	fd_list_close(&fds);
+	/* The kernel drops a descriptor that we have no room for. */
+	return control < 0 ? control : -EMFILE;
+}
+
 const char *session_error_text(int error)
 {
 	if (error == -EPROTO)

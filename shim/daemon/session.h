@@ -23,6 +23,11 @@ extern struct session session;
 int session_attach(void);
 /* For ACCEL_REQUIRE: whether a daemon answers, with nothing kept. */
 int session_probe(void);
+/*
+ * Returns an open /dev/userfaultfd, close-on-exec, or a negative errno: -EPERM if acceld does not
+ * list this user. It needs no session, takes no lock and allocates nothing.
+ */
+int session_fetch_fault_device(void);
 const char *session_error_text(int error);
 
 /*

@@ -167,6 +167,37 @@ static int do_stats(struct exchange *exchange)
 	return supervisor_is_ready() ? 0 : -EAGAIN;
 }
 
+static bool may_handle_faults(const struct client *client)
+{
+	const struct options *options = &acceld.options;
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	/*
+	 * The credentials are those of whoever made the connection. An attached one outlives
+	 * setuid, and a forked child's was made by us.
+	 */
+	if (client->registration ||
+	    getsockopt(client->watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+		return false;
+	for (uint32_t i = 0; i < options->userfaultfd_user_count; i++) {
+		if (options->userfaultfd_users[i] == peer.uid)
+			return true;
+	}
+	return false;
+}
+
+static int do_userfaultfd(struct exchange *exchange)
+{
+	if (!may_handle_faults(exchange->client)) {
+		stat_add(acceld.stack.stats, userfaultfd_refused, 1);
+		return -EPERM;
+	}
+	stat_add(acceld.stack.stats, userfaultfd_granted, 1);
+	exchange->reply_fds = (struct fd_list){ 1, { acceld.fault_device } };
+	return 0;
+}
+
 static const struct handler {
 	int (*run)(struct exchange *exchange);
 	bool for_anyone, with_socket, no_reply;
@@ -184,6 +215,7 @@ static const struct handler {
 	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
 	[CONTROL_COLLECT] = { do_collect },
 	[CONTROL_LEFT] = { do_left, .no_reply = true },
+	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
 };
 
 /* A client that does not read its replies is not waited for. */

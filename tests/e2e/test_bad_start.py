@@ -44,6 +44,10 @@ def assert_refused(host, command, cause):
         ("--interface eth0 --cpus many", "many"),
         ("--interface eth0 --cpus 1023", "1023"),
         ("--interface eth0 --time-wait -1", "time-wait"),
+        ("--userfaultfd-users root,nobody-at-all", "no user 'nobody-at-all'"),
+        ("--userfaultfd-users -1", "no user '-1'"),
+        ("--userfaultfd-users 4294967296", "no user '4294967296'"),
+        pytest.param("--userfaultfd-users " + "0," * 65, "at most 64", id="65 users"),
         ("--interface eth0 --port net_memif0", "--interface|--port"),
         ("--interface absent0", "absent0"),
         ("--interface lo", "lo is not"),
@@ -84,6 +88,13 @@ def test_missing_privilege(host, port_options):
 def test_unsuitable_interface(host, change, name, cause):
     host.ip(change)
     assert_refused(host, host.daemon_command("--interface", name), cause)
+
+
+def test_no_access_to_the_fault_device(host):
+    hidden = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev && exec "$@"', "sh"]
+    command = host.daemon_command("--userfaultfd-users", "nobody")
+    assert_refused(host, hidden + command, "/dev/userfaultfd: No such file")
+    assert not host.socket.exists()
 
 
 def test_socket_path_that_holds_a_file(host):

@@ -32,6 +32,7 @@ static const struct rule {
 	[CONTROL_HAND_BACK] = { .with_socket = true },
 	[CONTROL_COLLECT] = { .reply_fds = 1 },
 	[CONTROL_LEFT] = { .no_reply = true },
+	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
 };
 
 struct request {
@@ -154,6 +155,8 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 	if (rules[op].with_socket &&
 	    (!fds_sent || request->unsuitable || (fds_sent > 1 && request->spare < 0)))
 		require(reply.result);
+	if (op == CONTROL_USERFAULTFD)
+		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
 	if (!reply.result)
 		take_over(op, reply.id, &fds);
 	fd_list_close(&fds);

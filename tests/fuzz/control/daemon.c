@@ -166,6 +166,8 @@ void daemon_start(void)
 
 	signal(SIGPIPE, SIG_IGN);
 	acceld.descriptor_limit = DESCRIPTOR_LIMIT;
+	acceld.options.userfaultfd_user_count = 1;
+	acceld.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
 	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
 	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
 	require(acceld.core);
@@ -206,6 +208,7 @@ static void stop_fast_path(void)
 void daemon_reset(void)
 {
 	steering_fails = false;
+	acceld.options.userfaultfd_users[0] = geteuid();
 	start_fast_path();
 }
 
@@ -217,11 +220,16 @@ void daemon_trouble(void)
 		break;
 	case 1:
 		steering_fails = true;
+		acceld.options.userfaultfd_users[0] = geteuid() + 1;
 		break;
-
 	default:
 		stop_fast_path();
 	}
+}
+
+bool daemon_lists_us(void)
+{
+	return acceld.options.userfaultfd_users[0] == geteuid();
 }
 
 int daemon_connect(void)
