@@ -46,6 +46,8 @@ enum control_op {
 	/* Not after CONTROL_ATTACH. Reply: /dev/userfaultfd, or -EPERM if the user is not listed.
 	 */
 	CONTROL_USERFAULTFD,
+	/* As CONTROL_SYNC, and also lets go of what the program's ended processes held. */
+	CONTROL_REAP,
 	CONTROL_OPS
 };
 

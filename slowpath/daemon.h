@@ -17,4 +17,6 @@ extern struct acceld {
 	bool stopping, failed;
 } acceld;
 
+extern const struct stack_io acceld_io;
+
 #endif

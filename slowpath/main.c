@@ -1,4 +1,4 @@
-/* acceld: sets everything up, joins the slow path's TCP to the system, and runs the event loop. */
+/* acceld: sets everything up, and runs the event loop. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -11,7 +11,6 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/net/netlink.h"
-#include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/supervisor.h"
 
@@ -21,43 +20,6 @@
 struct acceld acceld;
 
 static const struct device no_device;
-
-static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple, bool on)
-{
-	return !acceld.device->steer_flow || acceld.device->steer_flow(tuple, on);
-}
-
-static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *key, bool on)
-{
-	return !acceld.device->steer_listener || acceld.device->steer_listener(key, on);
-}
-
-static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *key, uint64_t until)
-{
-	if (acceld.device->steer_cookies)
-		acceld.device->steer_cookies(key, until);
-}
-
-static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
-{
-	if (!acceld.device->to_kernel || !acceld.device->to_kernel(frame, length))
-		stat_add(stack->stats, dropped_queue_full, 1);
-}
-
-static const struct stack_io io = {
-	.route = routes_find,
-	.neighbour = routes_neighbour,
-	.steer_flow = steer_flow,
-	.steer_listener = steer_listener,
-	.steer_cookies = steer_cookies,
-	.to_kernel = to_kernel,
-	.wake_program = registry_wake,
-	.program_idle = registry_program_idle,
-	.release_port = repair_close,
-	.rebuild = repair_rebuild,
-	.clear_error = repair_clear_error,
-	.reset_on_close = repair_reset_on_close,
-};
 
 static void on_signal(struct watch *watch UNUSED)
 {
@@ -92,7 +54,7 @@ static bool make_stack(void)
 	read_sysctl("net/ipv4/ip_default_ttl", &stack->default_ttl, NULL);
 	if (!acceld.core || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
 	    getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) < 0 ||
-	    !stack_init(stack, acceld.core, &io))
+	    !stack_init(stack, acceld.core, &acceld_io))
 		return false;
 	core_make_resident(acceld.core);
 	make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));

@@ -31,6 +31,7 @@ acceld_sources = files(
   'control/server.c',
   'control/sockets.c',
   'host.c',
+  'io.c',
   'log.c',
   'loop.c',
   'main.c',

@@ -229,6 +229,13 @@ void session_sync(void)
 	session_request(&message, -1, NULL);
 }
 
+void session_reap(void)
+{
+	struct control_message message = { .op = CONTROL_REAP };
+
+	session_request(&message, -1, NULL);
+}
+
 void session_look(uint64_t now)
 {
 	struct pollfd control = { .events = POLLRDHUP };

@@ -40,6 +40,8 @@ int session_request(struct control_message *message, int fd, struct fd_list *rec
 void session_tell(enum control_op op, uint32_t id, uint32_t reason);
 /* Returns once acceld has dealt with all that was posted to it. */
 void session_sync(void);
+/* The same, and with every process of ours that has ended. It costs acceld a poll of each. */
+void session_reap(void);
 
 /* If acceld has gone, ends what it carried. Call it with no lock of the arena held. */
 void session_look(uint64_t now);

@@ -9,6 +9,7 @@
 #include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/sleep.h"
 
 /* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
 #define DRAIN_PATIENCE (100 * MILLISECOND)
@@ -172,17 +173,15 @@ static bool retire(struct sock *sock, int fd, enum reason reason)
  */
 static void await_empty_queue(struct sock *sock)
 {
-	const struct timespec nap = to_timespec(MILLISECOND);
-	uint64_t deadline = 0;
-	uint32_t before = 0, waiting;
+	uint32_t waiting;
 
-	while ((waiting = listener_waiting(sock->endpoint)) && !call_is_interrupted(NULL)) {
-		if (waiting != before)
-			deadline = clock_now() + DRAIN_PATIENCE;
-		else if (clock_now() >= deadline)
-			break;
-		before = waiting;
-		sys(SYS_nanosleep, &nap, NULL);
+	while ((waiting = listener_waiting(sock->endpoint))) {
+		uint64_t deadline = clock_now() + DRAIN_PATIENCE;
+
+		while (listener_waiting(sock->endpoint) == waiting) {
+			if (!nap_before(deadline))
+				return;
+		}
 	}
 }
 

@@ -7,9 +7,8 @@
 #include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/sleep.h"
 #include "shim/wait/wait.h"
-
-#define LINGER_STEP MILLISECOND
 
 static struct slab socks = { .size = sizeof(struct sock) };
 
@@ -17,6 +16,7 @@ static struct slab socks = { .size = sizeof(struct sock) };
 static void linger(struct endpoint *endpoint, uint32_t id)
 {
 	const struct linger *option = &endpoint_state(endpoint)->options.linger;
+	const uint32_t over = STATUS_FIN_ACKED | STATUS_ENDED | STATUS_MOVING;
 	uint64_t deadline = clock_now() + (uint32_t)option->l_linger * SECOND;
 	uint32_t status = load_acquire(&endpoint->status);
 
@@ -24,13 +24,8 @@ static void linger(struct endpoint *endpoint, uint32_t id)
 		return;
 	atomic_fetch_or(&endpoint->requests, REQUEST_SHUT_WRITE);
 	session_kick(id);
-	while (!(load_acquire(&endpoint->status) &
-		 (STATUS_FIN_ACKED | STATUS_ENDED | STATUS_MOVING)) &&
-	       !call_is_interrupted(NULL) && clock_now() < deadline) {
-		self.nap = to_timespec(LINGER_STEP);
-		sys(SYS_nanosleep, &self.nap, NULL);
-		session_check(clock_now());
-	}
+	while (!(load_acquire(&endpoint->status) & over) && nap_before(deadline))
+		continue;
 }
 
 static bool is_held_elsewhere(uint32_t id)
@@ -84,7 +79,7 @@ static void endpoint_release(uint32_t id)
 	shared_unlock(&state->lock);
 	/* The other holder may be a child that has been reaped. Then no event may follow. */
 	if (watched)
-		session_sync();
+		session_reap();
 	if (!last)
 		return;
 	if (load_relaxed(&endpoint->peer))

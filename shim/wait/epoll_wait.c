@@ -231,8 +231,7 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 		if (result <= 0 || (result = remove_tags(fd, events, result)))
 			return result;
 		call.spin.now = clock_now();
-		rest = to_timespec(call.sleep.deadline -
-				   min_of(call.sleep.deadline, call.spin.now));
+		rest = time_left(call.sleep.deadline, call.spin.now);
 		if (timeout && !rest.tv_sec && !rest.tv_nsec && !file_peek(fd, FILE_EPOLL))
 			return 0;
 		timeout = timeout ? &rest : NULL;

@@ -92,7 +92,7 @@ static int fill_sets(const struct pollfd *entries, nfds_t used, fd_set *sets[SET
 int select_mixed(int count, fd_set *sets[SETS], struct timespec *timeout, const sigset_t *mask)
 {
 	struct pollfd on_stack[ON_STACK], *entries = on_stack;
-	uint64_t deadline, now;
+	uint64_t deadline;
 	void *scratch = NULL;
 	bool ours = false;
 	nfds_t used = 0;
@@ -122,8 +122,7 @@ int select_mixed(int count, fd_set *sets[SETS], struct timespec *timeout, const 
 		result = -EINTR;
 	if (!result)
 		fill_sets(NULL, 0, sets, count);
-	now = clock_now();
 	if (timeout && deadline != NEVER)
-		*timeout = to_timespec(deadline - min_of(deadline, now + 2));
+		*timeout = time_left(deadline, clock_now() + DEADLINE_SLACK);
 	return result;
 }

@@ -93,6 +93,16 @@ int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *wor
 	return take_nap(sleep, spin, NEVER, SYS_futex, arguments);
 }
 
+bool nap_before(uint64_t deadline)
+{
+	self.nap = to_timespec(MILLISECOND);
+	if (call_is_interrupted(NULL) || clock_now() >= deadline)
+		return false;
+	sys(SYS_nanosleep, &self.nap, NULL);
+	session_check(clock_now());
+	return true;
+}
+
 bool admit_signals(const sigset_t *mask)
 {
 	struct timespec no_wait = { 0, 0 };

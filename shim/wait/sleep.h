@@ -37,6 +37,12 @@ int sleep_on_fds(struct sleep *sleep, struct spin *spin, struct pollfd *fds, nfd
 		 uint64_t longest);
 int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *word, uint32_t value);
 
+/*
+ * One step of a rare wait that nothing will wake. Returns false, without sleeping, once a signal or
+ * @deadline has come. Call it with no lock of the arena held.
+ */
+bool nap_before(uint64_t deadline);
+
 /* After call_leave(): runs the handlers of signals that only @mask lets in. Says if any ran. */
 bool admit_signals(const sigset_t *mask);
 
@@ -45,14 +51,24 @@ static inline bool timespec_is_valid(const struct timespec *time)
 	return time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < 1000000000;
 }
 
-/* @timeout is valid, or NULL for none. A wait never ends early, hence the rounding. */
+/* A wait never ends early, though both the clock and the time-out are rounded down. */
+#define DEADLINE_SLACK 2
+
+/* @timeout is valid, or NULL for none. */
 static inline uint64_t deadline_after(uint64_t now, const struct timespec *timeout)
 {
 	if (!timeout || timeout->tv_sec > UINT32_MAX)
 		return NEVER;
 	if (!timeout->tv_sec && !timeout->tv_nsec)
 		return 0;
-	return now + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec / 1000 + 2;
+	return now + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec / 1000 +
+	       DEADLINE_SLACK;
+}
+
+/* For a time that the program gets to see, add DEADLINE_SLACK to @now, or it might have grown. */
+static inline struct timespec time_left(uint64_t deadline, uint64_t now)
+{
+	return to_timespec(deadline - min_of(deadline, now));
 }
 
 /* For the calls that count in milliseconds, and take a negative number for no time-out. */

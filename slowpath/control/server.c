@@ -147,7 +147,7 @@ static int do_nothing(struct exchange *exchange UNUSED)
 }
 
 /* A parent may have seen its child end before the child's connection has had its turn here. */
-static int do_sync(struct exchange *exchange)
+static int do_reap(struct exchange *exchange)
 {
 	registry_reap(exchange->client);
 	return 0;
@@ -209,13 +209,14 @@ static const struct handler {
 	[CONTROL_DOORBELL] = { do_doorbell },
 	[CONTROL_RING] = { do_ring, .no_reply = true },
 	[CONTROL_WAKE] = { do_nothing, .no_reply = true },
-	[CONTROL_SYNC] = { do_sync },
+	[CONTROL_SYNC] = { do_nothing },
 	[CONTROL_INFO] = { do_info },
 	[CONTROL_STATS] = { do_stats, .for_anyone = true },
 	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
 	[CONTROL_COLLECT] = { do_collect },
 	[CONTROL_LEFT] = { do_left, .no_reply = true },
 	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
+	[CONTROL_REAP] = { do_reap },
 };
 
 /* A client that does not read its replies is not waited for. */

@@ -13,8 +13,8 @@ else
 endif
 
 control_server = []
-foreach path : ['control/registry', 'control/server', 'control/sockets', 'host', 'log', 'loop',
-  'net/netlink', 'net/repair', 'net/routes']
+foreach path : ['control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
+  'loop', 'net/netlink', 'net/repair', 'net/routes']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
 endforeach
 

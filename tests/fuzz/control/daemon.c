@@ -13,7 +13,6 @@
 #include "fastpath/engine.h"
 #include "slowpath/control/server.h"
 #include "slowpath/net/netlink.h"
-#include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/supervisor.h"
 #include "tests/fuzz/control/control.h"
@@ -109,39 +108,26 @@ static bool steer(bool on)
 	return true;
 }
 
-static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple UNUSED, bool on)
+static bool steer_flow(const struct tuple *tuple UNUSED, bool on)
 {
 	return steer(on);
 }
 
-static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *key UNUSED, bool on)
+static bool steer_listener(const struct listen_key *key UNUSED, bool on)
 {
 	return steer(on);
 }
 
-static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *key UNUSED,
-			  uint64_t until UNUSED)
-{
-}
-
-static void to_kernel(struct stack *stack UNUSED, uint8_t *frame UNUSED, uint32_t length)
+static bool to_kernel(const uint8_t *frame UNUSED, uint32_t length)
 {
 	require(length <= FRAME_MAX);
+	return true;
 }
 
-static const struct stack_io stack_io = {
-	.route = routes_find,
-	.neighbour = routes_neighbour,
+static const struct device device = {
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
-	.steer_cookies = steer_cookies,
 	.to_kernel = to_kernel,
-	.wake_program = registry_wake,
-	.program_idle = registry_program_idle,
-	.release_port = repair_close,
-	.rebuild = repair_rebuild,
-	.clear_error = repair_clear_error,
-	.reset_on_close = repair_reset_on_close,
 };
 
 /* The socket is reached through a descriptor, so that no file is left however the run ends. */
@@ -165,6 +151,7 @@ void daemon_start(void)
 	uint64_t seed = 1;
 
 	signal(SIGPIPE, SIG_IGN);
+	acceld.device = &device;
 	acceld.descriptor_limit = DESCRIPTOR_LIMIT;
 	acceld.options.userfaultfd_user_count = 1;
 	acceld.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -178,7 +165,7 @@ void daemon_start(void)
 	stack->time_wait = 60 * SECOND;
 	stack->default_ttl = 64;
 	stack->now = SECOND;
-	require(loop_init() && stack_init(stack, acceld.core, &stack_io) && netlink_init());
+	require(loop_init() && stack_init(stack, acceld.core, &acceld_io) && netlink_init());
 	require(sockets_init() && routes_init(PORT_NAME));
 	open_server();
 	engine_init(&engine, acceld.core, &engine_io);
