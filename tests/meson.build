@@ -1,3 +1,4 @@
+subdir('bench')
 subdir('sockets')
 subdir('unit')
 subdir('fuzz')

@@ -1,0 +1,43 @@
+/* The load client's connections and event loop. Each connection has one request at a time. */
+#ifndef BENCH_LOAD_H
+#define BENCH_LOAD_H
+
+#include <netdb.h>
+
+#include "tests/bench/exchange.h"
+#include "tests/bench/histogram.h"
+
+/* Times here are nanoseconds. */
+#define NANOSECONDS UINT64_C(1000000000)
+
+struct load_settings {
+	uint64_t connections;
+	uint64_t in_flight; /* 0 for one on every connection */
+	uint64_t rate;	    /* 0 for a closed loop */
+};
+
+struct tally {
+	uint64_t time;
+	uint64_t unsent; /* of an open loop's requests, those still waiting at the end */
+	struct histogram latencies;
+};
+
+/* Since the start, whatever the purpose. */
+struct traffic {
+	uint64_t requests, bytes_sent, bytes_received, replies_checked;
+};
+
+extern struct traffic traffic;
+
+void load_connect(const struct load_settings *settings, const struct addrinfo *address);
+
+/* Has the server return the payloads that are to be recycled, if any. It overwrites a key. */
+void load_recycle(void);
+
+/* Makes one exchange on every connection. */
+void load_sweep(enum purpose purpose);
+
+/* Sends requests for @duration, waits for their replies, and adds them to @tally. */
+void load_apply(uint64_t duration, struct tally *tally);
+
+#endif

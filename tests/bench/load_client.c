@@ -1,0 +1,116 @@
+/*
+ * A load generator for the echo server and for Redis, cheap enough to leave the server the limit:
+ * it builds no payloads, and drops most long replies unread. Any wrong byte in the rest is fatal.
+ */
+#include <err.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/bench/load.h"
+#include "tests/bench/tool.h"
+
+#define LONGEST_MS 3600000
+#define MILLION 1000000
+
+static const char purpose[] =
+	"Loads an echo server, or with --keys Redis, and prints the totals as lines of JSON: one\n"
+	"after the warm-up, one after each run, and one after a last check of every key.";
+
+static struct exchange_settings exchanges = { .payloads.size = 64, .check_every = 64, .seed = 1 };
+static struct load_settings load = { .connections = 1 };
+static uint64_t warm_up_ms = 100, run_ms = 1000;
+
+static const struct setting settings[] = {
+	{ "--size", &exchanges.payloads.size, 1, LARGEST_MESSAGE, "bytes in a message or value" },
+	{ "--keys", &exchanges.keys, 0, MILLION, "Redis keys for each connection" },
+	{ "--gets", &exchanges.get_percent, 0, 100, "percent of commands that are GET, not SET" },
+	{ "--connections", &load.connections, 1, MILLION, "connections, used in turn" },
+	{ "--in-flight", &load.in_flight, 0, MILLION, "most requests at once; 0 for no limit" },
+	{ "--rate", &load.rate, 0, 100 * MILLION,
+	  "requests a second, at random times; 0 for a closed loop" },
+	{ "--warm-up-ms", &warm_up_ms, 0, LONGEST_MS, "length of the load that is not timed" },
+	{ "--run-ms", &run_ms, 0, LONGEST_MS,
+	  "length of the run; with 0, each input line gives one, and 0 ends them" },
+	{ "--check-every", &exchanges.check_every, 1, MILLION,
+	  "one in this many replies above 1 KiB is compared in full" },
+	{ "--sendfile", &exchanges.payloads.sendfile, 0, 1,
+	  "1 sends payloads from a file in memory" },
+	{ "--recycle", &exchanges.payloads.recycle, 0, 1,
+	  "1 sends payloads that the server once returned, which elision need not copy" },
+	{ "--seed", &exchanges.seed, 0, UINT32_MAX, "of the payloads and all choices" },
+	{ NULL },
+};
+
+static struct tally tally;
+
+static double quantile_us(double share)
+{
+	return (double)histogram_quantile(&tally.latencies, share) / 1000;
+}
+
+static void report(void)
+{
+	printf("{\"requests\": %" PRIu64 ", \"seconds\": %.6f, \"unsent\": %" PRIu64
+	       ", \"p50_us\": %.1f, \"p99_us\": %.1f, \"p999_us\": %.1f, ",
+	       tally.latencies.total, (double)tally.time / NANOSECONDS, tally.unsent,
+	       quantile_us(0.5), quantile_us(0.99), quantile_us(0.999));
+	printf("\"all_requests\": %" PRIu64 ", \"replies_checked\": %" PRIu64
+	       ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64 "}\n",
+	       traffic.requests, traffic.replies_checked, traffic.bytes_sent,
+	       traffic.bytes_received);
+	fflush(stdout);
+}
+
+static void run(uint64_t ms)
+{
+	load_apply(ms * MILLION, &tally);
+	report();
+}
+
+/* Lets a script give several servers short turns, each on connections that stay open. */
+static void run_as_told(void)
+{
+	char line[32], *end;
+
+	while (fgets(line, sizeof(line), stdin)) {
+		uint64_t ms = strtoull(line, &end, 10);
+
+		if (end == line || end[strspn(end, " \r\n")] || ms > LONGEST_MS)
+			errx(EXIT_FAILURE, "an input line must be 0 to %d milliseconds",
+			     LONGEST_MS);
+		if (!ms)
+			return;
+		run(ms);
+	}
+}
+
+static void sweep_keys(enum purpose why)
+{
+	for (uint64_t i = 0; i < max_of(exchanges.keys, 1u); i++)
+		load_sweep(why);
+}
+
+int main(UNUSED int argc, char **argv)
+{
+	struct addrinfo *address = read_command_line(argv, purpose, settings);
+
+	if (exchanges.payloads.sendfile && exchanges.payloads.recycle)
+		errx(BAD_USAGE, "choose one of --sendfile and --recycle");
+	exchanges_init(&exchanges, load.connections);
+	load_connect(&load, address);
+	freeaddrinfo(address);
+	load_recycle();
+	sweep_keys(FILL);
+	load_apply(warm_up_ms * MILLION, &tally);
+	memset(&tally, 0, sizeof(tally));
+	report();
+	if (run_ms)
+		run(run_ms);
+	else
+		run_as_told();
+	sweep_keys(READ_BACK);
+	report();
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,19 @@
+# The server's copies must be calls that a shim can see, whatever the compiler knows of them.
+bench_args = ['-fno-builtin', '-U_FORTIFY_SOURCE']
+
+bench_programs = [
+  executable(
+    'echo-server',
+    files('echo_server.c', 'tool.c'),
+    c_args: bench_args,
+    include_directories: root,
+  ),
+  executable(
+    'load-client',
+    files('exchange.c', 'histogram.c', 'load.c', 'load_client.c', 'payloads.c', 'tool.c'),
+    dependencies: cc.find_library('m'),
+    include_directories: root,
+  ),
+]
+
+alias_target('bench-programs', bench_programs)

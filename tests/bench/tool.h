@@ -1,0 +1,46 @@
+/* What the echo server and the load client share. Every failure ends the program. */
+#ifndef BENCH_TOOL_H
+#define BENCH_TOOL_H
+
+#include <netdb.h>
+
+#include "common/base.h"
+
+#define LARGEST_MESSAGE (256 * MIB)
+#define EVENTS_AT_ONCE 256
+#define BAD_USAGE 2 /* an exit status */
+
+/* An option that takes a whole number, which may end in K or M (powers of 1024). */
+struct setting {
+	const char *name;
+	uint64_t *value; /* holds the default */
+	uint64_t lowest, highest;
+	const char *meaning;
+};
+
+/* Reads "[--NAME NUMBER]... ADDRESS PORT". A setting with no name ends the table. */
+struct addrinfo *read_command_line(char **argv, const char *purpose,
+				   const struct setting *settings);
+
+/* Returns @result unless it is negative, when errno tells why @what failed. */
+long must(long result, const char *what);
+
+/* Zeroed. From a page upwards it is page-aligned: some CPUs copy slowly at other distances. */
+void *new_buffer(size_t size);
+
+/* Maps @file, or with -1 new memory. Copy elision leaves shared memory alone. */
+void *new_shared_buffer(size_t size, int file);
+
+/* A TCP socket without Nagle's delay. Accepted sockets inherit that. */
+int new_socket(const struct addrinfo *address, int flags);
+void allow_many_sockets(void);
+
+/* A socket in a level-triggered epoll set. Events carry a pointer to this. */
+struct watched {
+	int fd;
+	uint32_t events;
+};
+
+void watch(int epoll, struct watched *socket, uint32_t events);
+
+#endif
