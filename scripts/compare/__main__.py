@@ -8,6 +8,10 @@ import sys
 from lab import REPOSITORY, Build, LabError
 
 from . import arguments, cpu, report
+from .elision import measure as elision_measure
+from .elision import report as elision_report
+from .elision.columns import ON_KERNEL, ON_WIRE, tuning
+from .elision.measure import ElisionResult
 from .measure import Result, Settings, run_round
 from .scenarios import Scenario
 
@@ -30,26 +34,50 @@ def _become_root() -> None:
     """Starts again under sudo, with the build done, so that it stays the user's own."""
     if os.geteuid() != 0:
         _progress("Making network namespaces needs root: going on under sudo.")
-        build = f"ACCEL_BUILD={Build.default().acceld.parent}"
-        os.execvp("sudo", ["sudo", "env", build, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
+        kept = tuning() | {"ACCEL_BUILD": str(Build.default().acceld.parent)}
+        env = [f"{name}={value}" for name, value in kept.items()]
+        os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 
 
-def _measure(scenarios: list[Scenario], settings: Settings) -> list[Result]:
+def _add_round(result: Result | ElisionResult, settings: Settings) -> str:
+    """Returns what to show of it."""
+    if isinstance(result, Result):
+        run_round(result, settings)
+        return f"{result.ratios(result.accel)[-1]:6.2f}x"
+    elision_measure.run_round(result, settings)
+    shown = [pair for pair in result.comparisons() if pair in (ON_KERNEL, ON_WIRE)]
+    return "/".join(f"{result.throughput_ratios(pair)[-1]:.2f}x" for pair in shown) or "."
+
+
+def _measure(results: list[Result | ElisionResult], settings: Settings) -> None:
     if (load := cpu.background_load(settings.cpus)) > 0.15:
         _progress(f"Warning: other work takes {load:.0%} of the two CPUs, which skews the figures.")
-    _progress("accel's throughput over Linux's, round by round:")
-    width = max(len(scenario.name) for scenario in scenarios)
-    results = [Result(scenario) for scenario in scenarios]
+    if any(isinstance(result, Result) for result in results):
+        _progress("accel's throughput over Linux's, round by round:")
+    if any(isinstance(result, ElisionResult) for result in results):
+        _progress("elide-* and grid-*: throughput with elision over without, on Linux/on accel:")
+    width = max(len(result.scenario.name) for result in results)
     for number, result in enumerate(results, start=1):
         _progress(f"[{number}/{len(results)}] {result.scenario.name:{width}}", end="")
         try:
             for _ in range(settings.rounds):
-                run_round(result, settings)
-                _progress(f" {result.ratios(result.accel)[-1]:6.2f}x", end="")
+                _progress(f" {_add_round(result, settings)}", end="")
         finally:
             _progress("")
     _progress("")
-    return results
+
+
+def _tables(results: list[Result | ElisionResult], settings: Settings) -> str:
+    tables = []
+    if of_stacks := [result for result in results if isinstance(result, Result)]:
+        tables.append(report.table(of_stacks, settings))
+    if of_elision := [result for result in results if isinstance(result, ElisionResult)]:
+        tables.append(elision_report.table(of_elision, settings))
+    return "\n\n".join(tables)
+
+
+def _entry(result: Result | ElisionResult) -> dict[str, object]:
+    return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
 
 
 def _compare() -> None:
@@ -57,18 +85,22 @@ def _compare() -> None:
     if options.list:
         print(report.listing(options.scenarios))
         return
+    results: list[Result | ElisionResult] = [
+        Result(s) if isinstance(s, Scenario) else ElisionResult.empty(s, options.columns)
+        for s in options.scenarios
+    ]
     if options.json and not options.json.exists():
         # A bad path fails now, and the file belongs to the user, not to root.
         options.json.touch()
     _install_and_build()
     _become_root()
     settings = Settings(options.cpus, options.rounds, options.seconds)
-    results = _measure(options.scenarios, settings)
-    print(report.table(results, settings), flush=True)
+    _measure(results, settings)
+    print(_tables(results, settings), flush=True)
     if options.json:
         # No O_CREAT: with it, even root may not open another user's file in /tmp.
         with open(os.open(options.json, os.O_WRONLY | os.O_TRUNC), "w") as file:
-            file.write(report.as_json(results, settings))
+            file.write(report.as_json([_entry(result) for result in results], settings))
 
 
 def main() -> int:

@@ -5,14 +5,27 @@ import fnmatch
 import os
 from pathlib import Path
 
+from .elision.columns import COLUMNS, TUNABLES, Column
+from .elision.scenarios import ELISION_SCENARIOS, ElisionScenario
 from .scenarios import SCENARIOS, Scenario
 
+EVERY_SCENARIO: list[Scenario | ElisionScenario] = [*SCENARIOS, *ELISION_SCENARIOS]
+COLUMN_NAMES = [column.name for column in COLUMNS]
 
-def _scenarios(pattern: str) -> list[Scenario]:
-    matches = [s for s in SCENARIOS if fnmatch.fnmatchcase(s.name, pattern)]
+
+def _scenarios(pattern: str) -> list[Scenario | ElisionScenario]:
+    matches = [s for s in EVERY_SCENARIO if fnmatch.fnmatchcase(s.name, pattern)]
     if not matches:
         raise argparse.ArgumentTypeError(f"none is named '{pattern}'; --list shows them")
     return matches
+
+
+def _columns(text: str) -> list[Column]:
+    names = text.split(",")
+    for name in names:
+        if name not in COLUMN_NAMES:
+            raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(COLUMN_NAMES)}")
+    return [column for column in COLUMNS if column.name in names]
 
 
 def _rounds(text: str) -> int:
@@ -41,7 +54,8 @@ def parse() -> argparse.Namespace:
         description="Installs missing packages, builds accel, and compares it with Linux "
         "on test hosts in network namespaces. Uses sudo when not run as root. "
         "The default run takes two to three minutes.",
-        epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built.",
+        epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
+        f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
     )
     add = parser.add_argument
     add(
@@ -68,8 +82,15 @@ def parse() -> argparse.Namespace:
         metavar="SERVER,CLIENT",
         help="the CPU of each host (default: %(default)s)",
     )
+    add(
+        "--columns",
+        type=_columns,
+        default=COLUMNS,
+        metavar="NAME,...",
+        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(COLUMN_NAMES)}",
+    )
     arguments = parser.parse_intermixed_args()
     named = [scenario for matches in arguments.scenarios for scenario in matches]
-    usual = [scenario for scenario in SCENARIOS if scenario.by_default or arguments.list]
+    usual = [scenario for scenario in EVERY_SCENARIO if scenario.by_default or arguments.list]
     arguments.scenarios = list(dict.fromkeys(named or usual))
     return arguments

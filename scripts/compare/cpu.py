@@ -27,6 +27,12 @@ class BusyClock:
         return len(self._rows) * time.monotonic() - idle_ticks / os.sysconf("SC_CLK_TCK")
 
 
+def seconds_used(pids: Collection[int]) -> float:
+    """The CPU time of these processes, all threads, to the nanosecond."""
+    # The clock that clock_getcpuclockid names, for which Python has no function.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
 def background_load(cpus: Collection[int], seconds: float = 0.3) -> float:
     """The share of these CPUs that other work takes now."""
     clock = BusyClock(cpus)

@@ -4,7 +4,9 @@ Every run gets new hosts. So no daemon or XDP program exists while Linux is meas
 run inherits another's luck in memory layout.
 """
 
+import contextlib
 import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 
 from lab import Lab, LabError, Pair, Stats
@@ -28,6 +30,10 @@ class Figures:
     p99_us: float | None
     cpu_us_per_request: float
 
+    @classmethod
+    def of(cls, load: Load, busy_seconds: float) -> "Figures":
+        return cls(load.rate, load.p50_us, load.p99_us, 1e6 * busy_seconds / load.requests)
+
 
 @dataclass(frozen=True)
 class Run:
@@ -48,7 +54,7 @@ class Result:
         return [ours.load.rate / theirs.load.rate for ours, theirs in zip(runs, self.linux)]
 
 
-def medians(runs: list[Run]) -> Figures:
+def medians(runs: Sequence[Run]) -> Figures:
     names = [figure.name for figure in fields(Figures)]
     rows = [[getattr(run.figures, name) for run in runs] for name in names]
     return Figures(*(row[0] if None in row else statistics.median(row) for row in rows))
@@ -88,28 +94,33 @@ def require_carried(run: Run) -> None:
                 )
 
 
-def _counters(pair: Pair) -> dict[str, Stats]:
+def counters(pair: Pair) -> dict[str, Stats]:
     hosts = {"server": pair.server, "client": pair.client}
     return {role: host.stats() for role, host in hosts.items() if accelerated(host)}
 
 
-def _run(make_pair: PairMaker, workload: Workload, settings: Settings) -> Run:
+def growth(before: dict[str, Stats], after: dict[str, Stats]) -> dict[str, Stats]:
+    return {
+        role: {name: value - before[role][name] for name, value in stats.items()}
+        for role, stats in after.items()
+    }
+
+
+@contextlib.contextmanager
+def hosts_for_run(make_pair: PairMaker, settings: Settings) -> Iterator[tuple[Lab, Pair]]:
     with Lab() as lab:
         try:
-            pair = make_pair(lab, settings.cpus)
-            rate = workload.prepare(pair)
-            before = _counters(pair)
-            clock = BusyClock(settings.cpus)
-            load = workload.drive(pair, settings.seconds, rate)
-            busy = clock.seconds()
-            after = _counters(pair)
+            yield lab, make_pair(lab, settings.cpus)
         except LabError as error:
             raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
-    return Run(
-        Figures(load.rate, load.p50_us, load.p99_us, 1e6 * busy / load.requests),
-        load,
-        {
-            role: {name: value - before[role][name] for name, value in stats.items()}
-            for role, stats in after.items()
-        },
-    )
+
+
+def _run(make_pair: PairMaker, workload: Workload, settings: Settings) -> Run:
+    with hosts_for_run(make_pair, settings) as (_, pair):
+        rate = workload.prepare(pair)
+        before = counters(pair)
+        clock = BusyClock(settings.cpus)
+        load = workload.drive(pair, settings.seconds, rate)
+        busy = clock.seconds()
+        grown = growth(before, counters(pair))
+    return Run(Figures.of(load, busy), load, grown)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from . import cpu
+from .elision.scenarios import ElisionScenario
 from .measure import Result, Run, Settings, medians
 from .scenarios import Scenario
 
@@ -17,7 +18,7 @@ VIRTUAL_WIRE = (
 )
 
 
-def _columns(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     layout = "  ".join(f"{{:{align}{width}}}" for align, width in zip(alignments, widths))
     return [layout.format(*row).rstrip() for row in rows]
@@ -28,24 +29,32 @@ def _testbed_legend(scenarios: Iterable[Scenario]) -> list[str]:
     return [f"{testbed.name}: {testbed.description}." for testbed in testbeds]
 
 
-def listing(scenarios: Sequence[Scenario]) -> str:
+def listing(scenarios: Sequence[Scenario | ElisionScenario]) -> str:
     rows = [
         [s.name, s.workload.description + ("" if s.by_default else " (only when named)")]
         for s in scenarios
     ]
-    return "\n".join([*_columns(rows, "<<"), "", *_testbed_legend(scenarios)])
+    legend = _testbed_legend(s for s in scenarios if isinstance(s, Scenario))
+    return "\n".join([*aligned(rows, "<<"), "", *legend])
 
 
-def _cells(runs: list[Run]) -> list[str]:
+def machine() -> str:
+    return f"{cpu.model()}, Linux {os.uname().release}."
+
+
+def speed_cells(runs: Sequence[Run]) -> list[str]:
     figures = medians(runs)
     return [
         f"{figures.requests_per_second:,.0f}",
         *("-" if us is None else f"{us:,.0f}" for us in (figures.p50_us, figures.p99_us)),
-        f"{figures.cpu_us_per_request:,.1f}",
     ]
 
 
-def _ratio_cell(ratios: list[float]) -> str:
+def _cells(runs: list[Run]) -> list[str]:
+    return [*speed_cells(runs), f"{medians(runs).cpu_us_per_request:,.1f}"]
+
+
+def ratio_cell(ratios: list[float]) -> str:
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
@@ -63,7 +72,7 @@ def table(results: Sequence[Result], settings: Settings) -> str:
         rows.append([name, "Linux", *_cells(linux), _share_cell(linux)])
         for stack, runs in (("accel", result.accel), ("Unix socket", result.unix_socket)):
             if runs:
-                verdict = _share_cell(runs) or _ratio_cell(result.ratios(runs))
+                verdict = _share_cell(runs) or ratio_cell(result.ratios(runs))
                 rows.append(["", stack, *_cells(runs), verdict])
     scenarios = [result.scenario for result in results]
     notes = [
@@ -74,33 +83,36 @@ def table(results: Sequence[Result], settings: Settings) -> str:
         f"Each end has one CPU, for its daemons too: server {settings.cpus[0]}, client "
         f"{settings.cpus[1]}. CPU per request is the busy time of both.",
         *dict.fromkeys(scenario.workload.caveat for scenario in scenarios),
-        f"{cpu.model()}, Linux {os.uname().release}.",
+        machine(),
     ]
-    return "\n".join([*_columns(rows, "<<>>>><"), "", *notes])
+    return "\n".join([*aligned(rows, "<<>>>><"), "", *notes])
 
 
-def _side(runs: list[Run]) -> dict[str, object]:
+def side(runs: Sequence[Run]) -> dict[str, object]:
     return {**asdict(medians(runs)), "runs": [asdict(run) for run in runs]}
 
 
-def _entry(result: Result) -> dict[str, object]:
-    ratios = result.ratios(result.accel)
+def spread(ratios: list[float]) -> dict[str, float]:
+    return {"median": statistics.median(ratios), "min": min(ratios), "max": max(ratios)}
+
+
+def entry(result: Result) -> dict[str, object]:
     return {
         "name": result.scenario.name,
         "workload": result.scenario.workload.description,
         "testbed": result.scenario.testbed.description,
-        "ratio": {"median": statistics.median(ratios), "min": min(ratios), "max": max(ratios)},
-        "linux": _side(result.linux),
-        "accel": _side(result.accel),
-        **({"unix_socket": _side(result.unix_socket)} if result.unix_socket else {}),
+        "ratio": spread(result.ratios(result.accel)),
+        "linux": side(result.linux),
+        "accel": side(result.accel),
+        **({"unix_socket": side(result.unix_socket)} if result.unix_socket else {}),
     }
 
 
-def as_json(results: Sequence[Result], settings: Settings) -> str:
+def as_json(entries: Sequence[dict[str, object]], settings: Settings) -> str:
     document = {
         "machine": {"cpu": cpu.model(), "kernel": os.uname().release},
         "note": VIRTUAL_WIRE,
         "settings": asdict(settings),
-        "scenarios": [_entry(result) for result in results],
+        "scenarios": entries,
     }
     return json.dumps(document, indent=2) + "\n"

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from .waiting import LabError
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 
 
@@ -19,6 +21,13 @@ class Build:
     def default(cls) -> "Build":
         directory = Path(os.environ.get("ACCEL_BUILD") or REPOSITORY / "build").resolve()
         return cls(directory / "acceld", directory / "accelctl", directory / "libaccel.so")
+
+    def bench_program(self, name: str) -> Path:
+        """One of those in tests/bench/, which only a build directory has."""
+        path = self.acceld.parent / "tests/bench" / name
+        if not path.exists():
+            raise LabError(f"{path} does not exist; build the target bench-programs")
+        return path
 
     def missing(self) -> list[Path]:
         return [path for path in (self.acceld, self.accelctl, self.shim) if not path.exists()]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
 import subprocess
@@ -46,6 +47,7 @@ class Host:
         self.daemon: Daemon | None = None
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
+        self._shim_stats = directory / "shim-counters.json"
         self._handle = Path("/run/netns", namespace)
 
     def create(self) -> None:
@@ -172,6 +174,18 @@ class Host:
         if not self.daemon:
             raise LabError(f"{self.namespace} has no daemon")
         return self.daemon.stats()
+
+    def counting_shim(self) -> dict[str, str]:
+        """The environment that `shim_counters` needs a program to have."""
+        return {"ACCEL_STATS": str(self._shim_stats)}
+
+    def shim_counters(self, process: Process) -> Stats:
+        """Of a program that has exited. Empty if it did not run under the shim."""
+        lines = self._shim_stats.read_text().splitlines() if self._shim_stats.exists() else []
+        for line in map(json.loads, lines):
+            if line.pop("pid") == process.pid:
+                return {name: value for name, value in line.items() if isinstance(value, int)}
+        return {}
 
     def wait_for_listener(self, port: int, *, shim: bool = False) -> None:
         """Waits, without connecting, until the kernel listens, and with `shim` accel too."""

@@ -60,6 +60,12 @@ class Lab:
             host.sysctl("net.ipv6.conf.default.accept_dad", 0)
         return host
 
+    def memory_directory(self) -> Path:
+        """Makes a directory on tmpfs, for files whose cost must not be a disk's."""
+        directory = tempfile.mkdtemp(prefix=f"lab{os.getpid()}-", dir="/dev/shm")
+        self._cleanup.callback(shutil.rmtree, directory)
+        return Path(directory)
+
     def report(self) -> str:
         """What ran on each host, and what it printed."""
         return "\n".join(

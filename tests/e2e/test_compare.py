@@ -1,8 +1,10 @@
 """scripts/compare.sh reports what it measured, and refuses to report anything else."""
 
+import contextlib
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -18,6 +20,20 @@ SCENARIOS = [
     "linux-client-redis-set-1",
     "same-host-redis-get-50",
 ]
+BRIEFLY = ("--rounds", "1", "--seconds", "0.1")
+RATIOS_OF = {"throughput": "requests_per_second", "server_cpu": "server_cpu_us_per_request"}
+PORT = 7000
+
+# A shim that only writes its counters.
+ELIDES_ONE_PAGE = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+__attribute__((destructor)) static void report(void)
+{
+    fprintf(fopen(getenv("ACCEL_STATS"), "a"), "{\"pid\": %d, \"bytes_elided\": 4096}\n", getpid());
+}
+"""
 
 
 @pytest.fixture
@@ -71,20 +87,93 @@ def test_table_and_json_agree(lab, compare):
     assert namespaces(process) == []
 
 
-def test_fails_when_the_kernel_carried_the_traffic(lab, compare):
-    """Here the shim is a library that does nothing."""
+def test_elision_tables_and_json_agree(lab, compare):
+    saved = lab.directory / "figures.json"
+    names, columns = ["elide-echo-64k", "elide-redis-aof"], "linux,linux-no-purge,accel"
+    process = compare(*names, "--columns", columns, *BRIEFLY, "--json", saved)
+    table, errors = process.communicate(timeout=120)
+
+    assert process.returncode == 0, errors
+    echo, redis = json.loads(saved.read_text())["scenarios"]
+    assert "linux_no_purge" in redis and "linux_no_purge" not in echo
+    for entry in (echo, redis):
+        for comparison in entry["comparisons"]:
+            ours, base = entry[comparison["column"]], entry[comparison["over"]]
+            for ratio, figure in RATIOS_OF.items():
+                assert comparison[ratio]["median"] == pytest.approx(ours[figure] / base[figure])
+                assert f"{ours[figure] / base[figure]:.2f}x" in table
+            assert f"{ours['server_cpu_us_per_request']:,.1f}" in table
+        assert entry["ratio"]["median"] > 0
+        (run,) = entry["accel"]["runs"]
+        assert run["shim_counters"]["rx_bytes"] >= run["load"]["bytes_to_server"] > 0
+        assert entry["accel"]["copies_elided"] == 0
+    assert namespaces(process) == []
+    assert list(Path("/dev/shm").glob(f"lab{process.pid}-*")) == []
+
+
+@pytest.mark.parametrize(
+    "arguments, source, complaint",
+    (
+        ("wire-redis-get-1", "", "accel did not carry the traffic"),
+        ("elide-echo-64k --columns accel", "", "accel did not carry the traffic"),
+        ("elide-echo-64k --columns linux-elide", "", "did not run under the shim"),
+        ("elide-echo-64k --columns linux-elide", ELIDES_ONE_PAGE, "did not elide the copies"),
+    ),
+    ids=("not carried", "elision not carried", "no counters", "not elided"),
+)
+def test_fails_when_the_shim_did_nothing(lab, compare, arguments, source, complaint):
     hollow = lab.directory / "hollow"
     hollow.mkdir()
-    for program in (lab.build.acceld, lab.build.accelctl):
-        (hollow / program.name).symlink_to(program)
-    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", hollow / "libaccel.so"], check=True)
+    for path in (lab.build.acceld, lab.build.accelctl, lab.build.acceld.parent / "tests"):
+        (hollow / path.name).symlink_to(path)
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", hollow / "libaccel.so"]
+    subprocess.run(command, input=source, text=True, check=True)
 
-    process = compare("wire-redis-get-1", "--rounds", "1", "--seconds", "0.1", build=hollow)
+    process = compare(*arguments.split(), *BRIEFLY, build=hollow)
     table, errors = process.communicate(timeout=120)
 
     assert process.returncode == 1
-    assert "accel did not carry the traffic" in errors
+    assert complaint in errors
     assert table == ""
+
+
+@pytest.mark.parametrize("sending", ("", "--recycle 1", "--sendfile 1"))
+def test_load_client_finds_one_wrong_byte(lab, sending):
+    """The fault comes well after the start, where every reply is checked anyway."""
+    host, size = lab.host("alone"), 100_000
+    with host.entered():
+        listener = socket.create_server((host.address, PORT))
+    options = f"--size {size} --check-every 4 --warm-up-ms 0 --run-ms 20000 {sending}".split()
+    client = host.start([lab.build.bench_program("load-client"), *options, host.address, PORT])
+
+    listener.settimeout(20)
+    with listener, listener.accept()[0] as peer, contextlib.suppress(ConnectionError):
+        for number in range(200):
+            message = bytearray(peer.recv(size, socket.MSG_WAITALL))
+            if not message:
+                break
+            message[77_777] ^= number >= 20
+            peer.sendall(message)
+
+    assert client.wait() == 1
+    assert number >= 20
+    assert f"wrong byte at 77777 of a reply of {size}" in client.errors
+
+
+def test_open_loop_offers_its_rate_over_many_connections(lab):
+    host = lab.host("alone")
+    server = host.start([lab.build.bench_program("echo-server"), host.address, PORT])
+    server.wait_for_text("listening")
+    options = "--connections 2000 --rate 10000 --warm-up-ms 0 --run-ms 200".split()
+
+    output = host.run([lab.build.bench_program("load-client"), *options, host.address, PORT])
+
+    totals = json.loads(output.splitlines()[-1])
+    # The seed fixes the schedule. However slow the machine, each request is sent or left unsent.
+    assert totals["requests"] + totals["unsent"] == pytest.approx(2000, rel=0.1)
+    assert totals["bytes_received"] == 64 * totals["replies_checked"] == totals["bytes_sent"]
+    assert 0 < totals["p50_us"] <= totals["p99_us"] <= 1.01e6 * totals["seconds"]
+    assert server.stop() == 0
 
 
 @pytest.mark.parametrize("number", (signal.SIGINT, signal.SIGTERM), ids=repr)

@@ -1,0 +1,150 @@
+"""The servers, and what the load client asks of each."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from lab import Host, Lab, LabError, Process
+
+from .columns import Column
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True)
+class Started:
+    process: Process
+    tidy: Callable[[], None] = lambda: None  # called between turns, off the clock
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Where and how one server is to run."""
+
+    lab: Lab
+    host: Host
+    port: int
+    column: Column
+    env: Mapping[str, str]
+
+    def start(self, program: str | Path, options: list[str], ready: str) -> Process:
+        process = self.host.start([program, *options], shim=self.column.shim, env=self.env)
+        process.wait_for_text(ready)
+        return process
+
+
+class Server(Protocol):
+    @property
+    def size(self) -> int:
+        """Of a request's payload."""
+
+    @property
+    def connections(self) -> int:
+        ...
+
+    @property
+    def description(self) -> str:
+        ...
+
+    @property
+    def uses_jemalloc(self) -> bool:
+        ...
+
+    def avoidable_copies(self, column: Column) -> int | None:
+        """How often the server and the shim copy each payload without elision, if known."""
+
+    def client_options(self) -> list[str]:
+        ...
+
+    def start(self, launch: Launch) -> Started:
+        ...
+
+
+def _size_text(size: int) -> str:
+    if size < KIB:
+        return f"{size} bytes"
+    return f"{size // KIB} KiB" if size < MIB else f"{size // MIB} MiB"
+
+
+@dataclass(frozen=True)
+class Echo:
+    size: int
+    copies: int
+    touched_percent: int = 0
+    connections: int = 8
+    uses_jemalloc = False
+
+    @property
+    def description(self) -> str:
+        copies = "1 copy" if self.copies == 1 else f"{self.copies} copies"
+        touched = f", {self.touched_percent}% read" if self.touched_percent else ""
+        return f"echo, {_size_text(self.size)}, {copies}{touched}, {self.connections} connections"
+
+    def avoidable_copies(self, column: Column) -> int | None:
+        # The shim copies out of the fast path's chunks, and into them.
+        return self.copies + 2 * column.fast_path
+
+    def client_options(self) -> list[str]:
+        return ["--size", str(self.size)]
+
+    def start(self, launch: Launch) -> Started:
+        program = launch.host.build.bench_program("echo-server")
+        options = f"--size {self.size} --copies {self.copies} --touch {self.touched_percent}"
+        options += f" {launch.host.address} {launch.port}"
+        return Started(launch.start(program, options.split(), "listening"))
+
+
+@dataclass(frozen=True)
+class RedisValues:
+    size: int
+    get_percent: int = 0
+    append_only: bool = False
+    connections: int = 8
+    keys: int = 4  # for each connection
+    uses_jemalloc = True
+
+    @property
+    def description(self) -> str:
+        mix = f"{self.get_percent}% GET and the rest SET"
+        commands = {0: "SET", 100: "GET"}.get(self.get_percent, mix)
+        file = ", append-only file on tmpfs" if self.append_only else ""
+        return (
+            f"Redis {commands}, {_size_text(self.size)}{file}, "
+            f"{self.connections * self.keys} keys, {self.connections} connections"
+        )
+
+    def avoidable_copies(self, column: Column) -> int | None:
+        return None
+
+    def client_options(self) -> list[str]:
+        return f"--size {self.size} --keys {self.keys} --gets {self.get_percent}".split()
+
+    def start(self, launch: Launch) -> Started:
+        directory = launch.lab.memory_directory()
+        options = ["--port", str(launch.port), "--protected-mode", "no", "--save", ""]
+        options += ["--dir", str(directory)]
+        if self.append_only:
+            options += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"]
+        process = launch.start("redis-server", options, "Ready to accept connections")
+        _require_malloc_options(launch)
+        if self.append_only:
+            return Started(process, lambda: _empty_log(directory))
+        return Started(process)
+
+
+def _require_malloc_options(launch: Launch) -> None:
+    """A Redis with another allocator would ignore them."""
+    for name, value in launch.column.malloc_options.items():
+        report = launch.host.run(["redis-cli", "-p", launch.port, "MEMORY", "MALLOC-STATS"])
+        if f"opt.{name}: {value}" not in report:
+            raise LabError(f"Redis's allocator did not take the option {name}:{value}")
+
+
+def _empty_log(directory: Path) -> None:
+    """The file grows by a gigabyte a second. Redis only appends to it, so it does not notice."""
+    logs = list(directory.glob("*/*.incr.aof"))
+    if len(logs) != 1:
+        raise LabError(f"Redis wrote {len(logs)} append-only files in {directory}, not one")
+    os.truncate(logs[0], 0)
