@@ -33,7 +33,7 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
 
 executable('accelctl', accelctl_sources, daemon_common_sources, install: true)
 
-shared_library('accel', shim_sources, shim_common_sources,
+shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc,
   c_args: lto_args + shim_c_args,
   link_args: lto_args + shim_link_args,
   link_depends: shim_exports,

@@ -13,6 +13,22 @@ uint64_t arena_held_word(struct arena *arena, size_t offset)
 	return held;
 }
 
+uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among)
+{
+	size_t offset = offsetof(struct holder, chunks[word]);
+	uint64_t lent;
+
+	if (likely(!load_relaxed(&arena->loans.begun)))
+		return 0;
+	/* A hold can pass from parent to child behind one look, and then into a reference. */
+	lent = arena_held_word(arena, offset) & among;
+	if (lent != among)
+		lent |= arena_held_word(arena, offset) & among;
+	for_each_bit(bit, among & ~lent)
+		lent |= atomic_load(&arena->loans.references[word * 64 + bit]) ? bit_of(bit) : 0;
+	return lent;
+}
+
 void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
 {
 	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */

@@ -37,6 +37,20 @@ struct channel {
 struct holder {
 	_Atomic uint64_t channels[MAX_CHANNELS / 64];
 	_Atomic uint64_t endpoints[MAX_ENDPOINTS / 64];
+	_Atomic uint64_t chunks[LARGE_CHUNKS / 64]; /* large receive chunks that it has borrowed */
+};
+
+/* The shim borrows no more, so that most of the pool is always there for the windows. */
+#define MAX_LENT_CHUNKS (LARGE_CHUNKS / 4)
+
+/*
+ * A large receive chunk that has been read is not used again while a process holds it, or a send
+ * stream refers to it. To the daemons that is only a late return, which harms no other program.
+ */
+struct loans {
+	_Alignas(CACHE_LINE) _Atomic bool begun;
+	_Atomic uint32_t parked; /* how many the daemons are waiting for */
+	_Alignas(CACHE_LINE) _Atomic uint32_t references[LARGE_CHUNKS];
 };
 
 struct accept_queue {
@@ -59,6 +73,7 @@ struct arena {
 	_Atomic uint32_t tokens[MAX_PROCESSES];
 
 	struct mailbox to_fast, to_slow;
+	struct loans loans;
 	struct endpoint endpoints[MAX_ENDPOINTS];
 	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
 	struct channel channels[MAX_CHANNELS];
@@ -97,6 +112,9 @@ static inline bool endpoint_is_held(struct arena *arena, uint32_t id)
 {
 	return arena_held_word(arena, offsetof(struct holder, endpoints[id / 64])) & bit_of(id);
 }
+
+/* Of the large receive chunks in @among, which are bits of word @word, those that are on loan. */
+uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among);
 
 static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, uint32_t word)
 {

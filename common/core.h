@@ -35,6 +35,9 @@ struct ledger {
 	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
 	struct chunk_class classes[2];		   /* small, large */
 	uint32_t sweep_hand;
+	/* Large chunks that no flow has, but that are on loan. They count as used. */
+	uint32_t parked_count, parked_hand;
+	uint64_t parked[LARGE_CHUNKS / 64];
 	_Atomic uint32_t flow_of[MAX_ENDPOINTS];
 	struct rx_chunk chunks[POOL_CHUNKS];
 };
@@ -96,10 +99,19 @@ static inline _Atomic uint32_t *flow_bucket(struct core *core, const struct tupl
 	return &core->buckets[tuple_hash(core, tuple) % FLOW_BUCKETS];
 }
 
-/* Takes a receive chunk for @flow, of the other size if need be. Returns 0 when there is none. */
-uint32_t ledger_take(struct ledger *ledger, bool large, uint32_t flow, enum lock_owner owner);
+static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
+{
+	uint32_t index = id - SMALL_CHUNKS;
 
-/* Frees the chain from @first up to, but without, @stop. */
-void ledger_free(struct ledger *ledger, uint32_t first, uint32_t stop, enum lock_owner owner);
+	return chunk_is_large(id) && arena_lent_chunks(arena, index / 64, bit_of(index));
+}
+
+/* Takes a receive chunk for @flow, of the other size if need be. Returns 0 when there is none. */
+uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
+		     enum lock_owner owner);
+
+/* Frees the chain from @first up to, but without, @stop. Chunks on loan are freed later. */
+void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,
+		 enum lock_owner owner);
 
 #endif

@@ -72,6 +72,13 @@ static inline uint32_t chunk_offset(uint32_t id)
 	return pool + SMALL_CHUNKS * SMALL_CHUNK + (index - SMALL_CHUNKS) * LARGE_CHUNK;
 }
 
+/* Which of the large receive chunks holds the byte at @offset, or LARGE_CHUNKS if none does. */
+static inline uint32_t lendable_chunk(uint64_t offset)
+{
+	return (uint32_t)min_of((offset - chunk_offset(RX_POOL + SMALL_CHUNKS)) / LARGE_CHUNK,
+				(uint64_t)LARGE_CHUNKS);
+}
+
 /* Describes chunk @id as the end of a chain. The release of `written` publishes this. */
 static inline void chunk_describe(struct chunk_store *store, uint32_t id, uint32_t start)
 {

@@ -3,7 +3,8 @@
 set -euo pipefail
 
 build=(build-essential clang meson ninja-build pkg-config
-	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev libsodium-dev)
+	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
+	libsodium-dev)
 test_hosts=(ethtool iproute2 iputils-ping nftables python3 python3-pytest tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools memcached nginx redis-server redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuite

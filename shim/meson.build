@@ -1,11 +1,38 @@
 shim_sources = files(
   'daemon/session.c',
   'daemon/shared.c',
+  'elide/borrow.c',
+  'elide/copy.c',
+  'elide/events.c',
+  'elide/extent.c',
+  'elide/faults.c',
+  'elide/fill.c',
+  'elide/fork.c',
+  'elide/gather.c',
+  'elide/heap.c',
+  'elide/index.c',
+  'elide/input.c',
+  'elide/journal.c',
+  'elide/machinery.c',
+  'elide/mappings.c',
+  'elide/output.c',
+  'elide/pages.c',
+  'elide/place.c',
+  'elide/policy.c',
+  'elide/pool.c',
+  'elide/pool_support.c',
+  'elide/procfs.c',
+  'elide/thread.c',
+  'elide/views.c',
   'files/descriptors.c',
   'files/own.c',
   'files/table.c',
+  'hooks/confine.c',
+  'hooks/copy.c',
   'hooks/descriptors.c',
   'hooks/escapes.c',
+  'hooks/heap.c',
+  'hooks/memory.c',
   'hooks/process.c',
   'hooks/receive.c',
   'hooks/send.c',
@@ -46,6 +73,13 @@ shim_sources = files(
   'wait/sleep.c',
   'wait/wait.c',
 )
+
+cc.has_header('jemalloc/jemalloc.h', required: true)
+shim_jemalloc = custom_target('jemalloc',
+  input: 'elide/jemalloc.symbols',
+  output: 'jemalloc.o',
+  command: [files('elide/embed-jemalloc.sh'), '@OUTPUT@', '@INPUT@', find_program('objcopy'),
+    cc.cmd_array()])
 
 shim_c_args = [
   # libc's headers must declare each hook under its own name, and not assume what it is given.

@@ -20,12 +20,12 @@ static uint32_t chunk_end(const struct ledger *ledger, uint32_t id)
 	return ledger->chunks[id].start + chunk_capacity(id);
 }
 
-static void drop_chain(struct ledger *ledger, struct flow *flow)
+static void drop_chain(struct visit *visit, struct flow *flow)
 {
 	uint32_t head = flow->rx_head;
 
 	flow->rx_head = flow->rx_tail = 0;
-	ledger_free(ledger, head, 0, LOCK_FAST);
+	ledger_free(visit->ledger, visit->arena, head, 0, LOCK_FAST);
 }
 
 /* Looks for an idle flow's small chunk before the pool grows. */
@@ -45,7 +45,7 @@ static void sweep(struct visit *visit)
 		    owner->rx_head == id &&
 		    is_drained(owner,
 			       load_acquire(&visit->arena->endpoints[owner->endpoint].rx_consumed)))
-			drop_chain(ledger, owner);
+			drop_chain(visit, owner);
 		spin_unlock(&owner->lock);
 	}
 }
@@ -60,8 +60,8 @@ static uint32_t new_chunk(struct visit *visit, bool large)
 {
 	if (!large)
 		sweep(visit);
-	return ledger_take(visit->ledger, large, flow_id(visit->engine->core, visit->flow),
-			   LOCK_FAST);
+	return ledger_take(visit->ledger, visit->arena, large,
+			   flow_id(visit->engine->core, visit->flow), LOCK_FAST);
 }
 
 static bool holds_one_small_chunk(const struct visit *visit)
@@ -71,6 +71,19 @@ static bool holds_one_small_chunk(const struct visit *visit)
 	return head && !chunk_is_large(head) && !visit->ledger->chunks[head].next;
 }
 
+/*
+ * A chunk that the program has borrowed cannot be used again from its start, so the stream goes on
+ * in it. An idle flow would keep it for good, and so only a few may.
+ */
+static bool goes_on_in_loan(struct visit *visit)
+{
+	const struct ledger *ledger = visit->ledger;
+
+	return unlikely(chunk_is_large(visit->flow->rx_tail)) &&
+	       ledger->classes[true].used - ledger->parked_count < LARGE_CHUNKS / 16 &&
+	       chunk_is_lent(visit->arena, visit->flow->rx_tail);
+}
+
 /* Begins a new chain at rcv_nxt, in the same chunk as before if possible. */
 static bool restart(struct visit *visit, uint32_t wanted)
 {
@@ -78,7 +91,7 @@ static bool restart(struct visit *visit, uint32_t wanted)
 
 	if (unlikely(wanted > SMALL_CHUNK || !holds_one_small_chunk(visit))) {
 		if (flow->rx_head)
-			drop_chain(visit->ledger, flow);
+			drop_chain(visit, flow);
 		flow->rx_head = flow->rx_tail = new_chunk(visit, wanted > SMALL_CHUNK);
 		if (!flow->rx_head)
 			return false;
@@ -108,7 +121,8 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 {
 	struct flow *flow = visit->flow;
 
-	if ((is_drained(flow, visit->rx_consumed) || unlikely(!flow->rx_head)) &&
+	if (((is_drained(flow, visit->rx_consumed) && !goes_on_in_loan(visit)) ||
+	     unlikely(!flow->rx_head)) &&
 	    !restart(visit, position + length - flow->rcv_nxt))
 		return false;
 	for (uint32_t id = flow->rx_tail; id; id = next_chunk(visit, id)) {
@@ -172,15 +186,15 @@ void recvq_reclaim(struct visit *visit)
 	if (!head || holds_one_small_chunk(visit))
 		return;
 	grow_buffer(visit);
-	if (is_drained(flow, visit->rx_consumed)) {
-		drop_chain(ledger, flow);
+	if (is_drained(flow, visit->rx_consumed) && !goes_on_in_loan(visit)) {
+		drop_chain(visit, flow);
 		return;
 	}
 	while (flow->rx_head != flow->rx_tail &&
 	       seq_after(visit->rx_consumed, chunk_end(ledger, flow->rx_head)))
 		flow->rx_head = ledger->chunks[flow->rx_head].next;
 	if (flow->rx_head != head)
-		ledger_free(ledger, head, flow->rx_head, LOCK_FAST);
+		ledger_free(ledger, visit->arena, head, flow->rx_head, LOCK_FAST);
 }
 
 uint32_t recvq_space(const struct visit *visit)

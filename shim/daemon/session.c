@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "shim/elide/elide.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/sock.h"
 
@@ -184,6 +185,7 @@ static void lose(int error)
 	 */
 	if (atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) != session.token)
 		session.holder = &nobody;
+	elide_return_chunks();
 	sockets_orphan_all();
 }
 

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <linux/sockios.h>
+#include <linux/userfaultfd.h>
+#include <linux/vfio.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -90,7 +92,7 @@ int fcntl(int fd, int command, ...)
 	return REAL(fcntl)(fd, command, argument);
 }
 
-extern typeof(fcntl) fcntl64 __attribute__((alias("fcntl")));
+ALIAS(fcntl64, fcntl);
 
 int ioctl(int fd, unsigned long request, ...)
 {
@@ -106,6 +108,8 @@ int ioctl(int fd, unsigned long request, ...)
 	va_end(arguments);
 	if (file_peek(fd, FILE_OWN))
 		return (int)libc_result(-EBADF);
+	if (command == USERFAULTFD_IOC_NEW || command == VFIO_IOMMU_MAP_DMA)
+		elide_forbid(command == VFIO_IOMMU_MAP_DMA ? REFUSED_pinned : REFUSED_confined);
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
 	    file_peek(fd, FILE_SOCKET) && argument && *argument)
 		fd_escape(fd, REASON_async_io);

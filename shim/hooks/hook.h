@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 
+#include "shim/elide/elide.h"
 #include "shim/socket/sock.h"
 
 /*
@@ -28,6 +29,10 @@
 	if (file_peek(fd, kinds))            \
 		pthread_testcancel();        \
 	ON_SOCKET(fd, kinds, call)
+
+#define ALIAS(name, hook) extern typeof(hook) name __attribute__((alias(#hook)))
+
+#define IOV(buffer, length) (&(struct iovec){ (void *)(buffer), length })
 
 /* Fails a call whose buffer is smaller than it says. It is libc's. */
 void __chk_fail(void) __attribute__((noreturn));

@@ -1,7 +1,6 @@
-/* fork, exec and spawn, and the calls by which a process confines itself. */
+/* fork, exec and spawn. */
 #include "shim/process/process.h"
 
-#include <grp.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -19,7 +18,6 @@
 	}
 
 #define EXEC_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
-#define CONFINING_HOOK(...) HOOK_BEFORE(process_before_confinement(), int, __VA_ARGS__)
 
 typedef char *const strings[];
 
@@ -45,12 +43,6 @@ SPAWN_HOOK(posix_spawnp)
 /* The list of actions is opaque, so this is the last chance to see the descriptor. */
 HOOK_BEFORE(fd_escape(fd, REASON_exec), int, posix_spawn_file_actions_adddup2,
 	    (posix_spawn_file_actions_t * actions, int fd, int target), (actions, fd, target))
-
-CONFINING_HOOK(chroot, (const char *path), (path))
-CONFINING_HOOK(setuid, (uid_t user), (user))
-CONFINING_HOOK(seteuid, (uid_t user), (user))
-CONFINING_HOOK(setreuid, (uid_t real, uid_t effective), (real, effective))
-CONFINING_HOOK(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
 
 /* The exec functions that take their arguments one by one. */
 static int exec_list(typeof(execve) *exec, const char *path, const char *first, va_list *rest,

@@ -8,6 +8,35 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);
 ssize_t __recvfrom_chk(int fd, void *buffer, size_t length, size_t room, int flags,
 		       __SOCKADDR_ARG address, socklen_t *address_length);
+ssize_t __pread_chk(int fd, void *buffer, size_t length, off_t offset, size_t room);
+ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t room);
+
+/* With any other, the result need not be the number of bytes written. */
+#define PLAIN_FLAGS (MSG_DONTWAIT | MSG_WAITALL | MSG_NOSIGNAL | MSG_CMSG_CLOEXEC | MSG_PEEK)
+
+#define ON_RECEIVE(fd, kinds, call) ON_SOCKET_OR_CANCEL(fd, kinds, (self.caller = CALLER, call))
+
+/*
+ * Evaluates @call, a read by the kernel into the @count buffers at `via`, which are @buffers or
+ * stand in for them. @size is at least what it asks for. With a @count of 0 it is left alone.
+ */
+#define FROM_KERNEL(fd, buffers, count, size, call)                             \
+	({                                                                      \
+		const struct iovec *via = (buffers);                            \
+		size_t count_ = (size_t)(count);                                \
+		struct input input_;                                            \
+		bool elided_ = elision_wants(size, input_size) &&               \
+			       input_begin(&input_, fd, via, count_, CALLER);   \
+		ssize_t got_;                                                   \
+                                                                                \
+		via = elided_ ? input_.iov : via;                               \
+		got_ = (call);                                                  \
+		if (elided_)                                                    \
+			input_finish(&input_, got_);                            \
+		else if (got_ > 0 && elision_wants(got_, watch_size) && count_) \
+			input_watch(via, (size_t)got_, CALLER);                 \
+		got_;                                                           \
+	})
 
 static ssize_t receive_into(struct sock *sock, int fd, const struct iovec *iov, size_t count,
 			    int flags)
@@ -38,35 +67,46 @@ static ssize_t receive_buffer(struct sock *sock, int fd, void *buffer, size_t le
 
 ssize_t read(int fd, void *buffer, size_t length)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
-			    read_into(sock, fd, &(struct iovec){ buffer, length }, 1, 0))
-	return REAL(read)(fd, buffer, length);
+	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, IOV(buffer, length), 1, 0))
+	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
+			   REAL(read)(fd, via->iov_base, length));
 }
 
 ssize_t readv(int fd, const struct iovec *iov, int count)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
-	return REAL(readv)(fd, iov, count);
+	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
+	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(readv)(fd, via, count));
+}
+
+ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
+{
+	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
+			   REAL(pread)(fd, via->iov_base, length, offset));
+}
+
+ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
+{
+	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv)(fd, via, count, offset));
 }
 
 ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
-	ON_SOCKET_OR_CANCEL(fd, offset == -1 ? FILE_CONNECTION : 0,
-			    flags & ~RWF_NOWAIT ? sock_escape(sock, fd, REASON_call)
-						: read_into(sock, fd, iov, (size_t)count,
-							    flags ? MSG_DONTWAIT : 0))
-	return REAL(preadv2)(fd, iov, count, offset, flags);
+	ON_RECEIVE(fd, offset == -1 ? FILE_CONNECTION : 0,
+		   flags & ~RWF_NOWAIT
+			   ? sock_escape(sock, fd, REASON_call)
+			   : read_into(sock, fd, iov, (size_t)count, flags ? MSG_DONTWAIT : 0))
+	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv2)(fd, via, count, offset, flags));
 }
 
-ssize_t preadv64v2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
-{
-	return preadv2(fd, iov, count, offset, flags);
-}
+ALIAS(pread64, pread);
+ALIAS(preadv64, preadv);
+ALIAS(preadv64v2, preadv2);
 
 ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, receive_buffer(sock, fd, buffer, length, flags))
-	return REAL(recv)(fd, buffer, length, flags);
+	ON_RECEIVE(fd, FILE_CONNECTION, receive_buffer(sock, fd, buffer, length, flags))
+	return FROM_KERNEL(-1, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
+			   REAL(recv)(fd, via->iov_base, length, flags));
 }
 
 /* TCP names no sender. */
@@ -83,10 +123,12 @@ static ssize_t with_no_name(ssize_t result, const void *address, socklen_t *leng
 ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKADDR_ARG address,
 		 socklen_t *address_length)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
-			    with_no_name(receive_buffer(sock, fd, buffer, length, flags),
-					 address.__sockaddr__, address_length))
-	return REAL(recvfrom)(fd, buffer, length, flags, address, address_length);
+	ON_RECEIVE(fd, FILE_CONNECTION,
+		   with_no_name(receive_buffer(sock, fd, buffer, length, flags),
+				address.__sockaddr__, address_length))
+	return FROM_KERNEL(
+		-1, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
+		REAL(recvfrom)(fd, via->iov_base, length, flags, address, address_length));
 }
 
 static ssize_t receive_message(struct sock *sock, int fd, struct msghdr *message, int flags)
@@ -103,10 +145,28 @@ static ssize_t receive_message(struct sock *sock, int fd, struct msghdr *message
 	return with_no_name(result, message->msg_name, &message->msg_namelen);
 }
 
+static ssize_t receive_message_via(int fd, struct msghdr *message, const struct iovec *via,
+				   int flags)
+{
+	struct msghdr copy = *message;
+	ssize_t result;
+
+	copy.msg_iov = (struct iovec *)via;
+	result = REAL(recvmsg)(fd, via == message->msg_iov ? message : &copy, flags);
+	if (via != message->msg_iov) {
+		copy.msg_iov = message->msg_iov;
+		*message = copy;
+	}
+	return result;
+}
+
 ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
-	return REAL(recvmsg)(fd, message, flags);
+	ON_RECEIVE(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
+	if (!message || !elision_is_enabled() || flags & ~PLAIN_FLAGS)
+		return REAL(recvmsg)(fd, message, flags);
+	return FROM_KERNEL(-1, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
+			   receive_message_via(fd, message, via, flags));
 }
 
 /* As on Linux, the time-out is looked at only after each message. */
@@ -144,8 +204,7 @@ static long receive_messages(struct sock *sock, int fd, struct mmsghdr *messages
 
 int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags, struct timespec *timeout)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
-			    receive_messages(sock, fd, messages, count, flags, timeout))
+	ON_RECEIVE(fd, FILE_CONNECTION, receive_messages(sock, fd, messages, count, flags, timeout))
 	return REAL(recvmmsg)(fd, messages, count, flags, timeout);
 }
 
@@ -155,6 +214,15 @@ ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room)
 		__chk_fail();
 	return read(fd, buffer, length);
 }
+
+ssize_t __pread_chk(int fd, void *buffer, size_t length, off_t offset, size_t room)
+{
+	if (length > room)
+		__chk_fail();
+	return pread(fd, buffer, length, offset);
+}
+
+ALIAS(__pread64_chk, __pread_chk);
 
 ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags)
 {

@@ -45,19 +45,52 @@ static void prepare_kernel_send(int fd, int flags)
 		fd_escape(fd, REASON_call);
 }
 
+/*
+ * If some of the @count buffers at @iov are lazy, returns from the hook with @call, which has their
+ * bytes in `output`. The kernel would keep using the pages of a MSG_ZEROCOPY.
+ */
+#define ON_LAZY_BYTES(fd, iov, count, flags, call)                                     \
+	if (elision_runs() && !((flags)&MSG_ZEROCOPY)) {                               \
+		struct output output;                                                  \
+                                                                                       \
+		if (output_begin(&output, file_peek(fd, FILE_SOCKET) ? -1 : (fd), iov, \
+				 (size_t)(count)))                                     \
+			return output_finish(&output, call);                           \
+	}
+
+static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
+{
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, write_from(sock, fd, iov, (int)count, 0))
+	return sent_by_kernel(REAL(writev)(fd, iov, (int)count));
+}
+
 ssize_t write(int fd, const void *buffer, size_t length)
 {
+	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0, write_vector(fd, output.iov, output.count))
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, 0))
 	return sent_by_kernel(REAL(write)(fd, buffer, length));
 }
 
 ssize_t writev(int fd, const struct iovec *iov, int count)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, write_from(sock, fd, iov, count, 0))
-	return sent_by_kernel(REAL(writev)(fd, iov, count));
+	ON_LAZY_BYTES(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
+	return write_vector(fd, iov, (size_t)count);
 }
 
-ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
+ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
+{
+	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0,
+		      REAL(pwritev)(fd, output.iov, (int)output.count, offset))
+	return REAL(pwrite)(fd, buffer, length, offset);
+}
+
+ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
+{
+	ON_LAZY_BYTES(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
+	return REAL(pwritev)(fd, iov, count, offset);
+}
+
+static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
 	ON_SOCKET_OR_CANCEL(fd, offset == -1 ? FILE_CONNECTION : 0,
 			    flags & ~RWF_NOWAIT
@@ -66,27 +99,16 @@ ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int f
 	return sent_by_kernel(REAL(pwritev2)(fd, iov, count, offset, flags));
 }
 
-ssize_t pwritev64v2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
+ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
-	return pwritev2(fd, iov, count, offset, flags);
+	ON_LAZY_BYTES(fd, iov, count, 0,
+		      write_vector_at(fd, output.iov, (int)output.count, offset, flags))
+	return write_vector_at(fd, iov, count, offset, flags);
 }
 
-ssize_t send(int fd, const void *buffer, size_t length, int flags)
-{
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, flags))
-	return sent_by_kernel(REAL(send)(fd, buffer, length, flags));
-}
-
-ssize_t sendto(int fd, const void *buffer, size_t length, int flags, __CONST_SOCKADDR_ARG address,
-	       socklen_t address_length)
-{
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
-			    address.__sockaddr__ && address_length > sizeof(struct sockaddr_storage)
-				    ? -EINVAL
-				    : send_buffer(sock, fd, buffer, length, flags))
-	prepare_kernel_send(fd, flags);
-	return sent_by_kernel(REAL(sendto)(fd, buffer, length, flags, address, address_length));
-}
+ALIAS(pwrite64, pwrite);
+ALIAS(pwritev64, pwritev);
+ALIAS(pwritev64v2, pwritev2);
 
 static ssize_t send_message(struct sock *sock, int fd, const struct msghdr *message, int flags)
 {
@@ -120,12 +142,49 @@ static void release_passed_sockets(const struct msghdr *message)
 	}
 }
 
-ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+static ssize_t send_anywhere(int fd, const struct msghdr *message, int flags)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_message(sock, fd, message, flags))
 	prepare_kernel_send(fd, flags);
 	release_passed_sockets(message);
 	return sent_by_kernel(REAL(sendmsg)(fd, message, flags));
+}
+
+static ssize_t send_output(int fd, struct msghdr message, const struct output *output, int flags)
+{
+	message.msg_iov = output->iov;
+	message.msg_iovlen = output->count;
+	return send_anywhere(fd, &message, flags);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	ON_LAZY_BYTES(-1, message ? message->msg_iov : NULL, message ? message->msg_iovlen : 0,
+		      flags, send_output(fd, *message, &output, flags))
+	return send_anywhere(fd, message, flags);
+}
+
+ssize_t send(int fd, const void *buffer, size_t length, int flags)
+{
+	ON_LAZY_BYTES(-1, IOV(buffer, length), 1, flags,
+		      send_output(fd, (struct msghdr){ 0 }, &output, flags))
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, flags))
+	return sent_by_kernel(REAL(send)(fd, buffer, length, flags));
+}
+
+ssize_t sendto(int fd, const void *buffer, size_t length, int flags, __CONST_SOCKADDR_ARG address,
+	       socklen_t address_length)
+{
+	const struct msghdr to = { (void *)address.__sockaddr__, address_length };
+	bool too_long = to.msg_name && address_length > sizeof(struct sockaddr_storage);
+
+	/* sendmsg() would make light of a bad length. */
+	ON_LAZY_BYTES(-1, IOV(buffer, length), !too_long && (!to.msg_name || address_length), flags,
+		      send_output(fd, to, &output, flags))
+	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
+			    too_long ? -EINVAL : send_buffer(sock, fd, buffer, length, flags))
+	prepare_kernel_send(fd, flags);
+	return sent_by_kernel(REAL(sendto)(fd, buffer, length, flags, address, address_length));
 }
 
 static bool is_sent_whole(const struct mmsghdr *message)

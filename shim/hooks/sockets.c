@@ -9,6 +9,9 @@ int socket(int family, int type, int protocol)
 
 	if (fd < 0)
 		return fd;
+	/* Its rings pin memory that the process's status does not show. */
+	if (family == AF_XDP)
+		elide_forbid(REFUSED_pinned);
 	if ((family == AF_INET || family == AF_INET6) &&
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
 	    (!protocol || protocol == IPPROTO_TCP) && process_wants_sockets()) {

@@ -1,9 +1,13 @@
 /* syscall(), which leads to the same hooks as the named functions. */
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
+#include <sys/shm.h>
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
@@ -57,6 +61,17 @@
 	X(execve, P(0), P(1), P(2))                        \
 	X(execveat, I(0), P(1), P(2), P(3), I(4))          \
 	X(chroot, P(0))                                    \
+	X(mprotect, P(0), N(1), I(2))                      \
+	X(pkey_mprotect, P(0), N(1), I(2), I(3))           \
+	X(mlock, P(0), N(1))                               \
+	X(mlock2, P(0), N(1), U(2))                        \
+	X(mlockall, I(0))                                  \
+	X(madvise, P(0), N(1), I(2))                       \
+	X(mremap, P(0), N(1), N(2), I(3), P(4))            \
+	X(shmat, I(0), P(1), I(2))                         \
+	X(sigaltstack, P(0), P(1))                         \
+	X(unshare, I(0))                                   \
+	X(setns, I(0), I(1))                               \
 	OLDER_CALLS(X)
 
 #ifdef SYS_dup2
@@ -104,8 +119,10 @@ static long raw_fork(long number, const long *a, uint64_t flags, uint64_t stack)
 {
 	long child;
 
-	if (stack || flags & (CLONE_VM | CLONE_FILES))
+	if (stack || flags & (CLONE_VM | CLONE_FILES)) {
+		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
+	}
 	process_before_fork();
 	child = unhooked(number, a);
 	process_after_fork((pid_t)child);
@@ -130,6 +147,17 @@ static long raw_ring_setup(const long *a)
 	return ring;
 }
 
+/* As in confine.c, but these change only the calling thread. */
+static long while_paused(long number, const long *a)
+{
+	long result;
+
+	elide_pause();
+	result = unhooked(number, a);
+	elide_resume();
+	return result;
+}
+
 /* syscall() is no cancellation point, but the functions are. */
 static long as_function(long number, const long *a)
 {
@@ -138,9 +166,9 @@ static long as_function(long number, const long *a)
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	switch (number) {
-#define X(name, ...)                        \
-	case SYS_##name:                    \
-		result = name(__VA_ARGS__); \
+#define X(name, ...)                              \
+	case SYS_##name:                          \
+		result = (long)name(__VA_ARGS__); \
 		break;
 		PLAIN_CALLS(X)
 #undef X
@@ -177,6 +205,22 @@ long syscall(long number, ...)
 		return raw_clone3(a);
 	case SYS_io_uring_setup:
 		return raw_ring_setup(a);
+	case SYS_setuid:
+	case SYS_setreuid:
+	case SYS_setresuid:
+	case SYS_setgid:
+	case SYS_setregid:
+	case SYS_setresgid:
+	case SYS_setgroups:
+	case SYS_capset:
+	case SYS_landlock_restrict_self:
+		return while_paused(number, a);
+	case SYS_prctl:
+	case SYS_seccomp:
+	case SYS_userfaultfd:
+		if (number != SYS_prctl || I(0) == PR_SET_SECCOMP)
+			elide_forbid(REFUSED_confined);
+		return unhooked(number, a);
 	default:
 		/* A tail call, so that a child on a new stack returns as it would without us. */
 		return unhooked(number, a);

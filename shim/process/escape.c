@@ -1,6 +1,7 @@
 /* The events that send many sockets to the kernel at once. */
 #include <fcntl.h>
 
+#include "shim/elide/elide.h"
 #include "shim/process/process.h"
 #include "shim/socket/sock.h"
 
@@ -18,6 +19,7 @@ void process_goes_asynchronous(void)
 {
 	process_lock();
 	store_relaxed(&asynchronous, true);
+	elide_forbid(REFUSED_pinned);
 	for_each_fd(fd, file, FILE_SOCKET)
 		fd_escape(fd, REASON_async_io);
 	process_unlock();

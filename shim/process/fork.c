@@ -2,6 +2,7 @@
  * A child shares the arena, and holds every socket and epoll set that it has a descriptor for. The
  * parent marks them as the child's beforehand, so that it may close its own at once.
  */
+#include "shim/elide/elide.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
 #include "shim/wait/channel.h"
@@ -9,6 +10,11 @@
 
 /* Under the process lock, which is held across the fork. */
 static int childs_control, childs_token;
+
+static struct holder *childs_holder(void)
+{
+	return &session.arena->holders[childs_token % MAX_PROCESSES];
+}
 
 static void hold_for_child(struct holder *child)
 {
@@ -25,12 +31,11 @@ static void hold_for_child(struct holder *child)
 	}
 }
 
-void process_before_fork(void)
+static void share_sockets(void)
 {
 	struct control_message request = { .op = CONTROL_FORK };
 	struct fd_list received = { 0 };
 
-	process_lock();
 	childs_control = -1;
 	/* If one process opened it through accel, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
@@ -43,15 +48,34 @@ void process_before_fork(void)
 	childs_token = session_request(&request, -1, &received);
 	if (childs_token > 0 && received.count) {
 		childs_control = received.fds[0];
-		hold_for_child(&session.arena->holders[childs_token % MAX_PROCESSES]);
+		hold_for_child(childs_holder());
 	} else if (!session.lost) {
 		for_each_fd(fd, file, FILE_ACCELERATED)
 			fd_escape(fd, REASON_resources);
 	}
 }
 
+void process_before_fork(void)
+{
+	process_lock();
+	share_sockets();
+	/* A child that acceld does not know can hold no chunk. */
+	if (childs_control < 0 && session.arena && !session.lost)
+		elide_return_chunks();
+	elide_before_fork();
+	/* Only now, when no thread can borrow another. */
+	for (size_t word = 0; childs_control >= 0 && word < ARRAY_SIZE(session.holder->chunks);
+	     word++) {
+		uint64_t chunks = atomic_load(&session.holder->chunks[word]);
+
+		if (chunks)
+			atomic_store(&childs_holder()->chunks[word], chunks);
+	}
+}
+
 void process_after_fork_in_parent(void)
 {
+	elide_after_fork_in_parent();
 	if (childs_control >= 0)
 		sys(SYS_close, childs_control);
 	process_unlock();
@@ -66,10 +90,12 @@ void process_after_fork_in_child(void)
 		store_relaxed(&file->refs, 1);
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
-	if (session.arena) {
+	if (session.arena)
 		session_inherit(childs_control, (uint32_t)childs_token);
+	/* With the child's own holder, since it may release chunks. */
+	elide_after_fork_in_child();
+	if (session.arena)
 		channels_inherit();
-	}
 	process_unlock();
 }
 

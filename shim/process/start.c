@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "shim/daemon/session.h"
+#include "shim/elide/elide.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
 
@@ -29,6 +30,7 @@ __attribute__((constructor)) static void start(void)
 		process_watch_forks();
 		settings_read();
 		real_resolve_all();
+		elide_prepare();
 		if (settings.net && settings.require)
 			insist_on_daemon();
 		store_release(&started, true);

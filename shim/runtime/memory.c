@@ -19,12 +19,33 @@ struct scratch {
 /* Kept for the next call, which is likely to need as much. */
 static struct scratch *_Atomic spare;
 
-static void *map_private(size_t size)
+static void *map_as(size_t size, int protection)
 {
-	long address = sys(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	long address = sys(SYS_mmap, NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	return address < 0 ? NULL : (void *)address;
+}
+
+static void *map_private(size_t size)
+{
+	return map_as(size, PROT_READ | PROT_WRITE);
+}
+
+void *map_apart(size_t size)
+{
+	char *guard = map_as(size + 2 * PAGE_BYTES, PROT_NONE);
+
+	if (!guard)
+		return NULL;
+	if (!sys(SYS_mprotect, guard + PAGE_BYTES, size, PROT_READ | PROT_WRITE))
+		return guard + PAGE_BYTES;
+	unmap_apart(guard + PAGE_BYTES, size);
+	return NULL;
+}
+
+void unmap_apart(void *memory, size_t size)
+{
+	sys(SYS_munmap, (char *)memory - PAGE_BYTES, size + 2 * PAGE_BYTES);
 }
 
 void *slab_take(struct slab *slab)

@@ -22,4 +22,11 @@ void slab_return(struct slab *slab, void *object);
 void *scratch_take(size_t size);
 void scratch_return(void *scratch);
 
+/*
+ * Zeroed memory between two guard pages, or NULL. It cannot merge with a mapping of the program,
+ * and so is never registered with the userfaultfd.
+ */
+void *map_apart(size_t size);
+void unmap_apart(void *memory, size_t size);
+
 #endif

@@ -70,7 +70,7 @@ static char *put_json_text(char *to, const char *text)
 
 void report_counters(void)
 {
-	char line[LINE_BYTES + 6 * sizeof(settings.program)], *end = line;
+	char line[2 * LINE_BYTES + 6 * sizeof(settings.program)], *end = line;
 
 	if (!settings.stats_file[0])
 		return;

@@ -12,7 +12,19 @@
 	X(rx_bytes)                \
 	X(tx_bytes)                \
 	X(bytes_elided)            \
-	X(bytes_materialized)
+	X(bytes_materialized)      \
+	X(bytes_borrowed)          \
+	X(bytes_sent_by_reference) \
+	X(bytes_collected)         \
+	X(blocks_allocated)        \
+	X(elision_faults)          \
+	X(elision_backoffs)        \
+	X(copied_no_userfaultfd)   \
+	X(copied_pinned)           \
+	X(copied_mapping)          \
+	X(copied_memory)           \
+	X(copied_policy)           \
+	X(copied_confined)
 
 struct shim_counters {
 #define X(name) _Atomic uint64_t name;

@@ -8,6 +8,10 @@
 #include "shim/runtime/libc.h"
 #include "shim/runtime/report.h"
 
+#define DEFAULT_ELIDE_THRESHOLD (32 * KIB)
+#define DEFAULT_ELIDE_MEMORY (256 * MIB)
+#define LARGEST_SIZE ((size_t)1 << 40)
+
 struct settings settings;
 
 /* A set-user-id program must not write files, or trust a daemon, of its caller's choice. */
@@ -58,6 +62,49 @@ static bool read_switch(const char *name, bool by_default)
 	return by_default;
 }
 
+static enum elide_mode read_elide_mode(void)
+{
+	const char *value = variable("ACCEL_ELIDE") ?: "1";
+
+	if (!strcasecmp(value, "force"))
+		return ELIDE_FORCE;
+	if (!strcmp(value, "0"))
+		return ELIDE_OFF;
+	if (strcmp(value, "1") != 0)
+		log_at(LOG_ERROR, "ACCEL_ELIDE=%s is ignored; use 0, 1 or force", value);
+	return ELIDE_WHERE_IT_PAYS;
+}
+
+/* Such as 65536, 64K, 64KB or 64 KiB. Returns 0 for anything else. */
+static size_t parse_size(const char *text)
+{
+	static const char units[] = "kmg";
+	char *rest;
+	unsigned long long size = strtoull(text, &rest, 10);
+	const char *unit;
+
+	if (size > LARGEST_SIZE)
+		return 0;
+	rest += strspn(rest, " ");
+	unit = *rest ? strchr(units, *rest | ' ') : NULL;
+	if (unit) {
+		size = min_of(size, (unsigned long long)UINT32_MAX) << 10 * (unit - units + 1);
+		rest += strcasecmp(rest + 1, "ib") ? 1 : 2;
+	}
+	return size <= LARGEST_SIZE && (!*rest || !strcasecmp(rest, "b")) ? size : 0;
+}
+
+static size_t read_size(const char *name, size_t by_default)
+{
+	const char *value = variable(name);
+	size_t size = value ? parse_size(value) : by_default;
+
+	if (size >= PAGE_BYTES)
+		return size;
+	log_at(LOG_ERROR, "%s=%s is ignored; use a size from 4K to 1024G", name, value);
+	return by_default;
+}
+
 void settings_read(void)
 {
 	const char *log = variable("ACCEL_LOG"), *stats = variable("ACCEL_STATS");
@@ -71,4 +118,9 @@ void settings_read(void)
 		  sizeof(((struct sockaddr_un *)NULL)->sun_path));
 	settings.net = read_switch("ACCEL_NET", true);
 	settings.require = read_switch("ACCEL_REQUIRE", false);
+	settings.elide = read_elide_mode();
+	settings.elide_threshold =
+		read_size("ACCEL_ELIDE_THRESHOLD",
+			  settings.elide == ELIDE_FORCE ? PAGE_BYTES : DEFAULT_ELIDE_THRESHOLD);
+	settings.elide_memory = read_size("ACCEL_ELIDE_MEMORY", DEFAULT_ELIDE_MEMORY);
 }

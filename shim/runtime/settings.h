@@ -14,8 +14,16 @@ enum log_level {
 	LOG_DEBUG,
 };
 
+enum elide_mode {
+	ELIDE_OFF,
+	ELIDE_WHERE_IT_PAYS,
+	ELIDE_FORCE,
+};
+
 struct settings {
 	bool net, require;
+	enum elide_mode elide;
+	size_t elide_threshold, elide_memory;
 	enum log_level log_level;
 	/* Absolute, so that they survive chdir. Empty when not set. */
 	char socket[PATH_MAX], log_file[PATH_MAX], stats_file[PATH_MAX];

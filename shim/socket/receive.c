@@ -1,4 +1,5 @@
 /* recv() and its kin, deciding in the order of Linux's tcp_recvmsg(). */
+#include "shim/elide/borrow.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
 #include "shim/wait/wait.h"
@@ -6,8 +7,21 @@
 /* The fast path hears of reads in steps of this, less than half of the smallest window. */
 #define TELL_EVERY KIB
 
-/* Returns whether the fast path should hear of it. */
-static bool take(struct sock *sock, struct transfer *to, uint32_t length, int flags)
+static void lend(struct intake *intake, struct transfer *to, const uint8_t *bytes, size_t length)
+{
+	for (size_t at = 0, part; at < length; at += part) {
+		uint8_t *run;
+
+		part = length - at;
+		run = transfer_next(to, &part);
+		intake_add(intake, run, bytes + at, part);
+	}
+	transfer_count(to, length);
+}
+
+/* Returns whether the fast path should hear of it. @intake is NULL for a plain copy. */
+static inline bool take(struct sock *sock, struct transfer *to, uint32_t length, int flags,
+			struct intake *intake)
 {
 	struct endpoint *endpoint = sock->endpoint;
 	struct sock_state *state = sock_state(sock);
@@ -30,12 +44,16 @@ static bool take(struct sock *sock, struct transfer *to, uint32_t length, int fl
 		}
 		if (unlikely(flags & MSG_TRUNC))
 			transfer_count(to, part);
+		else if (intake)
+			lend(intake, to, bytes, part);
 		else
 			part = (uint32_t)transfer_copy(to, (uint8_t *)bytes, part, false);
 		cursor = part ? next : cursor;
 		position += part;
 		length -= part;
 	}
+	if (intake)
+		intake_flush(intake);
 	if (unlikely(flags & MSG_PEEK))
 		return false;
 	state->rx_cursor = cursor;
@@ -47,6 +65,31 @@ static bool take(struct sock *sock, struct transfer *to, uint32_t length, int fl
 		return false;
 	state->rx_told = position;
 	return true;
+}
+
+/* Its own function, so that small reads need no room for the pieces. */
+static __attribute__((noinline)) bool take_lazily(struct sock *sock, struct transfer *to,
+						  uint32_t length, int flags, struct site *site)
+{
+	struct intake intake;
+
+	intake.site = site;
+	intake.to = intake.length = intake.count = 0;
+	return take(sock, to, length, flags, &intake);
+}
+
+/* The site for which the waiting bytes are to be borrowed, if they are. */
+static struct site *borrower(struct sock *sock, const struct transfer *to, int flags)
+{
+	size_t length = min_of(to->left, endpoint_unread(sock->endpoint));
+	struct transfer ahead = *to;
+	size_t run = length;
+	const uint8_t *address;
+
+	if (!length || to->move || flags & MSG_TRUNC)
+		return NULL;
+	address = transfer_next(&ahead, &run);
+	return borrow_plan(address, run, length, self.caller);
 }
 
 /* Why a call that has found nothing should not wait: 0 at the end, an error, or -EAGAIN if not. */
@@ -76,20 +119,27 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 		return sock_has_left(sock) ? USE_KERNEL : flags & MSG_ERRQUEUE ? -EAGAIN : -EINVAL;
 	for (;;) {
 		uint32_t status, unread = 0;
+		struct site *site = NULL;
 		bool tell = false;
 		int result;
 
 		endpoint_settle(sock->endpoint);
 		if (unlikely(flags & MSG_PEEK))
 			*to = untouched;
+		if (elision_runs() ||
+		    elision_wants(min_of(to->left, endpoint_unread(sock->endpoint)), watch_size))
+			site = borrower(sock, to, flags);
 		if (unlikely(!sock_lock(sock)))
 			return transfer_finish_in_kernel(to, fd, target, flags, false,
 							 blocking_deadline(&blocking));
 		status = sock_status(sock);
 		if (likely(status & STATUS_CONNECTED))
 			unread = endpoint_unread(sock->endpoint);
-		if (unread && likely(to->left))
-			tell = take(sock, to, (uint32_t)min_of(to->left, unread), flags);
+		if (unread && unlikely(site))
+			tell = take_lazily(sock, to, (uint32_t)min_of(to->left, unread), flags,
+					   site);
+		else if (unread && likely(to->left))
+			tell = take(sock, to, (uint32_t)min_of(to->left, unread), flags, NULL);
 		sock_unlock(sock);
 		if (tell)
 			session_kick(sock->id);

@@ -1,5 +1,7 @@
 #include "shim/socket/sendq.h"
 
+#include "shim/runtime/report.h"
+
 #define DEFAULT_SEND_BUFFER MIB
 
 /* As the pool fills, each socket may take less, so that stalled ones cannot starve the others. */
@@ -8,6 +10,9 @@
 
 /* The fast path can start on one batch while the next is copied. */
 #define BATCH (128 * KIB)
+
+/* Fewer bytes of a borrowed chunk are copied. */
+#define LEAST_REFERENCE (8 * KIB)
 
 /* Up to this many chunks of each size stay with idle sockets. Beyond it they are asked back. */
 #define IDLE_CHUNKS 256u
@@ -20,7 +25,13 @@ static struct chunk *chunk_at(uint32_t id)
 
 static uint32_t chunk_end(uint32_t id)
 {
-	return load_relaxed(&chunk_at(id)->start) + chunk_capacity(id);
+	return load_relaxed(&chunk_at(id)->start) + load_relaxed(&chunk_at(id)->size);
+}
+
+/* The receive chunk that send chunk @id refers to in place of its own memory, or LARGE_CHUNKS. */
+static uint32_t referent(uint32_t id)
+{
+	return lendable_chunk(load_relaxed(&chunk_at(id)->offset));
 }
 
 static uint32_t nth_chunk(bool large, uint32_t n)
@@ -59,6 +70,8 @@ static void free_chunks(struct sock_state *state, uint32_t stop)
 
 		state->tx_head = load_relaxed(&chunk_at(id)->next);
 		atomic_signal_fence(memory_order_seq_cst);
+		if (unlikely(referent(id) != LARGE_CHUNKS))
+			atomic_fetch_sub(&session.arena->loans.references[referent(id)], 1);
 		store_relaxed(&shared()->chunk_owners[id - TX_POOL], 0);
 		store_relaxed(&chunk_at(id)->next, load_relaxed(&pool->free));
 		store_release(&pool->free, id);
@@ -149,7 +162,8 @@ static bool restart(struct sock *sock, uint32_t position, uint32_t wanted)
 	bool large = wanted > SMALL_CHUNK;
 
 	if (likely(state->tx_head && state->tx_head == state->tx_tail &&
-		   chunk_is_large(state->tx_head) == large)) {
+		   chunk_is_large(state->tx_head) == large &&
+		   referent(state->tx_head) == LARGE_CHUNKS)) {
 		store_relaxed(&chunk_at(state->tx_head)->start, position);
 	} else {
 		free_chunks(state, 0);
@@ -173,6 +187,38 @@ static bool extend(struct sock *sock, uint32_t position, bool large)
 	return id;
 }
 
+/* How many of the next @most bytes of @from lie in a borrowed chunk, if they are worth a reference.
+ */
+static uint32_t borrowed_run(const struct transfer *from, size_t *most, uint32_t *offset)
+{
+	struct transfer ahead = *from;
+	uintptr_t at =
+		(uintptr_t)transfer_next(&ahead, most) - (uintptr_t)session.arena->store.bytes;
+
+	*offset = (uint32_t)at;
+	return *most >= LEAST_REFERENCE && lendable_chunk(at) != LARGE_CHUNKS ? (uint32_t)*most : 0;
+}
+
+/* The caller holds the chunk for now. The count keeps it unchanged until it is acknowledged. */
+static bool refer(struct sock *sock, struct transfer *from, uint32_t position, uint32_t offset,
+		  size_t length)
+{
+	struct sock_state *state = sock_state(sock);
+	struct chunk *before = chunk_at(state->tx_tail);
+
+	if (!extend(sock, position, false))
+		return false;
+	store_relaxed(&before->size, position - load_relaxed(&before->start));
+	atomic_fetch_add(&session.arena->loans.references[lendable_chunk(offset)], 1);
+	store_relaxed(&chunk_at(state->tx_tail)->offset, offset);
+	store_relaxed(&chunk_at(state->tx_tail)->size, (uint32_t)length);
+	transfer_next(from, &length);
+	transfer_count(from, length);
+	tally(bytes_elided, length);
+	tally(bytes_sent_by_reference, length);
+	return true;
+}
+
 ssize_t sendq_append(struct sock *sock, struct transfer *from)
 {
 	struct endpoint *endpoint = sock->endpoint;
@@ -180,28 +226,39 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	/* Pairs with the release in the fast path, once it has finished reading. */
 	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
 	uint32_t start = load_relaxed(&endpoint->tx.written), queued = start - consumed;
-	uint32_t position = start, end, limit;
+	uint32_t position = start, copied = 0, end, limit;
+	/* Only the shim knows an address in a chunk: it has put these in place of lazy pages. */
+	bool may_refer = from->left >= LEAST_REFERENCE && !from->move && !session.lost;
 
 	if (unlikely(load_relaxed(&state->starved)) && !queued)
 		store_relaxed(&state->starved, false);
 	limit = sendq_limit(endpoint);
 	if (unlikely(queued >= limit))
 		return 0;
-	end = start + (uint32_t)min_of(from->left, (size_t)min_of(limit - queued, BATCH));
+	end = start + (uint32_t)min_of(from->left, (size_t)(limit - queued));
 	if (queued)
 		free_acknowledged(state, consumed);
 	else if (unlikely(!restart(sock, start, end - start)))
 		return -ENOBUFS;
 
-	while (position != end && likely(!from->stopped)) {
-		uint32_t room = chunk_end(state->tx_tail) - position, tail = state->tx_tail;
-		uint8_t *to = session.arena->store.bytes + chunk_offset(tail) +
-			      chunk_capacity(tail) - room;
+	while (position != end && likely(!from->stopped) && copied < BATCH) {
+		uint32_t room = chunk_end(state->tx_tail) - position, tail = state->tx_tail, offset;
+		size_t run = end - position;
 
-		if (likely(room))
-			position += transfer_copy(from, to, min_of(room, end - position), true);
-		else if (!extend(sock, position, end - consumed > 4 * SMALL_CHUNK))
+		if (unlikely(may_refer) && borrowed_run(from, &run, &offset)) {
+			if (!refer(sock, from, position, offset, run))
+				break;
+			position += run;
+		} else if (likely(room)) {
+			run = transfer_copy(from,
+					    session.arena->store.bytes + chunk_offset(tail) +
+						    chunk_capacity(tail) - room,
+					    min_of(run, room), true);
+			position += run;
+			copied += run;
+		} else if (!extend(sock, position, end - consumed > 4 * SMALL_CHUNK)) {
 			break;
+		}
 	}
 	if (likely(position != start))
 		state->tx_epoch = load_relaxed(&endpoint->tx.epoch);

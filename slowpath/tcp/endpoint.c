@@ -194,6 +194,8 @@ void stack_release_holder(struct stack *stack, struct program *program, uint32_t
 	}
 	for (size_t word = 0; word < ARRAY_SIZE(holder->channels); word++)
 		store_relaxed(&holder->channels[word], 0);
+	for (size_t word = 0; word < ARRAY_SIZE(holder->chunks); word++)
+		store_relaxed(&holder->chunks[word], 0);
 }
 
 void stack_release_all(struct stack *stack, struct program *program)

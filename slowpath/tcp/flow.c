@@ -199,7 +199,7 @@ void flow_destroy(struct stack *stack, struct conn *conn)
 	if (!conn->flow)
 		return;
 	store_relaxed(&ledger->flow_of[conn->owner.endpoint], 0);
-	ledger_free(ledger, conn->flow->rx_head, 0, LOCK_SLOW);
+	ledger_free(ledger, conn->owner.program->arena, conn->flow->rx_head, 0, LOCK_SLOW);
 	id_return(&stack->flows, flow_id(stack->core, conn->flow));
 	conn->flow = NULL;
 }

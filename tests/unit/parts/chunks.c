@@ -5,11 +5,13 @@
 #define FLOW 7
 
 static struct ledger *ledger;
+static struct arena *arena;
 static struct chunk_store *store;
 
 static int setup(void **state UNUSED)
 {
 	ledger = sparse_alloc(sizeof(*ledger));
+	arena = sparse_alloc(sizeof(*arena));
 	store = sparse_alloc(sizeof(*store));
 	return 0;
 }
@@ -17,6 +19,7 @@ static int setup(void **state UNUSED)
 static int teardown(void **state UNUSED)
 {
 	sparse_free(ledger, sizeof(*ledger));
+	sparse_free(arena, sizeof(*arena));
 	sparse_free(store, sizeof(*store));
 	return 0;
 }
@@ -25,7 +28,7 @@ static int teardown(void **state UNUSED)
 
 static uint32_t take(bool large)
 {
-	return ledger_take(ledger, large, FLOW, LOCK_FAST);
+	return ledger_take(ledger, arena, large, FLOW, LOCK_FAST);
 }
 
 TEST(chunks_tile_the_store)
@@ -49,7 +52,7 @@ POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
 		seen[id] = true;
 	}
 	assert_int_equal(take(false), 0);
-	ledger_free(ledger, SMALL_CHUNKS, 0, LOCK_FAST);
+	ledger_free(ledger, arena, SMALL_CHUNKS, 0, LOCK_FAST);
 	assert_int_equal(take(false), SMALL_CHUNKS);
 }
 
@@ -59,7 +62,7 @@ POOL_TEST(a_chain_is_freed_up_to_its_stop_and_the_last_freed_is_taken_first)
 
 	for (size_t i = 1; i < ARRAY_SIZE(ids); i++)
 		ledger->chunks[ids[i - 1]].next = ids[i];
-	ledger_free(ledger, ids[0], ids[3], LOCK_FAST);
+	ledger_free(ledger, arena, ids[0], ids[3], LOCK_FAST);
 	assert_int_equal(ledger->classes[false].used, 0);
 	assert_int_equal(ledger->classes[true].used, 1);
 	assert_int_equal(ledger->chunks[ids[3]].flow, FLOW);
@@ -71,8 +74,8 @@ POOL_TEST(freeing_twice_changes_nothing)
 {
 	uint32_t id = take(false);
 
-	ledger_free(ledger, id, 0, LOCK_FAST);
-	ledger_free(ledger, id, 0, LOCK_SLOW);
+	ledger_free(ledger, arena, id, 0, LOCK_FAST);
+	ledger_free(ledger, arena, id, 0, LOCK_SLOW);
 	assert_int_equal(take(false), id);
 	assert_int_not_equal(take(false), id);
 }

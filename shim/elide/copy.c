@@ -1,0 +1,144 @@
+/* memmove() where either side may be lazy. */
+#include <string.h>
+
+#include "shim/elide/fill.h"
+#include "shim/elide/mappings.h"
+#include "shim/elide/pieces.h"
+#include "shim/runtime/report.h"
+
+/* A long copy goes in steps that end on the destination's pages. */
+#define STEP ((uintptr_t)MIB)
+
+/* It may be needed before any constructor has run. */
+static void *resolve_and_move(void *to, const void *from, size_t length)
+{
+	store_relaxed(&plain_move, REAL(memmove));
+	return plain_move(to, from, length);
+}
+
+void *(*_Atomic plain_move)(void *to, const void *from, size_t length) = resolve_and_move;
+
+/* The reads that brought the bytes share in what their copies save. */
+static void credit(struct site *site, const struct piece *pieces, size_t count, size_t saved)
+{
+	tally(bytes_elided, saved);
+	policy_gain(site, saved);
+	for (size_t i = 0; i < count && saved; i++) {
+		size_t share = pieces[i].extent->origin ? min_of(saved, pieces[i].length) : 0;
+
+		policy_gain(pieces[i].extent->origin, share);
+		saved -= share;
+	}
+}
+
+static bool try_lazily(uintptr_t to, size_t length, struct piece *pieces, size_t count,
+		       struct site *site)
+{
+	size_t lazy = 0;
+	ssize_t spared;
+
+	for (size_t i = 0; i < count; i++)
+		lazy += pieces[i].extent ? pieces[i].length : 0;
+	if (2 * lazy < length)
+		return false;
+	if (!site_is_on(site)) {
+		policy_gain(site, lazy);
+		count_refusal(REFUSED_policy);
+		return false;
+	}
+	spared = pieces_place(to, length, pieces, count, site);
+	if (spared >= 0)
+		credit(site, pieces, count, (size_t)max_of(spared - (ssize_t)(length - lazy), 0));
+	return spared >= 0;
+}
+
+static void move_step(uintptr_t to, uintptr_t from, size_t length, bool large, const void *caller)
+{
+	struct piece pieces[PIECES];
+	size_t count = pieces_gather(pieces, PIECES, from, length);
+	bool done = (large || pages_any(PAGE_ABSENT, to, to + length)) &&
+		    try_lazily(to, length, pieces, count, site_of(caller, SITE_COPY));
+
+	if (!done && (to >= from + length || from >= to + length)) {
+		pieces_copy(to, pieces, count);
+	} else if (!done) {
+		make_ordinary(PAGE_ABSENT, min_of(to, from), max_of(to, from) + length, false);
+		plain_move((void *)to, (void *)from, length);
+	}
+	pieces_release(pieces, count);
+}
+
+static void move(uintptr_t to, uintptr_t from, size_t length, const void *caller)
+{
+	bool backwards = to > from && to < from + length,
+	     large = length >= settings.elide_threshold;
+
+	collect(false);
+	for (size_t left = length, step; left; left -= step) {
+		size_t at = backwards ? left : length - left;
+
+		step = backwards ? STEP + (to + at) % PAGE_BYTES : STEP - (to + at) % PAGE_BYTES;
+		if (left < step + STEP / 4)
+			step = left;
+		at -= backwards ? step : 0;
+		move_step(to + at, from + at, step, large, caller);
+	}
+}
+
+/* A copy that faults on a bad address must do so outside the shim, where a handler may jump. */
+static bool is_safe(uintptr_t to, uintptr_t from, size_t length, const void *caller)
+{
+	struct site *site = site_of(caller, SITE_COPY);
+	enum refusal refusal;
+
+	if (!pages_all(PAGE_ELIGIBLE, from, from + length))
+		return false;
+	if (likely(pages_all(PAGE_ELIGIBLE, to, to + length)))
+		return true;
+	if (length < settings.elide_threshold || !site_is_on(site))
+		return false;
+	refusal = mappings_admit(to, to + length, site);
+	if (refusal)
+		count_refusal(refusal);
+	return !refusal;
+}
+
+/* The destination may be anything, so this runs outside a call, and a jump must free the pieces. */
+static void read_out(uintptr_t to, uintptr_t from, size_t length)
+{
+	struct output output;
+	struct iovec source = { (void *)from, length };
+
+	if ((to < from + length && from < to + length) || !output_begin(&output, -1, &source, 1)) {
+		plain_move((void *)to, (void *)from, length);
+		return;
+	}
+	for (size_t i = 0; i < output.count; to += output.iov[i++].iov_len)
+		plain_move((void *)to, output.iov[i].iov_base, output.iov[i].iov_len);
+	output_finish(&output, 0);
+}
+
+void *elide_move(void *destination, const void *source, size_t length, const void *caller)
+{
+	uintptr_t to = (uintptr_t)destination, from = (uintptr_t)source;
+	bool lazy, safe;
+
+	if (!may_elide() || length >= ADDRESS_END || to == from)
+		return plain_move(destination, source, length);
+	lazy = elision_runs() && pages_any(PAGE_LAZY, from, from + length);
+	if (!lazy && length >= settings.elide_threshold)
+		policy_watch_copy(to, from, length);
+	if (!lazy && !(elision_runs() && pages_any(PAGE_ABSENT, to, to + length)))
+		return plain_move(destination, source, length);
+
+	call_enter();
+	safe = lazy && is_safe(to, from, length, caller);
+	if (safe)
+		move(to, from, length, caller);
+	else
+		make_ordinary(PAGE_ABSENT, to, to + length, false);
+	call_leave();
+	if (!safe)
+		read_out(to, from, length);
+	return destination;
+}

@@ -1,0 +1,120 @@
+/*
+ * Copy elision, as the rest of the shim sees it. All of it keeps one invariant:
+ *
+ *   A page of the program is either ordinary, or lazy: absent, with its bytes described by views
+ *   of immutable, counted extents that the shim owns.
+ *
+ * Any touch of a lazy page faults, and gets a private copy. So a hook may at any time give up and
+ * do what libc would have done: that is slower, but never wrong.
+ */
+#ifndef ACCEL_SHIM_ELIDE_H
+#define ACCEL_SHIM_ELIDE_H
+
+#include <pthread.h>
+#include <sys/uio.h>
+
+#include "common/base.h"
+
+#define CALLER __builtin_return_address(0)
+
+/* What a hook compares a size with, to see whether the call is of interest. */
+struct elision {
+	_Atomic size_t copy_size;
+	_Atomic size_t input_size; /* before the call */
+	_Atomic size_t watch_size; /* with its result */
+	_Atomic size_t block_size;
+	_Atomic bool running; /* pages may be lazy */
+};
+
+extern struct elision elision;
+
+#define elision_wants(size, what) unlikely((size_t)(size) >= load_relaxed(&elision.what))
+#define elision_is_enabled() (load_relaxed(&elision.watch_size) != SIZE_MAX)
+#define elision_runs() unlikely(load_relaxed(&elision.running))
+
+/* Why bytes were copied after all. Each has a counter. */
+enum refusal {
+	REFUSED_NOTHING,
+	REFUSED_no_userfaultfd,
+	REFUSED_pinned,
+	REFUSED_mapping,
+	REFUSED_memory,
+	REFUSED_policy,
+	REFUSED_confined,
+};
+
+/* machinery.c */
+
+/* Follows settings_read(). */
+void elide_prepare(void);
+/* Makes every page ordinary and ends the fault thread, until elide_resume(). */
+void elide_pause(void);
+void elide_resume(void);
+/* Makes pages ordinary if any of them rests on a receive chunk, which acceld may take back. */
+void elide_return_chunks(void);
+/* Pauses for good. */
+void elide_forbid(enum refusal why);
+
+/* index.c */
+
+void elide_note_signal_stack(void);
+/* Lets a fork, or a fault that waits for the address space to hold still, go first. */
+void elide_before_purge(void);
+
+/* mappings.c */
+
+/* The range is no longer plain memory. With @for_good, no look at the mapping could tell. */
+void elide_withdraw(const void *start, size_t length, bool for_good);
+bool elide_is_withdrawn_for_good(const void *start, size_t length);
+
+/* fork.c. These need the process lock. */
+void elide_before_fork(void);
+void elide_after_fork_in_parent(void);
+void elide_after_fork_in_child(void);
+
+/* copy.c */
+
+/* libc's memmove(). */
+extern void *(*_Atomic plain_move)(void *to, const void *from, size_t length);
+
+void *elide_move(void *to, const void *from, size_t length, const void *caller);
+
+/* heap.c */
+void *elide_allocate(size_t size, const void *caller);
+void *elide_reallocate(void *block, size_t size, const void *caller);
+void elide_free(void *block);
+
+/* input.c: reads by the kernel. */
+
+#define INPUT_SEGMENTS 8
+
+struct input {
+	struct iovec wanted[INPUT_SEGMENTS];
+	struct iovec iov[INPUT_SEGMENTS]; /* to give to the kernel instead */
+	struct extent *extents[INPUT_SEGMENTS];
+	size_t count;
+	struct site *site;
+	struct _pthread_cleanup_buffer cleanup;
+};
+
+/* @fd is -1 if the call is only for sockets. On true, input_finish() must follow. */
+bool input_begin(struct input *input, int fd, const struct iovec *iov, size_t count,
+		 const void *caller);
+ssize_t input_finish(struct input *input, ssize_t result);
+/* @length bytes have been read the plain way. */
+void input_watch(const struct iovec *iov, size_t length, const void *caller);
+
+/* output.c */
+
+struct output {
+	struct iovec *iov; /* the same bytes, with no lazy page among them */
+	size_t count;
+	struct piece *pieces;
+	struct _pthread_cleanup_buffer cleanup;
+};
+
+/* @fd is -1 if it is known to be a socket. On true, output_finish() must follow. */
+bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t count);
+ssize_t output_finish(struct output *output, ssize_t result);
+
+#endif

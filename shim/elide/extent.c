@@ -1,0 +1,91 @@
+#include "shim/elide/extent.h"
+
+#include "shim/daemon/session.h"
+#include "shim/elide/pool.h"
+
+static struct extent chunks[LARGE_CHUNKS];
+static struct extent *_Atomic retired;
+static _Atomic size_t held;
+static _Atomic uint32_t borrowed;
+
+struct extent *extent_create(size_t size, bool page_aligned, struct site *origin)
+{
+	struct extent *extent = pool_take(sizeof(*extent), false);
+	uint8_t *bytes = extent ? pool_take(size, page_aligned) : NULL;
+
+	if (!bytes) {
+		pool_return(extent);
+		return NULL;
+	}
+	*extent = (struct extent){ .bytes = bytes, .refs = 1, .origin = origin };
+	return extent;
+}
+
+void extent_settle(struct extent *extent, size_t used)
+{
+	extent->size = pool_shrink(extent->bytes, used);
+	atomic_fetch_add(&held, extent->size);
+}
+
+void extents_sweep(void)
+{
+	struct extent *next = load_relaxed(&retired) ? atomic_exchange(&retired, NULL) : NULL;
+
+	for (struct extent *extent; (extent = next);) {
+		next = extent->next_retired;
+		pool_return(extent->bytes);
+		pool_return(extent);
+	}
+}
+
+size_t extents_held(void)
+{
+	return load_relaxed(&held);
+}
+
+uint32_t extents_borrowed(void)
+{
+	return load_relaxed(&borrowed);
+}
+
+/* The fault thread retires extents too, and cannot call jemalloc. */
+void extent_retire(struct extent *extent)
+{
+	atomic_fetch_sub(&held, extent->size);
+	if (extent->bytes) {
+		extent->next_retired = load_relaxed(&retired);
+		while (!atomic_compare_exchange_weak(&retired, &extent->next_retired, extent))
+			continue;
+	} else {
+		uint32_t index = (uint32_t)(extent - chunks);
+
+		/* We have finished reading it. Pairs with the load in arena_held_word(). */
+		atomic_fetch_and(&session.holder->chunks[index / 64], ~bit_of(index));
+		store_relaxed(&borrowed, load_relaxed(&borrowed) - 1);
+	}
+}
+
+struct extent *extent_borrow(const uint8_t *bytes, struct site *origin)
+{
+	struct loans *loans = &session.arena->loans;
+	uint32_t index = lendable_chunk((uintptr_t)(bytes - session.arena->store.bytes));
+	struct extent *extent = &chunks[index];
+
+	if (index == LARGE_CHUNKS)
+		return NULL;
+	if (!extent->refs) {
+		if (load_relaxed(&loans->parked) >= MAX_LENT_CHUNKS ||
+		    load_relaxed(&borrowed) >= MAX_LENT_CHUNKS || session.lost)
+			return NULL;
+		/* The release of rx_consumed publishes both. */
+		if (!load_relaxed(&loans->begun))
+			store_relaxed(&loans->begun, true);
+		atomic_fetch_or(&session.holder->chunks[index / 64], bit_of(index));
+		store_relaxed(&borrowed, load_relaxed(&borrowed) + 1);
+		extent->size = LARGE_CHUNK;
+		atomic_fetch_add(&held, extent->size);
+	}
+	extent->origin = origin;
+	extent_get(extent);
+	return extent;
+}

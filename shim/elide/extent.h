@@ -1,0 +1,55 @@
+/*
+ * The memory behind views: a block from the pool, or a receive chunk borrowed from the daemons.
+ * Bytes that a view or a piece refers to never change.
+ */
+#ifndef ACCEL_SHIM_EXTENT_H
+#define ACCEL_SHIM_EXTENT_H
+
+#include "common/base.h"
+
+struct extent {
+	uint8_t *bytes;	     /* NULL if it is borrowed */
+	size_t size;	     /* as counted against the cap */
+	size_t refs;	     /* under the index lock */
+	struct site *origin; /* the call that read it, which gains by each copy that is saved */
+	struct extent *next_retired;
+};
+
+/* Some bytes on their way. With an extent, it holds a reference; without, they are ordinary. */
+struct piece {
+	const uint8_t *bytes;
+	size_t length;
+	struct extent *extent;
+};
+
+/* These need no lock, and must not have the index lock. */
+
+/* It has one reference, and counts against the cap only after extent_settle(). May be NULL. */
+struct extent *extent_create(size_t size, bool page_aligned, struct site *origin);
+/* Gives back what lies beyond @used. */
+void extent_settle(struct extent *extent, size_t used);
+/* Frees, in one batch, the extents that have lost their last reference. */
+void extents_sweep(void);
+
+size_t extents_held(void);
+uint32_t extents_borrowed(void);
+
+/* The rest need the index lock. */
+
+static inline void extent_get(struct extent *extent)
+{
+	extent->refs++;
+}
+
+void extent_retire(struct extent *extent);
+
+static inline void extent_put(struct extent *extent)
+{
+	if (!--extent->refs)
+		extent_retire(extent);
+}
+
+/* A reference on the receive chunk that holds @bytes, or NULL if that cannot be lent. */
+struct extent *extent_borrow(const uint8_t *bytes, struct site *origin);
+
+#endif

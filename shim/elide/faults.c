@@ -1,0 +1,197 @@
+/* What the fault thread does. It has no thread-local storage, and calls no allocator. */
+#include "shim/elide/faults.h"
+
+#include <poll.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/fill.h"
+#include "shim/elide/mappings.h"
+#include "shim/elide/policy.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/report.h"
+
+#define BATCH 32
+
+/* A fault just after the last pages filled gets four times as many, up to this. */
+#define MOST_AHEAD ((uintptr_t)MIB)
+#define STREAMS 8
+
+/* First touches get the zero page this far ahead, which costs no memory and no further visit. */
+#define ZEROS_AHEAD ((uintptr_t)512 * KIB)
+
+/* How soon the thread looks whether it is a fork that keeps the lock. */
+static const struct timespec glance = { 0, 200 * 1000 };
+
+static struct range streams[STREAMS];
+
+/* Around the faults that were read and not served. Woken, they come again. */
+static struct range put_off;
+
+size_t faults_read(int fd, struct uffd_msg *messages, size_t room)
+{
+	return (size_t)max_of(sys(SYS_read, fd, messages, room * sizeof(*messages)), 0) /
+	       sizeof(*messages);
+}
+
+/* Applies the events that are waiting, and leaves the pages of the faults in @pages. */
+static size_t take_messages(int fd, uintptr_t pages[BATCH])
+{
+	struct uffd_msg messages[BATCH];
+	size_t count = faults_read(fd, messages, BATCH), faults = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (messages[i].event == UFFD_EVENT_PAGEFAULT)
+			pages[faults++] = page_down(messages[i].arg.pagefault.address);
+		else
+			event_apply(&messages[i]);
+	}
+	return faults;
+}
+
+/* The kernel fills nothing until each event has been read, and its thread has run again. */
+static void await_stillness(int fd, unsigned attempt)
+{
+	uintptr_t pages[BATCH];
+	size_t count = take_messages(fd, pages);
+
+	for (size_t i = 0; i < count; i++)
+		range_widen(&put_off, pages[i], pages[i] + PAGE_BYTES);
+	index_give_way(attempt);
+}
+
+static struct range *stream_for(uintptr_t page)
+{
+	static unsigned next;
+
+	for (struct range *stream = streams; stream != streams + STREAMS; stream++) {
+		if (stream->end == page)
+			return stream;
+	}
+	streams[++next % STREAMS] = (struct range){ 0 };
+	return &streams[next % STREAMS];
+}
+
+static int serve_absent(int fd, uintptr_t page)
+{
+	unsigned mark = page_has(PAGE_LAZY, page) ? PAGE_LAZY : PAGE_ABSENT;
+	struct view *view = mark == PAGE_LAZY ? views_from(page) : NULL;
+	struct site *site = view ? view->site : NULL;
+	struct range *stream = stream_for(page);
+	uintptr_t end =
+		page + clamp(4 * (stream->end - stream->start), (uintptr_t)PAGE_BYTES, MOST_AHEAD);
+	int error;
+
+	end = pages_find(mark, false, page, end);
+	if (mark != PAGE_LAZY)
+		end = pages_find(PAGE_LAZY, true, page, end);
+	if (range_meets(the_index.settling, page, end))
+		end = the_index.settling.start;
+	error = fill_range(fd, mark, page, end);
+	if (error == -EAGAIN)
+		return error;
+	*stream = (struct range){ page, end };
+	if (site)
+		store_relaxed(&site->touched, true);
+	policy_cost(site, COST_OF_FAULT);
+	return error;
+}
+
+static int serve(int fd, uintptr_t page)
+{
+	int error;
+
+	if (range_meets(the_index.settling, page, page + 1)) {
+		the_index.settling_awaited = true;
+		return 0;
+	}
+	if (page_has(PAGE_ABSENT, page))
+		return serve_absent(fd, page);
+	/* Beyond what was examined, the mapping may be another one. */
+	error = fill_with_zeros(
+		fd, page,
+		pages_find(PAGE_REGISTERED, false, page + PAGE_BYTES,
+			   pages_find(PAGE_ABSENT, true, page, page + ZEROS_AHEAD)));
+	if (error != -EAGAIN)
+		policy_cost(NULL, COST_OF_FAULT);
+	return error;
+}
+
+/* Moved pages are the lazy ones that are not eligible. Those that are settling always are. */
+static int fill_moved(int fd)
+{
+	for_each_run(from, to, PAGE_ELIGIBLE, false, the_index.moved.start, the_index.moved.end) {
+		int error = fill_range(fd, PAGE_LAZY, from, to);
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+static int fill_everything(int fd)
+{
+	return fill_range(fd, PAGE_LAZY, 0, ADDRESS_END);
+}
+
+/* With memory short it keeps trying, as the kernel would in a fault of its own. */
+static void persist(int (*fill)(int fd), int fd)
+{
+	int error;
+
+	for (unsigned attempt = 0; (error = fill(fd)) == -EAGAIN || error == -ENOMEM; attempt++)
+		await_stillness(fd, attempt);
+}
+
+static void serve_round(int fd)
+{
+	uintptr_t pages[BATCH];
+	size_t count = take_messages(fd, pages);
+
+	for (size_t i = 0; i < count; i++) {
+		int error;
+
+		for (unsigned attempt = 0; (error = serve(fd, pages[i])) == -EAGAIN; attempt++)
+			await_stillness(fd, attempt);
+		if (error)
+			range_widen(&put_off, pages[i], pages[i] + PAGE_BYTES);
+	}
+	tally(elision_faults, count);
+	if (the_index.moved.end) {
+		persist(fill_moved, fd);
+		the_index.moved = (struct range){ 0 };
+	}
+	wake_faults(fd, put_off);
+	put_off = (struct range){ 0 };
+}
+
+static void finish(int fd)
+{
+	persist(fill_everything, fd);
+	store_relaxed(&elision.running, false);
+	mappings_release_all(fd);
+	index_forget(PAGE_ALL_BUT_BARRED, 0, ADDRESS_END);
+}
+
+void faults_serve(int fd, _Atomic bool *stopping)
+{
+	struct pollfd readable = { fd, POLLIN };
+	bool done = false;
+
+	while (!done) {
+		if (load_acquire(&the_index.frozen) && journal_serve(fd)) {
+			struct timespec patience = glance;
+
+			sys(SYS_ppoll, &readable, 1, &patience);
+			continue;
+		}
+		if (!mutex_lock_within(&the_index.lock, &glance))
+			continue;
+		serve_round(fd);
+		done = atomic_load(stopping);
+		if (done)
+			finish(fd);
+		index_unlock();
+		if (!done)
+			sys(SYS_ppoll, &readable, 1);
+	}
+}

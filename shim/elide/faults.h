@@ -1,0 +1,33 @@
+/* The thread that reads the userfaultfd. Starting and stopping it need the layout lock. */
+#ifndef ACCEL_SHIM_FAULTS_H
+#define ACCEL_SHIM_FAULTS_H
+
+#include <linux/userfaultfd.h>
+
+#include "shim/elide/index.h"
+
+/* thread.c */
+
+/* Returns once the thread has a reference on @fd that the program cannot take away. */
+bool fault_thread_start(int fd);
+/* Returns once every page is ordinary and the thread is gone. */
+void fault_thread_stop(void);
+
+/* faults.c */
+
+/* Serves faults and events. Returns, with every page ordinary, once *@stopping is set. */
+void faults_serve(int fd, _Atomic bool *stopping);
+
+/* Returns how many messages were waiting. */
+size_t faults_read(int fd, struct uffd_msg *messages, size_t room);
+
+/* journal.c: serves the userfaultfd while a fork keeps the index frozen. */
+
+/* With the index lock. */
+void journal_open(void);
+/* Returns false if the index has thawed. */
+bool journal_serve(int fd);
+/* Brings the index up to date, and thaws it. */
+void journal_close(bool in_child);
+
+#endif

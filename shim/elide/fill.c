@@ -1,0 +1,186 @@
+#include "shim/elide/fill.h"
+
+#include <linux/userfaultfd.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "common/arena.h"
+#include "shim/elide/policy.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/report.h"
+
+/* What extents may hold beyond the bytes that views show: this, and a sixteenth. */
+#define SLACK (16 * MIB)
+/* One call collects no more, so that the program never stalls for long. */
+#define COLLECT_BYTES (4 * MIB)
+#define COLLECT_VIEWS 128u
+
+/* Returns the bytes done, of which there may be fewer, or a negative errno. */
+static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
+{
+	struct uffdio_copy copy = { .dst = to, .src = (uintptr_t)from, .len = length };
+	struct uffdio_zeropage zero = { .range = { to, length } };
+	long error = from ? sys(SYS_ioctl, fd, UFFDIO_COPY, &copy)
+			  : sys(SYS_ioctl, fd, UFFDIO_ZEROPAGE, &zero);
+	long done = from ? copy.copy : zero.zeropage;
+
+	/* The range spans two mappings. */
+	if (error == -ENOENT && length > PAGE_BYTES)
+		return copy_pages(fd, to, from, page_down(length / 2));
+	return done > 0 ? done : error;
+}
+
+/* The bytes of the page at @source, and in *@length how many whole pages follow there. */
+static const uint8_t *contents(uintptr_t source, size_t *length)
+{
+	static _Alignas(CACHE_LINE) uint8_t page[PAGE_BYTES];
+	struct view *view = page_has(PAGE_LAZY, source) ? views_from(source) : NULL;
+	uintptr_t end = source + PAGE_BYTES;
+
+	if (view && view->start <= source && view->end >= end) {
+		*length = min_of(*length, page_down(view->end) - source);
+		return view_bytes(view, source);
+	}
+	*length = PAGE_BYTES;
+	memset(page, 0, sizeof(page));
+	for (; view && view->start < end; view = view->next[0]) {
+		uintptr_t start = max_of(view->start, source);
+
+		plain_move(page + (start - source), view_bytes(view, start),
+			   min_of(view->end, end) - start);
+	}
+	return page;
+}
+
+int fill_page_as(int fd, uintptr_t page, uintptr_t source)
+{
+	size_t length = PAGE_BYTES;
+
+	return (int)min_of(copy_pages(fd, page, contents(source, &length), PAGE_BYTES), 0);
+}
+
+int fill_with_zeros(int fd, uintptr_t start, uintptr_t end)
+{
+	return (int)min_of(copy_pages(fd, start, NULL, end - start), 0);
+}
+
+void fill_record(uintptr_t start, uintptr_t end)
+{
+	size_t lazy = pages_count(PAGE_LAZY, start, end) * PAGE_BYTES;
+
+	if (lazy) {
+		struct view *view = views_from(start);
+
+		policy_cost(view ? view->site : NULL, COST_OF_FILL + (1 + BACKING_FACTOR) * lazy);
+		tally(bytes_materialized, lazy);
+		views_cut(start, end);
+	}
+	pages_clear(PAGE_ABSENT | PAGE_LAZY, start, end);
+	pages_set(PAGE_FILLED, start, end);
+}
+
+void wake_faults(int fd, struct range range)
+{
+	struct uffdio_range pages = { range.start, range.end - range.start };
+
+	if (range.end)
+		sys(SYS_ioctl, fd, UFFDIO_WAKE, &pages);
+}
+
+/* The pages are all absent. */
+static int fill_run(int fd, uintptr_t start, uintptr_t end)
+{
+	while (start < end) {
+		bool lazy = page_has(PAGE_LAZY, start);
+		size_t length = pages_find(PAGE_LAZY, !lazy, start, end) - start;
+		/* A single page is about to be written, and the zero page would fault again. */
+		const uint8_t *bytes =
+			lazy || length == PAGE_BYTES ? contents(start, &length) : NULL;
+		long done = copy_pages(fd, start, bytes, length);
+
+		if (done == -EEXIST || done == -ENOENT)
+			done = PAGE_BYTES;
+		if (done < 0)
+			return (int)done;
+		fill_record(start, start + (size_t)done);
+		start += (size_t)done;
+	}
+	return 0;
+}
+
+int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end)
+{
+	start = page_down(start);
+	end = page_up(end);
+	if (range_meets(the_index.settling, start, end))
+		return -EAGAIN;
+	for_each_run(from, to, mark, true, start, end) {
+		int error = fill_run(fd, from, to);
+
+		if (error)
+			return error;
+	}
+	return 0;
+}
+
+void make_ordinary(unsigned mark, uintptr_t start, uintptr_t end, bool insist)
+{
+	for (unsigned attempt = 0; pages_any(mark, start, end); attempt++) {
+		int error;
+
+		index_lock();
+		error = fill_range(own_fd(&the_index.faults), mark, start, end);
+		index_unlock();
+		if (!error || !insist)
+			return;
+		if (error != -EAGAIN)
+			break;
+		index_give_way(attempt);
+	}
+	/* Our descriptor is gone, but the fault thread has its own. */
+	for_each_run(from, to, mark, true, page_down(start), page_up(end))
+		sys(SYS_madvise, from, to - from, MADV_POPULATE_READ);
+}
+
+/* Whether more than @eighths of any limit is used. */
+static bool is_over(size_t eighths)
+{
+	size_t shown = load_relaxed(&views.bytes), held = extents_held();
+
+	return held > settings.elide_memory / 8 * eighths ||
+	       held > shown + (shown / 16 + SLACK) / 8 * eighths ||
+	       load_relaxed(&views.count) > MAX_VIEWS / 8 * eighths;
+}
+
+bool collect_has_room(void)
+{
+	return !is_over(8);
+}
+
+static bool wants_collection(void)
+{
+	return is_over(7) || extents_borrowed() > MAX_LENT_CHUNKS / 8 * 7;
+}
+
+void collect(bool anyway)
+{
+	size_t bytes = 0;
+	struct view *view;
+
+	if (likely(!anyway && !wants_collection()))
+		return;
+	index_lock();
+	for (unsigned done = 0; done < COLLECT_VIEWS && bytes < COLLECT_BYTES &&
+				(view = views_oldest()) && (anyway || wants_collection());
+	     done++) {
+		uintptr_t start = view->start, end = min_of(view->end, start + COLLECT_BYTES);
+
+		if (fill_range(own_fd(&the_index.faults), PAGE_LAZY, start, end))
+			break;
+		views_cut(start, end);
+		bytes += end - start;
+	}
+	index_unlock();
+	tally(bytes_collected, bytes);
+}

@@ -1,0 +1,79 @@
+/*
+ * A child inherits the views and the extents, but its absent pages would read as zeros. So before
+ * any of the program's code runs in it, it gets a userfaultfd and a fault thread of its own.
+ */
+#include <sys/mman.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/faults.h"
+#include "shim/elide/machinery.h"
+#include "shim/elide/mappings.h"
+#include "shim/elide/pool.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/report.h"
+
+/* Starting and stopping need the process lock, so this holds from before the fork until after. */
+static bool is_involved(void)
+{
+	return load_relaxed(&elision.running);
+}
+
+void elide_before_fork(void)
+{
+	mutex_lock(&the_index.layout);
+	pool_before_fork();
+	if (is_involved())
+		index_prepare_stack();
+	mutex_lock(&the_index.lock);
+	if (is_involved())
+		journal_open();
+}
+
+void elide_after_fork_in_parent(void)
+{
+	if (is_involved())
+		journal_close(false);
+	index_unlock();
+	pool_after_fork(false);
+	mutex_unlock(&the_index.layout);
+}
+
+/* Nothing is registered, so plain stores will do. Another thread may have been unmapping. */
+static void fill_by_hand(void)
+{
+	for (struct view *view = views_from(0); view; view = view->next[0]) {
+		for_each_run(from, to, PAGE_LAZY, true, view->start, view->end) {
+			uintptr_t start = page_down(from);
+
+			if (sys(SYS_madvise, start, page_up(to) - start, MADV_POPULATE_WRITE))
+				continue;
+			plain_move((void *)from, view_bytes(view, from), to - from);
+			tally(bytes_materialized, to - from);
+		}
+	}
+	index_forget(PAGE_ALL_BUT_BARRED, 0, ADDRESS_END);
+	the_index.moved = (struct range){ 0 };
+}
+
+static bool carry_on(void)
+{
+	return load_relaxed(&views.count) && !machinery_open() &&
+	       mappings_inherit(own_fd(&the_index.faults)) &&
+	       fault_thread_start(own_fd(&the_index.faults));
+}
+
+void elide_after_fork_in_child(void)
+{
+	if (is_involved()) {
+		journal_close(true);
+		/* It still stands for the parent's memory. */
+		own_close(&the_index.faults);
+		if (!carry_on()) {
+			machinery_close();
+			fill_by_hand();
+		}
+	}
+	index_unlock();
+	pool_after_fork(true);
+	mutex_unlock(&the_index.layout);
+}

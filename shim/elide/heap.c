@@ -1,0 +1,156 @@
+/*
+ * free() and realloc() are hints: an allocator that is linked in statically never comes here, and
+ * its stale views are replaced, purged or collected like any others.
+ *
+ * glibc's malloc maps and trims large blocks as they come and go, so that none stays absent. Where
+ * its blocks become lazy, the same call is given blocks from the pool from then on.
+ */
+#include "shim/elide/heap.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/extent.h"
+#include "shim/elide/policy.h"
+#include "shim/elide/pool.h"
+#include "shim/runtime/report.h"
+
+#define RECENT 32u
+
+/* A block with no lazy page this near its start is not worth asking for its size. */
+#define NEAR ((uintptr_t)64 * KIB)
+
+static bool knows_sizes, may_give_blocks;
+
+static struct {
+	_Atomic uintptr_t start, end;
+	struct site *_Atomic site;
+} recent[RECENT];
+
+static void *object_of(void *function)
+{
+	struct dl_find_object found;
+
+	return _dl_find_object(function, &found) ? NULL : found.dlfo_link_map;
+}
+
+static bool is_ours(const char *name)
+{
+	return object_of(dlsym(RTLD_DEFAULT, name)) == object_of(&knows_sizes);
+}
+
+void heap_prepare(void)
+{
+	void *allocator = object_of((void *)REAL(malloc));
+
+	knows_sizes = allocator == object_of((void *)REAL(free)) &&
+		      allocator == object_of((void *)REAL(realloc)) &&
+		      allocator == object_of((void *)REAL(malloc_usable_size));
+	/* Other allocators have more ways to free a block, which would not come to us. */
+	may_give_blocks = knows_sizes && allocator == object_of((void *)REAL(_Fork)) &&
+			  is_ours("malloc") && is_ours("free") && is_ours("realloc") &&
+			  is_ours("malloc_usable_size");
+}
+
+void heap_note_destination(uintptr_t address)
+{
+	for (size_t i = 0; i < RECENT; i++) {
+		struct site *site = load_relaxed(&recent[i].site);
+
+		if (site && address >= load_relaxed(&recent[i].start) &&
+		    address < load_relaxed(&recent[i].end))
+			store_relaxed(&site->on, true);
+	}
+}
+
+static void *remember(void *block, size_t size, struct site *site)
+{
+	static _Atomic uint32_t next;
+	uint32_t at = atomic_fetch_add(&next, 1) % RECENT;
+
+	store_relaxed(&recent[at].start, (uintptr_t)block);
+	store_relaxed(&recent[at].end, block ? (uintptr_t)block + size : 0);
+	store_relaxed(&recent[at].site, site);
+	return block;
+}
+
+void *elide_allocate(size_t size, const void *caller)
+{
+	struct site *site;
+	void *block = NULL;
+
+	if (!may_give_blocks || !may_elide() || !elision_wants(size, block_size))
+		return REAL(malloc)(size);
+	site = site_of(caller, SITE_ALLOCATION);
+	if (site_is_on(site)) {
+		call_enter();
+		block = pool_take_block(size);
+		call_leave();
+		tally(blocks_allocated, !!block);
+	}
+	return block ?: remember(REAL(malloc)(size), size, site);
+}
+
+/* Returns 0 unless the block is the pool's, or seems to have lazy pages. */
+static size_t size_of_interest(void *block)
+{
+	uintptr_t start = (uintptr_t)block;
+
+	if (is_block(block))
+		return malloc_usable_size(block);
+	if (!block || !knows_sizes || !pages_any(PAGE_LAZY, start, start + NEAR))
+		return 0;
+	return REAL(malloc_usable_size)(block);
+}
+
+/* The pages stay absent, ready for their next use. */
+static void release_views(void *block, size_t size)
+{
+	uintptr_t start = page_up((uintptr_t)block), end = page_down((uintptr_t)block + size);
+
+	if (start >= end || !may_elide() || !pages_any(PAGE_LAZY, start, end))
+		return;
+	call_enter();
+	index_lock();
+	index_forget(0, start, end);
+	index_unlock();
+	extents_sweep();
+	call_leave();
+}
+
+void elide_free(void *block)
+{
+	release_views(block, size_of_interest(block));
+	if (!is_block(block)) {
+		REAL(free)(block);
+		return;
+	}
+	call_enter();
+	pool_return(block);
+	call_leave();
+}
+
+void *elide_reallocate(void *block, size_t size, const void *caller)
+{
+	size_t old_size = size_of_interest(block), kept = min_of(size, old_size);
+	uintptr_t start = (uintptr_t)block;
+	void *moved;
+
+	if (!block)
+		return elide_allocate(size, caller);
+	/* With few lazy pages the allocator does better: it may grow in place, or remap. */
+	if (!is_block(block) &&
+	    (!size || 2 * pages_count(PAGE_LAZY, start, start + kept) * PAGE_BYTES <= kept))
+		return REAL(realloc)(block, size);
+	if (size <= old_size && size > old_size / 2)
+		return block;
+	moved = size ? elide_allocate(size, caller) : NULL;
+	if (size && !moved)
+		return size <= old_size ? block : NULL;
+	if (moved)
+		elide_move(moved, block, kept, caller);
+	elide_free(block);
+	return moved;
+}

@@ -1,0 +1,121 @@
+#include "shim/elide/index.h"
+
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/single_threaded.h>
+
+#include "shim/elide/elide.h"
+
+/* Our own frames, and one signal's with the largest register set. */
+#define STACK_NEED ((uintptr_t)16 * KIB)
+
+#define ATTEMPTS 24u
+#define YIELDS 16u
+
+struct index the_index;
+
+/* The stack that was present in `epoch`. */
+static _Thread_local struct {
+	struct range present;
+	uint32_t epoch;
+	bool has_no_signal_stack;
+} stack;
+
+/* Unlike a touch, this is harmless at a guard page. */
+static void populate_below(uintptr_t top, uintptr_t length)
+{
+	uintptr_t end = page_up(top), start = page_down(top - min_of(length, top));
+
+	while (start < end && sys(SYS_madvise, start, end - start, MADV_POPULATE_READ))
+		start += PAGE_BYTES;
+}
+
+static void populate_signal_stack(void)
+{
+	stack_t signals = { .ss_flags = SS_DISABLE };
+
+	if (!stack.has_no_signal_stack)
+		sys(SYS_sigaltstack, NULL, &signals);
+	stack.has_no_signal_stack = signals.ss_flags & SS_DISABLE;
+	if (!stack.has_no_signal_stack)
+		populate_below((uintptr_t)signals.ss_sp + signals.ss_size,
+			       min_of(signals.ss_size, STACK_NEED));
+}
+
+void index_prepare_stack(void)
+{
+	uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+	uint32_t epoch = load_relaxed(&the_index.epoch);
+
+	if (likely(stack.epoch == epoch && here - STACK_NEED >= stack.present.start &&
+		   here < stack.present.end))
+		return;
+	/* The callers' frames, and room for deeper calls, so that this is seldom repeated. */
+	stack.present = (struct range){ here - STACK_NEED - PAGE_BYTES, here + PAGE_BYTES };
+	stack.epoch = epoch;
+	populate_below(here, STACK_NEED + PAGE_BYTES);
+	populate_below(stack.present.end, PAGE_BYTES);
+	populate_signal_stack();
+}
+
+void elide_note_signal_stack(void)
+{
+	stack.has_no_signal_stack = false;
+	stack.present.end = 0;
+}
+
+void index_lock(void)
+{
+	index_prepare_stack();
+	mutex_lock(&the_index.lock);
+}
+
+/*
+ * The event for munmap() comes after the fact, and by then another thread may have mapped the same
+ * addresses. The kernel counts such events from before the change, and tells by EAGAIN.
+ */
+static bool is_current(void)
+{
+	struct uffdio_zeropage nothing = { 0 };
+
+	return !the_index.moved.end &&
+	       (__libc_single_threaded ||
+		sys(SYS_ioctl, own_fd(&the_index.faults), UFFDIO_ZEROPAGE, &nothing) == -EINVAL);
+}
+
+bool index_lock_current(void)
+{
+	for (unsigned attempt = 0; attempt < ATTEMPTS && elision_runs(); attempt++) {
+		index_lock();
+		if (likely(is_current()))
+			return true;
+		index_unlock();
+		index_give_way(attempt);
+	}
+	return false;
+}
+
+/*
+ * A yield does not reach a thread of lower priority. And beside one that purges without a pause,
+ * only a timer can bring us back between two of its events.
+ */
+void index_give_way(unsigned attempt)
+{
+	const struct timespec nap = { 0, 1000 + attempt * 769 % 16000 };
+
+	if (attempt < YIELDS)
+		sys(SYS_sched_yield);
+	else
+		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
+}
+
+void elide_before_purge(void)
+{
+	if (!elision_runs() || self.depth)
+		return;
+	call_enter();
+	index_lock();
+	index_unlock();
+	call_leave();
+}

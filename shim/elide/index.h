@@ -1,0 +1,74 @@
+/*
+ * The lock over the views, the marks and the extents' counts.
+ *
+ * The fault thread holds it from reading an event until it has applied it, and needs it to serve a
+ * fault. So its holder must never wait for that thread: it touches none of the program's memory,
+ * and neither unmaps nor purges any.
+ *
+ * Locks are taken in this order: process, socket, layout, pool, index.
+ */
+#ifndef ACCEL_SHIM_INDEX_H
+#define ACCEL_SHIM_INDEX_H
+
+#include "shim/elide/pages.h"
+#include "shim/files/own.h"
+#include "shim/runtime/mutex.h"
+
+struct range {
+	uintptr_t start, end;
+};
+
+static inline bool range_meets(struct range range, uintptr_t start, uintptr_t end)
+{
+	return range.start < end && start < range.end;
+}
+
+static inline void range_widen(struct range *range, uintptr_t start, uintptr_t end)
+{
+	range->start = range->end ? min_of(range->start, start) : start;
+	range->end = max_of(range->end, end);
+}
+
+struct index {
+	struct mutex lock;
+	/* Over examining, registering and dropping mappings, and starting and stopping. */
+	struct mutex layout;
+	/* The userfaultfd, as the program's threads reach it. Only the fault thread reads it. */
+	struct own_fd faults;
+	/* Goes up whenever a present page may become absent. */
+	_Atomic uint32_t epoch;
+	/* A fork has the lock, and faults are served from the journal (fork.c). */
+	_Atomic bool frozen;
+
+	/* Marked lazy, but its old pages are yet to be dropped. Faults there wait. */
+	struct range settling;
+	bool settling_awaited;
+	/* Around the views that mremap() has moved, until the fault thread has filled them. */
+	struct range moved;
+};
+
+extern struct index the_index;
+
+/* For the program's threads, inside a call (call.h). */
+void index_lock(void);
+/* Also makes sure that no event is on its way. Returns false, without the lock, if one stays so. */
+bool index_lock_current(void);
+
+static inline void index_unlock(void)
+{
+	mutex_unlock(&the_index.lock);
+}
+
+/* Makes the stack that the lock's holder and its signals may use present. */
+void index_prepare_stack(void);
+
+/* Lets the threads run that an operation on the userfaultfd waits for. */
+void index_give_way(unsigned attempt);
+
+/* Whether a hook may look for lazy pages. The shim's own calls, and those during a fork, do not. */
+static inline bool may_elide(void)
+{
+	return !self.depth && !load_relaxed(&the_index.frozen);
+}
+
+#endif

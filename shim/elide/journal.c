@@ -1,0 +1,119 @@
+/*
+ * A child must get an index that fits its pages, so nothing may change it during a fork. But faults
+ * cannot wait either: libc goes on to take the allocator's locks, whose holders may fault or unmap.
+ * So the fault thread serves them without a change, and notes each step before it takes it.
+ * Whenever the fork happens, the child finds every step that its pages show.
+ */
+#include <sys/mman.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/faults.h"
+#include "shim/elide/fill.h"
+
+/* With more, faults and events wait for the end of the fork. */
+#define ENTRIES 16384u
+
+static struct mutex serving;
+static struct uffd_msg entries[ENTRIES];
+static _Atomic size_t used;
+
+void journal_open(void)
+{
+	store_release(&the_index.frozen, true);
+}
+
+static uintptr_t page_of(const struct uffd_msg *fault)
+{
+	return page_down(fault->arg.pagefault.address);
+}
+
+static uintptr_t trace_back(uintptr_t page, size_t count)
+{
+	while (page && count--) {
+		if (entries[count].event != UFFD_EVENT_PAGEFAULT)
+			page = event_trace_back(&entries[count], page);
+	}
+	return page;
+}
+
+/* Returns false if nothing was waiting. A fault that fails is left in @put_off. */
+static bool take_step(int fd, struct range *put_off)
+{
+	size_t count = load_relaxed(&used);
+	struct uffd_msg *entry = &entries[count];
+	uintptr_t page;
+
+	/* The kernel lets the event's thread go on before it writes, so the entry counts first. */
+	*entry = (struct uffd_msg){ 0 };
+	atomic_store(&used, count + 1);
+	if (!faults_read(fd, entry, 1)) {
+		atomic_store(&used, count);
+		return false;
+	}
+	if (entry->event != UFFD_EVENT_PAGEFAULT)
+		return true;
+	page = page_of(entry);
+	if (fill_page_as(fd, page, trace_back(page, count))) {
+		atomic_store(&used, count);
+		range_widen(put_off, page, page + PAGE_BYTES);
+	}
+	return true;
+}
+
+bool journal_serve(int fd)
+{
+	struct range put_off = { 0 };
+	bool frozen;
+
+	mutex_lock(&serving);
+	frozen = load_acquire(&the_index.frozen);
+	while (frozen && load_relaxed(&used) < ENTRIES && take_step(fd, &put_off))
+		continue;
+	mutex_unlock(&serving);
+	wake_faults(fd, put_off);
+	if (put_off.end || load_relaxed(&used) == ENTRIES)
+		index_give_way(UINT16_MAX);
+	return frozen;
+}
+
+/* A page that has just been filled, or written after it was mapped anew, is not lazy. */
+static void forget_present_pages(void)
+{
+	uint8_t resident[256];
+
+	for_each_run(from, to, PAGE_LAZY, true, 0, ADDRESS_END) {
+		for (size_t length; from < to; from += length) {
+			length = min_of(to - from, sizeof(resident) * PAGE_BYTES);
+			if (sys(SYS_mincore, from, length, resident))
+				continue;
+			for (size_t at = 0; at < length; at += PAGE_BYTES) {
+				if (resident[at / PAGE_BYTES] & 1)
+					index_forget(PAGE_ABSENT, from + at,
+						     from + at + PAGE_BYTES);
+			}
+		}
+	}
+}
+
+void journal_close(bool in_child)
+{
+	size_t count;
+
+	index_prepare_stack();
+	if (in_child)
+		serving = (struct mutex){ MUTEX_FREE };
+	mutex_lock(&serving);
+	count = atomic_exchange(&used, 0);
+	for (const struct uffd_msg *entry = entries; entry != entries + count; entry++) {
+		/* The fork may have come in the middle of the last step. */
+		if (in_child && entry + 1 == entries + count &&
+		    (!entry->event || entry->event == UFFD_EVENT_PAGEFAULT))
+			forget_present_pages();
+		else if (entry->event == UFFD_EVENT_PAGEFAULT)
+			fill_record(page_of(entry), page_of(entry) + PAGE_BYTES);
+		else
+			event_apply(entry);
+	}
+	store_release(&the_index.frozen, false);
+	mutex_unlock(&serving);
+}

@@ -1,0 +1,225 @@
+#include "shim/elide/machinery.h"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/ioctl.h>
+
+#include "shim/daemon/session.h"
+#include "shim/elide/faults.h"
+#include "shim/elide/fill.h"
+#include "shim/elide/heap.h"
+#include "shim/elide/mappings.h"
+#include "shim/elide/pool.h"
+#include "shim/elide/procfs.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/report.h"
+
+#define RETRY_INTERVAL SECOND
+
+/* Both under the process lock. */
+static unsigned pauses;
+static _Atomic uint64_t next_try;
+
+static _Atomic enum refusal forbidden, last_failure;
+
+static const char *const explanations[] = {
+	[REFUSED_no_userfaultfd] = "no userfaultfd that handles the kernel's faults; list this "
+				   "user in acceld's userfaultfd-users",
+	[REFUSED_pinned] = "the program pins or locks memory",
+	[REFUSED_mapping] = "/proc is not mounted, or pages are not of 4 KiB",
+	[REFUSED_memory] = "out of memory, descriptors or threads",
+	[REFUSED_confined] = "the program confines itself, or handles faults or clones itself",
+};
+
+void elide_prepare(void)
+{
+	if (settings.elide == ELIDE_OFF)
+		return;
+	if (getauxval(AT_PAGESZ) != PAGE_BYTES)
+		store_relaxed(&forbidden, REFUSED_mapping);
+	else if (!pool_prepare())
+		store_relaxed(&forbidden, REFUSED_memory);
+	heap_prepare();
+	policy_publish();
+}
+
+static int create_from(int device)
+{
+	int fd = device;
+
+	if (device >= 0) {
+		fd = (int)sys(SYS_ioctl, device, USERFAULTFD_IOC_NEW, O_CLOEXEC | O_NONBLOCK);
+		sys(SYS_close, device);
+	}
+	return fd;
+}
+
+/* Never with UFFD_USER_MODE_ONLY: a system call that met a lazy page would fail. */
+static int create_userfaultfd(void)
+{
+	int fd =
+		create_from((int)sys(SYS_openat, AT_FDCWD, "/dev/userfaultfd", O_RDWR | O_CLOEXEC));
+
+	/* A filter may kill for the mere attempt. */
+	if (fd < 0 && procfs_status("Seccomp:") == 0)
+		fd = (int)sys(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
+	return fd < 0 ? create_from(session_fetch_fault_device()) : fd;
+}
+
+enum refusal machinery_open(void)
+{
+	struct uffdio_api api = { UFFD_API, UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP |
+						    UFFD_FEATURE_EVENT_REMAP };
+	int fd = create_userfaultfd();
+
+	if (fd < 0)
+		return fd == -EMFILE || fd == -ENFILE ? REFUSED_memory : REFUSED_no_userfaultfd;
+	if (sys(SYS_ioctl, fd, UFFDIO_API, &api)) {
+		sys(SYS_close, fd);
+		return REFUSED_no_userfaultfd;
+	}
+	return own_adopt(&the_index.faults, fd) ? REFUSED_NOTHING : REFUSED_memory;
+}
+
+void machinery_close(void)
+{
+	own_close(&the_index.faults);
+	atomic_store(&elision.running, false);
+	policy_publish();
+}
+
+static enum refusal start_locked(void)
+{
+	enum refusal refusal = mappings_check_pins() ?: machinery_open();
+
+	if (refusal)
+		return refusal;
+	if (!fault_thread_start(own_fd(&the_index.faults))) {
+		machinery_close();
+		return REFUSED_memory;
+	}
+	/* Pages may have been purged while nobody listened. */
+	atomic_fetch_add(&the_index.epoch, 1);
+	atomic_store(&elision.running, true);
+	policy_publish();
+	return REFUSED_NOTHING;
+}
+
+static enum refusal start(void)
+{
+	enum refusal refusal;
+
+	if (clock_now() < load_relaxed(&next_try))
+		return load_relaxed(&last_failure);
+	if (in_vfork_child())
+		return REFUSED_confined;
+	signals_take_over();
+	process_lock();
+	refusal = pauses ? REFUSED_confined : load_relaxed(&forbidden);
+	if (!refusal && !elision_runs()) {
+		mutex_lock(&the_index.layout);
+		refusal = start_locked();
+		mutex_unlock(&the_index.layout);
+		policy_cost(NULL, COST_OF_START);
+		if (!refusal)
+			log_at(LOG_INFO, "eliding copies");
+		else if (refusal != load_relaxed(&last_failure))
+			log_at(LOG_ERROR, "not eliding copies: %s", explanations[refusal]);
+		store_relaxed(&last_failure, refusal);
+		store_relaxed(&next_try, refusal ? clock_now() + RETRY_INTERVAL : 0);
+	}
+	process_unlock();
+	return refusal;
+}
+
+/* With the process lock. */
+static void stop(void)
+{
+	if (!elision_runs() || in_vfork_child())
+		return;
+	mutex_lock(&the_index.layout);
+	fault_thread_stop();
+	machinery_close();
+	mutex_unlock(&the_index.layout);
+	extents_sweep();
+	pool_trim();
+	log_at(LOG_INFO, "no longer eliding copies");
+}
+
+void elide_pause(void)
+{
+	process_lock();
+	pauses++;
+	if (elision_runs())
+		policy_cost(NULL, COST_OF_START + load_relaxed(&views.bytes));
+	stop();
+	process_unlock();
+}
+
+void elide_resume(void)
+{
+	process_lock();
+	pauses--;
+	store_relaxed(&next_try, 0);
+	process_unlock();
+}
+
+void elide_return_chunks(void)
+{
+	if (!extents_borrowed())
+		return;
+	elide_pause();
+	elide_resume();
+}
+
+void elide_forbid(enum refusal why)
+{
+	if (!elision_is_enabled() || in_vfork_child())
+		return;
+	process_lock();
+	if (!atomic_exchange(&forbidden, why))
+		log_at(LOG_INFO, "not eliding copies: %s", explanations[why]);
+	stop();
+	process_unlock();
+}
+
+/* Registered mappings make first touches and purges dearer, so they are not kept for nothing. */
+static void wind_down(void)
+{
+	collect(true);
+	if (load_relaxed(&views.count))
+		return;
+	process_lock();
+	if (!policy_is_active())
+		stop();
+	process_unlock();
+}
+
+bool machinery_minds_input(uintptr_t start, size_t length)
+{
+	if (unlikely(!policy_is_active())) {
+		if (elision_runs())
+			wind_down();
+		return false;
+	}
+	return length >= settings.elide_threshold || pages_any(PAGE_ABSENT, start, start + length);
+}
+
+bool machinery_takes_input(struct site *site, uintptr_t address, size_t length)
+{
+	enum refusal refusal;
+
+	if (!site_is_on(site))
+		return false;
+	refusal = load_relaxed(&forbidden) ?: elision_runs() ? REFUSED_NOTHING : start();
+	if (refusal) {
+		policy_back_off_all();
+	} else {
+		collect(false);
+		refusal = !collect_has_room() ? REFUSED_memory
+					      : mappings_admit(address, address + length, site);
+	}
+	if (refusal)
+		count_refusal(refusal);
+	return !refusal;
+}

@@ -1,0 +1,227 @@
+#include "shim/elide/mappings.h"
+
+#include <sys/ioctl.h>
+#include <sys/single_threaded.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/fill.h"
+#include "shim/elide/policy.h"
+#include "shim/elide/procfs.h"
+
+/*
+ * A registered mapping does not merge with new neighbours, so we stop well short of the kernel's
+ * usual limit of 65,530.
+ */
+#define MOST_MAPPINGS 16384u
+#define LARGEST_MAPPING ((uintptr_t)256 << 30)
+
+/* The linker's bounds of the shim's zeroed data. */
+extern char __bss_start[] __attribute__((visibility("hidden")));
+extern char _end[] __attribute__((visibility("hidden")));
+
+int mapping_register(int fd, uintptr_t start, uintptr_t end)
+{
+	struct uffdio_register request = { { start, end - start }, UFFDIO_REGISTER_MODE_MISSING };
+
+	return (int)sys(SYS_ioctl, fd, UFFDIO_REGISTER, &request);
+}
+
+struct walk {
+	bool (*visit)(const struct mapping *mapping, void *context);
+	void *context;
+};
+
+/* The shim's data may have merged with its neighbours, and must never fault. */
+static bool visit_around_own_data(const struct mapping *mapping, void *context)
+{
+	const struct range own = { page_down((uintptr_t)__bss_start), page_up((uintptr_t)_end) };
+	struct mapping below = *mapping, above = *mapping;
+	struct walk *walk = context;
+
+	if (!range_meets(own, mapping->start, mapping->end))
+		return walk->visit(mapping, walk->context);
+	below.end = own.start;
+	above.start = own.end;
+	return (below.start >= below.end || walk->visit(&below, walk->context)) &&
+	       (above.start >= above.end || walk->visit(&above, walk->context));
+}
+
+static int walk_mappings(bool (*visit)(const struct mapping *, void *), void *context)
+{
+	return procfs_mappings(visit_around_own_data, &(struct walk){ visit, context });
+}
+
+struct survey {
+	struct range wanted, found;
+	size_t seen;
+};
+
+static bool survey_mapping(const struct mapping *mapping, void *context)
+{
+	struct survey *survey = context;
+
+	if (++survey->seen > MOST_MAPPINGS)
+		return false;
+	if (mapping->end <= survey->wanted.start)
+		return true;
+	/* Beside a change, the kernel may list a range twice. */
+	if (!mapping->anonymous || !mapping->read_write ||
+	    mapping->start > max_of(survey->found.end, survey->wanted.start) ||
+	    mapping->end - mapping->start > LARGEST_MAPPING)
+		return false;
+	range_widen(&survey->found, mapping->start, mapping->end);
+	return mapping->end < survey->wanted.end;
+}
+
+/* Finds the whole mappings that hold *@range, if they are all suitable. */
+static enum refusal examine(struct range *range)
+{
+	struct survey survey = { .wanted = *range };
+	int error = walk_mappings(survey_mapping, &survey);
+
+	if ((error && error != -ENOENT) || survey.seen > MOST_MAPPINGS)
+		return REFUSED_memory;
+	*range = survey.found;
+	return survey.found.end >= survey.wanted.end ? REFUSED_NOTHING : REFUSED_mapping;
+}
+
+static enum refusal register_whole(struct range whole)
+{
+	int error;
+
+	if (!pages_prepare(whole.start, whole.end))
+		return REFUSED_memory;
+	pages_set(PAGE_CANDIDATE | PAGE_REGISTERED, whole.start, whole.end);
+	error = mapping_register(own_fd(&the_index.faults), whole.start, whole.end);
+	return !error ? REFUSED_NOTHING : error == -ENOMEM ? REFUSED_memory : REFUSED_mapping;
+}
+
+/* elide_withdraw() clears marks without the lock, so we look again after setting them. */
+static void promote(uintptr_t start, uintptr_t end)
+{
+	for_each_run(from, to, PAGE_CANDIDATE, true, start, end)
+		pages_set(PAGE_ELIGIBLE, from, to);
+	full_fence();
+	for_each_run(from, to, PAGE_CANDIDATE, false, start, end)
+		pages_clear(PAGE_ELIGIBLE, from, to);
+	for_each_run(from, to, PAGE_BARRED, true, start, end)
+		pages_clear(PAGE_ELIGIBLE, from, to);
+}
+
+/*
+ * Other threads may change the mappings between the look and the registration, unheard. The second
+ * look is one that events and hooks keep true, by clearing PAGE_CANDIDATE.
+ */
+static enum refusal admit(struct range wanted)
+{
+	struct range whole = wanted, sure = wanted;
+	enum refusal refusal = examine(&whole) ?: register_whole(whole);
+
+	if (__libc_single_threaded)
+		sure = whole;
+	else
+		refusal = refusal ?: examine(&sure);
+	if (refusal)
+		return refusal;
+	if (!index_lock_current())
+		return REFUSED_mapping;
+	promote(max_of(whole.start, sure.start), min_of(whole.end, sure.end));
+	index_unlock();
+	return pages_all(PAGE_ELIGIBLE, wanted.start, wanted.end) ? REFUSED_NOTHING
+								  : REFUSED_mapping;
+}
+
+enum refusal mappings_admit(uintptr_t start, uintptr_t end, struct site *site)
+{
+	enum refusal refusal = REFUSED_mapping;
+
+	if (likely(pages_all(PAGE_ELIGIBLE, start, end)) && start < end)
+		return REFUSED_NOTHING;
+	policy_cost(site, COST_OF_LOOK);
+	if (start >= end || pages_any(PAGE_BARRED, start, end) || in_vfork_child())
+		return refusal;
+	mutex_lock(&the_index.layout);
+	if (elision_runs())
+		refusal = admit((struct range){ start, end });
+	mutex_unlock(&the_index.layout);
+	return refusal;
+}
+
+void elide_withdraw(const void *address, size_t length, bool for_good)
+{
+	uintptr_t start = (uintptr_t)address, end = start + min_of(length, ADDRESS_END);
+
+	if (for_good && elision_is_enabled()) {
+		if (!pages_prepare(start, end))
+			elide_forbid(REFUSED_memory);
+		pages_set(PAGE_BARRED, start, end);
+	}
+	full_fence();
+	if (!elision_runs())
+		return;
+	pages_clear(PAGE_CANDIDATE, start, end);
+	full_fence();
+	pages_clear(PAGE_ELIGIBLE, start, end);
+	call_enter();
+	make_ordinary(PAGE_LAZY, start, end, true);
+	call_leave();
+}
+
+bool elide_is_withdrawn_for_good(const void *start, size_t length)
+{
+	return pages_any(PAGE_BARRED, (uintptr_t)start, (uintptr_t)start + length);
+}
+
+static bool release_mapping(const struct mapping *mapping, void *fd)
+{
+	struct uffdio_range range = { mapping->start, mapping->end - mapping->start };
+
+	if (mapping->anonymous && pages_any(PAGE_REGISTERED, mapping->start, mapping->end))
+		sys(SYS_ioctl, *(int *)fd, UFFDIO_UNREGISTER, &range);
+	return true;
+}
+
+/* Closing would do this too, but not while a child that is yet to exec has the descriptor. */
+void mappings_release_all(int fd)
+{
+	walk_mappings(release_mapping, &fd);
+}
+
+struct inheritance {
+	int fd, error;
+	uintptr_t done;
+};
+
+static bool inherit_mapping(const struct mapping *mapping, void *context)
+{
+	struct inheritance *heir = context;
+
+	if (!mapping->anonymous || !pages_any(PAGE_LAZY, mapping->start, mapping->end))
+		return true;
+	index_forget(PAGE_ALL_BUT_BARRED, heir->done, mapping->start);
+	heir->done = mapping->end;
+	heir->error = mapping_register(heir->fd, mapping->start, mapping->end);
+	/* libc may have touched them since the fork. */
+	for_each_run(from, to, PAGE_LAZY, false, mapping->start, mapping->end)
+		pages_clear(PAGE_ABSENT, from, to);
+	return !heir->error;
+}
+
+bool mappings_inherit(int fd)
+{
+	struct inheritance heir = { .fd = fd };
+
+	if (walk_mappings(inherit_mapping, &heir) || heir.error)
+		return false;
+	index_forget(PAGE_ALL_BUT_BARRED, heir.done, ADDRESS_END);
+	return true;
+}
+
+enum refusal mappings_check_pins(void)
+{
+	long pinned = procfs_status("VmPin:");
+
+	if (pinned >= 0)
+		return pinned ? REFUSED_pinned : REFUSED_NOTHING;
+	return pinned == -ENOENT ? REFUSED_mapping : REFUSED_memory;
+}

@@ -1,0 +1,94 @@
+/* Gives a write the extents behind lazy pages, in place of the pages. It stays one system call. */
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "shim/elide/cleanup.h"
+#include "shim/elide/index.h"
+#include "shim/elide/pieces.h"
+#include "shim/elide/pool.h"
+
+/* A first guess at the number of pieces, so that most lists are small allocations. */
+#define BYTES_PER_PIECE (8 * KIB)
+
+static bool is_stored_file(int fd)
+{
+	struct statfs system;
+
+	if (sys(SYS_fcntl, fd, F_GETFL) & O_DIRECT || sys(SYS_fstatfs, fd, &system))
+		return false;
+	return system.f_blocks || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+}
+
+/* Devices and files such as those in /proc take each segment as a write of its own. */
+static bool takes_segments(int fd)
+{
+	struct stat status;
+
+	if (fd < 0)
+		return true;
+	if (sys(SYS_fstat, fd, &status))
+		return false;
+	return S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode) ||
+	       (S_ISREG(status.st_mode) && is_stored_file(fd));
+}
+
+static void release(void *argument)
+{
+	struct output *output = argument;
+
+	call_enter();
+	pieces_release(output->pieces, output->count);
+	pool_return(output->pieces);
+	call_leave();
+}
+
+/* How many pieces to make room for, or 0 if no page is lazy or the kernel will refuse the call. */
+static size_t room_for(const struct iovec *iov, size_t count)
+{
+	size_t lazy = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		uintptr_t start = (uintptr_t)iov[i].iov_base;
+
+		if (iov[i].iov_len >= ADDRESS_END)
+			return 0;
+		if (pages_any(PAGE_LAZY, start, start + iov[i].iov_len))
+			lazy += iov[i].iov_len;
+	}
+	return lazy ? min_of(count + PIECES / 2 + lazy / BYTES_PER_PIECE, (size_t)IOV_MAX) : 0;
+}
+
+bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t count)
+{
+	size_t room = iov && count <= IOV_MAX && may_elide() ? room_for(iov, count) : 0;
+
+	if (likely(!room) || !takes_segments(fd))
+		return false;
+	call_enter();
+	output->pieces = pool_take(room * (sizeof(struct piece) + sizeof(struct iovec)), false);
+	if (output->pieces) {
+		output->iov = (struct iovec *)(output->pieces + room);
+		output->count = 0;
+		for (size_t i = 0; i < count; i++)
+			output->count += pieces_gather(output->pieces + output->count,
+						       room - output->count - (count - i - 1),
+						       (uintptr_t)iov[i].iov_base, iov[i].iov_len);
+		for (size_t i = 0; i < output->count; i++)
+			output->iov[i] = (struct iovec){ (void *)output->pieces[i].bytes,
+							 output->pieces[i].length };
+		_pthread_cleanup_push(&output->cleanup, release, output);
+	}
+	call_leave();
+	return output->pieces;
+}
+
+ssize_t output_finish(struct output *output, ssize_t result)
+{
+	call_enter();
+	_pthread_cleanup_pop(&output->cleanup, true);
+	call_leave();
+	return result;
+}

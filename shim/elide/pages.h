@@ -1,0 +1,65 @@
+/*
+ * What is known of each page of the program, as bits. They may be read without a lock, as a hint.
+ * Ranges are in bytes, and stand for every page that they touch.
+ */
+#ifndef ACCEL_SHIM_PAGES_H
+#define ACCEL_SHIM_PAGES_H
+
+#include "common/base.h"
+
+/* No page at or beyond it has a mark. */
+#define ADDRESS_END ((uintptr_t)1 << 48)
+
+enum page_mark {
+	PAGE_REGISTERED = 1 << 0, /* with the userfaultfd */
+	PAGE_CANDIDATE = 1 << 1,  /* unchanged since its mapping began to be examined */
+	PAGE_ELIGIBLE = 1 << 2,	  /* registered, private, anonymous, readable and writable */
+	PAGE_ABSENT = 1 << 3,	  /* for certain. Unless it is lazy it holds zeros */
+	PAGE_LAZY = 1 << 4,	  /* absent, and views describe all of it */
+	PAGE_FILLED = 1 << 5,	  /* by us, so most likely present */
+	PAGE_BARRED = 1 << 6,	  /* never eligible */
+};
+
+#define PAGE_MARKS 7
+#define PAGE_ALL_BUT_BARRED (PAGE_BARRED - 1)
+
+static inline uintptr_t page_down(uintptr_t address)
+{
+	return address & ~(uintptr_t)(PAGE_BYTES - 1);
+}
+
+static inline uintptr_t page_up(uintptr_t address)
+{
+	return page_down(address + PAGE_BYTES - 1);
+}
+
+/* Makes room for marks. Where there is none, setting them does nothing. */
+bool pages_prepare(uintptr_t start, uintptr_t end);
+void pages_set(unsigned marks, uintptr_t start, uintptr_t end);
+void pages_clear(unsigned marks, uintptr_t start, uintptr_t end);
+
+/* The first address whose page has all of @marks, or with !@having lacks one; else @end. */
+uintptr_t pages_find(unsigned marks, bool having, uintptr_t start, uintptr_t end);
+size_t pages_count(unsigned marks, uintptr_t start, uintptr_t end);
+
+static inline bool pages_any(unsigned marks, uintptr_t start, uintptr_t end)
+{
+	return pages_find(marks, true, start, end) != end;
+}
+
+static inline bool pages_all(unsigned marks, uintptr_t start, uintptr_t end)
+{
+	return pages_find(marks, false, start, end) == end;
+}
+
+static inline bool page_has(unsigned marks, uintptr_t address)
+{
+	return pages_any(marks, address, address + 1);
+}
+
+/* Visits each run [from, to) of the range whose pages have, or with !@having lack, @marks. */
+#define for_each_run(from, to, marks, having, start, end)                                          \
+	for (uintptr_t from, to = (start); (from = pages_find(marks, having, to, end)) != (end) && \
+					   (to = pages_find(marks, !(having), from, end), true);)
+
+#endif

@@ -1,0 +1,238 @@
+/*
+ * Makes a destination lazy. Pages that are absent already need only bookkeeping. The few that are
+ * present get a plain copy, until there are enough of them to be worth dropping in one batch.
+ */
+#include <sys/mman.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/fill.h"
+#include "shim/elide/heap.h"
+#include "shim/elide/mappings.h"
+#include "shim/elide/pieces.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/report.h"
+
+/* Up to one page in this many stays present. The program may well touch it again. */
+#define KEPT_SHARE 4
+#define SAMPLED_PAGES 1024u
+
+struct placing {
+	struct range bytes;
+	struct range core; /* the whole pages */
+	struct piece *pieces;
+	size_t count;
+	struct site *site;
+	bool dropping;
+};
+
+/* Walks the pieces in step with ascending ranges of the destination. */
+struct cursor {
+	const struct piece *piece;
+	uintptr_t start; /* where it goes */
+};
+
+static struct piece part_at(struct cursor *cursor, uintptr_t start, uintptr_t end)
+{
+	size_t skip;
+
+	while ((skip = start - cursor->start) >= cursor->piece->length)
+		cursor->start += cursor->piece++->length;
+	return (struct piece){ cursor->piece->bytes + skip,
+			       min_of(cursor->piece->length - skip, end - start),
+			       cursor->piece->extent };
+}
+
+/* The program may change its ordinary bytes, so views need a copy of them. */
+static bool capture(struct piece *pieces, size_t count)
+{
+	struct extent *extent;
+	size_t length = 0;
+
+	for (size_t i = 0; i < count; i++)
+		length += pieces[i].extent ? 0 : pieces[i].length;
+	if (!length)
+		return true;
+	extent = extent_create(length, false, NULL);
+	if (!extent)
+		return false;
+	extent_settle(extent, length);
+	extent->refs = 0;
+	for (size_t i = 0, at = 0; i < count; i++) {
+		if (pieces[i].extent)
+			continue;
+		pieces[i].bytes = plain_move(extent->bytes + at, pieces[i].bytes, pieces[i].length);
+		pieces[i].extent = extent;
+		extent->refs++;
+		at += pieces[i].length;
+	}
+	return true;
+}
+
+/* A page of which nothing is known may be absent, and copying to it would fault. */
+static bool is_worth_dropping(struct range core)
+{
+	size_t pages = (core.end - core.start) / PAGE_BYTES, filled;
+	size_t others = pages - pages_count(PAGE_ABSENT, core.start, core.end);
+
+	if (likely(!others))
+		return false;
+	filled = pages_count(PAGE_FILLED, core.start, core.end);
+	return filled < others || (filled * KEPT_SHARE > pages && filled > 1 &&
+				   pages * PAGE_BYTES + PAGE_BYTES >= settings.elide_threshold);
+}
+
+/* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
+static void charge_drop(struct placing *placing)
+{
+	static uint8_t resident[SAMPLED_PAGES];
+	size_t length = placing->core.end - placing->core.start, backed = 0;
+	size_t pages = min_of(length / PAGE_BYTES, SAMPLED_PAGES);
+	size_t known =
+		pages_count(PAGE_ABSENT, placing->core.start, placing->core.end) * PAGE_BYTES;
+
+	if (sys(SYS_mincore, placing->core.start, pages * PAGE_BYTES, resident))
+		return;
+	for (size_t i = 0; i < pages; i++)
+		backed += resident[i] & 1 ? length / pages : 0;
+	policy_gain(placing->site, (length - min_of(length, backed + known)) * BACKING_FACTOR);
+	policy_cost(placing->site, COST_OF_DROP + backed);
+}
+
+/* On success with `dropping` set, the layout lock is held. */
+static enum refusal plan_drop(struct placing *placing)
+{
+	enum refusal refusal;
+
+	if (likely(!is_worth_dropping(placing->core)))
+		return REFUSED_NOTHING;
+	mutex_lock(&the_index.layout);
+	refusal = mappings_check_pins();
+	placing->dropping = !refusal;
+	if (refusal) {
+		mutex_unlock(&the_index.layout);
+		policy_cost(placing->site, COST_OF_LOOK);
+		return refusal;
+	}
+	charge_drop(placing);
+	heap_note_destination(placing->core.start);
+	return REFUSED_NOTHING;
+}
+
+/*
+ * A page that the range shares with other bytes can stay lazy only if it is so already. But headers
+ * and terminators lie there, so once the program has touched such views it is filled ahead.
+ */
+static void prepare_edge(struct placing *placing, uintptr_t address)
+{
+	if (address % PAGE_BYTES && page_has(PAGE_ABSENT, address) &&
+	    (!page_has(PAGE_LAZY, address) || load_relaxed(&placing->site->touched)))
+		fill_range(own_fd(&the_index.faults), PAGE_ABSENT, address, address + 1);
+}
+
+static bool install(struct placing *placing)
+{
+	const struct range bytes = placing->bytes, core = placing->core;
+	struct cursor cursor = { placing->pieces, bytes.start };
+	size_t gaps = pages_count(PAGE_ELIGIBLE, bytes.start, bytes.end) -
+		      pages_count(PAGE_ABSENT, bytes.start, bytes.end);
+
+	if (!pages_all(PAGE_ELIGIBLE, bytes.start, bytes.end) ||
+	    range_meets(the_index.settling, bytes.start, bytes.end) ||
+	    !views_reserve(placing->count + 2 * (placing->dropping ? 0 : gaps) + 8))
+		return false;
+	prepare_edge(placing, bytes.start);
+	prepare_edge(placing, bytes.end);
+	if (placing->dropping) {
+		the_index.settling = core;
+		atomic_fetch_add(&the_index.epoch, 1);
+		pages_clear(PAGE_FILLED, core.start, core.end);
+		pages_set(PAGE_ABSENT, core.start, core.end);
+	}
+	for_each_run(from, to, PAGE_ABSENT, true, core.start, core.end)
+		pages_set(PAGE_LAZY, from, to);
+	for_each_run(from, to, PAGE_LAZY, true, bytes.start, bytes.end) {
+		views_cut(from, to);
+		while (from < to) {
+			struct piece part = part_at(&cursor, from, to);
+
+			views_add(from, &part, placing->site);
+			from += part.length;
+		}
+	}
+	return true;
+}
+
+/* The purge waits for the fault thread, so it runs without the lock. It fails on locked memory. */
+static void drop(struct range core)
+{
+	long error = sys(SYS_madvise, core.start, core.end - core.start, MADV_DONTNEED);
+
+	index_lock();
+	if (error)
+		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, core.start, core.end);
+	the_index.settling = (struct range){ 0 };
+	if (the_index.settling_awaited)
+		wake_faults(own_fd(&the_index.faults), core);
+	the_index.settling_awaited = false;
+	index_unlock();
+	if (error)
+		count_refusal(REFUSED_mapping);
+}
+
+/* A page that has been filled since the views went in gets the same bytes again. */
+static size_t copy_the_rest(const struct placing *placing)
+{
+	struct cursor cursor = { placing->pieces, placing->bytes.start };
+	size_t copied = 0;
+
+	for_each_run(from, to, PAGE_LAZY, false, placing->bytes.start, placing->bytes.end) {
+		copied += to - from;
+		while (from < to) {
+			struct piece part = part_at(&cursor, from, to);
+
+			plain_move((void *)from, part.bytes, part.length);
+			from += part.length;
+		}
+	}
+	return copied;
+}
+
+static enum refusal place(struct placing *placing)
+{
+	enum refusal refusal =
+		mappings_admit(placing->bytes.start, placing->bytes.end, placing->site);
+
+	if (refusal || !capture(placing->pieces, placing->count))
+		return refusal ?: REFUSED_memory;
+	refusal = plan_drop(placing);
+	if (refusal)
+		return refusal;
+	refusal = REFUSED_mapping;
+	if (index_lock_current()) {
+		refusal = install(placing) ? REFUSED_NOTHING : REFUSED_memory;
+		index_unlock();
+	}
+	if (placing->dropping) {
+		if (!refusal)
+			drop(placing->core);
+		mutex_unlock(&the_index.layout);
+	}
+	return refusal;
+}
+
+ssize_t pieces_place(uintptr_t to, size_t length, struct piece *pieces, size_t count,
+		     struct site *site)
+{
+	struct placing placing = { { to, to + length },
+				   { page_up(to), max_of(page_up(to), page_down(to + length)) },
+				   pieces,
+				   count,
+				   site };
+	enum refusal refusal = place(&placing);
+
+	policy_cost(site, COST_OF_CALL);
+	if (!refusal)
+		return (ssize_t)(length - copy_the_rest(&placing));
+	count_refusal(refusal);
+	return -1;
+}

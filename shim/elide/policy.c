@@ -1,0 +1,213 @@
+#include "shim/elide/policy.h"
+
+#include "shim/runtime/report.h"
+
+#define SITES 512u
+#define SITE_PROBES 16u
+#define TRAILS 64u
+
+/* An input starts once it could have saved this much. */
+#define FIRST_EVIDENCE ((int64_t)(4 * MIB))
+/* A trial may lose this much, mostly in making buffers absent for the first time. */
+#define ALLOWANCE ((int64_t)(64 * MIB))
+/* Savings count up to here, so that a change in the program's ways shows soon. */
+#define MOST_CREDIT (4 * ALLOWANCE)
+/* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
+#define FIRST_WAIT (48 * ALLOWANCE)
+#define MOST_STRIKES 6
+
+/* While pages are lazy, a copy of this size is checked, lest it fault. */
+#define CHECKED_COPY KIB
+
+struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX, SIZE_MAX };
+
+static struct site sites[SITES];
+/* For the callers that find no room, by kind. */
+static struct site crowds[SITE_ALLOCATION + 1];
+static struct site *_Atomic latest_input;
+static _Atomic int inputs_on;
+static _Atomic bool watching;
+
+/* Where the bytes of inputs that are off have lately been. */
+static struct trail {
+	_Atomic uintptr_t start, end;
+	struct site *_Atomic site;
+} trails[TRAILS];
+
+static bool is_forced(void)
+{
+	return settings.elide == ELIDE_FORCE;
+}
+
+bool policy_is_active(void)
+{
+	return is_forced() || atomic_load(&inputs_on) > 0;
+}
+
+static void publish(bool running, bool active)
+{
+	size_t large = settings.elide == ELIDE_OFF ? SIZE_MAX : settings.elide_threshold;
+
+	atomic_store(&elision.watch_size, large);
+	atomic_store(&elision.input_size, running ? 0 : active ? large : SIZE_MAX);
+	atomic_store(&elision.copy_size, running		   ? CHECKED_COPY
+					 : load_relaxed(&watching) ? large
+								   : SIZE_MAX);
+	atomic_store(&elision.block_size, running && active ? large : SIZE_MAX);
+}
+
+void policy_publish(void)
+{
+	bool running, active;
+
+	/* Of two threads that publish at once, the last to write looks again. */
+	do {
+		running = atomic_load(&elision.running);
+		active = policy_is_active();
+		publish(running, active);
+	} while (running != atomic_load(&elision.running) || active != policy_is_active());
+}
+
+static bool turn(struct site *site, bool on, int64_t balance)
+{
+	if (atomic_exchange(&site->on, on) == on)
+		return false;
+	store_relaxed(&site->balance, balance);
+	if (load_relaxed(&site->kind) == SITE_INPUT) {
+		atomic_fetch_add(&inputs_on, on ? 1 : -1);
+		policy_publish();
+	}
+	return true;
+}
+
+static struct site *claim(struct site *site, enum site_kind kind)
+{
+	if (unlikely(!load_relaxed(&site->kind)) && !atomic_exchange(&site->kind, kind)) {
+		store_relaxed(&site->balance, -FIRST_EVIDENCE);
+		if (kind == SITE_COPY || (kind == SITE_INPUT && is_forced()))
+			turn(site, true, ALLOWANCE);
+	}
+	if (kind == SITE_INPUT && site_is_on(site) && load_relaxed(&latest_input) != site)
+		store_relaxed(&latest_input, site);
+	return site;
+}
+
+struct site *site_of(const void *caller, enum site_kind kind)
+{
+	/* A call through a pointer, or a tail call, can bring one address to several hooks. */
+	uintptr_t key = (uintptr_t)caller << 2 | kind;
+	uint32_t hash = (uint32_t)(key * UINT64_C(0x9e3779b97f4a7c15) >> 40);
+
+	for (uint32_t probe = 0; probe < SITE_PROBES; probe++) {
+		struct site *site = &sites[(hash + probe) % SITES];
+		uintptr_t found = load_relaxed(&site->caller);
+
+		if ((!found && atomic_compare_exchange_strong(&site->caller, &found, key)) ||
+		    found == key)
+			return claim(site, kind);
+	}
+	return claim(&crowds[kind], kind);
+}
+
+void policy_gain(struct site *site, size_t gain)
+{
+	int64_t balance;
+
+	if (!site || load_relaxed(&site->balance) == MOST_CREDIT)
+		return;
+	balance = min_of(load_relaxed(&site->balance) + (int64_t)gain, MOST_CREDIT);
+	store_relaxed(&site->balance, balance);
+	if (!site_is_on(site) && balance >= 0)
+		turn(site, true, ALLOWANCE);
+	else if (balance == MOST_CREDIT)
+		store_relaxed(&site->strikes, 0);
+}
+
+static void back_off(struct site *site)
+{
+	uint8_t strikes = load_relaxed(&site->strikes);
+
+	if (is_forced() || !turn(site, false, -(FIRST_WAIT << strikes)))
+		return;
+	store_relaxed(&site->strikes, min_of(strikes + 1, MOST_STRIKES));
+	store_relaxed(&site->touched, false);
+	tally(elision_backoffs, 1);
+}
+
+void policy_cost(struct site *site, size_t cost)
+{
+	int64_t balance;
+
+	site = site ?: load_relaxed(&latest_input);
+	if (!site || !site_is_on(site) || is_forced())
+		return;
+	balance = load_relaxed(&site->balance) - (int64_t)cost;
+	store_relaxed(&site->balance, balance);
+	if (balance < 0)
+		back_off(site);
+}
+
+void policy_back_off_all(void)
+{
+	for (size_t i = 0; i < SITES; i++) {
+		if (load_relaxed(&sites[i].kind) == SITE_INPUT)
+			back_off(&sites[i]);
+	}
+	back_off(&crowds[SITE_INPUT]);
+}
+
+static void leave_trail(struct site *site, uintptr_t start, uintptr_t end)
+{
+	static _Atomic uint32_t next;
+	struct trail *trail = trails;
+
+	/* A read that goes on where the last one stopped, or a buffer that is used again. */
+	while (trail != trails + TRAILS && load_relaxed(&trail->end) != start &&
+	       load_relaxed(&trail->start) != start)
+		trail++;
+	if (trail == trails + TRAILS)
+		trail = &trails[atomic_fetch_add(&next, 1) % TRAILS];
+	if (load_relaxed(&trail->end) != start)
+		store_relaxed(&trail->start, start);
+	store_relaxed(&trail->end, end);
+	store_relaxed(&trail->site, site);
+}
+
+void policy_watch_input(struct site *site, uintptr_t start, size_t length)
+{
+	leave_trail(site, start, start + length);
+	if (unlikely(!load_relaxed(&watching))) {
+		atomic_store(&watching, true);
+		policy_publish();
+	}
+}
+
+void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
+{
+	struct site *source = NULL;
+	size_t traced = 0;
+
+	for (struct trail *trail = trails; trail != trails + TRAILS; trail++) {
+		uintptr_t start = max_of(from, load_relaxed(&trail->start));
+		uintptr_t end = min_of(from + length, load_relaxed(&trail->end));
+
+		if (start < end) {
+			source = load_relaxed(&trail->site);
+			traced += end - start;
+		}
+	}
+	if (!source || site_is_on(source))
+		return;
+	policy_gain(source, min_of(traced, length));
+	leave_trail(source, to, to + length);
+}
+
+void count_refusal(enum refusal why)
+{
+	tally(copied_no_userfaultfd, why == REFUSED_no_userfaultfd);
+	tally(copied_pinned, why == REFUSED_pinned);
+	tally(copied_mapping, why == REFUSED_mapping);
+	tally(copied_memory, why == REFUSED_memory);
+	tally(copied_policy, why == REFUSED_policy);
+	tally(copied_confined, why == REFUSED_confined);
+}

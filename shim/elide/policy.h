@@ -1,0 +1,60 @@
+/*
+ * Decides, for each place in the program that reads or copies, whether elision pays there. Gains
+ * and costs are in bytes of memcpy(). Nothing here takes a lock: a lost update does no harm.
+ */
+#ifndef ACCEL_SHIM_POLICY_H
+#define ACCEL_SHIM_POLICY_H
+
+#include "shim/elide/elide.h"
+
+/* What each step costs, from the time it takes beside a copy that misses the first caches. */
+#define COST_OF_CALL (6 * KIB)
+#define COST_OF_FILL (32 * KIB)
+#define COST_OF_FAULT (192 * KIB)
+#define COST_OF_EVENT (128 * KIB)
+#define COST_OF_DROP (384 * KIB)
+#define COST_OF_LOOK (2 * MIB) /* at the list of mappings */
+#define COST_OF_START (16 * MIB)
+/* A page that must first be backed costs this many copies more, whoever backs it. */
+#define BACKING_FACTOR 5
+
+enum site_kind {
+	SITE_INPUT = 1,
+	SITE_COPY,
+	SITE_ALLOCATION,
+};
+
+struct site {
+	_Atomic uintptr_t caller;
+	_Atomic int64_t balance; /* while it is off: minus the gain that it must yet forgo */
+	_Atomic uint8_t kind, strikes;
+	_Atomic bool on;
+	_Atomic bool touched; /* the program has faulted on its views */
+};
+
+struct site *site_of(const void *caller, enum site_kind kind);
+
+static inline bool site_is_on(struct site *site)
+{
+	return load_relaxed(&site->on);
+}
+
+/* What elision has saved, or would have saved. @site may be NULL in both. */
+void policy_gain(struct site *site, size_t gain);
+/* With NULL, a cost of the machinery as such. */
+void policy_cost(struct site *site, size_t cost);
+
+/* Whether any input is being elided. If none is, the machinery may stop. */
+bool policy_is_active(void);
+void policy_back_off_all(void);
+
+/* While an input is off: follows its bytes through copies, to learn what it would gain. */
+void policy_watch_input(struct site *site, uintptr_t start, size_t length);
+void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length);
+
+/* Brings `elision` up to date. */
+void policy_publish(void);
+
+void count_refusal(enum refusal why);
+
+#endif

@@ -1,0 +1,108 @@
+#include "shim/elide/procfs.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "shim/elide/elide.h"
+#include "shim/runtime/libc.h"
+
+typedef bool line_fn(const char *line, void *context);
+
+/* Of a line that is too long, @take gets the start. */
+static int read_lines(const char *path, line_fn *take, void *context)
+{
+	static char text[PAGE_BYTES + 1];
+	long fd = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), got = fd;
+	bool wanted = fd >= 0, skipping = false;
+	size_t kept = 0;
+
+	while (wanted && (got = sys(SYS_read, fd, text + kept, PAGE_BYTES - kept)) > 0) {
+		char *line = text, *end = text + kept + got, *stop;
+
+		*end = '\0';
+		for (; wanted && (stop = memchr(line, '\n', (size_t)(end - line)));
+		     line = stop + 1) {
+			*stop = '\0';
+			wanted = skipping || take(line, context);
+			skipping = false;
+		}
+		kept = (size_t)(end - line);
+		if (kept == PAGE_BYTES) {
+			wanted = skipping || take(line, context);
+			skipping = true;
+			kept = 0;
+		}
+		plain_move(text, line, kept);
+	}
+	if (fd >= 0)
+		sys(SYS_close, fd);
+	return (int)min_of(got, 0);
+}
+
+/* strtoul() would use the locale, which the fault thread lacks. */
+static uintptr_t take_number(const char **text, unsigned base)
+{
+	static const char digits[] = "0123456789abcdef";
+	uintptr_t number = 0;
+
+	*text += strspn(*text, " \t-");
+	for (const char *digit; (digit = memchr(digits, **text, base)); (*text)++)
+		number = number * base + (uintptr_t)(digit - digits);
+	return number;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+struct walk {
+	bool (*visit)(const struct mapping *mapping, void *context);
+	void *context;
+};
+
+static bool take_mapping(const char *line, void *context)
+{
+	static const char no_file[] = "p 00000000 00:00 0 ";
+	struct walk *walk = context;
+	struct mapping mapping = { .start = take_number(&line, 16) };
+
+	mapping.end = take_number(&line, 16);
+	mapping.read_write = starts_with(line, " rw-");
+	if (strlen(line) > strlen(" rw-") && starts_with(line + strlen(" rw-"), no_file)) {
+		line += strlen(" rw-") + strlen(no_file);
+		line += strspn(line, " ");
+		mapping.anonymous =
+			!*line || starts_with(line, "[heap]") || starts_with(line, "[anon:");
+	}
+	return walk->visit(&mapping, walk->context);
+}
+
+/* /proc/self is empty once the first thread has ended. */
+int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context), void *context)
+{
+	return read_lines("/proc/thread-self/maps", take_mapping, &(struct walk){ visit, context });
+}
+
+struct search {
+	const char *label;
+	long value;
+};
+
+static bool take_status(const char *line, void *context)
+{
+	struct search *search = context;
+
+	if (!starts_with(line, search->label))
+		return true;
+	line += strlen(search->label);
+	search->value = (long)take_number(&line, 10);
+	return false;
+}
+
+long procfs_status(const char *label)
+{
+	struct search search = { label, -ENODATA };
+
+	return read_lines("/proc/thread-self/status", take_status, &search) ?: search.value;
+}

@@ -1,0 +1,19 @@
+/* What the kernel says of this process. These need the layout lock, and allocate nothing. */
+#ifndef ACCEL_SHIM_PROCFS_H
+#define ACCEL_SHIM_PROCFS_H
+
+#include "common/base.h"
+
+struct mapping {
+	uintptr_t start, end;
+	bool anonymous; /* and private, and not the main stack */
+	bool read_write;
+};
+
+/* Calls @visit in the order of addresses until it returns false. Returns 0 or a negative errno. */
+int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context), void *context);
+
+/* The number after @label in the thread's status, or a negative errno. */
+long procfs_status(const char *label);
+
+#endif

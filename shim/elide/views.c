@@ -1,0 +1,189 @@
+#include "shim/elide/views.h"
+
+#include "shim/runtime/memory.h"
+
+/* Kept for faults and events, which cannot be refused. */
+#define SPARE_VIEWS 512u
+
+struct view_totals views;
+
+static struct view head = { .older = &head, .newer = &head };
+static unsigned levels = 1;
+static uint32_t dice = 1;
+
+static struct view *unused, *fresh, *fresh_end;
+static size_t capacity;
+
+static void add_total(_Atomic size_t *total, size_t amount)
+{
+	store_relaxed(total, load_relaxed(total) + amount);
+}
+
+static bool has_room(size_t count)
+{
+	return capacity - load_relaxed(&views.count) >= count;
+}
+
+static void recycle(struct view *view)
+{
+	view->next[0] = unused;
+	unused = view;
+}
+
+bool views_reserve(size_t count)
+{
+	size_t more = max_of(capacity, 2 * (count + SPARE_VIEWS));
+	struct view *block;
+
+	if (likely(has_room(count + SPARE_VIEWS)))
+		return true;
+	block = map_apart(more * sizeof(*block));
+	if (!block)
+		return false;
+	while (fresh != fresh_end)
+		recycle(fresh++);
+	fresh = block;
+	fresh_end = block + more;
+	capacity += more;
+	return true;
+}
+
+bool views_reserve_spare(void)
+{
+	return views_reserve(1) || has_room(1);
+}
+
+/* At each level, the last view that ends at or before @address. */
+static void find_path(uintptr_t address, struct view *path[VIEW_LEVELS])
+{
+	struct view *at = &head;
+
+	for (unsigned level = levels; level--;) {
+		while (at->next[level] && at->next[level]->end <= address)
+			at = at->next[level];
+		path[level] = at;
+	}
+}
+
+struct view *views_from(uintptr_t address)
+{
+	struct view *path[VIEW_LEVELS] = { &head };
+
+	find_path(address, path);
+	return path[0]->next[0];
+}
+
+struct view *views_oldest(void)
+{
+	return head.newer == &head ? NULL : head.newer;
+}
+
+static void leave_history(struct view *view)
+{
+	view->older->newer = view->newer;
+	view->newer->older = view->older;
+}
+
+static void enter_history(struct view *view, struct view *older)
+{
+	view->older = older;
+	view->newer = older->newer;
+	older->newer = view->newer->older = view;
+}
+
+void views_use(struct view *view)
+{
+	leave_history(view);
+	enter_history(view, head.older);
+}
+
+/* One in four goes up a level. */
+static unsigned roll_height(void)
+{
+	dice ^= dice << 13;
+	dice ^= dice >> 17;
+	dice ^= dice << 5;
+	return min_of(1 + (unsigned)__builtin_ctz(dice) / 2, min_of(levels + 1, VIEW_LEVELS + 0u));
+}
+
+static void insert(struct view *path[VIEW_LEVELS], const struct view *model, struct view *older)
+{
+	struct view *view = unused ?: fresh++;
+	unsigned height = roll_height();
+
+	if (view == unused)
+		unused = view->next[0];
+	__builtin_memcpy(view, model, offsetof(struct view, older));
+	if (height > levels)
+		path[levels++] = &head;
+	for (unsigned level = 0; level < height; level++) {
+		view->next[level] = path[level]->next[level];
+		path[level]->next[level] = view;
+	}
+	enter_history(view, older);
+	extent_get(view->extent);
+	add_total(&views.count, 1);
+	add_total(&views.bytes, view->end - view->start);
+}
+
+static void erase(struct view *path[VIEW_LEVELS], struct view *view)
+{
+	for (unsigned level = 0; level < levels && path[level]->next[level] == view; level++)
+		path[level]->next[level] = view->next[level];
+	while (levels > 1 && !head.next[levels - 1])
+		levels--;
+	leave_history(view);
+	extent_put(view->extent);
+	add_total(&views.count, -1);
+	add_total(&views.bytes, view->start - view->end);
+	recycle(view);
+}
+
+void views_cut(uintptr_t start, uintptr_t end)
+{
+	struct view *path[VIEW_LEVELS] = { &head }, *view;
+
+	if (start >= end)
+		return;
+	find_path(start, path);
+	view = path[0]->next[0];
+	if (view && view->start < start) {
+		struct view rest = *view;
+
+		if (rest.end > end && !views_reserve_spare())
+			return;
+		add_total(&views.bytes, start - view->end);
+		view->end = start;
+		find_path(start, path);
+		rest.start = end;
+		if (rest.end > end)
+			insert(path, &rest, view);
+	}
+	while ((view = path[0]->next[0]) && view->end <= end)
+		erase(path, view);
+	if (view && view->start < end) {
+		add_total(&views.bytes, view->start - end);
+		view->start = end;
+	}
+}
+
+void views_add(uintptr_t start, const struct piece *piece, struct site *site)
+{
+	struct view model, *path[VIEW_LEVELS] = { &head }, *before;
+
+	model.start = start;
+	model.end = start + piece->length;
+	model.shift = (uintptr_t)piece->bytes - start;
+	model.extent = piece->extent;
+	model.site = site;
+	find_path(start, path);
+	before = path[0];
+	if (before->end == start && before->extent == model.extent &&
+	    before->shift == model.shift && before->site == site) {
+		before->end = model.end;
+		add_total(&views.bytes, piece->length);
+		views_use(before);
+	} else {
+		insert(path, &model, head.older);
+	}
+}

@@ -1,0 +1,81 @@
+/*
+ * The calls by which a process confines itself. The fault thread would keep the old privileges, or
+ * make the call fail by being a second thread, so elision pauses for them.
+ */
+#include <grp.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/process/process.h"
+
+int capset(cap_user_header_t header, cap_user_data_t data);
+
+#define PAUSING_HOOK(before, name, parameters, arguments) \
+	int name parameters                               \
+	{                                                 \
+		int result;                               \
+		before;                                   \
+		elide_pause();                            \
+		result = REAL(name) arguments;            \
+		elide_resume();                           \
+		return result;                            \
+	}
+
+/* After these, acceld's socket may be out of reach. */
+#define DETACHING_HOOK(...) PAUSING_HOOK(process_before_confinement(), __VA_ARGS__)
+
+DETACHING_HOOK(chroot, (const char *path), (path))
+DETACHING_HOOK(setuid, (uid_t user), (user))
+DETACHING_HOOK(seteuid, (uid_t user), (user))
+DETACHING_HOOK(setreuid, (uid_t real, uid_t effective), (real, effective))
+DETACHING_HOOK(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
+
+PAUSING_HOOK(, setgid, (gid_t group), (group))
+PAUSING_HOOK(, setegid, (gid_t group), (group))
+PAUSING_HOOK(, setregid, (gid_t real, gid_t effective), (real, effective))
+PAUSING_HOOK(, setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
+PAUSING_HOOK(, setgroups, (size_t count, const gid_t *groups), (count, groups))
+PAUSING_HOOK(, initgroups, (const char *user, gid_t group), (user, group))
+PAUSING_HOOK(, capset, (cap_user_header_t header, cap_user_data_t data), (header, data))
+PAUSING_HOOK(, unshare, (int flags), (flags))
+PAUSING_HOOK(, setns, (int fd, int kind), (fd, kind))
+
+/* A filter that the program writes for itself does not allow for our system calls. */
+int prctl(int option, ...)
+{
+	unsigned long a[4];
+	va_list arguments;
+
+	va_start(arguments, option);
+	for (size_t i = 0; i < ARRAY_SIZE(a); i++)
+		a[i] = va_arg(arguments, unsigned long);
+	va_end(arguments);
+	if (option == PR_SET_SECCOMP)
+		elide_forbid(REFUSED_confined);
+	return REAL(prctl)(option, a[0], a[1], a[2], a[3]);
+}
+
+/* No handler runs in this child, so its copy of our memory must have no lazy page. */
+int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
+{
+	va_list arguments;
+	void *rest[3];
+	int result;
+
+	va_start(arguments, argument);
+	for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
+		rest[i] = va_arg(arguments, void *);
+	va_end(arguments);
+	if (!(flags & CLONE_VM))
+		elide_pause();
+	else if (!(flags & CLONE_VFORK))
+		elide_forbid(REFUSED_confined);
+	result = REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]);
+	if (!(flags & CLONE_VM))
+		elide_resume();
+	return result;
+}

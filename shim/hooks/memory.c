@@ -1,0 +1,99 @@
+/* The changes to mappings that a userfaultfd has no event for. */
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+
+#include "shim/hooks/hook.h"
+
+/* A call that fails may have changed part of the range, so none of these looks at its result. */
+
+int mprotect(void *address, size_t length, int protection)
+{
+	int result = REAL(mprotect)(address, length, protection);
+
+	if (protection != (PROT_READ | PROT_WRITE))
+		elide_withdraw(address, length, false);
+	return result;
+}
+
+int pkey_mprotect(void *address, size_t length, int protection, int key)
+{
+	int result = REAL(pkey_mprotect)(address, length, protection, key);
+
+	elide_withdraw(address, length, key > 0);
+	return result;
+}
+
+int mlock(const void *address, size_t length)
+{
+	elide_withdraw(address, length, false);
+	return REAL(mlock)(address, length);
+}
+
+int mlock2(const void *address, size_t length, unsigned flags)
+{
+	elide_withdraw(address, length, false);
+	return REAL(mlock2)(address, length, flags);
+}
+
+int mlockall(int flags)
+{
+	elide_forbid(REFUSED_pinned);
+	return REAL(mlockall)(flags);
+}
+
+/* Advice that makes an event, or leaves the bytes alone in this process and in its children. */
+static bool is_harmless(int advice)
+{
+	const int collapse = 25;
+
+	return advice >= MADV_NORMAL && advice <= collapse && advice != MADV_DONTFORK &&
+	       advice != MADV_WIPEONFORK;
+}
+
+int madvise(void *address, size_t length, int advice)
+{
+	if (is_harmless(advice))
+		elide_before_purge();
+	else
+		elide_withdraw(address, length, true);
+	return REAL(madvise)(address, length, advice);
+}
+
+/* Views would follow by the event. But events of two threads' moves can come in either order. */
+void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
+{
+	va_list arguments;
+	void *target, *result;
+
+	va_start(arguments, flags);
+	target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
+	va_end(arguments);
+	elide_before_purge();
+	if (flags)
+		elide_withdraw(address, min_of(length, new_length), false);
+	result = REAL(mremap)(address, length, new_length, flags, target);
+	if (result != MAP_FAILED && elide_is_withdrawn_for_good(address, length))
+		elide_withdraw(result, new_length, true);
+	return result;
+}
+
+void *shmat(int id, const void *address, int flags)
+{
+	void *result;
+
+	if (!(flags & SHM_REMAP))
+		return REAL(shmat)(id, address, flags);
+	elide_pause();
+	result = REAL(shmat)(id, address, flags);
+	elide_resume();
+	return result;
+}
+
+int sigaltstack(const stack_t *stack, stack_t *old)
+{
+	int result = REAL(sigaltstack)(stack, old);
+
+	elide_note_signal_stack();
+	return result;
+}
