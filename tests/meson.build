@@ -1,4 +1,5 @@
 subdir('bench')
 subdir('sockets')
+subdir('elision')
 subdir('unit')
 subdir('fuzz')

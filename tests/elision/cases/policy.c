@@ -1,0 +1,151 @@
+/* Programs that gain from elision and programs that do not, under the default settings. */
+#include "../suite.h"
+
+enum {
+	ROUNDS = 1000, /* of SIZE bytes each */
+	COPIES = 3
+};
+
+static char *buffers;
+static int sink;
+
+static void prepare(void)
+{
+	buffers = map_pages(2 * (COPIES + 1) * SIZE);
+	sink = must(memfd_create("sink", 0));
+}
+
+/* A macro, because the shim learns by call site. Leaves the bytes at `first + COPIES * SIZE`. */
+#define READ_AND_COPY(first, offset)                                           \
+	do {                                                                   \
+		assert_returns(pread(source_file, first, SIZE, offset), SIZE); \
+		for (char *at = first; at < first + COPIES * SIZE; at += SIZE) \
+			memcpy(at + SIZE, at, SIZE);                           \
+	} while (0)
+
+static void forward(size_t offset)
+{
+	READ_AND_COPY(buffers, offset);
+	assert_returns(pwrite(sink, buffers + COPIES * SIZE, SIZE, 0), SIZE);
+}
+
+static void inspect(size_t offset)
+{
+	char *first = buffers + (COPIES + 1) * SIZE;
+
+	READ_AND_COPY(first, offset);
+	for (size_t i = 0; i <= COPIES; i++)
+		assert_reads(first + i * SIZE, offset, SIZE);
+}
+
+static void assert_forwarded(void)
+{
+	assert_reads(map_with(SIZE, MAP_SHARED, sink), ROUNDS - 1, SIZE);
+}
+
+static void forwards(void)
+{
+	prepare();
+	for (size_t round = 0; round < ROUNDS; round++)
+		forward(round);
+	assert_forwarded();
+}
+
+static void reads_every_byte(void)
+{
+	prepare();
+	for (size_t round = 0; round < ROUNDS; round++)
+		inspect(round);
+}
+
+static void does_both_in_different_places(void)
+{
+	prepare();
+	for (size_t round = 0; round < ROUNDS; round++) {
+		forward(round);
+		inspect(round);
+	}
+	assert_forwarded();
+}
+
+static void allocates_each_buffer(void)
+{
+	prepare();
+	for (size_t round = 0; round < ROUNDS; round++) {
+		char *bytes = malloc(SIZE);
+
+		read_into(bytes, round, SIZE);
+		for (int i = 0; i < COPIES; i++) {
+			char *copy = memcpy(malloc(SIZE), bytes, SIZE);
+
+			free(bytes);
+			bytes = copy;
+		}
+		assert_returns(pwrite(sink, bytes, SIZE, 0), SIZE);
+		free(bytes);
+	}
+	assert_forwarded();
+}
+
+static void gains_nothing(void (*round)(size_t offset))
+{
+	prepare();
+	int descriptors = descriptor_count();
+
+	for (size_t offset = 0; offset < ROUNDS; offset++)
+		round(offset);
+	assert_int_equal(thread_count(), 1);
+	assert_int_equal(descriptor_count(), descriptors);
+}
+
+static void read_and_write(size_t offset)
+{
+	read_into(buffers, offset, SIZE);
+	assert_returns(pwrite(sink, buffers, SIZE, 0), SIZE);
+}
+
+static void copy_small_messages(size_t offset)
+{
+	for (int i = 0; i < 8; i++)
+		copy_into(buffers, offset, 2 * KIB);
+}
+
+static void copy_own_bytes(size_t offset)
+{
+	buffers[offset] = 1;
+	memcpy(buffers + SIZE, buffers, SIZE);
+}
+
+static void never_copies(void)
+{
+	gains_nothing(read_and_write);
+}
+
+static void has_small_messages(void)
+{
+	gains_nothing(copy_small_messages);
+}
+
+static void copies_no_input(void)
+{
+	gains_nothing(copy_own_bytes);
+}
+
+/* The driver sets ACCEL_ELIDE=0. */
+static void is_switched_off(void)
+{
+	gains_nothing(forward);
+}
+
+static const struct suite_case cases[] = {
+	CASE(forwards),
+	CASE(reads_every_byte),
+	CASE(does_both_in_different_places),
+	CASE(allocates_each_buffer),
+	CASE(never_copies),
+	CASE(has_small_messages),
+	CASE(copies_no_input),
+	CASE(is_switched_off),
+};
+
+GROUP(policy, cases);

@@ -1,0 +1,143 @@
+/* Runs random operations on memory in several threads, and compares the bytes with a shadow. */
+#include "model.h"
+
+#include <getopt.h>
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+enum {
+	EXIT_USAGE = 2,
+	ALL_SHARES = 10000,
+	CHILD_OPERATIONS = 100,
+	WATCHDOG_SECONDS = 30
+};
+
+static const char usage[] =
+	"usage: elision-model [OPTION]... SEED OPERATIONS THREADS\n"
+	"Reads, copies, writes, frees and remaps at random, and stops at the first wrong byte.\n"
+	"Preload the shim with ACCEL_ELIDE=force, in a network namespace of its own with the\n"
+	"loopback interface up. THREADS is 1 to 6.\n"
+	"\n"
+	"  --expect-accel  fail if the TCP connections are the kernel's\n"
+	"  --trace         print what happens to each buffer\n";
+
+#define LIST_OPERATION(name, share) { #name, do_##name, share },
+#define ADD_SHARE(name, share) +(share)
+_Static_assert(OPERATIONS(ADD_SHARE) == ALL_SHARES, "the shares must add up");
+
+static const struct operation {
+	const char *name;
+	void (*run)(void);
+	size_t share;
+} operations[] = { OPERATIONS(LIST_OPERATION) };
+
+static long operation_count, thread_count;
+static bool in_child;
+static _Thread_local long number;
+static _Thread_local pid_t child;
+
+static void run_one(void)
+{
+	const struct operation *operation = operations;
+
+	operation_begin(number);
+	for (size_t draw = random_below(ALL_SHARES); draw >= operation->share; operation++)
+		draw -= operation->share;
+	operation_name = operation->name;
+	operation->run();
+	operation_end();
+}
+
+static void finish_child(void)
+{
+	int status = 0;
+
+	if (child)
+		must(waitpid(child, &status, 0));
+	assert_int_equal(status, 0);
+}
+
+/* The child goes on by itself for a while, as the parent reuses all that they had in common. */
+void do_split(void)
+{
+	if (in_child)
+		return;
+	finish_child();
+	child = must(fork());
+	if (child)
+		return;
+	in_child = true;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	alarm(WATCHDOG_SECONDS);
+	channels_open();
+	for (int i = 0; i < CHILD_OPERATIONS; i++) {
+		number++;
+		run_one();
+	}
+	channels_drain();
+	check_all();
+	_exit(EXIT_SUCCESS);
+}
+
+static void *work(void *first)
+{
+	timer_t watchdog;
+	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID,
+				  .sigev_signo = SIGALRM,
+				  ._sigev_un._tid = gettid() };
+	const struct itimerspec limit = { .it_value.tv_sec = WATCHDOG_SECONDS };
+
+	must(timer_create(CLOCK_MONOTONIC, &event, &watchdog));
+	channels_open();
+	for (number = (long)first; number <= operation_count; number += thread_count) {
+		if (number / thread_count % 256 <= 1)
+			must(timer_settime(watchdog, 0, &limit, NULL));
+		run_one();
+	}
+	channels_drain();
+	finish_child();
+	check_all();
+	must(timer_delete(watchdog));
+	return NULL;
+}
+
+static long parse(const char *text, long most)
+{
+	char *end;
+	long value = strtol(text, &end, 10);
+
+	return *end || value < 1 || value > most ? 0 : value;
+}
+
+int main(int argc, char **argv)
+{
+	const struct option options[] = { { "expect-accel", no_argument, NULL, 'x' },
+					  { "trace", no_argument, NULL, 't' },
+					  { 0 } };
+	pthread_t threads[MOST_THREADS] = { 0 };
+	int option;
+
+	while ((option = getopt_long(argc, argv, "", options, NULL)) > 0 && option != '?')
+		*(option == 'x' ? &placement.expect_accel : &tracing) = true;
+	if (option == -1 && argc - optind == 3) {
+		seed = parse(argv[optind], INT32_MAX);
+		operation_count = parse(argv[optind + 1], INT32_MAX);
+		thread_count = parse(argv[optind + 2], MOST_THREADS);
+	}
+	if (!seed || !operation_count || !thread_count) {
+		print_error("%s", usage);
+		return EXIT_USAGE;
+	}
+	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	placement.local_address.s_addr = placement.peer_address.s_addr = htonl(INADDR_LOOPBACK);
+	world_open();
+	for (long i = 1; i < thread_count; i++)
+		assert_returns(pthread_create(&threads[i], NULL, work, (void *)(i + 1)), 0);
+	work((void *)1);
+	for (long i = 1; i < thread_count; i++)
+		assert_returns(pthread_join(threads[i], NULL), 0);
+	check_all();
+	print_message("seed %lu: %ld operations, no wrong byte\n", seed, operation_count);
+	return EXIT_SUCCESS;
+}

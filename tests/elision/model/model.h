@@ -1,0 +1,116 @@
+/*
+ * The model: buffers that the program uses at random, each with a shadow that holds the bytes that
+ * it must have. No hooked call ever gets a shadow's address, so a shadow is always ordinary memory.
+ *
+ * Threads share the buffers. An operation claims those that it needs, for reading or for writing,
+ * and its claims end with it.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "../../sockets/suite.h"
+#include "../harness/bare.h"
+#include "../harness/calls.h"
+#include "../harness/pages.h"
+
+#define LARGEST (640 * KIB) /* buffer */
+
+enum {
+	MOST_THREADS = 6,
+	HISTORY = 24
+};
+
+struct event {
+	long operation;
+	const char *what;
+	const char *at;
+	size_t length;
+	const void *other; /* a copy's other end */
+};
+
+struct buffer {
+	char *bytes;
+	size_t size;
+	char *shadow;
+	bool mapped;			     /* by mmap(), not by the allocator */
+	bool seamed;			     /* perhaps several mappings, which mremap() refuses */
+	atomic_int claims;		     /* the number of readers, or -1 for a writer */
+	size_t latest_offset, latest_length; /* what an input or a copy filled last */
+	atomic_uint event_count;
+	struct event history[HISTORY];
+};
+
+struct span {
+	struct buffer *buffer;
+	size_t offset;
+	size_t length;
+};
+
+#define BYTES_OF(span) ((span).buffer->bytes + (span).offset)
+#define SHADOW_OF(span) ((span).buffer->shadow + (span).offset)
+
+enum claim {
+	TO_READ,
+	TO_WRITE
+};
+
+/* world.c */
+extern unsigned long seed;
+extern bool tracing;
+extern _Thread_local const char *operation_name;
+/* libc's own memmove(), which the shim does not see. */
+extern void *(*plain_move)(void *to, const void *from, size_t length);
+
+void world_open(void);
+void operation_begin(long number);
+void operation_end(void);
+size_t random_below(size_t limit);
+#define one_in(count) (random_below(count) == 0)
+#define pick(table) (&(table)[random_below(COUNT(table))])
+size_t random_size(void);
+size_t random_length(void);
+
+struct buffer *claim(enum claim kind);
+struct buffer *claim_mapped(void);
+/* Random parts. A source is mostly one that was filled lately, and so is likely to be lazy. */
+struct span claim_source(void);
+struct span claim_destination(size_t length);
+struct span whole(struct buffer *buffer);
+struct span part_of(struct buffer *buffer, size_t length);
+/* The whole pages within. There may be none. */
+struct span pages_of(struct span span);
+
+void note(struct span span, const char *what, const void *other);
+/* The span has been given these bytes. */
+void filled(struct span span, const char *what, const char *bytes, const void *other);
+void cleared(struct span span, const char *what);
+/* `got` is the span's own memory, or what came of writing it somewhere. */
+void compare(struct span span, const char *got);
+/* Checks every buffer that no thread is writing, through write() and then by touching. */
+void check_all(void);
+
+/* transfers.c. Each thread has its own descriptors. */
+void noise_open(void);
+const char *random_noise(size_t length);
+void channels_open(void);
+void channels_drain(void);
+void read_noise(struct span span);
+void check_by_writing(struct span span);
+
+/* memory.c */
+void allocate(struct buffer *buffer, bool mapped);
+
+/* clang-format off */
+/* Each with its share of 10,000 operations. */
+#define OPERATIONS(X) \
+	X(read_file, 700) X(read_stream, 400) X(write_stream, 400) X(write_file, 1500) \
+	X(unhooked_read, 60) X(unhooked_write, 60) X(unhooked_copy, 20) \
+	X(copy, 2400) X(copy_within, 400) X(copy_chain, 50) X(copy_small, 900) X(copy_noise, 100) \
+	X(peek, 1300) X(poke, 900) X(fill, 60) X(check_span, 150) \
+	X(replace, 200) X(resize_block, 130) X(remap, 60) X(map_over, 30) X(unmap_end, 30) \
+	X(discard, 70) X(free_lazily, 40) X(protect, 39) X(split, 1)
+/* clang-format on */
+
+#define DECLARE_OPERATION(name, share) void do_##name(void);
+OPERATIONS(DECLARE_OPERATION)
