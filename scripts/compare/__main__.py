@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from lab import REPOSITORY, Build, LabError
 
@@ -16,6 +18,7 @@ from .measure import Result, Settings, run_round
 from .scenarios import Scenario
 
 SCRIPTS = REPOSITORY / "scripts"
+AnyResult = Result | ElisionResult
 
 
 def _progress(text: str, end: str = "\n") -> None:
@@ -39,7 +42,7 @@ def _become_root() -> None:
         os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 
 
-def _add_round(result: Result | ElisionResult, settings: Settings) -> str:
+def _add_round(result: AnyResult, settings: Settings) -> str:
     """Returns what to show of it."""
     if isinstance(result, Result):
         run_round(result, settings)
@@ -49,7 +52,8 @@ def _add_round(result: Result | ElisionResult, settings: Settings) -> str:
     return "/".join(f"{result.throughput_ratios(pair)[-1]:.2f}x" for pair in shown) or "."
 
 
-def _measure(results: list[Result | ElisionResult], settings: Settings) -> None:
+def _measure(results: list[AnyResult], settings: Settings) -> Iterator[AnyResult]:
+    """Yields each result once it is complete."""
     if (load := cpu.background_load(settings.cpus)) > 0.15:
         _progress(f"Warning: other work takes {load:.0%} of the two CPUs, which skews the figures.")
     if any(isinstance(result, Result) for result in results):
@@ -64,10 +68,10 @@ def _measure(results: list[Result | ElisionResult], settings: Settings) -> None:
                 _progress(f" {_add_round(result, settings)}", end="")
         finally:
             _progress("")
-    _progress("")
+        yield result
 
 
-def _tables(results: list[Result | ElisionResult], settings: Settings) -> str:
+def _tables(results: list[AnyResult], settings: Settings) -> str:
     tables = []
     if of_stacks := [result for result in results if isinstance(result, Result)]:
         tables.append(report.table(of_stacks, settings))
@@ -76,8 +80,17 @@ def _tables(results: list[Result | ElisionResult], settings: Settings) -> str:
     return "\n\n".join(tables)
 
 
-def _entry(result: Result | ElisionResult) -> dict[str, object]:
+def _entry(result: AnyResult) -> dict[str, object]:
     return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
+
+
+def _publish(results: list[AnyResult], settings: Settings, json_path: Path | None) -> None:
+    _progress("")
+    print(_tables(results, settings), flush=True)
+    if json_path:
+        # No O_CREAT: with it, even root may not open another user's file in /tmp.
+        with open(os.open(json_path, os.O_WRONLY | os.O_TRUNC), "w") as file:
+            file.write(report.as_json([_entry(result) for result in results], settings))
 
 
 def _compare() -> None:
@@ -85,7 +98,7 @@ def _compare() -> None:
     if options.list:
         print(report.listing(options.scenarios))
         return
-    results: list[Result | ElisionResult] = [
+    results: list[AnyResult] = [
         Result(s) if isinstance(s, Scenario) else ElisionResult.empty(s, options.columns)
         for s in options.scenarios
     ]
@@ -95,12 +108,16 @@ def _compare() -> None:
     _install_and_build()
     _become_root()
     settings = Settings(options.cpus, options.rounds, options.seconds)
-    _measure(results, settings)
-    print(_tables(results, settings), flush=True)
-    if options.json:
-        # No O_CREAT: with it, even root may not open another user's file in /tmp.
-        with open(os.open(options.json, os.O_WRONLY | os.O_TRUNC), "w") as file:
-            file.write(report.as_json([_entry(result) for result in results], settings))
+    complete: list[AnyResult] = []
+    try:
+        for result in _measure(results, settings):
+            complete.append(result)
+    except LabError:
+        # Elision fails on a machine without userfaultfd, which need not cost the other figures.
+        if complete:
+            _publish(complete, settings, options.json)
+        raise
+    _publish(complete, settings, options.json)
 
 
 def main() -> int:

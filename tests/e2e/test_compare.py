@@ -67,6 +67,17 @@ def programs(process):
     return found
 
 
+def hollow_build(lab, source=""):
+    """The real programs, with a shim made from `source`."""
+    hollow = lab.directory / "hollow"
+    hollow.mkdir()
+    for path in (lab.build.acceld, lab.build.accelctl, lab.build.acceld.parent / "tests"):
+        (hollow / path.name).symlink_to(path)
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", hollow / "libaccel.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return hollow
+
+
 def test_table_and_json_agree(lab, compare):
     saved = lab.directory / "figures.json"
     process = compare(*SCENARIOS, "--rounds", "1", "--seconds", "0.2", "--json", saved)
@@ -89,8 +100,7 @@ def test_table_and_json_agree(lab, compare):
 
 def test_elision_tables_and_json_agree(lab, compare):
     saved = lab.directory / "figures.json"
-    names, columns = ["elide-echo-64k", "elide-redis-aof"], "linux,linux-no-purge,accel"
-    process = compare(*names, "--columns", columns, *BRIEFLY, "--json", saved)
+    process = compare("elide-echo-64k", "elide-redis-aof", *BRIEFLY, "--json", saved)
     table, errors = process.communicate(timeout=120)
 
     assert process.returncode == 0, errors
@@ -106,35 +116,40 @@ def test_elision_tables_and_json_agree(lab, compare):
         assert entry["ratio"]["median"] > 0
         (run,) = entry["accel"]["runs"]
         assert run["shim_counters"]["rx_bytes"] >= run["load"]["bytes_to_server"] > 0
+        assert run["client_shim_counters"]["bytes_sent_by_reference"] > 0
         assert entry["accel"]["copies_elided"] == 0
+        assert f"{entry['linux_elide']['copies_elided']:.2f}" in table
+    assert 0 < echo["linux_elide"]["share_elided"] <= 1
     assert namespaces(process) == []
     assert list(Path("/dev/shm").glob(f"lab{process.pid}-*")) == []
 
 
 @pytest.mark.parametrize(
-    "arguments, source, complaint",
+    "arguments, complaint",
     (
-        ("wire-redis-get-1", "", "accel did not carry the traffic"),
-        ("elide-echo-64k --columns accel", "", "accel did not carry the traffic"),
-        ("elide-echo-64k --columns linux-elide", "", "did not run under the shim"),
-        ("elide-echo-64k --columns linux-elide", ELIDES_ONE_PAGE, "did not elide the copies"),
+        ("wire-redis-get-1", "accel did not carry the traffic"),
+        ("elide-echo-64k --columns accel", "accel did not carry the traffic"),
+        ("elide-echo-64k --columns linux-elide", "did not run under the shim"),
     ),
-    ids=("not carried", "elision not carried", "no counters", "not elided"),
+    ids=("not carried", "elision not carried", "no counters"),
 )
-def test_fails_when_the_shim_did_nothing(lab, compare, arguments, source, complaint):
-    hollow = lab.directory / "hollow"
-    hollow.mkdir()
-    for path in (lab.build.acceld, lab.build.accelctl, lab.build.acceld.parent / "tests"):
-        (hollow / path.name).symlink_to(path)
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", hollow / "libaccel.so"]
-    subprocess.run(command, input=source, text=True, check=True)
-
-    process = compare(*arguments.split(), *BRIEFLY, build=hollow)
+def test_fails_when_the_shim_did_nothing(lab, compare, arguments, complaint):
+    process = compare(*arguments.split(), *BRIEFLY, build=hollow_build(lab))
     table, errors = process.communicate(timeout=120)
 
     assert process.returncode == 1
     assert complaint in errors
     assert table == ""
+
+
+def test_fails_when_copies_were_not_elided_and_keeps_earlier_figures(lab, compare):
+    arguments = ["elide-redis-small", "elide-echo-64k", "--columns", "linux-elide", *BRIEFLY]
+    process = compare(*arguments, build=hollow_build(lab, ELIDES_ONE_PAGE))
+    table, errors = process.communicate(timeout=120)
+
+    assert process.returncode == 1
+    assert "did not elide the copies" in errors
+    assert "elide-redis-small" in table and "elide-echo-64k" not in table
 
 
 @pytest.mark.parametrize("sending", ("", "--recycle 1", "--sendfile 1"))

@@ -42,7 +42,8 @@ def tuning() -> dict[str, str]:
 LINUX = Column("linux", "kernel sockets, CUBIC over veth")
 NO_PURGE = Column(
     "linux-no-purge",
-    "as linux, with Redis's jemalloc told to keep its free pages",
+    "as linux, with Redis's jemalloc told to keep its free pages. That can also slow it, "
+    "so elision's own gain is the lower of its two ratios",
     malloc_options={"dirty_decay_ms": -1, "oversize_threshold": 0},
 )
 LINUX_ELIDE = Column("linux-elide", "as linux, with the server under the shim", elides=True)

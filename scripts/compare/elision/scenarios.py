@@ -7,6 +7,8 @@ from ..load_client import Sending
 from .columns import ON_KERNEL, ON_WIRE, Column, Comparison
 from .servers import KIB, MIB, Echo, RedisValues, Server
 
+IN_DEFAULT_RUN = ("elide-echo-64k", "elide-redis-aof")
+
 
 @dataclass(frozen=True)
 class Aim:
@@ -23,7 +25,10 @@ class ElisionScenario:
     workload: Server
     aims: tuple[Aim, ...] = ()
     sending: Sending = Sending.RECYCLE  # the same in all columns
-    by_default: bool = False
+
+    @property
+    def by_default(self) -> bool:
+        return self.name in IN_DEFAULT_RUN
 
     def must_elide(self, column: Column) -> bool:
         return any(aim.least_throughput and aim.comparison[0] == column for aim in self.aims)
@@ -66,7 +71,9 @@ def _gaining(label: str, server: Server, comparison: Comparison, ratio: float) -
 
 
 def _harmless(label: str, server: Server, sending: Sending) -> ElisionScenario:
-    aims = (Aim(ON_KERNEL, most_cpu=1.05), Aim(ON_WIRE, most_cpu=1.05))
+    # With sendfile the client is the limit on accel, and a server that waits there polls.
+    stacks = (ON_KERNEL,) if sending == Sending.SENDFILE else (ON_KERNEL, ON_WIRE)
+    aims = tuple(Aim(comparison, most_cpu=1.05) for comparison in stacks)
     return ElisionScenario(f"elide-{label}", server, aims, sending)
 
 
