@@ -53,7 +53,7 @@ def parse() -> argparse.Namespace:
         prog="scripts/compare.sh",
         description="Installs missing packages, builds accel, and compares it with Linux "
         "on test hosts in network namespaces. Uses sudo when not run as root. "
-        "The default run takes three to four minutes.",
+        "The default run takes about three minutes.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
         f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
     )

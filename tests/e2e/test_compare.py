@@ -100,7 +100,7 @@ def test_table_and_json_agree(lab, compare):
 
 def test_elision_tables_and_json_agree(lab, compare):
     saved = lab.directory / "figures.json"
-    process = compare("elide-echo-64k", "elide-redis-aof", *BRIEFLY, "--json", saved)
+    process = compare("elide-echo-64k", "grid-redis-aof-128k", *BRIEFLY, "--json", saved)
     table, errors = process.communicate(timeout=120)
 
     assert process.returncode == 0, errors

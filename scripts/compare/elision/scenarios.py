@@ -7,7 +7,7 @@ from ..load_client import Sending
 from .columns import ON_KERNEL, ON_WIRE, Column, Comparison
 from .servers import KIB, MIB, Echo, RedisValues, Server
 
-IN_DEFAULT_RUN = ("elide-echo-64k", "elide-redis-aof")
+IN_DEFAULT_RUN = ("elide-echo-64k",)
 
 
 @dataclass(frozen=True)
