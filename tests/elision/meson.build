@@ -38,6 +38,7 @@ model = static_library(
     'model/main.c',
     'model/memory.c',
     'model/transfers.c',
+    'model/watch.c',
     'model/world.c',
   ),
   c_args: elision_args,

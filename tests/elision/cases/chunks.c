@@ -156,6 +156,26 @@ static void sender_exits_first(void)
 	expect_end(pair.peer);
 }
 
+static void receive_send_and_idle(int fd)
+{
+	pair_with_received_bytes();
+	*sent_by_child = send_until_full(fd);
+	child_idles(fd);
+}
+
+static void sender_is_killed_first(void)
+{
+	struct pair pair = pair_with_received_bytes();
+
+	sent_by_child = shared_counter();
+	pid_t child = child_start(receive_send_and_idle, pair.fd);
+
+	await(*sent_by_child > 0);
+	child_kill(child);
+	recycle_chunks();
+	expect_repeats(pair.peer, *sent_by_child);
+}
+
 static void check_after_step(int step)
 {
 	step_await(step);
@@ -230,6 +250,22 @@ static void handed_back(void)
 	assert_holds(bytes, 1, PIECE);
 }
 
+/* The driver names the daemon that it has started for this case. */
+static void outlive_the_daemon(void)
+{
+	const char *daemon = getenv("DAEMON_TO_KILL");
+	struct pair pair = pair_with_received_bytes();
+
+	if (daemon) {
+		must(kill((pid_t)strtol(daemon, NULL, 10), SIGKILL));
+		await_events(pair.fd, POLLHUP);
+		placement.expect_accel = false;
+	}
+	recycle_chunks();
+	child_finish(child_start(check_after_step, 0));
+	assert_holds(bytes, 1, PIECE);
+}
+
 static void keeps_more_than_the_pool(void)
 {
 	const size_t total = 600 * MIB;
@@ -250,10 +286,12 @@ static const struct suite_case cases[] = {
 	CASE(sent_on_several_connections),
 	CASE(small_writes_between_references),
 	CASE(sender_exits_first),
+	CASE(sender_is_killed_first),
 	CASE(parent_recycles_after_fork),
 	CASE(children_drop_their_share),
 	CASE(borrower_exits_before_its_child_reads),
 	CASE(handed_back),
+	CASE(outlive_the_daemon),
 	CASE(keeps_more_than_the_pool),
 };
 

@@ -165,24 +165,25 @@ static void without_proc_or_dev(void)
 	must(chroot("."));
 }
 
-/* Kills the process for a call that only the shim would make. */
-static const struct sock_fprog *strict_filter(void)
+/* Kills the process for userfaultfd(), and for one more call that only the shim would make. */
+static const struct sock_fprog *filter_out(int number)
 {
 	static struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_userfaultfd, 2, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_ioctl, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ, 0, 1, 0),
 		BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
 	};
 	static const struct sock_fprog filter = { COUNT(steps), steps };
 
+	steps[2].k = number;
 	return &filter;
 }
 
 static void filter_before_any_read(void)
 {
-	must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, strict_filter()));
+	must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter_out(SYS_ioctl)));
 	bytes = map_pages(SIZE);
 	copy_into(bytes, 1, SIZE);
 	assert_both_carry_on();
@@ -191,7 +192,7 @@ static void filter_before_any_read(void)
 static void filter_while_lazy(void)
 {
 	bytes = lazy_pages(1);
-	must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, strict_filter()));
+	must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter_out(SYS_ioctl)));
 	assert_every_thread("Seccomp:\t2\n");
 	assert_both_carry_on();
 }
@@ -200,17 +201,17 @@ static void filter_for_all_threads(void)
 {
 	bytes = lazy_pages(1);
 	assert_returns(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC,
-			       strict_filter()),
+			       filter_out(SYS_ioctl)),
 		       0);
 	assert_both_carry_on();
 }
 
-/* As a service manager does it: the filter is there before the shim is loaded. */
+/* The filter is there before the shim is loaded. systemd's @system-service lacks mincore(). */
 static void filter_from_before_exec(void)
 {
 	if (!getenv("FILTERED")) {
 		setenv("FILTERED", "1", 1);
-		must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, strict_filter()));
+		must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter_out(SYS_mincore)));
 		must(execl("/proc/self/exe", "elision-suite", "--in-process",
 			   "confinement/filter_from_before_exec", NULL));
 	}

@@ -178,6 +178,24 @@ static void faults_on_one_page(void)
 	race(add_in_every_page, 0, reload_and_count);
 }
 
+static void pause_often(void)
+{
+	char *own = map_pages(SMALL);
+
+	for (size_t round = 0; round < ROUNDS / 2; round++) {
+		copy_into(own, round, SMALL);
+		must(unshare(0));
+		assert_reads(own, round, SMALL);
+	}
+}
+
+/* The shim stops its thread for unshare(), while that thread is busy with the others' events. */
+static void machinery_stops_under_load(void)
+{
+	lazy_pages(0);
+	race(purge, BY_BARE_MADVISE, pause_often);
+}
+
 static const struct suite_case cases[] = {
 	CASE(purge_on_one_cpu),
 	CASE(bare_purge_on_one_cpu),
@@ -186,6 +204,7 @@ static const struct suite_case cases[] = {
 	CASE(addresses_pass_between_threads),
 	CASE(neighbours_keep_their_stores),
 	CASE(faults_on_one_page),
+	CASE(machinery_stops_under_load),
 };
 
 GROUP(races, cases);

@@ -3,14 +3,13 @@
 
 #include <getopt.h>
 #include <pthread.h>
-#include <sys/prctl.h>
+#include <sched.h>
 #include <sys/wait.h>
 
 enum {
 	EXIT_USAGE = 2,
 	ALL_SHARES = 10000,
-	CHILD_OPERATIONS = 100,
-	WATCHDOG_SECONDS = 30
+	CHILD_OPERATIONS = 100
 };
 
 static const char usage[] =
@@ -44,7 +43,7 @@ static void run_one(void)
 	operation_begin(number);
 	for (size_t draw = random_below(ALL_SHARES); draw >= operation->share; operation++)
 		draw -= operation->share;
-	operation_name = operation->name;
+	watch_operation(number, operation->name);
 	operation->run();
 	operation_end();
 }
@@ -68,8 +67,7 @@ void do_split(void)
 	if (child)
 		return;
 	in_child = true;
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	alarm(WATCHDOG_SECONDS);
+	watch_this_child();
 	channels_open();
 	for (int i = 0; i < CHILD_OPERATIONS; i++) {
 		number++;
@@ -80,25 +78,21 @@ void do_split(void)
 	_exit(EXIT_SUCCESS);
 }
 
+/* It changes nothing, but the shim stops its machinery for it, under the other threads. */
+void do_restart(void)
+{
+	must(unshare(0));
+}
+
 static void *work(void *first)
 {
-	timer_t watchdog;
-	struct sigevent event = { .sigev_notify = SIGEV_THREAD_ID,
-				  .sigev_signo = SIGALRM,
-				  ._sigev_un._tid = gettid() };
-	const struct itimerspec limit = { .it_value.tv_sec = WATCHDOG_SECONDS };
-
-	must(timer_create(CLOCK_MONOTONIC, &event, &watchdog));
+	watch_this_thread((long)first - 1);
 	channels_open();
-	for (number = (long)first; number <= operation_count; number += thread_count) {
-		if (number / thread_count % 256 <= 1)
-			must(timer_settime(watchdog, 0, &limit, NULL));
+	for (number = (long)first; number <= operation_count; number += thread_count)
 		run_one();
-	}
 	channels_drain();
 	finish_child();
 	check_all();
-	must(timer_delete(watchdog));
 	return NULL;
 }
 
@@ -131,6 +125,7 @@ int main(int argc, char **argv)
 	}
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	placement.local_address.s_addr = placement.peer_address.s_addr = htonl(INADDR_LOOPBACK);
+	watch_from_a_parent();
 	world_open();
 	for (long i = 1; i < thread_count; i++)
 		assert_returns(pthread_create(&threads[i], NULL, work, (void *)(i + 1)), 0);

@@ -58,7 +58,6 @@ enum claim {
 /* world.c */
 extern unsigned long seed;
 extern bool tracing;
-extern _Thread_local const char *operation_name;
 /* libc's own memmove(), which the shim does not see. */
 extern void *(*plain_move)(void *to, const void *from, size_t length);
 
@@ -90,6 +89,12 @@ void compare(struct span span, const char *got);
 /* Checks every buffer that no thread is writing, through write() and then by touching. */
 void check_all(void);
 
+/* watch.c: tells the seed and the operation after a failed check, a crash or a hang. */
+void watch_from_a_parent(void);
+void watch_this_thread(long index);
+void watch_this_child(void);
+void watch_operation(long number, const char *name);
+
 /* transfers.c. Each thread has its own descriptors. */
 void noise_open(void);
 const char *random_noise(size_t length);
@@ -109,7 +114,7 @@ void allocate(struct buffer *buffer, bool mapped);
 	X(copy, 2400) X(copy_within, 400) X(copy_chain, 50) X(copy_small, 900) X(copy_noise, 100) \
 	X(peek, 1300) X(poke, 900) X(fill, 60) X(check_span, 150) \
 	X(replace, 200) X(resize_block, 130) X(remap, 60) X(map_over, 30) X(unmap_end, 30) \
-	X(discard, 70) X(free_lazily, 40) X(protect, 39) X(split, 1)
+	X(discard, 70) X(free_lazily, 40) X(protect, 38) X(split, 1) X(restart, 1)
 /* clang-format on */
 
 #define DECLARE_OPERATION(name, share) void do_##name(void);

@@ -12,7 +12,6 @@ enum {
 
 unsigned long seed;
 bool tracing;
-_Thread_local const char *operation_name = "start";
 void *(*plain_move)(void *to, const void *from, size_t length);
 
 static struct buffer buffers[BUFFERS];
@@ -27,20 +26,8 @@ static _Thread_local struct {
 /* Any thread's, so that bytes pass between threads while they are fresh. */
 static struct buffer *_Atomic last_filled = buffers;
 
-static void say_where(int number)
-{
-	print_error("\nseed %lu, operation %ld (%s), process %d: SIG%s\n", seed, operation.number,
-		    operation_name, getpid(), sigabbrev_np(number));
-	(void)raise(number);
-}
-
 void world_open(void)
 {
-	const int fatal[] = { SIGABRT, SIGSEGV, SIGBUS, SIGALRM };
-	struct sigaction action = { .sa_handler = say_where, .sa_flags = SA_RESETHAND };
-
-	for (size_t i = 0; i < COUNT(fatal); i++)
-		must(sigaction(fatal[i], &action, NULL));
 	plain_move = dlsym(dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD), "memmove");
 	assert_non_null(plain_move);
 	operation_begin(0);
