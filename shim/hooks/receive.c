@@ -192,7 +192,7 @@ static long receive_messages(struct sock *sock, int fd, struct mmsghdr *messages
 		if (deadline == NEVER)
 			continue;
 		now = clock_now();
-		*timeout = to_timespec(deadline - min_of(deadline, now));
+		*timeout = time_left(deadline, now + DEADLINE_SLACK);
 		if (now >= deadline)
 			break;
 	}

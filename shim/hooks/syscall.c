@@ -101,7 +101,7 @@ static long raw_ppoll(const long *a)
 		return unhooked(SYS_ppoll, a);
 	deadline = deadline_after(start, timeout);
 	if (deadline != NEVER)
-		*timeout = to_timespec(deadline - min_of(deadline, clock_now() + 2));
+		*timeout = time_left(deadline, clock_now() + DEADLINE_SLACK);
 	return libc_result(result);
 }
 
