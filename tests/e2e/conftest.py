@@ -3,10 +3,11 @@ import subprocess
 
 import pytest
 
-from lab import IPV4, IPV6, Build, Lab
+from lab import IPV4, IPV6, Build
 
-pytest.register_assert_rewrite("ends")
+pytest.register_assert_rewrite("ends", "forcing")
 
+from forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
 from unsteady import pytest_runtest_protocol, pytest_terminal_summary  # noqa: E402, F401
 
 
@@ -28,8 +29,8 @@ def build(cannot_run):
 
 
 @pytest.fixture
-def lab(build):
-    with Lab(build) as lab:
+def lab(build, request):
+    with make_lab(build, request.node.get_closest_marker("forced")) as lab:
         yield lab
         print(lab.report())  # pytest shows it when the test has failed
 

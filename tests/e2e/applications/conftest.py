@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("deployment", "web")
+pytest.register_assert_rewrite("deployment", "redis_server", "web")
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from ends import End, make_ends
+from forcing import forced
 from lab import LabError, loopback_host, wait_for
 
 # loopback: the clients are preloaded too, on the server's host. xdp: they are plain Linux.
-everywhere = pytest.mark.parametrize("placement", ("loopback", "xdp"))
+PLACEMENTS = ("loopback", "xdp")
+everywhere = pytest.mark.parametrize("placement", PLACEMENTS)
 
 PROGRAMS = Path(__file__).with_name("programs")
 LOAD_TIMEOUT = 90
@@ -22,6 +24,11 @@ FAULTS = (
     "fastpath_restarts",
     "hand_back_failures",
 )
+
+
+def everywhere_and_forced(placement, program):
+    """For programs that move large buffers: once more there, with every copy elided."""
+    return pytest.mark.parametrize("placement", (*PLACEMENTS, forced(placement, program=program)))
 
 
 @dataclass(frozen=True, eq=False)

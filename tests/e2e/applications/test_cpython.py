@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from deployment import detours
-from lab import Lab, loopback_host
+from forcing import make_lab
+from lab import loopback_host
 
 SUITE = Path("/usr/lib/python3.11/test")
 TIMEOUT = 400
@@ -82,7 +83,7 @@ def runs(request, build, installed):
     """All run side by side, and have ended before any result is looked at."""
     installed(SUITE / "test_socket.py")
     chosen = [item for item in request.session.items if item.module is request.module]
-    with Lab(build) as lab:
+    with make_lab(build) as lab:
         runs = {
             module: [Run(lab, module, shim) for shim in (False, True)]
             for module in (item.callspec.params["module"] for item in chosen)

@@ -2,7 +2,7 @@
 
 import re
 
-from deployment import Deployment, content, everywhere
+from deployment import Deployment, content, everywhere_and_forced
 
 REQUESTS = 40_000
 VALUE_BYTES = 2000
@@ -12,7 +12,7 @@ def figures(text):
     return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)$", text, re.M)}
 
 
-@everywhere
+@everywhere_and_forced("loopback", "memcached")
 def test_four_threads_return_what_was_stored(lab, placement, installed):
     site = Deployment(lab, placement)
     options = ["--user=nobody", "--threads=4", f"--listen={site.address}", "--memory-limit=256"]

@@ -8,6 +8,7 @@ import pytest
 
 import procfs
 from deployment import AtLeast, Deployment, everywhere
+from forcing import forced
 from lab import wait_for
 from web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files
 
@@ -58,9 +59,13 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
     stop(nginx)
 
 
-@everywhere
-def test_proxy_pass(site):
-    nginx = site.serve(configure_nginx(site, PROXY), listeners=2)
+# Its usual buffers seldom hold a whole page, which leaves nothing to elide.
+@pytest.mark.parametrize(
+    "placement, each", [("loopback", "4k"), ("xdp", "4k"), forced("xdp", "64k", program="nginx")]
+)
+def test_proxy_pass(site, each):
+    buffers = f"proxy_buffer_size {each}; proxy_buffers 8 {each};"
+    nginx = site.serve(configure_nginx(site, buffers + PROXY), listeners=2)
 
     fetcher = Fetcher(site, 80)
     fetcher.wait_for_answers(600)

@@ -5,13 +5,12 @@ import re
 
 import pytest
 
-from deployment import Deployment, content, everywhere
+from deployment import Deployment, content, everywhere, everywhere_and_forced
 from lab import wait_for
+from redis_server import SERVER
 
 CLIENTS = 50
 KEYS = 20_000
-SERVER = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", ""]
-SERVER += ["--enable-debug-command", "yes", "--bind", "0.0.0.0"]
 
 
 class Redis:
@@ -108,7 +107,7 @@ def test_saving_and_rewriting_under_load_lose_nothing(site):
     assert Redis(site, "--appendonly", "yes").ask("DEBUG", "DIGEST") == digest
 
 
-@everywhere
+@everywhere_and_forced("loopback", "redis-server")
 def test_io_threads(site):
     redis = Redis(site, "--io-threads", 2, "--io-threads-do-reads", "yes")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from deployment import PROGRAMS, Deployment, everywhere
+from deployment import PROGRAMS, Deployment, everywhere, everywhere_and_forced
 from ends import MIB, PORT, assert_verified
 
 ECHO_PORT = PORT + 1
@@ -35,7 +35,7 @@ def node(installed):
     return [installed("/usr/bin/node"), PROGRAMS / "relay.js"]
 
 
-@everywhere
+@everywhere_and_forced("xdp", "node")
 def test_node(site, node):
     relay_through(site, node, "single")
 
@@ -62,7 +62,7 @@ def test_node_cluster_that_shares_its_listener(site, node):
     )
 
 
-@everywhere
+@everywhere_and_forced("loopback", "java")
 def test_java_nio(site, installed):
     java = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), Path("/usr/lib/jvm/java-17"))
     installed(java / "bin/javac")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from deployment import Deployment, content, everywhere
+from deployment import Deployment, content, everywhere, everywhere_and_forced
 from ends import MIB, PORT, assert_verified
 
 SOCAT = "/usr/bin/socat"
@@ -70,7 +70,7 @@ def echo_through_socat(site, program):
     assert server.errors == ""
 
 
-@everywhere
+@everywhere_and_forced("xdp", "socat")
 def test_socat_between_a_connection_and_a_program(site, installed):
     installed(SOCAT)
     echo_through_socat(site, "EXEC:/bin/cat")

@@ -18,6 +18,9 @@ function relay(client) {
   execFileSync("/bin/true");
 }
 
+// By exit(), so that the shim writes its report.
+if (mode === "single") process.on("SIGTERM", () => process.exit());
+
 if (mode === "single" || cluster.isWorker) {
   net.createServer({ allowHalfOpen: true }, relay).listen(Number(port), () => {
     if (mode === "single") console.log("listening");
