@@ -6,8 +6,14 @@
 
 #include "common/base.h"
 
-/* The vector that every x86-64 and arm64 processor has. */
-typedef uint64_t checksum_lanes __attribute__((vector_size(16)));
+#define CHECKSUM_BLOCK 32u
+/* Anything shorter is summed sooner in place than through a call. */
+#define CHECKSUM_LONG (4 * CHECKSUM_BLOCK)
+
+/* The sum of whole blocks, which are also copied unless @to is NULL. */
+uint64_t checksum_blocks(uint8_t *to, const uint8_t *from, size_t length);
+/* What that does on a processor without wide vectors. */
+uint64_t checksum_blocks_portably(uint8_t *to, const uint8_t *from, size_t length);
 
 /* Adds @length bytes, which start at an even offset of what is being summed. */
 static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t length)
@@ -16,18 +22,14 @@ static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t l
 	uint32_t word;
 	uint16_t half = 0;
 
-	/* Halves are summed apart, so that no carry is lost. */
-	if (length >= 2 * sizeof(checksum_lanes)) {
-		checksum_lanes lanes, lows = { 0 }, highs = { 0 };
+	if (length >= CHECKSUM_LONG) {
+		size_t blocks = length - length % CHECKSUM_BLOCK;
 
-		for (; length >= sizeof(lanes); bytes += sizeof(lanes), length -= sizeof(lanes)) {
-			memcpy(&lanes, bytes, sizeof(lanes));
-			lows += lanes & 0xffffffff;
-			highs += lanes >> 32;
-		}
-		low = lows[0] + lows[1];
-		high = highs[0] + highs[1];
+		low = checksum_blocks(NULL, bytes, blocks);
+		bytes += blocks;
+		length -= blocks;
 	}
+	/* Halves are summed apart, so that no carry is lost. */
 	for (; length >= 8; bytes += 8, length -= 8) {
 		uint64_t pair;
 
@@ -51,6 +53,16 @@ static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t l
 		low += half;
 	}
 	return sum + low + high;
+}
+
+/* Copies the bytes and returns their sum, in one pass. */
+static inline uint64_t checksum_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+	size_t blocks = length - length % CHECKSUM_BLOCK;
+	uint64_t sum = checksum_blocks(to, from, blocks);
+
+	memcpy(to + blocks, from + blocks, length - blocks);
+	return checksum_add(sum, from + blocks, length - blocks);
 }
 
 static inline uint16_t checksum_fold(uint64_t sum)

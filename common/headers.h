@@ -1,4 +1,4 @@
-/* The layout of packet headers, for wire_parse.c and wire_write.c. */
+/* The layout of packet headers, for those who read and write them. */
 #ifndef ACCEL_HEADERS_H
 #define ACCEL_HEADERS_H
 
@@ -41,6 +41,11 @@ struct __attribute__((packed, may_alias)) tcp_header {
 static inline uint32_t ipv4_header_length(const struct ipv4_header *ip)
 {
 	return (ip->version_length & 0xfu) * 4;
+}
+
+static inline uint32_t tcp_header_length(const struct tcp_header *tcp)
+{
+	return (tcp->offset >> 4) * 4u;
 }
 
 /* The sums of the pseudo-headers, for @length bytes of payload. */

@@ -89,7 +89,7 @@ static enum wire_verdict parse_tcp(const struct datagram *datagram, enum checksu
 
 	if (length < TCP_BYTES)
 		return WIRE_MALFORMED;
-	header = (tcp->offset >> 4) * 4u;
+	header = tcp_header_length(tcp);
 	if (header < TCP_BYTES || header > length ||
 	    !parse_options(datagram->bytes + TCP_BYTES, header - TCP_BYTES, segment))
 		return WIRE_MALFORMED;

@@ -103,6 +103,27 @@ bool wire_is_ipv6(const uint8_t *frame)
 	return ((const struct ethernet_header *)frame)->type == htons(ETHERTYPE_IPV6);
 }
 
+void wire_renumber(uint8_t *frame, uint32_t seq, uint32_t length)
+{
+	uint8_t *ip = frame + ETHERNET_BYTES;
+	struct ipv4_header *v4 = (struct ipv4_header *)ip;
+	struct ipv6_header *v6 = (struct ipv6_header *)ip;
+	bool is_v6 = wire_is_ipv6(frame);
+	struct tcp_header *tcp = (struct tcp_header *)(ip + (is_v6 ? IPV6_BYTES : IPV4_BYTES));
+
+	length += tcp_header_length(tcp);
+	tcp->seq = htonl(seq);
+	if (is_v6) {
+		v6->length = htons((uint16_t)length);
+	} else {
+		v4->length = htons((uint16_t)(IPV4_BYTES + length));
+		v4->checksum = 0;
+		v4->checksum = (uint16_t)~checksum_fold(checksum_add(0, ip, IPV4_BYTES));
+	}
+	tcp->checksum =
+		checksum_fold(is_v6 ? ipv6_pseudo_sum(v6, length) : ipv4_pseudo_sum(v4, length));
+}
+
 void wire_finish_checksum(uint8_t *frame)
 {
 	uint8_t *ip = frame + ETHERNET_BYTES;
@@ -117,4 +138,13 @@ void wire_finish_checksum(uint8_t *frame)
 	/* Adding the field's complement cancels whatever it holds now. */
 	sum += (uint16_t)~tcp->checksum;
 	tcp->checksum = (uint16_t)~checksum_fold(checksum_add(sum, (uint8_t *)tcp, length));
+}
+
+void wire_append_payload(uint8_t *frame, uint32_t headers, const uint8_t *payload, uint32_t length)
+{
+	uint32_t start = ETHERNET_BYTES + (wire_is_ipv6(frame) ? IPV6_BYTES : IPV4_BYTES);
+	uint64_t sum = checksum_copy(frame + headers, payload, length);
+
+	((struct tcp_header *)(frame + start))->checksum =
+		(uint16_t)~checksum_fold(checksum_add(sum, frame + start, headers - start));
 }

@@ -5,7 +5,7 @@
 /* A program that has been quiet for this long must ring to be served. */
 #define POLL_TIME (2 * MILLISECOND)
 
-/* The most bursts for which an acknowledgement is held. */
+/* The most bursts for which an answer is held. */
 #define MOST_HELD_ROUNDS 8
 
 void engine_init(struct engine *engine, struct core *core, const struct engine_io *io)
@@ -163,7 +163,7 @@ static bool serve_waiting(struct engine *engine)
 	return id;
 }
 
-static void release_held_acks(struct engine *engine)
+static void release_held(struct engine *engine)
 {
 	if (engine->behind && ++engine->held_rounds < MOST_HELD_ROUNDS)
 		return;
@@ -193,7 +193,7 @@ bool engine_serve(struct engine *engine)
 	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
 		send_delayed_acks(engine);
 	if (engine->held_count) {
-		release_held_acks(engine);
+		release_held(engine);
 		worked = true;
 	}
 	engine->behind = false;
@@ -207,7 +207,8 @@ void engine_flush(struct engine *engine)
 
 	if (engine->tx.count)
 		engine->io->flush(engine);
-	engine_wake(engine);
+	if (!engine->held_count)
+		engine_wake(engine);
 	if (likely(engine->slow_path_needed == NOT_NEEDED))
 		return;
 	engine->slow_path_needed = NOT_NEEDED;

@@ -65,6 +65,7 @@ struct engine {
 	struct stats *stats;
 	uint64_t now;
 	bool checksum_offload;
+	bool joins_runs; /* the port sends a run of one flow's segments for little more than one */
 	struct tx_batch tx;
 
 	/* Wake-ups wait for the end of a round, so that the woken find all of its work. */
@@ -86,8 +87,8 @@ struct engine {
 
 	/*
 	 * While full bursts keep coming, more of a flow's segments are probably waiting behind
-	 * them. Its acknowledgement is held until the port has run dry, so that one covers them
-	 * all.
+	 * them. Its answer is held until the port has run dry, so that one acknowledgement, one run
+	 * of data and one wake-up cover them all.
 	 */
 	bool behind;
 	uint32_t held_count, held_rounds;

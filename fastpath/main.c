@@ -158,6 +158,7 @@ int main(int argc, char **argv)
 	if (!worker.has_port || worker.port.started)
 		drop_privileges();
 	worker.engine.checksum_offload = worker.port.tx_checksums;
+	worker.engine.joins_runs = worker.port.packet_socket;
 	link_report(LINK_READY, "");
 	run();
 	if (worker.has_port)

@@ -23,5 +23,6 @@ fastpath_sources = files(
   'main.c',
   'port/burst.c',
   'port/eal.c',
+  'port/packet.c',
   'port/setup.c',
 )

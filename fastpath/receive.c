@@ -28,7 +28,7 @@ static void end_run(struct visit *visit)
 {
 	if (!visit->flow)
 		return;
-	tcp_output(visit);
+	tcp_answer(visit);
 	visit_end(visit);
 	visit->flow = NULL;
 }

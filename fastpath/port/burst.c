@@ -65,7 +65,9 @@ static void send_waiting(struct port *port, uint64_t now)
 	struct stats *stats = &port->core->fast_stats;
 	uint32_t sent = 0;
 
-	if (port->started)
+	if (port->packet_socket)
+		sent = packet_send(port, port->waiting, port->waiting_count);
+	else if (port->started)
 		sent = rte_eth_tx_burst(port->id, 0, port->waiting, (uint16_t)port->waiting_count);
 	stat_add(stats, tx_packets, sent);
 	port->waiting_count -= sent;

@@ -11,6 +11,7 @@
 #include "fastpath/port/port.h"
 
 #define XDP_DRIVER "net_af_xdp"
+#define MEMIF_DRIVER "net_memif"
 #define MEMORY_MIB 160
 #define HUGE_PAGES_FREE "/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"
 
@@ -84,6 +85,17 @@ static int add_xdp_devices(struct port *port, const char *devargs, char **argume
 	return count;
 }
 
+/* Buffers that lie close together cross between CPUs faster than those of memif's default size. */
+static char *with_defaults(const char *devargs)
+{
+	static char fuller[LINK_TEXT_MAX + 32];
+
+	if (strncmp(devargs, MEMIF_DRIVER, strlen(MEMIF_DRIVER)) != 0 || strstr(devargs, ",bsize="))
+		return (char *)devargs;
+	snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
+	return fuller;
+}
+
 static int add_devices(struct port *port, const char *devargs, char **arguments)
 {
 	int count = 0;
@@ -96,7 +108,7 @@ static int add_devices(struct port *port, const char *devargs, char **arguments)
 	if (port->is_xdp)
 		return count + add_xdp_devices(port, devargs, arguments + count);
 	arguments[count++] = port->is_pci ? "--allow" : "--vdev";
-	arguments[count++] = (char *)devargs;
+	arguments[count++] = with_defaults(devargs);
 	return count;
 }
 

@@ -17,6 +17,7 @@ struct port {
 	bool started, link_up;
 	bool rx_checksums, tx_checksums, interrupts;
 	bool is_pci, is_xdp, is_memif_client;
+	int packet_socket; /* if not 0, frames leave through this */
 	uint64_t started_at;
 	struct rte_mempool *pool;
 	struct core *core;
@@ -53,6 +54,11 @@ void port_set_interrupts(struct port *port, bool on);
 
 /* After poll() has given @events for one of wake_fds: makes it fit to wait on again. */
 void port_clear_wake(struct port *port, int fd, short events);
+
+/* packet.c. Where it does not apply, or cannot be had, the driver sends. */
+void packet_open(struct port *port);
+/* Like the driver, it frees the frames that it takes, and returns how many. */
+uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t count);
 
 /* For eal.c. */
 bool eal_start(struct port *port, const char *devargs);

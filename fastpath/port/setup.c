@@ -166,6 +166,7 @@ bool port_open(struct port *port, const char *devargs, struct core *core)
 		return port_fail(port,
 				 "cannot start the port '%s': %s; check that nothing else uses it",
 				 devargs, rte_strerror(abs(result)));
+	packet_open(port);
 	rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&core->mac);
 	return true;
 }

@@ -149,10 +149,19 @@ static enum progress send_next(struct visit *visit)
 	return send_new(visit, length) ? SENT : PORT_FULL;
 }
 
+/* The end of the batch would cut the run in two. */
+static void make_room_for_run(struct engine *engine, const struct flow *flow)
+{
+	const struct tx_batch *tx = &engine->tx;
+
+	if (tx->count && min_of(sendq_ready(flow), flow->cwnd) > (tx->room - tx->count) * flow->mss)
+		engine->io->flush(engine);
+}
+
 /* Returns false if it stopped before the windows or the data ran out. */
 static bool send_data(struct visit *visit)
 {
-	const struct engine *engine = visit->engine;
+	struct engine *engine = visit->engine;
 	struct flow *flow = visit->flow;
 	enum progress progress;
 
@@ -161,6 +170,8 @@ static bool send_data(struct visit *visit)
 		visit_in_turn(visit);
 		return false;
 	}
+	if (engine->joins_runs)
+		make_room_for_run(engine, flow);
 	for (uint32_t sent = 1; (progress = send_next(visit)) == SENT; sent++) {
 		if (sent == SEGMENTS_PER_VISIT) {
 			visit_again(visit);
@@ -193,4 +204,12 @@ void tcp_output(struct visit *visit)
 	if (flow->snd_nxt - flow->snd_una > flow->mss || unlikely(flow_has(flow, FLOW_SCOREBOARD)))
 		recovery_watch(visit);
 	sendq_watch(visit);
+}
+
+void tcp_answer(struct visit *visit)
+{
+	const struct flow *flow = visit->flow;
+
+	if (!visit->engine->joins_runs || sendq_ready(flow) <= flow->mss || !visit_hold(visit))
+		tcp_output(visit);
 }

@@ -1,7 +1,6 @@
 /* Builds segments, with the window and the acknowledgement that each carries. */
+#include "common/checksum.h"
 #include "fastpath/tcp/visit.h"
-
-#define MOST_HELD_SEGMENTS 32u
 
 struct tx_frame *tx_reserve(struct engine *engine)
 {
@@ -71,6 +70,29 @@ static void add_signals(struct visit *visit, struct segment *segment)
 	}
 }
 
+/* Finishes the checksum too, unless the port will. Returns false when the stream is corrupt. */
+static bool add_payload(struct visit *visit, uint8_t *frame, uint32_t headers, uint32_t seq,
+			uint32_t *cursor, uint32_t length)
+{
+	struct chunk_store *store = &visit->arena->store;
+	bool offload = visit->engine->checksum_offload;
+
+	if (!offload && length >= CHECKSUM_LONG) {
+		uint32_t part = length;
+		const uint8_t *payload = stream_seek(store, cursor, seq, &part);
+
+		if (likely(payload && part == length)) {
+			wire_append_payload(frame, headers, payload, part);
+			return true;
+		}
+	}
+	if (unlikely(!stream_read(store, cursor, seq, frame + headers, length)))
+		return false;
+	if (!offload)
+		wire_finish_checksum(frame);
+	return true;
+}
+
 bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length, uint8_t flags)
 {
 	struct engine *engine = visit->engine;
@@ -92,15 +114,12 @@ bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t leng
 	if (unlikely(flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE | FLOW_ECN)))
 		add_signals(visit, &segment);
 	headers = wire_write_headers(frame->bytes, &engine->core->mac, &segment);
-	if (unlikely(!stream_read(&visit->arena->store, cursor, seq, frame->bytes + headers,
-				  length))) {
+	if (unlikely(!add_payload(visit, frame->bytes, headers, seq, cursor, length))) {
 		visit_fail(visit, FLOW_FAULT);
 		return false;
 	}
 	frame->length = headers + length;
 	frame->partial_checksum = engine->checksum_offload;
-	if (!engine->checksum_offload)
-		wire_finish_checksum(frame->bytes);
 	engine->tx.count++;
 
 	flow->rcv_acked = flow->rcv_nxt;
@@ -119,20 +138,6 @@ void tcp_send_ack(struct visit *visit)
 	tcp_emit(visit, flow_wire_seq(visit->flow), NULL, 0, 0);
 }
 
-static bool hold_ack(struct visit *visit)
-{
-	struct engine *engine = visit->engine;
-	struct flow *flow = visit->flow;
-
-	/* ECN's echoes, and a long run of data, must not wait. */
-	if (!engine->behind || engine->held_count == MAX_HELD || flow_has(flow, FLOW_ECN) ||
-	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
-		return false;
-	flow->flags |= FLOW_ACK_NOW;
-	engine->held[engine->held_count++] = flow_id(engine->core, flow);
-	return true;
-}
-
 void tcp_acknowledge(struct visit *visit)
 {
 	struct engine *engine = visit->engine;
@@ -141,7 +146,9 @@ void tcp_acknowledge(struct visit *visit)
 	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
 	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
 	    flow->rcv_edge - flow->rcv_nxt < flow->mss || engine->delayed_count == MAX_FLOWS) {
-		if (!hold_ack(visit))
+		if (engine->behind && visit_hold(visit))
+			flow->flags |= FLOW_ACK_NOW;
+		else
 			tcp_send_ack(visit);
 	} else if (!flow_has(flow, FLOW_ACK_LISTED)) {
 		flow->flags |= FLOW_ACK_LISTED;

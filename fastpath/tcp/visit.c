@@ -1,5 +1,7 @@
 #include "fastpath/tcp/visit.h"
 
+#define MOST_HELD_SEGMENTS 32u
+
 bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow)
 {
 	struct tenant *tenant = &engine->tenants[flow->program];
@@ -99,6 +101,19 @@ void visit_again(struct visit *visit)
 	struct core *core = visit->engine->core;
 
 	bitset_add(&core->kicks, flow_id(core, visit->flow));
+}
+
+bool visit_hold(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+	const struct flow *flow = visit->flow;
+
+	/* ECN's echoes, and the acknowledgement of a long run of data, must not wait. */
+	if (engine->held_count == MAX_HELD || flow_has(flow, FLOW_ECN) ||
+	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
+		return false;
+	engine->held[engine->held_count++] = flow_id(engine->core, flow);
+	return true;
 }
 
 void visit_in_turn(struct visit *visit)

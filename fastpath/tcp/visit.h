@@ -37,6 +37,8 @@ void visit_alert(struct visit *visit, enum urgency urgency);
 void visit_fail(struct visit *visit, enum flow_flag why);
 /* Comes back to the flow in the next round. */
 void visit_again(struct visit *visit);
+/* Comes back to it when the port has run dry. Returns false if it cannot. */
+bool visit_hold(struct visit *visit);
 /* Comes back to it when the port has room, and those that waited before it have had a turn. */
 void visit_in_turn(struct visit *visit);
 /* Comes back to it after @delay, which is not 0, or sooner. */
@@ -54,6 +56,8 @@ void tcp_fin_acked(struct visit *visit);
 
 /* Sends what the windows allow, and an acknowledgement if one is due. */
 void tcp_output(struct visit *visit);
+/* The same after segments have come. It may wait for those behind them. */
+void tcp_answer(struct visit *visit);
 /* Sends one segment beyond the congestion window: a new one, or else the last again. */
 void tcp_send_probe(struct visit *visit);
 

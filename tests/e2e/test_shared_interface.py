@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from ends import KIB, MIB, PORT, End, assert_echo_carried, echo
 from lab import routed_pair, share_link, veth_pair
 from lab.networks import MIDDLE_LINKS
@@ -19,6 +21,30 @@ def test_every_receive_queue_is_served(lab):
     listing = pair.server.run(["ethtool", "--statistics", pair.server.link])
     taken = [int(line.split()[1]) for line in listing.splitlines() if "xdp_redirect:" in line]
     assert len(taken) == QUEUES and all(taken)
+
+
+def test_runs_of_segments_leave_as_one_frame(lab, family):
+    pair = veth_pair(lab)
+    share_link(pair.server)
+
+    assert_echo_carried(End(pair.server, True), End(pair.client, False), 4 * MIB)
+
+    (link,) = json.loads(pair.server.ip(f"-json -stats link show {pair.server.link}"))
+    sent = link["stats64"]["tx"]
+    assert sent["bytes"] > 4 * MIB and sent["packets"] < pair.server.stats()["tx_packets"] / 2
+
+
+@pytest.mark.parametrize("queue", ("limit 32kb", "limit 16mb"), ids=("drops", "pushes back"))
+def test_interface_with_a_slow_queue_of_its_own(lab, queue):
+    pair = veth_pair(lab)
+    host = pair.server
+    host.run(f"tc qdisc replace dev {host.link} root tbf rate 400mbit burst 16kb {queue}".split())
+    share_link(host)
+
+    assert_echo_carried(End(host, True), End(pair.client, False), MIB, flows=8)
+
+    (shaper,) = json.loads(host.run(f"tc -json -stats qdisc show dev {host.link}".split()))
+    assert shaper["bytes"] > 8 * MIB
 
 
 def test_syn_that_is_not_ours_reaches_the_kernel_as_from_the_interface(lab):

@@ -62,6 +62,8 @@ def watch_mixed_pair(lab, port, stacks, configure_linux, agreed):
     server, client = make_ends(lab, port, stacks)
     accel, linux = (server, client) if server.accel else (client, server)
     configure_linux(linux.host)
+    if port == "xdp":
+        accel.host.disable_offloads(accel.host.link)
     capture = Capture(linux.host, linux.host.link)
     # Or tcpdump would see Linux's segments before they are cut to size.
     linux.host.ip(f"link set {linux.host.link} gso_max_segs 1")

@@ -47,6 +47,33 @@ TEST(the_checksum_agrees_with_a_naive_one_at_any_length_and_alignment)
 	assert_int_equal(checksum_fold(UINT64_MAX), 0xffff);
 }
 
+TEST(each_way_to_copy_gives_the_bytes_and_their_sum)
+{
+	uint8_t from[FRAME_MAX], to[FRAME_MAX];
+	uint64_t seed = 1;
+
+	for (size_t length = 0; length < FRAME_MAX - 16; length++) {
+		uint8_t *source = from + length % 7, *target = to + length % 5;
+		size_t blocks = length - length % CHECKSUM_BLOCK;
+
+		for (size_t i = 0; i < FRAME_MAX; i++)
+			from[i] = length % 3 ? (uint8_t)random_next(&seed) : 0xff;
+		memset(to, 0, sizeof(to));
+		assert_int_equal(
+			ntohs(checksum_fold(checksum_blocks_portably(target, source, blocks))),
+			naive_checksum(source, blocks));
+		assert_int_equal(checksum_blocks_portably(NULL, source, blocks),
+				 checksum_blocks(NULL, source, blocks));
+		assert_memory_equal(target, source, blocks);
+
+		memset(to, 0, sizeof(to));
+		assert_int_equal(ntohs(checksum_fold(checksum_copy(target, source, length))),
+				 naive_checksum(source, length));
+		assert_memory_equal(target, source, length);
+		assert_int_equal(target[length], 0);
+	}
+}
+
 /* From a block of exactly that length, so that ASan sees a read beyond it. */
 static enum wire_verdict parse(const uint8_t *bytes, uint32_t length, enum checksum_state checksum)
 {

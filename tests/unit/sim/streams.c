@@ -209,8 +209,10 @@ static void converse(uint64_t seed, struct plan plan)
 	run.link.faults.delay = 20 + random_size(&run.seed, 15);
 	if (plan.narrow)
 		narrow(&run);
-	for (int side = 0; side < 2; side++)
+	for (int side = 0; side < 2; side++) {
 		hosts[side]->slow_path_delay = random_below(&run.seed, 100);
+		hosts[side]->engine.joins_runs = seed >> side & 1;
+	}
 	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);

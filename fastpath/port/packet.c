@@ -1,0 +1,163 @@
+/*
+ * Sends through a packet socket where AF_XDP would copy. There AF_XDP takes each frame through the
+ * driver alone. This socket takes a run of segments as one frame, which the device cuts up, or else
+ * the kernel in one batch. All frames go this way, so that they keep their order.
+ */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/if_packet.h>
+#include <linux/if_xdp.h>
+#include <linux/virtio_net.h>
+#include <rte_mbuf.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/headers.h"
+#include "common/wire_run.h"
+#include "fastpath/port/port.h"
+
+/* With this much in the interface's queue, the port is full. */
+#define QUEUE_BYTES MIB
+
+/* The description for the kernel, the headers, and each frame's payload. */
+#define MOST_PARTS (3 * BURST)
+
+struct parcel {
+	struct virtio_net_hdr offload;
+	struct wire_run run;
+	uint32_t frames;
+};
+
+static bool is_zero_copy(int xdp_socket)
+{
+	struct xdp_options options = { 0 };
+	socklen_t size = sizeof(options);
+
+	getsockopt(xdp_socket, SOL_XDP, XDP_OPTIONS, &options, &size);
+	return options.flags & XDP_OPTIONS_ZEROCOPY;
+}
+
+static bool set_option(int fd, int level, int name, int value)
+{
+	return !setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* It takes no privilege to bind the socket anew, and so to read any interface. */
+static bool make_deaf(int fd)
+{
+	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+	const struct sock_fprog filter = { 1, &drop };
+
+	return !setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)) &&
+	       set_option(fd, SOL_SOCKET, SO_LOCK_FILTER, 1);
+}
+
+void packet_open(struct port *port)
+{
+	const struct sockaddr_ll address = { .sll_family = AF_PACKET,
+					     .sll_ifindex = (int)port->interface };
+	int fd;
+
+	if (!port->is_xdp || !port->wake_count || is_zero_copy(port->wake_fds[0]))
+		return;
+	fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (fd < 0)
+		return;
+	if (!make_deaf(fd) || !set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1) ||
+	    bind(fd, (const struct sockaddr *)&address, sizeof(address))) {
+		close(fd);
+		return;
+	}
+	set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, QUEUE_BYTES);
+	port->packet_socket = fd;
+	port->tx_checksums = true;
+}
+
+static uint8_t *bytes_of(const struct rte_mbuf *buffer)
+{
+	return rte_pktmbuf_mtod(buffer, uint8_t *);
+}
+
+/* The engine's segments have partial checksums. The slow path's frames are complete. */
+static bool is_partial(const struct rte_mbuf *buffer)
+{
+	return buffer->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM;
+}
+
+static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
+{
+	return (struct iovec){ bytes_of(buffer) + offset, buffer->data_len - offset };
+}
+
+static void describe(struct parcel *parcel)
+{
+	const struct wire_run *run = &parcel->run;
+	struct virtio_net_hdr *offload = &parcel->offload;
+
+	offload->flags = VIRTIO_NET_HDR_F_NEEDS_CSUM;
+	offload->csum_start = (uint16_t)run->tcp_offset;
+	offload->csum_offset = offsetof(struct tcp_header, checksum);
+	if (parcel->frames == 1)
+		return;
+	offload->gso_type =
+		wire_is_ipv6(run->headers) ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
+	offload->gso_size = (uint16_t)run->segment_size;
+	offload->hdr_len = (uint16_t)run->payload_offset;
+}
+
+/* Takes one or more of the @count frames. Returns how many of @parts it has filled. */
+static uint32_t pack(struct parcel *parcel, struct rte_mbuf **buffers, uint32_t count,
+		     struct iovec *parts)
+{
+	struct wire_run *run = &parcel->run;
+	uint32_t taken = 1;
+
+	parcel->offload = (struct virtio_net_hdr){ 0 };
+	parcel->frames = 1;
+	parts[0] = (struct iovec){ &parcel->offload, sizeof(parcel->offload) };
+	parts[1] = part_from(buffers[0], 0);
+	if (!is_partial(buffers[0]))
+		return 2;
+	wire_run_begin(run, bytes_of(buffers[0]), buffers[0]->data_len);
+	while (taken < count && is_partial(buffers[taken]) &&
+	       wire_run_extend(run, bytes_of(buffers[taken]), buffers[taken]->data_len))
+		taken++;
+	parcel->frames = taken;
+	describe(parcel);
+	if (taken == 1)
+		return 2;
+	wire_run_end(run);
+	parts[1] = (struct iovec){ run->headers, run->payload_offset };
+	for (uint32_t i = 0; i < taken; i++)
+		parts[2 + i] = part_from(buffers[i], run->payload_offset);
+	return 2 + taken;
+}
+
+uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t count)
+{
+	struct parcel parcels[BURST];
+	struct mmsghdr messages[BURST];
+	struct iovec parts[MOST_PARTS], *part = parts;
+	uint32_t total = 0, done = 0, taken = 0;
+
+	for (uint32_t at = 0; at < count; at += parcels[total++].frames) {
+		uint32_t used = pack(&parcels[total], buffers + at, count - at, part);
+
+		messages[total].msg_hdr = (struct msghdr){ .msg_iov = part, .msg_iovlen = used };
+		part += used;
+	}
+	while (done < total) {
+		int sent = sendmmsg(port->packet_socket, messages + done, total - done, 0);
+
+		if (sent < 0 && errno == EAGAIN)
+			break;
+		/* Any other error is a loss: the link is down, or a queue has overflowed. */
+		if (sent < 0)
+			stat_add(&port->core->fast_stats, dropped_port_stalled,
+				 parcels[done].frames);
+		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++)
+			taken += parcels[done].frames;
+	}
+	rte_pktmbuf_free_bulk(buffers, taken);
+	return taken;
+}

@@ -1,0 +1,85 @@
+/* What waits for the end of a burst, or of several, so that it is done once. */
+#include "tests/unit/rig/scene.h"
+
+static uint32_t flushes;
+
+static void count_flush(struct engine *engine)
+{
+	flushes += engine->tx.count > 0;
+	host_engine_io.flush(engine);
+}
+
+/* Each segment follows the last one's payload, or if there is none acknowledges one byte more. */
+static void receive_only(struct step step, uint32_t count)
+{
+	static struct frame frames[BURST];
+	struct rx_frame burst[BURST];
+
+	for (uint32_t i = 0; i < count; i++, step.seq += step.length, step.ack += !step.length) {
+		peer_build(&scene.peer, step, &frames[i]);
+		burst[i] = (struct rx_frame){ frames[i].bytes, frames[i].length };
+	}
+	engine_receive(&scene.host->engine, burst, count);
+}
+
+/* Returns how many frames have left. */
+static uint32_t end_round(void)
+{
+	uint32_t count;
+
+	engine_serve(&scene.host->engine);
+	engine_flush(&scene.host->engine);
+	count = scene.host->sent_count;
+	host_discard_frames(scene.host);
+	return count;
+}
+
+TEST_IN(established, data_waits_for_the_acknowledgements_behind_a_full_burst_but_not_for_ever)
+{
+	uint32_t rounds = 0, sent = 0;
+
+	scene.host->engine.joins_runs = true;
+	sock_write(scene.sock, 100 * MSS);
+	EXPECT_RUN(1, 1, 10);
+	receive_only((struct step){ ACK, 1, 2001 }, BURST);
+	assert_int_equal(end_round(), 0);
+	receive_only((struct step){ ACK, 1, 4001 }, 1);
+	assert_int_equal(end_round(), 8);
+
+	for (; !sent && rounds < 100; rounds++) {
+		receive_only((struct step){ ACK, 1, 6001 + rounds * BURST }, BURST);
+		sent = end_round();
+	}
+	assert_int_equal(rounds, 8);
+}
+
+TEST_IN(established, a_sleeping_reader_is_woken_when_the_held_acknowledgement_leaves)
+{
+	uint32_t wakes = scene.app->wakes;
+
+	scene.app->program.arena->channels[APP_CHANNEL].sleep = CHANNEL_ON_FUTEX;
+	receive_only((struct step){ ACK, 1, 1, 100 }, BURST);
+	assert_int_equal(end_round(), 0);
+	assert_int_equal(scene.app->wakes, wakes);
+	assert_int_equal(end_round(), 1);
+	assert_int_equal(scene.app->wakes, wakes + 1);
+}
+
+TEST_IN(established, a_run_that_would_straddle_two_batches_starts_a_new_one)
+{
+	static struct engine_io io;
+	struct engine *engine = &scene.host->engine;
+
+	io = host_engine_io;
+	io.flush = count_flush;
+	engine->io = &io;
+	engine->joins_runs = true;
+	receive_only((struct step){ ACK, 1001, 1, 1 }, BURST - 5);
+	assert_int_equal(engine->tx.count, BURST - 5);
+
+	sock_write(scene.sock, 10 * MSS);
+	engine_serve(engine);
+	assert_int_equal(flushes, 1);
+	assert_int_equal(engine->tx.count, 10);
+	end_round();
+}
