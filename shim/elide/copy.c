@@ -31,6 +31,12 @@ static void credit(struct site *site, const struct piece *pieces, size_t count, 
 	}
 }
 
+/* There even ordinary bytes are cheaper to copy into an extent, than to back the pages for. */
+static bool is_mostly_absent(uintptr_t start, size_t length)
+{
+	return 2 * pages_count(PAGE_ABSENT, start, start + length) * PAGE_BYTES > length;
+}
+
 static bool try_lazily(uintptr_t to, size_t length, struct piece *pieces, size_t count,
 		       struct site *site)
 {
@@ -39,7 +45,9 @@ static bool try_lazily(uintptr_t to, size_t length, struct piece *pieces, size_t
 
 	for (size_t i = 0; i < count; i++)
 		lazy += pieces[i].extent ? pieces[i].length : 0;
-	if (2 * lazy < length)
+	if (2 * lazy < length && !is_mostly_absent(to, length))
+		return false;
+	if (!policy_is_active() || !collect_has_room())
 		return false;
 	if (!site_is_on(site)) {
 		policy_gain(site, lazy);
@@ -91,13 +99,14 @@ static bool is_safe(uintptr_t to, uintptr_t from, size_t length, const void *cal
 	struct site *site = site_of(caller, SITE_COPY);
 	enum refusal refusal;
 
-	if (!pages_all(PAGE_ELIGIBLE, from, from + length))
-		return false;
-	if (likely(pages_all(PAGE_ELIGIBLE, to, to + length)))
+	if (likely(pages_all(PAGE_ELIGIBLE, from, from + length) &&
+		   pages_all(PAGE_ELIGIBLE, to, to + length)))
 		return true;
-	if (length < settings.elide_threshold || !site_is_on(site))
+	if (length < settings.elide_threshold || !site_is_on(site) ||
+	    !pages_any(PAGE_LAZY, from, from + length))
 		return false;
-	refusal = mappings_admit(to, to + length, site);
+	refusal =
+		mappings_admit(from, from + length, site) ?: mappings_admit(to, to + length, site);
 	if (refusal)
 		count_refusal(refusal);
 	return !refusal;
@@ -132,7 +141,7 @@ void *elide_move(void *destination, const void *source, size_t length, const voi
 		return plain_move(destination, source, length);
 
 	call_enter();
-	safe = lazy && is_safe(to, from, length, caller);
+	safe = is_safe(to, from, length, caller);
 	if (safe)
 		move(to, from, length, caller);
 	else

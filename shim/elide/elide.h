@@ -13,7 +13,7 @@
 #include <pthread.h>
 #include <sys/uio.h>
 
-#include "common/base.h"
+#include "shim/elide/extent.h"
 
 #define CALLER __builtin_return_address(0)
 
@@ -58,6 +58,11 @@ void elide_forbid(enum refusal why);
 /* index.c */
 
 void elide_note_signal_stack(void);
+
+/* purge.c */
+
+/* MADV_DONTNEED, which also learns that the pages are absent. False leaves it to the caller. */
+bool elide_purge(void *address, size_t length);
 /* Lets a fork, or a fault that waits for the address space to hold still, go first. */
 void elide_before_purge(void);
 
@@ -91,7 +96,7 @@ void elide_free(void *block);
 struct input {
 	struct iovec wanted[INPUT_SEGMENTS];
 	struct iovec iov[INPUT_SEGMENTS]; /* to give to the kernel instead */
-	struct extent *extents[INPUT_SEGMENTS];
+	struct piece landings[INPUT_SEGMENTS];
 	size_t count;
 	struct site *site;
 	struct _pthread_cleanup_buffer cleanup;

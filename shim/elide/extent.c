@@ -3,6 +3,9 @@
 #include "shim/daemon/session.h"
 #include "shim/elide/pool.h"
 
+static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES];
+struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
+
 static struct extent chunks[LARGE_CHUNKS];
 static struct extent *_Atomic retired;
 static _Atomic size_t held;
@@ -21,10 +24,12 @@ struct extent *extent_create(size_t size, bool page_aligned, struct site *origin
 	return extent;
 }
 
-void extent_settle(struct extent *extent, size_t used)
+void extent_settle(struct extent *extent, size_t used, bool final)
 {
-	extent->size = pool_shrink(extent->bytes, used);
-	atomic_fetch_add(&held, extent->size);
+	size_t size = final ? pool_shrink(extent->bytes, used) : used;
+
+	atomic_fetch_add(&held, size - extent->size);
+	extent->size = size;
 }
 
 void extents_sweep(void)

@@ -22,12 +22,16 @@ struct piece {
 	struct extent *extent;
 };
 
+/* Stands for absent pages that are not lazy. It is never written, and so takes no memory. */
+#define ZERO_BYTES ((size_t)MIB)
+extern struct extent zeros;
+
 /* These need no lock, and must not have the index lock. */
 
 /* It has one reference, and counts against the cap only after extent_settle(). May be NULL. */
 struct extent *extent_create(size_t size, bool page_aligned, struct site *origin);
-/* Gives back what lies beyond @used. */
-void extent_settle(struct extent *extent, size_t used);
+/* Counts its first @used bytes against the cap. With @final it gives the rest back. */
+void extent_settle(struct extent *extent, size_t used, bool final);
 /* Frees, in one batch, the extents that have lost their last reference. */
 void extents_sweep(void);
 

@@ -13,7 +13,7 @@
 #define BATCH 32
 
 /* A fault just after the last pages filled gets four times as many, up to this. */
-#define MOST_AHEAD ((uintptr_t)MIB)
+#define MOST_AHEAD ((uintptr_t)512 * KIB)
 #define STREAMS 8
 
 /* First touches get the zero page this far ahead, which costs no memory and no further visit. */

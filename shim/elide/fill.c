@@ -68,14 +68,12 @@ int fill_with_zeros(int fd, uintptr_t start, uintptr_t end)
 void fill_record(uintptr_t start, uintptr_t end)
 {
 	size_t lazy = pages_count(PAGE_LAZY, start, end) * PAGE_BYTES;
+	struct view *view = lazy ? views_from(start) : NULL;
 
-	if (lazy) {
-		struct view *view = views_from(start);
-
-		policy_cost(view ? view->site : NULL, COST_OF_FILL + (1 + BACKING_FACTOR) * lazy);
-		tally(bytes_materialized, lazy);
+	policy_cost(view ? view->site : NULL, COST_OF_FILL + lazy + BACKING_FACTOR * (end - start));
+	tally(bytes_materialized, lazy);
+	if (lazy)
 		views_cut(start, end);
-	}
 	pages_clear(PAGE_ABSENT | PAGE_LAZY, start, end);
 	pages_set(PAGE_FILLED, start, end);
 }
@@ -94,10 +92,8 @@ static int fill_run(int fd, uintptr_t start, uintptr_t end)
 	while (start < end) {
 		bool lazy = page_has(PAGE_LAZY, start);
 		size_t length = pages_find(PAGE_LAZY, !lazy, start, end) - start;
-		/* A single page is about to be written, and the zero page would fault again. */
-		const uint8_t *bytes =
-			lazy || length == PAGE_BYTES ? contents(start, &length) : NULL;
-		long done = copy_pages(fd, start, bytes, length);
+		const uint8_t *bytes = lazy ? contents(start, &length) : zeros.bytes;
+		long done = copy_pages(fd, start, bytes, min_of(length, ZERO_BYTES));
 
 		if (done == -EEXIST || done == -ENOENT)
 			done = PAGE_BYTES;

@@ -7,26 +7,34 @@ static struct piece ordinary(uintptr_t start, uintptr_t end)
 	return (struct piece){ (const uint8_t *)start, end - start, NULL };
 }
 
+/* The first piece of a range of absent pages. */
+static struct piece piece_at(uintptr_t start, uintptr_t end)
+{
+	struct view *view = page_has(PAGE_LAZY, start) ? views_from(start) : NULL;
+
+	if (!view) {
+		end = pages_find(PAGE_LAZY, true, start, min_of(end, start + ZERO_BYTES));
+		return (struct piece){ zeros.bytes, end - start, &zeros };
+	}
+	views_use(view);
+	end = pages_find(PAGE_LAZY, false, start, min_of(end, view->end));
+	return (struct piece){ view_bytes(view, start), end - start, view->extent };
+}
+
 /* Leaves room for one more piece, and *@done at the first byte that it has not described. */
 static size_t describe(struct piece *pieces, size_t room, uintptr_t *done, uintptr_t end)
 {
 	size_t count = 0;
 
 	/* Only a touch can tell what a page does that is no longer eligible. */
-	for_each_run(from, to, PAGE_LAZY | PAGE_ELIGIBLE, true, *done, end) {
-		for (struct view *view = views_from(from); view && view->start < to;
-		     view = view->next[0]) {
-			uintptr_t start = max_of(from, view->start);
-
+	for_each_run(from, to, PAGE_ABSENT | PAGE_ELIGIBLE, true, *done, end) {
+		for (; from < to; *done = from += pieces[count++].length) {
 			if (count + 3 > room)
 				return count;
-			if (start > *done)
-				pieces[count++] = ordinary(*done, start);
-			*done = min_of(to, view->end);
-			pieces[count++] = (struct piece){ view_bytes(view, start), *done - start,
-							  view->extent };
-			extent_get(view->extent);
-			views_use(view);
+			if (from > *done)
+				pieces[count++] = ordinary(*done, from);
+			pieces[count] = piece_at(from, to);
+			extent_get(pieces[count].extent);
 		}
 	}
 	return count;
@@ -39,7 +47,7 @@ size_t pieces_gather(struct piece *pieces, size_t room, uintptr_t start, size_t 
 
 	/* An array on the stack is smaller than a page, and must not fault under the lock. */
 	pieces[0].length = pieces[min_of(room, (size_t)PIECES) - 1].length = 0;
-	if (end > start && pages_any(PAGE_LAZY, start, end) && index_lock_current()) {
+	if (end > start && pages_any(PAGE_ABSENT, start, end) && index_lock_current()) {
 		count = describe(pieces, room, &start, end);
 		index_unlock();
 	}

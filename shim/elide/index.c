@@ -109,13 +109,3 @@ void index_give_way(unsigned attempt)
 	else
 		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
 }
-
-void elide_before_purge(void)
-{
-	if (!elision_runs() || self.depth)
-		return;
-	call_enter();
-	index_lock();
-	index_unlock();
-	call_leave();
-}

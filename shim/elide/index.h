@@ -40,7 +40,7 @@ struct index {
 	/* A fork has the lock, and faults are served from the journal (fork.c). */
 	_Atomic bool frozen;
 
-	/* Marked lazy, but its old pages are yet to be dropped. Faults there wait. */
+	/* Being purged (purge.h). */
 	struct range settling;
 	bool settling_awaited;
 	/* Around the views that mremap() has moved, until the fault thread has filled them. */

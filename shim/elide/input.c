@@ -3,6 +3,7 @@
 
 #include "shim/elide/cleanup.h"
 #include "shim/elide/index.h"
+#include "shim/elide/landing.h"
 #include "shim/elide/machinery.h"
 #include "shim/elide/pieces.h"
 #include "shim/runtime/report.h"
@@ -20,42 +21,60 @@ static bool is_plain_file(int fd)
 		(S_ISSOCK(status.st_mode) || S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)));
 }
 
-static void release(void *argument)
+static struct piece landing_for(struct input *input, int *fd, struct iovec buffer,
+				const void *caller)
 {
-	struct input *input = argument;
-	struct piece pieces[INPUT_SEGMENTS];
+	uintptr_t address = (uintptr_t)buffer.iov_base;
+	struct piece landing = { 0 };
 
-	for (size_t i = 0; i < input->count; i++)
-		pieces[i].extent = input->extents[i];
+	if (!machinery_minds_input(address, buffer.iov_len))
+		return landing;
+	input->site = site_of(caller, SITE_INPUT);
+	if (!site_is_on(input->site))
+		return landing;
+	policy_cost(input->site, COST_OF_CALL);
+	if (!is_plain_file(*fd) || !machinery_takes_input(input->site, address, buffer.iov_len))
+		return landing;
+	*fd = -1;
+	if (buffer.iov_len <= settings.elide_memory / SHARE_OF_CAP)
+		landing = landing_take(address, buffer.iov_len, input->site);
+	if (!landing.extent)
+		count_refusal(REFUSED_memory);
+	return landing;
+}
+
+/* Returns whether views were made. */
+static bool deliver(struct input *input, size_t segment, size_t length)
+{
+	struct piece piece = input->landings[segment];
+	uintptr_t to = (uintptr_t)input->wanted[segment].iov_base;
+
+	piece.length = length;
+	if ((length >= settings.elide_threshold || pages_any(PAGE_ABSENT, to, to + length)) &&
+	    pieces_place(to, length, &piece, 1, input->site) >= 0)
+		return true;
+	policy_cost(input->site, length);
+	pieces_copy(to, &piece, 1);
+	return false;
+}
+
+static void complete(struct input *input, size_t left)
+{
 	call_enter();
-	pieces_release(pieces, input->count);
+	for (size_t i = 0, length; i < input->count; i++, left -= length) {
+		struct piece landing = input->landings[i];
+
+		length = min_of(left, input->iov[i].iov_len);
+		if (landing.extent)
+			landing_return(landing, (uintptr_t)input->wanted[i].iov_base,
+				       length && deliver(input, i, length) ? length : 0);
+	}
 	call_leave();
 }
 
-static struct extent *extent_for(struct input *input, int *fd, struct iovec *iov,
-				 const void *caller)
+static void abandon(void *input)
 {
-	uintptr_t address = (uintptr_t)iov->iov_base;
-	/* O_DIRECT cares for the alignment. */
-	size_t offset = address % PAGE_BYTES;
-	struct extent *extent = NULL;
-
-	if (!machinery_minds_input(address, iov->iov_len))
-		return NULL;
-	input->site = site_of(caller, SITE_INPUT);
-	if (!site_is_on(input->site))
-		return NULL;
-	policy_cost(input->site, COST_OF_CALL);
-	if (!is_plain_file(*fd) || !machinery_takes_input(input->site, address, iov->iov_len))
-		return NULL;
-	*fd = -1;
-	if (iov->iov_len <= settings.elide_memory / SHARE_OF_CAP)
-		extent = extent_create(offset + iov->iov_len, true, input->site);
-	if (extent)
-		iov->iov_base = extent->bytes + offset;
-	else
-		count_refusal(REFUSED_memory);
-	return extent;
+	complete(input, 0);
 }
 
 /* Where buffers overlap, the order in which they are written would show. */
@@ -85,42 +104,23 @@ bool input_begin(struct input *input, int fd, const struct iovec *iov, size_t co
 	input->count = count;
 	for (size_t i = 0; i < count; i++) {
 		input->wanted[i] = input->iov[i] = iov[i];
-		input->extents[i] = extent_for(input, &fd, &input->iov[i], caller);
-		any |= !!input->extents[i];
+		input->landings[i] = landing_for(input, &fd, iov[i], caller);
+		if (input->landings[i].extent) {
+			input->iov[i].iov_base = (void *)input->landings[i].bytes;
+			any = true;
+		}
 	}
 	if (any)
-		_pthread_cleanup_push(&input->cleanup, release, input);
+		_pthread_cleanup_push(&input->cleanup, abandon, input);
 	call_leave();
 	return any;
 }
 
-static void deliver(struct input *input, size_t segment, size_t length)
-{
-	struct piece piece = { input->iov[segment].iov_base, length, input->extents[segment] };
-	uintptr_t to = (uintptr_t)input->wanted[segment].iov_base;
-
-	if (length >= settings.elide_threshold || pages_any(PAGE_ABSENT, to, to + length)) {
-		extent_settle(piece.extent, to % PAGE_BYTES + length);
-		if (pieces_place(to, length, &piece, 1, input->site) >= 0)
-			return;
-	}
-	policy_cost(input->site, length);
-	pieces_copy(to, &piece, 1);
-}
-
 ssize_t input_finish(struct input *input, ssize_t result)
 {
-	size_t left = (size_t)max_of(result, 0);
-
 	call_enter();
-	for (size_t i = 0; i < input->count && left; i++) {
-		size_t length = min_of(left, input->iov[i].iov_len);
-
-		if (input->extents[i] && length)
-			deliver(input, i, length);
-		left -= length;
-	}
-	_pthread_cleanup_pop(&input->cleanup, true);
+	_pthread_cleanup_pop(&input->cleanup, false);
+	complete(input, (size_t)max_of(result, 0));
 	call_leave();
 	return result;
 }

@@ -8,6 +8,7 @@
 #include "shim/elide/faults.h"
 #include "shim/elide/fill.h"
 #include "shim/elide/heap.h"
+#include "shim/elide/landing.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/pool.h"
 #include "shim/elide/procfs.h"
@@ -141,6 +142,7 @@ static void stop(void)
 	fault_thread_stop();
 	machinery_close();
 	mutex_unlock(&the_index.layout);
+	landings_close();
 	extents_sweep();
 	pool_trim();
 	log_at(LOG_INFO, "no longer eliding copies");

@@ -9,6 +9,7 @@
 #include "shim/elide/heap.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/pieces.h"
+#include "shim/elide/purge.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -55,7 +56,7 @@ static bool capture(struct piece *pieces, size_t count)
 	extent = extent_create(length, false, NULL);
 	if (!extent)
 		return false;
-	extent_settle(extent, length);
+	extent_settle(extent, length, true);
 	extent->refs = 0;
 	for (size_t i = 0, at = 0; i < count; i++) {
 		if (pieces[i].extent)
@@ -143,8 +144,7 @@ static bool install(struct placing *placing)
 	prepare_edge(placing, bytes.start);
 	prepare_edge(placing, bytes.end);
 	if (placing->dropping) {
-		the_index.settling = core;
-		atomic_fetch_add(&the_index.epoch, 1);
+		settling_begin(core);
 		pages_clear(PAGE_FILLED, core.start, core.end);
 		pages_set(PAGE_ABSENT, core.start, core.end);
 	}
@@ -162,19 +162,17 @@ static bool install(struct placing *placing)
 	return true;
 }
 
-/* The purge waits for the fault thread, so it runs without the lock. It fails on locked memory. */
 static void drop(struct range core)
 {
 	long error = sys(SYS_madvise, core.start, core.end - core.start, MADV_DONTNEED);
 
 	index_lock();
+	/* It fails on locked memory. */
 	if (error)
 		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, core.start, core.end);
-	the_index.settling = (struct range){ 0 };
-	if (the_index.settling_awaited)
-		wake_faults(own_fd(&the_index.faults), core);
-	the_index.settling_awaited = false;
+	settling_end();
 	index_unlock();
+	tally(elision_drops, !error);
 	if (error)
 		count_refusal(REFUSED_mapping);
 }

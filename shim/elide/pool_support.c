@@ -16,7 +16,7 @@ struct mutex pool_mutex;
 /* Any free range may be split, since reads ask for much and then shrink to what came. */
 __attribute__((used)) const char *pool_options =
 	"narenas:1,tcache:false,oversize_threshold:0,"
-	"lg_extent_max_active_fit:63,dirty_decay_ms:2000,muzzy_decay_ms:0";
+	"lg_extent_max_active_fit:63,dirty_decay_ms:10000,muzzy_decay_ms:0";
 
 static pthread_key_t thread_key;
 static void (*forget_thread)(void *state);

@@ -53,6 +53,8 @@ static bool is_harmless(int advice)
 
 int madvise(void *address, size_t length, int advice)
 {
+	if (advice == MADV_DONTNEED && elision_runs() && elide_purge(address, length))
+		return 0;
 	if (is_harmless(advice))
 		elide_before_purge();
 	else

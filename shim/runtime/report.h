@@ -18,6 +18,7 @@
 	X(bytes_collected)         \
 	X(blocks_allocated)        \
 	X(elision_faults)          \
+	X(elision_drops)           \
 	X(elision_backoffs)        \
 	X(copied_no_userfaultfd)   \
 	X(copied_pinned)           \

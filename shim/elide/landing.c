@@ -1,0 +1,99 @@
+#include "shim/elide/landing.h"
+
+#include "shim/elide/index.h"
+#include "shim/elide/pieces.h"
+
+#define KEPT 64u
+/* The most room that they may have between them. */
+#define KEPT_BYTES (32 * MIB)
+
+/* Under the index lock. */
+static struct kept {
+	uintptr_t address;
+	struct piece rest;
+} kept[KEPT];
+static size_t kept_bytes;
+static unsigned hand;
+
+static struct piece take_out(struct kept *entry)
+{
+	struct piece rest = entry->rest;
+
+	kept_bytes -= rest.length;
+	*entry = (struct kept){ 0 };
+	return rest;
+}
+
+static void give_up(struct piece rest)
+{
+	if (!rest.extent)
+		return;
+	if (rest.extent->size)
+		extent_settle(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), true);
+	pieces_release(&rest, 1);
+}
+
+struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
+{
+	/* O_DIRECT cares for the alignment. */
+	size_t offset = address % PAGE_BYTES;
+	struct piece rest = { 0 };
+	struct extent *extent;
+
+	index_lock();
+	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT && !rest.extent;
+	     entry++) {
+		if (entry->address == address)
+			rest = take_out(entry);
+	}
+	index_unlock();
+	if (rest.length >= length)
+		return rest;
+	give_up(rest);
+	extent = extent_create(offset + length, true, origin);
+	return (struct piece){ extent ? extent->bytes + offset : NULL, length, extent };
+}
+
+/* Returns what is not kept: an older entry that has made room, or @rest, or nothing. */
+static struct piece keep(struct piece rest, uintptr_t address)
+{
+	struct kept *entry = kept;
+	struct piece evicted;
+
+	while (entry != kept + KEPT && entry->address)
+		entry++;
+	if (entry == kept + KEPT || kept_bytes + rest.length > KEPT_BYTES)
+		entry = &kept[hand++ % KEPT];
+	if (kept_bytes - entry->rest.length + rest.length > KEPT_BYTES)
+		return rest;
+	evicted = take_out(entry);
+	*entry = (struct kept){ address, rest };
+	kept_bytes += rest.length;
+	return evicted;
+}
+
+void landing_return(struct piece landing, uintptr_t address, size_t used)
+{
+	struct piece rest = { landing.bytes + used, landing.length - used, landing.extent };
+
+	if (used)
+		extent_settle(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), false);
+	if (rest.length && rest.extent->size) {
+		index_lock();
+		rest = elision_runs() ? keep(rest, address + used) : rest;
+		index_unlock();
+	}
+	give_up(rest);
+}
+
+void landings_close(void)
+{
+	for (struct kept *entry = kept; entry != kept + KEPT; entry++) {
+		struct piece rest;
+
+		index_lock();
+		rest = take_out(entry);
+		index_unlock();
+		give_up(rest);
+	}
+}

@@ -1,0 +1,74 @@
+#include "shim/elide/purge.h"
+
+#include <sys/mman.h>
+
+#include "shim/elide/events.h"
+#include "shim/elide/extent.h"
+#include "shim/elide/fill.h"
+#include "shim/elide/policy.h"
+
+void settling_begin(struct range pages)
+{
+	the_index.settling = pages;
+	atomic_fetch_add(&the_index.epoch, 1);
+}
+
+void settling_end(void)
+{
+	if (the_index.settling_awaited)
+		wake_faults(own_fd(&the_index.faults), the_index.settling);
+	the_index.settling = (struct range){ 0 };
+	the_index.settling_awaited = false;
+}
+
+void elide_before_purge(void)
+{
+	if (!elision_runs() || self.depth)
+		return;
+	call_enter();
+	index_lock();
+	index_unlock();
+	call_leave();
+}
+
+/* A failure may come half-way. The caller's own try then tells of that by its events. */
+static bool purge(struct range pages)
+{
+	bool done;
+
+	if (!index_lock_current())
+		return false;
+	done = pages_all(PAGE_ELIGIBLE, pages.start, pages.end);
+	if (done) {
+		settling_begin(pages);
+		index_unlock();
+		done = !sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
+		policy_cost(NULL, COST_OF_EVENT);
+		index_lock();
+	}
+	if (done) {
+		index_forget(PAGE_FILLED, pages.start, pages.end);
+		for_each_run(from, to, PAGE_ELIGIBLE, true, pages.start, pages.end)
+			pages_set(PAGE_ABSENT, from, to);
+	}
+	settling_end();
+	index_unlock();
+	return done;
+}
+
+bool elide_purge(void *address, size_t length)
+{
+	struct range pages = { (uintptr_t)address, page_up((uintptr_t)address + length) };
+	bool done;
+
+	if (!may_elide() || pages.start % PAGE_BYTES || pages.start >= pages.end ||
+	    !pages_all(PAGE_ELIGIBLE, pages.start, pages.end))
+		return false;
+	call_enter();
+	mutex_lock(&the_index.layout);
+	done = purge(pages);
+	mutex_unlock(&the_index.layout);
+	extents_sweep();
+	call_leave();
+	return done;
+}
