@@ -1,14 +1,19 @@
 #include "shim/elide/extent.h"
 
+#include <sys/mman.h>
+
 #include "shim/daemon/session.h"
+#include "shim/elide/pages.h"
 #include "shim/elide/pool.h"
+
+#define MOST_UNSWEPT (8 * MIB)
 
 static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES];
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 
 static struct extent chunks[LARGE_CHUNKS];
 static struct extent *_Atomic retired;
-static _Atomic size_t held;
+static _Atomic size_t held, unswept;
 static _Atomic uint32_t borrowed;
 
 struct extent *extent_create(size_t size, bool page_aligned, struct site *origin)
@@ -38,6 +43,7 @@ void extents_sweep(void)
 
 	for (struct extent *extent; (extent = next);) {
 		next = extent->next_retired;
+		atomic_fetch_sub(&unswept, extent->size);
 		pool_return(extent->bytes);
 		pool_return(extent);
 	}
@@ -53,11 +59,22 @@ uint32_t extents_borrowed(void)
 	return load_relaxed(&borrowed);
 }
 
+/* No sweep may come for a long time. The pool is not registered, so this makes no event. */
+static void purge_if_many(const struct extent *extent)
+{
+	uintptr_t start = page_up((uintptr_t)extent->bytes);
+	uintptr_t end = page_down((uintptr_t)extent->bytes + extent->size);
+
+	if (atomic_fetch_add(&unswept, extent->size) > MOST_UNSWEPT && start < end)
+		sys(SYS_madvise, start, end - start, MADV_DONTNEED);
+}
+
 /* The fault thread retires extents too, and cannot call jemalloc. */
 void extent_retire(struct extent *extent)
 {
 	atomic_fetch_sub(&held, extent->size);
 	if (extent->bytes) {
+		purge_if_many(extent);
 		extent->next_retired = load_relaxed(&retired);
 		while (!atomic_compare_exchange_weak(&retired, &extent->next_retired, extent))
 			continue;

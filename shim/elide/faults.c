@@ -27,6 +27,10 @@ static struct range streams[STREAMS];
 /* Around the faults that were read and not served. Woken, they come again. */
 static struct range put_off;
 
+/* The page whose purge stops the thread. With a mere flag it could end before reading that event.
+ */
+static uintptr_t bell;
+
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room)
 {
 	return (size_t)max_of(sys(SYS_read, fd, messages, room * sizeof(*messages)), 0) /
@@ -42,6 +46,9 @@ static size_t take_messages(int fd, uintptr_t pages[BATCH])
 	for (size_t i = 0; i < count; i++) {
 		if (messages[i].event == UFFD_EVENT_PAGEFAULT)
 			pages[faults++] = page_down(messages[i].arg.pagefault.address);
+		else if (messages[i].event == UFFD_EVENT_REMOVE &&
+			 messages[i].arg.remove.start == bell)
+			bell = 0;
 		else
 			event_apply(&messages[i]);
 	}
@@ -172,11 +179,12 @@ static void finish(int fd)
 	index_forget(PAGE_ALL_BUT_BARRED, 0, ADDRESS_END);
 }
 
-void faults_serve(int fd, _Atomic bool *stopping)
+void faults_serve(int fd, uintptr_t stop_bell)
 {
 	struct pollfd readable = { fd, POLLIN };
 	bool done = false;
 
+	bell = stop_bell;
 	while (!done) {
 		if (load_acquire(&the_index.frozen) && journal_serve(fd)) {
 			struct timespec patience = glance;
@@ -187,7 +195,7 @@ void faults_serve(int fd, _Atomic bool *stopping)
 		if (!mutex_lock_within(&the_index.lock, &glance))
 			continue;
 		serve_round(fd);
-		done = atomic_load(stopping);
+		done = !bell;
 		if (done)
 			finish(fd);
 		index_unlock();

@@ -15,8 +15,9 @@ void fault_thread_stop(void);
 
 /* faults.c */
 
-/* Serves faults and events. Returns, with every page ordinary, once *@stopping is set. */
-void faults_serve(int fd, _Atomic bool *stopping);
+/* Serves faults and events. Returns, with every page ordinary, once the page at @stop_bell is
+ * purged. */
+void faults_serve(int fd, uintptr_t stop_bell);
 
 /* Returns how many messages were waiting. */
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room);

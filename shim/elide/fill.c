@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "common/arena.h"
+#include "shim/elide/landing.h"
 #include "shim/elide/policy.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
@@ -166,6 +167,7 @@ void collect(bool anyway)
 
 	if (likely(!anyway && !wants_collection()))
 		return;
+	landings_close();
 	index_lock();
 	for (unsigned done = 0; done < COLLECT_VIEWS && bytes < COLLECT_BYTES &&
 				(view = views_oldest()) && (anyway || wants_collection());

@@ -9,6 +9,7 @@
 #include "shim/elide/events.h"
 #include "shim/elide/faults.h"
 #include "shim/elide/fill.h"
+#include "shim/elide/procfs.h"
 
 /* With more, faults and events wait for the end of the fork. */
 #define ENTRIES 16384u
@@ -84,7 +85,7 @@ static void forget_present_pages(void)
 	for_each_run(from, to, PAGE_LAZY, true, 0, ADDRESS_END) {
 		for (size_t length; from < to; from += length) {
 			length = min_of(to - from, sizeof(resident) * PAGE_BYTES);
-			if (sys(SYS_mincore, from, length, resident))
+			if (procfs_resident(from, length / PAGE_BYTES, resident))
 				continue;
 			for (size_t at = 0; at < length; at += PAGE_BYTES) {
 				if (resident[at / PAGE_BYTES] & 1)

@@ -5,14 +5,14 @@
 
 #define KEPT 64u
 /* The most room that they may have between them. */
-#define KEPT_BYTES (32 * MIB)
+#define KEPT_BYTES (16 * MIB)
 
 /* Under the index lock. */
 static struct kept {
 	uintptr_t address;
 	struct piece rest;
 } kept[KEPT];
-static size_t kept_bytes;
+static _Atomic size_t kept_bytes;
 static unsigned hand;
 
 static struct piece take_out(struct kept *entry)
@@ -41,12 +41,15 @@ struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
 	struct extent *extent;
 
 	index_lock();
-	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT && !rest.extent;
-	     entry++) {
-		if (entry->address == address)
+	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
+		/* With no view of it left, its message is over. */
+		if (entry->address && entry->rest.extent->refs == 1)
+			extent_put(take_out(entry).extent);
+		else if (entry->address == address && !rest.extent)
 			rest = take_out(entry);
 	}
 	index_unlock();
+	extents_sweep();
 	if (rest.length >= length)
 		return rest;
 	give_up(rest);
@@ -88,7 +91,8 @@ void landing_return(struct piece landing, uintptr_t address, size_t used)
 
 void landings_close(void)
 {
-	for (struct kept *entry = kept; entry != kept + KEPT; entry++) {
+	for (struct kept *entry = kept; load_relaxed(&kept_bytes) && entry != kept + KEPT;
+	     entry++) {
 		struct piece rest;
 
 		index_lock();

@@ -2,19 +2,20 @@
  * Makes a destination lazy. Pages that are absent already need only bookkeeping. The few that are
  * present get a plain copy, until there are enough of them to be worth dropping in one batch.
  */
-#include <sys/mman.h>
-
 #include "shim/elide/events.h"
 #include "shim/elide/fill.h"
 #include "shim/elide/heap.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/pieces.h"
+#include "shim/elide/procfs.h"
 #include "shim/elide/purge.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
 /* Up to one page in this many stays present. The program may well touch it again. */
-#define KEPT_SHARE 4
+#define KEPT_SHARE 3
+/* Memory that is made absent for the first time is likely to stay so for many uses. */
+#define FIRST_DROP_DISCOUNT 4
 #define SAMPLED_PAGES 1024u
 
 struct placing {
@@ -90,13 +91,17 @@ static void charge_drop(struct placing *placing)
 	size_t pages = min_of(length / PAGE_BYTES, SAMPLED_PAGES);
 	size_t known =
 		pages_count(PAGE_ABSENT, placing->core.start, placing->core.end) * PAGE_BYTES;
+	size_t filled =
+		pages_count(PAGE_FILLED, placing->core.start, placing->core.end) * PAGE_BYTES;
 
-	if (sys(SYS_mincore, placing->core.start, pages * PAGE_BYTES, resident))
+	if (procfs_resident(placing->core.start, pages, resident))
 		return;
 	for (size_t i = 0; i < pages; i++)
 		backed += resident[i] & 1 ? length / pages : 0;
 	policy_gain(placing->site, (length - min_of(length, backed + known)) * BACKING_FACTOR);
-	policy_cost(placing->site, COST_OF_DROP + backed);
+	policy_cost(placing->site,
+		    (COST_OF_DROP + backed) /
+			    (2 * (known + filled) < length ? FIRST_DROP_DISCOUNT : 1));
 }
 
 /* On success with `dropping` set, the layout lock is held. */
@@ -130,7 +135,7 @@ static void prepare_edge(struct placing *placing, uintptr_t address)
 		fill_range(own_fd(&the_index.faults), PAGE_ABSENT, address, address + 1);
 }
 
-static bool install(struct placing *placing)
+static enum refusal install(struct placing *placing)
 {
 	const struct range bytes = placing->bytes, core = placing->core;
 	struct cursor cursor = { placing->pieces, bytes.start };
@@ -138,13 +143,13 @@ static bool install(struct placing *placing)
 		      pages_count(PAGE_ABSENT, bytes.start, bytes.end);
 
 	if (!pages_all(PAGE_ELIGIBLE, bytes.start, bytes.end) ||
-	    range_meets(the_index.settling, bytes.start, bytes.end) ||
-	    !views_reserve(placing->count + 2 * (placing->dropping ? 0 : gaps) + 8))
-		return false;
+	    range_meets(the_index.settling, bytes.start, bytes.end))
+		return REFUSED_mapping;
+	if (!views_reserve(placing->count + 2 * (placing->dropping ? 0 : gaps) + 8))
+		return REFUSED_memory;
 	prepare_edge(placing, bytes.start);
 	prepare_edge(placing, bytes.end);
 	if (placing->dropping) {
-		settling_begin(core);
 		pages_clear(PAGE_FILLED, core.start, core.end);
 		pages_set(PAGE_ABSENT, core.start, core.end);
 	}
@@ -159,21 +164,19 @@ static bool install(struct placing *placing)
 			from += part.length;
 		}
 	}
-	return true;
+	return REFUSED_NOTHING;
 }
 
 static void drop(struct range core)
 {
-	long error = sys(SYS_madvise, core.start, core.end - core.start, MADV_DONTNEED);
+	bool dropped = settling_purge(core);
 
-	index_lock();
 	/* It fails on locked memory. */
-	if (error)
+	if (!dropped)
 		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, core.start, core.end);
 	settling_end();
-	index_unlock();
-	tally(elision_drops, !error);
-	if (error)
+	tally(elision_drops, dropped);
+	if (!dropped)
 		count_refusal(REFUSED_mapping);
 }
 
@@ -207,14 +210,13 @@ static enum refusal place(struct placing *placing)
 		return refusal;
 	refusal = REFUSED_mapping;
 	if (index_lock_current()) {
-		refusal = install(placing) ? REFUSED_NOTHING : REFUSED_memory;
+		refusal = install(placing);
+		if (!refusal && placing->dropping)
+			drop(placing->core);
 		index_unlock();
 	}
-	if (placing->dropping) {
-		if (!refusal)
-			drop(placing->core);
+	if (placing->dropping)
 		mutex_unlock(&the_index.layout);
-	}
 	return refusal;
 }
 

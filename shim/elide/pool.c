@@ -8,12 +8,17 @@
 /* Until there are blocks, no pointer lies within BLOCK_SPACE of it. */
 #define NO_BLOCKS (UINTPTR_MAX / 2)
 
+/* Free pages that stay backed for reuse. Asking jemalloc for their number takes microseconds. */
+#define MOST_DIRTY (18 * MIB)
+#define CHECK_EVERY (64 * MIB)
+
 _Atomic uintptr_t blocks_start = NO_BLOCKS;
 
 static uintptr_t blocks_next;
 static extent_hooks_t block_hooks;
 static unsigned block_arena;
 static bool used;
+static size_t surplus; /* freed and not taken again, since the last check */
 
 /* Evaluates a call into jemalloc, which may change errno. */
 #define IN_POOL(call)                      \
@@ -27,20 +32,60 @@ static bool used;
 		got_;                      \
 	})
 
+/* Counts freed bytes. jemalloc purges by time, and only while it is being called. */
+static void bound_dirty_pages(size_t freed)
+{
+	static size_t unchecked;
+	uint64_t epoch = 1;
+	size_t pages = 0, size = sizeof(pages);
+
+	unchecked += freed;
+	surplus += freed;
+	if (likely(unchecked < CHECK_EVERY && surplus < MOST_DIRTY))
+		return;
+	unchecked = surplus = 0;
+	pool_mallctl("epoch", NULL, NULL, &epoch, sizeof(epoch));
+	pool_mallctl("stats.arenas.0.pdirty", &pages, &size, NULL, 0);
+	if (pages * PAGE_BYTES >= MOST_DIRTY)
+		pool_mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+}
+
+static size_t shrink(void *memory, size_t size)
+{
+	size_t before = pool_sallocx(memory, 0), after = pool_xallocx(memory, size, 0, 0);
+
+	bound_dirty_pages(before - min_of(before, after));
+	return after;
+}
+
+static void give_back(void *memory)
+{
+	size_t size = pool_sallocx(memory, 0);
+
+	pool_dallocx(memory, 0);
+	bound_dirty_pages(size);
+}
+
+static void *take(size_t size, int flags)
+{
+	surplus -= min_of(surplus, size);
+	return pool_mallocx(size, flags);
+}
+
 void *pool_take(size_t size, bool page_aligned)
 {
-	return IN_POOL(pool_mallocx(size, page_aligned ? MALLOCX_ALIGN(PAGE_BYTES) : 0));
+	return IN_POOL(take(size, page_aligned ? MALLOCX_ALIGN(PAGE_BYTES) : 0));
 }
 
 size_t pool_shrink(void *memory, size_t size)
 {
-	return IN_POOL(pool_xallocx(memory, max_of(size, (size_t)1), 0, 0));
+	return IN_POOL(shrink(memory, max_of(size, (size_t)1)));
 }
 
 void pool_return(void *memory)
 {
 	if (memory)
-		IN_POOL((pool_dallocx(memory, 0), 0));
+		IN_POOL((give_back(memory), 0));
 }
 
 size_t pool_size_of(const void *memory)
@@ -105,8 +150,8 @@ static void *take_block(size_t size)
 	tried = true;
 	if (!block_arena || size >= BLOCK_SPACE)
 		return NULL;
-	return pool_mallocx(size, MALLOCX_ARENA(block_arena) | MALLOCX_TCACHE_NONE |
-					  MALLOCX_ALIGN(PAGE_BYTES));
+	return take(size,
+		    MALLOCX_ARENA(block_arena) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(PAGE_BYTES));
 }
 
 void *pool_take_block(size_t size)

@@ -100,6 +100,38 @@ static bool take_status(const char *line, void *context)
 	return false;
 }
 
+static int read_pagemap(uintptr_t start, size_t pages, uint8_t *resident)
+{
+	static uint64_t entries[PAGE_BYTES / sizeof(uint64_t)];
+	long fd = sys(SYS_openat, AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
+	long got = fd;
+
+	for (size_t done = 0; fd >= 0 && done < pages;) {
+		got = sys(SYS_pread64, fd, entries,
+			  min_of(pages - done, ARRAY_SIZE(entries)) * sizeof(*entries),
+			  (start / PAGE_BYTES + done) * sizeof(*entries));
+		if (got <= 0)
+			break;
+		/* Present, or swapped out. */
+		for (size_t i = 0; i < (size_t)got / sizeof(*entries); i++)
+			resident[done++] = !!(entries[i] >> 62);
+	}
+	if (fd >= 0)
+		sys(SYS_close, fd);
+	return got > 0 ? 0 : -EIO;
+}
+
+/* systemd's usual filter kills for mincore(). One that comes later ends elision. */
+int procfs_resident(uintptr_t start, size_t pages, uint8_t *resident)
+{
+	static long filtered = -1;
+
+	if (filtered < 0)
+		filtered = procfs_status("Seccomp:");
+	return filtered ? read_pagemap(start, pages, resident)
+			: (int)sys(SYS_mincore, start, pages * PAGE_BYTES, resident);
+}
+
 long procfs_status(const char *label)
 {
 	struct search search = { label, -ENODATA };

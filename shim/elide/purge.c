@@ -7,10 +7,20 @@
 #include "shim/elide/fill.h"
 #include "shim/elide/policy.h"
 
-void settling_begin(struct range pages)
+/* How much of the stack around a hook's frame its own work may use. */
+#define NEAR_STACK ((uintptr_t)32 * KIB)
+
+bool settling_purge(struct range pages)
 {
+	long error;
+
 	the_index.settling = pages;
 	atomic_fetch_add(&the_index.epoch, 1);
+	index_unlock();
+	error = sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
+	/* Not index_lock(): it touches the stack above us, where the pages may lie. */
+	mutex_lock(&the_index.lock);
+	return !error;
 }
 
 void settling_end(void)
@@ -38,14 +48,8 @@ static bool purge(struct range pages)
 
 	if (!index_lock_current())
 		return false;
-	done = pages_all(PAGE_ELIGIBLE, pages.start, pages.end);
-	if (done) {
-		settling_begin(pages);
-		index_unlock();
-		done = !sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
-		policy_cost(NULL, COST_OF_EVENT);
-		index_lock();
-	}
+	done = pages_all(PAGE_ELIGIBLE, pages.start, pages.end) && settling_purge(pages);
+	policy_cost(NULL, COST_OF_EVENT);
 	if (done) {
 		index_forget(PAGE_FILLED, pages.start, pages.end);
 		for_each_run(from, to, PAGE_ELIGIBLE, true, pages.start, pages.end)
@@ -59,9 +63,11 @@ static bool purge(struct range pages)
 bool elide_purge(void *address, size_t length)
 {
 	struct range pages = { (uintptr_t)address, page_up((uintptr_t)address + length) };
+	uintptr_t frame = (uintptr_t)__builtin_frame_address(0);
 	bool done;
 
-	if (!may_elide() || pages.start % PAGE_BYTES || pages.start >= pages.end ||
+	if (!may_elide() || range_meets(pages, frame - NEAR_STACK, frame + NEAR_STACK) ||
+	    pages.start % PAGE_BYTES || pages.start >= pages.end ||
 	    !pages_all(PAGE_ELIGIBLE, pages.start, pages.end))
 		return false;
 	call_enter();

@@ -30,7 +30,6 @@ enum {
 static struct home *home;
 static _Atomic uint32_t state;
 static _Atomic pid_t thread_id; /* the kernel clears it when the thread ends */
-static _Atomic bool stopping;
 
 static int run(void *argument)
 {
@@ -44,7 +43,7 @@ static int run(void *argument)
 	atomic_store(&state, alone ? SERVING : FAILED);
 	sys(SYS_futex, &state, FUTEX_WAKE_PRIVATE, 1);
 	if (alone) {
-		faults_serve(fd, &stopping);
+		faults_serve(fd, (uintptr_t)home->bell);
 		sys(SYS_close, fd);
 	}
 	return 0;
@@ -72,7 +71,6 @@ bool fault_thread_start(int fd)
 		return false;
 	home->thread_pointer[0] = home->thread_pointer;
 	atomic_store(&state, STARTING);
-	atomic_store(&stopping, false);
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
 	id = REAL(clone)(run, home->below, flags, (void *)(intptr_t)fd, &thread_id,
@@ -92,7 +90,6 @@ void fault_thread_stop(void)
 {
 	pid_t id = atomic_load(&thread_id);
 
-	atomic_store(&stopping, true);
 	/* mlockall() would have made the kernel refuse. */
 	sys(SYS_munlock, home->bell, sizeof(home->bell));
 	sys(SYS_madvise, home->bell, sizeof(home->bell), MADV_DONTNEED);

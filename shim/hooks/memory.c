@@ -96,6 +96,9 @@ int sigaltstack(const stack_t *stack, stack_t *old)
 {
 	int result = REAL(sigaltstack)(stack, old);
 
+	/* The kernel writes there whatever lock the thread has. */
+	if (!result && stack && !(stack->ss_flags & SS_DISABLE))
+		elide_withdraw(stack->ss_sp, stack->ss_size, true);
 	elide_note_signal_stack();
 	return result;
 }

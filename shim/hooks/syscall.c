@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/shm.h>
+#include <sys/single_threaded.h>
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
@@ -215,6 +216,11 @@ long syscall(long number, ...)
 	case SYS_capset:
 	case SYS_landlock_restrict_self:
 		return while_paused(number, a);
+	case SYS_exit:
+		/* The fault thread must not be the one that is left. */
+		if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid))
+			elide_forbid(REFUSED_confined);
+		return unhooked(number, a);
 	case SYS_prctl:
 	case SYS_seccomp:
 	case SYS_userfaultfd:

@@ -97,6 +97,15 @@ def test_under_the_shim(lab, suite, placement, role):
     assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
 
 
+@pytest.mark.forced("socket-suite")
+def test_transfers_with_every_copy_elided(lab, suite):
+    host = lab.host("alone")
+    host.start_daemon()
+    groups = "receive send variants splice threads fork cancel handback_traffic".split()
+
+    assert_all_pass(host, suite, ["--expect-accel"], groups, shim=True)
+
+
 @every_role
 @every_placement
 def test_expect_accel_fails_on_linux(lab, suite, placement, role):
