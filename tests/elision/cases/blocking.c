@@ -105,12 +105,16 @@ static void jump_out_of_a_read(void)
 	assert_holds(load(bytes, 1, SIZE), 1, SIZE);
 }
 
-/* The driver sets a cap that a few forgotten extents would fill. */
+/* Each read that kept its extent would keep SIZE bytes of address space. */
 static void cancelled_reads(void)
 {
 	open_ends();
-	for (int i = 0; i < 40; i++)
+	task_cancel(task_block(call_read, ends[0]));
+	size_t before = status_bytes("VmSize:");
+
+	for (int i = 0; i < 80; i++)
 		task_cancel(task_block(call_read, ends[0]));
+	assert_in_range(status_bytes("VmSize:"), 1, before + 40 * SIZE);
 	assert_writes(bytes, 0, SIZE);
 	assert_holds(load(bytes, 1, SIZE), 1, SIZE);
 }

@@ -73,16 +73,17 @@ static void munmap_releases_extents(void)
 static void short_reads_hold_little(void)
 {
 	const size_t end = must(lseek(source_file, 0, SEEK_END)), length = 20 * KIB;
-	char *bytes = lazy_pages(0), *kept = map_pages(VALUES * length);
+	const size_t reads = 8000, pools_own = 52 * MIB;
+	char *bytes = lazy_pages(0), *kept = map_pages(reads * length);
 	size_t before = status_bytes("RssAnon:");
 
-	for (size_t i = 0; i < VALUES; i++) {
+	for (size_t i = 0; i < reads; i++) {
 		read_into(bytes, 0, SIZE);
 		assert_returns(pread(source_file, bytes, SIZE, end - length), length);
 		memcpy(kept + i * length, bytes, length);
 	}
-	assert_in_range(status_bytes("RssAnon:"), 1, before + 2 * VALUES * length);
-	for (size_t i = 0; i < VALUES; i++)
+	assert_in_range(status_bytes("RssAnon:"), 1, before + reads * length * 5 / 4 + pools_own);
+	for (size_t i = 0; i < reads; i++)
 		assert_writes(kept + i * length, end - length, length);
 }
 

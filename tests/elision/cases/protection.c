@@ -125,9 +125,10 @@ static void read_that_ends_just_outside(void)
 	assert_holds(bytes + 64, 1, SIZE - 64);
 }
 
+/* Any other bad pointer to a vector is documented to raise SIGSEGV. */
 static void bad_vectors(void)
 {
-	void *nowhere = map_pages(PAGE) + PAGE;
+	void *volatile nowhere = NULL;
 	struct iovec parts[] = { { lazy_pages(0), SIZE }, { NULL, -1 } };
 	int ends[2];
 

@@ -109,8 +109,8 @@ void allocate(struct buffer *buffer, bool mapped);
 /* clang-format off */
 /* Each with its share of 10,000 operations. */
 #define OPERATIONS(X) \
-	X(read_file, 700) X(read_stream, 400) X(write_stream, 400) X(write_file, 1500) \
-	X(unhooked_read, 60) X(unhooked_write, 60) X(unhooked_copy, 20) \
+	X(read_file, 600) X(read_on, 100) X(read_stream, 400) X(write_stream, 400) \
+	X(write_file, 1500) X(unhooked_read, 60) X(unhooked_write, 60) X(unhooked_copy, 20) \
 	X(copy, 2400) X(copy_within, 400) X(copy_chain, 50) X(copy_small, 900) X(copy_noise, 100) \
 	X(peek, 1300) X(poke, 900) X(fill, 60) X(check_span, 150) \
 	X(replace, 200) X(resize_block, 130) X(remap, 60) X(map_over, 30) X(unmap_end, 30) \

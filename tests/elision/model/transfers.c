@@ -157,6 +157,27 @@ void do_read_file(void)
 	received(&plan, bytes);
 }
 
+/* A message in pieces. Each read asks for all the rest, and some get a terminator. */
+void do_read_on(void)
+{
+	struct span message = claim_destination(4 * random_length()), rest = message;
+
+	while (rest.length > 0 && !one_in(6)) {
+		struct span piece = { rest.buffer, rest.offset, 1 + random_below(rest.length) };
+
+		assert_returns(pread(noise.fd, BYTES_OF(rest), rest.length, NOISE - piece.length),
+			       piece.length);
+		filled(piece, "pread of a piece", noise.contents + NOISE - piece.length, NULL);
+		if (one_in(8))
+			continue;
+		rest.offset += piece.length;
+		rest.length -= piece.length;
+		if (rest.length > 0 && one_in(4))
+			*BYTES_OF(rest) = *SHADOW_OF(rest) = 0;
+	}
+	check_by_writing(message);
+}
+
 void check_by_writing(struct span span)
 {
 	struct plan plan = make_plan(output_calls, OUTPUT_CALLS, ON_FILE, span);
