@@ -10,6 +10,8 @@
 #define IDLE_CHUNKS 512u
 #define SWEEP_STEPS 4
 
+#define PREFETCH_DISTANCE (4 * KIB)
+
 static bool is_drained(const struct flow *flow, uint32_t consumed)
 {
 	return consumed == flow->rcv_nxt && !flow_has(flow, FLOW_GAPS);
@@ -117,6 +119,15 @@ static uint32_t next_chunk(struct visit *visit, uint32_t id)
 	return next;
 }
 
+/* Chunks come back from a loan cold. The processor's own prefetch stops at each page. */
+static void prefetch_ahead(const uint8_t *chunk, uint32_t skip, uint32_t stored)
+{
+	uint32_t end = min_of(skip + stored + PREFETCH_DISTANCE, LARGE_CHUNK);
+
+	for (uint32_t at = skip + max_of(stored, PREFETCH_DISTANCE); at < end; at += CACHE_LINE)
+		__builtin_prefetch(chunk + at, 1);
+}
+
 bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length)
 {
 	struct flow *flow = visit->flow;
@@ -132,6 +143,8 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 			continue;
 		part = min_of(length, chunk_capacity(id) - skip);
 		memcpy(visit->arena->store.bytes + chunk_offset(id) + skip, bytes, part);
+		if (unlikely(visit->ledger->parked_count) && chunk_is_large(id))
+			prefetch_ahead(visit->arena->store.bytes + chunk_offset(id), skip, part);
 		if (part == length)
 			return true;
 		bytes += part;
