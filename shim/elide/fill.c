@@ -75,7 +75,7 @@ void fill_record(uintptr_t start, uintptr_t end)
 	tally(bytes_materialized, lazy);
 	if (lazy)
 		views_cut(start, end);
-	pages_clear(PAGE_ABSENT | PAGE_LAZY, start, end);
+	pages_clear(PAGE_ABSENT | PAGE_LAZY | PAGE_SPENT, start, end);
 	pages_set(PAGE_FILLED, start, end);
 }
 

@@ -17,10 +17,11 @@ enum page_mark {
 	PAGE_ABSENT = 1 << 3,	  /* for certain. Unless it is lazy it holds zeros */
 	PAGE_LAZY = 1 << 4,	  /* absent, and views describe all of it */
 	PAGE_FILLED = 1 << 5,	  /* by us, so most likely present */
-	PAGE_BARRED = 1 << 6,	  /* never eligible */
+	PAGE_SPENT = 1 << 6,  /* filled as the edge of a range, not for a fault; only with FILLED */
+	PAGE_BARRED = 1 << 7, /* never eligible */
 };
 
-#define PAGE_MARKS 7
+#define PAGE_MARKS 8
 #define PAGE_ALL_BUT_BARRED (PAGE_BARRED - 1)
 
 static inline uintptr_t page_down(uintptr_t address)

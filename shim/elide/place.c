@@ -70,17 +70,35 @@ static bool capture(struct piece *pieces, size_t count)
 	return true;
 }
 
-/* A page of which nothing is known may be absent, and copying to it would fault. */
+/*
+ * The edges of earlier ranges pile up, and each costs a little at every use. Dropping them by a
+ * chance in proportion to that cost needs no history, and comes close to the best interval.
+ */
+static bool have_cost_enough(size_t spent, size_t touched)
+{
+	static _Atomic uint32_t dice;
+	uint32_t roll = load_relaxed(&dice) + UINT32_C(0x9e3779b9);
+
+	store_relaxed(&dice, roll);
+	return (uint64_t)roll * (COST_OF_DROP + touched * COST_OF_FAULT) >> 32 <
+	       spent * COST_OF_GAP;
+}
+
 static bool is_worth_dropping(struct range core)
 {
-	size_t pages = (core.end - core.start) / PAGE_BYTES, filled;
+	size_t pages = (core.end - core.start) / PAGE_BYTES, filled, spent;
 	size_t others = pages - pages_count(PAGE_ABSENT, core.start, core.end);
 
 	if (likely(!others))
 		return false;
 	filled = pages_count(PAGE_FILLED, core.start, core.end);
-	return filled < others || (filled * KEPT_SHARE > pages && filled > 1 &&
-				   pages * PAGE_BYTES + PAGE_BYTES >= settings.elide_threshold);
+	spent = min_of(pages_count(PAGE_FILLED | PAGE_SPENT, core.start, core.end), filled);
+	/* A page of which nothing is known may be absent, and copying to it would fault. */
+	if (filled < others)
+		return true;
+	return (pages + 1) * PAGE_BYTES >= settings.elide_threshold &&
+	       ((filled > 1 && filled * KEPT_SHARE > pages) ||
+		have_cost_enough(spent, filled - spent));
 }
 
 /* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
@@ -131,8 +149,9 @@ static enum refusal plan_drop(struct placing *placing)
 static void prepare_edge(struct placing *placing, uintptr_t address)
 {
 	if (address % PAGE_BYTES && page_has(PAGE_ABSENT, address) &&
-	    (!page_has(PAGE_LAZY, address) || load_relaxed(&placing->site->touched)))
-		fill_range(own_fd(&the_index.faults), PAGE_ABSENT, address, address + 1);
+	    (!page_has(PAGE_LAZY, address) || load_relaxed(&placing->site->touched)) &&
+	    !fill_range(own_fd(&the_index.faults), PAGE_ABSENT, address, address + 1))
+		pages_set(PAGE_SPENT, address, address + 1);
 }
 
 static enum refusal install(struct placing *placing)
@@ -188,6 +207,8 @@ static size_t copy_the_rest(const struct placing *placing)
 
 	for_each_run(from, to, PAGE_LAZY, false, placing->bytes.start, placing->bytes.end) {
 		copied += to - from;
+		if (from > placing->bytes.start && to < placing->bytes.end)
+			policy_cost(placing->site, COST_OF_GAP);
 		while (from < to) {
 			struct piece part = part_at(&cursor, from, to);
 
