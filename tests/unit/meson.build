@@ -6,12 +6,14 @@ rig = static_library('rig',
   dependencies: [cmocka_dep, stack_deps])
 
 test_deps = [cmocka_dep, dependency('threads')]
+shim_parts = {'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c')}
 unit_tests = []
 foreach path : [
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',
   'parts/queues',
+  'parts/views',
   'parts/wire',
   'parts/wire_run',
   'sim/bottleneck',
@@ -31,7 +33,7 @@ foreach path : [
   'tcp/sack',
   'tcp/sending',
 ]
-  program = executable(path.underscorify(), path + '.c',
+  program = executable(path.underscorify(), path + '.c', shim_parts.get(path, []),
     include_directories: root,
     link_with: rig,
     dependencies: test_deps)

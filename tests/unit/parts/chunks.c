@@ -80,6 +80,57 @@ POOL_TEST(freeing_twice_changes_nothing)
 	assert_int_not_equal(take(false), id);
 }
 
+static void lend(uint32_t slot, uint32_t id, bool held)
+{
+	uint32_t index = id - SMALL_CHUNKS;
+
+	arena->loans.begun = true;
+	arena->process_slots = max_of(load_relaxed(&arena->process_slots), slot + 1);
+	arena->tokens[slot] = MAX_PROCESSES + slot;
+	arena->holders[slot].chunks[index / 64] &= ~bit_of(index);
+	arena->holders[slot].chunks[index / 64] |= held ? bit_of(index) : 0;
+}
+
+POOL_TEST(a_chunk_on_loan_waits_for_every_process_and_every_reference)
+{
+	uint32_t id = take(true);
+
+	lend(1, id, true);
+	lend(2, id, true);
+	arena->loans.references[id - SMALL_CHUNKS] = 1;
+	ledger_free(ledger, arena, id, 0, LOCK_FAST);
+	assert_int_equal(arena->loans.parked, 1);
+	assert_int_not_equal(take(true), id);
+	lend(1, id, false);
+	assert_int_not_equal(take(true), id);
+	/* The other process dies. */
+	arena->tokens[2] = 0;
+	assert_int_not_equal(take(true), id);
+	arena->loans.references[id - SMALL_CHUNKS] = 0;
+	assert_int_equal(take(true), id);
+	assert_int_equal(arena->loans.parked, 0);
+}
+
+POOL_TEST(loans_come_back_also_while_other_chunks_are_free)
+{
+	uint32_t spare = take(true);
+
+	for (uint32_t i = 0; i < MAX_LENT_CHUNKS; i++) {
+		uint32_t id = take(true);
+
+		lend(1, id, true);
+		ledger_free(ledger, arena, id, 0, LOCK_FAST);
+	}
+	assert_int_equal(arena->loans.parked, MAX_LENT_CHUNKS);
+	memset(&arena->holders[1], 0, sizeof(struct holder));
+	for (uint32_t i = 0; i <= MAX_LENT_CHUNKS / 64; i++) {
+		ledger_free(ledger, arena, spare, 0, LOCK_FAST);
+		spare = take(true);
+	}
+	assert_int_equal(arena->loans.parked, 0);
+	assert_int_equal(ledger->classes[true].used, 1);
+}
+
 POOL_TEST(a_stream_reads_across_chunks_and_the_wrap)
 {
 	static uint8_t wanted[2 * SMALL_CHUNK + LARGE_CHUNK], got[sizeof(wanted)];
