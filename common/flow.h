@@ -65,6 +65,8 @@ enum flow_flag {
 	FLOW_FAULT = FLAG(42),	      /* the arena held nonsense */
 	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
 	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
+
+	FLOW_UNANNOUNCED = FLAG(45), /* the program is told of the latest bytes at the next tick */
 };
 
 /* The unit of cwnd_gain and cwnd_beta. */

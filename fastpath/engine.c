@@ -132,6 +132,7 @@ static bool age_ack(struct engine *engine, struct flow *flow)
 		return false;
 	if (flow_has(flow, FLOW_ACK_AGED))
 		tcp_send_ack(&visit);
+	visit.notify |= flow_has(flow, FLOW_UNANNOUNCED);
 	stays = flow_has(flow, FLOW_ACK_OWED);
 	flow->flags = stays ? flow->flags | FLOW_ACK_AGED : flow->flags & ~FLOW_ACK_LISTED;
 	visit_end(&visit);

@@ -1,6 +1,8 @@
 /* A segment for an established flow, in the order of RFC 9293, section 3.10.7.4. */
 #include "fastpath/tcp/visit.h"
 
+#define LONG_SEGMENT 1200u
+
 static bool is_acceptable(const struct flow *flow, const struct segment *segment)
 {
 	uint32_t end = segment->seq + segment->length + (segment->flags & SEG_FIN);
@@ -135,6 +137,25 @@ static void follow_marks(struct visit *visit, const struct segment *segment)
 	flow->flags = (flow->flags ^ FLOW_MARKED) | FLOW_ACK_NOW;
 }
 
+/*
+ * A long segment without PSH has more behind it, and a reader that is woken for each burst gets
+ * little done. The bytes can be read at once; only the news of them waits.
+ */
+static void accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end)
+{
+	struct flow *flow = visit->flow;
+	bool notify = visit->notify;
+
+	recvq_advance(visit, end);
+	flow->flags |= FLOW_ACK_OWED;
+	if (likely(segment->flags & SEG_PSH) || notify || segment->length < LONG_SEGMENT ||
+	    flow_has(flow, FLOW_AWAITED) || end - visit->rx_consumed >= flow->rcv_buffer / 2 ||
+	    !visit_at_tick(visit))
+		return;
+	flow->flags |= FLOW_UNANNOUNCED;
+	visit->notify = false;
+}
+
 static void process_payload(struct visit *visit, const struct segment *segment)
 {
 	struct flow *flow = visit->flow;
@@ -163,8 +184,7 @@ static void process_payload(struct visit *visit, const struct segment *segment)
 		recvq_advance(visit, gaps_close(flow, visit_losses(visit)->beyond, end));
 		flow->flags |= FLOW_ACK_NOW;
 	} else {
-		recvq_advance(visit, end);
-		flow->flags |= FLOW_ACK_OWED;
+		accept_in_order(visit, segment, end);
 	}
 }
 

@@ -145,15 +145,10 @@ void tcp_acknowledge(struct visit *visit)
 
 	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
 	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
-	    flow->rcv_edge - flow->rcv_nxt < flow->mss || engine->delayed_count == MAX_FLOWS) {
+	    flow->rcv_edge - flow->rcv_nxt < flow->mss || !visit_at_tick(visit)) {
 		if (engine->behind && visit_hold(visit))
 			flow->flags |= FLOW_ACK_NOW;
 		else
 			tcp_send_ack(visit);
-	} else if (!flow_has(flow, FLOW_ACK_LISTED)) {
-		flow->flags |= FLOW_ACK_LISTED;
-		if (!engine->delayed_count)
-			engine->next_ack_tick = engine->now + ACK_TICK;
-		engine->delayed[engine->delayed_count++] = flow_id(engine->core, flow);
 	}
 }

@@ -71,6 +71,7 @@ void visit_end(struct visit *visit)
 
 	grant_space(visit);
 	if (visit->notify) {
+		flow->flags &= ~FLOW_UNANNOUNCED;
 		if (unlikely(flow_has(flow, FLOW_AWAITED))) {
 			flow->flags &= ~FLOW_AWAITED;
 			visit_alert(visit, URGENT);
@@ -113,6 +114,21 @@ bool visit_hold(struct visit *visit)
 	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
 		return false;
 	engine->held[engine->held_count++] = flow_id(engine->core, flow);
+	return true;
+}
+
+bool visit_at_tick(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+
+	if (flow_has(visit->flow, FLOW_ACK_LISTED))
+		return true;
+	if (engine->delayed_count == MAX_FLOWS)
+		return false;
+	visit->flow->flags |= FLOW_ACK_LISTED;
+	if (!engine->delayed_count)
+		engine->next_ack_tick = engine->now + ACK_TICK;
+	engine->delayed[engine->delayed_count++] = flow_id(engine->core, visit->flow);
 	return true;
 }
 

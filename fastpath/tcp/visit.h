@@ -39,6 +39,8 @@ void visit_fail(struct visit *visit, enum flow_flag why);
 void visit_again(struct visit *visit);
 /* Comes back to it when the port has run dry. Returns false if it cannot. */
 bool visit_hold(struct visit *visit);
+/* Comes back to it within ACK_TICK. Returns false if it cannot. */
+bool visit_at_tick(struct visit *visit);
 /* Comes back to it when the port has room, and those that waited before it have had a turn. */
 void visit_in_turn(struct visit *visit);
 /* Comes back to it after @delay, which is not 0, or sooner. */

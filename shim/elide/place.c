@@ -101,25 +101,30 @@ static bool is_worth_dropping(struct range core)
 		have_cost_enough(spent, filled - spent));
 }
 
-/* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
-static void charge_drop(struct placing *placing)
+/* An estimate, from the first pages. */
+static size_t backed_pages(struct range core, size_t pages)
 {
 	static uint8_t resident[SAMPLED_PAGES];
-	size_t length = placing->core.end - placing->core.start, backed = 0;
-	size_t pages = min_of(length / PAGE_BYTES, SAMPLED_PAGES);
-	size_t known =
-		pages_count(PAGE_ABSENT, placing->core.start, placing->core.end) * PAGE_BYTES;
-	size_t filled =
-		pages_count(PAGE_FILLED, placing->core.start, placing->core.end) * PAGE_BYTES;
+	size_t sampled = min_of(pages, SAMPLED_PAGES), backed = 0;
 
-	if (procfs_resident(placing->core.start, pages, resident))
-		return;
-	for (size_t i = 0; i < pages; i++)
-		backed += resident[i] & 1 ? length / pages : 0;
-	policy_gain(placing->site, (length - min_of(length, backed + known)) * BACKING_FACTOR);
-	policy_cost(placing->site,
-		    (COST_OF_DROP + backed) /
-			    (2 * (known + filled) < length ? FIRST_DROP_DISCOUNT : 1));
+	if (procfs_resident(core.start, sampled, resident))
+		return pages;
+	for (size_t i = 0; i < sampled; i++)
+		backed += resident[i] & 1;
+	return backed * pages / sampled;
+}
+
+/* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
+static void charge_drop(struct range core, struct site *site)
+{
+	size_t pages = (core.end - core.start) / PAGE_BYTES;
+	size_t absent = pages_count(PAGE_ABSENT, core.start, core.end);
+	size_t filled = pages_count(PAGE_FILLED, core.start, core.end);
+	size_t backed = absent + filled < pages ? backed_pages(core, pages) : filled;
+	bool first = 2 * (absent + filled) < pages;
+
+	policy_gain(site, (pages - min_of(pages, backed + absent)) * PAGE_BYTES * BACKING_FACTOR);
+	policy_cost(site, (COST_OF_DROP + backed * PAGE_BYTES) / (first ? FIRST_DROP_DISCOUNT : 1));
 }
 
 /* On success with `dropping` set, the layout lock is held. */
@@ -137,7 +142,7 @@ static enum refusal plan_drop(struct placing *placing)
 		policy_cost(placing->site, COST_OF_LOOK);
 		return refusal;
 	}
-	charge_drop(placing);
+	charge_drop(placing->core, placing->site);
 	heap_note_destination(placing->core.start);
 	return REFUSED_NOTHING;
 }

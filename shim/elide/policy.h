@@ -13,7 +13,7 @@
 #define COST_OF_FILL (32 * KIB)
 #define COST_OF_FAULT (192 * KIB)
 #define COST_OF_EVENT (128 * KIB)
-#define COST_OF_DROP (384 * KIB)
+#define COST_OF_DROP (512 * KIB)
 #define COST_OF_LOOK (2 * MIB) /* at the list of mappings */
 #define COST_OF_START (16 * MIB)
 /* A page that must first be backed costs this many copies more, whoever backs it. */

@@ -83,3 +83,23 @@ TEST_IN(established, a_run_that_would_straddle_two_batches_starts_a_new_one)
 	assert_int_equal(engine->tx.count, 10);
 	end_round();
 }
+
+TEST_IN(established, a_reader_hears_of_long_segments_at_a_push_or_at_the_next_tick)
+{
+	const uint32_t length = 1400;
+
+	sock_take_event(scene.sock);
+	SEND(ACK, 1, 1, length);
+	EXPECT(ACK, 1, 1 + length);
+	assert_int_equal(sock_unread(scene.sock), length);
+	assert_false(sock_take_event(scene.sock));
+	SILENCE(ACK_TICK);
+	assert_true(sock_take_event(scene.sock));
+
+	SEND(ACK | SEG_PSH, 1 + length, 1, length);
+	EXPECT(ACK, 1, 1 + 2 * length);
+	assert_true(sock_take_event(scene.sock));
+	SILENCE(2 * ACK_TICK);
+	assert_false(sock_take_event(scene.sock));
+	sock_read(scene.sock, 2 * length);
+}
