@@ -22,9 +22,11 @@ void elide_before_fork(void)
 {
 	mutex_lock(&the_index.layout);
 	pool_before_fork();
-	if (is_involved())
-		index_prepare_stack();
-	mutex_lock(&the_index.lock);
+	/* The child will never hear of an event that is on its way. */
+	if (!is_involved())
+		mutex_lock(&the_index.lock);
+	else if (!index_lock_current())
+		index_lock();
 	if (is_involved())
 		journal_open();
 }

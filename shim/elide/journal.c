@@ -5,6 +5,7 @@
  * Whenever the fork happens, the child finds every step that its pages show.
  */
 #include <sys/mman.h>
+#include <sys/single_threaded.h>
 
 #include "shim/elide/events.h"
 #include "shim/elide/faults.h"
@@ -17,9 +18,11 @@
 static struct mutex serving;
 static struct uffd_msg entries[ENTRIES];
 static _Atomic size_t used;
+static bool has_other_threads;
 
 void journal_open(void)
 {
+	has_other_threads = !__libc_single_threaded;
 	store_release(&the_index.frozen, true);
 }
 
@@ -77,17 +80,25 @@ bool journal_serve(int fd)
 	return frozen;
 }
 
-/* A page that has just been filled, or written after it was mapped anew, is not lazy. */
+/*
+ * Another thread may have had a page filled, or mapped anew and written, by a step that the journal
+ * does not show yet. Such a page is not lazy.
+ */
 static void forget_present_pages(void)
 {
 	uint8_t resident[256];
+	int error;
 
 	for_each_run(from, to, PAGE_LAZY, true, 0, ADDRESS_END) {
 		for (size_t length; from < to; from += length) {
 			length = min_of(to - from, sizeof(resident) * PAGE_BYTES);
-			if (procfs_resident(from, length / PAGE_BYTES, resident))
-				continue;
-			for (size_t at = 0; at < length; at += PAGE_BYTES) {
+			error = procfs_resident(from, length / PAGE_BYTES, resident);
+			/* Some of it has been unmapped. */
+			if (error == -ENOMEM) {
+				length = PAGE_BYTES;
+				error = procfs_resident(from, 1, resident);
+			}
+			for (size_t at = 0; !error && at < length; at += PAGE_BYTES) {
 				if (resident[at / PAGE_BYTES] & 1)
 					index_forget(PAGE_ABSENT, from + at,
 						     from + at + PAGE_BYTES);
@@ -100,21 +111,25 @@ void journal_close(bool in_child)
 {
 	size_t count;
 
-	index_prepare_stack();
+	/* In a child, nothing serves faults yet: a lazy page beside the stack would get zeros. */
 	if (in_child)
 		serving = (struct mutex){ MUTEX_FREE };
+	else
+		index_prepare_stack();
 	mutex_lock(&serving);
 	count = atomic_exchange(&used, 0);
 	for (const struct uffd_msg *entry = entries; entry != entries + count; entry++) {
 		/* The fork may have come in the middle of the last step. */
 		if (in_child && entry + 1 == entries + count &&
 		    (!entry->event || entry->event == UFFD_EVENT_PAGEFAULT))
-			forget_present_pages();
-		else if (entry->event == UFFD_EVENT_PAGEFAULT)
+			break;
+		if (entry->event == UFFD_EVENT_PAGEFAULT)
 			fill_record(page_of(entry), page_of(entry) + PAGE_BYTES);
 		else
 			event_apply(entry);
 	}
+	if (in_child && (count || has_other_threads))
+		forget_present_pages();
 	store_release(&the_index.frozen, false);
 	mutex_unlock(&serving);
 }

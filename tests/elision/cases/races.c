@@ -196,12 +196,48 @@ static void machinery_stops_under_load(void)
 	race(purge, BY_BARE_MADVISE, pause_often);
 }
 
+static long unmap_unseen(int unused)
+{
+	(void)unused;
+	pthread_barrier_wait(&barrier);
+	return BARE(munmap, bytes, SIZE);
+}
+
+static void expect_the_new_mapping(int unused)
+{
+	(void)unused;
+	assert_filled(bytes, 7, SIZE / 2);
+	assert_filled(bytes + SIZE / 2, 0, SIZE / 2);
+}
+
+/* At a real-time priority the shim's thread gets no turn to read the event before the fork. */
+static void address_passes_just_before_a_fork(void)
+{
+	stay_on_one_cpu();
+	bytes = lazy_pages(0);
+	pthread_barrier_init(&barrier, NULL, 2);
+	struct sched_param urgent = { .sched_priority = 1 };
+
+	if (sched_setscheduler(0, SCHED_FIFO, &urgent) != 0)
+		cannot_run("this machine does not allow real-time priorities");
+	struct task *task = task_start(unmap_unseen, 0);
+
+	pthread_barrier_wait(&barrier);
+	while (mmap(bytes, SIZE, READ_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1, 0) != bytes)
+		sched_yield();
+	memset(bytes, 7, SIZE / 2);
+	child_finish(child_start(expect_the_new_mapping, -1));
+	assert_returns(task_finish(task), 0);
+	expect_the_new_mapping(-1);
+}
+
 static const struct suite_case cases[] = {
 	CASE(purge_on_one_cpu),
 	CASE(bare_purge_on_one_cpu),
 	CASE(bare_remap_on_one_cpu),
 	CASE(bare_purge_on_any_cpu),
 	CASE(addresses_pass_between_threads),
+	CASE(address_passes_just_before_a_fork),
 	CASE(neighbours_keep_their_stores),
 	CASE(faults_on_one_page),
 	CASE(machinery_stops_under_load),
