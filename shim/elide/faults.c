@@ -78,6 +78,12 @@ static struct range *stream_for(uintptr_t page)
 	return &streams[next % STREAMS];
 }
 
+/* A purge counts on nothing being mapped behind it. */
+static uintptr_t short_of_settling(uintptr_t page, uintptr_t end)
+{
+	return range_meets(the_index.settling, page, end) ? the_index.settling.start : end;
+}
+
 static int serve_absent(int fd, uintptr_t page)
 {
 	unsigned mark = page_has(PAGE_LAZY, page) ? PAGE_LAZY : PAGE_ABSENT;
@@ -91,8 +97,7 @@ static int serve_absent(int fd, uintptr_t page)
 	end = pages_find(mark, false, page, end);
 	if (mark != PAGE_LAZY)
 		end = pages_find(PAGE_LAZY, true, page, end);
-	if (range_meets(the_index.settling, page, end))
-		end = the_index.settling.start;
+	end = short_of_settling(page, end);
 	error = fill_range(fd, mark, page, end);
 	if (error == -EAGAIN)
 		return error;
@@ -105,6 +110,7 @@ static int serve_absent(int fd, uintptr_t page)
 
 static int serve(int fd, uintptr_t page)
 {
+	uintptr_t end;
 	int error;
 
 	if (range_meets(the_index.settling, page, page + 1)) {
@@ -113,11 +119,10 @@ static int serve(int fd, uintptr_t page)
 	}
 	if (page_has(PAGE_ABSENT, page))
 		return serve_absent(fd, page);
+	end = pages_find(PAGE_ABSENT, true, page, short_of_settling(page, page + ZEROS_AHEAD));
 	/* Beyond what was examined, the mapping may be another one. */
-	error = fill_with_zeros(
-		fd, page,
-		pages_find(PAGE_REGISTERED, false, page + PAGE_BYTES,
-			   pages_find(PAGE_ABSENT, true, page, page + ZEROS_AHEAD)));
+	end = pages_find(PAGE_REGISTERED, false, page + PAGE_BYTES, end);
+	error = fill_with_zeros(fd, page, end);
 	if (error != -EAGAIN)
 		policy_cost(NULL, COST_OF_FAULT);
 	return error;

@@ -96,6 +96,9 @@ static int fill_run(int fd, uintptr_t start, uintptr_t end)
 		const uint8_t *bytes = lazy ? contents(start, &length) : zeros.bytes;
 		long done = copy_pages(fd, start, bytes, min_of(length, ZERO_BYTES));
 
+		/* A page that mremap() has just taken away gives EAGAIN only at a second try. */
+		if (done == -ENOENT)
+			done = copy_pages(fd, start, bytes, PAGE_BYTES);
 		if (done == -EEXIST || done == -ENOENT)
 			done = PAGE_BYTES;
 		if (done < 0)

@@ -16,6 +16,7 @@ executable(
     'cases/foreign.c',
     'cases/limits.c',
     'cases/mappings.c',
+    'cases/overlaps.c',
     'cases/policy.c',
     'cases/protection.c',
     'cases/races.c',

@@ -29,5 +29,5 @@
 /* clang-format off */
 #define SUITE_GROUPS(X) \
 	X(transfers) X(files) X(protection) X(mappings) X(foreign) X(races) X(children) X(stacks) \
-	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks)
+	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps)
 /* clang-format on */
