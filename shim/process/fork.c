@@ -2,11 +2,18 @@
  * A child shares the arena, and holds every socket and epoll set that it has a descriptor for. The
  * parent marks them as the child's beforehand, so that it may close its own at once.
  */
+#include <sys/single_threaded.h>
+
 #include "shim/elide/elide.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+
+/* glibc's recursive lock on its list of streams. */
+void _IO_list_lock(void);
+void _IO_list_unlock(void);
+void _IO_list_resetlock(void);
 
 /* Under the process lock, which is held across the fork. */
 static int childs_control, childs_token;
@@ -99,6 +106,31 @@ void process_after_fork_in_child(void)
 	process_unlock();
 }
 
+/*
+ * With threads, fork() goes on to lock the list of streams. Its holder may be waiting for a stream
+ * whose own holder is in a hook, so that lock must come before ours, as it does before malloc's.
+ */
+static void prepare_handler(void)
+{
+	if (!__libc_single_threaded)
+		_IO_list_lock();
+	process_before_fork();
+}
+
+static void parent_handler(void)
+{
+	if (!__libc_single_threaded)
+		_IO_list_unlock();
+	process_after_fork_in_parent();
+}
+
+static void child_handler(void)
+{
+	if (!__libc_single_threaded)
+		_IO_list_resetlock();
+	process_after_fork_in_child();
+}
+
 void process_watch_forks(void)
 {
 	static atomic_flag done;
@@ -106,6 +138,5 @@ void process_watch_forks(void)
 	if (atomic_flag_test_and_set(&done))
 		return;
 	table_owner = (pid_t)sys(SYS_getpid);
-	REAL(__register_atfork)
-	(process_before_fork, process_after_fork_in_parent, process_after_fork_in_child, NULL);
+	REAL(__register_atfork)(prepare_handler, parent_handler, child_handler, NULL);
 }

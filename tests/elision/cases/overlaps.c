@@ -1,6 +1,8 @@
 /* One piece of the shim's work begins while another is half done. */
 #include "../suite.h"
 
+#include <ucontext.h>
+
 enum {
 	ROUNDS = 200
 };
@@ -61,6 +63,113 @@ static void move_while_pages_are_filled(void)
 			assert_reads(target + at, at / 2, PAGE);
 		must(munmap(target, MIB));
 	}
+}
+
+static long unmap_at(int step)
+{
+	while (step_reached() < step)
+		sched_yield();
+	return munmap(bytes, SIZE);
+}
+
+static void check_the_new_mapping(int unused)
+{
+	(void)unused;
+	assert_filled(bytes, 'n', SIZE);
+}
+
+/* The addresses are free before the shim has heard of the munmap(). */
+static void fork_after_addresses_change_hands(void)
+{
+	stay_on_one_cpu();
+	bytes = lazy_pages(0);
+	/* The shim's thread now runs only while ours sleep. */
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
+		cannot_run("this machine does not allow real-time priorities");
+	for (int round = 1; round < 5; round++) {
+		load(bytes, round, SIZE);
+		struct task *rival = task_start(unmap_at, round);
+
+		step_reach(round);
+		while (mmap(bytes, SIZE, READ_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1, 0) != bytes)
+			sched_yield();
+		memset(bytes, 'n', SIZE);
+		child_finish(child_start(check_the_new_mapping, -1));
+		must(task_finish(rival));
+	}
+}
+
+#define SMALL_STACK (24 * KIB)
+
+static void check_around_the_stack(int unused)
+{
+	(void)unused;
+	assert_reads(bytes + SIZE - 8 * PAGE, SIZE - 8 * PAGE, 8 * PAGE);
+	assert_reads(bytes + SIZE + SMALL_STACK, 1, 8 * PAGE);
+}
+
+static __attribute__((noinline)) void fork_at_depth(size_t depth)
+{
+	volatile char *gap = alloca(depth);
+
+	*gap = 0;
+	child_finish(child_start(check_around_the_stack, -1));
+}
+
+static void fork_down_the_stack(void)
+{
+	for (size_t depth = 16; depth < 5 * KIB; depth += 16)
+		fork_at_depth(depth);
+}
+
+/* Until the child has its own userfaultfd, a look at the pages around its stack would zero them. */
+static void fork_on_a_stack_between_buffers(void)
+{
+	ucontext_t caller, coroutine;
+
+	bytes = load(map_pages(2 * SIZE + SMALL_STACK), 0, SIZE);
+	load(bytes + SIZE + SMALL_STACK, 1, SIZE);
+	must(getcontext(&coroutine));
+	coroutine.uc_stack = (stack_t){ .ss_sp = bytes + SIZE, .ss_size = SMALL_STACK };
+	coroutine.uc_link = &caller;
+	makecontext(&coroutine, fork_down_the_stack, 0);
+	must(swapcontext(&caller, &coroutine));
+}
+
+static long flush_every_stream(int unused)
+{
+	(void)unused;
+	return fflush(NULL);
+}
+
+static void check_and_flush(int unused)
+{
+	assert_holds(bytes, 1, SIZE);
+	must(task_finish(task_start(flush_every_stream, unused)));
+}
+
+static long fork_and_check(int unused)
+{
+	child_finish(child_start(check_and_flush, unused));
+	return 0;
+}
+
+/* fork() waits for the list of streams, whose holder waits for a stream, whose holder goes on. */
+static void fork_waits_for_a_stream(void)
+{
+	char *other = lazy_pages(2);
+
+	bytes = lazy_pages(1);
+	flockfile(stdout);
+	struct task *flusher = task_block(flush_every_stream, 0);
+	struct task *forker = task_block(fork_and_check, 0);
+
+	must(mprotect(other, SIZE, PROT_READ));
+	funlockfile(stdout);
+	must(task_finish(flusher));
+	task_finish(forker);
+	must(fflush(NULL));
+	assert_holds(other, 2, SIZE);
 }
 
 static const struct suite_case cases[] = {
