@@ -69,7 +69,7 @@ void event_apply(const struct uffd_msg *message)
 {
 	uintptr_t start = message->arg.remove.start, end = message->arg.remove.end;
 
-	store_relaxed(&the_index.epoch, load_relaxed(&the_index.epoch) + 1);
+	atomic_fetch_add(&the_index.epoch, 1);
 	if (!range_meets(the_index.settling, start, end))
 		policy_cost(NULL, COST_OF_EVENT);
 	/* MADV_FREE may keep the pages, so only those that were absent are known to be. */

@@ -99,8 +99,6 @@ static enum refusal start_locked(void)
 		machinery_close();
 		return REFUSED_memory;
 	}
-	/* Pages may have been purged while nobody listened. */
-	atomic_fetch_add(&the_index.epoch, 1);
 	atomic_store(&elision.running, true);
 	policy_publish();
 	return REFUSED_NOTHING;

@@ -7,6 +7,7 @@
 #include "shim/elide/fill.h"
 #include "shim/elide/policy.h"
 #include "shim/elide/procfs.h"
+#include "shim/runtime/memory.h"
 
 /*
  * A registered mapping does not merge with new neighbours, so we stop well short of the kernel's
@@ -14,6 +15,7 @@
  */
 #define MOST_MAPPINGS 16384u
 #define LARGEST_MAPPING ((uintptr_t)256 << 30)
+#define MOST_LOOKS 4u
 
 /* The linker's bounds of the shim's zeroed data. */
 extern char __bss_start[] __attribute__((visibility("hidden")));
@@ -85,14 +87,39 @@ static enum refusal examine(struct range *range)
 	return survey.found.end >= survey.wanted.end ? REFUSED_NOTHING : REFUSED_mapping;
 }
 
-static enum refusal register_whole(struct range whole)
+/* Returns -EAGAIN if the shim has mapped memory of its own since apart_count() gave @count. */
+static int register_whole(struct range whole, uint32_t count)
 {
-	int error;
+	int error = -EAGAIN;
 
 	if (!pages_prepare(whole.start, whole.end))
-		return REFUSED_memory;
-	pages_set(PAGE_CANDIDATE | PAGE_REGISTERED, whole.start, whole.end);
-	error = mapping_register(own_fd(&the_index.faults), whole.start, whole.end);
+		return -ENOMEM;
+	/* A stack in it may have been purged while nobody listened. */
+	atomic_fetch_add(&the_index.epoch, 1);
+	index_lock();
+	if (apart_hold(count)) {
+		pages_set(PAGE_CANDIDATE | PAGE_REGISTERED, whole.start, whole.end);
+		error = mapping_register(own_fd(&the_index.faults), whole.start, whole.end);
+		apart_release();
+	}
+	index_unlock();
+	return error;
+}
+
+static enum refusal examine_and_register(struct range wanted, struct range *whole)
+{
+	int error = -EAGAIN;
+
+	for (unsigned look = 0; look < MOST_LOOKS && error == -EAGAIN; look++) {
+		uint32_t count = apart_count();
+		enum refusal refusal;
+
+		*whole = wanted;
+		refusal = examine(whole);
+		if (refusal)
+			return refusal;
+		error = register_whole(*whole, count);
+	}
 	return !error ? REFUSED_NOTHING : error == -ENOMEM ? REFUSED_memory : REFUSED_mapping;
 }
 
@@ -114,8 +141,8 @@ static void promote(uintptr_t start, uintptr_t end)
  */
 static enum refusal admit(struct range wanted)
 {
-	struct range whole = wanted, sure = wanted;
-	enum refusal refusal = examine(&whole) ?: register_whole(whole);
+	struct range whole, sure = wanted;
+	enum refusal refusal = examine_and_register(wanted, &whole);
 
 	if (__libc_single_threaded)
 		sure = whole;

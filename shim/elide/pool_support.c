@@ -13,9 +13,12 @@
 
 struct mutex pool_mutex;
 
-/* Any free range may be split, since reads ask for much and then shrink to what came. */
+/*
+ * Any free range may be split, since reads ask for much and then shrink to what came. When mmap()
+ * fails it must not turn to sbrk(): that heap is the program's, and may be registered.
+ */
 __attribute__((used)) const char *pool_options =
-	"narenas:1,tcache:false,oversize_threshold:0,"
+	"narenas:1,tcache:false,oversize_threshold:0,dss:disabled,"
 	"lg_extent_max_active_fit:63,dirty_decay_ms:10000,muzzy_decay_ms:0";
 
 static pthread_key_t thread_key;

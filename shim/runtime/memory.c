@@ -19,6 +19,9 @@ struct scratch {
 /* Kept for the next call, which is likely to need as much. */
 static struct scratch *_Atomic spare;
 
+static _Atomic uint32_t apart_begun, apart_ended;
+static _Atomic bool apart_held;
+
 static void *map_as(size_t size, int protection)
 {
 	long address = sys(SYS_mmap, NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -31,10 +34,36 @@ static void *map_private(size_t size)
 	return map_as(size, PROT_READ | PROT_WRITE);
 }
 
+uint32_t apart_count(void)
+{
+	return atomic_load(&apart_ended);
+}
+
+/* Each side writes and then reads, so at least one of this and map_apart() sees the other. */
+bool apart_hold(uint32_t count)
+{
+	atomic_store(&apart_held, true);
+	if (atomic_load(&apart_begun) == count)
+		return true;
+	apart_release();
+	return false;
+}
+
+void apart_release(void)
+{
+	atomic_store(&apart_held, false);
+}
+
 void *map_apart(size_t size)
 {
-	char *guard = map_as(size + 2 * PAGE_BYTES, PROT_NONE);
+	const struct timespec nap = { 0, 1000 };
+	char *guard;
 
+	atomic_fetch_add(&apart_begun, 1);
+	while (atomic_load(&apart_held))
+		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
+	guard = map_as(size + 2 * PAGE_BYTES, PROT_NONE);
+	atomic_fetch_add(&apart_ended, 1);
 	if (!guard)
 		return NULL;
 	if (!sys(SYS_mprotect, guard + PAGE_BYTES, size, PROT_READ | PROT_WRITE))

@@ -29,4 +29,13 @@ void scratch_return(void *scratch);
 void *map_apart(size_t size);
 void unmap_apart(void *memory, size_t size);
 
+/*
+ * But it may land where the program has just unmapped something. So whoever registers takes the
+ * count before it looks at the mappings. If none has been made since, apart_hold() returns true and
+ * makes map_apart() wait until the release. One holder at a time.
+ */
+uint32_t apart_count(void);
+bool apart_hold(uint32_t count);
+void apart_release(void);
+
 #endif

@@ -172,6 +172,42 @@ static void fork_waits_for_a_stream(void)
 	assert_holds(other, 2, SIZE);
 }
 
+#define HOLE (8 * MIB)
+
+static long open_and_close_a_hole(int unused)
+{
+	char *hole = bytes + HOLE;
+
+	(void)unused;
+	do {
+		must(munmap(hole, HOLE));
+		usleep(20);
+	} while (!done &&
+		 mmap(hole, HOLE, READ_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1, 0) == hole &&
+		 !usleep(20));
+	return 0;
+}
+
+static void first_read_beside_a_hole(int unused)
+{
+	bytes = map_pages(3 * HOLE);
+	struct task *rival = task_start(open_and_close_a_hole, unused);
+
+	read_into(bytes, 1, SIZE);
+	done = true;
+	task_finish(rival);
+	must(unshare(0));
+	assert_reads(bytes, 1, SIZE);
+}
+
+/* The shim's own tables may land in a range that it has just examined, and must not fault. */
+static void mapping_shrinks_while_it_is_examined(void)
+{
+	for (size_t round = 0; round < ROUNDS / 5; round++)
+		child_finish(child_start(first_read_beside_a_hole, 0));
+	lazy_pages(0);
+}
+
 static const struct suite_case cases[] = {
 	CASE(first_touch_beside_a_purge),	 CASE(move_while_pages_are_filled),
 	CASE(fork_after_addresses_change_hands), CASE(fork_on_a_stack_between_buffers),
