@@ -16,7 +16,7 @@ static bool is_plain_file(int fd)
 {
 	struct stat status;
 
-	return fd < 0 ||
+	return fd < 0 || file_peek(fd, FILE_SOCKET) ||
 	       (!sys(SYS_fstat, fd, &status) &&
 		(S_ISSOCK(status.st_mode) || S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)));
 }
@@ -32,7 +32,7 @@ static struct piece landing_for(struct input *input, int *fd, struct iovec buffe
 	input->site = site_of(caller, SITE_INPUT);
 	if (!site_is_on(input->site))
 		return landing;
-	policy_cost(input->site, COST_OF_CALL);
+	policy_cost(input->site, COST_OF_LANDING);
 	if (!is_plain_file(*fd) || !machinery_takes_input(input->site, address, buffer.iov_len))
 		return landing;
 	*fd = -1;

@@ -27,7 +27,7 @@ static bool takes_segments(int fd)
 {
 	struct stat status;
 
-	if (fd < 0)
+	if (fd < 0 || file_peek(fd, FILE_SOCKET))
 		return true;
 	if (sys(SYS_fstat, fd, &status))
 		return false;

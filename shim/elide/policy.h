@@ -9,7 +9,8 @@
 
 /* What each step costs, from the time it takes beside a copy that misses the first caches. */
 #define COST_OF_CALL (6 * KIB)
-#define COST_OF_GAP (16 * KIB) /* ordinary pages between lazy ones */
+#define COST_OF_LANDING (56 * KIB) /* a read by the kernel, and the write that follows */
+#define COST_OF_GAP (16 * KIB)	   /* ordinary pages between lazy ones */
 #define COST_OF_FILL (32 * KIB)
 #define COST_OF_FAULT (192 * KIB)
 #define COST_OF_EVENT (128 * KIB)

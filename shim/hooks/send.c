@@ -49,13 +49,12 @@ static void prepare_kernel_send(int fd, int flags)
  * If some of the @count buffers at @iov are lazy, returns from the hook with @call, which has their
  * bytes in `output`. The kernel would keep using the pages of a MSG_ZEROCOPY.
  */
-#define ON_LAZY_BYTES(fd, iov, count, flags, call)                                     \
-	if (elision_runs() && !((flags)&MSG_ZEROCOPY)) {                               \
-		struct output output;                                                  \
-                                                                                       \
-		if (output_begin(&output, file_peek(fd, FILE_SOCKET) ? -1 : (fd), iov, \
-				 (size_t)(count)))                                     \
-			return output_finish(&output, call);                           \
+#define ON_LAZY_BYTES(fd, iov, count, flags, call)                   \
+	if (elision_runs() && !((flags)&MSG_ZEROCOPY)) {             \
+		struct output output;                                \
+                                                                     \
+		if (output_begin(&output, fd, iov, (size_t)(count))) \
+			return output_finish(&output, call);         \
 	}
 
 static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
