@@ -24,12 +24,12 @@ struct elision {
 	_Atomic size_t watch_size; /* with its result */
 	_Atomic size_t block_size;
 	_Atomic bool running; /* pages may be lazy */
+	bool switched_off;
 };
 
 extern struct elision elision;
 
 #define elision_wants(size, what) unlikely((size_t)(size) >= load_relaxed(&elision.what))
-#define elision_is_enabled() (load_relaxed(&elision.watch_size) != SIZE_MAX)
 #define elision_runs() unlikely(load_relaxed(&elision.running))
 
 /* Why bytes were copied after all. Each has a counter. */
@@ -76,6 +76,13 @@ bool elide_is_withdrawn_for_good(const void *start, size_t length);
 void elide_before_fork(void);
 void elide_after_fork_in_parent(void);
 void elide_after_fork_in_child(void);
+
+/*
+ * Keeps a fork from coming between the unmapping of a range and its event, which the child would
+ * never hear. Returns false if there is no need. These two need no lock.
+ */
+bool elide_hold_forks(const void *address, size_t length);
+void elide_release_forks(void);
 
 /* copy.c */
 

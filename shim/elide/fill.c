@@ -20,16 +20,17 @@
 /* Returns the bytes done, of which there may be fewer, or a negative errno. */
 static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 {
-	struct uffdio_copy copy = { .dst = to, .src = (uintptr_t)from, .len = length };
-	struct uffdio_zeropage zero = { .range = { to, length } };
-	long error = from ? sys(SYS_ioctl, fd, UFFDIO_COPY, &copy)
-			  : sys(SYS_ioctl, fd, UFFDIO_ZEROPAGE, &zero);
-	long done = from ? copy.copy : zero.zeropage;
+	for (;; length = page_down(length / 2)) {
+		struct uffdio_copy copy = { .dst = to, .src = (uintptr_t)from, .len = length };
+		struct uffdio_zeropage zero = { .range = { to, length } };
+		long error = from ? sys(SYS_ioctl, fd, UFFDIO_COPY, &copy)
+				  : sys(SYS_ioctl, fd, UFFDIO_ZEROPAGE, &zero);
+		long done = from ? copy.copy : zero.zeropage;
 
-	/* The range spans two mappings. */
-	if (error == -ENOENT && length > PAGE_BYTES)
-		return copy_pages(fd, to, from, page_down(length / 2));
-	return done > 0 ? done : error;
+		/* With ENOENT, the range may span two mappings. */
+		if (error != -ENOENT || length == PAGE_BYTES)
+			return done > 0 ? done : error;
+	}
 }
 
 /* The bytes of the page at @source, and in *@length how many whole pages follow there. */

@@ -79,3 +79,21 @@ void elide_after_fork_in_child(void)
 	pool_after_fork(true);
 	mutex_unlock(&the_index.layout);
 }
+
+bool elide_hold_forks(const void *address, size_t length)
+{
+	uintptr_t start = (uintptr_t)address;
+
+	if (self.depth || !pages_any(PAGE_LAZY, start, start + length))
+		return false;
+	call_enter();
+	mutex_lock(&the_index.layout);
+	return true;
+}
+
+void elide_release_forks(void)
+{
+	mutex_unlock(&the_index.layout);
+	extents_sweep();
+	call_leave();
+}

@@ -13,6 +13,7 @@
 
 #include "shim/elide/events.h"
 #include "shim/elide/extent.h"
+#include "shim/elide/fill.h"
 #include "shim/elide/policy.h"
 #include "shim/elide/pool.h"
 #include "shim/runtime/report.h"
@@ -93,6 +94,14 @@ void *elide_allocate(size_t size, const void *caller)
 	return block ?: remember(REAL(malloc)(size), size, site);
 }
 
+/* Where glibc puts a block that has a mapping to itself, which it unmaps and moves past our hooks.
+ */
+static bool may_have_own_mapping(void *block)
+{
+	return (uintptr_t)block % PAGE_BYTES == 2 * sizeof(size_t) ||
+	       (uintptr_t)block % PAGE_BYTES == 0;
+}
+
 /* Returns 0 unless the block is the pool's, or seems to have lazy pages. */
 static size_t size_of_interest(void *block)
 {
@@ -100,17 +109,19 @@ static size_t size_of_interest(void *block)
 
 	if (is_block(block))
 		return malloc_usable_size(block);
-	if (!block || !knows_sizes || !pages_any(PAGE_LAZY, start, start + NEAR))
+	if (!block || !knows_sizes ||
+	    !(may_have_own_mapping(block) || pages_any(PAGE_LAZY, start, start + NEAR)))
 		return 0;
 	return REAL(malloc_usable_size)(block);
 }
 
-/* The pages stay absent, ready for their next use. */
+/* The pages stay absent, ready for their next use. It waits for a fork: they may be unmapped next.
+ */
 static void release_views(void *block, size_t size)
 {
 	uintptr_t start = page_up((uintptr_t)block), end = page_down((uintptr_t)block + size);
 
-	if (start >= end || !may_elide() || !pages_any(PAGE_LAZY, start, end))
+	if (start >= end || self.depth || !pages_any(PAGE_LAZY, start, end))
 		return;
 	call_enter();
 	index_lock();
@@ -132,6 +143,19 @@ void elide_free(void *block)
 	call_leave();
 }
 
+static void *reallocate_plainly(void *block, size_t size, size_t old_size)
+{
+	uintptr_t start = (uintptr_t)block;
+
+	/* As in the hook of mremap(). */
+	if (size > old_size && old_size && may_have_own_mapping(block) && !self.depth) {
+		call_enter();
+		make_ordinary(PAGE_LAZY, start, start + old_size, true);
+		call_leave();
+	}
+	return REAL(realloc)(block, size);
+}
+
 void *elide_reallocate(void *block, size_t size, const void *caller)
 {
 	size_t old_size = size_of_interest(block), kept = min_of(size, old_size);
@@ -142,8 +166,9 @@ void *elide_reallocate(void *block, size_t size, const void *caller)
 		return elide_allocate(size, caller);
 	/* With few lazy pages the allocator does better: it may grow in place, or remap. */
 	if (!is_block(block) &&
-	    (!size || 2 * pages_count(PAGE_LAZY, start, start + kept) * PAGE_BYTES <= kept))
-		return REAL(realloc)(block, size);
+	    (size <= old_size ||
+	     2 * pages_count(PAGE_LAZY, start, start + kept) * PAGE_BYTES <= kept))
+		return reallocate_plainly(block, size, old_size);
 	if (size <= old_size && size > old_size / 2)
 		return block;
 	moved = size ? elide_allocate(size, caller) : NULL;

@@ -24,8 +24,7 @@ static _Atomic uint64_t next_try;
 static _Atomic enum refusal forbidden, last_failure;
 
 static const char *const explanations[] = {
-	[REFUSED_no_userfaultfd] = "no userfaultfd that handles the kernel's faults; list this "
-				   "user in acceld's userfaultfd-users",
+	[REFUSED_no_userfaultfd] = "no full userfaultfd; see userfaultfd-users in acceld --help",
 	[REFUSED_pinned] = "the program pins or locks memory",
 	[REFUSED_mapping] = "/proc is not mounted, or pages are not of 4 KiB",
 	[REFUSED_memory] = "out of memory, descriptors or threads",
@@ -34,7 +33,8 @@ static const char *const explanations[] = {
 
 void elide_prepare(void)
 {
-	if (settings.elide == ELIDE_OFF)
+	elision.switched_off = settings.elide == ELIDE_OFF;
+	if (elision.switched_off)
 		return;
 	if (getauxval(AT_PAGESZ) != PAGE_BYTES)
 		store_relaxed(&forbidden, REFUSED_mapping);
@@ -174,7 +174,8 @@ void elide_return_chunks(void)
 
 void elide_forbid(enum refusal why)
 {
-	if (!elision_is_enabled() || in_vfork_child())
+	/* Another library's constructor may come here before ours has run. */
+	if (elision.switched_off || (table_owner && in_vfork_child()))
 		return;
 	process_lock();
 	if (!atomic_exchange(&forbidden, why))

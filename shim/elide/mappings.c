@@ -15,6 +15,8 @@
  */
 #define MOST_MAPPINGS 16384u
 #define LARGEST_MAPPING ((uintptr_t)256 << 30)
+/* Marks take a 4,096th of their range, even in a program that never elides. */
+#define LARGEST_BARRED ((uintptr_t)8 << 30)
 #define MOST_LOOKS 4u
 
 /* The linker's bounds of the shim's zeroed data. */
@@ -178,10 +180,11 @@ void elide_withdraw(const void *address, size_t length, bool for_good)
 {
 	uintptr_t start = (uintptr_t)address, end = start + min_of(length, ADDRESS_END);
 
-	if (for_good && elision_is_enabled()) {
-		if (!pages_prepare(start, end))
+	if (for_good && !elision.switched_off) {
+		if (length <= LARGEST_BARRED && pages_prepare(start, end))
+			pages_set(PAGE_BARRED, start, end);
+		else
 			elide_forbid(REFUSED_memory);
-		pages_set(PAGE_BARRED, start, end);
 	}
 	full_fence();
 	if (!elision_runs())

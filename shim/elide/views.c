@@ -30,6 +30,16 @@ static void recycle(struct view *view)
 	unused = view;
 }
 
+static struct view *take_view(void)
+{
+	struct view *view = unused;
+
+	if (!view)
+		return fresh++;
+	unused = view->next[0];
+	return view;
+}
+
 bool views_reserve(size_t count)
 {
 	size_t more = max_of(capacity, 2 * (count + SPARE_VIEWS));
@@ -108,11 +118,9 @@ static unsigned roll_height(void)
 
 static void insert(struct view *path[VIEW_LEVELS], const struct view *model, struct view *older)
 {
-	struct view *view = unused ?: fresh++;
+	struct view *view = take_view();
 	unsigned height = roll_height();
 
-	if (view == unused)
-		unused = view->next[0];
 	__builtin_memcpy(view, model, offsetof(struct view, older));
 	if (height > levels)
 		path[levels++] = &head;

@@ -1,4 +1,4 @@
-/* The changes to mappings that a userfaultfd has no event for. */
+/* The changes to mappings for which a userfaultfd has no event, or one that comes too late. */
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
@@ -24,15 +24,16 @@ int pkey_mprotect(void *address, size_t length, int protection, int key)
 	return result;
 }
 
+/* Locked memory often holds secrets, which must not pass through an extent either. */
 int mlock(const void *address, size_t length)
 {
-	elide_withdraw(address, length, false);
+	elide_withdraw(address, length, true);
 	return REAL(mlock)(address, length);
 }
 
 int mlock2(const void *address, size_t length, unsigned flags)
 {
-	elide_withdraw(address, length, false);
+	elide_withdraw(address, length, true);
 	return REAL(mlock2)(address, length, flags);
 }
 
@@ -42,13 +43,14 @@ int mlockall(int flags)
 	return REAL(mlockall)(flags);
 }
 
-/* Advice that makes an event, or leaves the bytes alone in this process and in its children. */
+/* Advice that makes an event, or leaves the bytes alone in this process, its children and its core
+ * dump. */
 static bool is_harmless(int advice)
 {
 	const int collapse = 25;
 
 	return advice >= MADV_NORMAL && advice <= collapse && advice != MADV_DONTFORK &&
-	       advice != MADV_WIPEONFORK;
+	       advice != MADV_WIPEONFORK && advice != MADV_DONTDUMP;
 }
 
 int madvise(void *address, size_t length, int advice)
@@ -60,6 +62,16 @@ int madvise(void *address, size_t length, int advice)
 	else
 		elide_withdraw(address, length, true);
 	return REAL(madvise)(address, length, advice);
+}
+
+int munmap(void *address, size_t length)
+{
+	bool held = elision_runs() && elide_hold_forks(address, length);
+	int result = REAL(munmap)(address, length);
+
+	if (held)
+		elide_release_forks();
+	return result;
 }
 
 /* Views would follow by the event. But events of two threads' moves can come in either order. */

@@ -163,7 +163,7 @@ static ssize_t receive_message_via(int fd, struct msghdr *message, const struct 
 ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
-	if (!message || !elision_is_enabled() || flags & ~PLAIN_FLAGS)
+	if (!message || elision.switched_off || flags & ~PLAIN_FLAGS)
 		return REAL(recvmsg)(fd, message, flags);
 	return FROM_KERNEL(-1, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
 			   receive_message_via(fd, message, via, flags));

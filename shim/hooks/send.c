@@ -158,8 +158,9 @@ static ssize_t send_output(int fd, struct msghdr message, const struct output *o
 
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-	ON_LAZY_BYTES(-1, message ? message->msg_iov : NULL, message ? message->msg_iovlen : 0,
-		      flags, send_output(fd, *message, &output, flags))
+	if (message)
+		ON_LAZY_BYTES(-1, message->msg_iov, message->msg_iovlen, flags,
+			      send_output(fd, *message, &output, flags))
 	return send_anywhere(fd, message, flags);
 }
 

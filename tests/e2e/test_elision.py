@@ -49,7 +49,7 @@ RAISES = {
         (
             f"mappings/{name}"
             for name in "shared_anonymous shared_file private_file shared_over_lazy locked "
-            "system_v_over_lazy locked_while_lazy wiped_on_fork".split()
+            "system_v_over_lazy locked_while_lazy wiped_on_fork left_out_of_a_core_dump".split()
         ),
         "bytes_elided copied_mapping",
     ),

@@ -136,6 +136,29 @@ static void wiped_on_fork(void)
 	assert_both_halves(bytes);
 }
 
+static void left_out_of_a_core_dump(void)
+{
+	bytes = map_pages(SIZE);
+	must(madvise(bytes, SIZE, MADV_DONTDUMP));
+	fill_both_ways();
+	assert_int_equal(absent_pages(bytes, SIZE), 0);
+	assert_both_halves(bytes);
+}
+
+static void advice_on_a_vast_reservation(void)
+{
+	const size_t vast = (size_t)1 << 42;
+	char *reserved = mmap(NULL, vast, PROT_NONE, PRIVATE | MAP_NORESERVE, -1, 0);
+	size_t before;
+
+	assert_ptr_not_equal(reserved, MAP_FAILED);
+	bytes = lazy_pages(0);
+	before = status_bytes("RssAnon:");
+	must(madvise(reserved, vast, MADV_DONTDUMP));
+	assert_in_range(status_bytes("RssAnon:"), 1, before + 4 * MIB);
+	assert_holds(bytes, 0, SIZE);
+}
+
 static void wiped_on_fork_while_lazy(void)
 {
 	bytes = lazy_pages(0);
@@ -240,15 +263,25 @@ static void shrinking_break(void)
 }
 
 static const struct suite_case cases[] = {
-	CASE(shared_anonymous),	  CASE(shared_file),
-	CASE(private_file),	  CASE(shared_over_lazy),
-	CASE(system_v_over_lazy), CASE(locked),
-	CASE(locked_while_lazy),  CASE(all_locked),
-	CASE(wiped_on_fork),	  CASE(wiped_on_fork_while_lazy),
-	CASE(left_out_of_a_fork), CASE(freed_pages_are_not_absent),
-	CASE(harmless_advice),	  CASE(refused_calls_change_nothing),
-	CASE(huge_pages),	  CASE(growing_remap),
+	CASE(shared_anonymous),
+	CASE(shared_file),
+	CASE(private_file),
+	CASE(shared_over_lazy),
+	CASE(system_v_over_lazy),
+	CASE(locked),
+	CASE(locked_while_lazy),
+	CASE(all_locked),
+	CASE(wiped_on_fork),
+	CASE(wiped_on_fork_while_lazy),
+	CASE(left_out_of_a_fork),
+	CASE(freed_pages_are_not_absent),
+	CASE(harmless_advice),
+	CASE(refused_calls_change_nothing),
+	CASE(huge_pages),
+	CASE(growing_remap),
 	CASE(shrinking_break),
+	CASE(left_out_of_a_core_dump),
+	CASE(advice_on_a_vast_reservation),
 };
 
 GROUP(mappings, cases);

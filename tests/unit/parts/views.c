@@ -159,8 +159,8 @@ static void run_marks(uint64_t seed)
 		uint32_t end = min_of(start + 1 + random_below(&seed, 200 * PAGE_BYTES),
 				      PAGES * PAGE_BYTES);
 		uint32_t first = start / PAGE_BYTES, stop = (end - 1) / PAGE_BYTES + 1;
-		unsigned some = 1u << random_below(&seed, PAGE_MARKS) |
-				1u << random_below(&seed, PAGE_MARKS);
+		unsigned one = 1u << random_below(&seed, PAGE_MARKS);
+		unsigned some = one | 1u << random_below(&seed, PAGE_MARKS);
 		bool having = random_chance(&seed, 50);
 		uint32_t found = end, count = 0;
 
