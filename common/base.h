@@ -20,6 +20,7 @@
 
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

@@ -12,7 +12,7 @@
 
 #define BATCH 32
 
-/* A fault just after the last pages filled gets four times as many, up to this. */
+/* A fault next to the last pages filled gets four times as many, up to this. */
 #define MOST_AHEAD ((uintptr_t)512 * KIB)
 #define STREAMS 8
 
@@ -71,7 +71,7 @@ static struct range *stream_for(uintptr_t page)
 	static unsigned next;
 
 	for (struct range *stream = streams; stream != streams + STREAMS; stream++) {
-		if (stream->end == page)
+		if (stream->end == page || stream->start == page + PAGE_BYTES)
 			return stream;
 	}
 	streams[++next % STREAMS] = (struct range){ 0 };
@@ -84,24 +84,41 @@ static uintptr_t short_of_settling(uintptr_t page, uintptr_t end)
 	return range_meets(the_index.settling, page, end) ? the_index.settling.start : end;
 }
 
+/* @mark is PAGE_LAZY, or PAGE_ABSENT for a page of zeros. */
+static bool is_alike(unsigned mark, uintptr_t page)
+{
+	return page_has(mark, page) && (mark == PAGE_LAZY || !page_has(PAGE_LAZY, page)) &&
+	       !range_meets(the_index.settling, page, page + 1);
+}
+
+/* The pages like @page from there on, in the stream's direction. memmove() may go backwards. */
+static struct range window_for(const struct range *stream, unsigned mark, uintptr_t page)
+{
+	uintptr_t size = min_of(4 * (stream->end - stream->start), MOST_AHEAD);
+	struct range window = { page, page + PAGE_BYTES };
+
+	while (window.end - window.start < size) {
+		if (page == stream->end && is_alike(mark, window.end))
+			window.end += PAGE_BYTES;
+		else if (page != stream->end && is_alike(mark, window.start - PAGE_BYTES))
+			window.start -= PAGE_BYTES;
+		else
+			break;
+	}
+	return window;
+}
+
 static int serve_absent(int fd, uintptr_t page)
 {
 	unsigned mark = page_has(PAGE_LAZY, page) ? PAGE_LAZY : PAGE_ABSENT;
 	struct view *view = mark == PAGE_LAZY ? views_from(page) : NULL;
 	struct site *site = view ? view->site : NULL;
-	struct range *stream = stream_for(page);
-	uintptr_t end =
-		page + clamp(4 * (stream->end - stream->start), (uintptr_t)PAGE_BYTES, MOST_AHEAD);
-	int error;
+	struct range *stream = stream_for(page), window = window_for(stream, mark, page);
+	int error = fill_range(fd, mark, window.start, window.end);
 
-	end = pages_find(mark, false, page, end);
-	if (mark != PAGE_LAZY)
-		end = pages_find(PAGE_LAZY, true, page, end);
-	end = short_of_settling(page, end);
-	error = fill_range(fd, mark, page, end);
 	if (error == -EAGAIN)
 		return error;
-	*stream = (struct range){ page, end };
+	*stream = window;
 	if (site)
 		store_relaxed(&site->touched, true);
 	policy_cost(site, COST_OF_FAULT);

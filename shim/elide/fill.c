@@ -72,7 +72,8 @@ void fill_record(uintptr_t start, uintptr_t end)
 	size_t lazy = pages_count(PAGE_LAZY, start, end) * PAGE_BYTES;
 	struct view *view = lazy ? views_from(start) : NULL;
 
-	policy_cost(view ? view->site : NULL, COST_OF_FILL + lazy + BACKING_FACTOR * (end - start));
+	/* Pages of zeros have mostly been purged by the program, which would back them anyway. */
+	policy_cost(view ? view->site : NULL, COST_OF_FILL + (end - start) + BACKING_FACTOR * lazy);
 	tally(bytes_materialized, lazy);
 	if (lazy)
 		views_cut(start, end);

@@ -5,10 +5,7 @@
 #ifndef ACCEL_SHIM_PAGES_H
 #define ACCEL_SHIM_PAGES_H
 
-#include "common/base.h"
-
-/* No page at or beyond it has a mark. */
-#define ADDRESS_END ((uintptr_t)1 << 48)
+#include "shim/elide/page_table.h"
 
 enum page_mark {
 	PAGE_REGISTERED = 1 << 0, /* with the userfaultfd */
@@ -21,7 +18,6 @@ enum page_mark {
 	PAGE_BARRED = 1 << 7, /* never eligible */
 };
 
-#define PAGE_MARKS 8
 #define PAGE_ALL_BUT_BARRED (PAGE_BARRED - 1)
 
 static inline uintptr_t page_down(uintptr_t address)
@@ -40,15 +36,39 @@ void pages_set(unsigned marks, uintptr_t start, uintptr_t end);
 void pages_clear(unsigned marks, uintptr_t start, uintptr_t end);
 
 /* The first address whose page has all of @marks, or with !@having lacks one; else @end. */
-uintptr_t pages_find(unsigned marks, bool having, uintptr_t start, uintptr_t end);
-size_t pages_count(unsigned marks, uintptr_t start, uintptr_t end);
+ALWAYS_INLINE uintptr_t pages_find(unsigned marks, bool having, uintptr_t start, uintptr_t end)
+{
+	for_each_step(step, start, end) {
+		uint64_t found = pages_with(&step, marks) ^ (having ? 0 : step.pages);
 
-static inline bool pages_any(unsigned marks, uintptr_t start, uintptr_t end)
+		if (found)
+			return max_of(start,
+				      (start & ~(GROUP_BYTES - 1)) +
+					      (uintptr_t)__builtin_ctzll(found) * PAGE_BYTES);
+	}
+	return end;
+}
+
+ALWAYS_INLINE size_t pages_count(unsigned marks, uintptr_t start, uintptr_t end)
+{
+	size_t count = 0;
+
+	for_each_step(step, start, end) {
+		uint64_t pages = pages_with(&step, marks);
+
+		count += pages == step.pages && pages
+				 ? (page_up(step.end) - page_down(start)) / PAGE_BYTES
+				 : (size_t)__builtin_popcountll(pages);
+	}
+	return count;
+}
+
+ALWAYS_INLINE bool pages_any(unsigned marks, uintptr_t start, uintptr_t end)
 {
 	return pages_find(marks, true, start, end) != end;
 }
 
-static inline bool pages_all(unsigned marks, uintptr_t start, uintptr_t end)
+ALWAYS_INLINE bool pages_all(unsigned marks, uintptr_t start, uintptr_t end)
 {
 	return pages_find(marks, false, start, end) == end;
 }

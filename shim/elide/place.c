@@ -163,7 +163,7 @@ static enum refusal install(struct placing *placing)
 {
 	const struct range bytes = placing->bytes, core = placing->core;
 	struct cursor cursor = { placing->pieces, bytes.start };
-	size_t gaps = pages_count(PAGE_ELIGIBLE, bytes.start, bytes.end) -
+	size_t gaps = (page_up(bytes.end) - page_down(bytes.start)) / PAGE_BYTES -
 		      pages_count(PAGE_ABSENT, bytes.start, bytes.end);
 
 	if (!pages_all(PAGE_ELIGIBLE, bytes.start, bytes.end) ||
@@ -180,6 +180,10 @@ static enum refusal install(struct placing *placing)
 	for_each_run(from, to, PAGE_ABSENT, true, core.start, core.end)
 		pages_set(PAGE_LAZY, from, to);
 	for_each_run(from, to, PAGE_LAZY, true, bytes.start, bytes.end) {
+		struct piece first = part_at(&cursor, from, to);
+
+		if (first.length == to - from && views_replace(from, &first, placing->site))
+			continue;
 		views_cut(from, to);
 		while (from < to) {
 			struct piece part = part_at(&cursor, from, to);

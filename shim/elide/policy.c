@@ -10,6 +10,8 @@
 #define FIRST_EVIDENCE ((int64_t)(4 * MIB))
 /* A trial may lose this much, mostly in making buffers absent for the first time. */
 #define ALLOWANCE ((int64_t)(64 * MIB))
+/* Or this many times its gain from one call, since large buffers take as many calls to settle. */
+#define TRIAL_CALLS 64
 /* Savings count up to here, so that a change in the program's ways shows soon. */
 #define MOST_CREDIT (4 * ALLOWANCE)
 /* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
@@ -118,7 +120,7 @@ void policy_gain(struct site *site, size_t gain)
 	balance = min_of(load_relaxed(&site->balance) + (int64_t)gain, MOST_CREDIT);
 	store_relaxed(&site->balance, balance);
 	if (!site_is_on(site) && balance >= 0)
-		turn(site, true, ALLOWANCE);
+		turn(site, true, clamp((int64_t)gain * TRIAL_CALLS, ALLOWANCE, MOST_CREDIT));
 	else if (balance == MOST_CREDIT)
 		store_relaxed(&site->strikes, 0);
 }

@@ -175,6 +175,21 @@ void views_cut(uintptr_t start, uintptr_t end)
 	}
 }
 
+bool views_replace(uintptr_t start, const struct piece *piece, struct site *site)
+{
+	struct view *view = views_from(start);
+
+	if (!view || view->start != start || view->end != start + piece->length)
+		return false;
+	extent_get(piece->extent);
+	extent_put(view->extent);
+	view->extent = piece->extent;
+	view->shift = (uintptr_t)piece->bytes - start;
+	view->site = site;
+	views_use(view);
+	return true;
+}
+
 void views_add(uintptr_t start, const struct piece *piece, struct site *site)
 {
 	struct view model, *path[VIEW_LEVELS] = { &head }, *before;

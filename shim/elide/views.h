@@ -45,6 +45,9 @@ bool views_reserve_spare(void);
 /* With no memory to split a view, this leaves it whole. */
 void views_cut(uintptr_t start, uintptr_t end);
 
+/* Returns false unless one view has just that range. It then shows the piece instead. */
+bool views_replace(uintptr_t start, const struct piece *piece, struct site *site);
+
 /* The range is free, and a view is reserved. It takes a reference of its own. */
 void views_add(uintptr_t start, const struct piece *piece, struct site *site);
 

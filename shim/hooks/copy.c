@@ -7,7 +7,7 @@ void *__memcpy_chk(void *to, const void *from, size_t length, size_t room);
 void *__memmove_chk(void *to, const void *from, size_t length, size_t room);
 void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room);
 
-static inline __attribute__((always_inline)) void *move(void *to, const void *from, size_t length)
+ALWAYS_INLINE void *move(void *to, const void *from, size_t length)
 {
 	if (elision_wants(length, copy_size))
 		return elide_move(to, from, length, CALLER);

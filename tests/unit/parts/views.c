@@ -46,9 +46,12 @@ static void add(uint32_t start, uint32_t end, struct extent *extent, uint32_t of
 {
 	const struct piece piece = { (const uint8_t *)BASE + offset + start, end - start, extent };
 
-	cut(start, end);
-	require(views_reserve(1));
-	views_add(BASE + start, &piece, NULL);
+	memset(&model[start], 0, (end - start) * sizeof(*model));
+	if (!views_replace(BASE + start, &piece, NULL)) {
+		cut(start, end);
+		require(views_reserve(1));
+		views_add(BASE + start, &piece, NULL);
+	}
 	for (uint32_t at = start; at < end; at++)
 		model[at] = (typeof(*model)){ piece.bytes + (at - start), extent, now };
 }
