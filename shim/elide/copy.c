@@ -19,10 +19,8 @@ static void *resolve_and_move(void *to, const void *from, size_t length)
 void *(*_Atomic plain_move)(void *to, const void *from, size_t length) = resolve_and_move;
 
 /* The reads that brought the bytes share in what their copies save. */
-static void credit(struct site *site, const struct piece *pieces, size_t count, size_t saved)
+static void credit_origins(const struct piece *pieces, size_t count, size_t saved)
 {
-	tally(bytes_elided, saved);
-	policy_gain(site, saved);
 	for (size_t i = 0; i < count && saved; i++) {
 		size_t share = pieces[i].extent->origin ? min_of(saved, pieces[i].length) : 0;
 
@@ -37,10 +35,10 @@ static bool is_mostly_absent(uintptr_t start, size_t length)
 	return 2 * pages_count(PAGE_ABSENT, start, start + length) * PAGE_BYTES > length;
 }
 
-static bool try_lazily(uintptr_t to, size_t length, struct piece *pieces, size_t count,
-		       struct site *site)
+static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece *pieces,
+		       size_t count, struct site *site)
 {
-	size_t lazy = 0;
+	size_t lazy = 0, saved;
 	ssize_t spared;
 
 	for (size_t i = 0; i < count; i++)
@@ -55,9 +53,13 @@ static bool try_lazily(uintptr_t to, size_t length, struct piece *pieces, size_t
 		return false;
 	}
 	spared = pieces_place(to, length, pieces, count, site);
-	if (spared >= 0)
-		credit(site, pieces, count, (size_t)max_of(spared - (ssize_t)(length - lazy), 0));
-	return spared >= 0;
+	if (spared < 0)
+		return false;
+	saved = (size_t)max_of(spared - (ssize_t)(length - lazy), 0);
+	tally(bytes_elided, saved);
+	policy_gain(site, saved);
+	credit_origins(pieces, count, worth_of_copy(to, from, saved));
+	return true;
 }
 
 static void move_step(uintptr_t to, uintptr_t from, size_t length, bool large, const void *caller)
@@ -65,7 +67,7 @@ static void move_step(uintptr_t to, uintptr_t from, size_t length, bool large, c
 	struct piece pieces[PIECES];
 	size_t count = pieces_gather(pieces, PIECES, from, length);
 	bool done = (large || pages_any(PAGE_ABSENT, to, to + length)) &&
-		    try_lazily(to, length, pieces, count, site_of(caller, SITE_COPY));
+		    try_lazily(to, from, length, pieces, count, site_of(caller, SITE_COPY));
 
 	if (!done && (to >= from + length || from >= to + length)) {
 		pieces_copy(to, pieces, count);

@@ -3,12 +3,14 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "shim/elide/policy.h"
 #include "shim/elide/pool_support.h"
 
 /* Until there are blocks, no pointer lies within BLOCK_SPACE of it. */
 #define NO_BLOCKS (UINTPTR_MAX / 2)
 
-/* Free pages that stay backed for reuse. Asking jemalloc for their number takes microseconds. */
+/* Free pages that stay backed for reuse, with a quarter of those in use. Asking jemalloc for their
+ * number takes microseconds. */
 #define MOST_DIRTY (18 * MIB)
 #define CHECK_EVERY (64 * MIB)
 
@@ -46,8 +48,11 @@ static void bound_dirty_pages(size_t freed)
 	unchecked = surplus = 0;
 	pool_mallctl("epoch", NULL, NULL, &epoch, sizeof(epoch));
 	pool_mallctl("stats.arenas.0.pdirty", &pages, &size, NULL, 0);
-	if (pages * PAGE_BYTES >= MOST_DIRTY)
-		pool_mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+	if (pages * PAGE_BYTES < MOST_DIRTY + extents_held() / 4)
+		return;
+	pool_mallctl("arena.0.purge", NULL, NULL, NULL, 0);
+	/* A program whose needs swing this far will have most of them backed again. */
+	policy_cost(NULL, pages * PAGE_BYTES * BACKING_FACTOR / 2);
 }
 
 static size_t shrink(void *memory, size_t size)
