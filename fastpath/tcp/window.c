@@ -9,7 +9,10 @@
 #define HYSTART_LEAST (4 * MILLISECOND)
 #define HYSTART_MOST (16 * MILLISECOND)
 
-/* After a loss, how far the window may grow before the slow path has made a new plan. */
+/*
+ * How far the window may grow beyond its plan. The next one takes up to a tick of the slow path,
+ * and a whole round's acknowledgements may come in that time.
+ */
 #define UNPLANNED_SEGMENTS 16u
 
 #define IDLE_TIME (200 * MILLISECOND)
@@ -17,18 +20,22 @@
 void window_grow(struct visit *visit, uint32_t acked)
 {
 	struct flow *flow = visit->flow;
-	uint64_t growth;
+	uint64_t growth, limit;
 
 	acked = min_of(acked, flow->cwnd);
 	if (flow->cwnd < flow->ssthresh) {
 		flow->cwnd = min_of(flow->cwnd + acked, flow->ssthresh);
-	} else if (flow->cwnd < flow->cwnd_target) {
+		return;
+	}
+	limit = min_of(flow->cwnd_target + (uint64_t)UNPLANNED_SEGMENTS * flow->mss,
+		       (uint64_t)STREAM_MAX);
+	if (flow->cwnd < limit) {
 		growth = (uint64_t)acked * flow->mss * flow->cwnd_gain / flow->cwnd +
 			 flow->cwnd_fraction;
-		flow->cwnd = (uint32_t)min_of(flow->cwnd + growth / GAIN_ONE,
-					      (uint64_t)flow->cwnd_target);
+		flow->cwnd = (uint32_t)min_of(flow->cwnd + growth / GAIN_ONE, limit);
 		flow->cwnd_fraction = growth % GAIN_ONE;
-	} else if (!flow_has(flow, FLOW_WANTS_WINDOW)) {
+	}
+	if (flow->cwnd >= flow->cwnd_target && !flow_has(flow, FLOW_WANTS_WINDOW)) {
 		flow->flags |= FLOW_WANTS_WINDOW;
 		visit_alert(visit, SOON);
 	}
@@ -44,7 +51,7 @@ void window_on_loss(struct visit *visit)
 		max_of((uint32_t)(flow->cwnd * beta / GAIN_ONE), 2u * flow->mss);
 	/* The growth that is fair to Reno for this reduction (RFC 9438, section 4.3). */
 	flow->cwnd_gain = (uint32_t)(3 * (GAIN_ONE - beta) * GAIN_ONE / (GAIN_ONE + beta));
-	flow->cwnd_target = flow->cwnd + UNPLANNED_SEGMENTS * flow->mss;
+	flow->cwnd_target = flow->cwnd;
 	flow->recoveries++;
 	visit_alert(visit, flow_has(flow, FLOW_PACED) ? URGENT : SOON);
 }

@@ -12,6 +12,7 @@
 struct cubic {
 	uint64_t epoch;	      /* when congestion avoidance began; 0 before that */
 	uint32_t counted_to;  /* snd_una at the last step */
+	double w_counted;     /* the window then, in segments */
 	double w_max, w_reno; /* segments */
 	double k;	      /* seconds */
 };

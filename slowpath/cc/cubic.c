@@ -16,7 +16,7 @@ static void start(union cc_state *state, struct flow *flow, uint64_t now UNUSED)
 {
 	state->cubic = (struct cubic){ 0 };
 	flow->cwnd_beta = (uint32_t)ceil(BETA * GAIN_ONE);
-	flow->cwnd_target = 0;
+	flow->cwnd_target = flow->cwnd_gain = 0;
 }
 
 static void begin_epoch(struct cubic *cubic, const struct flow *flow, uint64_t now)
@@ -25,9 +25,21 @@ static void begin_epoch(struct cubic *cubic, const struct flow *flow, uint64_t n
 
 	cubic->epoch = now;
 	cubic->counted_to = flow->snd_una;
-	cubic->w_reno = window;
+	cubic->w_reno = cubic->w_counted = window;
 	cubic->w_max = fmax(cubic->w_max, window);
 	cubic->k = cbrt((cubic->w_max - window) / CUBIC_C);
+}
+
+/* Section 4.3, for all acknowledgements since the last step. The window grew while they came. */
+static void follow_reno(struct cubic *cubic, const struct flow *flow, double window)
+{
+	double acked = (double)(flow->snd_una - cubic->counted_to) / flow->mss;
+	double mean = (cubic->w_counted + window) / 2;
+
+	/* Those that found the window unfilled must not count. */
+	cubic->w_reno = fmin(cubic->w_reno + ALPHA * acked / mean, window);
+	cubic->counted_to = flow->snd_una;
+	cubic->w_counted = window;
 }
 
 static void plan(union cc_state *state, struct flow *flow, uint64_t now)
@@ -39,9 +51,7 @@ static void plan(union cc_state *state, struct flow *flow, uint64_t now)
 
 	if (!cubic->epoch)
 		begin_epoch(cubic, flow, now);
-	cubic->w_reno = fmin(
-		cubic->w_reno + ALPHA * (flow->snd_una - cubic->counted_to) / flow->cwnd, window);
-	cubic->counted_to = flow->snd_una;
+	follow_reno(cubic, flow, window);
 
 	t = (double)(now + step - cubic->epoch) / SECOND - cubic->k;
 	goal = fmax(CUBIC_C * t * t * t + cubic->w_max, cubic->w_reno + ALPHA * rounds);
@@ -66,9 +76,7 @@ static void on_loss(union cc_state *state, struct flow *flow, uint64_t now)
 {
 	remember_peak(&state->cubic, flow, flow->loss_cwnd);
 	/* The epoch begins when the recovery has ended, and the fast path asks for a plan. */
-	if (flow_has(flow, FLOW_RECOVERING) && flow->srtt >= SHORTEST_STEP / 4)
-		flow->cwnd_target = 0;
-	else
+	if (!flow_has(flow, FLOW_RECOVERING) || flow->srtt < SHORTEST_STEP / 4)
 		plan(state, flow, now);
 }
 
@@ -79,7 +87,7 @@ static void on_timeout(union cc_state *state, struct flow *flow, bool first)
 	/* The next epoch starts on a fresh curve (section 4.8). */
 	state->cubic = (struct cubic){ 0 };
 	flow->cwnd = flow->mss;
-	flow->cwnd_target = 0;
+	flow->cwnd_target = flow->cwnd_gain = 0;
 }
 
 const struct cc_algorithm cc_cubic = { CONGESTION_CUBIC, false, start, plan, on_loss, on_timeout };

@@ -132,6 +132,39 @@ TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
 	assert_in_range(window, 28 + 42, 28 + 64);
 }
 
+/* Behind a queue a round's acknowledgements come together, and the slow path answers after them. */
+TEST_IN(bulk, no_growth_is_lost_while_a_plan_is_awaited)
+{
+	const uint64_t rtt = 10 * MILLISECOND;
+	uint32_t window = 0;
+
+	while (round_trip(rtt) < 20)
+		;
+	scene.host->slow_path_delay = 50;
+	assert_int_equal(lose_one(rtt), 14);
+	for (int round = 0; round <= 40; round++)
+		window = round_trip(rtt);
+	assert_in_range(window, 14 + 20, 14 + 22);
+}
+
+TEST_IN(bulk, without_the_slow_path_a_window_gains_sixteen_segments_at_most)
+{
+	uint32_t window = 0;
+
+	while (round_trip(MILLISECOND) < 20)
+		;
+	assert_int_equal(lose_one(MILLISECOND), 14);
+	scene.host->slow_path_held = true;
+	for (int round = 0; round < 100; round++) {
+		sock_write(scene.sock, 4000 * MSS - sock_unacked(scene.sock));
+		SEND(ACK, 1, acked += (window ?: 14) * MSS);
+		host_advance(scene.host, MILLISECOND);
+		window = count_frames();
+	}
+	scene.host->slow_path_held = false;
+	assert_int_equal(window, 14 + 16);
+}
+
 TEST_IN(bulk, losses_leave_two_segments)
 {
 	for (int i = 0; i < 20; i++) {
