@@ -41,13 +41,13 @@ static void time_segment(struct flow *flow, uint32_t now)
 		flow->timed_pair = flow->snd_nxt - flow->rtt_seq >= flow->mss;
 }
 
-static bool send_new(struct visit *visit, uint32_t length)
+static bool send_new(struct visit *visit, uint32_t length, uint8_t flags)
 {
 	struct flow *flow = visit->flow;
 	uint32_t now = (uint32_t)visit->engine->now;
 
 	if (!tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, length,
-		      flags_up_to(flow, flow->snd_nxt + length)))
+		      flags | flags_up_to(flow, flow->snd_nxt + length)))
 		return false;
 	if (flow->snd_una == flow->snd_nxt)
 		flow->timer_start = now;
@@ -77,7 +77,7 @@ void tcp_send_probe(struct visit *visit)
 	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
 
 	if (length) {
-		send_new(visit, length);
+		send_new(visit, length, 0);
 	} else if (resend(visit, flow->snd_nxt - flow->mss, flow->mss) &&
 		   !flow_has(flow, FLOW_RECOVERING)) {
 		flow->flags |= FLOW_TAIL_RESENT;
@@ -85,14 +85,22 @@ void tcp_send_probe(struct visit *visit)
 	}
 }
 
-/* Whether the congestion window (RFC 6675's pipe) and the pace let @length more bytes out. */
-static bool congestion_allows(struct visit *visit, uint32_t length)
+/* RFC 6675: the bytes that are still in the network. */
+static uint32_t pipe_of(const struct flow *flow)
 {
-	struct flow *flow = visit->flow;
 	uint32_t pipe = flow->snd_nxt - flow->snd_una;
 
 	if (unlikely(flow_has(flow, FLOW_SCOREBOARD)))
 		pipe -= min_of(pipe, flow->departed + flow->dupacks * flow->mss);
+	return pipe;
+}
+
+/* Whether the congestion window and the pace let @length more bytes out. */
+static bool congestion_allows(struct visit *visit, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+	uint32_t pipe = pipe_of(flow);
+
 	if (pipe && pipe + length > flow->cwnd) {
 		flow->flags |= FLOW_CWND_LIMITED;
 		return false;
@@ -128,7 +136,17 @@ static enum progress resend_next(struct visit *visit)
 	return SENT;
 }
 
-static enum progress send_next(struct visit *visit)
+/*
+ * Linux ends each burst of two or more segments with PSH, and acknowledges such a segment once it
+ * is read. Without PSH an odd one waits for the next burst, and other flows take its place in the
+ * bottleneck's queue. Then it is ours that overflow the queue.
+ */
+static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
+{
+	return pipe_of(flow) + length + flow->mss > flow->cwnd ? SEG_PSH : 0;
+}
+
+static enum progress send_next(struct visit *visit, bool in_burst)
 {
 	struct flow *flow = visit->flow;
 	uint32_t ready = sendq_ready(flow), length;
@@ -146,7 +164,9 @@ static enum progress send_next(struct visit *visit)
 		flow->flags &= ~FLOW_CWND_LIMITED;
 	if (!length || !congestion_allows(visit, length))
 		return HELD_BACK;
-	return send_new(visit, length) ? SENT : PORT_FULL;
+	if (!send_new(visit, length, in_burst ? flags_in_burst(flow, length) : 0))
+		return PORT_FULL;
+	return SENT;
 }
 
 /* The end of the batch would cut the run in two. */
@@ -172,7 +192,7 @@ static bool send_data(struct visit *visit)
 	}
 	if (engine->joins_runs)
 		make_room_for_run(engine, flow);
-	for (uint32_t sent = 1; (progress = send_next(visit)) == SENT; sent++) {
+	for (uint32_t sent = 1; (progress = send_next(visit, sent > 1)) == SENT; sent++) {
 		if (sent == SEGMENTS_PER_VISIT) {
 			visit_again(visit);
 			return false;

@@ -4,14 +4,14 @@
 
 #include "tests/unit/rig/scene.h"
 
-static uint32_t acked;
+static uint32_t acked, sent;
 
 static int in_bulk(void **state)
 {
 	in_closed(state);
 	scene.peer.window = 8 * MIB;
 	scene_establish();
-	acked = 1;
+	acked = sent = 1;
 	return 0;
 }
 
@@ -65,6 +65,27 @@ TEST_IN(bulk, on_a_long_path_a_large_window_is_spread_over_the_round_trip)
 	assert_in_range(count_frames(), 64 + 120, 64 + 136);
 	host_advance(scene.host, RTT / 5);
 	assert_in_range(count_frames(), 240, 272);
+}
+
+/* Of the next @count segments, only the last may have PSH. Returns whether it has. */
+static bool burst_is_pushed(uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++, sent += MSS) {
+		EXPECT(ACK, sent, 1, MSS);
+		assert_true(i == count - 1 || !(scene.peer.last.flags & SEG_PSH));
+	}
+	SILENCE(0);
+	return scene.peer.last.flags & SEG_PSH;
+}
+
+TEST_IN(bulk, a_burst_that_fills_the_window_ends_with_a_push_and_a_lone_segment_does_not)
+{
+	sock_write(scene.sock, 100 * MSS);
+	assert_true(burst_is_pushed(10));
+	SEND(ACK, 1, acked += MSS);
+	assert_true(burst_is_pushed(2));
+	SEND(ACK, 1, acked += MSS / 2);
+	assert_false(burst_is_pushed(1));
 }
 
 TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
