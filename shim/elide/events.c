@@ -5,7 +5,8 @@
 
 void index_forget(unsigned marks, uintptr_t start, uintptr_t end)
 {
-	views_cut(start, end);
+	if (!load_relaxed(&the_index.frozen))
+		views_cut(start, end);
 	pages_clear(marks | PAGE_LAZY, start, end);
 }
 

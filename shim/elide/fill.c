@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "common/arena.h"
+#include "shim/elide/events.h"
 #include "shim/elide/landing.h"
 #include "shim/elide/policy.h"
 #include "shim/elide/views.h"
@@ -76,8 +77,8 @@ void fill_record(uintptr_t start, uintptr_t end)
 	policy_cost(view ? view->site : NULL, COST_OF_FILL + (end - start) + BACKING_FACTOR * lazy);
 	tally(bytes_materialized, lazy);
 	if (lazy)
-		views_cut(start, end);
-	pages_clear(PAGE_ABSENT | PAGE_LAZY | PAGE_SPENT, start, end);
+		index_forget(PAGE_ABSENT, start, end);
+	pages_clear(PAGE_ABSENT | PAGE_SPENT, start, end);
 	pages_set(PAGE_FILLED, start, end);
 }
 

@@ -124,9 +124,12 @@ static void release_views(void *block, size_t size)
 	if (start >= end || self.depth || !pages_any(PAGE_LAZY, start, end))
 		return;
 	call_enter();
-	index_lock();
-	index_forget(0, start, end);
-	index_unlock();
+	/* Until the event of a move is heard, the views here may be those of the pages that left.
+	 */
+	if (index_lock_current()) {
+		index_forget(0, start, end);
+		index_unlock();
+	}
 	extents_sweep();
 	call_leave();
 }
@@ -153,6 +156,9 @@ static void *reallocate_plainly(void *block, size_t size, size_t old_size)
 		make_ordinary(PAGE_LAZY, start, start + old_size, true);
 		call_leave();
 	}
+	/* glibc never fails to shrink a block, and may unmap the rest. */
+	if (size < old_size && may_give_blocks)
+		release_views((char *)block + size, old_size - size);
 	return REAL(realloc)(block, size);
 }
 

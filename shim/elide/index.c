@@ -23,11 +23,11 @@ static _Thread_local struct {
 } stack;
 
 /* Unlike a touch, this is harmless at a guard page. */
-static void populate_below(uintptr_t top, uintptr_t length)
+static void populate_below(uintptr_t top, uintptr_t length, int advice)
 {
 	uintptr_t end = page_up(top), start = page_down(top - min_of(length, top));
 
-	while (start < end && sys(SYS_madvise, start, end - start, MADV_POPULATE_READ))
+	while (start < end && sys(SYS_madvise, start, end - start, advice))
 		start += PAGE_BYTES;
 }
 
@@ -40,7 +40,7 @@ static void populate_signal_stack(void)
 	stack.has_no_signal_stack = signals.ss_flags & SS_DISABLE;
 	if (!stack.has_no_signal_stack)
 		populate_below((uintptr_t)signals.ss_sp + signals.ss_size,
-			       min_of(signals.ss_size, STACK_NEED));
+			       min_of(signals.ss_size, STACK_NEED), MADV_POPULATE_WRITE);
 }
 
 void index_prepare_stack(void)
@@ -54,8 +54,9 @@ void index_prepare_stack(void)
 	/* The callers' frames, and room for deeper calls, so that this is seldom repeated. */
 	stack.present = (struct range){ here - STACK_NEED - PAGE_BYTES, here + PAGE_BYTES };
 	stack.epoch = epoch;
-	populate_below(here, STACK_NEED + PAGE_BYTES);
-	populate_below(stack.present.end, PAGE_BYTES);
+	/* After MADV_FREE, the kernel may take a page that has not been written, with no event. */
+	populate_below(here, STACK_NEED + PAGE_BYTES, MADV_POPULATE_WRITE);
+	populate_below(stack.present.end, PAGE_BYTES, MADV_POPULATE_READ);
 	populate_signal_stack();
 }
 

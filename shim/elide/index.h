@@ -37,7 +37,7 @@ struct index {
 	struct own_fd faults;
 	/* Goes up whenever a present page may become absent. */
 	_Atomic uint32_t epoch;
-	/* A fork has the lock, and faults are served from the journal (fork.c). */
+	/* A fork has the lock, and only marks may change (journal.c). */
 	_Atomic bool frozen;
 
 	/* Being purged (purge.h). */

@@ -1,8 +1,11 @@
 /*
- * A child must get an index that fits its pages, so nothing may change it during a fork. But faults
- * cannot wait either: libc goes on to take the allocator's locks, whose holders may fault or unmap.
- * So the fault thread serves them without a change, and notes each step before it takes it.
- * Whenever the fork happens, the child finds every step that its pages show.
+ * A child must get whole views, so nothing may change them during a fork. But faults cannot wait
+ * either: libc goes on to take the allocator's locks, whose holders may fault or unmap. So the
+ * fault thread changes only marks, and notes each step before it takes it. Whenever the fork
+ * happens, the child finds every step that its pages show.
+ *
+ * A note is dropped once the marks tell the same. Only a move of lazy pages needs new views, so it
+ * stays in the journal, with all that follows it.
  */
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
@@ -11,6 +14,7 @@
 #include "shim/elide/faults.h"
 #include "shim/elide/fill.h"
 #include "shim/elide/procfs.h"
+#include "shim/elide/views.h"
 
 /* With more, faults and events wait for the end of the fork. */
 #define ENTRIES 16384u
@@ -19,6 +23,8 @@ static struct mutex serving;
 static struct uffd_msg entries[ENTRIES];
 static _Atomic size_t used;
 static bool has_other_threads;
+/* Around the views that have stopped counting. */
+static struct range stale;
 
 void journal_open(void)
 {
@@ -40,6 +46,34 @@ static uintptr_t trace_back(uintptr_t page, size_t count)
 	return page;
 }
 
+static void apply(const struct uffd_msg *entry)
+{
+	if (entry->event == UFFD_EVENT_PAGEFAULT)
+		fill_record(page_of(entry), page_of(entry) + PAGE_BYTES);
+	else
+		event_apply(entry);
+}
+
+/* Returns false if marks cannot tell it. A child may apply the entry again, which does no harm. */
+static bool apply_to_marks(const struct uffd_msg *entry)
+{
+	struct range range = { entry->arg.remove.start, entry->arg.remove.end };
+
+	if (entry->event == UFFD_EVENT_PAGEFAULT) {
+		range = (struct range){ page_of(entry), page_of(entry) + PAGE_BYTES };
+	} else if (entry->event == UFFD_EVENT_REMAP) {
+		uintptr_t from = entry->arg.remap.from, to = entry->arg.remap.to;
+
+		if (pages_any(PAGE_LAZY, from, from + entry->arg.remap.len))
+			return false;
+		range = (struct range){ to, to + entry->arg.remap.len };
+	}
+	if (pages_any(PAGE_LAZY, range.start, range.end))
+		range_widen(&stale, range.start, range.end);
+	apply(entry);
+	return true;
+}
+
 /* Returns false if nothing was waiting. A fault that fails is left in @put_off. */
 static bool take_step(int fd, struct range *put_off)
 {
@@ -54,12 +88,13 @@ static bool take_step(int fd, struct range *put_off)
 		atomic_store(&used, count);
 		return false;
 	}
-	if (entry->event != UFFD_EVENT_PAGEFAULT)
-		return true;
 	page = page_of(entry);
-	if (fill_page_as(fd, page, trace_back(page, count))) {
+	if (entry->event == UFFD_EVENT_PAGEFAULT &&
+	    fill_page_as(fd, page, trace_back(page, count))) {
 		atomic_store(&used, count);
 		range_widen(put_off, page, page + PAGE_BYTES);
+	} else if (!count && apply_to_marks(entry)) {
+		atomic_store(&used, count);
 	}
 	return true;
 }
@@ -117,19 +152,19 @@ void journal_close(bool in_child)
 	else
 		index_prepare_stack();
 	mutex_lock(&serving);
+	store_release(&the_index.frozen, false);
+	for_each_run(from, to, PAGE_LAZY, false, stale.start, stale.end)
+		views_cut(from, to);
+	stale = (struct range){ 0 };
 	count = atomic_exchange(&used, 0);
 	for (const struct uffd_msg *entry = entries; entry != entries + count; entry++) {
 		/* The fork may have come in the middle of the last step. */
 		if (in_child && entry + 1 == entries + count &&
 		    (!entry->event || entry->event == UFFD_EVENT_PAGEFAULT))
 			break;
-		if (entry->event == UFFD_EVENT_PAGEFAULT)
-			fill_record(page_of(entry), page_of(entry) + PAGE_BYTES);
-		else
-			event_apply(entry);
+		apply(entry);
 	}
 	if (in_child && (count || has_other_threads))
 		forget_present_pages();
-	store_release(&the_index.frozen, false);
 	mutex_unlock(&serving);
 }

@@ -22,6 +22,7 @@ executable(
     'cases/races.c',
     'cases/stacks.c',
     'cases/transfers.c',
+    'cases/windows.c',
     'harness/calls.c',
     'harness/lazy.c',
     'harness/process.c',

@@ -29,5 +29,6 @@
 /* clang-format off */
 #define SUITE_GROUPS(X) \
 	X(transfers) X(files) X(protection) X(mappings) X(foreign) X(races) X(children) X(stacks) \
-	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps)
+	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps) \
+	X(windows)
 /* clang-format on */
