@@ -79,6 +79,7 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 {
 	va_list arguments;
 	void *target, *result;
+	bool held;
 
 	va_start(arguments, flags);
 	target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
@@ -86,7 +87,12 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 	elide_before_purge();
 	if (flags)
 		elide_withdraw(address, min_of(length, new_length), false);
+	/* It unmaps what it cuts off, and what it replaces. */
+	held = elision_runs() && (elide_hold_forks(address, length) ||
+				  (flags & MREMAP_FIXED && elide_hold_forks(target, new_length)));
 	result = REAL(mremap)(address, length, new_length, flags, target);
+	if (held)
+		elide_release_forks();
 	if (result != MAP_FAILED && elide_is_withdrawn_for_good(address, length))
 		elide_withdraw(result, new_length, true);
 	return result;

@@ -43,6 +43,8 @@ static void during_a_fork(void (*run)(void), child_main *check)
 	must(setvbuf(trap, NULL, _IONBF, 0));
 	meanwhile = run;
 	in_the_child = check;
+	may_fork = false;
+	forker = 0;
 	struct task *task = task_start(fork_when_told, 0);
 
 	stderr = trap;
@@ -163,6 +165,45 @@ static void block_shrinks_during_a_fork(void)
 	assert_holds(bytes, 0, PAGE);
 }
 
+static struct task *remapper;
+
+static long shrink_the_mapping(int unused)
+{
+	(void)unused;
+	must(sem_wait(&turn));
+	return (long)mremap(bytes, MIB, PAGE, 0);
+}
+
+static void wait_for_the_next_turn(int number)
+{
+	(void)number;
+	must(sem_wait(&turn));
+}
+
+static void interrupt_the_remapper(void)
+{
+	let_the_rival_run();
+	task_kill(remapper, SIGUSR1);
+}
+
+static void check_the_head(int unused)
+{
+	(void)unused;
+	assert_holds(bytes, 0, PAGE);
+}
+
+/* The first fork and a signal stop the rival in the hook, just short of the system call. */
+static void mapping_shrinks_during_a_fork(void)
+{
+	stay_on_one_cpu();
+	bytes = load(map_pages(MIB), 0, MIB);
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = wait_for_the_next_turn }, NULL));
+	remapper = start_rival(shrink_the_mapping);
+	during_a_fork(interrupt_the_remapper, check_the_head);
+	during_a_fork(map_the_tail, check_the_tail);
+	assert_returns(task_finish(remapper), (long)bytes);
+}
+
 static __attribute__((noinline)) void copy_at_depth(size_t depth)
 {
 	volatile char *gap = alloca(depth);
@@ -205,6 +246,7 @@ static const struct suite_case cases[] = {
 	CASE(many_faults_and_purges_hold_up_a_fork),
 	CASE(free_where_pages_have_just_left),
 	CASE(block_shrinks_during_a_fork),
+	CASE(mapping_shrinks_during_a_fork),
 	CASE(stack_loses_freed_pages),
 };
 
