@@ -107,7 +107,7 @@ struct flow {
 	/*
 	 * The slow path steers the window without seeing each acknowledgement. While it is full it
 	 * doubles each round trip up to ssthresh, and then gains cwnd_gain segments each round trip
-	 * up to cwnd_target. A loss multiplies it by cwnd_beta.
+	 * up to a little past cwnd_target. A loss multiplies it by cwnd_beta.
 	 */
 	_Alignas(CACHE_LINE) uint32_t ssthresh;
 	uint32_t cwnd_target, cwnd_gain, cwnd_fraction, cwnd_beta;

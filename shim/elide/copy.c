@@ -58,7 +58,8 @@ static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece
 	saved = (size_t)max_of(spared - (ssize_t)(length - lazy), 0);
 	tally(bytes_elided, saved);
 	policy_gain(site, saved);
-	credit_origins(pieces, count, worth_of_copy(to, from, saved));
+	if (!is_shift(to, from, length))
+		credit_origins(pieces, count, saved);
 	return true;
 }
 

@@ -200,7 +200,7 @@ void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
 	}
 	if (!source || site_is_on(source))
 		return;
-	policy_gain(source, worth_of_copy(to, from, min_of(traced, length)));
+	policy_gain(source, is_shift(to, from, length) ? 0 : min_of(traced, length));
 	leave_trail(source, to, to + length);
 }
 

@@ -20,10 +20,13 @@
 /* A page that must first be backed costs this many copies more, whoever backs it. */
 #define BACKING_FACTOR 5
 
-/* Shifting bytes a little way within one buffer brings no new memory into the cache. */
-static inline size_t worth_of_copy(uintptr_t to, uintptr_t from, size_t length)
+/*
+ * Shifting bytes a little way within one buffer brings no new memory into the cache. It costs less
+ * than a read into an extent adds, and so earns that read nothing.
+ */
+static inline bool is_shift(uintptr_t to, uintptr_t from, size_t length)
 {
-	return max_of(to, from) - min_of(to, from) < length / 8 ? length / 8 : length;
+	return max_of(to, from) - min_of(to, from) < length / 8;
 }
 
 enum site_kind {
