@@ -162,11 +162,19 @@ static ssize_t receive_message_via(int fd, struct msghdr *message, const struct 
 
 ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 {
+	ssize_t got;
+
 	ON_RECEIVE(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
-	if (!message || elision.switched_off || flags & ~PLAIN_FLAGS)
+	if (!message || flags & ~PLAIN_FLAGS)
 		return REAL(recvmsg)(fd, message, flags);
-	return FROM_KERNEL(-1, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
-			   receive_message_via(fd, message, via, flags));
+	if (elision_wants(SSIZE_MAX, input_size))
+		return FROM_KERNEL(-1, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
+				   receive_message_via(fd, message, via, flags));
+	/* The kernel looks first, so that a wild pointer is its to refuse. */
+	got = REAL(recvmsg)(fd, message, flags);
+	if (got > 0 && elision_wants(got, watch_size))
+		input_watch(message->msg_iov, (size_t)got, CALLER);
+	return got;
 }
 
 /* As on Linux, the time-out is looked at only after each message. */

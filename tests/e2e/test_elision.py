@@ -210,7 +210,8 @@ def test_default_gives_blocks_to_a_program_that_allocates_each_buffer(run_case, 
 
 
 @pytest.mark.parametrize(
-    "name", ("never_copies", "has_small_messages", "copies_no_input", "is_switched_off")
+    "name",
+    ("never_copies", "has_small_messages", "copies_no_input", "only_shifts", "is_switched_off"),
 )
 def test_nothing_starts_where_nothing_is_gained(run_case, host, name):
     counters = run_case(host, f"policy/{name}", {})

@@ -116,6 +116,13 @@ static void copy_own_bytes(size_t offset)
 	memcpy(buffers + SIZE, buffers, SIZE);
 }
 
+/* As a parser does that takes a header off the front. */
+static void shift_in_place(size_t offset)
+{
+	read_into(buffers, offset, SIZE);
+	memmove(buffers, buffers + 32, SIZE - 32);
+}
+
 static void never_copies(void)
 {
 	gains_nothing(read_and_write);
@@ -132,6 +139,11 @@ static void copies_no_input(void)
 }
 
 /* The driver sets ACCEL_ELIDE=0. */
+static void only_shifts(void)
+{
+	gains_nothing(shift_in_place);
+}
+
 static void is_switched_off(void)
 {
 	gains_nothing(forward);
@@ -145,6 +157,7 @@ static const struct suite_case cases[] = {
 	CASE(never_copies),
 	CASE(has_small_messages),
 	CASE(copies_no_input),
+	CASE(only_shifts),
 	CASE(is_switched_off),
 };
 
