@@ -78,8 +78,8 @@ void elide_after_fork_in_parent(void);
 void elide_after_fork_in_child(void);
 
 /*
- * Keeps a fork from coming between the unmapping of a range and its event, which the child would
- * never hear. Returns false if there is no need. These two need no lock.
+ * Keeps a fork from coming between the unmapping or purge of a range and its event, which the child
+ * would never hear. Returns false if there is no need. These two need no lock.
  */
 bool elide_hold_forks(const void *address, size_t length);
 void elide_release_forks(void);

@@ -55,13 +55,20 @@ static bool is_harmless(int advice)
 
 int madvise(void *address, size_t length, int advice)
 {
+	bool held;
+	int result;
+
 	if (advice == MADV_DONTNEED && elision_runs() && elide_purge(address, length))
 		return 0;
 	if (is_harmless(advice))
 		elide_before_purge();
 	else
 		elide_withdraw(address, length, true);
-	return REAL(madvise)(address, length, advice);
+	held = elision_runs() && elide_hold_forks(address, length);
+	result = REAL(madvise)(address, length, advice);
+	if (held)
+		elide_release_forks();
+	return result;
 }
 
 int munmap(void *address, size_t length)
