@@ -5,11 +5,17 @@
 
 #include "shim/hooks/hook.h"
 
+/* The next library, such as tcmalloc, may be the one that has called syscall(). */
+#define NEXT(name, ...)                                                                 \
+	(unlikely(self.in_syscall)                                                      \
+		 ? (typeof(name(__VA_ARGS__)))libc_result(sys(SYS_##name, __VA_ARGS__)) \
+		 : REAL(name)(__VA_ARGS__))
+
 /* A call that fails may have changed part of the range, so none of these looks at its result. */
 
 int mprotect(void *address, size_t length, int protection)
 {
-	int result = REAL(mprotect)(address, length, protection);
+	int result = NEXT(mprotect, address, length, protection);
 
 	if (protection != (PROT_READ | PROT_WRITE))
 		elide_withdraw(address, length, false);
@@ -18,7 +24,7 @@ int mprotect(void *address, size_t length, int protection)
 
 int pkey_mprotect(void *address, size_t length, int protection, int key)
 {
-	int result = REAL(pkey_mprotect)(address, length, protection, key);
+	int result = NEXT(pkey_mprotect, address, length, protection, key);
 
 	elide_withdraw(address, length, key > 0);
 	return result;
@@ -28,19 +34,19 @@ int pkey_mprotect(void *address, size_t length, int protection, int key)
 int mlock(const void *address, size_t length)
 {
 	elide_withdraw(address, length, true);
-	return REAL(mlock)(address, length);
+	return NEXT(mlock, address, length);
 }
 
 int mlock2(const void *address, size_t length, unsigned flags)
 {
 	elide_withdraw(address, length, true);
-	return REAL(mlock2)(address, length, flags);
+	return NEXT(mlock2, address, length, flags);
 }
 
 int mlockall(int flags)
 {
 	elide_forbid(REFUSED_pinned);
-	return REAL(mlockall)(flags);
+	return NEXT(mlockall, flags);
 }
 
 /* Advice that makes an event, or leaves the bytes alone in this process, its children and its core
@@ -65,7 +71,7 @@ int madvise(void *address, size_t length, int advice)
 	else
 		elide_withdraw(address, length, true);
 	held = elision_runs() && elide_hold_forks(address, length);
-	result = REAL(madvise)(address, length, advice);
+	result = NEXT(madvise, address, length, advice);
 	if (held)
 		elide_release_forks();
 	return result;
@@ -74,7 +80,7 @@ int madvise(void *address, size_t length, int advice)
 int munmap(void *address, size_t length)
 {
 	bool held = elision_runs() && elide_hold_forks(address, length);
-	int result = REAL(munmap)(address, length);
+	int result = NEXT(munmap, address, length);
 
 	if (held)
 		elide_release_forks();
@@ -97,7 +103,7 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 	/* It unmaps what it cuts off, and what it replaces. */
 	held = elision_runs() && (elide_hold_forks(address, length) ||
 				  (flags & MREMAP_FIXED && elide_hold_forks(target, new_length)));
-	result = REAL(mremap)(address, length, new_length, flags, target);
+	result = NEXT(mremap, address, length, new_length, flags, target);
 	if (held)
 		elide_release_forks();
 	if (result != MAP_FAILED && elide_is_withdrawn_for_good(address, length))
@@ -110,16 +116,16 @@ void *shmat(int id, const void *address, int flags)
 	void *result;
 
 	if (!(flags & SHM_REMAP))
-		return REAL(shmat)(id, address, flags);
+		return NEXT(shmat, id, address, flags);
 	elide_pause();
-	result = REAL(shmat)(id, address, flags);
+	result = NEXT(shmat, id, address, flags);
 	elide_resume();
 	return result;
 }
 
 int sigaltstack(const stack_t *stack, stack_t *old)
 {
-	int result = REAL(sigaltstack)(stack, old);
+	int result = NEXT(sigaltstack, stack, old);
 
 	/* The kernel writes there whatever lock the thread has. */
 	if (!result && stack && !(stack->ss_flags & SS_DISABLE))

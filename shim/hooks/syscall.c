@@ -1,7 +1,6 @@
 /* syscall(), which leads to the same hooks as the named functions. */
 #include <fcntl.h>
 #include <linux/sched.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -72,8 +71,6 @@
 	X(mremap, P(0), N(1), N(2), I(3), P(4))            \
 	X(shmat, I(0), P(1), I(2))                         \
 	X(sigaltstack, P(0), P(1))                         \
-	X(unshare, I(0))                                   \
-	X(setns, I(0), I(1))                               \
 	OLDER_CALLS(X)
 
 #ifdef SYS_dup2
@@ -149,7 +146,7 @@ static long raw_ring_setup(const long *a)
 	return ring;
 }
 
-/* As in confine.c, but these change only the calling thread. */
+/* As in confine.c. libc's functions would change every thread's credentials. */
 static long while_paused(long number, const long *a)
 {
 	long result;
@@ -163,9 +160,11 @@ static long while_paused(long number, const long *a)
 /* syscall() is no cancellation point, but the functions are. */
 static long as_function(long number, const long *a)
 {
+	bool nested = self.in_syscall;
 	long result = 0;
 	int state;
 
+	self.in_syscall = true;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	switch (number) {
 #define X(name, ...)                              \
@@ -178,6 +177,7 @@ static long as_function(long number, const long *a)
 		result = number == SYS_ppoll ? raw_ppoll(a) : raw_pselect(a);
 	}
 	pthread_setcancelstate(state, NULL);
+	self.in_syscall = nested;
 	return result;
 }
 
@@ -215,6 +215,8 @@ long syscall(long number, ...)
 	case SYS_setresgid:
 	case SYS_setgroups:
 	case SYS_capset:
+	case SYS_unshare:
+	case SYS_setns:
 	case SYS_landlock_restrict_self:
 		return while_paused(number, a);
 	case SYS_exit:

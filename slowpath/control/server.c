@@ -223,6 +223,7 @@ static const struct handler {
 static bool reply(struct exchange *exchange, int result)
 {
 	struct control_message *message = &exchange->message;
+	ssize_t sent;
 
 	/* Its own end of a connection must be able to start the moment that it knows of it. */
 	if (acceld.stack.fast_path_needed)
@@ -230,8 +231,10 @@ static bool reply(struct exchange *exchange, int result)
 	message->version = PROTOCOL_VERSION;
 	message->result = min_of(result, 0);
 	message->id = (uint32_t)max_of(result, 0);
-	return message_send(exchange->client->watch.fd, message, sizeof(*message),
-			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT) > 0;
+	sent = message_send(exchange->client->watch.fd, message, sizeof(*message),
+			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
+	/* One that was killed while it waited has broken no rule. The next read finds it gone. */
+	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
 
 static void close_received(struct exchange *exchange)
