@@ -8,6 +8,7 @@ import struct
 import pytest
 
 AN_HOUR = struct.pack("ii", 1, 3600)
+CONTROL_STATS = 10
 
 
 def lingering_connection(listener):
@@ -40,3 +41,24 @@ def test_a_lingering_socket_is_dropped_without_waiting(lab, place):
                 daemon.process.send_signal(signal.SIGCONT)
 
         daemon.wait_for_stats(control_errors=1)
+
+
+def test_a_client_that_ends_before_its_reply_is_no_error(lab):
+    host = lab.host("alone")
+    daemon = host.start_daemon()
+    # The answer to another version shows this one's, and the size of a message.
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
+        control.connect(str(host.socket))
+        control.send(bytes(8))
+        refusal = control.recv(65536)
+    request = (refusal[:4] + struct.pack("iI", 0, CONTROL_STATS)).ljust(len(refusal), b"\0")
+
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
+            control.connect(str(host.socket))
+            control.send(request)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+    assert [daemon.stats()["control_errors"] for _ in range(2)] == [1, 1]
