@@ -3,7 +3,7 @@
 import enum
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lab import Pair, wait_for
@@ -19,6 +19,19 @@ class Sending(enum.Enum):
     COPY = "copies its payloads"
     SENDFILE = "uses sendfile, which spares it a copy on Linux"
     RECYCLE = "sends bytes that it once received, which spares it a copy on accel"
+
+
+def load_of(totals: Mapping[str, Any], connections: int) -> Load:
+    """From one of the client's reports."""
+    return Load(
+        requests=totals["requests"],
+        seconds=totals["seconds"],
+        p50_us=totals["p50_us"],
+        p99_us=totals["p99_us"],
+        connections=connections,
+        bytes_to_server=totals["bytes_sent"],
+        bytes_to_client=totals["bytes_received"],
+    )
 
 
 class LoadClient:
@@ -61,13 +74,4 @@ class LoadClient:
         """
         self.process.tell("0\n")
         totals: dict[str, Any] = json.loads(self.process.finish().splitlines()[-1])
-        load = Load(
-            requests=totals["requests"],
-            seconds=totals["seconds"],
-            p50_us=totals["p50_us"],
-            p99_us=totals["p99_us"],
-            connections=self._connections,
-            bytes_to_server=totals["bytes_sent"],
-            bytes_to_client=totals["bytes_received"],
-        )
-        return load, totals["all_requests"]
+        return load_of(totals, self._connections), totals["all_requests"]

@@ -65,6 +65,15 @@ def _share_cell(runs: list[Run]) -> str:
     return f"share {statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
 
 
+def _remarks(result: Result) -> list[str]:
+    remarks = []
+    for stack, runs in (("Linux", result.linux), ("accel", result.accel)):
+        if shares := [run.load.neighbour_share for run in runs if run.load.neighbour_share]:
+            share = statistics.median(shares)
+            remarks.append(f"on {stack} the task had {share:.0%} of the CPU")
+    return [f"{result.scenario.name}: {'; '.join(remarks)}."] if remarks else []
+
+
 def table(results: Sequence[Result], settings: Settings) -> str:
     rows = [HEADINGS]
     for result in results:
@@ -76,6 +85,7 @@ def table(results: Sequence[Result], settings: Settings) -> str:
                 rows.append(["", stack, *_cells(runs), verdict])
     scenarios = [result.scenario for result in results]
     notes = [
+        *(remark for result in results for remark in _remarks(result)),
         *_testbed_legend(scenarios),
         VIRTUAL_WIRE,
         f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "

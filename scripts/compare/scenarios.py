@@ -8,7 +8,9 @@ from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
 from .bulk import Bulk, Contest
+from .echo import Connect, SmallEcho
 from .memcached import Memcached
+from .neighbour import WithNeighbour
 from .nginx import Nginx
 from .redis import Redis
 from .rough_networks import LOSS_PERCENT, MEGABITS, QUEUE_MS, bottleneck_pair, lossy_pair
@@ -104,12 +106,20 @@ SCENARIOS = [
     Scenario(WIRE, "redis-set-1", Redis("SET", connections=1)),
     Scenario(WIRE, "memcached-50", Memcached(connections=50)),
     Scenario(WIRE, "nginx-50", Nginx(connections=50)),
+    Scenario(WIRE, "echo-50", SmallEcho(connections=50)),
+    Scenario(WIRE, "connect-50", Connect(connections=50)),
+    Scenario(WIRE, "iperf3-1", Bulk(flows=1, server_sends=False)),
+    Scenario(WIRE, "redis-get-50-neighbour", WithNeighbour(Redis("GET", connections=50))),
     Scenario(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1)),
     Scenario(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
+    Scenario(LINUX_CLIENT, "iperf3-send", Bulk(flows=1, server_sends=True)),
+    Scenario(LINUX_CLIENT, "iperf3-receive", Bulk(flows=1, server_sends=False)),
     _same_host_redis(50),
     _same_host_redis(1),
+    Scenario(SAME_HOST, "echo-50", SmallEcho(connections=50)),
+    Scenario(SAME_HOST, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True), by_default=False),
     Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False), by_default=False),
     Scenario(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True), by_default=False),

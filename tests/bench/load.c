@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "tests/bench/tool.h"
 
@@ -24,6 +25,7 @@ struct connection {
 struct traffic traffic;
 
 static struct load_settings settings;
+static const struct addrinfo *server;
 static struct connection *connections;
 static int epoll;
 static uint8_t *scratch;
@@ -45,9 +47,31 @@ static uint64_t in_flight(void)
 	return begun - traffic.requests;
 }
 
+static void open_and_wait(struct connection *connection)
+{
+	int fd = new_socket(server, 0);
+
+	must(connect(fd, server->ai_addr, server->ai_addrlen), "connect");
+	must(fcntl(fd, F_SETFL, O_NONBLOCK), "fcntl");
+	connection->socket.fd = fd;
+	watch(epoll, &connection->socket, EPOLLIN);
+}
+
+/* The request leaves once the socket is writable. If the handshake fails, so does that. */
+static void start_opening(struct connection *connection)
+{
+	int fd = new_socket(server, SOCK_NONBLOCK);
+
+	if (connect(fd, server->ai_addr, server->ai_addrlen) < 0 && errno != EINPROGRESS)
+		err(EXIT_FAILURE, "connect");
+	connection->socket = (struct watched){ .fd = fd };
+	watch(epoll, &connection->socket, EPOLLOUT);
+}
+
 void load_connect(const struct load_settings *wanted, const struct addrinfo *address)
 {
 	settings = *wanted;
+	server = address;
 	if (!settings.in_flight || settings.in_flight > settings.connections)
 		settings.in_flight = settings.connections;
 	/* The usual slack of 50 us would count as latency in an open loop. */
@@ -59,12 +83,8 @@ void load_connect(const struct load_settings *wanted, const struct addrinfo *add
 	connections = new_buffer(settings.connections * sizeof(*connections));
 	idle = new_buffer(settings.connections * sizeof(struct connection *));
 	for (size_t i = 0; i < settings.connections; i++) {
-		int fd = new_socket(address, 0);
-
-		must(connect(fd, address->ai_addr, address->ai_addrlen), "connect");
-		must(fcntl(fd, F_SETFL, O_NONBLOCK), "fcntl");
-		connections[i].socket.fd = fd;
-		watch(epoll, &connections[i].socket, EPOLLIN);
+		if (!settings.reconnect)
+			open_and_wait(&connections[i]);
 		idle[i] = &connections[i];
 	}
 }
@@ -121,7 +141,10 @@ static void launch(uint64_t due)
 
 	begun++;
 	connection->due = due;
-	send_more(connection);
+	if (settings.reconnect)
+		start_opening(connection);
+	else
+		send_more(connection);
 }
 
 static void begin(enum purpose purpose, uint64_t due)
@@ -135,6 +158,8 @@ static void begin(enum purpose purpose, uint64_t due)
 
 static void finish(struct connection *connection, struct tally *tally)
 {
+	if (settings.reconnect)
+		must(close(connection->socket.fd), "close");
 	if (tally)
 		histogram_add(&tally->latencies, nanoseconds_now() - connection->due);
 	traffic.replies_checked += connection->exchange.use == CHECKED;

@@ -14,6 +14,7 @@ struct load_settings {
 	uint64_t connections;
 	uint64_t in_flight; /* 0 for one on every connection */
 	uint64_t rate;	    /* 0 for a closed loop */
+	uint64_t reconnect; /* 1 for a new connection for each request */
 };
 
 struct tally {
@@ -29,6 +30,7 @@ struct traffic {
 
 extern struct traffic traffic;
 
+/* @address must last as long as the load. */
 void load_connect(const struct load_settings *settings, const struct addrinfo *address);
 
 /* Has the server return the payloads that are to be recycled, if any. It overwrites a key. */

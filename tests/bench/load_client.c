@@ -30,6 +30,8 @@ static const struct setting settings[] = {
 	{ "--in-flight", &load.in_flight, 0, MILLION, "most requests at once; 0 for no limit" },
 	{ "--rate", &load.rate, 0, 100 * MILLION,
 	  "requests a second, at random times; 0 for a closed loop" },
+	{ "--reconnect", &load.reconnect, 0, 1,
+	  "1 connects before each request, and closes after its reply" },
 	{ "--warm-up-ms", &warm_up_ms, 0, LONGEST_MS, "length of the load that is not timed" },
 	{ "--run-ms", &run_ms, 0, LONGEST_MS,
 	  "length of the run; with 0, each input line gives one, and 0 ends them" },
@@ -100,7 +102,6 @@ int main(UNUSED int argc, char **argv)
 		errx(BAD_USAGE, "choose one of --sendfile and --recycle");
 	exchanges_init(&exchanges, load.connections);
 	load_connect(&load, address);
-	freeaddrinfo(address);
 	load_recycle();
 	sweep_keys(FILL);
 	load_apply(warm_up_ms * MILLION, &tally);
@@ -112,5 +113,6 @@ int main(UNUSED int argc, char **argv)
 		run_as_told();
 	sweep_keys(READ_BACK);
 	report();
+	freeaddrinfo(address);
 	return EXIT_SUCCESS;
 }

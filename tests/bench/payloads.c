@@ -91,5 +91,7 @@ ssize_t payloads_send(int fd, const struct iovec *parts, size_t count)
 		if (use_recycled)
 			sources[i].iov_base = payload_recycled_at(&parts[i]) ?: parts[i].iov_base;
 	}
+	if (count == 1)
+		return send(fd, sources->iov_base, sources->iov_len, 0);
 	return sendmsg(fd, &(struct msghdr){ .msg_iov = sources, .msg_iovlen = count }, 0);
 }

@@ -1,0 +1,78 @@
+"""The echo server of tests/bench/ under its load client, with messages of 64 bytes."""
+
+import json
+from dataclasses import dataclass
+
+from lab import Host, Pair, Process
+
+from .load_client import load_of
+from .workload import WARM_UP_SECONDS, Load, accelerated
+
+PORT = 7000
+MESSAGE_BYTES = 64
+# What a busy client is usually given. Without them, TIME_WAIT uses up its ports within seconds.
+PORT_REUSE = {"net.ipv4.tcp_tw_reuse": "1", "net.ipv4.ip_local_port_range": "1024 65535"}
+
+
+def start_server(host: Host, port: int = PORT) -> Process:
+    program = host.build.bench_program("echo-server")
+    options = f"--size {MESSAGE_BYTES} {host.address} {port}"
+    process = host.start([program, *options.split()], shim=accelerated(host))
+    process.wait_for_text("listening")
+    return process
+
+
+@dataclass(frozen=True)
+class SmallEcho:
+    connections: int
+
+    @property
+    def description(self) -> str:
+        plural = "" if self.connections == 1 else "s"
+        return f"echo, {MESSAGE_BYTES} bytes, {self.connections} connection{plural}"
+
+    @property
+    def caveat(self) -> str:
+        return "The echo's client compares every byte of every reply."
+
+    def prepare(self, pair: Pair) -> float:
+        start_server(pair.server)
+        return self.drive(pair, WARM_UP_SECONDS, 0).rate
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        return load_of(self._run_client(pair, seconds), self.connections)
+
+    def _run_client(self, pair: Pair, seconds: float, more_options: str = "") -> dict[str, float]:
+        host = pair.client
+        options = f"--size {MESSAGE_BYTES} --connections {self.connections} {more_options}"
+        options += f" --warm-up-ms 0 --run-ms {round(1000 * seconds)} {pair.server.address} {PORT}"
+        output = host.run(
+            [host.build.bench_program("load-client"), *options.split()],
+            shim=accelerated(host),
+            timeout=30 + seconds,
+        )
+        totals: dict[str, float] = json.loads(output.splitlines()[-1])
+        return totals
+
+
+@dataclass(frozen=True)
+class Connect(SmallEcho):
+    """The client closes first, as most do, and so keeps the TIME_WAIT."""
+
+    @property
+    def description(self) -> str:
+        return f"connect, echo {MESSAGE_BYTES} bytes and close, {self.connections} at a time"
+
+    @property
+    def caveat(self) -> str:
+        settings = " and ".join(f"{name}={value}" for name, value in PORT_REUSE.items())
+        return f"connect: on both stacks the client's host has {settings}."
+
+    def prepare(self, pair: Pair) -> float:
+        for name, value in PORT_REUSE.items():
+            pair.client.sysctl(name, value)
+        return super().prepare(pair)
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        totals = self._run_client(pair, seconds, "--reconnect 1")
+        return load_of(totals, int(totals["all_requests"]))
