@@ -8,7 +8,6 @@ from lab import IPV4, IPV6, Build
 pytest.register_assert_rewrite("ends", "forcing")
 
 from forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
-from unsteady import pytest_runtest_protocol, pytest_terminal_summary  # noqa: E402, F401
 
 
 @pytest.fixture(scope="session")
