@@ -45,8 +45,12 @@ static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece
 		lazy += pieces[i].extent ? pieces[i].length : 0;
 	if (2 * lazy < length && !is_mostly_absent(to, length))
 		return false;
-	if (!policy_is_active() || !collect_has_room())
+	if (!policy_is_active())
 		return false;
+	if (!collect_has_room()) {
+		count_refusal(REFUSED_memory);
+		return false;
+	}
 	if (!site_is_on(site)) {
 		policy_gain(site, lazy);
 		count_refusal(REFUSED_policy);
@@ -63,6 +67,11 @@ static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece
 	return true;
 }
 
+static bool overlap(uintptr_t to, uintptr_t from, size_t length)
+{
+	return range_meets((struct range){ to, to + length }, from, from + length);
+}
+
 static void move_step(uintptr_t to, uintptr_t from, size_t length, bool large, const void *caller)
 {
 	struct piece pieces[PIECES];
@@ -70,7 +79,7 @@ static void move_step(uintptr_t to, uintptr_t from, size_t length, bool large, c
 	bool done = (large || pages_any(PAGE_ABSENT, to, to + length)) &&
 		    try_lazily(to, from, length, pieces, count, site_of(caller, SITE_COPY));
 
-	if (!done && (to >= from + length || from >= to + length)) {
+	if (!done && !overlap(to, from, length)) {
 		pieces_copy(to, pieces, count);
 	} else if (!done) {
 		make_ordinary(PAGE_ABSENT, min_of(to, from), max_of(to, from) + length, false);
@@ -99,14 +108,16 @@ static void move(uintptr_t to, uintptr_t from, size_t length, const void *caller
 /* A copy that faults on a bad address must do so outside the shim, where a handler may jump. */
 static bool is_safe(uintptr_t to, uintptr_t from, size_t length, const void *caller)
 {
-	struct site *site = site_of(caller, SITE_COPY);
 	enum refusal refusal;
+	struct site *site;
 
 	if (likely(pages_all(PAGE_ELIGIBLE, from, from + length) &&
 		   pages_all(PAGE_ELIGIBLE, to, to + length)))
 		return true;
-	if (length < settings.elide_threshold || !site_is_on(site) ||
-	    !pages_any(PAGE_LAZY, from, from + length))
+	if (length < settings.elide_threshold || !pages_any(PAGE_LAZY, from, from + length))
+		return false;
+	site = site_of(caller, SITE_COPY);
+	if (!site_is_on(site))
 		return false;
 	refusal =
 		mappings_admit(from, from + length, site) ?: mappings_admit(to, to + length, site);
@@ -121,7 +132,7 @@ static void read_out(uintptr_t to, uintptr_t from, size_t length)
 	struct output output;
 	struct iovec source = { (void *)from, length };
 
-	if ((to < from + length && from < to + length) || !output_begin(&output, -1, &source, 1)) {
+	if (overlap(to, from, length) || !output_begin(&output, -1, &source, 1)) {
 		plain_move((void *)to, (void *)from, length);
 		return;
 	}

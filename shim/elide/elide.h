@@ -63,8 +63,6 @@ void elide_note_signal_stack(void);
 
 /* MADV_DONTNEED, which also learns that the pages are absent. False leaves it to the caller. */
 bool elide_purge(void *address, size_t length);
-/* Lets a fork, or a fault that waits for the address space to hold still, go first. */
-void elide_before_purge(void);
 
 /* mappings.c */
 
@@ -79,9 +77,11 @@ void elide_after_fork_in_child(void);
 
 /*
  * Keeps a fork from coming between the unmapping or purge of a range and its event, which the child
- * would never hear. Returns false if there is no need. These two need no lock.
+ * would never hear. Returns false if there is no need. These three need no lock.
  */
 bool elide_hold_forks(const void *address, size_t length);
+/* The same, after any fault that waits for the address space to hold still, and any fork. */
+bool elide_before_purge(const void *address, size_t length);
 void elide_release_forks(void);
 
 /* copy.c */

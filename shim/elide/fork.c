@@ -12,28 +12,23 @@
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
-/* Starting and stopping need the process lock, so this holds from before the fork until after. */
-static bool is_involved(void)
-{
-	return load_relaxed(&elision.running);
-}
-
+/* Starting and stopping need the process lock, so elision_runs() holds still across the fork. */
 void elide_before_fork(void)
 {
 	mutex_lock(&the_index.layout);
 	pool_before_fork();
 	/* The child will never hear of an event that is on its way. */
-	if (!is_involved())
+	if (!elision_runs())
 		mutex_lock(&the_index.lock);
 	else if (!index_lock_current())
 		index_lock();
-	if (is_involved())
+	if (elision_runs())
 		journal_open();
 }
 
 void elide_after_fork_in_parent(void)
 {
-	if (is_involved())
+	if (elision_runs())
 		journal_close(false);
 	index_unlock();
 	pool_after_fork(false);
@@ -66,7 +61,7 @@ static bool carry_on(void)
 
 void elide_after_fork_in_child(void)
 {
-	if (is_involved()) {
+	if (elision_runs()) {
 		journal_close(true);
 		/* It still stands for the parent's memory. */
 		own_close(&the_index.faults);
@@ -89,6 +84,17 @@ bool elide_hold_forks(const void *address, size_t length)
 	call_enter();
 	mutex_lock(&the_index.layout);
 	return true;
+}
+
+bool elide_before_purge(const void *address, size_t length)
+{
+	if (!self.depth) {
+		call_enter();
+		index_lock();
+		index_unlock();
+		call_leave();
+	}
+	return elide_hold_forks(address, length);
 }
 
 void elide_release_forks(void)

@@ -23,7 +23,7 @@
 /* A block with no lazy page this near its start is not worth asking for its size. */
 #define NEAR ((uintptr_t)64 * KIB)
 
-static bool knows_sizes, may_give_blocks;
+static bool knows_sizes, is_glibcs, may_give_blocks;
 
 static struct {
 	_Atomic uintptr_t start, end;
@@ -49,9 +49,9 @@ void heap_prepare(void)
 	knows_sizes = allocator == object_of((void *)REAL(free)) &&
 		      allocator == object_of((void *)REAL(realloc)) &&
 		      allocator == object_of((void *)REAL(malloc_usable_size));
+	is_glibcs = knows_sizes && allocator == object_of((void *)REAL(_Fork));
 	/* Other allocators have more ways to free a block, which would not come to us. */
-	may_give_blocks = knows_sizes && allocator == object_of((void *)REAL(_Fork)) &&
-			  is_ours("malloc") && is_ours("free") && is_ours("realloc") &&
+	may_give_blocks = is_glibcs && is_ours("malloc") && is_ours("free") && is_ours("realloc") &&
 			  is_ours("malloc_usable_size");
 }
 
@@ -157,7 +157,7 @@ static void *reallocate_plainly(void *block, size_t size, size_t old_size)
 		call_leave();
 	}
 	/* glibc never fails to shrink a block, and may unmap the rest. */
-	if (size < old_size && may_give_blocks)
+	if (size < old_size && is_glibcs)
 		release_views((char *)block + size, old_size - size);
 	return REAL(realloc)(block, size);
 }

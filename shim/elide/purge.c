@@ -31,16 +31,6 @@ void settling_end(void)
 	the_index.settling_awaited = false;
 }
 
-void elide_before_purge(void)
-{
-	if (!elision_runs() || self.depth)
-		return;
-	call_enter();
-	index_lock();
-	index_unlock();
-	call_leave();
-}
-
 /* A failure may come half-way. The caller's own try then tells of that by its events. */
 static bool purge(struct range pages)
 {

@@ -14,15 +14,11 @@
 
 int capset(cap_user_header_t header, cap_user_data_t data);
 
-#define PAUSING_HOOK(before, name, parameters, arguments) \
-	int name parameters                               \
-	{                                                 \
-		int result;                               \
-		before;                                   \
-		elide_pause();                            \
-		result = REAL(name) arguments;            \
-		elide_resume();                           \
-		return result;                            \
+#define PAUSING_HOOK(before, name, parameters, arguments)     \
+	int name parameters                                   \
+	{                                                     \
+		before;                                       \
+		return PAUSED_IF(true, REAL(name) arguments); \
 	}
 
 /* After these, acceld's socket may be out of reach. */
@@ -64,18 +60,13 @@ int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
 {
 	va_list arguments;
 	void *rest[3];
-	int result;
 
 	va_start(arguments, argument);
 	for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
 		rest[i] = va_arg(arguments, void *);
 	va_end(arguments);
-	if (!(flags & CLONE_VM))
-		elide_pause();
-	else if (!(flags & CLONE_VFORK))
+	if (flags & CLONE_VM && !(flags & CLONE_VFORK))
 		elide_forbid(REFUSED_confined);
-	result = REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]);
-	if (!(flags & CLONE_VM))
-		elide_resume();
-	return result;
+	return PAUSED_IF(!(flags & CLONE_VM),
+			 REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]));
 }

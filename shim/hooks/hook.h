@@ -30,6 +30,18 @@
 		pthread_testcancel();        \
 	ON_SOCKET(fd, kinds, call)
 
+/* Evaluates @call, with no lazy page and no fault thread if @condition holds. */
+#define PAUSED_IF(condition, call)            \
+	({                                    \
+		bool paused_ = (condition);   \
+		if (paused_)                  \
+			elide_pause();        \
+		__auto_type result_ = (call); \
+		if (paused_)                  \
+			elide_resume();       \
+		result_;                      \
+	})
+
 #define ALIAS(name, hook) extern typeof(hook) name __attribute__((alias(#hook)))
 
 #define IOV(buffer, length) (&(struct iovec){ (void *)(buffer), length })

@@ -11,6 +11,16 @@
 		 ? (typeof(name(__VA_ARGS__)))libc_result(sys(SYS_##name, __VA_ARGS__)) \
 		 : REAL(name)(__VA_ARGS__))
 
+/* Evaluates @call, with forks held if @hold, one of the gates in elide.h, says so. */
+#define HOLDING_FORKS(hold, call)                      \
+	({                                             \
+		bool held_ = elision_runs() && (hold); \
+		__auto_type result_ = (call);          \
+		if (held_)                             \
+			elide_release_forks();         \
+		result_;                               \
+	})
+
 /* A call that fails may have changed part of the range, so none of these looks at its result. */
 
 int mprotect(void *address, size_t length, int protection)
@@ -61,30 +71,17 @@ static bool is_harmless(int advice)
 
 int madvise(void *address, size_t length, int advice)
 {
-	bool held;
-	int result;
-
 	if (advice == MADV_DONTNEED && elision_runs() && elide_purge(address, length))
 		return 0;
-	if (is_harmless(advice))
-		elide_before_purge();
-	else
+	if (!is_harmless(advice))
 		elide_withdraw(address, length, true);
-	held = elision_runs() && elide_hold_forks(address, length);
-	result = NEXT(madvise, address, length, advice);
-	if (held)
-		elide_release_forks();
-	return result;
+	return HOLDING_FORKS(elide_before_purge(address, length),
+			     NEXT(madvise, address, length, advice));
 }
 
 int munmap(void *address, size_t length)
 {
-	bool held = elision_runs() && elide_hold_forks(address, length);
-	int result = NEXT(munmap, address, length);
-
-	if (held)
-		elide_release_forks();
-	return result;
+	return HOLDING_FORKS(elide_hold_forks(address, length), NEXT(munmap, address, length));
 }
 
 /* Views would follow by the event. But events of two threads' moves can come in either order. */
@@ -92,20 +89,17 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 {
 	va_list arguments;
 	void *target, *result;
-	bool held;
 
 	va_start(arguments, flags);
 	target = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) ? va_arg(arguments, void *) : NULL;
 	va_end(arguments);
-	elide_before_purge();
 	if (flags)
 		elide_withdraw(address, min_of(length, new_length), false);
 	/* It unmaps what it cuts off, and what it replaces. */
-	held = elision_runs() && (elide_hold_forks(address, length) ||
-				  (flags & MREMAP_FIXED && elide_hold_forks(target, new_length)));
-	result = NEXT(mremap, address, length, new_length, flags, target);
-	if (held)
-		elide_release_forks();
+	result = HOLDING_FORKS(
+		elide_before_purge(address, length) ||
+			(flags & MREMAP_FIXED && elide_hold_forks(target, new_length)),
+		NEXT(mremap, address, length, new_length, flags, target));
 	if (result != MAP_FAILED && elide_is_withdrawn_for_good(address, length))
 		elide_withdraw(result, new_length, true);
 	return result;
@@ -113,14 +107,7 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 
 void *shmat(int id, const void *address, int flags)
 {
-	void *result;
-
-	if (!(flags & SHM_REMAP))
-		return NEXT(shmat, id, address, flags);
-	elide_pause();
-	result = NEXT(shmat, id, address, flags);
-	elide_resume();
-	return result;
+	return PAUSED_IF(flags & SHM_REMAP, NEXT(shmat, id, address, flags));
 }
 
 int sigaltstack(const stack_t *stack, stack_t *old)

@@ -146,17 +146,6 @@ static long raw_ring_setup(const long *a)
 	return ring;
 }
 
-/* As in confine.c. libc's functions would change every thread's credentials. */
-static long while_paused(long number, const long *a)
-{
-	long result;
-
-	elide_pause();
-	result = unhooked(number, a);
-	elide_resume();
-	return result;
-}
-
 /* syscall() is no cancellation point, but the functions are. */
 static long as_function(long number, const long *a)
 {
@@ -218,7 +207,8 @@ long syscall(long number, ...)
 	case SYS_unshare:
 	case SYS_setns:
 	case SYS_landlock_restrict_self:
-		return while_paused(number, a);
+		/* As in confine.c. libc's functions would change every thread's credentials. */
+		return PAUSED_IF(true, unhooked(number, a));
 	case SYS_exit:
 		/* The fault thread must not be the one that is left. */
 		if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid))
