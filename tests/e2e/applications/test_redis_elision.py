@@ -66,6 +66,18 @@ class Twins:
         for key in KEYS[::3]:
             self.compare([("SETNX", key, "deleted"), ("RENAME", key, f"{key}.{self.rounds}")])
 
+    def work_beside_a_child(self, in_progress):
+        """Works while the child that Redis has just forked is held, and again as it runs."""
+        with self.tested.child_held():
+            self.work()
+            assert self.tested.info()[in_progress] == "1"
+        self.work()
+
+    def save_amid_work(self, command, in_progress, status):
+        self.tested.ask(command)
+        self.work_beside_a_child(in_progress)
+        self.tested.wait_for_info(**{in_progress: "0", status: "ok"})
+
     def finish(self):
         assert self.tested.digest() == self.plain.digest()
         report = self.tested.finish()
@@ -101,12 +113,7 @@ def test_a_snapshot_holds_the_values_of_its_moment(site):
     twins.work()
     at_the_fork = twins.plain.digest()
 
-    twins.tested.ask("BGSAVE")
-    with twins.tested.child_held():
-        twins.work()
-        assert twins.tested.info()["rdb_bgsave_in_progress"] == "1"
-    twins.work()
-    twins.tested.wait_for_info(rdb_bgsave_in_progress="0", rdb_last_bgsave_status="ok")
+    twins.save_amid_work("BGSAVE", "rdb_bgsave_in_progress", "rdb_last_bgsave_status")
 
     twins.finish()
     assert digest_of_files(twins) == at_the_fork
@@ -116,12 +123,7 @@ def test_a_rewritten_log_holds_every_write(site):
     twins = Twins(site, *LOGGED, *SLOW_CHILD, "--aof-use-rdb-preamble", "no")
     twins.work()
 
-    twins.tested.ask("BGREWRITEAOF")
-    with twins.tested.child_held():
-        twins.work()
-        assert twins.tested.info()["aof_rewrite_in_progress"] == "1"
-    twins.work()
-    twins.tested.wait_for_info(aof_rewrite_in_progress="0", aof_last_bgrewrite_status="ok")
+    twins.save_amid_work("BGREWRITEAOF", "aof_rewrite_in_progress", "aof_last_bgrewrite_status")
 
     twins.finish()
     assert digest_of_files(twins, *LOGGED) == twins.plain.digest()
@@ -132,10 +134,7 @@ def test_a_replica_that_joins_amid_writes_ends_up_equal(site):
     twins.work()
 
     replica = site.start("--replicaof", site.host.address, twins.tested.port, elide="force")
-    with twins.tested.child_held():
-        twins.work()
-        assert twins.tested.info()["rdb_bgsave_in_progress"] == "1"
-    twins.work()
+    twins.work_beside_a_child("rdb_bgsave_in_progress")
     twins.compare([("SET", "last", "write")])
     replica.wait_for_info(master_link_status="up")
     wait_for(lambda: replica.ask("GET", "last"), "the replica to catch up")

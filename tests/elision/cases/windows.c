@@ -165,7 +165,25 @@ static void block_shrinks_during_a_fork(void)
 	assert_holds(bytes, 0, PAGE);
 }
 
-static struct task *remapper;
+static long unmap_the_tail(int unused)
+{
+	(void)unused;
+	must(sem_wait(&turn));
+	return munmap(bytes + PAGE, MIB - PAGE);
+}
+
+static void unmapping_during_a_fork(void)
+{
+	stay_on_one_cpu();
+	bytes = load(map_pages(MIB), 0, MIB);
+	struct task *rival = start_rival(unmap_the_tail);
+
+	during_a_fork(map_the_tail, check_the_tail);
+	must(task_finish(rival));
+	assert_holds(bytes, 0, PAGE);
+}
+
+static struct task *stalled;
 
 static long shrink_the_mapping(int unused)
 {
@@ -180,10 +198,10 @@ static void wait_for_the_next_turn(int number)
 	must(sem_wait(&turn));
 }
 
-static void interrupt_the_remapper(void)
+static void interrupt_the_rival(void)
 {
 	let_the_rival_run();
-	task_kill(remapper, SIGUSR1);
+	task_kill(stalled, SIGUSR1);
 }
 
 static void check_the_head(int unused)
@@ -192,16 +210,51 @@ static void check_the_head(int unused)
 	assert_holds(bytes, 0, PAGE);
 }
 
-/* The first fork and a signal stop the rival in the hook, just short of the system call. */
+/* A fork and a signal stop the rival in the hook, just short of the system call. */
+static void stall_rival(task_call *call, child_main *check)
+{
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = wait_for_the_next_turn }, NULL));
+	stalled = start_rival(call);
+	during_a_fork(interrupt_the_rival, check);
+}
+
 static void mapping_shrinks_during_a_fork(void)
 {
 	stay_on_one_cpu();
 	bytes = load(map_pages(MIB), 0, MIB);
-	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = wait_for_the_next_turn }, NULL));
-	remapper = start_rival(shrink_the_mapping);
-	during_a_fork(interrupt_the_remapper, check_the_head);
+	stall_rival(shrink_the_mapping, check_the_head);
 	during_a_fork(map_the_tail, check_the_tail);
-	assert_returns(task_finish(remapper), (long)bytes);
+	assert_returns(task_finish(stalled), (long)bytes);
+}
+
+static long purge_both_mappings(int unused)
+{
+	(void)unused;
+	must(sem_wait(&turn));
+	return madvise(bytes, PAGE + SIZE, MADV_DONTNEED);
+}
+
+static void check_all_or_nothing(int unused)
+{
+	(void)unused;
+	if (bytes[0])
+		assert_holds(bytes + PAGE, 0, SIZE);
+	else
+		assert_filled(bytes + PAGE, 0, SIZE);
+}
+
+/* The kernel purges the first mapping, and would let a fork in while the second's event waits. */
+static void purge_during_a_fork(void)
+{
+	stay_on_one_cpu();
+	bytes = map_pages(PAGE + SIZE);
+	load(bytes + PAGE, 0, SIZE);
+	assert_true(mmap(bytes, PAGE, READ_WRITE, PRIVATE | MAP_FIXED, -1, 0) == bytes);
+	bytes[0] = 'p';
+	stall_rival(purge_both_mappings, check_all_or_nothing);
+	during_a_fork(let_the_rival_run, check_all_or_nothing);
+	must(task_finish(stalled));
+	assert_filled(bytes, 0, PAGE + SIZE);
 }
 
 static __attribute__((noinline)) void copy_at_depth(size_t depth)
@@ -246,7 +299,9 @@ static const struct suite_case cases[] = {
 	CASE(many_faults_and_purges_hold_up_a_fork),
 	CASE(free_where_pages_have_just_left),
 	CASE(block_shrinks_during_a_fork),
+	CASE(unmapping_during_a_fork),
 	CASE(mapping_shrinks_during_a_fork),
+	CASE(purge_during_a_fork),
 	CASE(stack_loses_freed_pages),
 };
 
