@@ -7,8 +7,7 @@
  * lower ones did.
  */
 #define DEFINE_SUM(name, width)                                                                    \
-	static inline __attribute__((always_inline)) uint64_t name(                                \
-		uint8_t *to, const uint8_t *from, size_t length)                                   \
+	ALWAYS_INLINE uint64_t name(uint8_t *to, const uint8_t *from, size_t length)               \
 	{                                                                                          \
 		uint64_t __attribute__((vector_size(width))) lanes, wholes = { 0 }, highs = { 0 }; \
 		uint64_t sum = 0;                                                                  \

@@ -73,4 +73,9 @@ static inline uint16_t checksum_fold(uint64_t sum)
 	return (uint16_t)((sum & 0xffff) + (sum >> 16));
 }
 
+static inline bool checksum_holds(uint64_t sum)
+{
+	return checksum_fold(sum) == 0xffff;
+}
+
 #endif

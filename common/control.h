@@ -14,7 +14,7 @@
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
 
 /* Covers these messages, the counters and the arena's layout. */
-#define PROTOCOL_VERSION 2u
+#define PROTOCOL_VERSION 3u
 
 enum control_op {
 	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */

@@ -15,6 +15,7 @@
 	X(tx_bytes, "payload sent, without retransmissions")                                      \
 	X(rx_packets, "frames received from the port")                                            \
 	X(tx_packets, "frames given to the port")                                                 \
+	X(rx_coalesced, "segments taken together with the one before")                            \
 	X(rx_out_of_order, "segments that arrived beyond a gap")                                  \
 	X(fast_retransmits, "segments resent before a time-out")                                  \
 	X(tail_probes, "segments sent to find out whether the last ones were lost")               \

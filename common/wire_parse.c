@@ -78,7 +78,7 @@ static bool parse_options(const uint8_t *at, uint32_t left, struct segment *segm
 
 static bool sum_holds(uint64_t start, const uint8_t *bytes, uint32_t length)
 {
-	return checksum_fold(checksum_add(start, bytes, length)) == 0xffff;
+	return checksum_holds(checksum_add(start, bytes, length));
 }
 
 static enum wire_verdict parse_tcp(const struct datagram *datagram, enum checksum_state checksum,

@@ -12,6 +12,7 @@ engine_sources = files(
   'tcp/scoreboard.c',
   'tcp/segment.c',
   'tcp/sendq.c',
+  'tcp/train.c',
   'tcp/visit.c',
   'tcp/window.c',
   'wheel.c',

@@ -4,6 +4,9 @@
 /* The slow path edits the chains while we walk them, so a walk could be led round in a circle. */
 #define LONGEST_CHAIN 64
 
+/* These are parsed only when their turn comes, since they may follow in a train. */
+#define LONG_FRAME 512u
+
 /* Takes no lock, so the caller checks again. A miss is put right by the slow path's replay. */
 static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple *tuple)
 {
@@ -85,6 +88,13 @@ bool engine_replay(struct engine *engine)
 	return any;
 }
 
+static enum wire_verdict parse(struct engine *engine, const struct rx_frame *frame,
+			       struct segment *segment)
+{
+	return wire_parse(frame->bytes, frame->length, &engine->core->mac, frame->checksum,
+			  segment);
+}
+
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
 	struct segment segments[BURST];
@@ -96,19 +106,25 @@ void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32
 	stat_add(engine->stats, rx_packets, count);
 	engine->behind = count == BURST;
 	for (uint32_t i = 0; i < count; i++) {
-		verdicts[i] = wire_parse(frames[i].bytes, frames[i].length, &engine->core->mac,
-					 frames[i].checksum, &segments[i]);
+		if (frames[i].length >= LONG_FRAME)
+			continue;
+		verdicts[i] = parse(engine, &frames[i], &segments[i]);
 		if (likely(verdicts[i] == WIRE_TCP))
 			__builtin_prefetch(flow_bucket(engine->core, &segments[i].tuple));
 	}
 	for (uint32_t i = 0; i < count; i++) {
-		if (unlikely(verdicts[i] == WIRE_MALFORMED))
+		bool is_long = frames[i].length >= LONG_FRAME;
+		enum wire_verdict verdict =
+			is_long ? parse(engine, &frames[i], &segments[i]) : verdicts[i];
+
+		if (unlikely(verdict == WIRE_MALFORMED))
 			stat_add(engine->stats, dropped_malformed, 1);
-		else if (unlikely(verdicts[i] == WIRE_BAD_CHECKSUM))
+		else if (unlikely(verdict == WIRE_BAD_CHECKSUM))
 			stat_add(engine->stats, dropped_checksum, 1);
-		else if (unlikely(verdicts[i] == WIRE_OTHER ||
-				  !deliver(engine, &visit, &segments[i])))
+		else if (unlikely(verdict == WIRE_OTHER || !deliver(engine, &visit, &segments[i])))
 			forward(engine, &frames[i]);
+		else if (is_long)
+			i += train_receive(&visit, &segments[i], &frames[i], count - i);
 	}
 	end_run(&visit);
 }

@@ -141,12 +141,13 @@ static void follow_marks(struct visit *visit, const struct segment *segment)
  * A long segment without PSH has more behind it, and a reader that is woken for each burst gets
  * little done. The bytes can be read at once; only the news of them waits.
  */
-static void accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end)
+void tcp_accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end)
 {
 	struct flow *flow = visit->flow;
 	bool notify = visit->notify;
 
 	recvq_advance(visit, end);
+	visit->accepted = segment;
 	flow->flags |= FLOW_ACK_OWED;
 	if (likely(segment->flags & SEG_PSH) || notify || segment->length < LONG_SEGMENT ||
 	    flow_has(flow, FLOW_AWAITED) || end - visit->rx_consumed >= flow->rcv_buffer / 2 ||
@@ -184,7 +185,7 @@ static void process_payload(struct visit *visit, const struct segment *segment)
 		recvq_advance(visit, gaps_close(flow, visit_losses(visit)->beyond, end));
 		flow->flags |= FLOW_ACK_NOW;
 	} else {
-		accept_in_order(visit, segment, end);
+		tcp_accept_in_order(visit, segment, end);
 	}
 }
 

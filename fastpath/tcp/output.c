@@ -4,9 +4,6 @@
 /* After this many segments the other flows get their turn. */
 #define SEGMENTS_PER_VISIT 48
 
-/* This many may be in flight before a window has to be spread over the round trip. */
-#define BURST_SEGMENTS 64u
-
 static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
 {
 	if (end != flow->snd_end)
@@ -107,7 +104,7 @@ static bool congestion_allows(struct visit *visit, uint32_t length)
 	}
 	if (unlikely(flow_has(flow, FLOW_PACED)))
 		return pacing_allows(visit);
-	return likely(pipe < BURST_SEGMENTS * flow->mss) || pacing_spread(visit, length);
+	return likely(pipe < pacing_free_window(flow)) || pacing_spread(visit, length);
 }
 
 enum progress {
@@ -178,6 +175,18 @@ static void make_room_for_run(struct engine *engine, const struct flow *flow)
 		engine->io->flush(engine);
 }
 
+/* How many full segments may go unasked. The last that fits is left out: it may need PSH. */
+static uint32_t room_for_train(const struct flow *flow)
+{
+	uint32_t bytes = sendq_ready(flow), window;
+
+	if (likely(bytes < 2u * flow->mss))
+		return 0;
+	window = min_of(min_of(flow->cwnd, flow->snd_wnd), pacing_free_window(flow));
+	bytes = min_of(bytes, window - min_of(window, flow->snd_nxt - flow->snd_una));
+	return max_of(bytes / flow->mss, 1u) - 1;
+}
+
 /* Returns false if it stopped before the windows or the data ran out. */
 static bool send_data(struct visit *visit)
 {
@@ -193,6 +202,10 @@ static bool send_data(struct visit *visit)
 	if (engine->joins_runs)
 		make_room_for_run(engine, flow);
 	for (uint32_t sent = 1; (progress = send_next(visit, sent > 1)) == SENT; sent++) {
+		uint32_t more = min_of(room_for_train(flow), SEGMENTS_PER_VISIT - sent);
+
+		if (more)
+			sent += train_send(visit, more);
 		if (sent == SEGMENTS_PER_VISIT) {
 			visit_again(visit);
 			return false;

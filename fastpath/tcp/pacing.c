@@ -7,6 +7,7 @@
 #define CATCH_UP_TIME 100u
 
 /* A window is spread only on a long path, and leaves in bursts of up to this time. */
+#define BURST_SEGMENTS 64u /* this many may be in flight before that */
 #define LONG_PATH (10 * MILLISECOND)
 #define BURST_TIME MILLISECOND
 
@@ -41,6 +42,15 @@ void pacing_charge(struct visit *visit, uint32_t length)
 		 CATCH_UP_TIME + flow_noise(flow));
 }
 
+uint32_t pacing_free_window(const struct flow *flow)
+{
+	uint32_t burst = BURST_SEGMENTS * flow->mss;
+
+	/* In this order, a request-reply flow keeps to its two hot cache lines. */
+	return flow->snd_end - flow->snd_una < burst || flow->min_rtt >= LONG_PATH ? burst
+										   : UINT32_MAX;
+}
+
 /*
  * After a recovery, or a pause of the program, a whole window is free at once. At the speed of the
  * line it would overflow any queue that is shorter than the path.
@@ -51,8 +61,6 @@ bool pacing_spread(struct visit *visit, uint32_t length)
 	uint64_t per_round =
 		flow->cwnd + (flow->cwnd < flow->ssthresh ? flow->cwnd : flow->cwnd / 4);
 
-	if (likely(flow->min_rtt < LONG_PATH))
-		return true;
 	if (!is_due(visit))
 		return false;
 	postpone(visit, (uint64_t)length * flow->srtt * NS_PER_US / per_round, BURST_TIME);

@@ -120,12 +120,21 @@ static uint32_t next_chunk(struct visit *visit, uint32_t id)
 }
 
 /* Chunks come back from a loan cold. The processor's own prefetch stops at each page. */
-static void prefetch_ahead(const uint8_t *chunk, uint32_t skip, uint32_t stored)
+void recvq_prefetch(const struct visit *visit, const uint8_t *end, uint32_t stored, uint32_t room)
 {
-	uint32_t end = min_of(skip + stored + PREFETCH_DISTANCE, LARGE_CHUNK);
+	if (likely(!visit->ledger->parked_count))
+		return;
+	for (uint32_t at = PREFETCH_DISTANCE - min_of(stored, PREFETCH_DISTANCE);
+	     at < min_of(PREFETCH_DISTANCE, room); at += CACHE_LINE)
+		__builtin_prefetch(end + at, 1);
+}
 
-	for (uint32_t at = skip + max_of(stored, PREFETCH_DISTANCE); at < end; at += CACHE_LINE)
-		__builtin_prefetch(chunk + at, 1);
+uint8_t *recvq_end(const struct visit *visit, uint32_t *room)
+{
+	uint32_t id = visit->flow->rx_tail;
+
+	*room = chunk_end(visit->ledger, id) - visit->flow->rcv_nxt;
+	return visit->arena->store.bytes + chunk_offset(id) + chunk_capacity(id) - *room;
 }
 
 bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length)
@@ -138,13 +147,15 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 		return false;
 	for (uint32_t id = flow->rx_tail; id; id = next_chunk(visit, id)) {
 		uint32_t skip = position - visit->ledger->chunks[id].start, part;
+		uint8_t *to;
 
 		if (skip >= chunk_capacity(id))
 			continue;
 		part = min_of(length, chunk_capacity(id) - skip);
-		memcpy(visit->arena->store.bytes + chunk_offset(id) + skip, bytes, part);
-		if (unlikely(visit->ledger->parked_count) && chunk_is_large(id))
-			prefetch_ahead(visit->arena->store.bytes + chunk_offset(id), skip, part);
+		to = visit->arena->store.bytes + chunk_offset(id) + skip;
+		memcpy(to, bytes, part);
+		if (unlikely(chunk_is_large(id)))
+			recvq_prefetch(visit, to + part, part, LARGE_CHUNK - skip - part);
 		if (part == length)
 			return true;
 		bytes += part;

@@ -19,6 +19,7 @@ bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow)
 	visit->arena = tenant->arena;
 	visit->endpoint = &tenant->arena->endpoints[flow->endpoint];
 	visit->ledger = &engine->core->ledgers[flow->program];
+	visit->accepted = NULL;
 	visit->notify = false;
 	/* Pairs with the shim's release once it has copied the bytes out. */
 	visit->rx_consumed = load_acquire(&visit->endpoint->rx_consumed);

@@ -11,8 +11,9 @@ struct visit {
 	struct arena *arena;
 	struct endpoint *endpoint;
 	struct ledger *ledger;
-	uint32_t rx_consumed; /* checked */
-	bool notify;	      /* the program has something new to see */
+	uint32_t rx_consumed;		/* checked */
+	const struct segment *accepted; /* the last that came in order */
+	bool notify;			/* the program has something new to see */
 };
 
 static inline struct losses *visit_losses(const struct visit *visit)
@@ -51,6 +52,8 @@ uint32_t engine_next_turn(struct engine *engine);
 
 /* input.c: a segment with ACK, and without SYN or RST. */
 void tcp_input(struct visit *visit, const struct segment *segment);
+/* The bytes up to @end have been stored, the last of them from @segment. */
+void tcp_accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end);
 void tcp_accept_fin(struct visit *visit);
 void tcp_fin_acked(struct visit *visit);
 
@@ -75,6 +78,14 @@ void tcp_consider_window_update(struct visit *visit);
 /* A free frame of the batch, or NULL while the port takes none. */
 struct tx_frame *tx_reserve(struct engine *engine);
 
+/* train.c */
+
+/* Repeats the batch's last frame, a new segment, up to @most times. Returns how many have gone. */
+uint32_t train_send(struct visit *visit, uint32_t most);
+/* The first of @frames has been through tcp_input() as @lead. Returns how many more it took. */
+uint32_t train_receive(struct visit *visit, struct segment *lead, const struct rx_frame *frames,
+		       uint32_t count);
+
 /* local.c: moves bytes both ways between the two ends of a connection inside this host. */
 void local_exchange(struct visit *visit);
 
@@ -93,6 +104,10 @@ void sendq_watch(struct visit *visit);
 
 /* Stores bytes at or beyond rcv_nxt. Returns false when the pool is empty. */
 bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length);
+/* Where the byte at rcv_nxt belongs, and how many fit there. Some have just been stored. */
+uint8_t *recvq_end(const struct visit *visit, uint32_t *room);
+/* @stored bytes have been put before @end, and @room more fit after it. */
+void recvq_prefetch(const struct visit *visit, const uint8_t *end, uint32_t stored, uint32_t room);
 /* Lets the program read up to @position. */
 void recvq_advance(struct visit *visit, uint32_t position);
 /* Frees what the program has read, and grows the buffer of a flow that uses it. */
@@ -140,6 +155,8 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
 /* If a segment may not leave yet, this comes back to the flow when it may. */
 bool pacing_allows(struct visit *visit);
 void pacing_charge(struct visit *visit, uint32_t length);
+/* The most bytes in flight for which pacing_spread() need not be asked. */
+uint32_t pacing_free_window(const struct flow *flow);
 /* Does the work of both for a flow that has a window and no rate. */
 bool pacing_spread(struct visit *visit, uint32_t length);
 

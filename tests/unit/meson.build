@@ -32,6 +32,7 @@ foreach path : [
   'tcp/recovery',
   'tcp/sack',
   'tcp/sending',
+  'tcp/trains',
 ]
   program = executable(path.underscorify(), path + '.c', shim_parts.get(path, []),
     include_directories: root,
