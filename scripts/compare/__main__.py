@@ -4,21 +4,23 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from lab import REPOSITORY, Build, LabError
 
 from . import arguments, cpu, report
+from .catalogue import AnyScenario
 from .elision import measure as elision_measure
 from .elision import report as elision_report
-from .elision.columns import ON_KERNEL, ON_WIRE, tuning
+from .elision.columns import ON_KERNEL, ON_WIRE, Column, tuning
 from .elision.measure import ElisionResult
 from .measure import Result, Settings, run_round
 from .scenarios import Scenario
+from .studies import report as study_report
+from .studies.study import StudyResult, StudyScenario
 
 SCRIPTS = REPOSITORY / "scripts"
-AnyResult = Result | ElisionResult
+AnyResult = Result | ElisionResult | StudyResult
 
 
 def _progress(text: str, end: str = "\n") -> None:
@@ -42,18 +44,29 @@ def _become_root() -> None:
         os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 
 
+def _empty_result(scenario: AnyScenario, columns: list[Column]) -> AnyResult:
+    if isinstance(scenario, Scenario):
+        return Result(scenario)
+    if isinstance(scenario, StudyScenario):
+        return StudyResult.empty(scenario, [column.name for column in columns])
+    return ElisionResult.empty(scenario, columns)
+
+
 def _add_round(result: AnyResult, settings: Settings) -> str:
     """Returns what to show of it."""
     if isinstance(result, Result):
         run_round(result, settings)
         return f"{result.ratios(result.accel)[-1]:6.2f}x"
+    if isinstance(result, StudyResult):
+        result.run_round(settings)
+        return "."
     elision_measure.run_round(result, settings)
     shown = [pair for pair in result.comparisons() if pair in (ON_KERNEL, ON_WIRE)]
     return "/".join(f"{result.throughput_ratios(pair)[-1]:.2f}x" for pair in shown) or "."
 
 
-def _measure(results: list[AnyResult], settings: Settings) -> Iterator[AnyResult]:
-    """Yields each result once it is complete."""
+def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
+    """Returns those that are complete. One that fails need not cost the other figures."""
     if (load := cpu.background_load(settings.cpus)) > 0.15:
         _progress(f"Warning: other work takes {load:.0%} of the two CPUs, which skews the figures.")
     if any(isinstance(result, Result) for result in results):
@@ -61,26 +74,35 @@ def _measure(results: list[AnyResult], settings: Settings) -> Iterator[AnyResult
     if any(isinstance(result, ElisionResult) for result in results):
         _progress("elide-* and grid-*: throughput with elision over without, on Linux/on accel:")
     width = max(len(result.scenario.name) for result in results)
+    complete = []
     for number, result in enumerate(results, start=1):
         _progress(f"[{number}/{len(results)}] {result.scenario.name:{width}}", end="")
         try:
             for _ in range(settings.rounds):
                 _progress(f" {_add_round(result, settings)}", end="")
+        except LabError as error:
+            _progress(f"\ncompare.sh: {error}", end="")
+        else:
+            complete.append(result)
         finally:
             _progress("")
-        yield result
+    return complete
 
 
 def _tables(results: list[AnyResult], settings: Settings) -> str:
     tables = []
     if of_stacks := [result for result in results if isinstance(result, Result)]:
         tables.append(report.table(of_stacks, settings))
+    if of_studies := [result for result in results if isinstance(result, StudyResult)]:
+        tables.append(study_report.table(of_studies))
     if of_elision := [result for result in results if isinstance(result, ElisionResult)]:
         tables.append(elision_report.table(of_elision, settings))
     return "\n\n".join(tables)
 
 
 def _entry(result: AnyResult) -> dict[str, object]:
+    if isinstance(result, StudyResult):
+        return study_report.entry(result)
     return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
 
 
@@ -98,26 +120,17 @@ def _compare() -> None:
     if options.list:
         print(report.listing(options.scenarios))
         return
-    results: list[AnyResult] = [
-        Result(s) if isinstance(s, Scenario) else ElisionResult.empty(s, options.columns)
-        for s in options.scenarios
-    ]
+    results = [_empty_result(scenario, options.columns) for scenario in options.scenarios]
     if options.json and not options.json.exists():
         # A bad path fails now, and the file belongs to the user, not to root.
         options.json.touch()
     _install_and_build()
     _become_root()
     settings = Settings(options.cpus, options.rounds, options.seconds)
-    complete: list[AnyResult] = []
-    try:
-        for result in _measure(results, settings):
-            complete.append(result)
-    except LabError:
-        # Elision fails on a machine without userfaultfd, which need not cost the other figures.
-        if complete:
-            _publish(complete, settings, options.json)
-        raise
-    _publish(complete, settings, options.json)
+    if complete := _measure(results, settings):
+        _publish(complete, settings, options.json)
+    if failed := [result.scenario.name for result in results if result not in complete]:
+        raise LabError(f"no figures for {', '.join(failed)}; the reasons are above")
 
 
 def main() -> int:

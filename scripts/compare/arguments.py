@@ -1,21 +1,17 @@
 """The command line."""
 
 import argparse
-import fnmatch
 import os
 from pathlib import Path
 
+from .catalogue import DEFAULT_GROUP, EVERY_SCENARIO, GROUPS, AnyScenario, named
 from .elision.columns import COLUMNS, TUNABLES, Column
-from .elision.scenarios import ELISION_SCENARIOS, ElisionScenario
-from .scenarios import SCENARIOS, Scenario
 
-EVERY_SCENARIO: list[Scenario | ElisionScenario] = [*SCENARIOS, *ELISION_SCENARIOS]
 COLUMN_NAMES = [column.name for column in COLUMNS]
 
 
-def _scenarios(pattern: str) -> list[Scenario | ElisionScenario]:
-    matches = [s for s in EVERY_SCENARIO if fnmatch.fnmatchcase(s.name, pattern)]
-    if not matches:
+def _scenarios(pattern: str) -> list[AnyScenario]:
+    if not (matches := named(pattern)):
         raise argparse.ArgumentTypeError(f"none is named '{pattern}'; --list shows them")
     return matches
 
@@ -53,7 +49,7 @@ def parse() -> argparse.Namespace:
         prog="scripts/compare.sh",
         description="Installs missing packages, builds accel, and compares it with Linux "
         "on test hosts in network namespaces. Uses sudo when not run as root. "
-        "The default run takes about three minutes.",
+        "The default run takes about five minutes.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
         f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
     )
@@ -63,15 +59,22 @@ def parse() -> argparse.Namespace:
         nargs="*",
         type=_scenarios,
         metavar="SCENARIO",
-        help="a name from --list, or a pattern such as 'wire-*' (default: all but the slow ones)",
+        help="a name from --list, a pattern such as 'wire-*', or one of the groups "
+        f"{', '.join(GROUPS)} (default: {DEFAULT_GROUP})",
     )
     add("--list", action="store_true", help="show the scenarios and stop")
     add("--json", type=Path, metavar="FILE", help="also save the figures of every run")
-    add("--rounds", type=_rounds, default=5, metavar="N", help="runs a side (default: %(default)s)")
+    add(
+        "--rounds",
+        type=_rounds,
+        default=6,
+        metavar="N",
+        help="runs a side; with an even number each goes first as often (default: %(default)s)",
+    )
     add(
         "--seconds",
         type=_seconds,
-        default=0.7,
+        default=0.5,
         metavar="S",
         help="length of one run (default: %(default)g)",
     )
@@ -87,10 +90,11 @@ def parse() -> argparse.Namespace:
         type=_columns,
         default=COLUMNS,
         metavar="NAME,...",
-        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(COLUMN_NAMES)}",
+        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(COLUMN_NAMES)}. "
+        "The scenarios of many connections and of idleness can do without linux or accel",
     )
     arguments = parser.parse_intermixed_args()
-    named = [scenario for matches in arguments.scenarios for scenario in matches]
-    usual = [scenario for scenario in EVERY_SCENARIO if scenario.by_default or arguments.list]
-    arguments.scenarios = list(dict.fromkeys(named or usual))
+    chosen = [scenario for matches in arguments.scenarios for scenario in matches]
+    usual = EVERY_SCENARIO if arguments.list else named(DEFAULT_GROUP)
+    arguments.scenarios = list(dict.fromkeys(chosen or usual))
     return arguments

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 
@@ -31,6 +31,14 @@ def seconds_used(pids: Collection[int]) -> float:
     """The CPU time of these processes, all threads, to the nanosecond."""
     # The clock that clock_getcpuclockid names, for which Python has no function.
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def share_used(groups: Sequence[Collection[int]], seconds: float) -> list[float]:
+    """Watches groups of processes for a while. Returns the share of one CPU that each took."""
+    start, before = time.monotonic(), [seconds_used(pids) for pids in groups]
+    time.sleep(seconds)
+    used = [seconds_used(pids) - earlier for pids, earlier in zip(groups, before)]
+    return [part / (time.monotonic() - start) for part in used]
 
 
 def background_load(cpus: Collection[int], seconds: float = 0.3) -> float:

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from lab import Host, Pair, Process
 
 from .load_client import load_of
+from .turns import Totals
 from .workload import WARM_UP_SECONDS, Load, accelerated
 
 PORT = 7000
 MESSAGE_BYTES = 64
 # What a busy client is usually given. Without them, TIME_WAIT uses up its ports within seconds.
 PORT_REUSE = {"net.ipv4.tcp_tw_reuse": "1", "net.ipv4.ip_local_port_range": "1024 65535"}
+PORT_REUSE_NOTE = "on both stacks the hosts have {}.".format(
+    " and ".join(f"{name}={value}" for name, value in PORT_REUSE.items())
+)
 
 
 def start_server(host: Host, port: int = PORT) -> Process:
@@ -40,9 +44,9 @@ class SmallEcho:
         return self.drive(pair, WARM_UP_SECONDS, 0).rate
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        return load_of(self._run_client(pair, seconds), self.connections)
+        return load_of(self.run_client(pair, seconds), self.connections)
 
-    def _run_client(self, pair: Pair, seconds: float, more_options: str = "") -> dict[str, float]:
+    def run_client(self, pair: Pair, seconds: float, more_options: str = "") -> Totals:
         host = pair.client
         options = f"--size {MESSAGE_BYTES} --connections {self.connections} {more_options}"
         options += f" --warm-up-ms 0 --run-ms {round(1000 * seconds)} {pair.server.address} {PORT}"
@@ -51,7 +55,7 @@ class SmallEcho:
             shim=accelerated(host),
             timeout=30 + seconds,
         )
-        totals: dict[str, float] = json.loads(output.splitlines()[-1])
+        totals: Totals = json.loads(output.splitlines()[-1])
         return totals
 
 
@@ -65,14 +69,8 @@ class Connect(SmallEcho):
 
     @property
     def caveat(self) -> str:
-        settings = " and ".join(f"{name}={value}" for name, value in PORT_REUSE.items())
-        return f"connect: on both stacks the client's host has {settings}."
-
-    def prepare(self, pair: Pair) -> float:
-        for name, value in PORT_REUSE.items():
-            pair.client.sysctl(name, value)
-        return super().prepare(pair)
+        return f"connect: {PORT_REUSE_NOTE}"
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        totals = self._run_client(pair, seconds, "--reconnect 1")
-        return load_of(totals, int(totals["all_requests"]))
+        totals = self.run_client(pair, seconds, "--reconnect 1")
+        return load_of(totals, totals["all_requests"])

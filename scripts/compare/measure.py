@@ -6,7 +6,7 @@ run inherits another's luck in memory layout.
 
 import contextlib
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from lab import Lab, LabError, Pair, Stats
@@ -72,26 +72,37 @@ def run_round(result: Result, settings: Settings) -> None:
     if len(result.linux) % 2:
         sides.reverse()
     for runs, make_pair, workload in sides:
-        runs.append(_run(make_pair, workload, settings))
-    require_carried(result.accel[-1])
+        runs.append(_run(make_pair, workload, settings, scenario.sysctls))
+    require_carried([result.accel[-1].load], result.accel[-1].counters)
 
 
-def require_carried(run: Run) -> None:
+def require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
     """The shim falls back to the kernel in silence, which would pass for a result."""
-    if not run.counters:
+    if not growths:
         raise LabError("accel did not carry the traffic: no host has a daemon")
-    load = run.load
+    connections = sum(load.connections for load in loads)
+    to_server = sum(load.bytes_to_server for load in loads)
+    to_client = sum(load.bytes_to_client for load in loads)
     least = {
-        "server": {"rx_bytes": load.bytes_to_server, "tx_bytes": load.bytes_to_client},
-        "client": {"rx_bytes": load.bytes_to_client, "tx_bytes": load.bytes_to_server},
+        "server": {"rx_bytes": to_server, "tx_bytes": to_client},
+        "client": {"rx_bytes": to_client, "tx_bytes": to_server},
     }
-    for role, grown in run.counters.items():
-        for name, wanted in (least[role] | {"connections_opened": load.connections}).items():
+    for role, grown in growths.items():
+        for name, wanted in ({"connections_opened": connections} | least[role]).items():
             if grown[name] < wanted:
                 raise LabError(
                     f"accel did not carry the traffic: {name} on the {role} grew by "
-                    f"{grown[name]:,}, where the load needs {wanted:,}"
+                    f"{grown[name]:,}, where the load needs {wanted:,}{_fallbacks(growths)}"
                 )
+
+
+def _fallbacks(growths: dict[str, Stats]) -> str:
+    return "".join(
+        f"; the {role} counted {name}={value:,}"
+        for role, grown in growths.items()
+        for name, value in grown.items()
+        if value and name.startswith(("kernel_", "handed_back_"))
+    )
 
 
 def counters(pair: Pair) -> dict[str, Stats]:
@@ -107,16 +118,22 @@ def growth(before: dict[str, Stats], after: dict[str, Stats]) -> dict[str, Stats
 
 
 @contextlib.contextmanager
-def hosts_for_run(make_pair: PairMaker, settings: Settings) -> Iterator[tuple[Lab, Pair]]:
+def hosts_for_run(
+    make_pair: PairMaker, settings: Settings, sysctls: Mapping[str, str] | None = None
+) -> Iterator[tuple[Lab, Pair]]:
+    """`sysctls` are set before a daemon starts, which reads some only once."""
     with Lab() as lab:
+        lab.sysctls |= sysctls or {}
         try:
             yield lab, make_pair(lab, settings.cpus)
         except LabError as error:
             raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
 
 
-def _run(make_pair: PairMaker, workload: Workload, settings: Settings) -> Run:
-    with hosts_for_run(make_pair, settings) as (_, pair):
+def _run(
+    make_pair: PairMaker, workload: Workload, settings: Settings, sysctls: Mapping[str, str]
+) -> Run:
+    with hosts_for_run(make_pair, settings, sysctls) as (_, pair):
         rate = workload.prepare(pair)
         before = counters(pair)
         clock = BusyClock(settings.cpus)

@@ -1,9 +1,10 @@
 """Debian's redis-server under redis-benchmark."""
 
 import csv
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lab import LabError, Pair
+from lab import Host, LabError, Pair, Process
 
 from .workload import Load, accelerated, warm_up
 
@@ -24,6 +25,15 @@ EXCHANGES = {
 }
 
 
+def start_server(
+    host: Host, *options: str, shim: bool, port: int = PORT, env: Mapping[str, str] | None = None
+) -> Process:
+    command = ["redis-server", "--port", str(port), "--protected-mode", "no", "--save", ""]
+    process = host.start([*command, *options], shim=shim, env=env)
+    process.wait_for_text("eady to accept connections")  # each kind of socket has its wording
+    return process
+
+
 @dataclass(frozen=True)
 class Redis:
     command: str
@@ -41,11 +51,8 @@ class Redis:
 
     def prepare(self, pair: Pair) -> float:
         server, client = pair.ends
-        options = ["--port", str(PORT), "--protected-mode", "no", "--save", ""]
-        if self.unix_socket:
-            options += ["--unixsocket", SOCKET]
-        process = server.start(["redis-server", *options], shim=accelerated(server))
-        process.wait_for_text("eady to accept connections")  # each kind of socket has its wording
+        options = ["--unixsocket", SOCKET] if self.unix_socket else []
+        start_server(server, *options, shim=accelerated(server))
         client.run(
             ["redis-cli", "-e", *self._destination(pair), "SET", KEY, VALUE],
             shim=accelerated(client),

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from . import cpu
+from .catalogue import DEFAULT_GROUP, GROUPS, AnyScenario, named
 from .elision.scenarios import ElisionScenario
 from .measure import Result, Run, Settings, medians
-from .scenarios import Scenario
+from .scenarios import Testbed
 
 HEADINGS = ["scenario", "stack", "requests/s", "p50 us", "p99 us", "CPU us/request", "ratio"]
 VIRTUAL_WIRE = (
@@ -24,18 +25,23 @@ def aligned(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
     return [layout.format(*row).rstrip() for row in rows]
 
 
-def _testbed_legend(scenarios: Iterable[Scenario]) -> list[str]:
-    testbeds = dict.fromkeys(scenario.testbed for scenario in scenarios)
-    return [f"{testbed.name}: {testbed.description}." for testbed in testbeds]
+def headed(head: list[str], rows: Iterable[list[str]]) -> list[list[str]]:
+    return [([""] * len(head) if index else head) + row for index, row in enumerate(rows)]
 
 
-def listing(scenarios: Sequence[Scenario | ElisionScenario]) -> str:
+def testbed_legend(testbeds: Iterable[Testbed]) -> list[str]:
+    return [f"{testbed.name}: {testbed.description}." for testbed in dict.fromkeys(testbeds)]
+
+
+def listing(scenarios: Sequence[AnyScenario]) -> str:
+    usual = named(DEFAULT_GROUP)
     rows = [
-        [s.name, s.workload.description + ("" if s.by_default else " (only when named)")]
+        [s.name, s.workload.description + ("" if s in usual else " (only when named)")]
         for s in scenarios
     ]
-    legend = _testbed_legend(s for s in scenarios if isinstance(s, Scenario))
-    return "\n".join([*aligned(rows, "<<"), "", *legend])
+    legend = testbed_legend(s.testbed for s in scenarios if not isinstance(s, ElisionScenario))
+    groups = [f"The group {name}: {group.description}." for name, group in GROUPS.items()]
+    return "\n".join([*aligned(rows, "<<"), "", *legend, *groups])
 
 
 def machine() -> str:
@@ -86,7 +92,7 @@ def table(results: Sequence[Result], settings: Settings) -> str:
     scenarios = [result.scenario for result in results]
     notes = [
         *(remark for result in results for remark in _remarks(result)),
-        *_testbed_legend(scenarios),
+        *testbed_legend(scenario.testbed for scenario in scenarios),
         VIRTUAL_WIRE,
         f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "
         "Ratio: throughput over Linux's (lowest to highest round).",

@@ -1,14 +1,14 @@
 """Every scenario: a workload, on a pair of hosts built once for Linux and once for accel."""
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
 from .bulk import Bulk, Contest
-from .echo import Connect, SmallEcho
+from .echo import PORT_REUSE, Connect, SmallEcho
 from .memcached import Memcached
 from .neighbour import WithNeighbour
 from .nginx import Nginx
@@ -87,7 +87,7 @@ class Scenario:
     label: str
     workload: Workload
     unix_socket: Workload | None = None  # the same without TCP, run on Linux for reference
-    by_default: bool = True
+    sysctls: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:
@@ -107,7 +107,7 @@ SCENARIOS = [
     Scenario(WIRE, "memcached-50", Memcached(connections=50)),
     Scenario(WIRE, "nginx-50", Nginx(connections=50)),
     Scenario(WIRE, "echo-50", SmallEcho(connections=50)),
-    Scenario(WIRE, "connect-50", Connect(connections=50)),
+    Scenario(WIRE, "connect-50", Connect(connections=50), sysctls=PORT_REUSE),
     Scenario(WIRE, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(WIRE, "redis-get-50-neighbour", WithNeighbour(Redis("GET", connections=50))),
     Scenario(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50)),
@@ -120,10 +120,10 @@ SCENARIOS = [
     _same_host_redis(1),
     Scenario(SAME_HOST, "echo-50", SmallEcho(connections=50)),
     Scenario(SAME_HOST, "iperf3-1", Bulk(flows=1, server_sends=False)),
-    Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True), by_default=False),
-    Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False), by_default=False),
-    Scenario(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True), by_default=False),
-    Scenario(LOSSLESS, "receive-16", Bulk(flows=16, server_sends=False), by_default=False),
-    Scenario(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True), by_default=False),
-    Scenario(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True), by_default=False),
+    Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
+    Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),
+    Scenario(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True)),
+    Scenario(LOSSLESS, "receive-16", Bulk(flows=16, server_sends=False)),
+    Scenario(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True)),
+    Scenario(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True)),
 ]

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from .addresses import IPV6, family_of
 from .build import Build
@@ -175,14 +176,24 @@ class Host:
             raise LabError(f"{self.namespace} has no daemon")
         return self.daemon.stats()
 
+    def daemon_pids(self) -> list[int]:
+        return self.daemon.pids() if self.daemon else []
+
     def counting_shim(self) -> dict[str, str]:
         """The environment that `shim_counters` needs a program to have."""
         return {"ACCEL_STATS": str(self._shim_stats)}
 
+    def _shim_reports(self) -> list[dict[str, Any]]:
+        lines = self._shim_stats.read_text().splitlines() if self._shim_stats.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def shim_programs(self) -> set[str]:
+        """The names of those that have exited under the shim."""
+        return {line["program"] for line in self._shim_reports()}
+
     def shim_counters(self, process: Process) -> Stats:
         """Of a program that has exited. Empty if it did not run under the shim."""
-        lines = self._shim_stats.read_text().splitlines() if self._shim_stats.exists() else []
-        for line in map(json.loads, lines):
+        for line in self._shim_reports():
             if line.pop("pid") == process.pid:
                 return {name: value for name, value in line.items() if isinstance(value, int)}
         return {}

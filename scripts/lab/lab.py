@@ -24,6 +24,7 @@ class Lab:
     def __init__(self, build: Build | None = None) -> None:
         self.build = build or Build.default()
         self.family = IPV4  # of the networks that are made from now on
+        self.sysctls: dict[str, str] = {}  # of the hosts that are made from now on
         self.hosts: list[Host] = []
         self._cleanup = contextlib.ExitStack()
         self._closing = False
@@ -55,6 +56,8 @@ class Lab:
         self._cleanup.callback(host.destroy)
         self.hosts.append(host)
         host.create()
+        for setting, value in self.sysctls.items():
+            host.sysctl(setting, value)
         if self.family is IPV6:
             # A router finds no neighbour while its link-local address is being checked.
             host.sysctl("net.ipv6.conf.default.accept_dad", 0)

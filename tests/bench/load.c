@@ -34,14 +34,6 @@ static uint8_t *scratch;
 static struct connection **idle;
 static uint64_t begun;
 
-static uint64_t nanoseconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * NANOSECONDS + (uint64_t)now.tv_nsec;
-}
-
 static uint64_t in_flight(void)
 {
 	return begun - traffic.requests;

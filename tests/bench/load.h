@@ -8,7 +8,6 @@
 #include "tests/bench/histogram.h"
 
 /* Times here are nanoseconds. */
-#define NANOSECONDS UINT64_C(1000000000)
 
 struct load_settings {
 	uint64_t connections;

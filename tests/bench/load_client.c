@@ -11,9 +11,6 @@
 #include "tests/bench/load.h"
 #include "tests/bench/tool.h"
 
-#define LONGEST_MS 3600000
-#define MILLION 1000000
-
 static const char purpose[] =
 	"Loads an echo server, or with --keys Redis, and prints the totals as lines of JSON: one\n"
 	"after the warm-up, one after each run, and one after a last check of every key.";
@@ -71,23 +68,6 @@ static void run(uint64_t ms)
 	report();
 }
 
-/* Lets a script give several servers short turns, each on connections that stay open. */
-static void run_as_told(void)
-{
-	char line[32], *end;
-
-	while (fgets(line, sizeof(line), stdin)) {
-		uint64_t ms = strtoull(line, &end, 10);
-
-		if (end == line || end[strspn(end, " \r\n")] || ms > LONGEST_MS)
-			errx(EXIT_FAILURE, "an input line must be 0 to %d milliseconds",
-			     LONGEST_MS);
-		if (!ms)
-			return;
-		run(ms);
-	}
-}
-
 static void sweep_keys(enum purpose why)
 {
 	for (uint64_t i = 0; i < max_of(exchanges.keys, 1u); i++)
@@ -110,7 +90,8 @@ int main(UNUSED int argc, char **argv)
 	if (run_ms)
 		run(run_ms);
 	else
-		run_as_told();
+		for (uint64_t ms; (ms = read_turn());)
+			run(ms);
 	sweep_keys(READ_BACK);
 	report();
 	freeaddrinfo(address);

@@ -1,4 +1,4 @@
-# The server's copies must be calls that a shim can see, whatever the compiler knows of them.
+# Copies and allocations must be calls that a shim can see, whatever the compiler knows of them.
 bench_args = ['-fno-builtin', '-U_FORTIFY_SOURCE']
 
 bench_programs = [
@@ -8,6 +8,7 @@ bench_programs = [
     c_args: bench_args,
     include_directories: root,
   ),
+  executable('chores', files('chores.c', 'tool.c'), c_args: bench_args, include_directories: root),
   executable(
     'load-client',
     files('exchange.c', 'histogram.c', 'load.c', 'load_client.c', 'payloads.c', 'tool.c'),

@@ -11,10 +11,11 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <time.h>
 
-static void show_help(const char *purpose, const struct setting *settings)
+static void show_help(const char *operands, const char *purpose, const struct setting *settings)
 {
-	printf("usage: %s [--OPTION NUMBER]... ADDRESS PORT\n%s\n\n", program_invocation_short_name,
+	printf("usage: %s [--OPTION NUMBER]...%s\n%s\n\n", program_invocation_short_name, operands,
 	       purpose);
 	for (const struct setting *at = settings; at->name; at++)
 		printf("  %-16s%s (default: %" PRIu64 ")\n", at->name, at->meaning, *at->value);
@@ -34,17 +35,15 @@ static void read_setting(const struct setting *setting, const char *text)
 	*setting->value = value * unit;
 }
 
-struct addrinfo *read_command_line(char **argv, const char *purpose, const struct setting *settings)
+/* Returns the words that follow the options. */
+static char **read_settings(char **argv, const char *operands, const char *purpose,
+			    const struct setting *settings)
 {
-	struct addrinfo *address,
-		hints = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
-	uint64_t port;
-
 	for (argv++; *argv && **argv == '-'; argv += 2) {
 		const struct setting *setting = settings;
 
 		if (!strcmp(*argv, "--help")) {
-			show_help(purpose, settings);
+			show_help(operands, purpose, settings);
 			exit(EXIT_SUCCESS);
 		}
 		while (setting->name && strcmp(setting->name, *argv) != 0)
@@ -53,12 +52,49 @@ struct addrinfo *read_command_line(char **argv, const char *purpose, const struc
 			errx(BAD_USAGE, "there is no option %s; see --help", *argv);
 		read_setting(setting, argv[1] ?: "");
 	}
+	return argv;
+}
+
+void read_options(char **argv, const char *purpose, const struct setting *settings)
+{
+	if (*read_settings(argv, "", purpose, settings))
+		errx(BAD_USAGE, "takes only options; see --help");
+}
+
+struct addrinfo *read_command_line(char **argv, const char *purpose, const struct setting *settings)
+{
+	struct addrinfo *address,
+		hints = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	uint64_t port;
+
+	argv = read_settings(argv, " ADDRESS PORT", purpose, settings);
 	if (!argv[0] || !argv[1] || argv[2])
 		errx(BAD_USAGE, "needs an address and a port, after the options; see --help");
 	read_setting(&(struct setting){ "the port", &port, 1, UINT16_MAX }, argv[1]);
 	if (getaddrinfo(argv[0], argv[1], &hints, &address))
 		errx(BAD_USAGE, "'%s %s' is not a numeric address and port", argv[0], argv[1]);
 	return address;
+}
+
+uint64_t read_turn(void)
+{
+	char line[32], *end;
+	uint64_t ms;
+
+	if (!fgets(line, sizeof(line), stdin))
+		return 0;
+	ms = strtoull(line, &end, 10);
+	if (end == line || end[strspn(end, " \r\n")] || ms > LONGEST_MS)
+		errx(EXIT_FAILURE, "an input line must be 0 to %d milliseconds", LONGEST_MS);
+	return ms;
+}
+
+uint64_t nanoseconds_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * NANOSECONDS + (uint64_t)now.tv_nsec;
 }
 
 long must(long result, const char *what)

@@ -1,4 +1,4 @@
-/* What the echo server and the load client share. Every failure ends the program. */
+/* What the benchmarks' programs share. Every failure ends the program. */
 #ifndef BENCH_TOOL_H
 #define BENCH_TOOL_H
 
@@ -9,6 +9,9 @@
 #define LARGEST_MESSAGE (256 * MIB)
 #define EVENTS_AT_ONCE 256
 #define BAD_USAGE 2 /* an exit status */
+#define NANOSECONDS UINT64_C(1000000000)
+#define MILLION UINT64_C(1000000)
+#define LONGEST_MS 3600000
 
 /* An option that takes a whole number, which may end in K or M (powers of 1024). */
 struct setting {
@@ -21,6 +24,14 @@ struct setting {
 /* Reads "[--NAME NUMBER]... ADDRESS PORT". A setting with no name ends the table. */
 struct addrinfo *read_command_line(char **argv, const char *purpose,
 				   const struct setting *settings);
+
+/* The same, for a program that takes no address. */
+void read_options(char **argv, const char *purpose, const struct setting *settings);
+
+/* Lets a script give rivals short turns: reads the next one's milliseconds, or 0 for the end. */
+uint64_t read_turn(void);
+
+uint64_t nanoseconds_now(void);
 
 /* Returns @result unless it is negative, when errno tells why @what failed. */
 long must(long result, const char *what);

@@ -9,12 +9,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from lab import Host, Lab, LabError, Pair, Stats
+from lab import Lab, LabError, Pair, Stats
 
 from ..cpu import BusyClock, seconds_used
 from ..load_client import LoadClient
 from ..measure import Figures, Run, Settings, counters, growth, hosts_for_run, require_carried
 from ..scenarios import WIRE
+from ..turns import take_turn
 from .columns import COMPARISONS, Column, Comparison, tuning
 from .scenarios import ElisionScenario
 from .servers import Launch
@@ -69,10 +70,6 @@ class ElisionResult:
         ]
 
 
-def _daemon_pids(host: Host) -> list[int]:
-    return host.daemon.pids() if host.daemon else []
-
-
 class _Contender:
     """One column's server and client."""
 
@@ -86,8 +83,9 @@ class _Contender:
         self._client = LoadClient(
             pair, port, workload.connections, workload.client_options(), scenario.sending
         )
+        self._client.totals()
         self._server.tidy()
-        self._daemons = [_daemon_pids(host) for host in pair.ends]
+        self._daemons = [host.daemon_pids() for host in pair.ends]
         self._programs = [self._server.process.pid, self._client.process.pid]
         self._used = [0.0, 0.0]  # by the server's side and the client's
         self._busy = 0.0
@@ -98,7 +96,7 @@ class _Contender:
     def take_turn(self, seconds: float, cpus: Sequence[int]) -> None:
         clock = BusyClock(cpus)
         before = [seconds_used(pids) for pids in self._daemons]
-        self._client.apply(seconds)
+        take_turn([self._client], seconds)
         for side, pids in enumerate(self._daemons):
             self._used[side] += seconds_used(pids) - before[side]
         self._busy += clock.seconds()
@@ -137,13 +135,6 @@ def _require_as_claimed(scenario: ElisionScenario, column: Column, run: ElisionR
     raise LabError(f"{column.name} {fault}; the shim counted {counted}")
 
 
-def _require_all_carried(runs: Sequence[Run], grown: dict[str, Stats]) -> None:
-    """The daemons count for all the columns together."""
-    names = ("connections", "bytes_to_server", "bytes_to_client")
-    totals = {name: sum(getattr(run.load, name) for run in runs) for name in names}
-    require_carried(Run(runs[0].figures, replace(runs[0].load, **totals), grown))
-
-
 def _take_turns(contenders: list[_Contender], settings: Settings) -> None:
     turns = math.ceil(settings.seconds / TURN_SECONDS)
     for contender in contenders:
@@ -167,7 +158,7 @@ def _run_stack(result: ElisionResult, columns: list[Column], settings: Settings)
         runs = [contender.finish() for contender in contenders]
         grown = growth(before, counters(pair))
     if fast_path:
-        _require_all_carried(runs, grown)
+        require_carried([run.load for run in runs], grown)
     for column, run in zip(columns, runs):
         _require_as_claimed(result.scenario, column, run)
         result.runs[column].append(replace(run, counters=grown))

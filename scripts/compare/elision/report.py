@@ -54,10 +54,6 @@ def _ratio_cells(result: ElisionResult, comparison: Comparison) -> list[str]:
     ]
 
 
-def _headed(head: list[str], rows: Iterable[list[str]]) -> list[list[str]]:
-    return [([""] * len(head) if index else head) + row for index, row in enumerate(rows)]
-
-
 def _legend(columns: Iterable[Column]) -> list[str]:
     return [f"{column.name}: {column.description}." for column in columns]
 
@@ -71,8 +67,8 @@ def table(results: Sequence[ElisionResult], settings: Settings) -> str:
     figures, ratios = [FIGURES], [RATIOS]
     for result in results:
         name, client = result.scenario.name, result.scenario.sending.name.lower()
-        figures += _headed([name, client], (_figure_cells(result, c) for c in result.runs))
-        ratios += _headed([name], (_ratio_cells(result, pair) for pair in result.comparisons()))
+        figures += report.headed([name, client], (_figure_cells(result, c) for c in result.runs))
+        ratios += report.headed([name], (_ratio_cells(result, p) for p in result.comparisons()))
     lines = [*report.aligned(figures, "<<<>>>>>>>"), ""]
     if len(ratios) > 1:
         lines += [*report.aligned(ratios, "<<<<<<"), ""]

@@ -7,8 +7,6 @@ from ..load_client import Sending
 from .columns import ON_KERNEL, ON_WIRE, Column, Comparison
 from .servers import KIB, MIB, Echo, RedisValues, Server
 
-IN_DEFAULT_RUN = ("elide-echo-64k",)
-
 
 @dataclass(frozen=True)
 class Aim:
@@ -25,10 +23,6 @@ class ElisionScenario:
     workload: Server
     aims: tuple[Aim, ...] = ()
     sending: Sending = Sending.RECYCLE  # the same in all columns
-
-    @property
-    def by_default(self) -> bool:
-        return self.name in IN_DEFAULT_RUN
 
     def must_elide(self, column: Column) -> bool:
         return any(aim.least_throughput and aim.comparison[0] == column for aim in self.aims)

@@ -1,0 +1,39 @@
+"""The scenarios of every kind, by name, pattern or group."""
+
+import fnmatch
+from dataclasses import dataclass
+
+from .elision.scenarios import ELISION_SCENARIOS, ElisionScenario
+from .scenarios import SCENARIOS, Scenario
+from .studies.scenarios import STUDIES
+from .studies.study import StudyScenario
+
+AnyScenario = Scenario | StudyScenario | ElisionScenario
+EVERY_SCENARIO: list[AnyScenario] = [*SCENARIOS, *STUDIES, *ELISION_SCENARIOS]
+
+
+@dataclass(frozen=True)
+class Group:
+    description: str
+    patterns: str
+
+
+DEFAULT_GROUP = "headline"
+GROUPS = {
+    DEFAULT_GROUP: Group(
+        "the main figures",
+        "wire-redis-?et-50 wire-redis-get-1 wire-memcached-50 wire-nginx-50 wire-echo-50 "
+        "wire-connect-50 wire-iperf3-1 wire-redis-get-50-neighbour same-host-redis-get-50 "
+        "linux-client-redis-get-50 unserved-redis unserved-mixed elide-echo-64k",
+    ),
+    "speed": Group(
+        "every figure of docs/performance.md",
+        "wire-* same-host-* linux-client-* unserved-* fastpath-*",
+    ),
+}
+
+
+def named(pattern: str) -> list[AnyScenario]:
+    if group := GROUPS.get(pattern):
+        return [scenario for part in group.patterns.split() for scenario in named(part)]
+    return [s for s in EVERY_SCENARIO if fnmatch.fnmatchcase(s.name, pattern)]

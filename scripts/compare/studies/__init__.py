@@ -1,0 +1,1 @@
+"""The scenarios whose figures are not one throughput beside Linux's."""

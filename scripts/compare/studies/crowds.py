@@ -1,0 +1,179 @@
+"""Tens of thousands of connections, taking turns or idle.
+
+Each is compared with few connections on a second pair of hosts, in alternating turns.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lab import Pair, Stats
+
+from .. import echo
+from ..cpu import share_used
+from ..load_client import LoadClient
+from ..measure import counters, growth, hosts_for_run, require_carried
+from ..turns import balanced, take_turn
+from ..workload import accelerated
+from . import memory
+from .study import THROUGHPUT, Figure, Round, Sample
+
+PROCESSES = 4  # on each host, since one may be allowed as few as 20,000 descriptors
+IN_FLIGHT = 50  # for each process
+FEW = 1000
+TURNS = 2
+# For delayed acknowledgements, which would otherwise fall into the other pair's turn.
+PAUSE_SECONDS = 0.06
+IDLE_SECONDS = 0.5
+CAVEAT = f"Many connections: {PROCESSES} servers and {PROCESSES} clients; {echo.PORT_REUSE_NOTE}"
+
+
+class _Crowd:
+    """Echo servers and their clients, on a pair of hosts."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+        self._before = counters(pair)
+        self._ports = range(echo.PORT, echo.PORT + PROCESSES)
+        self._servers = [echo.start_server(pair.server, port) for port in self._ports]
+        self._clients: list[LoadClient] = []
+
+    def connect(self, connections: int) -> list[LoadClient]:
+        """Returns once each has carried a request."""
+        ports = self._ports[:connections]
+        options = ["--size", str(echo.MESSAGE_BYTES), "--in-flight", str(IN_FLIGHT)]
+        clients = [LoadClient(self.pair, p, connections // len(ports), options) for p in ports]
+        for client in clients:
+            client.totals()
+        self._clients += clients
+        return clients
+
+    def memory(self) -> dict[str, int]:
+        servers = [process.pid for process in self._servers]
+        clients = [client.process.pid for client in self._clients]
+        daemons, clients_daemons = (host.daemon_pids() for host in self.pair.ends)
+        parts = {
+            "shared": memory.shared(daemons + servers),
+            "daemons": memory.private(daemons),
+            "programs": memory.private(servers),
+        }
+        at_client = clients_daemons + clients
+        return parts | {
+            "server": sum(parts.values()),
+            "client": memory.shared(at_client) + memory.private(at_client),
+            "kernel": memory.kernel_objects() // len(self.pair.ends),
+        }
+
+    def finish(self) -> dict[str, Stats]:
+        """Every connection must still answer."""
+        loads = [client.finish()[0] for client in self._clients]
+        grown = growth(self._before, counters(self.pair))
+        if accelerated(self.pair.server):
+            require_carried(loads, grown)
+        return grown
+
+
+@contextlib.contextmanager
+def _two_crowds(this: Round, stack: str) -> Iterator[tuple[_Crowd, _Crowd]]:
+    make_pair = this.pair_maker(stack)
+    with hosts_for_run(make_pair, this.settings, echo.PORT_REUSE) as (lab, pair):
+        yield _Crowd(pair), _Crowd(make_pair(lab, this.settings.cpus))
+
+
+def _rates(rivals: Sequence[Sequence[LoadClient]], seconds: float, turns: int) -> list[float]:
+    for clients in balanced(rivals, turns):
+        time.sleep(PAUSE_SECONDS)
+        take_turn(clients, seconds / turns)
+    # Clients that share a CPU start and end apart, so the slowest one's time stands for all.
+    return [
+        sum(total["requests"] for total in totals) / max(total["seconds"] for total in totals)
+        for totals in ([client.totals() for client in clients] for clients in rivals)
+    ]
+
+
+@dataclass(frozen=True)
+class BusyCrowd:
+    connections: int
+    caveat = CAVEAT
+
+    @property
+    def description(self) -> str:
+        return (
+            f"echo, {echo.MESSAGE_BYTES} bytes, {self.connections:,} connections in turn, "
+            f"{PROCESSES * IN_FLIGHT} at once"
+        )
+
+    @property
+    def figures(self) -> Sequence[Figure]:
+        return (
+            Figure("few_requests_per_second", f"requests/s, {FEW:,} connections"),
+            Figure(THROUGHPUT, f"requests/s, {self.connections:,} connections"),
+            Figure("kept", "throughput kept", ".0%", "80% or more", compared=False),
+        )
+
+    def samples(self, this: Round) -> Iterator[Sample]:
+        for stack in this.stacks:
+            with _two_crowds(this, stack) as (small, large):
+                rivals = [small.connect(FEW), large.connect(self.connections)]
+                few, many = _rates(rivals, this.settings.seconds, TURNS)
+                small.finish()
+                grown = large.finish()
+            values = {"few_requests_per_second": few, THROUGHPUT: many, "kept": many / few}
+            yield Sample(stack, values, grown)
+
+
+@dataclass(frozen=True)
+class IdleCrowd:
+    connections: int
+    caveat = (
+        f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request. "
+        "Shared pages count once, and page tables count. The kernel's are half the growth of the "
+        "machine's slab: on accel, the stand-in socket."
+    )
+
+    @property
+    def description(self) -> str:
+        return f"echo on 1 connection beside {self.connections:,} idle ones, and their memory"
+
+    @property
+    def figures(self) -> Sequence[Figure]:
+        sizes = (
+            ("shared", "shared memory", ""),
+            ("daemons", "daemons' own", ""),
+            ("programs", "servers' own, with the shim's", ""),
+            ("server", "those three together", "under 2,048"),
+            ("client", "the same on the client's host", ""),
+            ("kernel", "the kernel's", ""),
+        )
+        return (
+            Figure("alone_requests_per_second", "requests/s, alone"),
+            Figure(THROUGHPUT, f"requests/s, beside {self.connections:,}"),
+            Figure("kept", "throughput kept", ".0%", "100%", compared=False),
+            Figure("idle_cpu", "CPU of the server's daemons, all idle", ".2%"),
+            *(
+                Figure(f"{part}_bytes", f"bytes: {label}", aim=aim, compared=False)
+                for part, label, aim in sizes
+            ),
+        )
+
+    def samples(self, this: Round) -> Iterator[Sample]:
+        for stack in this.stacks:
+            with _two_crowds(this, stack) as (empty, full):
+                rivals = [empty.connect(1), full.connect(1)]
+                values = self._fill(full)
+                alone, beside = _rates(rivals, this.settings.seconds, 4 * TURNS)
+                empty.finish()
+                grown = full.finish()
+            values |= {"alone_requests_per_second": alone, THROUGHPUT: beside}
+            yield Sample(stack, values | {"kept": beside / alone}, grown)
+
+    def _fill(self, crowd: _Crowd) -> dict[str, float]:
+        before = crowd.memory()
+        crowd.connect(self.connections)
+        time.sleep(IDLE_SECONDS)
+        daemons = crowd.pair.server.daemon_pids()
+        values = {"idle_cpu": share_used([daemons], IDLE_SECONDS)[0]} if daemons else {}
+        for part, size in crowd.memory().items():
+            values[f"{part}_bytes"] = (size - before[part]) / self.connections
+        return values

@@ -1,0 +1,121 @@
+"""What the shim costs a program that accel does not serve.
+
+The effect is a few percent, on a machine whose speed drifts by more within a second, and two
+starts of one program differ by as much through their luck in memory. So a sample is a short match
+between two new processes in alternating turns, and there are many.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lab import LabError, Pair, Process, Stats
+
+from .. import redis
+from ..cpu import seconds_used
+from ..load_client import LoadClient
+from ..measure import hosts_for_run
+from ..turns import TurnTaker, balanced, take_turn
+from .study import ACCEL, THROUGHPUT, Figure, Round, Sample
+
+TURN_SECONDS = 0.01
+TURNS = 6
+CONNECTIONS = 50
+AIM = "0.98x or more"
+
+
+@dataclass(frozen=True)
+class _Side:
+    program: Process  # the one that may be preloaded
+    driver: TurnTaker
+
+
+class _Unserved(ABC):
+    caveat = (
+        f"unserved: a sample is two new processes that take {TURNS} turns each, "
+        f"of {1000 * TURN_SECONDS:g} ms, in the order A B B A."
+    )
+    preloads = True
+
+    @abstractmethod
+    def _start(self, pair: Pair, number: int, shim: bool, env: dict[str, str]) -> _Side:
+        ...
+
+    def _finish(self, side: _Side) -> None:
+        side.driver.end()
+
+    def _require_unserved(self, pair: Pair, side: _Side) -> Stats:
+        counted = pair.server.shim_counters(side.program)
+        if not counted:
+            raise LabError(f"`{side.program.title}` did not run under the shim")
+        if any(counted[name] for name in ("connections_accelerated", "rx_bytes", "tx_bytes")):
+            raise LabError(f"accel served `{side.program.title}`: the shim counted {counted}")
+        return counted
+
+    def samples(self, this: Round) -> Iterator[Sample]:
+        matches = 2 * max(round(this.settings.seconds / (2 * TURNS * TURN_SECONDS)), 1)
+        with hosts_for_run(this.testbed.linux, this.settings) as (_, pair):
+            for match in range(matches):
+                yield from self._match(pair, this.stacks[:: -1 if match % 2 else 1], 2 * match)
+
+    def _match(self, pair: Pair, stacks: Sequence[str], first_number: int) -> Iterator[Sample]:
+        preloaded = [stack == ACCEL and self.preloads for stack in stacks]
+        env = pair.server.counting_shim() | {"ACCEL_REQUIRE": ""}
+        sides = []
+        for number, shim in enumerate(preloaded, start=first_number):
+            sides.append(self._start(pair, number, shim, env))
+            sides[-1].driver.totals()
+        before = [seconds_used([side.program.pid]) for side in sides]
+        for side in balanced(sides, TURNS):
+            take_turn([side.driver], TURN_SECONDS)
+        for stack, shim, side, used in zip(stacks, preloaded, sides, before):
+            totals = side.driver.totals()
+            values = {
+                THROUGHPUT: totals["requests"] / totals["seconds"],
+                "cpu_us": 1e6 * (seconds_used([side.program.pid]) - used) / totals["requests"],
+            }
+            self._finish(side)
+            counted = {"shim": self._require_unserved(pair, side)} if shim else {}
+            yield Sample(stack, values, counted)
+
+
+class UnservedRedis(_Unserved):
+    description = f"Redis on kernel sockets, GET and SET, {CONNECTIONS} connections"
+    figures = (
+        Figure(THROUGHPUT, "requests/s", aim=AIM),
+        Figure("cpu_us", "Redis's CPU us/request", ".2f"),
+    )
+
+    def _start(self, pair: Pair, number: int, shim: bool, env: dict[str, str]) -> _Side:
+        port = redis.PORT + number
+        server = redis.start_server(pair.server, shim=shim, port=port, env=env)
+        options = "--keys 1 --gets 50 --warm-up-ms 20".split()
+        return _Side(server, LoadClient(pair, port, CONNECTIONS, options))
+
+    def _finish(self, side: _Side) -> None:
+        super()._finish(side)
+        side.program.stop()
+
+
+@dataclass(frozen=True)
+class Chores(_Unserved):
+    description: str
+    options: str
+    preloads: bool = True
+
+    @property
+    def figures(self) -> Sequence[Figure]:
+        return (Figure(THROUGHPUT, "jobs/s", aim=AIM if self.preloads else "1x"),)
+
+    def _start(self, pair: Pair, number: int, shim: bool, env: dict[str, str]) -> _Side:
+        program = pair.server.build.bench_program("chores")
+        process = pair.server.start([program, *self.options.split()], shim=shim, env=env)
+        return _Side(process, TurnTaker(process))
+
+
+@dataclass(frozen=True)
+class Starts(Chores):
+    def _require_unserved(self, pair: Pair, side: _Side) -> Stats:
+        if "true" not in pair.server.shim_programs():
+            raise LabError("the programs that were started did not run under the shim")
+        return super()._require_unserved(pair, side)
