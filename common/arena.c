@@ -28,13 +28,3 @@ uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among)
 		lent |= atomic_load(&arena->loans.references[word * 64 + bit]) ? bit_of(bit) : 0;
 	return lent;
 }
-
-void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
-{
-	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */
-	full_fence();
-	for_each_bit(word, load_relaxed(&arena->endpoints[id].watcher_words) | 1) {
-		for_each_bit(bit, load_relaxed(watcher_word(arena, id, word)))
-			channel_notify(arena, word * 64 + bit, id, wake, context);
-	}
-}

@@ -135,7 +135,21 @@ static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_
 		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
 }
 
+/* endpoint_notify() without its fence. */
+static inline void endpoint_mark(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+{
+	for_each_bit(word, load_relaxed(&arena->endpoints[id].watcher_words) | 1) {
+		for_each_bit(bit, load_relaxed(watcher_word(arena, id, word)))
+			channel_notify(arena, word * 64 + bit, id, wake, context);
+	}
+}
+
 /* Tells every channel that watches endpoint @id. Call it after the change has been stored. */
-void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context);
+static inline void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+{
+	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */
+	full_fence();
+	endpoint_mark(arena, id, wake, context);
+}
 
 #endif

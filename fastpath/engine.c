@@ -208,6 +208,8 @@ void engine_flush(struct engine *engine)
 
 	if (engine->tx.count)
 		engine->io->flush(engine);
+	if (notices_waiting(&engine->notices) && !engine->rations_notices)
+		engine_announce(engine, MAX_NOTICES);
 	if (!engine->held_count)
 		engine_wake(engine);
 	if (likely(engine->slow_path_needed == NOT_NEEDED))

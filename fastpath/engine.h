@@ -11,6 +11,7 @@
 
 #define BURST 32u
 #define MAX_WAKES 64u
+#define MAX_NOTICES 1024u
 #define MAX_HELD 128u
 
 /* An acknowledgement waits for a reply to ride on for between one and two of these. */
@@ -41,6 +42,19 @@ struct tenant {
 	uint64_t active_at;
 };
 
+/* Sockets with news that their programs have not been told, oldest first. */
+struct notices {
+	uint32_t head, tail;
+	struct notice {
+		uint32_t program, endpoint;
+	} queue[MAX_NOTICES];
+};
+
+static inline uint32_t notices_waiting(const struct notices *notices)
+{
+	return notices->tail - notices->head;
+}
+
 struct engine;
 
 struct engine_io {
@@ -68,7 +82,8 @@ struct engine {
 	bool joins_runs; /* the port sends a run of one flow's segments for little more than one */
 	struct tx_batch tx;
 
-	/* Wake-ups wait for the end of a round, so that the woken find all of its work. */
+	struct notices notices;
+	bool rations_notices; /* the caller announces them, and engine_flush() does not */
 	enum urgency slow_path_needed;
 	uint32_t wake_count;
 	struct wake {
@@ -115,6 +130,13 @@ bool engine_serve(struct engine *engine);
 
 /* Ends a round: sends the frames and delivers the wake-ups. */
 void engine_flush(struct engine *engine);
+
+/* notices.c */
+void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
+void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
+/* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
+void engine_announce(struct engine *engine, uint32_t most);
+void engine_wake(struct engine *engine);
 
 void engine_poll_program(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);

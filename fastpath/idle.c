@@ -58,11 +58,42 @@ static void sleep_until_needed(struct worker *worker)
 		worker->next_event_check = 0;
 }
 
+bool idle_takes_turns(const struct worker *worker)
+{
+	return worker->turns.shared && worker->engine.now >= worker->patience.resume_at;
+}
+
+static void yield(struct worker *worker, uint64_t before)
+{
+	uint64_t after;
+
+	sched_yield();
+	after = clock_now();
+	patience_yielded(&worker->patience, before, after);
+	turns_yielded(&worker->turns, before, after);
+}
+
+static void give_turn(struct worker *worker)
+{
+	struct engine *engine = &worker->engine;
+	uint64_t now = clock_now();
+
+	engine_announce(engine,
+			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
+	engine_wake(engine);
+	yield(worker, now);
+	worker->turns.keep_until = worker->turns.shared == QUICK_YIELDS ? NEVER : 0;
+}
+
 void idle_found_work(struct worker *worker)
 {
 	if (worker->spinning)
 		patience_end(&worker->patience, true);
+	if (worker->idle)
+		worker->turns.idle += worker->engine.now - worker->idle_since;
 	worker->idle = worker->spinning = false;
+	if (notices_waiting(&worker->engine.notices))
+		give_turn(worker);
 }
 
 void idle_wait(struct worker *worker)
@@ -76,8 +107,9 @@ void idle_wait(struct worker *worker)
 	}
 	if (now < worker->spin_until) {
 		worker->spinning = true;
-		sched_yield();
-		patience_yielded(&worker->patience, now, clock_now());
+		worker->turns.keep_until = min_of(worker->turns.keep_until, now + KEEP_TIME);
+		if (now >= worker->turns.keep_until)
+			yield(worker, now);
 		return;
 	}
 	if (worker->spinning)

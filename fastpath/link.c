@@ -142,5 +142,7 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 
 void link_wake_slow_path(struct engine *engine)
 {
+	/* acceld may be waiting for this core. */
+	worker_of(engine)->turns.keep_until = 0;
 	eventfd_write(worker_of(engine)->slow_doorbell, 1);
 }

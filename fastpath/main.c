@@ -93,15 +93,18 @@ static void watch_link(void)
 static bool serve_port(void)
 {
 	struct rx_frame frames[BURST];
-	uint32_t count;
+	uint32_t count, total = 0;
 
 	watch_link();
 	if (unlikely(!worker.engine.tx.room))
 		flush_port(&worker.engine);
-	count = port_receive(&worker.port, frames);
-	if (count)
-		engine_receive(&worker.engine, frames, count);
-	return count;
+	do {
+		count = port_receive(&worker.port, frames);
+		if (count)
+			engine_receive(&worker.engine, frames, count);
+		total += count;
+	} while (count == BURST && total < TURN_FRAMES && worker.engine.rations_notices);
+	return total;
 }
 
 static void run(void)
@@ -116,9 +119,16 @@ static void run(void)
 			worker.next_event_check = engine->now + EVENT_INTERVAL;
 			link_check_events(&worker);
 		}
-		worked = worker.has_port && serve_port();
-		worked |= engine_serve(engine);
+		engine->rations_notices = idle_takes_turns(&worker);
+		/* Replies first: the other host can then work while this one does. */
+		worked = engine_serve(engine);
 		engine_flush(engine);
+		if (worker.has_port && serve_port()) {
+			engine_serve(engine);
+			engine_flush(engine);
+			worked = true;
+		}
+		worked |= notices_waiting(&engine->notices) > 0;
 		if (worked)
 			idle_found_work(&worker);
 		else if (!worker.stopping)

@@ -1,6 +1,7 @@
 # No I/O and no DPDK: the tests link these too.
 engine_sources = files(
   'engine.c',
+  'notices.c',
   'receive.c',
   'tcp/gaps.c',
   'tcp/input.c',

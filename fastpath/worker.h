@@ -4,6 +4,7 @@
 
 #include "common/patience.h"
 #include "fastpath/port/port.h"
+#include "fastpath/turns.h"
 
 struct worker {
 	struct engine engine;
@@ -15,6 +16,7 @@ struct worker {
 	uint64_t next_event_check;
 
 	struct patience patience;
+	struct turns turns;
 	bool idle, spinning;
 	uint64_t idle_since, spin_until;
 };
@@ -36,7 +38,11 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 		       enum channel_sleep how);
 void link_wake_slow_path(struct engine *engine);
 
-/* idle.c: one of the two follows each round. */
+/* idle.c */
+
+/* Whether the core is shared with a program that gives it back when yielded to. */
+bool idle_takes_turns(const struct worker *worker);
+/* One of the two follows each round. */
 void idle_found_work(struct worker *worker);
 void idle_wait(struct worker *worker);
 

@@ -31,26 +31,6 @@ unlock:
 	return false;
 }
 
-void engine_wake(struct engine *engine)
-{
-	for (uint32_t i = 0; i < engine->wake_count; i++) {
-		const struct wake *wake = &engine->wakes[i];
-
-		engine->io->wake_program(engine, wake->program, wake->channel, wake->how);
-	}
-	engine->wake_count = 0;
-}
-
-static void defer_wake(void *context, uint32_t channel, enum channel_sleep how)
-{
-	struct visit *visit = context;
-	struct engine *engine = visit->engine;
-
-	if (engine->wake_count == MAX_WAKES)
-		engine_wake(engine);
-	engine->wakes[engine->wake_count++] = (struct wake){ visit->flow->program, channel, how };
-}
-
 /* The shim kicks the flow after asking, so a request that this misses is seen next time. */
 static void grant_space(struct visit *visit)
 {
@@ -79,7 +59,11 @@ void visit_end(struct visit *visit)
 		}
 		/* It will probably answer, and then need not ring. */
 		engine_poll_program(visit->engine, flow->program);
-		endpoint_notify(visit->arena, flow->endpoint, defer_wake, visit);
+		/* On Linux's loopback the event is there as soon as the bytes are. */
+		if (flow_has(flow, FLOW_LOCAL))
+			engine_notify_now(visit->engine, flow->program, flow->endpoint);
+		else
+			engine_notify(visit->engine, flow->program, flow->endpoint);
 	}
 	spin_unlock(&flow->lock);
 }

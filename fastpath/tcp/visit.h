@@ -46,7 +46,6 @@ bool visit_at_tick(struct visit *visit);
 void visit_in_turn(struct visit *visit);
 /* Comes back to it after @delay, which is not 0, or sooner. */
 void visit_later(struct visit *visit, uint32_t delay);
-void engine_wake(struct engine *engine);
 /* Removes and returns the flow that has waited longest for the port. There must be one. */
 uint32_t engine_next_turn(struct engine *engine);
 
