@@ -14,6 +14,9 @@ Totals = dict[str, Any]
 READY_TIMEOUT = 60.0
 # Waking just after a turn's end keeps this script off the CPUs while it lasts.
 LAG_SECONDS = 0.001
+# Linux shrinks the congestion window of a connection that waits 200 ms for its turn, and short
+# messages never make it grow back. That cost all but the last rival to start up to 15%.
+KEEP_WINDOWS = {"net.ipv4.tcp_slow_start_after_idle": "0"}
 
 
 class TurnTaker:

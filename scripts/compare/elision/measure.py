@@ -15,7 +15,7 @@ from ..cpu import BusyClock, seconds_used
 from ..load_client import LoadClient
 from ..measure import Figures, Run, Settings, counters, growth, hosts_for_run, require_carried
 from ..scenarios import WIRE
-from ..turns import take_turn
+from ..turns import KEEP_WINDOWS, take_turn
 from .columns import COMPARISONS, Column, Comparison, tuning
 from .scenarios import ElisionScenario
 from .servers import Launch
@@ -148,7 +148,8 @@ def _take_turns(contenders: list[_Contender], settings: Settings) -> None:
 
 def _run_stack(result: ElisionResult, columns: list[Column], settings: Settings) -> None:
     fast_path = columns[0].fast_path
-    with hosts_for_run(WIRE.accel if fast_path else WIRE.linux, settings) as (lab, pair):
+    make_pair = WIRE.accel if fast_path else WIRE.linux
+    with hosts_for_run(make_pair, settings, KEEP_WINDOWS) as (lab, pair):
         before = counters(pair)
         contenders = [
             _Contender(result.scenario, column, lab, pair, port)

@@ -79,6 +79,7 @@ def table(results: Sequence[ElisionResult], settings: Settings) -> str:
         report.VIRTUAL_WIRE,
         f"Medians of {settings.rounds} runs of about {settings.seconds:g} s (lowest to highest "
         f"round). The columns of one stack take turns of {1000 * TURN_SECONDS:g} ms.",
+        "The hosts have net.ipv4.tcp_slow_start_after_idle=0, since each column waits for others.",
         "CPU: a side's program and daemons, for each request (and as a share of its one CPU).",
         "On accel it includes polling, so a side that only waits can show 100% too.",
         "Copies elided: of each payload (and as a share of all that the server and shim make).",
