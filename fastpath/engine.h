@@ -131,6 +131,9 @@ bool engine_serve(struct engine *engine);
 /* Ends a round: sends the frames and delivers the wake-ups. */
 void engine_flush(struct engine *engine);
 
+/* Brings into the cache what visits to these flows will need. Any id may be 0. */
+void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count);
+
 /* notices.c */
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
 void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);

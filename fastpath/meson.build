@@ -2,6 +2,7 @@
 engine_sources = files(
   'engine.c',
   'notices.c',
+  'prefetch.c',
   'receive.c',
   'tcp/gaps.c',
   'tcp/input.c',

@@ -7,6 +7,24 @@
 /* These are parsed only when their turn comes, since they may follow in a train. */
 #define LONG_FRAME 512u
 
+struct arrival {
+	enum wire_verdict verdict;
+	_Atomic uint32_t *bucket; /* with WIRE_TCP, like the segment */
+	struct segment segment;
+};
+
+/* Returns whether it is TCP. */
+static bool parse(struct core *core, const struct rx_frame *frame, struct arrival *arrival)
+{
+	arrival->verdict = wire_parse(frame->bytes, frame->length, &core->mac, frame->checksum,
+				      &arrival->segment);
+	if (unlikely(arrival->verdict != WIRE_TCP))
+		return false;
+	arrival->bucket = flow_bucket(core, &arrival->segment.tuple);
+	__builtin_prefetch(arrival->bucket);
+	return true;
+}
+
 /* Takes no lock, so the caller checks again. A miss is put right by the slow path's replay. */
 static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple *tuple)
 {
@@ -37,15 +55,15 @@ static void end_run(struct visit *visit)
 }
 
 /* Segments in a row for one flow share a visit, and so one acknowledgement and one wake-up. */
-static bool deliver(struct engine *engine, struct visit *visit, const struct segment *segment)
+static bool deliver(struct engine *engine, struct visit *visit, const struct arrival *arrival)
 {
+	const struct segment *segment = &arrival->segment;
 	const struct tuple *tuple = &segment->tuple;
 
 	if (unlikely((segment->flags & (SEG_ACK | SEG_SYN | SEG_RST | SEG_URG)) != SEG_ACK))
 		return false;
 	if (!visit->flow || !flow_matches(visit->flow, tuple)) {
-		struct core *core = engine->core;
-		struct flow *flow = find_flow(core, load_acquire(flow_bucket(core, tuple)), tuple);
+		struct flow *flow = find_flow(engine->core, load_acquire(arrival->bucket), tuple);
 
 		end_run(visit);
 		if (unlikely(!flow))
@@ -74,57 +92,61 @@ bool engine_replay(struct engine *engine)
 	bool any = false;
 
 	for (; (slot = ring_peek(ring)); ring_pop(ring), any = true) {
-		struct segment segment;
+		const struct rx_frame frame = { slot->frame, slot->length, CHECKSUM_VERIFIED };
+		struct arrival arrival;
 
 		/* What fails now is dropped, or the two daemons could pass it to and fro. */
-		if (wire_parse(slot->frame, slot->length, &engine->core->mac, CHECKSUM_VERIFIED,
-			       &segment) != WIRE_TCP)
+		if (!parse(engine->core, &frame, &arrival))
 			continue;
 		/* The kernel would not take the connection, so urgent data stays in line. */
-		segment.flags &= ~SEG_URG;
-		deliver(engine, &visit, &segment);
+		arrival.segment.flags &= ~SEG_URG;
+		deliver(engine, &visit, &arrival);
 	}
 	end_run(&visit);
 	return any;
 }
 
-static enum wire_verdict parse(struct engine *engine, const struct rx_frame *frame,
-			       struct segment *segment)
+static void parse_short_frames(struct engine *engine, const struct rx_frame *frames,
+			       struct arrival *arrivals, uint32_t count)
 {
-	return wire_parse(frame->bytes, frame->length, &engine->core->mac, frame->checksum,
-			  segment);
+	_Atomic uint32_t *buckets[BURST];
+	uint32_t ids[BURST], found = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (frames[i].length < LONG_FRAME && parse(engine->core, &frames[i], &arrivals[i]))
+			buckets[found++] = arrivals[i].bucket;
+	}
+	for (uint32_t i = 0; i < found; i++)
+		ids[i] = load_relaxed(buckets[i]);
+	if (found > 1)
+		engine_prefetch(engine, ids, found);
 }
 
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
-	struct segment segments[BURST];
-	enum wire_verdict verdicts[BURST];
+	struct arrival arrivals[BURST];
 	struct visit visit = { .flow = NULL };
 
 	/* Replayed segments are older than these. */
 	engine_replay(engine);
 	stat_add(engine->stats, rx_packets, count);
 	engine->behind = count == BURST;
+	parse_short_frames(engine, frames, arrivals, count);
 	for (uint32_t i = 0; i < count; i++) {
-		if (frames[i].length >= LONG_FRAME)
-			continue;
-		verdicts[i] = parse(engine, &frames[i], &segments[i]);
-		if (likely(verdicts[i] == WIRE_TCP))
-			__builtin_prefetch(flow_bucket(engine->core, &segments[i].tuple));
-	}
-	for (uint32_t i = 0; i < count; i++) {
+		struct arrival *arrival = &arrivals[i];
 		bool is_long = frames[i].length >= LONG_FRAME;
-		enum wire_verdict verdict =
-			is_long ? parse(engine, &frames[i], &segments[i]) : verdicts[i];
 
-		if (unlikely(verdict == WIRE_MALFORMED))
+		if (is_long)
+			parse(engine->core, &frames[i], arrival);
+		if (unlikely(arrival->verdict == WIRE_MALFORMED))
 			stat_add(engine->stats, dropped_malformed, 1);
-		else if (unlikely(verdict == WIRE_BAD_CHECKSUM))
+		else if (unlikely(arrival->verdict == WIRE_BAD_CHECKSUM))
 			stat_add(engine->stats, dropped_checksum, 1);
-		else if (unlikely(verdict == WIRE_OTHER || !deliver(engine, &visit, &segments[i])))
+		else if (unlikely(arrival->verdict == WIRE_OTHER ||
+				  !deliver(engine, &visit, arrival)))
 			forward(engine, &frames[i]);
 		else if (is_long)
-			i += train_receive(&visit, &segments[i], &frames[i], count - i);
+			i += train_receive(&visit, &arrival->segment, &frames[i], count - i);
 	}
 	end_run(&visit);
 }

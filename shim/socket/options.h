@@ -19,9 +19,11 @@ enum option_trait {
 
 /* accel never holds back small segments, and acknowledges within a millisecond. */
 #define INT_OPTIONS(X)                                                \
+	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
+	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
+	X(RCVLOWAT, SOL_SOCKET, SO_RCVLOWAT, SETTING)                 \
 	X(NODELAY, IPPROTO_TCP, TCP_NODELAY, SWITCH)                  \
 	X(QUICKACK, IPPROTO_TCP, TCP_QUICKACK, SWITCH | OWN)          \
-	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
 	X(KEEPALIVE, SOL_SOCKET, SO_KEEPALIVE, SWITCH | SETTING)      \
 	X(KEEPIDLE, IPPROTO_TCP, TCP_KEEPIDLE, SETTING)               \
 	X(KEEPINTVL, IPPROTO_TCP, TCP_KEEPINTVL, SETTING)             \
@@ -31,8 +33,6 @@ enum option_trait {
 	X(MAXSEG, IPPROTO_TCP, TCP_MAXSEG, SETTING)                   \
 	X(DEFER_ACCEPT, IPPROTO_TCP, TCP_DEFER_ACCEPT, SETTING | OWN) \
 	X(RCVBUF, SOL_SOCKET, SO_RCVBUF, DOUBLED | SETTING)           \
-	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
-	X(RCVLOWAT, SOL_SOCKET, SO_RCVLOWAT, SETTING)                 \
 	X(REUSEADDR, SOL_SOCKET, SO_REUSEADDR, 0)                     \
 	X(REUSEPORT, SOL_SOCKET, SO_REUSEPORT, 0)                     \
 	X(OOBINLINE, SOL_SOCKET, SO_OOBINLINE, SWITCH)                \
@@ -56,14 +56,14 @@ enum option_id {
 	OPTION_COUNT
 };
 
-/* An option that is not set is zero here. */
+/* An option that is not set is zero here. Those that every call reads come first, as above. */
 struct options {
+	uint64_t receive_timeout, send_timeout;
 	int values[INT_OPTION_COUNT];
 	enum congestion congestion;
 	uint32_t set;
 	uint32_t pending; /* set, but not yet on the stand-in socket */
 	struct linger linger;
-	uint64_t receive_timeout, send_timeout;
 };
 
 _Static_assert(OPTION_COUNT <= 32, "`set` has a bit for each");

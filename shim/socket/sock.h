@@ -29,6 +29,8 @@ struct sock_state {
 	struct options options;
 };
 
+_Static_assert(offsetof(struct sock_state, options.values[OPT_NODELAY]) <= 2 * CACHE_LINE,
+	       "a request touches two lines");
 _Static_assert(sizeof(struct sock_state) <= ENDPOINT_PROGRAM_BYTES, "the endpoint has room");
 
 #define NO_REASON REASON_COUNT

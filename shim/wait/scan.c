@@ -61,6 +61,8 @@ static bool visit_item(struct scan *scan, struct endpoint *endpoint, struct item
 		return false;
 	if (unlikely(!scan->events || scan->count == scan->room))
 		return true;
+	/* The program will name the descriptor next. */
+	__builtin_prefetch(load_relaxed(&file_table[(unsigned)item->fd % MAX_FDS]), 1);
 	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = item->data } };
 	item->seen_rx = now.rx;
 	item->seen_grants = now.grants;
@@ -112,6 +114,17 @@ static bool visit(struct scan *scan, uint32_t id)
 	return again;
 }
 
+/* The fast path has touched the first two lines of each, but not the shim's own. */
+static void prefetch_states(uint32_t base, uint64_t bits)
+{
+	for_each_bit(bit, bits) {
+		const uint8_t *state = endpoint_at((base + bit) % MAX_ENDPOINTS)->program;
+
+		__builtin_prefetch(state, 1);
+		__builtin_prefetch(state + CACHE_LINE, 1);
+	}
+}
+
 /* Visits the marked ids from @from up to @to. Returns the first for which there was no room. */
 static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
 {
@@ -123,6 +136,7 @@ static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
 	     base += 64) {
 		uint64_t keep = 0;
 
+		prefetch_states(base, bits);
 		for_each_bit(bit, bits) {
 			uint32_t id = base + (uint32_t)bit;
 			bool due = id >= from && id < to;

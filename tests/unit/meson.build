@@ -13,6 +13,7 @@ foreach path : [
   'parts/bookkeeping',
   'parts/chunks',
   'parts/queues',
+  'parts/turns',
   'parts/views',
   'parts/wire',
   'parts/wire_run',

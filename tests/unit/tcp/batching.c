@@ -103,3 +103,24 @@ TEST_IN(established, a_reader_hears_of_long_segments_at_a_push_or_at_the_next_ti
 	assert_false(sock_take_event(scene.sock));
 	sock_read(scene.sock, 2 * length);
 }
+
+TEST_IN(established, rationed_news_waits_for_its_turn_and_none_is_lost_to_a_full_queue)
+{
+	struct engine *engine = &scene.host->engine;
+
+	sock_take_event(scene.sock);
+	engine->rations_notices = true;
+	receive_only((struct step){ ACK, 1, 1, 1 }, 1);
+	end_round();
+	assert_int_equal(sock_unread(scene.sock), 1);
+	assert_false(sock_take_event(scene.sock));
+	engine_announce(engine, 1);
+	assert_true(sock_take_event(scene.sock));
+
+	receive_only((struct step){ ACK, 2, 1, 1 }, 1);
+	for (uint32_t i = 0; i < MAX_NOTICES; i++)
+		engine_notify(engine, 0, 0);
+	assert_true(sock_take_event(scene.sock));
+	engine->rations_notices = false;
+	end_round();
+}

@@ -1,0 +1,49 @@
+/* How many sockets a program gets in each turn on a shared core. */
+#include "fastpath/turns.h"
+
+#include "tests/unit/rig/test.h"
+
+static struct turns turns;
+static uint64_t now;
+
+static uint32_t next_turn(uint32_t waiting, uint64_t busy, uint64_t idle)
+{
+	now += busy + idle;
+	turns.idle = idle;
+	return turns_begin(&turns, waiting, now);
+}
+
+TEST(a_convoy_is_cut_in_two_and_the_halves_stay_apart)
+{
+	assert_int_equal(next_turn(60, 50, 50), 30);
+	for (int turn = 0; turn < 10; turn++)
+		assert_int_equal(next_turn(30, 25, 2), 30);
+}
+
+TEST(uneven_halves_are_evened)
+{
+	next_turn(20, 50, 50);
+	assert_int_equal(turns.last_size, 10);
+	assert_int_equal(next_turn(50, 10, 0), 30);
+	assert_int_equal(next_turn(30, 25, 0), 30);
+}
+
+TEST(a_few_sockets_or_a_busy_core_get_no_extra_turn)
+{
+	for (uint32_t waiting = 1; waiting < 2 * SMALLEST_TURN; waiting++)
+		assert_int_equal(next_turn(waiting, 5, 1000), waiting);
+	next_turn(200, 50, 50);
+	assert_int_equal(next_turn(100, 500, 200), 100);
+}
+
+TEST(a_core_counts_as_shared_until_several_yields_return_at_once)
+{
+	turns_yielded(&turns, 100, 104);
+	for (int quick = 0; quick < QUICK_YIELDS; quick++) {
+		assert_true(turns.shared);
+		turns_yielded(&turns, 200, 201);
+	}
+	assert_false(turns.shared);
+	turns_yielded(&turns, 200, 200);
+	assert_false(turns.shared);
+}
