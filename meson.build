@@ -27,7 +27,8 @@ executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sou
   install_dir: get_option('sbindir'))
 
 executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer_header,
-  dependencies: [stack_deps, dependency('libmnl'), dependency('libbpf'), dependency('inih')],
+  dependencies: [stack_deps, dependency('libmnl'), dependency('libbpf'), dependency('inih'),
+    dependency('numa')],
   install: true,
   install_dir: get_option('sbindir'))
 

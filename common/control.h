@@ -10,6 +10,7 @@
 
 #include "common/counters.h"
 #include "common/endpoint.h"
+#include "common/placement.h"
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
 
@@ -48,6 +49,12 @@ enum control_op {
 	CONTROL_USERFAULTFD,
 	/* As CONTROL_SYNC, and also lets go of what the program's ended processes held. */
 	CONTROL_REAP,
+	/* Reply: `placement`. */
+	CONTROL_PLACEMENT,
+	/* With `cpus`. Reply: `id` is the one of them that a thread should pin itself to. */
+	CONTROL_PIN,
+	/* A thread has left CPU `id`. No reply. */
+	CONTROL_UNPIN,
 	CONTROL_OPS
 };
 
@@ -69,6 +76,8 @@ struct control_message {
 		} open;
 		uint32_t reason; /* an enum reason */
 		struct tcp_info info;
+		struct placement placement;
+		cpu_set_t cpus;
 		uint64_t stats[STAT_COUNT];
 	};
 };

@@ -50,6 +50,11 @@
 #define GAUGES(X)                                                                                 \
 	X(link_up, "1 while the port has a link")                                                 \
 	X(fastpath_pid, "the process id of accel-fastpath")                                       \
+	X(numa_placed, "1 if memory is placed on the port's NUMA node")                           \
+	X(numa_node, "that node")                                                                 \
+	X(huge_pages, "huge pages of 2 MiB in the daemons' and programs' shared memory")          \
+	X(port_huge_pages, "1 if DPDK's buffers are in huge pages")                               \
+	X(threads_pinned, "threads that have a CPU through ACCEL_PIN")                            \
 	X(programs, "programs attached, each with one arena")                                     \
 	X(processes, "processes of those programs")                                               \
 	X(listeners, "listening sockets under accel")                                             \

@@ -10,6 +10,7 @@
 
 #include "common/core.h"
 #include "common/message.h"
+#include "common/placement.h"
 
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
@@ -24,7 +25,8 @@ long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
 
 void *map_shared(int fd, size_t size)
 {
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	void *memory = mmap(huge_aligned_room(size), size, PROT_READ | PROT_WRITE,
+			    MAP_SHARED | MAP_NORESERVE, fd, 0);
 
 	if (memory == MAP_FAILED)
 		return NULL;

@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <numa.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
@@ -153,9 +152,6 @@ int main(int argc, char **argv)
 		return help ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
 	engine_init(&worker.engine, core, &io);
-	/* Buffers that this process touches first should lie near it, whatever acceld inherited. */
-	if (numa_available() >= 0)
-		numa_set_localalloc();
 	core_make_resident(core);
 	/* Naps of 20 microseconds would otherwise last 70. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
@@ -167,6 +163,7 @@ int main(int argc, char **argv)
 	}
 	if (!worker.has_port || worker.port.started)
 		drop_privileges();
+	stat_set(worker.engine.stats, port_huge_pages, worker.port.huge_pages);
 	worker.engine.checksum_offload = worker.port.tx_checksums;
 	worker.engine.joins_runs = worker.port.packet_socket;
 	link_report(LINK_READY, "");

@@ -26,6 +26,7 @@ fastpath_sources = files(
   'main.c',
   'port/burst.c',
   'port/eal.c',
+  'port/memory.c',
   'port/packet.c',
   'port/setup.c',
 )

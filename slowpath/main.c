@@ -12,6 +12,7 @@
 #include "slowpath/log.h"
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/place/place.h"
 #include "slowpath/supervisor.h"
 
 /* After an alert we look again this soon, so that the next ones need not wake us one by one. */
@@ -47,6 +48,8 @@ static bool make_stack(void)
 
 	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
 	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
+	if (acceld.core)
+		place_memory(0, acceld.core_fd, acceld.core, sizeof(struct core));
 	stack->now = clock_now();
 	stack->cc = acceld.options.cc;
 	stack->time_wait = acceld.options.time_wait;
@@ -57,6 +60,7 @@ static bool make_stack(void)
 	    !stack_init(stack, acceld.core, &acceld_io))
 		return false;
 	core_make_resident(acceld.core);
+	place_core_is_ready();
 	make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
 	make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
 	return true;
@@ -79,6 +83,7 @@ static bool start(void)
 	const struct options *options = &acceld.options;
 	const char *interface = NULL;
 
+	place_start();
 	acceld.descriptor_limit = raise_descriptor_limit();
 	if (!loop_init() || !watch_signals() || !make_stack() || !netlink_init() || !sockets_init())
 		return fail(
@@ -120,6 +125,7 @@ static void run(void)
 		stack_serve(stack);
 		ticking |= registry_collect();
 		deadline = min_of(supervisor_serve(stack->now), timers_next(&stack->timers));
+		deadline = min_of(deadline, place_serve(stack->now));
 		if (stack->fast_path_needed)
 			supervisor_wake_fast_path();
 		stack->fast_path_needed = false;

@@ -42,6 +42,9 @@ acceld_sources = files(
   'net/tap.c',
   'net/xdp.c',
   'options.c',
+  'place/huge.c',
+  'place/pins.c',
+  'place/place.c',
   'supervisor.c',
 )
 

@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "common/control.h"
+#include "common/cpus.h"
 #include "slowpath/config.h"
 #include "slowpath/log.h"
 
@@ -53,18 +54,6 @@ static const char *set_port(struct options *options, const char *value)
 	return "give a PCI address or a DPDK virtual device, in fewer than 400 characters";
 }
 
-static bool read_cpu(const char **text, unsigned long *cpu)
-{
-	char *end;
-
-	*text += strspn(*text, " \t");
-	if (!isdigit((unsigned char)**text))
-		return false;
-	*cpu = strtoul(*text, &end, 10);
-	*text = end + strspn(end, " \t");
-	return *cpu < CPU_SETSIZE;
-}
-
 /* Only the kernel knows what our cpuset allows, which may be more than our affinity. */
 static const char *check_cpus(const cpu_set_t *cpus)
 {
@@ -80,23 +69,9 @@ static const char *check_cpus(const cpu_set_t *cpus)
 
 static const char *set_cpus(struct options *options, const char *value)
 {
-	unsigned long first, last;
-
-	CPU_ZERO(&options->cpus);
 	options->has_cpus = true;
-	while (read_cpu(&value, &first)) {
-		last = first;
-		if (*value == '-' && (value++, !read_cpu(&value, &last) || last < first))
-			break;
-		while (first <= last) {
-			CPU_SET(first, &options->cpus);
-			first++;
-		}
-		if (!*value)
-			return check_cpus(&options->cpus);
-		if (*value++ != ',')
-			break;
-	}
+	if (cpus_parse(&options->cpus, value))
+		return check_cpus(&options->cpus);
 	return "give a list of CPUs such as 2 or 0,4-7";
 }
 

@@ -8,12 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/topology.h"
 #include "fastpath/port/port.h"
 
 #define XDP_DRIVER "net_af_xdp"
 #define MEMIF_DRIVER "net_memif"
-#define MEMORY_MIB 160
-#define HUGE_PAGES_FREE "/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"
 
 /* DPDK explains a failure only in its log, of which the operator should get one line. */
 static char first_complaint[200];
@@ -41,19 +40,6 @@ bool port_fail(struct port *port, const char *format, ...)
 		snprintf(port->error + used, sizeof(port->error) - used, " (DPDK: %s)",
 			 first_complaint);
 	return false;
-}
-
-static bool has_huge_pages(void)
-{
-	FILE *file = fopen(HUGE_PAGES_FREE, "re");
-	char line[32];
-	bool enough;
-
-	if (!file)
-		return false;
-	enough = fgets(line, sizeof(line), file) && 2 * strtol(line, NULL, 10) >= MEMORY_MIB;
-	fclose(file);
-	return enough;
 }
 
 static bool is_pci_address(const char *devargs)
@@ -124,13 +110,14 @@ bool eal_start(struct port *port, const char *devargs)
 			fopencookie(NULL, "w", (cookie_io_functions_t){ .write = keep_complaint }));
 	sched_getaffinity(0, sizeof(allowed), &allowed);
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
-	snprintf(memory, sizeof(memory), "-m%d", MEMORY_MIB);
+	snprintf(memory, sizeof(memory), "-m%d", DPDK_MEMORY_MIB);
 
 	arguments[count++] = "accel-fastpath";
 	arguments[count++] = lcores;
 	arguments[count++] = "--no-telemetry";
 	arguments[count++] = verbose ? "--log-level=debug" : "--log-level=error";
-	if (has_huge_pages()) {
+	port->huge_pages = memory_has_huge_pages();
+	if (port->huge_pages) {
 		arguments[count++] = "--in-memory";
 	} else {
 		arguments[count++] = "--no-huge";

@@ -17,6 +17,7 @@ struct port {
 	bool started, link_up;
 	bool rx_checksums, tx_checksums, interrupts;
 	bool is_pci, is_xdp, is_memif_client;
+	bool huge_pages;
 	int packet_socket; /* if not 0, frames leave through this */
 	uint64_t started_at;
 	struct rte_mempool *pool;
@@ -59,6 +60,10 @@ void port_clear_wake(struct port *port, int fd, short events);
 void packet_open(struct port *port);
 /* Like the driver, it frees the frames that it takes, and returns how many. */
 uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t count);
+
+/* memory.c. Whether the port's node has enough, and the node to ask DPDK for. */
+bool memory_has_huge_pages(void);
+int memory_node(void);
 
 /* For eal.c. */
 bool eal_start(struct port *port, const char *devargs);

@@ -27,10 +27,10 @@ static bool make_pool(struct port *port)
 	unsigned flags =
 		port->is_xdp && !rte_eal_has_hugepages() ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
 
-	port->pool = rte_mempool_create(
-		"frames", count, sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE, POOL_CACHE,
-		sizeof(layout), rte_pktmbuf_pool_init, &layout, rte_pktmbuf_init, NULL,
-		rte_eth_dev_socket_id(port->id), flags);
+	port->pool = rte_mempool_create("frames", count,
+					sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE,
+					POOL_CACHE, sizeof(layout), rte_pktmbuf_pool_init, &layout,
+					rte_pktmbuf_init, NULL, memory_node(), flags);
 	return port->pool ||
 	       port_fail(port, "no memory for the buffers of %u queues: %s; give the port fewer",
 			 port->queues, rte_strerror(rte_errno));
@@ -41,7 +41,7 @@ static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_in
 	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
 	struct rte_eth_conf conf = { .rxmode.mtu = PORT_MTU, .intr_conf.rxq = port->interrupts };
 	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
-	unsigned node = (unsigned)rte_eth_dev_socket_id(id);
+	unsigned node = (unsigned)memory_node();
 	int result;
 
 	port->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;

@@ -114,8 +114,8 @@ static void use_token(uint32_t token)
 
 static int map_arena(int fd)
 {
-	long address = sys(SYS_mmap, NULL, sizeof(struct arena), PROT_NONE,
-			   MAP_SHARED | MAP_NORESERVE, fd, 0);
+	long address = sys(SYS_mmap, huge_aligned_room(sizeof(struct arena)), sizeof(struct arena),
+			   PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
 
 	if (address < 0)
 		return (int)address;

@@ -10,6 +10,7 @@
 
 #include "shim/elide/faults.h"
 #include "shim/elide/mappings.h"
+#include "shim/pin/pin.h"
 #include "shim/runtime/memory.h"
 
 struct home {
@@ -71,6 +72,7 @@ bool fault_thread_start(int fd)
 		return false;
 	home->thread_pointer[0] = home->thread_pointer;
 	atomic_store(&state, STARTING);
+	pin_lift();
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
 	id = REAL(clone)(run, home->below, flags, (void *)(intptr_t)fd, &thread_id,

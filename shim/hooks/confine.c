@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
+#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 
 int capset(cap_user_header_t header, cap_user_data_t data);
@@ -65,6 +66,7 @@ int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
 	for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
 		rest[i] = va_arg(arguments, void *);
 	va_end(arguments);
+	pin_lift();
 	if (flags & CLONE_VM && !(flags & CLONE_VFORK))
 		elide_forbid(REFUSED_confined);
 	return PAUSED_IF(!(flags & CLONE_VM),

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
+#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/wait/epoll.h"
 #include "shim/wait/wait.h"
@@ -61,6 +62,7 @@
 	X(execve, P(0), P(1), P(2))                        \
 	X(execveat, I(0), P(1), P(2), P(3), I(4))          \
 	X(chroot, P(0))                                    \
+	X(sched_setaffinity, I(0), N(1), P(2))             \
 	X(mprotect, P(0), N(1), I(2))                      \
 	X(pkey_mprotect, P(0), N(1), I(2), I(3))           \
 	X(mlock, P(0), N(1))                               \
@@ -119,6 +121,7 @@ static long raw_fork(long number, const long *a, uint64_t flags, uint64_t stack)
 	long child;
 
 	if (stack || flags & (CLONE_VM | CLONE_FILES)) {
+		pin_lift();
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
 	}
@@ -209,6 +212,9 @@ long syscall(long number, ...)
 	case SYS_landlock_restrict_self:
 		/* As in confine.c. libc's functions would change every thread's credentials. */
 		return PAUSED_IF(true, unhooked(number, a));
+	case SYS_sched_getaffinity:
+		pin_lift();
+		return unhooked(number, a);
 	case SYS_exit:
 		/* The fault thread must not be the one that is left. */
 		if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid))

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "shim/elide/elide.h"
+#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/socket/sock.h"
 
@@ -9,6 +10,7 @@ static _Atomic bool asynchronous;
 
 void process_before_exec(void)
 {
+	pin_lift();
 	for_each_fd(fd, file, FILE_SOCKET) {
 		if (!sys(SYS_fcntl, fd, F_GETFD))
 			fd_escape(fd, REASON_exec);

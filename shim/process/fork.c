@@ -5,6 +5,7 @@
 #include <sys/single_threaded.h>
 
 #include "shim/elide/elide.h"
+#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
 #include "shim/wait/channel.h"
@@ -99,6 +100,7 @@ void process_after_fork_in_child(void)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
 	if (session.arena)
 		session_inherit(childs_control, (uint32_t)childs_token);
+	pin_after_fork_in_child();
 	/* With the child's own holder, since it may release chunks. */
 	elide_after_fork_in_child();
 	if (session.arena)

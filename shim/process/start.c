@@ -3,6 +3,7 @@
 
 #include "shim/daemon/session.h"
 #include "shim/elide/elide.h"
+#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
 
@@ -31,6 +32,7 @@ __attribute__((constructor)) static void start(void)
 		settings_read();
 		real_resolve_all();
 		elide_prepare();
+		pin_prepare();
 		if (settings.net && settings.require)
 			insist_on_daemon();
 		store_release(&started, true);

@@ -105,6 +105,20 @@ static size_t read_size(const char *name, size_t by_default)
 	return by_default;
 }
 
+static bool read_pin(cpu_set_t *cpus)
+{
+	const char *value = variable("ACCEL_PIN");
+
+	if (!value || !strcasecmp(value, "off"))
+		return false;
+	if (!strcasecmp(value, "auto"))
+		memset(cpus, 0xff, sizeof(*cpus));
+	else if (!cpus_parse(cpus, value))
+		log_at(LOG_ERROR, "ACCEL_PIN=%s is ignored; use auto, off, or CPUs such as 0,4-7",
+		       value);
+	return CPU_COUNT(cpus);
+}
+
 void settings_read(void)
 {
 	const char *log = variable("ACCEL_LOG"), *stats = variable("ACCEL_STATS");
@@ -118,6 +132,7 @@ void settings_read(void)
 		  sizeof(((struct sockaddr_un *)NULL)->sun_path));
 	settings.net = read_switch("ACCEL_NET", true);
 	settings.require = read_switch("ACCEL_REQUIRE", false);
+	settings.pin = read_pin(&settings.pin_cpus) && settings.net;
 	settings.elide = read_elide_mode();
 	settings.elide_threshold =
 		read_size("ACCEL_ELIDE_THRESHOLD",

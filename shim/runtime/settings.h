@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/un.h>
 
-#include "common/base.h"
+#include "common/cpus.h"
 
 enum log_level {
 	LOG_NOTHING,
@@ -21,13 +21,14 @@ enum elide_mode {
 };
 
 struct settings {
-	bool net, require;
+	bool net, require, pin;
 	enum elide_mode elide;
 	size_t elide_threshold, elide_memory;
 	enum log_level log_level;
 	/* Absolute, so that they survive chdir. Empty when not set. */
 	char socket[PATH_MAX], log_file[PATH_MAX], stats_file[PATH_MAX];
 	char program[64];
+	cpu_set_t pin_cpus;
 };
 
 extern struct settings settings;

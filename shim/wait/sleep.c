@@ -4,13 +4,16 @@
 #include <pthread.h>
 
 #include "shim/daemon/session.h"
+#include "shim/pin/pin.h"
 
 bool spin_step(struct spin *spin)
 {
 	uint64_t before = spin->now;
 
-	if (!spin->until)
+	if (!spin->until) {
+		pin_on_wait();
 		spin->until = patience_begin(&self.patience, before);
+	}
 	if (before >= spin->until) {
 		spin_end(spin, false);
 		return false;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "slowpath/daemon.h"
+#include "slowpath/place/place.h"
 #include "slowpath/supervisor.h"
 
 /* A token fits in 30 bits, since the shim keeps it in a lock word. */
@@ -71,6 +72,7 @@ static void free_registration(struct registration *registration)
 	if (program->arena) {
 		/* Leaves it zeroed for the next program, and gives its memory back. */
 		madvise(program->ledger, sizeof(*program->ledger), MADV_REMOVE);
+		place_forget(program->index);
 		munmap(program->arena, sizeof(*program->arena));
 	}
 	if (program->index)
@@ -106,6 +108,7 @@ static struct registration *new_registration(void)
 		free_registration(registration);
 		return NULL;
 	}
+	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
 	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
 	send_program(registration);
@@ -151,6 +154,7 @@ void registry_detach(struct client *client)
 	atomic_store(&program->arena->tokens[client->slot], 0);
 	id_return(&registration->processes, client->slot);
 	stat_add(acceld.stack.stats, processes, -1);
+	stat_add(acceld.stack.stats, threads_pinned, -(uint64_t)pins_return_all(&client->pins));
 	if (ids_in_use(&registration->processes))
 		stack_release_holder(&acceld.stack, program, client->slot);
 	else

@@ -5,6 +5,7 @@
 #include "common/message.h"
 #include "common/system.h"
 #include "slowpath/loop.h"
+#include "slowpath/place/pins.h"
 #include "slowpath/tcp/stack.h"
 
 /* A program outlives its processes for as long as its connections have something to send. */
@@ -23,6 +24,7 @@ struct client {
 	struct watch watch;
 	struct registration *registration;
 	uint32_t slot;
+	struct pins pins;
 	bool reaped; /* detached before its end was read */
 };
 

@@ -10,6 +10,7 @@
 
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
+#include "slowpath/place/place.h"
 #include "slowpath/supervisor.h"
 
 /* One request and its reply. */
@@ -167,6 +168,28 @@ static int do_stats(struct exchange *exchange)
 	return supervisor_is_ready() ? 0 : -EAGAIN;
 }
 
+static int do_placement(struct exchange *exchange)
+{
+	exchange->message.placement = placement;
+	return 0;
+}
+
+static int do_pin(struct exchange *exchange)
+{
+	int cpu = pins_take(&exchange->client->pins, &placement, &exchange->message.cpus);
+
+	stat_add(acceld.stack.stats, threads_pinned, cpu >= 0);
+	return cpu;
+}
+
+static int do_unpin(struct exchange *exchange)
+{
+	uint64_t gone = pins_return(&exchange->client->pins, exchange->message.id);
+
+	stat_add(acceld.stack.stats, threads_pinned, -gone);
+	return 0;
+}
+
 static bool may_handle_faults(const struct client *client)
 {
 	const struct options *options = &acceld.options;
@@ -217,6 +240,9 @@ static const struct handler {
 	[CONTROL_LEFT] = { do_left, .no_reply = true },
 	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
 	[CONTROL_REAP] = { do_reap },
+	[CONTROL_PLACEMENT] = { do_placement, .for_anyone = true },
+	[CONTROL_PIN] = { do_pin },
+	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
 };
 
 /* A client that does not read its replies is not waited for. */

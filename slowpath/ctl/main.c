@@ -71,18 +71,25 @@ static void print_stats(const uint64_t *stats, bool json)
 static bool print_status(const struct control_message *message, bool json)
 {
 	const uint64_t *stats = message->stats;
+	bool huge = stats[STAT_huge_pages] || stats[STAT_port_huge_pages];
+	char node[24];
 
+	snprintf(node, sizeof(node), "%s", json ? "null" : "none");
+	if (stats[STAT_numa_placed])
+		snprintf(node, sizeof(node), "%" PRIu64, stats[STAT_numa_node]);
 	if (json)
-		printf("{\"ready\": %s, \"link_up\": %s}\n", message->result ? "false" : "true",
-		       stats[STAT_link_up] ? "true" : "false");
+		printf("{\"ready\": %s, \"link_up\": %s, \"numa_node\": %s, \"huge_pages\": %s}\n",
+		       message->result ? "false" : "true", stats[STAT_link_up] ? "true" : "false",
+		       node, huge ? "true" : "false");
 	if (message->result)
 		return fail("acceld runs, but its fast path does not; look at its log");
 	if (!json)
 		printf("ready: %s, %" PRIu64 " programs, %" PRIu64 " listeners, %" PRIu64
-		       " connections\n",
+		       " connections; NUMA node: %s; huge pages: %s\n",
 		       stats[STAT_link_up] ? "link up"
 					   : "no link, so only connections inside this host",
-		       stats[STAT_programs], stats[STAT_listeners], stats[STAT_connections]);
+		       stats[STAT_programs], stats[STAT_listeners], stats[STAT_connections], node,
+		       huge ? "in use" : "none");
 	return true;
 }
 

@@ -14,7 +14,7 @@ endif
 
 control_server = []
 foreach path : ['control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
-  'loop', 'net/netlink', 'net/repair', 'net/routes']
+  'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
 endforeach
 
@@ -29,7 +29,7 @@ foreach name, sources : {
     include_directories: root,
     link_args: fuzz_link_args,
     link_with: [fuzz_harness, rig],
-    dependencies: [test_deps, dependency('libmnl')])
+    dependencies: [test_deps, dependency('libmnl'), dependency('numa')])
   if get_option('fuzz')
     test(name, find_program('run.sh'), args: [program.full_path(), '-seed=1', '-runs=2000'],
       depends: program, suite: 'fuzz', timeout: 300)

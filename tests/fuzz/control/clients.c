@@ -33,6 +33,8 @@ static const struct rule {
 	[CONTROL_COLLECT] = { .reply_fds = 1 },
 	[CONTROL_LEFT] = { .no_reply = true },
 	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
+	[CONTROL_PLACEMENT] = { .for_anyone = true },
+	[CONTROL_UNPIN] = { .no_reply = true },
 };
 
 struct request {

@@ -1,0 +1,36 @@
+/* Where DPDK's memory comes from. */
+#include <numaif.h>
+#include <rte_eal.h>
+#include <rte_memory.h>
+
+#include "common/topology.h"
+#include "fastpath/port/port.h"
+
+/* acceld has left us a preference for the port's node, if the port has one. */
+static int preferred_node(void)
+{
+	cpu_set_t nodes;
+	int mode;
+
+	if (get_mempolicy(&mode, nodes.__bits, CPU_SETSIZE, NULL, 0) || mode != MPOL_PREFERRED)
+		return NO_NODE;
+	for_each_cpu(node, &nodes)
+		return (int)node;
+	return NO_NODE;
+}
+
+/*
+ * DPDK takes a huge page from the node that it is asked for, or fails. Small pages follow our
+ * preference, and come from another node when that one is full.
+ */
+bool memory_has_huge_pages(void)
+{
+	return topology_free_huge_mib("", preferred_node()) >= DPDK_MEMORY_MIB;
+}
+
+int memory_node(void)
+{
+	int node = preferred_node();
+
+	return node != NO_NODE && rte_eal_has_hugepages() ? node : SOCKET_ID_ANY;
+}

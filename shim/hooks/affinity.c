@@ -1,0 +1,64 @@
+/* New threads, and the program's own say in where threads run. Only ACCEL_PIN needs these. */
+#include <threads.h>
+
+#include "shim/hooks/hook.h"
+#include "shim/pin/pin.h"
+
+static void note_attributes(const pthread_attr_t *attributes)
+{
+	cpu_set_t cpus;
+
+	/* With none set, libc gives every bit. */
+	if (pthread_attr_getaffinity_np(attributes, sizeof(cpus), &cpus) ||
+	    CPU_COUNT(&cpus) == CPU_SETSIZE)
+		return;
+	pin_lock();
+	pin_note_choice(0, 0, sizeof(cpus), &cpus);
+	pin_unlock();
+}
+
+int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+		   void *argument)
+{
+	pin_lift();
+	if (settings.pin && attributes)
+		note_attributes(attributes);
+	return REAL(pthread_create)(thread, attributes, run, argument);
+}
+
+int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
+{
+	pin_lift();
+	return REAL(thrd_create)(thread, run, argument);
+}
+
+/* A program that counts its CPUs, or saves its affinity, must not get our pin. */
+int sched_getaffinity(pid_t id, size_t size, cpu_set_t *cpus)
+{
+	pin_lift();
+	return REAL(sched_getaffinity)(id, size, cpus);
+}
+
+int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t *cpus)
+{
+	pin_lift();
+	return REAL(pthread_getaffinity_np)(thread, size, cpus);
+}
+
+/* The lock keeps the thread from pinning itself over the choice. */
+#define CHOICE_HOOK(name, type, id, handle)                       \
+	int name(type thread, size_t size, const cpu_set_t *cpus) \
+	{                                                         \
+		int result;                                       \
+		if (!settings.pin || in_vfork_child())            \
+			return REAL(name)(thread, size, cpus);    \
+		pin_lock();                                       \
+		result = REAL(name)(thread, size, cpus);          \
+		if (!result)                                      \
+			pin_note_choice(id, handle, size, cpus);  \
+		pin_unlock();                                     \
+		return result;                                    \
+	}
+
+CHOICE_HOOK(sched_setaffinity, pid_t, thread ?: (pid_t)sys(SYS_gettid), 0)
+CHOICE_HOOK(pthread_setaffinity_np, pthread_t, 0, thread)

@@ -1,0 +1,34 @@
+/*
+ * Huge pages for sparse shared memory.
+ *
+ * A memfd of hugetlbfs would take 2 MiB for each byte touched, and raise SIGBUS when the pool is
+ * empty. So memory starts in small pages, and the kernel is asked to collapse an aligned 2 MiB once
+ * every page of it is in use. That takes no more memory, and a refusal leaves all as it was.
+ */
+#ifndef ACCEL_HUGE_H
+#define ACCEL_HUGE_H
+
+#include "common/placement.h"
+
+#define HUGE_PAGES_MAX 1024u
+
+/* Zero-initialise what follows `size`. All zeros is a memory with nothing in it. */
+struct huge_memory {
+	int fd;
+	uint8_t *mapping;
+	size_t size;
+	uint32_t next, count;
+	uint64_t made[HUGE_PAGES_MAX / 64];
+};
+
+enum huge_result {
+	HUGE_MADE,
+	HUGE_REFUSED, /* this one, for now */
+	HUGE_SHORT,   /* the kernel has no huge page to spare */
+	HUGE_AT_END,  /* the next step starts again at the beginning */
+};
+
+/* Tries to make one more huge page. */
+enum huge_result huge_step(struct huge_memory *memory);
+
+#endif

@@ -1,0 +1,52 @@
+#include "slowpath/place/pins.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static uint64_t threads_on[CPU_SETSIZE];
+
+static uint64_t cost_of(const struct placement *where, unsigned cpu)
+{
+	return 4 * threads_on[cpu] + (CPU_ISSET(cpu, &where->fast_cpus) ? 2 : 0) +
+	       !CPU_ISSET(cpu, &where->node_cpus);
+}
+
+int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed)
+{
+	int best = -EINVAL;
+
+	for_each_cpu(cpu, allowed) {
+		if (best < 0 || cost_of(where, cpu) < cost_of(where, (unsigned)best))
+			best = (int)cpu;
+	}
+	if (best < 0)
+		return best;
+	pins->counts = pins->counts ?: calloc(CPU_SETSIZE, sizeof(*pins->counts));
+	if (!pins->counts || pins->counts[best] == UINT16_MAX)
+		return -ENOMEM;
+	pins->counts[best]++;
+	threads_on[best]++;
+	return best;
+}
+
+uint32_t pins_return(struct pins *pins, uint32_t cpu)
+{
+	if (!pins->counts || cpu >= CPU_SETSIZE || !pins->counts[cpu])
+		return 0;
+	pins->counts[cpu]--;
+	threads_on[cpu]--;
+	return 1;
+}
+
+uint32_t pins_return_all(struct pins *pins)
+{
+	uint32_t total = 0;
+
+	for (unsigned cpu = 0; pins->counts && cpu < CPU_SETSIZE; cpu++) {
+		threads_on[cpu] -= pins->counts[cpu];
+		total += pins->counts[cpu];
+	}
+	free(pins->counts);
+	pins->counts = NULL;
+	return total;
+}

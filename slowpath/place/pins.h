@@ -1,0 +1,25 @@
+/*
+ * Chooses the CPUs of threads that run under ACCEL_PIN. acceld keeps the count, since it alone sees
+ * every program, and hears of each process that dies.
+ */
+#ifndef ACCEL_PINS_H
+#define ACCEL_PINS_H
+
+#include "common/placement.h"
+
+/* One process's threads, by CPU. */
+struct pins {
+	uint16_t *counts;
+};
+
+/*
+ * Returns a CPU of @allowed that has the fewest threads, or a negative errno. Among those it
+ * prefers one that is not the fast path's, and then one on the port's node.
+ */
+int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed);
+
+/* These return how many threads they have forgotten. */
+uint32_t pins_return(struct pins *pins, uint32_t cpu);
+uint32_t pins_return_all(struct pins *pins);
+
+#endif
