@@ -1,5 +1,5 @@
-subdir('bench')
 subdir('sockets')
 subdir('elision')
 subdir('unit')
+subdir('bench')
 subdir('fuzz')

@@ -9,6 +9,18 @@ bench_programs = [
     include_directories: root,
   ),
   executable('chores', files('chores.c', 'tool.c'), c_args: bench_args, include_directories: root),
+  # The engine is compiled again, to be inlined as in accel-fastpath. The rig has the rest.
+  executable(
+    'fastpath-alone',
+    files('fastpath_alone.c', 'memory_port.c', 'tool.c'),
+    engine_sources,
+    daemon_common_sources,
+    c_args: lto_args,
+    link_args: lto_args,
+    link_with: rig,
+    dependencies: cmocka_dep,
+    include_directories: root,
+  ),
   executable(
     'load-client',
     files('exchange.c', 'histogram.c', 'load.c', 'load_client.c', 'payloads.c', 'tool.c'),

@@ -4,9 +4,10 @@ from lab import veth_pair
 
 from ..scenarios import LINUX_CLIENT, WIRE, Testbed
 from .crowds import BusyCrowd, IdleCrowd
+from .fast_path import FastPathAlone
 from .idle import IdleRedis
 from .open_loop import OpenLoop
-from .study import StudyScenario
+from .study import ACCEL, StudyScenario
 from .unserved import Chores, Starts, UnservedRedis
 
 UNSERVED = Testbed(
@@ -18,6 +19,13 @@ UNSERVED = Testbed(
 # Each of the three takes a like share of the time.
 MIXED = "--allocations 16 --copies 16 --transfers 1"
 
+FASTPATH = Testbed(
+    "fastpath",
+    "two fast paths back to back in one process, on an in-memory port with no offloads",
+    linux=veth_pair,
+    accel=veth_pair,
+)
+
 STUDIES = [
     StudyScenario(WIRE, "echo-rate-50k", OpenLoop(rate=50_000)),
     StudyScenario(WIRE, "echo-8000", BusyCrowd(8_000)),
@@ -27,6 +35,7 @@ STUDIES = [
     StudyScenario(LINUX_CLIENT, "echo-64000", BusyCrowd(64_000)),
     StudyScenario(LINUX_CLIENT, "idle-64000", IdleCrowd(64_000)),
     StudyScenario(LINUX_CLIENT, "idle-redis", IdleRedis()),
+    StudyScenario(FASTPATH, "alone", FastPathAlone(), stacks=(ACCEL,)),
     StudyScenario(UNSERVED, "redis", UnservedRedis()),
     StudyScenario(UNSERVED, "mixed", Chores("malloc, memcpy, and small reads and writes", MIXED)),
     StudyScenario(UNSERVED, "malloc", Chores("nothing but free and malloc", "--allocations 1")),

@@ -95,8 +95,8 @@ void for_each_seed(uint32_t count, void (*run)(uint64_t seed))
 	running_seed = 0;
 }
 
-/* An argument picks tests by name, and may hold wildcards. */
-int main(int argc, char **argv)
+/* An argument picks tests by name, and may hold wildcards. A benchmark brings its own main(). */
+__attribute__((weak)) int main(int argc, char **argv)
 {
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
