@@ -22,7 +22,7 @@ lto_args = get_option('b_sanitize') == 'none' ? ['-flto=auto'] : []
 executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sources,
   c_args: lto_args,
   link_args: lto_args,
-  dependencies: [dependency('libdpdk'), dependency('numa')],
+  dependencies: [dependency('libdpdk'), dependency('threads'), dependency('numa')],
   install: true,
   install_dir: get_option('sbindir'))
 

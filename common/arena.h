@@ -18,6 +18,9 @@
 #define MAX_LISTENERS 1024u
 #define MAX_BACKLOG 4096u
 
+/* Of the fast path. */
+#define MAX_CORES 8u
+
 /* Room for the shim's own allocators. The daemons never read or write it. */
 #define ARENA_PROGRAM_BYTES (16 * MIB)
 
@@ -72,7 +75,9 @@ struct arena {
 	_Atomic uint32_t process_slots;
 	_Atomic uint32_t tokens[MAX_PROCESSES];
 
-	struct mailbox to_fast, to_slow;
+	struct mailbox to_fast[MAX_CORES], to_slow;
+	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */
+	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
 	struct loans loans;
 	struct endpoint endpoints[MAX_ENDPOINTS];
 	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
@@ -86,6 +91,12 @@ struct arena {
 _Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");
 _Static_assert(MAX_CHANNELS <= 64 * 64, "watcher_words has a bit for each word of watchers");
 _Static_assert(sizeof(struct endpoint) == 8 * CACHE_LINE, "a change needs a new PROTOCOL_VERSION");
+
+/* The mailbox of the fast-path core that serves endpoint @id. */
+static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)
+{
+	return &arena->to_fast[load_relaxed(&arena->core_of[id]) % MAX_CORES];
+}
 
 /* Adds @id, and returns whether the caller must wake the daemon. */
 static inline bool mailbox_post(struct mailbox *mailbox, uint32_t id)

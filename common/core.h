@@ -17,6 +17,7 @@
 #define MAX_PROGRAMS 2048u
 #define MAX_FLOWS BITSET_IDS
 #define FLOW_BUCKETS (2 * MAX_FLOWS)
+#define QUEUE_HINTS 65536u
 
 /* The daemons' own record of a receive chunk. The arena has a copy for the shim. */
 struct rx_chunk {
@@ -48,6 +49,15 @@ enum slow_state {
 	SLOW_ASLEEP,
 };
 
+/* One thread of the fast path. */
+struct fast_core {
+	_Alignas(CACHE_LINE) _Atomic uint32_t asleep;
+	/* The time that it has worked. When that reaches `alarm` it wakes acceld. */
+	_Alignas(CACHE_LINE) _Atomic uint64_t busy;
+	_Atomic uint64_t alarm;
+	struct stats stats;
+};
+
 struct core {
 	uint64_t hash_keys[9];
 	struct mac mac;
@@ -56,10 +66,16 @@ struct core {
 	/* Messages on the socket from acceld to the fast path (link.h). */
 	_Atomic uint32_t messages_sent, messages_done;
 
-	_Alignas(CACHE_LINE) _Atomic uint32_t fast_asleep;
+	/* acceld's settings: the most cores, and after how much work each updates `busy`. */
+	uint32_t cores_allowed, load_step;
+	_Atomic uint32_t cores_wanted; /* acceld's request. The fast path clears it when done. */
+	_Atomic uint32_t cores_active, cores_limit;
+	uint32_t cores_used; /* the most that any fast path has had active */
+
 	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
 
-	struct stats fast_stats, slow_stats;
+	struct fast_core fast[MAX_CORES];
+	struct stats slow_stats;
 
 	_Alignas(CACHE_LINE) struct bitset kicks;     /* flows for the fast path to look at */
 	_Alignas(CACHE_LINE) struct bitset attention; /* flows for the slow path to look at */
@@ -67,6 +83,11 @@ struct core {
 	struct ring exceptions; /* received frames that are not for an active flow */
 	struct ring replays;	/* of those, the ones whose flow has become active meanwhile */
 	struct ring outgoing;	/* frames from the slow path and the kernel */
+
+	/* The receive queue of the last SYN, by its tuple's hash: that of a new flow. */
+	_Atomic uint8_t queue_hints[QUEUE_HINTS];
+	/* What decides each flow's core: its receive queue, and above that a byte of its hash. */
+	_Atomic uint16_t homes[MAX_FLOWS];
 
 	_Atomic uint32_t buckets[FLOW_BUCKETS];
 	struct flow flows[MAX_FLOWS];
@@ -98,6 +119,48 @@ static inline _Atomic uint32_t *flow_bucket(struct core *core, const struct tupl
 {
 	return &core->buckets[tuple_hash(core, tuple) % FLOW_BUCKETS];
 }
+
+static inline _Atomic uint8_t *queue_hint(struct core *core, uint32_t hash)
+{
+	return &core->queue_hints[hash % QUEUE_HINTS];
+}
+
+static inline uint16_t home_with_queue(uint32_t home, uint32_t queue)
+{
+	return (uint16_t)((home & 0xff00) | queue);
+}
+
+/* The top byte of a linear hash can be the same for a whole range of ports. */
+static inline uint32_t scatter(uint32_t hash)
+{
+	hash *= 0x9e3779b1u;
+	return (hash ^ hash >> 15) * 0x85ebca6bu >> 16;
+}
+
+static inline uint16_t tuple_home(struct core *core, const struct tuple *tuple)
+{
+	uint32_t hash = tuple_hash(core, tuple);
+
+	return home_with_queue(scatter(hash), load_relaxed(queue_hint(core, hash)));
+}
+
+static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
+{
+	return (uint32_t)(by_queue ? home & 0xff : home >> 8) % cores;
+}
+
+/* Before a flow becomes active. The two ends of a @local connection get the same home. */
+static inline void flow_set_home(struct core *core, uint32_t id, const struct tuple *tuple,
+				 bool local)
+{
+	uint32_t either = scatter((uint32_t)tuple->local_port + tuple->remote_port);
+
+	store_relaxed(&core->homes[id],
+		      local ? home_with_queue(either, either >> 8) : tuple_home(core, tuple));
+}
+
+/* One figure of `accelctl stats`, over all threads of both daemons. */
+uint64_t core_stat(const struct core *core, enum stat_id id);
 
 static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 {

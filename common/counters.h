@@ -45,7 +45,11 @@
 	X(userfaultfd_granted, "times a process was given /dev/userfaultfd")                      \
 	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
-	X(fastpath_restarts, "times acceld started a new fast path")
+	X(fastpath_restarts, "times acceld started a new fast path")                              \
+	X(cores_added, "times the fast path took another core")                                   \
+	X(cores_removed, "times it gave one up")                                                  \
+	X(core_passes, "times a core was asked to serve another's flow, and passed that on")      \
+	X(core_follows, "times a flow changed its core because it arrived on another queue")
 
 #define GAUGES(X)                                                                                 \
 	X(link_up, "1 while the port has a link")                                                 \
@@ -55,6 +59,8 @@
 	X(huge_pages, "huge pages of 2 MiB in the daemons' and programs' shared memory")          \
 	X(port_huge_pages, "1 if DPDK's buffers are in huge pages")                               \
 	X(threads_pinned, "threads that have a CPU through ACCEL_PIN")                            \
+	X(cores_active, "cores on which the fast path runs now")                                  \
+	X(cores_limit, "the most that it can have")                                               \
 	X(programs, "programs attached, each with one arena")                                     \
 	X(processes, "processes of those programs")                                               \
 	X(listeners, "listening sockets under accel")                                             \
@@ -87,7 +93,15 @@ enum reason {
 	REASONS(REASON_ID_, ) REASON_COUNT
 };
 
-#define STATS(X) COUNTERS(X) REASONS(HANDED_BACK_, X) REASONS(LEFT_, X) GAUGES(X)
+/* Each fast-path core's share. core_stat() derives these from its own counters. */
+#define CORE_(X, n)                                                              \
+	X(core##n##_packets, "frames that this core handled, received and sent") \
+	X(core##n##_bytes, "payload that it delivered and sent")
+#define CORES(X)    \
+	CORE_(X, 0) \
+	CORE_(X, 1) CORE_(X, 2) CORE_(X, 3) CORE_(X, 4) CORE_(X, 5) CORE_(X, 6) CORE_(X, 7)
+
+#define STATS(X) COUNTERS(X) REASONS(HANDED_BACK_, X) REASONS(LEFT_, X) GAUGES(X) CORES(X)
 
 enum stat_id {
 #define X(name, meaning) STAT_##name,

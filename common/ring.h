@@ -1,4 +1,4 @@
-/* A queue of Ethernet frames from one daemon to the other: one producer, one consumer. */
+/* A queue of Ethernet frames from one thread to another: one producer, one consumer. */
 #ifndef ACCEL_RING_H
 #define ACCEL_RING_H
 
@@ -11,6 +11,7 @@
 struct ring_slot {
 	_Alignas(CACHE_LINE) uint32_t length;
 	uint8_t frame[FRAME_MAX];
+	enum checksum_state checksum; /* only between cores */
 };
 
 struct ring {
@@ -19,21 +20,32 @@ struct ring {
 	struct ring_slot slots[RING_SLOTS];
 };
 
+/* For either side. The acquires pair with the releases below. */
+static inline uint32_t ring_count(struct ring *ring)
+{
+	return load_acquire(&ring->tail) - load_acquire(&ring->head);
+}
+
+/* The @nth slot to fill, which ring_count() has shown to be free. */
+static inline struct ring_slot *ring_free_slot(struct ring *ring, uint32_t nth)
+{
+	return &ring->slots[(load_relaxed(&ring->tail) + nth) % RING_SLOTS];
+}
+
 /* The slot to fill next, or NULL when the ring is full. */
 static inline struct ring_slot *ring_reserve(struct ring *ring)
 {
-	uint32_t tail = load_relaxed(&ring->tail);
+	return ring_count(ring) < RING_SLOTS ? ring_free_slot(ring, 0) : NULL;
+}
 
-	/* Pairs with the release in ring_pop(). */
-	if (tail - load_acquire(&ring->head) >= RING_SLOTS)
-		return NULL;
-	return &ring->slots[tail % RING_SLOTS];
+static inline void ring_commit_many(struct ring *ring, uint32_t count)
+{
+	store_release(&ring->tail, load_relaxed(&ring->tail) + count);
 }
 
 static inline void ring_commit(struct ring *ring)
 {
-	/* Publishes the slot. Pairs with the acquire in ring_peek(). */
-	store_release(&ring->tail, load_relaxed(&ring->tail) + 1);
+	ring_commit_many(ring, 1);
 }
 
 static inline bool ring_push(struct ring *ring, const void *frame, uint32_t length)
@@ -48,17 +60,26 @@ static inline bool ring_push(struct ring *ring, const void *frame, uint32_t leng
 	return true;
 }
 
+/* The @nth oldest slot, which ring_count() has shown to be full. */
+static inline struct ring_slot *ring_full_slot(struct ring *ring, uint32_t nth)
+{
+	return &ring->slots[(load_relaxed(&ring->head) + nth) % RING_SLOTS];
+}
+
 /* The oldest slot, or NULL when the ring is empty. */
 static inline struct ring_slot *ring_peek(struct ring *ring)
 {
-	uint32_t head = load_relaxed(&ring->head);
+	return ring_count(ring) ? ring_full_slot(ring, 0) : NULL;
+}
 
-	return head == load_acquire(&ring->tail) ? NULL : &ring->slots[head % RING_SLOTS];
+static inline void ring_pop_many(struct ring *ring, uint32_t count)
+{
+	store_release(&ring->head, load_relaxed(&ring->head) + count);
 }
 
 static inline void ring_pop(struct ring *ring)
 {
-	store_release(&ring->head, load_relaxed(&ring->head) + 1);
+	ring_pop_many(ring, 1);
 }
 
 #endif

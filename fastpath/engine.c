@@ -1,5 +1,6 @@
 #include "fastpath/engine.h"
 
+#include "fastpath/crew.h"
 #include "fastpath/tcp/visit.h"
 
 /* A program that has been quiet for this long must ring to be served. */
@@ -12,14 +13,22 @@ void engine_init(struct engine *engine, struct core *core, const struct engine_i
 {
 	engine->io = io;
 	engine->core = core;
-	engine->stats = &core->fast_stats;
+	engine->cores = 1;
+	engine->own = &core->fast[0];
+	engine->stats = &engine->own->stats;
+	engine->replays = &core->replays;
 }
 
 static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
 {
 	struct flow *flow = &engine->core->flows[id];
+	uint32_t home = crew_home(engine, id);
 	struct visit visit;
 
+	if (unlikely(home != engine->index)) {
+		crew_pass(engine, home, id, by_timer);
+		return;
+	}
 	spin_lock(&flow->lock, LOCK_FAST);
 	if (!visit_begin(&visit, engine, flow))
 		return;
@@ -45,7 +54,7 @@ void engine_poll_program(struct engine *engine, uint32_t program)
 		return;
 	tenant->polled = true;
 	engine->polled[engine->polled_count++] = (uint16_t)program;
-	store_relaxed(&tenant->arena->to_fast.armed, 0);
+	store_relaxed(&tenant->arena->to_fast[engine->index].armed, 0);
 }
 
 static void stop_polling(struct engine *engine, uint32_t index)
@@ -68,7 +77,8 @@ void engine_forget_program(struct engine *engine, uint32_t program)
 
 static bool rest_program(struct engine *engine, uint32_t index)
 {
-	struct mailbox *mailbox = &engine->tenants[engine->polled[index]].arena->to_fast;
+	struct arena *arena = engine->tenants[engine->polled[index]].arena;
+	struct mailbox *mailbox = &arena->to_fast[engine->index];
 
 	if (!mailbox_arm(mailbox)) {
 		store_relaxed(&mailbox->armed, 0);
@@ -78,27 +88,50 @@ static bool rest_program(struct engine *engine, uint32_t index)
 	return true;
 }
 
+static void serve_mailbox(struct engine *engine, uint32_t program, uint32_t index)
+{
+	struct arena *arena = engine->tenants[program].arena;
+	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
+	struct bitset_scan scan = { 0 };
+	uint32_t endpoint;
+
+	while (bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint)) {
+		uint32_t id = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
+		uint32_t home = crew_home(engine, id);
+
+		if (unlikely(home != index))
+			store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS], (uint8_t)home);
+		serve_flow(engine, id, false);
+	}
+}
+
+void engine_adopt_mail(struct engine *engine, uint32_t program)
+{
+	struct arena *arena = engine->tenants[program].arena;
+
+	/* Armed first, so that one pass is enough, whatever the program goes on to post. */
+	for (uint32_t index = engine->cores; arena && index < engine->core->cores_used; index++) {
+		if (!mailbox_arm(&arena->to_fast[index]))
+			serve_mailbox(engine, program, index);
+	}
+}
+
 static bool serve_programs(struct engine *engine)
 {
 	bool worked = false;
 
 	for (uint32_t i = 0; i < engine->polled_count; i++) {
-		uint32_t program = engine->polled[i], endpoint;
+		uint32_t program = engine->polled[i];
 		struct tenant *tenant = &engine->tenants[program];
-		struct bitset_scan scan = { 0 };
 
-		if (!bitset_pending(&tenant->arena->to_fast.endpoints)) {
+		if (!bitset_pending(&tenant->arena->to_fast[engine->index].endpoints)) {
 			if (engine->now - tenant->active_at > POLL_TIME)
 				rest_program(engine, i);
 			continue;
 		}
 		tenant->active_at = engine->now;
 		worked = true;
-		while (bitset_next(&tenant->arena->to_fast.endpoints, &scan, &endpoint)) {
-			_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
-
-			serve_flow(engine, load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]), false);
-		}
+		serve_mailbox(engine, program, engine->index);
 	}
 	return worked;
 }
@@ -122,18 +155,25 @@ static bool send_outgoing(struct engine *engine)
 }
 
 /* Returns whether the flow stays on the list. */
-static bool age_ack(struct engine *engine, struct flow *flow)
+static bool age_ack(struct engine *engine, uint32_t id)
 {
+	struct flow *flow = &engine->core->flows[id];
+	uint32_t home = crew_home(engine, id);
 	struct visit visit;
 	bool stays;
 
 	spin_lock(&flow->lock, LOCK_FAST);
 	if (!visit_begin(&visit, engine, flow))
 		return false;
-	if (flow_has(flow, FLOW_ACK_AGED))
+	if (likely(home == engine->index) && flow_has(flow, FLOW_ACK_AGED))
 		tcp_send_ack(&visit);
 	visit.notify |= flow_has(flow, FLOW_UNANNOUNCED);
 	stays = flow_has(flow, FLOW_ACK_OWED);
+	if (unlikely(home != engine->index) && stays) {
+		flow->flags |= FLOW_ACK_NOW;
+		crew_pass(engine, home, id, false);
+		stays = false;
+	}
 	flow->flags = stays ? flow->flags | FLOW_ACK_AGED : flow->flags & ~FLOW_ACK_LISTED;
 	visit_end(&visit);
 	return stays;
@@ -144,7 +184,7 @@ static void send_delayed_acks(struct engine *engine)
 	uint32_t kept = 0;
 
 	for (uint32_t i = 0; i < engine->delayed_count; i++) {
-		if (age_ack(engine, &engine->core->flows[engine->delayed[i]]))
+		if (age_ack(engine, engine->delayed[i]))
 			engine->delayed[kept++] = engine->delayed[i];
 	}
 	engine->delayed_count = kept;
@@ -174,19 +214,30 @@ static void release_held(struct engine *engine)
 	engine->held_count = engine->held_rounds = 0;
 }
 
-bool engine_serve(struct engine *engine)
+static bool serve_set(struct engine *engine, struct bitset *set, bool by_timer)
 {
 	struct bitset_scan scan = { 0 };
-	bool worked = send_outgoing(engine);
 	uint32_t id;
 
+	if (likely(!bitset_pending(set)))
+		return false;
+	while (bitset_next(set, &scan, &id))
+		serve_flow(engine, id, by_timer);
+	return true;
+}
+
+bool engine_serve(struct engine *engine)
+{
+	bool first = !engine->index, worked = first && send_outgoing(engine);
+	uint32_t id;
+
+	if (unlikely(engine->cores > 1) && first)
+		worked |= crew_deal_replays(engine);
 	worked |= engine_replay(engine);
 	worked |= serve_programs(engine);
-	if (bitset_pending(&engine->core->kicks)) {
-		while (bitset_next(&engine->core->kicks, &scan, &id))
-			serve_flow(engine, id, false);
-		worked = true;
-	}
+	worked |= first && serve_set(engine, &engine->core->kicks, false);
+	worked |= serve_set(engine, &engine->kicks, false);
+	worked |= serve_set(engine, &engine->timers, true);
 	if (unlikely(engine->first_waiting))
 		worked |= serve_waiting(engine);
 	while ((id = wheel_take(&engine->wheel, engine->now)))
@@ -201,11 +252,46 @@ bool engine_serve(struct engine *engine)
 	return worked;
 }
 
+/* No flow is at home here any more, so serving one passes it on. */
+void engine_retire(struct engine *engine)
+{
+	uint32_t id;
+
+	serve_set(engine, &engine->kicks, false);
+	serve_set(engine, &engine->timers, true);
+	while (engine->first_waiting)
+		serve_flow(engine, engine_next_turn(engine), false);
+	while ((id = wheel_take(&engine->wheel, engine->now + WHEEL_SLOTS)))
+		serve_flow(engine, id, true);
+	send_delayed_acks(engine);
+	engine->behind = false;
+	release_held(engine);
+	while (engine->polled_count)
+		stop_polling(engine, 0);
+	engine->rations_notices = false;
+	engine_flush(engine);
+}
+
+void engine_wake_cores(struct engine *engine)
+{
+	/* A core sets its flag and then looks for work. One of us sees the other. */
+	full_fence();
+	for_each_bit(index, engine->cores_needed & ~bit_of(engine->index)) {
+		_Atomic uint32_t *asleep = &engine->core->fast[index].asleep;
+
+		if (atomic_load(asleep) && atomic_exchange(asleep, 0))
+			engine->io->wake_core(engine, (uint32_t)index);
+	}
+	engine->cores_needed = 0;
+}
+
 void engine_flush(struct engine *engine)
 {
 	_Atomic uint32_t *state = &engine->core->slow_state;
 	uint32_t wake_from = engine->slow_path_needed == URGENT ? SLOW_TICKING : SLOW_ASLEEP;
 
+	if (unlikely(engine->cores_needed))
+		engine_wake_cores(engine);
 	if (engine->tx.count)
 		engine->io->flush(engine);
 	if (notices_waiting(&engine->notices) && !engine->rations_notices)
@@ -221,19 +307,29 @@ void engine_flush(struct engine *engine)
 		engine->io->wake_slow_path(engine);
 }
 
-bool engine_prepare_sleep(struct engine *engine)
+static bool has_work(struct engine *engine)
 {
 	struct core *core = engine->core;
 
+	if (ring_peek(engine->replays) || bitset_pending(&engine->kicks) ||
+	    bitset_pending(&engine->timers) || (engine->tx.room && engine->first_waiting))
+		return true;
+	if (engine->index)
+		return ring_peek(&engine->crew->inboxes[engine->index].frames);
+	return ring_peek(&core->replays) || bitset_pending(&core->kicks) ||
+	       (engine->tx.room && ring_peek(&core->outgoing));
+}
+
+bool engine_prepare_sleep(struct engine *engine)
+{
 	while (engine->polled_count) {
 		if (!rest_program(engine, engine->polled_count - 1))
 			return false;
 	}
-	/* The slow path queues work and then reads this. One of us sees the other. */
-	atomic_store(&core->fast_asleep, 1);
+	/* Others queue work and then read this. One of us sees the other. */
+	atomic_store(&engine->own->asleep, 1);
 	full_fence();
-	if (!ring_peek(&core->replays) && !bitset_pending(&core->kicks) &&
-	    (!engine->tx.room || (!engine->first_waiting && !ring_peek(&core->outgoing))))
+	if (!has_work(engine))
 		return true;
 	engine_woke(engine);
 	return false;
@@ -241,7 +337,7 @@ bool engine_prepare_sleep(struct engine *engine)
 
 void engine_woke(struct engine *engine)
 {
-	store_relaxed(&engine->core->fast_asleep, 0);
+	store_relaxed(&engine->own->asleep, 0);
 }
 
 uint64_t engine_deadline(const struct engine *engine)

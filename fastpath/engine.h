@@ -1,6 +1,6 @@
 /*
  * The fast path's logic, with no I/O and no clock of its own: frames and the time go in, frames
- * and wake-ups come out. main.c connects it to a port; the tests connect it to memory.
+ * and wake-ups come out. worker.c connects it to a port; the tests connect it to memory.
  */
 #ifndef ACCEL_ENGINE_H
 #define ACCEL_ENGINE_H
@@ -36,8 +36,6 @@ struct tx_batch {
 /* One program, as this process has mapped it. */
 struct tenant {
 	struct arena *arena;
-	int doorbell;
-	struct doorbells channels;
 	bool polled;
 	uint64_t active_at;
 };
@@ -55,6 +53,7 @@ static inline uint32_t notices_waiting(const struct notices *notices)
 	return notices->tail - notices->head;
 }
 
+struct crew;
 struct engine;
 
 struct engine_io {
@@ -65,6 +64,7 @@ struct engine_io {
 	void (*wake_program)(struct engine *engine, uint32_t program, uint32_t channel,
 			     enum channel_sleep how);
 	void (*wake_slow_path)(struct engine *engine);
+	void (*wake_core)(struct engine *engine, uint32_t index);
 };
 
 enum urgency {
@@ -80,6 +80,16 @@ struct engine {
 	uint64_t now;
 	bool checksum_offload;
 	bool joins_runs; /* the port sends a run of one flow's segments for little more than one */
+
+	/* Its place among the cores (crew.h). One that works alone needs no crew. */
+	bool by_queue; /* the port's queues divide the flows, and not a hash of our own */
+	uint32_t index, cores;
+	uint32_t rx_queue;     /* from which the latest burst came */
+	uint32_t cores_needed; /* a bit for each that has been given work in this round */
+	struct crew *crew;
+	struct fast_core *own;
+	struct ring *replays;
+
 	struct tx_batch tx;
 
 	struct notices notices;
@@ -114,6 +124,10 @@ struct engine {
 	uint32_t delayed[MAX_FLOWS];
 	uint32_t next_waiting[MAX_FLOWS]; /* 0 if it does not wait; the last has its own id */
 	struct wheel wheel;
+
+	/* Flows to look at, and flows whose timers to look at too. Other cores add to these. */
+	_Alignas(CACHE_LINE) struct bitset kicks;
+	_Alignas(CACHE_LINE) struct bitset timers;
 };
 
 /* @engine is zeroed memory. */
@@ -140,6 +154,15 @@ void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoin
 /* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
 void engine_announce(struct engine *engine, uint32_t most);
 void engine_wake(struct engine *engine);
+
+/* Wakes the other cores that have been given work. */
+void engine_wake_cores(struct engine *engine);
+
+/* Passes on all that this core, which is no longer active, was going to do. */
+void engine_retire(struct engine *engine);
+
+/* For the first core: passes on what a program has posted to inactive cores, and arms for more. */
+void engine_adopt_mail(struct engine *engine, uint32_t program);
 
 void engine_poll_program(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);

@@ -15,44 +15,33 @@ static uint64_t sleep_time(const struct worker *worker)
 	const struct engine *engine = &worker->engine;
 	uint64_t deadline = engine_deadline(engine), time = LONGEST_SLEEP;
 
-	if (worker->has_port && !engine->tx.room)
+	if (team.has_port && (!engine->tx.room || worker->blocked))
 		time = SHORTEST_NAP;
-	else if (worker->has_port && !worker->port.wake_count)
+	else if (worker->share.queue_count && !team.port.wake_count)
 		time = clamp((engine->now - worker->idle_since) / BACK_OFF, SHORTEST_NAP,
 			     LONGEST_NAP);
 	return deadline > engine->now ? min_of(time, deadline - engine->now) : 0;
-}
-
-/* A frame that came before the interrupt was enabled raises none. */
-static bool arm_port(struct worker *worker)
-{
-	struct rx_frame frames[BURST];
-	uint32_t count;
-
-	port_set_interrupts(&worker->port, true);
-	count = worker->port.interrupts ? port_receive(&worker->port, frames) : 0;
-	if (count)
-		engine_receive(&worker->engine, frames, count);
-	return !count;
 }
 
 static void sleep_until_needed(struct worker *worker)
 {
 	struct pollfd fds[1 + PORT_QUEUES_MAX] = { { .fd = worker->events, .events = POLLIN } };
 	struct timespec timeout = to_timespec(sleep_time(worker));
-	struct port *port = &worker->port;
+	uint32_t count;
 
 	if (!engine_prepare_sleep(&worker->engine))
 		return;
-	for (uint32_t i = 0; i < port->wake_count; i++)
-		fds[1 + i] = (struct pollfd){ .fd = port->wake_fds[i], .events = POLLIN };
-	if (arm_port(worker)) {
+	count = worker->blocked ? 0 : port_arm(&worker->share, fds + 1);
+	/* A frame that came before the interrupt was enabled raises none. */
+	if (count && team.port.interrupts && worker_receive(worker)) {
+		engine_flush(&worker->engine);
+	} else {
 		stat_add(worker->engine.stats, fastpath_sleeps, 1);
-		ppoll(fds, 1 + port->wake_count, &timeout, NULL);
+		worker_step_out(worker);
+		ppoll(fds, 1 + count, &timeout, NULL);
+		worker_step_in(worker);
 	}
-	port_set_interrupts(port, false);
-	for (uint32_t i = 0; i < port->wake_count; i++)
-		port_clear_wake(port, fds[1 + i].fd, fds[1 + i].revents);
+	port_disarm(&worker->share, fds + 1);
 	engine_woke(&worker->engine);
 	if (fds[0].revents)
 		worker->next_event_check = 0;
@@ -67,8 +56,10 @@ static void yield(struct worker *worker, uint64_t before)
 {
 	uint64_t after;
 
+	worker_step_out(worker);
 	sched_yield();
-	after = clock_now();
+	worker_step_in(worker);
+	after = worker->engine.now = clock_now();
 	patience_yielded(&worker->patience, before, after);
 	turns_yielded(&worker->turns, before, after);
 }
@@ -81,6 +72,8 @@ static void give_turn(struct worker *worker)
 	engine_announce(engine,
 			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
 	engine_wake(engine);
+	/* The round has been work up to here. The program's turn is none. */
+	worker->busy += now - engine->now;
 	yield(worker, now);
 	worker->turns.keep_until = worker->turns.shared == QUICK_YIELDS ? NEVER : 0;
 }

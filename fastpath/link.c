@@ -18,6 +18,20 @@ enum {
 	EVENT_DOORBELL
 };
 
+/* Any core may read acceld's messages. The lock is over that and all that follows it here. */
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static struct program {
+	struct arena *arena;
+	int doorbell;
+	struct doorbells channels;
+	bool departed; /* other cores may still poll it, so it stays until the next pause */
+} programs[MAX_PROGRAMS];
+static uint32_t programs_end, programs_added;
+static _Atomic uint32_t messages_read;
+static _Atomic bool departures;
+
+static int fast_doorbell, slow_doorbell;
+
 /* Doorbells are eventfds that are never read: each write is an edge, and a read costs time. */
 static bool watch(struct worker *worker, int fd, uint32_t tag)
 {
@@ -26,7 +40,7 @@ static bool watch(struct worker *worker, int fd, uint32_t tag)
 	return !epoll_ctl(worker->events, EPOLL_CTL_ADD, fd, &event);
 }
 
-struct core *link_start(struct worker *worker, char devargs[LINK_TEXT_MAX])
+struct core *link_start(char devargs[LINK_TEXT_MAX])
 {
 	struct link_message message;
 	struct fd_list fds;
@@ -39,11 +53,21 @@ struct core *link_start(struct worker *worker, char devargs[LINK_TEXT_MAX])
 	devargs[LINK_TEXT_MAX - 1] = '\0';
 	core = map_shared(fds.fds[0], sizeof(*core));
 	close(fds.fds[0]);
-	worker->slow_doorbell = fds.fds[2];
-	worker->events = epoll_create1(EPOLL_CLOEXEC);
-	if (!watch(worker, LINK_FD, EVENT_LINK) || !watch(worker, fds.fds[1], EVENT_DOORBELL))
-		return NULL;
+	fast_doorbell = fds.fds[1];
+	slow_doorbell = fds.fds[2];
+	if (core)
+		store_relaxed(&messages_read, load_relaxed(&core->messages_done));
 	return core;
+}
+
+bool link_join(struct worker *worker)
+{
+	bool first = !worker->engine.index;
+
+	worker->events = epoll_create1(EPOLL_CLOEXEC);
+	worker->doorbell = first ? fast_doorbell : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return watch(worker, worker->doorbell, EVENT_DOORBELL) &&
+	       (!first || watch(worker, LINK_FD, EVENT_LINK));
 }
 
 void link_report(enum link_op op, const char *text)
@@ -54,64 +78,124 @@ void link_report(enum link_op op, const char *text)
 	message_send(LINK_FD, &message, sizeof(message), NULL, 0);
 }
 
-static bool add_program(struct worker *worker, uint32_t program, const struct fd_list *fds)
+static bool add_program(uint32_t index, const struct fd_list *fds)
 {
-	struct tenant *tenant = &worker->engine.tenants[program];
+	struct program *program = &programs[index];
 
-	tenant->arena = map_shared(fds->fds[0], sizeof(struct arena));
+	program->arena = map_shared(fds->fds[0], sizeof(struct arena));
 	close(fds->fds[0]);
-	tenant->doorbell = fds->fds[1];
-	/* It may have rung for a fast path that is gone. */
-	engine_poll_program(&worker->engine, program);
-	return tenant->arena && watch(worker, tenant->doorbell, program);
+	program->doorbell = fds->fds[1];
+	programs_end = max_of(programs_end, index + 1);
+	programs_added++;
+	for (uint32_t core = 0; core < team.crew.size; core++) {
+		if (!watch(&team.workers[core], program->doorbell, index))
+			return false;
+	}
+	/*
+	 * It may have rung for a fast path that is gone. And each core, when it next runs, comes to
+	 * look at its mailbox, and then to arm it.
+	 */
+	eventfd_write(program->doorbell, 1);
+	return program->arena;
 }
 
-static void forget_program(struct worker *worker, uint32_t program)
+static void forget_program(uint32_t index)
 {
-	struct tenant *tenant = &worker->engine.tenants[program];
+	struct program *program = &programs[index];
 
-	if (!tenant->arena)
-		return;
-	engine_forget_program(&worker->engine, program);
-	epoll_ctl(worker->events, EPOLL_CTL_DEL, tenant->doorbell, NULL);
-	close(tenant->doorbell);
-	doorbells_free(&tenant->channels);
-	munmap(tenant->arena, sizeof(struct arena));
-	tenant->arena = NULL;
+	for (struct worker *worker = team.workers; worker < team.workers + team.crew.size;
+	     worker++) {
+		engine_forget_program(&worker->engine, index);
+		worker->engine.tenants[index].arena = NULL;
+		epoll_ctl(worker->events, EPOLL_CTL_DEL, program->doorbell, NULL);
+	}
+	close(program->doorbell);
+	doorbells_free(&program->channels);
+	munmap(program->arena, sizeof(struct arena));
+	*program = (struct program){ 0 };
 }
 
-static bool apply(struct worker *worker, const struct link_message *message,
-		  const struct fd_list *fds)
+/* acceld uses a program's index again once it sees that its LINK_FORGET is done. */
+static void acknowledge(struct core *core)
 {
+	if (!load_relaxed(&departures))
+		atomic_store(&core->messages_done, load_relaxed(&messages_read));
+}
+
+bool link_has_departures(void)
+{
+	return load_relaxed(&departures);
+}
+
+void link_forget_departed(void)
+{
+	for (uint32_t index = 0; load_relaxed(&departures) && index < programs_end; index++) {
+		if (programs[index].departed)
+			forget_program(index);
+	}
+	store_relaxed(&departures, false);
+	acknowledge(team.workers[0].engine.core);
+}
+
+static bool apply(const struct link_message *message, const struct fd_list *fds)
+{
+	struct program *program = &programs[message->program];
+
 	if (message->op == LINK_PROGRAM && fds->count == 2)
-		return add_program(worker, message->program, fds);
+		return add_program(message->program, fds);
 	if (message->op == LINK_DOORBELL && fds->count == 1)
-		return doorbells_set(&worker->engine.tenants[message->program].channels,
-				     message->channel, fds->fds[0]);
-	if (message->op == LINK_FORGET)
-		forget_program(worker, message->program);
+		return doorbells_set(&program->channels, message->channel, fds->fds[0]);
+	if (message->op == LINK_FORGET && program->arena) {
+		program->departed = true;
+		store_relaxed(&departures, true);
+	}
 	return message->op == LINK_FORGET;
 }
 
-void link_catch_up(struct engine *engine)
+static void read_messages(struct engine *engine)
 {
-	struct worker *worker = worker_of(engine);
 	struct link_message message;
 	struct fd_list fds;
 	ssize_t got;
 
 	while ((got = message_receive(LINK_FD, &message, sizeof(message), &fds, MSG_DONTWAIT)) >
 	       0) {
-		if (!apply(worker, &message, &fds)) {
+		if (!apply(&message, &fds)) {
 			link_report(
 				LINK_FAILED,
 				"the fast path is out of memory or descriptors; raise its limits");
 			exit(EXIT_FAILURE);
 		}
-		atomic_fetch_add(&engine->core->messages_done, 1);
+		atomic_fetch_add(&messages_read, 1);
 	}
+	acknowledge(engine->core);
 	if (got != -EAGAIN)
-		worker->stopping = true;
+		store_relaxed(&team.stopping, true);
+	if (got != -EAGAIN || load_relaxed(&departures))
+		link_wake_core(engine, 0);
+}
+
+void link_catch_up(struct engine *engine)
+{
+	struct worker *worker = worker_of(engine);
+
+	pthread_rwlock_wrlock(&lock);
+	read_messages(engine);
+	if (worker->programs_seen != programs_added) {
+		worker->programs_seen = programs_added;
+		for (uint32_t index = 0; index < programs_end; index++)
+			engine->tenants[index].arena = programs[index].arena;
+	}
+	pthread_rwlock_unlock(&lock);
+}
+
+static void answer_program(struct engine *engine, uint32_t program)
+{
+	if (!engine->tenants[program].arena)
+		link_catch_up(engine);
+	engine_poll_program(engine, program);
+	if (!engine->index)
+		engine_adopt_mail(engine, program);
 }
 
 void link_check_events(struct worker *worker)
@@ -123,26 +207,36 @@ void link_check_events(struct worker *worker)
 		if (events[i].data.u32 == EVENT_LINK)
 			link_catch_up(&worker->engine);
 		else if (events[i].data.u32 < MAX_PROGRAMS)
-			engine_poll_program(&worker->engine, events[i].data.u32);
+			answer_program(&worker->engine, events[i].data.u32);
 	}
 }
 
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,
 		       enum channel_sleep how)
 {
-	struct tenant *tenant = &engine->tenants[program];
+	struct arena *arena = engine->tenants[program].arena;
+	bool shared = engine->cores > 1;
 
 	/* The channel's doorbell may be in a message that we have not read. */
-	if (atomic_load(&engine->core->messages_sent) != load_relaxed(&engine->core->messages_done))
+	if (atomic_load(&engine->core->messages_sent) != load_relaxed(&messages_read))
 		link_catch_up(engine);
-	if (tenant->arena)
-		wake_channel(tenant->arena, channel, how,
-			     doorbells_get(&tenant->channels, channel));
+	if (shared)
+		pthread_rwlock_rdlock(&lock);
+	if (arena)
+		wake_channel(arena, channel, how,
+			     doorbells_get(&programs[program].channels, channel));
+	if (shared)
+		pthread_rwlock_unlock(&lock);
 }
 
 void link_wake_slow_path(struct engine *engine)
 {
 	/* acceld may be waiting for this core. */
 	worker_of(engine)->turns.keep_until = 0;
-	eventfd_write(worker_of(engine)->slow_doorbell, 1);
+	eventfd_write(slow_doorbell, 1);
+}
+
+void link_wake_core(struct engine *engine UNUSED, uint32_t index)
+{
+	eventfd_write(team.workers[index].doorbell, 1);
 }

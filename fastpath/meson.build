@@ -1,5 +1,6 @@
 # No I/O and no DPDK: the tests link these too.
 engine_sources = files(
+  'crew.c',
   'engine.c',
   'notices.c',
   'prefetch.c',
@@ -29,4 +30,8 @@ fastpath_sources = files(
   'port/memory.c',
   'port/packet.c',
   'port/setup.c',
+  'port/share.c',
+  'privileges.c',
+  'team.c',
+  'worker.c',
 )

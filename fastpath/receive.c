@@ -1,4 +1,5 @@
 /* Brings received frames to their flows, and the rest to the slow path. */
+#include "fastpath/crew.h"
 #include "fastpath/tcp/visit.h"
 
 /* The slow path edits the chains while we walk them, so a walk could be led round in a circle. */
@@ -40,7 +41,7 @@ static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple
 
 static void forward(struct engine *engine, const struct rx_frame *frame)
 {
-	if (!ring_push(&engine->core->exceptions, frame->bytes, frame->length))
+	if (!crew_forward(engine, frame))
 		stat_add(engine->stats, dropped_queue_full, 1);
 	engine->slow_path_needed = URGENT;
 }
@@ -77,6 +78,8 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct arr
 			visit->flow = NULL;
 			return false;
 		}
+		if (unlikely(engine->by_queue))
+			crew_follow(engine, flow);
 		recvq_reclaim(visit);
 	}
 	if (likely(flow_has(visit->flow, FLOW_ACTIVE)))
@@ -86,7 +89,7 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct arr
 
 bool engine_replay(struct engine *engine)
 {
-	struct ring *ring = &engine->core->replays;
+	struct ring *ring = engine->replays;
 	struct visit visit = { .flow = NULL };
 	struct ring_slot *slot;
 	bool any = false;

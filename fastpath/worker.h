@@ -1,42 +1,106 @@
-/* One fast-path thread: the engine, joined to a port, to acceld and to the scheduler. */
+/* The fast path's threads. Each is an engine, joined to the port, to acceld and to the scheduler.
+ */
 #ifndef ACCEL_WORKER_H
 #define ACCEL_WORKER_H
 
+#include <pthread.h>
+#include <semaphore.h>
+
 #include "common/patience.h"
+#include "fastpath/crew.h"
 #include "fastpath/port/port.h"
 #include "fastpath/turns.h"
 
 struct worker {
 	struct engine engine;
-	struct port port;
-	bool has_port;
-	bool stopping;
-	int events; /* an epoll set: the link to acceld, and the doorbells that wake us */
-	int slow_doorbell;
+	struct port_share share; /* of no port, if there is none */
+	int events;		 /* an epoll set of the doorbells that wake us */
+	int doorbell;
 	uint64_t next_event_check;
+	uint32_t programs_seen; /* link.c's count of changes, when the tenants were last right */
 
 	struct patience patience;
 	struct turns turns;
 	bool idle, spinning;
+	bool blocked; /* another core has no room for its frames */
 	uint64_t idle_since, spin_until;
+
+	/* Time in rounds that found work, since it was last reported. And our CPU time then. */
+	uint64_t busy, cpu_time;
+
+	pthread_t thread;
+	pthread_mutex_t running; /* whoever holds it may use the worker. The first needs none. */
+	sem_t needed;
 };
+
+extern struct team {
+	struct port port;
+	bool has_port;
+	_Atomic bool stopping;
+	_Atomic bool pausing;
+	struct crew crew;
+	struct worker workers[MAX_CORES];
+} team;
 
 static inline struct worker *worker_of(struct engine *engine)
 {
 	return container_of(engine, struct worker, engine);
 }
 
+/* worker.c */
+
+void worker_init(struct worker *worker, struct core *core);
+/* Serves until the fast path stops. */
+void worker_run(struct worker *worker);
+/* Takes a burst from the port. Returns how many frames it had. */
+uint32_t worker_receive(struct worker *worker);
+
+/* team.c */
+
+/* How many cores there can be. */
+uint32_t team_size(const struct core *core);
+/* Makes @size workers, and starts the threads of all but the first, which is the caller. */
+bool team_start(struct core *core, uint32_t size);
+/* For the first worker: carries out what needs the others to stand still. */
+void team_manage(void);
+/* For the first worker: has the others stand still for good. */
+void team_stop(void);
+/* For the others, between rounds: waits while the team is paused or the worker is not needed. */
+void team_wait_for_turn(struct worker *worker);
+
+/* Around a wait, in which the first worker may then act for this one. */
+static inline void worker_step_out(struct worker *worker)
+{
+	if (unlikely(worker->engine.index))
+		pthread_mutex_unlock(&worker->running);
+}
+
+static inline void worker_step_in(struct worker *worker)
+{
+	if (unlikely(worker->engine.index))
+		pthread_mutex_lock(&worker->running);
+}
+
+/* privileges.c: gives up those of all threads, or exits. */
+void drop_privileges(void);
+
 /* link.c */
 
 /* Reads acceld's first message, and maps the core. @devargs is empty when there is no port. */
-struct core *link_start(struct worker *worker, char devargs[LINK_TEXT_MAX]);
+struct core *link_start(char devargs[LINK_TEXT_MAX]);
+/* Gives a worker its doorbell and its epoll set. */
+bool link_join(struct worker *worker);
 void link_report(enum link_op op, const char *text);
 void link_catch_up(struct engine *engine);
 /* Finds out who has rung. */
 void link_check_events(struct worker *worker);
+/* Whether programs have gone, and then, while the team is paused, lets go of them. */
+bool link_has_departures(void);
+void link_forget_departed(void);
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,
 		       enum channel_sleep how);
 void link_wake_slow_path(struct engine *engine);
+void link_wake_core(struct engine *engine, uint32_t index);
 
 /* idle.c */
 

@@ -5,6 +5,7 @@ stack_sources = files(
   'cc/rate.c',
   'cc/timely.c',
   'ids.c',
+  'scaling.c',
   'tcp/active.c',
   'tcp/conn.c',
   'tcp/cookies.c',

@@ -101,14 +101,57 @@ static const char *set_group(struct options *options, const char *value)
 	return group ? NULL : "name a group that exists, or create it with groupadd";
 }
 
-static const char *set_time_wait(struct options *options, const char *value)
+static bool read_number(const char *value, double least, double most, double *number)
 {
 	char *end;
-	double seconds = strtod(value, &end);
 
-	if (end == value || *end || !(seconds >= 0 && seconds <= LONGEST_TIME_WAIT))
+	*number = strtod(value, &end);
+	return end != value && !*end && *number >= least && *number <= most;
+}
+
+static const char *set_time_wait(struct options *options, const char *value)
+{
+	double seconds;
+
+	if (!read_number(value, 0, LONGEST_TIME_WAIT, &seconds))
 		return "give a number of seconds from 0 to 3600";
 	options->time_wait = (uint64_t)(seconds * SECOND);
+	return NULL;
+}
+
+static const char *set_max_cores(struct options *options, const char *value)
+{
+	double cores;
+
+	if (!read_number(value, 1, MAX_CORES, &cores) || cores != (uint32_t)cores)
+		return "give a whole number from 1 to 8";
+	options->scaling.most = (uint32_t)cores;
+	return NULL;
+}
+
+static const char *read_idle_cores(const char *value, double *cores)
+{
+	return read_number(value, 0, MAX_CORES, cores) ? NULL
+						       : "give a number of cores from 0 to 8";
+}
+
+static const char *set_add_below(struct options *options, const char *value)
+{
+	return read_idle_cores(value, &options->scaling.add_below);
+}
+
+static const char *set_remove_above(struct options *options, const char *value)
+{
+	return read_idle_cores(value, &options->scaling.remove_above);
+}
+
+static const char *set_scale_interval(struct options *options, const char *value)
+{
+	double seconds;
+
+	if (!read_number(value, 0.001, 60, &seconds))
+		return "give a number of seconds from 0.001 to 60";
+	options->scaling.interval = (uint64_t)(seconds * SECOND);
 	return NULL;
 }
 
@@ -158,6 +201,10 @@ static const struct setting {
 	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device" },
 	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")" },
 	{ "cpus", "LIST", set_cpus, "the CPUs that the fast path may use (those of acceld)" },
+	{ "max-cores", "COUNT", set_max_cores, "the most of them that it uses at once (8)" },
+	{ "add-core-below", "IDLE", set_add_below, "add a core when fewer cores are idle (0.2)" },
+	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)" },
+	{ "scale-interval", "SECONDS", set_scale_interval, "over how long that is measured (0.1)" },
 	{ "cc", "NAME", set_cc, "congestion control: cubic (the default), dctcp or timely" },
 	{ "socket", "PATH", set_socket,
 	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")" },
@@ -254,6 +301,10 @@ static bool apply_all(struct options *options, const char **values)
 		return fail("--tap is set without --port; add --port, or drop --tap");
 	if (!options->tap[0])
 		set_tap(options, DEFAULT_TAP);
+	/* Removing a core takes a whole idle one away. */
+	if (options->scaling.remove_above < options->scaling.add_below + 1)
+		log_line("cores may come and go under a steady load; set --remove-core-above at "
+			 "least 1 higher than --add-core-below");
 	return true;
 }
 
@@ -265,6 +316,7 @@ enum options_result options_parse(struct options *options, int argc, char **argv
 	if (result != OPTIONS_RUN)
 		return result;
 	*options = (struct options){ .cc = &cc_cubic,
+				     .scaling = { MAX_CORES, 0.2, 1.25, 100 * MILLISECOND },
 				     .socket = DEFAULT_CONTROL_SOCKET,
 				     .time_wait = 60 * SECOND };
 	set_group(options, DEFAULT_GROUP);

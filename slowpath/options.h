@@ -7,6 +7,7 @@
 #include <sys/un.h>
 
 #include "slowpath/cc/cc.h"
+#include "slowpath/scaling.h"
 
 #define DEVARGS_MAX 400
 #define USERFAULTFD_USERS_MAX 64
@@ -17,6 +18,7 @@ struct options {
 	char tap[IFNAMSIZ];
 	bool has_cpus;
 	cpu_set_t cpus;
+	struct scaling_policy scaling;
 	const struct cc_algorithm *cc;
 	char socket[sizeof(((struct sockaddr_un *)0)->sun_path)];
 	gid_t group; /* or -1 */

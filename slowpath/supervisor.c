@@ -35,6 +35,7 @@ static bool ready;
 static struct watch link_watch = { .fd = -1 }, doorbell_watch;
 static int fast_doorbell;
 static uint64_t started_at, restart_at = NEVER, back_off;
+static struct scaling scaling;
 static char failure[LINK_TEXT_MAX];
 
 static bool find_program(void)
@@ -88,6 +89,7 @@ static bool spawn(void)
 		acceld.device->prepare(start.text);
 	failure[0] = '\0';
 	started_at = clock_now();
+	scaling_start(&scaling, &acceld.options.scaling, acceld.core, started_at);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
 		return false;
 	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
@@ -138,7 +140,8 @@ static int reap(void)
 	child = 0;
 	ready = false;
 	store_relaxed(&acceld.core->messages_done, load_relaxed(&acceld.core->messages_sent));
-	stat_set(&acceld.core->fast_stats, link_up, 0);
+	store_relaxed(&acceld.core->cores_active, 0);
+	stat_set(&acceld.core->fast[0].stats, link_up, 0);
 	stat_set(acceld.stack.stats, fastpath_pid, 0);
 	stack_fast_path_died(&acceld.stack);
 	return status;
@@ -239,7 +242,11 @@ uint64_t supervisor_serve(uint64_t now)
 		if (!spawn())
 			schedule_restart();
 	}
-	return restart_at;
+	if (!ready)
+		return restart_at;
+	if (scaling_serve(&scaling, now))
+		eventfd_write(fast_doorbell, 1);
+	return scaling_deadline(&scaling);
 }
 
 void supervisor_stop(void)
@@ -265,7 +272,7 @@ bool supervisor_is_ready(void)
 
 void supervisor_wake_fast_path(void)
 {
-	_Atomic uint32_t *asleep = &acceld.core->fast_asleep;
+	_Atomic uint32_t *asleep = &acceld.core->fast[0].asleep;
 
 	/* It sets the flag and then looks for work. One of us sees the other. */
 	full_fence();

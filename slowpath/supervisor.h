@@ -10,7 +10,7 @@ bool supervisor_start(void);
 void supervisor_stop(void);
 bool supervisor_is_ready(void);
 
-/* Restarts the fast path if that is due. Returns when to call again. */
+/* Restarts the fast path, or changes its cores, if that is due. Returns when to call again. */
 uint64_t supervisor_serve(uint64_t now);
 
 void supervisor_wake_fast_path(void);

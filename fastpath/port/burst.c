@@ -6,6 +6,11 @@
 /* A port that takes nothing for this long is down or stuck, and its frames count as lost. */
 #define STALL_TIME (20 * MILLISECOND)
 
+/* For a frame's time in the device: its checksum, preamble and gap, and the least and the most. */
+#define LINE_OVERHEAD 24u
+#define FETCH_TIME 20
+#define LONGEST_QUEUE 1500
+
 static enum checksum_state checksum_of(const struct port *port, const struct rte_mbuf *buffer)
 {
 	const uint64_t mask = RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK;
@@ -16,33 +21,37 @@ static enum checksum_state checksum_of(const struct port *port, const struct rte
 	return port->core->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
 }
 
-uint32_t port_receive(struct port *port, struct rx_frame frames[BURST])
+uint32_t port_receive(struct port_share *share, struct rx_frame frames[BURST])
 {
+	const struct port *port = share->port;
 	uint32_t count = 0;
 
-	if (port->received_count)
-		rte_pktmbuf_free_bulk(port->received, port->received_count);
-	for (uint16_t tried = 0; port->started && !count && tried < port->queues; tried++) {
-		count = rte_eth_rx_burst(port->id + port->next_queue, 0, port->received, BURST);
-		if (++port->next_queue == port->queues)
-			port->next_queue = 0;
+	if (share->received_count)
+		rte_pktmbuf_free_bulk(share->received, share->received_count);
+	for (uint16_t tried = 0; port->started && !count && tried < share->queue_count; tried++) {
+		uint16_t queue = share->last_queue = share->queues[share->next_queue];
+
+		count = rte_eth_rx_burst(port_device(port, queue), port_device_queue(port, queue),
+					 share->received, BURST);
+		if (++share->next_queue == share->queue_count)
+			share->next_queue = 0;
 	}
 	for (uint32_t i = 0; i < count; i++) {
-		const struct rte_mbuf *buffer = port->received[i];
+		const struct rte_mbuf *buffer = share->received[i];
 
 		/* A frame in several buffers is longer than FRAME_MAX, so it is never read. */
 		frames[i] = (struct rx_frame){ rte_pktmbuf_mtod(buffer, const uint8_t *),
 					       buffer->nb_segs == 1 ? buffer->data_len : UINT32_MAX,
 					       checksum_of(port, buffer) };
 	}
-	port->received_count = count;
+	share->received_count = count;
 	return count;
 }
 
-static void take_batch(struct port *port, struct tx_batch *batch, uint64_t now)
+static void take_batch(struct port_share *share, struct tx_batch *batch, uint64_t now)
 {
 	for (uint32_t i = 0; i < batch->count; i++) {
-		struct rte_mbuf *buffer = port->blank[i];
+		struct rte_mbuf *buffer = share->blank[i];
 
 		buffer->pkt_len = buffer->data_len = (uint16_t)batch->frames[i].length;
 		if (batch->frames[i].partial_checksum) {
@@ -53,50 +62,81 @@ static void take_batch(struct port *port, struct tx_batch *batch, uint64_t now)
 			buffer->l2_len = ETHERNET_BYTES;
 			buffer->l3_len = v6 ? IPV6_BYTES : IPV4_BYTES;
 		}
-		port->waiting[i] = buffer;
+		share->waiting[i] = buffer;
 	}
-	port->waiting_count = port->blank_used = batch->count;
-	port->waiting_since = now;
+	share->waiting_count = share->blank_used = batch->count;
+	share->waiting_since = now;
 	batch->count = batch->room = 0;
 }
 
-static void send_waiting(struct port *port, uint64_t now)
+/* Drivers do not tell reliably what has left, so this follows it at the speed of the line. */
+static void time_frames(struct port_share *share, uint32_t speed, uint64_t now)
 {
-	struct stats *stats = &port->core->fast_stats;
+	uint64_t bytes = 0;
+
+	for (uint32_t i = 0; i < share->waiting_count; i++)
+		bytes += share->waiting[i]->pkt_len + LINE_OVERHEAD;
+	share->sent_by = min_of(max_of(share->sent_by, (now + FETCH_TIME) * 1000) +
+					bytes * 8000 * share->cores / speed,
+				(now + LONGEST_QUEUE) * 1000);
+}
+
+static uint32_t send_by_driver(struct port_share *share, uint64_t now)
+{
+	struct port *port = share->port;
+	struct spinlock *lock = &port->senders[share->tx_queue].lock;
+	bool shared = share->cores > port->queues;
+	uint32_t speed = load_relaxed(&port->speed), sent;
+
+	if (speed)
+		time_frames(share, speed, now);
+	if (unlikely(shared))
+		spin_lock(lock, LOCK_FAST);
+	sent = rte_eth_tx_burst(port_device(port, share->tx_queue),
+				port_device_queue(port, share->tx_queue), share->waiting,
+				(uint16_t)share->waiting_count);
+	if (unlikely(shared))
+		spin_unlock(lock);
+	return sent;
+}
+
+static void send_waiting(struct port_share *share, uint64_t now)
+{
+	struct stats *stats = share->stats;
 	uint32_t sent = 0;
 
-	if (port->packet_socket)
-		sent = packet_send(port, port->waiting, port->waiting_count);
-	else if (port->started)
-		sent = rte_eth_tx_burst(port->id, 0, port->waiting, (uint16_t)port->waiting_count);
+	if (share->port->packet_socket)
+		sent = packet_send(share, share->waiting, share->waiting_count);
+	else if (share->port->started)
+		sent = send_by_driver(share, now);
 	stat_add(stats, tx_packets, sent);
-	port->waiting_count -= sent;
-	if (likely(!port->waiting_count))
+	share->waiting_count -= sent;
+	if (likely(!share->waiting_count))
 		return;
-	for (uint32_t i = 0; i < port->waiting_count; i++)
-		port->waiting[i] = port->waiting[sent + i];
+	for (uint32_t i = 0; i < share->waiting_count; i++)
+		share->waiting[i] = share->waiting[sent + i];
 	if (sent) {
-		port->waiting_since = now;
-	} else if (!port->link_up || now - port->waiting_since > STALL_TIME) {
-		stat_add(stats, dropped_port_stalled, port->waiting_count);
-		rte_pktmbuf_free_bulk(port->waiting, port->waiting_count);
-		port->waiting_count = 0;
+		share->waiting_since = now;
+	} else if (!share->port->link_up || now - share->waiting_since > STALL_TIME) {
+		stat_add(stats, dropped_port_stalled, share->waiting_count);
+		rte_pktmbuf_free_bulk(share->waiting, share->waiting_count);
+		share->waiting_count = 0;
 	}
 }
 
-void port_flush(struct port *port, struct tx_batch *batch, uint64_t now)
+void port_flush(struct port_share *share, struct tx_batch *batch, uint64_t now)
 {
 	if (batch->count)
-		take_batch(port, batch, now);
-	if (port->waiting_count)
-		send_waiting(port, now);
-	if (!port->blank[0])
-		port->blank_used = BURST;
-	if (port->waiting_count || !port->blank_used ||
-	    rte_pktmbuf_alloc_bulk(port->pool, port->blank, port->blank_used))
+		take_batch(share, batch, now);
+	if (share->waiting_count)
+		send_waiting(share, now);
+	if (!share->blank[0])
+		share->blank_used = BURST;
+	if (share->waiting_count || !share->blank_used ||
+	    rte_pktmbuf_alloc_bulk(share->port->pool, share->blank, share->blank_used))
 		return;
-	for (uint32_t i = 0; i < port->blank_used; i++)
-		batch->frames[i].bytes = rte_pktmbuf_mtod(port->blank[i], uint8_t *);
-	port->blank_used = 0;
+	for (uint32_t i = 0; i < share->blank_used; i++)
+		batch->frames[i].bytes = rte_pktmbuf_mtod(share->blank[i], uint8_t *);
+	share->blank_used = 0;
 	batch->room = BURST;
 }

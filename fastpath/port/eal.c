@@ -59,9 +59,9 @@ static int add_xdp_devices(struct port *port, const char *devargs, char **argume
 	const char *interface = strchr(devargs, ',') + 1;
 	int count = 0;
 
-	port->queues =
+	port->devices =
 		(uint16_t)clamp(strtol(strrchr(devargs, '=') + 1, NULL, 10), 1, PORT_QUEUES_MAX);
-	for (unsigned queue = 0; queue < port->queues; queue++) {
+	for (unsigned queue = 0; queue < port->devices; queue++) {
 		snprintf(devices[queue], sizeof(devices[queue]),
 			 XDP_DRIVER "%u,%.*s,start_queue=%u", queue, (int)strcspn(interface, ","),
 			 interface, queue);
@@ -86,7 +86,7 @@ static int add_devices(struct port *port, const char *devargs, char **arguments)
 {
 	int count = 0;
 
-	port->queues = 1;
+	port->devices = 1;
 	port->is_pci = is_pci_address(devargs);
 	port->is_xdp = !strncmp(devargs, XDP_DRIVER, strlen(XDP_DRIVER));
 	if (!port->is_pci)

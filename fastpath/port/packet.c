@@ -133,7 +133,7 @@ static uint32_t pack(struct parcel *parcel, struct rte_mbuf **buffers, uint32_t 
 	return 2 + taken;
 }
 
-uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t count)
+uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32_t count)
 {
 	struct parcel parcels[BURST];
 	struct mmsghdr messages[BURST];
@@ -147,14 +147,13 @@ uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t coun
 		part += used;
 	}
 	while (done < total) {
-		int sent = sendmmsg(port->packet_socket, messages + done, total - done, 0);
+		int sent = sendmmsg(share->port->packet_socket, messages + done, total - done, 0);
 
 		if (sent < 0 && errno == EAGAIN)
 			break;
 		/* Any other error is a loss: the link is down, or a queue has overflowed. */
 		if (sent < 0)
-			stat_add(&port->core->fast_stats, dropped_port_stalled,
-				 parcels[done].frames);
+			stat_add(share->stats, dropped_port_stalled, parcels[done].frames);
 		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++)
 			taken += parcels[done].frames;
 	}

@@ -7,21 +7,48 @@
 
 #define PORT_QUEUES_MAX 16
 
+struct pollfd;
 struct rte_mbuf;
 struct rte_mempool;
 
 struct port {
-	/* Each receive queue is queue 0 of a device, from `id` on. Only AF_XDP has several. */
-	uint16_t id, queues, next_queue;
+	/* With AF_XDP each queue is a device of its own, from `id` on. */
+	uint16_t id, devices;
+	uint16_t queues;    /* in each direction */
 	unsigned interface; /* the kernel's index for it, if the driver works through the kernel */
-	bool started, link_up;
+	_Atomic bool started, link_up;
 	bool rx_checksums, tx_checksums, interrupts;
 	bool is_pci, is_xdp, is_memif_client;
 	bool huge_pages;
-	int packet_socket; /* if not 0, frames leave through this */
+	int packet_socket;	/* if not 0, frames leave through this */
+	_Atomic uint32_t speed; /* bits a microsecond, if frames wait in queues of the device */
 	uint64_t started_at;
 	struct rte_mempool *pool;
 	struct core *core;
+
+	/* For each queue, what becomes readable when a frame arrives. With none, sleeps are timed.
+	 */
+	_Atomic uint32_t wake_count;
+	int wake_fds[PORT_QUEUES_MAX];
+
+	char error[LINK_TEXT_MAX];
+
+	/* For cores that have to share a transmit queue. */
+	struct {
+		_Alignas(CACHE_LINE) struct spinlock lock;
+	} senders[PORT_QUEUES_MAX];
+};
+
+/* One core's part of the port: some of its receive queues, a transmit queue, and buffers. */
+struct port_share {
+	struct port *port;
+	struct stats *stats;
+	uint16_t queue_count, next_queue, queues[PORT_QUEUES_MAX];
+	uint16_t last_queue; /* from which the latest burst came */
+	uint16_t tx_queue;
+	uint16_t cores;
+	bool armed;
+	uint64_t sent_by; /* nanoseconds: when the device should have sent all that it has taken */
 
 	uint32_t received_count;
 	struct rte_mbuf *received[BURST];
@@ -30,36 +57,54 @@ struct port {
 	uint32_t waiting_count;
 	struct rte_mbuf *waiting[BURST]; /* that the port has not taken yet */
 	uint64_t waiting_since;
-
-	/* Descriptors that become readable when a frame arrives. Without any, sleeps are timed. */
-	uint32_t wake_count;
-	int wake_fds[PORT_QUEUES_MAX];
-
-	char error[LINK_TEXT_MAX];
 };
 
-/* Starts DPDK, opens the device and sets core.mac. On failure port.error says what to do. */
-bool port_open(struct port *port, const char *devargs, struct core *core);
+static inline uint16_t port_device(const struct port *port, uint16_t queue)
+{
+	return port->is_xdp ? port->id + queue : port->id;
+}
+
+static inline uint16_t port_device_queue(const struct port *port, uint16_t queue)
+{
+	return port->is_xdp ? 0 : queue;
+}
+
+/*
+ * Starts DPDK, opens the device for up to @cores and sets core.mac. On failure port.error says what
+ * to do.
+ */
+bool port_open(struct port *port, const char *devargs, struct core *core, uint32_t cores);
 void port_close(struct port *port);
 
 /* Call it now and then. Returns false when only a new process can get the link back. */
 bool port_watch_link(struct port *port, uint64_t now);
 
+/* burst.c */
+
 /* The frames stay valid until the next call. */
-uint32_t port_receive(struct port *port, struct rx_frame frames[BURST]);
+uint32_t port_receive(struct port_share *share, struct rx_frame frames[BURST]);
 
 /* Sends the batch and refills it. While the port is full, the batch is left with no room. */
-void port_flush(struct port *port, struct tx_batch *batch, uint64_t now);
+void port_flush(struct port_share *share, struct tx_batch *batch, uint64_t now);
 
-void port_set_interrupts(struct port *port, bool on);
+/* share.c */
 
-/* After poll() has given @events for one of wake_fds: makes it fit to wait on again. */
-void port_clear_wake(struct port *port, int fd, short events);
+/* Each further thread calls this first, to get a cache of buffers of its own. */
+void port_enter_thread(void);
+void port_share_init(struct port_share *share, struct port *port, uint32_t index,
+		     struct stats *stats);
+/* It is now one of @cores, and reads the queues whose bits are in @queues. */
+void port_share_assign(struct port_share *share, uint32_t queues, uint32_t cores);
+/* Whether its frames are past the point at which those of another share could overtake them. */
+bool port_is_drained(const struct port_share *share, uint64_t now);
+/* Around a sleep. The first fills @fds with what to wait on, and returns how many. */
+uint32_t port_arm(struct port_share *share, struct pollfd *fds);
+void port_disarm(struct port_share *share, const struct pollfd *fds);
 
 /* packet.c. Where it does not apply, or cannot be had, the driver sends. */
 void packet_open(struct port *port);
 /* Like the driver, it frees the frames that it takes, and returns how many. */
-uint32_t packet_send(struct port *port, struct rte_mbuf **buffers, uint32_t count);
+uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32_t count);
 
 /* memory.c. Whether the port's node has enough, and the node to ask DPDK for. */
 bool memory_has_huge_pages(void);

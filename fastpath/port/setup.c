@@ -1,7 +1,6 @@
 /* Opens a port, with what it offers: checksums, interrupts, queues. */
 #include <dirent.h>
 #include <net/if.h>
-#include <poll.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
 #include <stdlib.h>
@@ -16,13 +15,19 @@
 /* AF_XDP keeps 2,048 buffers in each queue's fill ring. */
 #define BUFFERS_PER_QUEUE 3072
 #define BUFFERS_FOR_SENDING 4095
+/* A full cache, and the bursts that a core has received, is filling and is sending. */
+#define BUFFERS_PER_CORE (POOL_CACHE * 3 / 2 + 3 * BURST)
+#define SPREAD_BY (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP)
+/* For a device that does not tell its own. */
+#define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
 #define LINK_PATIENCE SECOND
 
-static bool make_pool(struct port *port)
+static bool make_pool(struct port *port, uint32_t cores)
 {
 	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size =
 							   RTE_MBUF_DEFAULT_BUF_SIZE };
-	unsigned count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE;
+	unsigned count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE +
+			 (cores - 1) * BUFFERS_PER_CORE;
 	/* Without huge pages, AF_XDP stops sending unless buffers may straddle pages. */
 	unsigned flags =
 		port->is_xdp && !rte_eal_has_hugepages() ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
@@ -42,48 +47,68 @@ static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_in
 	struct rte_eth_conf conf = { .rxmode.mtu = PORT_MTU, .intr_conf.rxq = port->interrupts };
 	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
 	unsigned node = (unsigned)memory_node();
+	uint16_t queues = port->queues / port->devices;
 	int result;
 
 	port->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
 	port->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 	conf.rxmode.offloads = port->rx_checksums ? rx_sums : 0;
 	conf.txmode.offloads = port->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
+	if (queues > 1 && info->flow_type_rss_offloads & SPREAD_BY) {
+		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+		conf.rx_adv_conf.rss_conf.rss_hf = info->flow_type_rss_offloads & SPREAD_BY;
+	}
 
-	result = rte_eth_dev_configure(id, 1, 1, &conf);
+	result = rte_eth_dev_configure(id, queues, queues, &conf);
 	if (!result)
 		result = rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx_size, &tx_size);
-	if (!result)
-		result = rte_eth_rx_queue_setup(id, 0, rx_size, node, NULL, port->pool);
-	if (!result)
-		result = rte_eth_tx_queue_setup(id, 0, tx_size, node, NULL);
+	for (uint16_t queue = 0; !result && queue < queues; queue++) {
+		result = rte_eth_rx_queue_setup(id, queue, rx_size, node, NULL, port->pool);
+		if (!result)
+			result = rte_eth_tx_queue_setup(id, queue, tx_size, node, NULL);
+	}
 	return result;
 }
 
-/* These drivers have no interrupts and do not tell their sockets, but those can be polled. */
+static bool is_known(const struct port *port, int fd)
+{
+	for (uint32_t i = 0; i < port->wake_count; i++) {
+		if (port->wake_fds[i] == fd)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * These drivers have no interrupts and do not tell their sockets, but those can be polled. Each
+ * device has made its own, in the order of its queues, by the time that it is configured.
+ */
 static void find_sockets(struct port *port)
 {
 	DIR *directory = opendir("/proc/self/fd");
 	struct dirent *entry;
 
-	while (directory && (entry = readdir(directory)) && port->wake_count < PORT_QUEUES_MAX) {
+	while (directory && (entry = readdir(directory)) && port->wake_count < port->queues) {
 		int fd = (int)strtol(entry->d_name, NULL, 10), domain;
 		socklen_t size = sizeof(domain);
 
 		if (fd && !getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) &&
-		    (domain == AF_XDP || domain == AF_PACKET))
+		    (domain == AF_XDP || domain == AF_PACKET) && !is_known(port, fd))
 			port->wake_fds[port->wake_count++] = fd;
 	}
 	if (directory)
 		closedir(directory);
 }
 
-static void find_interrupt(struct port *port)
+static void find_interrupts(struct port *port)
 {
-	int fd = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, 0);
+	for (uint16_t queue = 0; port->interrupts && queue < port->queues; queue++) {
+		int fd = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, queue);
 
-	port->interrupts = fd >= 0 && !rte_eth_dev_rx_intr_disable(port->id, 0);
-	if (port->interrupts)
-		port->wake_fds[port->wake_count++] = fd;
+		port->interrupts = fd >= 0 && !rte_eth_dev_rx_intr_disable(port->id, queue);
+		if (port->interrupts && !is_known(port, fd))
+			port->wake_fds[port->wake_count++] = fd;
+	}
 }
 
 static int interface_flags(const struct port *port)
@@ -101,7 +126,7 @@ static int interface_flags(const struct port *port)
 
 static int start(struct port *port, uint64_t now)
 {
-	for (uint16_t id = port->id; id < port->id + port->queues; id++) {
+	for (uint16_t id = port->id; id < port->id + port->devices; id++) {
 		int result;
 
 		/* Or DPDK would take the kernel's interface out of promiscuous mode. */
@@ -115,10 +140,11 @@ static int start(struct port *port, uint64_t now)
 	port->started_at = now;
 	/* The kernel behind the tap needs multicast, for IPv6 above all. */
 	rte_eth_allmulticast_enable(port->id);
-	if (port->interface)
-		find_sockets(port);
-	else if (port->interrupts)
-		find_interrupt(port);
+	find_interrupts(port);
+	if (port->wake_count != port->queues) {
+		port->wake_count = 0;
+		port->interrupts = false;
+	}
 	return 0;
 }
 
@@ -126,8 +152,11 @@ static int bring_up(struct port *port, const struct rte_eth_dev_info *info)
 {
 	int result = 0;
 
-	for (uint16_t queue = 0; !result && queue < port->queues; queue++)
-		result = configure(port, port->id + queue, info);
+	for (uint16_t device = 0; !result && device < port->devices; device++) {
+		result = configure(port, port->id + device, info);
+		if (port->interface)
+			find_sockets(port);
+	}
 	if (result)
 		return result;
 	result = start(port, clock_now());
@@ -135,7 +164,20 @@ static int bring_up(struct port *port, const struct rte_eth_dev_info *info)
 	return port->is_memif_client ? 0 : result;
 }
 
-bool port_open(struct port *port, const char *devargs, struct core *core)
+/* The kernel spreads frames over all of its sockets, so each must be read. A NIC does as told. */
+static uint16_t count_queues(const struct port *port, const struct rte_eth_dev_info *info,
+			     uint32_t cores)
+{
+	uint16_t offered = min_of(info->max_rx_queues, info->max_tx_queues);
+
+	if (port->is_xdp)
+		return port->devices;
+	if (port->interface)
+		return clamp(offered, 1, PORT_QUEUES_MAX);
+	return info->flow_type_rss_offloads & SPREAD_BY ? clamp(offered, 1u, cores) : 1;
+}
+
+bool port_open(struct port *port, const char *devargs, struct core *core, uint32_t cores)
 {
 	struct rte_eth_dev_info info;
 	int result;
@@ -154,7 +196,8 @@ bool port_open(struct port *port, const char *devargs, struct core *core)
 	port->is_memif_client =
 		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
 	port->interrupts = port->is_pci;
-	if (!make_pool(port))
+	port->queues = count_queues(port, &info, cores);
+	if (!make_pool(port, cores))
 		return false;
 
 	result = bring_up(port, &info);
@@ -173,7 +216,7 @@ bool port_open(struct port *port, const char *devargs, struct core *core)
 
 void port_close(struct port *port)
 {
-	for (uint16_t id = port->id; id < port->id + port->queues; id++) {
+	for (uint16_t id = port->id; id < port->id + port->devices; id++) {
 		if (port->started)
 			rte_eth_dev_stop(id);
 		rte_eth_dev_close(id);
@@ -189,24 +232,10 @@ bool port_watch_link(struct port *port, uint64_t now)
 	rte_eth_link_get_nowait(port->id, &link);
 	/* The drivers that work through the kernel always claim a link. */
 	port->link_up = port->interface ? interface_flags(port) & IFF_RUNNING : link.link_status;
+	if (port->queues > 1 && !port->packet_socket)
+		port->speed = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
+				      ? link.link_speed
+				      : USUAL_SPEED;
 	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
 	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_PATIENCE;
-}
-
-void port_set_interrupts(struct port *port, bool on)
-{
-	if (port->interrupts)
-		(on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(port->id, 0);
-}
-
-void port_clear_wake(struct port *port, int fd, short events)
-{
-	uint64_t value;
-	socklen_t size = sizeof(value);
-
-	if (port->interrupts && events && read(fd, &value, sizeof(value)) < 0)
-		port->wake_count = 0;
-	/* A packet socket reports that its link went down until it is asked. */
-	if (port->interface && events & POLLERR)
-		getsockopt(fd, SOL_SOCKET, SO_ERROR, &value, &size);
 }

@@ -84,9 +84,9 @@ void visit_fail(struct visit *visit, enum flow_flag why)
 
 void visit_again(struct visit *visit)
 {
-	struct core *core = visit->engine->core;
+	struct engine *engine = visit->engine;
 
-	bitset_add(&core->kicks, flow_id(core, visit->flow));
+	bitset_add(&engine->kicks, flow_id(engine->core, visit->flow));
 }
 
 bool visit_hold(struct visit *visit)

@@ -163,8 +163,7 @@ static int do_info(struct exchange *exchange)
 static int do_stats(struct exchange *exchange)
 {
 	for (int i = 0; i < STAT_COUNT; i++)
-		exchange->message.stats[i] = load_relaxed(&acceld.core->fast_stats.values[i]) +
-					     load_relaxed(&acceld.core->slow_stats.values[i]);
+		exchange->message.stats[i] = core_stat(acceld.core, i);
 	return supervisor_is_ready() ? 0 : -EAGAIN;
 }
 

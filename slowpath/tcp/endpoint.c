@@ -218,7 +218,7 @@ void program_init(struct program *program, struct stack *stack, uint32_t index, 
 				     .ledger = &stack->core->ledgers[index],
 				     .endpoints.limit = MAX_ENDPOINTS,
 				     .accept_queues.limit = MAX_LISTENERS };
-	mailbox_arm(&arena->to_fast);
+	mailbox_arm(&arena->to_fast[0]);
 	mailbox_arm(&arena->to_slow);
 }
 

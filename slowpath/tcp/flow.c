@@ -149,6 +149,7 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->una_seen = conn->snd_nxt;
 	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
+	flow_set_home(stack->core, id, &conn->tuple, conn->local);
 	spin_lock(&flow->lock, LOCK_SLOW);
 	flow->flags |= FLOW_ACTIVE | (conn->silent ? FLOW_AWAITED : 0);
 	flow->peer = conn->peer ? flow_id(stack->core, conn->peer->flow) : 0;

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from lab import wait_for
 
+NOBODY = 65534
+
 
 def status_sum(path, *fields):
     text = Path(path, "status").read_text()
@@ -19,6 +21,14 @@ def threads(pid):
     texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
     assert texts, f"there is no process {pid}"
     return [dict(re.findall(r"^(\w+):\t(.*)", text, re.M)) for text in texts]
+
+
+def assert_powerless(pid, user):
+    for thread in threads(pid):
+        assert thread["Uid"].split() == [str(user)] * 4
+        assert thread["NoNewPrivs"] == "1"
+        for name in ("CapInh", "CapPrm", "CapEff", "CapAmb"):
+            assert int(thread[name], 16) == 0, f"{name} of {thread['Name']}"
 
 
 def stat_fields(pid):

@@ -9,10 +9,10 @@ import procfs
 from attachments import attachments, links
 from ends import MIB, End, attach, echo
 from lab import Daemon, bridged_pair, loopback_host, memif_pair, share_link, veth_pair, wait_for
+from procfs import NOBODY, assert_powerless
 
 ANY_PORT = pytest.mark.parametrize("port", ("xdp", "memif", "packet"))
 ON_A_VETH = pytest.mark.parametrize("port", ("xdp", "packet"))
-NOBODY = 65534
 
 
 def pair_with_daemons(lab, port):
@@ -24,14 +24,6 @@ def pair_with_daemons(lab, port):
 def assert_kernel_works(pair):
     pair.client.run(["ping", "-c", 2, "-i", 0.02, "-w", 15, pair.server.address])
     echo(End(pair.server, accel=False), End(pair.client, accel=False), MIB)
-
-
-def assert_powerless(pid, user):
-    for thread in procfs.threads(pid):
-        assert thread["Uid"].split() == [str(user)] * 4
-        assert thread["NoNewPrivs"] == "1"
-        for name in ("CapInh", "CapPrm", "CapEff", "CapAmb"):
-            assert int(thread[name], 16) == 0, f"{name} of {thread['Name']}"
 
 
 def test_daemon_with_no_port_serves_and_stops(lab):

@@ -65,6 +65,20 @@ def exchange_when_told(sock, seed, size):
     exchange(sock, seed, size, receive_when_told)
 
 
+def converse(sock, seed, size):
+    """Sends blocks to an echo server and checks each, until a line comes on standard input."""
+    stream = two_periods(seed)
+    done = 0
+    for length in itertools.cycle(WRITE_SIZES):
+        block = stream[done % PERIOD:][:length]
+        sock.sendall(block)
+        if sock.recv(length, socket.MSG_WAITALL) != block:
+            raise ValueError(f"wrong bytes among the {length} at offset {done}")
+        done += length
+        if select.select([sys.stdin], [], [], 0)[0]:
+            return say(f"verified {done}")
+
+
 def echo(sock, seed, size):
     while block := sock.recv(65536):
         sock.sendall(block)
@@ -110,6 +124,7 @@ ROLES = (
     receive_when_told,
     exchange,
     exchange_when_told,
+    converse,
     echo,
     echo_until_gone,
     echo_and_pass_on,

@@ -30,7 +30,7 @@ void ring(uint32_t id, bool fast, bool slow)
 	struct sock sock = { .app = scribbler, .id = id };
 
 	if (fast) {
-		arena->to_fast.armed = true;
+		arena->to_fast[0].armed = true;
 		sock_kick(&sock);
 	}
 	if (slow) {
@@ -82,7 +82,7 @@ static uint32_t *take_place(void)
 		PLACE(arena->store.chunks[tails[id]]),
 		PLACE(arena->store.chunks[take_chunk()]),
 		{ arena, 5 * sizeof(uint32_t) },
-		PLACE(arena->to_fast),
+		PLACE(arena->to_fast[0]),
 		PLACE(arena->to_slow),
 		PLACE(arena->more_watchers[id]),
 		PLACE(arena->channels[slot]),

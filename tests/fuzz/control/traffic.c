@@ -26,7 +26,7 @@ void endpoint_use(struct arena *arena, uint32_t id)
 	}
 	mailbox_post(&arena->to_slow, id);
 	if (!take_one_in(4))
-		mailbox_post(&arena->to_fast, id);
+		mailbox_post(&arena->to_fast[0], id);
 	daemon_run(-1);
 }
 

@@ -91,8 +91,7 @@ void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn);
 /* Replaces the fast path by a new one, which knows only what the core holds. */
 void host_restart_fast_path(struct host *host);
 
-#define host_stat(host, name) \
-	(stat_get(&(host)->core->fast_stats, name) + stat_get(&(host)->core->slow_stats, name))
+#define host_stat(host, name) core_stat((host)->core, STAT_##name)
 
 /* Builds a whole frame from @segment, as the station with @mac would send it. */
 void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment);

@@ -104,7 +104,7 @@ static void scribble_somewhere(uint64_t *seed, struct arena *arena)
 		{ endpoint, 2 * CACHE_LINE },
 		{ &endpoint->settings, sizeof(endpoint->settings) },
 		{ arena, 16 },
-		{ &arena->to_fast, 3 * CACHE_LINE },
+		{ &arena->to_fast[0], 3 * CACHE_LINE },
 		{ &arena->to_slow, 3 * CACHE_LINE },
 		{ &arena->accept_queues[1], 3 * CACHE_LINE },
 		{ &arena->store.chunks[RX_POOL], 4 * sizeof(struct chunk) },
