@@ -104,8 +104,7 @@ void place_core_is_ready(void)
 
 static uint64_t bytes_carried(void)
 {
-	return stat_get(&acceld.core->fast_stats, rx_bytes) +
-	       stat_get(&acceld.core->fast_stats, tx_bytes);
+	return core_stat(acceld.core, STAT_rx_bytes) + core_stat(acceld.core, STAT_tx_bytes);
 }
 
 static void go_on_with_round(uint64_t now)
