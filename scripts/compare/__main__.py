@@ -1,14 +1,17 @@
 """Entry point, behind scripts/compare.sh."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from lab import REPOSITORY, Build, LabError
 
-from . import arguments, cpu, report
+from . import arguments, chart, cpu, report
 from .catalogue import AnyScenario
 from .elision import measure as elision_measure
 from .elision import report as elision_report
@@ -16,6 +19,7 @@ from .elision.columns import ON_KERNEL, ON_WIRE, Column, tuning
 from .elision.measure import ElisionResult
 from .measure import Result, Settings, run_round
 from .scenarios import Scenario
+from .studies import perf
 from .studies import report as study_report
 from .studies.study import StudyResult, StudyScenario
 
@@ -106,13 +110,34 @@ def _entry(result: AnyResult) -> dict[str, object]:
     return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
 
 
-def _publish(results: list[AnyResult], settings: Settings, json_path: Path | None) -> None:
+def _overwrite(path: Path, text: str) -> None:
+    # No O_CREAT: with it, even root may not open another user's file in /tmp.
+    with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "w", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _chart(stored: bytes | str, origin: str, names: Sequence[str] = ()) -> str:
+    """With `names`, of those scenarios alone, in that order."""
+    try:
+        document = json.loads(stored)
+        if names:
+            entries = {entry["name"]: entry for entry in document["scenarios"]}
+            document["scenarios"] = [entries[name] for name in names if name in entries]
+        return chart.draw(document)
+    except ValueError as error:
+        raise LabError(f"cannot draw {origin}: {error}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise LabError(f"cannot draw {origin}: it is not what --json saves") from None
+
+
+def _publish(results: list[AnyResult], settings: Settings, options: Namespace) -> None:
     _progress("")
     print(_tables(results, settings), flush=True)
-    if json_path:
-        # No O_CREAT: with it, even root may not open another user's file in /tmp.
-        with open(os.open(json_path, os.O_WRONLY | os.O_TRUNC), "w") as file:
-            file.write(report.as_json([_entry(result) for result in results], settings))
+    stored = report.as_json([_entry(result) for result in results], settings)
+    if options.json:
+        _overwrite(options.json, stored)
+    if options.svg:
+        _overwrite(options.svg, _chart(stored, "the results"))
 
 
 def _compare() -> None:
@@ -120,15 +145,23 @@ def _compare() -> None:
     if options.list:
         print(report.listing(options.scenarios))
         return
+    if options.stored:
+        names = [scenario.name for scenario in options.scenarios]
+        drawn = _chart(options.stored.read_bytes(), str(options.stored), names)
+        options.svg.write_text(drawn, encoding="utf-8")
+        return
+    if options.profile:
+        perf.require_tools()
     results = [_empty_result(scenario, options.columns) for scenario in options.scenarios]
-    if options.json and not options.json.exists():
-        # A bad path fails now, and the file belongs to the user, not to root.
-        options.json.touch()
+    for path in (options.json, options.svg):
+        if path and not path.exists():
+            # A bad path fails now, and the file belongs to the user, not to root.
+            path.touch()
     _install_and_build()
     _become_root()
     settings = Settings(options.cpus, options.rounds, options.seconds)
     if complete := _measure(results, settings):
-        _publish(complete, settings, options.json)
+        _publish(complete, settings, options)
     if failed := [result.scenario.name for result in results if result not in complete]:
         raise LabError(f"no figures for {', '.join(failed)}; the reasons are above")
 

@@ -6,8 +6,11 @@ from pathlib import Path
 
 from .catalogue import DEFAULT_GROUP, EVERY_SCENARIO, GROUPS, AnyScenario, named
 from .elision.columns import COLUMNS, TUNABLES, Column
+from .scenarios import Scenario
+from .studies.profile import profile_of
 
 COLUMN_NAMES = [column.name for column in COLUMNS]
+PROFILED = "wire-redis-get-50"
 
 
 def _scenarios(pattern: str) -> list[AnyScenario]:
@@ -44,6 +47,14 @@ def _cpus(text: str) -> tuple[int, ...]:
     return cpus
 
 
+def _usual(arguments: argparse.Namespace) -> list[AnyScenario]:
+    if arguments.stored:
+        return []
+    if arguments.profile:
+        return named(PROFILED)
+    return EVERY_SCENARIO if arguments.list else named(DEFAULT_GROUP)
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare.sh",
@@ -64,6 +75,19 @@ def parse() -> argparse.Namespace:
     )
     add("--list", action="store_true", help="show the scenarios and stop")
     add("--json", type=Path, metavar="FILE", help="also save the figures of every run")
+    add("--svg", type=Path, metavar="FILE", help="also draw the ratios as a chart")
+    add(
+        "--from",
+        dest="stored",
+        type=Path,
+        metavar="FILE",
+        help="with --svg: measure nothing, and draw what --json saved, or the scenarios named",
+    )
+    add(
+        "--profile",
+        action="store_true",
+        help=f"show where a request's time goes, with perf (default scenario: {PROFILED})",
+    )
     add(
         "--rounds",
         type=_rounds,
@@ -94,7 +118,14 @@ def parse() -> argparse.Namespace:
         "The scenarios of many connections and of idleness can do without linux or accel",
     )
     arguments = parser.parse_intermixed_args()
+    if arguments.stored and (not arguments.svg or arguments.json or arguments.profile):
+        parser.error("--from needs --svg, and goes with neither --json nor --profile")
+    if arguments.svg and arguments.profile:
+        parser.error("a profile has no ratio for --svg to draw")
     chosen = [scenario for matches in arguments.scenarios for scenario in matches]
-    usual = EVERY_SCENARIO if arguments.list else named(DEFAULT_GROUP)
-    arguments.scenarios = list(dict.fromkeys(chosen or usual))
+    arguments.scenarios = list(dict.fromkeys(chosen or _usual(arguments)))
+    if arguments.profile:
+        if others := [s.name for s in arguments.scenarios if not isinstance(s, Scenario)]:
+            parser.error(f"--profile needs a scenario with one load on each stack, not {others[0]}")
+        arguments.scenarios = [profile_of(scenario) for scenario in arguments.scenarios]
     return arguments

@@ -72,7 +72,7 @@ def run_round(result: Result, settings: Settings) -> None:
     if len(result.linux) % 2:
         sides.reverse()
     for runs, make_pair, workload in sides:
-        runs.append(_run(make_pair, workload, settings, scenario.sysctls))
+        runs.append(run_once(make_pair, workload, settings, scenario.sysctls))
     require_carried([result.accel[-1].load], result.accel[-1].counters)
 
 
@@ -130,7 +130,7 @@ def hosts_for_run(
             raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
 
 
-def _run(
+def run_once(
     make_pair: PairMaker, workload: Workload, settings: Settings, sysctls: Mapping[str, str]
 ) -> Run:
     with hosts_for_run(make_pair, settings, sysctls) as (_, pair):

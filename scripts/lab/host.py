@@ -65,10 +65,13 @@ class Host:
             finally:
                 _ip("netns", "delete", self.namespace)
 
+    def pids(self) -> set[int]:
+        """Of all that runs on it now."""
+        return {int(pid) for pid in _ip("netns", "pids", self.namespace).split()} - {os.getpid()}
+
     def _kill_strays(self) -> bool:
         """Kills what our programs forked. Tells whether there was any."""
-        strays = {int(pid) for pid in _ip("netns", "pids", self.namespace).split()}
-        strays.discard(os.getpid())
+        strays = self.pids()
         for pid in strays:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

@@ -4,13 +4,16 @@ import contextlib
 import json
 import os
 import signal
+import shutil
 import socket
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 import procfs
+from compare.studies.report import interval
 from lab import REPOSITORY, wait_for
 
 SCENARIOS = [
@@ -98,6 +101,120 @@ def test_table_and_json_agree(lab, compare):
     assert namespaces(process) == []
 
 
+def figures_of(lab, compare, *arguments):
+    """Returns the table, and each scenario's entry."""
+    saved = lab.directory / "figures.json"
+    process = compare(*arguments, *BRIEFLY, "--json", saved)
+    table, errors = process.communicate(timeout=120)
+    assert process.returncode == 0, errors
+    assert namespaces(process) == []
+    return table, json.loads(saved.read_text())["scenarios"]
+
+
+def medians(entry, stack):
+    return {key: row[stack]["median"] for key, row in entry["figures"].items() if stack in row}
+
+
+def test_each_request_has_a_connection_of_its_own(lab, compare):
+    _, (entry,) = figures_of(lab, compare, "wire-connect-50")
+
+    (run,) = entry["accel"]["runs"]
+    for counted in run["counters"].values():
+        assert counted["connections_opened"] >= run["load"]["requests"] > 50
+
+
+def test_idle_connections_are_all_open_and_weighed(lab, compare):
+    table, (entry,) = figures_of(lab, compare, "wire-idle-8000", "--columns", "accel")
+
+    (sample,) = entry["samples"]
+    assert sample["counters"]["server"]["connections_opened"] == 8001
+    sizes = medians(entry, "accel")
+    parts = [sizes[f"{part}_bytes"] for part in ("shared", "daemons", "programs")]
+    assert sizes["server_bytes"] == pytest.approx(sum(parts))
+    assert min(parts) > 64
+    assert f"{sizes['server_bytes']:,.0f}" in table
+    assert "ratio" not in entry
+
+
+def test_unserved_programs_are_compared_match_by_match(lab, compare):
+    table, entries = figures_of(lab, compare, "unserved-redis", "unserved-start")
+
+    for entry in entries:
+        linux = [sample for sample in entry["samples"] if sample["stack"] == "linux"]
+        accel = [sample for sample in entry["samples"] if sample["stack"] == "accel"]
+        assert [s["counters"]["shim"]["connections_accelerated"] for s in accel] == [0, 0]
+        assert [s["counters"] for s in linux] == [{}, {}]
+        rates = [[s["values"]["requests_per_second"] for s in side] for side in (accel, linux)]
+        ratios = sorted(ours / theirs for ours, theirs in zip(*rates))
+        assert [entry["ratio"]["min"], entry["ratio"]["max"]] == pytest.approx(ratios)
+        assert f"{entry['ratio']['median']:.3f}x" in table
+
+
+@pytest.mark.parametrize("count, ranks", ((1, (1, 1)), (8, (1, 8)), (9, (2, 8)), (100, (40, 61))))
+def test_confidence_interval_has_the_ranks_of_the_sign_test(count, ranks):
+    assert interval(range(count, 0, -1)) == ranks
+
+
+def test_profile_finds_each_part_where_it_runs(lab, compare):
+    if not shutil.which("perf"):
+        pytest.skip("perf is not installed")
+    _, (entry,) = figures_of(lab, compare, "--profile", "wire-echo-50")
+
+    linux, accel = medians(entry, "linux"), medians(entry, "accel")
+    for parts in (linux, accel):
+        at_server = [us for key, us in parts.items() if key.startswith("server_")]
+        assert sum(at_server) == pytest.approx(parts["request_us"])
+    assert linux["server_kernel_us"] > 0
+    for part in ("shim", "fast_path", "port"):
+        assert linux[f"server_{part}_us"] == 0 < accel[f"server_{part}_us"]
+
+
+def test_fast_path_alone_counts_its_packets(lab):
+    def run(options):
+        program = lab.build.bench_program("fastpath-alone")
+        return json.loads(subprocess.check_output([program, "--run-ms", "10", *options.split()]))
+
+    echo, stream = run("--flows 100"), run("--stream 1")
+
+    assert echo["packets_to_client"] == echo["requests"] == echo["bytes_to_server"] / 64 > 0
+    assert 1400 < stream["bytes_to_server"] / stream["packets_to_server"] < 1460
+    assert min(echo["server_ns_per_packet"], stream["client_ns_per_packet"]) > 0
+
+
+def test_chart_is_drawn_from_stored_figures(lab, compare):
+    saved, drawn = lab.directory / "figures.json", lab.directory / "chart.svg"
+    ratios = {"wire-echo-50": 4.0, "wire-connect-50": 0.25, "wire-iperf3-1": 2.0}
+    entries = [
+        {"name": name, "workload": f"<{name}> & co", "ratio": dict(median=x, min=x / 2, max=2 * x)}
+        for name, x in ratios.items()
+    ]
+    about = {"machine": {"cpu": "Z80", "kernel": "1"}, "note": "virtual", "settings": {"rounds": 2}}
+    saved.write_text(json.dumps(about | {"scenarios": entries}))
+
+    assert compare("--from", saved, "--svg", drawn, "wire-echo-50", "wire-connect-50").wait(60) == 0
+
+    svg = ElementTree.parse(drawn)
+    texts = {text.text: text for text in svg.iterfind("{*}text")}
+    assert {"<wire-echo-50> & co", "4.0×", "0.25×", "2.0 to 8.0", "virtual"} <= set(texts)
+    assert "<wire-iperf3-1> & co" not in texts
+    gain, loss = (svg.find(f"{{*}}rect[@class='{kind}']") for kind in ("gain", "loss"))
+    one = pytest.approx(float(texts["Linux"].get("x")), abs=0.2)
+    assert float(gain.get("x")) == one == float(loss.get("x")) + float(loss.get("width"))
+    assert gain.get("width") == loss.get("width")
+
+
+@pytest.mark.parametrize("stored", ("", "[]", '{"scenarios": [{}]}', '{"scenarios": []}'))
+def test_chart_refuses_other_files(lab, compare, stored):
+    saved, drawn = lab.directory / "figures.json", lab.directory / "chart.svg"
+    saved.write_text(stored)
+    process = compare("--from", saved, "--svg", drawn)
+    _, errors = process.communicate(timeout=60)
+
+    assert process.returncode == 1
+    assert f"cannot draw {saved}" in errors
+    assert not drawn.exists()
+
+
 def test_elision_tables_and_json_agree(lab, compare):
     saved = lab.directory / "figures.json"
     process = compare("elide-echo-64k", "grid-redis-aof-128k", *BRIEFLY, "--json", saved)
@@ -130,8 +247,10 @@ def test_elision_tables_and_json_agree(lab, compare):
         ("wire-redis-get-1", "accel did not carry the traffic"),
         ("elide-echo-64k --columns accel", "accel did not carry the traffic"),
         ("elide-echo-64k --columns linux-elide", "did not run under the shim"),
+        ("linux-client-idle-redis --columns accel", "accel did not carry the traffic"),
+        ("unserved-mixed", "did not run under the shim"),
     ),
-    ids=("not carried", "elision not carried", "no counters"),
+    ids=("not carried", "elision not carried", "no counters", "idle", "unserved"),
 )
 def test_fails_when_the_shim_did_nothing(lab, compare, arguments, complaint):
     process = compare(*arguments.split(), *BRIEFLY, build=hollow_build(lab))

@@ -1,0 +1,153 @@
+"""Where a request's time goes, on each host's CPU."""
+
+import re
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lab import LabError, Pair
+
+from ..measure import require_carried, run_once
+from ..neighbour import SPIN
+from ..scenarios import Scenario
+from ..workload import Load, Workload
+from . import perf
+from .perf import Hit
+from .study import ACCEL, Figure, Round, Sample, StudyScenario
+
+SIDES = ("server", "client")
+PARTS = {
+    "program": "the program, with libc",
+    "shim": "shim",
+    "fast_path": "fast path: TCP and its loop",
+    "port": "fast path: port driver",
+    "slow_path": "acceld",
+    "scheduling": "kernel: scheduling",
+    "kernel": "kernel: network and system calls",
+    "waiting": "idle or waiting",
+    "other": "other processes",
+}
+# The ends of a run, where the load generator starts and reports, are left out.
+TRIMMED = 0.1
+
+SCHEDULING_CALLS = re.compile(r"_sys_(sched_yield|futex|(clock_)?nanosleep)")
+SCHEDULING = re.compile(r"\b(__)?schedule(_idle)?\b|try_to_wake_up|ttwu")
+INTERRUPT_WORK = re.compile(r"softirq")
+WAITING_SOURCES = re.compile(r"common/patience\.|fastpath/(idle|turns)\.")
+PORT_SOURCES = re.compile(r"fastpath/port/|/dpdk/")
+PORT_LIBRARIES = ("librte_", "libxdp", "libbpf")
+FAST_PATH, SHIM = "accel-fastpath", "libaccel.so"
+
+
+class _Sorter:
+    """Tells the part that a hit belongs to."""
+
+    def __init__(self, pair: Pair, hits: Sequence[Hit]) -> None:
+        daemons = [pids for host in pair.ends if (pids := host.daemon_pids())]
+        self._slow_paths, self._fast_paths = ({pids[i] for pids in daemons} for i in (0, 1))
+        started = [process for host in pair.ends for process in host.processes]
+        self._ours = {process.pid for process in started}
+        self._ours |= {pid for host in pair.ends for pid in host.pids()}
+        self._ours -= {p.pid for p in started if p.title.startswith((shlex.join(SPIN), "perf "))}
+        # On the way into and out of a system call, only the caller's address tells which it is.
+        self._scheduling_sites = {hit.user for hit in hits if SCHEDULING_CALLS.search(hit.kernel)}
+        frames = {frame for hit in hits for frame in hit.stack}
+        self._sources = {
+            file: perf.sources(file, {frame.address for frame in frames if frame.file == file})
+            for file in {frame.file for frame in frames}
+            if Path(file).name in (FAST_PATH, SHIM)
+        }
+
+    def part(self, hit: Hit) -> str:
+        user, kernel = hit.user, hit.kernel
+        if SCHEDULING.search(kernel):
+            return "scheduling"
+        if INTERRUPT_WORK.search(kernel):
+            return "kernel"
+        if not hit.pid:
+            return "waiting"
+        if not user:
+            return "kernel"
+        if hit.pid not in self._ours:
+            return "other"
+        if kernel:
+            return "scheduling" if user in self._scheduling_sites else "kernel"
+        source = self._sources.get(user.file, {}).get(user.address, "")
+        if WAITING_SOURCES.search(source):
+            return "waiting"
+        file = Path(user.file).name
+        if hit.pid in self._fast_paths:
+            driver = file.startswith(PORT_LIBRARIES) or PORT_SOURCES.search(source)
+            return "port" if driver else "fast_path"
+        if hit.pid in self._slow_paths:
+            return "slow_path"
+        return "shim" if file == SHIM else "program"
+
+
+@dataclass
+class _Sampled:
+    """A workload that keeps the microseconds a request of its last run."""
+
+    workload: Workload
+    cpus: tuple[int, int]
+    values: dict[str, float] = field(default_factory=dict)
+    description = caveat = ""
+
+    def prepare(self, pair: Pair) -> float:
+        return self.workload.prepare(pair)
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        with perf.recording(pair.server, self.cpus) as path:
+            load = self.workload.drive(pair, seconds, rate)
+            end = time.monotonic() - TRIMMED * load.seconds
+        window = (1 - 2 * TRIMMED) * load.seconds
+        hits = [hit for hit in perf.hits(path) if end - window <= hit.time < end]
+        if not hits:
+            raise LabError("perf recorded no samples")
+        sorter, request_us = _Sorter(pair, hits), 1e6 / load.rate
+        for side, cpu in zip(SIDES, self.cpus):
+            counts = Counter(sorter.part(hit) for hit in hits if hit.cpu == cpu)
+            # An idle CPU may take no samples.
+            counts["waiting"] += max(round(1e9 * window / perf.PERIOD_NS) - counts.total(), 0)
+            for part in PARTS:
+                self.values[f"{side}_{part}_us"] = request_us * counts[part] / counts.total()
+        self.values["request_us"] = request_us
+        return load
+
+
+@dataclass(frozen=True)
+class Profile:
+    scenario: Scenario
+    caveat = (
+        "Profile: microseconds for each request, from perf's cpu-clock, which slows both stacks a "
+        "little. Each CPU's parts add up to the time between requests.\n"
+        "A poll that finds nothing counts for the part that polls. Copies in libc count for the "
+        "program. On a veth, a sender's CPU also runs the receiver's kernel stack."
+    )
+    figures = (
+        Figure("request_us", "us between requests", ".2f"),
+        *(
+            Figure(f"{side}_{part}_us", f"{side}: {label}", ".2f", compared=False)
+            for side in SIDES
+            for part, label in PARTS.items()
+        ),
+    )
+
+    @property
+    def description(self) -> str:
+        return f"{self.scenario.workload.description}: where the time goes"
+
+    def samples(self, this: Round) -> Iterator[Sample]:
+        for stack in this.stacks:
+            sampled = _Sampled(self.scenario.workload, this.settings.cpus)
+            run = run_once(this.pair_maker(stack), sampled, this.settings, self.scenario.sysctls)
+            if stack == ACCEL:
+                require_carried([run.load], run.counters)
+            yield Sample(stack, sampled.values, run.counters)
+
+
+def profile_of(scenario: Scenario) -> StudyScenario:
+    return StudyScenario(scenario.testbed, f"{scenario.label}-profile", Profile(scenario))
