@@ -49,7 +49,9 @@ acceld_sources = files(
   'supervisor.c',
 )
 
-accelctl_sources = files('ctl/main.c', 'log.c')
+tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c', 'ctl/tune.c',
+  'log.c')
+accelctl_sources = files('ctl/main.c') + tune_sources
 
 # clang does not search the host's asm/ headers when it compiles for BPF.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()

@@ -5,13 +5,17 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "common/control.h"
 #include "common/message.h"
+#include "slowpath/ctl/tune.h"
 #include "slowpath/log.h"
 
 #define PATIENCE_SECONDS 10
 #define EXIT_USAGE 2
+/* Long enough for a busy thread to show in clock ticks. */
+#define SAMPLE_TIME (250 * MILLISECOND)
 
 static const struct {
 	const char *name, *meaning;
@@ -26,7 +30,7 @@ struct command_line {
 	bool json;
 };
 
-static bool ask(const char *path, struct control_message *message)
+static bool ask(const char *path, enum control_op op, struct control_message *message)
 {
 	const struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -42,10 +46,11 @@ static bool ask(const char *path, struct control_message *message)
 		return fail("cannot reach acceld at %s: %s; %s", path, strerror(errno),
 			    errno == EACCES ? "run as root, or join acceld's group"
 					    : "start acceld, or set ACCEL_SOCKET to its socket");
-	*message = (struct control_message){ .version = PROTOCOL_VERSION, .op = CONTROL_STATS };
+	*message = (struct control_message){ .version = PROTOCOL_VERSION, .op = op };
 	got = message_send(fd, message, sizeof(*message), NULL, 0);
 	if (got > 0)
 		got = message_receive(fd, message, sizeof(*message), NULL, 0);
+	close(fd);
 	if (got <= 0)
 		return fail("acceld at %s does not answer; look at its log", path);
 	if (message->version != PROTOCOL_VERSION || got != sizeof(*message))
@@ -93,6 +98,36 @@ static bool print_status(const struct control_message *message, bool json)
 	return true;
 }
 
+static uint64_t let_threads_run(void)
+{
+	const struct timespec pause = to_timespec(SAMPLE_TIME);
+	uint64_t start = clock_now();
+
+	nanosleep(&pause, NULL);
+	return max_of(clock_now() - start, SAMPLE_TIME);
+}
+
+/* The machine is worth a report even when acceld does not answer. */
+static void tune(const char *path, bool json)
+{
+	struct survey survey = { .root = "", .placement.node = NO_NODE };
+	struct control_message figures_now, where;
+
+	survey.has_daemon =
+		ask(path, CONTROL_STATS, &figures_now) && ask(path, CONTROL_PLACEMENT, &where);
+	if (survey.has_daemon) {
+		survey.placement = where.placement;
+		survey.placement.interface[sizeof(where.placement.interface) - 1] = '\0';
+		survey.placement.device[sizeof(where.placement.device) - 1] = '\0';
+		survey.fast_path = (pid_t)figures_now.stats[STAT_fastpath_pid];
+		survey.huge_pages = figures_now.stats[STAT_huge_pages];
+		survey.port_huge_pages = figures_now.stats[STAT_port_huge_pages];
+	}
+	survey_take(&survey, let_threads_run);
+	tune_report(&survey, stdout, json);
+	survey_free(&survey);
+}
+
 static bool parse(int argc, char **argv, struct command_line *line)
 {
 	for (int i = 1; i < argc; i++) {
@@ -100,8 +135,8 @@ static bool parse(int argc, char **argv, struct command_line *line)
 			line->json = true;
 		else if (!strcmp(argv[i], "--socket") && i + 1 < argc)
 			line->socket = argv[++i];
-		else if (!line->command &&
-			 (!strcmp(argv[i], "status") || !strcmp(argv[i], "stats")))
+		else if (!line->command && (!strcmp(argv[i], "status") ||
+					    !strcmp(argv[i], "stats") || !strcmp(argv[i], "tune")))
 			line->command = argv[i];
 		else if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h") ||
 			 !strcmp(argv[i], "--version"))
@@ -124,9 +159,16 @@ int main(int argc, char **argv)
 	if (line.command[0] == '-')
 		return puts("Usage: accelctl [--socket PATH] [--json] COMMAND\n\n"
 			    "  status    exit 0 if acceld can serve\n"
-			    "  stats     its counters, with their meanings\n\n"
+			    "  stats     its counters, with their meanings\n"
+			    "  tune      advice on interrupts, CPUs and memory; changes nothing\n\n"
 			    "The socket is $ACCEL_SOCKET, else " DEFAULT_CONTROL_SOCKET ".") < 0;
-	if (!ask(line.socket && line.socket[0] ? line.socket : DEFAULT_CONTROL_SOCKET, &message))
+	if (!line.socket || !line.socket[0])
+		line.socket = DEFAULT_CONTROL_SOCKET;
+	if (!strcmp(line.command, "tune")) {
+		tune(line.socket, line.json);
+		return fflush(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+	}
+	if (!ask(line.socket, CONTROL_STATS, &message))
 		return EXIT_FAILURE;
 	if (!strcmp(line.command, "status"))
 		return print_status(&message, line.json) ? EXIT_SUCCESS : EXIT_FAILURE;

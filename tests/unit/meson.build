@@ -1,18 +1,24 @@
 rig = static_library('rig',
   files('rig/app.c', 'rig/host.c', 'rig/link.c', 'rig/peer.c', 'rig/scene.c', 'rig/sock.c',
-    'rig/system.c', 'rig/test.c', 'sim/traffic.c'),
+    'rig/system.c', 'rig/test.c', 'rig/tree.c', 'sim/traffic.c'),
   engine_sources, stack_sources, daemon_common_sources,
   include_directories: root,
   dependencies: [cmocka_dep, stack_deps])
 
 test_deps = [cmocka_dep, dependency('threads')]
-shim_parts = {'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c')}
+more_sources = {
+  'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
+  'parts/tune': tune_sources,
+  'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
+}
 unit_tests = []
 foreach path : [
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',
+  'parts/placement',
   'parts/queues',
+  'parts/tune',
   'parts/turns',
   'parts/views',
   'parts/wire',
@@ -35,7 +41,7 @@ foreach path : [
   'tcp/sending',
   'tcp/trains',
 ]
-  program = executable(path.underscorify(), path + '.c', shim_parts.get(path, []),
+  program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),
     include_directories: root,
     link_with: rig,
     dependencies: test_deps)
