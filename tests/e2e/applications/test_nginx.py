@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,34 @@ def assert_no_complaint(nginx):
 def stop(nginx):
     assert nginx.stop(signal.SIGQUIT) == 0
     assert_no_complaint(nginx)
+
+
+@pytest.mark.parametrize("placement", ["loopback"])
+def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < 2:
+        pytest.skip("a pin does not show on one CPU")
+    nginx = site.serve(configure(site, 1), env={"ACCEL_PIN": "auto"})
+    fetcher = Fetcher(site, 80)
+
+    def cpus_of_workers():
+        children = Path(f"/proc/{nginx.pid}/task/{nginx.pid}/children")
+        wait_for(lambda: len(children.read_text().split()) == 2, "two workers")
+        site.server.host.daemon.wait_for_stats(threads_pinned=2)
+        return [os.sched_getaffinity(int(pid)) for pid in children.read_text().split()]
+
+    for generation in (1, 2):
+        fetcher.wait_for_answers(10, generation)
+        wait_for(lambda: sorted(map(len, cpus_of_workers())) == [1, 1], "the workers' pins")
+        assert len(set.union(*cpus_of_workers())) == 2
+        assert os.sched_getaffinity(nginx.pid) == allowed
+        if generation == 1:
+            configure(site, 2)
+            nginx.send_signal(signal.SIGHUP)
+
+    _, sent = fetcher.finish()
+    site.assert_account(AtLeast(site.ends(1)), sent=sent)
+    stop(nginx)
 
 
 @everywhere
