@@ -51,7 +51,10 @@ enum control_op {
 	CONTROL_REAP,
 	/* Reply: `placement`. */
 	CONTROL_PLACEMENT,
-	/* With `cpus`. Reply: `id` is the one of them that a thread should pin itself to. */
+	/*
+	 * With `cpus`, and in `id` 0, or 1 more than the thread's present CPU. Reply: `id` is the
+	 * one that it should pin itself to, or the result is -EALREADY.
+	 */
 	CONTROL_PIN,
 	/* A thread has left CPU `id`. No reply. */
 	CONTROL_UNPIN,

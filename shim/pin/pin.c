@@ -10,6 +10,10 @@
 /* Far more threads than CPUs gain nothing from pins. */
 #define MAX_PINS 4096
 
+/* A better CPU may come free, as when the workers from before a reload end. */
+#define FIRST_REVIEW (250 * MILLISECOND)
+#define RAREST_REVIEW (60 * SECOND)
+
 /* Not in its thread's own storage, which a raw exit would take away unannounced. */
 struct pin {
 	pid_t id; /* 0 while it is free */
@@ -28,6 +32,7 @@ enum pin_state {
 static _Thread_local struct {
 	enum pin_state state;
 	struct pin *pin; /* while PINNED or LIFTED */
+	uint64_t review_at, review_interval;
 } own;
 
 /* It comes after every other lock, since a pin may be lifted under any. */
@@ -139,10 +144,18 @@ static bool record_pin(uint32_t cpu)
 }
 
 /* Asking acceld takes other locks, so ours is not held meanwhile. */
+static int ask_for_cpu(void)
+{
+	struct control_message request = { .op = CONTROL_PIN,
+					   .id = own.pin ? own.pin->cpu + 1 : 0,
+					   .cpus = usable };
+
+	return session_request(&request, -1, NULL);
+}
+
 static void take_pin(void)
 {
-	struct control_message request = { .op = CONTROL_PIN, .cpus = usable };
-	int cpu = is_ours_to_place() ? session_request(&request, -1, NULL) : -1;
+	int cpu = is_ours_to_place() ? ask_for_cpu() : -1;
 
 	pin_lock();
 	if (cpu >= 0 && !record_pin((uint32_t)cpu))
@@ -156,12 +169,39 @@ static void take_pin(void)
 	}
 }
 
-void pin_apply(void)
+static void review_pin(void)
 {
-	if (likely(own.state == PINNED || own.state == LEFT_ALONE) || in_vfork_child())
+	int cpu = ask_for_cpu();
+	uint32_t spare = (uint32_t)cpu;
+
+	if (cpu < 0)
 		return;
-	if (!own.pin)
-		take_pin();
+	pin_lock();
+	if (own.state == PINNED ? loosen() : !own.pin->overruled) {
+		spare = own.pin->cpu;
+		own.pin->cpu = (uint32_t)cpu;
+		log_at(LOG_INFO, "moving thread %d to CPU %d", own.pin->id, cpu);
+		own.state = LIFTED;
+	} else {
+		leave_alone();
+	}
+	session_tell(CONTROL_UNPIN, spare, 0);
+	pin_unlock();
+}
+
+void pin_apply(uint64_t now)
+{
+	if (likely(own.state == PINNED && now < own.review_at) || own.state == LEFT_ALONE ||
+	    in_vfork_child())
+		return;
+	if (!own.pin || now >= own.review_at) {
+		own.review_interval =
+			own.pin ? min_of(2 * own.review_interval, RAREST_REVIEW) : FIRST_REVIEW;
+		own.review_at = now + own.review_interval;
+		(own.pin ? review_pin : take_pin)();
+	}
+	if (own.state == PINNED)
+		return;
 	pin_lock();
 	if (own.pin && tighten())
 		own.state = PINNED;

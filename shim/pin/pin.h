@@ -14,14 +14,14 @@
 /* Call it once the settings are read. */
 void pin_prepare(void);
 
-void pin_apply(void);
+void pin_apply(uint64_t now);
 void pin_remove(void);
 
 /* The calling thread has found nothing to do, and is about to yield or sleep. */
-static inline void pin_on_wait(void)
+static inline void pin_on_wait(uint64_t now)
 {
 	if (unlikely(settings.pin))
-		pin_apply();
+		pin_apply(now);
 }
 
 /* The calling thread's affinity is about to be inherited, or asked for. */

@@ -11,7 +11,7 @@ bool spin_step(struct spin *spin)
 	uint64_t before = spin->now;
 
 	if (!spin->until) {
-		pin_on_wait();
+		pin_on_wait(spin->now);
 		spin->until = patience_begin(&self.patience, before);
 	}
 	if (before >= spin->until) {

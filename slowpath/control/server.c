@@ -175,7 +175,8 @@ static int do_placement(struct exchange *exchange)
 
 static int do_pin(struct exchange *exchange)
 {
-	int cpu = pins_take(&exchange->client->pins, &placement, &exchange->message.cpus);
+	int cpu = pins_take(&exchange->client->pins, &placement, &exchange->message.cpus,
+			    exchange->message.id - 1);
 
 	stat_add(acceld.stack.stats, threads_pinned, cpu >= 0);
 	return cpu;

@@ -3,15 +3,19 @@
 #include <errno.h>
 #include <stdlib.h>
 
+/* It outweighs all that cost_of() adds. */
+#define THREAD_COST 4
+
 static uint64_t threads_on[CPU_SETSIZE];
 
 static uint64_t cost_of(const struct placement *where, unsigned cpu)
 {
-	return 4 * threads_on[cpu] + (CPU_ISSET(cpu, &where->fast_cpus) ? 2 : 0) +
+	return THREAD_COST * threads_on[cpu] + (CPU_ISSET(cpu, &where->fast_cpus) ? 2 : 0) +
 	       !CPU_ISSET(cpu, &where->node_cpus);
 }
 
-int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed)
+int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed,
+	      uint32_t from)
 {
 	int best = -EINVAL;
 
@@ -21,6 +25,9 @@ int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t 
 	}
 	if (best < 0)
 		return best;
+	if (from < CPU_SETSIZE &&
+	    cost_of(where, (unsigned)best) + THREAD_COST >= cost_of(where, from))
+		return -EALREADY;
 	pins->counts = pins->counts ?: calloc(CPU_SETSIZE, sizeof(*pins->counts));
 	if (!pins->counts || pins->counts[best] == UINT16_MAX)
 		return -ENOMEM;

@@ -7,6 +7,8 @@
 
 #include "common/placement.h"
 
+#define NO_CPU UINT32_MAX
+
 /* One process's threads, by CPU. */
 struct pins {
 	uint16_t *counts;
@@ -14,9 +16,11 @@ struct pins {
 
 /*
  * Returns a CPU of @allowed that has the fewest threads, or a negative errno. Among those it
- * prefers one that is not the fast path's, and then one on the port's node.
+ * prefers one that is not the fast path's, and then one on the port's node. For a thread
+ * that is on CPU @from already, it is -EALREADY unless the move would be a gain.
  */
-int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed);
+int pins_take(struct pins *pins, const struct placement *where, const cpu_set_t *allowed,
+	      uint32_t from);
 
 /* These return how many threads they have forgotten. */
 uint32_t pins_return(struct pins *pins, uint32_t cpu);

@@ -13,8 +13,8 @@
 /* Huge pages pay only under traffic, so each round of looking has to be earned by this much. */
 #define BYTES_PER_ROUND (256 * MIB)
 #define CHECK_INTERVAL SECOND
-/* A step holds up handshakes and timers. The pause after it is this many times as long. */
-#define PAUSE_FACTOR 20
+/* A step holds up acceld, and whoever uses that memory. The pause is this many times as long. */
+#define PAUSE_FACTOR 200
 #define PAUSE_WHEN_SHORT (60 * SECOND)
 
 struct placement placement = { .node = NO_NODE };

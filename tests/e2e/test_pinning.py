@@ -61,6 +61,18 @@ def test_programs_take_turns_too_and_a_killed_one_frees_its_cpu(site):
     assert [thread["Cpus_allowed_list"] for thread in procfs.threads(first.pid)] == [site.free]
 
 
+def test_a_thread_leaves_the_fast_paths_cpu_once_another_is_free(site):
+    old = site.start("stay")
+    old.wait_for_text(f"main={site.free}\n")
+    new = site.start("until_moved")
+    new.wait_for_text(f"first={site.fast}\n")
+
+    old.kill()
+
+    new.wait_for_text(f"main={site.free}\n")
+    site.host.daemon.wait_for_stats(threads_pinned=1, connections_opened=4)
+
+
 def test_no_thread_or_child_inherits_a_pin(site):
     assert site.hear("heirs") == {
         **dict.fromkeys(("thread", "fork", "vfork", "spawn", "system", "exec"), site.both),

@@ -49,16 +49,16 @@ def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
     nginx = site.serve(configure(site, 1), env={"ACCEL_PIN": "auto"})
     fetcher = Fetcher(site, 80)
 
-    def cpus_of_workers():
+    def have_a_cpu_each():
         children = Path(f"/proc/{nginx.pid}/task/{nginx.pid}/children")
         wait_for(lambda: len(children.read_text().split()) == 2, "two workers")
         site.server.host.daemon.wait_for_stats(threads_pinned=2)
-        return [os.sched_getaffinity(int(pid)) for pid in children.read_text().split()]
+        one, other = (os.sched_getaffinity(int(pid)) for pid in children.read_text().split())
+        return len(one) == len(other) == 1 and one != other
 
     for generation in (1, 2):
         fetcher.wait_for_answers(10, generation)
-        wait_for(lambda: sorted(map(len, cpus_of_workers())) == [1, 1], "the workers' pins")
-        assert len(set.union(*cpus_of_workers())) == 2
+        wait_for(have_a_cpu_each, "the workers' pins")
         assert os.sched_getaffinity(nginx.pid) == allowed
         if generation == 1:
             configure(site, 2)

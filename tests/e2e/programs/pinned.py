@@ -65,6 +65,14 @@ def stay():
     sys.stdin.readline()
 
 
+def until_moved():
+    first = serve()
+    say("first", first)
+    while serve() == first:
+        pass
+    stay()
+
+
 def turns():
     with thread("first", serve):
         with thread("second", serve):

@@ -132,17 +132,35 @@ TREE_TEST(pins_go_to_the_node_then_beyond_it_and_last_beside_the_fast_path)
 
 	where.fast_cpus = one;
 	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
-		assert_int_equal(pins_take(&processes[i % 2], &where, &all), order[i]);
-	assert_int_equal(pins_take(&processes[0], &where, &none), -EINVAL);
+		assert_int_equal(pins_take(&processes[i % 2], &where, &all, NO_CPU), order[i]);
+	assert_int_equal(pins_take(&processes[0], &where, &none, NO_CPU), -EINVAL);
 
 	/* A process can give back only what it has. */
 	assert_int_equal(pins_return(&processes[0], 4) + pins_return(&processes[0], UINT32_MAX), 0);
 	assert_int_equal(pins_return(&processes[1], 4), 1);
-	assert_int_equal(pins_take(&processes[0], &where, &all), 4);
+	assert_int_equal(pins_take(&processes[0], &where, &all, NO_CPU), 4);
 	assert_int_equal(pins_return_all(&processes[0]) + pins_return_all(&processes[1]), 10);
-	assert_int_equal(pins_take(&processes[0], &where, &all), 3);
-	assert_int_equal(pins_take(&processes[0], &where, &one), 2);
+	assert_int_equal(pins_take(&processes[0], &where, &all, NO_CPU), 3);
+	assert_int_equal(pins_take(&processes[0], &where, &one, NO_CPU), 2);
 	pins_return_all(&processes[0]);
+}
+
+TREE_TEST(a_pin_moves_only_for_a_gain)
+{
+	struct placement where = topology_locate(tree, "eth1", "");
+	cpu_set_t three = cpus_of("2-3,6");
+	struct pins old = { 0 }, new = { 0 };
+
+	where.fast_cpus = cpus_of("2");
+	assert_int_equal(pins_take(&old, &where, &three, NO_CPU), 3);
+	assert_int_equal(pins_take(&old, &where, &three, NO_CPU), 6);
+	assert_int_equal(pins_take(&new, &where, &three, NO_CPU), 2);
+	assert_int_equal(pins_take(&new, &where, &three, 2), -EALREADY);
+	pins_return_all(&old);
+	assert_int_equal(pins_take(&new, &where, &three, 2), 3);
+	pins_return(&new, 2);
+	assert_int_equal(pins_take(&new, &where, &three, 3), -EALREADY);
+	pins_return_all(&new);
 }
 
 /* Whether the kernel then grants a huge page is its own affair. */
