@@ -8,69 +8,65 @@
 
 #define CHECKSUM_BLOCK 32u
 /* Anything shorter is summed sooner in place than through a call. */
-#define CHECKSUM_LONG (4 * CHECKSUM_BLOCK)
+#define CHECKSUM_LONG (6 * CHECKSUM_BLOCK)
 
 /* The sum of whole blocks, which are also copied unless @to is NULL. */
 uint64_t checksum_blocks(uint8_t *to, const uint8_t *from, size_t length);
 /* What that does on a processor without wide vectors. */
 uint64_t checksum_blocks_portably(uint8_t *to, const uint8_t *from, size_t length);
 
-/* Adds @length bytes, which start at an even offset of what is being summed. */
-static inline uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t length)
+/* Takes the next @size bytes, eight at most, as a number. They are copied unless *@to is NULL. */
+ALWAYS_INLINE uint64_t checksum_word(uint8_t **to, const uint8_t **from, size_t size)
 {
-	uint64_t low = 0, high = 0;
-	uint32_t word;
-	uint16_t half = 0;
+	uint64_t word = 0;
+
+	memcpy(&word, *from, size);
+	*from += size;
+	if (*to)
+		*to = (uint8_t *)memcpy(*to, &word, size) + size;
+	return word;
+}
+
+/* Sums @length bytes, which start at an even offset, and copies them unless @to is NULL. */
+ALWAYS_INLINE uint64_t checksum_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+	unsigned __int128 sum = 0;
 
 	if (length >= CHECKSUM_LONG) {
 		size_t blocks = length - length % CHECKSUM_BLOCK;
 
-		low = checksum_blocks(NULL, bytes, blocks);
-		bytes += blocks;
+		sum = checksum_blocks(to, from, blocks);
+		to = to ? to + blocks : NULL;
+		from += blocks;
 		length -= blocks;
 	}
-	/* Halves are summed apart, so that no carry is lost. */
-	for (; length >= 8; bytes += 8, length -= 8) {
-		uint64_t pair;
-
-		memcpy(&pair, bytes, 8);
-		low += (uint32_t)pair;
-		high += pair >> 32;
+	for (; length >= CHECKSUM_BLOCK; length -= CHECKSUM_BLOCK) {
+#pragma GCC unroll 4
+		for (size_t at = 0; at < CHECKSUM_BLOCK; at += 8)
+			sum += checksum_word(&to, &from, 8);
 	}
-	if (length & 4) {
-		memcpy(&word, bytes, 4);
-		low += word;
-		bytes += 4;
-	}
-	if (length & 2) {
-		memcpy(&half, bytes, 2);
-		high += half;
-		bytes += 2;
-	}
-	if (length & 1) {
-		half = 0;
-		memcpy(&half, bytes, 1);
-		low += half;
-	}
-	return sum + low + high;
+	for (; length >= 8; length -= 8)
+		sum += checksum_word(&to, &from, 8);
+	if (length & 4)
+		sum += checksum_word(&to, &from, 4);
+	if (length & 2)
+		sum += checksum_word(&to, &from, 2);
+	if (length & 1)
+		sum += checksum_word(&to, &from, 1);
+	return (uint32_t)sum + ((uint64_t)sum >> 32) + (uint64_t)(sum >> 64);
 }
 
-/* Copies the bytes and returns their sum, in one pass. */
-static inline uint64_t checksum_copy(uint8_t *to, const uint8_t *from, size_t length)
+ALWAYS_INLINE uint64_t checksum_add(uint64_t sum, const uint8_t *bytes, size_t length)
 {
-	size_t blocks = length - length % CHECKSUM_BLOCK;
-	uint64_t sum = checksum_blocks(to, from, blocks);
-
-	memcpy(to + blocks, from + blocks, length - blocks);
-	return checksum_add(sum, from + blocks, length - blocks);
+	return sum + checksum_copy(NULL, bytes, length);
 }
 
 static inline uint16_t checksum_fold(uint64_t sum)
 {
-	sum = (sum & 0xffffffff) + (sum >> 32);
-	sum = (sum & 0xffff) + (sum >> 16);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t)((sum & 0xffff) + (sum >> 16));
+	/* Adding a rotation leaves the halves' sum, with its carry, in the upper half. */
+	uint32_t word = (uint32_t)((sum + (sum << 32 | sum >> 32)) >> 32);
+
+	return (uint16_t)((word + (word << 16 | word >> 16)) >> 16);
 }
 
 static inline bool checksum_holds(uint64_t sum)

@@ -115,6 +115,9 @@ bool wire_parse_error(const uint8_t *frame, uint32_t length, const struct mac *o
 uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
 			    const struct segment *segment);
 
+/* Writes the payload too, and the finished checksum. Returns the length of the frame. */
+uint32_t wire_write_frame(uint8_t *frame, const struct mac *own_mac, const struct segment *segment);
+
 /* Changes such headers into those of a segment at @seq with @length bytes. */
 void wire_renumber(uint8_t *frame, uint32_t seq, uint32_t length);
 
@@ -122,8 +125,5 @@ bool wire_is_ipv6(const uint8_t *frame);
 
 /* Computes the TCP checksum of a frame that wire_parse() accepted or that was written here. */
 void wire_finish_checksum(uint8_t *frame);
-
-/* Appends the payload to @headers bytes from wire_write_headers(), and finishes the checksum. */
-void wire_append_payload(uint8_t *frame, uint32_t headers, const uint8_t *payload, uint32_t length);
 
 #endif

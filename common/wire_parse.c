@@ -76,7 +76,7 @@ static bool parse_options(const uint8_t *at, uint32_t left, struct segment *segm
 	return true;
 }
 
-static bool sum_holds(uint64_t start, const uint8_t *bytes, uint32_t length)
+ALWAYS_INLINE bool sum_holds(uint64_t start, const uint8_t *bytes, uint32_t length)
 {
 	return checksum_holds(checksum_add(start, bytes, length));
 }
@@ -122,7 +122,9 @@ static enum wire_verdict parse_ipv4(const uint8_t *bytes, uint32_t length,
 	header = ipv4_header_length(ip);
 	if (header < IPV4_BYTES || ntohs(ip->length) < header || ntohs(ip->length) > length)
 		return WIRE_MALFORMED;
-	if (checksum != CHECKSUM_VERIFIED && !sum_holds(0, bytes, header))
+	if (checksum != CHECKSUM_VERIFIED &&
+	    !(likely(header == IPV4_BYTES) ? sum_holds(0, bytes, IPV4_BYTES)
+					   : sum_holds(0, bytes, header)))
 		return WIRE_BAD_CHECKSUM;
 	if (ip->fragment & htons(FRAGMENT_BITS))
 		return WIRE_OTHER;

@@ -3,41 +3,49 @@
 #define DONT_FRAGMENT 0x4000
 #define TWO_NOPS (KIND_NOP << 24 | KIND_NOP << 16)
 
-static uint8_t *put32(uint8_t *at, uint32_t value)
+/* Options are summed as they are written. Reading fields back would stall on the stores. */
+struct options_pen {
+	uint8_t *at;
+	uint64_t sum;
+};
+
+ALWAYS_INLINE void put32(struct options_pen *pen, uint32_t value)
 {
 	value = htonl(value);
-	memcpy(at, &value, sizeof(value));
-	return at + sizeof(value);
+	memcpy(pen->at, &value, sizeof(value));
+	pen->at += sizeof(value);
+	pen->sum += value;
 }
 
-static uint32_t write_options(uint8_t *start, const struct segment *segment)
+ALWAYS_INLINE void write_options(struct options_pen *pen, const struct segment *segment)
 {
-	uint8_t *at = start;
-
-	if (segment->options & OPTION_MSS)
-		at = put32(at, KIND_MSS << 24 | 4 << 16 | segment->mss);
-	if (segment->options & OPTION_SCALE)
-		at = put32(at, KIND_NOP << 24 | KIND_SCALE << 16 | 3 << 8 | segment->scale);
-	if (segment->options & OPTION_SACK)
-		at = put32(at, TWO_NOPS | KIND_SACK_PERMITTED << 8 | 2);
-	if (segment->options & OPTION_TIMESTAMP)
-		at = put32(put32(put32(at, ALIGNED_TIMESTAMP), segment->ts_value),
-			   segment->ts_echo);
+	if (unlikely(segment->options & OPTION_MSS))
+		put32(pen, KIND_MSS << 24 | 4 << 16 | segment->mss);
+	if (unlikely(segment->options & OPTION_SCALE))
+		put32(pen, KIND_NOP << 24 | KIND_SCALE << 16 | 3 << 8 | segment->scale);
+	if (unlikely(segment->options & OPTION_SACK))
+		put32(pen, TWO_NOPS | KIND_SACK_PERMITTED << 8 | 2);
+	if (likely(segment->options & OPTION_TIMESTAMP)) {
+		put32(pen, ALIGNED_TIMESTAMP);
+		put32(pen, segment->ts_value);
+		put32(pen, segment->ts_echo);
+	}
 	if (unlikely(segment->sack_count))
-		at = put32(at, TWO_NOPS | KIND_SACK << 8 | (2 + 8 * segment->sack_count));
-	for (uint32_t i = 0; i < segment->sack_count; i++)
-		at = put32(put32(at, segment->sacks[i].start), segment->sacks[i].end);
-	return (uint32_t)(at - start);
+		put32(pen, TWO_NOPS | KIND_SACK << 8 | (2 + 8 * segment->sack_count));
+	for (uint32_t i = 0; i < segment->sack_count; i++) {
+		put32(pen, segment->sacks[i].start);
+		put32(pen, segment->sacks[i].end);
+	}
 }
 
 /* These write the header for @length bytes of TCP, and return the sum of the pseudo-header. */
 
-static uint64_t write_ipv4(struct ipv4_header *ip, const struct segment *segment, uint32_t length)
+ALWAYS_INLINE uint64_t write_ipv4(struct ipv4_header *ip, const struct segment *segment,
+				  uint32_t length)
 {
 	uint16_t total = (uint16_t)(IPV4_BYTES + length);
 	uint32_t source = segment->tuple.local.words[3],
 		 destination = segment->tuple.remote.words[3];
-	/* Summed from registers: reading the fields back would stall on the narrow stores. */
 	uint64_t sum = (uint64_t)source + destination + htons(0x4500 | segment->tos) +
 		       htons(total) + htons(DONT_FRAGMENT) +
 		       htons((uint16_t)(segment->ttl << 8 | IPPROTO_TCP));
@@ -70,18 +78,20 @@ static uint64_t write_ipv6(struct ipv6_header *ip, const struct segment *segment
 	return ipv6_pseudo_sum(ip, length);
 }
 
-uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
-			    const struct segment *segment)
+ALWAYS_INLINE uint32_t write_frame(uint8_t *frame, const struct mac *own_mac,
+				   const struct segment *segment, bool whole)
 {
 	bool v4 = address_is_v4(&segment->tuple.remote);
 	uint8_t *ip = frame + ETHERNET_BYTES;
 	struct tcp_header *tcp = (struct tcp_header *)(ip + (v4 ? IPV4_BYTES : IPV6_BYTES));
-	uint32_t header = TCP_BYTES + write_options((uint8_t *)(tcp + 1), segment);
-	uint64_t pseudo_sum =
-		likely(v4)
-			? write_ipv4((struct ipv4_header *)ip, segment, header + segment->length)
-			: write_ipv6((struct ipv6_header *)ip, segment, header + segment->length);
+	struct options_pen pen = { (uint8_t *)(tcp + 1) };
+	uint32_t header;
+	uint64_t sum;
 
+	write_options(&pen, segment);
+	header = (uint32_t)(pen.at - (uint8_t *)tcp);
+	sum = likely(v4) ? write_ipv4((struct ipv4_header *)ip, segment, header + segment->length)
+			 : write_ipv6((struct ipv6_header *)ip, segment, header + segment->length);
 	*(struct ethernet_header *)frame =
 		(struct ethernet_header){ segment->peer_mac, *own_mac,
 					  htons(v4 ? ETHERTYPE_IPV4 : ETHERTYPE_IPV6) };
@@ -93,9 +103,27 @@ uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
 		.offset = (uint8_t)(header / 4 << 4),
 		.flags = segment->flags,
 		.window = htons(segment->window),
-		.checksum = checksum_fold(pseudo_sum),
 	};
-	return (uint32_t)((uint8_t *)tcp - frame) + header;
+	if (whole) {
+		sum += pen.sum + tcp->source + tcp->destination + tcp->seq + tcp->ack +
+		       tcp->window + htons((uint16_t)(tcp->offset << 8 | tcp->flags));
+		tcp->checksum = (uint16_t)~checksum_fold(
+			sum + checksum_copy(pen.at, segment->payload, segment->length));
+	} else {
+		tcp->checksum = checksum_fold(sum);
+	}
+	return (uint32_t)(pen.at - frame);
+}
+
+uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
+			    const struct segment *segment)
+{
+	return write_frame(frame, own_mac, segment, false);
+}
+
+uint32_t wire_write_frame(uint8_t *frame, const struct mac *own_mac, const struct segment *segment)
+{
+	return write_frame(frame, own_mac, segment, true) + segment->length;
 }
 
 bool wire_is_ipv6(const uint8_t *frame)
@@ -138,13 +166,4 @@ void wire_finish_checksum(uint8_t *frame)
 	/* Adding the field's complement cancels whatever it holds now. */
 	sum += (uint16_t)~tcp->checksum;
 	tcp->checksum = (uint16_t)~checksum_fold(checksum_add(sum, (uint8_t *)tcp, length));
-}
-
-void wire_append_payload(uint8_t *frame, uint32_t headers, const uint8_t *payload, uint32_t length)
-{
-	uint32_t start = ETHERNET_BYTES + (wire_is_ipv6(frame) ? IPV6_BYTES : IPV4_BYTES);
-	uint64_t sum = checksum_copy(frame + headers, payload, length);
-
-	((struct tcp_header *)(frame + start))->checksum =
-		(uint16_t)~checksum_fold(checksum_add(sum, frame + start, headers - start));
 }

@@ -1,5 +1,4 @@
 /* Builds segments, with the window and the acknowledgement that each carries. */
-#include "common/checksum.h"
 #include "fastpath/tcp/visit.h"
 
 struct tx_frame *tx_reserve(struct engine *engine)
@@ -70,27 +69,24 @@ static void add_signals(struct visit *visit, struct segment *segment)
 	}
 }
 
-/* Finishes the checksum too, unless the port will. Returns false when the stream is corrupt. */
-static bool add_payload(struct visit *visit, uint8_t *frame, uint32_t headers, uint32_t seq,
-			uint32_t *cursor, uint32_t length)
+/* Finishes the checksum too, unless the port will. Returns 0 when the stream is corrupt. */
+static uint32_t write_frame(struct visit *visit, uint8_t *frame, struct segment *segment,
+			    uint32_t *cursor)
 {
 	struct chunk_store *store = &visit->arena->store;
+	const struct mac *mac = &visit->engine->core->mac;
 	bool offload = visit->engine->checksum_offload;
+	uint32_t part = segment->length, headers;
 
-	if (!offload && length >= CHECKSUM_LONG) {
-		uint32_t part = length;
-		const uint8_t *payload = stream_seek(store, cursor, seq, &part);
-
-		if (likely(payload && part == length)) {
-			wire_append_payload(frame, headers, payload, part);
-			return true;
-		}
-	}
-	if (unlikely(!stream_read(store, cursor, seq, frame + headers, length)))
-		return false;
+	segment->payload = part ? stream_seek(store, cursor, segment->seq, &part) : frame;
+	if (likely(!offload && segment->payload && part == segment->length))
+		return wire_write_frame(frame, mac, segment);
+	headers = wire_write_headers(frame, mac, segment);
+	if (unlikely(!stream_read(store, cursor, segment->seq, frame + headers, segment->length)))
+		return 0;
 	if (!offload)
 		wire_finish_checksum(frame);
-	return true;
+	return headers + segment->length;
 }
 
 bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length, uint8_t flags)
@@ -99,7 +95,7 @@ bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t leng
 	struct flow *flow = visit->flow;
 	struct tx_frame *frame = tx_reserve(engine);
 	struct segment segment;
-	uint32_t edge = possible_edge(visit), headers;
+	uint32_t edge = possible_edge(visit);
 
 	if (unlikely(!frame)) {
 		visit_in_turn(visit);
@@ -113,12 +109,11 @@ bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t leng
 	segment.length = length;
 	if (unlikely(flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE | FLOW_ECN)))
 		add_signals(visit, &segment);
-	headers = wire_write_headers(frame->bytes, &engine->core->mac, &segment);
-	if (unlikely(!add_payload(visit, frame->bytes, headers, seq, cursor, length))) {
+	frame->length = write_frame(visit, frame->bytes, &segment, cursor);
+	if (unlikely(!frame->length)) {
 		visit_fail(visit, FLOW_FAULT);
 		return false;
 	}
-	frame->length = headers + length;
 	frame->partial_checksum = engine->checksum_offload;
 	engine->tx.count++;
 
