@@ -21,6 +21,10 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+/* The first inlines all that a function calls, across files. The others are left out of that. */
+#define FLATTEN __attribute__((flatten))
+#define NOINLINE __attribute__((noinline))
+#define COLD __attribute__((cold, noinline))
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

@@ -11,7 +11,7 @@
 #define CHECKSUM_LONG (6 * CHECKSUM_BLOCK)
 
 /* The sum of whole blocks, which are also copied unless @to is NULL. */
-uint64_t checksum_blocks(uint8_t *to, const uint8_t *from, size_t length);
+NOINLINE uint64_t checksum_blocks(uint8_t *to, const uint8_t *from, size_t length);
 /* What that does on a processor without wide vectors. */
 uint64_t checksum_blocks_portably(uint8_t *to, const uint8_t *from, size_t length);
 

@@ -29,7 +29,7 @@ static inline void spin_unlock(struct spinlock *lock)
 	store_release(&lock->owner, LOCK_FREE);
 }
 
-void spin_wait(struct spinlock *lock, enum lock_owner owner);
+COLD void spin_wait(struct spinlock *lock, enum lock_owner owner);
 
 static inline void spin_lock(struct spinlock *lock, enum lock_owner owner)
 {

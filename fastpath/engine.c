@@ -19,7 +19,7 @@ void engine_init(struct engine *engine, struct core *core, const struct engine_i
 	engine->replays = &core->replays;
 }
 
-static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
+FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
 {
 	struct flow *flow = &engine->core->flows[id];
 	uint32_t home = crew_home(engine, id);

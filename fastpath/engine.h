@@ -150,9 +150,9 @@ void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count)
 
 /* notices.c */
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
-void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
+NOINLINE void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
 /* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
-void engine_announce(struct engine *engine, uint32_t most);
+NOINLINE void engine_announce(struct engine *engine, uint32_t most);
 void engine_wake(struct engine *engine);
 
 /* Wakes the other cores that have been given work. */

@@ -44,7 +44,7 @@ void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint)
 	notices->queue[notices->tail++ % MAX_NOTICES] = (struct notice){ program, endpoint };
 }
 
-void engine_announce(struct engine *engine, uint32_t most)
+FLATTEN void engine_announce(struct engine *engine, uint32_t most)
 {
 	struct notices *notices = &engine->notices;
 

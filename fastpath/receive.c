@@ -87,7 +87,7 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct arr
 	return true;
 }
 
-bool engine_replay(struct engine *engine)
+NOINLINE bool engine_replay(struct engine *engine)
 {
 	struct ring *ring = engine->replays;
 	struct visit visit = { .flow = NULL };
@@ -125,7 +125,7 @@ static void parse_short_frames(struct engine *engine, const struct rx_frame *fra
 		engine_prefetch(engine, ids, found);
 }
 
-void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+FLATTEN void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
 	struct arrival arrivals[BURST];
 	struct visit visit = { .flow = NULL };

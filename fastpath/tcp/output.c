@@ -114,7 +114,7 @@ enum progress {
 	PORT_FULL,
 };
 
-static enum progress resend_next(struct visit *visit)
+NOINLINE static enum progress resend_next(struct visit *visit)
 {
 	struct scoreboard board = visit_scoreboard(visit);
 	struct interval lost = scoreboard_first_lost(&board);
@@ -218,7 +218,7 @@ static bool send_data(struct visit *visit)
 	return progress != PORT_FULL;
 }
 
-void tcp_output(struct visit *visit)
+FLATTEN NOINLINE void tcp_output(struct visit *visit)
 {
 	struct flow *flow = visit->flow;
 	bool finished;
@@ -241,8 +241,15 @@ void tcp_output(struct visit *visit)
 
 void tcp_answer(struct visit *visit)
 {
+	const uint64_t unusual =
+		FLOW_FIN_QUEUED | FLOW_RESEND_ALL | FLOW_ABORTING | FLOW_SCOREBOARD;
 	const struct flow *flow = visit->flow;
 
-	if (!visit->engine->joins_runs || sendq_ready(flow) <= flow->mss || !visit_hold(visit))
+	/* A request has come, and the last reply is acknowledged. */
+	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_OWED | unusual)) ==
+			   (FLOW_ACTIVE | FLOW_ACK_OWED) &&
+		   flow->snd_una == flow->snd_end))
+		tcp_acknowledge(visit);
+	else if (!visit->engine->joins_runs || sendq_ready(flow) <= flow->mss || !visit_hold(visit))
 		tcp_output(visit);
 }

@@ -22,7 +22,7 @@ static uint32_t chunk_end(const struct ledger *ledger, uint32_t id)
 	return ledger->chunks[id].start + chunk_capacity(id);
 }
 
-static void drop_chain(struct visit *visit, struct flow *flow)
+NOINLINE static void drop_chain(struct visit *visit, struct flow *flow)
 {
 	uint32_t head = flow->rx_head;
 
@@ -58,7 +58,7 @@ static void place(struct visit *visit, uint32_t id, uint32_t start)
 	chunk_describe(&visit->arena->store, id, start);
 }
 
-static uint32_t new_chunk(struct visit *visit, bool large)
+NOINLINE static uint32_t new_chunk(struct visit *visit, bool large)
 {
 	if (!large)
 		sweep(visit);

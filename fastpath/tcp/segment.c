@@ -89,7 +89,8 @@ static uint32_t write_frame(struct visit *visit, uint8_t *frame, struct segment 
 	return headers + segment->length;
 }
 
-bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length, uint8_t flags)
+FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length,
+			       uint8_t flags)
 {
 	struct engine *engine = visit->engine;
 	struct flow *flow = visit->flow;

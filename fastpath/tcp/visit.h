@@ -33,9 +33,9 @@ static inline struct scoreboard visit_scoreboard(const struct visit *visit)
 bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow);
 /* Shows the program what has changed, and unlocks the flow. */
 void visit_end(struct visit *visit);
-void visit_alert(struct visit *visit, enum urgency urgency);
+NOINLINE void visit_alert(struct visit *visit, enum urgency urgency);
 /* Stops serving the flow, and has the slow path reset it. */
-void visit_fail(struct visit *visit, enum flow_flag why);
+COLD void visit_fail(struct visit *visit, enum flow_flag why);
 /* Comes back to the flow in the next round. */
 void visit_again(struct visit *visit);
 /* Comes back to it when the port has run dry. Returns false if it cannot. */
@@ -53,8 +53,8 @@ uint32_t engine_next_turn(struct engine *engine);
 void tcp_input(struct visit *visit, const struct segment *segment);
 /* The bytes up to @end have been stored, the last of them from @segment. */
 void tcp_accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end);
-void tcp_accept_fin(struct visit *visit);
-void tcp_fin_acked(struct visit *visit);
+NOINLINE void tcp_accept_fin(struct visit *visit);
+NOINLINE void tcp_fin_acked(struct visit *visit);
 
 /* output.c */
 
@@ -63,7 +63,7 @@ void tcp_output(struct visit *visit);
 /* The same after segments have come. It may wait for those behind them. */
 void tcp_answer(struct visit *visit);
 /* Sends one segment beyond the congestion window: a new one, or else the last again. */
-void tcp_send_probe(struct visit *visit);
+COLD void tcp_send_probe(struct visit *visit);
 
 /* segment.c */
 
@@ -80,13 +80,13 @@ struct tx_frame *tx_reserve(struct engine *engine);
 /* train.c */
 
 /* Repeats the batch's last frame, a new segment, up to @most times. Returns how many have gone. */
-uint32_t train_send(struct visit *visit, uint32_t most);
+NOINLINE uint32_t train_send(struct visit *visit, uint32_t most);
 /* The first of @frames has been through tcp_input() as @lead. Returns how many more it took. */
-uint32_t train_receive(struct visit *visit, struct segment *lead, const struct rx_frame *frames,
-		       uint32_t count);
+NOINLINE uint32_t train_receive(struct visit *visit, struct segment *lead,
+				const struct rx_frame *frames, uint32_t count);
 
 /* local.c: moves bytes both ways between the two ends of a connection inside this host. */
-void local_exchange(struct visit *visit);
+NOINLINE void local_exchange(struct visit *visit);
 
 /* sendq.c */
 
@@ -123,27 +123,29 @@ enum gap_news {
 };
 
 /* Notes data beyond a gap. */
-enum gap_news gaps_add(struct flow *flow, struct interval *beyond, uint32_t start, uint32_t end);
+NOINLINE enum gap_news gaps_add(struct flow *flow, struct interval *beyond, uint32_t start,
+				uint32_t end);
 /* Returns how far the data runs without a gap once it has reached @position. */
-uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t position);
+NOINLINE uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t position);
 /* Adds the SACK blocks. */
-void gaps_describe(const struct flow *flow, const struct interval *beyond, struct segment *ack);
+NOINLINE void gaps_describe(const struct flow *flow, const struct interval *beyond,
+			    struct segment *ack);
 
 /* recovery.c */
 
 /* snd_una has moved on from @before, or not. @duplicate is in the sense of RFC 5681. */
-void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
-		     bool duplicate);
+NOINLINE void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
+			      bool duplicate);
 /* Acts on FLOW_RESEND_ALL. */
-void recovery_restart(struct visit *visit);
+COLD void recovery_restart(struct visit *visit);
 /* Sets the timer of the tail probe. */
-void recovery_watch(struct visit *visit);
-void recovery_on_time(struct visit *visit);
+NOINLINE void recovery_watch(struct visit *visit);
+NOINLINE void recovery_on_time(struct visit *visit);
 
 /* window.c */
-void window_grow(struct visit *visit, uint32_t acked);
-void window_on_loss(struct visit *visit);
-void window_on_marks(struct visit *visit, uint32_t acked);
+NOINLINE void window_grow(struct visit *visit, uint32_t acked);
+COLD void window_on_loss(struct visit *visit);
+NOINLINE void window_on_marks(struct visit *visit, uint32_t acked);
 /* There is something to send again, after a time with nothing in flight. */
 void window_on_resuming(struct visit *visit);
 /* The segment that was being timed has arrived, and so have the bytes up to @acked_to. */
@@ -152,11 +154,11 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
 /* pacing.c */
 
 /* If a segment may not leave yet, this comes back to the flow when it may. */
-bool pacing_allows(struct visit *visit);
-void pacing_charge(struct visit *visit, uint32_t length);
+NOINLINE bool pacing_allows(struct visit *visit);
+NOINLINE void pacing_charge(struct visit *visit, uint32_t length);
 /* The most bytes in flight for which pacing_spread() need not be asked. */
 uint32_t pacing_free_window(const struct flow *flow);
 /* Does the work of both for a flow that has a window and no rate. */
-bool pacing_spread(struct visit *visit, uint32_t length);
+NOINLINE bool pacing_spread(struct visit *visit, uint32_t length);
 
 #endif
