@@ -93,16 +93,23 @@ static void serve_mailbox(struct engine *engine, uint32_t program, uint32_t inde
 	struct arena *arena = engine->tenants[program].arena;
 	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
 	struct bitset_scan scan = { 0 };
-	uint32_t endpoint;
+	uint32_t ids[BURST], count, endpoint;
 
-	while (bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint)) {
-		uint32_t id = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
-		uint32_t home = crew_home(engine, id);
+	do {
+		for (count = 0; count < BURST &&
+				bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint);
+		     count++) {
+			uint32_t id = ids[count] = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
+			uint32_t home = crew_home(engine, id);
 
-		if (unlikely(home != index))
-			store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS], (uint8_t)home);
-		serve_flow(engine, id, false);
-	}
+			if (unlikely(home != index))
+				store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS],
+					      (uint8_t)home);
+		}
+		engine_prefetch(engine, ids, count);
+		for (uint32_t i = 0; i < count; i++)
+			serve_flow(engine, ids[i], false);
+	} while (count == BURST);
 }
 
 void engine_adopt_mail(struct engine *engine, uint32_t program)

@@ -121,8 +121,7 @@ static void parse_short_frames(struct engine *engine, const struct rx_frame *fra
 	}
 	for (uint32_t i = 0; i < found; i++)
 		ids[i] = load_relaxed(buckets[i]);
-	if (found > 1)
-		engine_prefetch(engine, ids, found);
+	engine_prefetch(engine, ids, found);
 }
 
 FLATTEN void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
