@@ -60,7 +60,7 @@ def parse() -> argparse.Namespace:
         prog="scripts/compare.sh",
         description="Installs missing packages, builds accel, and compares it with Linux "
         "on test hosts in network namespaces. Uses sudo when not run as root. "
-        "The default run takes about five minutes.",
+        "The default run takes about four minutes.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
         f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
     )
@@ -98,7 +98,7 @@ def parse() -> argparse.Namespace:
     add(
         "--seconds",
         type=_seconds,
-        default=0.5,
+        default=0.7,
         metavar="S",
         help="length of one run (default: %(default)g)",
     )

@@ -24,7 +24,7 @@ GROUPS = {
         "the main figures",
         "wire-redis-?et-50 wire-redis-get-1 wire-memcached-50 wire-nginx-50 wire-echo-50 "
         "wire-connect-50 wire-iperf3-1 wire-redis-get-50-neighbour same-host-redis-get-50 "
-        "linux-client-redis-get-50 unserved-redis unserved-mixed elide-echo-64k",
+        "linux-client-redis-get-50 unserved-redis unserved-mixed unserved-start elide-echo-64k",
     ),
     "speed": Group(
         "every figure of docs/performance.md",

@@ -11,6 +11,9 @@ from .workload import WARM_UP_SECONDS, Load, accelerated
 
 PORT = 7000
 MESSAGE_BYTES = 64
+# Two readings of the clock for every request would be a tenth of the client's work on accel.
+TIME_EVERY = 7
+CLIENT_OPTIONS = f"--size {MESSAGE_BYTES} --time-every {TIME_EVERY}"
 # What a busy client is usually given. Without them, TIME_WAIT uses up its ports within seconds.
 PORT_REUSE = {"net.ipv4.tcp_tw_reuse": "1", "net.ipv4.ip_local_port_range": "1024 65535"}
 PORT_REUSE_NOTE = "on both stacks the hosts have {}.".format(
@@ -37,7 +40,7 @@ class SmallEcho:
 
     @property
     def caveat(self) -> str:
-        return "The echo's client compares every byte of every reply."
+        return f"The echo's client compares every byte, and times one request in {TIME_EVERY}."
 
     def prepare(self, pair: Pair) -> float:
         start_server(pair.server)
@@ -48,7 +51,7 @@ class SmallEcho:
 
     def run_client(self, pair: Pair, seconds: float, more_options: str = "") -> Totals:
         host = pair.client
-        options = f"--size {MESSAGE_BYTES} --connections {self.connections} {more_options}"
+        options = f"{CLIENT_OPTIONS} --connections {self.connections} {more_options}"
         options += f" --warm-up-ms 0 --run-ms {round(1000 * seconds)} {pair.server.address} {PORT}"
         output = host.run(
             [host.build.bench_program("load-client"), *options.split()],

@@ -19,7 +19,7 @@ struct connection {
 	struct watched socket;
 	struct exchange exchange;
 	uint64_t turn;
-	uint64_t due; /* when its request should have left */
+	uint64_t due; /* when its request should have left; 0 if it is not timed */
 };
 
 struct traffic traffic;
@@ -32,6 +32,7 @@ static uint8_t *scratch;
 
 /* A ring of the idle connections, longest idle first, so that all are used in turn. */
 static struct connection **idle;
+static size_t idle_head, idle_tail;
 static uint64_t begun;
 
 static uint64_t in_flight(void)
@@ -121,9 +122,14 @@ static bool receive_more(struct connection *connection)
 	return !reply->left;
 }
 
+static size_t after(size_t place)
+{
+	return place + 1 < settings.connections ? place + 1 : 0;
+}
+
 static struct connection *next_idle(void)
 {
-	return idle[begun % settings.connections];
+	return idle[idle_head];
 }
 
 /* Sends the exchange that has been made for the next idle connection. */
@@ -132,6 +138,7 @@ static void launch(uint64_t due)
 	struct connection *connection = next_idle();
 
 	begun++;
+	idle_head = after(idle_head);
 	connection->due = due;
 	if (settings.reconnect)
 		start_opening(connection);
@@ -153,9 +160,13 @@ static void finish(struct connection *connection, struct tally *tally)
 	if (settings.reconnect)
 		must(close(connection->socket.fd), "close");
 	if (tally)
+		tally->requests++;
+	if (tally && connection->due)
 		histogram_add(&tally->latencies, nanoseconds_now() - connection->due);
 	traffic.replies_checked += connection->exchange.use == CHECKED;
-	idle[traffic.requests++ % settings.connections] = connection;
+	traffic.requests++;
+	idle[idle_tail] = connection;
+	idle_tail = after(idle_tail);
 }
 
 /* Serves the connections that become ready within @wait, which may be NEVER. */
@@ -215,11 +226,14 @@ static uint64_t gap(void)
 
 static void run_closed(uint64_t end, struct tally *tally)
 {
-	for (uint64_t now; (now = nanoseconds_now()) < end;) {
-		if (in_flight() < settings.in_flight)
-			begin(LOAD, now);
-		else
-			serve(NEVER, tally);
+	uint64_t untimed = 0;
+
+	while (nanoseconds_now() < end) {
+		while (in_flight() < settings.in_flight) {
+			begin(LOAD, untimed ? 0 : nanoseconds_now());
+			untimed = (untimed ?: settings.time_every) - 1;
+		}
+		serve(NEVER, tally);
 	}
 }
 

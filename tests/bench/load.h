@@ -11,13 +11,14 @@
 
 struct load_settings {
 	uint64_t connections;
-	uint64_t in_flight; /* 0 for one on every connection */
-	uint64_t rate;	    /* 0 for a closed loop */
-	uint64_t reconnect; /* 1 for a new connection for each request */
+	uint64_t in_flight;  /* 0 for one on every connection */
+	uint64_t rate;	     /* 0 for a closed loop */
+	uint64_t time_every; /* in a closed loop, one request in this many is timed */
+	uint64_t reconnect;  /* 1 for a new connection for each request */
 };
 
 struct tally {
-	uint64_t time;
+	uint64_t time, requests;
 	uint64_t unsent; /* of an open loop's requests, those still waiting at the end */
 	struct histogram latencies;
 };

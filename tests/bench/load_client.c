@@ -16,7 +16,7 @@ static const char purpose[] =
 	"after the warm-up, one after each run, and one after a last check of every key.";
 
 static struct exchange_settings exchanges = { .payloads.size = 64, .check_every = 64, .seed = 1 };
-static struct load_settings load = { .connections = 1 };
+static struct load_settings load = { .connections = 1, .time_every = 1 };
 static uint64_t warm_up_ms = 100, run_ms = 1000;
 
 static const struct setting settings[] = {
@@ -34,6 +34,8 @@ static const struct setting settings[] = {
 	  "length of the run; with 0, each input line gives one, and 0 ends them" },
 	{ "--check-every", &exchanges.check_every, 1, MILLION,
 	  "one in this many replies above 1 KiB is compared in full" },
+	{ "--time-every", &load.time_every, 1, MILLION,
+	  "in a closed loop, one in this many requests has its latency measured" },
 	{ "--sendfile", &exchanges.payloads.sendfile, 0, 1,
 	  "1 sends payloads from a file in memory" },
 	{ "--recycle", &exchanges.payloads.recycle, 0, 1,
@@ -53,8 +55,8 @@ static void report(void)
 {
 	printf("{\"requests\": %" PRIu64 ", \"seconds\": %.6f, \"unsent\": %" PRIu64
 	       ", \"p50_us\": %.1f, \"p99_us\": %.1f, \"p999_us\": %.1f, ",
-	       tally.latencies.total, (double)tally.time / NANOSECONDS, tally.unsent,
-	       quantile_us(0.5), quantile_us(0.99), quantile_us(0.999));
+	       tally.requests, (double)tally.time / NANOSECONDS, tally.unsent, quantile_us(0.5),
+	       quantile_us(0.99), quantile_us(0.999));
 	printf("\"all_requests\": %" PRIu64 ", \"replies_checked\": %" PRIu64
 	       ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64 "}\n",
 	       traffic.requests, traffic.replies_checked, traffic.bytes_sent,

@@ -42,7 +42,7 @@ class _Crowd:
     def connect(self, connections: int) -> list[LoadClient]:
         """Returns once each has carried a request."""
         ports = self._ports[:connections]
-        options = ["--size", str(echo.MESSAGE_BYTES), "--in-flight", str(IN_FLIGHT)]
+        options = f"{echo.CLIENT_OPTIONS} --in-flight {IN_FLIGHT}".split()
         clients = [LoadClient(self.pair, p, connections // len(ports), options) for p in ports]
         for client in clients:
             client.totals()
