@@ -119,8 +119,8 @@ def _notes(document: Document) -> list[str]:
     machine, rounds = document["machine"], document["settings"]["rounds"]
     return [
         str(document["note"]),
-        f"Medians of {rounds} interleaved rounds, with the lowest and highest (unserved: the 95% "
-        "interval). Logarithmic scale.",
+        f"Medians of {rounds} interleaved rounds, on a logarithmic scale. Ranges: lowest to "
+        "highest, or from many short samples the 95% interval.",
         f"{machine['cpu']}, two CPUs, Linux {machine['kernel']}.",
     ]
 

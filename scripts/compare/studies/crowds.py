@@ -128,8 +128,8 @@ class IdleCrowd:
     connections: int
     caveat = (
         f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request. "
-        "Shared pages count once, and page tables count. The kernel's are half the growth of the "
-        "machine's slab: on accel, the stand-in socket."
+        "Shared pages count once, and page tables count.\nThe kernel's bytes are half the growth "
+        "of the machine's slab, for both ends: on a host with accel, the stand-in socket."
     )
 
     @property
@@ -155,6 +155,7 @@ class IdleCrowd:
                 Figure(f"{part}_bytes", f"bytes: {label}", aim=aim, compared=False)
                 for part, label, aim in sizes
             ),
+            Figure("fixed_mib", "MiB of those three beforehand", ",.1f", compared=False),
         )
 
     def samples(self, this: Round) -> Iterator[Sample]:
@@ -174,6 +175,7 @@ class IdleCrowd:
         time.sleep(IDLE_SECONDS)
         daemons = crowd.pair.server.daemon_pids()
         values = {"idle_cpu": share_used([daemons], IDLE_SECONDS)[0]} if daemons else {}
+        values["fixed_mib"] = before["server"] / 2**20
         for part, size in crowd.memory().items():
             values[f"{part}_bytes"] = (size - before[part]) / self.connections
         return values
