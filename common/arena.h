@@ -64,10 +64,23 @@ struct accept_queue {
 	} entries[MAX_BACKLOG];
 };
 
-/* Endpoints that a daemon should look at. While `armed`, it must also be woken. */
+#define MAILBOX_LANES 64u
+
+/*
+ * Endpoints that a daemon should look at. While `armed`, it must also be woken.
+ *
+ * Lane 0 is for anyone. A pinned thread posts to the lane of its CPU, so that no other CPU of the
+ * program writes those cache lines. The fast path gathers the others into lane 0.
+ */
 struct mailbox {
 	_Alignas(CACHE_LINE) _Atomic uint32_t armed;
-	_Alignas(CACHE_LINE) struct bitset endpoints;
+	_Atomic uint64_t open_lanes; /* a bit for each but lane 0, set before its first use */
+	union {
+		struct bitset endpoints;
+		struct {
+			_Alignas(CACHE_LINE) struct bitset endpoints;
+		} lanes[MAILBOX_LANES];
+	};
 };
 
 struct arena {
@@ -99,17 +112,53 @@ static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)
 }
 
 /* Adds @id, and returns whether the caller must wake the daemon. */
+static inline bool mailbox_post_in(struct mailbox *mailbox, uint32_t lane, uint32_t id)
+{
+	bitset_add(&mailbox->lanes[lane].endpoints, id);
+	return atomic_load(&mailbox->armed) && atomic_exchange(&mailbox->armed, 0);
+}
+
 static inline bool mailbox_post(struct mailbox *mailbox, uint32_t id)
 {
-	bitset_add(&mailbox->endpoints, id);
-	return atomic_load(&mailbox->armed) && atomic_exchange(&mailbox->armed, 0);
+	return mailbox_post_in(mailbox, 0, id);
+}
+
+static inline bool mailbox_pending(struct mailbox *mailbox)
+{
+	for_each_bit(lane, atomic_load(&mailbox->open_lanes) | 1) {
+		if (bitset_pending(&mailbox->lanes[lane].endpoints))
+			return true;
+	}
+	return false;
+}
+
+/* Moves all that has been posted into `endpoints`. */
+static inline void mailbox_gather(struct mailbox *mailbox)
+{
+	for_each_bit(lane, atomic_load(&mailbox->open_lanes) & ~bit_of(0)) {
+		uint64_t bits;
+
+		for (uint32_t base = 0;
+		     (bits = bitset_take(&mailbox->lanes[lane].endpoints, &base)); base += 64)
+			bitset_add_word(&mailbox->endpoints, base, bits);
+	}
+}
+
+/* Returns the lane in which a thread on @cpu may post to the fast path. */
+static inline uint32_t arena_open_lane(struct arena *arena, uint32_t cpu)
+{
+	uint32_t lane = 1 + cpu % (MAILBOX_LANES - 1);
+
+	for (uint32_t core = 0; core < MAX_CORES; core++)
+		atomic_fetch_or(&arena->to_fast[core].open_lanes, bit_of(lane));
+	return lane;
 }
 
 /* Asks to be woken. Returns false when there is work already, which may come with no wake-up. */
 static inline bool mailbox_arm(struct mailbox *mailbox)
 {
 	atomic_store(&mailbox->armed, 1);
-	return !bitset_pending(&mailbox->endpoints);
+	return !mailbox_pending(mailbox);
 }
 
 /* Of the 64 bits of struct holder at byte @offset, those that some live process has set. */

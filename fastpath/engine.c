@@ -95,6 +95,7 @@ static void serve_mailbox(struct engine *engine, uint32_t program, uint32_t inde
 	struct bitset_scan scan = { 0 };
 	uint32_t ids[BURST], count, endpoint;
 
+	mailbox_gather(&arena->to_fast[index]);
 	do {
 		for (count = 0; count < BURST &&
 				bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint);
@@ -131,7 +132,7 @@ static bool serve_programs(struct engine *engine)
 		uint32_t program = engine->polled[i];
 		struct tenant *tenant = &engine->tenants[program];
 
-		if (!bitset_pending(&tenant->arena->to_fast[engine->index].endpoints)) {
+		if (!mailbox_pending(&tenant->arena->to_fast[engine->index])) {
 			if (engine->now - tenant->active_at > POLL_TIME)
 				rest_program(engine, i);
 			continue;

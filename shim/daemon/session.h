@@ -60,7 +60,7 @@ static inline void session_kick(uint32_t id)
 {
 	static const uint64_t one = 1;
 
-	if (unlikely(mailbox_post(arena_mailbox(session.arena, id), id)))
+	if (unlikely(mailbox_post_in(arena_mailbox(session.arena, id), self.lane, id)))
 		sys(SYS_write, own_fd(&session.fast_doorbell), &one, sizeof(one));
 }
 

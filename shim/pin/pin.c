@@ -97,6 +97,7 @@ static void leave_alone(void)
 		own.pin->id = 0;
 	}
 	own.pin = NULL;
+	self.lane = 0;
 	own.state = LEFT_ALONE;
 }
 
@@ -140,6 +141,7 @@ static bool record_pin(uint32_t cpu)
 	pins_end = max_of(pins_end, pin + 1);
 	*pin = (struct pin){ (pid_t)sys(SYS_gettid), pthread_self(), cpu };
 	own.pin = pin;
+	self.lane = arena_open_lane(session.arena, cpu);
 	return true;
 }
 
@@ -180,6 +182,7 @@ static void review_pin(void)
 	if (own.state == PINNED ? loosen() : !own.pin->overruled) {
 		spare = own.pin->cpu;
 		own.pin->cpu = (uint32_t)cpu;
+		self.lane = arena_open_lane(session.arena, own.pin->cpu);
 		log_at(LOG_INFO, "moving thread %d to CPU %d", own.pin->id, cpu);
 		own.state = LIFTED;
 	} else {
@@ -235,6 +238,7 @@ void pin_after_fork_in_child(void)
 		loosen();
 	own.state = own.pin && own.pin->overruled ? LEFT_ALONE : UNDECIDED;
 	own.pin = NULL;
+	self.lane = 0;
 	pins_end = pins;
 	store_relaxed(&mutex.state, MUTEX_FREE);
 }

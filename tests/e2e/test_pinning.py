@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import procfs
-from ends import PROGRAMS
+from ends import MIB, PROGRAMS, End, assert_verified
 from lab import loopback_host
 
 
@@ -71,6 +71,17 @@ def test_a_thread_leaves_the_fast_paths_cpu_once_another_is_free(site):
 
     new.wait_for_text(f"main={site.free}\n")
     site.host.daemon.wait_for_stats(threads_pinned=1, connections_opened=4)
+
+
+def test_pinned_threads_carry_exact_streams(site):
+    end, env = End(site.host, accel=True), {"ACCEL_PIN": "auto"}
+    server = end.listen("echo", flows=4, env=env)
+    site.host.daemon.wait_for_stats(threads_pinned=1)
+
+    assert_verified(end.connect(end, "exchange", 4 * MIB, flows=4, env=env), 4 * MIB, flows=4)
+
+    server.finish()
+    end.assert_carried(connections=8, received=32 * MIB, sent=32 * MIB)
 
 
 def test_no_thread_or_child_inherits_a_pin(site):

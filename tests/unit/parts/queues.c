@@ -67,6 +67,27 @@ TEST(a_mailbox_asks_for_one_wake_up_each_time_it_is_armed)
 	assert_false(mailbox_arm(&mailbox));
 }
 
+TEST(lanes_are_apart_until_gathered_and_any_of_them_keeps_the_fast_path_awake)
+{
+	static const uint32_t ids[] = { 1, 2, 70, MAX_ENDPOINTS - 1 };
+	struct arena *arena = sparse_alloc(sizeof(*arena));
+	struct mailbox *mailbox = &arena->to_fast[MAX_CORES - 1];
+	uint32_t one = arena_open_lane(arena, 0), other = arena_open_lane(arena, 62), id;
+	struct bitset_scan scan = { 0 };
+
+	assert_true(one && other && one != other && mailbox_arm(mailbox));
+	assert_true(mailbox_post_in(mailbox, other, ids[0]));
+	assert_false(bitset_pending(&mailbox->endpoints) || mailbox_arm(mailbox));
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		mailbox_post_in(mailbox, i == 1 ? 0 : one, ids[i]);
+
+	mailbox_gather(mailbox);
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		assert_true(bitset_next(&mailbox->endpoints, &scan, &id) && id == ids[i]);
+	assert_false(bitset_next(&mailbox->endpoints, &scan, &id) || mailbox_pending(mailbox));
+	sparse_free(arena, sizeof(*arena));
+}
+
 static void note_wake(void *context, uint32_t channel, enum channel_sleep how)
 {
 	((uint32_t *)context)[channel] += how;
