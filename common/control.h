@@ -24,7 +24,7 @@ enum control_op {
 	CONTROL_FORK,
 	/* With a listening socket, `open`, and its `id` if it has one. Reply: `id`. */
 	CONTROL_LISTEN,
-	/* With a socket that is not connected, and `open`. Reply: `id` is its endpoint. */
+	/* With a socket that is not connected, and `open`. Reply: its endpoint's `id`; `spares`. */
 	CONTROL_CONNECT,
 	/* Reply: the doorbell of channel `id`. */
 	CONTROL_DOORBELL,
@@ -64,6 +64,19 @@ enum control_op {
 /* The result that leaves a socket to the kernel. Other failures are the program's to see. */
 #define CONTROL_USE_KERNEL (-EXDEV)
 
+/* A connection that acceld has made ready. It is taken back after SPARE_LIFE. */
+struct spare {
+	uint32_t endpoint, generation;
+};
+
+#define SPARE_LIFE (40 * MILLISECOND)
+#define MAX_SPARES 32u
+
+struct spares {
+	uint32_t count;
+	struct spare list[MAX_SPARES];
+};
+
 struct control_message {
 	/* These two keep their place in every version, so that a mismatch can be reported. */
 	uint32_t version;
@@ -76,7 +89,9 @@ struct control_message {
 			struct tcp_settings settings;
 			struct address address; /* to connect to */
 			uint16_t port;
+			uint16_t spares; /* how many more to make ready */
 		} open;
+		struct spares spares;
 		uint32_t reason; /* an enum reason */
 		struct tcp_info info;
 		struct placement placement;

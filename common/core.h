@@ -29,6 +29,7 @@ struct chunk_class {
 	uint32_t free;	  /* a list through `next` */
 	uint32_t touched; /* how many have ever been handed out */
 	uint32_t used;
+	uint32_t taken; /* counts every time */
 };
 
 /* What the daemons must be able to trust about one program. */

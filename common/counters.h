@@ -26,6 +26,7 @@
 	X(path_mtu_reductions, "times an ICMP message lowered a connection's segment size")       \
 	X(syn_cookies_sent, "SYNs answered with no state kept")                                   \
 	X(syn_cookies_accepted, "connections opened from such an answer")                         \
+	X(spares_used, "outgoing connections begun with no request to acceld")                    \
 	X(frames_to_kernel, "received frames that were the kernel's")                             \
 	X(frames_from_kernel, "frames that the kernel sent through the tap")                      \
 	X(dropped_malformed, "frames with impossible lengths or options")                         \
@@ -68,7 +69,8 @@
 	X(connections_half_open, "of those, waiting for the last step of the handshake")          \
 	X(connections_orphaned, "of those, closed by their program and still sending or closing") \
 	X(connections_time_wait, "of those, in TIME_WAIT")                                        \
-	X(ports_reserved, "local ports held for outgoing connections")
+	X(ports_reserved, "local ports held for outgoing connections")                            \
+	X(ports_shared, "of those, held by sockets of acceld, for any number of peers")
 
 /* Uses of a socket that only the kernel can serve. Each has the two counters below. */
 #define REASONS(R, X)                                                             \

@@ -29,7 +29,8 @@ enum endpoint_request {
 	REQUEST_CORK = 1 << 3,	/* hold back a last segment that is not full */
 	/* Notify when tx_consumed reaches space_at. The fast path clears it. */
 	REQUEST_SPACE = 1 << 4,
-	REQUEST_RETIRE = 1 << 5, /* a listener leaves new connections to the kernel */
+	REQUEST_RETIRE = 1 << 5,  /* a listener leaves new connections to the kernel */
+	REQUEST_CONNECT = 1 << 6, /* a spare has been claimed */
 };
 
 /* The rest of `requests` holds the low bits of the endpoint's generation. */
@@ -92,6 +93,16 @@ static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t ge
 	       !atomic_compare_exchange_weak(&endpoint->requests, &requests,
 					     requests | REQUEST_CLOSE))
 		continue;
+}
+
+/* Returns false if acceld has taken the spare back. */
+static inline bool endpoint_claim(struct endpoint *endpoint, uint32_t generation)
+{
+	uint32_t untouched = generation << REQUEST_BITS;
+
+	return !load_relaxed(&endpoint->status) &&
+	       atomic_compare_exchange_strong(&endpoint->requests, &untouched,
+					      untouched | REQUEST_CONNECT);
 }
 
 #endif

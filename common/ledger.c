@@ -51,6 +51,7 @@ static uint32_t take_from(struct ledger *ledger, bool large)
 	else if (class->touched < (large ? LARGE_CHUNKS : SMALL_CHUNKS - 1))
 		id = (large ? SMALL_CHUNKS : 1) + class->touched++;
 	class->used += id != 0;
+	class->taken += id != 0;
 	return id;
 }
 

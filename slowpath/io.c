@@ -1,5 +1,6 @@
 /* Joins the slow path's TCP, which does no I/O of its own, to the port, the kernel and programs. */
 #include "slowpath/control/registry.h"
+#include "slowpath/control/server.h"
 #include "slowpath/daemon.h"
 #include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
@@ -35,6 +36,8 @@ const struct stack_io acceld_io = {
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,
+	.reserve_port = sockets_reserve_port,
+	.give_port = repair_bind,
 	.release_port = repair_close,
 	.rebuild = repair_rebuild,
 	.clear_error = repair_clear_error,

@@ -13,6 +13,7 @@
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/place/place.h"
+#include "slowpath/rush.h"
 #include "slowpath/supervisor.h"
 
 /* After an alert we look again this soon, so that the next ones need not wake us one by one. */
@@ -117,6 +118,7 @@ static void wait_for_work(uint64_t deadline, bool ticking)
 static void run(void)
 {
 	struct stack *stack = &acceld.stack;
+	struct rush rush = { 0 };
 
 	while (!acceld.stopping) {
 		bool ticking = bitset_pending(&acceld.core->attention);
@@ -124,8 +126,14 @@ static void run(void)
 
 		stack_serve(stack);
 		ticking |= registry_collect();
-		deadline = min_of(supervisor_serve(stack->now), timers_next(&stack->timers));
+		deadline =
+			rush_follow(&rush, stack->now, stat_get(stack->stats, connections_opened));
+		if (!supervisor_is_ready())
+			rush_end(&rush);
+		deadline = min_of(deadline, supervisor_serve(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
+		deadline = min_of(deadline, registry_trim(stack->now));
+		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)
 			supervisor_wake_fast_path();
 		stack->fast_path_needed = false;

@@ -21,7 +21,11 @@ stack_sources = files(
   'tcp/output.c',
   'tcp/passive.c',
   'tcp/path.c',
+  'tcp/patrol.c',
+  'tcp/ports.c',
+  'tcp/spares.c',
   'tcp/stack.c',
+  'tcp/trim.c',
   'timer.c',
 )
 stack_deps = [dependency('libsodium'), cc.find_library('m')]
@@ -46,6 +50,7 @@ acceld_sources = files(
   'place/huge.c',
   'place/pins.c',
   'place/place.c',
+  'rush.c',
   'supervisor.c',
 )
 

@@ -248,6 +248,8 @@ void session_look(uint64_t now)
 	control.fd = own_fd(&session.control);
 	if (!session.lost && sys(SYS_ppoll, &control, 1, &no_wait) > 0)
 		lose(-ECONNRESET);
+	if (!session.lost)
+		sockets_trim(now);
 	process_unlock();
 }
 

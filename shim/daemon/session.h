@@ -43,7 +43,8 @@ void session_sync(void);
 /* The same, and with every process of ours that has ended. It costs acceld a poll of each. */
 void session_reap(void);
 
-/* If acceld has gone, ends what it carried. Call it with no lock of the arena held. */
+/* If acceld has gone, ends what it carried; if not, trims. Call it with no lock of the arena held.
+ */
 void session_look(uint64_t now);
 
 static inline void session_check(uint64_t now)

@@ -2,6 +2,7 @@
 #ifndef ACCEL_SHIM_SHARED_H
 #define ACCEL_SHIM_SHARED_H
 
+#include "common/trim.h"
 #include "shim/daemon/session.h"
 
 /* Holds its owner's token, so that it can be taken from a process that has died. */
@@ -72,11 +73,14 @@ struct shared_channel {
 struct send_pool {
 	_Atomic uint32_t free; /* a list through chunk.next */
 	_Atomic uint32_t touched, used, hand;
+	uint32_t taken; /* counts every time */
 };
 
 struct shared {
 	struct shared_lock pool_lock; /* over the pools, the free items and new channels */
 	struct send_pool pools[2];    /* small, large */
+	struct trim_marks trim;
+	uint64_t next_trim;
 	uint32_t free_item, items_touched;
 	struct shared_channel channels[MAX_CHANNELS];
 	_Atomic uint32_t chunk_owners[POOL_CHUNKS];

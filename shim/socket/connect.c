@@ -46,6 +46,7 @@ static void replace_wildcard(int fd, struct address *to)
 static int begin(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
 {
 	struct control_message request = { .op = CONTROL_CONNECT };
+	bool claimed = false;
 	int id = USE_KERNEL;
 
 	if (!read_destination(sock, address, length, &request))
@@ -54,7 +55,7 @@ static int begin(struct sock *sock, int fd, const struct sockaddr *address, sock
 		if (address_is_any(&request.open.address))
 			replace_wildcard(fd, &request.open.address);
 		request.open.settings = options_settings(&sock->options, fd);
-		id = session_request(&request, fd, NULL);
+		id = spares_connect(sock, fd, &request, &claimed);
 	}
 	if (id < 0)
 		return id;
@@ -62,6 +63,8 @@ static int begin(struct sock *sock, int fd, const struct sockaddr *address, sock
 	tally(connections_accelerated, 1);
 	sock_open(sock, (uint32_t)id, FILE_CONNECTION);
 	sock_state(sock)->connecting = true;
+	if (claimed)
+		session_post((uint32_t)id);
 	return 0;
 }
 
@@ -103,6 +106,7 @@ static void make_fresh(struct sock *sock)
 	}
 	if (heir) {
 		heir->options = state->options;
+		heir->names_device = sock->names_device;
 		heir->registrations = sock->registrations;
 		sock->registrations = NULL;
 	}

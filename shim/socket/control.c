@@ -26,9 +26,12 @@ static int set_unknown(struct sock *sock, int fd, int level, int name, const voi
 	bool connection = sock_kind(sock) == FILE_CONNECTION;
 	int result;
 
-	if (changes_nothing(fd, level, name, value, length) ||
-	    (sock_kind(sock) == FILE_FRESH && is_read_at_opening(level, name)))
+	if (changes_nothing(fd, level, name, value, length))
 		return USE_KERNEL;
+	if (sock_kind(sock) == FILE_FRESH && is_read_at_opening(level, name)) {
+		sock->names_device = true;
+		return USE_KERNEL;
+	}
 	/* A connection may accept what its stand-in would refuse, so it goes first. */
 	if (connection && (level == IPPROTO_TCP || level == SOL_TLS))
 		return sock_escape(sock, fd, REASON_option);

@@ -66,9 +66,19 @@ static uint64_t timeout_from(const void *value)
 					: (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec;
 }
 
+static bool is_on(const void *value)
+{
+	int number;
+
+	memcpy(&number, value, sizeof(number));
+	return number;
+}
+
 static void record(struct options *options, int fd, enum option_id id, const void *value)
 {
-	if (id < INT_OPTION_COUNT)
+	if (table[id].traits & SWITCH)
+		options->values[id] = is_on(value);
+	else if (id < INT_OPTION_COUNT)
 		options->values[id] = read_int(fd, id);
 	else if (id == OPT_LINGER)
 		memcpy(&options->linger, value, sizeof(options->linger));
@@ -82,11 +92,10 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 	       socklen_t length, bool may_wait)
 {
 	uint32_t bit = 1u << id;
-	int result = 0, on;
+	int result = 0;
 
-	if (may_wait && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(on)) {
-		memcpy(&on, value, sizeof(on));
-		options->values[id] = on != 0;
+	if (may_wait && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(int)) {
+		options->values[id] = is_on(value);
 		options->pending |= bit;
 	} else {
 		result = (int)sys(SYS_setsockopt, fd, table[id].level, name, value, length);

@@ -136,6 +136,7 @@ static uint32_t take_from(bool large, uint32_t sweep_steps)
 		store_relaxed(&pool->touched, touched + 1);
 	}
 	store_relaxed(&pool->used, load_relaxed(&pool->used) + (id != 0));
+	pool->taken += id != 0;
 	shared_unlock(&shared()->pool_lock);
 	return id;
 }

@@ -25,6 +25,7 @@ struct sock_state {
 	uint32_t tx_head, tx_tail;
 	uint32_t tx_epoch; /* of the last chain that had bytes */
 	uint32_t accepts;
+	uint32_t tx_at_trim;
 	struct item item;
 	struct options options;
 };
@@ -42,7 +43,7 @@ struct sock {
 	struct endpoint *endpoint;
 
 	/* While it is fresh, under the process lock. */
-	bool nonblocking, listens_in_kernel;
+	bool nonblocking, listens_in_kernel, names_device;
 	enum reason kernel_reason;
 	struct registration *registrations;
 	struct options options;
@@ -110,11 +111,20 @@ int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *
 void note_kernel_accept(int fd);
 void note_kernel_connect(int fd, int error);
 
+/*
+ * spares.c. As session_request() for CONTROL_CONNECT, under the process lock. If the endpoint is
+ * a spare that it has @claimed, acceld is yet to be told.
+ */
+int spares_connect(struct sock *sock, int fd, struct control_message *request, bool *claimed);
+
 /* receive.c, send.c */
 ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags);
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags);
 /* Tells the fast path whether to hold back a last, short segment. The socket is locked. */
 void sock_set_cork(struct sock *sock, bool more);
+
+/* trim.c: gives back the memory that a burst has left. It needs the process lock alone. */
+void sockets_trim(uint64_t now);
 
 /* splice.c */
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count);

@@ -207,6 +207,29 @@ bool registry_collect(void)
 	return !list_is_empty(&forgotten);
 }
 
+uint64_t registry_trim(uint64_t now)
+{
+	static uint64_t due = NEVER;
+	static uint32_t looks_left;
+
+	if (now >= due) {
+		for (uint32_t index = 1; index <= programs.highest; index++) {
+			struct registration *registration = id_owner(&programs, index);
+
+			if (registration)
+				stack_trim(&acceld.stack, &registration->program);
+		}
+		looks_left--;
+		due = NEVER;
+	}
+	/* It takes two looks to find a pool quiet after the connections have gone. */
+	if (ids_in_use(&acceld.stack.flows) > 2 * TRIM_CHUNKS)
+		looks_left = 2;
+	if (looks_left && due == NEVER)
+		due = now + TRIM_INTERVAL;
+	return due;
+}
+
 int registry_new_doorbell(struct registration *registration, uint32_t channel)
 {
 	bool is_new = doorbells_get(&registration->channels, channel) < 0;

@@ -47,6 +47,9 @@ void registry_resend(void);
 /* Frees the programs that are finished. Returns whether some must wait for the fast path. */
 bool registry_collect(void);
 
+/* Trims the programs' pools, if it is time. Returns when to call it again. */
+uint64_t registry_trim(uint64_t now);
+
 void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how);
 void registry_program_idle(struct program *program);
 

@@ -105,7 +105,7 @@ static int do_listen(struct exchange *exchange)
 
 static int do_connect(struct exchange *exchange)
 {
-	return give_endpoint(exchange, sockets_connect(exchange->program, &exchange->message,
+	return give_endpoint(exchange, sockets_connect(exchange->client, &exchange->message,
 						       &exchange->received.fds[0]));
 }
 

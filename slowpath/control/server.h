@@ -12,7 +12,10 @@ void server_close(void);
 bool sockets_init(void);
 int sockets_listen(struct program *program, const struct control_message *request, int fd);
 int sockets_hand_back(struct program *program, const struct control_message *request, int fd);
-/* On success this keeps *@fd, and sets it to -1. */
-int sockets_connect(struct program *program, const struct control_message *request, int *fd);
+/* If this keeps *@fd, it sets it to -1. @message becomes the reply. */
+int sockets_connect(struct client *client, struct control_message *message, int *fd);
+
+/* For struct stack_io. */
+int sockets_reserve_port(struct stack *stack, uint16_t *port);
 
 #endif

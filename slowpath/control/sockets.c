@@ -24,7 +24,13 @@ struct shown_socket {
 };
 
 static uint64_t own_namespace;
-static uint32_t reservation_limit;
+static uint32_t port_limit;
+
+/* The rest is for programs, their doorbells and hand-back. */
+static uint32_t port_descriptors(void)
+{
+	return acceld.descriptor_limit / 8 * 7;
+}
 
 static bool get_option(int fd, int level, int name, void *value, socklen_t size)
 {
@@ -100,18 +106,32 @@ int sockets_hand_back(struct program *program, const struct control_message *req
 	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
 }
 
-/*
- * Linux can use one port towards many destinations, but a bound socket has its port to itself. So
- * accel takes at most half of the range, and lets TIME_WAIT go early well before that.
- */
-static bool may_reserve_port(bool chosen_by_program)
+/* The kernel's own connections cannot use a port that is bound, so a quarter is left to them. */
+static void read_port_range(void)
+{
+	uint32_t low = 32768, high = 60999;
+
+	read_sysctl("net/ipv4/ip_local_port_range", &low, &high);
+	port_limit = (high - low + 1) / 4 * 3;
+	acceld.stack.ports.round = min_of(port_limit, acceld.descriptor_limit) / 4;
+}
+
+static bool may_take_port(void)
+{
+	if (stat_get(acceld.stack.stats, ports_reserved) >= port_limit)
+		read_port_range();
+	return stat_get(acceld.stack.stats, ports_reserved) < port_limit;
+}
+
+/* Beyond a round of stand-ins, TIME_WAIT goes early. */
+static bool may_keep_stand_in(void)
 {
 	struct stats *stats = acceld.stack.stats;
 
-	if (stat_get(stats, ports_reserved) >= reservation_limit / 4)
+	if (stat_get(stats, ports_reserved) - stat_get(stats, ports_shared) >=
+	    acceld.stack.ports.round)
 		stack_shed_port(&acceld.stack);
-	return stat_get(stats, ports_reserved) <
-	       (chosen_by_program ? acceld.descriptor_limit / 4 * 3 : reservation_limit);
+	return stat_get(stats, ports_reserved) < port_descriptors();
 }
 
 static bool bind_some_port(int fd, struct shown_socket *shown)
@@ -125,47 +145,103 @@ static bool bind_some_port(int fd, struct shown_socket *shown)
 	return !bind(fd, &name.any, size) && read_name(fd, shown) && shown->port;
 }
 
-int sockets_connect(struct program *program, const struct control_message *request, int *fd)
+int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
 {
-	struct stack *stack = &acceld.stack;
-	struct shown_socket shown;
-	struct tuple tuple;
-	struct route route;
+	struct shown_socket any = { .family = AF_INET6 };
+	int fd;
+
+	if (!may_take_port())
+		return -1;
+	fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (fd >= 0) {
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+	} else {
+		any = (struct shown_socket){ .family = AF_INET, .address = address_from_v4(0) };
+		fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	}
+	/* All the numbers below a new one are in use. */
+	if (fd >= 0 && ((uint32_t)fd >= port_descriptors() || !bind_some_port(fd, &any))) {
+		close(fd);
+		fd = -1;
+	}
+	*port = any.port;
+	return fd;
+}
+
+/* acceld keeps the stand-in open until the port is no longer needed. */
+static int connect_on_own_port(struct program *program, struct opening *opening,
+			       struct shown_socket *shown, int *fd)
+{
 	int result;
 
-	if (!inspect(*fd, KERNEL_STATE_CLOSE, &shown))
-		return CONTROL_USE_KERNEL;
-	tuple = (struct tuple){ shown.address, request->open.address, shown.port,
-				request->open.port };
-	/* What the kernel would refuse, it may refuse in its own words. */
-	if (address_is_v4(&tuple.remote) ? shown.v6_only : shown.family == AF_INET)
-		return CONTROL_USE_KERNEL;
-	/* The program may have added the address that it now uses. */
-	routes_catch_up();
-	result = stack_plan_connect(stack, &tuple, &route);
-	if (result || (shown.device && route.kind != ROUTE_PORT))
-		return CONTROL_USE_KERNEL;
-	if (!may_reserve_port(shown.port) || (!shown.port && !bind_some_port(*fd, &shown))) {
-		stat_add(stack->stats, kernel_no_ports, 1);
+	if (!may_keep_stand_in() || (!shown->port && !bind_some_port(*fd, shown))) {
+		stat_add(acceld.stack.stats, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
 	}
-	tuple.local_port = shown.port;
-	result = stack_connect(stack, program, &tuple, &route, &request->open.settings, *fd);
+	opening->tuple.local_port = shown->port;
+	result = stack_connect(&acceld.stack, program, &opening->tuple, &opening->route,
+			       &opening->settings, *fd);
 	if (result > 0)
 		*fd = -1;
 	return result;
 }
 
+/*
+ * While ports are plentiful the stand-in gets one to itself. Then its options decide who else may
+ * bind that port, and any hand-back can use it.
+ */
+static bool wants_own_port(const struct shown_socket *shown, uint32_t spares)
+{
+	return shown->port || shown->device ||
+	       (!spares &&
+		stat_get(acceld.stack.stats, ports_reserved) <= acceld.stack.ports.round / 4);
+}
+
+int sockets_connect(struct client *client, struct control_message *message, int *fd)
+{
+	struct program *program = &client->registration->program;
+	struct opening opening = { .settings = message->open.settings };
+	uint32_t wanted = min_of((uint32_t)message->open.spares, MAX_SPARES);
+	struct spares *spares = &message->spares;
+	struct stack *stack = &acceld.stack;
+	struct shown_socket shown;
+	struct stat status;
+	int result;
+
+	if (!inspect(*fd, KERNEL_STATE_CLOSE, &shown))
+		return CONTROL_USE_KERNEL;
+	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
+					message->open.port };
+	spares->count = 0;
+	/* What the kernel would refuse, it may refuse in its own words. */
+	if (address_is_v4(&opening.tuple.remote) ? shown.v6_only : shown.family == AF_INET)
+		return CONTROL_USE_KERNEL;
+	/* The program may have added the address that it now uses. */
+	routes_catch_up();
+	if (stack_plan_connect(stack, &opening.tuple, &opening.route) ||
+	    (shown.device && opening.route.kind != ROUTE_PORT))
+		return CONTROL_USE_KERNEL;
+	if (opening.route.kind != ROUTE_PORT)
+		wanted = 0;
+	if (wants_own_port(&shown, wanted) || fstat(*fd, &status))
+		return connect_on_own_port(program, &opening, &shown, fd);
+	opening.origin = (struct socket_origin){ shown.family, status.st_uid, .outgoing = true };
+	result = stack_connect_shared(stack, program, &opening);
+	while (result > 0 && spares->count < wanted &&
+	       stack_make_spare(stack, program, client->slot, &opening,
+				&spares->list[spares->count]))
+		spares->count++;
+	return result;
+}
+
 bool sockets_init(void)
 {
-	uint32_t low = 32768, high = 60999;
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	bool known =
 		get_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &own_namespace, sizeof(own_namespace));
 
 	if (fd >= 0)
 		close(fd);
-	read_sysctl("net/ipv4/ip_local_port_range", &low, &high);
-	reservation_limit = min_of((high - low + 1) / 2, acceld.descriptor_limit / 2);
+	read_port_range();
 	return known;
 }

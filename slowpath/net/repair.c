@@ -58,21 +58,27 @@ static bool has_name(int fd, typeof(getsockname) *ask, const struct address *add
 	return actual_port == port && address_equal(&actual, address);
 }
 
+static bool give_name(int fd, typeof(bind) *give, const struct address *address, uint16_t port)
+{
+	socklen_t size = sizeof(int);
+	union socket_name name;
+	int family = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
+	size = name_join(&name, family, address, port);
+	return !give(fd, &name.any, size);
+}
+
 /* In repair mode any port can be had, also by the program. So the outcome is checked. */
 static bool take_tuple(const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
-	socklen_t size = sizeof(int);
-	union socket_name name;
-	int fd = end->socket, family = 0;
+	int fd = end->socket;
 
-	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
-	size = name_join(&name, family, &tuple->local, tuple->local_port);
-	/* A stand-in that connected has its port already. */
-	if (bind(fd, &name.any, size) && errno != EINVAL)
+	/* A stand-in that connected may have its port already. */
+	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
-	size = name_join(&name, family, &tuple->remote, tuple->remote_port);
-	return !connect(fd, &name.any, size) &&
+	return give_name(fd, connect, &tuple->remote, tuple->remote_port) &&
 	       has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
 	       has_name(fd, getpeername, &tuple->remote, tuple->remote_port);
 }
@@ -188,7 +194,7 @@ static void leave_repair(const struct snapshot *end, bool made)
 	set_tcp(fd, TCP_MAXSEG, 0);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	/* Leaving has cleared it. Without it the server could not bind its port again. */
-	if (made)
+	if (made && !end->origin.outgoing)
 		set_int(fd, SOL_SOCKET, SO_REUSEADDR, true);
 	if (end->reset_on_close)
 		set_linger(fd, true);
@@ -237,6 +243,14 @@ bool repair_rebuild(struct stack *stack UNUSED, struct snapshot *ends, size_t co
 	for (size_t i = 0; i < count; i++)
 		carry_on(&ends[i]);
 	return true;
+}
+
+void repair_bind(int socket, const struct tuple *tuple)
+{
+	if (!set_tcp(socket, TCP_REPAIR, TCP_REPAIR_ON))
+		return;
+	give_name(socket, bind, &tuple->local, tuple->local_port);
+	set_tcp(socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 }
 
 void repair_clear_error(int socket)

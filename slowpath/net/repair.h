@@ -6,6 +6,7 @@
 
 /* These are members of struct stack_io. */
 bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count);
+void repair_bind(int socket, const struct tuple *tuple);
 void repair_clear_error(int socket);
 void repair_reset_on_close(int socket);
 void repair_close(struct stack *stack, int socket);

@@ -55,7 +55,7 @@ bool active_input(struct stack *stack, struct conn *conn, const struct segment *
 	return false;
 }
 
-static void try_connect(struct stack *stack, struct conn *conn)
+void active_try(struct stack *stack, struct conn *conn)
 {
 	if (conn->local) {
 		if (local_connect(stack, conn))
@@ -85,7 +85,7 @@ void active_on_timer(struct stack *stack, struct conn *conn)
 		conn_end(stack, conn, ETIMEDOUT);
 	} else {
 		conn->retries += age >= INITIAL_RTO;
-		try_connect(stack, conn);
+		active_try(stack, conn);
 	}
 }
 
@@ -108,27 +108,75 @@ int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *r
 	return 0;
 }
 
-int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
-		  const struct route *route, const struct tcp_settings *settings, int reservation)
+/* The tuple is free, or in TIME_WAIT. */
+static struct conn *open_active(struct stack *stack, struct program *program,
+				const struct tuple *tuple, const struct route *route,
+				const struct tcp_settings *settings)
 {
 	struct tcp_settings checked = settings_checked(settings);
 	struct conn *conn = conn_find(stack, tuple);
-	uint32_t endpoint;
 
-	if (conn && conn->state != CONN_TIME_WAIT)
-		return -EADDRNOTAVAIL;
 	if (conn)
 		conn_end(stack, conn, 0);
 	conn = conn_create(stack, tuple, route, &checked, CONN_SYN_SENT);
-	if (!conn || !owner_attach(&conn->owner, program, tuple)) {
-		if (conn)
-			conn_end(stack, conn, 0);
+	if (conn && owner_attach(&conn->owner, program, tuple))
+		return conn;
+	if (conn)
+		conn_end(stack, conn, 0);
+	return NULL;
+}
+
+struct conn *active_open_shared(struct stack *stack, struct program *program,
+				const struct opening *opening, bool insist)
+{
+	struct tuple tuple = opening->tuple;
+	struct shared_port *port =
+		port_take(stack, &tuple, opening->route.kind == ROUTE_LOCAL, insist);
+	struct conn *conn =
+		port ? open_active(stack, program, &tuple, &opening->route, &opening->settings)
+		     : NULL;
+
+	if (conn) {
+		conn->port = port;
+		conn->origin = opening->origin;
+	} else if (port) {
+		port_put(stack, port);
+		stat_add(stack->stats, kernel_at_limit, insist);
+	} else {
+		stat_add(stack->stats, kernel_no_ports, insist);
+	}
+	return conn;
+}
+
+static int begin(struct stack *stack, struct conn *conn)
+{
+	uint32_t endpoint = conn->owner.endpoint;
+
+	active_try(stack, conn);
+	return (int)endpoint;
+}
+
+int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+		  const struct route *route, const struct tcp_settings *settings, int reservation)
+{
+	struct conn *conn = conn_find(stack, tuple);
+
+	if (conn && conn->state != CONN_TIME_WAIT)
+		return -EADDRNOTAVAIL;
+	conn = open_active(stack, program, tuple, route, settings);
+	if (!conn) {
 		stat_add(stack->stats, kernel_at_limit, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	conn->reservation = reservation;
 	stat_add(stack->stats, ports_reserved, reservation >= 0);
-	endpoint = conn->owner.endpoint;
-	try_connect(stack, conn);
-	return (int)endpoint;
+	return begin(stack, conn);
+}
+
+int stack_connect_shared(struct stack *stack, struct program *program,
+			 const struct opening *opening)
+{
+	struct conn *conn = active_open_shared(stack, program, opening, true);
+
+	return conn ? begin(stack, conn) : CONTROL_USE_KERNEL;
 }

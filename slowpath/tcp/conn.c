@@ -96,6 +96,10 @@ static void leave_network(struct stack *stack, struct conn *conn)
 		stat_add(stack->stats, ports_reserved, -1);
 		conn->reservation = -1;
 	}
+	if (conn->port)
+		port_put(stack, conn->port);
+	conn->port = NULL;
+	conn->spare_for = 0;
 	if (conn->state == CONN_TIME_WAIT)
 		stat_add(stack->stats, connections_time_wait, -1);
 	if (conn->state == CONN_SYN_RECEIVED)

@@ -66,9 +66,11 @@ struct conn {
 	uint32_t ticket; /* its place in the accept queue */
 	struct flow *flow;
 	struct conn *peer;
-	int reservation; /* or -1 */
+	struct shared_port *port; /* or NULL */
+	int reservation;	  /* the stand-in, if that has the port; or -1 */
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
 	struct socket_origin origin;
+	uint16_t spare_for; /* in SYN_SENT: the slot of the process that may yet claim it, or 0 */
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
 	bool silent; /* established, but kept from the accept queue until it has something to read
@@ -95,6 +97,7 @@ struct conn {
 	uint32_t retries, probes;
 	bool probing; /* the retries so far were probes of a closed window */
 	uint32_t una_seen, rcv_seen, recoveries_seen;
+	uint32_t rcv_at_trim;
 	uint64_t bytes_acked, bytes_received; /* up to those two */
 	const struct cc_algorithm *algorithm;
 	union cc_state cc;
@@ -186,6 +189,26 @@ void passive_on_timer(struct stack *stack, struct conn *conn);
 /* active.c: the same in SYN_SENT. */
 bool active_input(struct stack *stack, struct conn *conn, const struct segment *segment);
 void active_on_timer(struct stack *stack, struct conn *conn);
+/* Sends the SYN, or tries again. */
+void active_try(struct stack *stack, struct conn *conn);
+/* Makes one that has sent nothing yet, or returns NULL. @insist is as for port_take(). */
+struct conn *active_open_shared(struct stack *stack, struct program *program,
+				const struct opening *opening, bool insist);
+
+/* ports.c */
+/* Sets a local port that is free towards the peer. To @insist is to try every one. */
+struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist);
+void port_put(struct stack *stack, struct shared_port *port);
+/* The kernel has a connection on it now, so it gets no new ones. */
+void port_retire(struct shared_port *port);
+/* Gives back those that by @now have long been unused. */
+void ports_expire(struct stack *stack, uint64_t now);
+
+/* spares.c */
+void spare_start(struct stack *stack, struct conn *conn);
+/* Frees it, or starts it if it has been claimed. */
+void spare_recall(struct stack *stack, struct conn *conn);
+void spares_recall_all(struct stack *stack);
 
 /* cookies.c */
 /* Changes the numbers and options of @conn, which has seen a SYN, so that they carry its state. */
@@ -217,6 +240,11 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);
 /* established.c: follows the flow's flags, and runs its timers. This may free @conn. */
 void conn_review(struct stack *stack, struct conn *conn);
 uint64_t flow_rto(const struct flow *flow);
+
+/* patrol.c */
+/* For a locked flow that has stopped sending. Returns whether it needs no alert to start again. */
+bool patrol_adopt(struct stack *stack, struct conn *conn);
+void patrol(struct stack *stack);
 
 /* output.c. The flow, if any, is not locked. */
 void send_segment(struct stack *stack, struct conn *conn, uint8_t flags);

@@ -130,6 +130,8 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 	struct conn *conn = container_of(owner, struct conn, owner);
 
 	owner->settings = settings_checked(&endpoint->settings);
+	if (!owner->is_listener && conn->spare_for && requests & REQUEST_CONNECT)
+		spare_start(stack, conn);
 	if (requests & REQUEST_CLOSE) {
 		close_owner(stack, owner);
 	} else if (owner->is_listener) {

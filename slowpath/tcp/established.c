@@ -179,7 +179,8 @@ static void run_timers(struct stack *stack, struct conn *conn, struct verdict *v
 {
 	struct flow *flow = conn->flow;
 
-	flow->flags &= ~FLOW_WATCHED;
+	if (flow_has(flow, FLOW_WATCHED) && !flow_is_sending(flow) && !patrol_adopt(stack, conn))
+		flow->flags &= ~FLOW_WATCHED;
 	if (flow_is_sending(flow)) {
 		flow->flags |= FLOW_WATCHED;
 		run_send_timer(stack, conn, verdict);

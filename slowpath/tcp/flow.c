@@ -203,4 +203,6 @@ void flow_destroy(struct stack *stack, struct conn *conn)
 	ledger_free(ledger, conn->owner.program->arena, conn->flow->rx_head, 0, LOCK_SLOW);
 	id_return(&stack->flows, flow_id(stack->core, conn->flow));
 	conn->flow = NULL;
+	if (!ids_in_use(&stack->flows))
+		timer_set(&stack->timers, &stack->patrol_timer, NEVER);
 }

@@ -196,6 +196,8 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
 		stat_add(stack->stats, connections_handed_back, 1);
 		stat_count_reason(stack->stats, STAT_handed_back_stdio, reason);
 	}
+	if (conn->port)
+		port_retire(conn->port);
 	listener_admit(stack, conn);
 	conn->replacement = new_socket;
 	conn_finish(stack, conn,
@@ -241,6 +243,8 @@ int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reas
 		return move(stack, conn, socket, reason);
 	}
 	/* There is nothing to rebuild. The shim has the kernel connect again. */
+	if (conn->port && socket >= 0)
+		stack->io->give_port(socket, &conn->tuple);
 	let_go(stack, conn, -1, reason);
 	return 0;
 }

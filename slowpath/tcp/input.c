@@ -75,7 +75,7 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	}
 	if (!conn && (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST)) == SEG_ACK)
 		conn = passive_on_cookie(stack, segment);
-	if (conn && conn->local)
+	if (conn && (conn->local || conn->spare_for))
 		return false;
 	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
 		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&

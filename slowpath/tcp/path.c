@@ -83,7 +83,7 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 	struct conn *conn = conn_find(stack, &error->tuple);
 	uint16_t mtu = path_checked_mtu(&error->tuple.remote, error->mtu);
 
-	if (!conn || conn->local || conn->state == CONN_TIME_WAIT ||
+	if (!conn || conn->local || conn->spare_for || conn->state == CONN_TIME_WAIT ||
 	    !is_in_flight(conn, error->seq))
 		return;
 	if (error->error != EMSGSIZE) {
@@ -156,6 +156,7 @@ static void follow_route(struct stack *stack, struct conn *conn)
 
 void stack_routes_changed(struct stack *stack)
 {
+	spares_recall_all(stack);
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
 		struct conn *conn = conn_on_port(stack, id);
 

@@ -11,6 +11,7 @@
 struct socket_origin {
 	int family;
 	uid_t owner;
+	bool outgoing;
 };
 
 /* Bytes of a stream, from `start` up to `end`. `cursor` is a chunk at or before the first. */

@@ -6,6 +6,9 @@
 
 #define PORTS 65536
 
+/* The timers that belong to no connection. */
+#define OWN_TIMERS 2
+
 /* After this many frames the programs' requests get their turn. */
 #define FRAMES_PER_ROUND 256
 
@@ -16,11 +19,14 @@ bool stack_init(struct stack *stack, struct core *core, const struct stack_io *i
 	stack->stats = &core->slow_stats;
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
+	list_init(&stack->spares);
+	list_init(&stack->ports.turns);
+	list_init(&stack->ports.unused);
 	list_init(&stack->time_waiters[false]);
 	list_init(&stack->time_waiters[true]);
 	stack->conns = calloc(FLOW_BUCKETS, sizeof(struct conn *));
 	stack->listeners = calloc(PORTS, sizeof(struct listener *));
-	stack->timers.heap = calloc(MAX_CONNECTIONS + 1, sizeof(struct timer *));
+	stack->timers.heap = calloc(1 + MAX_CONNECTIONS + OWN_TIMERS, sizeof(struct timer *));
 	return stack->conns && stack->listeners && stack->timers.heap;
 }
 
@@ -38,6 +44,8 @@ static void on_timer(struct stack *stack, struct conn *conn)
 		conn_end(stack, conn, 0);
 	else if (conn_is_synchronized(conn))
 		conn_review(stack, conn);
+	else if (conn->spare_for)
+		spare_recall(stack, conn);
 	else if (conn->state == CONN_SYN_SENT)
 		active_on_timer(stack, conn);
 	else
@@ -62,8 +70,14 @@ void stack_serve(struct stack *stack)
 		stack_input(stack, slot->frame, min_of(slot->length, FRAME_MAX));
 		ring_pop(&core->exceptions);
 	}
-	while ((timer = timers_expire(&stack->timers, stack->now)))
-		on_timer(stack, container_of(timer, struct conn, timer));
+	while ((timer = timers_expire(&stack->timers, stack->now))) {
+		if (timer == &stack->ports.timer)
+			ports_expire(stack, stack->now);
+		else if (timer == &stack->patrol_timer)
+			patrol(stack);
+		else
+			on_timer(stack, container_of(timer, struct conn, timer));
+	}
 }
 
 bool stack_has_work(struct stack *stack)
@@ -118,4 +132,5 @@ void stack_abort_all(struct stack *stack)
 			conn_abort(stack, conn, conn->state == CONN_TIME_WAIT ? 0 : ECONNRESET);
 		}
 	}
+	ports_expire(stack, NEVER);
 }

@@ -7,6 +7,7 @@
 
 #include "common/control.h"
 #include "common/core.h"
+#include "common/trim.h"
 #include "slowpath/cc/cc.h"
 #include "slowpath/ids.h"
 #include "slowpath/list.h"
@@ -47,6 +48,15 @@ struct program {
 	struct ledger *ledger;
 	struct id_pool endpoints; /* owned by a struct owner */
 	struct id_pool accept_queues;
+	struct trim_marks trim;
+};
+
+/* An outgoing connection whose local port is ours to choose. */
+struct opening {
+	struct tuple tuple;
+	struct route route;
+	struct tcp_settings settings; /* not yet checked */
+	struct socket_origin origin;
 };
 
 struct stack;
@@ -67,6 +77,10 @@ struct stack_io {
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
 	void (*program_idle)(struct program *program);
+	/* Returns a kernel socket that keeps a new *@port taken on every address, or -1. */
+	int (*reserve_port)(struct stack *stack, uint16_t *port);
+	/* Binds a program's stand-in to the port that it has been sharing. */
+	void (*give_port)(int socket, const struct tuple *tuple);
 	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
 	void (*release_port)(struct stack *stack, int socket);
 	/* Puts one end, or both of a local connection, into the kernel: all or none. */
@@ -82,6 +96,13 @@ struct path_memory {
 	struct address peer;
 	uint64_t learnt_at;
 	uint16_t mtu;
+};
+
+struct shared_ports {
+	uint32_t round;	    /* so many are reserved before one is used again */
+	struct list turns;  /* next to be used first */
+	struct list unused; /* longest first */
+	struct timer timer;
 };
 
 struct stack {
@@ -105,6 +126,10 @@ struct stack {
 	struct path_memory paths[PATH_MEMORIES];
 	struct list unresolved;	     /* waiting for their next hop's address */
 	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
+	struct list spares;
+	struct shared_ports ports;
+	struct timer patrol_timer;
+	struct bitset patrolled; /* flows, some of which may have ended */
 };
 
 /* @stack is zeroed, but for the settings from `cc` to `secret`. */
@@ -121,6 +146,8 @@ void stack_serve(struct stack *stack);
 bool stack_has_work(struct stack *stack);
 /* Handles what a program has posted to the slow path. */
 void stack_serve_program(struct stack *stack, struct program *program);
+/* Gives back the memory that a burst has left. Call it once in each TRIM_INTERVAL. */
+void stack_trim(struct stack *stack, struct program *program);
 /* Lets go of what a dead process held. Its token has been cleared. */
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
 /* Lets go of everything, once the program's last process is gone. */
@@ -137,6 +164,11 @@ int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *r
 /* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
+int stack_connect_shared(struct stack *stack, struct program *program,
+			 const struct opening *opening);
+/* Makes one ready whose route is ROUTE_PORT, for the process in @slot to claim. */
+bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slot,
+		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct tcp_info *info);
 /* Moves it into @socket, its stand-in. Returns 0 or a negative errno. */

@@ -1,8 +1,10 @@
 """The cmocka suite in tests/sockets gives the same results on Linux and under the shim."""
 
+import sys
+
 import pytest
 
-from ends import MIB
+from ends import MIB, PROGRAMS
 from lab import share_link, veth_pair
 
 SUITE_TIMEOUT = 300
@@ -72,6 +74,21 @@ def test_hand_back_under_the_shim(lab, suite, placement, role):
     assert stats["hand_back_failures"] == 0
     for reason in REASONS + (["peer"] if placement == "loopback" else []):
         assert stats[f"handed_back_{reason}"] > 0, reason
+
+
+@every_placement
+def test_hand_back_from_shared_ports(lab, suite, placement):
+    host, options = place(lab, placement)
+    host.sysctl("net.ipv4.ip_local_port_range", "40000 41999")
+    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    # These take all the ports that stand-ins may have to themselves.
+    host.start([sys.executable, "-I", PROGRAMS / "burst.py", 100], shim=True).wait_for_text("idle")
+    assert daemon.stats()["ports_shared"] > 0
+    options += ["--role=connect", "--expect-accel"]
+
+    assert_all_pass(host, suite, options, ["handback_states", "handback_routes"], shim=True)
+
+    assert daemon.stats()["hand_back_failures"] == 0
 
 
 @every_placement

@@ -9,6 +9,7 @@ test_deps = [cmocka_dep, dependency('threads')]
 more_sources = {
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
   'parts/tune': tune_sources,
+  'parts/rush': files('../../slowpath/rush.c'),
   'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
 }
 unit_tests = []
@@ -18,6 +19,7 @@ foreach path : [
   'parts/chunks',
   'parts/placement',
   'parts/queues',
+  'parts/rush',
   'parts/tune',
   'parts/turns',
   'parts/views',
@@ -35,10 +37,12 @@ foreach path : [
   'tcp/local',
   'tcp/passive_open',
   'tcp/path',
+  'tcp/patrol',
   'tcp/receiving',
   'tcp/recovery',
   'tcp/sack',
   'tcp/sending',
+  'tcp/shared_ports',
   'tcp/trains',
 ]
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),

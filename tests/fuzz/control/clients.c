@@ -115,6 +115,7 @@ static void take_request(struct request *request, uint32_t op)
 	if (op == CONTROL_CONNECT) {
 		message->open.address = take_address();
 		message->open.port = take_port();
+		message->open.spares = quirk % 4 == 3 ? (uint16_t)quirk : message->open.spares;
 	}
 	while (request->fds.count < count) {
 		const struct shown *shown =

@@ -1,0 +1,65 @@
+/*
+ * A flow that answers requests is seldom sending at any one moment. If it alerted us for a timer
+ * each time, many connections would cost a review for every request. So one that has sent lately
+ * keeps FLOW_WATCHED with no timer, and a pass over all such flows finds those that are sending.
+ */
+#include "slowpath/tcp/conn.h"
+
+/* Shorter than any time that a sending flow waits for, so that its timer is never late. */
+#define PATROL_INTERVAL (MIN_RTO / 4 * 3)
+
+/* A flow that has been quiet for this long alerts again, and so an idle one costs nothing. */
+#define PATROL_TIME (2 * SECOND)
+
+static bool has_sent_lately(const struct stack *stack, const struct flow *flow)
+{
+	/* The fast path's clock may be a little ahead of ours. */
+	return (int32_t)((uint32_t)stack->now - flow->timer_start) < (int32_t)PATROL_TIME;
+}
+
+bool patrol_adopt(struct stack *stack, struct conn *conn)
+{
+	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
+
+	if (conn->closed || (limit && limit < MIN_RTO) || !has_sent_lately(stack, conn->flow))
+		return false;
+	bitset_add(&stack->patrolled, flow_id(stack->core, conn->flow));
+	if (!stack->patrol_timer.place)
+		timer_set(&stack->timers, &stack->patrol_timer, stack->now + PATROL_INTERVAL);
+	return true;
+}
+
+/* Returns whether it stays. Only then is its connection not touched. */
+static bool visit(struct stack *stack, uint32_t id)
+{
+	struct flow *flow = &stack->core->flows[id];
+	struct conn *conn;
+	bool stays;
+
+	spin_lock(&flow->lock, LOCK_SLOW);
+	stays = flow_has(flow, FLOW_ACTIVE) && !flow_is_sending(flow) &&
+		has_sent_lately(stack, flow);
+	spin_unlock(&flow->lock);
+	conn = stays ? NULL : id_owner(&stack->flows, id);
+	if (conn && conn_is_synchronized(conn))
+		conn_review(stack, conn);
+	return stays;
+}
+
+void patrol(struct stack *stack)
+{
+	uint64_t word;
+
+	for (uint32_t base = 0; (word = bitset_take(&stack->patrolled, &base)); base += 64) {
+		uint64_t staying = 0;
+
+		for_each_bit(bit, word)
+			__builtin_prefetch(&stack->core->flows[base + bit].timer_start);
+		for_each_bit(bit, word)
+			staying |= visit(stack, base + bit) ? bit_of(bit) : 0;
+		if (staying)
+			bitset_add_word(&stack->patrolled, base, staying);
+	}
+	if (bitset_pending(&stack->patrolled) && ids_in_use(&stack->flows))
+		timer_set(&stack->timers, &stack->patrol_timer, stack->now + PATROL_INTERVAL);
+}

@@ -1,0 +1,130 @@
+/*
+ * Local ports that outgoing connections share, as they do on Linux, when their peers differ. A
+ * kernel socket of acceld's own reserves each one, so no program can bind it or give it up.
+ *
+ * The ports are used in turn. A tuple therefore rests for a whole round before it is used again.
+ */
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+/* Reserving a port costs as much as a connection, so an unused one is kept for the next. */
+#define KEEP_UNUSED SECOND
+
+/* After this many ports that are taken towards a peer, a new one is cheaper than looking on. */
+#define PROBES 64u
+
+struct shared_port {
+	struct list turn;   /* on no list once it is retired */
+	struct list unused; /* while it has no users */
+	uint64_t unused_since;
+	uint32_t users;
+	int socket;
+	uint16_t number;
+};
+
+static struct shared_port *open_port(struct stack *stack)
+{
+	struct shared_port *port = calloc(1, sizeof(*port));
+
+	if (!port)
+		return NULL;
+	do
+		port->socket = stack->io->reserve_port(stack, &port->number);
+	while (port->socket < 0 && stack_shed_port(stack));
+	if (port->socket < 0) {
+		free(port);
+		return NULL;
+	}
+	list_append(&stack->ports.turns, &port->turn);
+	stat_add(stack->stats, ports_reserved, 1);
+	stat_add(stack->stats, ports_shared, 1);
+	return port;
+}
+
+static void close_port(struct stack *stack, struct shared_port *port)
+{
+	list_remove(&port->turn);
+	list_remove(&port->unused);
+	stack->io->release_port(stack, port->socket);
+	stat_add(stack->stats, ports_reserved, -1);
+	stat_add(stack->stats, ports_shared, -1);
+	free(port);
+}
+
+static bool is_free(struct stack *stack, const struct tuple *tuple, bool local)
+{
+	const struct tuple far_end = tuple_reversed(tuple);
+	const struct conn *conn = conn_find(stack, tuple);
+
+	return (!conn || conn->state == CONN_TIME_WAIT) && !(local && conn_find(stack, &far_end));
+}
+
+static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bool local,
+				     uint64_t probes)
+{
+	struct list *turns = &stack->ports.turns;
+
+	while (probes-- && !list_is_empty(turns)) {
+		struct shared_port *port = list_first(turns, struct shared_port, turn);
+
+		list_remove(&port->turn);
+		list_append(turns, &port->turn);
+		tuple.local_port = port->number;
+		if (is_free(stack, &tuple, local))
+			return port;
+	}
+	return NULL;
+}
+
+struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist)
+{
+	uint64_t count = stat_get(stack->stats, ports_shared);
+	struct shared_port *port = NULL;
+
+	if (count >= stack->ports.round)
+		port = next_free(stack, *tuple, local, PROBES);
+	if (!port)
+		port = open_port(stack);
+	if (!port)
+		port = next_free(stack, *tuple, local, insist ? count : PROBES);
+	if (port) {
+		list_remove(&port->unused);
+		port->users++;
+		tuple->local_port = port->number;
+	}
+	return port;
+}
+
+void port_put(struct stack *stack, struct shared_port *port)
+{
+	if (--port->users)
+		return;
+	if (!port->turn.next) {
+		close_port(stack, port);
+		return;
+	}
+	port->unused_since = stack->now;
+	list_append(&stack->ports.unused, &port->unused);
+	if (!stack->ports.timer.place)
+		timer_set(&stack->timers, &stack->ports.timer, stack->now + KEEP_UNUSED);
+}
+
+void port_retire(struct shared_port *port)
+{
+	list_remove(&port->turn);
+}
+
+void ports_expire(struct stack *stack, uint64_t now)
+{
+	uint64_t next = NEVER;
+
+	list_for_each(port, &stack->ports.unused, struct shared_port, unused) {
+		if (now < port->unused_since + KEEP_UNUSED) {
+			next = port->unused_since + KEEP_UNUSED;
+			break;
+		}
+		close_port(stack, port);
+	}
+	timer_set(&stack->timers, &stack->ports.timer, next);
+}

@@ -1,0 +1,33 @@
+"""Connects to itself, and then idles. With `send`, every socket first has a request at once.
+
+A further client makes it use them all again, and end.
+
+usage: burst.py CONNECTIONS [send]
+"""
+
+import resource
+import select
+import socket
+import sys
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+listener = socket.create_server(("127.0.0.1", 0))
+sockets = []
+for _ in range(int(sys.argv[1])):
+    sockets += [socket.create_connection(listener.getsockname()), listener.accept()[0]]
+
+
+def exchange(text):
+    for index, sock in enumerate(sockets):
+        sock.sendall(b"%s %5d" % (text, index))
+    for index, sock in enumerate(sockets):
+        assert sock.recv(100) == b"%s %5d" % (text, index ^ 1)
+
+
+if "send" in sys.argv:
+    exchange(b"first")
+with select.epoll() as waiting:
+    waiting.register(listener, select.EPOLLIN)
+    print("idle on", listener.getsockname()[1], flush=True)
+    waiting.poll()
+exchange(b"again")

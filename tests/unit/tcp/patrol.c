@@ -1,0 +1,79 @@
+/* Flows that send now and then: their timers run with no alert for each request. */
+#include "tests/unit/rig/scene.h"
+
+#define REPLY 100
+
+static uint32_t sent;
+
+static void exchange(void)
+{
+	sock_write(scene.sock, REPLY);
+	EXPECT(ACK, 1 + sent, 1, REPLY);
+	sent += REPLY;
+	SEND(ACK, 1, 1 + sent);
+}
+
+static int in_patrolled(void **state)
+{
+	in_established(state);
+	sent = 0;
+	exchange();
+	SILENCE(2 * RTO);
+	return 0;
+}
+
+static uint64_t present_rto(void)
+{
+	return flow_rto(conn_of_endpoint(&scene.app->program, scene.sock->id)->flow);
+}
+
+static bool next_send_alerts(void)
+{
+	bool alerted;
+
+	scene.host->slow_path_held = true;
+	exchange();
+	alerted = stack_has_work(&scene.host->stack);
+	scene.host->slow_path_held = false;
+	return alerted;
+}
+
+TEST_IN(patrolled, a_flow_that_has_sent_lately_needs_no_alert)
+{
+	for (int i = 0; i < 5; i++) {
+		assert_false(next_send_alerts());
+		SILENCE(SECOND);
+	}
+}
+
+TEST_IN(patrolled, an_idle_flow_costs_no_timer)
+{
+	SILENCE(2 * SECOND);
+	assert_int_equal(scene.host->stack.timers.count, 0);
+	assert_true(next_send_alerts());
+}
+
+TEST_IN(patrolled, a_loss_is_repaired_on_time_wherever_the_patrol_is)
+{
+	for (uint64_t pause = 2 * RTO; pause < 3 * SECOND; pause += 37 * MILLISECOND) {
+		uint64_t rto;
+
+		SILENCE(pause);
+		rto = present_rto();
+		sock_write(scene.sock, REPLY);
+		EXPECT(ACK, 1 + sent, 1, REPLY);
+		EXPECT_AFTER(rto, ACK, 1 + sent, 1, REPLY);
+		sent += REPLY;
+		SEND(ACK, 1, 1 + sent);
+	}
+}
+
+TEST_IN(patrolled, a_short_user_timeout_is_kept)
+{
+	scene.sock->endpoint->settings.user_timeout_ms = 5;
+	sock_post(scene.sock);
+	SILENCE(0);
+	sock_write(scene.sock, REPLY);
+	EXPECT(ACK, 1 + sent, 1, REPLY);
+	EXPECT_AFTER(5 * MILLISECOND, RST_ACK, 1 + sent + REPLY, 1);
+}
