@@ -25,6 +25,8 @@
 #define FLATTEN __attribute__((flatten))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
+/* For a large variable. Set apart, it leaves the small ones on few pages for a process to touch. */
+#define SPARSE __attribute__((section(".bss.sparse")))
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

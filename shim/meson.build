@@ -53,6 +53,7 @@ shim_sources = files(
   'runtime/report.c',
   'runtime/settings.c',
   'runtime/signals.c',
+  'runtime/symbols.c',
   'socket/accept.c',
   'socket/connect.c',
   'socket/control.c',
@@ -99,4 +100,10 @@ shim_link_args = [
   '-Wl,--no-undefined-version', '-Wl,-Bsymbolic-functions',
   # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
   '-Wl,-z,now', '-Wl,-z,nodelete',
+  # Every preloaded process pays for each page that its start touches. This order puts SPARSE
+  # variables and jemalloc last.
+  '-Wl,--sort-section=name', '-nostartfiles',
 ]
+if cc.get_define('__GLIBC_MINOR__', prefix: '#include <features.h>').to_int() >= 36
+  shim_link_args += cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
+endif

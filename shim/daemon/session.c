@@ -19,7 +19,7 @@
 
 struct session session;
 
-static struct holder nobody;
+static struct holder nobody SPARSE;
 
 static void set_timeouts(int fd, long seconds)
 {

@@ -9,14 +9,8 @@
 /* A long copy goes in steps that end on the destination's pages. */
 #define STEP ((uintptr_t)MIB)
 
-/* It may be needed before any constructor has run. */
-static void *resolve_and_move(void *to, const void *from, size_t length)
-{
-	store_relaxed(&plain_move, REAL(memmove));
-	return plain_move(to, from, length);
-}
-
-void *(*_Atomic plain_move)(void *to, const void *from, size_t length) = resolve_and_move;
+REAL_POINTER(, plain_move, void *, memmove, (void *to, const void *from, size_t length),
+	     (to, from, length))
 
 /* The reads that brought the bytes share in what their copies save. */
 static void credit_origins(const struct piece *pieces, size_t count, size_t saved)

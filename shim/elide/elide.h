@@ -16,7 +16,6 @@
 #include "shim/elide/extent.h"
 
 #define CALLER __builtin_return_address(0)
-
 /* What a hook compares a size with, to see whether the call is of interest. */
 struct elision {
 	_Atomic size_t copy_size;
@@ -24,6 +23,7 @@ struct elision {
 	_Atomic size_t watch_size; /* with its result */
 	_Atomic size_t block_size;
 	_Atomic bool running; /* pages may be lazy */
+	_Atomic bool has_run; /* and blocks may be the pool's */
 	bool switched_off;
 };
 
@@ -31,6 +31,7 @@ extern struct elision elision;
 
 #define elision_wants(size, what) unlikely((size_t)(size) >= load_relaxed(&elision.what))
 #define elision_runs() unlikely(load_relaxed(&elision.running))
+#define elision_has_run() unlikely(load_relaxed(&elision.has_run))
 
 /* Why bytes were copied after all. Each has a counter. */
 enum refusal {
@@ -89,12 +90,12 @@ void elide_release_forks(void);
 /* libc's memmove(). */
 extern void *(*_Atomic plain_move)(void *to, const void *from, size_t length);
 
-void *elide_move(void *to, const void *from, size_t length, const void *caller);
+NOINLINE void *elide_move(void *to, const void *from, size_t length, const void *caller);
 
 /* heap.c */
-void *elide_allocate(size_t size, const void *caller);
-void *elide_reallocate(void *block, size_t size, const void *caller);
-void elide_free(void *block);
+NOINLINE void *elide_allocate(size_t size, const void *caller);
+NOINLINE void *elide_reallocate(void *block, size_t size, const void *caller);
+NOINLINE void elide_free(void *block);
 
 /* input.c: reads by the kernel. */
 

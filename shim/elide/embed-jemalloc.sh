@@ -14,12 +14,15 @@ if [[ ! -e $archive ]]; then
 	exit 1
 fi
 
-# Only the profiler uses these, and it is off. They would bring in libm and libgcc_s.
+# Only the profiler and the report at exit use these, and both are off. They would bring in libm,
+# libgcc_s and the start files.
 unused=()
-for name in exp log round _Unwind_Backtrace _Unwind_GetIP; do
+for name in exp log round _Unwind_Backtrace _Unwind_GetIP atexit; do
 	unused+=("--redefine-sym=$name=pool_unused_$name" "--weaken-symbol=pool_unused_$name")
 done
 
 "${compiler[@]}" -r -nostdlib -Wl,-u,mallocx -o "$output" "$archive"
 "$objcopy" --redefine-syms="$symbols" "${unused[@]}" --remove-section=.init_array "$output"
-"$objcopy" --wildcard --keep-global-symbol='pool_*' "$output"
+# The linker sorts these after the shim's own, which stay together on few pages.
+"$objcopy" --rename-section={.text=.text.pool,.text.unlikely=.text.pool_cold,.bss=.bss.sparse} "$output"
+"$objcopy" --wildcard --keep-global-symbol='pool_*' --weaken-symbol=pool_message "$output"

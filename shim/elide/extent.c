@@ -8,10 +8,10 @@
 
 #define MOST_UNSWEPT (8 * MIB)
 
-static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES];
+static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES] SPARSE;
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 
-static struct extent chunks[LARGE_CHUNKS];
+static struct extent chunks[LARGE_CHUNKS] SPARSE;
 static struct extent *_Atomic retired;
 static _Atomic size_t held, unswept;
 static _Atomic uint32_t borrowed;

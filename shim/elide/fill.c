@@ -37,7 +37,7 @@ static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 /* The bytes of the page at @source, and in *@length how many whole pages follow there. */
 static const uint8_t *contents(uintptr_t source, size_t *length)
 {
-	static _Alignas(CACHE_LINE) uint8_t page[PAGE_BYTES];
+	static _Alignas(CACHE_LINE) uint8_t page[PAGE_BYTES] SPARSE;
 	struct view *view = page_has(PAGE_LAZY, source) ? views_from(source) : NULL;
 	uintptr_t end = source + PAGE_BYTES;
 

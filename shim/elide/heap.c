@@ -7,9 +7,7 @@
  */
 #include "shim/elide/heap.h"
 
-#include <dlfcn.h>
 #include <malloc.h>
-#include <unistd.h>
 
 #include "shim/elide/events.h"
 #include "shim/elide/extent.h"
@@ -17,6 +15,7 @@
 #include "shim/elide/policy.h"
 #include "shim/elide/pool.h"
 #include "shim/runtime/report.h"
+#include "shim/runtime/symbols.h"
 
 #define RECENT 32u
 
@@ -28,31 +27,23 @@ static bool knows_sizes, is_glibcs, may_give_blocks;
 static struct {
 	_Atomic uintptr_t start, end;
 	struct site *_Atomic site;
-} recent[RECENT];
-
-static void *object_of(void *function)
-{
-	struct dl_find_object found;
-
-	return _dl_find_object(function, &found) ? NULL : found.dlfo_link_map;
-}
-
-static bool is_ours(const char *name)
-{
-	return object_of(dlsym(RTLD_DEFAULT, name)) == object_of(&knows_sizes);
-}
+} recent[RECENT] SPARSE;
 
 void heap_prepare(void)
 {
-	void *allocator = object_of((void *)REAL(malloc));
+	static const char *const names[] = { "malloc", "free", "realloc", "malloc_usable_size" };
+	const struct link_map *allocator = symbol_next("malloc").object;
+	bool is_whole = true, is_hooked = true;
 
-	knows_sizes = allocator == object_of((void *)REAL(free)) &&
-		      allocator == object_of((void *)REAL(realloc)) &&
-		      allocator == object_of((void *)REAL(malloc_usable_size));
-	is_glibcs = knows_sizes && allocator == object_of((void *)REAL(_Fork));
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		is_whole &= symbol_next(names[i]).object == allocator;
+		is_hooked &= symbol_first(names[i]).object == symbols_own_object();
+	}
+	knows_sizes = is_whole;
+	is_glibcs = is_whole && allocator == symbol_next("_Fork").object;
 	/* Other allocators have more ways to free a block, which would not come to us. */
-	may_give_blocks = is_glibcs && is_ours("malloc") && is_ours("free") && is_ours("realloc") &&
-			  is_ours("malloc_usable_size");
+	may_give_blocks = is_glibcs && is_hooked;
+	atomic_store(&elision.has_run, true);
 }
 
 void heap_note_destination(uintptr_t address)

@@ -4,6 +4,7 @@
 
 #include "common/base.h"
 
+/* Before the first page becomes lazy. */
 void heap_prepare(void);
 
 /* New memory at @address is being made lazy. If it is a recent allocation, its site gets blocks. */

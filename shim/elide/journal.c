@@ -20,7 +20,7 @@
 #define ENTRIES 16384u
 
 static struct mutex serving;
-static struct uffd_msg entries[ENTRIES];
+static struct uffd_msg entries[ENTRIES] SPARSE;
 static _Atomic size_t used;
 static bool has_other_threads;
 /* Around the views that have stopped counting. */

@@ -11,7 +11,7 @@
 static struct kept {
 	uintptr_t address;
 	struct piece rest;
-} kept[KEPT];
+} kept[KEPT] SPARSE;
 static _Atomic size_t kept_bytes;
 static unsigned hand;
 

@@ -40,7 +40,6 @@ void elide_prepare(void)
 		store_relaxed(&forbidden, REFUSED_mapping);
 	else if (!pool_prepare())
 		store_relaxed(&forbidden, REFUSED_memory);
-	heap_prepare();
 	policy_publish();
 }
 
@@ -99,6 +98,8 @@ static enum refusal start_locked(void)
 		machinery_close();
 		return REFUSED_memory;
 	}
+	if (!elision_has_run())
+		heap_prepare();
 	atomic_store(&elision.running, true);
 	policy_publish();
 	return REFUSED_NOTHING;

@@ -4,7 +4,7 @@
 
 #define LEAF_SIZE (LEAF_BYTES / GROUP_BYTES * sizeof(struct group))
 
-struct page_table page_table;
+struct page_table page_table SPARSE;
 
 bool pages_prepare(uintptr_t start, uintptr_t end)
 {

@@ -104,7 +104,7 @@ static bool is_worth_dropping(struct range core)
 /* An estimate, from the first pages. */
 static size_t backed_pages(struct range core, size_t pages)
 {
-	static uint8_t resident[SAMPLED_PAGES];
+	static uint8_t resident[SAMPLED_PAGES] SPARSE;
 	size_t sampled = min_of(pages, SAMPLED_PAGES), backed = 0;
 
 	if (procfs_resident(core.start, sampled, resident))

@@ -23,7 +23,7 @@
 
 struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX, SIZE_MAX };
 
-static struct site sites[SITES];
+static struct site sites[SITES] SPARSE;
 /* For the callers that find no room, by kind. */
 static struct site crowds[SITE_ALLOCATION + 1];
 static struct site *_Atomic latest_input;
@@ -34,7 +34,7 @@ static _Atomic bool watching;
 static struct trail {
 	_Atomic uintptr_t start, end;
 	struct site *_Atomic site;
-} trails[TRAILS];
+} trails[TRAILS] SPARSE;
 
 static bool is_forced(void)
 {

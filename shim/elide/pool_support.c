@@ -70,9 +70,10 @@ static void log_message(void *context UNUSED, const char *text)
 	log_at(LOG_DEBUG, "%s", text);
 }
 
+__attribute__((used)) typeof(pool_message) pool_message = log_message;
+
 bool pool_prepare(void)
 {
-	pool_message = log_message;
 	return !pthread_key_create(&thread_key, thread_ends) &&
 	       thread_key < KEYS_WITHOUT_ALLOCATION;
 }

@@ -11,7 +11,7 @@ typedef bool line_fn(const char *line, void *context);
 /* Of a line that is too long, @take gets the start. */
 static int read_lines(const char *path, line_fn *take, void *context)
 {
-	static char text[PAGE_BYTES + 1];
+	static char text[PAGE_BYTES + 1] SPARSE;
 	long fd = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), got = fd;
 	bool wanted = fd >= 0, skipping = false;
 	size_t kept = 0;
@@ -102,7 +102,7 @@ static bool take_status(const char *line, void *context)
 
 static int read_pagemap(uintptr_t start, size_t pages, uint8_t *resident)
 {
-	static uint64_t entries[PAGE_BYTES / sizeof(uint64_t)];
+	static uint64_t entries[PAGE_BYTES / sizeof(uint64_t)] SPARSE;
 	long fd = sys(SYS_openat, AT_FDCWD, "/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
 	long got = fd;
 

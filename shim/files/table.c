@@ -1,6 +1,6 @@
 #include "shim/files/table.h"
 
-struct file *_Atomic file_table[MAX_FDS];
+struct file *_Atomic file_table[MAX_FDS] SPARSE;
 _Atomic int table_end;
 pid_t table_owner;
 

@@ -1,4 +1,7 @@
-/* The memcpy family. A small copy pays one compare and a jump. */
+/*
+ * The memcpy family. Most copies are of a few bytes, and take less time than the jump to libc
+ * would, so they are done here. Others pay two compares and that jump.
+ */
 #include <string.h>
 
 #include "shim/hooks/hook.h"
@@ -7,11 +10,40 @@ void *__memcpy_chk(void *to, const void *from, size_t length, size_t room);
 void *__memmove_chk(void *to, const void *from, size_t length, size_t room);
 void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room);
 
-ALWAYS_INLINE void *move(void *to, const void *from, size_t length)
+/* The compiler would make a call of a plain copy. */
+typedef uint32_t word4 __attribute__((may_alias, aligned(1)));
+typedef uint64_t word8 __attribute__((may_alias, aligned(1)));
+typedef char word16 __attribute__((vector_size(16), may_alias, aligned(1)));
+
+/* Copies from one to two words. Both are loaded first, as the ranges may overlap. */
+#define MOVE_ENDS(word, to, from, length)                                      \
+	do {                                                                   \
+		word head = *(const word *)(from);                             \
+		word tail = *(const word *)((from) + (length) - sizeof(word)); \
+		*(word *)(to) = head;                                          \
+		*(word *)((to) + (length) - sizeof(word)) = tail;              \
+	} while (0)
+
+ALWAYS_INLINE void *move(char *to, const char *from, size_t length)
 {
-	if (elision_wants(length, copy_size))
-		return elide_move(to, from, length, CALLER);
-	return load_relaxed(&plain_move)(to, from, length);
+	if (length > 2 * sizeof(word16)) {
+		if (elision_wants(length, copy_size))
+			return elide_move(to, from, length, CALLER);
+		return plain_move(to, from, length);
+	}
+	if (length >= sizeof(word16)) {
+		MOVE_ENDS(word16, to, from, length);
+	} else if (length >= sizeof(word8)) {
+		MOVE_ENDS(word8, to, from, length);
+	} else if (length >= sizeof(word4)) {
+		MOVE_ENDS(word4, to, from, length);
+	} else if (length) {
+		char middle = from[length / 2];
+
+		MOVE_ENDS(char, to, from, length);
+		to[length / 2] = middle;
+	}
+	return to;
 }
 
 static inline size_t within(size_t length, size_t room)
@@ -22,36 +54,27 @@ static inline size_t within(size_t length, size_t room)
 }
 
 /* The compiler makes calls to these two of its own, after link-time optimisation has begun. */
-__attribute__((used)) void *memmove(void *to, const void *from, size_t length)
+__attribute__((used)) HOT void *memmove(void *to, const void *from, size_t length)
 {
 	return move(to, from, length);
 }
 
 /* Old programs count on it to cope with overlap, and glibc's does. */
-__attribute__((used)) void *memcpy(void *to, const void *from, size_t length)
-{
-	return move(to, from, length);
-}
+__attribute__((used)) ALIAS(memcpy, memmove);
 
-void *mempcpy(void *to, const void *from, size_t length)
+HOT void *mempcpy(void *to, const void *from, size_t length)
 {
 	return (char *)move(to, from, length) + length;
 }
 
-void *__mempcpy(void *to, const void *from, size_t length)
-{
-	return (char *)move(to, from, length) + length;
-}
+ALIAS(__mempcpy, mempcpy);
 
-void *__memcpy_chk(void *to, const void *from, size_t length, size_t room)
+HOT void *__memcpy_chk(void *to, const void *from, size_t length, size_t room)
 {
 	return move(to, from, within(length, room));
 }
 
-void *__memmove_chk(void *to, const void *from, size_t length, size_t room)
-{
-	return move(to, from, within(length, room));
-}
+ALIAS(__memmove_chk, __memcpy_chk);
 
 void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room)
 {

@@ -90,7 +90,7 @@ LISTIO_HOOK(lio_listio64, aiocb64)
 #define RING_HOOK(name, parameters, arguments)                \
 	int name parameters                                   \
 	{                                                     \
-		typeof(name) *real = REAL_IF_ANY(name);       \
+		typeof(name) *real = real_if_any(#name);      \
 		int result = real ? real arguments : -ENOSYS; \
 		if (result >= 0)                              \
 			process_goes_asynchronous();          \

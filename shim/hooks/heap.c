@@ -4,35 +4,35 @@
 #include "shim/elide/pool.h"
 #include "shim/hooks/hook.h"
 
-void *malloc(size_t size)
+REAL_POINTER(static, next_malloc, void *, malloc, (size_t size), (size))
+REAL_POINTER(static, next_realloc, void *, realloc, (void *block, size_t size), (block, size))
+REAL_POINTER(static, next_free, void, free, (void *block), (block))
+
+static inline bool concerns_elision(const void *block)
+{
+	return elision_has_run() && (elision_runs() || is_block(block));
+}
+
+HOT void *malloc(size_t size)
 {
 	if (elision_wants(size, block_size))
 		return elide_allocate(size, CALLER);
-	return REAL(malloc)(size);
+	return next_malloc(size);
 }
 
-void *realloc(void *block, size_t size)
+HOT void *realloc(void *block, size_t size)
 {
-	if (elision_runs() || is_block(block))
+	if (concerns_elision(block))
 		return elide_reallocate(block, size, CALLER);
-	return REAL(realloc)(block, size);
+	return next_realloc(block, size);
 }
 
-void free(void *block)
+HOT void free(void *block)
 {
-	static _Thread_local bool resolving;
-	static typeof(free) *_Atomic real;
-
-	if (elision_runs() || is_block(block)) {
+	if (concerns_elision(block))
 		elide_free(block);
-	} else if (likely(load_relaxed(&real))) {
-		load_relaxed (&real)(block);
-	} else if (!resolving) {
-		/* dlsym() frees the text of an earlier error. That one block is lost. */
-		resolving = true;
-		store_relaxed(&real, REAL(free));
-		load_relaxed (&real)(block);
-	}
+	else
+		next_free(block);
 }
 
 size_t malloc_usable_size(void *block)

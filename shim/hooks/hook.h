@@ -26,9 +26,10 @@
 
 /* The same for a cancellation point. */
 #define ON_SOCKET_OR_CANCEL(fd, kinds, call) \
-	if (file_peek(fd, kinds))            \
+	if (file_peek(fd, kinds)) {          \
 		pthread_testcancel();        \
-	ON_SOCKET(fd, kinds, call)
+		ON_SOCKET(fd, kinds, call)   \
+	}
 
 /* Evaluates @call, with no lazy page and no fault thread if @condition holds. */
 #define PAUSED_IF(condition, call)            \
@@ -41,6 +42,9 @@
 			elide_resume();       \
 		result_;                      \
 	})
+
+/* For a hook that programs call millions of times a second: it is fetched in one go. */
+#define HOT __attribute__((aligned(CACHE_LINE)))
 
 #define ALIAS(name, hook) extern typeof(hook) name __attribute__((alias(#hook)))
 

@@ -20,7 +20,7 @@ ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t 
  * Evaluates @call, a read by the kernel into the @count buffers at `via`, which are @buffers or
  * stand in for them. @size is at least what it asks for. With a @count of 0 it is left alone.
  */
-#define FROM_KERNEL(fd, buffers, count, size, call)                             \
+#define FROM_KERNEL_LARGE(fd, buffers, count, size, call)                       \
 	({                                                                      \
 		const struct iovec *via = (buffers);                            \
 		size_t count_ = (size_t)(count);                                \
@@ -37,6 +37,15 @@ ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t 
 			input_watch(via, (size_t)got_, CALLER);                 \
 		got_;                                                           \
 	})
+
+/* A small one is a tail call: each return that follows a system call is mispredicted. */
+#define FROM_KERNEL(fd, buffers, count, size, call)                         \
+	(elision_wants(size, input_size) || elision_wants(size, watch_size) \
+		 ? FROM_KERNEL_LARGE(fd, buffers, count, size, call)        \
+		 : ({                                                       \
+			   const struct iovec *via = (buffers);             \
+			   call;                                            \
+		   }))
 
 static ssize_t receive_into(struct sock *sock, int fd, const struct iovec *iov, size_t count,
 			    int flags)

@@ -32,11 +32,14 @@ static ssize_t send_buffer(struct sock *sock, int fd, const void *buffer, size_t
 }
 
 /* It may have made a pipe or an eventfd in one of our epoll sets ready. */
-static ssize_t sent_by_kernel(ssize_t result)
+static ssize_t noting_activity(ssize_t result)
 {
 	note_kernel_activity();
 	return result;
 }
+
+/* With no daemon it is a tail call. */
+#define sent_by_kernel(call) (session.arena ? noting_activity(call) : (call))
 
 /* With this flag the kernel connects a fresh socket itself. */
 static void prepare_kernel_send(int fd, int flags)

@@ -86,7 +86,7 @@
 #define OLDER_CALLS(X)
 #endif
 
-static long unhooked(long number, const long *a)
+ALWAYS_INLINE long unhooked(long number, const long *a)
 {
 	return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
@@ -227,7 +227,6 @@ long syscall(long number, ...)
 			elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
 	default:
-		/* A tail call, so that a child on a new stack returns as it would without us. */
 		return unhooked(number, a);
 	}
 }

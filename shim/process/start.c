@@ -15,7 +15,7 @@ static void insist_on_daemon(void)
 
 	if (!error)
 		return;
-	settings.log_file[0] = '\0';
+	settings.log_file = "";
 	log_line("ACCEL_REQUIRE is set, but acceld does not answer at %s: %s", settings.socket,
 		 session_error_text(error));
 	_exit(EXIT_FAILURE);
@@ -30,7 +30,6 @@ __attribute__((constructor)) static void start(void)
 	if (!load_relaxed(&started)) {
 		process_watch_forks();
 		settings_read();
-		real_resolve_all();
 		elide_prepare();
 		pin_prepare();
 		if (settings.net && settings.require)

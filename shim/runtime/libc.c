@@ -2,23 +2,23 @@
 
 #include <dlfcn.h>
 
-/* The linker marks the ends of a section whose name is an identifier. */
-extern struct real_function __start_accel_reals[], __stop_accel_reals[];
+#include "shim/runtime/symbols.h"
 
-void *real_resolve(struct real_function *function)
+void *real_resolve(void *_Atomic *slot, const char *name)
 {
-	int saved = errno;
-	void *address = dlsym(RTLD_NEXT, function->name);
+	void *address = symbol_next(name).address;
 
-	errno = saved;
-	store_relaxed(&function->address, address);
+	store_relaxed(slot, address);
 	return address;
 }
 
-void real_resolve_all(void)
+void *real_if_any(const char *name)
 {
-	for (struct real_function *at = __start_accel_reals; at != __stop_accel_reals; at++)
-		real_resolve(at);
+	int saved = errno;
+	void *address = dlsym(RTLD_NEXT, name);
+
+	errno = saved;
+	return address;
 }
 
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f)

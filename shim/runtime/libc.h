@@ -7,28 +7,31 @@
 
 #include "common/message.h"
 
-struct real_function {
-	const char *name;
-	void *_Atomic address;
-};
-
-void *real_resolve(struct real_function *function);
-
-/* Looks up every REAL() now, since a signal handler or a vfork child must not run the linker. */
-void real_resolve_all(void);
-
-#define REAL_IN_(name, ...)                                                            \
-	({                                                                             \
-		static struct real_function real_ __VA_ARGS__ = { #name };             \
-		void *address_ = load_relaxed(&real_.address);                         \
-		(typeof(&(name)))(likely(address_) ? address_ : real_resolve(&real_)); \
-	})
+COLD void *real_resolve(void *_Atomic *slot, const char *name);
 
 /* The next definition of a hooked function. It works before any constructor has run. */
-#define REAL(name) REAL_IN_(name, __attribute__((section("accel_reals"), used)))
+#define REAL(name)                                                                            \
+	({                                                                                    \
+		static void *_Atomic slot_;                                                   \
+		void *address_ = load_relaxed(&slot_);                                        \
+		(typeof(&(name)))(likely(address_) ? address_ : real_resolve(&slot_, #name)); \
+	})
 
-/* The same for a function that may not exist, where a failed look-up would allocate. */
-#define REAL_IF_ANY(name) REAL_IN_(name, )
+/*
+ * Defines @pointer to the same, for the hottest hooks. It starts at a function that looks @name up,
+ * so a call through it needs neither a test nor a frame.
+ */
+#define REAL_POINTER(storage, pointer, type, name, parameters, arguments) \
+	static typeof(name) first_##name;                                 \
+	storage typeof(name) *_Atomic pointer = first_##name;             \
+	static type first_##name parameters                               \
+	{                                                                 \
+		store_relaxed(&pointer, REAL(name));                      \
+		return pointer arguments;                                 \
+	}
+
+/* The same for a function of another library, which may be missing or loaded late. */
+void *real_if_any(const char *name);
 
 /* Turns a result with a negative errno into libc's form. */
 static inline long libc_result(long result)

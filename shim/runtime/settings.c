@@ -1,6 +1,5 @@
 #include "shim/runtime/settings.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,7 +11,9 @@
 #define DEFAULT_ELIDE_MEMORY (256 * MIB)
 #define LARGEST_SIZE ((size_t)1 << 40)
 
-struct settings settings;
+struct settings settings = { .socket = DEFAULT_CONTROL_SOCKET, .log_file = "", .stats_file = "" };
+
+static char socket_path[PATH_MAX] SPARSE, log_path[PATH_MAX] SPARSE, stats_path[PATH_MAX] SPARSE;
 
 /* A set-user-id program must not write files, or trust a daemon, of its caller's choice. */
 static const char *variable(const char *name)
@@ -22,7 +23,7 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-static void copy_path(char to[PATH_MAX], const char *path, size_t longest)
+static const char *copy_path(char to[PATH_MAX], const char *path, size_t longest)
 {
 	long length = path[0] == '/' ? 0 : sys(SYS_getcwd, to, PATH_MAX);
 
@@ -30,7 +31,8 @@ static void copy_path(char to[PATH_MAX], const char *path, size_t longest)
 		to[length - 1] = '/';
 	else
 		length = 0;
-	snprintf(to + length, PATH_MAX - (size_t)length, "%s", path);
+	memccpy(to + length, path, '\0', PATH_MAX - 1 - (size_t)length);
+	return to;
 }
 
 static void read_log(const char *value)
@@ -39,7 +41,7 @@ static void read_log(const char *value)
 	size_t length = strcspn(value, ":");
 
 	if (value[length] && value[length + 1])
-		copy_path(settings.log_file, value + length + 1, PATH_MAX);
+		settings.log_file = copy_path(log_path, value + length + 1, PATH_MAX);
 	for (size_t level = 0; level < ARRAY_SIZE(names); level++) {
 		if (strlen(names[level]) == length && !strncasecmp(value, names[level], length)) {
 			settings.log_level = (enum log_level)level;
@@ -64,8 +66,10 @@ static bool read_switch(const char *name, bool by_default)
 
 static enum elide_mode read_elide_mode(void)
 {
-	const char *value = variable("ACCEL_ELIDE") ?: "1";
+	const char *value = variable("ACCEL_ELIDE");
 
+	if (!value)
+		return ELIDE_WHERE_IT_PAYS;
 	if (!strcasecmp(value, "force"))
 		return ELIDE_FORCE;
 	if (!strcmp(value, "0"))
@@ -122,14 +126,17 @@ static bool read_pin(cpu_set_t *cpus)
 void settings_read(void)
 {
 	const char *log = variable("ACCEL_LOG"), *stats = variable("ACCEL_STATS");
+	const char *control = variable("ACCEL_SOCKET");
 
-	snprintf(settings.program, sizeof(settings.program), "%s", program_invocation_short_name);
+	memccpy(settings.program, program_invocation_short_name, '\0',
+		sizeof(settings.program) - 1);
 	if (log)
 		read_log(log);
 	if (stats)
-		copy_path(settings.stats_file, stats, PATH_MAX);
-	copy_path(settings.socket, variable("ACCEL_SOCKET") ?: DEFAULT_CONTROL_SOCKET,
-		  sizeof(((struct sockaddr_un *)NULL)->sun_path));
+		settings.stats_file = copy_path(stats_path, stats, PATH_MAX);
+	if (control)
+		settings.socket = copy_path(socket_path, control,
+					    sizeof(((struct sockaddr_un *)NULL)->sun_path));
 	settings.net = read_switch("ACCEL_NET", true);
 	settings.require = read_switch("ACCEL_REQUIRE", false);
 	settings.pin = read_pin(&settings.pin_cpus) && settings.net;

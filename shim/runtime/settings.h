@@ -26,7 +26,7 @@ struct settings {
 	size_t elide_threshold, elide_memory;
 	enum log_level log_level;
 	/* Absolute, so that they survive chdir. Empty when not set. */
-	char socket[PATH_MAX], log_file[PATH_MAX], stats_file[PATH_MAX];
+	const char *socket, *log_file, *stats_file;
 	char program[64];
 	cpu_set_t pin_cpus;
 };

@@ -5,7 +5,7 @@
 
 #define WORDS (MAX_CHANNELS / 64)
 
-static struct own_fd doorbells[MAX_CHANNELS];
+static struct own_fd doorbells[MAX_CHANNELS] SPARSE;
 static _Atomic uint64_t idle[WORDS];
 
 uint32_t channel_create(void)

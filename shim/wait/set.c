@@ -7,7 +7,7 @@
 _Atomic uint32_t kernel_activity;
 
 static struct slab slab = { .size = sizeof(struct epoll_set) };
-static struct epoll_set *_Atomic by_channel[MAX_CHANNELS];
+static struct epoll_set *_Atomic by_channel[MAX_CHANNELS] SPARSE;
 static _Atomic bool any_members;
 
 static void release(struct file *file)

@@ -8,10 +8,12 @@ rig = static_library('rig',
 test_deps = [cmocka_dep, dependency('threads')]
 more_sources = {
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
+  'parts/symbols': files('../../shim/runtime/symbols.c'),
   'parts/tune': tune_sources,
   'parts/rush': files('../../slowpath/rush.c'),
   'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
 }
+old_library = shared_library('old', 'parts/old_library.c', link_args: '-Wl,--hash-style=sysv')
 unit_tests = []
 foreach path : [
   'parts/bitset',
@@ -20,6 +22,7 @@ foreach path : [
   'parts/placement',
   'parts/queues',
   'parts/rush',
+  'parts/symbols',
   'parts/tune',
   'parts/turns',
   'parts/views',
@@ -47,7 +50,7 @@ foreach path : [
 ]
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),
     include_directories: root,
-    link_with: rig,
+    link_with: [rig, path == 'parts/symbols' ? old_library : []],
     dependencies: test_deps)
   test(path, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
     timeout: 120)

@@ -208,10 +208,37 @@ static void mapping_shrinks_while_it_is_examined(void)
 	lazy_pages(0);
 }
 
+static void check_short_copy(const struct copy_call *call, size_t to, size_t from, size_t length)
+{
+	char *result;
+
+	for (size_t i = 0; i < PAGE / 16; i++)
+		bytes[i] = (char)i;
+	result = call->make(bytes + to, bytes + from, length);
+	assert_ptr_equal(result, bytes + to + (call->returns_end ? length : 0));
+	for (size_t i = 0; i < PAGE / 16; i++)
+		assert_int_equal((uint8_t)bytes[i], i - to < length ? i - to + from : i);
+}
+
+/* The hooks make these themselves. The first byte of the mapping follows a guard page. */
+static void short_copies_at_every_distance(void)
+{
+	bytes = lazy_pages(0);
+	for (const struct copy_call *call = copy_calls; call != copy_calls + COPY_CALLS; call++) {
+		for (size_t length = 0; length <= 40; length++) {
+			for (size_t gap = call->may_overlap ? 0 : length; gap <= 48; gap++) {
+				check_short_copy(call, 0, gap, length);
+				check_short_copy(call, gap, 0, length);
+			}
+		}
+	}
+}
+
 static const struct suite_case cases[] = {
 	CASE(first_touch_beside_a_purge),	 CASE(move_while_pages_are_filled),
 	CASE(fork_after_addresses_change_hands), CASE(fork_on_a_stack_between_buffers),
 	CASE(fork_waits_for_a_stream),		 CASE(mapping_shrinks_while_it_is_examined),
+	CASE(short_copies_at_every_distance),
 };
 
 GROUP(overlaps, cases);

@@ -1,0 +1,25 @@
+/*
+ * Finds what dlsym() would among the objects that the program started with. Unlike dlsym() it takes
+ * no lock, allocates nothing and leaves dlerror() alone. So a hook can look a name up at its first
+ * use, even in a signal handler or a vfork child, and a program pays only for those that it calls.
+ */
+#ifndef ACCEL_SHIM_SYMBOLS_H
+#define ACCEL_SHIM_SYMBOLS_H
+
+#include <link.h>
+
+#include "common/base.h"
+
+struct definition {
+	void *address;
+	const struct link_map *object;
+};
+
+/* The object that holds this code. */
+const struct link_map *symbols_own_object(void);
+
+/* Both take a name that libc defines. The search must end there: later objects may be unloaded. */
+struct definition symbol_first(const char *name);
+struct definition symbol_next(const char *name);
+
+#endif
