@@ -12,18 +12,34 @@
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
+/*
+ * The child will never hear of an event that is on its way. Events that keep coming are a reason to
+ * go ahead, but on a busy machine the fault thread may not have had a turn yet.
+ */
+static void lock_after_events(void)
+{
+	uint32_t epoch = load_relaxed(&the_index.epoch);
+	uint64_t deadline = clock_now() + SECOND;
+
+	while (!index_lock_current()) {
+		if (epoch != load_relaxed(&the_index.epoch) || clock_now() > deadline) {
+			index_lock();
+			return;
+		}
+	}
+}
+
 /* Starting and stopping need the process lock, so elision_runs() holds still across the fork. */
 void elide_before_fork(void)
 {
 	mutex_lock(&the_index.layout);
 	pool_before_fork();
-	/* The child will never hear of an event that is on its way. */
-	if (!elision_runs())
-		mutex_lock(&the_index.lock);
-	else if (!index_lock_current())
-		index_lock();
-	if (elision_runs())
+	if (elision_runs()) {
+		lock_after_events();
 		journal_open();
+	} else {
+		mutex_lock(&the_index.lock);
+	}
 }
 
 void elide_after_fork_in_parent(void)

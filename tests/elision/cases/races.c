@@ -210,8 +210,19 @@ static void expect_the_new_mapping(int unused)
 	assert_filled(bytes + SIZE / 2, 0, SIZE / 2);
 }
 
+static long hog_the_cpu(int milliseconds)
+{
+	struct timespec used = { 0 };
+
+	while (used.tv_nsec < milliseconds * 1000000L) {
+		must(sched_yield());
+		must(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used));
+	}
+	return 0;
+}
+
 /* At a real-time priority the shim's thread gets no turn to read the event before the fork. */
-static void address_passes_just_before_a_fork(void)
+static void pass_the_address_and_fork(int busy_milliseconds)
 {
 	stay_on_one_cpu();
 	bytes = lazy_pages(0);
@@ -221,6 +232,7 @@ static void address_passes_just_before_a_fork(void)
 	if (sched_setscheduler(0, SCHED_FIFO, &urgent) != 0)
 		cannot_run("this machine does not allow real-time priorities");
 	struct task *task = task_start(unmap_unseen, 0);
+	struct task *hog = task_start(hog_the_cpu, busy_milliseconds);
 
 	pthread_barrier_wait(&barrier);
 	while (mmap(bytes, SIZE, READ_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1, 0) != bytes)
@@ -228,7 +240,18 @@ static void address_passes_just_before_a_fork(void)
 	memset(bytes, 7, SIZE / 2);
 	child_finish(child_start(expect_the_new_mapping, -1));
 	assert_returns(task_finish(task), 0);
+	task_finish(hog);
 	expect_the_new_mapping(-1);
+}
+
+static void address_passes_just_before_a_fork(void)
+{
+	pass_the_address_and_fork(0);
+}
+
+static void address_passes_before_a_fork_on_a_busy_cpu(void)
+{
+	pass_the_address_and_fork(20);
 }
 
 static const struct suite_case cases[] = {
@@ -238,6 +261,7 @@ static const struct suite_case cases[] = {
 	CASE(bare_purge_on_any_cpu),
 	CASE(addresses_pass_between_threads),
 	CASE(address_passes_just_before_a_fork),
+	CASE(address_passes_before_a_fork_on_a_busy_cpu),
 	CASE(neighbours_keep_their_stores),
 	CASE(faults_on_one_page),
 	CASE(machinery_stops_under_load),
