@@ -104,7 +104,8 @@ static void advise_on_cpus(struct adviser *to)
 	if (CPU_COUNT(&scheduled)) {
 		problem(to, "not_isolated", "the scheduler may put any task on CPUs %s",
 			LIST(&scheduled));
-		remedy(to, "for the lowest tail latency, boot with isolcpus=%s", LIST(fast));
+		remedy(to, "for the lowest tail latency, boot with isolcpus=managed_irq,domain,%s",
+		       LIST(fast));
 	}
 }
 

@@ -188,7 +188,7 @@ TREE_TEST(a_badly_chosen_cpu_gets_advice)
 	assert_says("start acceld with --cpus 7\n");
 	assert_says("cpupower --cpu 1 frequency-set");
 	assert_says("off CPUs 5\n");
-	assert_says("isolcpus=1\n");
+	assert_says("isolcpus=managed_irq,domain,1\n");
 }
 
 TREE_TEST(a_fast_path_that_may_run_anywhere_has_no_conflicts_but_that)
