@@ -22,6 +22,11 @@ uint32_t crew_queues(const struct engine *engine)
 	return queues;
 }
 
+static bool deals(const struct engine *engine)
+{
+	return unlikely(engine->cores > 1) && !engine->by_queue;
+}
+
 void crew_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer)
 {
 	struct engine *other = engine->crew->engines[home];
@@ -53,7 +58,7 @@ bool crew_forward(struct engine *engine, const struct rx_frame *frame)
 	struct segment segment;
 	bool queued;
 
-	if (crew && crew->queues > 1 && !crew_deals(engine) &&
+	if (crew && crew->queues > 1 && !deals(engine) &&
 	    find_tuple(core, frame->bytes, frame->length, &segment))
 		note_queue(engine, &segment);
 	if (!crew || engine->cores == 1)
@@ -88,16 +93,16 @@ static uint32_t home_of_frame(const struct engine *engine, const uint8_t *frame,
 	return home_core(tuple_home(engine->core, &segment.tuple), engine->by_queue, engine->cores);
 }
 
-bool crew_can_deal(const struct engine *engine)
+bool crew_has_room(const struct engine *engine)
 {
-	for (uint32_t index = 1; index < engine->cores; index++) {
+	for (uint32_t index = 1; deals(engine) && index < engine->cores; index++) {
 		if (ring_count(&engine->crew->inboxes[index].frames) > RING_SLOTS - BURST)
 			return false;
 	}
 	return true;
 }
 
-void crew_deal(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+static void deal(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
 	struct inbox *inboxes = engine->crew->inboxes;
 	uint32_t dealt[MAX_CORES] = { 0 };
@@ -128,6 +133,16 @@ void crew_deal(struct engine *engine, const struct rx_frame *frames, uint32_t co
 	if (dealt[0])
 		engine_receive(engine, own, dealt[0]);
 	engine->behind = count == BURST;
+}
+
+void crew_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
+		  uint32_t queue)
+{
+	engine->rx_queue = queue;
+	if (deals(engine))
+		deal(engine, frames, count);
+	else
+		engine_receive(engine, frames, count);
 }
 
 bool crew_deal_replays(struct engine *engine)

@@ -39,12 +39,6 @@ static inline uint32_t crew_home(const struct engine *engine, uint32_t id)
 /* The receive queues that this core reads, as a bit for each. */
 uint32_t crew_queues(const struct engine *engine);
 
-/* Whether frames reach their cores through crew_deal(). */
-static inline bool crew_deals(const struct engine *engine)
-{
-	return unlikely(engine->cores > 1) && !engine->by_queue;
-}
-
 /* Has core @home look at flow @id, and with @by_timer at its timers too. */
 void crew_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer);
 
@@ -54,11 +48,12 @@ bool crew_forward(struct engine *engine, const struct rx_frame *frame);
 /* A segment of @flow has come from the port. If its queue has changed, so does its home. */
 void crew_follow(struct engine *engine, const struct flow *flow);
 
-/* For the first core. While this is false frames must stay in the port, or they would be lost. */
-bool crew_can_deal(const struct engine *engine);
-/* Gives the other cores their frames of a burst, and handles the rest. */
-void crew_deal(struct engine *engine, const struct rx_frame *frames, uint32_t count);
-/* The same for the frames that the slow path has passed back. Returns whether there were any. */
+/* While this is false frames must stay in the port, since another core could not take its part. */
+bool crew_has_room(const struct engine *engine);
+/* Handles a burst from @queue. Frames of other cores are dealt to those. */
+void crew_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
+		  uint32_t queue);
+/* For the first core: deals what the slow path has passed back. Returns whether there was any. */
 bool crew_deal_replays(struct engine *engine);
 
 /* Handles a burst of the frames that were dealt to this core. Returns how many. */

@@ -124,6 +124,13 @@ void engine_adopt_mail(struct engine *engine, uint32_t program)
 	}
 }
 
+void engine_answer_program(struct engine *engine, uint32_t program)
+{
+	engine_poll_program(engine, program);
+	if (!engine->index)
+		engine_adopt_mail(engine, program);
+}
+
 static bool serve_programs(struct engine *engine)
 {
 	bool worked = false;

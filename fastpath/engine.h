@@ -164,6 +164,9 @@ void engine_retire(struct engine *engine);
 /* For the first core: passes on what a program has posted to inactive cores, and arms for more. */
 void engine_adopt_mail(struct engine *engine, uint32_t program);
 
+/* A program has rung. Every active core hears that. */
+void engine_answer_program(struct engine *engine, uint32_t program);
+
 void engine_poll_program(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);
 

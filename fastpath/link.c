@@ -193,9 +193,7 @@ static void answer_program(struct engine *engine, uint32_t program)
 {
 	if (!engine->tenants[program].arena)
 		link_catch_up(engine);
-	engine_poll_program(engine, program);
-	if (!engine->index)
-		engine_adopt_mail(engine, program);
+	engine_answer_program(engine, program);
 }
 
 void link_check_events(struct worker *worker)

@@ -46,20 +46,14 @@ uint32_t worker_receive(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 	struct rx_frame frames[BURST];
-	bool deals = crew_deals(engine);
 	uint32_t count;
 
-	if (deals && engine->index)
+	if (unlikely(!worker->share.queue_count))
 		return crew_collect(engine);
-	worker->blocked = deals && !crew_can_deal(engine);
+	worker->blocked = !crew_has_room(engine);
 	count = worker->blocked ? 0 : port_receive(&worker->share, frames);
-	if (!count)
-		return 0;
-	engine->rx_queue = worker->share.last_queue;
-	if (deals)
-		crew_deal(engine, frames, count);
-	else
-		engine_receive(engine, frames, count);
+	if (count)
+		crew_receive(engine, frames, count, worker->share.last_queue);
 	return count;
 }
 

@@ -1,6 +1,6 @@
 rig = static_library('rig',
-  files('rig/app.c', 'rig/host.c', 'rig/link.c', 'rig/peer.c', 'rig/scene.c', 'rig/sock.c',
-    'rig/system.c', 'rig/test.c', 'rig/tree.c', 'sim/traffic.c'),
+  files('rig/app.c', 'rig/cores.c', 'rig/host.c', 'rig/link.c', 'rig/peer.c', 'rig/scene.c',
+    'rig/sock.c', 'rig/system.c', 'rig/test.c', 'rig/tree.c', 'sim/traffic.c'),
   engine_sources, stack_sources, daemon_common_sources,
   include_directories: root,
   dependencies: [cmocka_dep, stack_deps])
@@ -16,6 +16,8 @@ more_sources = {
 old_library = shared_library('old', 'parts/old_library.c', link_args: '-Wl,--hash-style=sysv')
 unit_tests = []
 foreach path : [
+  'cores/hand_over',
+  'cores/scaling',
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',

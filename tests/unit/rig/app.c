@@ -126,6 +126,7 @@ void sock_kick(struct sock *sock)
 
 	if (!mailbox_post(arena_mailbox(program->arena, sock->id), sock->id))
 		return;
+	sock->app->rings++;
 	host_engine_io.catch_up(&host->engine);
 	engine_poll_program(&host->engine, program->index);
 	host->fast_rung = true;

@@ -20,6 +20,7 @@ struct app {
 	struct tcp_settings settings;  /* for the next socket that listens or connects */
 	struct id_pool send_chunks[2]; /* small, large */
 	uint32_t wakes, times_idle;
+	uint32_t rings; /* for the fast path */
 	bool rang_slow_path;
 };
 

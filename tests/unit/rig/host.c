@@ -120,7 +120,7 @@ static uint64_t slow_path_deadline(const struct host *host)
 				    : min_of(host->slow_path_due, timers_next(&host->stack.timers));
 }
 
-static bool run_slow_path(struct host *host)
+bool host_run_slow_path(struct host *host)
 {
 	struct stack *stack = &host->stack;
 	uint32_t delay = host->slow_path_delay;
@@ -157,7 +157,7 @@ void host_run(struct host *host)
 	for (int rounds = 0;; rounds++) {
 		bool fast_ran = run_fast_path(host);
 
-		if (!run_slow_path(host) && !fast_ran)
+		if (!host_run_slow_path(host) && !fast_ran)
 			return;
 		require(rounds < MOST_ROUNDS);
 	}

@@ -74,6 +74,8 @@ void host_assert_empty(struct host *host);
 
 /* Lets both daemons work until they sleep. No time passes. */
 void host_run(struct host *host);
+/* One round of the slow path alone, if it has been woken. Returns whether it ran. */
+bool host_run_slow_path(struct host *host);
 /* Gives the fast path one burst, and then does host_run(). */
 void host_receive(struct host *host, const struct rx_frame *frames, uint32_t count);
 /* How long the host would sleep, or NEVER. */

@@ -1,0 +1,193 @@
+#include "tests/unit/rig/cores.h"
+
+#include <stdlib.h>
+
+static struct cores *only;
+
+static void flush(struct engine *engine)
+{
+	struct rig_core *own = &only->each[engine->index];
+
+	for (uint32_t i = 0; i < engine->tx.count; i++, own->tx_count++) {
+		struct frame *frame = malloc(sizeof(*frame));
+
+		require(frame);
+		frame->length = engine->tx.frames[i].length;
+		memcpy(frame->bytes, engine->tx.frames[i].bytes, frame->length);
+		list_append(&own->tx, &frame->link);
+	}
+	engine->tx.count = 0;
+	engine->tx.room = own->tx_count < only->tx_slots ? BURST : 0;
+	for (uint32_t i = 0; i < BURST; i++)
+		engine->tx.frames[i].bytes = own->buffers[i];
+}
+
+static void catch_up(struct engine *engine)
+{
+	for (uint32_t program = 0; program < HOST_APPS; program++) {
+		if (only->host->apps[program])
+			engine->tenants[program].arena = only->host->apps[program]->program.arena;
+	}
+}
+
+static void wake_program(struct engine *engine UNUSED, uint32_t program, uint32_t channel,
+			 enum channel_sleep how)
+{
+	host_engine_io.wake_program(&only->host->engine, program, channel, how);
+}
+
+static void wake_slow_path(struct engine *engine UNUSED)
+{
+	only->host->slow_rung = true;
+}
+
+static void wake_core(struct engine *engine UNUSED, uint32_t index)
+{
+	only->each[index].rung = true;
+}
+
+static const struct engine_io io = { flush, catch_up, wake_program, wake_slow_path, wake_core };
+
+struct cores *cores_create(struct host *host, uint32_t queues)
+{
+	struct cores *cores = only = sparse_alloc(sizeof(*cores));
+
+	cores->host = host;
+	cores->crew.queues = queues;
+	cores->tx_slots = UINT32_MAX;
+	for (uint32_t index = 0; index < RIG_CORES; index++) {
+		struct engine *engine = index ? &cores->engines[index - 1] : &host->engine;
+
+		engine_init(engine, host->core, &io);
+		crew_join(&cores->crew, engine);
+		list_init(&cores->rx[index]);
+		list_init(&cores->each[index].tx);
+		/* The fast path rings for each new program itself. */
+		memset(cores->each[index].rings_heard, 0xff,
+		       sizeof(cores->each[index].rings_heard));
+	}
+	return cores;
+}
+
+void cores_destroy(struct cores *cores)
+{
+	struct engine *engine = &cores->host->engine;
+
+	cores_change(cores, 1);
+	engine->crew = NULL;
+	engine->io = &host_engine_io;
+	engine->io->flush(engine);
+	sparse_free(cores, sizeof(*cores));
+}
+
+/* Every core hears a program's doorbell, each in its own time. */
+static bool hear_programs(struct cores *cores, struct engine *engine)
+{
+	uint32_t *heard = cores->each[engine->index].rings_heard;
+	bool any = false;
+
+	for (uint32_t program = 0; program < HOST_APPS; program++) {
+		const struct app *app = cores->host->apps[program];
+
+		if (!app || heard[program] == app->rings)
+			continue;
+		heard[program] = app->rings;
+		catch_up(engine);
+		engine_answer_program(engine, program);
+		any = true;
+	}
+	return any;
+}
+
+static bool receive(struct cores *cores, struct engine *engine, uint32_t queue)
+{
+	struct frame *taken[BURST];
+	struct rx_frame frames[BURST];
+	uint32_t count = 0;
+
+	if (!crew_has_room(engine))
+		return false;
+	for (; count < BURST && (taken[count] = list_first(&cores->rx[queue], struct frame, link));
+	     count++) {
+		list_remove(&taken[count]->link);
+		frames[count] = (struct rx_frame){ taken[count]->bytes, taken[count]->length };
+	}
+	if (count)
+		crew_receive(engine, frames, count, queue);
+	for (uint32_t i = 0; i < count; i++)
+		free(taken[i]);
+	return count;
+}
+
+static bool run_engine(struct cores *cores, struct engine *engine)
+{
+	struct rig_core *own = &cores->each[engine->index];
+	bool woken = hear_programs(cores, engine), worked = false;
+
+	if (!engine->tx.room && own->tx_count < cores->tx_slots) {
+		flush(engine);
+		woken = true;
+	}
+	for_each_bit(queue, crew_queues(engine))
+		worked |= receive(cores, engine, (uint32_t)queue);
+	if (!woken && !worked && !own->rung && engine->now < engine_deadline(engine))
+		return false;
+	engine_woke(engine);
+	worked |= crew_collect(engine);
+	worked |= engine_serve(engine);
+	engine_flush(engine);
+	own->rung = worked || !engine_prepare_sleep(engine);
+	return true;
+}
+
+bool cores_run(struct cores *cores, uint32_t index)
+{
+	struct engine *engine = cores->crew.engines[index];
+	struct host *host = cores->host;
+	bool ran;
+
+	if (index >= engine->cores)
+		return false;
+	engine->now = host->stack.now = host->now;
+	ran = !index && host_run_slow_path(host);
+	cores->each[0].rung |= host->stack.fast_path_needed;
+	host->stack.fast_path_needed = false;
+	return run_engine(cores, engine) || ran;
+}
+
+bool cores_transmit(struct cores *cores, uint32_t index)
+{
+	struct rig_core *own = &cores->each[index];
+	bool any = own->tx_count;
+
+	for (; own->tx_count; own->tx_count--, cores->host->sent_count++) {
+		struct frame *frame = list_first(&own->tx, struct frame, link);
+
+		list_remove(&frame->link);
+		list_append(&cores->host->sent, &frame->link);
+	}
+	return any;
+}
+
+void cores_change(struct cores *cores, uint32_t count)
+{
+	crew_settle(&cores->crew, cores->host->now);
+	for (uint32_t index = 0; index < RIG_CORES; index++) {
+		cores_transmit(cores, index);
+		cores->each[index].rung = true;
+	}
+	crew_regroup(&cores->crew, count);
+}
+
+uint64_t cores_idle_time(const struct cores *cores)
+{
+	uint64_t time = host_idle_time(cores->host), now = cores->host->now;
+
+	for (uint32_t index = 1; index < cores->host->engine.cores; index++) {
+		uint64_t deadline = engine_deadline(cores->crew.engines[index]);
+
+		if (deadline != NEVER)
+			time = min_of(time, deadline - min_of(deadline, now));
+	}
+	return time;
+}
