@@ -16,6 +16,7 @@
 	X(rx_packets, "frames received from the port")                                            \
 	X(tx_packets, "frames given to the port")                                                 \
 	X(rx_coalesced, "segments taken together with the one before")                            \
+	X(tx_offloaded, "segments sent in a run, for the device or the kernel to cut up")         \
 	X(rx_out_of_order, "segments that arrived beyond a gap")                                  \
 	X(fast_retransmits, "segments resent before a time-out")                                  \
 	X(tail_probes, "segments sent to find out whether the last ones were lost")               \

@@ -29,6 +29,7 @@ fastpath_sources = files(
   'port/eal.c',
   'port/memory.c',
   'port/packet.c',
+  'port/segmentation.c',
   'port/setup.c',
   'port/share.c',
   'privileges.c',

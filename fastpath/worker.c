@@ -21,7 +21,7 @@ void worker_init(struct worker *worker, struct core *core)
 	engine_init(engine, core, &io);
 	crew_join(&team.crew, engine);
 	engine->checksum_offload = team.port.tx_checksums;
-	engine->joins_runs = team.port.packet_socket;
+	engine->joins_runs = team.port.packet_socket || team.port.longest_run;
 	port_share_init(&worker->share, &team.port, engine->index, engine->stats);
 	port_share_assign(&worker->share, crew_queues(engine), 1);
 }

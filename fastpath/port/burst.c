@@ -6,8 +6,8 @@
 /* A port that takes nothing for this long is down or stuck, and its frames count as lost. */
 #define STALL_TIME (20 * MILLISECOND)
 
-/* For a frame's time in the device: its checksum, preamble and gap, and the least and the most. */
-#define LINE_OVERHEAD 24u
+/* For a frame's time in the device: what it adds at most, and the least and the most. */
+#define LINE_OVERHEAD 110u
 #define FETCH_TIME 20
 #define LONGEST_QUEUE 1500
 
@@ -65,6 +65,8 @@ static void take_batch(struct port_share *share, struct tx_batch *batch, uint64_
 		share->waiting[i] = buffer;
 	}
 	share->waiting_count = share->blank_used = batch->count;
+	if (share->port->longest_run)
+		share->waiting_count = segmentation_join(share, share->waiting, batch->count);
 	share->waiting_since = now;
 	batch->count = batch->room = 0;
 }
@@ -75,7 +77,7 @@ static void time_frames(struct port_share *share, uint32_t speed, uint64_t now)
 	uint64_t bytes = 0;
 
 	for (uint32_t i = 0; i < share->waiting_count; i++)
-		bytes += share->waiting[i]->pkt_len + LINE_OVERHEAD;
+		bytes += share->waiting[i]->pkt_len + share->waiting[i]->nb_segs * LINE_OVERHEAD;
 	share->sent_by = min_of(max_of(share->sent_by, (now + FETCH_TIME) * 1000) +
 					bytes * 8000 * share->cores / speed,
 				(now + LONGEST_QUEUE) * 1000);
@@ -100,25 +102,35 @@ static uint32_t send_by_driver(struct port_share *share, uint64_t now)
 	return sent;
 }
 
+/* A run is one entry of `waiting`, and a buffer for each of its frames. */
+static uint32_t frames_waiting(const struct port_share *share)
+{
+	uint32_t frames = share->waiting_count;
+
+	for (uint32_t i = 0; share->port->longest_run && i < share->waiting_count; i++)
+		frames += share->waiting[i]->nb_segs - 1u;
+	return frames;
+}
+
 static void send_waiting(struct port_share *share, uint64_t now)
 {
 	struct stats *stats = share->stats;
-	uint32_t sent = 0;
+	uint32_t sent = 0, frames = frames_waiting(share);
 
 	if (share->port->packet_socket)
 		sent = packet_send(share, share->waiting, share->waiting_count);
 	else if (share->port->started)
 		sent = send_by_driver(share, now);
-	stat_add(stats, tx_packets, sent);
 	share->waiting_count -= sent;
-	if (likely(!share->waiting_count))
-		return;
 	for (uint32_t i = 0; i < share->waiting_count; i++)
 		share->waiting[i] = share->waiting[sent + i];
+	stat_add(stats, tx_packets, frames - frames_waiting(share));
+	if (likely(!share->waiting_count))
+		return;
 	if (sent) {
 		share->waiting_since = now;
 	} else if (!share->port->link_up || now - share->waiting_since > STALL_TIME) {
-		stat_add(stats, dropped_port_stalled, share->waiting_count);
+		stat_add(stats, dropped_port_stalled, frames);
 		rte_pktmbuf_free_bulk(share->waiting, share->waiting_count);
 		share->waiting_count = 0;
 	}

@@ -73,20 +73,10 @@ void packet_open(struct port *port)
 	port->tx_checksums = true;
 }
 
-static uint8_t *bytes_of(const struct rte_mbuf *buffer)
-{
-	return rte_pktmbuf_mtod(buffer, uint8_t *);
-}
-
-/* The engine's segments have partial checksums. The slow path's frames are complete. */
-static bool is_partial(const struct rte_mbuf *buffer)
-{
-	return buffer->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM;
-}
-
 static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
 {
-	return (struct iovec){ bytes_of(buffer) + offset, buffer->data_len - offset };
+	return (struct iovec){ rte_pktmbuf_mtod(buffer, uint8_t *) + offset,
+			       buffer->data_len - offset };
 }
 
 static void describe(struct parcel *parcel)
@@ -110,23 +100,18 @@ static uint32_t pack(struct parcel *parcel, struct rte_mbuf **buffers, uint32_t 
 		     struct iovec *parts)
 {
 	struct wire_run *run = &parcel->run;
-	uint32_t taken = 1;
+	uint32_t taken;
 
 	parcel->offload = (struct virtio_net_hdr){ 0 };
 	parcel->frames = 1;
 	parts[0] = (struct iovec){ &parcel->offload, sizeof(parcel->offload) };
 	parts[1] = part_from(buffers[0], 0);
-	if (!is_partial(buffers[0]))
+	if (!port_is_partial(buffers[0]))
 		return 2;
-	wire_run_begin(run, bytes_of(buffers[0]), buffers[0]->data_len);
-	while (taken < count && is_partial(buffers[taken]) &&
-	       wire_run_extend(run, bytes_of(buffers[taken]), buffers[taken]->data_len))
-		taken++;
-	parcel->frames = taken;
+	parcel->frames = taken = port_find_run(run, buffers, count);
 	describe(parcel);
 	if (taken == 1)
 		return 2;
-	wire_run_end(run);
 	parts[1] = (struct iovec){ run->headers, run->payload_offset };
 	for (uint32_t i = 0; i < taken; i++)
 		parts[2 + i] = part_from(buffers[i], run->payload_offset);
@@ -154,8 +139,11 @@ uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32
 		/* Any other error is a loss: the link is down, or a queue has overflowed. */
 		if (sent < 0)
 			stat_add(share->stats, dropped_port_stalled, parcels[done].frames);
-		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++)
+		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++) {
 			taken += parcels[done].frames;
+			if (parcels[done].frames > 1)
+				stat_add(share->stats, tx_offloaded, parcels[done].frames);
+		}
 	}
 	rte_pktmbuf_free_bulk(buffers, taken);
 	return taken;

@@ -8,8 +8,10 @@
 #define PORT_QUEUES_MAX 16
 
 struct pollfd;
+struct rte_eth_dev_info;
 struct rte_mbuf;
 struct rte_mempool;
+struct wire_run;
 
 struct port {
 	/* With AF_XDP each queue is a device of its own, from `id` on. */
@@ -17,11 +19,12 @@ struct port {
 	uint16_t queues;    /* in each direction */
 	unsigned interface; /* the kernel's index for it, if the driver works through the kernel */
 	_Atomic bool started, link_up;
-	bool rx_checksums, tx_checksums, interrupts;
-	bool is_pci, is_xdp, is_memif_client;
+	bool rx_checksums, tx_checksums, ip_checksums, interrupts;
+	bool is_pci, is_xdp, is_tap, is_memif_client;
 	bool huge_pages;
 	int packet_socket;	/* if not 0, frames leave through this */
 	_Atomic uint32_t speed; /* bits a microsecond, if frames wait in queues of the device */
+	uint32_t longest_run;	/* of segments that the device takes as one, or 0 */
 	uint64_t started_at;
 	struct rte_mempool *pool;
 	struct core *core;
@@ -100,6 +103,17 @@ bool port_is_drained(const struct port_share *share, uint64_t now);
 /* Around a sleep. The first fills @fds with what to wait on, and returns how many. */
 uint32_t port_arm(struct port_share *share, struct pollfd *fds);
 void port_disarm(struct port_share *share, const struct pollfd *fds);
+
+/* segmentation.c */
+
+/* The transmit offloads to ask for, if the device can cut up runs. */
+uint64_t segmentation_offloads(struct port *port, const struct rte_eth_dev_info *info);
+/* Replaces each run among @buffers by one chain. Returns how many are left. */
+uint32_t segmentation_join(struct port_share *share, struct rte_mbuf **buffers, uint32_t count);
+/* Describes the run that begins with the first of @buffers, and returns its length. */
+uint32_t port_find_run(struct wire_run *run, struct rte_mbuf **buffers, uint32_t count);
+/* The engine's segments have partial checksums. The slow path's frames are complete. */
+#define port_is_partial(buffer) ((buffer)->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM)
 
 /* packet.c. Where it does not apply, or cannot be had, the driver sends. */
 void packet_open(struct port *port);

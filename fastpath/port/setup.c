@@ -54,6 +54,7 @@ static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_in
 	port->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 	conf.rxmode.offloads = port->rx_checksums ? rx_sums : 0;
 	conf.txmode.offloads = port->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
+	conf.txmode.offloads |= segmentation_offloads(port, info);
 	if (queues > 1 && info->flow_type_rss_offloads & SPREAD_BY) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = info->flow_type_rss_offloads & SPREAD_BY;

@@ -7,7 +7,7 @@ import pytest
 
 import procfs
 from ends import End
-from lab import loopback_host, memif_pair, share_link, veth_pair, wait_for
+from lab import loopback_host, memif_pair, own_link, share_link, veth_pair, wait_for
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
@@ -27,9 +27,15 @@ def make_hosts(lab, port, options):
         return (loopback_host(lab, *options),) * 2
     if port == "memif":
         return memif_pair(lab, *options).ends
-    pair = veth_pair(lab, queues=int(port.removeprefix("xdp-")))
+    kind, queues = port.split("-")
+    pair = veth_pair(lab, queues=int(queues))
     for host in pair.ends:
-        share_link(host, *options)
+        if kind == "xdp":
+            share_link(host, *options)
+        else:
+            # One device with several queues each way, as a NIC with RSS is.
+            device = f"net_af_packet0,iface=eth0,qpairs={queues},framecnt=4096"
+            own_link(host, "--port", device, *options)
     return pair.ends
 
 
@@ -60,7 +66,7 @@ def both_have_carried(stats):
     return min(stats["core0_bytes"], stats["core1_bytes"]) > 100_000
 
 
-@pytest.mark.parametrize("port", ("memif", "xdp-4", "xdp-1", "none"))
+@pytest.mark.parametrize("port", ("memif", "xdp-4", "xdp-1", "packet-2", "none"))
 def test_cores_come_and_go_under_traffic(lab, port):
     streams = Streams(*make_hosts(lab, port, RESTLESS))
     before = {host: host.stats() for host in streams.hosts}

@@ -8,7 +8,7 @@
 #define FLOWS (WIRE_FLOWS + 3u)
 #define WRITES 12u
 #define SERVER_PORT 80
-#define MOST_STEPS 10000000
+#define MOST_STEPS 1000000
 
 /* Any longer wait would be for a timer of the slow path, to repair what was lost. */
 #define LONGEST_WAIT (20 * MILLISECOND)
@@ -147,6 +147,21 @@ static void begin(uint64_t seed)
 						    &world.host->address, SERVER_PORT);
 }
 
+/* What an inactive core kept would often go unnoticed, since other events visit the flow too. */
+static void change_cores(uint32_t count)
+{
+	cores_change(world.cores, count);
+	for (uint32_t index = count; index < RIG_CORES; index++) {
+		struct engine *engine = world.cores->crew.engines[index];
+
+		assert_int_equal(engine_deadline(engine), NEVER);
+		assert_int_equal(engine->first_waiting + engine->held_count + engine->wake_count,
+				 0);
+		assert_int_equal(notices_waiting(&engine->notices) + engine->tx.count, 0);
+		assert_false(bitset_pending(&engine->kicks) || bitset_pending(&engine->timers));
+	}
+}
+
 static void converse(bool queues_change)
 {
 	for (int steps = 0; !is_finished(); steps++) {
@@ -154,7 +169,7 @@ static void converse(bool queues_change)
 
 		require(steps < MOST_STEPS);
 		if (!roll(30))
-			cores_change(world.cores, 1 + roll(RIG_CORES));
+			change_cores(1 + roll(RIG_CORES));
 		world.queue_shift += queues_change && !roll(200);
 		if (anyone_acts())
 			continue;
