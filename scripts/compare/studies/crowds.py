@@ -17,7 +17,7 @@ from ..measure import counters, growth, hosts_for_run, require_carried
 from ..turns import balanced, take_turn
 from ..workload import accelerated
 from . import memory
-from .study import THROUGHPUT, Figure, Round, Sample
+from .study import ACCEL, LINUX, THROUGHPUT, Figure, Round, Sample
 
 PROCESSES = 4  # on each host, since one may be allowed as few as 20,000 descriptors
 IN_FLIGHT = 50  # for each process
@@ -25,7 +25,8 @@ FEW = 1000
 TURNS = 2
 # For delayed acknowledgements, which would otherwise fall into the other pair's turn.
 PAUSE_SECONDS = 0.06
-IDLE_SECONDS = 0.5
+# The daemons watch a connection, and leave it its buffers, for a second or two after its use.
+RUNS_TO_SETTLE = 4
 CAVEAT = f"Many connections: {PROCESSES} servers and {PROCESSES} clients; {echo.PORT_REUSE_NOTE}"
 
 
@@ -127,8 +128,9 @@ class BusyCrowd:
 class IdleCrowd:
     connections: int
     caveat = (
-        f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request. "
-        "Shared pages count once, and page tables count.\nThe kernel's bytes are half the growth "
+        f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request and "
+        f"rested for {RUNS_TO_SETTLE} runs' time. Shared pages count once, and page tables count.\n"
+        "The kernel's bytes are half the growth "
         "of the machine's slab, for both ends: on a host with accel, the stand-in socket."
     )
 
@@ -142,7 +144,8 @@ class IdleCrowd:
             ("shared", "shared memory", ""),
             ("daemons", "daemons' own", ""),
             ("programs", "servers' own, with the shim's", ""),
-            ("server", "those three together", "under 2,048"),
+            ("server", "those three together", ""),
+            ("accel", "those, less the servers' on Linux", "under 2,048"),
             ("client", "the same on the client's host", ""),
             ("kernel", "the kernel's", ""),
         )
@@ -159,22 +162,28 @@ class IdleCrowd:
         )
 
     def samples(self, this: Round) -> Iterator[Sample]:
-        for stack in this.stacks:
-            with _two_crowds(this, stack) as (empty, full):
-                rivals = [empty.connect(1), full.connect(1)]
-                values = self._fill(full)
-                alone, beside = _rates(rivals, this.settings.seconds, 4 * TURNS)
-                empty.finish()
-                grown = full.finish()
-            values |= {"alone_requests_per_second": alone, THROUGHPUT: beside}
-            yield Sample(stack, values | {"kept": beside / alone}, grown)
+        samples = {stack: self._sample(this, stack) for stack in this.stacks}
+        if {LINUX, ACCEL} <= set(samples):
+            ours, theirs = samples[ACCEL].values, samples[LINUX].values
+            ours["accel_bytes"] = ours["server_bytes"] - theirs["server_bytes"]
+        yield from samples.values()
 
-    def _fill(self, crowd: _Crowd) -> dict[str, float]:
+    def _sample(self, this: Round, stack: str) -> Sample:
+        with _two_crowds(this, stack) as (empty, full):
+            rivals = [empty.connect(1), full.connect(1)]
+            values = self._fill(full, this.settings.seconds)
+            alone, beside = _rates(rivals, this.settings.seconds, 4 * TURNS)
+            empty.finish()
+            grown = full.finish()
+        values |= {"alone_requests_per_second": alone, THROUGHPUT: beside}
+        return Sample(stack, values | {"kept": beside / alone}, grown)
+
+    def _fill(self, crowd: _Crowd, seconds: float) -> dict[str, float]:
         before = crowd.memory()
         crowd.connect(self.connections)
-        time.sleep(IDLE_SECONDS)
+        time.sleep(RUNS_TO_SETTLE * seconds)
         daemons = crowd.pair.server.daemon_pids()
-        values = {"idle_cpu": share_used([daemons], IDLE_SECONDS)[0]} if daemons else {}
+        values = {"idle_cpu": share_used([daemons], seconds)[0]} if daemons else {}
         values["fixed_mib"] = before["server"] / 2**20
         for part, size in crowd.memory().items():
             values[f"{part}_bytes"] = (size - before[part]) / self.connections
