@@ -31,6 +31,7 @@ struct turns {
 	uint64_t began_at;  /* the last turn */
 	uint64_t idle;	    /* since then */
 	uint64_t keep_until;
+	bool had_spare;
 };
 
 static inline void turns_yielded(struct turns *turns, uint64_t before, uint64_t after)
@@ -44,8 +45,11 @@ static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64
 {
 	uint64_t busy = now - turns->began_at - turns->idle;
 	bool spare = turns->idle > max_of(busy / 2, (uint64_t)SPARE_TIME);
-	uint32_t size = (waiting + (spare ? 0 : turns->last_size) + 1) / 2;
+	/* Once may have been a hiccup of the other host. */
+	bool cut = spare && turns->had_spare;
+	uint32_t size = (waiting + (cut ? 0 : turns->last_size) + 1) / 2;
 
+	turns->had_spare = spare && !cut;
 	turns->last_size = size + SMALLEST_TURN > waiting ? waiting : size;
 	turns->began_at = now;
 	turns->idle = 0;

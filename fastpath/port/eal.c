@@ -72,12 +72,14 @@ static int add_xdp_devices(struct port *port, const char *devargs, char **argume
 }
 
 /* Buffers that lie close together cross between CPUs faster than those of memif's default size. */
-static char *with_defaults(const char *devargs)
+static char *with_defaults(struct port *port, const char *devargs)
 {
 	static char fuller[LINK_TEXT_MAX + 32];
 
 	if (strncmp(devargs, MEMIF_DRIVER, strlen(MEMIF_DRIVER)) != 0 || strstr(devargs, ",bsize="))
 		return (char *)devargs;
+	/* The driver is quickest when ours are as large as its own. */
+	port->small_buffers = true;
 	snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
 	return fuller;
 }
@@ -94,7 +96,7 @@ static int add_devices(struct port *port, const char *devargs, char **arguments)
 	if (port->is_xdp)
 		return count + add_xdp_devices(port, devargs, arguments + count);
 	arguments[count++] = port->is_pci ? "--allow" : "--vdev";
-	arguments[count++] = with_defaults(devargs);
+	arguments[count++] = with_defaults(port, devargs);
 	return count;
 }
 

@@ -22,6 +22,7 @@ struct port {
 	bool rx_checksums, tx_checksums, ip_checksums, interrupts;
 	bool is_pci, is_xdp, is_tap, is_memif_client;
 	bool huge_pages;
+	bool small_buffers;	/* of FRAME_MAX bytes */
 	int packet_socket;	/* if not 0, frames leave through this */
 	_Atomic uint32_t speed; /* bits a microsecond, if frames wait in queues of the device */
 	uint32_t longest_run;	/* of segments that the device takes as one, or 0 */

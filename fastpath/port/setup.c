@@ -24,17 +24,17 @@
 
 static bool make_pool(struct port *port, uint32_t cores)
 {
-	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size =
-							   RTE_MBUF_DEFAULT_BUF_SIZE };
+	uint16_t room =
+		port->small_buffers ? RTE_PKTMBUF_HEADROOM + FRAME_MAX : RTE_MBUF_DEFAULT_BUF_SIZE;
+	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size = room };
 	unsigned count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE +
 			 (cores - 1) * BUFFERS_PER_CORE;
 	/* Without huge pages, AF_XDP stops sending unless buffers may straddle pages. */
 	unsigned flags =
 		port->is_xdp && !rte_eal_has_hugepages() ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
 
-	port->pool = rte_mempool_create("frames", count,
-					sizeof(struct rte_mbuf) + RTE_MBUF_DEFAULT_BUF_SIZE,
-					POOL_CACHE, sizeof(layout), rte_pktmbuf_pool_init, &layout,
+	port->pool = rte_mempool_create("frames", count, sizeof(struct rte_mbuf) + room, POOL_CACHE,
+					sizeof(layout), rte_pktmbuf_pool_init, &layout,
 					rte_pktmbuf_init, NULL, memory_node(), flags);
 	return port->pool ||
 	       port_fail(port, "no memory for the buffers of %u queues: %s; give the port fewer",

@@ -12,8 +12,8 @@ struct shared_lock {
 
 #define LOCK_CONTENDED (1u << 31)
 
-void shared_lock_wait(struct shared_lock *lock);
-void shared_lock_wake(struct shared_lock *lock);
+COLD void shared_lock_wait(struct shared_lock *lock);
+COLD void shared_lock_wake(struct shared_lock *lock);
 
 static inline bool shared_trylock(struct shared_lock *lock)
 {

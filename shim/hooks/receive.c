@@ -69,14 +69,22 @@ static ssize_t read_into(struct sock *sock, int fd, const struct iovec *iov, siz
 static ssize_t receive_buffer(struct sock *sock, int fd, void *buffer, size_t length, int flags)
 {
 	/* What is discarded needs no buffer. */
-	struct iovec iov = { flags & MSG_TRUNC ? sock : buffer, min_of(length, LONGEST_TRANSFER) };
+	return (ssize_t)sock_receive_at_once(sock, buffer, length, flags)
+		       ?: receive_into(sock, fd,
+				       IOV(flags & MSG_TRUNC ? sock : buffer,
+					   min_of(length, LONGEST_TRANSFER)),
+				       1, flags);
+}
 
-	return receive_into(sock, fd, &iov, 1, flags);
+static ssize_t read_buffer(struct sock *sock, int fd, void *buffer, size_t length)
+{
+	return (ssize_t)sock_receive_at_once(sock, buffer, length <= SSIZE_MAX ? length : 0, 0)
+		       ?: read_into(sock, fd, IOV(buffer, length), 1, 0);
 }
 
 ssize_t read(int fd, void *buffer, size_t length)
 {
-	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, IOV(buffer, length), 1, 0))
+	ON_RECEIVE(fd, FILE_CONNECTION, read_buffer(sock, fd, buffer, length))
 	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
 			   REAL(read)(fd, via->iov_base, length));
 }

@@ -26,9 +26,9 @@ static ssize_t write_from(struct sock *sock, int fd, const struct iovec *iov, in
 
 static ssize_t send_buffer(struct sock *sock, int fd, const void *buffer, size_t length, int flags)
 {
-	struct iovec iov = { (void *)buffer, min_of(length, LONGEST_TRANSFER) };
-
-	return send_from(sock, fd, &iov, 1, flags);
+	return (ssize_t)sock_send_at_once(sock, buffer, length, flags)
+		       ?: send_from(sock, fd, IOV(buffer, min_of(length, LONGEST_TRANSFER)), 1,
+				    flags);
 }
 
 /* It may have made a pipe or an eventfd in one of our epoll sets ready. */

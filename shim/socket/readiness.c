@@ -27,6 +27,26 @@ bool endpoint_has_space(struct endpoint *endpoint)
 	return false;
 }
 
+uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest, uint32_t status,
+				 uint32_t requests)
+{
+	bool no_more_in = status & (STATUS_PEER_FIN | STATUS_ENDED) || requests & REQUEST_SHUT_READ;
+	bool no_more_out = status & STATUS_ENDED || requests & REQUEST_SHUT_WRITE;
+	uint32_t events = no_more_out ? WRITABLE : 0;
+
+	if (status & STATUS_MOVING)
+		return EVENT_MOVING;
+	if (status & STATUS_LISTENER)
+		return listener_waiting(endpoint) ? READABLE & interest : 0;
+	if (!(status & (STATUS_CONNECTED | STATUS_ENDED)))
+		return 0;
+	if (no_more_in)
+		events |= READABLE | POLLRDHUP | (no_more_out ? POLLHUP : 0) |
+			  (load_relaxed(&endpoint->error) ? POLLERR : 0);
+	events |= stream_events(endpoint, interest & ~(no_more_out ? WRITABLE : 0));
+	return events & (interest | ALWAYS_REPORTED);
+}
+
 /* @sent is how far the peer had written when the wait began. */
 static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint32_t sent)
 {

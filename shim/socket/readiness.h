@@ -47,32 +47,31 @@ static inline uint32_t low_water(struct endpoint *endpoint)
 }
 
 /* Whether a third of the send buffer is free. If not, asks to be told when it is. */
-bool endpoint_has_space(struct endpoint *endpoint);
+NOINLINE bool endpoint_has_space(struct endpoint *endpoint);
+
+NOINLINE uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest,
+					  uint32_t status, uint32_t requests);
+
+ALWAYS_INLINE uint32_t stream_events(struct endpoint *endpoint, uint32_t interest)
+{
+	uint32_t events = endpoint_unread(endpoint) >= low_water(endpoint) ? READABLE : 0;
+
+	if (interest & WRITABLE &&
+	    (!endpoint_unacknowledged(endpoint) || endpoint_has_space(endpoint)))
+		events |= WRITABLE;
+	return events & interest;
+}
 
 /* Of the events in @interest and ALWAYS_REPORTED, those that hold. It needs no lock. */
-static inline uint32_t endpoint_events(struct endpoint *endpoint, uint32_t interest)
+ALWAYS_INLINE uint32_t endpoint_events(struct endpoint *endpoint, uint32_t interest)
 {
 	/* Before the stream's end, which is final once a FIN shows here. */
-	uint32_t status = load_acquire(&endpoint->status), events = 0;
+	uint32_t status = load_acquire(&endpoint->status);
 	uint32_t requests = load_relaxed(&endpoint->requests);
-	bool no_more_in = status & (STATUS_PEER_FIN | STATUS_ENDED) || requests & REQUEST_SHUT_READ;
-	bool no_more_out = status & STATUS_ENDED || requests & REQUEST_SHUT_WRITE;
 
-	if (unlikely(status & STATUS_MOVING))
-		return EVENT_MOVING;
-	if (unlikely(status & STATUS_LISTENER))
-		return listener_waiting(endpoint) ? READABLE & interest : 0;
-	if (unlikely(!(status & (STATUS_CONNECTED | STATUS_ENDED))))
-		return 0;
-	if (unlikely(no_more_in))
-		events = READABLE | POLLRDHUP | (no_more_out ? POLLHUP : 0) |
-			 (load_relaxed(&endpoint->error) ? POLLERR : 0);
-	else if (endpoint_unread(endpoint) >= low_water(endpoint))
-		events = READABLE;
-	if (interest & WRITABLE &&
-	    (no_more_out || !endpoint_unacknowledged(endpoint) || endpoint_has_space(endpoint)))
-		events |= WRITABLE;
-	return events & (interest | ALWAYS_REPORTED);
+	return likely(endpoint_is_plain(status, requests))
+		       ? stream_events(endpoint, interest)
+		       : endpoint_unusual_events(endpoint, interest, status, requests);
 }
 
 /*

@@ -19,20 +19,42 @@ static void lend(struct intake *intake, struct transfer *to, const uint8_t *byte
 	transfer_count(to, length);
 }
 
-/* Returns whether the fast path should hear of it. @intake is NULL for a plain copy. */
-static inline bool take(struct sock *sock, struct transfer *to, uint32_t length, int flags,
-			struct intake *intake)
+/* The socket is locked, and has unread bytes. */
+static uint32_t read_cursor(struct endpoint *endpoint)
 {
-	struct endpoint *endpoint = sock->endpoint;
-	struct sock_state *state = sock_state(sock);
-	uint32_t start = load_relaxed(&endpoint->rx_consumed), position = start;
-	uint32_t epoch = load_relaxed(&endpoint->rx.epoch), cursor;
+	struct sock_state *state = endpoint_state(endpoint);
+	uint32_t epoch = load_relaxed(&endpoint->rx.epoch);
 
 	if (epoch != state->rx_epoch || unlikely(!state->rx_cursor)) {
 		state->rx_cursor = load_relaxed(&endpoint->rx.first);
 		state->rx_epoch = epoch;
 	}
-	cursor = state->rx_cursor;
+	return state->rx_cursor;
+}
+
+/* Returns whether the fast path should hear of it. */
+static bool consume(struct endpoint *endpoint, uint32_t cursor, uint32_t start, uint32_t end)
+{
+	struct sock_state *state = endpoint_state(endpoint);
+
+	state->rx_cursor = cursor;
+	/* We have finished reading. Pairs with the acquire that begins the fast path's visit. */
+	store_release(&endpoint->rx_consumed, end);
+	tally(rx_bytes, end - start);
+	if (likely(end - state->rx_told < TELL_EVERY))
+		return false;
+	state->rx_told = end;
+	return true;
+}
+
+/* Returns as consume() does. @intake is NULL for a plain copy. */
+static inline bool take(struct sock *sock, struct transfer *to, uint32_t length, int flags,
+			struct intake *intake)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	uint32_t start = load_relaxed(&endpoint->rx_consumed), position = start;
+	uint32_t cursor = read_cursor(endpoint);
+
 	while (length && likely(!to->stopped)) {
 		uint32_t part = length, next = cursor;
 		const uint8_t *bytes = stream_seek(&session.arena->store, &next, position, &part);
@@ -54,22 +76,12 @@ static inline bool take(struct sock *sock, struct transfer *to, uint32_t length,
 	}
 	if (intake)
 		intake_flush(intake);
-	if (unlikely(flags & MSG_PEEK))
-		return false;
-	state->rx_cursor = cursor;
-	/* We have finished reading. Pairs with the acquire at the start of the fast path's visit.
-	 */
-	store_release(&endpoint->rx_consumed, position);
-	tally(rx_bytes, position - start);
-	if (likely(position - state->rx_told < TELL_EVERY))
-		return false;
-	state->rx_told = position;
-	return true;
+	return likely(!(flags & MSG_PEEK)) && consume(endpoint, cursor, start, position);
 }
 
 /* Its own function, so that small reads need no room for the pieces. */
-static __attribute__((noinline)) bool take_lazily(struct sock *sock, struct transfer *to,
-						  uint32_t length, int flags, struct site *site)
+NOINLINE static bool take_lazily(struct sock *sock, struct transfer *to, uint32_t length, int flags,
+				 struct site *site)
 {
 	struct intake intake;
 
@@ -106,6 +118,35 @@ static size_t target_of(struct sock *sock, const struct transfer *to, int flags)
 {
 	return max_of(flags & MSG_WAITALL ? to->left : min_of(to->left, low_water(sock->endpoint)),
 		      1u);
+}
+
+FLATTEN size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room, int flags)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	uint32_t start, length, part, cursor;
+	const uint8_t *bytes = NULL;
+	bool tell = false;
+
+	if (unlikely(flags & ~MSG_DONTWAIT || !buffer) || elision_runs() ||
+	    !sock_lock_if_plain(sock))
+		return 0;
+	start = load_relaxed(&endpoint->rx_consumed);
+	length = part =
+		(uint32_t)min_of(room, (size_t)(load_acquire(&endpoint->rx.written) - start));
+	if (likely(length >= low_water(endpoint)) && !elision_wants(length, watch_size)) {
+		cursor = read_cursor(endpoint);
+		bytes = stream_seek(&session.arena->store, &cursor, start, &part);
+	}
+	if (likely(bytes && part == length)) {
+		memcpy(buffer, bytes, length);
+		tell = consume(endpoint, cursor, start, start + length);
+	} else {
+		length = 0;
+	}
+	sock_unlock(sock);
+	if (tell)
+		session_kick(sock->id);
+	return length;
 }
 
 ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)

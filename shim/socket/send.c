@@ -45,6 +45,24 @@ static ssize_t queue_some(struct sock *sock, struct transfer *from, int flags)
 	return queued || !from->left || from->stopped ? queued : -EAGAIN;
 }
 
+FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, int flags)
+{
+	bool sent;
+
+	if (unlikely(flags & ~(MSG_DONTWAIT | MSG_NOSIGNAL) || !buffer || !length ||
+		     length > SMALL_CHUNK) ||
+	    !sock_lock_if_plain(sock))
+		return 0;
+	sock_set_cork(sock, false);
+	sent = sendq_put_first(sock, buffer, (uint32_t)length);
+	sock_unlock(sock);
+	if (unlikely(!sent))
+		return 0;
+	tally(tx_bytes, length);
+	session_kick(sock->id);
+	return length;
+}
+
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 {
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };

@@ -59,7 +59,7 @@ uint32_t sendq_limit(struct endpoint *endpoint)
 }
 
 /* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
-static void free_chunks(struct sock_state *state, uint32_t stop)
+NOINLINE static void free_chunks(struct sock_state *state, uint32_t stop)
 {
 	if (state->tx_head == stop)
 		return;
@@ -141,7 +141,7 @@ static uint32_t take_from(bool large, uint32_t sweep_steps)
 	return id;
 }
 
-static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start)
+NOINLINE static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start)
 {
 	uint32_t id;
 
@@ -220,6 +220,28 @@ static bool refer(struct sock *sock, struct transfer *from, uint32_t position, u
 	return true;
 }
 
+static void publish(struct endpoint *endpoint, uint32_t end)
+{
+	endpoint_state(endpoint)->tx_epoch = load_relaxed(&endpoint->tx.epoch);
+	/* Publishes the bytes and their chunks. Pairs with the acquire in the fast path. */
+	store_release(&endpoint->tx.written, end);
+}
+
+/* No limit is below SMALL_CHUNK, but that of a starved socket. */
+bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length)
+{
+	struct endpoint *endpoint = sock->endpoint;
+	struct sock_state *state = sock_state(sock);
+	uint32_t start = load_relaxed(&endpoint->tx.written);
+
+	if (load_acquire(&endpoint->tx_consumed) != start ||
+	    unlikely(load_relaxed(&state->starved) || !restart(sock, start, length)))
+		return false;
+	memcpy(session.arena->store.bytes + chunk_offset(state->tx_head), bytes, length);
+	publish(endpoint, start + length);
+	return true;
+}
+
 ssize_t sendq_append(struct sock *sock, struct transfer *from)
 {
 	struct endpoint *endpoint = sock->endpoint;
@@ -262,8 +284,6 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 		}
 	}
 	if (likely(position != start))
-		state->tx_epoch = load_relaxed(&endpoint->tx.epoch);
-	/* Publishes the bytes and their chunks. Pairs with the acquire in the fast path. */
-	store_release(&endpoint->tx.written, position);
+		publish(endpoint, position);
 	return position - start;
 }

@@ -10,6 +10,9 @@ uint32_t sendq_limit(struct endpoint *endpoint);
 /* Queues some of @from. Returns how much, which is 0 if the buffer is full, or -ENOBUFS. */
 ssize_t sendq_append(struct sock *sock, struct transfer *from);
 
+/* Queues up to SMALL_CHUNK bytes, but only into an empty queue. Returns whether it has. */
+bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length);
+
 /* Frees the chunks that the fast path has finished with. */
 void sendq_trim(struct endpoint *endpoint);
 

@@ -79,6 +79,13 @@ static inline uint32_t sock_status(struct sock *sock)
 	return load_acquire(&sock->endpoint->status);
 }
 
+/* Whether it is a connection that is open both ways, and stays in accel. */
+static inline bool endpoint_is_plain(uint32_t status, uint32_t requests)
+{
+	return (status & ~STATUS_LOCAL) == STATUS_CONNECTED &&
+	       !(requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE));
+}
+
 static inline int sock_take_error(struct sock *sock)
 {
 	_Atomic uint32_t *error = &sock->endpoint->error;
@@ -120,6 +127,9 @@ int spares_connect(struct sock *sock, int fd, struct control_message *request, b
 /* receive.c, send.c */
 ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags);
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags);
+/* Short cuts for a request or a reply. They return 0, having done nothing, for all other cases. */
+size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room, int flags);
+size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, int flags);
 /* Tells the fast path whether to hold back a last, short segment. The socket is locked. */
 void sock_set_cork(struct sock *sock, bool more);
 
@@ -152,7 +162,7 @@ void fd_escape(int fd, enum reason reason);
  * Deals with STATUS_MOVING. Returns true if the connection is the kernel's now, and false if it has
  * stayed. The socket is not locked.
  */
-bool sock_follow(struct sock *sock);
+NOINLINE bool sock_follow(struct sock *sock);
 
 /* The endpoint is another socket's now. That takes a process that acceld does not count. */
 static inline bool sock_is_dispossessed(struct sock *sock)
@@ -176,6 +186,20 @@ static inline bool sock_lock(struct sock *sock)
 		if (sock_is_dispossessed(sock) || sock_follow(sock))
 			return false;
 	}
+}
+
+/* The same if it is free, open both ways, and its peer is not in this program. */
+static inline bool sock_lock_if_plain(struct sock *sock)
+{
+	struct endpoint *endpoint = sock->endpoint;
+
+	if (unlikely(load_relaxed(&endpoint->peer) || !shared_trylock(&sock_state(sock)->lock)))
+		return false;
+	if (likely(endpoint_is_plain(sock_status(sock), load_relaxed(&endpoint->requests)) &&
+		   !sock_is_dispossessed(sock)))
+		return true;
+	shared_unlock(&sock_state(sock)->lock);
+	return false;
 }
 
 /*

@@ -214,7 +214,6 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 		     const sigset_t *mask, kernel_wait_fn *kernel_wait)
 {
 	struct epoll_call call = { .sleep = { .mask = mask, .abandon = abandon },
-				   .spin.now = clock_now(),
 				   .events = events,
 				   .room = room };
 	struct timespec rest;
@@ -222,6 +221,9 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 
 	if (room <= 0 || room > MOST_EVENTS || !events || (timeout && !timespec_is_valid(timeout)))
 		return kernel_wait(fd, events, room, timeout, mask);
+	/* A set that is all the kernel's needs the time only to end a wait. */
+	if (timeout && (timeout->tv_sec || timeout->tv_nsec))
+		call.spin.now = clock_now();
 	call.sleep.deadline = deadline_after(call.spin.now, timeout);
 	while (!(call.set = enter_if_promoted(fd))) {
 		epoll_refresh_members();
@@ -236,6 +238,7 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 			return 0;
 		timeout = timeout ? &rest : NULL;
 	}
+	call.spin.now = call.spin.now ?: clock_now();
 	call.channel = load_relaxed(&call.set->channel);
 	result = wait_on_set(&call);
 	file_leave(&call.set->file);

@@ -82,7 +82,7 @@ static bool is_plainly_idle(struct endpoint *endpoint)
 	bool settled = !load_acquire(&endpoint_state(endpoint)->lock.word);
 	uint32_t interest = load_relaxed(&item->events);
 
-	return settled && interest && !load_relaxed(&item->next) &&
+	return !endpoint_unread(endpoint) && settled && interest && !load_relaxed(&item->next) &&
 	       !(load_relaxed(&endpoint->status) & STATUS_LISTENER) &&
 	       !endpoint_events(endpoint, interest);
 }
@@ -126,7 +126,7 @@ static void prefetch_states(uint32_t base, uint64_t bits)
 }
 
 /* Visits the marked ids from @from up to @to. Returns the first for which there was no room. */
-static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
+FLATTEN NOINLINE static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
 {
 	struct bitset *marked = &channel_at(scan->channel)->changed;
 	uint32_t stopped_at = 0;
