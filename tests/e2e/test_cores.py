@@ -116,6 +116,22 @@ def test_two_cores_keep_apart_survive_a_crash_and_rest(lab):
     procfs.wait_until_quiet({slow_path: 3, fast_path: 10})
 
 
+def test_a_core_that_a_load_brought_goes_with_it(lab):
+    host = lab.host("alone")
+    settings = "max-cores = 2\nadd-core-below = 0.99\nremove-core-above = 1.99\n"
+    (host.directory / "accel.conf").write_text(f"{settings}scale-interval = 0.02\n")
+    host.start_daemon("--config", "accel.conf")
+    streams = Streams(host, host)
+
+    streams.wait_for_each_host(both_have_carried, "both cores to carry traffic")
+    streams.finish()
+
+    host.daemon.wait_for_stats(programs=0, cores_active=1)
+    slow_path, fast_path = host.daemon.pids()
+    procfs.wait_until_quiet({slow_path: 3, fast_path: 3})
+    assert cpus_of_cores(fast_path)[0] == sum(1 << cpu for cpu in os.sched_getaffinity(slow_path))
+
+
 def test_cores_are_limited_by_the_cpus(lab):
     cpu = min(os.sched_getaffinity(0))
     host = loopback_host(lab, *ALWAYS_TWO, "--cpus", str(cpu))
