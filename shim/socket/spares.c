@@ -94,7 +94,7 @@ int spares_connect(struct sock *sock, int fd, struct control_message *request, b
 	*claimed = false;
 	if (series->length < SHORTEST_SERIES || !describe(sock, fd, request, &likeness))
 		return session_request(request, fd, NULL);
-	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is zeroed. */
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the padding is zeroed. */
 	if (!memcmp(&likeness, &series->likeness, sizeof(likeness)))
 		id = (int)claim(series);
 	else if (series->next < series->spares.count)
