@@ -14,9 +14,19 @@ check() {
 	"$@" || failed+=("$name")
 }
 
+# A file that is built into several programs would be checked once for each.
+list_files_once() {
+	mkdir -p "$build/tidy"
+	/usr/bin/python3 -c 'import json, sys
+json.dump(list({entry["file"]: entry for entry in json.load(sys.stdin)}.values()), sys.stdout)' \
+		<"$build/compile_commands.json" >"$build/tidy/compile_commands.json"
+}
+
 # run-clang-tidy prints each command and a count of the warnings it hid in system headers.
 tidy() {
-	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -p "$build" -j "$(nproc)" 2>&1 |
+	list_files_once || return
+	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -p "$build/tidy" \
+		-j "$(nproc)" 2>&1 |
 		sed -E 's/\x1b\[[0-9;]*m//g; /^clang-tidy|^[0-9]+ warnings? generated/d' |
 		tee "$build/tidy.log" &&
 		! grep -Eq '(warning|error): ' "$build/tidy.log"

@@ -8,7 +8,7 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 	echo "usage: scripts/test.sh [PYTEST_OPTION...]"
 	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
 	echo "end-to-end tests, which use sudo when not run as root."
-	echo "Options such as '-k redis' go to pytest."
+	echo "Options such as '-k redis' go to pytest, which then runs one test at a time."
 	exit 0
 fi
 
@@ -18,8 +18,8 @@ scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
 FUZZ_BUILD=build-fuzz scripts/fuzz.sh 0
 
 reports=(build/meson-logs/testlog.junit.xml build-sanitize/meson-logs/testlog.junit.xml
-	build/meson-logs/e2e.junit.xml build-fuzz/meson-logs/testlog.junit.xml)
-rm -f "${reports[@]}"
+	build-fuzz/meson-logs/testlog.junit.xml)
+rm -f "${reports[@]}" build/meson-logs/e2e*.junit.xml
 
 # One suite's failure does not hide the next one's results.
 status=0
@@ -31,8 +31,20 @@ meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
-"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
-	/usr/bin/python3 -B -m pytest tests/e2e --junitxml="${reports[2]}" "$@" || status=1
+
+end_to_end() {
+	reports+=("build/meson-logs/$1.junit.xml")
+	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
+		/usr/bin/python3 -B -m pytest tests/e2e --junitxml="${reports[-1]}" "${@:2}" || status=1
+}
+
+if (($#)); then
+	end_to_end e2e "$@"
+else
+	# The default scheduler would give one worker a run of the long tests.
+	end_to_end e2e-side-by-side -m side_by_side --numprocesses=4 --dist=loadgroup
+	end_to_end e2e -m 'not side_by_side'
+fi
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1
 exit "$status"

@@ -9,6 +9,20 @@ pytest.register_assert_rewrite("ends", "forcing")
 
 from forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
 
+# These mostly wait, and bear a busy machine, so scripts/test.sh runs several at once. Those with
+# the longest tests come first, lest one of them be left to run by itself at the end.
+SIDE_BY_SIDE = """test_socket_suite test_daemon test_loss test_dead_peers test_ports test_streams
+    test_paths test_wire test_ipv6 test_bad_frames test_bad_start test_config""".split()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(SIDE_BY_SIDE)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+    for item in items:
+        if item.path.stem in ranks:
+            item.add_marker("side_by_side")
+
 
 @pytest.fixture(scope="session")
 def cannot_run():
