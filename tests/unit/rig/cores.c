@@ -107,10 +107,12 @@ static bool receive(struct cores *cores, struct engine *engine, uint32_t queue)
 
 	if (!crew_has_room(engine))
 		return false;
-	for (; count < BURST && (taken[count] = list_first(&cores->rx[queue], struct frame, link));
-	     count++) {
-		list_remove(&taken[count]->link);
-		frames[count] = (struct rx_frame){ taken[count]->bytes, taken[count]->length };
+	list_for_each(frame, &cores->rx[queue], struct frame, link) {
+		list_remove(&frame->link);
+		taken[count] = frame;
+		frames[count] = (struct rx_frame){ frame->bytes, frame->length };
+		if (++count == BURST)
+			break;
 	}
 	if (count)
 		crew_receive(engine, frames, count, queue);
