@@ -37,7 +37,7 @@ static _Thread_local struct {
 
 /* It comes after every other lock, since a pin may be lifted under any. */
 static struct mutex mutex;
-static struct pin pins[MAX_PINS], *pins_end = pins;
+static struct pin pins[MAX_PINS] SPARSE, *pins_end = pins;
 static _Atomic bool wants_all_cpus;
 
 /* A thread with any other affinity than the first has been placed by someone else. */

@@ -30,7 +30,7 @@ static struct series {
 	struct likeness likeness;
 	uint32_t next;
 	struct spares spares;
-} all_series[SERIES];
+} all_series[SERIES] SPARSE;
 
 static struct series *extend_series(const struct control_message *request)
 {

@@ -37,7 +37,7 @@ static void take_back_if_idle(uint32_t index)
 /* The pool stays locked, so that a process that dies here loses no chunk. */
 static void free_pages(void)
 {
-	static uint64_t unused[SMALL_CHUNKS / 64]; /* under the process lock */
+	static uint64_t unused[SMALL_CHUNKS / 64] SPARSE; /* under the process lock */
 	struct chunk_store *store = &session.arena->store;
 
 	memset(unused, 0, sizeof(unused));
