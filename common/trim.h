@@ -6,8 +6,10 @@
 #ifndef ACCEL_TRIM_H
 #define ACCEL_TRIM_H
 
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common/message.h"
 #include "common/stream.h"
@@ -49,19 +51,37 @@ static inline bool trim_pages_are_due(struct trim_marks *marks, uint32_t taken, 
 	return true;
 }
 
+/* Of shared memory. madvise() alone would round the end up, to a page that may exceed 4 KiB. */
+static inline void free_whole_pages(void *memory, size_t size)
+{
+	uintptr_t page = (uintptr_t)getpagesize();
+	uintptr_t start = ((uintptr_t)memory + page - 1) & -page;
+	uintptr_t end = ((uintptr_t)memory + size) & -page;
+
+	if (end > start)
+		sys(SYS_madvise, start, end - start, MADV_REMOVE);
+}
+
+/* The same, and what is left at either end is zeroed too. */
+static inline void wipe_and_free(void *memory, size_t size)
+{
+	size_t edge = min_of(size, (size_t)getpagesize());
+
+	memset(memory, 0, edge);
+	memset((char *)memory + size - edge, 0, edge);
+	free_whole_pages(memory, size);
+}
+
 /* Frees the whole pages of those small chunks of @pool that have a bit in @unused. */
 static inline void trim_pages(struct chunk_store *store, uint32_t pool,
 			      const uint64_t unused[SMALL_CHUNKS / 64])
 {
-	const uint32_t per_page = PAGE_BYTES / SMALL_CHUNK;
-
-	for (uint32_t first = 0, end; first < SMALL_CHUNKS; first = end + per_page) {
+	for (uint32_t first = 0, end; first < SMALL_CHUNKS; first = end + 1) {
 		for (end = first; end < SMALL_CHUNKS && unused[end / 64] & bit_of(end); end++)
 			continue;
-		end -= end % per_page;
 		if (end > first)
-			sys(SYS_madvise, store->bytes + chunk_offset(pool + first),
-			    (size_t)(end - first) * SMALL_CHUNK, MADV_REMOVE);
+			free_whole_pages(store->bytes + chunk_offset(pool + first),
+					 (size_t)(end - first) * SMALL_CHUNK);
 	}
 }
 

@@ -71,7 +71,7 @@ static void free_registration(struct registration *registration)
 
 	if (program->arena) {
 		/* Leaves it zeroed for the next program, and gives its memory back. */
-		madvise(program->ledger, sizeof(*program->ledger), MADV_REMOVE);
+		wipe_and_free(program->ledger, sizeof(*program->ledger));
 		place_forget(program->index);
 		munmap(program->arena, sizeof(*program->arena));
 	}

@@ -25,6 +25,7 @@ foreach path : [
   'parts/queues',
   'parts/rush',
   'parts/symbols',
+  'parts/trim',
   'parts/tune',
   'parts/turns',
   'parts/views',
