@@ -52,6 +52,14 @@ static void close_port(struct stack *stack, struct shared_port *port)
 	free(port);
 }
 
+static void rest(struct stack *stack, struct shared_port *port)
+{
+	port->unused_since = stack->now;
+	list_append(&stack->ports.unused, &port->unused);
+	if (!stack->ports.timer.place)
+		timer_set(&stack->timers, &stack->ports.timer, stack->now + KEEP_UNUSED);
+}
+
 static bool is_free(struct stack *stack, const struct tuple *tuple, bool local)
 {
 	const struct tuple far_end = tuple_reversed(tuple);
@@ -77,6 +85,20 @@ static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bo
 	return NULL;
 }
 
+/* The kernel does not know the connections that a listener on that port has left behind. */
+static struct shared_port *open_free(struct stack *stack, struct tuple tuple, bool local)
+{
+	struct shared_port *port;
+
+	while ((port = open_port(stack))) {
+		tuple.local_port = port->number;
+		if (is_free(stack, &tuple, local))
+			break;
+		rest(stack, port);
+	}
+	return port;
+}
+
 struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist)
 {
 	uint64_t count = stat_get(stack->stats, ports_shared);
@@ -85,7 +107,7 @@ struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool loc
 	if (count >= stack->ports.round)
 		port = next_free(stack, *tuple, local, PROBES);
 	if (!port)
-		port = open_port(stack);
+		port = open_free(stack, *tuple, local);
 	if (!port)
 		port = next_free(stack, *tuple, local, insist ? count : PROBES);
 	if (port) {
@@ -100,14 +122,10 @@ void port_put(struct stack *stack, struct shared_port *port)
 {
 	if (--port->users)
 		return;
-	if (!port->turn.next) {
+	if (port->turn.next)
+		rest(stack, port);
+	else
 		close_port(stack, port);
-		return;
-	}
-	port->unused_since = stack->now;
-	list_append(&stack->ports.unused, &port->unused);
-	if (!stack->ports.timer.place)
-		timer_set(&stack->timers, &stack->ports.timer, stack->now + KEEP_UNUSED);
 }
 
 void port_retire(struct shared_port *port)

@@ -150,6 +150,20 @@ TEST_IN(sharing, a_port_that_the_kernel_has_a_connection_on_gets_no_more)
 	assert_stat(ports_shared, 2);
 }
 
+/* Nothing reserves the port of an accepted connection once its listener has gone. */
+TEST_IN(sharing, a_new_port_is_passed_over_if_a_connection_has_its_tuple)
+{
+	struct sock *listener = app_listen(scene.app, CLIENT_PORT, BACKLOG), *accepted;
+
+	scene_handshake(&scene.peer);
+	accepted = sock_accept(listener);
+	sock_close(listener);
+	host_run(scene.host);
+	assert_int_equal(port_towards(SERVER_PORT), 1);
+	assert_false(sock_has(accepted, STATUS_ENDED));
+	assert_int_equal(port_towards(1), 0);
+}
+
 TEST_IN(sharing, a_spare_is_silent_until_it_is_claimed)
 {
 	struct spare spare = make_spare();
