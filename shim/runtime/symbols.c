@@ -1,7 +1,12 @@
 #include "shim/runtime/symbols.h"
 
-#include <string.h>
 #include <sys/auxv.h>
+
+/*
+ * Nothing here calls a function that a program or library may have replaced. One that allocates or
+ * copies would ask for the very look-up that it serves.
+ */
+typeof(getauxval) __getauxval;
 
 /* Marks a version that is kept only for old programs. */
 #define HIDDEN_VERSION 0x8000
@@ -37,13 +42,20 @@ static struct tables tables_of(const struct link_map *object)
 	return tables;
 }
 
+static bool is_same(const char *a, const char *b)
+{
+	for (; *a && *a == *b; a++)
+		b++;
+	return *a == *b;
+}
+
 static bool defines(const struct tables *tables, uint32_t index, const char *name)
 {
 	const Elf64_Sym *symbol = &tables->symbols[index];
 
 	return symbol->st_value && ELF64_ST_BIND(symbol->st_info) != STB_LOCAL &&
 	       !(tables->versions && tables->versions[index] & HIDDEN_VERSION) &&
-	       !strcmp(tables->names + symbol->st_name, name);
+	       is_same(tables->names + symbol->st_name, name);
 }
 
 /* After a header and a Bloom filter come the buckets, and then a hash for each symbol. */
@@ -89,7 +101,7 @@ static void *address_in(const struct link_map *object, const char *name)
 		return NULL;
 	address = object->l_addr + tables.symbols[index].st_value;
 	if (ELF64_ST_TYPE(tables.symbols[index].st_info) == STT_GNU_IFUNC)
-		return ((void *(*)(unsigned long))address)(getauxval(AT_HWCAP));
+		return ((void *(*)(unsigned long))address)(__getauxval(AT_HWCAP));
 	return (void *)address;
 }
 

@@ -51,6 +51,25 @@ TEST(a_library_with_only_the_old_hash_table)
 	assert_found_like_dlsym("getpid");
 }
 
+static volatile unsigned comparisons;
+
+int strcmp(const char *a, const char *b)
+{
+	comparisons++;
+	for (; *a && *a == *b; a++)
+		b++;
+	return (uint8_t)*a - (uint8_t)*b;
+}
+
+/* One that allocates or copies would ask for the very look-up that it serves. */
+TEST(the_programs_own_strcmp_is_not_called)
+{
+	unsigned before = comparisons;
+
+	assert_non_null(symbol_next("malloc").address);
+	assert_int_equal(comparisons, before);
+}
+
 int sockatmark(int fd)
 {
 	return fd;
