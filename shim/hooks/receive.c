@@ -16,26 +16,31 @@ ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t 
 
 #define ON_RECEIVE(fd, kinds, call) ON_SOCKET_OR_CANCEL(fd, kinds, (self.caller = CALLER, call))
 
+/* Follows a plain read by the kernel. @buffers is evaluated only if that has @got enough. */
+#define WATCH_INPUT(got, buffers)                                                                  \
+	((got) > 0 && elision_wants(got, watch_size) ? input_watch(buffers, (size_t)(got), CALLER) \
+						     : (void)0)
+
 /*
  * Evaluates @call, a read by the kernel into the @count buffers at `via`, which are @buffers or
  * stand in for them. @size is at least what it asks for. With a @count of 0 it is left alone.
  */
-#define FROM_KERNEL_LARGE(fd, buffers, count, size, call)                       \
-	({                                                                      \
-		const struct iovec *via = (buffers);                            \
-		size_t count_ = (size_t)(count);                                \
-		struct input input_;                                            \
-		bool elided_ = elision_wants(size, input_size) &&               \
-			       input_begin(&input_, fd, via, count_, CALLER);   \
-		ssize_t got_;                                                   \
-                                                                                \
-		via = elided_ ? input_.iov : via;                               \
-		got_ = (call);                                                  \
-		if (elided_)                                                    \
-			input_finish(&input_, got_);                            \
-		else if (got_ > 0 && elision_wants(got_, watch_size) && count_) \
-			input_watch(via, (size_t)got_, CALLER);                 \
-		got_;                                                           \
+#define FROM_KERNEL_LARGE(fd, buffers, count, size, call)                     \
+	({                                                                    \
+		const struct iovec *via = (buffers);                          \
+		size_t count_ = (size_t)(count);                              \
+		struct input input_;                                          \
+		bool elided_ = elision_wants(size, input_size) &&             \
+			       input_begin(&input_, fd, via, count_, CALLER); \
+		ssize_t got_;                                                 \
+                                                                              \
+		via = elided_ ? input_.iov : via;                             \
+		got_ = (call);                                                \
+		if (elided_)                                                  \
+			input_finish(&input_, got_);                          \
+		else if (count_)                                              \
+			WATCH_INPUT(got_, via);                               \
+		got_;                                                         \
 	})
 
 /* A small one is a tail call: each return that follows a system call is mispredicted. */
@@ -189,8 +194,7 @@ ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 				   receive_message_via(fd, message, via, flags));
 	/* The kernel looks first, so that a wild pointer is its to refuse. */
 	got = REAL(recvmsg)(fd, message, flags);
-	if (got > 0 && elision_wants(got, watch_size))
-		input_watch(message->msg_iov, (size_t)got, CALLER);
+	WATCH_INPUT(got, message->msg_iov);
 	return got;
 }
 

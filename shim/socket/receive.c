@@ -7,18 +7,6 @@
 /* The fast path hears of reads in steps of this, less than half of the smallest window. */
 #define TELL_EVERY KIB
 
-static void lend(struct intake *intake, struct transfer *to, const uint8_t *bytes, size_t length)
-{
-	for (size_t at = 0, part; at < length; at += part) {
-		uint8_t *run;
-
-		part = length - at;
-		run = transfer_next(to, &part);
-		intake_add(intake, run, bytes + at, part);
-	}
-	transfer_count(to, length);
-}
-
 /* The socket is locked, and has unread bytes. */
 static uint32_t read_cursor(struct endpoint *endpoint)
 {
@@ -66,10 +54,8 @@ static inline bool take(struct sock *sock, struct transfer *to, uint32_t length,
 		}
 		if (unlikely(flags & MSG_TRUNC))
 			transfer_count(to, part);
-		else if (intake)
-			lend(intake, to, bytes, part);
 		else
-			part = (uint32_t)transfer_copy(to, (uint8_t *)bytes, part, false);
+			part = (uint32_t)transfer_copy(to, (uint8_t *)bytes, part, false, intake);
 		cursor = part ? next : cursor;
 		position += part;
 		length -= part;

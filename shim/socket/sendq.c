@@ -276,7 +276,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 			run = transfer_copy(from,
 					    session.arena->store.bytes + chunk_offset(tail) +
 						    chunk_capacity(tail) - room,
-					    min_of(run, room), true);
+					    min_of(run, room), true, NULL);
 			position += run;
 			copied += run;
 		} else if (!extend(sock, position, end - consumed > 4 * SMALL_CHUNK)) {

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "common/base.h"
+#include "shim/elide/borrow.h"
 
 /* Linux moves no more in one call. */
 #define LONGEST_TRANSFER ((size_t)INT_MAX & ~(size_t)(PAGE_BYTES - 1))
@@ -64,9 +64,9 @@ static inline void transfer_count(struct transfer *transfer, size_t length)
 	transfer->done += length;
 }
 
-/* Copies between the arena's @bytes and the program. Returns how many. */
+/* Copies between the arena's @bytes and the program, or lends to an @intake. Returns how many. */
 static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, size_t length,
-				   bool sending)
+				   bool sending, struct intake *intake)
 {
 	if (unlikely(transfer->move)) {
 		ssize_t moved = transfer->move(transfer, bytes, length);
@@ -80,7 +80,11 @@ static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, si
 
 			part = length - at;
 			run = transfer_next(transfer, &part);
-			memcpy(sending ? bytes + at : run, sending ? run : bytes + at, part);
+			if (intake)
+				intake_add(intake, run, bytes + at, part);
+			else
+				memcpy(sending ? bytes + at : run, sending ? run : bytes + at,
+				       part);
 		}
 	}
 	transfer_count(transfer, length);
