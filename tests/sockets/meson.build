@@ -45,6 +45,7 @@ executable(
     'cases/option_values.c',
     'cases/options.c',
     'cases/own_descriptors.c',
+    'cases/plain_calls.c',
     'cases/poll.c',
     'cases/receive.c',
     'cases/resources.c',

@@ -48,8 +48,8 @@
 	X(descriptors) X(epoll) X(epoll_ctl) X(poll) X(select) X(threads) X(signals) \
 	X(errno_kept) X(spawn) X(own_descriptors) X(holders) X(workers) X(fork) X(cancel) \
 	X(sigaction) X(ipv6) X(option_values) X(variants) X(resources) X(options) X(splice) \
-	X(handlers) X(sendfile) X(handback_exec) X(handback_routes) X(handback_listeners) \
-	X(handback_waits) X(handback_states) X(handback_traffic)
+	X(handlers) X(sendfile) X(plain_calls) X(handback_exec) X(handback_routes) \
+	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic)
 /* clang-format on */
 
 struct suite_case {
