@@ -33,9 +33,9 @@ static _Atomic bool departures;
 static int fast_doorbell, slow_doorbell;
 
 /* Doorbells are eventfds that are never read: each write is an edge, and a read costs time. */
-static bool watch(struct worker *worker, int fd, uint32_t tag)
+static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
 {
-	struct epoll_event event = { .events = EPOLLIN | EPOLLET, .data.u32 = tag };
+	struct epoll_event event = { .events = events | EPOLLET, .data.u32 = tag };
 
 	return !epoll_ctl(worker->events, EPOLL_CTL_ADD, fd, &event);
 }
@@ -66,8 +66,8 @@ bool link_join(struct worker *worker)
 
 	worker->events = epoll_create1(EPOLL_CLOEXEC);
 	worker->doorbell = first ? fast_doorbell : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	return watch(worker, worker->doorbell, EVENT_DOORBELL) &&
-	       (!first || watch(worker, LINK_FD, EVENT_LINK));
+	return watch(worker, worker->doorbell, EPOLLIN, EVENT_DOORBELL) &&
+	       (!first || watch(worker, LINK_FD, EPOLLIN, EVENT_LINK));
 }
 
 void link_report(enum link_op op, const char *text)
@@ -87,15 +87,15 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	program->doorbell = fds->fds[1];
 	programs_end = max_of(programs_end, index + 1);
 	programs_added++;
+	/*
+	 * Each core must look at its mailbox once, and then arm it. An eventfd is always readable
+	 * or writable, so each gets a first event. Ringing it here could block: the program can
+	 * fill it, and shares its flags.
+	 */
 	for (uint32_t core = 0; core < team.crew.size; core++) {
-		if (!watch(&team.workers[core], program->doorbell, index))
+		if (!watch(&team.workers[core], program->doorbell, EPOLLIN | EPOLLOUT, index))
 			return false;
 	}
-	/*
-	 * It may have rung for a fast path that is gone. And each core, when it next runs, comes to
-	 * look at its mailbox, and then to arm it.
-	 */
-	eventfd_write(program->doorbell, 1);
 	return program->arena;
 }
 

@@ -1,14 +1,19 @@
 """The daemons stop, die, come back and sleep."""
 
+import contextlib
+import ctypes
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
 import procfs
 from attachments import hooks
-from ends import MIB, PORTS, End, assert_echo_carried, assert_verified, echo, make_ends
-from lab import share_link, veth_pair, wait_for
+from ends import MIB, PORT, PORTS, End, assert_echo_carried, assert_verified, echo, make_ends
+from lab import loopback_host, share_link, veth_pair, wait_for
+
+SYS_PIDFD_GETFD = 438
 
 # On memif the two roles reconnect in different ways.
 VICTIMS = pytest.mark.parametrize(
@@ -92,6 +97,39 @@ def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
 
     assert_verified(streams, size, flows)
     daemon.wait_for_stats(connections_opened=flows, connections_handed_back=0)
+
+
+def jam_doorbell(program):
+    """Leaves the program's eventfd full and blocking, as the program itself could."""
+    (number,) = (
+        int(path.name)
+        for path in Path(f"/proc/{program.pid}/fd").iterdir()
+        if os.readlink(path) == "anon_inode:[eventfd]"
+    )
+    process = os.pidfd_open(program.pid)
+    doorbell = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, process, number, 0)
+    with contextlib.suppress(BlockingIOError):
+        os.eventfd_read(doorbell)
+    os.eventfd_write(doorbell, 2**64 - 2)
+    os.set_blocking(doorbell, True)
+    os.close(doorbell)
+    os.close(process)
+
+
+def test_program_with_a_jammed_doorbell_does_not_stop_a_new_fast_path(lab):
+    host = loopback_host(lab)
+    end = End(host, accel=True)
+    idler = end.listen("echo")
+    fast_path = host.daemon.wait_for_stats(listeners=1)["fastpath_pid"]
+    jam_doorbell(idler)
+
+    os.kill(fast_path, signal.SIGKILL)
+
+    pid = host.daemon.wait_for_stats(fastpath_restarts=1, cores_active=1)["fastpath_pid"]
+    wait_for(lambda: "accel-arena" in Path(f"/proc/{pid}/maps").read_text(), "it to take over")
+    end.listen("echo", port=PORT + 1)
+    assert_verified(end.connect(end, "exchange", MIB, port=PORT + 1), MIB)
+    host.daemon.wait_for_stats(rx_bytes=2 * MIB, fastpath_restarts=1)
 
 
 @pytest.mark.parametrize("port", PORTS)

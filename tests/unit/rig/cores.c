@@ -62,7 +62,7 @@ struct cores *cores_create(struct host *host, uint32_t queues)
 		crew_join(&cores->crew, engine);
 		list_init(&cores->rx[index]);
 		list_init(&cores->each[index].tx);
-		/* The fast path rings for each new program itself. */
+		/* Each core hears of a new program as if that had rung. */
 		memset(cores->each[index].rings_heard, 0xff,
 		       sizeof(cores->each[index].rings_heard));
 	}
