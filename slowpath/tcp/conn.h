@@ -146,6 +146,8 @@ bool flow_create(struct stack *stack, struct conn *conn);
 void flow_activate(struct stack *stack, struct conn *conn);
 /* Takes it back, and copies what the slow path needs to go on alone. */
 void flow_deactivate(struct stack *stack, struct conn *conn);
+/* Finishes or undoes the step in which a fast path may have died. None is running. */
+void flow_mend(struct stack *stack, struct conn *conn);
 void flow_destroy(struct stack *stack, struct conn *conn);
 void flow_apply_settings(struct stack *stack, struct conn *conn);
 void flow_kick(struct stack *stack, const struct flow *flow);

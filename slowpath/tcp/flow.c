@@ -193,6 +193,45 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 		unhash(stack->core, conn);
 }
 
+static void mend_sending(struct core *core, struct flow *flow, struct chunk_store *store)
+{
+	bool local = flow_has(flow, FLOW_LOCAL);
+	uint32_t one = 1;
+
+	/* Inside the host, bytes and a FIN reach the other end before they count as sent. */
+	if (local && flow->peer)
+		flow->snd_nxt = core->flows[flow->peer].rcv_nxt;
+	if (local && !flow_has(flow, FLOW_FIN_ACKED))
+		flow->flags &= ~FLOW_FIN_SENT;
+	/* The cursor runs ahead of snd_nxt while a segment is built. */
+	flow->nxt_chunk = flow->una_chunk;
+	if (flow->snd_nxt != flow->snd_una)
+		stream_seek(store, &flow->nxt_chunk, flow->snd_nxt - 1, &one);
+	if (local) {
+		flow->una_chunk = flow->nxt_chunk;
+		flow->snd_una = flow->snd_nxt;
+	}
+}
+
+void flow_mend(struct stack *stack, struct conn *conn)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	struct flow *flow = conn->flow;
+
+	if (!flow_has(flow, FLOW_ACTIVE))
+		return;
+	mend_sending(stack->core, flow, &conn->owner.program->arena->store);
+	/* The flow changes first, and the endpoint after it. */
+	store_release(&endpoint->tx_consumed, flow->snd_una);
+	store_release(&endpoint->rx.written, flow->rcv_nxt);
+	atomic_fetch_or(&endpoint->status,
+			(flow_has(flow, FLOW_FIN_RECEIVED) ? STATUS_PEER_FIN : 0) |
+				(flow_has(flow, FLOW_FIN_ACKED) ? STATUS_FIN_ACKED : 0));
+	/* A request for space is cleared before its grant is counted. */
+	if (load_relaxed(&flow->lock.owner))
+		atomic_fetch_add(&endpoint->space_grants, 1);
+}
+
 void flow_destroy(struct stack *stack, struct conn *conn)
 {
 	struct ledger *ledger = conn->owner.program->ledger;

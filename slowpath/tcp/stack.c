@@ -91,6 +91,8 @@ void stack_fast_path_died(struct stack *stack)
 		struct conn *conn = id_owner(&stack->flows, id);
 		struct flow *flow = &stack->core->flows[id];
 
+		if (conn)
+			flow_mend(stack, conn);
 		/* What it knew of losses may be half written. The peer will send those bytes again.
 		 */
 		if (load_relaxed(&flow->lock.owner)) {

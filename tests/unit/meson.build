@@ -37,6 +37,7 @@ foreach path : [
   'tcp/batching',
   'tcp/closing',
   'tcp/congestion',
+  'tcp/crashes',
   'tcp/defence',
   'tcp/hand_back',
   'tcp/isolation',
