@@ -214,7 +214,7 @@ static bool send_data(struct visit *visit)
 	if (unlikely((flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_IN_FLIGHT | FLOW_FIN_ACKED)) ==
 		     FLOW_FIN_QUEUED) &&
 	    progress == NOTHING_TO_SEND)
-		return tcp_emit(visit, flow->snd_nxt, NULL, 0, SEG_FIN);
+		return tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, 0, SEG_FIN);
 	return progress != PORT_FULL;
 }
 

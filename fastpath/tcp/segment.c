@@ -131,7 +131,7 @@ FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *curs
 void tcp_send_ack(struct visit *visit)
 {
 	visit->flow->flags |= FLOW_ACK_NOW;
-	tcp_emit(visit, flow_wire_seq(visit->flow), NULL, 0, 0);
+	tcp_emit(visit, flow_wire_seq(visit->flow), &visit->flow->nxt_chunk, 0, 0);
 }
 
 void tcp_acknowledge(struct visit *visit)
