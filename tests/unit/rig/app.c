@@ -124,7 +124,7 @@ void sock_kick(struct sock *sock)
 	struct program *program = &sock->app->program;
 	struct host *host = sock->app->host;
 
-	if (!mailbox_post(arena_mailbox(program->arena, sock->id), sock->id))
+	if (!mailbox_post(arena_mailbox(program->arena, sock->id % MAX_ENDPOINTS), sock->id))
 		return;
 	sock->app->rings++;
 	host_engine_io.catch_up(&host->engine);
