@@ -6,6 +6,8 @@
 #include "shim/socket/readiness.h"
 #include "shim/wait/wait.h"
 
+#define SMALL_FILE (4 * KIB)
+
 struct file_transfer {
 	struct transfer transfer;
 	int fd;
@@ -38,7 +40,32 @@ static int open_flags(int fd, int access, struct stat *status)
 	return (int)sys(SYS_fstat, fd, status) ?: flags;
 }
 
-ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count)
+/*
+ * Three system calls are a third of what a small page costs a web server. A read that is whole, and
+ * did not have to wait, makes the other two needless. Returns 0 if it was not.
+ */
+NOINLINE static ssize_t send_cached(struct sock *sock, int fd, int file, off_t *offset,
+				    size_t count)
+{
+	static _Atomic bool unsupported;
+	uint8_t bytes[SMALL_FILE];
+	const struct iovec buffer = { bytes, count };
+	struct transfer from = { .iov = &buffer, .left = count };
+	ssize_t result;
+
+	if (load_relaxed(&unsupported))
+		return 0;
+	result = sys(SYS_preadv2, file, &buffer, 1, *offset, 0, RWF_NOWAIT);
+	if (result == -EOPNOTSUPP)
+		store_relaxed(&unsupported, true);
+	if (result != (ssize_t)count)
+		return 0;
+	result = sock_send(sock, fd, &from, 0);
+	*offset += max_of(result, 0);
+	return result;
+}
+
+static ssize_t send_any_file(struct sock *sock, int fd, int file, off_t *offset, size_t count)
 {
 	struct file_transfer from = { { .move = read_file }, file, offset };
 	struct stat status = { 0 };
@@ -60,6 +87,14 @@ ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_
 		count = min_of(count, (size_t)max_of(status.st_size - position, 0));
 	from.transfer.left = min_of(count, LONGEST_TRANSFER);
 	return count ? sock_send(sock, fd, &from.transfer, 0) : 0;
+}
+
+ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count)
+{
+	bool is_small = offset && *offset >= 0 && count && count <= SMALL_FILE;
+
+	return (is_small ? send_cached(sock, fd, file, offset, count) : 0)
+		       ?: send_any_file(sock, fd, file, offset, count);
 }
 
 /* This copies out of a pipe, and unlike read() it can be told not to wait. */

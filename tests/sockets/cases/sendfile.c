@@ -43,6 +43,31 @@ static void stops_at_the_end_of_the_file(void)
 	assert_undisturbed(pair);
 }
 
+/* A file in memory cannot say whether a read would wait, and so takes the long way. */
+static void small_parts_of_a_file_on_disk(void)
+{
+	struct pair pair = pair_open();
+	int file = must(open(".", O_TMPFILE | O_RDWR, 0600));
+	off_t offset = 0;
+
+	assert_returns(sendfile(file, stream_file(5000), NULL, 5000), 5000);
+	assert_returns(sendfile(pair.fd, file, &offset, 4096), 4096);
+	assert_returns(sendfile(pair.fd, file, &offset, 4), 4);
+	assert_returns(sendfile(pair.fd, file, &offset, 1000), 900);
+	assert_returns(sendfile(pair.fd, file, &offset, 1000), 0);
+	assert_int_equal(offset, 5000);
+	stream_expect(pair.peer, 0, 5000);
+
+	offset = 0;
+	assert_fails(sendfile(pair.fd, must(open(".", O_TMPFILE | O_WRONLY, 0600)), &offset, 1),
+		     EBADF);
+	assert_fails(sendfile(pair.fd, must(open(".", O_RDONLY)), &offset, 1), EINVAL);
+	assert_undisturbed(pair);
+	peer_resets(pair);
+	assert_fails(sendfile(pair.fd, file, &offset, 10), ECONNRESET);
+	assert_int_equal(offset, 0);
+}
+
 static void keeps_its_place_among_writes_under_cork(void)
 {
 	struct pair pair = pair_open();
@@ -147,6 +172,7 @@ static const struct suite_case cases[] = {
 	CASE(offset_moves_and_the_position_stays),
 	CASE(no_offset_moves_the_position),
 	CASE(stops_at_the_end_of_the_file),
+	CASE(small_parts_of_a_file_on_disk),
 	CASE(keeps_its_place_among_writes_under_cork),
 	CASE(blocking_call_sends_a_large_file),
 	CASE(full_socket_counts_only_what_it_took),
