@@ -30,6 +30,22 @@ NOINLINE static void drop_chain(struct visit *visit, struct flow *flow)
 	ledger_free(visit->ledger, visit->arena, head, 0, LOCK_FAST);
 }
 
+/* Each of the next few steps of the sweep is one cache miss further from its chunk. */
+static void prefetch_sweep(const struct visit *visit, uint32_t touched)
+{
+	const struct ledger *ledger = visit->ledger;
+	const struct flow *flows = visit->engine->core->flows;
+	uint32_t near = 1 + (ledger->sweep_hand + 2) % touched;
+	uint32_t far = 1 + (ledger->sweep_hand + 5) % touched;
+	const struct flow *owner = &flows[ledger->chunks[far].flow];
+
+	__builtin_prefetch(owner, 1);
+	__builtin_prefetch(&owner->rx_head, 1);
+	owner = &flows[ledger->chunks[near].flow];
+	__builtin_prefetch(&visit->arena->endpoints[owner->endpoint % MAX_ENDPOINTS].rx_consumed);
+	__builtin_prefetch(visit->arena->store.bytes + chunk_offset(near), 1);
+}
+
 /* Looks for an idle flow's small chunk before the pool grows. */
 static void sweep(struct visit *visit)
 {
@@ -41,6 +57,7 @@ static void sweep(struct visit *visit)
 		uint32_t id = 1 + ledger->sweep_hand++ % small->touched;
 		struct flow *owner = &visit->engine->core->flows[ledger->chunks[id].flow];
 
+		prefetch_sweep(visit, small->touched);
 		if (!spin_trylock(&owner->lock, LOCK_FAST))
 			continue;
 		if (flow_has(owner, FLOW_ACTIVE) && owner->program == visit->flow->program &&

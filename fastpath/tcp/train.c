@@ -29,6 +29,9 @@ uint32_t train_send(struct visit *visit, uint32_t most)
 
 		if (unlikely(!payload || part != train.length || !(frame = tx_reserve(engine))))
 			break;
+		/* The program wrote it a whole send buffer ago. */
+		for (uint32_t at = 0; at < train.length; at += CACHE_LINE)
+			__builtin_prefetch(payload + train.length + at);
 		wire_train_write(&train, frame->bytes, payload, engine->checksum_offload);
 		frame->length = train.payload_offset + train.length;
 		frame->partial_checksum = engine->checksum_offload;

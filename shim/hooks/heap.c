@@ -7,6 +7,7 @@
 REAL_POINTER(static, next_malloc, void *, malloc, (size_t size), (size))
 REAL_POINTER(static, next_realloc, void *, realloc, (void *block, size_t size), (block, size))
 REAL_POINTER(static, next_free, void, free, (void *block), (block))
+REAL_POINTER(static, next_size, size_t, malloc_usable_size, (void *block), (block))
 
 static inline bool concerns_elision(const void *block)
 {
@@ -35,14 +36,17 @@ HOT void free(void *block)
 		next_free(block);
 }
 
-size_t malloc_usable_size(void *block)
+NOINLINE static size_t size_of_block(void *block)
 {
 	size_t size;
 
-	if (!is_block(block))
-		return REAL(malloc_usable_size)(block);
 	call_enter();
 	size = pool_size_of(block);
 	call_leave();
 	return size;
+}
+
+HOT size_t malloc_usable_size(void *block)
+{
+	return elision_has_run() && is_block(block) ? size_of_block(block) : next_size(block);
 }

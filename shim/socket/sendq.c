@@ -102,6 +102,11 @@ void sendq_trim(struct endpoint *endpoint)
 		free_acknowledged(state, consumed);
 }
 
+static struct endpoint *owner_of(uint32_t id)
+{
+	return endpoint_at(load_relaxed(&shared()->chunk_owners[id - TX_POOL]));
+}
+
 /* Looks for chunks that idle or closed sockets have kept. */
 static void sweep(bool large, uint32_t steps)
 {
@@ -109,10 +114,15 @@ static void sweep(bool large, uint32_t steps)
 	uint32_t touched = load_relaxed(&pool->touched);
 
 	while (touched >= IDLE_CHUNKS && steps-- && !load_relaxed(&pool->free)) {
-		uint32_t id = nth_chunk(large, atomic_fetch_add(&pool->hand, 1) % touched);
-		struct endpoint *owner =
-			endpoint_at(load_relaxed(&shared()->chunk_owners[id - TX_POOL]));
+		uint32_t hand = atomic_fetch_add(&pool->hand, 1);
+		uint32_t ahead = nth_chunk(large, (hand + SWEEP_STEPS) % touched);
+		struct endpoint *owner = owner_of(nth_chunk(large, hand % touched));
 
+		/* With many sockets, all that a step touches is cold. */
+		__builtin_prefetch(&owner_of(ahead)->tx_consumed);
+		__builtin_prefetch(&owner_of(ahead)->tx);
+		__builtin_prefetch(owner_of(ahead)->program, 1);
+		__builtin_prefetch(session.arena->store.bytes + chunk_offset(ahead), 1);
 		if (shared_trylock(&endpoint_state(owner)->lock)) {
 			sendq_trim(owner);
 			shared_unlock(&endpoint_state(owner)->lock);

@@ -53,8 +53,10 @@ void patrol(struct stack *stack)
 	for (uint32_t base = 0; (word = bitset_take(&stack->patrolled, &base)); base += 64) {
 		uint64_t staying = 0;
 
-		for_each_bit(bit, word)
+		for_each_bit(bit, word) {
+			__builtin_prefetch(&stack->core->flows[base + bit].lock, 1);
 			__builtin_prefetch(&stack->core->flows[base + bit].timer_start);
+		}
 		for_each_bit(bit, word)
 			staying |= visit(stack, base + bit) ? bit_of(bit) : 0;
 		if (staying)
