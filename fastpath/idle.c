@@ -44,7 +44,7 @@ static void sleep_until_needed(struct worker *worker)
 	port_disarm(&worker->share, fds + 1);
 	engine_woke(&worker->engine);
 	if (fds[0].revents)
-		worker->next_event_check = 0;
+		worker->next_event_check = worker->events_due = 0;
 }
 
 bool idle_takes_turns(const struct worker *worker)
@@ -82,8 +82,10 @@ void idle_found_work(struct worker *worker)
 {
 	if (worker->spinning)
 		patience_end(&worker->patience, true);
-	if (worker->idle)
+	if (worker->idle) {
 		worker->turns.idle += worker->engine.now - worker->idle_since;
+		stamina_resume(&worker->stamina, worker->engine.now);
+	}
 	worker->idle = worker->spinning = false;
 	if (notices_waiting(&worker->engine.notices))
 		give_turn(worker);
@@ -96,9 +98,10 @@ void idle_wait(struct worker *worker)
 	if (!worker->idle) {
 		worker->idle = true;
 		worker->idle_since = now;
-		worker->spin_until = patience_begin(&worker->patience, now);
+		worker->spin_until = max_of(patience_begin(&worker->patience, now),
+					    stamina_rest(&worker->stamina, now));
 	}
-	if (now < worker->spin_until) {
+	if (now < worker->spin_until && now >= worker->patience.resume_at) {
 		worker->spinning = true;
 		worker->turns.keep_until = min_of(worker->turns.keep_until, now + KEEP_TIME);
 		if (now >= worker->turns.keep_until)

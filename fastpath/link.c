@@ -12,6 +12,9 @@
 #include "common/message.h"
 #include "fastpath/worker.h"
 
+/* Events are looked for this often even when none is expected. */
+#define LONGEST_DEAFNESS 500
+
 /* An event's data is a program's index, or one of these. */
 enum {
 	EVENT_LINK = MAX_PROGRAMS,
@@ -196,11 +199,24 @@ static void answer_program(struct engine *engine, uint32_t program)
 	engine_answer_program(engine, program);
 }
 
+/* A program that is being polled does not ring. */
+static bool may_have_rung(const struct engine *engine)
+{
+	struct core *core = engine->core;
+
+	return engine->polled_count < stat_get(&core->slow_stats, programs) ||
+	       load_relaxed(&core->messages_sent) != load_relaxed(&messages_read);
+}
+
 void link_check_events(struct worker *worker)
 {
 	struct epoll_event events[64];
-	int count = epoll_wait(worker->events, events, ARRAY_SIZE(events), 0);
+	int count;
 
+	if (worker->engine.now < worker->events_due && !may_have_rung(&worker->engine))
+		return;
+	worker->events_due = worker->engine.now + LONGEST_DEAFNESS;
+	count = epoll_wait(worker->events, events, ARRAY_SIZE(events), 0);
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.u32 == EVENT_LINK)
 			link_catch_up(&worker->engine);

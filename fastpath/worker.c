@@ -106,6 +106,7 @@ void worker_run(struct worker *worker)
 	const uint64_t load_step = team.crew.size > 1 ? engine->core->load_step : NEVER;
 	bool worked = false;
 
+	worker->stamina.changed_at = clock_now();
 	while (!load_relaxed(&team.stopping)) {
 		uint64_t now = clock_now();
 
@@ -118,10 +119,11 @@ void worker_run(struct worker *worker)
 		if (now >= worker->next_event_check)
 			check_events(worker);
 		engine->rations_notices = idle_takes_turns(worker);
-		/* Replies first: the other host can then work while this one does. */
-		worked = engine_serve(engine);
+		/* Replies first: the other host can then work while this one does. But answers that
+ are held wait for the next burst. */
+		worked = !engine->held_count && engine_serve(engine);
 		engine_flush(engine);
-		if (team.has_port && serve_port(worker)) {
+		if ((team.has_port && serve_port(worker)) || engine->held_count) {
 			engine_serve(engine);
 			engine_flush(engine);
 			worked = true;

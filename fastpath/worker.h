@@ -9,6 +9,7 @@
 #include "common/patience.h"
 #include "fastpath/crew.h"
 #include "fastpath/port/port.h"
+#include "fastpath/stamina.h"
 #include "fastpath/turns.h"
 
 struct worker {
@@ -16,10 +17,11 @@ struct worker {
 	struct port_share share; /* of no port, if there is none */
 	int events;		 /* an epoll set of the doorbells that wake us */
 	int doorbell;
-	uint64_t next_event_check;
+	uint64_t next_event_check, events_due;
 	uint32_t programs_seen; /* link.c's count of changes, when the tenants were last right */
 
 	struct patience patience;
+	struct stamina stamina;
 	struct turns turns;
 	bool idle, spinning;
 	bool blocked; /* another core has no room for its frames */

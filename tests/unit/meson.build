@@ -24,6 +24,7 @@ foreach path : [
   'parts/placement',
   'parts/queues',
   'parts/rush',
+  'parts/stamina',
   'parts/symbols',
   'parts/trim',
   'parts/tune',
