@@ -58,6 +58,8 @@ enum control_op {
 	CONTROL_PIN,
 	/* A thread has left CPU `id`. No reply. */
 	CONTROL_UNPIN,
+	/* The first message of a child, from which acceld learns its process id. No reply. */
+	CONTROL_HELLO,
 	CONTROL_OPS
 };
 

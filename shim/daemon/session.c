@@ -259,6 +259,7 @@ void session_inherit(int control, uint32_t token)
 	own_close(&session.control);
 	if (control >= 0 && own_adopt(&session.control, control)) {
 		use_token(token);
+		session_tell(CONTROL_HELLO, 0, 0);
 	} else {
 		session.holder = &nobody;
 		session.lost = true;

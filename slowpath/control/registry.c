@@ -136,6 +136,8 @@ int registry_attach(struct client *client)
 	struct registration *registration = new_registration();
 	int token = registration ? add_process(registration, client) : -EMFILE;
 
+	if (registration)
+		registration->program.user = client->user;
 	if (registration && token < 0)
 		registry_program_idle(&registration->program);
 	return token;

@@ -24,7 +24,11 @@ struct client {
 	struct watch watch;
 	struct registration *registration;
 	uint32_t slot;
+	/* From the kernel. A child has its parent's user, and no pid until its first message. */
+	pid_t pid;
+	uid_t user;
 	struct pins pins;
+	bool awaits_pid;
 	bool reaped; /* detached before its end was read */
 };
 

@@ -28,15 +28,41 @@ static int spare_fd;
 
 static void on_request(struct watch *watch);
 
-static struct client *new_client(int fd)
+static struct client *new_client(int fd, struct ucred peer)
 {
 	struct client *client = calloc(1, sizeof(*client));
 
-	if (client && loop_add(&client->watch, fd, on_request))
-		return client;
-	free(client);
-	close(fd);
-	return NULL;
+	if (!client || !loop_add(&client->watch, fd, on_request)) {
+		free(client);
+		close(fd);
+		return NULL;
+	}
+	client->pid = peer.pid;
+	client->user = peer.uid;
+	return client;
+}
+
+static void ask_for_sender(int fd, bool on)
+{
+	setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ on }, sizeof(int));
+}
+
+/* We made a child's connection, so SO_PEERCRED would name us. */
+static void learn_pid(struct client *client)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(struct ucred))];
+	} space = { .bytes = { 0 } };
+	struct msghdr header = { .msg_control = &space, .msg_controllen = sizeof(space) };
+	struct ucred sender;
+
+	if (recvmsg(client->watch.fd, &header, MSG_PEEK | MSG_DONTWAIT) < 0)
+		return;
+	memcpy(&sender, space.bytes + CMSG_LEN(0), sizeof(sender));
+	client->pid = sender.pid;
+	client->awaits_pid = false;
+	ask_for_sender(client->watch.fd, false);
 }
 
 static void drop_client(struct client *client)
@@ -93,8 +119,12 @@ static int do_fork(struct exchange *exchange)
 		return -errno;
 	/* On failure the child's connection ends as soon as this end is closed. */
 	give_fd(exchange, pair[1]);
-	child = new_client(pair[0]);
-	return child ? registry_add_child(exchange->client, child) : -ENOMEM;
+	child = new_client(pair[0], (struct ucred){ .uid = exchange->client->user });
+	if (!child)
+		return -ENOMEM;
+	child->awaits_pid = true;
+	ask_for_sender(pair[0], true);
+	return registry_add_child(exchange->client, child);
 }
 
 static int do_listen(struct exchange *exchange)
@@ -193,18 +223,12 @@ static int do_unpin(struct exchange *exchange)
 static bool may_handle_faults(const struct client *client)
 {
 	const struct options *options = &acceld.options;
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
 
-	/*
-	 * The credentials are those of whoever made the connection. An attached one outlives
-	 * setuid, and a forked child's was made by us.
-	 */
-	if (client->registration ||
-	    getsockopt(client->watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+	/* The user is whoever made the connection, and an attached one outlives setuid. */
+	if (client->registration)
 		return false;
 	for (uint32_t i = 0; i < options->userfaultfd_user_count; i++) {
-		if (options->userfaultfd_users[i] == peer.uid)
+		if (options->userfaultfd_users[i] == client->user)
 			return true;
 	}
 	return false;
@@ -243,6 +267,7 @@ static const struct handler {
 	[CONTROL_PLACEMENT] = { do_placement, .for_anyone = true },
 	[CONTROL_PIN] = { do_pin },
 	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
+	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
 };
 
 /* A client that does not read its replies is not waited for. */
@@ -310,6 +335,8 @@ static void on_request(struct watch *watch)
 	bool keep;
 
 	impatience_begin();
+	if (client->awaits_pid)
+		learn_pid(client);
 	length = message_receive(watch->fd, &exchange.message, sizeof(exchange.message),
 				 &exchange.received, MSG_DONTWAIT);
 	impatience_end();
@@ -330,9 +357,12 @@ static void on_request(struct watch *watch)
 static void on_connection(struct watch *watch)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
+	struct ucred peer = { 0, (uid_t)-1, (gid_t)-1 };
+	socklen_t size = sizeof(peer);
 
 	if (fd >= 0) {
-		new_client(fd);
+		getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+		new_client(fd, peer);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
 		close(spare_fd);

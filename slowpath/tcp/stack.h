@@ -44,6 +44,7 @@ struct listen_key {
 /* One program, as far as TCP is concerned. */
 struct program {
 	uint32_t index;
+	uid_t user; /* who attached it */
 	struct arena *arena;
 	struct ledger *ledger;
 	struct id_pool endpoints; /* owned by a struct owner */
