@@ -56,7 +56,14 @@ acceld_sources = files(
 
 tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c', 'ctl/tune.c',
   'log.c')
-accelctl_sources = files('ctl/main.c') + tune_sources
+accelctl_sources = tune_sources + files(
+  'ctl/ask.c',
+  'ctl/command.c',
+  'ctl/main.c',
+  'ctl/stats.c',
+  'ctl/status.c',
+  'ctl/tune_command.c',
+)
 
 # clang does not search the host's asm/ headers when it compiles for BPF.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()

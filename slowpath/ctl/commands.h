@@ -1,0 +1,19 @@
+/* Every command of accelctl, in the order of --help. Each is NAME_command, in a file of its own. */
+#ifndef ACCEL_COMMANDS_H
+#define ACCEL_COMMANDS_H
+
+#include "slowpath/ctl/command.h"
+
+/* clang-format off */
+#define COMMANDS(X) \
+	X(status) \
+	X(stats) \
+	X(tune) \
+	/* the end */
+/* clang-format on */
+
+#define X(name) extern const struct command name##_command;
+COMMANDS(X)
+#undef X
+
+#endif
