@@ -11,6 +11,8 @@
 	X(connections_timed_out, "ended because the peer stopped answering")                      \
 	X(connections_faulted, "reset because the program corrupted its shared memory")           \
 	X(hand_back_failures, "connections that the kernel would not take")                       \
+	X(tracking_entries, "connection-tracking entries made for connections handed back")       \
+	X(tracking_failures, "such entries that the kernel refused")                              \
 	X(rx_bytes, "payload delivered to programs")                                              \
 	X(tx_bytes, "payload sent, without retransmissions")                                      \
 	X(rx_packets, "frames received from the port")                                            \
@@ -63,6 +65,11 @@
 	X(threads_pinned, "threads that have a CPU through ACCEL_PIN")                            \
 	X(cores_active, "cores on which the fast path runs now")                                  \
 	X(cores_limit, "the most that it can have")                                               \
+	X(firewall_nftables, "1 while nftables has rules, so only listed ports are accelerated")  \
+	X(firewall_iptables, "1 while legacy iptables has rules, with the same effect")           \
+	X(firewall_unreadable, "1 while the rules cannot be read, with the same effect")          \
+	X(allow_in_entries, "pairs of a port range and a network in allow-in")                    \
+	X(allow_out_entries, "the same in allow-out")                                             \
 	X(programs, "programs attached, each with one arena")                                     \
 	X(processes, "processes of those programs")                                               \
 	X(listeners, "listening sockets under accel")                                             \
@@ -74,18 +81,21 @@
 	X(ports_shared, "of those, held by sockets of acceld, for any number of peers")
 
 /* Uses of a socket that only the kernel can serve. Each has the two counters below. */
-#define REASONS(R, X)                                                             \
-	R(X, stdio, "given to stdio")                                             \
-	R(X, standard_stream, "made standard input, output or error")             \
-	R(X, exec, "inherited by another program")                                \
-	R(X, passed, "sent through a Unix socket")                                \
-	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")       \
-	R(X, urgent_data, "urgent data, sent or received")                        \
-	R(X, option, "a socket option that accel does not model")                 \
-	R(X, call, "a call or flag that accel does not model")                    \
-	R(X, fork, "shared with a child before it was opened")                    \
-	R(X, resources, "the program ran out of descriptors or of its limits")    \
-	R(X, route, "the route to the peer no longer leads through accel's port") \
+#define REASONS(R, X)                                                                           \
+	R(X, stdio, "given to stdio")                                                           \
+	R(X, standard_stream, "made standard input, output or error")                           \
+	R(X, exec, "inherited by another program")                                              \
+	R(X, passed, "sent through a Unix socket")                                              \
+	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")                     \
+	R(X, urgent_data, "urgent data, sent or received")                                      \
+	R(X, option, "a socket option that accel does not model")                               \
+	R(X, call, "a call or flag that accel does not model")                                  \
+	R(X, fork, "shared with a child before it was opened")                                  \
+	R(X, resources, "the program ran out of descriptors or of its limits")                  \
+	R(X, route, "the route to the peer no longer leads through accel's port")               \
+	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \
+	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
+	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \
 	R(X, peer, "the other end, on this host, had to go")
 
 #define HANDED_BACK_(X, name, meaning) X(handed_back_##name, "handed back: " meaning)

@@ -5,8 +5,8 @@ set -euo pipefail
 build=(build-essential clang meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
 	libsodium-dev)
-test_hosts=(ethtool iproute2 iputils-ping nftables python3 python3-pytest python3-pytest-xdist
-	tcpdump util-linux)
+test_hosts=(ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
+	python3-pytest-xdist tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools memcached nginx redis-server redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
