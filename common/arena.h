@@ -83,6 +83,13 @@ struct mailbox {
 	};
 };
 
+/* The limits of the program's user, so that the shim can help. Nothing is enforced from here. */
+struct advice {
+	_Alignas(CACHE_LINE) _Atomic uint32_t buffer_cap; /* for each stream, or 0 */
+	_Atomic bool short_of_memory;
+	_Atomic bool rationed;
+};
+
 struct arena {
 	/* Each live process has a token, never 0, which is congruent to its slot. */
 	_Atomic uint32_t process_slots;
@@ -92,6 +99,7 @@ struct arena {
 	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */
 	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
 	struct loans loans;
+	struct advice advice;
 	struct endpoint endpoints[MAX_ENDPOINTS];
 	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
 	struct channel channels[MAX_CHANNELS];

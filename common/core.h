@@ -11,6 +11,7 @@
 #include "common/counters.h"
 #include "common/flow.h"
 #include "common/losses.h"
+#include "common/quota.h"
 #include "common/ring.h"
 
 /* Limits of one daemon. Flow 0 means none. */
@@ -37,6 +38,7 @@ struct ledger {
 	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
 	struct chunk_class classes[2];		   /* small, large */
 	uint32_t sweep_hand;
+	uint32_t quota; /* its user's */
 	/* Large chunks that no flow has, but that are on loan. They count as used. */
 	uint32_t parked_count, parked_hand;
 	uint64_t parked[LARGE_CHUNKS / 64];
@@ -89,6 +91,8 @@ struct core {
 	_Atomic uint8_t queue_hints[QUEUE_HINTS];
 	/* What decides each flow's core: its receive queue, and above that a byte of its hash. */
 	_Atomic uint16_t homes[MAX_FLOWS];
+
+	struct quota quotas[MAX_PROGRAMS];
 
 	_Atomic uint32_t buckets[FLOW_BUCKETS];
 	struct flow flows[MAX_FLOWS];
@@ -173,6 +177,9 @@ static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 /* Takes a receive chunk for @flow, of the other size if need be. Returns 0 when there is none. */
 uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
 		     enum lock_owner owner);
+
+/* Frees chunks that have come back from a loan, with a bounded effort. */
+void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner);
 
 /* Frees the chain from @first up to, but without, @stop. Chunks on loan are freed later. */
 void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,

@@ -44,10 +44,15 @@
 	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
 	X(kernel_at_limit, "left to the kernel: one of accel's limits was reached")               \
+	X(kernel_user_connections, "left to the kernel: the user is at its limit on connections") \
+	X(kernel_user_memory, "left to the kernel: the user is at its limit on memory")           \
 	X(kernel_unsuitable, "left to the kernel: a socket that accel cannot stand in for")       \
 	X(control_errors, "control connections refused, or closed for a bad message")             \
 	X(userfaultfd_granted, "times a process was given /dev/userfaultfd")                      \
 	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
+	X(bandwidth_waits, "times a connection had to wait for its user's bandwidth")             \
+	X(reloads, "times acceld has taken new settings on SIGHUP")                               \
+	X(reloads_failed, "times it has kept the old ones, because the new were bad")             \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")                              \
 	X(cores_added, "times the fast path took another core")                                   \
@@ -71,6 +76,7 @@
 	X(allow_in_entries, "pairs of a port range and a network in allow-in")                    \
 	X(allow_out_entries, "the same in allow-out")                                             \
 	X(programs, "programs attached, each with one arena")                                     \
+	X(users_over_memory, "users who are at or over their limit on memory")                    \
 	X(processes, "processes of those programs")                                               \
 	X(listeners, "listening sockets under accel")                                             \
 	X(connections, "connections in any state")                                                \

@@ -67,6 +67,10 @@ enum flow_flag {
 	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
 
 	FLOW_UNANNOUNCED = FLAG(45), /* the program is told of the latest bytes at the next tick */
+
+	/* Its user has a limit (common/quota.h). */
+	FLOW_RATIONED = FLAG(46), /* on bandwidth */
+	FLOW_CAPPED = FLAG(47),	  /* on memory */
 };
 
 /* The unit of cwnd_gain and cwnd_beta. */
@@ -142,6 +146,12 @@ struct flow {
 	uint32_t report_interval, reported_at;
 
 	struct address local, remote; /* with FLOW_V6 */
+
+	/* With FLOW_RATIONED. Bytes are booked before they are sent, and after they have come. */
+	uint64_t tx_due, rx_due; /* when what it has booked is paid for */
+	uint32_t tx_booked;	 /* and not yet sent */
+	uint32_t rx_booked_to;
+	uint32_t rx_allowed_to; /* how far the window may reach */
 };
 
 _Static_assert(offsetof(struct flow, ssthresh) == 2 * CACHE_LINE, "two hot lines");

@@ -20,10 +20,10 @@ static void count_parked(struct ledger *ledger, struct arena *arena, int change)
 }
 
 /* Asking, where the shim could tell, also finds the chunks of a process that has died. */
-static void recall(struct ledger *ledger, struct arena *arena)
+static void recall(struct ledger *ledger, struct arena *arena, bool in_earnest)
 {
 	uint32_t slots = max_of(load_relaxed(&arena->process_slots), 1u);
-	uint32_t words = ledger->classes[true].free ? 1 : max_of(RECALL_EFFORT / slots, 1u);
+	uint32_t words = in_earnest ? max_of(RECALL_EFFORT / slots, 1u) : 1;
 
 	for (uint32_t step = 0; step < ARRAY_SIZE(ledger->parked) && words; step++) {
 		uint32_t word = ledger->parked_hand++ % ARRAY_SIZE(ledger->parked);
@@ -39,6 +39,13 @@ static void recall(struct ledger *ledger, struct arena *arena)
 			count_parked(ledger, arena, -1);
 		}
 	}
+}
+
+void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner)
+{
+	spin_lock(&ledger->lock, owner);
+	recall(ledger, arena, true);
+	spin_unlock(&ledger->lock);
 }
 
 static uint32_t take_from(struct ledger *ledger, bool large)
@@ -62,7 +69,7 @@ uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uin
 
 	spin_lock(&ledger->lock, owner);
 	if (unlikely(ledger->parked_count) && large)
-		recall(ledger, arena);
+		recall(ledger, arena, !ledger->classes[true].free);
 	id = take_from(ledger, large);
 	if (!id)
 		id = take_from(ledger, !large);

@@ -1,39 +1,84 @@
 #include "slowpath/config.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ini.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "slowpath/log.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define LONGEST_LINE MIB
 
 struct reader {
+	FILE *file;
 	config_fn *set;
 	void *context;
-	char complaint[512];
+	int line;
+	bool line_has_ended, after_return;
+	/* The first line of which libinih will see less than an editor shows, and why. */
+	int hiding_line;
+	const char *hiding_cause;
+	char complaint[768];
 };
 
-static const char *apply(const struct reader *reader, const char *name, const char *value)
+static void note_byte(struct reader *reader, int byte)
 {
-	size_t length = strlen(value);
-	char unquoted[1024];
+	const char *cause = NULL;
 
-	if (strstr(name, NO_BREAK_SPACE) || strstr(value, NO_BREAK_SPACE))
-		return "it has a no-break space, so type the line again";
-	if (length < 2 || !strchr("\"'", value[0]) || value[length - 1] != value[0])
-		return reader->set(reader->context, name, value);
-	/* What is cut short here is still too long for any setting. */
-	snprintf(unquoted, sizeof(unquoted), "%.*s", (int)length - 2, value + 1);
-	return reader->set(reader->context, name, unquoted);
+	reader->line += reader->line_has_ended;
+	if (!byte)
+		cause = "it has a zero byte, as UTF-16 does; save the file as UTF-8";
+	else if (reader->after_return && byte != '\n' && byte != '\r')
+		cause = "a carriage return alone ends no line; save the file with LF or CRLF";
+	if (cause && !reader->hiding_cause) {
+		reader->hiding_cause = cause;
+		reader->hiding_line = reader->line;
+	}
+	reader->line_has_ended = byte == '\n';
+	reader->after_return = byte == '\r';
 }
 
-static int on_setting(void *context, const char *section UNUSED, const char *name,
-		      const char *value)
+/* fgets(), which also counts the lines and sees the bytes that a C string would hide. */
+static char *read_part(char *to, int size, void *context)
 {
 	struct reader *reader = context;
-	const char *remedy = apply(reader, name, value);
+	int length = 0, byte = 0;
+
+	while (length < size - 1 && byte != '\n' && (byte = getc(reader->file)) != EOF) {
+		note_byte(reader, byte);
+		to[length++] = (char)byte;
+	}
+	if (!length)
+		return NULL;
+	to[length] = '\0';
+	return to;
+}
+
+static const char *apply(const struct reader *reader, struct config_line line)
+{
+	size_t length = strlen(line.value);
+	char unquoted[length + 1];
+
+	if (strstr(line.name, NO_BREAK_SPACE) || strstr(line.value, NO_BREAK_SPACE))
+		return "it has a no-break space, so type the line again";
+	if (length >= 2 && strchr("\"'", line.value[0]) &&
+	    line.value[length - 1] == line.value[0]) {
+		memcpy(unquoted, line.value + 1, length - 2);
+		unquoted[length - 2] = '\0';
+		line.value = unquoted;
+	}
+	return reader->set(reader->context, &line);
+}
+
+static int on_setting(void *context, const char *section, const char *name, const char *value)
+{
+	struct reader *reader = context;
+	const char *remedy =
+		apply(reader, (struct config_line){ reader->line, section, name, value });
 
 	if (remedy)
 		snprintf(reader->complaint, sizeof(reader->complaint),
@@ -42,7 +87,7 @@ static int on_setting(void *context, const char *section UNUSED, const char *nam
 }
 
 /* Returns the number of the first bad line, or 0. */
-static int parse(FILE *file, struct reader *reader)
+static int parse(struct reader *reader)
 {
 	/* Or an indented setting would continue the one before. */
 	ini_allow_multiline = false;
@@ -51,21 +96,51 @@ static int parse(FILE *file, struct reader *reader)
 	/* Or the rest of a long line would be read as the next. */
 	ini_use_stack = false;
 	ini_allow_realloc = true;
-	ini_max_line = MIB;
-	return ini_parse_file(file, on_setting, reader);
+	ini_max_line = LONGEST_LINE;
+	return ini_parse_stream(read_part, reader, on_setting, reader);
 }
 
-bool config_read(const char *path, bool may_be_absent, config_fn *set, void *context)
+/* Returns NULL with errno set. */
+static FILE *open_file(const char *path, bool again)
 {
-	struct reader reader = { set, context, "not a setting; write name = value" };
-	FILE *file = fopen(path, "re");
-	int line = file ? parse(file, &reader) : 0;
-	int error = !file || ferror(file) ? errno : 0;
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | (again ? O_NONBLOCK : 0));
+	struct stat status;
+	FILE *file = NULL;
 
-	if (file)
-		fclose(file);
-	if (error && !(error == ENOENT && may_be_absent))
-		return fail("cannot read %s: %s; name a readable file with --config", path,
-			    strerror(error));
-	return !line || fail("%s:%d: %s", path, line, reader.complaint);
+	if (fd < 0)
+		return NULL;
+	if (again && !fstat(fd, &status) && (S_ISFIFO(status.st_mode) || isatty(fd)))
+		errno = ESPIPE;
+	else
+		file = fdopen(fd, "r");
+	if (!file)
+		close(fd);
+	return file;
+}
+
+enum config_result config_read(const char *path, unsigned flags, config_fn *set, void *context)
+{
+	struct reader reader = { .file = open_file(path, flags & CONFIG_AGAIN),
+				 .set = set,
+				 .context = context,
+				 .line_has_ended = true,
+				 .complaint = "not a setting; write name = value" };
+	int line = reader.file ? parse(&reader) : 0;
+	int error = !reader.file || ferror(reader.file) || line < 0 ? errno : 0;
+
+	if (reader.file)
+		fclose(reader.file);
+	if (error == ENOENT && flags & CONFIG_OPTIONAL)
+		return CONFIG_ABSENT;
+	if (error)
+		log_line("cannot read %s: %s; name a readable file with --config", path,
+			 error == ESPIPE ? "a pipe can be read only once" : strerror(error));
+	else if (line && reader.hiding_cause)
+		log_line("%s:%d: %s", path, reader.hiding_line, reader.hiding_cause);
+	else if (line)
+		log_line("%s:%d: %s", path, line, reader.complaint);
+	else if (reader.hiding_cause) /* Earlier releases take such a file, so it is no fault. */
+		log_line("%s:%d: part of this line may be ignored, since %s", path,
+			 reader.hiding_line, reader.hiding_cause);
+	return error || line ? CONFIG_BAD : CONFIG_READ;
 }

@@ -1,6 +1,5 @@
 /* acceld: sets everything up, and runs the event loop. */
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -13,6 +12,7 @@
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/place/place.h"
+#include "slowpath/reload.h"
 #include "slowpath/rush.h"
 #include "slowpath/supervisor.h"
 
@@ -34,7 +34,6 @@ static bool watch_signals(void)
 	sigset_t signals;
 
 	signal(SIGPIPE, SIG_IGN);
-	signal(SIGHUP, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
@@ -52,8 +51,6 @@ static bool make_stack(void)
 	if (acceld.core)
 		place_memory(0, acceld.core_fd, acceld.core, sizeof(struct core));
 	stack->now = clock_now();
-	stack->cc = acceld.options.cc;
-	stack->time_wait = acceld.options.time_wait;
 	stack->default_ttl = 64;
 	read_sysctl("net/ipv4/ip_default_ttl", &stack->default_ttl, NULL);
 	if (!acceld.core || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
@@ -67,18 +64,6 @@ static bool make_stack(void)
 	return true;
 }
 
-static bool open_fault_device(void)
-{
-	if (!acceld.options.userfaultfd_user_count)
-		return true;
-	acceld.fault_device = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
-	return acceld.fault_device >= 0 ||
-	       fail("cannot open /dev/userfaultfd: %s; %s, or drop --userfaultfd-users",
-		    strerror(errno),
-		    errno == ENOENT ? "use a kernel or container that has it"
-				    : "run acceld as root with access to that device");
-}
-
 static bool start(void)
 {
 	const struct options *options = &acceld.options;
@@ -90,7 +75,7 @@ static bool start(void)
 		return fail(
 			"cannot set up: %s; acceld needs Linux 6.1 and no limit on address space",
 			strerror(errno));
-	if (!open_fault_device() || !server_open())
+	if (!reload_start() || !server_open())
 		return false;
 	acceld.device = options->interface[0] ? &xdp_device
 			: options->port[0]    ? &tap_device
@@ -149,6 +134,7 @@ int main(int argc, char **argv)
 {
 	enum options_result parsed;
 
+	reload_defer();
 	fill_standard_descriptors();
 	parsed = options_parse(&acceld.options, argc, argv);
 	if (parsed != OPTIONS_RUN)

@@ -5,6 +5,7 @@ stack_sources = files(
   'cc/rate.c',
   'cc/timely.c',
   'ids.c',
+  'policy/limits.c',
   'scaling.c',
   'tcp/active.c',
   'tcp/conn.c',
@@ -50,8 +51,10 @@ acceld_sources = files(
   'place/huge.c',
   'place/pins.c',
   'place/place.c',
+  'reload.c',
   'rush.c',
   'supervisor.c',
+  'units.c',
 )
 
 tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c', 'ctl/tune.c',

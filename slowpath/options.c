@@ -12,6 +12,7 @@
 #include "common/cpus.h"
 #include "slowpath/config.h"
 #include "slowpath/log.h"
+#include "slowpath/units.h"
 
 #define DEFAULT_CONFIG "/etc/accel/accel.conf"
 #define DEFAULT_TAP "accel0"
@@ -22,8 +23,10 @@
 /* A setter returns NULL, or what the value should have been. */
 typedef const char *setter_fn(struct options *options, const char *value);
 
+/* Nothing of an earlier value stays, since a reload compares all the bytes. */
 static bool copy(char *to, size_t size, const char *value)
 {
+	memset(to, 0, size);
 	return value[0] && (size_t)snprintf(to, size, "%s", value) < size;
 }
 
@@ -109,11 +112,16 @@ static bool read_number(const char *value, double least, double most, double *nu
 	return end != value && !*end && *number >= least && *number <= most;
 }
 
+static bool read_seconds(const char *value, double least, double most, double *seconds)
+{
+	return units_time(value, seconds) && *seconds >= least && *seconds <= most;
+}
+
 static const char *set_time_wait(struct options *options, const char *value)
 {
 	double seconds;
 
-	if (!read_number(value, 0, LONGEST_TIME_WAIT, &seconds))
+	if (!read_seconds(value, 0, LONGEST_TIME_WAIT, &seconds))
 		return "give a number of seconds from 0 to 3600";
 	options->time_wait = (uint64_t)(seconds * SECOND);
 	return NULL;
@@ -149,7 +157,7 @@ static const char *set_scale_interval(struct options *options, const char *value
 {
 	double seconds;
 
-	if (!read_number(value, 0.001, 60, &seconds))
+	if (!read_seconds(value, 0.001, 60, &seconds))
 		return "give a number of seconds from 0.001 to 60";
 	options->scaling.interval = (uint64_t)(seconds * SECOND);
 	return NULL;
@@ -192,64 +200,136 @@ static const char *set_userfaultfd_users(struct options *options, const char *va
 	return NULL;
 }
 
+#define FIXED(first, last)                             \
+	.fixed_from = offsetof(struct options, first), \
+	.fixed_to = offsetof(struct options, last) + sizeof(((struct options *)0)->last)
+
 static const struct setting {
 	const char *name, *argument;
 	setter_fn *set; /* NULL for what only the command line can say */
 	const char *help;
+	/* The bytes of struct options that only a restart can change. A reload takes all others. */
+	size_t fixed_from, fixed_to;
+	/* For a list, to which each line or flag adds: flags replace what the file has listed. */
+	void (*clear)(struct options *options);
+	bool per_user; /* each line or flag is for one user, or for all */
 } settings[] = {
-	{ "interface", "IF", set_interface, "share a kernel interface through AF_XDP" },
-	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device" },
-	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")" },
-	{ "cpus", "LIST", set_cpus, "the CPUs that the fast path may use (those of acceld)" },
-	{ "max-cores", "COUNT", set_max_cores, "the most of them that it uses at once (8)" },
-	{ "add-core-below", "IDLE", set_add_below, "add a core when fewer cores are idle (0.2)" },
-	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)" },
-	{ "scale-interval", "SECONDS", set_scale_interval, "over how long that is measured (0.1)" },
+	{ "interface", "IF", set_interface, "share a kernel interface through AF_XDP",
+	  FIXED(interface, interface) },
+	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device",
+	  FIXED(port, port) },
+	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")",
+	  FIXED(tap, tap) },
+	{ "cpus", "LIST", set_cpus, "the CPUs that the fast path may use (those of acceld)",
+	  FIXED(has_cpus, cpus) },
+	{ "max-cores", "COUNT", set_max_cores, "the most of them that it uses at once (8)",
+	  FIXED(scaling.most, scaling.most) },
+	{ "add-core-below", "IDLE", set_add_below, "add a core when fewer cores are idle (0.2)",
+	  FIXED(scaling.add_below, scaling.add_below) },
+	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)",
+	  FIXED(scaling.remove_above, scaling.remove_above) },
+	{ "scale-interval", "SECONDS", set_scale_interval, "over how long that is measured (0.1)",
+	  FIXED(scaling.interval, scaling.interval) },
 	{ "cc", "NAME", set_cc, "congestion control: cubic (the default), dctcp or timely" },
 	{ "socket", "PATH", set_socket,
-	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")" },
-	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")" },
+	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")", FIXED(socket, socket) },
+	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")",
+	  FIXED(group, group) },
 	{ "time-wait", "SECONDS", set_time_wait, "how long TIME_WAIT lasts (60)" },
 	{ "userfaultfd-users", "LIST", set_userfaultfd_users,
 	  "users whose programs may elide copies (none)" },
 	{ "config", "FILE", NULL, "the settings above as name = value (" DEFAULT_CONFIG ")" },
 };
 
+/* Letter case and what separates the words do not matter. */
+static bool is_named(const struct setting *setting, const char *name, size_t length)
+{
+	const char *own = setting->name;
+
+	for (size_t i = 0; i < length; i++) {
+		if (strchr("-_ \t", name[i]))
+			continue;
+		own += *own == '-';
+		if (tolower((unsigned char)name[i]) != *own++)
+			return false;
+	}
+	return !*own;
+}
+
 static const struct setting *find_setting(const char *name, size_t length)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-		if (strlen(settings[i].name) == length &&
-		    !strncasecmp(settings[i].name, name, length))
+		if (is_named(&settings[i], name, length))
 			return &settings[i];
 	}
 	return NULL;
+}
+
+static size_t index_of(const char *name)
+{
+	return (size_t)(find_setting(name, strlen(name)) - settings);
 }
 
 static void print_help(void)
 {
 	puts("Usage: acceld [OPTION]...\n"
 	     "Serves the TCP connections of programs run with LD_PRELOAD=libaccel.so.\n"
-	     "With neither --interface nor --port, only connections inside this host.\n");
+	     "With neither --interface nor --port, only connections inside this host.\n"
+	     "On SIGHUP it reads its file again. Settings marked * change only with a restart.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
-		printf("  --%s %-*s%s\n", settings[i].name, 23 - (int)strlen(settings[i].name),
-		       settings[i].argument, settings[i].help);
+		printf("%c --%s %-*s%s\n", settings[i].fixed_to ? '*' : ' ', settings[i].name,
+		       28 - (int)strlen(settings[i].name), settings[i].argument, settings[i].help);
+	printf("  %-31s%s\n", "--check", "check the settings and exit, starting nothing");
 	puts("  --help, --version");
 }
 
-static const char *set_from_file(void *options, const char *name, const char *value)
-{
-	const struct setting *setting = find_setting(name, strlen(name));
+/* One pass over the file and the command line. */
+struct reading {
+	struct options *options;
+	const char *path;
+	bool check;
+	const char *flags[ARRAY_SIZE(settings)]; /* the last value of each */
+	int lines[ARRAY_SIZE(settings)];	 /* where the file last has it, unless a flag won */
+};
 
-	return setting && setting->set ? setting->set(options, value)
-				       : "see acceld --help for the settings";
+/* It would seem to be for one user, and be for all. */
+static bool is_in_user_section(const struct config_line *line)
+{
+	const char *section = line->section + strspn(line->section, " \t");
+
+	return !strncasecmp(section, "user", 4) && section[4] && strchr(" \t:.", section[4]) &&
+	       !strchr(line->value, ':');
 }
 
-/* Fills @values, by setting, from the command line. */
-static enum options_result read_arguments(int argc, char **argv, const char **values)
+static const char *set_from_file(void *context, const struct config_line *line)
 {
-	for (int i = 1; i < argc; i++) {
-		const char *word = argv[i], *equals = strchr(word, '=');
-		const struct setting *setting = NULL;
+	const struct setting *setting = find_setting(line->name, strlen(line->name));
+	struct reading *reading = context;
+
+	if (!setting || !setting->set)
+		return "see acceld --help for the settings";
+	if (setting->per_user && is_in_user_section(line))
+		return "a section selects no user, so drop it and write name = USER: value";
+	reading->lines[setting - settings] = line->number;
+	return setting->set(reading->options, line->value);
+}
+
+/* Reads the flag at *@at, and moves on. *@value is NULL if the command line ends too soon. */
+static const struct setting *next_flag(char ***at, const char **value)
+{
+	const char *word = *(*at)++, *equals = strchr(word, '=');
+	const struct setting *setting =
+		strncmp(word, "--", 2) != 0 ? NULL : find_setting(word + 2, strcspn(word + 2, "="));
+
+	*value = equals ? equals + 1 : setting && **at ? *(*at)++ : NULL;
+	return setting;
+}
+
+static enum options_result read_arguments(struct reading *reading, char **arguments)
+{
+	while (*arguments) {
+		const char *word = *arguments, *value;
+		const struct setting *setting = next_flag(&arguments, &value);
 
 		if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
 			print_help();
@@ -259,48 +339,86 @@ static enum options_result read_arguments(int argc, char **argv, const char **va
 			puts("acceld " ACCEL_VERSION);
 			return OPTIONS_DONE;
 		}
-		if (!strncmp(word, "--", 2))
-			setting = find_setting(word + 2, strcspn(word + 2, "="));
-		if (!setting) {
+		if (!strcmp(word, "--check")) {
+			reading->check = true;
+		} else if (!setting) {
 			log_line("unknown option '%s'; see acceld --help", word);
 			return OPTIONS_BAD;
-		}
-		if (!equals && ++i == argc) {
+		} else if (!value) {
 			log_line("%s lacks its value; write %s %s", word, word, setting->argument);
 			return OPTIONS_BAD;
+		} else {
+			reading->flags[setting - settings] = value;
 		}
-		values[setting - settings] = equals ? equals + 1 : argv[i];
 	}
+	reading->path = reading->flags[index_of("config")] ?: DEFAULT_CONFIG;
 	return OPTIONS_RUN;
 }
 
-static bool apply_all(struct options *options, const char **values)
+static bool set_from_flag(struct options *options, const struct setting *setting, const char *value)
 {
-#define GIVEN(name) values[find_setting(name, strlen(name)) - settings]
-	const char *from_environment = getenv("ACCEL_SOCKET"), *remedy;
+	const char *remedy = setting->set(options, value);
 
-	if (!config_read(GIVEN("config") ?: DEFAULT_CONFIG, !GIVEN("config"), set_from_file,
-			 options))
-		return false;
-	if (!GIVEN("socket") && from_environment && from_environment[0])
-		GIVEN("socket") = from_environment;
-	/* A port named on the command line replaces the file's, of either kind. */
-	if (GIVEN("interface"))
-		options->port[0] = options->tap[0] = '\0';
-	if (GIVEN("port"))
-		options->interface[0] = '\0';
-#undef GIVEN
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-		if (values[i] && settings[i].set && (remedy = settings[i].set(options, values[i])))
-			return fail("cannot use --%s '%s'; %s", settings[i].name, values[i],
-				    remedy);
+	return !remedy || fail("cannot use --%s '%s'; %s", setting->name, value, remedy);
+}
+
+static bool apply_flag(struct reading *reading, const struct setting *setting)
+{
+	struct options *options = reading->options;
+
+	reading->lines[setting - settings] = 0;
+	if (setting->clear)
+		setting->clear(options);
+	else if (!setting->per_user)
+		return set_from_flag(options, setting, reading->flags[setting - settings]);
+	for (char **at = options->arguments; *at;) {
+		const char *value;
+
+		if (next_flag(&at, &value) == setting && !set_from_flag(options, setting, value))
+			return false;
 	}
+	return true;
+}
+
+static bool apply_flags(struct reading *reading)
+{
+	const char *from_environment = getenv("ACCEL_SOCKET"), **flags = reading->flags;
+	struct options *options = reading->options;
+
+	if (!flags[index_of("socket")] && from_environment && from_environment[0])
+		flags[index_of("socket")] = from_environment;
+	/* A port named on the command line replaces the file's, of either kind. */
+	if (flags[index_of("interface")]) {
+		memset(options->port, 0, sizeof(options->port));
+		memset(options->tap, 0, sizeof(options->tap));
+	}
+	if (flags[index_of("port")])
+		memset(options->interface, 0, sizeof(options->interface));
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		if (flags[i] && settings[i].set && !apply_flag(reading, &settings[i]))
+			return false;
+	}
+	return true;
+}
+
+static bool check_together(const struct reading *reading)
+{
+	int interface = reading->lines[index_of("interface")],
+	    port = reading->lines[index_of("port")];
+	int tap = reading->lines[index_of("tap")];
+	const struct options *options = reading->options;
+
+	if (options->interface[0] && options->port[0] && interface && port)
+		return fail(
+			"%s:%d: interface and port are both set, here and in line %d; choose one",
+			reading->path, max_of(interface, port), min_of(interface, port));
 	if (options->interface[0] && options->port[0])
 		return fail("--interface and --port are both set; choose one");
+	if (options->tap[0] && !options->port[0] && tap)
+		return fail("%s:%d: tap is set without port; add port, or drop tap", reading->path,
+			    tap);
 	if (options->tap[0] && !options->port[0])
 		return fail("--tap is set without --port; add --port, or drop --tap");
-	if (!options->tap[0])
-		set_tap(options, DEFAULT_TAP);
 	/* Removing a core takes a whole idle one away. */
 	if (options->scaling.remove_above < options->scaling.add_below + 1)
 		log_line("cores may come and go under a steady load; set --remove-core-above at "
@@ -308,17 +426,60 @@ static bool apply_all(struct options *options, const char **values)
 	return true;
 }
 
-enum options_result options_parse(struct options *options, int argc, char **argv)
+static enum options_result read_all(struct options *options, char **arguments, unsigned how)
 {
-	const char *values[ARRAY_SIZE(settings)] = { NULL };
-	enum options_result result = read_arguments(argc, argv, values);
+	struct reading reading = { .options = options };
+	enum options_result result = read_arguments(&reading, arguments);
+	enum config_result file;
 
 	if (result != OPTIONS_RUN)
 		return result;
-	*options = (struct options){ .cc = &cc_cubic,
-				     .scaling = { MAX_CORES, 0.2, 1.25, 100 * MILLISECOND },
-				     .socket = DEFAULT_CONTROL_SOCKET,
-				     .time_wait = 60 * SECOND };
+	memset(options, 0, sizeof(*options));
+	options->arguments = arguments;
+	options->cc = &cc_cubic;
+	options->scaling = (struct scaling_policy){ MAX_CORES, 0.2, 1.25, 100 * MILLISECOND };
+	options->time_wait = 60 * SECOND;
+	set_socket(options, DEFAULT_CONTROL_SOCKET);
 	set_group(options, DEFAULT_GROUP);
-	return apply_all(options, values) ? OPTIONS_RUN : OPTIONS_BAD;
+
+	if (reading.flags[index_of("config")])
+		how &= ~CONFIG_OPTIONAL;
+	file = config_read(reading.path, how, set_from_file, &reading);
+	if (file == CONFIG_BAD || !apply_flags(&reading) || !check_together(&reading))
+		return OPTIONS_BAD;
+	options->has_file = file == CONFIG_READ;
+	if (!options->tap[0])
+		set_tap(options, DEFAULT_TAP);
+	if (reading.check)
+		printf(options->has_file ? "%s: the settings are good\n"
+					 : "%s: there is no such file, so the defaults apply\n",
+		       reading.path);
+	return reading.check ? OPTIONS_DONE : OPTIONS_RUN;
+}
+
+enum options_result options_parse(struct options *options, int argc, char **argv)
+{
+	return read_all(options, argv + (argc > 0), CONFIG_OPTIONAL);
+}
+
+bool options_reread(struct options *fresh, const struct options *running,
+		    struct setting_names *waiting)
+{
+	/* A file that has gone is more likely an accident than a wish to lift every limit. */
+	unsigned how = CONFIG_AGAIN | (running->has_file ? 0 : CONFIG_OPTIONAL);
+
+	if (read_all(fresh, running->arguments, how) != OPTIONS_RUN)
+		return false;
+	waiting->text[0] = '\0';
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+		size_t from = settings[i].fixed_from, size = settings[i].fixed_to - from;
+		size_t length = strlen(waiting->text);
+
+		if (!memcmp((char *)fresh + from, (const char *)running + from, size))
+			continue;
+		memcpy((char *)fresh + from, (const char *)running + from, size);
+		snprintf(waiting->text + length, sizeof(waiting->text) - length, "%s%s",
+			 length ? ", " : "", settings[i].name);
+	}
+	return true;
 }

@@ -7,6 +7,7 @@
 #include <sys/un.h>
 
 #include "slowpath/cc/cc.h"
+#include "slowpath/policy/policy.h"
 #include "slowpath/scaling.h"
 
 #define DEVARGS_MAX 400
@@ -25,6 +26,11 @@ struct options {
 	uint64_t time_wait;
 	uid_t userfaultfd_users[USERFAULTFD_USERS_MAX];
 	uint32_t userfaultfd_user_count;
+	struct policy policy;
+
+	/* For reading them again. */
+	char **arguments;
+	bool has_file;
 };
 
 enum options_result {
@@ -33,7 +39,18 @@ enum options_result {
 	OPTIONS_BAD
 };
 
-/* Prints the help, the version or the error itself. */
+/* Prints the help, the version, the result of --check or the error itself. It keeps @argv. */
 enum options_result options_parse(struct options *options, int argc, char **argv);
+
+struct setting_names {
+	char text[256];
+};
+
+/*
+ * Reads the file again, under the same flags. In @fresh, a setting that only a restart can change
+ * keeps its @running value, and is named in @waiting if it differed. Logs the error itself.
+ */
+bool options_reread(struct options *fresh, const struct options *running,
+		    struct setting_names *waiting);
 
 #endif

@@ -1,8 +1,6 @@
 /* Holds a flow to the rate that the slow path has set, or to the one that its window implies. */
 #include "fastpath/tcp/visit.h"
 
-#define NS_PER_US 1000u
-
 /* How much lateness of the fast path a flow with a rate may make up for, beyond the usual. */
 #define CATCH_UP_TIME 100u
 

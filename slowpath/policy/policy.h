@@ -1,0 +1,12 @@
+/* What the operator allows: the part of the options that concerns programs and their peers. */
+#ifndef ACCEL_POLICY_H
+#define ACCEL_POLICY_H
+
+#include "slowpath/policy/limits.h"
+
+/* A plain value, with no pointers: a reload reads a new one, and then copies it or drops it. */
+struct policy {
+	struct limits limits;
+};
+
+#endif

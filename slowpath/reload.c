@@ -1,0 +1,93 @@
+#include "slowpath/reload.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "slowpath/daemon.h"
+#include "slowpath/log.h"
+#include "slowpath/loop.h"
+
+static sigset_t hang_up;
+
+/* Whatever may fail, before anything has changed. */
+static bool prepare(const struct options *options)
+{
+	if (!options->userfaultfd_user_count || acceld.fault_device >= 0)
+		return true;
+	acceld.fault_device = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
+	return acceld.fault_device >= 0 ||
+	       fail("cannot open /dev/userfaultfd: %s; %s, or drop --userfaultfd-users",
+		    strerror(errno),
+		    errno == ENOENT ? "use a kernel or container that has it"
+				    : "run acceld as root with access to that device");
+}
+
+/* Acts on acceld.options. At the start there is no port, program or fast path yet. */
+static void apply(void)
+{
+	const struct options *options = &acceld.options;
+
+	acceld.stack.cc = options->cc;
+	acceld.stack.time_wait = options->time_wait;
+}
+
+static bool reload(void)
+{
+	static struct options fresh;
+	struct setting_names waiting;
+
+	if (!options_reread(&fresh, &acceld.options, &waiting) || !prepare(&fresh))
+		return fail("the reload has failed, and the old settings stay; correct the fault "
+			    "above and reload again");
+	acceld.options = fresh;
+	apply();
+	if (waiting.text[0])
+		log_line("reloaded; restart acceld for the change of %s", waiting.text);
+	else
+		log_line("reloaded");
+	return true;
+}
+
+static void on_hang_up(struct watch *watch)
+{
+	struct signalfd_siginfo ignored;
+	char state[64];
+
+	if (read(watch->fd, &ignored, sizeof(ignored)) < 0)
+		return;
+	snprintf(state, sizeof(state), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now());
+	notify_service_manager(state);
+	if (reload())
+		stat_add(acceld.stack.stats, reloads, 1);
+	else
+		stat_add(acceld.stack.stats, reloads_failed, 1);
+	notify_service_manager("READY=1");
+}
+
+void reload_defer(void)
+{
+	sigemptyset(&hang_up);
+	sigaddset(&hang_up, SIGHUP);
+	/* Ignored for the fast path to inherit. While it is blocked, Linux queues it all the same.
+	 */
+	signal(SIGHUP, SIG_IGN);
+	sigprocmask(SIG_BLOCK, &hang_up, NULL);
+}
+
+bool reload_start(void)
+{
+	static struct watch watch;
+
+	acceld.fault_device = -1;
+	if (!loop_add(&watch, signalfd(-1, &hang_up, SFD_CLOEXEC | SFD_NONBLOCK), on_hang_up))
+		return fail("cannot watch for SIGHUP: %s; check acceld's limits", strerror(errno));
+	if (!prepare(&acceld.options))
+		return false;
+	apply();
+	return true;
+}
