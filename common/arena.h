@@ -58,7 +58,9 @@ struct loans {
 
 struct accept_queue {
 	_Alignas(CACHE_LINE) _Atomic uint32_t produced;
+	_Atomic uint32_t parked; /* by departing daemons, in kernel sockets */
 	_Alignas(CACHE_LINE) _Atomic uint32_t consumed;
+	_Atomic uint32_t unparked;
 	struct {
 		uint32_t endpoint, generation;
 	} entries[MAX_BACKLOG];
@@ -90,10 +92,22 @@ struct advice {
 	_Atomic bool rationed;
 };
 
+/* In arena.era: its acceld is handing everything back, or has done so. */
+#define ERA_ENDING 1u
+
+/* Slot 0 stands for all processes that were forked while no acceld ran. It is never let go. */
+#define UNKNOWN_TOKEN MAX_PROCESSES
+
 struct arena {
+	/* Goes up with each acceld that takes the arena over. */
+	_Atomic uint32_t era;
 	/* Each live process has a token, never 0, which is congruent to its slot. */
 	_Atomic uint32_t process_slots;
 	_Atomic uint32_t tokens[MAX_PROCESSES];
+	/* For the next acceld: their ids, or 0, and the inode of the namespace that those are in.
+	 */
+	_Atomic int32_t pids[MAX_PROCESSES];
+	uint64_t pid_space;
 
 	struct mailbox to_fast[MAX_CORES], to_slow;
 	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */

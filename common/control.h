@@ -7,12 +7,27 @@
 #define ACCEL_CONTROL_H
 
 #include <linux/tcp.h>
+#include <sys/un.h>
 
 #include "common/counters.h"
 #include "common/endpoint.h"
 #include "common/placement.h"
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
+
+/* This and the control socket's path name an abstract socket that takes only CONTROL_REJOIN. */
+#define REJOIN_PREFIX "accel:"
+
+/* Returns the length of the address. */
+static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *control_path)
+{
+	const size_t lead = sizeof(REJOIN_PREFIX);
+	size_t length = strnlen(control_path, sizeof(address->sun_path) - lead);
+
+	*address = (struct sockaddr_un){ AF_UNIX, "\0" REJOIN_PREFIX };
+	memcpy(address->sun_path + lead, control_path, length);
+	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + lead + length);
+}
 
 /* Covers these messages, the counters and the arena's layout. */
 #define PROTOCOL_VERSION 3u
@@ -26,7 +41,7 @@ enum control_op {
 	CONTROL_LISTEN,
 	/* With a socket that is not connected, and `open`. Reply: its endpoint's `id`; `spares`. */
 	CONTROL_CONNECT,
-	/* Reply: the doorbell of channel `id`. */
+	/* Reply: a doorbell for channel `id`. Or with the one that an earlier acceld made. */
 	CONTROL_DOORBELL,
 	/* Rings the doorbell of channel `id`, which another process has. No reply. */
 	CONTROL_RING,
@@ -60,6 +75,19 @@ enum control_op {
 	CONTROL_UNPIN,
 	/* The first message of a child, from which acceld learns its process id. No reply. */
 	CONTROL_HELLO,
+	/*
+	 * With an arena that has lost its acceld, and the process's token as `id`. Reply: `id` is
+	 * its token now; `era`; a doorbell.
+	 */
+	CONTROL_REJOIN,
+	/* With `id` 1, begins to hand everything back. With 0, serves again. */
+	CONTROL_DRAIN,
+
+	/* A departing acceld sends these unasked, as a struct parcel, and then hangs up. */
+	CONTROL_FAREWELL, /* comes first, in place of any reply that is due */
+	CONTROL_PARCEL,	  /* the kernel socket that replaces connection `id` */
+	CONTROL_CLIENTS,  /* a socket with a parcel for each client that waited for listener `id` */
+
 	CONTROL_OPS
 };
 
@@ -79,6 +107,15 @@ struct spares {
 	struct spare list[MAX_SPARES];
 };
 
+/* Small, as there may be very many in a queue. It begins as a control_message does. */
+struct parcel {
+	uint32_t version;
+	int32_t result;
+	uint32_t op, id;
+	struct address address; /* of a client */
+	uint16_t port;
+};
+
 struct control_message {
 	/* These two keep their place in every version, so that a mismatch can be reported. */
 	uint32_t version;
@@ -95,6 +132,7 @@ struct control_message {
 		} open;
 		struct spares spares;
 		uint32_t reason; /* an enum reason */
+		uint32_t era;
 		struct tcp_info info;
 		struct placement placement;
 		cpu_set_t cpus;

@@ -10,6 +10,8 @@
 	X(connections_reset, "ended by a reset, sent or received")                                \
 	X(connections_timed_out, "ended because the peer stopped answering")                      \
 	X(connections_faulted, "reset because the program corrupted its shared memory")           \
+	X(connections_lost, "reset because they could not be handed back when acceld drained")    \
+	X(programs_rejoined, "programs taken over from an earlier acceld, or after a drain")      \
 	X(hand_back_failures, "connections that the kernel would not take")                       \
 	X(tracking_entries, "connection-tracking entries made for connections handed back")       \
 	X(tracking_failures, "such entries that the kernel refused")                              \
@@ -62,6 +64,7 @@
 
 #define GAUGES(X)                                                                                 \
 	X(link_up, "1 while the port has a link")                                                 \
+	X(drained, "1 once every connection has been handed back, until acceld is resumed")       \
 	X(fastpath_pid, "the process id of accel-fastpath")                                       \
 	X(numa_placed, "1 if memory is placed on the port's NUMA node")                           \
 	X(numa_node, "that node")                                                                 \
@@ -102,6 +105,7 @@
 	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \
 	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
 	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \
+	R(X, stopping, "acceld was stopped or drained")                                         \
 	R(X, peer, "the other end, on this host, had to go")
 
 #define HANDED_BACK_(X, name, meaning) X(handed_back_##name, "handed back: " meaning)

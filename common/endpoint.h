@@ -2,6 +2,8 @@
 #ifndef ACCEL_ENDPOINT_H
 #define ACCEL_ENDPOINT_H
 
+#include <errno.h>
+
 #include "common/address.h"
 #include "common/congestion.h"
 #include "common/stream.h"
@@ -75,8 +77,9 @@ struct endpoint {
 	_Atomic uint32_t rx_consumed;
 	struct stream tx;
 	_Atomic uint32_t space_at;
-	_Atomic uint64_t watchers;	/* channels 0 to 63 */
-	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
+	_Atomic uint32_t rx_cursor, rx_epoch; /* a daemon reads them only to adopt the arena */
+	_Atomic uint64_t watchers;	      /* channels 0 to 63 */
+	_Atomic uint64_t watcher_words;	      /* which words of arena.more_watchers to look at */
 
 	_Alignas(CACHE_LINE) uint8_t program[ENDPOINT_PROGRAM_BYTES];
 
@@ -93,6 +96,29 @@ static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t ge
 	       !atomic_compare_exchange_weak(&endpoint->requests, &requests,
 					     requests | REQUEST_CLOSE))
 		continue;
+}
+
+/* Where the unread bytes begin. There are some. */
+static inline uint32_t endpoint_read_cursor(struct endpoint *endpoint)
+{
+	bool current = load_acquire(&endpoint->rx_epoch) == load_relaxed(&endpoint->rx.epoch);
+
+	return (current ? load_relaxed(&endpoint->rx_cursor) : 0)
+		       ?: load_relaxed(&endpoint->rx.first);
+}
+
+/* Its acceld is gone. Unless it has been handed back or has ended, it is reset. */
+static inline void endpoint_orphan(struct endpoint *endpoint)
+{
+	uint32_t status = load_acquire(&endpoint->status);
+
+	if (!(status & STATUS_KERNEL))
+		atomic_fetch_and(&endpoint->status, ~STATUS_MOVING);
+	if (!(status & (STATUS_ENDED | STATUS_KERNEL))) {
+		atomic_store(&endpoint->error, ECONNRESET);
+		atomic_fetch_or(&endpoint->status, STATUS_ENDED);
+	}
+	store_relaxed(&endpoint->peer, 0);
 }
 
 /* Returns false if acceld has taken the spare back. */

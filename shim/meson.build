@@ -1,4 +1,5 @@
 shim_sources = files(
+  'daemon/mail.c',
   'daemon/session.c',
   'daemon/shared.c',
   'elide/borrow.c',
@@ -62,6 +63,7 @@ shim_sources = files(
   'socket/query.c',
   'socket/readiness.c',
   'socket/receive.c',
+  'socket/recovery.c',
   'socket/send.c',
   'socket/sendq.c',
   'socket/sock.c',

@@ -29,6 +29,26 @@ uint32_t id_take(struct id_pool *pool, void *owner)
 	return id;
 }
 
+bool id_claim(struct id_pool *pool, uint32_t id, void *owner)
+{
+	uint32_t place;
+
+	if (id >= pool->limit)
+		return false;
+	while (pool->highest < id) {
+		if (pool->highest + 1 >= pool->capacity && !grow(pool))
+			return false;
+		id_return(pool, ++pool->highest);
+	}
+	for (place = pool->free_count; place && pool->slots[place - 1].free_id != id; place--)
+		continue;
+	if (!place)
+		return false;
+	pool->slots[place - 1].free_id = pool->slots[--pool->free_count].free_id;
+	pool->slots[id].owner = owner;
+	return true;
+}
+
 void id_return(struct id_pool *pool, uint32_t id)
 {
 	pool->slots[id].owner = NULL;

@@ -16,6 +16,8 @@ struct id_pool {
 
 /* Returns 0 when there is no id, or no memory. */
 uint32_t id_take(struct id_pool *pool, void *owner);
+/* Takes @id, which may be any number, if it is free. It is quick only above all earlier ones. */
+bool id_claim(struct id_pool *pool, uint32_t id, void *owner);
 void id_return(struct id_pool *pool, uint32_t id);
 void id_pool_free(struct id_pool *pool);
 

@@ -6,6 +6,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "slowpath/control/departure.h"
+#include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
@@ -77,6 +79,7 @@ static bool start(void)
 			strerror(errno));
 	if (!reload_start() || !server_open())
 		return false;
+	server_open_to_rejoin();
 	acceld.device = options->interface[0] ? &xdp_device
 			: options->port[0]    ? &tap_device
 					      : &no_device;
@@ -105,10 +108,12 @@ static void run(void)
 	struct stack *stack = &acceld.stack;
 	struct rush rush = { 0 };
 
-	while (!acceld.stopping) {
+	while (!acceld.stopping || !departure_is_over()) {
 		bool ticking = bitset_pending(&acceld.core->attention);
 		uint64_t deadline;
 
+		if (acceld.stopping)
+			departure_begin();
 		stack_serve(stack);
 		ticking |= registry_collect();
 		deadline =
@@ -116,6 +121,8 @@ static void run(void)
 		if (!supervisor_is_ready())
 			rush_end(&rush);
 		deadline = min_of(deadline, supervisor_serve(stack->now));
+		deadline = min_of(deadline, departure_serve(stack->now));
+		deadline = min_of(deadline, rejoin_serve(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
 		deadline = min_of(deadline, registry_trim(stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));

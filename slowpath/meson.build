@@ -8,6 +8,7 @@ stack_sources = files(
   'policy/limits.c',
   'scaling.c',
   'tcp/active.c',
+  'tcp/adoption.c',
   'tcp/conn.c',
   'tcp/cookies.c',
   'tcp/endpoint.c',
@@ -33,7 +34,9 @@ stack_deps = [dependency('libsodium'), cc.find_library('m')]
 
 acceld_sources = files(
   'config.c',
+  'control/departure.c',
   'control/registry.c',
+  'control/rejoin.c',
   'control/server.c',
   'control/sockets.c',
   'host.c',
@@ -62,6 +65,7 @@ tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c'
 accelctl_sources = tune_sources + files(
   'ctl/ask.c',
   'ctl/command.c',
+  'ctl/drain.c',
   'ctl/main.c',
   'ctl/stats.c',
   'ctl/status.c',

@@ -12,14 +12,29 @@ struct session {
 	struct arena *arena; /* NULL until attached, and then for good */
 	struct holder *holder;
 	uint32_t token;
+	_Atomic uint32_t era; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost;
+	bool forsaken; /* it will not look for another */
+	uid_t daemons_user;
 	_Atomic uint64_t next_check;
-	struct own_fd control, fast_doorbell;
+	struct own_fd control, fast_doorbell, arena_fd;
 };
 
 extern struct session session;
 
-/* Returns 0 if a daemon serves this process. It is looked for at most once a second. */
+/*
+ * Whether the acceld that this process joined is leaving, or has been replaced. The process changes
+ * what it holds and then asks this; acceld does the reverse. One of the two sees the other.
+ */
+static inline bool session_is_stale(void)
+{
+	return atomic_load(&session.arena->era) != load_relaxed(&session.era);
+}
+
+/*
+ * Returns 0 if a daemon serves this process. One is looked for a few times a second at most. Call
+ * it with no lock of the arena held.
+ */
 int session_attach(void);
 /* For ACCEL_REQUIRE: whether a daemon answers, with nothing kept. */
 int session_probe(void);
@@ -43,8 +58,7 @@ void session_sync(void);
 /* The same, and with every process of ours that has ended. It costs acceld a poll of each. */
 void session_reap(void);
 
-/* If acceld has gone, ends what it carried; if not, trims. Call it with no lock of the arena held.
- */
+/* Finds out whether acceld has gone or come back, and trims. No lock of the arena is held. */
 void session_look(uint64_t now);
 
 static inline void session_check(uint64_t now)
@@ -53,23 +67,29 @@ static inline void session_check(uint64_t now)
 		session_look(now);
 }
 
-/* In a child after fork. @control is its own connection, or -1 if it got none. */
+/* The process is about to filter its system calls, and might be killed for a new connection. */
+void session_forsake(void);
+
+/* In a child after fork. @control is its own connection, or -1. @token is 0 if it got none. */
 void session_inherit(int control, uint32_t token);
+
+/* Wakes the daemon whose armed mailbox has just been posted to. */
+NOINLINE void session_ring(struct mailbox *mailbox);
 
 /* Has the fast path look at an endpoint. */
 static inline void session_kick(uint32_t id)
 {
-	static const uint64_t one = 1;
+	struct mailbox *mailbox = arena_mailbox(session.arena, id);
 
-	if (unlikely(mailbox_post_in(arena_mailbox(session.arena, id), self.lane, id)))
-		sys(SYS_write, own_fd(&session.fast_doorbell), &one, sizeof(one));
+	if (unlikely(mailbox_post_in(mailbox, self.lane, id)))
+		session_ring(mailbox);
 }
 
 /* Has acceld look at an endpoint. */
 static inline void session_post(uint32_t id)
 {
 	if (mailbox_post(&session.arena->to_slow, id))
-		session_tell(CONTROL_WAKE, 0, 0);
+		session_ring(&session.arena->to_slow);
 }
 
 #endif

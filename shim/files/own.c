@@ -37,6 +37,15 @@ bool own_adopt(struct own_fd *own, int fd)
 	return copy >= 0;
 }
 
+bool own_replace(struct own_fd *own, int fd)
+{
+	if (own_fd(own) >= 0 && sys(SYS_dup3, fd, own_fd(own), O_CLOEXEC) >= 0)
+		return !sys(SYS_close, fd);
+	/* The program may have lowered its limit below that number. */
+	own_close(own);
+	return own_adopt(own, fd);
+}
+
 void own_close(struct own_fd *own)
 {
 	int fd = own_fd(own);

@@ -19,6 +19,8 @@ static inline int own_fd(struct own_fd *own)
 
 /* Takes over @fd, which is close-on-exec. On failure it is closed. */
 bool own_adopt(struct own_fd *own, int fd);
+/* The same, under the number that it has had, which other threads may be using. */
+bool own_replace(struct own_fd *own, int fd);
 void own_close(struct own_fd *own);
 
 /* Frees the number @fd, which is one of ours. Returns false when there is no other. */

@@ -51,8 +51,10 @@ int prctl(int option, ...)
 	for (size_t i = 0; i < ARRAY_SIZE(a); i++)
 		a[i] = va_arg(arguments, unsigned long);
 	va_end(arguments);
-	if (option == PR_SET_SECCOMP)
+	if (option == PR_SET_SECCOMP) {
 		elide_forbid(REFUSED_confined);
+		session_forsake();
+	}
 	return REAL(prctl)(option, a[0], a[1], a[2], a[3]);
 }
 

@@ -38,8 +38,12 @@ int listen(int fd, int backlog)
 
 static int accepted_by_kernel(int listener, int fd)
 {
+	struct sock *fresh = as_sock(file_peek(listener, FILE_FRESH));
+
 	if (fd >= 0 && file_peek(listener, FILE_SOCKET))
 		note_kernel_accept(fd);
+	if (fd >= 0 && fresh && fresh->awaits_daemon)
+		listener_promote(listener);
 	return fd;
 }
 

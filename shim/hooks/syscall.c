@@ -1,6 +1,7 @@
 /* syscall(), which leads to the same hooks as the named functions. */
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <linux/seccomp.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -225,6 +226,9 @@ long syscall(long number, ...)
 	case SYS_userfaultfd:
 		if (number != SYS_prctl || I(0) == PR_SET_SECCOMP)
 			elide_forbid(REFUSED_confined);
+		if (number == SYS_prctl ? I(0) == PR_SET_SECCOMP
+					: number == SYS_seccomp && I(0) <= SECCOMP_SET_MODE_FILTER)
+			session_forsake();
 		return unhooked(number, a);
 	default:
 		return unhooked(number, a);

@@ -17,14 +17,15 @@ void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 
 /* Under the process lock, which is held across the fork. */
-static int childs_control, childs_token;
+static int childs_control;
+static uint32_t childs_token;
 
 static struct holder *childs_holder(void)
 {
 	return &session.arena->holders[childs_token % MAX_PROCESSES];
 }
 
-static void hold_for_child(struct holder *child)
+static void hold_all(struct holder *child)
 {
 	for_each_fd(fd, file, FILE_ACCELERATED)
 		atomic_fetch_or(&child->endpoints[as_sock(file)->id / 64],
@@ -43,8 +44,10 @@ static void share_sockets(void)
 {
 	struct control_message request = { .op = CONTROL_FORK };
 	struct fd_list received = { 0 };
+	int token;
 
 	childs_control = -1;
+	childs_token = 0;
 	/* If one process opened it through accel, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);
@@ -53,11 +56,21 @@ static void share_sockets(void)
 		session_attach();
 	if (!session.arena)
 		return;
-	childs_token = session_request(&request, -1, &received);
-	if (childs_token > 0 && received.count) {
+	session_attach();
+	token = session_request(&request, -1, &received);
+	if (token > 0 && received.count) {
 		childs_control = received.fds[0];
-		hold_for_child(childs_holder());
-	} else if (!session.lost) {
+		childs_token = (uint32_t)token;
+		hold_all(childs_holder());
+		/* A departing acceld may have missed that. So the child gets our sockets, not its
+		 * mail. */
+		if (session_is_stale())
+			session_sync();
+	} else if (session.lost) {
+		childs_token = UNKNOWN_TOKEN;
+		atomic_store(&session.arena->tokens[0], UNKNOWN_TOKEN);
+		hold_all(childs_holder());
+	} else {
 		for_each_fd(fd, file, FILE_ACCELERATED)
 			fd_escape(fd, REASON_resources);
 	}
@@ -99,7 +112,10 @@ void process_after_fork_in_child(void)
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
 	if (session.arena)
-		session_inherit(childs_control, (uint32_t)childs_token);
+		session_inherit(childs_control, childs_token);
+	/* A record of its own, for when it rejoins. */
+	if (session.arena && childs_token == UNKNOWN_TOKEN)
+		hold_all(session.holder);
 	pin_after_fork_in_child();
 	/* With the child's own holder, since it may release chunks. */
 	elide_after_fork_in_child();

@@ -1,6 +1,8 @@
 /* listen() and accept(). A listener has two queues: accel's, and the kernel's for all others. */
+#include <fcntl.h>
 #include <unistd.h>
 
+#include "shim/daemon/mail.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
 #include "shim/wait/wait.h"
@@ -8,7 +10,7 @@
 /* While accel's queue never empties, the kernel's gets one turn in this many. */
 #define KERNELS_TURN 16
 
-static int show_listener(struct sock *sock, int fd, const struct options *options)
+int listener_show(struct sock *sock, int fd, const struct options *options)
 {
 	struct control_message request = { .op = CONTROL_LISTEN, .id = sock->id };
 
@@ -16,9 +18,9 @@ static int show_listener(struct sock *sock, int fd, const struct options *option
 	return session_request(&request, fd, NULL);
 }
 
-static void begin(struct sock *sock, int fd)
+void listener_begin(struct sock *sock, int fd)
 {
-	int id = sock_may_open(sock, fd) ? show_listener(sock, fd, &sock->options) : USE_KERNEL;
+	int id = sock_may_open(sock, fd) ? listener_show(sock, fd, &sock->options) : USE_KERNEL;
 
 	log_at(LOG_DEBUG, "descriptor %d listens %s", fd, id > 0 ? "under accel" : "in the kernel");
 	/* Either way it stays known, so that its connections are counted. */
@@ -26,6 +28,7 @@ static void begin(struct sock *sock, int fd)
 		sock_open(sock, (uint32_t)id, FILE_LISTENER);
 	else
 		sock->listens_in_kernel = true;
+	sock->awaits_daemon = id <= 0 && (!session.arena || session.lost);
 }
 
 int sock_listen(struct sock *sock, int fd, int backlog)
@@ -37,11 +40,11 @@ int sock_listen(struct sock *sock, int fd, int backlog)
 	process_lock();
 	result = (int)sys(SYS_listen, fd, backlog);
 	if (!result && sock_kind(sock) == FILE_FRESH && !sock->listens_in_kernel) {
-		begin(sock, fd);
+		listener_begin(sock, fd);
 	} else if (!result && sock_kind(sock) == FILE_LISTENER) {
 		atomic_fetch_and(&sock->endpoint->requests, ~REQUEST_SHUT_READ);
 		if (!(load_relaxed(&sock->endpoint->requests) & REQUEST_RETIRE))
-			show_listener(sock, fd, &sock_state(sock)->options);
+			listener_show(sock, fd, &sock_state(sock)->options);
 	}
 	process_unlock();
 	return result;
@@ -56,7 +59,7 @@ static uint32_t pop(struct sock *listener, struct options *inherited)
 	shared_lock(&sock_state(listener)->lock);
 	head = load_relaxed(&queue->consumed);
 	/* Pairs with the release in acceld, which publishes the entry and its endpoint. */
-	if (head != load_acquire(&queue->produced)) {
+	if (head != load_acquire(&queue->produced) && !session_is_stale()) {
 		_Atomic uint64_t *word;
 		uint64_t before;
 
@@ -107,6 +110,49 @@ static int accept_from_accel(struct sock *listener, struct sockaddr *address, so
 	return result ?: fd;
 }
 
+static int take_parked(struct sock *listener, struct parcel *client, struct options *inherited)
+{
+	struct accept_queue *queue = listener_queue(listener->endpoint);
+	uint32_t parked = load_acquire(&queue->parked);
+	int fd;
+
+	/* Those were mailed before they were counted. */
+	session_attach();
+	shared_lock(&sock_state(listener)->lock);
+	fd = mail_take_client(listener, client);
+	if (seq_before(load_relaxed(&queue->unparked), parked) && fd != -EMFILE)
+		store_release(&queue->unparked,
+			      fd >= 0 ? load_relaxed(&queue->unparked) + 1 : parked);
+	options_inherit(inherited, &sock_state(listener)->options);
+	shared_unlock(&sock_state(listener)->lock);
+	mail_drop_clients(listener, true);
+	return fd;
+}
+
+/* A client that waited in the queue of an acceld which has left. */
+static int accept_parked(struct sock *listener, struct sockaddr *address, socklen_t *length,
+			 int flags)
+{
+	struct options options;
+	struct parcel client;
+	int fd, result;
+
+	process_lock();
+	fd = take_parked(listener, &client, &options);
+	process_unlock();
+	if (fd < 0)
+		return fd;
+	note_kernel_accept(fd);
+	options_restore(&options, fd);
+	sys(SYS_fcntl, fd, F_SETFD, flags & SOCK_CLOEXEC ? FD_CLOEXEC : 0);
+	sys(SYS_fcntl, fd, F_SETFL, flags & SOCK_NONBLOCK ? O_NONBLOCK : 0);
+	result = address ? put_name(listener->family, &client.address, client.port, address, length)
+			 : 0;
+	if (result)
+		sys(SYS_close, fd);
+	return result ?: fd;
+}
+
 static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *address,
 			      socklen_t *length, int flags)
 {
@@ -139,13 +185,17 @@ int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *
 	for (;;) {
 		int result = -EAGAIN;
 
-		if (!listener_waiting(sock->endpoint) ||
-		    ++sock_state(sock)->accepts % KERNELS_TURN == 0) {
+		if (unlikely(!session.lost && session_is_stale()))
+			session_attach();
+		if (unlikely(listener_parked(sock->endpoint) || sock->parked))
+			result = accept_parked(sock, address, length, flags);
+		if (result == -EAGAIN && (!listener_queued(sock->endpoint) ||
+					  ++sock_state(sock)->accepts % KERNELS_TURN == 0)) {
 			result = accept_from_kernel(sock, fd, address, length, flags);
 			if (result >= 0)
 				note_kernel_accept(result);
 		}
-		if (result == -EAGAIN && listener_waiting(sock->endpoint))
+		if (result == -EAGAIN && listener_queued(sock->endpoint))
 			result = accept_from_accel(sock, address, length, flags);
 		if (result != -EAGAIN || !sock_may_block(sock, 0))
 			return result;

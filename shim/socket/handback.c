@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
+#include "shim/daemon/mail.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
@@ -49,6 +50,14 @@ static void resend(struct sock *sock, int fd, uint32_t position)
 	}
 }
 
+void options_restore(struct options *options, int fd)
+{
+	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ 0 }, sizeof(int));
+	/* acceld has changed some, and a new socket has none. */
+	options->pending = options->set & ~(1u << OPT_QUICKACK);
+	options_flush(options, fd, true);
+}
+
 /* Repeats in the kernel what this program did while acceld was taking its copy. */
 static void make_up(struct sock *sock, int fd)
 {
@@ -70,14 +79,28 @@ static void make_up(struct sock *sock, int fd)
 		/* That is also how the kernel comes by a refusal that has not been collected. */
 		connect_in_kernel(sock, fd);
 	}
-	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ 0 }, sizeof(int));
-	/* acceld has changed some, and a new socket has none. */
-	state->options.pending = state->options.set & ~(1u << OPT_QUICKACK);
-	options_flush(&state->options, fd, true);
+	options_restore(&state->options, fd);
 	if (requests & REQUEST_SHUT_WRITE)
 		sys(SYS_shutdown, fd, SHUT_WR);
 	if (requests & REQUEST_SHUT_READ)
 		sys(SYS_shutdown, fd, SHUT_RD);
+}
+
+static void copy_over(int socket, int fd)
+{
+	sys(SYS_dup3, socket, fd, sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+}
+
+void sock_replace(struct sock *sock, int socket)
+{
+	if (sock->file.fd_count == 1) {
+		copy_over(socket, load_relaxed(&sock->file.fd));
+		return;
+	}
+	for_each_fd(fd, file, FILE_CONNECTION) {
+		if (file == &sock->file)
+			copy_over(socket, fd);
+	}
 }
 
 static bool put_in_place(struct sock *sock)
@@ -85,18 +108,17 @@ static bool put_in_place(struct sock *sock)
 	struct control_message request = { .op = CONTROL_COLLECT, .id = sock->id };
 	struct fd_list received = { 0 };
 
-	if (session_request(&request, -1, &received) < 0 || !received.count) {
-		log_at(LOG_ERROR, "descriptor %d is lost: its kernel socket could not be fetched",
-		       load_relaxed(&sock->file.fd));
-		return false;
+	/* If acceld is leaving, asking is what reads the mail. */
+	if (!sock->replaced && session_request(&request, -1, &received) >= 0 && received.count) {
+		sock_replace(sock, received.fds[0]);
+		fd_list_close(&received);
+		return true;
 	}
-	for_each_fd(fd, file, FILE_CONNECTION) {
-		if (file == &sock->file)
-			sys(SYS_dup3, received.fds[0], fd,
-			    sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
-	}
-	fd_list_close(&received);
-	return true;
+	if (sock->replaced || (in_vfork_child() && mail_peek(own_fd(&session.control), sock)))
+		return true;
+	log_at(LOG_ERROR, "descriptor %d is lost: its kernel socket could not be fetched",
+	       load_relaxed(&sock->file.fd));
+	return false;
 }
 
 /* @fd is a descriptor of the socket, or -1 to use the table's. */

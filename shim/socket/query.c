@@ -24,18 +24,25 @@ static int put_int(void *to, socklen_t *room, int value)
 	return put_value(to, room, &value, sizeof(value));
 }
 
-int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length)
+int put_name(int family, const struct address *host, uint16_t port, struct sockaddr *address,
+	     socklen_t *length)
 {
-	const struct tuple *tuple = &sock->endpoint->tuple;
 	union socket_name name;
-	socklen_t size = name_join(&name, sock->family, peer ? &tuple->remote : &tuple->local,
-				   peer ? tuple->remote_port : tuple->local_port);
+	socklen_t size = name_join(&name, family, host, port);
 	int result = put_value(address, length, &name, size);
 
 	/* Unlike an option, a name that is cut short reports its whole length. */
 	if (!result)
 		*length = size;
 	return result;
+}
+
+int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length)
+{
+	const struct tuple *tuple = &sock->endpoint->tuple;
+
+	return put_name(sock->family, peer ? &tuple->remote : &tuple->local,
+			peer ? tuple->remote_port : tuple->local_port, address, length);
 }
 
 int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length)

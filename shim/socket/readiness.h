@@ -33,11 +33,24 @@ static inline struct accept_queue *listener_queue(struct endpoint *endpoint)
 	return &session.arena->accept_queues[endpoint->accept_queue];
 }
 
-static inline uint32_t listener_waiting(struct endpoint *endpoint)
+/* A process that has lost acceld could not serve these. */
+static inline uint32_t listener_queued(struct endpoint *endpoint)
 {
 	uint32_t consumed = load_acquire(&listener_queue(endpoint)->consumed);
 
-	return load_acquire(&listener_queue(endpoint)->produced) - consumed;
+	return session.lost ? 0 : load_acquire(&listener_queue(endpoint)->produced) - consumed;
+}
+
+static inline uint32_t listener_parked(struct endpoint *endpoint)
+{
+	uint32_t unparked = load_acquire(&listener_queue(endpoint)->unparked);
+
+	return load_acquire(&listener_queue(endpoint)->parked) - unparked;
+}
+
+static inline uint32_t listener_waiting(struct endpoint *endpoint)
+{
+	return listener_queued(endpoint) + listener_parked(endpoint);
 }
 
 static inline uint32_t low_water(struct endpoint *endpoint)

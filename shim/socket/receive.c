@@ -10,14 +10,12 @@
 /* The socket is locked, and has unread bytes. */
 static uint32_t read_cursor(struct endpoint *endpoint)
 {
-	struct sock_state *state = endpoint_state(endpoint);
-	uint32_t epoch = load_relaxed(&endpoint->rx.epoch);
+	uint32_t cursor = endpoint_read_cursor(endpoint);
 
-	if (epoch != state->rx_epoch || unlikely(!state->rx_cursor)) {
-		state->rx_cursor = load_relaxed(&endpoint->rx.first);
-		state->rx_epoch = epoch;
-	}
-	return state->rx_cursor;
+	store_relaxed(&endpoint->rx_cursor, cursor);
+	/* After the cursor, for an acceld that adopts the arena. */
+	store_release(&endpoint->rx_epoch, load_relaxed(&endpoint->rx.epoch));
+	return cursor;
 }
 
 /* Returns whether the fast path should hear of it. */
@@ -25,7 +23,7 @@ static bool consume(struct endpoint *endpoint, uint32_t cursor, uint32_t start, 
 {
 	struct sock_state *state = endpoint_state(endpoint);
 
-	state->rx_cursor = cursor;
+	store_relaxed(&endpoint->rx_cursor, cursor);
 	/* We have finished reading. Pairs with the acquire that begins the fast path's visit. */
 	store_release(&endpoint->rx_consumed, end);
 	tally(rx_bytes, end - start);

@@ -1,6 +1,7 @@
 /* The life of a socket: from fresh to open, and to its shutdown and release. */
 #include <unistd.h>
 
+#include "shim/daemon/mail.h"
 #include "shim/process/process.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
@@ -72,6 +73,9 @@ static void endpoint_release(uint32_t id)
 	last = !endpoint_is_held(session.arena, id);
 	if (last) {
 		items_drop_all(endpoint);
+		/* Its acceld may be gone, and never say that the send chunks are free. */
+		if (status & STATUS_KERNEL)
+			atomic_fetch_or(&endpoint->status, STATUS_ENDED);
 		sendq_trim(endpoint);
 		endpoint_request_close(endpoint, generation);
 	}
@@ -80,7 +84,11 @@ static void endpoint_release(uint32_t id)
 	/* The other holder may be a child that has been reaped. Then no event may follow. */
 	if (watched)
 		session_reap();
-	if (!last)
+	/* Our mail may hold the socket open. */
+	if (session_is_stale())
+		session_sync();
+	/* A listener's other holders may all be absent, and then it must take no more clients. */
+	if (!last && !(status & STATUS_LISTENER && load_relaxed(&session.era)))
 		return;
 	if (load_relaxed(&endpoint->peer))
 		store_relaxed(&last_to_act, id);
@@ -99,6 +107,7 @@ static void release(struct file *file)
 		endpoint_release(sock->id);
 	process_lock();
 	registrations_drop(sock);
+	mail_drop_clients(sock, false);
 	slab_return(&socks, sock);
 	process_unlock();
 }
@@ -155,36 +164,6 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	sock->endpoint = endpoint;
 	store_release(&sock->file.kind, kind);
 	registrations_move(sock);
-}
-
-static void orphan(struct endpoint *endpoint, uint32_t id)
-{
-	uint32_t status = load_acquire(&endpoint->status);
-
-	if (!(status & STATUS_KERNEL))
-		atomic_fetch_and(&endpoint->status, ~STATUS_MOVING);
-	if (!(status & (STATUS_ENDED | STATUS_KERNEL))) {
-		atomic_store(&endpoint->error, ECONNRESET);
-		atomic_fetch_or(&endpoint->status, STATUS_ENDED);
-	}
-	channels_notify(id);
-}
-
-void sockets_orphan_all(void)
-{
-	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
-		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
-			uint32_t id = word * 64 + (uint32_t)bit;
-			struct endpoint *endpoint = endpoint_at(id);
-
-			/* A listener goes on through the kernel, with nothing in accel's queue. */
-			if (load_relaxed(&endpoint->status) & STATUS_LISTENER)
-				atomic_store(&listener_queue(endpoint)->consumed,
-					     atomic_load(&listener_queue(endpoint)->produced));
-			else
-				orphan(endpoint, id);
-		}
-	}
 }
 
 static int stop_listening(struct sock *sock, int fd, int how)

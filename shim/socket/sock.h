@@ -20,8 +20,7 @@ struct sock_state {
 	_Atomic bool starved; /* found the send pool empty, and waits for its own bytes to go */
 	bool connecting;      /* connect() has not yet told the outcome */
 	bool made_up;	      /* after hand-back: the kernel has been told what acceld missed */
-	uint32_t rx_cursor, rx_epoch;
-	uint32_t rx_told; /* rx_consumed at the last kick */
+	uint32_t rx_told;     /* rx_consumed at the last kick */
 	uint32_t tx_head, tx_tail;
 	uint32_t tx_epoch; /* of the last chain that had bytes */
 	uint32_t accepts;
@@ -41,9 +40,12 @@ struct sock {
 	int family;
 	uint32_t id, generation;
 	struct endpoint *endpoint;
+	/* From a departing acceld (mail.h), under the process lock. */
+	bool replaced;
+	struct parked_clients *parked;
 
 	/* While it is fresh, under the process lock. */
-	bool nonblocking, listens_in_kernel, names_device;
+	bool nonblocking, listens_in_kernel, awaits_daemon, names_device;
 	enum reason kernel_reason;
 	struct registration *registrations;
 	struct options options;
@@ -106,11 +108,23 @@ struct sock *sock_create(int fd, int family, bool nonblocking);
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
 /* Whether accel may have a fresh socket. It needs the process lock. */
 bool sock_may_open(struct sock *sock, int fd);
-/* acceld is gone. */
-void sockets_orphan_all(void);
 int sock_shutdown(struct sock *sock, int fd, int how);
 
+/* recovery.c. All but the last need the process lock. */
+
+/* acceld is gone. What it has not handed back is reset. */
+void sockets_orphan_all(void);
+/* Finishes the move of all that it has. No lock of the arena is held. */
+void sockets_follow_all(void);
+void listeners_retire_all(void);
+void listeners_show_all(void);
+/* Offers acceld a listener that was opened while none ran. */
+void listener_promote(int fd);
+
 /* connect.c, accept.c */
+/* These two need the process lock. The first is for one that is fresh and listens in the kernel. */
+void listener_begin(struct sock *sock, int fd);
+int listener_show(struct sock *sock, int fd, const struct options *options);
 int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length);
 int sock_listen(struct sock *sock, int fd, int backlog);
 int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags);
@@ -149,6 +163,8 @@ void sock_set_nonblocking(struct sock *sock, bool on);
 /* query.c */
 int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length);
 int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
+int put_name(int family, const struct address *host, uint16_t port, struct sockaddr *address,
+	     socklen_t *length);
 int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
 int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
 
@@ -156,7 +172,11 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
 
 /* The program is about to use the socket where the shim cannot follow. Returns USE_KERNEL. */
 int sock_escape(struct sock *sock, int fd, enum reason reason);
-/* The same for any descriptor, from outside a call. */
+/* Makes each of its descriptors a copy of @socket. It needs the process lock. */
+void sock_replace(struct sock *sock, int socket);
+/* Gives a socket that acceld has made the program's options. */
+void options_restore(struct options *options, int fd);
+/* sock_escape() for any descriptor, from outside a call. */
 void fd_escape(int fd, enum reason reason);
 /*
  * Deals with STATUS_MOVING. Returns true if the connection is the kernel's now, and false if it has

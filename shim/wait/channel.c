@@ -135,6 +135,23 @@ void channels_notify(uint32_t endpoint)
 	endpoint_notify(session.arena, endpoint, wake, NULL);
 }
 
+void channels_show_doorbells(void)
+{
+	for (uint32_t word = 0; word < WORDS; word++) {
+		for_each_bit(bit, load_relaxed(&session.holder->channels[word])) {
+			struct control_message request = { .op = CONTROL_DOORBELL,
+							   .id = word * 64 + bit };
+			uint32_t channel = request.id;
+
+			if (own_fd(&doorbells[channel]) < 0)
+				continue;
+			session_request(&request, own_fd(&doorbells[channel]), NULL);
+			if (bitset_pending(&channel_at(channel)->changed))
+				wake(NULL, channel, CHANNEL_ON_DOORBELL);
+		}
+	}
+}
+
 void channels_inherit(void)
 {
 	for (uint32_t channel = 0; channel < MAX_CHANNELS; channel++) {

@@ -48,6 +48,9 @@ void channel_unwatch(uint32_t channel, uint32_t endpoint);
 void channel_mark(uint32_t channel, uint32_t endpoint);
 void channels_notify(uint32_t endpoint);
 
+/* Gives a new acceld the doorbells, and makes up for the rings that were missed. */
+void channels_show_doorbells(void);
+
 /* In a child after fork: forgets the channels that it does not hold. */
 void channels_inherit(void);
 

@@ -32,7 +32,8 @@ static struct progress progress_of(struct endpoint *endpoint)
 	uint32_t status = load_acquire(&endpoint->status);
 
 	if (status & STATUS_LISTENER)
-		return (struct progress){ load_acquire(&listener_queue(endpoint)->produced) };
+		return (struct progress){ load_acquire(&listener_queue(endpoint)->produced) +
+					  load_acquire(&listener_queue(endpoint)->parked) };
 	return (struct progress){
 		load_acquire(&endpoint->rx.written),
 		load_acquire(&endpoint->space_grants),

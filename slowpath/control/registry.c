@@ -8,9 +8,11 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "slowpath/daemon.h"
+#include "slowpath/log.h"
 #include "slowpath/place/place.h"
 #include "slowpath/supervisor.h"
 
@@ -90,19 +92,25 @@ static void free_registration(struct registration *registration)
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
 }
 
-static struct registration *new_registration(void)
+struct registration *registry_open(const struct client *client, int arena_fd)
 {
 	struct registration *registration = calloc(1, sizeof(*registration));
 	struct arena *arena = NULL;
+	struct stat status;
 
-	if (!registration)
+	if (!registration || fstat(arena_fd, &status)) {
+		close(arena_fd);
+		free(registration);
 		return NULL;
+	}
+	registration->inode = status.st_ino;
+	/* So that a slot does not get a token that an earlier acceld gave it. */
+	registration->tokens_issued = (uint32_t)acceld.stack.now;
 	registration->processes.limit = MAX_PROCESSES;
 	registration->program.index = id_take(&programs, registration);
-	registration->arena_fd = make_sealed_memory("accel-arena", sizeof(*arena));
+	registration->arena_fd = arena_fd;
 	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (registration->program.index && registration->arena_fd >= 0 &&
-	    registration->fast_doorbell >= 0)
+	if (registration->program.index && registration->fast_doorbell >= 0)
 		arena = map_shared(registration->arena_fd, sizeof(*arena));
 	if (!arena) {
 		free_registration(registration);
@@ -110,58 +118,125 @@ static struct registration *new_registration(void)
 	}
 	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
 	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
+	registration->program.user = client->user;
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
 	send_program(registration);
 	return registration;
 }
 
-static int add_process(struct registration *registration, struct client *client)
+struct registration *registry_next(const struct registration *after)
+{
+	for (uint32_t index = after ? after->program.index + 1 : 1; index <= programs.highest;
+	     index++) {
+		if (id_owner(&programs, index))
+			return id_owner(&programs, index);
+	}
+	return NULL;
+}
+
+uint64_t registry_pid_space(void)
+{
+	static struct stat status;
+
+	if (!status.st_ino)
+		stat("/proc/self/ns/pid", &status);
+	return status.st_ino;
+}
+
+void registry_note_pid(const struct client *client)
+{
+	store_relaxed(&client->registration->program.arena->pids[client->slot], client->pid);
+}
+
+void registry_seat(struct registration *registration, struct client *client, uint32_t slot)
+{
+	registration->processes.slots[slot].owner = client;
+	registration->program.attached[slot / 64] |= bit_of(slot);
+	registration->attached++;
+	client->registration = registration;
+	client->slot = slot;
+	registry_note_pid(client);
+	stat_add(acceld.stack.stats, processes, 1);
+}
+
+int registry_add_process(struct registration *registration, struct client *client)
 {
 	struct arena *arena = registration->program.arena;
-	uint32_t token;
+	uint32_t slot = id_take(&registration->processes, client), token;
 
-	client->slot = id_take(&registration->processes, client);
-	if (!client->slot)
+	if (!slot)
 		return -EMFILE;
-	client->registration = registration;
-	token = registration->tokens_issued++ % TOKEN_ROUNDS * MAX_PROCESSES + client->slot;
+	registry_seat(registration, client, slot);
+	token = registration->tokens_issued++ % TOKEN_ROUNDS * MAX_PROCESSES + slot;
 	atomic_store(&arena->process_slots, registration->processes.highest + 1);
-	atomic_store(&arena->tokens[client->slot], token);
-	stat_add(acceld.stack.stats, processes, 1);
+	atomic_store(&arena->tokens[slot], token);
 	return (int)token;
 }
 
 int registry_attach(struct client *client)
 {
-	struct registration *registration = new_registration();
-	int token = registration ? add_process(registration, client) : -EMFILE;
+	struct registration *registration =
+		registry_open(client, make_sealed_memory("accel-arena", sizeof(struct arena)));
+	int token;
 
-	if (registration)
-		registration->program.user = client->user;
-	if (registration && token < 0)
-		registry_program_idle(&registration->program);
+	if (!registration)
+		return -EMFILE;
+	registration->program.arena->pid_space = registry_pid_space();
+	token = registry_add_process(registration, client);
+	if (token < 0)
+		registry_abandon(registration);
 	return token;
 }
 
-int registry_add_child(struct client *parent, struct client *child)
+static void give_up(struct registration *registration)
 {
-	return add_process(parent->registration, child);
+	registration->given_up = true;
+	stack_release_all(&acceld.stack, &registration->program);
+	registry_program_idle(&registration->program);
+}
+
+void registry_abandon(struct registration *registration)
+{
+	struct program *program = &registration->program;
+
+	/* What letting go would write there now falls on blank memory. */
+	place_forget(program->index);
+	if (mmap(program->arena, sizeof(struct arena), PROT_READ | PROT_WRITE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED) {
+		log_line("cannot let go of an arena: %s; allow memory to be overcommitted",
+			 strerror(errno));
+		_exit(EXIT_FAILURE);
+	}
+	for (uint32_t word = 0; word < ARRAY_SIZE(registration->absent); word++) {
+		for_each_bit(bit, registration->absent[word])
+			id_return(&registration->processes, word * 64 + bit);
+		registration->absent[word] = 0;
+	}
+	give_up(registration);
+}
+
+void registry_vacate(struct registration *registration, uint32_t slot)
+{
+	struct program *program = &registration->program;
+
+	atomic_store(&program->arena->tokens[slot], 0);
+	id_return(&registration->processes, slot);
+	/* Processes that were forked while no acceld ran may yet have the arena adopted anew. */
+	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0]))
+		stack_release_holder(&acceld.stack, program, slot);
+	if (!ids_in_use(&registration->processes))
+		give_up(registration);
 }
 
 void registry_detach(struct client *client)
 {
 	struct registration *registration = client->registration;
-	struct program *program = &registration->program;
 
-	atomic_store(&program->arena->tokens[client->slot], 0);
-	id_return(&registration->processes, client->slot);
+	registration->program.attached[client->slot / 64] &= ~bit_of(client->slot);
+	registration->attached--;
 	stat_add(acceld.stack.stats, processes, -1);
 	stat_add(acceld.stack.stats, threads_pinned, -(uint64_t)pins_return_all(&client->pins));
-	if (ids_in_use(&registration->processes))
-		stack_release_holder(&acceld.stack, program, client->slot);
-	else
-		stack_release_all(&acceld.stack, program);
-	registry_program_idle(program);
+	registry_vacate(registration, client->slot);
 }
 
 void registry_reap(struct client *asker)
@@ -232,34 +307,49 @@ uint64_t registry_trim(uint64_t now)
 	return due;
 }
 
-int registry_new_doorbell(struct registration *registration, uint32_t channel)
+/* The new descriptor has flags of its own. */
+static int reopen(int fd, int access)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, access | O_CLOEXEC | O_NONBLOCK);
+}
+
+int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd)
 {
 	bool is_new = doorbells_get(&registration->channels, channel) < 0;
-	char path[32];
-	int ends[2], theirs;
+	int ours;
 
 	if (channel >= MAX_CHANNELS)
 		return -EINVAL;
 	/* Each costs both daemons a descriptor, and connections need theirs. */
-	if (is_new && doorbell_count >= acceld.descriptor_limit / 8)
+	if ((is_new && doorbell_count >= acceld.descriptor_limit / 8) ||
+	    (ours = reopen(fd, O_WRONLY)) < 0)
 		return -EMFILE;
+	if (!doorbells_set(&registration->channels, channel, ours))
+		return -ENOMEM;
+	doorbell_count += is_new;
+	send_doorbell(registration, channel);
+	return 0;
+}
+
+int registry_new_doorbell(struct registration *registration, uint32_t channel)
+{
+	int ends[2], theirs, result;
+
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
 		return -errno;
 	/* One descriptor for both ends, since the program rings its own doorbell too. */
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", ends[0]);
-	theirs = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+	theirs = reopen(ends[0], O_RDWR);
 	close(ends[0]);
-	if (theirs < 0) {
-		close(ends[1]);
+	close(ends[1]);
+	if (theirs < 0)
 		return -EMFILE;
-	}
-	if (!doorbells_set(&registration->channels, channel, ends[1])) {
+	result = registry_set_doorbell(registration, channel, theirs);
+	if (result)
 		close(theirs);
-		return -ENOMEM;
-	}
-	doorbell_count += is_new;
-	send_doorbell(registration, channel);
-	return theirs;
+	return result ?: theirs;
 }
 
 void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how)

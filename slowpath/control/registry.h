@@ -14,6 +14,11 @@ struct registration {
 	int arena_fd, fast_doorbell;
 	struct doorbells channels;
 	struct id_pool processes;
+	uint32_t attached; /* of those. The others are absent (rejoin.h). */
+	uint64_t absent[MAX_PROCESSES / 64];
+	uint32_t absent_hand;
+	ino_t inode;   /* of the arena */
+	bool given_up; /* no process can join it any more */
 	uint32_t tokens_issued;
 	struct list link; /* once it is finished */
 	uint32_t forget_ticket;
@@ -29,12 +34,44 @@ struct client {
 	uid_t user;
 	struct pins pins;
 	bool awaits_pid;
-	bool reaped; /* detached before its end was read */
+	bool may_only_rejoin; /* it has come by the socket that is open to all */
+	bool was_waited_for;  /* in vain, by a departure */
+	bool reaped;	      /* detached before its end was read */
 };
+
+static inline struct registration *registration_of(struct program *program)
+{
+	return container_of(program, struct registration, program);
+}
+
+/* The first with an index above that of @after, which may be NULL. */
+struct registration *registry_next(const struct registration *after);
+
+#define for_each_registration(item) \
+	for (struct registration *item = registry_next(NULL); item; (item) = registry_next(item))
+
+#define for_each_client(item, registration)                                                   \
+	for (uint32_t slot_ = 1; slot_ <= (registration)->processes.highest; slot_++)         \
+		for (struct client *item = id_owner(&(registration)->processes, slot_); item; \
+		     (item) = NULL)
+
+/* Makes one with no process yet, for @client's user. It takes over @arena_fd, which may be -1. */
+struct registration *registry_open(const struct client *client, int arena_fd);
+/* Gives it up and leaves its arena as it is, for another to adopt. Its clients are to be dropped.
+ */
+void registry_abandon(struct registration *registration);
 
 /* These return the new process's token, or a negative errno. */
 int registry_attach(struct client *client);
-int registry_add_child(struct client *parent, struct client *child);
+int registry_add_process(struct registration *registration, struct client *client);
+
+/* Gives @client a slot that has been taken for it. */
+void registry_seat(struct registration *registration, struct client *client, uint32_t slot);
+/* Frees the slot of a process that has ended, and all that it held. */
+void registry_vacate(struct registration *registration, uint32_t slot);
+/* Notes its id, for the next acceld. */
+void registry_note_pid(const struct client *client);
+uint64_t registry_pid_space(void);
 
 /* The process has exited, called exec or been killed. */
 void registry_detach(struct client *client);
@@ -44,6 +81,8 @@ void registry_reap(struct client *asker);
 
 /* Returns the program's end of a new doorbell, or a negative errno. */
 int registry_new_doorbell(struct registration *registration, uint32_t channel);
+/* Rings through a pipe that @fd, which stays the caller's, leads to. Returns 0 or an errno. */
+int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd);
 
 /* Tells a new fast path of every program. */
 void registry_resend(void);

@@ -8,6 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "slowpath/control/departure.h"
+#include "slowpath/control/rejoin.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/place/place.h"
@@ -26,7 +28,32 @@ struct exchange {
 static struct watch listening = { .fd = -1 };
 static int spare_fd;
 
+/* Anyone may connect to this one, so only a few may be kept waiting for. */
+static struct watch rejoining = { .fd = -1 };
+static struct client *strangers[64];
+
 static void on_request(struct watch *watch);
+
+static void stop_waiting_for(struct client *client)
+{
+	for (size_t i = 0; client->may_only_rejoin && i < ARRAY_SIZE(strangers); i++) {
+		if (strangers[i] == client)
+			strangers[i] = NULL;
+	}
+	client->may_only_rejoin = false;
+}
+
+static void wait_for_stranger(struct client *client)
+{
+	static size_t hand;
+	struct client **place = &strangers[hand++ % ARRAY_SIZE(strangers)];
+
+	/* Its own handler drops it. */
+	if (*place)
+		shutdown((*place)->watch.fd, SHUT_RDWR);
+	*place = client;
+	client->may_only_rejoin = true;
+}
 
 static struct client *new_client(int fd, struct ucred peer)
 {
@@ -62,11 +89,14 @@ static void learn_pid(struct client *client)
 	memcpy(&sender, space.bytes + CMSG_LEN(0), sizeof(sender));
 	client->pid = sender.pid;
 	client->awaits_pid = false;
+	if (client->registration)
+		registry_note_pid(client);
 	ask_for_sender(client->watch.fd, false);
 }
 
-static void drop_client(struct client *client)
+void server_drop(struct client *client)
 {
+	stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
 	impatience_begin();
@@ -110,6 +140,34 @@ static int do_attach(struct exchange *exchange)
 	return token;
 }
 
+static int do_rejoin(struct exchange *exchange)
+{
+	struct client *client = exchange->client;
+	int token = client->registration ? -EISCONN
+					 : rejoin_process(client, exchange->received.fds[0],
+							  exchange->message.id);
+
+	if (token < 0)
+		return token;
+	stop_waiting_for(client);
+	exchange->reply_fds = (struct fd_list){ 1, { client->registration->fast_doorbell } };
+	exchange->message.era = load_relaxed(&client->registration->program.arena->era);
+	return token;
+}
+
+static int do_drain(struct exchange *exchange)
+{
+	struct client *client = exchange->client;
+
+	/* An attached connection outlives setuid. */
+	if (client->registration || (client->user && client->user != geteuid()))
+		return -EPERM;
+	if (!exchange->message.id)
+		return departure_revoke();
+	departure_begin();
+	return 0;
+}
+
 static int do_fork(struct exchange *exchange)
 {
 	struct client *child;
@@ -124,7 +182,7 @@ static int do_fork(struct exchange *exchange)
 		return -ENOMEM;
 	child->awaits_pid = true;
 	ask_for_sender(pair[0], true);
-	return registry_add_child(exchange->client, child);
+	return registry_add_process(exchange->client->registration, child);
 }
 
 static int do_listen(struct exchange *exchange)
@@ -161,6 +219,9 @@ static int do_left(struct exchange *exchange)
 
 static int do_doorbell(struct exchange *exchange)
 {
+	if (exchange->received.count)
+		return rejoin_doorbell(exchange->client->registration, exchange->message.id,
+				       exchange->received.fds[0]);
 	return give_fd(exchange,
 		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
 }
@@ -194,7 +255,7 @@ static int do_stats(struct exchange *exchange)
 {
 	for (int i = 0; i < STAT_COUNT; i++)
 		exchange->message.stats[i] = core_stat(acceld.core, i);
-	return supervisor_is_ready() ? 0 : -EAGAIN;
+	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
 }
 
 static int do_placement(struct exchange *exchange)
@@ -248,11 +309,12 @@ static int do_userfaultfd(struct exchange *exchange)
 static const struct handler {
 	int (*run)(struct exchange *exchange);
 	bool for_anyone, with_socket, no_reply;
+	bool opens; /* and so is refused by a departing acceld */
 } handlers[CONTROL_OPS] = {
-	[CONTROL_ATTACH] = { do_attach, .for_anyone = true },
+	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .opens = true },
 	[CONTROL_FORK] = { do_fork },
-	[CONTROL_LISTEN] = { do_listen, .with_socket = true },
-	[CONTROL_CONNECT] = { do_connect, .with_socket = true },
+	[CONTROL_LISTEN] = { do_listen, .with_socket = true, .opens = true },
+	[CONTROL_CONNECT] = { do_connect, .with_socket = true, .opens = true },
 	[CONTROL_DOORBELL] = { do_doorbell },
 	[CONTROL_RING] = { do_ring, .no_reply = true },
 	[CONTROL_WAKE] = { do_nothing, .no_reply = true },
@@ -268,6 +330,8 @@ static const struct handler {
 	[CONTROL_PIN] = { do_pin },
 	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
 	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
+	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true, .opens = true },
+	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
 };
 
 /* A client that does not read its replies is not waited for. */
@@ -311,7 +375,8 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		return false;
 	}
 	if (length != sizeof(*message) || !handler->run ||
-	    (!handler->for_anyone && !exchange->program))
+	    (!handler->for_anyone && !exchange->program) ||
+	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
 		return false;
 	if (exchange->program)
 		stack_serve_program(&acceld.stack, exchange->program);
@@ -319,6 +384,9 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	if (handler->with_socket && exchange->received.count != 1) {
 		stat_add(acceld.stack.stats, kernel_at_limit, 1);
 		result = CONTROL_USE_KERNEL;
+	} else if (handler->opens && acceld.stack.departing) {
+		stat_add(acceld.stack.stats, kernel_stopping, exchange->program != NULL);
+		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
 	} else {
 		result = handler->run(exchange);
 	}
@@ -351,7 +419,7 @@ static void on_request(struct watch *watch)
 	if (exchange.close_afterwards >= 0)
 		close(exchange.close_afterwards);
 	if (!keep)
-		drop_client(client);
+		server_drop(client);
 }
 
 static void on_connection(struct watch *watch)
@@ -361,8 +429,12 @@ static void on_connection(struct watch *watch)
 	socklen_t size = sizeof(peer);
 
 	if (fd >= 0) {
+		struct client *client;
+
 		getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-		new_client(fd, peer);
+		client = new_client(fd, peer);
+		if (client && watch == &rejoining)
+			wait_for_stranger(client);
 	} else if (errno == EMFILE || errno == ENFILE) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
 		close(spare_fd);
@@ -408,6 +480,21 @@ bool server_open(void)
 	spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	return (!listen(fd, SOMAXCONN) && loop_add(&listening, fd, on_connection)) ||
 	       fail("cannot listen on %s: %s; check acceld's limits", path, strerror(errno));
+}
+
+void server_open_to_rejoin(void)
+{
+	struct sockaddr_un address;
+	socklen_t size = rejoin_address(&address, acceld.options.socket);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (!bind(fd, (struct sockaddr *)&address, size) && !listen(fd, SOMAXCONN) &&
+	    loop_add(&rejoining, fd, on_connection))
+		return;
+	log_line("cannot listen on @%s: %s; programs that cannot reach the control socket will not "
+		 "rejoin",
+		 address.sun_path + 1, strerror(errno));
+	close(fd);
 }
 
 void server_close(void)

@@ -6,7 +6,11 @@
 
 /* Takes the socket's name. Nobody is answered before the event loop runs. */
 bool server_open(void);
+/* For processes that have since given up their privileges, or changed their root. */
+void server_open_to_rejoin(void);
 void server_close(void);
+/* From its own handler, or from outside loop_dispatch(). */
+void server_drop(struct client *client);
 
 /* sockets.c: requests that come with a program's socket. They return an id or -errno. */
 bool sockets_init(void);

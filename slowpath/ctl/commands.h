@@ -9,6 +9,8 @@
 	X(status) \
 	X(stats) \
 	X(tune) \
+	X(drain) \
+	X(resume) \
 	/* the end */
 /* clang-format on */
 

@@ -18,6 +18,8 @@ static bool print_status(const struct control_message *message, bool json)
 		printf("{\"ready\": %s, \"link_up\": %s, \"numa_node\": %s, \"huge_pages\": %s}\n",
 		       message->result ? "false" : "true", stats[STAT_link_up] ? "true" : "false",
 		       node, huge ? "true" : "false");
+	if (message->result == -ESHUTDOWN)
+		return fail("acceld is drained or stopping; 'accelctl resume' ends a drain");
 	if (message->result)
 		return fail("acceld runs, but its fast path does not; look at its log");
 	if (!json)

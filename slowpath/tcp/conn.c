@@ -124,6 +124,9 @@ static void release(struct stack *stack, struct conn *conn)
 			stack->io->release_port(stack, conn->replacement);
 		stat_add(stack->stats, connections_orphaned, -(int)conn->orphan);
 		flow_destroy(stack, conn);
+		if (conn->relic_chunks)
+			ledger_free(conn->owner.program->ledger, conn->owner.program->arena,
+				    conn->relic_chunks, 0, LOCK_SLOW);
 		owner_detach(stack, &conn->owner);
 	}
 	if (conn->state == CONN_CLOSED)

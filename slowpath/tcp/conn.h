@@ -70,6 +70,7 @@ struct conn {
 	int reservation;	  /* the stand-in, if that has the port; or -1 */
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
 	struct socket_origin origin;
+	uint32_t relic_chunks; /* with bytes that an earlier acceld received */
 	uint16_t spare_for; /* in SYN_SENT: the slot of the process that may yet claim it, or 0 */
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
@@ -172,9 +173,18 @@ void listener_admit(struct stack *stack, struct conn *conn);
 void listener_retire(struct stack *stack, struct listener *listener);
 /* The same, and resets those that wait. */
 void listener_stop(struct stack *stack, struct listener *listener);
+/* Retires it, and has the handshakes that are under way finish. */
+void listener_wind_up(struct stack *stack, struct listener *listener);
+/* Takes back the connections that wait. They stay on its `queued` list. */
+void listener_seize_queue(struct stack *stack, struct listener *listener);
+/* Tells the program of @count of those that it is to fetch as kernel sockets. */
+void listener_announce_parked(struct stack *stack, struct listener *listener, uint32_t count);
 void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
 void listener_forget(struct stack *stack, struct conn *conn);
+
+/* adoption.c: whether a process that is attached holds it. */
+bool listener_is_attended(const struct listener *listener);
 
 /* handshake.c */
 void handshake_arm_timer(struct stack *stack, struct conn *conn);
@@ -233,7 +243,7 @@ bool local_connect(struct stack *stack, struct conn *conn);
 /* Leaves the other end on its own. */
 void local_part(struct stack *stack, struct conn *conn);
 
-/* handback.c. @socket is the stand-in, or -1. The program has not closed @conn. */
+/* handback.c. @socket is the stand-in, or -1. This frees @conn if the program has closed it. */
 int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason);
 
 /* input.c */

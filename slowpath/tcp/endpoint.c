@@ -58,6 +58,7 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	store_relaxed(&endpoint->send_need, 0);
 	store_relaxed(&endpoint->rx.written, 0);
 	store_relaxed(&endpoint->rx_consumed, 0);
+	store_relaxed(&endpoint->rx_cursor, 0);
 	store_relaxed(&endpoint->tx.written, 0);
 	store_relaxed(&endpoint->tx.epoch, 0);
 	store_relaxed(&endpoint->tx_consumed, 0);
@@ -123,6 +124,13 @@ static void close_owner(struct stack *stack, struct owner *owner)
 		conn_close(stack, container_of(owner, struct conn, owner));
 }
 
+/* Absent processes may hold a listener for ever, but cannot take its clients. */
+static bool is_deserted(struct owner *owner)
+{
+	return owner->is_listener && load_relaxed(&owner->program->arena->era) &&
+	       !listener_is_attended(container_of(owner, struct listener, owner));
+}
+
 static void serve_endpoint(struct stack *stack, struct owner *owner)
 {
 	struct endpoint *endpoint = owner_endpoint(owner);
@@ -135,7 +143,7 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 	if (requests & REQUEST_CLOSE) {
 		close_owner(stack, owner);
 	} else if (owner->is_listener) {
-		if (requests & REQUEST_SHUT_READ)
+		if (requests & REQUEST_SHUT_READ || is_deserted(owner))
 			listener_stop(stack, container_of(owner, struct listener, owner));
 		else if (requests & REQUEST_RETIRE)
 			listener_retire(stack, container_of(owner, struct listener, owner));
@@ -179,9 +187,12 @@ static void release_if_abandoned(struct stack *stack, struct program *program, u
 {
 	struct owner *owner = id_owner(&program->endpoints, id);
 
-	if (!owner || !is_abandoned(stack, owner))
+	if (!owner)
 		return;
-	atomic_fetch_or(&owner_endpoint(owner)->requests, REQUEST_CLOSE);
+	if (is_abandoned(stack, owner))
+		atomic_fetch_or(&owner_endpoint(owner)->requests, REQUEST_CLOSE);
+	else if (!is_deserted(owner))
+		return;
 	serve_endpoint(stack, owner);
 }
 

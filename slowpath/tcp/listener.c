@@ -85,7 +85,8 @@ int stack_listen_again(struct stack *stack, struct program *program, uint32_t en
 	listener->backlog = places_for(backlog);
 	if (*link_to(stack, listener))
 		return (int)endpoint;
-	/* A port that the kernel chose has changed. */
+	/* A port that the kernel chose has changed, and a relic has none yet. */
+	owner->settings = settings_checked(&owner_endpoint(owner)->settings);
 	listener->key = *key;
 	if (!stack->io->steer_listener(stack, key, true)) {
 		stat_add(stack->stats, kernel_at_limit, 1);
@@ -125,6 +126,8 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 	list_init(&listener->queued);
 	store_relaxed(&queue_of(listener)->produced, 0);
 	store_relaxed(&queue_of(listener)->consumed, 0);
+	store_relaxed(&queue_of(listener)->parked, 0);
+	store_relaxed(&queue_of(listener)->unparked, 0);
 	owner_endpoint(&listener->owner)->accept_queue = listener->queue;
 	enlist(stack, listener);
 	return (int)listener->owner.endpoint;
@@ -175,8 +178,10 @@ uint32_t listener_prune(struct stack *stack, struct listener *listener)
 
 bool listener_is_full(struct stack *stack, struct listener *listener)
 {
+	uint32_t places = stack->departing ? MAX_BACKLOG : listener->backlog;
+
 	return listener_prune(stack, listener) >=
-	       min_of(listener->backlog, MAX_BACKLOG - listener->silent_count);
+	       min_of(places, MAX_BACKLOG - listener->silent_count);
 }
 
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn)
@@ -225,6 +230,33 @@ void listener_retire(struct stack *stack, struct listener *listener)
 	stat_add(stack->stats, listeners, -1);
 }
 
+void listener_wind_up(struct stack *stack, struct listener *listener)
+{
+	listener_retire(stack, listener);
+	/* A peer whose last step was held back answers this at once. */
+	list_for_each(conn, &listener->half_open, struct conn, link)
+		send_segment(stack, conn, SEG_SYN | SEG_ACK);
+}
+
+void listener_seize_queue(struct stack *stack, struct listener *listener)
+{
+	struct conn *conn;
+
+	while ((conn = list_first(&listener->silent, struct conn, link)))
+		listener_admit(stack, conn);
+	while ((conn = list_first(&listener->half_open, struct conn, link)))
+		conn_end(stack, conn, 0);
+	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */
+	drop_accepted(stack, listener,
+		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
+}
+
+void listener_announce_parked(struct stack *stack, struct listener *listener, uint32_t count)
+{
+	atomic_fetch_add(&queue_of(listener)->parked, count);
+	owner_report(stack, &listener->owner, 0, 0);
+}
+
 void listener_stop(struct stack *stack, struct listener *listener)
 {
 	struct conn *conn;
@@ -233,11 +265,7 @@ void listener_stop(struct stack *stack, struct listener *listener)
 	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
 	while ((conn = list_first(&listener->silent, struct conn, link)))
 		conn_abort(stack, conn, 0);
-	while ((conn = list_first(&listener->half_open, struct conn, link)))
-		conn_end(stack, conn, 0);
-	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */
-	drop_accepted(stack, listener,
-		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
+	listener_seize_queue(stack, listener);
 	while ((conn = list_first(&listener->queued, struct conn, link))) {
 		conn->owner.settings.reset_on_close = true;
 		conn_close(stack, conn);

@@ -113,7 +113,7 @@ static bool should_defer(struct stack *stack, struct conn *conn, const struct se
 {
 	uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
 
-	if (segment->length || segment->flags & SEG_FIN || stack->now >= until)
+	if (segment->length || segment->flags & SEG_FIN || stack->now >= until || stack->departing)
 		return false;
 	conn->deferred = true;
 	timer_set(&stack->timers, &conn->timer, until);

@@ -50,6 +50,7 @@ struct program {
 	struct id_pool endpoints; /* owned by a struct owner */
 	struct id_pool accept_queues;
 	struct trim_marks trim;
+	uint64_t attached[MAX_PROCESSES / 64]; /* the slots whose processes we are in touch with */
 };
 
 /* An outgoing connection whose local port is ours to choose. */
@@ -112,6 +113,7 @@ struct stack {
 	struct stats *stats;
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
+	bool departing;	       /* takes on nothing new, and holds no handshake back */
 
 	const struct cc_algorithm *cc;
 	uint64_t time_wait;
@@ -153,6 +155,11 @@ void stack_trim(struct stack *stack, struct program *program);
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
 /* Lets go of everything, once the program's last process is gone. */
 void stack_release_all(struct stack *stack, struct program *program);
+
+/* For a new program whose arena another acceld has served. Returns false if that is in part only.
+ */
+bool stack_adopt(struct program *program);
+bool program_has_connections(const struct program *program);
 
 /* These return an endpoint, or a negative errno. */
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,

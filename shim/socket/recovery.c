@@ -1,0 +1,70 @@
+/* What becomes of a process's sockets when acceld goes, and when another comes. */
+#include <sys/single_threaded.h>
+
+#include "shim/daemon/mail.h"
+#include "shim/runtime/report.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
+
+void sockets_orphan_all(void)
+{
+	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
+		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
+			uint32_t id = word * 64 + (uint32_t)bit;
+
+			/* A listener goes on through the kernel. */
+			if (!(load_relaxed(&endpoint_at(id)->status) & STATUS_LISTENER))
+				endpoint_orphan(endpoint_at(id));
+			channels_notify(id);
+		}
+	}
+}
+
+void sockets_follow_all(void)
+{
+	for_each_fd(fd, file, FILE_CONNECTION) {
+		struct file *held = file_get(fd, FILE_CONNECTION);
+
+		sock_has_left(as_sock(held));
+		file_put(held);
+	}
+}
+
+void listeners_retire_all(void)
+{
+	for_each_fd(fd, file, FILE_LISTENER) {
+		atomic_fetch_or(&as_sock(file)->endpoint->requests, REQUEST_RETIRE);
+		session_post(as_sock(file)->id);
+	}
+}
+
+void listeners_show_all(void)
+{
+	for_each_fd(fd, file, FILE_LISTENER) {
+		struct sock *sock = as_sock(file);
+
+		mail_drop_clients(sock, true);
+		if (!(load_relaxed(&sock->endpoint->requests) &
+		      (REQUEST_RETIRE | REQUEST_SHUT_READ)))
+			listener_show(sock, fd, &sock_state(sock)->options);
+		/* Another process may have rejoined first, and clients have come since. */
+		channels_notify(sock->id);
+	}
+}
+
+/*
+ * A thread that already waits for it in the kernel would miss accel's clients, unless it waits in
+ * an epoll set.
+ */
+void listener_promote(int fd)
+{
+	struct sock *sock;
+
+	process_lock();
+	sock = as_sock(file_peek(fd, FILE_FRESH));
+	if (sock && sock->awaits_daemon && sock->kernel_reason == NO_REASON &&
+	    (sock->registrations || __libc_single_threaded) && !in_vfork_child() &&
+	    !session_attach())
+		listener_begin(sock, fd);
+	process_unlock();
+}

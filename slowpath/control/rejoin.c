@@ -1,0 +1,161 @@
+#include "slowpath/control/rejoin.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "slowpath/daemon.h"
+
+#define LOOK_INTERVAL SECOND
+#define LOOKS_PER_PROGRAM 256u
+
+static uint64_t next_look = NEVER;
+
+/* No other user can make a file that is ours, so it also proves that the program was admitted. */
+static bool is_arena(int fd, struct stat *status)
+{
+	const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+	int found = fcntl(fd, F_GET_SEALS);
+
+	/* The seals come first: a file of any other kind might keep us waiting. */
+	return found >= 0 && (found & seals) == seals && !fstat(fd, status) &&
+	       status->st_uid == geteuid() && status->st_size == sizeof(struct arena);
+}
+
+static struct registration *find(ino_t inode)
+{
+	for_each_registration(registration) {
+		if (registration->inode == inode)
+			return registration;
+	}
+	return NULL;
+}
+
+static bool is_absent(const struct registration *registration, uint32_t slot)
+{
+	return registration->absent[slot / 64] & bit_of(slot);
+}
+
+/* Process ids mean something only in the namespace of the acceld that noted them. */
+static bool reserve_slots(struct registration *registration, bool ids_hold)
+{
+	struct arena *arena = registration->program.arena;
+	uint32_t slots = min_of(atomic_load(&arena->process_slots), MAX_PROCESSES);
+
+	for (uint32_t slot = 1; slot < slots; slot++) {
+		if (!atomic_load(&arena->tokens[slot]))
+			continue;
+		if (!id_claim(&registration->processes, slot, NULL))
+			return false;
+		registration->absent[slot / 64] |= bit_of(slot);
+		if (!ids_hold)
+			store_relaxed(&arena->pids[slot], 0);
+	}
+	return true;
+}
+
+static struct registration *adopt(struct client *client, int arena_fd)
+{
+	struct registration *registration =
+		registry_open(client, fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
+	struct arena *arena;
+
+	if (!registration)
+		return NULL;
+	arena = registration->program.arena;
+	next_look = acceld.stack.now;
+	if (reserve_slots(registration, arena->pid_space == registry_pid_space()) &&
+	    stack_adopt(&registration->program)) {
+		arena->pid_space = registry_pid_space();
+		stat_add(acceld.stack.stats, programs_rejoined, 1);
+		return registration;
+	}
+	registry_abandon(registration);
+	return NULL;
+}
+
+int rejoin_process(struct client *client, int arena_fd, uint32_t token)
+{
+	uint32_t slot = token % MAX_PROCESSES;
+	struct registration *registration;
+	struct stat status;
+	int result = -ESTALE;
+
+	if (!is_arena(arena_fd, &status))
+		return -EPERM;
+	registration = find(status.st_ino) ?: adopt(client, arena_fd);
+	/* One that has been given up must first be forgotten by the fast path. */
+	if (!registration || registration->given_up)
+		return -EAGAIN;
+	if (!slot) {
+		result = registry_add_process(registration, client);
+	} else if (is_absent(registration, slot) &&
+		   atomic_load(&registration->program.arena->tokens[slot]) == token) {
+		registration->absent[slot / 64] &= ~bit_of(slot);
+		registry_seat(registration, client, slot);
+		result = (int)token;
+	}
+	if (!ids_in_use(&registration->processes))
+		registry_abandon(registration);
+	return result;
+}
+
+int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd)
+{
+	struct statfs system;
+	struct stat status;
+
+	/* We are about to open it with our own rights, so it must be a nameless pipe of ours. */
+	if (fcntl(fd, F_GETPIPE_SZ) < 0 || fstatfs(fd, &system) || system.f_type != PIPEFS_MAGIC ||
+	    fstat(fd, &status) || status.st_uid != geteuid() ||
+	    (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+		return -EINVAL;
+	return registry_set_doorbell(registration, channel, fd);
+}
+
+static bool has_ended(struct arena *arena, uint32_t slot)
+{
+	pid_t pid = load_relaxed(&arena->pids[slot]);
+
+	return pid > 0 && kill(pid, 0) && errno == ESRCH;
+}
+
+/* Returns whether any is still absent. */
+static bool look_for_absent(struct registration *registration)
+{
+	struct program *program = &registration->program;
+	uint32_t slots = registration->processes.highest + 1;
+
+	for (uint32_t look = 0; look < min_of(slots, LOOKS_PER_PROGRAM); look++) {
+		uint32_t slot = registration->absent_hand++ % slots;
+
+		if (is_absent(registration, slot) && has_ended(program->arena, slot)) {
+			registration->absent[slot / 64] &= ~bit_of(slot);
+			registry_vacate(registration, slot);
+		}
+	}
+	if (ids_in_use(&registration->processes) == registration->attached)
+		return false;
+	/* They post, but cannot wake us. */
+	stack_serve_program(&acceld.stack, program);
+	/* Whoever comes later can have it adopted anew. */
+	if (!registration->attached && !program_has_connections(program))
+		registry_abandon(registration);
+	return true;
+}
+
+uint64_t rejoin_serve(uint64_t now)
+{
+	if (now < next_look)
+		return next_look;
+	next_look = NEVER;
+	for_each_registration(registration) {
+		if (look_for_absent(registration))
+			next_look = now + LOOK_INTERVAL;
+	}
+	return next_look;
+}

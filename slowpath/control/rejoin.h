@@ -1,0 +1,19 @@
+/*
+ * Programs that an earlier acceld served come back with their arenas, one process at a time. Until
+ * a process has come it is absent: it keeps its slot, and what it holds stays reserved.
+ */
+#ifndef ACCEL_REJOIN_H
+#define ACCEL_REJOIN_H
+
+#include "slowpath/control/registry.h"
+
+/* @token is the one that the process had. Returns its token now, or a negative errno. */
+int rejoin_process(struct client *client, int arena_fd, uint32_t token);
+
+/* Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. */
+int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd);
+
+/* Lets go of absent processes that have ended. Returns when to call again. */
+uint64_t rejoin_serve(uint64_t now);
+
+#endif

@@ -1,0 +1,165 @@
+/*
+ * Takes over an arena that an earlier acceld served. What that one knew is gone, and the arena is
+ * not to be believed. So no connection is revived: each socket that a process still holds gets a
+ * relic, which only keeps its endpoint and its unread bytes from being used again.
+ */
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+/* In rx_chunk.flow, where any but 0 means that it is in use. */
+#define SOME_FLOW 1
+
+static uint64_t held_word(struct program *program, uint32_t word)
+{
+	return arena_held_word(program->arena, offsetof(struct holder, endpoints[word])) &
+	       (word ? UINT64_MAX : ~bit_of(0));
+}
+
+/* Returns the first of them, or 0. */
+static uint32_t keep_unread_chunks(struct program *program, struct endpoint *endpoint)
+{
+	struct rx_chunk *chunks = program->ledger->chunks;
+	uint32_t first = 0, *link = &first, id;
+
+	if (load_acquire(&endpoint->rx_consumed) == load_relaxed(&endpoint->rx.written))
+		return 0;
+	/* A reader may be moving on meanwhile. An old cursor only keeps more. */
+	id = endpoint_read_cursor(endpoint);
+	for (; id && id < POOL_CHUNKS && !chunks[id].flow;
+	     id = load_relaxed(&program->arena->store.chunks[id].next)) {
+		chunks[id].flow = SOME_FLOW;
+		*link = id;
+		link = &chunks[id].next;
+	}
+	return first;
+}
+
+/* Makes the pool as if all up to the last that is needed had been taken, and the others freed. */
+static void restore_class(struct program *program, bool large)
+{
+	struct ledger *ledger = program->ledger;
+	uint32_t first = large ? SMALL_CHUNKS : 1, end = large ? POOL_CHUNKS : SMALL_CHUNKS;
+
+	while (end > first && !ledger->chunks[end - 1].flow &&
+	       !chunk_is_lent(program->arena, end - 1))
+		end--;
+	ledger->classes[large].touched = ledger->classes[large].used = end - first;
+	for (uint32_t id = end; id-- > first;) {
+		if (ledger->chunks[id].flow)
+			continue;
+		ledger->chunks[id].flow = SOME_FLOW;
+		ledger_free(ledger, program->arena, id, 0, LOCK_SLOW);
+	}
+}
+
+static bool adopt_connection(struct program *program, uint32_t id)
+{
+	struct endpoint *endpoint = &program->arena->endpoints[id];
+	struct conn *conn = malloc(sizeof(*conn));
+
+	if (!conn || !id_claim(&program->endpoints, id, conn)) {
+		free(conn);
+		return false;
+	}
+	*conn = (struct conn){ .owner = { program, id },
+			       .state = CONN_CLOSED,
+			       .reservation = -1,
+			       .replacement = -1,
+			       .handed_back = true,
+			       .relic_chunks = keep_unread_chunks(program, endpoint) };
+	endpoint_orphan(endpoint);
+	return true;
+}
+
+/* It takes no client until a process has shown its socket again. */
+static bool adopt_listener(struct program *program, uint32_t id)
+{
+	struct listener *listener = calloc(1, sizeof(*listener));
+	struct accept_queue *queue;
+
+	if (!listener)
+		return false;
+	listener->owner = (struct owner){ program, id, .is_listener = true };
+	listener->queue = program->arena->endpoints[id].accept_queue;
+	if (!id_claim(&program->accept_queues, listener->queue, listener)) {
+		free(listener);
+		return false;
+	}
+	if (!id_claim(&program->endpoints, id, listener)) {
+		id_return(&program->accept_queues, listener->queue);
+		free(listener);
+		return false;
+	}
+	list_init(&listener->half_open);
+	list_init(&listener->silent);
+	list_init(&listener->queued);
+	/* Those that a killed acceld has left in the queue are lost. */
+	queue = &program->arena->accept_queues[listener->queue];
+	listener->produced = load_relaxed(&queue->produced);
+	atomic_store(&queue->consumed, listener->produced);
+	return true;
+}
+
+static bool is_listener(struct program *program, uint32_t id)
+{
+	return load_relaxed(&program->arena->endpoints[id].status) & STATUS_LISTENER;
+}
+
+static bool adopt_all(struct program *program, bool listeners)
+{
+	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
+		for_each_bit(bit, held_word(program, word)) {
+			uint32_t id = word * 64 + bit;
+
+			if (is_listener(program, id) == listeners &&
+			    !(listeners ? adopt_listener : adopt_connection)(program, id))
+				return false;
+		}
+	}
+	return true;
+}
+
+bool stack_adopt(struct program *program)
+{
+	struct arena *arena = program->arena;
+	bool whole;
+
+	/* From here on, a process that has not rejoined leaves the accept queues alone. */
+	atomic_store(&arena->era, (load_relaxed(&arena->era) | ERA_ENDING) + 1);
+	full_fence();
+	wipe_and_free(arena->core_of, sizeof(arena->core_of));
+	/* Listeners first: once their queues are empty, no process comes to hold anything more. */
+	whole = adopt_all(program, true) && adopt_all(program, false);
+	restore_class(program, false);
+	restore_class(program, true);
+	return whole;
+}
+
+bool listener_is_attended(const struct listener *listener)
+{
+	const struct program *program = listener->owner.program;
+	uint32_t id = listener->owner.endpoint;
+
+	for (uint32_t word = 0; word < MAX_PROCESSES / 64; word++) {
+		for_each_bit(bit, program->attached[word]) {
+			if (atomic_load(
+				    &program->arena->holders[word * 64 + bit].endpoints[id / 64]) &
+			    bit_of(id))
+				return true;
+		}
+	}
+	return false;
+}
+
+bool program_has_connections(const struct program *program)
+{
+	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
+		struct owner *owner = id_owner(&program->endpoints, id);
+
+		if (owner && !owner->is_listener &&
+		    container_of(owner, struct conn, owner)->state != CONN_CLOSED)
+			return true;
+	}
+	return false;
+}
