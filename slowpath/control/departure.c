@@ -74,7 +74,8 @@ static void deliver(struct stack *stack, struct program *program, uint32_t endpo
 		return;
 	delivered = mail_to_holders(&conn->owner, CONTROL_PARCEL, conn->replacement);
 	/* A holder may exit before it has given the socket its options. */
-	if (!delivered || (owner_endpoint(&conn->owner)->settings.reset_on_close && !conn->collected))
+	if (!delivered ||
+	    (owner_endpoint(&conn->owner)->settings.reset_on_close && !conn->collected))
 		stack->io->reset_on_close(conn->replacement);
 	lost += !delivered;
 	stack->io->release_port(stack, conn->replacement);
@@ -165,7 +166,7 @@ static void see_off(struct stack *stack, struct registration *registration)
 
 		if (!owner || owner->is_listener)
 			continue;
-		stack->now = clock_now();
+		stack->now = max_of(stack->now, clock_now());
 		/* What is left of one that has ended can be read without us. */
 		if (conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT)
 			move(stack, conn);
