@@ -162,10 +162,11 @@ static void see_off(struct stack *stack, struct registration *registration)
 	for_each_listener(stack, program, park_clients);
 	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
 		struct owner *owner = id_owner(&program->endpoints, id);
-		struct conn *conn = container_of(owner, struct conn, owner);
+		struct conn *conn;
 
 		if (!owner || owner->is_listener)
 			continue;
+		conn = container_of(owner, struct conn, owner);
 		stack->now = max_of(stack->now, clock_now());
 		/* What is left of one that has ended can be read without us. */
 		if (conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT)

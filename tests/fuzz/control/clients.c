@@ -10,6 +10,7 @@
 static struct process {
 	int fd; /* 0 while it has no connection */
 	bool attached;
+	uint32_t token;
 	int arena_fd;
 	struct arena *arena;
 } processes[4], *current = processes;
@@ -35,6 +36,8 @@ static const struct rule {
 	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
 	[CONTROL_PLACEMENT] = { .for_anyone = true },
 	[CONTROL_UNPIN] = { .no_reply = true },
+	[CONTROL_HELLO] = { .no_reply = true },
+	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
 };
 
 struct request {
@@ -58,8 +61,9 @@ static void end_process(struct process *process)
 	daemon_run(-1);
 }
 
-static void attach(struct process *process, int arena_fd)
+static void attach(struct process *process, int arena_fd, uint32_t token)
 {
+	process->token = token;
 	process->attached = true;
 	process->arena_fd = dup(arena_fd);
 	process->arena = map_shared(arena_fd, sizeof(struct arena));
@@ -74,11 +78,11 @@ static void take_over(uint32_t op, uint32_t id, struct fd_list *fds)
 
 	if (op == CONTROL_ATTACH) {
 		require(!current->attached);
-		attach(current, fds->fds[0]);
+		attach(current, fds->fds[0], id);
 	} else if (op == CONTROL_FORK && child != current) {
 		end_process(child);
 		child->fd = dup(fds->fds[0]);
-		attach(child, current->arena_fd);
+		attach(child, current->arena_fd, id);
 	} else if (op == CONTROL_LISTEN || op == CONTROL_CONNECT) {
 		require(id && id < MAX_ENDPOINTS);
 		last_endpoint = id;
@@ -132,6 +136,7 @@ static bool is_lawful(const struct request *request)
 
 	return request->length == sizeof(request->message) &&
 	       request->message.version == PROTOCOL_VERSION && op && op < CONTROL_OPS &&
+	       op != CONTROL_FAREWELL && op != CONTROL_PARCEL && op != CONTROL_CLIENTS &&
 	       (current->attached || rules[op].for_anyone);
 }
 
@@ -157,6 +162,9 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 	/* When it is short of descriptors, it may get only the first of several. */
 	if (rules[op].with_socket &&
 	    (!fds_sent || request->unsuitable || (fds_sent > 1 && request->spare < 0)))
+		require(reply.result);
+	/* None of the descriptors that are shown is an arena. */
+	if (op == CONTROL_REJOIN)
 		require(reply.result);
 	if (op == CONTROL_USERFAULTFD)
 		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
@@ -215,10 +223,13 @@ static uint32_t take_op(void)
 {
 	static const uint32_t deepest[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_CONNECT,
 					    CONTROL_HAND_BACK };
+	uint32_t op;
 
 	if (take_one_in(2))
 		return take_from(deepest);
-	return take_one_in(32) ? take32() : take_below(CONTROL_OPS + 1);
+	op = take_one_in(32) ? take32() : take_below(CONTROL_OPS + 1);
+	/* It concerns every client, and so has an action of its own. */
+	return op == CONTROL_DRAIN ? CONTROL_SYNC : op;
 }
 
 void ask(void)
@@ -264,6 +275,83 @@ void live_a_connection(void)
 		for (uint32_t uses = take_below(3); uses && current->arena; uses--)
 			endpoint_use(current->arena,
 				     (last_endpoint + take_one_in(3)) % MAX_ENDPOINTS);
+	}
+}
+
+/* A farewell, then only parcels, and then the end. */
+static void read_mail(struct process *process)
+{
+	struct parcel parcel;
+	struct fd_list fds;
+	ssize_t length;
+
+	for (bool first = true;; first = false) {
+		length = message_receive(process->fd, &parcel, sizeof(parcel), &fds, MSG_DONTWAIT);
+		if (!length && !first)
+			break;
+		require(length == sizeof(parcel) && fds.count == !first);
+		require(first == (parcel.op == CONTROL_FAREWELL));
+		if (fds.count)
+			descriptors_keep(fds.fds[0],
+					 parcel.op == CONTROL_PARCEL ? FRESH_SOCKET : UNSUITABLE);
+	}
+	close(process->fd);
+	process->fd = 0;
+}
+
+/* What the next acceld reads of it may be anything. */
+static void scramble(struct arena *arena)
+{
+	uint32_t id = take_id() % MAX_ENDPOINTS, slot = take_below(6);
+	struct endpoint *endpoint = &arena->endpoints[id];
+
+	arena->holders[slot].endpoints[id / 64] |= bit_of(id);
+	arena->holders[slot].chunks[0] = take_one_in(4);
+	arena->loans.begun = true;
+	arena->tokens[slot] ^= take_one_in(4) ? take_error() : 0;
+	arena->process_slots += take_one_in(4) ? take_below(8) : 0;
+	arena->pids[slot] = take_one_in(2) ? INT32_MAX : -1;
+	endpoint->status = take8();
+	endpoint->accept_queue += take_error();
+	endpoint->rx.written += take_below(2);
+	endpoint->rx.first = take_one_in(2) ? take_below(4) : SMALL_CHUNKS + take_error();
+	arena->store.chunks[endpoint->rx.first % POOL_CHUNKS].next = take_below(4) + take_error();
+}
+
+static void rejoin(struct process *process)
+{
+	struct control_message message = { PROTOCOL_VERSION, 0, CONTROL_REJOIN, process->token };
+	struct fd_list fds = { 1, { process->arena_fd } };
+
+	message.id = take_one_in(8) ? take_below(6) : message.id;
+	process->fd = daemon_connect();
+	daemon_run(-1);
+	require(message_send(process->fd, &message, sizeof(message), &fds, 0) > 0);
+	daemon_run(take_spare());
+	require(message_receive(process->fd, &message, sizeof(message), &fds, MSG_DONTWAIT) ==
+		sizeof(message));
+	require(fds.count == !message.result);
+	fd_list_close(&fds);
+	process->token = message.id;
+	if (message.result)
+		end_process(process);
+}
+
+void outlive_daemon(void)
+{
+	struct process *end = processes + ARRAY_SIZE(processes);
+
+	daemon_depart();
+	for (struct process *process = processes; process < end; process++) {
+		if (!process->attached)
+			continue;
+		read_mail(process);
+		for (uint32_t times = take_below(4); times; times--)
+			scramble(process->arena);
+	}
+	for (struct process *process = processes; process < end; process++) {
+		if (process->attached)
+			(take_one_in(4) ? end_process : rejoin)(process);
 	}
 }
 

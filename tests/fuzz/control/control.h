@@ -31,6 +31,8 @@ bool daemon_lists_us(void);
 void daemon_run(int spare);
 void daemon_pass(uint64_t duration);
 void daemon_trouble(void);
+/* Drains it, and resumes it. */
+void daemon_depart(void);
 /* Fails unless it comes to hold nothing, now that its clients are gone. */
 void daemon_assert_idle(void);
 
@@ -64,6 +66,7 @@ void ask(void);
 void babble_and_die(void);
 void use_endpoint(void);
 void live_a_connection(void);
+void outlive_daemon(void);
 void clients_end_all(void);
 
 /* traffic.c */

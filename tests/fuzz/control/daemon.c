@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "fastpath/engine.h"
+#include "slowpath/control/departure.h"
+#include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
@@ -253,6 +255,7 @@ static void run_daemons(void)
 	for (int rounds = 0;; rounds++) {
 		require(rounds < MOST_ROUNDS);
 		stack_serve(&acceld.stack);
+		rejoin_serve(acceld.stack.now);
 		registry_collect();
 		if (!(fast_path_ready && run_fast_path()) && !stack_has_work(&acceld.stack))
 			return;
@@ -281,6 +284,16 @@ void daemon_run(int spare)
 	if (spare >= 0)
 		setrlimit(RLIMIT_NOFILE, &usual);
 	run_daemons();
+}
+
+void daemon_depart(void)
+{
+	departure_begin();
+	run_daemons();
+	departure_serve(NEVER);
+	run_daemons();
+	require(departure_is_over() && !stat_get(acceld.stack.stats, programs));
+	require(!departure_revoke());
 }
 
 void daemon_pass(uint64_t duration)

@@ -25,7 +25,7 @@ static action_fn *const actions[] = {
 	ask,
 	ask,
 	ask,
-	ask,
+	outlive_daemon,
 	live_a_connection,
 	use_endpoint,
 	use_endpoint,
