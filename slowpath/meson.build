@@ -39,6 +39,7 @@ acceld_sources = files(
   'control/rejoin.c',
   'control/server.c',
   'control/sockets.c',
+  'control/thinning.c',
   'host.c',
   'io.c',
   'log.c',

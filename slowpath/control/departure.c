@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
+#include "slowpath/control/thinning.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/supervisor.h"
@@ -20,6 +21,7 @@
 #define MAIL_PATIENCE_MS 1000
 
 static uint64_t grace_ends;
+static struct thinning thinning;
 static uint32_t moved, lost;
 
 static void make_room_for_mail(int fd)
@@ -180,7 +182,8 @@ static void see_off(struct stack *stack, struct registration *registration)
 
 static void depart(struct stack *stack)
 {
-	moved = lost = 0;
+	moved = thinning.moved;
+	lost = 0;
 	for_each_registration(registration)
 		give_notice(stack, registration);
 	for_each_registration(registration)
@@ -200,6 +203,7 @@ void departure_begin(void)
 		return;
 	stack->departing = true;
 	grace_ends = stack->now + GRACE_TIME;
+	thinning = (struct thinning){ 0 };
 	spares_recall_all(stack);
 	for_each_registration(registration)
 		for_each_listener(stack, &registration->program, listener_wind_up);
@@ -208,9 +212,13 @@ void departure_begin(void)
 uint64_t departure_serve(uint64_t now)
 {
 	struct stack *stack = &acceld.stack;
+	uint64_t next;
 
 	if (!stack->departing || departure_is_over())
 		return NEVER;
+	next = thinning_serve(&thinning, stack, acceld.descriptor_limit / 2);
+	if (next != NEVER)
+		return next;
 	if (stat_get(stack->stats, connections_half_open) && now < grace_ends)
 		return grace_ends;
 	depart(stack);

@@ -157,10 +157,11 @@ def test_drain_and_resume(lab):
     server.listen("echo", flows=0)
     load = Steady(client, server)
 
-    for times in (1, 2):
-        load.add(3)
+    # Over 256 go one at a time.
+    for times, connections in enumerate((3, 300), start=1):
+        load.add(connections)
         report = json.loads(daemon.control("drain", "--json").stdout)
-        assert report["handed_back"] >= 3 and report["reset"] == 0
+        assert report["handed_back"] >= connections and report["reset"] == 0
         assert "drained" in daemon.control("status").stderr
         carried = daemon.wait_for_stats(programs=0, listeners=0, drained=1)["rx_bytes"]
         load.add(1)
