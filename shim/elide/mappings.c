@@ -247,11 +247,28 @@ bool mappings_inherit(int fd)
 	return true;
 }
 
+static bool find_ring(const struct mapping *mapping, void *found)
+{
+	*(bool *)found = mapping->io_ring;
+	return !mapping->io_ring;
+}
+
+/*
+ * Newer kernels do not count what an io_uring pins for a process with CAP_IPC_LOCK. So any ring
+ * counts. The mappings are slow to read, and can have gained one only if their size has changed.
+ */
 enum refusal mappings_check_pins(void)
 {
-	long pinned = procfs_status("VmPin:");
+	static long size_searched = -1;
+	static bool has_ring;
+	struct memory_use use;
+	int error = procfs_memory_use(&use);
 
-	if (pinned >= 0)
-		return pinned ? REFUSED_pinned : REFUSED_NOTHING;
-	return pinned == -ENOENT ? REFUSED_mapping : REFUSED_memory;
+	if (!error && !use.pinned && use.not_data != size_searched) {
+		error = procfs_mappings(find_ring, &has_ring);
+		size_searched = error ? -1 : use.not_data;
+	}
+	if (error)
+		return error == -ENOENT ? REFUSED_mapping : REFUSED_memory;
+	return use.pinned || has_ring ? REFUSED_pinned : REFUSED_NOTHING;
 }

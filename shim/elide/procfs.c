@@ -69,6 +69,7 @@ static bool take_mapping(const char *line, void *context)
 
 	mapping.end = take_number(&line, 16);
 	mapping.read_write = starts_with(line, " rw-");
+	mapping.io_ring = starts_with(line, " rw-s") && strstr(line, " anon_inode:[io_uring]");
 	if (strlen(line) > strlen(" rw-") && starts_with(line + strlen(" rw-"), no_file)) {
 		line += strlen(" rw-") + strlen(no_file);
 		line += strspn(line, " ");
@@ -98,6 +99,24 @@ static bool take_status(const char *line, void *context)
 	line += strlen(search->label);
 	search->value = (long)take_number(&line, 10);
 	return false;
+}
+
+/* Each stands in the file before the next. */
+static bool take_statuses(const char *line, void *context)
+{
+	struct search **next = context;
+
+	*next += !take_status(line, *next);
+	return (*next)->label;
+}
+
+int procfs_memory_use(struct memory_use *use)
+{
+	struct search all[] = { { "VmSize:" }, { "VmPin:" }, { "VmData:" }, { NULL } }, *next = all;
+	int error = read_lines("/proc/thread-self/status", take_statuses, &next);
+
+	*use = (struct memory_use){ all[1].value, all[0].value - all[2].value };
+	return error ?: next->label ? -ENODATA : 0;
 }
 
 static int read_pagemap(uintptr_t start, size_t pages, uint8_t *resident)

@@ -8,6 +8,7 @@ struct mapping {
 	uintptr_t start, end;
 	bool anonymous; /* and private, and not the main stack */
 	bool read_write;
+	bool io_ring;
 };
 
 /* Calls @visit in the order of addresses until it returns false. Returns 0 or a negative errno. */
@@ -15,6 +16,15 @@ int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context),
 
 /* As mincore(). Returns 0 or a negative errno. */
 int procfs_resident(uintptr_t start, size_t pages, uint8_t *resident);
+
+/* In KiB. */
+struct memory_use {
+	long pinned;
+	long not_data; /* mapped, but shared or not writable */
+};
+
+/* Returns 0 or a negative errno. */
+int procfs_memory_use(struct memory_use *use);
 
 /* The number after @label in the thread's status, or a negative errno. */
 long procfs_status(const char *label);
