@@ -72,16 +72,29 @@ static inline void wipe_and_free(void *memory, size_t size)
 	free_whole_pages(memory, size);
 }
 
-/* Frees the whole pages of those small chunks of @pool that have a bit in @unused. */
-static inline void trim_pages(struct chunk_store *store, uint32_t pool,
-			      const uint64_t unused[SMALL_CHUNKS / 64])
+static inline uint32_t first_of_class(bool large)
 {
-	for (uint32_t first = 0, end; first < SMALL_CHUNKS; first = end + 1) {
-		for (end = first; end < SMALL_CHUNKS && unused[end / 64] & bit_of(end); end++)
+	return large ? SMALL_CHUNKS : 0;
+}
+
+static inline uint32_t size_of_class(bool large)
+{
+	return large ? LARGE_CHUNKS : SMALL_CHUNKS;
+}
+
+/* Frees the whole pages of those chunks of @pool that have a bit, by their class, in @unused. */
+static inline void trim_pages(struct chunk_store *store, uint32_t pool, bool large,
+			      const uint64_t *unused)
+{
+	uint32_t base = pool + first_of_class(large);
+
+	for (uint32_t first = 0, end; first < size_of_class(large); first = end + 1) {
+		for (end = first; end < size_of_class(large) && unused[end / 64] & bit_of(end);
+		     end++)
 			continue;
 		if (end > first)
-			free_whole_pages(store->bytes + chunk_offset(pool + first),
-					 (size_t)(end - first) * SMALL_CHUNK);
+			free_whole_pages(store->bytes + chunk_offset(base + first),
+					 (size_t)(end - first) * chunk_capacity(base));
 	}
 }
 

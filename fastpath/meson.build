@@ -10,6 +10,7 @@ engine_sources = files(
   'tcp/local.c',
   'tcp/output.c',
   'tcp/pacing.c',
+  'tcp/quota.c',
   'tcp/recovery.c',
   'tcp/recvq.c',
   'tcp/scoreboard.c',

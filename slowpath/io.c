@@ -36,6 +36,7 @@ const struct stack_io acceld_io = {
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,
+	.memory_of = registry_memory_of,
 	.reserve_port = sockets_reserve_port,
 	.give_port = repair_bind,
 	.release_port = repair_close,

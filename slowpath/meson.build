@@ -5,6 +5,7 @@ stack_sources = files(
   'cc/rate.c',
   'cc/timely.c',
   'ids.c',
+  'policy/accounts.c',
   'policy/limits.c',
   'scaling.c',
   'tcp/active.c',

@@ -174,30 +174,90 @@ static bool find_user(const char *word, uid_t *uid)
 	return account || (isdigit((unsigned char)word[0]) && !*end && number < (uid_t)-1);
 }
 
-static const char *set_userfaultfd_users(struct options *options, const char *value)
+static const char *read_user(const char *text, size_t length, uid_t *uid)
 {
 	static char remedy[LOGIN_NAME_MAX + 64];
+	char word[LOGIN_NAME_MAX];
+
+	snprintf(word, sizeof(word), "%.*s", (int)length, text);
+	if (length < sizeof(word) && find_user(word, uid))
+		return NULL;
+	snprintf(remedy, sizeof(remedy),
+		 "there is no user '%s', so give a name that exists or a user id", word);
+	return remedy;
+}
+
+static const char *set_userfaultfd_users(struct options *options, const char *value)
+{
 	uint32_t *count = &options->userfaultfd_user_count;
 
 	*count = 0;
 	while (*(value += strspn(value, LIST_SEPARATORS))) {
 		size_t length = strcspn(value, LIST_SEPARATORS);
-		char word[LOGIN_NAME_MAX];
+		const char *remedy;
 
 		if (*count == USERFAULTFD_USERS_MAX)
 			return "list at most 64 users";
-		snprintf(word, sizeof(word), "%.*s", (int)length, value);
-		if (length >= sizeof(word) ||
-		    !find_user(word, &options->userfaultfd_users[*count])) {
-			snprintf(remedy, sizeof(remedy),
-				 "there is no user '%s', so give a name that exists or a user id",
-				 word);
+		remedy = read_user(value, length, &options->userfaultfd_users[*count]);
+		if (remedy)
 			return remedy;
-		}
 		++*count;
 		value += length;
 	}
 	return NULL;
+}
+
+/* How a kind of limit is written. */
+static const struct limit_form {
+	bool (*read)(const char *text, uint64_t *value);
+	uint64_t least, most;
+	const char *remedy;
+} limit_forms[LIMIT_KINDS] = {
+	[LIMIT_CONNECTIONS] = { units_count, 0, UINT32_MAX,
+				"give a number in digits alone, such as 10000, or none" },
+	[LIMIT_MEMORY] = { units_size, MIB, NO_LIMIT,
+			   "give a size of at least 1M, such as 64M or 1.5 GiB, or none" },
+	[LIMIT_BANDWIDTH] = { units_rate, 8000, MOST_RATE,
+			      "give a rate from 64 kbit/s to 8 Tbit/s that says bits or bytes, "
+			      "such "
+			      "as 100 Mbit/s or 10 MiB/s, or none" },
+};
+
+/* @text is "VALUE" or "USER: VALUE". */
+static const char *set_limit(struct options *options, const char *text, enum limit_kind kind)
+{
+	const struct limit_form *form = &limit_forms[kind];
+	const char *colon = strchr(text, ':'), *amount = colon ? colon + 1 : text, *remedy;
+	size_t length = colon ? (size_t)(colon - text) : 0;
+	uint64_t value = NO_LIMIT;
+	uid_t user;
+
+	while (length && isblank((unsigned char)text[length - 1]))
+		length--;
+	if (colon && (remedy = read_user(text, length, &user)))
+		return remedy;
+	amount += strspn(amount, " \t");
+	if (strcasecmp(amount, "none") != 0 && strcasecmp(amount, "unlimited") != 0 &&
+	    (!form->read(amount, &value) || value < form->least || value > form->most))
+		return form->remedy;
+	if (!limits_set(&options->policy.limits, colon ? &user : NULL, kind, value))
+		return "set limits for at most 256 users by name";
+	return NULL;
+}
+
+static const char *set_user_connections(struct options *options, const char *value)
+{
+	return set_limit(options, value, LIMIT_CONNECTIONS);
+}
+
+static const char *set_user_memory(struct options *options, const char *value)
+{
+	return set_limit(options, value, LIMIT_MEMORY);
+}
+
+static const char *set_user_bandwidth(struct options *options, const char *value)
+{
+	return set_limit(options, value, LIMIT_BANDWIDTH);
 }
 
 #define FIXED(first, last)                             \
@@ -224,10 +284,8 @@ static const struct setting {
 	  FIXED(has_cpus, cpus) },
 	{ "max-cores", "COUNT", set_max_cores, "the most of them that it uses at once (8)",
 	  FIXED(scaling.most, scaling.most) },
-	{ "add-core-below", "IDLE", set_add_below, "add a core when fewer cores are idle (0.2)",
-	  FIXED(scaling.add_below, scaling.add_below) },
-	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)",
-	  FIXED(scaling.remove_above, scaling.remove_above) },
+	{ "add-core-below", "IDLE", set_add_below, "add a core when fewer cores are idle (0.2)" },
+	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)" },
 	{ "scale-interval", "SECONDS", set_scale_interval, "over how long that is measured (0.1)",
 	  FIXED(scaling.interval, scaling.interval) },
 	{ "cc", "NAME", set_cc, "congestion control: cubic (the default), dctcp or timely" },
@@ -238,6 +296,12 @@ static const struct setting {
 	{ "time-wait", "SECONDS", set_time_wait, "how long TIME_WAIT lasts (60)" },
 	{ "userfaultfd-users", "LIST", set_userfaultfd_users,
 	  "users whose programs may elide copies (none)" },
+	{ "user-connections", "[USER:]COUNT", set_user_connections,
+	  "limit each user's connections, or one user's (none)", .per_user = true },
+	{ "user-memory", "[USER:]SIZE", set_user_memory, "likewise, memory, such as 64M (none)",
+	  .per_user = true },
+	{ "user-bandwidth", "[USER:]RATE", set_user_bandwidth,
+	  "likewise, bandwidth, such as 100Mbit/s (none)", .per_user = true },
 	{ "config", "FILE", NULL, "the settings above as name = value (" DEFAULT_CONFIG ")" },
 };
 
@@ -278,8 +342,8 @@ static void print_help(void)
 	     "On SIGHUP it reads its file again. Settings marked * change only with a restart.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		printf("%c --%s %-*s%s\n", settings[i].fixed_to ? '*' : ' ', settings[i].name,
-		       28 - (int)strlen(settings[i].name), settings[i].argument, settings[i].help);
-	printf("  %-31s%s\n", "--check", "check the settings and exit, starting nothing");
+		       30 - (int)strlen(settings[i].name), settings[i].argument, settings[i].help);
+	printf("  %-33s%s\n", "--check", "check the settings and exit, starting nothing");
 	puts("  --help, --version");
 }
 

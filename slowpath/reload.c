@@ -11,6 +11,7 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/loop.h"
+#include "slowpath/supervisor.h"
 
 static sigset_t hang_up;
 
@@ -34,6 +35,8 @@ static void apply(void)
 
 	acceld.stack.cc = options->cc;
 	acceld.stack.time_wait = options->time_wait;
+	supervisor_rescale();
+	accounts_set_limits(&acceld.stack, &options->policy.limits);
 }
 
 static bool reload(void)

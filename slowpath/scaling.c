@@ -16,6 +16,13 @@ void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
 	}
 }
 
+void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy)
+{
+	scaling->policy = *policy;
+	/* The alarms were set for the old ones. */
+	scaling->dormant = false;
+}
+
 static bool alarm_has_rung(const struct scaling *scaling)
 {
 	for (uint32_t index = 0; index < load_relaxed(&scaling->core->cores_active); index++) {

@@ -22,6 +22,9 @@ struct scaling {
 void scaling_start(struct scaling *scaling, const struct scaling_policy *policy, struct core *core,
 		   uint64_t now);
 
+/* Takes the thresholds of @policy. The rest of it must be as at the start. */
+void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy);
+
 /* Returns true when it has set core.cores_wanted, and the fast path must be rung. */
 bool scaling_serve(struct scaling *scaling, uint64_t now);
 

@@ -270,6 +270,11 @@ bool supervisor_is_ready(void)
 	return ready;
 }
 
+void supervisor_rescale(void)
+{
+	scaling_adjust(&scaling, &acceld.options.scaling);
+}
+
 void supervisor_wake_fast_path(void)
 {
 	_Atomic uint32_t *asleep = &acceld.core->fast[0].asleep;

@@ -13,6 +13,9 @@ bool supervisor_is_ready(void);
 /* Restarts the fast path, or changes its cores, if that is due. Returns when to call again. */
 uint64_t supervisor_serve(uint64_t now);
 
+/* Follows a change of the thresholds in acceld.options. */
+void supervisor_rescale(void);
+
 void supervisor_wake_fast_path(void);
 
 /*

@@ -52,6 +52,8 @@ static void transfer(struct visit *from, struct visit *to)
 			length = BYTES_PER_VISIT;
 			visit_again(from);
 		}
+		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATIONED | FLOW_CAPPED)))
+			length = quota_take_local(from, to, length);
 		copy_across(from, to, length);
 	}
 	if (unlikely((flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_SENT)) == FLOW_FIN_QUEUED) &&

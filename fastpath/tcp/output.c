@@ -73,7 +73,8 @@ void tcp_send_probe(struct visit *visit)
 	struct flow *flow = visit->flow;
 	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
 
-	if (length) {
+	/* A probe cannot wait for the user's turn. */
+	if (length && !flow_has(flow, FLOW_RATIONED)) {
 		send_new(visit, length, 0);
 	} else if (resend(visit, flow->snd_nxt - flow->mss, flow->mss) &&
 		   !flow_has(flow, FLOW_RECOVERING)) {
@@ -114,7 +115,7 @@ enum progress {
 	PORT_FULL,
 };
 
-NOINLINE static enum progress resend_next(struct visit *visit)
+static enum progress resend_next(struct visit *visit)
 {
 	struct scoreboard board = visit_scoreboard(visit);
 	struct interval lost = scoreboard_first_lost(&board);
@@ -143,27 +144,41 @@ static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
 	return pipe_of(flow) + length + flow->mss > flow->cwnd ? SEG_PSH : 0;
 }
 
-static enum progress send_next(struct visit *visit, bool in_burst)
+ALWAYS_INLINE enum progress send_fresh(struct visit *visit, bool in_burst, bool rationed)
 {
 	struct flow *flow = visit->flow;
 	uint32_t ready = sendq_ready(flow), length;
 
-	if (unlikely(flow_has(flow, FLOW_SCOREBOARD))) {
-		enum progress progress = resend_next(visit);
-
-		if (progress != NOTHING_TO_SEND)
-			return progress;
-	}
 	if (!ready)
 		return NOTHING_TO_SEND;
 	length = within_window(flow, flow->snd_nxt, ready);
 	if (!length)
 		flow->flags &= ~FLOW_CWND_LIMITED;
-	if (!length || !congestion_allows(visit, length))
+	if (!length || (rationed && !quota_allows(visit, length)) ||
+	    !congestion_allows(visit, length))
 		return HELD_BACK;
 	if (!send_new(visit, length, in_burst ? flags_in_burst(flow, length) : 0))
 		return PORT_FULL;
+	if (rationed)
+		flow->tx_booked -= length;
 	return SENT;
+}
+
+NOINLINE static enum progress send_unusual(struct visit *visit, bool in_burst)
+{
+	enum progress progress =
+		flow_has(visit->flow, FLOW_SCOREBOARD) ? resend_next(visit) : NOTHING_TO_SEND;
+
+	if (progress != NOTHING_TO_SEND)
+		return progress;
+	return send_fresh(visit, in_burst, flow_has(visit->flow, FLOW_RATIONED));
+}
+
+static enum progress send_next(struct visit *visit, bool in_burst)
+{
+	if (unlikely(flow_has(visit->flow, FLOW_SCOREBOARD | FLOW_RATIONED)))
+		return send_unusual(visit, in_burst);
+	return send_fresh(visit, in_burst, false);
 }
 
 /* The end of the batch would cut the run in two. */

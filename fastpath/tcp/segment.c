@@ -11,11 +11,13 @@ struct tx_frame *tx_reserve(struct engine *engine)
 }
 
 /* The right edge that the free space would allow. */
-static uint32_t possible_edge(const struct visit *visit)
+static uint32_t possible_edge(struct visit *visit)
 {
 	const struct flow *flow = visit->flow;
 	uint32_t space = min_of(recvq_space(visit), 0xffffu << flow->rcv_scale);
 
+	if (unlikely(flow_has(flow, FLOW_RATIONED | FLOW_CAPPED)))
+		space = quota_window(visit, space);
 	/* Offering less than a segment would make the peer send silly ones (RFC 9293, 3.8.6.2). */
 	if (space < min_of((uint32_t)flow->mss, flow->rcv_buffer / 2))
 		space = 0;

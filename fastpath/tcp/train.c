@@ -6,8 +6,9 @@
 #include "fastpath/tcp/visit.h"
 
 /* With any of these, each segment needs a decision of its own. */
-#define NO_TRAIN_OUT \
-	(FLOW_SCOREBOARD | FLOW_PACED | FLOW_REPORTING | FLOW_ECN | FLOW_GAPS | FLOW_DUPLICATE)
+#define NO_TRAIN_OUT                                                                             \
+	(FLOW_SCOREBOARD | FLOW_PACED | FLOW_REPORTING | FLOW_ECN | FLOW_GAPS | FLOW_DUPLICATE | \
+	 FLOW_RATIONED)
 #define NO_TRAIN_IN (FLOW_GAPS | FLOW_FIN_SEEN | FLOW_FIN_RECEIVED)
 
 uint32_t train_send(struct visit *visit, uint32_t most)

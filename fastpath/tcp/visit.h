@@ -151,6 +151,15 @@ void window_on_resuming(struct visit *visit);
 /* The segment that was being timed has arrived, and so have the bytes up to @acked_to. */
 void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
 
+/* quota.c, for flows with FLOW_RATIONED or FLOW_CAPPED. One that must wait is come back to. */
+
+/* Whether @length new bytes may leave. If they do, the caller takes them from tx_booked. */
+NOINLINE bool quota_allows(struct visit *visit, uint32_t length);
+/* Returns how many of @length bytes may go from one end of a local connection to the other. */
+NOINLINE uint32_t quota_take_local(struct visit *from, const struct visit *to, uint32_t length);
+/* Books what has come, and returns how much of @space the peer may be offered. */
+NOINLINE uint32_t quota_window(struct visit *visit, uint32_t space);
+
 /* pacing.c */
 
 /* If a segment may not leave yet, this comes back to the flow when it may. */

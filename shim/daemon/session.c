@@ -155,6 +155,8 @@ const char *session_error_text(int error)
 		return "it is of another version; restart whichever of the two is older";
 	if (error == -EACCES)
 		return "permission denied; add this user to acceld's group";
+	if (error == -EDQUOT)
+		return "this user is at its limit on memory; raise acceld's user-memory";
 	if (error == -ENOENT || error == -ECONNREFUSED)
 		return "nothing listens there; start acceld, or set ACCEL_SOCKET";
 	if (error == -ESHUTDOWN)

@@ -74,6 +74,7 @@ struct send_pool {
 	_Atomic uint32_t free; /* a list through chunk.next */
 	_Atomic uint32_t touched, used, hand;
 	uint32_t taken; /* counts every time */
+	uint32_t freed_at_squeeze;
 };
 
 struct shared {

@@ -1,5 +1,6 @@
 #include "shim/elide/borrow.h"
 
+#include "shim/daemon/session.h"
 #include "shim/elide/index.h"
 #include "shim/elide/machinery.h"
 #include "shim/runtime/report.h"
@@ -36,6 +37,9 @@ static size_t borrow_chunks(struct intake *intake)
 {
 	size_t borrowed = 0;
 
+	/* A chunk on loan counts against the user's limit. */
+	if (load_relaxed(&session.arena->advice.short_of_memory))
+		return 0;
 	index_lock();
 	for (struct piece *piece = intake->pieces; piece != intake->pieces + intake->count;
 	     piece++) {

@@ -2,6 +2,8 @@
 
 /* Normally it takes microseconds. This bounds it should the daemons be stuck. */
 #define SETTLE_LIMIT (200 * MILLISECOND)
+/* Bytes that wait for their user's bandwidth are as slow as those on a wire. */
+#define SETTLE_LIMIT_IF_RATIONED MILLISECOND
 #define SETTLE_NAP 50
 
 _Atomic uint32_t last_to_act;
@@ -62,7 +64,7 @@ static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint
 		return !(load_relaxed(&endpoint->requests) & REQUEST_CORK);
 	if (status & STATUS_PEER_FIN)
 		return load_relaxed(&endpoint->requests) & REQUEST_SHUT_WRITE && !sending;
-	if (endpoint_unread(endpoint) >= buffer)
+	if (endpoint_unread(endpoint) >= within_buffer_cap(buffer))
 		return false;
 	return closing ||
 	       (seq_before(load_acquire(&endpoint->rx.written), sent) && !(theirs & REQUEST_CORK));
@@ -73,6 +75,7 @@ void endpoint_await_peer(struct endpoint *endpoint)
 	static const struct timespec nap = { 0, SETTLE_NAP * 1000 };
 	struct endpoint *peer = endpoint_at(load_relaxed(&endpoint->peer) % MAX_ENDPOINTS);
 	uint32_t sent = load_acquire(&peer->tx.written);
+	bool rationed = load_relaxed(&session.arena->advice.rationed);
 	uint64_t start = 0, now;
 
 	while (is_in_transit(endpoint, peer, sent) && !session.lost) {
@@ -82,7 +85,7 @@ void endpoint_await_peer(struct endpoint *endpoint)
 			/* The window may have opened by less than is worth a kick. */
 			session_kick(endpoint_id(endpoint));
 		}
-		if (now - start > SETTLE_LIMIT)
+		if (now - start > (rationed ? SETTLE_LIMIT_IF_RATIONED : SETTLE_LIMIT))
 			return;
 		if (now - start < SPIN_TIME && now >= self.patience.resume_at) {
 			sys(SYS_sched_yield);

@@ -55,8 +55,10 @@ static inline uint32_t listener_waiting(struct endpoint *endpoint)
 
 static inline uint32_t low_water(struct endpoint *endpoint)
 {
-	return clamp((uint32_t)endpoint_state(endpoint)->options.values[OPT_RCVLOWAT], 1u,
-		     STREAM_MAX / 4);
+	uint32_t mark = (uint32_t)endpoint_state(endpoint)->options.values[OPT_RCVLOWAT];
+
+	/* As on Linux, a window that lack of memory has closed counts as having reached it. */
+	return likely(mark <= 1) ? 1 : min_of(mark, within_buffer_cap(STREAM_MAX / 2) / 2);
 }
 
 /* Whether a third of the send buffer is free. If not, asks to be told when it is. */

@@ -52,6 +52,7 @@ uint32_t sendq_limit(struct endpoint *endpoint)
 
 	if (unlikely(load_relaxed(&state->starved)))
 		return 1;
+	limit = within_buffer_cap(limit);
 	if (unlikely(large_pool_is_over(4)))
 		return min_of(limit, large_pool_is_over(7) ? LIMIT_WHEN_NEARLY_FULL
 							   : LIMIT_WHEN_HALF_FULL);

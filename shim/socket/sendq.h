@@ -4,6 +4,13 @@
 
 #include "shim/socket/sock.h"
 
+/* Cuts the size of a buffer, in either direction, down to what the user's limit on memory leaves.
+ */
+static inline uint32_t within_buffer_cap(uint32_t size)
+{
+	return min_of(size, load_relaxed(&session.arena->advice.buffer_cap) ?: size);
+}
+
 /* How many bytes the socket may have queued. It needs no lock. */
 uint32_t sendq_limit(struct endpoint *endpoint);
 

@@ -119,6 +119,10 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
 	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
 	registration->program.user = client->user;
+	if (!account_join(&acceld.stack, &registration->program)) {
+		free_registration(registration);
+		return NULL;
+	}
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
 	send_program(registration);
 	return registration;
@@ -175,10 +179,13 @@ int registry_add_process(struct registration *registration, struct client *clien
 
 int registry_attach(struct client *client)
 {
-	struct registration *registration =
-		registry_open(client, make_sealed_memory("accel-arena", sizeof(struct arena)));
+	struct registration *registration;
 	int token;
 
+	if (!account_admits_program(&acceld.stack, client->user))
+		return -EDQUOT;
+	registration =
+		registry_open(client, make_sealed_memory("accel-arena", sizeof(struct arena)));
 	if (!registration)
 		return -EMFILE;
 	registration->program.arena->pid_space = registry_pid_space();
@@ -350,6 +357,14 @@ int registry_new_doorbell(struct registration *registration, uint32_t channel)
 	if (result)
 		close(theirs);
 	return result ?: theirs;
+}
+
+uint64_t registry_memory_of(struct program *program)
+{
+	struct registration *registration = container_of(program, struct registration, program);
+	struct stat status;
+
+	return fstat(registration->arena_fd, &status) ? 0 : (uint64_t)status.st_blocks * S_BLKSIZE;
 }
 
 void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how)

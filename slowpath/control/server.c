@@ -135,7 +135,7 @@ static int do_attach(struct exchange *exchange)
 		exchange->reply_fds = (struct fd_list){
 			2, { client->registration->arena_fd, client->registration->fast_doorbell }
 		};
-	else
+	else if (token != -EDQUOT)
 		stat_add(acceld.stack.stats, kernel_at_limit, 1);
 	return token;
 }

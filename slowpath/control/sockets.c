@@ -219,7 +219,8 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	/* The program may have added the address that it now uses. */
 	routes_catch_up();
 	if (stack_plan_connect(stack, &opening.tuple, &opening.route) ||
-	    (shown.device && opening.route.kind != ROUTE_PORT))
+	    (shown.device && opening.route.kind != ROUTE_PORT) ||
+	    !account_admits_connect(stack, program, &opening.tuple, &opening.route))
 		return CONTROL_USE_KERNEL;
 	if (opening.route.kind != ROUTE_PORT)
 		wanted = 0;

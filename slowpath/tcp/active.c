@@ -119,8 +119,10 @@ static struct conn *open_active(struct stack *stack, struct program *program,
 	if (conn)
 		conn_end(stack, conn, 0);
 	conn = conn_create(stack, tuple, route, &checked, CONN_SYN_SENT);
-	if (conn && owner_attach(&conn->owner, program, tuple))
+	if (conn && owner_attach(&conn->owner, program, tuple)) {
+		account_add_conn(conn, program);
 		return conn;
+	}
 	if (conn)
 		conn_end(stack, conn, 0);
 	return NULL;

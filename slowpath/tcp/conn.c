@@ -50,6 +50,7 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.next_hop = route->next_hop,
 		.route_mtu = mtu,
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
+		.first_window = UINT16_MAX,
 		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK,
 		.opened_at = stack->now,
 		.heard_at = stack->now,
@@ -129,6 +130,7 @@ static void release(struct stack *stack, struct conn *conn)
 				    conn->relic_chunks, 0, LOCK_SLOW);
 		owner_detach(stack, &conn->owner);
 	}
+	account_remove_conn(conn);
 	if (conn->state == CONN_CLOSED)
 		free(conn);
 }

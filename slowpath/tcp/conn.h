@@ -66,6 +66,7 @@ struct conn {
 	uint32_t ticket; /* its place in the accept queue */
 	struct flow *flow;
 	struct conn *peer;
+	struct account *account;
 	struct shared_port *port; /* or NULL */
 	int reservation;	  /* the stand-in, if that has the port; or -1 */
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
@@ -89,6 +90,7 @@ struct conn {
 	uint32_t ts_offset, ts_recent;
 	uint32_t snd_wnd;
 	uint16_t own_mss, peer_mss;
+	uint16_t first_window; /* the most that the handshake offers */
 	uint8_t options, snd_scale;
 	bool ecn;
 	uint32_t challenged_at;
@@ -155,6 +157,7 @@ void flow_kick(struct stack *stack, const struct flow *flow);
 /* Sets @flags and has the fast path act on them. */
 void flow_request(struct stack *stack, struct flow *flow, uint64_t flags);
 uint32_t receive_buffer_of(const struct conn *conn);
+uint32_t first_window_of(const struct conn *conn);
 uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
 uint8_t tos_of(const struct conn *conn);
 /* The one that it asks for, whatever the peer supports. */

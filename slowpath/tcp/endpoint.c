@@ -237,6 +237,7 @@ void program_init(struct program *program, struct stack *stack, uint32_t index, 
 
 void program_free(struct program *program)
 {
+	account_leave(program);
 	id_pool_free(&program->endpoints);
 	id_pool_free(&program->accept_queues);
 }

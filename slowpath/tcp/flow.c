@@ -6,6 +6,11 @@ uint32_t receive_buffer_of(const struct conn *conn)
 	return conn->owner.settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
 }
 
+uint32_t first_window_of(const struct conn *conn)
+{
+	return min_of(receive_buffer_of(conn), (uint32_t)conn->first_window);
+}
+
 uint8_t ttl_of(const struct stack *stack, const struct conn *conn)
 {
 	uint32_t ttl = address_is_v4(&conn->tuple.remote) ? conn->owner.settings.ttl : 0;
@@ -106,7 +111,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 
 	flow->rcv_nxt = flow->rcv_acked = flow->grown_at = conn->rcv_nxt;
 	flow->rcv_buffer = receive_buffer_of(conn);
-	flow->rcv_edge = conn->rcv_nxt + min_of(flow->rcv_buffer, 0xffffu);
+	flow->rcv_edge = conn->rcv_nxt + first_window_of(conn);
 	flow->snd_una = flow->snd_nxt = flow->snd_end = conn->snd_nxt;
 	flow->snd_wnd = conn->snd_wnd;
 	flow->snd_wl1 = conn->rcv_nxt;
@@ -118,6 +123,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->ssthresh = STREAM_MAX;
 	conn->algorithm = NULL;
 	apply_settings(stack, conn, flow);
+	account_mark_flow(conn);
 }
 
 bool flow_create(struct stack *stack, struct conn *conn)

@@ -32,6 +32,7 @@ static struct conn *make_server_end(struct stack *stack, struct conn *client,
 	server = conn_create(stack, &tuple, &route, &listener->owner.settings, CONN_SYN_RECEIVED);
 	if (!server)
 		return NULL;
+	account_add_conn(server, listener->owner.program);
 	agree(client, server);
 	agree(server, client);
 	if (owner_attach(&server->owner, listener->owner.program, &tuple) &&
@@ -56,6 +57,10 @@ bool local_connect(struct stack *stack, struct conn *conn)
 	if (listener_is_full(stack, listener)) {
 		stat_add(stack->stats, dropped_backlog, 1);
 		return false;
+	}
+	if (!account_admits_accept(stack, listener->owner.program)) {
+		conn_hand_back(stack, conn, -1, REASON_resources);
+		return true;
 	}
 	server = make_server_end(stack, conn, listener);
 	if (!server)

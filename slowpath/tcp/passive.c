@@ -26,6 +26,7 @@ static struct conn *open_passive(struct stack *stack, struct listener *listener,
 		stat_add(stack->stats, kernel_at_limit, 1);
 		return NULL;
 	}
+	account_add_conn(conn, listener->owner.program);
 	conn->listener = listener;
 	list_append(&listener->half_open, &conn->link);
 	listener->half_open_count++;
@@ -60,6 +61,7 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 	struct listener *listener = listener_find(stack, &segment->tuple, false);
 	struct route route;
 	struct conn *conn;
+	bool needs_cookie;
 
 	if (!listener || !find_way_back(stack, &segment->tuple, &route))
 		return false;
@@ -67,8 +69,11 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 		stat_add(stack->stats, dropped_backlog, 1);
 		return true;
 	}
-	if (listener->half_open_count >= max_of(listener->backlog, LEAST_HALF_OPEN) ||
-	    stat_get(stack->stats, connections_half_open) >= MAX_HALF_OPEN) {
+	needs_cookie = listener->half_open_count >= max_of(listener->backlog, LEAST_HALF_OPEN) ||
+		       stat_get(stack->stats, connections_half_open) >= MAX_HALF_OPEN;
+	if (!account_admits_syn(stack, listener->owner.program, segment, needs_cookie))
+		return false;
+	if (needs_cookie) {
 		answer_with_cookie(stack, listener, &route, segment);
 		return true;
 	}
@@ -92,6 +97,7 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 	conn = open_passive(stack, listener, &route, &syn);
 	if (conn) {
 		conn->snd_nxt = segment->ack;
+		conn->first_window = UINT16_MAX;
 		/* When the SYN came is not known, so there is no round trip to measure. */
 		conn->retries = 1;
 		stat_add(stack->stats, syn_cookies_accepted, 1);

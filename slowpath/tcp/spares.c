@@ -9,7 +9,9 @@
 bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slot,
 		      const struct opening *opening, struct spare *spare)
 {
-	struct conn *conn = active_open_shared(stack, program, opening, false);
+	struct conn *conn = account_has_room_for_spare(program)
+				    ? active_open_shared(stack, program, opening, false)
+				    : NULL;
 	uint32_t id;
 
 	if (!conn)

@@ -7,7 +7,7 @@
 #define PORTS 65536
 
 /* The timers that belong to no connection. */
-#define OWN_TIMERS 2
+#define OWN_TIMERS 3
 
 /* After this many frames the programs' requests get their turn. */
 #define FRAMES_PER_ROUND 256
@@ -36,6 +36,7 @@ void stack_free(struct stack *stack)
 	free(stack->listeners);
 	free(stack->timers.heap);
 	id_pool_free(&stack->flows);
+	id_pool_free(&stack->accounts.quotas);
 }
 
 static void on_timer(struct stack *stack, struct conn *conn)
@@ -75,6 +76,8 @@ void stack_serve(struct stack *stack)
 			ports_expire(stack, stack->now);
 		else if (timer == &stack->patrol_timer)
 			patrol(stack);
+		else if (timer == &stack->accounts.timer)
+			accounts_review(stack);
 		else
 			on_timer(stack, container_of(timer, struct conn, timer));
 	}

@@ -11,6 +11,7 @@
 #include "slowpath/cc/cc.h"
 #include "slowpath/ids.h"
 #include "slowpath/list.h"
+#include "slowpath/policy/accounts.h"
 #include "slowpath/tcp/snapshot.h"
 #include "slowpath/timer.h"
 
@@ -51,6 +52,9 @@ struct program {
 	struct id_pool accept_queues;
 	struct trim_marks trim;
 	uint64_t attached[MAX_PROCESSES / 64]; /* the slots whose processes we are in touch with */
+	uint32_t freed_at_squeeze; /* receive chunks ever freed, when pages last went back */
+	struct account *account;   /* its user's */
+	struct list account_link;
 };
 
 /* An outgoing connection whose local port is ours to choose. */
@@ -79,6 +83,8 @@ struct stack_io {
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
 	void (*program_idle)(struct program *program);
+	/* The bytes of its arena that are in use, by the kernel's count. */
+	uint64_t (*memory_of)(struct program *program);
 	/* Returns a kernel socket that keeps a new *@port taken on every address, or -1. */
 	int (*reserve_port)(struct stack *stack, uint16_t *port);
 	/* Binds a program's stand-in to the port that it has been sharing. */
@@ -131,6 +137,7 @@ struct stack {
 	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
 	struct list spares;
 	struct shared_ports ports;
+	struct accounts accounts;
 	struct timer patrol_timer;
 	struct bitset patrolled; /* flows, some of which may have ended */
 };
@@ -151,6 +158,8 @@ bool stack_has_work(struct stack *stack);
 void stack_serve_program(struct stack *stack, struct program *program);
 /* Gives back the memory that a burst has left. Call it once in each TRIM_INTERVAL. */
 void stack_trim(struct stack *stack, struct program *program);
+/* Gives back the pages of all free receive chunks. Returns false if there were no new ones. */
+bool stack_free_spare_pages(struct program *program);
 /* Lets go of what a dead process held. Its token has been cleared. */
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
 /* Lets go of everything, once the program's last process is gone. */

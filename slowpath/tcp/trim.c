@@ -1,4 +1,4 @@
-/* Trims a program's pool of small receive chunks (common/trim.h). */
+/* Trims a program's pool of receive chunks (common/trim.h). */
 #include "slowpath/tcp/conn.h"
 
 /* The ledger is not locked, so @id is only a hint until the flow confirms it. */
@@ -22,50 +22,70 @@ static void take_back_if_idle(struct stack *stack, struct program *program, uint
 }
 
 /* The list is out of the pool meanwhile, so that the fast path need not wait for the kernel. */
-static void free_pages(struct program *program)
+static void free_pages(struct program *program, bool large)
 {
 	struct ledger *ledger = program->ledger;
-	struct chunk_class *small = &ledger->classes[false];
+	struct chunk_class *class = &ledger->classes[large];
 	uint64_t unused[SMALL_CHUNKS / 64] = { 0 };
 	uint32_t first, last = 0;
 
 	spin_lock(&ledger->lock, LOCK_SLOW);
-	first = small->free;
-	small->free = 0;
+	first = class->free;
+	class->free = 0;
 	spin_unlock(&ledger->lock);
-	for (uint32_t id = first; id && id < SMALL_CHUNKS && !(unused[id / 64] & bit_of(id));
-	     id = ledger->chunks[id].next) {
-		unused[id / 64] |= bit_of(id);
+	for (uint32_t id = first; id; id = ledger->chunks[id].next) {
+		uint32_t index = id - first_of_class(large);
+
+		if (index >= size_of_class(large) || unused[index / 64] & bit_of(index))
+			break;
+		unused[index / 64] |= bit_of(index);
 		last = id;
 	}
 	if (!last)
 		return;
-	trim_pages(&program->arena->store, RX_POOL, unused);
+	trim_pages(&program->arena->store, RX_POOL, large, unused);
 	spin_lock(&ledger->lock, LOCK_SLOW);
-	ledger->chunks[last].next = small->free;
-	small->free = first;
+	ledger->chunks[last].next = class->free;
+	class->free = first;
 	spin_unlock(&ledger->lock);
 }
 
-static struct chunk_class small_class(struct ledger *ledger)
+static struct chunk_class class_of(struct ledger *ledger, bool large)
 {
-	struct chunk_class small;
+	struct chunk_class class;
 
 	spin_lock(&ledger->lock, LOCK_SLOW);
-	small = ledger->classes[false];
+	class = ledger->classes[large];
 	spin_unlock(&ledger->lock);
-	return small;
+	return class;
+}
+
+bool stack_free_spare_pages(struct program *program)
+{
+	struct chunk_class small, large;
+	uint32_t freed;
+
+	ledger_recall(program->ledger, program->arena, LOCK_SLOW);
+	small = class_of(program->ledger, false);
+	large = class_of(program->ledger, true);
+	freed = small.taken - small.used + large.taken - large.used;
+	if (freed == program->freed_at_squeeze)
+		return false;
+	program->freed_at_squeeze = freed;
+	free_pages(program, false);
+	free_pages(program, true);
+	return true;
 }
 
 void stack_trim(struct stack *stack, struct program *program)
 {
-	struct chunk_class small = small_class(program->ledger);
+	struct chunk_class small = class_of(program->ledger, false);
 
 	if (!trim_is_quiet(&program->trim, small.taken) || small.touched <= 2 * TRIM_CHUNKS)
 		return;
 	for (uint32_t id = 1; small.used > TRIM_CHUNKS && id <= small.touched; id++)
 		take_back_if_idle(stack, program, id);
-	small = small_class(program->ledger);
+	small = class_of(program->ledger, false);
 	if (trim_pages_are_due(&program->trim, small.taken, small.used))
-		free_pages(program);
+		free_pages(program, false);
 }

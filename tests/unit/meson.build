@@ -8,6 +8,8 @@ rig = static_library('rig',
 test_deps = [cmocka_dep, dependency('threads')]
 more_sources = {
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
+  'parts/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
+    '../../slowpath/units.c'),
   'parts/symbols': files('../../shim/runtime/symbols.c'),
   'parts/tune': tune_sources,
   'parts/rush': files('../../slowpath/rush.c'),
@@ -24,6 +26,7 @@ foreach path : [
   'parts/placement',
   'parts/queues',
   'parts/rush',
+  'parts/settings',
   'parts/stamina',
   'parts/symbols',
   'parts/trim',
@@ -33,6 +36,7 @@ foreach path : [
   'parts/wire',
   'parts/wire_run',
   'sim/bottleneck',
+  'sim/limits',
   'sim/streams',
   'tcp/active_open',
   'tcp/batching',
@@ -42,6 +46,7 @@ foreach path : [
   'tcp/defence',
   'tcp/hand_back',
   'tcp/isolation',
+  'tcp/limits',
   'tcp/local',
   'tcp/passive_open',
   'tcp/path',
@@ -56,7 +61,7 @@ foreach path : [
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),
     include_directories: root,
     link_with: [rig, path == 'parts/symbols' ? old_library : []],
-    dependencies: test_deps)
+    dependencies: [test_deps, path == 'parts/settings' ? dependency('inih') : []])
   test(path, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
     timeout: 120)
   unit_tests += program

@@ -49,7 +49,7 @@ TEST(only_pages_with_no_chunk_in_use_are_freed)
 	for (page_bytes = getpagesize(); page_bytes <= (int)(64 * KIB); page_bytes *= 4) {
 		struct chunk_store *store = filled_store();
 
-		trim_pages(store, RX_POOL, unused);
+		trim_pages(store, RX_POOL, false, unused);
 		for (uint32_t id = 0; id < CHUNKS; id++)
 			assert_int_equal(store->bytes[chunk_offset(id)],
 					 page_is_unused(store, unused, id) ? 0 : FILLING);

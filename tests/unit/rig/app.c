@@ -1,5 +1,6 @@
 #include "tests/unit/rig/app.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 struct app *app_create(struct host *host)
@@ -92,6 +93,8 @@ int app_try_connect(struct app *app, uint16_t from, const struct address *addres
 	struct route route;
 	int result = stack_plan_connect(stack, &tuple, &route);
 
+	if (!result && !account_admits_connect(stack, &app->program, &tuple, &route))
+		result = CONTROL_USE_KERNEL;
 	if (!result)
 		result = stack_connect(stack, &app->program, &tuple, &route, &app->settings, from);
 	app->host->reserved_ports += result > 0;

@@ -189,6 +189,12 @@ static void touch_socket(int socket)
 	assert_true(socket >= 0);
 }
 
+/* Nothing, so only the number of connections sizes their buffers. */
+static uint64_t memory_of(struct program *program UNUSED)
+{
+	return 0;
+}
+
 const struct stack_io host_stack_io = {
 	.route = find_route,
 	.neighbour = find_neighbour,
@@ -198,6 +204,7 @@ const struct stack_io host_stack_io = {
 	.to_kernel = to_kernel,
 	.wake_program = wake_from_slow_path,
 	.program_idle = program_idle,
+	.memory_of = memory_of,
 	.release_port = release_port,
 	.rebuild = rebuild,
 	.clear_error = touch_socket,

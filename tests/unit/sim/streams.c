@@ -28,6 +28,7 @@ struct plan {
 	bool narrow; /* the lines are slow, and their queues short */
 	bool local;
 	bool restarts; /* of the fast paths */
+	bool limited;  /* in bandwidth, memory or both */
 	bool abrupt;   /* ends close at any time, with or without a reset */
 };
 
@@ -37,6 +38,7 @@ struct conversation {
 	enum congestion congestion;
 	struct link link;
 	struct app *apps[2];
+	struct limits limits;
 	struct sock *listener;
 	uint32_t count;
 	struct talker talkers[MOST_CONNECTIONS][2]; /* by the client's port - 1: client, server */
@@ -45,7 +47,7 @@ struct conversation {
 /* Shows that the runs have met what they are meant to. */
 static struct outcome {
 	uint64_t lost, overflowed, marked, wraps, streams[CONGESTION_END];
-	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports;
+	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports, waits;
 } total;
 
 static void write_some(struct conversation *run, struct talker *talker)
@@ -118,6 +120,34 @@ static void choose_settings(struct conversation *run, struct app *app)
 	};
 }
 
+static void set_limits(struct conversation *run)
+{
+	uint64_t *seed = &run->seed;
+
+	for (uid_t user = 0; user < 2; user++) {
+		struct app *app = run->apps[user];
+
+		if (random_chance(seed, 70))
+			limits_set(&run->limits, &user, LIMIT_BANDWIDTH,
+				   8000 + random_size(seed, 24));
+		if (random_chance(seed, 50))
+			limits_set(&run->limits, &user, LIMIT_MEMORY, 1 + random_size(seed, 21));
+		app->program.user = user;
+		require(account_join(&app->host->stack, &app->program));
+		accounts_set_limits(&app->host->stack, &run->limits);
+	}
+}
+
+static bool all_have_closed(const struct conversation *run)
+{
+	for (uint32_t i = 0; i < run->count; i++) {
+		if (!run->talkers[i][0].closed ||
+		    (run->talkers[i][1].sock && !run->talkers[i][1].closed))
+			return false;
+	}
+	return true;
+}
+
 static void start(struct conversation *run, struct host *client, struct host *server)
 {
 	const struct tuple first = { client->address, server->address, htons(1), htons(PORT) };
@@ -129,6 +159,8 @@ static void start(struct conversation *run, struct host *client, struct host *se
 	host_aim_isn(server, &reversed, -random_below(seed, 20000) - 16 * run->link.faults.delay);
 	run->apps[0] = app_create(client);
 	run->apps[1] = app_create(server);
+	if (run->plan.limited)
+		set_limits(run);
 	run->congestion = random_below(seed, CONGESTION_END);
 	choose_settings(run, run->apps[1]);
 	run->listener = app_listen(run->apps[1], PORT, MOST_CONNECTIONS);
@@ -216,12 +248,13 @@ static void converse(uint64_t seed, struct plan plan)
 	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);
+		/* Memory would be measured for ever. */
+		for (int side = 0; plan.limited && side < 2 && all_have_closed(&run); side++)
+			accounts_set_limits(&hosts[side]->stack, NULL);
 		if (plan.restarts && steps < 2000 && random_chance(&run.seed, 1))
 			host_restart_fast_path(hosts[steps % 2]);
 	}
-	for (uint32_t i = 0; i < run.count; i++)
-		require(run.talkers[i][0].closed &&
-			(run.talkers[i][1].closed || !run.talkers[i][1].sock));
+	require(all_have_closed(&run));
 
 	total.lost += run.link.lost;
 	total.overflowed += run.link.overflowed;
@@ -232,6 +265,7 @@ static void converse(uint64_t seed, struct plan plan)
 		total.probes += host_stat(hosts[side], zero_window_probes);
 		total.out_of_order += host_stat(hosts[side], rx_out_of_order);
 		total.reports += host_stat(hosts[side], congestion_reports);
+		total.waits += host_stat(hosts[side], bandwidth_waits);
 		host_assert_empty(hosts[side]);
 		host_destroy(hosts[side]);
 	}
@@ -292,6 +326,21 @@ static void run_local(uint64_t seed)
 TEST(streams_are_exact_inside_one_host)
 {
 	for_each_seed(60, run_local);
+}
+
+static void run_limited(uint64_t seed)
+{
+	converse(seed, (struct plan){ { .loss = seed % 7, .reordering = seed % 2 * 10 },
+				      .local = seed % 3 == 0,
+				      .restarts = seed % 5 == 0,
+				      .limited = true });
+}
+
+TEST(streams_are_exact_under_users_limits)
+{
+	total = (struct outcome){ 0 };
+	for_each_seed(SANITIZED ? 30 : 150, run_limited);
+	require(total.waits || getenv("SEED"));
 }
 
 static void run_abrupt(uint64_t seed)
