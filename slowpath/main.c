@@ -14,6 +14,7 @@
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/place/place.h"
+#include "slowpath/policy/admission.h"
 #include "slowpath/reload.h"
 #include "slowpath/rush.h"
 #include "slowpath/supervisor.h"
@@ -88,6 +89,9 @@ static bool start(void)
 	if (!routes_init(interface))
 		return fail("cannot follow the kernel's routes: %s; allow netlink sockets",
 			    strerror(errno));
+	if (!admission_start())
+		return fail("cannot watch the firewall: %s; allow acceld to handle signals",
+			    strerror(errno));
 	return supervisor_start();
 }
 
@@ -125,6 +129,7 @@ static void run(void)
 		deadline = min_of(deadline, rejoin_serve(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
 		deadline = min_of(deadline, registry_trim(stack->now));
+		deadline = min_of(deadline, admission_serve(stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)
 			supervisor_wake_fast_path();

@@ -15,6 +15,7 @@ stack_sources = files(
   'tcp/endpoint.c',
   'tcp/established.c',
   'tcp/flow.c',
+  'tcp/gate.c',
   'tcp/handback.c',
   'tcp/handshake.c',
   'tcp/info.c',
@@ -33,7 +34,21 @@ stack_sources = files(
 )
 stack_deps = [dependency('libsodium'), cc.find_library('m')]
 
-acceld_sources = files(
+# What decides between accel and the kernel's filters, and tells those of connections handed back.
+admission_sources = files(
+  'net/conntrack.c',
+  'net/nfnetlink.c',
+  'policy/admission.c',
+  'policy/allow.c',
+  'policy/cgroup.c',
+  'policy/cgroup_paths.c',
+  'policy/firewall.c',
+  'policy/firewall_iptables.c',
+  'policy/firewall_module.c',
+  'policy/firewall_nftables.c',
+)
+
+acceld_sources = admission_sources + files(
   'config.c',
   'control/departure.c',
   'control/registry.c',

@@ -260,6 +260,26 @@ static const char *set_user_bandwidth(struct options *options, const char *value
 	return set_limit(options, value, LIMIT_BANDWIDTH);
 }
 
+static const char *add_allow_in(struct options *options, const char *value)
+{
+	return allow_add(&options->policy.allow_in, "from", value);
+}
+
+static const char *add_allow_out(struct options *options, const char *value)
+{
+	return allow_add(&options->policy.allow_out, "to", value);
+}
+
+static void clear_allow_in(struct options *options)
+{
+	options->policy.allow_in.count = 0;
+}
+
+static void clear_allow_out(struct options *options)
+{
+	options->policy.allow_out.count = 0;
+}
+
 #define FIXED(first, last)                             \
 	.fixed_from = offsetof(struct options, first), \
 	.fixed_to = offsetof(struct options, last) + sizeof(((struct options *)0)->last)
@@ -302,6 +322,10 @@ static const struct setting {
 	  .per_user = true },
 	{ "user-bandwidth", "[USER:]RATE", set_user_bandwidth,
 	  "likewise, bandwidth, such as 100Mbit/s (none)", .per_user = true },
+	{ "allow-in", "LIST", add_allow_in,
+	  "PORTS from NETWORKS that may bypass the firewall (none)", .clear = clear_allow_in },
+	{ "allow-out", "LIST", add_allow_out, "likewise, PORTS to NETWORKS (none)",
+	  .clear = clear_allow_out },
 	{ "config", "FILE", NULL, "the settings above as name = value (" DEFAULT_CONFIG ")" },
 };
 

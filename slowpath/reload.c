@@ -11,6 +11,7 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/loop.h"
+#include "slowpath/policy/admission.h"
 #include "slowpath/supervisor.h"
 
 static sigset_t hang_up;
@@ -37,6 +38,7 @@ static void apply(void)
 	acceld.stack.time_wait = options->time_wait;
 	supervisor_rescale();
 	accounts_set_limits(&acceld.stack, &options->policy.limits);
+	admission_review();
 }
 
 static bool reload(void)

@@ -86,6 +86,7 @@ static void free_registration(struct registration *registration)
 	for (uint32_t channel = 0; channel < registration->channels.count; channel++)
 		doorbell_count -= doorbells_get(&registration->channels, channel) >= 0;
 	doorbells_free(&registration->channels);
+	cgroups_free(&registration->cgroups);
 	id_pool_free(&registration->processes);
 	program_free(program);
 	free(registration);

@@ -6,6 +6,7 @@
 #include "common/system.h"
 #include "slowpath/loop.h"
 #include "slowpath/place/pins.h"
+#include "slowpath/policy/cgroup.h"
 #include "slowpath/tcp/stack.h"
 
 /* A program outlives its processes for as long as its connections have something to send. */
@@ -13,6 +14,7 @@ struct registration {
 	struct program program;
 	int arena_fd, fast_doorbell;
 	struct doorbells channels;
+	struct cgroups cgroups;
 	struct id_pool processes;
 	uint32_t attached; /* of those. The others are absent (rejoin.h). */
 	uint64_t absent[MAX_PROCESSES / 64];
@@ -33,6 +35,7 @@ struct client {
 	pid_t pid;
 	uid_t user;
 	struct pins pins;
+	uint64_t followed_at; /* when its cgroup was last looked up */
 	bool awaits_pid;
 	bool may_only_rejoin; /* it has come by the socket that is open to all */
 	bool was_waited_for;  /* in vain, by a departure */

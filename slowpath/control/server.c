@@ -13,6 +13,8 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/place/place.h"
+#include "slowpath/policy/admission.h"
+#include "slowpath/policy/firewall.h"
 #include "slowpath/supervisor.h"
 
 /* One request and its reply. */
@@ -187,12 +189,14 @@ static int do_fork(struct exchange *exchange)
 
 static int do_listen(struct exchange *exchange)
 {
+	admission_follow(exchange->client, true);
 	return give_endpoint(exchange, sockets_listen(exchange->program, &exchange->message,
 						      exchange->received.fds[0]));
 }
 
 static int do_connect(struct exchange *exchange)
 {
+	admission_follow(exchange->client, false);
 	return give_endpoint(exchange, sockets_connect(exchange->client, &exchange->message,
 						       &exchange->received.fds[0]));
 }
@@ -253,6 +257,7 @@ static int do_info(struct exchange *exchange)
 
 static int do_stats(struct exchange *exchange)
 {
+	firewall_now(); /* for its gauges */
 	for (int i = 0; i < STAT_COUNT; i++)
 		exchange->message.stats[i] = core_stat(acceld.core, i);
 	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;

@@ -220,6 +220,7 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	routes_catch_up();
 	if (stack_plan_connect(stack, &opening.tuple, &opening.route) ||
 	    (shown.device && opening.route.kind != ROUTE_PORT) ||
+	    !stack_may_connect(stack, program, &opening.tuple, &opening.route) ||
 	    !account_admits_connect(stack, program, &opening.tuple, &opening.route))
 		return CONTROL_USE_KERNEL;
 	if (opening.route.kind != ROUTE_PORT)

@@ -6,6 +6,7 @@
 
 #include "slowpath/host.h"
 #include "slowpath/log.h"
+#include "slowpath/net/conntrack.h"
 
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)
@@ -222,7 +223,7 @@ static void explain_failure(void)
 	last = errno;
 }
 
-bool repair_rebuild(struct stack *stack UNUSED, struct snapshot *ends, size_t count)
+bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 {
 	bool made[2] = { false, false };
 
@@ -238,6 +239,9 @@ bool repair_rebuild(struct stack *stack UNUSED, struct snapshot *ends, size_t co
 			abandon(&ends[undo], made[undo]);
 		return false;
 	}
+	/* The entry needs a packet. Inside this host that is the probe of the last end to leave. */
+	if (conntrack_introduce(stack, &ends[0]) && ends[0].local)
+		ends[count - 1].quiet = false;
 	for (size_t i = 0; i < count; i++)
 		leave_repair(&ends[i], made[i]);
 	for (size_t i = 0; i < count; i++)

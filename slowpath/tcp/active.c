@@ -57,6 +57,9 @@ bool active_input(struct stack *stack, struct conn *conn, const struct segment *
 
 void active_try(struct stack *stack, struct conn *conn)
 {
+	/* A spare, or a repeated SYN, was admitted a while ago. */
+	if (!gate_lets_try(stack, conn))
+		return;
 	if (conn->local) {
 		if (local_connect(stack, conn))
 			return;
@@ -121,6 +124,7 @@ static struct conn *open_active(struct stack *stack, struct program *program,
 	conn = conn_create(stack, tuple, route, &checked, CONN_SYN_SENT);
 	if (conn && owner_attach(&conn->owner, program, tuple)) {
 		account_add_conn(conn, program);
+		conn->origin.outgoing = true;
 		return conn;
 	}
 	if (conn)

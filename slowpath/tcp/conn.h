@@ -189,6 +189,12 @@ void listener_forget(struct stack *stack, struct conn *conn);
 /* adoption.c: whether a process that is attached holds it. */
 bool listener_is_attended(const struct listener *listener);
 
+/* gate.c. Each returns false for a connection that is the kernel's. */
+bool gate_admits(struct stack *stack, struct listener *listener, const struct tuple *tuple);
+/* These hand it back then. The first is for SYN_SENT, and the second may free @conn. */
+bool gate_lets_try(struct stack *stack, struct conn *conn);
+bool gate_keeps(struct stack *stack, struct conn *conn);
+
 /* handshake.c */
 void handshake_arm_timer(struct stack *stack, struct conn *conn);
 void handshake_learn(struct conn *conn, const struct segment *syn);

@@ -65,6 +65,8 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 
 	if (!listener || !find_way_back(stack, &segment->tuple, &route))
 		return false;
+	if (!gate_admits(stack, listener, &segment->tuple))
+		return false;
 	if (listener_is_full(stack, listener)) {
 		stat_add(stack->stats, dropped_backlog, 1);
 		return true;
@@ -93,6 +95,9 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 	if (!listener || !listener->cookie_sent_at ||
 	    stack->now - listener->cookie_sent_at > 2 * COOKIE_PERIOD ||
 	    !cookie_open(stack, segment, &syn) || !find_way_back(stack, &segment->tuple, &route))
+		return NULL;
+	/* A cookie is good for minutes, and the rules may have changed since. */
+	if (!gate_admits(stack, listener, &segment->tuple))
 		return NULL;
 	conn = open_passive(stack, listener, &route, &syn);
 	if (conn) {
@@ -154,7 +159,8 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	flow_activate(stack, conn);
 	if (!conn->listener)
 		listener_enqueue(stack, listener, conn);
-	return has_more;
+	/* If rules have come since the SYN, the peer repeats its bytes to the kernel. */
+	return gate_keeps(stack, conn) && has_more;
 }
 
 bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment)

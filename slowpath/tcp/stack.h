@@ -65,6 +65,19 @@ struct opening {
 	struct socket_origin origin;
 };
 
+/* One end of a connection, by how it was opened. */
+enum approach {
+	APPROACH_IN,
+	APPROACH_OUT,
+	APPROACH_LOCAL_OUT, /* to a listener on this host, whose end is judged too */
+};
+
+#define NO_OBJECTION REASON_COUNT
+
+/* Says why a connection must be the kernel's. @program is NULL for one that is open already. */
+typedef enum reason gate_fn(struct program *program, const struct tuple *tuple,
+			    enum approach approach);
+
 struct stack;
 
 struct stack_io {
@@ -126,6 +139,9 @@ struct stack {
 	uint32_t default_ttl;
 	uint8_t secret[16];
 
+	gate_fn *gate; /* NULL admits all */
+	uint32_t buckets_to_review;
+
 	uint64_t resets_allowed_at; /* limits those that answer stray segments */
 
 	struct conn **conns;	     /* by tuple */
@@ -178,6 +194,9 @@ int stack_listen_again(struct stack *stack, struct program *program, uint32_t en
 		       const struct listen_key *key, uint32_t backlog);
 /* Returns 0, or CONTROL_USE_KERNEL. Fills in the local address if that is a wildcard. */
 int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route);
+/* Asks the gate about one that has been planned, and counts a refusal. */
+bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+		       const struct route *route);
 /* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
@@ -197,6 +216,9 @@ int stack_collect(struct program *program, uint32_t endpoint);
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);
 void stack_routes_changed(struct stack *stack);
+/* Hand back, one in each call of the second, all that the gate now refuses. True means more. */
+bool stack_begin_review(struct stack *stack);
+bool stack_review(struct stack *stack);
 /* Frees the port that has been in TIME_WAIT longest. Returns false if there is none. */
 bool stack_shed_port(struct stack *stack);
 void stack_fast_path_died(struct stack *stack);

@@ -71,3 +71,5 @@ def test_syn_that_is_not_ours_reaches_the_kernel_as_from_the_interface(lab):
     syns = listing["nftables"][-1]["counter"]["packets"]
     assert syns >= 4
     daemon.wait_for_stats(frames_to_kernel=syns, dropped_queue_full=0, connections_opened=0)
+    # The rule that counts them would also keep accel from answering, but the route comes first.
+    daemon.wait_for_stats(kernel_no_route=syns, kernel_firewall=0)

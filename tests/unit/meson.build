@@ -7,6 +7,8 @@ rig = static_library('rig',
 
 test_deps = [cmocka_dep, dependency('threads')]
 more_sources = {
+  'parts/allow': files('../../slowpath/policy/allow.c'),
+  'parts/firewall_module': files('../../slowpath/policy/firewall_module.c'),
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
   'parts/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
     '../../slowpath/units.c'),
@@ -20,9 +22,11 @@ unit_tests = []
 foreach path : [
   'cores/hand_over',
   'cores/scaling',
+  'parts/allow',
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',
+  'parts/firewall_module',
   'parts/placement',
   'parts/queues',
   'parts/rush',
@@ -44,6 +48,7 @@ foreach path : [
   'tcp/congestion',
   'tcp/crashes',
   'tcp/defence',
+  'tcp/gate',
   'tcp/hand_back',
   'tcp/isolation',
   'tcp/limits',

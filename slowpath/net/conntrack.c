@@ -1,0 +1,128 @@
+#include "slowpath/net/conntrack.h"
+
+#include <errno.h>
+#include <linux/netfilter/nf_conntrack_common.h>
+#include <linux/netfilter/nf_conntrack_tcp.h>
+#include <linux/netfilter/nfnetlink_conntrack.h>
+#include <unistd.h>
+
+#include "slowpath/log.h"
+#include "slowpath/net/nfnetlink.h"
+#include "slowpath/policy/firewall.h"
+
+/*
+ * Nothing says whether the rules track this connection. If they do, its first packet gives the
+ * entry the usual life of days. If not, no packet would ever end it, and the table would fill.
+ */
+#define UNCONFIRMED_SECONDS 10
+
+static struct nlmsghdr *begin(uint8_t type, uint16_t flags, const struct tuple *tuple)
+{
+	return nfnetlink_begin(NFNL_SUBSYS_CTNETLINK, type, NLM_F_ACK | flags,
+			       address_is_v4(&tuple->local) ? AF_INET : AF_INET6);
+}
+
+/* For packets from the local end of @tuple to its remote end. */
+static void put_tuple(struct nlmsghdr *request, uint16_t type, const struct tuple *tuple)
+{
+	struct nlattr *whole = mnl_attr_nest_start(request, type);
+	struct nlattr *part = mnl_attr_nest_start(request, CTA_TUPLE_IP);
+
+	if (address_is_v4(&tuple->local)) {
+		mnl_attr_put_u32(request, CTA_IP_V4_SRC, tuple->local.words[3]);
+		mnl_attr_put_u32(request, CTA_IP_V4_DST, tuple->remote.words[3]);
+	} else {
+		mnl_attr_put(request, CTA_IP_V6_SRC, sizeof(tuple->local), &tuple->local);
+		mnl_attr_put(request, CTA_IP_V6_DST, sizeof(tuple->remote), &tuple->remote);
+	}
+	mnl_attr_nest_end(request, part);
+	part = mnl_attr_nest_start(request, CTA_TUPLE_PROTO);
+	mnl_attr_put_u8(request, CTA_PROTO_NUM, IPPROTO_TCP);
+	mnl_attr_put_u16(request, CTA_PROTO_SRC_PORT, tuple->local_port);
+	mnl_attr_put_u16(request, CTA_PROTO_DST_PORT, tuple->remote_port);
+	mnl_attr_nest_end(request, part);
+	mnl_attr_nest_end(request, whole);
+}
+
+/* It cannot be told the windows, so it must not judge by them: as when it picks up a flow. */
+static void put_tcp_state(struct nlmsghdr *request)
+{
+	const uint8_t lenient = IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_SACK_PERM;
+	const struct nf_ct_tcp_flags flags = { .flags = lenient, .mask = lenient };
+	struct nlattr *protocol = mnl_attr_nest_start(request, CTA_PROTOINFO);
+	struct nlattr *tcp = mnl_attr_nest_start(request, CTA_PROTOINFO_TCP);
+
+	mnl_attr_put_u8(request, CTA_PROTOINFO_TCP_STATE, TCP_CONNTRACK_ESTABLISHED);
+	mnl_attr_put(request, CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, sizeof(flags), &flags);
+	mnl_attr_put(request, CTA_PROTOINFO_TCP_FLAGS_REPLY, sizeof(flags), &flags);
+	mnl_attr_nest_end(request, tcp);
+	mnl_attr_nest_end(request, protocol);
+}
+
+static int create_with(const struct tuple *original, uint32_t status)
+{
+	const struct tuple reply = tuple_reversed(original);
+	struct nlmsghdr *request = begin(IPCTNL_MSG_CT_NEW, NLM_F_CREATE | NLM_F_EXCL, original);
+
+	put_tuple(request, CTA_TUPLE_ORIG, original);
+	put_tuple(request, CTA_TUPLE_REPLY, &reply);
+	mnl_attr_put_u32(request, CTA_STATUS, htonl(status | IPS_SEEN_REPLY | IPS_ASSURED));
+	mnl_attr_put_u32(request, CTA_TIMEOUT, htonl(UNCONFIRMED_SECONDS));
+	put_tcp_state(request);
+	return nfnetlink_ask(request, NULL, NULL);
+}
+
+/* A request may not change IPS_CONFIRMED, and kernels differ in whether a new entry has it. */
+static int create(const struct tuple *original)
+{
+	int result = create_with(original, IPS_CONFIRMED);
+
+	return result == -EBUSY ? create_with(original, 0) : result;
+}
+
+static void remove_entry(const struct tuple *tuple)
+{
+	struct nlmsghdr *request = begin(IPCTNL_MSG_CT_DELETE, 0, tuple);
+
+	put_tuple(request, CTA_TUPLE_ORIG, tuple);
+	nfnetlink_ask(request, NULL, NULL);
+}
+
+static void explain_failure(int error)
+{
+	static int last;
+
+	if (error != last)
+		log_line("cannot tell connection tracking of a connection that is handed back: %s; "
+			 "%s, or a stateful firewall may stall it",
+			 strerror(error),
+			 error == ENOMEM  ? "raise net.netfilter.nf_conntrack_max"
+			 : error == EPERM ? "give acceld CAP_NET_ADMIN"
+					  : "load the module nf_conntrack_netlink");
+	last = error;
+}
+
+bool conntrack_introduce(struct stack *stack, const struct snapshot *end)
+{
+	const struct tuple reverse = tuple_reversed(&end->tuple);
+	const struct tuple *original = end->origin.outgoing ? &end->tuple : &reverse;
+	int result;
+
+	/* Only rules turn tracking on. An entry does not, but asking would load the module. */
+	if (firewall_now() == FILTERS_NONE ||
+	    access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
+		return false;
+	result = create(original);
+	/* An earlier connection of the kernel's had these ports. Its state does not fit this one.
+	 */
+	if (result == -EEXIST) {
+		remove_entry(&end->tuple);
+		remove_entry(&reverse);
+		result = create(original);
+	}
+	stat_add(stack->stats, tracking_entries, !result);
+	stat_add(stack->stats, tracking_failures, result != 0);
+	if (result)
+		explain_failure(-result);
+	return !result;
+}

@@ -1,0 +1,216 @@
+#include "slowpath/policy/cgroup.h"
+
+#include <errno.h>
+#include <linux/bpf.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "slowpath/log.h"
+#include "slowpath/policy/cgroup_paths.h"
+
+#define RECENT_COMPLAINTS 64
+
+struct cgroup {
+	int fd;
+	ino_t id;
+	bool ours; /* acceld is in it too */
+	enum filters found;
+	char name[128]; /* for the log */
+};
+
+/* The hooks that accel would bypass. Those for socket() and bind() run on the real socket. */
+static const enum bpf_attach_type hooks[] = {
+	BPF_CGROUP_INET_INGRESS,  BPF_CGROUP_INET_EGRESS, BPF_CGROUP_INET4_CONNECT,
+	BPF_CGROUP_INET6_CONNECT, BPF_CGROUP_SOCK_OPS,
+};
+
+/* Short-lived programs would repeat a line without end. */
+static bool is_news(const char *name, int error)
+{
+	static uint64_t recent[RECENT_COMPLAINTS], count;
+	uint64_t hash = (uint64_t)error + 1;
+
+	while (*name)
+		hash = hash * 1099511628211u + (uint8_t)*name++;
+	for (size_t i = 0; i < ARRAY_SIZE(recent); i++) {
+		if (recent[i] == hash)
+			return false;
+	}
+	recent[count++ % ARRAY_SIZE(recent)] = hash;
+	return true;
+}
+
+static const char *remedy_for(int error)
+{
+	switch (error) {
+	case EPERM:
+	case ENOSYS:
+		return "give acceld the bpf system call, and CAP_NET_ADMIN outside any user "
+		       "namespace";
+	case ENODEV:
+		return "mount the host's cgroup2 hierarchy where acceld runs";
+	case ESRCH:
+	case ENOENT:
+	case EACCES:
+		return "let acceld see the program in /proc, and its cgroup";
+	default:
+		return "acceld will try again";
+	}
+}
+
+/*
+ * Inside a container the filters are out of sight for good. But a cgroup that holds acceld has been
+ * given the raw network, which they do not confine, so accel opens nothing there.
+ */
+static enum filters unreadable(const char *name, bool ours, int error)
+{
+	if (ours && (error == EPERM || error == ENOSYS || error == ENODEV))
+		return FILTERS_NONE;
+	if (is_news(name, error))
+		log_line(
+			"cannot read the network filters of cgroup %s: %s, so its connections stay "
+			"with the kernel unless allow-in or allow-out lists them; %s",
+			name, error == ENODEV ? "it is not mounted here" : strerror(error),
+			remedy_for(error));
+	return FILTERS_UNKNOWN;
+}
+
+/* Returns how many programs there are, its ancestors' included, or -errno. */
+static int count_programs(int fd, enum bpf_attach_type hook)
+{
+	union bpf_attr request;
+
+	memset(&request, 0, sizeof(request));
+	request.query.target_fd = (uint32_t)fd;
+	request.query.attach_type = hook;
+	request.query.query_flags = BPF_F_QUERY_EFFECTIVE;
+	if (!syscall(SYS_bpf, BPF_PROG_QUERY, &request, sizeof(request)))
+		return (int)request.query.prog_cnt;
+	/* This kernel has no such hook. */
+	return errno == EINVAL ? 0 : -errno;
+}
+
+/* Returns false when the cgroup is of no more interest. */
+static bool look_at(struct cgroup *cgroup)
+{
+	int result = 0;
+
+	for (size_t i = 0; !result && i < ARRAY_SIZE(hooks); i++)
+		result = count_programs(cgroup->fd, hooks[i]);
+	/* It has been removed. Its sockets keep the filters that they had. */
+	if (result == -ENOENT)
+		return cgroup->found != FILTERS_NONE;
+	if (result > 0 && cgroup->found != FILTERS_PRESENT && is_news(cgroup->name, 0))
+		log_line("cgroup %s has network filters, so its connections stay with the kernel "
+			 "unless they are listed; list them with allow-in and allow-out",
+			 cgroup->name);
+	cgroup->found = result < 0 ? unreadable(cgroup->name, cgroup->ours, -result)
+			: result   ? FILTERS_PRESENT
+				   : FILTERS_NONE;
+	return true;
+}
+
+static bool is_ours(const struct path *path)
+{
+	struct path own;
+
+	return !cgroup_path_of(getpid(), &own) && !strcmp(own.text, path->text);
+}
+
+/* Takes over @fd. Returns 0 or -errno. */
+static int add(struct cgroups *cgroups, int fd, const struct path *path)
+{
+	struct cgroup *list;
+	struct stat status;
+	int result = fstat(fd, &status) ? -errno : 0;
+	bool known = false;
+
+	for (uint32_t i = 0; !result && i < cgroups->count; i++)
+		known |= cgroups->list[i].id == status.st_ino;
+	if (result || known) {
+		close(fd);
+		return result;
+	}
+	list = reallocarray(cgroups->list, cgroups->count + 1, sizeof(*list));
+	if (!list) {
+		close(fd);
+		return -ENOMEM;
+	}
+	cgroups->list = list;
+	list += cgroups->count++;
+	*list = (struct cgroup){ .fd = fd, .id = status.st_ino, .ours = is_ours(path) };
+	snprintf(list->name, sizeof(list->name), "%.127s", path->text);
+	cgroups->looked_at = 0;
+	return 0;
+}
+
+static bool place(struct cgroups *cgroups, pid_t pid)
+{
+	struct path path;
+	int result = cgroup_path_of(pid, &path), fd;
+
+	if (result) {
+		/* It was killed while it asked, which says nothing about the rest of the program.
+		 */
+		if (cgroups->any_placed && pid > 0 && kill(pid, 0) && errno == ESRCH)
+			return true;
+		return unreadable("(unknown)", false, -result) == FILTERS_NONE;
+	}
+	if (!path.text[0])
+		return true;
+	fd = cgroup_open(&path);
+	result = fd < 0 ? fd : add(cgroups, fd, &path);
+	return !result || unreadable(path.text, is_ours(&path), -result) == FILTERS_NONE;
+}
+
+void cgroups_follow(struct cgroups *cgroups, pid_t pid)
+{
+	cgroups->has_stray = !place(cgroups, pid);
+	cgroups->any_placed |= !cgroups->has_stray;
+	cgroups->stray = pid;
+}
+
+static void look(struct cgroups *cgroups)
+{
+	uint32_t kept = 0;
+
+	if (cgroups->has_stray)
+		cgroups_follow(cgroups, cgroups->stray);
+	cgroups->found = FILTERS_NONE;
+	for (uint32_t i = 0; i < cgroups->count; i++) {
+		struct cgroup *cgroup = &cgroups->list[i];
+
+		if (look_at(cgroup)) {
+			cgroups->found = max_of(cgroups->found, cgroup->found);
+			cgroups->list[kept++] = *cgroup;
+		} else {
+			close(cgroup->fd);
+		}
+	}
+	cgroups->count = kept;
+}
+
+enum filters cgroups_now(struct cgroups *cgroups)
+{
+	uint64_t now = clock_now();
+
+	if (now - cgroups->looked_at >= FILTERS_LAG) {
+		look(cgroups);
+		cgroups->looked_at = now;
+	}
+	return cgroups->has_stray && cgroups->found == FILTERS_NONE ? FILTERS_UNKNOWN
+								    : cgroups->found;
+}
+
+void cgroups_free(struct cgroups *cgroups)
+{
+	while (cgroups->count)
+		close(cgroups->list[--cgroups->count].fd);
+	free(cgroups->list);
+	*cgroups = (struct cgroups){ 0 };
+}

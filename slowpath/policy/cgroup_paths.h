@@ -1,0 +1,15 @@
+/* Finds a process's place in the unified cgroup hierarchy. */
+#ifndef ACCEL_CGROUP_PATHS_H
+#define ACCEL_CGROUP_PATHS_H
+
+#include <sys/types.h>
+
+#include "common/sysfs.h"
+
+/* Returns 0 or -errno. @path is left empty if the hierarchy has never been mounted. */
+int cgroup_path_of(pid_t pid, struct path *path);
+
+/* Returns a descriptor or -errno: -ENODEV if no mount that we can reach shows that cgroup. */
+int cgroup_open(const struct path *path);
+
+#endif

@@ -1,0 +1,23 @@
+/* The two kinds of rule set. */
+#ifndef ACCEL_FIREWALL_READERS_H
+#define ACCEL_FIREWALL_READERS_H
+
+#include "slowpath/policy/filters.h"
+
+/* For the log: where a rule was found, or what failed. */
+struct evidence {
+	char text[160];
+	int error;
+};
+
+/* firewall_module.c. If not, nftables has no rules until /sys/module has it. @root is "". */
+bool nftables_may_be_built_in(const char *root, const char *release);
+
+/* firewall_nftables.c. The first returns a socket that is readable after each change, or -errno. */
+int nftables_subscribe(void);
+enum filters nftables_read(struct evidence *evidence);
+
+/* firewall_iptables.c: the legacy tables of IPv4 and IPv6. */
+enum filters iptables_read(struct evidence *evidence);
+
+#endif

@@ -1,0 +1,117 @@
+/* Asks the stack's gate about connections, and sends those that it refuses to the kernel. */
+#include <errno.h>
+
+#include "slowpath/tcp/conn.h"
+
+static enum reason ask(struct stack *stack, struct program *program, const struct tuple *tuple,
+		       enum approach approach)
+{
+	return stack->gate ? stack->gate(program, tuple, approach) : NO_OBJECTION;
+}
+
+static bool counted(struct stack *stack, enum reason objection)
+{
+	if (objection != NO_OBJECTION)
+		stat_count_reason(stack->stats, STAT_kernel_stdio, objection);
+	return objection == NO_OBJECTION;
+}
+
+bool gate_admits(struct stack *stack, struct listener *listener, const struct tuple *tuple)
+{
+	return counted(stack, ask(stack, listener->owner.program, tuple, APPROACH_IN));
+}
+
+static enum reason objection_to_connect(struct stack *stack, struct program *program,
+					const struct tuple *tuple, bool local)
+{
+	const struct tuple far_end = tuple_reversed(tuple);
+	struct listener *listener = local ? listener_find(stack, &far_end, true) : NULL;
+	enum reason objection =
+		ask(stack, program, tuple, local ? APPROACH_LOCAL_OUT : APPROACH_OUT);
+
+	if (objection != NO_OBJECTION || !listener)
+		return objection;
+	return ask(stack, listener->owner.program, &far_end, APPROACH_IN);
+}
+
+bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+		       const struct route *route)
+{
+	return counted(stack,
+		       objection_to_connect(stack, program, tuple, route->kind == ROUTE_LOCAL));
+}
+
+bool gate_lets_try(struct stack *stack, struct conn *conn)
+{
+	enum reason objection =
+		objection_to_connect(stack, conn->owner.program, &conn->tuple, conn->local);
+
+	if (objection != NO_OBJECTION)
+		conn_hand_back(stack, conn, -1, objection);
+	return objection == NO_OBJECTION;
+}
+
+static enum reason objection_to_keep(struct stack *stack, const struct conn *conn)
+{
+	return ask(stack, NULL, &conn->tuple,
+		   !conn->origin.outgoing ? APPROACH_IN
+		   : conn->local	  ? APPROACH_LOCAL_OUT
+					  : APPROACH_OUT);
+}
+
+/* One that the kernel will not take must still not go on past the rules. */
+static void evict(struct stack *stack, struct conn *conn, enum reason objection)
+{
+	if (conn_hand_back(stack, conn, -1, objection) && conn_is_synchronized(conn))
+		conn_abort(stack, conn, ECONNRESET);
+}
+
+bool gate_keeps(struct stack *stack, struct conn *conn)
+{
+	enum reason objection = objection_to_keep(stack, conn);
+
+	if (objection != NO_OBJECTION)
+		evict(stack, conn, objection);
+	return objection == NO_OBJECTION;
+}
+
+/* Spares and incoming handshakes meet the gate at their next step. The closed take in no more. */
+static bool is_in_use(const struct conn *conn)
+{
+	return !conn->closed && !conn->spare_for &&
+	       (conn->state == CONN_SYN_SENT || conn_is_synchronized(conn));
+}
+
+static struct conn *first_refused(struct stack *stack, struct conn *conn)
+{
+	while (conn && (!is_in_use(conn) || objection_to_keep(stack, conn) == NO_OBJECTION))
+		conn = conn->hash_next;
+	return conn;
+}
+
+bool stack_begin_review(struct stack *stack)
+{
+	stack->buckets_to_review = stat_get(stack->stats, connections) ? FLOW_BUCKETS : 0;
+	return stack->buckets_to_review;
+}
+
+bool stack_review(struct stack *stack)
+{
+	struct conn *conn = NULL;
+	struct tuple tuple;
+
+	/* From the bucket's start each time, as a local peer leaves the table too. */
+	while (stack->buckets_to_review &&
+	       !(conn = first_refused(stack, stack->conns[stack->buckets_to_review - 1])))
+		stack->buckets_to_review--;
+	if (!conn)
+		return false;
+	/* Its end may be waiting among the alerts. */
+	tuple = conn->tuple;
+	if (conn_is_synchronized(conn))
+		conn_review(stack, conn);
+	conn = conn_find(stack, &tuple);
+	if (conn && is_in_use(conn))
+		gate_keeps(stack, conn);
+	return true;
+}

@@ -1,0 +1,161 @@
+/* What becomes of a connection in each state when the gate refuses it. */
+#include "tests/unit/rig/scene.h"
+
+#define MOVED (STATUS_MOVING | STATUS_KERNEL)
+#define CROWD 150
+
+static enum approach refused;
+static uint16_t spared_port;
+
+static enum reason gate(struct program *program UNUSED, const struct tuple *tuple,
+			enum approach approach)
+{
+	return approach == refused && ntohs(tuple->remote_port) != spared_port ? REASON_firewall
+									       : NO_OBJECTION;
+}
+
+static void refuse(enum approach approach)
+{
+	refused = approach;
+	spared_port = 0;
+	scene.host->stack.gate = gate;
+	scene.host->kernel_rebuilds = true;
+}
+
+static void review(void)
+{
+	stack_begin_review(&scene.host->stack);
+	while (stack_review(&scene.host->stack))
+		;
+}
+
+TEST_IN(listen, a_syn_goes_to_the_kernel_unanswered)
+{
+	refuse(APPROACH_IN);
+	SEND(SYN);
+	SILENCE(AGES);
+	assert_int_equal(scene.host->given[0].flags, SYN);
+	assert_stat(kernel_firewall, 1);
+	assert_stat(connections, 0);
+}
+
+TEST_IN(time_wait, also_one_that_ends_time_wait)
+{
+	refuse(APPROACH_IN);
+	SEND(SYN, 1000);
+	assert_int_equal(scene.host->given[0].flags, SYN);
+	assert_stat(kernel_firewall, 1);
+}
+
+TEST_IN(syn_received, a_handshake_is_finished_for_the_kernel_and_its_bytes_are_not_taken)
+{
+	const struct snapshot *end = scene.host->rebuilt;
+
+	refuse(APPROACH_IN);
+	review();
+	SEND(ACK, 1, 1, 100);
+	assert_true(sock_has(sock_accept(scene.listener), MOVED));
+	assert_int_equal(end->unread.start, end->unread.end);
+	assert_stat(rx_bytes, 0);
+	assert_stat(handed_back_firewall, 1);
+}
+
+TEST_IN(listen, an_earlier_cookie_opens_nothing)
+{
+	for (uint16_t port = 1; !host_stat(scene.host, syn_cookies_sent); port++) {
+		scene.peer = peer_make(scene.host, port, SERVER_PORT);
+		SEND(SYN);
+		EXPECT(SYN_ACK, 0, 1);
+	}
+	refuse(APPROACH_IN);
+	SEND(ACK, 1, 1);
+	assert_int_equal(scene.host->given[0].flags, ACK);
+	assert_stat(kernel_firewall, 1);
+	assert_null(sock_accept(scene.listener));
+
+	scene.host->stack.gate = NULL;
+	SEND(ACK, 1, 1);
+	assert_stat(syn_cookies_accepted, 1);
+}
+
+TEST_IN(established, an_open_connection_is_judged_by_how_it_was_opened)
+{
+	refuse(APPROACH_OUT);
+	review();
+	assert_stat(connections_handed_back, 0);
+	refuse(APPROACH_IN);
+	review();
+	assert_true(sock_has(scene.sock, MOVED));
+	assert_false(scene.host->rebuilt[0].origin.outgoing);
+	assert_stat(handed_back_firewall, 1);
+}
+
+TEST_IN(syn_sent, and_so_is_an_outgoing_one)
+{
+	SEND(SYN_ACK, 0, 1);
+	EXPECT(ACK, 1, 1);
+	refuse(APPROACH_IN);
+	review();
+	assert_stat(connections_handed_back, 0);
+	refuse(APPROACH_OUT);
+	review();
+	assert_true(sock_has(scene.sock, MOVED));
+	assert_true(scene.host->rebuilt[0].origin.outgoing);
+}
+
+TEST_IN(syn_sent, a_handshake_of_ours_is_left_for_the_kernel_to_repeat)
+{
+	refuse(APPROACH_OUT);
+	review();
+	assert_true(sock_has(scene.sock, MOVED));
+}
+
+TEST_IN(syn_sent, no_syn_is_sent_again_past_the_gate)
+{
+	refuse(APPROACH_OUT);
+	SILENCE(AGES);
+	assert_true(sock_has(scene.sock, MOVED));
+}
+
+TEST_IN(established, one_that_the_kernel_refuses_is_reset)
+{
+	refuse(APPROACH_IN);
+	scene.host->kernel_rebuilds = false;
+	review();
+	EXPECT(RST_ACK, 1, 1);
+	assert_ended(scene.sock, ECONNRESET);
+	assert_stat(hand_back_failures, 1);
+}
+
+TEST_IN(listen, inside_the_host_either_end_can_refuse)
+{
+	const struct route route = { .kind = ROUTE_LOCAL };
+	const struct tuple tuple = { scene.host->address, scene.host->address, htons(CLIENT_PORT),
+				     htons(SERVER_PORT) };
+
+	for (enum approach approach = APPROACH_IN; approach <= APPROACH_LOCAL_OUT; approach++) {
+		refuse(approach);
+		assert_int_equal(
+			stack_may_connect(&scene.host->stack, &scene.app->program, &tuple, &route),
+			approach == APPROACH_OUT);
+	}
+	assert_stat(kernel_firewall, 2);
+}
+
+TEST_IN(closed, a_crowd_moves_and_leaves_the_admitted)
+{
+	struct app *clients = app_create(scene.host);
+	struct sock *socks[CROWD];
+
+	app_listen(scene.app, SERVER_PORT, CROWD);
+	for (uint16_t i = 0; i < CROWD; i++)
+		socks[i] = app_connect(clients, CLIENT_PORT + i, &scene.host->address, SERVER_PORT);
+	SILENCE(0);
+	refuse(APPROACH_IN);
+	spared_port = CLIENT_PORT;
+	review();
+	for (uint16_t i = 0; i < CROWD; i++)
+		assert_int_equal(sock_has(socks[i], MOVED), i > 0);
+	assert_stat(handed_back_firewall, CROWD - 1);
+	assert_stat(handed_back_peer, CROWD - 1);
+}
