@@ -32,7 +32,9 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
   install: true,
   install_dir: get_option('sbindir'))
 
-executable('accelctl', accelctl_sources, daemon_common_sources, install: true)
+executable('accelctl', accelctl_sources, daemon_common_sources,
+  dependencies: dependency('libpcap'),
+  install: true)
 
 shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc,
   c_args: lto_args + shim_c_args,

@@ -11,6 +11,7 @@
 
 #include "common/counters.h"
 #include "common/endpoint.h"
+#include "common/listing.h"
 #include "common/placement.h"
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
@@ -76,6 +77,15 @@ enum control_op {
 	/* The first message of a child, from which acceld learns its process id. No reply. */
 	CONTROL_HELLO,
 	/*
+	 * Not after CONTROL_ATTACH. With `listing.filter`, and in `id` 0 or the last reply's.
+	 * Reply: `id` is 0 on the last page. Unless `listing.bytes` is 0, the page follows in a
+	 * message of its own.
+	 */
+	CONTROL_PROGRAMS,
+	CONTROL_SOCKETS,
+	/* Not after CONTROL_ATTACH. Reply: a capture's area, in use until this connection ends. */
+	CONTROL_CAPTURE,
+	/*
 	 * With an arena that has lost its acceld, and the process's token as `id`. Reply: `id` is
 	 * its token now; `era`; a doorbell.
 	 */
@@ -130,6 +140,10 @@ struct control_message {
 			uint16_t port;
 			uint16_t spares; /* how many more to make ready */
 		} open;
+		struct {
+			struct listing_filter filter;
+			uint32_t bytes;
+		} listing;
 		struct spares spares;
 		uint32_t reason; /* an enum reason */
 		uint32_t era;

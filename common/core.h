@@ -8,6 +8,7 @@
 #define ACCEL_CORE_H
 
 #include "common/arena.h"
+#include "common/capture.h"
 #include "common/counters.h"
 #include "common/flow.h"
 #include "common/losses.h"
@@ -42,6 +43,12 @@ struct ledger {
 	/* Large chunks that no flow has, but that are on loan. They count as used. */
 	uint32_t parked_count, parked_hand;
 	uint64_t parked[LARGE_CHUNKS / 64];
+	uid_t user; /* whose captures may see its frames */
+	/* Each core's part of the program's payload. */
+	struct traffic_count {
+		_Alignas(CACHE_LINE) _Atomic uint64_t rx_bytes;
+		_Atomic uint64_t tx_bytes;
+	} traffic[MAX_CORES];
 	_Atomic uint32_t flow_of[MAX_ENDPOINTS];
 	struct rx_chunk chunks[POOL_CHUNKS];
 };

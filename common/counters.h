@@ -55,6 +55,8 @@
 	X(bandwidth_waits, "times a connection had to wait for its user's bandwidth")             \
 	X(reloads, "times acceld has taken new settings on SIGHUP")                               \
 	X(reloads_failed, "times it has kept the old ones, because the new were bad")             \
+	X(capture_frames, "frames copied for accelctl capture")                                   \
+	X(capture_drops, "frames that a capture missed, because its reader was behind")           \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")                              \
 	X(cores_added, "times the fast path took another core")                                   \
@@ -71,6 +73,7 @@
 	X(huge_pages, "huge pages of 2 MiB in the daemons' and programs' shared memory")          \
 	X(port_huge_pages, "1 if DPDK's buffers are in huge pages")                               \
 	X(threads_pinned, "threads that have a CPU through ACCEL_PIN")                            \
+	X(captures, "captures that are running")                                                  \
 	X(cores_active, "cores on which the fast path runs now")                                  \
 	X(cores_limit, "the most that it can have")                                               \
 	X(firewall_nftables, "1 while nftables has rules, so only listed ports are accelerated")  \

@@ -17,6 +17,7 @@ enum link_op {
 	LINK_PROGRAM,  /* the program's arena and doorbell */
 	LINK_DOORBELL, /* the doorbell of one of the program's channels */
 	LINK_FORGET,   /* the program has no flows left */
+	LINK_CAPTURE,  /* `program` is a capture's slot and `channel` its user; its area, or none */
 
 	/* From the fast path. */
 	LINK_READY,

@@ -9,7 +9,8 @@
 #define RING_SLOTS 2048u
 
 struct ring_slot {
-	_Alignas(CACHE_LINE) uint32_t length;
+	_Alignas(CACHE_LINE) uint16_t length;
+	uint16_t program; /* on the way out: for which it is sent, or 0 */
 	uint8_t frame[FRAME_MAX];
 	enum checksum_state checksum; /* only between cores */
 };
@@ -54,7 +55,8 @@ static inline bool ring_push(struct ring *ring, const void *frame, uint32_t leng
 
 	if (!slot || length > FRAME_MAX)
 		return false;
-	slot->length = length;
+	slot->length = (uint16_t)length;
+	slot->program = 0;
 	memcpy(slot->frame, frame, length);
 	ring_commit(ring);
 	return true;

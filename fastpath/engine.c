@@ -163,6 +163,7 @@ static bool send_outgoing(struct engine *engine)
 		memcpy(frame->bytes, slot->frame, slot->length);
 		frame->length = slot->length;
 		frame->partial_checksum = false;
+		frame->program = slot->program;
 		engine->tx.count++;
 		ring_pop(ring);
 	}
@@ -308,7 +309,7 @@ void engine_flush(struct engine *engine)
 	if (unlikely(engine->cores_needed))
 		engine_wake_cores(engine);
 	if (engine->tx.count)
-		engine->io->flush(engine);
+		engine_send(engine);
 	if (notices_waiting(&engine->notices) && !engine->rations_notices)
 		engine_announce(engine, MAX_NOTICES);
 	if (!engine->held_count)

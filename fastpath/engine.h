@@ -30,6 +30,7 @@ struct tx_batch {
 		uint8_t *bytes;
 		uint32_t length;
 		bool partial_checksum;
+		uint16_t program; /* for captures; or 0 */
 	} frames[BURST];
 };
 
@@ -90,6 +91,9 @@ struct engine {
 	struct fast_core *own;
 	struct ring *replays;
 
+	struct captures captures;
+	uint32_t forwarded; /* a bit for each frame of the burst that went to the slow path */
+
 	struct tx_batch tx;
 
 	struct notices notices;
@@ -135,6 +139,23 @@ void engine_init(struct engine *engine, struct core *core, const struct engine_i
 
 /* Handles up to BURST received frames. Set engine.now first, here and below. */
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
+
+/* capture.c. The first is engine_receive() while there are captures. */
+COLD void capture_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
+COLD void capture_send(struct engine *engine);
+
+/* For capture.c: engine_receive() with no capture; the program whose flow would take @frame. */
+NOINLINE void engine_receive_burst(struct engine *engine, const struct rx_frame *frames,
+				   uint32_t count);
+uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame);
+
+/* Gives engine.tx to the port. */
+static inline void engine_send(struct engine *engine)
+{
+	if (unlikely(engine->captures.active))
+		capture_send(engine);
+	engine->io->flush(engine);
+}
 
 /* Handles the frames that the slow path has passed back. Returns whether there were any. */
 bool engine_replay(struct engine *engine);

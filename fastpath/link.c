@@ -136,6 +136,7 @@ void link_forget_departed(void)
 		if (programs[index].departed)
 			forget_program(index);
 	}
+	capture_areas_apply();
 	store_relaxed(&departures, false);
 	acknowledge(team.workers[0].engine.core);
 }
@@ -148,6 +149,12 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 		return add_program(message->program, fds);
 	if (message->op == LINK_DOORBELL && fds->count == 1)
 		return doorbells_set(&program->channels, message->channel, fds->fds[0]);
+	if (message->op == LINK_CAPTURE) {
+		capture_areas_request(message->program, message->channel,
+				      fds->count ? fds->fds[0] : -1);
+		store_relaxed(&departures, true);
+		return true;
+	}
 	if (message->op == LINK_FORGET && program->arena) {
 		program->departed = true;
 		store_relaxed(&departures, true);

@@ -1,5 +1,6 @@
 # No I/O and no DPDK: the tests link these too.
 engine_sources = files(
+  'capture.c',
   'crew.c',
   'engine.c',
   'notices.c',
@@ -23,6 +24,7 @@ engine_sources = files(
 )
 
 fastpath_sources = files(
+  'capture_areas.c',
   'idle.c',
   'link.c',
   'main.c',

@@ -39,9 +39,37 @@ static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple
 	return NULL;
 }
 
-static void forward(struct engine *engine, const struct rx_frame *frame)
+static bool is_plain(const struct segment *segment)
 {
-	if (!crew_forward(engine, frame))
+	return (segment->flags & (SEG_ACK | SEG_SYN | SEG_RST | SEG_URG)) == SEG_ACK;
+}
+
+uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
+{
+	const struct rx_frame unchecked = { frame->bytes, frame->length, CHECKSUM_VERIFIED };
+	struct arrival arrival;
+	const struct tuple *tuple = &arrival.segment.tuple;
+	struct flow *flow;
+	uint32_t program;
+
+	if (!parse(engine->core, &unchecked, &arrival) || !is_plain(&arrival.segment))
+		return 0;
+	flow = find_flow(engine->core, load_acquire(arrival.bucket), tuple);
+	if (!flow)
+		return 0;
+	spin_lock(&flow->lock, LOCK_FAST);
+	program = flow_matches(flow, tuple) &&
+				  (flow->flags & (FLOW_ACTIVE | FLOW_LOCAL)) == FLOW_ACTIVE
+			  ? flow->program
+			  : 0;
+	spin_unlock(&flow->lock);
+	return program;
+}
+
+static void forward(struct engine *engine, const struct rx_frame *frames, uint32_t index)
+{
+	engine->forwarded |= 1u << index;
+	if (!crew_forward(engine, &frames[index]))
 		stat_add(engine->stats, dropped_queue_full, 1);
 	engine->slow_path_needed = URGENT;
 }
@@ -61,7 +89,7 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct arr
 	const struct segment *segment = &arrival->segment;
 	const struct tuple *tuple = &segment->tuple;
 
-	if (unlikely((segment->flags & (SEG_ACK | SEG_SYN | SEG_RST | SEG_URG)) != SEG_ACK))
+	if (unlikely(!is_plain(segment)))
 		return false;
 	if (!visit->flow || !flow_matches(visit->flow, tuple)) {
 		struct flow *flow = find_flow(engine->core, load_acquire(arrival->bucket), tuple);
@@ -124,7 +152,8 @@ static void parse_short_frames(struct engine *engine, const struct rx_frame *fra
 	engine_prefetch(engine, ids, found);
 }
 
-FLATTEN void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *frames,
+				  uint32_t count)
 {
 	struct arrival arrivals[BURST];
 	struct visit visit = { .flow = NULL };
@@ -146,9 +175,17 @@ FLATTEN void engine_receive(struct engine *engine, const struct rx_frame *frames
 			stat_add(engine->stats, dropped_checksum, 1);
 		else if (unlikely(arrival->verdict == WIRE_OTHER ||
 				  !deliver(engine, &visit, arrival)))
-			forward(engine, &frames[i]);
+			forward(engine, frames, i);
 		else if (is_long)
 			i += train_receive(&visit, &arrival->segment, &frames[i], count - i);
 	}
 	end_run(&visit);
+}
+
+void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+{
+	if (unlikely(engine->captures.active))
+		capture_receive(engine, frames, count);
+	else
+		engine_receive_burst(engine, frames, count);
 }

@@ -86,6 +86,10 @@ static inline void worker_step_in(struct worker *worker)
 /* privileges.c: gives up those of all threads, or exits. */
 void drop_privileges(void);
 
+/* capture_areas.c. @fd is taken over, and is -1 to end a capture. The second needs a pause. */
+void capture_areas_request(uint32_t slot, uid_t user, int fd);
+void capture_areas_apply(void);
+
 /* link.c */
 
 /* Reads acceld's first message, and maps the core. @devargs is empty when there is no port. */
@@ -96,7 +100,7 @@ void link_report(enum link_op op, const char *text);
 void link_catch_up(struct engine *engine);
 /* Finds out who has rung. */
 void link_check_events(struct worker *worker);
-/* Whether programs have gone, and then, while the team is paused, lets go of them. */
+/* Whether programs have gone or captures changed. The second acts on that, in a pause. */
 bool link_has_departures(void);
 void link_forget_departed(void);
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,

@@ -12,6 +12,7 @@ stack_sources = files(
   'tcp/adoption.c',
   'tcp/conn.c',
   'tcp/cookies.c',
+  'tcp/describe.c',
   'tcp/endpoint.c',
   'tcp/established.c',
   'tcp/flow.c',
@@ -50,7 +51,9 @@ admission_sources = files(
 
 acceld_sources = admission_sources + files(
   'config.c',
+  'control/captures.c',
   'control/departure.c',
+  'control/listing.c',
   'control/registry.c',
   'control/rejoin.c',
   'control/server.c',
@@ -78,10 +81,11 @@ acceld_sources = admission_sources + files(
 )
 
 tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c', 'ctl/tune.c',
-  'log.c')
-accelctl_sources = tune_sources + files(
-  'ctl/ask.c',
-  'ctl/command.c',
+  'ctl/names.c', 'log.c')
+report_sources = files('ctl/ask.c', 'ctl/command.c', 'ctl/connections.c', 'ctl/figures.c',
+  'ctl/listing.c', 'ctl/metrics.c', 'ctl/programs.c', 'ctl/table.c', 'ctl/top.c')
+accelctl_sources = tune_sources + report_sources + files(
+  'ctl/capture.c',
   'ctl/drain.c',
   'ctl/main.c',
   'ctl/stats.c',

@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "slowpath/control/captures.h"
 #include "slowpath/control/registry.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
@@ -107,6 +108,7 @@ static bool spawn(void)
 		child = 0;
 	}
 	stat_set(acceld.stack.stats, fastpath_pid, (uint64_t)child);
+	captures_resend();
 	return child;
 }
 
@@ -290,7 +292,8 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 {
 	const struct link_message message = { PROTOCOL_VERSION, op, program, channel, "" };
 
-	if (!ready)
+	/* Captures are few, and must be waiting for it when it takes its first frame. */
+	if (op == LINK_CAPTURE ? !child : !ready)
 		return atomic_load(&acceld.core->messages_sent);
 	/* One that has missed a message must not go on. Its hang-up brings the restart. */
 	if (message_send(link_watch.fd, &message, sizeof(message), fds, 0) < 0)

@@ -26,7 +26,7 @@ static void copy_across(struct visit *from, struct visit *to, uint32_t length)
 			return;
 		}
 		recvq_advance(to, to->flow->rcv_nxt + part);
-		stat_add(from->engine->stats, tx_bytes, part);
+		visit_count(from, tx_bytes, part);
 		flow->nxt_chunk = cursor;
 		flow->snd_nxt += part;
 		sendq_release(from, flow->snd_nxt);

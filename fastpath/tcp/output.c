@@ -52,7 +52,7 @@ static bool send_new(struct visit *visit, uint32_t length, uint8_t flags)
 		flow->quiet_since = now;
 	flow->snd_nxt += length;
 	time_segment(flow, now);
-	stat_add(visit->engine->stats, tx_bytes, length);
+	visit_count(visit, tx_bytes, length);
 	return true;
 }
 
@@ -187,7 +187,7 @@ static void make_room_for_run(struct engine *engine, const struct flow *flow)
 	const struct tx_batch *tx = &engine->tx;
 
 	if (tx->count && min_of(sendq_ready(flow), flow->cwnd) > (tx->room - tx->count) * flow->mss)
-		engine->io->flush(engine);
+		engine_send(engine);
 }
 
 /* How many full segments may go unasked. The last that fits is left out: it may need PSH. */

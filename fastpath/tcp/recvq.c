@@ -203,7 +203,7 @@ void recvq_advance(struct visit *visit, uint32_t position)
 {
 	struct flow *flow = visit->flow;
 
-	stat_add(visit->engine->stats, rx_bytes, position - flow->rcv_nxt);
+	visit_count(visit, rx_bytes, position - flow->rcv_nxt);
 	/* The slow path keeps the totals, and must not miss a wrap. */
 	if (unlikely((position ^ flow->rcv_nxt) >> 30))
 		visit_alert(visit, SOON);

@@ -6,7 +6,7 @@ struct tx_frame *tx_reserve(struct engine *engine)
 	struct tx_batch *tx = &engine->tx;
 
 	if (unlikely(tx->count == tx->room))
-		engine->io->flush(engine);
+		engine_send(engine);
 	return tx->count < tx->room ? &tx->frames[tx->count] : NULL;
 }
 
@@ -118,6 +118,7 @@ FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *curs
 		return false;
 	}
 	frame->partial_checksum = engine->checksum_offload;
+	frame->program = flow->program;
 	engine->tx.count++;
 
 	flow->rcv_acked = flow->rcv_nxt;

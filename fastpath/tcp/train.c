@@ -36,13 +36,14 @@ uint32_t train_send(struct visit *visit, uint32_t most)
 		wire_train_write(&train, frame->bytes, payload, engine->checksum_offload);
 		frame->length = train.payload_offset + train.length;
 		frame->partial_checksum = engine->checksum_offload;
+		frame->program = flow->program;
 		engine->tx.count++;
 		/* At once, since the frame may leave and this process die before the train ends. */
 		flow->nxt_chunk = cursor;
 		flow->snd_nxt = train.seq;
 	}
 	flow->quiet_since = (uint32_t)engine->now;
-	stat_add(engine->stats, tx_bytes, (uint64_t)sent * train.length);
+	visit_count(visit, tx_bytes, (uint64_t)sent * train.length);
 	return sent;
 }
 

@@ -16,6 +16,14 @@ struct visit {
 	bool notify;			/* the program has something new to see */
 };
 
+/* Adds to rx_bytes or tx_bytes, for the daemon and for the flow's program. */
+#define visit_count(visit, name, amount)                                                          \
+	do {                                                                                      \
+		_Atomic uint64_t *share = &(visit)->ledger->traffic[(visit)->engine->index].name; \
+		stat_add((visit)->engine->stats, name, amount);                                   \
+		store_relaxed(share, load_relaxed(share) + (amount));                             \
+	} while (0)
+
 static inline struct losses *visit_losses(const struct visit *visit)
 {
 	return &visit->engine->core->losses[flow_id(visit->engine->core, visit->flow)];

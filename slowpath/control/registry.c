@@ -119,7 +119,7 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	}
 	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
 	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
-	registration->program.user = client->user;
+	program_set_user(&registration->program, client->user);
 	if (!account_join(&acceld.stack, &registration->program)) {
 		free_registration(registration);
 		return NULL;
@@ -137,6 +137,13 @@ struct registration *registry_next(const struct registration *after)
 			return id_owner(&programs, index);
 	}
 	return NULL;
+}
+
+struct registration *registry_find(uint32_t index)
+{
+	struct registration *registration = id_owner(&programs, index);
+
+	return registration && !registration->link.next ? registration : NULL;
 }
 
 uint64_t registry_pid_space(void)

@@ -76,6 +76,9 @@ void registry_vacate(struct registration *registration, uint32_t slot);
 void registry_note_pid(const struct client *client);
 uint64_t registry_pid_space(void);
 
+/* The program with @index, which may be any number. NULL if there is none, or it is finished. */
+struct registration *registry_find(uint32_t index);
+
 /* The process has exited, called exec or been killed. */
 void registry_detach(struct client *client);
 

@@ -8,7 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "slowpath/control/captures.h"
 #include "slowpath/control/departure.h"
+#include "slowpath/control/listing.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
@@ -24,6 +26,7 @@ struct exchange {
 	struct control_message message;
 	struct fd_list received;
 	struct fd_list reply_fds;
+	struct iovec page; /* follows the reply */
 	int close_afterwards;
 };
 
@@ -98,6 +101,7 @@ static void learn_pid(struct client *client)
 
 void server_drop(struct client *client)
 {
+	captures_end(client);
 	stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
@@ -217,7 +221,8 @@ static int do_collect(struct exchange *exchange)
 static int do_left(struct exchange *exchange)
 {
 	if (exchange->message.reason < REASON_COUNT)
-		stat_count_reason(acceld.stack.stats, STAT_kernel_stdio, exchange->message.reason);
+		program_count_reason(&acceld.stack, exchange->program, STAT_kernel_stdio,
+				     exchange->message.reason);
 	return 0;
 }
 
@@ -261,6 +266,23 @@ static int do_stats(struct exchange *exchange)
 	for (int i = 0; i < STAT_COUNT; i++)
 		exchange->message.stats[i] = core_stat(acceld.core, i);
 	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
+}
+
+static int do_list(struct exchange *exchange)
+{
+	int next =
+		listing_fill(&acceld.stack, exchange->client, &exchange->message, &exchange->page);
+
+	exchange->message.listing.bytes = (uint32_t)exchange->page.iov_len;
+	return next;
+}
+
+static int do_capture(struct exchange *exchange)
+{
+	int area = captures_begin(exchange->client);
+
+	exchange->reply_fds = (struct fd_list){ 1, { area } };
+	return min_of(area, 0);
 }
 
 static int do_placement(struct exchange *exchange)
@@ -332,6 +354,9 @@ static const struct handler {
 	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
 	[CONTROL_REAP] = { do_reap },
 	[CONTROL_PLACEMENT] = { do_placement, .for_anyone = true },
+	[CONTROL_PROGRAMS] = { do_list, .for_anyone = true },
+	[CONTROL_SOCKETS] = { do_list, .for_anyone = true },
+	[CONTROL_CAPTURE] = { do_capture, .for_anyone = true },
 	[CONTROL_PIN] = { do_pin },
 	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
 	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
@@ -353,6 +378,9 @@ static bool reply(struct exchange *exchange, int result)
 	message->id = (uint32_t)max_of(result, 0);
 	sent = message_send(exchange->client->watch.fd, message, sizeof(*message),
 			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
+	if (sent > 0 && exchange->page.iov_len)
+		sent = message_send(exchange->client->watch.fd, exchange->page.iov_base,
+				    exchange->page.iov_len, NULL, MSG_DONTWAIT);
 	/* One that was killed while it waited has broken no rule. The next read finds it gone. */
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
@@ -387,10 +415,11 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		stack_serve_program(&acceld.stack, exchange->program);
 	/* The socket is also missing when we have no descriptor left to receive it in. */
 	if (handler->with_socket && exchange->received.count != 1) {
-		stat_add(acceld.stack.stats, kernel_at_limit, 1);
+		program_count(&acceld.stack, exchange->program, kernel_at_limit, 1);
 		result = CONTROL_USE_KERNEL;
 	} else if (handler->opens && acceld.stack.departing) {
-		stat_add(acceld.stack.stats, kernel_stopping, exchange->program != NULL);
+		program_count(&acceld.stack, exchange->program, kernel_stopping,
+			      exchange->program != NULL);
 		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
 	} else {
 		result = handler->run(exchange);

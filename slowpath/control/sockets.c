@@ -55,7 +55,7 @@ static bool read_name(int fd, struct shown_socket *shown)
 	return true;
 }
 
-static bool inspect(int fd, uint8_t state, struct shown_socket *shown)
+static bool inspect(struct program *program, int fd, uint8_t state, struct shown_socket *shown)
 {
 	uint64_t namespace = 0;
 
@@ -71,7 +71,7 @@ static bool inspect(int fd, uint8_t state, struct shown_socket *shown)
 	    namespace == own_namespace &&
 	    (!shown->device || shown->device == routes_port_index()) && read_name(fd, shown))
 		return true;
-	stat_add(acceld.stack.stats, kernel_unsuitable, 1);
+	program_count(&acceld.stack, program, kernel_unsuitable, 1);
 	return false;
 }
 
@@ -81,7 +81,7 @@ int sockets_listen(struct program *program, const struct control_message *reques
 	struct listen_key key;
 	struct stat status;
 
-	if (!inspect(fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
+	if (!inspect(program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
 	    !get_option(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
 	key = (struct listen_key){ shown.address,
@@ -101,7 +101,7 @@ int sockets_hand_back(struct program *program, const struct control_message *req
 {
 	struct shown_socket shown;
 
-	if (!inspect(fd, KERNEL_STATE_CLOSE, &shown))
+	if (!inspect(program, fd, KERNEL_STATE_CLOSE, &shown))
 		return -EINVAL;
 	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
 }
@@ -175,7 +175,7 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
 	int result;
 
 	if (!may_keep_stand_in() || (!shown->port && !bind_some_port(*fd, shown))) {
-		stat_add(acceld.stack.stats, kernel_no_ports, 1);
+		program_count(&acceld.stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	opening->tuple.local_port = shown->port;
@@ -208,7 +208,7 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	struct stat status;
 	int result;
 
-	if (!inspect(*fd, KERNEL_STATE_CLOSE, &shown))
+	if (!inspect(program, *fd, KERNEL_STATE_CLOSE, &shown))
 		return CONTROL_USE_KERNEL;
 	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
 					message->open.port };
@@ -218,7 +218,7 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 		return CONTROL_USE_KERNEL;
 	/* The program may have added the address that it now uses. */
 	routes_catch_up();
-	if (stack_plan_connect(stack, &opening.tuple, &opening.route) ||
+	if (stack_plan_connect(stack, program, &opening.tuple, &opening.route) ||
 	    (shown.device && opening.route.kind != ROUTE_PORT) ||
 	    !stack_may_connect(stack, program, &opening.tuple, &opening.route) ||
 	    !account_admits_connect(stack, program, &opening.tuple, &opening.route))

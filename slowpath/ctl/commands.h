@@ -8,6 +8,11 @@
 #define COMMANDS(X) \
 	X(status) \
 	X(stats) \
+	X(connections) \
+	X(programs) \
+	X(top) \
+	X(metrics) \
+	X(capture) \
 	X(tune) \
 	X(drain) \
 	X(resume) \

@@ -3,14 +3,7 @@
 
 #include "slowpath/ctl/ask.h"
 #include "slowpath/ctl/commands.h"
-
-static const struct {
-	const char *name, *meaning;
-} figures[] = {
-#define X(name, meaning) { #name, meaning },
-	STATS(X)
-#undef X
-};
+#include "slowpath/ctl/figures.h"
 
 static void print_stats(const uint64_t *stats, bool json)
 {

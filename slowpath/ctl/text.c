@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "slowpath/ctl/names.h"
+
 #define KEY_COLUMNS 24
 
 /* A name is bytes, not always UTF-8. In JSON each byte outside ASCII is its Latin-1 letter. */
@@ -100,6 +102,57 @@ void write_row_end(struct writer *writer)
 void write_list_end(struct writer *writer)
 {
 	put_either(writer, "]", writer->started ? "" : "-");
+	writer->started = true;
+}
+
+void write_name(struct writer *writer, const char *key, const char *name)
+{
+	put_key(writer, key);
+	if (!name[0]) {
+		fputs("null", writer->file);
+		return;
+	}
+	fputc('"', writer->file);
+	while (*name) {
+		uint32_t character = name_next_character(&name);
+
+		if (character > 0xffff)
+			fprintf(writer->file, "\\u%04x\\u%04x",
+				0xd800 + ((character - 0x10000) >> 10), 0xdc00 + character % 0x400);
+		else if (character < ' ' || character > '~' || character == '\\' ||
+			 character == '"')
+			fprintf(writer->file, "\\u%04x", character);
+		else
+			fputc((int)character, writer->file);
+	}
+	fputc('"', writer->file);
+}
+
+void write_decimal(struct writer *writer, const char *key, double value)
+{
+	put_key(writer, key);
+	fprintf(writer->file, "%.3f", value);
+}
+
+void write_pids(struct writer *writer, const char *key, const int32_t *pids, uint32_t count)
+{
+	put_key(writer, key);
+	fputc('[', writer->file);
+	for (uint32_t i = 0; i < count; i++)
+		fprintf(writer->file, i ? ", %d" : "%d", pids[i]);
+	fputc(']', writer->file);
+}
+
+void write_object(struct writer *writer, const char *key)
+{
+	put_key(writer, key);
+	fputc('{', writer->file);
+	writer->started = false;
+}
+
+void write_object_end(struct writer *writer)
+{
+	fputc('}', writer->file);
 	writer->started = true;
 }
 

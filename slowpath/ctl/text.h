@@ -27,6 +27,13 @@ void write_row(struct writer *writer);
 void write_row_end(struct writer *writer);
 void write_list_end(struct writer *writer);
 
+/* For JSON only. A name keeps its UTF-8, and each byte that is not valid there becomes U+FFFD. */
+void write_name(struct writer *writer, const char *key, const char *name);
+void write_decimal(struct writer *writer, const char *key, double value);
+void write_pids(struct writer *writer, const char *key, const int32_t *pids, uint32_t count);
+void write_object(struct writer *writer, const char *key);
+void write_object_end(struct writer *writer);
+
 /* For a terminal only. */
 void write_line(struct writer *writer, const char *label, const char *text);
 

@@ -241,14 +241,15 @@ static bool has_room(const struct account *account, uint32_t more)
 			    account->connections + more <= account->limits[LIMIT_CONNECTIONS]);
 }
 
-static bool admits(struct stack *stack, const struct account *account, uint32_t more)
+static bool admits(struct stack *stack, struct program *asker, const struct account *account,
+		   uint32_t more)
 {
 	if (has_room(account, more))
 		return true;
 	if (account->over_memory)
-		stat_add(stack->stats, kernel_user_memory, 1);
+		program_count(stack, asker, kernel_user_memory, 1);
 	else
-		stat_add(stack->stats, kernel_user_connections, 1);
+		program_count(stack, asker, kernel_user_connections, 1);
 	return false;
 }
 
@@ -261,8 +262,8 @@ bool account_admits_program(struct stack *stack, uid_t user)
 	return !over;
 }
 
-bool account_admits_connect(struct stack *stack, const struct program *program,
-			    const struct tuple *tuple, const struct route *route)
+bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+			    const struct route *route)
 {
 	struct tuple far_end = tuple_reversed(tuple);
 	const struct listener *listener =
@@ -270,17 +271,17 @@ bool account_admits_connect(struct stack *stack, const struct program *program,
 	const struct account *other = listener ? listener->owner.program->account : NULL;
 
 	if (other == program->account)
-		return admits(stack, other, 2);
-	return admits(stack, program->account, 1) && admits(stack, other, 1);
+		return admits(stack, program, other, 2);
+	return admits(stack, program, program->account, 1) && admits(stack, program, other, 1);
 }
 
-bool account_admits_accept(struct stack *stack, const struct program *program)
+bool account_admits_accept(struct stack *stack, struct program *program)
 {
-	return admits(stack, program->account, 1);
+	return admits(stack, program, program->account, 1);
 }
 
-bool account_admits_syn(struct stack *stack, const struct program *program,
-			const struct segment *syn, bool needs_cookie)
+bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
+			bool needs_cookie)
 {
 	uint32_t hash = tuple_hash(stack->core, &syn->tuple), mark = ~(syn->seq + hash);
 	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
@@ -291,8 +292,8 @@ bool account_admits_syn(struct stack *stack, const struct program *program,
 	/* Any number of cookies could come back, so here the kernel must be the one to send them.
 	 */
 	if (needs_cookie && has_limit(program->account, LIMIT_CONNECTIONS))
-		stat_add(stack->stats, kernel_user_connections, 1);
-	else if (admits(stack, program->account, 1))
+		program_count(stack, program, kernel_user_connections, 1);
+	else if (admits(stack, program, program->account, 1))
 		return true;
 	*declined = mark;
 	return false;

@@ -41,12 +41,12 @@ void account_leave(struct program *program);
 
 /* Each of these counts its refusal, after which the kernel serves. */
 bool account_admits_program(struct stack *stack, uid_t user);
-bool account_admits_connect(struct stack *stack, const struct program *program,
-			    const struct tuple *tuple, const struct route *route);
+bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+			    const struct route *route);
 /* For the listener's end of a connection inside this host. */
-bool account_admits_accept(struct stack *stack, const struct program *program);
-bool account_admits_syn(struct stack *stack, const struct program *program,
-			const struct segment *syn, bool needs_cookie);
+bool account_admits_accept(struct stack *stack, struct program *program);
+bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
+			bool needs_cookie);
 
 bool account_has_room_for_spare(const struct program *program);
 

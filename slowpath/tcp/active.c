@@ -92,20 +92,21 @@ void active_on_timer(struct stack *stack, struct conn *conn)
 	}
 }
 
-int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route)
+int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
+		       struct route *route)
 {
 	struct tuple far_end;
 
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
 	if (route->kind != ROUTE_PORT && route->kind != ROUTE_LOCAL) {
-		stat_add(stack->stats, kernel_no_route, 1);
+		program_count(stack, program, kernel_no_route, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	if (address_is_any(&tuple->local))
 		tuple->local = route->source;
 	far_end = tuple_reversed(tuple);
 	if (route->kind == ROUTE_LOCAL && !listener_find(stack, &far_end, true)) {
-		stat_add(stack->stats, kernel_no_listener, 1);
+		program_count(stack, program, kernel_no_listener, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	return 0;
@@ -147,9 +148,9 @@ struct conn *active_open_shared(struct stack *stack, struct program *program,
 		conn->origin = opening->origin;
 	} else if (port) {
 		port_put(stack, port);
-		stat_add(stack->stats, kernel_at_limit, insist);
+		program_count(stack, program, kernel_at_limit, insist);
 	} else {
-		stat_add(stack->stats, kernel_no_ports, insist);
+		program_count(stack, program, kernel_no_ports, insist);
 	}
 	return conn;
 }
@@ -171,7 +172,7 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 		return -EADDRNOTAVAIL;
 	conn = open_active(stack, program, tuple, route, settings);
 	if (!conn) {
-		stat_add(stack->stats, kernel_at_limit, 1);
+		program_count(stack, program, kernel_at_limit, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	conn->reservation = reservation;

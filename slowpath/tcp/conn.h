@@ -40,6 +40,7 @@ struct listener {
 	struct listen_key key;
 	struct listener *next; /* on the same port */
 	uint64_t cookie;       /* of the kernel's socket */
+	bool enlisted;	       /* it takes new connections */
 	uint32_t backlog, queue, produced;
 	uint32_t half_open_count, silent_count;
 	uint64_t cookie_sent_at; /* to within a second */
@@ -75,8 +76,9 @@ struct conn {
 	uint16_t spare_for; /* in SYN_SENT: the slot of the process that may yet claim it, or 0 */
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
-	bool silent; /* established, but kept from the accept queue until it has something to read
-		      */
+	bool counted; /* among its program's connections */
+	bool silent;  /* established, but kept from the accept queue until it has something to read
+		       */
 	bool simultaneous; /* in SYN_SENT: the peer's own SYN has come */
 
 	struct address next_hop;
@@ -109,6 +111,12 @@ struct conn {
 static inline struct endpoint *owner_endpoint(const struct owner *owner)
 {
 	return &owner->program->arena->endpoints[owner->endpoint];
+}
+
+/* During a passive handshake, the listener's. NULL once the program is done with it. */
+static inline struct program *conn_program(const struct conn *conn)
+{
+	return conn->owner.program ?: conn->listener ? conn->listener->owner.program : NULL;
 }
 
 static inline bool conn_is_synchronized(const struct conn *conn)
@@ -254,6 +262,9 @@ void local_part(struct stack *stack, struct conn *conn);
 
 /* handback.c. @socket is the stand-in, or -1. This frees @conn if the program has closed it. */
 int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason);
+
+/* describe.c: shows a received frame to the captures of the user whom it is for. */
+void stack_capture(struct stack *stack, const uint8_t *frame, uint32_t length);
 
 /* input.c */
 void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);

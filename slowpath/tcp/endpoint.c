@@ -227,12 +227,27 @@ void stack_release_all(struct stack *stack, struct program *program)
 void program_init(struct program *program, struct stack *stack, uint32_t index, struct arena *arena)
 {
 	*program = (struct program){ .index = index,
+				     .serial = ++stack->programs_made,
 				     .arena = arena,
 				     .ledger = &stack->core->ledgers[index],
 				     .endpoints.limit = MAX_ENDPOINTS,
 				     .accept_queues.limit = MAX_LISTENERS };
 	mailbox_arm(&arena->to_fast[0]);
 	mailbox_arm(&arena->to_slow);
+}
+
+void program_set_user(struct program *program, uid_t user)
+{
+	program->user = program->ledger->user = user;
+}
+
+void program_add(struct stack *stack, struct program *program, enum stat_id id, int amount)
+{
+	_Atomic uint64_t *total = &stack->stats->values[id];
+
+	store_relaxed(total, load_relaxed(total) + (uint64_t)amount);
+	if (program)
+		program->stats[id] += (uint64_t)amount;
 }
 
 void program_free(struct program *program)

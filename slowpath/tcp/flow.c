@@ -168,7 +168,9 @@ void flow_activate(struct stack *stack, struct conn *conn)
 		/* Pairs with the acquire in the fast path's lookup. */
 		store_release(bucket, id);
 	}
-	stat_add(stack->stats, connections_opened, 1);
+	program_count(stack, conn->owner.program, connections_opened, 1);
+	conn->owner.program->stats[STAT_connections]++;
+	conn->counted = true;
 	conn_review(stack, conn);
 }
 
@@ -189,6 +191,8 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 
 	if (!conn_is_synchronized(conn))
 		return;
+	conn->owner.program->stats[STAT_connections] -= conn->counted;
+	conn->counted = false;
 	spin_lock(&flow->lock, LOCK_SLOW);
 	flow->flags &= ~FLOW_ACTIVE;
 	conn->snd_nxt = flow_wire_seq(flow);

@@ -9,16 +9,17 @@ static enum reason ask(struct stack *stack, struct program *program, const struc
 	return stack->gate ? stack->gate(program, tuple, approach) : NO_OBJECTION;
 }
 
-static bool counted(struct stack *stack, enum reason objection)
+static bool counted(struct stack *stack, struct program *program, enum reason objection)
 {
 	if (objection != NO_OBJECTION)
-		stat_count_reason(stack->stats, STAT_kernel_stdio, objection);
+		program_count_reason(stack, program, STAT_kernel_stdio, objection);
 	return objection == NO_OBJECTION;
 }
 
 bool gate_admits(struct stack *stack, struct listener *listener, const struct tuple *tuple)
 {
-	return counted(stack, ask(stack, listener->owner.program, tuple, APPROACH_IN));
+	return counted(stack, listener->owner.program,
+		       ask(stack, listener->owner.program, tuple, APPROACH_IN));
 }
 
 static enum reason objection_to_connect(struct stack *stack, struct program *program,
@@ -37,7 +38,7 @@ static enum reason objection_to_connect(struct stack *stack, struct program *pro
 bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		       const struct route *route)
 {
-	return counted(stack,
+	return counted(stack, program,
 		       objection_to_connect(stack, program, tuple, route->kind == ROUTE_LOCAL));
 }
 

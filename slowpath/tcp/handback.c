@@ -193,8 +193,8 @@ static void replay_ending(struct stack *stack, struct conn *conn)
 static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum reason reason)
 {
 	if (!conn->closed) {
-		stat_add(stack->stats, connections_handed_back, 1);
-		stat_count_reason(stack->stats, STAT_handed_back_stdio, reason);
+		program_count(stack, conn->owner.program, connections_handed_back, 1);
+		program_count_reason(stack, conn->owner.program, STAT_handed_back_stdio, reason);
 	}
 	if (conn->port)
 		port_retire(conn->port);

@@ -105,6 +105,8 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 	struct path_error error;
 	struct segment segment;
 
+	if (stack->captures.active)
+		stack_capture(stack, frame, length);
 	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
 		if (input_segment(stack, &segment, frame, length))
 			return;

@@ -70,7 +70,8 @@ static void enlist(struct stack *stack, struct listener *listener)
 {
 	listener->next = stack->listeners[listener->key.port];
 	stack->listeners[listener->key.port] = listener;
-	stat_add(stack->stats, listeners, 1);
+	listener->enlisted = true;
+	program_count(stack, listener->owner.program, listeners, 1);
 }
 
 int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
@@ -89,7 +90,7 @@ int stack_listen_again(struct stack *stack, struct program *program, uint32_t en
 	owner->settings = settings_checked(&owner_endpoint(owner)->settings);
 	listener->key = *key;
 	if (!stack->io->steer_listener(stack, key, true)) {
-		stat_add(stack->stats, kernel_at_limit, 1);
+		program_count(stack, program, kernel_at_limit, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	enlist(stack, listener);
@@ -139,7 +140,7 @@ return_queue:
 free_listener:
 	free(listener);
 refuse:
-	stat_add(stack->stats, kernel_at_limit, 1);
+	program_count(stack, program, kernel_at_limit, 1);
 	return CONTROL_USE_KERNEL;
 }
 
@@ -227,7 +228,8 @@ void listener_retire(struct stack *stack, struct listener *listener)
 		return;
 	*link = listener->next;
 	stack->io->steer_listener(stack, &listener->key, false);
-	stat_add(stack->stats, listeners, -1);
+	listener->enlisted = false;
+	program_count(stack, listener->owner.program, listeners, -1);
 }
 
 void listener_wind_up(struct stack *stack, struct listener *listener)

@@ -5,7 +5,8 @@
 #define RESET_INTERVAL MILLISECOND
 #define RESET_BURST 50
 
-static void transmit(struct stack *stack, const struct segment *segment)
+static void transmit(struct stack *stack, const struct program *program,
+		     const struct segment *segment)
 {
 	struct ring *ring = &stack->core->outgoing;
 	struct ring_slot *slot = ring_reserve(ring);
@@ -15,6 +16,7 @@ static void transmit(struct stack *stack, const struct segment *segment)
 		return;
 	}
 	slot->length = wire_write_headers(slot->frame, &stack->core->mac, segment);
+	slot->program = program ? (uint16_t)program->index : 0;
 	wire_finish_checksum(slot->frame);
 	ring_commit(ring);
 	stack->fast_path_needed = true;
@@ -57,7 +59,7 @@ static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, boo
 	segment.flags = flags;
 	if (flags & SEG_SYN && conn->ecn)
 		segment.flags |= flags & SEG_ACK ? SEG_ECE : SEG_ECE | SEG_CWR;
-	transmit(stack, &segment);
+	transmit(stack, conn_program(conn), &segment);
 }
 
 void send_segment(struct stack *stack, struct conn *conn, uint8_t flags)
@@ -92,5 +94,5 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 	}
 	stack->resets_allowed_at = max_of(stack->resets_allowed_at + RESET_INTERVAL,
 					  stack->now - (RESET_BURST - 2) * RESET_INTERVAL);
-	transmit(stack, &reset);
+	transmit(stack, NULL, &reset);
 }

@@ -7,12 +7,13 @@
 #define LEAST_HALF_OPEN 128u
 
 /* The kernel finds no route from an address that is not ours, or from loopback to a wire. */
-static bool find_way_back(struct stack *stack, const struct tuple *tuple, struct route *route)
+static bool find_way_back(struct stack *stack, struct listener *listener, const struct tuple *tuple,
+			  struct route *route)
 {
 	if (address_is_any(&tuple->local) || address_is_any(&tuple->remote))
 		return false;
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
-	stat_add(stack->stats, kernel_no_route, route->kind != ROUTE_PORT);
+	program_count(stack, listener->owner.program, kernel_no_route, route->kind != ROUTE_PORT);
 	return route->kind == ROUTE_PORT;
 }
 
@@ -23,7 +24,7 @@ static struct conn *open_passive(struct stack *stack, struct listener *listener,
 					CONN_SYN_RECEIVED);
 
 	if (!conn) {
-		stat_add(stack->stats, kernel_at_limit, 1);
+		program_count(stack, listener->owner.program, kernel_at_limit, 1);
 		return NULL;
 	}
 	account_add_conn(conn, listener->owner.program);
@@ -49,6 +50,7 @@ static void answer_with_cookie(struct stack *stack, struct listener *listener,
 		stack->io->steer_cookies(stack, &listener->key, stack->now + 2 * COOKIE_PERIOD);
 	}
 	conn_init(stack, &conn, &syn->tuple, route, &listener->owner.settings);
+	conn.listener = listener;
 	conn.peer_mac = syn->peer_mac;
 	handshake_learn(&conn, syn);
 	cookie_make(stack, &conn);
@@ -63,7 +65,7 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 	struct conn *conn;
 	bool needs_cookie;
 
-	if (!listener || !find_way_back(stack, &segment->tuple, &route))
+	if (!listener || !find_way_back(stack, listener, &segment->tuple, &route))
 		return false;
 	if (!gate_admits(stack, listener, &segment->tuple))
 		return false;
@@ -94,7 +96,8 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 
 	if (!listener || !listener->cookie_sent_at ||
 	    stack->now - listener->cookie_sent_at > 2 * COOKIE_PERIOD ||
-	    !cookie_open(stack, segment, &syn) || !find_way_back(stack, &segment->tuple, &route))
+	    !cookie_open(stack, segment, &syn) ||
+	    !find_way_back(stack, listener, &segment->tuple, &route))
 		return NULL;
 	/* A cookie is good for minutes, and the rules may have changed since. */
 	if (!gate_admits(stack, listener, &segment->tuple))

@@ -68,7 +68,7 @@ void stack_serve(struct stack *stack)
 			conn_review(stack, conn);
 	}
 	for (int i = 0; i < FRAMES_PER_ROUND && (slot = ring_peek(&core->exceptions)); i++) {
-		stack_input(stack, slot->frame, min_of(slot->length, FRAME_MAX));
+		stack_input(stack, slot->frame, min_of((uint32_t)slot->length, FRAME_MAX));
 		ring_pop(&core->exceptions);
 	}
 	while ((timer = timers_expire(&stack->timers, stack->now))) {

@@ -55,6 +55,8 @@ struct program {
 	uint32_t freed_at_squeeze; /* receive chunks ever freed, when pages last went back */
 	struct account *account;   /* its user's */
 	struct list account_link;
+	uint64_t serial;
+	uint64_t stats[STAT_COUNT]; /* what program_count() has added */
 };
 
 /* An outgoing connection whose local port is ours to choose. */
@@ -154,6 +156,8 @@ struct stack {
 	struct list spares;
 	struct shared_ports ports;
 	struct accounts accounts;
+	struct captures captures;
+	uint64_t programs_made;
 	struct timer patrol_timer;
 	struct bitset patrolled; /* flows, some of which may have ended */
 };
@@ -164,6 +168,18 @@ void stack_free(struct stack *stack);
 void program_init(struct program *program, struct stack *stack, uint32_t index,
 		  struct arena *arena);
 void program_free(struct program *program);
+void program_set_user(struct program *program, uid_t user);
+/* Adds to a figure of the daemon, and to the share of @program, which may be NULL. */
+void program_add(struct stack *stack, struct program *program, enum stat_id id, int amount);
+#define program_count(stack, program, name, amount) program_add(stack, program, STAT_##name, amount)
+/* @first is the counter of the first reason: STAT_handed_back_stdio or STAT_kernel_stdio. */
+#define program_count_reason(stack, program, first, reason) \
+	program_add(stack, program, (first) + (reason), 1)
+/* Its share of the figures. Of its connections only the synchronized ones count. */
+void program_read_stats(const struct program *program, uint64_t stats[STAT_COUNT]);
+/* Fills in all but entry->entry. Returns false if accel serves no socket there. */
+bool stack_describe(struct stack *stack, struct program *program, uint32_t endpoint,
+		    struct socket_entry *entry);
 
 /* Set stack.now before any of these. */
 
@@ -193,7 +209,8 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
 		       const struct listen_key *key, uint32_t backlog);
 /* Returns 0, or CONTROL_USE_KERNEL. Fills in the local address if that is a wildcard. */
-int stack_plan_connect(struct stack *stack, struct tuple *tuple, struct route *route);
+int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
+		       struct route *route);
 /* Asks the gate about one that has been planned, and counts a refusal. */
 bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		       const struct route *route);

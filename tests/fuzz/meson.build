@@ -13,7 +13,8 @@ else
 endif
 
 control_server = []
-foreach path : ['control/departure', 'control/rejoin', 'control/thinning',
+foreach path : ['control/captures', 'control/listing',
+  'control/departure', 'control/rejoin', 'control/thinning',
   'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
   'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'

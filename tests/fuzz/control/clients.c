@@ -35,6 +35,9 @@ static const struct rule {
 	[CONTROL_LEFT] = { .no_reply = true },
 	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
 	[CONTROL_PLACEMENT] = { .for_anyone = true },
+	[CONTROL_PROGRAMS] = { .for_anyone = true },
+	[CONTROL_SOCKETS] = { .for_anyone = true },
+	[CONTROL_CAPTURE] = { .for_anyone = true, .reply_fds = 1 },
 	[CONTROL_UNPIN] = { .no_reply = true },
 	[CONTROL_HELLO] = { .no_reply = true },
 	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
@@ -168,6 +171,11 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		require(reply.result);
 	if (op == CONTROL_USERFAULTFD)
 		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
+	if (op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS || op == CONTROL_CAPTURE)
+		require(!current->attached || reply.result == -EPERM);
+	if ((op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS) && reply.listing.bytes)
+		require(recv(current->fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) ==
+			reply.listing.bytes);
 	if (!reply.result)
 		take_over(op, reply.id, &fds);
 	fd_list_close(&fds);

@@ -47,7 +47,8 @@ static void forget(uint32_t program)
 uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 			 const struct fd_list *fds)
 {
-	require(program && program < MAX_PROGRAMS && channel < MAX_CHANNELS);
+	require(op == LINK_CAPTURE ? program < MAX_CAPTURES
+				   : program && program < MAX_PROGRAMS && channel < MAX_CHANNELS);
 	for (unsigned i = 0; fds && i < fds->count; i++)
 		require(fcntl(fds->fds[i], F_GETFD) >= 0);
 	if (op == LINK_FORGET) {

@@ -85,7 +85,7 @@ void program_connect(struct party *party)
 	program_close(party);
 	old = conn_find(stack, &tuple);
 	if (world.at_limit || (old && old->state != CONN_TIME_WAIT) ||
-	    stack_plan_connect(stack, &tuple, &route))
+	    stack_plan_connect(stack, &app->program, &tuple, &route))
 		return;
 	app->settings = take_settings();
 	party->honest = honest_adopt(

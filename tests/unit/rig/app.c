@@ -91,7 +91,7 @@ int app_try_connect(struct app *app, uint16_t from, const struct address *addres
 	struct tuple tuple = { address_from_v4(0), *address, htons(from), htons(port) };
 	struct stack *stack = &app->host->stack;
 	struct route route;
-	int result = stack_plan_connect(stack, &tuple, &route);
+	int result = stack_plan_connect(stack, &app->program, &tuple, &route);
 
 	if (!result && !account_admits_connect(stack, &app->program, &tuple, &route))
 		result = CONTROL_USE_KERNEL;

@@ -1,0 +1,16 @@
+/* Fills the pages of common/listing.h with what the asker may see. */
+#ifndef ACCEL_CONTROL_LISTING_H
+#define ACCEL_CONTROL_LISTING_H
+
+#include <sys/uio.h>
+
+#include "slowpath/control/registry.h"
+
+/*
+ * For CONTROL_PROGRAMS and CONTROL_SOCKETS. Returns the next cursor, 0 at the end, or a negative
+ * errno. @page is good until the next call.
+ */
+int listing_fill(struct stack *stack, const struct client *asker,
+		 const struct control_message *request, struct iovec *page);
+
+#endif
