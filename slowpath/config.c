@@ -10,7 +10,6 @@
 
 #include "slowpath/log.h"
 
-#define NO_BREAK_SPACE "\xc2\xa0"
 #define LONGEST_LINE MIB
 
 struct reader {
@@ -42,13 +41,27 @@ static void note_byte(struct reader *reader, int byte)
 	reader->after_return = byte == '\r';
 }
 
+/* A no-break space, which comes with text copied from a web page, is a space. */
+static int next_byte(FILE *file)
+{
+	int byte = getc(file), next;
+
+	if (byte != 0xc2)
+		return byte;
+	next = getc(file);
+	if (next == 0xa0)
+		return ' ';
+	ungetc(next, file);
+	return byte;
+}
+
 /* fgets(), which also counts the lines and sees the bytes that a C string would hide. */
 static char *read_part(char *to, int size, void *context)
 {
 	struct reader *reader = context;
 	int length = 0, byte = 0;
 
-	while (length < size - 1 && byte != '\n' && (byte = getc(reader->file)) != EOF) {
+	while (length < size - 1 && byte != '\n' && (byte = next_byte(reader->file)) != EOF) {
 		note_byte(reader, byte);
 		to[length++] = (char)byte;
 	}
@@ -63,8 +76,6 @@ static const char *apply(const struct reader *reader, struct config_line line)
 	size_t length = strlen(line.value);
 	char unquoted[length + 1];
 
-	if (strstr(line.name, NO_BREAK_SPACE) || strstr(line.value, NO_BREAK_SPACE))
-		return "it has a no-break space, so type the line again";
 	if (length >= 2 && strchr("\"'", line.value[0]) &&
 	    line.value[length - 1] == line.value[0]) {
 		memcpy(unquoted, line.value + 1, length - 2);
@@ -135,7 +146,7 @@ enum config_result config_read(const char *path, unsigned flags, config_fn *set,
 	if (error)
 		log_line("cannot read %s: %s; name a readable file with --config", path,
 			 error == ESPIPE ? "a pipe can be read only once" : strerror(error));
-	else if (line && reader.hiding_cause)
+	else if (line && line == reader.hiding_line)
 		log_line("%s:%d: %s", path, reader.hiding_line, reader.hiding_cause);
 	else if (line)
 		log_line("%s:%d: %s", path, line, reader.complaint);

@@ -35,11 +35,10 @@ def test_spelling(lab, spelling):
 @pytest.mark.parametrize(
     "text, complaint",
     [
-        ("\nsocket =\u00a0/run/a\n", ":2: .*no-break space"),
         ("junk\ncc = reno9\n", ":1: not a setting"),
         (f"port = '{'x' * 900}'\n", ":1: .*fewer than 400 characters"),
     ],
-    ids=("no-break space", "two faults", "too long"),
+    ids=("two faults", "too long"),
 )
 def test_complaint_names_the_line_and_the_cause(lab, text, complaint):
     host = lab.host("alone")

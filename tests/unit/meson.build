@@ -11,7 +11,7 @@ more_sources = {
   'parts/firewall_module': files('../../slowpath/policy/firewall_module.c'),
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
   'parts/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
-    '../../slowpath/units.c'),
+    '../../slowpath/policy/allow.c', '../../slowpath/units.c'),
   'parts/symbols': files('../../shim/runtime/symbols.c'),
   'parts/tune': tune_sources,
   'parts/rush': files('../../slowpath/rush.c'),

@@ -116,7 +116,11 @@ TEST(counts)
 
 FILE_TEST(names_and_times_are_read_as_people_write_them)
 {
-	const char *texts[] = { "time-wait=1.5", "Time_Wait : 1.5 s", "TIME WAIT\t=\t1500ms",
+	const char *texts[] = { "time-wait=1.5",
+				"\xc2\xa0time-wait\xc2\xa0=\xc2\xa0"
+				"1.5\xc2\xa0s",
+				"Time_Wait : 1.5 s",
+				"TIME WAIT\t=\t1500ms",
 				"timewait = '1.5'\r\n",
 				"\xef\xbb\xbf"
 				"time-wait = 0.025 min" };
@@ -225,6 +229,19 @@ FILE_TEST(flags_win_before_and_after_a_reload)
 	assert_limit(fresh, 6, CONNECTIONS, 5);
 	assert_limit(fresh, 7, CONNECTIONS, 6);
 	assert_limit(fresh, 8, CONNECTIONS, 4);
+}
+
+FILE_TEST(lines_add_to_a_list_and_flags_replace_it)
+{
+	const struct address peer = address_from_v4(htonl(0xc0000201));
+
+	save("allow-in = 1 from any\nallow-out = 1 to any\nallow-out = 2 to any\n");
+	assert_true(START("--allow-in", "2 from any", "--allow-in=3 from any"));
+	assert_true(reload());
+	for (uint16_t port = 1; port <= 3; port++) {
+		assert_int_equal(allow_has(&fresh.policy.allow_in, htons(port), &peer), port != 1);
+		assert_int_equal(allow_has(&fresh.policy.allow_out, htons(port), &peer), port != 3);
+	}
 }
 
 FILE_TEST(a_reload_keeps_and_names_what_needs_a_restart)
