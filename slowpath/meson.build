@@ -35,18 +35,20 @@ stack_sources = files(
 )
 stack_deps = [dependency('libsodium'), cc.find_library('m')]
 
-# What decides between accel and the kernel's filters, and tells those of connections handed back.
-admission_sources = files(
-  'net/conntrack.c',
+firewall_sources = files(
   'net/nfnetlink.c',
-  'policy/admission.c',
-  'policy/allow.c',
-  'policy/cgroup.c',
-  'policy/cgroup_paths.c',
   'policy/firewall.c',
   'policy/firewall_iptables.c',
   'policy/firewall_module.c',
   'policy/firewall_nftables.c',
+)
+# All that concerns the kernel's packet filters.
+admission_sources = firewall_sources + files(
+  'net/conntrack.c',
+  'policy/admission.c',
+  'policy/allow.c',
+  'policy/cgroup.c',
+  'policy/cgroup_paths.c',
 )
 
 acceld_sources = admission_sources + files(

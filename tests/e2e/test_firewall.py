@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import select
 import shutil
 import signal
@@ -14,11 +15,12 @@ from pathlib import Path
 import pytest
 
 import cgroups
-from ends import PROGRAMS
+from ends import MIB, PROGRAMS, End
 from lab import IPV6, Daemon, loopback_host, memif_pair, share_link, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 
 CLOSED, OPEN, LISTED = 7001, 7002, 7003
+FLOWS = 8
 REJECT = f"tcp dport {CLOSED} reject with tcp reset"
 SERVER6, CLIENT6 = IPV6.address(0, 1), IPV6.address(0, 2)
 
@@ -353,20 +355,51 @@ def test_an_entry_of_an_earlier_connection_is_replaced(lab):
         check_echo(later)
 
 
-def test_cgroup_filters(lab, cannot_run):
+@pytest.mark.parametrize("cause", ("rules", "stop"))
+def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
+    pair = veth_pair(lab)
+    server, client = End(pair.server, accel=True), End(pair.client, accel=False)
+    server.host.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
+    rules = base_chain("input", "ct state established accept", policy="drop")
+    if cause == "stop":
+        set_rules(server.host, rules)
+    daemon = share_link(server.host, "--allow-in", "any from any" if cause == "stop" else "")
+    server.listen("echo", flows=FLOWS)
+    talker = client.connect(server, "converse", flows=FLOWS)
+    daemon.wait_for_stats(connections_opened=FLOWS)
+    wait_for(lambda: daemon.stats()["rx_bytes"] > MIB, "traffic through accel")
+
+    if cause == "stop":
+        daemon.stop()
+    else:
+        set_rules(server.host, rules)
+        daemon.wait_for_stats(handed_back_firewall=FLOWS, tracking_entries=FLOWS)
+
+    wait_for(lambda: server.host.kernel_counter("IpExtInOctets") > MIB, "the kernel's traffic")
+    talker.tell("\n")
+    assert talker.finish().count("verified") == FLOWS
+
+
+@pytest.fixture
+def cgroup(build, cannot_run):
     if not cgroups.hierarchy() or not os.access(cgroups.own_cgroup(), os.W_OK):
         cannot_run("this machine has no cgroup2 hierarchy that we may add to")
+    with cgroups.new_cgroup(cgroups.own_cgroup()) as new:
+        yield new
+
+
+def test_cgroup_filters(lab, cgroup):
     server, client = veth_pair(lab).ends
     share_link(server, "--allow-in", f"{LISTED} from any")
     visitor, outsider = Agent(client, OPEN, shim=False), Agent(server, CLOSED)
 
-    with cgroups.new_cgroup(cgroups.own_cgroup()) as parent, cgroups.new_cgroup(parent) as unit:
+    with cgroups.new_cgroup(cgroup) as unit:
         service = Agent(server, OPEN, LISTED, cgroup=unit)
         with accelerated(server, 2):
             assert visitor("visit", server.address, OPEN) == "ok"
             assert service("visit", client.address, OPEN) == "ok"
 
-        with cgroups.filtered(parent, cgroups.INGRESS, passes=False):
+        with cgroups.filtered(cgroup, cgroups.INGRESS, passes=False):
             refused = server.stats()["kernel_cgroup_filter"]
             with begin_connect(client, server.address, OPEN) as dropped:
                 wait_for(lambda: server.stats()["kernel_cgroup_filter"] > refused, "the SYN")
@@ -390,10 +423,10 @@ def test_cgroup_filters(lab, cannot_run):
             assert visitor("visit", server.address, OPEN) == "ok"
 
 
-def test_rules_that_cannot_be_read_count_as_closed(lab):
+def test_rules_that_cannot_be_read_count_as_closed(lab, cgroup):
     host = lab.host("alone")
-    command = host.daemon_command("--allow-in", f"{LISTED} from any", "--allow-out", "any to any")
-    process = host.start(["setpriv", "--bounding-set", "-net_admin", *command])
+    command = host.daemon_command("--allow-in", f"{LISTED} from any")
+    process = host.start(["setpriv", "--bounding-set", "-net_admin,-sys_admin", *command])
     host.daemon = Daemon(process, lab.build, host.socket)
     host.daemon.wait_until_ready()
     agent = Agent(host, OPEN, LISTED)
@@ -405,3 +438,8 @@ def test_rules_that_cannot_be_read_count_as_closed(lab):
         assert agent("visit", "127.0.0.1", OPEN) == "ok"
     with accelerated(host, 2):
         assert agent("visit", "127.0.0.1", LISTED) == "ok"
+
+    # Nor can it read a cgroup's filters. Those of its own cgroup, as above, do not count then.
+    with to_kernel(host, 1, "unknown_rules"):
+        assert Agent(host, cgroup=cgroup)("visit", "127.0.0.1", LISTED) == "ok"
+    assert re.search(f"cannot read the network filters of cgroup .*{cgroup.name}", process.errors)

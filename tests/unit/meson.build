@@ -8,6 +8,8 @@ rig = static_library('rig',
 test_deps = [cmocka_dep, dependency('threads')]
 more_sources = {
   'parts/allow': files('../../slowpath/policy/allow.c'),
+  'parts/firewall': firewall_sources + files('../../slowpath/log.c', '../../slowpath/loop.c',
+    '../../slowpath/net/netlink.c'),
   'parts/firewall_module': files('../../slowpath/policy/firewall_module.c'),
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
   'parts/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
@@ -17,6 +19,7 @@ more_sources = {
   'parts/rush': files('../../slowpath/rush.c'),
   'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
 }
+more_deps = {'parts/firewall': dependency('libmnl'), 'parts/settings': dependency('inih')}
 old_library = shared_library('old', 'parts/old_library.c', link_args: '-Wl,--hash-style=sysv')
 unit_tests = []
 foreach path : [
@@ -26,6 +29,7 @@ foreach path : [
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',
+  'parts/firewall',
   'parts/firewall_module',
   'parts/placement',
   'parts/queues',
@@ -66,7 +70,7 @@ foreach path : [
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),
     include_directories: root,
     link_with: [rig, path == 'parts/symbols' ? old_library : []],
-    dependencies: [test_deps, path == 'parts/settings' ? dependency('inih') : []])
+    dependencies: [test_deps, more_deps.get(path, [])])
   test(path, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
     timeout: 120)
   unit_tests += program

@@ -211,6 +211,24 @@ TEST_IN(sharing, a_change_of_routes_takes_spares_back)
 	assert_stat(connections, 0);
 }
 
+static enum reason refuse_all(struct program *program UNUSED, const struct tuple *tuple UNUSED,
+			      enum approach approach UNUSED)
+{
+	return REASON_firewall;
+}
+
+TEST_IN(sharing, a_spare_meets_the_gate_when_it_is_claimed)
+{
+	struct spare spare = make_spare();
+
+	scene.host->stack.gate = refuse_all;
+	assert_true(claim(spare));
+	post(spare.endpoint, 0);
+	SILENCE(AGES);
+	assert_true(endpoint_at(spare.endpoint)->status & STATUS_KERNEL);
+	assert_stat(handed_back_firewall, 1);
+}
+
 TEST_IN(sharing, spares_go_with_their_process)
 {
 	make_spare();
