@@ -34,7 +34,9 @@ static void prefer_node(void)
 	set_mempolicy(MPOL_DEFAULT, NULL, 0);
 	if (placement.node == NO_NODE)
 		return;
-	preferred = numa_bitmask_setbit(numa_allocate_nodemask(), (unsigned)placement.node);
+	/* The kernel's own size of mask may have no bit for it, and an empty mask is accepted. */
+	preferred = numa_bitmask_setbit(numa_bitmask_alloc((unsigned)placement.node + 1),
+					(unsigned)placement.node);
 	if (!set_mempolicy(MPOL_PREFERRED, preferred->maskp, preferred->size + 1))
 		return;
 	log_line("cannot prefer the memory of node %d, the port's: %s; using any", placement.node,
