@@ -34,6 +34,7 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
 
 executable('accelctl', accelctl_sources, daemon_common_sources,
   dependencies: dependency('libpcap'),
+  c_args: layout_args,
   install: true)
 
 shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc,

@@ -87,13 +87,28 @@ tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c'
 report_sources = files('ctl/ask.c', 'ctl/command.c', 'ctl/connections.c', 'ctl/figures.c',
   'ctl/listing.c', 'ctl/metrics.c', 'ctl/programs.c', 'ctl/table.c', 'ctl/top.c')
 accelctl_sources = tune_sources + report_sources + files(
+  'ctl/binary.c',
   'ctl/capture.c',
+  'ctl/doctor/doctor.c',
+  'ctl/doctor/host.c',
+  'ctl/doctor/properties.c',
+  'ctl/doctor/sandbox.c',
+  'ctl/doctor/unit.c',
   'ctl/drain.c',
   'ctl/main.c',
+  'ctl/run.c',
+  'ctl/shim_path.c',
   'ctl/stats.c',
   'ctl/status.c',
   'ctl/tune_command.c',
 )
+
+# Where accelctl looks for the other parts of an installation.
+layout_args = []
+foreach name, folder : {'BINDIR': get_option('bindir'), 'LIBDIR': get_option('libdir'),
+    'DATADIR': get_option('datadir') / 'accel'}
+  layout_args += '-DACCEL_@0@="@1@"'.format(name, get_option('prefix') / folder)
+endforeach
 
 # clang does not search the host's asm/ headers when it compiles for BPF.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()

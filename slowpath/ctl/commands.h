@@ -6,6 +6,7 @@
 
 /* clang-format off */
 #define COMMANDS(X) \
+	X(run) \
 	X(status) \
 	X(stats) \
 	X(connections) \
@@ -13,6 +14,7 @@
 	X(top) \
 	X(metrics) \
 	X(capture) \
+	X(doctor) \
 	X(tune) \
 	X(drain) \
 	X(resume) \
