@@ -2,7 +2,8 @@ project('accel', 'c',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
-  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'])
+  # Hardened units, such as Debian's for Redis, load no code from /usr/local.
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2', 'prefix=/usr'])
 
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DACCEL_VERSION="@0@"'.format(meson.project_version()),
@@ -44,10 +45,7 @@ shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc,
   dependencies: dependency('dl'),
   install: true)
 
-configure_file(input: 'packaging/accel.service.in',
-  output: 'accel.service',
-  configuration: {'sbindir': get_option('prefix') / get_option('sbindir')},
-  install_dir: 'lib/systemd/system')
+subdir('packaging')
 
 cmocka_dep = dependency('cmocka', required: get_option('tests'))
 if cmocka_dep.found()

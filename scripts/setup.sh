@@ -2,7 +2,7 @@
 # Installs the Debian 12 packages that accel needs and that are missing.
 set -euo pipefail
 
-build=(build-essential clang meson ninja-build pkg-config
+build=(build-essential clang debhelper meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
 	libpcap-dev libsodium-dev)
 test_hosts=(ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
@@ -12,19 +12,22 @@ tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuit
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
 	openssl postgresql-15 socat)
 fuzzers=(libclang-rt-dev)
+virtual_machine=(debootstrap e2fsprogs qemu-system-x86)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
 usage() {
-	echo "usage: scripts/setup.sh [--no-tests] [--linters]"
+	echo "usage: scripts/setup.sh [--no-tests] [--linters] [--vm]"
 	echo "Installs what building, comparing and testing need. It starts and enables no service."
 	echo "  --no-tests   leave out the programs that only the tests run"
 	echo "  --linters    add what .ci/run needs"
+	echo "  --vm         add what scripts/test-vm.sh needs"
 }
 
 wanted=("${build[@]}" "${fuzzers[@]}" "${test_hosts[@]}" "${workloads[@]}")
 for argument; do
 	case $argument in
 	--no-tests) tested_programs=() ;;
+	--vm) wanted+=("${virtual_machine[@]}") ;;
 	--linters) wanted+=("${linters[@]}") ;;
 	-h | --help) usage && exit 0 ;;
 	*) usage >&2 && exit 2 ;;
