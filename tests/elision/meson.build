@@ -2,7 +2,7 @@
 elision_args = suite_args + ['-fno-builtin']
 
 # The socket suite's runner takes this suite's groups from the header that comes first.
-executable(
+suites += executable(
   'elision-suite',
   files(
     '../sockets/harness/main.c',
@@ -57,10 +57,14 @@ allocators = {
   ],
 }
 foreach name, allocator : allocators
-  executable(
+  program = executable(
     'elision-model-' + name,
     dependencies: [allocator, suite_deps, dependency('dl')],
     link_whole: model,
     link_with: suite_harness,
   )
+  if not is_disabler(program)
+    suites += program
+  endif
 endforeach
+alias_target('suites', suites)

@@ -19,7 +19,8 @@ suite_harness = static_library(
   dependencies: suite_deps,
 )
 
-executable(
+suites = []
+suites += executable(
   'socket-suite',
   files(
     'cases/accept.c',

@@ -1,0 +1,204 @@
+#!/usr/bin/env bash
+# Tests the package on Debian 12's own kernel and systemd, under QEMU. The guest's side is tests/vm/.
+set -euo pipefail
+
+repository=$(realpath "$(dirname "$(realpath "$0")")/..")
+cache=/var/cache/accel-vm
+build=$repository/build
+package=
+cpus=2
+limit=
+stages=()
+pytest_options=()
+
+suite=bookworm
+guest_packages="linux-image-amd64, systemd-sysv, dbus, udev, kmod, procps, iproute2, ethtool,
+	nftables, python3-pytest, libcmocka0, libjemalloc2, redis-server,
+	dpdk, librte-net-e1000-23, librte-net-virtio23"
+test_programs=(tests/sockets/socket-suite tests/elision/elision-suite
+	tests/elision/elision-model-{glibc,shared-jemalloc,static-jemalloc})
+
+# What pytest runs in each stage, and for how many seconds at most.
+declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
+	[sockets]=tests/e2e/test_socket_suite.py [elision]=tests/e2e/test_elision.py)
+declare -A limits=([systemd]=900 [pci]=900 [sockets]=3600 [elision]=3600)
+image_limit=1800
+
+usage() {
+	cat <<-END
+		usage: scripts/test-vm.sh [OPTION...] [STAGE...] [-- PYTEST_OPTION...]
+		Boots Debian 12 under QEMU's software emulation, once for each stage, with no network to
+		the outside. It uses sudo when not run as root. Without a stage, it runs them all.
+
+		  image     only make the guest's disk, from the mirror in this host's apt settings
+		  systemd   the package with Debian's redis-server.service: restart, upgrade, removal
+		  pci       emulated NICs bound to DPDK, with an IOMMU and huge pages
+		  sockets   the socket suite
+		  elision   the elision suite
+
+		  --package FILE     the package to test (default: scripts/package.sh builds one)
+		  --build DIRECTORY  where the suites' programs are compiled (build)
+		  --cache DIRECTORY  for the disk, and each stage's logs ($cache)
+		  --cpus N           the guest's CPUs ($cpus)
+		  --limit SECONDS    the longest that a stage may take (900, or 3600 for a suite)
+	END
+}
+
+die() {
+	echo "test-vm.sh: $*" >&2
+	exit 1
+}
+
+refuse() {
+	echo "test-vm.sh: cannot use '$1'; see --help" >&2
+	exit 2
+}
+
+read_arguments() {
+	while (($#)); do
+		case $1 in
+		-h | --help) usage && exit 0 ;;
+		image | systemd | pci | sockets | elision) stages+=("$1") && shift && continue ;;
+		--) pytest_options=("${@:2}") && break ;;
+		--cpus | --limit) [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || refuse "$1 ${2:-}" ;;&
+		--cpus) cpus=$2 ;;
+		--limit) limit=$2 ;;
+		--package | --build | --cache) [[ ${2:-} ]] || refuse "$1" ;;&
+		--package) package=$(realpath --canonicalize-existing "$2") ;;
+		--build) build=$(realpath --canonicalize-missing "$2") ;;
+		--cache) cache=$(realpath --canonicalize-missing "$2") ;;
+		*) refuse "$1" ;;
+		esac
+		shift 2
+	done
+	((${#stages[@]})) || stages=(systemd pci sockets elision)
+}
+
+# As lines of a sources.list: the release itself first, then its updates.
+host_sources() {
+	# shellcheck disable=SC2016 # these are apt's variables
+	apt-get indextargets --format '$(CODENAME) $(REPO_URI) $(RELEASE)' 'Origin: Debian' \
+		'Component: main' | LC_ALL=C sort -u |
+		awk -v suite=$suite 'index($1, suite) == 1 && $1 !~ /backports/ { print "deb", $2, $3, "main" }'
+}
+
+in_root() {
+	timeout $image_limit unshare --mount --pid --fork --kill-child --mount-proc="$cache/root/proc" \
+		chroot "$cache/root" env DEBIAN_FRONTEND=noninteractive LC_ALL=C "$@"
+}
+
+bootstrap() {
+	local root=$cache/root sources mirror
+	sources=$(host_sources)
+	read -r _ mirror _ <<<"$sources"
+	[[ $mirror ]] || die "apt knows no mirror of Debian 12; add one, and run apt-get update"
+
+	rm -rf --one-file-system "$root"
+	# The namespace takes debootstrap's mounts away, however it ends.
+	timeout $image_limit unshare --mount debootstrap --variant=minbase $suite "$root" "$mirror"
+	echo "$sources" >"$root/etc/apt/sources.list"
+	apt-config dump | grep -E '^Acquire::https?::Proxy' >"$root/etc/apt/apt.conf.d/proxy" || true
+	cp /etc/hosts "$root/etc/hosts"
+	echo force-unsafe-io >"$root/etc/dpkg/dpkg.cfg.d/unsafe-io"
+	echo guest >"$root/etc/hostname"
+	# A full initramfs takes minutes to make, and to unpack under emulation.
+	mkdir -p "$root/etc/initramfs-tools/conf.d"
+	echo MODULES=list >"$root/etc/initramfs-tools/conf.d/small"
+	mkdir -p "$root/usr/share/initramfs-tools/modules.d"
+	printf '%s\n' virtio_pci virtio_blk ext4 >"$root/usr/share/initramfs-tools/modules.d/disk"
+	touch "$cache/bootstrapped"
+}
+
+# The guest gets only the libraries that the package asks for, so a missing dependency shows.
+make_image() {
+	local root=$cache/root wanted=${guest_packages//$'\n\t'/ }
+	[[ -z $package ]] || wanted+=", $(dpkg-deb --field "$package" Depends)"
+	[[ ! -e $cache/disk.wanted || $(<"$cache/disk.wanted") != "$wanted"* ]] || return 0
+
+	echo "== making the guest's disk in $cache"
+	rm -f "$cache/disk.wanted" "$cache/disk.img"
+	[[ -e $cache/bootstrapped ]] || bootstrap
+	printf '#!/bin/sh\nexit 101\n' | install --mode=755 /dev/stdin "$root/usr/sbin/policy-rc.d"
+	in_root apt-get -qq update
+	in_root apt-get -qq satisfy --no-install-recommends "$wanted"
+	in_root apt-get clean
+	rm "$root/usr/sbin/policy-rc.d"
+	cat >"$root/etc/systemd/system/job.service" <<-END
+		[Unit]
+		After=multi-user.target
+		Wants=multi-user.target
+		SuccessAction=poweroff-immediate
+		FailureAction=poweroff-immediate
+		[Service]
+		ExecStart=/bin/sh -c 'mkdir /job && cd /job && tar -xf /dev/vdb && exec sh run'
+		StandardOutput=file:/dev/ttyS1
+		LimitNOFILE=1024:524288
+		TasksMax=infinity
+	END
+	mke2fs -q -t ext4 -d "$root" "$cache/disk.img" 4G
+	echo "$wanted" >"$cache/disk.wanted"
+}
+
+# The second disk is an archive: the package, the tests, and what to run.
+make_job() {
+	local stage=$1 job=$work/$1 programs=()
+	mkdir "$job"
+	cp "$package" "$job/accel.deb"
+	echo "exec sh tests/vm/run.sh ${tests[$stage]} ${pytest_options[*]@Q}" >"$job/run"
+	if [[ ${tests[$stage]} == tests/e2e/* ]]; then
+		"$repository/scripts/build.sh" "$build" suites
+		programs=(-C "$build" "${test_programs[@]}")
+	fi
+	tar -cf "$job.tar" -C "$job" . -C "$repository" pytest.ini scripts/lab tests/{e2e,elision,vm} \
+		"${programs[@]}"
+}
+
+# One NIC for each of DPDK's drivers, and one for the client, on a hub that leads nowhere else.
+network_of() {
+	[[ $1 == pci ]] || return 0
+	echo -device intel-iommu,intremap=on,aw-bits=48
+	echo -netdev hubport,id=e1000e,hubid=0 -device e1000e,netdev=e1000e,addr=0x10,romfile=
+	echo -netdev hubport,id=virtio,hubid=0 \
+		-device virtio-net-pci,netdev=virtio,addr=0x11,romfile=,disable-legacy=on,iommu_platform=on
+	echo -netdev hubport,id=client,hubid=0 -device virtio-net-pci,netdev=client,addr=0x12,romfile=
+}
+
+run_stage() {
+	local stage=$1 log=$cache/$1.log network
+	local options="root=/dev/vda rw console=ttyS0 quiet panic=-1 intel_iommu=on accel.test_guest"
+	# Emulation makes the defences against speculation, and any clock but the TSC, very dear.
+	options+=" mitigations=off tsc=reliable systemd.unit=job.service"
+	options+=" systemd.mask=timers.target systemd.mask=getty.target"
+	read -ra network <<<"$(network_of "$stage" | xargs)"
+
+	timeout --foreground "${limit:-${limits[$stage]}}" qemu-system-x86_64 \
+		-machine q35 -accel tcg -cpu Westmere -smp "$cpus" -m 4G \
+		-nodefaults -display none -no-reboot "${network[@]}" \
+		-kernel "$cache/root/vmlinuz" -initrd "$cache/root/initrd.img" \
+		-append "$options" \
+		-drive "file=${cache//,/,,}/disk.img,format=raw,if=virtio,snapshot=on" \
+		-drive "file=${work//,/,,}/$stage.tar,format=raw,if=virtio,readonly=on" \
+		-serial "file:$cache/$stage.console" -serial stdio </dev/null | tee "$log" || true
+	grep -q '^guest: status 0\s*$' "$log"
+}
+
+read_arguments "$@"
+((EUID == 0)) || exec sudo "$0" "$@"
+[[ $(dpkg --print-architecture) == amd64 ]] || die "the guest is amd64, and so must this host be"
+"$repository/scripts/setup.sh" --no-tests --vm
+mkdir -p "$cache"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+[[ $package || ${stages[*]} == image ]] || package=$("$repository/scripts/package.sh" --output "$work")
+make_image
+
+failed=()
+for stage in "${stages[@]}"; do
+	[[ $stage != image ]] || continue
+	echo "== $stage"
+	make_job "$stage"
+	run_stage "$stage" || failed+=("$stage")
+done
+((${#failed[@]} == 0)) || die "failed, or ran out of time: ${failed[*]}; the logs are in $cache"
+echo "passed: ${stages[*]}"

@@ -1,0 +1,113 @@
+"""The guest as its operator sees it, with a client in a network namespace of its own."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from lab import wait_for
+
+# Emulation is slow.
+PATIENCE = 120
+SERVER, CLIENT = "198.18.0.1", "198.18.0.2"
+IN_CLIENT = ["ip", "netns", "exec", "client"]
+CONFIG = Path("/etc/accel/accel.conf")
+CONNECTIONS = 8
+
+
+def shell(script, status=0):
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == status, f"{script}\n{done.stdout}{done.stderr}"
+    return done.stdout.strip()
+
+
+def until(condition, what):
+    return wait_for(condition, what, PATIENCE)
+
+
+def show(unit, name):
+    return shell(f"systemctl show --value --property={name} {unit}")
+
+
+def stats():
+    return json.loads(shell("accelctl stats --json"))
+
+
+def doctor(unit="", status=0):
+    report = json.loads(shell(f"accelctl doctor --json {unit}", status))
+    return {finding["kind"]: finding for finding in report["findings"]}
+
+
+def redis_has_shim():
+    return "libaccel" in Path(f"/proc/{show('redis-server', 'MainPID')}/maps").read_text()
+
+
+def open_redis_to_the_client():
+    with open("/etc/redis/redis.conf", "a") as config:
+        config.write('bind * -::*\nprotected-mode no\nsave ""\n')
+
+
+def put_redis_on_accel():
+    """As docs/operations.md has it."""
+    shell(
+        """
+        mkdir -p /etc/systemd/system/redis-server.service.d
+        ln -s /usr/share/accel/redis-server.conf \\
+            /etc/systemd/system/redis-server.service.d/accel.conf
+        systemctl daemon-reload
+        systemctl restart redis-server
+        """
+    )
+
+
+def give_to_client(link):
+    shell(
+        f"""
+        ip netns add client
+        ip link set {link} netns client
+        ip -n client address add {CLIENT}/24 dev {link}
+        ip -n client link set {link} up
+        """
+    )
+
+
+def wait_until_serving():
+    until(lambda: (now := stats())["listeners"] and now["link_up"], "Redis to be on acceld")
+
+
+def assert_fast_path_has_no_privileges():
+    for status in Path(f"/proc/{stats()['fastpath_pid']}/task").glob("*/status"):
+        fields = dict(line.split(":", 1) for line in status.read_text().splitlines())
+        assert int(fields["CapPrm"], 16) == 0 and "0" not in fields["Uid"].split()
+
+
+class Load:
+    """checked_client.py, on Linux behind the wire or on accel in this host."""
+
+    def __init__(self, cleanup, local=False):
+        command = ["accelctl", "run"] if local else IN_CLIENT
+        command = [*command, sys.executable, "-IS", Path(__file__).with_name("checked_client.py")]
+        command += ["127.0.0.1" if local else SERVER, str(CONNECTIONS)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = cleanup.enter_context(subprocess.Popen(command, text=True, **pipes))
+        cleanup.callback(self._process.kill)
+
+    def _order(self, order):
+        with contextlib.suppress(BrokenPipeError):
+            print(order, file=self._process.stdin, flush=True)
+        assert self._process.stdout.readline() == "done\n", "the client has failed"
+
+    def add_connections(self):
+        """They stay busy until the end. accel must carry them."""
+        before = stats()
+        self._order("open")
+        self.go_on()
+        after = stats()
+        assert after["connections_opened"] >= before["connections_opened"] + CONNECTIONS
+        assert after["connections_handed_back"] == before["connections_handed_back"]
+        assert after["rx_bytes"] > before["rx_bytes"] and after["tx_bytes"] > before["tx_bytes"]
+
+    def go_on(self):
+        """Waits until each connection so far has had further right answers."""
+        self._order("progress")

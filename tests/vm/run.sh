@@ -1,0 +1,20 @@
+#!/bin/sh
+# The guest's job: installs the package, and gives its arguments to pytest.
+set -u
+
+run() {
+	grep -qw accel.test_guest /proc/cmdline || {
+		echo "run.sh: this changes the whole machine; use scripts/test-vm.sh" >&2
+		return 1
+	}
+	dpkg --force-unsafe-io --install accel.deb >/dev/null || return
+	# The suites find the installed programs, and their own under tests/, as in a build directory.
+	ln -s /usr/sbin/acceld /usr/bin/accelctl /usr/lib/*/libaccel.so . || return
+	ACCEL_BUILD=$PWD CI=true python3 -B -m pytest --verbose --color=no --tb=short --durations=5 "$@"
+}
+
+echo "guest: Linux $(uname -r), $(systemctl --version | head -1), $(nproc) CPUs"
+run "$@"
+echo "guest: status $?"
+# The machine goes off as this ends, and the serial line is slow.
+stty sane <&1
