@@ -1,11 +1,12 @@
 """Limits on a user, set and lifted by reloads. tests/unit/sim/limits.c has the exact figures."""
 
 import signal
+import sys
 import time
 
 import pytest
 
-from ends import KIB, MIB, End, assert_verified
+from ends import KIB, MIB, PROGRAMS, End, assert_verified
 from lab import share_link, veth_pair, wait_for
 
 
@@ -87,3 +88,12 @@ def test_past_the_limit_on_memory_the_kernel_serves_and_no_byte_is_lost(pair):
     assert_verified(theirs.connect(ours, "exchange", 4 * MIB), 4 * MIB)
     daemon.wait_for_stats(connections_opened=flows + 1, dropped_no_buffer=0)
     server.require_running()
+
+
+def test_a_low_water_mark_beyond_the_limit_does_not_hang(lab):
+    host = lab.host("alone")
+    host.start_daemon("--user-memory", "2M")
+
+    output = host.run([sys.executable, "-I", PROGRAMS / "low_water.py", 2 * MIB], shim=True)
+
+    assert int(output) == host.stats()["rx_bytes"] == 4 * MIB
