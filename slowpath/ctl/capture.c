@@ -22,6 +22,7 @@
 #define SHORTEST_NAP_MS 1
 #define LONGEST_NAP_MS 8
 #define FRAMES_BETWEEN_LOOKS 4096u
+#define LAST_WRITE_SECONDS 1
 
 enum {
 	WRITE,
@@ -44,6 +45,7 @@ struct reader {
 	FILE *file;
 	pcap_dumper_t *dumper;
 	uint64_t written, wanted;
+	int error; /* of the first write that failed */
 };
 
 _Static_assert(sizeof(struct bpf_insn) == sizeof(struct sock_filter), "two names for one layout");
@@ -53,6 +55,8 @@ static volatile sig_atomic_t interrupted;
 static void on_signal(int number UNUSED)
 {
 	interrupted = true;
+	/* What is left is still written, but a pipe that takes none of it is not waited for. */
+	alarm(LAST_WRITE_SECONDS);
 }
 
 /* Without SA_RESTART, so that a write to a stalled pipe ends too. */
@@ -62,6 +66,7 @@ static void catch_signals(void)
 
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
+	sigaction(SIGALRM, &action, NULL);
 	signal(SIGPIPE, SIG_IGN);
 }
 
@@ -213,6 +218,8 @@ static uint64_t write_waiting(struct reader *reader, uint64_t most)
 	}
 	if (!ferror(reader->file))
 		fflush(reader->file);
+	if (ferror(reader->file) && !reader->error)
+		reader->error = errno;
 	return count;
 }
 
@@ -224,18 +231,17 @@ static enum outcome follow(struct reader *reader)
 	while (outcome == GOING_ON) {
 		uint64_t count = write_waiting(reader, FRAMES_BETWEEN_LOOKS);
 
-		if (ferror(reader->file))
-			return errno == EPIPE || errno == EINTR ? DONE : CANNOT_WRITE;
-		if (reader->written == reader->wanted)
-			return DONE;
 		nap = count == FRAMES_BETWEEN_LOOKS ? 0
 		      : count			    ? SHORTEST_NAP_MS
 						    : min_of(nap + SHORTEST_NAP_MS, LONGEST_NAP_MS);
-		outcome = look_around(reader, nap);
+		outcome = reader->error || reader->written == reader->wanted
+				  ? DONE
+				  : look_around(reader, nap);
 	}
 	store_relaxed(&reader->area->filter_steps, 0);
 	write_waiting(reader, UINT64_MAX);
-	return ferror(reader->file) && errno != EPIPE && errno != EINTR ? CANNOT_WRITE : outcome;
+	return reader->error && reader->error != EPIPE && reader->error != EINTR ? CANNOT_WRITE
+										 : outcome;
 }
 
 static int finish(struct reader *reader, enum outcome outcome)
@@ -244,7 +250,7 @@ static int finish(struct reader *reader, enum outcome outcome)
 
 	if (outcome == CANNOT_WRITE)
 		log_line("cannot write the capture: %s; name another file with --write",
-			 strerror(errno));
+			 strerror(reader->error));
 	if (outcome == DAEMON_GONE)
 		log_line("acceld has stopped; start the capture again when it runs");
 	for (uint32_t lane = 0; lane < CAPTURE_LANES; lane++)

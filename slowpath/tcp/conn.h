@@ -271,6 +271,8 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);
 
 /* established.c: follows the flow's flags, and runs its timers. This may free @conn. */
 void conn_review(struct stack *stack, struct conn *conn);
+/* Of a flow. conn->state follows only at a review, and not every FIN causes one. */
+enum conn_state state_of_flags(uint64_t flags);
 uint64_t flow_rto(const struct flow *flow);
 
 /* patrol.c */

@@ -31,6 +31,8 @@ static void describe_flow(const struct conn *conn, struct socket_entry *entry)
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed), received = PEEK(flow->rcv_nxt);
 	uint32_t acked = PEEK(flow->snd_una), written = load_acquire(&endpoint->tx.written);
 
+	if (conn_is_synchronized(conn))
+		entry->state = (uint8_t)state_of_flags(PEEK(flow->flags));
 	entry->receive_queue = queued_between(consumed, received);
 	entry->send_queue = queued_between(acked, written);
 	entry->rtt = conn->local ? 0 : PEEK(flow->srtt);

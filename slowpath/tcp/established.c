@@ -22,13 +22,13 @@ struct verdict {
 	bool probe, doubt_next_hop, timed_out;
 };
 
-static enum conn_state state_of(const struct flow *flow)
+enum conn_state state_of_flags(uint64_t flags)
 {
-	if (!flow_has(flow, FLOW_FIN_QUEUED))
-		return flow_has(flow, FLOW_FIN_RECEIVED) ? CONN_CLOSE_WAIT : CONN_ESTABLISHED;
-	if (!flow_has(flow, FLOW_FIN_RECEIVED))
-		return flow_has(flow, FLOW_FIN_ACKED) ? CONN_FIN_WAIT_2 : CONN_FIN_WAIT_1;
-	return flow_has(flow, FLOW_FIN_FIRST) ? CONN_CLOSING : CONN_LAST_ACK;
+	if (!(flags & FLOW_FIN_QUEUED))
+		return flags & FLOW_FIN_RECEIVED ? CONN_CLOSE_WAIT : CONN_ESTABLISHED;
+	if (!(flags & FLOW_FIN_RECEIVED))
+		return flags & FLOW_FIN_ACKED ? CONN_FIN_WAIT_2 : CONN_FIN_WAIT_1;
+	return flags & FLOW_FIN_FIRST ? CONN_CLOSING : CONN_LAST_ACK;
 }
 
 /* RFC 6298, with Linux's floor on the variance in place of the one-second minimum. */
@@ -217,7 +217,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 
 	path_review(stack, conn);
 	spin_lock(&flow->lock, LOCK_SLOW);
-	conn->state = state_of(flow);
+	conn->state = state_of_flags(flow->flags);
 	note_progress(stack, conn, flow);
 	steer_window(stack, conn, flow);
 	run_timers(stack, conn, &verdict);

@@ -16,10 +16,14 @@ more_sources = {
     '../../slowpath/policy/allow.c', '../../slowpath/units.c'),
   'parts/symbols': files('../../shim/runtime/symbols.c'),
   'parts/tune': tune_sources,
+  'parts/reports': report_sources + files('../../slowpath/ctl/names.c', '../../slowpath/ctl/text.c',
+    '../../slowpath/log.c'),
+  'tcp/listing': files('../../slowpath/control/listing.c'),
   'parts/rush': files('../../slowpath/rush.c'),
   'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
 }
-more_deps = {'parts/firewall': dependency('libmnl'), 'parts/settings': dependency('inih')}
+more_deps = {'parts/filter': dependency('libpcap'), 'parts/firewall': dependency('libmnl'),
+  'parts/settings': dependency('inih')}
 old_library = shared_library('old', 'parts/old_library.c', link_args: '-Wl,--hash-style=sysv')
 unit_tests = []
 foreach path : [
@@ -29,10 +33,12 @@ foreach path : [
   'parts/bitset',
   'parts/bookkeeping',
   'parts/chunks',
+  'parts/filter',
   'parts/firewall',
   'parts/firewall_module',
   'parts/placement',
   'parts/queues',
+  'parts/reports',
   'parts/rush',
   'parts/settings',
   'parts/stamina',
@@ -48,6 +54,7 @@ foreach path : [
   'sim/streams',
   'tcp/active_open',
   'tcp/batching',
+  'tcp/capture',
   'tcp/closing',
   'tcp/congestion',
   'tcp/crashes',
@@ -56,6 +63,7 @@ foreach path : [
   'tcp/hand_back',
   'tcp/isolation',
   'tcp/limits',
+  'tcp/listing',
   'tcp/local',
   'tcp/passive_open',
   'tcp/path',
