@@ -28,6 +28,7 @@
 
 /* A large rule set that keeps changing gets at most one part in so many of our time. */
 #define READING_SHARE 20
+#define LONG_READING (2 * MILLISECOND)
 
 static struct stats *gauges;
 static volatile sig_atomic_t announced;
@@ -111,13 +112,22 @@ static bool nftables_is_due(uint64_t now, bool polling)
 	return now >= (nftables.changed ? nftables.rested_at : nftables.recheck_at);
 }
 
+static uint64_t cpu_time(void)
+{
+	struct timespec used;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+	return (uint64_t)used.tv_sec * SECOND + (uint64_t)used.tv_nsec / 1000;
+}
+
 static void refresh_nftables(void)
 {
-	uint64_t start = clock_now(), rest;
+	uint64_t start = clock_now(), used = cpu_time(), rest;
 
 	nftables.changed = false;
 	nftables.found = read_nftables();
-	rest = (clock_now() - start) * READING_SHARE;
+	used = cpu_time() - used;
+	rest = used >= LONG_READING ? used * READING_SHARE : 0;
 	nftables.rested_at = start + rest;
 	nftables.recheck_at = start + max_of(rest, RECHECK_INTERVAL);
 }

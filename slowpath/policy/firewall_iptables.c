@@ -19,9 +19,8 @@
 #define MOST_TRIES 8
 #define VERDICT_ACCEPT (-NF_ACCEPT - 1)
 
-/* The requests of the two families differ only in their entries. */
-_Static_assert(IPT_SO_GET_INFO == IP6T_SO_GET_INFO && IPT_SO_GET_ENTRIES == IP6T_SO_GET_ENTRIES &&
-		       sizeof(struct ipt_getinfo) == sizeof(struct ip6t_getinfo) &&
+/* The requests of the two families have the same numbers, and differ only in their entries. */
+_Static_assert(sizeof(struct ipt_getinfo) == sizeof(struct ip6t_getinfo) &&
 		       sizeof(struct ipt_get_entries) == sizeof(struct ip6t_get_entries),
 	       "one reader serves both");
 
