@@ -25,7 +25,7 @@ static bool take_option(const struct command_option *option, char ***words, cons
 		*value = word + length + 1;
 		return true;
 	}
-	if (strcmp(word, option->name) && (!option->brief || strcmp(word, option->brief)))
+	if (strcmp(word, option->name) != 0 && (!option->brief || strcmp(word, option->brief) != 0))
 		return false;
 	if (option->value && !(*words)[1])
 		return false;
@@ -50,7 +50,7 @@ static bool take_any_option(struct invocation *call, char ***words)
 
 static const struct command *find(const struct command *const *commands, const char *name)
 {
-	while (*commands && strcmp((*commands)->name, name))
+	while (*commands && strcmp((*commands)->name, name) != 0)
 		commands++;
 	return *commands;
 }
