@@ -1,4 +1,6 @@
 shim_sources = files(
+  'daemon/dial.c',
+  'daemon/joining.c',
   'daemon/mail.c',
   'daemon/session.c',
   'daemon/shared.c',

@@ -3,6 +3,8 @@
 #include <sys/ioctl.h>
 
 #include "shim/runtime/memory.h"
+#include "shim/socket/readiness.h"
+#include "shim/wait/channel.h"
 
 /* Shared with the listener's other holders. Each departure may add one. */
 struct parked_clients {
@@ -11,6 +13,7 @@ struct parked_clients {
 };
 
 static struct slab slab = { .size = sizeof(struct parked_clients) };
+static uint32_t queue_count;
 
 /* Returns false at the end. *@fd is -1 for a message with none, or if no number is free. */
 static bool read_parcel(int from, struct parcel *parcel, int *fd, int flags)
@@ -43,6 +46,7 @@ static void keep_clients(struct sock *listener, int fd)
 		link = &(*link)->next;
 	parked->next = NULL;
 	*link = parked;
+	queue_count++;
 }
 
 void mail_collect(int control, bool wait)
@@ -107,20 +111,52 @@ int mail_take_client(struct sock *listener, struct parcel *client)
 	return -EAGAIN;
 }
 
+static uint32_t clients_in(struct parked_clients *parked)
+{
+	int bytes = 0;
+
+	sys(SYS_ioctl, own_fd(&parked->queue), FIONREAD, &bytes);
+	return (uint32_t)bytes / sizeof(struct parcel);
+}
+
 void mail_drop_clients(struct sock *listener, bool only_spent)
 {
 	struct parked_clients **link = &listener->parked, *parked;
 
 	while ((parked = *link)) {
-		int bytes = 0;
-
-		if (only_spent && !sys(SYS_ioctl, own_fd(&parked->queue), FIONREAD, &bytes) &&
-		    bytes) {
+		if (only_spent && clients_in(parked)) {
 			link = &parked->next;
 			continue;
 		}
 		*link = parked->next;
 		own_close(&parked->queue);
 		slab_return(&slab, parked);
+		queue_count--;
+	}
+}
+
+static void recount(struct sock *listener)
+{
+	uint32_t waiting = 0, counted;
+
+	shared_lock(&sock_state(listener)->lock);
+	for (struct parked_clients *at = listener->parked; at; at = at->next)
+		waiting += clients_in(at);
+	counted = listener_parked(listener->endpoint);
+	if (waiting > counted)
+		atomic_fetch_add(&listener_queue(listener->endpoint)->parked, waiting - counted);
+	shared_unlock(&sock_state(listener)->lock);
+	if (waiting > counted)
+		channels_notify(listener->id);
+}
+
+void mail_recount_clients(void)
+{
+	if (!queue_count)
+		return;
+	for_each_fd(fd, file, FILE_LISTENER) {
+		mail_drop_clients(as_sock(file), true);
+		if (as_sock(file)->parked)
+			recount(as_sock(file));
 	}
 }

@@ -16,5 +16,7 @@ bool mail_peek(int control, struct sock *sock);
 int mail_take_client(struct sock *listener, struct parcel *client);
 /* Lets go of those, or with @only_spent of the queues that have run dry. */
 void mail_drop_clients(struct sock *listener, bool only_spent);
+/* Makes listeners readable again for which a process that lacks this mail has found no client. */
+void mail_recount_clients(void);
 
 #endif

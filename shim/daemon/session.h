@@ -8,14 +8,19 @@
 /* No sleep lasts longer, so that a daemon that was killed is noticed. */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
+/* Processes that were forked while no acceld ran have one token among them. */
+#define SIGNED_BY_PID (1u << 30)
+
 struct session {
 	struct arena *arena; /* NULL until attached, and then for good */
 	struct holder *holder;
 	uint32_t token;
+	uint32_t signature; /* on the locks that it holds: its token, or SIGNED_BY_PID and its id */
 	_Atomic uint32_t era; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost;
 	bool forsaken; /* it will not look for another */
 	uid_t daemons_user;
+	uint64_t pid_space; /* that of the arena, if this process is known to lie in it, or 0 */
 	_Atomic uint64_t next_check;
 	struct own_fd control, fast_doorbell, arena_fd;
 };
@@ -31,11 +36,21 @@ static inline bool session_is_stale(void)
 	return atomic_load(&session.arena->era) != load_relaxed(&session.era);
 }
 
+/* Whether the process ids in the arena mean the same to this process. */
+static inline bool session_knows_pids(void)
+{
+	/* A filter might kill it for the calls that use them. */
+	return session.pid_space && session.pid_space == session.arena->pid_space &&
+	       !session.forsaken;
+}
+
 /*
  * Returns 0 if a daemon serves this process. One is looked for a few times a second at most. Call
  * it with no lock of the arena held.
  */
 int session_attach(void);
+/* The control connection has failed. It needs the process lock. */
+void session_lose(int error);
 /* For ACCEL_REQUIRE: whether a daemon answers, with nothing kept. */
 int session_probe(void);
 /*

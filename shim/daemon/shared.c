@@ -1,23 +1,47 @@
 #include "shim/daemon/shared.h"
 
 #include <linux/futex.h>
+#include <poll.h>
 
 #define SPINS 64
 
 /* How often a waiter asks whether the owner still lives. */
 #define OWNER_CHECK (20 * MILLISECOND)
 
-static bool owner_is_dead(uint32_t word)
+/* A zombie counts, since its parent may be the one that waits for the lock. */
+static bool has_ended(pid_t pid)
 {
-	uint32_t token = word & ~LOCK_CONTENDED;
+	struct timespec no_wait = { 0, 0 };
+	struct pollfd process = { .events = POLLIN };
+	bool ended;
 
-	return token != session.token &&
-	       atomic_load(&session.arena->tokens[token % MAX_PROCESSES]) != token;
+	if (pid <= 0 || !session_knows_pids())
+		return false;
+	process.fd = (int)sys(SYS_pidfd_open, pid, 0);
+	if (process.fd < 0)
+		return sys(SYS_kill, pid, 0) == -ESRCH;
+	ended = sys(SYS_ppoll, &process, 1, &no_wait) > 0;
+	sys(SYS_close, process.fd);
+	return ended;
+}
+
+/* acceld withdraws a dead process's token. None may be running, so @overdue asks the kernel too. */
+static bool owner_is_dead(uint32_t word, bool overdue)
+{
+	uint32_t signature = word & ~LOCK_CONTENDED, slot = signature % MAX_PROCESSES;
+
+	if (signature == session.signature)
+		return false;
+	if (signature & SIGNED_BY_PID)
+		return overdue && has_ended((pid_t)(signature & ~SIGNED_BY_PID));
+	return atomic_load(&session.arena->tokens[slot]) != signature ||
+	       (overdue && has_ended(atomic_load(&session.arena->pids[slot])));
 }
 
 void shared_lock_wait(struct shared_lock *lock)
 {
 	const struct timespec interval = to_timespec(OWNER_CHECK);
+	bool overdue = false;
 
 	for (int spin = 0; spin < SPINS; spin++) {
 		if (!load_relaxed(&lock->word) && shared_trylock(lock))
@@ -26,13 +50,14 @@ void shared_lock_wait(struct shared_lock *lock)
 	for (;;) {
 		uint32_t word = atomic_load(&lock->word);
 
-		if (!word || owner_is_dead(word)) {
+		if (!word || owner_is_dead(word, overdue)) {
 			if (atomic_compare_exchange_strong(&lock->word, &word,
-							   session.token | LOCK_CONTENDED))
+							   session.signature | LOCK_CONTENDED))
 				return;
 		} else if (atomic_compare_exchange_strong(&lock->word, &word,
 							  word | LOCK_CONTENDED)) {
-			sys(SYS_futex, &lock->word, FUTEX_WAIT, word | LOCK_CONTENDED, &interval);
+			overdue = sys(SYS_futex, &lock->word, FUTEX_WAIT, word | LOCK_CONTENDED,
+				      &interval) == -ETIMEDOUT;
 		}
 	}
 }

@@ -5,7 +5,7 @@
 #include "common/trim.h"
 #include "shim/daemon/session.h"
 
-/* Holds its owner's token, so that it can be taken from a process that has died. */
+/* Holds its owner's signature, so that it can be taken from a process that has died. */
 struct shared_lock {
 	_Atomic uint32_t word;
 };
@@ -19,7 +19,7 @@ static inline bool shared_trylock(struct shared_lock *lock)
 {
 	uint32_t expected = 0;
 
-	return atomic_compare_exchange_strong(&lock->word, &expected, session.token);
+	return atomic_compare_exchange_strong(&lock->word, &expected, session.signature);
 }
 
 static inline void shared_lock(struct shared_lock *lock)

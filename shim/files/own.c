@@ -8,6 +8,8 @@
 #define USUAL_LIMIT 1024
 #define ROOM 64
 
+static struct own_fd reserve;
+
 static int copy_high(int fd)
 {
 	struct rlimit limit = { USUAL_LIMIT, USUAL_LIMIT };
@@ -27,14 +29,21 @@ static void release_nothing(struct file *file UNUSED)
 {
 }
 
-bool own_adopt(struct own_fd *own, int fd)
+static bool own_copy(struct own_fd *own, int fd)
 {
 	int copy = copy_high(fd);
 
-	sys(SYS_close, fd);
 	if (copy >= 0)
 		table_add(copy, &own->file, FILE_OWN, release_nothing);
 	return copy >= 0;
+}
+
+bool own_adopt(struct own_fd *own, int fd)
+{
+	bool copied = own_copy(own, fd);
+
+	sys(SYS_close, fd);
+	return copied;
 }
 
 bool own_replace(struct own_fd *own, int fd)
@@ -54,6 +63,22 @@ void own_close(struct own_fd *own)
 		return;
 	file_put(table_set(fd, NULL));
 	sys(SYS_close, fd);
+}
+
+void own_keep_reserve(int fd)
+{
+	if (own_fd(&reserve) < 0 && !in_vfork_child())
+		own_copy(&reserve, fd);
+}
+
+void own_spend_reserve(void)
+{
+	long probe = sys(SYS_fcntl, own_fd(&reserve), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	if (probe >= 0)
+		sys(SYS_close, probe);
+	else if (!in_vfork_child())
+		own_close(&reserve);
 }
 
 bool own_step_aside(int fd)

@@ -23,6 +23,13 @@ bool own_adopt(struct own_fd *own, int fd);
 bool own_replace(struct own_fd *own, int fd);
 void own_close(struct own_fd *own);
 
+/*
+ * The kernel drops a socket that it is passing to a process at its limit. So one number is kept, by
+ * a copy of @fd, and is set free just before if there is no other.
+ */
+void own_keep_reserve(int fd);
+void own_spend_reserve(void);
+
 /* Frees the number @fd, which is one of ours. Returns false when there is no other. */
 bool own_step_aside(int fd);
 

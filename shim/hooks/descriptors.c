@@ -68,6 +68,9 @@ static long set_mode(struct sock *sock, long number, int fd, long command, long 
 	result = sys(number, fd, command, argument);
 	if (!result)
 		sock_set_nonblocking(sock, nonblocking);
+	/* Another thread or process may have put a new socket in place meanwhile. */
+	if (!result && sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
+		return USE_KERNEL;
 	return result;
 }
 

@@ -33,7 +33,8 @@ static void hold_all(struct holder *child)
 
 	/* Either process may later add a socket to a set that both wait on. */
 	for_each_fd(fd, file, FILE_EPOLL) {
-		uint32_t channel = epoll_promote(as_set(file));
+		uint32_t channel = session.lost ? load_relaxed(&as_set(file)->channel)
+						: epoll_promote(as_set(file));
 
 		if (channel)
 			atomic_fetch_or(&child->channels[channel / 64], bit_of(channel));

@@ -113,7 +113,7 @@ static void make_fresh(struct sock *sock)
 	process_unlock();
 }
 
-static int conclude(struct sock *sock, bool just_begun)
+static int conclude(struct sock *sock, int fd, bool just_begun)
 {
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
 	int pending = just_begun ? -EINPROGRESS : -EALREADY, result;
@@ -123,7 +123,7 @@ static int conclude(struct sock *sock, bool just_begun)
 		return pending;
 	while (!(sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED))) {
 		if (sock_has_left(sock))
-			return USE_KERNEL;
+			return sock_is_behind(sock, fd) ? USE_KERNEL : -EBADF;
 		result = sock_may_block(sock, 0) ? sock_block(sock, POLLOUT, &blocking) : -EAGAIN;
 		if (result)
 			return result == -EAGAIN ? pending : result;
@@ -148,7 +148,7 @@ int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, sock
 	result = !fresh ? 0 : sock->file.fd_count ? begin(sock, fd, address, length) : USE_KERNEL;
 	process_unlock();
 	if (result || fresh)
-		return result ?: conclude(sock, true);
+		return result ?: conclude(sock, fd, true);
 
 	if (!address || length < sizeof(sa_family_t) || length > sizeof(struct sockaddr_storage))
 		return address ? -EINVAL : -EFAULT;
@@ -158,5 +158,5 @@ int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, sock
 		return sock_escape(sock, fd, REASON_call);
 	if (sock_kind(sock) == FILE_LISTENER || sock_has_left(sock))
 		return USE_KERNEL;
-	return sock_state(sock)->connecting ? conclude(sock, false) : -EISCONN;
+	return sock_state(sock)->connecting ? conclude(sock, fd, false) : -EISCONN;
 }

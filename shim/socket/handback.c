@@ -103,22 +103,45 @@ void sock_replace(struct sock *sock, int socket)
 	}
 }
 
-static bool put_in_place(struct sock *sock)
+static bool fetch(struct sock *sock)
 {
 	struct control_message request = { .op = CONTROL_COLLECT, .id = sock->id };
 	struct fd_list received = { 0 };
+	bool fetched;
 
-	/* If acceld is leaving, asking is what reads the mail. */
-	if (!sock->replaced && session_request(&request, -1, &received) >= 0 && received.count) {
+	own_spend_reserve();
+	fetched = session_request(&request, -1, &received) >= 0 && received.count;
+	if (fetched)
 		sock_replace(sock, received.fds[0]);
-		fd_list_close(&received);
+	fd_list_close(&received);
+	own_keep_reserve(own_fd(&session.arena_fd));
+	return fetched;
+}
+
+static bool put_in_place(struct sock *sock)
+{
+	/* If acceld is leaving, asking is what reads the mail. */
+	if (!sock->replaced && fetch(sock))
 		return true;
-	}
 	if (sock->replaced || (in_vfork_child() && mail_peek(own_fd(&session.control), sock)))
 		return true;
 	log_at(LOG_ERROR, "descriptor %d is lost: its kernel socket could not be fetched",
 	       load_relaxed(&sock->file.fd));
 	return false;
+}
+
+static uint64_t cookie_of(int fd)
+{
+	socklen_t size = sizeof(uint64_t);
+	uint64_t cookie = 0;
+
+	sys(SYS_getsockopt, fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+	return cookie;
+}
+
+bool sock_is_behind(struct sock *sock, int fd)
+{
+	return sock_is_dispossessed(sock) || (sock->cookie && sock->cookie == cookie_of(fd));
 }
 
 /* @fd is a descriptor of the socket, or -1 to use the table's. */
@@ -134,9 +157,11 @@ static bool follow(struct sock *sock, int fd)
 		return true;
 	if (sock_status(sock) & STATUS_REPLACED)
 		in_place = put_in_place(sock);
+	fd = fd < 0 ? load_relaxed(&sock->file.fd) : fd;
+	sock->cookie = cookie_of(fd);
 	shared_lock(&sock_state(sock)->lock);
 	if (in_place)
-		make_up(sock, fd < 0 ? load_relaxed(&sock->file.fd) : fd);
+		make_up(sock, fd);
 	if (ours)
 		registrations_restore(sock, false);
 	shared_unlock(&sock_state(sock)->lock);

@@ -103,6 +103,11 @@ void sendq_trim(struct endpoint *endpoint)
 		free_acknowledged(state, consumed);
 }
 
+void sendq_discard(struct endpoint *endpoint)
+{
+	free_chunks(endpoint_state(endpoint), 0);
+}
+
 static struct endpoint *owner_of(uint32_t id)
 {
 	return endpoint_at(load_relaxed(&shared()->chunk_owners[id - TX_POOL]));

@@ -22,5 +22,7 @@ bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length);
 
 /* Frees the chunks that the fast path has finished with. */
 void sendq_trim(struct endpoint *endpoint);
+/* Frees them all. No daemon will read them. */
+void sendq_discard(struct endpoint *endpoint);
 
 #endif

@@ -75,8 +75,9 @@ static void endpoint_release(uint32_t id)
 		items_drop_all(endpoint);
 		/* Its acceld may be gone, and never say that the send chunks are free. */
 		if (status & STATUS_KERNEL)
-			atomic_fetch_or(&endpoint->status, STATUS_ENDED);
-		sendq_trim(endpoint);
+			sendq_discard(endpoint);
+		else
+			sendq_trim(endpoint);
 		endpoint_request_close(endpoint, generation);
 	}
 	watched = is_in_a_set(endpoint);

@@ -43,6 +43,7 @@ struct sock {
 	/* From a departing acceld (mail.h), under the process lock. */
 	bool replaced;
 	struct parked_clients *parked;
+	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
 
 	/* While it is fresh, under the process lock. */
 	bool nonblocking, listens_in_kernel, awaits_daemon, names_device;
@@ -183,6 +184,12 @@ void fd_escape(int fd, enum reason reason);
  * stayed. The socket is not locked.
  */
 NOINLINE bool sock_follow(struct sock *sock);
+
+/*
+ * After that, whether @fd leads to the connection. While a call waited, another thread may have
+ * closed its descriptor and opened something else there.
+ */
+COLD bool sock_is_behind(struct sock *sock, int fd);
 
 /* The endpoint is another socket's now. That takes a process that acceld does not count. */
 static inline bool sock_is_dispossessed(struct sock *sock)

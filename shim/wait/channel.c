@@ -10,12 +10,13 @@ static _Atomic uint64_t idle[WORDS];
 
 uint32_t channel_create(void)
 {
-	uint32_t channel = 0;
+	/* Slot 0 never lets go, so most channels are kept out of its reach. */
+	uint32_t words = session.lost ? WORDS / 4 : WORDS, channel = 0;
 
-	if (session.lost)
+	if (session.lost && session.forsaken)
 		return 0;
 	shared_lock(&shared()->pool_lock);
-	for (uint32_t word = 0; word < WORDS && !channel; word++) {
+	for (uint32_t word = 0; word < words && !channel; word++) {
 		uint64_t taken =
 			arena_held_word(session.arena, offsetof(struct holder, channels[word]));
 
@@ -27,6 +28,9 @@ uint32_t channel_create(void)
 		struct shared_channel *state = channel_state(channel);
 
 		atomic_fetch_or(&session.holder->channels[channel / 64], bit_of(channel));
+		if (session.token == UNKNOWN_TOKEN)
+			atomic_fetch_or(&session.arena->holders[0].channels[channel / 64],
+					bit_of(channel));
 		atomic_fetch_add(&state->generation, 1);
 		store_relaxed(&state->sleepers, 0);
 		store_relaxed(&state->nested, false);
@@ -53,7 +57,7 @@ uint32_t channel_borrow(void)
 		}
 	}
 	process_lock();
-	channel = channel_create();
+	channel = session.lost ? 0 : channel_create();
 	process_unlock();
 	return channel;
 }

@@ -60,10 +60,12 @@ static inline void note_kernel_activity(void)
 
 /* set.c */
 
-/* These three need the process lock. The first makes an object for @fd if it has none. */
+/* These four need the process lock. The first makes an object for @fd if it has none. */
 struct epoll_set *epoll_set_for(int fd);
 /* Gives it its second half, if it has none. Returns the channel, or 0. */
 uint32_t epoll_promote(struct epoll_set *set);
+/* Completes the sets that got theirs while no acceld ran. */
+void epoll_fit_doorbells(void);
 /* The set that an item belongs to, if this process has it. */
 struct epoll_set *epoll_set_of(const struct item *item);
 bool epoll_has_kernel_sleepers(uint32_t channel);

@@ -9,6 +9,7 @@ _Atomic uint32_t kernel_activity;
 static struct slab slab = { .size = sizeof(struct epoll_set) };
 static struct epoll_set *_Atomic by_channel[MAX_CHANNELS] SPARSE;
 static _Atomic bool any_members;
+static bool any_lacks_doorbell; /* under the process lock */
 
 static void release(struct file *file)
 {
@@ -38,17 +39,46 @@ struct epoll_set *epoll_set_for(int fd)
 	return set;
 }
 
-uint32_t epoll_promote(struct epoll_set *set)
+static bool fit_doorbell(struct epoll_set *set, uint32_t channel)
 {
 	struct epoll_event event = { EPOLLIN, { .u64 = make_tag(0, 0) } };
+	long result = sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD,
+			  channel_doorbell(channel), &event);
+
+	return !result || result == -EEXIST;
+}
+
+void epoll_fit_doorbells(void)
+{
+	if (!any_lacks_doorbell || in_vfork_child())
+		return;
+	any_lacks_doorbell = false;
+	for_each_fd(fd, file, FILE_EPOLL) {
+		uint32_t channel = load_relaxed(&as_set(file)->channel);
+
+		if (channel && !fit_doorbell(as_set(file), channel)) {
+			any_lacks_doorbell = true;
+		} else if (channel) {
+			/* A ring that could not be heard has left the channel as awake. */
+			epoll_pass_on(channel);
+		}
+	}
+}
+
+uint32_t epoll_promote(struct epoll_set *set)
+{
 	uint32_t channel = load_relaxed(&set->channel);
 
 	if (channel || !(channel = channel_create()))
 		return channel;
-	if (sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD,
-		channel_doorbell(channel), &event)) {
-		channel_destroy(channel);
-		return 0;
+	if (!fit_doorbell(set, channel)) {
+		/* With no acceld it can wait. Failing would retire a listener for all its holders.
+		 */
+		if (!session.lost) {
+			channel_destroy(channel);
+			return 0;
+		}
+		any_lacks_doorbell = true;
 	}
 	store_relaxed(&channel_state(channel)->nested, set->nested);
 	by_channel[channel] = set;

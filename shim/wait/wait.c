@@ -5,6 +5,8 @@
 
 /* With no channel or no descriptor to be woken through, a thread looks again this often. */
 #define BLIND_NAP MILLISECOND
+/* With no acceld all traffic is the kernel's, which wakes it. That may last for days. */
+#define BLIND_NAP_IF_LOST (50 * MILLISECOND)
 
 static void for_each_sock(struct wait *wait, void (*act)(uint32_t channel, uint32_t endpoint))
 {
@@ -47,6 +49,7 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 {
 	bool on_futex = !wait->fd_count && !wait->sleep.mask;
 	struct pollfd *doorbell = &wait->fds[wait->fd_count];
+	uint64_t blind_nap = session.lost ? BLIND_NAP_IF_LOST : BLIND_NAP;
 	int result;
 
 	if (wait->sock_count && !wait->channel && (wait->channel = channel_borrow()))
@@ -56,7 +59,7 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 		doorbell->fd = channel_doorbell(wait->channel);
 	if (!wait->channel || (!on_futex && doorbell->fd < 0))
 		return sleep_on_fds(&wait->sleep, spin, wait->fds, wait->fd_count,
-				    wait->sock_count ? BLIND_NAP : NEVER);
+				    wait->sock_count ? blind_nap : NEVER);
 
 	channel_arm(wait->channel, on_futex ? CHANNEL_ON_FUTEX : CHANNEL_ON_DOORBELL);
 	result = wait->check(wait);

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "slowpath/control/rejoin.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/place/place.h"
@@ -251,7 +252,10 @@ void registry_detach(struct client *client)
 	registration->attached--;
 	stat_add(acceld.stack.stats, processes, -1);
 	stat_add(acceld.stack.stats, threads_pinned, -(uint64_t)pins_return_all(&client->pins));
-	registry_vacate(registration, client->slot);
+	if (client->on_trial && !registration->given_up)
+		rejoin_undo(client);
+	else
+		registry_vacate(registration, client->slot);
 }
 
 void registry_reap(struct client *asker)
@@ -351,8 +355,12 @@ int registry_set_doorbell(struct registration *registration, uint32_t channel, i
 
 int registry_new_doorbell(struct registration *registration, uint32_t channel)
 {
-	int ends[2], theirs, result;
+	int present = doorbells_get(&registration->channels, channel), ends[2], theirs, result;
 
+	/* Processes that came to share an epoll set while no acceld ran each ask for its doorbell.
+	 */
+	if (present >= 0)
+		return (theirs = reopen(present, O_RDWR)) < 0 ? -EMFILE : theirs;
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
 		return -errno;
 	/* One descriptor for both ends, since the program rings its own doorbell too. */

@@ -38,6 +38,7 @@ struct client {
 	uint64_t followed_at; /* when its cgroup was last looked up */
 	bool awaits_pid;
 	bool may_only_rejoin; /* it has come by the socket that is open to all */
+	bool on_trial;	      /* it has rejoined, but has not shown that it got the reply */
 	bool was_waited_for;  /* in vain, by a departure */
 	bool reaped;	      /* detached before its end was read */
 };
@@ -85,7 +86,7 @@ void registry_detach(struct client *client);
 /* Detaches at once those of a program's processes that have gone. */
 void registry_reap(struct client *asker);
 
-/* Returns the program's end of a new doorbell, or a negative errno. */
+/* Returns the program's end of the channel's doorbell, or a negative errno. */
 int registry_new_doorbell(struct registration *registration, uint32_t channel);
 /* Rings through a pipe that @fd, which stays the caller's, leads to. Returns 0 or an errno. */
 int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd);

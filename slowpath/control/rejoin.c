@@ -83,7 +83,7 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 	uint32_t slot = token % MAX_PROCESSES;
 	struct registration *registration;
 	struct stat status;
-	int result = -ESTALE;
+	int result;
 
 	if (!is_arena(arena_fd, &status))
 		return -EPERM;
@@ -93,8 +93,15 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 		return -EAGAIN;
 	if (!slot) {
 		result = registry_add_process(registration, client);
-	} else if (is_absent(registration, slot) &&
-		   atomic_load(&registration->program.arena->tokens[slot]) == token) {
+	} else if (atomic_load(&registration->program.arena->tokens[slot]) != token) {
+		result = -ESTALE;
+	} else if (!is_absent(registration, slot)) {
+		const struct client *seated = id_owner(&registration->processes, slot);
+
+		/* The end of its last try may not have been read yet. */
+		result = seated && seated->on_trial ? -EAGAIN : -ESTALE;
+	} else {
+		client->on_trial = true;
 		registration->absent[slot / 64] &= ~bit_of(slot);
 		registry_seat(registration, client, slot);
 		result = (int)token;
@@ -102,6 +109,14 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 	if (!ids_in_use(&registration->processes))
 		registry_abandon(registration);
 	return result;
+}
+
+void rejoin_undo(struct client *client)
+{
+	client->registration->processes.slots[client->slot].owner = NULL;
+	client->registration->absent[client->slot / 64] |= bit_of(client->slot);
+	next_look = min_of(next_look, acceld.stack.now + LOOK_INTERVAL);
+	stack_review_listeners(&acceld.stack, &client->registration->program);
 }
 
 int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd)

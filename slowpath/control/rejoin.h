@@ -10,6 +10,9 @@
 /* @token is the one that the process had. Returns its token now, or a negative errno. */
 int rejoin_process(struct client *client, int arena_fd, uint32_t token);
 
+/* It has hung up before its next message. It may only have lost patience, so it is absent again. */
+void rejoin_undo(struct client *client);
+
 /* Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. */
 int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd);
 

@@ -411,6 +411,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	    (!handler->for_anyone && !exchange->program) ||
 	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
 		return false;
+	exchange->client->on_trial = false;
 	if (exchange->program)
 		stack_serve_program(&acceld.stack, exchange->program);
 	/* The socket is also missing when we have no descriptor left to receive it in. */

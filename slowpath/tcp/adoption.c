@@ -163,3 +163,13 @@ bool program_has_connections(const struct program *program)
 	}
 	return false;
 }
+
+void stack_review_listeners(struct stack *stack, struct program *program)
+{
+	for (uint32_t queue = 1; queue <= program->accept_queues.highest; queue++) {
+		struct listener *listener = id_owner(&program->accept_queues, queue);
+
+		if (listener && !listener_is_attended(listener))
+			listener_stop(stack, listener);
+	}
+}

@@ -201,6 +201,8 @@ void stack_release_all(struct stack *stack, struct program *program);
  */
 bool stack_adopt(struct program *program);
 bool program_has_connections(const struct program *program);
+/* Stops those that only absent processes hold. */
+void stack_review_listeners(struct stack *stack, struct program *program);
 
 /* These return an endpoint, or a negative errno. */
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,

@@ -1,0 +1,160 @@
+#include "shim/daemon/dial.h"
+
+#include <sys/socket.h>
+
+#include "shim/runtime/report.h"
+
+/*
+ * acceld answers in microseconds. Before we have attached, one that is stuck counts as absent.
+ * Afterwards we wait for as long as it lives, since it may go on to use what we would free.
+ */
+#define ATTACH_TIMEOUT_S 2
+
+/* What a user who is not mapped into our namespace shows as. */
+#define UNMAPPED_USER 65534
+
+static void set_timeouts(int fd, long seconds)
+{
+	const struct timeval limit = { seconds, 0 };
+
+	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
+	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+}
+
+void dial_be_patient(int control)
+{
+	set_timeouts(control, 0);
+}
+
+int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received)
+{
+	const struct fd_list shown = { fd >= 0, { fd } };
+	ssize_t length;
+
+	message->version = PROTOCOL_VERSION;
+	length = message_send(control, message, sizeof(*message), &shown, 0);
+	if (length >= 0)
+		length = message_receive(control, message, sizeof(*message), received, 0);
+	if (length <= 0)
+		return length == -EAGAIN ? -ETIMEDOUT : (int)length ?: -ECONNRESET;
+	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_FAREWELL)
+		return -ESHUTDOWN;
+	return length == sizeof(*message) && message->version == PROTOCOL_VERSION ? 0 : -EPROTO;
+}
+
+static int dial(const struct sockaddr_un *address, socklen_t size)
+{
+	int fd = (int)sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), result;
+
+	if (fd < 0)
+		return fd;
+	set_timeouts(fd, ATTACH_TIMEOUT_S);
+	do
+		result = (int)sys(SYS_connect, fd, address, size);
+	while (result == -EINTR);
+	if (result)
+		sys(SYS_close, fd);
+	return result == -EAGAIN ? -ETIMEDOUT : result ?: fd;
+}
+
+static int dial_path(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t length = strlen(settings.socket);
+
+	if (length >= sizeof(address.sun_path))
+		return -ENAMETOOLONG;
+	memcpy(address.sun_path, settings.socket, length);
+	return dial(&address, sizeof(address));
+}
+
+uid_t dial_user_behind(int control)
+{
+	struct ucred peer = { .uid = UNMAPPED_USER };
+	socklen_t size = sizeof(peer);
+
+	sys(SYS_getsockopt, control, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	return peer.uid;
+}
+
+/* Anyone could have taken the abstract name, and would be given our arena. */
+static int dial_path_or_name(void)
+{
+	struct sockaddr_un address;
+	int error = dial_path(), fd;
+
+	if (error >= 0 || error == -ETIMEDOUT || session.daemons_user == UNMAPPED_USER)
+		return error;
+	fd = dial(&address, rejoin_address(&address, settings.socket));
+	if (fd >= 0 && dial_user_behind(fd) == session.daemons_user)
+		return fd;
+	if (fd >= 0)
+		sys(SYS_close, fd);
+	return fd == -ETIMEDOUT ? fd : error;
+}
+
+/* Makes the first request on @control, which may be an error. Returns it, or closes it. */
+static int open_with(int control, struct control_message *message, int fd, struct fd_list *received)
+{
+	int result;
+
+	if (control < 0)
+		return control;
+	result = dial_exchange(control, message, fd, received) ?: message->result;
+	if (result)
+		sys(SYS_close, control);
+	return result ?: control;
+}
+
+int dial_daemon(struct control_message *message, struct fd_list *received)
+{
+	return open_with(dial_path(), message, -1, received);
+}
+
+int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list *received)
+{
+	return open_with(dial_path_or_name(), message, arena_fd, received);
+}
+
+int session_probe(void)
+{
+	struct control_message message = { .op = CONTROL_STATS };
+	int fd = dial_daemon(&message, NULL);
+
+	if (fd >= 0)
+		sys(SYS_close, fd);
+	/* A daemon whose fast path is still starting, or that is drained, has answered all the
+	 * same. */
+	return fd >= 0 || message.result == -EAGAIN || message.result == -ESHUTDOWN ? 0 : fd;
+}
+
+int session_fetch_fault_device(void)
+{
+	struct control_message message = { .op = CONTROL_USERFAULTFD };
+	struct fd_list fds = { 0 };
+	int control = dial_daemon(&message, &fds);
+
+	if (control >= 0) {
+		sys(SYS_close, control);
+		if (fds.count == 1)
+			return fds.fds[0];
+	}
+	fd_list_close(&fds);
+	/* The kernel drops a descriptor that we have no room for. */
+	return control < 0 ? control : -EMFILE;
+}
+
+const char *session_error_text(int error)
+{
+	if (error == -EPROTO)
+		return "it is of another version; restart whichever of the two is older";
+	if (error == -EACCES)
+		return "permission denied; add this user to acceld's group";
+	if (error == -EDQUOT)
+		return "this user is at its limit on memory; raise acceld's user-memory";
+	if (error == -ENOENT || error == -ECONNREFUSED)
+		return "nothing listens there; start acceld, or set ACCEL_SOCKET";
+	if (error == -ESHUTDOWN)
+		return "it is stopping, or has been drained";
+	return strerrordesc_np(-error);
+}

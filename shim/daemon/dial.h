@@ -1,0 +1,18 @@
+/* Connections to acceld's control socket. Nothing here takes a lock or changes the session. */
+#ifndef ACCEL_SHIM_DIAL_H
+#define ACCEL_SHIM_DIAL_H
+
+#include "shim/daemon/session.h"
+
+/* Sends a request, with @fd unless that is -1. Returns 0 if there was a reply, whatever it says. */
+int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received);
+
+/* These make the first request of a new connection. They return that, or a negative errno. */
+int dial_daemon(struct control_message *message, struct fd_list *received);
+int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list *received);
+
+/* From now on its replies are waited for as long as acceld lives. */
+void dial_be_patient(int control);
+uid_t dial_user_behind(int control);
+
+#endif

@@ -1,0 +1,266 @@
+/* How a process comes by an acceld, loses it, and finds the next. */
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "shim/daemon/dial.h"
+#include "shim/daemon/mail.h"
+#include "shim/elide/elide.h"
+#include "shim/runtime/report.h"
+#include "shim/wait/channel.h"
+#include "shim/wait/epoll.h"
+
+#define RETRY_INTERVAL SECOND
+#define REJOIN_INTERVAL (SESSION_CHECK_INTERVAL / 4)
+#define RETRY_AFTER_TIMEOUT (60 * SECOND)
+
+static struct holder nobody SPARSE;
+static bool has_sockets_to_follow; /* under the process lock */
+
+static void use_token(uint32_t token)
+{
+	session.token = session.signature = token;
+	session.holder = &session.arena->holders[token % MAX_PROCESSES];
+}
+
+/* acceld has just noted our id, as its own namespace has it. */
+static void compare_pids(void)
+{
+	pid_t noted = load_relaxed(&session.arena->pids[session.token % MAX_PROCESSES]);
+
+	session.pid_space = noted == sys(SYS_getpid) ? session.arena->pid_space : 0;
+}
+
+static int map_arena(int fd)
+{
+	long address = sys(SYS_mmap, huge_aligned_room(sizeof(struct arena)), sizeof(struct arena),
+			   PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+
+	if (address < 0)
+		return (int)address;
+	sys(SYS_madvise, address, sizeof(struct arena), MADV_DONTDUMP);
+	/* After mlockall(MCL_FUTURE), access from the start would have filled all of it. */
+	sys(SYS_munlock, address, sizeof(struct arena));
+	sys(SYS_mprotect, address, sizeof(struct arena), PROT_READ | PROT_WRITE);
+	session.arena = (struct arena *)address;
+	return 0;
+}
+
+static int attach(void)
+{
+	struct control_message message = { .op = CONTROL_ATTACH };
+	struct fd_list fds = { 0 };
+	int control = dial_daemon(&message, &fds), result = -EMFILE;
+
+	if (control < 0) {
+		fd_list_close(&fds);
+		return control;
+	}
+	dial_be_patient(control);
+	session.daemons_user = dial_user_behind(control);
+	if (own_adopt(&session.control, control) && fds.count == 2 &&
+	    own_adopt(&session.fast_doorbell, fds.fds[--fds.count]) &&
+	    own_adopt(&session.arena_fd, fds.fds[--fds.count]))
+		result = map_arena(own_fd(&session.arena_fd));
+	fd_list_close(&fds);
+	if (result) {
+		own_close(&session.control);
+		own_close(&session.fast_doorbell);
+		own_close(&session.arena_fd);
+		return result;
+	}
+	use_token(message.id);
+	compare_pids();
+	own_keep_reserve(own_fd(&session.arena_fd));
+	return 0;
+}
+
+static void copy_bits(_Atomic uint64_t *to, const _Atomic uint64_t *from, size_t words)
+{
+	for (size_t word = 0; word < words; word++) {
+		if (load_relaxed(&from[word]))
+			atomic_fetch_or(&to[word], load_relaxed(&from[word]));
+	}
+}
+
+/* For a process that was forked while no acceld ran. Slot 0 has kept all of this for it. */
+static void take_own_slot(uint32_t token)
+{
+	struct holder *holder = &session.arena->holders[token % MAX_PROCESSES];
+
+	copy_bits(holder->endpoints, nobody.endpoints, ARRAY_SIZE(nobody.endpoints));
+	copy_bits(holder->channels, nobody.channels, ARRAY_SIZE(nobody.channels));
+	use_token(token);
+}
+
+/* The arena stays, and with it every epoll set and listener that the processes share. */
+static int rejoin(void)
+{
+	struct control_message message = { .op = CONTROL_REJOIN, .id = session.token };
+	struct fd_list fds = { 0 };
+	int control = dial_to_rejoin(&message, own_fd(&session.arena_fd), &fds);
+
+	/* Our slot may be another's by now. */
+	if (control == -ESTALE)
+		session.holder = &nobody;
+	if (control == -ESTALE || control == -EPERM)
+		session_forsake();
+	if (control < 0)
+		return control;
+	dial_be_patient(control);
+	/* Until we have said hello, we may hang up and try again. */
+	if (!fds.count || !own_replace(&session.fast_doorbell, fds.fds[0])) {
+		sys(SYS_close, control);
+		return -EMFILE;
+	}
+	if (!own_replace(&session.control, control))
+		return -EMFILE;
+	if (message.id != session.token)
+		take_own_slot(message.id);
+	store_relaxed(&session.era, message.era);
+	compare_pids();
+	session.lost = false;
+	session_tell(CONTROL_HELLO, 0, 0);
+	channels_show_doorbells();
+	listeners_show_all();
+	return 0;
+}
+
+void session_lose(int error)
+{
+	struct pollfd control = { own_fd(&session.control), POLLRDHUP };
+	/* Then there is mail, or will be, up to the end of the connection. */
+	bool wait = session_is_stale();
+
+	/* It must leave the mail, and our state, to its parent. */
+	if (in_vfork_child()) {
+		while (wait && sys(SYS_ppoll, &control, 1, NULL) == -EINTR)
+			continue;
+		return;
+	}
+	if (atomic_exchange(&session.lost, true))
+		return;
+	own_spend_reserve();
+	mail_collect(control.fd, wait);
+	own_keep_reserve(own_fd(&session.arena_fd));
+	sys(SYS_shutdown, control.fd, SHUT_RDWR);
+	if (atomic_load(&session.arena->era) == (session.era | ERA_ENDING))
+		log_at(LOG_INFO, "acceld has handed its connections to the kernel");
+	else
+		log_at(LOG_ERROR, "lost acceld (%s); connections that it still had are reset",
+		       strerrordesc_np(-error));
+	/* If it lives, it has closed our sockets and may have given our place to another process.
+	 */
+	if (atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) != session.token) {
+		session.holder = &nobody;
+		session.forsaken = true;
+	}
+	elide_return_chunks();
+	sockets_orphan_all();
+	if (session.forsaken)
+		listeners_retire_all();
+	has_sockets_to_follow = true;
+}
+
+int session_attach(void)
+{
+	static uint64_t next_try;
+	static int result;
+	int answer;
+
+	process_lock();
+	if (session.arena && !session.lost && session_is_stale())
+		session_lose(-ECONNRESET);
+	if (has_sockets_to_follow && !in_vfork_child()) {
+		has_sockets_to_follow = false;
+		sockets_follow_all();
+	}
+	if ((!session.arena || (session.lost && !session.forsaken && !in_vfork_child())) &&
+	    clock_now() >= next_try) {
+		uint64_t interval = session.arena ? REJOIN_INTERVAL : RETRY_INTERVAL;
+		int before = result;
+
+		result = session.arena ? rejoin() : attach();
+		next_try = !result ? 0
+				   : clock_now() + (result == -ETIMEDOUT ? RETRY_AFTER_TIMEOUT
+									 : interval);
+		if (!result)
+			log_at(LOG_INFO, "attached to acceld at %s", settings.socket);
+		else if (result != before)
+			log_at(LOG_ERROR, "using the kernel, not acceld at %s: %s", settings.socket,
+			       session_error_text(result));
+	}
+	if (session.arena && !session.lost)
+		epoll_fit_doorbells();
+	answer = session.lost ? -ECONNRESET : result;
+	process_unlock();
+	return answer;
+}
+
+void session_forsake(void)
+{
+	process_lock();
+	if (!in_vfork_child())
+		session.forsaken = true;
+	/* Its listeners' clients would otherwise go to a queue that it cannot take from. */
+	if (session.forsaken && session.lost)
+		listeners_retire_all();
+	process_unlock();
+}
+
+void session_look(uint64_t now)
+{
+	struct pollfd control = { .events = POLLRDHUP };
+	struct timespec no_wait = { 0, 0 };
+
+	store_relaxed(&session.next_check, now + SESSION_CHECK_INTERVAL / 2);
+	process_lock();
+	control.fd = own_fd(&session.control);
+	if (!session.lost && sys(SYS_ppoll, &control, 1, &no_wait) > 0)
+		session_lose(-ECONNRESET);
+	if (!session_attach())
+		sockets_trim(now);
+	if (!in_vfork_child()) {
+		mail_recount_clients();
+		own_keep_reserve(own_fd(&session.arena_fd));
+	}
+	process_unlock();
+}
+
+/* It may never get to say hello, and the next acceld must still be able to see it end. */
+static void inherit_identity(uint32_t token)
+{
+	/* A parent in another namespace has no id in ours. */
+	bool known = session_knows_pids() && sys(SYS_getppid);
+
+	if (!known)
+		session.pid_space = 0;
+	if (token == UNKNOWN_TOKEN) {
+		session.token = token;
+		session.signature = known ? SIGNED_BY_PID | (uint32_t)table_owner : token;
+	} else if (token) {
+		use_token(token);
+		if (known)
+			store_relaxed(&session.arena->pids[token % MAX_PROCESSES], table_owner);
+	}
+}
+
+void session_inherit(int control, uint32_t token)
+{
+	/* Ours would otherwise keep the parent's connection open after its death. */
+	own_close(&session.control);
+	inherit_identity(token);
+	if (!session.lost && control >= 0 && own_adopt(&session.control, control)) {
+		session_tell(CONTROL_HELLO, 0, 0);
+		return;
+	}
+	/* The parent has read its own mail by now, and we have what was in it. */
+	if (session.lost && control >= 0) {
+		sys(SYS_close, control);
+		return;
+	}
+	memset(&nobody, 0, sizeof(nobody));
+	session.holder = &nobody;
+	session.forsaken |= token != UNKNOWN_TOKEN;
+	session.lost = true;
+}
