@@ -43,15 +43,25 @@ static bool freeze(struct conn *conn)
 	return was_active;
 }
 
-static void freeze_both_ends(struct stack *stack, struct conn *conn)
+static bool still_owns(const struct owner *was, const struct conn *conn)
 {
+	return id_owner(&was->program->endpoints, was->endpoint) == conn;
+}
+
+/* Returns false if @conn was closed and has turned out to be over. It may be freed by then. */
+static bool freeze_both_ends(struct stack *stack, struct conn *conn)
+{
+	const struct owner owner = conn->owner;
+
 	for (;;) {
 		if (conn_is_synchronized(conn))
 			conn_review(stack, conn);
-		if (conn->peer)
+		if (still_owns(&owner, conn) && conn->peer)
 			conn_review(stack, conn->peer);
+		if (!still_owns(&owner, conn))
+			return false;
 		if (freeze(conn) && (!conn->peer || freeze(conn->peer)))
-			return;
+			return true;
 		/* The next review ends the one that failed. */
 		thaw(stack, conn);
 		if (conn->peer)
@@ -238,10 +248,8 @@ static int move(struct stack *stack, struct conn *conn, int socket, enum reason 
 
 int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
 {
-	if (conn->flow) {
-		freeze_both_ends(stack, conn);
-		return move(stack, conn, socket, reason);
-	}
+	if (conn->flow)
+		return freeze_both_ends(stack, conn) ? move(stack, conn, socket, reason) : 0;
 	/* There is nothing to rebuild. The shim has the kernel connect again. */
 	if (conn->port && socket >= 0)
 		stack->io->give_port(socket, &conn->tuple);
