@@ -49,7 +49,9 @@ struct ledger {
 		_Alignas(CACHE_LINE) _Atomic uint64_t rx_bytes;
 		_Atomic uint64_t tx_bytes;
 	} traffic[MAX_CORES];
-	_Atomic uint32_t flow_of[MAX_ENDPOINTS];
+	/* Endpoints whose news the fast path has put off, as they have too many watchers. */
+	_Alignas(CACHE_LINE) struct bitset postponed;
+	_Alignas(CACHE_LINE) _Atomic uint32_t flow_of[MAX_ENDPOINTS];
 	struct rx_chunk chunks[POOL_CHUNKS];
 };
 
@@ -59,12 +61,18 @@ enum slow_state {
 	SLOW_ASLEEP,
 };
 
+/* An idle core of the fast path runs a round after this long. */
+#define LONGEST_SLEEP SECOND
+
 /* One thread of the fast path. */
 struct fast_core {
 	_Alignas(CACHE_LINE) _Atomic uint32_t asleep;
 	/* The time that it has worked. When that reaches `alarm` it wakes acceld. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t busy;
 	_Atomic uint64_t alarm;
+	/* For acceld's watchdog: a number that changes while rounds are run, and whose they are. */
+	_Atomic uint32_t pulse;
+	_Atomic int32_t thread;
 	struct stats stats;
 };
 

@@ -44,12 +44,15 @@
 	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
 	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
+	X(kernel_other_listener, "left to the kernel: it prefers another listener to accel's")    \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
 	X(kernel_at_limit, "left to the kernel: one of accel's limits was reached")               \
 	X(kernel_user_connections, "left to the kernel: the user is at its limit on connections") \
 	X(kernel_user_memory, "left to the kernel: the user is at its limit on memory")           \
 	X(kernel_unsuitable, "left to the kernel: a socket that accel cannot stand in for")       \
+	X(kernel_other_namespace, "left to the kernel: a program in another network namespace")   \
 	X(control_errors, "control connections refused, or closed for a bad message")             \
+	X(control_over_share, "requests refused: a user or process has its share of acceld")      \
 	X(userfaultfd_granted, "times a process was given /dev/userfaultfd")                      \
 	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
 	X(bandwidth_waits, "times a connection had to wait for its user's bandwidth")             \
@@ -59,6 +62,7 @@
 	X(capture_drops, "frames that a capture missed, because its reader was behind")           \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")                              \
+	X(fastpath_hangs, "times acceld killed one that had hung")                                \
 	X(cores_added, "times the fast path took another core")                                   \
 	X(cores_removed, "times it gave one up")                                                  \
 	X(core_passes, "times a core was asked to serve another's flow, and passed that on")      \

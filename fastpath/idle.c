@@ -8,7 +8,6 @@
 #define BACK_OFF 16
 #define SHORTEST_NAP UINT64_C(20)
 #define LONGEST_NAP (2 * MILLISECOND)
-#define LONGEST_SLEEP SECOND
 
 static uint64_t sleep_time(const struct worker *worker)
 {

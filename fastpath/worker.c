@@ -1,6 +1,8 @@
 /* The rounds of one core. */
 #include "fastpath/worker.h"
 
+#include <unistd.h>
+
 /* While busy, how soon we notice the doorbell of a program that is not being polled. */
 #define EVENT_INTERVAL 50
 #define LINK_INTERVAL_DOWN (5 * MILLISECOND)
@@ -73,6 +75,7 @@ static bool serve_port(struct worker *worker)
 static void check_events(struct worker *worker)
 {
 	worker->next_event_check = worker->engine.now + EVENT_INTERVAL;
+	store_relaxed(&worker->engine.own->pulse, (uint32_t)worker->engine.now);
 	link_check_events(worker);
 	if (worker->engine.index)
 		return;
@@ -106,6 +109,7 @@ void worker_run(struct worker *worker)
 	const uint64_t load_step = team.crew.size > 1 ? engine->core->load_step : NEVER;
 	bool worked = false;
 
+	store_relaxed(&engine->own->thread, gettid());
 	worker->stamina.changed_at = clock_now();
 	while (!load_relaxed(&team.stopping)) {
 		uint64_t now = clock_now();

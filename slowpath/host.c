@@ -14,6 +14,10 @@
 
 /* More than a scheduler tick, so that arming the timer seldom reprograms the hardware. */
 #define PATIENCE (5 * MILLISECOND)
+#define WARY_PATIENCE 200
+#define WARY_TIME (100 * MILLISECOND)
+
+#define PINGS_PER_LIMIT 4
 
 void read_sysctl(const char *name, uint32_t *first, uint32_t *second)
 {
@@ -100,18 +104,59 @@ void notify_service_manager(const char *state)
 	close(fd);
 }
 
-static timer_t impatience;
-
-static void do_nothing(int number UNUSED)
+/* The time between pings, or 0 if none is wanted from this process. */
+static uint64_t ping_interval(void)
 {
+	const char *limit = getenv("WATCHDOG_USEC"), *pid = getenv("WATCHDOG_PID");
+	long long time = limit ? strtoll(limit, NULL, 10) : 0;
+
+	if (time <= 0 || (pid && strtol(pid, NULL, 10) != getpid()))
+		return 0;
+	return max_of((uint64_t)time / PINGS_PER_LIMIT, MILLISECOND);
+}
+
+uint64_t service_keep_alive(uint64_t now)
+{
+	static uint64_t due;
+
+	if (now >= due) {
+		uint64_t interval = ping_interval();
+
+		if (interval)
+			notify_service_manager("WATCHDOG=1");
+		due = interval ? now + interval : NEVER;
+	}
+	return due;
+}
+
+static timer_t impatience;
+static volatile sig_atomic_t ran_out;
+
+static void on_impatience(int number UNUSED)
+{
+	ran_out = true;
+}
+
+/* A program can send lingering sockets far faster than one in each PATIENCE. */
+static struct timespec patience_left(void)
+{
+	static uint64_t wary_until;
+
+	if (ran_out)
+		wary_until = clock_now() + WARY_TIME;
+	else if (wary_until && clock_now() >= wary_until)
+		wary_until = 0;
+	ran_out = false;
+	return to_timespec(wary_until ? WARY_PATIENCE : PATIENCE);
 }
 
 void impatience_begin(void)
 {
+	const struct timespec patience = patience_left();
 	static bool made;
 
 	if (!made) {
-		const struct sigaction action = { .sa_handler = do_nothing,
+		const struct sigaction action = { .sa_handler = on_impatience,
 						  .sa_flags = SA_RESTART };
 		struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN };
 		sigset_t signals;
@@ -122,8 +167,7 @@ void impatience_begin(void)
 		       !sigprocmask(SIG_UNBLOCK, &signals, NULL) &&
 		       !timer_create(CLOCK_MONOTONIC, &event, &impatience);
 	}
-	timer_settime(impatience, 0,
-		      &(struct itimerspec){ to_timespec(PATIENCE), to_timespec(PATIENCE) }, NULL);
+	timer_settime(impatience, 0, &(struct itimerspec){ patience, patience }, NULL);
 }
 
 void impatience_end(void)

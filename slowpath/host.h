@@ -21,6 +21,9 @@ uint32_t raise_descriptor_limit(void);
 /* Tells systemd, if it started us. */
 void notify_service_manager(const char *state);
 
+/* Pings systemd's watchdog, if there is one and it is time. Returns when to call again. */
+uint64_t service_keep_alive(uint64_t now);
+
 /* Opens those of 0 to 2 that are closed, or the log could be written into shared memory. */
 void fill_standard_descriptors(void);
 

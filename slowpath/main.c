@@ -29,6 +29,7 @@ static const struct device no_device;
 static void on_signal(struct watch *watch UNUSED)
 {
 	acceld.stopping = true;
+	notify_service_manager("STOPPING=1");
 }
 
 static bool watch_signals(void)
@@ -127,6 +128,7 @@ static void run(void)
 		deadline = min_of(deadline, supervisor_serve(stack->now));
 		deadline = min_of(deadline, departure_serve(stack->now));
 		deadline = min_of(deadline, rejoin_serve(stack->now));
+		deadline = min_of(deadline, service_keep_alive(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
 		deadline = min_of(deadline, registry_trim(stack->now));
 		deadline = min_of(deadline, admission_serve(stack->now));

@@ -80,6 +80,7 @@ acceld_sources = admission_sources + files(
   'rush.c',
   'supervisor.c',
   'units.c',
+  'watchdog.c',
 )
 
 tune_sources = files('ctl/advice.c', 'ctl/survey.c', 'ctl/tasks.c', 'ctl/text.c', 'ctl/tune.c',

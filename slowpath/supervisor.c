@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,11 +18,10 @@
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/loop.h"
+#include "slowpath/watchdog.h"
 
 #define PROGRAM "accel-fastpath"
 
-/* A fast path that holds a lock, or leaves our messages unread, for this long is hung. */
-#define HUNG_SECONDS 5
 #define START_TIMEOUT_MS 60000
 #define STOP_TIME (2 * SECOND)
 #define FIRST_BACK_OFF (10 * MILLISECOND)
@@ -37,6 +37,7 @@ static struct watch link_watch = { .fd = -1 }, doorbell_watch;
 static int fast_doorbell;
 static uint64_t started_at, restart_at = NEVER, back_off;
 static struct scaling scaling;
+static struct watchdog watchdog;
 static char failure[LINK_TEXT_MAX];
 
 static bool find_program(void)
@@ -51,12 +52,16 @@ static bool find_program(void)
 }
 
 /* Runs in the child. SIGINT stays blocked: on Ctrl-C we still need it, to send our resets. */
-static void exec_fast_path(int link_fd)
+static void exec_fast_path(int link_fd, pid_t parent)
 {
 	struct link_message message = { .version = PROTOCOL_VERSION, .op = LINK_FAILED };
 	const struct options *options = &acceld.options;
 	sigset_t signals;
 
+	/* One that is stopped or hung would not see the link close, and would keep the arenas. */
+	prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+	if (getppid() != parent)
+		_exit(EXIT_FAILURE);
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
@@ -64,6 +69,7 @@ static void exec_fast_path(int link_fd)
 	if (options->interface[0] && !getenv("ACCEL_DPDK_LOG"))
 		dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
 	unsetenv("LD_PRELOAD");
+	unsetenv("NOTIFY_SOCKET");
 
 	if (options->has_cpus)
 		sched_setaffinity(0, sizeof(options->cpus), &options->cpus);
@@ -83,7 +89,8 @@ static bool spawn(void)
 {
 	struct link_message start = { .version = PROTOCOL_VERSION, .op = LINK_START };
 	const struct fd_list fds = { 3, { acceld.core_fd, fast_doorbell, doorbell_watch.fd } };
-	const struct timeval patience = { .tv_sec = HUNG_SECONDS };
+	const struct timeval patience = { .tv_usec = LOOK_INTERVAL };
+	pid_t parent = getpid();
 	int pair[2];
 
 	if (acceld.device->prepare)
@@ -99,7 +106,7 @@ static bool spawn(void)
 			? fork()
 			: -1;
 	if (!child)
-		exec_fast_path(pair[1]);
+		exec_fast_path(pair[1], parent);
 	close(pair[1]);
 	if (child < 0) {
 		snprintf(failure, sizeof(failure),
@@ -107,6 +114,7 @@ static bool spawn(void)
 		loop_remove(&link_watch);
 		child = 0;
 	}
+	watchdog_start(&watchdog, acceld.core, child, probe_thread, started_at);
 	stat_set(acceld.stack.stats, fastpath_pid, (uint64_t)child);
 	captures_resend();
 	return child;
@@ -121,15 +129,34 @@ static void kill_child(void)
 	waitid(P_PID, (id_t)child, &ignored, WEXITED | WNOWAIT);
 }
 
-static bool holder_is_gone(uint64_t waited)
+static bool child_is_gone(void)
 {
 	siginfo_t exited = { 0 };
 
-	if (!child)
-		return true;
-	if (waited > HUNG_SECONDS * SECOND)
-		kill_child();
-	return waitid(P_PID, (id_t)child, &exited, WEXITED | WNOWAIT | WNOHANG) || exited.si_pid;
+	return !child || waitid(P_PID, (id_t)child, &exited, WEXITED | WNOWAIT | WNOHANG) ||
+	       exited.si_pid;
+}
+
+/* @waited is how long it has kept us waiting. Its hang-up brings the restart. */
+static void kill_child_if_hung(uint64_t waited, uint64_t now)
+{
+	if ((!watchdog_look(&watchdog, ready, now) &&
+	     !watchdog_is_overdue(&watchdog, waited, now)) ||
+	    child_is_gone())
+		return;
+	snprintf(failure, sizeof(failure), "the fast path has hung; starting another");
+	stat_add(acceld.stack.stats, fastpath_hangs, 1);
+	kill_child();
+}
+
+static bool holder_is_gone(uint64_t waited)
+{
+	uint64_t now = clock_now();
+
+	service_keep_alive(now);
+	if (child)
+		kill_child_if_hung(waited, now);
+	return child_is_gone();
 }
 
 static int reap(void)
@@ -244,11 +271,14 @@ uint64_t supervisor_serve(uint64_t now)
 		if (!spawn())
 			schedule_restart();
 	}
-	if (!ready)
+	if (!child)
 		return restart_at;
+	kill_child_if_hung(0, now);
+	if (!ready)
+		return watchdog.next_look;
 	if (scaling_serve(&scaling, now))
 		eventfd_write(fast_doorbell, 1);
-	return scaling_deadline(&scaling);
+	return min_of(scaling_deadline(&scaling), watchdog.next_look);
 }
 
 void supervisor_stop(void)
@@ -262,7 +292,7 @@ void supervisor_stop(void)
 	while (ready && ring_peek(&acceld.core->outgoing) && clock_now() < deadline)
 		nanosleep(&nap, NULL);
 	shutdown(link_watch.fd, SHUT_WR);
-	while (!holder_is_gone(0) && clock_now() < deadline)
+	while (!child_is_gone() && clock_now() < deadline)
 		nanosleep(&nap, NULL);
 	reap();
 }
@@ -291,12 +321,17 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 			 const struct fd_list *fds)
 {
 	const struct link_message message = { PROTOCOL_VERSION, op, program, channel, "" };
+	uint64_t start = clock_now();
+	ssize_t sent;
 
 	/* Captures are few, and must be waiting for it when it takes its first frame. */
 	if (op == LINK_CAPTURE ? !child : !ready)
 		return atomic_load(&acceld.core->messages_sent);
+	do
+		sent = message_send(link_watch.fd, &message, sizeof(message), fds, 0);
+	while (sent == -EAGAIN && !holder_is_gone(clock_now() - start));
 	/* One that has missed a message must not go on. Its hang-up brings the restart. */
-	if (message_send(link_watch.fd, &message, sizeof(message), fds, 0) < 0)
+	if (sent < 0)
 		kill_child();
 	return atomic_fetch_add(&acceld.core->messages_sent, 1) + 1;
 }

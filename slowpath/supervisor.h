@@ -1,4 +1,4 @@
-/* Starts accel-fastpath, talks to it (common/link.h), and starts another when it dies. */
+/* Starts accel-fastpath, talks to it (common/link.h), and starts another when it dies or hangs. */
 #ifndef ACCEL_SUPERVISOR_H
 #define ACCEL_SUPERVISOR_H
 

@@ -170,6 +170,7 @@ static void see_off(struct stack *stack, struct registration *registration)
 			continue;
 		conn = container_of(owner, struct conn, owner);
 		stack->now = max_of(stack->now, clock_now());
+		service_keep_alive(stack->now);
 		/* What is left of one that has ended can be read without us. */
 		if (conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT)
 			move(stack, conn);

@@ -23,11 +23,11 @@ def threads(pid):
     return [dict(re.findall(r"^(\w+):\t(.*)", text, re.M)) for text in texts]
 
 
-def assert_powerless(pid, user):
+def assert_powerless(pid, user, bounded=True):
     for thread in threads(pid):
         assert thread["Uid"].split() == [str(user)] * 4
         assert thread["NoNewPrivs"] == "1"
-        for name in ("CapInh", "CapPrm", "CapEff", "CapAmb"):
+        for name in ("CapInh", "CapPrm", "CapEff", "CapAmb", *["CapBnd"] * bounded):
             assert int(thread[name], 16) == 0, f"{name} of {thread['Name']}"
 
 

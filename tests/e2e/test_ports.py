@@ -58,12 +58,19 @@ def test_fast_path_gives_up_root(lab, port):
         assert_powerless(host.daemon.pids()[1], NOBODY)
 
 
-@pytest.mark.parametrize("options", ("--interface eth0", "--port net_af_packet0,iface=eth0"))
-def test_the_capabilities_that_acceld_asks_for_are_enough(lab, options):
+@pytest.mark.parametrize(
+    "options, bounded",
+    [
+        ("--interface eth0", True),
+        ("--interface eth0", False),
+        ("--port net_af_packet0,iface=eth0", True),
+    ],
+)
+def test_the_capabilities_that_acceld_asks_for_are_enough(lab, options, bounded):
     host = veth_pair(lab).server
     user = 65533
     # The last is only for a build, or a /dev/net/tun, that is closed to others.
-    granted = "+net_admin,+net_raw,+sys_admin,+ipc_lock,+dac_override"
+    granted = "+net_admin,+net_raw,+sys_admin,+ipc_lock,+dac_override" + ",+setpcap" * bounded
     as_user = f"setpriv --reuid {user} --regid {user} --clear-groups --pdeathsig KILL"
     as_user += f" --inh-caps {granted} --ambient-caps {granted}"
     command = as_user.split() + host.daemon_command(*options.split())
@@ -72,7 +79,10 @@ def test_the_capabilities_that_acceld_asks_for_are_enough(lab, options):
 
     daemon.wait_until_ready()
 
-    assert_powerless(daemon.wait_for_stats(link_up=1)["fastpath_pid"], user)
+    fast_path = daemon.wait_for_stats(link_up=1)["fastpath_pid"]
+    assert_powerless(fast_path, user, bounded)
+    # Its memory is closed to the other processes of its user.
+    assert os.stat(f"/proc/{fast_path}/mem").st_uid == 0
 
 
 @pytest.mark.parametrize("number", (signal.SIGTERM, signal.SIGKILL), ids=repr)

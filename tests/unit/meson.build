@@ -20,6 +20,7 @@ more_sources = {
     '../../slowpath/log.c'),
   'tcp/listing': files('../../slowpath/control/listing.c'),
   'parts/rush': files('../../slowpath/rush.c'),
+  'parts/watchdog': files('../../slowpath/watchdog.c'),
   'parts/views': files('../../shim/elide/pages.c', '../../shim/elide/views.c'),
 }
 more_deps = {'parts/filter': dependency('libpcap'), 'parts/firewall': dependency('libmnl'),
@@ -47,6 +48,7 @@ foreach path : [
   'parts/tune',
   'parts/turns',
   'parts/views',
+  'parts/watchdog',
   'parts/wire',
   'parts/wire_run',
   'sim/bottleneck',
