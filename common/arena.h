@@ -67,6 +67,7 @@ struct accept_queue {
 };
 
 #define MAILBOX_LANES 64u
+#define GATHERED_WORDS 2048u
 
 /*
  * Endpoints that a daemon should look at. While `armed`, it must also be woken.
@@ -154,16 +155,27 @@ static inline bool mailbox_pending(struct mailbox *mailbox)
 	return false;
 }
 
-/* Moves all that has been posted into `endpoints`. */
-static inline void mailbox_gather(struct mailbox *mailbox)
+/*
+ * Moves what has been posted into `endpoints`. After GATHERED_WORDS it stops and returns false, and
+ * *@first_lane is then where the next call begins.
+ */
+static inline bool mailbox_gather(struct mailbox *mailbox, uint8_t *first_lane)
 {
-	for_each_bit(lane, atomic_load(&mailbox->open_lanes) & ~bit_of(0)) {
-		uint64_t bits;
+	uint64_t lanes = atomic_load(&mailbox->open_lanes) & ~bit_of(0);
+	uint32_t words = 0, first;
 
-		for (uint32_t base = 0;
-		     (bits = bitset_take(&mailbox->lanes[lane].endpoints, &base)); base += 64)
-			bitset_add_word(&mailbox->endpoints, base, bits);
+	if (likely(!lanes))
+		return true;
+	first = *first_lane;
+	*first_lane = 0;
+	for_each_bit(lane, lanes >> first << first) {
+		if (unlikely(words >= GATHERED_WORDS)) {
+			*first_lane = (uint8_t)lane;
+			return false;
+		}
+		words += bitset_move(&mailbox->lanes[lane].endpoints, &mailbox->endpoints);
 	}
+	return true;
 }
 
 /* Returns the lane in which a thread on @cpu may post to the fast path. */
@@ -217,13 +229,25 @@ static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_
 		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
 }
 
-/* endpoint_notify() without its fence. */
-static inline void endpoint_mark(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+/*
+ * A program can have every channel watch every endpoint. So the daemons count the marks for those
+ * with more than a few watchers, and put off a program's news once it has had its marks of a round.
+ */
+#define FEW_WATCHERS 8u
+#define MARKS_PER_ROUND 1024u
+
+/* endpoint_notify() without its fence. Returns how many channels it has marked. */
+static inline uint32_t endpoint_mark(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
 {
+	uint32_t marks = 0;
+
 	for_each_bit(word, load_relaxed(&arena->endpoints[id].watcher_words) | 1) {
-		for_each_bit(bit, load_relaxed(watcher_word(arena, id, word)))
+		for_each_bit(bit, load_relaxed(watcher_word(arena, id, word))) {
 			channel_notify(arena, word * 64 + bit, id, wake, context);
+			marks++;
+		}
 	}
+	return marks;
 }
 
 /* Tells every channel that watches endpoint @id. Call it after the change has been stored. */

@@ -120,6 +120,10 @@ static inline const uint8_t *stream_seek(struct chunk_store *store, uint32_t *cu
 			*length = min_of(*length, size - skip);
 			return store->bytes + offset + skip;
 		}
+		/* A chain only leads forward. One that did not could be walked anew for each byte.
+		 */
+		if (unlikely(skip > INT32_MAX))
+			break;
 		id = load_relaxed(&store->chunks[id].next);
 	}
 	return NULL;

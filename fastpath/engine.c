@@ -9,6 +9,9 @@
 /* The most bursts for which an answer is held. */
 #define MOST_HELD_ROUNDS 8
 
+/* After this many endpoints of one mailbox, the other programs and the port get their turn. */
+#define MAIL_PER_ROUND 4096u
+
 void engine_init(struct engine *engine, struct core *core, const struct engine_io *io)
 {
 	engine->io = io;
@@ -57,6 +60,12 @@ void engine_poll_program(struct engine *engine, uint32_t program)
 	store_relaxed(&tenant->arena->to_fast[engine->index].armed, 0);
 }
 
+void engine_owe(struct engine *engine, uint32_t program)
+{
+	engine->tenants[program].owed = true;
+	engine_poll_program(engine, program);
+}
+
 static void stop_polling(struct engine *engine, uint32_t index)
 {
 	engine->tenants[engine->polled[index]].polled = false;
@@ -73,14 +82,15 @@ void engine_forget_program(struct engine *engine, uint32_t program)
 		if (engine->wakes[i].program == program)
 			engine->wakes[i] = engine->wakes[--engine->wake_count];
 	}
+	engine->tenants[program] = (struct tenant){ .arena = engine->tenants[program].arena };
 }
 
 static bool rest_program(struct engine *engine, uint32_t index)
 {
-	struct arena *arena = engine->tenants[engine->polled[index]].arena;
-	struct mailbox *mailbox = &arena->to_fast[engine->index];
+	struct tenant *tenant = &engine->tenants[engine->polled[index]];
+	struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
 
-	if (!mailbox_arm(mailbox)) {
+	if (tenant->owed || !mailbox_arm(mailbox)) {
 		store_relaxed(&mailbox->armed, 0);
 		return false;
 	}
@@ -88,40 +98,64 @@ static bool rest_program(struct engine *engine, uint32_t index)
 	return true;
 }
 
-static void serve_mailbox(struct engine *engine, uint32_t program, uint32_t index)
+/* Begins at id @first. Returns where the next round should begin, or 0 at the end. */
+static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t index, uint32_t first)
 {
 	struct arena *arena = engine->tenants[program].arena;
 	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
-	struct bitset_scan scan = { 0 };
-	uint32_t ids[BURST], count, endpoint;
+	struct bitset_scan scan = { .next = first };
+	uint32_t ids[BURST], count = 0, taken = 0, endpoint;
+	bool more;
 
-	mailbox_gather(&arena->to_fast[index]);
 	do {
-		for (count = 0; count < BURST &&
-				bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint);
-		     count++) {
+		more = (likely(taken < MAIL_PER_ROUND) || scan.bits) &&
+		       bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint);
+		if (more) {
 			uint32_t id = ids[count] = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
 			uint32_t home = crew_home(engine, id);
 
 			if (unlikely(home != index))
 				store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS],
 					      (uint8_t)home);
+			count += id != 0;
+			taken++;
 		}
-		engine_prefetch(engine, ids, count);
-		for (uint32_t i = 0; i < count; i++)
-			serve_flow(engine, ids[i], false);
-	} while (count == BURST);
+		if (count == BURST || !more) {
+			engine_prefetch(engine, ids, count);
+			for (uint32_t i = 0; i < count; i++)
+				serve_flow(engine, ids[i], false);
+			count = 0;
+		}
+	} while (more);
+	return taken < MAIL_PER_ROUND ? 0 : scan.next % BITSET_IDS;
 }
 
 void engine_adopt_mail(struct engine *engine, uint32_t program)
 {
 	struct arena *arena = engine->tenants[program].arena;
 
-	/* Armed first, so that one pass is enough, whatever the program goes on to post. */
+	/* Armed first, so that one whole pass is enough, whatever the program goes on to post. */
 	for (uint32_t index = engine->cores; arena && index < engine->core->cores_used; index++) {
-		if (!mailbox_arm(&arena->to_fast[index]))
-			serve_mailbox(engine, program, index);
+		bool gathered;
+
+		if (mailbox_arm(&arena->to_fast[index]))
+			continue;
+		gathered = mailbox_gather(&arena->to_fast[index], &(uint8_t){ 0 });
+		if (serve_mail(engine, program, index, 0) || !gathered) {
+			engine_owe(engine, program);
+			return;
+		}
 	}
+	if (arena && unlikely(bitset_pending(&engine->core->ledgers[program].postponed)))
+		engine_owe(engine, program);
+}
+
+COLD static void repay(struct engine *engine, uint32_t program)
+{
+	engine->tenants[program].owed = false;
+	engine_announce_postponed(engine, program);
+	if (!engine->index)
+		engine_adopt_mail(engine, program);
 }
 
 void engine_answer_program(struct engine *engine, uint32_t program)
@@ -138,15 +172,21 @@ static bool serve_programs(struct engine *engine)
 	for (uint32_t i = 0; i < engine->polled_count; i++) {
 		uint32_t program = engine->polled[i];
 		struct tenant *tenant = &engine->tenants[program];
+		struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
 
-		if (!mailbox_pending(&tenant->arena->to_fast[engine->index])) {
+		if (unlikely(tenant->owed)) {
+			repay(engine, program);
+			worked = true;
+		}
+		if (!mailbox_pending(mailbox)) {
 			if (engine->now - tenant->active_at > POLL_TIME)
 				rest_program(engine, i);
 			continue;
 		}
 		tenant->active_at = engine->now;
 		worked = true;
-		serve_mailbox(engine, program, engine->index);
+		mailbox_gather(mailbox, &tenant->first_lane);
+		tenant->first_mail = serve_mail(engine, program, engine->index, tenant->first_mail);
 	}
 	return worked;
 }

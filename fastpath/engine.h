@@ -38,6 +38,11 @@ struct tx_batch {
 struct tenant {
 	struct arena *arena;
 	bool polled;
+	/* What one round does for a program is bounded. These say where the next goes on. */
+	bool owed; /* it may have postponed news, or mail for inactive cores */
+	uint8_t first_lane;
+	uint32_t first_mail, first_postponed;
+	uint32_t marks;
 	uint64_t active_at;
 };
 
@@ -175,6 +180,8 @@ NOINLINE void engine_notify_now(struct engine *engine, uint32_t program, uint32_
 /* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
 NOINLINE void engine_announce(struct engine *engine, uint32_t most);
 void engine_wake(struct engine *engine);
+/* Gives a program a new round's marks, and spends them on the news that was put off. */
+void engine_announce_postponed(struct engine *engine, uint32_t program);
 
 /* Wakes the other cores that have been given work. */
 void engine_wake_cores(struct engine *engine);
@@ -189,6 +196,8 @@ void engine_adopt_mail(struct engine *engine, uint32_t program);
 void engine_answer_program(struct engine *engine, uint32_t program);
 
 void engine_poll_program(struct engine *engine, uint32_t program);
+/* Has the next round do what this one had no time for. */
+void engine_owe(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);
 
 /* Asks everyone to ring for new work. Returns false, with nothing to undo, if there is some. */

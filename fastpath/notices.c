@@ -29,10 +29,53 @@ static void defer_wake(void *context, uint32_t channel, enum channel_sleep how)
 	engine->wakes[engine->wake_count++] = (struct wake){ waking->program, channel, how };
 }
 
+COLD static void postpone(struct engine *engine, uint32_t program, uint32_t endpoint)
+{
+	bitset_add(&engine->core->ledgers[program].postponed, endpoint);
+	engine_owe(engine, program);
+}
+
+COLD static void charge(struct engine *engine, uint32_t program, uint32_t marks)
+{
+	engine->tenants[program].marks += marks;
+	engine_owe(engine, program);
+}
+
+ALWAYS_INLINE void mark(struct engine *engine, uint32_t program, uint32_t endpoint)
+{
+	struct tenant *tenant = &engine->tenants[program];
+	uint32_t marks;
+
+	if (unlikely(tenant->marks >= MARKS_PER_ROUND)) {
+		postpone(engine, program, endpoint);
+		return;
+	}
+	marks = endpoint_mark(tenant->arena, endpoint, defer_wake,
+			      &(struct waking){ engine, program });
+	if (unlikely(marks > FEW_WATCHERS))
+		charge(engine, program, marks);
+}
+
+void engine_announce_postponed(struct engine *engine, uint32_t program)
+{
+	struct bitset *postponed = &engine->core->ledgers[program].postponed;
+	struct tenant *tenant = &engine->tenants[program];
+
+	tenant->marks = 0;
+	while (tenant->marks < MARKS_PER_ROUND) {
+		uint32_t endpoint;
+
+		if (!bitset_take_in_turn(postponed, &tenant->first_postponed, &endpoint))
+			return;
+		mark(engine, program, endpoint % MAX_ENDPOINTS);
+	}
+}
+
 void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	endpoint_notify(engine->tenants[program].arena, endpoint, defer_wake,
-			&(struct waking){ engine, program });
+	/* As in endpoint_notify(). */
+	full_fence();
+	mark(engine, program, endpoint);
 }
 
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint)
@@ -57,7 +100,6 @@ FLATTEN void engine_announce(struct engine *engine, uint32_t most)
 		/* The endpoint, or the program, may be another by now. A needless mark is harmless.
 		 */
 		if (likely(arena))
-			endpoint_mark(arena, notice.endpoint, defer_wake,
-				      &(struct waking){ engine, notice.program });
+			mark(engine, notice.program, notice.endpoint);
 	}
 }

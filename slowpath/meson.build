@@ -23,6 +23,7 @@ stack_sources = files(
   'tcp/input.c',
   'tcp/listener.c',
   'tcp/local.c',
+  'tcp/notices.c',
   'tcp/output.c',
   'tcp/passive.c',
   'tcp/path.c',

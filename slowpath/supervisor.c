@@ -237,7 +237,7 @@ static bool start_and_wait(void)
 	while (!ready && !acceld.failed) {
 		struct pollfd link = { .fd = link_watch.fd, .events = POLLIN };
 
-		if (poll(&link, 1, START_TIMEOUT_MS) != 1 || !read_link()) {
+		if (TEMP_FAILURE_RETRY(poll(&link, 1, START_TIMEOUT_MS)) != 1 || !read_link()) {
 			reap();
 			return false;
 		}

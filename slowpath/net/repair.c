@@ -11,6 +11,9 @@
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)
 
+/* Each piece of a queue costs a system call, and the program chooses their sizes. */
+#define MOST_PIECES (4 * STREAM_MAX / SMALL_CHUNK)
+
 static bool set_int(int fd, int level, int name, uint32_t value)
 {
 	return !setsockopt(fd, level, name, &value, sizeof(value));
@@ -30,9 +33,11 @@ static void set_linger(int fd, bool reset)
 
 static bool write_span(const struct snapshot *end, struct span span)
 {
-	while (span.start != span.end) {
+	for (uint32_t pieces = 0; span.start != span.end; pieces++) {
 		uint32_t length = span.end - span.start;
-		const uint8_t *bytes = stream_seek(end->store, &span.cursor, span.start, &length);
+		const uint8_t *bytes = pieces < MOST_PIECES ? stream_seek(end->store, &span.cursor,
+									  span.start, &length)
+							    : NULL;
 		/* Writes to the receive queue are short. */
 		ssize_t written =
 			bytes ? send(end->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;

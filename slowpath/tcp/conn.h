@@ -133,6 +133,12 @@ void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int
 struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint);
 struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
 
+/* notices.c */
+/* Tells the channels that watch an endpoint, now or in a later round. */
+void program_notify(struct stack *stack, struct program *program, uint32_t endpoint);
+void notices_end_round(struct stack *stack);
+void notices_forget(struct program *program);
+
 /* conn.c */
 struct conn *conn_find(struct stack *stack, const struct tuple *tuple);
 /* Fills in a connection that is in no table. */

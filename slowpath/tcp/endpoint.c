@@ -82,29 +82,15 @@ void owner_detach(struct stack *stack, struct owner *owner)
 		stack->io->program_idle(program);
 }
 
-struct waker {
-	struct stack *stack;
-	struct program *program;
-};
-
-static void wake(void *context, uint32_t channel, enum channel_sleep how)
-{
-	struct waker *waker = context;
-
-	waker->stack->io->wake_program(waker->program, channel, how);
-}
-
 void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int error)
 {
-	struct waker waker = { stack, owner->program };
-
 	if (!owner->program)
 		return;
 	/* Before the status, so that whoever sees the end also finds its cause. */
 	if (error)
 		atomic_store(&owner_endpoint(owner)->error, (uint32_t)error);
 	atomic_fetch_or(&owner_endpoint(owner)->status, status);
-	endpoint_notify(owner->program->arena, owner->endpoint, wake, &waker);
+	program_notify(stack, owner->program, owner->endpoint);
 }
 
 struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint)
@@ -164,7 +150,7 @@ void stack_serve_program(struct stack *stack, struct program *program)
 
 	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
 	mailbox_arm(mailbox);
-	while (bitset_next(&mailbox->endpoints, &scan, &id)) {
+	while (bitset_next(&mailbox->endpoints, &scan, &id) && id <= program->endpoints.highest) {
 		struct owner *owner = id_owner(&program->endpoints, id);
 
 		if (owner)
@@ -253,6 +239,7 @@ void program_add(struct stack *stack, struct program *program, enum stat_id id, 
 void program_free(struct program *program)
 {
 	account_leave(program);
+	notices_forget(program);
 	id_pool_free(&program->endpoints);
 	id_pool_free(&program->accept_queues);
 }

@@ -20,6 +20,7 @@ bool stack_init(struct stack *stack, struct core *core, const struct stack_io *i
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
 	list_init(&stack->spares);
+	list_init(&stack->creditors);
 	list_init(&stack->ports.turns);
 	list_init(&stack->ports.unused);
 	list_init(&stack->time_waiters[false]);
@@ -81,11 +82,13 @@ void stack_serve(struct stack *stack)
 		else
 			on_timer(stack, container_of(timer, struct conn, timer));
 	}
+	notices_end_round(stack);
 }
 
 bool stack_has_work(struct stack *stack)
 {
-	return bitset_pending(&stack->core->attention) || ring_peek(&stack->core->exceptions);
+	return bitset_pending(&stack->core->attention) || ring_peek(&stack->core->exceptions) ||
+	       !list_is_empty(&stack->creditors);
 }
 
 void stack_fast_path_died(struct stack *stack)

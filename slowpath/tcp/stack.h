@@ -57,6 +57,10 @@ struct program {
 	struct list account_link;
 	uint64_t serial;
 	uint64_t stats[STAT_COUNT]; /* what program_count() has added */
+	/* notices.c */
+	uint32_t marks, first_postponed;
+	struct bitset *postponed;
+	struct list creditor;
 };
 
 /* An outgoing connection whose local port is ours to choose. */
@@ -154,6 +158,7 @@ struct stack {
 	struct list unresolved;	     /* waiting for their next hop's address */
 	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
 	struct list spares;
+	struct list creditors; /* programs that have had marks in this round, or are owed some */
 	struct shared_ports ports;
 	struct accounts accounts;
 	struct captures captures;

@@ -62,6 +62,7 @@ foreach path : [
   'tcp/crashes',
   'tcp/defence',
   'tcp/gate',
+  'tcp/fairness',
   'tcp/hand_back',
   'tcp/isolation',
   'tcp/limits',

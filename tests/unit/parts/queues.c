@@ -81,7 +81,7 @@ TEST(lanes_are_apart_until_gathered_and_any_of_them_keeps_the_fast_path_awake)
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
 		mailbox_post_in(mailbox, i == 1 ? 0 : one, ids[i]);
 
-	mailbox_gather(mailbox);
+	assert_true(mailbox_gather(mailbox, &(uint8_t){ 0 }));
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
 		assert_true(bitset_next(&mailbox->endpoints, &scan, &id) && id == ids[i]);
 	assert_false(bitset_next(&mailbox->endpoints, &scan, &id) || mailbox_pending(mailbox));

@@ -1,0 +1,64 @@
+/* Tells programs which of their sockets have news, with a bound on each one's marks in a round. */
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+struct waker {
+	struct stack *stack;
+	struct program *program;
+};
+
+static void wake(void *context, uint32_t channel, enum channel_sleep how)
+{
+	struct waker *waker = context;
+
+	waker->stack->io->wake_program(waker->program, channel, how);
+}
+
+static bool postpone(struct program *program, uint32_t endpoint)
+{
+	if (!program->postponed)
+		program->postponed = calloc(1, sizeof(*program->postponed));
+	if (program->postponed)
+		bitset_add(program->postponed, endpoint);
+	return program->postponed;
+}
+
+void program_notify(struct stack *stack, struct program *program, uint32_t endpoint)
+{
+	uint32_t marks;
+
+	if (program->marks >= MARKS_PER_ROUND && postpone(program, endpoint))
+		return;
+	/* As in endpoint_notify(). */
+	full_fence();
+	marks = endpoint_mark(program->arena, endpoint, wake, &(struct waker){ stack, program });
+	if (marks <= FEW_WATCHERS)
+		return;
+	program->marks += marks;
+	if (!program->creditor.next)
+		list_append(&stack->creditors, &program->creditor);
+}
+
+void notices_end_round(struct stack *stack)
+{
+	list_for_each(program, &stack->creditors, struct program, creditor) {
+		uint32_t endpoint;
+
+		program->marks = 0;
+		while (program->postponed && program->marks < MARKS_PER_ROUND &&
+		       bitset_take_in_turn(program->postponed, &program->first_postponed,
+					   &endpoint))
+			program_notify(stack, program, endpoint);
+		if (program->marks < MARKS_PER_ROUND)
+			notices_forget(program);
+	}
+}
+
+void notices_forget(struct program *program)
+{
+	list_remove(&program->creditor);
+	free(program->postponed);
+	program->postponed = NULL;
+	program->marks = 0;
+}
