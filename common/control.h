@@ -103,6 +103,8 @@ enum control_op {
 
 /* The result that leaves a socket to the kernel. Other failures are the program's to see. */
 #define CONTROL_USE_KERNEL (-EXDEV)
+/* The result of attaching from another network namespace than acceld's. */
+#define CONTROL_OTHER_NAMESPACE (-ENONET)
 
 /* A connection that acceld has made ready. It is taken back after SPARE_LIFE. */
 struct spare {

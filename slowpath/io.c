@@ -2,6 +2,7 @@
 #include "slowpath/control/registry.h"
 #include "slowpath/control/server.h"
 #include "slowpath/daemon.h"
+#include "slowpath/net/diag.h"
 #include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
 
@@ -33,6 +34,7 @@ const struct stack_io acceld_io = {
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
 	.steer_cookies = steer_cookies,
+	.kernel_agrees = diag_kernel_agrees,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,

@@ -154,6 +154,8 @@ const char *session_error_text(int error)
 		return "this user is at its limit on memory; raise acceld's user-memory";
 	if (error == -ENOENT || error == -ECONNREFUSED)
 		return "nothing listens there; start acceld, or set ACCEL_SOCKET";
+	if (error == CONTROL_OTHER_NAMESPACE)
+		return "it serves another network namespace; run an acceld in this one";
 	if (error == -ESHUTDOWN)
 		return "it is stopping, or has been drained";
 	return strerrordesc_np(-error);

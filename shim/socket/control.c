@@ -38,6 +38,9 @@ static int set_unknown(struct sock *sock, int fd, int level, int name, const voi
 	result = (int)sys(SYS_setsockopt, fd, level, name, value, length);
 	if (!result)
 		sock_escape(sock, fd, REASON_option);
+	/* The connection may be in a new socket now. */
+	if (!result && connection && sock_status(sock) & STATUS_REPLACED)
+		return USE_KERNEL;
 	return result;
 }
 

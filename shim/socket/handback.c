@@ -88,7 +88,8 @@ static void make_up(struct sock *sock, int fd)
 
 static void copy_over(int socket, int fd)
 {
-	sys(SYS_dup3, socket, fd, sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+	if (!fd_is_forgotten(fd))
+		sys(SYS_dup3, socket, fd, sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
 }
 
 void sock_replace(struct sock *sock, int socket)

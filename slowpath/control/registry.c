@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/rejoin.h"
+#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/place/place.h"
@@ -80,12 +81,15 @@ static void free_registration(struct registration *registration)
 	}
 	if (program->index)
 		id_return(&programs, program->index);
+	shares_release(registration->arena_fd);
 	if (registration->arena_fd >= 0)
 		close(registration->arena_fd);
 	if (registration->fast_doorbell >= 0)
 		close(registration->fast_doorbell);
-	for (uint32_t channel = 0; channel < registration->channels.count; channel++)
+	for (uint32_t channel = 0; channel < registration->channels.count; channel++) {
 		doorbell_count -= doorbells_get(&registration->channels, channel) >= 0;
+		shares_release(doorbells_get(&registration->channels, channel));
+	}
 	doorbells_free(&registration->channels);
 	cgroups_free(&registration->cgroups);
 	id_pool_free(&registration->processes);
@@ -100,7 +104,8 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	struct arena *arena = NULL;
 	struct stat status;
 
-	if (!registration || fstat(arena_fd, &status)) {
+	if (!registration || !shares_allow(SHARE_PROGRAM, client->user, 0) ||
+	    fstat(arena_fd, &status)) {
 		close(arena_fd);
 		free(registration);
 		return NULL;
@@ -111,6 +116,7 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	registration->processes.limit = MAX_PROCESSES;
 	registration->program.index = id_take(&programs, registration);
 	registration->arena_fd = arena_fd;
+	shares_charge(arena_fd, SHARE_PROGRAM, client->user, 0);
 	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (registration->program.index && registration->fast_doorbell >= 0)
 		arena = map_shared(registration->arena_fd, sizeof(*arena));
@@ -337,18 +343,22 @@ static int reopen(int fd, int access)
 
 int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd)
 {
-	bool is_new = doorbells_get(&registration->channels, channel) < 0;
-	int ours;
+	int old = doorbells_get(&registration->channels, channel), ours;
+	uid_t user = registration->program.user;
+	bool is_new = old < 0;
 
 	if (channel >= MAX_CHANNELS)
 		return -EINVAL;
 	/* Each costs both daemons a descriptor, and connections need theirs. */
-	if ((is_new && doorbell_count >= acceld.descriptor_limit / 8) ||
+	if ((is_new && (doorbell_count >= acceld.descriptor_limit / 8 ||
+			!shares_allow(SHARE_DOORBELL, user, 0))) ||
 	    (ours = reopen(fd, O_WRONLY)) < 0)
 		return -EMFILE;
 	if (!doorbells_set(&registration->channels, channel, ours))
 		return -ENOMEM;
 	doorbell_count += is_new;
+	shares_release(old);
+	shares_charge(ours, SHARE_DOORBELL, user, 0);
 	send_doorbell(registration, channel);
 	return 0;
 }

@@ -12,12 +12,16 @@
 #include "slowpath/control/departure.h"
 #include "slowpath/control/listing.h"
 #include "slowpath/control/rejoin.h"
+#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/place/place.h"
 #include "slowpath/policy/admission.h"
 #include "slowpath/policy/firewall.h"
 #include "slowpath/supervisor.h"
+
+/* A flood of connections must not keep the next program waiting in the backlog. */
+#define ACCEPTS_PER_ROUND 256
 
 /* One request and its reply. */
 struct exchange {
@@ -62,13 +66,15 @@ static void wait_for_stranger(struct client *client)
 
 static struct client *new_client(int fd, struct ucred peer)
 {
-	struct client *client = calloc(1, sizeof(*client));
+	bool allowed = shares_allow(SHARE_CONNECTION, peer.uid, peer.pid);
+	struct client *client = allowed ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client || !loop_add(&client->watch, fd, on_request)) {
 		free(client);
-		close(fd);
+		close_impatiently(fd);
 		return NULL;
 	}
+	shares_charge(fd, SHARE_CONNECTION, peer.uid, peer.pid);
 	client->pid = peer.pid;
 	client->user = peer.uid;
 	return client;
@@ -94,6 +100,7 @@ static void learn_pid(struct client *client)
 	memcpy(&sender, space.bytes + CMSG_LEN(0), sizeof(sender));
 	client->pid = sender.pid;
 	client->awaits_pid = false;
+	shares_charge(client->watch.fd, SHARE_CONNECTION, client->user, client->pid);
 	if (client->registration)
 		registry_note_pid(client);
 	ask_for_sender(client->watch.fd, false);
@@ -105,6 +112,7 @@ void server_drop(struct client *client)
 	stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
+	shares_release(client->watch.fd);
 	impatience_begin();
 	loop_remove(&client->watch);
 	impatience_end();
@@ -183,9 +191,12 @@ static int do_fork(struct exchange *exchange)
 		return -errno;
 	/* On failure the child's connection ends as soon as this end is closed. */
 	give_fd(exchange, pair[1]);
-	child = new_client(pair[0], (struct ucred){ .uid = exchange->client->user });
+	/* It counts as the parent's until the child has spoken. */
+	child = new_client(pair[0],
+			   (struct ucred){ exchange->client->pid, exchange->client->user });
 	if (!child)
 		return -ENOMEM;
+	child->pid = 0;
 	child->awaits_pid = true;
 	ask_for_sender(pair[0], true);
 	return registry_add_process(exchange->client->registration, child);
@@ -207,7 +218,7 @@ static int do_connect(struct exchange *exchange)
 
 static int do_hand_back(struct exchange *exchange)
 {
-	return sockets_hand_back(exchange->program, &exchange->message, exchange->received.fds[0]);
+	return sockets_hand_back(exchange->client, &exchange->message, exchange->received.fds[0]);
 }
 
 static int do_collect(struct exchange *exchange)
@@ -422,6 +433,11 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		program_count(&acceld.stack, exchange->program, kernel_stopping,
 			      exchange->program != NULL);
 		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
+	} else if (handler->opens && !exchange->program &&
+		   !sockets_in_our_namespace(exchange->client->watch.fd)) {
+		/* Our end of a connection is made in the namespace of the other. */
+		stat_add(acceld.stack.stats, kernel_other_namespace, 1);
+		result = CONTROL_OTHER_NAMESPACE;
 	} else {
 		result = handler->run(exchange);
 	}
@@ -457,20 +473,29 @@ static void on_request(struct watch *watch)
 		server_drop(client);
 }
 
-static void on_connection(struct watch *watch)
+static bool admit(struct watch *watch)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
 	struct ucred peer = { 0, (uid_t)-1, (gid_t)-1 };
 	socklen_t size = sizeof(peer);
+	struct client *client;
 
-	if (fd >= 0) {
-		struct client *client;
+	if (fd < 0)
+		return false;
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	client = new_client(fd, peer);
+	if (client && watch == &rejoining)
+		wait_for_stranger(client);
+	return true;
+}
 
-		getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-		client = new_client(fd, peer);
-		if (client && watch == &rejoining)
-			wait_for_stranger(client);
-	} else if (errno == EMFILE || errno == ENFILE) {
+static void on_connection(struct watch *watch)
+{
+	int accepted = 0;
+
+	while (accepted < (watch == &rejoining ? 1 : ACCEPTS_PER_ROUND) && admit(watch))
+		accepted++;
+	if (!accepted && (errno == EMFILE || errno == ENFILE)) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
 		close(spare_fd);
 		close_impatiently(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));

@@ -14,8 +14,9 @@ void server_drop(struct client *client);
 
 /* sockets.c: requests that come with a program's socket. They return an id or -errno. */
 bool sockets_init(void);
+bool sockets_in_our_namespace(int fd);
 int sockets_listen(struct program *program, const struct control_message *request, int fd);
-int sockets_hand_back(struct program *program, const struct control_message *request, int fd);
+int sockets_hand_back(struct client *client, const struct control_message *request, int fd);
 /* If this keeps *@fd, it sets it to -1. @message becomes the reply. */
 int sockets_connect(struct client *client, struct control_message *message, int *fd);
 

@@ -3,12 +3,16 @@
  * the port is read from that socket, and nothing is taken on the program's word.
  */
 #include <errno.h>
+#include <linux/capability.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
+#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
+#include "slowpath/net/diag.h"
 #include "slowpath/net/routes.h"
 
 #define KERNEL_STATE_CLOSE 7
@@ -55,10 +59,16 @@ static bool read_name(int fd, struct shown_socket *shown)
 	return true;
 }
 
-static bool inspect(struct program *program, int fd, uint8_t state, struct shown_socket *shown)
+bool sockets_in_our_namespace(int fd)
 {
 	uint64_t namespace = 0;
 
+	return get_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &namespace, sizeof(namespace)) &&
+	       namespace == own_namespace;
+}
+
+static bool inspect(struct program *program, int fd, uint8_t state, struct shown_socket *shown)
+{
 	shown->family = int_option(fd, SOL_SOCKET, SO_DOMAIN);
 	shown->device = int_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX);
 	shown->v6_only = shown->family == AF_INET6 && int_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
@@ -66,9 +76,7 @@ static bool inspect(struct program *program, int fd, uint8_t state, struct shown
 	if ((shown->family == AF_INET || shown->family == AF_INET6) &&
 	    int_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
 	    get_option(fd, IPPROTO_TCP, TCP_INFO, &shown->info, sizeof(shown->info)) &&
-	    shown->info.tcpi_state == state &&
-	    get_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &namespace, sizeof(namespace)) &&
-	    namespace == own_namespace &&
+	    shown->info.tcpi_state == state && sockets_in_our_namespace(fd) &&
 	    (!shown->device || shown->device == routes_port_index()) && read_name(fd, shown))
 		return true;
 	program_count(&acceld.stack, program, kernel_unsuitable, 1);
@@ -88,7 +96,9 @@ int sockets_listen(struct program *program, const struct control_message *reques
 				   shown.port,
 				   shown.v6_only,
 				   shown.device != 0,
-				   { shown.family, status.st_uid } };
+				   { shown.family, status.st_uid, .device = shown.device } };
+	if (!int_option(fd, SOL_SOCKET, SO_REUSEPORT))
+		key.cookie = shown.cookie;
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
 	if (request->id)
 		return stack_listen_again(&acceld.stack, program, request->id, &key,
@@ -97,12 +107,32 @@ int sockets_listen(struct program *program, const struct control_message *reques
 			    &request->open.settings);
 }
 
-int sockets_hand_back(struct program *program, const struct control_message *request, int fd)
+/*
+ * Whoever holds a socket in repair mode can bind any port, and connect with any tuple. So that is
+ * only for a process that could turn the mode on itself. One in a user namespace has capabilities
+ * that mean nothing here, but does not make sockets as our root.
+ */
+static bool may_see_repair(const struct client *client, int fd)
 {
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, client->pid };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
+	struct stat status;
+
+	return !client->user && client->pid > 0 && !fstat(fd, &status) && !status.st_uid &&
+	       !sys(SYS_capget, &header, sets) && sets[0].effective & 1u << CAP_NET_ADMIN;
+}
+
+int sockets_hand_back(struct client *client, const struct control_message *request, int fd)
+{
+	struct program *program = &client->registration->program;
 	struct shown_socket shown;
 
 	if (!inspect(program, fd, KERNEL_STATE_CLOSE, &shown))
 		return -EINVAL;
+	if (!may_see_repair(client, fd))
+		fd = -1;
+	if (fd < 0 && !shares_allow(SHARE_SOCKET, program->user, 0))
+		return -EMFILE;
 	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
 }
 
@@ -168,21 +198,36 @@ int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
 	return fd;
 }
 
+/* One whose connection has failed or been dissolved still tells its port, but no longer has it. */
+static bool secure_port(int fd, struct shown_socket *shown, struct tuple *tuple)
+{
+	bool chosen = !bind_some_port(fd, shown);
+
+	if (chosen && (errno != EINVAL || !shown->port))
+		return false;
+	tuple->local_port = shown->port;
+	/* With SO_REUSEADDR it can share the port of a connection that is the kernel's. */
+	return !chosen || !diag_has_connection(tuple);
+}
+
 /* acceld keeps the stand-in open until the port is no longer needed. */
 static int connect_on_own_port(struct program *program, struct opening *opening,
 			       struct shown_socket *shown, int *fd)
 {
 	int result;
 
-	if (!may_keep_stand_in() || (!shown->port && !bind_some_port(*fd, shown))) {
+	if (!shares_allow(SHARE_SOCKET, program->user, 0) || !may_keep_stand_in() ||
+	    !secure_port(*fd, shown, &opening->tuple)) {
 		program_count(&acceld.stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
 	}
-	opening->tuple.local_port = shown->port;
 	result = stack_connect(&acceld.stack, program, &opening->tuple, &opening->route,
 			       &opening->settings, *fd);
-	if (result > 0)
-		*fd = -1;
+	if (result <= 0)
+		return result;
+	stack_set_origin(program, (uint32_t)result, &opening->origin);
+	shares_charge(*fd, SHARE_SOCKET, program->user, 0);
+	*fd = -1;
 	return result;
 }
 
@@ -225,9 +270,11 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 		return CONTROL_USE_KERNEL;
 	if (opening.route.kind != ROUTE_PORT)
 		wanted = 0;
-	if (wants_own_port(&shown, wanted) || fstat(*fd, &status))
+	if (fstat(*fd, &status))
+		return CONTROL_USE_KERNEL;
+	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device };
+	if (wants_own_port(&shown, wanted))
 		return connect_on_own_port(program, &opening, &shown, fd);
-	opening.origin = (struct socket_origin){ shown.family, status.st_uid, .outgoing = true };
 	result = stack_connect_shared(stack, program, &opening);
 	while (result > 0 && spares->count < wanted &&
 	       stack_make_spare(stack, program, client->slot, &opening,
@@ -245,5 +292,6 @@ bool sockets_init(void)
 	if (fd >= 0)
 		close(fd);
 	read_port_range();
+	diag_init();
 	return known;
 }

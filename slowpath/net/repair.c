@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "slowpath/control/shares.h"
 #include "slowpath/host.h"
 #include "slowpath/log.h"
 #include "slowpath/net/conntrack.h"
@@ -75,7 +76,7 @@ static bool give_name(int fd, typeof(bind) *give, const struct address *address,
 	return !give(fd, &name.any, size);
 }
 
-/* In repair mode any port can be had, also by the program. So the outcome is checked. */
+/* A stand-in may have been bound or connected meanwhile, so the outcome is checked. */
 static bool take_tuple(const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
@@ -132,6 +133,9 @@ static void make_socket(struct snapshot *end)
 	end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (end->origin.family == AF_INET6)
 		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
+	shares_charge(end->socket, SHARE_SOCKET, end->origin.owner, 0);
+	if (end->origin.device)
+		set_int(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
 	/* Routing rules and the firewall go by the owner. Without CAP_CHOWN it stays ours. */
 	if (fchown(end->socket, end->origin.owner, (gid_t)-1))
 		errno = 0;
@@ -188,7 +192,7 @@ static void abandon(const struct snapshot *end, bool made)
 	repair_clear_error(end->socket);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 	if (made && end->socket >= 0)
-		close(end->socket);
+		repair_close(NULL, end->socket);
 }
 
 /* The shim gives it the program's options again. */
@@ -254,6 +258,7 @@ bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 	return true;
 }
 
+/* If this fails, the kernel chooses another port. */
 void repair_bind(int socket, const struct tuple *tuple)
 {
 	if (!set_tcp(socket, TCP_REPAIR, TCP_REPAIR_ON))
@@ -277,5 +282,6 @@ void repair_reset_on_close(int socket)
 
 void repair_close(struct stack *stack UNUSED, int socket)
 {
+	shares_release(socket);
 	close_impatiently(socket);
 }

@@ -1,4 +1,7 @@
-/* Rebuilds connections in kernel sockets, with TCP_REPAIR. */
+/*
+ * Rebuilds connections in kernel sockets, with TCP_REPAIR. A socket that an unprivileged program
+ * holds must never be given to these: see may_see_repair() in control/sockets.c.
+ */
 #ifndef ACCEL_REPAIR_H
 #define ACCEL_REPAIR_H
 

@@ -180,6 +180,15 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 	return begin(stack, conn);
 }
 
+void stack_set_origin(struct program *program, uint32_t endpoint,
+		      const struct socket_origin *origin)
+{
+	struct conn *conn = conn_of_endpoint(program, endpoint);
+
+	if (conn)
+		conn->origin = *origin;
+}
+
 int stack_connect_shared(struct stack *stack, struct program *program,
 			 const struct opening *opening)
 {

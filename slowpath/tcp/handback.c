@@ -117,7 +117,7 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
 
 	*end = (struct snapshot){
-		.socket = socket >= 0 ? socket : conn->reservation,
+		.socket = socket,
 		.origin = conn->origin,
 		.tuple = conn->tuple,
 		.store = &conn->owner.program->arena->store,

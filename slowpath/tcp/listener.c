@@ -38,6 +38,9 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 			best_rank = rank;
 		}
 	}
+	if (best && stack->io->kernel_agrees &&
+	    !stack->io->kernel_agrees(stack, &best->key, &tuple->local))
+		return NULL;
 	return best;
 }
 

@@ -12,6 +12,7 @@ struct socket_origin {
 	int family;
 	uid_t owner;
 	bool outgoing;
+	int device; /* that it is bound to, or 0 */
 };
 
 /* Bytes of a stream, from `start` up to `end`. `cursor` is a chunk at or before the first. */

@@ -40,6 +40,8 @@ struct listen_key {
 	bool v6_only;
 	bool port_only; /* bound to the device, so not for connections inside this host */
 	struct socket_origin origin;
+	uint64_t
+		cookie; /* of the kernel's socket, or 0 if it may be one of an SO_REUSEPORT group */
 };
 
 /* One program, as far as TCP is concerned. */
@@ -98,6 +100,9 @@ struct stack_io {
 	bool (*steer_listener)(struct stack *stack, const struct listen_key *key, bool on);
 	/* Until that time, also receive the segments for @key that no connection claims. */
 	void (*steer_cookies)(struct stack *stack, const struct listen_key *key, uint64_t until);
+	/* Whether the kernel too would give a client of @address to that listener. May be NULL. */
+	bool (*kernel_agrees)(struct stack *stack, const struct listen_key *key,
+			      const struct address *address);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
@@ -224,6 +229,9 @@ bool stack_may_connect(struct stack *stack, struct program *program, const struc
 /* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
+/* Says what that connection's socket is like, in case a new one must be made for it. */
+void stack_set_origin(struct program *program, uint32_t endpoint,
+		      const struct socket_origin *origin);
 int stack_connect_shared(struct stack *stack, struct program *program,
 			 const struct opening *opening);
 /* Makes one ready whose route is ROUTE_PORT, for the process in @slot to claim. */
@@ -231,7 +239,7 @@ bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slo
 		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct tcp_info *info);
-/* Moves it into @socket, its stand-in. Returns 0 or a negative errno. */
+/* Moves it into @socket, its stand-in, or with -1 into a new one. Returns 0 or a negative errno. */
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
 		    enum reason reason);
 /* The socket that has replaced the stand-in, which stays ours, or a negative errno. */

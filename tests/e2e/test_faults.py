@@ -61,16 +61,19 @@ def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
     if cores == 2 and (platform.machine() != "x86_64" or len(os.sched_getaffinity(0)) < 2):
         pytest.skip("it takes two CPUs of x86-64")
     server, client = make_ends(lab, "xdp", "accel-linux", *(TWO_CORES if cores == 2 else ()))
-    daemon, size, flows = server.host.daemon, MIB, 4
-    listener = server.listen("receive_when_told", size, flows=flows)
-    client.connect(server, "send", size, flows=flows)
+    daemon, flows = server.host.daemon, 4
+    server.listen("echo", flows=flows)
+    talkers = client.connect(server, "converse", flows=flows)
     fast_path = daemon.wait_for_stats(connections_opened=flows, cores_active=cores)["fastpath_pid"]
 
     hang(fast_path)
-    listener.tell("go\n" * flows)
 
-    assert_verified(listener, size, flows)
-    daemon.wait_for_stats(fastpath_hangs=1, fastpath_restarts=1, rx_bytes=size * flows)
+    mark = daemon.wait_for_stats(fastpath_hangs=1, fastpath_restarts=1)["rx_bytes"] + MIB
+    wait_for(lambda: daemon.stats()["rx_bytes"] > mark, "the streams to go on")
+    talkers.tell("stop\n")
+    sizes = [int(word) for word in talkers.finish().split() if word.isdigit()]
+    assert len(sizes) == flows
+    daemon.wait_for_stats(rx_bytes=sum(sizes), tx_bytes=sum(sizes), fastpath_restarts=1)
     assert not procfs.is_running(fast_path)
     assert daemon.process.errors.count("the fast path has hung") == 1
 

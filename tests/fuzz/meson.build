@@ -14,6 +14,7 @@ endif
 
 control_server = []
 foreach path : ['control/captures', 'control/listing',
+  'control/shares', 'net/diag',
   'control/departure', 'control/rejoin', 'control/thinning',
   'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
   'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']

@@ -1,8 +1,11 @@
 #include "../suite.h"
 #include "raw.h"
 
+#include <linux/capability.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 
 static char *const do_nothing[] = { "/bin/true", NULL };
 
@@ -74,12 +77,26 @@ void hand_back(int fd, escape_route *route)
 	assert_handed_back(fd);
 }
 
+/* An unprivileged program gets a new socket, which each process fetches at its next call. */
+static void fetch_new_socket(int fd)
+{
+	if (geteuid() || prctl(PR_CAPBSET_READ, CAP_NET_ADMIN, 0, 0, 0) != 1)
+		ioctl(fd, FIONREAD, &(int){ 0 });
+}
+
+bool is_handed_back(int fd)
+{
+	fetch_new_socket(fd);
+	return kernel_carries(fd);
+}
+
 void expect_raw_text(int fd, const char *text)
 {
 	char got[256] = "";
 	int length = (int)strlen(text);
 	int unread = 0;
 
+	fetch_new_socket(fd);
 	await(must(RAW(ioctl, fd, FIONREAD, &unread)) == 0 && unread >= length);
 	assert_returns(RAW(read, fd, got, length), length);
 	assert_string_equal(got, text);

@@ -30,7 +30,8 @@ FOR_EACH_ROUTE(DECLARE_ROUTE, )
 
 /* An established connection is accel's, with --expect-accel, before; and the kernel's after. */
 void hand_back(int fd, escape_route *route);
-#define assert_handed_back(fd) assert_true(kernel_carries(fd))
+#define assert_handed_back(fd) assert_true(is_handed_back(fd))
+bool is_handed_back(int fd);
 /* The next bytes are this string for a program that the shim is not in. */
 void expect_raw_text(int fd, const char *text);
 

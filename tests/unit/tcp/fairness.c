@@ -25,6 +25,7 @@ static void connect_pairs(void)
 		clients[i] = app_connect(scene.app, 1 + i, &scene.host->address, SERVER_PORT);
 		servers[i] = sock_accept(scene.listener);
 	}
+	host_engine_io.catch_up(&scene.host->engine);
 	host_run(scene.host);
 }
 
@@ -79,6 +80,7 @@ TEST_IN(listen, the_last_lane_gets_its_turn_though_the_first_stays_full)
 	struct mailbox *mailbox = &arena()->to_fast[0];
 	struct bitset *last = &mailbox->lanes[MAILBOX_LANES - 1].endpoints;
 
+	connect_pairs();
 	mailbox->open_lanes = UINT64_MAX;
 	bitset_add(last, 1);
 	for (int round = 0; round < 2; round++) {
@@ -93,6 +95,7 @@ TEST_IN(listen, mail_for_an_inactive_core_is_adopted_over_several_rounds)
 {
 	struct mailbox *mailbox = &arena()->to_fast[1];
 
+	connect_pairs();
 	scene.host->core->cores_used = 2;
 	fill(mailbox);
 

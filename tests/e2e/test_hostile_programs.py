@@ -1,0 +1,105 @@
+"""Whatever one program does, the daemons go on serving the others."""
+
+import signal
+
+import procfs
+from ends import KIB, MIB, PORT, End, assert_verified
+from lab import Daemon, veth_pair, wait_for
+
+ROOT, STRANGER = 0, 65533
+DESCRIPTORS = 512
+
+# Each with its user, and the counter that must show that acceld has met it.
+MISDEEDS = [
+    ("noise", ROOT, "connections_faulted"),
+    ("mail", ROOT, None),
+    ("messages", STRANGER, None),
+    ("descriptors", STRANGER, None),
+    ("deaf", STRANGER, None),
+    ("connections", ROOT, "control_over_share"),
+    ("attaches", STRANGER, "control_over_share"),
+    ("forks", ROOT, "control_over_share"),
+    ("doorbells", STRANGER, "control_over_share"),
+]
+
+
+class Scene:
+    """An echo server under accel, with a client on another host that talks to it throughout."""
+
+    def __init__(self, lab):
+        pair = veth_pair(lab)
+        self.host = pair.server
+        self.ours, self.theirs = End(pair.server, accel=True), End(pair.client, accel=False)
+        command = self.host.daemon_command("--interface", self.host.link, "--group", "nogroup")
+        process = self.host.start(["prlimit", f"--nofile={DESCRIPTORS}", *command])
+        self.daemon = self.host.daemon = Daemon(process, lab.build, self.host.socket)
+        self.daemon.wait_until_ready()
+        self.ours.listen("echo", flows=0)
+        self.talker = self.theirs.connect(self.ours, "converse")
+        self.daemon.wait_for_stats(connections_opened=1)
+
+    def assert_a_new_program_is_served(self, why):
+        size = 256 * KIB
+        client = self.ours.connect(self.ours, "exchange", size, env=self.host.counting_shim())
+        assert_verified(client, size)
+        counters = self.host.shim_counters(client)
+        assert (counters["connections_accelerated"], counters["rx_bytes"]) == (1, size), why
+
+    def descriptors(self):
+        return sum(len(procfs.descriptors(pid)) for pid in self.daemon.pids())
+
+    def finish(self):
+        self.talker.tell("stop\n")
+        talked = int(self.talker.finish().split()[-1])
+        stats = self.daemon.stats()
+        assert stats["rx_bytes"] >= talked > 0
+        assert stats["fastpath_restarts"] == stats["connections_handed_back"] == 0
+
+
+def test_noise_and_floods_harm_nobody_else(lab):
+    scene = Scene(lab)
+    daemon, hostile = scene.daemon, lab.build.shim.parent / "tests/hostile/hostile"
+    descriptors = scene.descriptors()
+
+    for misdeed, user, counter in MISDEEDS:
+        before = daemon.stats()
+        offender = scene.host.start([hostile, misdeed, user])
+        offender.wait_for_text("under way")
+
+        scene.assert_a_new_program_is_served(misdeed)
+
+        wait_for(lambda: not counter or daemon.stats()[counter] > before[counter], counter)
+        offender.tell("stop\n")
+        offender.finish()
+        daemon.wait_for_stats(programs=1, processes=1)
+
+    scene.finish()
+    # The server may have got a doorbell since, and accelctl's connection may still be open.
+    assert scene.descriptors() <= descriptors + 4
+
+
+def test_stopped_program_holds_up_nobody_and_loses_nothing(lab):
+    scene = Scene(lab)
+    size = 4 * MIB
+    sleeper = scene.ours.listen("echo", flows=3, port=PORT + 1)
+
+    def start_client(end):
+        client = end.connect(scene.ours, "exchange_when_told", size, port=PORT + 1)
+        client.wait_for_text("connected")
+        return client
+
+    # The first two fill every buffer. The third waits in the accept queue.
+    clients = [start_client(scene.ours), start_client(scene.theirs)]
+    wait_for(lambda: sleeper.output.count("connected") == 2, "it to accept")
+    sleeper.send_signal(signal.SIGSTOP)
+    clients.append(start_client(scene.theirs))
+    for client in clients:
+        client.tell("go\n")
+
+    scene.assert_a_new_program_is_served("stopped")
+
+    sleeper.send_signal(signal.SIGCONT)
+    for client in clients:
+        assert_verified(client, size)
+    scene.finish()
+    assert scene.daemon.stats()["rx_bytes"] > 4 * size

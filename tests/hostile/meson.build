@@ -1,0 +1,2 @@
+executable('hostile', files('hostile.c', '../../common/message.c', '../../common/system.c'),
+  include_directories: root)
