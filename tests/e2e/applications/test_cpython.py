@@ -25,7 +25,7 @@ MODULES = {
     "test_httplib": (110, 120),
     "test_poll": (7, 0),
     "test_selectors": (70, 0),
-    "test_socket": (500, 360),
+    "test_socket": (450, 360),
     "test_socketserver": (25, 50),
     "test_ssl": (160, 230),
 }
@@ -59,6 +59,8 @@ class Run:
         self.host = loopback_host(lab) if shim else lab.host("linux")
         # A namespace does not confine VSOCK. Only test_socketserver means loopback by "network".
         command = ["/usr/bin/python3.11", "-E", "-m", "test", "-v", "--ignore=*VSOCK*", *options]
+        # Newer kernels have no UDP-Lite, and the failure of those tests ends the whole run.
+        command += ["--ignore=*UDPLITE*"]
         command += ["--use=network"] if module == "test_socketserver" else []
         env = {"TMPDIR": str(self.host.directory)}
         self.processes = {}
