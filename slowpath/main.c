@@ -81,7 +81,6 @@ static bool start(void)
 			strerror(errno));
 	if (!reload_start() || !server_open())
 		return false;
-	server_open_to_rejoin();
 	acceld.device = options->interface[0] ? &xdp_device
 			: options->port[0]    ? &tap_device
 					      : &no_device;
@@ -93,7 +92,10 @@ static bool start(void)
 	if (!admission_start())
 		return fail("cannot watch the firewall: %s; allow acceld to handle signals",
 			    strerror(errno));
-	return supervisor_start();
+	if (!supervisor_start() || !server_listen())
+		return false;
+	server_open_to_rejoin();
+	return true;
 }
 
 static void wait_for_work(uint64_t deadline, bool ticking)

@@ -538,8 +538,16 @@ bool server_open(void)
 		return fail("cannot give %s to its group: %s; give acceld CAP_CHOWN", path,
 			    strerror(errno));
 	spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return true;
+}
+
+bool server_listen(void)
+{
+	int fd = listening.fd;
+
 	return (!listen(fd, SOMAXCONN) && loop_add(&listening, fd, on_connection)) ||
-	       fail("cannot listen on %s: %s; check acceld's limits", path, strerror(errno));
+	       fail("cannot listen on %s: %s; check acceld's limits", acceld.options.socket,
+		    strerror(errno));
 }
 
 void server_open_to_rejoin(void)

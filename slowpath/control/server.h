@@ -4,8 +4,11 @@
 
 #include "slowpath/control/registry.h"
 
-/* Takes the socket's name. Nobody is answered before the event loop runs. */
+/* Takes the socket's name. */
 bool server_open(void);
+/* Only once we can answer: a NIC takes seconds to open, and a program would stand still for them.
+ */
+bool server_listen(void);
 /* For processes that have since given up their privileges, or changed their root. */
 void server_open_to_rejoin(void);
 void server_close(void);

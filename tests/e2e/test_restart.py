@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -12,7 +13,7 @@ import pytest
 
 from compare import nginx, redis
 from ends import PORT, PROGRAMS, End, make_ends
-from lab import loopback_host, share_link, veth_pair, wait_for
+from lab import Daemon, loopback_host, share_link, veth_pair, wait_for
 from programs.peer import two_periods
 from restarts import Actor, receive, restart
 from restarts import dial_fixture, pair_fixture, served_fixture  # noqa: F401
@@ -327,3 +328,21 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
     host.daemon.wait_for_stats(listeners=1, processes=3, programs=1)
     fetch(dial(nginx.PORT))
     host.daemon.wait_for_stats(connections_opened=1)
+
+
+def test_no_program_waits_for_a_daemon_whose_port_is_slow_to_open(lab):
+    """A NIC takes seconds. A program that gave up waiting would not look again for a minute."""
+    host = lab.host("alone")
+    acceld = shutil.copy(lab.build.acceld, host.directory)
+    slow = host.directory / "accel-fastpath"
+    real = lab.build.acceld.with_name(slow.name)
+    slow.write_text(f'#!/bin/sh\necho opening\nread -r _\nexec "{real}"\n')
+    slow.chmod(0o755)
+    daemon = Daemon(host.start([acceld, *host.daemon_command()[1:]]), lab.build, host.socket)
+    daemon.process.wait_for_text("opening")
+
+    early = host.start(["true"], shim=True)
+
+    assert early.wait() == 1 and "nothing listens there" in early.errors
+    daemon.process.tell("\n")
+    daemon.wait_until_ready()

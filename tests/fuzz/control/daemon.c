@@ -141,7 +141,7 @@ static void open_server(void)
 	require(mkdtemp(directory));
 	snprintf(acceld.options.socket, sizeof(acceld.options.socket), "%s/socket", directory);
 	acceld.options.group = (gid_t)-1;
-	require(server_open());
+	require(server_open() && server_listen());
 	snprintf(socket_name.sun_path, sizeof(socket_name.sun_path), "/proc/self/fd/%d",
 		 open(acceld.options.socket, O_PATH | O_CLOEXEC));
 	server_close();
