@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from binaries import elf, write_program
-from lab import Lab, loopback_host
+from lab import Daemon, Lab, loopback_host
 
 LISTEN = """
 import socket, sys
@@ -206,6 +206,16 @@ def test_what_its_processes_have_loaded(host, examine, tmp_path):
 
     for kind, program in programs.items():
         assert set(findings(examine({"MainPID": str(program.pid)}))) == {kind}
+
+
+def test_a_process_that_has_an_arena_and_is_unknown_to_this_daemon(host, examine):
+    path = str(host.directory / "earlier.sock")
+    earlier = host.start([*host.daemon_command(), "--socket", path])
+    Daemon(earlier, host.build, path).wait_until_ready()
+    program = start_listener(host, shim=True, env={"ACCEL_SOCKET": path})
+    assert earlier.stop() == 0
+
+    assert severities(examine({"MainPID": str(program.pid)})) == {"not_rejoined": "blocker"}
 
 
 def test_odd_names_stay_text_and_out_of_the_advice(examine, tmp_path):

@@ -12,15 +12,21 @@ pytest.register_assert_rewrite("guest")
 
 from guest import Load, shell  # noqa: E402
 
+STATE = """
+journalctl --no-pager --lines=25 --unit=accel --unit=redis-server --unit=dpdk
+dmesg | tail -5
+accelctl stats 2>&1 | grep -v ' 0  ' || true
+"""
+
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
+    """At once, since the stage may run out of time before pytest's summary."""
     report = (yield).get_result()
     if report.failed:
-        journal = "journalctl --no-pager --lines=40 --unit=accel --unit=redis-server --unit=dpdk"
-        report.sections.append(("journal", shell(journal)))
-        report.sections.append(("kernel", shell("dmesg | tail -15")))
-        report.sections.append(("counters", shell("accelctl stats 2>&1 | grep -v ' 0  ' || true")))
+        terminal = item.config.get_terminal_writer()
+        terminal.line(f"\n{report.longreprtext}\n{report.capstderr}\n{shell(STATE)}")
+        terminal.flush()
 
 
 @pytest.fixture

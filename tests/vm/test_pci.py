@@ -45,12 +45,12 @@ def nic(request):
     assert Path(f"/sys/bus/pci/devices/{address}/driver").resolve().name == "vfio-pci"
     CONFIG.write_text(f"port = {address}\n")
     shell(f"systemctl restart accel; ip address add {SERVER}/24 dev accel0")
-    wait_until_serving()
     yield
     shell("systemctl stop accel; ip link delete accel0; ip -n client neighbour flush all")
 
 
 def test_it_carries_traffic_through_faults_and_restarts(nic, start_load):
+    wait_until_serving()
     load = start_load()
     load.add_connections()
 

@@ -49,7 +49,7 @@ def test_one_drop_in_accelerates_the_stock_unit():
 def test_the_doctor_reads_real_units():
     shell(
         "systemd-run --unit=walled -p PrivateNetwork=yes -p DynamicUser=yes -p IPAddressDeny=any"
-        " -p RestrictAddressFamilies=AF_INET -p SystemCallFilter=~futex -p LimitAS=100M"
+        " -p RestrictAddressFamilies=AF_INET -p SystemCallFilter=~sched_yield -p LimitAS=100M"
         " -p InaccessiblePaths=/run/accel -p Type=exec"
         " -E 'LD_PRELOAD=libm.so.6 /nonexistent/libaccel.so' sleep 600"
     )
@@ -128,6 +128,7 @@ def test_a_firewall_is_noticed_and_a_listed_port_survives_a_restart_behind_it(st
     CONFIG.write_text(SETTINGS + "allow-in = 6379 from any\n")
     shell("systemctl reload accel")
     until(lambda: stats()["allow_in_entries"], "the reload")
+    wait_until_serving()
     load = start_load()
     load.add_connections()
     shell("systemctl restart accel")

@@ -200,6 +200,7 @@ void examine_host(struct doctor *doctor)
 		explain_silence(doctor, -result, reply.version);
 		return;
 	}
+	doctor->serves = !reply.result;
 	examine_state(doctor, &reply);
 	examine_firewall(doctor, reply.stats);
 	examine_counters(doctor, reply.stats);

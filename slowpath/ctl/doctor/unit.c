@@ -8,6 +8,7 @@
 
 #include "common/control.h"
 #include "slowpath/ctl/binary.h"
+#include "slowpath/ctl/listing.h"
 #include "slowpath/ctl/shim_path.h"
 #include "slowpath/log.h"
 
@@ -18,10 +19,21 @@
 /* What the unit's processes have mapped, taken together. */
 struct processes {
 	pid_t main;
-	bool seen, have_shim, have_old_shim, have_arena;
+	bool seen, have_shim, have_old_shim, have_arena, attached;
 };
 
-static void look_at_process(struct processes *found, pid_t process)
+static bool is_listed(const struct listing *programs, pid_t process)
+{
+	listing_for_each(struct program_entry, program, programs) {
+		for (uint32_t i = 0; i < program->entry.pid_count; i++) {
+			if (pids_of(program)[i] == process)
+				return true;
+		}
+	}
+	return false;
+}
+
+static void look_at_process(struct processes *found, const struct listing *programs, pid_t process)
 {
 	FILE *maps = fopen(PATH("/proc/%d/maps", process), "re");
 	char *line = NULL;
@@ -33,23 +45,29 @@ static void look_at_process(struct processes *found, pid_t process)
 		found->have_old_shim |= strstr(line, "/" SHIM_NAME " (deleted)") != NULL;
 		found->have_arena |= strstr(line, " /memfd:accel-arena ") != NULL;
 	}
+	found->attached |= process > 0 && is_listed(programs, process);
 	free(line);
 	if (maps)
 		fclose(maps);
 }
 
-static struct processes look_at_processes(const struct unit *unit)
+static struct processes look_at_processes(const struct doctor *doctor, const struct unit *unit)
 {
 	struct processes found = { .main = (pid_t)strtol(setting(unit, "MainPID"), NULL, 10) };
 	const char *group = setting(unit, "ControlGroup");
 	FILE *members = group[0] ? fopen(PATH("/sys/fs/cgroup%s/cgroup.procs", group), "re") : NULL;
+	struct listing programs = { NULL };
 	char line[32];
 
-	look_at_process(&found, found.main);
-	while (members && !found.have_arena && fgets(line, sizeof(line), members))
-		look_at_process(&found, (pid_t)strtol(line, NULL, 10));
+	if (doctor->serves)
+		listing_ask(doctor->socket, CONTROL_PROGRAMS, (struct listing_filter){ 0 },
+			    &programs);
+	look_at_process(&found, &programs, found.main);
+	while (members && !found.attached && fgets(line, sizeof(line), members))
+		look_at_process(&found, &programs, (pid_t)strtol(line, NULL, 10));
 	if (members)
 		fclose(members);
+	free(programs.bytes);
 	return found;
 }
 
@@ -177,6 +195,11 @@ static void examine_processes(struct doctor *doctor, const struct unit *unit,
 		diagnose(doctor, BLOCKER, "not_loaded", "its processes run without the shim");
 		prescribe(doctor, "systemctl restart %s  # then see its log for a word from ld.so",
 			  unit->name);
+	} else if (doctor->serves && found->have_arena && !found->attached) {
+		diagnose(doctor, BLOCKER, "not_rejoined",
+			 "it has lost an earlier acceld, and has not come back to this one");
+		prescribe(doctor, "systemctl restart %s  # unless accel has only just started",
+			  unit->name);
 	} else if (found->have_old_shim) {
 		diagnose(doctor, NOTE, "old_shim",
 			 "it runs a shim that has since been replaced, and uses the kernel if that "
@@ -191,7 +214,7 @@ static void examine_processes(struct doctor *doctor, const struct unit *unit,
 
 static void examine(struct doctor *doctor, struct unit *unit)
 {
-	struct processes found = look_at_processes(unit);
+	struct processes found = look_at_processes(doctor, unit);
 	bool wrapped = examine_program(doctor, unit);
 	bool preloads = examine_preload(doctor, unit) || wrapped;
 
