@@ -21,6 +21,9 @@
 /* A token fits in 30 bits, since the shim keeps it in a lock word. */
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
 
+/* Followed by the id of the user who attached. */
+#define ARENA_NAME "accel-arena "
+
 static struct id_pool programs = { .limit = MAX_PROGRAMS };
 static uint32_t doorbell_count;
 static struct list finished = { &finished, &finished }, forgotten = { &forgotten, &forgotten };
@@ -98,14 +101,33 @@ static void free_registration(struct registration *registration)
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
 }
 
-struct registration *registry_open(const struct client *client, int arena_fd)
+/* No one can rename a memfd, so a later acceld can believe its name. */
+static int make_arena(uid_t user)
+{
+	char name[sizeof(ARENA_NAME) + 16];
+
+	snprintf(name, sizeof(name), ARENA_NAME "%u", user);
+	return make_sealed_memory(name, sizeof(struct arena));
+}
+
+uid_t registry_user_of(int arena_fd)
+{
+	static const char lead[] = "/memfd:" ARENA_NAME;
+	char path[32], name[64] = "";
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", arena_fd);
+	if (readlink(path, name, sizeof(name) - 1) < 0 || strncmp(name, lead, strlen(lead)) != 0)
+		return (uid_t)-1;
+	return (uid_t)strtoul(name + strlen(lead), NULL, 10);
+}
+
+struct registration *registry_open(uid_t user, int arena_fd)
 {
 	struct registration *registration = calloc(1, sizeof(*registration));
 	struct arena *arena = NULL;
 	struct stat status;
 
-	if (!registration || !shares_allow(SHARE_PROGRAM, client->user, 0) ||
-	    fstat(arena_fd, &status)) {
+	if (!registration || !shares_allow(SHARE_PROGRAM, user, 0) || fstat(arena_fd, &status)) {
 		close(arena_fd);
 		free(registration);
 		return NULL;
@@ -116,7 +138,7 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	registration->processes.limit = MAX_PROCESSES;
 	registration->program.index = id_take(&programs, registration);
 	registration->arena_fd = arena_fd;
-	shares_charge(arena_fd, SHARE_PROGRAM, client->user, 0);
+	shares_charge(arena_fd, SHARE_PROGRAM, user, 0);
 	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (registration->program.index && registration->fast_doorbell >= 0)
 		arena = map_shared(registration->arena_fd, sizeof(*arena));
@@ -126,7 +148,7 @@ struct registration *registry_open(const struct client *client, int arena_fd)
 	}
 	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
 	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
-	program_set_user(&registration->program, client->user);
+	program_set_user(&registration->program, user);
 	if (!account_join(&acceld.stack, &registration->program)) {
 		free_registration(registration);
 		return NULL;
@@ -199,8 +221,7 @@ int registry_attach(struct client *client)
 
 	if (!account_admits_program(&acceld.stack, client->user))
 		return -EDQUOT;
-	registration =
-		registry_open(client, make_sealed_memory("accel-arena", sizeof(struct arena)));
+	registration = registry_open(client->user, make_arena(client->user));
 	if (!registration)
 		return -EMFILE;
 	registration->program.arena->pid_space = registry_pid_space();

@@ -59,8 +59,10 @@ struct registration *registry_next(const struct registration *after);
 		for (struct client *item = id_owner(&(registration)->processes, slot_); item; \
 		     (item) = NULL)
 
-/* Makes one with no process yet, for @client's user. It takes over @arena_fd, which may be -1. */
-struct registration *registry_open(const struct client *client, int arena_fd);
+/* Makes one with no process yet, for @user. It takes over @arena_fd, which may be -1. */
+struct registration *registry_open(uid_t user, int arena_fd);
+/* The user for whom some acceld made it, or -1 if it is not named as an arena. */
+uid_t registry_user_of(int arena_fd);
 /* Gives it up and leaves its arena as it is, for another to adopt. Its clients are to be dropped.
  */
 void registry_abandon(struct registration *registration);

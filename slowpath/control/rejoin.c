@@ -23,7 +23,8 @@ static bool is_arena(int fd, struct stat *status)
 
 	/* The seals come first: a file of any other kind might keep us waiting. */
 	return found >= 0 && (found & seals) == seals && !fstat(fd, status) &&
-	       status->st_uid == geteuid() && status->st_size == sizeof(struct arena);
+	       status->st_uid == geteuid() && status->st_size == sizeof(struct arena) &&
+	       registry_user_of(fd) != (uid_t)-1;
 }
 
 static struct registration *find(ino_t inode)
@@ -58,10 +59,10 @@ static bool reserve_slots(struct registration *registration, bool ids_hold)
 	return true;
 }
 
-static struct registration *adopt(struct client *client, int arena_fd)
+static struct registration *adopt(int arena_fd)
 {
 	struct registration *registration =
-		registry_open(client, fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
+		registry_open(registry_user_of(arena_fd), fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
 	struct arena *arena;
 
 	if (!registration)
@@ -87,7 +88,7 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 
 	if (!is_arena(arena_fd, &status))
 		return -EPERM;
-	registration = find(status.st_ino) ?: adopt(client, arena_fd);
+	registration = find(status.st_ino) ?: adopt(arena_fd);
 	/* One that has been given up must first be forgotten by the fast path. */
 	if (!registration || registration->given_up)
 		return -EAGAIN;

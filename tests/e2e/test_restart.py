@@ -322,6 +322,8 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
         host.daemon.wait_for_stats(connections_opened=4)
         # The master sleeps in sigsuspend(), and stays absent.
         restart(host).wait_for_stats(listeners=1, processes=2, programs=1)
+        (program,) = json.loads(host.daemon.control("programs", "--json").stdout)["programs"]
+        assert program["user"] == "root"
 
     os.kill(server.pid, signal.SIGHUP)
     wait_for(lambda: server.errors.count("exited with code 0") == 2, "the old workers to go")
