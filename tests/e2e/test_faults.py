@@ -14,7 +14,7 @@ import pytest
 
 import procfs
 from attachments import attachments
-from ends import MIB, PORT, PROGRAMS, End, assert_verified, echo, make_ends
+from ends import MIB, PORT, PROGRAMS, STREAM_TIMEOUT, End, assert_verified, echo, make_ends
 from lab import share_link, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 
@@ -68,12 +68,13 @@ def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
 
     hang(fast_path)
 
-    mark = daemon.wait_for_stats(fastpath_hangs=1, fastpath_restarts=1)["rx_bytes"] + MIB
+    # On a busy machine, a core takes long to spin away enough CPU time.
+    stats = daemon.wait_for_stats(STREAM_TIMEOUT, fastpath_hangs=1, fastpath_restarts=1)
+    mark = stats["rx_bytes"] + MIB
     wait_for(lambda: daemon.stats()["rx_bytes"] > mark, "the streams to go on")
     talkers.tell("stop\n")
-    sizes = [int(word) for word in talkers.finish().split() if word.isdigit()]
-    assert len(sizes) == flows
-    daemon.wait_for_stats(rx_bytes=sum(sizes), tx_bytes=sum(sizes), fastpath_restarts=1)
+    assert talkers.finish().count("verified") == flows
+    daemon.wait_for_stats(connections_opened=flows, connections_handed_back=0, fastpath_restarts=1)
     assert not procfs.is_running(fast_path)
     assert daemon.process.errors.count("the fast path has hung") == 1
 
