@@ -168,7 +168,7 @@ run_stage() {
 	local options="root=/dev/vda rw console=ttyS0 quiet panic=-1 intel_iommu=on accel.test_guest"
 	# Emulation makes the defences against speculation, and any clock but the TSC, very dear.
 	options+=" mitigations=off tsc=reliable systemd.unit=job.service"
-	options+=" systemd.mask=timers.target systemd.mask=getty.target"
+	options+=$(printf ' systemd.mask=%s' {timers,getty}.target {e2scrub_reap,systemd-logind}.service)
 	read -ra network <<<"$(network_of "$stage" | xargs)"
 
 	timeout --foreground "${limit:-${limits[$stage]}}" qemu-system-x86_64 \

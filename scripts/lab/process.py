@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from .waiting import TIMEOUT, LabError, wait_for
+from .waiting import SLOWNESS, TIMEOUT, LabError, wait_for
 
 Command = Sequence[str | int | Path]
 
@@ -103,6 +103,6 @@ class Process:
         try:
             poller = select.poll()
             poller.register(pidfd, select.POLLIN)
-            return bool(poller.poll(timeout * 1000))
+            return bool(poller.poll(timeout * SLOWNESS * 1000))
         finally:
             os.close(pidfd)

@@ -1,5 +1,6 @@
 """Bounded waits on conditions."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,6 +9,8 @@ T = TypeVar("T")
 
 # Generous, because it only ever runs out when something is broken.
 TIMEOUT = 20.0
+# Under emulation, every wait may last this many times as long.
+SLOWNESS = float(os.environ.get("ACCEL_TEST_SLOWNESS") or 1)
 
 
 class LabError(Exception):
@@ -16,7 +19,7 @@ class LabError(Exception):
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
     """Returns the first true value of `condition`. `what` completes "waiting for"."""
-    deadline = time.monotonic() + timeout
+    deadline = time.monotonic() + timeout * SLOWNESS
     pause = 0.002
     while not (value := condition()):
         if time.monotonic() > deadline:

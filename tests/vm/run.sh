@@ -10,6 +10,7 @@ run() {
 	dpkg --force-unsafe-io --install accel.deb >/dev/null || return
 	# The suites find the installed programs, and their own under tests/, as in a build directory.
 	ln -s /usr/sbin/acceld /usr/bin/accelctl /usr/lib/*/libaccel.so . || return
+	case $1 in tests/e2e/*) export ACCEL_TEST_SLOWNESS=10 ;; esac
 	ACCEL_BUILD=$PWD CI=true python3 -B -m pytest --verbose --color=no --tb=short --durations=5 "$@"
 }
 
