@@ -59,6 +59,7 @@ acceld_sources = admission_sources + files(
   'control/listing.c',
   'control/registry.c',
   'control/rejoin.c',
+  'control/requests.c',
   'control/server.c',
   'control/shares.c',
   'control/sockets.c',

@@ -9,30 +9,13 @@
 #include <unistd.h>
 
 #include "slowpath/control/captures.h"
-#include "slowpath/control/departure.h"
-#include "slowpath/control/listing.h"
-#include "slowpath/control/rejoin.h"
+#include "slowpath/control/requests.h"
 #include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
-#include "slowpath/place/place.h"
-#include "slowpath/policy/admission.h"
-#include "slowpath/policy/firewall.h"
-#include "slowpath/supervisor.h"
 
 /* A flood of connections must not keep the next program waiting in the backlog. */
 #define ACCEPTS_PER_ROUND 256
-
-/* One request and its reply. */
-struct exchange {
-	struct client *client;
-	struct program *program;
-	struct control_message message;
-	struct fd_list received;
-	struct fd_list reply_fds;
-	struct iovec page; /* follows the reply */
-	int close_afterwards;
-};
 
 static struct watch listening = { .fd = -1 };
 static int spare_fd;
@@ -43,7 +26,7 @@ static struct client *strangers[64];
 
 static void on_request(struct watch *watch);
 
-static void stop_waiting_for(struct client *client)
+void server_stop_waiting_for(struct client *client)
 {
 	for (size_t i = 0; client->may_only_rejoin && i < ARRAY_SIZE(strangers); i++) {
 		if (strangers[i] == client)
@@ -85,6 +68,19 @@ static void ask_for_sender(int fd, bool on)
 	setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ on }, sizeof(int));
 }
 
+struct client *server_add_child(const struct client *parent, int fd)
+{
+	/* It counts as the parent's until the child has spoken. */
+	struct client *child = new_client(fd, (struct ucred){ parent->pid, parent->user });
+
+	if (child) {
+		child->pid = 0;
+		child->awaits_pid = true;
+		ask_for_sender(fd, true);
+	}
+	return child;
+}
+
 /* We made a child's connection, so SO_PEERCRED would name us. */
 static void learn_pid(struct client *client)
 {
@@ -109,7 +105,7 @@ static void learn_pid(struct client *client)
 void server_drop(struct client *client)
 {
 	captures_end(client);
-	stop_waiting_for(client);
+	server_stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
 	shares_release(client->watch.fd);
@@ -119,357 +115,13 @@ void server_drop(struct client *client)
 	free(client);
 }
 
-static int give_fd(struct exchange *exchange, int fd)
-{
-	if (fd < 0)
-		return fd;
-	exchange->reply_fds = (struct fd_list){ 1, { fd } };
-	exchange->close_afterwards = fd;
-	return 0;
-}
-
-/* Marked here, so that the endpoint is released even if the process dies before it reads this. */
-static int give_endpoint(struct exchange *exchange, int id)
-{
-	struct holder *holder = &exchange->program->arena->holders[exchange->client->slot];
-
-	if (id > 0)
-		atomic_fetch_or(&holder->endpoints[id / 64], bit_of((uint32_t)id));
-	return id;
-}
-
-/* A handler returns the reply's id, or a negative errno. */
-
-static int do_attach(struct exchange *exchange)
-{
-	struct client *client = exchange->client;
-	int token = client->registration ? -EISCONN : registry_attach(client);
-
-	if (token > 0)
-		exchange->reply_fds = (struct fd_list){
-			2, { client->registration->arena_fd, client->registration->fast_doorbell }
-		};
-	else if (token != -EDQUOT)
-		stat_add(acceld.stack.stats, kernel_at_limit, 1);
-	return token;
-}
-
-static int do_rejoin(struct exchange *exchange)
-{
-	struct client *client = exchange->client;
-	int token = client->registration ? -EISCONN
-					 : rejoin_process(client, exchange->received.fds[0],
-							  exchange->message.id);
-
-	if (token < 0)
-		return token;
-	stop_waiting_for(client);
-	exchange->reply_fds = (struct fd_list){ 1, { client->registration->fast_doorbell } };
-	exchange->message.era = load_relaxed(&client->registration->program.arena->era);
-	return token;
-}
-
-static int do_drain(struct exchange *exchange)
-{
-	struct client *client = exchange->client;
-
-	/* An attached connection outlives setuid. */
-	if (client->registration || (client->user && client->user != geteuid()))
-		return -EPERM;
-	if (!exchange->message.id)
-		return departure_revoke();
-	departure_begin();
-	return 0;
-}
-
-static int do_fork(struct exchange *exchange)
-{
-	struct client *child;
-	int pair[2];
-
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
-		return -errno;
-	/* On failure the child's connection ends as soon as this end is closed. */
-	give_fd(exchange, pair[1]);
-	/* It counts as the parent's until the child has spoken. */
-	child = new_client(pair[0],
-			   (struct ucred){ exchange->client->pid, exchange->client->user });
-	if (!child)
-		return -ENOMEM;
-	child->pid = 0;
-	child->awaits_pid = true;
-	ask_for_sender(pair[0], true);
-	return registry_add_process(exchange->client->registration, child);
-}
-
-static int do_listen(struct exchange *exchange)
-{
-	admission_follow(exchange->client, true);
-	return give_endpoint(exchange, sockets_listen(exchange->program, &exchange->message,
-						      exchange->received.fds[0]));
-}
-
-static int do_connect(struct exchange *exchange)
-{
-	admission_follow(exchange->client, false);
-	return give_endpoint(exchange, sockets_connect(exchange->client, &exchange->message,
-						       &exchange->received.fds[0]));
-}
-
-static int do_hand_back(struct exchange *exchange)
-{
-	return sockets_hand_back(exchange->client, &exchange->message, exchange->received.fds[0]);
-}
-
-static int do_collect(struct exchange *exchange)
-{
-	int socket = stack_collect(exchange->program, exchange->message.id);
-
-	exchange->reply_fds = (struct fd_list){ 1, { socket } };
-	return min_of(socket, 0);
-}
-
-static int do_left(struct exchange *exchange)
-{
-	if (exchange->message.reason < REASON_COUNT)
-		program_count_reason(&acceld.stack, exchange->program, STAT_kernel_stdio,
-				     exchange->message.reason);
-	return 0;
-}
-
-static int do_doorbell(struct exchange *exchange)
-{
-	if (exchange->received.count)
-		return rejoin_doorbell(exchange->client->registration, exchange->message.id,
-				       exchange->received.fds[0]);
-	return give_fd(exchange,
-		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
-}
-
-static int do_ring(struct exchange *exchange)
-{
-	registry_wake(exchange->program, exchange->message.id, CHANNEL_ON_DOORBELL);
-	return 0;
-}
-
-/* The program's mailbox is served before every request. */
-static int do_nothing(struct exchange *exchange UNUSED)
-{
-	return 0;
-}
-
-/* A parent may have seen its child end before the child's connection has had its turn here. */
-static int do_reap(struct exchange *exchange)
-{
-	registry_reap(exchange->client);
-	return 0;
-}
-
-static int do_info(struct exchange *exchange)
-{
-	return stack_info(&acceld.stack, exchange->program, exchange->message.id,
-			  &exchange->message.info);
-}
-
-static int do_stats(struct exchange *exchange)
-{
-	firewall_now(); /* for its gauges */
-	for (int i = 0; i < STAT_COUNT; i++)
-		exchange->message.stats[i] = core_stat(acceld.core, i);
-	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
-}
-
-static int do_list(struct exchange *exchange)
-{
-	int next =
-		listing_fill(&acceld.stack, exchange->client, &exchange->message, &exchange->page);
-
-	exchange->message.listing.bytes = (uint32_t)exchange->page.iov_len;
-	return next;
-}
-
-static int do_capture(struct exchange *exchange)
-{
-	int area = captures_begin(exchange->client);
-
-	exchange->reply_fds = (struct fd_list){ 1, { area } };
-	return min_of(area, 0);
-}
-
-static int do_placement(struct exchange *exchange)
-{
-	exchange->message.placement = placement;
-	return 0;
-}
-
-static int do_pin(struct exchange *exchange)
-{
-	int cpu = pins_take(&exchange->client->pins, &placement, &exchange->message.cpus,
-			    exchange->message.id - 1);
-
-	stat_add(acceld.stack.stats, threads_pinned, cpu >= 0);
-	return cpu;
-}
-
-static int do_unpin(struct exchange *exchange)
-{
-	uint64_t gone = pins_return(&exchange->client->pins, exchange->message.id);
-
-	stat_add(acceld.stack.stats, threads_pinned, -gone);
-	return 0;
-}
-
-static bool may_handle_faults(const struct client *client)
-{
-	const struct options *options = &acceld.options;
-
-	/* The user is whoever made the connection, and an attached one outlives setuid. */
-	if (client->registration)
-		return false;
-	for (uint32_t i = 0; i < options->userfaultfd_user_count; i++) {
-		if (options->userfaultfd_users[i] == client->user)
-			return true;
-	}
-	return false;
-}
-
-static int do_userfaultfd(struct exchange *exchange)
-{
-	if (!may_handle_faults(exchange->client)) {
-		stat_add(acceld.stack.stats, userfaultfd_refused, 1);
-		return -EPERM;
-	}
-	stat_add(acceld.stack.stats, userfaultfd_granted, 1);
-	exchange->reply_fds = (struct fd_list){ 1, { acceld.fault_device } };
-	return 0;
-}
-
-static const struct handler {
-	int (*run)(struct exchange *exchange);
-	bool for_anyone, with_socket, no_reply;
-	bool opens; /* and so is refused by a departing acceld */
-} handlers[CONTROL_OPS] = {
-	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .opens = true },
-	[CONTROL_FORK] = { do_fork },
-	[CONTROL_LISTEN] = { do_listen, .with_socket = true, .opens = true },
-	[CONTROL_CONNECT] = { do_connect, .with_socket = true, .opens = true },
-	[CONTROL_DOORBELL] = { do_doorbell },
-	[CONTROL_RING] = { do_ring, .no_reply = true },
-	[CONTROL_WAKE] = { do_nothing, .no_reply = true },
-	[CONTROL_SYNC] = { do_nothing },
-	[CONTROL_INFO] = { do_info },
-	[CONTROL_STATS] = { do_stats, .for_anyone = true },
-	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
-	[CONTROL_COLLECT] = { do_collect },
-	[CONTROL_LEFT] = { do_left, .no_reply = true },
-	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
-	[CONTROL_REAP] = { do_reap },
-	[CONTROL_PLACEMENT] = { do_placement, .for_anyone = true },
-	[CONTROL_PROGRAMS] = { do_list, .for_anyone = true },
-	[CONTROL_SOCKETS] = { do_list, .for_anyone = true },
-	[CONTROL_CAPTURE] = { do_capture, .for_anyone = true },
-	[CONTROL_PIN] = { do_pin },
-	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
-	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
-	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true, .opens = true },
-	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
-};
-
-/* A client that does not read its replies is not waited for. */
-static bool reply(struct exchange *exchange, int result)
-{
-	struct control_message *message = &exchange->message;
-	ssize_t sent;
-
-	/* Its own end of a connection must be able to start the moment that it knows of it. */
-	if (acceld.stack.fast_path_needed)
-		supervisor_wake_fast_path();
-	message->version = PROTOCOL_VERSION;
-	message->result = min_of(result, 0);
-	message->id = (uint32_t)max_of(result, 0);
-	sent = message_send(exchange->client->watch.fd, message, sizeof(*message),
-			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
-	if (sent > 0 && exchange->page.iov_len)
-		sent = message_send(exchange->client->watch.fd, exchange->page.iov_base,
-				    exchange->page.iov_len, NULL, MSG_DONTWAIT);
-	/* One that was killed while it waited has broken no rule. The next read finds it gone. */
-	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
-}
-
-static void close_received(struct exchange *exchange)
-{
-	while (exchange->received.count) {
-		int fd = exchange->received.fds[--exchange->received.count];
-
-		if (fd >= 0)
-			close_impatiently(fd);
-	}
-}
-
-/* Returns false when the client has broken the protocol. */
-static bool handle(struct exchange *exchange, ssize_t length)
-{
-	const struct control_message *message = &exchange->message;
-	const struct handler *handler =
-		message->op < CONTROL_OPS ? &handlers[message->op] : handlers;
-	int result;
-
-	if (message->version != PROTOCOL_VERSION) {
-		reply(exchange, -EPROTO);
-		return false;
-	}
-	if (length != sizeof(*message) || !handler->run ||
-	    (!handler->for_anyone && !exchange->program) ||
-	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
-		return false;
-	exchange->client->on_trial = false;
-	if (exchange->program)
-		stack_serve_program(&acceld.stack, exchange->program);
-	/* The socket is also missing when we have no descriptor left to receive it in. */
-	if (handler->with_socket && exchange->received.count != 1) {
-		program_count(&acceld.stack, exchange->program, kernel_at_limit, 1);
-		result = CONTROL_USE_KERNEL;
-	} else if (handler->opens && acceld.stack.departing) {
-		program_count(&acceld.stack, exchange->program, kernel_stopping,
-			      exchange->program != NULL);
-		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
-	} else if (handler->opens && !exchange->program &&
-		   !sockets_in_our_namespace(exchange->client->watch.fd)) {
-		/* Our end of a connection is made in the namespace of the other. */
-		stat_add(acceld.stack.stats, kernel_other_namespace, 1);
-		result = CONTROL_OTHER_NAMESPACE;
-	} else {
-		result = handler->run(exchange);
-	}
-	/* Before the reply: a listener must not stay open here once its owner has closed it. */
-	close_received(exchange);
-	return handler->no_reply || reply(exchange, result);
-}
-
 static void on_request(struct watch *watch)
 {
 	struct client *client = container_of(watch, struct client, watch);
-	struct exchange exchange = { .client = client, .close_afterwards = -1 };
-	ssize_t length;
-	bool keep;
 
-	impatience_begin();
 	if (client->awaits_pid)
 		learn_pid(client);
-	length = message_receive(watch->fd, &exchange.message, sizeof(exchange.message),
-				 &exchange.received, MSG_DONTWAIT);
-	impatience_end();
-	keep = length == -EAGAIN;
-	if (client->registration)
-		exchange.program = &client->registration->program;
-	if (length > 0 && !client->reaped) {
-		keep = handle(&exchange, length);
-		stat_add(acceld.stack.stats, control_errors, !keep);
-	}
-	close_received(&exchange);
-	if (exchange.close_afterwards >= 0)
-		close(exchange.close_afterwards);
-	if (!keep)
+	if (!requests_serve(client))
 		server_drop(client);
 }
 

@@ -14,6 +14,10 @@ void server_open_to_rejoin(void);
 void server_close(void);
 /* From its own handler, or from outside loop_dispatch(). */
 void server_drop(struct client *client);
+/* Takes over @fd, the connection for a child that is yet to be forked. Returns NULL on failure. */
+struct client *server_add_child(const struct client *parent, int fd);
+/* It is no stranger any more. */
+void server_stop_waiting_for(struct client *client);
 
 /* sockets.c: requests that come with a program's socket. They return an id or -errno. */
 bool sockets_init(void);

@@ -15,7 +15,7 @@ endif
 control_server = []
 foreach path : ['control/captures', 'control/listing',
   'control/shares', 'net/diag',
-  'control/departure', 'control/rejoin', 'control/thinning',
+  'control/departure', 'control/rejoin', 'control/requests', 'control/thinning',
   'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
   'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
