@@ -7,7 +7,7 @@ build=(build-essential clang debhelper meson ninja-build pkg-config
 	libpcap-dev libsodium-dev)
 test_hosts=(ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
 	python3-pytest-xdist tcpdump util-linux)
-workloads=(iperf3 libmemcached-tools memcached nginx redis-server redis-tools wrk)
+workloads=(iperf3 libmemcached-tools linux-perf memcached nginx redis-server redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
 	openssl postgresql-15 socat)
