@@ -144,7 +144,7 @@ make_job() {
 	local stage=$1 job=$work/$1 programs=()
 	mkdir "$job"
 	cp "$package" "$job/accel.deb"
-	echo "exec sh tests/vm/run.sh ${tests[$stage]} ${pytest_options[*]@Q}" >"$job/run"
+	echo "LIMIT=${limit:-${limits[$stage]}} sh tests/vm/run.sh ${tests[$stage]} ${pytest_options[*]@Q}" >"$job/run"
 	if [[ ${tests[$stage]} == tests/e2e/* ]]; then
 		"$repository/scripts/build.sh" "$build" suites
 		programs=(-C "$build" "${test_programs[@]}")

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The guest's job: installs the package, and gives its arguments to pytest.
+# The guest's job: installs the package, and gives its arguments to pytest. LIMIT is in seconds.
 set -u
 
 run() {
@@ -11,7 +11,10 @@ run() {
 	# The suites find the installed programs, and their own under tests/, as in a build directory.
 	ln -s /usr/sbin/acceld /usr/bin/accelctl /usr/lib/*/libaccel.so . || return
 	case $1 in tests/e2e/*) export ACCEL_TEST_SLOWNESS=10 ;; esac
-	ACCEL_BUILD=$PWD CI=true python3 -B -m pytest --verbose --color=no --tb=short --durations=5 "$@"
+	# Interrupted before the host's limit, pytest still says why the tests so far have failed.
+	left=$((LIMIT - $(cut -d. -f1 /proc/uptime) - 30))
+	ACCEL_BUILD=$PWD CI=true timeout --signal=INT $((left > 0 ? left : 1)) \
+		python3 -B -m pytest --verbose --color=no --tb=short --durations=5 "$@"
 }
 
 echo "guest: Linux $(uname -r), $(systemctl --version | head -1), $(nproc) CPUs"
