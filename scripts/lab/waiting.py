@@ -10,7 +10,7 @@ T = TypeVar("T")
 # Generous, because it only ever runs out when something is broken.
 TIMEOUT = 20.0
 # Under emulation, every wait may last this many times as long.
-SLOWNESS = float(os.environ.get("ACCEL_TEST_SLOWNESS") or 1)
+SLOWNESS = float(os.environ.get("LAB_SLOWNESS") or 1)
 
 
 class LabError(Exception):

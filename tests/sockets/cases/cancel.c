@@ -89,15 +89,29 @@ static long call_connect(int fd)
 	return connect_to(fd, full.address);
 }
 
+/* The first accept makes room, so @fd may come ahead of the second client that filled the queue. */
+static int accept_peer_of(int fd)
+{
+	struct sockaddr_in own = { 0 }, other = { 0 };
+	int peer;
+
+	must(getsockname(fd, (struct sockaddr *)&own, &(socklen_t){ sizeof(own) }));
+	do {
+		peer = peer_accept(full.fd);
+		must(getpeername(peer, (struct sockaddr *)&other, &(socklen_t){ sizeof(other) }));
+	} while (other.sin_port != own.sin_port);
+	return peer;
+}
+
 static void in_connect(void)
 {
-	int fd = tested_socket(0);
+	int fd = tested_socket(0), peer;
 
 	full = peer_full_listener();
 	task_cancel(task_block(call_connect, fd));
-	peer_make_room(full);
+	peer = accept_peer_of(fd);
 	await_events(fd, POLLOUT);
-	assert_works_and_closes((struct pair){ fd, peer_accept(full.fd) });
+	assert_works_and_closes((struct pair){ fd, peer });
 }
 
 static task_call *doomed_call;

@@ -304,7 +304,8 @@ static void sendfile_from_a_device(void)
 	struct pair pair = pair_open();
 
 	send_text(pair.fd, "head");
-	assert_returns(sendfile(pair.fd, must(open("/dev/zero", O_RDONLY)), NULL, 10), 10);
+	/* Linux 6.1 cannot send from /dev/zero. */
+	assert_returns(sendfile(pair.fd, must(open("/dev/urandom", O_RDONLY)), NULL, 10), 10);
 	expect_text(pair.peer, "head");
 	await(unread_bytes(pair.peer) == 10);
 }

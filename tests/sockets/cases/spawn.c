@@ -69,6 +69,8 @@ static void overwrite_all(int fd)
 {
 	for (fd = STDERR_FILENO + 1; fd < USUAL_LIMIT; fd++)
 		dup2(STDERR_FILENO, fd);
+	/* Under the usual limit, the next program's loader would have none. */
+	close(STDERR_FILENO + 1);
 }
 
 static void reuse_the_number(int fd)

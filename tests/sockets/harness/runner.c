@@ -110,10 +110,18 @@ static _Noreturn void become_case(char *name)
 	_exit(EXIT_FAILURE);
 }
 
+/* scripts/lab/waiting.py stretches its waits by the same factor. */
+static long watchdog_seconds(void)
+{
+	long slowness = strtol(getenv("LAB_SLOWNESS") ?: "1", NULL, 10);
+
+	return WATCHDOG_SECONDS * (slowness > 1 ? slowness : 1);
+}
+
 /* Leaves the child unreaped, so that its process group's number cannot be reused yet. */
 static bool ends_in_time(pid_t child, const sigset_t *child_signal)
 {
-	const struct timespec limit = { .tv_sec = WATCHDOG_SECONDS };
+	const struct timespec limit = { .tv_sec = watchdog_seconds() };
 
 	for (;;) {
 		siginfo_t info = { 0 };
@@ -145,7 +153,7 @@ static void supervise_case(void **state)
 	kill(-child, SIGKILL);
 	must(waitpid(child, &status, 0));
 	if (!in_time)
-		fail_at(HERE, "%s hung for %d seconds", entry->name, WATCHDOG_SECONDS);
+		fail_at(HERE, "%s hung for %ld seconds", entry->name, watchdog_seconds());
 	/* A failed check aborts, and cmocka leaves its last line open. */
 	if (WIFSIGNALED(status))
 		fail_at(HERE, "\n%s ended by SIG%s", entry->name, sigabbrev_np(WTERMSIG(status)));
