@@ -7,6 +7,7 @@ from ends import PORT
 from lab.waiting import TIMEOUT
 
 ETH_P_ALL = 3
+SO_RCVBUFFORCE = 33
 # Offsets in a frame with no IP options.
 IP = 14
 IP_LENGTH = IP + 2
@@ -50,6 +51,8 @@ class Forger:
     def __init__(self, server, client):
         with client.entered():
             self._raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+            # Other connections' frames would fill the usual buffer, and our ACK be dropped.
+            self._raw.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 32 << 20)
             self._raw.bind((client.link, ETH_P_ALL))
             self.connection = socket.create_connection((server.address, PORT), TIMEOUT)
         self._raw.settimeout(TIMEOUT)
