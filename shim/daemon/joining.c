@@ -71,7 +71,7 @@ static int attach(void)
 	}
 	use_token(message.id);
 	compare_pids();
-	own_keep_reserve(own_fd(&session.arena_fd));
+	session_keep_reserve();
 	return 0;
 }
 
@@ -142,7 +142,7 @@ void session_lose(int error)
 		return;
 	own_spend_reserve();
 	mail_collect(control.fd, wait);
-	own_keep_reserve(own_fd(&session.arena_fd));
+	session_keep_reserve();
 	sys(SYS_shutdown, control.fd, SHUT_RDWR);
 	if (atomic_load(&session.arena->era) == (session.era | ERA_ENDING))
 		log_at(LOG_INFO, "acceld has handed its connections to the kernel");
@@ -162,39 +162,54 @@ void session_lose(int error)
 	has_sockets_to_follow = true;
 }
 
-int session_attach(void)
+/* Returns how the last try has ended. */
+static int look_for_daemon(void)
 {
 	static uint64_t next_try;
 	static int result;
-	int answer;
+	uint64_t interval = session.arena ? REJOIN_INTERVAL : RETRY_INTERVAL;
+	int before = result;
+
+	if (clock_now() < next_try)
+		return result;
+	result = session.arena ? rejoin() : attach();
+	next_try =
+		!result ? 0 : clock_now() + (result == -ETIMEDOUT ? RETRY_AFTER_TIMEOUT : interval);
+	if (!result)
+		log_at(LOG_INFO, "attached to acceld at %s", settings.socket);
+	else if (result != before)
+		log_at(LOG_ERROR, "using the kernel, not acceld at %s: %s", settings.socket,
+		       session_error_text(result));
+	return result;
+}
+
+/* Our acceld has gone, or is leaving. */
+COLD static int recover(void)
+{
+	if (!session.lost)
+		session_lose(-ECONNRESET);
+	if (!in_vfork_child()) {
+		if (has_sockets_to_follow) {
+			has_sockets_to_follow = false;
+			sockets_follow_all();
+		}
+		if (!session.forsaken && !look_for_daemon() && !session.lost)
+			epoll_fit_doorbells();
+	}
+	return session.lost ? -ECONNRESET : 0;
+}
+
+int session_attach(void)
+{
+	int result = 0;
 
 	process_lock();
-	if (session.arena && !session.lost && session_is_stale())
-		session_lose(-ECONNRESET);
-	if (has_sockets_to_follow && !in_vfork_child()) {
-		has_sockets_to_follow = false;
-		sockets_follow_all();
-	}
-	if ((!session.arena || (session.lost && !session.forsaken && !in_vfork_child())) &&
-	    clock_now() >= next_try) {
-		uint64_t interval = session.arena ? REJOIN_INTERVAL : RETRY_INTERVAL;
-		int before = result;
-
-		result = session.arena ? rejoin() : attach();
-		next_try = !result ? 0
-				   : clock_now() + (result == -ETIMEDOUT ? RETRY_AFTER_TIMEOUT
-									 : interval);
-		if (!result)
-			log_at(LOG_INFO, "attached to acceld at %s", settings.socket);
-		else if (result != before)
-			log_at(LOG_ERROR, "using the kernel, not acceld at %s: %s", settings.socket,
-			       session_error_text(result));
-	}
-	if (session.arena && !session.lost)
-		epoll_fit_doorbells();
-	answer = session.lost ? -ECONNRESET : result;
+	if (unlikely(!session.arena))
+		result = look_for_daemon();
+	else if (unlikely(session.lost || session_is_stale()))
+		result = recover();
 	process_unlock();
-	return answer;
+	return result;
 }
 
 void session_forsake(void)
@@ -218,11 +233,13 @@ void session_look(uint64_t now)
 	control.fd = own_fd(&session.control);
 	if (!session.lost && sys(SYS_ppoll, &control, 1, &no_wait) > 0)
 		session_lose(-ECONNRESET);
-	if (!session_attach())
+	if (!session_attach()) {
+		epoll_fit_doorbells();
 		sockets_trim(now);
+	}
 	if (!in_vfork_child()) {
 		mail_recount_clients();
-		own_keep_reserve(own_fd(&session.arena_fd));
+		session_keep_reserve();
 	}
 	process_unlock();
 }

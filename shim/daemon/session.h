@@ -73,6 +73,12 @@ void session_sync(void);
 /* The same, and with every process of ours that has ended. It costs acceld a poll of each. */
 void session_reap(void);
 
+/* Takes back the number that own_spend_reserve() may have set free. It needs the process lock. */
+static inline void session_keep_reserve(void)
+{
+	own_keep_reserve(own_fd(&session.arena_fd));
+}
+
 /* Finds out whether acceld has gone or come back, and trims. No lock of the arena is held. */
 void session_look(uint64_t now);
 

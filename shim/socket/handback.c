@@ -115,7 +115,7 @@ static bool fetch(struct sock *sock)
 	if (fetched)
 		sock_replace(sock, received.fds[0]);
 	fd_list_close(&received);
-	own_keep_reserve(own_fd(&session.arena_fd));
+	session_keep_reserve();
 	return fetched;
 }
 

@@ -154,12 +154,9 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 		if (elision_runs() ||
 		    elision_wants(min_of(to->left, endpoint_unread(sock->endpoint)), watch_size))
 			site = borrower(sock, to, flags);
-		if (unlikely(!sock_lock(sock))) {
-			if (!sock_is_behind(sock, fd))
-				return transfer_result(to, -EBADF);
-			return transfer_finish_in_kernel(to, fd, target, flags, false,
+		if (unlikely(!sock_lock(sock)))
+			return transfer_finish_in_kernel(to, sock, fd, target, flags, false,
 							 blocking_deadline(&blocking));
-		}
 		status = sock_status(sock);
 		if (likely(status & STATUS_CONNECTED))
 			unread = endpoint_unread(sock->endpoint);

@@ -2,13 +2,16 @@
 
 #include <poll.h>
 
+#include "shim/socket/sock.h"
 #include "shim/wait/wait.h"
 
-ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
-				  bool sending, uint64_t deadline)
+ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
+				  size_t wanted, int flags, bool sending, uint64_t deadline)
 {
 	const short events = sending ? POLLOUT : POLLIN;
 
+	if (!sock_is_behind(sock, fd))
+		return transfer_result(transfer, -EBADF);
 	if (!transfer->done)
 		return USE_KERNEL;
 	flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;

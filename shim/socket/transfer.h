@@ -12,6 +12,8 @@
 /* Linux moves no more in one call. */
 #define LONGEST_TRANSFER ((size_t)INT_MAX & ~(size_t)(PAGE_BYTES - 1))
 
+struct sock;
+
 struct transfer {
 	const struct iovec *iov;
 	size_t skip; /* into the first of them */
@@ -98,7 +100,7 @@ static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t o
 }
 
 /* Finishes a blocking call whose connection was handed back half-way, until @wanted are done. */
-ssize_t transfer_finish_in_kernel(struct transfer *transfer, int fd, size_t wanted, int flags,
-				  bool sending, uint64_t deadline);
+ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
+				  size_t wanted, int flags, bool sending, uint64_t deadline);
 
 #endif

@@ -1,6 +1,7 @@
 #include "slowpath/control/departure.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -22,7 +23,8 @@
 
 static uint64_t grace_ends;
 static struct thinning thinning;
-static uint32_t moved, lost;
+static uint64_t handed_back_before;
+static uint32_t lost;
 
 static void make_room_for_mail(int fd)
 {
@@ -92,7 +94,6 @@ static void move(struct stack *stack, struct conn *conn)
 	if (conn->handed_back)
 		return;
 	if (!conn_hand_back(stack, conn, -1, REASON_stopping)) {
-		moved += 1 + !!peer.program;
 		deliver(stack, peer.program, peer.endpoint);
 	} else if (conn_is_synchronized(conn)) {
 		lost++;
@@ -183,15 +184,18 @@ static void see_off(struct stack *stack, struct registration *registration)
 
 static void depart(struct stack *stack)
 {
-	moved = thinning.moved;
+	uint64_t moved;
+
 	lost = 0;
 	for_each_registration(registration)
 		give_notice(stack, registration);
 	for_each_registration(registration)
 		see_off(stack, registration);
 	supervisor_wake_fast_path();
+	moved = stat_get(stack->stats, connections_handed_back) - handed_back_before;
 	if (moved || lost)
-		log_line("handed %u connections to the kernel, and had to reset %u", moved, lost);
+		log_line("handed %" PRIu64 " connections to the kernel, and had to reset %u", moved,
+			 lost);
 	stat_add(stack->stats, connections_lost, lost);
 	stat_set(stack->stats, drained, 1);
 }
@@ -204,6 +208,7 @@ void departure_begin(void)
 		return;
 	stack->departing = true;
 	grace_ends = stack->now + GRACE_TIME;
+	handed_back_before = stat_get(stack->stats, connections_handed_back);
 	thinning = (struct thinning){ 0 };
 	spares_recall_all(stack);
 	for_each_registration(registration)

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
@@ -110,13 +111,18 @@ static int make_arena(uid_t user)
 	return make_sealed_memory(name, sizeof(struct arena));
 }
 
+static struct path path_of(int fd)
+{
+	return make_path("/proc/self/fd/%d", fd);
+}
+
 uid_t registry_user_of(int arena_fd)
 {
 	static const char lead[] = "/memfd:" ARENA_NAME;
-	char path[32], name[64] = "";
+	char name[64] = "";
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", arena_fd);
-	if (readlink(path, name, sizeof(name) - 1) < 0 || strncmp(name, lead, strlen(lead)) != 0)
+	if (readlink(path_of(arena_fd).text, name, sizeof(name) - 1) < 0 ||
+	    strncmp(name, lead, strlen(lead)) != 0)
 		return (uid_t)-1;
 	return (uid_t)strtoul(name + strlen(lead), NULL, 10);
 }
@@ -356,10 +362,7 @@ uint64_t registry_trim(uint64_t now)
 /* The new descriptor has flags of its own. */
 static int reopen(int fd, int access)
 {
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	return open(path, access | O_CLOEXEC | O_NONBLOCK);
+	return open(path_of(fd).text, access | O_CLOEXEC | O_NONBLOCK);
 }
 
 int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd)

@@ -30,7 +30,7 @@ static struct conn *next_to_move(struct thinning *thinning, struct stack *stack)
 
 uint64_t thinning_serve(struct thinning *thinning, struct stack *stack, uint32_t fd_limit)
 {
-	typeof(*thinning->latest) *oldest = &thinning->latest[thinning->moved % THINNING_WINDOW];
+	typeof(*thinning->latest) *oldest = &thinning->latest[thinning->oldest];
 	struct conn *conn;
 
 	if (!thinning->last_flow && ids_in_use(&stack->flows) <= FEW_CONNECTIONS)
@@ -48,6 +48,6 @@ uint64_t thinning_serve(struct thinning *thinning, struct stack *stack, uint32_t
 	}
 	oldest->flow = thinning->last_flow;
 	oldest->at = stack->now;
-	thinning->moved++;
+	thinning->oldest = (thinning->oldest + 1) % THINNING_WINDOW;
 	return stack->now;
 }

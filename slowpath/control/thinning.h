@@ -12,7 +12,8 @@
 
 /* Zero it to begin. */
 struct thinning {
-	uint32_t last_flow, moved;
+	uint32_t last_flow;
+	uint32_t oldest; /* of `latest` */
 	struct {
 		uint32_t flow;
 		uint64_t at;
