@@ -1,6 +1,4 @@
 /* Giving memory back, also where pages are larger than here, as they often are on arm64. */
-#include "common/trim.h"
-
 #include <string.h>
 #include <unistd.h>
 
@@ -11,10 +9,10 @@
 
 static int page_bytes;
 
-int getpagesize(void)
-{
-	return page_bytes ?: (int)sysconf(_SC_PAGESIZE);
-}
+/* Not a function: libc declares its own as constant, so the compiler may reuse an old result. */
+#define getpagesize() page_bytes
+#include "common/trim.h"
+#undef getpagesize
 
 static struct chunk_store *filled_store(void)
 {
@@ -55,7 +53,6 @@ TEST(only_pages_with_no_chunk_in_use_are_freed)
 					 page_is_unused(store, unused, id) ? 0 : FILLING);
 		munmap(store, sizeof(*store));
 	}
-	page_bytes = 0;
 }
 
 TEST(a_range_is_wiped_exactly_wherever_its_pages_begin)
@@ -70,5 +67,4 @@ TEST(a_range_is_wiped_exactly_wherever_its_pages_begin)
 			require(store->bytes[at] == (at - start < size ? 0 : FILLING));
 		munmap(store, sizeof(*store));
 	}
-	page_bytes = 0;
 }
