@@ -6,13 +6,14 @@
 
 #define TIMES_WHAT_IS_LEFT 3
 
-/* Processes that fall into one bucket share their limit, which is far above what they need. */
-#define PROCESS_BUCKETS 32749u
+/* A user's processes in one bucket share their limit, which is far above what they need. */
+#define PROCESS_BUCKETS 4093u
 
 struct holding {
 	struct list link;
 	uid_t user;
 	uint32_t held[SHARE_KINDS];
+	uint32_t connections[1 + PROCESS_BUCKETS];
 };
 
 static struct charge {
@@ -24,7 +25,6 @@ static size_t charge_count;
 
 static struct list holdings = { &holdings, &holdings };
 static struct holding everyone;
-static uint32_t connections[1 + PROCESS_BUCKETS];
 
 static uint16_t bucket_of(pid_t process)
 {
@@ -66,9 +66,10 @@ static bool user_may_have(const struct holding *holding, enum share_kind kind)
 
 bool shares_allow(enum share_kind kind, uid_t user, pid_t process)
 {
-	const struct holding *holding = user ? find_holding(user) : NULL;
-	bool allowed = (!holding || user_may_have(holding, kind)) &&
-		       (process <= 0 || connections[bucket_of(process)] < CONNECTIONS_PER_PROCESS);
+	const struct holding *holding = user || process > 0 ? find_holding(user) : NULL;
+	bool allowed = !holding || ((!user || user_may_have(holding, kind)) &&
+				    (process <= 0 || holding->connections[bucket_of(process)] <
+							     CONNECTIONS_PER_PROCESS));
 
 	stat_add(acceld.stack.stats, control_over_share, !allowed);
 	return allowed;
@@ -105,7 +106,7 @@ static void count(const struct charge *charge, int change)
 {
 	charge->holding->held[charge->kind] += (uint32_t)change;
 	everyone.held[charge->kind] += (uint32_t)change;
-	connections[charge->bucket] += (uint32_t)change;
+	charge->holding->connections[charge->bucket] += (uint32_t)change;
 }
 
 void shares_charge(int fd, enum share_kind kind, uid_t user, pid_t process)

@@ -15,6 +15,9 @@
 
 #define RECENT_COMPLAINTS 64
 
+/* Each costs a descriptor and slows every look, and a user with a subtree can make any number. */
+#define MOST_CGROUPS 32u
+
 struct cgroup {
 	int fd;
 	ino_t id;
@@ -132,6 +135,8 @@ static int add(struct cgroups *cgroups, int fd, const struct path *path)
 
 	for (uint32_t i = 0; !result && i < cgroups->count; i++)
 		known |= cgroups->list[i].id == status.st_ino;
+	if (!result && !known && cgroups->count == MOST_CGROUPS)
+		result = -EMFILE;
 	if (result || known) {
 		close(fd);
 		return result;
@@ -149,6 +154,11 @@ static int add(struct cgroups *cgroups, int fd, const struct path *path)
 	return 0;
 }
 
+static bool has_ended(pid_t pid)
+{
+	return pid > 0 && kill(pid, 0) && errno == ESRCH;
+}
+
 static bool place(struct cgroups *cgroups, pid_t pid)
 {
 	struct path path;
@@ -157,7 +167,7 @@ static bool place(struct cgroups *cgroups, pid_t pid)
 	if (result) {
 		/* It was killed while it asked, which says nothing about the rest of the program.
 		 */
-		if (cgroups->any_placed && pid > 0 && kill(pid, 0) && errno == ESRCH)
+		if (cgroups->any_placed && has_ended(pid))
 			return true;
 		return unreadable("(unknown)", false, -result) == FILTERS_NONE;
 	}
@@ -168,19 +178,33 @@ static bool place(struct cgroups *cgroups, pid_t pid)
 	return !result || unreadable(path.text, is_ours(&path), -result) == FILTERS_NONE;
 }
 
+/* One process that is found says nothing about another, whose listener may still be open. */
 void cgroups_follow(struct cgroups *cgroups, pid_t pid)
 {
-	cgroups->has_stray = !place(cgroups, pid);
-	cgroups->any_placed |= !cgroups->has_stray;
-	cgroups->stray = pid;
+	bool placed = place(cgroups, pid);
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < cgroups->stray_count; i++) {
+		if (cgroups->strays[i] != pid && (placed || !has_ended(cgroups->strays[i])))
+			cgroups->strays[kept++] = cgroups->strays[i];
+	}
+	cgroups->stray_count = kept;
+	if (placed)
+		cgroups->any_placed = true;
+	else if (kept < MOST_STRAYS)
+		cgroups->strays[cgroups->stray_count++] = pid;
+	else
+		cgroups->has_lost_track = true;
 }
 
 static void look(struct cgroups *cgroups)
 {
 	uint32_t kept = 0;
 
-	if (cgroups->has_stray)
-		cgroups_follow(cgroups, cgroups->stray);
+	while (cgroups->stray_count && place(cgroups, cgroups->strays[cgroups->stray_count - 1])) {
+		cgroups->stray_count--;
+		cgroups->any_placed = true;
+	}
 	cgroups->found = FILTERS_NONE;
 	for (uint32_t i = 0; i < cgroups->count; i++) {
 		struct cgroup *cgroup = &cgroups->list[i];
@@ -203,8 +227,9 @@ enum filters cgroups_now(struct cgroups *cgroups)
 		look(cgroups);
 		cgroups->looked_at = now;
 	}
-	return cgroups->has_stray && cgroups->found == FILTERS_NONE ? FILTERS_UNKNOWN
-								    : cgroups->found;
+	if (cgroups->stray_count || cgroups->has_lost_track)
+		return max_of(cgroups->found, (enum filters)FILTERS_UNKNOWN);
+	return cgroups->found;
 }
 
 void cgroups_free(struct cgroups *cgroups)

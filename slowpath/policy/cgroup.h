@@ -6,6 +6,8 @@
 
 #include "slowpath/policy/filters.h"
 
+#define MOST_STRAYS 64u
+
 /*
  * A socket stays in the cgroup where it was made. So these are all the cgroups in which a process
  * of one program has listened or connected. Zeroed, it has none.
@@ -14,8 +16,9 @@ struct cgroups {
 	struct cgroup *list;
 	uint32_t count;
 	bool any_placed;
-	bool has_stray; /* the cgroup of process `stray` could not be found */
-	pid_t stray;
+	bool has_lost_track; /* there were more strays than fit */
+	uint32_t stray_count;
+	pid_t strays[MOST_STRAYS]; /* processes whose cgroups could not be found */
 	enum filters found;
 	uint64_t looked_at;
 };
