@@ -85,6 +85,7 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	const struct conn *conn;
 	struct path_error error;
 	struct segment segment;
+	struct route route;
 	bool opens = false;
 
 	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP)
@@ -97,9 +98,15 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	if (conn && !(opens && conn->state == CONN_TIME_WAIT))
 		return conn->local || conn->spare_for ? NULL : conn_program(conn);
 	listener = opens ? listener_find(stack, &segment.tuple, false) : NULL;
+	if (!listener)
+		return NULL;
+	/* A wildcard also matches what this host only forwards, but there is no route from that. */
+	stack->io->route(stack, &segment.tuple.local, &segment.tuple.remote, &route);
+	if (route.kind != ROUTE_PORT)
+		return NULL;
 	/* What a firewall may keep from the listener is kept from its user's captures too. */
-	if (!listener || (stack->gate && stack->gate(listener->owner.program, &segment.tuple,
-						     APPROACH_IN) != NO_OBJECTION))
+	if (stack->gate &&
+	    stack->gate(listener->owner.program, &segment.tuple, APPROACH_IN) != NO_OBJECTION)
 		return NULL;
 	return listener->owner.program;
 }

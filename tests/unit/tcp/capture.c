@@ -188,6 +188,16 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 	assert_string_equal(story(OWNERS), "");
 }
 
+CAPTURE_TEST(a_syn_that_the_kernel_would_forward_is_for_root_alone)
+{
+	scene.listener = app_listen(scene.app, SERVER_PORT, BACKLOG);
+	/* As the kernel answers for a source address that this host does not have. */
+	scene.host->detour.kind = ROUTE_ELSEWHERE;
+	SEND(SYN);
+	assert_string_equal(story(ROOTS), "<S");
+	assert_string_equal(story(OWNERS), "");
+}
+
 CAPTURE_TEST(a_new_fast_path_goes_on_where_the_last_one_stopped)
 {
 	scene_establish();
