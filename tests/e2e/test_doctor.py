@@ -165,6 +165,7 @@ UNITS = [
     ({"RestrictAddressFamilies": "AF_INET"}, "no_unix_sockets"),
     ({"RestrictAddressFamilies": "~AF_UNIX"}, "no_unix_sockets"),
     ({"SystemCallFilter": "read write"}, "calls_filtered"),
+    ({"SystemCallFilter": "~shutdown"}, "calls_filtered"),
     ({"SystemCallFilter": "~sched_setaffinity"}, ""),
     (
         {"SystemCallFilter": "~sched_setaffinity", "Environment": "{healthy} ACCEL_PIN=auto"},
@@ -178,6 +179,10 @@ UNITS = [
     ({"NeedDaemonReload": "yes"}, "not_reloaded"),
     ({"ExecStart": "{{ path=/sbin/ldconfig ; argv[]=ldconfig ; }}"}, "static_binary"),
     ({"ExecStart": "{{ path=/x/accelctl ; argv[]=x run -- ldconfig ; }}"}, "static_binary"),
+    (
+        {"ExecStart": "{{ path=/x/accelctl ; argv[]=x run --socket /nonexistent/s ldconfig ; }}"},
+        "static_binary other_socket",
+    ),
     ({"ExecStart": " ; argv[]= path=", "Environment": '{healthy} "\\'}, ""),
 ]
 

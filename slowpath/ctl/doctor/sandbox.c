@@ -13,9 +13,11 @@
 
 /* What the shim calls whether or not the program does. All are in @system-service. */
 static const char *const shim_calls[] = {
-	"connect",	     "dup3",	    "epoll_ctl", "epoll_pwait", "fcntl",  "futex",
-	"getsockname",	     "getsockopt",  "madvise",	 "munlock",	"ppoll",  "recvmsg",
-	"rt_tgsigqueueinfo", "sched_yield", "sendmsg",	 "setsockopt",	"socket",
+	"connect",     "dup3",	      "epoll_ctl",  "epoll_pwait", "fcntl",
+	"futex",       "getsockname", "getsockopt", "ioctl",	   "madvise",
+	"munlock",     "ppoll",	      "recvfrom",   "recvmsg",	   "rt_tgsigqueueinfo",
+	"sched_yield", "sendmsg",     "sendto",	    "setsockopt",  "shutdown",
+	"socket",
 };
 
 static bool is_on(const struct unit *unit, const char *name)

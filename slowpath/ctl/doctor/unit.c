@@ -71,13 +71,32 @@ static struct processes look_at_processes(const struct doctor *doctor, const str
 	return found;
 }
 
+/* Returns the command behind accelctl's own @words, or NULL if they do not say `run`. */
+static char **behind_run(char **words, struct path *socket)
+{
+	static const char option[] = "--socket=";
+	bool runs = false;
+
+	for (; *words; words++) {
+		if (!strcmp(*words, "--socket") && words[1])
+			*socket = make_path("%s", *++words);
+		else if (!strncmp(*words, option, strlen(option)))
+			*socket = make_path("%s", *words + strlen(option));
+		else if (!runs && !strcmp(*words, "run"))
+			runs = true;
+		else
+			break;
+	}
+	return runs ? words + (*words && !strcmp(*words, "--")) : NULL;
+}
+
 /* ExecStart is "{ path=FILE ; argv[]=WORDS ; ...". Returns whether `accelctl run` starts it. */
-static bool examine_program(struct doctor *doctor, const struct unit *unit)
+static bool examine_program(struct doctor *doctor, struct unit *unit)
 {
 	const char *start = setting(unit, "ExecStart");
 	const char *path = strstr(start, "path="), *words = strstr(start, " ; argv[]=");
 	struct path search = unit_variable(&unit->properties, "PATH"), program, line, file;
-	char *argv[MOST_WORDS + 1] = { NULL }, **command = argv, *rest;
+	char *argv[MOST_WORDS + 1] = { NULL }, **command = NULL, *rest;
 	const struct obstacle *obstacle;
 	bool wrapped;
 
@@ -92,9 +111,10 @@ static bool examine_program(struct doctor *doctor, const struct unit *unit)
 		i++;
 	argv[0] = program.text;
 
-	wrapped = !strcmp(basename(argv[0]), "accelctl") && argv[1] && !strcmp(argv[1], "run");
-	if (wrapped)
-		command += argv[2] && !strcmp(argv[2], "--") ? 3 : 2;
+	if (!strcmp(basename(argv[0]), "accelctl"))
+		command = behind_run(argv + 1, &unit->socket);
+	wrapped = command;
+	command = command ?: argv;
 	obstacle = *command ? binary_examine(command, search.text[0] ? search.text : SYSTEMD_SEARCH,
 					     &file)
 			    : NULL;
@@ -142,7 +162,8 @@ static void advise_drop_in(struct doctor *doctor, const struct unit *unit)
 
 static void examine_environment(struct doctor *doctor, struct unit *unit)
 {
-	unit->socket = unit_variable(&unit->properties, "ACCEL_SOCKET");
+	if (!unit->socket.text[0])
+		unit->socket = unit_variable(&unit->properties, "ACCEL_SOCKET");
 	if (!unit->socket.text[0])
 		unit->socket = make_path(DEFAULT_CONTROL_SOCKET);
 	if (strcmp(unit->socket.text, doctor->socket) != 0) {
