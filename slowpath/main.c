@@ -26,8 +26,13 @@ struct acceld acceld;
 
 static const struct device no_device;
 
-static void on_signal(struct watch *watch UNUSED)
+static void on_signal(struct watch *watch)
 {
+	struct signalfd_siginfo ignored;
+
+	/* Left unread, it would keep the loop spinning through the whole departure. */
+	if (read(watch->fd, &ignored, sizeof(ignored)) < 0)
+		return;
 	acceld.stopping = true;
 	notify_service_manager("STOPPING=1");
 }
@@ -43,7 +48,7 @@ static bool watch_signals(void)
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
 	return !sigprocmask(SIG_BLOCK, &signals, NULL) &&
-	       loop_add(&watch, signalfd(-1, &signals, SFD_CLOEXEC), on_signal);
+	       loop_add(&watch, signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), on_signal);
 }
 
 static bool make_stack(void)

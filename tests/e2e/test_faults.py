@@ -128,3 +128,7 @@ def test_service_manager_hears_of_start_life_and_stop(lab):
         process.send_signal(signal.SIGTERM)
         wait_for(lambda: manager.recv(99) == b"STOPPING=1", "word of the stop")
         assert process.wait() == 0
+        manager.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            while True:
+                assert manager.recv(99) == b"WATCHDOG=1"
