@@ -112,6 +112,18 @@ static void leave_network(struct stack *stack, struct conn *conn)
 	conn->state = CONN_CLOSED;
 }
 
+/* A process whose control connection has ended may live on, and must not read the freed chunks. */
+static void withdraw_unread(struct conn *conn)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+
+	if (!conn->flow || conn->handed_back ||
+	    load_relaxed(&endpoint->rx_consumed) == conn->flow->rcv_nxt)
+		return;
+	atomic_store(&endpoint->error, ECONNRESET);
+	atomic_fetch_and(&endpoint->status, ~(STATUS_CONNECTED | STATUS_PEER_FIN));
+}
+
 /* Gives up whatever neither of its two lives still needs. */
 static void release(struct stack *stack, struct conn *conn)
 {
@@ -124,6 +136,7 @@ static void release(struct stack *stack, struct conn *conn)
 		if (conn->replacement >= 0)
 			stack->io->release_port(stack, conn->replacement);
 		stat_add(stack->stats, connections_orphaned, -(int)conn->orphan);
+		withdraw_unread(conn);
 		flow_destroy(stack, conn);
 		if (conn->relic_chunks)
 			ledger_free(conn->owner.program->ledger, conn->owner.program->arena,

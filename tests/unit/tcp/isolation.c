@@ -33,6 +33,19 @@ TEST_IN(established, a_socket_lives_until_its_last_holder_dies)
 	EXPECT(FIN_ACK, 1, 1);
 }
 
+/* Its control connection has ended, but it may live on and read. */
+TEST_IN(established, a_dropped_process_finds_a_reset_and_not_the_freed_chunks)
+{
+	SEND(FIN_ACK, 1, 1, 5);
+	host_discard_frames(scene.host);
+	app_share(scene.listener, APP_SLOT + 1);
+	app_lose_process(scene.app, APP_SLOT);
+	EXPECT(RST_ACK, 1, 7);
+	assert_int_equal(app_receive_chunks(scene.app), 0);
+	assert_int_equal(scene.sock->endpoint->status & (STATUS_CONNECTED | STATUS_PEER_FIN), 0);
+	assert_ended(scene.sock, ECONNRESET);
+}
+
 TEST_IN(listen, a_queued_connection_outlives_one_holder_of_its_listener)
 {
 	scene_handshake(&scene.peer);
