@@ -199,34 +199,49 @@ int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
 }
 
 /* One whose connection has failed or been dissolved still tells its port, but no longer has it. */
-static bool secure_port(int fd, struct shown_socket *shown, struct tuple *tuple)
+static bool secure_port(int fd, struct shown_socket *shown, struct tuple *tuple, bool *chosen)
 {
-	bool chosen = !bind_some_port(fd, shown);
-
-	if (chosen && (errno != EINVAL || !shown->port))
+	*chosen = !bind_some_port(fd, shown);
+	if (*chosen && (errno != EINVAL || !shown->port))
 		return false;
 	tuple->local_port = shown->port;
 	/* With SO_REUSEADDR it can share the port of a connection that is the kernel's. */
-	return !chosen || !diag_has_connection(tuple);
+	return !*chosen || !diag_has_connection(tuple);
+}
+
+/* A socket loses a port that the kernel chose for it only as it goes back to being closed. */
+static bool unbind(int fd)
+{
+	return !listen(fd, 0) && !shutdown(fd, SHUT_RD);
 }
 
 /* acceld keeps the stand-in open until the port is no longer needed. */
 static int connect_on_own_port(struct program *program, struct opening *opening,
 			       struct shown_socket *shown, int *fd)
 {
+	struct stack *stack = &acceld.stack;
+	bool chosen;
 	int result;
 
 	if (!shares_allow(SHARE_SOCKET, program->user, 0) || !may_keep_stand_in() ||
-	    !secure_port(*fd, shown, &opening->tuple)) {
-		program_count(&acceld.stack, program, kernel_no_ports, 1);
+	    !secure_port(*fd, shown, &opening->tuple, &chosen)) {
+		program_count(stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
 	}
-	result = stack_connect(&acceld.stack, program, &opening->tuple, &opening->route,
-			       &opening->settings, *fd);
-	if (result <= 0)
-		return result;
-	stack_set_origin(program, (uint32_t)result, &opening->origin);
+	/* The kernel has picked the port with no knowledge of our connections. */
+	if (!chosen &&
+	    !stack_tuple_is_free(stack, &opening->tuple, opening->route.kind == ROUTE_LOCAL) &&
+	    unbind(*fd))
+		return stack_connect_shared(stack, program, opening);
+	/* Beforehand, since a connection that goes straight to the kernel closes it. */
 	shares_charge(*fd, SHARE_SOCKET, program->user, 0);
+	result = stack_connect(stack, program, &opening->tuple, &opening->route, &opening->settings,
+			       *fd);
+	if (result <= 0) {
+		shares_release(*fd);
+		return result;
+	}
+	stack_set_origin(program, (uint32_t)result, &opening->origin);
 	*fd = -1;
 	return result;
 }

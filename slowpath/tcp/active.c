@@ -170,6 +170,11 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 
 	if (conn && conn->state != CONN_TIME_WAIT)
 		return -EADDRNOTAVAIL;
+	/* An earlier connection's far end is still open. The kernel has no such trouble. */
+	if (!stack_tuple_is_free(stack, tuple, route->kind == ROUTE_LOCAL)) {
+		program_count(stack, program, kernel_no_ports, 1);
+		return CONTROL_USE_KERNEL;
+	}
 	conn = open_active(stack, program, tuple, route, settings);
 	if (!conn) {
 		program_count(stack, program, kernel_at_limit, 1);

@@ -60,7 +60,7 @@ static void rest(struct stack *stack, struct shared_port *port)
 		timer_set(&stack->timers, &stack->ports.timer, stack->now + KEEP_UNUSED);
 }
 
-static bool is_free(struct stack *stack, const struct tuple *tuple, bool local)
+bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool local)
 {
 	const struct tuple far_end = tuple_reversed(tuple);
 	const struct conn *conn = conn_find(stack, tuple);
@@ -79,7 +79,7 @@ static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bo
 		list_remove(&port->turn);
 		list_append(turns, &port->turn);
 		tuple.local_port = port->number;
-		if (is_free(stack, &tuple, local))
+		if (stack_tuple_is_free(stack, &tuple, local))
 			return port;
 	}
 	return NULL;
@@ -92,7 +92,7 @@ static struct shared_port *open_free(struct stack *stack, struct tuple tuple, bo
 
 	while ((port = open_port(stack))) {
 		tuple.local_port = port->number;
-		if (is_free(stack, &tuple, local))
+		if (stack_tuple_is_free(stack, &tuple, local))
 			break;
 		rest(stack, port);
 	}

@@ -226,6 +226,8 @@ int stack_plan_connect(struct stack *stack, struct program *program, struct tupl
 /* Asks the gate about one that has been planned, and counts a refusal. */
 bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		       const struct route *route);
+/* Whether a new connection may have @tuple. Inside this host its far end must be free too. */
+bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool local);
 /* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation);

@@ -126,6 +126,31 @@ def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
     ours.host.daemon.wait_for_stats(connections_opened=1)
 
 
+def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
+    ours, theirs = make_ends(lab, "xdp", "accel-linux")
+    # For bind() the kernel prefers the odd one.
+    free, taken = 50000, 50001
+    with ours.host.entered():
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(f"{free} {taken}")
+    script = f"""if True:
+        import socket
+        with socket.create_server(("", {taken})) as listener:
+            print("listening", flush=True)
+            kept, peer = listener.accept()
+        print(socket.create_connection(peer).getsockname()[1])
+    """
+    program = ours.host.start([sys.executable, "-I", "-c", script], shim=True)
+    program.wait_for_text("listening")
+    with theirs.host.entered(), socket.create_server(("", PORT), reuse_port=True):
+        with socket.socket() as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+            client.bind(("", PORT))
+            client.connect((ours.host.address, taken))
+            assert int(program.finish().split()[-1]) == free
+
+    assert ours.host.stats()["connections_opened"] == 2
+
+
 @pytest.mark.parametrize("privileged", (True, False))
 def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged):
     host, size = loopback_host(lab), 64 * KIB

@@ -127,6 +127,17 @@ TEST_IN(pair, writing_long_after_the_close_breaks_the_pipe_too)
 }
 
 /* On Linux the last words and the FIN have arrived by the time that close() returns. */
+TEST_IN(pair, a_tuple_whose_far_end_lingers_is_left_to_the_kernel)
+{
+	struct app *app = client->app;
+
+	sock_close(client);
+	SILENCE(AGES);
+	assert_int_equal(app_try_connect(app, CLIENT_PORT, &scene.host->address, SERVER_PORT),
+			 CONTROL_USE_KERNEL);
+	assert_stat(kernel_no_ports, 1);
+}
+
 TEST_IN(pair, a_write_does_not_overtake_the_close_before_it)
 {
 	sock_write(client, 10);
