@@ -15,16 +15,19 @@ from . import arguments, chart, cpu, report
 from .catalogue import AnyScenario
 from .elision import measure as elision_measure
 from .elision import report as elision_report
-from .elision.columns import ON_KERNEL, ON_WIRE, Column, tuning
+from .elision.columns import ON_KERNEL, ON_WIRE, tuning
 from .elision.measure import ElisionResult
 from .measure import Result, Settings, run_round
+from .persistence import report as persistence_report
+from .persistence.measure import PersistenceResult
+from .persistence.scenarios import PersistenceScenario
 from .scenarios import Scenario
 from .studies import perf
 from .studies import report as study_report
 from .studies.study import StudyResult, StudyScenario
 
 SCRIPTS = REPOSITORY / "scripts"
-AnyResult = Result | ElisionResult | StudyResult
+AnyResult = Result | ElisionResult | StudyResult | PersistenceResult
 
 
 def _progress(text: str, end: str = "\n") -> None:
@@ -48,11 +51,13 @@ def _become_root() -> None:
         os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 
 
-def _empty_result(scenario: AnyScenario, columns: list[Column]) -> AnyResult:
+def _empty_result(scenario: AnyScenario, columns: list[str]) -> AnyResult:
     if isinstance(scenario, Scenario):
         return Result(scenario)
     if isinstance(scenario, StudyScenario):
-        return StudyResult.empty(scenario, [column.name for column in columns])
+        return StudyResult.empty(scenario, columns)
+    if isinstance(scenario, PersistenceScenario):
+        return PersistenceResult.empty(scenario, columns)
     return ElisionResult.empty(scenario, columns)
 
 
@@ -61,7 +66,7 @@ def _add_round(result: AnyResult, settings: Settings) -> str:
     if isinstance(result, Result):
         run_round(result, settings)
         return f"{result.ratios(result.accel)[-1]:6.2f}x"
-    if isinstance(result, StudyResult):
+    if isinstance(result, StudyResult | PersistenceResult):
         result.run_round(settings)
         return "."
     elision_measure.run_round(result, settings)
@@ -101,12 +106,16 @@ def _tables(results: list[AnyResult], settings: Settings) -> str:
         tables.append(study_report.table(of_studies))
     if of_elision := [result for result in results if isinstance(result, ElisionResult)]:
         tables.append(elision_report.table(of_elision, settings))
+    if of_log := [result for result in results if isinstance(result, PersistenceResult)]:
+        tables.append(persistence_report.table(of_log, settings))
     return "\n\n".join(tables)
 
 
 def _entry(result: AnyResult) -> dict[str, object]:
     if isinstance(result, StudyResult):
         return study_report.entry(result)
+    if isinstance(result, PersistenceResult):
+        return persistence_report.entry(result)
     return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
 
 

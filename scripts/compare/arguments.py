@@ -2,14 +2,22 @@
 
 import argparse
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from .catalogue import DEFAULT_GROUP, EVERY_SCENARIO, GROUPS, AnyScenario, named
-from .elision.columns import COLUMNS, TUNABLES, Column
+from .elision import columns as elision
+from .persistence import columns as persistence
+from .persistence.disk import LARGEST_FILE
+from .persistence.scenarios import PersistenceScenario, SyncedSets
 from .scenarios import Scenario
 from .studies.profile import profile_of
 
-COLUMN_NAMES = [column.name for column in COLUMNS]
+ELISION_COLUMNS = [column.name for column in elision.COLUMNS]
+PERSISTENCE_COLUMNS = [column.name for column in persistence.COLUMNS]
+COLUMN_NAMES = list(dict.fromkeys(ELISION_COLUMNS + PERSISTENCE_COLUMNS))
+SECONDS = 0.7
 PROFILED = "wire-redis-get-50"
 
 
@@ -19,18 +27,27 @@ def _scenarios(pattern: str) -> list[AnyScenario]:
     return matches
 
 
-def _columns(text: str) -> list[Column]:
+def _columns(text: str) -> list[str]:
     names = text.split(",")
     for name in names:
         if name not in COLUMN_NAMES:
             raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(COLUMN_NAMES)}")
-    return [column for column in COLUMNS if column.name in names]
+    return names
 
 
 def _rounds(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
     return int(text)
+
+
+def _up_to(most: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not text.isdecimal() or not 1 <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 1 to {most}")
+        return int(text)
+
+    return number
 
 
 def _seconds(text: str) -> float:
@@ -55,14 +72,51 @@ def _usual(arguments: argparse.Namespace) -> list[AnyScenario]:
     return EVERY_SCENARIO if arguments.list else named(DEFAULT_GROUP)
 
 
+def _add_persistence_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("for the persist-* scenarios").add_argument
+    add(
+        "--disk",
+        type=Path,
+        metavar="DIRECTORY",
+        help="where the append-only file goes; not on tmpfs. It takes at most "
+        f"{LARGEST_FILE >> 30} GiB, or half the free space (default: {PersistenceScenario.disk})",
+    )
+    add(
+        "--connections",
+        type=_up_to(1000),
+        metavar="N",
+        help="Redis syncs once for all that have a request, so fewer mean more syncs "
+        f"(default: {SyncedSets.connections})",
+    )
+    add(
+        "--log-size",
+        type=_up_to(4096),
+        metavar="MIB",
+        help=f"the write log's ACCEL_PMEM_SIZE (default: {PersistenceScenario.log_mib})",
+    )
+
+
+def _adjusted(scenario: AnyScenario, arguments: argparse.Namespace) -> AnyScenario:
+    if not isinstance(scenario, PersistenceScenario):
+        return scenario
+    sets = scenario.workload
+    return replace(
+        scenario,
+        workload=replace(sets, connections=arguments.connections or sets.connections),
+        disk=(arguments.disk or scenario.disk).absolute(),
+        log_mib=arguments.log_size or scenario.log_mib,
+        seconds=arguments.seconds or scenario.seconds,
+    )
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/compare.sh",
         description="Installs missing packages, builds accel, and compares it with Linux "
         "on test hosts in network namespaces. Uses sudo when not run as root. "
-        "The default run takes about four minutes.",
+        "The default run takes four minutes on a fast machine, and more on a slow one.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
-        f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
+        f"{' and '.join(elision.TUNABLES)} reach the servers of the columns that elide.",
     )
     add = parser.add_argument
     add(
@@ -98,9 +152,9 @@ def parse() -> argparse.Namespace:
     add(
         "--seconds",
         type=_seconds,
-        default=0.7,
         metavar="S",
-        help="length of one run (default: %(default)g)",
+        help=f"length of one run (default: {SECONDS:g}, or {PersistenceScenario.seconds:g} for "
+        "persist-*)",
     )
     add(
         "--cpus",
@@ -112,18 +166,25 @@ def parse() -> argparse.Namespace:
     add(
         "--columns",
         type=_columns,
-        default=COLUMNS,
+        default=COLUMN_NAMES,
         metavar="NAME,...",
-        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(COLUMN_NAMES)}. "
+        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(ELISION_COLUMNS)}. "
+        f"For persist-*, of {', '.join(PERSISTENCE_COLUMNS)}. "
         "The scenarios of many connections and of idleness can do without linux or accel",
     )
+    _add_persistence_options(parser)
     arguments = parser.parse_intermixed_args()
     if arguments.stored and (not arguments.svg or arguments.json or arguments.profile):
         parser.error("--from needs --svg, and goes with neither --json nor --profile")
     if arguments.svg and arguments.profile:
         parser.error("a profile has no ratio for --svg to draw")
     chosen = [scenario for matches in arguments.scenarios for scenario in matches]
-    arguments.scenarios = list(dict.fromkeys(chosen or _usual(arguments)))
+    chosen = list(dict.fromkeys(chosen or _usual(arguments)))
+    if arguments.disk or arguments.connections or arguments.log_size:
+        if not any(isinstance(scenario, PersistenceScenario) for scenario in chosen):
+            parser.error("--disk, --connections and --log-size are for the persist-* scenarios")
+    arguments.scenarios = [_adjusted(scenario, arguments) for scenario in chosen]
+    arguments.seconds = arguments.seconds or SECONDS
     if arguments.profile:
         if others := [s.name for s in arguments.scenarios if not isinstance(s, Scenario)]:
             parser.error(f"--profile needs a scenario with one load on each stack, not {others[0]}")

@@ -4,12 +4,18 @@ import fnmatch
 from dataclasses import dataclass
 
 from .elision.scenarios import ELISION_SCENARIOS, ElisionScenario
+from .persistence.scenarios import PERSISTENCE_SCENARIOS, PersistenceScenario
 from .scenarios import SCENARIOS, Scenario
 from .studies.scenarios import STUDIES
 from .studies.study import StudyScenario
 
-AnyScenario = Scenario | StudyScenario | ElisionScenario
-EVERY_SCENARIO: list[AnyScenario] = [*SCENARIOS, *STUDIES, *ELISION_SCENARIOS]
+AnyScenario = Scenario | StudyScenario | ElisionScenario | PersistenceScenario
+EVERY_SCENARIO: list[AnyScenario] = [
+    *SCENARIOS,
+    *STUDIES,
+    *ELISION_SCENARIOS,
+    *PERSISTENCE_SCENARIOS,
+]
 
 
 @dataclass(frozen=True)

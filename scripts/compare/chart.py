@@ -19,6 +19,7 @@ HEADINGS = {
     "unserved": "Preloaded, and not served by accel",
     "elide": "Copy elision",
     "grid": "Copy elision",
+    "persist": "The write log, in emulated persistent memory",
     "lossy": "A Linux client, with packets lost",
     "lossless": "A Linux client, with offloads off",
     "bottleneck": "A Linux client, behind a bottleneck",

@@ -8,7 +8,7 @@ from lab import Pair
 from .turns import Totals, TurnTaker
 from .workload import Load, accelerated
 
-WARM_UP_MS = 200
+WARM_UP_SECONDS = 0.2
 
 
 class Sending(enum.Enum):
@@ -40,6 +40,7 @@ class LoadClient(TurnTaker):
         connections: int,
         options: Sequence[str],
         sending: Sending | None = None,
+        warm_up_seconds: float = WARM_UP_SECONDS,
     ) -> None:
         """Starts to connect and to warm the server up. `totals` waits for that.
 
@@ -47,7 +48,7 @@ class LoadClient(TurnTaker):
         """
         host = pair.client
         program = host.build.bench_program("load-client")
-        common = f"--connections {connections} --warm-up-ms {WARM_UP_MS} --run-ms 0"
+        common = f"--connections {connections} --warm-up-ms {1000 * warm_up_seconds:.0f} --run-ms 0"
         env = host.counting_shim()
         if sending:
             env["ACCEL_ELIDE"] = "force" if sending == Sending.RECYCLE else "0"

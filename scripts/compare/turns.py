@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from lab import Process, wait_for
+from lab.waiting import LONGEST_PAUSE
 
 T = TypeVar("T")
 Totals = dict[str, Any]
@@ -26,14 +27,14 @@ class TurnTaker:
         self.process = process
         self._reports_due = 1
 
-    def totals(self) -> Totals:
+    def totals(self, longest_pause: float = LONGEST_PAUSE) -> Totals:
         """Waits until it is ready for a turn."""
 
         def printed() -> bool:
             self.process.require_running()
             return self.process.output.count("\n") >= self._reports_due
 
-        wait_for(printed, f"a report from `{self.process.title}`", READY_TIMEOUT)
+        wait_for(printed, f"a report from `{self.process.title}`", READY_TIMEOUT, longest_pause)
         totals: Totals = json.loads(self.process.output.splitlines()[-1])
         return totals
 

@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -156,8 +155,6 @@ def test_confidence_interval_has_the_ranks_of_the_sign_test(count, ranks):
 
 
 def test_profile_finds_each_part_where_it_runs(lab, compare):
-    if not shutil.which("perf"):
-        pytest.skip("perf is not installed")
     _, (entry,) = figures_of(lab, compare, "--profile", "wire-echo-50")
 
     linux, accel = medians(entry, "linux"), medians(entry, "accel")
@@ -239,6 +236,14 @@ def test_elision_tables_and_json_agree(lab, compare):
     assert 0 < echo["linux_elide"]["share_elided"] <= 1
     assert namespaces(process) == []
     assert list(Path("/dev/shm").glob(f"lab{process.pid}-*")) == []
+
+
+def test_persistence_refuses_a_disk_in_memory(lab, compare):
+    process = compare("persist-8k", "--disk", lab.memory_directory())
+    table, errors = process.communicate(timeout=60)
+
+    assert (process.returncode, table) == (1, "")
+    assert "is on tmpfs" in errors
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from ..load_client import LoadClient
 from ..measure import Figures, Run, Settings, counters, growth, hosts_for_run, require_carried
 from ..scenarios import WIRE
 from ..turns import KEEP_WINDOWS, take_turn
-from .columns import COMPARISONS, Column, Comparison, tuning
+from .columns import COLUMNS, COMPARISONS, Column, Comparison, tuning
 from .scenarios import ElisionScenario
 from .servers import Launch
 
@@ -48,7 +48,8 @@ class ElisionResult:
     runs: dict[Column, list[ElisionRun]] = field(default_factory=dict)
 
     @classmethod
-    def empty(cls, scenario: ElisionScenario, columns: Sequence[Column]) -> "ElisionResult":
+    def empty(cls, scenario: ElisionScenario, names: Sequence[str]) -> "ElisionResult":
+        columns = [column for column in COLUMNS if column.name in names]
         usable = [c for c in columns if scenario.workload.uses_jemalloc or not c.malloc_options]
         if not usable:
             raise LabError(f"none of the chosen columns applies to {scenario.name}")

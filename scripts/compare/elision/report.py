@@ -54,7 +54,7 @@ def _ratio_cells(result: ElisionResult, comparison: Comparison) -> list[str]:
     ]
 
 
-def _legend(columns: Iterable[Column]) -> list[str]:
+def legend(columns: Iterable[Column]) -> list[str]:
     return [f"{column.name}: {column.description}." for column in columns]
 
 
@@ -73,7 +73,7 @@ def table(results: Sequence[ElisionResult], settings: Settings) -> str:
     if len(ratios) > 1:
         lines += [*report.aligned(ratios, "<<<<<<"), ""]
     lines += [
-        *_legend(c for c in COLUMNS if any(c in result.runs for result in results)),
+        *legend(c for c in COLUMNS if any(c in result.runs for result in results)),
         *(f"Not the default, so elision was not required: {n}={v}." for n, v in tuning().items()),
         *_client_notes(results),
         report.VIRTUAL_WIRE,
@@ -105,7 +105,7 @@ def entry(result: ElisionResult) -> dict[str, object]:
     fields: dict[str, object] = {
         "name": result.scenario.name,
         "workload": result.scenario.workload.description,
-        "testbed": " ".join(_legend(result.runs)),
+        "testbed": " ".join(legend(result.runs)),
         "client": result.scenario.sending.value,
         "tuning": tuning(),
         "comparisons": [_comparison(result, pair) for pair in result.comparisons()],

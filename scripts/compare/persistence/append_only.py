@@ -1,0 +1,73 @@
+"""Redis's append-only file, held against what the client sent.
+
+Redis appends each SET as it came over the wire, and the load client's are all of one length.
+"""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from lab import LabError
+
+from ..turns import Totals
+
+PATTERN = "*.incr.aof"
+OPTIONS = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
+
+SELECT = b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n"
+GET = b"*2\r\n$3\r\nGET\r\n$16\r\nkey:000000000000\r\n"
+SET = b"*3\r\n$3\r\nSET\r\n$16\r\nkey:000000000000\r\n$%d\r\n"
+END = b"\r\n"
+
+SAMPLES = 1000
+DIGEST_TIMEOUT = 60.0
+POLL_SECONDS = 0.004  # for waits that are on the clock
+
+
+class AppendOnlyFile:
+    """This script is not under the shim, so it sees only what has reached the file itself."""
+
+    def __init__(self, directory: Path, value_size: int) -> None:
+        found = list(directory.glob(f"*/{PATTERN}"))
+        if len(found) != 1:
+            raise LabError(f"Redis wrote {len(found)} append-only files in {directory}, not one")
+        self._path = found[0]
+        self._head = SET % value_size
+        self._command_size = len(self._head) + value_size + len(END)
+
+    def size(self) -> int:
+        return self._path.stat().st_size
+
+    def _sets(self, totals: Totals) -> int:
+        """The client's other requests are GETs."""
+        beyond_gets: int = totals["bytes_sent"] - totals["all_requests"] * len(GET)
+        return beyond_gets // (self._command_size - len(GET))
+
+    def size_due(self, totals: Totals) -> int:
+        return len(SELECT) + self._sets(totals) * self._command_size
+
+    def wait_until_durable(self, totals: Totals) -> None:
+        deadline = time.monotonic() + DIGEST_TIMEOUT
+        while self.size() < self.size_due(totals) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        self.require_size(totals)
+        with self._path.open("rb") as file:
+            os.fdatasync(file)
+
+    def require_size(self, totals: Totals) -> None:
+        if (size := self.size()) != (due := self.size_due(totals)):
+            raise LabError(f"the append-only file has {size:,} bytes, where {due:,} are due")
+
+    def require_complete(self, totals: Totals) -> None:
+        """To read gigabytes would take as long as the run, so it looks at some commands' ends."""
+        self.require_size(totals)
+        frame = re.compile(re.escape(self._head + END).replace(b"0" * 12, rb"\d{12}"))
+        last = self._sets(totals) - 1
+        with self._path.open("rb") as file:
+            for number in sorted({last * step // SAMPLES for step in range(SAMPLES + 1)}):
+                start = len(SELECT) + number * self._command_size
+                head = os.pread(file.fileno(), len(self._head), start)
+                end = os.pread(file.fileno(), len(END), start + self._command_size - len(END))
+                if not frame.fullmatch(head + end):
+                    raise LabError(f"the append-only file has no SET at byte {start:,}")
