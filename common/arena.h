@@ -40,7 +40,7 @@ struct channel {
 struct holder {
 	_Atomic uint64_t channels[MAX_CHANNELS / 64];
 	_Atomic uint64_t endpoints[MAX_ENDPOINTS / 64];
-	_Atomic uint64_t chunks[LARGE_CHUNKS / 64]; /* large receive chunks that it has borrowed */
+	_Atomic uint64_t chunks[LENDABLE_CHUNKS / 64]; /* receive chunks that it has borrowed */
 };
 
 /* The shim borrows no more, so that most of the pool is always there for the windows. */
@@ -48,12 +48,14 @@ struct holder {
 
 /*
  * A large receive chunk that has been read is not used again while a process holds it, or a send
- * stream refers to it. To the daemons that is only a late return, which harms no other program.
+ * stream or the write log refers to it. To the daemons that is only a late return, which harms no
+ * other program. Nothing may reset `references`: a log relies on them after its process has died.
  */
 struct loans {
 	_Alignas(CACHE_LINE) _Atomic bool begun;
-	_Atomic uint32_t parked; /* how many the daemons are waiting for */
-	_Alignas(CACHE_LINE) _Atomic uint32_t references[LARGE_CHUNKS];
+	_Atomic uint32_t parked;     /* how many ordinary ones the daemons are waiting for */
+	_Atomic uint32_t persistent; /* how many of the others they can read, and so send from */
+	_Alignas(CACHE_LINE) _Atomic uint32_t references[LENDABLE_CHUNKS];
 };
 
 struct accept_queue {
@@ -100,6 +102,9 @@ struct advice {
 #define UNKNOWN_TOKEN MAX_PROCESSES
 
 struct arena {
+	/* First, so that a file mapped over some of its chunks is aligned for pages of any size. */
+	struct chunk_store store;
+
 	/* Goes up with each acceld that takes the arena over. */
 	_Atomic uint32_t era;
 	/* Each live process has a token, never 0, which is congruent to its slot. */
@@ -121,7 +126,6 @@ struct arena {
 	struct holder holders[MAX_PROCESSES];
 	struct accept_queue accept_queues[MAX_LISTENERS];
 	_Alignas(PAGE_BYTES) uint8_t program[ARENA_PROGRAM_BYTES];
-	struct chunk_store store;
 };
 
 _Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");

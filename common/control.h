@@ -31,7 +31,7 @@ static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *
 }
 
 /* Covers these messages, the counters and the arena's layout. */
-#define PROTOCOL_VERSION 3u
+#define PROTOCOL_VERSION 4u
 
 enum control_op {
 	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */
@@ -92,6 +92,8 @@ enum control_op {
 	CONTROL_REJOIN,
 	/* With `id` 1, begins to hand everything back. With 0, serves again. */
 	CONTROL_DRAIN,
+	/* With a pool file (pool_file.h), whose first `id` chunks every process has mapped. */
+	CONTROL_POOL,
 
 	/* A departing acceld sends these unasked, as a struct parcel, and then hangs up. */
 	CONTROL_FAREWELL, /* comes first, in place of any reply that is due */

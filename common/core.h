@@ -27,22 +27,32 @@ struct rx_chunk {
 	uint32_t flow; /* 0 while it is free */
 };
 
+/* The first two are also what chunk_is_large() returns. */
+enum {
+	CLASS_SMALL,
+	CLASS_LARGE,
+	CLASS_PERSISTENT,
+	CLASSES
+};
+
 struct chunk_class {
 	uint32_t free;	  /* a list through `next` */
 	uint32_t touched; /* how many have ever been handed out */
 	uint32_t used;
 	uint32_t taken; /* counts every time */
+	/* Those that no flow has, but that are on loan. They count as used. */
+	uint32_t parked, parked_hand;
 };
 
 /* What the daemons must be able to trust about one program. */
 struct ledger {
 	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
-	struct chunk_class classes[2];		   /* small, large */
+	struct chunk_class classes[CLASSES];
 	uint32_t sweep_hand;
-	uint32_t quota; /* its user's */
-	/* Large chunks that no flow has, but that are on loan. They count as used. */
-	uint32_t parked_count, parked_hand;
-	uint64_t parked[LARGE_CHUNKS / 64];
+	uint32_t quota;		     /* its user's */
+	_Atomic uint32_t persistent; /* how many such chunks the fast path has mapped */
+	_Atomic bool pool_file_lost; /* for good: none of them may be used any more */
+	uint64_t parked[LENDABLE_CHUNKS / 64];
 	uid_t user; /* whose captures may see its frames */
 	/* Each core's part of the program's payload. */
 	struct traffic_count {
@@ -189,11 +199,31 @@ static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 	return chunk_is_large(id) && arena_lent_chunks(arena, index / 64, bit_of(index));
 }
 
-/* Takes a receive chunk for @flow, of the other size if need be. Returns 0 when there is none. */
+/* These two are hints, which need no lock. */
+static inline uint32_t ledger_parked(const struct ledger *ledger)
+{
+	return ledger->classes[CLASS_LARGE].parked + ledger->classes[CLASS_PERSISTENT].parked;
+}
+
+static inline uint32_t ledger_large_in_flows(const struct ledger *ledger)
+{
+	return ledger->classes[CLASS_LARGE].used + ledger->classes[CLASS_PERSISTENT].used -
+	       ledger_parked(ledger);
+}
+
+/* The fast path has mapped the first @count persistent chunks, so they may be handed out. */
+void ledger_open_pool_file(struct ledger *ledger, struct arena *arena, uint32_t count);
+/* Ends that for good. Returns false if it had ended before. A signal handler may call it. */
+bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena);
+
+/*
+ * Takes a receive chunk for @flow, of the other size if need be. A large one is persistent if
+ * possible. Returns 0 when there is none.
+ */
 uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
 		     enum lock_owner owner);
 
-/* Frees chunks that have come back from a loan, with a bounded effort. */
+/* Frees ordinary chunks that have come back from a loan, with a bounded effort. */
 void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner);
 
 /* Frees the chain from @first up to, but without, @stop. Chunks on loan are freed later. */

@@ -55,6 +55,8 @@
 	X(control_over_share, "requests refused: a user or process has its share of acceld")      \
 	X(userfaultfd_granted, "times a process was given /dev/userfaultfd")                      \
 	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
+	X(pool_files_refused, "write logs' pools that acceld would not receive into")             \
+	X(pool_files_lost, "pools that shrank or failed while it did")                            \
 	X(bandwidth_waits, "times a connection had to wait for its user's bandwidth")             \
 	X(reloads, "times acceld has taken new settings on SIGHUP")                               \
 	X(reloads_failed, "times it has kept the old ones, because the new were bad")             \
@@ -86,6 +88,7 @@
 	X(allow_in_entries, "pairs of a port range and a network in allow-in")                    \
 	X(allow_out_entries, "the same in allow-out")                                             \
 	X(programs, "programs attached, each with one arena")                                     \
+	X(pool_files, "of those, with a write log's pool that large chunks are received into")    \
 	X(users_over_memory, "users who are at or over their limit on memory")                    \
 	X(processes, "processes of those programs")                                               \
 	X(listeners, "listening sockets under accel")                                             \

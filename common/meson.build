@@ -1,4 +1,4 @@
-shim_common_sources = files('arena.c', 'bitset.c', 'cpus.c', 'message.c')
+shim_common_sources = files('arena.c', 'bitset.c', 'cpus.c', 'message.c', 'pool_file.c')
 daemon_common_sources = shim_common_sources + files('capture.c', 'checksum.c', 'core.c', 'filter.c',
-  'ledger.c', 'lock.c', 'sysfs.c', 'system.c', 'topology.c', 'wire_parse.c', 'wire_run.c',
-  'wire_train.c', 'wire_write.c')
+  'ledger.c', 'lock.c', 'pool_guard.c', 'sysfs.c', 'system.c', 'topology.c', 'wire_parse.c',
+  'wire_run.c', 'wire_train.c', 'wire_write.c')

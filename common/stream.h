@@ -22,10 +22,17 @@
 #define LARGE_CHUNK (64 * KIB)
 #define SMALL_CHUNKS 65536u
 #define LARGE_CHUNKS 8192u
+/* Further large receive chunks, which are used only where a file is mapped (pool_file.h). */
+#define PERSISTENT_CHUNKS 4096u
+#define LENDABLE_CHUNKS (LARGE_CHUNKS + PERSISTENT_CHUNKS)
 
-/* Each direction has a pool: small chunks, then large ones. Id 0 means none, and is not used. */
-#define POOL_CHUNKS (SMALL_CHUNKS + LARGE_CHUNKS)
-#define POOL_BYTES (SMALL_CHUNKS * SMALL_CHUNK + LARGE_CHUNKS * LARGE_CHUNK)
+/*
+ * Each direction has a pool: small chunks, then large ones. Id 0 means none, and is not used. The
+ * send pool comes last, and ends where its persistent chunks would begin.
+ */
+#define POOL_CHUNKS (SMALL_CHUNKS + LENDABLE_CHUNKS)
+#define POOL_BYTES (SMALL_CHUNKS * SMALL_CHUNK + LENDABLE_CHUNKS * LARGE_CHUNK)
+#define FIRST_PERSISTENT (SMALL_CHUNKS + LARGE_CHUNKS)
 #define RX_POOL 0u
 #define TX_POOL POOL_CHUNKS
 
@@ -41,8 +48,8 @@ struct chunk {
 };
 
 struct chunk_store {
-	struct chunk chunks[2 * POOL_CHUNKS];
-	_Alignas(PAGE_BYTES) uint8_t bytes[2 * POOL_BYTES];
+	_Alignas(PAGE_BYTES) uint8_t bytes[2 * POOL_BYTES - PERSISTENT_CHUNKS * LARGE_CHUNK];
+	struct chunk chunks[TX_POOL + FIRST_PERSISTENT];
 };
 
 /* What the producer publishes. */
@@ -72,11 +79,11 @@ static inline uint32_t chunk_offset(uint32_t id)
 	return pool + SMALL_CHUNKS * SMALL_CHUNK + (index - SMALL_CHUNKS) * LARGE_CHUNK;
 }
 
-/* Which of the large receive chunks holds the byte at @offset, or LARGE_CHUNKS if none does. */
+/* Which of the large receive chunks holds the byte at @offset, or LENDABLE_CHUNKS if none does. */
 static inline uint32_t lendable_chunk(uint64_t offset)
 {
 	return (uint32_t)min_of((offset - chunk_offset(RX_POOL + SMALL_CHUNKS)) / LARGE_CHUNK,
-				(uint64_t)LARGE_CHUNKS);
+				(uint64_t)LENDABLE_CHUNKS);
 }
 
 /* Describes chunk @id as the end of a chain. The release of `written` publishes this. */

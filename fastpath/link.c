@@ -10,6 +10,7 @@
 
 #include "common/control.h"
 #include "common/message.h"
+#include "common/pool_guard.h"
 #include "fastpath/worker.h"
 
 /* Events are looked for this often even when none is expected. */
@@ -102,6 +103,21 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	return program->arena;
 }
 
+/* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
+static bool add_pool_file(uint32_t index, int fd, uint32_t count)
+{
+	struct core *core = team.workers[0].engine.core;
+	struct arena *arena = programs[index].arena;
+	int error = pool_guard_map(core, index, arena, fd, count);
+
+	close(fd);
+	if (!error)
+		ledger_open_pool_file(&core->ledgers[index], arena, count);
+	else if (error != -ENOMEM)
+		pool_guard_lose(core, index, arena);
+	return error != -ENOMEM;
+}
+
 static void forget_program(uint32_t index)
 {
 	struct program *program = &programs[index];
@@ -114,6 +130,7 @@ static void forget_program(uint32_t index)
 	}
 	close(program->doorbell);
 	doorbells_free(&program->channels);
+	pool_guard_forget(index);
 	munmap(program->arena, sizeof(struct arena));
 	*program = (struct program){ 0 };
 }
@@ -145,8 +162,13 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 {
 	struct program *program = &programs[message->program];
 
-	if (message->op == LINK_PROGRAM && fds->count == 2)
-		return add_program(message->program, fds);
+	/* Flows may have persistent chunks already, so no core sees the arena without them. */
+	if (message->op == LINK_PROGRAM && fds->count == 2 + !!message->channel)
+		return add_program(message->program, fds) &&
+		       (!message->channel ||
+			add_pool_file(message->program, fds->fds[2], message->channel));
+	if (message->op == LINK_POOL && fds->count == 1)
+		return add_pool_file(message->program, fds->fds[0], message->channel);
 	if (message->op == LINK_DOORBELL && fds->count == 1)
 		return doorbells_set(&program->channels, message->channel, fds->fds[0]);
 	if (message->op == LINK_CAPTURE) {

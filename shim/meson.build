@@ -46,6 +46,7 @@ shim_sources = files(
   'hooks/sockets.c',
   'hooks/syscall.c',
   'hooks/waits.c',
+  'persist/chunks.c',
   'pin/pin.c',
   'process/escape.c',
   'process/fork.c',

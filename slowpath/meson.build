@@ -57,6 +57,7 @@ acceld_sources = admission_sources + files(
   'control/captures.c',
   'control/departure.c',
   'control/listing.c',
+  'control/pools.c',
   'control/registry.c',
   'control/rejoin.c',
   'control/requests.c',

@@ -99,7 +99,7 @@ static bool goes_on_in_loan(struct visit *visit)
 	const struct ledger *ledger = visit->ledger;
 
 	return unlikely(chunk_is_large(visit->flow->rx_tail)) &&
-	       ledger->classes[true].used - ledger->parked_count < LARGE_CHUNKS / 16 &&
+	       ledger_large_in_flows(ledger) < LARGE_CHUNKS / 16 &&
 	       chunk_is_lent(visit->arena, visit->flow->rx_tail);
 }
 
@@ -139,7 +139,7 @@ static uint32_t next_chunk(struct visit *visit, uint32_t id)
 /* Chunks come back from a loan cold. The processor's own prefetch stops at each page. */
 void recvq_prefetch(const struct visit *visit, const uint8_t *end, uint32_t stored, uint32_t room)
 {
-	if (likely(!visit->ledger->parked_count))
+	if (likely(!ledger_parked(visit->ledger)))
 		return;
 	for (uint32_t at = PREFETCH_DISTANCE - min_of(stored, PREFETCH_DISTANCE);
 	     at < min_of(PREFETCH_DISTANCE, room); at += CACHE_LINE)
@@ -152,6 +152,16 @@ uint8_t *recvq_end(const struct visit *visit, uint32_t *room)
 
 	*room = chunk_end(visit->ledger, id) - visit->flow->rcv_nxt;
 	return visit->arena->store.bytes + chunk_offset(id) + chunk_capacity(id) - *room;
+}
+
+bool recvq_has_arrived(struct visit *visit)
+{
+	/* The signal handler of pool_guard.c may have run during the copy. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(!load_relaxed(&visit->ledger->pool_file_lost)))
+		return true;
+	visit_fail(visit, FLOW_FAULT);
+	return false;
 }
 
 bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length)
@@ -171,8 +181,11 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 		part = min_of(length, chunk_capacity(id) - skip);
 		to = visit->arena->store.bytes + chunk_offset(id) + skip;
 		memcpy(to, bytes, part);
-		if (unlikely(chunk_is_large(id)))
+		if (unlikely(chunk_is_large(id))) {
+			if (id >= FIRST_PERSISTENT && !recvq_has_arrived(visit))
+				return false;
 			recvq_prefetch(visit, to + part, part, LARGE_CHUNK - skip - part);
+		}
 		if (part == length)
 			return true;
 		bytes += part;

@@ -69,7 +69,8 @@ uint32_t train_receive(struct visit *visit, struct segment *lead, const struct r
 		room -= train.length;
 		recvq_prefetch(visit, to, train.length, room);
 	}
-	if (taken == 1)
+	if (taken == 1 ||
+	    (unlikely(flow->rx_tail >= FIRST_PERSISTENT) && !recvq_has_arrived(visit)))
 		return 0;
 	lead->flags = train.pushed ? SEG_ACK | SEG_PSH : SEG_ACK;
 	tcp_accept_in_order(visit, lead, train.seq);

@@ -109,8 +109,10 @@ void sendq_watch(struct visit *visit);
 
 /* recvq.c */
 
-/* Stores bytes at or beyond rcv_nxt. Returns false when the pool is empty. */
+/* Stores bytes at or beyond rcv_nxt. Returns false when the pool is empty or has failed. */
 bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length);
+/* Whether bytes just put in a persistent chunk have reached its file. If not, the flow fails. */
+bool recvq_has_arrived(struct visit *visit);
 /* Where the byte at rcv_nxt belongs, and how many fit there. Some have just been stored. */
 uint8_t *recvq_end(const struct visit *visit, uint32_t *room);
 /* @stored bytes have been put before @end, and @room more fit after it. */

@@ -11,7 +11,7 @@
 static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES] SPARSE;
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 
-static struct extent chunks[LARGE_CHUNKS] SPARSE;
+static struct extent chunks[LENDABLE_CHUNKS] SPARSE;
 static struct extent *_Atomic retired;
 static _Atomic size_t held, unswept;
 static _Atomic uint32_t borrowed;
@@ -93,7 +93,7 @@ struct extent *extent_borrow(const uint8_t *bytes, struct site *origin)
 	uint32_t index = lendable_chunk((uintptr_t)(bytes - session.arena->store.bytes));
 	struct extent *extent = &chunks[index];
 
-	if (index == LARGE_CHUNKS)
+	if (index == LENDABLE_CHUNKS)
 		return NULL;
 	if (!extent->refs) {
 		if (load_relaxed(&loans->parked) >= MAX_LENT_CHUNKS ||

@@ -27,7 +27,10 @@ int64_t chunks_hold(const void *bytes, size_t length);
 /* Drops one hold. Uses no lock and no thread-local storage. */
 void chunks_release(uint64_t offset);
 
-/* In a forked child, and when the log ends. The mapping stays, but gives no more holds. */
+/*
+ * In a forked child, and when the log ends. A mapping stays, but gives no more holds, and no other
+ * pool is offered. The fast path goes on writing to the file, which must not be cut or used again.
+ */
 void chunks_disown(void);
 
 #endif

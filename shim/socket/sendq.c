@@ -28,7 +28,7 @@ static uint32_t chunk_end(uint32_t id)
 	return load_relaxed(&chunk_at(id)->start) + load_relaxed(&chunk_at(id)->size);
 }
 
-/* The receive chunk that send chunk @id refers to in place of its own memory, or LARGE_CHUNKS. */
+/* The receive chunk that send chunk @id refers to in place of its memory, or LENDABLE_CHUNKS. */
 static uint32_t referent(uint32_t id)
 {
 	return lendable_chunk(load_relaxed(&chunk_at(id)->offset));
@@ -71,7 +71,7 @@ NOINLINE static void free_chunks(struct sock_state *state, uint32_t stop)
 
 		state->tx_head = load_relaxed(&chunk_at(id)->next);
 		atomic_signal_fence(memory_order_seq_cst);
-		if (unlikely(referent(id) != LARGE_CHUNKS))
+		if (unlikely(referent(id) != LENDABLE_CHUNKS))
 			atomic_fetch_sub(&session.arena->loans.references[referent(id)], 1);
 		store_relaxed(&shared()->chunk_owners[id - TX_POOL], 0);
 		store_relaxed(&chunk_at(id)->next, load_relaxed(&pool->free));
@@ -180,7 +180,7 @@ static bool restart(struct sock *sock, uint32_t position, uint32_t wanted)
 
 	if (likely(state->tx_head && state->tx_head == state->tx_tail &&
 		   chunk_is_large(state->tx_head) == large &&
-		   referent(state->tx_head) == LARGE_CHUNKS)) {
+		   referent(state->tx_head) == LENDABLE_CHUNKS)) {
 		store_relaxed(&chunk_at(state->tx_head)->start, position);
 	} else {
 		free_chunks(state, 0);
@@ -204,6 +204,14 @@ static bool extend(struct sock *sock, uint32_t position, bool large)
 	return id;
 }
 
+/* Unread bytes outlive an acceld, and the next has no pool file until it is offered one. */
+static bool daemons_can_read(uint32_t lendable)
+{
+	return lendable < LARGE_CHUNKS ||
+	       (lendable != LENDABLE_CHUNKS &&
+		lendable - LARGE_CHUNKS < load_acquire(&session.arena->loans.persistent));
+}
+
 /* How many of the next @most bytes of @from lie in a borrowed chunk, if they are worth a reference.
  */
 static uint32_t borrowed_run(const struct transfer *from, size_t *most, uint32_t *offset)
@@ -213,7 +221,8 @@ static uint32_t borrowed_run(const struct transfer *from, size_t *most, uint32_t
 		(uintptr_t)transfer_next(&ahead, most) - (uintptr_t)session.arena->store.bytes;
 
 	*offset = (uint32_t)at;
-	return *most >= LEAST_REFERENCE && lendable_chunk(at) != LARGE_CHUNKS ? (uint32_t)*most : 0;
+	return *most >= LEAST_REFERENCE && daemons_can_read(lendable_chunk(at)) ? (uint32_t)*most
+										: 0;
 }
 
 /* The caller holds the chunk for now. The count keeps it unchanged until it is acknowledged. */

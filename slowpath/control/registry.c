@@ -31,9 +31,12 @@ static struct list finished = { &finished, &finished }, forgotten = { &forgotten
 
 static void send_program(const struct registration *registration)
 {
-	const struct fd_list fds = { 2, { registration->arena_fd, registration->fast_doorbell } };
+	const struct pool_file *pool = &registration->pool;
+	const struct fd_list fds = { pool->chunks ? 3 : 2,
+				     { registration->arena_fd, registration->fast_doorbell,
+				       pool->fd } };
 
-	supervisor_send(LINK_PROGRAM, registration->program.index, 0, &fds);
+	supervisor_send(LINK_PROGRAM, registration->program.index, pool->chunks, &fds);
 }
 
 static void send_doorbell(const struct registration *registration, uint32_t channel)
@@ -77,6 +80,7 @@ static void free_registration(struct registration *registration)
 {
 	struct program *program = &registration->program;
 
+	pools_forget(registration);
 	if (program->arena) {
 		/* Leaves it zeroed for the next program, and gives its memory back. */
 		wipe_and_free(program->ledger, sizeof(*program->ledger));
@@ -248,6 +252,8 @@ void registry_abandon(struct registration *registration)
 {
 	struct program *program = &registration->program;
 
+	/* We are about to lose sight of the loans, and flows may receive until they are closed. */
+	ledger_lose_pool_file(program->ledger, program->arena);
 	/* What letting go would write there now falls on blank memory. */
 	place_forget(program->index);
 	if (mmap(program->arena, sizeof(struct arena), PROT_READ | PROT_WRITE,
@@ -414,7 +420,10 @@ uint64_t registry_memory_of(struct program *program)
 	struct registration *registration = container_of(program, struct registration, program);
 	struct stat status;
 
-	return fstat(registration->arena_fd, &status) ? 0 : (uint64_t)status.st_blocks * S_BLKSIZE;
+	if (fstat(registration->arena_fd, &status))
+		return 0;
+	return (uint64_t)status.st_blocks * S_BLKSIZE +
+	       (uint64_t)registration->pool.chunks * LARGE_CHUNK;
 }
 
 void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how)

@@ -4,6 +4,7 @@
 
 #include "common/message.h"
 #include "common/system.h"
+#include "slowpath/control/pools.h"
 #include "slowpath/loop.h"
 #include "slowpath/place/pins.h"
 #include "slowpath/policy/cgroup.h"
@@ -13,6 +14,7 @@
 struct registration {
 	struct program program;
 	int arena_fd, fast_doorbell;
+	struct pool_file pool;
 	struct doorbells channels;
 	struct cgroups cgroups;
 	struct id_pool processes;

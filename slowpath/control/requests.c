@@ -146,6 +146,12 @@ static int do_doorbell(struct exchange *exchange)
 		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
 }
 
+static int do_pool(struct exchange *exchange)
+{
+	return pools_accept(exchange->client->registration, &exchange->received.fds[0],
+			    exchange->message.id);
+}
+
 static int do_ring(struct exchange *exchange)
 {
 	registry_wake(exchange->program, exchange->message.id, CHANNEL_ON_DOORBELL);
@@ -273,6 +279,7 @@ static const struct handler {
 	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
 	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true, .opens = true },
 	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
+	[CONTROL_POOL] = { do_pool, .with_socket = true },
 };
 
 /* A client that does not read its replies is not waited for. */

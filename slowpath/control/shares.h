@@ -19,6 +19,7 @@ enum share_kind {
 	SHARE_PROGRAM,	  /* by its arena. It stands for the program's doorbell too. */
 	SHARE_DOORBELL,	  /* of a channel */
 	SHARE_SOCKET,	  /* a stand-in that has a port, or one that waits to be collected */
+	SHARE_POOL_FILE,
 	SHARE_KINDS
 };
 

@@ -305,6 +305,16 @@ bool account_has_room_for_spare(const struct program *program)
 	return has_room(program->account, 1 + MAX_SPARES);
 }
 
+bool account_has_room_for_memory(const struct program *program, uint64_t bytes)
+{
+	struct account *account = program->account;
+
+	if (!has_limit(account, LIMIT_MEMORY))
+		return true;
+	measure(account);
+	return account->memory + bytes <= account->limits[LIMIT_MEMORY] / 2;
+}
+
 void account_add_conn(struct conn *conn, const struct program *program)
 {
 	struct account *account = program->account;

@@ -49,6 +49,8 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 			bool needs_cookie);
 
 bool account_has_room_for_spare(const struct program *program);
+/* For memory that cannot be squeezed. It must not leave the user short. */
+bool account_has_room_for_memory(const struct program *program, uint64_t bytes);
 
 /* From before its first segment until neither the network nor the program needs its endpoint. */
 void account_add_conn(struct conn *conn, const struct program *program);

@@ -36,15 +36,14 @@ static uint32_t keep_unread_chunks(struct program *program, struct endpoint *end
 }
 
 /* Makes the pool as if all up to the last that is needed had been taken, and the others freed. */
-static void restore_class(struct program *program, bool large)
+static void restore_class(struct program *program, uint32_t class, uint32_t first, uint32_t end)
 {
 	struct ledger *ledger = program->ledger;
-	uint32_t first = large ? SMALL_CHUNKS : 1, end = large ? POOL_CHUNKS : SMALL_CHUNKS;
 
 	while (end > first && !ledger->chunks[end - 1].flow &&
 	       !chunk_is_lent(program->arena, end - 1))
 		end--;
-	ledger->classes[large].touched = ledger->classes[large].used = end - first;
+	ledger->classes[class].touched = ledger->classes[class].used = end - first;
 	for (uint32_t id = end; id-- > first;) {
 		if (ledger->chunks[id].flow)
 			continue;
@@ -127,12 +126,14 @@ bool stack_adopt(struct program *program)
 
 	/* From here on, a process that has not rejoined leaves the accept queues alone. */
 	atomic_store(&arena->era, (load_relaxed(&arena->era) | ERA_ENDING) + 1);
+	atomic_store(&arena->loans.persistent, 0);
 	full_fence();
 	wipe_and_free(arena->core_of, sizeof(arena->core_of));
 	/* Listeners first: once their queues are empty, no process comes to hold anything more. */
 	whole = adopt_all(program, true) && adopt_all(program, false);
-	restore_class(program, false);
-	restore_class(program, true);
+	restore_class(program, CLASS_SMALL, 1, SMALL_CHUNKS);
+	restore_class(program, CLASS_LARGE, SMALL_CHUNKS, FIRST_PERSISTENT);
+	restore_class(program, CLASS_PERSISTENT, FIRST_PERSISTENT, POOL_CHUNKS);
 	return whole;
 }
 

@@ -13,7 +13,7 @@ else
 endif
 
 control_server = []
-foreach path : ['control/captures', 'control/listing',
+foreach path : ['control/captures', 'control/listing', 'control/pools',
   'control/shares', 'net/diag',
   'control/departure', 'control/rejoin', 'control/requests', 'control/thinning',
   'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',

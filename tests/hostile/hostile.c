@@ -97,7 +97,7 @@ static void hold(int fd)
 
 static void scribble(struct arena *arena)
 {
-	fill(arena, offsetof(struct arena, to_fast[1]));
+	fill(&arena->era, offsetof(struct arena, to_fast[1]) - offsetof(struct arena, era));
 	fill(&arena->to_slow,
 	     offsetof(struct arena, endpoints[ENTRIES]) - offsetof(struct arena, to_slow));
 	fill(arena->more_watchers, ENTRIES * sizeof(arena->more_watchers[0]));

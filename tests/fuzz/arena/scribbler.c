@@ -81,7 +81,7 @@ static uint32_t *take_place(void)
 		PLACE(*endpoint),
 		PLACE(arena->store.chunks[tails[id]]),
 		PLACE(arena->store.chunks[take_chunk()]),
-		{ arena, 5 * sizeof(uint32_t) },
+		{ &arena->era, 5 * sizeof(uint32_t) },
 		{ &arena->to_fast[0], offsetof(struct mailbox, lanes[2]) },
 		{ &arena->to_slow, offsetof(struct mailbox, lanes[1]) },
 		PLACE(arena->more_watchers[id]),
@@ -101,8 +101,16 @@ static uint32_t *take_place(void)
 static void spoil(uint32_t *word)
 {
 	static const uint32_t limits[] = {
-		0,	     UINT32_MAX,      INT32_MAX,     STREAM_MAX,    2 * POOL_BYTES,
-		POOL_CHUNKS, 2 * POOL_CHUNKS, MAX_ENDPOINTS, MAX_PROCESSES, LARGE_CHUNK,
+		0,
+		UINT32_MAX,
+		INT32_MAX,
+		STREAM_MAX,
+		sizeof(arena->store.bytes),
+		POOL_CHUNKS,
+		ARRAY_SIZE(arena->store.chunks),
+		MAX_ENDPOINTS,
+		MAX_PROCESSES,
+		LARGE_CHUNK,
 	};
 
 	switch (take_below(6)) {

@@ -41,6 +41,7 @@ static const struct rule {
 	[CONTROL_UNPIN] = { .no_reply = true },
 	[CONTROL_HELLO] = { .no_reply = true },
 	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
+	[CONTROL_POOL] = { .with_socket = true },
 };
 
 struct request {

@@ -35,7 +35,7 @@ TEST(chunks_tile_the_store)
 {
 	uint64_t offset = 0;
 
-	for (uint32_t id = 0; id < 2 * POOL_CHUNKS; offset += chunk_capacity(id++))
+	for (uint32_t id = 0; id < ARRAY_SIZE(store->chunks); offset += chunk_capacity(id++))
 		require(chunk_offset(id) == offset);
 	assert_int_equal(offset, sizeof(store->bytes));
 }
@@ -44,10 +44,10 @@ POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
 {
 	static bool seen[POOL_CHUNKS];
 
-	for (uint32_t i = 1; i < POOL_CHUNKS; i++) {
+	for (uint32_t i = 1; i < FIRST_PERSISTENT; i++) {
 		uint32_t id = take(true);
 
-		require(id && id < POOL_CHUNKS && !seen[id]);
+		require(id && id < FIRST_PERSISTENT && !seen[id]);
 		require(chunk_is_large(id) == (i <= LARGE_CHUNKS));
 		seen[id] = true;
 	}
@@ -167,7 +167,7 @@ POOL_TEST(a_corrupt_chain_is_refused)
 	chunk_describe(store, 1, 0);
 	assert_true(can_read(1, 0));
 	assert_false(can_read(0, 0));
-	assert_false(can_read(2 * POOL_CHUNKS, 0));
+	assert_false(can_read(ARRAY_SIZE(store->chunks), 0));
 	store->chunks[1].next = 1;
 	assert_false(can_read(1, SMALL_CHUNK));
 	store->chunks[1].offset = sizeof(store->bytes) - SMALL_CHUNK + 1;

@@ -41,7 +41,10 @@ void app_free(struct app *app)
 
 uint32_t app_receive_chunks(const struct app *app)
 {
-	return app->program.ledger->classes[false].used + app->program.ledger->classes[true].used;
+	const struct chunk_class *classes = app->program.ledger->classes;
+
+	return classes[CLASS_SMALL].used + classes[CLASS_LARGE].used +
+	       classes[CLASS_PERSISTENT].used;
 }
 
 void app_share(struct sock *sock, uint32_t slot)

@@ -83,7 +83,7 @@ static struct chunk *written_chunk(void)
 
 TEST_IN(established, a_chunk_outside_the_arena_is_a_fault)
 {
-	written_chunk()->offset = 2 * POOL_BYTES - 5;
+	written_chunk()->offset = sizeof(scene.app->program.arena->store.bytes) - 5;
 	expect_fault();
 }
 
@@ -116,7 +116,7 @@ static void scribble_somewhere(uint64_t *seed, struct arena *arena)
 	} places[] = {
 		{ endpoint, 2 * CACHE_LINE },
 		{ &endpoint->settings, sizeof(endpoint->settings) },
-		{ arena, 16 },
+		{ &arena->era, 16 },
 		{ &arena->to_fast[0], 3 * CACHE_LINE },
 		{ &arena->to_slow, 3 * CACHE_LINE },
 		{ &arena->accept_queues[1], 3 * CACHE_LINE },

@@ -1,0 +1,135 @@
+#include "shim/persist/chunks.h"
+
+#include "common/pool_file.h"
+#include "shim/daemon/session.h"
+#include "shim/runtime/report.h"
+
+/*
+ * What a hold adds to a chunk's references. A process that acceld has dropped may have a lock taken
+ * from it, and a send stream's reference be dropped twice. That must not cancel a hold.
+ */
+#define HOLD 1024u
+
+/* Children inherit all of this, and so every process of an arena knows whether it has a pool. */
+static _Atomic enum {
+	POOL_NONE,
+	POOL_UNFIT, /* this log's file could not be mapped */
+	POOL_OURS,
+	POOL_DISOWNED,
+} state;
+static uint32_t mapped;		  /* chunks. The change to POOL_OURS publishes it. */
+static _Atomic uint32_t answered; /* 1 more than the era of acceld's last final answer */
+
+bool chunks_are_wanted(void)
+{
+	return (state == POOL_NONE || state == POOL_OURS) && session.arena && !session.lost &&
+	       load_relaxed(&answered) != load_relaxed(&session.era) + 1 && !session_is_stale();
+}
+
+/* No other process can be given the mapping. The process lock keeps new ones from being forked. */
+static bool is_alone(void)
+{
+	uint32_t slots = min_of(atomic_load(&session.arena->process_slots), MAX_PROCESSES);
+
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		uint32_t token = atomic_load(&session.arena->tokens[slot]);
+
+		if (token && token != session.token)
+			return false;
+	}
+	return true;
+}
+
+static void explain(const char *why)
+{
+	log_at(LOG_INFO, "received bytes will be copied into the log: %s", why);
+}
+
+static const char *refusal_text(int error)
+{
+	if (error == -EMEDIUMTYPE)
+		return "its pool is on neither tmpfs nor persistent memory";
+	if (error == -EDQUOT)
+		return "its pool does not fit in half of this user's limit on memory";
+	return strerrordesc_np(-error);
+}
+
+static bool map(int fd, uint32_t count)
+{
+	static bool explained;
+	int error;
+
+	/* The others may yet end, as the parent of a daemon does. */
+	if (!is_alone()) {
+		if (!explained)
+			explain("other processes share this one's sockets");
+		explained = true;
+		return false;
+	}
+	error = pool_file_map(session.arena, fd, count);
+	if (error)
+		explain(refusal_text(error));
+	else
+		mapped = count;
+	state = error ? POOL_UNFIT : POOL_OURS;
+	return !error;
+}
+
+void chunks_offer(int fd, uint32_t count)
+{
+	struct control_message message = { .op = CONTROL_POOL };
+	uint32_t era = load_relaxed(&session.era);
+	int result;
+
+	if (!chunks_are_wanted() ||
+	    (state == POOL_NONE && !map(fd, min_of(count, PERSISTENT_CHUNKS))))
+		return;
+	message.id = mapped;
+	result = session_request(&message, fd, NULL);
+	/* Shortages of descriptors pass. */
+	if (result == USE_KERNEL || result == -EMFILE)
+		return;
+	store_relaxed(&answered, era + 1);
+	if (result)
+		explain(refusal_text(result));
+	else
+		log_at(LOG_INFO, "receiving into the log's pool");
+}
+
+static _Atomic uint32_t *references_at(uint64_t offset)
+{
+	return &session.arena->loans.references[LARGE_CHUNKS + offset / LARGE_CHUNK];
+}
+
+int64_t chunks_hold(const void *bytes, size_t length)
+{
+	uint64_t offset;
+
+	if (state != POOL_OURS)
+		return -1;
+	offset = (uintptr_t)bytes - (uintptr_t)pool_file_place(session.arena);
+	if (offset / LARGE_CHUNK >= mapped || length > LARGE_CHUNK - offset % LARGE_CHUNK)
+		return -1;
+	/*
+	 * A borrowed chunk is safe only while acceld keeps our token. It withdraws that before it
+	 * looks at the references, so one of us sees the other.
+	 */
+	if (atomic_fetch_add(references_at(offset), HOLD) <= INT32_MAX &&
+	    atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) == session.token)
+		return (int64_t)offset;
+	chunks_release(offset);
+	return -1;
+}
+
+void chunks_release(uint64_t offset)
+{
+	atomic_fetch_sub(references_at(offset), HOLD);
+}
+
+void chunks_disown(void)
+{
+	if (mapped)
+		state = POOL_DISOWNED;
+	else if (state != POOL_NONE)
+		state = POOL_NONE;
+}

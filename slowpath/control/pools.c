@@ -1,0 +1,51 @@
+#include "slowpath/control/pools.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "common/pool_guard.h"
+#include "slowpath/control/registry.h"
+#include "slowpath/control/shares.h"
+#include "slowpath/daemon.h"
+#include "slowpath/supervisor.h"
+
+/* The whole pool counts against its user: holes could be punched in it, for us to fill. */
+static int map(struct registration *registration, int fd, uint32_t chunks)
+{
+	struct program *program = &registration->program;
+
+	if (registration->pool.chunks)
+		return -EEXIST;
+	if (!account_has_room_for_memory(program, (uint64_t)chunks * LARGE_CHUNK))
+		return -EDQUOT;
+	if (!shares_allow(SHARE_POOL_FILE, program->user, 0))
+		return -EMFILE;
+	return pool_guard_map(acceld.core, program->index, program->arena, fd, chunks);
+}
+
+int pools_accept(struct registration *registration, int *fd, uint32_t chunks)
+{
+	struct program *program = &registration->program;
+	int error = map(registration, *fd, chunks);
+
+	if (error) {
+		program_count(&acceld.stack, program, pool_files_refused, 1);
+		return error;
+	}
+	registration->pool = (struct pool_file){ chunks, *fd };
+	shares_charge(*fd, SHARE_POOL_FILE, program->user, 0);
+	program_count(&acceld.stack, program, pool_files, 1);
+	supervisor_send(LINK_POOL, program->index, chunks, &(struct fd_list){ 1, { *fd } });
+	*fd = -1;
+	return 0;
+}
+
+void pools_forget(struct registration *registration)
+{
+	if (!registration->pool.chunks)
+		return;
+	pool_guard_forget(registration->program.index);
+	shares_release(registration->pool.fd);
+	close(registration->pool.fd);
+	program_count(&acceld.stack, &registration->program, pool_files, -1);
+}
