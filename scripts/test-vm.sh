@@ -168,6 +168,8 @@ run_stage() {
 	local options="root=/dev/vda rw console=ttyS0 quiet panic=-1 intel_iommu=on accel.test_guest"
 	# Emulation makes the defences against speculation, and any clock but the TSC, very dear.
 	options+=" mitigations=off tsc=reliable systemd.unit=job.service"
+	# Each case is a new process, and QEMU translates code again for each address that it runs at.
+	[[ ${tests[$stage]} != tests/e2e/* ]] || options+=" norandmaps init_on_alloc=0"
 	options+=$(printf ' systemd.mask=%s' {timers,getty}.target {e2scrub_reap,systemd-logind}.service)
 	read -ra network <<<"$(network_of "$stage" | xargs)"
 

@@ -14,7 +14,7 @@ run() {
 	# Interrupted before the host's limit, pytest still says why the tests so far have failed.
 	left=$((LIMIT - $(cut -d. -f1 /proc/uptime) - 30))
 	ACCEL_BUILD=$PWD CI=true timeout --signal=INT $((left > 0 ? left : 1)) \
-		python3 -B -m pytest --verbose --color=no --tb=short --durations=5 "$@"
+		python3 -B -m pytest -p tests.vm.progress --verbose --color=no --tb=short --durations=20 "$@"
 }
 
 echo "guest: Linux $(uname -r), $(systemctl --version | head -1), $(nproc) CPUs"

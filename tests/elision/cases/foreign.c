@@ -12,10 +12,9 @@ struct ring {
 	struct io_uring_sqe *entry;
 };
 
-static struct ring ring_open(char *buffer, bool bare)
+static struct ring ring_create(char *buffer, bool bare)
 {
 	struct ring ring = { .buffer = buffer };
-	struct iovec pinned = { buffer, SIZE };
 
 	ring.fd = bare ? BARE(io_uring_setup, 1, &ring.layout)
 		       : syscall(SYS_io_uring_setup, 1, &ring.layout);
@@ -23,9 +22,15 @@ static struct ring ring_open(char *buffer, bool bare)
 		cannot_run("this machine does not allow io_uring");
 	ring.queues = map_with(PAGE, MAP_SHARED, ring.fd);
 	ring.entry = mmap(NULL, PAGE, READ_WRITE, MAP_SHARED, ring.fd, IORING_OFF_SQES);
-	must(bare ? BARE(io_uring_register, ring.fd, IORING_REGISTER_BUFFERS, &pinned, 1)
-		  : syscall(SYS_io_uring_register, ring.fd, IORING_REGISTER_BUFFERS, &pinned, 1));
 	return ring;
+}
+
+static long ring_pin(const struct ring *ring, bool bare)
+{
+	struct iovec pinned = { ring->buffer, SIZE };
+
+	return bare ? BARE(io_uring_register, ring->fd, IORING_REGISTER_BUFFERS, &pinned, 1)
+		    : syscall(SYS_io_uring_register, ring->fd, IORING_REGISTER_BUFFERS, &pinned, 1);
 }
 
 static void ring_move(struct ring *ring, int opcode, int file, size_t offset)
@@ -66,15 +71,48 @@ static void assert_one_view(struct ring *ring)
 
 static void pin_first(bool bare)
 {
-	struct ring ring = ring_open(map_pages(SIZE), bare);
+	struct ring ring = ring_create(map_pages(SIZE), bare);
 
+	must(ring_pin(&ring, bare));
 	assert_one_view(&ring);
+}
+
+static long expect_no_fault(int fd)
+{
+	struct uffd_msg message;
+
+	must(BARE(read, fd, &message, sizeof(message)));
+	fail_at(HERE,
+		"this kernel reports the faults of a pin, so the shim should have served them");
+	return 0;
+}
+
+/* Linux 6.1 fails the pin without telling any userfaultfd. This shows it on one of our own. */
+static void assert_kernel_cannot_pin_absent_pages(void)
+{
+	struct ring ring = ring_create(map_pages(SIZE), true);
+	struct uffdio_register range = { { (uintptr_t)ring.buffer, SIZE },
+					 UFFDIO_REGISTER_MODE_MISSING };
+	int fd = must(BARE(userfaultfd, O_CLOEXEC));
+
+	must(BARE(ioctl, fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }));
+	must(BARE(ioctl, fd, UFFDIO_REGISTER, &range));
+	task_start(expect_no_fault, fd);
+	assert_fails(ring_pin(&ring, true), EFAULT);
 }
 
 static void pin_lazy_pages(bool bare)
 {
-	struct ring ring = ring_open(lazy_pages(7), bare);
+	struct ring ring = ring_create(lazy_pages(7), bare);
 
+	if (ring_pin(&ring, bare) < 0) {
+		/* A documented difference. It harms no byte, and ends once they are touched. */
+		assert_int_equal(errno, EFAULT);
+		assert_true(bare);
+		assert_kernel_cannot_pin_absent_pages();
+		assert_holds(ring.buffer, 7, SIZE);
+		must(ring_pin(&ring, bare));
+	}
 	assert_ring_writes(&ring, 7);
 	assert_one_view(&ring);
 }
