@@ -1,5 +1,6 @@
 """Whatever one program does, the daemons go on serving the others."""
 
+import os
 import signal
 
 import procfs
@@ -76,6 +77,69 @@ def test_noise_and_floods_harm_nobody_else(lab):
     scene.finish()
     # The server may have got a doorbell since, and accelctl's connection may still be open.
     assert scene.descriptors() <= descriptors + 4
+
+
+class PoolOwner:
+    """tests/hostile/pool.c, which fails as soon as a step does not go as it should."""
+
+    def __init__(self, lab, host, scratch):
+        self.process = host.start([lab.build.shim.parent / "tests/hostile/pool", scratch])
+        self.steps = 0
+
+    def take(self, *steps):
+        self.process.tell("".join(f"{step}\n" for step in steps))
+        self.steps += len(steps)
+        self.process.wait_for_text(f"done {self.steps}\n")
+
+    def finish(self):
+        self.process.tell("stop\n")
+        self.process.finish()
+
+
+def test_unfit_or_truncated_pool_file_harms_only_its_owner(lab, tmp_path):
+    scene = Scene(lab)
+    daemon, owner = scene.daemon, PoolOwner(lab, scene.host, tmp_path)
+
+    owner.take("unfit", "offer", "receive", "receive")
+    daemon.wait_for_stats(pool_files=1, pool_files_refused=10, pool_files_lost=0)
+    owner.take("truncate", "elsewhere")
+
+    daemon.wait_for_stats(pool_files_lost=1, connections_faulted=1)
+    scene.assert_a_new_program_is_served("truncated")
+    owner.finish()
+    daemon.wait_for_stats(pool_files=0, programs=1)
+    assert not any("memfd:pool" in str(procfs.descriptors(pid)) for pid in daemon.pids())
+    scene.finish()
+
+
+def test_next_fast_path_takes_over_a_pool_file_or_does_without(lab, tmp_path):
+    host = veth_pair(lab).server
+    daemon = host.start_daemon()
+    owner = PoolOwner(lab, host, tmp_path)
+
+    def kill_fast_path(times):
+        os.kill(daemon.stats()["fastpath_pid"], signal.SIGKILL)
+        daemon.wait_for_stats(fastpath_restarts=times)
+
+    owner.take("offer", "receive")
+    kill_fast_path(1)
+    owner.take("receive", "receive", "seal")
+    kill_fast_path(2)
+    daemon.wait_for_stats(pool_files_lost=1)
+    owner.take("elsewhere")
+    owner.finish()
+    daemon.wait_for_stats(pool_files=0, fastpath_restarts=2)
+
+
+def test_pool_file_must_fit_in_its_users_limit_on_memory(lab, tmp_path):
+    host = veth_pair(lab).server
+    daemon = host.start_daemon("--user-memory", "2M")
+    owner = PoolOwner(lab, host, tmp_path)
+
+    owner.take("over", "elsewhere")
+
+    daemon.wait_for_stats(pool_files=0, pool_files_refused=1)
+    owner.finish()
 
 
 def test_stopped_program_holds_up_nobody_and_loses_nothing(lab):

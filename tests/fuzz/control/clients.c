@@ -1,11 +1,14 @@
 /* The clients, and what they may expect in answer. */
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/system.h"
 #include "tests/fuzz/control/control.h"
+
+#define POOL_FILE_CHUNKS 2
 
 static struct process {
 	int fd; /* 0 while it has no connection */
@@ -50,6 +53,7 @@ struct request {
 	size_t length;
 	struct fd_list fds;
 	bool unsuitable; /* the first of them */
+	bool pool_file;	 /* the first is one */
 	int spare;	 /* for daemon_run() */
 };
 
@@ -102,6 +106,17 @@ static uint32_t take_id(void)
 	return take_one_in(4) ? id + take_error() : id;
 }
 
+static void add_pool_file(struct request *request)
+{
+	int fd = memfd_create("pool", MFD_CLOEXEC);
+
+	require(!fallocate(fd, 0, 0, (off_t)POOL_FILE_CHUNKS * LARGE_CHUNK));
+	request->fds.fds[request->fds.count++] = fd;
+	request->pool_file = true;
+	if (!take_one_in(4))
+		request->message.id = 1 + take_below(POOL_FILE_CHUNKS);
+}
+
 static void take_request(struct request *request, uint32_t op)
 {
 	struct control_message *message = &request->message;
@@ -125,6 +140,8 @@ static void take_request(struct request *request, uint32_t op)
 		message->open.port = take_port();
 		message->open.spares = quirk % 4 == 3 ? (uint16_t)quirk : message->open.spares;
 	}
+	if (op == CONTROL_POOL && count && !take_one_in(4))
+		add_pool_file(request);
 	while (request->fds.count < count) {
 		const struct shown *shown =
 			take_descriptor(op == CONTROL_LISTEN ? LISTENING_SOCKET : FRESH_SOCKET);
@@ -170,6 +187,8 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 	/* None of the descriptors that are shown is an arena. */
 	if (op == CONTROL_REJOIN)
 		require(reply.result);
+	if (op == CONTROL_POOL && !reply.result)
+		require(request->pool_file && request->message.id - 1 < POOL_FILE_CHUNKS);
 	if (op == CONTROL_USERFAULTFD)
 		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
 	if (op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS || op == CONTROL_CAPTURE)
@@ -317,6 +336,7 @@ static void scramble(struct arena *arena)
 	arena->holders[slot].endpoints[id / 64] |= bit_of(id);
 	arena->holders[slot].chunks[0] = take_one_in(4);
 	arena->loans.begun = true;
+	arena->loans.references[LARGE_CHUNKS + slot] = 1;
 	arena->tokens[slot] ^= take_one_in(4) ? take_error() : 0;
 	arena->process_slots += take_one_in(4) ? take_below(8) : 0;
 	arena->pids[slot] = take_one_in(2) ? INT32_MAX : -1;

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/pool_file.h"
 #include "fastpath/engine.h"
 #include "slowpath/control/departure.h"
 #include "slowpath/control/rejoin.h"
@@ -47,8 +48,11 @@ static void forget(uint32_t program)
 uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 			 const struct fd_list *fds)
 {
-	require(op == LINK_CAPTURE ? program < MAX_CAPTURES
-				   : program && program < MAX_PROGRAMS && channel < MAX_CHANNELS);
+	require(op == LINK_CAPTURE
+			? program < MAX_CAPTURES
+			: program && program < MAX_PROGRAMS &&
+				  channel < (op == LINK_DOORBELL ? MAX_CHANNELS
+								 : PERSISTENT_CHUNKS + 1));
 	for (unsigned i = 0; fds && i < fds->count; i++)
 		require(fcntl(fds->fds[i], F_GETFD) >= 0);
 	if (op == LINK_FORGET) {
@@ -56,6 +60,12 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 	} else if (op == LINK_PROGRAM && fds && fast_path_ready) {
 		require(!engine.tenants[program].arena);
 		engine.tenants[program].arena = map_shared(fds->fds[0], sizeof(struct arena));
+	}
+	if ((op == LINK_PROGRAM || op == LINK_POOL) && channel && fds && fast_path_ready) {
+		struct arena *arena = engine.tenants[program].arena;
+
+		require(!pool_file_map(arena, fds->fds[fds->count - 1], channel));
+		ledger_open_pool_file(&acceld.core->ledgers[program], arena, channel);
 	}
 	return 0;
 }
@@ -319,5 +329,5 @@ void daemon_assert_idle(void)
 	require(!stat_get(stats, programs) && !stat_get(stats, connections));
 	require(!stat_get(stats, ports_reserved) && !steered && !engine.polled_count);
 	require(!acceld.stack.timers.count && !ids_in_use(&acceld.stack.flows));
-	require(!acceld.stopping);
+	require(!acceld.stopping && !stat_get(stats, pool_files));
 }

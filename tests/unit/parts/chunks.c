@@ -131,6 +131,40 @@ POOL_TEST(loans_come_back_also_while_other_chunks_are_free)
 	assert_int_equal(ledger->classes[true].used, 1);
 }
 
+/* The log holds 64 MiB, and gives back the oldest 16 MiB at a time. The pool has little more. */
+POOL_TEST(persistent_chunks_come_back_as_fast_as_a_log_takes_them)
+{
+	enum {
+		HELD = 1024,
+		BATCH = 256
+	};
+	uint32_t held[HELD];
+
+	arena->loans.begun = true;
+	arena->process_slots = 2;
+	ledger_open_pool_file(ledger, arena, HELD + 64);
+	for (uint32_t i = 0; i < 20 * HELD; i++) {
+		for (uint32_t n = 0; i >= HELD && i % BATCH == 0 && n < BATCH; n++)
+			arena->loans.references[held[(i + n) % HELD] - SMALL_CHUNKS]--;
+		held[i % HELD] = take(true);
+		assert_in_range(held[i % HELD], FIRST_PERSISTENT, FIRST_PERSISTENT + HELD + 63);
+		assert_int_equal(arena->loans.references[held[i % HELD] - SMALL_CHUNKS]++, 0);
+		ledger_free(ledger, arena, held[i % HELD], 0, LOCK_FAST);
+	}
+}
+
+POOL_TEST(ordinary_loans_come_back_while_persistent_chunks_serve)
+{
+	uint32_t id = take(true);
+
+	lend(1, id, true);
+	ledger_free(ledger, arena, id, 0, LOCK_FAST);
+	ledger_open_pool_file(ledger, arena, 1);
+	lend(1, id, false);
+	assert_int_equal(take(true), FIRST_PERSISTENT);
+	assert_int_equal(arena->loans.parked, 0);
+}
+
 POOL_TEST(a_stream_reads_across_chunks_and_the_wrap)
 {
 	static uint8_t wanted[2 * SMALL_CHUNK + LARGE_CHUNK], got[sizeof(wanted)];

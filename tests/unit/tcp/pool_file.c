@@ -1,0 +1,254 @@
+/* Receiving into a program's pool file, and what keeps a held chunk from being written again. */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/pool_file.h"
+#include "common/pool_guard.h"
+#include "tests/unit/rig/scene.h"
+
+#define CHUNKS 8u
+
+static int file;
+static struct arena *arena;
+static struct ledger *ledger;
+static struct sock *client, *server;
+
+static int make_file(size_t size)
+{
+	int fd = memfd_create("pool", MFD_CLOEXEC);
+
+	require(fd >= 0 && !fallocate(fd, 0, 0, (off_t)size));
+	return fd;
+}
+
+/* cmocka sets its own handler of SIGBUS after a test's setup, so the test itself calls this. */
+static void offer(void)
+{
+	require(!pool_guard_map(scene.host->core, scene.app->program.index, arena, file, CHUNKS));
+	ledger_open_pool_file(ledger, arena, CHUNKS);
+}
+
+static void connect_pair(uint16_t port)
+{
+	client = app_connect(app_create(scene.host), port, &scene.host->address, SERVER_PORT);
+	server = sock_accept(scene.listener);
+	require(server);
+	SILENCE(0);
+}
+
+static int setup(void **state)
+{
+	in_established(state);
+	file = make_file((size_t)CHUNKS * LARGE_CHUNK);
+	arena = scene.app->program.arena;
+	ledger = scene.app->program.ledger;
+	arena->loans.begun = true;
+	connect_pair(CLIENT_PORT + 1);
+	return 0;
+}
+
+static int teardown(void **state)
+{
+	memset(arena->loans.references, 0, sizeof(arena->loans.references));
+	/* What is parked would count as leaked. */
+	ledger->classes[CLASS_PERSISTENT].used -= ledger->classes[CLASS_PERSISTENT].parked;
+	pool_guard_forget(scene.app->program.index);
+	close(file);
+	host_discard_frames(scene.host);
+	return scene_end(state);
+}
+
+#define POOL_TEST(name) TEST_WITH(name, setup, teardown)
+
+static _Atomic uint32_t *references(uint32_t id)
+{
+	return &arena->loans.references[id - SMALL_CHUNKS];
+}
+
+/* Returns the chunk in which the unread bytes begin, if the stream has begun anew. */
+static uint32_t deliver(uint32_t length)
+{
+	sock_write(client, length);
+	SILENCE(0);
+	return server->endpoint->rx.first;
+}
+
+static void read_all(void)
+{
+	sock_read(server, MIB);
+	SILENCE(0);
+}
+
+static void assert_in_file(uint32_t id, const struct sock *sock, uint64_t offset, uint32_t length)
+{
+	static uint8_t bytes[LARGE_CHUNK];
+
+	require(id >= FIRST_PERSISTENT);
+	assert_int_equal(pread(file, bytes, length, (off_t)(id - FIRST_PERSISTENT) * LARGE_CHUNK),
+			 length);
+	assert_memory_equal(bytes, pattern_at(sock->endpoint->tuple.remote_port, offset), length);
+}
+
+/* Takes every persistent chunk that @program's ledger will give, and returns them as bits. */
+static uint32_t all_on_offer(struct program *program)
+{
+	uint32_t found = 0, id;
+
+	while ((id = ledger_take(program->ledger, arena, true, 1, LOCK_FAST)) >= FIRST_PERSISTENT)
+		found |= 1u << (id - FIRST_PERSISTENT);
+	return found;
+}
+
+POOL_TEST(large_chunks_lie_in_the_file_until_it_is_full)
+{
+	assert_in_range(deliver(LARGE_CHUNK), SMALL_CHUNKS, FIRST_PERSISTENT - 1);
+	read_all();
+	offer();
+	assert_in_range(deliver(100), 1, SMALL_CHUNKS - 1);
+	read_all();
+	for (uint32_t i = 0; i < CHUNKS; i++) {
+		uint32_t id;
+
+		deliver(LARGE_CHUNK);
+		id = FIRST_PERSISTENT + i;
+		assert_in_file(id, server, server->bytes_read, LARGE_CHUNK);
+		*references(id) = 1;
+		read_all();
+	}
+	assert_int_equal(ledger->classes[CLASS_LARGE].used, 0);
+	deliver(LARGE_CHUNK);
+	assert_int_equal(ledger->classes[CLASS_LARGE].used, 1);
+	read_all();
+	/* They do not keep the shim from borrowing others. */
+	assert_int_equal(ledger->classes[CLASS_PERSISTENT].parked, CHUNKS);
+	assert_int_equal(arena->loans.parked, 0);
+	*references(FIRST_PERSISTENT + 3) = 0;
+	assert_int_equal(deliver(LARGE_CHUNK), FIRST_PERSISTENT + 3);
+}
+
+POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
+{
+	const uint32_t length = 10 * KIB;
+	uint32_t id;
+
+	offer();
+	app_share(server, APP_SLOT + 1);
+	id = deliver(length);
+	*references(id) = 1;
+	read_all();
+	app_lose_process(scene.app, APP_SLOT + 1);
+	host_restart_fast_path(scene.host);
+	for (uint32_t i = 0; i < 2 * CHUNKS; i++) {
+		deliver(LARGE_CHUNK + length);
+		read_all();
+		stack_free_spare_pages(&scene.app->program);
+	}
+	assert_true(ledger->classes[CLASS_PERSISTENT].taken > 2 * CHUNKS);
+	assert_in_file(id, server, 0, length);
+	assert_int_equal(lseek(file, 0, SEEK_HOLE) / LARGE_CHUNK,
+			 ledger->classes[CLASS_PERSISTENT].touched);
+}
+
+POOL_TEST(the_next_acceld_waits_for_an_offer_and_spares_held_and_unread_chunks)
+{
+	struct host *next = host_create(2, 2);
+	struct program *program = &app_create(next)->program;
+	struct arena *own = program->arena;
+
+	offer();
+	*references(FIRST_PERSISTENT + 2) = *references(FIRST_PERSISTENT + 5) = 1;
+	assert_int_equal(deliver(LARGE_CHUNK + 1), FIRST_PERSISTENT);
+	program->arena = arena;
+	assert_true(stack_adopt(program));
+	assert_int_equal(arena->loans.persistent, 0);
+	assert_int_equal(all_on_offer(program), 0);
+	ledger_open_pool_file(program->ledger, arena, CHUNKS);
+	assert_int_equal(all_on_offer(program), 0xff & ~(1 << 0 | 1 << 1 | 1 << 2 | 1 << 5));
+	*references(FIRST_PERSISTENT + 5) = 0;
+	assert_int_equal(all_on_offer(program), 1 << 5);
+
+	program->arena = own;
+	stack_release_all(&next->stack, program);
+	memset(program->ledger->classes, 0, sizeof(program->ledger->classes));
+	host_destroy(next);
+}
+
+POOL_TEST(a_pool_that_was_given_up_is_not_opened_by_a_late_message)
+{
+	offer();
+	deliver(LARGE_CHUNK);
+	read_all();
+	assert_true(ledger_lose_pool_file(ledger, arena));
+	ledger_open_pool_file(ledger, arena, CHUNKS);
+	assert_int_equal(arena->loans.persistent, 0);
+	assert_in_range(deliver(LARGE_CHUNK), SMALL_CHUNKS, FIRST_PERSISTENT - 1);
+}
+
+POOL_TEST(bytes_that_miss_a_truncated_file_are_never_delivered)
+{
+	offer();
+	require(!ftruncate(file, 0));
+	deliver(LARGE_CHUNK);
+	assert_int_equal(sock_unread(server), 0);
+	assert_ended(server, ECONNABORTED);
+	assert_stat(pool_files_lost, 1);
+	connect_pair(CLIENT_PORT + 2);
+	deliver(LARGE_CHUNK);
+	assert_int_equal(sock_read(server, MIB), LARGE_CHUNK);
+	assert_stat(connections_faulted, 1);
+}
+
+POOL_TEST(nor_are_those_of_a_train)
+{
+	const uint32_t page = (uint32_t)getpagesize(), before = (SMALL_CHUNK + page) / MSS - 1;
+	struct step steps[4];
+
+	offer();
+	require(!ftruncate(file, page));
+	for (uint32_t i = 0; i < before; i++)
+		SEND(ACK, 1 + i * MSS, 1, MSS);
+	/* The first fits in what is left of the file. */
+	for (uint32_t i = 0; i < ARRAY_SIZE(steps); i++)
+		steps[i] = (struct step){ ACK, 1 + (before + i) * MSS, 1, MSS };
+	peer_send_burst(&scene.peer, steps, ARRAY_SIZE(steps));
+	host_run(scene.host);
+	assert_int_equal(sock_unread(scene.sock), (before + 1) * MSS);
+	assert_ended(scene.sock, ECONNABORTED);
+	assert_stat(pool_files_lost, 1);
+}
+
+POOL_TEST(any_other_bus_error_is_still_fatal)
+{
+	int status;
+
+	if (!fork()) {
+		volatile char *other = mmap(NULL, 1, PROT_READ, MAP_SHARED, file, 0);
+
+		signal(SIGBUS, SIG_DFL);
+		prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+		offer();
+		_exit(ftruncate(file, 0) ?: *other);
+	}
+	require(wait(&status) > 0);
+	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGBUS);
+}
+
+POOL_TEST(a_refused_file_leaves_the_arena_as_it_was)
+{
+	int sparse = memfd_create("sparse", MFD_CLOEXEC), zero = open("/dev/zero", O_RDWR);
+
+	require(!ftruncate(sparse, LARGE_CHUNK));
+	*pool_file_place(arena) = 7;
+	assert_int_equal(pool_file_map(arena, file, 0), -EINVAL);
+	assert_int_equal(pool_file_map(arena, file, CHUNKS + 1), -EINVAL);
+	assert_int_equal(pool_file_map(arena, file, PERSISTENT_CHUNKS + 1), -EINVAL);
+	assert_int_equal(pool_file_map(arena, sparse, 1), -EINVAL);
+	assert_int_equal(pool_file_map(arena, zero, 1), -EMEDIUMTYPE);
+	assert_int_equal(*pool_file_place(arena), 7);
+	close(sparse);
+	close(zero);
+}
