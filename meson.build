@@ -33,12 +33,13 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
   install: true,
   install_dir: get_option('sbindir'))
 
-executable('accelctl', accelctl_sources, daemon_common_sources,
+executable('accelctl', accelctl_sources, daemon_common_sources, wlog_recovery_sources,
   dependencies: dependency('libpcap'),
   c_args: layout_args,
   install: true)
 
-shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc,
+shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc, wlog_sources,
+  wlog_recovery_sources,
   c_args: lto_args + shim_c_args,
   link_args: lto_args + shim_link_args,
   link_depends: shim_exports,

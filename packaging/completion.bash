@@ -79,6 +79,8 @@ _accelctl() {
 		_accel_reply -W "$(sed -nE 's/^  ([a-z]+) .*/\1/p' <<<"$help")"
 	elif [[ $command == run ]]; then
 		_accel_reply -c
+	elif [[ $command == recover ]]; then
+		_accel_files
 	elif [[ $command == doctor ]]; then
 		_accel_reply -W "$(systemctl list-unit-files --type=service --no-legend 2>/dev/null |
 			grep -oE '^[[:alnum:]_.@:-]+')"

@@ -4,7 +4,7 @@ set -euo pipefail
 
 build=(build-essential clang debhelper meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
-	libpcap-dev libsodium-dev)
+	libpcap-dev libpmem-dev libsodium-dev libxxhash-dev)
 test_hosts=(ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
 	python3-pytest-xdist tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools linux-perf memcached nginx redis-server redis-tools wrk)

@@ -102,6 +102,7 @@ accelctl_sources = tune_sources + report_sources + files(
   'ctl/doctor/unit.c',
   'ctl/drain.c',
   'ctl/main.c',
+  'ctl/recover.c',
   'ctl/run.c',
   'ctl/shim_path.c',
   'ctl/stats.c',

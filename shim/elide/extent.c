@@ -5,6 +5,7 @@
 #include "shim/daemon/session.h"
 #include "shim/elide/pages.h"
 #include "shim/elide/pool.h"
+#include "shim/persist/store.h"
 
 #define MOST_UNSWEPT (8 * MIB)
 
@@ -16,22 +17,29 @@ static struct extent *_Atomic retired;
 static _Atomic size_t held, unswept;
 static _Atomic uint32_t borrowed;
 
-struct extent *extent_create(size_t size, bool page_aligned, struct site *origin)
+struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 {
 	struct extent *extent = pool_take(sizeof(*extent), false);
-	uint8_t *bytes = extent ? pool_take(size, page_aligned) : NULL;
 
-	if (!bytes) {
-		pool_return(extent);
+	if (!extent)
 		return NULL;
-	}
-	*extent = (struct extent){ .bytes = bytes, .refs = 1, .origin = origin };
-	return extent;
+	*extent = (struct extent){ .refs = 1, .origin = origin };
+	if (!for_input || !store_fill(extent, size))
+		extent->bytes = pool_take(size, for_input);
+	if (extent->bytes)
+		return extent;
+	pool_return(extent);
+	return NULL;
+}
+
+static size_t shrink(struct extent *extent, size_t size)
+{
+	return extent->stored.pages ? store_shrink(extent, size) : pool_shrink(extent->bytes, size);
 }
 
 void extent_settle(struct extent *extent, size_t used, bool final)
 {
-	size_t size = final ? pool_shrink(extent->bytes, used) : used;
+	size_t size = final ? shrink(extent, used) : used;
 
 	atomic_fetch_add(&held, size - extent->size);
 	extent->size = size;
@@ -44,6 +52,10 @@ void extents_sweep(void)
 	for (struct extent *extent; (extent = next);) {
 		next = extent->next_retired;
 		atomic_fetch_sub(&unswept, extent->size);
+		if (extent->stored.pages) {
+			store_retire(extent);
+			continue;
+		}
 		pool_return(extent->bytes);
 		pool_return(extent);
 	}
@@ -65,7 +77,8 @@ static void purge_if_many(const struct extent *extent)
 	uintptr_t start = page_up((uintptr_t)extent->bytes);
 	uintptr_t end = page_down((uintptr_t)extent->bytes + extent->size);
 
-	if (atomic_fetch_add(&unswept, extent->size) > MOST_UNSWEPT && start < end)
+	if (atomic_fetch_add(&unswept, extent->size) > MOST_UNSWEPT && start < end &&
+	    !extent->stored.pages)
 		sys(SYS_madvise, start, end - start, MADV_DONTNEED);
 }
 

@@ -1,6 +1,6 @@
 /*
- * The memory behind views: a block from the pool, or a receive chunk borrowed from the daemons.
- * Bytes that a view or a piece refers to never change.
+ * The memory behind views: a block from the pool or from the write log's, or a receive chunk
+ * borrowed from the daemons. Bytes that a view or a piece refers to never change.
  */
 #ifndef ACCEL_SHIM_EXTENT_H
 #define ACCEL_SHIM_EXTENT_H
@@ -13,6 +13,12 @@ struct extent {
 	size_t refs;	     /* under the index lock */
 	struct site *origin; /* the call that read it, which gains by each copy that is saved */
 	struct extent *next_retired;
+	/* If it lies in the write log's pool (persist/store.h). */
+	struct stored {
+		uint32_t pages;
+		uint32_t born, died;   /* in forks */
+		uint64_t needed_until; /* a position in the log */
+	} stored;
 };
 
 /* Some bytes on their way. With an extent, it holds a reference; without, they are ordinary. */
@@ -28,8 +34,9 @@ extern struct extent zeros;
 
 /* These need no lock, and must not have the index lock. */
 
-/* It has one reference, and counts against the cap only after extent_settle(). May be NULL. */
-struct extent *extent_create(size_t size, bool page_aligned, struct site *origin);
+/* It has one reference, and counts against the cap only after extent_settle(). May be NULL.
+ * One @for_input is aligned to a page. */
+struct extent *extent_create(size_t size, bool for_input, struct site *origin);
 /* Counts its first @used bytes against the cap. With @final it gives the rest back. */
 void extent_settle(struct extent *extent, size_t used, bool final);
 /* Frees, in one batch, the extents that have lost their last reference. */

@@ -10,6 +10,7 @@
 #include "shim/elide/mappings.h"
 #include "shim/elide/pool.h"
 #include "shim/elide/views.h"
+#include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
 /*
@@ -33,6 +34,7 @@ static void lock_after_events(void)
 void elide_before_fork(void)
 {
 	mutex_lock(&the_index.layout);
+	store_before_fork();
 	pool_before_fork();
 	if (elision_runs()) {
 		lock_after_events();
@@ -48,6 +50,7 @@ void elide_after_fork_in_parent(void)
 		journal_close(false);
 	index_unlock();
 	pool_after_fork(false);
+	store_after_fork(false);
 	mutex_unlock(&the_index.layout);
 }
 
@@ -88,6 +91,7 @@ void elide_after_fork_in_child(void)
 	}
 	index_unlock();
 	pool_after_fork(true);
+	store_after_fork(true);
 	mutex_unlock(&the_index.layout);
 }
 

@@ -2,6 +2,7 @@
 
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
+#include "shim/persist/store.h"
 
 #define KEPT 64u
 /* The most room that they may have between them. */
@@ -50,7 +51,8 @@ struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
 	}
 	index_unlock();
 	extents_sweep();
-	if (rest.length >= length)
+	if (rest.extent && rest.length >= length &&
+	    (!rest.extent->stored.pages || store_owns(rest.extent)))
 		return rest;
 	give_up(rest);
 	extent = extent_create(offset + length, true, origin);

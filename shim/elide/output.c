@@ -1,26 +1,16 @@
 /* Gives a write the extents behind lazy pages, in place of the pages. It stays one system call. */
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "shim/elide/cleanup.h"
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/pool.h"
+#include "shim/files/descriptors.h"
 
 /* A first guess at the number of pieces, so that most lists are small allocations. */
 #define BYTES_PER_PIECE (8 * KIB)
-
-static bool is_stored_file(int fd)
-{
-	struct statfs system;
-
-	if (sys(SYS_fcntl, fd, F_GETFL) & O_DIRECT || sys(SYS_fstatfs, fd, &system))
-		return false;
-	return system.f_blocks || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
-}
 
 /* Devices and files such as those in /proc take each segment as a write of its own. */
 static bool takes_segments(int fd)
@@ -32,7 +22,8 @@ static bool takes_segments(int fd)
 	if (sys(SYS_fstat, fd, &status))
 		return false;
 	return S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode) ||
-	       (S_ISREG(status.st_mode) && is_stored_file(fd));
+	       (S_ISREG(status.st_mode) && !(sys(SYS_fcntl, fd, F_GETFL) & O_DIRECT) &&
+		fd_is_stored(fd));
 }
 
 static void release(void *argument)

@@ -61,13 +61,25 @@ struct walk {
 	void *context;
 };
 
+static const char *skip_fields(const char *text, unsigned count)
+{
+	while (count--) {
+		text += strspn(text, " ");
+		text += strcspn(text, " ");
+	}
+	return text;
+}
+
 static bool take_mapping(const char *line, void *context)
 {
 	static const char no_file[] = "p 00000000 00:00 0 ";
 	struct walk *walk = context;
 	struct mapping mapping = { .start = take_number(&line, 16) };
+	const char *inode;
 
 	mapping.end = take_number(&line, 16);
+	inode = skip_fields(line, 3);
+	mapping.inode = take_number(&inode, 10);
 	mapping.read_write = starts_with(line, " rw-");
 	mapping.io_ring = starts_with(line, " rw-s") && strstr(line, " anon_inode:[io_uring]");
 	if (strlen(line) > strlen(" rw-") && starts_with(line + strlen(" rw-"), no_file)) {

@@ -6,6 +6,7 @@
 
 struct mapping {
 	uintptr_t start, end;
+	uint64_t inode; /* of its file, or 0 */
 	bool anonymous; /* and private, and not the main stack */
 	bool read_write;
 	bool io_ring;

@@ -1,8 +1,11 @@
 #include "shim/files/descriptors.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "shim/persist/persist.h"
 #include "shim/process/process.h"
 #include "shim/socket/sock.h"
 
@@ -38,7 +41,7 @@ static struct file *record_copy(int fd, int copy)
 			fd_forget(copy);
 		return NULL;
 	}
-	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL));
+	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED));
 	if (copy <= STDERR_FILENO || copy >= MAX_FDS)
 		fd_escape(fd, copy < MAX_FDS ? REASON_standard_stream : REASON_resources);
 	return displaced;
@@ -60,7 +63,7 @@ static long finish_copy(int fd, long copy)
 static void begin_copy(int fd)
 {
 	process_lock();
-	if (file_peek(fd, FILE_SOCKET) && in_vfork_child())
+	if (file_peek(fd, FILE_SOCKET | FILE_COVERED) && in_vfork_child())
 		fd_escape(fd, REASON_exec);
 }
 
@@ -70,12 +73,22 @@ long fd_copy(long number, int fd, long a, long b)
 	return finish_copy(fd, file_peek(fd, FILE_OWN) ? -EBADF : sys(number, fd, a, b));
 }
 
+static bool step_aside(int fd)
+{
+	bool moved;
+
+	persist_hold_descriptors();
+	moved = own_step_aside(fd);
+	persist_release_descriptors();
+	return moved;
+}
+
 static bool clear_the_way(int target)
 {
 	if (!file_peek(target, FILE_OWN))
 		return true;
 	if (!in_vfork_child())
-		return own_step_aside(target);
+		return step_aside(target);
 	/* Moving it would mislead the parent. So the child does now all that it needs it for. */
 	process_before_exec();
 	self.cut_off = (pid_t)sys(SYS_getpid);
@@ -94,4 +107,12 @@ long fd_copy_to(int fd, int target, int flags)
 	else
 		result = clear_the_way(target) ? sys(SYS_dup3, fd, target, flags) : -EMFILE;
 	return finish_copy(fd, result);
+}
+
+bool fd_is_stored(int fd)
+{
+	struct statfs system = { 0 };
+
+	return !sys(SYS_fstatfs, fd, &system) &&
+	       (system.f_blocks || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
 }

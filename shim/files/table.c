@@ -60,7 +60,7 @@ static _Thread_local struct {
 
 static int next_entry(int fd)
 {
-	while (++fd < load_relaxed(&table_end) && !file_peek(fd, FILE_SOCKET))
+	while (++fd < load_relaxed(&table_end) && !file_peek(fd, FILE_SOCKET | FILE_COVERED))
 		continue;
 	return fd;
 }
@@ -94,7 +94,7 @@ void fd_forget(int fd)
 	if (!file_peek(fd, ~0u))
 		return;
 	if (in_vfork_child()) {
-		if (file_peek(fd, FILE_SOCKET))
+		if (file_peek(fd, FILE_SOCKET | FILE_COVERED))
 			forget_in_child(fd);
 		return;
 	}

@@ -1,5 +1,6 @@
 /*
- * The descriptors that the shim knows: TCP sockets, epoll sets, and its own. Every other one has no
+ * The descriptors that the shim knows: TCP sockets, epoll sets, files that the write log covers,
+ * and its own. Every other one has no
  * entry, and costs a hook one load.
  */
 #ifndef ACCEL_SHIM_TABLE_H
@@ -18,12 +19,13 @@ enum file_kind {
 	FILE_LISTENER = 1 << 2,
 	FILE_EPOLL = 1 << 3,
 	FILE_OWN = 1 << 4,
+	FILE_COVERED = 1 << 5,
 };
 
 #define FILE_ACCELERATED (FILE_CONNECTION | FILE_LISTENER)
 #define FILE_SOCKET (FILE_FRESH | FILE_ACCELERATED)
 
-/* One open file, as this process sees it. It starts a struct sock or a struct epoll_set. */
+/* One open file, as this process sees it. It starts a struct sock, epoll_set or opening. */
 struct file {
 	_Atomic uint32_t refs; /* one for all descriptors together, and one for each call */
 	_Atomic uint32_t kind;

@@ -1,6 +1,6 @@
 /*
- * The calls by which a process confines itself. The fault thread would keep the old privileges, or
- * make the call fail by being a second thread, so elision pauses for them.
+ * The calls by which a process confines itself. The shim's threads would keep the old privileges,
+ * or make the call fail by being there, so elision and the write log pause for them.
  */
 #include <grp.h>
 #include <linux/capability.h>
@@ -41,7 +41,6 @@ PAUSING_HOOK(, capset, (cap_user_header_t header, cap_user_data_t data), (header
 PAUSING_HOOK(, unshare, (int flags), (flags))
 PAUSING_HOOK(, setns, (int fd, int kind), (fd, kind))
 
-/* A filter that the program writes for itself does not allow for our system calls. */
 int prctl(int option, ...)
 {
 	unsigned long a[4];
@@ -51,10 +50,8 @@ int prctl(int option, ...)
 	for (size_t i = 0; i < ARRAY_SIZE(a); i++)
 		a[i] = va_arg(arguments, unsigned long);
 	va_end(arguments);
-	if (option == PR_SET_SECCOMP) {
-		elide_forbid(REFUSED_confined);
-		session_forsake();
-	}
+	if (option == PR_SET_SECCOMP)
+		process_before_filter();
 	return REAL(prctl)(option, a[0], a[1], a[2], a[3]);
 }
 

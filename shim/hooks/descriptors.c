@@ -2,6 +2,7 @@
 #include "shim/files/descriptors.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <linux/sockios.h>
 #include <linux/userfaultfd.h>
 #include <linux/vfio.h>
@@ -14,18 +15,20 @@
 
 int close(int fd)
 {
-	int result;
+	int result, error = 0;
 
 	if (file_peek(fd, FILE_OWN))
 		return (int)libc_result(-EBADF);
 	if (file_peek(fd, ~0u)) {
 		pthread_testcancel();
+		if (is_covered(fd))
+			error = persist_before_close(fd);
 		/* First, since another thread may be given the number the moment it is free. */
 		fd_forget(fd);
 	}
 	result = REAL(close)(fd);
 	note_kernel_activity();
-	return result;
+	return error ? (int)libc_result(error) : result;
 }
 
 int close_range(unsigned first, unsigned last, int flags)
@@ -74,6 +77,23 @@ static long set_mode(struct sock *sock, long number, int fd, long command, long 
 	return result;
 }
 
+static int noting_flags(int fd, int result)
+{
+	persist_note_flags(fd);
+	return result;
+}
+
+static int fcntl_on_covered(int fd, int command, long argument)
+{
+	if (command == F_SETFL)
+		return CHANGING(fd, noting_flags(fd, REAL(fcntl)(fd, command, argument)));
+	/* Whoever gets the lock next expects to see what was written under it. */
+	if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
+	    command == F_OFD_SETLKW)
+		LOOK_AT(fd)
+	return REAL(fcntl)(fd, command, argument);
+}
+
 int fcntl(int fd, int command, ...)
 {
 	va_list arguments;
@@ -92,7 +112,8 @@ int fcntl(int fd, int command, ...)
 		fd_escape(fd, REASON_async_io);
 	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
 		  set_mode(sock, SYS_fcntl, fd, command, argument, argument & O_NONBLOCK))
-	return REAL(fcntl)(fd, command, argument);
+	return is_covered(fd) ? fcntl_on_covered(fd, command, argument)
+			      : REAL(fcntl)(fd, command, argument);
 }
 
 ALIAS(fcntl64, fcntl);
@@ -119,5 +140,11 @@ int ioctl(int fd, unsigned long request, ...)
 	ON_SOCKET(fd, command == FIONBIO && argument ? FILE_SOCKET : 0,
 		  set_mode(sock, SYS_ioctl, fd, command, (long)argument, *argument))
 	ON_SOCKET(fd, counts ? FILE_CONNECTION : 0, sock_count_bytes(sock, command, argument))
+	/* These name a second file, whose bytes they take. */
+	if (command == FICLONE || command == FICLONERANGE) {
+		persist_show_all();
+		return CHANGING(fd, REAL(ioctl)(fd, request, argument));
+	}
+	LOOK_AT(fd)
 	return REAL(ioctl)(fd, request, argument);
 }

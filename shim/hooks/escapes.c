@@ -75,6 +75,17 @@ AIO_HOOK(aio_write, aiocb)
 AIO_HOOK(aio_read64, aiocb64)
 AIO_HOOK(aio_write64, aiocb64)
 
+int aio_fsync(int kind, struct aiocb *request)
+{
+	persist_escape(request->aio_fildes);
+	return REAL(aio_fsync)(kind, request);
+}
+
+int aio_fsync64(int kind, struct aiocb64 *request)
+{
+	return aio_fsync(kind, (struct aiocb *)request);
+}
+
 #define LISTIO_HOOK(name, type)                                                                 \
 	int name(int mode, struct type *const requests[], int count, struct sigevent *event)    \
 	{                                                                                       \

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "shim/elide/elide.h"
+#include "shim/hooks/gates.h"
 #include "shim/socket/sock.h"
 
 /*
@@ -31,15 +32,27 @@
 		ON_SOCKET(fd, kinds, call)   \
 	}
 
-/* Evaluates @call, with no lazy page and no fault thread if @condition holds. */
+static inline void pause_helpers(void)
+{
+	persist_pause();
+	elide_pause();
+}
+
+static inline void resume_helpers(void)
+{
+	elide_resume();
+	persist_resume();
+}
+
+/* Evaluates @call, with no lazy page, no record and none of our threads if @condition holds. */
 #define PAUSED_IF(condition, call)            \
 	({                                    \
 		bool paused_ = (condition);   \
 		if (paused_)                  \
-			elide_pause();        \
+			pause_helpers();      \
 		__auto_type result_ = (call); \
 		if (paused_)                  \
-			elide_resume();       \
+			resume_helpers();     \
 		result_;                      \
 	})
 

@@ -17,7 +17,17 @@
 		return REAL(name) arguments;                   \
 	}
 
-#define EXEC_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
+#define SPAWNING_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
+
+#define EXEC_HOOK(type, name, parameters, arguments)                         \
+	type name parameters                                                 \
+	{                                                                    \
+		bool withdrawn = persist_withdraw();                         \
+		type result = (process_before_exec(), REAL(name) arguments); \
+		if (withdrawn)                                               \
+			persist_resume();                                    \
+		return result;                                               \
+	}
 
 typedef char *const strings[];
 
@@ -28,14 +38,14 @@ EXEC_HOOK(int, execvpe, (const char *file, strings argv, strings envp), (file, a
 EXEC_HOOK(int, fexecve, (int fd, strings argv, strings envp), (fd, argv, envp))
 EXEC_HOOK(int, execveat, (int fd, const char *path, strings argv, strings envp, int flags),
 	  (fd, path, argv, envp, flags))
-EXEC_HOOK(int, system, (const char *command), (command))
-EXEC_HOOK(FILE *, popen, (const char *command, const char *mode), (command, mode))
+SPAWNING_HOOK(int, system, (const char *command), (command))
+SPAWNING_HOOK(FILE *, popen, (const char *command, const char *mode), (command, mode))
 
-#define SPAWN_HOOK(name)                                                                     \
-	EXEC_HOOK(int, name,                                                                 \
-		  (pid_t * pid, const char *path, const posix_spawn_file_actions_t *actions, \
-		   const posix_spawnattr_t *attributes, strings argv, strings envp),         \
-		  (pid, path, actions, attributes, argv, envp))
+#define SPAWN_HOOK(name)                                                                         \
+	SPAWNING_HOOK(int, name,                                                                 \
+		      (pid_t * pid, const char *path, const posix_spawn_file_actions_t *actions, \
+		       const posix_spawnattr_t *attributes, strings argv, strings envp),         \
+		      (pid, path, actions, attributes, argv, envp))
 
 SPAWN_HOOK(posix_spawn)
 SPAWN_HOOK(posix_spawnp)

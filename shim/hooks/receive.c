@@ -90,6 +90,7 @@ static ssize_t read_buffer(struct sock *sock, int fd, void *buffer, size_t lengt
 ssize_t read(int fd, void *buffer, size_t length)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, read_buffer(sock, fd, buffer, length))
+	LOOK_AT(fd)
 	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
 			   REAL(read)(fd, via->iov_base, length));
 }
@@ -97,17 +98,20 @@ ssize_t read(int fd, void *buffer, size_t length)
 ssize_t readv(int fd, const struct iovec *iov, int count)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
+	LOOK_AT(fd)
 	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(readv)(fd, via, count));
 }
 
 ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
 {
+	LOOK_AT(fd)
 	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
 			   REAL(pread)(fd, via->iov_base, length, offset));
 }
 
 ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 {
+	LOOK_AT(fd)
 	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv)(fd, via, count, offset));
 }
 
@@ -117,6 +121,7 @@ ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int fl
 		   flags & ~RWF_NOWAIT
 			   ? sock_escape(sock, fd, REASON_call)
 			   : read_into(sock, fd, iov, (size_t)count, flags ? MSG_DONTWAIT : 0))
+	LOOK_AT(fd)
 	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv2)(fd, via, count, offset, flags));
 }
 

@@ -68,6 +68,7 @@ static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
 
 ssize_t write(int fd, const void *buffer, size_t length)
 {
+	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, true, -1, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0, write_vector(fd, output.iov, output.count))
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, 0))
 	return sent_by_kernel(REAL(write)(fd, buffer, length));
@@ -75,12 +76,14 @@ ssize_t write(int fd, const void *buffer, size_t length)
 
 ssize_t writev(int fd, const struct iovec *iov, int count)
 {
+	ON_COVERED_WRITE(fd, iov, count, true, -1, 0)
 	ON_LAZY_BYTES(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
 	return write_vector(fd, iov, (size_t)count);
 }
 
 ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 {
+	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, offset >= 0, offset, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0,
 		      REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwrite)(fd, buffer, length, offset);
@@ -88,6 +91,7 @@ ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 
 ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 {
+	ON_COVERED_WRITE(fd, iov, count, offset >= 0, offset, 0)
 	ON_LAZY_BYTES(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwritev)(fd, iov, count, offset);
 }
@@ -103,6 +107,7 @@ static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t
 
 ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
+	ON_COVERED_WRITE(fd, iov, count, offset >= -1, offset, flags)
 	ON_LAZY_BYTES(fd, iov, count, 0,
 		      write_vector_at(fd, output.iov, (int)output.count, offset, flags))
 	return write_vector_at(fd, iov, count, offset, flags);
@@ -227,10 +232,11 @@ int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 
 ssize_t sendfile(int to, int from, off_t *offset, size_t count)
 {
+	LOOK_AT(from)
 	ON_SOCKET(to, FILE_CONNECTION, sock_send_file(sock, to, from, offset, count))
 	ON_SOCKET(from, offset || !count ? 0 : FILE_CONNECTION,
 		  sock_splice(sock, from, to, false, count, 0))
-	return sent_by_kernel(REAL(sendfile)(to, from, offset, count));
+	return CHANGING(to, sent_by_kernel(REAL(sendfile)(to, from, offset, count)));
 }
 
 ssize_t sendfile64(int to, int from, off_t *offset, size_t count)
@@ -245,7 +251,9 @@ ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t co
 	uint32_t kinds =
 		count && !from_offset && !to_offset && !(flags & ~known) ? FILE_CONNECTION : 0;
 
+	LOOK_AT(from)
 	ON_SOCKET_OR_CANCEL(to, kinds, sock_splice(sock, to, from, true, count, flags))
 	ON_SOCKET_OR_CANCEL(from, kinds, sock_splice(sock, from, to, false, count, flags))
-	return sent_by_kernel(REAL(splice)(from, from_offset, to, to_offset, count, flags));
+	return CHANGING(
+		to, sent_by_kernel(REAL(splice)(from, from_offset, to, to_offset, count, flags)));
 }

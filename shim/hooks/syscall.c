@@ -11,16 +11,12 @@
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/raw.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/wait/epoll.h"
 #include "shim/wait/wait.h"
 
-#define I(n) ((int)a[n])
-#define U(n) ((unsigned)a[n])
-#define N(n) ((size_t)a[n])
-#define P(n) ((void *)a[n])
 #define NAME(n) ((struct sockaddr *)a[n])
 
 /* The system calls whose libc function takes the same arguments and adds nothing. */
@@ -86,11 +82,6 @@
 #else
 #define OLDER_CALLS(X)
 #endif
-
-ALWAYS_INLINE long unhooked(long number, const long *a)
-{
-	return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
-}
 
 /* Unlike ppoll(), the system call leaves the remaining time in its argument. */
 static long raw_ppoll(const long *a)
@@ -217,20 +208,21 @@ long syscall(long number, ...)
 		pin_lift();
 		return unhooked(number, a);
 	case SYS_exit:
-		/* The fault thread must not be the one that is left. */
-		if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid))
+		/* None of our threads must be the one that is left. */
+		if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid)) {
+			persist_withdraw();
 			elide_forbid(REFUSED_confined);
+		}
 		return unhooked(number, a);
 	case SYS_prctl:
 	case SYS_seccomp:
+		if (number == SYS_prctl ? I(0) == PR_SET_SECCOMP : I(0) <= SECCOMP_SET_MODE_FILTER)
+			process_before_filter();
+		return unhooked(number, a);
 	case SYS_userfaultfd:
-		if (number != SYS_prctl || I(0) == PR_SET_SECCOMP)
-			elide_forbid(REFUSED_confined);
-		if (number == SYS_prctl ? I(0) == PR_SET_SECCOMP
-					: number == SYS_seccomp && I(0) <= SECCOMP_SET_MODE_FILTER)
-			session_forsake();
+		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
 	default:
-		return unhooked(number, a);
+		return may_be_covered() ? raw_file_call(number, a) : unhooked(number, a);
 	}
 }

@@ -5,6 +5,7 @@
 #include <sys/single_threaded.h>
 
 #include "shim/elide/elide.h"
+#include "shim/persist/persist.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
@@ -80,6 +81,7 @@ static void share_sockets(void)
 void process_before_fork(void)
 {
 	process_lock();
+	persist_show_all();
 	share_sockets();
 	/* A child that acceld does not know can hold no chunk. */
 	if (childs_control < 0 && session.arena && !session.lost)
@@ -118,6 +120,7 @@ void process_after_fork_in_child(void)
 	if (session.arena && childs_token == UNKNOWN_TOKEN)
 		hold_all(session.holder);
 	pin_after_fork_in_child();
+	persist_after_fork_in_child();
 	/* With the child's own holder, since it may release chunks. */
 	elide_after_fork_in_child();
 	if (session.arena)

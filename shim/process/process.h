@@ -4,11 +4,17 @@
 
 #include "common/base.h"
 
+/* The constructor. */
+void process_start(void);
+
 /* Gets ready for a first socket or epoll set. Returns false if all are to be the kernel's. */
 bool process_wants_sockets(void);
 
 /* Attaches while the daemon's socket can still be reached. */
 void process_before_confinement(void);
+
+/* A seccomp filter that the program writes for itself will not allow for our system calls. */
+void process_before_filter(void);
 
 /* Gives the kernel every socket that a new program would inherit. */
 void process_before_exec(void);

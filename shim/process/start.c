@@ -3,6 +3,7 @@
 
 #include "shim/daemon/session.h"
 #include "shim/elide/elide.h"
+#include "shim/persist/persist.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
@@ -21,8 +22,8 @@ static void insist_on_daemon(void)
 	_exit(EXIT_FAILURE);
 }
 
-/* Another library's constructor may open a socket before ours has run. */
-__attribute__((constructor)) static void start(void)
+/* Another library's constructor may open a socket or a file before ours has run. */
+__attribute__((constructor)) void process_start(void)
 {
 	int saved = errno;
 
@@ -32,6 +33,7 @@ __attribute__((constructor)) static void start(void)
 		settings_read();
 		elide_prepare();
 		pin_prepare();
+		persist_prepare();
 		if (settings.net && settings.require)
 			insist_on_daemon();
 		store_release(&started, true);
@@ -42,13 +44,14 @@ __attribute__((constructor)) static void start(void)
 
 __attribute__((destructor)) static void stop(void)
 {
+	persist_withdraw();
 	report_counters();
 }
 
 bool process_wants_sockets(void)
 {
 	if (unlikely(!load_acquire(&started)))
-		start();
+		process_start();
 	if (!settings.net || in_vfork_child())
 		return false;
 	signals_take_over();

@@ -26,6 +26,7 @@ struct thread {
 	uint32_t lock_depth; /* of the process lock */
 	const void *caller;  /* of the receive in progress */
 	uint32_t lane;	     /* of the fast path's mailboxes */
+	bool is_helper;	     /* helper.h */
 	bool in_syscall;     /* the hook was reached through syscall() */
 	struct file *held;   /* by the call in progress; released if the thread is cancelled */
 

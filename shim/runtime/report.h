@@ -25,7 +25,16 @@
 	X(copied_mapping)          \
 	X(copied_memory)           \
 	X(copied_policy)           \
-	X(copied_confined)
+	X(copied_confined)         \
+	X(log_records)             \
+	X(log_bytes_copied)        \
+	X(log_bytes_referenced)    \
+	X(log_bytes_bypassed)      \
+	X(log_syncs)               \
+	X(log_bytes_digested)      \
+	X(log_bytes_recovered)     \
+	X(log_waits)               \
+	X(log_errors)
 
 struct shim_counters {
 #define X(name) _Atomic uint64_t name;

@@ -4,11 +4,13 @@
 #include <string.h>
 
 #include "common/control.h"
+#include "common/wlog/directory.h"
 #include "shim/runtime/libc.h"
 #include "shim/runtime/report.h"
 
 #define DEFAULT_ELIDE_THRESHOLD (32 * KIB)
 #define DEFAULT_ELIDE_MEMORY (256 * MIB)
+#define DEFAULT_PMEM_SIZE (64 * MIB)
 #define LARGEST_SIZE ((size_t)1 << 40)
 
 struct settings settings = { .socket = DEFAULT_CONTROL_SOCKET, .log_file = "", .stats_file = "" };
@@ -45,6 +47,7 @@ static void read_log(const char *value)
 	for (size_t level = 0; level < ARRAY_SIZE(names); level++) {
 		if (strlen(names[level]) == length && !strncasecmp(value, names[level], length)) {
 			settings.log_level = (enum log_level)level;
+			settings.silent = level == LOG_NOTHING;
 			return;
 		}
 	}
@@ -98,14 +101,15 @@ static size_t parse_size(const char *text)
 	return size <= LARGEST_SIZE && (!*rest || !strcasecmp(rest, "b")) ? size : 0;
 }
 
-static size_t read_size(const char *name, size_t by_default)
+static size_t read_size(const char *name, size_t least, size_t by_default)
 {
 	const char *value = variable(name);
 	size_t size = value ? parse_size(value) : by_default;
 
-	if (size >= PAGE_BYTES)
+	if (size >= least)
 		return size;
-	log_at(LOG_ERROR, "%s=%s is ignored; use a size from 4K to 1024G", name, value);
+	log_at(LOG_ERROR, "%s=%s is ignored; use a size from %zuK to 1024G", name, value,
+	       least / KIB);
 	return by_default;
 }
 
@@ -121,6 +125,42 @@ static bool read_pin(cpu_set_t *cpus)
 		log_at(LOG_ERROR, "ACCEL_PIN=%s is ignored; use auto, off, or CPUs such as 0,4-7",
 		       value);
 	return CPU_COUNT(cpus);
+}
+
+static void split_patterns(char *to, const char *list)
+{
+	for (size_t length; *(list += strspn(list, ":")); list += length, to += length + 1) {
+		length = strcspn(list, ":");
+		memcpy(to, list, length);
+	}
+}
+
+static bool read_pmem(void)
+{
+	static char directory_path[PATH_MAX] SPARSE,
+		wlog_path[PATH_MAX + sizeof("/" WLOG_LOG)] SPARSE;
+	static char patterns[PATH_MAX + 2] SPARSE;
+	const char *directory = variable("ACCEL_PMEM_DIR"), *files = variable("ACCEL_PMEM_FILES");
+
+	if (!directory && !files)
+		return false;
+	if (!directory || !files || strlen(files) > PATH_MAX || strlen(directory) > PATH_MAX / 2) {
+		log_at(LOG_ERROR,
+		       "the write log is off: it needs both ACCEL_PMEM_DIR, of at most %d bytes, "
+		       "and ACCEL_PMEM_FILES, of at most %d",
+		       PATH_MAX / 2, PATH_MAX);
+		return false;
+	}
+	split_patterns(patterns, files);
+	settings.pmem_files = patterns;
+	settings.pmem_size =
+		read_size("ACCEL_PMEM_SIZE", MIB, DEFAULT_PMEM_SIZE) / PAGE_BYTES * PAGE_BYTES;
+	settings.pmem_references = read_switch("ACCEL_PMEM_REFERENCES", true);
+	copy_path(directory_path, directory, PATH_MAX);
+	memcpy(stpcpy(wlog_path, directory_path), "/" WLOG_LOG, sizeof("/" WLOG_LOG));
+	settings.pmem_log = wlog_path;
+	settings.pmem_directory = directory_path;
+	return true;
 }
 
 void settings_read(void)
@@ -142,7 +182,8 @@ void settings_read(void)
 	settings.pin = read_pin(&settings.pin_cpus) && settings.net;
 	settings.elide = read_elide_mode();
 	settings.elide_threshold =
-		read_size("ACCEL_ELIDE_THRESHOLD",
+		read_size("ACCEL_ELIDE_THRESHOLD", PAGE_BYTES,
 			  settings.elide == ELIDE_FORCE ? PAGE_BYTES : DEFAULT_ELIDE_THRESHOLD);
-	settings.elide_memory = read_size("ACCEL_ELIDE_MEMORY", DEFAULT_ELIDE_MEMORY);
+	settings.elide_memory = read_size("ACCEL_ELIDE_MEMORY", PAGE_BYTES, DEFAULT_ELIDE_MEMORY);
+	settings.pmem_off = !read_pmem();
 }

@@ -22,12 +22,20 @@ enum elide_mode {
 
 struct settings {
 	bool net, require, pin;
+	bool pmem_off; /* known to be: the others start as false too */
 	enum elide_mode elide;
 	size_t elide_threshold, elide_memory;
 	enum log_level log_level;
 	/* Absolute, so that they survive chdir. Empty when not set. */
 	const char *socket, *log_file, *stats_file;
 	char program[64];
+
+	bool silent; /* ACCEL_LOG=off, which also stops what is said unasked */
+	bool pmem_references;
+	size_t pmem_size;
+	const char *pmem_directory, *pmem_log; /* NULL when not set */
+	const char *pmem_files; /* patterns, each ended by a zero, up to an empty one */
+
 	cpu_set_t pin_cpus;
 };
 

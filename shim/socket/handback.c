@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "shim/daemon/mail.h"
+#include "shim/persist/persist.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
@@ -254,6 +255,7 @@ void fd_escape(int fd, enum reason reason)
 {
 	struct file *file;
 
+	persist_escape(fd);
 	if (!file_peek(fd, FILE_SOCKET) || fd_is_forgotten(fd))
 		return;
 	call_enter();

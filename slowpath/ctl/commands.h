@@ -18,6 +18,7 @@
 	X(tune) \
 	X(drain) \
 	X(resume) \
+	X(recover) \
 	/* the end */
 /* clang-format on */
 

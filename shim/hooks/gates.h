@@ -1,0 +1,71 @@
+/* How a hook makes a covered file ready (shim/persist/persist.h). */
+#ifndef ACCEL_SHIM_GATES_H
+#define ACCEL_SHIM_GATES_H
+
+#include <fcntl.h>
+
+#include "shim/persist/persist.h"
+
+/* Evaluates @call if @open, which may use `gate`, gives 0. Otherwise it is @failed, with errno set.
+ */
+#define GATED(open, failed, call)               \
+	({                                      \
+		struct gate gate;               \
+		int error_ = (open);            \
+		typeof(call) gated_ = (failed); \
+                                                \
+		if (error_) {                   \
+			errno = -error_;        \
+		} else {                        \
+			gated_ = (call);        \
+			gate_close(&gate);      \
+		}                               \
+		gated_;                         \
+	})
+
+#define ON_FD(fd, use, kept, call) \
+	(is_covered(fd) ? GATED(gate_open(&gate, fd, use, kept), -1, call) : (call))
+
+#define ON_PATH(directory, path, flags, use, kept, call)                                     \
+	(may_be_covered()                                                                    \
+		 ? GATED(gate_open_path(&gate, directory, path, flags, use, kept), -1, call) \
+		 : (call))
+
+#define CHANGING(fd, call) ON_FD(fd, USE_CHANGE, KEEPS_ALL, call)
+
+/* Has what is pending for @fd written, or returns from the hook with the reason why not. */
+#define LOOK_AT(fd)                                              \
+	if (is_covered(fd) && libc_result(persist_look(fd)) < 0) \
+		return -1;
+
+/* If @fd is covered and the call is @valid, returns from the hook with the result of pwritev2(). */
+#define ON_COVERED_WRITE(fd, iov, count, valid, offset, flags) \
+	if (is_covered(fd) && (valid))                         \
+		return libc_result(persist_write(fd, iov, count, offset, flags));
+
+static inline int open_gate(struct gate *gate, int directory, const char *path, int flags)
+{
+	return gate_open_path(gate, directory, path, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0,
+			      flags & O_TRUNC ? USE_CHANGE : USE_LOOK, 0);
+}
+
+static inline int noted(int fd, const char *path, int flags)
+{
+	if (fd >= 0)
+		persist_note_open(fd, path, flags, false);
+	return fd;
+}
+
+#define OPENING(directory, path, flags, call)                                                    \
+	(may_be_covered()                                                                        \
+		 ? GATED(open_gate(&gate, directory, path, flags), -1, noted(call, path, flags)) \
+		 : (call))
+
+#define LOOKING(directory, path, flags, call) \
+	ON_PATH(directory, path, flags, USE_LOOK, KEEPS_ALL, call)
+
+/* The digest would set the time again, and a sync must then reach the file itself. */
+#define TOUCHING(directory, path, flags, call) \
+	ON_PATH(directory, path, flags, USE_CHANGE, KEEPS_ALL, call)
+
+#endif

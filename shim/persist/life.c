@@ -1,0 +1,150 @@
+/* The log through a process's start, forks, confinement and end. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "shim/persist/state.h"
+#include "shim/persist/store.h"
+#include "shim/process/process.h"
+#include "shim/runtime/report.h"
+
+/* Another library's constructor may open a file before ours has run. */
+bool persist_is_set_up(void)
+{
+	if (unlikely(!settings.pmem_directory) && !settings.pmem_off &&
+	    secure_getenv("ACCEL_PMEM_DIR"))
+		process_start();
+	return settings.pmem_directory;
+}
+
+/* Any program may start with these variables, so what cannot be placed waits for one that cares. */
+void persist_prepare(void)
+{
+	static struct wlog_directory directory SPARSE;
+
+	if (settings.pmem_off || !visit_is_needed())
+		return;
+	visit_directory(&directory, false);
+	wlog_directory_close(&directory);
+}
+
+static bool may_digest(void)
+{
+	return !settings.pmem_off && is_owner() && self.cut_off != sys(SYS_getpid);
+}
+
+void persist_show_all(void)
+{
+	if (!may_digest())
+		return;
+	call_enter();
+	digest_show(atomic_load(&persistence.log.head));
+	call_leave();
+}
+
+void persist_before_spawn(void)
+{
+	if (settings.pmem_off || self.cut_off == sys(SYS_getpid))
+		return;
+	persist_show_all();
+	for_each_fd(fd, file, FILE_COVERED) {
+		if (!sys(SYS_fcntl, fd, F_GETFD))
+			persist_escape(fd);
+	}
+}
+
+/* With the process lock. Returns the digest's error. */
+static int stop(void)
+{
+	bool was_accepting;
+	int error;
+
+	atomic_fetch_add(&persistence.pauses, 1);
+	if (!is_owner() || in_vfork_child())
+		return 0;
+	mutex_lock(&persistence.append_lock);
+	was_accepting = atomic_exchange(&persistence.accepting, false);
+	mutex_unlock(&persistence.append_lock);
+	error = targets_leave_all();
+	if (was_accepting)
+		digester_stop();
+	return error;
+}
+
+void persist_pause(void)
+{
+	if (settings.pmem_off)
+		return;
+	process_lock();
+	stop();
+	process_unlock();
+}
+
+bool persist_withdraw(void)
+{
+	int error;
+
+	/* A handler for a fault inside the shim may come here with any lock held. */
+	if (settings.pmem_off || self.depth > self.lock_depth || (table_owner && in_vfork_child()))
+		return false;
+	process_lock();
+	error = stop();
+	if (error && !settings.silent)
+		log_line("cannot digest the log: %s; its records stay in %s for the next start, or "
+			 "accelctl recover",
+			 strerrordesc_np(-error), settings.pmem_directory);
+	if (is_owner())
+		claim_give_up(!error);
+	process_unlock();
+	return true;
+}
+
+void persist_forbid(void)
+{
+	process_lock();
+	settings.pmem_off |= persist_withdraw();
+	process_unlock();
+}
+
+void persist_resume(void)
+{
+	if (!settings.pmem_off)
+		atomic_fetch_sub(&persistence.pauses, 1);
+}
+
+/* The child is any other process to the log. The threads that held locks and gates are gone. */
+void persist_after_fork_in_child(void)
+{
+	if (settings.pmem_off)
+		return;
+	claim_forget();
+	digester_forget();
+	persistence.append_lock = persistence.sync_lock = persistence.digest_lock =
+		(struct mutex){ 0 };
+	atomic_store(&persistence.owner, false);
+	atomic_store(&persistence.accepting, false);
+	atomic_store(&persistence.files_in_log, 0);
+	atomic_store(&persistence.failure, 0);
+	atomic_store(&persistence.unreported, 0);
+	memset((void *)persistence.by_number, 0, sizeof(persistence.by_number));
+	for (struct target *target = persistence.targets; target; target = target->next)
+		atomic_store(&target->number, NOT_IN_LOG);
+}
+
+void persist_hold_descriptors(void)
+{
+	if (settings.pmem_off)
+		return;
+	mutex_lock(&persistence.append_lock);
+	digest_lock();
+	store_lock();
+}
+
+void persist_release_descriptors(void)
+{
+	if (settings.pmem_off)
+		return;
+	store_unlock();
+	digest_unlock();
+	mutex_unlock(&persistence.append_lock);
+}

@@ -1,0 +1,68 @@
+/* libpmem. It brings a dozen libraries with it, so only a process that keeps a log loads it. */
+#include <dlfcn.h>
+#include <libpmem.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "common/wlog/files.h"
+#include "shim/persist/state.h"
+
+#define LIBRARY "libpmem.so.1"
+#define FUNCTIONS(X) X(map_file) X(unmap) X(memcpy_nodrain) X(flush) X(drain) X(msync)
+
+static struct {
+#define X(name) typeof(pmem_##name) *name;
+	FUNCTIONS(X)
+#undef X
+} pmem;
+
+bool medium_load(void)
+{
+	static _Atomic bool loaded;
+	void *library;
+
+	if (atomic_load(&loaded))
+		return true;
+	library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	if (!library)
+		return false;
+#define X(name)                                    \
+	pmem.name = dlsym(library, "pmem_" #name); \
+	if (!pmem.name)                            \
+		return false;
+	FUNCTIONS(X)
+#undef X
+	atomic_store(&loaded, true);
+	return true;
+}
+
+static int sync_pages(const void *bytes, size_t length)
+{
+	size_t lead = (uintptr_t)bytes % PAGE_BYTES;
+	int saved = errno, state, error;
+
+	/* A failure makes libpmem allocate, which neither our thread nor any lock's holder may. */
+	if (self.is_helper || self.lock_depth)
+		return (int)sys(SYS_msync, (const char *)bytes - lead, lead + length, MS_SYNC);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	error = pmem.msync(bytes, length) ? -errno : 0;
+	pthread_setcancelstate(state, NULL);
+	errno = saved;
+	return error;
+}
+
+void *medium_map(int fd, struct wlog_medium *medium)
+{
+	struct fd_path path = fd_path_of(fd);
+	int is_pmem = 0;
+	void *address = pmem.map_file(path.text, 0, 0, 0, NULL, &is_pmem);
+
+	*medium = (struct wlog_medium){ is_pmem, pmem.memcpy_nodrain, pmem.flush, pmem.drain,
+					sync_pages };
+	return address;
+}
+
+void medium_unmap(void *address, size_t length)
+{
+	pmem.unmap(address, length);
+}

@@ -1,0 +1,219 @@
+/* Follows the descriptors of covered files. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "common/wlog/files.h"
+#include "shim/elide/index.h"
+#include "shim/elide/procfs.h"
+#include "shim/files/descriptors.h"
+#include "shim/persist/state.h"
+#include "shim/runtime/memory.h"
+
+static struct slab slab = { sizeof(struct opening) };
+
+static bool is_writable(int flags)
+{
+	return (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR;
+}
+
+static void release(struct file *file)
+{
+	struct opening *opening = as_opening(file);
+	struct target *target = opening->target;
+
+	mutex_lock(&persistence.append_lock);
+	target->holds -= opening->unseen;
+	mutex_unlock(&persistence.append_lock);
+	process_lock();
+	slab_return(&slab, opening);
+	target_put(target);
+	process_unlock();
+}
+
+/* With the process lock. A descriptor that cannot be followed keeps the file out of the log. */
+static void add_opening(int fd, struct target *target, int flags, bool unseen)
+{
+	struct opening *opening = fd < MAX_FDS ? slab_take(&slab) : NULL;
+
+	if (!opening) {
+		target_bar(target);
+		return;
+	}
+	atomic_fetch_add(&target->refs, 1);
+	opening->target = target;
+	opening->unseen = unseen;
+	store_relaxed(&opening->flags, flags);
+	if (unseen)
+		target_hold(target);
+	table_add(fd, &opening->file, FILE_COVERED, release);
+}
+
+static void add_if_unknown(struct target *target, const char *name)
+{
+	int fd = (int)strtol(name, NULL, 10);
+	struct stat status = { 0 };
+	int flags;
+
+	if (name[0] == '.' || file_peek(fd, ~0u) || sys(SYS_fstat, fd, &status) ||
+	    status.st_dev != target->device || status.st_ino != target->inode)
+		return;
+	flags = (int)sys(SYS_fcntl, fd, F_GETFL);
+	if (!(flags & O_PATH))
+		add_opening(fd, target, flags, true);
+}
+
+/* Those that were inherited, received, or opened inside libc. Returns false if it cannot tell. */
+static bool find_other_descriptors(struct target *target)
+{
+	static _Alignas(struct dirent64) char names[PAGE_BYTES] SPARSE;
+	long list = sys(SYS_openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_CLOEXEC),
+	     got = list;
+
+	while (list >= 0 && (got = sys(SYS_getdents64, list, names, sizeof(names))) > 0) {
+		for (long at = 0; at < got; at += ((struct dirent64 *)(names + at))->d_reclen)
+			add_if_unknown(target, ((struct dirent64 *)(names + at))->d_name);
+	}
+	if (list >= 0)
+		sys(SYS_close, list);
+	return !got;
+}
+
+/* By the inode alone: some file systems show another device here than to stat(). */
+static bool is_not_target(const struct mapping *mapping, void *context)
+{
+	ino_t *inode = context;
+
+	*inode = mapping->inode == *inode ? 0 : *inode;
+	return *inode;
+}
+
+static bool is_mapped(const struct target *target)
+{
+	ino_t inode = target->inode;
+	int error;
+
+	mutex_lock(&the_index.layout);
+	error = procfs_mappings(is_not_target, &inode);
+	mutex_unlock(&the_index.layout);
+	return error || !inode;
+}
+
+/* Closing any descriptor of a file drops the process's record locks on it. */
+static bool has_record_lock(int fd)
+{
+	struct flock lock = { .l_type = F_WRLCK };
+
+	return sys(SYS_fcntl, fd, F_OFD_GETLK, &lock) || (lock.l_type != F_UNLCK && lock.l_pid > 0);
+}
+
+/* With the process lock. The digest has a description of its own, with its own offset and errors.
+ */
+static void prepare_digest(struct target *target, int fd)
+{
+	struct fd_path path = fd_path_of(fd);
+	int own;
+
+	if (own_fd(&target->own) >= 0 || target->barred)
+		return;
+	if (!find_other_descriptors(target) || is_mapped(target) || has_record_lock(fd)) {
+		target_bar(target);
+		return;
+	}
+	own = (int)sys(SYS_openat, AT_FDCWD, path.text, O_RDWR | O_CLOEXEC);
+	if (own >= 0)
+		own_adopt(&target->own, own);
+}
+
+/* Others may be about to write to it where no hook sees them. */
+static void give_way(struct target *target, int flags)
+{
+	target_leave(target, KEEPS_ALL);
+	visit_if_listed(target, is_writable(flags) ? USE_CHANGE : USE_LOOK);
+}
+
+static void follow(struct target *target, int fd, int flags, bool by_stdio)
+{
+	bool in_child = in_vfork_child(), unseen = by_stdio || fd <= STDERR_FILENO || in_child;
+
+	process_lock();
+	/* Its table is not ours to change, and it is about to exec. */
+	if (in_child)
+		target_bar(target);
+	else
+		add_opening(fd, target, flags, unseen);
+	if (!unseen && is_writable(flags))
+		prepare_digest(target, fd);
+	process_unlock();
+	if (unseen || fd >= MAX_FDS)
+		give_way(target, flags);
+	else if (is_writable(flags))
+		claim_log();
+}
+
+void persist_note_open(int fd, const char *path, int flags, bool by_stdio)
+{
+	struct stat status = { 0 };
+	struct target *target;
+
+	if (!persist_is_set_up())
+		return;
+	/* An entry is left over when its descriptor was closed past the hooks. */
+	if (file_peek(fd, FILE_COVERED))
+		fd_forget(fd);
+	if (flags & O_PATH || sys(SYS_fstat, fd, &status) || !S_ISREG(status.st_mode))
+		return;
+	call_enter();
+	target = target_get(&status, false);
+	if (!target && status.st_nlink && !in_vfork_child() && name_is_covered(fd, path) &&
+	    fd_is_stored(fd))
+		target = target_get(&status, true);
+	if (target) {
+		follow(target, fd, flags, by_stdio);
+		target_put(target);
+	}
+	call_leave();
+}
+
+void persist_escape(int fd)
+{
+	struct opening *opening;
+
+	if (likely(settings.pmem_off) || !file_peek(fd, FILE_COVERED))
+		return;
+	opening = opening_enter(fd);
+	if (opening) {
+		mutex_lock(&persistence.append_lock);
+		opening->target->holds += !opening->unseen;
+		opening->unseen = true;
+		mutex_unlock(&persistence.append_lock);
+		give_way(opening->target, atomic_load(&opening->flags));
+	}
+	opening_leave(opening);
+}
+
+int persist_before_close(int fd)
+{
+	struct opening *opening = opening_enter(fd);
+	int error = 0;
+
+	/* The last is digested here, where the process lock is not held up and a failure can be
+	 * told. */
+	if (opening && is_owner() && !in_vfork_child())
+		error = opening->file.fd_count == 1 && atomic_load(&opening->target->refs) == 1
+				? target_digest(opening->target)
+				: target_look(opening->target);
+	opening_leave(opening);
+	return error;
+}
+
+void persist_note_flags(int fd)
+{
+	struct opening *opening = opening_enter(fd);
+
+	if (opening)
+		atomic_store(&opening->flags, (int)sys(SYS_fcntl, fd, F_GETFL));
+	opening_leave(opening);
+}

@@ -1,0 +1,94 @@
+/*
+ * The write log, as the rest of the shim sees it (docs/persistence.md). It keeps one invariant:
+ *
+ *   While a file is in the log, nothing changes it but the digest.
+ *
+ * So a hook that would look at such a file has the pending bytes written first, and one that would
+ * change it in another way than by appending takes it out of the log. Any append may bypass the log
+ * in the same way: that is slower, but never wrong.
+ */
+#ifndef ACCEL_SHIM_PERSIST_H
+#define ACCEL_SHIM_PERSIST_H
+
+#include <sys/uio.h>
+
+#include "shim/files/table.h"
+#include "shim/runtime/settings.h"
+
+/* The shim's own calls, and libpmem's, pass untouched. */
+#define is_covered(fd) (may_be_covered() && file_peek(fd, FILE_COVERED))
+#define may_be_covered() (unlikely(!settings.pmem_off) && !self.depth)
+
+enum use {
+	USE_LOOK,
+	USE_CHANGE,
+	USE_MAP, /* appends would have to show in memory at once */
+};
+
+/* Holds a file ready for one call. */
+struct gate {
+	struct target *target;
+	enum use use;
+};
+
+/* For a change that is no truncation. */
+#define KEEPS_ALL INT64_MAX
+
+/*
+ * gate.c. On 0, gate_close() must follow. Otherwise the call fails with that negative errno. After
+ * a change, the file's first @kept bytes still matter.
+ */
+int gate_open(struct gate *gate, int fd, enum use use, off_t kept);
+/* @flags may have AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. */
+int gate_open_path(struct gate *gate, int directory, const char *path, int flags, enum use use,
+		   off_t kept);
+void gate_close(struct gate *gate);
+
+/* A gate for USE_LOOK, opened and closed. */
+int persist_look(int fd);
+/* renameat2(). Returns 0 or a negative errno. */
+int persist_rename(int from_directory, const char *from, int to_directory, const char *to,
+		   unsigned flags);
+
+/* openings.c */
+
+/* @fd is new, from open() with @flags. @by_stdio says that no hook will see it used. */
+void persist_note_open(int fd, const char *path, int flags, bool by_stdio);
+/* From now on @fd may be used where no hook sees it. */
+void persist_escape(int fd);
+/* Returns the error that close() should report. */
+int persist_before_close(int fd);
+/* F_SETFL has been called, inside a gate. */
+void persist_note_flags(int fd);
+
+/* write.c. These return a negative errno. */
+
+/* pwritev2() on a covered descriptor. */
+ssize_t persist_write(int fd, const struct iovec *iov, int count, off_t offset, int flags);
+/* The system call @number, which is fsync or fdatasync. */
+int persist_sync(int fd, long number);
+
+/* life.c */
+
+/* Follows settings_read(), and recovers what a crash has left. */
+void persist_prepare(void);
+/* Writes all that is pending to the files. */
+void persist_show_all(void);
+/* A new program is about to inherit descriptors. */
+void persist_before_spawn(void);
+/* Digests everything and ends the thread. Writes bypass the log until persist_resume(). */
+void persist_pause(void);
+/* The same, and gives up the directory. If it returns false it has done nothing, not even paused.
+ */
+bool persist_withdraw(void);
+void persist_resume(void);
+/* Withdraws for good, and leaves all hooks with no system call of their own. */
+void persist_forbid(void);
+
+/* These need the process lock. */
+void persist_after_fork_in_child(void);
+/* The shim's descriptors may change their numbers only between these two. */
+void persist_hold_descriptors(void);
+void persist_release_descriptors(void);
+
+#endif

@@ -1,0 +1,19 @@
+/* Hands out runs of pages, the lowest first, so that few are ever touched. */
+#ifndef ACCEL_SHIM_PERSIST_RUNS_H
+#define ACCEL_SHIM_PERSIST_RUNS_H
+
+#include "common/base.h"
+
+#define NO_RUN SIZE_MAX
+
+struct runs {
+	uint64_t *taken; /* a bit for each page */
+	size_t pages;	 /* a multiple of 64 */
+	size_t lowest;	 /* none below it is free */
+};
+
+/* Returns the first page, or NO_RUN. */
+size_t runs_take(struct runs *runs, size_t count);
+void runs_return(struct runs *runs, size_t first, size_t count);
+
+#endif

@@ -1,0 +1,167 @@
+/*
+ * What the files of this folder share. All of it runs inside a call (call.h).
+ *
+ * Locks are taken in this order: claim, process, append, sync, digest.
+ */
+#ifndef ACCEL_SHIM_PERSIST_STATE_H
+#define ACCEL_SHIM_PERSIST_STATE_H
+
+#include <sys/stat.h>
+
+#include "common/wlog/directory.h"
+#include "common/wlog/wlog.h"
+#include "shim/files/own.h"
+#include "shim/persist/persist.h"
+#include "shim/runtime/mutex.h"
+
+#define NOT_IN_LOG (-1)
+
+/* A covered file that this process has open. */
+struct target {
+	/* Under the process lock. */
+	struct own_fd own; /* for the digest */
+	struct target *next;
+	_Atomic uint32_t refs; /* whoever has one may take another with no lock */
+	dev_t device;
+	ino_t inode;
+
+	/* Under the append lock. */
+	_Atomic int number; /* in the log, or NOT_IN_LOG */
+	uint32_t holds;	    /* changes in progress, and descriptors that no hook sees */
+	bool barred;	    /* for as long as it stays open */
+	uint32_t appends;   /* since it entered */
+	uint32_t penalty, to_bypass;
+};
+
+/* One open file description of a target. */
+struct opening {
+	struct file file;
+	struct target *target;
+	_Atomic int flags;
+	bool unseen; /* under the append lock */
+};
+
+static inline struct opening *as_opening(struct file *file)
+{
+	return (struct opening *)file;
+}
+
+/* Begins a call. Returns NULL if @fd is not covered after all. */
+static inline struct opening *opening_enter(int fd)
+{
+	call_enter();
+	return fd_is_forgotten(fd) ? NULL : as_opening(file_get(fd, FILE_COVERED));
+}
+
+static inline void opening_leave(struct opening *opening)
+{
+	if (opening)
+		file_put(&opening->file);
+	call_leave();
+}
+
+struct persistence {
+	struct mutex append_lock, sync_lock, digest_lock;
+	_Atomic bool owner;	/* of the directory, so that `log` is in use */
+	_Atomic bool accepting; /* records; it is cleared under the append lock */
+	_Atomic unsigned pauses;
+	_Atomic unsigned files_in_log;
+	_Atomic int failure;	/* of the last digest */
+	_Atomic int unreported; /* failure that no write or sync has returned yet */
+	_Atomic bool has_targets;
+	struct target *targets;		      /* under the process lock */
+	struct target *by_number[WLOG_FILES]; /* under the append lock */
+	struct wlog log;
+};
+
+extern struct persistence persistence;
+
+static inline bool is_owner(void)
+{
+	return atomic_load(&persistence.owner);
+}
+
+/* life.c */
+
+/* Reads the settings if that is still to do. */
+bool persist_is_set_up(void);
+
+/* names.c */
+
+/* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */
+bool name_is_covered(int fd, const char *path);
+
+/* targets.c */
+
+/* These two take the process lock. The first returns NULL if there is none, or no memory. */
+struct target *target_get(const struct stat *status, bool create);
+void target_put(struct target *target);
+
+/* With the append lock. Returns whether the file is in the log. */
+bool target_enter(struct target *target, bool appending);
+/* Keeps it out of the log from now on. It must still be made to leave. */
+void target_hold(struct target *target);
+void target_bar(struct target *target);
+/* It is held or barred, or nothing can append to it. Returns 0 or the digest's error. */
+int target_leave(struct target *target, off_t kept);
+/* Has its pending bytes written, by this process or by the owner. */
+int target_look(struct target *target);
+int target_digest(struct target *target);
+/* Takes the file out of the log for good, if it has the number @number. For the digest's thread. */
+void target_expel(unsigned number);
+/* With the process lock, once no record is accepted. */
+int targets_leave_all(void);
+
+/* digester.c */
+
+/* These two need the process lock. */
+bool digester_start(void);
+void digester_stop(void);
+/* In a child after fork. */
+void digester_forget(void);
+void digester_note_record(size_t length);
+
+/* The caller does the work, or waits for whoever is doing it. They return 0 or its error. */
+int digest_show(uint64_t position);
+int digest_commit(uint64_t position);
+int digest_make_room(size_t length);
+
+/* Ahead of the thread, which would otherwise take it again at once. */
+void digest_lock(void);
+void digest_unlock(void);
+
+/* claim.c. Not with the process lock. */
+
+/* Tries to make the log accept records. */
+void claim_log(void);
+/* With the process lock. Unless @clean, the log stays for recovery. */
+void claim_give_up(bool clean);
+/* In a child after fork. */
+void claim_forget(void);
+
+/* medium.c */
+
+/* Loads libpmem. With no lock held. */
+bool medium_load(void);
+/* Returns NULL with errno set. It calls malloc(), so not with the process lock. */
+void *medium_map(int fd, struct wlog_medium *medium);
+void medium_unmap(void *address, size_t length);
+
+/* visit.c: what a process does that is not the owner. */
+
+/*
+ * With the process lock. Opens the directory, and recovers it if it has no owner. Returns as
+ * wlog_directory_open() does. With @in_earnest, records that have lost their file are set aside.
+ */
+int visit_directory(struct wlog_directory *directory, bool in_earnest);
+/* Whether the directory may hold records. */
+bool visit_is_needed(void);
+/* Before a covered file is opened or looked at by name. Returns -EIO if records may be out of
+ * reach. */
+int visit_for(const struct stat *status, enum use use);
+/* Before a use of an open file. It is cheap unless the owner has that file in its log. */
+int visit_if_listed(const struct target *target, enum use use);
+/* Says it once, even without ACCEL_LOG. */
+void complain(const char *problem, const char *consequence);
+
+#endif

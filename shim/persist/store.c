@@ -1,0 +1,289 @@
+/*
+ * The pool is shared memory, so a child's views of it are not private copies. Each fork has a
+ * number, and its child keeps that byte of the file locked, through a mapping that ends when it and
+ * its own children have ended. An extent is used again only when no fork of its lifetime is locked.
+ */
+#include "shim/persist/store.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "common/arena.h"
+#include "common/wlog/files.h"
+#include "shim/elide/elide.h"
+#include "shim/elide/pool.h"
+#include "shim/persist/chunks.h"
+#include "shim/persist/runs.h"
+#include "shim/persist/state.h"
+#include "shim/runtime/memory.h"
+#include "shim/runtime/report.h"
+
+/* Of each part, in sizes of the log: room for what waits, and for the program's own views. */
+#define PART_FACTOR 3
+#define OFFER_INTERVAL SECOND
+#define PROBE_INTERVAL (100 * MILLISECOND)
+
+enum allocation {
+	UNTRIED,
+	ALLOCATED,
+	FAILED
+};
+
+static struct mutex lock;
+
+static struct store {
+	struct own_fd file;
+	uint8_t *_Atomic bytes; /* NULL while there is none */
+	size_t chunk_bytes, extent_bytes;
+	enum allocation chunks, extents;
+	_Atomic uint64_t next_offer;
+
+	struct runs runs;
+	struct extent *kept; /* retired, and still needed when last looked at */
+	uint64_t seen_tail, next_probe;
+	uint32_t forks;
+	uint32_t unwatched; /* the last fork whose child has no lock */
+	void *childs_lock;
+} store;
+
+void store_lock(void)
+{
+	mutex_lock(&lock);
+}
+
+void store_unlock(void)
+{
+	mutex_unlock(&lock);
+}
+
+static size_t bitmap_bytes(void)
+{
+	return (store.extent_bytes / PAGE_BYTES / 8 / PAGE_BYTES + 1) * PAGE_BYTES;
+}
+
+const uint8_t *store_open(struct wlog_directory *directory)
+{
+	size_t part = PART_FACTOR * settings.pmem_size / MIB * MIB;
+	size_t chunk_bytes = min_of(part, (size_t)PERSISTENT_CHUNKS * LARGE_CHUNK);
+	int fd = wlog_directory_file(directory, WLOG_POOL, O_RDWR | O_CREAT | O_EXCL);
+	struct wlog_medium medium = { 0 };
+	uint8_t *bytes = NULL;
+
+	if (fd < 0)
+		return NULL;
+	if (!sys(SYS_ftruncate, fd, chunk_bytes + part))
+		bytes = medium_map(fd, &medium);
+	process_lock();
+	if (own_adopt(&store.file, fd) && bytes && medium.is_pmem) {
+		store_lock();
+		store.chunk_bytes = chunk_bytes;
+		store.extent_bytes = part;
+		store.runs = (struct runs){ map_apart(bitmap_bytes()), part / PAGE_BYTES };
+		atomic_store(&store.bytes, store.runs.taken ? bytes : NULL);
+		store_unlock();
+	}
+	process_unlock();
+	return atomic_load(&store.bytes);
+}
+
+void store_close(void)
+{
+	store_lock();
+	chunks_disown();
+	own_close(&store.file);
+	if (store.runs.taken)
+		unmap_apart(store.runs.taken, bitmap_bytes());
+	store = (struct store){ 0 };
+	store_unlock();
+}
+
+/* A store to a hole in a full file system would kill the program. */
+static bool allocate(enum allocation *part, size_t start, size_t length)
+{
+	int fd = own_fd(&store.file), error;
+
+	if (likely(*part != UNTRIED))
+		return *part == ALLOCATED;
+	error = (int)(sys(SYS_fallocate, fd, 0, start, length) ?: sys(SYS_fsync, fd));
+	*part = error ? FAILED : ALLOCATED;
+	if (error)
+		log_at(LOG_ERROR,
+		       "no room for the pool in %s (%s); received bytes are copied to the log",
+		       settings.pmem_directory, strerrordesc_np(-error));
+	return !error;
+}
+
+void store_tend(void)
+{
+	uint64_t now;
+
+	if (likely(!chunks_are_wanted()) || !atomic_load(&store.bytes) || !elision_runs() ||
+	    (now = clock_now()) < load_relaxed(&store.next_offer))
+		return;
+	process_lock();
+	store_relaxed(&store.next_offer, now + OFFER_INTERVAL);
+	if (atomic_load(&store.bytes) && allocate(&store.chunks, 0, store.chunk_bytes))
+		chunks_offer(own_fd(&store.file), (uint32_t)(store.chunk_bytes / LARGE_CHUNK));
+	process_unlock();
+}
+
+bool store_owns(const struct extent *extent)
+{
+	const uint8_t *bytes = atomic_load(&store.bytes);
+
+	return bytes && extent->stored.pages &&
+	       (size_t)(extent->bytes - bytes) - store.chunk_bytes < store.extent_bytes;
+}
+
+uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t length)
+{
+	if (!extent->bytes)
+		return (uint64_t)chunks_hold(bytes, length);
+	return store_owns(extent) ? (uint64_t)((const uint8_t *)bytes - store.bytes) : WLOG_INLINE;
+}
+
+void store_note_record(struct extent *extent)
+{
+	extent->stored.needed_until = load_relaxed(&persistence.log.head);
+}
+
+void store_release_piece(uint64_t offset)
+{
+	if (offset < store.chunk_bytes)
+		chunks_release(offset);
+}
+
+static size_t first_page(const struct extent *extent)
+{
+	return ((size_t)(extent->bytes - store.bytes) - store.chunk_bytes) / PAGE_BYTES;
+}
+
+static bool has_living_child(uint32_t born, uint32_t died)
+{
+	struct flock range = { .l_type = F_WRLCK, .l_start = born + 1, .l_len = died - born };
+
+	return born < store.unwatched || sys(SYS_fcntl, own_fd(&store.file), F_OFD_GETLK, &range) ||
+	       range.l_type != F_UNLCK;
+}
+
+static void free_extent(struct extent *extent)
+{
+	runs_return(&store.runs, first_page(extent), extent->stored.pages);
+	pool_return(extent);
+}
+
+static void reap(void)
+{
+	uint64_t tail = atomic_load(&persistence.log.tail), now = store.forks ? clock_now() : 0;
+	bool probing = now > store.next_probe;
+	struct extent *busy = NULL;
+
+	if (tail == store.seen_tail && !probing)
+		return;
+	store.seen_tail = tail;
+	store.next_probe = probing ? now + PROBE_INTERVAL : store.next_probe;
+	for (struct extent **link = &store.kept, *extent; (extent = *link);) {
+		struct stored *stored = &extent->stored;
+
+		/* Many have lived through the same forks. */
+		if (probing && stored->born != stored->died &&
+		    !(busy && stored->born <= busy->stored.born &&
+		      stored->died >= busy->stored.died)) {
+			if (has_living_child(stored->born, stored->died))
+				busy = extent;
+			else
+				stored->born = stored->died;
+		}
+		if (stored->born != stored->died || stored->needed_until > tail) {
+			link = &extent->next_retired;
+			continue;
+		}
+		*link = extent->next_retired;
+		free_extent(extent);
+	}
+}
+
+bool store_fill(struct extent *extent, size_t size)
+{
+	size_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, first = NO_RUN;
+
+	if (likely(settings.pmem_off) || !load_relaxed(&store.bytes) ||
+	    !atomic_load(&persistence.files_in_log))
+		return false;
+	store_lock();
+	if (store.bytes && allocate(&store.extents, store.chunk_bytes, store.extent_bytes)) {
+		reap();
+		first = runs_take(&store.runs, pages);
+	}
+	if (first != NO_RUN) {
+		extent->bytes = store.bytes + store.chunk_bytes + first * PAGE_BYTES;
+		extent->stored = (struct stored){ .pages = (uint32_t)pages, .born = store.forks };
+	}
+	store_unlock();
+	return first != NO_RUN;
+}
+
+size_t store_shrink(struct extent *extent, size_t size)
+{
+	uint32_t pages = (uint32_t)max_of((size + PAGE_BYTES - 1) / PAGE_BYTES, (size_t)1);
+
+	store_lock();
+	if (store_owns(extent))
+		runs_return(&store.runs, first_page(extent) + pages, extent->stored.pages - pages);
+	extent->stored.pages = pages;
+	store_unlock();
+	return (size_t)pages * PAGE_BYTES;
+}
+
+void store_retire(struct extent *extent)
+{
+	store_lock();
+	extent->stored.died = store.forks;
+	if (!store_owns(extent)) {
+		pool_return(extent);
+	} else if (extent->stored.born == store.forks &&
+		   extent->stored.needed_until <= atomic_load(&persistence.log.tail)) {
+		free_extent(extent);
+	} else {
+		extent->next_retired = store.kept;
+		store.kept = extent;
+	}
+	store_unlock();
+}
+
+void store_before_fork(void)
+{
+	struct flock byte = { .l_type = F_RDLCK, .l_len = 1 };
+	struct fd_path path;
+	long fd, address = -1;
+
+	if (settings.pmem_off)
+		return;
+	store_lock();
+	if (store.extents != ALLOCATED)
+		return;
+	byte.l_start = ++store.forks;
+	path = fd_path_of(own_fd(&store.file));
+	fd = sys(SYS_openat, AT_FDCWD, path.text, O_RDONLY | O_CLOEXEC);
+	if (fd >= 0 && !sys(SYS_fcntl, fd, F_OFD_SETLK, &byte))
+		address = sys(SYS_mmap, NULL, PAGE_BYTES, PROT_NONE, MAP_SHARED, fd, 0);
+	if (fd >= 0)
+		sys(SYS_close, fd);
+	if (address < 0)
+		store.unwatched = store.forks;
+	else
+		store.childs_lock = (void *)address;
+}
+
+void store_after_fork(bool in_child)
+{
+	if (settings.pmem_off)
+		return;
+	if (store.childs_lock && !in_child)
+		sys(SYS_munmap, store.childs_lock, PAGE_BYTES);
+	store.childs_lock = NULL;
+	store_unlock();
+	if (in_child)
+		store_close();
+}

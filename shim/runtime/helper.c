@@ -1,0 +1,59 @@
+#include "shim/runtime/helper.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "shim/pin/pin.h"
+#include "shim/runtime/call.h"
+#include "shim/runtime/memory.h"
+
+#define STACK_BYTES (64 * KIB)
+#define JOIN_ATTEMPTS 10000
+
+/* On each side of the thread pointer: for a hook's look at `self`, errno, and libc's own block. */
+static size_t storage_bytes(void)
+{
+	intptr_t pointer = (intptr_t)__builtin_thread_pointer();
+	size_t reach =
+		(size_t)max_of(labs(pointer - (intptr_t)&self), labs(pointer - (intptr_t)&errno));
+
+	return (reach / PAGE_BYTES + 8) * PAGE_BYTES;
+}
+
+bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
+{
+	const int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
+			  CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+	uint64_t all = UINT64_MAX, before;
+	int saved = errno, id;
+	void **thread_pointer;
+
+	helper->home = helper->home ?: map_apart(STACK_BYTES + 2 * storage_bytes());
+	if (!helper->home)
+		return false;
+	thread_pointer = (void **)(helper->home + STACK_BYTES + storage_bytes());
+	thread_pointer[0] = thread_pointer;
+	pin_lift();
+
+	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
+	id = REAL(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,
+			 thread_pointer, &helper->id);
+	sys(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, SIGNAL_BYTES);
+	errno = saved;
+	helper->last_id = id;
+	return id > 0;
+}
+
+void helper_join(struct helper *helper)
+{
+	const struct timespec nap = { 0, 8000 };
+
+	while (atomic_load(&helper->id))
+		sys(SYS_futex, &helper->id, FUTEX_WAIT, helper->last_id);
+	/* unshare() still counts it for a moment. Under a tracer that moment may last. */
+	for (unsigned attempt = 0;
+	     attempt < JOIN_ATTEMPTS && !sys(SYS_tgkill, sys(SYS_getpid), helper->last_id, 0);
+	     attempt++)
+		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &nap, NULL);
+}
