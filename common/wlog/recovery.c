@@ -52,12 +52,14 @@ static int search_directory(struct wlog_recovery *recovery)
 	long got = directory;
 
 	while (directory >= 0 && is_absent(result) &&
-	       (got = sys(SYS_getdents64, directory, recovery->buffer, sizeof(recovery->buffer))) > 0) {
+	       (got = sys(SYS_getdents64, directory, recovery->buffer, sizeof(recovery->buffer))) >
+		       0) {
 		for (long at = 0; at < got && is_absent(result);) {
 			const struct dirent64 *entry = (const void *)(recovery->buffer + at);
 
 			if (entry->d_ino == recovery->name.identity.inode)
-				result = open_if_same(directory, entry->d_name, &recovery->name.identity);
+				result = open_if_same(directory, entry->d_name,
+						      &recovery->name.identity);
 			at += entry->d_reclen;
 		}
 	}
@@ -82,11 +84,13 @@ static int compare(struct wlog_recovery *recovery, int fd, unsigned file, uint64
 
 			step = min_of(replay.payload.length - done, sizeof(recovery->buffer));
 			if (got)
-				got = file_read_at(fd, recovery->buffer, step, replay.offset + done);
+				got = file_read_at(fd, recovery->buffer, step,
+						   replay.offset + done);
 			if (got < 0)
 				return (int)got;
 			*lacking += step - (size_t)got;
-			for (ssize_t at = memcmp(found, wanted, (size_t)got) ? 0 : got; at < got; at++) {
+			for (ssize_t at = memcmp(found, wanted, (size_t)got) ? 0 : got; at < got;
+			     at++) {
 				if (found[at] && found[at] != wanted[at])
 					return -ESTALE;
 				*lacking += found[at] != wanted[at];
@@ -103,7 +107,8 @@ static int write_all(const struct wlog_remains *remains, unsigned file, int fd, 
 	int error = 0;
 
 	for (replay.offset = start; !error && wlog_replay_next(&replay);)
-		error = file_write_at(fd, replay.payload.bytes, replay.payload.length, replay.offset);
+		error = file_write_at(fd, replay.payload.bytes, replay.payload.length,
+				      replay.offset);
 	return error ?: (int)sys(SYS_fsync, fd);
 }
 
@@ -130,8 +135,8 @@ static int replay_into(struct wlog_recovery *recovery, int fd, unsigned file, co
 	return error ?: write_all(&recovery->remains, file, fd, entry->size);
 }
 
-static int set_aside(struct wlog_recovery *recovery, struct wlog_directory *directory, unsigned file,
-		     struct wlog_unplaced unplaced)
+static int set_aside(struct wlog_recovery *recovery, struct wlog_directory *directory,
+		     unsigned file, struct wlog_unplaced unplaced)
 {
 	char name[64];
 	int fd, error;
@@ -139,8 +144,11 @@ static int set_aside(struct wlog_recovery *recovery, struct wlog_directory *dire
 	if (!recovery->set_aside)
 		return wlog_directory_fail(directory, -ESTALE, "cannot recover %s: %s",
 					   unplaced.file, unplaced.reason);
-	snprintf(name, sizeof(name), "unplaced-%016" PRIx64 "-%u", recovery->remains.view.seed, file);
-	fd = wlog_directory_file(directory, name, O_WRONLY | O_CREAT);
+	snprintf(name, sizeof(name), "unplaced-%016" PRIx64 "-%u", recovery->remains.view.seed,
+		 file);
+	/* An interrupted recovery may have begun it. */
+	sys(SYS_unlinkat, directory->fd, name, 0);
+	fd = wlog_directory_file(directory, name, O_WRONLY | O_CREAT | O_EXCL);
 	if (fd < 0)
 		return fd;
 	error = write_all(&recovery->remains, file, fd, 0) ?: (int)sys(SYS_fsync, directory->fd);

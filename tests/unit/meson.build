@@ -93,4 +93,5 @@ foreach path : [
     timeout: 120)
   unit_tests += program
 endforeach
+subdir('wlog')
 alias_target('unit-tests', unit_tests)

@@ -1,0 +1,19 @@
+# machine.c stands in for the system calls, so these do without the rig.
+wlog_code = static_library('wlog', wlog_sources,
+  include_directories: root,
+  override_options: ['optimization=0'])
+wlog_rig = static_library('wlog_rig', 'machine.c', '../rig/test.c', wlog_recovery_sources,
+  '../../../shim/persist/runs.c',
+  include_directories: root,
+  dependencies: cmocka_dep)
+
+foreach name : ['power_loss', 'runs', 'stored']
+  program = executable(name, name + '.c',
+    c_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
+    include_directories: root,
+    link_whole: [wlog_rig, wlog_code],
+    dependencies: test_deps)
+  test('wlog/' + name, program, suite: 'unit', protocol: 'tap',
+    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
+  unit_tests += program
+endforeach
