@@ -82,6 +82,36 @@ void event_apply(const struct uffd_msg *message)
 		moved(message->arg.remap.from, message->arg.remap.to, message->arg.remap.len);
 }
 
+bool event_is_in_doubt(const struct uffd_msg *message)
+{
+	uintptr_t target = message->arg.remap.to;
+
+	return message->event == UFFD_EVENT_REMAP &&
+	       pages_any(PAGE_REGISTERED, target, target + message->arg.remap.len);
+}
+
+/* The mover unmaps what it cuts off, which makes an event if registered, and then what it moves. */
+bool event_settle_length(struct uffd_msg *move, const struct uffd_msg *end)
+{
+	uintptr_t source = move->arg.remap.from, source_end = source + move->arg.remap.len, cut = 0;
+
+	for (const struct uffd_msg *later = move + 1; later != end; later++) {
+		struct range gone = { later->arg.remove.start, later->arg.remove.end };
+
+		if (later->event != UFFD_EVENT_UNMAP)
+			continue;
+		if (gone.start == source) {
+			if (gone.end < source_end &&
+			    (gone.end == cut || !pages_any(PAGE_REGISTERED, gone.end, source_end)))
+				move->arg.remap.len = gone.end - source;
+			return true;
+		}
+		if (gone.end == source_end)
+			cut = gone.start;
+	}
+	return false;
+}
+
 uintptr_t event_trace_back(const struct uffd_msg *message, uintptr_t page)
 {
 	if (message->event != UFFD_EVENT_REMAP)

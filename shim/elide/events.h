@@ -9,6 +9,18 @@
 /* @message is no fault. */
 void event_apply(const struct uffd_msg *message);
 
+/*
+ * Linux 6.1 reports a move that also shrinks with the length from before, as if it had covered the
+ * target's neighbours. An event is in doubt if that would harm memory that we know.
+ */
+bool event_is_in_doubt(const struct uffd_msg *message);
+
+/*
+ * The mover's next events tell the true length. Corrects @move and returns true if they are among
+ * the messages that follow it, up to @end. With MREMAP_DONTUNMAP there are none, and no shrinking.
+ */
+bool event_settle_length(struct uffd_msg *move, const struct uffd_msg *end);
+
 /* Where the page that is at @page after the event was before it, or 0 if it is a new one. */
 uintptr_t event_trace_back(const struct uffd_msg *message, uintptr_t page);
 

@@ -2,6 +2,7 @@
 #include "shim/elide/faults.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include "shim/elide/events.h"
 #include "shim/elide/fill.h"
@@ -11,6 +12,8 @@
 #include "shim/runtime/report.h"
 
 #define BATCH 32
+/* The most messages that are read ahead of a move that is in doubt. */
+#define MOST_MESSAGES 4096
 
 /* A fault next to the last pages filled gets four times as many, up to this. */
 #define MOST_AHEAD ((uintptr_t)512 * KIB)
@@ -37,15 +40,40 @@ size_t faults_read(int fd, struct uffd_msg *messages, size_t room)
 	       sizeof(*messages);
 }
 
+bool faults_are_still(int fd)
+{
+	struct uffdio_zeropage nothing = { 0 };
+
+	return sys(SYS_ioctl, fd, UFFDIO_ZEROPAGE, &nothing) == -EINVAL;
+}
+
+/* Reads on until the length of @move is sure, and returns the new number of messages. */
+static size_t read_ahead(int fd, struct uffd_msg *messages, size_t count, struct uffd_msg *move)
+{
+	for (unsigned attempt = 0; !event_settle_length(move, messages + count); attempt++) {
+		if (count == MOST_MESSAGES || faults_are_still(fd))
+			break;
+		index_give_way(attempt);
+		count += faults_read(fd, messages + count, MOST_MESSAGES - count);
+	}
+	return count;
+}
+
 /* Applies the events that are waiting, and leaves the pages of the faults in @pages. */
 static size_t take_messages(int fd, uintptr_t pages[BATCH])
 {
-	struct uffd_msg messages[BATCH];
+	static struct uffd_msg messages[MOST_MESSAGES] SPARSE;
 	size_t count = faults_read(fd, messages, BATCH), faults = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		if (messages[i].event == UFFD_EVENT_PAGEFAULT)
-			pages[faults++] = page_down(messages[i].arg.pagefault.address);
+		uintptr_t page = page_down(messages[i].arg.pagefault.address);
+
+		if (event_is_in_doubt(&messages[i]))
+			count = read_ahead(fd, messages, count, &messages[i]);
+		if (messages[i].event == UFFD_EVENT_PAGEFAULT && faults < BATCH)
+			pages[faults++] = page;
+		else if (messages[i].event == UFFD_EVENT_PAGEFAULT)
+			range_widen(&put_off, page, page + PAGE_BYTES);
 		else if (messages[i].event == UFFD_EVENT_REMOVE &&
 			 messages[i].arg.remove.start == bell)
 			bell = 0;

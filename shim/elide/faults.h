@@ -22,6 +22,9 @@ void faults_serve(int fd, uintptr_t stop_bell);
 /* Returns how many messages were waiting. */
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room);
 
+/* Whether no thread is between a change to registered memory and the reading of its last event. */
+bool faults_are_still(int fd);
+
 /* journal.c: serves the userfaultfd while a fork keeps the index frozen. */
 
 /* With the index lock. */

@@ -1,11 +1,10 @@
 #include "shim/elide/index.h"
 
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
 
 #include "shim/elide/elide.h"
+#include "shim/elide/faults.h"
 
 /* Our own frames, and one signal's with the largest register set. */
 #define STACK_NEED ((uintptr_t)16 * KIB)
@@ -78,11 +77,8 @@ void index_lock(void)
  */
 static bool is_current(void)
 {
-	struct uffdio_zeropage nothing = { 0 };
-
 	return !the_index.moved.end &&
-	       (__libc_single_threaded ||
-		sys(SYS_ioctl, own_fd(&the_index.faults), UFFDIO_ZEROPAGE, &nothing) == -EINVAL);
+	       (__libc_single_threaded || faults_are_still(own_fd(&the_index.faults)));
 }
 
 bool index_lock_current(void)

@@ -64,7 +64,8 @@ static bool apply_to_marks(const struct uffd_msg *entry)
 	} else if (entry->event == UFFD_EVENT_REMAP) {
 		uintptr_t from = entry->arg.remap.from, to = entry->arg.remap.to;
 
-		if (pages_any(PAGE_LAZY, from, from + entry->arg.remap.len))
+		if (pages_any(PAGE_LAZY, from, from + entry->arg.remap.len) ||
+		    event_is_in_doubt(entry))
 			return false;
 		range = (struct range){ to, to + entry->arg.remap.len };
 	}
@@ -72,6 +73,21 @@ static bool apply_to_marks(const struct uffd_msg *entry)
 		range_widen(&stale, range.start, range.end);
 	apply(entry);
 	return true;
+}
+
+/* @entry may be the unmapping of what an earlier one has moved. */
+static void settle_move_before(struct uffd_msg *entry)
+{
+	if (entry->event != UFFD_EVENT_UNMAP)
+		return;
+	for (struct uffd_msg *move = entry; move != entries;) {
+		move--;
+		if (move->event == UFFD_EVENT_REMAP &&
+		    move->arg.remap.from == entry->arg.remove.start) {
+			event_settle_length(move, entry + 1);
+			return;
+		}
+	}
 }
 
 /* Returns false if nothing was waiting. A fault that fails is left in @put_off. */
@@ -88,6 +104,7 @@ static bool take_step(int fd, struct range *put_off)
 		atomic_store(&used, count);
 		return false;
 	}
+	settle_move_before(entry);
 	page = page_of(entry);
 	if (entry->event == UFFD_EVENT_PAGEFAULT &&
 	    fill_page_as(fd, page, trace_back(page, count))) {

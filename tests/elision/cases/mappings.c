@@ -253,6 +253,27 @@ static void growing_remap(void)
 	}
 }
 
+/* Linux 6.1 reports the length from before, which reaches into the target's neighbours. */
+static void shrinking_move(void)
+{
+	const int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+
+	for (int way = 0; way < 4; way++) {
+		char *source = load(map_pages(3 * SIZE), 1, way & 2 ? SIZE : 3 * SIZE);
+
+		if (way & 2)
+			must((long)mmap(source + SIZE, 2 * SIZE, PROT_NONE, PRIVATE | MAP_FIXED, -1,
+					0));
+		bytes = load(map_pages(3 * SIZE), 2, 2 * SIZE);
+		assert_returns(way & 1 ? BARE(mremap, source, 3 * SIZE, SIZE, flags, bytes)
+				       : (long)mremap(source, 3 * SIZE, SIZE, flags, bytes),
+			       (long)bytes);
+		assert_holds(bytes, 1, SIZE);
+		assert_holds(bytes + SIZE, 2 + SIZE, SIZE);
+		assert_filled(bytes + 2 * SIZE, 0, SIZE);
+	}
+}
+
 static void shrinking_break(void)
 {
 	sbrk((intptr_t)(-(uintptr_t)sbrk(0) % PAGE));
@@ -279,6 +300,7 @@ static const struct suite_case cases[] = {
 	CASE(refused_calls_change_nothing),
 	CASE(huge_pages),
 	CASE(growing_remap),
+	CASE(shrinking_move),
 	CASE(shrinking_break),
 	CASE(left_out_of_a_core_dump),
 	CASE(advice_on_a_vast_reservation),
