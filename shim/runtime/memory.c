@@ -66,6 +66,8 @@ void *map_apart(size_t size)
 	atomic_fetch_add(&apart_ended, 1);
 	if (!guard)
 		return NULL;
+	/* Where every mapping gets huge pages, they would back what is unused or was purged. */
+	sys(SYS_madvise, guard + PAGE_BYTES, size, MADV_NOHUGEPAGE);
 	if (!sys(SYS_mprotect, guard + PAGE_BYTES, size, PROT_READ | PROT_WRITE))
 		return guard + PAGE_BYTES;
 	unmap_apart(guard + PAGE_BYTES, size);

@@ -69,20 +69,30 @@ static void munmap_releases_extents(void)
 	await(status_bytes("RssAnon:") < before + 32 * MIB);
 }
 
-/* Short reads into a large buffer must not each keep a large extent. */
+/*
+ * Short reads into a large buffer must not each keep a large extent. Free extents pile up and are
+ * purged every few hundred reads, at moments that depend on the clock, so we bound both extremes.
+ */
 static void short_reads_hold_little(void)
 {
 	const size_t end = must(lseek(source_file, 0, SEEK_END)), length = 20 * KIB;
-	const size_t reads = 8000, pools_own = 52 * MIB;
+	const size_t reads = 8000, pools_own = 52 * MIB, most_free = 80 * MIB;
+	const size_t most_held = reads * length * 17 / 16 + 16 * MIB;
 	char *bytes = lazy_pages(0), *kept = map_pages(reads * length);
-	size_t before = status_bytes("RssAnon:");
+	size_t before = status_bytes("RssAnon:"), lowest = SIZE_MAX;
 
 	for (size_t i = 0; i < reads; i++) {
 		read_into(bytes, 0, SIZE);
 		assert_returns(pread(source_file, bytes, SIZE, end - length), length);
 		memcpy(kept + i * length, bytes, length);
+		if (i < reads - 500 || i % 10 != 9)
+			continue;
+		size_t resident = status_bytes("RssAnon:");
+
+		assert_in_range(resident, 1, before + most_held * 5 / 4 + most_free);
+		lowest = resident < lowest ? resident : lowest;
 	}
-	assert_in_range(status_bytes("RssAnon:"), 1, before + reads * length * 5 / 4 + pools_own);
+	assert_in_range(lowest, 1, before + reads * length * 5 / 4 + pools_own);
 	for (size_t i = 0; i < reads; i++)
 		assert_writes(kept + i * length, end - length, length);
 }
