@@ -10,6 +10,7 @@ import pytest
 from ends import MIB
 from forcing import FORCE, Reports
 from lab import REPOSITORY, Lab, share_link
+from lab.waiting import SLOWNESS
 from test_socket_suite import place
 
 SKIPPED = 77
@@ -246,6 +247,8 @@ def test_model_on_linux(build, host, allocator):
 @pytest.mark.parametrize("run", MODEL_RUNS, ids=lambda run: f"seed{run[0]}-{run[1]}")
 def test_model(lab, run):
     seed, allocator, operations, threads, with_daemon, settings = run
+    # Under emulation the whole million takes most of an hour.
+    operations = int(operations / SLOWNESS)
     host = lab.host("alone")
     command = [program(lab.build, f"elision-model-{allocator}"), seed, operations, threads]
     if with_daemon:

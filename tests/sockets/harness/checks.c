@@ -56,6 +56,13 @@ void check_fails(struct site site, const char *call, long result, int expected)
 			error_name(expected));
 }
 
+int slowness(void)
+{
+	long factor = strtol(getenv("LAB_SLOWNESS") ?: "1", NULL, 10);
+
+	return factor > 1 && factor <= 1000 ? (int)factor : 1;
+}
+
 int64_t now_ms(void)
 {
 	struct timespec now;

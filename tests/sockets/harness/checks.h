@@ -12,10 +12,15 @@
 
 #include <cmocka.h>
 
+/* LAB_SLOWNESS, or 1. scripts/lab/waiting.py stretches its waits by the same factor. */
+int slowness(void);
+
+/* The bound on waiting for what must happen. */
+#define PATIENCE_MS (8000 * slowness())
+
 enum {
-	PATIENCE_MS = 8000, /* the bound on waiting for what must happen */
-	QUIET_MS = 30,	    /* how long to watch for what must not happen */
-	TIMEOUT_MS = 60,    /* for timeouts that a case lets expire */
+	QUIET_MS = 30,	 /* how long to watch for what must not happen */
+	TIMEOUT_MS = 60, /* for timeouts that a case lets expire */
 };
 
 /* Poll masks as TCP reports them when asked for every event. */

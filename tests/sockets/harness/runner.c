@@ -110,12 +110,9 @@ static _Noreturn void become_case(char *name)
 	_exit(EXIT_FAILURE);
 }
 
-/* scripts/lab/waiting.py stretches its waits by the same factor. */
 static long watchdog_seconds(void)
 {
-	long slowness = strtol(getenv("LAB_SLOWNESS") ?: "1", NULL, 10);
-
-	return WATCHDOG_SECONDS * (slowness > 1 ? slowness : 1);
+	return (long)WATCHDOG_SECONDS * slowness();
 }
 
 /* Leaves the child unreaped, so that its process group's number cannot be reused yet. */
