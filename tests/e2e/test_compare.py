@@ -107,6 +107,8 @@ def figures_of(lab, compare, *arguments):
     table, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
     assert namespaces(process) == []
+    for place in ("/dev/shm", "/var/tmp"):
+        assert list(Path(place).glob(f"lab{process.pid}-*")) == []
     return table, json.loads(saved.read_text())["scenarios"]
 
 
@@ -236,6 +238,24 @@ def test_elision_tables_and_json_agree(lab, compare):
     assert 0 < echo["linux_elide"]["share_elided"] <= 1
     assert namespaces(process) == []
     assert list(Path("/dev/shm").glob(f"lab{process.pid}-*")) == []
+
+
+def test_persistence_charges_the_digest_to_the_log(lab, compare):
+    options = "--columns linux,log-reference --connections 8 --log-size 32".split()
+    table, (entry,) = figures_of(lab, compare, "persist-256k", *options)
+
+    linux, log = entry["linux"], entry["log_reference"]
+    (run,) = log["runs"]
+    shim, load = run["shim_counters"], run["load"]
+    assert shim["log_bytes_copied"] + shim["log_bytes_referenced"] == run["file_bytes"]
+    assert load["connections"] == 8
+    assert log["log_turnovers"] == load["requests"] / 128
+    assert log["seconds"] > log["catch_up_seconds"] > 0 == linux["catch_up_seconds"]
+    ratio = load["requests"] / log["seconds"] / linux["requests_per_second"]
+    assert entry["ratio"]["median"] == pytest.approx(ratio)
+    ceiling = entry["disk"]["megabytes_per_second"]["buffered"]["median"]
+    for text in (f"{ratio:.2f}x", f"{ceiling:,.0f} MB/s", "emulated", "virtual"):
+        assert text in table
 
 
 def test_persistence_refuses_a_disk_in_memory(lab, compare):

@@ -83,7 +83,7 @@ class PersistenceResult:
 
 
 def warm_up_seconds(scenario: PersistenceScenario) -> float:
-    return min(scenario.seconds / 4, 1)
+    return min(scenario.seconds / 3, 2)
 
 
 def _start_redis(
