@@ -41,6 +41,19 @@ PAUSING_HOOK(, capset, (cap_user_header_t header, cap_user_data_t data), (header
 PAUSING_HOOK(, unshare, (int flags), (flags))
 PAUSING_HOOK(, setns, (int fd, int kind), (fd, kind))
 
+#define LIMIT_HOOKS(set, exchange, type)                                                     \
+	int set(__rlimit_resource_t resource, const type *limit)                             \
+	{                                                                                    \
+		return LIMITING(true, resource, REAL(set)(resource, limit));                 \
+	}                                                                                    \
+	int exchange(pid_t pid, __rlimit_resource_t resource, const type *limit, type *old)  \
+	{                                                                                    \
+		return LIMITING(limit, resource, REAL(exchange)(pid, resource, limit, old)); \
+	}
+
+LIMIT_HOOKS(setrlimit, prlimit, struct rlimit)
+LIMIT_HOOKS(setrlimit64, prlimit64, struct rlimit64)
+
 int prctl(int option, ...)
 {
 	unsigned long a[4];

@@ -3,6 +3,7 @@
 #define ACCEL_SHIM_GATES_H
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include "shim/persist/persist.h"
 
@@ -42,6 +43,18 @@
 #define ON_COVERED_WRITE(fd, iov, count, valid, offset, flags) \
 	if (is_covered(fd) && (valid))                         \
 		return libc_result(persist_write(fd, iov, count, offset, flags));
+
+/* Evaluates @call. If it @sets a limit on the size of files, the log first gives way to the kernel.
+ */
+#define LIMITING(sets, resource, call)                                                        \
+	({                                                                                    \
+		bool withdrawn_ = (sets) && (resource) == RLIMIT_FSIZE && persist_withdraw(); \
+		__auto_type result_ = (call);                                                 \
+                                                                                              \
+		if (withdrawn_)                                                               \
+			persist_resume();                                                     \
+		result_;                                                                      \
+	})
 
 static inline int open_gate(struct gate *gate, int directory, const char *path, int flags)
 {

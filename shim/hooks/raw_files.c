@@ -12,7 +12,8 @@ static long raw_open(long number, const long *a, int directory, const char *path
 
 static long raw_write(const struct iovec *iov, int count, long number, const long *a)
 {
-	ON_COVERED_WRITE(I(0), iov, count, a[3] >= 0, a[3], 0)
+	ON_COVERED_WRITE(I(0), iov, count, (number == SYS_pwritev || a[2] >= 0) && a[3] >= 0, a[3],
+			 0)
 	return unhooked(number, a);
 }
 
@@ -104,6 +105,10 @@ long raw_file_call(long number, const long *a)
 	case SYS_syncfs:
 		persist_show_all();
 		return unhooked(number, a);
+	case SYS_setrlimit:
+		return LIMITING(true, I(0), unhooked(number, a));
+	case SYS_prlimit64:
+		return LIMITING(a[2], I(1), unhooked(number, a));
 	case SYS_io_setup:
 	case SYS_exit_group:
 		persist_withdraw();

@@ -68,7 +68,7 @@ static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
 
 ssize_t write(int fd, const void *buffer, size_t length)
 {
-	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, true, -1, 0)
+	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX, -1, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0, write_vector(fd, output.iov, output.count))
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, 0))
 	return sent_by_kernel(REAL(write)(fd, buffer, length));
@@ -83,7 +83,7 @@ ssize_t writev(int fd, const struct iovec *iov, int count)
 
 ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 {
-	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, offset >= 0, offset, 0)
+	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX && offset >= 0, offset, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0,
 		      REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwrite)(fd, buffer, length, offset);
