@@ -1,5 +1,6 @@
 subdir('sockets')
 subdir('elision')
+subdir('files')
 subdir('unit')
 subdir('bench')
 subdir('fuzz')

@@ -5,18 +5,20 @@ import pytest
 
 from lab import IPV4, IPV6, Build
 
-pytest.register_assert_rewrite("ends", "forcing")
+pytest.register_assert_rewrite("ends", "forcing", "write_log")
 
 from forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
 
 # These mostly wait, and bear a busy machine, so scripts/test.sh runs several at once. Those with
 # the longest tests come first, lest one of them be left to run by itself at the end.
 SIDE_BY_SIDE = """test_restart test_restart_edges
+    test_redis_persistence test_persistence_model
     test_faults test_hostile_programs test_isolation
     test_socket_suite test_daemon test_loss test_dead_peers test_ports test_streams
     test_paths test_wire test_ipv6 test_bad_frames test_bad_start test_config
     test_install test_doctor test_run test_manuals test_capture test_monitoring
-    test_firewall test_reload test_user_limits""".split()
+    test_firewall test_reload test_user_limits
+    test_persistence_faults test_persistence_recovery test_persistence_files""".split()
 
 
 @pytest.hookimpl(tryfirst=True)

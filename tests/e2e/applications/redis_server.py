@@ -18,6 +18,16 @@ LOGGED = ("--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-perc
 REPLY_TIMEOUT = 60
 
 
+def encode(requests):
+    parts = []
+    for request in requests:
+        parts.append(b"*%d\r\n" % len(request))
+        for word in request:
+            word = word if isinstance(word, bytes) else str(word).encode()
+            parts += [b"$%d\r\n" % len(word), word, b"\r\n"]
+    return b"".join(parts)
+
+
 class Site:
     """Where Redis runs under the shim. Its client is always plain Linux."""
 
@@ -50,11 +60,18 @@ class Server:
             env=elide and site.env | {"ACCEL_ELIDE": elide},
         )
         self.process.wait_for_text("Ready to accept connections")
-        with site.client.entered():
-            connection = socket.create_connection((site.host.address, port), REPLY_TIMEOUT)
-        with connection:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.reconnect()
+
+    def reconnect(self):
+        with self.connect() as connection:
             self._stream = connection.makefile("rwb")
+
+    def connect(self):
+        with self.site.client.entered():
+            address = (self.site.host.address, self.port)
+            connection = socket.create_connection(address, REPLY_TIMEOUT)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
 
     def _reply(self):
         line = self._stream.readline()
@@ -66,13 +83,7 @@ class Server:
 
     def ask_all(self, requests):
         """Sends them all before it reads a reply."""
-        parts = []
-        for request in requests:
-            parts.append(b"*%d\r\n" % len(request))
-            for word in request:
-                word = word if isinstance(word, bytes) else str(word).encode()
-                parts += [b"$%d\r\n" % len(word), word, b"\r\n"]
-        self._stream.write(b"".join(parts))
+        self._stream.write(encode(requests))
         self._stream.flush()
         return [self._reply() for _ in requests]
 
