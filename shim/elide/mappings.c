@@ -19,10 +19,6 @@
 #define LARGEST_BARRED ((uintptr_t)8 << 30)
 #define MOST_LOOKS 4u
 
-/* The linker's bounds of the shim's zeroed data. */
-extern char __bss_start[] __attribute__((visibility("hidden")));
-extern char _end[] __attribute__((visibility("hidden")));
-
 int mapping_register(int fd, uintptr_t start, uintptr_t end)
 {
 	struct uffdio_register request = { { start, end - start }, UFFDIO_REGISTER_MODE_MISSING };

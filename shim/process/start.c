@@ -6,6 +6,7 @@
 #include "shim/persist/persist.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
+#include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 
 static _Atomic bool started;
@@ -29,6 +30,7 @@ __attribute__((constructor)) void process_start(void)
 
 	process_lock();
 	if (!load_relaxed(&started)) {
+		memory_prepare();
 		process_watch_forks();
 		settings_read();
 		elide_prepare();

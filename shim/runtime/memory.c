@@ -34,6 +34,13 @@ static void *map_private(size_t size)
 	return map_as(size, PROT_READ | PROT_WRITE);
 }
 
+void memory_prepare(void)
+{
+	uintptr_t start = ((uintptr_t)__bss_start + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+
+	sys(SYS_madvise, start, (uintptr_t)_end - start, MADV_NOHUGEPAGE);
+}
+
 uint32_t apart_count(void)
 {
 	return atomic_load(&apart_ended);

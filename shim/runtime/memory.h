@@ -4,6 +4,13 @@
 
 #include "common/base.h"
 
+/* The linker's bounds of the shim's zeroed data. */
+extern char __bss_start[] __attribute__((visibility("hidden")));
+extern char _end[] __attribute__((visibility("hidden")));
+
+/* That data is mostly untouched tables, which transparent huge pages would back by megabytes. */
+void memory_prepare(void);
+
 /*
  * Objects of one size, under the process lock. Their memory is never unmapped, and freeing leaves
  * the first word alone, so a reference count there may be read through a stale pointer.

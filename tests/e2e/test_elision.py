@@ -141,6 +141,15 @@ def test_every_case_is_known(build, host):
     assert {*SETTINGS, *RAISES, *MOST_FAULTS} <= set(CASES)
 
 
+def test_the_shims_tables_get_no_huge_pages(host):
+    maps = host.start(["cat", "/proc/self/smaps"], shim=True, env=NO_DAEMON)
+    maps.finish()
+    flags = re.findall(r"^VmFlags:(.*)", maps.output.rpartition("/libaccel.so")[2], re.MULTILINE)
+
+    # The zeroed data follows the last part of the file.
+    assert "nh" in flags[1].split()
+
+
 def test_a_case_fails_when_nothing_is_lazy(build, host):
     process = host.start([program(build, "elision-suite"), "children/by_fork"], env=FORCE)
 
