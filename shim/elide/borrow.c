@@ -3,6 +3,7 @@
 #include "shim/daemon/session.h"
 #include "shim/elide/index.h"
 #include "shim/elide/machinery.h"
+#include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
 struct site *borrow_plan(const void *address, size_t run, size_t length, const void *caller)
@@ -14,8 +15,12 @@ struct site *borrow_plan(const void *address, size_t run, size_t length, const v
 	if (!minded && length < settings.elide_threshold)
 		return NULL;
 	site = site_of(caller, SITE_INPUT);
-	if (site_is_on(site))
-		return minded && machinery_takes_input(site, start, run) ? site : NULL;
+	if (site_is_on(site)) {
+		if (!minded || !machinery_takes_input(site, start, run))
+			return NULL;
+		store_offer_chunks();
+		return site;
+	}
 	count_refusal(REFUSED_policy);
 	policy_gain(site, length);
 	policy_watch_input(site, start, run);

@@ -14,8 +14,15 @@ struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 
 static struct extent chunks[LENDABLE_CHUNKS] SPARSE;
 static struct extent *_Atomic retired;
-static _Atomic size_t held, unswept;
+static _Atomic size_t held, held_in_store, unswept;
 static _Atomic uint32_t borrowed;
+
+static void count_held(const struct extent *extent, size_t change)
+{
+	atomic_fetch_add(&held, change);
+	if (unlikely(extent->bytes ? extent->stored.pages : extent - chunks >= LARGE_CHUNKS))
+		atomic_fetch_add(&held_in_store, change);
+}
 
 struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 {
@@ -41,7 +48,7 @@ void extent_settle(struct extent *extent, size_t used, bool final)
 {
 	size_t size = final ? shrink(extent, used) : used;
 
-	atomic_fetch_add(&held, size - extent->size);
+	count_held(extent, size - extent->size);
 	extent->size = size;
 }
 
@@ -66,6 +73,11 @@ size_t extents_held(void)
 	return load_relaxed(&held);
 }
 
+size_t extents_held_in_store(void)
+{
+	return load_relaxed(&held_in_store);
+}
+
 uint32_t extents_borrowed(void)
 {
 	return load_relaxed(&borrowed);
@@ -85,7 +97,7 @@ static void purge_if_many(const struct extent *extent)
 /* The fault thread retires extents too, and cannot call jemalloc. */
 void extent_retire(struct extent *extent)
 {
-	atomic_fetch_sub(&held, extent->size);
+	count_held(extent, -extent->size);
 	if (extent->bytes) {
 		purge_if_many(extent);
 		extent->next_retired = load_relaxed(&retired);
@@ -118,7 +130,7 @@ struct extent *extent_borrow(const uint8_t *bytes, struct site *origin)
 		atomic_fetch_or(&session.holder->chunks[index / 64], bit_of(index));
 		store_relaxed(&borrowed, load_relaxed(&borrowed) + 1);
 		extent->size = LARGE_CHUNK;
-		atomic_fetch_add(&held, extent->size);
+		count_held(extent, extent->size);
 	}
 	extent->origin = origin;
 	extent_get(extent);

@@ -43,6 +43,8 @@ void extent_settle(struct extent *extent, size_t used, bool final);
 void extents_sweep(void);
 
 size_t extents_held(void);
+/* Of those, the ones in the write log's pool, whose memory is taken whether they use it or not. */
+size_t extents_held_in_store(void);
 uint32_t extents_borrowed(void);
 
 /* The rest need the index lock. */

@@ -152,7 +152,7 @@ static bool is_over(size_t eighths)
 	size_t shown = load_relaxed(&views.bytes), held = extents_held();
 
 	return held > settings.elide_memory / 8 * eighths ||
-	       held > shown + (shown / 16 + SLACK) / 8 * eighths ||
+	       held > shown + extents_held_in_store() + (shown / 16 + SLACK) / 8 * eighths ||
 	       load_relaxed(&views.count) > MAX_VIEWS / 8 * eighths;
 }
 

@@ -11,7 +11,7 @@
 
 #include "common/arena.h"
 #include "common/wlog/files.h"
-#include "shim/elide/elide.h"
+#include "shim/elide/policy.h"
 #include "shim/elide/pool.h"
 #include "shim/persist/chunks.h"
 #include "shim/persist/runs.h"
@@ -114,11 +114,11 @@ static bool allocate(enum allocation *part, size_t start, size_t length)
 	return !error;
 }
 
-void store_tend(void)
+void store_offer_chunks(void)
 {
 	uint64_t now;
 
-	if (likely(!chunks_are_wanted()) || !atomic_load(&store.bytes) || !elision_runs() ||
+	if (likely(settings.pmem_off) || !atomic_load(&store.bytes) || !chunks_are_wanted() ||
 	    (now = clock_now()) < load_relaxed(&store.next_offer))
 		return;
 	process_lock();
@@ -143,8 +143,9 @@ uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t lengt
 	return store_owns(extent) ? (uint64_t)((const uint8_t *)bytes - store.bytes) : WLOG_INLINE;
 }
 
-void store_note_record(struct extent *extent)
+void store_note_record(struct extent *extent, size_t length)
 {
+	policy_gain(extent->origin, length);
 	extent->stored.needed_until = load_relaxed(&persistence.log.head);
 }
 

@@ -14,13 +14,13 @@ struct wlog_directory;
 const uint8_t *store_open(struct wlog_directory *directory);
 /* With the process lock. The mapping stays, for the extents that are in use. */
 void store_close(void);
-/* Offers the chunks to acceld when that is due. With no lock held. */
-void store_tend(void);
+/* The program is about to borrow chunks. With no lock held. */
+void store_offer_chunks(void);
 
 /* With the append lock, for the next record. Returns the offset, or WLOG_INLINE if it must copy. */
 uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t length);
 /* Follows once that record has been appended. */
-void store_note_record(struct extent *extent);
+void store_note_record(struct extent *extent, size_t length);
 void store_release_piece(uint64_t offset);
 
 /* For extent.c, without the index lock. */

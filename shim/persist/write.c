@@ -70,7 +70,7 @@ static void add_record(struct request *request, unsigned number, size_t room, si
 	wlog_append(&persistence.log, number, parts, count);
 	for (size_t i = 0; i < count; i++) {
 		if (extents[i])
-			store_note_record(extents[i]);
+			store_note_record(extents[i], parts[i].length);
 	}
 	digester_note_record(length);
 	tally(log_records, 1);
@@ -190,7 +190,6 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 	claim_log();
 	if (!atomic_load(&persistence.accepting))
 		return USE_KERNEL;
-	store_tend();
 	mutex_lock(&persistence.append_lock);
 	result = append(request, opening->target, flags & O_APPEND || request->flags & RWF_APPEND);
 	mutex_unlock(&persistence.append_lock);
