@@ -72,7 +72,8 @@ static void fill(struct wlog *log, struct wlog_record *record, const struct wlog
 
 	wlog_sum_begin(&sum, log->view.seed);
 	for (size_t i = 0; i < record->count; i++) {
-		record->pieces[i] = (struct wlog_piece){ parts[i].offset, (uint32_t)parts[i].length };
+		record->pieces[i] =
+			(struct wlog_piece){ parts[i].offset, (uint32_t)parts[i].length };
 		record->length += (uint32_t)parts[i].length;
 		if (parts[i].offset == WLOG_INLINE) {
 			copy_in(log, &sum, to, parts[i]);

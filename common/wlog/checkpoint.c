@@ -41,7 +41,8 @@ int wlog_format(struct wlog *log)
 
 	memcpy(header.magic, WLOG_MAGIC, sizeof(header.magic));
 	header.checksum = wlog_header_checksum(&header);
-	return store(log, &log->view.image->header, &header, sizeof(header)) ?: wlog_checkpoint(log);
+	return store(log, &log->view.image->header, &header, sizeof(header))
+		       ?: wlog_checkpoint(log);
 }
 
 /* Recovery finds a file by its name, so that must be durable too. */
@@ -101,7 +102,8 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 	if (file < 0)
 		return file;
 	/* From here on the program's syncs do not reach the file. */
-	error = (int)(sys(SYS_fstat, load_relaxed(fd), &status) ?: sys(SYS_fsync, load_relaxed(fd)));
+	error = (int)(sys(SYS_fstat, load_relaxed(fd), &status)
+			      ?: sys(SYS_fsync, load_relaxed(fd)));
 	size = (uint64_t)status.st_size;
 	log->files[file] = (struct wlog_file){
 		.fd = fd, .appending = appending, .end = size, .written = size, .reached = size

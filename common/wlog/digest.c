@@ -35,10 +35,12 @@ static void gather(struct wlog *log, struct batch *batch, unsigned file, uint64_
 		record = wlog_record_at(&log->view, position);
 		if (record->file != file)
 			return;
-		for (payload = wlog_payload_of(&log->view, record, skip); wlog_payload_next(&payload);) {
+		for (payload = wlog_payload_of(&log->view, record, skip);
+		     wlog_payload_next(&payload);) {
 			size_t length = min_of(payload.length, room - batch->length);
 
-			batch->iov[batch->count++] = (struct iovec){ (void *)payload.bytes, length };
+			batch->iov[batch->count++] =
+				(struct iovec){ (void *)payload.bytes, length };
 			batch->length += length;
 			if (batch->count == BATCH_SEGMENTS || batch->length == room)
 				return;
@@ -64,7 +66,8 @@ static int note_size(struct wlog *log, unsigned number)
 {
 	struct wlog_entry *entry = &log->state.files[number];
 	const struct wlog_file *file = &log->files[number];
-	int error = file_recent(load_relaxed(file->fd), file->written, log->view.seed, &entry->recent);
+	int error =
+		file_recent(load_relaxed(file->fd), file->written, log->view.seed, &entry->recent);
 
 	if (!error)
 		entry->size = file->written;
@@ -156,8 +159,8 @@ static int sync_files(struct wlog *log)
 		if (!entry->used || file->written == entry->size)
 			continue;
 		error = (int)sys(SYS_fdatasync, load_relaxed(file->fd))
-				?: file_recent(load_relaxed(file->fd), file->written, log->view.seed,
-					       &recent[number]);
+				?: file_recent(load_relaxed(file->fd), file->written,
+					       log->view.seed, &recent[number]);
 		if (error)
 			return error;
 		synced |= bit_of(number);

@@ -62,10 +62,10 @@ int wlog_directory_file(struct wlog_directory *directory, const char *name, int 
 	    status.st_uid == sys(SYS_geteuid) && !(status.st_mode & (S_IRWXG | S_IRWXO)))
 		return fd;
 	sys(SYS_close, fd);
-	return wlog_directory_fail(
-		directory, -EPERM,
-		"%s/%s is not a file private to this user (it has owner %u and mode %o); use a directory of your own, or mode 600",
-		directory->path, name, status.st_uid, status.st_mode & ALLPERMS);
+	return wlog_directory_fail(directory, -EPERM,
+				   "%s/%s is not a file private to this user (it has owner %u and "
+				   "mode %o); use a directory of your own, or mode 600",
+				   directory->path, name, status.st_uid, status.st_mode & ALLPERMS);
 }
 
 static int check_privacy(struct wlog_directory *directory)
@@ -74,9 +74,10 @@ static int check_privacy(struct wlog_directory *directory)
 
 	sys(SYS_fstat, directory->fd, &status);
 	if (status.st_uid && status.st_uid != sys(SYS_geteuid))
-		return wlog_directory_fail(directory, -EPERM,
-					   "%s belongs to another user (%u); use a directory of your own",
-					   directory->path, status.st_uid);
+		return wlog_directory_fail(
+			directory, -EPERM,
+			"%s belongs to another user (%u); use a directory of your own",
+			directory->path, status.st_uid);
 	if ((status.st_mode & (S_IWOTH | S_ISVTX)) == S_IWOTH)
 		return wlog_directory_fail(directory, -EPERM,
 					   "anyone could replace the files in %s; give it mode 700",
@@ -113,9 +114,10 @@ int wlog_directory_open(struct wlog_directory *directory, const char *path)
 	if (result == F_UNLCK)
 		return 0;
 	file_read_at(directory->lock, &owner, sizeof(owner), 0);
-	return wlog_directory_fail(directory, -EBUSY,
-				   "%s is in use by process %d; each program needs a directory of its own",
-				   path, owner);
+	return wlog_directory_fail(
+		directory, -EBUSY,
+		"%s is in use by process %d; each program needs a directory of its own", path,
+		owner);
 }
 
 int wlog_directory_own(struct wlog_directory *directory)

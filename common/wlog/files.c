@@ -50,7 +50,8 @@ int file_identify(int fd, struct wlog_identity *identity)
 			(uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
 	/* It holds the inode's generation. */
 	if (!sys(SYS_name_to_handle_at, fd, "", &name.handle, &mount, AT_EMPTY_PATH))
-		identity->handle = wlog_checksum(name.room, sizeof(name.handle) + name.handle.handle_bytes, 0);
+		identity->handle =
+			wlog_checksum(name.room, sizeof(name.handle) + name.handle.handle_bytes, 0);
 	return (int)error;
 }
 
@@ -69,7 +70,8 @@ ssize_t file_read_at(int fd, void *to, size_t length, uint64_t offset)
 int file_write_at(int fd, const void *from, size_t length, uint64_t offset)
 {
 	for (size_t done = 0; done < length;) {
-		long put = sys(SYS_pwrite64, fd, (const char *)from + done, length - done, offset + done);
+		long put = sys(SYS_pwrite64, fd, (const char *)from + done, length - done,
+			       offset + done);
 
 		if (put <= 0)
 			return put ? (int)put : -EIO;

@@ -11,7 +11,7 @@
 #define WLOG_VERSION 1u
 
 #define WLOG_FILES 32u
-#define WLOG_PIECES 64u	       /* of one record */
+#define WLOG_PIECES 64u		/* of one record */
 #define WLOG_RECENT_BYTES 4096u /* of a file, by which it is known to be unchanged */
 
 #define WLOG_PADDING UINT16_MAX /* in place of a file: the ring ends here */

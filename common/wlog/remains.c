@@ -36,7 +36,8 @@ static int corrupt(struct wlog_directory *directory, const char *what)
 {
 	return wlog_directory_fail(
 		directory, -EBADMSG,
-		"%s/" WLOG_LOG " is corrupt: %s. Nothing was changed; to go on without its records, move it away",
+		"%s/" WLOG_LOG
+		" is corrupt: %s. Nothing was changed; to go on without its records, move it away",
 		directory->path, what);
 }
 
@@ -50,7 +51,9 @@ static int read_header(struct wlog_remains *remains, struct wlog_directory *dire
 	if (header->version > WLOG_VERSION)
 		return wlog_directory_fail(
 			directory, -EPROTONOSUPPORT,
-			"%s/" WLOG_LOG " has format version %u, which is newer than this release's %u. Nothing was changed; recover it with the release that wrote it",
+			"%s/" WLOG_LOG
+			" has format version %u, which is newer than this release's %u. Nothing "
+			"was changed; recover it with the release that wrote it",
 			directory->path, header->version, WLOG_VERSION);
 	if (remains->image_bytes <= sizeof(struct wlog_image))
 		return corrupt(directory, "it has been cut short");
@@ -89,7 +92,8 @@ static int read_checkpoint(struct wlog_remains *remains, struct wlog_directory *
 	    state->tail.position >= LARGEST_NUMBER)
 		return corrupt(directory, "both of its checkpoints are damaged");
 	for (unsigned file = 0; file < WLOG_FILES; file++) {
-		if (state->files[file].used && !is_whole_entry(&remains->view, &state->files[file], file))
+		if (state->files[file].used &&
+		    !is_whole_entry(&remains->view, &state->files[file], file))
 			return corrupt(directory, "the name of one of its files is damaged");
 	}
 	return 0;
@@ -104,7 +108,8 @@ static bool has_whole_head(const struct wlog_view *view, const struct wlog_recor
 }
 
 /* A head with the right checksum that fails this was not torn. */
-static const char *check_pieces(const struct wlog_remains *remains, const struct wlog_record *record)
+static const char *check_pieces(const struct wlog_remains *remains,
+				const struct wlog_record *record)
 {
 	uint64_t size = wlog_head_bytes(record->count), length = 0;
 

@@ -34,8 +34,8 @@ struct wlog_file {
 	_Atomic uint64_t last; /* the position after its last record */
 
 	/* The digesting side's. */
-	uint64_t written; /* its size at `shown` */
-	uint64_t reached; /* more than that after a failed sync */
+	uint64_t written;	/* its size at `shown` */
+	uint64_t reached;	/* more than that after a failed sync */
 	_Atomic bool disturbed; /* someone else has changed its size */
 };
 
@@ -89,12 +89,14 @@ int wlog_sync(struct wlog *log, uint64_t position);
 
 /* checkpoint.c */
 
-/* Starts a log in the zeroed `view.image`. `view`, `medium` and `release` are set, the rest zero. */
+/* Starts a log in the zeroed `view.image`. `view`, `medium` and `release` are set, the rest zero.
+ */
 int wlog_format(struct wlog *log);
 /* Stores `state`. */
 int wlog_checkpoint(struct wlog *log);
 
-/* These two need both sides' locks. The first returns the file's number, or -EMFILE if none is free. */
+/* These two need both sides' locks. The first returns the file's number, or -EMFILE if none is
+ * free. */
 int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending);
 /* Records of it that are not digested yet are given up. */
 int wlog_leave(struct wlog *log, unsigned file);

@@ -185,7 +185,8 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 
 	if ((flags & O_ACCMODE) == O_RDONLY || (flags & O_ACCMODE) == O_ACCMODE ||
 	    flags & O_DIRECT || request->flags & ~(RWF_DSYNC | RWF_SYNC | RWF_APPEND) ||
-	    request->offset > INT64_MAX - (off_t)request->length || in_vfork_child() || !still_leads_to(request->fd, opening->target))
+	    request->offset > INT64_MAX - (off_t)request->length || in_vfork_child() ||
+	    !still_leads_to(request->fd, opening->target))
 		return USE_KERNEL;
 	claim_log();
 	if (!atomic_load(&persistence.accepting))

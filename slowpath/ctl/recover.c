@@ -35,8 +35,10 @@ static void note_unplaced(void *context, const struct wlog_unplaced *unplaced)
 	snprintf(finding->file, sizeof(finding->file), "%s", unplaced->file);
 	snprintf(finding->saved_as, sizeof(finding->saved_as), "%s/%s", findings->directory,
 		 unplaced->saved_as);
-	log_line("%s was left alone, as %s; the %" PRIu64 " bytes meant for offset %" PRIu64 " are in %s",
-		 finding->file, finding->reason, finding->length, finding->offset, finding->saved_as);
+	log_line("%s was left alone, as %s; the %" PRIu64 " bytes meant for offset %" PRIu64
+		 " are in %s",
+		 finding->file, finding->reason, finding->length, finding->offset,
+		 finding->saved_as);
 }
 
 /* The log names the files to write, so root must not follow it with more rights than its author. */
@@ -49,7 +51,8 @@ static bool become_owner(const struct stat *log)
 		return true;
 	if ((user ? initgroups(user->pw_name, group) : setgroups(0, NULL)) ||
 	    setresgid(group, group, group) || setresuid(log->st_uid, log->st_uid, log->st_uid))
-		return fail("cannot become user %u, who owns the log: %s", log->st_uid, strerror(errno));
+		return fail("cannot become user %u, who owns the log: %s", log->st_uid,
+			    strerror(errno));
 	return true;
 }
 
@@ -110,8 +113,8 @@ static int recover(const struct invocation *call)
 	if (call->json)
 		write_json(&recovery, &findings);
 	else
-		printf("recovered %" PRIu64 " bytes in %" PRIu64 " records; the files lacked %" PRIu64
-		       "%s\n",
+		printf("recovered %" PRIu64 " bytes in %" PRIu64
+		       " records; the files lacked %" PRIu64 "%s\n",
 		       recovery.bytes, recovery.records, recovery.bytes_written,
 		       recovery.torn ? "; stopped at a torn record" : "");
 	return findings.count ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -121,10 +124,11 @@ const struct command recover_command = {
 	.name = "recover",
 	.summary = "write what a crashed program's write log holds to its files",
 	.run = recover,
-	.details = "DIR is the program's ACCEL_PMEM_DIR. It needs no daemon, and is safe to repeat.\n"
-		   "Exits with 1 if the log is in use, corrupt or of a newer format, and then\n"
-		   "changes nothing; or if a file has been replaced or changed, and then saves that\n"
-		   "file's records in DIR.",
+	.details =
+		"DIR is the program's ACCEL_PMEM_DIR. It needs no daemon, and is safe to repeat.\n"
+		"Exits with 1 if the log is in use, corrupt or of a newer format, and then\n"
+		"changes nothing; or if a file has been replaced or changed, and then saves that\n"
+		"file's records in DIR.",
 	.operands = "DIR",
 	.has_json = true,
 };
