@@ -4,6 +4,6 @@ daemon_common_sources = shim_common_sources + files('capture.c', 'checksum.c', '
   'wire_run.c', 'wire_train.c', 'wire_write.c')
 
 cc.has_header('xxhash.h', required: true)
-wlog_sources = files('wlog/append.c', 'wlog/checkpoint.c', 'wlog/digest.c')
+wlog_sources = files('wlog/append.c', 'wlog/batch.c', 'wlog/checkpoint.c', 'wlog/digest.c')
 wlog_recovery_sources = files('wlog/checksum.c', 'wlog/directory.c', 'wlog/files.c',
   'wlog/recovery.c', 'wlog/remains.c')

@@ -110,7 +110,7 @@ void wlog_append(struct wlog *log, unsigned file, const struct wlog_part *parts,
 	}
 	log->files[file].end += record->length;
 	atomic_fetch_add(&log->bytes_appended, record->length);
-	/* Publishes the record. Pairs with the load from which wlog_show() gets its position. */
+	/* Publishes the record. Pairs with the load from which the digest gets its position. */
 	atomic_store(&log->head, position + size);
 	atomic_store(&log->files[file].last, position + size);
 }

@@ -108,6 +108,7 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 	log->files[file] = (struct wlog_file){
 		.fd = fd, .appending = appending, .end = size, .written = size, .reached = size
 	};
+	log->files[file].direct = file_takes_direct(load_relaxed(fd));
 	entry = &log->state.files[file];
 	entry->size = size;
 	error = error

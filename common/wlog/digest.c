@@ -1,51 +1,14 @@
 /* Moves records into their files. */
-#include <errno.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "common/message.h"
 #include "common/wlog/files.h"
 #include "common/wlog/wlog.h"
 
-#define BATCH_SEGMENTS 128
-/* After this many the disk is set going, and works while the next are copied. */
-#define BATCH_BYTES (2 * MIB)
-
-struct batch {
-	struct iovec iov[BATCH_SEGMENTS];
-	size_t count, length;
-};
-
 static bool is_void(const struct wlog *log, const struct wlog_record *record)
 {
 	return record->file == WLOG_PADDING || !log->state.files[record->file].used;
-}
-
-/* What follows `shown` for one file, up to @room bytes. */
-static void gather(struct wlog *log, struct batch *batch, unsigned file, uint64_t end, size_t room)
-{
-	uint64_t position = load_relaxed(&log->shown), skip = log->shown_skip;
-
-	batch->count = batch->length = 0;
-	for (const struct wlog_record *record; position < end; position += record->size, skip = 0) {
-		struct wlog_payload payload;
-
-		record = wlog_record_at(&log->view, position);
-		if (record->file != file)
-			return;
-		for (payload = wlog_payload_of(&log->view, record, skip);
-		     wlog_payload_next(&payload);) {
-			size_t length = min_of(payload.length, room - batch->length);
-
-			batch->iov[batch->count++] =
-				(struct iovec){ (void *)payload.bytes, length };
-			batch->length += length;
-			if (batch->count == BATCH_SEGMENTS || batch->length == room)
-				return;
-		}
-	}
 }
 
 static void advance(struct wlog *log, size_t length)
@@ -93,35 +56,12 @@ static int mind_others(struct wlog *log, unsigned number)
 	return note_size(log, number) ?: wlog_checkpoint(log);
 }
 
-/* Returns how many bytes it has written, or a negative errno. */
-static long write_batch(struct wlog *log, unsigned number, uint64_t end)
-{
-	struct wlog_file *file = &log->files[number];
-	long put = mind_others(log, number);
-	uint64_t again = file->reached - file->written;
-	int fd = load_relaxed(file->fd);
-	struct batch batch;
-
-	if (put)
-		return put;
-	gather(log, &batch, number, end, min_of(again ?: BATCH_BYTES, (uint64_t)BATCH_BYTES));
-	put = sys(SYS_pwritev2, fd, batch.iov, batch.count, file->written, 0,
-		  file->appending && !again ? RWF_APPEND : 0);
-	if (put <= 0)
-		return put ?: -EIO;
-	if ((size_t)put == BATCH_BYTES)
-		sys(SYS_sync_file_range, fd, file->written, put, SYNC_FILE_RANGE_WRITE);
-	file->written += (uint64_t)put;
-	file->reached = max_of(file->reached, file->written);
-	advance(log, (size_t)put);
-	return put;
-}
-
-int wlog_show(struct wlog *log, uint64_t position, uint64_t budget)
+static int write_out(struct wlog *log, uint64_t position, uint64_t budget, bool for_reading)
 {
 	for (uint64_t spent = 0; load_relaxed(&log->shown) < position && spent < budget;) {
 		const struct wlog_record *record =
 			wlog_record_at(&log->view, load_relaxed(&log->shown));
+		struct wlog_file *file;
 		long put;
 
 		if (is_void(log, record)) {
@@ -129,12 +69,27 @@ int wlog_show(struct wlog *log, uint64_t position, uint64_t budget)
 			atomic_fetch_add(&log->shown, record->size);
 			continue;
 		}
-		put = write_batch(log, record->file, position);
+		put = mind_others(log, record->file)
+			      ?: wlog_write_batch(log, record->file, position, for_reading);
 		if (put < 0)
 			return (int)put;
+		file = &log->files[record->file];
+		file->written += (uint64_t)put;
+		file->reached = max_of(file->reached, file->written);
+		advance(log, (size_t)put);
 		spent += (uint64_t)put;
 	}
 	return 0;
+}
+
+int wlog_show(struct wlog *log, uint64_t position)
+{
+	return write_out(log, position, UINT64_MAX, true);
+}
+
+int wlog_write(struct wlog *log, uint64_t position, uint64_t budget)
+{
+	return write_out(log, position, budget, false);
 }
 
 /* After a failed sync the kernel may forget the pages, and the next would succeed without them. */

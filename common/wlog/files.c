@@ -23,6 +23,15 @@ struct fd_path fd_path_of(int fd)
 	return path;
 }
 
+bool file_takes_direct(int fd)
+{
+	struct statx status = { 0 };
+
+	return !sys(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) &&
+	       status.stx_mask & STATX_DIOALIGN && status.stx_dio_offset_align &&
+	       max_of(status.stx_dio_offset_align, status.stx_dio_mem_align) <= PAGE_BYTES;
+}
+
 long file_path(int fd, char *path, size_t room)
 {
 	struct fd_path link = fd_path_of(fd);

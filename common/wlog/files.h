@@ -13,6 +13,9 @@ struct fd_path {
 /* The name by which /proc leads to an open file. */
 struct fd_path fd_path_of(int fd);
 
+/* Whether O_DIRECT is really direct there, and needs no more alignment than to a page. */
+bool file_takes_direct(int fd);
+
 /* These return a negative errno on failure. */
 
 /* Returns the length of the path. */

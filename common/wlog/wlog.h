@@ -14,6 +14,8 @@
 
 #include "common/wlog/format.h"
 
+#define WLOG_STAGING_BYTES (4 * MIB)
+
 /* How stores to the mapping become durable. */
 struct wlog_medium {
 	bool is_pmem;
@@ -36,6 +38,7 @@ struct wlog_file {
 	/* The digesting side's. */
 	uint64_t written;	/* its size at `shown` */
 	uint64_t reached;	/* more than that after a failed sync */
+	bool direct;		/* it takes O_DIRECT */
 	_Atomic bool disturbed; /* someone else has changed its size */
 };
 
@@ -51,6 +54,7 @@ struct wlog {
 	struct wlog_file files[WLOG_FILES];
 
 	/* The digesting side's. */
+	uint8_t *staging; /* WLOG_STAGING_BYTES, aligned to a page, for O_DIRECT. May be NULL. */
 	uint64_t shown_skip;
 	struct wlog_checkpoint state;
 	struct wlog_name scratch;
@@ -104,10 +108,18 @@ int wlog_leave(struct wlog *log, unsigned file);
 /* Notes in `state` where the file is now. Returns 1 if that is new, 0, or a negative errno. */
 int wlog_follow(struct wlog *log, unsigned file);
 
+/* batch.c */
+
+/* Writes some of what follows `shown`. Returns how many bytes, perhaps none, or a negative errno.
+ */
+long wlog_write_batch(struct wlog *log, unsigned file, uint64_t end, bool for_reading);
+
 /* digest.c */
 
-/* Writes the records before @position to their files, or stops after some @budget bytes. */
-int wlog_show(struct wlog *log, uint64_t position, uint64_t budget);
+/* Writes the records before @position to their files, for the program to read. */
+int wlog_show(struct wlog *log, uint64_t position);
+/* The same when they are only to be synced. It stops after some @budget bytes. */
+int wlog_write(struct wlog *log, uint64_t position, uint64_t budget);
 /* Syncs what has been shown, and only then frees its space. */
 int wlog_commit(struct wlog *log);
 

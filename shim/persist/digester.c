@@ -1,10 +1,13 @@
 /* Who digests, and when: a thread in the background, and any caller that cannot wait for it. */
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "common/placement.h"
 #include "shim/persist/board.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/helper.h"
+#include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 
 /* A pass begins when a record has waited this long, or this share of the log is full. */
@@ -48,7 +51,7 @@ static int note_outcome(int error)
 static int pass(uint64_t position, uint64_t budget)
 {
 	uint64_t before = atomic_load(&the_log->bytes_digested);
-	int error = wlog_show(the_log, position, budget), unsynced = wlog_commit(the_log);
+	int error = wlog_write(the_log, position, budget), unsynced = wlog_commit(the_log);
 
 	tally(log_bytes_digested, atomic_load(&the_log->bytes_digested) - before);
 	if (!error && !unsynced) {
@@ -66,8 +69,8 @@ int digest_show(uint64_t position)
 		return 0;
 	digest_lock();
 	if (is_owner())
-		error = note_outcome(wlog_show(
-			the_log, min_of(position, atomic_load(&the_log->head)), UINT64_MAX));
+		error = note_outcome(
+			wlog_show(the_log, min_of(position, atomic_load(&the_log->head))));
 	digest_unlock();
 	return error;
 }
@@ -187,8 +190,28 @@ static int run(void *argument UNUSED)
 	}
 }
 
+/* In huge pages where it can, so that a write is a few large requests to the disk. */
+static uint8_t *map_staging(void)
+{
+	uint8_t *room = map_apart(WLOG_STAGING_BYTES + HUGE_PAGE_BYTES), *start;
+
+	if (!room)
+		return NULL;
+	start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_HUGEPAGE);
+	/* A child would copy the pages, as the disk may be reading them. */
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_WIPEONFORK);
+	return start;
+}
+
 bool digester_start(void)
 {
+	static uint8_t *staging;
+
+	staging = staging ?: map_staging();
+	digest_lock();
+	the_log->staging = staging;
+	digest_unlock();
 	board = the_board;
 	atomic_store(&stopping, false);
 	if (helper_start(&helper, run, NULL))

@@ -1,14 +1,14 @@
-# machine.c stands in for the system calls, so these do without the rig.
+# These tests stand in for the system calls, so they do without the rig.
 wlog_code = static_library('wlog', wlog_sources,
   include_directories: root,
   override_options: ['optimization=0'])
-wlog_rig = static_library('wlog_rig', 'machine.c', '../rig/test.c', wlog_recovery_sources,
+wlog_rig = static_library('wlog_rig', '../rig/test.c', wlog_recovery_sources,
   '../../../shim/persist/runs.c',
   include_directories: root,
   dependencies: cmocka_dep)
 
-foreach name : ['power_loss', 'runs', 'stored']
-  program = executable(name, name + '.c',
+foreach name : ['direct', 'power_loss', 'runs', 'stored']
+  program = executable(name, name + '.c', name == 'direct' ? [] : 'machine.c',
     c_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
     include_directories: root,
     link_whole: [wlog_rig, wlog_code],

@@ -40,7 +40,7 @@ static void sync_log(void)
 
 static int digest(uint64_t position)
 {
-	int error = wlog_show(&machine.log, position, UINT64_MAX);
+	int error = wlog_write(&machine.log, position, UINT64_MAX);
 
 	return wlog_commit(&machine.log) ?: error;
 }
@@ -122,7 +122,7 @@ static void step(void)
 	else if (roll < 84)
 		sync_log();
 	else if (roll < 88)
-		require(!wlog_show(&machine.log, machine.log.head, 1));
+		require(!wlog_write(&machine.log, machine.log.head, 1));
 	else if (roll < 93)
 		digest_some();
 	else if (roll < 96)
