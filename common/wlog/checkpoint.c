@@ -1,5 +1,6 @@
 /* The log's front: which files it covers, and where its records begin. */
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -57,13 +58,34 @@ static int sync_name(char *path)
 	return error;
 }
 
+static bool is_same(const struct wlog_file *file, const struct stat *status)
+{
+	return status->st_dev == file->device && status->st_ino == file->inode;
+}
+
+int wlog_status(const struct wlog *log, unsigned file, struct stat *status)
+{
+	int error = (int)sys(SYS_fstat, load_relaxed(log->files[file].fd), status);
+
+	return error ?: is_same(&log->files[file], status) ? 0 : -EBADF;
+}
+
+/* /proc goes on showing a name that was unlinked, although the file may have another. */
+static int check_name(const struct wlog_file *file, const char *path)
+{
+	struct stat status = { 0 };
+	int error = (int)sys(SYS_newfstatat, AT_FDCWD, path, &status, 0);
+
+	return error ?: is_same(file, &status) ? 0 : -ENOENT;
+}
+
 int wlog_follow(struct wlog *log, unsigned file)
 {
 	struct wlog_entry *entry = &log->state.files[file];
 	struct wlog_name *names = log->view.image->names[file], *name = &log->scratch;
 	int fd = load_relaxed(log->files[file].fd);
 	struct stat status = { 0 };
-	long error = sys(SYS_fstat, fd, &status);
+	long error = wlog_status(log, file, &status);
 
 	memset(name, 0, sizeof(*name));
 	if (!error && status.st_nlink)
@@ -72,7 +94,7 @@ int wlog_follow(struct wlog *log, unsigned file)
 		return (int)error;
 	/* No stored checkpoint may still point at the name that is about to be overwritten. */
 	error = file_identify(fd, &name->identity)
-			?: (name->path[0] ? sync_name(name->path) : 0)
+			?: (name->path[0] ? check_name(&log->files[file], name->path) ?: sync_name(name->path) : 0)
 			?: (atomic_load(&log->unreliable) ? wlog_checkpoint(log) : 0)
 			?: store(log, &names[!entry->name], name, sizeof(*name));
 	if (error)
@@ -105,9 +127,15 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 	error = (int)(sys(SYS_fstat, load_relaxed(fd), &status)
 			      ?: sys(SYS_fsync, load_relaxed(fd)));
 	size = (uint64_t)status.st_size;
-	log->files[file] = (struct wlog_file){
-		.fd = fd, .appending = appending, .end = size, .written = size, .reached = size
-	};
+	log->files[file] = (struct wlog_file){ .fd = fd,
+					       .appending = appending,
+					       .device = status.st_dev,
+					       .inode = status.st_ino,
+					       .end = size,
+					       .written = size,
+					       .reached = size };
+	/* A parent that shared the description may have died in a direct write. */
+	sys(SYS_fcntl, load_relaxed(fd), F_SETFL, 0);
 	log->files[file].direct = file_takes_direct(load_relaxed(fd));
 	entry = &log->state.files[file];
 	entry->size = size;

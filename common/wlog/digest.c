@@ -42,7 +42,7 @@ static int mind_others(struct wlog *log, unsigned number)
 {
 	struct wlog_file *file = &log->files[number];
 	struct stat status = { 0 };
-	int fd = load_relaxed(file->fd), error = (int)sys(SYS_fstat, fd, &status);
+	int fd = load_relaxed(file->fd), error = wlog_status(log, number, &status);
 
 	if (error || (uint64_t)status.st_size == file->reached)
 		return error;
@@ -109,13 +109,14 @@ static int sync_files(struct wlog *log)
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
 		const struct wlog_entry *entry = &log->state.files[number];
 		const struct wlog_file *file = &log->files[number];
+		struct stat status;
 		int error;
 
 		if (!entry->used || file->written == entry->size)
 			continue;
-		error = (int)sys(SYS_fdatasync, load_relaxed(file->fd))
-				?: file_recent(load_relaxed(file->fd), file->written,
-					       log->view.seed, &recent[number]);
+		error = wlog_status(log, number, &status) ?: (int)sys(SYS_fdatasync, load_relaxed(file->fd))
+				?: file_recent(load_relaxed(file->fd), file->written, log->view.seed,
+					       &recent[number]);
 		if (error)
 			return error;
 		synced |= bit_of(number);
@@ -124,7 +125,8 @@ static int sync_files(struct wlog *log)
 		log->state.files[number].size = log->files[number].written;
 		log->state.files[number].recent = recent[number];
 		/* With the old name, recovery can still look for it. */
-		wlog_follow(log, (unsigned)number);
+		if (wlog_follow(log, (unsigned)number) < 0)
+			atomic_store(&log->files[number].disturbed, true);
 	}
 	return 0;
 }

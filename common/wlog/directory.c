@@ -49,8 +49,7 @@ static int lock_byte(int fd, int command, short type, enum lock_byte byte)
 
 int wlog_directory_file(struct wlog_directory *directory, const char *name, int flags)
 {
-	int fd = (int)sys(SYS_openat, directory->fd, name,
-			  flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, S_IRUSR | S_IWUSR);
+	int fd = file_open(directory->fd, name, flags | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR);
 	struct stat status = { 0 };
 
 	if (fd < 0)

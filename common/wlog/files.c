@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "common/message.h"
 
@@ -30,6 +31,17 @@ bool file_takes_direct(int fd)
 	return !sys(SYS_statx, fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) &&
 	       status.stx_mask & STATX_DIOALIGN && status.stx_dio_offset_align &&
 	       max_of(status.stx_dio_offset_align, status.stx_dio_mem_align) <= PAGE_BYTES;
+}
+
+int file_open(int directory, const char *path, int flags, mode_t mode)
+{
+	long fd = sys(SYS_openat, directory, path, flags | O_CLOEXEC, mode), higher;
+
+	if (fd < 0 || fd > STDERR_FILENO)
+		return (int)fd;
+	higher = sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	sys(SYS_close, fd);
+	return (int)higher;
 }
 
 long file_path(int fd, char *path, size_t room)

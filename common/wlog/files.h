@@ -18,6 +18,8 @@ bool file_takes_direct(int fd);
 
 /* These return a negative errno on failure. */
 
+/* openat(), close-on-exec, and never at the number of a standard stream that has been closed. */
+int file_open(int directory, const char *path, int flags, mode_t mode);
 /* Returns the length of the path. */
 long file_path(int fd, char *path, size_t room);
 int file_identify(int fd, struct wlog_identity *identity);

@@ -32,7 +32,7 @@ static int open_if_same(int directory, const char *name, const struct wlog_ident
 			!agree(found.birth, wanted->birth) || !agree(found.handle, wanted->handle)))
 		result = -ESTALE;
 	if (!result) {
-		result = (int)sys(SYS_openat, AT_FDCWD, link.text, O_RDWR | O_CLOEXEC);
+		result = file_open(AT_FDCWD, link.text, O_RDWR, 0);
 		/* Then it is /proc that is missing, and not the file. */
 		result = result == -ENOENT ? -ENOSYS : result;
 	}

@@ -12,6 +12,8 @@
 #ifndef ACCEL_WLOG_H
 #define ACCEL_WLOG_H
 
+#include <sys/stat.h>
+
 #include "common/wlog/format.h"
 
 #define WLOG_STAGING_BYTES (4 * MIB)
@@ -30,6 +32,7 @@ struct wlog_medium {
 struct wlog_file {
 	const _Atomic int *fd; /* open for reading and writing, without O_APPEND */
 	bool appending;	       /* its bytes go to the end, wherever that is by then */
+	uint64_t device, inode;
 
 	/* The appending side's. */
 	uint64_t end;	       /* its size, as the program sees it */
@@ -39,7 +42,7 @@ struct wlog_file {
 	uint64_t written;	/* its size at `shown` */
 	uint64_t reached;	/* more than that after a failed sync */
 	bool direct;		/* it takes O_DIRECT */
-	_Atomic bool disturbed; /* someone else has changed its size */
+	_Atomic bool disturbed; /* someone else has changed its size, or taken its name */
 };
 
 struct wlog {
@@ -104,6 +107,9 @@ int wlog_checkpoint(struct wlog *log);
 int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending);
 /* Records of it that are not digested yet are given up. */
 int wlog_leave(struct wlog *log, unsigned file);
+
+/* fstat(), with -EBADF if its descriptor has been closed behind our back and is another file's. */
+int wlog_status(const struct wlog *log, unsigned file, struct stat *status);
 
 /* Notes in `state` where the file is now. Returns 1 if that is new, 0, or a negative errno. */
 int wlog_follow(struct wlog *log, unsigned file);

@@ -15,31 +15,34 @@
 
 int capset(cap_user_header_t header, cap_user_data_t data);
 
-#define PAUSING_HOOK(before, name, parameters, arguments)     \
-	int name parameters                                   \
-	{                                                     \
-		before;                                       \
-		return PAUSED_IF(true, REAL(name) arguments); \
+#define PAUSED(call) PAUSED_IF(true, call)
+
+#define HOOK(before, around, name, parameters, arguments) \
+	int name parameters                               \
+	{                                                 \
+		before;                                   \
+		return around(REAL(name) arguments);      \
 	}
 
 /* After these, acceld's socket may be out of reach. */
-#define DETACHING_HOOK(...) PAUSING_HOOK(process_before_confinement(), __VA_ARGS__)
+#define DETACHING_HOOK(...) HOOK(process_before_confinement(), __VA_ARGS__)
 
-DETACHING_HOOK(chroot, (const char *path), (path))
-DETACHING_HOOK(setuid, (uid_t user), (user))
-DETACHING_HOOK(seteuid, (uid_t user), (user))
-DETACHING_HOOK(setreuid, (uid_t real, uid_t effective), (real, effective))
-DETACHING_HOOK(setresuid, (uid_t real, uid_t effective, uid_t saved), (real, effective, saved))
+DETACHING_HOOK(CONFINING, chroot, (const char *path), (path))
+DETACHING_HOOK(CONFINING, setuid, (uid_t user), (user))
+DETACHING_HOOK(PAUSED, seteuid, (uid_t user), (user))
+DETACHING_HOOK(CONFINING, setreuid, (uid_t real, uid_t effective), (real, effective))
+DETACHING_HOOK(CONFINING, setresuid, (uid_t real, uid_t effective, uid_t saved),
+	       (real, effective, saved))
 
-PAUSING_HOOK(, setgid, (gid_t group), (group))
-PAUSING_HOOK(, setegid, (gid_t group), (group))
-PAUSING_HOOK(, setregid, (gid_t real, gid_t effective), (real, effective))
-PAUSING_HOOK(, setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
-PAUSING_HOOK(, setgroups, (size_t count, const gid_t *groups), (count, groups))
-PAUSING_HOOK(, initgroups, (const char *user, gid_t group), (user, group))
-PAUSING_HOOK(, capset, (cap_user_header_t header, cap_user_data_t data), (header, data))
-PAUSING_HOOK(, unshare, (int flags), (flags))
-PAUSING_HOOK(, setns, (int fd, int kind), (fd, kind))
+HOOK(, PAUSED, setgid, (gid_t group), (group))
+HOOK(, PAUSED, setegid, (gid_t group), (group))
+HOOK(, PAUSED, setregid, (gid_t real, gid_t effective), (real, effective))
+HOOK(, PAUSED, setresgid, (gid_t real, gid_t effective, gid_t saved), (real, effective, saved))
+HOOK(, PAUSED, setgroups, (size_t count, const gid_t *groups), (count, groups))
+HOOK(, PAUSED, initgroups, (const char *user, gid_t group), (user, group))
+HOOK(, CONFINING, capset, (cap_user_header_t header, cap_user_data_t data), (header, data))
+HOOK(, CONFINING, unshare, (int flags), (flags))
+HOOK(, CONFINING, setns, (int fd, int kind), (fd, kind))
 
 #define LIMIT_HOOKS(set, exchange, type)                                                     \
 	int set(__rlimit_resource_t resource, const type *limit)                             \

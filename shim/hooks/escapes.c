@@ -21,12 +21,10 @@ FILE *fdopen(int fd, const char *mode)
 /* A listener or an unopened socket that was given to stdio is still in the table. */
 int fclose(FILE *stream)
 {
-	int saved = errno;
+	int saved = errno, fd = stream && load_relaxed(&table_end) ? fileno(stream) : -1;
 
-	if (stream && load_relaxed(&table_end))
-		fd_forget(fileno(stream));
 	errno = saved;
-	return REAL(fclose)(stream);
+	return CLOSING_STREAM(fd, REAL(fclose)(stream));
 }
 
 int vdprintf(int fd, const char *format, va_list arguments)

@@ -58,8 +58,11 @@
 
 static inline int open_gate(struct gate *gate, int directory, const char *path, int flags)
 {
+	bool truncates = flags & O_TRUNC && !(flags & (O_PATH | O_DIRECTORY)) &&
+			 (flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
+
 	return gate_open_path(gate, directory, path, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0,
-			      flags & O_TRUNC ? USE_CHANGE : USE_LOOK, 0);
+			      truncates ? USE_CHANGE : USE_LOOK, 0);
 }
 
 static inline int noted(int fd, const char *path, int flags)
@@ -73,6 +76,16 @@ static inline int noted(int fd, const char *path, int flags)
 	(may_be_covered()                                                                        \
 		 ? GATED(open_gate(&gate, directory, path, flags), -1, noted(call, path, flags)) \
 		 : (call))
+
+/* Evaluates @call, in which libc closes @fd. */
+#define CLOSING_STREAM(fd, call)                                               \
+	({                                                                     \
+		struct file *kept_ = is_covered(fd) ? persist_keep(fd) : NULL; \
+		__auto_type closed_ = (fd_forget(fd), call);                   \
+		if (kept_)                                                     \
+			persist_let_go(kept_);                                 \
+		closed_;                                                       \
+	})
 
 #define LOOKING(directory, path, flags, call) \
 	ON_PATH(directory, path, flags, USE_LOOK, KEEPS_ALL, call)

@@ -56,6 +56,19 @@ static inline void resume_helpers(void)
 		result_;                      \
 	})
 
+/*
+ * The same for a @call that may give up rights for good. The next recovery would still have them,
+ * and writes what the write log tells it to, so the process must not keep that.
+ */
+#define CONFINING(call)                                        \
+	({                                                     \
+		bool withdrawn_ = persist_withdraw();          \
+		__auto_type confined_ = PAUSED_IF(true, call); \
+		if (withdrawn_)                                \
+			persist_resume();                      \
+		confined_;                                     \
+	})
+
 /* For a hook that programs call millions of times a second: it is fetched in one go. */
 #define HOT __attribute__((aligned(CACHE_LINE)))
 

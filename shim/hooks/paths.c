@@ -61,7 +61,7 @@ ALIAS(creat64, creat);
 
 static int flags_of(const char *mode)
 {
-	return (mode[0] == 'w' ? O_TRUNC : 0) |
+	return (mode[0] == 'w' ? O_TRUNC : 0) | (strchr(mode, 'x') ? O_CREAT | O_EXCL : 0) |
 	       (mode[0] == 'r' && !strchr(mode, '+') ? O_RDONLY : O_RDWR);
 }
 
@@ -84,10 +84,9 @@ FILE *fopen(const char *path, const char *mode)
 
 FILE *freopen(const char *path, const char *mode, FILE *stream)
 {
-	/* It closes the old descriptor inside libc. */
-	if (may_be_covered() && path && file_peek(stream->_fileno, FILE_COVERED))
-		fd_forget(stream->_fileno);
-	return OPENING_STREAM(path, mode, REAL(freopen)(path, mode, stream));
+	int old = is_covered(stream->_fileno) ? stream->_fileno : -1;
+
+	return OPENING_STREAM(path, mode, CLOSING_STREAM(old, REAL(freopen)(path, mode, stream)));
 }
 
 ALIAS(fopen64, fopen);

@@ -19,14 +19,27 @@
 
 #define SPAWNING_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
 
-#define EXEC_HOOK(type, name, parameters, arguments)                         \
-	type name parameters                                                 \
-	{                                                                    \
-		bool withdrawn = persist_withdraw();                         \
-		type result = (process_before_exec(), REAL(name) arguments); \
-		if (withdrawn)                                               \
-			persist_resume();                                    \
-		return result;                                               \
+/* Returns whether the write log has been withdrawn. */
+static bool before_exec(void)
+{
+	bool withdrawn = persist_withdraw();
+
+	process_before_exec();
+	if (withdrawn)
+		persist_bequeath_locks(true);
+	return withdrawn;
+}
+
+#define EXEC_HOOK(type, name, parameters, arguments)   \
+	type name parameters                           \
+	{                                              \
+		bool withdrawn = before_exec();        \
+		type result = REAL(name) arguments;    \
+		if (withdrawn) {                       \
+			persist_bequeath_locks(false); \
+			persist_resume();              \
+		}                                      \
+		return result;                         \
 	}
 
 typedef char *const strings[];

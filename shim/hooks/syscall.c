@@ -194,14 +194,15 @@ long syscall(long number, ...)
 	case SYS_setuid:
 	case SYS_setreuid:
 	case SYS_setresuid:
-	case SYS_setgid:
-	case SYS_setregid:
-	case SYS_setresgid:
-	case SYS_setgroups:
 	case SYS_capset:
 	case SYS_unshare:
 	case SYS_setns:
 	case SYS_landlock_restrict_self:
+		return CONFINING(unhooked(number, a));
+	case SYS_setgid:
+	case SYS_setregid:
+	case SYS_setresgid:
+	case SYS_setgroups:
 		/* As in confine.c. libc's functions would change every thread's credentials. */
 		return PAUSED_IF(true, unhooked(number, a));
 	case SYS_sched_getaffinity:

@@ -142,7 +142,7 @@ static int start_log(void)
 	if (!error)
 		return 0;
 	if (persistence.log.view.image)
-		medium_unmap(persistence.log.view.image, image_bytes());
+		sys(SYS_munmap, persistence.log.view.image, image_bytes());
 	process_lock();
 	store_close();
 	process_unlock();
@@ -174,13 +174,15 @@ static bool become_owner(void)
 
 static void try_claim(void)
 {
-	bool claimed = !is_owner() && become_owner();
+	unsigned withdrawals = atomic_load(&persistence.withdrawals);
+	bool claimed = !is_owner() && !atomic_load(&persistence.pauses) && become_owner();
 
 	process_lock();
 	if (claimed)
 		atomic_store(&persistence.owner, true);
 	/* A pause that has come meanwhile found nothing to stop. The log is empty. */
-	if (claimed && atomic_load(&persistence.pauses))
+	if (claimed && (atomic_load(&persistence.pauses) ||
+			atomic_load(&persistence.withdrawals) != withdrawals))
 		claim_give_up(true);
 	if (is_owner() && !atomic_load(&persistence.pauses) && !atomic_load(&persistence.accepting))
 		atomic_store(&persistence.accepting, digester_start());
@@ -196,7 +198,6 @@ void claim_log(void)
 	if (atomic_load(&persistence.accepting) || atomic_load(&persistence.pauses) ||
 	    clock_now() < load_relaxed(&next_try) || in_vfork_child())
 		return;
-	signals_take_over();
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	if (!medium_load()) {
 		complain("libpmem.so.1 cannot be loaded; install libpmem1",
@@ -227,6 +228,9 @@ void claim_give_up(bool clean)
 	mutex_lock(&persistence.append_lock);
 	mutex_lock(&persistence.sync_lock);
 	digest_lock();
+	/* A sync that is under way will find no log, and count on this. */
+	if (!clean)
+		wlog_sync(&persistence.log, atomic_load(&persistence.log.head));
 	atomic_store(&persistence.owner, false);
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
 		if (persistence.by_number[number])
@@ -240,6 +244,7 @@ void claim_give_up(bool clean)
 		remove_log();
 	store_close();
 	sys(SYS_munmap, persistence.log.view.image, image_bytes());
+	atomic_store(&the_board->owner, 0);
 	drop_ownership();
 	digest_unlock();
 	mutex_unlock(&persistence.sync_lock);

@@ -1,6 +1,7 @@
 /* Makes a covered file ready for a call that the kernel will serve. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "shim/persist/state.h"
 
@@ -44,7 +45,9 @@ int gate_open(struct gate *gate, int fd, enum use use, off_t kept)
 	gate->target = NULL;
 	if (opening) {
 		atomic_fetch_add(&opening->target->refs, 1);
-		error = make_ready(gate, opening->target, use, kept);
+		/* A truncation that the kernel will refuse must cost no record. */
+		error = make_ready(gate, opening->target, use,
+				   is_writable(atomic_load(&opening->flags)) ? kept : KEEPS_ALL);
 	}
 	opening_leave(opening);
 	return error;
@@ -85,6 +88,9 @@ int gate_open_path(struct gate *gate, int directory, const char *path, int flags
 	if (visiting)
 		error = visit_path(directory, path, flags, &status, use);
 	target = error ? NULL : target_get(&status, false);
+	if (target && use == USE_CHANGE && kept != KEEPS_ALL &&
+	    sys(SYS_faccessat2, directory, path, W_OK, AT_EACCESS))
+		kept = KEEPS_ALL;
 	if (target)
 		error = make_ready(gate, target, use, kept);
 	call_leave();

@@ -22,7 +22,11 @@ void persist_prepare(void)
 {
 	static struct wlog_directory directory SPARSE;
 
-	if (settings.pmem_off || !visit_is_needed())
+	if (settings.pmem_off)
+		return;
+	/* Even a stat() may take locks now, which no handler must meet or jump out of. */
+	signals_take_over();
+	if (!visit_is_needed())
 		return;
 	visit_directory(&directory, false);
 	wlog_directory_close(&directory);
@@ -59,7 +63,6 @@ static int stop(void)
 	bool was_accepting;
 	int error;
 
-	atomic_fetch_add(&persistence.pauses, 1);
 	if (!is_owner() || in_vfork_child())
 		return 0;
 	mutex_lock(&persistence.append_lock);
@@ -75,6 +78,7 @@ void persist_pause(void)
 {
 	if (settings.pmem_off)
 		return;
+	atomic_fetch_add(&persistence.pauses, 1);
 	process_lock();
 	stop();
 	process_unlock();
@@ -87,6 +91,14 @@ bool persist_withdraw(void)
 	/* A handler for a fault inside the shim may come here with any lock held. */
 	if (settings.pmem_off || self.depth > self.lock_depth || (table_owner && in_vfork_child()))
 		return false;
+	/*
+	 * _exit() should wait for no lock without need. try_claim() sets `owner` and then reads
+	 * `pauses`, so one of us sees the other.
+	 */
+	atomic_fetch_add(&persistence.pauses, 1);
+	atomic_fetch_add(&persistence.withdrawals, 1);
+	if (!is_owner())
+		return true;
 	process_lock();
 	error = stop();
 	if (error && !settings.silent)

@@ -51,18 +51,29 @@ static int sync_pages(const void *bytes, size_t length)
 	return error;
 }
 
+/*
+ * libpmem lists its mappings of persistent memory, and refuses an address that is still listed.
+ * Ours end where it cannot be told: under locks, and in a child. So we keep a copy that it does not
+ * know.
+ */
+static void *unlisted(void *address, size_t length)
+{
+	long copy = sys(SYS_mremap, address, 0, length, MREMAP_MAYMOVE);
+
+	if (copy < 0)
+		return address;
+	pmem.unmap(address, length);
+	return (void *)copy;
+}
+
 void *medium_map(int fd, struct wlog_medium *medium)
 {
 	struct fd_path path = fd_path_of(fd);
+	size_t length = 0;
 	int is_pmem = 0;
-	void *address = pmem.map_file(path.text, 0, 0, 0, NULL, &is_pmem);
+	void *address = pmem.map_file(path.text, 0, 0, 0, &length, &is_pmem);
 
 	*medium = (struct wlog_medium){ is_pmem, pmem.memcpy_nodrain, pmem.flush, pmem.drain,
 					sync_pages };
-	return address;
-}
-
-void medium_unmap(void *address, size_t length)
-{
-	pmem.unmap(address, length);
+	return address ? unlisted(address, length) : NULL;
 }

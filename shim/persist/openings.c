@@ -14,11 +14,6 @@
 
 static struct slab slab = { sizeof(struct opening) };
 
-static bool is_writable(int flags)
-{
-	return (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR;
-}
-
 static void release(struct file *file)
 {
 	struct opening *opening = as_opening(file);
@@ -207,6 +202,33 @@ int persist_before_close(int fd)
 				: target_look(opening->target);
 	opening_leave(opening);
 	return error;
+}
+
+struct file *persist_keep(int fd)
+{
+	struct opening *opening = opening_enter(fd);
+
+	call_leave();
+	return opening ? &opening->file : NULL;
+}
+
+void persist_let_go(struct file *kept)
+{
+	call_enter();
+	opening_leave(as_opening(kept));
+}
+
+void persist_bequeath_locks(bool bequeath)
+{
+	process_lock();
+	for_each_fd(fd, file, FILE_COVERED) {
+		int own = own_fd(&as_opening(file)->target->own);
+
+		if (own >= 0 &&
+		    (!bequeath || (!sys(SYS_fcntl, fd, F_GETFD) && has_record_lock(own))))
+			sys(SYS_fcntl, own, F_SETFD, bequeath ? 0 : FD_CLOEXEC);
+	}
+	process_unlock();
 }
 
 void persist_note_flags(int fd)

@@ -58,6 +58,14 @@ void persist_note_open(int fd, const char *path, int flags, bool by_stdio);
 void persist_escape(int fd);
 /* Returns the error that close() should report. */
 int persist_before_close(int fd);
+/*
+ * Around a call in which libc flushes @fd and closes it. Until then the file must stay out of the
+ * log, and the digest's descriptor open: closing that drops the program's record locks.
+ */
+struct file *persist_keep(int fd);
+void persist_let_go(struct file *kept);
+/* For the same locks, has an exec leave the digest's descriptors open, or close them again. */
+void persist_bequeath_locks(bool bequeath);
 /* F_SETFL has been called, inside a gate. */
 void persist_note_flags(int fd);
 

@@ -6,6 +6,7 @@
 #ifndef ACCEL_SHIM_PERSIST_STATE_H
 #define ACCEL_SHIM_PERSIST_STATE_H
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "common/wlog/directory.h"
@@ -46,6 +47,11 @@ static inline struct opening *as_opening(struct file *file)
 	return (struct opening *)file;
 }
 
+static inline bool is_writable(int flags)
+{
+	return (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR;
+}
+
 /* Begins a call. Returns NULL if @fd is not covered after all. */
 static inline struct opening *opening_enter(int fd)
 {
@@ -65,6 +71,7 @@ struct persistence {
 	_Atomic bool owner;	/* of the directory, so that `log` is in use */
 	_Atomic bool accepting; /* records; it is cleared under the append lock */
 	_Atomic unsigned pauses;
+	_Atomic unsigned withdrawals; /* so far */
 	_Atomic unsigned files_in_log;
 	_Atomic int failure;	/* of the last digest */
 	_Atomic int unreported; /* failure that no write or sync has returned yet */
@@ -145,7 +152,6 @@ void claim_forget(void);
 bool medium_load(void);
 /* Returns NULL with errno set. It calls malloc(), so not with the process lock. */
 void *medium_map(int fd, struct wlog_medium *medium);
-void medium_unmap(void *address, size_t length);
 
 /* visit.c: what a process does that is not the owner. */
 

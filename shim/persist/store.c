@@ -92,6 +92,8 @@ void store_close(void)
 	store_lock();
 	chunks_disown();
 	own_close(&store.file);
+	if (store.bytes && store.extents != ALLOCATED)
+		sys(SYS_munmap, store.bytes, store.chunk_bytes + store.extent_bytes);
 	if (store.runs.taken)
 		unmap_apart(store.runs.taken, bitmap_bytes());
 	store = (struct store){ 0 };

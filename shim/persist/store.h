@@ -12,7 +12,7 @@ struct wlog_directory;
 /* Makes a new file: a child or a daemon may still be using the last. Returns its mapping, or NULL.
  */
 const uint8_t *store_open(struct wlog_directory *directory);
-/* With the process lock. The mapping stays, for the extents that are in use. */
+/* With the process lock. The mapping stays if extents may be in use. */
 void store_close(void);
 /* The program is about to borrow chunks. With no lock held. */
 void store_offer_chunks(void);

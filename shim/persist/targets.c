@@ -95,6 +95,16 @@ static void note_entry(struct target *target, unsigned number)
 	       log->view.image->names[number][log->state.files[number].name].path);
 }
 
+/* Entering takes several syncs, and until the end of them no other process knew that it must ask.
+ */
+static bool has_changed_meanwhile(unsigned number)
+{
+	struct stat status = { 0 };
+
+	return wlog_status(&persistence.log, number, &status) ||
+	       (uint64_t)status.st_size != persistence.log.files[number].end;
+}
+
 bool target_enter(struct target *target, bool appending)
 {
 	int number = atomic_load(&target->number);
@@ -116,7 +126,9 @@ bool target_enter(struct target *target, bool appending)
 	target->barred = number < 0 && number != -EMFILE;
 	if (target->barred)
 		log_at(LOG_ERROR, "not logging appends to a file: %s", strerrordesc_np(-number));
-	return number >= 0;
+	if (number >= 0)
+		target->barred = has_changed_meanwhile((unsigned)number);
+	return number >= 0 && !target->barred;
 }
 
 void target_hold(struct target *target)
@@ -150,13 +162,9 @@ int target_digest(struct target *target)
 }
 
 /* With both locks. A truncation must work on a full disk: it is the way out. */
-static bool needs_no_records(struct target *target, int number, off_t kept)
+static bool needs_no_records(int number, off_t kept)
 {
-	const struct wlog *log = &persistence.log;
-
-	return (uint64_t)kept <= log->state.files[number].size ||
-	       ((uint64_t)kept <= log->files[number].written &&
-		!sys(SYS_fdatasync, own_fd(&target->own)));
+	return (uint64_t)kept <= persistence.log.state.files[number].size;
 }
 
 /* With the append lock. @error is that of the digest, if it has not reached the last record. */
@@ -168,7 +176,7 @@ static int remove_from_log(struct target *target, int error, off_t kept)
 		return 0;
 	digest_lock();
 	if (last_record(number) <= atomic_load(&persistence.log.tail) ||
-	    needs_no_records(target, number, kept)) {
+	    needs_no_records(number, kept)) {
 		/* If that fails, recovery finds nothing for it, or finds it changed. */
 		wlog_leave(&persistence.log, (unsigned)number);
 		atomic_store(&the_board->files[number].inode, 0);

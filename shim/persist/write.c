@@ -183,8 +183,8 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 	int flags = atomic_load(&opening->flags);
 	ssize_t result;
 
-	if ((flags & O_ACCMODE) == O_RDONLY || (flags & O_ACCMODE) == O_ACCMODE ||
-	    flags & O_DIRECT || request->flags & ~(RWF_DSYNC | RWF_SYNC | RWF_APPEND) ||
+	if (!is_writable(flags) || flags & O_DIRECT ||
+	    request->flags & ~(RWF_DSYNC | RWF_SYNC | RWF_APPEND) ||
 	    request->offset > INT64_MAX - (off_t)request->length || in_vfork_child() ||
 	    !still_leads_to(request->fd, opening->target))
 		return USE_KERNEL;
