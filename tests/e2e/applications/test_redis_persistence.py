@@ -177,7 +177,7 @@ class Ordeal:
             self.orphan = None
 
     def write(self):
-        self.writer.write(self.chance.randint(2, self.most))
+        self.writer.write(self.writer.window + self.chance.randint(1, self.most))
 
     def kill(self, group=True):
         time.sleep(self.chance.choice((0, self.chance.random() / 500)))
