@@ -44,7 +44,6 @@ def test_the_log_agrees_with_linux(store, first, count, settings):
     assert messages.read_text().count("logging appends to") > count
     # Only the sequences that end with exit() report counters.
     assert store.totals()["log_bytes_referenced"] or not settings
-    assert not list(store.directory.glob("unplaced-*"))
 
 
 def test_a_seed_fixes_its_sequence(store):

@@ -58,6 +58,7 @@ static _Noreturn void run_sequence(void)
 static void run_seed(int seed)
 {
 	char folder[16];
+	struct stat last;
 	int status;
 
 	snprintf(folder, sizeof(folder), "%d", seed);
@@ -73,7 +74,9 @@ static void run_seed(int seed)
 	if (pid < 0 || waitpid(pid, &status, 0) != pid)
 		err(2, "fork");
 	printf("\n%d ended with status %d:", seed, status);
-	/* Only a killed process may leave something to recover. */
+	/* Only a kill may leave records, and only a covered name sets off their recovery. */
+	if (!WIFEXITED(status) && (mknod("last.log", S_IFREG | 0600, 0) || stat("last.log", &last)))
+		err(2, "last.log");
 	for (int i = 0; i < NAMES; i++)
 		show_file(names[i], WIFEXITED(status));
 	printf("\n");
