@@ -109,15 +109,39 @@ static bool is_at_end(struct request *request, bool appending, uint64_t end)
 	return request->reserved && (uint64_t)request->offset == end;
 }
 
-/* So that a file does not enter the log for a write that goes elsewhere. */
-static bool seems_at_end(const struct request *request)
+/* A descriptor that was closed past the hooks may be anything by now. Then it returns -1. */
+static off_t size_through(int fd, const struct target *target)
 {
 	struct stat status = { 0 };
 
-	return !sys(SYS_fstat, request->fd, &status) &&
-	       status.st_size == (request->offset == AT_OFFSET
-					  ? sys(SYS_lseek, request->fd, 0, SEEK_CUR)
-					  : request->offset);
+	return !sys(SYS_fstat, fd, &status) && status.st_ino == target->inode &&
+			       status.st_dev == target->device
+		       ? status.st_size
+		       : -1;
+}
+
+/* So that a file does not enter the log for a write that goes elsewhere. */
+static bool may_begin(const struct request *request, const struct target *target, bool appending)
+{
+	off_t size = size_through(request->fd, target);
+
+	return size >= 0 &&
+	       (appending ||
+		size == (request->offset == AT_OFFSET ? sys(SYS_lseek, request->fd, 0, SEEK_CUR)
+						      : request->offset));
+}
+
+/* Recovery would not place a record in a file that another process has changed. */
+static bool may_go_on(const struct request *request, struct target *target)
+{
+	struct wlog *log = &persistence.log;
+	const struct wlog_file *file = &log->files[atomic_load(&target->number)];
+	uint64_t unwritten =
+		atomic_load(&file->last) > atomic_load(&log->shown) ? wlog_waiting(log) : 0;
+	off_t size = size_through(request->fd, target);
+
+	target->barred |= size >= 0 && file->end - (uint64_t)size > unwritten;
+	return size >= 0;
 }
 
 /* With the append lock. */
@@ -131,7 +155,8 @@ static ssize_t append(struct request *request, struct target *target, bool appen
 
 	if (error)
 		return error;
-	if ((!in_log && !appending && !seems_at_end(request)) || !target_enter(target, appending))
+	if (!(in_log ? may_go_on(request, target) : may_begin(request, target, appending)) ||
+	    !target_enter(target, appending))
 		return USE_KERNEL;
 	number = (unsigned)atomic_load(&target->number);
 	if (!is_at_end(request, appending, log->files[number].end))
@@ -169,15 +194,6 @@ static int make_durable(void)
 	return error ? digest_commit(head) : 0;
 }
 
-/* A descriptor that was closed past the hooks may be anything by now. */
-static bool still_leads_to(int fd, const struct target *target)
-{
-	struct stat status = { 0 };
-
-	return !sys(SYS_fstat, fd, &status) && status.st_ino == target->inode &&
-	       status.st_dev == target->device;
-}
-
 static ssize_t write_to_log(struct request *request, struct opening *opening)
 {
 	int flags = atomic_load(&opening->flags);
@@ -185,8 +201,7 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 
 	if (!is_writable(flags) || flags & O_DIRECT ||
 	    request->flags & ~(RWF_DSYNC | RWF_SYNC | RWF_APPEND) ||
-	    request->offset > INT64_MAX - (off_t)request->length || in_vfork_child() ||
-	    !still_leads_to(request->fd, opening->target))
+	    request->offset > INT64_MAX - (off_t)request->length || in_vfork_child())
 		return USE_KERNEL;
 	claim_log();
 	if (!atomic_load(&persistence.accepting))
@@ -268,7 +283,7 @@ int persist_sync(int fd, long number)
 
 	pthread_testcancel();
 	opening = opening_enter(fd);
-	if (opening && has_only_records(opening->target) && still_leads_to(fd, opening->target))
+	if (opening && has_only_records(opening->target) && size_through(fd, opening->target) >= 0)
 		result = digest_trouble() ?: make_durable();
 	else if (opening)
 		result = target_look(opening->target) ?: USE_KERNEL;

@@ -132,6 +132,19 @@ def test_records_of_an_earlier_lap_are_not_replayed(store):
     assert (store.files / "a.log").read_bytes() == blocks(4000, 960)
 
 
+@pytest.mark.parametrize("left", [b"", b"first, and another's"], ids=["emptied", "appended"])
+def test_a_change_from_outside_before_an_append_does_not_cost_its_place(store, left):
+    writer, path = store.scribe(), store.files / "a.log"
+    writer.do("fd = start(); append(fd, b'first'); os.fsync(fd); os.fstat(fd)")
+    assert path.read_bytes() == b"first"
+    path.write_bytes(left)
+    writer.die_after("append(fd, b'second'); os.fsync(fd)")
+
+    assert "logging appends" in writer.process.errors
+    assert store.recover()["unplaced"] == []
+    assert path.read_bytes() == left + b"second"
+
+
 def test_recovery_follows_a_rename(store, path):
     moved = path.rename(path.with_name("moved"))
     path.write_bytes(OLD)
