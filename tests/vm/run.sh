@@ -10,7 +10,11 @@ run() {
 	dpkg --force-unsafe-io --install accel.deb >/dev/null || return
 	# The suites find the installed programs, and their own under tests/, as in a build directory.
 	ln -s /usr/sbin/acceld /usr/bin/accelctl /usr/lib/*/libaccel.so . || return
-	case $1 in tests/e2e/*) export LAB_SLOWNESS=10 ;; esac
+	case $1 in
+	*/test_elision.py) export LAB_SLOWNESS=10 ;;
+	# One case makes 4,000 connections, at some 25 a second.
+	*/test_socket_suite.py) export LAB_SLOWNESS=30 ;;
+	esac
 	# Interrupted before the host's limit, pytest still says why the tests so far have failed.
 	left=$((LIMIT - $(cut -d. -f1 /proc/uptime) - 30))
 	ACCEL_BUILD=$PWD CI=true timeout --signal=INT $((left > 0 ? left : 1)) \
