@@ -1,4 +1,7 @@
 /* libpmem. It brings a dozen libraries with it, so only a process that keeps a log loads it. */
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 #include <dlfcn.h>
 #include <libpmem.h>
 #include <pthread.h>
@@ -8,7 +11,7 @@
 #include "shim/persist/state.h"
 
 #define LIBRARY "libpmem.so.1"
-#define FUNCTIONS(X) X(map_file) X(unmap) X(memcpy_nodrain) X(flush) X(drain) X(msync)
+#define FUNCTIONS(X) X(map_file) X(unmap) X(memcpy_nodrain) X(flush) X(drain) X(msync) X(has_auto_flush)
 
 static struct {
 #define X(name) typeof(pmem_##name) *name;
@@ -16,14 +19,42 @@ static struct {
 #undef X
 } pmem;
 
-bool medium_load(void)
+#ifdef __x86_64__
+/*
+ * libpmem prefers CLWB, which on some processors takes ten times as long over many lines. Its gain,
+ * that the line may stay in the cache, is none for bytes that only the digest will read.
+ */
+__attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes, size_t length)
 {
-	static _Atomic bool loaded;
-	void *library;
+	for (uintptr_t line = (uintptr_t)bytes & -(uintptr_t)CACHE_LINE; line < (uintptr_t)bytes + length; line += CACHE_LINE)
+		__builtin_ia32_clflushopt((void *)line);
+}
 
-	if (atomic_load(&loaded))
-		return true;
-	library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+static void fence(void)
+{
+	__builtin_ia32_sfence();
+}
+
+static void choose_flush(void)
+{
+	unsigned a, features, c, d;
+
+	/* Where the caches are persistent themselves, libpmem flushes nothing. */
+	if (__get_cpuid_count(7, 0, &a, &features, &c, &d) && features & bit_CLFLUSHOPT && pmem.has_auto_flush() != 1) {
+		pmem.flush = flush_and_evict;
+		pmem.drain = fence;
+	}
+}
+#else
+static void choose_flush(void)
+{
+}
+#endif
+
+static bool load(void)
+{
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+
 	if (!library)
 		return false;
 #define X(name)                                    \
@@ -32,8 +63,18 @@ bool medium_load(void)
 		return false;
 	FUNCTIONS(X)
 #undef X
-	atomic_store(&loaded, true);
+	choose_flush();
 	return true;
+}
+
+/* Two threads may load it at once, as neither may wait for the other's dlopen(). */
+bool medium_load(void)
+{
+	static _Atomic bool loaded;
+
+	if (!atomic_load(&loaded) && load())
+		atomic_store(&loaded, true);
+	return atomic_load(&loaded);
 }
 
 static int sync_pages(const void *bytes, size_t length)

@@ -58,6 +58,9 @@ def scratch(disk: Path) -> Iterator[Path]:
 def _append_rate(disk: Path, seconds: float, flags: int) -> float:
     # O_DIRECT needs the mapping's alignment, and some disks make light of zeros.
     with scratch(disk) as directory, mmap.mmap(-1, BLOCK, mmap.MAP_PRIVATE) as block:
+        # Huge pages make fewer and larger requests, as the digest does.
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
         block.write(os.urandom(MIB) * (BLOCK // MIB))
         most, written = room(disk), 0
         descriptor = os.open(directory / "blocks", os.O_WRONLY | os.O_CREAT | flags, 0o600)
