@@ -2,6 +2,8 @@
 #include "common/wlog/format.h"
 
 #define XXH_INLINE_ALL
+/* Received bytes have left the cache by now. Its own distance hides too little of that. */
+#define XXH_PREFETCH_DIST 2048
 #include <xxhash.h>
 
 _Static_assert(sizeof(XXH3_state_t) <= sizeof(struct wlog_sum), "the state fits");

@@ -14,6 +14,11 @@
 #define TRIAL_CALLS 64
 /* Savings count up to here, so that a change in the program's ways shows soon. */
 #define MOST_CREDIT (4 * ALLOWANCE)
+/*
+ * A copy's first trial is longer. Its destination may take as long to settle as all the inputs'
+ * buffers together, and where nothing gains, the input's own trial ends it sooner.
+ */
+#define COPY_ALLOWANCE MOST_CREDIT
 /* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
 #define FIRST_WAIT (48 * ALLOWANCE)
 #define MOST_STRIKES 6
@@ -87,7 +92,7 @@ static struct site *claim(struct site *site, enum site_kind kind)
 	if (unlikely(!load_relaxed(&site->kind)) && !atomic_exchange(&site->kind, kind)) {
 		store_relaxed(&site->balance, -FIRST_EVIDENCE);
 		if (kind == SITE_COPY || (kind == SITE_INPUT && is_forced()))
-			turn(site, true, ALLOWANCE);
+			turn(site, true, kind == SITE_COPY ? COPY_ALLOWANCE : ALLOWANCE);
 	}
 	if (kind == SITE_INPUT && site_is_on(site) && load_relaxed(&latest_input) != site)
 		store_relaxed(&latest_input, site);
