@@ -13,15 +13,16 @@ pytest_options=()
 
 suite=bookworm
 guest_packages="linux-image-amd64, systemd-sysv, dbus, udev, kmod, procps, iproute2, ethtool,
-	nftables, python3-pytest, libcmocka0, libjemalloc2, redis-server,
+	nftables, python3-pytest, libcmocka0, libjemalloc2, libpmem1, redis-server,
 	dpdk, librte-net-e1000-23, librte-net-virtio23"
 test_programs=(tests/sockets/socket-suite tests/elision/elision-suite
-	tests/elision/elision-model-{glibc,shared-jemalloc,static-jemalloc})
+	tests/elision/elision-model-{glibc,shared-jemalloc,static-jemalloc} tests/files/{file-calls,kill-at})
 
 # What pytest runs in each stage, and for how many seconds at most.
 declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
-	[sockets]=tests/e2e/test_socket_suite.py [elision]=tests/e2e/test_elision.py)
-declare -A limits=([systemd]=900 [pci]=900 [sockets]=3600 [elision]=3600)
+	[sockets]=tests/e2e/test_socket_suite.py [elision]=tests/e2e/test_elision.py
+	[persistence]='tests/e2e/test_persistence_*.py')
+declare -A limits=([systemd]=900 [pci]=900 [sockets]=3600 [elision]=3600 [persistence]=3600)
 image_limit=1800
 
 usage() {
@@ -30,11 +31,12 @@ usage() {
 		Boots Debian 12 under QEMU's software emulation, once for each stage, with no network to
 		the outside. It uses sudo when not run as root. Without a stage, it runs them all.
 
-		  image     only make the guest's disk, from the mirror in this host's apt settings
-		  systemd   the package with Debian's redis-server.service: restart, upgrade, removal
-		  pci       emulated NICs bound to DPDK, with an IOMMU and huge pages
-		  sockets   the socket suite
-		  elision   the elision suite
+		  image        only make the guest's disk, from the mirror in this host's apt settings
+		  systemd      the package with Debian's redis-server.service: restart, upgrade, removal
+		  pci          emulated NICs bound to DPDK, with an IOMMU and huge pages
+		  sockets      the socket suite
+		  elision      the elision suite
+		  persistence  the write log
 
 		  --package FILE     the package to test (default: scripts/package.sh builds one)
 		  --build DIRECTORY  where the suites' programs are compiled (build)
@@ -58,7 +60,7 @@ read_arguments() {
 	while (($#)); do
 		case $1 in
 		-h | --help) usage && exit 0 ;;
-		image | systemd | pci | sockets | elision) stages+=("$1") && shift && continue ;;
+		image | systemd | pci | sockets | elision | persistence) stages+=("$1") && shift && continue ;;
 		--) pytest_options=("${@:2}") && break ;;
 		--cpus | --limit) [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || refuse "$1 ${2:-}" ;;&
 		--cpus) cpus=$2 ;;
@@ -71,7 +73,7 @@ read_arguments() {
 		esac
 		shift 2
 	done
-	((${#stages[@]})) || stages=(systemd pci sockets elision)
+	((${#stages[@]})) || stages=(systemd pci sockets elision persistence)
 }
 
 # As lines of a sources.list: the release itself first, then its updates.
@@ -147,6 +149,7 @@ make_job() {
 	echo "LIMIT=${limit:-${limits[$stage]}} sh tests/vm/run.sh ${tests[$stage]} ${pytest_options[*]@Q}" >"$job/run"
 	if [[ ${tests[$stage]} == tests/e2e/* ]]; then
 		"$repository/scripts/build.sh" "$build" suites
+		"$repository/scripts/build.sh" "$build" file-programs
 		programs=(-C "$build" "${test_programs[@]}")
 	fi
 	tar -cf "$job.tar" -C "$job" . -C "$repository" pytest.ini scripts/lab tests/{e2e,elision,vm} \
