@@ -96,14 +96,12 @@ int wlog_sync(struct wlog *log, uint64_t position);
 
 /* checkpoint.c */
 
-/* Starts a log in the zeroed `view.image`. `view`, `medium` and `release` are set, the rest zero.
- */
+/* Starts a log in the zeroed `view.image`. Only `view`, `medium` and `release` are set. */
 int wlog_format(struct wlog *log);
 /* Stores `state`. */
 int wlog_checkpoint(struct wlog *log);
 
-/* These two need both sides' locks. The first returns the file's number, or -EMFILE if none is
- * free. */
+/* These two need both locks. The first returns the file's number, or -EMFILE if none is free. */
 int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending);
 /* Records of it that are not digested yet are given up. */
 int wlog_leave(struct wlog *log, unsigned file);
@@ -116,8 +114,7 @@ int wlog_follow(struct wlog *log, unsigned file);
 
 /* batch.c */
 
-/* Writes some of what follows `shown`. Returns how many bytes, perhaps none, or a negative errno.
- */
+/* Writes some of what follows `shown`. Returns the bytes, perhaps none, or a negative errno. */
 long wlog_write_batch(struct wlog *log, unsigned file, uint64_t end, bool for_reading);
 
 /* digest.c */

@@ -7,8 +7,7 @@
 
 #include "shim/persist/persist.h"
 
-/* Evaluates @call if @open, which may use `gate`, gives 0. Otherwise it is @failed, with errno set.
- */
+/* Evaluates @call if @open, which may use `gate`, gives 0. Else it is @failed, with errno set. */
 #define GATED(open, failed, call)               \
 	({                                      \
 		struct gate gate;               \
@@ -44,8 +43,7 @@
 	if (is_covered(fd) && (valid))                         \
 		return libc_result(persist_write(fd, iov, count, offset, flags));
 
-/* Evaluates @call. If it @sets a limit on the size of files, the log first gives way to the kernel.
- */
+/* Evaluates @call. If it @sets a limit on the size of files, the log first gives way. */
 #define LIMITING(sets, resource, call)                                                        \
 	({                                                                                    \
 		bool withdrawn_ = (sets) && (resource) == RLIMIT_FSIZE && persist_withdraw(); \

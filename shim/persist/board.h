@@ -12,8 +12,7 @@
 struct board {
 	_Atomic int32_t owner;	   /* its process id */
 	_Atomic uint32_t doorbell; /* of its digest's thread */
-	/* Questions are numbered. An answer says that the bytes are shown, and wanted files let go.
-	 */
+	/* Numbered. An answer says that the bytes are shown, and wanted files let go. */
 	_Atomic uint32_t asked, answered;
 	struct listing {
 		_Atomic uint64_t device, inode; /* 0 if there is none */

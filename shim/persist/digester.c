@@ -145,8 +145,7 @@ static int pass_in_turn(uint64_t head)
 	return error;
 }
 
-/* Does a pass if one is due at *@due, which is NEVER while nothing waits. Returns when to look
- * again. */
+/* Does a pass if one is *@due, which is NEVER while nothing waits. Returns when to look again. */
 static uint64_t step(uint64_t now, uint64_t *due)
 {
 	uint64_t head = atomic_load(&the_log->head);

@@ -11,7 +11,8 @@
 #include "shim/persist/state.h"
 
 #define LIBRARY "libpmem.so.1"
-#define FUNCTIONS(X) X(map_file) X(unmap) X(memcpy_nodrain) X(flush) X(drain) X(msync) X(has_auto_flush)
+#define FUNCTIONS(X) \
+	X(map_file) X(unmap) X(memcpy_nodrain) X(flush) X(drain) X(msync) X(has_auto_flush)
 
 static struct {
 #define X(name) typeof(pmem_##name) *name;
@@ -26,7 +27,8 @@ static struct {
  */
 __attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes, size_t length)
 {
-	for (uintptr_t line = (uintptr_t)bytes & -(uintptr_t)CACHE_LINE; line < (uintptr_t)bytes + length; line += CACHE_LINE)
+	for (uintptr_t line = (uintptr_t)bytes & -(uintptr_t)CACHE_LINE;
+	     line < (uintptr_t)bytes + length; line += CACHE_LINE)
 		__builtin_ia32_clflushopt((void *)line);
 }
 
@@ -35,26 +37,32 @@ static void fence(void)
 	__builtin_ia32_sfence();
 }
 
-static void choose_flush(void)
+static void choose_flush(struct wlog_medium *medium)
 {
 	unsigned a, features, c, d;
 
 	/* Where the caches are persistent themselves, libpmem flushes nothing. */
-	if (__get_cpuid_count(7, 0, &a, &features, &c, &d) && features & bit_CLFLUSHOPT && pmem.has_auto_flush() != 1) {
-		pmem.flush = flush_and_evict;
-		pmem.drain = fence;
+	if (__get_cpuid_count(7, 0, &a, &features, &c, &d) && features & bit_CLFLUSHOPT &&
+	    pmem.has_auto_flush() != 1) {
+		medium->flush = flush_and_evict;
+		medium->drain = fence;
 	}
 }
 #else
-static void choose_flush(void)
+static void choose_flush(struct wlog_medium *medium UNUSED)
 {
 }
 #endif
 
-static bool load(void)
+/* Two threads may load it at once, as neither may wait for the other's dlopen(). */
+bool medium_load(void)
 {
-	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	static _Atomic bool loaded;
+	void *library;
 
+	if (atomic_load(&loaded))
+		return true;
+	library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 	if (!library)
 		return false;
 #define X(name)                                    \
@@ -63,18 +71,8 @@ static bool load(void)
 		return false;
 	FUNCTIONS(X)
 #undef X
-	choose_flush();
+	atomic_store(&loaded, true);
 	return true;
-}
-
-/* Two threads may load it at once, as neither may wait for the other's dlopen(). */
-bool medium_load(void)
-{
-	static _Atomic bool loaded;
-
-	if (!atomic_load(&loaded) && load())
-		atomic_store(&loaded, true);
-	return atomic_load(&loaded);
 }
 
 static int sync_pages(const void *bytes, size_t length)
@@ -116,5 +114,7 @@ void *medium_map(int fd, struct wlog_medium *medium)
 
 	*medium = (struct wlog_medium){ is_pmem, pmem.memcpy_nodrain, pmem.flush, pmem.drain,
 					sync_pages };
+	if (is_pmem)
+		choose_flush(medium);
 	return address ? unlisted(address, length) : NULL;
 }

@@ -104,8 +104,7 @@ static bool has_record_lock(int fd)
 	return sys(SYS_fcntl, fd, F_OFD_GETLK, &lock) || (lock.l_type != F_UNLCK && lock.l_pid > 0);
 }
 
-/* With the process lock. The digest has a description of its own, with its own offset and errors.
- */
+/* With the process lock. The digest needs its own offset and errors, so no dup(). */
 static void prepare_digest(struct target *target, int fd)
 {
 	struct fd_path path = fd_path_of(fd);
@@ -194,8 +193,7 @@ int persist_before_close(int fd)
 	struct opening *opening = opening_enter(fd);
 	int error = 0;
 
-	/* The last is digested here, where the process lock is not held up and a failure can be
-	 * told. */
+	/* The last is digested here, outside the process lock, where a failure can be told. */
 	if (opening && is_owner() && !in_vfork_child())
 		error = opening->file.fd_count == 1 && atomic_load(&opening->target->refs) == 1
 				? target_digest(opening->target)

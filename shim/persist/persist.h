@@ -86,8 +86,7 @@ void persist_show_all(void);
 void persist_before_spawn(void);
 /* Digests everything and ends the thread. Writes bypass the log until persist_resume(). */
 void persist_pause(void);
-/* The same, and gives up the directory. If it returns false it has done nothing, not even paused.
- */
+/* The same, and gives up the directory. With false it has done nothing, not even paused. */
 bool persist_withdraw(void);
 void persist_resume(void);
 /* Withdraws for good, and leaves all hooks with no system call of their own. */

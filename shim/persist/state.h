@@ -162,8 +162,7 @@ void *medium_map(int fd, struct wlog_medium *medium);
 int visit_directory(struct wlog_directory *directory, bool in_earnest);
 /* Whether the directory may hold records. */
 bool visit_is_needed(void);
-/* Before a covered file is opened or looked at by name. Returns -EIO if records may be out of
- * reach. */
+/* Before a covered file is used by name. Returns -EIO if records may be out of reach. */
 int visit_for(const struct stat *status, enum use use);
 /* Before a use of an open file. It is cheap unless the owner has that file in its log. */
 int visit_if_listed(const struct target *target, enum use use);

@@ -9,8 +9,7 @@
 
 struct wlog_directory;
 
-/* Makes a new file: a child or a daemon may still be using the last. Returns its mapping, or NULL.
- */
+/* Makes a new file, as a child or a daemon may still use the last. Returns its mapping or NULL. */
 const uint8_t *store_open(struct wlog_directory *directory);
 /* With the process lock. The mapping stays if extents may be in use. */
 void store_close(void);

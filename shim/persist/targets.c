@@ -95,8 +95,7 @@ static void note_entry(struct target *target, unsigned number)
 	       log->view.image->names[number][log->state.files[number].name].path);
 }
 
-/* Entering takes several syncs, and until the end of them no other process knew that it must ask.
- */
+/* Entering takes several syncs, during which no other process knew that it must ask. */
 static bool has_changed_meanwhile(unsigned number)
 {
 	struct stat status = { 0 };
