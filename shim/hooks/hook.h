@@ -32,6 +32,14 @@
 		ON_SOCKET(fd, kinds, call)   \
 	}
 
+/* For preadv2() and pwritev2(). What the kernel would refuse, it refuses on the stand-in too. */
+static inline uint32_t kinds_for_v2(off_t offset, int flags)
+{
+	return offset == -1 && (!(flags & RWF_NOWAIT) || !session.arena || sockets_take_nowait())
+		       ? FILE_CONNECTION
+		       : 0;
+}
+
 static inline void pause_helpers(void)
 {
 	persist_pause();

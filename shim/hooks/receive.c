@@ -117,7 +117,7 @@ ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 
 ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
-	ON_RECEIVE(fd, offset == -1 ? FILE_CONNECTION : 0,
+	ON_RECEIVE(fd, kinds_for_v2(offset, flags),
 		   flags & ~RWF_NOWAIT
 			   ? sock_escape(sock, fd, REASON_call)
 			   : read_into(sock, fd, iov, (size_t)count, flags ? MSG_DONTWAIT : 0))

@@ -98,7 +98,7 @@ ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 
 static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
-	ON_SOCKET_OR_CANCEL(fd, offset == -1 ? FILE_CONNECTION : 0,
+	ON_SOCKET_OR_CANCEL(fd, kinds_for_v2(offset, flags),
 			    flags & ~RWF_NOWAIT
 				    ? sock_escape(sock, fd, REASON_call)
 				    : write_from(sock, fd, iov, count, flags ? MSG_DONTWAIT : 0))

@@ -32,3 +32,24 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, 
 	}
 	return (ssize_t)transfer->done;
 }
+
+bool sockets_take_nowait(void)
+{
+	static _Atomic enum {
+		UNKNOWN,
+		TAKEN,
+		REFUSED
+	} answer;
+	struct iovec byte = { &(char){ 0 }, 1 };
+	long probe;
+
+	if (load_relaxed(&answer) == UNKNOWN &&
+	    (probe = sys(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) >= 0) {
+		store_relaxed(&answer,
+			      sys(SYS_preadv2, probe, &byte, 1, -1, 0, RWF_NOWAIT) == -EOPNOTSUPP
+				      ? REFUSED
+				      : TAKEN);
+		sys(SYS_close, probe);
+	}
+	return load_relaxed(&answer) != REFUSED;
+}

@@ -103,4 +103,7 @@ static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t o
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
 				  size_t wanted, int flags, bool sending, uint64_t deadline);
 
+/* Whether this kernel's sockets accept RWF_NOWAIT. Those of Linux 6.1 do not. */
+bool sockets_take_nowait(void);
+
 #endif

@@ -40,13 +40,27 @@ static void v2_calls_reject_an_offset(void)
 	expect_text(pair.fd, "a");
 }
 
+static bool kernel_takes_nowait(void)
+{
+	int probe = must(socket(AF_UNIX, SOCK_STREAM, 0));
+	char byte;
+
+	return preadv2(probe, ONE_BYTE(&byte), 1, -1, RWF_NOWAIT) < 0 && errno != EOPNOTSUPP;
+}
+
 static void v2_nowait_does_not_wait(void)
 {
 	struct pair pair = pair_open();
 	struct iovec large = { stream_make(BEYOND_BUFFERS), BEYOND_BUFFERS };
 
-	assert_fails(preadv2(pair.fd, &large, 1, -1, RWF_NOWAIT), EAGAIN);
-	assert_in_range(must(pwritev2(pair.fd, &large, 1, -1, RWF_NOWAIT)), 1, BEYOND_BUFFERS - 1);
+	if (kernel_takes_nowait()) {
+		assert_fails(preadv2(pair.fd, &large, 1, -1, RWF_NOWAIT), EAGAIN);
+		assert_in_range(must(pwritev2(pair.fd, &large, 1, -1, RWF_NOWAIT)), 1,
+				BEYOND_BUFFERS - 1);
+	} else {
+		assert_fails(preadv2(pair.fd, &large, 1, -1, RWF_NOWAIT), EOPNOTSUPP);
+		assert_fails(pwritev2(pair.fd, &large, 1, -1, RWF_NOWAIT), EOPNOTSUPP);
+	}
 	assert_carried(pair.fd);
 }
 
