@@ -45,7 +45,7 @@ static int read_header(struct wlog_remains *remains, struct wlog_directory *dire
 {
 	const struct wlog_header *header = (const struct wlog_header *)remains->view.image;
 
-	if (remains->image_bytes < offsetof(struct wlog_header, unused) ||
+	if (!header || remains->image_bytes < offsetof(struct wlog_header, unused) ||
 	    memcmp(header->magic, WLOG_MAGIC, sizeof(header->magic)) != 0)
 		return corrupt(directory, "its header is not a write log's");
 	if (header->version > WLOG_VERSION)
