@@ -283,7 +283,8 @@ bool account_admits_accept(struct stack *stack, struct program *program)
 bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
 			bool needs_cookie)
 {
-	uint32_t hash = tuple_hash(stack->core, &syn->tuple), mark = ~(syn->seq + hash);
+	/* An unused slot holds 0. */
+	uint32_t hash = tuple_hash(stack->core, &syn->tuple), mark = (syn->seq + hash) ?: 1;
 	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
 
 	/* The kernel may have answered its first copy, and we would reset the peer that goes on. */

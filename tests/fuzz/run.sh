@@ -19,6 +19,7 @@ while read -r line; do
 	number=$((number + 1))
 done <"$seeds"
 
+# libFuzzer's own status for a finding is 77, which meson takes for a skip.
 export UBSAN_OPTIONS=print_stacktrace=1
 "$program" -max_len=1024 -len_control=0 -entropic_scale_per_exec_time=1 -timeout=60 \
-	-print_funcs=0 -artifact_prefix="$program-" "${@:2}" "$CORPUS"
+	-error_exitcode=1 -print_funcs=0 -artifact_prefix="$program-" "${@:2}" "$CORPUS"
