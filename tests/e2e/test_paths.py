@@ -58,9 +58,11 @@ def move_to_another_cable(pair, family):
     router.ip("link set spare up")
     host.add_address(near, "eth1")
     router.add_address(far, "spare")
+    host.ip(f"route replace default via {far} dev eth1")
+    # Until then the kernel would reset the connection for a segment that came by the new cable.
+    host.daemon.wait_for_stats(handed_back_route=1)
     router.ip(f"address flush dev {NEAR}")
     router.ip(f"route add {host.address} via {near}")
-    host.ip(f"route replace default via {far} dev eth1")
 
 
 def hurry_neighbour_checks(host, family):

@@ -73,7 +73,7 @@ static void digest_to_file(bool appending)
 	sparse_free(log.view.image, sizeof(struct wlog_image) + RING);
 	sparse_free(log.staging, WLOG_STAGING_BYTES);
 	if (!possible) {
-		print_message("this file system does not offer O_DIRECT\n");
+		print_message("# this file system does not offer O_DIRECT\n");
 		skip();
 	}
 }

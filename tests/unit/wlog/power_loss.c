@@ -161,7 +161,7 @@ static void run_on_both(uint64_t first)
 TEST(recovers_a_prefix_with_all_that_was_synced)
 {
 	for_each_seed(2, run_on_both);
-	print_message("%llu recoveries, %llu of them up to a torn record\n",
+	print_message("# %llu recoveries, %llu of them up to a torn record\n",
 		      (unsigned long long)machine.cuts, (unsigned long long)machine.torn);
 	require(machine.cuts > 2000 && machine.torn > 200);
 }
@@ -180,7 +180,8 @@ static void leave_out_each(bool is_pmem, size_t sites)
 		while (first < SEEDS_TO_NOTICE && run(is_pmem, true, first))
 			first++;
 		machine.skipped = NULL;
-		print_message("without one %s: %s\n", machine.sites[site].kind, machine.violation);
+		print_message("# without one %s: %s\n", machine.sites[site].kind,
+			      machine.violation);
 		require(first < SEEDS_TO_NOTICE);
 	}
 }
