@@ -5,14 +5,14 @@ set -euo pipefail
 build=(build-essential clang debhelper meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
 	libpcap-dev libpmem-dev libsodium-dev libxxhash-dev)
-test_hosts=(ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
+test_hosts=(e2fsprogs ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
 	python3-pytest-xdist tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools linux-perf memcached nginx redis-server redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
 	openssl postgresql-15 socat)
 fuzzers=(libclang-rt-dev)
-virtual_machine=(debootstrap e2fsprogs qemu-system-x86)
+virtual_machine=(debootstrap qemu-system-x86)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
 usage() {
