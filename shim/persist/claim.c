@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include "common/wlog/files.h"
@@ -152,11 +151,9 @@ static int start_log(void)
 
 static bool become_owner(void)
 {
-	struct rlimit limit = { 0 };
 	int error;
 
-	/* Past it, the write itself must fail. */
-	if (sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != RLIM_INFINITY) {
+	if (file_size_is_limited()) {
 		complain("the size of files is limited (ulimit -f)",
 			 "; files go through the kernel");
 		return false;

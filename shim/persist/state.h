@@ -104,6 +104,8 @@ bool name_is_covered(int fd, const char *path);
 struct target *target_get(const struct stat *status, bool create);
 void target_put(struct target *target);
 
+/* Then nothing is logged: past the limit, the write itself must fail. */
+bool file_size_is_limited(void);
 /* With the append lock. Returns whether the file is in the log. */
 bool target_enter(struct target *target, bool appending);
 /* Keeps it out of the log from now on. It must still be made to leave. */

@@ -65,18 +65,21 @@ void target_put(struct target *put)
 	process_unlock();
 }
 
-static bool may_enter(struct target *target)
+bool file_size_is_limited(void)
 {
 	struct rlimit limit = { 0 };
 
+	return sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != RLIM_INFINITY;
+}
+
+static bool may_enter(struct target *target)
+{
 	if (target->to_bypass) {
 		target->to_bypass--;
 		return false;
 	}
 	return own_fd(&target->own) >= 0 && !atomic_load(&persistence.failure) &&
-	       atomic_load(&persistence.files_in_log) < WLOG_FILES &&
-	       !sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) &&
-	       limit.rlim_cur == RLIM_INFINITY;
+	       atomic_load(&persistence.files_in_log) < WLOG_FILES && !file_size_is_limited();
 }
 
 static void note_entry(struct target *target, unsigned number)
