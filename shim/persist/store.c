@@ -124,9 +124,10 @@ void store_offer_chunks(void)
 	    (now = clock_now()) < load_relaxed(&store.next_offer))
 		return;
 	process_lock();
-	store_relaxed(&store.next_offer, now + OFFER_INTERVAL);
 	if (atomic_load(&store.bytes) && allocate(&store.chunks, 0, store.chunk_bytes))
 		chunks_offer(own_fd(&store.file), (uint32_t)(store.chunk_bytes / LARGE_CHUNK));
+	/* One that was answered must not hold up the offer to the next acceld. */
+	store_relaxed(&store.next_offer, chunks_are_wanted() ? now + OFFER_INTERVAL : 0);
 	process_unlock();
 }
 
