@@ -16,6 +16,11 @@
 #define KEPT_SHARE 3
 /* Memory that is made absent for the first time is likely to stay so for many uses. */
 #define FIRST_DROP_DISCOUNT 4
+/*
+ * Where a write log refers to the bytes, a gap is also copied onwards, and into the log. This is
+ * more than that costs: it keeps nine tenths of a 512 KiB value by reference, even in short reads.
+ */
+#define LOGGED_GAP_FACTOR 32
 #define SAMPLED_PAGES 1024u
 
 struct placing {
@@ -81,7 +86,7 @@ static bool have_cost_enough(size_t spent, size_t touched)
 
 	store_relaxed(&dice, roll);
 	return (uint64_t)roll * (COST_OF_DROP + touched * COST_OF_FAULT) >> 32 <
-	       spent * COST_OF_GAP;
+	       spent * COST_OF_GAP * (extents_held_in_store() ? LOGGED_GAP_FACTOR : 1);
 }
 
 static bool is_worth_dropping(struct range core)
