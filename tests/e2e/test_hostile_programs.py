@@ -75,8 +75,8 @@ def test_noise_and_floods_harm_nobody_else(lab):
         daemon.wait_for_stats(programs=1, processes=1)
 
     scene.finish()
-    # The server may have got a doorbell since, and accelctl's connection may still be open.
-    assert scene.descriptors() <= descriptors + 4
+    # The server may have got two doorbells since, which both daemons hold.
+    wait_for(lambda: scene.descriptors() <= descriptors + 4, "the others' descriptors to be closed")
 
 
 class PoolOwner:
