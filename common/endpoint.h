@@ -21,6 +21,9 @@ enum endpoint_status {
 	STATUS_MOVING = 1 << 6,
 	STATUS_KERNEL = 1 << 7,	  /* a kernel socket is the connection now */
 	STATUS_REPLACED = 1 << 8, /* not the stand-in, but one to fetch with CONTROL_COLLECT */
+
+	/* The answer to REQUEST_RETIRE, or to a later post: no more clients will join the queue. */
+	STATUS_RETIRED = 1 << 9,
 };
 
 /* Set by the program. */

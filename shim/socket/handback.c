@@ -217,20 +217,29 @@ static bool retire(struct sock *sock, int fd, enum reason reason)
 }
 
 /*
- * Clients in accel's queue cannot follow the listener, and its old holders often close it as soon
- * as the new one is up. So other threads and processes get time to accept them first.
+ * Clients in accel's queue cannot follow the listener, nor can those in the handshake, and its old
+ * holders often close it as soon as the new one is up. So other threads and processes get time to
+ * accept them first.
  */
 static void await_empty_queue(struct sock *sock)
 {
-	uint32_t waiting;
+	uint64_t deadline = 0;
+	uint32_t before = UINT32_MAX;
 
-	while ((waiting = listener_waiting(sock->endpoint))) {
-		uint64_t deadline = clock_now() + DRAIN_PATIENCE;
+	for (;;) {
+		/* First, since a client joins the queue before this is set. */
+		bool no_more = sock_status(sock) & (STATUS_RETIRED | STATUS_ENDED);
+		uint32_t waiting = listener_waiting(sock->endpoint);
 
-		while (listener_waiting(sock->endpoint) == waiting) {
-			if (!nap_before(deadline))
-				return;
-		}
+		if (no_more && !waiting)
+			return;
+		if (waiting != before)
+			deadline = clock_now() + DRAIN_PATIENCE;
+		before = waiting;
+		if (!no_more)
+			session_post(sock->id);
+		if (!nap_before(deadline))
+			return;
 	}
 }
 

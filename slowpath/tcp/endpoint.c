@@ -102,6 +102,13 @@ struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint)
 	return conn && !conn->closed ? conn : NULL;
 }
 
+static void retire(struct stack *stack, struct listener *listener)
+{
+	listener_retire(stack, listener);
+	if (!listener->half_open_count && !listener->silent_count)
+		atomic_fetch_or(&owner_endpoint(&listener->owner)->status, STATUS_RETIRED);
+}
+
 static void close_owner(struct stack *stack, struct owner *owner)
 {
 	if (owner->is_listener)
@@ -132,7 +139,7 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 		if (requests & REQUEST_SHUT_READ || is_deserted(owner))
 			listener_stop(stack, container_of(owner, struct listener, owner));
 		else if (requests & REQUEST_RETIRE)
-			listener_retire(stack, container_of(owner, struct listener, owner));
+			retire(stack, container_of(owner, struct listener, owner));
 	} else if (conn->state == CONN_SYN_SENT &&
 		   requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)) {
 		conn_end(stack, conn, ECONNRESET);

@@ -240,6 +240,19 @@ TEST_IN(closed, a_deferred_accept_gives_in_when_time_is_up)
 	assert_non_null(sock_accept(scene.listener));
 }
 
+TEST_IN(syn_received, a_listener_is_retired_only_when_its_handshakes_are_over)
+{
+	sock_request(scene.listener, REQUEST_RETIRE);
+	SILENCE(0);
+	assert_false(sock_has(scene.listener, STATUS_RETIRED));
+
+	SEND(ACK, 1, 1);
+	sock_request(scene.listener, REQUEST_RETIRE);
+	SILENCE(0);
+	assert_true(sock_has(scene.listener, STATUS_RETIRED));
+	assert_non_null(sock_accept(scene.listener));
+}
+
 TEST_IN(syn_received, closing_the_listener_resets_what_was_not_accepted)
 {
 	struct peer queued = peer_make(scene.host, 1, SERVER_PORT);
