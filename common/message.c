@@ -34,7 +34,8 @@ ssize_t message_send(int socket, const void *message, size_t length, const struc
 	return sent;
 }
 
-ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags)
+ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
+			      int *flags)
 {
 	struct iovec part = { message, length };
 	struct msghdr header = { .msg_iov = &part, .msg_iovlen = 1 };
@@ -48,13 +49,19 @@ ssize_t message_receive(int socket, void *message, size_t length, struct fd_list
 		header.msg_controllen = CMSG_LEN(sizeof(fds->fds));
 	}
 	do
-		got = sys(SYS_recvmsg, socket, &header, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
+		got = sys(SYS_recvmsg, socket, &header, *flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
 	while (got == -EINTR);
 	if (got >= 0 && fds && header.msg_controllen && space.header.cmsg_type == SCM_RIGHTS) {
 		fds->count = (unsigned)((space.header.cmsg_len - CMSG_LEN(0)) / sizeof(int));
 		memcpy(fds->fds, space.bytes + CMSG_LEN(0), fds->count * sizeof(int));
 	}
+	*flags = header.msg_flags;
 	return got;
+}
+
+ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags)
+{
+	return message_receive_flags(socket, message, length, fds, &flags);
 }
 
 void fd_list_close(struct fd_list *fds)

@@ -28,6 +28,9 @@ ssize_t message_send(int socket, const void *message, size_t length, const struc
 		     int flags);
 /* A message longer than @length reports its true length. Descriptors are close-on-exec. */
 ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags);
+/* The same, and *@flags becomes what the kernel says of the message, such as MSG_CTRUNC. */
+ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
+			      int *flags);
 
 void fd_list_close(struct fd_list *fds);
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* More than a scheduler tick, so that arming the timer seldom reprograms the hardware. */
@@ -72,6 +74,47 @@ void fill_standard_descriptors(void)
 	while (fd >= 0 && fd <= STDERR_FILENO);
 	if (fd >= 0)
 		close(fd);
+}
+
+/* The low number by which a descriptor reaches a child. */
+static int passage = -1;
+
+bool reserve_low_descriptors(void)
+{
+	int fd;
+
+	while ((fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0 && fd < LOW_DESCRIPTORS)
+		passage = fd;
+	if (fd >= 0)
+		close(fd);
+	errno = EMFILE;
+	return fd >= 0 && passage >= 0;
+}
+
+pid_t fork_with_descriptor(int *fd)
+{
+	pid_t child;
+
+	if (dup3(*fd, passage, O_CLOEXEC) < 0)
+		return -1;
+	child = (pid_t)syscall(SYS_clone, CLONE_FILES | CLONE_VFORK | SIGCHLD, 0, 0, 0, 0);
+	if (child) {
+		dup3(STDIN_FILENO, passage, O_CLOEXEC);
+		return child;
+	}
+	/* What this is to close is never copied. */
+	if (close_range(LOW_DESCRIPTORS, ~0u, CLOSE_RANGE_UNSHARE))
+		_exit(EXIT_FAILURE);
+	*fd = passage;
+	return 0;
+}
+
+int socket_option(int fd, int name)
+{
+	int value;
+	socklen_t size = sizeof(value);
+
+	return getsockopt(fd, SOL_SOCKET, name, &value, &size) ? -1 : value;
 }
 
 uint32_t raise_descriptor_limit(void)

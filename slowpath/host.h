@@ -27,9 +27,24 @@ uint64_t service_keep_alive(uint64_t now);
 /* Opens those of 0 to 2 that are closed, or the log could be written into shared memory. */
 void fill_standard_descriptors(void);
 
+/* The least that the kernel copies of a table of descriptors. */
+#define LOW_DESCRIPTORS 64
+
+/* Fills the numbers below that, so that no client's descriptor ever gets one. */
+bool reserve_low_descriptors(void);
 /*
- * Letting go of a program's socket waits for as long as its SO_LINGER says, also when it is only
- * dropped with a message. A signal ends that wait, and between these two calls one soon comes.
+ * As fork(), but the child gets only the low descriptors and *@fd, whose number there it finds in
+ * *@fd. It would have to close any other, and that can wait (closer.h). In the parent this returns
+ * once the child has called exec or ended.
+ */
+pid_t fork_with_descriptor(int *fd);
+
+/* An integer at SOL_SOCKET, or -1. */
+int socket_option(int fd, int name);
+
+/*
+ * Letting go of a program's socket waits for as long as its SO_LINGER says. A signal ends that
+ * wait, and between these two calls one soon comes.
  */
 void impatience_begin(void);
 void impatience_end(void);

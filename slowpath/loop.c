@@ -18,15 +18,30 @@ bool loop_add(struct watch *watch, int fd, void (*on_readable)(struct watch *wat
 {
 	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
 
-	*watch = (struct watch){ fd, on_readable };
+	*watch = (struct watch){ .fd = fd, .on_readable = on_readable };
 	return fd >= 0 && !epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event);
+}
+
+int loop_forget(struct watch *watch)
+{
+	int fd = watch->fd;
+
+	epoll_ctl(epoll, EPOLL_CTL_DEL, fd, NULL);
+	watch->fd = -1;
+	return fd;
 }
 
 void loop_remove(struct watch *watch)
 {
-	epoll_ctl(epoll, EPOLL_CTL_DEL, watch->fd, NULL);
-	close(watch->fd);
-	watch->fd = -1;
+	close(loop_forget(watch));
+}
+
+void loop_pause(struct watch *watch, bool paused)
+{
+	struct epoll_event event = { .events = paused ? 0 : EPOLLIN, .data.ptr = watch };
+
+	if (paused != watch->paused && !epoll_ctl(epoll, EPOLL_CTL_MOD, watch->fd, &event))
+		watch->paused = paused;
 }
 
 void loop_wait(uint64_t timeout)

@@ -7,6 +7,7 @@
 /* A handler may end its own watch, and no other. */
 struct watch {
 	int fd;
+	bool paused;
 	void (*on_readable)(struct watch *watch);
 };
 
@@ -14,6 +15,10 @@ bool loop_init(void);
 bool loop_add(struct watch *watch, int fd, void (*on_readable)(struct watch *watch));
 /* Closes the descriptor too. */
 void loop_remove(struct watch *watch);
+/* Returns the descriptor, still open. */
+int loop_forget(struct watch *watch);
+/* For a listening socket. */
+void loop_pause(struct watch *watch, bool paused);
 
 /* Waits up to @timeout, which may be NEVER. loop_dispatch() then runs the handlers. */
 void loop_wait(uint64_t timeout);

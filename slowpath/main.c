@@ -6,7 +6,9 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "slowpath/closer.h"
 #include "slowpath/control/departure.h"
+#include "slowpath/control/disposal.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/daemon.h"
@@ -78,9 +80,12 @@ static bool start(void)
 	const struct options *options = &acceld.options;
 	const char *interface = NULL;
 
+	acceld.descriptor_limit = raise_descriptor_limit() - LOW_DESCRIPTORS;
+	if (!reserve_low_descriptors())
+		return fail("cannot set up: %s; check acceld's limits", strerror(errno));
 	place_start();
-	acceld.descriptor_limit = raise_descriptor_limit();
-	if (!loop_init() || !watch_signals() || !make_stack() || !netlink_init() || !sockets_init())
+	if (!loop_init() || !watch_signals() || !disposal_init() || !make_stack() ||
+	    !netlink_init() || !sockets_init())
 		return fail(
 			"cannot set up: %s; acceld needs Linux 6.1 and no limit on address space",
 			strerror(errno));
@@ -135,6 +140,7 @@ static void run(void)
 		deadline = min_of(deadline, supervisor_serve(stack->now));
 		deadline = min_of(deadline, departure_serve(stack->now));
 		deadline = min_of(deadline, rejoin_serve(stack->now));
+		deadline = min_of(deadline, server_serve(stack->now));
 		deadline = min_of(deadline, service_keep_alive(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
 		deadline = min_of(deadline, registry_trim(stack->now));
@@ -170,5 +176,6 @@ int main(int argc, char **argv)
 	supervisor_stop();
 	if (acceld.device && acceld.device->close)
 		acceld.device->close();
+	closers_finish();
 	return acceld.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

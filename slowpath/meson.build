@@ -53,9 +53,12 @@ admission_sources = firewall_sources + files(
 )
 
 acceld_sources = admission_sources + files(
+  'closer.c',
   'config.c',
   'control/captures.c',
   'control/departure.c',
+  'control/disposal.c',
+  'control/intake.c',
   'control/listing.c',
   'control/pools.c',
   'control/registry.c',

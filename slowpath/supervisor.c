@@ -103,7 +103,7 @@ static bool spawn(void)
 	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	child = loop_add(&link_watch, pair[0], on_link) &&
 				message_send(pair[0], &start, sizeof(start), &fds, 0) > 0
-			? fork()
+			? fork_with_descriptor(&pair[1])
 			: -1;
 	if (!child)
 		exec_fast_path(pair[1], parent);

@@ -43,6 +43,7 @@ struct client {
 	bool on_trial;	      /* it has rejoined, but has not shown that it got the reply */
 	bool was_waited_for;  /* in vain, by a departure */
 	bool reaped;	      /* detached before its end was read */
+	bool suspect;	      /* it has sent a descriptor that needed a closer */
 };
 
 static inline struct registration *registration_of(struct program *program)

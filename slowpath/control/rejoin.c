@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <signal.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "common/sysfs.h"
 #include "slowpath/daemon.h"
 
 #define LOOK_INTERVAL SECOND
@@ -120,17 +119,30 @@ void rejoin_undo(struct client *client)
 	stack_review_listeners(&acceld.stack, &client->registration->program);
 }
 
-int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd)
+/* By its name: a FIFO may lie on a file system that would keep fstatfs() waiting. */
+static bool is_nameless_pipe(int fd)
 {
-	struct statfs system;
+	static const char lead[] = "pipe:[";
+	char name[sizeof(lead)] = "";
+
+	return readlink(PATH("/proc/self/fd/%d", fd), name, sizeof(name) - 1) > 0 &&
+	       !strcmp(name, lead);
+}
+
+int rejoin_doorbell(struct registration *registration, uint32_t channel, int *fd)
+{
 	struct stat status;
+	int result;
 
 	/* We are about to open it with our own rights, so it must be a nameless pipe of ours. */
-	if (fcntl(fd, F_GETPIPE_SZ) < 0 || fstatfs(fd, &system) || system.f_type != PIPEFS_MAGIC ||
-	    fstat(fd, &status) || status.st_uid != geteuid() ||
-	    (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDWR)
+	if (!is_nameless_pipe(*fd) || fstat(*fd, &status) || status.st_uid != geteuid() ||
+	    (fcntl(*fd, F_GETFL) & O_ACCMODE) != O_RDWR)
 		return -EINVAL;
-	return registry_set_doorbell(registration, channel, fd);
+	result = registry_set_doorbell(registration, channel, *fd);
+	/* A program may bring hundreds, and they need no closer. */
+	close(*fd);
+	*fd = -1;
+	return result;
 }
 
 static bool has_ended(struct arena *arena, uint32_t slot)

@@ -13,8 +13,11 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token);
 /* It has hung up before its next message. It may only have lost patience, so it is absent again. */
 void rejoin_undo(struct client *client);
 
-/* Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. */
-int rejoin_doorbell(struct registration *registration, uint32_t channel, int fd);
+/*
+ * Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. If this closes *@fd,
+ * it sets it to -1.
+ */
+int rejoin_doorbell(struct registration *registration, uint32_t channel, int *fd);
 
 /* Lets go of absent processes that have ended. Returns when to call again. */
 uint64_t rejoin_serve(uint64_t now);

@@ -6,6 +6,8 @@
 
 #include "slowpath/control/captures.h"
 #include "slowpath/control/departure.h"
+#include "slowpath/control/disposal.h"
+#include "slowpath/control/intake.h"
 #include "slowpath/control/listing.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
@@ -19,6 +21,7 @@
 struct exchange {
 	struct client *client;
 	struct program *program;
+	uid_t sender;
 	struct control_message message;
 	struct fd_list received;
 	struct fd_list reply_fds;
@@ -50,8 +53,14 @@ static int give_endpoint(struct exchange *exchange, int id)
 static int do_attach(struct exchange *exchange)
 {
 	struct client *client = exchange->client;
-	int token = client->registration ? -EISCONN : registry_attach(client);
+	int token;
 
+	/* It would be cut off at its first socket. */
+	if (!disposal_admits(exchange->sender, false)) {
+		disposal_note_refusal(exchange->sender);
+		return -EMFILE;
+	}
+	token = client->registration ? -EISCONN : registry_attach(client);
 	if (token > 0)
 		exchange->reply_fds = (struct fd_list){
 			2, { client->registration->arena_fd, client->registration->fast_doorbell }
@@ -141,7 +150,7 @@ static int do_doorbell(struct exchange *exchange)
 {
 	if (exchange->received.count)
 		return rejoin_doorbell(exchange->client->registration, exchange->message.id,
-				       exchange->received.fds[0]);
+				       &exchange->received.fds[0]);
 	return give_fd(exchange,
 		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
 }
@@ -308,8 +317,8 @@ static void close_received(struct exchange *exchange)
 	while (exchange->received.count) {
 		int fd = exchange->received.fds[--exchange->received.count];
 
-		if (fd >= 0)
-			close_impatiently(fd);
+		if (fd >= 0 && !dispose_of_file(fd, exchange->sender))
+			exchange->client->suspect = true;
 	}
 }
 
@@ -355,15 +364,19 @@ static bool handle(struct exchange *exchange, ssize_t length)
 
 bool requests_serve(struct client *client)
 {
-	struct exchange exchange = { .client = client, .close_afterwards = -1 };
-	ssize_t length;
-	bool keep;
+	struct exchange exchange = { .client = client,
+				     .sender = server_sender_of(client),
+				     .close_afterwards = -1 };
+	bool admitted = disposal_admits(exchange.sender, client->registration && !client->suspect);
+	ssize_t length =
+		intake_receive(client->watch.fd, exchange.sender, &exchange.message,
+			       sizeof(exchange.message), admitted ? &exchange.received : NULL);
+	bool keep = length == -EAGAIN;
 
-	impatience_begin();
-	length = message_receive(client->watch.fd, &exchange.message, sizeof(exchange.message),
-				 &exchange.received, MSG_DONTWAIT);
-	impatience_end();
-	keep = length == -EAGAIN;
+	if (length == -ETOOMANYREFS && !admitted)
+		disposal_note_refusal(exchange.sender);
+	else if (length == -ETOOMANYREFS)
+		stat_add(acceld.stack.stats, control_errors, 1);
 	if (client->registration)
 		exchange.program = &client->registration->program;
 	if (length > 0 && !client->reaped) {

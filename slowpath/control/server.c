@@ -1,7 +1,6 @@
 #include "slowpath/control/server.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -9,6 +8,8 @@
 #include <unistd.h>
 
 #include "slowpath/control/captures.h"
+#include "slowpath/control/disposal.h"
+#include "slowpath/control/intake.h"
 #include "slowpath/control/requests.h"
 #include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
@@ -18,7 +19,6 @@
 #define ACCEPTS_PER_ROUND 256
 
 static struct watch listening = { .fd = -1 };
-static int spare_fd;
 
 /* Anyone may connect to this one, so only a few may be kept waiting for. */
 static struct watch rejoining = { .fd = -1 };
@@ -47,14 +47,19 @@ static void wait_for_stranger(struct client *client)
 	client->may_only_rejoin = true;
 }
 
-static struct client *new_client(int fd, struct ucred peer)
+uid_t server_sender_of(const struct client *client)
+{
+	return client->may_only_rejoin ? STRANGERS : client->user;
+}
+
+static struct client *new_client(int fd, struct ucred peer, uid_t sender)
 {
 	bool allowed = shares_allow(SHARE_CONNECTION, peer.uid, peer.pid);
 	struct client *client = allowed ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client || !loop_add(&client->watch, fd, on_request)) {
 		free(client);
-		close_impatiently(fd);
+		intake_close(fd, sender);
 		return NULL;
 	}
 	shares_charge(fd, SHARE_CONNECTION, peer.uid, peer.pid);
@@ -71,11 +76,13 @@ static void ask_for_sender(int fd, bool on)
 struct client *server_add_child(const struct client *parent, int fd)
 {
 	/* It counts as the parent's until the child has spoken. */
-	struct client *child = new_client(fd, (struct ucred){ parent->pid, parent->user });
+	struct client *child =
+		new_client(fd, (struct ucred){ parent->pid, parent->user }, parent->user);
 
 	if (child) {
 		child->pid = 0;
 		child->awaits_pid = true;
+		child->suspect = parent->suspect;
 		ask_for_sender(fd, true);
 	}
 	return child;
@@ -104,14 +111,14 @@ static void learn_pid(struct client *client)
 
 void server_drop(struct client *client)
 {
+	uid_t sender = server_sender_of(client);
+
 	captures_end(client);
 	server_stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
 	shares_release(client->watch.fd);
-	impatience_begin();
-	loop_remove(&client->watch);
-	impatience_end();
+	intake_close(loop_forget(&client->watch), sender);
 	free(client);
 }
 
@@ -125,17 +132,23 @@ static void on_request(struct watch *watch)
 		server_drop(client);
 }
 
-static bool admit(struct watch *watch)
+static bool admit(struct watch *watch, bool refuse)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
 	struct ucred peer = { 0, (uid_t)-1, (gid_t)-1 };
 	socklen_t size = sizeof(peer);
 	struct client *client;
+	uid_t sender;
 
 	if (fd < 0)
 		return false;
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-	client = new_client(fd, peer);
+	sender = watch == &rejoining ? STRANGERS : peer.uid;
+	if (refuse) {
+		intake_close(fd, sender);
+		return true;
+	}
+	client = new_client(fd, peer, sender);
 	if (client && watch == &rejoining)
 		wait_for_stranger(client);
 	return true;
@@ -143,17 +156,31 @@ static bool admit(struct watch *watch)
 
 static void on_connection(struct watch *watch)
 {
+	bool strange = watch == &rejoining;
 	int accepted = 0;
 
-	while (accepted < (watch == &rejoining ? 1 : ACCEPTS_PER_ROUND) && admit(watch))
+	errno = 0;
+	while (accepted < (strange ? 1 : ACCEPTS_PER_ROUND) && disposal_has_room(strange) &&
+	       admit(watch, false))
 		accepted++;
 	if (!accepted && (errno == EMFILE || errno == ENFILE)) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
-		close(spare_fd);
-		close_impatiently(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC));
-		spare_fd = fcntl(watch->fd, F_DUPFD_CLOEXEC, 0);
+		intake_free_spare();
+		admit(watch, true);
+		intake_keep_spare();
 		stat_add(acceld.stack.stats, control_errors, 1);
 	}
+}
+
+uint64_t server_serve(uint64_t now)
+{
+	uint64_t due = disposal_serve(now);
+	bool can_refuse = intake_keep_spare();
+
+	/* Even to refuse a connection we must accept it, with whatever it has queued. */
+	loop_pause(&listening, !can_refuse || !disposal_has_room(false));
+	loop_pause(&rejoining, !can_refuse || !disposal_has_room(true));
+	return due;
 }
 
 static int bind_privately(int fd, const struct sockaddr_un *address)
@@ -189,7 +216,7 @@ bool server_open(void)
 	if (lchown(path, (uid_t)-1, acceld.options.group) && !geteuid())
 		return fail("cannot give %s to its group: %s; give acceld CAP_CHOWN", path,
 			    strerror(errno));
-	spare_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	intake_keep_spare();
 	return true;
 }
 

@@ -12,10 +12,14 @@ bool server_listen(void);
 /* For processes that have since given up their privileges, or changed their root. */
 void server_open_to_rejoin(void);
 void server_close(void);
+/* Sees to what is being closed. Returns when to call it again. */
+uint64_t server_serve(uint64_t now);
 /* From its own handler, or from outside loop_dispatch(). */
 void server_drop(struct client *client);
 /* Takes over @fd, the connection for a child that is yet to be forked. Returns NULL on failure. */
 struct client *server_add_child(const struct client *parent, int fd);
+/* Whom its descriptors count against (disposal.h). */
+uid_t server_sender_of(const struct client *client);
 /* It is no stranger any more. */
 void server_stop_waiting_for(struct client *client);
 

@@ -1,25 +1,12 @@
 """What a client sends on the control socket cannot hold acceld up."""
 
-import contextlib
 import signal
 import socket
 import struct
 
 import pytest
 
-AN_HOUR = struct.pack("ii", 1, 3600)
-CONTROL_STATS = 10
-
-
-def lingering_connection(listener):
-    """Its last close waits for an hour, since nobody reads what it has queued."""
-    connection = socket.create_connection(listener.getsockname())
-    connection.setblocking(False)
-    with contextlib.suppress(BlockingIOError):
-        while True:
-            connection.send(bytes(65536))
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, AN_HOUR)
-    return connection
+from slow_files import STATS, lingering_connection
 
 
 @pytest.mark.parametrize("place", ("received", "in an unread message", "one too many"))
@@ -51,7 +38,7 @@ def test_a_client_that_ends_before_its_reply_is_no_error(lab):
         control.connect(str(host.socket))
         control.send(bytes(8))
         refusal = control.recv(65536)
-    request = (refusal[:4] + struct.pack("iI", 0, CONTROL_STATS)).ljust(len(refusal), b"\0")
+    request = (refusal[:4] + struct.pack("iI", 0, STATS)).ljust(len(refusal), b"\0")
 
     daemon.process.send_signal(signal.SIGSTOP)
     try:

@@ -1,14 +1,24 @@
 """Whatever one program does, the daemons go on serving the others."""
 
+import contextlib
+import errno
 import os
 import signal
+import socket
+import time
+
+import pytest
 
 import procfs
+import slow_files
 from ends import KIB, MIB, PORT, End, assert_verified
 from lab import Daemon, veth_pair, wait_for
+from slow_files import ATTACH, STATS, Caller, MuteFuse, lingering_connection, send
 
 ROOT, STRANGER = 0, 65533
 DESCRIPTORS = 512
+# As in slowpath/control/disposal.c.
+CLOSERS_PER_SENDER, FILES_PER_SENDER = 4, 16
 
 # Each with its user, and the counter that must show that acceld has met it.
 MISDEEDS = [
@@ -49,12 +59,15 @@ class Scene:
     def descriptors(self):
         return sum(len(procfs.descriptors(pid)) for pid in self.daemon.pids())
 
-    def finish(self):
+    def closers(self):
+        return [pid for pid in self.host.pids() if procfs.name(pid) == "accel-closer"]
+
+    def finish(self, restarts=0):
         self.talker.tell("stop\n")
         talked = int(self.talker.finish().split()[-1])
         stats = self.daemon.stats()
         assert stats["rx_bytes"] >= talked > 0
-        assert stats["fastpath_restarts"] == stats["connections_handed_back"] == 0
+        assert (stats["fastpath_restarts"], stats["connections_handed_back"]) == (restarts, 0)
 
 
 def test_noise_and_floods_harm_nobody_else(lab):
@@ -77,6 +90,143 @@ def test_noise_and_floods_harm_nobody_else(lab):
     scene.finish()
     # The server may have got two doorbells since, which both daemons hold.
     wait_for(lambda: scene.descriptors() <= descriptors + 4, "the others' descriptors to be closed")
+
+
+@pytest.fixture
+def mute_fuse():
+    """Mounts one on a host. It ends before the lab does, which could not kill those who wait."""
+    try:
+        os.close(os.open("/dev/fuse", os.O_RDWR))
+    except OSError as error:
+        pytest.skip(f"this machine has no FUSE: {error}")
+    with contextlib.ExitStack() as stack:
+
+        def mount(host):
+            fuse = MuteFuse(host)
+            stack.callback(fuse.server.kill)
+            return fuse
+
+        yield mount
+
+
+@contextlib.contextmanager
+def stopped(daemon):
+    """So that acceld is left with the last reference to what is sent meanwhile."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: procfs.stat_fields(daemon.process.pid)[0] == "T", "acceld to stop")
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("kind", ("file", "fifo", "lingering"))
+def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
+    scene = Scene(lab)
+    fuse = kind != "lingering" and request.getfixturevalue("mute_fuse")(scene.host)
+    with scene.host.entered():
+        listener = socket.create_server(("127.0.0.1", 0))
+    caller = Caller(scene.host, STRANGER)
+    descriptors = scene.descriptors()
+
+    def slow_file():
+        with scene.host.entered():
+            return fuse.open(kind) if fuse else lingering_connection(listener)
+
+    def send_inside_a_socket(control, file):
+        near, far = socket.socketpair()
+        with near, far:
+            send(near, b"x", file)
+            send(control, caller.message(STATS), far)
+
+    def sends(op):
+        return lambda control, file: send(control, caller.message(op), file)
+
+    ways = [
+        *map(sends, (slow_files.LISTEN, slow_files.CONNECT, slow_files.HAND_BACK)),
+        *map(sends, (slow_files.DOORBELL, slow_files.POOL, slow_files.REJOIN, STATS)),
+        lambda control, file: send(control, b"", file),
+        lambda control, file: send(control, caller.message(STATS), *[listener] * 3, file),
+        lambda control, file: (send(control, b"x"), send(control, b""), send(control, b"", file)),
+        send_inside_a_socket,
+    ]
+    with listener:
+        for abstract in (False, True):
+            for way in ways:
+                with caller.dial(abstract) as control:
+                    assert abstract or caller.ask(control, ATTACH) == 0
+                    with stopped(scene.daemon), slow_file() as file:
+                        way(control, file)
+                    scene.daemon.stats()
+
+        scene.assert_a_new_program_is_served(kind)
+
+        if fuse:
+            fuse.server.kill()
+        wait_for(lambda: not scene.closers(), "the closers to end")
+    scene.daemon.wait_for_stats(programs=1)
+    scene.finish()
+    assert scene.descriptors() <= descriptors + 4
+
+
+def send_files_until_refused(caller, fuse):
+    """Returns how many acceld has taken."""
+    with caller.dial() as control, fuse.open() as file:
+        for taken in range(2 * FILES_PER_SENDER):
+            if caller.ask(control, STATS, file) is None:
+                return taken
+
+
+def test_user_whose_files_do_not_close_is_refused_and_others_are_served(lab, mute_fuse):
+    scene = Scene(lab)
+    daemon, fuse = scene.daemon, mute_fuse(scene.host)
+    caller = Caller(scene.host, STRANGER)
+    with scene.host.entered(), caller.dial() as innocent, socket.socket() as harmless:
+        assert caller.ask(innocent, ATTACH) == 0
+
+        assert send_files_until_refused(caller, fuse) == FILES_PER_SENDER
+
+        with caller.dial() as control:
+            assert caller.ask(control, ATTACH) == -errno.EMFILE
+        assert caller.ask(innocent, STATS, harmless) == 0
+    daemon.wait_for_stats(control_over_share=2)
+    assert f"refusing user {STRANGER}" in daemon.process.errors
+    # One more stands by for acceld's end.
+    wait_for(lambda: len(scene.closers()) == CLOSERS_PER_SENDER + 1, "only so many closers")
+
+    # The other files are still open in acceld, and a new fast path must not inherit them.
+    os.kill(daemon.stats()["fastpath_pid"], signal.SIGKILL)
+    daemon.wait_for_stats(fastpath_restarts=1, link_up=1)
+    scene.assert_a_new_program_is_served("refused")
+
+    fuse.server.kill()
+    wait_for(lambda: not scene.closers(), "the closers to end")
+    with caller.dial() as control:
+        assert caller.ask(control, ATTACH) == 0
+    scene.finish(restarts=1)
+
+
+@pytest.mark.parametrize("ending", (signal.SIGTERM, signal.SIGKILL), ids=lambda end: end.name)
+def test_files_that_do_not_close_keep_no_acceld_from_ending_or_starting(lab, mute_fuse, ending):
+    scene = Scene(lab)
+    host, fuse = scene.host, mute_fuse(scene.host)
+    caller = Caller(host, STRANGER)
+    with caller.dial() as bystander:
+        send_files_until_refused(caller, fuse)
+        began = time.monotonic()
+
+        status = scene.daemon.process.stop(ending)
+
+        assert status == (0 if ending == signal.SIGTERM else -ending)
+        assert time.monotonic() - began < 5
+        assert bystander.recv(1) == b""
+    wait_for(lambda: "xdp" not in host.ip(f"link show {host.link}"), "the interface to be free")
+    scene.daemon = host.start_daemon("--interface", host.link)
+    assert "cannot listen" not in scene.daemon.process.errors
+    scene.ours.listen("echo", port=PORT + 1)
+    assert_verified(scene.theirs.connect(scene.ours, "exchange", KIB, port=PORT + 1), KIB)
+    assert scene.daemon.stats()["connections_opened"] == 1
+    assert scene.closers()
 
 
 class PoolOwner:

@@ -14,7 +14,7 @@ endif
 
 control_server = []
 foreach path : ['control/captures', 'control/listing', 'control/pools',
-  'control/shares', 'net/diag',
+  'control/disposal', 'control/intake', 'control/shares', 'net/diag',
   'control/departure', 'control/rejoin', 'control/requests', 'control/thinning',
   'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
   'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']

@@ -168,6 +168,11 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 	struct fd_list fds;
 	ssize_t length = message_receive(current->fd, &reply, sizeof(reply), &fds, MSG_DONTWAIT);
 
+	/* Short of descriptors, acceld leaves a message with several unread, and hangs up. */
+	if (length == -ECONNRESET && fds_sent > 1 && request->spare >= 0) {
+		end_process(current);
+		return;
+	}
 	if (!is_lawful(request)) {
 		require(!length || (reply.result == -EPROTO && !fds.count));
 		require(!recv(current->fd, &reply, sizeof(reply), MSG_DONTWAIT));
@@ -180,9 +185,7 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 	}
 	require(length == sizeof(reply) && reply.version == PROTOCOL_VERSION && reply.op == op);
 	require(reply.result <= 0 && fds.count == (reply.result ? 0 : rules[op].reply_fds));
-	/* When it is short of descriptors, it may get only the first of several. */
-	if (rules[op].with_socket &&
-	    (!fds_sent || request->unsuitable || (fds_sent > 1 && request->spare < 0)))
+	if (rules[op].with_socket && (fds_sent != 1 || request->unsuitable))
 		require(reply.result);
 	/* None of the descriptors that are shown is an arena. */
 	if (op == CONTROL_REJOIN)

@@ -1,4 +1,4 @@
-/* Stands in for slowpath/main.c and slowpath/supervisor.c. The rest of acceld is as it ships. */
+/* Stands in for main.c, supervisor.c and closer.c. The rest of acceld is as it ships. */
 #include "slowpath/daemon.h"
 
 #include <fcntl.h>
@@ -12,7 +12,9 @@
 
 #include "common/pool_file.h"
 #include "fastpath/engine.h"
+#include "slowpath/closer.h"
 #include "slowpath/control/departure.h"
+#include "slowpath/control/disposal.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/net/netlink.h"
@@ -82,6 +84,34 @@ bool supervisor_is_ready(void)
 
 void supervisor_wake_fast_path(void)
 {
+}
+
+static void (*on_closer_end)(void);
+
+bool closers_init(void (*on_end)(void))
+{
+	on_closer_end = on_end;
+	return true;
+}
+
+void closer_mark(int fd)
+{
+	require(fcntl(fd, F_GETFD) >= 0);
+}
+
+struct closer *closer_start(const int *fds, unsigned count)
+{
+	impatience_begin();
+	for (unsigned i = 0; i < count; i++)
+		require(!close(fds[i]));
+	impatience_end();
+	on_closer_end();
+	return (struct closer *)fds;
+}
+
+bool closer_reap(struct closer *closer UNUSED)
+{
+	return true;
 }
 
 static void flush(struct engine *unused UNUSED)
@@ -179,7 +209,7 @@ void daemon_start(void)
 	stack->default_ttl = 64;
 	stack->now = SECOND;
 	require(loop_init() && stack_init(stack, acceld.core, &acceld_io) && netlink_init());
-	require(sockets_init() && routes_init(PORT_NAME));
+	require(disposal_init() && sockets_init() && routes_init(PORT_NAME));
 	open_server();
 	engine_init(&engine, acceld.core, &engine_io);
 	flush(&engine);
@@ -268,6 +298,8 @@ static void run_daemons(void)
 		stack_serve(&acceld.stack);
 		rejoin_serve(acceld.stack.now);
 		registry_collect();
+		while (server_serve(acceld.stack.now) != NEVER)
+			;
 		if (!(fast_path_ready && run_fast_path()) && !stack_has_work(&acceld.stack))
 			return;
 	}
