@@ -35,6 +35,7 @@ const struct stack_io acceld_io = {
 	.steer_listener = steer_listener,
 	.steer_cookies = steer_cookies,
 	.kernel_agrees = diag_kernel_agrees,
+	.kernel_has = diag_has_connection,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,

@@ -219,6 +219,8 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment);
 struct conn *passive_on_cookie(struct stack *stack, const struct segment *segment);
 /* In SYN_RECEIVED. Returns true when the segment has opened it, and has more for the fast path. */
 bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment);
+/* Ends the handshake and returns true, if @segment turns out to be of a kernel connection. */
+bool passive_yields(struct stack *stack, struct conn *conn, const struct segment *segment);
 void passive_on_timer(struct stack *stack, struct conn *conn);
 
 /* active.c: the same in SYN_SENT. */

@@ -77,6 +77,8 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		conn = passive_on_cookie(stack, segment);
 	if (conn && (conn->local || conn->spare_for))
 		return false;
+	if (conn && conn->state == CONN_SYN_RECEIVED && passive_yields(stack, conn, segment))
+		return false;
 	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
 		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&
 		       passive_on_syn(stack, segment);

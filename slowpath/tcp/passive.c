@@ -166,6 +166,22 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	return gate_keeps(stack, conn) && has_more;
 }
 
+/*
+ * A stray or forged SYN may have had the tuple of a kernel connection, whose segments now come
+ * here, and would be answered with a reset. No segment of a true handshake makes us ask.
+ */
+bool passive_yields(struct stack *stack, struct conn *conn, const struct segment *segment)
+{
+	bool fits = segment->flags & SEG_RST
+			    ? segment->seq == conn->rcv_nxt
+			    : !(segment->flags & SEG_ACK) || segment->ack == conn->snd_nxt;
+
+	if (fits || !stack->io->kernel_has || !stack->io->kernel_has(&conn->tuple))
+		return false;
+	conn_end(stack, conn, 0);
+	return true;
+}
+
 bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
 	if (segment->flags & SEG_RST) {

@@ -103,6 +103,8 @@ struct stack_io {
 	/* Whether the kernel too would give a client of @address to that listener. May be NULL. */
 	bool (*kernel_agrees)(struct stack *stack, const struct listen_key *key,
 			      const struct address *address);
+	/* Whether a kernel socket is connected with @tuple. May be NULL. */
+	bool (*kernel_has)(const struct tuple *tuple);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */

@@ -18,7 +18,7 @@ TCP_SEQ = TCP + 4
 TCP_DATA_OFFSET = TCP + 12
 TCP_FLAGS = TCP + 13
 TCP_CHECKSUM = TCP + 16
-ACK = 0x10
+SYN, ACK = 0x02, 0x10
 
 
 def ones_complement_sum(data):
@@ -76,6 +76,11 @@ class Forger:
         """A valid frame that carries `payload` as the start of the client's stream."""
         frame = self._last_ack + payload
         return checksummed(with_u16(frame, IP_LENGTH, len(frame) - IP))
+
+    def syn(self):
+        """A valid SYN with the connection's tuple, and an unrelated sequence number."""
+        frame = with_bytes(self._last_ack, TCP_FLAGS, bytes([SYN]))
+        return checksummed(with_bytes(frame, TCP_SEQ, bytes([frame[TCP_SEQ] ^ 0x40])))
 
     def send(self, frame):
         self._raw.send(frame)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from ends import KIB, PORT, PROGRAMS, End, assert_verified, echo, make_ends
-from lab import loopback_host
+from ends import KIB, PORT, PORTS, PROGRAMS, End, assert_verified, echo, make_ends
+from frames import Forger
+from lab import loopback_host, wait_for
 from lab.waiting import TIMEOUT
 
 SYS_PIDFD_GETFD = 438
@@ -149,6 +150,33 @@ def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
             assert int(program.finish().split()[-1]) == free
 
     assert ours.host.stats()["connections_opened"] == 2
+
+
+@pytest.mark.parametrize("port", PORTS)
+def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, port):
+    server, client = make_ends(lab, port, "accel-linux")
+    daemon, block = server.host.daemon, bytes(range(256)) * 16
+    server.listen("echo_and_pass_on", 2 * len(block), flows=0)
+
+    with Forger(server.host, client.host) as forger, forger.connection.makefile("rb") as replies:
+
+        def assert_echoes():
+            forger.connection.sendall(block)
+            assert replies.read(len(block)) == block
+
+        assert_echoes()
+        daemon.wait_for_stats(connections_handed_back=1)
+        assert_echoes()
+        # The client challenges the first SYN-ACK. It does so only twice a second, so for the
+        # others it is its data that meets the handshake.
+        for _ in range(3):
+            before = client.host.kernel_counter("TcpExtTCPSYNChallenge")
+            forger.send(forger.syn())
+            wait_for(lambda: client.host.kernel_counter("TcpExtTCPSYNChallenge") > before, "a SYN")
+            assert_echoes()
+
+    daemon.wait_for_stats(connections_opened=1, connections_half_open=0)
+    assert client.host.kernel_counter("TcpEstabResets") == 0
 
 
 @pytest.mark.parametrize("privileged", (True, False))
