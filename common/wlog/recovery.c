@@ -18,8 +18,9 @@ static bool agree(uint64_t a, uint64_t b)
 }
 
 /* Returns -ESTALE if @name is something else, which is then not opened for writing. */
-static int open_if_same(int directory, const char *name, const struct wlog_identity *wanted)
+static int open_if_same(const struct wlog_recovery *recovery, int directory, const char *name)
 {
+	const struct wlog_identity *wanted = &recovery->name.identity;
 	int fd = (int)sys(SYS_openat, directory, name, O_PATH | O_CLOEXEC), result;
 	struct fd_path link = fd_path_of(max_of(fd, 0));
 	struct wlog_identity found;
@@ -32,7 +33,9 @@ static int open_if_same(int directory, const char *name, const struct wlog_ident
 			!agree(found.birth, wanted->birth) || !agree(found.handle, wanted->handle)))
 		result = -ESTALE;
 	if (!result) {
-		result = file_open(AT_FDCWD, link.text, O_RDWR, 0);
+		result = recovery->lend ? recovery->lend(&status) : -1;
+		if (result < 0)
+			result = file_open(AT_FDCWD, link.text, O_RDWR, 0);
 		/* Then it is /proc that is missing, and not the file. */
 		result = result == -ENOENT ? -ENOSYS : result;
 	}
@@ -58,8 +61,7 @@ static int search_directory(struct wlog_recovery *recovery)
 			const struct dirent64 *entry = (const void *)(recovery->buffer + at);
 
 			if (entry->d_ino == recovery->name.identity.inode)
-				result = open_if_same(directory, entry->d_name,
-						      &recovery->name.identity);
+				result = open_if_same(recovery, directory, entry->d_name);
 			at += entry->d_reclen;
 		}
 	}
@@ -176,7 +178,7 @@ static int recover_file(struct wlog_recovery *recovery, struct wlog_directory *d
 	recovery->records += whole.records;
 	recovery->bytes += unplaced.length;
 
-	at_path = open_if_same(AT_FDCWD, recovery->name.path, &recovery->name.identity);
+	at_path = open_if_same(recovery, AT_FDCWD, recovery->name.path);
 	fd = is_absent(at_path) ? search_directory(recovery) : at_path;
 	if (is_absent(fd))
 		unplaced.reason = at_path == -ENOENT ? "it is missing" : "it has been replaced";
@@ -184,7 +186,8 @@ static int recover_file(struct wlog_recovery *recovery, struct wlog_directory *d
 		return wlog_directory_cannot(directory, fd, "open", unplaced.file);
 	if (fd >= 0) {
 		error = replay_into(recovery, fd, file, &unplaced.reason);
-		sys(SYS_close, fd);
+		if (!recovery->keep || !recovery->keep(fd))
+			sys(SYS_close, fd);
 		if (error)
 			return wlog_directory_cannot(directory, error, "write", unplaced.file);
 	}

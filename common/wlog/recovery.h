@@ -5,6 +5,8 @@
 #ifndef ACCEL_WLOG_RECOVERY_H
 #define ACCEL_WLOG_RECOVERY_H
 
+#include <sys/stat.h>
+
 #include "common/wlog/remains.h"
 
 /* Bytes whose file is no longer what it was. */
@@ -18,6 +20,13 @@ struct wlog_recovery {
 	/* If NULL, such bytes are a failure with -ESTALE, and the log stays. */
 	void (*set_aside)(void *context, const struct wlog_unplaced *unplaced);
 	void *context;
+	/*
+	 * Closing a file drops the process's record locks on it. So the caller may lend a
+	 * descriptor for reading and writing, or give -1, and may keep one from being closed. Both
+	 * can be NULL.
+	 */
+	int (*lend)(const struct stat *status);
+	bool (*keep)(int fd);
 
 	uint64_t records, bytes;
 	uint64_t bytes_written; /* that the files lacked */

@@ -29,6 +29,12 @@ static void release_nothing(struct file *file UNUSED)
 {
 }
 
+void own_adopt_in_place(struct own_fd *own, int fd)
+{
+	if (fd < MAX_FDS)
+		table_add(fd, &own->file, FILE_OWN, release_nothing);
+}
+
 static bool own_copy(struct own_fd *own, int fd)
 {
 	int copy = copy_high(fd);

@@ -21,6 +21,8 @@ static inline int own_fd(struct own_fd *own)
 bool own_adopt(struct own_fd *own, int fd);
 /* The same, under the number that it has had, which other threads may be using. */
 bool own_replace(struct own_fd *own, int fd);
+/* Leaves it at its low number: a move would drop the process's record locks on the file. */
+void own_adopt_in_place(struct own_fd *own, int fd);
 void own_close(struct own_fd *own);
 
 /*

@@ -121,6 +121,38 @@ static void prepare_digest(struct target *target, int fd)
 		own_adopt(&target->own, own);
 }
 
+/* A vfork child has no locks, and may have overwritten our descriptors. */
+static struct target *target_behind(int fd)
+{
+	struct stat status = { 0 };
+
+	return in_vfork_child() || sys(SYS_fstat, fd, &status) ? NULL : target_find(&status);
+}
+
+int descriptor_lend(const struct stat *status)
+{
+	struct target *target = target_find(status);
+	int own = target ? own_fd(&target->own) : -1;
+
+	if (own < 0 || target_behind(own) != target)
+		return -1;
+	/* A parent that shared the description may have died in a direct write. */
+	sys(SYS_fcntl, own, F_SETFL, 0);
+	return own;
+}
+
+bool descriptor_keep(int fd)
+{
+	struct target *target = target_behind(fd);
+
+	if (target && own_fd(&target->own) < 0 && has_record_lock(fd)) {
+		/* It has not passed the checks of prepare_digest(). */
+		target_bar(target);
+		own_adopt_in_place(&target->own, fd);
+	}
+	return target && own_fd(&target->own) == fd;
+}
+
 /* Others may be about to write to it where no hook sees them. */
 static void give_way(struct target *target, int flags)
 {

@@ -98,8 +98,15 @@ bool persist_is_set_up(void);
 /* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */
 bool name_is_covered(int fd, const char *path);
 
+/* openings.c. With the process lock, as `lend` and `keep` of a struct wlog_recovery. */
+
+int descriptor_lend(const struct stat *status);
+bool descriptor_keep(int fd);
+
 /* targets.c */
 
+/* With the process lock. It takes no reference. */
+struct target *target_find(const struct stat *status);
 /* These two take the process lock. The first returns NULL if there is none, or no memory. */
 struct target *target_get(const struct stat *status, bool create);
 void target_put(struct target *target);

@@ -15,15 +15,21 @@ struct persistence persistence SPARSE;
 
 static struct slab slab = { sizeof(struct target) };
 
+struct target *target_find(const struct stat *status)
+{
+	for (struct target *target = persistence.targets; target; target = target->next) {
+		if (target->device == status->st_dev && target->inode == status->st_ino)
+			return target;
+	}
+	return NULL;
+}
+
 struct target *target_get(const struct stat *status, bool create)
 {
 	struct target *target;
 
 	process_lock();
-	for (target = persistence.targets; target; target = target->next) {
-		if (target->device == status->st_dev && target->inode == status->st_ino)
-			break;
-	}
+	target = target_find(status);
 	if (!target && create && (target = slab_take(&slab))) {
 		*target = (struct target){ .next = persistence.targets,
 					   .device = status->st_dev,

@@ -71,6 +71,8 @@ static int recover(struct wlog_directory *directory, bool in_earnest)
 	if (found)
 		log_at(LOG_INFO, "recovering the log in %s", directory->path);
 	recovery.set_aside = in_earnest ? report_unplaced : NULL;
+	recovery.lend = descriptor_lend;
+	recovery.keep = descriptor_keep;
 	error = wlog_recover(&recovery, directory);
 	if (error)
 		return error;

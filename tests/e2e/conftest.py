@@ -19,7 +19,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_install test_doctor test_run test_manuals test_capture test_monitoring
     test_firewall test_reload test_user_limits
     test_persistence_faults test_persistence_recovery test_persistence_files
-    test_persistence_edges""".split()
+    test_persistence_edges test_persistence_habits""".split()
 
 
 @pytest.hookimpl(tryfirst=True)

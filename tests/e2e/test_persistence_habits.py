@@ -1,0 +1,28 @@
+"""Ordinary habits of programs, which must turn out with the write log as they do on Linux."""
+
+import os
+
+import pytest
+
+from test_persistence_edges import is_locked
+from write_log import shared_host_fixture, store_fixture  # noqa: F401
+
+with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
+
+
+@with_and_without
+@pytest.mark.parametrize(
+    "flags, kind", (("O_RDWR", "LOCK_EX"), ("O_RDONLY", "LOCK_SH")), ids=("writer", "reader")
+)
+def test_a_record_lock_outlasts_the_recovery_of_its_file(store, shim, flags, kind):
+    first, second = store.scribe(shim), store.scribe(shim)
+    first.do("fd = start()")
+    second.do(f"import fcntl; fd = start(flags=os.{flags}); fcntl.lockf(fd, fcntl.{kind})")
+    first.die_after("append(fd, b'hello')")
+
+    assert second.do("return os.stat('a.log').st_size") == 5
+    assert is_locked(store.files / "a.log")
+    second.do("os.close(fd)")
+    assert not is_locked(store.files / "a.log")
+    held = second.do("return [os.path.realpath(e) for e in os.scandir('/proc/self/fd')]")
+    assert str(store.files / "a.log") not in held
