@@ -92,4 +92,7 @@ static inline int noted(int fd, const char *path, int flags)
 #define TOUCHING(directory, path, flags, call) \
 	ON_PATH(directory, path, flags, USE_CHANGE, KEEPS_ALL, call)
 
+#define UNLINKING(directory, path, call) \
+	(may_be_covered() ? GATED(gate_open_unlink(&gate, directory, path), -1, call) : (call))
+
 #endif

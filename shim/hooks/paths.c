@@ -180,6 +180,21 @@ int chown(const char *path, uid_t user, gid_t group)
 	return TOUCHING(AT_FDCWD, path, 0, REAL(chown)(path, user, group));
 }
 
+int unlink(const char *path)
+{
+	return UNLINKING(AT_FDCWD, path, REAL(unlink)(path));
+}
+
+int unlinkat(int directory, const char *path, int flags)
+{
+	return UNLINKING(directory, path, REAL(unlinkat)(directory, path, flags));
+}
+
+int remove(const char *path)
+{
+	return UNLINKING(AT_FDCWD, path, REAL(remove)(path));
+}
+
 #define RENAMING(from_directory, to_directory, flags, call)                                        \
 	(may_be_covered()                                                                          \
 		 ? (int)libc_result(persist_rename(from_directory, from, to_directory, to, flags)) \

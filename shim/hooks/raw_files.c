@@ -34,6 +34,8 @@ static long older_call(long number, const long *a)
 	case SYS_chmod:
 	case SYS_chown:
 		return TOUCHING(AT_FDCWD, P(0), 0, unhooked(number, a));
+	case SYS_unlink:
+		return UNLINKING(AT_FDCWD, P(0), unhooked(number, a));
 	case SYS_rename:
 		return libc_result(persist_rename(AT_FDCWD, P(0), AT_FDCWD, P(1), 0));
 #endif
@@ -62,6 +64,8 @@ static long call_on_path(long number, const long *a)
 	case SYS_fchmodat:
 	case SYS_fchownat:
 		return TOUCHING(I(0), P(1), 0, unhooked(number, a));
+	case SYS_unlinkat:
+		return UNLINKING(I(0), P(1), unhooked(number, a));
 	case SYS_renameat:
 	case SYS_renameat2:
 		return libc_result(

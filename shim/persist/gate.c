@@ -97,6 +97,19 @@ int gate_open_path(struct gate *gate, int directory, const char *path, int flags
 	return error;
 }
 
+/* Recovery could not find the file by a name that it has in another directory. */
+int gate_open_unlink(struct gate *gate, int directory, const char *path)
+{
+	struct stat status = { 0 };
+
+	gate->target = NULL;
+	if (persist_is_set_up() &&
+	    !sys(SYS_newfstatat, directory, path, &status, AT_SYMLINK_NOFOLLOW) &&
+	    status.st_nlink > 1)
+		gate_open_path(gate, directory, path, AT_SYMLINK_NOFOLLOW, USE_CHANGE, KEEPS_ALL);
+	return 0;
+}
+
 void gate_close(struct gate *gate)
 {
 	if (likely(!gate->target))

@@ -42,6 +42,8 @@ int gate_open(struct gate *gate, int fd, enum use use, off_t kept);
 /* @flags may have AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. */
 int gate_open_path(struct gate *gate, int directory, const char *path, int flags, enum use use,
 		   off_t kept);
+/* Before a name is removed. It gives 0, since deleting is the way out of a full disk. */
+int gate_open_unlink(struct gate *gate, int directory, const char *path);
 void gate_close(struct gate *gate);
 
 /* A gate for USE_LOOK, opened and closed. */

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from test_persistence_edges import is_locked
+from test_persistence_edges import HELLO, LIBC, is_locked
 from write_log import shared_host_fixture, store_fixture  # noqa: F401
 
 with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
@@ -26,3 +26,21 @@ def test_a_record_lock_outlasts_the_recovery_of_its_file(store, shim, flags, kin
     assert not is_locked(store.files / "a.log")
     held = second.do("return [os.path.realpath(e) for e in os.scandir('/proc/self/fd')]")
     assert str(store.files / "a.log") not in held
+
+
+@with_and_without
+@pytest.mark.parametrize(
+    "removal",
+    (
+        "os.unlink('a.log')",
+        "os.unlink('a.log', dir_fd=os.open('.', os.O_RDONLY))",
+        "libc.remove(b'a.log')",
+    ),
+    ids=("unlink", "unlinkat", "remove"),
+)
+def test_synced_bytes_follow_a_file_that_is_moved_by_link_and_unlink(store, shim, removal):
+    (store.files / "new").mkdir()
+    store.scribe(shim).die_after(LIBC, HELLO, "os.fsync(fd); os.link('a.log', 'new/a')", removal)
+
+    assert not shim or store.recover()["unplaced"] == []
+    assert (store.files / "new" / "a").read_bytes() == b"hello"
