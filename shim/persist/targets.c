@@ -1,6 +1,7 @@
 /* The covered files of this process, and how each enters and leaves the log. */
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "shim/persist/board.h"
 #include "shim/persist/state.h"
@@ -78,6 +79,12 @@ bool file_size_is_limited(void)
 	return sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != RLIM_INFINITY;
 }
 
+/* The user's rights, or the file's mode, may have changed since @fd was opened. */
+static bool could_be_recovered(int fd)
+{
+	return sys(SYS_faccessat2, fd, "", R_OK | W_OK, AT_EMPTY_PATH | AT_EACCESS) != -EACCES;
+}
+
 static bool may_enter(struct target *target)
 {
 	if (target->to_bypass) {
@@ -85,7 +92,8 @@ static bool may_enter(struct target *target)
 		return false;
 	}
 	return own_fd(&target->own) >= 0 && !atomic_load(&persistence.failure) &&
-	       atomic_load(&persistence.files_in_log) < WLOG_FILES && !file_size_is_limited();
+	       atomic_load(&persistence.files_in_log) < WLOG_FILES && !file_size_is_limited() &&
+	       could_be_recovered(own_fd(&target->own));
 }
 
 static void note_entry(struct target *target, unsigned number)

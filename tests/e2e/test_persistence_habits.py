@@ -5,6 +5,7 @@ import os
 import pytest
 
 from test_persistence_edges import HELLO, LIBC, is_locked
+from test_persistence_recovery import as_nobody
 from write_log import shared_host_fixture, store_fixture  # noqa: F401
 
 with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
@@ -44,3 +45,25 @@ def test_synced_bytes_follow_a_file_that_is_moved_by_link_and_unlink(store, shim
 
     assert not shim or store.recover()["unplaced"] == []
     assert (store.files / "new" / "a").read_bytes() == b"hello"
+
+
+@with_and_without
+def test_a_file_that_is_made_read_only_while_open_outlasts_a_kill(store, shim):
+    with as_nobody(store):
+        scribe = store.scribe(shim)
+    scribe.die_after("fd = start(); os.fchmod(fd, 0o444); append(fd, b'hello'); os.fsync(fd)")
+
+    assert not shim or store.recover()["unplaced"] == []
+    assert (store.files / "a.log").read_bytes() == b"hello"
+
+
+@with_and_without
+def test_a_file_that_was_opened_as_root_outlasts_a_kill(store, shim):
+    store.directory.mkdir(0o700)
+    os.chown(store.directory, 65534, 65534)
+    scribe = store.scribe(shim)
+    scribe.do("fd = start(); os.setuid(65534); import time; time.sleep(1.1)")
+    scribe.die_after("append(fd, b'hello'); os.fsync(fd)")
+
+    assert not shim or store.recover()["unplaced"] == []
+    assert (store.files / "a.log").read_bytes() == b"hello"
