@@ -131,14 +131,18 @@ static bool may_begin(const struct request *request, const struct target *target
 						      : request->offset));
 }
 
-/* Recovery would not place a record in a file that another process has changed. */
-static bool may_go_on(const struct request *request, struct target *target)
+/*
+ * With the append lock. Bars a file whose size another process has changed: recovery would not
+ * place a record in it, and the log cannot sync that change. Returns whether @fd is still the
+ * file's.
+ */
+static bool may_go_on(int fd, struct target *target)
 {
 	struct wlog *log = &persistence.log;
 	const struct wlog_file *file = &log->files[atomic_load(&target->number)];
 	uint64_t unwritten =
 		atomic_load(&file->last) > atomic_load(&log->shown) ? wlog_waiting(log) : 0;
-	off_t size = size_through(request->fd, target);
+	off_t size = size_through(fd, target);
 
 	target->barred |= size >= 0 && file->end - (uint64_t)size > unwritten;
 	return size >= 0;
@@ -155,7 +159,7 @@ static ssize_t append(struct request *request, struct target *target, bool appen
 
 	if (error)
 		return error;
-	if (!(in_log ? may_go_on(request, target) : may_begin(request, target, appending)) ||
+	if (!(in_log ? may_go_on(request->fd, target) : may_begin(request, target, appending)) ||
 	    !target_enter(target, appending))
 		return USE_KERNEL;
 	number = (unsigned)atomic_load(&target->number);
@@ -266,12 +270,13 @@ ssize_t persist_write(int fd, const struct iovec *iov, int count, off_t offset, 
 	return lazy ? output_finish(&output, result) : result;
 }
 
-static bool has_only_records(struct target *target)
+static bool has_only_records(int fd, struct target *target)
 {
 	bool only;
 
 	mutex_lock(&persistence.append_lock);
-	only = atomic_load(&target->number) != NOT_IN_LOG && !target->holds && !target->barred;
+	only = atomic_load(&target->number) != NOT_IN_LOG && may_go_on(fd, target) &&
+	       !target->holds && !target->barred;
 	mutex_unlock(&persistence.append_lock);
 	return only;
 }
@@ -283,7 +288,7 @@ int persist_sync(int fd, long number)
 
 	pthread_testcancel();
 	opening = opening_enter(fd);
-	if (opening && has_only_records(opening->target) && size_through(fd, opening->target) >= 0)
+	if (opening && has_only_records(fd, opening->target))
 		result = digest_trouble() ?: make_durable();
 	else if (opening)
 		result = target_look(opening->target) ?: USE_KERNEL;

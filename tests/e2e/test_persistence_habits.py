@@ -5,6 +5,7 @@ import os
 import pytest
 
 from test_persistence_edges import HELLO, LIBC, is_locked
+from test_persistence_faults import Disk
 from test_persistence_recovery import as_nobody
 from write_log import shared_host_fixture, store_fixture  # noqa: F401
 
@@ -67,3 +68,18 @@ def test_a_file_that_was_opened_as_root_outlasts_a_kill(store, shim):
 
     assert not shim or store.recover()["unplaced"] == []
     assert (store.files / "a.log").read_bytes() == b"hello"
+
+
+@with_and_without
+def test_a_sync_covers_what_another_process_has_appended(store, shim):
+    disk = Disk(store)
+    scribe = store.scribe(shim)
+    scribe.do(HELLO, "import time; time.sleep(0.5)")
+    with (disk.files / "a.log").open("ab") as file:
+        file.write(b", world")
+    scribe.die_after("os.fsync(fd)")
+    disk.fail()
+    disk.remount()
+
+    assert not shim or store.recover()["unplaced"] == []
+    assert (disk.files / "a.log").read_bytes() == b"hello, world"
