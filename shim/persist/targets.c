@@ -187,12 +187,16 @@ static bool needs_no_records(int number, off_t kept)
 static int remove_from_log(struct target *target, int error, off_t kept)
 {
 	int number = atomic_load(&target->number);
+	bool digested;
 
 	if (number == NOT_IN_LOG)
 		return 0;
 	digest_lock();
-	if (last_record(number) <= atomic_load(&persistence.log.tail) ||
-	    needs_no_records(number, kept)) {
+	digested = last_record(number) <= atomic_load(&persistence.log.tail);
+	if (digested || needs_no_records(number, kept)) {
+		/* No later write is to be told of a failure that concerns nothing any more. */
+		if (!digested || atomic_load(&persistence.files_in_log) == 1)
+			atomic_store(&persistence.unreported, 0);
 		/* If that fails, recovery finds nothing for it, or finds it changed. */
 		wlog_leave(&persistence.log, (unsigned)number);
 		atomic_store(&the_board->files[number].inode, 0);

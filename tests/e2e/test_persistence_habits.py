@@ -5,11 +5,13 @@ import os
 import pytest
 
 from test_persistence_edges import HELLO, LIBC, is_locked
-from test_persistence_faults import Disk
+from test_persistence_faults import Disk, Full
 from test_persistence_recovery import as_nobody
 from write_log import shared_host_fixture, store_fixture  # noqa: F401
 
 with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
+# Then none of them bypasses the log for having left it too soon.
+MANY = "append(fd, *20 * [b'!'])"
 
 
 @with_and_without
@@ -83,3 +85,15 @@ def test_a_sync_covers_what_another_process_has_appended(store, shim):
 
     assert not shim or store.recover()["unplaced"] == []
     assert (disk.files / "a.log").read_bytes() == b"hello, world"
+
+
+@pytest.mark.parametrize(
+    "way_out",
+    ("os.ftruncate(fd, 0)", "os.unlink('a.log'); libc.close(fd); fd = start()"),
+    ids=("truncate", "delete"),
+)
+def test_a_full_disk_is_not_reported_after_its_records_were_given_up(store, way_out):
+    scribe = Full(store).scribe
+    scribe.do(LIBC, way_out, "import time; time.sleep(1.5)")
+
+    assert scribe.finish(MANY, "os.fsync(fd)")["log_records"] > 1
