@@ -33,7 +33,15 @@ int close(int fd)
 
 int close_range(unsigned first, unsigned last, int flags)
 {
-	return (int)libc_result(fd_close_range(first, last, flags));
+	long result;
+
+	/* The digest's thread would be left with the old descriptors, and keep them open. */
+	if (flags & CLOSE_RANGE_UNSHARE)
+		persist_pause();
+	result = fd_close_range(first, last, flags);
+	if (flags & CLOSE_RANGE_UNSHARE)
+		persist_resume();
+	return (int)libc_result(result);
 }
 
 void closefrom(int first)

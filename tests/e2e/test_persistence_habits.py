@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from lab import wait_for
 from test_persistence_edges import HELLO, LIBC, is_locked
 from test_persistence_faults import Disk, Full
 from test_persistence_recovery import as_nobody
@@ -97,3 +98,13 @@ def test_a_full_disk_is_not_reported_after_its_records_were_given_up(store, way_
     scribe.do(LIBC, way_out, "import time; time.sleep(1.5)")
 
     assert scribe.finish(MANY, "os.fsync(fd)")["log_records"] > 1
+
+
+@with_and_without
+def test_close_range_may_unshare_the_descriptors(store, shim):
+    scribe = store.scribe(shim)
+    scribe.do(LIBC, "fd = start()", MANY, "near, far = os.pipe2(os.O_NONBLOCK)")
+    scribe.do("assert libc.close_range(far, far, 2) == 0", "append(start('b.log'), b'hello')")
+
+    assert scribe.do("return os.read(near, 1)") == b""
+    wait_for((store.files / "b.log").read_bytes, "the digest")
