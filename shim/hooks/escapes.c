@@ -1,5 +1,6 @@
 /* Library calls that go on to use a socket where no hook would see it. */
 #include <aio.h>
+#include <execinfo.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -59,6 +60,12 @@ int __dprintf_chk(int fd, int level, const char *format, ...)
 	result = __vdprintf_chk(fd, level, format, arguments);
 	va_end(arguments);
 	return result;
+}
+
+void backtrace_symbols_fd(void *const *addresses, int count, int fd)
+{
+	fd_escape(fd, REASON_stdio);
+	REAL(backtrace_symbols_fd)(addresses, count, fd);
 }
 
 #define AIO_HOOK(name, type)                                     \

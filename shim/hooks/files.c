@@ -114,3 +114,14 @@ ALIAS(mmap64, mmap);
 EXIT_HOOK(_exit)
 EXIT_HOOK(_Exit)
 EXIT_HOOK(quick_exit)
+
+/* Its parent ends by an _exit() inside libc. */
+int daemon(int keep_directory, int keep_streams)
+{
+	bool withdrawn = persist_withdraw();
+	int result = REAL(daemon)(keep_directory, keep_streams);
+
+	if (withdrawn)
+		persist_resume();
+	return result;
+}

@@ -154,6 +154,17 @@ int utimes(const char *path, const struct timeval times[2])
 	return TOUCHING(AT_FDCWD, path, 0, REAL(utimes)(path, times));
 }
 
+int lutimes(const char *path, const struct timeval times[2])
+{
+	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lutimes)(path, times));
+}
+
+int futimesat(int directory, const char *path, const struct timeval times[2])
+{
+	return TOUCHING(directory, path, path ? 0 : AT_EMPTY_PATH,
+			REAL(futimesat)(directory, path, times));
+}
+
 int utime(const char *path, const struct utimbuf *times)
 {
 	return TOUCHING(AT_FDCWD, path, 0, REAL(utime)(path, times));
@@ -162,6 +173,11 @@ int utime(const char *path, const struct utimbuf *times)
 int chmod(const char *path, mode_t mode)
 {
 	return TOUCHING(AT_FDCWD, path, 0, REAL(chmod)(path, mode));
+}
+
+int lchmod(const char *path, mode_t mode)
+{
+	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lchmod)(path, mode));
 }
 
 int fchmodat(int directory, const char *path, mode_t mode, int flags)
@@ -178,6 +194,11 @@ int fchownat(int directory, const char *path, uid_t user, gid_t group, int flags
 int chown(const char *path, uid_t user, gid_t group)
 {
 	return TOUCHING(AT_FDCWD, path, 0, REAL(chown)(path, user, group));
+}
+
+int lchown(const char *path, uid_t user, gid_t group)
+{
+	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lchown)(path, user, group));
 }
 
 int unlink(const char *path)

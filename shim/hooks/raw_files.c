@@ -33,7 +33,10 @@ static long older_call(long number, const long *a)
 	case SYS_utimes:
 	case SYS_chmod:
 	case SYS_chown:
+	case SYS_lchown:
 		return TOUCHING(AT_FDCWD, P(0), 0, unhooked(number, a));
+	case SYS_futimesat:
+		return TOUCHING(I(0), P(1), a[1] ? 0 : AT_EMPTY_PATH, unhooked(number, a));
 	case SYS_unlink:
 		return UNLINKING(AT_FDCWD, P(0), unhooked(number, a));
 	case SYS_rename:
@@ -62,8 +65,9 @@ static long call_on_path(long number, const long *a)
 	case SYS_utimensat:
 		return TOUCHING(I(0), P(1), a[1] ? I(3) : AT_EMPTY_PATH, unhooked(number, a));
 	case SYS_fchmodat:
-	case SYS_fchownat:
 		return TOUCHING(I(0), P(1), 0, unhooked(number, a));
+	case SYS_fchownat:
+		return TOUCHING(I(0), P(1), I(4), unhooked(number, a));
 	case SYS_unlinkat:
 		return UNLINKING(I(0), P(1), unhooked(number, a));
 	case SYS_renameat:

@@ -108,3 +108,45 @@ def test_close_range_may_unshare_the_descriptors(store, shim):
 
     assert scribe.do("return os.read(near, 1)") == b""
     wait_for((store.files / "b.log").read_bytes, "the digest")
+
+
+@with_and_without
+def test_a_backtrace_follows_its_heading(store, shim):
+    store.scribe(shim).die_after(
+        LIBC, HELLO, "libc.backtrace_symbols_fd((c.c_void_p * 1)(16), 1, fd)", "append(fd, b'end')"
+    )
+
+    assert not shim or store.recover()["unplaced"] == []
+    assert (store.files / "a.log").read_bytes() == b"hello[0x10]\nend"
+
+
+@with_and_without
+def test_the_parent_of_a_daemon_leaves_no_log(store, shim):
+    scribe = store.scribe(shim)
+    scribe.begin(LIBC, HELLO, "libc.daemon(1, 1); os._exit(0)")
+    scribe.process.finish()
+
+    assert (store.files / "a.log").read_bytes() == b"hello"
+    assert not (store.directory / "log").exists()
+
+
+@with_and_without
+@pytest.mark.parametrize("call", ("lutimes(b'a.log', times)", "futimesat(-100, b'a.log', times)"))
+def test_times_that_are_set_stay(store, shim, call):
+    store.scribe(shim).do(
+        LIBC, HELLO, "times = (c.c_long * 4)(7, 0, 7, 0)", f"libc.{call}; os.close(fd)"
+    )
+
+    assert (store.files / "a.log").stat().st_mtime == 7
+
+
+@with_and_without
+@pytest.mark.parametrize("call", ("lchown(b'a.log', 7, 7)", "lchmod(b'a.log', 0o600)"))
+def test_a_sync_covers_a_new_owner_or_mode(store, shim, call):
+    disk = Disk(store)
+    store.scribe(shim).die_after(LIBC, HELLO, f"assert not libc.{call}", "os.fsync(fd)")
+    disk.fail()
+    disk.remount()
+
+    status = (disk.files / "a.log").stat()
+    assert (status.st_uid, status.st_mode & 0o777) in ((7, 0o644), (0, 0o600))
