@@ -195,6 +195,9 @@ void claim_log(void)
 	if (atomic_load(&persistence.accepting) || atomic_load(&persistence.pauses) ||
 	    clock_now() < load_relaxed(&next_try) || in_vfork_child())
 		return;
+	/* open() and write() are safe in a handler, but dlopen() and libpmem allocate. */
+	if (signals_in_handler())
+		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	if (!medium_load()) {
 		complain("libpmem.so.1 cannot be loaded; install libpmem1",

@@ -30,6 +30,8 @@ struct thread {
 	bool in_syscall;     /* the hook was reached through syscall() */
 	struct file *held;   /* by the call in progress; released if the thread is cancelled */
 
+	int handling; /* the signal whose handler runs, or was left by a jump; or 0 */
+
 	/* Sets of signals, written by the handler. */
 	_Atomic uint64_t deferred;
 	_Atomic uint64_t held_back;    /* of those, the ones that it blocked */
@@ -51,6 +53,8 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
 /* Runs one of libc's older ways to set a handler. */
 sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int number,
 				 sighandler_t handler);
+/* Whether malloc() may have been interrupted. It misses faults, abort() and SA_NODEFER. */
+bool signals_in_handler(void);
 /* Raises SIGPIPE as the kernel would. */
 void signals_raise_pipe(void);
 

@@ -79,6 +79,7 @@ static uint64_t take_deferred(void)
 static void relay(int number, siginfo_t *info, void *context)
 {
 	ucontext_t *interrupted = context;
+	int outer = self.handling;
 
 	if (self.depth) {
 		defer(number, info, interrupted);
@@ -87,7 +88,19 @@ static void relay(int number, siginfo_t *info, void *context)
 	/* This one has overtaken signals_deliver(). Our return must not block the others again. */
 	if (load_relaxed(&self.deferred))
 		interrupted->uc_sigmask.__val[0] &= ~take_deferred();
+	self.handling = number;
 	atomic_load (&actions[number].handler)(number, info, context);
+	self.handling = outer;
+}
+
+/* A program that jumps out of a handler unblocks its signal. */
+bool signals_in_handler(void)
+{
+	uint64_t blocked = 0;
+
+	if (self.handling)
+		sys(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &blocked, SIGNAL_BYTES);
+	return self.handling && blocked & signal_bit(self.handling);
 }
 
 void signals_deliver(void)

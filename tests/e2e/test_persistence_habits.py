@@ -1,6 +1,7 @@
 """Ordinary habits of programs, which must turn out with the write log as they do on Linux."""
 
 import os
+import signal
 
 import pytest
 
@@ -150,3 +151,22 @@ def test_a_sync_covers_a_new_owner_or_mode(store, shim, call):
 
     status = (disk.files / "a.log").stat()
     assert (status.st_uid, status.st_mode & 0o777) in ((7, 0o644), (0, 0o600))
+
+
+@with_and_without
+def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
+    """malloc_stats() holds the heap's lock while it writes, here to a broken pipe."""
+    scribe = store.scribe(shim, ACCEL_LOG="")
+    scribe.do(
+        LIBC,
+        "import _thread, time; _thread.start_new_thread(time.sleep, (99,))",
+        "def handle(number):",
+        f"    libc.signal(number, {signal.SIG_IGN:d}); append(start(b'a.log'), b'hello')",
+        "handler = c.CFUNCTYPE(None, c.c_int)(handle)",
+        f"libc.signal({signal.SIGPIPE:d}, handler)",
+        "near, far = os.pipe(); os.close(near); os.dup2(far, 2); libc.malloc_stats()",
+        "append(start(), b'!')",
+    )
+
+    assert scribe.do("return os.read(start(), 9)") == b"hello!"
+    assert not shim or scribe.finish()["log_bytes_copied"] == 1
