@@ -102,7 +102,7 @@ static void start_over(struct wlog *log)
 }
 
 /* Changes `state` only if all goes well. */
-static int sync_files(struct wlog *log)
+static int sync_files(struct wlog *log, struct wlog_cursor shown)
 {
 	uint64_t recent[WLOG_FILES], synced = 0;
 
@@ -121,9 +121,13 @@ static int sync_files(struct wlog *log)
 			return error;
 		synced |= bit_of(number);
 	}
+	log->state.tail = shown;
 	for_each_bit(number, synced) {
 		log->state.files[number].size = log->files[number].written;
 		log->state.files[number].recent = recent[number];
+	}
+	/* This may store `state`, so the tail and the sizes must agree by now. */
+	for_each_bit(number, synced) {
 		/* With the old name, recovery can still look for it. */
 		if (wlog_follow(log, (unsigned)number) < 0)
 			atomic_store(&log->files[number].disturbed, true);
@@ -157,12 +161,11 @@ int wlog_commit(struct wlog *log)
 
 	if (shown.position == load_relaxed(&log->tail) && shown.skip == log->state.tail.skip)
 		return 0;
-	error = sync_files(log);
+	error = sync_files(log, shown);
 	if (error) {
 		start_over(log);
 		return error;
 	}
-	log->state.tail = shown;
 	error = wlog_checkpoint(log);
 	if (!error)
 		free_space(log);

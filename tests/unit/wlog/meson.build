@@ -7,8 +7,8 @@ wlog_rig = static_library('wlog_rig', '../rig/test.c', wlog_recovery_sources,
   include_directories: root,
   dependencies: cmocka_dep)
 
-foreach name : ['direct', 'power_loss', 'runs', 'stored']
-  program = executable(name, name + '.c', name == 'direct' ? [] : 'machine.c',
+foreach name : ['checkpoints', 'direct', 'power_loss', 'runs', 'stored']
+  program = executable(name, name + '.c', name in ['checkpoints', 'direct'] ? [] : 'machine.c',
     c_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
     include_directories: root,
     link_whole: [wlog_rig, wlog_code],
