@@ -81,6 +81,9 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 	sock_unlock(sock);
 	if (news)
 		session_post(sock->id);
+	/* The next client must not overtake it. */
+	if (news && !connection)
+		session_sync();
 	if (connection && requests & ~load_relaxed(&sock->endpoint->requests) & REQUEST_CORK) {
 		sock_note_action(sock);
 		session_kick(sock->id);
