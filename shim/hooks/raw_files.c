@@ -1,6 +1,7 @@
 /* syscall() on files, which passes the same gates as the named functions. */
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include "shim/hooks/raw.h"
@@ -15,6 +16,23 @@ static long raw_write(const struct iovec *iov, int count, long number, const lon
 	ON_COVERED_WRITE(I(0), iov, count, (number == SYS_pwritev || a[2] >= 0) && a[3] >= 0, a[3],
 			 0)
 	return unhooked(number, a);
+}
+
+/* Unlike the named functions, syscall() is no cancellation point. */
+static long write_or_sync(long number, const long *a)
+{
+	long result;
+	int state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	if (number == SYS_pwrite64)
+		result = raw_write(IOV(P(1), N(2)), 1, number, a);
+	else if (number == SYS_pwritev)
+		result = raw_write(P(1), I(2), number, a);
+	else
+		result = libc_result(persist_sync(I(0), number));
+	pthread_setcancelstate(state, NULL);
+	return result;
 }
 
 /* The calls that newer architectures lack. */
@@ -84,12 +102,9 @@ long raw_file_call(long number, const long *a)
 	switch (number) {
 	case SYS_fsync:
 	case SYS_fdatasync:
-		return is_covered(I(0)) ? libc_result(persist_sync(I(0), number))
-					: unhooked(number, a);
 	case SYS_pwrite64:
-		return raw_write(IOV(P(1), N(2)), 1, number, a);
 	case SYS_pwritev:
-		return raw_write(P(1), I(2), number, a);
+		return is_covered(I(0)) ? write_or_sync(number, a) : unhooked(number, a);
 	case SYS_pread64:
 	case SYS_preadv:
 	case SYS_lseek:

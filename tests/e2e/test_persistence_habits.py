@@ -170,3 +170,23 @@ def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
 
     assert scribe.do("return os.read(start(), 9)") == b"hello!"
     assert not shim or scribe.finish()["log_bytes_copied"] == 1
+
+
+@with_and_without
+@pytest.mark.parametrize("call", ("74, fd", "18, fd, b'!', 1, 5"), ids=("fsync", "pwrite"))
+def test_a_raw_call_is_no_cancellation_point(store, shim, call):
+    if os.uname().machine != "x86_64":
+        pytest.skip("the numbers of the calls are those of x86-64")
+    scribe = store.scribe(shim)
+
+    result = scribe.do(
+        LIBC,
+        HELLO,
+        "import _thread; libc.pthread_cancel(c.c_ulong(_thread.get_ident()))",
+        f"result = libc.syscall({call})",
+        "libc.pthread_setcancelstate(1, None)",
+        "return result",
+    )
+
+    assert result >= 0
+    assert not shim or scribe.finish()["log_bytes_copied"] == 5 + result
