@@ -1,5 +1,6 @@
 """Which appends enter the write log, when they leave it, and what other processes see."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -248,6 +249,11 @@ def test_closed_files_make_room_for_others(store):
 def test_a_full_log_holds_the_writer_up(store, count, size):
     scribe = store.scribe()
     scribe.do(f"pieces = [block(number, {size}) for number in range({count})]")
+    # The digest could keep up. So it shares the writer's CPU, and runs only when that waits.
+    os.sched_setaffinity(scribe.process.pid, [min(os.sched_getaffinity(0))])
+    with contextlib.suppress(PermissionError):
+        policy = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
+        os.sched_setscheduler(scribe.process.pid, policy, os.sched_param(1))
     for _ in range(ROUNDS):
         scribe.do("fd = start(flags=os.O_WRONLY | os.O_TRUNC); append(fd, *pieces)")
         written = (store.files / "a.log").stat().st_size
