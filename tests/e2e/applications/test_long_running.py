@@ -5,6 +5,7 @@ import pytest
 import procfs
 from deployment import AtLeast, Deployment, detours, everywhere
 from ends import make_ends
+from lab import wait_for
 
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
 CLIENTS = 20
@@ -35,8 +36,11 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
 
     for pid, (kib, descriptors) in before.items():
         assert procfs.resident_kib(pid) - kib < SLACK_KIB, procfs.name(pid)
-        # accelctl's own may not be closed yet.
-        assert len(procfs.descriptors(pid)) <= descriptors + 2, procfs.name(pid)
+        # The client's are closed some time after its last connection. Redis may gain a doorbell.
+        wait_for(
+            lambda: len(procfs.descriptors(pid)) <= descriptors + 2,
+            f"{procfs.name(pid)} to close descriptors",
+        )
     procfs.wait_until_quiet(dict.fromkeys(pids, 20))
     visits = site.run_client(["/usr/bin/redis-cli", "-h", site.address, "GET", "visits"])
     assert int(visits) >= 2 * CONNECTIONS
