@@ -23,6 +23,9 @@ enum link_op {
 	/* From the fast path. */
 	LINK_READY,
 	LINK_FAILED, /* `text` has the cause and the remedy */
+
+	/* From acceld. */
+	LINK_LOOK, /* as if the program had rung */
 };
 
 struct link_message {

@@ -103,6 +103,16 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	return program->arena;
 }
 
+/* As in add_program(), each core gets an event without a ring. */
+static void look_again(uint32_t index)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLET, .data.u32 = index };
+
+	for (uint32_t core = 0; programs[index].arena && core < team.crew.size; core++)
+		epoll_ctl(team.workers[core].events, EPOLL_CTL_MOD, programs[index].doorbell,
+			  &event);
+}
+
 /* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
 static bool add_pool_file(uint32_t index, int fd, uint32_t count)
 {
@@ -171,6 +181,10 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 		return add_pool_file(message->program, fds->fds[0], message->channel);
 	if (message->op == LINK_DOORBELL && fds->count == 1)
 		return doorbells_set(&program->channels, message->channel, fds->fds[0]);
+	if (message->op == LINK_LOOK) {
+		look_again(message->program);
+		return true;
+	}
 	if (message->op == LINK_CAPTURE) {
 		capture_areas_request(message->program, message->channel,
 				      fds->count ? fds->fds[0] : -1);

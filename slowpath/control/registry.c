@@ -277,8 +277,11 @@ void registry_vacate(struct registration *registration, uint32_t slot)
 	atomic_store(&program->arena->tokens[slot], 0);
 	id_return(&registration->processes, slot);
 	/* Processes that were forked while no acceld ran may yet have the arena adopted anew. */
-	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0]))
+	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0])) {
 		stack_release_holder(&acceld.stack, program, slot);
+		/* If it died between disarming a mailbox and ringing, no other will ring. */
+		supervisor_send(LINK_LOOK, program->index, 0, NULL);
+	}
 	if (!ids_in_use(&registration->processes))
 		give_up(registration);
 }

@@ -1,4 +1,9 @@
 /* A connection ends when its last holder goes, however that goes. */
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../harness/raw.h"
 #include "../suite.h"
 
 #include <pthread.h>
@@ -273,6 +278,38 @@ static void killed_inside_calls_wedges_nobody(void)
 	assert_returns(task_finish(sink), 0);
 }
 
+/* As if it were killed between taking on the wake-up of a daemon and making it. */
+static void send_and_wake_nobody(int fd)
+{
+	DIR *directory = opendir("/proc/self/fd");
+
+	for (struct dirent *entry; directory && (entry = readdir(directory));) {
+		char target[32] = "";
+
+		if (readlinkat(dirfd(directory), entry->d_name, target, sizeof(target) - 1) > 0 &&
+		    strstr(target, "[eventfd]"))
+			RAW(close, strtol(entry->d_name, NULL, 10), 0, 0);
+	}
+	usleep(QUIET_MS * 1000);
+	send_text(fd, "last");
+	++*progress;
+	for (;;)
+		pause();
+}
+
+static void killed_before_a_wake_up_wedges_nobody(void)
+{
+	struct pair pair = pair_open();
+	pid_t child;
+
+	progress = shared_counter();
+	child = child_start(send_and_wake_nobody, pair.fd);
+	await(*progress);
+	child_kill(child);
+	send_text(pair.fd, " words");
+	expect_text(pair.peer, "last words");
+}
+
 static void send_for_ever(int fd)
 {
 	stream_send(fd, 0, SIZE_MAX);
@@ -327,6 +364,7 @@ static const struct suite_case cases[] = {
 	CASE(listener_ends_with_its_last_holder),
 	CASE(port_is_free_once_the_holder_is_reaped),
 	CASE(killed_inside_calls_wedges_nobody),
+	CASE(killed_before_a_wake_up_wedges_nobody),
 	CASE(killed_writer_leaves_a_whole_prefix),
 	CASE(killed_sleeper_takes_no_wakeup),
 };
