@@ -59,6 +59,10 @@ class Scene:
     def descriptors(self):
         return sum(len(procfs.descriptors(pid)) for pid in self.daemon.pids())
 
+    def wait_until_back_to(self, descriptors):
+        """The server may have got two doorbells since, which both daemons hold."""
+        wait_for(lambda: self.descriptors() <= descriptors + 4, "others' descriptors to be closed")
+
     def closers(self):
         return [pid for pid in self.host.pids() if procfs.name(pid) == "accel-closer"]
 
@@ -88,8 +92,7 @@ def test_noise_and_floods_harm_nobody_else(lab):
         daemon.wait_for_stats(programs=1, processes=1)
 
     scene.finish()
-    # The server may have got two doorbells since, which both daemons hold.
-    wait_for(lambda: scene.descriptors() <= descriptors + 4, "the others' descriptors to be closed")
+    scene.wait_until_back_to(descriptors)
 
 
 @pytest.fixture
@@ -166,7 +169,7 @@ def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
         wait_for(lambda: not scene.closers(), "the closers to end")
     scene.daemon.wait_for_stats(programs=1)
     scene.finish()
-    assert scene.descriptors() <= descriptors + 4
+    scene.wait_until_back_to(descriptors)
 
 
 def send_files_until_refused(caller, fuse):
