@@ -31,7 +31,7 @@ static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *
 }
 
 /* Covers these messages, the counters and the arena's layout. */
-#define PROTOCOL_VERSION 4u
+#define PROTOCOL_VERSION 5u
 
 enum control_op {
 	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */
