@@ -22,15 +22,15 @@ class Process:
         self._output = log_stem.with_suffix(".out")
         self._errors = log_stem.with_suffix(".err")
         with self._output.open("wb") as output, self._errors.open("wb") as errors:
-            # A group of its own keeps Ctrl-C for the lab, which stops things in order. It
-            # must not be a session: the scheduler would group by it, and change sched_yield.
+            # A session of its own gives the process a scheduler group of its own (an autogroup),
+            # as a service has. It also keeps Ctrl-C for the lab, which stops things in order.
             self._child = subprocess.Popen(
                 [str(word) for word in launcher] + words,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=errors,
-                process_group=0,
+                start_new_session=True,
             )
         self.pid = self._child.pid
 
