@@ -5,11 +5,27 @@ set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
-	echo "usage: scripts/test.sh [PYTEST_OPTION...]"
+	echo "usage: scripts/test.sh [--long] [PYTEST_OPTION...]"
 	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
 	echo "end-to-end tests, which use sudo when not run as root."
 	echo "Options such as '-k redis' go to pytest, which then runs one test at a time."
+	echo "  --long   run instead the tests that are too slow for CI: large counts, and QEMU"
 	exit 0
+fi
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+
+pytest() {
+	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
+		/usr/bin/python3 -B -m pytest tests/e2e "$@"
+}
+
+if [[ ${1:-} == --long ]]; then
+	scripts/setup.sh --vm
+	scripts/build.sh build
+	pytest -m long "${@:2}"
+	exit
 fi
 
 scripts/setup.sh
@@ -29,21 +45,17 @@ for directory in build build-sanitize; do
 done
 meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
-as_root=()
-((EUID == 0)) || as_root=(sudo)
-
 end_to_end() {
 	reports+=("build/meson-logs/$1.junit.xml")
-	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
-		/usr/bin/python3 -B -m pytest tests/e2e --junitxml="${reports[-1]}" "${@:2}" || status=1
+	pytest --junitxml="${reports[-1]}" "${@:2}" || status=1
 }
 
 if (($#)); then
-	end_to_end e2e "$@"
+	end_to_end e2e -m 'not long' "$@"
 else
 	# The default scheduler would give one worker a run of the long tests.
-	end_to_end e2e-side-by-side -m side_by_side --numprocesses=4 --dist=loadgroup
-	end_to_end e2e -m 'not side_by_side'
+	end_to_end e2e-side-by-side -m 'side_by_side and not long' --numprocesses=4 --dist=loadgroup
+	end_to_end e2e -m 'not side_by_side and not long'
 fi
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1
