@@ -78,17 +78,32 @@ void fill_standard_descriptors(void)
 
 /* The low number by which a descriptor reaches a child. */
 static int passage = -1;
+/* The other low numbers that hold only a copy of standard input, as bits. */
+static uint64_t placeholders;
 
 bool reserve_low_descriptors(void)
 {
 	int fd;
 
-	while ((fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0 && fd < LOW_DESCRIPTORS)
+	while ((fd = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)) >= 0 && fd < LOW_DESCRIPTORS) {
+		placeholders |= passage < 0 ? 0 : bit_of((uint32_t)passage);
 		passage = fd;
+	}
 	if (fd >= 0)
 		close(fd);
 	errno = EMFILE;
 	return fd >= 0 && passage >= 0;
+}
+
+int move_to_low_descriptor(int fd)
+{
+	int low = fd >= 0 && placeholders ? dup3(fd, __builtin_ctzll(placeholders), O_CLOEXEC) : -1;
+
+	if (low < 0)
+		return fd;
+	placeholders &= placeholders - 1;
+	close(fd);
+	return low;
 }
 
 pid_t fork_with_descriptor(int *fd)

@@ -33,6 +33,11 @@ void fill_standard_descriptors(void);
 /* Fills the numbers below that, so that no client's descriptor ever gets one. */
 bool reserve_low_descriptors(void);
 /*
+ * Gives @fd one of those numbers while any is left, so that it takes none from clients. It must be
+ * close-on-exec, quick to close, and kept for good. Returns its number; -1 stays -1.
+ */
+int move_to_low_descriptor(int fd);
+/*
  * As fork(), but the child gets only the low descriptors and *@fd, whose number there it finds in
  * *@fd. It would have to close any other, and that can wait (closer.h). In the parent this returns
  * once the child has called exec or ended.

@@ -5,6 +5,7 @@
 #include "slowpath/net/diag.h"
 #include "slowpath/net/repair.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/net/sysctl_reader.h"
 
 static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple, bool on)
 {
@@ -36,6 +37,7 @@ const struct stack_io acceld_io = {
 	.steer_cookies = steer_cookies,
 	.kernel_agrees = diag_kernel_agrees,
 	.kernel_has = diag_has_connection,
+	.refresh_sysctls = sysctl_reader_refresh,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,

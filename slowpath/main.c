@@ -15,6 +15,7 @@
 #include "slowpath/log.h"
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/net/sysctl_reader.h"
 #include "slowpath/place/place.h"
 #include "slowpath/policy/admission.h"
 #include "slowpath/reload.h"
@@ -62,8 +63,6 @@ static bool make_stack(void)
 	if (acceld.core)
 		place_memory(0, acceld.core_fd, acceld.core, sizeof(struct core));
 	stack->now = clock_now();
-	stack->default_ttl = 64;
-	read_sysctl("net/ipv4/ip_default_ttl", &stack->default_ttl, NULL);
 	if (!acceld.core || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
 	    getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) < 0 ||
 	    !stack_init(stack, acceld.core, &acceld_io))
@@ -96,6 +95,7 @@ static bool start(void)
 					      : &no_device;
 	if (acceld.device->open && !(interface = acceld.device->open()))
 		return false;
+	sysctl_reader_init(&acceld.stack, interface);
 	if (!routes_init(interface))
 		return fail("cannot follow the kernel's routes: %s; allow netlink sockets",
 			    strerror(errno));

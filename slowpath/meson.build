@@ -78,6 +78,7 @@ acceld_sources = admission_sources + files(
   'net/netlink.c',
   'net/repair.c',
   'net/routes.c',
+  'net/sysctl_reader.c',
   'net/tap.c',
   'net/xdp.c',
   'options.c',

@@ -97,6 +97,7 @@ int stack_plan_connect(struct stack *stack, struct program *program, struct tupl
 {
 	struct tuple far_end;
 
+	stack_refresh_sysctls(stack);
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
 	if (route->kind != ROUTE_PORT && route->kind != ROUTE_LOCAL) {
 		program_count(stack, program, kernel_no_route, 1);

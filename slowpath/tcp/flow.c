@@ -15,7 +15,7 @@ uint8_t ttl_of(const struct stack *stack, const struct conn *conn)
 {
 	uint32_t ttl = address_is_v4(&conn->tuple.remote) ? conn->owner.settings.ttl : 0;
 
-	return (uint8_t)(ttl ?: stack->default_ttl);
+	return (uint8_t)(ttl ?: stack->sysctls.ip_default_ttl);
 }
 
 uint8_t tos_of(const struct conn *conn)

@@ -175,7 +175,7 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 		       flow_has(flow, FLOW_FIN_ACKED),
 		.window = (uint16_t)(flow->snd_wnd >> flow->snd_scale),
 		.flags = flags,
-		.ttl = (uint8_t)stack->default_ttl,
+		.ttl = (uint8_t)stack->sysctls.ip_default_ttl,
 		.peer_mac = stack->core->mac,
 	};
 	uint8_t frame[FRAME_MAX];

@@ -85,7 +85,7 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 	const struct segment reset = { .tuple = offender->tuple,
 				       .seq = offender->ack,
 				       .flags = SEG_RST,
-				       .ttl = (uint8_t)stack->default_ttl,
+				       .ttl = (uint8_t)stack->sysctls.ip_default_ttl,
 				       .peer_mac = offender->peer_mac };
 
 	if (stack->resets_allowed_at > stack->now) {

@@ -17,6 +17,7 @@ bool stack_init(struct stack *stack, struct core *core, const struct stack_io *i
 	stack->io = io;
 	stack->core = core;
 	stack->stats = &core->slow_stats;
+	stack->sysctls = sysctls_defaults();
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
 	list_init(&stack->spares);
@@ -38,6 +39,12 @@ void stack_free(struct stack *stack)
 	free(stack->timers.heap);
 	id_pool_free(&stack->flows);
 	id_pool_free(&stack->accounts.quotas);
+}
+
+void stack_refresh_sysctls(struct stack *stack)
+{
+	if (stack->io->refresh_sysctls)
+		stack->io->refresh_sysctls(stack);
 }
 
 static void on_timer(struct stack *stack, struct conn *conn)
@@ -72,6 +79,8 @@ void stack_serve(struct stack *stack)
 		stack_input(stack, slot->frame, min_of((uint32_t)slot->length, FRAME_MAX));
 		ring_pop(&core->exceptions);
 	}
+	if (timers_next(&stack->timers) <= stack->now)
+		stack_refresh_sysctls(stack);
 	while ((timer = timers_expire(&stack->timers, stack->now))) {
 		if (timer == &stack->ports.timer)
 			ports_expire(stack, stack->now);

@@ -13,6 +13,7 @@
 #include "slowpath/list.h"
 #include "slowpath/policy/accounts.h"
 #include "slowpath/tcp/snapshot.h"
+#include "slowpath/tcp/sysctls.h"
 #include "slowpath/timer.h"
 
 /* Connections in all states together, and in each of the states that no program accounts for. */
@@ -105,6 +106,8 @@ struct stack_io {
 			      const struct address *address);
 	/* Whether a kernel socket is connected with @tuple. May be NULL. */
 	bool (*kernel_has)(const struct tuple *tuple);
+	/* Brings stack->sysctls up to date. May be NULL. */
+	void (*refresh_sysctls)(struct stack *stack);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
@@ -149,8 +152,10 @@ struct stack {
 
 	const struct cc_algorithm *cc;
 	uint64_t time_wait;
-	uint32_t default_ttl;
 	uint8_t secret[16];
+
+	/* Refreshed before a connection is opened and before timers run. */
+	struct sysctls sysctls;
 
 	gate_fn *gate; /* NULL admits all */
 	uint32_t buckets_to_review;
@@ -177,6 +182,8 @@ struct stack {
 /* @stack is zeroed, but for the settings from `cc` to `secret`. */
 bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io);
 void stack_free(struct stack *stack);
+/* Brings stack->sysctls up to date, which usually takes one system call. */
+void stack_refresh_sysctls(struct stack *stack);
 void program_init(struct program *program, struct stack *stack, uint32_t index,
 		  struct arena *arena);
 void program_free(struct program *program);

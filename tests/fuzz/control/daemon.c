@@ -206,7 +206,6 @@ void daemon_start(void)
 		acceld.core->hash_keys[i] = random_next(&seed);
 	stack->cc = &cc_cubic;
 	stack->time_wait = 60 * SECOND;
-	stack->default_ttl = 64;
 	stack->now = SECOND;
 	require(loop_init() && stack_init(stack, acceld.core, &acceld_io) && netlink_init());
 	require(disposal_init() && sockets_init() && routes_init(PORT_NAME));

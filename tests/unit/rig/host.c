@@ -32,7 +32,6 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	stack->now = host->now;
 	stack->cc = &cc_cubic;
 	stack->time_wait = HOST_TIME_WAIT;
-	stack->default_ttl = 64;
 	require(stack_init(stack, host->core, &host_stack_io));
 	engine_init(&host->engine, host->core, &host_engine_io);
 	return host;
