@@ -38,7 +38,7 @@ executable('accelctl', accelctl_sources, daemon_common_sources, wlog_recovery_so
   c_args: layout_args,
   install: true)
 
-shared_library('accel', shim_sources, shim_common_sources, shim_jemalloc, wlog_sources,
+shared_library('accel', shim_sources, shim_common_sources, wlog_sources,
   wlog_recovery_sources,
   c_args: lto_args + shim_c_args,
   link_args: lto_args + shim_link_args,

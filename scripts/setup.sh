@@ -3,12 +3,12 @@
 set -euo pipefail
 
 build=(build-essential clang debhelper meson ninja-build pkg-config
-	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libjemalloc-dev libmnl-dev libnuma-dev
+	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev
 	libpcap-dev libpmem-dev libsodium-dev libxxhash-dev)
 test_hosts=(e2fsprogs ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest
 	python3-pytest-xdist tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools linux-perf memcached nginx redis-server redis-tools wrk)
-tested_programs=(curl golang-1.19-go haproxy libjemalloc2 libpython3.11-testsuite
+tested_programs=(curl golang-1.19-go haproxy libjemalloc-dev libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
 	openssl postgresql-15 socat)
 fuzzers=(libclang-rt-dev)

@@ -24,7 +24,6 @@ shim_sources = files(
   'elide/place.c',
   'elide/policy.c',
   'elide/pool.c',
-  'elide/pool_support.c',
   'elide/procfs.c',
   'elide/purge.c',
   'elide/thread.c',
@@ -57,7 +56,6 @@ shim_sources = files(
   'persist/medium.c',
   'persist/names.c',
   'persist/openings.c',
-  'persist/runs.c',
   'persist/store.c',
   'persist/targets.c',
   'persist/visit.c',
@@ -71,6 +69,7 @@ shim_sources = files(
   'runtime/lock.c',
   'runtime/memory.c',
   'runtime/report.c',
+  'runtime/runs.c',
   'runtime/settings.c',
   'runtime/signals.c',
   'runtime/symbols.c',
@@ -104,12 +103,6 @@ shim_sources = files(
 
 # Loaded at run time, by the processes that keep a log.
 cc.has_header('libpmem.h', required: true)
-cc.has_header('jemalloc/jemalloc.h', required: true)
-shim_jemalloc = custom_target('jemalloc',
-  input: 'elide/jemalloc.symbols',
-  output: 'jemalloc.o',
-  command: [files('elide/embed-jemalloc.sh'), '@OUTPUT@', '@INPUT@', find_program('objcopy'),
-    cc.cmd_array()])
 
 shim_c_args = [
   # libc's headers must declare each hook under its own name, and not assume what it is given.
@@ -124,7 +117,7 @@ shim_link_args = [
   # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
   '-Wl,-z,now', '-Wl,-z,nodelete',
   # Every preloaded process pays for each page that its start touches. This order puts SPARSE
-  # variables and jemalloc last.
+  # variables last.
   '-Wl,--sort-section=name', '-nostartfiles',
 ]
 if cc.get_define('__GLIBC_MINOR__', prefix: '#include <features.h>').to_int() >= 36

@@ -21,9 +21,7 @@ struct elision {
 	_Atomic size_t copy_size;
 	_Atomic size_t input_size; /* before the call */
 	_Atomic size_t watch_size; /* with its result */
-	_Atomic size_t block_size;
-	_Atomic bool running; /* pages may be lazy */
-	_Atomic bool has_run; /* and blocks may be the pool's */
+	_Atomic bool running;	   /* pages may be lazy */
 	bool switched_off;
 };
 
@@ -31,7 +29,6 @@ extern struct elision elision;
 
 #define elision_wants(size, what) unlikely((size_t)(size) >= load_relaxed(&elision.what))
 #define elision_runs() unlikely(load_relaxed(&elision.running))
-#define elision_has_run() unlikely(load_relaxed(&elision.has_run))
 
 /* Why bytes were copied after all. Each has a counter. */
 enum refusal {
@@ -53,6 +50,8 @@ void elide_pause(void);
 void elide_resume(void);
 /* Makes pages ordinary if any of them rests on a receive chunk, which acceld may take back. */
 void elide_return_chunks(void);
+/* Follows a change of RLIMIT_AS or RLIMIT_DATA. It gives up the extents if they take too much. */
+void elide_heed_limits(void);
 /* Pauses for good. */
 void elide_forbid(enum refusal why);
 
@@ -93,7 +92,6 @@ extern void *(*_Atomic plain_move)(void *to, const void *from, size_t length);
 NOINLINE void *elide_move(void *to, const void *from, size_t length, const void *caller);
 
 /* heap.c */
-NOINLINE void *elide_allocate(size_t size, const void *caller);
 NOINLINE void *elide_reallocate(void *block, size_t size, const void *caller);
 NOINLINE void elide_free(void *block);
 
@@ -123,6 +121,7 @@ struct output {
 	struct iovec *iov; /* the same bytes, with no lazy page among them */
 	size_t count;
 	struct piece *pieces;
+	size_t list_bytes; /* of both lists together */
 	struct _pthread_cleanup_buffer cleanup;
 };
 

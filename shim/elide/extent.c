@@ -1,20 +1,18 @@
 #include "shim/elide/extent.h"
 
-#include <sys/mman.h>
-
 #include "shim/daemon/session.h"
-#include "shim/elide/pages.h"
+#include "shim/elide/index.h"
 #include "shim/elide/pool.h"
 #include "shim/persist/store.h"
-
-#define MOST_UNSWEPT (8 * MIB)
+#include "shim/runtime/memory.h"
 
 static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES] SPARSE;
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 
 static struct extent chunks[LENDABLE_CHUNKS] SPARSE;
+static struct slab descriptors = { .size = sizeof(struct extent), .apart = true };
 static struct extent *_Atomic retired;
-static _Atomic size_t held, held_in_store, unswept;
+static _Atomic size_t held, held_in_store;
 static _Atomic uint32_t borrowed;
 
 static void count_held(const struct extent *extent, size_t change)
@@ -26,30 +24,59 @@ static void count_held(const struct extent *extent, size_t change)
 
 struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 {
-	struct extent *extent = pool_take(sizeof(*extent), false);
+	struct extent *extent;
 
+	index_lock();
+	extent = slab_take(&descriptors);
+	index_unlock();
 	if (!extent)
 		return NULL;
 	*extent = (struct extent){ .refs = 1, .origin = origin };
-	if (!for_input || !store_fill(extent, size))
-		extent->bytes = pool_take(size, for_input);
+	if (for_input && store_fill(extent, size))
+		return extent;
+	extent->room = page_up(size);
+	index_lock();
+	extent->bytes = pool_take(extent->room);
+	index_unlock();
 	if (extent->bytes)
 		return extent;
-	pool_return(extent);
+	extent_destroy(extent);
 	return NULL;
 }
 
-static size_t shrink(struct extent *extent, size_t size)
+void extent_destroy(struct extent *extent)
 {
-	return extent->stored.pages ? store_shrink(extent, size) : pool_shrink(extent->bytes, size);
+	index_lock();
+	slab_return(&descriptors, extent);
+	index_unlock();
+}
+
+static void resize(struct extent *extent, size_t size)
+{
+	count_held(extent, size - extent->size);
+	extent->size = size;
+}
+
+void extent_trim(struct extent *extent, size_t used)
+{
+	size_t kept = page_up(used);
+
+	pool_return(extent->bytes + kept, extent->room - kept);
+	extent->room = kept;
+	resize(extent, kept);
 }
 
 void extent_settle(struct extent *extent, size_t used, bool final)
 {
-	size_t size = final ? shrink(extent, used) : used;
-
-	count_held(extent, size - extent->size);
-	extent->size = size;
+	if (!final) {
+		resize(extent, used);
+	} else if (extent->stored.pages) {
+		resize(extent, store_shrink(extent, used));
+	} else {
+		index_lock();
+		extent_trim(extent, used);
+		index_unlock();
+	}
 }
 
 void extents_sweep(void)
@@ -58,13 +85,7 @@ void extents_sweep(void)
 
 	for (struct extent *extent; (extent = next);) {
 		next = extent->next_retired;
-		atomic_fetch_sub(&unswept, extent->size);
-		if (extent->stored.pages) {
-			store_retire(extent);
-			continue;
-		}
-		pool_return(extent->bytes);
-		pool_return(extent);
+		store_retire(extent);
 	}
 }
 
@@ -83,23 +104,14 @@ uint32_t extents_borrowed(void)
 	return load_relaxed(&borrowed);
 }
 
-/* No sweep may come for a long time. The pool is not registered, so this makes no event. */
-static void purge_if_many(const struct extent *extent)
-{
-	uintptr_t start = page_up((uintptr_t)extent->bytes);
-	uintptr_t end = page_down((uintptr_t)extent->bytes + extent->size);
-
-	if (atomic_fetch_add(&unswept, extent->size) > MOST_UNSWEPT && start < end &&
-	    !extent->stored.pages)
-		sys(SYS_madvise, start, end - start, MADV_DONTNEED);
-}
-
-/* The fault thread retires extents too, and cannot call jemalloc. */
 void extent_retire(struct extent *extent)
 {
 	count_held(extent, -extent->size);
-	if (extent->bytes) {
-		purge_if_many(extent);
+	if (extent->room) {
+		pool_return(extent->bytes, extent->room);
+		slab_return(&descriptors, extent);
+	} else if (extent->bytes) {
+		/* The store's lock cannot be taken under the index's, so it waits for a sweep. */
 		extent->next_retired = load_relaxed(&retired);
 		while (!atomic_compare_exchange_weak(&retired, &extent->next_retired, extent))
 			continue;

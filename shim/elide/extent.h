@@ -1,5 +1,5 @@
 /*
- * The memory behind views: a block from the pool or from the write log's, or a receive chunk
+ * The memory behind views: pages from the pool or from the write log's, or a receive chunk
  * borrowed from the daemons. Bytes that a view or a piece refers to never change.
  */
 #ifndef ACCEL_SHIM_EXTENT_H
@@ -9,6 +9,7 @@
 
 struct extent {
 	uint8_t *bytes;	     /* NULL if it is borrowed */
+	size_t room;	     /* taken from the pool */
 	size_t size;	     /* as counted against the cap */
 	size_t refs;	     /* under the index lock */
 	struct site *origin; /* the call that read it, which gains by each copy that is saved */
@@ -34,13 +35,17 @@ extern struct extent zeros;
 
 /* These need no lock, and must not have the index lock. */
 
-/* It has one reference, and counts against the cap only after extent_settle(). May be NULL.
- * One @for_input is aligned to a page. */
+/*
+ * It has one reference, starts on a page, and counts against the cap only after extent_settle().
+ * May be NULL. One that is @for_input may lie in the write log's pool.
+ */
 struct extent *extent_create(size_t size, bool for_input, struct site *origin);
 /* Counts its first @used bytes against the cap. With @final it gives the rest back. */
 void extent_settle(struct extent *extent, size_t used, bool final);
-/* Frees, in one batch, the extents that have lost their last reference. */
+/* Hands the write log's extents that have lost their last reference back to it. */
 void extents_sweep(void);
+/* Frees the descriptor of such an extent. */
+void extent_destroy(struct extent *extent);
 
 size_t extents_held(void);
 /* Of those, the ones in the write log's pool, whose memory is taken whether they use it or not. */
@@ -53,6 +58,9 @@ static inline void extent_get(struct extent *extent)
 {
 	extent->refs++;
 }
+
+/* A final extent_settle(), for an extent that is not in the write log's pool. */
+void extent_trim(struct extent *extent, size_t used);
 
 void extent_retire(struct extent *extent);
 

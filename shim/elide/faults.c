@@ -6,8 +6,10 @@
 
 #include "shim/elide/events.h"
 #include "shim/elide/fill.h"
+#include "shim/elide/landing.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/policy.h"
+#include "shim/elide/pool.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -24,6 +26,9 @@
 
 /* How soon the thread looks whether it is a fork that keeps the lock. */
 static const struct timespec glance = { 0, 200 * 1000 };
+
+/* How often unused memory is aged. It goes back to the kernel after at most four of these. */
+static const struct timespec ageing_period = { 1, 0 };
 
 static struct range streams[STREAMS];
 
@@ -232,7 +237,8 @@ static void finish(int fd)
 void faults_serve(int fd, uintptr_t stop_bell)
 {
 	struct pollfd readable = { fd, POLLIN };
-	bool done = false;
+	struct timespec until_ageing = ageing_period; /* ppoll() counts it down */
+	bool done = false, ageing_is_due = false;
 
 	bell = stop_bell;
 	while (!done) {
@@ -245,11 +251,15 @@ void faults_serve(int fd, uintptr_t stop_bell)
 		if (!mutex_lock_within(&the_index.lock, &glance))
 			continue;
 		serve_round(fd);
+		if (ageing_is_due) {
+			landings_age();
+			pool_age();
+			until_ageing = ageing_period;
+		}
 		done = !bell;
 		if (done)
 			finish(fd);
 		index_unlock();
-		if (!done)
-			sys(SYS_ppoll, &readable, 1);
+		ageing_is_due = !done && !sys(SYS_ppoll, &readable, 1, &until_ageing);
 	}
 }

@@ -9,6 +9,7 @@
 #include "shim/elide/events.h"
 #include "shim/elide/landing.h"
 #include "shim/elide/policy.h"
+#include "shim/elide/pool.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -80,6 +81,7 @@ void fill_record(uintptr_t start, uintptr_t end)
 		index_forget(PAGE_ABSENT, start, end);
 	pages_clear(PAGE_ABSENT | PAGE_SPENT, start, end);
 	pages_set(PAGE_FILLED, start, end);
+	pool_make_way(end - start);
 }
 
 void wake_faults(int fd, struct range range)

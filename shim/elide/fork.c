@@ -35,7 +35,6 @@ void elide_before_fork(void)
 {
 	mutex_lock(&the_index.layout);
 	store_before_fork();
-	pool_before_fork();
 	if (elision_runs()) {
 		lock_after_events();
 		journal_open();
@@ -49,7 +48,6 @@ void elide_after_fork_in_parent(void)
 	if (elision_runs())
 		journal_close(false);
 	index_unlock();
-	pool_after_fork(false);
 	store_after_fork(false);
 	mutex_unlock(&the_index.layout);
 }
@@ -87,10 +85,10 @@ void elide_after_fork_in_child(void)
 		if (!carry_on()) {
 			machinery_close();
 			fill_by_hand();
+			pool_trim();
 		}
 	}
 	index_unlock();
-	pool_after_fork(true);
 	store_after_fork(true);
 	mutex_unlock(&the_index.layout);
 }

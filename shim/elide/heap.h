@@ -7,7 +7,4 @@
 /* Before the first page becomes lazy. */
 void heap_prepare(void);
 
-/* New memory at @address is being made lazy. If it is a recent allocation, its site gets blocks. */
-void heap_note_destination(uintptr_t address);
-
 #endif

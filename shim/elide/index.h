@@ -5,7 +5,7 @@
  * fault. So its holder must never wait for that thread: it touches none of the program's memory,
  * and neither unmaps nor purges any.
  *
- * Locks are taken in this order: process, socket, layout, store, pool, index.
+ * Locks are taken in this order: process, socket, layout, store, index.
  */
 #ifndef ACCEL_SHIM_INDEX_H
 #define ACCEL_SHIM_INDEX_H

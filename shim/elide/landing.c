@@ -12,6 +12,7 @@
 static struct kept {
 	uintptr_t address;
 	struct piece rest;
+	bool is_old; /* landings_age() has seen it */
 } kept[KEPT] SPARSE;
 static _Atomic size_t kept_bytes;
 static unsigned hand;
@@ -89,6 +90,20 @@ void landing_return(struct piece landing, uintptr_t address, size_t used)
 		index_unlock();
 	}
 	give_up(rest);
+}
+
+void landings_age(void)
+{
+	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
+		struct piece rest = entry->rest;
+
+		if (entry->is_old) {
+			extent_trim(rest.extent, (size_t)(rest.bytes - rest.extent->bytes));
+			extent_put(take_out(entry).extent);
+		} else {
+			entry->is_old = entry->address && !rest.extent->stored.pages;
+		}
+	}
 }
 
 void landings_close(void)

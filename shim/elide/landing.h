@@ -15,5 +15,7 @@ void landing_return(struct piece landing, uintptr_t address, size_t used);
 
 /* Lets go of every extent that is kept. */
 void landings_close(void);
+/* With the index lock: lets go of the pool's extents that no read has used since the last call. */
+void landings_age(void);
 
 #endif

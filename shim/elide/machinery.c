@@ -38,8 +38,6 @@ void elide_prepare(void)
 		return;
 	if (getauxval(AT_PAGESZ) != PAGE_BYTES)
 		store_relaxed(&forbidden, REFUSED_mapping);
-	else if (!pool_prepare())
-		store_relaxed(&forbidden, REFUSED_memory);
 	policy_publish();
 }
 
@@ -98,8 +96,7 @@ static enum refusal start_locked(void)
 		machinery_close();
 		return REFUSED_memory;
 	}
-	if (!elision_has_run())
-		heap_prepare();
+	heap_prepare();
 	atomic_store(&elision.running, true);
 	policy_publish();
 	return REFUSED_NOTHING;
@@ -143,7 +140,9 @@ static void stop(void)
 	mutex_unlock(&the_index.layout);
 	landings_close();
 	extents_sweep();
+	index_lock();
 	pool_trim();
+	index_unlock();
 	log_at(LOG_INFO, "no longer eliding copies");
 }
 
@@ -171,6 +170,23 @@ void elide_return_chunks(void)
 		return;
 	elide_pause();
 	elide_resume();
+}
+
+void elide_heed_limits(void)
+{
+	bool exceeds;
+
+	if (!elision_runs())
+		return;
+	call_enter();
+	index_lock();
+	exceeds = pool_exceeds_limits();
+	index_unlock();
+	call_leave();
+	if (exceeds) {
+		elide_pause();
+		elide_resume();
+	}
 }
 
 void elide_forbid(enum refusal why)
@@ -217,6 +233,9 @@ bool machinery_takes_input(struct site *site, uintptr_t address, size_t length)
 	if (refusal) {
 		policy_back_off_all();
 	} else {
+		/* The fault thread may still be applying an event that has replaced the buffer. */
+		index_lock();
+		index_unlock();
 		collect(false);
 		refusal = !collect_has_room() ? REFUSED_memory
 					      : mappings_admit(address, address + length, site);

@@ -32,7 +32,9 @@ static void release(void *argument)
 
 	call_enter();
 	pieces_release(output->pieces, output->count);
-	pool_return(output->pieces);
+	index_lock();
+	pool_return(output->pieces, output->list_bytes);
+	index_unlock();
 	call_leave();
 }
 
@@ -59,7 +61,10 @@ bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t
 	if (likely(!room) || !takes_segments(fd))
 		return false;
 	call_enter();
-	output->pieces = pool_take(room * (sizeof(struct piece) + sizeof(struct iovec)), false);
+	output->list_bytes = room * (sizeof(struct piece) + sizeof(struct iovec));
+	index_lock();
+	output->pieces = pool_take(output->list_bytes);
+	index_unlock();
 	if (output->pieces) {
 		output->iov = (struct iovec *)(output->pieces + room);
 		output->count = 0;

@@ -4,7 +4,6 @@
  */
 #include "shim/elide/events.h"
 #include "shim/elide/fill.h"
-#include "shim/elide/heap.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/procfs.h"
@@ -148,7 +147,6 @@ static enum refusal plan_drop(struct placing *placing)
 		return refusal;
 	}
 	charge_drop(placing->core, placing->site);
-	heap_note_destination(placing->core.start);
 	return REFUSED_NOTHING;
 }
 

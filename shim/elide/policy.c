@@ -26,11 +26,11 @@
 /* While pages are lazy, a copy of this size is checked, lest it fault. */
 #define CHECKED_COPY KIB
 
-struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX, SIZE_MAX };
+struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX };
 
 static struct site sites[SITES] SPARSE;
 /* For the callers that find no room, by kind. */
-static struct site crowds[SITE_ALLOCATION + 1];
+static struct site crowds[SITE_COPY + 1];
 static struct site *_Atomic latest_input;
 static _Atomic int inputs_on;
 static _Atomic bool watching;
@@ -60,7 +60,6 @@ static void publish(bool running, bool active)
 	atomic_store(&elision.copy_size, running		   ? CHECKED_COPY
 					 : load_relaxed(&watching) ? large
 								   : SIZE_MAX);
-	atomic_store(&elision.block_size, running && active ? large : SIZE_MAX);
 }
 
 void policy_publish(void)

@@ -32,7 +32,6 @@ static inline bool is_shift(uintptr_t to, uintptr_t from, size_t length)
 enum site_kind {
 	SITE_INPUT = 1,
 	SITE_COPY,
-	SITE_ALLOCATION,
 };
 
 struct site {

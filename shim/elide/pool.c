@@ -3,163 +3,181 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "shim/elide/policy.h"
-#include "shim/elide/pool_support.h"
+#include "shim/elide/elide.h"
+#include "shim/elide/pages.h"
+#include "shim/runtime/libc.h"
+#include "shim/runtime/memory.h"
+#include "shim/runtime/runs.h"
 
-/* Until there are blocks, no pointer lies within BLOCK_SPACE of it. */
-#define NO_BLOCKS (UINTPTR_MAX / 2)
+#define SMALLEST_REGION ((size_t)16 * MIB)
+/* The pool may take one part in this many of a limit on the address space. */
+#define SHARE_OF_LIMIT 32
+/* The free pages that pool_make_way() leaves resident, and the least that it gives back at once. */
+#define RESERVE_PAGES (16 * MIB / PAGE_BYTES)
+#define BATCH_PAGES (MIB / PAGE_BYTES)
 
-/* Free pages that stay backed for reuse, with a quarter of those in use. Asking jemalloc for their
- * number takes microseconds. */
-#define MOST_DIRTY (18 * MIB)
-#define CHECK_EVERY (64 * MIB)
+/* One mapping. It starts with this header and three bitmaps, each with a bit for every page. */
+struct region {
+	struct region *next;
+	size_t mapped_bytes;
+	uint8_t *bytes;
+	struct runs runs;
+	size_t longest_free; /* no free run has more pages */
+	uint64_t *resident;  /* free pages that have been used, and not given back since */
+	uint64_t *recent;    /* pages that were freed since the last pool_age() */
+	uint64_t bitmaps[];
+};
 
-_Atomic uintptr_t blocks_start = NO_BLOCKS;
+/* The oldest comes first and is preferred, so that later ones drain. */
+static struct region *regions;
+static size_t mapped_bytes, resident_pages;
 
-static uintptr_t blocks_next;
-static extent_hooks_t block_hooks;
-static unsigned block_arena;
-static bool used;
-static size_t surplus; /* freed and not taken again, since the last check */
-
-/* Evaluates a call into jemalloc, which may change errno. */
-#define IN_POOL(call)                      \
-	({                                 \
-		int saved_ = errno;        \
-		mutex_lock(&pool_mutex);   \
-		used = true;               \
-		__auto_type got_ = (call); \
-		mutex_unlock(&pool_mutex); \
-		errno = saved_;            \
-		got_;                      \
-	})
-
-/* Counts freed bytes. jemalloc purges by time, and only while it is being called. */
-static void bound_dirty_pages(size_t freed)
+static bool fits_limits(size_t size)
 {
-	static size_t unchecked;
-	uint64_t epoch = 1;
-	size_t pages = 0, size = sizeof(pages);
+	struct rlimit space = { 0 }, data = { 0 };
 
-	unchecked += freed;
-	surplus += freed;
-	if (likely(unchecked < CHECK_EVERY && surplus < MOST_DIRTY))
+	sys(SYS_prlimit64, 0, RLIMIT_AS, NULL, &space);
+	sys(SYS_prlimit64, 0, RLIMIT_DATA, NULL, &data);
+	return size <= min_of(space.rlim_cur, data.rlim_cur) / SHARE_OF_LIMIT;
+}
+
+bool pool_exceeds_limits(void)
+{
+	return regions && !fits_limits(mapped_bytes);
+}
+
+static struct region *map_region(size_t least_pages)
+{
+	size_t wanted = max_of(least_pages, max_of(SMALLEST_REGION, mapped_bytes / 4) / PAGE_BYTES);
+	size_t words = (wanted + 63) / 64, pages = 64 * words;
+	size_t header = page_up(sizeof(struct region) + 3 * words * sizeof(uint64_t));
+	size_t size = header + pages * PAGE_BYTES;
+	struct region *region = fits_limits(mapped_bytes + size) ? map_apart(size) : NULL;
+
+	if (!region)
+		return NULL;
+	sys(SYS_madvise, region, size, MADV_DONTDUMP);
+	*region = (struct region){ .mapped_bytes = size,
+				   .bytes = (uint8_t *)region + header,
+				   .runs = { region->bitmaps, pages },
+				   .longest_free = pages,
+				   .resident = region->bitmaps + words,
+				   .recent = region->bitmaps + 2 * words };
+	mapped_bytes += size;
+	return region;
+}
+
+void *pool_take(size_t size)
+{
+	size_t pages = page_up(size) / PAGE_BYTES;
+
+	for (struct region **link = &regions;; link = &(*link)->next) {
+		struct region *region = *link ?: (*link = map_region(pages));
+		size_t first;
+
+		if (!region)
+			return NULL;
+		if (pages > region->longest_free)
+			continue;
+		first = runs_take(&region->runs, pages);
+		if (first != NO_RUN) {
+			size_t reused = bitmap_assign(region->resident, first, pages, false);
+
+			resident_pages -= reused;
+			/* Free pages in runs that are too short to be of use must not pile up. */
+			pool_make_way((pages - reused) * PAGE_BYTES);
+			return region->bytes + first * PAGE_BYTES;
+		}
+		region->longest_free = pages - 1;
+	}
+}
+
+void pool_return(void *memory, size_t size)
+{
+	size_t pages = page_up(size) / PAGE_BYTES, first;
+	struct region *region = regions;
+
+	if (!pages)
 		return;
-	unchecked = surplus = 0;
-	pool_mallctl("epoch", NULL, NULL, &epoch, sizeof(epoch));
-	pool_mallctl("stats.arenas.0.pdirty", &pages, &size, NULL, 0);
-	if (pages * PAGE_BYTES < MOST_DIRTY + extents_held() / 4)
-		return;
-	pool_mallctl("arena.0.purge", NULL, NULL, NULL, 0);
-	/* A program whose needs swing this far will have most of them backed again. */
-	policy_cost(NULL, pages * PAGE_BYTES * BACKING_FACTOR / 2);
+	while ((first = ((uintptr_t)memory - (uintptr_t)region->bytes) / PAGE_BYTES) >=
+	       region->runs.pages)
+		region = region->next;
+	runs_return(&region->runs, first, pages);
+	region->longest_free = region->runs.pages;
+	resident_pages += bitmap_assign(region->resident, first, pages, true);
+	bitmap_assign(region->recent, first, pages, true);
+	/* A call may outlast the fault thread, which is what ages the pool. */
+	if (!elision_runs())
+		pool_trim();
 }
 
-static size_t shrink(void *memory, size_t size)
+/* Gives back the free pages that are set in @pages, which stands for one word of the bitmaps. */
+static void purge(struct region *region, size_t word, uint64_t pages)
 {
-	size_t before = pool_sallocx(memory, 0), after = pool_xallocx(memory, size, 0, 0);
-
-	bound_dirty_pages(before - min_of(before, after));
-	return after;
+	region->resident[word] &= ~pages;
+	resident_pages -= (size_t)__builtin_popcountll(pages);
+	for (size_t first = 0, end; (first = bitmap_find(&pages, true, first, 64)) < 64;
+	     first = end) {
+		end = bitmap_find(&pages, false, first, 64);
+		sys(SYS_madvise, region->bytes + (64 * word + first) * PAGE_BYTES,
+		    (end - first) * PAGE_BYTES, MADV_DONTNEED);
+	}
 }
 
-static void give_back(void *memory)
+static void release(bool spare_recent)
 {
-	size_t size = pool_sallocx(memory, 0);
+	for (struct region **link = &regions, *region; (region = *link);) {
+		uint64_t kept = 0;
 
-	pool_dallocx(memory, 0);
-	bound_dirty_pages(size);
+		for (size_t word = 0; word < region->runs.pages / 64; word++) {
+			uint64_t spared = spare_recent ? region->recent[word] : 0;
+
+			purge(region, word, region->resident[word] & ~spared);
+			region->recent[word] = 0;
+			kept |= region->resident[word] | region->runs.taken[word];
+		}
+		if (kept) {
+			link = &region->next;
+			continue;
+		}
+		*link = region->next;
+		mapped_bytes -= region->mapped_bytes;
+		unmap_apart(region, region->mapped_bytes);
+	}
 }
 
-static void *take(size_t size, int flags)
+void pool_age(void)
 {
-	surplus -= min_of(surplus, size);
-	return pool_mallocx(size, flags);
-}
-
-void *pool_take(size_t size, bool page_aligned)
-{
-	return IN_POOL(take(size, page_aligned ? MALLOCX_ALIGN(PAGE_BYTES) : 0));
-}
-
-size_t pool_shrink(void *memory, size_t size)
-{
-	return IN_POOL(shrink(memory, max_of(size, (size_t)1)));
-}
-
-void pool_return(void *memory)
-{
-	if (memory)
-		IN_POOL((give_back(memory), 0));
-}
-
-size_t pool_size_of(const void *memory)
-{
-	return IN_POOL(pool_sallocx(memory, 0));
+	release(true);
 }
 
 void pool_trim(void)
 {
-	/* 4096 is MALLCTL_ARENAS_ALL. */
-	if (used)
-		IN_POOL(pool_mallctl("arena.4096.purge", NULL, NULL, NULL, 0));
+	release(false);
 }
 
-/* Blocks come from one reserved range, so that free() knows them by their address. */
-static void *extend_blocks(extent_hooks_t *hooks UNUSED, void *wanted, size_t size,
-			   size_t alignment, bool *zeroed, bool *committed, unsigned arena UNUSED)
+/* Keeps the first @kept free pages resident, which are the ones that pool_take() will use next. */
+static void purge_beyond(size_t kept)
 {
-	uintptr_t start = (blocks_next + alignment - 1) / alignment * alignment;
-	uintptr_t room = load_relaxed(&blocks_start) + BLOCK_SPACE - blocks_next;
+	for (struct region *region = regions; region; region = region->next) {
+		for (size_t word = 0; word < region->runs.pages / 64; word++) {
+			uint64_t pages = region->resident[word];
 
-	if (wanted || size > room || start - blocks_next > room - size ||
-	    sys(SYS_mprotect, blocks_next, start + size - blocks_next, PROT_READ | PROT_WRITE))
-		return NULL;
-	blocks_next = start + size;
-	*zeroed = *committed = true;
-	return (void *)start;
+			if (kept)
+				kept -= min_of(kept, (size_t)__builtin_popcountll(pages));
+			else
+				purge(region, word, pages);
+		}
+	}
 }
 
-static void create_block_arena(void)
+void pool_make_way(size_t size)
 {
-	size_t size = sizeof(extent_hooks_t *);
-	extent_hooks_t *hooks;
-	struct rlimit limit;
-	long space;
+	static size_t owed_pages;
 
-	/* The reservation must not come out of what the program may map. */
-	if (sys(SYS_prlimit64, 0, RLIMIT_AS, NULL, &limit) || limit.rlim_cur != RLIM_INFINITY ||
-	    pool_mallctl("arena.0.extent_hooks", (void *)&hooks, &size, NULL, 0))
+	owed_pages = resident_pages > RESERVE_PAGES ? owed_pages + size / PAGE_BYTES : 0;
+	if (owed_pages < BATCH_PAGES)
 		return;
-	space = sys(SYS_mmap, NULL, BLOCK_SPACE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (space < 0)
-		return;
-	blocks_next = (uintptr_t)space;
-	store_relaxed(&blocks_start, blocks_next);
-	block_hooks = (extent_hooks_t){ .alloc = extend_blocks,
-					.purge_forced = hooks->purge_forced,
-					.split = hooks->split,
-					.merge = hooks->merge };
-	hooks = &block_hooks;
-	size = sizeof(block_arena);
-	pool_mallctl("arenas.create", &block_arena, &size, (void *)&hooks,
-		     sizeof(extent_hooks_t *));
-}
-
-static void *take_block(size_t size)
-{
-	static bool tried;
-
-	if (!tried)
-		create_block_arena();
-	tried = true;
-	if (!block_arena || size >= BLOCK_SPACE)
-		return NULL;
-	return take(size,
-		    MALLOCX_ARENA(block_arena) | MALLOCX_TCACHE_NONE | MALLOCX_ALIGN(PAGE_BYTES));
-}
-
-void *pool_take_block(size_t size)
-{
-	return IN_POOL(take_block(size));
+	purge_beyond(resident_pages - min_of(owed_pages, resident_pages - RESERVE_PAGES));
+	owed_pages = 0;
 }

@@ -1,39 +1,29 @@
 /*
- * A private copy of jemalloc, which never meets the program's allocator or its settings. It starts
- * at its first use. Call these inside a call (call.h), and without the index lock.
+ * The memory of extents: runs of pages in a few large mappings, which are never registered with the
+ * userfaultfd and are left out of core dumps. The program is never given any of it. Every function
+ * needs the index lock.
+ *
+ * Free pages stay resident for a moment, because backing a page again costs several times as much
+ * as copying it.
  */
 #ifndef ACCEL_SHIM_POOL_H
 #define ACCEL_SHIM_POOL_H
 
 #include "common/base.h"
 
-/* At the shim's start. Returns false if the pool cannot be used. */
-bool pool_prepare(void);
+/* Sizes are rounded up to whole pages. Returns NULL if memory or address space is short. */
+void *pool_take(size_t size);
+/* @memory is what pool_take() gave, or its tail from any page on. */
+void pool_return(void *memory, size_t size);
 
-/* The shim's own memory. It never faults into the userfaultfd. */
-void *pool_take(size_t size, bool page_aligned);
-/* In place. Returns the size that remains. */
-size_t pool_shrink(void *memory, size_t size);
-
-/* Page-aligned blocks for the program. They are reused by size, and so tend to stay absent. */
-void *pool_take_block(size_t size);
-
-#define BLOCK_SPACE ((uintptr_t)16 << 30)
-extern _Atomic uintptr_t blocks_start;
-
-static inline bool is_block(const void *memory)
-{
-	return unlikely((uintptr_t)memory - load_relaxed(&blocks_start) < BLOCK_SPACE);
-}
-
-/* For both kinds. @memory may be NULL. */
-void pool_return(void *memory);
-size_t pool_size_of(const void *memory);
-
-/* Gives unused memory back to the kernel. */
+/* Gives the kernel the pages that have been free since the last call, and unmaps what is empty. */
+void pool_age(void);
+/* The same for every free page. */
 void pool_trim(void);
+/* The process's resident memory grows by @size, so about as many free pages are given back. */
+void pool_make_way(size_t size);
 
-void pool_before_fork(void);
-void pool_after_fork(bool in_child);
+/* Whether the pool takes more than its share of RLIMIT_AS or RLIMIT_DATA. */
+bool pool_exceeds_limits(void);
 
 #endif

@@ -43,7 +43,10 @@
 	if (is_covered(fd) && (valid))                         \
 		return libc_result(persist_write(fd, iov, count, offset, flags));
 
-/* Evaluates @call. If it @sets a limit on the size of files, the log first gives way. */
+/*
+ * Evaluates @call. If it @sets a limit on the size of files, the log first gives way. If it sets
+ * one on memory, elision gives way afterwards.
+ */
 #define LIMITING(sets, resource, call)                                                        \
 	({                                                                                    \
 		bool withdrawn_ = (sets) && (resource) == RLIMIT_FSIZE && persist_withdraw(); \
@@ -51,6 +54,8 @@
                                                                                               \
 		if (withdrawn_)                                                               \
 			persist_resume();                                                     \
+		if ((sets) && ((resource) == RLIMIT_AS || (resource) == RLIMIT_DATA))         \
+			elide_heed_limits();                                                  \
 		result_;                                                                      \
 	})
 

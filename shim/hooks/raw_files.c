@@ -128,10 +128,6 @@ long raw_file_call(long number, const long *a)
 	case SYS_syncfs:
 		persist_show_all();
 		return unhooked(number, a);
-	case SYS_setrlimit:
-		return LIMITING(true, I(0), unhooked(number, a));
-	case SYS_prlimit64:
-		return LIMITING(a[2], I(1), unhooked(number, a));
 	case SYS_io_setup:
 	case SYS_exit_group:
 		persist_withdraw();

@@ -11,6 +11,7 @@
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
+#include "shim/hooks/gates.h"
 #include "shim/hooks/raw.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
@@ -223,6 +224,10 @@ long syscall(long number, ...)
 	case SYS_userfaultfd:
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
+	case SYS_setrlimit:
+		return LIMITING(true, I(0), unhooked(number, a));
+	case SYS_prlimit64:
+		return LIMITING(a[2], I(1), unhooked(number, a));
 	default:
 		return may_be_covered() ? raw_file_call(number, a) : unhooked(number, a);
 	}

@@ -12,12 +12,11 @@
 #include "common/arena.h"
 #include "common/wlog/files.h"
 #include "shim/elide/policy.h"
-#include "shim/elide/pool.h"
 #include "shim/persist/chunks.h"
-#include "shim/persist/runs.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
+#include "shim/runtime/runs.h"
 
 /* Of each part, in sizes of the log: room for what waits, and for the program's own views. */
 #define PART_FACTOR 3
@@ -174,7 +173,7 @@ static bool has_living_child(uint32_t born, uint32_t died)
 static void free_extent(struct extent *extent)
 {
 	runs_return(&store.runs, first_page(extent), extent->stored.pages);
-	pool_return(extent);
+	extent_destroy(extent);
 }
 
 static void reap(void)
@@ -245,7 +244,7 @@ void store_retire(struct extent *extent)
 	store_lock();
 	extent->stored.died = store.forks;
 	if (!store_owns(extent)) {
-		pool_return(extent);
+		extent_destroy(extent);
 	} else if (extent->stored.born == store.forks &&
 		   extent->stored.needed_until <= atomic_load(&persistence.log.tail)) {
 		free_extent(extent);

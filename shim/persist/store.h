@@ -33,7 +33,7 @@ void store_retire(struct extent *extent);
 /* Whether it is safe to write to the rest of it: a child must not, in its parent's pool. */
 bool store_owns(const struct extent *extent);
 
-/* It comes after all other locks but the pool's and the index's. */
+/* It comes after all other locks but the index's. */
 void store_lock(void);
 void store_unlock(void);
 

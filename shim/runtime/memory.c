@@ -95,7 +95,7 @@ void *slab_take(struct slab *slab)
 		return object;
 	}
 	if ((size_t)(slab->end - slab->fresh) < slab->size) {
-		char *block = map_private(BLOCK_BYTES);
+		char *block = slab->apart ? map_apart(BLOCK_BYTES) : map_private(BLOCK_BYTES);
 
 		if (!block)
 			return NULL;

@@ -12,11 +12,12 @@ extern char _end[] __attribute__((visibility("hidden")));
 void memory_prepare(void);
 
 /*
- * Objects of one size, under the process lock. Their memory is never unmapped, and freeing leaves
+ * Objects of one size, under their owner's lock. Their memory is never unmapped, and freeing leaves
  * the first word alone, so a reference count there may be read through a stale pointer.
  */
 struct slab {
 	size_t size;
+	bool apart; /* whether its memory comes from map_apart() */
 	struct free_object *free;
 	char *fresh, *end;
 };

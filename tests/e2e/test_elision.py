@@ -41,6 +41,8 @@ RAISES = {
     "foreign/pinned_unseen": "copied_pinned",
     "foreign/pinned_unseen_while_lazy": "bytes_elided copied_pinned",
     "foreign/pinned_while_lazy": "bytes_elided copied_pinned",
+    "limits/address_space_limit_while_lazy": "bytes_elided copied_memory",
+    "limits/data_limit_while_lazy": "bytes_elided copied_memory",
     "limits/cap_collects_the_least_recently_used": "bytes_elided bytes_collected",
     "limits/no_address_space": "copied_memory",
     "limits/no_descriptors": "copied_memory",
@@ -211,11 +213,13 @@ def test_default_backs_off_by_call_site(run_case, host):
     assert counters["bytes_materialized"] < 0.05 * COPIED
 
 
-def test_default_gives_blocks_to_a_program_that_allocates_each_buffer(run_case, host):
+def test_default_adds_few_mappings_to_a_growing_heap(run_case, host):
+    assert run_case(host, "policy/keeps_every_buffer", {})["bytes_elided"] > 0
+
+
+def test_default_does_little_in_vain_where_glibc_unmaps_each_buffer(run_case, host):
     counters = run_case(host, "policy/allocates_each_buffer", {})
 
-    assert counters["blocks_allocated"] > 0
-    assert counters["bytes_elided"] > 0.9 * COPIED
     assert counters["bytes_materialized"] < 0.05 * COPIED
 
 

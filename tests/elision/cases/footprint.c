@@ -1,6 +1,7 @@
 /* What elision costs in mappings, memory and faults. The driver bounds the faults. */
 #include "../suite.h"
 
+#include <dlfcn.h>
 #include <malloc.h>
 
 #define VALUE (48 * KIB)
@@ -17,8 +18,10 @@ static void load_values(void)
 		values[i] = load(malloc(VALUE), i, VALUE);
 }
 
+/* Each step by which glibc extends a registered heap is a mapping, so the steps are made large. */
 static void mappings_do_not_grow_with_the_values(void)
 {
+	mallopt(M_TOP_PAD, 8 * MIB);
 	lazy_pages(0);
 	int before = mapping_count();
 
@@ -69,30 +72,44 @@ static void munmap_releases_extents(void)
 	await(status_bytes("RssAnon:") < before + 32 * MIB);
 }
 
-/*
- * Short reads into a large buffer must not each keep a large extent. Free extents pile up and are
- * purged every few hundred reads, at moments that depend on the clock, so we bound both extremes.
- */
+/* After the last free() the program calls nothing that the shim sees. */
+static void memory_comes_back_after_a_burst(void)
+{
+	const size_t end = must(lseek(source_file, 0, SEEK_END));
+	char *bytes = map_pages(16 * MIB);
+
+	lazy_pages(0);
+	size_t before = status_bytes("RssAnon:"), space = status_bytes("VmSize:");
+
+	load_values();
+	for (size_t i = 0; i < VALUES; i++)
+		free(values[i]);
+	/* The extent of a short read has room for the rest, on pages that the values have used. */
+	assert_returns(pread(source_file, bytes, 15 * MIB, end - SIZE), SIZE);
+	malloc_trim(0);
+	for (int tenth = 0; status_bytes("RssAnon:") > before + 4 * MIB; tenth++) {
+		assert_in_range(tenth, 0, 100);
+		usleep(100000);
+	}
+	assert_in_range(status_bytes("VmSize:"), 1, space + 128 * MIB);
+	assert_holds(bytes, end - SIZE, SIZE);
+}
+
+/* Short reads into a large buffer must not each keep a large extent. */
 static void short_reads_hold_little(void)
 {
 	const size_t end = must(lseek(source_file, 0, SEEK_END)), length = 20 * KIB;
-	const size_t reads = 8000, pools_own = 52 * MIB, most_free = 80 * MIB;
+	const size_t reads = 8000;
 	const size_t most_held = reads * length * 17 / 16 + 16 * MIB;
 	char *bytes = lazy_pages(0), *kept = map_pages(reads * length);
-	size_t before = status_bytes("RssAnon:"), lowest = SIZE_MAX;
+	size_t before = status_bytes("RssAnon:");
 
 	for (size_t i = 0; i < reads; i++) {
 		read_into(bytes, 0, SIZE);
 		assert_returns(pread(source_file, bytes, SIZE, end - length), length);
 		memcpy(kept + i * length, bytes, length);
-		if (i < reads - 500 || i % 10 != 9)
-			continue;
-		size_t resident = status_bytes("RssAnon:");
-
-		assert_in_range(resident, 1, before + most_held * 5 / 4 + most_free);
-		lowest = resident < lowest ? resident : lowest;
 	}
-	assert_in_range(lowest, 1, before + reads * length * 5 / 4 + pools_own);
+	assert_in_range(status_bytes("RssAnon:"), 1, before + most_held + 32 * MIB);
 	for (size_t i = 0; i < reads; i++)
 		assert_writes(kept + i * length, end - length, length);
 }
@@ -169,17 +186,39 @@ static void blocks_pass_through_libc(void)
 	}
 }
 
+/* As a library does that is bound to libc itself, by RTLD_DEEPBIND or a handle. */
+static void blocks_go_back_to_libc_unseen(void)
+{
+	void *libc = dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD);
+	void (*own_free)(void *) = dlsym(libc, "free");
+	void *(*own_realloc)(void *, size_t) = dlsym(libc, "realloc");
+	size_t (*own_size)(void *) = dlsym(libc, "malloc_usable_size");
+
+	for (size_t round = 0; round < 50; round++) {
+		char *block = load(malloc(SIZE), round, SIZE);
+
+		assert_in_range(own_size(block), SIZE, SIZE + PAGE);
+		if (round % 2) {
+			block = own_realloc(block, 3 * SIZE);
+			assert_holds(block, round, SIZE);
+		}
+		own_free(block);
+	}
+}
+
 static const struct suite_case cases[] = {
 	CASE(mappings_do_not_grow_with_the_values),
 	CASE(values_are_held_once),
 	CASE(free_releases_extents),
 	CASE(munmap_releases_extents),
+	CASE(memory_comes_back_after_a_burst),
 	CASE(short_reads_hold_little),
 	CASE(first_touches_beside_a_buffer),
 	CASE(partial_reads_with_terminators),
 	CASE(reused_buffers_stay_absent),
 	CASE(blocks_behave_like_mallocs),
 	CASE(blocks_pass_through_libc),
+	CASE(blocks_go_back_to_libc_unseen),
 };
 
 GROUP(footprint, cases);

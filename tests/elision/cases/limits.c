@@ -1,6 +1,8 @@
 /* With no memory, mappings or descriptors to spare, the shim copies. */
 #include "../suite.h"
 
+#include <sys/resource.h>
+
 enum {
 	BUFFERS = 128
 };
@@ -30,7 +32,10 @@ static void fill_and_fork(void)
 
 static void use_up_address_space(void)
 {
-	set_limit(RLIMIT_AS, status_bytes("VmSize:"));
+	const struct rlimit limit = { status_bytes("VmSize:"), RLIM_INFINITY };
+
+	/* Unseen, so that the shim gives up nothing. */
+	must(BARE(prlimit64, 0, RLIMIT_AS, &limit, NULL));
 	assert_ptr_equal(mmap(NULL, MIB, READ_WRITE, PRIVATE, -1, 0), MAP_FAILED);
 }
 
@@ -92,6 +97,33 @@ static void fork_with_nothing_to_spare(void)
 	set_limit(RLIMIT_NOFILE, 1024);
 }
 
+/* The limit leaves the program as much room as it would have had with no extents. */
+static void work_within(int resource, const char *usage)
+{
+	const size_t room = 64 * MIB;
+
+	buffers = map_pages(BUFFERS * SIZE);
+	size_t plain = status_bytes(usage);
+
+	fill_all();
+	assert_lazy(buffers, BUFFERS * SIZE);
+	set_limit(resource, plain + room);
+	check_all(-1);
+	fill_all();
+	map_pages(room - 8 * MIB);
+	check_all(-1);
+}
+
+static void address_space_limit_while_lazy(void)
+{
+	work_within(RLIMIT_AS, "VmSize:");
+}
+
+static void data_limit_while_lazy(void)
+{
+	work_within(RLIMIT_DATA, "VmData:");
+}
+
 /* The driver sets a cap of 4 MiB. The buffer that is written out all the time stays lazy. */
 static void cap_collects_the_least_recently_used(void)
 {
@@ -126,6 +158,8 @@ static const struct suite_case cases[] = {
 	CASE(no_mappings),
 	CASE(no_more_mappings),
 	CASE(fork_with_nothing_to_spare),
+	CASE(address_space_limit_while_lazy),
+	CASE(data_limit_while_lazy),
 	CASE(cap_collects_the_least_recently_used),
 	CASE(read_larger_than_the_cap),
 };

@@ -87,6 +87,19 @@ static void allocates_each_buffer(void)
 	assert_forwarded();
 }
 
+/* Each step by which glibc extends a registered heap would be another mapping. */
+static void keeps_every_buffer(void)
+{
+	prepare();
+	int before = mapping_count();
+
+	for (size_t round = 0; round < 3 * ROUNDS; round++) {
+		READ_AND_COPY(buffers, round);
+		memcpy(malloc(SIZE / 4), buffers, SIZE / 4);
+	}
+	assert_in_range(mapping_count(), 1, before + ROUNDS / 4);
+}
+
 static void gains_nothing(void (*round)(size_t offset))
 {
 	prepare();
@@ -154,6 +167,7 @@ static const struct suite_case cases[] = {
 	CASE(reads_every_byte),
 	CASE(does_both_in_different_places),
 	CASE(allocates_each_buffer),
+	CASE(keeps_every_buffer),
 	CASE(never_copies),
 	CASE(has_small_messages),
 	CASE(copies_no_input),

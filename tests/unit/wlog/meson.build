@@ -3,7 +3,7 @@ wlog_code = static_library('wlog', wlog_sources,
   include_directories: root,
   override_options: ['optimization=0'])
 wlog_rig = static_library('wlog_rig', '../rig/test.c', wlog_recovery_sources,
-  '../../../shim/persist/runs.c',
+  '../../../shim/runtime/runs.c',
   include_directories: root,
   dependencies: cmocka_dep)
 

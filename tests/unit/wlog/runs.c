@@ -1,5 +1,5 @@
 /* The pool's allocator against a byte for each page. */
-#include "shim/persist/runs.h"
+#include "shim/runtime/runs.h"
 
 #include <string.h>
 
