@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lab import REPOSITORY, Build, LabError
 
-from . import arguments, chart, cpu, report
+from . import arguments, chart, cpu, report, scheduling
 from .catalogue import AnyScenario
 from .elision import measure as elision_measure
 from .elision import report as elision_report
@@ -78,6 +78,8 @@ def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
     """Returns those that are complete. One that fails need not cost the other figures."""
     if (load := cpu.background_load(settings.cpus)) > 0.15:
         _progress(f"Warning: other work takes {load:.0%} of the two CPUs, which skews the figures.")
+    if not settings.separate_scheduler_groups:
+        _progress(f"Warning: {scheduling.TOGETHER} {scheduling.REMEDY}")
     if any(isinstance(result, Result) for result in results):
         _progress("accel's throughput over Linux's, round by round:")
     if any(isinstance(result, ElisionResult) for result in results):
@@ -108,7 +110,8 @@ def _tables(results: list[AnyResult], settings: Settings) -> str:
         tables.append(elision_report.table(of_elision, settings))
     if of_log := [result for result in results if isinstance(result, PersistenceResult)]:
         tables.append(persistence_report.table(of_log, settings))
-    return "\n\n".join(tables)
+    groups = scheduling.APART if settings.separate_scheduler_groups else scheduling.TOGETHER
+    return "\n\n".join(tables) + f"\n{groups}"
 
 
 def _entry(result: AnyResult) -> dict[str, object]:
@@ -168,7 +171,8 @@ def _compare() -> None:
             path.touch()
     _install_and_build()
     _become_root()
-    settings = Settings(options.cpus, options.rounds, options.seconds)
+    separate = scheduling.lab_separates_groups(options.cpus[0])
+    settings = Settings(options.cpus, options.rounds, options.seconds, separate)
     if complete := _measure(results, settings):
         _publish(complete, settings, options)
     if failed := [result.scenario.name for result in results if result not in complete]:

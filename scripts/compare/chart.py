@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from .scheduling import APART, TOGETHER
+
 Document = dict[str, Any]
 
 HEADINGS = {
@@ -118,8 +120,10 @@ class _Canvas:
 
 def _notes(document: Document) -> list[str]:
     machine, rounds = document["machine"], document["settings"]["rounds"]
+    separate = document["settings"].get("separate_scheduler_groups")
     return [
         str(document["note"]),
+        APART if separate else TOGETHER,
         f"Medians of {rounds} interleaved rounds, on a logarithmic scale. Ranges: lowest to "
         "highest, or from many short samples the 95% interval.",
         f"{machine['cpu']}, two CPUs, Linux {machine['kernel']}.",

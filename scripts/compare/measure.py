@@ -21,6 +21,7 @@ class Settings:
     cpus: tuple[int, int]  # the server's and the client's
     rounds: int
     seconds: float
+    separate_scheduler_groups: bool  # as found on this machine
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def run_once(
     with hosts_for_run(make_pair, settings, sysctls) as (_, pair):
         rate = workload.prepare(pair)
         before = counters(pair)
-        clock = BusyClock(settings.cpus)
+        clock = BusyClock(pair.cpus)
         load = workload.drive(pair, settings.seconds, rate)
         busy = clock.seconds()
         grown = growth(before, counters(pair))

@@ -76,7 +76,7 @@ def _remarks(result: Result) -> list[str]:
     for stack, runs in (("Linux", result.linux), ("accel", result.accel)):
         if shares := [run.load.neighbour_share for run in runs if run.load.neighbour_share]:
             share = statistics.median(shares)
-            remarks.append(f"on {stack} the task had {share:.0%} of the CPU")
+            remarks.append(f"on {stack} a neighbour had {share:.0%} of its CPU")
     return [f"{result.scenario.name}: {'; '.join(remarks)}."] if remarks else []
 
 
@@ -96,8 +96,8 @@ def table(results: Sequence[Result], settings: Settings) -> str:
         VIRTUAL_WIRE,
         f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "
         "Ratio: throughput over Linux's (lowest to highest round).",
-        f"Each end has one CPU, for its daemons too: server {settings.cpus[0]}, client "
-        f"{settings.cpus[1]}. CPU per request is the busy time of both.",
+        f"Each of two hosts has one CPU, for its daemons too: server {settings.cpus[0]}, client "
+        f"{settings.cpus[1]}. One host alone has all. CPU per request is their busy time.",
         *dict.fromkeys(scenario.workload.caveat for scenario in scenarios),
         machine(),
     ]

@@ -1,6 +1,5 @@
 """Every scenario: a workload, on a pair of hosts built once for Linux and once for accel."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from lab.networks import Cpus
 from .bulk import Bulk, Contest
 from .echo import PORT_REUSE, Connect, SmallEcho
 from .memcached import Memcached
-from .neighbour import WithNeighbour
+from .neighbour import WithBursts, WithNeighbour
 from .nginx import Nginx
 from .redis import Redis
 from .rough_networks import LOSS_PERCENT, MEGABITS, QUEUE_MS, bottleneck_pair, lossy_pair
@@ -34,13 +33,11 @@ def _xdp_server(lab: Lab, cpus: Cpus) -> Pair:
 
 
 def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False) -> Pair:
-    server = lab.host("alone", cpus[0])
+    """Nothing is pinned, so `cpus` does not apply."""
+    host = lab.host("alone")
     if daemon:
-        server.start_daemon()
-    # The same namespace, directory and daemon, with programs started on the other CPU.
-    client = copy.copy(server)
-    client.cpu = cpus[1]
-    return Pair(server, client)
+        host.start_daemon()
+    return Pair(host, host)
 
 
 WIRE = Testbed(
@@ -57,7 +54,7 @@ LINUX_CLIENT = Testbed(
 )
 SAME_HOST = Testbed(
     "same-host",
-    "both programs on one host under accel, against Linux's loopback and a Unix socket",
+    "both programs on one host, unpinned: accel against Linux's loopback and a Unix socket",
     linux=_one_host,
     accel=lambda lab, cpus: _one_host(lab, cpus, daemon=True),
 )
@@ -110,6 +107,8 @@ SCENARIOS = [
     Scenario(WIRE, "connect-50", Connect(connections=50), sysctls=PORT_REUSE),
     Scenario(WIRE, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(WIRE, "redis-get-50-neighbour", WithNeighbour(Redis("GET", connections=50))),
+    Scenario(WIRE, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
+    Scenario(WIRE, "redis-get-1-bursts", WithBursts(Redis("GET", connections=1))),
     Scenario(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1)),
@@ -118,6 +117,7 @@ SCENARIOS = [
     Scenario(LINUX_CLIENT, "iperf3-receive", Bulk(flows=1, server_sends=False)),
     _same_host_redis(50),
     _same_host_redis(1),
+    Scenario(SAME_HOST, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
     Scenario(SAME_HOST, "echo-50", SmallEcho(connections=50)),
     Scenario(SAME_HOST, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),

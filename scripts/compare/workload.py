@@ -22,7 +22,7 @@ class Load:
     bytes_to_server: int
     bytes_to_client: int
     share: float | None = None  # of a link, where a rival wants it too
-    neighbour_share: float | None = None  # of the server's CPU, where a task competes for it
+    neighbour_share: float | None = None  # of its CPU, where a task competes for that
 
     @property
     def rate(self) -> float:

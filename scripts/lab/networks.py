@@ -1,5 +1,6 @@
 """Two hosts joined by kernel links. They run plain Linux until ports.py attaches accel."""
 
+import os
 from dataclasses import dataclass
 
 from .addresses import ROUTER
@@ -24,6 +25,12 @@ class Pair:
     @property
     def ends(self) -> tuple[Host, Host]:
         return self.server, self.client
+
+    @property
+    def cpus(self) -> set[int]:
+        """Those that its two ends may use."""
+        pinned = {host.cpu for host in self.ends if host.cpu is not None}
+        return os.sched_getaffinity(0) if any(host.cpu is None for host in self.ends) else pinned
 
 
 def unwired_pair(lab: Lab, cpus: Cpus, middle: Host | None = None) -> Pair:

@@ -8,6 +8,7 @@ bench_programs = [
     c_args: bench_args,
     include_directories: root,
   ),
+  executable('bursts', files('bursts.c', 'tool.c'), include_directories: root),
   executable('chores', files('chores.c', 'tool.c'), c_args: bench_args, include_directories: root),
   # The engine is compiled again, to be inlined as in accel-fastpath. The rig has the rest.
   executable(

@@ -62,3 +62,16 @@ def new_cgroup(parent):
 def own_cgroup():
     line = next(x for x in Path("/proc/self/cgroup").read_text().split("\n") if x.startswith("0::"))
     return hierarchy() / line.removeprefix("0::/")
+
+
+def in_root_of_cpu_controller():
+    """A container sees a false root, which the files of the true one tell apart."""
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if "cpu" in controllers.split(","):
+            return path == "/" and Path("/sys/fs/cgroup/cpu/release_agent").exists()
+    if not (root := hierarchy()):
+        return True
+    is_true_root = not (root / "cgroup.type").exists()
+    has_groups = "cpu" in (root / "cgroup.subtree_control").read_text().split()
+    return is_true_root and (own_cgroup() == root or not has_groups)

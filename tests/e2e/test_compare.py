@@ -11,7 +11,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+import cgroups
 import procfs
+from compare import scheduling
+from compare.neighbour import SPIN
 from compare.studies.report import interval
 from lab import REPOSITORY, wait_for
 
@@ -80,6 +83,24 @@ def hollow_build(lab, source=""):
     return hollow
 
 
+def test_lab_processes_are_in_different_scheduler_groups(build, cannot_run):
+    autogroups = Path("/proc/sys/kernel/sched_autogroup_enabled")
+    if not autogroups.exists() or autogroups.read_text() != "1\n":
+        cannot_run("the lab's scheduler groups need kernel.sched_autogroup_enabled=1")
+    if not cgroups.in_root_of_cpu_controller():
+        cannot_run("the lab's scheduler groups need the root cgroup of the CPU controller")
+
+    assert scheduling.lab_separates_groups(min(os.sched_getaffinity(0)))
+
+
+def test_tasks_of_one_launcher_are_found_to_share_a_group(lab):
+    host = lab.host("alone", min(os.sched_getaffinity(0)))
+    usual = host.start(["sh", "-c", '"$@" & echo $! >&2; exec "$@"', "sh", *SPIN])
+    wait_for(lambda: usual.output.count("spinning") == 2, "both to spin")
+
+    assert not scheduling.in_different_groups(usual.pid, int(usual.errors))
+
+
 def test_table_and_json_agree(lab, compare):
     saved = lab.directory / "figures.json"
     process = compare(*SCENARIOS, "--rounds", "1", "--seconds", "0.2", "--json", saved)
@@ -87,7 +108,10 @@ def test_table_and_json_agree(lab, compare):
 
     assert process.returncode == 0, errors
     assert "virtual" in table
-    entries = json.loads(saved.read_text())["scenarios"]
+    document = json.loads(saved.read_text())
+    separate = document["settings"]["separate_scheduler_groups"]
+    assert (scheduling.APART in table, scheduling.TOGETHER in table) == (separate, not separate)
+    entries = document["scenarios"]
     assert [entry["name"] for entry in entries] == SCENARIOS
     for entry in entries:
         linux, accel = (entry[stack]["requests_per_second"] for stack in ("linux", "accel"))

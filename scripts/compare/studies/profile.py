@@ -1,7 +1,7 @@
 """Where a request's time goes, on each host's CPU."""
 
+import os
 import re
-import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from pathlib import Path
 from lab import LabError, Pair
 
 from ..measure import require_carried, run_once
-from ..neighbour import SPIN
+from ..neighbour import neighbours
 from ..scenarios import Scenario
 from ..workload import Load, Workload
 from . import perf
@@ -51,7 +51,8 @@ class _Sorter:
         started = [process for host in pair.ends for process in host.processes]
         self._ours = {process.pid for process in started}
         self._ours |= {pid for host in pair.ends for pid in host.pids()}
-        self._ours -= {p.pid for p in started if p.title.startswith((shlex.join(SPIN), "perf "))}
+        self._ours -= {p.pid for p in started if p.title.startswith("perf ")}
+        self._ours -= {task.pid for task in neighbours(pair)}
         # On the way into and out of a system call, only the caller's address tells which it is.
         self._scheduling_sites = {hit.user for hit in hits if SCHEDULING_CALLS.search(hit.kernel)}
         frames = {frame for hit in hits for frame in hit.stack}
@@ -125,7 +126,8 @@ class Profile:
         "Profile: microseconds for each request, from perf's cpu-clock, which slows both stacks a "
         "little. Each CPU's parts add up to the time between requests.\n"
         "A poll that finds nothing counts for the part that polls. Copies in libc count for the "
-        "program. On a veth, a sender's CPU also runs the receiver's kernel stack."
+        "program. On a veth, a sender's CPU also runs the receiver's kernel stack.\n"
+        "On the same host, 'server' and 'client' only name the two CPUs, and tasks may move."
     )
     figures = (
         Figure("request_us", "us between requests", ".2f"),
@@ -141,6 +143,8 @@ class Profile:
         return f"{self.scenario.workload.description}: where the time goes"
 
     def samples(self, this: Round) -> Iterator[Sample]:
+        # perf watches two CPUs, so a host that is not pinned must stay on those.
+        os.sched_setaffinity(0, this.settings.cpus)
         for stack in this.stacks:
             sampled = _Sampled(self.scenario.workload, this.settings.cpus)
             run = run_once(this.pair_maker(stack), sampled, this.settings, self.scenario.sysctls)
