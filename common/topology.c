@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/sysfs.h"
 
@@ -75,6 +76,15 @@ cpu_set_t topology_near_cpus(const struct placement *placement, const cpu_set_t 
 	cpu_set_t near = cpus_in_both(allowed, &placement->node_cpus);
 
 	return CPU_COUNT(&near) ? near : *allowed;
+}
+
+uint32_t topology_receive_queues(const char *root, const char *interface)
+{
+	uint32_t count = 0;
+
+	while (!access(PATH("%s/sys/class/net/%s/queues/rx-%u", root, interface, count), F_OK))
+		count++;
+	return count;
 }
 
 long topology_free_huge_mib(const char *root, int node)

@@ -6,8 +6,19 @@
 
 #define THP_FOLDER "/sys/kernel/mm/transparent_hugepage"
 
+#define DPDK_LEAST_MIB 160
+/* AF_XDP's buffers are larger than other ports'. fastpath/port/buffers.c checks that they fit. */
+#define XDP_COMMON_MIB 64
+#define XDP_QUEUE_MIB 12
+
 /* What DPDK is given, and so the least in huge pages that is of use to it. */
-#define DPDK_MEMORY_MIB 160
+static inline long dpdk_memory_mib(uint32_t xdp_queues)
+{
+	return max_of(XDP_COMMON_MIB + (long)xdp_queues * XDP_QUEUE_MIB, DPDK_LEAST_MIB);
+}
+
+/* 0 if there is no such @interface. */
+uint32_t topology_receive_queues(const char *root, const char *interface);
 
 /* Of @interface and @devargs, at most one is not empty. Leaves `fast_cpus` empty. */
 struct placement topology_locate(const char *root, const char *interface, const char *devargs);

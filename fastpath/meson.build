@@ -28,6 +28,7 @@ fastpath_sources = files(
   'idle.c',
   'link.c',
   'main.c',
+  'port/buffers.c',
   'port/burst.c',
   'port/eal.c',
   'port/memory.c',

@@ -102,23 +102,26 @@ static int add_devices(struct port *port, const char *devargs, char **arguments)
 
 bool eal_start(struct port *port, const char *devargs)
 {
-	char *arguments[16 + 2 * PORT_QUEUES_MAX], lcores[32], memory[16];
+	char *arguments[16 + 2 * PORT_QUEUES_MAX], lcores[32], memory[32];
 	bool verbose = getenv("ACCEL_DPDK_LOG");
 	cpu_set_t allowed;
 	int count = 0;
+	long mib;
 
 	if (!verbose)
 		rte_openlog_stream(
 			fopencookie(NULL, "w", (cookie_io_functions_t){ .write = keep_complaint }));
 	sched_getaffinity(0, sizeof(allowed), &allowed);
 	snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
-	snprintf(memory, sizeof(memory), "-m%d", DPDK_MEMORY_MIB);
 
 	arguments[count++] = "accel-fastpath";
 	arguments[count++] = lcores;
 	arguments[count++] = "--no-telemetry";
 	arguments[count++] = verbose ? "--log-level=debug" : "--log-level=error";
-	port->huge_pages = memory_has_huge_pages();
+	count += add_devices(port, devargs, arguments + count);
+	mib = dpdk_memory_mib(port->is_xdp ? port->devices : 0);
+	snprintf(memory, sizeof(memory), "-m%ld", mib);
+	port->huge_pages = memory_has_huge_pages(mib);
 	if (port->huge_pages) {
 		arguments[count++] = "--in-memory";
 	} else {
@@ -126,7 +129,6 @@ bool eal_start(struct port *port, const char *devargs)
 		arguments[count++] = "--no-shconf";
 		arguments[count++] = memory;
 	}
-	count += add_devices(port, devargs, arguments + count);
 	arguments[count] = NULL;
 
 	if (rte_eal_init(count, arguments) < 0)

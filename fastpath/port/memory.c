@@ -23,9 +23,9 @@ static int preferred_node(void)
  * DPDK takes a huge page from the node that it is asked for, or fails. Small pages follow our
  * preference, and come from another node when that one is full.
  */
-bool memory_has_huge_pages(void)
+bool memory_has_huge_pages(long mib)
 {
-	return topology_free_huge_mib("", preferred_node()) >= DPDK_MEMORY_MIB;
+	return topology_free_huge_mib("", preferred_node()) >= mib;
 }
 
 int memory_node(void)

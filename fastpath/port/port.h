@@ -121,8 +121,11 @@ void packet_open(struct port *port);
 /* Like the driver, it frees the frames that it takes, and returns how many. */
 uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32_t count);
 
-/* memory.c. Whether the port's node has enough, and the node to ask DPDK for. */
-bool memory_has_huge_pages(void);
+/* buffers.c. Sets port.pool, for its queues and up to @cores. */
+bool buffers_create(struct port *port, uint32_t cores);
+
+/* memory.c. Whether the port's node has @mib free, and the node to ask DPDK for. */
+bool memory_has_huge_pages(long mib);
 int memory_node(void);
 
 /* For eal.c. */

@@ -11,35 +11,10 @@
 #include "fastpath/port/port.h"
 
 #define DESCRIPTORS 1024
-#define POOL_CACHE 256
-/* AF_XDP keeps 2,048 buffers in each queue's fill ring. */
-#define BUFFERS_PER_QUEUE 3072
-#define BUFFERS_FOR_SENDING 4095
-/* A full cache, and the bursts that a core has received, is filling and is sending. */
-#define BUFFERS_PER_CORE (POOL_CACHE * 3 / 2 + 3 * BURST)
 #define SPREAD_BY (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP)
 /* For a device that does not tell its own. */
 #define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
 #define LINK_PATIENCE SECOND
-
-static bool make_pool(struct port *port, uint32_t cores)
-{
-	uint16_t room =
-		port->small_buffers ? RTE_PKTMBUF_HEADROOM + FRAME_MAX : RTE_MBUF_DEFAULT_BUF_SIZE;
-	struct rte_pktmbuf_pool_private layout = { .mbuf_data_room_size = room };
-	unsigned count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE +
-			 (cores - 1) * BUFFERS_PER_CORE;
-	/* Without huge pages, AF_XDP stops sending unless buffers may straddle pages. */
-	unsigned flags =
-		port->is_xdp && !rte_eal_has_hugepages() ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0;
-
-	port->pool = rte_mempool_create("frames", count, sizeof(struct rte_mbuf) + room, POOL_CACHE,
-					sizeof(layout), rte_pktmbuf_pool_init, &layout,
-					rte_pktmbuf_init, NULL, memory_node(), flags);
-	return port->pool ||
-	       port_fail(port, "no memory for the buffers of %u queues: %s; give the port fewer",
-			 port->queues, rte_strerror(rte_errno));
-}
 
 static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_info *info)
 {
@@ -198,7 +173,7 @@ bool port_open(struct port *port, const char *devargs, struct core *core, uint32
 		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
 	port->interrupts = port->is_pci;
 	port->queues = count_queues(port, &info, cores);
-	if (!make_pool(port, cores))
+	if (!buffers_create(port, cores))
 		return false;
 
 	result = bring_up(port, &info);

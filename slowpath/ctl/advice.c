@@ -115,23 +115,25 @@ static void advise_on_memory(struct adviser *to)
 	const char *shared = survey->shared_thp;
 
 	if (!survey->port_huge_pages && (to->place->device[0] || to->place->interface[0])) {
-		bool enough = survey->node_free_huge_mib >= DPDK_MEMORY_MIB;
+		long needed = dpdk_memory_mib(
+			topology_receive_queues(survey->root, to->place->interface));
 		char folder[64] = "/sys/kernel/mm";
 
 		if (to->place->node != NO_NODE)
 			snprintf(folder, sizeof(folder), "/sys/devices/system/node/node%d",
 				 to->place->node);
 		problem(to, "port_small_pages",
-			"the port's buffers are in small pages; it needs %d MiB of huge pages, and "
+			"the port's buffers are in small pages; it needs %ld MiB of huge pages, "
+			"and "
 			"has %ld MiB within reach",
-			DPDK_MEMORY_MIB, survey->node_free_huge_mib);
-		if (enough)
+			needed, survey->node_free_huge_mib);
+		if (survey->node_free_huge_mib >= needed)
 			remedy(to, "restart acceld");
 		else
 			remedy(to,
 			       "add %ld to %s/hugepages/hugepages-2048kB/nr_hugepages, and restart "
 			       "acceld",
-			       (DPDK_MEMORY_MIB - survey->node_free_huge_mib + 1) / 2, folder);
+			       (needed - survey->node_free_huge_mib + 1) / 2, folder);
 	}
 	if (!strcmp(survey->thp, "never")) {
 		problem(to, "thp_off",

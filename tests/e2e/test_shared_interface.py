@@ -1,9 +1,11 @@
 """--interface: accel takes its own segments, from any queue, and the kernel misses nothing."""
 
+import itertools
 import json
 
 import pytest
 
+import xdp_sockets
 from ends import KIB, MIB, PORT, End, assert_echo_carried, echo
 from lab import routed_pair, share_link, veth_pair
 from lab.networks import MIDDLE_LINKS
@@ -21,6 +23,24 @@ def test_every_receive_queue_is_served(lab):
     listing = pair.server.run(["ethtool", "--statistics", pair.server.link])
     taken = [int(line.split()[1]) for line in listing.splitlines() if "xdp_redirect:" in line]
     assert len(taken) == QUEUES and all(taken)
+
+
+@pytest.mark.parametrize("queues", (1, 16))
+def test_no_buffer_given_to_the_kernel_straddles_a_page(lab, queues):
+    """Only a driver with zero-copy would discard such a buffer, so this reads the rings itself."""
+    pair = veth_pair(lab, queues=queues)
+    share_link(pair.server)
+
+    assert_echo_carried(End(pair.server, True), End(pair.client, False), 64 * KIB, FLOWS)
+
+    sockets = xdp_sockets.of(pair.server.stats()["fastpath_pid"])
+    assert len(sockets) == queues
+    for sock in sockets:
+        assert len(sock.buffers) >= 2048
+        # The kernel allows no chunk longer than a page, and these are all of one length.
+        assert {address % 4096 for address in sock.buffers} == {0}
+        assert min(b - a for a, b in itertools.pairwise(sorted(sock.buffers))) == 4096
+        assert sock.invalid_descriptors == 0
 
 
 def test_runs_of_segments_leave_as_one_frame(lab, family):

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/sysfs.h"
 #include "common/topology.h"
 #include "slowpath/ctl/advice.h"
 #include "tests/unit/rig/tree.h"
@@ -213,6 +214,20 @@ TREE_TEST(huge_pages_are_asked_for_on_the_ports_node)
 
 	assert_string_equal(kinds, "port_small_pages thp_off thp_everywhere");
 	assert_says("add 50 to /sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_huge");
+}
+
+TREE_TEST(an_interface_with_many_queues_needs_more_huge_pages)
+{
+	struct survey survey = good_machine("eth1", "");
+
+	survey.port_huge_pages = false;
+	tree_put("/sys/devices/system/node/node1/hugepages/hugepages-2048kB/free_hugepages", "100");
+	for (unsigned queue = 0; queue < 16; queue++)
+		tree_put(PATH("/sys/class/net/eth1/queues/rx-%u/rps_cpus", queue), "0");
+	tune(survey, false);
+
+	assert_says("it needs 256 MiB");
+	assert_says("add 28 to ");
 }
 
 TREE_TEST(without_the_daemon_its_fast_path_is_found_among_processes)
