@@ -7,6 +7,7 @@
 
 #include "shim/runtime/call.h"
 #include "shim/runtime/lock.h"
+#include "shim/runtime/memory.h"
 
 typedef void handler_fn(int number, siginfo_t *info, void *context);
 
@@ -16,6 +17,7 @@ static struct {
 	/* Called with three arguments even if it takes one, as the kernel would. */
 	handler_fn *_Atomic handler;
 	bool wants_info;
+	_Atomic uint32_t times_ignored;
 } actions[NSIG];
 
 static _Atomic bool taken_over;
@@ -38,6 +40,80 @@ static bool can_wait(int number)
 static void send_to_self(int number, siginfo_t *info)
 {
 	sys(SYS_rt_tgsigqueueinfo, sys(SYS_getpid), sys(SYS_gettid), number, info);
+}
+
+/*
+ * Real-time signals of one number must come in order, but the kernel queues only at the back. So a
+ * deferred one waits in its thread's backlog, and the kernel gets a placeholder. While there is a
+ * backlog, each signal that arrives joins it, and the handler gets the oldest.
+ */
+#define FIRST_QUEUED_SIGNAL 32
+#define PLACEHOLDER 0x5acce1 /* in si_errno */
+
+static _Thread_local struct backlog {
+	size_t count;
+	struct waiting_signal {
+		siginfo_t info;
+		uint32_t times_ignored;
+	} signals[1024];
+} * backlog;
+
+static bool take_oldest(int number, siginfo_t *oldest)
+{
+	struct waiting_signal *at = backlog->signals, *end = at + backlog->count;
+
+	while (at < end && at->info.si_signo != number)
+		at++;
+	if (at == end)
+		return false;
+	for (*oldest = at->info; ++at < end;)
+		at[-1] = *at;
+	backlog->count--;
+	return true;
+}
+
+/* SIG_IGN, sigwait() and fork() remove placeholders. The signals that they stood for go too. */
+static void drop_stale(int number)
+{
+	uint64_t pending = 0;
+	size_t kept = 0;
+
+	sys(SYS_rt_sigpending, &pending, SIGNAL_BYTES);
+	for (size_t i = 0; i < backlog->count; i++) {
+		const struct waiting_signal *entry = &backlog->signals[i];
+
+		if (entry->info.si_signo != number ||
+		    (pending & signal_bit(number) &&
+		     entry->times_ignored == actions[number].times_ignored))
+			backlog->signals[kept++] = *entry;
+	}
+	backlog->count = kept;
+}
+
+/* Turns @info into a placeholder if it is @deferred, and else into the signal whose turn it is. */
+COLD static void keep_order(siginfo_t *info, bool deferred)
+{
+	const bool is_new = info->si_errno != PLACEHOLDER;
+	uint64_t all = UINT64_MAX, before;
+
+	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
+	if (!backlog && (backlog = scratch_take(sizeof(*backlog))))
+		backlog->count = 0;
+	if (backlog && is_new)
+		drop_stale(info->si_signo);
+	if (backlog && is_new && backlog->count < ARRAY_SIZE(backlog->signals)) {
+		backlog->signals[backlog->count++] =
+			(struct waiting_signal){ *info, actions[info->si_signo].times_ignored };
+		info->si_errno = PLACEHOLDER;
+	}
+	if (!deferred && info->si_errno == PLACEHOLDER &&
+	    !(backlog && take_oldest(info->si_signo, info)))
+		info->si_errno = 0;
+	if (backlog && !backlog->count) {
+		scratch_return(backlog);
+		backlog = NULL;
+	}
+	sys(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, SIGNAL_BYTES);
 }
 
 static handler_fn relay;
@@ -81,6 +157,8 @@ static void relay(int number, siginfo_t *info, void *context)
 	ucontext_t *interrupted = context;
 	int outer = self.handling;
 
+	if (number >= FIRST_QUEUED_SIGNAL && (self.depth || backlog))
+		keep_order(info, self.depth);
 	if (self.depth) {
 		defer(number, info, interrupted);
 		return;
@@ -126,6 +204,7 @@ static bool is_programs_handler(const struct sigaction *action)
 
 static int install(int number, struct sigaction action, struct sigaction *old)
 {
+	actions[number].times_ignored += action.sa_handler == SIG_IGN;
 	if (is_programs_handler(&action) || action.sa_flags & SA_RESETHAND)
 		actions[number].wants_info = action.sa_flags & SA_SIGINFO;
 	if (is_programs_handler(&action)) {
@@ -140,9 +219,12 @@ static void take_over(int number)
 {
 	struct sigaction action;
 
-	if (can_wait(number) && !REAL(sigaction)(number, NULL, &action) &&
-	    is_programs_handler(&action))
+	if (!can_wait(number) || REAL(sigaction)(number, NULL, &action))
+		return;
+	if (is_programs_handler(&action))
 		install(number, action, NULL);
+	else
+		actions[number].times_ignored += action.sa_handler == SIG_IGN;
 }
 
 void signals_take_over(void)

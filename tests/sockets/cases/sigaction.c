@@ -246,6 +246,68 @@ static void child_inherits_a_copy(void)
 	assert_action(SIGUSR1, action);
 }
 
+enum {
+	SERIES = 200
+};
+
+static volatile sig_atomic_t in_turn[2], out_of_turn;
+
+static void check_turn(int number, siginfo_t *info, void *context)
+{
+	(void)context;
+	if (info->si_value.sival_int == in_turn[number - SIGRTMIN] && !info->si_errno)
+		in_turn[number - SIGRTMIN]++;
+	else
+		out_of_turn++;
+}
+
+/* Queues a numbered series of each of two real-time signals to this thread, which blocks them. */
+static void queue_two_series(void)
+{
+	struct sigaction action = { .sa_sigaction = check_turn, .sa_flags = SA_SIGINFO };
+
+	sigaddset(&action.sa_mask, SIGRTMIN);
+	sigaddset(&action.sa_mask, SIGRTMIN + 1);
+	must(sigprocmask(SIG_BLOCK, &action.sa_mask, NULL));
+	for (int kind = 0; kind < 2; kind++) {
+		in_turn[kind] = 0;
+		must(sigaction(SIGRTMIN + kind, &action, NULL));
+		for (int i = 0; i < SERIES; i++)
+			must(-pthread_sigqueue(pthread_self(), SIGRTMIN + kind,
+					       (union sigval){ i }));
+	}
+}
+
+static void let_signals_into_waits(int fd, int count)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	while (!out_of_turn && in_turn[0] + in_turn[1] < count)
+		assert_fails(ppoll(&(struct pollfd){ fd, POLLIN, 0 }, 1, NULL, &none), EINTR);
+	assert_int_equal(out_of_turn, 0);
+}
+
+static void signals_queued_to_a_thread_keep_their_order(void)
+{
+	int fd = pair_open().fd;
+
+	queue_two_series();
+	let_signals_into_waits(fd, 2 * SERIES);
+}
+
+static void ignoring_discards_queued_signals(void)
+{
+	int fd = pair_open().fd;
+
+	queue_two_series();
+	let_signals_into_waits(fd, 10);
+	assert_true(signal(SIGRTMIN, SIG_IGN) != SIG_ERR &&
+		    signal(SIGRTMIN + 1, SIG_IGN) != SIG_ERR);
+	queue_two_series();
+	let_signals_into_waits(fd, 2 * SERIES);
+}
+
 static const struct suite_case cases[] = {
 	CASE(reads_back_every_flag),
 	CASE(reads_back_what_was_set_before_any_socket),
@@ -256,6 +318,8 @@ static const struct suite_case cases[] = {
 	CASE(handler_runs_under_its_mask),
 	CASE(nodefer_leaves_the_signal_open),
 	CASE(queued_signals_keep_their_data_and_order),
+	CASE(signals_queued_to_a_thread_keep_their_order),
+	CASE(ignoring_discards_queued_signals),
 	CASE(sigchld_tells_of_the_child),
 	CASE(onstack_uses_the_other_stack),
 	CASE(child_inherits_a_copy),
