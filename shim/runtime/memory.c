@@ -4,11 +4,28 @@
 
 #include "shim/runtime/libc.h"
 
-#define BLOCK_BYTES (64 * KIB)
+#define BLOCK_BYTES ((size_t)64 * KIB)
+#define KEPT_EMPTY_BLOCKS 16u
+
+#define SPARSE_RANGES 128u
+#define SMALLEST_SPARSE MIB
 
 struct free_object {
 	uintptr_t untouched;
 	struct free_object *next;
+};
+
+/* The header of a block. Each of its slots holds a pointer to it, and then an object. */
+struct slab_block {
+	struct slab_block *next;
+	struct free_object *free;
+	uint32_t used;
+	uint32_t carved; /* slots that have been handed out since it last had no pages */
+};
+
+struct slot {
+	struct slab_block *block;
+	char object[];
 };
 
 struct scratch {
@@ -22,6 +39,11 @@ static struct scratch *_Atomic spare;
 static _Atomic uint32_t apart_begun, apart_ended;
 static _Atomic bool apart_held;
 
+/* An entry is taken by its `start`, and counts once it has its `end`. */
+static struct {
+	_Atomic uintptr_t start, end;
+} sparse_ranges[SPARSE_RANGES];
+
 static void *map_as(size_t size, int protection)
 {
 	long address = sys(SYS_mmap, NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -34,11 +56,56 @@ static void *map_private(size_t size)
 	return map_as(size, PROT_READ | PROT_WRITE);
 }
 
+static struct sparse_range zeroed_data(void)
+{
+	return (struct sparse_range){ ((uintptr_t)__bss_start + PAGE_BYTES - 1) & -PAGE_BYTES,
+				      ((uintptr_t)_end + PAGE_BYTES - 1) & -PAGE_BYTES };
+}
+
 void memory_prepare(void)
 {
-	uintptr_t start = ((uintptr_t)__bss_start + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+	struct sparse_range data = zeroed_data();
 
-	sys(SYS_madvise, start, (uintptr_t)_end - start, MADV_NOHUGEPAGE);
+	sys(SYS_madvise, data.start, data.end - data.start, MADV_NOHUGEPAGE);
+}
+
+void sparse_note(const void *start, size_t size)
+{
+	for (size_t i = 0; i < SPARSE_RANGES; i++) {
+		uintptr_t unused = 0;
+
+		if (atomic_compare_exchange_strong(&sparse_ranges[i].start, &unused,
+						   (uintptr_t)start)) {
+			atomic_store(&sparse_ranges[i].end, (uintptr_t)start + size);
+			return;
+		}
+	}
+}
+
+void sparse_forget(const void *start)
+{
+	for (size_t i = 0; i < SPARSE_RANGES; i++) {
+		if (atomic_load(&sparse_ranges[i].start) == (uintptr_t)start) {
+			atomic_store(&sparse_ranges[i].end, 0);
+			atomic_store(&sparse_ranges[i].start, 0);
+		}
+	}
+}
+
+struct sparse_range sparse_range_after(uintptr_t address)
+{
+	struct sparse_range first = zeroed_data();
+
+	if (first.end <= address)
+		first = (struct sparse_range){ UINTPTR_MAX, UINTPTR_MAX };
+	for (size_t i = 0; i < SPARSE_RANGES; i++) {
+		struct sparse_range range = { atomic_load(&sparse_ranges[i].start),
+					      atomic_load(&sparse_ranges[i].end) };
+
+		if (range.start && range.end > address && range.start < first.start)
+			first = range;
+	}
+	return first;
 }
 
 uint32_t apart_count(void)
@@ -75,6 +142,11 @@ void *map_apart(size_t size)
 		return NULL;
 	/* Where every mapping gets huge pages, they would back what is unused or was purged. */
 	sys(SYS_madvise, guard + PAGE_BYTES, size, MADV_NOHUGEPAGE);
+	if (size >= SMALLEST_SPARSE) {
+		sparse_note(guard + PAGE_BYTES, size);
+		/* After mlockall(MCL_FUTURE), allowing access would fill all of it. */
+		sys(SYS_munlock, guard + PAGE_BYTES, size);
+	}
 	if (!sys(SYS_mprotect, guard + PAGE_BYTES, size, PROT_READ | PROT_WRITE))
 		return guard + PAGE_BYTES;
 	unmap_apart(guard + PAGE_BYTES, size);
@@ -83,35 +155,68 @@ void *map_apart(size_t size)
 
 void unmap_apart(void *memory, size_t size)
 {
+	sparse_forget(memory);
 	sys(SYS_munmap, (char *)memory - PAGE_BYTES, size + 2 * PAGE_BYTES);
+}
+
+static size_t slot_bytes(const struct slab *slab)
+{
+	return sizeof(struct slot) + slab->size;
+}
+
+static bool is_full(const struct slab *slab, const struct slab_block *block)
+{
+	return sizeof(*block) + (block->used + 1) * slot_bytes(slab) > BLOCK_BYTES;
 }
 
 void *slab_take(struct slab *slab)
 {
-	struct free_object *object = slab->free;
+	struct slab_block *block = slab->roomy;
+	void *object;
 
+	if (!block)
+		block = slab->roomy =
+			slab->apart ? map_apart(BLOCK_BYTES) : map_private(BLOCK_BYTES);
+	if (!block)
+		return NULL;
+	slab->empty_blocks -= !block->used && block->carved;
+	object = block->free;
 	if (object) {
-		slab->free = object->next;
-		return object;
-	}
-	if ((size_t)(slab->end - slab->fresh) < slab->size) {
-		char *block = slab->apart ? map_apart(BLOCK_BYTES) : map_private(BLOCK_BYTES);
+		block->free = block->free->next;
+	} else {
+		struct slot *slot =
+			(struct slot *)((char *)(block + 1) + block->carved++ * slot_bytes(slab));
 
-		if (!block)
-			return NULL;
-		slab->fresh = block;
-		slab->end = block + BLOCK_BYTES;
+		slot->block = block;
+		object = slot->object;
 	}
-	slab->fresh += slab->size;
-	return slab->fresh - slab->size;
+	block->used++;
+	if (is_full(slab, block))
+		slab->roomy = block->next;
+	return object;
 }
 
 void slab_return(struct slab *slab, void *object)
 {
+	struct slab_block *block = container_of(object, struct slot, object)->block;
 	struct free_object *freed = object;
 
-	freed->next = slab->free;
-	slab->free = freed;
+	if (is_full(slab, block)) {
+		block->next = slab->roomy;
+		slab->roomy = block;
+	}
+	freed->next = block->free;
+	block->free = freed;
+	if (--block->used)
+		return;
+	if (slab->empty_blocks < KEPT_EMPTY_BLOCKS) {
+		slab->empty_blocks++;
+		return;
+	}
+	/* The first page stays, for the header. */
+	block->free = NULL;
+	block->carved = 0;
+	sys(SYS_madvise, (char *)block + PAGE_BYTES, BLOCK_BYTES - PAGE_BYTES, MADV_DONTNEED);
 }
 
 static void unmap_scratch(struct scratch *scratch)

@@ -12,14 +12,29 @@ extern char _end[] __attribute__((visibility("hidden")));
 void memory_prepare(void);
 
 /*
+ * The shim's large mappings that are mostly untouched, which mlockall() must leave alone. They are
+ * its zeroed data, each large one from map_apart(), and those that are noted here. With no room to
+ * note one, it is locked like the program's own.
+ */
+struct sparse_range {
+	uintptr_t start, end;
+};
+
+void sparse_note(const void *start, size_t size);
+void sparse_forget(const void *start);
+/* The first that ends after @address. If there is none, both of its bounds are UINTPTR_MAX. */
+struct sparse_range sparse_range_after(uintptr_t address);
+
+/*
  * Objects of one size, under their owner's lock. Their memory is never unmapped, and freeing leaves
- * the first word alone, so a reference count there may be read through a stale pointer.
+ * the first word alone or zeroes it, so a reference count there may be read through a stale
+ * pointer. Beyond a megabyte of free objects, blocks that become empty give their pages back.
  */
 struct slab {
 	size_t size;
-	bool apart; /* whether its memory comes from map_apart() */
-	struct free_object *free;
-	char *fresh, *end;
+	bool apart;		  /* whether its memory comes from map_apart() */
+	struct slab_block *roomy; /* a list of the blocks that have room */
+	uint32_t empty_blocks;	  /* of those, the unused ones that still have their pages */
 };
 
 /* Returns NULL when memory is short. The object is not cleared. */
