@@ -130,6 +130,13 @@ struct parcel {
 	uint16_t port;
 };
 
+/* What acceld knows about a connection, for getsockopt(). */
+struct conn_info {
+	struct tcp_info tcp;
+	uint32_t receive_window; /* tcpi_rcv_wnd, which the headers of Linux 6.1 lack */
+	uint32_t timestamp;	 /* the clock in its segments' timestamps */
+};
+
 struct control_message {
 	/* These two keep their place in every version, so that a mismatch can be reported. */
 	uint32_t version;
@@ -151,7 +158,7 @@ struct control_message {
 		struct spares spares;
 		uint32_t reason; /* an enum reason */
 		uint32_t era;
-		struct tcp_info info;
+		struct conn_info info;
 		struct placement placement;
 		cpu_set_t cpus;
 		uint64_t stats[STAT_COUNT];

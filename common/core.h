@@ -100,6 +100,9 @@ struct core {
 	_Atomic uint32_t cores_active, cores_limit;
 	uint32_t cores_used; /* the most that any fast path has had active */
 
+	/* How far a receive buffer may grow by itself, by tcp_rmem and tcp_moderate_rcvbuf. */
+	_Atomic uint32_t receive_buffer_max;
+
 	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
 
 	struct fast_core fast[MAX_CORES];

@@ -41,11 +41,9 @@ enum endpoint_request {
 /* The rest of `requests` holds the low bits of the endpoint's generation. */
 #define REQUEST_BITS 8
 
-#define DEFAULT_RECEIVE_BUFFER (128 * KIB)
-
 /* The socket options that the daemons act on. Zero asks for the default. */
 struct tcp_settings {
-	uint32_t receive_buffer;
+	uint32_t receive_buffer, receive_low_water;
 	uint32_t max_segment;
 	uint32_t ttl, tos;	/* for IPv4 */
 	uint32_t traffic_class; /* for IPv6 */
@@ -68,18 +66,20 @@ struct endpoint {
 	struct stream rx;
 	_Atomic uint32_t tx_consumed; /* acknowledged by the peer */
 	_Atomic uint32_t space_grants;
-	uint32_t accept_queue; /* of a listener */
-	_Atomic uint32_t peer; /* the other end, if it is in this arena */
-	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
-	uint32_t moved_rx, moved_tx;
-	_Atomic uint32_t send_need;  /* the send buffer that the path could use */
-	_Atomic uint32_t congestion; /* the algorithm in use */
+	uint32_t accept_queue;		 /* of a listener */
+	_Atomic uint32_t peer;		 /* the other end, if it is in this arena */
+	_Atomic uint32_t congestion;	 /* the algorithm in use */
+	_Atomic uint32_t send_buffer;	 /* applies unless the program sets SO_SNDBUF */
+	_Atomic uint32_t receive_buffer; /* the size that the flow has now */
+	/* For TCP_INFO: when rx.written and tx_consumed last advanced, in milliseconds. */
+	_Atomic uint32_t received_at_ms, acked_at_ms;
 
 	/* Written by the program. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
 	_Atomic uint32_t rx_consumed;
 	struct stream tx;
 	_Atomic uint32_t space_at;
+	_Atomic uint32_t tx_pushed; /* REQUEST_CORK does not hold back the bytes before this */
 	_Atomic uint32_t rx_cursor, rx_epoch; /* a daemon reads them only to adopt the arena */
 	_Atomic uint64_t watchers;	      /* channels 0 to 63 */
 	_Atomic uint64_t watcher_words;	      /* which words of arena.more_watchers to look at */
@@ -88,7 +88,15 @@ struct endpoint {
 
 	struct tuple tuple;
 	struct tcp_settings settings;
+	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
+	uint32_t moved_rx, moved_tx;
 };
+
+/* Whether any of the send stream's bytes from @start to @end must leave in spite of a cork. */
+static inline bool endpoint_has_pushed(struct endpoint *endpoint, uint32_t start, uint32_t end)
+{
+	return load_relaxed(&endpoint->tx_pushed) - start - 1 < end - start;
+}
 
 /* Does nothing if the endpoint has been closed and used again since it had @generation. */
 static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t generation)

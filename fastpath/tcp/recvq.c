@@ -1,9 +1,8 @@
 /* The producer's side of a receive stream (common/stream.h). */
 #include "fastpath/tcp/visit.h"
 
-/* Any busy flow may grow to the first. The second is for those whose path shows the need. */
+/* Any busy flow's buffer may grow to this size. A larger one needs a path that is long enough. */
 #define USUAL_BUFFER_MAX (4 * MIB)
-#define BUFFER_MAX (STREAM_MAX - LARGE_CHUNK)
 #define ROUND_TRIPS_PER_BUFFER 8
 
 /* Up to this many flows keep their small chunk while idle. Beyond it they are asked for it. */
@@ -199,7 +198,7 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 static void grow_buffer(struct visit *visit)
 {
 	struct flow *flow = visit->flow;
-	uint32_t now = (uint32_t)visit->engine->now;
+	uint32_t now = (uint32_t)visit->engine->now, most;
 	bool long_path = (now - flow->grown_time) / ROUND_TRIPS_PER_BUFFER < flow->srtt;
 
 	if (flow_has(flow, FLOW_FIXED_BUFFER) ||
@@ -207,9 +206,12 @@ static void grow_buffer(struct visit *visit)
 		return;
 	flow->grown_at = visit->rx_consumed;
 	flow->grown_time = now;
-	if (visit->ledger->classes[true].used < LARGE_CHUNKS / 2 &&
-	    (flow->rcv_buffer < USUAL_BUFFER_MAX || long_path))
-		flow->rcv_buffer = min_of(2 * flow->rcv_buffer, BUFFER_MAX);
+	most = load_relaxed(&visit->engine->core->receive_buffer_max);
+	if (flow->rcv_buffer >= most || visit->ledger->classes[true].used >= LARGE_CHUNKS / 2 ||
+	    (flow->rcv_buffer >= USUAL_BUFFER_MAX && !long_path))
+		return;
+	flow->rcv_buffer = min_of(2 * flow->rcv_buffer, most);
+	store_relaxed(&visit->endpoint->receive_buffer, flow->rcv_buffer);
 }
 
 void recvq_advance(struct visit *visit, uint32_t position)
@@ -226,6 +228,8 @@ void recvq_advance(struct visit *visit, uint32_t position)
 	flow->rcv_nxt = position;
 	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
 		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
+	store_relaxed(&visit->endpoint->received_at_ms,
+		      (uint32_t)(visit->engine->now / MILLISECOND));
 	/* Publishes the bytes and their chunks. Pairs with the acquire in the shim's receive. */
 	store_release(&visit->endpoint->rx.written, position);
 	visit->notify = true;

@@ -47,7 +47,8 @@ void sendq_refresh(struct visit *visit)
 			FLOW_FIN_QUEUED | (flow_has(flow, FLOW_FIN_RECEIVED) ? 0 : FLOW_FIN_FIRST);
 		if (flow->snd_una == flow->snd_end)
 			flow->timer_start = (uint32_t)visit->engine->now;
-	} else if (unlikely(requests & REQUEST_CORK) && !flow_has(flow, FLOW_PUSH)) {
+	} else if (unlikely(requests & REQUEST_CORK) && !flow_has(flow, FLOW_PUSH) &&
+		   !endpoint_has_pushed(visit->endpoint, flow->snd_nxt, flow->snd_end)) {
 		flow->flags |= FLOW_CORKED;
 	}
 	flow->flags &= ~FLOW_PUSH;
@@ -75,6 +76,7 @@ void sendq_release(struct visit *visit, uint32_t position)
 	}
 	flow->snd_una = position;
 	flow->timer_start = (uint32_t)visit->engine->now;
+	store_relaxed(&visit->endpoint->acked_at_ms, (uint32_t)(visit->engine->now / MILLISECOND));
 	/* We have finished reading these bytes. Pairs with the acquire in the shim's send. */
 	store_release(&visit->endpoint->tx_consumed, position);
 }

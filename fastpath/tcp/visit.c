@@ -39,8 +39,6 @@ static void grant_space(struct visit *visit)
 	if (likely(!(load_acquire(&endpoint->requests) & REQUEST_SPACE)) ||
 	    seq_before(visit->flow->snd_una, load_relaxed(&endpoint->space_at)))
 		return;
-	/* One window in flight, and as much again for the time that a loss takes to repair. */
-	store_relaxed(&endpoint->send_need, 2 * min_of(visit->flow->cwnd, visit->flow->snd_wnd));
 	atomic_fetch_and(&endpoint->requests, ~REQUEST_SPACE);
 	atomic_fetch_add(&endpoint->space_grants, 1);
 	visit->notify = true;

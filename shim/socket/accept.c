@@ -22,6 +22,8 @@ void listener_begin(struct sock *sock, int fd)
 {
 	int id = sock_may_open(sock, fd) ? listener_show(sock, fd, &sock->options) : USE_KERNEL;
 
+	if (sock->family == AF_INET6)
+		options_note_v6only(&sock->options, fd);
 	log_at(LOG_DEBUG, "descriptor %d listens %s", fd, id > 0 ? "under accel" : "in the kernel");
 	/* Either way it stays known, so that its connections are counted. */
 	if (id > 0)

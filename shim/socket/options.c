@@ -98,6 +98,10 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 		options->values[id] = is_on(value);
 		options->pending |= bit;
 	} else {
+		/* The kernel caps the low-water mark by the receive buffer, which may be pending.
+		 */
+		if (id == OPT_RCVLOWAT)
+			options_flush(options, fd, false);
 		result = (int)sys(SYS_setsockopt, fd, table[id].level, name, value, length);
 		if (id == OPT_CONGESTION) {
 			/* The kernel need not have it. If it does, it takes over at a hand-back. */
@@ -136,6 +140,10 @@ static void replay(const struct options *options, int fd, enum option_id id)
 		length = strlen(value);
 	}
 	sys(SYS_setsockopt, fd, table[id].level, table[id].name, value, length);
+	/* A buffer beyond net.core.wmem_max or rmem_max was forced, and must be forced again. */
+	if (table[id].traits & DOUBLED && read_int(fd, id) < options->values[id])
+		sys(SYS_setsockopt, fd, SOL_SOCKET,
+		    id == OPT_SNDBUF ? SO_SNDBUFFORCE : SO_RCVBUFFORCE, value, length);
 }
 
 void options_flush(struct options *options, int fd, bool connected)
@@ -145,6 +153,12 @@ void options_flush(struct options *options, int fd, bool connected)
 	for_each_bit(id, due)
 		replay(options, fd, (enum option_id)id);
 	options->pending &= ~due;
+}
+
+void options_note_v6only(struct options *options, int fd)
+{
+	options->values[OPT_V6ONLY] = read_int(fd, OPT_V6ONLY);
+	options->set |= options->values[OPT_V6ONLY] ? 1u << OPT_V6ONLY : 0;
 }
 
 void options_inherit(struct options *options, const struct options *listeners)
@@ -175,9 +189,9 @@ static uint32_t keepalive_value(const struct options *options, int fd, enum opti
 struct tcp_settings options_settings(const struct options *options, int fd)
 {
 	const int *values = options->values;
-	uint32_t low_water_room = 2 * min_of((uint32_t)values[OPT_RCVLOWAT], STREAM_MAX);
 	struct tcp_settings wanted = {
 		.receive_buffer = (uint32_t)values[OPT_RCVBUF],
+		.receive_low_water = (uint32_t)values[OPT_RCVLOWAT],
 		.max_segment = (uint32_t)values[OPT_MAXSEG],
 		.ttl = (uint32_t)values[OPT_TTL],
 		.tos = (uint32_t)values[OPT_TOS],
@@ -190,9 +204,6 @@ struct tcp_settings options_settings(const struct options *options, int fd)
 		.reset_on_close = options->linger.l_onoff && !options->linger.l_linger,
 	};
 
-	/* The low-water mark must be within reach of the window. */
-	if (low_water_room > (wanted.receive_buffer ?: DEFAULT_RECEIVE_BUFFER))
-		wanted.receive_buffer = low_water_room;
 	if (wanted.keepalive) {
 		wanted.keep_idle_s = keepalive_value(options, fd, OPT_KEEPIDLE);
 		wanted.keep_interval_s = keepalive_value(options, fd, OPT_KEEPINTVL);

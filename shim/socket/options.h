@@ -17,7 +17,7 @@ enum option_trait {
 	OWN = 1 << 3,
 };
 
-/* accel never holds back small segments, and acknowledges within a millisecond. */
+/* accel has no Nagle's algorithm, and acknowledges within a millisecond. */
 #define INT_OPTIONS(X)                                                \
 	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
 	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
@@ -82,6 +82,8 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 	       socklen_t length, bool may_wait);
 /* Gives the pending ones to the kernel's socket. */
 void options_flush(struct options *options, int fd, bool connected);
+/* Binding to one IPv6 address turns IPV6_V6ONLY on. Records that, for accepted sockets. */
+void options_note_v6only(struct options *options, int fd);
 void options_inherit(struct options *options, const struct options *listeners);
 struct tcp_settings options_settings(const struct options *options, int fd);
 

@@ -1,8 +1,28 @@
 /* Questions about a socket that its stand-in would answer wrongly. */
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
+#include <linux/tls.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 
 #include "shim/socket/readiness.h"
+
+/* Room for any kernel's struct tcp_info, which has 280 bytes in Linux 7.3. */
+#define LONGEST_INFO 512
+
+/* The part of struct tcp_info that Linux 6.1 has. tcpi_rcv_wnd follows it. */
+#define INFO_OF_6_1 (offsetof(struct tcp_info, tcpi_snd_wnd) + sizeof(uint32_t))
+
+/* IP_PROTOCOL, which older headers lack. For TCP it gives the local port. */
+#define IP_LOCAL_NUMBER 52
+
+/* struct ip6_mtuinfo, which glibc and the kernel's headers cannot both declare. */
+struct path_mtu {
+	struct sockaddr_in6 address;
+	uint32_t mtu;
+};
+
+#define OPTION(level, name) ((uint64_t)(uint32_t)(level) << 32 | (uint32_t)(name))
 
 static int put_value(void *to, socklen_t *room, const void *value, size_t length)
 {
@@ -56,7 +76,7 @@ int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, sockle
 	return sock_put_name(sock, peer, address, length);
 }
 
-static int ask_info(struct sock *sock, struct tcp_info *info)
+static int ask_info(struct sock *sock, struct conn_info *info)
 {
 	struct control_message request = { .op = CONTROL_INFO, .id = sock->id };
 
@@ -69,7 +89,7 @@ static int ask_info(struct sock *sock, struct tcp_info *info)
 int sock_count_bytes(struct sock *sock, unsigned long request, int *count)
 {
 	struct endpoint *endpoint = sock->endpoint;
-	struct tcp_info info;
+	struct conn_info info;
 	uint32_t status, value = 0;
 
 	endpoint_settle(endpoint);
@@ -85,7 +105,7 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count)
 	if (request == SIOCOUTQNSD) {
 		if (ask_info(sock, &info))
 			return USE_KERNEL;
-		value = info.tcpi_notsent_bytes;
+		value = info.tcp.tcpi_notsent_bytes;
 	}
 	if (!count)
 		return -EFAULT;
@@ -93,37 +113,70 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count)
 	return 0;
 }
 
-static int get_from_info(struct sock *sock, int name, void *value, socklen_t *length)
+/* The stand-in's TCP_INFO, which has this kernel's length. */
+struct kernel_info {
+	socklen_t length;
+	union {
+		struct tcp_info tcp;
+		uint8_t bytes[LONGEST_INFO];
+	};
+};
+
+static int read_kernel_info(int fd, struct kernel_info *info)
 {
-	struct tcp_info info;
+	*info = (struct kernel_info){ .length = sizeof(info->bytes), .bytes = { 0 } };
+	return (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, info->bytes, &info->length);
+}
+
+static int put_info(int fd, const struct conn_info *info, void *value, socklen_t *length)
+{
+	struct kernel_info whole;
+	int result = read_kernel_info(fd, &whole);
+
+	memcpy(whole.bytes, &info->tcp, INFO_OF_6_1);
+	memcpy(whole.bytes + INFO_OF_6_1, &info->receive_window, sizeof(info->receive_window));
+	return result ?: put_value(value, length, whole.bytes, whole.length);
+}
+
+static int put_path_mtu(uint32_t mtu, void *value, socklen_t *length)
+{
+	const struct path_mtu path = { .mtu = mtu };
+
+	if (length && *length < sizeof(path))
+		return -EINVAL;
+	return put_value(value, length, &path, sizeof(path));
+}
+
+/* The options for which acceld must be asked. */
+static int get_from_info(struct sock *sock, int fd, uint64_t option, void *value, socklen_t *length)
+{
+	struct conn_info info;
 
 	endpoint_settle(sock->endpoint);
 	if (ask_info(sock, &info))
 		return USE_KERNEL;
-	if (name == TCP_INFO)
-		return put_value(value, length, &info, sizeof(info));
-	return put_int(value, length,
-		       (int)(name == TCP_MAXSEG ? info.tcpi_snd_mss : info.tcpi_pmtu));
+	switch (option) {
+	case OPTION(IPPROTO_TCP, TCP_INFO):
+		return put_info(fd, &info, value, length);
+	case OPTION(IPPROTO_TCP, TCP_MAXSEG):
+		return put_int(value, length, (int)info.tcp.tcpi_snd_mss);
+	case OPTION(IPPROTO_TCP, TCP_TIMESTAMP):
+		return put_int(value, length, (int)info.timestamp);
+	case OPTION(IPPROTO_IPV6, IPV6_PATHMTU):
+		return put_path_mtu(info.tcp.tcpi_pmtu, value, length);
+	default:
+		return put_int(value, length, (int)info.tcp.tcpi_pmtu);
+	}
 }
 
 /* For a listener, tcpi_unacked is the length of the accept queue. */
 static int get_listener_info(struct sock *sock, int fd, void *value, socklen_t *length)
 {
-	struct tcp_info info = { 0 };
-	socklen_t size = sizeof(info);
-	int result = (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	struct kernel_info info;
+	int result = read_kernel_info(fd, &info);
 
-	info.tcpi_unacked += listener_waiting(sock->endpoint);
-	return result ?: put_value(value, length, &info, size);
-}
-
-static bool needs_kernels_connection(int level, int name)
-{
-	if (level == SOL_SOCKET)
-		return name == SO_PEERNAME || name == SO_MEMINFO;
-	if (level == IPPROTO_TCP)
-		return name == TCP_CC_INFO || name == TCP_ZEROCOPY_RECEIVE;
-	return level == SOL_TLS;
+	info.tcp.tcpi_unacked += listener_waiting(sock->endpoint);
+	return result ?: put_value(value, length, info.bytes, info.length);
 }
 
 /* The one in use, or before that the one that was asked for. */
@@ -143,34 +196,148 @@ static int get_congestion(struct sock *sock, void *value, socklen_t *length)
 		  : USE_KERNEL;
 }
 
+/* @id is OPT_SNDBUF or OPT_RCVBUF. Returns 0 for a default that is not yet known. */
+static uint32_t buffer_size(struct sock *sock, enum option_id id)
+{
+	struct endpoint *endpoint = sock->endpoint;
+
+	if (sock_state(sock)->options.values[id] || !(sock_status(sock) & STATUS_CONNECTED))
+		return (uint32_t)sock_state(sock)->options.values[id];
+	return load_relaxed(id == OPT_SNDBUF ? &endpoint->send_buffer : &endpoint->receive_buffer);
+}
+
+static int get_buffer_size(struct sock *sock, enum option_id id, void *value, socklen_t *length)
+{
+	uint32_t size = buffer_size(sock, id);
+
+	return size ? put_int(value, length, (int)size) : USE_KERNEL;
+}
+
+/* The queues count payload, where Linux adds its own overhead. */
+static int get_memory_info(struct sock *sock, int fd, void *value, socklen_t *length)
+{
+	uint32_t figures[2 * SK_MEMINFO_VARS] = { 0 };
+	socklen_t size = sizeof(figures);
+	int result = (int)sys(SYS_getsockopt, fd, SOL_SOCKET, SO_MEMINFO, figures, &size);
+	uint32_t status;
+
+	endpoint_settle(sock->endpoint);
+	status = sock_status(sock);
+	if (status & STATUS_CONNECTED)
+		figures[SK_MEMINFO_RMEM_ALLOC] = endpoint_unread(sock->endpoint);
+	if ((status & (STATUS_CONNECTED | STATUS_ENDED)) == STATUS_CONNECTED)
+		figures[SK_MEMINFO_WMEM_QUEUED] = endpoint_unacknowledged(sock->endpoint);
+	figures[SK_MEMINFO_RCVBUF] = buffer_size(sock, OPT_RCVBUF) ?: figures[SK_MEMINFO_RCVBUF];
+	figures[SK_MEMINFO_SNDBUF] = buffer_size(sock, OPT_SNDBUF) ?: figures[SK_MEMINFO_SNDBUF];
+	return result ?: put_value(value, length, figures, size);
+}
+
+static int get_error(struct sock *sock, void *value, socklen_t *length)
+{
+	endpoint_settle(sock->endpoint);
+	if (sock_has_left(sock))
+		return USE_KERNEL;
+	return put_int(value, length, 0)
+		       ?: put_int(value, length,
+				  sock_status(sock) & STATUS_ENDED ? -sock_take_error(sock) : 0);
+}
+
+/* Unlike getpeername(), this works during the handshake and after the end, and wants no room over.
+ */
+static int get_peer_name(struct sock *sock, void *value, socklen_t *length)
+{
+	const struct tuple *tuple = &sock->endpoint->tuple;
+	union socket_name name;
+	socklen_t size = name_join(&name, sock->family, &tuple->remote, tuple->remote_port);
+
+	return length && *length > size ? -EINVAL : put_value(value, length, &name, size);
+}
+
+/* Linux may always answer that no byte can be mapped, and that recv() must fetch them all. */
+static int get_zerocopy_receive(struct sock *sock, int fd, void *value, socklen_t *length)
+{
+	int result = (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE, value, length);
+	struct tcp_zerocopy_receive answer = { 0 };
+	uint32_t status;
+
+	if (result)
+		return result;
+	endpoint_settle(sock->endpoint);
+	status = sock_status(sock);
+	memcpy(&answer, value, min_of(*length, sizeof(answer)));
+	answer.recv_skip_hint = answer.inq =
+		status & STATUS_CONNECTED ? endpoint_unread(sock->endpoint) : 0;
+	memcpy(value, &answer, min_of(*length, sizeof(answer)));
+	return !answer.inq && status & STATUS_PEER_FIN ? -EIO : 0;
+}
+
+/* Returns USE_KERNEL if the answer does not depend on the connection, or that has left accel. */
+static int get_from_connection(struct sock *sock, int fd, uint64_t option, void *value,
+			       socklen_t *length)
+{
+	bool tls = option_is_set(&sock_state(sock)->options, OPT_TLS);
+	bool connected = sock_status(sock) & STATUS_CONNECTED;
+
+	switch (option) {
+	case OPTION(SOL_SOCKET, SO_ERROR):
+		return get_error(sock, value, length);
+	case OPTION(SOL_SOCKET, SO_SNDBUF):
+		return get_buffer_size(sock, OPT_SNDBUF, value, length);
+	case OPTION(SOL_SOCKET, SO_RCVBUF):
+	case OPTION(IPPROTO_TCP, TCP_WINDOW_CLAMP): /* the window can offer the whole buffer */
+		return get_buffer_size(sock, OPT_RCVBUF, value, length);
+	case OPTION(SOL_SOCKET, SO_MEMINFO):
+		return get_memory_info(sock, fd, value, length);
+	case OPTION(SOL_SOCKET, SO_PEERNAME):
+		return get_peer_name(sock, value, length);
+	case OPTION(SOL_SOCKET, SO_INCOMING_CPU):
+		/* As with receive flow steering, where packets follow the thread that reads them.
+		 */
+		return connected ? put_int(value, length, sched_getcpu()) : USE_KERNEL;
+	case OPTION(IPPROTO_TCP, TCP_CC_INFO):
+		/* Linux's CUBIC has nothing to report either. */
+		return put_value(value, length, "", 0);
+	case OPTION(IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE):
+		return get_zerocopy_receive(sock, fd, value, length);
+	case OPTION(IPPROTO_TCP, TCP_ULP):
+		return tls ? put_value(value, length, (char[16]){ "tls" }, 16) : USE_KERNEL;
+	case OPTION(SOL_TLS, TLS_TX):
+	case OPTION(SOL_TLS, TLS_RX):
+		/* With keys, the connection would be the kernel's. */
+		return tls ? -EBUSY : USE_KERNEL;
+	case OPTION(IPPROTO_IP, IP_LOCAL_NUMBER):
+		/* The stand-in says whether this kernel has the option. */
+		return (int)sys(SYS_getsockopt, fd, IPPROTO_IP, IP_LOCAL_NUMBER, value, length)
+			       ?: put_int(value, length, ntohs(sock->endpoint->tuple.local_port));
+	case OPTION(IPPROTO_IPV6, IPV6_MTU):
+	case OPTION(IPPROTO_IPV6, IPV6_PATHMTU):
+		return sock->family == AF_INET6 ? get_from_info(sock, fd, option, value, length)
+						: USE_KERNEL;
+	case OPTION(IPPROTO_IP, IP_MTU):
+	case OPTION(IPPROTO_TCP, TCP_INFO):
+	case OPTION(IPPROTO_TCP, TCP_MAXSEG):
+	case OPTION(IPPROTO_TCP, TCP_TIMESTAMP):
+		return get_from_info(sock, fd, option, value, length);
+	default:
+		return USE_KERNEL;
+	}
+}
+
 int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length)
 {
-	bool tcp = level == IPPROTO_TCP;
+	uint64_t option = OPTION(level, name);
+	int result;
 
-	if (tcp && name == TCP_CONGESTION)
+	if (option == OPTION(IPPROTO_TCP, TCP_CONGESTION))
 		return get_congestion(sock, value, length);
-	if (sock_kind(sock) == FILE_FRESH)
+	if (sock_kind(sock) == FILE_LISTENER && option == OPTION(IPPROTO_TCP, TCP_INFO))
+		return get_listener_info(sock, fd, value, length);
+	if (sock_kind(sock) != FILE_CONNECTION || sock_has_left(sock))
 		return USE_KERNEL;
-	if (sock_kind(sock) == FILE_LISTENER)
-		return tcp && name == TCP_INFO ? get_listener_info(sock, fd, value, length)
-					       : USE_KERNEL;
-	if (needs_kernels_connection(level, name))
-		return sock_escape(sock, fd, REASON_option);
-	if ((tcp && (name == TCP_INFO || name == TCP_MAXSEG)) ||
-	    (level == IPPROTO_IP && name == IP_MTU) || (level == IPPROTO_IPV6 && name == IPV6_MTU))
-		return get_from_info(sock, name, value, length);
-	if (level == SOL_SOCKET && name == SO_ERROR) {
-		endpoint_settle(sock->endpoint);
-		if (sock_has_left(sock))
-			return USE_KERNEL;
-		return put_int(value, length, 0)
-			       ?: put_int(value, length,
-					  sock_status(sock) & STATUS_ENDED ? -sock_take_error(sock)
-									   : 0);
+	result = get_from_connection(sock, fd, option, value, length);
+	if (result == USE_KERNEL && sock_lock(sock)) {
+		options_flush(&sock_state(sock)->options, fd, false);
+		sock_unlock(sock);
 	}
-	if (!sock_lock(sock))
-		return USE_KERNEL;
-	options_flush(&sock_state(sock)->options, fd, false);
-	sock_unlock(sock);
-	return USE_KERNEL;
+	return result;
 }

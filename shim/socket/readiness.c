@@ -53,7 +53,8 @@ uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest, u
 static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint32_t sent)
 {
 	uint32_t status = load_acquire(&endpoint->status), theirs = load_acquire(&peer->requests);
-	uint32_t buffer = endpoint->settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
+	uint32_t buffer = load_relaxed(&endpoint->receive_buffer);
+	uint32_t arrived = load_acquire(&endpoint->rx.written);
 	bool closing = theirs & (REQUEST_SHUT_WRITE | REQUEST_CLOSE);
 	bool sending = endpoint_unacknowledged(endpoint);
 
@@ -66,8 +67,8 @@ static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint
 		return load_relaxed(&endpoint->requests) & REQUEST_SHUT_WRITE && !sending;
 	if (endpoint_unread(endpoint) >= within_buffer_cap(buffer))
 		return false;
-	return closing ||
-	       (seq_before(load_acquire(&endpoint->rx.written), sent) && !(theirs & REQUEST_CORK));
+	return closing || (seq_before(arrived, sent) &&
+			   (!(theirs & REQUEST_CORK) || endpoint_has_pushed(peer, arrived, sent)));
 }
 
 void endpoint_await_peer(struct endpoint *endpoint)

@@ -8,11 +8,14 @@
 
 void sock_set_cork(struct sock *sock, bool more)
 {
-	_Atomic uint32_t *requests = &sock->endpoint->requests;
+	struct endpoint *endpoint = sock->endpoint;
 	bool wanted = more || sock_state(sock)->options.values[OPT_CORK];
 
-	if (unlikely(wanted != !!(load_relaxed(requests) & REQUEST_CORK)))
-		atomic_fetch_xor(requests, REQUEST_CORK);
+	if (likely(wanted == !!(load_relaxed(&endpoint->requests) & REQUEST_CORK)))
+		return;
+	/* A new cork must not catch earlier bytes that the fast path has not yet seen. */
+	store_relaxed(&endpoint->tx_pushed, load_relaxed(&endpoint->tx.written));
+	atomic_fetch_xor(&endpoint->requests, REQUEST_CORK);
 }
 
 static int broken_pipe(struct sock *sock, int flags)
@@ -24,16 +27,20 @@ static int broken_pipe(struct sock *sock, int flags)
 	return error;
 }
 
+static bool is_closed_for_sending(struct sock *sock)
+{
+	return sock_status(sock) & STATUS_ENDED ||
+	       load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_WRITE;
+}
+
 /* Returns what it queued, or a negative errno: -EAGAIN if it must wait. */
 static ssize_t queue_some(struct sock *sock, struct transfer *from, int flags)
 {
-	uint32_t status = sock_status(sock);
 	ssize_t queued = 0;
 
-	if (unlikely(status & STATUS_ENDED ||
-		     load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_WRITE))
+	if (unlikely(is_closed_for_sending(sock)))
 		return -EPIPE;
-	if (unlikely(!(status & STATUS_CONNECTED)))
+	if (unlikely(!(sock_status(sock) & STATUS_CONNECTED)))
 		return -EAGAIN;
 	sock_set_cork(sock, flags & MSG_MORE);
 	if (likely(from->left))
@@ -68,7 +75,9 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
 	struct endpoint *endpoint = sock->endpoint;
 
-	if (unlikely(flags & KERNELS_FLAGS))
+	/* On a connection that can send no more, urgent data fails as any other would. */
+	if (unlikely(flags & KERNELS_FLAGS) &&
+	    (flags & MSG_FASTOPEN || !is_closed_for_sending(sock)))
 		return sock_escape(sock, fd, flags & MSG_OOB ? REASON_urgent_data : REASON_call);
 	endpoint_settle(endpoint);
 	for (;;) {

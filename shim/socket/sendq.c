@@ -2,10 +2,12 @@
 
 #include "shim/runtime/report.h"
 
-#define DEFAULT_SEND_BUFFER MIB
+/* Linux checks its limit only before it begins a packet, and then fills that up to this size. */
+#define OVERSHOOT (64 * KIB)
 
 /* As the pool fills, each socket may take less, so that stalled ones cannot starve the others. */
-#define LIMIT_WHEN_HALF_FULL (128 * KIB)
+#define LIMIT_WHEN_HALF_FULL MIB
+#define LIMIT_WHEN_MOSTLY_FULL (128 * KIB)
 #define LIMIT_WHEN_NEARLY_FULL (16 * KIB)
 
 /* The fast path can start on one batch while the next is copied. */
@@ -44,19 +46,26 @@ static bool large_pool_is_over(uint32_t eighths)
 	return load_relaxed(&shared()->pools[true].used) > LARGE_CHUNKS / 8 * eighths;
 }
 
-uint32_t sendq_limit(struct endpoint *endpoint)
+/* The size of the send buffer plus @extra, or less if memory is short. */
+static uint32_t limit_of(struct endpoint *endpoint, uint32_t extra)
 {
 	struct sock_state *state = endpoint_state(endpoint);
-	uint32_t limit = (uint32_t)state->options.values[OPT_SNDBUF]
-				 ?: max_of(load_relaxed(&endpoint->send_need), DEFAULT_SEND_BUFFER);
+	uint32_t limit =
+		(uint32_t)state->options.values[OPT_SNDBUF] ?: load_relaxed(&endpoint->send_buffer);
 
 	if (unlikely(load_relaxed(&state->starved)))
 		return 1;
-	limit = within_buffer_cap(limit);
+	limit = within_buffer_cap(limit + extra);
 	if (unlikely(large_pool_is_over(4)))
-		return min_of(limit, large_pool_is_over(7) ? LIMIT_WHEN_NEARLY_FULL
-							   : LIMIT_WHEN_HALF_FULL);
+		return min_of(limit, large_pool_is_over(7)   ? LIMIT_WHEN_NEARLY_FULL
+				     : large_pool_is_over(6) ? LIMIT_WHEN_MOSTLY_FULL
+							     : LIMIT_WHEN_HALF_FULL);
 	return min_of(limit, STREAM_MAX);
+}
+
+uint32_t sendq_limit(struct endpoint *endpoint)
+{
+	return limit_of(endpoint, 0);
 }
 
 /* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
@@ -280,7 +289,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 
 	if (unlikely(load_relaxed(&state->starved)) && !queued)
 		store_relaxed(&state->starved, false);
-	limit = sendq_limit(endpoint);
+	limit = limit_of(endpoint, OVERSHOOT);
 	if (unlikely(queued >= limit))
 		return 0;
 	end = start + (uint32_t)min_of(from->left, (size_t)(limit - queued));

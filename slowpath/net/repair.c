@@ -141,15 +141,20 @@ static void make_socket(struct snapshot *end)
 		errno = 0;
 }
 
-/* In a user namespace only the ordinary limit is to be had. The kernel doubles what it is given. */
-static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t slack)
+/*
+ * Sizes a buffer for @bytes and @slack more, and to no less than @least. The kernel doubles what it
+ * is given. In a user namespace only the ordinary limit is to be had.
+ */
+static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t slack,
+		      uint32_t least)
 {
+	uint32_t wanted = max_of(bytes + slack, least / 2);
 	socklen_t size = sizeof(uint32_t);
 	uint32_t room = 0;
 
-	if (set_int(fd, SOL_SOCKET, forced, bytes + slack))
+	if (set_int(fd, SOL_SOCKET, forced, wanted))
 		return true;
-	set_int(fd, SOL_SOCKET, ordinary, bytes + slack);
+	set_int(fd, SOL_SOCKET, ordinary, wanted);
 	getsockopt(fd, SOL_SOCKET, ordinary, &room, &size);
 	errno = ENOBUFS;
 	return room / 4 * 3 >= bytes;
@@ -166,8 +171,9 @@ static bool restore(struct snapshot *end)
 		return false;
 	/* The shim puts this back. */
 	set_tcp(fd, TCP_NOTSENT_LOWAT, INT32_MAX);
-	if (!make_room(fd, SO_SNDBUFFORCE, SO_SNDBUF, queued, SEND_SLACK) ||
-	    !make_room(fd, SO_RCVBUFFORCE, SO_RCVBUF, unread, max_of(end->rcv_wnd, 64 * KIB)))
+	if (!make_room(fd, SO_SNDBUFFORCE, SO_SNDBUF, queued, SEND_SLACK, end->send_buffer) ||
+	    !make_room(fd, SO_RCVBUFFORCE, SO_RCVBUF, unread, max_of(end->rcv_wnd, 64 * KIB),
+		       end->receive_buffer))
 		return false;
 	/* The segment size is fixed at connect(). Later the option only sets a ceiling. */
 	set_tcp(fd, TCP_MAXSEG, end->mss);

@@ -50,6 +50,7 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.next_hop = route->next_hop,
 		.route_mtu = mtu,
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
+		.default_receive_buffer = stack->sysctls.tcp_rmem[BUFFER_DEFAULT],
 		.first_window = UINT16_MAX,
 		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK,
 		.opened_at = stack->now,

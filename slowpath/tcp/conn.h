@@ -92,7 +92,8 @@ struct conn {
 	uint32_t ts_offset, ts_recent;
 	uint32_t snd_wnd;
 	uint16_t own_mss, peer_mss;
-	uint16_t first_window; /* the most that the handshake offers */
+	uint32_t default_receive_buffer; /* by tcp_rmem, when it was opened */
+	uint16_t first_window;		 /* the most that the handshake offers */
 	uint8_t options, snd_scale;
 	bool ecn;
 	uint32_t challenged_at;

@@ -3,7 +3,6 @@
 
 #include "slowpath/tcp/conn.h"
 
-#define SMALLEST_BUFFER 2304u
 #define SMALLEST_MSS 88u
 
 /* Linux's own bounds for these options. */
@@ -22,9 +21,7 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	memcpy(&settings, untrusted, sizeof(settings));
 	/* From here on only the copy may be read. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (settings.receive_buffer)
-		settings.receive_buffer =
-			clamp(settings.receive_buffer, SMALLEST_BUFFER, STREAM_MAX / 2);
+	settings.receive_low_water = min_of(settings.receive_low_water, STREAM_MAX / 4);
 	if (settings.max_segment)
 		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, PORT_MTU);
 	settings.ttl = min_of(settings.ttl, 255u);
@@ -55,7 +52,6 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 		store_relaxed(watcher_word(program->arena, owner->endpoint, word), 0);
 	store_relaxed(&endpoint->error, 0);
 	store_relaxed(&endpoint->peer, 0);
-	store_relaxed(&endpoint->send_need, 0);
 	store_relaxed(&endpoint->rx.written, 0);
 	store_relaxed(&endpoint->rx_consumed, 0);
 	store_relaxed(&endpoint->rx_cursor, 0);

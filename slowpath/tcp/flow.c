@@ -1,9 +1,30 @@
 /* Gives flows to the fast path, and takes them back. */
 #include "slowpath/tcp/conn.h"
 
+/* Linux's least sizes, and the most that a stream can hold in whole chunks. */
+#define SMALLEST_RECEIVE_BUFFER 2304u
+#define SMALLEST_SEND_BUFFER 4608u
+#define LARGEST_BUFFER (STREAM_MAX - LARGE_CHUNK)
+
 uint32_t receive_buffer_of(const struct conn *conn)
 {
-	return conn->owner.settings.receive_buffer ?: DEFAULT_RECEIVE_BUFFER;
+	const struct tcp_settings *settings = &conn->owner.settings;
+	uint32_t size = settings->receive_buffer ?: conn->default_receive_buffer;
+
+	/* The low-water mark must be within reach of the window. */
+	return clamp(max_of(size, 2 * settings->receive_low_water), SMALLEST_RECEIVE_BUFFER,
+		     LARGEST_BUFFER);
+}
+
+/*
+ * Linux grows a send buffer from tcp_wmem's default towards its maximum, as the congestion window
+ * grows. A program that writes before it reads may depend on any size that Linux would have
+ * reached, and unused room costs no memory here, so a connection starts with the largest.
+ */
+static uint32_t send_buffer_of(const struct sysctls *sysctls)
+{
+	return clamp(max_of(sysctls->tcp_wmem[BUFFER_DEFAULT], sysctls->tcp_wmem[BUFFER_MAX]),
+		     SMALLEST_SEND_BUFFER, STREAM_MAX);
 }
 
 uint32_t first_window_of(const struct conn *conn)
@@ -66,10 +87,10 @@ static void apply_settings(const struct stack *stack, struct conn *conn, struct 
 	flow->ttl = ttl_of(stack, conn);
 	flow->tos = tos_of(conn);
 	choose_algorithm(stack, conn, flow);
-	if (settings->receive_buffer) {
-		flow->rcv_buffer = settings->receive_buffer;
-		flow->flags |= FLOW_FIXED_BUFFER;
-	}
+	flow->flags |= settings->receive_buffer ? FLOW_FIXED_BUFFER : 0;
+	if (settings->receive_buffer || receive_buffer_of(conn) > flow->rcv_buffer)
+		flow->rcv_buffer = receive_buffer_of(conn);
+	store_relaxed(&owner_endpoint(&conn->owner)->receive_buffer, flow->rcv_buffer);
 }
 
 void flow_apply_settings(struct stack *stack, struct conn *conn)
@@ -126,6 +147,17 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	account_mark_flow(conn);
 }
 
+/* The limit is shared by all flows, so that open connections follow a change too. */
+static void publish_receive_buffer_max(struct stack *stack)
+{
+	uint32_t most = stack->sysctls.tcp_moderate_rcvbuf
+				? min_of(stack->sysctls.tcp_rmem[BUFFER_MAX], LARGEST_BUFFER)
+				: 0;
+
+	if (load_relaxed(&stack->core->receive_buffer_max) != most)
+		store_relaxed(&stack->core->receive_buffer_max, most);
+}
+
 bool flow_create(struct stack *stack, struct conn *conn)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
@@ -142,6 +174,11 @@ bool flow_create(struct stack *stack, struct conn *conn)
 	store_relaxed(&endpoint->rx_consumed, conn->rcv_nxt);
 	store_relaxed(&endpoint->tx.written, conn->snd_nxt);
 	store_relaxed(&endpoint->tx_consumed, conn->snd_nxt);
+	store_relaxed(&endpoint->tx_pushed, conn->snd_nxt);
+	store_relaxed(&endpoint->send_buffer, send_buffer_of(&stack->sysctls));
+	store_relaxed(&endpoint->received_at_ms, (uint32_t)(stack->now / MILLISECOND));
+	store_relaxed(&endpoint->acked_at_ms, (uint32_t)(stack->now / MILLISECOND));
+	publish_receive_buffer_max(stack);
 	return true;
 }
 

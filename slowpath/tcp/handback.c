@@ -127,6 +127,9 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		/* A FIN that is replayed must fit. */
 		.rcv_wnd =
 			max_of(flow->rcv_edge - flow->rcv_nxt, flow_has(flow, FLOW_FIN_RECEIVED)),
+		/* On loopback Linux starts near its largest send buffer. Elsewhere it grows one. */
+		.send_buffer = stack->sysctls.tcp_wmem[conn->local ? BUFFER_MAX : BUFFER_DEFAULT],
+		.receive_buffer = flow->rcv_buffer,
 		.timestamp = (uint32_t)(stack->now / MILLISECOND) + flow->ts_offset,
 		.mss = min_of(conn->own_mss, conn->peer_mss),
 		.options = conn->options,

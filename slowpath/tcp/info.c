@@ -1,4 +1,4 @@
-/* TCP_INFO. A field that accel does not measure stays zero. */
+/* TCP_INFO. The fields that would need a count or a clock for each segment stay zero. */
 #include <errno.h>
 
 #include "slowpath/tcp/conn.h"
@@ -11,8 +11,69 @@ static uint32_t segments_in(const struct flow *flow, uint32_t bytes)
 	return (bytes + flow->mss - 1) / flow->mss;
 }
 
+static void describe_losses(const struct stack *stack, const struct flow *flow,
+			    struct tcp_info *info)
+{
+	const struct run *runs = stack->core->losses[flow_id(stack->core, flow)].runs;
+	uint32_t start = flow->snd_una;
+
+	/* Without SACK, Linux counts duplicate acknowledgements here. */
+	info->tcpi_sacked = flow->dupacks;
+	for (uint32_t i = 0; i < min_of(flow->run_count, MAX_RUNS); start = runs[i++].end) {
+		uint32_t segments = segments_in(flow, runs[i].end - start);
+
+		info->tcpi_sacked += runs[i].kind == RUN_SACKED ? segments : 0;
+		info->tcpi_lost +=
+			runs[i].kind == RUN_LOST || runs[i].kind == RUN_RESENT ? segments : 0;
+		info->tcpi_retrans += runs[i].kind == RUN_RESENT ? segments : 0;
+	}
+}
+
+/* The fast path's clock may be a little ahead of ours, which counts as no time. */
+static uint32_t elapsed(uint32_t now, uint32_t then)
+{
+	return (uint32_t)max_of((int32_t)(now - then), 0);
+}
+
+static void describe_times(const struct stack *stack, const struct conn *conn,
+			   struct tcp_info *info)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	const struct flow *flow = conn->flow;
+	uint32_t now_ms = (uint32_t)(stack->now / MILLISECOND);
+	uint32_t since_ack = elapsed(now_ms, load_relaxed(&endpoint->acked_at_ms));
+	/* Each new segment sets one of these, in microseconds that wrap after 71 minutes. */
+	uint32_t sent =
+		seq_after(flow->rtt_start, flow->quiet_since) ? flow->rtt_start : flow->quiet_since;
+
+	info->tcpi_last_data_recv = elapsed(now_ms, load_relaxed(&endpoint->received_at_ms));
+	info->tcpi_last_ack_recv = min_of(since_ack, info->tcpi_last_data_recv);
+	/* With nothing in flight, the last segment left one round trip before its acknowledgement.
+	 */
+	if (flow->snd_nxt == flow->snd_una)
+		info->tcpi_last_data_sent = since_ack + flow->srtt / MILLISECOND;
+	else
+		info->tcpi_last_data_sent = elapsed((uint32_t)stack->now, sent) / MILLISECOND;
+}
+
+/* The flow's flags and stream lag behind the program's calls, whose effect must show at once. */
+static void describe_sending(const struct conn *conn, struct tcp_info *info)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	const struct flow *flow = conn->flow;
+	uint64_t flags = flow->flags;
+
+	if (load_acquire(&endpoint->requests) & REQUEST_SHUT_WRITE && !(flags & FLOW_FIN_QUEUED))
+		flags |= FLOW_FIN_QUEUED | (flags & FLOW_FIN_RECEIVED ? 0 : FLOW_FIN_FIRST);
+	info->tcpi_state = state_of_flags(flags);
+	info->tcpi_unacked = segments_in(flow, flow->snd_nxt - flow->snd_una);
+	info->tcpi_notsent_bytes = load_acquire(&endpoint->tx.written) - flow->snd_nxt +
+				   ((flags & (FLOW_FIN_QUEUED | FLOW_FIN_SENT)) == FLOW_FIN_QUEUED);
+}
+
 static void describe_flow(const struct conn *conn, const struct flow *flow, struct tcp_info *info)
 {
+	uint64_t acked = conn->bytes_acked + (flow->snd_una - conn->una_seen);
 	uint32_t ssthresh = flow->ssthresh;
 
 	info->tcpi_ca_state = flow_has(flow, FLOW_TIMED_OUT)	? TCP_CA_Loss
@@ -27,33 +88,37 @@ static void describe_flow(const struct conn *conn, const struct flow *flow, stru
 	info->tcpi_rcv_wscale = flow->rcv_scale;
 	info->tcpi_rto = (uint32_t)flow_rto(flow);
 	info->tcpi_snd_mss = info->tcpi_rcv_mss = flow->mss;
-	info->tcpi_unacked = segments_in(flow, flow->snd_nxt - flow->snd_una);
 	info->tcpi_rtt = flow->srtt;
 	info->tcpi_rttvar = flow->rttvar;
 	info->tcpi_snd_ssthresh = ssthresh < STREAM_MAX ? ssthresh / flow->mss : INFINITE_SSTHRESH;
 	info->tcpi_snd_cwnd = flow->cwnd / flow->mss;
 	info->tcpi_rcv_space = info->tcpi_rcv_ssthresh = flow->rcv_buffer;
 	info->tcpi_total_retrans = flow->retransmits;
-	info->tcpi_notsent_bytes = flow->snd_end - flow->snd_nxt;
 	info->tcpi_min_rtt = flow->min_rtt;
 	info->tcpi_pacing_rate =
 		flow_has(flow, FLOW_PACED) ? flow->rate * (SECOND / MILLISECOND) : UINT64_MAX;
-	info->tcpi_bytes_acked = conn->bytes_acked + (flow->snd_una - conn->una_seen);
-	info->tcpi_bytes_sent = info->tcpi_bytes_acked + (flow->snd_nxt - flow->snd_una);
-	info->tcpi_bytes_received = conn->bytes_received + (flow->rcv_nxt - conn->rcv_seen);
+	info->tcpi_bytes_sent = acked + (flow->snd_nxt - flow->snd_una);
+	/* Linux counts each FIN, and the SYN of an outgoing connection. */
+	info->tcpi_bytes_acked = acked + conn->origin.outgoing + flow_has(flow, FLOW_FIN_ACKED);
+	info->tcpi_bytes_received = conn->bytes_received + (flow->rcv_nxt - conn->rcv_seen) +
+				    flow_has(flow, FLOW_FIN_RECEIVED);
+	info->tcpi_ato = info->tcpi_bytes_received ? MILLISECOND : 0;
 	info->tcpi_snd_wnd = flow->snd_wnd;
 }
 
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
-	       struct tcp_info *info)
+	       struct conn_info *whole)
 {
 	struct conn *conn = conn_of_endpoint(program, endpoint);
+	struct tcp_info *info = &whole->tcp;
 
 	if (!conn)
 		return -EINVAL;
 	if (conn_is_synchronized(conn))
 		conn_review(stack, conn);
 
+	*whole = (struct conn_info){ .timestamp = (uint32_t)(stack->now / MILLISECOND) +
+						  conn->ts_offset };
 	*info = (struct tcp_info){
 		.tcpi_state = conn->state == CONN_TIME_WAIT ? CONN_CLOSED : conn->state,
 		.tcpi_retransmits = (uint8_t)conn->retries,
@@ -64,10 +129,17 @@ int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 		.tcpi_pmtu = conn->path_mtu ?: conn->route_mtu,
 		.tcpi_advmss = conn->own_mss,
 		.tcpi_reordering = 3,
+		.tcpi_max_pacing_rate = UINT64_MAX,
 	};
 	if (conn->flow) {
 		spin_lock(&conn->flow->lock, LOCK_SLOW);
 		describe_flow(conn, conn->flow, info);
+		describe_times(stack, conn, info);
+		if (conn_is_synchronized(conn)) {
+			describe_sending(conn, info);
+			describe_losses(stack, conn->flow, info);
+		}
+		whole->receive_window = conn->flow->rcv_edge - conn->flow->rcv_nxt;
 		spin_unlock(&conn->flow->lock);
 	}
 	return 0;

@@ -30,6 +30,7 @@ struct snapshot {
 	struct span unread, unacknowledged, unsent;
 
 	uint32_t snd_wnd, snd_wl1, rcv_wnd;
+	uint32_t send_buffer, receive_buffer; /* the least sizes, as getsockopt() gives them */
 	uint32_t timestamp;
 	uint16_t mss;
 	uint8_t options, snd_scale, rcv_scale;

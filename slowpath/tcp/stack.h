@@ -249,7 +249,7 @@ int stack_connect_shared(struct stack *stack, struct program *program,
 bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slot,
 		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
-	       struct tcp_info *info);
+	       struct conn_info *whole);
 /* Moves it into @socket, its stand-in, or with -1 into a new one. Returns 0 or a negative errno. */
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
 		    enum reason reason);

@@ -45,7 +45,7 @@ static void call(void)
 	uint32_t id = take_endpoint(), port = OWN_PORT + take_below(2);
 	const struct listen_key key = { address_from_v4(0), htons(OWN_PORT) };
 	struct stack *stack = &world.host->stack;
-	struct tcp_info info;
+	struct conn_info info;
 
 	switch (take_below(6)) {
 	case 0:

@@ -94,10 +94,28 @@ static void closed_port_refuses(void)
 		     ECONNREFUSED);
 }
 
+static void options_describe_the_connection(void)
+{
+	struct pair pair = pair_through(in6addr_loopback);
+	struct ip6_mtuinfo path;
+
+	must(getsockopt(pair.fd, IPPROTO_IPV6, IPV6_PATHMTU, &path, &(socklen_t){ sizeof(path) }));
+	assert_int_equal(path.ip6m_mtu, tcp_info_of(pair.fd).tcpi_pmtu);
+	assert_int_equal(path.ip6m_mtu, int_option(pair.fd, IPPROTO_IPV6, IPV6_MTU));
+	/* Its listener was bound to one IPv6 address. */
+	assert_returns(int_option(pair.fd, IPPROTO_IPV6, IPV6_V6ONLY), 1);
+	assert_returns(
+		setsockopt(pair.fd, IPPROTO_IPV6, IPV6_ADDRFORM, &(int){ AF_INET }, sizeof(int)),
+		-1);
+	/* Newer kernels no longer have that option. */
+	assert_true(errno == EADDRNOTAVAIL || errno == ENOPROTOOPT);
+	assert_undisturbed(pair);
+}
+
 static const struct suite_case cases[] = {
-	CASE(both_ends_agree),	     CASE(wildcard_listener_serves),
-	CASE(large_stream_is_exact), CASE(ipv4_listener_is_not_reached),
-	CASE(closed_port_refuses),
+	CASE(options_describe_the_connection), CASE(both_ends_agree),
+	CASE(wildcard_listener_serves),	       CASE(large_stream_is_exact),
+	CASE(ipv4_listener_is_not_reached),    CASE(closed_port_refuses),
 };
 
 GROUP(ipv6, cases);

@@ -1,6 +1,8 @@
 /* What getsockopt() reports: settings from every source, and the facts in TCP_INFO. */
 #include "../suite.h"
 
+#include <linux/filter.h>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 
 /* glibc's struct tcp_info stops short of these. */
@@ -157,6 +159,123 @@ static void info_counts_unsent_bytes(void)
 	assert_true(unsent > 0);
 }
 
+static void corked_bytes_are_unsent_at_once(void)
+{
+	struct pair pair = pair_open();
+	int64_t start = now_ms();
+	int unsent = 0;
+
+	assert_returns(send(pair.fd, "abc", 3, MSG_MORE), 3);
+	must(ioctl(pair.fd, SIOCOUTQNSD, &unsent));
+	assert_true(unsent == 3 || now_ms() - start >= 190);
+}
+
+static void info_counts_the_syn_and_each_fin(void)
+{
+	struct pair pair = pair_holding("abc");
+
+	must(shutdown(pair.fd, SHUT_WR));
+	assert_int_not_equal(tcp_info_of(pair.fd).tcpi_state, TCP_ESTABLISHED);
+	await(long_info_of(pair.fd).bytes_acked == 1u + placement.tested_connects);
+	peer_finishes(pair);
+	assert_int_equal(long_info_of(pair.fd).bytes_received, 4);
+}
+
+static void info_tells_how_long_each_direction_has_been_idle(void)
+{
+	const int tick = 10; /* the kernel's longest */
+	struct pair pair = pair_open();
+	int64_t start = now_ms();
+
+	send_text(pair.fd, "abc");
+	expect_text(pair.peer, "abc");
+	usleep(2 * TIMEOUT_MS * 1000);
+	int64_t middle = now_ms();
+
+	deliver(pair, "d");
+	usleep(TIMEOUT_MS * 1000);
+	struct tcp_info info = tcp_info_of(pair.fd);
+
+	assert_in_range(info.tcpi_last_data_recv, TIMEOUT_MS - tick, now_ms() - middle + tick);
+	assert_in_range(info.tcpi_last_ack_recv, TIMEOUT_MS - tick, now_ms() - middle + tick);
+	assert_in_range(info.tcpi_last_data_sent, 2 * TIMEOUT_MS,
+			now_ms() - start + tick + info.tcpi_rtt / 1000);
+}
+
+static void memory_info_describes_both_queues(void)
+{
+	struct pair pair = pair_holding("abc");
+	uint32_t figures[SK_MEMINFO_VARS];
+
+	stream_fill(pair.fd, 0);
+	must(getsockopt(pair.fd, SOL_SOCKET, SO_MEMINFO, figures, &(socklen_t){ sizeof(figures) }));
+	assert_in_range(figures[SK_MEMINFO_RMEM_ALLOC], 3, figures[SK_MEMINFO_RCVBUF]);
+	assert_true(figures[SK_MEMINFO_WMEM_QUEUED] >= (uint32_t)queued_bytes(pair.fd));
+	assert_true(figures[SK_MEMINFO_WMEM_QUEUED] >= figures[SK_MEMINFO_SNDBUF] / 2);
+	assert_int_equal(figures[SK_MEMINFO_RCVBUF], int_option(pair.fd, SOL_SOCKET, SO_RCVBUF));
+	assert_true(figures[SK_MEMINFO_SNDBUF] > 16384);
+	assert_carried(pair.fd);
+}
+
+static void peer_name_option_outlives_a_reset(void)
+{
+	struct pair pair = pair_open();
+	struct sockaddr_in expected = peer_name(pair.fd), name;
+
+	peer_resets(pair);
+	must(getsockopt(pair.fd, SOL_SOCKET, SO_PEERNAME, &name, &(socklen_t){ sizeof(name) }));
+	assert_same_endpoint(name, expected);
+}
+
+static void connection_has_a_cpu_a_window_and_a_path(void)
+{
+	struct pair pair = pair_holding("abc");
+
+	assert_in_range(int_option(pair.fd, SOL_SOCKET, SO_INCOMING_CPU), 0,
+			sysconf(_SC_NPROCESSORS_CONF) - 1);
+	assert_in_range(int_option(pair.fd, IPPROTO_TCP, TCP_WINDOW_CLAMP), 16384,
+			int_option(pair.fd, SOL_SOCKET, SO_RCVBUF));
+	assert_int_equal(int_option(pair.fd, IPPROTO_IP, IP_MTU), tcp_info_of(pair.fd).tcpi_pmtu);
+}
+
+static void zerocopy_receive_leaves_a_few_bytes_to_recv(void)
+{
+	struct pair pair = pair_holding("abc");
+	struct tcp_zerocopy_receive request = { 0 };
+
+	must(getsockopt(pair.fd, IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE, &request,
+			&(socklen_t){ sizeof(request) }));
+	assert_int_equal(request.length, 0);
+	assert_int_equal(request.recv_skip_hint, 3);
+	expect_text(pair.fd, "abc");
+	assert_undisturbed(pair);
+}
+
+/* Reading the first filter back takes eight times the room that its length says. */
+static void long_filter_can_be_replaced(void)
+{
+	struct sock_filter steps[60];
+	const struct sock_fprog filter = { COUNT(steps), steps };
+	int fd = tested_socket(0);
+
+	for (size_t i = 0; i < COUNT(steps); i++)
+		steps[i] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, UINT32_MAX);
+	for (int i = 0; i < 2; i++)
+		must(setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter)));
+}
+
+static void time_out_survives_an_option_and_urgent_data(void)
+{
+	struct pair pair = pair_open();
+
+	stream_fill(pair.fd, 0);
+	set_int_option(pair.fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1);
+	await_events(pair.fd, POLLERR);
+	set_int_option(pair.fd, SOL_SOCKET, SO_PRIORITY, 3);
+	assert_returns(int_option(pair.fd, SOL_SOCKET, SO_PRIORITY), 3);
+	assert_fails(send(pair.fd, "!", 1, MSG_OOB | MSG_NOSIGNAL), ETIMEDOUT);
+}
+
 #define await_state(fd, state) await(tcp_info_of(fd).tcpi_state == (state))
 
 static void info_follows_an_orderly_close(void)
@@ -225,6 +344,15 @@ static const struct suite_case cases[] = {
 	CASE(info_describes_an_established_connection),
 	CASE(info_counts_bytes),
 	CASE(info_counts_unsent_bytes),
+	CASE(corked_bytes_are_unsent_at_once),
+	CASE(info_counts_the_syn_and_each_fin),
+	CASE(info_tells_how_long_each_direction_has_been_idle),
+	CASE(memory_info_describes_both_queues),
+	CASE(peer_name_option_outlives_a_reset),
+	CASE(connection_has_a_cpu_a_window_and_a_path),
+	CASE(zerocopy_receive_leaves_a_few_bytes_to_recv),
+	CASE(long_filter_can_be_replaced),
+	CASE(time_out_survives_an_option_and_urgent_data),
 	CASE(info_follows_an_orderly_close),
 	CASE(info_shows_a_pending_connect_and_a_reset),
 	CASE(info_of_a_listener_counts_its_queue),

@@ -38,6 +38,87 @@ static void shutdown_pulls_the_cork(void)
 	expect_end(pair.peer);
 }
 
+/* Held bytes arrive by themselves after 200 ms. One quick try of several shows that they left. */
+static void assert_pushed_by(void (*push)(int fd))
+{
+	for (int try = 0; try < 5; try++) {
+		struct pair pair = pair_open();
+		int64_t start = now_ms();
+
+		push(pair.fd);
+		await(unread_bytes(pair.peer) >= 3);
+		assert_carried(pair.fd);
+		if (now_ms() - start < 190)
+			return;
+	}
+	fail_at(HERE, "the bytes waited for the cork's timer");
+}
+
+static void cork_then_nodelay(int fd)
+{
+	set_int_option(fd, IPPROTO_TCP, TCP_CORK, 1);
+	send_text(fd, "abc");
+	set_int_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+static void more_then_nodelay(int fd)
+{
+	assert_returns(send(fd, "abc", 3, MSG_MORE), 3);
+	set_int_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+}
+
+static void more_then_uncork(int fd)
+{
+	assert_returns(send(fd, "abc", 3, MSG_MORE), 3);
+	set_int_option(fd, IPPROTO_TCP, TCP_CORK, 0);
+}
+
+static void uncork_then_cork_again(int fd)
+{
+	set_int_option(fd, IPPROTO_TCP, TCP_CORK, 1);
+	send_text(fd, "abc");
+	set_int_option(fd, IPPROTO_TCP, TCP_CORK, 0);
+	set_int_option(fd, IPPROTO_TCP, TCP_CORK, 1);
+	send_text(fd, "d");
+}
+
+static void plain_send_then_more(int fd)
+{
+	send_text(fd, "abc");
+	assert_returns(send(fd, "d", 1, MSG_MORE), 1);
+}
+
+static void held_bytes_are_pushed(void)
+{
+	assert_pushed_by(cork_then_nodelay);
+	assert_pushed_by(more_then_nodelay);
+	assert_pushed_by(more_then_uncork);
+}
+
+static void new_cork_does_not_catch_earlier_bytes(void)
+{
+	/* It could catch them only before they have left, so this is tried often. */
+	for (int i = 0; i < 10; i++) {
+		assert_pushed_by(uncork_then_cork_again);
+		assert_pushed_by(plain_send_then_more);
+	}
+}
+
+static void nodelay_leaves_the_cork_in(void)
+{
+	struct pair pair = pair_open();
+
+	cork_then_nodelay(pair.fd);
+	expect_text(pair.peer, "abc");
+	await(queued_bytes(pair.fd) == 0);
+	int64_t start = now_ms();
+
+	send_text(pair.fd, "d");
+	usleep(QUIET_MS * 1000);
+	assert_true(unread_bytes(pair.peer) == 0 || now_ms() - start >= 190);
+	assert_returns(int_option(pair.fd, IPPROTO_TCP, TCP_CORK), 1);
+}
+
 static long call_close(int fd)
 {
 	return close(fd);
@@ -130,6 +211,30 @@ static void lowering_the_mark_wakes_a_waiter(void)
 	assert_returns(task_finish(poller), POLLIN);
 }
 
+static void lowering_the_mark_is_an_edge(void)
+{
+	struct pair pair = pair_holding("abc");
+
+	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, 5);
+	int set = watch_one(pair.fd, EPOLLIN | EPOLLET);
+
+	expect_no_event(set);
+	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, 3);
+	expect_event(set, pair.fd, EPOLLIN);
+}
+
+static void inherited_receive_buffer_caps_the_mark(void)
+{
+	struct listener listener = tested_listener(BACKLOG);
+
+	set_int_option(listener.fd, SOL_SOCKET, SO_RCVBUF, 16384);
+	peer_queue_on(listener);
+	int fd = tested_accept(listener.fd);
+
+	set_int_option(fd, SOL_SOCKET, SO_RCVLOWAT, MIB);
+	assert_returns(int_option(fd, SOL_SOCKET, SO_RCVLOWAT), 16384);
+}
+
 static long call_send_a_mib(int fd)
 {
 	stream_send(fd, 0, MIB);
@@ -169,6 +274,34 @@ static void small_send_buffer_bounds_the_queue(void)
 	assert_in_range(queued_bytes(pair.fd), 1, 2 * 16384 + 2 * 65536);
 	must(close(pair.fd));
 	assert_returns(stream_drain(pair.peer), sent);
+}
+
+static void larger_send_buffer_is_an_edge(void)
+{
+	struct pair pair = pair_open();
+
+	set_int_option(pair.fd, SOL_SOCKET, SO_SNDBUF, 16384);
+	int set = watch_one(pair.fd, EPOLLOUT | EPOLLET);
+
+	/* Late acknowledgements make room again, and leave edges that must be taken first. */
+	do {
+		stream_fill(pair.fd, 0);
+		while (must(epoll_wait(set, &(struct epoll_event){ 0 }, 1, 2 * TIMEOUT_MS)))
+			continue;
+	} while (poll_mask(pair.fd) & POLLOUT);
+	set_int_option(pair.fd, SOL_SOCKET, SO_SNDBUF, 200000);
+	expect_event(set, pair.fd, EPOLLOUT);
+}
+
+static void send_buffer_is_as_large_as_it_says(void)
+{
+	struct pair pair = pair_open();
+
+	stream_fill(pair.fd, 0);
+	int size = int_option(pair.fd, SOL_SOCKET, SO_SNDBUF);
+
+	assert_in_range(queued_bytes(pair.fd), size / 2, size + 2 * 65536);
+	assert_carried(pair.fd);
 }
 
 static void small_receive_buffer_bounds_the_window(void)
@@ -283,6 +416,9 @@ static const struct suite_case cases[] = {
 	CASE(cork_holds_back_until_it_is_pulled),
 	CASE(cork_gives_way_by_itself),
 	CASE(shutdown_pulls_the_cork),
+	CASE(held_bytes_are_pushed),
+	CASE(new_cork_does_not_catch_earlier_bytes),
+	CASE(nodelay_leaves_the_cork_in),
 	CASE(linger_waits_until_the_peer_has_everything),
 	CASE(linger_expires_and_the_data_still_goes),
 	CASE(signal_ends_a_linger),
@@ -290,9 +426,13 @@ static const struct suite_case cases[] = {
 	CASE(low_water_mark_holds_back_recv),
 	CASE(low_water_mark_yields_to_dontwait_and_to_the_end),
 	CASE(lowering_the_mark_wakes_a_waiter),
+	CASE(lowering_the_mark_is_an_edge),
+	CASE(inherited_receive_buffer_caps_the_mark),
 	CASE(large_low_water_mark_is_reached),
 	CASE(send_low_water_mark_is_fixed),
 	CASE(small_send_buffer_bounds_the_queue),
+	CASE(larger_send_buffer_is_an_edge),
+	CASE(send_buffer_is_as_large_as_it_says),
 	CASE(small_receive_buffer_bounds_the_window),
 	CASE(outq_counts_what_the_peer_lacks),
 	CASE(reuseport_spreads_clients),

@@ -168,8 +168,8 @@ bool sock_take_event(struct sock *sock)
 
 struct tcp_info sock_info(struct sock *sock)
 {
-	struct tcp_info info;
+	struct conn_info info;
 
 	require(!stack_info(&sock->app->host->stack, &sock->app->program, sock->id, &info));
-	return info;
+	return info.tcp;
 }

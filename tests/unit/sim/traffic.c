@@ -28,6 +28,7 @@ struct traffic *traffic_create(const struct network *network, enum congestion co
 	for (uint32_t i = 0; i < link->count; i++) {
 		link->stations[i].up.megabits = network->sender_megabits;
 		link->stations[i].down.megabits = network->sender_megabits;
+		link->hosts[i]->stack.sysctls.tcp_rmem[BUFFER_MAX] = STREAM_MAX;
 		link->hosts[i]->port_slots = PORT_SLOTS;
 		link->hosts[i]->slow_path_delay = SLOW_PATH_DELAY;
 		traffic->apps[i] = app_create(link->hosts[i]);
@@ -93,10 +94,14 @@ static void write_all_that_fits(const struct traffic *traffic, struct sock *sock
 {
 	struct endpoint *endpoint = sock->endpoint;
 	uint32_t least = min_of(DEFAULT_SEND_BUFFER, ALL_SEND_BUFFERS / traffic->count);
-	uint32_t limit = clamp(load_relaxed(&endpoint->send_need), least, STREAM_MAX);
+	const struct flow *flow;
+	uint32_t limit;
 
 	if (!sock_has(sock, STATUS_CONNECTED) || endpoint->requests & REQUEST_SPACE)
 		return;
+	/* Two windows keep the path full, and a larger buffer would only slow the simulation. */
+	flow = &sock->app->host->core->flows[sock->app->program.ledger->flow_of[sock->id]];
+	limit = clamp(2 * min_of(flow->cwnd, flow->snd_wnd), least, STREAM_MAX);
 	sock_write(sock, limit - min_of(limit, sock_unacked(sock)));
 	endpoint->space_at = endpoint->tx.written - limit / 3 * 2;
 	endpoint->requests |= REQUEST_SPACE;
