@@ -110,6 +110,7 @@
 	R(X, option, "a socket option that accel does not model")                               \
 	R(X, call, "a call or flag that accel does not model")                                  \
 	R(X, fork, "shared with a child before it was opened")                                  \
+	R(X, seccomp, "the program has installed a seccomp filter that would stop the shim")    \
 	R(X, resources, "the program ran out of descriptors or of its limits")                  \
 	R(X, route, "the route to the peer no longer leads through accel's port")               \
 	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \

@@ -93,6 +93,18 @@ static void take_own_slot(uint32_t token)
 	use_token(token);
 }
 
+/* No acceld will take this process again. */
+static void forsake(void)
+{
+	process_lock();
+	if (!in_vfork_child())
+		session.forsaken = true;
+	/* Its listeners' clients would otherwise go to a queue that it cannot take from. */
+	if (session.forsaken && session.lost)
+		listeners_retire_all();
+	process_unlock();
+}
+
 /* The arena stays, and with it every epoll set and listener that the processes share. */
 static int rejoin(void)
 {
@@ -104,7 +116,7 @@ static int rejoin(void)
 	if (control == -ESTALE)
 		session.holder = &nobody;
 	if (control == -ESTALE || control == -EPERM)
-		session_forsake();
+		forsake();
 	if (control < 0)
 		return control;
 	dial_be_patient(control);
@@ -212,15 +224,11 @@ int session_attach(void)
 	return result;
 }
 
-void session_forsake(void)
+void session_leave(void)
 {
-	process_lock();
-	if (!in_vfork_child())
-		session.forsaken = true;
-	/* Its listeners' clients would otherwise go to a queue that it cannot take from. */
-	if (session.forsaken && session.lost)
-		listeners_retire_all();
-	process_unlock();
+	session.lost = session.forsaken = true;
+	session.holder = &nobody;
+	own_close(&session.control);
 }
 
 void session_look(uint64_t now)

@@ -39,9 +39,7 @@ static inline bool session_is_stale(void)
 /* Whether the process ids in the arena mean the same to this process. */
 static inline bool session_knows_pids(void)
 {
-	/* A filter might kill it for the calls that use them. */
-	return session.pid_space && session.pid_space == session.arena->pid_space &&
-	       !session.forsaken;
+	return session.pid_space && session.pid_space == session.arena->pid_space;
 }
 
 /*
@@ -88,8 +86,8 @@ static inline void session_check(uint64_t now)
 		session_look(now);
 }
 
-/* The process is about to filter its system calls, and might be killed for a new connection. */
-void session_forsake(void);
+/* Hangs up for good, so that acceld lets go of all that this process held. It needs the lock. */
+void session_leave(void);
 
 /* In a child after fork. @control is its own connection, or -1. @token is 0 if it got none. */
 void session_inherit(int control, uint32_t token);

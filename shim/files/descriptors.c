@@ -14,7 +14,7 @@ long fd_close_range(unsigned first, unsigned last, int flags)
 	long result = 0;
 
 	if (first > last || flags & ~CLOSE_RANGE_UNSHARE)
-		return sys(SYS_close_range, first, last, flags);
+		return unchecked_sys(SYS_close_range, first, last, flags);
 	process_lock();
 	for (unsigned fd = first; fd <= last && fd < (unsigned)load_relaxed(&table_end); fd++) {
 		if (!file_peek((int)fd, FILE_OWN)) {
@@ -22,11 +22,11 @@ long fd_close_range(unsigned first, unsigned last, int flags)
 			continue;
 		}
 		if (fd > first)
-			result = sys(SYS_close_range, first, fd - 1, flags) ?: result;
+			result = unchecked_sys(SYS_close_range, first, fd - 1, flags) ?: result;
 		first = fd + 1;
 	}
 	if (first <= last)
-		result = sys(SYS_close_range, first, last, flags) ?: result;
+		result = unchecked_sys(SYS_close_range, first, last, flags) ?: result;
 	process_unlock();
 	return result;
 }
@@ -90,8 +90,7 @@ static bool clear_the_way(int target)
 	if (!in_vfork_child())
 		return step_aside(target);
 	/* Moving it would mislead the parent. So the child does now all that it needs it for. */
-	process_before_exec();
-	self.cut_off = (pid_t)sys(SYS_getpid);
+	process_cut_off_vfork_child();
 	return true;
 }
 

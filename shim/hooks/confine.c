@@ -59,16 +59,16 @@ LIMIT_HOOKS(setrlimit64, prlimit64, struct rlimit64)
 
 int prctl(int option, ...)
 {
-	unsigned long a[4];
+	long a[5] = { option };
 	va_list arguments;
 
 	va_start(arguments, option);
-	for (size_t i = 0; i < ARRAY_SIZE(a); i++)
-		a[i] = va_arg(arguments, unsigned long);
+	for (size_t i = 1; i < ARRAY_SIZE(a); i++)
+		a[i] = va_arg(arguments, long);
 	va_end(arguments);
 	if (option == PR_SET_SECCOMP)
-		process_before_filter();
-	return REAL(prctl)(option, a[0], a[1], a[2], a[3]);
+		return (int)libc_result(process_set_seccomp(SYS_prctl, a));
+	return REAL(prctl)(option, a[1], a[2], a[3], a[4]);
 }
 
 /* No handler runs in this child, so its copy of our memory must have no lazy page. */

@@ -6,9 +6,9 @@
 #include "shim/hooks/hook.h"
 
 /* The next library, such as tcmalloc, may be the one that has called syscall(). */
-#define NEXT(name, ...)                                                                 \
-	(unlikely(self.in_syscall)                                                      \
-		 ? (typeof(name(__VA_ARGS__)))libc_result(sys(SYS_##name, __VA_ARGS__)) \
+#define NEXT(name, ...)                                                                           \
+	(unlikely(self.in_syscall)                                                                \
+		 ? (typeof(name(__VA_ARGS__)))libc_result(unchecked_sys(SYS_##name, __VA_ARGS__)) \
 		 : REAL(name)(__VA_ARGS__))
 
 /* Evaluates @call, with forks held if @hold, one of the gates in elide.h, says so. */

@@ -1,7 +1,6 @@
 /* syscall(), which leads to the same hooks as the named functions. */
 #include <fcntl.h>
 #include <linux/sched.h>
-#include <linux/seccomp.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -218,9 +217,11 @@ long syscall(long number, ...)
 		return unhooked(number, a);
 	case SYS_prctl:
 	case SYS_seccomp:
-		if (number == SYS_prctl ? I(0) == PR_SET_SECCOMP : I(0) <= SECCOMP_SET_MODE_FILTER)
-			process_before_filter();
-		return unhooked(number, a);
+		return number == SYS_seccomp || I(0) == PR_SET_SECCOMP
+			       ? libc_result(process_set_seccomp(number, a))
+			       : unhooked(number, a);
+	case SYS_rt_sigaction:
+		return libc_result(signals_set_raw_action(I(0), P(1), P(2), N(3)));
 	case SYS_userfaultfd:
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);

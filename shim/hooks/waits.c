@@ -13,21 +13,29 @@ int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *tim
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
+static int milliseconds_in(const struct timespec *timeout)
+{
+	if (!timeout)
+		return -1;
+	return (int)min_of(timeout->tv_sec * 1000 + (timeout->tv_nsec + 999999) / 1000000, INT_MAX);
+}
+
 int poll(struct pollfd *entries, nfds_t count, int milliseconds)
 {
-	struct timespec timeout;
-	int result = poll_mixed(entries, count, timeout_from_ms(&timeout, milliseconds), NULL);
+	struct timespec time, *timeout = timeout_from_ms(&time, milliseconds);
+	int result = poll_mixed(entries, count, timeout, NULL);
 
-	return result == USE_KERNEL ? REAL(poll)(entries, count, milliseconds)
+	return result == USE_KERNEL ? REAL(poll)(entries, count, milliseconds_in(timeout))
 				    : (int)libc_result(result);
 }
 
 int ppoll(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
 	  const sigset_t *mask)
 {
-	int result = poll_mixed(entries, count, timeout, mask);
+	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
+	int result = poll_mixed(entries, count, timeout ? &time : NULL, mask);
 
-	return result == USE_KERNEL ? REAL(ppoll)(entries, count, timeout, mask)
+	return result == USE_KERNEL ? REAL(ppoll)(entries, count, timeout ? &time : NULL, mask)
 				    : (int)libc_result(result);
 }
 
@@ -57,13 +65,13 @@ int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent, struct
 					  timeout->tv_usec % 1000000 * 1000 };
 	else if (timeout)
 		time.tv_sec = timeout->tv_sec;
-	if (!timeout || (timeout->tv_sec >= 0 && timeout->tv_usec >= 0))
+	if (!timeout || (timeout->tv_sec >= 0 && timeout->tv_usec >= 0)) {
 		result = select_mixed(count, sets, timeout ? &time : NULL, NULL);
-	if (result == USE_KERNEL)
-		return REAL(select)(count, readable, writable, urgent, timeout);
-	if (timeout)
-		*timeout = (struct timeval){ time.tv_sec, time.tv_nsec / 1000 };
-	return (int)libc_result(result);
+		if (timeout)
+			*timeout = (struct timeval){ time.tv_sec, time.tv_nsec / 1000 };
+	}
+	return result == USE_KERNEL ? REAL(select)(count, readable, writable, urgent, timeout)
+				    : (int)libc_result(result);
 }
 
 int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
@@ -73,9 +81,9 @@ int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
 	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
 	int result = select_mixed(count, sets, timeout ? &time : NULL, mask);
 
-	return result == USE_KERNEL
-		       ? REAL(pselect)(count, readable, writable, urgent, timeout, mask)
-		       : (int)libc_result(result);
+	return result == USE_KERNEL ? REAL(pselect)(count, readable, writable, urgent,
+						    timeout ? &time : NULL, mask)
+				    : (int)libc_result(result);
 }
 
 /* A set is noted from the start, so that its copies are known to be the same. */
@@ -110,13 +118,6 @@ int epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 		epoll_note_member(fd);
 	note_kernel_activity();
 	return result;
-}
-
-static int milliseconds_in(const struct timespec *timeout)
-{
-	if (!timeout)
-		return -1;
-	return (int)min_of(timeout->tv_sec * 1000 + (timeout->tv_nsec + 999999) / 1000000, INT_MAX);
 }
 
 /* Each hook goes on to its own system call, as a seccomp filter may allow no other. */

@@ -7,7 +7,7 @@
 #include "shim/process/process.h"
 #include "shim/socket/sock.h"
 
-static _Atomic bool asynchronous;
+static enum reason kernel_reason = NO_REASON; /* under the process lock */
 
 void process_before_exec(void)
 {
@@ -19,25 +19,29 @@ void process_before_exec(void)
 	}
 }
 
-void process_before_filter(void)
+void process_cut_off_vfork_child(void)
 {
-	persist_forbid();
-	elide_forbid(REFUSED_confined);
-	session_forsake();
+	process_before_exec();
+	self.cut_off = (pid_t)sys(SYS_getpid);
 }
 
 void process_goes_asynchronous(void)
 {
 	process_lock();
-	store_relaxed(&asynchronous, true);
 	elide_forbid(REFUSED_pinned);
 	persist_withdraw();
-	for_each_fd(fd, file, FILE_SOCKET)
-		fd_escape(fd, REASON_async_io);
+	process_leave_sockets(REASON_async_io);
 	process_unlock();
 }
 
-bool process_is_asynchronous(void)
+void process_leave_sockets(enum reason reason)
 {
-	return load_relaxed(&asynchronous);
+	kernel_reason = reason;
+	for_each_fd(fd, file, FILE_SOCKET)
+		fd_escape(fd, reason);
+}
+
+enum reason process_kernel_reason(void)
+{
+	return kernel_reason;
 }

@@ -50,6 +50,8 @@ static void share_sockets(void)
 
 	childs_control = -1;
 	childs_token = 0;
+	if (load_relaxed(&shim_is_disabled))
+		return;
 	/* If one process opened it through accel, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_PROCESS_H
 #define ACCEL_SHIM_PROCESS_H
 
-#include "common/base.h"
+#include "common/counters.h"
 
 /* The constructor. */
 void process_start(void);
@@ -13,15 +13,26 @@ bool process_wants_sockets(void);
 /* Attaches while the daemon's socket can still be reached. */
 void process_before_confinement(void);
 
-/* A seccomp filter that the program writes for itself will not allow for our system calls. */
-void process_before_filter(void);
+/*
+ * Makes the system call @number, seccomp() or prctl(PR_SET_SECCOMP), with its five @arguments, once
+ * the shim is ready for the filter. Returns its result or a negative errno.
+ */
+long process_set_seccomp(long number, const long *arguments);
+/* At the start: does the same for a filter that was installed before exec. */
+void process_heed_inherited_filter(void);
 
 /* Gives the kernel every socket that a new program would inherit. */
 void process_before_exec(void);
+/* The same in a vfork child, which from then on cannot reach acceld. */
+void process_cut_off_vfork_child(void);
 
 /* The program has started I/O that the shim cannot see. All sockets go to the kernel, for good. */
 void process_goes_asynchronous(void);
-bool process_is_asynchronous(void);
+
+/* Sends all sockets to the kernel, present and future. It needs the process lock. */
+void process_leave_sockets(enum reason reason);
+/* The reason that was given for that, or NO_REASON. */
+enum reason process_kernel_reason(void);
 
 /* What pthread_atfork() calls. */
 int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void),

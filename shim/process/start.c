@@ -34,9 +34,10 @@ __attribute__((constructor)) void process_start(void)
 		process_watch_forks();
 		settings_read();
 		elide_prepare();
+		process_heed_inherited_filter();
 		pin_prepare();
 		persist_prepare();
-		if (settings.net && settings.require)
+		if (settings.net && settings.require && !load_relaxed(&shim_is_disabled))
 			insist_on_daemon();
 		store_release(&started, true);
 	}
@@ -54,7 +55,7 @@ bool process_wants_sockets(void)
 {
 	if (unlikely(!load_acquire(&started)))
 		process_start();
-	if (!settings.net || in_vfork_child())
+	if (!settings.net || load_relaxed(&shim_is_disabled) || in_vfork_child())
 		return false;
 	signals_take_over();
 	return true;

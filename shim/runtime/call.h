@@ -46,10 +46,17 @@ struct thread {
 
 extern _Thread_local struct thread self;
 
+/* Set for good when a seccomp filter leaves the shim no way to work (process/sandbox.c). */
+extern _Atomic bool shim_is_disabled;
+
 /* Starts putting off signals. Until then the program's handlers are left alone. */
 void signals_take_over(void);
+/* Gives the kernel the program's own handlers again. It needs the process lock. */
+void signals_give_back(void);
 void signals_deliver(void);
 int signals_set_action(int number, const struct sigaction *action, struct sigaction *old);
+/* The same for the system call, with its arguments. Returns a negative errno on failure. */
+long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size);
 /* Runs one of libc's older ways to set a handler. */
 sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int number,
 				 sighandler_t handler);
@@ -73,15 +80,25 @@ static inline void call_leave(void)
 		signals_deliver();
 }
 
-/* Whether a signal has come that @mask, which may be NULL, lets in. */
+/* Whether a wait must end: for a signal that @mask, which may be NULL, lets in, or as below. */
 static inline bool call_is_interrupted(const sigset_t *mask)
 {
-	return load_relaxed(&self.deferred) & ~(mask ? mask->__val[0] : 0);
+	return load_relaxed(&self.deferred) & ~(mask ? mask->__val[0] : 0) ||
+	       load_relaxed(&shim_is_disabled);
+}
+
+/* Whether a wait has failed only because the shim was disabled. It must go on in the kernel. */
+static inline bool call_is_recalled(int result)
+{
+	return unlikely(result < 0) && load_relaxed(&shim_is_disabled) &&
+	       !load_relaxed(&self.deferred);
 }
 
 /* What an interrupted socket call returns. One with a time-out is never restarted. */
 static inline int call_interruption(bool has_timeout)
 {
+	if (call_is_recalled(-EINTR))
+		return RESTART_CALL;
 	return has_timeout || load_relaxed(&self.interrupting) ? -EINTR : RESTART_CALL;
 }
 

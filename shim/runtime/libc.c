@@ -1,7 +1,9 @@
 #include "shim/runtime/libc.h"
 
 #include <dlfcn.h>
+#include <linux/futex.h>
 
+#include "shim/runtime/seccomp.h"
 #include "shim/runtime/symbols.h"
 
 void *real_resolve(void *_Atomic *slot, const char *name)
@@ -22,6 +24,15 @@ void *real_if_any(const char *name)
 }
 
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
+{
+	/* Our mutexes make these only when threads contend, and then so do libc's. */
+	if (unlikely(!seccomp_allows(number)) &&
+	    !(number == SYS_futex && (b == FUTEX_WAIT_PRIVATE || b == FUTEX_WAKE_PRIVATE)))
+		return -ENOSYS;
+	return unchecked_syscall(number, a, b, c, d, e, f);
+}
+
+long unchecked_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
 #if defined(__x86_64__)
 	register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = f;

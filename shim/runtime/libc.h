@@ -33,6 +33,16 @@ COLD void *real_resolve(void *_Atomic *slot, const char *name);
 /* The same for a function of another library, which may be missing or loaded late. */
 void *real_if_any(const char *name);
 
+/*
+ * sys() makes no call that the program's seccomp filter forbids (seccomp.h). This one does, and is
+ * for the calls that the program has asked for.
+ */
+long unchecked_syscall(long number, long a, long b, long c, long d, long e, long f);
+
+#define UNCHECKED_PAD_(number, a, b, c, d, e, f, ...) \
+	unchecked_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define unchecked_sys(...) UNCHECKED_PAD_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
 /* Turns a result with a negative errno into libc's form. */
 static inline long libc_result(long result)
 {

@@ -12,6 +12,7 @@
 typedef void handler_fn(int number, siginfo_t *info, void *context);
 
 _Thread_local struct thread self;
+_Atomic bool shim_is_disabled;
 
 static struct {
 	/* Called with three arguments even if it takes one, as the kernel would. */
@@ -234,11 +235,49 @@ void signals_take_over(void)
 	if (likely(load_acquire(&taken_over)))
 		return;
 	process_lock();
-	atomic_store(&taken_over, true);
-	for (int number = 1; number < NSIG; number++)
+	atomic_store(&taken_over, !load_relaxed(&shim_is_disabled));
+	for (int number = 1; number < NSIG && load_relaxed(&taken_over); number++)
 		take_over(number);
 	process_unlock();
 	errno = saved;
+}
+
+/* What the program has set for a signal that the kernel gives to relay(). */
+struct programs_action {
+	handler_fn *handler;
+	bool wants_info;
+};
+
+static struct programs_action programs_action(int number)
+{
+	return (struct programs_action){ atomic_load(&actions[number].handler),
+					 actions[number].wants_info };
+}
+
+/* Turns an action that the kernel has reported into the one that the program had set. */
+static void hide_relay(struct sigaction *action, struct programs_action set)
+{
+	/* SA_RESETHAND takes relay() away, but leaves the flags. */
+	if (!set.wants_info && set.handler &&
+	    (action->sa_sigaction == relay || action->sa_flags & SA_RESETHAND))
+		action->sa_flags &= ~SA_SIGINFO;
+	if (action->sa_sigaction == relay)
+		action->sa_sigaction = set.handler;
+}
+
+void signals_give_back(void)
+{
+	struct sigaction action;
+
+	if (!atomic_exchange(&taken_over, false))
+		return;
+	for (int number = 1; number < NSIG; number++) {
+		if (!atomic_load(&actions[number].handler) ||
+		    REAL(sigaction)(number, NULL, &action) || action.sa_sigaction != relay)
+			continue;
+		hide_relay(&action, programs_action(number));
+		REAL(sigaction)(number, &action, NULL);
+	}
 }
 
 /* For a handler that was set without the lock while another thread was taking over. */
@@ -253,33 +292,48 @@ static void catch_up(int number)
 
 int signals_set_action(int number, const struct sigaction *action, struct sigaction *old)
 {
-	handler_fn *previous;
-	bool wanted_info;
+	struct programs_action previous;
 	int result;
 
 	if (!can_wait(number))
 		return REAL(sigaction)(number, action, old);
 	if (atomic_load(&taken_over)) {
 		process_lock();
-		previous = atomic_load(&actions[number].handler);
-		wanted_info = actions[number].wants_info;
+		previous = programs_action(number);
 		result =
 			action ? install(number, *action, old) : REAL(sigaction)(number, NULL, old);
 		process_unlock();
 	} else {
 		result = REAL(sigaction)(number, action, old);
-		previous = atomic_load(&actions[number].handler);
-		wanted_info = actions[number].wants_info;
+		previous = programs_action(number);
 		catch_up(number);
 	}
-	if (result || !old)
+	if (!result && old)
+		hide_relay(old, previous);
+	return result;
+}
+
+long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size)
+{
+	/* The start of the kernel's struct sigaction, which is not libc's. */
+	struct {
+		handler_fn *handler;
+		unsigned long flags;
+	} *reported = old;
+	long result = unchecked_sys(SYS_rt_sigaction, number, action, old, mask_size);
+
+	if (!can_wait(number))
 		return result;
-	/* SA_RESETHAND takes relay() away, but leaves the flags. */
-	if (!wanted_info && previous &&
-	    (old->sa_sigaction == relay || old->sa_flags & SA_RESETHAND))
-		old->sa_flags &= ~SA_SIGINFO;
-	if (old->sa_sigaction == relay)
-		old->sa_sigaction = previous;
+	if (!result && reported) {
+		struct sigaction hidden = { .sa_sigaction = reported->handler,
+					    .sa_flags = (int)reported->flags };
+
+		hide_relay(&hidden, programs_action(number));
+		reported->handler = hidden.sa_sigaction;
+		reported->flags = (unsigned)hidden.sa_flags;
+	}
+	if (action)
+		catch_up(number);
 	return result;
 }
 

@@ -221,7 +221,7 @@ static bool retire(struct sock *sock, int fd, enum reason reason)
  * holders often close it as soon as the new one is up. So other threads and processes get time to
  * accept them first.
  */
-static void await_empty_queue(struct sock *sock)
+void listener_await_empty_queue(struct sock *sock)
 {
 	uint64_t deadline = 0;
 	uint32_t before = UINT32_MAX;
@@ -256,7 +256,7 @@ int sock_escape(struct sock *sock, int fd, enum reason reason)
 		sock->kernel_reason = reason;
 	process_unlock();
 	if (retired && reason == REASON_passed)
-		await_empty_queue(sock);
+		listener_await_empty_queue(sock);
 	return USE_KERNEL;
 }
 

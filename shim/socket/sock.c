@@ -131,8 +131,8 @@ bool sock_may_open(struct sock *sock, int fd)
 {
 	if (session_attach() || in_vfork_child())
 		return false;
-	if (process_is_asynchronous())
-		sock->kernel_reason = REASON_async_io;
+	if (process_kernel_reason() != NO_REASON)
+		sock->kernel_reason = process_kernel_reason();
 	if (fd <= STDERR_FILENO)
 		sock->kernel_reason = REASON_standard_stream;
 	if (sock->kernel_reason == NO_REASON && !registrations_can_move(sock))

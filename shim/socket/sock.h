@@ -173,6 +173,8 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
 
 /* The program is about to use the socket where the shim cannot follow. Returns USE_KERNEL. */
 int sock_escape(struct sock *sock, int fd, enum reason reason);
+/* Gives others time to accept the clients in a retired listener's queue. No lock is held. */
+void listener_await_empty_queue(struct sock *sock);
 /* Makes each of its descriptors a copy of @socket. It needs the process lock. */
 void sock_replace(struct sock *sock, int socket);
 /* Gives a socket that acceld has made the program's options. */

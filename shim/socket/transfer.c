@@ -5,6 +5,18 @@
 #include "shim/socket/sock.h"
 #include "shim/wait/wait.h"
 
+/* A seccomp filter has come, and may allow no wait. So the program's own call has to block. */
+static long move_blocking(int fd, uint8_t *run, size_t length, int flags, bool sending)
+{
+	long moved =
+		sys(sending ? SYS_sendto : SYS_recvfrom, fd, run, length, flags & ~MSG_DONTWAIT);
+
+	if (moved == -ENOSYS && run)
+		moved = sys(sending ? SYS_write : SYS_read, fd, run, length);
+	/* The socket's time-out has run out. */
+	return moved == -EAGAIN ? 0 : moved;
+}
+
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
 				  size_t wanted, int flags, bool sending, uint64_t deadline)
 {
@@ -22,7 +34,9 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, 
 		int ready = wait_for_fd(fd, events, deadline);
 		long moved = 0;
 
-		if (ready > 0 && (ready & (events | POLLERR)) == events)
+		if (call_is_recalled(ready))
+			moved = move_blocking(fd, run, length, flags, sending);
+		else if (ready > 0 && (ready & (events | POLLERR)) == events)
 			moved = sys(sending ? SYS_sendto : SYS_recvfrom, fd, run, length, flags);
 		if (moved <= 0 && moved != -EAGAIN)
 			break;

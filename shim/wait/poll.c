@@ -143,7 +143,7 @@ int poll_until(struct pollfd *entries, nfds_t count, uint64_t deadline, const si
 	} while (result == RESTART_CALL);
 	own.scratch[1] = NULL;
 	free_scratch(&own);
-	return result;
+	return call_is_recalled(result) ? USE_KERNEL : result;
 }
 
 static bool is_over_limit(nfds_t count)
@@ -154,10 +154,10 @@ static bool is_over_limit(nfds_t count)
 	       count > limit.rlim_cur;
 }
 
-int poll_mixed(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
-	       const sigset_t *mask)
+int poll_mixed(struct pollfd *entries, nfds_t count, struct timespec *timeout, const sigset_t *mask)
 {
 	bool ours = false;
+	uint64_t deadline;
 	int result;
 
 	if (!load_relaxed(&table_end) || !entries || is_over_limit(count))
@@ -169,8 +169,10 @@ int poll_mixed(struct pollfd *entries, nfds_t count, const struct timespec *time
 
 	pthread_testcancel();
 	call_enter();
-	result =
-		poll_until(entries, count, deadline_after(clock_now(), timeout), mask, false, NULL);
+	deadline = deadline_after(clock_now(), timeout);
+	result = poll_until(entries, count, deadline, mask, false, NULL);
 	call_leave();
+	if (unlikely(result == USE_KERNEL) && deadline != NEVER)
+		*timeout = time_left(deadline, clock_now());
 	return (!result || result == -EINTR) && admit_signals(mask) ? -EINTR : result;
 }

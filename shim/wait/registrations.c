@@ -101,6 +101,8 @@ void registrations_move(struct sock *sock)
 
 void registrations_restore(struct sock *sock, bool fresh)
 {
+	const bool is_listener = sock_kind(sock) == FILE_LISTENER;
+
 	for_each_item(item, sock->endpoint) {
 		struct epoll_set *set = epoll_set_of(item);
 		struct epoll_event event = { load_relaxed(&item->events), { .u64 = item->data } };
@@ -116,10 +118,14 @@ void registrations_restore(struct sock *sock, bool fresh)
 		/* The kernel would still report an error. Under a tag, that is dropped. */
 		if (item->state == ITEM_SPENT && !fresh)
 			event.data.u64 = make_tag(0, 0);
+		if (is_listener)
+			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_DEL, fd);
 		sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
 		if (fresh)
 			remember(sock, set, fd, &event);
-		item_remove(item);
+		/* Other processes that share the set still take clients from accel's queue. */
+		if (!is_listener)
+			item_remove(item);
 	}
 	note_kernel_activity();
 }

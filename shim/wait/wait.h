@@ -51,7 +51,8 @@ int wait_for_fd(int fd, short events, uint64_t deadline);
 
 /* poll.c and select.c. They are called from outside a call, and may return USE_KERNEL. */
 bool poll_concerns_us(int fd);
-int poll_mixed(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
+/* With USE_KERNEL, @timeout is the time that remains. */
+int poll_mixed(struct pollfd *entries, nfds_t count, struct timespec *timeout,
 	       const sigset_t *mask);
 /* Inside a call. With @as_select, only what select() would report ends the wait. */
 int poll_until(struct pollfd *entries, nfds_t count, uint64_t deadline, const sigset_t *mask,

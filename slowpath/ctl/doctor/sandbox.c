@@ -7,18 +7,13 @@
 #include <unistd.h>
 
 #include "common/arena.h"
+#include "common/shim_calls.h"
 #include "slowpath/ctl/doctor/unit.h"
 
 #define MOST_GROUPS 1024
 
-/* What the shim calls whether or not the program does. All are in @system-service. */
-static const char *const shim_calls[] = {
-	"connect",     "dup3",	      "epoll_ctl",  "epoll_pwait", "fcntl",
-	"futex",       "getsockname", "getsockopt", "ioctl",	   "madvise",
-	"munlock",     "ppoll",	      "recvfrom",   "recvmsg",	   "rt_tgsigqueueinfo",
-	"sched_yield", "sendmsg",     "sendto",	    "setsockopt",  "shutdown",
-	"socket",
-};
+#define NAME_OF(call) #call,
+static const char *const shim_calls[] = { SHIM_CALLS(NAME_OF) };
 
 static bool is_on(const struct unit *unit, const char *name)
 {

@@ -206,12 +206,13 @@ static void filter_for_all_threads(void)
 	assert_both_carry_on();
 }
 
-/* The filter is there before the shim is loaded. systemd's @system-service lacks mincore(). */
+/* The filter is there before the shim is loaded, unseen. systemd's @system-service lacks mincore().
+ */
 static void filter_from_before_exec(void)
 {
 	if (!getenv("FILTERED")) {
 		setenv("FILTERED", "1", 1);
-		must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter_out(SYS_mincore)));
+		must(BARE(prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, filter_out(SYS_mincore)));
 		must(execl("/proc/self/exe", "elision-suite", "--in-process",
 			   "confinement/filter_from_before_exec", NULL));
 	}

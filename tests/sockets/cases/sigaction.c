@@ -2,6 +2,8 @@
 #include "../suite.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
 
 static siginfo_t last_info;
 static sigset_t mask_inside;
@@ -308,6 +310,40 @@ static void ignoring_discards_queued_signals(void)
 	let_signals_into_waits(fd, 2 * SERIES);
 }
 
+/* The kernel's own struct sigaction. */
+struct raw_action {
+	sighandler_t handler;
+	unsigned long flags;
+	void (*restorer)(void);
+	uint64_t mask;
+};
+
+static struct pair interrupted;
+
+static void use_the_socket(int number)
+{
+	(void)number;
+	runs += send(interrupted.fd, "", 0, MSG_DONTWAIT) == 0;
+}
+
+static void handler_set_by_syscall_may_use_the_socket(void)
+{
+	const struct itimerval often = { { 0, 50 }, { 0, 50 } };
+	struct raw_action action, read_back;
+
+	interrupted = pair_open();
+	/* For libc's restorer. */
+	assert_true(signal(SIGALRM, SIG_IGN) != SIG_ERR);
+	must(syscall(SYS_rt_sigaction, SIGALRM, NULL, &action, sizeof(action.mask)));
+	action.handler = use_the_socket;
+	must(syscall(SYS_rt_sigaction, SIGALRM, &action, NULL, sizeof(action.mask)));
+	must(syscall(SYS_rt_sigaction, SIGALRM, NULL, &read_back, sizeof(action.mask)));
+	assert_memory_equal(&read_back, &action, sizeof(action));
+	must(setitimer(ITIMER_REAL, &often, NULL));
+	while (runs < 500)
+		assert_returns(send(interrupted.fd, "", 0, MSG_DONTWAIT), 0);
+}
+
 static const struct suite_case cases[] = {
 	CASE(reads_back_every_flag),
 	CASE(reads_back_what_was_set_before_any_socket),
@@ -320,6 +356,7 @@ static const struct suite_case cases[] = {
 	CASE(queued_signals_keep_their_data_and_order),
 	CASE(signals_queued_to_a_thread_keep_their_order),
 	CASE(ignoring_discards_queued_signals),
+	CASE(handler_set_by_syscall_may_use_the_socket),
 	CASE(sigchld_tells_of_the_child),
 	CASE(onstack_uses_the_other_stack),
 	CASE(child_inherits_a_copy),

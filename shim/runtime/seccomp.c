@@ -1,0 +1,168 @@
+#include "shim/runtime/seccomp.h"
+
+#include <linux/audit.h>
+#include <linux/seccomp.h>
+#include <string.h>
+
+#include "common/shim_calls.h"
+#include "shim/runtime/libc.h"
+
+#ifdef __x86_64__
+#define OWN_ARCHITECTURE AUDIT_ARCH_X86_64
+#else
+#define OWN_ARCHITECTURE AUDIT_ARCH_AARCH64
+#endif
+
+#define WORDS (sizeof(struct call_set) / sizeof(uint64_t))
+#define CALL_COUNT (64 * WORDS)
+
+/*
+ * The mark. Linux refuses munmap() of this unaligned address with EINVAL, and a marked filter with
+ * an errno that Linux does not use. So the mark is inherited exactly as the filter is, whatever
+ * becomes of the environment. The dynamic linker calls munmap() too, so it is safe to ask.
+ */
+#define MARK_ADDRESS 0x5acce1
+#define MARK_STOPS_SOCKETS 3900
+#define MARK_SPARES_SOCKETS 3901
+
+#define NUMBER(name) SYS_##name,
+static const uint16_t socket_calls[] = { SHIM_CALLS(NUMBER) SERVED_CALLS(NUMBER) };
+#undef NUMBER
+
+static _Atomic uint64_t forbidden[WORDS];
+static _Atomic bool has_read_mark, inherited;
+
+static bool contains(const struct call_set *set, uint32_t number)
+{
+	return set->words[number / 64] & bit_of(number);
+}
+
+/* Hooks may run before the constructor, so the first system call comes here. */
+COLD static void read_mark(void)
+{
+	long error = -unchecked_sys(SYS_munmap, MARK_ADDRESS, 0);
+	struct call_set allowed = { { 0 } };
+
+	for (size_t i = 0; error == MARK_SPARES_SOCKETS && i < ARRAY_SIZE(socket_calls); i++)
+		allowed.words[socket_calls[i] / 64] |= bit_of(socket_calls[i]);
+	if (error == MARK_SPARES_SOCKETS || error == MARK_STOPS_SOCKETS) {
+		for (size_t word = 0; word < WORDS; word++)
+			atomic_fetch_or(&forbidden[word], ~allowed.words[word]);
+		store_relaxed(&inherited, true);
+	}
+	store_release(&has_read_mark, true);
+}
+
+bool seccomp_allows(long number)
+{
+	if (unlikely(!load_acquire(&has_read_mark)))
+		read_mark();
+	return !(load_relaxed(&forbidden[(size_t)number / 64 % WORDS]) & bit_of((uint32_t)number));
+}
+
+bool seccomp_is_inherited(void)
+{
+	if (!load_acquire(&has_read_mark))
+		read_mark();
+	return load_relaxed(&inherited);
+}
+
+struct call_set seccomp_forbid(const struct call_set *calls)
+{
+	struct call_set news;
+
+	for (size_t word = 0; word < WORDS; word++)
+		news.words[word] =
+			~atomic_fetch_or(&forbidden[word], calls->words[word]) & calls->words[word];
+	return news;
+}
+
+void seccomp_allow_again(const struct call_set *calls)
+{
+	for (size_t word = 0; word < WORDS; word++)
+		atomic_fetch_and(&forbidden[word], ~calls->words[word]);
+}
+
+/*
+ * Runs @filter as far as the number and the architecture decide, as the kernel does to fill its own
+ * cache. A look at an argument counts as a refusal. The kernel has not checked @filter yet.
+ */
+static bool always_allows(const struct sock_fprog *filter, uint32_t number)
+{
+	uint32_t value = 0;
+
+	for (uint64_t at = 0; at < filter->len; at++) {
+		const struct sock_filter step = filter->filter[at];
+
+		switch (step.code) {
+		case BPF_LD | BPF_W | BPF_ABS:
+			if (step.k > offsetof(struct seccomp_data, arch))
+				return false;
+			value = step.k == offsetof(struct seccomp_data, nr) ? number
+									    : OWN_ARCHITECTURE;
+			break;
+		case BPF_ALU | BPF_AND | BPF_K:
+			value &= step.k;
+			break;
+		case BPF_JMP | BPF_JA:
+			at += step.k;
+			break;
+		case BPF_JMP | BPF_JEQ | BPF_K:
+			at += value == step.k ? step.jt : step.jf;
+			break;
+		case BPF_JMP | BPF_JGE | BPF_K:
+			at += value >= step.k ? step.jt : step.jf;
+			break;
+		case BPF_JMP | BPF_JGT | BPF_K:
+			at += value > step.k ? step.jt : step.jf;
+			break;
+		case BPF_JMP | BPF_JSET | BPF_K:
+			at += value & step.k ? step.jt : step.jf;
+			break;
+		case BPF_RET | BPF_K:
+			return step.k == SECCOMP_RET_ALLOW;
+		default:
+			return false;
+		}
+	}
+	return false;
+}
+
+struct call_set seccomp_calls_stopped_by(const struct sock_fprog *filter)
+{
+	struct call_set stopped = { { 0 } };
+
+	for (uint32_t number = 0; number < CALL_COUNT; number++) {
+		if (!filter || !always_allows(filter, number))
+			stopped.words[number / 64] |= bit_of(number);
+	}
+	return stopped;
+}
+
+bool seccomp_spares_sockets(const struct call_set *stopped)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(socket_calls); i++) {
+		if (!seccomp_allows(socket_calls[i]) ||
+		    (stopped && contains(stopped, socket_calls[i])))
+			return false;
+	}
+	return true;
+}
+
+void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, bool spares_sockets)
+{
+	const struct sock_filter mark[SECCOMP_MARK_STEPS] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_munmap, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MARK_ADDRESS, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K,
+			 SECCOMP_RET_ERRNO |
+				 (spares_sockets ? MARK_SPARES_SOCKETS : MARK_STOPS_SOCKETS)),
+		/* A filter starts with 0. BPF_LD | BPF_IMM would keep the kernel from caching. */
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0),
+	};
+
+	memcpy(steps, mark, sizeof(mark));
+	memcpy(steps + SECCOMP_MARK_STEPS, filter->filter, filter->len * sizeof(*steps));
+}
