@@ -8,7 +8,7 @@
 #ifndef ACCEL_ARENA_H
 #define ACCEL_ARENA_H
 
-#include "common/bitset.h"
+#include "common/arrivals.h"
 #include "common/endpoint.h"
 
 /* Limits of one program. Endpoint 0 means none. */
@@ -22,7 +22,7 @@
 #define MAX_CORES 8u
 
 /* Room for the shim's own allocators. The daemons never read or write it. */
-#define ARENA_PROGRAM_BYTES (16 * MIB)
+#define ARENA_PROGRAM_BYTES (212 * MIB)
 
 enum channel_sleep {
 	CHANNEL_AWAKE,
@@ -34,6 +34,7 @@ enum channel_sleep {
 struct channel {
 	_Alignas(CACHE_LINE) _Atomic uint32_t sleep;
 	_Alignas(CACHE_LINE) struct bitset changed;
+	struct arrivals order;
 };
 
 /* What one process holds. Bits, not counts, so that nothing is left wrong when it dies. */
@@ -81,9 +82,13 @@ struct mailbox {
 	_Alignas(CACHE_LINE) _Atomic uint32_t armed;
 	_Atomic uint64_t open_lanes; /* a bit for each but lane 0, set before its first use */
 	union {
-		struct bitset endpoints;
 		struct {
-			_Alignas(CACHE_LINE) struct bitset endpoints;
+			struct bitset endpoints;
+			struct arrivals order;
+		};
+		struct {
+			struct bitset endpoints;
+			struct arrivals order;
 		} lanes[MAILBOX_LANES];
 	};
 };
@@ -141,7 +146,7 @@ static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)
 /* Adds @id, and returns whether the caller must wake the daemon. */
 static inline bool mailbox_post_in(struct mailbox *mailbox, uint32_t lane, uint32_t id)
 {
-	bitset_add(&mailbox->lanes[lane].endpoints, id);
+	arrivals_add(&mailbox->lanes[lane].order, &mailbox->lanes[lane].endpoints, id);
 	return atomic_load(&mailbox->armed) && atomic_exchange(&mailbox->armed, 0);
 }
 
@@ -178,6 +183,7 @@ static inline bool mailbox_gather(struct mailbox *mailbox, uint8_t *first_lane)
 			return false;
 		}
 		words += bitset_move(&mailbox->lanes[lane].endpoints, &mailbox->endpoints);
+		words += arrivals_move(&mailbox->lanes[lane].order, &mailbox->order);
 	}
 	return true;
 }
@@ -228,7 +234,7 @@ static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_
 	_Atomic uint32_t *sleep = &arena->channels[channel].sleep;
 	uint32_t how;
 
-	bitset_add(&arena->channels[channel].changed, id);
+	arrivals_add(&arena->channels[channel].order, &arena->channels[channel].changed, id);
 	if (atomic_load(sleep) && (how = atomic_exchange(sleep, CHANNEL_AWAKE)))
 		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
 }

@@ -39,6 +39,17 @@ static inline void bitset_add(struct bitset *set, uint32_t id)
 	bitset_add_word(set, id & ~63u, bit_of(id));
 }
 
+static inline bool bitset_has(struct bitset *set, uint32_t id)
+{
+	return atomic_load(&set->leaves[id / 64]) & bit_of(id);
+}
+
+/* The summary bits stay set until bitset_take() next passes them. */
+static inline void bitset_remove(struct bitset *set, uint32_t id)
+{
+	atomic_fetch_and(&set->leaves[id / 64], ~bit_of(id));
+}
+
 static inline bool bitset_pending(struct bitset *set)
 {
 	return atomic_load(&set->top) != 0;

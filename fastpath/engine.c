@@ -98,19 +98,28 @@ static bool rest_program(struct engine *engine, uint32_t index)
 	return true;
 }
 
-/* Begins at id @first. Returns where the next round should begin, or 0 at the end. */
+static void serve_flows(struct engine *engine, const uint32_t *ids, uint32_t count)
+{
+	engine_prefetch(engine, ids, count);
+	for (uint32_t i = 0; i < count; i++)
+		serve_flow(engine, ids[i], false);
+}
+
+/*
+ * Serves a program's endpoints in the order in which it posted them. Those whose order is not known
+ * are served from id @first on. Returns where the next round should begin, or 0 at the end.
+ */
 static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t index, uint32_t first)
 {
 	struct arena *arena = engine->tenants[program].arena;
+	struct mailbox *mailbox = &arena->to_fast[index];
 	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
-	struct bitset_scan scan = { .next = first };
+	struct arrivals_scan scan = { .next = first };
 	uint32_t ids[BURST], count = 0, taken = 0, endpoint;
-	bool more;
 
-	do {
-		more = (likely(taken < MAIL_PER_ROUND) || scan.bits) &&
-		       bitset_next(&arena->to_fast[index].endpoints, &scan, &endpoint);
-		if (more) {
+	while (taken < MAIL_PER_ROUND &&
+	       arrivals_step(&mailbox->order, &mailbox->endpoints, &scan)) {
+		while (arrivals_next(&mailbox->order, &mailbox->endpoints, &scan, &endpoint)) {
 			uint32_t id = ids[count] = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
 			uint32_t home = crew_home(engine, id);
 
@@ -119,14 +128,13 @@ static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t ind
 					      (uint8_t)home);
 			count += id != 0;
 			taken++;
+			if (count == BURST) {
+				serve_flows(engine, ids, count);
+				count = 0;
+			}
 		}
-		if (count == BURST || !more) {
-			engine_prefetch(engine, ids, count);
-			for (uint32_t i = 0; i < count; i++)
-				serve_flow(engine, ids[i], false);
-			count = 0;
-		}
-	} while (more);
+	}
+	serve_flows(engine, ids, count);
 	return taken < MAIL_PER_ROUND ? 0 : scan.next % BITSET_IDS;
 }
 

@@ -63,11 +63,25 @@ struct item {
 #define MAX_ITEMS 262144u
 
 struct shared_channel {
-	_Alignas(CACHE_LINE) struct shared_lock lock; /* over a scan of the ready set */
+	_Alignas(CACHE_LINE) struct shared_lock lock; /* over the ready list */
 	_Atomic uint32_t generation;
 	_Atomic uint32_t sleepers;
 	_Atomic bool nested; /* its descriptor is itself being polled */
-	uint32_t cursor;     /* where the last scan ran out of room */
+	_Atomic bool listed; /* the ready list has entries, or is being scanned */
+	bool scanning;	     /* found set by a new owner of the lock: the last one has died */
+};
+
+#define READY_MAX ARRIVALS_MAX
+
+/* See shim/wait/ready_list.h. */
+struct ready_list {
+	_Alignas(CACHE_LINE) uint32_t head, tail;
+	uint32_t overflow_count, overflow_turn;
+	bool overflowed; /* the scan in progress began with an overflow */
+	uint32_t queue[READY_MAX];
+	_Atomic uint64_t queued[MAX_ENDPOINTS / 64];
+	/* Endpoints that found the queue full. They enter it later, by number and in rotation. */
+	uint64_t overflow[MAX_ENDPOINTS / 64];
 };
 
 struct send_pool {
@@ -86,6 +100,7 @@ struct shared {
 	struct shared_channel channels[MAX_CHANNELS];
 	_Atomic uint32_t chunk_owners[POOL_CHUNKS];
 	struct item items[MAX_ITEMS];
+	struct ready_list ready_lists[MAX_CHANNELS];
 };
 
 _Static_assert(sizeof(struct shared) <= ARENA_PROGRAM_BYTES, "the arena has room for it");

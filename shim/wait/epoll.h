@@ -1,7 +1,7 @@
 /*
  * An epoll set is the kernel's, with a second half in the arena from its first accel socket on.
  *
- *  - Its ready list there is a channel, whose doorbell is a member of the kernel's set.
+ *  - Its ready list there is fed by a channel, whose doorbell is a member of the kernel's set.
  *  - A connection is an item, and its stand-in stays out of the kernel's set.
  *  - A listener is in both halves. The kernel's entry carries a tag in place of the program's data,
  *    so that the two can be reported as one.
@@ -111,8 +111,11 @@ void registrations_drop(struct sock *sock);
 
 /* Reports up to @room ready items. With @events NULL it only forgets those that are not ready. */
 int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed);
-/* Takes the tags out of what the kernel reported, and acts on them. Returns how many remain. */
-int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count);
+/*
+ * Takes the tags out of what the kernel reported, and acts on them. Returns how many events remain.
+ * If there was a tag, it lowers *@older to the number of events that came before the first.
+ */
+int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, int *older);
 /* Leaves the doorbell ready for other sleepers, and for whoever polls the set. */
 void epoll_pass_on(uint32_t channel);
 

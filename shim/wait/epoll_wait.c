@@ -2,8 +2,8 @@
 #include <pthread.h>
 
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/ready_list.h"
 #include "shim/wait/sleep.h"
 
 /* While accel's half keeps the program busy, the kernel's is asked this often. */
@@ -20,6 +20,7 @@ struct epoll_call {
 	uint32_t channel;
 	struct epoll_event *events;
 	int room;
+	int older; /* how many of the kernel's events came before accel's first, if that is known */
 	bool from_accel;
 };
 
@@ -50,11 +51,35 @@ static int ask_kernel(struct epoll_call *call)
 			return count;
 		if (count > 1 || call->events[0].data.u64 != make_tag(0, 0))
 			store_relaxed(&set->kernel_answered_at, call->spin.now);
-		kept = epoll_absorb_tags(call->channel, call->events, count);
+		call->older = count;
+		kept = epoll_absorb_tags(call->channel, call->events, count, &call->older);
 		if (count < call->room)
 			break;
 	}
 	return kept;
+}
+
+static void reverse(struct epoll_event *events, int from, int to)
+{
+	for (; from < --to; from++) {
+		struct epoll_event first = events[from];
+
+		events[from] = events[to];
+		events[to] = first;
+	}
+}
+
+/*
+ * The doorbell's place among the kernel's @count events shows when accel's first came. This moves
+ * the @more events of accel, which follow those, to that place.
+ */
+static void merge(const struct epoll_call *call, int count, int more)
+{
+	if (likely(call->older >= count || !more))
+		return;
+	reverse(call->events, call->older, count);
+	reverse(call->events, count, count + more);
+	reverse(call->events, call->older, count + more);
 }
 
 static int collect(struct epoll_call *call, bool must_ask_kernel)
@@ -82,6 +107,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 		more = epoll_scan(call->channel, call->events + count, call->room - count,
 				  &followed);
 		call->from_accel = more;
+		merge(call, count, more);
 		count += more;
 	} while (!count && followed);
 	return count;
@@ -107,7 +133,7 @@ static int sleep_once(struct epoll_call *call)
 
 	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
 	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
-	if (!bitset_pending(&channel_at(call->channel)->changed))
+	if (!ready_list_is_pending(call->channel))
 		result = sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, NEVER);
 	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
 	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
@@ -169,7 +195,7 @@ static int remove_tags(int fd, struct epoll_event *events, int count)
 	if (first == count)
 		return count;
 	set = as_set(file_enter(fd, FILE_EPOLL));
-	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count);
+	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count, &first);
 	if (set && load_relaxed(&set->channel))
 		epoll_pass_on(set->channel);
 	if (set)

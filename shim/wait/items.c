@@ -1,7 +1,7 @@
 /* epoll_ctl() on accel's sockets. For a connection it makes no system call. */
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/ready_list.h"
 
 #define EXCLUSIVE_ALLOWS \
 	(EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
@@ -40,8 +40,21 @@ static struct item *spare_item(struct endpoint *endpoint)
 	return &shared()->items[id];
 }
 
+/* Copies of a descriptor are separate entries of a set, but share a place on its ready list. */
+static bool is_armed_in(struct endpoint *endpoint, uint32_t channel)
+{
+	for_each_item(item, endpoint) {
+		if (item->state == ITEM_ARMED && item_is_in(item, channel))
+			return true;
+	}
+	return false;
+}
+
 static void arm_item(struct sock *sock, struct item *item, const struct epoll_event *event)
 {
+	/* On Linux, an entry that is new or has been spent has no place on the list yet. */
+	if (!is_armed_in(sock->endpoint, item->channel))
+		ready_list_withdraw(item->channel, sock->id);
 	item->data = event->data.u64;
 	item->state = ITEM_ARMED;
 	item->untried = true;
@@ -58,6 +71,7 @@ static int add_item(struct sock *sock, uint32_t channel, int fd, const struct ep
 
 	if (!item)
 		return -ENOSPC;
+	item->state = ITEM_UNUSED;
 	item->fd = fd;
 	item->channel = (uint16_t)channel;
 	item->set_generation = load_relaxed(&channel_state(channel)->generation);

@@ -1,9 +1,10 @@
-/* Turns the endpoints that a set's channel has marked into events. */
+/* Turns the endpoints on a set's ready list into events. */
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/ready_list.h"
 
 #define MOST_MOVING 16
+#define PREFETCH_DISTANCE 16u
 
 /* The changes of state that wake every kind of waiter on Linux. */
 #define STATE_BITS (STATUS_CONNECTED | STATUS_PEER_FIN | STATUS_ENDED)
@@ -90,7 +91,7 @@ static bool is_plainly_idle(struct endpoint *endpoint)
 
 static bool visit(struct scan *scan, uint32_t id)
 {
-	struct endpoint *endpoint = endpoint_at(id % MAX_ENDPOINTS);
+	struct endpoint *endpoint = endpoint_at(id);
 	struct sock_state *state = endpoint_state(endpoint);
 	bool again = false, watched = false;
 
@@ -110,51 +111,34 @@ static bool visit(struct scan *scan, uint32_t id)
 			again = true;
 	}
 	if (!watched)
-		channel_unwatch(scan->channel, id % MAX_ENDPOINTS);
+		channel_unwatch(scan->channel, id);
 	shared_unlock(&state->lock);
 	return again;
 }
 
 /* The fast path has touched the first two lines of each, but not the shim's own. */
-static void prefetch_states(uint32_t base, uint64_t bits)
+static void prefetch_state(uint32_t id)
 {
-	for_each_bit(bit, bits) {
-		const uint8_t *state = endpoint_at((base + bit) % MAX_ENDPOINTS)->program;
+	const uint8_t *state = endpoint_at(id)->program;
 
-		__builtin_prefetch(state, 1);
-		__builtin_prefetch(state + CACHE_LINE, 1);
-	}
+	__builtin_prefetch(state, 1);
+	__builtin_prefetch(state + CACHE_LINE, 1);
 }
 
-/* Visits the marked ids from @from up to @to. Returns the first for which there was no room. */
-FLATTEN NOINLINE static uint32_t scan_range(struct scan *scan, uint32_t from, uint32_t to)
+/* Visits the endpoints that are in the queue now, for as long as there is room for events. */
+FLATTEN NOINLINE static void scan_queue(struct scan *scan, struct ready_list *list)
 {
-	struct bitset *marked = &channel_at(scan->channel)->changed;
-	uint32_t stopped_at = 0;
-	uint64_t bits;
+	uint32_t end = list->tail, fetched = list->head;
 
-	for (uint32_t base = from & ~63u; base < to && (bits = bitset_take(marked, &base));
-	     base += 64) {
-		uint64_t keep = 0;
+	while (list->head != end && scan->count < scan->room) {
+		uint32_t id;
 
-		prefetch_states(base, bits);
-		for_each_bit(bit, bits) {
-			uint32_t id = base + (uint32_t)bit;
-			bool due = id >= from && id < to;
-
-			if (due && scan->count == scan->room) {
-				stopped_at = stopped_at ?: id;
-				due = false;
-			}
-			if (!due || visit(scan, id))
-				keep |= bit_of(id);
-		}
-		if (keep)
-			bitset_add_word(marked, base, keep);
-		if (stopped_at)
-			break;
+		for (; fetched != end && fetched - list->head < PREFETCH_DISTANCE; fetched++)
+			prefetch_state(ready_at(list, fetched));
+		id = ready_list_pop(list);
+		if (id && visit(scan, id))
+			ready_list_requeue(scan->channel, id);
 	}
-	return stopped_at;
 }
 
 static bool follow_if_at(int fd, uint32_t id)
@@ -181,23 +165,20 @@ static void follow(const struct moving *moving)
 
 int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed)
 {
-	struct shared_channel *state = channel_state(channel);
 	struct scan scan;
-	uint32_t from;
 
 	scan.channel = channel;
 	scan.events = events;
 	scan.room = room;
 	scan.count = scan.moving_count = 0;
 	*followed = false;
-	/* While another thread scans, marks that will be put back are missing. */
-	if (!load_acquire(&state->lock.word) && !bitset_pending(&channel_at(channel)->changed) &&
-	    !load_acquire(&state->lock.word))
+	if (!ready_list_is_pending(channel))
 		return 0;
-	shared_lock(&state->lock);
-	from = state->cursor % MAX_ENDPOINTS;
-	state->cursor = scan_range(&scan, from, BITSET_IDS) ?: scan_range(&scan, 0, from);
-	shared_unlock(&state->lock);
+	ready_list_begin(channel);
+	do
+		scan_queue(&scan, ready_list_of(channel));
+	while (scan.count < room && ready_list_refill(ready_list_of(channel)));
+	ready_list_end(channel);
 	for (int i = 0; i < scan.moving_count; i++)
 		follow(&scan.moving[i]);
 	*followed = scan.moving_count;
@@ -214,10 +195,10 @@ static void note_kernel_client(uint32_t channel, uint32_t id, int fd, uint32_t e
 	if (item)
 		item->kernel_events = (uint16_t)events;
 	shared_unlock(&endpoint_state(endpoint)->lock);
-	bitset_add(&channel_at(channel)->changed, id);
+	arrivals_add(&channel_at(channel)->order, &channel_at(channel)->changed, id);
 }
 
-int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count)
+int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, int *older)
 {
 	int kept = 0;
 
@@ -225,9 +206,12 @@ int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count)
 		uint64_t data = events[i].data.u64;
 		uint32_t id = (uint32_t)(data >> TAG_FD_BITS) % MAX_ENDPOINTS;
 
-		if (!is_tag(data))
+		if (!is_tag(data)) {
 			events[kept++] = events[i];
-		else if (channel && id)
+			continue;
+		}
+		*older = min_of(*older, kept);
+		if (channel && id)
 			note_kernel_client(channel, id, (int)(data % MAX_FDS), events[i].events);
 		else if (channel)
 			channel_drain(channel);
@@ -243,6 +227,6 @@ void epoll_pass_on(uint32_t channel)
 		   !epoll_has_kernel_sleepers(channel)))
 		return;
 	channel_arm(channel, CHANNEL_ON_DOORBELL);
-	if (bitset_pending(&channel_at(channel)->changed))
+	if (ready_list_is_pending(channel))
 		channel_ring(channel);
 }

@@ -30,6 +30,7 @@ suites += executable(
     'cases/descriptors.c',
     'cases/epoll.c',
     'cases/epoll_ctl.c',
+    'cases/epoll_order.c',
     'cases/errno_kept.c',
     'cases/fork.c',
     'cases/handback_exec.c',

@@ -88,6 +88,55 @@ TEST(lanes_are_apart_until_gathered_and_any_of_them_keeps_the_fast_path_awake)
 	sparse_free(arena, sizeof(*arena));
 }
 
+static struct mailbox ordered;
+
+/* Takes all that is in the mailbox. Returns how many ids that was. */
+static uint32_t take_in_order(uint32_t *ids)
+{
+	struct arrivals_scan scan = { 0 };
+	uint32_t count = 0;
+
+	assert_true(mailbox_gather(&ordered, &(uint8_t){ 0 }));
+	while (arrivals_step(&ordered.order, &ordered.endpoints, &scan)) {
+		while (arrivals_next(&ordered.order, &ordered.endpoints, &scan, &ids[count]))
+			count++;
+	}
+	assert_false(mailbox_pending(&ordered));
+	return count;
+}
+
+TEST(each_lane_of_a_mailbox_keeps_the_order_of_first_posts)
+{
+	const uint32_t posts[] = { 70000, 5, 64, 70000, 3, 5, 4097 };
+	const uint32_t expected[] = { 70000, 5, 64, 3, 4097 };
+	uint32_t ids[ARRAY_SIZE(posts) + 1];
+
+	ordered.open_lanes = bit_of(1);
+	for (uint32_t lane = 0; lane < 2; lane++) {
+		for (size_t i = 0; i < ARRAY_SIZE(posts); i++)
+			mailbox_post_in(&ordered, lane, posts[i]);
+		assert_int_equal(take_in_order(ids), ARRAY_SIZE(expected));
+		assert_memory_equal(ids, expected, sizeof(expected));
+	}
+}
+
+TEST(posts_beyond_the_log_lose_only_their_order)
+{
+	enum {
+		POSTS = ARRIVALS_MAX + 100
+	};
+	static uint32_t ids[POSTS + 1];
+
+	for (int round = 0; round < 2; round++) {
+		for (uint32_t id = POSTS; id; id--)
+			mailbox_post(&ordered, id);
+		assert_int_equal(take_in_order(ids), POSTS);
+		for (uint32_t i = 0; i < POSTS; i++)
+			assert_int_equal(ids[i],
+					 i < ARRIVALS_MAX ? POSTS - i : i - ARRIVALS_MAX + 1);
+	}
+}
+
 static void note_wake(void *context, uint32_t channel, enum channel_sleep how)
 {
 	((uint32_t *)context)[channel] += how;
