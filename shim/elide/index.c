@@ -8,6 +8,8 @@
 
 /* Our own frames, and one signal's with the largest register set. */
 #define STACK_NEED ((uintptr_t)16 * KIB)
+/* Our own frames alone. */
+#define HOLDER_STACK KIB
 
 #define ATTEMPTS 24u
 #define YIELDS 16u
@@ -18,7 +20,7 @@ struct index the_index;
 static _Thread_local struct {
 	struct range present;
 	uint32_t epoch;
-	bool has_no_signal_stack;
+	bool has_no_signal_stack; /* of the program's */
 } stack;
 
 /* Unlike a touch, this is harmless at a guard page. */
@@ -34,10 +36,13 @@ static void populate_signal_stack(void)
 {
 	stack_t signals = { .ss_flags = SS_DISABLE };
 
-	if (!stack.has_no_signal_stack)
-		sys(SYS_sigaltstack, NULL, &signals);
-	stack.has_no_signal_stack = signals.ss_flags & SS_DISABLE;
-	if (!stack.has_no_signal_stack)
+	if (stack.has_no_signal_stack)
+		return;
+	sys(SYS_sigaltstack, NULL, &signals);
+	stack.has_no_signal_stack = signals.ss_flags & SS_DISABLE || crash_stack_is(&signals);
+	if (signals.ss_flags & SS_DISABLE)
+		crash_stack_offer();
+	else if (!stack.has_no_signal_stack)
 		populate_below((uintptr_t)signals.ss_sp + signals.ss_size,
 			       min_of(signals.ss_size, STACK_NEED), MADV_POPULATE_WRITE);
 }
@@ -65,10 +70,22 @@ void elide_note_signal_stack(void)
 	stack.present.end = 0;
 }
 
+bool index_lock_within(const struct timespec *patience)
+{
+	/* If the stack is about to overflow, let it be now, while a handler can still be served. */
+	(void)*((volatile char *)__builtin_frame_address(0) - HOLDER_STACK);
+	index_prepare_stack();
+	self.has_index = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(mutex_lock_within(&the_index.lock, patience)))
+		return true;
+	index_leave();
+	return false;
+}
+
 void index_lock(void)
 {
-	index_prepare_stack();
-	mutex_lock(&the_index.lock);
+	index_lock_within(NULL);
 }
 
 /*

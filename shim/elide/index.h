@@ -10,6 +10,7 @@
 #ifndef ACCEL_SHIM_INDEX_H
 #define ACCEL_SHIM_INDEX_H
 
+#include "shim/elide/crash.h"
 #include "shim/elide/pages.h"
 #include "shim/files/own.h"
 #include "shim/runtime/mutex.h"
@@ -35,6 +36,7 @@ struct index {
 	struct mutex layout;
 	/* The userfaultfd, as the program's threads reach it. Only the fault thread reads it. */
 	struct own_fd faults;
+	pid_t owner; /* the process whose memory it stands for */
 	/* Goes up whenever a present page may become absent. */
 	_Atomic uint32_t epoch;
 	/* A fork has the lock, and only marks may change (journal.c). */
@@ -51,12 +53,29 @@ extern struct index the_index;
 
 /* For the program's threads, inside a call (call.h). */
 void index_lock(void);
+/* Returns false after waiting for @patience, unless that is NULL. */
+bool index_lock_within(const struct timespec *patience);
 /* Also makes sure that no event is on its way. Returns false, without the lock, if one stays so. */
 bool index_lock_current(void);
+
+/* Lets in the signals that have waited for this thread to be done with the lock. */
+static inline void index_leave(void)
+{
+	self.has_index = false;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(load_relaxed(&self.postponed)))
+		crash_deliver_postponed();
+}
 
 static inline void index_unlock(void)
 {
 	mutex_unlock(&the_index.lock);
+	index_leave();
+}
+
+static inline bool index_is_ours(void)
+{
+	return the_index.owner == sys(SYS_getpid);
 }
 
 /* Makes the stack that the lock's holder and its signals may use present. */

@@ -36,6 +36,7 @@ void elide_prepare(void)
 	elision.switched_off = settings.elide == ELIDE_OFF;
 	if (elision.switched_off)
 		return;
+	crash_stack_prepare();
 	if (getauxval(AT_PAGESZ) != PAGE_BYTES)
 		store_relaxed(&forbidden, REFUSED_mapping);
 	policy_publish();
@@ -76,6 +77,7 @@ enum refusal machinery_open(void)
 		sys(SYS_close, fd);
 		return REFUSED_no_userfaultfd;
 	}
+	the_index.owner = (pid_t)sys(SYS_getpid);
 	return own_adopt(&the_index.faults, fd) ? REFUSED_NOTHING : REFUSED_memory;
 }
 
@@ -83,6 +85,7 @@ void machinery_close(void)
 {
 	own_close(&the_index.faults);
 	atomic_store(&elision.running, false);
+	crash_unguard();
 	policy_publish();
 }
 

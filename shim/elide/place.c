@@ -172,6 +172,8 @@ static enum refusal install(struct placing *placing)
 	if (!pages_all(PAGE_ELIGIBLE, bytes.start, bytes.end) ||
 	    range_meets(the_index.settling, bytes.start, bytes.end))
 		return REFUSED_mapping;
+	if (!crash_is_guarded())
+		return REFUSED_policy;
 	if (!views_reserve(placing->count + 2 * (placing->dropping ? 0 : gaps) + 8))
 		return REFUSED_memory;
 	prepare_edge(placing, bytes.start);
@@ -233,9 +235,11 @@ static size_t copy_the_rest(const struct placing *placing)
 
 static enum refusal place(struct placing *placing)
 {
-	enum refusal refusal =
-		mappings_admit(placing->bytes.start, placing->bytes.end, placing->site);
+	enum refusal refusal;
 
+	if (!crash_is_guarded() && !crash_guard())
+		return REFUSED_policy;
+	refusal = mappings_admit(placing->bytes.start, placing->bytes.end, placing->site);
 	if (refusal || !capture(placing->pieces, placing->count))
 		return refusal ?: REFUSED_memory;
 	refusal = plan_drop(placing);

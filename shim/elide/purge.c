@@ -16,7 +16,8 @@ bool settling_purge(struct range pages)
 
 	the_index.settling = pages;
 	atomic_fetch_add(&the_index.epoch, 1);
-	index_unlock();
+	/* Not index_unlock(): a handler that touched these pages would wait for us. */
+	mutex_unlock(&the_index.lock);
 	error = sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
 	/* Not index_lock(): it touches the stack above us, where the pages may lie. */
 	mutex_lock(&the_index.lock);

@@ -1,6 +1,7 @@
-/* New threads, and the program's own say in where threads run. Only ACCEL_PIN needs these. */
+/* New threads, and the program's own say in where threads run. */
 #include <threads.h>
 
+#include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
 #include "shim/pin/pin.h"
 
@@ -20,16 +21,30 @@ static void note_attributes(const pthread_attr_t *attributes)
 int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
 		   void *argument)
 {
+	struct crash_stack *stack = crash_stack_for_thread(&run, &argument);
+	int error;
+
 	pin_lift();
 	if (settings.pin && attributes)
 		note_attributes(attributes);
-	return REAL(pthread_create)(thread, attributes, run, argument);
+	error = REAL(pthread_create)(thread, attributes, run, argument);
+	if (error)
+		crash_stack_destroy(stack);
+	return error;
 }
 
 int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 {
+	/* The two kinds of start routine leave their result in the same register. */
+	void *(*start)(void *) = (void *(*)(void *))(void (*)(void))run;
+	struct crash_stack *stack = crash_stack_for_thread(&start, &argument);
+	int result;
+
 	pin_lift();
-	return REAL(thrd_create)(thread, run, argument);
+	result = REAL(thrd_create)(thread, (thrd_start_t)(void (*)(void))start, argument);
+	if (result != thrd_success)
+		crash_stack_destroy(stack);
+	return result;
 }
 
 /* A program that counts its CPUs, or saves its affinity, must not get our pin. */

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
 
 /* The next library, such as tcmalloc, may be the one that has called syscall(). */
@@ -114,6 +115,8 @@ int sigaltstack(const stack_t *stack, stack_t *old)
 {
 	int result = NEXT(sigaltstack, stack, old);
 
+	if (!result && old && crash_stack_is(old))
+		*old = (stack_t){ .ss_flags = SS_DISABLE };
 	/* The kernel writes there whatever lock the thread has. */
 	if (!result && stack && !(stack->ss_flags & SS_DISABLE))
 		elide_withdraw(stack->ss_sp, stack->ss_size, true);

@@ -1,4 +1,5 @@
 /* The ways to set a signal handler. */
+#include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
 
 /* sigset() is obsolete, but programs still call it. */
@@ -6,15 +7,24 @@
 
 sighandler_t bsd_signal(int number, sighandler_t handler);
 
+/* Evaluates @call while the kernel has the program's own action for a signal that dumps core. */
+#define UNGUARDED(number, call)               \
+	({                                    \
+		crash_before_action(number);  \
+		__auto_type result_ = (call); \
+		crash_after_action(number);   \
+		result_;                      \
+	})
+
 int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
-	return signals_set_action(number, action, old);
+	return UNGUARDED(number, signals_set_action(number, action, old));
 }
 
-#define HANDLER_HOOK(name)                                               \
-	sighandler_t name(int number, sighandler_t handler)              \
-	{                                                                \
-		return signals_set_handler(REAL(name), number, handler); \
+#define HANDLER_HOOK(name)                                                                  \
+	sighandler_t name(int number, sighandler_t handler)                                 \
+	{                                                                                   \
+		return UNGUARDED(number, signals_set_handler(REAL(name), number, handler)); \
 	}
 
 HANDLER_HOOK(signal)

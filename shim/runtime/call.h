@@ -28,6 +28,7 @@ struct thread {
 	uint32_t lane;	     /* of the fast path's mailboxes */
 	bool is_helper;	     /* helper.h */
 	bool in_syscall;     /* the hook was reached through syscall() */
+	bool has_index;	     /* it has elision's index lock, or is about to */
 	struct file *held;   /* by the call in progress; released if the thread is cancelled */
 
 	int handling; /* the signal whose handler runs, or was left by a jump; or 0 */
@@ -36,6 +37,7 @@ struct thread {
 	_Atomic uint64_t deferred;
 	_Atomic uint64_t held_back;    /* of those, the ones that it blocked */
 	_Atomic uint64_t interrupting; /* of those, the ones without SA_RESTART */
+	_Atomic uint64_t postponed;    /* until elision's index is unlocked (elide/crash.c) */
 	uint64_t keep_blocked;	       /* the program's own mask, once a wait has used another */
 
 	/* Every sleep takes its time from here. The handler zeroes it, so no signal is slept on. */

@@ -11,6 +11,7 @@ suites += executable(
     'cases/children.c',
     'cases/chunks.c',
     'cases/confinement.c',
+    'cases/crashes.c',
     'cases/files.c',
     'cases/footprint.c',
     'cases/foreign.c',
@@ -24,10 +25,13 @@ suites += executable(
     'cases/transfers.c',
     'cases/windows.c',
     'harness/calls.c',
+    'harness/core.c',
     'harness/lazy.c',
     'harness/process.c',
   ),
   c_args: elision_args + ['-include', meson.current_source_dir() / 'suite.h'],
+  # Binding a function at its first call takes more stack than some cases leave.
+  link_args: '-Wl,-z,now',
   dependencies: suite_deps,
   link_with: suite_harness,
 )

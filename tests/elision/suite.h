@@ -22,6 +22,7 @@
 #include "../sockets/suite.h"
 #include "harness/bare.h"    /* system calls that the shim cannot see */
 #include "harness/calls.h"   /* every hooked input, copy and output */
+#include "harness/core.h"    /* core dumps */
 #include "harness/lazy.h"    /* memory that holds known bytes */
 #include "harness/process.h" /* what the process has, and how it ends */
 
@@ -30,5 +31,5 @@
 #define SUITE_GROUPS(X) \
 	X(transfers) X(files) X(protection) X(mappings) X(foreign) X(races) X(children) X(stacks) \
 	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps) \
-	X(windows)
+	X(windows) X(crashes)
 /* clang-format on */

@@ -91,7 +91,6 @@ void assert_dies(void (*run)(int unused), int signal)
 {
 	int status;
 
-	set_limit(RLIMIT_CORE, 0);
 	must(waitpid(child_start(run, -1), &status, 0));
 	assert_true(WIFSIGNALED(status));
 	assert_int_equal(WTERMSIG(status), signal);
