@@ -132,8 +132,8 @@ static void disable_shim(void)
 	}
 
 	process_lock();
-	empty_table();
 	atomic_store(&shim_is_disabled, true);
+	empty_table();
 	process_unlock();
 	recall_threads(&held);
 

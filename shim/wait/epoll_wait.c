@@ -236,6 +236,22 @@ static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec
 	return result;
 }
 
+/* Ends the call that enter_if_promoted() began. It may return USE_KERNEL. */
+static int wait_in_both_halves(struct epoll_call *call)
+{
+	int result;
+
+	call->spin.now = call->spin.now ?: clock_now();
+	call->channel = load_relaxed(&call->set->channel);
+	result = wait_on_set(call);
+	if (call_is_recalled(result))
+		result = USE_KERNEL;
+	file_leave(&call->set->file);
+	if (result == -EINTR)
+		admit_signals(call->sleep.mask);
+	return result;
+}
+
 int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
 		     const sigset_t *mask, kernel_wait_fn *kernel_wait)
 {
@@ -251,24 +267,23 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 	if (timeout && (timeout->tv_sec || timeout->tv_nsec))
 		call.spin.now = clock_now();
 	call.sleep.deadline = deadline_after(call.spin.now, timeout);
-	while (!(call.set = enter_if_promoted(fd))) {
-		epoll_refresh_members();
-		result = wait_in_kernel(fd, &call, timeout, kernel_wait);
-		if (result == RESTART_CALL)
-			continue;
-		if (result <= 0 || (result = remove_tags(fd, events, result)))
-			return result;
+	for (;;) {
+		if (likely(call.set = enter_if_promoted(fd))) {
+			result = wait_in_both_halves(&call);
+			if (likely(result != USE_KERNEL))
+				return (int)libc_result(result);
+		} else {
+			epoll_refresh_members();
+			result = wait_in_kernel(fd, &call, timeout, kernel_wait);
+			if (result == RESTART_CALL)
+				continue;
+			if (result <= 0 || (result = remove_tags(fd, events, result)))
+				return result;
+		}
 		call.spin.now = clock_now();
 		rest = time_left(call.sleep.deadline, call.spin.now);
 		if (timeout && !rest.tv_sec && !rest.tv_nsec && !file_peek(fd, FILE_EPOLL))
 			return 0;
 		timeout = timeout ? &rest : NULL;
 	}
-	call.spin.now = call.spin.now ?: clock_now();
-	call.channel = load_relaxed(&call.set->channel);
-	result = wait_on_set(&call);
-	file_leave(&call.set->file);
-	if (result == -EINTR)
-		admit_signals(mask);
-	return (int)libc_result(result);
 }

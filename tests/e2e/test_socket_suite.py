@@ -8,7 +8,7 @@ from ends import MIB, PROGRAMS
 from lab import share_link, veth_pair
 
 SUITE_TIMEOUT = 300
-REASONS = "stdio standard_stream exec passed async_io urgent_data option call".split()
+REASONS = "stdio standard_stream exec passed async_io urgent_data option call seccomp".split()
 
 every_placement = pytest.mark.parametrize("placement", ("loopback", "port"))
 every_role = pytest.mark.parametrize("role", ("accept", "connect"))
