@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Tests the package on Debian 12's own kernel and systemd, under QEMU. The guest's side is tests/vm/.
+# Tests the package on Debian's own kernels and systemd, under QEMU. The guest's side is tests/vm/.
 set -euo pipefail
 
 repository=$(realpath "$(dirname "$(realpath "$0")")/..")
@@ -12,6 +12,8 @@ stages=()
 pytest_options=()
 
 suite=bookworm
+# virtio-net has zero-copy AF_XDP from Linux 6.13 on.
+new_kernel_suite=trixie-backports
 guest_packages="linux-image-amd64, systemd-sysv, dbus, udev, kmod, procps, iproute2, ethtool,
 	nftables, python3-pytest, libcmocka0, libjemalloc2, libpmem1, redis-server,
 	dpdk, librte-net-e1000-23, librte-net-virtio23"
@@ -20,9 +22,11 @@ test_programs=(tests/sockets/socket-suite tests/elision/elision-suite
 
 # What pytest runs in each stage, and for how many seconds at most.
 declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
+	[xdp]=tests/vm/test_xdp.py
 	[sockets]=tests/e2e/test_socket_suite.py [elision]=tests/e2e/test_elision.py
 	[persistence]='tests/e2e/test_persistence_*.py')
-declare -A limits=([systemd]=900 [pci]=900 [sockets]=3600 [elision]=3600 [persistence]=3600)
+declare -A limits=([systemd]=900 [pci]=900 [xdp]=900
+	[sockets]=3600 [elision]=3600 [persistence]=3600)
 image_limit=1800
 
 usage() {
@@ -34,6 +38,7 @@ usage() {
 		  image        only make the guest's disk, from the mirror in this host's apt settings
 		  systemd      the package with Debian's redis-server.service: restart, upgrade, removal
 		  pci          emulated NICs bound to DPDK, with an IOMMU and huge pages
+		  xdp          zero-copy AF_XDP on a virtio NIC, with the kernel of $new_kernel_suite
 		  sockets      the socket suite
 		  elision      the elision suite
 		  persistence  the write log
@@ -60,7 +65,9 @@ read_arguments() {
 	while (($#)); do
 		case $1 in
 		-h | --help) usage && exit 0 ;;
-		image | systemd | pci | sockets | elision | persistence) stages+=("$1") && shift && continue ;;
+		image | systemd | pci | xdp | sockets | elision | persistence)
+			stages+=("$1") && shift && continue
+			;;
 		--) pytest_options=("${@:2}") && break ;;
 		--cpus | --limit) [[ ${2:-} =~ ^[1-9][0-9]*$ ]] || refuse "$1 ${2:-}" ;;&
 		--cpus) cpus=$2 ;;
@@ -73,7 +80,7 @@ read_arguments() {
 		esac
 		shift 2
 	done
-	((${#stages[@]})) || stages=(systemd pci sockets elision persistence)
+	((${#stages[@]})) || stages=(systemd pci xdp sockets elision persistence)
 }
 
 # As lines of a sources.list: the release itself first, then its updates.
@@ -137,8 +144,40 @@ make_image() {
 		LimitNOFILE=1024:524288
 		TasksMax=infinity
 	END
-	mke2fs -q -t ext4 -d "$root" "$cache/disk.img" 4G
+	write_disk
 	echo "$wanted" >"$cache/disk.wanted"
+}
+
+write_disk() {
+	rm -f "$cache/disk.img"
+	mke2fs -q -t ext4 -d "$cache/root" "$cache/disk.img" 4G
+}
+
+# Its packages ask for a later Debian, so they are only unpacked.
+add_new_kernel() {
+	local mirror
+	[[ ! -e $cache/new-kernel ]] || return 0
+	echo "== adding the kernel of $new_kernel_suite"
+	read -r _ mirror _ < <(host_sources)
+	rm -rf "$cache/root/new-kernel"
+	mkdir -p "$cache/root/new-kernel/lists/partial"
+	echo "deb $mirror $new_kernel_suite main" >"$cache/root/new-kernel/sources.list"
+	in_root bash -es <<-'END'
+		cd /new-kernel
+		apt=(-o Dir::Etc::SourceList=/new-kernel/sources.list -o Dir::State::Lists=/new-kernel/lists
+			-o APT::Sandbox::User=root)
+		apt-get "${apt[@]}" -qq update
+		release=$(apt-cache "${apt[@]}" depends linux-image-cloud-amd64 |
+			sed -n 's/.*Depends: linux-image-//p')
+		apt-get "${apt[@]}" -qq download linux-{base,binary,modules}-"$release"
+		for file in *.deb; do dpkg-deb --extract "$file" /; done
+		cp "/usr/lib/modules/$release/vmlinuz" .
+		cp "/usr/lib/modules/$release/config" "/boot/config-$release"
+		depmod "$release"
+		mkinitramfs -o initrd.img "$release"
+	END
+	write_disk
+	ln -s root/new-kernel "$cache/new-kernel"
 }
 
 # The second disk is an archive: the package, the tests, and what to run.
@@ -158,28 +197,32 @@ make_job() {
 
 # One NIC for each of DPDK's drivers, and one for the client, on a hub that leads nowhere else.
 network_of() {
-	[[ $1 == pci ]] || return 0
-	echo -device intel-iommu,intremap=on,aw-bits=48
-	echo -netdev hubport,id=e1000e,hubid=0 -device e1000e,netdev=e1000e,addr=0x10,romfile=
+	[[ $1 == pci || $1 == xdp ]] || return 0
+	# With no IOMMU, pages that are apart in physical memory are apart for the NIC too.
+	if [[ $1 == pci ]]; then
+		echo -device intel-iommu,intremap=on,aw-bits=48
+		echo -netdev hubport,id=e1000e,hubid=0 -device e1000e,netdev=e1000e,addr=0x10,romfile=
+	fi
 	echo -netdev hubport,id=virtio,hubid=0 \
 		-device virtio-net-pci,netdev=virtio,addr=0x11,romfile=,disable-legacy=on,iommu_platform=on
 	echo -netdev hubport,id=client,hubid=0 -device virtio-net-pci,netdev=client,addr=0x12,romfile=
 }
 
 run_stage() {
-	local stage=$1 log=$cache/$1.log network
+	local stage=$1 log=$cache/$1.log kernel=$cache/root network
 	local options="root=/dev/vda rw console=ttyS0 quiet panic=-1 intel_iommu=on accel.test_guest"
 	# Emulation makes the defences against speculation, and any clock but the TSC, very dear.
 	options+=" mitigations=off tsc=reliable systemd.unit=job.service"
 	# Each case is a new process, and QEMU translates code again for each address that it runs at.
 	[[ ${tests[$stage]} != tests/e2e/* ]] || options+=" norandmaps init_on_alloc=0"
 	options+=$(printf ' systemd.mask=%s' {timers,getty}.target {e2scrub_reap,systemd-logind}.service)
+	[[ $stage != xdp ]] || kernel=$cache/new-kernel
 	read -ra network <<<"$(network_of "$stage" | xargs)"
 
 	timeout --foreground "${limit:-${limits[$stage]}}" qemu-system-x86_64 \
 		-machine q35 -accel tcg -cpu Westmere -smp "$cpus" -m 4G \
 		-nodefaults -display none -no-reboot "${network[@]}" \
-		-kernel "$cache/root/vmlinuz" -initrd "$cache/root/initrd.img" \
+		-kernel "$kernel/vmlinuz" -initrd "$kernel/initrd.img" \
 		-append "$options" \
 		-drive "file=${cache//,/,,}/disk.img,format=raw,if=virtio,snapshot=on" \
 		-drive "file=${work//,/,,}/$stage.tar,format=raw,if=virtio,readonly=on" \
@@ -202,6 +245,7 @@ failed=()
 for stage in "${stages[@]}"; do
 	[[ $stage != image ]] || continue
 	echo "== $stage"
+	[[ $stage != xdp ]] || add_new_kernel
 	make_job "$stage"
 	run_stage "$stage" || failed+=("$stage")
 done

@@ -9,7 +9,8 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
 	echo "end-to-end tests, which use sudo when not run as root."
 	echo "Options such as '-k redis' go to pytest, which then runs one test at a time."
-	echo "  --long   run instead the tests that are too slow for CI: large counts, and QEMU"
+	echo "  --long   run instead the tests that are too slow for CI: large counts, and then,"
+	echo "           with no options for pytest, every stage of scripts/test-vm.sh under QEMU"
 	exit 0
 fi
 
@@ -22,10 +23,17 @@ pytest() {
 }
 
 if [[ ${1:-} == --long ]]; then
+	shift
 	scripts/setup.sh --vm
 	scripts/build.sh build
-	pytest -m long "${@:2}"
-	exit
+	status=0
+	pytest -m long "$@" || status=$?
+	if ((status == 5)); then
+		echo "test.sh: no end-to-end test that is marked long was selected"
+		status=0
+	fi
+	(($#)) || scripts/test-vm.sh || status=1
+	exit "$status"
 fi
 
 scripts/setup.sh

@@ -5,9 +5,8 @@ import json
 
 import pytest
 
-import xdp_sockets
 from ends import KIB, MIB, PORT, End, assert_echo_carried, echo
-from lab import routed_pair, share_link, veth_pair
+from lab import routed_pair, share_link, veth_pair, xdp_sockets
 from lab.networks import MIDDLE_LINKS
 
 QUEUES = 4
