@@ -1,6 +1,7 @@
 """Entry point, behind scripts/compare.sh."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -74,6 +75,11 @@ def _add_round(result: AnyResult, settings: Settings) -> str:
     return "/".join(f"{result.throughput_ratios(pair)[-1]:.2f}x" for pair in shown) or "."
 
 
+def _rounds(result: AnyResult, settings: Settings) -> int:
+    slow = isinstance(result, StudyResult) and result.scenario.slow
+    return math.ceil(settings.rounds / 3) if slow else settings.rounds
+
+
 def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
     """Returns those that are complete. One that fails need not cost the other figures."""
     if (load := cpu.background_load(settings.cpus)) > 0.15:
@@ -89,7 +95,7 @@ def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
     for number, result in enumerate(results, start=1):
         _progress(f"[{number}/{len(results)}] {result.scenario.name:{width}}", end="")
         try:
-            for _ in range(settings.rounds):
+            for _ in range(_rounds(result, settings)):
                 _progress(f" {_add_round(result, settings)}", end="")
         except LabError as error:
             _progress(f"\ncompare.sh: {error}", end="")

@@ -17,7 +17,7 @@ from .studies.profile import profile_of
 ELISION_COLUMNS = [column.name for column in elision.COLUMNS]
 PERSISTENCE_COLUMNS = [column.name for column in persistence.COLUMNS]
 COLUMN_NAMES = list(dict.fromkeys(ELISION_COLUMNS + PERSISTENCE_COLUMNS))
-SECONDS = 0.7
+SECONDS = 0.5
 PROFILED = "wire-redis-get-50"
 
 
@@ -147,7 +147,8 @@ def parse() -> argparse.Namespace:
         type=_rounds,
         default=6,
         metavar="N",
-        help="runs a side; with an even number each goes first as often (default: %(default)s)",
+        help="runs a side; with an even number each goes first as often. The scenarios of many "
+        "connections and of idleness take a third as many (default: %(default)s)",
     )
     add(
         "--seconds",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from lab import LabError, Pair, Process
 
-from .workload import Load, accelerated
+from .workload import Load, accelerated, plural
 
 PORT = 5201
 RIVALS_PORT = 5202
@@ -27,9 +27,8 @@ class Bulk:
 
     @property
     def description(self) -> str:
-        plural = "" if self.flows == 1 else "s"
         direction = "from" if self.server_sends else "to"
-        return f"iperf3, {self.flows} flow{plural} {direction} the server"
+        return f"iperf3, {plural(self.flows, 'flow')} {direction} the server"
 
     @property
     def caveat(self) -> str:

@@ -18,6 +18,7 @@ HEADINGS = {
     "wire": "accel on both hosts, over a virtual wire",
     "same-host": "Both programs on one host",
     "linux-client": "accel on the server, with a Linux client",
+    "bystander": "Not preloaded, on an interface that acceld shares",
     "unserved": "Preloaded, and not served by accel",
     "elide": "Copy elision",
     "grid": "Copy elision",
@@ -29,13 +30,13 @@ HEADINGS = {
 ELIDING_COLUMNS = {"linux_elide": "on kernel sockets", "accel_elide": "on the wire"}
 
 FONT, LETTER = 13, 6.9  # pixels; a letter's width is a generous mean
-MARGIN, ROW, BAR, PLOT, VALUES = 16, 22, 14, 400, 150
+MARGIN, ROW, BAR, PLOT, VALUES = 16, 22, 14, 440, 160
 # It has its own background, so it can be read on a page of either kind, whichever applies.
 STYLE = """
-text { fill: #1f2328 } .paper { fill: #ffffff } .faint { fill: #59636e }
+text { fill: #1f2328 } .paper { fill: #ffffff } .faint { fill: #59636e } .lost { fill: #bc4c00 }
 .gain { fill: #54aeff } .loss { fill: #fb8f44 } .grid { stroke: #d1d9e0 } .mark { stroke: #1f2328 }
 @media (prefers-color-scheme: dark) {
-text { fill: #f0f6fc } .paper { fill: #0d1117 } .faint { fill: #9198a1 }
+text { fill: #f0f6fc } .paper { fill: #0d1117 } .faint { fill: #9198a1 } .lost { fill: #f0883e }
 .gain { fill: #1f6feb } .loss { fill: #bd561d } .grid { stroke: #3d444d } .mark { stroke: #f0f6fc }
 }
 """
@@ -69,7 +70,11 @@ def _bars(document: Document) -> Iterator[Bar]:
 
 
 def _figure(ratio: float) -> str:
-    return f"{ratio:.1f}" if ratio >= 2 else f"{ratio:.2f}"
+    return f"{ratio:.{1 if ratio >= 2 else 2 if ratio >= 0.05 else 3}f}"
+
+
+def _tick_label(tick: float) -> str:
+    return "Linux" if tick == 1 else f"{tick:g}×" if tick > 1 else f"1/{1 / tick:g}"
 
 
 class _Canvas:
@@ -107,15 +112,16 @@ class _Canvas:
         for x in map(self.x, (bar.low, bar.high)):
             self.add("line", "mark", x1=x, x2=x, y1=middle - BAR / 4, y2=middle + BAR / 4)
         x, ratio = self.right + 3.5 * MARGIN, f"{_figure(bar.median)}×"
-        self.add("text", text=ratio, x=x, y=y, text_anchor="end", font_weight=700)
+        ink = "" if bar.median >= 1 else "lost"
+        self.add("text", ink, ratio, x=x, y=y, text_anchor="end", font_weight=700)
         self.add("text", "faint", f"{_figure(bar.low)} to {_figure(bar.high)}", x=x + 10, y=y)
 
     def axis(self, top: float, bottom: float) -> None:
         for tick in self.ticks():
             x = self.x(tick)
             self.add("line", "mark" if tick == 1 else "grid", x1=x, x2=x, y1=top, y2=bottom)
-            label = "Linux" if tick == 1 else f"{tick:g}×"
-            self.add("text", "faint", label, x=x, y=bottom + FONT + 4, text_anchor="middle")
+            for y in (top - 6, bottom + FONT + 4):
+                self.add("text", "faint", _tick_label(tick), x=x, y=y, text_anchor="middle")
 
 
 def _notes(document: Document) -> list[str]:
@@ -124,8 +130,9 @@ def _notes(document: Document) -> list[str]:
     return [
         str(document["note"]),
         APART if separate else TOGETHER,
-        f"Medians of {rounds} interleaved rounds, on a logarithmic scale. Ranges: lowest to "
-        "highest, or from many short samples the 95% interval.",
+        f"Medians of {rounds} interleaved rounds, or a third as many with 8,000 connections or "
+        "more, on a logarithmic scale.",
+        "Ranges: lowest to highest, or from many short samples the 95% interval.",
         f"{machine['cpu']}, two CPUs, Linux {machine['kernel']}.",
     ]
 
@@ -140,7 +147,7 @@ def draw(document: Document) -> str:
     groups = [(head, list(some)) for head, some in itertools.groupby(bars, lambda b: b.heading)]
     notes, canvas, title = _notes(document), _Canvas(bars), "Throughput with accel, over Linux's"
 
-    top = MARGIN + 1.5 * ROW
+    top = MARGIN + 2.25 * ROW
     bottom = top + ROW * (len(bars) + 1.25 * len(groups))
     width = math.ceil(max(canvas.right + VALUES, *(LETTER * len(note) for note in notes)) + MARGIN)
     height = math.ceil(bottom + ROW * (1.5 + 0.8 * len(notes)) + MARGIN)

@@ -1,13 +1,12 @@
-"""The echo server of tests/bench/ under its load client, with messages of 64 bytes."""
+"""The echo server of tests/bench/ under its load client."""
 
-import json
 from dataclasses import dataclass
 
 from lab import Host, Pair, Process
 
-from .load_client import load_of
+from .load_client import checked_load, load_of, run_load_client
 from .turns import Totals
-from .workload import WARM_UP_SECONDS, Load, accelerated
+from .workload import WARM_UP_SECONDS, Load, accelerated, plural, size_text
 
 PORT = 7000
 MESSAGE_BYTES = 64
@@ -21,9 +20,9 @@ PORT_REUSE_NOTE = "on both stacks the hosts have {}.".format(
 )
 
 
-def start_server(host: Host, port: int = PORT) -> Process:
+def start_server(host: Host, port: int = PORT, size: int = MESSAGE_BYTES) -> Process:
     program = host.build.bench_program("echo-server")
-    options = f"--size {MESSAGE_BYTES} {host.address} {port}"
+    options = f"--size {size} {host.address} {port}"
     process = host.start([program, *options.split()], shim=accelerated(host))
     process.wait_for_text("listening")
     return process
@@ -35,8 +34,7 @@ class SmallEcho:
 
     @property
     def description(self) -> str:
-        plural = "" if self.connections == 1 else "s"
-        return f"echo, {MESSAGE_BYTES} bytes, {self.connections} connection{plural}"
+        return f"echo, {MESSAGE_BYTES} bytes, {plural(self.connections, 'connection')}"
 
     @property
     def caveat(self) -> str:
@@ -50,16 +48,8 @@ class SmallEcho:
         return load_of(self.run_client(pair, seconds), self.connections)
 
     def run_client(self, pair: Pair, seconds: float, more_options: str = "") -> Totals:
-        host = pair.client
-        options = f"{CLIENT_OPTIONS} --connections {self.connections} {more_options}"
-        options += f" --warm-up-ms 0 --run-ms {round(1000 * seconds)} {pair.server.address} {PORT}"
-        output = host.run(
-            [host.build.bench_program("load-client"), *options.split()],
-            shim=accelerated(host),
-            timeout=30 + seconds,
-        )
-        totals: Totals = json.loads(output.splitlines()[-1])
-        return totals
+        options = f"{CLIENT_OPTIONS} --connections {self.connections} --warm-up-ms 0 {more_options}"
+        return run_load_client(pair, PORT, seconds, options)
 
 
 @dataclass(frozen=True)
@@ -77,3 +67,21 @@ class Connect(SmallEcho):
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         totals = self.run_client(pair, seconds, "--reconnect 1")
         return load_of(totals, totals["all_requests"])
+
+
+@dataclass(frozen=True)
+class LargeEcho:
+    size: int
+    connections: int
+    caveat = "The client of large echoes compares every byte."
+
+    @property
+    def description(self) -> str:
+        return f"echo, {size_text(self.size)}, {plural(self.connections, 'connection')}"
+
+    def prepare(self, pair: Pair) -> float:
+        start_server(pair.server, size=self.size)
+        return 0.0  # drive() warms up, and needs no rate
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        return checked_load(pair, PORT, seconds, self.connections, f"--size {self.size}")

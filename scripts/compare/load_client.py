@@ -1,7 +1,9 @@
 """The load client of tests/bench/, applying load in turns on connections that stay open."""
 
 import enum
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lab import Pair
 
@@ -9,6 +11,7 @@ from .turns import Totals, TurnTaker
 from .workload import Load, accelerated
 
 WARM_UP_SECONDS = 0.2
+CHECKED_WARM_UP_MS = 100
 
 
 class Sending(enum.Enum):
@@ -30,6 +33,27 @@ def load_of(totals: Totals, connections: int) -> Load:
         bytes_to_server=totals["bytes_sent"],
         bytes_to_client=totals["bytes_received"],
     )
+
+
+def run_load_client(pair: Pair, port: int, seconds: float, options: str) -> Totals:
+    """One run from start to end. `options` must set the length of its warm-up."""
+    host = pair.client
+    options += f" --run-ms {round(1000 * seconds)} {pair.server.address} {port}"
+    output = host.run(
+        [host.build.bench_program("load-client"), *options.split()],
+        shim=accelerated(host),
+        timeout=60 + seconds,
+    )
+    totals: Totals = json.loads(output.splitlines()[-1])
+    return totals
+
+
+def checked_load(pair: Pair, port: int, seconds: float, connections: int, options: str) -> Load:
+    """A run on connections that have been warmed up, with every byte of every reply compared."""
+    options += f" --connections {connections} --check-every 1 --warm-up-ms {CHECKED_WARM_UP_MS}"
+    totals = run_load_client(pair, port, seconds, options)
+    untimed = totals["all_requests"] - totals["requests"]
+    return replace(load_of(totals, connections), untimed_requests=untimed)
 
 
 class LoadClient(TurnTaker):

@@ -13,7 +13,10 @@ from lab import Lab, LabError, Pair, Stats
 
 from .cpu import BusyClock
 from .scenarios import PairMaker, Scenario
-from .workload import Load, Workload, accelerated
+from .workload import Load, Workload
+
+# The counters that tell who carried a load.
+CARRIED = ("connections_opened", "rx_bytes", "tx_bytes")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class Figures:
 
     @classmethod
     def of(cls, load: Load, busy_seconds: float) -> "Figures":
-        return cls(load.rate, load.p50_us, load.p99_us, 1e6 * busy_seconds / load.requests)
+        cpu_us = 1e6 * busy_seconds / (load.requests + load.untimed_requests)
+        return cls(load.rate, load.p50_us, load.p99_us, cpu_us)
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,27 @@ def run_round(result: Result, settings: Settings) -> None:
         sides.reverse()
     for runs, make_pair, workload in sides:
         runs.append(run_once(make_pair, workload, settings, scenario.sysctls))
-    require_carried([result.accel[-1].load], result.accel[-1].counters)
+    require_right_carrier(scenario, result.accel[-1])
+
+
+def require_right_carrier(scenario: Scenario, run: Run) -> None:
+    """For a run of the side that has accel."""
+    if scenario.testbed.accel_carries:
+        require_carried([run.load], run.counters)
+    else:
+        _require_not_carried(run.counters)
+
+
+def _require_not_carried(growths: dict[str, Stats]) -> None:
+    if not growths:
+        raise LabError("the programs were to run beside acceld, but no host has a daemon")
+    for role, grown in growths.items():
+        for name in CARRIED:
+            if grown[name]:
+                raise LabError(
+                    f"accel carried a bystander's traffic: {name} on the {role} grew by "
+                    f"{grown[name]:,}"
+                )
 
 
 def require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
@@ -85,11 +109,12 @@ def require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
     to_server = sum(load.bytes_to_server for load in loads)
     to_client = sum(load.bytes_to_client for load in loads)
     least = {
-        "server": {"rx_bytes": to_server, "tx_bytes": to_client},
-        "client": {"rx_bytes": to_client, "tx_bytes": to_server},
+        "server": (connections, to_server, to_client),
+        "client": (connections, to_client, to_server),
+        "host": (2 * connections, to_server + to_client, to_server + to_client),
     }
     for role, grown in growths.items():
-        for name, wanted in ({"connections_opened": connections} | least[role]).items():
+        for name, wanted in zip(CARRIED, least[role]):
             if grown[name] < wanted:
                 raise LabError(
                     f"accel did not carry the traffic: {name} on the {role} grew by "
@@ -108,7 +133,9 @@ def _fallbacks(growths: dict[str, Stats]) -> str:
 
 def counters(pair: Pair) -> dict[str, Stats]:
     hosts = {"server": pair.server, "client": pair.client}
-    return {role: host.stats() for role, host in hosts.items() if accelerated(host)}
+    if pair.server is pair.client:
+        hosts = {"host": pair.server}
+    return {role: host.stats() for role, host in hosts.items() if host.daemon}
 
 
 def growth(before: dict[str, Stats], after: dict[str, Stats]) -> dict[str, Stats]:

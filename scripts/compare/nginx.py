@@ -1,16 +1,21 @@
 """Debian's nginx under wrk."""
 
 import math
-from dataclasses import dataclass
+import signal
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lab import LabError, Pair
+from lab import Host, LabError, Pair, Process
+from lab.waiting import TIMEOUT
 
 from .workload import Load, accelerated
 
 PROGRAM = "/usr/sbin/nginx"
 PORT = 80
+PROXY_PORT = 8080
 PAGE_BYTES = 1024
+PAGE = "".join(f"{number:04}" for number in range(PAGE_BYTES // 4))
 REQUEST = "GET /page HTTP/1.1\r\n\r\n"
 
 CONFIG = """
@@ -33,9 +38,28 @@ http {{
 }}
 """
 SITE = f"open_file_cache max=10; keepalive_requests 1000000000; server {{ listen {PORT}; root .; }}"
+PROXY = f"""
+    keepalive_requests 1000000000;
+    upstream origin {{{{ server {{address}}:{PORT}; keepalive_requests 1000000000; {{pool}} }}}}
+    server {{{{ listen {PROXY_PORT}; location / {{{{ proxy_pass http://origin; {{headers}} }}}} }}}}
+"""
+KEEP_ALIVE = 'proxy_http_version 1.1; proxy_set_header Connection "";'
 
-# Exact figures, where wrk's own report rounds. It runs once, after the load.
+WARM_UP_REQUESTS = 500
+# Once told to stop, wrk goes on until its timer of 100 ms.
+STOP_LAG_SECONDS = 0.05
+# Looking at each reply slows wrk down, so only the warm-up does, which this also ends.
+CHECK = f"""
+left = {WARM_UP_REQUESTS}
+function response(status, headers, body)
+    if body ~= "{PAGE}" then io.stderr:write("a wrong page\\n"); os.exit(1) end
+    left = left - 1
+    if left == 0 then print("checked"); os.exit(0) end
+end
+"""
+# Exact figures, where wrk's own report rounds. done() runs once, after the load.
 SUMMARY = """
+io.stdout:setvbuf("line")
 function done(run, latency)
     local e = run.errors
     print(run.requests, run.duration, latency:percentile(50), latency:percentile(99),
@@ -51,9 +75,15 @@ def configure(directory: Path, http: str, workers: int = 1, daemon: str = "off")
     return [PROGRAM, "-e", "stderr", "-p", str(directory), "-c", str(config)]
 
 
+def _start(host: Host, directory: Path, http: str) -> None:
+    process = host.start(configure(directory, http), shim=accelerated(host))
+    process.wait_for_text("start worker process ")
+
+
 @dataclass(frozen=True)
 class Nginx:
     connections: int
+    port = PORT
 
     @property
     def description(self) -> str:
@@ -61,24 +91,36 @@ class Nginx:
 
     @property
     def caveat(self) -> str:
-        return "wrk runs for whole seconds, with no warm-up."
+        return "wrk checks the status of every reply, and during its warm-up every byte."
 
     def prepare(self, pair: Pair) -> float:
         server, client = pair.ends
-        (server.directory / "page").write_bytes(bytes(PAGE_BYTES))
+        (server.directory / "page").write_text(PAGE)
         (server.directory / "page").chmod(0o644)
         (client.directory / "summary.lua").write_text(SUMMARY)
-        process = server.start(configure(server.directory, SITE), shim=accelerated(server))
-        process.wait_for_text("start worker process ")
+        (client.directory / "check.lua").write_text(CHECK)
+        self._serve(server)
+        if "checked" not in (output := self._start_wrk(pair, TIMEOUT, "check.lua").finish(60)):
+            raise LabError(f"wrk got too few answers:\n{output}")
         return 0.0  # drive() needs no rate
 
-    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        load = f"-t 1 -c {self.connections} -d {math.ceil(seconds)} -s summary.lua"
-        output = pair.client.run(
-            ["/usr/bin/wrk", *load.split(), f"http://{pair.server.address}:{PORT}/page"],
+    def _serve(self, host: Host) -> None:
+        _start(host, host.directory, SITE)
+
+    def _start_wrk(self, pair: Pair, seconds: float, script: str) -> Process:
+        load = f"-t 1 -c {self.connections} -d {math.ceil(seconds)} -s {script}"
+        return pair.client.start(
+            ["/usr/bin/wrk", *load.split(), f"http://{pair.server.address}:{self.port}/page"],
             shim=accelerated(pair.client),
-            timeout=30 + seconds,
         )
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        wrk = self._start_wrk(pair, seconds, "summary.lua")
+        # It takes only whole seconds, but reports in full when it is interrupted.
+        wrk.wait_for_text("Running")
+        time.sleep(seconds - STOP_LAG_SECONDS)
+        wrk.send_signal(signal.SIGINT)
+        output = wrk.finish()
         requests, microseconds, p50, p99, errors = map(int, output.split()[-5:])
         if errors or not requests:
             raise LabError(f"wrk met errors:\n{output}")
@@ -90,4 +132,33 @@ class Nginx:
             connections=self.connections,
             bytes_to_server=requests * len(REQUEST),
             bytes_to_client=requests * PAGE_BYTES,
+        )
+
+
+@dataclass(frozen=True)
+class NginxProxy(Nginx):
+    """A second nginx in front of the first. It is for one host, whose daemon counts both legs."""
+
+    keep_alive: bool  # towards the first. Without it, as by default, each request connects anew
+    port = PROXY_PORT
+
+    @property
+    def description(self) -> str:
+        upstream = "with" if self.keep_alive else "without"
+        return f"nginx as a proxy, {upstream} keep-alive to nginx, {self.connections} connections"
+
+    def _serve(self, host: Host) -> None:
+        super()._serve(host)
+        (directory := host.directory / "proxy").mkdir()
+        pool = f"keepalive {self.connections};" if self.keep_alive else ""
+        headers = KEEP_ALIVE if self.keep_alive else ""
+        _start(host, directory, PROXY.format(address=host.address, pool=pool, headers=headers))
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        load = super().drive(pair, seconds, rate)
+        return replace(
+            load,
+            connections=load.connections + (0 if self.keep_alive else load.requests),
+            bytes_to_server=2 * load.bytes_to_server,
+            bytes_to_client=2 * load.bytes_to_client,
         )

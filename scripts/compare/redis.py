@@ -1,12 +1,13 @@
-"""Debian's redis-server under redis-benchmark."""
+"""Debian's redis-server under redis-benchmark, or under the load client of tests/bench/."""
 
 import csv
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab import Host, LabError, Pair, Process
 
-from .workload import Load, accelerated, warm_up
+from .load_client import checked_load
+from .workload import Load, accelerated, plural, size_text, warm_up
 
 PORT = 6379
 SOCKET = "redis.sock"
@@ -42,8 +43,7 @@ class Redis:
 
     @property
     def description(self) -> str:
-        plural = "" if self.connections == 1 else "s"
-        return f"Redis {self.command}, {self.connections} connection{plural}"
+        return f"Redis {self.command}, {plural(self.connections, 'connection')}"
 
     @property
     def caveat(self) -> str:
@@ -86,3 +86,36 @@ class Redis:
             bytes_to_server=requests * len(request),
             bytes_to_client=requests * len(reply),
         )
+
+
+@dataclass(frozen=True)
+class CheckedRedis:
+    """Under the load client which, unlike redis-benchmark, knows what each answer must be."""
+
+    command: str
+    size: int
+    connections: int
+    pipeline: int = 1  # GETs in one write, each of another key
+
+    @property
+    def description(self) -> str:
+        piped = f", pipelined by {self.pipeline}" if self.pipeline > 1 else ""
+        connections = plural(self.connections, "connection")
+        return f"Redis {self.command} of {size_text(self.size)}{piped}, {connections}"
+
+    @property
+    def caveat(self) -> str:
+        if self.pipeline > 1:
+            return "In a pipeline each command is a request, and latency is the whole batch's."
+        return "Where a value's size is given, every reply is compared, and each key is read back."
+
+    def prepare(self, pair: Pair) -> float:
+        start_server(pair.server, shim=accelerated(pair.server))
+        return 0.0  # drive() warms up, and needs no rate
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        options = f"--size {self.size} --keys {self.pipeline} --pipeline {int(self.pipeline > 1)}"
+        options += f" --gets {100 if self.command == 'GET' else 0}"
+        load = checked_load(pair, PORT, seconds, self.connections, options)
+        requests, untimed = (self.pipeline * n for n in (load.requests, load.untimed_requests))
+        return replace(load, requests=requests, untimed_requests=untimed)

@@ -7,13 +7,14 @@ from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
 from .bulk import Bulk, Contest
-from .echo import PORT_REUSE, Connect, SmallEcho
+from .echo import PORT_REUSE, Connect, LargeEcho, SmallEcho
 from .memcached import Memcached
 from .neighbour import WithBursts, WithNeighbour
-from .nginx import Nginx
-from .redis import Redis
+from .nginx import Nginx, NginxProxy
+from .postgres import Pgbench
+from .redis import CheckedRedis, Redis
 from .rough_networks import LOSS_PERCENT, MEGABITS, QUEUE_MS, bottleneck_pair, lossy_pair
-from .workload import Workload
+from .workload import KIB, MIB, Workload
 
 PairMaker = Callable[[Lab, Cpus], Pair]
 
@@ -24,11 +25,18 @@ class Testbed:
     description: str
     linux: PairMaker
     accel: PairMaker
+    accel_carries: bool = True  # or else it must not
 
 
 def _xdp_server(lab: Lab, cpus: Cpus) -> Pair:
     pair = veth_pair(lab, cpus)
     share_link(pair.server)
+    return pair
+
+
+def _bystanders(lab: Lab, cpus: Cpus) -> Pair:
+    pair = _xdp_server(lab, cpus)
+    pair.server.bystander = True
     return pair
 
 
@@ -54,9 +62,16 @@ LINUX_CLIENT = Testbed(
 )
 SAME_HOST = Testbed(
     "same-host",
-    "both programs on one host, unpinned: accel against Linux's loopback and a Unix socket",
+    "both programs on one host, unpinned: accel against Linux's loopback",
     linux=_one_host,
     accel=lambda lab, cpus: _one_host(lab, cpus, daemon=True),
+)
+BYSTANDER = Testbed(
+    "bystander",
+    "as linux-client, but the server is not preloaded: beside acceld, against no acceld",
+    linux=veth_pair,
+    accel=_bystanders,
+    accel_carries=False,
 )
 LOSSY = Testbed(
     "lossy",
@@ -96,15 +111,30 @@ def _same_host_redis(connections: int) -> Scenario:
     return Scenario(SAME_HOST, f"redis-get-{connections}", tcp, unix)
 
 
+def _large_sets(kib: int, connections: int) -> Scenario:
+    workload = CheckedRedis("SET", kib * KIB, connections)
+    return Scenario(LINUX_CLIENT, f"redis-set-{kib}k-{connections}", workload)
+
+
+def _connect(testbed: Testbed) -> Scenario:
+    return Scenario(testbed, "connect-50", Connect(connections=50), sysctls=PORT_REUSE)
+
+
+PIPELINED = CheckedRedis("GET", size=3, connections=50, pipeline=16)
+
 SCENARIOS = [
     Scenario(WIRE, "redis-get-50", Redis("GET", connections=50)),
     Scenario(WIRE, "redis-set-50", Redis("SET", connections=50)),
     Scenario(WIRE, "redis-get-1", Redis("GET", connections=1)),
     Scenario(WIRE, "redis-set-1", Redis("SET", connections=1)),
+    Scenario(WIRE, "redis-pipeline-50", PIPELINED),
     Scenario(WIRE, "memcached-50", Memcached(connections=50)),
     Scenario(WIRE, "nginx-50", Nginx(connections=50)),
     Scenario(WIRE, "echo-50", SmallEcho(connections=50)),
-    Scenario(WIRE, "connect-50", Connect(connections=50), sysctls=PORT_REUSE),
+    Scenario(WIRE, "echo-64k-8", LargeEcho(64 * KIB, connections=8)),
+    Scenario(WIRE, "echo-512k-8", LargeEcho(512 * KIB, connections=8)),
+    Scenario(WIRE, "echo-2m-8", LargeEcho(2 * MIB, connections=8)),
+    _connect(WIRE),
     Scenario(WIRE, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(WIRE, "redis-get-50-neighbour", WithNeighbour(Redis("GET", connections=50))),
     Scenario(WIRE, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
@@ -113,12 +143,31 @@ SCENARIOS = [
     Scenario(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
     Scenario(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1)),
     Scenario(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
+    _large_sets(16, connections=8),
+    _large_sets(16, connections=1000),
+    _large_sets(64, connections=8),
+    _large_sets(64, connections=50),
+    _large_sets(64, connections=1000),
+    _large_sets(256, connections=8),
+    _large_sets(256, connections=50),
+    _large_sets(256, connections=1000),
+    _connect(LINUX_CLIENT),
     Scenario(LINUX_CLIENT, "iperf3-send", Bulk(flows=1, server_sends=True)),
     Scenario(LINUX_CLIENT, "iperf3-receive", Bulk(flows=1, server_sends=False)),
+    Scenario(BYSTANDER, "redis-get-50", CheckedRedis("GET", size=3, connections=50)),
+    Scenario(BYSTANDER, "iperf3-send", Bulk(flows=1, server_sends=True)),
+    Scenario(BYSTANDER, "iperf3-receive", Bulk(flows=1, server_sends=False)),
     _same_host_redis(50),
     _same_host_redis(1),
     Scenario(SAME_HOST, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
+    Scenario(SAME_HOST, "redis-pipeline-50", PIPELINED),
+    Scenario(SAME_HOST, "pgbench-1", Pgbench(clients=1)),
+    Scenario(SAME_HOST, "pgbench-8", Pgbench(clients=8)),
+    Scenario(SAME_HOST, "pgbench-64", Pgbench(clients=64)),
+    Scenario(SAME_HOST, "proxy-keepalive-50", NginxProxy(connections=50, keep_alive=True)),
+    Scenario(SAME_HOST, "proxy-close-50", NginxProxy(50, keep_alive=False), sysctls=PORT_REUSE),
     Scenario(SAME_HOST, "echo-50", SmallEcho(connections=50)),
+    _connect(SAME_HOST),
     Scenario(SAME_HOST, "iperf3-1", Bulk(flows=1, server_sends=False)),
     Scenario(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
     Scenario(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from lab import Host, Pair
 
+KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_SECONDS = 0.1
 FIRST_GUESS = 10_000  # requests a second
 
@@ -21,6 +22,7 @@ class Load:
     connections: int
     bytes_to_server: int
     bytes_to_client: int
+    untimed_requests: int = 0  # that the same client made before and after, at a like cost
     share: float | None = None  # of a link, where a rival wants it too
     neighbour_share: float | None = None  # of its CPU, where a task competes for that
 
@@ -54,5 +56,15 @@ def warm_up(workload: Workload, pair: Pair) -> float:
 
 
 def accelerated(host: Host) -> bool:
-    """A host with a daemon runs its side of the workload under the shim."""
-    return host.daemon is not None
+    """A host with a daemon runs its side of the workload under the shim, unless a bystander."""
+    return host.daemon is not None and not host.bystander
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def size_text(size: int) -> str:
+    if size < KIB:
+        return f"{size} bytes"
+    return f"{size // KIB} KiB" if size < MIB else f"{size // MIB} MiB"

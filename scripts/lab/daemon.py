@@ -31,7 +31,7 @@ class Daemon:
             self.process.require_running()
             return self.control("status").returncode == 0
 
-        wait_for(ready, f"`{self.process.title}` to serve")
+        wait_for(ready, f"`{self.process.title}` to serve", longest_pause=0.02)
 
     def stats(self) -> Stats:
         answer = self.control("stats", "--json")

@@ -46,6 +46,7 @@ class Host:
         self.gateway: str | None = None
         self.link = "lo"  # the interface that holds the address
         self.daemon: Daemon | None = None
+        self.bystander = False  # whether a benchmark runs its programs there without the shim
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
         self._shim_stats = directory / "shim-counters.json"

@@ -56,6 +56,10 @@ class Process:
         assert self._child.stdin
         self._child.stdin.write(text.encode())
 
+    def end_input(self) -> None:
+        assert self._child.stdin
+        self._child.stdin.close()
+
     def require_running(self) -> None:
         if self.status is not None:
             raise LabError(self.describe())
@@ -75,8 +79,7 @@ class Process:
     def wait(self, timeout: float = TIMEOUT) -> int:
         if not self._ends_within(timeout):
             raise LabError(f"gave up after {timeout:g} s: {self.describe()}")
-        assert self._child.stdin
-        self._child.stdin.close()
+        self.end_input()
         return self._child.wait()
 
     def finish(self, timeout: float = TIMEOUT) -> str:

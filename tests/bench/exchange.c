@@ -15,8 +15,14 @@ struct key {
 	struct iovec set_head, get, value;
 };
 
+/* A connection's pipelined GETs. It is made once, since no key changes after it is filled. */
+struct batch {
+	struct iovec request, reply;
+};
+
 static struct exchange_settings settings;
 static struct key *keys;
+static struct batch *batches;
 static struct iovec value_head;
 
 static PRINTF(1, 2) struct iovec formatted(const char *format, ...)
@@ -40,6 +46,8 @@ void exchanges_init(const struct exchange_settings *wanted, size_t connections)
 	payloads_init(&settings.payloads);
 	value_head = formatted("$%zu\r\n", size);
 	keys = new_buffer(connections * settings.keys * sizeof(*keys));
+	if (settings.pipeline)
+		batches = new_buffer(connections * sizeof(*batches));
 	for (size_t i = 0; i < connections * settings.keys; i++) {
 		keys[i].set_head =
 			formatted("*3\r\n$3\r\nSET\r\n$16\r\nkey:%012zu\r\n$%zu\r\n", i, size);
@@ -71,6 +79,33 @@ static void make_get(struct exchange *exchange, const struct key *key)
 	exchange->reply = framed(value_head, key->value);
 }
 
+static void append(struct iovec *bytes, const struct message *message)
+{
+	bytes->iov_base = realloc(bytes->iov_base, bytes->iov_len + message->length);
+	if (!bytes->iov_base)
+		err(EXIT_FAILURE, "realloc");
+	for (const struct iovec *part = message->parts; part < message->parts + message->count;
+	     part++) {
+		memcpy((uint8_t *)bytes->iov_base + bytes->iov_len, part->iov_base, part->iov_len);
+		bytes->iov_len += part->iov_len;
+	}
+}
+
+static void make_batch(struct exchange *exchange, size_t connection)
+{
+	struct batch *batch = &batches[connection];
+
+	if (!batch->request.iov_len) {
+		for (size_t i = 0; i < settings.keys; i++) {
+			make_get(exchange, &keys[connection * settings.keys + i]);
+			append(&batch->request, &exchange->request);
+			append(&batch->reply, &exchange->reply);
+		}
+	}
+	exchange->request = plain(batch->request);
+	exchange->reply = plain(batch->reply);
+}
+
 /* With no key, an echo. */
 static void make_store(struct exchange *exchange, struct key *key, struct iovec payload)
 {
@@ -89,8 +124,10 @@ void exchange_make(struct exchange *exchange, enum purpose purpose, size_t conne
 	struct key *key =
 		settings.keys ? &keys[connection * settings.keys + turn % settings.keys] : NULL;
 
-	if (key && purpose != FILL &&
-	    (purpose == READ_BACK || random_below(100) < settings.get_percent))
+	if (settings.pipeline && purpose == LOAD)
+		make_batch(exchange, connection);
+	else if (key && purpose != FILL &&
+		 (purpose == READ_BACK || random_below(100) < settings.get_percent))
 		make_get(exchange, key);
 	else
 		make_store(exchange, key, payload_random());

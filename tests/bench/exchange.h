@@ -25,6 +25,7 @@ struct exchange_settings {
 	struct payload_settings payloads;
 	uint64_t keys; /* for each connection; none for an echo server */
 	uint64_t get_percent;
+	uint64_t pipeline; /* 1 if a request of the load GETs all of its connection's keys */
 	uint64_t check_every;
 	uint64_t seed;
 };

@@ -23,6 +23,8 @@ static const struct setting settings[] = {
 	{ "--size", &exchanges.payloads.size, 1, LARGEST_MESSAGE, "bytes in a message or value" },
 	{ "--keys", &exchanges.keys, 0, MILLION, "Redis keys for each connection" },
 	{ "--gets", &exchanges.get_percent, 0, 100, "percent of commands that are GET, not SET" },
+	{ "--pipeline", &exchanges.pipeline, 0, 1,
+	  "1 makes each request a batch of GETs, one for each key of its connection" },
 	{ "--connections", &load.connections, 1, MILLION, "connections, used in turn" },
 	{ "--in-flight", &load.in_flight, 0, MILLION, "most requests at once; 0 for no limit" },
 	{ "--rate", &load.rate, 0, 100 * MILLION,
@@ -82,6 +84,8 @@ int main(UNUSED int argc, char **argv)
 
 	if (exchanges.payloads.sendfile && exchanges.payloads.recycle)
 		errx(BAD_USAGE, "choose one of --sendfile and --recycle");
+	if (exchanges.pipeline && (!exchanges.keys || exchanges.get_percent != 100))
+		errx(BAD_USAGE, "--pipeline needs --keys, and --gets 100");
 	exchanges_init(&exchanges, load.connections);
 	load_connect(&load, address);
 	load_recycle();

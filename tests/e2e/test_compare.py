@@ -6,6 +6,8 @@ import os
 import signal
 import socket
 import subprocess
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,9 +16,12 @@ import pytest
 import cgroups
 import procfs
 from compare import scheduling
+from compare.catalogue import named
+from compare.measure import Result, Settings, run_round
 from compare.neighbour import SPIN
+from compare.scenarios import LINUX_CLIENT
 from compare.studies.report import interval
-from lab import REPOSITORY, wait_for
+from lab import REPOSITORY, LabError, wait_for
 
 SCENARIOS = [
     "wire-redis-get-50",
@@ -124,14 +129,14 @@ def test_table_and_json_agree(lab, compare):
     assert namespaces(process) == []
 
 
-def figures_of(lab, compare, *arguments):
+def figures_of(lab, compare, *arguments, seconds=0.1):
     """Returns the table, and each scenario's entry."""
     saved = lab.directory / "figures.json"
-    process = compare(*arguments, *BRIEFLY, "--json", saved)
+    process = compare(*arguments, "--rounds", "1", "--seconds", str(seconds), "--json", saved)
     table, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
     assert namespaces(process) == []
-    for place in ("/dev/shm", "/var/tmp"):
+    for place in ("/dev/shm", "/var/tmp", tempfile.gettempdir()):
         assert list(Path(place).glob(f"lab{process.pid}-*")) == []
     return table, json.loads(saved.read_text())["scenarios"]
 
@@ -146,6 +151,57 @@ def test_each_request_has_a_connection_of_its_own(lab, compare):
     (run,) = entry["accel"]["runs"]
     for counted in run["counters"].values():
         assert counted["connections_opened"] >= run["load"]["requests"] > 50
+
+
+def test_large_and_pipelined_requests_are_counted_as_they_were_sent(lab, compare):
+    names = ("linux-client-redis-set-64k-8", "wire-echo-64k-8", "same-host-redis-pipeline-50")
+    _, entries = figures_of(lab, compare, *names)
+
+    sets, echo, piped = (entry["accel"]["runs"][0] for entry in entries)
+    assert sets["counters"]["server"]["rx_bytes"] > 65536 * sets["load"]["requests"] > 0
+    assert echo["counters"]["client"]["rx_bytes"] > 65536 * echo["load"]["requests"] > 0
+    # Each reply to a GET has 9 bytes.
+    assert piped["load"]["bytes_to_client"] > 9 * piped["load"]["requests"] > 0
+    assert piped["load"]["requests"] % 16 == 0
+
+
+def test_proxy_connects_for_each_request_only_without_keep_alive(lab, compare):
+    _, entries = figures_of(lab, compare, "same-host-proxy-*", seconds=0.5)
+
+    kept, closed = (entry["accel"]["runs"][0] for entry in entries)
+    # Both ends count. wrk makes one connection more than it uses, and the proxy's pool may grow.
+    assert 2 * 50 <= kept["counters"]["host"]["connections_opened"] <= 2 * (51 + 2 * 50)
+    assert closed["counters"]["host"]["connections_opened"] >= 2 * closed["load"]["requests"] > 0
+
+
+def test_pgbench_is_carried_and_leaves_no_shared_memory(lab, compare):
+    segments = Path("/proc/sysvipc/shm").read_text()
+    _, (entry,) = figures_of(lab, compare, "same-host-pgbench-8")
+
+    (run,) = entry["accel"]["runs"]
+    # Both ends count, and pgbench connects once before its clients do.
+    assert run["counters"]["host"]["connections_opened"] == 2 * (1 + 8)
+    assert run["load"]["requests"] >= 8
+    assert Path("/proc/sysvipc/shm").read_text() == segments
+
+
+def test_bystanders_and_neighbours_are_what_they_are_said_to_be(lab, compare):
+    names = ("bystander-redis-get-50", "same-host-redis-get-50-bursts")
+    _, (bystander, disturbed) = figures_of(lab, compare, *names)
+
+    (run,) = bystander["accel"]["runs"]
+    assert run["counters"]["server"]["connections_opened"] == 0 < run["load"]["requests"]
+    for stack in ("linux", "accel"):
+        assert 0 < disturbed[stack]["runs"][0]["load"]["neighbour_share"] < 0.5
+
+
+def test_a_bystander_that_accel_carries_is_refused(build):
+    scenario = named("bystander-redis-get-50")[0]
+    preloaded = replace(scenario.testbed, accel=LINUX_CLIENT.accel)
+    cpus = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
+
+    with pytest.raises(LabError, match="accel carried a bystander's traffic"):
+        run_round(Result(replace(scenario, testbed=preloaded)), Settings(cpus, 1, 0.01, True))
 
 
 def test_idle_connections_are_all_open_and_weighed(lab, compare):
@@ -341,6 +397,27 @@ def test_load_client_finds_one_wrong_byte(lab, sending):
     assert client.wait() == 1
     assert number >= 20
     assert f"wrong byte at 77777 of a reply of {size}" in client.errors
+
+
+def test_load_client_finds_pipelined_replies_out_of_order(lab):
+    host = lab.host("alone")
+    with host.entered():
+        listener = socket.create_server((host.address, PORT))
+    options = "--size 8 --keys 2 --gets 100 --pipeline 1".split()
+    client = host.start([lab.build.bench_program("load-client"), *options, host.address, PORT])
+
+    listener.settimeout(20)
+    with listener, listener.accept()[0] as peer:
+        values = []
+        for _ in range(2):
+            values.append(b"$8\r\n" + peer.recv(999)[-10:])
+            peer.sendall(b"+OK\r\n")
+        for order in (values, values[::-1]):
+            assert peer.recv(999).count(b"GET") == 2
+            peer.sendall(b"".join(order))
+
+        assert client.wait() == 1
+    assert "wrong byte at 4 of a reply of 28" in client.errors
 
 
 def test_open_loop_offers_its_rate_over_many_connections(lab):

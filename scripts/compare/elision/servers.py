@@ -8,6 +8,7 @@ from typing import Protocol
 
 from lab import Host, Lab, LabError, Process
 
+from ..workload import size_text
 from .columns import Column
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -62,12 +63,6 @@ class Server(Protocol):
         ...
 
 
-def _size_text(size: int) -> str:
-    if size < KIB:
-        return f"{size} bytes"
-    return f"{size // KIB} KiB" if size < MIB else f"{size // MIB} MiB"
-
-
 @dataclass(frozen=True)
 class Echo:
     size: int
@@ -80,7 +75,7 @@ class Echo:
     def description(self) -> str:
         copies = "1 copy" if self.copies == 1 else f"{self.copies} copies"
         touched = f", {self.touched_percent}% read" if self.touched_percent else ""
-        return f"echo, {_size_text(self.size)}, {copies}{touched}, {self.connections} connections"
+        return f"echo, {size_text(self.size)}, {copies}{touched}, {self.connections} connections"
 
     def avoidable_copies(self, column: Column) -> int | None:
         # The shim copies out of the fast path's chunks, and into them.
@@ -111,7 +106,7 @@ class RedisValues:
         commands = {0: "SET", 100: "GET"}.get(self.get_percent, mix)
         file = ", append-only file on tmpfs" if self.append_only else ""
         return (
-            f"Redis {commands}, {_size_text(self.size)}{file}, "
+            f"Redis {commands}, {size_text(self.size)}{file}, "
             f"{self.connections * self.keys} keys, {self.connections} connections"
         )
 

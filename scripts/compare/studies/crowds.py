@@ -26,7 +26,7 @@ TURNS = 2
 # For delayed acknowledgements, which would otherwise fall into the other pair's turn.
 PAUSE_SECONDS = 0.06
 # The daemons watch a connection, and leave it its buffers, for a second or two after its use.
-RUNS_TO_SETTLE = 4
+RUNS_TO_SETTLE = 6
 CAVEAT = f"Many connections: {PROCESSES} servers and {PROCESSES} clients; {echo.PORT_REUSE_NOTE}"
 
 
@@ -129,7 +129,8 @@ class IdleCrowd:
     connections: int
     caveat = (
         f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request and "
-        f"rested for {RUNS_TO_SETTLE} runs' time. Shared pages count once, and page tables count.\n"
+        f"rested, on accel for {RUNS_TO_SETTLE} runs' time. "
+        "Shared pages count once, and page tables count.\n"
         "The kernel's bytes are half the growth "
         "of the machine's slab, for both ends: on a host with accel, the stand-in socket."
     )
@@ -181,8 +182,9 @@ class IdleCrowd:
     def _fill(self, crowd: _Crowd, seconds: float) -> dict[str, float]:
         before = crowd.memory()
         crowd.connect(self.connections)
-        time.sleep(RUNS_TO_SETTLE * seconds)
         daemons = crowd.pair.server.daemon_pids()
+        # Linux has only delayed acknowledgements to wait for.
+        time.sleep((RUNS_TO_SETTLE if daemons else 1) * seconds)
         values = {"idle_cpu": share_used([daemons], seconds)[0]} if daemons else {}
         values["fixed_mib"] = before["server"] / 2**20
         for part, size in crowd.memory().items():

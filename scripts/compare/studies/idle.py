@@ -13,7 +13,7 @@ from .study import ACCEL, Figure, Round, Sample
 
 SETTLE_SECONDS = 0.3
 # Redis wakes ten times a second, and a daemon's timers may be slower.
-RUNS_IN_A_WATCH = 4
+RUNS_IN_A_WATCH = 6
 
 
 @dataclass(frozen=True)

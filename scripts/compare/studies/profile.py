@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lab import LabError, Pair
 
-from ..measure import require_carried, run_once
+from ..measure import require_right_carrier, run_once
 from ..neighbour import neighbours
 from ..scenarios import Scenario
 from ..workload import Load, Workload
@@ -149,7 +149,7 @@ class Profile:
             sampled = _Sampled(self.scenario.workload, this.settings.cpus)
             run = run_once(this.pair_maker(stack), sampled, this.settings, self.scenario.sysctls)
             if stack == ACCEL:
-                require_carried([run.load], run.counters)
+                require_right_carrier(self.scenario, run)
             yield Sample(stack, sampled.values, run.counters)
 
 

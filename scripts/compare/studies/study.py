@@ -65,6 +65,7 @@ class StudyScenario:
     label: str
     workload: Study
     stacks: tuple[str, ...] = STACKS
+    slow: bool = False  # so it takes only every third round
 
     @property
     def name(self) -> str:
