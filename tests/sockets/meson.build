@@ -46,6 +46,7 @@ suites += executable(
     'cases/ipv6.c',
     'cases/masks.c',
     'cases/names.c',
+    'cases/option_sweep.c',
     'cases/option_values.c',
     'cases/options.c',
     'cases/own_descriptors.c',

@@ -10,7 +10,7 @@
  *   over a port   the peer is a plain Linux socket in another network namespace
  *
  * What one end does reaches the other some time later, so await it before asserting on it. Assert
- * nothing about buffer sizes or about speed.
+ * nothing about exact buffer sizes or about speed.
  *
  * Connections are handed back to the kernel in the groups named handback_*, and in no others.
  * Some cases need root.
@@ -50,7 +50,7 @@
 	X(sigaction) X(ipv6) X(option_values) X(variants) X(resources) X(options) X(splice) \
 	X(handlers) X(sendfile) X(plain_calls) X(epoll_order) X(handback_exec) X(handback_routes) \
 	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic) \
-	X(seccomp) X(handback_seccomp)
+	X(seccomp) X(handback_seccomp) X(option_sweep)
 /* clang-format on */
 
 struct suite_case {

@@ -1,0 +1,74 @@
+"""Finds out how many bytes a connection takes while its peer reads none.
+
+listen ADDRESS PORT          reads one number from each client, and sends it that many bytes
+connect ADDRESS PORT JOB...  prints a JSON list with the figures of one connection for each job
+
+A job is a list such as size=1000,send_buffer=20000:
+    size         fill the connection by writes of this size
+    send_buffer  set SO_SNDBUF first
+    download     first receive this many bytes
+    hand_back    first set an option that only the kernel honours
+"""
+
+import contextlib
+import json
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+# Longer than a delayed acknowledgement, which may make more room.
+PAUSE = 0.1
+
+
+def listen(address):
+    clients = []
+    with socket.create_server(address) as listener:
+        print("listening", flush=True)
+        while True:
+            clients.append(listener.accept()[0])
+            clients[-1].sendall(bytes(int.from_bytes(clients[-1].recv(4, socket.MSG_WAITALL))))
+
+
+def fill(sock, size):
+    block, taken, before = bytes(size), 0, -1
+    sock.setblocking(False)
+    while taken > before:
+        before = taken
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                taken += sock.send(block)
+        time.sleep(PAUSE)
+    return taken
+
+
+def run(address, size=0, send_buffer=0, download=0, hand_back=0):
+    with socket.create_connection(address) as sock:
+        if send_buffer:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, send_buffer)
+        if hand_back:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 1)
+        sock.sendall(download.to_bytes(4))
+        while download:
+            block = sock.recv(1 << 20)
+            assert block
+            download -= len(block)
+        return {
+            "taken": fill(sock, size) if size else 0,
+            "send_buffer": sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
+            "receive_buffer": sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
+        }
+
+
+def main(side, host, port, *jobs):
+    def run_job(text):
+        pairs = (item.split("=") for item in text.split(","))
+        return run((host, int(port)), **{name: int(value) for name, value in pairs})
+
+    if side == "listen":
+        listen((host, int(port)))
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        print(json.dumps(list(pool.map(run_job, jobs))))
+
+
+main(*sys.argv[1:])
