@@ -10,6 +10,8 @@
 
 #define KERNEL_STATE_TIME_WAIT 6
 #define KERNEL_STATE_LISTEN 10
+/* In idiag_timer. It also marks the remains of a closed socket in FIN_WAIT_2. */
+#define KERNEL_TIMER_TIME_WAIT 3
 #define LOOPBACK_INDEX 1
 
 /* A listener that has been closed draws clients for this long, as if it had been closed later. */
@@ -26,13 +28,14 @@ static struct verdict {
 static struct mnl_socket *diag;
 
 /* Returns the first message of the answer, or NULL. It has come by the time the send returns. */
-static const struct nlmsghdr *ask(const struct inet_diag_req_v2 *question, uint16_t flags)
+static const struct nlmsghdr *ask(uint16_t type, const struct inet_diag_req_v2 *question,
+				  uint16_t flags)
 {
 	static _Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
 	static uint32_t sequence;
 	struct nlmsghdr *message = mnl_nlmsg_put_header(buffer);
 
-	message->nlmsg_type = SOCK_DIAG_BY_FAMILY;
+	message->nlmsg_type = type;
 	message->nlmsg_flags = NLM_F_REQUEST | flags;
 	message->nlmsg_seq = ++sequence;
 	memcpy(mnl_nlmsg_put_extra_header(message, sizeof(*question)), question, sizeof(*question));
@@ -52,7 +55,7 @@ void diag_init(void)
 
 	diag = mnl_socket_open2(NETLINK_SOCK_DIAG, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (diag && !mnl_socket_bind(diag, 0, MNL_SOCKET_AUTOPID))
-		answer = ask(&nothing, NLM_F_DUMP);
+		answer = ask(SOCK_DIAG_BY_FAMILY, &nothing, NLM_F_DUMP);
 	if (answer && answer->nlmsg_type == NLMSG_DONE &&
 	    !*(const int *)mnl_nlmsg_get_payload(answer))
 		return;
@@ -88,7 +91,7 @@ static const struct inet_diag_msg *look_up(const struct tuple *tuple)
 
 	memcpy(question.id.idiag_src, tuple->local.words + skip, size);
 	memcpy(question.id.idiag_dst, tuple->remote.words + skip, size);
-	answer = ask(&question, 0);
+	answer = ask(SOCK_DIAG_BY_FAMILY, &question, 0);
 	return answer && answer->nlmsg_type == SOCK_DIAG_BY_FAMILY ? mnl_nlmsg_get_payload(answer)
 								   : NULL;
 }
@@ -99,6 +102,22 @@ bool diag_has_connection(const struct tuple *tuple)
 
 	return found && found->idiag_state != KERNEL_STATE_LISTEN &&
 	       found->idiag_state != KERNEL_STATE_TIME_WAIT;
+}
+
+bool diag_end_time_wait(const struct tuple *tuple)
+{
+	const struct inet_diag_msg *found = diag ? look_up(tuple) : NULL;
+	struct inet_diag_req_v2 order = { .sdiag_protocol = IPPROTO_TCP };
+	const struct nlmsghdr *answer;
+
+	if (!found || found->idiag_timer != KERNEL_TIMER_TIME_WAIT)
+		return false;
+	/* The id includes the socket's cookie, so no later socket on the tuple can be hit. */
+	order.sdiag_family = found->idiag_family;
+	order.id = found->id;
+	answer = ask(SOCK_DESTROY, &order, NLM_F_ACK);
+	return answer && answer->nlmsg_type == NLMSG_ERROR &&
+	       !((const struct nlmsgerr *)mnl_nlmsg_get_payload(answer))->error;
 }
 
 static uint64_t cookie_of(const struct inet_diag_msg *found)

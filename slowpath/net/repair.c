@@ -8,6 +8,7 @@
 #include "slowpath/host.h"
 #include "slowpath/log.h"
 #include "slowpath/net/conntrack.h"
+#include "slowpath/net/diag.h"
 
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)
@@ -76,6 +77,18 @@ static bool give_name(int fd, typeof(bind) *give, const struct address *address,
 	return !give(fd, &name.any, size);
 }
 
+/*
+ * An earlier kernel connection may have left the tuple in TIME_WAIT. The kernel reuses such a tuple
+ * only if that connection had timestamps, but the peer has long since opened this one on it.
+ */
+static bool connect_to_peer(int fd, const struct tuple *tuple)
+{
+	if (give_name(fd, connect, &tuple->remote, tuple->remote_port))
+		return true;
+	return errno == EADDRNOTAVAIL && diag_end_time_wait(tuple) &&
+	       give_name(fd, connect, &tuple->remote, tuple->remote_port);
+}
+
 /* A stand-in may have been bound or connected meanwhile, so the outcome is checked. */
 static bool take_tuple(const struct snapshot *end)
 {
@@ -85,7 +98,7 @@ static bool take_tuple(const struct snapshot *end)
 	/* A stand-in that connected may have its port already. */
 	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
-	return give_name(fd, connect, &tuple->remote, tuple->remote_port) &&
+	return connect_to_peer(fd, tuple) &&
 	       has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
 	       has_name(fd, getpeername, &tuple->remote, tuple->remote_port);
 }

@@ -1,8 +1,13 @@
 """Programs that are in an awkward state when acceld goes or comes."""
 
 import signal
+import socket
 
-from restarts import receive, restart
+import pytest
+
+from ends import PORT
+from lab import wait_for
+from restarts import Actor, receive, restart
 from restarts import dial_fixture, pair_fixture, served_fixture  # noqa: F401
 
 # A process looks for a daemon as it wakes, and no sleep lasts this long.
@@ -147,3 +152,26 @@ def test_waiting_for_clients_with_no_daemon_is_restful(pair, served):
         "sleeps = os.waitstatus_to_exitcode(os.wait()[1])",
         "assert 0 < sleeps < 60, sleeps",
     )
+
+
+@pytest.mark.parametrize("listen_on", ("ADDRESS", "('::', ADDRESS[1])"), ids=("ipv4", "mapped"))
+def test_second_hand_back_on_a_tuple_without_timestamps(pair, listen_on):
+    pair.client.sysctl("net.ipv4.tcp_timestamps", 0)
+    actor = Actor(pair.server)
+    options = "" if listen_on == "ADDRESS" else ", family=socket.AF_INET6, dualstack_ipv6=True"
+    actor.do(f"listener = socket.create_server({listen_on}{options})")
+
+    for count in (1, 2):
+        with pair.client.entered():
+            peer = socket.create_connection((pair.server.address, PORT), 20, ("", PORT + 1))
+        with peer:
+            # The kernel gets the connection and closes first, so TIME_WAIT is the kernel's.
+            actor.do(
+                "sock, _ = listener.accept()",
+                "sock.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 1)",
+                "sock.sendall(b'bye'); sock.close()",
+            )
+            assert receive(peer, 4) == b"bye"
+        wait_for(lambda: not pair.client.run(["ss", "-Htan"]), "the peer's port to be free")
+        assert "TIME-WAIT" in pair.server.run(["ss", "-Htan"])
+        pair.server.daemon.wait_for_stats(connections_handed_back=count, hand_back_failures=0)
