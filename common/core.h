@@ -11,6 +11,7 @@
 #include "common/capture.h"
 #include "common/counters.h"
 #include "common/flow.h"
+#include "common/hystart.h"
 #include "common/losses.h"
 #include "common/quota.h"
 #include "common/ring.h"
@@ -125,6 +126,7 @@ struct core {
 	_Atomic uint32_t buckets[FLOW_BUCKETS];
 	struct flow flows[MAX_FLOWS];
 	struct losses losses[MAX_FLOWS];
+	struct hystart hystarts[MAX_FLOWS];
 	struct ledger ledgers[MAX_PROGRAMS];
 };
 

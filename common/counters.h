@@ -25,6 +25,8 @@
 	X(fast_retransmits, "segments resent before a time-out")                                  \
 	X(tail_probes, "segments sent to find out whether the last ones were lost")               \
 	X(retransmit_timeouts, "expiries of the retransmission timer")                            \
+	X(spurious_timeouts, "time-outs that proved needless, and were undone")                   \
+	X(spurious_recoveries, "fast recoveries that proved needless, and were undone")           \
 	X(zero_window_probes, "probes of a peer's closed window")                                 \
 	X(keepalive_probes, "probes of an idle peer")                                             \
 	X(congestion_reports, "times a rate-based algorithm looked at a flow")                    \
@@ -39,7 +41,7 @@
 	X(dropped_no_buffer, "segments that found the program's receive pool empty")              \
 	X(dropped_queue_full, "frames that found a queue between the daemons, or the tap, full")  \
 	X(dropped_port_stalled, "frames that the port would not take")                            \
-	X(dropped_backlog, "handshake segments that found the accept queue full")                 \
+	X(dropped_backlog, "handshake segments that found a listener's queue full")               \
 	X(dropped_old_timestamp, "segments with a timestamp from the past")                       \
 	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
@@ -113,6 +115,7 @@
 	R(X, seccomp, "the program has installed a seccomp filter that would stop the shim")    \
 	R(X, resources, "the program ran out of descriptors or of its limits")                  \
 	R(X, route, "the route to the peer no longer leads through accel's port")               \
+	R(X, tuning, "a sysctl or a metric of the route that accel does not model")             \
 	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \
 	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
 	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \

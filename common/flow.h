@@ -71,12 +71,32 @@ enum flow_flag {
 	/* Its user has a limit (common/quota.h). */
 	FLOW_RATIONED = FLAG(46), /* on bandwidth */
 	FLOW_CAPPED = FLAG(47),	  /* on memory */
+
+	/* A time-out has doubled the timer, and no round trip has been measured since. */
+	FLOW_BACKED_OFF = FLAG(48),
+
+	/* For taking back a cut of the window (fastpath/tcp/undo.c). */
+	FLOW_UNDOABLE = FLAG(49), /* struct undo describes the last cut */
+	FLOW_IN_DOUBT = FLAG(50), /* it was a time-out, and the next progress may prove it false */
+	FLOW_FRTO = FLAG(51),	  /* new data goes first, until the next acknowledgement */
+	FLOW_UNDONE = FLAG(52),	  /* it was taken back, and congestion control has yet to hear */
+
+	FLOW_HYSTART = FLAG(53),       /* struct hystart is valid */
+	FLOW_HYSTART_TIMES = FLAG(54), /* it wants to hear of the next new segments */
 };
 
 /* The unit of cwnd_gain and cwnd_beta. */
 #define GAIN_ONE (1u << 16)
 #define JITTER_SCALE 16u
 #define INITIAL_WINDOW_SEGMENTS 10u
+
+/* What the sysctls and the route's metrics ask of a flow. The slow path keeps it current. */
+struct flow_tuning {
+	uint32_t rto_min, rto_max;
+	uint16_t initial_window; /* in segments */
+	uint16_t dupack_threshold;
+	bool dsack, frto, tail_probe, slow_start_after_idle;
+};
 
 struct flow {
 	/* The two lines that a request or a reply touches. */
@@ -91,7 +111,7 @@ struct flow {
 	uint16_t mss; /* payload per segment, options deducted */
 	uint16_t program, tx_epoch;
 	uint32_t endpoint : 24;
-	uint32_t ts_day : 8; /* when ts_recent was set */
+	uint32_t ts_tick : 8; /* the low bits of ts_recent_at */
 	uint32_t ts_recent, ts_offset;
 	uint32_t rcv_nxt;
 	uint32_t rcv_acked; /* rcv_nxt as last told to the peer */
@@ -131,6 +151,11 @@ struct flow {
 	uint32_t gap_count, latest_beyond, fin_at;
 	struct interval duplicate;
 	uint32_t challenged_at;
+
+	struct flow_tuning tuning;
+	uint32_t ts_recent_at; /* when ts_recent was set, by paws_clock() */
+	uint32_t latest_rtt;
+	uint32_t next_min_rtt, min_rtt_renewed_at; /* what is to replace min_rtt, measured since */
 
 	/* For the rate-based algorithms. */
 	uint32_t rate;	  /* bytes of payload a millisecond */
@@ -181,12 +206,37 @@ static inline bool flow_matches(const struct flow *flow, const struct tuple *tup
 	       address_equal(&flow->local, &tuple->local);
 }
 
-/* Days of 19 hours, which wrap after 203 real ones. */
-#define PAWS_DAYS 30
-
-static inline uint8_t coarse_day(uint64_t now)
+/* Its tick is 16.8 seconds. */
+static inline uint32_t paws_clock(uint64_t now)
 {
-	return (uint8_t)(now >> 36);
+	return (uint32_t)(now >> 24);
+}
+
+/*
+ * A peer's timestamps may count microseconds, and then seem to go back after 2^31 of those, which
+ * is 128 ticks. So ts_recent is trusted for a little less: 35 minutes, as on Linux.
+ */
+#define PAWS_TICKS 127
+
+/* PAWS (RFC 7323, section 5). Some peers send 0 in their SYN, and start their clock later. */
+static inline bool paws_rejects(uint32_t ts_value, uint32_t ts_recent, const uint32_t *recent_at,
+				uint64_t now)
+{
+	return unlikely(seq_before(ts_value, ts_recent)) && ts_recent &&
+	       (int32_t)(paws_clock(now) - *recent_at) < PAWS_TICKS;
+}
+
+/*
+ * The hot lines have room for only the low bits of the time. Should those be equal after 71 idle
+ * minutes, PAWS stays off until the next tick.
+ */
+static inline void flow_set_ts_recent(struct flow *flow, uint32_t ts_value, uint64_t now)
+{
+	flow->ts_recent = ts_value;
+	if (unlikely(flow->ts_tick != (uint8_t)paws_clock(now))) {
+		flow->ts_recent_at = paws_clock(now);
+		flow->ts_tick = (uint8_t)paws_clock(now);
+	}
 }
 
 /* A connection answers one segment in this time that is neither acceptable nor data. */
@@ -224,6 +274,12 @@ static inline bool flow_is_sending(const struct flow *flow)
 	       (flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_ACKED)) == FLOW_FIN_QUEUED;
 }
 
+/* The clock of our timestamps. */
+static inline uint32_t flow_timestamp(const struct flow *flow, uint64_t now)
+{
+	return (uint32_t)(now / MILLISECOND) + flow->ts_offset;
+}
+
 /* The header of a segment without payload. */
 static inline void flow_header(const struct flow *flow, uint64_t now, struct segment *segment)
 {
@@ -232,7 +288,7 @@ static inline void flow_header(const struct flow *flow, uint64_t now, struct seg
 	segment->tuple = flow_tuple(flow);
 	segment->seq = flow_wire_seq(flow);
 	segment->ack = flow_wire_ack(flow);
-	segment->ts_value = (uint32_t)(now / MILLISECOND) + flow->ts_offset;
+	segment->ts_value = flow_timestamp(flow, now);
 	segment->ts_echo = flow->ts_recent;
 	segment->window = (uint16_t)min_of(window, 0xffffu);
 	segment->flags = SEG_ACK | (flow_has(flow, FLOW_MARKED) ? SEG_ECE : 0);
@@ -255,10 +311,32 @@ static inline uint32_t flow_queueing(const struct flow *flow, uint32_t rtt)
 	return rtt - min_of(rtt, flow->min_rtt + flow_noise(flow));
 }
 
-/* RFC 6298, section 2. */
+#define LONGEST_RTT (120 * SECOND)
+
+static inline bool flow_has_echo(const struct flow *flow, const struct segment *ack)
+{
+	return flow_has(flow, FLOW_TIMESTAMPS) && ack->options & OPTION_TIMESTAMP && ack->ts_echo;
+}
+
+/*
+ * The round trip that the timestamp in @ack shows, or 0. It is good only to a millisecond, but
+ * unlike a timed segment it is also valid after a retransmission (RFC 7323, section 4).
+ */
+static inline uint32_t flow_echoed_rtt(const struct flow *flow, const struct segment *ack,
+				       uint64_t now)
+{
+	uint64_t rtt = (flow_timestamp(flow, now) - ack->ts_echo) * MILLISECOND;
+
+	if (!flow_has_echo(flow, ack) || rtt > LONGEST_RTT)
+		return 0;
+	return (uint32_t)max_of(rtt, MILLISECOND);
+}
+
+/* RFC 6298, section 2. Only a new sample ends the timer's back-off (section 5). */
 static inline void flow_sample_rtt(struct flow *flow, uint32_t sample)
 {
-	sample = clamp(sample, 1u, (uint32_t)(120 * SECOND));
+	sample = clamp(sample, 1u, (uint32_t)LONGEST_RTT);
+	flow->flags &= ~FLOW_BACKED_OFF;
 	if (!flow->srtt) {
 		flow->srtt = sample;
 		flow->rttvar = sample / 2;

@@ -29,9 +29,11 @@ stack_sources = files(
   'tcp/path.c',
   'tcp/patrol.c',
   'tcp/ports.c',
+  'tcp/send_timer.c',
   'tcp/spares.c',
   'tcp/stack.c',
   'tcp/trim.c',
+  'tcp/tuning.c',
   'timer.c',
 )
 stack_deps = [dependency('libsodium'), cc.find_library('m')]

@@ -308,7 +308,8 @@ static const struct setting {
 	{ "remove-core-above", "IDLE", set_remove_above, "remove one when more are idle (1.25)" },
 	{ "scale-interval", "SECONDS", set_scale_interval, "over how long that is measured (0.1)",
 	  FIXED(scaling.interval, scaling.interval) },
-	{ "cc", "NAME", set_cc, "congestion control: cubic (the default), dctcp or timely" },
+	{ "cc", "NAME", set_cc,
+	  "congestion control: cubic, dctcp or timely (the route's, or cubic)" },
 	{ "socket", "PATH", set_socket,
 	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")", FIXED(socket, socket) },
 	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")",
@@ -524,7 +525,6 @@ static enum options_result read_all(struct options *options, char **arguments, u
 		return result;
 	memset(options, 0, sizeof(*options));
 	options->arguments = arguments;
-	options->cc = &cc_cubic;
 	options->scaling = (struct scaling_policy){ MAX_CORES, 0.2, 1.25, 100 * MILLISECOND };
 	options->time_wait = 60 * SECOND;
 	set_socket(options, DEFAULT_CONTROL_SOCKET);

@@ -66,7 +66,7 @@ void gaps_describe(const struct flow *flow, const struct interval *beyond, struc
 	uint32_t room = MAX_SACKS - flow_has(flow, FLOW_TIMESTAMPS), count = flow->gap_count,
 		 latest;
 
-	if (flow_has(flow, FLOW_DUPLICATE))
+	if (flow_has(flow, FLOW_DUPLICATE) && flow->tuning.dsack)
 		ack->sacks[ack->sack_count++] = flow->duplicate;
 	if (!count)
 		return;

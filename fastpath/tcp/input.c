@@ -26,13 +26,13 @@ static bool is_old_with_new_ack(const struct flow *flow, const struct segment *s
 	       seq_after(segment->ack, flow->snd_una);
 }
 
-/* PAWS (RFC 7323, section 5). After 24 idle days the peer's clock may seem to have gone back. */
+/* One tick is forgiven, as on Linux, for segments that were merely reordered. */
 static bool is_from_the_past(const struct visit *visit, const struct segment *segment)
 {
 	const struct flow *flow = visit->flow;
 
-	return unlikely(seq_before(segment->ts_value + 1, flow->ts_recent)) &&
-	       (uint8_t)(coarse_day(visit->engine->now) - flow->ts_day) < PAWS_DAYS;
+	return paws_rejects(segment->ts_value + 1, flow->ts_recent, &flow->ts_recent_at,
+			    visit->engine->now);
 }
 
 void tcp_fin_acked(struct visit *visit)
@@ -41,6 +41,18 @@ void tcp_fin_acked(struct visit *visit)
 	atomic_fetch_or(&visit->endpoint->status, STATUS_FIN_ACKED);
 	visit->notify = true;
 	visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
+}
+
+/* The timed segment has been resent, so the round trip can come only from a timestamp. */
+NOINLINE static void on_new_ack_after_timeout(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t sample = flow_echoed_rtt(flow, segment, visit->engine->now);
+
+	if (sample && flow_has(flow, FLOW_BACKED_OFF))
+		flow_sample_rtt(flow, sample);
+	if (flow_has(flow, FLOW_IN_DOUBT))
+		undo_on_progress(visit, segment);
 }
 
 static void on_new_ack(struct visit *visit, const struct segment *segment, uint32_t ack)
@@ -57,6 +69,8 @@ static void on_new_ack(struct visit *visit, const struct segment *segment, uint3
 			window_on_timed_segment(visit, ack);
 		flow->flags &= ~FLOW_TIMING;
 	}
+	if (unlikely(flow_has(flow, FLOW_BACKED_OFF | FLOW_IN_DOUBT)))
+		on_new_ack_after_timeout(visit, segment);
 	if ((flow->flags & (FLOW_CWND_LIMITED | FLOW_RECOVERING)) == FLOW_CWND_LIMITED)
 		window_grow(visit, acked);
 	flow->flags &= ~(FLOW_PROBED | (ack == flow->snd_nxt ? FLOW_CWND_LIMITED : 0));
@@ -248,7 +262,7 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 		/* Our acknowledgement was lost. An old echo would pass for a long round trip. */
 		if (stamped && segment->length &&
 		    flow->rcv_acked - segment->seq <= flow->rcv_buffer)
-			flow->ts_recent = segment->ts_value;
+			flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
 		refuse(visit, segment);
 		return;
 	}
@@ -260,10 +274,8 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 	flow->flags |= FLOW_HEARD;
 	/* RFC 7323, section 4.3. */
 	if (stamped && !seq_after(segment->seq, flow->rcv_acked) &&
-	    segment->ts_value + 1 != flow->ts_recent) {
-		flow->ts_recent = segment->ts_value;
-		flow->ts_day = coarse_day(visit->engine->now);
-	}
+	    segment->ts_value + 1 != flow->ts_recent)
+		flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
 
 	if (unlikely(flow_has(flow, FLOW_FIN_RECEIVED))) {
 		if (segment->length || segment->flags & SEG_FIN)

@@ -23,6 +23,8 @@ static bool resend(struct visit *visit, uint32_t seq, uint32_t length)
 		flow->flags &= ~FLOW_TIMING;
 	flow->quiet_since = (uint32_t)visit->engine->now;
 	flow->retransmits++;
+	if (flow_has(flow, FLOW_UNDOABLE))
+		undo_on_resend(visit, seq, length);
 	return true;
 }
 
@@ -166,8 +168,8 @@ ALWAYS_INLINE enum progress send_fresh(struct visit *visit, bool in_burst, bool 
 
 NOINLINE static enum progress send_unusual(struct visit *visit, bool in_burst)
 {
-	enum progress progress =
-		flow_has(visit->flow, FLOW_SCOREBOARD) ? resend_next(visit) : NOTHING_TO_SEND;
+	bool may_resend = (visit->flow->flags & (FLOW_SCOREBOARD | FLOW_FRTO)) == FLOW_SCOREBOARD;
+	enum progress progress = may_resend ? resend_next(visit) : NOTHING_TO_SEND;
 
 	if (progress != NOTHING_TO_SEND)
 		return progress;
@@ -236,6 +238,7 @@ static bool send_data(struct visit *visit)
 FLATTEN NOINLINE void tcp_output(struct visit *visit)
 {
 	struct flow *flow = visit->flow;
+	uint32_t sent_before = flow->snd_nxt;
 	bool finished;
 
 	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
@@ -243,6 +246,8 @@ FLATTEN NOINLINE void tcp_output(struct visit *visit)
 	if (unlikely(flow_has(flow, FLOW_RESEND_ALL)))
 		recovery_restart(visit);
 	finished = send_data(visit);
+	if (unlikely(flow_has(flow, FLOW_HYSTART_TIMES)))
+		hystart_on_sent(visit, sent_before);
 	if (unlikely(flow_has(flow, FLOW_ABORTING)) && finished) {
 		visit_fail(visit, FLOW_WANTS_RESET);
 		return;

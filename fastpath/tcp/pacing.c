@@ -55,12 +55,19 @@ uint32_t pacing_free_window(const struct flow *flow)
  */
 bool pacing_spread(struct visit *visit, uint32_t length)
 {
-	const struct flow *flow = visit->flow;
+	struct flow *flow = visit->flow;
 	uint64_t per_round =
 		flow->cwnd + (flow->cwnd < flow->ssthresh ? flow->cwnd : flow->cwnd / 4);
+	/* With one sample in each round, srtt is slow to follow a path that becomes shorter. */
+	uint32_t rtt = min_of(flow->srtt, flow->latest_rtt ?: flow->srtt);
 
-	if (!is_due(visit))
+	if (!is_due(visit)) {
+		/* In slow start a window that is over half full would be filled within the round.
+		 */
+		if (flow->cwnd < flow->ssthresh && flow->snd_nxt - flow->snd_una > flow->cwnd / 2)
+			flow->flags |= FLOW_CWND_LIMITED;
 		return false;
-	postpone(visit, (uint64_t)length * flow->srtt * NS_PER_US / per_round, BURST_TIME);
+	}
+	postpone(visit, (uint64_t)length * rtt * NS_PER_US / per_round, BURST_TIME);
 	return true;
 }

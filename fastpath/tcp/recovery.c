@@ -8,8 +8,6 @@
  */
 #include "fastpath/tcp/visit.h"
 
-#define DUPACK_THRESHOLD 3u
-
 /* The reordering window is this many quarters of the least round trip, at most. */
 #define MOST_REORDER_STEPS 16u
 #define RECOVERIES_TO_FORGET 16
@@ -25,9 +23,9 @@ static void begin_episode(struct visit *visit)
 
 	if (flow_has(flow, IN_EPISODE))
 		return;
+	window_on_loss(visit);
 	flow->flags = (flow->flags & ~FLOW_TAIL_RESENT) | FLOW_RECOVERING | FLOW_RESEND_NOW;
 	flow->recover = flow->snd_nxt;
-	window_on_loss(visit);
 	if (flow->recoveries % RECOVERIES_TO_FORGET == 0)
 		flow->reorder_steps = min_of(flow->reorder_steps, 1u);
 }
@@ -35,7 +33,8 @@ static void begin_episode(struct visit *visit)
 static uint32_t reordering_window(const struct flow *flow)
 {
 	if (!flow->reorder_steps &&
-	    (flow_has(flow, IN_EPISODE) || flow->departed >= DUPACK_THRESHOLD * flow->mss))
+	    (flow_has(flow, IN_EPISODE) ||
+	     flow->departed >= (uint32_t)flow->tuning.dupack_threshold * flow->mss))
 		return 0;
 	return min_of(max_of(flow->reorder_steps, 1u) * (flow->min_rtt / 4), flow->srtt);
 }
@@ -154,11 +153,12 @@ static void count_duplicates(struct visit *visit, struct scoreboard *board, uint
 {
 	struct flow *flow = visit->flow;
 	uint32_t segments = (flow->snd_nxt - flow->snd_una + flow->mss - 1) / flow->mss;
+	uint32_t threshold = flow->tuning.dupack_threshold;
 
 	if (duplicate && !flow_has(flow, FLOW_TIMED_OUT)) {
 		/* Short segments are more in number than the bytes in flight suggest. */
-		flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, DUPACK_THRESHOLD));
-		if (flow->dupacks >= DUPACK_THRESHOLD && !flow_has(flow, FLOW_RECOVERING)) {
+		flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, threshold));
+		if (flow->dupacks >= threshold && !flow_has(flow, FLOW_RECOVERING)) {
 			lose_first_segment(visit, board);
 			begin_episode(visit);
 		}
@@ -172,19 +172,38 @@ static void count_duplicates(struct visit *visit, struct scoreboard *board, uint
 	scoreboard_tidy(board);
 }
 
+/*
+ * Without SACK, needless retransmissions after a time-out cause duplicate acknowledgements of
+ * `recover`, which must not start a fast recovery (RFC 6582, section 4).
+ */
+static bool episode_is_over(const struct flow *flow)
+{
+	if (flow->snd_una != flow->recover)
+		return seq_after(flow->snd_una, flow->recover);
+	return (flow->flags & (FLOW_SACK | FLOW_TIMED_OUT)) != FLOW_TIMED_OUT ||
+	       flow->snd_una == flow->snd_end;
+}
+
 void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
 		     bool duplicate)
 {
 	struct scoreboard board = visit_scoreboard(visit);
 	struct flow *flow = visit->flow;
+	bool dsack = reports_duplicate(ack);
 
 	scoreboard_advance(&board, before);
-	if (!seq_before(flow->snd_una, flow->recover))
+	if (episode_is_over(flow))
 		flow->flags &= ~(IN_EPISODE | FLOW_RESEND_NOW);
+	if (flow_has(flow, FLOW_UNDOABLE))
+		undo_on_ack(visit, dsack ? &ack->sacks[0] : NULL,
+			    flow_has(flow, FLOW_SACK) ? ack->sack_count > dsack : duplicate);
 	if (flow_has(flow, FLOW_SACK))
 		read_sacks(visit, &board, ack);
 	else
 		count_duplicates(visit, &board, flow->snd_una - before, duplicate);
+	/* A peer that does not report duplicates answers a needless probe like this. */
+	if (duplicate && !ack->sack_count && flow->snd_una == flow->recover)
+		flow->flags &= ~FLOW_TAIL_RESENT;
 	/* No duplicate was reported, so the probe has repaired a real loss (section 7.4.2). */
 	if (flow_has(flow, FLOW_TAIL_RESENT) && seq_after(flow->snd_una, flow->recover)) {
 		flow->flags &= ~FLOW_TAIL_RESENT;
@@ -200,7 +219,7 @@ void recovery_restart(struct visit *visit)
 	flow->dupacks = 0;
 	flow->recover = flow->snd_nxt;
 	flow->flags &= ~(FLOW_RESEND_ALL | FLOW_RECOVERING | FLOW_TIMING | FLOW_TAIL_RESENT |
-			 FLOW_FIN_IN_FLIGHT);
+			 FLOW_FIN_IN_FLIGHT | FLOW_FRTO);
 	flow->flags |= flow->snd_una != flow->snd_nxt ? FLOW_TIMED_OUT : 0;
 	scoreboard_lose_up_to(&board, flow->snd_nxt);
 }
@@ -213,7 +232,8 @@ static uint32_t time_to_probe(const struct visit *visit)
 
 	if ((flow->flags & (FLOW_SACK | FLOW_PROBED | FLOW_TIMED_OUT)) != FLOW_SACK ||
 	    !flow->srtt || !flow->snd_wnd ||
-	    (flow->snd_nxt - flow->snd_una <= flow->mss && !flow->run_count))
+	    (flow->snd_nxt - flow->snd_una <= flow->mss && !flow->run_count) ||
+	    !flow->tuning.tail_probe)
 		return UINT32_MAX;
 	return wait - min_of(wait, min_of(now - flow->timer_start, now - flow->quiet_since));
 }

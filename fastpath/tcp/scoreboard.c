@@ -51,8 +51,7 @@ static void note_arrival(struct scoreboard *board, const struct run *run)
 	/* A run of this instant was only overtaken by another block of the same acknowledgement. */
 	if (!run->ever_resent && run->time != board->now)
 		board->reordering = true;
-	/* An answer that comes too soon is for the first copy. A lone segment may beat min_rtt. */
-	if (run->kind == RUN_RESENT && board->now - run->time >= board->flow->min_rtt / 4 * 3 &&
+	if (run->kind == RUN_RESENT && !is_too_soon(board, run) &&
 	    (board->newest.kind != RUN_RESENT || !seq_before(run->time, board->newest.time)))
 		board->newest = *run;
 }

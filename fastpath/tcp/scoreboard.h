@@ -25,6 +25,13 @@ static inline uint32_t scoreboard_top(const struct scoreboard *board)
 	return run_start(board, board->flow->run_count);
 }
 
+/* Whether an answer now must be for the first copy of a resent @run. A lone segment may beat
+ * min_rtt. */
+static inline bool is_too_soon(const struct scoreboard *board, const struct run *run)
+{
+	return board->now - run->time < board->flow->min_rtt / 4 * 3;
+}
+
 /* Drops what lies before snd_una, which was @before. */
 void scoreboard_advance(struct scoreboard *board, uint32_t before);
 /* @block lies between snd_una and snd_nxt. It may be empty, to say that all before it is late. */

@@ -152,6 +152,22 @@ COLD void recovery_restart(struct visit *visit);
 NOINLINE void recovery_watch(struct visit *visit);
 NOINLINE void recovery_on_time(struct visit *visit);
 
+/* undo.c, for flows with FLOW_UNDOABLE */
+
+/* With FLOW_IN_DOUBT: @ack has just moved snd_una. */
+COLD void undo_on_progress(struct visit *visit, const struct segment *ack);
+NOINLINE void undo_on_resend(struct visit *visit, uint32_t seq, uint32_t length);
+/* The peer has reported @duplicate, unless that is NULL, and maybe that it holds data beyond a gap.
+ */
+NOINLINE void undo_on_ack(struct visit *visit, const struct interval *duplicate, bool shows_gap);
+
+/* hystart.c */
+
+/* @acked new bytes are acknowledged in the first slow start. Returns by how many cwnd may grow. */
+NOINLINE uint32_t hystart_on_ack(struct visit *visit, uint32_t acked);
+/* With FLOW_HYSTART_TIMES: the bytes from @start to snd_nxt have just been sent. */
+NOINLINE void hystart_on_sent(struct visit *visit, uint32_t start);
+
 /* window.c */
 NOINLINE void window_grow(struct visit *visit, uint32_t acked);
 COLD void window_on_loss(struct visit *visit);
@@ -160,6 +176,8 @@ NOINLINE void window_on_marks(struct visit *visit, uint32_t acked);
 void window_on_resuming(struct visit *visit);
 /* The segment that was being timed has arrived, and so have the bytes up to @acked_to. */
 void window_on_timed_segment(struct visit *visit, uint32_t acked_to);
+/* Has the next sample replace min_rtt. */
+void window_forget_min_rtt(struct visit *visit);
 
 /* quota.c, for flows with FLOW_RATIONED or FLOW_CAPPED. One that must wait is come back to. */
 

@@ -4,10 +4,8 @@
  */
 #include "fastpath/tcp/visit.h"
 
-/* HyStart++ (RFC 9406): slow start ends once the round trip has grown by an eighth, or so. */
-#define HYSTART_SEGMENTS 16u
-#define HYSTART_LEAST (4 * MILLISECOND)
-#define HYSTART_MOST (16 * MILLISECOND)
+/* min_rtt is the least sample of one to two of these, so that it follows a path that grows. */
+#define MIN_RTT_PERIOD (10 * SECOND)
 
 /*
  * How far the window may grow beyond its plan. The next one takes up to a tick of the slow path,
@@ -22,6 +20,9 @@ void window_grow(struct visit *visit, uint32_t acked)
 	struct flow *flow = visit->flow;
 	uint64_t growth, limit;
 
+	/* Only the first slow start has no threshold. */
+	if (flow->ssthresh == STREAM_MAX && !flow_has(flow, FLOW_REPORTING))
+		acked = hystart_on_ack(visit, acked);
 	acked = min_of(acked, flow->cwnd);
 	if (flow->cwnd < flow->ssthresh) {
 		flow->cwnd = min_of(flow->cwnd + acked, flow->ssthresh);
@@ -46,6 +47,7 @@ void window_on_loss(struct visit *visit)
 	struct flow *flow = visit->flow;
 	uint64_t beta = flow->cwnd_beta;
 
+	undo_prepare(&visit_losses(visit)->undo, flow, false);
 	flow->loss_cwnd = flow->cwnd;
 	flow->cwnd = flow->ssthresh =
 		max_of((uint32_t)(flow->cwnd * beta / GAIN_ONE), 2u * flow->mss);
@@ -62,9 +64,11 @@ void window_on_resuming(struct visit *visit)
 	struct flow *flow = visit->flow;
 	uint32_t idle = (uint32_t)visit->engine->now - flow->timer_start, initial;
 
-	if (likely(idle < IDLE_TIME + flow->srtt))
+	if (likely(idle < IDLE_TIME + flow->srtt) || !flow->tuning.slow_start_after_idle)
 		return;
-	initial = min_of(flow->cwnd, INITIAL_WINDOW_SEGMENTS * flow->mss);
+	/* What was learnt about the window before the pause no longer counts. */
+	flow->flags &= ~(FLOW_HYSTART | FLOW_HYSTART_TIMES | FLOW_UNDOABLE);
+	initial = min_of(flow->cwnd, (uint32_t)flow->tuning.initial_window * flow->mss);
 	flow->ssthresh = max_of(flow->ssthresh, flow->cwnd / 4 * 3);
 	flow->cwnd = max_of(flow->cwnd >> min_of(idle / (IDLE_TIME + flow->srtt), 31u), initial);
 }
@@ -109,6 +113,24 @@ static void report(struct visit *visit, uint32_t sample)
 	visit_alert(visit, URGENT);
 }
 
+void window_forget_min_rtt(struct visit *visit)
+{
+	visit->flow->next_min_rtt = 0;
+	visit->flow->min_rtt_renewed_at = (uint32_t)(visit->engine->now - MIN_RTT_PERIOD);
+}
+
+static void update_min_rtt(struct flow *flow, uint32_t now, uint32_t sample)
+{
+	flow->min_rtt = min_of(flow->min_rtt ?: sample, sample);
+	flow->next_min_rtt = min_of(flow->next_min_rtt ?: sample, sample);
+	/* TIMELY keeps a standing queue, and so renews the minimum in its own way. */
+	if (now - flow->min_rtt_renewed_at < MIN_RTT_PERIOD || flow_has(flow, FLOW_REPORTING))
+		return;
+	flow->min_rtt = flow->next_min_rtt;
+	flow->next_min_rtt = 0;
+	flow->min_rtt_renewed_at = now;
+}
+
 void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
 {
 	struct flow *flow = visit->flow;
@@ -119,10 +141,8 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
 	/* A request-reply flow keeps to its two hot cache lines. */
 	if (likely(!flow_has(flow, FLOW_REPORTING) && acked_to == flow->snd_nxt))
 		return;
-	flow->min_rtt = min_of(flow->min_rtt ?: sample, sample);
+	flow->latest_rtt = sample;
+	update_min_rtt(flow, (uint32_t)visit->engine->now, sample);
 	if (flow_has(flow, FLOW_REPORTING))
 		report(visit, sample);
-	else if (flow->cwnd < flow->ssthresh && flow->cwnd >= HYSTART_SEGMENTS * flow->mss &&
-		 sample >= flow->min_rtt + clamp(flow->min_rtt / 8, HYSTART_LEAST, HYSTART_MOST))
-		flow->ssthresh = flow->cwnd;
 }

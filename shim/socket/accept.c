@@ -14,7 +14,7 @@ int listener_show(struct sock *sock, int fd, const struct options *options)
 {
 	struct control_message request = { .op = CONTROL_LISTEN, .id = sock->id };
 
-	request.open.settings = options_settings(options, fd);
+	request.open.settings = options_settings(options);
 	return session_request(&request, fd, NULL);
 }
 

@@ -54,7 +54,7 @@ static int begin(struct sock *sock, int fd, const struct sockaddr *address, sock
 	if (sock_may_open(sock, fd)) {
 		if (address_is_any(&request.open.address))
 			replace_wildcard(fd, &request.open.address);
-		request.open.settings = options_settings(&sock->options, fd);
+		request.open.settings = options_settings(&sock->options);
 		id = spares_connect(sock, fd, &request, &claimed);
 	}
 	if (id < 0)

@@ -194,13 +194,13 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 }
 
 /* The socket is locked. Returns whether acceld has something new to read. */
-static bool publish(struct sock *sock, int fd, enum option_id id)
+static bool publish(struct sock *sock, enum option_id id)
 {
 	struct tcp_settings wanted;
 
 	if (!(option_traits(id) & SETTING))
 		return false;
-	wanted = options_settings(&sock_state(sock)->options, fd);
+	wanted = options_settings(&sock_state(sock)->options);
 	if (!memcmp(&wanted, &sock->endpoint->settings, sizeof(wanted)))
 		return false;
 	sock->endpoint->settings = wanted;
@@ -220,7 +220,7 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 	if (!sock_lock(sock))
 		return USE_KERNEL;
 	result = option_set(&sock_state(sock)->options, fd, id, name, value, length, connection);
-	news = !result && publish(sock, fd, id);
+	news = !result && publish(sock, id);
 	kick = !result && connection && review_send_queue(sock, id);
 	sock_unlock(sock);
 	if (news)

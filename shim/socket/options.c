@@ -174,22 +174,11 @@ void options_inherit(struct options *options, const struct options *listeners)
 	options->pending = options->set;
 }
 
-/* The kernel answers with the namespace's default for one that is not set. */
-static uint32_t keepalive_value(const struct options *options, int fd, enum option_id id)
-{
-	static _Atomic int defaults[INT_OPTION_COUNT];
-
-	if (option_is_set(options, id))
-		return (uint32_t)options->values[id];
-	if (!load_relaxed(&defaults[id]))
-		store_relaxed(&defaults[id], read_int(fd, id));
-	return (uint32_t)load_relaxed(&defaults[id]);
-}
-
-struct tcp_settings options_settings(const struct options *options, int fd)
+struct tcp_settings options_settings(const struct options *options)
 {
 	const int *values = options->values;
-	struct tcp_settings wanted = {
+
+	return (struct tcp_settings){
 		.receive_buffer = (uint32_t)values[OPT_RCVBUF],
 		.receive_low_water = (uint32_t)values[OPT_RCVLOWAT],
 		.max_segment = (uint32_t)values[OPT_MAXSEG],
@@ -198,16 +187,12 @@ struct tcp_settings options_settings(const struct options *options, int fd)
 		.traffic_class = (uint32_t)values[OPT_TCLASS],
 		.congestion = options->congestion,
 		.keepalive = (uint32_t)values[OPT_KEEPALIVE],
+		.keep_idle_s = (uint32_t)values[OPT_KEEPIDLE],
+		.keep_interval_s = (uint32_t)values[OPT_KEEPINTVL],
+		.keep_count = (uint32_t)values[OPT_KEEPCNT],
 		.user_timeout_ms = (uint32_t)values[OPT_USER_TIMEOUT],
 		.syn_retries = (uint32_t)values[OPT_SYNCNT],
 		.defer_accept_s = (uint32_t)values[OPT_DEFER_ACCEPT],
 		.reset_on_close = options->linger.l_onoff && !options->linger.l_linger,
 	};
-
-	if (wanted.keepalive) {
-		wanted.keep_idle_s = keepalive_value(options, fd, OPT_KEEPIDLE);
-		wanted.keep_interval_s = keepalive_value(options, fd, OPT_KEEPINTVL);
-		wanted.keep_count = keepalive_value(options, fd, OPT_KEEPCNT);
-	}
-	return wanted;
 }

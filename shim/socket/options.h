@@ -85,6 +85,6 @@ void options_flush(struct options *options, int fd, bool connected);
 /* Binding to one IPv6 address turns IPV6_V6ONLY on. Records that, for accepted sockets. */
 void options_note_v6only(struct options *options, int fd);
 void options_inherit(struct options *options, const struct options *listeners);
-struct tcp_settings options_settings(const struct options *options, int fd);
+struct tcp_settings options_settings(const struct options *options);
 
 #endif

@@ -60,9 +60,44 @@ static bool is_link_local(const struct address *address)
 	return (ntohl(address->words[0]) & 0xffc00000) == 0xfe800000;
 }
 
+/* 0 if the route does not have it. */
+static uint32_t metric(const struct nlattr *metrics, uint16_t type, uint32_t most)
+{
+	const struct nlattr *attribute = netlink_nested(metrics, type);
+
+	return attribute ? min_of(mnl_attr_get_u32(attribute), most) : 0;
+}
+
+static struct route_metrics read_metrics(const struct nlattr *metrics)
+{
+	const struct nlattr *name = netlink_nested(metrics, RTAX_CC_ALGO);
+	enum congestion congestion =
+		name ? congestion_named(mnl_attr_get_str(name), mnl_attr_get_payload_len(name))
+		     : CONGESTION_DEFAULT;
+	uint32_t locks = metric(metrics, RTAX_LOCK, UINT32_MAX);
+
+	return (struct route_metrics){
+		/* Linux heeds it only if it is locked, which `ip route` does by itself. */
+		.rto_min_ms =
+			locks & 1u << RTAX_RTO_MIN ? metric(metrics, RTAX_RTO_MIN, UINT32_MAX) : 0,
+		.advmss = (uint16_t)metric(metrics, RTAX_ADVMSS, UINT16_MAX),
+		.initcwnd = (uint16_t)metric(metrics, RTAX_INITCWND, STREAM_MAX / PORT_MTU),
+		.initrwnd = (uint16_t)metric(metrics, RTAX_INITRWND, UINT16_MAX),
+		.reordering = (uint16_t)metric(metrics, RTAX_REORDERING, UINT16_MAX),
+		.hoplimit = (uint8_t)metric(metrics, RTAX_HOPLIMIT, UINT8_MAX),
+		.congestion = (uint8_t)congestion,
+		.congestion_unknown = name && !congestion,
+		.congestion_locked = locks & 1u << RTAX_CC_ALGO,
+		.mtu_locked = locks & 1u << RTAX_MTU,
+		.unmodelled = metric(metrics, RTAX_WINDOW, 1) || metric(metrics, RTAX_CWND, 1) ||
+			      metric(metrics, RTAX_SSTHRESH, 1) ||
+			      metric(metrics, RTAX_FEATURES, 1),
+	};
+}
+
 static struct route ask_route(const struct address *source, const struct address *destination)
 {
-	const struct nlattr *attributes[ATTRIBUTES_MAX], *mtu;
+	const struct nlattr *attributes[ATTRIBUTES_MAX];
 	bool v4 = address_is_v4(destination);
 	struct route route = { .kind = ROUTE_NONE };
 	struct rtmsg *header;
@@ -84,7 +119,6 @@ static struct route ask_route(const struct address *source, const struct address
 		return route;
 	header = mnl_nlmsg_get_payload(answer);
 	netlink_attributes(answer, sizeof(*header), attributes);
-	mtu = netlink_nested(attributes[RTA_METRICS], RTAX_MTU);
 	route.source = get_address(attributes[RTA_PREFSRC], source);
 	route.next_hop = get_address(attributes[RTA_GATEWAY], destination);
 	route.mtu = PORT_MTU;
@@ -96,7 +130,8 @@ static struct route ask_route(const struct address *source, const struct address
 		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
 		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == port.index) {
 		route.kind = ROUTE_PORT;
-		route.mtu = mtu ? min_of(mnl_attr_get_u32(mtu), port.mtu) : port.mtu;
+		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, port.mtu) ?: port.mtu;
+		route.metrics = read_metrics(attributes[RTA_METRICS]);
 	}
 	/* A link-local address means nothing without the scope that a tuple lacks. */
 	if (address_is_any(&route.source) || is_link_local(destination) || is_link_local(source))

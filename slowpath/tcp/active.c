@@ -3,15 +3,14 @@
 
 #include "slowpath/tcp/conn.h"
 
-#define SYN_RETRIES 6
-
-static void complete_active(struct stack *stack, struct conn *conn)
+static void complete_active(struct stack *stack, struct conn *conn, const struct segment *ack)
 {
 	if (!flow_create(stack, conn)) {
 		conn->state = CONN_SYN_RECEIVED;
 		conn_abort(stack, conn, ENOBUFS);
 		return;
 	}
+	handshake_measure(stack, conn, ack);
 	flow_activate(stack, conn);
 	/* From the fast path, so that it cannot be overtaken by data. */
 	flow_request(stack, conn->flow, FLOW_ACK_NOW);
@@ -46,10 +45,10 @@ bool active_input(struct stack *stack, struct conn *conn, const struct segment *
 	} else if (segment->flags & SEG_SYN) {
 		list_remove(&conn->link);
 		handshake_learn(conn, segment);
-		complete_active(stack, conn);
+		complete_active(stack, conn, segment);
 	} else if (conn->simultaneous && segment->seq - conn->rcv_nxt <= 0xffff) {
 		conn->snd_wnd = (uint32_t)segment->window << conn->snd_scale;
-		complete_active(stack, conn);
+		complete_active(stack, conn, segment);
 		return true;
 	}
 	return false;
@@ -79,11 +78,12 @@ void active_try(struct stack *stack, struct conn *conn)
 
 void active_on_timer(struct stack *stack, struct conn *conn)
 {
-	const struct tcp_settings *settings = &conn->owner.settings;
+	uint32_t retries = conn->owner.settings.syn_retries ?: stack->sysctls.tcp_syn_retries;
 	uint64_t age = stack->now - conn->opened_at;
+	uint64_t user_timeout = conn->owner.settings.user_timeout_ms * MILLISECOND;
+	uint64_t limit = user_timeout ?: time_of_retries(conn, INITIAL_RTO, retries);
 
-	if (conn->retries >= (settings->syn_retries ?: SYN_RETRIES) ||
-	    (settings->user_timeout_ms && age >= settings->user_timeout_ms * MILLISECOND)) {
+	if (conn->retries >= retries + stack->sysctls.tcp_syn_linear_timeouts || age >= limit) {
 		stat_add(stack->stats, connections_timed_out, 1);
 		conn_end(stack, conn, ETIMEDOUT);
 	} else {
@@ -95,6 +95,7 @@ void active_on_timer(struct stack *stack, struct conn *conn)
 int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
 		       struct route *route)
 {
+	const struct listener *listener = NULL;
 	struct tuple far_end;
 
 	stack_refresh_sysctls(stack);
@@ -106,11 +107,12 @@ int stack_plan_connect(struct stack *stack, struct program *program, struct tupl
 	if (address_is_any(&tuple->local))
 		tuple->local = route->source;
 	far_end = tuple_reversed(tuple);
-	if (route->kind == ROUTE_LOCAL && !listener_find(stack, &far_end, true)) {
+	if (route->kind == ROUTE_LOCAL && !(listener = listener_find(stack, &far_end, true))) {
 		program_count(stack, program, kernel_no_listener, 1);
 		return CONTROL_USE_KERNEL;
 	}
-	return 0;
+	return tuning_allows(stack, program, route, &tuple->remote, listener) ? 0
+									      : CONTROL_USE_KERNEL;
 }
 
 /* The tuple is free, or in TIME_WAIT. */

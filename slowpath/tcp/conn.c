@@ -52,14 +52,14 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
 		.default_receive_buffer = stack->sysctls.tcp_rmem[BUFFER_DEFAULT],
 		.first_window = UINT16_MAX,
-		.options = OPTION_MSS | OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK,
 		.opened_at = stack->now,
 		.heard_at = stack->now,
 	};
+	choose_numbers(stack, conn);
+	tuning_begin(stack, conn, route);
 	/* Only where it is needed: the kernel could not keep the promise after a hand-back. */
 	conn->ecn = algorithm_of(stack, conn)->needs_ecn;
 	path_recall(stack, conn);
-	choose_numbers(stack, conn);
 }
 
 struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const struct route *route,
@@ -211,7 +211,9 @@ bool stack_shed_port(struct stack *stack)
 
 void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 {
-	if (stat_get(stack->stats, connections_time_wait) >= MAX_TIME_WAIT) {
+	uint32_t most = min_of(stack->sysctls.tcp_max_tw_buckets, MAX_TIME_WAIT);
+
+	if (stat_get(stack->stats, connections_time_wait) >= most) {
 		struct conn *oldest = list_first(&stack->time_waiters[false], struct conn, link);
 
 		if (oldest)
@@ -223,6 +225,10 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 	/* The fast path may not have got to acknowledging the FIN. */
 	if (flow_has(conn->flow, FLOW_ACK_NOW))
 		send_segment(stack, conn, SEG_ACK);
+	if (!most) {
+		conn_end(stack, conn, 0);
+		return;
+	}
 	/* It has been accepted, or it would have sent no FIN. */
 	listener_forget(stack, conn);
 	conn->state = CONN_TIME_WAIT;

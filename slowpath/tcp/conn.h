@@ -6,6 +6,7 @@
 
 #define RECEIVE_SCALE 8
 #define INITIAL_RTO SECOND
+/* Linux's defaults for the timer's bounds. */
 #define MIN_RTO (200 * MILLISECOND)
 #define MAX_RTO (120 * SECOND)
 
@@ -83,25 +84,33 @@ struct conn {
 
 	struct address next_hop;
 	uint16_t route_mtu, path_mtu; /* the second is from ICMP, or 0 */
+	uint16_t black_hole_mss;      /* a limit found by time-outs, or 0 */
 	uint64_t path_mtu_at;
+	struct route_metrics metrics;
 	int soft_error;
 
 	/* For the segments that the slow path sends when there is no flow to go by. */
 	struct mac peer_mac;
 	uint32_t snd_nxt, rcv_nxt;
-	uint32_t ts_offset, ts_recent;
+	uint32_t ts_offset, ts_recent, ts_recent_at;
 	uint32_t snd_wnd;
 	uint16_t own_mss, peer_mss;
 	uint32_t default_receive_buffer; /* by tcp_rmem, when it was opened */
 	uint16_t first_window;		 /* the most that the handshake offers */
 	uint8_t options, snd_scale;
+	uint8_t syns_sent;
+	bool untimed; /* the handshake says nothing about the round trip */
 	bool ecn;
 	uint32_t challenged_at;
 
 	uint64_t opened_at, heard_at;
 	uint64_t waiting_since; /* for an answer to what is in flight, or in FIN_WAIT_2 */
-	uint32_t retries, probes;
-	bool probing; /* the retries so far were probes of a closed window */
+	uint64_t first_retry_at;
+	uint64_t probed_at;	   /* by keep-alive */
+	uint32_t retries, probes;  /* since the last progress, and since the last segment */
+	uint32_t backoff;	   /* doublings of the timer since the last round-trip sample */
+	uint32_t rto_min, rto_max; /* by the sysctls, when it was opened */
+	bool probing;		   /* the retries so far were probes of a closed window */
 	uint32_t una_seen, rcv_seen, recoveries_seen;
 	uint32_t rcv_at_trim;
 	uint64_t bytes_acked, bytes_received; /* up to those two */
@@ -173,8 +182,22 @@ void flow_kick(struct stack *stack, const struct flow *flow);
 void flow_request(struct stack *stack, struct flow *flow, uint64_t flags);
 uint32_t receive_buffer_of(const struct conn *conn);
 uint32_t first_window_of(const struct conn *conn);
-uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
 uint8_t tos_of(const struct conn *conn);
+
+/* tuning.c */
+/* Counts a refusal. @listener is the one that would take the connection, if that is on this host.
+ */
+bool tuning_allows(struct stack *stack, struct program *program, const struct route *route,
+		   const struct address *peer, const struct listener *listener);
+/* The part of that which also holds for an open connection through the port. */
+bool tuning_allows_route(const struct stack *stack, const struct route *route,
+			 const struct address *peer);
+/* Applies the settings that are fixed when a connection is opened. */
+void tuning_begin(const struct stack *stack, struct conn *conn, const struct route *route);
+struct flow_tuning tuning_of(const struct stack *stack, const struct conn *conn);
+uint16_t advertised_mss_of(const struct conn *conn);
+uint8_t default_ttl(const struct stack *stack, const struct address *peer);
+uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
 /* The one that it asks for, whatever the peer supports. */
 const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn);
 
@@ -212,6 +235,8 @@ bool gate_keeps(struct stack *stack, struct conn *conn);
 
 /* handshake.c */
 void handshake_arm_timer(struct stack *stack, struct conn *conn);
+/* Gives the new flow its first round trip, from the @ack that has ended the handshake. */
+void handshake_measure(struct stack *stack, struct conn *conn, const struct segment *ack);
 void handshake_learn(struct conn *conn, const struct segment *syn);
 
 /* passive.c. The first returns false to leave the segment to the kernel. */
@@ -254,10 +279,13 @@ void cookie_make(const struct stack *stack, struct conn *conn);
 /* Returns whether @ack answers a cookie, and if so the SYN that it stood for. */
 bool cookie_open(const struct stack *stack, const struct segment *ack, struct segment *syn);
 
-/* path.c. The flow is not locked. */
+/* path.c. The flow is not locked, unless a comment says so. */
 uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
 /* The payload of a full segment. */
-uint16_t path_segment_size(const struct conn *conn);
+uint16_t path_segment_size(const struct stack *stack, const struct conn *conn);
+/* Makes segments smaller, as they may be too large for a path that sends no ICMP. It is locked. */
+void path_suspect_black_hole(const struct stack *stack, struct conn *conn);
+/* This may free the connection. */
 void path_on_error(struct stack *stack, const struct path_error *error);
 /* Starts a new connection from what an earlier one has learnt. */
 void path_recall(struct stack *stack, struct conn *conn);
@@ -282,7 +310,22 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);
 void conn_review(struct stack *stack, struct conn *conn);
 /* Of a flow. conn->state follows only at a review, and not every FIN causes one. */
 enum conn_state state_of_flags(uint64_t flags);
-uint64_t flow_rto(const struct flow *flow);
+
+/* What the timers have decided with the flow locked, to be carried out afterwards. */
+struct verdict {
+	uint64_t deadline;
+	bool probe, doubt_next_hop, timed_out;
+};
+
+/* send_timer.c. The first four need the flow locked. */
+/* The retransmission time-out before any back-off, and how often the present one is doubled. */
+uint64_t conn_rto(const struct conn *conn);
+uint32_t conn_doublings(const struct conn *conn);
+void send_timer_note_progress(struct conn *conn, bool acknowledged);
+void send_timer_run(struct stack *stack, struct conn *conn, struct verdict *verdict);
+uint64_t backed_off(const struct conn *conn, uint64_t wait, uint32_t doublings);
+/* How long it takes to wait out a first try and @retries more, doubling from @first_wait. */
+uint64_t time_of_retries(const struct conn *conn, uint64_t first_wait, uint32_t retries);
 
 /* patrol.c */
 /* For a locked flow that has stopped sending. Returns whether it needs no alert to start again. */

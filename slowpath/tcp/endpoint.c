@@ -9,11 +9,6 @@
 #define LONGEST_KEEPALIVE 32767u
 #define MOST_TRIES 127u
 
-/* And its defaults. */
-#define KEEP_IDLE_S 7200u
-#define KEEP_INTERVAL_S 75u
-#define KEEP_COUNT 9u
-
 struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 {
 	struct tcp_settings settings;
@@ -28,10 +23,9 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	/* The ECN bits are not the program's to set. */
 	settings.tos &= 0xfc;
 	settings.traffic_class &= 0xfc;
-	settings.keep_idle_s = min_of(settings.keep_idle_s ?: KEEP_IDLE_S, LONGEST_KEEPALIVE);
-	settings.keep_interval_s =
-		min_of(settings.keep_interval_s ?: KEEP_INTERVAL_S, LONGEST_KEEPALIVE);
-	settings.keep_count = min_of(settings.keep_count ?: KEEP_COUNT, MOST_TRIES);
+	settings.keep_idle_s = min_of(settings.keep_idle_s, LONGEST_KEEPALIVE);
+	settings.keep_interval_s = min_of(settings.keep_interval_s, LONGEST_KEEPALIVE);
+	settings.keep_count = min_of(settings.keep_count, MOST_TRIES);
 	settings.syn_retries = min_of(settings.syn_retries, MOST_TRIES);
 	return settings;
 }
@@ -151,6 +145,8 @@ void stack_serve_program(struct stack *stack, struct program *program)
 	struct bitset_scan scan = { 0 };
 	uint32_t id;
 
+	/* A close or a new option may start a timer. */
+	stack_refresh_sysctls(stack);
 	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
 	mailbox_arm(mailbox);
 	while (bitset_next(&mailbox->endpoints, &scan, &id) && id <= program->endpoints.highest) {

@@ -32,24 +32,12 @@ uint32_t first_window_of(const struct conn *conn)
 	return min_of(receive_buffer_of(conn), (uint32_t)conn->first_window);
 }
 
-uint8_t ttl_of(const struct stack *stack, const struct conn *conn)
-{
-	uint32_t ttl = address_is_v4(&conn->tuple.remote) ? conn->owner.settings.ttl : 0;
-
-	return (uint8_t)(ttl ?: stack->sysctls.ip_default_ttl);
-}
-
 uint8_t tos_of(const struct conn *conn)
 {
 	const struct tcp_settings *settings = &conn->owner.settings;
 
 	return (uint8_t)(address_is_v4(&conn->tuple.remote) ? settings->tos
 							    : settings->traffic_class);
-}
-
-const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn)
-{
-	return cc_with_id(conn->owner.settings.congestion) ?: stack->cc;
 }
 
 void flow_kick(struct stack *stack, const struct flow *flow)
@@ -123,11 +111,12 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->local_port = conn->tuple.local_port;
 	flow->remote_port = conn->tuple.remote_port;
 	flow->peer_mac = conn->peer_mac;
-	flow->mss = path_segment_size(conn);
+	flow->mss = path_segment_size(stack, conn);
 	flow->program = (uint16_t)conn->owner.program->index;
 	flow->endpoint = conn->owner.endpoint;
 	flow->ts_recent = conn->ts_recent;
-	flow->ts_day = coarse_day(stack->now);
+	flow->ts_recent_at = paws_clock(stack->now);
+	flow->ts_tick = (uint8_t)flow->ts_recent_at;
 	flow->ts_offset = conn->ts_offset;
 
 	flow->rcv_nxt = flow->rcv_acked = flow->grown_at = conn->rcv_nxt;
@@ -137,10 +126,12 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->snd_wnd = conn->snd_wnd;
 	flow->snd_wl1 = conn->rcv_nxt;
 	flow->timer_start = flow->quiet_since = flow->grown_time = (uint32_t)stack->now;
-	if (!conn->retries && !conn->deferred)
-		flow_sample_rtt(flow, (uint32_t)(stack->now - conn->opened_at));
-	flow->min_rtt = flow->srtt;
-	flow->cwnd = INITIAL_WINDOW_SEGMENTS * flow->mss;
+	flow->min_rtt_renewed_at = (uint32_t)stack->now;
+	/* A connection inside this host has no handshake to measure. */
+	if (conn->local)
+		flow->srtt = flow->min_rtt = 1;
+	flow->tuning = tuning_of(stack, conn);
+	flow->cwnd = (uint32_t)flow->tuning.initial_window * flow->mss;
 	flow->ssthresh = STREAM_MAX;
 	conn->algorithm = NULL;
 	apply_settings(stack, conn, flow);
@@ -235,6 +226,7 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 	conn->snd_nxt = flow_wire_seq(flow);
 	conn->rcv_nxt = flow_wire_ack(flow);
 	conn->ts_recent = flow->ts_recent;
+	conn->ts_recent_at = flow->ts_recent_at;
 	spin_unlock(&flow->lock);
 	if (!conn->local)
 		unhash(stack->core, conn);

@@ -1,4 +1,4 @@
-/* What the two ways to open a connection share: the timer, and what a SYN says. */
+/* What the two ways to open a connection share: the timer, the round trip, and what a SYN says. */
 #include "slowpath/tcp/conn.h"
 
 #define DEFAULT_MSS 536
@@ -12,7 +12,9 @@
 
 void handshake_arm_timer(struct stack *stack, struct conn *conn)
 {
-	uint64_t wait = min_of(INITIAL_RTO << min_of(conn->retries, 7u), MAX_RTO);
+	uint32_t linear = conn->state == CONN_SYN_SENT ? stack->sysctls.tcp_syn_linear_timeouts : 0;
+	uint64_t wait =
+		backed_off(conn, INITIAL_RTO, conn->retries - min_of(conn->retries, linear));
 	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
 	uint64_t at = stack->now + wait;
 
@@ -21,6 +23,25 @@ void handshake_arm_timer(struct stack *stack, struct conn *conn)
 	if (limit && conn->state == CONN_SYN_SENT)
 		at = min_of(at, conn->opened_at + limit);
 	timer_set(&stack->timers, &conn->timer, at);
+}
+
+void handshake_measure(struct stack *stack, struct conn *conn, const struct segment *ack)
+{
+	struct flow *flow = conn->flow;
+	uint32_t sample = 0;
+
+	/* After a cookie or a deferral, @ack may have waited for any time. */
+	if (conn->deferred || conn->untimed)
+		return;
+	spin_lock(&flow->lock, LOCK_SLOW);
+	if (conn->syns_sent > 1)
+		sample = flow_echoed_rtt(flow, ack, stack->now);
+	else if (!conn->retries)
+		sample = max_of((uint32_t)(stack->now - conn->opened_at), 1u);
+	if (sample)
+		flow_sample_rtt(flow, sample);
+	flow->min_rtt = flow->next_min_rtt = flow->srtt;
+	spin_unlock(&flow->lock);
 }
 
 /* An option is used only if both sides named it. */

@@ -86,7 +86,9 @@ static void describe_flow(const struct conn *conn, const struct flow *flow, stru
 			     (conn->ecn ? TCPI_OPT_ECN : 0);
 	info->tcpi_snd_wscale = flow->snd_scale;
 	info->tcpi_rcv_wscale = flow->rcv_scale;
-	info->tcpi_rto = (uint32_t)flow_rto(flow);
+	info->tcpi_rto = (uint32_t)backed_off(conn, conn_rto(conn), conn->backoff);
+	info->tcpi_backoff = (uint8_t)conn_doublings(conn);
+	info->tcpi_reordering = flow->tuning.dupack_threshold;
 	info->tcpi_snd_mss = info->tcpi_rcv_mss = flow->mss;
 	info->tcpi_rtt = flow->srtt;
 	info->tcpi_rttvar = flow->rttvar;
@@ -127,7 +129,7 @@ int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 		.tcpi_rto = INITIAL_RTO,
 		.tcpi_snd_mss = conn->own_mss,
 		.tcpi_pmtu = conn->path_mtu ?: conn->route_mtu,
-		.tcpi_advmss = conn->own_mss,
+		.tcpi_advmss = advertised_mss_of(conn),
 		.tcpi_reordering = 3,
 		.tcpi_max_pacing_rate = UINT64_MAX,
 	};

@@ -26,19 +26,30 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 		send_challenge(stack, conn);
 }
 
-/* Returns true when the segment belongs to a new connection, and the old one has made way. */
+/* Returns true when the segment belongs to a new connection. This may free @conn. */
 static bool input_time_wait(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
 	bool stamped = conn->options & segment->options & OPTION_TIMESTAMP;
+	bool old = stamped && paws_rejects(segment->ts_value, conn->ts_recent, &conn->ts_recent_at,
+					   stack->now);
 	bool newer = !seq_before(segment->seq, conn->rcv_nxt) ||
 		     (stamped && seq_after(segment->ts_value, conn->ts_recent));
 
 	/* RFC 6191. A SYN with ACK answers the kernel, which has taken over the tuple. */
-	if (segment->flags & SEG_SYN && !(segment->flags & SEG_RST) && newer) {
+	if (segment->flags & SEG_SYN && !(segment->flags & SEG_RST) && newer &&
+	    (!old || segment->flags & SEG_ACK)) {
 		conn_end(stack, conn, 0);
 		return true;
 	}
-	/* RFC 1337: a reset does not cut TIME_WAIT short. */
+	/*
+	 * A client whose SYN we have answered with the old connection's ACK sends this, and gets in
+	 * at its next try. With tcp_rfc1337 it has to wait for the end of TIME_WAIT.
+	 */
+	if (segment->flags & SEG_RST && segment->seq == conn->rcv_nxt && !old &&
+	    !stack->sysctls.tcp_rfc1337) {
+		conn_end(stack, conn, 0);
+		return false;
+	}
 	if (segment->flags & SEG_RST || !(segment->length || segment->flags & (SEG_FIN | SEG_SYN)))
 		return false;
 	if (segment->flags & SEG_FIN && segment->seq + segment->length + 1 == conn->rcv_nxt) {
@@ -79,7 +90,12 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		return false;
 	if (conn && conn->state == CONN_SYN_RECEIVED && passive_yields(stack, conn, segment))
 		return false;
-	if (!conn || (conn->state == CONN_TIME_WAIT && input_time_wait(stack, conn, segment)))
+	if (conn && conn->state == CONN_TIME_WAIT) {
+		if (!input_time_wait(stack, conn, segment))
+			return true;
+		conn = NULL;
+	}
+	if (!conn)
 		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&
 		       passive_on_syn(stack, segment);
 
@@ -87,8 +103,6 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		if ((conn->state == CONN_SYN_SENT ? active_input : passive_input)(stack, conn,
 										  segment))
 			replay(stack, frame, length);
-	} else if (conn->state == CONN_TIME_WAIT) {
-		return true;
 	} else if (segment->flags & SEG_RST) {
 		input_reset(stack, conn, segment);
 	} else if (segment->flags & SEG_SYN) {

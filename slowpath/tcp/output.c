@@ -34,7 +34,7 @@ static void header_without_flow(const struct stack *stack, const struct conn *co
 		.ts_value = (uint32_t)(stack->now / MILLISECOND) + conn->ts_offset,
 		.ts_echo = conn->ts_recent,
 		.window = (uint16_t)(first_window_of(conn) >> (scaled ? RECEIVE_SCALE : 0)),
-		.mss = conn->own_mss,
+		.mss = advertised_mss_of(conn),
 		.options = syn ? conn->options | OPTION_MSS : conn->options & OPTION_TIMESTAMP,
 		.scale = RECEIVE_SCALE,
 		.ttl = ttl_of(stack, conn),
@@ -57,6 +57,7 @@ static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, boo
 		header_without_flow(stack, conn, flags, &segment);
 	}
 	segment.flags = flags;
+	conn->syns_sent += flags & SEG_SYN && conn->syns_sent < UINT8_MAX;
 	if (flags & SEG_SYN && conn->ecn)
 		segment.flags |= flags & SEG_ACK ? SEG_ECE : SEG_ECE | SEG_CWR;
 	transmit(stack, conn_program(conn), &segment);
@@ -85,7 +86,7 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 	const struct segment reset = { .tuple = offender->tuple,
 				       .seq = offender->ack,
 				       .flags = SEG_RST,
-				       .ttl = (uint8_t)stack->sysctls.ip_default_ttl,
+				       .ttl = default_ttl(stack, &offender->tuple.remote),
 				       .peer_mac = offender->peer_mac };
 
 	if (stack->resets_allowed_at > stack->now) {

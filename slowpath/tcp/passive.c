@@ -1,7 +1,8 @@
 /* Opening a connection for a listener (RFC 9293, sections 3.10.7.2 and 3.10.7.4). */
 #include "slowpath/tcp/conn.h"
 
-#define SYN_ACK_RETRIES 5
+/* The value of tcp_syncookies that has every SYN answered with a cookie. */
+#define COOKIES_ALWAYS 2
 
 /* A listener keeps state for as many handshakes as its backlog, but for this many at least. */
 #define LEAST_HALF_OPEN 128u
@@ -15,7 +16,8 @@ static bool find_way_back(struct stack *stack, struct listener *listener, const 
 	stack_refresh_sysctls(stack);
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
 	program_count(stack, listener->owner.program, kernel_no_route, route->kind != ROUTE_PORT);
-	return route->kind == ROUTE_PORT;
+	return route->kind == ROUTE_PORT &&
+	       tuning_allows(stack, listener->owner.program, route, &tuple->remote, listener);
 }
 
 static struct conn *open_passive(struct stack *stack, struct listener *listener,
@@ -59,6 +61,18 @@ static void answer_with_cookie(struct stack *stack, struct listener *listener,
 	stat_add(stack->stats, syn_cookies_sent, 1);
 }
 
+static bool has_room_for_handshake(const struct stack *stack, const struct listener *listener)
+{
+	uint32_t most = max_of(listener->backlog, LEAST_HALF_OPEN);
+	uint32_t backlog = stack->sysctls.tcp_max_syn_backlog;
+
+	/* Without cookies, Linux keeps the last quarter for peers that it has met before. */
+	if (!stack->sysctls.tcp_syncookies)
+		most = min_of(most, backlog - backlog / 4 + 1);
+	return listener->half_open_count < most &&
+	       stat_get(stack->stats, connections_half_open) < MAX_HALF_OPEN;
+}
+
 bool passive_on_syn(struct stack *stack, const struct segment *segment)
 {
 	struct listener *listener = listener_find(stack, &segment->tuple, false);
@@ -70,12 +84,12 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 		return false;
 	if (!gate_admits(stack, listener, &segment->tuple))
 		return false;
-	if (listener_is_full(stack, listener)) {
+	needs_cookie = stack->sysctls.tcp_syncookies == COOKIES_ALWAYS ||
+		       !has_room_for_handshake(stack, listener);
+	if (listener_is_full(stack, listener) || (needs_cookie && !stack->sysctls.tcp_syncookies)) {
 		stat_add(stack->stats, dropped_backlog, 1);
 		return true;
 	}
-	needs_cookie = listener->half_open_count >= max_of(listener->backlog, LEAST_HALF_OPEN) ||
-		       stat_get(stack->stats, connections_half_open) >= MAX_HALF_OPEN;
 	if (!account_admits_syn(stack, listener->owner.program, segment, needs_cookie))
 		return false;
 	if (needs_cookie) {
@@ -108,7 +122,7 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 		conn->snd_nxt = segment->ack;
 		conn->first_window = UINT16_MAX;
 		/* When the SYN came is not known, so there is no round trip to measure. */
-		conn->retries = 1;
+		conn->untimed = true;
 		stat_add(stack->stats, syn_cookies_accepted, 1);
 	}
 	return conn;
@@ -145,7 +159,12 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	/* The peer believes itself connected, and will try again. */
 	if (listener_is_full(stack, listener)) {
 		stat_add(stack->stats, dropped_backlog, 1);
-		return hold_back(stack, conn);
+		conn->untimed = true;
+		if (!stack->sysctls.tcp_abort_on_overflow)
+			return hold_back(stack, conn);
+		send_reset_for(stack, segment);
+		conn_end(stack, conn, 0);
+		return false;
 	}
 	conn->owner.settings = listener->owner.settings;
 	conn->snd_wnd = (uint32_t)segment->window << conn->snd_scale;
@@ -160,6 +179,7 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	/* What has ended the deferral must be there to read when accept() returns. */
 	if (has_more && conn->owner.settings.defer_accept_s)
 		listener_defer(listener, conn);
+	handshake_measure(stack, conn, segment);
 	flow_activate(stack, conn);
 	if (!conn->listener)
 		listener_enqueue(stack, listener, conn);
@@ -204,7 +224,10 @@ bool passive_input(struct stack *stack, struct conn *conn, const struct segment 
 
 void passive_on_timer(struct stack *stack, struct conn *conn)
 {
-	if (conn->retries++ >= SYN_ACK_RETRIES) {
+	uint32_t retries = conn->owner.settings.syn_retries ?: stack->sysctls.tcp_synack_retries;
+
+	/* A deferral ends with one more SYN-ACK, whose answer opens the connection. */
+	if (conn->retries++ >= retries + conn->deferred) {
 		conn_end(stack, conn, 0);
 		return;
 	}

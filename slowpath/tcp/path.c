@@ -3,18 +3,27 @@
 
 #include "slowpath/tcp/conn.h"
 
-/* Linux's net.ipv4.route.min_pmtu, and the least that IPv6 allows. */
+/* The default of Linux's net.ipv4.route.min_pmtu, and the least that IPv6 allows. */
 #define LEAST_MTU_V4 552u
 #define LEAST_MTU_V6 1280u
 
-/* RFC 1191, section 6.3. */
-#define PATH_MTU_LIFE (600 * SECOND)
+/* The least that Linux lets tcp_min_snd_mss be. */
+#define LEAST_MSS 48u
 
-uint16_t path_segment_size(const struct conn *conn)
+/* RFC 1191, section 6.3. */
+static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn)
+{
+	return SECOND * (address_is_v4(&conn->tuple.remote) ? stack->sysctls.mtu_expires_v4
+							    : stack->sysctls.mtu_expires_v6);
+}
+
+uint16_t path_segment_size(const struct stack *stack, const struct conn *conn)
 {
 	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: PORT_MTU);
+	uint32_t fits =
+		min_of(mtu - header_bytes_to(&conn->tuple.remote), conn->black_hole_mss ?: mtu);
 	uint32_t size = min_of((uint32_t)min_of(conn->own_mss, conn->peer_mss),
-			       mtu - header_bytes_to(&conn->tuple.remote));
+			       max_of(fits, stack->sysctls.tcp_min_snd_mss));
 
 	return (uint16_t)(size - (conn->options & OPTION_TIMESTAMP ? TIMESTAMP_BYTES : 0));
 }
@@ -28,16 +37,30 @@ uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu)
 static void apply_path(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
-	uint16_t size = path_segment_size(conn);
+	uint16_t size = path_segment_size(stack, conn);
 	bool shrunk;
 
 	spin_lock(&flow->lock, LOCK_SLOW);
 	shrunk = size < flow->mss;
 	flow->mss = size;
 	flow->peer_mac = conn->peer_mac;
+	flow->ttl = ttl_of(stack, conn);
+	flow->tuning = tuning_of(stack, conn);
 	spin_unlock(&flow->lock);
 	if (shrunk)
 		flow_request(stack, flow, FLOW_RESEND_ALL);
+}
+
+/* RFC 4821, section 7.7. Unlike Linux, accel does not search for a larger size afterwards. */
+void path_suspect_black_hole(const struct stack *stack, struct conn *conn)
+{
+	uint32_t size = stack->sysctls.tcp_base_mss;
+
+	if (conn->black_hole_mss)
+		size = max_of(min_of(size, conn->black_hole_mss / 2u),
+			      stack->sysctls.tcp_mtu_probe_floor);
+	conn->black_hole_mss = (uint16_t)clamp(size, LEAST_MSS, PORT_MTU);
+	conn->flow->mss = path_segment_size(stack, conn);
 }
 
 static struct path_memory *memory_of(struct stack *stack, const struct conn *conn)
@@ -50,7 +73,7 @@ void path_recall(struct stack *stack, struct conn *conn)
 	const struct path_memory *memory = memory_of(stack, conn);
 
 	if (address_equal(&memory->peer, &conn->tuple.remote) &&
-	    stack->now - memory->learnt_at < PATH_MTU_LIFE) {
+	    stack->now - memory->learnt_at < path_mtu_life(stack, conn)) {
 		conn->path_mtu = memory->mtu;
 		conn->path_mtu_at = memory->learnt_at;
 	}
@@ -58,7 +81,7 @@ void path_recall(struct stack *stack, struct conn *conn)
 
 void path_review(struct stack *stack, struct conn *conn)
 {
-	if (conn->path_mtu && stack->now - conn->path_mtu_at >= PATH_MTU_LIFE) {
+	if (conn->path_mtu && stack->now - conn->path_mtu_at >= path_mtu_life(stack, conn)) {
 		conn->path_mtu = 0;
 		apply_path(stack, conn);
 	}
@@ -81,7 +104,8 @@ static bool is_in_flight(struct conn *conn, uint32_t seq)
 void path_on_error(struct stack *stack, const struct path_error *error)
 {
 	struct conn *conn = conn_find(stack, &error->tuple);
-	uint16_t mtu = path_checked_mtu(&error->tuple.remote, error->mtu);
+	uint32_t least = address_is_v4(&error->tuple.remote) ? stack->sysctls.min_pmtu : 0;
+	uint16_t mtu = path_checked_mtu(&error->tuple.remote, max_of(error->mtu, least));
 
 	if (!conn || conn->local || conn->spare_for || conn->state == CONN_TIME_WAIT ||
 	    !is_in_flight(conn, error->seq))
@@ -92,7 +116,9 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 			conn->soft_error = error->error;
 		else
 			conn_end(stack, conn, error->error);
-	} else if (conn->flow && mtu < (conn->path_mtu ?: conn->route_mtu)) {
+		return;
+	}
+	if (conn->flow && mtu < (conn->path_mtu ?: conn->route_mtu)) {
 		conn->path_mtu = mtu;
 		conn->path_mtu_at = stack->now;
 		*memory_of(stack, conn) =
@@ -100,6 +126,9 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 		stat_add(stack->stats, path_mtu_reductions, 1);
 		apply_path(stack, conn);
 	}
+	/* The path is narrower than the floor. Linux then lets routers fragment its packets. */
+	if (address_is_v4(&error->tuple.remote) && error->mtu < mtu && conn_is_synchronized(conn))
+		conn_hand_back(stack, conn, -1, REASON_route);
 }
 
 static struct conn *conn_on_port(struct stack *stack, uint32_t flow)
@@ -144,14 +173,17 @@ static void follow_route(struct stack *stack, struct conn *conn)
 		conn_hand_back(stack, conn, -1, REASON_route);
 	if (route.kind != ROUTE_PORT)
 		return;
+	conn->metrics = route.metrics;
 	if (!address_equal(&conn->next_hop, &route.next_hop)) {
 		conn->next_hop = route.next_hop;
-		conn->path_mtu = 0;
+		conn->path_mtu = conn->black_hole_mss = 0;
 		if (stack->io->neighbour(stack, &conn->next_hop, &mac))
 			conn->peer_mac = mac;
 	}
 	conn->route_mtu = path_checked_mtu(&conn->tuple.remote, route.mtu);
 	apply_path(stack, conn);
+	if (!conn->closed && !tuning_allows_route(stack, &route, &conn->tuple.remote))
+		conn_hand_back(stack, conn, -1, REASON_tuning);
 }
 
 void stack_routes_changed(struct stack *stack)

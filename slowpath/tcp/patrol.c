@@ -5,7 +5,7 @@
  */
 #include "slowpath/tcp/conn.h"
 
-/* Shorter than any time that a sending flow waits for, so that its timer is never late. */
+/* A flow with a timer shorter than MIN_RTO is not patrolled, so no timer is ever late. */
 #define PATROL_INTERVAL (MIN_RTO / 4 * 3)
 
 /* A flow that has been quiet for this long alerts again, and so an idle one costs nothing. */
@@ -21,7 +21,8 @@ bool patrol_adopt(struct stack *stack, struct conn *conn)
 {
 	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
 
-	if (conn->closed || (limit && limit < MIN_RTO) || !has_sent_lately(stack, conn->flow))
+	if (conn->closed || (limit && limit < MIN_RTO) || conn->flow->tuning.rto_min < MIN_RTO ||
+	    !has_sent_lately(stack, conn->flow))
 		return false;
 	bitset_add(&stack->patrolled, flow_id(stack->core, conn->flow));
 	if (!stack->patrol_timer.place)

@@ -29,10 +29,22 @@ enum route_kind {
 	ROUTE_LOCAL,
 };
 
+/* Named as in ip-route(8). Zero means that the route does not have it. */
+struct route_metrics {
+	uint32_t rto_min_ms;
+	uint16_t advmss, initcwnd, initrwnd, reordering;
+	uint8_t hoplimit;
+	uint8_t congestion;	 /* congctl, as an enum congestion */
+	bool congestion_unknown; /* congctl names an algorithm that accel lacks */
+	bool congestion_locked, mtu_locked;
+	bool unmodelled; /* it has a metric that only the kernel can honour */
+};
+
 struct route {
 	enum route_kind kind;
 	struct address source, next_hop;
 	uint32_t mtu;
+	struct route_metrics metrics;
 };
 
 struct listen_key {
@@ -150,7 +162,7 @@ struct stack {
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
 	bool departing;	       /* takes on nothing new, and holds no handshake back */
 
-	const struct cc_algorithm *cc;
+	const struct cc_algorithm *cc; /* NULL unless the operator has chosen one */
 	uint64_t time_wait;
 	uint8_t secret[16];
 

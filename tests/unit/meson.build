@@ -60,6 +60,7 @@ foreach path : [
   'parts/wire',
   'parts/wire_run',
   'sim/bottleneck',
+  'sim/delay',
   'sim/limits',
   'sim/streams',
   'tcp/active_open',
@@ -85,7 +86,9 @@ foreach path : [
   'tcp/sack',
   'tcp/sending',
   'tcp/shared_ports',
+  'tcp/timeouts',
   'tcp/trains',
+  'tcp/tuning',
 ]
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),
     include_directories: root,

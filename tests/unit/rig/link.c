@@ -92,10 +92,15 @@ static void trace(const struct link *link, uint32_t to, const struct frame *fram
 
 static void propagate(struct link *link, struct station *station, struct frame *frame)
 {
-	const struct link_faults *faults = &link->faults;
+	struct link_faults *faults = &link->faults;
 	struct list *before = station->frames.prev;
 
+	if (faults->delay_changes && random_below(&link->seed, 1000) < faults->delay_changes)
+		faults->delay =
+			20 + random_below(&link->seed, SECOND >> random_below(&link->seed, 12));
 	frame->at = line_carry(&station->down, link->now, frame->length) + faults->delay;
+	if (faults->keeps_order && before != &station->frames)
+		frame->at = max_of(frame->at, container_of(before, struct frame, link)->at);
 	if (random_chance(&link->seed, faults->reordering))
 		frame->at += random_below(&link->seed, 2 * faults->delay);
 	if (random_chance(&link->seed, faults->corruption)) {

@@ -12,7 +12,10 @@
 #define LINK_HOSTS 16
 
 struct link_faults {
-	uint32_t delay; /* one way */
+	uint32_t delay;	  /* one way; a test may change it at any time */
+	bool keeps_order; /* after the delay has fallen, frames wait for those that left before */
+	/* Frames in a thousand after which the delay changes, to anything up to a second. */
+	uint32_t delay_changes;
 	/* In percent of the frames. One that is reordered takes up to three times as long. */
 	uint32_t loss, reordering, duplication, corruption;
 	uint8_t stripped; /* bits of enum segment_option that are taken out of each SYN */

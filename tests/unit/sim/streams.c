@@ -47,7 +47,7 @@ struct conversation {
 /* Shows that the runs have met what they are meant to. */
 static struct outcome {
 	uint64_t lost, overflowed, marked, wraps, streams[CONGESTION_END];
-	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports, waits;
+	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports, waits, undone;
 } total;
 
 static void write_some(struct conversation *run, struct talker *talker)
@@ -265,6 +265,7 @@ static void converse(uint64_t seed, struct plan plan)
 		total.probes += host_stat(hosts[side], zero_window_probes);
 		total.out_of_order += host_stat(hosts[side], rx_out_of_order);
 		total.reports += host_stat(hosts[side], congestion_reports);
+		total.undone += host_stat(hosts[side], spurious_timeouts);
 		total.waits += host_stat(hosts[side], bandwidth_waits);
 		host_assert_empty(hosts[side]);
 		host_destroy(hosts[side]);
@@ -316,6 +317,26 @@ TEST(streams_are_exact_under_every_fault)
 		      total.wraps, total.lost, total.overflowed, total.marked);
 	require(total.wraps && total.lost && total.overflowed && total.marked);
 	require(total.fast_retransmits && total.timeouts && total.probes && total.reports);
+}
+
+static void run_changing_delay(uint64_t seed)
+{
+	uint64_t dice = ~seed;
+	struct plan plan = { .faults.loss = seed % 4, .faults.delay_changes = 1 + seed % 20 };
+
+	plan.narrow = random_chance(&dice, 50);
+	plan.restarts = random_chance(&dice, 20);
+	plan.faults.keeps_order = random_chance(&dice, 50);
+	plan.faults.stripped |= random_chance(&dice, 50) ? OPTION_SACK : 0;
+	plan.faults.stripped |= random_chance(&dice, 50) ? OPTION_TIMESTAMP : 0;
+	converse(seed, plan);
+}
+
+TEST(streams_are_exact_while_the_delay_changes)
+{
+	total = (struct outcome){ 0 };
+	for_each_seed(SANITIZED ? 40 : 300, run_changing_delay);
+	require(total.undone || getenv("SEED"));
 }
 
 static void run_local(uint64_t seed)

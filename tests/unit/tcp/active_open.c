@@ -78,12 +78,13 @@ TEST_IN(closed, a_user_timeout_cuts_the_attempts_short)
 	assert_ended(scene.sock, ETIMEDOUT);
 }
 
-TEST_IN(syn_sent, a_repeated_syn_gives_no_round_trip_time)
+TEST_IN(syn_sent, without_timestamps_a_repeated_syn_leaves_a_time_out_of_three_seconds)
 {
+	scene.peer.options = OPTION_MSS;
 	EXPECT_AFTER(SECOND, SYN);
 	SEND(SYN_ACK, 0, 1);
 	EXPECT(ACK, 1, 1);
-	assert_int_equal(sock_info(scene.sock).tcpi_rto, INITIAL_RTO);
+	assert_int_equal(sock_info(scene.sock).tcpi_rto, 3 * SECOND);
 }
 
 TEST_IN(syn_sent, closing_ends_the_attempt_in_silence)

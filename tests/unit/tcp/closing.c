@@ -100,7 +100,7 @@ TEST_IN(fin_wait_1, a_lingering_program_hears_that_the_fin_arrived)
 TEST_IN(fin_wait_1, an_orphan_gives_up_on_a_silent_peer)
 {
 	sock_close(scene.sock);
-	host_advance(scene.host, 103 * SECOND);
+	host_advance(scene.host, 108 * SECOND);
 	host_discard_frames(scene.host);
 	host_assert_empty(scene.host);
 }
@@ -189,8 +189,27 @@ TEST_IN(time_wait, a_repeated_fin_is_acknowledged_and_restarts_the_wait)
 	host_assert_empty(scene.host);
 }
 
-TEST_IN(time_wait, a_reset_or_an_old_syn_does_not_end_it)
+TEST_IN(time_wait, a_client_whose_syn_seems_old_gets_in_after_its_reset)
 {
+	scene.peer.isn += 1000;
+	scene.peer.ts_value -= 100;
+	SEND(SYN);
+	EXPECT(ACK, 2, 2 - 1000);
+	scene.peer.options = 0;
+	SEND(RST, 2 - 1000);
+	scene_handshake(&scene.peer);
+	assert_non_null(sock_accept(scene.listener));
+}
+
+TEST_IN(time_wait, only_an_exact_reset_ends_it)
+{
+	SEND(RST, 3);
+	assert_stat(connections_time_wait, 1);
+}
+
+TEST_IN(time_wait, with_tcp_rfc1337_a_reset_or_an_old_syn_does_not_end_it)
+{
+	scene.host->stack.sysctls.tcp_rfc1337 = 1;
 	SEND(RST, 2);
 	SEND(ACK, 2, 2);
 	SILENCE(0);

@@ -98,12 +98,51 @@ TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_cwnd, 10);
 }
 
-TEST_IN(bulk, slow_start_ends_when_a_queue_builds)
+#define QUEUED_RTT (RTT + 5 * MILLISECOND)
+
+/* The acknowledgements of the 40 segments are late, and from the eighth sample on they add less. */
+static uint32_t meet_a_queue(void)
+{
+	while (round_trip(RTT) < 20)
+		;
+	assert_int_equal(round_trip(QUEUED_RTT), 40);
+	return round_trip(QUEUED_RTT);
+}
+
+TEST_IN(bulk, slow_start_slows_down_when_a_queue_builds_and_ends_five_rounds_later)
+{
+	uint32_t window = meet_a_queue();
+
+	assert_in_range(window, 55, 62);
+	for (int round = 0; round < 4; round++) {
+		uint32_t next = round_trip(QUEUED_RTT);
+
+		assert_in_range(next, window + window / 4 - 1, window + window / 4 + 1);
+		assert_int_equal(sock_info(scene.sock).tcpi_snd_ssthresh, INT32_MAX);
+		window = next;
+	}
+	assert_in_range(round_trip(QUEUED_RTT), window, window + 3);
+}
+
+TEST_IN(bulk, it_speeds_up_again_if_the_queue_goes)
+{
+	uint32_t window;
+
+	meet_a_queue();
+	round_trip(RTT);
+	window = round_trip(RTT);
+	assert_in_range(round_trip(RTT), 2 * window, 2 * window + 1);
+}
+
+TEST_IN(bulk, one_late_acknowledgement_is_no_queue)
 {
 	while (round_trip(RTT) < 40)
 		;
-	assert_int_equal(round_trip(RTT + 5 * MILLISECOND), 80);
-	assert_in_range(round_trip(RTT + 5 * MILLISECOND), 80, 85);
+	SILENCE(5 * MILLISECOND);
+	SEND(ACK, 1, acked += 40 * MSS);
+	host_advance(scene.host, RTT);
+	assert_int_equal(count_frames(), 80);
+	assert_int_equal(round_trip(RTT), 160);
 }
 
 TEST_IN(bulk, an_idle_window_is_halved_for_each_time_out_that_passes)

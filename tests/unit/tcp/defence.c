@@ -1,7 +1,7 @@
 /* Floods, blind injection and old duplicates. */
 #include "tests/unit/rig/scene.h"
 
-#define DAY (86400 * SECOND)
+#define MINUTE (60 * SECOND)
 
 /* What a listener with a small backlog keeps state for. */
 #define KEPT 128
@@ -103,20 +103,46 @@ TEST_IN(established, data_with_an_acknowledgement_from_long_ago_is_refused)
 	assert_int_equal(sock_unread(scene.sock), 10);
 }
 
-TEST_IN(established, a_timestamp_from_the_past_is_refused_for_24_days)
+TEST_IN(established, a_timestamp_from_the_past_is_refused_for_35_minutes)
 {
 	scene.peer.ts_value -= 100;
 	SEND(ACK, 1, 1, 10);
 	EXPECT(ACK, 1, 1);
 	assert_stat(dropped_old_timestamp, 1);
-	SILENCE(22 * DAY);
+	SILENCE(35 * MINUTE);
 	SEND(ACK, 1, 1, 10);
 	EXPECT(ACK, 1, 1);
 
-	SILENCE(2 * DAY);
+	SILENCE(MINUTE);
 	SEND(ACK, 1, 1, 10);
 	SEND(ACK, 11, 1, 10);
 	assert_int_equal(sock_unread(scene.sock), 20);
+}
+
+/* Such a clock wraps in 71 minutes, so in every other 36 it seems to have gone back. */
+TEST_IN(established, a_peer_with_a_microsecond_clock_may_be_idle_for_any_time)
+{
+	for (uint32_t minutes = 1; minutes < 300; minutes++) {
+		host_advance(scene.host, minutes * MINUTE);
+		scene.peer.ts_value += (uint32_t)(minutes * MINUTE);
+		SEND(ACK, minutes, 1, 1);
+		assert_int_equal(sock_unread(scene.sock), minutes);
+		host_await_frame(scene.host, SECOND);
+		EXPECT(ACK, 1, minutes + 1);
+		assert_int_equal(scene.peer.last.ts_echo, scene.peer.ts_value);
+	}
+}
+
+TEST_IN(established, a_busy_connection_stays_protected)
+{
+	for (int minutes = 0; minutes < 100; minutes++) {
+		SILENCE(MINUTE);
+		scene.peer.ts_value += 60000;
+		SEND(ACK, 1, 1);
+	}
+	scene.peer.ts_value -= 100;
+	SEND(ACK, 1, 1, 10);
+	EXPECT(ACK, 1, 1);
 }
 
 TEST_IN(established, beyond_the_limit_of_orphans_a_close_resets)

@@ -98,6 +98,15 @@ TEST_IN(established, a_smaller_path_mtu_is_used_at_once_and_for_ten_minutes)
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_mss, MSS);
 }
 
+TEST_IN(established, an_ipv4_path_below_the_floor_needs_the_kernels_fragments)
+{
+	scene.host->kernel_rebuilds = true;
+	sock_write(scene.sock, MSS);
+	EXPECT(ACK, 1, 1, MSS);
+	send_icmp(ICMP_DEST_UNREACH, ICMP_FRAG_NEEDED, 400, 1);
+	assert_stat(handed_back_route, 1);
+}
+
 TEST_IN(ipv6, the_path_mtu_never_falls_below_1280)
 {
 	sock_write(scene.sock, 1300);

@@ -24,7 +24,7 @@ static int in_patrolled(void **state)
 
 static uint64_t present_rto(void)
 {
-	return flow_rto(conn_of_endpoint(&scene.app->program, scene.sock->id)->flow);
+	return conn_rto(conn_of_endpoint(&scene.app->program, scene.sock->id));
 }
 
 static bool next_send_alerts(void)

@@ -114,10 +114,11 @@ TEST_IN(flight, progress_restarts_the_timer)
 	EXPECT_AFTER(RTO, ACK, 2001, 1, MSS);
 }
 
-TEST_IN(flight, progress_ends_the_back_off_and_gives_no_sample)
+TEST_IN(flight, the_echo_of_a_retransmission_ends_the_back_off)
 {
 	for (int try = 0; try < 3; try++)
 		EXPECT_AFTER(RTO << try, ACK, 1, 1, MSS);
+	SILENCE(RTT);
 	SEND(ACK, 1, 9001);
 	EXPECT(ACK, 9001, 1, MSS);
 	EXPECT_AFTER(RTO, ACK, 9001, 1, MSS);
@@ -138,13 +139,9 @@ TEST_IN(flight, the_time_out_follows_the_round_trip)
 
 TEST_IN(flight, retransmissions_back_off_and_end_after_a_quarter_of_an_hour)
 {
-	uint64_t passed = 0;
-
-	for (int try = 0; passed + min_of(RTO << try, MAX_RTO) < 924 * SECOND; try++) {
+	for (int try = 0; try < 15; try++)
 		EXPECT_AFTER(min_of(RTO << try, MAX_RTO), ACK, 1, 1, MSS);
-		passed += min_of(RTO << try, MAX_RTO);
-	}
-	EXPECT_AFTER(924 * SECOND - passed, RST_ACK, 10001, 1);
+	EXPECT_AFTER(MAX_RTO, RST_ACK, 10001, 1);
 	assert_ended(scene.sock, ETIMEDOUT);
 	assert_stat(connections_timed_out, 1);
 }
