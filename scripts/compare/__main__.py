@@ -76,7 +76,7 @@ def _add_round(result: AnyResult, settings: Settings) -> str:
 
 
 def _rounds(result: AnyResult, settings: Settings) -> int:
-    slow = isinstance(result, StudyResult) and result.scenario.slow
+    slow = isinstance(result, Result | StudyResult) and result.scenario.slow
     return math.ceil(settings.rounds / 3) if slow else settings.rounds
 
 

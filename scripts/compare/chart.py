@@ -130,7 +130,7 @@ def _notes(document: Document) -> list[str]:
     return [
         str(document["note"]),
         APART if separate else TOGETHER,
-        f"Medians of {rounds} interleaved rounds, or a third as many with 8,000 connections or "
+        f"Medians of {rounds} interleaved rounds, or a third as many with 1,000 connections or "
         "more, on a logarithmic scale.",
         "Ranges: lowest to highest, or from many short samples the 95% interval.",
         f"{machine['cpu']}, two CPUs, Linux {machine['kernel']}.",

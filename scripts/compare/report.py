@@ -11,6 +11,7 @@ from .catalogue import DEFAULT_GROUP, GROUPS, AnyScenario, named
 from .elision.scenarios import ElisionScenario
 from .measure import Result, Run, Settings, medians
 from .scenarios import Testbed
+from .workload import plural
 
 HEADINGS = ["scenario", "stack", "requests/s", "p50 us", "p99 us", "CPU us/request", "ratio"]
 VIRTUAL_WIRE = (
@@ -71,8 +72,9 @@ def _share_cell(runs: list[Run]) -> str:
     return f"share {statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
 
 
-def _remarks(result: Result) -> list[str]:
-    remarks = []
+def _remarks(result: Result, settings: Settings) -> list[str]:
+    rounds = len(result.linux)
+    remarks = [f"only {plural(rounds, 'round')}"] if rounds < settings.rounds else []
     for stack, runs in (("Linux", result.linux), ("accel", result.accel)):
         if shares := [run.load.neighbour_share for run in runs if run.load.neighbour_share]:
             share = statistics.median(shares)
@@ -91,7 +93,7 @@ def table(results: Sequence[Result], settings: Settings) -> str:
                 rows.append(["", stack, *_cells(runs), verdict])
     scenarios = [result.scenario for result in results]
     notes = [
-        *(remark for result in results for remark in _remarks(result)),
+        *(remark for result in results for remark in _remarks(result, settings)),
         *testbed_legend(scenario.testbed for scenario in scenarios),
         VIRTUAL_WIRE,
         f"Medians of {settings.rounds} interleaved runs of about {settings.seconds:g} s. "

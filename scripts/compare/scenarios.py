@@ -100,6 +100,7 @@ class Scenario:
     workload: Workload
     unix_socket: Workload | None = None  # the same without TCP, run on Linux for reference
     sysctls: Mapping[str, str] = field(default_factory=dict, compare=False)
+    slow: bool = False  # so it takes only every third round
 
     @property
     def name(self) -> str:
@@ -113,7 +114,8 @@ def _same_host_redis(connections: int) -> Scenario:
 
 def _large_sets(kib: int, connections: int) -> Scenario:
     workload = CheckedRedis("SET", kib * KIB, connections)
-    return Scenario(LINUX_CLIENT, f"redis-set-{kib}k-{connections}", workload)
+    label = f"redis-set-{kib}k-{connections}"
+    return Scenario(LINUX_CLIENT, label, workload, slow=connections >= 1000)
 
 
 def _connect(testbed: Testbed) -> Scenario:

@@ -50,8 +50,8 @@ class Workload(Protocol):
 def warm_up(workload: Workload, pair: Pair) -> float:
     """Applies growing loads until one lasts long enough to tell the rate."""
     load = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS)
-    while load.seconds < WARM_UP_SECONDS:
-        load = workload.drive(pair, 1.5 * WARM_UP_SECONDS, load.rate)
+    while load.seconds < WARM_UP_SECONDS / 2:
+        load = workload.drive(pair, WARM_UP_SECONDS, load.rate)
     return load.rate
 
 
