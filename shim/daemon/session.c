@@ -3,7 +3,11 @@
 
 #include "shim/daemon/dial.h"
 
-struct session session;
+struct session session = {
+	.control.movable = true,
+	.fast_doorbell.movable = true,
+	.arena_fd.movable = true,
+};
 
 static bool is_cut_off(void)
 {
@@ -35,9 +39,12 @@ void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 	const struct control_message message = {
 		.version = PROTOCOL_VERSION, .op = op, .id = id, .reason = reason
 	};
+	int control = is_cut_off() ? -1 : own_pin(&session.control);
 
-	if (!is_cut_off())
-		message_send(own_fd(&session.control), &message, sizeof(message), NULL, 0);
+	if (control < 0)
+		return;
+	message_send(control, &message, sizeof(message), NULL, 0);
+	own_unpin(&session.control);
 }
 
 void session_ring(struct mailbox *mailbox)
@@ -50,7 +57,7 @@ void session_ring(struct mailbox *mailbox)
 	else if (mailbox == &session.arena->to_slow)
 		session_tell(CONTROL_WAKE, 0, 0);
 	else
-		sys(SYS_write, own_fd(&session.fast_doorbell), &one, sizeof(one));
+		own_transfer(SYS_write, &session.fast_doorbell, &one, sizeof(one));
 }
 
 void session_sync(void)

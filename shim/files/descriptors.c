@@ -73,12 +73,43 @@ long fd_copy(long number, int fd, long a, long b)
 	return finish_copy(fd, file_peek(fd, FILE_OWN) ? -EBADF : sys(number, fd, a, b));
 }
 
+static void finish_moves(void)
+{
+	own_finish_moves();
+}
+
+void fd_heed_limit(void)
+{
+	if (!session.arena || load_relaxed(&shim_is_disabled))
+		return;
+	process_lock();
+	session_keep_reserve();
+	process_unlock();
+}
+
+bool fd_make_room(int fd)
+{
+	bool moved, crowded;
+
+	if (in_vfork_child())
+		return false;
+	process_lock();
+	moved = own_begin_retreat(fd);
+	if (moved)
+		finish_moves();
+	crowded = own_crowd_out(fd);
+	process_unlock();
+	return (crowded && process_give_up_descriptors()) || moved;
+}
+
 static bool step_aside(int fd)
 {
 	bool moved;
 
 	persist_hold_descriptors();
-	moved = own_step_aside(fd);
+	moved = own_begin_move(fd);
+	if (moved)
+		finish_moves();
 	persist_release_descriptors();
 	return moved;
 }

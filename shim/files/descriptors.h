@@ -2,7 +2,9 @@
 #ifndef ACCEL_SHIM_DESCRIPTORS_H
 #define ACCEL_SHIM_DESCRIPTORS_H
 
-#include <stdbool.h>
+#include <limits.h>
+
+#include "shim/files/own.h"
 
 /* Each returns its result or a negative errno. */
 long fd_close_range(unsigned first, unsigned last, int flags);
@@ -10,6 +12,39 @@ long fd_close_range(unsigned first, unsigned last, int flags);
 long fd_copy(long number, int fd, long a, long b);
 /* dup3(), but as with dup2() @fd may equal @target. */
 long fd_copy_to(int fd, int target, int flags);
+
+/* The program may have changed its descriptor limit. */
+void fd_heed_limit(void);
+
+/*
+ * Gets the shim's descriptors out of the way of a program that has been given the number @fd, or
+ * has found none if that is MAX_FDS. Returns whether any number has become free.
+ */
+COLD bool fd_make_room(int fd);
+
+/* Takes the result of a call that opens a descriptor. Returns whether to make that call again. */
+static inline bool fd_wants_retry(int result)
+{
+	int crowded_from = load_relaxed(&own_crowded_from), saved;
+	bool freed;
+
+	if (likely(result < 0 ? errno != EMFILE || crowded_from == INT_MAX : result < crowded_from))
+		return false;
+	saved = errno;
+	freed = fd_make_room(result < 0 ? MAX_FDS : result);
+	errno = saved;
+	return freed && result < 0;
+}
+
+/* Evaluates @call, which returns a new descriptor in libc's way. */
+#define NEW_FD(call)                          \
+	({                                    \
+		int new_;                     \
+		do                            \
+			new_ = (call);        \
+		while (fd_wants_retry(new_)); \
+		new_;                         \
+	})
 
 /* Whether a regular file holds what is written to it, unlike one in /proc. */
 bool fd_is_stored(int fd);

@@ -1,28 +1,136 @@
 #include "shim/files/own.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/resource.h>
+#include <sys/select.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-/* Higher numbers would only make the kernel's table, which every fork copies, longer. */
-#define USUAL_LIMIT 1024
-#define ROOM 64
+/* The program may use so many numbers through calls that are not hooked, before one that is. */
+#define MARGIN 4
 
-static struct own_fd reserve;
+/* Descriptors that the shim could do without take at most this share of the program's numbers. */
+#define OPTIONAL_SHARE 8
+
+_Atomic int own_crowded_from = INT_MAX;
+
+static int soft_limit, hard_limit; /* as last read, and at most MAX_FDS */
+static int lowest = FD_SETSIZE;	   /* new descriptors go here or above, if the limits allow */
+static int below_limit;		   /* how many movable ones have numbers below the soft limit */
+static _Atomic bool long_table;
+
+static struct own_fd reserve = { .movable = true };
+static bool has_spent_limit; /* own_spend_reserve() has raised it */
+
+static struct {
+	uint32_t depth;
+	struct rlimit programs, ours;
+} raised;
+
+static struct own_fd *as_own(struct file *file)
+{
+	return container_of(file, struct own_fd, file);
+}
+
+static void count_below_limit(struct own_fd *own, int fd, int change)
+{
+	int near_limit;
+
+	if (own && own->movable && fd < soft_limit)
+		below_limit += change;
+	near_limit = soft_limit - below_limit - MARGIN;
+	store_relaxed(&own_crowded_from,
+		      below_limit ? min_of(lowest - MARGIN, near_limit) : INT_MAX);
+}
+
+void own_heed_limit(void)
+{
+	struct rlimit limit = { FD_SETSIZE, FD_SETSIZE };
+	int before = soft_limit;
+
+	if (raised.depth)
+		return;
+	sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
+	soft_limit = (int)min_of(limit.rlim_cur, (rlim_t)MAX_FDS);
+	hard_limit = (int)min_of(limit.rlim_max, (rlim_t)MAX_FDS);
+	if (soft_limit == before)
+		return;
+	below_limit = 0;
+	count_below_limit(NULL, 0, 0);
+	for_each_fd(fd, file, FILE_OWN)
+		count_below_limit(as_own(file), fd, 1);
+}
+
+/*
+ * The kernel gives out no number from the soft limit on, but leaves those alone that are open
+ * there. So the limit is raised for the moment that it takes to open one. Calls may be nested.
+ */
+static bool raise_limit(void)
+{
+	if (!raised.depth) {
+		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &raised.programs))
+			return false;
+		raised.ours = (struct rlimit){ raised.programs.rlim_max, raised.programs.rlim_max };
+		if (raised.programs.rlim_cur == raised.ours.rlim_cur ||
+		    sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.ours, &raised.programs))
+			return false;
+	}
+	raised.depth++;
+	return true;
+}
+
+static void restore_limit(void)
+{
+	struct rlimit found;
+
+	if (--raised.depth || sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.programs, &found))
+		return;
+	/* Another thread has set the limit meanwhile, and its value must stand. */
+	if (found.rlim_cur != raised.ours.rlim_cur || found.rlim_max != raised.ours.rlim_max)
+		sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &found, NULL);
+}
+
+static int copy_from(int fd, int first)
+{
+	long copy = sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, first);
+
+	if (copy >= MAX_FDS)
+		sys(SYS_close, copy);
+	return copy < 0 || copy >= MAX_FDS ? -EMFILE : (int)copy;
+}
+
+/* Copies @fd to a number that the program is not about to need. */
+static int copy_out_of_reach(int fd)
+{
+	int first = min_of(lowest, max_of(soft_limit, FD_SETSIZE)), copy = -EMFILE;
+
+	if (first < soft_limit)
+		copy = copy_from(fd, first);
+	if (copy < 0 && soft_limit < hard_limit && raise_limit()) {
+		copy = copy_from(fd, first < hard_limit ? first : soft_limit);
+		restore_limit();
+	}
+	return copy;
+}
 
 static int copy_high(int fd)
 {
-	struct rlimit limit = { USUAL_LIMIT, USUAL_LIMIT };
-	long top, copy = -EMFILE;
+	int copy;
 
-	sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
-	top = (long)min_of(limit.rlim_cur, (rlim_t)USUAL_LIMIT);
-	for (long room = min_of(top / 4 + 1, ROOM); copy < 0 && room < 2 * top; room *= 2)
-		copy = sys(SYS_fcntl, fd, F_DUPFD_CLOEXEC, max_of(top - room, STDERR_FILENO + 1));
-	if (copy < MAX_FDS)
-		return (int)copy;
-	sys(SYS_close, copy);
-	return -EMFILE;
+	own_heed_limit();
+	copy = copy_out_of_reach(fd);
+	/* The highest free number below the limit, roughly. */
+	for (int room = below_limit + 1; copy < 0 && room < 2 * soft_limit; room += room / 4 + 1)
+		copy = copy_from(fd, max_of(soft_limit - room, STDERR_FILENO + 1));
+	return copy;
+}
+
+static void note_number(struct own_fd *own, int fd)
+{
+	count_below_limit(own, fd, 1);
+	if (fd >= FD_SETSIZE)
+		store_relaxed(&long_table, true);
 }
 
 static void release_nothing(struct file *file UNUSED)
@@ -31,16 +139,18 @@ static void release_nothing(struct file *file UNUSED)
 
 void own_adopt_in_place(struct own_fd *own, int fd)
 {
-	if (fd < MAX_FDS)
-		table_add(fd, &own->file, FILE_OWN, release_nothing);
+	if (fd >= MAX_FDS)
+		return;
+	table_add(fd, &own->file, FILE_OWN, release_nothing);
+	note_number(own, fd);
 }
 
-static bool own_copy(struct own_fd *own, int fd)
+bool own_copy(struct own_fd *own, int fd)
 {
 	int copy = copy_high(fd);
 
 	if (copy >= 0)
-		table_add(copy, &own->file, FILE_OWN, release_nothing);
+		own_adopt_in_place(own, copy);
 	return copy >= 0;
 }
 
@@ -54,11 +164,57 @@ bool own_adopt(struct own_fd *own, int fd)
 
 bool own_replace(struct own_fd *own, int fd)
 {
-	if (own_fd(own) >= 0 && sys(SYS_dup3, fd, own_fd(own), O_CLOEXEC) >= 0)
+	bool is_raised, replaced;
+
+	own_heed_limit();
+	is_raised = own_fd(own) >= soft_limit && raise_limit();
+	replaced = own_fd(own) >= 0 && sys(SYS_dup3, fd, own_fd(own), O_CLOEXEC) >= 0;
+	if (is_raised)
+		restore_limit();
+	if (replaced)
 		return !sys(SYS_close, fd);
-	/* The program may have lowered its limit below that number. */
+	/* The program may have lowered its hard limit below that number. */
 	own_close(own);
 	return own_adopt(own, fd);
+}
+
+int own_pin(struct own_fd *own)
+{
+	uint32_t refs = load_relaxed(&own->file.refs);
+	int fd;
+
+	do {
+		if (!refs)
+			return -1;
+	} while (!atomic_compare_exchange_weak(&own->file.refs, &refs, refs + 1));
+	fd = atomic_load(&own->file.fd);
+	if (fd < 0)
+		own_unpin(own);
+	return fd;
+}
+
+long own_transfer(long number, struct own_fd *own, const void *buffer, size_t size)
+{
+	int fd = own_pin(own);
+	long result;
+
+	if (fd < 0)
+		return -EBADF;
+	result = sys(number, fd, buffer, size);
+	own_unpin(own);
+	return result;
+}
+
+/* Closes @fd, which own_pin() no longer returns, once no thread has it pinned. */
+static void close_number(struct own_fd *own, int fd)
+{
+	const struct timespec nap = to_timespec(50);
+
+	full_fence();
+	while (atomic_load(&own->file.refs) > (own->file.fd_count > 0))
+		sys(SYS_nanosleep, &nap, NULL);
+	sys(SYS_close, fd);
+	count_below_limit(own, fd, -1);
 }
 
 void own_close(struct own_fd *own)
@@ -68,35 +224,102 @@ void own_close(struct own_fd *own)
 	if (fd < 0)
 		return;
 	file_put(table_set(fd, NULL));
-	sys(SYS_close, fd);
+	close_number(own, fd);
+}
+
+bool own_has_room(void)
+{
+	own_heed_limit();
+	return (lowest >= soft_limit && hard_limit > load_relaxed(&table_end)) ||
+	       below_limit < soft_limit / OPTIONAL_SHARE;
 }
 
 void own_keep_reserve(int fd)
 {
-	if (own_fd(&reserve) < 0 && !in_vfork_child())
+	if (in_vfork_child())
+		return;
+	if (has_spent_limit)
+		restore_limit();
+	has_spent_limit = false;
+	own_heed_limit();
+	if (hard_limit > max_of(soft_limit, load_relaxed(&table_end)) + MARGIN) {
+		own_close(&reserve);
+		return;
+	}
+	if (own_fd(&reserve) >= soft_limit)
+		own_close(&reserve);
+	if (own_fd(&reserve) < 0)
 		own_copy(&reserve, fd);
 }
 
 void own_spend_reserve(void)
 {
-	long probe = sys(SYS_fcntl, own_fd(&reserve), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	long probe = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
 	if (probe >= 0)
 		sys(SYS_close, probe);
-	else if (!in_vfork_child())
+	else if (!in_vfork_child() && own_fd(&reserve) >= 0)
 		own_close(&reserve);
+	else if (!in_vfork_child() && !has_spent_limit)
+		has_spent_limit = raise_limit();
 }
 
-bool own_step_aside(int fd)
+static bool move_to(struct own_fd *own, int copy)
 {
-	struct file *file = file_peek(fd, FILE_OWN), *stale;
-	int copy = copy_high(fd);
+	struct file *stale;
 
 	if (copy < 0)
 		return false;
-	stale = table_set(copy, file);
+	stale = table_set(copy, &own->file);
 	if (stale)
 		file_put(stale);
-	/* The file has two descriptors by now, so this returns none. */
-	return !table_set(fd, NULL) && !sys(SYS_close, fd);
+	atomic_store(&own->file.fd, copy);
+	note_number(own, copy);
+	return true;
+}
+
+bool own_begin_move(int fd)
+{
+	return move_to(as_own(file_peek(fd, FILE_OWN)), copy_high(fd));
+}
+
+bool own_begin_retreat(int fd)
+{
+	bool moving = false, to_the_top;
+	int goal;
+
+	own_heed_limit();
+	/* The kernel's table doubles too, so this makes it no more than twice as long. */
+	while (lowest < soft_limit && lowest - MARGIN <= fd)
+		lowest *= 2;
+	count_below_limit(NULL, 0, 0);
+	to_the_top = lowest >= soft_limit && soft_limit == hard_limit;
+	if (to_the_top && own_crowd_out(fd))
+		return false;
+	goal = to_the_top ? soft_limit - 2 * below_limit : min_of(lowest, soft_limit);
+	for_each_fd(number, file, FILE_OWN) {
+		if (as_own(file)->movable && file->fd_count == 1 && number < goal)
+			moving |= move_to(as_own(file), to_the_top ? copy_high(number)
+								   : copy_out_of_reach(number));
+	}
+	return moving;
+}
+
+void own_finish_moves(void)
+{
+	for_each_fd(fd, file, FILE_OWN) {
+		/* The file has another descriptor, so table_set() returns none. */
+		if (fd != load_relaxed(&file->fd) && !table_set(fd, NULL))
+			close_number(as_own(file), fd);
+	}
+}
+
+bool own_crowd_out(int fd)
+{
+	return below_limit && fd >= soft_limit - below_limit - MARGIN;
+}
+
+bool own_lengthen_table(void)
+{
+	return load_relaxed(&long_table);
 }

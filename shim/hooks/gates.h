@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "shim/files/descriptors.h"
 #include "shim/persist/persist.h"
 
 /* Evaluates @call if @open, which may use `gate`, gives 0. Else it is @failed, with errno set. */
@@ -56,6 +57,8 @@
 			persist_resume();                                                     \
 		if ((sets) && ((resource) == RLIMIT_AS || (resource) == RLIMIT_DATA))         \
 			elide_heed_limits();                                                  \
+		if ((sets) && (resource) == RLIMIT_NOFILE)                                    \
+			fd_heed_limit();                                                      \
 		result_;                                                                      \
 	})
 
@@ -78,7 +81,7 @@ static inline int noted(int fd, const char *path, int flags)
 #define OPENING(directory, path, flags, call)                                                    \
 	(may_be_covered()                                                                        \
 		 ? GATED(open_gate(&gate, directory, path, flags), -1, noted(call, path, flags)) \
-		 : (call))
+		 : NEW_FD(call))
 
 /* Evaluates @call, in which libc closes @fd. */
 #define CLOSING_STREAM(fd, call)                                               \

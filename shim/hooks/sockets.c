@@ -1,11 +1,12 @@
 /* Opening, naming and configuring sockets. */
+#include "shim/files/descriptors.h"
 #include "shim/hooks/hook.h"
 #include "shim/process/process.h"
 #include "shim/wait/epoll.h"
 
 int socket(int family, int type, int protocol)
 {
-	int fd = REAL(socket)(family, type, protocol);
+	int fd = NEW_FD(REAL(socket)(family, type, protocol));
 
 	if (fd < 0)
 		return fd;
@@ -47,18 +48,28 @@ static int accepted_by_kernel(int listener, int fd)
 	return fd;
 }
 
-int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
+static int accept_once(int fd, __SOCKADDR_ARG address, socklen_t *length)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_LISTENER,
 			    sock_accept(sock, fd, address.__sockaddr__, length, 0))
 	return accepted_by_kernel(fd, REAL(accept)(fd, address, length));
 }
 
-int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
+int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
+{
+	return NEW_FD(accept_once(fd, address, length));
+}
+
+static int accept4_once(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_LISTENER,
 			    sock_accept(sock, fd, address.__sockaddr__, length, flags))
 	return accepted_by_kernel(fd, REAL(accept4)(fd, address, length, flags));
+}
+
+int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
+{
+	return NEW_FD(accept4_once(fd, address, length, flags));
 }
 
 int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)

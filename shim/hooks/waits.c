@@ -1,4 +1,5 @@
 /* poll, select and epoll. */
+#include "shim/files/descriptors.h"
 #include "shim/hooks/hook.h"
 #include "shim/process/process.h"
 #include "shim/wait/epoll.h"
@@ -60,6 +61,7 @@ int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent, struct
 	struct timespec time = { 0, 0 };
 	int result = USE_KERNEL;
 
+	count = select_reach(count);
 	if (timeout && timeout->tv_sec <= UINT32_MAX)
 		time = (struct timespec){ timeout->tv_sec + timeout->tv_usec / 1000000,
 					  timeout->tv_usec % 1000000 * 1000 };
@@ -79,8 +81,10 @@ int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
 {
 	fd_set *sets[] = { readable, writable, urgent };
 	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
-	int result = select_mixed(count, sets, timeout ? &time : NULL, mask);
+	int result;
 
+	count = select_reach(count);
+	result = select_mixed(count, sets, timeout ? &time : NULL, mask);
 	return result == USE_KERNEL ? REAL(pselect)(count, readable, writable, urgent,
 						    timeout ? &time : NULL, mask)
 				    : (int)libc_result(result);
@@ -100,12 +104,12 @@ static int note_set(int fd)
 
 int epoll_create(int size)
 {
-	return note_set(REAL(epoll_create)(size));
+	return note_set(NEW_FD(REAL(epoll_create)(size)));
 }
 
 int epoll_create1(int flags)
 {
-	return note_set(REAL(epoll_create1)(flags));
+	return note_set(NEW_FD(REAL(epoll_create1)(flags)));
 }
 
 int epoll_ctl(int set, int op, int fd, struct epoll_event *event)

@@ -21,6 +21,12 @@ long process_set_seccomp(long number, const long *arguments);
 /* At the start: does the same for a filter that was installed before exec. */
 void process_heed_inherited_filter(void);
 
+/*
+ * The program needs the numbers that the shim's descriptors have. Gives all sockets to the kernel,
+ * for good, and closes those. Returns false, and closes none, while that would lose a client.
+ */
+bool process_give_up_descriptors(void);
+
 /* Gives the kernel every socket that a new program would inherit. */
 void process_before_exec(void);
 /* The same in a vfork child, which from then on cannot reach acceld. */

@@ -4,6 +4,7 @@
  * Copy elision and the write log always end first. Sockets stay accelerated if the filter allows
  * every call in common/shim_calls.h. Otherwise the shim gives them to the kernel while it still
  * can, and disables itself: from then on each hook makes the program's own call and no other.
+ * It does the same for a program that needs every number below its descriptor limit.
  */
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -17,6 +18,7 @@
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 #include "shim/runtime/seccomp.h"
+#include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
 
@@ -65,12 +67,12 @@ static void quiet_doorbell(struct epoll_set *set, int fd)
 }
 
 /* Leaves the kernel with all that the table's sockets and sets need, and takes them out of it. */
-static void empty_table(void)
+static void empty_table(enum reason reason)
 {
 	for_each_fd(fd, file, FILE_SOCKET) {
 		struct sock *sock = as_sock(file_get(fd, FILE_SOCKET));
 
-		sock_escape(sock, fd, REASON_seccomp);
+		sock_escape(sock, fd, reason);
 		if (sock_kind(sock) == FILE_LISTENER) {
 			shared_lock(&sock_state(sock)->lock);
 			registrations_restore(sock, false);
@@ -116,15 +118,15 @@ static void recall_threads(const struct held_files *held)
 	}
 }
 
-static void disable_shim(void)
+static void disable_shim(enum reason reason)
 {
 	struct held_files held;
 
-	log_at(LOG_INFO, "leaving all to the kernel: %s", reason_text(REASON_seccomp));
+	log_at(LOG_INFO, "leaving all to the kernel: %s", reason_text(reason));
 	call_enter();
 	process_lock();
 	held = hold_files();
-	process_leave_sockets(REASON_seccomp);
+	process_leave_sockets(reason);
 	process_unlock();
 	for (size_t i = 0; i < held.count; i++) {
 		if (load_acquire(&held.files[i]->kind) == FILE_LISTENER)
@@ -133,13 +135,13 @@ static void disable_shim(void)
 
 	process_lock();
 	atomic_store(&shim_is_disabled, true);
-	empty_table();
+	empty_table(reason);
 	process_unlock();
 	recall_threads(&held);
 
 	process_lock();
 	/* Again, for what those threads were accepting. */
-	empty_table();
+	empty_table(reason);
 	put_files(&held);
 	session_leave();
 	/* Closing one of the write log's would drop the program's record locks on that file. */
@@ -153,13 +155,45 @@ static void disable_shim(void)
 		nap();
 }
 
+static bool has_waiting_clients(void)
+{
+	for_each_fd(fd, file, FILE_LISTENER) {
+		if (listener_waiting(as_sock(file)->endpoint))
+			return true;
+	}
+	return false;
+}
+
+bool process_give_up_descriptors(void)
+{
+	static bool begun;
+	bool may;
+
+	process_lock();
+	/* disable_shim() would leave the write log's descriptors open, and all others with them. */
+	may = !begun && !settings.pmem_directory && !load_relaxed(&shim_is_disabled) &&
+	      !has_waiting_clients();
+	/* A client may join a queue until its listener has been retired. */
+	for_each_fd(fd, file, may ? FILE_LISTENER : 0)
+		fd_escape(fd, REASON_resources);
+	may = may && !has_waiting_clients();
+	begun |= may;
+	process_unlock();
+	if (!may)
+		return false;
+	elide_forbid(REFUSED_memory);
+	pin_lift();
+	disable_shim(REASON_resources);
+	return true;
+}
+
 static void before_filter(bool spares_sockets)
 {
 	persist_forbid();
 	elide_forbid(REFUSED_confined);
 	pin_lift();
 	if (!spares_sockets && !load_relaxed(&shim_is_disabled))
-		disable_shim();
+		disable_shim(REASON_seccomp);
 }
 
 void process_heed_inherited_filter(void)

@@ -35,10 +35,7 @@ static uint64_t members(fd_set *sets[SETS], int word, int count)
 		for_each_bit(bit_, members(sets, word_, count)) \
 			if ((fd = word_ * 64 + (int)bit_) >= 0)
 
-/*
- * Programs pass their descriptor limit with sets of the usual size. That works because Linux reads
- * no further than its table of descriptors reaches.
- */
+/* See select_reach(). */
 static int within_kernels_table(int count)
 {
 	char status[512] = "", *line;
@@ -53,6 +50,44 @@ static int within_kernels_table(int count)
 	sys(SYS_close, fd);
 	line = strstr(status, "\nFDSize:");
 	return line ? (int)min_of(strtol(line + strlen("\nFDSize:"), NULL, 10), count) : count;
+}
+
+/* Whether any of the numbers from @first up to @end is a descriptor of the program. */
+static bool any_is_open(int first, int end)
+{
+	struct timespec no_wait = { 0, 0 };
+	struct pollfd probes[ON_STACK];
+
+	while (first < end) {
+		nfds_t count = 0;
+
+		for (; first < end && count < ARRAY_SIZE(probes); first++) {
+			if (!file_peek(first, FILE_OWN))
+				probes[count++] = (struct pollfd){ .fd = first };
+		}
+		sys(SYS_ppoll, probes, count, &no_wait);
+		while (count--) {
+			if (!(probes[count].revents & POLLNVAL))
+				return true;
+		}
+	}
+	return false;
+}
+
+int select_reach(int count)
+{
+	if (likely(count <= FD_SETSIZE) || !own_lengthen_table() ||
+	    file_peek(count - 1, ~FILE_OWN) || any_is_open(count - 1, count))
+		return count;
+	/* The table doubles whenever a number does not fit. */
+	for (count = within_kernels_table(count); count > FD_SETSIZE;) {
+		int half = 1 << (31 - __builtin_clz((unsigned)count - 1));
+
+		if (any_is_open(half, count))
+			break;
+		count = half;
+	}
+	return count;
 }
 
 static void fill_entries(struct pollfd *entry, fd_set *sets[SETS], int count)

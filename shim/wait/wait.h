@@ -57,6 +57,12 @@ int poll_mixed(struct pollfd *entries, nfds_t count, struct timespec *timeout,
 /* Inside a call. With @as_select, only what select() would report ends the wait. */
 int poll_until(struct pollfd *entries, nfds_t count, uint64_t deadline, const sigset_t *mask,
 	       bool as_select, void *scratch);
+/*
+ * Programs pass select() their descriptor limit with sets of the usual size. That works because
+ * Linux reads no further than its table of descriptors reaches. Where the shim's descriptors have
+ * made that table longer, this returns @count cut down to what the program's own would need.
+ */
+int select_reach(int count);
 /* Leaves the time that remains in @timeout. */
 int select_mixed(int count, fd_set *sets[3], struct timespec *timeout, const sigset_t *mask);
 

@@ -143,6 +143,70 @@ static void connection_works_with_no_number_left(void)
 	assert_undisturbed(pair);
 }
 
+static void set_limits(rlim_t soft, rlim_t hard)
+{
+	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ soft, hard }));
+}
+
+static void start_without_limits(void)
+{
+	pair = pair_cloexec();
+	set = watch_one(pair.fd, EPOLLIN);
+	assert_every_wait_wakes();
+}
+
+/* Opens sockets up to the number @end. Each must get the lowest that the program has not used. */
+static void take_numbers_below(int end)
+{
+	for (int fd = 0; fd < end; fd++) {
+		if (fcntl(fd, F_GETFD) < 0)
+			assert_returns(socket(AF_INET, SOCK_STREAM, 0), fd);
+	}
+}
+
+static void assert_gets_every_number_below(int soft)
+{
+	struct rlimit limit;
+
+	take_numbers_below(soft);
+	assert_fails(socket(AF_INET, SOCK_STREAM, 0), EMFILE);
+	must(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(limit.rlim_cur, soft);
+	/* The harness needs one. */
+	must(close(soft - 1));
+	assert_every_wait_wakes();
+}
+
+static void every_number_below_the_usual_limit(void)
+{
+	set_limits(LIMIT, 4 * LIMIT);
+	start_without_limits();
+	assert_gets_every_number_below(LIMIT);
+	assert_undisturbed(pair);
+}
+
+/* Linux reads no further in a set than its table of descriptors reaches. */
+static void select_takes_the_limit_as_its_count(void)
+{
+	struct {
+		fd_set readable;
+		char beyond[4 * LIMIT / 8];
+	} memory;
+
+	set_limits(4 * LIMIT, 4 * LIMIT);
+	start_without_limits();
+	deliver(pair, "x");
+	const int fds[] = { ready_pipe(), pair.fd };
+
+	for (size_t i = 0; i < COUNT(fds); i++) {
+		memset(&memory, 0xff, sizeof(memory));
+		FD_ZERO(&memory.readable);
+		FD_SET(fds[i], &memory.readable);
+		assert_returns(select(4 * LIMIT, &memory.readable, NULL, NULL, NULL), 1);
+		assert_int_equal(memory.beyond[0], (char)0xff);
+	}
+}
+
 static void list_descriptors(char *listing, size_t size)
 {
 	FILE *output = popen("ls /proc/self/fd", "r"); /* NOLINT(cert-env33-c) */
@@ -177,6 +241,8 @@ static const struct suite_case cases[] = {
 	CASE(unopened_numbers_are_bad_descriptors),
 	CASE(numbers_are_given_out_in_order),
 	CASE(connection_works_with_no_number_left),
+	CASE(every_number_below_the_usual_limit),
+	CASE(select_takes_the_limit_as_its_count),
 	CASE(none_leaks_across_exec),
 };
 
