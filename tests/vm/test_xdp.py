@@ -16,7 +16,7 @@ from guest import (
     stats,
     wait_until_serving,
 )
-from lab import xdp_sockets
+from lab import Lab, share_link, veth_pair, xdp_sockets
 
 # Where scripts/test-vm.sh puts them.
 SERVER_NIC, CLIENT_NIC = "0000:00:11.0", "0000:00:12.0"
@@ -71,3 +71,13 @@ def test_the_nic_keeps_its_buffers(huge_pages, fragments, start_load):
     # The kernel receives through the same buffers. Only it can refuse a connection.
     refusal = shell(f"{' '.join(IN_CLIENT)} redis-cli -h {SERVER} -p 1 ping 2>&1", status=1)
     assert "Connection refused" in refusal
+
+
+@pytest.mark.parametrize("queues, huge_pages", ((8, 80), (16, 128)))
+def test_buffers_fit_in_the_huge_pages_that_the_docs_ask_for(queues, huge_pages):
+    shell(f"systemctl stop accel; sysctl vm.nr_hugepages={huge_pages}")
+    with Lab() as lab:
+        counters = share_link(veth_pair(lab, queues=queues).server).stats()
+
+        assert counters["port_huge_pages"] == 1
+        assert len(xdp_sockets.of(counters["fastpath_pid"])) == queues
