@@ -243,8 +243,7 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 static void close_flow(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
-	bool unread, reset = conn->owner.settings.reset_on_close ||
-			     stat_get(stack->stats, connections_orphaned) >= MAX_ORPHANS;
+	bool unread, reset = conn->owner.settings.reset_on_close;
 
 	conn->orphan = true;
 	stat_add(stack->stats, connections_orphaned, 1);
@@ -254,6 +253,21 @@ static void close_flow(struct stack *stack, struct conn *conn)
 	flow->flags |= FLOW_NO_READER | (unread || reset ? FLOW_ABORTING | FLOW_PUSH : FLOW_CLOSED);
 	spin_unlock(&flow->lock);
 	flow_kick(stack, flow);
+}
+
+/*
+ * Beyond the limit the kernel finishes the connection, since a reset would lose what the program
+ * has written. Returns true if @conn is gone.
+ */
+static bool shed_orphan(struct stack *stack, struct conn *conn)
+{
+	if (stat_get(stack->stats, connections_orphaned) <= MAX_ORPHANS ||
+	    conn->owner.settings.reset_on_close)
+		return false;
+	if (!conn_hand_back(stack, conn, -1, REASON_resources))
+		return true;
+	flow_request(stack, conn->flow, FLOW_ABORTING);
+	return false;
 }
 
 void conn_close(struct stack *stack, struct conn *conn)
@@ -269,6 +283,7 @@ void conn_close(struct stack *stack, struct conn *conn)
 	} else {
 		close_flow(stack, conn);
 		conn->waiting_since = stack->now;
-		conn_review(stack, conn);
+		if (!shed_orphan(stack, conn))
+			conn_review(stack, conn);
 	}
 }

@@ -145,10 +145,27 @@ TEST_IN(established, a_busy_connection_stays_protected)
 	EXPECT(ACK, 1, 1);
 }
 
-TEST_IN(established, beyond_the_limit_of_orphans_a_close_resets)
+TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
+{
+	const struct snapshot *end = &scene.host->rebuilt[0];
+
+	scene.host->kernel_rebuilds = true;
+	sock_write(scene.sock, 15 * MSS);
+	EXPECT_RUN(1, 1, 10);
+	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
+	sock_close(scene.sock);
+	SILENCE(0);
+	stat_add(scene.host->stack.stats, connections_orphaned, -(int)MAX_ORPHANS);
+	assert_int_equal(end->unsent.end - end->unacknowledged.start, 15 * MSS);
+	assert_true(end->fin_queued && !end->reset_on_close);
+	host_assert_empty(scene.host);
+}
+
+TEST_IN(established, if_it_will_not_the_close_resets)
 {
 	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
 	sock_close(scene.sock);
-	EXPECT(RST_ACK, 1, 1);
+	EXPECT(FIN_ACK, 1, 1);
+	EXPECT(RST_ACK, 2, 1);
 	stat_add(scene.host->stack.stats, connections_orphaned, -(int)MAX_ORPHANS);
 }
