@@ -26,6 +26,7 @@ HEADINGS = {
     "lossy": "A Linux client, with packets lost",
     "lossless": "A Linux client, with offloads off",
     "bottleneck": "A Linux client, behind a bottleneck",
+    "delayed": "A Linux client, as the round trip rises",
 }
 ELIDING_COLUMNS = {"linux_elide": "on kernel sockets", "accel_elide": "on the wire"}
 

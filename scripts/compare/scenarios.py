@@ -7,6 +7,7 @@ from lab import Lab, Pair, memif_pair, share_link, veth_pair
 from lab.networks import Cpus
 
 from .bulk import Bulk, Contest
+from .delay_rise import DelayRise
 from .echo import PORT_REUSE, Connect, LargeEcho, SmallEcho
 from .memcached import Memcached
 from .neighbour import WithBursts, WithNeighbour
@@ -91,6 +92,12 @@ BOTTLENECK = Testbed(
     linux=bottleneck_pair,
     accel=lambda lab, cpus: bottleneck_pair(lab, cpus, accel=True),
 )
+DELAYED = Testbed(
+    "delayed",
+    "as lossless, through a relay that delays every frame",
+    linux=LOSSLESS.linux,
+    accel=LOSSLESS.accel,
+)
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,12 @@ def _large_sets(kib: int, connections: int) -> Scenario:
 
 def _connect(testbed: Testbed) -> Scenario:
     return Scenario(testbed, "connect-50", Connect(connections=50), sysctls=PORT_REUSE)
+
+
+def _delay_rise(direction: str, timestamps: bool) -> Scenario:
+    label = f"rise-{direction}" + ("" if timestamps else "-no-timestamps")
+    sysctls = {"net.ipv4.tcp_timestamps": str(int(timestamps))}
+    return Scenario(DELAYED, label, DelayRise(server_sends=direction == "send"), sysctls=sysctls)
 
 
 PIPELINED = CheckedRedis("GET", size=3, connections=50, pipeline=16)
@@ -177,4 +190,8 @@ SCENARIOS = [
     Scenario(LOSSLESS, "receive-16", Bulk(flows=16, server_sends=False)),
     Scenario(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True)),
     Scenario(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True)),
+    _delay_rise("send", timestamps=True),
+    _delay_rise("send", timestamps=False),
+    _delay_rise("receive", timestamps=True),
+    _delay_rise("receive", timestamps=False),
 ]

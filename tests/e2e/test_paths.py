@@ -2,8 +2,9 @@
 
 import pytest
 
+from compare.delay_rise import BYTES, DelayRise
 from ends import MIB, assert_verified, attach, echo
-from lab import IPV4, IPV6, routed_pair, wait_for
+from lab import IPV4, IPV6, bridged_pair, routed_pair, wait_for
 from lab.networks import MIDDLE_LINKS
 
 NEAR, FAR = MIDDLE_LINKS  # the router's links to accel's host, and to its peer
@@ -124,3 +125,16 @@ def test_router_with_a_smaller_mtu(lab, family, port):
     assert pair.middle.kernel_counter(TOO_BIG[family]) > 0
     assert pair.middle.kernel_counter(FRAGMENTS[family]) == 0
     assert accel.host.stats()["path_mtu_reductions"] > 0
+
+
+@pytest.mark.parametrize("timestamps", (0, 1))
+def test_rise_of_the_round_trip_causes_no_lasting_time_outs(lab, timestamps):
+    pair = bridged_pair(lab)
+    accel, _ = attach(pair, "xdp", "accel-linux")
+    accel.host.sysctl("net.ipv4.tcp_timestamps", timestamps)
+
+    DelayRise(server_sends=True).drive(pair, seconds=0, rate=0)
+
+    stats = accel.host.stats()
+    assert stats["tx_bytes"] >= BYTES
+    assert 1 <= stats["spurious_timeouts"] <= stats["retransmit_timeouts"] <= 3

@@ -1,0 +1,59 @@
+"""A transfer just after the round trip of its connection has risen beyond the time-out."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import Host, Pair, Process
+from lab.delays import DelayRelay
+
+from .workload import Load, accelerated
+
+PORT = 5301
+BEFORE_MS = 20
+AFTER_MS = 400
+BYTES = 1_000_000
+BYTES_IN_A_KILOBYTE = 1000
+
+
+@dataclass(frozen=True)
+class DelayRise:
+    server_sends: bool
+
+    @property
+    def description(self) -> str:
+        direction = "from" if self.server_sends else "to"
+        return f"1 MB {direction} the server, as the round trip goes {BEFORE_MS} to {AFTER_MS} ms"
+
+    @property
+    def caveat(self) -> str:
+        return "A rise's run is one transfer: its request is a kilobyte, and p50 is the whole time."
+
+    def prepare(self, pair: Pair) -> float:
+        return 0
+
+    def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
+        relay = DelayRelay(pair, BEFORE_MS)
+        server = _start(pair.server, "server", pair.server.address, self.server_sends)
+        server.wait_for_text("listening")
+        client = _start(pair.client, "client", pair.server.address, not self.server_sends)
+        client.wait_for_text("ready")
+        relay.set_round_trip(AFTER_MS)
+        client.tell("go\n")
+        taken = float(client.finish(60).split()[-1])
+        server.finish()
+        return Load(
+            requests=BYTES // BYTES_IN_A_KILOBYTE,
+            seconds=taken,
+            p50_us=taken * 1e6,
+            p99_us=None,
+            connections=1,
+            bytes_to_server=0 if self.server_sends else BYTES,
+            bytes_to_client=BYTES if self.server_sends else 0,
+        )
+
+
+def _start(host: Host, side: str, address: str, sends: bool) -> Process:
+    program = Path(__file__).with_name("delay_transfer.py")
+    arguments = [side, address, str(PORT), "send" if sends else "receive", str(BYTES)]
+    return host.start([sys.executable, "-I", program, *arguments], shim=accelerated(host))
