@@ -29,7 +29,10 @@ static uint32_t send_buffer_of(const struct sysctls *sysctls)
 
 uint32_t first_window_of(const struct conn *conn)
 {
-	return min_of(receive_buffer_of(conn), (uint32_t)conn->first_window);
+	uint32_t window = min_of(receive_buffer_of(conn), (uint32_t)conn->first_window);
+	uint32_t segments = conn->metrics.initrwnd;
+
+	return segments ? min_of(window, segments * advertised_mss_of(conn)) : window;
 }
 
 uint8_t tos_of(const struct conn *conn)

@@ -89,9 +89,6 @@ void tuning_begin(const struct stack *stack, struct conn *conn, const struct rou
 	/* This value asks for timestamps without a random offset. */
 	if (sysctls->tcp_timestamps == 2)
 		conn->ts_offset = 0;
-	if (route->metrics.initrwnd)
-		conn->first_window = (uint16_t)min_of(
-			(uint32_t)route->metrics.initrwnd * advertised_mss_of(conn), 0xffffu);
 }
 
 struct flow_tuning tuning_of(const struct stack *stack, const struct conn *conn)

@@ -125,7 +125,7 @@ static void run_fall(uint64_t seed)
 	transfer(traffic, MEGABYTE / 2);
 	traffic_run(traffic, LONG_RTT / 2);
 	set_round_trip(traffic, SHORT_RTT);
-	require(timed(traffic, "fall", variants, 8 * MEGABYTE) <= 400 * MILLISECOND);
+	require(timed(traffic, "fall", variants, 8 * MEGABYTE) <= 250 * MILLISECOND);
 	traffic_destroy(traffic);
 }
 

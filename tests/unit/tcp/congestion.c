@@ -139,7 +139,8 @@ TEST_IN(bulk, one_late_acknowledgement_is_no_queue)
 	while (round_trip(RTT) < 40)
 		;
 	SILENCE(5 * MILLISECOND);
-	SEND(ACK, 1, acked += 40 * MSS);
+	SEND(ACK, 1, acked += 38 * MSS);
+	SEND(ACK, 1, acked += 2 * MSS);
 	host_advance(scene.host, RTT);
 	assert_int_equal(count_frames(), 80);
 	assert_int_equal(round_trip(RTT), 160);
