@@ -1,8 +1,7 @@
 #include "common/arena.h"
 
-uint64_t arena_held_word(struct arena *arena, size_t offset)
+uint64_t arena_held_word_below(struct arena *arena, uint32_t slots, size_t offset)
 {
-	uint32_t slots = min_of(atomic_load(&arena->process_slots), MAX_PROCESSES);
 	uint64_t held = 0;
 
 	for (uint32_t slot = 0; slot < slots; slot++) {
@@ -11,6 +10,24 @@ uint64_t arena_held_word(struct arena *arena, size_t offset)
 				(_Atomic uint64_t *)((char *)&arena->holders[slot] + offset));
 	}
 	return held;
+}
+
+uint32_t send_chunk_free(struct arena *arena, uint32_t id)
+{
+	uint32_t number = id - TX_POOL, next, referent;
+	bool large = number >= SMALL_CHUNKS;
+	struct chunk_pool *pool = &arena->send_pools[large];
+
+	if (unlikely(number >= FIRST_PERSISTENT ||
+		     !chunk_pool_is_taken(pool, number - first_of_class(large))))
+		return 0;
+	next = load_relaxed(&arena->store.chunks[id].next);
+	referent = lendable_chunk(load_relaxed(&arena->store.chunks[id].offset));
+	if (unlikely(referent != LENDABLE_CHUNKS))
+		atomic_fetch_sub(&arena->loans.references[referent], 1);
+	store_relaxed(&arena->send_chunk_owners[number], 0);
+	chunk_pool_put(pool, number - first_of_class(large), POOL_SHARED);
+	return next;
 }
 
 uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among)

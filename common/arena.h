@@ -1,14 +1,15 @@
 /*
  * The memory that one program, with the children it forks, shares with the daemons.
  *
- * It is a sealed, sparse memfd: only the pages in use cost memory. To the daemons all of it is
- * untrusted, their own fields included. They read a value once, check it, and keep whatever they
- * rely on in the core (core.h).
+ * It is a sealed, sparse memfd: only the pages in use cost memory, and the program maps little more
+ * (shim/daemon/mapping.h). To the daemons all of it is untrusted, their own fields included. They
+ * read a value once, check it, and keep whatever they rely on in the core (core.h).
  */
 #ifndef ACCEL_ARENA_H
 #define ACCEL_ARENA_H
 
 #include "common/arrivals.h"
+#include "common/chunk_pool.h"
 #include "common/endpoint.h"
 
 /* Limits of one program. Endpoint 0 means none. */
@@ -120,12 +121,20 @@ struct arena {
 	_Atomic int32_t pids[MAX_PROCESSES];
 	uint64_t pid_space;
 
+	/* For the shim, which maps these tables only as far as they are used. */
+	_Atomic uint32_t highest_endpoint, highest_queue;
+	_Atomic uint32_t receive_pool_ends[2]; /* small, large */
+	/* An endpoint that trimming has zeroed goes on from this generation. */
+	_Atomic uint32_t generation_floor;
+
 	struct mailbox to_fast[MAX_CORES], to_slow;
 	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */
 	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
 	struct loans loans;
 	struct advice advice;
-	struct endpoint endpoints[MAX_ENDPOINTS];
+	struct chunk_pool send_pools[2];		      /* small, large */
+	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT]; /* endpoints, by id less TX_POOL */
+	_Alignas(PAGE_BYTES) struct endpoint endpoints[MAX_ENDPOINTS];
 	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
 	struct channel channels[MAX_CHANNELS];
 	struct holder holders[MAX_PROCESSES];
@@ -188,10 +197,15 @@ static inline bool mailbox_gather(struct mailbox *mailbox, uint8_t *first_lane)
 	return true;
 }
 
+static inline uint32_t lane_of_cpu(uint32_t cpu)
+{
+	return 1 + cpu % (MAILBOX_LANES - 1);
+}
+
 /* Returns the lane in which a thread on @cpu may post to the fast path. */
 static inline uint32_t arena_open_lane(struct arena *arena, uint32_t cpu)
 {
-	uint32_t lane = 1 + cpu % (MAILBOX_LANES - 1);
+	uint32_t lane = lane_of_cpu(cpu);
 
 	for (uint32_t core = 0; core < MAX_CORES; core++)
 		atomic_fetch_or(&arena->to_fast[core].open_lanes, bit_of(lane));
@@ -205,8 +219,15 @@ static inline bool mailbox_arm(struct mailbox *mailbox)
 	return !mailbox_pending(mailbox);
 }
 
-/* Of the 64 bits of struct holder at byte @offset, those that some live process has set. */
-uint64_t arena_held_word(struct arena *arena, size_t offset);
+/* Of the 64 bits of struct holder at byte @offset, those set by a live process below @slots. */
+uint64_t arena_held_word_below(struct arena *arena, uint32_t slots, size_t offset);
+
+/* The same for all processes. The shim may not have mapped all of their holders. */
+static inline uint64_t arena_held_word(struct arena *arena, size_t offset)
+{
+	return arena_held_word_below(
+		arena, min_of(atomic_load(&arena->process_slots), MAX_PROCESSES), offset);
+}
 
 /*
  * A process clears its own bit and then asks this. Of two that let go at once, at least one is
@@ -217,6 +238,9 @@ static inline bool endpoint_is_held(struct arena *arena, uint32_t id)
 	return arena_held_word(arena, offsetof(struct holder, endpoints[id / 64])) & bit_of(id);
 }
 
+/* Frees send chunk @id. Returns the next of its chain, or 0 if @id was not one that is taken. */
+uint32_t send_chunk_free(struct arena *arena, uint32_t id);
+
 /* Of the large receive chunks in @among, which are bits of word @word, those that are on loan. */
 uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among);
 
@@ -224,6 +248,12 @@ static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, u
 {
 	return word ? &arena->more_watchers[id][word] : &arena->endpoints[id].watchers;
 }
+
+/* Visits each channel that watches endpoint @id. */
+#define for_each_watcher(channel, arena, id)                                         \
+	for_each_bit(word_, load_relaxed(&(arena)->endpoints[id].watcher_words) | 1) \
+		for_each_bit(bit_, load_relaxed(watcher_word(arena, id, word_)))     \
+			for (uint32_t channel = word_ * 64 + bit_, once_ = 1; once_; once_ = 0)
 
 typedef void wake_fn(void *context, uint32_t channel, enum channel_sleep how);
 
@@ -251,11 +281,9 @@ static inline uint32_t endpoint_mark(struct arena *arena, uint32_t id, wake_fn *
 {
 	uint32_t marks = 0;
 
-	for_each_bit(word, load_relaxed(&arena->endpoints[id].watcher_words) | 1) {
-		for_each_bit(bit, load_relaxed(watcher_word(arena, id, word))) {
-			channel_notify(arena, word * 64 + bit, id, wake, context);
-			marks++;
-		}
+	for_each_watcher(channel, arena, id) {
+		channel_notify(arena, channel, id, wake, context);
+		marks++;
 	}
 	return marks;
 }

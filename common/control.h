@@ -94,6 +94,11 @@ enum control_op {
 	CONTROL_DRAIN,
 	/* With a pool file (pool_file.h), whose first `id` chunks every process has mapped. */
 	CONTROL_POOL,
+	/*
+	 * For a process that cannot map what it needs. Closes endpoint `id` if no process holds it,
+	 * and else tells the channels that watch it. No reply.
+	 */
+	CONTROL_REVIEW,
 
 	/* A departing acceld sends these unasked, as a struct parcel, and then hangs up. */
 	CONTROL_FAREWELL, /* comes first, in place of any reply that is due */

@@ -37,18 +37,14 @@ enum {
 };
 
 struct chunk_class {
-	uint32_t free;	  /* a list through `next` */
-	uint32_t touched; /* how many have ever been handed out */
-	uint32_t used;
-	uint32_t taken; /* counts every time */
 	/* Those that no flow has, but that are on loan. They count as used. */
 	uint32_t parked, parked_hand;
+	struct chunk_pool pool;
 };
 
 /* What the daemons must be able to trust about one program. */
 struct ledger {
 	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
-	struct chunk_class classes[CLASSES];
 	uint32_t sweep_hand;
 	uint32_t quota;		     /* its user's */
 	_Atomic uint32_t persistent; /* how many such chunks the fast path has mapped */
@@ -60,6 +56,7 @@ struct ledger {
 		_Alignas(CACHE_LINE) _Atomic uint64_t rx_bytes;
 		_Atomic uint64_t tx_bytes;
 	} traffic[MAX_CORES];
+	struct chunk_class classes[CLASSES];
 	/* Endpoints whose news the fast path has put off, as they have too many watchers. */
 	_Alignas(CACHE_LINE) struct bitset postponed;
 	_Alignas(CACHE_LINE) _Atomic uint32_t flow_of[MAX_ENDPOINTS];
@@ -105,6 +102,7 @@ struct core {
 	_Atomic uint32_t receive_buffer_max;
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
+	_Atomic bool pool_is_nearly_full; /* some program's, so acceld should make room in it */
 
 	struct fast_core fast[MAX_CORES];
 	struct stats slow_stats;
@@ -204,7 +202,17 @@ static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 	return chunk_is_large(id) && arena_lent_chunks(arena, index / 64, bit_of(index));
 }
 
-/* These two are hints, which need no lock. */
+/* These four are hints, which need no lock. */
+static inline uint32_t ledger_used(const struct ledger *ledger, uint32_t class)
+{
+	return load_relaxed(&ledger->classes[class].pool.used);
+}
+
+static inline bool ledger_is_nearly_full(const struct ledger *ledger, bool large)
+{
+	return ledger_used(ledger, large) > size_of_class(large) / 8 * 7;
+}
+
 static inline uint32_t ledger_parked(const struct ledger *ledger)
 {
 	return ledger->classes[CLASS_LARGE].parked + ledger->classes[CLASS_PERSISTENT].parked;
@@ -212,7 +220,7 @@ static inline uint32_t ledger_parked(const struct ledger *ledger)
 
 static inline uint32_t ledger_large_in_flows(const struct ledger *ledger)
 {
-	return ledger->classes[CLASS_LARGE].used + ledger->classes[CLASS_PERSISTENT].used -
+	return ledger_used(ledger, CLASS_LARGE) + ledger_used(ledger, CLASS_PERSISTENT) -
 	       ledger_parked(ledger);
 }
 
@@ -227,6 +235,12 @@ bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena);
  */
 uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
 		     enum lock_owner owner);
+
+/* For a ledger that nothing uses yet: takes chunk @id, which is free. */
+void ledger_mark_taken(struct ledger *ledger, uint32_t id);
+
+/* Tells the shim how far it needs to keep a pool mapped. The ledger is locked. */
+void ledger_publish_end(struct ledger *ledger, struct arena *arena, bool large);
 
 /* Frees ordinary chunks that have come back from a loan, with a bounded effort. */
 void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner);

@@ -59,6 +59,7 @@
 	X(userfaultfd_refused, "requests for it from users not in userfaultfd-users")             \
 	X(pool_files_refused, "write logs' pools that acceld would not receive into")             \
 	X(pool_files_lost, "pools that shrank or failed while it did")                            \
+	X(bytes_trimmed, "shared memory given back to the kernel after it was left unused")       \
 	X(bandwidth_waits, "times a connection had to wait for its user's bandwidth")             \
 	X(reloads, "times acceld has taken new settings on SIGHUP")                               \
 	X(reloads_failed, "times it has kept the old ones, because the new were bad")             \
@@ -113,7 +114,7 @@
 	R(X, call, "a call or flag that accel does not model")                                  \
 	R(X, fork, "shared with a child before it was opened")                                  \
 	R(X, seccomp, "the program has installed a seccomp filter that would stop the shim")    \
-	R(X, resources, "the program ran out of descriptors or of its limits")                  \
+	R(X, resources, "the program ran out of descriptors, addresses or buffers")             \
 	R(X, route, "the route to the peer no longer leads through accel's port")               \
 	R(X, tuning, "a sysctl or a metric of the route that accel does not model")             \
 	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \

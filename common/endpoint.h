@@ -55,7 +55,19 @@ struct tcp_settings {
 	uint32_t congestion; /* an enum congestion */
 };
 
-/* Room for what the shim keeps about a socket. The daemons never read or write it. */
+/*
+ * How acceld takes the send chunks from an idle socket, with neither side waiting for the other.
+ * acceld sets CHAIN_ASKED, checks that the socket is not locked and has sent everything, and
+ * changes that to CHAIN_TAKEN. The shim locks the socket, and changes CHAIN_ASKED back before it
+ * uses the chain. If it finds CHAIN_TAKEN, the chain is gone.
+ */
+enum chain_claim {
+	CHAIN_KEPT,
+	CHAIN_ASKED,
+	CHAIN_TAKEN,
+};
+
+/* Room for what the shim keeps about a socket. The daemons read only its first word, the lock. */
 #define ENDPOINT_PROGRAM_BYTES 256
 
 struct endpoint {
@@ -81,8 +93,11 @@ struct endpoint {
 	_Atomic uint32_t space_at;
 	_Atomic uint32_t tx_pushed; /* REQUEST_CORK does not hold back the bytes before this */
 	_Atomic uint32_t rx_cursor, rx_epoch; /* a daemon reads them only to adopt the arena */
-	_Atomic uint64_t watchers;	      /* channels 0 to 63 */
-	_Atomic uint64_t watcher_words;	      /* which words of arena.more_watchers to look at */
+	_Atomic uint32_t tx_head;	      /* the oldest send chunk, or 0 */
+	_Atomic uint32_t tx_claim;	      /* an enum chain_claim */
+	_Atomic bool has_more_items; /* `program` leads to other memory, so trimming must keep it */
+	_Atomic uint64_t watchers;   /* channels 0 to 63 */
+	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
 
 	_Alignas(CACHE_LINE) uint8_t program[ENDPOINT_PROGRAM_BYTES];
 
@@ -96,6 +111,11 @@ struct endpoint {
 static inline bool endpoint_has_pushed(struct endpoint *endpoint, uint32_t start, uint32_t end)
 {
 	return load_relaxed(&endpoint->tx_pushed) - start - 1 < end - start;
+}
+
+static inline bool endpoint_is_locked(struct endpoint *endpoint)
+{
+	return atomic_load((_Atomic uint32_t *)endpoint->program);
 }
 
 /* Does nothing if the endpoint has been closed and used again since it had @generation. */

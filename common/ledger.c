@@ -1,4 +1,4 @@
-/* The allocator of a program's receive chunks. Last freed is first taken, to stay in the cache. */
+/* The allocator of a program's receive chunks: a pool for each class, and the loans from them. */
 #include "common/core.h"
 
 /* How many holders' words one allocation may read in search of returned chunks. */
@@ -9,13 +9,19 @@ static uint32_t class_of(uint32_t id)
 	return id >= FIRST_PERSISTENT ? CLASS_PERSISTENT : id >= SMALL_CHUNKS;
 }
 
+static const uint32_t first_ids[CLASSES] = { 0, SMALL_CHUNKS, FIRST_PERSISTENT };
+
 static void put(struct ledger *ledger, uint32_t id)
 {
-	struct chunk_class *class = &ledger->classes[class_of(id)];
+	uint32_t class = class_of(id);
 
-	ledger->chunks[id].next = class->free;
-	class->free = id;
-	class->used--;
+	chunk_pool_put(&ledger->classes[class].pool, id - first_ids[class], POOL_LOCKED);
+}
+
+/* Whether taking a chunk of @class would use memory that has no pages yet. */
+static bool must_grow(const struct chunk_class *class)
+{
+	return load_relaxed(&class->pool.used) >= load_relaxed(&class->pool.end);
 }
 
 /* The windows do not depend on persistent chunks, so the shim's limit leaves those out. */
@@ -77,37 +83,36 @@ bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena)
 	return !atomic_exchange(&ledger->pool_file_lost, true);
 }
 
-/* The class has @count chunks, from @first on. */
-static uint32_t take_from(struct ledger *ledger, uint32_t first, uint32_t count)
+/* The full fence pairs with the one in the shim's shrink_pool(). */
+void ledger_publish_end(struct ledger *ledger, struct arena *arena, bool large)
 {
-	struct chunk_class *class = &ledger->classes[class_of(first)];
-	uint32_t id = class->free;
-
-	if (id)
-		class->free = ledger->chunks[id].next;
-	else if (class->touched < count)
-		id = first + class->touched++;
-	class->used += id != 0;
-	class->taken += id != 0;
-	return id;
+	atomic_store(&arena->receive_pool_ends[large],
+		     load_relaxed(&ledger->classes[large].pool.end));
 }
 
-static uint32_t take_ordinary(struct ledger *ledger, bool large)
+static uint32_t take_ordinary(struct ledger *ledger, struct arena *arena, bool large)
 {
-	return large ? take_from(ledger, SMALL_CHUNKS, LARGE_CHUNKS)
-		     : take_from(ledger, 1, SMALL_CHUNKS - 1);
+	struct chunk_pool *pool = &ledger->classes[large].pool;
+	uint32_t index = chunk_pool_take(pool, !large, size_of_class(large), POOL_LOCKED);
+
+	if (unlikely(index == NO_CHUNK))
+		return 0;
+	if (unlikely(index >= load_relaxed(&arena->receive_pool_ends[large])))
+		ledger_publish_end(ledger, arena, large);
+	return first_ids[large] + index;
 }
 
 static uint32_t take_persistent(struct ledger *ledger, struct arena *arena)
 {
-	const struct chunk_class *class = &ledger->classes[CLASS_PERSISTENT];
-	uint32_t count = load_acquire(&ledger->persistent);
+	struct chunk_class *class = &ledger->classes[CLASS_PERSISTENT];
+	uint32_t count = load_acquire(&ledger->persistent), index;
 
 	if (likely(!count) || load_relaxed(&ledger->pool_file_lost))
 		return 0;
-	if (!class->free && class->parked)
+	if (must_grow(class) && class->parked)
 		recall(ledger, arena, true, true);
-	return take_from(ledger, FIRST_PERSISTENT, count);
+	index = chunk_pool_take(&class->pool, 0, count, POOL_LOCKED);
+	return index == NO_CHUNK ? 0 : FIRST_PERSISTENT + index;
 }
 
 uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
@@ -119,15 +124,23 @@ uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uin
 	spin_lock(&ledger->lock, owner);
 	id = large ? take_persistent(ledger, arena) : 0;
 	if (large && unlikely(ordinary->parked))
-		recall(ledger, arena, false, !id && !ordinary->free);
+		recall(ledger, arena, false, !id && must_grow(ordinary));
 	if (!id)
-		id = take_ordinary(ledger, large);
+		id = take_ordinary(ledger, arena, large);
 	if (!id)
-		id = take_ordinary(ledger, !large);
+		id = take_ordinary(ledger, arena, !large);
 	if (id)
 		ledger->chunks[id] = (struct rx_chunk){ .flow = flow };
 	spin_unlock(&ledger->lock);
 	return id;
+}
+
+void ledger_mark_taken(struct ledger *ledger, uint32_t id)
+{
+	struct chunk_pool *pool = &ledger->classes[class_of(id)].pool;
+	uint32_t index = id - first_ids[class_of(id)];
+
+	chunk_pool_try(pool, index, load_relaxed(&pool->groups[index / GROUP_CHUNKS]), POOL_LOCKED);
 }
 
 void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,

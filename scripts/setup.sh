@@ -11,7 +11,7 @@ workloads=(iperf3 libmemcached-tools linux-perf memcached nginx postgresql-15 re
 	redis-tools wrk)
 tested_programs=(curl golang-1.19-go haproxy libjemalloc-dev libpython3.11-testsuite
 	libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client openssh-server
-	openssl socat)
+	openssl socat vsftpd)
 fuzzers=(libclang-rt-dev)
 virtual_machine=(debootstrap qemu-system-x86)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)

@@ -14,6 +14,12 @@ static bool grow(struct id_pool *pool)
 	return true;
 }
 
+static void occupy(struct id_pool *pool, uint32_t id, void *owner)
+{
+	pool->slots[id].owner = owner;
+	pool->slots[id].warmth = WARM;
+}
+
 uint32_t id_take(struct id_pool *pool, void *owner)
 {
 	uint32_t id;
@@ -25,7 +31,7 @@ uint32_t id_take(struct id_pool *pool, void *owner)
 		id = ++pool->highest;
 	else
 		return 0;
-	pool->slots[id].owner = owner;
+	occupy(pool, id, owner);
 	return id;
 }
 
@@ -45,14 +51,28 @@ bool id_claim(struct id_pool *pool, uint32_t id, void *owner)
 	if (!place)
 		return false;
 	pool->slots[place - 1].free_id = pool->slots[--pool->free_count].free_id;
-	pool->slots[id].owner = owner;
+	occupy(pool, id, owner);
 	return true;
 }
 
 void id_return(struct id_pool *pool, uint32_t id)
 {
-	pool->slots[id].owner = NULL;
+	occupy(pool, id, NULL);
 	pool->slots[pool->free_count++].free_id = id;
+	pool->warm_passes = WARM - COLD_PAGES;
+}
+
+bool ids_cool(struct id_pool *pool)
+{
+	if (!pool->warm_passes)
+		return false;
+	pool->warm_passes--;
+	for (uint32_t place = 0; place < pool->free_count; place++) {
+		struct id_slot *slot = &pool->slots[pool->slots[place].free_id];
+
+		slot->warmth -= slot->warmth > COLD_PAGES;
+	}
+	return true;
 }
 
 void id_pool_free(struct id_pool *pool)

@@ -11,6 +11,7 @@
 #include "slowpath/control/disposal.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
+#include "slowpath/control/trimmer.h"
 #include "slowpath/daemon.h"
 #include "slowpath/log.h"
 #include "slowpath/net/netlink.h"
@@ -143,7 +144,7 @@ static void run(void)
 		deadline = min_of(deadline, server_serve(stack->now));
 		deadline = min_of(deadline, service_keep_alive(stack->now));
 		deadline = min_of(deadline, place_serve(stack->now));
-		deadline = min_of(deadline, registry_trim(stack->now));
+		deadline = min_of(deadline, trimmer_serve(stack->now));
 		deadline = min_of(deadline, admission_serve(stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)

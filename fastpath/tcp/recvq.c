@@ -49,14 +49,17 @@ static void prefetch_sweep(const struct visit *visit, uint32_t touched)
 static void sweep(struct visit *visit)
 {
 	struct ledger *ledger = visit->ledger;
-	const struct chunk_class *small = &ledger->classes[false];
+	struct chunk_pool *small = &ledger->classes[false].pool;
+	uint32_t end = load_relaxed(&small->end);
 
-	for (int step = 0; step < SWEEP_STEPS && !small->free && small->touched >= IDLE_CHUNKS;
+	/* Chunk 0 is never used. */
+	for (int step = 0;
+	     step < SWEEP_STEPS && end > IDLE_CHUNKS && load_relaxed(&small->used) >= end - 1;
 	     step++) {
-		uint32_t id = 1 + ledger->sweep_hand++ % small->touched;
+		uint32_t id = 1 + ledger->sweep_hand++ % (end - 1);
 		struct flow *owner = &visit->engine->core->flows[ledger->chunks[id].flow];
 
-		prefetch_sweep(visit, small->touched);
+		prefetch_sweep(visit, end - 1);
 		if (!spin_trylock(&owner->lock, LOCK_FAST))
 			continue;
 		if (flow_has(owner, FLOW_ACTIVE) && owner->program == visit->flow->program &&
@@ -78,6 +81,9 @@ NOINLINE static uint32_t new_chunk(struct visit *visit, bool large)
 {
 	if (!large)
 		sweep(visit);
+	if (unlikely(ledger_is_nearly_full(visit->ledger, large)) &&
+	    !atomic_exchange(&visit->engine->core->pool_is_nearly_full, true))
+		visit_alert(visit, URGENT);
 	return ledger_take(visit->ledger, visit->arena, large,
 			   flow_id(visit->engine->core, visit->flow), LOCK_FAST);
 }
@@ -207,7 +213,8 @@ static void grow_buffer(struct visit *visit)
 	flow->grown_at = visit->rx_consumed;
 	flow->grown_time = now;
 	most = load_relaxed(&visit->engine->core->receive_buffer_max);
-	if (flow->rcv_buffer >= most || visit->ledger->classes[true].used >= LARGE_CHUNKS / 2 ||
+	if (flow->rcv_buffer >= most ||
+	    ledger_used(visit->ledger, CLASS_LARGE) >= LARGE_CHUNKS / 2 ||
 	    (flow->rcv_buffer >= USUAL_BUFFER_MAX && !long_path))
 		return;
 	flow->rcv_buffer = min_of(2 * flow->rcv_buffer, most);

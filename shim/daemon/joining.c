@@ -1,10 +1,10 @@
 /* How a process comes by an acceld, loses it, and finds the next. */
 #include <poll.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "shim/daemon/dial.h"
 #include "shim/daemon/mail.h"
+#include "shim/daemon/mapping.h"
 #include "shim/elide/elide.h"
 #include "shim/runtime/report.h"
 #include "shim/wait/channel.h"
@@ -31,21 +31,6 @@ static void compare_pids(void)
 	session.pid_space = noted == sys(SYS_getpid) ? session.arena->pid_space : 0;
 }
 
-static int map_arena(int fd)
-{
-	long address = sys(SYS_mmap, huge_aligned_room(sizeof(struct arena)), sizeof(struct arena),
-			   PROT_NONE, MAP_SHARED | MAP_NORESERVE, fd, 0);
-
-	if (address < 0)
-		return (int)address;
-	sys(SYS_madvise, address, sizeof(struct arena), MADV_DONTDUMP);
-	/* After mlockall(MCL_FUTURE), access from the start would have filled all of it. */
-	sys(SYS_munlock, address, sizeof(struct arena));
-	sys(SYS_mprotect, address, sizeof(struct arena), PROT_READ | PROT_WRITE);
-	session.arena = (struct arena *)address;
-	return 0;
-}
-
 static int attach(void)
 {
 	struct control_message message = { .op = CONTROL_ATTACH };
@@ -61,7 +46,7 @@ static int attach(void)
 	if (own_adopt(&session.control, control) && fds.count == 2 &&
 	    own_adopt(&session.fast_doorbell, fds.fds[--fds.count]) &&
 	    own_adopt(&session.arena_fd, fds.fds[--fds.count]))
-		result = map_arena(own_fd(&session.arena_fd));
+		result = arena_map(own_fd(&session.arena_fd), message.id);
 	fd_list_close(&fds);
 	if (result) {
 		own_close(&session.control);
@@ -121,6 +106,11 @@ static int rejoin(void)
 		return control;
 	dial_be_patient(control);
 	/* Until we have said hello, we may hang up and try again. */
+	if (!arena_reach_holder(message.id)) {
+		fd_list_close(&fds);
+		sys(SYS_close, control);
+		return -ENOMEM;
+	}
 	if (!fds.count || !own_replace(&session.fast_doorbell, fds.fds[0])) {
 		sys(SYS_close, control);
 		return -EMFILE;
@@ -243,7 +233,7 @@ void session_look(uint64_t now)
 		session_lose(-ECONNRESET);
 	if (!session_attach()) {
 		epoll_fit_doorbells();
-		sockets_trim(now);
+		arena_shrink();
 	}
 	if (!in_vfork_child()) {
 		mail_recount_clients();

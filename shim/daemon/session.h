@@ -77,7 +77,8 @@ static inline void session_keep_reserve(void)
 	own_keep_reserve(own_fd(&session.arena_fd));
 }
 
-/* Finds out whether acceld has gone or come back, and trims. No lock of the arena is held. */
+/* Finds out whether acceld has gone or come back, and unmaps what it has trimmed.
+ * No lock of the arena is held. */
 void session_look(uint64_t now);
 
 static inline void session_check(uint64_t now)

@@ -2,8 +2,7 @@
 #ifndef ACCEL_SHIM_SHARED_H
 #define ACCEL_SHIM_SHARED_H
 
-#include "common/trim.h"
-#include "shim/daemon/session.h"
+#include "shim/daemon/mapping.h"
 
 /* Holds its owner's signature, so that it can be taken from a process that has died. */
 struct shared_lock {
@@ -84,21 +83,11 @@ struct ready_list {
 	uint64_t overflow[MAX_ENDPOINTS / 64];
 };
 
-struct send_pool {
-	_Atomic uint32_t free; /* a list through chunk.next */
-	_Atomic uint32_t touched, used, hand;
-	uint32_t taken; /* counts every time */
-	uint32_t freed_at_squeeze;
-};
-
 struct shared {
-	struct shared_lock pool_lock; /* over the pools, the free items and new channels */
-	struct send_pool pools[2];    /* small, large */
-	struct trim_marks trim;
-	uint64_t next_trim;
+	struct shared_lock pool_lock;	 /* over the free items and new channels */
+	_Atomic uint32_t sweep_hands[2]; /* of the send pools */
 	uint32_t free_item, items_touched;
 	struct shared_channel channels[MAX_CHANNELS];
-	_Atomic uint32_t chunk_owners[POOL_CHUNKS];
 	struct item items[MAX_ITEMS];
 	struct ready_list ready_lists[MAX_CHANNELS];
 };

@@ -5,6 +5,7 @@
 
 #include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
+#include "shim/process/memory_lock.h"
 
 /* The next library, such as tcmalloc, may be the one that has called syscall(). */
 #define NEXT(name, ...)                                                                           \
@@ -57,7 +58,7 @@ int mlock2(const void *address, size_t length, unsigned flags)
 int mlockall(int flags)
 {
 	elide_forbid(REFUSED_pinned);
-	return NEXT(mlockall, flags);
+	return (int)libc_result(lock_programs_memory(flags));
 }
 
 /* Advice that makes an event, or leaves the bytes alone in this process, its children and its core

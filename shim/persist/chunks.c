@@ -1,7 +1,7 @@
 #include "shim/persist/chunks.h"
 
 #include "common/pool_file.h"
-#include "shim/daemon/session.h"
+#include "shim/daemon/mapping.h"
 #include "shim/runtime/report.h"
 
 /*
@@ -66,7 +66,10 @@ static bool map(int fd, uint32_t count)
 		explained = true;
 		return false;
 	}
-	error = pool_file_map(session.arena, fd, count);
+	/* That makes sure that nothing else lies where the file goes. */
+	error = arena_reach(pool_file_place(session.arena), (size_t)count * LARGE_CHUNK)
+			? pool_file_map(session.arena, fd, count)
+			: -ENOMEM;
 	if (error)
 		explain(refusal_text(error));
 	else

@@ -78,6 +78,7 @@ const uint8_t *store_open(struct wlog_directory *directory)
 		store_lock();
 		store.chunk_bytes = chunk_bytes;
 		store.extent_bytes = part;
+		sparse_note(bytes, chunk_bytes + part);
 		store.runs = (struct runs){ map_apart(bitmap_bytes()), part / PAGE_BYTES };
 		atomic_store(&store.bytes, store.runs.taken ? bytes : NULL);
 		store_unlock();
@@ -91,8 +92,10 @@ void store_close(void)
 	store_lock();
 	chunks_disown();
 	own_close(&store.file);
-	if (store.bytes && store.extents != ALLOCATED)
+	if (store.bytes && store.extents != ALLOCATED) {
+		sparse_forget(store.bytes);
 		sys(SYS_munmap, store.bytes, store.chunk_bytes + store.extent_bytes);
+	}
 	if (store.runs.taken)
 		unmap_apart(store.runs.taken, bitmap_bytes());
 	store = (struct store){ 0 };

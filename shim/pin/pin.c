@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "shim/daemon/mapping.h"
 #include "shim/daemon/session.h"
 #include "shim/files/table.h"
 #include "shim/runtime/mutex.h"
@@ -141,7 +142,7 @@ static bool record_pin(uint32_t cpu)
 	pins_end = max_of(pins_end, pin + 1);
 	*pin = (struct pin){ (pid_t)sys(SYS_gettid), pthread_self(), cpu };
 	own.pin = pin;
-	self.lane = arena_open_lane(session.arena, cpu);
+	self.lane = arena_reach_lane(cpu);
 	return true;
 }
 
@@ -182,7 +183,7 @@ static void review_pin(void)
 	if (own.state == PINNED ? loosen() : !own.pin->overruled) {
 		spare = own.pin->cpu;
 		own.pin->cpu = (uint32_t)cpu;
-		self.lane = arena_open_lane(session.arena, own.pin->cpu);
+		self.lane = arena_reach_lane(own.pin->cpu);
 		log_at(LOG_INFO, "moving thread %d to CPU %d", own.pin->id, cpu);
 		own.state = LIFTED;
 	} else {

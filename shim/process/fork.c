@@ -62,6 +62,8 @@ static void share_sockets(void)
 		return;
 	session_attach();
 	token = session_request(&request, -1, &received);
+	if (token > 0 && !arena_reach_holder((uint32_t)token))
+		fd_list_close(&received);
 	if (token > 0 && received.count) {
 		childs_control = received.fds[0];
 		childs_token = (uint32_t)token;
@@ -109,6 +111,7 @@ void process_after_fork_in_parent(void)
 
 void process_after_fork_in_child(void)
 {
+	arena_mapping_after_fork();
 	table_owner = (pid_t)sys(SYS_getpid);
 	memset(&counters, 0, sizeof(counters));
 	/* The threads that had references are gone. */

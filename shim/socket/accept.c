@@ -20,7 +20,9 @@ int listener_show(struct sock *sock, int fd, const struct options *options)
 
 void listener_begin(struct sock *sock, int fd)
 {
-	int id = sock_may_open(sock, fd) ? listener_show(sock, fd, &sock->options) : USE_KERNEL;
+	int id = sock_may_open(sock, fd)
+			 ? endpoint_reach_or_drop(listener_show(sock, fd, &sock->options))
+			 : USE_KERNEL;
 
 	if (sock->family == AF_INET6)
 		options_note_v6only(&sock->options, fd);
@@ -80,34 +82,48 @@ static uint32_t pop(struct sock *listener, struct options *inherited)
 	return id;
 }
 
+/* Makes @fd the connection of endpoint @id. Returns 0 or a negative errno. */
+static int open_accepted(struct sock *sock, int fd, uint32_t id, struct sockaddr *address,
+			 socklen_t *length)
+{
+	int result;
+
+	sock_open(sock, id, FILE_CONNECTION);
+	tally(connections_accelerated, 1);
+	result = address ? sock_put_name(sock, true, address, length) : 0;
+	if (result)
+		file_put(table_set(fd, NULL));
+	else if (fd <= STDERR_FILENO || sock_status(sock) & STATUS_MOVING)
+		fd_escape(fd, REASON_standard_stream);
+	return result;
+}
+
 static int accept_from_accel(struct sock *listener, struct sockaddr *address, socklen_t *length,
 			     int flags)
 {
 	/* Before the connection is taken, which stays queued if there is no descriptor for it. */
-	int fd = (int)sys(SYS_socket, listener->family, SOCK_STREAM | flags, 0), result = -ENOMEM;
+	int fd = (int)sys(SYS_socket, listener->family, SOCK_STREAM | flags, 0), result = -EAGAIN;
+	struct options options;
 	struct sock *sock;
-	uint32_t id = 0;
+	uint32_t id;
 
 	if (fd < 0)
 		return fd;
 	process_lock();
-	sock = sock_create(fd, listener->family, flags & SOCK_NONBLOCK);
-	if (sock) {
-		id = pop(listener, &sock->options);
-		result = id ? 0 : -EAGAIN;
+	id = pop(listener, &options);
+	if (id && arena_reach_endpoint(id) &&
+	    (sock = sock_create(fd, listener->family, flags & SOCK_NONBLOCK))) {
+		sock->options = options;
+		result = open_accepted(sock, fd, id, address, length);
+	} else if (id) {
+		fd_forget(fd);
+		result = accept_into_kernel(id, fd, flags, &options);
+		if (!result && address)
+			result = (int)sys(SYS_getpeername, fd, address, length);
+		result = result == -ENOTCONN ? -ECONNABORTED : result;
 	}
-	if (id) {
-		sock_open(sock, id, FILE_CONNECTION);
-		tally(connections_accelerated, 1);
-		result = address ? sock_put_name(sock, true, address, length) : 0;
-	}
-	if (result) {
-		if (sock)
-			file_put(table_set(fd, NULL));
+	if (result)
 		sys(SYS_close, fd);
-	} else if (fd <= STDERR_FILENO || sock_status(sock) & STATUS_MOVING) {
-		fd_escape(fd, REASON_standard_stream);
-	}
 	process_unlock();
 	return result ?: fd;
 }

@@ -55,7 +55,7 @@ static int begin(struct sock *sock, int fd, const struct sockaddr *address, sock
 		if (address_is_any(&request.open.address))
 			replace_wildcard(fd, &request.open.address);
 		request.open.settings = options_settings(&sock->options);
-		id = spares_connect(sock, fd, &request, &claimed);
+		id = endpoint_reach_or_drop(spares_connect(sock, fd, &request, &claimed));
 	}
 	if (id < 0)
 		return id;

@@ -29,18 +29,32 @@ static void connect_in_kernel(struct sock *sock, int fd)
 	sys(SYS_fcntl, fd, F_SETFL, flags);
 }
 
+/* Another process has queued @bytes, and this one may have no address space to map them. */
+static long send_chunk(int fd, const uint8_t *bytes, uint32_t length)
+{
+	uint8_t copy[KIB];
+
+	if (!arena_reach_byte(bytes)) {
+		length = min_of(length, KIB);
+		if (sys(SYS_pread64, own_fd(&session.arena_fd), copy, length,
+			bytes - (const uint8_t *)session.arena) != length)
+			return -EIO;
+		bytes = copy;
+	}
+	return sys(SYS_sendto, fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 static void resend(struct sock *sock, int fd, uint32_t position)
 {
 	uint32_t end = load_relaxed(&sock->endpoint->tx.written),
-		 cursor = sock_state(sock)->tx_head;
+		 cursor = load_relaxed(&sock->endpoint->tx_head);
 	struct pollfd entry = { .fd = fd, .events = POLLOUT };
 
 	while (seq_before(position, end)) {
 		uint32_t length = end - position;
 		const uint8_t *bytes =
 			stream_seek(&session.arena->store, &cursor, position, &length);
-		long sent = bytes ? sys(SYS_sendto, fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL)
-				  : -EIO;
+		long sent = bytes ? send_chunk(fd, bytes, length) : -EIO;
 
 		/* acceld leaves room for this, so it is rare. */
 		if (sent == -EAGAIN)
@@ -105,19 +119,29 @@ void sock_replace(struct sock *sock, int socket)
 	}
 }
 
-static bool fetch(struct sock *sock)
+int collect_replacement(uint32_t id)
 {
-	struct control_message request = { .op = CONTROL_COLLECT, .id = sock->id };
+	struct control_message request = { .op = CONTROL_COLLECT, .id = id };
 	struct fd_list received = { 0 };
-	bool fetched;
+	int socket = -1;
 
 	own_spend_reserve();
-	fetched = session_request(&request, -1, &received) >= 0 && received.count;
-	if (fetched)
-		sock_replace(sock, received.fds[0]);
+	if (session_request(&request, -1, &received) >= 0 && received.count)
+		socket = received.fds[--received.count];
 	fd_list_close(&received);
+	return socket;
+}
+
+static bool fetch(struct sock *sock)
+{
+	int socket = collect_replacement(sock->id);
+
+	if (socket >= 0) {
+		sock_replace(sock, socket);
+		sys(SYS_close, socket);
+	}
 	session_keep_reserve();
-	return fetched;
+	return socket >= 0;
 }
 
 static bool put_in_place(struct sock *sock)

@@ -13,6 +13,14 @@ static uint32_t endpoint_id(const struct endpoint *endpoint)
 	return (uint32_t)(endpoint - session.arena->endpoints);
 }
 
+struct accept_queue *listener_queue(struct endpoint *endpoint)
+{
+	struct accept_queue *queue = &session.arena->accept_queues[endpoint->accept_queue];
+
+	/* Queue 0 is never used. */
+	return arena_reach(queue, sizeof(*queue)) ? queue : session.arena->accept_queues;
+}
+
 bool endpoint_has_space(struct endpoint *endpoint)
 {
 	uint32_t most_queued = sendq_limit(endpoint) / 3 * 2;
@@ -75,10 +83,13 @@ void endpoint_await_peer(struct endpoint *endpoint)
 {
 	static const struct timespec nap = { 0, SETTLE_NAP * 1000 };
 	struct endpoint *peer = endpoint_at(load_relaxed(&endpoint->peer) % MAX_ENDPOINTS);
-	uint32_t sent = load_acquire(&peer->tx.written);
+	uint32_t sent;
 	bool rationed = load_relaxed(&session.arena->advice.rationed);
 	uint64_t start = 0, now;
 
+	if (!arena_reach_endpoint(endpoint_id(peer)))
+		return;
+	sent = load_acquire(&peer->tx.written);
 	while (is_in_transit(endpoint, peer, sent) && !session.lost) {
 		now = clock_now();
 		if (!start) {
@@ -103,7 +114,7 @@ void settle_last_action(void)
 	struct endpoint *actor = endpoint_at(id);
 	uint32_t peer = load_relaxed(&actor->peer);
 
-	if (peer) {
+	if (peer && arena_reach_endpoint(peer % MAX_ENDPOINTS)) {
 		endpoint_settle(endpoint_at(peer % MAX_ENDPOINTS));
 		if (!(load_relaxed(&actor->requests) & REQUEST_CLOSE))
 			endpoint_settle(actor);

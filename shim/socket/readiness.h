@@ -28,10 +28,8 @@ static inline uint32_t endpoint_unacknowledged(struct endpoint *endpoint)
 	return load_acquire(&endpoint->tx.written) - consumed;
 }
 
-static inline struct accept_queue *listener_queue(struct endpoint *endpoint)
-{
-	return &session.arena->accept_queues[endpoint->accept_queue];
-}
+/* That of another process's listener may be out of reach, and then looks empty. */
+struct accept_queue *listener_queue(struct endpoint *endpoint);
 
 /* A process that has lost acceld could not serve these. */
 static inline uint32_t listener_queued(struct endpoint *endpoint)

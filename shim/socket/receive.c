@@ -45,9 +45,9 @@ static inline bool take(struct sock *sock, struct transfer *to, uint32_t length,
 		uint32_t part = length, next = cursor;
 		const uint8_t *bytes = stream_seek(&session.arena->store, &next, position, &part);
 
-		if (unlikely(!bytes)) {
+		if (unlikely(!bytes || !arena_reach_byte(bytes))) {
 			to->stopped = true;
-			to->error = -EIO;
+			to->error = bytes ? -ENOMEM : -EIO;
 			break;
 		}
 		if (unlikely(flags & MSG_TRUNC))
@@ -121,7 +121,7 @@ FLATTEN size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room
 		cursor = read_cursor(endpoint);
 		bytes = stream_seek(&session.arena->store, &cursor, start, &part);
 	}
-	if (likely(bytes && part == length)) {
+	if (likely(bytes && part == length && arena_reach_byte(bytes))) {
 		memcpy(buffer, bytes, length);
 		tell = consume(endpoint, cursor, start, start + length);
 	} else {
@@ -169,6 +169,11 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 		if (tell)
 			session_kick(sock->id);
 
+		if (unlikely(to->stopped) && to->error == -ENOMEM && sock_give_up(sock)) {
+			to->stopped = false;
+			to->error = 0;
+			continue;
+		}
 		if (likely(to->done >= target) || to->stopped || (unread && !to->left))
 			return transfer_result(to, flags & MSG_TRUNC ? 0 : to->error);
 		result = end_of_stream(sock, status, !to->done);

@@ -12,6 +12,9 @@ void sockets_orphan_all(void)
 		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
 			uint32_t id = word * 64 + (uint32_t)bit;
 
+			/* It is a spare that has never been looked at. */
+			if (!arena_reach_endpoint(id))
+				continue;
 			/* A listener goes on through the kernel. */
 			if (!(load_relaxed(&endpoint_at(id)->status) & STATUS_LISTENER))
 				endpoint_orphan(endpoint_at(id));

@@ -96,6 +96,8 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 				return transfer_result(from, from->error);
 			continue;
 		}
+		if (unlikely(result == -ENOBUFS) && (sock_give_up(sock) || sendq_starve(endpoint)))
+			continue;
 		if (result == -EPIPE && !from->done)
 			return broken_pipe(sock, flags);
 		if (result == -EAGAIN && sock_may_block(sock, flags))

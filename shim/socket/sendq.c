@@ -5,10 +5,8 @@
 /* Linux checks its limit only before it begins a packet, and then fills that up to this size. */
 #define OVERSHOOT (64 * KIB)
 
-/* As the pool fills, each socket may take less, so that stalled ones cannot starve the others. */
-#define LIMIT_WHEN_HALF_FULL MIB
-#define LIMIT_WHEN_MOSTLY_FULL (128 * KIB)
-#define LIMIT_WHEN_NEARLY_FULL (16 * KIB)
+/* With no large chunk left, a queue of up to this size takes small ones. Longer ones find none. */
+#define LONGEST_SMALL_QUEUE (16 * KIB)
 
 /* The fast path can start on one batch while the next is copied. */
 #define BATCH (128 * KIB)
@@ -19,6 +17,7 @@
 /* Up to this many chunks of each size stay with idle sockets. Beyond it they are asked back. */
 #define IDLE_CHUNKS 256u
 #define SWEEP_STEPS 4u
+#define SWEEP_STEPS_WHEN_EMPTY 64u
 
 static struct chunk *chunk_at(uint32_t id)
 {
@@ -38,12 +37,12 @@ static uint32_t referent(uint32_t id)
 
 static uint32_t nth_chunk(bool large, uint32_t n)
 {
-	return TX_POOL + (large ? SMALL_CHUNKS : 0) + n;
+	return TX_POOL + first_of_class(large) + n;
 }
 
-static bool large_pool_is_over(uint32_t eighths)
+static uint8_t *chunk_memory(uint32_t id)
 {
-	return load_relaxed(&shared()->pools[true].used) > LARGE_CHUNKS / 8 * eighths;
+	return session.arena->store.bytes + chunk_offset(id);
 }
 
 /* The size of the send buffer plus @extra, or less if memory is short. */
@@ -55,12 +54,7 @@ static uint32_t limit_of(struct endpoint *endpoint, uint32_t extra)
 
 	if (unlikely(load_relaxed(&state->starved)))
 		return 1;
-	limit = within_buffer_cap(limit + extra);
-	if (unlikely(large_pool_is_over(4)))
-		return min_of(limit, large_pool_is_over(7)   ? LIMIT_WHEN_NEARLY_FULL
-				     : large_pool_is_over(6) ? LIMIT_WHEN_MOSTLY_FULL
-							     : LIMIT_WHEN_HALF_FULL);
-	return min_of(limit, STREAM_MAX);
+	return min_of(within_buffer_cap(limit + extra), STREAM_MAX);
 }
 
 uint32_t sendq_limit(struct endpoint *endpoint)
@@ -68,77 +62,94 @@ uint32_t sendq_limit(struct endpoint *endpoint)
 	return limit_of(endpoint, 0);
 }
 
-/* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
-NOINLINE static void free_chunks(struct sock_state *state, uint32_t stop)
+bool sendq_starve(struct endpoint *endpoint)
 {
-	if (state->tx_head == stop)
-		return;
-	shared_lock(&shared()->pool_lock);
-	while (state->tx_head != stop) {
-		uint32_t id = state->tx_head;
-		struct send_pool *pool = &shared()->pools[chunk_is_large(id)];
-
-		state->tx_head = load_relaxed(&chunk_at(id)->next);
-		atomic_signal_fence(memory_order_seq_cst);
-		if (unlikely(referent(id) != LENDABLE_CHUNKS))
-			atomic_fetch_sub(&session.arena->loans.references[referent(id)], 1);
-		store_relaxed(&shared()->chunk_owners[id - TX_POOL], 0);
-		store_relaxed(&chunk_at(id)->next, load_relaxed(&pool->free));
-		store_release(&pool->free, id);
-		store_relaxed(&pool->used, load_relaxed(&pool->used) - 1);
-	}
-	shared_unlock(&shared()->pool_lock);
+	if (load_acquire(&endpoint->tx_consumed) == load_relaxed(&endpoint->tx.written))
+		return false;
+	store_relaxed(&endpoint_state(endpoint)->starved, true);
+	return true;
 }
 
-static void free_acknowledged(struct sock_state *state, uint32_t consumed)
+COLD static void answer_claim(struct endpoint *endpoint)
 {
-	uint32_t keep = state->tx_head;
+	uint32_t claim = CHAIN_ASKED;
 
-	while (keep != state->tx_tail && seq_after(consumed, chunk_end(keep)))
+	if (atomic_compare_exchange_strong(&endpoint->tx_claim, &claim, CHAIN_KEPT))
+		return;
+	store_relaxed(&endpoint->tx_head, 0);
+	store_release(&endpoint->tx_claim, CHAIN_KEPT);
+}
+
+/* Returns the chain's first chunk, which acceld cannot take until the socket is unlocked. */
+static uint32_t keep_chain(struct endpoint *endpoint)
+{
+	if (unlikely(atomic_load(&endpoint->tx_claim)))
+		answer_claim(endpoint);
+	return load_relaxed(&endpoint->tx_head);
+}
+
+/* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
+NOINLINE static void free_chunks(struct endpoint *endpoint, uint32_t stop)
+{
+	for (uint32_t id; (id = keep_chain(endpoint)) != stop;) {
+		store_relaxed(&endpoint->tx_head, load_relaxed(&chunk_at(id)->next));
+		atomic_signal_fence(memory_order_seq_cst);
+		send_chunk_free(session.arena, id);
+	}
+}
+
+static void free_acknowledged(struct endpoint *endpoint, uint32_t consumed)
+{
+	uint32_t head = keep_chain(endpoint), keep = head;
+
+	while (keep && keep != endpoint_state(endpoint)->tx_tail &&
+	       seq_after(consumed, chunk_end(keep)))
 		keep = load_relaxed(&chunk_at(keep)->next);
-	free_chunks(state, keep);
+	if (keep != head)
+		free_chunks(endpoint, keep);
 }
 
 void sendq_trim(struct endpoint *endpoint)
 {
-	struct sock_state *state = endpoint_state(endpoint);
 	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
 
 	if (consumed == load_relaxed(&endpoint->tx.written) ||
 	    load_acquire(&endpoint->status) & STATUS_ENDED ||
-	    load_acquire(&endpoint->generation) != load_relaxed(&state->generation))
-		free_chunks(state, 0);
-	else if (state->tx_head)
-		free_acknowledged(state, consumed);
+	    load_acquire(&endpoint->generation) !=
+		    load_relaxed(&endpoint_state(endpoint)->generation))
+		free_chunks(endpoint, 0);
+	else
+		free_acknowledged(endpoint, consumed);
 }
 
 void sendq_discard(struct endpoint *endpoint)
 {
-	free_chunks(endpoint_state(endpoint), 0);
+	free_chunks(endpoint, 0);
 }
 
-static struct endpoint *owner_of(uint32_t id)
+static uint32_t owner_of(uint32_t id)
 {
-	return endpoint_at(load_relaxed(&shared()->chunk_owners[id - TX_POOL]));
+	return load_relaxed(&session.arena->send_chunk_owners[id - TX_POOL]);
 }
 
-/* Looks for chunks that idle or closed sockets have kept. */
+/* Looks for chunks that idle or closed sockets have kept, before the pool grows. */
 static void sweep(bool large, uint32_t steps)
 {
-	struct send_pool *pool = &shared()->pools[large];
-	uint32_t touched = load_relaxed(&pool->touched);
+	struct chunk_pool *pool = &session.arena->send_pools[large];
+	uint32_t end = load_relaxed(&pool->end);
 
-	while (touched >= IDLE_CHUNKS && steps-- && !load_relaxed(&pool->free)) {
-		uint32_t hand = atomic_fetch_add(&pool->hand, 1);
-		uint32_t ahead = nth_chunk(large, (hand + SWEEP_STEPS) % touched);
-		struct endpoint *owner = owner_of(nth_chunk(large, hand % touched));
+	while (end >= IDLE_CHUNKS && steps-- && load_relaxed(&pool->used) >= end) {
+		uint32_t hand = atomic_fetch_add(&shared()->sweep_hands[large], 1);
+		uint32_t ahead = nth_chunk(large, (hand + SWEEP_STEPS) % end);
+		uint32_t id = owner_of(nth_chunk(large, hand % end));
+		struct endpoint *owner = endpoint_at(id), *later = endpoint_at(owner_of(ahead));
 
 		/* With many sockets, all that a step touches is cold. */
-		__builtin_prefetch(&owner_of(ahead)->tx_consumed);
-		__builtin_prefetch(&owner_of(ahead)->tx);
-		__builtin_prefetch(owner_of(ahead)->program, 1);
-		__builtin_prefetch(session.arena->store.bytes + chunk_offset(ahead), 1);
-		if (shared_trylock(&endpoint_state(owner)->lock)) {
+		__builtin_prefetch(&later->tx_consumed);
+		__builtin_prefetch(&later->tx, 1);
+		__builtin_prefetch(later->program, 1);
+		__builtin_prefetch(chunk_memory(ahead), 1);
+		if (arena_reach_endpoint(id) && shared_trylock(&endpoint_state(owner)->lock)) {
 			sendq_trim(owner);
 			shared_unlock(&endpoint_state(owner)->lock);
 		}
@@ -147,69 +158,65 @@ static void sweep(bool large, uint32_t steps)
 
 static uint32_t take_from(bool large, uint32_t sweep_steps)
 {
-	struct send_pool *pool = &shared()->pools[large];
-	uint32_t id, touched;
+	struct chunk_pool *pool = &session.arena->send_pools[large];
+	uint32_t index;
 
 	sweep(large, sweep_steps);
-	shared_lock(&shared()->pool_lock);
-	id = load_relaxed(&pool->free);
-	touched = load_relaxed(&pool->touched);
-	if (id) {
-		store_relaxed(&pool->free, load_relaxed(&chunk_at(id)->next));
-	} else if (touched < (large ? LARGE_CHUNKS : SMALL_CHUNKS)) {
-		id = nth_chunk(large, touched);
-		store_relaxed(&pool->touched, touched + 1);
-	}
-	store_relaxed(&pool->used, load_relaxed(&pool->used) + (id != 0));
-	pool->taken += id != 0;
-	shared_unlock(&shared()->pool_lock);
-	return id;
+	index = chunk_pool_take(pool, 0, size_of_class(large), POOL_SHARED);
+	if (unlikely(index == NO_CHUNK))
+		return 0;
+	if (likely(arena_reach_byte(chunk_memory(nth_chunk(large, index)))))
+		return nth_chunk(large, index);
+	chunk_pool_put(pool, index, POOL_SHARED);
+	return 0;
 }
 
-NOINLINE static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start)
+/* For a queue that will be @queue_length bytes long. Returns 0 if there is no chunk for it. */
+NOINLINE static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start,
+				   uint32_t queue_length)
 {
-	uint32_t id;
+	uint32_t id = take_from(large, SWEEP_STEPS) ?: take_from(large, SWEEP_STEPS_WHEN_EMPTY);
 
-	large = large && !large_pool_is_over(7);
-	id = take_from(large, SWEEP_STEPS)	       ?:
-	     take_from(!large, SWEEP_STEPS) ?:
-					      take_from(false, SMALL_CHUNKS);
+	if (unlikely(!id) && large && queue_length <= LONGEST_SMALL_QUEUE)
+		id = take_from(false, SWEEP_STEPS_WHEN_EMPTY);
 	if (id) {
-		store_relaxed(&shared()->chunk_owners[id - TX_POOL], sock->id);
+		store_relaxed(&session.arena->send_chunk_owners[id - TX_POOL], sock->id);
 		chunk_describe(&session.arena->store, id, start);
 	}
 	return id;
 }
 
-/* Begins a new chain, in the same chunk as before if that suits. */
-static bool restart(struct sock *sock, uint32_t position, uint32_t wanted)
+/* Begins a new chain, in the same chunk as before if that suits. Returns that chunk, or 0. */
+static uint32_t restart(struct sock *sock, uint32_t position, uint32_t wanted)
 {
+	struct endpoint *endpoint = sock->endpoint;
 	struct sock_state *state = sock_state(sock);
+	uint32_t head = keep_chain(endpoint);
 	bool large = wanted > SMALL_CHUNK;
 
-	if (likely(state->tx_head && state->tx_head == state->tx_tail &&
-		   chunk_is_large(state->tx_head) == large &&
-		   referent(state->tx_head) == LENDABLE_CHUNKS)) {
-		store_relaxed(&chunk_at(state->tx_head)->start, position);
+	/* Another process may have taken the chunk, so this one may not have mapped it yet. */
+	if (likely(head && head == state->tx_tail && chunk_is_large(head) == large &&
+		   referent(head) == LENDABLE_CHUNKS && arena_reach_byte(chunk_memory(head)))) {
+		store_relaxed(&chunk_at(head)->start, position);
 	} else {
-		free_chunks(state, 0);
-		state->tx_head = state->tx_tail = new_chunk(sock, large, position);
+		free_chunks(endpoint, 0);
+		head = state->tx_tail = new_chunk(sock, large, position, wanted);
+		store_relaxed(&endpoint->tx_head, head);
 	}
-	store_relaxed(&sock->endpoint->tx.first, state->tx_head);
-	store_relaxed(&sock->endpoint->tx.epoch, state->tx_epoch + 1);
-	return state->tx_head;
+	store_relaxed(&endpoint->tx.first, head);
+	store_relaxed(&endpoint->tx.epoch, state->tx_epoch + 1);
+	return head;
 }
 
-static bool extend(struct sock *sock, uint32_t position, bool large)
+static bool extend(struct sock *sock, uint32_t position, uint32_t queue_length)
 {
 	struct sock_state *state = sock_state(sock);
-	uint32_t id = new_chunk(sock, large, position);
+	uint32_t id = new_chunk(sock, queue_length > 4 * SMALL_CHUNK, position, queue_length);
 
 	if (id) {
 		store_relaxed(&chunk_at(state->tx_tail)->next, id);
 		state->tx_tail = id;
 	}
-	store_relaxed(&state->starved, !id);
 	return id;
 }
 
@@ -230,8 +237,11 @@ static uint32_t borrowed_run(const struct transfer *from, size_t *most, uint32_t
 		(uintptr_t)transfer_next(&ahead, most) - (uintptr_t)session.arena->store.bytes;
 
 	*offset = (uint32_t)at;
-	return *most >= LEAST_REFERENCE && daemons_can_read(lendable_chunk(at)) ? (uint32_t)*most
-										: 0;
+	/* Where the arena is not mapped, the program's own memory could lie. */
+	if (*most < LEAST_REFERENCE || !daemons_can_read(lendable_chunk(at)) ||
+	    !load_relaxed(&granule_is_mapped[at / GRANULE]))
+		return 0;
+	return (uint32_t)*most;
 }
 
 /* The caller holds the chunk for now. The count keeps it unchanged until it is acknowledged. */
@@ -241,7 +251,7 @@ static bool refer(struct sock *sock, struct transfer *from, uint32_t position, u
 	struct sock_state *state = sock_state(sock);
 	struct chunk *before = chunk_at(state->tx_tail);
 
-	if (!extend(sock, position, false))
+	if (!extend(sock, position, 0))
 		return false;
 	store_relaxed(&before->size, position - load_relaxed(&before->start));
 	atomic_fetch_add(&session.arena->loans.references[lendable_chunk(offset)], 1);
@@ -271,7 +281,7 @@ bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length)
 	if (load_acquire(&endpoint->tx_consumed) != start ||
 	    unlikely(load_relaxed(&state->starved) || !restart(sock, start, length)))
 		return false;
-	memcpy(session.arena->store.bytes + chunk_offset(state->tx_head), bytes, length);
+	memcpy(chunk_memory(state->tx_tail), bytes, length);
 	publish(endpoint, start + length);
 	return true;
 }
@@ -294,7 +304,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 		return 0;
 	end = start + (uint32_t)min_of(from->left, (size_t)(limit - queued));
 	if (queued)
-		free_acknowledged(state, consumed);
+		free_acknowledged(endpoint, consumed);
 	else if (unlikely(!restart(sock, start, end - start)))
 		return -ENOBUFS;
 
@@ -307,17 +317,18 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 				break;
 			position += run;
 		} else if (likely(room)) {
-			run = transfer_copy(from,
-					    session.arena->store.bytes + chunk_offset(tail) +
-						    chunk_capacity(tail) - room,
+			if (unlikely(!arena_reach_byte(chunk_memory(tail))))
+				break;
+			run = transfer_copy(from, chunk_memory(tail) + chunk_capacity(tail) - room,
 					    min_of(run, room), true, NULL);
 			position += run;
 			copied += run;
-		} else if (!extend(sock, position, end - consumed > 4 * SMALL_CHUNK)) {
+		} else if (!extend(sock, position, end - consumed)) {
 			break;
 		}
 	}
-	if (likely(position != start))
-		publish(endpoint, position);
+	if (unlikely(position == start))
+		return from->stopped ? 0 : -ENOBUFS;
+	publish(endpoint, position);
 	return position - start;
 }

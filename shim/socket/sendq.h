@@ -14,8 +14,11 @@ static inline uint32_t within_buffer_cap(uint32_t size)
 /* How many bytes the socket may have queued. It needs no lock. */
 uint32_t sendq_limit(struct endpoint *endpoint);
 
-/* Queues some of @from. Returns how much, which is 0 if the buffer is full, or -ENOBUFS. */
+/* Queues some of @from. Returns how much, 0 if the buffer is full, or -ENOBUFS with no chunk. */
 ssize_t sendq_append(struct sock *sock, struct transfer *from);
+
+/* Counts the buffer as full until it is empty. False if it is empty now. It needs no lock. */
+bool sendq_starve(struct endpoint *endpoint);
 
 /* Queues up to SMALL_CHUNK bytes, but only into an empty queue. Returns whether it has. */
 bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length);

@@ -29,10 +29,13 @@ static void linger(struct endpoint *endpoint, uint32_t id)
 		continue;
 }
 
+/* If the holders cannot be mapped, any of them may. */
 static bool is_held_elsewhere(uint32_t id)
 {
-	uint32_t slots = atomic_load(&session.arena->process_slots);
+	uint32_t slots = arena_reach_holders();
 
+	if (!slots)
+		return true;
 	for (struct holder *at = session.arena->holders; at < session.arena->holders + slots;
 	     at++) {
 		if (at != session.holder && atomic_load(&at->endpoints[id / 64]) & bit_of(id))
@@ -57,6 +60,7 @@ static void endpoint_release(uint32_t id)
 	struct sock_state *state = endpoint_state(endpoint);
 	uint32_t generation = load_relaxed(&endpoint->generation);
 	uint32_t status = load_relaxed(&endpoint->status);
+	uint32_t slots;
 	bool last, watched;
 
 	if (!(status & STATUS_MOVING) && state->options.linger.l_onoff &&
@@ -70,7 +74,10 @@ static void endpoint_release(uint32_t id)
 	 */
 	shared_lock(&state->lock);
 	atomic_fetch_and(&session.holder->endpoints[id / 64], ~bit_of(id));
-	last = !endpoint_is_held(session.arena, id);
+	slots = arena_reach_holders();
+	last = slots && !(arena_held_word_below(session.arena, slots,
+						offsetof(struct holder, endpoints[id / 64])) &
+			  bit_of(id));
 	if (last) {
 		items_drop_all(endpoint);
 		/* Its acceld may be gone, and never say that the send chunks are free. */
@@ -82,6 +89,8 @@ static void endpoint_release(uint32_t id)
 	}
 	watched = is_in_a_set(endpoint);
 	shared_unlock(&state->lock);
+	if (!slots)
+		session_tell(CONTROL_REVIEW, id, 0);
 	/* The other holder may be a child that has been reaped. Then no event may follow. */
 	if (watched)
 		session_reap();
@@ -135,7 +144,8 @@ bool sock_may_open(struct sock *sock, int fd)
 		sock->kernel_reason = process_kernel_reason();
 	if (fd <= STDERR_FILENO)
 		sock->kernel_reason = REASON_standard_stream;
-	if (sock->kernel_reason == NO_REASON && !registrations_can_move(sock))
+	if (sock->kernel_reason == NO_REASON &&
+	    (!next_endpoint_is_in_reach() || !registrations_can_move(sock)))
 		sock->kernel_reason = REASON_resources;
 	if (sock->kernel_reason == NO_REASON)
 		return true;

@@ -17,20 +17,20 @@ struct sock_state {
 	struct shared_lock lock;
 	_Atomic uint32_t generation; /* the endpoint's, once this describes its present socket */
 	_Atomic bool nonblocking;
-	_Atomic bool starved; /* found the send pool empty, and waits for its own bytes to go */
+	_Atomic bool starved; /* found no chunk and could not leave: waits for its bytes to go */
 	bool connecting;      /* connect() has not yet told the outcome */
 	bool made_up;	      /* after hand-back: the kernel has been told what acceld missed */
 	uint32_t rx_told;     /* rx_consumed at the last kick */
-	uint32_t tx_head, tx_tail;
+	uint32_t tx_tail;
 	uint32_t tx_epoch; /* of the last chain that had bytes */
 	uint32_t accepts;
-	uint32_t tx_at_trim;
 	struct item item;
 	struct options options;
 };
 
 _Static_assert(offsetof(struct sock_state, options.values[OPT_NODELAY]) <= 2 * CACHE_LINE,
 	       "a request touches two lines");
+_Static_assert(offsetof(struct sock_state, lock.word) == 0, "endpoint_is_locked() reads it");
 _Static_assert(sizeof(struct sock_state) <= ENDPOINT_PROGRAM_BYTES, "the endpoint has room");
 
 #define NO_REASON REASON_COUNT
@@ -148,8 +148,16 @@ size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, i
 /* Tells the fast path whether to hold back a last, short segment. The socket is locked. */
 void sock_set_cork(struct sock *sock, bool more);
 
-/* trim.c: gives back the memory that a burst has left. It needs the process lock alone. */
-void sockets_trim(uint64_t now);
+/* shortage.c */
+
+/* Hands a connection back for lack of a chunk or a mapping. Returns whether it has gone. */
+COLD bool sock_give_up(struct sock *sock);
+/* Whether the endpoint of a new socket can be mapped, as far as can be known before it is made. */
+bool next_endpoint_is_in_reach(void);
+/* Returns @id, acceld's reply. If that is an endpoint out of reach, closes it: USE_KERNEL. */
+int endpoint_reach_or_drop(int id);
+/* Moves the accepted endpoint @id into @fd without mapping it. It needs the process lock. */
+COLD int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options);
 
 /* splice.c */
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count);
@@ -177,6 +185,8 @@ int sock_escape(struct sock *sock, int fd, enum reason reason);
 void listener_await_empty_queue(struct sock *sock);
 /* Makes each of its descriptors a copy of @socket. It needs the process lock. */
 void sock_replace(struct sock *sock, int socket);
+/* Returns the socket that acceld has made for endpoint @id, or -1. It may spend the reserve. */
+int collect_replacement(uint32_t id);
 /* Gives a socket that acceld has made the program's options. */
 void options_restore(struct options *options, int fd);
 /* sock_escape() for any descriptor, from outside a call. */

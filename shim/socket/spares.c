@@ -79,7 +79,8 @@ static uint32_t claim(struct series *series)
 	while (series->next < series->spares.count) {
 		const struct spare *spare = &series->spares.list[series->next++];
 
-		if (endpoint_claim(endpoint_at(spare->endpoint), spare->generation))
+		if (arena_reach_endpoint(spare->endpoint) &&
+		    endpoint_claim(endpoint_at(spare->endpoint), spare->generation))
 			return spare->endpoint;
 	}
 	return 0;

@@ -10,22 +10,31 @@
 static struct own_fd doorbells[MAX_CHANNELS] SPARSE;
 static _Atomic uint64_t idle[WORDS];
 
+static bool channel_reach(uint32_t channel)
+{
+	return arena_reach(channel_at(channel), sizeof(struct channel));
+}
+
 uint32_t channel_create(void)
 {
 	/* Slot 0 never lets go, so most channels are kept out of its reach. */
-	uint32_t words = session.lost ? WORDS / 4 : WORDS, channel = 0;
+	uint32_t words = session.lost ? WORDS / 4 : WORDS, channel = 0, slots;
 
 	if (session.lost && session.forsaken)
 		return 0;
 	shared_lock(&shared()->pool_lock);
-	for (uint32_t word = 0; word < words && !channel; word++) {
-		uint64_t taken =
-			arena_held_word(session.arena, offsetof(struct holder, channels[word]));
+	slots = arena_reach_holders();
+	for (uint32_t word = 0; slots && word < words && !channel; word++) {
+		uint64_t taken = arena_held_word_below(session.arena, slots,
+						       offsetof(struct holder, channels[word]));
 
 		taken |= !word;
 		if (~taken)
 			channel = word * 64 + (uint32_t)__builtin_ctzll(~taken);
 	}
+	if (!channel_reach(channel) ||
+	    !arena_reach(ready_list_of(channel), sizeof(struct ready_list)))
+		channel = 0;
 	if (channel) {
 		struct shared_channel *state = channel_state(channel);
 
@@ -138,7 +147,14 @@ void channel_mark(uint32_t channel, uint32_t endpoint)
 
 void channels_notify(uint32_t endpoint)
 {
-	endpoint_notify(session.arena, endpoint, wake, NULL);
+	/* As in endpoint_notify(). A watcher may be a channel of another process. */
+	full_fence();
+	for_each_watcher(channel, session.arena, endpoint) {
+		if (channel_reach(channel))
+			channel_mark(channel, endpoint);
+		else
+			session_tell(CONTROL_REVIEW, endpoint, 0);
+	}
 }
 
 void channels_show_doorbells(void)
@@ -293,12 +309,15 @@ static void take_marks(struct ready_list *list, struct channel *marks)
 /* A process has died in the middle of a scan. Any endpoint that is in use may have been ready. */
 COLD static void rebuild(struct ready_list *list)
 {
+	uint32_t slots = arena_reach_holders();
+
 	list->head = list->tail = list->overflow_count = 0;
 	for (uint32_t word = 0; word < ENDPOINT_WORDS; word++) {
 		size_t offset = offsetof(struct holder, endpoints[word]);
 
 		store_relaxed(&list->queued[word], 0);
-		list->overflow[word] = arena_held_word(session.arena, offset);
+		list->overflow[word] = slots ? arena_held_word_below(session.arena, slots, offset)
+					     : load_relaxed(&session.holder->endpoints[word]);
 		list->overflow_count += (uint32_t)__builtin_popcountll(list->overflow[word]);
 	}
 }

@@ -34,6 +34,7 @@ static struct item *spare_item(struct endpoint *endpoint)
 	shared_unlock(&shared()->pool_lock);
 	if (!id)
 		return NULL;
+	store_relaxed(&endpoint->has_more_items, true);
 	shared()->items[id].state = ITEM_UNUSED;
 	store_relaxed(&shared()->items[id].next, load_relaxed(&first->next));
 	store_release(&first->next, id);
@@ -114,6 +115,7 @@ void items_drop_all(struct endpoint *endpoint)
 		shared()->free_item = id;
 		shared_unlock(&shared()->pool_lock);
 	}
+	store_relaxed(&endpoint->has_more_items, false);
 }
 
 static int change_items(struct sock *sock, uint32_t channel, int op, int fd,

@@ -95,6 +95,9 @@ static bool visit(struct scan *scan, uint32_t id)
 	struct sock_state *state = endpoint_state(endpoint);
 	bool again = false, watched = false;
 
+	/* It is another process's, which shares the set and will find it there. */
+	if (unlikely(!arena_reach_endpoint(id)))
+		return true;
 	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;
@@ -190,6 +193,8 @@ static void note_kernel_client(uint32_t channel, uint32_t id, int fd, uint32_t e
 	struct endpoint *endpoint = endpoint_at(id);
 	struct item *item;
 
+	if (!arena_reach_endpoint(id))
+		return;
 	shared_lock(&endpoint_state(endpoint)->lock);
 	item = item_find(endpoint, channel, fd);
 	if (item)

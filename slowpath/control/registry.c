@@ -248,6 +248,23 @@ static void give_up(struct registration *registration)
 	registry_program_idle(&registration->program);
 }
 
+/*
+ * Under strict overcommit all of a private mapping is charged at once, and a memfd only by the
+ * page. But that takes a descriptor.
+ */
+static bool blank_out(struct arena *arena)
+{
+	const int access = PROT_READ | PROT_WRITE, flags = MAP_NORESERVE | MAP_FIXED;
+	int fd = make_sealed_memory("accel-blank", sizeof(*arena));
+	void *blank = mmap(arena, sizeof(*arena), access,
+			   flags | (fd >= 0 ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS),
+			   max_of(fd, -1), 0);
+
+	if (fd >= 0)
+		close(fd);
+	return blank != MAP_FAILED;
+}
+
 void registry_abandon(struct registration *registration)
 {
 	struct program *program = &registration->program;
@@ -256,8 +273,7 @@ void registry_abandon(struct registration *registration)
 	ledger_lose_pool_file(program->ledger, program->arena);
 	/* What letting go would write there now falls on blank memory. */
 	place_forget(program->index);
-	if (mmap(program->arena, sizeof(struct arena), PROT_READ | PROT_WRITE,
-		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED) {
+	if (!blank_out(program->arena)) {
 		log_line("cannot let go of an arena: %s; allow memory to be overcommitted",
 			 strerror(errno));
 		_exit(EXIT_FAILURE);
@@ -343,29 +359,6 @@ bool registry_collect(void)
 			malloc_trim(0);
 	}
 	return !list_is_empty(&forgotten);
-}
-
-uint64_t registry_trim(uint64_t now)
-{
-	static uint64_t due = NEVER;
-	static uint32_t looks_left;
-
-	if (now >= due) {
-		for (uint32_t index = 1; index <= programs.highest; index++) {
-			struct registration *registration = id_owner(&programs, index);
-
-			if (registration)
-				stack_trim(&acceld.stack, &registration->program);
-		}
-		looks_left--;
-		due = NEVER;
-	}
-	/* It takes two looks to find a pool quiet after the connections have gone. */
-	if (ids_in_use(&acceld.stack.flows) > 2 * TRIM_CHUNKS)
-		looks_left = 2;
-	if (looks_left && due == NEVER)
-		due = now + TRIM_INTERVAL;
-	return due;
 }
 
 /* The new descriptor has flags of its own. */

@@ -102,9 +102,6 @@ void registry_resend(void);
 /* Frees the programs that are finished. Returns whether some must wait for the fast path. */
 bool registry_collect(void);
 
-/* Trims the programs' pools, if it is time. Returns when to call it again. */
-uint64_t registry_trim(uint64_t now);
-
 uint64_t registry_memory_of(struct program *program);
 void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how);
 void registry_program_idle(struct program *program);

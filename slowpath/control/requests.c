@@ -167,6 +167,12 @@ static int do_ring(struct exchange *exchange)
 	return 0;
 }
 
+static int do_review(struct exchange *exchange)
+{
+	stack_review_endpoint(&acceld.stack, exchange->program, exchange->message.id);
+	return 0;
+}
+
 /* The program's mailbox is served before every request. */
 static int do_nothing(struct exchange *exchange UNUSED)
 {
@@ -289,6 +295,7 @@ static const struct handler {
 	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true, .opens = true },
 	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
 	[CONTROL_POOL] = { do_pool, .with_socket = true },
+	[CONTROL_REVIEW] = { do_review, .no_reply = true },
 };
 
 /* A client that does not read its replies is not waited for. */

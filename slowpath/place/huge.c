@@ -52,3 +52,19 @@ enum huge_result huge_step(struct huge_memory *memory)
 	memory->count++;
 	return HUGE_MADE;
 }
+
+uint32_t huge_recount(struct huge_memory *memory)
+{
+	uint32_t split = 0;
+
+	for (uint32_t word = 0; word < ARRAY_SIZE(memory->made); word++) {
+		for_each_bit(bit, memory->made[word]) {
+			if (is_full(memory->mapping + (word * 64 + bit) * HUGE_PAGE_BYTES))
+				continue;
+			memory->made[word] &= ~bit_of(bit);
+			split++;
+		}
+	}
+	memory->count -= split;
+	return split;
+}

@@ -31,4 +31,7 @@ enum huge_result {
 /* Tries to make one more huge page. */
 enum huge_result huge_step(struct huge_memory *memory);
 
+/* Forgets the huge pages that freeing a part of them has split. Returns how many. */
+uint32_t huge_recount(struct huge_memory *memory);
+
 #endif

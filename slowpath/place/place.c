@@ -88,6 +88,11 @@ void place_forget(uint32_t index)
 	memories[index] = (struct huge_memory){ 0 };
 }
 
+void place_note_trimmed(uint32_t index)
+{
+	stat_add(acceld.stack.stats, huge_pages, -(uint64_t)huge_recount(&memories[index]));
+}
+
 static enum huge_result take_step(struct huge_memory *memory)
 {
 	enum huge_result result = huge_step(memory);

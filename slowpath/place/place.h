@@ -12,6 +12,8 @@ void place_start(void);
 /* Takes on a memfd that nobody has touched yet. @index is a program's, or 0 for the core. */
 void place_memory(uint32_t index, int fd, void *mapping, size_t size);
 void place_forget(uint32_t index);
+/* Some pages of that memory have been freed. */
+void place_note_trimmed(uint32_t index);
 
 /* Call it once the core's resident parts are backed, and before any traffic. */
 void place_core_is_ready(void);

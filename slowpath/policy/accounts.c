@@ -103,7 +103,7 @@ static void review(struct account *account)
 	measure(account);
 	if (is_short_of_memory(account)) {
 		list_for_each(program, &account->programs, struct program, account_link)
-			freed |= stack_free_spare_pages(program);
+			freed |= trim_squeeze(stack, program);
 	}
 	if (freed)
 		measure(account);

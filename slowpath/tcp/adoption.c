@@ -35,16 +35,24 @@ static uint32_t keep_unread_chunks(struct program *program, struct endpoint *end
 	return first;
 }
 
-/* Makes the pool as if all up to the last that is needed had been taken, and the others freed. */
+/*
+ * Makes the pool as if all that the last acceld may have used had been taken, and those that are
+ * not needed freed. Trimming then gives their pages back.
+ */
 static void restore_class(struct program *program, uint32_t class, uint32_t first, uint32_t end)
 {
 	struct ledger *ledger = program->ledger;
+	uint32_t had_pages = 0;
 
-	while (end > first && !ledger->chunks[end - 1].flow &&
+	if (class != CLASS_PERSISTENT)
+		had_pages = first_of_class(class) +
+			    min_of(load_relaxed(&program->arena->receive_pool_ends[class]),
+				   size_of_class(class));
+	while (end > max_of(first, had_pages) && !ledger->chunks[end - 1].flow &&
 	       !chunk_is_lent(program->arena, end - 1))
 		end--;
-	ledger->classes[class].touched = ledger->classes[class].used = end - first;
-	for (uint32_t id = end; id-- > first;) {
+	for (uint32_t id = first; id < end; id++) {
+		ledger_mark_taken(ledger, id);
 		if (ledger->chunks[id].flow)
 			continue;
 		ledger->chunks[id].flow = SOME_FLOW;
@@ -128,6 +136,7 @@ bool stack_adopt(struct program *program)
 	atomic_store(&arena->era, (load_relaxed(&arena->era) | ERA_ENDING) + 1);
 	atomic_store(&arena->loans.persistent, 0);
 	full_fence();
+	program->trimming.adopted = true;
 	wipe_and_free(arena->core_of, sizeof(arena->core_of));
 	/* Listeners first: once their queues are empty, no process comes to hold anything more. */
 	whole = adopt_all(program, true) && adopt_all(program, false);

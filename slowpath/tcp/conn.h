@@ -112,7 +112,6 @@ struct conn {
 	uint32_t rto_min, rto_max; /* by the sysctls, when it was opened */
 	bool probing;		   /* the retries so far were probes of a closed window */
 	uint32_t una_seen, rcv_seen, recoveries_seen;
-	uint32_t rcv_at_trim;
 	uint64_t bytes_acked, bytes_received; /* up to those two */
 	const struct cc_algorithm *algorithm;
 	union cc_state cc;

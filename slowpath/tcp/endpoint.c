@@ -41,7 +41,12 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	endpoint = owner_endpoint(owner);
 
 	/* First, so that the shim takes nothing that follows for news of the last socket. */
-	atomic_fetch_add(&endpoint->generation, 1);
+	atomic_store(&endpoint->generation,
+		     (load_relaxed(&endpoint->generation)
+			      ?: load_relaxed(&program->arena->generation_floor)) +
+			     1);
+	store_relaxed(&program->arena->highest_endpoint, program->endpoints.highest);
+	store_relaxed(&program->arena->highest_queue, program->accept_queues.highest);
 	for_each_bit(word, atomic_exchange(&endpoint->watcher_words, 0) | 1)
 		store_relaxed(watcher_word(program->arena, owner->endpoint, word), 0);
 	store_relaxed(&endpoint->error, 0);
@@ -179,6 +184,13 @@ static void release_if_abandoned(struct stack *stack, struct program *program, u
 	else if (!is_deserted(owner))
 		return;
 	serve_endpoint(stack, owner);
+}
+
+void stack_review_endpoint(struct stack *stack, struct program *program, uint32_t endpoint)
+{
+	release_if_abandoned(stack, program, endpoint);
+	if (id_owner(&program->endpoints, endpoint))
+		program_notify(stack, program, endpoint);
 }
 
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot)

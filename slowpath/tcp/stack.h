@@ -7,13 +7,13 @@
 
 #include "common/control.h"
 #include "common/core.h"
-#include "common/trim.h"
 #include "slowpath/cc/cc.h"
 #include "slowpath/ids.h"
 #include "slowpath/list.h"
 #include "slowpath/policy/accounts.h"
 #include "slowpath/tcp/snapshot.h"
 #include "slowpath/tcp/sysctls.h"
+#include "slowpath/tcp/trim.h"
 #include "slowpath/timer.h"
 
 /* Connections in all states together, and in each of the states that no program accounts for. */
@@ -65,10 +65,9 @@ struct program {
 	struct ledger *ledger;
 	struct id_pool endpoints; /* owned by a struct owner */
 	struct id_pool accept_queues;
-	struct trim_marks trim;
+	struct trimming trimming;
 	uint64_t attached[MAX_PROCESSES / 64]; /* the slots whose processes we are in touch with */
-	uint32_t freed_at_squeeze; /* receive chunks ever freed, when pages last went back */
-	struct account *account;   /* its user's */
+	struct account *account;	       /* its user's */
 	struct list account_link;
 	uint64_t serial;
 	uint64_t stats[STAT_COUNT]; /* what program_count() has added */
@@ -177,6 +176,7 @@ struct stack {
 	struct conn **conns;	     /* by tuple */
 	struct listener **listeners; /* by port */
 	struct id_pool flows;	     /* owned by a struct conn */
+	uint32_t next_flow_to_trim;  /* the flows below it are yet to be looked at */
 	struct timers timers;
 	struct path_memory paths[PATH_MEMORIES];
 	struct list unresolved;	     /* waiting for their next hop's address */
@@ -219,10 +219,8 @@ void stack_serve(struct stack *stack);
 bool stack_has_work(struct stack *stack);
 /* Handles what a program has posted to the slow path. */
 void stack_serve_program(struct stack *stack, struct program *program);
-/* Gives back the memory that a burst has left. Call it once in each TRIM_INTERVAL. */
-void stack_trim(struct stack *stack, struct program *program);
-/* Gives back the pages of all free receive chunks. Returns false if there were no new ones. */
-bool stack_free_spare_pages(struct program *program);
+/* Closes @endpoint if no process holds it, and else tells the channels that watch it. */
+void stack_review_endpoint(struct stack *stack, struct program *program, uint32_t endpoint);
 /* Lets go of what a dead process held. Its token has been cleared. */
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
 /* Lets go of everything, once the program's last process is gone. */

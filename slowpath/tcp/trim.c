@@ -1,91 +1,396 @@
-/* Trims a program's pool of receive chunks (common/trim.h). */
+/*
+ * Gives back the pages of chunks, endpoints and flows that a burst has left unused (common/trim.h).
+ *
+ * The send pools lie in the arena. So every index that is read from there is checked, each pass has
+ * a bound, and no step waits for the program.
+ */
 #include "slowpath/tcp/conn.h"
 
-/* The ledger is not locked, so @id is only a hint until the flow confirms it. */
-static void take_back_if_idle(struct stack *stack, struct program *program, uint32_t id)
-{
-	struct ledger *ledger = program->ledger;
-	struct conn *conn = id_owner(&stack->flows, ledger->chunks[id].flow);
-	struct flow *flow;
+/* A pool that reaches no further than this is left alone, unless its user is short of memory. */
+#define KEPT_BYTES MIB
+/* The same for endpoints and flows: so many free ones keep their pages. */
+#define KEPT_IDS 256u
 
-	if (!conn || conn->owner.program != program)
-		return;
-	flow = conn->flow;
+struct pool_view {
+	struct program *program;
+	struct chunk_pool *pool;
+	struct ledger *ledger; /* NULL for a send pool */
+	bool large;
+	uint32_t first_id;
+};
+
+static struct pool_view view_of(struct program *program, uint32_t number)
+{
+	bool large = number % 2;
+
+	if (number < 2)
+		return (struct pool_view){ program, &program->ledger->classes[large].pool,
+					   program->ledger, large,
+					   RX_POOL + first_of_class(large) };
+	return (struct pool_view){ program, &program->arena->send_pools[large], NULL, large,
+				   TX_POOL + first_of_class(large) };
+}
+
+static uint32_t end_of(const struct pool_view *view)
+{
+	return min_of(atomic_load(&view->pool->end), size_of_class(view->large));
+}
+
+static void lock_pool(const struct pool_view *view)
+{
+	if (view->ledger)
+		spin_lock(&view->ledger->lock, LOCK_SLOW);
+}
+
+static void unlock_pool(const struct pool_view *view)
+{
+	if (view->ledger)
+		spin_unlock(&view->ledger->lock);
+}
+
+/* After a hand-back, a reader that takes the socket's lock sees STATUS_MOVING and leaves. */
+static bool has_no_reader(struct conn *conn)
+{
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+
+	if (conn->handed_back)
+		return !endpoint_is_locked(endpoint);
+	return !flow_has(conn->flow, FLOW_GAPS) &&
+	       load_acquire(&endpoint->rx_consumed) == conn->flow->rcv_nxt;
+}
+
+void trim_receive_chunks(struct conn *conn)
+{
+	struct program *program = conn->owner.program;
+	struct flow *flow = conn->flow;
+	uint32_t head;
+
 	spin_lock(&flow->lock, LOCK_SLOW);
-	if ((flow->flags & (FLOW_ACTIVE | FLOW_GAPS)) == FLOW_ACTIVE && flow->rx_head == id &&
-	    trim_is_idle(&conn->rcv_at_trim, flow->rcv_nxt) &&
-	    load_acquire(&owner_endpoint(&conn->owner)->rx_consumed) == flow->rcv_nxt) {
+	head = flow->rx_head;
+	if (head && has_no_reader(conn)) {
 		flow->rx_head = flow->rx_tail = 0;
-		ledger_free(ledger, program->arena, id, 0, LOCK_SLOW);
+		ledger_free(program->ledger, program->arena, head, 0, LOCK_SLOW);
 	}
 	spin_unlock(&flow->lock);
 }
 
-/* The list is out of the pool meanwhile, so that the fast path need not wait for the kernel. */
-static void free_pages(struct program *program, bool large)
+/* Whether neither the fast path nor the shim will read any byte of the send chain again. */
+static bool has_sent_all(struct program *program, uint32_t id)
 {
-	struct ledger *ledger = program->ledger;
-	struct chunk_class *class = &ledger->classes[large];
-	uint64_t unused[SMALL_CHUNKS / 64] = { 0 };
-	uint32_t first, last = 0;
+	struct endpoint *endpoint = &program->arena->endpoints[id];
+	uint32_t status = load_acquire(&endpoint->status);
+	uint32_t written = load_acquire(&endpoint->tx.written);
 
-	spin_lock(&ledger->lock, LOCK_SLOW);
-	first = class->free;
-	class->free = 0;
-	spin_unlock(&ledger->lock);
-	for (uint32_t id = first; id; id = ledger->chunks[id].next) {
-		uint32_t index = id - first_of_class(large);
-
-		if (index >= size_of_class(large) || unused[index / 64] & bit_of(index))
-			break;
-		unused[index / 64] |= bit_of(index);
-		last = id;
-	}
-	if (!last)
-		return;
-	trim_pages(&program->arena->store, RX_POOL, large, unused);
-	spin_lock(&ledger->lock, LOCK_SLOW);
-	ledger->chunks[last].next = class->free;
-	class->free = first;
-	spin_unlock(&ledger->lock);
+	if (!id_owner(&program->endpoints, id))
+		return true;
+	if (status & STATUS_KERNEL)
+		return written == endpoint->moved_tx;
+	return status & STATUS_ENDED || written == load_acquire(&endpoint->tx_consumed);
 }
 
-static struct chunk_class class_of(struct ledger *ledger, bool large)
+/* Takes the send chain from endpoint @id, as enum chain_claim describes. True if it has none. */
+static bool take_send_chain(struct program *program, uint32_t id)
 {
-	struct chunk_class class;
+	struct endpoint *endpoint = &program->arena->endpoints[id];
+	uint32_t claim = CHAIN_ASKED, chunk;
 
-	spin_lock(&ledger->lock, LOCK_SLOW);
-	class = ledger->classes[large];
-	spin_unlock(&ledger->lock);
-	return class;
-}
-
-bool stack_free_spare_pages(struct program *program)
-{
-	struct chunk_class small, large;
-	uint32_t freed;
-
-	ledger_recall(program->ledger, program->arena, LOCK_SLOW);
-	small = class_of(program->ledger, false);
-	large = class_of(program->ledger, true);
-	freed = small.taken - small.used + large.taken - large.used;
-	if (freed == program->freed_at_squeeze)
+	if (atomic_load(&endpoint->tx_claim) == CHAIN_TAKEN)
+		return true;
+	if (!load_relaxed(&endpoint->tx_head))
+		return true;
+	if (!has_sent_all(program, id))
 		return false;
-	program->freed_at_squeeze = freed;
-	free_pages(program, false);
-	free_pages(program, true);
+	atomic_store(&endpoint->tx_claim, CHAIN_ASKED);
+	if (endpoint_is_locked(endpoint) || !has_sent_all(program, id))
+		return false;
+	chunk = load_relaxed(&endpoint->tx_head);
+	if (!atomic_compare_exchange_strong(&endpoint->tx_claim, &claim, CHAIN_TAKEN))
+		return false;
+	for (uint32_t step = 0;
+	     chunk && step <= STREAM_MAX / SMALL_CHUNK && program->trimming.frees_left; step++) {
+		program->trimming.frees_left--;
+		chunk = send_chunk_free(program->arena, chunk);
+	}
 	return true;
 }
 
-void stack_trim(struct stack *stack, struct program *program)
+/* The owner that is noted for a chunk is only a hint, until its chain turns out to start there. */
+static void take_back_if_idle(struct stack *stack, const struct pool_view *view, uint32_t id)
 {
-	struct chunk_class small = class_of(program->ledger, false);
+	struct program *program = view->program;
+	struct conn *conn;
+	uint32_t owner;
 
-	if (!trim_is_quiet(&program->trim, small.taken) || small.touched <= 2 * TRIM_CHUNKS)
+	if (view->ledger) {
+		conn = id_owner(&stack->flows, view->ledger->chunks[id].flow);
+		if (conn && conn->owner.program == program && conn->flow->rx_head == id)
+			trim_receive_chunks(conn);
 		return;
-	for (uint32_t id = 1; small.used > TRIM_CHUNKS && id <= small.touched; id++)
-		take_back_if_idle(stack, program, id);
-	small = class_of(program->ledger, false);
-	if (trim_pages_are_due(&program->trim, small.taken, small.used))
-		free_pages(program, false);
+	}
+	owner = load_relaxed(&program->arena->send_chunk_owners[id - TX_POOL]) % MAX_ENDPOINTS;
+	if ((owner <= program->endpoints.highest || program->trimming.adopted) &&
+	    load_relaxed(&program->arena->endpoints[owner].tx_head) == id)
+		take_send_chain(program, owner);
+}
+
+/* A busy connection that loses its chunk takes another, which is lower and still has its pages. */
+static void take_back_idle_chunks(struct stack *stack, const struct pool_view *view)
+{
+	for (uint32_t first = 0, end = end_of(view); first < end; first += GROUP_CHUNKS) {
+		for_each_bit(bit, (uint32_t)load_relaxed(&view->pool->groups[first / GROUP_CHUNKS]))
+			take_back_if_idle(stack, view, view->first_id + first + (uint32_t)bit);
+	}
+}
+
+/*
+ * Takes @steps off the warmth of each free chunk. Returns whether any of those has pages. A chunk
+ * that is taken meanwhile may lose its new warmth, which only has it freed a little early.
+ */
+static bool cool_chunks(const struct pool_view *view, uint8_t steps)
+{
+	struct chunk_pool *pool = view->pool;
+	bool has_pages = false;
+
+	for (uint32_t first = 0, end = end_of(view); first < end; first += GROUP_CHUNKS) {
+		_Atomic uint64_t *group = &pool->groups[first / GROUP_CHUNKS];
+
+		/* An earlier acceld has died while it trimmed. */
+		if (!view->ledger && load_relaxed(group) >> GROUP_CHUNKS)
+			atomic_fetch_and(group, UINT32_MAX);
+		for_each_bit(bit, (uint32_t)~load_relaxed(group)) {
+			uint8_t warmth = min_of(load_relaxed(&pool->warmth[first + bit]), WARM);
+
+			if (warmth > COLD_PAGES)
+				store_relaxed(&pool->warmth[first + bit],
+					      max_of(warmth - steps, COLD_PAGES));
+			has_pages |= warmth != NO_PAGES;
+		}
+	}
+	if (!view->ledger)
+		store_relaxed(&pool->first_group, 0);
+	return has_pages;
+}
+
+static bool age_pools(struct stack *stack, struct program *program, uint32_t kept_bytes,
+		      uint8_t steps)
+{
+	uint32_t *next_group = program->trimming.next_group;
+	bool has_pages = false;
+
+	program->trimming.frees_left = FIRST_PERSISTENT;
+	if (program->ledger->classes[CLASS_LARGE].parked)
+		ledger_recall(program->ledger, program->arena, LOCK_SLOW);
+	/* A chain mixes sizes, so a small chunk at its head may keep large ones. */
+	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
+		struct pool_view view = view_of(program, number),
+				 other = view_of(program, number ^ 1);
+
+		if (end_of(&view) * chunk_capacity(view.first_id) > kept_bytes ||
+		    end_of(&other) * chunk_capacity(other.first_id) > kept_bytes)
+			take_back_idle_chunks(stack, &view);
+	}
+	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
+		struct pool_view view = view_of(program, number);
+		uint32_t end = end_of(&view);
+
+		if (end * chunk_capacity(view.first_id) > kept_bytes && cool_chunks(&view, steps)) {
+			next_group[number] = (end + GROUP_CHUNKS - 1) / GROUP_CHUNKS;
+			has_pages = true;
+		}
+	}
+	return has_pages;
+}
+
+/* Of the chunks in @among, those whose warmth is at most @most. */
+static uint32_t chunks_cooler(struct chunk_pool *pool, uint32_t group, uint32_t among, uint8_t most)
+{
+	uint32_t found = 0;
+
+	for_each_bit(bit, among) {
+		if (load_relaxed(&pool->warmth[group * GROUP_CHUNKS + bit]) <= most)
+			found |= group_bit((uint32_t)bit);
+	}
+	return found;
+}
+
+/* Keeps the free chunks of @wanted from being taken. Returns those. */
+static uint32_t claim_chunks(const struct pool_view *view, uint32_t group, uint32_t wanted)
+{
+	uint64_t before;
+
+	lock_pool(view);
+	before = atomic_fetch_or(&view->pool->groups[group], (uint64_t)wanted << GROUP_CHUNKS);
+	unlock_pool(view);
+	return wanted & ~(uint32_t)before;
+}
+
+/*
+ * Lets the group's chunks be taken again. If all of them are @unused and the pool ends there, it
+ * first ends sooner. Whoever takes one of them later then finds that it must raise the end.
+ */
+static void end_claim(const struct pool_view *view, uint32_t group, uint32_t unused)
+{
+	struct chunk_pool *pool = view->pool;
+	uint32_t end;
+
+	lock_pool(view);
+	end = atomic_load(&pool->end);
+	if (unused == UINT32_MAX && (end - 1) / GROUP_CHUNKS == group &&
+	    atomic_compare_exchange_strong(&pool->end, &end, group * GROUP_CHUNKS) && view->ledger)
+		ledger_publish_end(view->ledger, view->program->arena, view->large);
+	atomic_fetch_and(&pool->groups[group], UINT32_MAX);
+	chunk_pool_lower_hint(pool, group);
+	unlock_pool(view);
+}
+
+/* Returns how many bytes had pages. */
+static uint32_t release_group(const struct pool_view *view, uint32_t group)
+{
+	struct chunk_pool *pool = view->pool;
+	uint32_t first = group * GROUP_CHUNKS, capacity = chunk_capacity(view->first_id);
+	uint32_t cold = chunks_cooler(pool, group, ~(uint32_t)load_relaxed(&pool->groups[group]),
+				      COLD_PAGES);
+	uint32_t with_pages = cold & ~chunks_cooler(pool, group, cold, NO_PAGES);
+	uint8_t *bytes = view->program->arena->store.bytes + chunk_offset(view->first_id + first);
+
+	if (!with_pages && (cold != UINT32_MAX || end_of(view) > first + GROUP_CHUNKS))
+		return 0;
+	cold = claim_chunks(view, group, cold);
+	/* A run includes chunks that have no pages, as they may share one with a neighbour. */
+	for (uint32_t start = 0, stop; with_pages && start < GROUP_CHUNKS; start = stop + 1) {
+		for (stop = start; stop < GROUP_CHUNKS && cold & group_bit(stop); stop++)
+			store_relaxed(&pool->warmth[first + stop], NO_PAGES);
+		free_whole_pages(bytes + (size_t)start * capacity,
+				 (size_t)(stop - start) * capacity);
+	}
+	end_claim(view, group, cold);
+	return (uint32_t)__builtin_popcount(with_pages & cold) * capacity;
+}
+
+static void count_trimmed(struct stack *stack, struct program *program, size_t bytes,
+			  int64_t *budget)
+{
+	program_count(stack, program, bytes_trimmed, (int)bytes);
+	*budget -= (int64_t)bytes;
+}
+
+/* From the top down, so that the end of each pool can follow. */
+static bool release_chunks(struct stack *stack, struct program *program, int64_t *budget)
+{
+	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
+		struct pool_view view = view_of(program, number);
+		uint32_t *next = &program->trimming.next_group[number];
+
+		while (*next) {
+			if (*budget <= 0)
+				return false;
+			count_trimmed(stack, program, release_group(&view, --*next), budget);
+		}
+	}
+	return true;
+}
+
+bool trim_squeeze(struct stack *stack, struct program *program)
+{
+	int64_t budget = INT64_MAX;
+
+	if (age_pools(stack, program, 0, WARM))
+		release_chunks(stack, program, &budget);
+	return budget != INT64_MAX;
+}
+
+/* Returns whether some free id has pages. *@next then says from where down to free them. */
+static bool age_ids(struct id_pool *ids, uint32_t *next)
+{
+	if (ids->free_count <= KEPT_IDS || !ids_cool(ids))
+		return false;
+	*next = ids->highest + 1;
+	return true;
+}
+
+bool trim_age_program(struct stack *stack, struct program *program)
+{
+	bool has_pages = age_pools(stack, program, KEPT_BYTES, 1);
+
+	return age_ids(&program->endpoints, &program->trimming.next_endpoint) || has_pages;
+}
+
+bool trim_age_flows(struct stack *stack)
+{
+	return age_ids(&stack->flows, &stack->next_flow_to_trim);
+}
+
+/*
+ * Whether the free endpoint @id may be zeroed. Its generation must not start again from 1, so the
+ * program's floor is raised to it.
+ */
+static bool vacate_endpoint(struct program *program, uint32_t id)
+{
+	struct endpoint *endpoint = &program->arena->endpoints[id];
+	_Atomic uint32_t *floor = &program->arena->generation_floor;
+	uint32_t generation = load_relaxed(&endpoint->generation);
+
+	if (endpoint_is_locked(endpoint) || load_relaxed(&endpoint->has_more_items) ||
+	    !take_send_chain(program, id))
+		return false;
+	store_relaxed(floor, max_of(load_relaxed(floor), generation));
+	return true;
+}
+
+/* Frees what lies behind the ids from @first up to @end. Returns its size, as far as it counts. */
+static size_t release_id_run(struct stack *stack, struct program *program, uint32_t first,
+			     uint32_t end)
+{
+	size_t count = end - first;
+
+	if (program) {
+		struct arena *arena = program->arena;
+
+		free_whole_pages(&arena->endpoints[first], count * sizeof(struct endpoint));
+		free_whole_pages(&arena->more_watchers[first],
+				 count * sizeof(*arena->more_watchers));
+		return sizeof(struct endpoint);
+	}
+	free_whole_pages(&stack->core->flows[first], count * sizeof(struct flow));
+	free_whole_pages(&stack->core->losses[first], count * sizeof(struct losses));
+	return sizeof(struct flow);
+}
+
+/* Frees the cold ones among the endpoints of @program, or among the flows if that is NULL. */
+static bool release_ids(struct stack *stack, struct program *program, uint32_t *next,
+			int64_t *budget)
+{
+	struct id_pool *ids = program ? &program->endpoints : &stack->flows;
+
+	for (uint32_t stop = *next; stop > 1; stop = *next) {
+		uint32_t start = stop, with_pages = 0;
+
+		if (*budget <= 0)
+			return false;
+		for (; start > 1 && id_is_cold(ids, start - 1); start--) {
+			uint8_t *warmth = &ids->slots[start - 1].warmth;
+
+			if (*warmth != NO_PAGES && program && !vacate_endpoint(program, start - 1))
+				break;
+			with_pages += *warmth != NO_PAGES;
+			*warmth = NO_PAGES;
+		}
+		if (with_pages)
+			count_trimmed(stack, program,
+				      with_pages * release_id_run(stack, program, start, stop),
+				      budget);
+		*next = start - 1;
+	}
+	return true;
+}
+
+bool trim_release_program(struct stack *stack, struct program *program, int64_t *budget)
+{
+	return release_chunks(stack, program, budget) &&
+	       release_ids(stack, program, &program->trimming.next_endpoint, budget);
+}
+
+bool trim_release_flows(struct stack *stack, int64_t *budget)
+{
+	return release_ids(stack, NULL, &stack->next_flow_to_trim, budget);
 }

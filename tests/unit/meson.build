@@ -88,6 +88,7 @@ foreach path : [
   'tcp/shared_ports',
   'tcp/timeouts',
   'tcp/trains',
+  'tcp/trimming',
   'tcp/tuning',
 ]
   program = executable(path.underscorify(), path + '.c', more_sources.get(path, []),

@@ -240,15 +240,18 @@ static void examine_calls(struct doctor *doctor, const struct unit *unit)
 	prescribe_line(doctor, unit, "SystemCallFilter=%s", denied.text + 1);
 }
 
+/* What the shim maps before any traffic, with its own code and data, is less than this. */
+#define SHIM_ADDRESS_SPACE (32 * MIB)
+
 static void examine_limits(struct doctor *doctor, const struct unit *unit)
 {
 	char *end;
 	unsigned long long limit = strtoull(setting(unit, "LimitASSoft"), &end, 10);
 
-	if (limit && !*end && limit <= sizeof(struct arena)) {
+	if (limit && !*end && limit <= SHIM_ADDRESS_SPACE) {
 		diagnose(doctor, BLOCKER, "address_space",
-			 "LimitAS= leaves no room to map its arena of %zu MiB",
-			 sizeof(struct arena) / MIB);
+			 "LimitAS= leaves no room for the %u MiB that the shim maps",
+			 SHIM_ADDRESS_SPACE / MIB);
 		prescribe_line(doctor, unit, "LimitAS=infinity, and use MemoryMax= instead");
 	}
 }

@@ -2,7 +2,8 @@
 
 import re
 
-from deployment import Deployment, content, everywhere_and_forced
+import procfs
+from deployment import AtLeast, Deployment, content, everywhere_and_forced
 
 REQUESTS = 40_000
 VALUE_BYTES = 2000
@@ -36,3 +37,28 @@ def test_four_threads_return_what_was_stored(lab, placement, installed):
         sent=served["bytes_written"],
     )
     assert server.stop() == 0
+
+
+def test_locking_its_memory_takes_what_it_takes_on_linux(lab, installed):
+    site = Deployment(lab, "loopback")
+    command = [installed("/usr/bin/memcached"), "--user=root", "--lock-memory", "--memory-limit=64"]
+    value = site.write("value", content(900_000))
+
+    def kib_after_use(server, port, client):
+        servers = f"--servers={site.address}:{port}"
+        client(["/usr/bin/memccp", servers, value])
+        client(["/usr/bin/memccat", servers, f"--file={value}.{port}", "value"])
+        assert value.with_suffix(f".{port}").read_bytes() == value.read_bytes()
+        return [procfs.status_sum(f"/proc/{server.pid}", name) for name in ("VmLck", "VmRSS")]
+
+    plain = site.server.host.start([*command, f"--listen={site.address}", "--port=11212"])
+    site.server.host.wait_for_listener(11212)
+    locked, resident = kib_after_use(plain, 11212, site.server.host.run)
+    server = site.serve([*command, f"--listen={site.address}"])
+
+    our_locked, our_resident = kib_after_use(server, 11211, site.run_client)
+
+    print(f"KiB locked and resident: {our_locked, our_resident}, on Linux {locked, resident}")
+    assert 0.9 * locked < our_locked < 1.1 * locked
+    assert our_resident < resident + 6 * 1024
+    site.assert_account(AtLeast(site.ends(2)), received=900_000, sent=900_000)

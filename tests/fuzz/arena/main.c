@@ -47,7 +47,7 @@ static void call(void)
 	struct stack *stack = &world.host->stack;
 	struct conn_info info;
 
-	switch (take_below(6)) {
+	switch (take_below(8)) {
 	case 0:
 		arena->endpoints[id].requests ^= 1u << take_below(REQUEST_BITS);
 		ring_as_chosen();
@@ -64,6 +64,12 @@ static void call(void)
 		break;
 	case 4:
 		stack_info(stack, &scribbler->program, id, &info);
+		break;
+	case 6:
+		trim_squeeze(stack, &scribbler->program);
+		break;
+	case 7:
+		stack_review_endpoint(stack, &scribbler->program, id);
 		break;
 	default:
 		lose_child(id);

@@ -89,6 +89,8 @@ static uint32_t *take_place(void)
 		PLACE(arena->holders[slot].endpoints[0]),
 		PLACE(arena->accept_queues[slot].consumed),
 		PLACE(arena->accept_queues[slot]),
+		{ &arena->send_pools[slot % 2], CACHE_LINE },
+		{ &arena->send_chunk_owners[first_of_class(slot % 2)], CACHE_LINE },
 		PLACE(*arena),
 	};
 	uint32_t choice = take_below(ARRAY_SIZE(places));

@@ -45,6 +45,7 @@ static const struct rule {
 	[CONTROL_HELLO] = { .no_reply = true },
 	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
 	[CONTROL_POOL] = { .with_socket = true },
+	[CONTROL_REVIEW] = { .no_reply = true },
 };
 
 struct request {

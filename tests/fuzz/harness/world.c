@@ -190,11 +190,11 @@ void world_pass(uint64_t duration)
 struct app *world_create_app(void)
 {
 	struct app *app = app_create(world.host);
-	struct chunk_class *classes = app->program.ledger->classes;
 
 	if (take_one_in(4)) {
-		classes[false].touched = SMALL_CHUNKS - 1 - take_below(4);
-		classes[true].touched = LARGE_CHUNKS - take_below(4);
+		uint32_t small = take_below(4);
+
+		app_leave_chunks(app, small, take_below(4));
 	}
 	return app;
 }

@@ -56,18 +56,18 @@ POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
 	assert_int_equal(take(false), SMALL_CHUNKS);
 }
 
-POOL_TEST(a_chain_is_freed_up_to_its_stop_and_the_last_freed_is_taken_first)
+POOL_TEST(a_chain_is_freed_up_to_its_stop_and_the_lowest_free_chunk_is_taken_first)
 {
 	uint32_t ids[] = { take(false), take(true), take(true), take(true) };
 
 	for (size_t i = 1; i < ARRAY_SIZE(ids); i++)
 		ledger->chunks[ids[i - 1]].next = ids[i];
 	ledger_free(ledger, arena, ids[0], ids[3], LOCK_FAST);
-	assert_int_equal(ledger->classes[false].used, 0);
-	assert_int_equal(ledger->classes[true].used, 1);
+	assert_int_equal(ledger_used(ledger, false), 0);
+	assert_int_equal(ledger_used(ledger, true), 1);
 	assert_int_equal(ledger->chunks[ids[3]].flow, FLOW);
-	assert_int_equal(take(true), ids[2]);
-	assert_int_equal(ledger->chunks[ids[2]].next, 0);
+	assert_int_equal(take(true), ids[1]);
+	assert_int_equal(ledger->chunks[ids[1]].next, 0);
 }
 
 POOL_TEST(freeing_twice_changes_nothing)
@@ -128,7 +128,7 @@ POOL_TEST(loans_come_back_also_while_other_chunks_are_free)
 		spare = take(true);
 	}
 	assert_int_equal(arena->loans.parked, 0);
-	assert_int_equal(ledger->classes[true].used, 1);
+	assert_int_equal(ledger_used(ledger, true), 1);
 }
 
 /* The log holds 64 MiB, and gives back the oldest 16 MiB at a time. The pool has little more. */

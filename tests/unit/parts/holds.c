@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "common/pool_file.h"
-#include "shim/daemon/session.h"
+#include "shim/daemon/mapping.h"
 #include "shim/persist/chunks.h"
 #include "shim/runtime/report.h"
 #include "tests/unit/rig/test.h"
@@ -22,6 +22,11 @@ int session_request(struct control_message *message, int fd UNUSED, struct fd_li
 	require(message->op == CONTROL_POOL && message->id == CHUNKS);
 	requests++;
 	return answer;
+}
+
+bool arena_reach(const void *address UNUSED, size_t size UNUSED)
+{
+	return true;
 }
 
 void log_line(const char *format UNUSED, ...)

@@ -41,10 +41,22 @@ void app_free(struct app *app)
 
 uint32_t app_receive_chunks(const struct app *app)
 {
-	const struct chunk_class *classes = app->program.ledger->classes;
+	const struct ledger *ledger = app->program.ledger;
 
-	return classes[CLASS_SMALL].used + classes[CLASS_LARGE].used +
-	       classes[CLASS_PERSISTENT].used;
+	return ledger_used(ledger, CLASS_SMALL) + ledger_used(ledger, CLASS_LARGE) +
+	       ledger_used(ledger, CLASS_PERSISTENT) - app->withheld_chunks[false] -
+	       app->withheld_chunks[true];
+}
+
+void app_leave_chunks(struct app *app, uint32_t small, uint32_t large)
+{
+	const uint32_t withheld[] = { SMALL_CHUNKS - 1 - small, LARGE_CHUNKS - large };
+
+	for (size_t class = 0; class < ARRAY_SIZE(withheld); class ++) {
+		app->program.ledger->classes[class].pool.used +=
+			withheld[class] - app->withheld_chunks[class];
+		app->withheld_chunks[class] = withheld[class];
+	}
 }
 
 void app_share(struct sock *sock, uint32_t slot)

@@ -15,6 +15,7 @@
 
 struct app {
 	struct program program;
+	uint32_t withheld_chunks[2];
 	struct host *host;
 	struct list socks;
 	struct tcp_settings settings;  /* for the next socket that listens or connects */
@@ -42,6 +43,8 @@ struct app *app_create(struct host *host);
 void app_die(struct app *app);
 void app_free(struct app *app);
 uint32_t app_receive_chunks(const struct app *app);
+/* Makes the receive pools look as if all but so many chunks were taken. */
+void app_leave_chunks(struct app *app, uint32_t small, uint32_t large);
 /* Marks @sock as held by the process in @slot too, as after a fork. */
 void app_share(struct sock *sock, uint32_t slot);
 /* The process in @slot ends, while others of the program live on. */

@@ -55,7 +55,7 @@ static int teardown(void **state)
 {
 	memset(arena->loans.references, 0, sizeof(arena->loans.references));
 	/* What is parked would count as leaked. */
-	ledger->classes[CLASS_PERSISTENT].used -= ledger->classes[CLASS_PERSISTENT].parked;
+	ledger->classes[CLASS_PERSISTENT].pool.used -= ledger->classes[CLASS_PERSISTENT].parked;
 	pool_guard_forget(scene.app->program.index);
 	close(file);
 	host_discard_frames(scene.host);
@@ -119,9 +119,9 @@ POOL_TEST(large_chunks_lie_in_the_file_until_it_is_full)
 		*references(id) = 1;
 		read_all();
 	}
-	assert_int_equal(ledger->classes[CLASS_LARGE].used, 0);
+	assert_int_equal(ledger_used(ledger, CLASS_LARGE), 0);
 	deliver(LARGE_CHUNK);
-	assert_int_equal(ledger->classes[CLASS_LARGE].used, 1);
+	assert_int_equal(ledger_used(ledger, CLASS_LARGE), 1);
 	read_all();
 	/* They do not keep the shim from borrowing others. */
 	assert_int_equal(ledger->classes[CLASS_PERSISTENT].parked, CHUNKS);
@@ -143,14 +143,14 @@ POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
 	app_lose_process(scene.app, APP_SLOT + 1);
 	host_restart_fast_path(scene.host);
 	for (uint32_t i = 0; i < 2 * CHUNKS; i++) {
-		deliver(LARGE_CHUNK + length);
+		assert_true(deliver(LARGE_CHUNK + length) >= FIRST_PERSISTENT);
 		read_all();
-		stack_free_spare_pages(&scene.app->program);
+		trim_squeeze(&scene.host->stack, &scene.app->program);
 	}
-	assert_true(ledger->classes[CLASS_PERSISTENT].taken > 2 * CHUNKS);
 	assert_in_file(id, server, 0, length);
-	assert_int_equal(lseek(file, 0, SEEK_HOLE) / LARGE_CHUNK,
-			 ledger->classes[CLASS_PERSISTENT].touched);
+	/* The last chunk is always the one that is filled in part. */
+	assert_int_equal(lseek(file, 0, SEEK_HOLE) / LARGE_CHUNK + 1,
+			 ledger->classes[CLASS_PERSISTENT].pool.end);
 }
 
 POOL_TEST(the_next_acceld_waits_for_an_offer_and_spares_held_and_unread_chunks)

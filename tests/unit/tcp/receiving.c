@@ -224,14 +224,11 @@ TEST_IN(established, the_chunk_on_which_a_reader_rests_is_not_freed)
 
 TEST_IN(established, with_no_chunk_a_segment_is_dropped_unacknowledged)
 {
-	struct ledger *ledger = scene.app->program.ledger;
-
-	ledger->classes[false].touched = SMALL_CHUNKS - 1;
-	ledger->classes[true].touched = LARGE_CHUNKS;
+	app_leave_chunks(scene.app, 0, 0);
 	SEND(FIN_ACK, 1, 1, 10);
 	EXPECT(ACK, 1, 1);
 	assert_stat(dropped_no_buffer, 1);
-	ledger->classes[true].touched = 0;
+	app_leave_chunks(scene.app, 0, 1);
 	SEND(ACK, 1, 1, 10);
 	EXPECT(ACK, 1, 12);
 	assert_int_equal(sock_read(scene.sock, MIB), 10);

@@ -1,0 +1,68 @@
+/*
+ * This process's mapping of the arena.
+ *
+ * The arena is 1.9 GB, and all of a mapping counts against RLIMIT_AS. So of each large table only
+ * the start is mapped, and the mapping grows in place as entries come into use. The layout is that
+ * of struct arena, with holes, at an address far from where the kernel puts other mappings.
+ *
+ * Call arena_reach() before touching an entry that this process has not touched before, and before
+ * each use of a chunk. Only the pools of chunks shrink again.
+ */
+#ifndef ACCEL_SHIM_MAPPING_H
+#define ACCEL_SHIM_MAPPING_H
+
+#include "shim/daemon/session.h"
+
+/* The unit of mapping. No chunk lies in two of them. */
+#define GRANULE ((size_t)128 * KIB)
+#define GRANULES ((sizeof(struct arena) + GRANULE - 1) / GRANULE)
+
+extern _Atomic bool granule_is_mapped[GRANULES];
+
+/* Maps the arena of @fd as session.arena, with the holder of @token. Returns 0 or -errno. */
+int arena_map(int fd, uint32_t token);
+
+/* Maps more, from the nearest mapped granule below. It may be called with any lock held. */
+COLD bool arena_grow_to(size_t granule);
+
+static inline size_t granule_of(const void *address)
+{
+	return ((uintptr_t)address - (uintptr_t)session.arena) / GRANULE;
+}
+
+/* For the byte at @address, and the chunk that holds it. False if the address space is spent. */
+static inline bool arena_reach_byte(const void *address)
+{
+	return likely(load_acquire(&granule_is_mapped[granule_of(address)])) ||
+	       arena_grow_to(granule_of(address));
+}
+
+/* The same for @size bytes. */
+bool arena_reach(const void *address, size_t size);
+
+/* With its words of watchers. Neither lies in two granules. */
+static inline bool arena_reach_endpoint(uint32_t id)
+{
+	return arena_reach_byte(&session.arena->endpoints[id]) &&
+	       arena_reach_byte(&session.arena->more_watchers[id]);
+}
+
+static inline bool arena_reach_holder(uint32_t token)
+{
+	return arena_reach(&session.arena->holders[token % MAX_PROCESSES], sizeof(struct holder));
+}
+
+/* Returns how many slots of processes there are, or 0 if their holders cannot all be mapped. */
+uint32_t arena_reach_holders(void);
+
+/* Opens and returns the lane of the fast path's mailboxes for @cpu, or 0 if it is out of reach. */
+uint32_t arena_reach_lane(uint32_t cpu);
+
+/* Unmaps the part of each pool that acceld has trimmed. It needs the process lock, and an acceld.
+ */
+void arena_shrink(void);
+
+/* In a child: undoes a growth that another thread of the parent had begun. */
+void arena_mapping_after_fork(void);
+
+#endif

@@ -1,0 +1,255 @@
+/* acceld gives back what a burst has left, and never what is in use. */
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "tests/unit/rig/scene.h"
+
+#define BULK (4 * MIB)
+#define PASSES_UNTIL_COLD (WARM - COLD_PAGES)
+
+static struct stack *stack;
+static struct program *program;
+static struct arena *arena;
+static struct app *clients;
+
+/* The rig's arenas are private memory, of which the kernel frees no range. */
+static void make_shared(void *start, size_t size)
+{
+	require(mmap(start, size, PROT_READ | PROT_WRITE,
+		     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == start);
+}
+
+static int setup(void **state)
+{
+	in_closed(state);
+	stack = &scene.host->stack;
+	program = &scene.app->program;
+	arena = program->arena;
+	make_shared(arena->store.bytes, sizeof(arena->store.bytes));
+	make_shared(arena->endpoints, sizeof(arena->endpoints));
+	scene.app->settings.receive_buffer = 2 * BULK;
+	scene.listener = app_listen(scene.app, SERVER_PORT, BACKLOG);
+	clients = app_create(scene.host);
+	return 0;
+}
+
+#define TRIM_TEST(name) TEST_WITH(name, setup, scene_end)
+
+static struct sock *connect_pair(uint16_t port, struct sock **client)
+{
+	struct sock *server;
+
+	*client = app_connect(clients, port, &scene.host->address, SERVER_PORT);
+	server = sock_accept(scene.listener);
+	require(server);
+	SILENCE(0);
+	return server;
+}
+
+static void pass(uint32_t count)
+{
+	while (count--) {
+		int64_t budget;
+
+		trim_age_program(stack, program);
+		do
+			budget = MIB;
+		while (!trim_release_program(stack, program, &budget));
+	}
+}
+
+static size_t resident_bytes(void *start, size_t size)
+{
+	static uint8_t present[LARGE_CHUNKS];
+	size_t pages = size / (size_t)getpagesize(), count = 0;
+
+	require(pages <= sizeof(present) && !mincore(start, size, present));
+	for (size_t page = 0; page < pages; page++)
+		count += present[page] & 1;
+	return count * (size_t)getpagesize();
+}
+
+static size_t large_pool_bytes(uint32_t pool)
+{
+	return resident_bytes(arena->store.bytes + chunk_offset(pool + SMALL_CHUNKS), 2 * BULK);
+}
+
+static void deliver(struct sock *client, struct sock *server, uint32_t length, uint32_t to_read)
+{
+	sock_write(client, length);
+	SILENCE(0);
+	assert_int_equal(sock_read(server, to_read), to_read);
+	SILENCE(0);
+}
+
+TRIM_TEST(receive_chunks_lose_their_pages_once_they_have_been_free_for_long_enough)
+{
+	struct sock *client, *server = connect_pair(CLIENT_PORT, &client);
+
+	deliver(client, server, BULK, BULK);
+	assert_int_equal(arena->receive_pool_ends[true], BULK / LARGE_CHUNK);
+	pass(PASSES_UNTIL_COLD - 1);
+	assert_int_equal(large_pool_bytes(RX_POOL), BULK);
+	pass(1);
+	assert_int_equal(large_pool_bytes(RX_POOL), 0);
+	assert_int_equal(arena->receive_pool_ends[true], 0);
+	assert_stat(bytes_trimmed, BULK);
+	assert_false(trim_age_program(stack, program));
+	deliver(client, server, BULK, BULK);
+}
+
+TRIM_TEST(a_steady_load_keeps_exactly_its_own_pages)
+{
+	struct sock *client, *server = connect_pair(CLIENT_PORT, &client);
+
+	deliver(client, server, BULK, BULK);
+	for (uint32_t round = 0; round < 10; round++) {
+		deliver(client, server, BULK / 2, BULK / 2);
+		pass(PASSES_UNTIL_COLD - 1);
+	}
+	assert_int_equal(large_pool_bytes(RX_POOL), BULK / 2);
+	assert_stat(bytes_trimmed, BULK / 2);
+}
+
+TRIM_TEST(unread_bytes_stay_and_keep_their_part_of_the_pool_mapped)
+{
+	struct sock *client, *server = connect_pair(CLIENT_PORT, &client);
+
+	deliver(client, server, BULK, BULK - 100);
+	pass(2 * PASSES_UNTIL_COLD);
+	assert_int_equal(large_pool_bytes(RX_POOL), LARGE_CHUNK);
+	assert_int_equal(arena->receive_pool_ends[true], BULK / LARGE_CHUNK);
+	/* It is not told of so small a read. */
+	server->endpoint->rx_consumed += sock_read(server, 99) - 98;
+	pass(PASSES_UNTIL_COLD);
+	assert_int_equal(large_pool_bytes(RX_POOL), 0);
+}
+
+/* Gives @endpoint a chain of large chunks from the real send pool, as the shim would. */
+static void give_chain(struct sock *sock, uint32_t bytes)
+{
+	_Atomic uint32_t *link = &sock->endpoint->tx_head;
+
+	for (uint32_t at = 0; at < bytes; at += LARGE_CHUNK) {
+		uint32_t number = SMALL_CHUNKS + chunk_pool_take(&arena->send_pools[true], 0,
+								 LARGE_CHUNKS, POOL_SHARED);
+
+		chunk_describe(&arena->store, TX_POOL + number, at);
+		memset(arena->store.bytes + chunk_offset(TX_POOL + number), 1, LARGE_CHUNK);
+		arena->send_chunk_owners[number] = sock->id;
+		*link = TX_POOL + number;
+		link = &arena->store.chunks[TX_POOL + number].next;
+	}
+}
+
+TRIM_TEST(a_send_chain_is_taken_only_from_an_unlocked_socket_that_has_sent_everything)
+{
+	struct sock *client, *server = connect_pair(CLIENT_PORT, &client);
+	struct endpoint *endpoint = server->endpoint;
+
+	give_chain(server, BULK);
+	endpoint->tx.written++;
+	pass(2 * PASSES_UNTIL_COLD);
+	endpoint->tx.written--;
+	endpoint->program[0] = 1;
+	pass(2 * PASSES_UNTIL_COLD);
+	assert_int_not_equal(endpoint->tx_claim, CHAIN_TAKEN);
+	assert_int_equal(large_pool_bytes(TX_POOL), BULK);
+
+	endpoint->program[0] = 0;
+	pass(PASSES_UNTIL_COLD);
+	assert_int_equal(endpoint->tx_claim, CHAIN_TAKEN);
+	assert_int_equal(large_pool_bytes(TX_POOL), 0);
+	assert_int_equal(arena->send_pools[true].used, 0);
+	assert_int_equal(arena->send_pools[true].end, 0);
+}
+
+TRIM_TEST(a_send_chain_that_runs_in_a_circle_or_out_of_its_pool_is_freed_once)
+{
+	struct sock *client, *server = connect_pair(CLIENT_PORT, &client);
+	const uint32_t first = TX_POOL + SMALL_CHUNKS, ends[] = { first, 1, UINT32_MAX };
+
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+		server->endpoint->tx_claim = CHAIN_KEPT;
+		give_chain(server, BULK);
+		arena->store.chunks[first + BULK / LARGE_CHUNK - 1].next = ends[i];
+		pass(PASSES_UNTIL_COLD);
+		assert_int_equal(arena->send_pools[true].used, 0);
+	}
+}
+
+static _Atomic bool senders_may_stop;
+
+/* Returns NULL unless a chunk has changed, or has lain beyond its pool's end, while it was taken.
+ */
+static void *take_and_check(void *argument)
+{
+	struct chunk_pool *pool = &arena->send_pools[false];
+	uint64_t seed = (uintptr_t)argument;
+	uint32_t held[100];
+
+	while (!senders_may_stop) {
+		uint32_t count = 1 + random_below(&seed, ARRAY_SIZE(held));
+		uint64_t mark = random_next(&seed);
+
+		for (uint32_t i = 0; i < count; i++) {
+			held[i] = chunk_pool_take(pool, 0, SMALL_CHUNKS, POOL_SHARED);
+			memcpy(arena->store.bytes + chunk_offset(TX_POOL + held[i]), &mark,
+			       sizeof(mark));
+		}
+		for (uint32_t i = 0; i < count; i++) {
+			if (held[i] >= pool->end ||
+			    memcmp(arena->store.bytes + chunk_offset(TX_POOL + held[i]), &mark,
+				   sizeof(mark)) != 0)
+				return argument;
+			chunk_pool_put(pool, held[i], POOL_SHARED);
+		}
+	}
+	return NULL;
+}
+
+TRIM_TEST(no_page_is_freed_under_a_thread_that_takes_its_chunk_at_that_moment)
+{
+	uint64_t deadline = clock_now() + SECOND / 2;
+	pthread_t threads[3];
+	void *failed;
+
+	for (uintptr_t i = 0; i < ARRAY_SIZE(threads); i++)
+		require(!pthread_create(&threads[i], NULL, take_and_check, (void *)(i + 1)));
+	while (clock_now() < deadline || !host_stat(scene.host, bytes_trimmed))
+		trim_squeeze(stack, program);
+	senders_may_stop = true;
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		require(!pthread_join(threads[i], &failed) && !failed);
+	assert_int_equal(arena->send_pools[false].used, 0);
+}
+
+TRIM_TEST(closed_endpoints_lose_their_pages_and_never_repeat_a_generation)
+{
+	enum {
+		COUNT = 1000
+	};
+	static struct sock *servers[COUNT], *peers[COUNT];
+	const size_t table_bytes = 1024 * sizeof(struct endpoint), page = (size_t)getpagesize();
+	struct sock *client, *server;
+
+	for (uint16_t i = 0; i < COUNT; i++)
+		servers[i] = connect_pair(CLIENT_PORT + i, &peers[i]);
+	servers[COUNT / 2]->endpoint->generation = 77;
+	for (uint32_t i = 0; i < COUNT - 1; i++) {
+		sock_close(servers[i]);
+		sock_close(peers[i]);
+	}
+	SILENCE(0);
+	pass(PASSES_UNTIL_COLD - 1);
+	assert_true(resident_bytes(arena->endpoints, table_bytes) >=
+		    COUNT * sizeof(struct endpoint));
+	pass(1);
+	/* Those of the listener, and of the connection that has stayed. */
+	assert_int_equal(resident_bytes(arena->endpoints, table_bytes), 2 * page);
+	deliver(peers[COUNT - 1], servers[COUNT - 1], 100, 100);
+	for (uint16_t i = 0; i < COUNT / 2; i++)
+		server = connect_pair(CLIENT_PORT + COUNT + i, &client);
+	assert_int_equal(server->endpoint->generation, 78);
+	deliver(client, server, 100, 100);
+}
