@@ -1,4 +1,4 @@
-/* Stands in for main.c, supervisor.c and closer.c. The rest of acceld is as it ships. */
+/* Stands in for main.c, supervisor.c, closer.c and sysctl_reader.c. The rest is as it ships. */
 #include "slowpath/daemon.h"
 
 #include <fcntl.h>
@@ -19,6 +19,7 @@
 #include "slowpath/control/server.h"
 #include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/net/sysctl_reader.h"
 #include "slowpath/supervisor.h"
 #include "tests/fuzz/control/control.h"
 
@@ -112,6 +113,11 @@ struct closer *closer_start(const int *fds, unsigned count)
 bool closer_reap(struct closer *closer UNUSED)
 {
 	return true;
+}
+
+/* The defaults stay in force, so that an input does the same on every machine. */
+void sysctl_reader_refresh(struct stack *stack UNUSED)
+{
 }
 
 static void flush(struct engine *unused UNUSED)
