@@ -158,24 +158,47 @@ static int serve_absent(int fd, uintptr_t page)
 	return error;
 }
 
-static int serve(int fd, uintptr_t page)
+/* Returns where the zero pages that it has mapped below @page start. */
+static uintptr_t zeros_behind(int fd, uintptr_t page)
 {
-	uintptr_t end;
+	for (uintptr_t size = min_of(ZEROS_AHEAD, page); size >= PAGE_BYTES; size /= 2) {
+		uintptr_t start = page_up(page - size);
+
+		if (pages_all(PAGE_REGISTERED, start, page) &&
+		    !pages_any(PAGE_ABSENT, start, page) &&
+		    !range_meets(the_index.settling, start, page) &&
+		    !fill_with_zeros(fd, start, page))
+			return start;
+	}
+	return page;
+}
+
+/* libc's memcpy() runs backwards at some alignments, so first touches may come in either order. */
+static int serve_first_touch(int fd, uintptr_t page)
+{
+	struct range *stream = stream_for(page);
+	uintptr_t start = stream->start == page + PAGE_BYTES ? zeros_behind(fd, page) : page;
+	uintptr_t end =
+		pages_find(PAGE_ABSENT, true, page, short_of_settling(page, page + ZEROS_AHEAD));
 	int error;
 
+	/* Beyond what was examined, the mapping may be another one. */
+	end = pages_find(PAGE_REGISTERED, false, page + PAGE_BYTES, end);
+	error = fill_with_zeros(fd, page, end);
+	if (error == -EAGAIN)
+		return error;
+	*stream = (struct range){ start, start + PAGE_BYTES };
+	policy_cost(NULL, COST_OF_FAULT);
+	return error;
+}
+
+static int serve(int fd, uintptr_t page)
+{
 	if (range_meets(the_index.settling, page, page + 1)) {
 		the_index.settling_awaited = true;
 		return 0;
 	}
-	if (page_has(PAGE_ABSENT, page))
-		return serve_absent(fd, page);
-	end = pages_find(PAGE_ABSENT, true, page, short_of_settling(page, page + ZEROS_AHEAD));
-	/* Beyond what was examined, the mapping may be another one. */
-	end = pages_find(PAGE_REGISTERED, false, page + PAGE_BYTES, end);
-	error = fill_with_zeros(fd, page, end);
-	if (error != -EAGAIN)
-		policy_cost(NULL, COST_OF_FAULT);
-	return error;
+	return page_has(PAGE_ABSENT, page) ? serve_absent(fd, page) : serve_first_touch(fd, page);
 }
 
 /* Moved pages are the lazy ones that are not eligible. Those that are settling always are. */

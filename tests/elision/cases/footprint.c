@@ -125,6 +125,18 @@ static void first_touches_beside_a_buffer(void)
 	assert_holds(bytes, 0, SIZE);
 }
 
+/* The same from the top down, as memcpy() goes at some alignments. */
+static void first_touches_in_falling_order(void)
+{
+	char *bytes = map_pages(4096 * PAGE + SIZE);
+
+	load(bytes + 1000 * PAGE, 0, SIZE);
+	for (size_t page = 4096 + SIZE / PAGE; page--;)
+		if (page < 1000 || page >= 1000 + SIZE / PAGE)
+			assert_int_equal(((volatile char *)bytes)[page * PAGE]++, 0);
+	assert_holds(bytes + 1000 * PAGE, 0, SIZE);
+}
+
 /* As Redis does it, 200 times: a request comes in pieces, and each gets a terminator. */
 static void partial_reads_with_terminators(void)
 {
@@ -214,6 +226,7 @@ static const struct suite_case cases[] = {
 	CASE(memory_comes_back_after_a_burst),
 	CASE(short_reads_hold_little),
 	CASE(first_touches_beside_a_buffer),
+	CASE(first_touches_in_falling_order),
 	CASE(partial_reads_with_terminators),
 	CASE(reused_buffers_stay_absent),
 	CASE(blocks_behave_like_mallocs),
