@@ -15,15 +15,13 @@ from ..cpu import BusyClock, seconds_used
 from ..load_client import LoadClient
 from ..measure import Figures, Run, Settings, counters, growth, hosts_for_run, require_carried
 from ..scenarios import WIRE
-from ..turns import KEEP_WINDOWS, take_turn
+from ..turns import KEEP_WINDOWS, balanced, take_turn
 from .columns import COLUMNS, COMPARISONS, Column, Comparison, tuning
 from .scenarios import ElisionScenario
 from .servers import Launch
 
 TURN_SECONDS = 0.05
 FIRST_PORT = 7000
-# Where a gain is expected, fewer bytes elided than this share of the payload is a failure.
-LEAST_ELIDED = 0.25
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,7 @@ class ElisionRun(Run):
     costs: Costs
     shim_counters: Stats  # the server's, over its whole life
     client_shim_counters: Stats
+    turn_rates: list[float]  # requests a second
 
 
 @dataclass
@@ -63,6 +62,16 @@ class ElisionResult:
 
     def throughput_ratios(self, comparison: Comparison) -> list[float]:
         return [ours.load.rate / base.load.rate for ours, base in self._rounds(comparison)]
+
+    def sampled_ratios(self, comparison: Comparison) -> list[float]:
+        """The throughput ratio of each A B B A. Only the columns of one stack take turns."""
+        if comparison[0].fast_path != comparison[1].fast_path:
+            return []
+        return [
+            sum(ours.turn_rates[turn:turn + 2]) / sum(base.turn_rates[turn:turn + 2])
+            for ours, base in self._rounds(comparison)
+            for turn in range(0, len(ours.turn_rates), 2)
+        ]
 
     def cpu_ratios(self, comparison: Comparison) -> list[float]:
         return [
@@ -90,17 +99,22 @@ class _Contender:
         self._programs = [self._server.process.pid, self._client.process.pid]
         self._used = [0.0, 0.0]  # by the server's side and the client's
         self._busy = 0.0
+        self._turn_rates: list[float] = []
 
     def start_clocks(self) -> None:
         self._used = [-seconds_used([pid]) for pid in self._programs]
 
     def take_turn(self, seconds: float, cpus: Sequence[int]) -> None:
+        earlier = self._client.totals()
         clock = BusyClock(cpus)
         before = [seconds_used(pids) for pids in self._daemons]
         take_turn([self._client], seconds)
         for side, pids in enumerate(self._daemons):
             self._used[side] += seconds_used(pids) - before[side]
         self._busy += clock.seconds()
+        totals = self._client.totals()
+        requests, took = (totals[name] - earlier[name] for name in ("requests", "seconds"))
+        self._turn_rates.append(requests / took)
         self._server.tidy()
 
     def stop_clocks(self) -> None:
@@ -118,17 +132,18 @@ class _Contender:
         server_us, client_us = (1e6 * seconds / load.requests for seconds in self._used)
         elided, made = (shim.get(f"bytes_{what}", 0) for what in ("elided", "materialized"))
         costs = Costs(server_us, client_us, elided / payload, made / payload)
-        return ElisionRun(Figures.of(load, self._busy), load, {}, costs, shim, clients_shim)
+        figures = Figures.of(load, self._busy)
+        return ElisionRun(figures, load, {}, costs, shim, clients_shim, self._turn_rates)
 
 
 def _require_as_claimed(scenario: ElisionScenario, column: Column, run: ElisionRun) -> None:
     """The shim falls back to copying in silence. A user's threshold may rightly make it copy."""
-    elided = run.costs.copies_elided
+    elided, least = run.costs.copies_elided, scenario.least_elided(column)
     if column.shim and not run.shim_counters:
         fault = "did not run under the shim"
     elif elided and not column.elides:
         fault = "elided copies with elision off"
-    elif elided < LEAST_ELIDED and scenario.must_elide(column) and not tuning():
+    elif least is not None and elided <= least and not tuning():
         fault = f"did not elide the copies, only {elided:.2f} of each message"
     else:
         return
@@ -137,12 +152,11 @@ def _require_as_claimed(scenario: ElisionScenario, column: Column, run: ElisionR
 
 
 def _take_turns(contenders: list[_Contender], settings: Settings) -> None:
-    turns = math.ceil(settings.seconds / TURN_SECONDS)
+    turns = 2 * math.ceil(settings.seconds / TURN_SECONDS / 2)
     for contender in contenders:
         contender.start_clocks()
-    for _ in range(turns):
-        for contender in contenders:
-            contender.take_turn(settings.seconds / turns, settings.cpus)
+    for contender in balanced(contenders, turns):
+        contender.take_turn(settings.seconds / turns, settings.cpus)
     for contender in contenders:
         contender.stop_clocks()
 

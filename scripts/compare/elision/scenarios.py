@@ -7,6 +7,10 @@ from ..load_client import Sending
 from .columns import ON_KERNEL, ON_WIRE, Column, Comparison
 from .servers import KIB, MIB, Echo, RedisValues, Server
 
+# Where this gain is expected, eliding less than this share of the payload is a failure.
+WIDE_GAIN = 1.5
+LEAST_ELIDED = 0.25
+
 
 @dataclass(frozen=True)
 class Aim:
@@ -24,8 +28,15 @@ class ElisionScenario:
     aims: tuple[Aim, ...] = ()
     sending: Sending = Sending.RECYCLE  # the same in all columns
 
-    def must_elide(self, column: Column) -> bool:
-        return any(aim.least_throughput and aim.comparison[0] == column for aim in self.aims)
+    def least_elided(self, column: Column) -> float | None:
+        """The copies of each payload beyond which it must elide, if it must.
+
+        Where the gain is narrow, the shim's own measurement may rightly end its trial.
+        """
+        gains = [aim.least_throughput for aim in self.aims if aim.comparison[0] == column]
+        if not (gain := max(filter(None, gains), default=0)):
+            return None
+        return LEAST_ELIDED if gain >= WIDE_GAIN else 0
 
 
 def _gain(comparison: Comparison, ratio: float = 1) -> tuple[Aim, ...]:

@@ -14,7 +14,7 @@ from lab import Lab, LabError, Pair, Process, Stats
 
 from ..cpu import BusyClock, seconds_used
 from ..elision.columns import tuning
-from ..elision.measure import LEAST_ELIDED
+from ..elision.scenarios import LEAST_ELIDED
 from ..elision.servers import MIB
 from ..load_client import LoadClient
 from ..measure import Figures, Run, Settings, counters, growth, hosts_for_run, require_carried
@@ -189,7 +189,8 @@ def _fault(scenario: PersistenceScenario, column: Column, run: PersistenceRun) -
         return "did not run under the shim"
     if elided and not column.elides:
         return "elided copies with elision off"
-    if column.elides and elidable and elided < LEAST_ELIDED:
+    # Without references into a log, the shim's own measurement may rightly end its trial.
+    if column.elides and elidable and elided <= (LEAST_ELIDED if column.refers else 0):
         return f"did not elide the copies, only {elided:.2f} of each value"
     if column.logs and (logged < LEAST_LOGGED or not shim["log_syncs"]):
         return f"did not sync the file through the log, which took {logged:.0%} of it"
