@@ -3,6 +3,7 @@
 #include "shim/daemon/session.h"
 #include "shim/elide/index.h"
 #include "shim/elide/machinery.h"
+#include "shim/elide/meter.h"
 #include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
@@ -12,6 +13,7 @@ struct site *borrow_plan(const void *address, size_t run, size_t length, const v
 	bool minded = !load_relaxed(&the_index.frozen) && machinery_minds_input(start, length);
 	struct site *site;
 
+	meter_input(length);
 	if (!minded && length < settings.elide_threshold)
 		return NULL;
 	site = site_of(caller, SITE_INPUT);

@@ -8,6 +8,7 @@
 #include "shim/elide/faults.h"
 #include "shim/elide/machinery.h"
 #include "shim/elide/mappings.h"
+#include "shim/elide/meter.h"
 #include "shim/elide/pool.h"
 #include "shim/elide/views.h"
 #include "shim/persist/store.h"
@@ -78,6 +79,7 @@ static bool carry_on(void)
 
 void elide_after_fork_in_child(void)
 {
+	meter_after_fork_in_child();
 	if (elision_runs()) {
 		journal_close(true);
 		/* It still stands for the parent's memory. */

@@ -5,6 +5,7 @@
 #include "shim/elide/index.h"
 #include "shim/elide/landing.h"
 #include "shim/elide/machinery.h"
+#include "shim/elide/meter.h"
 #include "shim/elide/pieces.h"
 #include "shim/runtime/report.h"
 
@@ -121,14 +122,19 @@ ssize_t input_finish(struct input *input, ssize_t result)
 	call_enter();
 	_pthread_cleanup_pop(&input->cleanup, false);
 	complete(input, (size_t)max_of(result, 0));
+	meter_input((size_t)max_of(result, 0));
 	call_leave();
 	return result;
 }
 
 void input_watch(const struct iovec *iov, size_t length, const void *caller)
 {
-	struct site *site = site_of(caller, SITE_INPUT);
+	struct site *site;
 
+	meter_input(length);
+	if (length < settings.elide_threshold)
+		return;
+	site = site_of(caller, SITE_INPUT);
 	if (site_is_on(site))
 		return;
 	count_refusal(REFUSED_policy);

@@ -197,6 +197,7 @@ void elide_forbid(enum refusal why)
 	/* Another library's constructor may come here before ours has run. */
 	if (elision.switched_off || (table_owner && in_vfork_child()))
 		return;
+	policy_stop_timing();
 	process_lock();
 	if (!atomic_exchange(&forbidden, why))
 		log_at(LOG_INFO, "not eliding copies: %s", explanations[why]);
@@ -216,6 +217,15 @@ static void wind_down(void)
 	process_unlock();
 }
 
+/* So that elision ends in a program that has gone over to small requests. */
+static void charge_small_read(void)
+{
+	static _Thread_local uint8_t uncharged;
+
+	if (unlikely(!++uncharged))
+		policy_cost(NULL, (UINT8_MAX + 1) * COST_OF_CHECKS);
+}
+
 bool machinery_minds_input(uintptr_t start, size_t length)
 {
 	if (unlikely(!policy_is_active())) {
@@ -223,7 +233,10 @@ bool machinery_minds_input(uintptr_t start, size_t length)
 			wind_down();
 		return false;
 	}
-	return length >= settings.elide_threshold || pages_any(PAGE_ABSENT, start, start + length);
+	if (length >= settings.elide_threshold || pages_any(PAGE_ABSENT, start, start + length))
+		return true;
+	charge_small_read();
+	return false;
 }
 
 bool machinery_takes_input(struct site *site, uintptr_t address, size_t length)

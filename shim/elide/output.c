@@ -81,9 +81,22 @@ bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t
 	return output->pieces;
 }
 
+/* Borrowed chunks are sent by reference, which may go on paying long after the last read. */
+static void credit_borrowers(const struct output *output, size_t sent)
+{
+	for (size_t i = 0, length; i < output->count && sent; i++, sent -= length) {
+		const struct extent *extent = output->pieces[i].extent;
+
+		length = min_of(sent, output->pieces[i].length);
+		if (extent && !extent->bytes)
+			policy_gain(extent->origin, length);
+	}
+}
+
 ssize_t output_finish(struct output *output, ssize_t result)
 {
 	call_enter();
+	credit_borrowers(output, (size_t)max_of(result, 0));
 	_pthread_cleanup_pop(&output->cleanup, true);
 	call_leave();
 	return result;

@@ -1,5 +1,6 @@
 #include "shim/elide/policy.h"
 
+#include "shim/elide/meter.h"
 #include "shim/runtime/report.h"
 
 #define SITES 512u
@@ -22,6 +23,12 @@
 /* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
 #define FIRST_WAIT (48 * ALLOWANCE)
 #define MOST_STRIKES 6
+/*
+ * The fixed rates may understate what a trial has cost. So once every input has backed off, none
+ * starts for this many times as long as elision ran, of which only so much counts.
+ */
+#define REST_FACTOR 64
+#define LONGEST_TRIAL (250 * MILLISECOND)
 
 /* While pages are lazy, a copy of this size is checked, lest it fault. */
 #define CHECKED_COPY KIB
@@ -33,7 +40,9 @@ static struct site sites[SITES] SPARSE;
 static struct site crowds[SITE_COPY + 1];
 static struct site *_Atomic latest_input;
 static _Atomic int inputs_on;
-static _Atomic bool watching;
+static _Atomic uint64_t on_since, rest_until;
+static _Atomic bool watching, metering, untimed;
+_Atomic bool policy_suspended;
 
 /* Where the bytes of inputs that are off have lately been. */
 static struct trail {
@@ -46,32 +55,80 @@ static bool is_forced(void)
 	return settings.elide == ELIDE_FORCE;
 }
 
-bool policy_is_active(void)
+bool policy_is_under_test(void)
 {
-	return is_forced() || atomic_load(&inputs_on) > 0;
+	return !is_forced() && !load_relaxed(&untimed) &&
+	       (atomic_load(&inputs_on) > 0 || atomic_load(&policy_suspended));
 }
 
-static void publish(bool running, bool active)
+bool policy_is_active(void)
+{
+	return is_forced() || (atomic_load(&inputs_on) > 0 && !atomic_load(&policy_suspended));
+}
+
+static struct elision_sizes {
+	size_t watch, input, copy;
+} wanted_sizes(void)
 {
 	size_t large = settings.elide == ELIDE_OFF ? SIZE_MAX : settings.elide_threshold;
+	bool follows_copies = atomic_load(&watching) && !atomic_load(&policy_suspended);
+	struct elision_sizes sizes = { large, policy_is_active() ? large : SIZE_MAX,
+				       follows_copies ? large : SIZE_MAX };
 
-	atomic_store(&elision.watch_size, large);
-	atomic_store(&elision.input_size, running ? 0 : active ? large : SIZE_MAX);
-	atomic_store(&elision.copy_size, running		   ? CHECKED_COPY
-					 : load_relaxed(&watching) ? large
-								   : SIZE_MAX);
+	if (atomic_load(&metering) && policy_is_under_test())
+		sizes.watch = min_of(large, METERED_READ);
+	if (atomic_load(&elision.running)) {
+		sizes.input = 0;
+		sizes.copy = CHECKED_COPY;
+	}
+	return sizes;
 }
 
 void policy_publish(void)
 {
-	bool running, active;
+	struct elision_sizes sizes, since = wanted_sizes();
 
 	/* Of two threads that publish at once, the last to write looks again. */
 	do {
-		running = atomic_load(&elision.running);
-		active = policy_is_active();
-		publish(running, active);
-	} while (running != atomic_load(&elision.running) || active != policy_is_active());
+		sizes = since;
+		atomic_store(&elision.watch_size, sizes.watch);
+		atomic_store(&elision.input_size, sizes.input);
+		atomic_store(&elision.copy_size, sizes.copy);
+		since = wanted_sizes();
+	} while (sizes.watch != since.watch || sizes.input != since.input ||
+		 sizes.copy != since.copy);
+}
+
+void policy_follow_test(bool copying, bool measuring)
+{
+	atomic_store(&policy_suspended, copying);
+	atomic_store(&metering, measuring);
+	policy_publish();
+}
+
+void policy_stop_timing(void)
+{
+	atomic_store(&untimed, true);
+}
+
+static uint64_t time_now(void)
+{
+	return load_relaxed(&untimed) ? 0 : clock_now();
+}
+
+static void count_input(bool on)
+{
+	int before = atomic_fetch_add(&inputs_on, on ? 1 : -1);
+	uint64_t now = time_now(), since = min_of(load_relaxed(&on_since), now);
+
+	if (on && !before) {
+		store_relaxed(&on_since, now);
+		meter_restart();
+	} else if (!on && before == 1) {
+		store_relaxed(&rest_until,
+			      now + REST_FACTOR * min_of(now - since, (uint64_t)LONGEST_TRIAL));
+	}
+	policy_publish();
 }
 
 static bool turn(struct site *site, bool on, int64_t balance)
@@ -79,10 +136,8 @@ static bool turn(struct site *site, bool on, int64_t balance)
 	if (atomic_exchange(&site->on, on) == on)
 		return false;
 	store_relaxed(&site->balance, balance);
-	if (load_relaxed(&site->kind) == SITE_INPUT) {
-		atomic_fetch_add(&inputs_on, on ? 1 : -1);
-		policy_publish();
-	}
+	if (load_relaxed(&site->kind) == SITE_INPUT)
+		count_input(on);
 	return true;
 }
 
@@ -119,11 +174,14 @@ void policy_gain(struct site *site, size_t gain)
 {
 	int64_t balance;
 
-	if (!site || load_relaxed(&site->balance) == MOST_CREDIT)
+	if (!site || load_relaxed(&site->balance) == MOST_CREDIT || load_relaxed(&policy_suspended))
 		return;
 	balance = min_of(load_relaxed(&site->balance) + (int64_t)gain, MOST_CREDIT);
 	store_relaxed(&site->balance, balance);
-	if (!site_is_on(site) && balance >= 0)
+	if (!site_is_on(site) && balance >= 0 && load_relaxed(&site->strikes) &&
+	    time_now() < load_relaxed(&rest_until))
+		store_relaxed(&site->balance, -ALLOWANCE);
+	else if (!site_is_on(site) && balance >= 0)
 		turn(site, true, clamp((int64_t)gain * TRIAL_CALLS, ALLOWANCE, MOST_CREDIT));
 	else if (balance == MOST_CREDIT)
 		store_relaxed(&site->strikes, 0);
@@ -181,6 +239,8 @@ static void leave_trail(struct site *site, uintptr_t start, uintptr_t end)
 
 void policy_watch_input(struct site *site, uintptr_t start, size_t length)
 {
+	if (load_relaxed(&policy_suspended))
+		return;
 	leave_trail(site, start, start + length);
 	if (unlikely(!load_relaxed(&watching))) {
 		atomic_store(&watching, true);

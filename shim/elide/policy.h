@@ -8,6 +8,7 @@
 #include "shim/elide/elide.h"
 
 /* What each step costs, from the time it takes beside a copy that misses the first caches. */
+#define COST_OF_CHECKS KIB /* that a small request meets while pages may be lazy */
 #define COST_OF_CALL (6 * KIB)
 #define COST_OF_LANDING (56 * KIB) /* a read by the kernel, and the write that follows */
 #define COST_OF_GAP (16 * KIB)	   /* ordinary pages between lazy ones */
@@ -44,9 +45,12 @@ struct site {
 
 struct site *site_of(const void *caller, enum site_kind kind);
 
+/* Whether the A/B test has every site copy. Their accounts stand still meanwhile. */
+extern _Atomic bool policy_suspended;
+
 static inline bool site_is_on(struct site *site)
 {
-	return load_relaxed(&site->on);
+	return load_relaxed(&site->on) && !load_relaxed(&policy_suspended);
 }
 
 /* What elision has saved, or would have saved. @site may be NULL in both. */
@@ -57,6 +61,12 @@ void policy_cost(struct site *site, size_t cost);
 /* Whether any input is being elided. If none is, the machinery may stop. */
 bool policy_is_active(void);
 void policy_back_off_all(void);
+
+/* Whether the accounts would have some input elided, so that the A/B test has the last word. */
+bool policy_is_under_test(void);
+void policy_follow_test(bool copying, bool measuring);
+/* For good. The process may be about to forbid the system call that reads the clocks. */
+void policy_stop_timing(void);
 
 /* While an input is off: follows its bytes through copies, to learn what it would gain. */
 void policy_watch_input(struct site *site, uintptr_t start, size_t length);

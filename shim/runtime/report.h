@@ -20,6 +20,8 @@
 	X(elision_faults)          \
 	X(elision_drops)           \
 	X(elision_backoffs)        \
+	X(elision_tests_won)       \
+	X(elision_tests_lost)      \
 	X(copied_no_userfaultfd)   \
 	X(copied_pinned)           \
 	X(copied_mapping)          \

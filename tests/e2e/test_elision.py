@@ -60,6 +60,7 @@ RAISES = {
 
 MOST_FAULTS = {
     "footprint/first_touches_beside_a_buffer": 4096 // 4,
+    "footprint/first_touches_in_falling_order": 4096 // 4,
     "footprint/partial_reads_with_terminators": 200 // 4,
     "footprint/reused_buffers_stay_absent": 0,
 }
@@ -195,8 +196,21 @@ def test_borrowed_bytes_outlive_the_daemon(lab):
 def test_default_elides_where_it_pays(run_case, host):
     counters = run_case(host, "policy/forwards", {})
 
-    assert counters["bytes_elided"] > 0.9 * COPIED
-    assert counters["elision_backoffs"] == 0
+    assert counters["bytes_elided"] > 0.8 * COPIED
+    assert counters["elision_tests_won"] > 0
+    assert counters["elision_backoffs"] == counters["elision_tests_lost"] == 0
+
+
+def test_default_copies_where_the_process_measures_slower(run_case, host):
+    counters = run_case(host, "policy/pays_elsewhere", {})
+
+    assert counters["elision_tests_lost"] > 0
+    assert counters["elision_backoffs"] == counters["elision_tests_won"] == 0
+    assert 0 < counters["bytes_elided"] < 0.2 * COPIED
+
+
+def test_default_ends_when_only_small_requests_come(run_case, host):
+    assert run_case(host, "policy/goes_over_to_small_requests", {})["elision_backoffs"] == 1
 
 
 def test_default_backs_off_where_every_byte_is_read(run_case, host):
@@ -209,7 +223,7 @@ def test_default_backs_off_where_every_byte_is_read(run_case, host):
 def test_default_backs_off_by_call_site(run_case, host):
     counters = run_case(host, "policy/does_both_in_different_places", {})
 
-    assert counters["bytes_elided"] > 0.9 * COPIED
+    assert counters["bytes_elided"] > 0.8 * COPIED
     assert counters["bytes_materialized"] < 0.05 * COPIED
 
 

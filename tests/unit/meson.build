@@ -12,6 +12,7 @@ more_sources = {
   'parts/firewall': firewall_sources + files('../../slowpath/log.c', '../../slowpath/loop.c',
     '../../slowpath/net/netlink.c'),
   'parts/firewall_module': files('../../slowpath/policy/firewall_module.c'),
+  'parts/ab_test': files('../../shim/elide/ab_test.c'),
   'parts/holds': files('../../shim/persist/chunks.c'),
   'parts/placement': files('../../slowpath/place/huge.c', '../../slowpath/place/pins.c'),
   'parts/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
@@ -34,6 +35,7 @@ unit_tests = []
 foreach path : [
   'cores/hand_over',
   'cores/scaling',
+  'parts/ab_test',
   'parts/allow',
   'parts/bitset',
   'parts/bookkeeping',

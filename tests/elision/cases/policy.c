@@ -23,6 +23,19 @@ static void prepare(void)
 			memcpy(at + SIZE, at, SIZE);                           \
 	} while (0)
 
+/*
+ * Decides the A/B test by so wide a margin that no machine or noise can change the result: a round
+ * is many times as much work if its bytes are lazy, or if they are not.
+ */
+static void toil_if_lazy_is(bool lazy)
+{
+	static char scratch[SIZE];
+
+	if (getenv("LD_PRELOAD") && (absent_pages(buffers + SIZE / 2, PAGE) > 0) == lazy)
+		for (int i = 0; i < 200; i++)
+			memset(scratch, i, SIZE);
+}
+
 static void forward(size_t offset)
 {
 	READ_AND_COPY(buffers, offset);
@@ -46,9 +59,35 @@ static void assert_forwarded(void)
 static void forwards(void)
 {
 	prepare();
-	for (size_t round = 0; round < ROUNDS; round++)
+	for (size_t round = 0; round < ROUNDS; round++) {
 		forward(round);
+		toil_if_lazy_is(false);
+	}
 	assert_forwarded();
+}
+
+/* As when lazy pages make the kernel or the fast path miss the cache, which no account sees. */
+static void pays_elsewhere(void)
+{
+	prepare();
+	for (size_t round = 0; round < ROUNDS; round++) {
+		forward(round);
+		toil_if_lazy_is(true);
+	}
+	assert_int_equal(thread_count(), 1);
+	assert_forwarded();
+}
+
+static void goes_over_to_small_requests(void)
+{
+	prepare();
+	for (size_t round = 0; round < 32; round++)
+		forward(round);
+	assert_int_equal(thread_count(), getenv("LD_PRELOAD") ? 2 : 1);
+	for (size_t round = 0; round < 300000; round++)
+		read_into((char[64]){ 0 }, round, 64);
+	assert_int_equal(thread_count(), 1);
+	assert_reads(buffers + COPIES * SIZE, 31, SIZE);
 }
 
 static void reads_every_byte(void)
@@ -63,6 +102,7 @@ static void does_both_in_different_places(void)
 	prepare();
 	for (size_t round = 0; round < ROUNDS; round++) {
 		forward(round);
+		toil_if_lazy_is(false);
 		inspect(round);
 	}
 	assert_forwarded();
@@ -151,12 +191,12 @@ static void copies_no_input(void)
 	gains_nothing(copy_own_bytes);
 }
 
-/* The driver sets ACCEL_ELIDE=0. */
 static void only_shifts(void)
 {
 	gains_nothing(shift_in_place);
 }
 
+/* The driver sets ACCEL_ELIDE=0. */
 static void is_switched_off(void)
 {
 	gains_nothing(forward);
@@ -164,6 +204,8 @@ static void is_switched_off(void)
 
 static const struct suite_case cases[] = {
 	CASE(forwards),
+	CASE(pays_elsewhere),
+	CASE(goes_over_to_small_requests),
 	CASE(reads_every_byte),
 	CASE(does_both_in_different_places),
 	CASE(allocates_each_buffer),

@@ -1,0 +1,79 @@
+#include "shim/elide/ab_test.h"
+
+/* Elision must save this much, so that noise seldom makes it win where it loses. */
+#define MARGIN_PERCENT 5
+/* A smaller win than this must be repeated at once. */
+#define CLEAR_PERCENT 20
+/* Copying has lost once its first few slices have all cost this much more. */
+#define ROUT_SLICES 3u
+#define ROUT_PERCENT 50
+/* The wait is this many times what the test has lost. */
+#define WAIT_PER_LOSS 128
+/* Each test that keeps the mode doubles the wait, this many times at most. */
+#define MOST_DOUBLINGS 4u
+
+static void start_half(struct ab_test *test, enum ab_phase phase, bool copying)
+{
+	test->phase = phase;
+	test->copying = copying;
+	test->slices = 0;
+}
+
+static void conclude(struct ab_test *test)
+{
+	uint64_t eliding = test->eliding_cost, copying = test->copying_cost;
+	uint64_t difference = max_of(eliding, copying) - min_of(eliding, copying);
+	uint64_t loss = test->switching_cost + difference * (test->kibibytes / 2) / KIB;
+	bool copy = 100 * eliding > (100 - MARGIN_PERCENT) * copying;
+	bool is_doubtful =
+		!copy && !test->elision_won && 100 * eliding > (100 - CLEAR_PERCENT) * copying;
+	bool is_confirmed = copy != test->copying;
+
+	*test = (struct ab_test){
+		.phase = AB_WAITING,
+		.copying = copy,
+		.eliding_cost = eliding,
+		.copying_cost = copying,
+		.elision_won = !copy,
+		.wait = is_doubtful ? 0
+				    : WAIT_PER_LOSS * loss << (is_confirmed ? test->doublings : 0),
+		.doublings = is_confirmed ? min_of(test->doublings + 1, MOST_DOUBLINGS) : 0,
+	};
+}
+
+/* Warming up, idleness and other programs only ever add to a cost, so the low ones are the truth.
+ */
+static void sample(struct ab_test *test, uint64_t cost)
+{
+	uint64_t *result = test->copying ? &test->copying_cost : &test->eliding_cost;
+
+	if (!test->slices++)
+		test->lowest = *result = UINT64_MAX;
+	*result = min_of(*result, max_of(test->lowest, cost));
+	test->lowest = min_of(test->lowest, cost);
+
+	if (test->phase == AB_FIRST_HALF) {
+		if (test->slices == AB_SLICES)
+			start_half(test, AB_SECOND_HALF, !test->copying);
+	} else if (test->slices == AB_SLICES ||
+		   (test->slices == ROUT_SLICES && test->copying &&
+		    100 * test->lowest > (100 + ROUT_PERCENT) * test->eliding_cost)) {
+		conclude(test);
+	}
+}
+
+void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool settled)
+{
+	uint64_t kibibytes = max_of(bytes / KIB, (uint64_t)1);
+
+	if (test->phase == AB_WAITING) {
+		test->wait -= min_of(test->wait, cost);
+		if (!test->wait)
+			start_half(test, AB_FIRST_HALF, test->copying);
+	} else if (!settled) {
+		test->switching_cost += cost;
+	} else {
+		test->kibibytes += kibibytes;
+		sample(test, cost * KIB / kibibytes);
+	}
+}

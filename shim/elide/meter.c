@@ -1,0 +1,113 @@
+#include "shim/elide/meter.h"
+
+#include <inttypes.h>
+
+#include "shim/elide/ab_test.h"
+#include "shim/elide/policy.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/call.h"
+#include "shim/runtime/mutex.h"
+#include "shim/runtime/report.h"
+
+/* Slices of the input, which need to span several rounds of a server's loop. */
+#define SHORTEST_SLICE ((size_t)4 * MIB)
+#define USUAL_SLICE ((size_t)16 * MIB)
+/* Elapsed time beyond this many times the CPU time is idleness, which neither mode can change. */
+#define MOST_WALL_PER_CPU 3
+
+static _Atomic size_t input_bytes, slice_bytes = SHORTEST_SLICE;
+static _Atomic bool restarting = true;
+
+/* Over the rest. Nobody waits for it. */
+static struct mutex lock;
+static struct ab_test test;
+static struct moment {
+	uint64_t wall, cpu;
+	bool settled;
+} slice_start;
+
+static uint64_t nanoseconds(clockid_t clock)
+{
+	struct timespec time = { 0 };
+
+	sys(SYS_clock_gettime, clock, &time);
+	return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/*
+ * Elapsed time shows the throughput of a server that is the bottleneck, with the work of the kernel
+ * and the fast path. Where the clients set the pace, only the CPU time differs.
+ */
+static uint64_t cost_between(struct moment start, struct moment end)
+{
+	uint64_t cpu = end.cpu - start.cpu;
+
+	return 2 * min_of(end.wall - start.wall, MOST_WALL_PER_CPU * cpu) + cpu;
+}
+
+/*
+ * The lazy memory tells how many buffers the program goes through. Where they are few, shorter
+ * slices will do. Where they are many, half a test must still use each of them about twice.
+ */
+static size_t slice_for(size_t lazy)
+{
+	return max_of(clamp(4 * lazy, SHORTEST_SLICE, USUAL_SLICE), 2 * lazy / AB_SLICES);
+}
+
+static void end_slice(size_t bytes)
+{
+	struct moment now = { nanoseconds(CLOCK_MONOTONIC), nanoseconds(CLOCK_PROCESS_CPUTIME_ID) };
+	enum ab_phase before = test.phase;
+
+	if (atomic_exchange(&restarting, false))
+		test = (struct ab_test){ 0 };
+	else if (slice_start.wall)
+		ab_test_record(&test, cost_between(slice_start, now), bytes, slice_start.settled);
+	slice_start = now;
+	slice_start.settled = test.copying != elision_runs();
+	if (!test.copying && elision_runs())
+		store_relaxed(&slice_bytes, slice_for(load_relaxed(&views.bytes)));
+	if (before == AB_SECOND_HALF && test.phase == AB_WAITING) {
+		tally(elision_tests_won, !test.copying);
+		tally(elision_tests_lost, test.copying);
+		log_at(LOG_INFO, "measured %" PRIu64 "%% of the cost of copying with elision",
+		       100 * test.eliding_cost / max_of(test.copying_cost, (uint64_t)1));
+	}
+	policy_follow_test(test.copying, test.phase != AB_WAITING);
+}
+
+static bool is_metering(void)
+{
+	if (!policy_is_under_test())
+		return false;
+	if (!policy_is_active())
+		return true;
+	/* References into a write log's pool also save the log's room and the medium's wear. */
+	return !extents_held_in_store() && (elision_runs() || !load_relaxed(&restarting));
+}
+
+void meter_input(size_t length)
+{
+	if (length < METERED_READ || !is_metering())
+		return;
+	if (atomic_fetch_add(&input_bytes, length) + length < load_relaxed(&slice_bytes) &&
+	    !load_relaxed(&restarting))
+		return;
+	call_enter();
+	if (mutex_trylock(&lock)) {
+		end_slice(atomic_exchange(&input_bytes, 0));
+		mutex_unlock(&lock);
+	}
+	call_leave();
+}
+
+void meter_after_fork_in_child(void)
+{
+	lock = (struct mutex){ 0 };
+	slice_start.wall = 0;
+}
+
+void meter_restart(void)
+{
+	store_relaxed(&restarting, true);
+}

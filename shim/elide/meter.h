@@ -1,0 +1,19 @@
+/* Measures what the process spends on each slice of its input, and runs the A/B test on that. */
+#ifndef ACCEL_SHIM_METER_H
+#define ACCEL_SHIM_METER_H
+
+#include "common/base.h"
+
+/* While a test runs, reads of this size count even if they are copied. Either mode has short ones.
+ */
+#define METERED_READ ((size_t)4 * KIB)
+
+/* The program has read @length bytes, in either mode. It may be called with any lock held. */
+void meter_input(size_t length);
+
+/* Elision is starting anew, so what was measured no longer holds. */
+void meter_restart(void);
+/* The child's CPU time starts from zero, so the slice in progress does not count. */
+void meter_after_fork_in_child(void);
+
+#endif
