@@ -22,6 +22,14 @@ PORTS = ("xdp", "memif")
 MIXED = ("accel-linux", "linux-accel")
 WITH_ACCEL = (*MIXED, "accel-accel")
 
+FAULTS = (
+    "connections_faulted",
+    "connections_timed_out",
+    "control_errors",
+    "fastpath_restarts",
+    "hand_back_failures",
+)
+
 
 @dataclass(frozen=True)
 class End:
@@ -51,6 +59,15 @@ class End:
                 rx_bytes=received,
                 tx_bytes=sent,
             )
+
+
+def detours(stats):
+    """Every counter that says why a connection did not stay with accel, unless it is zero."""
+    return {
+        name: value
+        for name, value in stats.items()
+        if value and (name.startswith(("handed_back_", "kernel_")) or name in FAULTS)
+    }
 
 
 def make_ends(lab, port, stacks, *options):

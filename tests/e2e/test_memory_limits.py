@@ -4,8 +4,7 @@ import resource
 
 import pytest
 
-from deployment import detours
-from ends import MIB, PORT
+from ends import MIB, PORT, detours
 from footprint import Program
 from lab import loopback_host
 

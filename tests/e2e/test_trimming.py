@@ -6,8 +6,7 @@ import time
 
 import pytest
 
-from deployment import detours
-from ends import MIB, PORT, End, make_ends
+from ends import MIB, PORT, End, detours, make_ends
 from footprint import LEFT_OVER, Gauge, Program
 from lab import loopback_host, wait_for
 

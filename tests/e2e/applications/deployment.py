@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ends import End, make_ends
+from ends import End, detours, make_ends
 from forcing import forced
 from lab import LabError, loopback_host, wait_for
 
@@ -17,13 +17,6 @@ everywhere = pytest.mark.parametrize("placement", PLACEMENTS)
 
 PROGRAMS = Path(__file__).with_name("programs")
 LOAD_TIMEOUT = 90
-FAULTS = (
-    "connections_faulted",
-    "connections_timed_out",
-    "control_errors",
-    "fastpath_restarts",
-    "hand_back_failures",
-)
 
 
 def everywhere_and_forced(placement, program):
@@ -41,15 +34,6 @@ class AtLeast:
 
 def content(size, seed=0):
     return random.Random(seed).randbytes(size)
-
-
-def detours(stats):
-    """Every counter that says why a connection did not stay with accel, unless it is zero."""
-    return {
-        name: value
-        for name, value in stats.items()
-        if value and (name.startswith(("handed_back_", "kernel_")) or name in FAULTS)
-    }
 
 
 class Deployment:
