@@ -80,7 +80,8 @@ struct accept_queue {
  * program writes those cache lines. The fast path gathers the others into lane 0.
  */
 struct mailbox {
-	_Alignas(CACHE_LINE) _Atomic uint32_t armed;
+	_Alignas(CACHE_LINE) _Atomic uint32_t armed; /* 0, or a number that differs each time */
+	_Atomic uint32_t times_armed;
 	_Atomic uint64_t open_lanes; /* a bit for each but lane 0, set before its first use */
 	union {
 		struct {
@@ -156,7 +157,17 @@ static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)
 static inline bool mailbox_post_in(struct mailbox *mailbox, uint32_t lane, uint32_t id)
 {
 	arrivals_add(&mailbox->lanes[lane].order, &mailbox->lanes[lane].endpoints, id);
-	return atomic_load(&mailbox->armed) && atomic_exchange(&mailbox->armed, 0);
+	return atomic_load(&mailbox->armed);
+}
+
+/*
+ * Spares later posters the wake-up. The caller has read @armed and then woken the daemon. It must
+ * not disarm first: if it were stopped in between, no other process would wake the daemon either.
+ */
+static inline void mailbox_disarm(struct mailbox *mailbox, uint32_t armed)
+{
+	/* This fails if the daemon has woken and gone back to sleep meanwhile. */
+	atomic_compare_exchange_strong(&mailbox->armed, &armed, 0);
 }
 
 static inline bool mailbox_post(struct mailbox *mailbox, uint32_t id)
@@ -215,7 +226,10 @@ static inline uint32_t arena_open_lane(struct arena *arena, uint32_t cpu)
 /* Asks to be woken. Returns false when there is work already, which may come with no wake-up. */
 static inline bool mailbox_arm(struct mailbox *mailbox)
 {
-	atomic_store(&mailbox->armed, 1);
+	uint32_t times = load_relaxed(&mailbox->times_armed) + 1;
+
+	store_relaxed(&mailbox->times_armed, times);
+	atomic_store(&mailbox->armed, 2 * times + 1);
 	return !mailbox_pending(mailbox);
 }
 

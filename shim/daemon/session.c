@@ -50,14 +50,16 @@ void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 void session_ring(struct mailbox *mailbox)
 {
 	static const uint64_t one = 1;
+	uint32_t armed = atomic_load(&mailbox->armed);
 
 	/* A new acceld would not hear us, so the next process that can ring must find it armed. */
-	if (session.lost || session_is_stale())
-		atomic_store(&mailbox->armed, 1);
-	else if (mailbox == &session.arena->to_slow)
+	if (!armed || session.lost || session_is_stale())
+		return;
+	if (mailbox == &session.arena->to_slow)
 		session_tell(CONTROL_WAKE, 0, 0);
 	else
 		own_transfer(SYS_write, &session.fast_doorbell, &one, sizeof(one));
+	mailbox_disarm(mailbox, armed);
 }
 
 void session_sync(void)

@@ -57,14 +57,29 @@ TEST(a_ring_carries_frames_between_threads)
 	assert_int_equal(wrong, 0);
 }
 
-TEST(a_mailbox_asks_for_one_wake_up_each_time_it_is_armed)
+TEST(a_mailbox_asks_for_a_wake_up_until_one_has_been_made)
 {
 	static struct mailbox mailbox;
 
 	assert_true(mailbox_arm(&mailbox));
 	assert_true(mailbox_post(&mailbox, 1));
-	assert_false(mailbox_post(&mailbox, 2));
+	/* The first poster may have been stopped before it could wake the daemon. */
+	assert_true(mailbox_post(&mailbox, 2));
+	mailbox_disarm(&mailbox, mailbox.armed);
+	assert_false(mailbox_post(&mailbox, 3));
 	assert_false(mailbox_arm(&mailbox));
+}
+
+TEST(a_late_poster_does_not_disarm_the_daemons_next_sleep)
+{
+	static struct mailbox mailbox;
+	uint32_t first;
+
+	mailbox_arm(&mailbox);
+	first = mailbox.armed;
+	mailbox_arm(&mailbox);
+	mailbox_disarm(&mailbox, first);
+	assert_true(mailbox_post(&mailbox, 1));
 }
 
 TEST(lanes_are_apart_until_gathered_and_any_of_them_keeps_the_fast_path_awake)

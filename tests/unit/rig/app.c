@@ -137,12 +137,21 @@ struct sock *sock_accept(struct sock *listener)
 	return sock;
 }
 
+/* Returns whether the caller must wake the daemon, which it does in the same instant. */
+static bool post(struct mailbox *mailbox, uint32_t id)
+{
+	bool wake = mailbox_post(mailbox, id);
+
+	mailbox_disarm(mailbox, mailbox->armed);
+	return wake;
+}
+
 void sock_kick(struct sock *sock)
 {
 	struct program *program = &sock->app->program;
 	struct host *host = sock->app->host;
 
-	if (!mailbox_post(arena_mailbox(program->arena, sock->id % MAX_ENDPOINTS), sock->id))
+	if (!post(arena_mailbox(program->arena, sock->id % MAX_ENDPOINTS), sock->id))
 		return;
 	sock->app->rings++;
 	host_engine_io.catch_up(&host->engine);
@@ -152,7 +161,7 @@ void sock_kick(struct sock *sock)
 
 void sock_post(struct sock *sock)
 {
-	if (mailbox_post(&sock->app->program.arena->to_slow, sock->id))
+	if (post(&sock->app->program.arena->to_slow, sock->id))
 		sock->app->rang_slow_path = sock->app->host->slow_rung = true;
 }
 
