@@ -51,19 +51,16 @@ static void keep_clients(struct sock *listener, int fd)
 
 void mail_collect(int control, bool wait)
 {
-	static int fd_of[MAX_ENDPOINTS] SPARSE; /* may be left from the last time */
 	struct parcel parcel;
 	int socket;
 
-	for_each_fd(fd, file, FILE_ACCELERATED)
-		fd_of[as_sock(file)->id] = fd;
 	while (read_parcel(control, &parcel, &socket, wait ? 0 : MSG_DONTWAIT)) {
 		uint32_t kind = parcel.op == CONTROL_CLIENTS ? FILE_LISTENER : FILE_CONNECTION;
-		struct sock *sock = as_sock(file_peek(fd_of[parcel.id % MAX_ENDPOINTS], kind));
+		struct sock *sock = sock_of_endpoint(parcel.id);
 
 		if (socket < 0)
 			continue;
-		if (sock && sock->id != parcel.id)
+		if (sock && sock_kind(sock) != kind)
 			sock = NULL;
 		if (sock && kind == FILE_LISTENER) {
 			keep_clients(sock, socket);

@@ -17,6 +17,8 @@ struct own_fd {
 	struct file file;
 	/* Its owner sets this if every use is under the process lock or own_pin(). */
 	bool movable;
+	/* Its owner sets this if a forked child must not keep it open. */
+	bool closed_at_fork;
 };
 
 /* Returns -1 if it is not open. Without the process lock the answer is only a hint. */

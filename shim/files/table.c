@@ -26,6 +26,7 @@ struct file *table_set(int fd, struct file *file)
 	old = atomic_exchange(&file_table[fd], file);
 	if (!old)
 		return NULL;
+	old->closed_in_use |= load_relaxed(&old->refs) > 1;
 	if (!--old->fd_count) {
 		store_relaxed(&old->fd, -1);
 		return old;
@@ -41,6 +42,7 @@ void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(s
 
 	file->release = release;
 	file->fd_count = 0;
+	file->closed_in_use = false;
 	store_relaxed(&file->kind, kind);
 	store_release(&file->refs, 1);
 	/* An entry is left over when its descriptor was closed past the hooks. */

@@ -31,7 +31,8 @@ struct file {
 	_Atomic uint32_t kind;
 	void (*release)(struct file *file);
 	uint32_t fd_count;
-	_Atomic int fd; /* one of its descriptors, or -1 */
+	bool closed_in_use; /* a descriptor went while a call may have been using it */
+	_Atomic int fd;	    /* one of its descriptors, or -1 */
 };
 
 extern struct file *_Atomic file_table[MAX_FDS];

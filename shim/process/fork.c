@@ -119,6 +119,10 @@ void process_after_fork_in_child(void)
 		store_relaxed(&file->refs, 1);
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
+	for_each_fd(fd, file, FILE_OWN) {
+		if (container_of(file, struct own_fd, file)->closed_at_fork)
+			own_close(container_of(file, struct own_fd, file));
+	}
 	if (session.arena)
 		session_inherit(childs_control, childs_token);
 	/* A record of its own, for when it rejoins. */

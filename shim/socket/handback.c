@@ -107,8 +107,22 @@ static void copy_over(int socket, int fd)
 		sys(SYS_dup3, socket, fd, sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
 }
 
+/*
+ * On Linux a call that is waiting goes on when another thread closes its descriptor. Such a call
+ * needs some descriptor of the kernel's @socket, so one is kept until the last call has ended.
+ */
+static void keep_for_waiting_calls(struct sock *sock, int socket)
+{
+	if (!sock->file.closed_in_use || sock->cookie || own_fd(&sock->kept) >= 0 ||
+	    in_vfork_child())
+		return;
+	sock->kept.closed_at_fork = true;
+	own_copy(&sock->kept, socket);
+}
+
 void sock_replace(struct sock *sock, int socket)
 {
+	keep_for_waiting_calls(sock, socket);
 	if (sock->file.fd_count == 1) {
 		copy_over(socket, load_relaxed(&sock->file.fd));
 		return;
@@ -179,16 +193,23 @@ static bool follow(struct sock *sock, int fd)
 		session_sync();
 	if (!(sock_status(sock) & STATUS_KERNEL))
 		return false;
-	if (!sock->file.fd_count)
+	/* Another thread of this process has done all that follows. */
+	if (!sock->file.fd_count && sock->cookie)
 		return true;
 	if (sock_status(sock) & STATUS_REPLACED)
 		in_place = put_in_place(sock);
-	fd = fd < 0 ? load_relaxed(&sock->file.fd) : fd;
+	if (!sock->file.fd_count)
+		fd = own_fd(&sock->kept);
+	else if (fd < 0)
+		fd = load_relaxed(&sock->file.fd);
+	if (fd < 0)
+		return true;
+	keep_for_waiting_calls(sock, fd);
 	sock->cookie = cookie_of(fd);
 	shared_lock(&sock_state(sock)->lock);
 	if (in_place)
 		make_up(sock, fd);
-	if (ours)
+	if (ours && sock->file.fd_count)
 		registrations_restore(sock, false);
 	shared_unlock(&sock_state(sock)->lock);
 	if (ours) {

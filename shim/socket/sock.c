@@ -12,6 +12,7 @@
 #include "shim/wait/wait.h"
 
 static struct slab socks = { .size = sizeof(struct sock) };
+static struct sock *by_endpoint[MAX_ENDPOINTS] SPARSE;
 
 /* SO_LINGER: close() waits until the peer has everything, for a signal, or for the time. */
 static void linger(struct endpoint *endpoint, uint32_t id)
@@ -116,6 +117,9 @@ static void release(struct file *file)
 	if (sock->endpoint && !sock_is_dispossessed(sock))
 		endpoint_release(sock->id);
 	process_lock();
+	if (by_endpoint[sock->id] == sock)
+		by_endpoint[sock->id] = NULL;
+	own_close(&sock->kept);
 	registrations_drop(sock);
 	mail_drop_clients(sock, false);
 	slab_return(&socks, sock);
@@ -134,6 +138,11 @@ struct sock *sock_create(int fd, int family, bool nonblocking)
 	sock->kernel_reason = NO_REASON;
 	table_add(fd, &sock->file, FILE_FRESH, release);
 	return sock;
+}
+
+struct sock *sock_of_endpoint(uint32_t id)
+{
+	return id < MAX_ENDPOINTS ? by_endpoint[id] : NULL;
 }
 
 bool sock_may_open(struct sock *sock, int fd)
@@ -171,6 +180,7 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	shared_unlock(&state->lock);
 
 	sock->id = id;
+	by_endpoint[id] = sock;
 	sock->generation = load_relaxed(&endpoint->generation);
 	sock->endpoint = endpoint;
 	store_release(&sock->file.kind, kind);

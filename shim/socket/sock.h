@@ -44,6 +44,8 @@ struct sock {
 	bool replaced;
 	struct parked_clients *parked;
 	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
+	/* That socket, for calls that were waiting when their descriptor was closed. */
+	struct own_fd kept;
 
 	/* While it is fresh, under the process lock. */
 	bool nonblocking, listens_in_kernel, awaits_daemon, names_device;
@@ -107,6 +109,8 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 struct sock *sock_create(int fd, int family, bool nonblocking);
 /* Turns a fresh socket into one of @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
+/* The open socket on endpoint @id, even if only a call keeps it. It needs the process lock. */
+struct sock *sock_of_endpoint(uint32_t id);
 /* Whether accel may have a fresh socket. It needs the process lock. */
 bool sock_may_open(struct sock *sock, int fd);
 int sock_shutdown(struct sock *sock, int fd, int how);

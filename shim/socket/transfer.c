@@ -17,34 +17,60 @@ static long move_blocking(int fd, uint8_t *run, size_t length, int flags, bool s
 	return moved == -EAGAIN ? 0 : moved;
 }
 
+/* The descriptor that leads to the connection: the program's @fd, one that was kept, or -1. */
+static int descriptor_for(struct sock *sock, int fd)
+{
+	return sock_is_behind(sock, fd) ? fd : own_fd(&sock->kept);
+}
+
+/* Waits for the kernel's socket and moves one run. Returns a count, or a negative errno. */
+static long move_run(struct transfer *transfer, struct sock *sock, int fd, int flags, bool sending,
+		     uint64_t deadline)
+{
+	const short events = sending ? POLLOUT : POLLIN;
+	size_t length = transfer->left;
+	uint8_t *run = flags & MSG_TRUNC ? NULL : transfer_next(transfer, &length);
+	long moved = -EAGAIN;
+
+	while (moved == -EAGAIN) {
+		int socket = descriptor_for(sock, fd);
+		int ready = socket < 0 ? -EBADF : wait_for_fd(socket, events, deadline);
+
+		if (socket >= 0 && call_is_recalled(ready))
+			moved = move_blocking(socket, run, length, flags, sending);
+		else if (ready <= 0)
+			return ready == -EINTR ? call_interruption(deadline != NEVER)
+					       : ready ?: -EAGAIN;
+		/* After some bytes, an error is left for the next call to report. */
+		else if (transfer->done && (ready & (events | POLLERR)) != events)
+			return 0;
+		/* The descriptor may have been closed during the wait. */
+		else if (descriptor_for(sock, fd) == socket)
+			moved = sys(sending ? SYS_sendto : SYS_recvfrom, socket, run, length,
+				    flags);
+	}
+	transfer->skip -= run ? length - (size_t)max_of(moved, 0) : 0;
+	transfer_count(transfer, (size_t)max_of(moved, 0));
+	return moved;
+}
+
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
 				  size_t wanted, int flags, bool sending, uint64_t deadline)
 {
-	const short events = sending ? POLLOUT : POLLIN;
+	int own_flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
+	long moved = -EBADF;
 
-	if (!sock_is_behind(sock, fd))
-		return transfer_result(transfer, -EBADF);
-	if (!transfer->done)
+	if (!transfer->done && sock_is_behind(sock, fd))
 		return USE_KERNEL;
-	flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
-	while (transfer->done < wanted && !transfer->move) {
-		size_t length = transfer->left;
-		uint8_t *run = flags & MSG_TRUNC ? NULL : transfer_next(transfer, &length);
-		/* An error is left for the next call to report. */
-		int ready = wait_for_fd(fd, events, deadline);
-		long moved = 0;
-
-		if (call_is_recalled(ready))
-			moved = move_blocking(fd, run, length, flags, sending);
-		else if (ready > 0 && (ready & (events | POLLERR)) == events)
-			moved = sys(sending ? SYS_sendto : SYS_recvfrom, fd, run, length, flags);
-		if (moved <= 0 && moved != -EAGAIN)
+	while (transfer->done < wanted && transfer->left && !transfer->move) {
+		moved = move_run(transfer, sock, fd, own_flags, sending, deadline);
+		/* A second peek would see the same bytes again. */
+		if (moved <= 0 || flags & MSG_PEEK)
 			break;
-		moved = max_of(moved, 0);
-		transfer->skip -= run ? length - (size_t)moved : 0;
-		transfer_count(transfer, (size_t)moved);
 	}
-	return (ssize_t)transfer->done;
+	if (moved == -EPIPE && sending && !transfer->done && !(flags & MSG_NOSIGNAL))
+		signals_raise_pipe();
+	return transfer_result(transfer, moved);
 }
 
 bool sockets_take_nowait(void)

@@ -32,9 +32,36 @@ def test_thread_that_waits_on_a_closed_descriptor_leaves_its_next_file_alone(pai
 
     pair.server.daemon.stop()
 
-    actor.do("reader.join()", "assert got == [b'a'], got", "assert near.recv(1) == b'b'")
+    peer.sendall(b"c")
+    actor.do("reader.join()", "assert got == [b'ac'], got", "assert near.recv(1) == b'b'")
     actor.do("same.sendall(b'open')")
     assert receive(peer, 4) == b"open"
+
+
+@pytest.mark.parametrize("cause", ("stop", "firewall"))
+def test_thread_goes_on_reading_after_its_last_descriptor_is_closed(pair, served, cause):
+    actor, peer = served
+    peer.sendall(b"a")
+    actor.do(
+        "import threading",
+        "select.select([sock], [], [])",
+        "got = []",
+        "reader = threading.Thread(target=lambda: got.append(sock.recv(2, socket.MSG_WAITALL)))",
+        "reader.start()",
+        "while select.select([sock], [], [], 0)[0]: time.sleep(0.001)",
+        "sock.close()",
+    )
+
+    if cause == "stop":
+        pair.server.daemon.stop()
+    else:
+        chain = "add chain inet t c { type filter hook input priority 0; }"
+        pair.server.run(["nft", f"add table inet t; {chain}; add rule inet t c accept"])
+        pair.server.daemon.wait_for_stats(connections_handed_back=1)
+
+    peer.sendall(b"b")
+    actor.do("reader.join()", "assert got == [b'ab'], got")
+    assert peer.recv(1) == b""
 
 
 def test_process_with_no_descriptor_to_spare_loses_nothing_and_rejoins(pair, dial, served):

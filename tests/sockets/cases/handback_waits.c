@@ -59,6 +59,61 @@ static void large_write_spans_it(void)
 	assert_returns(task_finish(writer), 16 * MIB);
 }
 
+/* Waits until the call blocks, closes its descriptor, and hands back through a copy. */
+static struct task *close_under(task_call *call, bool keep_copy)
+{
+	int copy = must(dup(pair.fd));
+	struct task *task = task_block(call, pair.fd);
+
+	must(dup2(idle_pipe(), pair.fd));
+	hand_back(copy, by_fdopen);
+	if (!keep_copy)
+		must(close(copy));
+	return task;
+}
+
+static void recv_outlives_its_descriptor(void)
+{
+	pair = pair_open();
+	struct task *reader = close_under(call_recv, false);
+
+	assert_still_blocked(reader);
+	assert_quiet(pair.peer, POLLIN);
+	send_text(pair.peer, "abc");
+	assert_returns(task_finish(reader), 3);
+	expect_end(pair.peer);
+}
+
+static void recv_without_its_descriptor_reports_a_reset(void)
+{
+	pair = pair_open();
+	struct task *reader = close_under(call_recv, true);
+
+	abort_connection(pair.peer);
+	assert_fails(task_finish(reader), ECONNRESET);
+}
+
+static void large_write_outlives_its_descriptor(void)
+{
+	pair = pair_open();
+	struct task *writer = close_under(call_large_write, false);
+
+	assert_returns(stream_drain(pair.peer), 16 * MIB);
+	assert_returns(task_finish(writer), 16 * MIB);
+}
+
+static void child_does_not_hold_a_closed_descriptors_connection(void)
+{
+	pair = pair_open();
+	struct task *reader = close_under(call_recv, false);
+
+	if (!must(fork()))
+		_exit(poll(&(struct pollfd){ pair.peer, POLLIN }, 1, 2 * PATIENCE_MS) != 1);
+	send_text(pair.peer, "abc");
+	assert_returns(task_finish(reader), 3);
+	await_events(pair.peer, POLLRDHUP);
+}
+
 static void blocked_recv_still_expires(void)
 {
 	pair = pair_open();
@@ -339,6 +394,10 @@ static const struct suite_case cases[] = {
 	CASE(waitall_spans_it),
 	CASE(large_write_spans_it),
 	CASE(blocked_recv_still_expires),
+	CASE(recv_outlives_its_descriptor),
+	CASE(recv_without_its_descriptor_reports_a_reset),
+	CASE(large_write_outlives_its_descriptor),
+	CASE(child_does_not_hold_a_closed_descriptors_connection),
 	CASE(blocked_recv_still_takes_signals),
 	CASE(blocked_connect_goes_on),
 	CASE(entry_can_be_changed_and_removed),
