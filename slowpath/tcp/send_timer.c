@@ -130,6 +130,8 @@ static void probe_window(struct stack *stack, struct conn *conn, struct flow *fl
 static bool is_out_of_retries(const struct stack *stack, const struct conn *conn)
 {
 	bool still_backing_off = current_wait(conn) < conn->rto_max;
+	/* A user time-out takes the place of the retries, but cannot keep an orphan for days. */
+	bool by_retries = conn->closed || !conn->owner.settings.user_timeout_ms;
 	uint32_t limit = stack->sysctls.tcp_retries2;
 
 	if (conn->closed)
@@ -137,7 +139,7 @@ static bool is_out_of_retries(const struct stack *stack, const struct conn *conn
 				?: still_backing_off ? DEFAULT_ORPHAN_RETRIES
 						     : 0;
 	if (!conn->local && !window_is_closed(conn->flow))
-		return !conn->owner.settings.user_timeout_ms && has_retried(stack, conn, limit);
+		return by_retries && has_retried(stack, conn, limit);
 	/* A peer that answers may keep its window closed for ever (RFC 9293, section 3.8.6.1). */
 	if (conn->closed && !still_backing_off && conn->retries >= limit)
 		return true;

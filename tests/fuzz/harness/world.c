@@ -33,6 +33,9 @@ static void find_route(struct stack *stack UNUSED, const struct address *source,
 	struct address station = world_address(number, v6);
 
 	*route = (struct route){ ROUTE_NONE, own, *destination, world.mtu };
+	/* A route below the floor is the kernel's, and only the first station may be lost so. */
+	if (number != FIRST_STATION)
+		route->mtu = max_of(route->mtu, v6 ? 1280u : 552u);
 	if (!address_is_any(source) && !address_equal(source, &own))
 		return;
 	if (address_equal(destination, &own))

@@ -56,6 +56,7 @@ TEST_IN(closed, it_also_limits_unanswered_probes_of_a_closed_window)
 TEST_IN(established, tcp_orphan_retries_takes_its_place_after_a_close)
 {
 	SYSCTL(tcp_orphan_retries) = 1;
+	scene.sock->endpoint->settings.user_timeout_ms = UINT32_MAX;
 	sock_close(scene.sock);
 	EXPECT(FIN_ACK, 1, 1);
 	EXPECT_AFTER(RTO, FIN_ACK, 1, 1);
