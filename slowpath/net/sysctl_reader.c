@@ -3,7 +3,7 @@
  * connection. So they are read again when they are about to be used, if either
  *  - inotify has seen a write. It sees only those made through the same mount of procfs as ours,
  *    and systemd and containers give acceld a mount of its own; or
- *  - the copy is older than MAX_AGE.
+ *  - the copy is older than the caller allows.
  * The inotify descriptor is not in the event loop, and no timer runs, so this never wakes acceld.
  */
 #include "slowpath/net/sysctl_reader.h"
@@ -16,8 +16,6 @@
 #include <unistd.h>
 
 #include "slowpath/host.h"
-
-#define MAX_AGE (100 * MILLISECOND)
 
 static const struct sysctl_file {
 	const char *directory, *name;
@@ -69,9 +67,9 @@ static bool any_was_written(void)
 	return any;
 }
 
-void sysctl_reader_refresh(struct stack *stack)
+void sysctl_reader_refresh(struct stack *stack, uint64_t max_age)
 {
-	if (any_was_written() || stack->now - read_at >= MAX_AGE)
+	if (any_was_written() || stack->now - read_at >= max_age)
 		read_all(stack);
 }
 

@@ -6,6 +6,6 @@
 
 /* @interface is the kernel's name for our port, or NULL when there is none. */
 void sysctl_reader_init(struct stack *stack, const char *interface);
-void sysctl_reader_refresh(struct stack *stack);
+void sysctl_reader_refresh(struct stack *stack, uint64_t max_age);
 
 #endif

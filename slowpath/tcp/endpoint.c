@@ -151,7 +151,7 @@ void stack_serve_program(struct stack *stack, struct program *program)
 	uint32_t id;
 
 	/* A close or a new option may start a timer. */
-	stack_refresh_sysctls(stack);
+	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_TIMERS);
 	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
 	mailbox_arm(mailbox);
 	while (bitset_next(&mailbox->endpoints, &scan, &id) && id <= program->endpoints.highest) {

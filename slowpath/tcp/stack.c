@@ -41,10 +41,10 @@ void stack_free(struct stack *stack)
 	id_pool_free(&stack->accounts.quotas);
 }
 
-void stack_refresh_sysctls(struct stack *stack)
+void stack_refresh_sysctls(struct stack *stack, uint64_t max_age)
 {
 	if (stack->io->refresh_sysctls)
-		stack->io->refresh_sysctls(stack);
+		stack->io->refresh_sysctls(stack, max_age);
 }
 
 static void on_timer(struct stack *stack, struct conn *conn)
@@ -80,7 +80,7 @@ void stack_serve(struct stack *stack)
 		ring_pop(&core->exceptions);
 	}
 	if (timers_next(&stack->timers) <= stack->now)
-		stack_refresh_sysctls(stack);
+		stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_TIMERS);
 	while ((timer = timers_expire(&stack->timers, stack->now))) {
 		if (timer == &stack->ports.timer)
 			ports_expire(stack, stack->now);

@@ -118,7 +118,7 @@ struct stack_io {
 	/* Whether a kernel socket is connected with @tuple. May be NULL. */
 	bool (*kernel_has)(const struct tuple *tuple);
 	/* Brings stack->sysctls up to date. May be NULL. */
-	void (*refresh_sysctls)(struct stack *stack);
+	void (*refresh_sysctls)(struct stack *stack, uint64_t max_age);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
 	/* The program's last endpoint is gone. */
@@ -195,7 +195,7 @@ struct stack {
 bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io);
 void stack_free(struct stack *stack);
 /* Brings stack->sysctls up to date, which usually takes one system call. */
-void stack_refresh_sysctls(struct stack *stack);
+void stack_refresh_sysctls(struct stack *stack, uint64_t max_age);
 void program_init(struct program *program, struct stack *stack, uint32_t index,
 		  struct arena *arena);
 void program_free(struct program *program);

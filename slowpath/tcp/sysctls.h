@@ -60,6 +60,13 @@
 	TCP_SYSCTL(X, tcp_wmem, 4096, 16384, 4194304)
 #define TCP_SYSCTL(X, name, ...) X(name, "ipv4", #name, __VA_ARGS__)
 
+/*
+ * How old the copy may be, where no write has been seen. Reading it takes about 0.1 ms with cold
+ * caches, so the opening of a connection waits for that only if nothing else has happened lately.
+ */
+#define SYSCTLS_AGE_FOR_TIMERS (100 * MILLISECOND)
+#define SYSCTLS_AGE_FOR_OPENING SECOND
+
 /* Indexes into tcp_rmem and tcp_wmem. */
 enum {
 	BUFFER_MIN,

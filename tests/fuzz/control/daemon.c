@@ -116,7 +116,7 @@ bool closer_reap(struct closer *closer UNUSED)
 }
 
 /* The defaults stay in force, so that an input does the same on every machine. */
-void sysctl_reader_refresh(struct stack *stack UNUSED)
+void sysctl_reader_refresh(struct stack *stack UNUSED, uint64_t max_age UNUSED)
 {
 }
 
