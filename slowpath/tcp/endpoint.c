@@ -150,10 +150,11 @@ void stack_serve_program(struct stack *stack, struct program *program)
 	struct bitset_scan scan = { 0 };
 	uint32_t id;
 
-	/* A close or a new option may start a timer. */
-	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_TIMERS);
 	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
 	mailbox_arm(mailbox);
+	/* A close or a new option may start a timer. */
+	if (bitset_pending(&mailbox->endpoints))
+		stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_TIMERS);
 	while (bitset_next(&mailbox->endpoints, &scan, &id) && id <= program->endpoints.highest) {
 		struct owner *owner = id_owner(&program->endpoints, id);
 
