@@ -220,6 +220,35 @@ static bool extend(struct sock *sock, uint32_t position, uint32_t queue_length)
 	return id;
 }
 
+/*
+ * The chain has chunks after the one that holds the last published byte, as a writer leaves it that
+ * is killed in the middle of a call. Frees those, so that the stream can go on at @written.
+ */
+COLD static void drop_unpublished(struct endpoint *endpoint, uint32_t written)
+{
+	uint32_t last = keep_chain(endpoint), rest;
+
+	while (seq_before(chunk_end(last), written))
+		last = load_relaxed(&chunk_at(last)->next);
+	/* refer() may have cut it short. */
+	if (referent(last) == LENDABLE_CHUNKS)
+		store_relaxed(&chunk_at(last)->size, chunk_capacity(last));
+	rest = atomic_exchange(&chunk_at(last)->next, 0);
+	endpoint_state(endpoint)->tx_tail = last;
+	while (rest)
+		rest = send_chunk_free(session.arena, rest);
+}
+
+/* Makes a chain that has unacknowledged bytes ready for more. */
+static void resume(struct endpoint *endpoint, uint32_t consumed, uint32_t written)
+{
+	uint32_t tail = endpoint_state(endpoint)->tx_tail;
+
+	if (unlikely(!seq_before(load_relaxed(&chunk_at(tail)->start), written)))
+		drop_unpublished(endpoint, written);
+	free_acknowledged(endpoint, consumed);
+}
+
 /* Unread bytes outlive an acceld, and the next has no pool file until it is offered one. */
 static bool daemons_can_read(uint32_t lendable)
 {
@@ -290,13 +319,16 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 {
 	struct endpoint *endpoint = sock->endpoint;
 	struct sock_state *state = sock_state(sock);
-	/* Pairs with the release in the fast path, once it has finished reading. */
-	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
-	uint32_t start = load_relaxed(&endpoint->tx.written), queued = start - consumed;
-	uint32_t position = start, copied = 0, end, limit;
+	uint32_t start = load_relaxed(&endpoint->tx.written), position = start, copied = 0;
+	uint32_t consumed, queued, end, limit;
 	/* Only the shim knows an address in a chunk: it has put these in place of lazy pages. */
 	bool may_refer = from->left >= LEAST_REFERENCE && !from->move && !session.lost;
 
+	/* First, or acceld could take a chain that we have just found bytes in. */
+	keep_chain(endpoint);
+	/* Pairs with the release in the fast path, once it has finished reading. */
+	consumed = load_acquire(&endpoint->tx_consumed);
+	queued = start - consumed;
 	if (unlikely(load_relaxed(&state->starved)) && !queued)
 		store_relaxed(&state->starved, false);
 	limit = limit_of(endpoint, OVERSHOOT);
@@ -304,7 +336,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 		return 0;
 	end = start + (uint32_t)min_of(from->left, (size_t)(limit - queued));
 	if (queued)
-		free_acknowledged(endpoint, consumed);
+		resume(endpoint, consumed, start);
 	else if (unlikely(!restart(sock, start, end - start)))
 		return -ENOBUFS;
 
