@@ -11,11 +11,11 @@
 #define SHIM_CALLS(X) \
 	X(accept4) X(clock_gettime) X(clock_nanosleep) X(close) X(connect) X(dup3) X(epoll_ctl) \
 	X(epoll_pwait) X(fcntl) X(fstat) X(futex) X(getpid) X(getppid) X(getsockname) \
-	X(getsockopt) X(gettid) X(getuid) X(ioctl) X(madvise) X(mmap) X(mprotect) X(mremap) \
-	X(munlock) X(munmap) X(nanosleep) X(openat) X(ppoll) X(pread64) X(preadv2) X(prlimit64) \
-	X(read) X(recvfrom) X(recvmsg) X(rt_sigaction) X(rt_sigpending) X(rt_sigprocmask) \
-	X(rt_tgsigqueueinfo) X(sched_yield) X(sendmsg) X(sendto) X(setsockopt) X(shutdown) \
-	X(socket) X(vmsplice) X(write)
+	X(getsockopt) X(gettid) X(getuid) X(ioctl) X(lseek) X(madvise) X(mmap) X(mprotect) \
+	X(mremap) X(munlock) X(munmap) X(nanosleep) X(openat) X(ppoll) X(pread64) X(preadv2) \
+	X(prlimit64) X(read) X(recvfrom) X(recvmsg) X(rt_sigaction) X(rt_sigpending) \
+	X(rt_sigprocmask) X(rt_tgsigqueueinfo) X(sched_yield) X(sendmsg) X(sendto) X(setsockopt) \
+	X(shutdown) X(socket) X(vmsplice) X(write)
 
 /* The program's other calls that the shim serves itself, where a filter could not stop them. */
 #define SERVED_CALLS(X) \

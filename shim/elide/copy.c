@@ -9,7 +9,7 @@
 /* A long copy goes in steps that end on the destination's pages. */
 #define STEP ((uintptr_t)MIB)
 
-REAL_POINTER(, plain_move, void *, memmove, (void *to, const void *from, size_t length),
+LAZY_POINTER(, plain_move, LIBC(memmove), void *, (void *to, const void *from, size_t length),
 	     (to, from, length))
 
 /* The reads that brought the bytes share in what their copies save. */

@@ -16,18 +16,8 @@
 
 #define SA_RESTORER 0x04000000
 
-typedef void handler_fn(int number, siginfo_t *info, void *context);
-
-/* The kernel's form. libc's would add a flag, which the program could read back. */
-struct action {
-	handler_fn *handler;
-	unsigned long flags;
-	void (*restorer)(void);
-	uint64_t mask;
-};
-
 static struct guard {
-	struct action action;	   /* the program's, while the kernel has ours */
+	struct kernel_action action; /* the program's, while the kernel has ours */
 	handler_fn *_Atomic tried; /* a handler that has run before, and so need not mean a crash */
 	_Atomic uint32_t changers; /* threads between crash_before_action() and its partner */
 } guards[SIGSYS + 1];
@@ -81,20 +71,20 @@ static void unlock(uint64_t mask)
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, SIGNAL_BYTES);
 }
 
-static struct action kernel_action(int number)
+static struct kernel_action action_in_kernel(int number)
 {
-	struct action action = { 0 };
+	struct kernel_action action = { 0 };
 
 	sys(SYS_rt_sigaction, number, NULL, &action, SIGNAL_BYTES);
 	return action;
 }
 
-static bool is_default(const struct action *action)
+static bool is_default(const struct kernel_action *action)
 {
 	return (uintptr_t)action->handler == (uintptr_t)SIG_DFL;
 }
 
-static bool is_wanted(int number, const struct action *action)
+static bool is_wanted(int number, const struct kernel_action *action)
 {
 	if ((uintptr_t)action->handler == (uintptr_t)SIG_IGN)
 		return false;
@@ -105,14 +95,14 @@ static bool is_wanted(int number, const struct action *action)
 }
 
 /* Whether the process dies of the signal, or says that it soon will. */
-static bool is_final(const struct action *action)
+static bool is_final(const struct kernel_action *action)
 {
 	return is_default(action) || action->flags & SA_RESETHAND;
 }
 
 static handler_fn fill_first, pass_on;
 
-static bool is_ours(const struct action *action)
+static bool is_ours(const struct kernel_action *action)
 {
 	return action->handler == fill_first || action->handler == pass_on;
 }
@@ -120,11 +110,11 @@ static bool is_ours(const struct action *action)
 static void wrap(int number)
 {
 	struct guard *guard = &guards[number];
-	struct action action;
+	struct kernel_action action;
 
 	if (atomic_load(&guard->changers))
 		return;
-	action = kernel_action(number);
+	action = action_in_kernel(number);
 	if (is_ours(&action) || !is_wanted(number, &action))
 		return;
 	guard->action = action;
@@ -148,7 +138,7 @@ static void wrap(int number)
 
 static void unwrap(int number)
 {
-	struct action action = kernel_action(number);
+	struct kernel_action action = action_in_kernel(number);
 
 	if (is_ours(&action))
 		sys(SYS_rt_sigaction, number, &guards[number].action, NULL, SIGNAL_BYTES);
@@ -298,7 +288,7 @@ static void fill_pages(bool is_dying)
 }
 
 /* Leaves the next delivery to the kernel's action, or to pass_on(). */
-static void step_aside(int number, const struct action *action)
+static void step_aside(int number, const struct kernel_action *action)
 {
 	/* Such a child shares our records with its parent, but not its actions. */
 	bool is_own = !in_vfork_child();
@@ -318,7 +308,7 @@ static void step_aside(int number, const struct action *action)
 /* Calls no code of the program's, so it may have other flags, mask and stack than that would. */
 static void fill_first(int number, siginfo_t *info, void *context)
 {
-	const struct action action = guards[number].action;
+	const struct kernel_action action = guards[number].action;
 	unsigned long *mask = &((ucontext_t *)context)->uc_sigmask.__val[0];
 	bool is_dying = is_default(&action);
 

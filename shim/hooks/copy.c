@@ -24,12 +24,22 @@ typedef char word16 __attribute__((vector_size(16), may_alias, aligned(1)));
 		*(word *)((to) + (length) - sizeof(word)) = tail;              \
 	} while (0)
 
+/* The shim's own copies come to these hooks too. A sanitizer must see only the program's. */
+static void *move_beside_a_library(void *to, const void *from, size_t length)
+{
+	return (self.depth || self.is_helper ? LIBC(memmove) : REAL(memmove))(to, from, length);
+}
+
+LAZY_POINTER(static, next_move,
+	     REAL(memmove) == LIBC(memmove) ? LIBC(memmove) : move_beside_a_library, void *,
+	     (void *to, const void *from, size_t length), (to, from, length))
+
 ALWAYS_INLINE void *move(char *to, const char *from, size_t length)
 {
 	if (length > 2 * sizeof(word16)) {
 		if (elision_wants(length, copy_size))
 			return elide_move(to, from, length, CALLER);
-		return plain_move(to, from, length);
+		return next_move(to, from, length);
 	}
 	if (length >= sizeof(word16)) {
 		MOVE_ENDS(word16, to, from, length);

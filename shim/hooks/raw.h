@@ -17,6 +17,8 @@ ALWAYS_INLINE long unhooked(long number, const long *a)
 	return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
+long raw_sigaction(const long *a);
+
 /* Any call that syscall.c has no case for, where files may be covered. */
 long raw_file_call(long number, const long *a);
 

@@ -1,6 +1,6 @@
 /* The ways to set a signal handler. */
 #include "shim/elide/crash.h"
-#include "shim/hooks/hook.h"
+#include "shim/hooks/raw.h"
 
 /* sigset() is obsolete, but programs still call it. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -19,6 +19,11 @@ sighandler_t bsd_signal(int number, sighandler_t handler);
 int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
 	return UNGUARDED(number, signals_set_action(number, action, old));
+}
+
+long raw_sigaction(const long *a)
+{
+	return libc_result(UNGUARDED(I(0), signals_set_raw_action(I(0), P(1), P(2), N(3))));
 }
 
 #define HANDLER_HOOK(name)                                                                  \

@@ -221,7 +221,7 @@ long syscall(long number, ...)
 			       ? libc_result(process_set_seccomp(number, a))
 			       : unhooked(number, a);
 	case SYS_rt_sigaction:
-		return libc_result(signals_set_raw_action(I(0), P(1), P(2), N(3)));
+		return raw_sigaction(a);
 	case SYS_userfaultfd:
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);

@@ -169,7 +169,6 @@ static int run(void *argument UNUSED)
 {
 	uint64_t due = NEVER;
 
-	self.is_helper = true;
 	call_enter();
 	sys(SYS_prctl, PR_SET_NAME, "accel-digest");
 	for (;;) {

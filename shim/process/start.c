@@ -11,6 +11,28 @@
 
 static _Atomic bool started;
 
+void __lsan_do_leak_check(void) __attribute__((weak));
+void __tsan_init(void) __attribute__((weak));
+const char *__asan_default_options(void);
+
+/* AddressSanitizer would refuse to start behind any preloaded library. */
+const char *__asan_default_options(void)
+{
+	return "verify_asan_link_order=0";
+}
+
+/*
+ * A sanitizer would miss the copies that are elided. And the leak checker stops all threads, the
+ * fault thread too, before it reads every block.
+ */
+static void make_way_for_sanitizers(void)
+{
+	if (!__lsan_do_leak_check && !__tsan_init)
+		return;
+	log_at(LOG_INFO, "not eliding copies: the program runs under a sanitizer");
+	settings.elide = ELIDE_OFF;
+}
+
 static void insist_on_daemon(void)
 {
 	int error = session_probe();
@@ -33,6 +55,7 @@ __attribute__((constructor)) void process_start(void)
 		memory_prepare();
 		process_watch_forks();
 		settings_read();
+		make_way_for_sanitizers();
 		elide_prepare();
 		process_heed_inherited_filter();
 		pin_prepare();

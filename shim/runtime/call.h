@@ -21,6 +21,16 @@
 /* The size of the kernel's signal set. */
 #define SIGNAL_BYTES sizeof(uint64_t)
 
+typedef void handler_fn(int number, siginfo_t *info, void *context);
+
+/* The kernel's struct sigaction. libc's is larger, and its sigaction() adds a flag. */
+struct kernel_action {
+	handler_fn *handler;
+	unsigned long flags;
+	void (*restorer)(void);
+	uint64_t mask;
+};
+
 struct thread {
 	uint32_t depth;
 	uint32_t lock_depth; /* of the process lock */
@@ -56,6 +66,8 @@ void signals_take_over(void);
 /* Gives the kernel the program's own handlers again. It needs the process lock. */
 void signals_give_back(void);
 void signals_deliver(void);
+/* Follows any other system call by which the shim lets signals in. */
+void signals_run_noted(void);
 int signals_set_action(int number, const struct sigaction *action, struct sigaction *old);
 /* The same for the system call, with its arguments. Returns a negative errno on failure. */
 long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size);

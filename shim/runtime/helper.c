@@ -25,6 +25,7 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 {
 	const int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
 			  CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+	const ptrdiff_t offset_of_self = (char *)&self - (char *)__builtin_thread_pointer();
 	uint64_t all = UINT64_MAX, before;
 	int saved = errno, id;
 	void **thread_pointer;
@@ -34,10 +35,11 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 		return false;
 	thread_pointer = (void **)(helper->home + STACK_BYTES + storage_bytes());
 	thread_pointer[0] = thread_pointer;
+	((struct thread *)((char *)thread_pointer + offset_of_self))->is_helper = true;
 	pin_lift();
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
-	id = REAL(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,
+	id = LIBC(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,
 			 thread_pointer, &helper->id);
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, SIGNAL_BYTES);
 	errno = saved;

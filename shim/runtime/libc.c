@@ -14,6 +14,14 @@ void *real_resolve(void *_Atomic *slot, const char *name)
 	return address;
 }
 
+void *libc_resolve(void *_Atomic *slot, const char *name)
+{
+	void *address = symbol_in_libc(name);
+
+	store_relaxed(slot, address);
+	return address;
+}
+
 void *real_if_any(const char *name)
 {
 	int saved = errno;

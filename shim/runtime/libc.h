@@ -8,29 +8,37 @@
 #include "common/message.h"
 
 COLD void *real_resolve(void *_Atomic *slot, const char *name);
+COLD void *libc_resolve(void *_Atomic *slot, const char *name);
 
-/* The next definition of a hooked function. It works before any constructor has run. */
-#define REAL(name)                                                                            \
-	({                                                                                    \
-		static void *_Atomic slot_;                                                   \
-		void *address_ = load_relaxed(&slot_);                                        \
-		(typeof(&(name)))(likely(address_) ? address_ : real_resolve(&slot_, #name)); \
+#define RESOLVED(resolve, name)                                                          \
+	({                                                                               \
+		static void *_Atomic slot_;                                              \
+		void *address_ = load_relaxed(&slot_);                                   \
+		(typeof(&(name)))(likely(address_) ? address_ : resolve(&slot_, #name)); \
 	})
 
+/* The next definition of a hooked function, for the program's calls. It needs no constructor. */
+#define REAL(name) RESOLVED(real_resolve, name)
+/* libc's own definition, past any other library's, for the shim's calls (imports.c). */
+#define LIBC(name) RESOLVED(libc_resolve, name)
+
 /*
- * Defines @pointer to the same, for the hottest hooks. It starts at a function that looks @name up,
- * so a call through it needs neither a test nor a frame.
+ * Defines @pointer to the function that @target yields, for the hottest hooks. It starts at a
+ * function that evaluates @target, so a call through it needs neither a test nor a frame.
  */
-#define REAL_POINTER(storage, pointer, type, name, parameters, arguments) \
-	static typeof(name) first_##name;                                 \
-	storage typeof(name) *_Atomic pointer = first_##name;             \
-	static type first_##name parameters                               \
-	{                                                                 \
-		store_relaxed(&pointer, REAL(name));                      \
-		return pointer arguments;                                 \
+#define LAZY_POINTER(storage, pointer, target, type, parameters, arguments) \
+	static type first_##pointer parameters;                             \
+	storage typeof(first_##pointer) *_Atomic pointer = first_##pointer; \
+	static type first_##pointer parameters                              \
+	{                                                                   \
+		store_relaxed(&pointer, target);                            \
+		return pointer arguments;                                   \
 	}
 
-/* The same for a function of another library, which may be missing or loaded late. */
+#define REAL_POINTER(storage, pointer, type, name, parameters, arguments) \
+	LAZY_POINTER(storage, pointer, REAL(name), type, parameters, arguments)
+
+/* As REAL(), for a function of another library, which may be missing or loaded late. */
 void *real_if_any(const char *name);
 
 /*

@@ -9,8 +9,6 @@
 #include "shim/runtime/lock.h"
 #include "shim/runtime/memory.h"
 
-typedef void handler_fn(int number, siginfo_t *info, void *context);
-
 _Thread_local struct thread self;
 _Atomic bool shim_is_disabled;
 
@@ -123,20 +121,20 @@ static handler_fn relay;
 static void defer(int number, siginfo_t *info, ucontext_t *context)
 {
 	uint64_t bit = signal_bit(number);
-	struct sigaction action;
+	struct kernel_action action = { 0 };
 
 	sys(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, SIGNAL_BYTES);
-	REAL(sigaction)(number, NULL, &action);
-	if (action.sa_flags & SA_RESETHAND && action.sa_handler == SIG_DFL) {
-		action.sa_sigaction = relay;
-		REAL(sigaction)(number, &action, NULL);
+	sys(SYS_rt_sigaction, number, NULL, &action, SIGNAL_BYTES);
+	if (action.flags & SA_RESETHAND && (uintptr_t)action.handler == (uintptr_t)SIG_DFL) {
+		action.handler = relay;
+		sys(SYS_rt_sigaction, number, &action, NULL, SIGNAL_BYTES);
 	}
 	send_to_self(number, info);
 
 	if (!(context->uc_sigmask.__val[0] & bit))
 		atomic_fetch_or(&self.held_back, bit);
 	context->uc_sigmask.__val[0] |= bit;
-	if (!(action.sa_flags & SA_RESTART))
+	if (!(action.flags & SA_RESTART))
 		atomic_fetch_or(&self.interrupting, bit);
 	atomic_fetch_or(&self.deferred, bit);
 	self.nap = (struct timespec){ 0, 0 };
@@ -182,6 +180,19 @@ bool signals_in_handler(void)
 	return self.handling && blocked & signal_bit(self.handling);
 }
 
+/* Whether another library gets the program's handlers after us. relay() then wraps its handler. */
+static bool has_library_behind(void)
+{
+	return REAL(sigaction) != LIBC(sigaction);
+}
+
+/* ThreadSanitizer only notes a signal, and runs the handler when one of its own hooks returns. */
+void signals_run_noted(void)
+{
+	if (unlikely(has_library_behind()))
+		REAL(sigaction)(SIGUSR1, NULL, NULL);
+}
+
 void signals_deliver(void)
 {
 	uint64_t unblock;
@@ -195,6 +206,7 @@ void signals_deliver(void)
 	atomic_signal_fence(memory_order_seq_cst);
 	unblock |= atomic_exchange(&self.held_back, 0);
 	sys(SYS_rt_sigprocmask, SIG_UNBLOCK, &unblock, NULL, SIGNAL_BYTES);
+	signals_run_noted();
 }
 
 static bool is_programs_handler(const struct sigaction *action)
@@ -213,14 +225,14 @@ static int install(int number, struct sigaction action, struct sigaction *old)
 		action.sa_sigaction = relay;
 		action.sa_flags |= SA_SIGINFO;
 	}
-	return REAL(sigaction)(number, &action, old);
+	return LIBC(sigaction)(number, &action, old);
 }
 
 static void take_over(int number)
 {
 	struct sigaction action;
 
-	if (!can_wait(number) || REAL(sigaction)(number, NULL, &action))
+	if (!can_wait(number) || LIBC(sigaction)(number, NULL, &action))
 		return;
 	if (is_programs_handler(&action))
 		install(number, action, NULL);
@@ -265,29 +277,42 @@ static void hide_relay(struct sigaction *action, struct programs_action set)
 		action->sa_sigaction = set.handler;
 }
 
-void signals_give_back(void)
+static void give_back(int number)
 {
 	struct sigaction action;
 
-	if (!atomic_exchange(&taken_over, false))
+	if (!can_wait(number) || !atomic_load(&actions[number].handler) ||
+	    LIBC(sigaction)(number, NULL, &action) || action.sa_sigaction != relay)
 		return;
-	for (int number = 1; number < NSIG; number++) {
-		if (!atomic_load(&actions[number].handler) ||
-		    REAL(sigaction)(number, NULL, &action) || action.sa_sigaction != relay)
-			continue;
-		hide_relay(&action, programs_action(number));
-		REAL(sigaction)(number, &action, NULL);
-	}
+	hide_relay(&action, programs_action(number));
+	LIBC(sigaction)(number, &action, NULL);
+}
+
+void signals_give_back(void)
+{
+	atomic_store(&taken_over, false);
+	for (int number = 1; number < NSIG; number++)
+		give_back(number);
+}
+
+/* Such a library must find its own handler in the kernel, to report the program's in its place. */
+static void before_library(int number)
+{
+	if (has_library_behind())
+		give_back(number);
 }
 
 /* For a handler that was set without the lock while another thread was taking over. */
 static void catch_up(int number)
 {
+	int saved = errno;
+
 	if (!atomic_load(&taken_over))
 		return;
 	process_lock();
 	take_over(number);
 	process_unlock();
+	errno = saved;
 }
 
 int signals_set_action(int number, const struct sigaction *action, struct sigaction *old)
@@ -297,13 +322,14 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
 
 	if (!can_wait(number))
 		return REAL(sigaction)(number, action, old);
-	if (atomic_load(&taken_over)) {
+	if (atomic_load(&taken_over) && !has_library_behind()) {
 		process_lock();
 		previous = programs_action(number);
 		result =
-			action ? install(number, *action, old) : REAL(sigaction)(number, NULL, old);
+			action ? install(number, *action, old) : LIBC(sigaction)(number, NULL, old);
 		process_unlock();
 	} else {
+		before_library(number);
 		result = REAL(sigaction)(number, action, old);
 		previous = programs_action(number);
 		catch_up(number);
@@ -315,11 +341,7 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
 
 long signals_set_raw_action(int number, const void *action, void *old, size_t mask_size)
 {
-	/* The start of the kernel's struct sigaction, which is not libc's. */
-	struct {
-		handler_fn *handler;
-		unsigned long flags;
-	} *reported = old;
+	struct kernel_action *reported = old;
 	long result = unchecked_sys(SYS_rt_sigaction, number, action, old, mask_size);
 
 	if (!can_wait(number))
@@ -340,12 +362,13 @@ long signals_set_raw_action(int number, const void *action, void *old, size_t ma
 sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int number,
 				 sighandler_t handler)
 {
-	struct sigaction old = { .sa_handler = set(number, handler) };
+	struct sigaction old;
 
+	before_library(number);
+	old.sa_handler = set(number, handler);
 	if (old.sa_sigaction == relay)
 		old.sa_sigaction = atomic_load(&actions[number].handler);
-	if (old.sa_handler != SIG_ERR)
-		catch_up(number);
+	catch_up(number);
 	return old.sa_handler;
 }
 

@@ -20,8 +20,13 @@ struct tables {
 
 static struct tables tables_of(const struct link_map *object)
 {
-	struct tables tables = { 0 };
+	struct tables tables;
 
+	/* An initialiser might become a call to memset(). */
+	tables.symbols = NULL;
+	tables.names = NULL;
+	tables.versions = NULL;
+	tables.gnu_hash = tables.old_hash = NULL;
 	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
 		/* The dynamic linker leaves offsets in a section that it cannot write. */
 		uintptr_t value = entry->d_un.d_ptr;
@@ -137,4 +142,14 @@ struct definition symbol_next(const char *name)
 
 	/* A shim that was loaded after libc hooks nothing, but still calls it. */
 	return next.address ? next : symbol_first(name);
+}
+
+void *symbol_in_libc(const char *name)
+{
+	static const struct link_map *_Atomic libc;
+
+	/* No library has a reason to replace this one. */
+	if (!load_relaxed(&libc))
+		store_relaxed(&libc, symbol_first("_IO_list_resetlock").object);
+	return address_in(load_relaxed(&libc), name);
 }

@@ -21,5 +21,7 @@ const struct link_map *symbols_own_object(void);
 /* Both take a name that libc defines. The search must end there: later objects may be unloaded. */
 struct definition symbol_first(const char *name);
 struct definition symbol_next(const char *name);
+/* libc's own, whoever else defines it. */
+void *symbol_in_libc(const char *name);
 
 #endif

@@ -110,5 +110,8 @@ bool admit_signals(const sigset_t *mask)
 {
 	struct timespec no_wait = { 0, 0 };
 
-	return mask && sys(SYS_ppoll, NULL, 0, &no_wait, mask, SIGNAL_BYTES) == -EINTR;
+	if (!mask || sys(SYS_ppoll, NULL, 0, &no_wait, mask, SIGNAL_BYTES) != -EINTR)
+		return false;
+	signals_run_noted();
+	return true;
 }

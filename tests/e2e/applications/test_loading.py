@@ -23,7 +23,7 @@ def test_it_exports_only_names_from_libc_and_liburing(build, installed):
     ours = exports(build.shim)
 
     assert {"socket", "read", "epoll_wait"} <= ours
-    assert ours - known == set()
+    assert ours - known == {"__asan_default_options"}
 
 
 @pytest.mark.parametrize("order", ("{shim} {allocator}", "{allocator} {shim}"))
