@@ -166,8 +166,19 @@ struct control_message {
 		struct conn_info info;
 		struct placement placement;
 		cpu_set_t cpus;
+#ifndef ACCEL_SHIM
 		uint64_t stats[STAT_COUNT];
+#endif
 	};
 };
+
+/*
+ * The length of each control message. The shim keeps messages on the program's stack and reads no
+ * counters, so its struct is shorter: it pads what it sends, and cuts off what it receives.
+ */
+#define CONTROL_MESSAGE_BYTES \
+	(offsetof(struct control_message, era) + STAT_COUNT * sizeof(uint64_t))
+
+_Static_assert(sizeof(struct control_message) <= CONTROL_MESSAGE_BYTES, "the counters are longest");
 
 #endif

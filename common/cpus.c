@@ -36,16 +36,16 @@ bool cpus_parse(cpu_set_t *cpus, const char *text)
 	return false;
 }
 
-struct cpu_list cpus_format(const cpu_set_t *cpus)
+const char *cpus_print(struct cpu_list *list, const cpu_set_t *cpus)
 {
-	struct cpu_list list = { "" };
-	char *end = list.text;
+	char *end = list->text;
 
+	*end = '\0';
 	for_each_cpu(cpu, cpus) {
 		if (!cpu || !CPU_ISSET(cpu - 1, cpus))
-			end += sprintf(end, end == list.text ? "%u" : ",%u", cpu);
+			end += sprintf(end, end == list->text ? "%u" : ",%u", cpu);
 		else if (!CPU_ISSET(cpu + 1, cpus))
 			end += sprintf(end, "-%u", cpu);
 	}
-	return list;
+	return list->text;
 }

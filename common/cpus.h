@@ -14,7 +14,16 @@ struct cpu_list {
 	char text[4 * CPU_SETSIZE];
 };
 
-struct cpu_list cpus_format(const cpu_set_t *cpus);
+/* Returns the text, which lies in @list. */
+const char *cpus_print(struct cpu_list *list, const cpu_set_t *cpus);
+
+static inline struct cpu_list cpus_format(const cpu_set_t *cpus)
+{
+	struct cpu_list list;
+
+	cpus_print(&list, cpus);
+	return list;
+}
 
 static inline cpu_set_t cpus_in_both(const cpu_set_t *a, const cpu_set_t *b)
 {

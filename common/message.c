@@ -10,11 +10,10 @@ union fd_space {
 	char bytes[CMSG_SPACE(MESSAGE_FDS * sizeof(int))];
 };
 
-ssize_t message_send(int socket, const void *message, size_t length, const struct fd_list *fds,
-		     int flags)
+ssize_t message_send_parts(int socket, struct iovec *parts, size_t count, const struct fd_list *fds,
+			   int flags)
 {
-	struct iovec part = { (void *)message, length };
-	struct msghdr header = { .msg_iov = &part, .msg_iovlen = 1 };
+	struct msghdr header = { .msg_iov = parts, .msg_iovlen = count };
 	union fd_space space = { .bytes = { 0 } };
 	long sent;
 
@@ -32,6 +31,13 @@ ssize_t message_send(int socket, const void *message, size_t length, const struc
 		sent = sys(SYS_sendmsg, socket, &header, flags | MSG_NOSIGNAL);
 	while (sent == -EINTR);
 	return sent;
+}
+
+ssize_t message_send(int socket, const void *message, size_t length, const struct fd_list *fds,
+		     int flags)
+{
+	return message_send_parts(socket, &(struct iovec){ (void *)message, length }, 1, fds,
+				  flags);
 }
 
 ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,

@@ -3,6 +3,7 @@
 #define ACCEL_MESSAGE_H
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "common/base.h"
 
@@ -26,6 +27,8 @@ long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
 /* These return the message's length or a negative errno. @fds may be NULL for none. */
 ssize_t message_send(int socket, const void *message, size_t length, const struct fd_list *fds,
 		     int flags);
+ssize_t message_send_parts(int socket, struct iovec *parts, size_t count, const struct fd_list *fds,
+			   int flags);
 /* A message longer than @length reports its true length. Descriptors are close-on-exec. */
 ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags);
 /* The same, and *@flags becomes what the kernel says of the message, such as MSG_CTRUNC. */

@@ -26,7 +26,7 @@ static long write_at_end(const struct wlog_file *file, const struct iovec *iov, 
 
 static long write_cached(const struct wlog_file *file, struct stretch stretch)
 {
-	struct iovec iov[SEGMENTS];
+	static struct iovec iov[SEGMENTS] SPARSE; /* under the digest's lock */
 	size_t count = 0;
 	long put;
 

@@ -103,7 +103,9 @@ int file_write_at(int fd, const void *from, size_t length, uint64_t offset)
 
 int file_recent(int fd, uint64_t size, uint64_t seed, uint64_t *checksum)
 {
-	uint8_t bytes[WLOG_RECENT_BYTES];
+	/* Not on the program's stack. A process digests under a lock, or else recovers under one.
+	 */
+	static uint8_t bytes[WLOG_RECENT_BYTES] SPARSE;
 	size_t length = min_of(size, sizeof(bytes));
 	ssize_t got = file_read_at(fd, bytes, length, size - length);
 

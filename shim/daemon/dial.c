@@ -26,20 +26,30 @@ void dial_be_patient(int control)
 	set_timeouts(control, 0);
 }
 
+ssize_t dial_send(int control, const struct control_message *message, int fd)
+{
+	static char padding[CONTROL_MESSAGE_BYTES];
+	struct iovec parts[] = { { (void *)message, sizeof(*message) },
+				 { padding, CONTROL_MESSAGE_BYTES - sizeof(*message) } };
+	const struct fd_list shown = { fd >= 0, { fd } };
+
+	return message_send_parts(control, parts, ARRAY_SIZE(parts), &shown, 0);
+}
+
 int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received)
 {
-	const struct fd_list shown = { fd >= 0, { fd } };
 	ssize_t length;
 
 	message->version = PROTOCOL_VERSION;
-	length = message_send(control, message, sizeof(*message), &shown, 0);
+	length = dial_send(control, message, fd);
 	if (length >= 0)
 		length = message_receive(control, message, sizeof(*message), received, 0);
 	if (length <= 0)
 		return length == -EAGAIN ? -ETIMEDOUT : (int)length ?: -ECONNRESET;
 	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_FAREWELL)
 		return -ESHUTDOWN;
-	return length == sizeof(*message) && message->version == PROTOCOL_VERSION ? 0 : -EPROTO;
+	return length == CONTROL_MESSAGE_BYTES && message->version == PROTOCOL_VERSION ? 0
+										       : -EPROTO;
 }
 
 static int dial(const struct sockaddr_un *address, socklen_t size)

@@ -14,5 +14,7 @@ int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list
 /* From now on its replies are waited for as long as acceld lives. */
 void dial_be_patient(int control);
 uid_t dial_user_behind(int control);
+/* Only sends it, with @fd unless that is -1. Returns a negative errno on failure. */
+ssize_t dial_send(int control, const struct control_message *message, int fd);
 
 #endif

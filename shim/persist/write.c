@@ -42,8 +42,9 @@ static size_t length_of(const struct iovec *iov, int count)
 
 static void add_record(struct request *request, unsigned number, size_t room, size_t *added)
 {
-	struct wlog_part parts[WLOG_PIECES];
-	struct extent *extents[WLOG_PIECES];
+	/* Both under the append lock. */
+	static struct wlog_part parts[WLOG_PIECES] SPARSE;
+	static struct extent *extents[WLOG_PIECES] SPARSE;
 	size_t count = 0, length = 0, referred = 0;
 
 	do {

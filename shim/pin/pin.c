@@ -114,6 +114,8 @@ static void on_thread_exit(void *argument UNUSED)
 
 void pin_prepare(void)
 {
+	static struct cpu_list list SPARSE;
+
 	if (!settings.pin)
 		return;
 	sys(SYS_sched_getaffinity, 0, sizeof(inherited), &inherited);
@@ -121,7 +123,7 @@ void pin_prepare(void)
 	settings.pin = CPU_COUNT(&usable) && !pthread_key_create(&exit_key, on_thread_exit);
 	if (!CPU_COUNT(&usable))
 		log_at(LOG_ERROR, "ACCEL_PIN is ignored; name some of this program's CPUs, %s",
-		       cpus_format(&inherited).text);
+		       cpus_print(&list, &inherited));
 	else if (!settings.pin)
 		log_at(LOG_ERROR, "ACCEL_PIN is ignored; the program has no thread key left");
 }

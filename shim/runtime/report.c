@@ -70,7 +70,9 @@ static char *put_json_text(char *to, const char *text)
 
 void report_counters(void)
 {
-	char line[2 * LINE_BYTES + 6 * sizeof(settings.program)], *end = line;
+	/* exit() may be called on a small stack, but only once. */
+	static char line[2 * LINE_BYTES + 6 * sizeof(settings.program)] SPARSE;
+	char *end = line;
 
 	if (!settings.stats_file[0])
 		return;

@@ -48,19 +48,20 @@ NOINLINE static ssize_t send_cached(struct sock *sock, int fd, int file, off_t *
 				    size_t count)
 {
 	static _Atomic bool unsupported;
-	uint8_t bytes[SMALL_FILE];
+	/* Too large for a small stack. A thread that finds it in use takes the usual way. */
+	static uint8_t bytes[SMALL_FILE] SPARSE;
+	static atomic_flag in_use;
 	const struct iovec buffer = { bytes, count };
 	struct transfer from = { .iov = &buffer, .left = count };
 	ssize_t result;
 
-	if (load_relaxed(&unsupported))
+	if (load_relaxed(&unsupported) || atomic_flag_test_and_set(&in_use))
 		return 0;
 	result = sys(SYS_preadv2, file, &buffer, 1, *offset, 0, RWF_NOWAIT);
 	if (result == -EOPNOTSUPP)
 		store_relaxed(&unsupported, true);
-	if (result != (ssize_t)count)
-		return 0;
-	result = sock_send(sock, fd, &from, 0);
+	result = result == (ssize_t)count ? sock_send(sock, fd, &from, 0) : 0;
+	atomic_flag_clear_explicit(&in_use, memory_order_release);
 	*offset += max_of(result, 0);
 	return result;
 }

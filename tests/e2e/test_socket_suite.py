@@ -118,7 +118,7 @@ def test_under_the_shim(lab, suite, placement, role):
 def test_transfers_with_every_copy_elided(lab, suite):
     host = lab.host("alone")
     host.start_daemon()
-    groups = "receive send variants splice threads fork cancel handback_traffic".split()
+    groups = "receive send variants splice threads fork cancel stack handback_traffic".split()
 
     assert_all_pass(host, suite, ["--expect-accel"], groups, shim=True)
 

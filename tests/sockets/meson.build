@@ -7,6 +7,7 @@ suite_harness = static_library(
   files(
     'harness/checks.c',
     'harness/child.c',
+    'harness/depth.c',
     'harness/escape.c',
     'harness/filter.c',
     'harness/fixture.c',
@@ -62,6 +63,7 @@ suites += executable(
     'cases/signals.c',
     'cases/spawn.c',
     'cases/splice.c',
+    'cases/stack.c',
     'cases/threads.c',
     'cases/timeouts.c',
     'cases/variants.c',
@@ -69,6 +71,8 @@ suites += executable(
     'harness/main.c',
     'harness/runner.c',
   ),
+  # Binding a function at its first call would take more stack than the call.
+  link_args: '-Wl,-z,now',
   c_args: suite_args,
   dependencies: suite_deps,
   link_with: suite_harness,

@@ -50,7 +50,7 @@
 	X(sigaction) X(ipv6) X(option_values) X(variants) X(resources) X(options) X(splice) \
 	X(handlers) X(sendfile) X(plain_calls) X(epoll_order) X(handback_exec) X(handback_routes) \
 	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic) \
-	X(seccomp) X(handback_seccomp) X(option_sweep)
+	X(seccomp) X(handback_seccomp) X(stack) X(option_sweep)
 /* clang-format on */
 
 struct suite_case {

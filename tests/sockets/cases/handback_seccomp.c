@@ -2,6 +2,7 @@
  * A program installs a seccomp filter that allows only what it does itself, and goes on using its
  * sockets. A failed check cannot print under most of these filters, and shows as SIGSYS.
  */
+#include "../harness/depth.h"
 #include "../harness/filter.h"
 #include "../suite.h"
 
@@ -272,6 +273,20 @@ static void forbidden_call_fails_as_the_filter_says(void)
 	assert_handed_back(pair.fd);
 }
 
+static void confine(void)
+{
+	filter_by_prctl(ALL_BUT(SYS_sched_yield));
+}
+
+static void hand_back_fits_a_small_stack(void)
+{
+	struct pair pair = pair_holding("unread");
+
+	watch_one(tested_listener(BACKLOG).fd, EPOLLIN);
+	assert_fits(confine, ANY_CALL_BYTES);
+	assert_handed_back(pair.fd);
+}
+
 static const struct suite_case cases[] = {
 	CASE(filter_that_kills),
 	CASE(filter_that_traps),
@@ -288,6 +303,7 @@ static const struct suite_case cases[] = {
 	CASE(other_hooks_add_no_call),
 	CASE(filter_is_inherited_over_exec),
 	CASE(forbidden_call_fails_as_the_filter_says),
+	CASE(hand_back_fits_a_small_stack),
 };
 
 GROUP(handback_seccomp, cases);

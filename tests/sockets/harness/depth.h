@@ -1,0 +1,17 @@
+/* How much stack a function takes, with all that it calls. */
+#pragma once
+
+#include "checks.h"
+
+/* The limits that docs/compatibility.md states. */
+enum {
+	REQUEST_BYTES = 1536, /* a small read or write that does not wait */
+	ANY_CALL_BYTES = 4096,
+};
+
+/* Runs the function on a stack of its own, of which it may use this much. */
+#define assert_fits(function, bytes) check_depth(HERE, #function, function, bytes)
+
+void check_depth(struct site site, const char *name, void (*function)(void), size_t most);
+/* Memory that follows a page with no access. */
+void *guarded_stack(size_t size);
