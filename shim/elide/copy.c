@@ -3,6 +3,7 @@
 
 #include "shim/elide/fill.h"
 #include "shim/elide/mappings.h"
+#include "shim/elide/meter.h"
 #include "shim/elide/pieces.h"
 #include "shim/runtime/report.h"
 
@@ -56,7 +57,7 @@ static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece
 	saved = (size_t)max_of(spared - (ssize_t)(length - lazy), 0);
 	tally(bytes_elided, saved);
 	policy_gain(site, saved);
-	if (!is_shift(to, from, length))
+	if (!is_shift(to, from, length) && meter_covers_copy(saved))
 		credit_origins(pieces, count, saved);
 	return true;
 }

@@ -15,7 +15,10 @@
 /* Elapsed time beyond this many times the CPU time is idleness, which neither mode can change. */
 #define MOST_WALL_PER_CPU 3
 
-static _Atomic size_t input_bytes, slice_bytes = SHORTEST_SLICE;
+/* How much may be copied after the last input, for meter_covers_copy(). */
+#define COVERED_BYTES ((size_t)256 * MIB)
+
+static _Atomic size_t copied_since_input, input_bytes, slice_bytes = SHORTEST_SLICE;
 static _Atomic bool restarting = true;
 
 /* Over the rest. Nobody waits for it. */
@@ -88,7 +91,11 @@ static bool is_metering(void)
 
 void meter_input(size_t length)
 {
-	if (length < METERED_READ || !is_metering())
+	if (length < METERED_READ)
+		return;
+	if (load_relaxed(&copied_since_input))
+		store_relaxed(&copied_since_input, 0);
+	if (!is_metering())
 		return;
 	if (atomic_fetch_add(&input_bytes, length) + length < load_relaxed(&slice_bytes) &&
 	    !load_relaxed(&restarting))
@@ -99,6 +106,16 @@ void meter_input(size_t length)
 		mutex_unlock(&lock);
 	}
 	call_leave();
+}
+
+bool meter_covers_copy(size_t length)
+{
+	size_t copied = load_relaxed(&copied_since_input);
+
+	if (copied >= COVERED_BYTES)
+		return false;
+	store_relaxed(&copied_since_input, copied + length);
+	return true;
 }
 
 void meter_after_fork_in_child(void)

@@ -11,6 +11,12 @@
 /* The program has read @length bytes, in either mode. It may be called with any lock held. */
 void meter_input(size_t length);
 
+/*
+ * Counts a copy of @length bytes, and returns whether the last input was recent. Without input
+ * there are no slices, so no test could tell whether the copies that are elided pay.
+ */
+bool meter_covers_copy(size_t length);
+
 /* Elision is starting anew, so what was measured no longer holds. */
 void meter_restart(void);
 /* The child's CPU time starts from zero, so the slice in progress does not count. */

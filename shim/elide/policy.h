@@ -8,7 +8,7 @@
 #include "shim/elide/elide.h"
 
 /* What each step costs, from the time it takes beside a copy that misses the first caches. */
-#define COST_OF_CHECKS KIB /* that a small request meets while pages may be lazy */
+#define COST_OF_CHECKS (8 * KIB) /* that a small request meets while pages may be lazy */
 #define COST_OF_CALL (6 * KIB)
 #define COST_OF_LANDING (56 * KIB) /* a read by the kernel, and the write that follows */
 #define COST_OF_GAP (16 * KIB)	   /* ordinary pages between lazy ones */

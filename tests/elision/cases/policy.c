@@ -78,16 +78,30 @@ static void pays_elsewhere(void)
 	assert_forwarded();
 }
 
-static void goes_over_to_small_requests(void)
+static void answer_small_requests(bool with_copies)
 {
 	prepare();
 	for (size_t round = 0; round < 32; round++)
 		forward(round);
 	assert_int_equal(thread_count(), getenv("LD_PRELOAD") ? 2 : 1);
-	for (size_t round = 0; round < 300000; round++)
+	for (size_t round = 0; round < 40000; round++) {
 		read_into((char[64]){ 0 }, round, 64);
+		if (with_copies)
+			memcpy(buffers + SIZE, buffers, SIZE / 4);
+	}
 	assert_int_equal(thread_count(), 1);
 	assert_reads(buffers + COPIES * SIZE, 31, SIZE);
+}
+
+static void goes_over_to_small_requests(void)
+{
+	answer_small_requests(false);
+}
+
+/* As a cache does that is only read. No A/B test can check those copies. */
+static void goes_over_to_copying_what_it_has(void)
+{
+	answer_small_requests(true);
 }
 
 static void reads_every_byte(void)
@@ -206,6 +220,7 @@ static const struct suite_case cases[] = {
 	CASE(forwards),
 	CASE(pays_elsewhere),
 	CASE(goes_over_to_small_requests),
+	CASE(goes_over_to_copying_what_it_has),
 	CASE(reads_every_byte),
 	CASE(does_both_in_different_places),
 	CASE(allocates_each_buffer),
