@@ -1,4 +1,5 @@
 subdir('sockets')
+subdir('locking')
 subdir('elision')
 subdir('files')
 subdir('unit')

@@ -11,9 +11,12 @@
 
 /* The heap is trimmed when the connections have fallen by this many, and by a quarter. */
 #define CONNECTIONS_WORTH_A_TRIM UINT64_C(1024)
+/* In passes. Shared ports outlive their connections, and lie among them in the heap. */
+#define HEAP_TRIM_DELAY 2
 
 static uint64_t next_pass = NEVER;
 static uint64_t most_connections; /* since the heap was last trimmed */
+static uint32_t heap_trims_due;	  /* bit n is for the pass n after this one */
 static bool has_spare_pages, is_releasing;
 
 static uint64_t count_connections(void)
@@ -38,11 +41,15 @@ static void age_all(void)
 	has_spare_pages = trim_age_flows(&acceld.stack);
 	for_each_registration(registration)
 		has_spare_pages |= trim_age_program(&acceld.stack, &registration->program);
-	is_releasing = has_spare_pages;
+	is_releasing = true;
+	heap_trims_due >>= 1;
 	if (heap_is_worth_trimming()) {
-		malloc_trim(0);
+		heap_trims_due |= 1u << HEAP_TRIM_DELAY;
 		most_connections = 0;
 	}
+	if (heap_trims_due & 1)
+		malloc_trim(0);
+	has_spare_pages |= heap_trims_due > 1;
 }
 
 /* Returns whether it has freed all that is cold. */

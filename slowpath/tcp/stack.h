@@ -173,10 +173,11 @@ struct stack {
 
 	uint64_t resets_allowed_at; /* limits those that answer stray segments */
 
-	struct conn **conns;	     /* by tuple */
-	struct listener **listeners; /* by port */
-	struct id_pool flows;	     /* owned by a struct conn */
-	uint32_t next_flow_to_trim;  /* the flows below it are yet to be looked at */
+	struct conn **conns;	      /* by tuple */
+	struct listener **listeners;  /* by port */
+	struct id_pool flows;	      /* owned by a struct conn */
+	uint32_t next_flow_to_trim;   /* the flows below it are yet to be looked at */
+	uint32_t next_losses_to_trim; /* likewise, for their pages of struct losses */
 	struct timers timers;
 	struct path_memory paths[PATH_MEMORIES];
 	struct list unresolved;	     /* waiting for their next hop's address */

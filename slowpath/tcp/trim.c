@@ -11,6 +11,14 @@
 /* The same for endpoints and flows: so many free ones keep their pages. */
 #define KEPT_IDS 256u
 
+/* A flow that has sent nothing for this long gives up its page of struct losses. */
+#define IDLE_FLOW_TIME (2 * SECOND)
+#define LOSSES_PER_STEP 512u
+/* With these, that page is needed however long the flow has been quiet. */
+#define NEEDS_LOSSES                                                                      \
+	(FLOW_GAPS | FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT | FLOW_IN_DOUBT | \
+	 FLOW_FRTO | FLOW_UNDONE)
+
 struct pool_view {
 	struct program *program;
 	struct chunk_pool *pool;
@@ -317,6 +325,8 @@ bool trim_age_program(struct stack *stack, struct program *program)
 
 bool trim_age_flows(struct stack *stack)
 {
+	if (stack->flows.highest > KEPT_IDS && getpagesize() == sizeof(struct losses))
+		stack->next_losses_to_trim = stack->flows.highest + 1;
 	return age_ids(&stack->flows, &stack->next_flow_to_trim);
 }
 
@@ -390,7 +400,47 @@ bool trim_release_program(struct stack *stack, struct program *program, int64_t 
 	       release_ids(stack, program, &program->trimming.next_endpoint, budget);
 }
 
+/* The lock is held over the system call, as a segment could otherwise fill the page meanwhile. */
+static bool release_losses_if_idle(struct stack *stack, uint32_t id)
+{
+	struct flow *flow = &stack->core->flows[id];
+	bool idle;
+
+	if (!id_owner(&stack->flows, id) || !spin_trylock(&flow->lock, LOCK_SLOW))
+		return false;
+	/* timer_start may lie a little after stack->now. */
+	idle = !flow_has(flow, NEEDS_LOSSES) && !flow_is_sending(flow) &&
+	       (uint32_t)(stack->now + IDLE_FLOW_TIME) - flow->timer_start >= 2 * IDLE_FLOW_TIME;
+	if (idle) {
+		flow->flags &= ~(FLOW_UNDOABLE | FLOW_HYSTART | FLOW_HYSTART_TIMES);
+		free_whole_pages(&stack->core->losses[id], sizeof(struct losses));
+	}
+	spin_unlock(&flow->lock);
+	return idle;
+}
+
+/* A burst that overflows a queue gives each of its flows such a page. */
+static bool release_losses(struct stack *stack, int64_t *budget)
+{
+	while (stack->next_losses_to_trim) {
+		uint32_t count = min_of(stack->next_losses_to_trim, LOSSES_PER_STEP), freed = 0;
+		uint8_t present[LOSSES_PER_STEP];
+		uint32_t first;
+
+		if (*budget <= 0)
+			return false;
+		first = stack->next_losses_to_trim -= count;
+		if (mincore(&stack->core->losses[first], count * sizeof(struct losses), present))
+			continue;
+		for (uint32_t i = 0; i < count; i++)
+			freed += present[i] & 1 && release_losses_if_idle(stack, first + i);
+		count_trimmed(stack, NULL, freed * sizeof(struct losses), budget);
+	}
+	return true;
+}
+
 bool trim_release_flows(struct stack *stack, int64_t *budget)
 {
-	return release_ids(stack, NULL, &stack->next_flow_to_trim, budget);
+	return release_ids(stack, NULL, &stack->next_flow_to_trim, budget) &&
+	       release_losses(stack, budget);
 }

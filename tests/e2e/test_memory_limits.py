@@ -97,3 +97,15 @@ def test_locking_all_memory_takes_what_it_takes_on_linux(host, flags, attached):
     for field in ("VmLck", "VmRSS"):
         assert plain.mib(field) - 1 < program.mib(field) < plain.mib(field) + 4, field
     assert_carried(host, size=1000)
+
+
+@pytest.mark.parametrize("stack", ["linux", "accel"])
+@pytest.mark.parametrize("opened", ["before", "after"])
+def test_the_limit_on_locked_memory_counts_only_the_programs_own(host, stack, opened):
+    program = host.build.shim.parent / "tests" / "locking" / "locked-memory"
+
+    host.run([program, opened], shim=stack == "accel")
+
+    if stack == "accel":
+        assert host.daemon.wait_for_stats(connections_opened=2)["rx_bytes"] >= 4 * MIB
+        assert detours(host.stats()) == {}

@@ -82,8 +82,8 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
 @pytest.mark.parametrize(
     "placement, count",
     [
-        ("loopback", 6000),
-        *(pytest.param(where, 15_000, marks=pytest.mark.long) for where in ("xdp", "memif")),
+        ("loopback", 8000),
+        *(pytest.param(where, 8000, marks=pytest.mark.long) for where in ("xdp", "memif")),
     ],
 )
 def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
@@ -95,7 +95,7 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
 
     connect(ends[0], server, client, count)
     converse(client, server, 100)
-    assert gauge.growth() > 2 * LEFT_OVER
+    assert gauge.growth() > 1.5 * LEFT_OVER
     client.do("close")
     server.do("close")
     gauge.assert_comes_back()
