@@ -50,7 +50,7 @@ static size_t borrow_chunks(struct intake *intake)
 	index_lock();
 	for (struct piece *piece = intake->pieces; piece != intake->pieces + intake->count;
 	     piece++) {
-		piece->extent = extent_borrow(piece->bytes, intake->site);
+		piece->extent = extent_borrow(piece, intake->consumes, intake->site);
 		borrowed += piece->extent ? piece->length : 0;
 	}
 	index_unlock();

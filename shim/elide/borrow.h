@@ -7,6 +7,7 @@
 /* Pieces of a stream that go to one stretch of the program's memory. */
 struct intake {
 	struct site *site;
+	bool consumes; /* it is no peek */
 	uintptr_t to;
 	size_t length, count;
 	struct piece pieces[PIECES];

@@ -91,6 +91,11 @@ extern void *(*_Atomic plain_move)(void *to, const void *from, size_t length);
 
 NOINLINE void *elide_move(void *to, const void *from, size_t length, const void *caller);
 
+/* scrub.c */
+
+/* explicit_bzero(), which also clears the copies in extents that no other buffer shows. */
+void elide_wipe(void *bytes, size_t length);
+
 /* heap.c */
 NOINLINE void *elide_reallocate(void *block, size_t size, const void *caller);
 NOINLINE void elide_free(void *block);
@@ -105,11 +110,15 @@ struct input {
 	struct piece landings[INPUT_SEGMENTS];
 	size_t count;
 	struct site *site;
+	bool is_regular; /* it reads a regular file */
 	struct _pthread_cleanup_buffer cleanup;
 };
 
-/* @fd is -1 if the call is only for sockets. On true, input_finish() must follow. */
-bool input_begin(struct input *input, int fd, const struct iovec *iov, size_t count,
+/* In place of recv()'s flags, for a call that takes any kind of file. */
+#define ANY_FILE (-1)
+
+/* On true, input_finish() must follow. */
+bool input_begin(struct input *input, int fd, int flags, const struct iovec *iov, size_t count,
 		 const void *caller);
 ssize_t input_finish(struct input *input, ssize_t result);
 /* @length bytes have been read the plain way. */

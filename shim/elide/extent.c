@@ -1,8 +1,9 @@
 #include "shim/elide/extent.h"
 
-#include "shim/daemon/session.h"
+#include "shim/daemon/mapping.h"
 #include "shim/elide/index.h"
 #include "shim/elide/pool.h"
+#include "shim/elide/scrub.h"
 #include "shim/persist/store.h"
 #include "shim/runtime/memory.h"
 
@@ -14,6 +15,7 @@ static struct slab descriptors = { .size = sizeof(struct extent), .apart = true 
 static struct extent *_Atomic retired;
 static _Atomic size_t held, held_in_store;
 static _Atomic uint32_t borrowed;
+static uint32_t forks;
 
 static void count_held(const struct extent *extent, size_t change)
 {
@@ -31,10 +33,11 @@ struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 	index_unlock();
 	if (!extent)
 		return NULL;
-	*extent = (struct extent){ .refs = 1, .origin = origin };
+	*extent = (struct extent){ .refs = 1, .origin = origin, .is_landing = for_input };
 	if (for_input && store_fill(extent, size))
 		return extent;
 	extent->room = page_up(size);
+	extent->may_clear = true;
 	index_lock();
 	extent->bytes = pool_take(extent->room);
 	index_unlock();
@@ -61,7 +64,7 @@ void extent_trim(struct extent *extent, size_t used)
 {
 	size_t kept = page_up(used);
 
-	pool_return(extent->bytes + kept, extent->room - kept);
+	pool_return(extent->bytes + kept, extent->room - kept, 0);
 	extent->room = kept;
 	resize(extent, kept);
 }
@@ -107,8 +110,9 @@ uint32_t extents_borrowed(void)
 void extent_retire(struct extent *extent)
 {
 	count_held(extent, -extent->size);
+	scrub_retire(extent);
 	if (extent->room) {
-		pool_return(extent->bytes, extent->room);
+		pool_return(extent->bytes, extent->room, extent->size);
 		slab_return(&descriptors, extent);
 	} else if (extent->bytes) {
 		/* The store's lock cannot be taken under the index's, so it waits for a sweep. */
@@ -124,10 +128,16 @@ void extent_retire(struct extent *extent)
 	}
 }
 
-struct extent *extent_borrow(const uint8_t *bytes, struct site *origin)
+void extent_clear_rest(struct extent *extent)
+{
+	if (extent->room)
+		pool_clear(extent->bytes + extent->size, extent->room - extent->size);
+}
+
+struct extent *extent_borrow(const struct piece *piece, bool consumed, struct site *origin)
 {
 	struct loans *loans = &session.arena->loans;
-	uint32_t index = lendable_chunk((uintptr_t)(bytes - session.arena->store.bytes));
+	uint32_t index = lendable_chunk((uintptr_t)(piece->bytes - session.arena->store.bytes));
 	struct extent *extent = &chunks[index];
 
 	if (index == LENDABLE_CHUNKS)
@@ -143,8 +153,41 @@ struct extent *extent_borrow(const uint8_t *bytes, struct site *origin)
 		store_relaxed(&borrowed, load_relaxed(&borrowed) + 1);
 		extent->size = LARGE_CHUNK;
 		count_held(extent, extent->size);
+		extent->forks = forks;
+		/* The others lie in the write log's pool. */
+		extent->may_clear = index < LARGE_CHUNKS;
 	}
+	extent->may_clear &= consumed;
+	scrub_note(extent, piece->bytes, piece->length);
 	extent->origin = origin;
 	extent_get(extent);
 	return extent;
+}
+
+/* A child that was forked while no acceld ran has no record of the chunks that it holds. */
+bool extent_is_chunk_ours_alone(const struct extent *extent)
+{
+	uint32_t index = (uint32_t)(extent - chunks);
+	uint32_t slots = min_of(atomic_load(&session.arena->process_slots), MAX_PROCESSES);
+	/* The fault thread must not wait for the lock under which more holders are mapped. */
+	const void *last = (const uint8_t *)&session.arena->holders[slots] - 1;
+
+	if (extent->forks != forks || session.lost ||
+	    !load_acquire(&granule_is_mapped[granule_of(last)]))
+		return false;
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		struct holder *holder = &session.arena->holders[slot];
+		bool holds = atomic_load(&session.arena->tokens[slot]) &&
+			     atomic_load(&holder->chunks[index / 64]) & bit_of(index);
+
+		if (holds != (holder == session.holder))
+			return false;
+	}
+	/* Last, since a holder makes its reference before it lets go. */
+	return !atomic_load(&session.arena->loans.references[index]);
+}
+
+void extents_before_fork(void)
+{
+	forks++;
 }

@@ -14,6 +14,19 @@ struct extent {
 	size_t refs;	     /* under the index lock */
 	struct site *origin; /* the call that read it, which gains by each copy that is saved */
 	struct extent *next_retired;
+
+	/* For scrub.c, under the index lock. */
+	struct view *views;
+	size_t view_count;
+	bool is_landing; /* one reference is for further reads, which go behind `size` */
+	bool may_clear;
+	uint32_t forks; /* the number of forks when it was borrowed */
+	/* Around the bytes that may have lost their last view. */
+	struct stale {
+		uintptr_t start, end;
+		struct extent *next, **link; /* `link` is NULL if there are none */
+	} stale;
+
 	/* If it lies in the write log's pool (persist/store.h). */
 	struct stored {
 		uint32_t pages;
@@ -70,7 +83,16 @@ static inline void extent_put(struct extent *extent)
 		extent_retire(extent);
 }
 
-/* A reference on the receive chunk that holds @bytes, or NULL if that cannot be lent. */
-struct extent *extent_borrow(const uint8_t *bytes, struct site *origin);
+/* Clears what earlier extents have left in the room that no read has filled yet. */
+void extent_clear_rest(struct extent *extent);
+
+/*
+ * A reference on the receive chunk that holds the piece's bytes, or NULL if that cannot be lent.
+ * Unless they are @consumed, the socket still needs them.
+ */
+struct extent *extent_borrow(const struct piece *piece, bool consumed, struct site *origin);
+/* Whether no other process and no send queue can refer to the chunk's consumed bytes. */
+bool extent_is_chunk_ours_alone(const struct extent *extent);
+void extents_before_fork(void);
 
 #endif

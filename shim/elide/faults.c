@@ -10,6 +10,7 @@
 #include "shim/elide/mappings.h"
 #include "shim/elide/policy.h"
 #include "shim/elide/pool.h"
+#include "shim/elide/scrub.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -147,8 +148,13 @@ static int serve_absent(int fd, uintptr_t page)
 	struct view *view = mark == PAGE_LAZY ? views_from(page) : NULL;
 	struct site *site = view ? view->site : NULL;
 	struct range *stream = stream_for(page), window = window_for(stream, mark, page);
-	int error = fill_range(fd, mark, window.start, window.end);
+	int error;
 
+	if (view)
+		scrub_before_touch();
+	error = fill_range(fd, mark, window.start, window.end);
+	if (view)
+		scrub_after_touch();
 	if (error == -EAGAIN)
 		return error;
 	*stream = window;
@@ -276,6 +282,7 @@ void faults_serve(int fd, uintptr_t stop_bell)
 		serve_round(fd);
 		if (ageing_is_due) {
 			landings_age();
+			scrub_live_extents();
 			pool_age();
 			until_ageing = ageing_period;
 		}

@@ -35,10 +35,18 @@ static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 	}
 }
 
+/* Where a page is put together from several views. It is cleared after each use. */
+static _Alignas(CACHE_LINE) uint8_t assembly[PAGE_BYTES] SPARSE;
+
+static void done_with(const uint8_t *bytes)
+{
+	if (bytes == assembly)
+		memset(assembly, 0, sizeof(assembly));
+}
+
 /* The bytes of the page at @source, and in *@length how many whole pages follow there. */
 static const uint8_t *contents(uintptr_t source, size_t *length)
 {
-	static _Alignas(CACHE_LINE) uint8_t page[PAGE_BYTES] SPARSE;
 	struct view *view = page_has(PAGE_LAZY, source) ? views_from(source) : NULL;
 	uintptr_t end = source + PAGE_BYTES;
 
@@ -47,21 +55,24 @@ static const uint8_t *contents(uintptr_t source, size_t *length)
 		return view_bytes(view, source);
 	}
 	*length = PAGE_BYTES;
-	memset(page, 0, sizeof(page));
+	memset(assembly, 0, sizeof(assembly));
 	for (; view && view->start < end; view = view->next[0]) {
 		uintptr_t start = max_of(view->start, source);
 
-		plain_move(page + (start - source), view_bytes(view, start),
+		plain_move(assembly + (start - source), view_bytes(view, start),
 			   min_of(view->end, end) - start);
 	}
-	return page;
+	return assembly;
 }
 
 int fill_page_as(int fd, uintptr_t page, uintptr_t source)
 {
 	size_t length = PAGE_BYTES;
+	const uint8_t *bytes = contents(source, &length);
+	long done = copy_pages(fd, page, bytes, PAGE_BYTES);
 
-	return (int)min_of(copy_pages(fd, page, contents(source, &length), PAGE_BYTES), 0);
+	done_with(bytes);
+	return (int)min_of(done, 0);
 }
 
 int fill_with_zeros(int fd, uintptr_t start, uintptr_t end)
@@ -104,6 +115,7 @@ static int fill_run(int fd, uintptr_t start, uintptr_t end)
 		/* A page that mremap() has just taken away gives EAGAIN only at a second try. */
 		if (done == -ENOENT)
 			done = copy_pages(fd, start, bytes, PAGE_BYTES);
+		done_with(bytes);
 		if (done == -EEXIST || done == -ENOENT)
 			done = PAGE_BYTES;
 		if (done < 0)

@@ -42,6 +42,7 @@ void elide_before_fork(void)
 	} else {
 		mutex_lock(&the_index.lock);
 	}
+	extents_before_fork();
 }
 
 void elide_after_fork_in_parent(void)

@@ -1,4 +1,8 @@
 /* Has the kernel read into extents, and makes the program's buffers views of them. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "shim/elide/cleanup.h"
@@ -11,15 +15,19 @@
 
 /* A read that asks for more than this share of the cap is left alone. */
 #define SHARE_OF_CAP 4
+#define USES_OF_AN_ANSWER 16
 
 /* A device may read the buffer, or remember its address. */
-static bool is_plain_file(int fd)
+static bool is_plain_file(struct input *input, int fd)
 {
 	struct stat status;
 
-	return fd < 0 || file_peek(fd, FILE_SOCKET) ||
-	       (!sys(SYS_fstat, fd, &status) &&
-		(S_ISSOCK(status.st_mode) || S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode)));
+	if (fd < 0 || file_peek(fd, FILE_SOCKET))
+		return true;
+	if (sys(SYS_fstat, fd, &status))
+		return false;
+	input->is_regular = S_ISREG(status.st_mode);
+	return input->is_regular || S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode);
 }
 
 static struct piece landing_for(struct input *input, int *fd, struct iovec buffer,
@@ -34,7 +42,8 @@ static struct piece landing_for(struct input *input, int *fd, struct iovec buffe
 	if (!site_is_on(input->site))
 		return landing;
 	policy_cost(input->site, COST_OF_LANDING);
-	if (!is_plain_file(*fd) || !machinery_takes_input(input->site, address, buffer.iov_len))
+	if (!is_plain_file(input, *fd) ||
+	    !machinery_takes_input(input->site, address, buffer.iov_len))
 		return landing;
 	*fd = -1;
 	if (buffer.iov_len <= settings.elide_memory / SHARE_OF_CAP)
@@ -56,6 +65,8 @@ static bool deliver(struct input *input, size_t segment, size_t length)
 		return true;
 	policy_cost(input->site, length);
 	pieces_copy(to, &piece, 1);
+	/* The extent does not count these bytes as used, so nothing would clear them later. */
+	memset((uint8_t *)piece.bytes, 0, length);
 	return false;
 }
 
@@ -94,23 +105,61 @@ static bool overlap(const struct iovec *iov, size_t count)
 	return false;
 }
 
-bool input_begin(struct input *input, int fd, const struct iovec *iov, size_t count,
+/* A place in the program keeps to blocking descriptors or to others, so few calls need to ask. */
+static bool is_blocking(int fd, const struct site *site)
+{
+	static _Thread_local struct answer {
+		const struct site *site;
+		uint8_t uses;
+		bool is_blocking;
+	} last;
+
+	if (last.site != site || ++last.uses == USES_OF_AN_ANSWER)
+		last = (struct answer){ site, 0, !(sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) };
+	return last.is_blocking;
+}
+
+static bool may_sleep(const struct input *input, int fd, int flags)
+{
+	int waiting = 0;
+
+	if (input->is_regular || flags & MSG_DONTWAIT || !is_blocking(fd, input->site))
+		return false;
+	return flags & MSG_WAITALL || sys(SYS_ioctl, fd, FIONREAD, &waiting) || !waiting;
+}
+
+/* Nothing can clear the old messages in a landing while the kernel may write there. */
+static void clear_landings(struct input *input)
+{
+	index_lock();
+	for (size_t i = 0; i < input->count; i++) {
+		if (input->landings[i].extent)
+			extent_clear_rest(input->landings[i].extent);
+	}
+	index_unlock();
+}
+
+bool input_begin(struct input *input, int fd, int flags, const struct iovec *iov, size_t count,
 		 const void *caller)
 {
+	int unchecked = flags == ANY_FILE ? fd : -1;
 	bool any = false;
 
 	if (!iov || count > INPUT_SEGMENTS || !may_elide() || overlap(iov, count))
 		return false;
 	call_enter();
 	input->count = count;
+	input->is_regular = false;
 	for (size_t i = 0; i < count; i++) {
 		input->wanted[i] = input->iov[i] = iov[i];
-		input->landings[i] = landing_for(input, &fd, iov[i], caller);
+		input->landings[i] = landing_for(input, &unchecked, iov[i], caller);
 		if (input->landings[i].extent) {
 			input->iov[i].iov_base = (void *)input->landings[i].bytes;
 			any = true;
 		}
 	}
+	if (any && may_sleep(input, fd, flags == ANY_FILE ? 0 : flags))
+		clear_landings(input);
 	if (any)
 		_pthread_cleanup_push(&input->cleanup, abandon, input);
 	call_leave();

@@ -30,6 +30,7 @@ static void give_up(struct piece rest)
 {
 	if (!rest.extent)
 		return;
+	rest.extent->is_landing = false;
 	if (rest.extent->size)
 		extent_settle(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), true);
 	pieces_release(&rest, 1);
@@ -98,11 +99,20 @@ void landings_age(void)
 		struct piece rest = entry->rest;
 
 		if (entry->is_old) {
+			rest.extent->is_landing = false;
 			extent_trim(rest.extent, (size_t)(rest.bytes - rest.extent->bytes));
 			extent_put(take_out(entry).extent);
 		} else {
 			entry->is_old = entry->address && !rest.extent->stored.pages;
 		}
+	}
+}
+
+void landings_clear(void)
+{
+	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
+		if (entry->address)
+			extent_clear_rest(entry->rest.extent);
 	}
 }
 

@@ -33,7 +33,7 @@ static void release(void *argument)
 	call_enter();
 	pieces_release(output->pieces, output->count);
 	index_lock();
-	pool_return(output->pieces, output->list_bytes);
+	pool_return(output->pieces, output->list_bytes, 0);
 	index_unlock();
 	call_leave();
 }

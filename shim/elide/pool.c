@@ -1,5 +1,6 @@
 #include "shim/elide/pool.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -16,7 +17,7 @@
 #define RESERVE_PAGES (16 * MIB / PAGE_BYTES)
 #define BATCH_PAGES (MIB / PAGE_BYTES)
 
-/* One mapping. It starts with this header and three bitmaps, each with a bit for every page. */
+/* One mapping. It starts with this header and four bitmaps, each with a bit for every page. */
 struct region {
 	struct region *next;
 	size_t mapped_bytes;
@@ -25,6 +26,7 @@ struct region {
 	size_t longest_free; /* no free run has more pages */
 	uint64_t *resident;  /* free pages that have been used, and not given back since */
 	uint64_t *recent;    /* pages that were freed since the last pool_age() */
+	uint64_t *dirty;     /* pages, free or taken again, that an earlier user has written */
 	uint64_t bitmaps[];
 };
 
@@ -50,7 +52,7 @@ static struct region *map_region(size_t least_pages)
 {
 	size_t wanted = max_of(least_pages, max_of(SMALLEST_REGION, mapped_bytes / 4) / PAGE_BYTES);
 	size_t words = (wanted + 63) / 64, pages = 64 * words;
-	size_t header = page_up(sizeof(struct region) + 3 * words * sizeof(uint64_t));
+	size_t header = page_up(sizeof(struct region) + 4 * words * sizeof(uint64_t));
 	size_t size = header + pages * PAGE_BYTES;
 	struct region *region = fits_limits(mapped_bytes + size) ? map_apart(size) : NULL;
 
@@ -62,7 +64,8 @@ static struct region *map_region(size_t least_pages)
 				   .runs = { region->bitmaps, pages },
 				   .longest_free = pages,
 				   .resident = region->bitmaps + words,
-				   .recent = region->bitmaps + 2 * words };
+				   .recent = region->bitmaps + 2 * words,
+				   .dirty = region->bitmaps + 3 * words };
 	mapped_bytes += size;
 	return region;
 }
@@ -92,16 +95,26 @@ void *pool_take(size_t size)
 	}
 }
 
-void pool_return(void *memory, size_t size)
+/* Also gives the number of the @page there. */
+static struct region *region_of(const void *memory, size_t *page)
+{
+	struct region *region = regions;
+
+	while ((*page = ((uintptr_t)memory - (uintptr_t)region->bytes) / PAGE_BYTES) >=
+	       region->runs.pages)
+		region = region->next;
+	return region;
+}
+
+void pool_return(void *memory, size_t size, size_t written)
 {
 	size_t pages = page_up(size) / PAGE_BYTES, first;
-	struct region *region = regions;
+	struct region *region;
 
 	if (!pages)
 		return;
-	while ((first = ((uintptr_t)memory - (uintptr_t)region->bytes) / PAGE_BYTES) >=
-	       region->runs.pages)
-		region = region->next;
+	region = region_of(memory, &first);
+	bitmap_assign(region->dirty, first, page_up(written) / PAGE_BYTES, true);
 	runs_return(&region->runs, first, pages);
 	region->longest_free = region->runs.pages;
 	resident_pages += bitmap_assign(region->resident, first, pages, true);
@@ -111,10 +124,45 @@ void pool_return(void *memory, size_t size)
 		pool_trim();
 }
 
+static void clear_pages(struct region *region, size_t page, size_t end)
+{
+	for (size_t stop; (page = bitmap_find(region->dirty, true, page, end)) < end; page = stop) {
+		stop = bitmap_find(region->dirty, false, page, end);
+		memset(region->bytes + page * PAGE_BYTES, 0, (stop - page) * PAGE_BYTES);
+		bitmap_assign(region->dirty, page, stop - page, false);
+	}
+}
+
+void pool_clear(uint8_t *memory, size_t size)
+{
+	size_t partial = size % PAGE_BYTES, first;
+	struct region *region;
+
+	memset(memory, 0, partial);
+	if (size == partial)
+		return;
+	region = region_of(memory + partial, &first);
+	clear_pages(region, first, first + size / PAGE_BYTES);
+}
+
+void pool_clear_free(void)
+{
+	for (struct region *region = regions; region; region = region->next) {
+		size_t end = region->runs.pages;
+
+		for (size_t page = 0, stop;
+		     (page = bitmap_find(region->resident, true, page, end)) < end; page = stop) {
+			stop = bitmap_find(region->resident, false, page, end);
+			clear_pages(region, page, stop);
+		}
+	}
+}
+
 /* Gives back the free pages that are set in @pages, which stands for one word of the bitmaps. */
 static void purge(struct region *region, size_t word, uint64_t pages)
 {
 	region->resident[word] &= ~pages;
+	region->dirty[word] &= ~pages;
 	resident_pages -= (size_t)__builtin_popcountll(pages);
 	for (size_t first = 0, end; (first = bitmap_find(&pages, true, first, 64)) < 64;
 	     first = end) {

@@ -13,8 +13,13 @@
 
 /* Sizes are rounded up to whole pages. Returns NULL if memory or address space is short. */
 void *pool_take(size_t size);
-/* @memory is what pool_take() gave, or its tail from any page on. */
-void pool_return(void *memory, size_t size);
+/* @memory is what pool_take() gave, or its tail from any page on. Its start has been @written. */
+void pool_return(void *memory, size_t size, size_t written);
+
+/* Clears what earlier users have written in a range that is taken, and ends on a page. */
+void pool_clear(uint8_t *memory, size_t size);
+/* The same for every free page. They stay resident. */
+void pool_clear_free(void);
 
 /* Gives the kernel the pages that have been free since the last call, and unmaps what is empty. */
 void pool_age(void);

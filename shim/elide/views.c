@@ -1,5 +1,6 @@
 #include "shim/elide/views.h"
 
+#include "shim/elide/scrub.h"
 #include "shim/runtime/memory.h"
 
 /* Kept for faults and events, which cannot be refused. */
@@ -107,6 +108,78 @@ void views_use(struct view *view)
 	enter_history(view, head.older);
 }
 
+static void link_sibling(struct view *view, struct view **link)
+{
+	view->sibling = *link;
+	view->sibling_link = link;
+	if (view->sibling)
+		view->sibling->sibling_link = &view->sibling;
+	*link = view;
+}
+
+static void join_extent(struct view *view)
+{
+	struct extent *extent = view->extent;
+
+	/* Some of its bytes may have been copied, and its last page may hold another's. */
+	if (!extent->view_count++ && extent->room)
+		scrub_note(extent, extent->bytes, extent->room);
+	link_sibling(view, &extent->views);
+	extent_get(extent);
+}
+
+/* The view is about to stop showing this range. */
+static void hide(const struct view *view, uintptr_t start, uintptr_t end)
+{
+	scrub_note(view->extent, view_bytes(view, start), end - start);
+}
+
+static void leave_extent(struct view *view)
+{
+	hide(view, view->start, view->end);
+	*view->sibling_link = view->sibling;
+	if (view->sibling)
+		view->sibling->sibling_link = view->sibling_link;
+	view->extent->view_count--;
+	extent_put(view->extent);
+}
+
+static struct view *merge(struct view *one, struct view *other)
+{
+	struct view *first, **tail = &first;
+
+	while (one && other) {
+		struct view **least =
+			one->start + one->shift <= other->start + other->shift ? &one : &other;
+
+		*tail = *least;
+		tail = &(*least)->sibling;
+		*least = *tail;
+	}
+	*tail = one ?: other;
+	return first;
+}
+
+/* A merge sort. Each of `runs` is empty, or has twice as many views as the one before would. */
+void views_sort_of(struct extent *extent)
+{
+	struct view *runs[32] = { NULL }, *sorted = NULL, **link = &extent->views;
+
+	for (struct view *view = extent->views, *next; view; view = next) {
+		struct view **run = runs;
+
+		next = view->sibling;
+		view->sibling = NULL;
+		for (; *run; *run++ = NULL)
+			view = merge(*run, view);
+		*run = view;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(runs); i++)
+		sorted = merge(runs[i], sorted);
+	for (*link = sorted; *link; link = &(*link)->sibling)
+		(*link)->sibling_link = link;
+}
+
 /* One in four goes up a level. */
 static unsigned roll_height(void)
 {
@@ -129,7 +202,7 @@ static void insert(struct view *path[VIEW_LEVELS], const struct view *model, str
 		path[level]->next[level] = view;
 	}
 	enter_history(view, older);
-	extent_get(view->extent);
+	join_extent(view);
 	add_total(&views.count, 1);
 	add_total(&views.bytes, view->end - view->start);
 }
@@ -141,7 +214,7 @@ static void erase(struct view *path[VIEW_LEVELS], struct view *view)
 	while (levels > 1 && !head.next[levels - 1])
 		levels--;
 	leave_history(view);
-	extent_put(view->extent);
+	leave_extent(view);
 	add_total(&views.count, -1);
 	add_total(&views.bytes, view->start - view->end);
 	recycle(view);
@@ -160,6 +233,7 @@ void views_cut(uintptr_t start, uintptr_t end)
 
 		if (rest.end > end && !views_reserve_spare())
 			return;
+		hide(view, start, min_of(end, view->end));
 		add_total(&views.bytes, start - view->end);
 		view->end = start;
 		find_path(start, path);
@@ -170,6 +244,7 @@ void views_cut(uintptr_t start, uintptr_t end)
 	while ((view = path[0]->next[0]) && view->end <= end)
 		erase(path, view);
 	if (view && view->start < end) {
+		hide(view, view->start, end);
 		add_total(&views.bytes, view->start - end);
 		view->start = end;
 	}
@@ -181,9 +256,10 @@ bool views_replace(uintptr_t start, const struct piece *piece, struct site *site
 
 	if (!view || view->start != start || view->end != start + piece->length)
 		return false;
-	extent_get(piece->extent);
-	extent_put(view->extent);
+	/* The piece's own reference keeps its extent, should that be the same. */
+	leave_extent(view);
 	view->extent = piece->extent;
+	join_extent(view);
 	view->shift = (uintptr_t)piece->bytes - start;
 	view->site = site;
 	views_use(view);

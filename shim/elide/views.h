@@ -18,7 +18,8 @@ struct view {
 	struct extent *extent;
 	struct site *site; /* that made it, and pays for its faults */
 	struct view *older, *newer;
-	struct view *next[VIEW_LEVELS]; /* a skip list */
+	struct view *sibling, **sibling_link; /* among the views of its extent */
+	struct view *next[VIEW_LEVELS];	      /* a skip list */
 };
 
 struct view_totals {
@@ -36,6 +37,9 @@ static inline const uint8_t *view_bytes(const struct view *view, uintptr_t addre
 struct view *views_from(uintptr_t address);
 struct view *views_oldest(void);
 void views_use(struct view *view);
+
+/* Orders the extent's views by where their bytes lie in it. */
+void views_sort_of(struct extent *extent);
 
 /* Makes sure that @count views can be added. A cut may add one too. */
 bool views_reserve(size_t count);

@@ -25,28 +25,28 @@ ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t 
  * Evaluates @call, a read by the kernel into the @count buffers at `via`, which are @buffers or
  * stand in for them. @size is at least what it asks for. With a @count of 0 it is left alone.
  */
-#define FROM_KERNEL_LARGE(fd, buffers, count, size, call)                     \
-	({                                                                    \
-		const struct iovec *via = (buffers);                          \
-		size_t count_ = (size_t)(count);                              \
-		struct input input_;                                          \
-		bool elided_ = elision_wants(size, input_size) &&             \
-			       input_begin(&input_, fd, via, count_, CALLER); \
-		ssize_t got_;                                                 \
-                                                                              \
-		via = elided_ ? input_.iov : via;                             \
-		got_ = (call);                                                \
-		if (elided_)                                                  \
-			input_finish(&input_, got_);                          \
-		else if (count_)                                              \
-			WATCH_INPUT(got_, via);                               \
-		got_;                                                         \
+#define FROM_KERNEL_LARGE(fd, flags, buffers, count, size, call)                     \
+	({                                                                           \
+		const struct iovec *via = (buffers);                                 \
+		size_t count_ = (size_t)(count);                                     \
+		struct input input_;                                                 \
+		bool elided_ = elision_wants(size, input_size) &&                    \
+			       input_begin(&input_, fd, flags, via, count_, CALLER); \
+		ssize_t got_;                                                        \
+                                                                                     \
+		via = elided_ ? input_.iov : via;                                    \
+		got_ = (call);                                                       \
+		if (elided_)                                                         \
+			input_finish(&input_, got_);                                 \
+		else if (count_)                                                     \
+			WATCH_INPUT(got_, via);                                      \
+		got_;                                                                \
 	})
 
 /* A small one is a tail call: each return that follows a system call is mispredicted. */
-#define FROM_KERNEL(fd, buffers, count, size, call)                         \
+#define FROM_KERNEL(fd, flags, buffers, count, size, call)                  \
 	(elision_wants(size, input_size) || elision_wants(size, watch_size) \
-		 ? FROM_KERNEL_LARGE(fd, buffers, count, size, call)        \
+		 ? FROM_KERNEL_LARGE(fd, flags, buffers, count, size, call) \
 		 : ({                                                       \
 			   const struct iovec *via = (buffers);             \
 			   call;                                            \
@@ -91,7 +91,7 @@ ssize_t read(int fd, void *buffer, size_t length)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, read_buffer(sock, fd, buffer, length))
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
+	return FROM_KERNEL(fd, ANY_FILE, IOV(buffer, length), 1, length,
 			   REAL(read)(fd, via->iov_base, length));
 }
 
@@ -99,20 +99,21 @@ ssize_t readv(int fd, const struct iovec *iov, int count)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(readv)(fd, via, count));
+	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX, REAL(readv)(fd, via, count));
 }
 
 ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
 {
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, IOV(buffer, length), 1, length,
+	return FROM_KERNEL(fd, ANY_FILE, IOV(buffer, length), 1, length,
 			   REAL(pread)(fd, via->iov_base, length, offset));
 }
 
 ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 {
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv)(fd, via, count, offset));
+	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX,
+			   REAL(preadv)(fd, via, count, offset));
 }
 
 ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
@@ -122,7 +123,8 @@ ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int fl
 			   ? sock_escape(sock, fd, REASON_call)
 			   : read_into(sock, fd, iov, (size_t)count, flags ? MSG_DONTWAIT : 0))
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, iov, count, SSIZE_MAX, REAL(preadv2)(fd, via, count, offset, flags));
+	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX,
+			   REAL(preadv2)(fd, via, count, offset, flags));
 }
 
 ALIAS(pread64, pread);
@@ -132,7 +134,7 @@ ALIAS(preadv64v2, preadv2);
 ssize_t recv(int fd, void *buffer, size_t length, int flags)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, receive_buffer(sock, fd, buffer, length, flags))
-	return FROM_KERNEL(-1, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
+	return FROM_KERNEL(fd, flags, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
 			   REAL(recv)(fd, via->iov_base, length, flags));
 }
 
@@ -154,7 +156,7 @@ ssize_t recvfrom(int fd, void *buffer, size_t length, int flags, __SOCKADDR_ARG 
 		   with_no_name(receive_buffer(sock, fd, buffer, length, flags),
 				address.__sockaddr__, address_length))
 	return FROM_KERNEL(
-		-1, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
+		fd, flags, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length,
 		REAL(recvfrom)(fd, via->iov_base, length, flags, address, address_length));
 }
 
@@ -195,7 +197,7 @@ ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	if (!message || flags & ~PLAIN_FLAGS)
 		return REAL(recvmsg)(fd, message, flags);
 	if (elision_wants(SSIZE_MAX, input_size))
-		return FROM_KERNEL(-1, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
+		return FROM_KERNEL(fd, flags, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
 				   receive_message_via(fd, message, via, flags));
 	/* The kernel looks first, so that a wild pointer is its to refuse. */
 	got = REAL(recvmsg)(fd, message, flags);

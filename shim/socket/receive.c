@@ -70,6 +70,7 @@ NOINLINE static bool take_lazily(struct sock *sock, struct transfer *to, uint32_
 	struct intake intake;
 
 	intake.site = site;
+	intake.consumes = !(flags & MSG_PEEK);
 	intake.to = intake.length = intake.count = 0;
 	return take(sock, to, length, flags, &intake);
 }

@@ -24,10 +24,12 @@ suites += executable(
     'cases/stacks.c',
     'cases/transfers.c',
     'cases/windows.c',
+    'cases/wipes.c',
     'harness/calls.c',
     'harness/core.c',
     'harness/lazy.c',
     'harness/process.c',
+    'harness/secret.c',
   ),
   c_args: elision_args + ['-include', meson.current_source_dir() / 'suite.h'],
   # Binding a function at its first call takes more stack than some cases leave.

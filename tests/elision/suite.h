@@ -25,11 +25,12 @@
 #include "harness/core.h"    /* core dumps */
 #include "harness/lazy.h"    /* memory that holds known bytes */
 #include "harness/process.h" /* what the process has, and how it ends */
+#include "harness/secret.h"  /* bytes that must not stay behind */
 
 #undef SUITE_GROUPS
 /* clang-format off */
 #define SUITE_GROUPS(X) \
 	X(transfers) X(files) X(protection) X(mappings) X(foreign) X(races) X(children) X(stacks) \
 	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps) \
-	X(windows) X(crashes)
+	X(windows) X(crashes) X(wipes)
 /* clang-format on */

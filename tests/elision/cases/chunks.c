@@ -4,10 +4,12 @@
 #define PIECE MIB
 
 static char *bytes;
+/* What receive() is sent in place of the source, if anything. */
+static const char *message;
 
 static long send_source(int fd)
 {
-	assert_returns(send(fd, source_bytes + 1, PIECE, 0), PIECE);
+	assert_returns(send(fd, message ?: source_bytes + 1, PIECE, 0), PIECE);
 	return 0;
 }
 
@@ -279,6 +281,74 @@ static void keeps_more_than_the_pool(void)
 		assert_writes(bytes + at, 1, PIECE);
 }
 
+static void receive_a_secret(void)
+{
+	message = mmap(NULL, PIECE, PROT_READ, MAP_PRIVATE, secret_file(PIECE), 0);
+	assert_true(message != MAP_FAILED);
+	pair_with_received_bytes();
+}
+
+/* A sender in this process leaves a copy of its own, as it would in the kernel. */
+static void wiped(void)
+{
+	receive_a_secret();
+	size_t before = secrets_in_all_memory();
+
+	explicit_bzero(bytes, PIECE);
+	assert_in_range(secrets_in_all_memory(), 0, before - PIECE / SECRET_BYTES * 3 / 4);
+}
+
+static void wiped_after_a_peek(void)
+{
+	struct pair pair = pair_open();
+	const size_t part = 48 * KIB;
+
+	bytes = map_pages(SIZE);
+	assert_returns(send(pair.peer, source_bytes + 2, part, 0), part);
+	await(unread_bytes(pair.fd) == (int)part);
+	assert_returns(recv(pair.fd, bytes, part, MSG_PEEK), part);
+	explicit_bzero(bytes, part);
+	assert_returns(recv(pair.fd, bytes, part, 0), part);
+	assert_holds(bytes, 2, part);
+}
+
+static void wipe_in_child(int unused)
+{
+	(void)unused;
+	explicit_bzero(bytes, PIECE);
+}
+
+static void wiped_by_a_relative(void)
+{
+	pair_with_received_bytes();
+	child_finish(child_start(wipe_in_child, -1));
+	pid_t child = child_start(check_after_step, 1);
+
+	explicit_bzero(bytes, PIECE);
+	step_reach(1);
+	child_finish(child);
+}
+
+static void receive_overwrite_and_abort(int unused)
+{
+	(void)unused;
+	receive_a_secret();
+	must(munmap((void *)message, PIECE));
+	read_into(bytes, 0, PIECE);
+	abort();
+}
+
+/* The arena holds old traffic, and a core that took it in would also fill its holes. */
+static void stay_out_of_the_core(void)
+{
+	cores_enable();
+	pair_with_received_bytes();
+	struct core core = core_collect(child_start(receive_overwrite_and_abort, -1), SIGABRT);
+
+	assert_in_range(secrets_in(core.file, core.size), 0, 64);
+	assert_in_range(core.size, 0, 64 * MIB);
+}
+
 static const struct suite_case cases[] = {
 	CASE(outlive_their_connection),
 	CASE(stores_do_not_reach_a_copy),
@@ -293,6 +363,10 @@ static const struct suite_case cases[] = {
 	CASE(handed_back),
 	CASE(outlive_the_daemon),
 	CASE(keeps_more_than_the_pool),
+	CASE(wiped),
+	CASE(wiped_after_a_peek),
+	CASE(wiped_by_a_relative),
+	CASE(stay_out_of_the_core),
 };
 
 GROUP(chunks, cases);

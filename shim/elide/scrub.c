@@ -1,0 +1,160 @@
+#include "shim/elide/scrub.h"
+
+#include <string.h>
+
+#include "shim/elide/elide.h"
+#include "shim/elide/index.h"
+#include "shim/elide/landing.h"
+#include "shim/elide/pool.h"
+#include "shim/elide/views.h"
+#include "shim/runtime/settings.h"
+
+/* Clearing after faults may take one part in this many of the time, and this long in one go. */
+#define TIME_SHARE 200
+#define BURST (20 * MILLISECOND)
+
+/* The extents that have a stale range. */
+static struct extent *queue;
+static bool is_touching;
+
+void scrub_note(struct extent *extent, const uint8_t *bytes, size_t length)
+{
+	struct stale *stale = &extent->stale;
+
+	if (!extent->may_clear)
+		return;
+	if (stale->link) {
+		stale->start = min_of(stale->start, (uintptr_t)bytes);
+		stale->end = max_of(stale->end, (uintptr_t)bytes + length);
+		return;
+	}
+	*stale = (struct stale){ (uintptr_t)bytes, (uintptr_t)bytes + length, queue, &queue };
+	if (queue)
+		queue->stale.link = &stale->next;
+	queue = extent;
+}
+
+static void leave_queue(struct extent *extent)
+{
+	struct stale *stale = &extent->stale;
+
+	*stale->link = stale->next;
+	if (stale->next)
+		stale->next->stale.link = stale->link;
+	stale->link = NULL;
+}
+
+static void clear(uintptr_t start, uintptr_t end)
+{
+	if (start < end)
+		memset((void *)start, 0, end - start);
+}
+
+/* Clears the stale range up to @end, around what the views show. */
+static void clear_gaps(struct extent *extent, uintptr_t end)
+{
+	uintptr_t at = extent->stale.start;
+
+	if (at >= end)
+		return;
+	views_sort_of(extent);
+	for (struct view *view = extent->views; view && at < end; view = view->sibling) {
+		clear(at, min_of(view->start + view->shift, end));
+		at = max_of(at, view->end + view->shift);
+	}
+	clear(at, end);
+}
+
+/* Returns whether it is done with the stale range. */
+static bool scrub(struct extent *extent)
+{
+	struct stale *stale = &extent->stale;
+	uintptr_t settled = (uintptr_t)extent->bytes + extent->size;
+
+	/* A piece that is on its way may refer to any of it. */
+	if (extent->refs > extent->view_count + extent->is_landing)
+		return false;
+	if (!extent->bytes) {
+		if (!extent_is_chunk_ours_alone(extent))
+			return false;
+		clear_gaps(extent, stale->end);
+		return true;
+	}
+	clear_gaps(extent, min_of(stale->end, settled));
+	/* The kernel may be writing to the rest of a landing. */
+	stale->start = max_of(stale->start, settled);
+	return !extent->is_landing;
+}
+
+void scrub_retire(struct extent *extent)
+{
+	if (!extent->stale.link)
+		return;
+	/* A chunk is about to leave our hands. The pool's pages can be cleared later. */
+	if (is_touching && !extent->bytes && extent->may_clear)
+		scrub(extent);
+	leave_queue(extent);
+}
+
+void scrub_live_extents(void)
+{
+	for (struct extent *extent = queue, *next; extent; extent = next) {
+		next = extent->stale.next;
+		if (!extent->may_clear || scrub(extent))
+			leave_queue(extent);
+	}
+}
+
+static void scrub_everything(void)
+{
+	scrub_live_extents();
+	landings_clear();
+	pool_clear_free();
+}
+
+void scrub_before_touch(void)
+{
+	is_touching = true;
+}
+
+/* In microseconds. The clock would also count the turns of the thread that a fill has woken. */
+static uint64_t cpu_time(void)
+{
+	struct timespec time = { 0 };
+
+	sys(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &time);
+	return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec / 1000;
+}
+
+/* A program that touches each message, and never wipes one, must lose next to nothing. */
+void scrub_after_touch(void)
+{
+	static uint64_t paid_until;
+	uint64_t now = clock_now(), began;
+
+	is_touching = false;
+	if (paid_until > now + BURST * TIME_SHARE)
+		return;
+	began = cpu_time();
+	scrub_everything();
+	paid_until = max_of(paid_until, now) + (cpu_time() - began) * TIME_SHARE;
+}
+
+void elide_wipe(void *bytes, size_t length)
+{
+	uintptr_t start = (uintptr_t)bytes;
+	/* A key or a password is too small to have been elided, unless it lies in a lazy page. */
+	bool may_have_copies =
+		may_elide() &&
+		pages_any(length < settings.elide_threshold ? PAGE_LAZY : PAGE_REGISTERED, start,
+			  start + length);
+
+	REAL(explicit_bzero)(bytes, length);
+	if (!may_have_copies)
+		return;
+	call_enter();
+	index_lock();
+	scrub_everything();
+	index_unlock();
+	call_leave();
+}
