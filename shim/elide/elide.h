@@ -96,6 +96,11 @@ NOINLINE void *elide_move(void *to, const void *from, size_t length, const void 
 /* explicit_bzero(), which also clears the copies in extents that no other buffer shows. */
 void elide_wipe(void *bytes, size_t length);
 
+/* debugger.c */
+
+/* The program has opened @path. */
+void elide_note_open(const char *path);
+
 /* heap.c */
 NOINLINE void *elide_reallocate(void *block, size_t size, const void *caller);
 NOINLINE void elide_free(void *block);

@@ -22,6 +22,10 @@
 /* Returns the bytes done, of which there may be fewer, or a negative errno. */
 static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 {
+	/* After a fork that the shim has not seen, the descriptor stands for the parent's memory.
+	 */
+	if (!index_is_ours())
+		return -EBADF;
 	for (;; length = page_down(length / 2)) {
 		struct uffdio_copy copy = { .dst = to, .src = (uintptr_t)from, .len = length };
 		struct uffdio_zeropage zero = { .range = { to, length } };

@@ -13,7 +13,8 @@
 #include "shim/elide/fill.h"
 #include "shim/runtime/symbols.h"
 
-/* A block with no lazy page this near its start is not worth asking for its size. */
+/* Another allocator's block with no lazy page this near its start is not worth asking for its size.
+ */
 #define NEAR ((uintptr_t)64 * KIB)
 
 static bool knows_sizes, is_glibcs;
@@ -43,13 +44,22 @@ static bool may_have_own_mapping(void *block)
 	       (uintptr_t)block % PAGE_BYTES == 0;
 }
 
-/* Returns 0 unless the block seems to have lazy pages. */
+/* glibc keeps a block's size just before it, with flags in the low bits. */
+static size_t reach_of(void *block)
+{
+	return is_glibcs ? min_of(((size_t *)block)[-1], ADDRESS_END) : NEAR;
+}
+
+/*
+ * Returns 0 unless the block seems to have lazy pages. With glibc none may be missed: it trims its
+ * heap past our hooks, and a child that is being forked might not hear of that.
+ */
 static size_t size_of_interest(void *block)
 {
 	uintptr_t start = (uintptr_t)block;
 
 	if (!block || !knows_sizes ||
-	    !(may_have_own_mapping(block) || pages_any(PAGE_LAZY, start, start + NEAR)))
+	    !(may_have_own_mapping(block) || pages_any(PAGE_LAZY, start, start + reach_of(block))))
 		return 0;
 	return REAL(malloc_usable_size)(block);
 }
@@ -68,6 +78,8 @@ static void release_views(void *block, size_t size)
 	if (index_lock_current()) {
 		index_forget(0, start, end);
 		index_unlock();
+	} else {
+		make_ordinary(PAGE_LAZY, start, end, true);
 	}
 	extents_sweep();
 	call_leave();

@@ -28,7 +28,7 @@ static const char *const explanations[] = {
 	[REFUSED_pinned] = "the program pins or locks memory",
 	[REFUSED_mapping] = "/proc is not mounted, or pages are not of 4 KiB",
 	[REFUSED_memory] = "out of memory, descriptors or threads",
-	[REFUSED_confined] = "the program confines itself, or handles faults or clones itself",
+	[REFUSED_confined] = "the program is traced, confines or clones itself, or handles faults",
 };
 
 void elide_prepare(void)
@@ -91,7 +91,7 @@ void machinery_close(void)
 
 static enum refusal start_locked(void)
 {
-	enum refusal refusal = mappings_check_pins() ?: machinery_open();
+	enum refusal refusal = mappings_check_pins() ?: debugger_check() ?: machinery_open();
 
 	if (refusal)
 		return refusal;

@@ -19,4 +19,7 @@ bool machinery_minds_input(uintptr_t start, size_t length);
 enum refusal machinery_open(void);
 void machinery_close(void);
 
+/* debugger.c: refuses while the process is traced. */
+enum refusal debugger_check(void);
+
 #endif

@@ -140,7 +140,8 @@ int ioctl(int fd, unsigned long request, ...)
 	va_end(arguments);
 	if (file_peek(fd, FILE_OWN))
 		return (int)libc_result(-EBADF);
-	if (command == USERFAULTFD_IOC_NEW || command == VFIO_IOMMU_MAP_DMA)
+	if (command == USERFAULTFD_IOC_NEW || command == UFFDIO_REGISTER ||
+	    command == VFIO_IOMMU_MAP_DMA)
 		elide_forbid(command == VFIO_IOMMU_MAP_DMA ? REFUSED_pinned : REFUSED_confined);
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
 	    file_peek(fd, FILE_SOCKET) && argument && *argument)

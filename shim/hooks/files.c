@@ -92,16 +92,6 @@ ssize_t copy_file_range(int from, off_t *from_offset, int to, off_t *to_offset, 
 	return CHANGING(to, REAL(copy_file_range)(from, from_offset, to, to_offset, length, flags));
 }
 
-void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
-{
-	if (is_covered(fd) && !(flags & MAP_ANONYMOUS))
-		return GATED(gate_open(&gate, fd, USE_MAP, KEEPS_ALL), MAP_FAILED,
-			     REAL(mmap)(address, length, protection, flags, fd, offset));
-	return REAL(mmap)(address, length, protection, flags, fd, offset);
-}
-
-ALIAS(mmap64, mmap);
-
 /* exit() runs the shim's destructor. These do not. */
 #define EXIT_HOOK(name)                  \
 	void name(int status)            \

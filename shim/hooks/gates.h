@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "shim/elide/elide.h"
 #include "shim/files/descriptors.h"
 #include "shim/persist/persist.h"
 
@@ -78,10 +79,18 @@ static inline int noted(int fd, const char *path, int flags)
 	return fd;
 }
 
-#define OPENING(directory, path, flags, call)                                                    \
-	(may_be_covered()                                                                        \
-		 ? GATED(open_gate(&gate, directory, path, flags), -1, noted(call, path, flags)) \
-		 : NEW_FD(call))
+static inline int opened(int fd, const char *path)
+{
+	if (fd >= 0)
+		elide_note_open(path);
+	return fd;
+}
+
+#define OPENING(directory, path, flags, call)                                         \
+	opened(may_be_covered() ? GATED(open_gate(&gate, directory, path, flags), -1, \
+					noted(call, path, flags))                     \
+				: NEW_FD(call),                                       \
+	       path)
 
 /* Evaluates @call, in which libc closes @fd. */
 #define CLOSING_STREAM(fd, call)                                               \

@@ -6,6 +6,7 @@
 #include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
 #include "shim/process/memory_lock.h"
+#include "shim/runtime/probe.h"
 
 /* The next library, such as tcmalloc, may be the one that has called syscall(). */
 #define NEXT(name, ...)                                                                           \
@@ -29,6 +30,7 @@ int mprotect(void *address, size_t length, int protection)
 {
 	int result = NEXT(mprotect, address, length, protection);
 
+	probe_forget();
 	if (protection != (PROT_READ | PROT_WRITE))
 		elide_withdraw(address, length, false);
 	return result;
@@ -38,6 +40,7 @@ int pkey_mprotect(void *address, size_t length, int protection, int key)
 {
 	int result = NEXT(pkey_mprotect, address, length, protection, key);
 
+	probe_forget();
 	elide_withdraw(address, length, key > 0);
 	return result;
 }
@@ -83,8 +86,32 @@ int madvise(void *address, size_t length, int advice)
 
 int munmap(void *address, size_t length)
 {
-	return HOLDING_FORKS(elide_hold_forks(address, length), NEXT(munmap, address, length));
+	int result =
+		HOLDING_FORKS(elide_hold_forks(address, length), NEXT(munmap, address, length));
+
+	probe_forget();
+	return result;
 }
+
+static void *map(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	void *result = HOLDING_FORKS(flags & MAP_FIXED && elide_hold_forks(address, length),
+				     NEXT(mmap, address, length, protection, flags, fd, offset));
+
+	if (flags & MAP_FIXED)
+		probe_forget();
+	return result;
+}
+
+void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
+{
+	if (is_covered(fd) && !(flags & MAP_ANONYMOUS))
+		return GATED(gate_open(&gate, fd, USE_MAP, KEEPS_ALL), MAP_FAILED,
+			     map(address, length, protection, flags, fd, offset));
+	return map(address, length, protection, flags, fd, offset);
+}
+
+ALIAS(mmap64, mmap);
 
 /* Views would follow by the event. But events of two threads' moves can come in either order. */
 void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
@@ -97,11 +124,15 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 	va_end(arguments);
 	if (flags)
 		elide_withdraw(address, min_of(length, new_length), false);
-	/* It unmaps what it cuts off, and what it replaces. */
-	result = HOLDING_FORKS(
-		elide_before_purge(address, length) ||
-			(flags & MREMAP_FIXED && elide_hold_forks(target, new_length)),
-		NEXT(mremap, address, length, new_length, flags, target));
+	/*
+	 * It unmaps what it cuts off, and what it replaces. Linux 6.1 reports the old length at the
+	 * target, and only later events put that right.
+	 */
+	result = HOLDING_FORKS(elide_before_purge(address, length) ||
+				       (flags & MREMAP_FIXED &&
+					elide_hold_forks(target, max_of(length, new_length))),
+			       NEXT(mremap, address, length, new_length, flags, target));
+	probe_forget();
 	if (result != MAP_FAILED && elide_is_withdrawn_for_good(address, length))
 		elide_withdraw(result, new_length, true);
 	return result;

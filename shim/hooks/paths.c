@@ -1,4 +1,4 @@
-/* The calls that reach a file by its name. Only the write log needs these. */
+/* The calls that reach a file by its name. But for the opens, only the write log needs these. */
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -79,7 +79,11 @@ static FILE *noted_stream(FILE *stream, const char *path, const char *mode)
 
 FILE *fopen(const char *path, const char *mode)
 {
-	return OPENING_STREAM(path, mode, REAL(fopen)(path, mode));
+	FILE *stream = OPENING_STREAM(path, mode, REAL(fopen)(path, mode));
+
+	if (stream)
+		elide_note_open(path);
+	return stream;
 }
 
 FILE *freopen(const char *path, const char *mode, FILE *stream)

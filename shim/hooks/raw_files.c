@@ -122,9 +122,6 @@ long raw_file_call(long number, const long *a)
 	case SYS_copy_file_range:
 		LOOK_AT(I(0))
 		return CHANGING(I(2), unhooked(number, a));
-	case SYS_mmap:
-		return ON_FD(I(3) & MAP_ANONYMOUS ? -1 : I(4), USE_MAP, KEEPS_ALL,
-			     unhooked(number, a));
 	case SYS_syncfs:
 		persist_show_all();
 		return unhooked(number, a);

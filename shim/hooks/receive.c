@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
+#include "shim/runtime/probe.h"
 #include "shim/wait/sleep.h"
 
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
@@ -52,6 +53,12 @@ ssize_t __pread64_chk(int fd, void *buffer, size_t length, off_t offset, size_t 
 			   call;                                            \
 		   }))
 
+/* The count for FROM_KERNEL(), of buffers that the program has listed. */
+static size_t count_if_sound(const struct iovec *iov, size_t count)
+{
+	return !elision_wants(SSIZE_MAX, input_size) || probe_vector(iov, count) ? count : 0;
+}
+
 static ssize_t receive_into(struct sock *sock, int fd, const struct iovec *iov, size_t count,
 			    int flags)
 {
@@ -99,7 +106,8 @@ ssize_t readv(int fd, const struct iovec *iov, int count)
 {
 	ON_RECEIVE(fd, FILE_CONNECTION, read_into(sock, fd, iov, (size_t)count, 0))
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX, REAL(readv)(fd, via, count));
+	return FROM_KERNEL(fd, ANY_FILE, iov, count_if_sound(iov, (size_t)count), SSIZE_MAX,
+			   REAL(readv)(fd, via, count));
 }
 
 ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
@@ -112,7 +120,7 @@ ssize_t pread(int fd, void *buffer, size_t length, off_t offset)
 ssize_t preadv(int fd, const struct iovec *iov, int count, off_t offset)
 {
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX,
+	return FROM_KERNEL(fd, ANY_FILE, iov, count_if_sound(iov, (size_t)count), SSIZE_MAX,
 			   REAL(preadv)(fd, via, count, offset));
 }
 
@@ -123,7 +131,7 @@ ssize_t preadv2(int fd, const struct iovec *iov, int count, off_t offset, int fl
 			   ? sock_escape(sock, fd, REASON_call)
 			   : read_into(sock, fd, iov, (size_t)count, flags ? MSG_DONTWAIT : 0))
 	LOOK_AT(fd)
-	return FROM_KERNEL(fd, ANY_FILE, iov, count, SSIZE_MAX,
+	return FROM_KERNEL(fd, ANY_FILE, iov, count_if_sound(iov, (size_t)count), SSIZE_MAX,
 			   REAL(preadv2)(fd, via, count, offset, flags));
 }
 
@@ -196,8 +204,9 @@ ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 	ON_RECEIVE(fd, FILE_CONNECTION, receive_message(sock, fd, message, flags))
 	if (!message || flags & ~PLAIN_FLAGS)
 		return REAL(recvmsg)(fd, message, flags);
-	if (elision_wants(SSIZE_MAX, input_size))
-		return FROM_KERNEL(fd, flags, message->msg_iov, message->msg_iovlen, SSIZE_MAX,
+	if (elision_wants(SSIZE_MAX, input_size) && probe_can_write(message, sizeof(*message)))
+		return FROM_KERNEL(fd, flags, message->msg_iov,
+				   count_if_sound(message->msg_iov, message->msg_iovlen), SSIZE_MAX,
 				   receive_message_via(fd, message, via, flags));
 	/* The kernel looks first, so that a wild pointer is its to refuse. */
 	got = REAL(recvmsg)(fd, message, flags);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
+#include "shim/runtime/probe.h"
 #include "shim/wait/epoll.h"
 
 static ssize_t send_from(struct sock *sock, int fd, const struct iovec *iov, size_t count,
@@ -60,6 +61,11 @@ static void prepare_kernel_send(int fd, int flags)
 			return output_finish(&output, call);         \
 	}
 
+/* The same for buffers that the program has listed. */
+#define ON_LAZY_VECTOR(fd, iov, count, flags, call)               \
+	if (elision_runs() && probe_vector(iov, (size_t)(count))) \
+	ON_LAZY_BYTES(fd, iov, count, flags, call)
+
 static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, write_from(sock, fd, iov, (int)count, 0))
@@ -77,7 +83,7 @@ ssize_t write(int fd, const void *buffer, size_t length)
 ssize_t writev(int fd, const struct iovec *iov, int count)
 {
 	ON_COVERED_WRITE(fd, iov, count, true, -1, 0)
-	ON_LAZY_BYTES(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
+	ON_LAZY_VECTOR(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
 	return write_vector(fd, iov, (size_t)count);
 }
 
@@ -92,7 +98,7 @@ ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 {
 	ON_COVERED_WRITE(fd, iov, count, offset >= 0, offset, 0)
-	ON_LAZY_BYTES(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
+	ON_LAZY_VECTOR(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwritev)(fd, iov, count, offset);
 }
 
@@ -108,8 +114,8 @@ static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t
 ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
 	ON_COVERED_WRITE(fd, iov, count, offset >= -1, offset, flags)
-	ON_LAZY_BYTES(fd, iov, count, 0,
-		      write_vector_at(fd, output.iov, (int)output.count, offset, flags))
+	ON_LAZY_VECTOR(fd, iov, count, 0,
+		       write_vector_at(fd, output.iov, (int)output.count, offset, flags))
 	return write_vector_at(fd, iov, count, offset, flags);
 }
 
@@ -131,7 +137,8 @@ static void release_passed_sockets(const struct msghdr *message)
 {
 	const char *end;
 
-	if (!load_relaxed(&table_end) || !message || !message->msg_control)
+	if (!load_relaxed(&table_end) || !probe_can_read(message, sizeof(*message)) ||
+	    !message->msg_control || !probe_can_read(message->msg_control, message->msg_controllen))
 		return;
 	end = (const char *)message->msg_control + message->msg_controllen;
 	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
@@ -166,9 +173,9 @@ static ssize_t send_output(int fd, struct msghdr message, const struct output *o
 
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
-	if (message)
-		ON_LAZY_BYTES(-1, message->msg_iov, message->msg_iovlen, flags,
-			      send_output(fd, *message, &output, flags))
+	if (elision_runs() && probe_can_read(message, sizeof(*message)))
+		ON_LAZY_VECTOR(-1, message->msg_iov, message->msg_iovlen, flags,
+			       send_output(fd, *message, &output, flags))
 	return send_anywhere(fd, message, flags);
 }
 

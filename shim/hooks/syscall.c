@@ -66,6 +66,7 @@
 	X(mlock2, P(0), N(1), U(2))                        \
 	X(mlockall, I(0))                                  \
 	X(madvise, P(0), N(1), I(2))                       \
+	X(mmap, P(0), N(1), I(2), I(3), I(4), a[5])        \
 	X(munmap, P(0), N(1))                              \
 	X(mremap, P(0), N(1), N(2), I(3), P(4))            \
 	X(shmat, I(0), P(1), I(2))                         \

@@ -25,6 +25,7 @@ CASES = [
 ]
 
 SETTINGS = {
+    "inspection/traced_from_the_start": {"ACCEL_ELIDE": "1"},
     "limits/cap_collects_the_least_recently_used": {"ACCEL_ELIDE_MEMORY": "4M"},
     "limits/read_larger_than_the_cap": {"ACCEL_ELIDE_MEMORY": "1M"},
     "policy/is_switched_off": {"ACCEL_ELIDE": "0"},
@@ -43,6 +44,7 @@ RAISES = {
     "foreign/pinned_while_lazy": "bytes_elided copied_pinned",
     "limits/address_space_limit_while_lazy": "bytes_elided copied_memory",
     "limits/data_limit_while_lazy": "bytes_elided copied_memory",
+    "inspection/traced_from_the_start": "copied_confined",
     "limits/cap_collects_the_least_recently_used": "bytes_elided bytes_collected",
     "limits/no_address_space": "copied_memory",
     "limits/no_descriptors": "copied_memory",

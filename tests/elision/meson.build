@@ -15,6 +15,7 @@ suites += executable(
     'cases/files.c',
     'cases/footprint.c',
     'cases/foreign.c',
+    'cases/inspection.c',
     'cases/limits.c',
     'cases/mappings.c',
     'cases/overlaps.c',

@@ -32,5 +32,5 @@
 #define SUITE_GROUPS(X) \
 	X(transfers) X(files) X(protection) X(mappings) X(foreign) X(races) X(children) X(stacks) \
 	X(blocking) X(confinement) X(limits) X(footprint) X(policy) X(chunks) X(overlaps) \
-	X(windows) X(crashes) X(wipes)
+	X(windows) X(crashes) X(wipes) X(inspection)
 /* clang-format on */

@@ -238,6 +238,28 @@ static void last_thread_ends_the_process(void)
 	child_finish(child_start(leave_by_thread_exit, false));
 }
 
+static pid_t fork_unseen(void)
+{
+	return (pid_t)BARE(clone, SIGCHLD);
+}
+
+static char *parents_bytes;
+
+static void protect_the_pages(int unused)
+{
+	(void)unused;
+	must(mprotect(parents_bytes, SIZE, PROT_READ));
+}
+
+/* Such a child has the parent's userfaultfd, and must not fill the parent's pages through it. */
+static void unseen_child_leaves_its_parent_alone(void)
+{
+	parents_bytes = lazy_pages(0);
+	child_finish(child_start_by(fork_unseen, protect_the_pages, -1));
+	copy_into(parents_bytes, 1, SIZE);
+	assert_holds(parents_bytes, 1, SIZE);
+}
+
 static const struct suite_case cases[] = {
 	CASE(by_fork),
 	CASE(by_fork_without_handlers),
@@ -253,6 +275,7 @@ static const struct suite_case cases[] = {
 	CASE(fork_handlers_touch_lazy_pages),
 	CASE(while_threads_fault_inside_malloc),
 	CASE(last_thread_ends_the_process),
+	CASE(unseen_child_leaves_its_parent_alone),
 };
 
 GROUP(children, cases);

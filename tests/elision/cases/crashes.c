@@ -430,9 +430,9 @@ static void program_sees_its_own_actions(void)
 	assert_ptr_equal(signal(SIGBUS, SIG_DFL), do_nothing);
 	assert_ptr_equal(signal(SIGBUS, SIG_IGN), SIG_DFL);
 
+	const char *script = "kill -BUS $$; kill -XFSZ $$; echo alive; ulimit -c 0; kill -TRAP $$";
 	/* NOLINTNEXTLINE(cert-env33-c): the shell shows what exec has left. */
-	FILE *shell =
-		popen("kill -BUS $$; kill -XFSZ $$; echo alive; ulimit -c 0; kill -TRAP $$", "r");
+	FILE *shell = popen(script, "r");
 
 	assert_non_null(fgets(status, sizeof(status), shell));
 	assert_int_equal(WTERMSIG(pclose(shell)), SIGTRAP);

@@ -138,12 +138,12 @@ static void pinned_unseen_while_lazy(void)
 }
 
 /* A mapping can belong to only one userfaultfd. */
-static void own_userfaultfd(void)
+static void serve_faults_itself(bool unseen)
 {
 	char *bytes = map_pages(2 * SIZE), *served = bytes + SIZE;
 
 	load(bytes, 1, SIZE);
-	int fd = syscall(SYS_userfaultfd, O_CLOEXEC);
+	int fd = unseen ? BARE(userfaultfd, O_CLOEXEC) : syscall(SYS_userfaultfd, O_CLOEXEC);
 	struct uffdio_register range = { { (uintptr_t)served, SIZE },
 					 UFFDIO_REGISTER_MODE_MISSING };
 	struct uffdio_copy copy = { (uintptr_t)served, (uintptr_t)source_bytes, SIZE };
@@ -159,12 +159,23 @@ static void own_userfaultfd(void)
 	assert_holds(bytes, 1, SIZE);
 }
 
+static void own_userfaultfd(void)
+{
+	serve_faults_itself(false);
+}
+
+static void own_userfaultfd_unseen(void)
+{
+	serve_faults_itself(true);
+}
+
 static const struct suite_case cases[] = {
 	CASE(pinned),
 	CASE(pinned_unseen),
 	CASE(pinned_while_lazy),
 	CASE(pinned_unseen_while_lazy),
 	CASE(own_userfaultfd),
+	CASE(own_userfaultfd_unseen),
 };
 
 GROUP(foreign, cases);

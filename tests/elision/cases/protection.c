@@ -196,6 +196,44 @@ static void fortified_calls_still_abort(void)
 	}
 }
 
+static void assert_refused(int fd, struct iovec *vector)
+{
+	struct msghdr message = { .msg_iov = vector, .msg_iovlen = 2 };
+
+	assert_fails(readv(fd, vector, 2), EFAULT);
+	assert_fails(preadv(source_file, vector, 2, 0), EFAULT);
+	assert_fails(preadv2(source_file, vector, 2, 0, 0), EFAULT);
+	assert_fails(recvmsg(fd, &message, 0), EFAULT);
+	assert_fails(recvmsg(fd, (struct msghdr *)vector, 0), EFAULT);
+	assert_fails(writev(fd, vector, 2), EFAULT);
+	assert_fails(pwritev(source_file, vector, 2, 0), EFAULT);
+	assert_fails(pwritev2(source_file, vector, 2, 0, 0), EFAULT);
+	assert_fails(sendmsg(fd, &message, 0), EFAULT);
+	assert_fails(sendmsg(fd, (struct msghdr *)vector, 0), EFAULT);
+}
+
+static void wild_vectors_and_headers(void)
+{
+	struct iovec *vector = (struct iovec *)map_pages(PAGE);
+	struct msghdr *header = (struct msghdr *)map_pages(PAGE);
+	int ends[2];
+
+	bytes = lazy_pages(0);
+	must(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+	*vector = (struct iovec){ bytes, SIZE / 4 };
+	assert_returns(writev(ends[1], vector, 2), SIZE / 4);
+	assert_refused(ends[0], vector + PAGE / sizeof(*vector) - 1);
+	assert_refused(ends[0], (struct iovec *)8);
+	assert_refused(ends[0], (struct iovec *)-8);
+
+	*header = (struct msghdr){ .msg_iov = vector, .msg_iovlen = 1 };
+	must(mprotect(header, PAGE, PROT_READ));
+	assert_fails(recvmsg(ends[0], header, 0), EFAULT);
+	assert_returns(writev(ends[1], vector, 2), SIZE / 4);
+	must(munmap(vector, PAGE));
+	assert_refused(ends[0], vector);
+}
+
 static const struct suite_case cases[] = {
 	CASE(read_only),
 	CASE(read_only_from_the_start),
@@ -208,6 +246,7 @@ static const struct suite_case cases[] = {
 	CASE(bad_vectors),
 	CASE(write_barrier),
 	CASE(fortified_calls_still_abort),
+	CASE(wild_vectors_and_headers),
 };
 
 GROUP(protection, cases);

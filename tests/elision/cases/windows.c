@@ -183,6 +183,48 @@ static void unmapping_during_a_fork(void)
 	assert_holds(bytes, 0, PAGE);
 }
 
+static long map_over_the_tail(int unused)
+{
+	(void)unused;
+	must(sem_wait(&turn));
+	return (long)mmap(bytes + PAGE, SIZE, READ_WRITE, PRIVATE | MAP_FIXED, -1, 0);
+}
+
+static void check_old_or_new(int unused)
+{
+	(void)unused;
+	if (bytes[PAGE] == 'r')
+		assert_holds(bytes + 2 * PAGE, 2 * PAGE, SIZE);
+	else
+		assert_filled(bytes + PAGE, 0, SIZE);
+}
+
+/* A page that was present tells whether the new mapping is in place. */
+static void replacement_during_a_fork(void)
+{
+	stay_on_one_cpu();
+	bytes = load(map_pages(MIB), 0, MIB);
+	bytes[PAGE] = 'r';
+	struct task *rival = start_rival(map_over_the_tail);
+
+	during_a_fork(let_the_rival_run, check_old_or_new);
+	assert_returns(task_finish(rival), (long)(bytes + PAGE));
+}
+
+/* glibc trims its heap past the hooks. That does no harm only if no view is left by then. */
+static void block_that_is_lazy_far_from_its_start(void)
+{
+	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+	mallopt(M_TRIM_THRESHOLD, 64 * MIB);
+	char *block = malloc(2 * MIB);
+
+	bytes = load(block + MIB, 0, SIZE);
+	free(block);
+	if (elision_forced())
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): no view may be left there. */
+		assert_filled(bytes + PAGE, 0, SIZE / 2);
+}
+
 static struct task *stalled;
 
 static long shrink_the_mapping(int unused)
@@ -300,6 +342,8 @@ static const struct suite_case cases[] = {
 	CASE(free_where_pages_have_just_left),
 	CASE(block_shrinks_during_a_fork),
 	CASE(unmapping_during_a_fork),
+	CASE(replacement_during_a_fork),
+	CASE(block_that_is_lazy_far_from_its_start),
 	CASE(mapping_shrinks_during_a_fork),
 	CASE(purge_during_a_fork),
 	CASE(stack_loses_freed_pages),

@@ -1,0 +1,69 @@
+/* The ways to read a process's memory that do not wait for a fault. */
+#include "../suite.h"
+
+#include <dlfcn.h>
+#include <sys/ptrace.h>
+
+static void assert_reads_through(int fd, const char *bytes, size_t offset)
+{
+	char *got = map_with(SIZE, MAP_SHARED | MAP_ANONYMOUS, -1);
+
+	assert_returns(pread(fd, got, SIZE, (off_t)bytes), SIZE);
+	assert_reads(got, offset, SIZE);
+}
+
+static void read_own_memory(int way)
+{
+	char *bytes = load(map_pages(2 * SIZE), 1, SIZE), untouched;
+	int fd = way == 0   ? open("/proc/self/mem", O_RDONLY)
+		 : way == 1 ? openat(must(open("/proc/self", O_PATH)), "mem", O_RDONLY)
+			    : fileno(fopen("/proc/thread-self/mem", "re"));
+
+	assert_reads_through(must(fd), bytes, 1);
+	assert_returns(pread(fd, &untouched, 1, (off_t)bytes + 2 * SIZE - 1), 1);
+	copy_into(bytes, 2, SIZE);
+	assert_reads_through(fd, bytes, 2);
+}
+
+static void own_memory_file(void)
+{
+	lazy_pages(0);
+	for (int way = 0; way < 3; way++)
+		child_finish(child_start(read_own_memory, way));
+}
+
+static char *traced_bytes;
+
+static void read_under_a_tracer(int unused)
+{
+	(void)unused;
+	must(ptrace(PTRACE_TRACEME, 0, NULL, NULL));
+	/* Enough for the default policy to begin. */
+	for (int i = 0; i < 200; i++)
+		copy_into(traced_bytes, 1, SIZE);
+	must(raise(SIGSTOP));
+	exit(EXIT_SUCCESS);
+}
+
+/* The driver runs it with the default policy. */
+static void traced_from_the_start(void)
+{
+	char path[64];
+	int status;
+
+	traced_bytes = map_pages(SIZE);
+	pid_t child = child_start(read_under_a_tracer, -1);
+
+	assert_returns(waitpid(child, &status, 0), child);
+	(void)snprintf(path, sizeof(path), "/proc/%d/mem", child);
+	assert_reads_through(must(open(path, O_RDONLY)), traced_bytes, 1);
+	must(ptrace(PTRACE_DETACH, child, NULL, NULL));
+	child_finish(child);
+}
+
+static const struct suite_case cases[] = {
+	CASE(own_memory_file),
+	CASE(traced_from_the_start),
+};
+
+GROUP(inspection, cases);
