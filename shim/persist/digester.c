@@ -197,6 +197,7 @@ static uint8_t *map_staging(void)
 		return NULL;
 	start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
 	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_HUGEPAGE);
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_DONTDUMP);
 	/* A child would copy the pages, as the disk may be reading them. */
 	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_WIPEONFORK);
 	return start;

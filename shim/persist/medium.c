@@ -116,5 +116,8 @@ void *medium_map(int fd, struct wlog_medium *medium)
 					sync_pages };
 	if (is_pmem)
 		choose_flush(medium);
+	/* Once the file is unlinked, a core dump would take it in, with its holes. */
+	if (address)
+		sys(SYS_madvise, address, length, MADV_DONTDUMP);
 	return address ? unlisted(address, length) : NULL;
 }
