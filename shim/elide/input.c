@@ -11,6 +11,7 @@
 #include "shim/elide/machinery.h"
 #include "shim/elide/meter.h"
 #include "shim/elide/pieces.h"
+#include "shim/elide/scrub.h"
 #include "shim/runtime/report.h"
 
 /* A read that asks for more than this share of the cap is left alone. */
@@ -119,24 +120,15 @@ static bool is_blocking(int fd, const struct site *site)
 	return last.is_blocking;
 }
 
-static bool may_sleep(const struct input *input, int fd, int flags)
+/* A read that may sleep would keep the old messages there for as long. */
+static bool needs_clean_landings(const struct input *input, int fd, int flags)
 {
 	int waiting = 0;
 
-	if (input->is_regular || flags & MSG_DONTWAIT || !is_blocking(fd, input->site))
+	if (input->is_regular || flags & MSG_DONTWAIT || !is_blocking(fd, input->site) ||
+	    !scrub_minds_sleep())
 		return false;
 	return flags & MSG_WAITALL || sys(SYS_ioctl, fd, FIONREAD, &waiting) || !waiting;
-}
-
-/* Nothing can clear the old messages in a landing while the kernel may write there. */
-static void clear_landings(struct input *input)
-{
-	index_lock();
-	for (size_t i = 0; i < input->count; i++) {
-		if (input->landings[i].extent)
-			extent_clear_rest(input->landings[i].extent);
-	}
-	index_unlock();
 }
 
 bool input_begin(struct input *input, int fd, int flags, const struct iovec *iov, size_t count,
@@ -158,8 +150,8 @@ bool input_begin(struct input *input, int fd, int flags, const struct iovec *iov
 			any = true;
 		}
 	}
-	if (any && may_sleep(input, fd, flags == ANY_FILE ? 0 : flags))
-		clear_landings(input);
+	if (any && needs_clean_landings(input, fd, flags == ANY_FILE ? 0 : flags))
+		scrub_before_sleep(input->landings, count);
 	if (any)
 		_pthread_cleanup_push(&input->cleanup, abandon, input);
 	call_leave();

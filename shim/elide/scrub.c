@@ -9,9 +9,19 @@
 #include "shim/elide/views.h"
 #include "shim/runtime/settings.h"
 
-/* Clearing after faults may take one part in this many of the time, and this long in one go. */
+/*
+ * A program that touches each message, or sleeps before each, must lose next to nothing. So each
+ * kind of clearing may take one part in this many of the time, and this long in one go.
+ */
 #define TIME_SHARE 200
 #define BURST (20 * MILLISECOND)
+
+static struct budget {
+	_Atomic uint64_t paid_until;
+} after_touches, before_sleeps;
+
+/* It has called explicit_bzero() on elided bytes. */
+static _Atomic bool program_wipes;
 
 /* The extents that have a stale range. */
 static struct extent *queue;
@@ -126,18 +136,46 @@ static uint64_t cpu_time(void)
 	return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec / 1000;
 }
 
-/* A program that touches each message, and never wipes one, must lose next to nothing. */
+static bool can_afford(const struct budget *budget)
+{
+	return load_relaxed(&budget->paid_until) <= clock_now() + BURST * TIME_SHARE;
+}
+
+/* For the work since cpu_time() gave @began. */
+static void charge(struct budget *budget, uint64_t began)
+{
+	store_relaxed(&budget->paid_until, max_of(load_relaxed(&budget->paid_until), clock_now()) +
+						   (cpu_time() - began) * TIME_SHARE);
+}
+
 void scrub_after_touch(void)
 {
-	static uint64_t paid_until;
-	uint64_t now = clock_now(), began;
+	uint64_t began;
 
 	is_touching = false;
-	if (paid_until > now + BURST * TIME_SHARE)
+	if (!can_afford(&after_touches))
 		return;
 	began = cpu_time();
 	scrub_everything();
-	paid_until = max_of(paid_until, now) + (cpu_time() - began) * TIME_SHARE;
+	charge(&after_touches, began);
+}
+
+bool scrub_minds_sleep(void)
+{
+	return load_relaxed(&program_wipes) || can_afford(&before_sleeps);
+}
+
+void scrub_before_sleep(const struct piece *landings, size_t count)
+{
+	uint64_t began = cpu_time();
+
+	index_lock();
+	for (size_t i = 0; i < count; i++) {
+		if (landings[i].extent)
+			extent_clear_rest(landings[i].extent);
+	}
+	index_unlock();
+	charge(&before_sleeps, began);
 }
 
 void elide_wipe(void *bytes, size_t length)
@@ -152,6 +190,7 @@ void elide_wipe(void *bytes, size_t length)
 	REAL(explicit_bzero)(bytes, length);
 	if (!may_have_copies)
 		return;
+	store_relaxed(&program_wipes, true);
 	call_enter();
 	index_lock();
 	scrub_everything();

@@ -6,7 +6,7 @@
  * overwritten anyway. So the clearing waits for a sign of a wipe, which is a fault on a lazy page
  * or a call of explicit_bzero(), or else for the fault thread's timer.
  *
- * Every function needs the index lock.
+ * The functions need the index lock, except the last two.
  */
 #ifndef ACCEL_SHIM_SCRUB_H
 #define ACCEL_SHIM_SCRUB_H
@@ -25,5 +25,12 @@ void scrub_before_touch(void);
 void scrub_after_touch(void);
 /* Clears the extents that are still in use. Free pages are left to pool_age(). */
 void scrub_live_extents(void);
+
+/* For a read by the kernel. */
+
+/* Whether to find out if it will sleep. */
+bool scrub_minds_sleep(void);
+/* Clears the old messages in its landings, which nothing can while the kernel may write there. */
+void scrub_before_sleep(const struct piece *landings, size_t count);
 
 #endif
