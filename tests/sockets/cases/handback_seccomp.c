@@ -76,6 +76,15 @@ CHILD_CASE(strict_mode_by_syscall, must(syscall(SYS_seccomp, SECCOMP_SET_MODE_ST
 CHILD_CASE(second_filter_is_narrower, (filter_by_prctl(ALL_BUT(SYS_bpf)), assert_carried(fd),
 				       filter_by_prctl(ALL_BUT(SYS_sched_yield))))
 
+static void confine_as_sshd_does(void)
+{
+	must(setuid(65534));
+	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, 0 }));
+	filter_by_prctl(ONLY(SECCOMP_RET_KILL_PROCESS, ECHO_CALLS));
+}
+
+CHILD_CASE(filter_with_no_rights_or_descriptors, confine_as_sshd_does())
+
 /* Strict mode also forbids reading the CPU's clock, which copy elision does for large reads. */
 static void read_much_in_strict_mode(int fd)
 {
@@ -295,6 +304,7 @@ static const struct suite_case cases[] = {
 	CASE(strict_mode),
 	CASE(strict_mode_by_syscall),
 	CASE(second_filter_is_narrower),
+	CASE(filter_with_no_rights_or_descriptors),
 	CASE(large_reads_in_strict_mode),
 	CASE(sleeping_threads_go_on),
 	CASE(blocked_write_is_finished),
