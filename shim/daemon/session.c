@@ -43,7 +43,7 @@ void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 
 	if (control < 0)
 		return;
-	message_send(control, &message, sizeof(message), NULL, 0);
+	dial_send(control, &message, -1);
 	own_unpin(&session.control);
 }
 

@@ -78,7 +78,8 @@ static bool map(int fd, uint32_t count)
 	return !error;
 }
 
-void chunks_offer(int fd, uint32_t count)
+/* Out of line, or its large frame would become part of every receive call. */
+COLD void chunks_offer(int fd, uint32_t count)
 {
 	struct control_message message = { .op = CONTROL_POOL };
 	uint32_t era = load_relaxed(&session.era);

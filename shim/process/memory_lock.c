@@ -66,14 +66,14 @@ static int lock_current(int flags)
 
 	/* Without /proc, or under a filter, the part of the arena that is mapped is locked too. */
 	if (sys(SYS_mlock2, NULL, 0, 0) || procfs_mappings(visit_programs_part, &walk))
-		return (int)sys(SYS_mlockall, flags);
+		return (int)unchecked_sys(SYS_mlockall, flags);
 	/* This fills nothing. The kernel judges the flags and the caller's privileges. */
-	result = (int)sys(SYS_mlockall, flags | MCL_ONFAULT);
+	result = (int)unchecked_sys(SYS_mlockall, flags | MCL_ONFAULT);
 	if (result && (result != -ENOMEM || !fits_limit(walk.bytes)))
 		return result;
 	procfs_mappings(unlock_sparse_part, NULL);
 	if (flags & MCL_FUTURE)
-		sys(SYS_mlockall, flags & ~MCL_CURRENT);
+		unchecked_sys(SYS_mlockall, flags & ~MCL_CURRENT);
 	else if (result && locks_future)
 		sys(SYS_munlockall);
 	walk.locks = true;
@@ -86,7 +86,8 @@ int lock_programs_memory(int flags)
 
 	process_lock();
 	mutex_lock(&the_index.layout);
-	result = flags & MCL_CURRENT ? lock_current(flags) : (int)sys(SYS_mlockall, flags);
+	result =
+		flags & MCL_CURRENT ? lock_current(flags) : (int)unchecked_sys(SYS_mlockall, flags);
 	mutex_unlock(&the_index.layout);
 	if (!result)
 		locks_future = flags & MCL_FUTURE;
