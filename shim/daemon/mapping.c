@@ -215,6 +215,20 @@ uint32_t arena_reach_holders(void)
 	return arena_reach(session.arena->holders, slots * sizeof(struct holder)) ? slots : 0;
 }
 
+bool another_process_holds(size_t table, uint32_t id)
+{
+	uint32_t slots = arena_reach_holders();
+
+	for (struct holder *at = session.arena->holders; at < session.arena->holders + slots;
+	     at++) {
+		_Atomic uint64_t *words = (_Atomic uint64_t *)((uint8_t *)at + table);
+
+		if (at != session.holder && atomic_load(&words[id / 64]) & bit_of(id))
+			return true;
+	}
+	return !slots;
+}
+
 uint32_t arena_reach_lane(uint32_t cpu)
 {
 	for (struct mailbox *box = session.arena->to_fast; box < session.arena->to_fast + MAX_CORES;

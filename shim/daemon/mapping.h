@@ -55,6 +55,9 @@ static inline bool arena_reach_holder(uint32_t token)
 /* Returns how many slots of processes there are, or 0 if their holders cannot all be mapped. */
 uint32_t arena_reach_holders(void);
 
+/* Asks about bit @id of the table at offset @table of struct holder. True if it cannot tell. */
+bool another_process_holds(size_t table, uint32_t id);
+
 /* Opens and returns the lane of the fast path's mailboxes for @cpu, or 0 if it is out of reach. */
 uint32_t arena_reach_lane(uint32_t cpu);
 

@@ -30,21 +30,6 @@ static void linger(struct endpoint *endpoint, uint32_t id)
 		continue;
 }
 
-/* If the holders cannot be mapped, any of them may. */
-static bool is_held_elsewhere(uint32_t id)
-{
-	uint32_t slots = arena_reach_holders();
-
-	if (!slots)
-		return true;
-	for (struct holder *at = session.arena->holders; at < session.arena->holders + slots;
-	     at++) {
-		if (at != session.holder && atomic_load(&at->endpoints[id / 64]) & bit_of(id))
-			return true;
-	}
-	return false;
-}
-
 static bool is_in_a_set(struct endpoint *endpoint)
 {
 	for_each_item(item, endpoint) {
@@ -65,7 +50,8 @@ static void endpoint_release(uint32_t id)
 	bool last, watched;
 
 	if (!(status & STATUS_MOVING) && state->options.linger.l_onoff &&
-	    state->options.linger.l_linger && !is_held_elsewhere(id))
+	    state->options.linger.l_linger &&
+	    !another_process_holds(offsetof(struct holder, endpoints), id))
 		linger(endpoint, id);
 
 	/*

@@ -95,9 +95,12 @@ static bool visit(struct scan *scan, uint32_t id)
 	struct sock_state *state = endpoint_state(endpoint);
 	bool again = false, watched = false;
 
-	/* It is another process's, which shares the set and will find it there. */
+	/*
+	 * It is another process's, which will find it here if it shares the set. Otherwise the mark
+	 * is left from an earlier use of the channel.
+	 */
 	if (unlikely(!arena_reach_endpoint(id)))
-		return true;
+		return another_process_holds(offsetof(struct holder, channels), scan->channel);
 	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;

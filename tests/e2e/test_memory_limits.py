@@ -1,6 +1,8 @@
 """The shim under limits on the address space, and in programs that lock their memory."""
 
+import re
 import resource
+from select import EPOLLIN, EPOLLOUT
 
 import pytest
 
@@ -82,6 +84,18 @@ def test_a_program_that_can_map_nothing_more_still_accepts_and_receives(host):
     stats = host.daemon.wait_for_stats(connections=0, connections_opened=2 * count)
     assert stats["handed_back_resources"] > count / 4
     assert stats["hand_back_failures"] == 0
+
+
+def test_a_set_sleeps_in_spite_of_old_marks_for_sockets_that_cannot_be_mapped(host):
+    program = Program(host)
+    # All three sets have the same channel, one after the other.
+    program.do(*OPEN, f"watch {EPOLLIN} :", "unwatch", f"aside pairs 600; watch {EPOLLOUT} -1:")
+    host.daemon.wait_for_stats(processes=1)
+
+    program.do("limit AS 0", f"watch {EPOLLIN} :", "idle")
+
+    assert float(re.search(r"cpu (\S+)", program.process.output)[1]) < 0.1
+    assert_carried(host, pairs=602, size=0)
 
 
 @pytest.mark.parametrize("attached", ["before", "after"])

@@ -12,10 +12,14 @@ stuff [SLICE]           sends on each until it would block
 exchange SIZE           each first end of a pair sends that much to the second, and gets it back
 close
 poll                    waits for a second in a call that the shim sees
+watch EVENTS SLICE      adds those sockets to its epoll set, which it opens if need be
+idle                    waits in that set for half a second, and prints the CPU time that it took
+unwatch                 closes that set
 limit NAME MIB [HOW]    sets RLIMIT_NAME to that much above its present size; HOW may be `syscall`
 allocate MIB            maps that much and unmaps it
 lock FLAGS              mlockall
 fork                    the child takes over, and the parent waits for it
+aside COMMAND;...       a child runs these commands and ends
 """
 
 import ctypes
@@ -27,6 +31,7 @@ import resource
 import select
 import socket
 import sys
+import time
 
 MIB = 1 << 20
 # A prime, so that no lost or repeated block of a round size can hide.
@@ -38,7 +43,7 @@ PRLIMIT64 = {"x86_64": 302, "aarch64": 261}[os.uname().machine]
 libc = ctypes.CDLL(None, use_errno=True)
 buffer = bytearray(BLOCK)
 sockets = []
-listener = None
+listener = epoll = None
 
 
 class Stream(socket.socket):
@@ -129,6 +134,24 @@ def do_poll():
     select.select([listener], [], [], 1)
 
 
+def do_watch(events, among):
+    global epoll
+    if not epoll or epoll.closed:
+        epoll = select.epoll()
+    for sock in chosen(among):
+        epoll.register(sock, int(events))
+
+
+def do_idle():
+    start = time.process_time()
+    assert not epoll.poll(0.5)
+    print(f"cpu {time.process_time() - start:.3f}", flush=True)
+
+
+def do_unwatch():
+    epoll.close()
+
+
 def do_limit(name, mib, how="libc"):
     """First it makes room in its heaps, so that Python itself needs no new mapping."""
     global anchors
@@ -158,11 +181,22 @@ def do_fork():
         os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
+def do_aside(*words):
+    if not (child := os.fork()):
+        for command in " ".join(words).split(";"):
+            run(*command.split())
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def run(command, *words):
+    globals()[f"do_{command}"](*words)
+
+
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 for number, line in enumerate(sys.stdin):
-    command, *words = line.split()
     try:
-        globals()[f"do_{command}"](*words)
+        run(*line.split())
         print(f"#{number} ok", flush=True)
     except OSError as error:
         print(f"#{number}", errno.errorcode[error.errno], flush=True)
