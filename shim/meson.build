@@ -55,6 +55,7 @@ shim_sources = files(
   'hooks/signals.c',
   'hooks/sockets.c',
   'hooks/syscall.c',
+  'hooks/vfork.c',
   'hooks/waits.c',
   'hooks/wipe.c',
   'persist/chunks.c',

@@ -25,6 +25,7 @@ static bool before_exec(void)
 	bool withdrawn = persist_withdraw();
 
 	process_before_exec();
+	process_end_vfork_hold();
 	if (withdrawn)
 		persist_bequeath_locks(true);
 	return withdrawn;

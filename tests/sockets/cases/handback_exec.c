@@ -235,6 +235,42 @@ static void vfork_child_moves_one_connection_onto_another(void)
 	assert_undisturbed(covered);
 }
 
+static _Atomic bool child_has_begun, thread_has_finished;
+
+static long call_hand_back_beside_the_child(int fd)
+{
+	await(child_has_begun);
+	set_int_option(fd, SOL_SOCKET, SO_PRIORITY, 1);
+	thread_has_finished = true;
+	return 0;
+}
+
+static void echo_a_line_after_the_other_thread(int fd)
+{
+	child_has_begun = true;
+	/* Under the shim that thread waits for this child instead. */
+	for (int ms = 0; ms < 2 * TIMEOUT_MS && !thread_has_finished; ms++)
+		usleep(1000);
+	if (dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)
+		execlp("head", "head", "-n1", NULL);
+	_exit(127);
+}
+
+/* Without privilege, a hand-back puts a new socket in the parent's descriptor alone. */
+static void another_thread_hands_back_between_vfork_and_exec(void)
+{
+	struct pair ends = pair_cloexec();
+
+	deliver(ends, "line\n");
+	must(seteuid(65534));
+	struct task *thread = task_start(call_hand_back_beside_the_child, ends.fd);
+
+	child_finish(child_start_by_vfork(echo_a_line_after_the_other_thread, ends.fd));
+	task_finish(thread);
+	expect_text(ends.peer, "line\n");
+	assert_talks(ends.fd, ends.peer);
+}
+
 static const struct suite_case cases[] = {
 	CASE(through_execve),
 	CASE(through_execv),
@@ -254,6 +290,7 @@ static const struct suite_case cases[] = {
 	CASE(failed_exec_loses_nothing),
 	CASE(program_is_the_last_holder),
 	CASE(server_that_execs_for_each_client),
+	CASE(another_thread_hands_back_between_vfork_and_exec),
 	CASE(vfork_child_inherits_both_ends),
 	CASE(vfork_child_moves_one_connection_onto_another),
 };
