@@ -103,6 +103,7 @@ shim_sources = files(
   'socket/spares.c',
   'socket/splice.c',
   'socket/transfer.c',
+  'socket/unsupported_options.c',
   'wait/channel.c',
   'wait/epoll_wait.c',
   'wait/items.c',

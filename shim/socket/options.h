@@ -73,6 +73,13 @@ static inline bool option_is_set(const struct options *options, enum option_id i
 	return options->set & 1u << id;
 }
 
+/* One call of setsockopt(). */
+struct option_call {
+	int fd, level, name;
+	const void *value;
+	socklen_t length;
+};
+
 /* Returns OPTION_COUNT for one that accel does not model. */
 enum option_id option_find(int level, int name, const void *value, socklen_t length);
 uint32_t option_traits(enum option_id id);

@@ -70,11 +70,22 @@ FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t l
 	return length;
 }
 
+/* Linux refuses MSG_FASTOPEN on an open connection. The stand-in tells if the host allows it. */
+static int refuse_fast_open(int fd)
+{
+	return (int)sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){ 0 },
+			sizeof(int))
+		       ?: -EISCONN;
+}
+
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 {
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
 	struct endpoint *endpoint = sock->endpoint;
 
+	if (unlikely(flags & MSG_FASTOPEN) && !sock_state(sock)->connecting &&
+	    !(sock_status(sock) & (STATUS_ENDED | STATUS_MOVING)))
+		return refuse_fast_open(fd);
 	/* On a connection that can send no more, urgent data fails as any other would. */
 	if (unlikely(flags & KERNELS_FLAGS) &&
 	    (flags & MSG_FASTOPEN || !is_closed_for_sending(sock)))

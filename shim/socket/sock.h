@@ -173,6 +173,9 @@ int sock_set_option(struct sock *sock, int fd, int level, int name, const void *
 		    socklen_t length);
 void sock_set_nonblocking(struct sock *sock, bool on);
 
+/* unsupported_options.c */
+int sock_set_unsupported_option(struct sock *sock, const struct option_call *call);
+
 /* query.c */
 int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length);
 int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);

@@ -32,7 +32,7 @@ static void describe_losses(const struct stack *stack, const struct flow *flow,
 /* The fast path's clock may be a little ahead of ours, which counts as no time. */
 static uint32_t elapsed(uint32_t now, uint32_t then)
 {
-	return (uint32_t)max_of((int32_t)(now - then), 0);
+	return then - now < SECOND ? 0 : now - then;
 }
 
 static void describe_times(const struct stack *stack, const struct conn *conn,

@@ -276,6 +276,14 @@ static void time_out_survives_an_option_and_urgent_data(void)
 	assert_fails(send(pair.fd, "!", 1, MSG_OOB | MSG_NOSIGNAL), ETIMEDOUT);
 }
 
+static void fast_open_is_refused_on_a_connection(void)
+{
+	struct pair pair = pair_open();
+
+	assert_fails(send(pair.fd, "!", 1, MSG_FASTOPEN), EISCONN);
+	assert_undisturbed(pair);
+}
+
 #define await_state(fd, state) await(tcp_info_of(fd).tcpi_state == (state))
 
 static void info_follows_an_orderly_close(void)
@@ -353,6 +361,7 @@ static const struct suite_case cases[] = {
 	CASE(zerocopy_receive_leaves_a_few_bytes_to_recv),
 	CASE(long_filter_can_be_replaced),
 	CASE(time_out_survives_an_option_and_urgent_data),
+	CASE(fast_open_is_refused_on_a_connection),
 	CASE(info_follows_an_orderly_close),
 	CASE(info_shows_a_pending_connect_and_a_reset),
 	CASE(info_of_a_listener_counts_its_queue),

@@ -1,0 +1,164 @@
+/*
+ * setsockopt() for an option that accel does not honour. The socket goes to the kernel, but only if
+ * the call succeeds and changes the option. The stand-in is asked first, to find that out.
+ */
+#include <linux/net_tstamp.h>
+
+#include "shim/socket/readiness.h"
+
+/* Longer values are compared only in part. All such options are empty until they are set. */
+#define LONGEST_VALUE 64
+
+/* From Linux 6.7. */
+#define TCP_AUTHENTICATION_ADD_KEY 38
+#define TCP_AUTHENTICATION_INFO 40
+
+/* The outcome of a getsockopt(). */
+struct reading {
+	int result;
+	socklen_t length;
+	uint8_t bytes[LONGEST_VALUE];
+};
+
+static int set_in_kernel(const struct option_call *call)
+{
+	return (int)sys(SYS_setsockopt, call->fd, call->level, call->name, call->value,
+			call->length);
+}
+
+static struct reading read_from_kernel(int fd, int level, int name)
+{
+	struct reading reading = { -ENOPROTOOPT, LONGEST_VALUE };
+
+	/* SO_GET_FILTER counts its length in instructions, and would overrun the buffer. */
+	if (level != SOL_SOCKET || name != SO_GET_FILTER)
+		reading.result =
+			(int)sys(SYS_getsockopt, fd, level, name, reading.bytes, &reading.length);
+	return reading;
+}
+
+/* Whether a call that the stand-in has accepted left the option as the program saw it @before. */
+static bool changed_nothing(struct sock *sock, const struct option_call *call,
+			    const struct reading *before)
+{
+	struct reading now = { 0, LONGEST_VALUE };
+
+	/* The stand-in's default is not an algorithm that accel would use. */
+	if (call->level == IPPROTO_TCP && call->name == TCP_CONGESTION)
+		return false;
+	/* Where the shim answers for the connection, the stand-in's value says nothing. */
+	now.result =
+		sock_get_option(sock, call->fd, call->level, call->name, now.bytes, &now.length);
+	if (now.result != USE_KERNEL)
+		return !now.result && call->value && call->length >= now.length &&
+		       !memcmp(now.bytes, call->value, now.length);
+	now = read_from_kernel(call->fd, call->level, call->name);
+	/* An empty reading after a value that is not empty shows something else than was set. */
+	return !now.result && (now.length || !call->length) && !memcmp(&now, before, sizeof(now));
+}
+
+static int int_value(const struct option_call *call)
+{
+	int number;
+
+	memcpy(&number, call->value, sizeof(number));
+	return number;
+}
+
+/* The error with which an open connection refuses what its stand-in would accept, or 0. */
+static int refusal_when_open(const struct option_call *call)
+{
+	struct option_call off = { call->fd, call->level, call->name, &(int){ 0 }, sizeof(int) };
+
+	if (call->level != IPPROTO_TCP)
+		return 0;
+	switch (call->name) {
+	case TCP_FASTOPEN:
+	case TCP_FASTOPEN_CONNECT:
+	case TCP_FASTOPEN_NO_COOKIE:
+		return set_in_kernel(&off) ?: -EINVAL;
+	case TCP_WINDOW_CLAMP:
+		return int_value(call) ? 0 : -EINVAL;
+	case TCP_QUEUE_SEQ:
+		return -EPERM;
+	case TCP_AUTHENTICATION_ADD_KEY:
+		/* Only a connection that has had keys from its start may get more. */
+		return read_from_kernel(call->fd, IPPROTO_TCP, TCP_AUTHENTICATION_INFO).result ==
+				       -ENOPROTOOPT
+			       ? -ENOPROTOOPT
+			       : -EINVAL;
+	default:
+		return 0;
+	}
+}
+
+/* Whether the stand-in cannot judge the call, so that the kernel must have the connection first. */
+static bool needs_connected_socket(struct sock *sock, const struct option_call *call)
+{
+	static const char ipsec[] = "espintcp";
+
+	if (call->level == SOL_TLS)
+		return option_is_set(&sock_state(sock)->options, OPT_TLS);
+	/* Linux numbers timestamps by sequence number only on a connection. */
+	if (call->level == SOL_SOCKET)
+		return (call->name == SO_TIMESTAMPING_OLD || call->name == SO_TIMESTAMPING_NEW) &&
+		       int_value(call) > 0 && int_value(call) & SOF_TIMESTAMPING_OPT_ID;
+	/* On the stand-in this protocol would frame the bytes that a hand-back writes. */
+	return call->level == IPPROTO_TCP && call->name == TCP_ULP &&
+	       call->length >= strlen(ipsec) && !memcmp(call->value, ipsec, strlen(ipsec));
+}
+
+/* acceld reads these from the socket when it listens or connects. */
+static bool is_read_at_opening(int level, int name)
+{
+	return level == SOL_SOCKET && (name == SO_BINDTODEVICE || name == SO_BINDTOIFINDEX);
+}
+
+/*
+ * Whether the connection has timed out, and the program has read all but that error. No option
+ * matters then, and a hand-back could give the kernel only a reset to report.
+ */
+static bool has_only_its_error_left(struct sock *sock)
+{
+	const uint32_t ended = STATUS_CONNECTED | STATUS_ENDED;
+	uint32_t status = sock_status(sock), error = load_relaxed(&sock->endpoint->error);
+
+	return (status & ended) == ended && error && error != ECONNRESET && error != EPIPE &&
+	       !endpoint_unread(sock->endpoint);
+}
+
+int sock_set_unsupported_option(struct sock *sock, const struct option_call *call)
+{
+	bool connection = sock_kind(sock) == FILE_CONNECTION;
+	bool open = connection && !(sock_status(sock) & STATUS_ENDED);
+	struct reading before;
+	int result;
+
+	if (sock_kind(sock) == FILE_FRESH && is_read_at_opening(call->level, call->name)) {
+		sock->names_device = true;
+		return USE_KERNEL;
+	}
+	if (open && call->value && (int)call->length >= (int)sizeof(int)) {
+		if (needs_connected_socket(sock, call))
+			return sock_escape(sock, call->fd, REASON_option);
+		result = refusal_when_open(call);
+		if (result)
+			return result;
+	}
+	before = read_from_kernel(call->fd, call->level, call->name);
+	result = set_in_kernel(call);
+	/* IPV6_ADDRFORM needs a connection whose peer has an IPv4 address. */
+	if (open && result == -ENOTCONN && call->level == IPPROTO_IPV6)
+		return address_is_v4(&sock->endpoint->tuple.remote)
+			       ? sock_escape(sock, call->fd, REASON_option)
+			       : -EADDRNOTAVAIL;
+	if (result || changed_nothing(sock, call, &before))
+		return result;
+	if (connection && has_only_its_error_left(sock))
+		return 0;
+	sock_escape(sock, call->fd, REASON_option);
+	/* The connection may be in a new socket now, and rebuilding it resets some TCP options. */
+	if (connection && (sock_status(sock) & STATUS_REPLACED || call->level == IPPROTO_TCP))
+		return USE_KERNEL;
+	return 0;
+}
