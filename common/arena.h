@@ -19,6 +19,9 @@
 #define MAX_LISTENERS 1024u
 #define MAX_BACKLOG 4096u
 
+/* Channels below this number keep their doorbells when they fall out of use. */
+#define KEPT_CHANNELS 64u
+
 /* Of the fast path. */
 #define MAX_CORES 8u
 
@@ -29,11 +32,12 @@ enum channel_sleep {
 	CHANNEL_AWAKE,
 	CHANNEL_ON_FUTEX,
 	CHANNEL_ON_DOORBELL,
+	CHANNEL_ON_ENDPOINT, /* only in a wake-up, whose channel is then an endpoint's id */
 };
 
 /* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
 struct channel {
-	_Alignas(CACHE_LINE) _Atomic uint32_t sleep;
+	_Alignas(PAGE_BYTES) _Atomic uint32_t sleep;
 	_Alignas(CACHE_LINE) struct bitset changed;
 	struct arrivals order;
 };
@@ -269,6 +273,14 @@ static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, u
 		for_each_bit(bit_, load_relaxed(watcher_word(arena, id, word_)))     \
 			for (uint32_t channel = word_ * 64 + bit_, once_ = 1; once_; once_ = 0)
 
+/* The futex to wake, for all but CHANNEL_ON_DOORBELL. */
+static inline _Atomic uint32_t *sleepers_futex(struct arena *arena, uint32_t channel,
+					       enum channel_sleep how)
+{
+	return how == CHANNEL_ON_ENDPOINT ? &arena->endpoints[channel].sleepers
+					  : &arena->channels[channel].sleep;
+}
+
 typedef void wake_fn(void *context, uint32_t channel, enum channel_sleep how);
 
 /* Marks endpoint @id as changed in one channel, and calls @wake if someone sleeps there. */
@@ -295,6 +307,8 @@ static inline uint32_t endpoint_mark(struct arena *arena, uint32_t id, wake_fn *
 {
 	uint32_t marks = 0;
 
+	if (endpoint_disarm(&arena->endpoints[id]))
+		wake(context, id, CHANNEL_ON_ENDPOINT);
 	for_each_watcher(channel, arena, id) {
 		channel_notify(arena, channel, id, wake, context);
 		marks++;

@@ -95,8 +95,8 @@ struct endpoint {
 	_Atomic uint32_t rx_cursor, rx_epoch; /* a daemon reads them only to adopt the arena */
 	_Atomic uint32_t tx_head;	      /* the oldest send chunk, or 0 */
 	_Atomic uint32_t tx_claim;	      /* an enum chain_claim */
-	_Atomic bool has_more_items; /* `program` leads to other memory, so trimming must keep it */
-	_Atomic uint64_t watchers;   /* channels 0 to 63 */
+	_Atomic uint32_t sleepers; /* the futex of the threads that wait for this endpoint alone */
+	_Atomic uint64_t watchers; /* channels 0 to 63 */
 	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
 
 	_Alignas(CACHE_LINE) uint8_t program[ENDPOINT_PROGRAM_BYTES];
@@ -105,6 +105,9 @@ struct endpoint {
 	struct tcp_settings settings;
 	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
 	uint32_t moved_rx, moved_tx;
+
+	/* Written by the program, but seldom. */
+	_Atomic bool has_more_items; /* `program` leads to other memory, so trimming must keep it */
 };
 
 /* Whether any of the send stream's bytes from @start to @end must leave in spite of a cork. */
@@ -127,6 +130,30 @@ static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t ge
 	       !atomic_compare_exchange_weak(&endpoint->requests, &requests,
 					     requests | REQUEST_CLOSE))
 		continue;
+}
+
+/* The lowest bit of `sleepers`. The others count wake-ups, so that no sleeper misses one. */
+#define ENDPOINT_ARMED 1u
+
+/*
+ * From now on a change wakes those who sleep on `sleepers`. Returns the value to sleep on. The
+ * notifier stores its change and then reads the word; the caller, after this, looks for changes.
+ */
+static inline uint32_t endpoint_arm(struct endpoint *endpoint)
+{
+	uint32_t armed = atomic_fetch_or(&endpoint->sleepers, ENDPOINT_ARMED) | ENDPOINT_ARMED;
+
+	full_fence();
+	return armed;
+}
+
+/* Returns whether the caller must wake the sleepers. If the word has changed, another will. */
+static inline bool endpoint_disarm(struct endpoint *endpoint)
+{
+	uint32_t word = load_relaxed(&endpoint->sleepers);
+
+	return unlikely(word & ENDPOINT_ARMED) &&
+	       atomic_compare_exchange_strong(&endpoint->sleepers, &word, word + 1);
 }
 
 /* Where the unread bytes begin. There are some. */

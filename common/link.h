@@ -15,7 +15,7 @@ enum link_op {
 	/* From acceld. */
 	LINK_START,    /* `text` is the port's devargs; the core, and each daemon's doorbell */
 	LINK_PROGRAM,  /* the program's arena and doorbell, and perhaps as for LINK_POOL */
-	LINK_DOORBELL, /* the doorbell of one of the program's channels */
+	LINK_DOORBELL, /* the doorbell of one of the program's channels, or none */
 	LINK_POOL,     /* its pool file, which has `channel` chunks */
 	LINK_FORGET,   /* the program has no flows left */
 	LINK_CAPTURE,  /* `program` is a capture's slot and `channel` its user; its area, or none */

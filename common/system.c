@@ -55,8 +55,8 @@ void core_make_resident(struct core *core)
  */
 void wake_channel(struct arena *arena, uint32_t channel, enum channel_sleep how, int doorbell)
 {
-	if (how == CHANNEL_ON_FUTEX)
-		sys(SYS_futex, &arena->channels[channel].sleep, FUTEX_WAKE, INT_MAX);
+	if (how != CHANNEL_ON_DOORBELL)
+		sys(SYS_futex, sleepers_futex(arena, channel, how), FUTEX_WAKE, INT_MAX);
 	else if (doorbell >= 0)
 		sys(SYS_write, doorbell, "", 1);
 }

@@ -179,8 +179,9 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 			add_pool_file(message->program, fds->fds[2], message->channel));
 	if (message->op == LINK_POOL && fds->count == 1)
 		return add_pool_file(message->program, fds->fds[0], message->channel);
-	if (message->op == LINK_DOORBELL && fds->count == 1)
-		return doorbells_set(&program->channels, message->channel, fds->fds[0]);
+	if (message->op == LINK_DOORBELL)
+		return doorbells_set(&program->channels, message->channel,
+				     fds->count ? fds->fds[0] : -1);
 	if (message->op == LINK_LOOK) {
 		look_again(message->program);
 		return true;
@@ -274,6 +275,12 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 	struct arena *arena = engine->tenants[program].arena;
 	bool shared = engine->cores > 1;
 
+	/* In this case @channel is an endpoint's id, and must not be taken for a channel. */
+	if (how == CHANNEL_ON_ENDPOINT) {
+		if (arena)
+			wake_channel(arena, channel, how, -1);
+		return;
+	}
 	/* The channel's doorbell may be in a message that we have not read. */
 	if (atomic_load(&engine->core->messages_sent) != load_relaxed(&messages_read))
 		link_catch_up(engine);

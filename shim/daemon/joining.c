@@ -237,6 +237,8 @@ void session_look(uint64_t now)
 	}
 	if (!in_vfork_child()) {
 		mail_recount_clients();
+		if (!session.lost)
+			channels_trim();
 		session_keep_reserve();
 	}
 	process_unlock();

@@ -5,7 +5,7 @@
 #include "common/arena.h"
 #include "shim/files/own.h"
 
-/* No sleep lasts longer, so that a daemon that was killed is noticed. */
+/* One waiting thread wakes this often, to notice a daemon that was killed (shim/wait/idle.h). */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
 /* Processes that were forked while no acceld ran have one token among them. */

@@ -66,6 +66,8 @@ struct shared_channel {
 	_Atomic uint32_t generation;
 	_Atomic uint32_t sleepers;
 	_Atomic bool nested; /* its descriptor is itself being polled */
+	_Atomic bool
+		escaped;     /* the set has gone to another program, and must be all the kernel's */
 	_Atomic bool listed; /* the ready list has entries, or is being scanned */
 	bool scanning;	     /* found set by a new owner of the lock: the last one has died */
 };

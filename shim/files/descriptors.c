@@ -7,7 +7,78 @@
 
 #include "shim/persist/persist.h"
 #include "shim/process/process.h"
+#include "shim/runtime/memory.h"
 #include "shim/socket/sock.h"
+#include "shim/wait/epoll.h"
+#include "shim/wait/idle.h"
+
+/* Keeps a file open in the kernel until the calls that use it have ended. */
+struct kept_file {
+	struct own_fd copy;
+	struct file *file;
+	void (*release)(struct file *file); /* the file's own */
+	struct kept_file *next;
+};
+
+static struct slab kept_slab = { .size = sizeof(struct kept_file) };
+static struct kept_file *kept_files;
+
+static void drop_kept(struct kept_file **link)
+{
+	struct kept_file *kept = *link;
+
+	*link = kept->next;
+	own_close(&kept->copy);
+	slab_return(&kept_slab, kept);
+}
+
+static void release_kept(struct file *file)
+{
+	struct kept_file **link = &kept_files;
+
+	process_lock();
+	while ((*link)->file != file)
+		link = &(*link)->next;
+	file->release = (*link)->release;
+	drop_kept(link);
+	process_unlock();
+	file->release(file);
+}
+
+static void keep(struct file *file, int fd)
+{
+	struct kept_file *kept = slab_take(&kept_slab);
+
+	if (!kept)
+		return;
+	*kept = (struct kept_file){ .file = file, .release = file->release, .next = kept_files };
+	kept_files = kept;
+	file->release = release_kept;
+	if (own_copy(&kept->copy, fd))
+		atomic_store(&file->kept_fd, own_fd(&kept->copy));
+}
+
+void fd_before_close(int fd)
+{
+	const uint32_t kinds = FILE_EPOLL | FILE_LISTENER;
+	struct file *file = file_peek(fd, kinds);
+
+	if (likely(!file || atomic_load(&file->refs) <= 1) || in_vfork_child())
+		return;
+	process_lock();
+	file = file_peek(fd, kinds);
+	if (file && file->fd_count == 1)
+		keep(file, fd);
+	fd_forget(fd);
+	idle_evict();
+	process_unlock();
+}
+
+void fds_after_fork_in_child(void)
+{
+	while (kept_files)
+		drop_kept(&kept_files);
+}
 
 long fd_close_range(unsigned first, unsigned last, int flags)
 {
@@ -18,6 +89,7 @@ long fd_close_range(unsigned first, unsigned last, int flags)
 	process_lock();
 	for (unsigned fd = first; fd <= last && fd < (unsigned)load_relaxed(&table_end); fd++) {
 		if (!file_peek((int)fd, FILE_OWN)) {
+			fd_before_close((int)fd);
 			fd_forget((int)fd);
 			continue;
 		}
@@ -63,7 +135,7 @@ static long finish_copy(int fd, long copy)
 static void begin_copy(int fd)
 {
 	process_lock();
-	if (file_peek(fd, FILE_SOCKET | FILE_COVERED) && in_vfork_child())
+	if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED) && in_vfork_child())
 		fd_escape(fd, REASON_exec);
 }
 
@@ -75,6 +147,8 @@ long fd_copy(long number, int fd, long a, long b)
 
 static void finish_moves(void)
 {
+	epoll_follow_doorbells();
+	idle_evict();
 	own_finish_moves();
 }
 
@@ -116,6 +190,7 @@ static bool step_aside(int fd)
 
 static bool clear_the_way(int target)
 {
+	fd_before_close(target);
 	if (!file_peek(target, FILE_OWN))
 		return true;
 	if (!in_vfork_child())

@@ -13,6 +13,14 @@ long fd_copy(long number, int fd, long a, long b);
 /* dup3(), but as with dup2() @fd may equal @target. */
 long fd_copy_to(int fd, int target, int flags);
 
+/*
+ * The program is about to close @fd. If that is an epoll set or a listener on which another thread
+ * waits, the wait goes on, as it does on Linux.
+ */
+void fd_before_close(int fd);
+/* Closes what was kept open for the parent's threads. */
+void fds_after_fork_in_child(void);
+
 /* The program may have changed its descriptor limit. */
 void fd_heed_limit(void);
 

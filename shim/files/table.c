@@ -43,6 +43,8 @@ void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(s
 	file->release = release;
 	file->fd_count = 0;
 	file->closed_in_use = false;
+	file->leader = NULL;
+	store_relaxed(&file->kept_fd, -1);
 	store_relaxed(&file->kind, kind);
 	store_release(&file->refs, 1);
 	/* An entry is left over when its descriptor was closed past the hooks. */
@@ -62,7 +64,8 @@ static _Thread_local struct {
 
 static int next_entry(int fd)
 {
-	while (++fd < load_relaxed(&table_end) && !file_peek(fd, FILE_SOCKET | FILE_COVERED))
+	while (++fd < load_relaxed(&table_end) &&
+	       !file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED))
 		continue;
 	return fd;
 }
@@ -96,7 +99,7 @@ void fd_forget(int fd)
 	if (!file_peek(fd, ~0u))
 		return;
 	if (in_vfork_child()) {
-		if (file_peek(fd, FILE_SOCKET | FILE_COVERED))
+		if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED))
 			forget_in_child(fd);
 		return;
 	}

@@ -31,9 +31,19 @@ struct file {
 	_Atomic uint32_t kind;
 	void (*release)(struct file *file);
 	uint32_t fd_count;
-	bool closed_in_use; /* a descriptor went while a call may have been using it */
-	_Atomic int fd;	    /* one of its descriptors, or -1 */
+	bool closed_in_use;    /* a descriptor went while a call may have been using it */
+	_Atomic int fd;	       /* one of its descriptors, or -1 */
+	_Atomic int kept_fd;   /* the shim's copy, if the last was closed during a wait; or -1 */
+	struct waiter *leader; /* of the idle threads that wait for it (shim/wait/idle.h) */
 };
+
+/* The kernel's side of an epoll set or listener, for a call that holds a reference. */
+static inline int file_kernel_fd(struct file *file)
+{
+	int fd = atomic_load(&file->fd);
+
+	return likely(fd >= 0) ? fd : atomic_load(&file->kept_fd);
+}
 
 extern struct file *_Atomic file_table[MAX_FDS];
 extern _Atomic int table_end; /* no entry lies at or beyond it */

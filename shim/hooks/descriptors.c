@@ -23,6 +23,7 @@ int close(int fd)
 		pthread_testcancel();
 		if (is_covered(fd))
 			error = persist_before_close(fd);
+		fd_before_close(fd);
 		/* First, since another thread may be given the number the moment it is free. */
 		fd_forget(fd);
 	}

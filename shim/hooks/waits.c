@@ -94,9 +94,13 @@ int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
 static int note_set(int fd)
 {
 	if (fd >= 0 && process_wants_sockets()) {
+		struct epoll_set *set;
+
 		fd_forget(fd);
 		process_lock();
-		epoll_set_for(fd);
+		set = epoll_set_for(fd);
+		if (set)
+			store_relaxed(&set->kernel_reason, NO_REASON);
 		process_unlock();
 	}
 	return fd;
@@ -119,7 +123,7 @@ int epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 	ON_SOCKET(fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event))
 	result = REAL(epoll_ctl)(set, op, fd, event);
 	if (!result && op == EPOLL_CTL_ADD && file_peek(fd, FILE_EPOLL))
-		epoll_note_member(fd);
+		epoll_note_member(set, fd);
 	note_kernel_activity();
 	return result;
 }

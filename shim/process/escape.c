@@ -13,7 +13,7 @@ void process_before_exec(void)
 {
 	pin_lift();
 	persist_before_spawn();
-	for_each_fd(fd, file, FILE_SOCKET) {
+	for_each_fd(fd, file, FILE_SOCKET | FILE_EPOLL) {
 		if (!sys(SYS_fcntl, fd, F_GETFD))
 			fd_escape(fd, REASON_exec);
 	}

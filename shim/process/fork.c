@@ -5,6 +5,7 @@
 #include <sys/single_threaded.h>
 
 #include "shim/elide/elide.h"
+#include "shim/files/descriptors.h"
 #include "shim/persist/persist.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
@@ -34,8 +35,8 @@ static void hold_all(struct holder *child)
 
 	/* Either process may later add a socket to a set that both wait on. */
 	for_each_fd(fd, file, FILE_EPOLL) {
-		uint32_t channel = session.lost ? load_relaxed(&as_set(file)->channel)
-						: epoll_promote(as_set(file));
+		uint32_t channel =
+			load_relaxed(&as_set(file)->channel) ?: epoll_promote(as_set(file));
 
 		if (channel)
 			atomic_fetch_or(&child->channels[channel / 64], bit_of(channel));
@@ -87,6 +88,11 @@ void process_before_fork(void)
 	process_lock();
 	persist_show_all();
 	share_sockets();
+	/* If one process gave a shared set its second half later, the other would not know. */
+	for_each_fd(fd, file, FILE_EPOLL) {
+		if (!load_relaxed(&as_set(file)->channel))
+			store_relaxed(&as_set(file)->kernel_reason, REASON_fork);
+	}
 	/* A child that acceld does not know can hold no chunk. */
 	if (childs_control < 0 && session.arena && !session.lost)
 		elide_return_chunks();
@@ -119,6 +125,7 @@ void process_after_fork_in_child(void)
 		store_relaxed(&file->refs, 1);
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
+	fds_after_fork_in_child();
 	for_each_fd(fd, file, FILE_OWN) {
 		if (container_of(file, struct own_fd, file)->closed_at_fork)
 			own_close(container_of(file, struct own_fd, file));

@@ -174,13 +174,16 @@ static int accept_parked(struct sock *listener, struct sockaddr *address, sockle
 static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *address,
 			      socklen_t *length, int flags)
 {
-	struct pollfd entry = { .fd = fd, .events = POLLIN };
+	struct pollfd entry = { .events = POLLIN };
 	struct timespec no_wait = { 0, 0 };
 	int result = -EAGAIN;
 
 	/* Another thread has closed it. As on Linux, we go on waiting. */
 	if (file_peek(fd, FILE_LISTENER) != &listener->file)
+		fd = file_kernel_fd(&listener->file);
+	if (fd < 0)
 		return -EAGAIN;
+	entry.fd = fd;
 	if (!sock_may_block(listener, 0))
 		return (int)sys(SYS_accept4, fd, address, length, flags);
 	/* No one may come between the look and the accept, or it would block. */
@@ -195,8 +198,7 @@ static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *ad
 
 int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags)
 {
-	struct blocking blocking = { .timeout = sock_state(sock)->options.receive_timeout,
-				     .fd = fd };
+	struct blocking blocking = { .timeout = sock_state(sock)->options.receive_timeout };
 
 	if (flags & ~(SOCK_NONBLOCK | SOCK_CLOEXEC))
 		return -EINVAL;

@@ -310,6 +310,8 @@ void fd_escape(int fd, enum reason reason)
 	struct file *file;
 
 	persist_escape(fd);
+	if (reason == REASON_exec || reason == REASON_passed)
+		epoll_escape(fd, reason);
 	if (!file_peek(fd, FILE_SOCKET) || fd_is_forgotten(fd))
 		return;
 	call_enter();

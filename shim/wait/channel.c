@@ -2,13 +2,17 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sys/mman.h>
 
+#include "shim/wait/idle.h"
 #include "shim/wait/ready_list.h"
 
 #define WORDS (MAX_CHANNELS / 64)
 
 static struct own_fd doorbells[MAX_CHANNELS] SPARSE;
 static _Atomic uint64_t idle[WORDS];
+static _Atomic bool used_lately[MAX_CHANNELS] SPARSE; /* since the last trim */
+static bool doorbells_closed; /* the daemons still have theirs. Under the process lock. */
 
 static bool channel_reach(uint32_t channel)
 {
@@ -45,6 +49,7 @@ uint32_t channel_create(void)
 		atomic_fetch_add(&state->generation, 1);
 		store_relaxed(&state->sleepers, 0);
 		store_relaxed(&state->nested, false);
+		store_relaxed(&state->escaped, false);
 		store_relaxed(&channel_at(channel)->sleep, CHANNEL_AWAKE);
 	}
 	shared_unlock(&shared()->pool_lock);
@@ -53,8 +58,14 @@ uint32_t channel_create(void)
 
 void channel_destroy(uint32_t channel)
 {
+	doorbells_closed |= channel >= KEPT_CHANNELS && channel_doorbell(channel) >= 0;
 	own_close(&doorbells[channel]);
 	atomic_fetch_and(&session.holder->channels[channel / 64], ~bit_of(channel));
+}
+
+static bool take_idle(uint32_t channel)
+{
+	return atomic_fetch_and(&idle[channel / 64], ~bit_of(channel)) & bit_of(channel);
 }
 
 uint32_t channel_borrow(void)
@@ -63,7 +74,7 @@ uint32_t channel_borrow(void)
 
 	for (uint32_t word = 0; word < WORDS; word++) {
 		for_each_bit(bit, load_relaxed(&idle[word])) {
-			if (atomic_fetch_and(&idle[word], ~bit_of(bit)) & bit_of(bit))
+			if (take_idle(word * 64 + (uint32_t)bit))
 				return word * 64 + (uint32_t)bit;
 		}
 	}
@@ -76,41 +87,91 @@ uint32_t channel_borrow(void)
 void channel_give_back(uint32_t channel)
 {
 	store_relaxed(&channel_at(channel)->sleep, CHANNEL_AWAKE);
+	store_relaxed(&used_lately[channel], true);
 	atomic_fetch_or(&idle[channel / 64], bit_of(channel));
+}
+
+void channels_trim(void)
+{
+	for (uint32_t word = KEPT_CHANNELS / 64; word < WORDS; word++) {
+		for_each_bit(bit, load_relaxed(&idle[word])) {
+			uint32_t channel = word * 64 + (uint32_t)bit;
+
+			if (atomic_exchange(&used_lately[channel], false) || !take_idle(channel))
+				continue;
+			sys(SYS_madvise, channel_at(channel), sizeof(struct channel), MADV_REMOVE);
+			channel_destroy(channel);
+		}
+	}
+	if (doorbells_closed)
+		session_reap();
+	doorbells_closed = false;
+}
+
+bool channel_is_shared(uint32_t channel)
+{
+	uint32_t slots = arena_reach_holders();
+
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		struct holder *holder = &session.arena->holders[slot];
+
+		if (holder != session.holder &&
+		    load_relaxed(&holder->channels[channel / 64]) & bit_of(channel))
+			return true;
+	}
+	return !slots;
 }
 
 int channel_doorbell(uint32_t channel)
 {
-	if (own_fd(&doorbells[channel]) < 0) {
-		struct control_message request = { .op = CONTROL_DOORBELL, .id = channel };
-		struct fd_list received = { 0 };
-
-		process_lock();
-		if (!in_vfork_child() && session_request(&request, -1, &received) >= 0 &&
-		    received.count)
-			own_adopt(&doorbells[channel], received.fds[0]);
-		process_unlock();
-	}
 	return own_fd(&doorbells[channel]);
+}
+
+uint32_t channel_of_doorbell(struct file *file)
+{
+	size_t index = ((uintptr_t)file - (uintptr_t)doorbells) / sizeof(doorbells[0]);
+
+	return index < MAX_CHANNELS ? (uint32_t)index : 0;
+}
+
+int channel_fetch_doorbell(uint32_t channel)
+{
+	struct control_message request = { .op = CONTROL_DOORBELL, .id = channel };
+	struct fd_list received = { 0 };
+
+	if (likely(channel_doorbell(channel) >= 0))
+		return channel_doorbell(channel);
+	process_lock();
+	if (!session.lost && !in_vfork_child() && own_has_room()) {
+		doorbells[channel].movable = true;
+		own_spend_reserve();
+		if (session_request(&request, -1, &received) >= 0 && received.count)
+			own_adopt(&doorbells[channel], received.fds[0]);
+		session_keep_reserve();
+	}
+	process_unlock();
+	return channel_doorbell(channel);
 }
 
 void channel_drain(uint32_t channel)
 {
 	char rings[256];
 
-	sys(SYS_read, own_fd(&doorbells[channel]), rings, sizeof(rings));
+	own_transfer(SYS_read, &doorbells[channel], rings, sizeof(rings));
+	idle_keep_monitor();
+}
+
+void channel_wake(uint32_t channel, enum channel_sleep how)
+{
+	if (how != CHANNEL_ON_DOORBELL)
+		sys(SYS_futex, sleepers_futex(session.arena, channel, how), FUTEX_WAKE, INT_MAX);
+	else if (own_transfer(SYS_write, &doorbells[channel], "", 1) == -EBADF)
+		session_tell(CONTROL_RING, channel, 0);
 }
 
 static void wake(void *context UNUSED, uint32_t channel, enum channel_sleep how)
 {
-	int doorbell = own_fd(&doorbells[channel]);
-
-	if (how == CHANNEL_ON_FUTEX)
-		sys(SYS_futex, &channel_at(channel)->sleep, FUTEX_WAKE, INT_MAX);
-	else if (doorbell >= 0)
-		sys(SYS_write, doorbell, "", 1);
-	else
-		session_tell(CONTROL_RING, channel, 0);
+	channel_wake(channel, how);
 }
 
 void channel_ring(uint32_t channel)
@@ -118,7 +179,7 @@ void channel_ring(uint32_t channel)
 	uint32_t how = atomic_exchange(&channel_at(channel)->sleep, CHANNEL_AWAKE);
 
 	if (how)
-		wake(NULL, channel, how);
+		channel_wake(channel, how);
 }
 
 void channel_watch(uint32_t channel, uint32_t endpoint)
@@ -149,6 +210,8 @@ void channels_notify(uint32_t endpoint)
 {
 	/* As in endpoint_notify(). A watcher may be a channel of another process. */
 	full_fence();
+	if (endpoint_disarm(&session.arena->endpoints[endpoint]))
+		channel_wake(endpoint, CHANNEL_ON_ENDPOINT);
 	for_each_watcher(channel, session.arena, endpoint) {
 		if (channel_reach(channel))
 			channel_mark(channel, endpoint);
@@ -169,7 +232,7 @@ void channels_show_doorbells(void)
 				continue;
 			session_request(&request, own_fd(&doorbells[channel]), NULL);
 			if (ready_list_is_pending(channel))
-				wake(NULL, channel, CHANNEL_ON_DOORBELL);
+				channel_wake(channel, CHANNEL_ON_DOORBELL);
 		}
 	}
 }
@@ -182,179 +245,5 @@ void channels_inherit(void)
 	}
 	for (uint32_t word = 0; word < WORDS; word++)
 		store_relaxed(&idle[word], 0);
-}
-
-/* The ready list that a channel feeds (ready_list.h). */
-
-/* In an entry of the channel's log of arrivals: the endpoint has lost its place. */
-#define WITHDRAWN BITSET_IDS
-
-#define ENDPOINT_WORDS (MAX_ENDPOINTS / 64)
-
-static bool is_queued(struct ready_list *list, uint32_t id)
-{
-	return load_relaxed(&list->queued[id / 64]) & bit_of(id);
-}
-
-static void set_queued(struct ready_list *list, uint32_t id, bool queued)
-{
-	uint64_t others = load_relaxed(&list->queued[id / 64]) & ~bit_of(id);
-
-	store_relaxed(&list->queued[id / 64], queued ? others | bit_of(id) : others);
-}
-
-static void push(struct ready_list *list, uint32_t id)
-{
-	list->queue[list->tail++ % READY_MAX] = id;
-	set_queued(list, id, true);
-}
-
-static void add(struct ready_list *list, uint32_t id)
-{
-	if (is_queued(list, id))
-		return;
-	/* Nothing overtakes the endpoints that wait for room, or they could starve. */
-	if (likely(!list->overflow_count && list->tail - list->head < READY_MAX)) {
-		push(list, id);
-	} else if (!(list->overflow[id / 64] & bit_of(id))) {
-		list->overflow[id / 64] |= bit_of(id);
-		list->overflow_count++;
-	}
-}
-
-uint32_t ready_list_pop(struct ready_list *list)
-{
-	uint32_t id = ready_at(list, list->head++);
-
-	set_queued(list, id, false);
-	return id;
-}
-
-void ready_list_requeue(uint32_t channel, uint32_t id)
-{
-	struct ready_list *list = ready_list_of(channel);
-
-	/* A scan refills the queue from the overflow, and must not meet an endpoint twice. */
-	if (unlikely(list->overflowed))
-		bitset_add(&channel_at(channel)->changed, id);
-	else
-		push(list, id);
-}
-
-bool ready_list_refill(struct ready_list *list)
-{
-	if (likely(!list->overflow_count))
-		return false;
-	while (list->overflow_count && list->tail - list->head + 64 <= READY_MAX) {
-		uint32_t word = list->overflow_turn++ % ENDPOINT_WORDS;
-
-		for_each_bit(bit, list->overflow[word]) {
-			push(list, word * 64 + (uint32_t)bit);
-			list->overflow_count--;
-		}
-		if (list->overflow[word])
-			list->overflow[word] = 0;
-	}
-	return true;
-}
-
-void ready_list_withdraw(uint32_t channel, uint32_t id)
-{
-	struct channel *marks = channel_at(channel);
-
-	if (likely(!bitset_has(&marks->changed, id) && !is_queued(ready_list_of(channel), id)))
-		return;
-	bitset_remove(&marks->changed, id);
-	arrivals_append(&marks->order, id | WITHDRAWN);
-}
-
-COLD static void drop(struct ready_list *list, uint32_t id)
-{
-	for (uint32_t at = list->head; at != list->tail && is_queued(list, id); at++) {
-		if (ready_at(list, at) == id) {
-			list->queue[at % READY_MAX] = 0;
-			set_queued(list, id, false);
-		}
-	}
-}
-
-static void take_marks(struct ready_list *list, struct channel *marks)
-{
-	struct arrivals_scan scan = { 0 };
-	bool withdrawals = false;
-	uint32_t entry;
-
-	while (arrivals_step(&marks->order, &marks->changed, &scan)) {
-		while (arrivals_next(&marks->order, &marks->changed, &scan, &entry)) {
-			uint32_t id = entry % MAX_ENDPOINTS;
-
-			if (likely(!(entry & WITHDRAWN))) {
-				add(list, id);
-				continue;
-			}
-			/*
-			 * The log is only a hint, so the endpoint is still looked at. It comes
-			 * last, unless a later entry gives it a place.
-			 */
-			drop(list, id);
-			bitset_add(&marks->changed, id);
-			withdrawals = true;
-		}
-		if (unlikely(withdrawals))
-			scan.next = 0;
-		withdrawals = false;
-	}
-}
-
-/* A process has died in the middle of a scan. Any endpoint that is in use may have been ready. */
-COLD static void rebuild(struct ready_list *list)
-{
-	uint32_t slots = arena_reach_holders();
-
-	list->head = list->tail = list->overflow_count = 0;
-	for (uint32_t word = 0; word < ENDPOINT_WORDS; word++) {
-		size_t offset = offsetof(struct holder, endpoints[word]);
-
-		store_relaxed(&list->queued[word], 0);
-		list->overflow[word] = slots ? arena_held_word_below(session.arena, slots, offset)
-					     : load_relaxed(&session.holder->endpoints[word]);
-		list->overflow_count += (uint32_t)__builtin_popcountll(list->overflow[word]);
-	}
-}
-
-bool ready_list_is_pending(uint32_t channel)
-{
-	struct shared_channel *state = channel_state(channel);
-
-	/* A scan sets the flag before it takes a mark, so the marks are read first. */
-	return bitset_pending(&channel_at(channel)->changed) || atomic_load(&state->listed);
-}
-
-void ready_list_begin(uint32_t channel)
-{
-	struct shared_channel *state = channel_state(channel);
-	struct ready_list *list = ready_list_of(channel);
-
-	shared_lock(&state->lock);
-	store_relaxed(&state->listed, true);
-	if (unlikely(state->scanning))
-		rebuild(list);
-	state->scanning = true;
-	atomic_signal_fence(memory_order_seq_cst);
-	take_marks(list, channel_at(channel));
-	list->overflowed = list->overflow_count;
-}
-
-void ready_list_end(uint32_t channel)
-{
-	struct shared_channel *state = channel_state(channel);
-	struct ready_list *list = ready_list_of(channel);
-	bool empty = list->head == list->tail;
-
-	/* A set that is seldom busy then stays within the queue's first page. */
-	if (empty)
-		list->head = list->tail = 0;
-	store_release(&state->listed, !empty || list->overflow_count);
-	state->scanning = false;
-	shared_unlock(&state->lock);
+	idle_after_fork_in_child();
 }

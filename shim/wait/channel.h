@@ -1,6 +1,6 @@
 /*
  * Channels (common/arena.h), from the program's side. An epoll set keeps one for life, and a thread
- * that must sleep borrows one. Channel 0 means none.
+ * that must sleep on several descriptors borrows one. Channel 0 means none.
  */
 #ifndef ACCEL_SHIM_CHANNEL_H
 #define ACCEL_SHIM_CHANNEL_H
@@ -24,8 +24,19 @@ void channel_destroy(uint32_t channel);
 uint32_t channel_borrow(void);
 void channel_give_back(uint32_t channel);
 
-/* A descriptor that is readable once the channel is rung, made on first use. -1 if none is free. */
+/* Destroys the channels that no thread has borrowed since the last call. It needs the process lock.
+ */
+void channels_trim(void);
+
+/* Whether another process holds the channel too. */
+bool channel_is_shared(uint32_t channel);
+
+/* A descriptor that is readable once the channel is rung, or -1 if the channel has none. */
 int channel_doorbell(uint32_t channel);
+/* The same, but it asks acceld for one, unless descriptors are short. */
+int channel_fetch_doorbell(uint32_t channel);
+/* The channel whose doorbell is @file, which is one of the shim's own; or 0. */
+uint32_t channel_of_doorbell(struct file *file);
 void channel_drain(uint32_t channel);
 
 /*
@@ -40,6 +51,8 @@ static inline void channel_arm(uint32_t channel, enum channel_sleep how)
 
 /* Wakes whoever sleeps there. */
 void channel_ring(uint32_t channel);
+/* The same, for a caller that has disarmed the sleeper. */
+void channel_wake(uint32_t channel, enum channel_sleep how);
 
 void channel_watch(uint32_t channel, uint32_t endpoint);
 void channel_unwatch(uint32_t channel, uint32_t endpoint);

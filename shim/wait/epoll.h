@@ -19,6 +19,10 @@ struct epoll_set {
 	_Atomic uint32_t channel; /* 0 while it is all the kernel's */
 	uint32_t serial;	  /* 0 once it is released */
 	bool nested;
+	bool has_member_sets;
+	/* Unless this is NO_REASON, another process may wait on it that cannot see a second half.
+	 */
+	_Atomic enum reason kernel_reason;
 	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before it had a channel */
 
 	/* Hints on when to ask the kernel's half. Threads may race on them. */
@@ -60,7 +64,10 @@ static inline void note_kernel_activity(void)
 
 /* set.c */
 
-/* These four need the process lock. The first makes an object for @fd if it has none. */
+/*
+ * These four need the process lock. The first makes an object for @fd if it has none. Unless the
+ * caller has just created the set, and says so in the object, it counts as another program's.
+ */
 struct epoll_set *epoll_set_for(int fd);
 /* Gives it its second half, if it has none. Returns the channel, or 0. */
 uint32_t epoll_promote(struct epoll_set *set);
@@ -68,6 +75,10 @@ uint32_t epoll_promote(struct epoll_set *set);
 void epoll_fit_doorbells(void);
 /* The set that an item belongs to, if this process has it. */
 struct epoll_set *epoll_set_of(const struct item *item);
+/* Enters the doorbells that own_begin_move() has given new numbers into their sets again. */
+void epoll_follow_doorbells(void);
+/* The set @fd, if it is one, is about to reach another program. Its sockets go to the kernel. */
+void epoll_escape(int fd, enum reason reason);
 bool epoll_has_kernel_sleepers(uint32_t channel);
 /* Says that @fd, if it is a set, is itself being waited on. Returns whether it has two halves. */
 bool epoll_nest(int fd);
@@ -75,7 +86,10 @@ bool epoll_nest(int fd);
 void epoll_refresh(int fd);
 /* The same for all sets that are members of others. */
 void epoll_refresh_members(void);
-void epoll_note_member(int fd);
+/* The set @member has been added to the set @fd. */
+void epoll_note_member(int fd, int member);
+/* Before a wait in the kernel: returns true if @fd has been given a second half instead. */
+bool epoll_promote_for_members(int fd);
 
 /* items.c. The socket is locked, but for epoll_control(). */
 

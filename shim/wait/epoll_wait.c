@@ -22,6 +22,7 @@ struct epoll_call {
 	int room;
 	int older; /* how many of the kernel's events came before accel's first, if that is known */
 	bool from_accel;
+	bool counted; /* among the channel's sleepers */
 };
 
 static bool kernel_is_due(const struct epoll_call *call)
@@ -43,9 +44,12 @@ static int ask_kernel(struct epoll_call *call)
 	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
 	store_relaxed(&set->kernel_asked_at, call->spin.now);
 	epoll_refresh_members();
+	if (unlikely(load_relaxed(&channel_state(call->channel)->escaped)) &&
+	    load_relaxed(&set->kernel_reason) == NO_REASON)
+		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
 	/* The doorbell may have taken the only place. */
 	for (int tries = 0; tries < 2 && !kept; tries++) {
-		count = (int)sys(SYS_epoll_pwait, load_relaxed(&set->file.fd), call->events,
+		count = (int)sys(SYS_epoll_pwait, file_kernel_fd(&set->file), call->events,
 				 call->room, 0);
 		if (count <= 0)
 			return count;
@@ -113,31 +117,64 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	return count;
 }
 
-static void stop_sleeping(struct sleep *sleep)
+static void stop_sleeping(struct epoll_call *call)
 {
-	atomic_fetch_sub(
-		&channel_state(container_of(sleep, struct epoll_call, sleep)->channel)->sleepers,
-		1);
+	if (call->counted)
+		atomic_fetch_sub(&channel_state(call->channel)->sleepers, 1);
+	call->counted = false;
 }
 
 static void abandon(struct sleep *sleep)
 {
-	stop_sleeping(sleep);
-	epoll_pass_on(container_of(sleep, struct epoll_call, sleep)->channel);
+	struct epoll_call *call = container_of(sleep, struct epoll_call, sleep);
+
+	stop_sleeping(call);
+	epoll_pass_on(call->channel);
+}
+
+/* Another process could take a ring that was meant for this thread, or die with an event. */
+static bool is_sure_to_wake(uint32_t channel)
+{
+	return channel_doorbell(channel) >= 0 && !atomic_load(&channel_state(channel)->escaped) &&
+	       !channel_is_shared(channel);
+}
+
+static int sleep_on_set(struct epoll_call *call)
+{
+	struct waiter *waiter = &call->sleep.waiter;
+	struct pollfd kernel_half = { .events = POLLIN };
+	uint64_t longest;
+
+	waiter->channel = call->channel;
+	waiter->how = CHANNEL_ON_DOORBELL;
+	store_relaxed(&waiter->armed, CHANNEL_ON_DOORBELL);
+	longest = idle_longest_sleep(waiter, call->spin.now);
+	idle_reads_fds(waiter);
+	if (longest == NEVER && !is_sure_to_wake(call->channel))
+		longest = SESSION_CHECK_INTERVAL;
+	kernel_half.fd = file_kernel_fd(&call->set->file);
+	return sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, longest);
 }
 
 static int sleep_once(struct epoll_call *call)
 {
-	struct pollfd kernel_half = { load_relaxed(&call->set->file.fd), POLLIN };
+	struct waiter *waiter = &call->sleep.waiter;
 	int result = 0;
 
+	if (idle_has_begun(waiter, call->spin.now) &&
+	    idle_follows(waiter, &call->set->file, call->spin.now)) {
+		/* This thread's last wake-up has left the channel unarmed for the others. */
+		epoll_pass_on(call->channel);
+		return sleep_as_follower(&call->sleep, &call->spin);
+	}
+	call->counted = true;
 	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
 	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
 	if (!ready_list_is_pending(call->channel))
-		result = sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, NEVER);
+		result = sleep_on_set(call);
 	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
 	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
-	stop_sleeping(&call->sleep);
+	stop_sleeping(call);
 	return result;
 }
 
@@ -165,6 +202,7 @@ static int wait_on_set(struct epoll_call *call)
 			break;
 	}
 	spin_end(&call->spin, call->from_accel);
+	idle_end(&call->sleep.waiter, call->spin.now);
 	epoll_pass_on(call->channel);
 	return result;
 }
@@ -273,6 +311,8 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 			if (likely(result != USE_KERNEL))
 				return (int)libc_result(result);
 		} else {
+			if (epoll_promote_for_members(fd))
+				continue;
 			epoll_refresh_members();
 			result = wait_in_kernel(fd, &call, timeout, kernel_wait);
 			if (result == RESTART_CALL)

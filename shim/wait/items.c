@@ -192,6 +192,28 @@ static int control_listener(struct sock *sock, uint32_t channel, int set_fd, int
 	return result;
 }
 
+/* The set can have no second half, or has lost it. */
+static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
+{
+	struct epoll_set *set = as_set(file_peek(set_fd, FILE_EPOLL));
+	uint32_t channel = set ? load_acquire(&set->channel) : 0;
+	enum reason reason;
+	struct item *item;
+
+	if (channel)
+		epoll_escape(set_fd, REASON_passed);
+	reason = set ? load_relaxed(&set->kernel_reason) : NO_REASON;
+	/* A listener has kept its item, for the clients that were left in accel's queue. */
+	if (channel && op == EPOLL_CTL_DEL && sock_kind(sock) == FILE_LISTENER) {
+		shared_lock(&sock_state(sock)->lock);
+		item = item_find(sock->endpoint, channel, fd);
+		if (item)
+			item_remove(item);
+		shared_unlock(&sock_state(sock)->lock);
+	}
+	return sock_escape(sock, fd, reason == NO_REASON ? REASON_resources : reason);
+}
+
 int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event)
 {
 	struct epoll_set *set;
@@ -210,12 +232,12 @@ int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_ev
 	/* With no reference: if another thread closes the set, this call may count for nothing. */
 	set = as_set(file_peek(set_fd, FILE_EPOLL));
 	channel = set ? (int)load_acquire(&set->channel) : 0;
-	if (unlikely(!channel)) {
+	if (unlikely(!channel || load_relaxed(&channel_state((uint32_t)channel)->escaped))) {
 		if (sock_has_left(sock))
 			return USE_KERNEL;
 		channel = promote(sock, set_fd, fd);
 		if (channel <= 0)
-			return channel ?: sock_escape(sock, fd, REASON_resources);
+			return channel ?: leave_to_kernel(sock, set_fd, op, fd);
 	}
 	if (sock_kind(sock) == FILE_LISTENER)
 		return control_listener(sock, (uint32_t)channel, set_fd, op, fd, event);

@@ -3,6 +3,7 @@
 #include "shim/socket/readiness.h"
 #include "shim/wait/channel.h"
 #include "shim/wait/epoll.h"
+#include "shim/wait/idle.h"
 
 _Atomic uint32_t kernel_activity;
 
@@ -34,6 +35,7 @@ struct epoll_set *epoll_set_for(int fd)
 	if (set || fd >= MAX_FDS || in_vfork_child() || !(set = slab_take(&slab)))
 		return set;
 	memset(&set->channel, 0, sizeof(*set) - offsetof(struct epoll_set, channel));
+	set->kernel_reason = REASON_passed;
 	set->serial = ++serials ?: ++serials;
 	table_add(fd, &set->file, FILE_EPOLL, release);
 	return set;
@@ -42,10 +44,82 @@ struct epoll_set *epoll_set_for(int fd)
 static bool fit_doorbell(struct epoll_set *set, uint32_t channel)
 {
 	struct epoll_event event = { EPOLLIN, { .u64 = make_tag(0, 0) } };
-	long result = sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD,
-			  channel_doorbell(channel), &event);
+	long result;
+
+	if (load_relaxed(&channel_state(channel)->escaped))
+		return true;
+	result = sys(SYS_epoll_ctl, file_kernel_fd(&set->file), EPOLL_CTL_ADD,
+		     channel_fetch_doorbell(channel), &event);
 
 	return !result || result == -EEXIST;
+}
+
+static void remove_doorbell(struct epoll_set *set, int doorbell)
+{
+	sys(SYS_epoll_ctl, file_kernel_fd(&set->file), EPOLL_CTL_DEL, doorbell);
+}
+
+void epoll_follow_doorbells(void)
+{
+	for_each_fd(fd, file, FILE_OWN) {
+		uint32_t channel = channel_of_doorbell(file);
+		struct epoll_set *set = by_channel[channel];
+
+		if (set && fd != channel_doorbell(channel) && fit_doorbell(set, channel))
+			remove_doorbell(set, fd);
+	}
+}
+
+static bool has_item_in(struct sock *sock, uint32_t channel)
+{
+	bool found = false;
+
+	shared_lock(&sock_state(sock)->lock);
+	for_each_item(item, sock->endpoint)
+		found |= item_is_in(item, channel);
+	shared_unlock(&sock_state(sock)->lock);
+	return found;
+}
+
+static void move_members_to_kernel(uint32_t channel, enum reason reason)
+{
+	for_each_fd(fd, file, FILE_ACCELERATED) {
+		struct sock *sock = as_sock(file);
+		const bool is_listener = sock_kind(sock) == FILE_LISTENER;
+
+		if (!has_item_in(sock, channel))
+			continue;
+		/* The listener stays in this process, so its queue need not empty first. */
+		fd_escape(fd, is_listener ? REASON_call : reason);
+		if (is_listener) {
+			shared_lock(&sock_state(sock)->lock);
+			registrations_restore(sock, false);
+			shared_unlock(&sock_state(sock)->lock);
+		}
+	}
+}
+
+void epoll_escape(int fd, enum reason reason)
+{
+	struct epoll_set *set;
+	uint32_t channel;
+
+	if (!file_peek(fd, FILE_EPOLL) || fd_is_forgotten(fd))
+		return;
+	process_lock();
+	set = as_set(file_peek(fd, FILE_EPOLL));
+	channel = set ? load_relaxed(&set->channel) : 0;
+	if (channel && load_relaxed(&set->kernel_reason) == NO_REASON) {
+		/* The other processes that share the set see this at their next wait. */
+		atomic_store(&channel_state(channel)->escaped, true);
+		move_members_to_kernel(channel, reason);
+		idle_evict();
+		remove_doorbell(set, channel_doorbell(channel));
+	}
+	/* The parent of a vfork child has yet to move its own entries. */
+	if (set && !(channel && in_vfork_child()))
+		store_relaxed(&set->kernel_reason, reason);
+	process_unlock();
 }
 
 void epoll_fit_doorbells(void)
@@ -69,6 +143,9 @@ uint32_t epoll_promote(struct epoll_set *set)
 {
 	uint32_t channel = load_relaxed(&set->channel);
 
+	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
+	    (channel && load_relaxed(&channel_state(channel)->escaped)))
+		return 0;
 	if (channel || !(channel = channel_create()))
 		return channel;
 	if (!fit_doorbell(set, channel)) {
@@ -119,10 +196,38 @@ bool epoll_nest(int fd)
 	return channel;
 }
 
-void epoll_note_member(int fd)
+void epoll_note_member(int fd, int member)
 {
+	struct epoll_set *set;
+
 	store_relaxed(&any_members, true);
-	epoll_nest(fd);
+	epoll_nest(member);
+	process_lock();
+	set = as_set(file_peek(fd, FILE_EPOLL));
+	if (set)
+		set->has_member_sets = true;
+	process_unlock();
+}
+
+/*
+ * A member's doorbell rings for any change of its sockets, of interest or not. A wait in both
+ * halves refreshes the members before it asks the kernel, and so reports none without cause.
+ */
+bool epoll_promote_for_members(int fd)
+{
+	struct epoll_set *set;
+	bool promoted = false;
+
+	if (likely(!load_relaxed(&any_members)) || !session.arena || session.lost)
+		return false;
+	process_lock();
+	set = as_set(file_peek(fd, FILE_EPOLL));
+	if (set && set->has_member_sets && !in_vfork_child()) {
+		set->has_member_sets = false;
+		promoted = epoll_promote(set);
+	}
+	process_unlock();
+	return promoted;
 }
 
 static void refresh(uint32_t channel)

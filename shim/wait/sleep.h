@@ -4,7 +4,7 @@
 
 #include <poll.h>
 
-#include "shim/runtime/call.h"
+#include "shim/wait/idle.h"
 
 struct spin {
 	uint64_t now;
@@ -27,15 +27,22 @@ struct sleep {
 	const sigset_t *mask; /* or NULL */
 	/* Undoes the wait if the thread is cancelled in its sleep. */
 	void (*abandon)(struct sleep *sleep);
+	struct waiter waiter;
 };
 
 /*
- * Both return early, for a signal or to check on acceld, so the caller loops. They move `now` on,
+ * These return early, for a signal or after @longest, so the caller loops. They move `now` on,
  * and return -EINTR if a handler that the shim does not know of has run.
  */
 int sleep_on_fds(struct sleep *sleep, struct spin *spin, struct pollfd *fds, nfds_t count,
 		 uint64_t longest);
-int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *word, uint32_t value);
+int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *word, uint32_t value,
+		   uint64_t longest);
+
+static inline int sleep_as_follower(struct sleep *sleep, struct spin *spin)
+{
+	return sleep_on_futex(sleep, spin, &sleep->waiter.follows, true, NEVER);
+}
 
 /*
  * One step of a rare wait that nothing will wake. Returns false, without sleeping, once a signal or

@@ -18,7 +18,9 @@ struct wait {
 	struct pollfd *fds; /* with room for one more */
 	nfds_t fd_count;
 	bool restarts; /* after handlers that the shim does not know of, as libc's own */
+	bool accepts;  /* `fds` is the kernel's side of the one socket, a listener */
 	uint32_t channel;
+	uint64_t gave_up_at; /* when its sockets were offered to the kernel, or 0 */
 };
 
 /* Returns check()'s result, 0 at the deadline, or -EINTR. */
@@ -31,7 +33,6 @@ struct blocking {
 	uint64_t timeout; /* or 0 */
 	uint64_t deadline;
 	size_t bytes; /* for POLLIN: how many are worth waking for */
-	int fd;	      /* of a listener */
 };
 
 /* The time runs from the first wait. */

@@ -286,6 +286,25 @@ void registry_abandon(struct registration *registration)
 	give_up(registration);
 }
 
+/* Closes the doorbells of channels that no process holds, here and in the fast path. */
+static void drop_unused_doorbells(struct registration *registration)
+{
+	struct doorbells *doorbells = &registration->channels;
+	uint64_t held = 0;
+
+	for (uint32_t channel = KEPT_CHANNELS; channel < doorbells->count; channel++) {
+		if (channel % 64 == 0)
+			held = arena_held_word(registration->program.arena,
+					       offsetof(struct holder, channels[channel / 64]));
+		if (held & bit_of(channel) || doorbells_get(doorbells, channel) < 0)
+			continue;
+		doorbell_count--;
+		shares_release(doorbells_get(doorbells, channel));
+		doorbells_set(doorbells, channel, -1);
+		supervisor_send(LINK_DOORBELL, registration->program.index, channel, NULL);
+	}
+}
+
 void registry_vacate(struct registration *registration, uint32_t slot)
 {
 	struct program *program = &registration->program;
@@ -295,6 +314,7 @@ void registry_vacate(struct registration *registration, uint32_t slot)
 	/* Processes that were forked while no acceld ran may yet have the arena adopted anew. */
 	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0])) {
 		stack_release_holder(&acceld.stack, program, slot);
+		drop_unused_doorbells(registration);
 		/* If it died between disarming a mailbox and ringing, no other will ring. */
 		supervisor_send(LINK_LOOK, program->index, 0, NULL);
 	}
@@ -330,6 +350,7 @@ void registry_reap(struct client *asker)
 			client->reaped = true;
 		}
 	}
+	drop_unused_doorbells(asker->registration);
 }
 
 void registry_program_idle(struct program *program)

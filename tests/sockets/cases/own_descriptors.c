@@ -185,6 +185,30 @@ static void every_number_below_the_usual_limit(void)
 	assert_undisturbed(pair);
 }
 
+static void every_number_below_a_limit_that_is_raised_later(void)
+{
+	set_limits(LIMIT, 4 * LIMIT);
+	start_without_limits();
+	set_limits(3 * LIMIT, 4 * LIMIT);
+	assert_gets_every_number_below(3 * LIMIT);
+	assert_undisturbed(pair);
+}
+
+static void numbers_stay_in_order_under_a_high_limit(void)
+{
+	set_limits(8 * LIMIT, 8 * LIMIT);
+	start_without_limits();
+	struct task *waiter = task_block(call_epoll_wait, set);
+	struct task *selector = task_block(call_select_in, pair.fd);
+
+	take_numbers_below(5 * LIMIT);
+	send_text(pair.peer, "x");
+	assert_returns(task_finish(waiter), pair.fd);
+	assert_returns(task_finish(selector), 1);
+	expect_text(pair.fd, "x");
+	assert_all_is_well();
+}
+
 /* Linux reads no further in a set than its table of descriptors reaches. */
 static void select_takes_the_limit_as_its_count(void)
 {
@@ -242,6 +266,8 @@ static const struct suite_case cases[] = {
 	CASE(numbers_are_given_out_in_order),
 	CASE(connection_works_with_no_number_left),
 	CASE(every_number_below_the_usual_limit),
+	CASE(every_number_below_a_limit_that_is_raised_later),
+	CASE(numbers_stay_in_order_under_a_high_limit),
 	CASE(select_takes_the_limit_as_its_count),
 	CASE(none_leaks_across_exec),
 };

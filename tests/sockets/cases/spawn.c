@@ -21,6 +21,8 @@ static void assert_survives(child_main *action)
 	struct pair pair = pair_cloexec();
 	int set = watch_one(pair.fd, EPOLLIN);
 
+	/* A set that another program inherits takes its sockets to the kernel. */
+	set_cloexec(set);
 	set_cloexec(listener.fd);
 	deliver(pair, "kept");
 	action(pair.fd);
