@@ -36,10 +36,10 @@ struct held_files {
 static struct held_files hold_files(void)
 {
 	size_t most = (size_t)load_relaxed(&table_end);
-	struct held_files held = { most ? scratch_take(most * sizeof(*held.files)) : NULL };
+	struct held_files held = { most ? scratch_take(most * sizeof(void *)) : NULL };
 
-	for_each_fd(fd, file, held.files ? WAITED_ON : 0) {
-		if (fd == load_relaxed(&file->fd))
+	for_each_fd(fd, file, WAITED_ON) {
+		if (held.files && fd == load_relaxed(&file->fd))
 			held.files[held.count++] = file_get(fd, WAITED_ON);
 	}
 	return held;
