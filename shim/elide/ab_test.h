@@ -34,7 +34,7 @@ struct ab_test {
 	bool elision_won;		     /* the last test */
 };
 
-/* Records a slice. It has not @settled if the change of mode was still in progress at its start. */
+/* Records a slice. It has not @settled if the change of mode was still in progress. */
 void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool settled);
 
 #endif

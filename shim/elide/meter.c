@@ -57,15 +57,26 @@ static size_t slice_for(size_t lazy)
 	return max_of(clamp(4 * lazy, SHORTEST_SLICE, USUAL_SLICE), 2 * lazy / AB_SLICES);
 }
 
+/* Whether much of a slice of @bytes went to buffers that had first to be dropped. */
+static bool is_warming_up(size_t bytes)
+{
+	static size_t most_lazy;
+	size_t lazy = load_relaxed(&views.bytes), before = most_lazy;
+
+	most_lazy = elision_runs() ? max_of(lazy, before) : 0;
+	return lazy > before + bytes / 4;
+}
+
 static void end_slice(size_t bytes)
 {
 	struct moment now = { nanoseconds(CLOCK_MONOTONIC), nanoseconds(CLOCK_PROCESS_CPUTIME_ID) };
 	enum ab_phase before = test.phase;
+	bool settled = !is_warming_up(bytes) && slice_start.settled;
 
 	if (atomic_exchange(&restarting, false))
 		test = (struct ab_test){ 0 };
 	else if (slice_start.wall)
-		ab_test_record(&test, cost_between(slice_start, now), bytes, slice_start.settled);
+		ab_test_record(&test, cost_between(slice_start, now), bytes, settled);
 	slice_start = now;
 	slice_start.settled = test.copying != elision_runs();
 	if (!test.copying && elision_runs())
