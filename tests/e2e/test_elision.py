@@ -211,8 +211,9 @@ def test_default_copies_where_the_process_measures_slower(run_case, host):
     assert 0 < counters["bytes_elided"] < 0.2 * COPIED
 
 
-def test_default_ends_when_only_small_requests_come(run_case, host):
-    assert run_case(host, "policy/goes_over_to_small_requests", {})["elision_backoffs"] == 1
+@pytest.mark.parametrize("what", ("small_requests", "copying_what_it_has"))
+def test_default_ends_when_only_small_requests_come(run_case, host, what):
+    assert run_case(host, f"policy/goes_over_to_{what}", {})["elision_backoffs"] == 1
 
 
 def test_default_backs_off_where_every_byte_is_read(run_case, host):
