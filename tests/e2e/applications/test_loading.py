@@ -73,7 +73,7 @@ def test_it_exports_only_names_from_libc_and_liburing(build, installed):
     ours = exports(build.shim)
 
     assert {"socket", "read", "epoll_wait"} <= ours
-    assert ours - known == {"__asan_default_options"}
+    assert ours - known == {"__asan_default_options", "accel_stop_eliding"}
 
 
 def test_it_imports_nothing_that_other_libraries_replace(build):

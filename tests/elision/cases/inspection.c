@@ -61,9 +61,21 @@ static void traced_from_the_start(void)
 	child_finish(child);
 }
 
+/* As a debugger that has attached would call it. */
+static void after_a_request_to_stop(void)
+{
+	int (*stop)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "accel_stop_eliding");
+	char *bytes = lazy_pages(1);
+
+	if (elision_forced())
+		assert_int_equal(stop(), 1);
+	assert_reads_through(must(BARE(openat, AT_FDCWD, "/proc/self/mem", O_RDONLY)), bytes, 1);
+}
+
 static const struct suite_case cases[] = {
 	CASE(own_memory_file),
 	CASE(traced_from_the_start),
+	CASE(after_a_request_to_stop),
 };
 
 GROUP(inspection, cases);
