@@ -170,7 +170,10 @@ static int sleep_once(struct epoll_call *call)
 	call->counted = true;
 	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
 	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
-	if (!ready_list_is_pending(call->channel))
+	/* The list may stay pending and yield no event, and the time-out must still come. */
+	if (ready_list_is_pending(call->channel))
+		call->spin.now = clock_now();
+	else
 		result = sleep_on_set(call);
 	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
 	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
