@@ -171,12 +171,34 @@ static uint32_t take_from(bool large, uint32_t sweep_steps)
 	return 0;
 }
 
+/*
+ * Once the large pool has run out, long queues get nothing until an eighth of it is free again.
+ * Otherwise each slow reader in turn would fill the chunks that the last one's hand-back has freed,
+ * and take all those bytes into the kernel.
+ */
+static _Atomic bool large_pool_has_run_out;
+
+static bool large_pool_is_closed(void)
+{
+	if (likely(!load_relaxed(&large_pool_has_run_out)))
+		return false;
+	if (load_relaxed(&session.arena->send_pools[true].used) > LARGE_CHUNKS / 8 * 7)
+		return true;
+	store_relaxed(&large_pool_has_run_out, false);
+	return false;
+}
+
 /* For a queue that will be @queue_length bytes long. Returns 0 if there is no chunk for it. */
 NOINLINE static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start,
 				   uint32_t queue_length)
 {
-	uint32_t id = take_from(large, SWEEP_STEPS) ?: take_from(large, SWEEP_STEPS_WHEN_EMPTY);
+	uint32_t id;
 
+	if (queue_length > LONGEST_SMALL_QUEUE && large_pool_is_closed())
+		return 0;
+	id = take_from(large, SWEEP_STEPS) ?: take_from(large, SWEEP_STEPS_WHEN_EMPTY);
+	if (unlikely(!id) && large)
+		store_relaxed(&large_pool_has_run_out, true);
 	if (unlikely(!id) && large && queue_length <= LONGEST_SMALL_QUEUE)
 		id = take_from(false, SWEEP_STEPS_WHEN_EMPTY);
 	if (id) {

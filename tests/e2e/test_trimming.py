@@ -134,7 +134,8 @@ def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
     ends = make_site(lab, "xdp")
     host, each = ends[0].host, 8 * MIB
     slow = POOL_MIB * MIB // each + 10
-    host.sysctl("net.ipv4.tcp_wmem", f"4096 {each} {each}")
+    host.sysctl("net.ipv4.tcp_wmem", f"4096 16384 {each}")
+    ends[1].host.sysctl("net.ipv4.tcp_rmem", "4096 8192 8192")
     server, client = start_programs(*ends)
     connect(ends[0], server, client, 1 + slow)
 
@@ -143,7 +144,8 @@ def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
     handed_back = host.stats()["handed_back_resources"]
     least = int(re.search(r"least (\d+)", server.process.output)[1])
     assert 0 < handed_back < slow / 2
-    assert least > each / 2
+    # The last had nothing queued when they went, and take what they would take on Linux.
+    assert 0 < least < 300_000
     converse(server, client, 5000, ":1")
     assert detours(host.stats()) == {"handed_back_resources": handed_back}
     client.do(f"receive {least} -{handed_back + 1}:")

@@ -233,8 +233,8 @@ TRIM_TEST(closed_endpoints_lose_their_pages_and_never_repeat_a_generation)
 	const size_t table_bytes = 1024 * sizeof(struct endpoint), page = (size_t)getpagesize();
 	struct sock *client, *server;
 
-	for (uint16_t i = 0; i < COUNT; i++)
-		servers[i] = connect_pair(CLIENT_PORT + i, &peers[i]);
+	for (int i = 0; i < COUNT; i++)
+		servers[i] = connect_pair((uint16_t)(CLIENT_PORT + i), &peers[i]);
 	servers[COUNT / 2]->endpoint->generation = 77;
 	for (uint32_t i = 0; i < COUNT - 1; i++) {
 		sock_close(servers[i]);
@@ -248,8 +248,8 @@ TRIM_TEST(closed_endpoints_lose_their_pages_and_never_repeat_a_generation)
 	/* Those of the listener, and of the connection that has stayed. */
 	assert_int_equal(resident_bytes(arena->endpoints, table_bytes), 2 * page);
 	deliver(peers[COUNT - 1], servers[COUNT - 1], 100, 100);
-	for (uint16_t i = 0; i < COUNT / 2; i++)
-		server = connect_pair(CLIENT_PORT + COUNT + i, &client);
+	for (int i = 0; i < COUNT / 2; i++)
+		server = connect_pair((uint16_t)(CLIENT_PORT + COUNT + i), &client);
 	assert_int_equal(server->endpoint->generation, 78);
 	deliver(client, server, 100, 100);
 }
