@@ -11,6 +11,7 @@
 #include "common/arrivals.h"
 #include "common/chunk_pool.h"
 #include "common/endpoint.h"
+#include "common/handover.h"
 
 /* Limits of one program. Endpoint 0 means none. */
 #define MAX_ENDPOINTS 131072u
@@ -38,6 +39,7 @@ enum channel_sleep {
 /* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
 struct channel {
 	_Alignas(PAGE_BYTES) _Atomic uint32_t sleep;
+	_Atomic uint32_t cpu; /* the record in arena.handovers of the thread that last slept here */
 	_Alignas(CACHE_LINE) struct bitset changed;
 	struct arrivals order;
 };
@@ -137,6 +139,7 @@ struct arena {
 	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
 	struct loans loans;
 	struct advice advice;
+	struct handover handovers[HANDOVER_CPUS];
 	struct chunk_pool send_pools[2];		      /* small, large */
 	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT]; /* endpoints, by id less TX_POOL */
 	_Alignas(PAGE_BYTES) struct endpoint endpoints[MAX_ENDPOINTS];

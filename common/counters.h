@@ -65,6 +65,8 @@
 	X(reloads_failed, "times it has kept the old ones, because the new were bad")             \
 	X(capture_frames, "frames copied for accelctl capture")                                   \
 	X(capture_drops, "frames that a capture missed, because its reader was behind")           \
+	X(fastpath_parks,                                                                         \
+	  "times the fast path waited for a program's turn on a CPU that they share")             \
 	X(fastpath_sleeps, "times the fast path went to sleep")                                   \
 	X(fastpath_restarts, "times acceld started a new fast path")                              \
 	X(fastpath_hangs, "times acceld killed one that had hung")                                \

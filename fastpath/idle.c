@@ -1,6 +1,5 @@
 /* What the fast path does without work: yield for a short while (common/patience.h), then sleep. */
 #include <poll.h>
-#include <sched.h>
 
 #include "fastpath/worker.h"
 
@@ -48,33 +47,30 @@ static void sleep_until_needed(struct worker *worker)
 
 bool idle_takes_turns(const struct worker *worker)
 {
-	return worker->turns.shared && worker->engine.now >= worker->patience.resume_at;
-}
-
-static void yield(struct worker *worker, uint64_t before)
-{
-	uint64_t after;
-
-	worker_step_out(worker);
-	sched_yield();
-	worker_step_in(worker);
-	after = worker->engine.now = clock_now();
-	patience_yielded(&worker->patience, before, after);
-	turns_yielded(&worker->turns, before, after);
+	return worker->shares_cpu && worker->engine.now >= worker->patience.resume_at;
 }
 
 static void give_turn(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 	uint64_t now = clock_now();
+	bool rings;
 
-	engine_announce(engine,
-			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
-	engine_wake(engine);
 	/* The round has been work up to here. The program's turn is none. */
 	worker->busy += now - engine->now;
-	yield(worker, now);
-	worker->turns.keep_until = worker->turns.shared == QUICK_YIELDS ? NEVER : 0;
+	engine->now = now;
+	engine_announce(engine,
+			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
+	rings = engine->wake_count;
+	handover_offer(worker);
+	if (rings) {
+		engine_wake(engine);
+		engine->now = clock_now();
+	}
+	/* A thread that is woken often preempts the fast path, and has had its turn by now. */
+	if (!rings || engine->polled_count > 1 || handover_is_due(worker))
+		handover_step_aside(worker);
+	turns_end(&worker->turns, engine->now);
 }
 
 void idle_found_work(struct worker *worker)
@@ -102,9 +98,8 @@ void idle_wait(struct worker *worker)
 	}
 	if (now < worker->spin_until && now >= worker->patience.resume_at) {
 		worker->spinning = true;
-		worker->turns.keep_until = min_of(worker->turns.keep_until, now + KEEP_TIME);
-		if (now >= worker->turns.keep_until)
-			yield(worker, now);
+		if (handover_is_due(worker) || now >= worker->turns.keep_until)
+			handover_step_aside(worker);
 		return;
 	}
 	if (worker->spinning)

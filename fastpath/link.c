@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "common/control.h"
@@ -70,7 +71,9 @@ bool link_join(struct worker *worker)
 
 	worker->events = epoll_create1(EPOLL_CLOEXEC);
 	worker->doorbell = first ? fast_doorbell : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	return watch(worker, worker->doorbell, EPOLLIN, EVENT_DOORBELL) &&
+	worker->park_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	return worker->park_timer >= 0 &&
+	       watch(worker, worker->doorbell, EPOLLIN, EVENT_DOORBELL) &&
 	       (!first || watch(worker, LINK_FD, EPOLLIN, EVENT_LINK));
 }
 
@@ -286,9 +289,11 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 		link_catch_up(engine);
 	if (shared)
 		pthread_rwlock_rdlock(&lock);
-	if (arena)
+	if (arena) {
+		handover_offer_to_sleeper(worker_of(engine), program, channel);
 		wake_channel(arena, channel, how,
 			     doorbells_get(&programs[program].channels, channel));
+	}
 	if (shared)
 		pthread_rwlock_unlock(&lock);
 }

@@ -27,6 +27,7 @@ engine_sources = files(
 
 fastpath_sources = files(
   'capture_areas.c',
+  'handover.c',
   'idle.c',
   'link.c',
   'main.c',

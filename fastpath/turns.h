@@ -11,10 +11,6 @@
 
 #include "common/base.h"
 
-/* A yield that takes this long has run another task. So many quicker ones show that it has gone. */
-#define SWITCH_TIME 2
-#define QUICK_YIELDS 8
-
 /* One more turn costs about half of this. */
 #define SPARE_TIME 10
 #define SMALLEST_TURN 4u
@@ -22,23 +18,13 @@
 /* No more are received before a turn, so that the program finds their bytes in the cache. */
 #define TURN_FRAMES 128u
 
-/* A program that has just had its turn has nothing to do. So long, only the port is polled. */
-#define KEEP_TIME 20
-
 struct turns {
-	uint32_t shared;    /* counts down with each quick yield */
-	uint32_t last_size; /* sockets in the last turn */
-	uint64_t began_at;  /* the last turn */
-	uint64_t idle;	    /* since then */
-	uint64_t keep_until;
+	uint32_t last_size;  /* sockets in the last turn */
+	uint64_t began_at;   /* the last turn */
+	uint64_t idle;	     /* since then */
+	uint64_t keep_until; /* the fast path polls the port, and does not yield, until then */
 	bool had_spare;
 };
-
-static inline void turns_yielded(struct turns *turns, uint64_t before, uint64_t after)
-{
-	turns->shared =
-		after - before >= SWITCH_TIME ? QUICK_YIELDS : turns->shared - (turns->shared > 0);
-}
 
 /* Begins the program's turn. Returns how many of the @waiting sockets it gets. */
 static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64_t now)
@@ -54,6 +40,17 @@ static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64
 	turns->began_at = now;
 	turns->idle = 0;
 	return turns->last_size;
+}
+
+/*
+ * Ends the program's turn. The program has nothing to do now, so a yield would only keep the fast
+ * path from the port. But across scheduler groups, the program's next yield fails if the fast path
+ * has used more time than it (common/handover.h). So the fast path keeps the CPU for about as long
+ * as the program worked: a microsecond for each socket beyond the first.
+ */
+static inline void turns_end(struct turns *turns, uint64_t now)
+{
+	turns->keep_until = now + turns->last_size - 1;
 }
 
 #endif

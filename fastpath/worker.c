@@ -77,6 +77,7 @@ static void check_events(struct worker *worker)
 	worker->next_event_check = worker->engine.now + EVENT_INTERVAL;
 	store_relaxed(&worker->engine.own->pulse, (uint32_t)worker->engine.now);
 	link_check_events(worker);
+	handover_look_around(worker);
 	if (worker->engine.index)
 		return;
 	if (team.has_port)

@@ -8,6 +8,7 @@
 
 #include "common/patience.h"
 #include "fastpath/crew.h"
+#include "fastpath/parking.h"
 #include "fastpath/port/port.h"
 #include "fastpath/stamina.h"
 #include "fastpath/turns.h"
@@ -23,6 +24,11 @@ struct worker {
 	struct patience patience;
 	struct stamina stamina;
 	struct turns turns;
+	struct parking parking;
+	uint64_t park_deadline;
+	int park_timer;
+	uint32_t cpu;	 /* the index of its records in arena.handovers */
+	bool shares_cpu; /* with a thread of a program that it polls */
 	bool idle, spinning;
 	bool blocked; /* another core has no room for its frames */
 	uint64_t idle_since, spin_until;
@@ -107,6 +113,18 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 		       enum channel_sleep how);
 void link_wake_slow_path(struct engine *engine);
 void link_wake_core(struct engine *engine, uint32_t index);
+
+/* handover.c */
+
+/* Tells the polled programs which CPU this core is on, and finds out whether one shares it. */
+void handover_look_around(struct worker *worker);
+/* Begins the turn of a thread that has yielded this CPU, or of one that is about to be woken. */
+void handover_offer(struct worker *worker);
+void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t channel);
+/* Whether a thread has a turn to finish, or has been kept off this CPU for long enough. */
+bool handover_is_due(struct worker *worker);
+/* Yields the CPU. If it is a thread's turn, also waits a bounded time for the end of that turn. */
+void handover_step_aside(struct worker *worker);
 
 /* idle.c */
 

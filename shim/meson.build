@@ -115,6 +115,7 @@ shim_sources = files(
   'wait/select.c',
   'wait/set.c',
   'wait/sleep.c',
+  'wait/spin.c',
   'wait/wait.c',
 )
 

@@ -100,7 +100,10 @@ NOINLINE void session_ring(struct mailbox *mailbox);
 static inline void session_kick(uint32_t id)
 {
 	struct mailbox *mailbox = arena_mailbox(session.arena, id);
+	_Atomic bool *posted = &session.arena->handovers[self.cpu].thread_posted;
 
+	if (unlikely(!load_relaxed(posted)))
+		store_relaxed(posted, true);
 	if (unlikely(mailbox_post_in(mailbox, self.lane, id)))
 		session_ring(mailbox);
 }

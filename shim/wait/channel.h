@@ -45,6 +45,7 @@ void channel_drain(uint32_t channel);
  */
 static inline void channel_arm(uint32_t channel, enum channel_sleep how)
 {
+	store_relaxed(&channel_at(channel)->cpu, self.cpu);
 	atomic_store(&channel_at(channel)->sleep, how);
 	full_fence();
 }

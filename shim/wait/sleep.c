@@ -4,26 +4,6 @@
 #include <pthread.h>
 
 #include "shim/daemon/session.h"
-#include "shim/pin/pin.h"
-
-bool spin_step(struct spin *spin)
-{
-	uint64_t before = spin->now;
-
-	if (!spin->until) {
-		pin_on_wait(spin->now);
-		spin->until = patience_begin(&self.patience, before);
-	}
-	if (before >= spin->until) {
-		spin_end(spin, false);
-		return false;
-	}
-	sys(SYS_sched_yield);
-	spin->now = clock_now();
-	spin->yielded = true;
-	patience_yielded(&self.patience, before, spin->now);
-	return true;
-}
 
 static void on_cancel(void *argument)
 {

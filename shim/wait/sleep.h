@@ -1,26 +1,11 @@
-/* How a thread passes the time when it has found nothing: it yields for a while, then sleeps. */
+/* How a thread sleeps when it has found nothing, so that it misses no signal or cancellation. */
 #ifndef ACCEL_SHIM_SLEEP_H
 #define ACCEL_SHIM_SLEEP_H
 
 #include <poll.h>
 
 #include "shim/wait/idle.h"
-
-struct spin {
-	uint64_t now;
-	uint64_t until; /* 0 before the first step */
-	bool yielded;
-};
-
-/* Yields once and moves `now` on. Returns false when it is time to sleep instead. */
-bool spin_step(struct spin *spin);
-
-static inline void spin_end(struct spin *spin, bool found_work)
-{
-	if (spin->yielded)
-		patience_end(&self.patience, found_work);
-	spin->yielded = false;
-}
+#include "shim/wait/spin.h"
 
 struct sleep {
 	uint64_t deadline;

@@ -159,7 +159,7 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 
 int wait_for(struct wait *wait)
 {
-	struct spin spin = { .until = wait->sock_count ? 0 : 1 };
+	struct spin spin = { 0 };
 	int result;
 
 	wait->sleep.abandon = abandon;
@@ -171,7 +171,7 @@ int wait_for(struct wait *wait)
 			result = -EINTR;
 		if (result || spin.now >= wait->sleep.deadline)
 			break;
-		if (spin_step(&spin))
+		if (wait->sock_count && spin_step(&spin))
 			continue;
 		result = sleep_once(wait, &spin);
 		if (result && !(result == -EINTR && wait->restarts))

@@ -46,6 +46,7 @@ foreach path : [
   'parts/firewall',
   'parts/firewall_module',
   'parts/holds',
+  'parts/parking',
   'parts/placement',
   'parts/queues',
   'parts/reports',

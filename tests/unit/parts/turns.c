@@ -45,15 +45,3 @@ TEST(a_few_sockets_or_a_busy_core_get_no_extra_turn)
 	for (int turn = 0; turn < 10; turn++)
 		assert_int_equal(next_turn(100, 500, 200), 100);
 }
-
-TEST(a_core_counts_as_shared_until_several_yields_return_at_once)
-{
-	turns_yielded(&turns, 100, 104);
-	for (int quick = 0; quick < QUICK_YIELDS; quick++) {
-		assert_true(turns.shared);
-		turns_yielded(&turns, 200, 201);
-	}
-	assert_false(turns.shared);
-	turns_yielded(&turns, 200, 200);
-	assert_false(turns.shared);
-}
