@@ -22,8 +22,11 @@ extern _Atomic bool granule_is_mapped[GRANULES];
 /* Maps the arena of @fd as session.arena, with the holder of @token. Returns 0 or -errno. */
 int arena_map(int fd, uint32_t token);
 
-/* Maps more, from the nearest mapped granule below. It may be called with any lock held. */
-COLD bool arena_grow_to(size_t granule);
+/*
+ * Maps more, from the nearest mapped granule below. It may be called with any lock held. It is not
+ * marked COLD, since GCC 12 then takes all that follows arena_reach_byte() for cold too.
+ */
+NOINLINE bool arena_grow_to(size_t granule);
 
 static inline size_t granule_of(const void *address)
 {

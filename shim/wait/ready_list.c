@@ -82,7 +82,7 @@ void ready_list_withdraw(uint32_t channel, uint32_t id)
 	arrivals_append(&marks->order, id | WITHDRAWN);
 }
 
-COLD static void drop(struct ready_list *list, uint32_t id)
+static void drop(struct ready_list *list, uint32_t id)
 {
 	for (uint32_t at = list->head; at != list->tail && is_queued(list, id); at++) {
 		if (ready_at(list, at) == id) {
@@ -90,6 +90,9 @@ COLD static void drop(struct ready_list *list, uint32_t id)
 			set_queued(list, id, false);
 		}
 	}
+	/* A program that registers each ready socket anew withdraws them in the queue's order. */
+	while (list->head != list->tail && !ready_at(list, list->head))
+		list->head++;
 }
 
 static void take_marks(struct ready_list *list, struct channel *marks)
