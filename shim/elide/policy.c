@@ -6,6 +6,9 @@
 #define SITES 512u
 #define SITE_PROBES 16u
 #define TRAILS 64u
+/* After this many large copies in a row that move no input, none is followed until the next read.
+ */
+#define MOST_UNTRACED 256u
 
 /* An input starts once it could have saved this much. */
 #define FIRST_EVIDENCE ((int64_t)(4 * MIB))
@@ -39,6 +42,7 @@ static struct site sites[SITES] SPARSE;
 /* For the callers that find no room, by kind. */
 static struct site crowds[SITE_COPY + 1];
 static struct site *_Atomic latest_input;
+static _Atomic unsigned untraced_copies;
 static _Atomic int inputs_on;
 static _Atomic uint64_t on_since, rest_until;
 static _Atomic bool watching, metering, untimed;
@@ -235,6 +239,7 @@ static void leave_trail(struct site *site, uintptr_t start, uintptr_t end)
 		store_relaxed(&trail->start, start);
 	store_relaxed(&trail->end, end);
 	store_relaxed(&trail->site, site);
+	store_relaxed(&untraced_copies, 0);
 }
 
 void policy_watch_input(struct site *site, uintptr_t start, size_t length)
@@ -261,6 +266,11 @@ void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
 			source = load_relaxed(&trail->site);
 			traced += end - start;
 		}
+	}
+	if (!source && load_relaxed(&watching) &&
+	    atomic_fetch_add(&untraced_copies, 1) >= MOST_UNTRACED) {
+		atomic_store(&watching, false);
+		policy_publish();
 	}
 	if (!source || site_is_on(source))
 		return;
