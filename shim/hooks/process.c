@@ -25,7 +25,8 @@ static bool before_exec(void)
 	bool withdrawn = persist_withdraw();
 
 	process_before_exec();
-	process_end_vfork_hold();
+	/* A vfork child now lets its parent's other threads go on (vfork.c). */
+	process_lock_unreserve();
 	if (withdrawn)
 		persist_bequeath_locks(true);
 	return withdrawn;

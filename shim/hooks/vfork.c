@@ -1,8 +1,8 @@
 /*
  * vfork(). Its child has a copy of our descriptors but shares our table of them. If another thread
  * finished a hand-back meanwhile, the child would keep the stand-in with no entry to say so, and
- * pass that dead socket to its program. So the process lock is held from vfork() until the child's
- * first exec, or its end.
+ * pass that dead socket to its program. So the process lock is reserved from vfork() until the
+ * child's first exec, or its end.
  *
  * The child returns first and then overwrites the stack, so the hook can have no frame of its own.
  * That takes assembly. On other architectures vfork() is not hooked.
@@ -13,23 +13,13 @@
 #include "shim/hooks/hook.h"
 #include "shim/process/process.h"
 
+#ifdef __x86_64__
+
 /* The child runs with the parent's thread-local storage, so this is shared between the two. */
 static _Thread_local struct {
 	void *return_address;
 	uint64_t signal_mask;
-	bool holds_lock;
 } pending;
-
-void process_end_vfork_hold(void)
-{
-	if (!pending.holds_lock)
-		return;
-	pending.holds_lock = false;
-	call_enter();
-	process_unlock();
-}
-
-#ifdef __x86_64__
 
 /* Returned in rax and rdx. */
 struct two_words {
@@ -52,13 +42,11 @@ __attribute__((used)) struct two_words vfork_begin(void *return_address)
 	if (__libc_single_threaded || !session.arena || load_relaxed(&shim_is_disabled) ||
 	    in_vfork_child())
 		return plan;
-	/* A handler must not run in the parent with the lock held. The child's signals are its own,
+	/* A handler that called vfork() would overwrite `pending`. The child's signals are its own,
 	 * so they cannot be deferred in the usual way. */
 	set_signal_mask(UINT64_MAX, &pending.signal_mask);
-	process_lock();
-	call_leave();
+	process_lock_reserve();
 	pending.return_address = return_address;
-	pending.holds_lock = true;
 	plan.second = true;
 	return plan;
 }
@@ -70,22 +58,28 @@ __attribute__((used)) struct two_words vfork_end(pid_t result)
 	struct two_words ending = { (uintptr_t)result, (uintptr_t)pending.return_address };
 
 	if (result)
-		process_end_vfork_hold();
+		process_lock_unreserve();
 	set_signal_mask(pending.signal_mask, NULL);
 	return ending;
 }
 
-/* The child leaves by a jump, since its return would use up the parent's shadow stack entry. */
+/*
+ * The child leaves by a jump, since its return would use up the parent's shadow stack entry.
+ * While the return address is off the stack, an unwinder is told that the stack ends here.
+ */
 __attribute__((naked, no_stack_protector)) pid_t vfork(void)
 {
 	__asm__("	mov (%rsp), %rdi\n"
 		"	sub $8, %rsp\n"
+		"	.cfi_adjust_cfa_offset 8\n"
 		"	call vfork_begin\n"
 		"	add $8, %rsp\n"
+		"	.cfi_adjust_cfa_offset -8\n"
 		"	test %rdx, %rdx\n"
 		"	jnz 1f\n"
 		"	jmp *%rax\n"
 		"1:	add $8, %rsp\n"
+		"	.cfi_undefined %rip\n"
 		"	call *%rax\n"
 		"	mov %eax, %edi\n"
 		"	call vfork_end\n"

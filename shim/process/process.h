@@ -29,8 +29,6 @@ bool process_give_up_descriptors(void);
 
 /* Gives the kernel every socket that a new program would inherit. */
 void process_before_exec(void);
-/* After that, a vfork child lets the parent's other threads go on (hooks/vfork.c). */
-void process_end_vfork_hold(void);
 /* The same in a vfork child, which from then on cannot reach acceld. */
 void process_cut_off_vfork_child(void);
 

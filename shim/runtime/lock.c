@@ -1,15 +1,56 @@
 #include "shim/runtime/lock.h"
 
+#include <limits.h>
+
 #include "shim/runtime/call.h"
 #include "shim/runtime/mutex.h"
 
+#define LONGEST_RESERVATION SECOND
+
 static struct mutex mutex;
+
+/* It changes only under the mutex. */
+static struct {
+	struct thread *_Atomic owner;
+	uint64_t until;
+	uint32_t has_waiters; /* they sleep on this word */
+} reservation;
+
+static void end_reservation(void)
+{
+	store_relaxed(&reservation.owner, NULL);
+	if (!reservation.has_waiters)
+		return;
+	reservation.has_waiters = false;
+	sys(SYS_futex, &reservation.has_waiters, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
+
+COLD static void wait_out_reservation(void)
+{
+	while (load_relaxed(&reservation.owner) && load_relaxed(&reservation.owner) != &self) {
+		uint64_t now = clock_now();
+		struct timespec rest;
+
+		if (now >= reservation.until) {
+			end_reservation();
+			return;
+		}
+		rest = to_timespec(reservation.until - now);
+		reservation.has_waiters = true;
+		mutex_unlock(&mutex);
+		sys(SYS_futex, &reservation.has_waiters, FUTEX_WAIT_PRIVATE, true, &rest);
+		mutex_lock(&mutex);
+	}
+}
 
 void process_lock(void)
 {
 	call_enter();
-	if (!self.lock_depth++)
-		mutex_lock(&mutex);
+	if (self.lock_depth++)
+		return;
+	mutex_lock(&mutex);
+	if (unlikely(load_relaxed(&reservation.owner)))
+		wait_out_reservation();
 }
 
 void process_unlock(void)
@@ -17,4 +58,21 @@ void process_unlock(void)
 	if (!--self.lock_depth)
 		mutex_unlock(&mutex);
 	call_leave();
+}
+
+void process_lock_reserve(void)
+{
+	process_lock();
+	store_relaxed(&reservation.owner, &self);
+	reservation.until = clock_now() + LONGEST_RESERVATION;
+	process_unlock();
+}
+
+void process_lock_unreserve(void)
+{
+	if (load_relaxed(&reservation.owner) != &self)
+		return;
+	process_lock();
+	end_reservation();
+	process_unlock();
 }

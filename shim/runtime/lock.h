@@ -10,4 +10,12 @@
 void process_lock(void);
 void process_unlock(void);
 
+/*
+ * Keeps other threads from taking the lock, but for a second at most. This is for a time in which
+ * the program's own code runs, which may wait for one of them.
+ */
+void process_lock_reserve(void);
+/* Does nothing unless this thread has the reservation. */
+void process_lock_unreserve(void);
+
 #endif

@@ -1,6 +1,7 @@
 /* Another program uses a connection that it has inherited, by every way to start one. */
 #include "../suite.h"
 
+#include <execinfo.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -271,6 +272,83 @@ static void another_thread_hands_back_between_vfork_and_exec(void)
 	assert_talks(ends.fd, ends.peer);
 }
 
+static long call_close_beside_the_child(int fd)
+{
+	await(child_has_begun);
+	must(close(fd));
+	thread_has_finished = true;
+	return 0;
+}
+
+static void wait_for_the_other_thread(int fd)
+{
+	child_has_begun = true;
+	for (int tries = 0; tries < 500 && !thread_has_finished; tries++)
+		usleep(10000);
+	if (thread_has_finished)
+		exec_true(fd);
+}
+
+static void vfork_child_waits_for_another_thread(void)
+{
+	struct pair ends = pair_cloexec();
+	struct task *thread = task_start(call_close_beside_the_child, ends.fd);
+
+	child_finish(child_start_by_vfork(wait_for_the_other_thread, -1));
+	task_finish(thread);
+	expect_end(ends.peer);
+}
+
+static volatile sig_atomic_t frames_seen;
+
+static void take_backtrace(int number)
+{
+	void *frames[32];
+
+	(void)number;
+	/* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): profilers do this. */
+	frames_seen = backtrace(frames, COUNT(frames));
+}
+
+/* An unwinder that takes one of these words for a return address will crash. */
+__attribute__((noinline)) static void spoil_unused_stack(void)
+{
+	volatile uintptr_t words[64];
+
+	for (size_t i = 0; i < COUNT(words); i++)
+		words[i] = 8;
+}
+
+__attribute__((noinline)) static pid_t vfork_and_signal_parent(pid_t thread)
+{
+	/* The array moves the top of the stack well into the spoilt words. */
+	volatile pid_t ids[16];
+
+	ids[8] = thread;
+	/* NOLINTBEGIN(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork) */
+	pid_t child = vfork();
+
+	if (!child)
+		_exit(tgkill(getppid(), ids[8], SIGPROF));
+	/* NOLINTEND(clang-analyzer-*.vfork,clang-analyzer-unix.Vfork) */
+	return child;
+}
+
+static void profiler_samples_the_return_from_vfork(void)
+{
+	struct pair ends = pair_cloexec();
+	pid_t thread = gettid();
+
+	task_block(call_recv, ends.fd);
+	/* The first call loads the unwinder. */
+	take_backtrace(0);
+	frames_seen = 0;
+	assert_true(signal(SIGPROF, take_backtrace) != SIG_ERR);
+	spoil_unused_stack();
+	child_finish(must(vfork_and_signal_parent(thread)));
+	assert_true(frames_seen > 0);
+}
+
 static const struct suite_case cases[] = {
 	CASE(through_execve),
 	CASE(through_execv),
@@ -291,6 +369,8 @@ static const struct suite_case cases[] = {
 	CASE(program_is_the_last_holder),
 	CASE(server_that_execs_for_each_client),
 	CASE(another_thread_hands_back_between_vfork_and_exec),
+	CASE(vfork_child_waits_for_another_thread),
+	CASE(profiler_samples_the_return_from_vfork),
 	CASE(vfork_child_inherits_both_ends),
 	CASE(vfork_child_moves_one_connection_onto_another),
 };
