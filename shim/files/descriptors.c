@@ -152,12 +152,24 @@ static void finish_moves(void)
 	own_finish_moves();
 }
 
-void fd_heed_limit(void)
+bool fd_before_limit(pid_t pid, const struct rlimit *limit)
 {
-	if (!session.arena || load_relaxed(&shim_is_disabled))
-		return;
+	if (load_relaxed(&shim_is_disabled) || in_vfork_child() || (pid && pid != table_owner))
+		return false;
 	process_lock();
-	session_keep_reserve();
+	/* Sandboxes often forbid new descriptors just before they install a seccomp filter. A
+	 * hand-back could then put no new socket at a number beyond the hard limit. */
+	for_each_fd(fd, file, limit ? FILE_CONNECTION : 0) {
+		if ((rlim_t)fd >= limit->rlim_max)
+			fd_escape(fd, REASON_resources);
+	}
+	return true;
+}
+
+void fd_after_limit(void)
+{
+	if (session.arena && !load_relaxed(&shim_is_disabled))
+		session_keep_reserve();
 	process_unlock();
 }
 

@@ -3,6 +3,7 @@
 #define ACCEL_SHIM_DESCRIPTORS_H
 
 #include <limits.h>
+#include <sys/resource.h>
 
 #include "shim/files/own.h"
 
@@ -21,8 +22,12 @@ void fd_before_close(int fd);
 /* Closes what was kept open for the parent's threads. */
 void fds_after_fork_in_child(void);
 
-/* The program may have changed its descriptor limit. */
-void fd_heed_limit(void);
+/*
+ * Around a call that reads the descriptor limit of @pid, or sets it to @limit. The second is needed
+ * only if the first returns true. In between, the shim does not raise the limit for its own use.
+ */
+bool fd_before_limit(pid_t pid, const struct rlimit *limit);
+void fd_after_limit(void);
 
 /*
  * Gets the shim's descriptors out of the way of a program that has been given the number @fd, or

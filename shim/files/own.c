@@ -162,16 +162,20 @@ bool own_adopt(struct own_fd *own, int fd)
 	return copied;
 }
 
+long own_dup_beyond_limit(int fd, int target, int flags)
+{
+	long result = sys(SYS_dup3, fd, target, flags);
+
+	if (result == -EBADF && raise_limit()) {
+		result = sys(SYS_dup3, fd, target, flags);
+		restore_limit();
+	}
+	return result;
+}
+
 bool own_replace(struct own_fd *own, int fd)
 {
-	bool is_raised, replaced;
-
-	own_heed_limit();
-	is_raised = own_fd(own) >= soft_limit && raise_limit();
-	replaced = own_fd(own) >= 0 && sys(SYS_dup3, fd, own_fd(own), O_CLOEXEC) >= 0;
-	if (is_raised)
-		restore_limit();
-	if (replaced)
+	if (own_fd(own) >= 0 && own_dup_beyond_limit(fd, own_fd(own), O_CLOEXEC) >= 0)
 		return !sys(SYS_close, fd);
 	/* The program may have lowered its hard limit below that number. */
 	own_close(own);

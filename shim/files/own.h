@@ -51,6 +51,9 @@ bool own_replace(struct own_fd *own, int fd);
 void own_adopt_in_place(struct own_fd *own, int fd);
 void own_close(struct own_fd *own);
 
+/* dup3(), where @target may lie at or above the soft limit. */
+long own_dup_beyond_limit(int fd, int target, int flags);
+
 /* Whether one more descriptor, which the shim could do without, would leave the program enough. */
 bool own_has_room(void);
 

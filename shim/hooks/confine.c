@@ -44,30 +44,14 @@ HOOK(, CONFINING, capset, (cap_user_header_t header, cap_user_data_t data), (hea
 HOOK(, CONFINING, unshare, (int flags), (flags))
 HOOK(, CONFINING, setns, (int fd, int kind), (fd, kind))
 
-/*
- * Sandboxes often forbid new descriptors just before they install a seccomp filter. A hand-back
- * could then put no new socket at a number beyond the @hard limit, so it has to come first.
- */
-static void before_limit(__rlimit_resource_t resource, rlim_t hard)
-{
-	if (resource != RLIMIT_NOFILE)
-		return;
-	for_each_fd(fd, file, FILE_CONNECTION) {
-		if ((rlim_t)fd >= hard && !in_vfork_child())
-			fd_escape(fd, REASON_resources);
-	}
-}
-
-#define LIMIT_HOOKS(set, exchange, type)                                                     \
-	int set(__rlimit_resource_t resource, const type *limit)                             \
-	{                                                                                    \
-		before_limit(resource, limit ? limit->rlim_max : RLIM_INFINITY);             \
-		return LIMITING(true, resource, REAL(set)(resource, limit));                 \
-	}                                                                                    \
-	int exchange(pid_t pid, __rlimit_resource_t resource, const type *limit, type *old)  \
-	{                                                                                    \
-		before_limit(resource, limit && !pid ? limit->rlim_max : RLIM_INFINITY);     \
-		return LIMITING(limit, resource, REAL(exchange)(pid, resource, limit, old)); \
+#define LIMIT_HOOKS(set, exchange, type)                                                          \
+	int set(__rlimit_resource_t resource, const type *limit)                                  \
+	{                                                                                         \
+		return LIMITING(0, resource, limit, REAL(set)(resource, limit));                  \
+	}                                                                                         \
+	int exchange(pid_t pid, __rlimit_resource_t resource, const type *limit, type *old)       \
+	{                                                                                         \
+		return LIMITING(pid, resource, limit, REAL(exchange)(pid, resource, limit, old)); \
 	}
 
 LIMIT_HOOKS(setrlimit, prlimit, struct rlimit)

@@ -46,20 +46,22 @@
 		return libc_result(persist_write(fd, iov, count, offset, flags));
 
 /*
- * Evaluates @call. If it @sets a limit on the size of files, the log first gives way. If it sets
- * one on memory, elision gives way afterwards.
+ * Evaluates @call, which sets a limit of @pid unless @limit is NULL. For one on the size of files,
+ * the log first gives way. For one on memory, elision gives way afterwards.
  */
-#define LIMITING(sets, resource, call)                                                        \
+#define LIMITING(pid, resource, limit, call)                                                  \
 	({                                                                                    \
-		bool withdrawn_ = (sets) && (resource) == RLIMIT_FSIZE && persist_withdraw(); \
+		const struct rlimit *limit_ = (const void *)(limit);                          \
+		bool withdrawn_ = limit_ && (resource) == RLIMIT_FSIZE && persist_withdraw(); \
+		bool locked_ = (resource) == RLIMIT_NOFILE && fd_before_limit(pid, limit_);   \
 		__auto_type result_ = (call);                                                 \
                                                                                               \
+		if (locked_)                                                                  \
+			fd_after_limit();                                                     \
 		if (withdrawn_)                                                               \
 			persist_resume();                                                     \
-		if ((sets) && ((resource) == RLIMIT_AS || (resource) == RLIMIT_DATA))         \
+		if (limit_ && ((resource) == RLIMIT_AS || (resource) == RLIMIT_DATA))         \
 			elide_heed_limits();                                                  \
-		if ((sets) && (resource) == RLIMIT_NOFILE)                                    \
-			fd_heed_limit();                                                      \
 		result_;                                                                      \
 	})
 

@@ -227,9 +227,9 @@ long syscall(long number, ...)
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
 	case SYS_setrlimit:
-		return LIMITING(true, I(0), unhooked(number, a));
+		return LIMITING(0, I(0), P(1), unhooked(number, a));
 	case SYS_prlimit64:
-		return LIMITING(a[2], I(1), unhooked(number, a));
+		return LIMITING(I(0), I(1), P(2), unhooked(number, a));
 	default:
 		return may_be_covered() ? raw_file_call(number, a) : unhooked(number, a);
 	}

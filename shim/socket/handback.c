@@ -104,7 +104,8 @@ static void make_up(struct sock *sock, int fd)
 static void copy_over(int socket, int fd)
 {
 	if (!fd_is_forgotten(fd))
-		sys(SYS_dup3, socket, fd, sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+		own_dup_beyond_limit(socket, fd,
+				     sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
 }
 
 /*

@@ -3,6 +3,7 @@
 #include "../suite.h"
 
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 enum {
 	LIMIT = 128
@@ -149,7 +150,63 @@ static void pollers_leave_the_program_its_numbers(void)
 	assert_handed_back(pairs[COUNT(pairs) - 1].fd);
 }
 
+enum {
+	LOW_LIMIT = 64
+};
+
+/* Without privilege, a hand-back must put a new socket at the connection's number. */
+static void assert_survives_beyond_limit(void (*lower_limit)(void))
+{
+	pair = pair_holding("kept");
+	int high = must(fcntl(pair.fd, F_DUPFD, 2 * LOW_LIMIT));
+
+	must(close(pair.fd));
+	must(seteuid(65534));
+	lower_limit();
+	set_int_option(high, SOL_SOCKET, SO_PRIORITY, 1);
+	expect_text(high, "kept");
+	assert_talks(high, pair.peer);
+	assert_handed_back(high);
+}
+
+static void lower_soft_limit(void)
+{
+	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LOW_LIMIT, 16 * LOW_LIMIT }));
+}
+
+static void number_beyond_the_soft_limit(void)
+{
+	struct rlimit limit;
+
+	assert_survives_beyond_limit(lower_soft_limit);
+	must(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(limit.rlim_cur, LOW_LIMIT);
+}
+
+static void lower_limits_by_pid(void)
+{
+	must(prlimit(getpid(), RLIMIT_NOFILE, &(struct rlimit){ LOW_LIMIT, LOW_LIMIT }, NULL));
+}
+
+static void number_beyond_a_limit_set_by_pid(void)
+{
+	assert_survives_beyond_limit(lower_limits_by_pid);
+}
+
+static void lower_limits_by_syscall(void)
+{
+	must(syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, &(struct rlimit){ LOW_LIMIT, LOW_LIMIT }, 0));
+}
+
+static void number_beyond_a_limit_set_by_syscall(void)
+{
+	assert_survives_beyond_limit(lower_limits_by_syscall);
+}
+
 static const struct suite_case cases[] = {
+	CASE(number_beyond_the_soft_limit),
+	CASE(number_beyond_a_limit_set_by_pid),
+	CASE(number_beyond_a_limit_set_by_syscall),
 	CASE(set_is_passed),
 	CASE(set_is_inherited_over_exec),
 	CASE(set_is_inherited_from_a_vfork),

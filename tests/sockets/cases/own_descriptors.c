@@ -209,6 +209,38 @@ static void numbers_stay_in_order_under_a_high_limit(void)
 	assert_all_is_well();
 }
 
+static _Atomic bool sets_are_done;
+
+/* The shim opens a descriptor for each set. */
+static long call_watch_in_new_sets(int fd)
+{
+	for (int i = 0; i < 300; i++)
+		must(close(watch_one(fd, EPOLLIN)));
+	sets_are_done = true;
+	return 0;
+}
+
+static void limit_is_what_another_thread_has_set(void)
+{
+	struct rlimit before;
+
+	set_limits(LIMIT, 4 * LIMIT);
+	start_without_limits();
+	struct task *thread = task_start(call_watch_in_new_sets, pair.fd);
+
+	for (rlim_t soft = LIMIT, next; !sets_are_done; soft = next) {
+		next = soft == LIMIT ? 4 * LIMIT : LIMIT;
+		/* Long enough for the other thread to begin on this limit. */
+		for (int i = 0; i < 20; i++) {
+			must(prlimit(0, RLIMIT_NOFILE, NULL, &before));
+			assert_int_equal(before.rlim_cur, soft);
+		}
+		must(prlimit(0, RLIMIT_NOFILE, &(struct rlimit){ next, 4 * LIMIT }, &before));
+		assert_int_equal(before.rlim_cur, soft);
+	}
+	task_finish(thread);
+}
+
 /* Linux reads no further in a set than its table of descriptors reaches. */
 static void select_takes_the_limit_as_its_count(void)
 {
@@ -268,6 +300,7 @@ static const struct suite_case cases[] = {
 	CASE(every_number_below_the_usual_limit),
 	CASE(every_number_below_a_limit_that_is_raised_later),
 	CASE(numbers_stay_in_order_under_a_high_limit),
+	CASE(limit_is_what_another_thread_has_set),
 	CASE(select_takes_the_limit_as_its_count),
 	CASE(none_leaks_across_exec),
 };
