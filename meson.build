@@ -38,15 +38,6 @@ executable('accelctl', accelctl_sources, daemon_common_sources, wlog_recovery_so
   c_args: layout_args,
   install: true)
 
-# Hooks run on the program's stacks, which may be small. Frames get their size at link time.
-if get_option('b_sanitize') == 'none'
-  shim_link_args += (get_option('werror') ? '-Werror=' : '-W') + 'frame-larger-than=2048'
-endif
-# Packed relocations would keep the shim from loading before glibc 2.36, as on RHEL 9.
-shim_link_args += cc.get_supported_link_arguments('-Wl,-z,nopack-relative-relocs')
-shim_sources += files('shim/runtime/imports.c')
-shim_c_args += '-DACCEL_SHIM'
-
 shared_library('accel', shim_sources, shim_common_sources, wlog_sources,
   wlog_recovery_sources,
   c_args: lto_args + shim_c_args,

@@ -77,6 +77,7 @@ shim_sources = files(
   'process/sandbox.c',
   'process/start.c',
   'runtime/helper.c',
+  'runtime/imports.c',
   'runtime/libc.c',
   'runtime/lock.c',
   'runtime/memory.c',
@@ -125,7 +126,7 @@ cc.has_header('libpmem.h', required: true)
 shim_c_args = [
   # libc's headers must declare each hook under its own name, and not assume what it is given.
   '-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS', '-fno-delete-null-pointer-checks',
-  '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt',
+  '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt', '-DACCEL_SHIM',
 ] + cc.get_supported_arguments('-Wno-nonnull-compare', '-Wno-pointer-bool-conversion')
 
 shim_exports = files('exports.map')
@@ -138,6 +139,9 @@ shim_link_args = [
   # variables last.
   '-Wl,--sort-section=name', '-nostartfiles',
 ]
-if cc.get_define('__GLIBC_MINOR__', prefix: '#include <features.h>').to_int() >= 36
-  shim_link_args += cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs')
+# Packed relocations would keep the shim from loading before glibc 2.36, as on RHEL 9.
+shim_link_args += cc.get_supported_link_arguments('-Wl,-z,nopack-relative-relocs')
+# Hooks run on the program's stacks, which may be small. Frames get their size at link time.
+if get_option('b_sanitize') == 'none'
+  shim_link_args += (get_option('werror') ? '-Werror=' : '-W') + 'frame-larger-than=2048'
 endif
