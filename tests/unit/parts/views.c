@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "shim/elide/pages.h"
+#include "shim/elide/scrub.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/memory.h"
 #include "tests/unit/rig/test.h"
@@ -34,6 +35,11 @@ void extent_retire(struct extent *extent)
 {
 	for (uint32_t at = 0; at < SPACE; at++)
 		require(model[at].extent != extent);
+}
+
+/* The model's extents have no bytes to clear. */
+void scrub_note(struct extent *extent UNUSED, const uint8_t *bytes UNUSED, size_t length UNUSED)
+{
 }
 
 static void cut(uint32_t start, uint32_t end)
