@@ -16,6 +16,12 @@
 /* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
 #define DRAIN_PATIENCE (100 * MILLISECOND)
 
+/* How long a hand-back waits for kernel memory, and the longest pause between its attempts. */
+#define MEMORY_WAIT (2 * SECOND)
+#define LONGEST_MEMORY_PAUSE (64 * MILLISECOND)
+/* After waiting in vain, a process does not wait again for this long. It may have many sockets. */
+#define MEMORY_WAIT_HOLD_OFF (10 * SECOND)
+
 /* acceld has dropped the handshake. The kernel starts it again, without our waiting for it. */
 static void connect_in_kernel(struct sock *sock, int fd)
 {
@@ -230,7 +236,7 @@ bool sock_follow(struct sock *sock)
 	return gone;
 }
 
-static void hand_back(struct sock *sock, int fd, enum reason reason)
+static int request_hand_back(struct sock *sock, int fd, enum reason reason)
 {
 	struct control_message request = { .op = CONTROL_HAND_BACK, .id = sock->id };
 	int result = 0;
@@ -245,6 +251,34 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 			       reason_text(reason));
 	}
 	shared_unlock(&sock_state(sock)->lock);
+	return result;
+}
+
+/*
+ * The kernel had no memory for the queues, and the connection goes on in accel. That is of no use
+ * to stdio, another program or a sandbox, so the call waits a little for the shortage to pass.
+ */
+static void retry_hand_back(struct sock *sock, int fd, enum reason reason)
+{
+	static uint64_t no_wait_before;
+	uint64_t start = clock_now(), pause = MILLISECOND;
+
+	if (reason == REASON_resources || reason == REASON_option || start < no_wait_before)
+		return;
+	for (; clock_now() - start < MEMORY_WAIT; pause = min_of(2 * pause, LONGEST_MEMORY_PAUSE)) {
+		struct timespec time = to_timespec(pause);
+
+		sys(SYS_nanosleep, &time, NULL);
+		if (request_hand_back(sock, fd, reason) != -ENOBUFS)
+			return;
+	}
+	no_wait_before = clock_now() + MEMORY_WAIT_HOLD_OFF;
+}
+
+static void hand_back(struct sock *sock, int fd, enum reason reason)
+{
+	if (request_hand_back(sock, fd, reason) == -ENOBUFS)
+		retry_hand_back(sock, fd, reason);
 	if (!follow(sock, fd))
 		log_at(LOG_ERROR, "descriptor %d could not be handed back to the kernel (%s)", fd,
 		       reason_text(reason));

@@ -16,6 +16,12 @@
 /* Each piece of a queue costs a system call, and the program chooses their sizes. */
 #define MOST_PIECES (4 * STREAM_MAX / SMALL_CHUNK)
 
+/*
+ * The kernel cuts what is written into buffers of half the peer's largest window, or one segment.
+ * The overhead of small ones would fill the send buffer, so this window is claimed while queueing.
+ */
+#define WINDOW_WHILE_QUEUEING (128 * KIB)
+
 static bool set_int(int fd, int level, int name, uint32_t value)
 {
 	return !setsockopt(fd, level, name, &value, sizeof(value));
@@ -125,25 +131,54 @@ static bool restore_options(const struct snapshot *end)
 	       (!stamped || set_tcp(end->socket, TCP_TIMESTAMP, (end->timestamp + 4) & ~1u));
 }
 
-static bool restore_queues(const struct snapshot *end)
+static bool set_window(const struct snapshot *end, uint32_t snd_wnd, uint32_t max_window)
 {
 	const struct tcp_repair_window window = { .snd_wl1 = end->snd_wl1,
-						  .snd_wnd = end->snd_wnd,
-						  .max_window = end->snd_wnd,
+						  .snd_wnd = snd_wnd,
+						  .max_window = max_window,
 						  .rcv_wnd = end->rcv_wnd,
 						  .rcv_wup = end->unread.end };
+
+	return !setsockopt(end->socket, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window));
+}
+
+/* Leaves the send window closed, for queue_unsent(). */
+static bool restore_queues(const struct snapshot *end)
+{
 	int fd = end->socket;
 
 	/* What is written in repair mode counts as sent, the FIN too. */
 	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) && write_span(end, end->unread) &&
-	       !setsockopt(fd, IPPROTO_TCP, TCP_REPAIR_WINDOW, &window, sizeof(window)) &&
+	       set_window(end, 0, WINDOW_WHILE_QUEUEING) &&
 	       set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&
 	       write_span(end, end->unacknowledged) && (!end->fin_sent || !shutdown(fd, SHUT_WR));
+}
+
+static bool has_unsent(const struct snapshot *end)
+{
+	return end->unsent.start != end->unsent.end;
+}
+
+/*
+ * Unsent bytes can be written only outside repair mode. The closed window keeps them in the socket,
+ * so the hand-back can still be abandoned if the kernel has no memory for them.
+ */
+static bool queue_unsent(const struct snapshot *end)
+{
+	bool written;
+
+	if (!has_unsent(end))
+		return true;
+	written = set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP) &&
+		  write_span(end, end->unsent);
+	return set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_ON) && written;
 }
 
 static void make_socket(struct snapshot *end)
 {
 	end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (end->socket < 0)
+		return;
 	if (end->origin.family == AF_INET6)
 		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
 	shares_charge(end->socket, SHARE_SOCKET, end->origin.owner, 0);
@@ -169,8 +204,10 @@ static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t
 		return true;
 	set_int(fd, SOL_SOCKET, ordinary, wanted);
 	getsockopt(fd, SOL_SOCKET, ordinary, &room, &size);
-	errno = ENOBUFS;
-	return room / 4 * 3 >= bytes;
+	if (room / 4 * 3 >= bytes)
+		return true;
+	errno = EMSGSIZE;
+	return false;
 }
 
 /* Leaves the socket in repair mode, where it sends nothing. */
@@ -207,19 +244,32 @@ static void disconnect(int fd)
 
 static void abandon(const struct snapshot *end, bool made)
 {
+	if (end->socket < 0)
+		return;
 	disconnect(end->socket);
 	repair_clear_error(end->socket);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
-	if (made && end->socket >= 0)
+	if (made)
 		repair_close(NULL, end->socket);
+}
+
+static bool is_corked(int fd)
+{
+	socklen_t size = sizeof(int);
+	int corked = 0;
+
+	getsockopt(fd, IPPROTO_TCP, TCP_CORK, &corked, &size);
+	return corked;
 }
 
 /* The shim gives it the program's options again. */
 static void leave_repair(const struct snapshot *end, bool made)
 {
 	int fd = end->socket;
+	/* carry_on() cannot push a corked socket. The answer to a window probe does. */
+	bool probe = !end->quiet || (has_unsent(end) && is_corked(fd));
 
-	set_tcp(fd, TCP_REPAIR, end->quiet ? TCP_REPAIR_OFF_NO_WP : TCP_REPAIR_OFF);
+	set_tcp(fd, TCP_REPAIR, probe ? TCP_REPAIR_OFF : TCP_REPAIR_OFF_NO_WP);
 	set_tcp(fd, TCP_MAXSEG, 0);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	/* Leaving has cleared it. Without it the server could not bind its port again. */
@@ -231,40 +281,65 @@ static void leave_repair(const struct snapshot *end, bool made)
 
 static void carry_on(const struct snapshot *end)
 {
-	/* There is no way back by now. A reset is better than a hole in the stream. */
-	if (!write_span(end, end->unsent) && errno != EPIPE && errno != ECONNRESET) {
-		log_line("a connection was reset, as its queue could not be moved: %s",
-			 strerror(errno));
-		disconnect(end->socket);
-	} else if (end->fin_queued && !end->fin_sent) {
+	/* Clearing this option sends what is queued, even if it was not set. */
+	if (has_unsent(end) && !is_corked(end->socket))
+		set_tcp(end->socket, TCP_CORK, false);
+	if (end->fin_queued && !end->fin_sent)
 		shutdown(end->socket, SHUT_WR);
-	}
 }
 
-static void explain_failure(void)
+/* Without memory, a write to the receive queue gives one of the first two, and others the last. */
+static bool means_no_memory(int error)
+{
+	return error == ENOBUFS || error == ENOMEM || error == EAGAIN;
+}
+
+static const char *advice_for(int error)
+{
+	if (means_no_memory(error))
+		return "; the kernel is short of memory for TCP, see net.ipv4.tcp_mem";
+	if (error == EMSGSIZE)
+		return "; raise net.core.rmem_max and net.core.wmem_max";
+	return error == EPERM ? "; acceld needs CAP_NET_ADMIN" : "";
+}
+
+static void explain_failure(int error)
 {
 	static int last;
 
-	if (errno != last)
-		log_line("cannot hand a connection back to the kernel: %s%s", strerror(errno),
-			 errno == EPERM ? "; acceld needs CAP_NET_ADMIN" : "");
-	last = errno;
+	if (error != last)
+		log_line("cannot hand a connection back to the kernel: %s%s", strerror(error),
+			 advice_for(error));
+	last = error;
+}
+
+/* Does all that can fail, and sends nothing. */
+static bool prepare(struct snapshot *ends, size_t count, const bool *made)
+{
+	/* Two ends on one host must both be there before either could speak. */
+	for (size_t i = 0; i < count; i++) {
+		if (made[i])
+			make_socket(&ends[i]);
+		if (ends[i].socket < 0 || !restore(&ends[i]))
+			return false;
+	}
+	for (size_t i = 0; i < count; i++) {
+		if (!queue_unsent(&ends[i]) ||
+		    !set_window(&ends[i], ends[i].snd_wnd, ends[i].snd_wnd))
+			return false;
+	}
+	return true;
 }
 
 bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 {
-	bool made[2] = { false, false };
+	const bool made[2] = { ends[0].socket<0, count> 1 && ends[1].socket < 0 };
 
-	/* Two ends on one host must both be there before either speaks. */
-	for (size_t i = 0; i < count; i++) {
-		made[i] = ends[i].socket < 0;
-		if (made[i])
-			make_socket(&ends[i]);
-		if (ends[i].socket >= 0 && restore(&ends[i]))
-			continue;
-		explain_failure();
-		for (size_t undo = 0; undo <= i; undo++)
-			abandon(&ends[undo], made[undo]);
+	if (!prepare(ends, count, made)) {
+		ends[0].lacked_memory = means_no_memory(errno);
+		explain_failure(errno);
+		for (size_t i = 0; i < count; i++)
+			abandon(&ends[i], made[i]);
 		return false;
 	}
 	/* The entry needs a packet. Inside this host that is the probe of the last end to leave. */

@@ -235,7 +235,7 @@ static int move(struct stack *stack, struct conn *conn, int socket, enum reason 
 		thaw(stack, conn);
 		if (peer)
 			thaw(stack, peer);
-		return -EIO;
+		return ends[0].lacked_memory ? -ENOBUFS : -EIO;
 	}
 	if (!conn->local)
 		replay_ending(stack, conn);

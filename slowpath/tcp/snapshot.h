@@ -38,6 +38,8 @@ struct snapshot {
 	bool fin_queued, fin_sent;
 	bool quiet;	     /* the peer is gone, and must not be probed */
 	bool reset_on_close; /* for an end that no program holds */
+
+	bool lacked_memory; /* set in the first end by a rebuild that failed for that reason */
 };
 
 #endif

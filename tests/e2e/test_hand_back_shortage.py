@@ -1,0 +1,100 @@
+"""A hand-back loses no byte when the kernel has too little room for the connection's queues."""
+
+import random
+
+import pytest
+
+from ends import MIB, PORT
+from frames import TCP, Forger, checksummed, with_u16
+from lab import Daemon, share_link, veth_pair, wait_for
+from restarts import LISTEN, Actor, receive
+
+HAND_BACK = "sock.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, {})"
+DATA = random.Random(1).randbytes(MIB)
+SAME_DATA = f"import random; data = random.Random(1).randbytes({MIB})"
+UNREAD = 50_000
+TCP_WINDOW = TCP + 14
+
+
+def start_short_of_memory(lab, placement):
+    """Returns the hosts of both ends. The first one's acceld obeys tests/shortage."""
+    host, other = veth_pair(lab).ends if placement == "port" else [lab.host("alone")] * 2
+    library = host.build.shim.parent / "tests" / "shortage" / "tcp-memory.so"
+    assert library.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
+
+    def start_daemon(*options):
+        process = host.start(host.daemon_command(*options), env={"LD_PRELOAD": str(library)})
+        host.daemon = Daemon(process, host.build, host.socket)
+        host.daemon.wait_until_ready()
+        return host.daemon
+
+    host.start_daemon = start_daemon
+    if placement == "port":
+        share_link(host)
+    else:
+        start_daemon()
+    return host, other
+
+
+@pytest.mark.parametrize("room", (0, MIB // 2), ids=("for nothing", "for half the unsent bytes"))
+@pytest.mark.parametrize("placement", ("loopback", "port"))
+def test_connection_goes_on_in_accel_and_can_move_later(lab, placement, room):
+    host, other = start_short_of_memory(lab, placement)
+    host.sysctl("net.ipv4.tcp_wmem", f"4096 {4 * MIB} {4 * MIB}")
+    actor, peer = Actor(host), Actor(other)
+    actor.do(SAME_DATA, LISTEN)
+    peer.do(SAME_DATA, f"sock = socket.create_connection(('{host.address}', {PORT}))")
+    actor.do("sock, _ = listener.accept()")
+    expect = "assert sock.recv({0}, socket.MSG_WAITALL) == data[:{0}]".format
+
+    def hand_back_with_full_queues(priority):
+        peer.do(f"sock.sendall(data[:{UNREAD}])")
+        actor.do(f"sock.recv({UNREAD}, socket.MSG_PEEK | socket.MSG_WAITALL)", "sock.sendall(data)")
+        actor.do(HAND_BACK.format(priority), expect(UNREAD))
+        peer.do(expect(MIB))
+
+    # A small receive buffer keeps most of the bytes unsent.
+    peer.do("sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)")
+    (host.directory / "tcp-memory").write_text(str(room))
+    hand_back_with_full_queues(1)
+    host.daemon.wait_for_stats(hand_back_failures=1, connections_handed_back=0)
+    assert "net.ipv4.tcp_mem" in host.daemon.process.errors
+
+    (host.directory / "tcp-memory").unlink()
+    hand_back_with_full_queues(2)
+    host.daemon.wait_for_stats(hand_back_failures=1, handed_back_option=1)
+
+
+def test_program_that_is_given_the_socket_waits_for_the_shortage_to_pass(lab):
+    host, _ = start_short_of_memory(lab, "loopback")
+    actor = Actor(host)
+    actor.do(LISTEN, "peer = socket.create_connection(ADDRESS)", "sock, _ = listener.accept()")
+    actor.do("peer.sendall(b'kept')", "peer.shutdown(socket.SHUT_WR)")
+    actor.do("sock.recv(1, socket.MSG_PEEK)")
+    (host.directory / "tcp-memory").write_text("0")
+
+    actor.begin("assert subprocess.check_output(['cat'], stdin=sock) == b'kept'")
+    wait_for(lambda: "tcp_mem" in host.daemon.process.errors, "a hand-back to fail")
+    (host.directory / "tcp-memory").unlink()
+
+    actor.finish()
+    assert host.daemon.wait_for_stats(connections_handed_back=2)["hand_back_failures"] > 0
+
+
+def test_long_queue_moves_while_the_peers_window_and_segments_are_small(lab):
+    host, other = veth_pair(lab).ends
+    share_link(host)
+    host.sysctl("net.ipv4.tcp_wmem", f"4096 {2 * MIB} {2 * MIB}")
+    other.sysctl("net.ipv4.tcp_window_scaling", 0)
+    other.run(["ip", "link", "set", other.link, "mtu", "576"])
+    actor = Actor(host)
+    actor.do(SAME_DATA, LISTEN)
+    with Forger(host, other) as forger:
+        actor.do("sock, _ = listener.accept()")
+        # The peer has not sent this byte yet, so it ignores what comes, and the window stays.
+        forger.send(checksummed(with_u16(forger.first_segment(b"x"), TCP_WINDOW, 100)))
+        actor.do("assert sock.recv(1) == b'x'", "sock.sendall(data)", HAND_BACK.format(1))
+        host.daemon.wait_for_stats(connections_handed_back=1, hand_back_failures=0)
+
+        forger.connection.sendall(b"x")
+        assert receive(forger.connection, MIB) == DATA

@@ -1,0 +1,1 @@
+shared_module('tcp-memory', 'tcp_memory.c', name_prefix: '')
