@@ -84,7 +84,9 @@ def _harmless(label: str, server: Server, sending: Sending) -> ElisionScenario:
 
 ELISION_SCENARIOS = [
     _gaining("echo-64k", Echo(64 * KIB, copies=12), ON_KERNEL, 1.5),
-    _gaining("echo-512k", Echo(512 * KIB, copies=12), ON_WIRE, 2.8),
+    ElisionScenario(
+        "elide-echo-512k", Echo(512 * KIB, copies=12), _gain(ON_KERNEL, 2.3) + _gain(ON_WIRE, 2.8)
+    ),
     _gaining("echo-no-copies", Echo(512 * KIB, copies=0), ON_WIRE, 1.2),
     _gaining("redis-aof", RedisValues(2 * MIB, append_only=True), ON_KERNEL, 1.7),
     _gaining("redis-set", RedisValues(512 * KIB), ON_WIRE, 1.2),
