@@ -15,19 +15,44 @@
 /* The order is kept for this many ids between two scans. */
 #define ARRIVALS_MAX 4096u
 
-/* An entry is an id. The bits from BITSET_IDS up are free for its user's own flags. */
+/*
+ * An entry is an id. The bits from BITSET_IDS up to LAP_UNIT are free for its user's own flags. The
+ * rest count the laps of the log, so that a taker can tell an entry that is not yet written.
+ */
+#define LAP_UNIT (4 * BITSET_IDS)
+
 struct arrivals {
 	_Alignas(CACHE_LINE) _Atomic uint32_t head;
 	_Atomic uint32_t tail; /* also counts the entries that found no room */
 	_Atomic uint32_t entries[ARRIVALS_MAX];
 };
 
+static inline uint32_t arrivals_lap(uint32_t position)
+{
+	return (position / ARRIVALS_MAX + 1) * LAP_UNIT;
+}
+
 static inline void arrivals_append(struct arrivals *log, uint32_t entry)
 {
 	uint32_t position = atomic_fetch_add(&log->tail, 1);
 
 	if (likely(position - load_relaxed(&log->head) < ARRIVALS_MAX))
-		store_relaxed(&log->entries[position % ARRIVALS_MAX], entry);
+		store_relaxed(&log->entries[position % ARRIVALS_MAX],
+			      arrivals_lap(position) | entry % LAP_UNIT);
+}
+
+/*
+ * How far a taker that begins at @head may go. An adder moves the tail first and writes its entry
+ * next. If the taker passed that entry in between, the id would fall behind the adder's later ones.
+ */
+static inline uint32_t arrivals_tail(struct arrivals *log, uint32_t head)
+{
+	uint32_t tail = atomic_load(&log->tail), last = tail - 1;
+
+	if (last - head < ARRIVALS_MAX &&
+	    (load_relaxed(&log->entries[last % ARRIVALS_MAX]) ^ arrivals_lap(last)) >= LAP_UNIT)
+		return last;
+	return tail;
 }
 
 /* Adds @id to @set. An id that is pending already keeps its place. */
@@ -42,7 +67,7 @@ static inline void arrivals_add(struct arrivals *log, struct bitset *set, uint32
 /* Moves all entries to the end of another log. Returns how many there were. */
 static inline uint32_t arrivals_move(struct arrivals *from, struct arrivals *to)
 {
-	uint32_t head = load_relaxed(&from->head), tail = atomic_load(&from->tail);
+	uint32_t head = load_relaxed(&from->head), tail = arrivals_tail(from, head);
 	uint32_t count = min_of(tail - head, ARRIVALS_MAX);
 
 	for (uint32_t i = 0; i < count; i++)
@@ -72,7 +97,7 @@ static inline bool arrivals_step(struct arrivals *log, struct bitset *set,
 		return false;
 	scan->next = scan->base + 64;
 	scan->at = load_relaxed(&log->head);
-	scan->tail = atomic_load(&log->tail);
+	scan->tail = arrivals_tail(log, scan->at);
 	scan->end = scan->at + min_of(scan->tail - scan->at, ARRIVALS_MAX);
 	return true;
 }
@@ -93,7 +118,7 @@ static inline bool arrivals_next(struct arrivals *log, struct bitset *set,
 		scan->bits &= scan->bits - 1;
 		return true;
 	}
-	*entry = load_relaxed(&log->entries[scan->at++ % ARRIVALS_MAX]);
+	*entry = load_relaxed(&log->entries[scan->at++ % ARRIVALS_MAX]) % LAP_UNIT;
 	if (scan->at == scan->end)
 		store_release(&log->head, scan->tail);
 	id = *entry % BITSET_IDS;

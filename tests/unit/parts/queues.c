@@ -135,6 +135,21 @@ TEST(each_lane_of_a_mailbox_keeps_the_order_of_first_posts)
 	}
 }
 
+TEST(a_post_that_is_half_done_during_a_scan_keeps_its_place)
+{
+	uint32_t ids[3], position;
+
+	mailbox_post(&ordered, 9);
+	position = ordered.order.tail++;
+	assert_int_equal(take_in_order(ids), 1);
+
+	ordered.order.entries[position % ARRIVALS_MAX] = arrivals_lap(position) | 7;
+	bitset_add(&ordered.endpoints, 7);
+	mailbox_post(&ordered, 3);
+	assert_int_equal(take_in_order(ids), 2);
+	assert_memory_equal(ids, ((uint32_t[]){ 7, 3 }), 2 * sizeof(*ids));
+}
+
 TEST(posts_beyond_the_log_lose_only_their_order)
 {
 	enum {
