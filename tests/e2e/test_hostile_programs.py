@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import json
 import os
 import signal
 import socket
@@ -45,7 +46,7 @@ class Scene:
         process = self.host.start(["prlimit", f"--nofile={DESCRIPTORS}", *command])
         self.daemon = self.host.daemon = Daemon(process, lab.build, self.host.socket)
         self.daemon.wait_until_ready()
-        self.ours.listen("echo", flows=0)
+        self.server = self.ours.listen("echo", flows=0)
         self.talker = self.theirs.connect(self.ours, "converse")
         self.daemon.wait_for_stats(connections_opened=1)
 
@@ -71,7 +72,11 @@ class Scene:
         talked = int(self.talker.finish().split()[-1])
         stats = self.daemon.stats()
         assert stats["rx_bytes"] >= talked > 0
-        assert (stats["fastpath_restarts"], stats["connections_handed_back"]) == (restarts, 0)
+        assert stats["fastpath_restarts"] == restarts
+        # An offender's noise can send its own connections to the kernel, but no one else's.
+        programs = json.loads(self.daemon.control("programs", "--json").stdout)["programs"]
+        server = next(program for program in programs if self.server.pid in program["pids"])
+        assert server["handed_back"] == {}
 
 
 def test_noise_and_floods_harm_nobody_else(lab):
