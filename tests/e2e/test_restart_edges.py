@@ -38,6 +38,19 @@ def test_thread_that_waits_on_a_closed_descriptor_leaves_its_next_file_alone(pai
     assert receive(peer, 4) == b"open"
 
 
+def test_queued_bytes_move_although_the_host_has_come_to_limit_unsent_bytes(pair, served):
+    actor, peer = served
+    size = 3 << 20
+    actor.do(f"sock.sendall(bytes(range(256)) * {size // 256})")
+    pair.server.sysctl("net.ipv4.tcp_notsent_lowat", 16384)
+
+    stats = pair.server.daemon.stats()
+    assert stats["connections_handed_back"] == 0 and stats["tx_bytes"] < size // 2
+    restart(pair.server)
+
+    assert receive(peer, size) == bytes(range(256)) * (size // 256)
+
+
 @pytest.mark.parametrize("cause", ("stop", "firewall"))
 def test_thread_goes_on_reading_after_its_last_descriptor_is_closed(pair, served, cause):
     actor, peer = served
