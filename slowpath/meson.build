@@ -33,6 +33,7 @@ stack_sources = files(
   'tcp/relief.c',
   'tcp/spares.c',
   'tcp/stack.c',
+  'tcp/time_wait.c',
   'tcp/trim.c',
   'tcp/tuning.c',
   'timer.c',

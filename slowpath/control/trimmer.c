@@ -21,8 +21,11 @@ static bool has_spare_pages, is_releasing;
 
 static uint64_t count_connections(void)
 {
-	uint64_t connections = max_of(stat_get(acceld.stack.stats, connections),
-				      (uint64_t)ids_in_use(&acceld.stack.flows));
+	struct stats *stats = acceld.stack.stats;
+	/* One in TIME_WAIT is in the heap only while it has a flow. */
+	uint64_t connections =
+		max_of(stat_get(stats, connections) - stat_get(stats, connections_time_wait),
+		       (uint64_t)ids_in_use(&acceld.stack.flows));
 
 	most_connections = max_of(most_connections, connections);
 	return connections;

@@ -121,10 +121,11 @@ static struct conn *open_active(struct stack *stack, struct program *program,
 				const struct tcp_settings *settings)
 {
 	struct tcp_settings checked = settings_checked(settings);
-	struct conn *conn = conn_find(stack, tuple);
+	struct time_wait *waiting = time_wait_find(stack, tuple);
+	struct conn *conn;
 
-	if (conn)
-		conn_end(stack, conn, 0);
+	if (waiting)
+		time_wait_end(stack, waiting);
 	conn = conn_create(stack, tuple, route, &checked, CONN_SYN_SENT);
 	if (conn && owner_attach(&conn->owner, program, tuple)) {
 		account_add_conn(conn, program);

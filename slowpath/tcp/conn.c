@@ -84,33 +84,43 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 	return conn;
 }
 
-static void leave_network(struct stack *stack, struct conn *conn)
+static void leave_table(struct stack *stack, struct conn *conn)
 {
 	struct conn **link = bucket_of(stack, &conn->tuple);
 
 	while (*link != conn)
 		link = &(*link)->hash_next;
 	*link = conn->hash_next;
+	conn->state = CONN_CLOSED;
+}
+
+void release_local_port(struct stack *stack, int reservation, struct shared_port *port)
+{
+	if (reservation >= 0) {
+		stack->io->release_port(stack, reservation);
+		stat_add(stack->stats, ports_reserved, -1);
+	}
+	if (port)
+		port_put(stack, port);
+}
+
+static void leave_network(struct stack *stack, struct conn *conn)
+{
 	if (!conn->local)
 		stack->io->steer_flow(stack, &conn->tuple, false);
-	if (conn->reservation >= 0) {
-		stack->io->release_port(stack, conn->reservation);
-		stat_add(stack->stats, ports_reserved, -1);
-		conn->reservation = -1;
-	}
-	if (conn->port)
-		port_put(stack, conn->port);
+	release_local_port(stack, conn->reservation, conn->port);
+	conn->reservation = -1;
 	conn->port = NULL;
 	conn->spare_for = 0;
 	if (conn->state == CONN_TIME_WAIT)
-		stat_add(stack->stats, connections_time_wait, -1);
+		time_wait_remove(stack, conn);
 	if (conn->state == CONN_SYN_RECEIVED)
 		listener_forget(stack, conn);
 	if (!conn->listener)
 		list_remove(&conn->link);
 	timer_set(&stack->timers, &conn->timer, NEVER);
 	stat_add(stack->stats, connections, -1);
-	conn->state = CONN_CLOSED;
+	leave_table(stack, conn);
 }
 
 /* A process whose control connection has ended may live on, and must not read the freed chunks. */
@@ -145,6 +155,10 @@ static void release(struct stack *stack, struct conn *conn)
 		owner_detach(stack, &conn->owner);
 	}
 	account_remove_conn(conn);
+	if (conn->state == CONN_TIME_WAIT) {
+		time_wait_take_over(stack, conn);
+		leave_table(stack, conn);
+	}
 	if (conn->state == CONN_CLOSED)
 		free(conn);
 }
@@ -200,41 +214,21 @@ void conn_abort(struct stack *stack, struct conn *conn, int error)
 	conn_end(stack, conn, error);
 }
 
-bool stack_shed_port(struct stack *stack)
-{
-	struct conn *oldest = list_first(&stack->time_waiters[true], struct conn, link);
-
-	if (oldest)
-		conn_end(stack, oldest, 0);
-	return oldest;
-}
-
 void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 {
-	uint32_t most = min_of(stack->sysctls.tcp_max_tw_buckets, MAX_TIME_WAIT);
-
-	if (stat_get(stack->stats, connections_time_wait) >= most) {
-		struct conn *oldest = list_first(&stack->time_waiters[false], struct conn, link);
-
-		if (oldest)
-			conn_end(stack, oldest, 0);
-		else
-			stack_shed_port(stack);
-	}
 	flow_deactivate(stack, conn);
 	/* The fast path may not have got to acknowledging the FIN. */
 	if (flow_has(conn->flow, FLOW_ACK_NOW))
 		send_segment(stack, conn, SEG_ACK);
-	if (!most) {
+	if (!time_wait_make_room(stack)) {
 		conn_end(stack, conn, 0);
 		return;
 	}
 	/* It has been accepted, or it would have sent no FIN. */
 	listener_forget(stack, conn);
 	conn->state = CONN_TIME_WAIT;
-	list_append(&stack->time_waiters[conn->reservation >= 0], &conn->link);
-	stat_add(stack->stats, connections_time_wait, 1);
-	timer_set(&stack->timers, &conn->timer, stack->now + stack->time_wait);
+	timer_set(&stack->timers, &conn->timer, NEVER);
+	time_wait_add(stack, conn);
 	owner_report(stack, &conn->owner, STATUS_ENDED, 0);
 	release(stack, conn);
 }

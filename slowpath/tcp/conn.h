@@ -53,6 +53,7 @@ struct listener {
 /*
  * A connection has two lives, and is freed when both are over.
  *  - On the network, until its state is CONN_CLOSED. For that long it is in the table and steered.
+ *    Once the program is done with it, a struct time_wait serves the rest of TIME_WAIT.
  *  - In a program, from connect() or the end of a passive handshake until it has been closed and
  *    has nothing left to send. For that long it has an endpoint and, once established, a flow,
  *    which keeps unread bytes after a reset and through TIME_WAIT.
@@ -163,6 +164,8 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 void conn_abort(struct stack *stack, struct conn *conn, int error);
 void conn_on_reset(struct stack *stack, struct conn *conn);
 void conn_enter_time_wait(struct stack *stack, struct conn *conn);
+/* Gives up what has kept a local port taken: @reservation or -1, and @port or NULL. */
+void release_local_port(struct stack *stack, int reservation, struct shared_port *port);
 /* The program has let go. This may free @conn. */
 void conn_close(struct stack *stack, struct conn *conn);
 
@@ -258,6 +261,7 @@ struct conn *active_open_shared(struct stack *stack, struct program *program,
 				const struct opening *opening, bool insist);
 
 /* ports.c */
+bool ports_init(struct shared_ports *ports);
 /* Sets a local port that is free towards the peer. To @insist is to try every one. */
 struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist);
 void port_put(struct stack *stack, struct shared_port *port);
@@ -332,6 +336,12 @@ bool patrol_adopt(struct stack *stack, struct conn *conn);
 void patrol(struct stack *stack);
 
 /* output.c. The flow, if any, is not locked. */
+/* Sends @segment as it is. The captures of @program, which may be NULL, see it. */
+void transmit_segment(struct stack *stack, const struct program *program,
+		      const struct segment *segment);
+/* Fills in all but segment->flags, for a connection that is not synchronized. */
+void header_without_flow(const struct stack *stack, const struct conn *conn, uint8_t flags,
+			 struct segment *segment);
 void send_segment(struct stack *stack, struct conn *conn, uint8_t flags);
 /* An old sequence number, which any live peer answers. */
 void send_probe(struct stack *stack, struct conn *conn);

@@ -26,41 +26,6 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 		send_challenge(stack, conn);
 }
 
-/* Returns true when the segment belongs to a new connection. This may free @conn. */
-static bool input_time_wait(struct stack *stack, struct conn *conn, const struct segment *segment)
-{
-	bool stamped = conn->options & segment->options & OPTION_TIMESTAMP;
-	bool old = stamped && paws_rejects(segment->ts_value, conn->ts_recent, &conn->ts_recent_at,
-					   stack->now);
-	bool newer = !seq_before(segment->seq, conn->rcv_nxt) ||
-		     (stamped && seq_after(segment->ts_value, conn->ts_recent));
-
-	/* RFC 6191. A SYN with ACK answers the kernel, which has taken over the tuple. */
-	if (segment->flags & SEG_SYN && !(segment->flags & SEG_RST) && newer &&
-	    (!old || segment->flags & SEG_ACK)) {
-		conn_end(stack, conn, 0);
-		return true;
-	}
-	/*
-	 * A client whose SYN we have answered with the old connection's ACK sends this, and gets in
-	 * at its next try. With tcp_rfc1337 it has to wait for the end of TIME_WAIT.
-	 */
-	if (segment->flags & SEG_RST && segment->seq == conn->rcv_nxt && !old &&
-	    !stack->sysctls.tcp_rfc1337) {
-		conn_end(stack, conn, 0);
-		return false;
-	}
-	if (segment->flags & SEG_RST || !(segment->length || segment->flags & (SEG_FIN | SEG_SYN)))
-		return false;
-	if (segment->flags & SEG_FIN && segment->seq + segment->length + 1 == conn->rcv_nxt) {
-		timer_set(&stack->timers, &conn->timer, stack->now + stack->time_wait);
-		send_segment(stack, conn, SEG_ACK);
-	} else {
-		send_challenge(stack, conn);
-	}
-	return false;
-}
-
 /* Only the kernel knows urgent data. A blind sender must not be able to cause this. */
 static bool hand_back_for(struct stack *stack, struct conn *conn, const struct segment *urgent)
 {
@@ -78,11 +43,18 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 			  uint32_t length)
 {
 	struct conn *conn = conn_find(stack, &segment->tuple);
+	struct time_wait *waiting;
 
 	/* Its close may be waiting among the alerts, and make a difference here. */
 	if (conn && conn_is_synchronized(conn)) {
 		conn_review(stack, conn);
 		conn = conn_find(stack, &segment->tuple);
+	}
+	if ((!conn || conn->state == CONN_TIME_WAIT) &&
+	    (waiting = time_wait_find(stack, &segment->tuple))) {
+		if (!time_wait_input(stack, waiting, segment))
+			return true;
+		conn = NULL;
 	}
 	if (!conn && (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST)) == SEG_ACK)
 		conn = passive_on_cookie(stack, segment);
@@ -90,11 +62,6 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 		return false;
 	if (conn && conn->state == CONN_SYN_RECEIVED && passive_yields(stack, conn, segment))
 		return false;
-	if (conn && conn->state == CONN_TIME_WAIT) {
-		if (!input_time_wait(stack, conn, segment))
-			return true;
-		conn = NULL;
-	}
 	if (!conn)
 		return (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN &&
 		       passive_on_syn(stack, segment);

@@ -5,8 +5,8 @@
 #define RESET_INTERVAL MILLISECOND
 #define RESET_BURST 50
 
-static void transmit(struct stack *stack, const struct program *program,
-		     const struct segment *segment)
+void transmit_segment(struct stack *stack, const struct program *program,
+		      const struct segment *segment)
 {
 	struct ring *ring = &stack->core->outgoing;
 	struct ring_slot *slot = ring_reserve(ring);
@@ -22,8 +22,8 @@ static void transmit(struct stack *stack, const struct program *program,
 	stack->fast_path_needed = true;
 }
 
-static void header_without_flow(const struct stack *stack, const struct conn *conn, uint8_t flags,
-				struct segment *segment)
+void header_without_flow(const struct stack *stack, const struct conn *conn, uint8_t flags,
+			 struct segment *segment)
 {
 	bool syn = flags & SEG_SYN, scaled = !syn && conn->options & OPTION_SCALE;
 
@@ -60,7 +60,7 @@ static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, boo
 	conn->syns_sent += flags & SEG_SYN && conn->syns_sent < UINT8_MAX;
 	if (flags & SEG_SYN && conn->ecn)
 		segment.flags |= flags & SEG_ACK ? SEG_ECE : SEG_ECE | SEG_CWR;
-	transmit(stack, conn_program(conn), &segment);
+	transmit_segment(stack, conn_program(conn), &segment);
 }
 
 void send_segment(struct stack *stack, struct conn *conn, uint8_t flags)
@@ -95,5 +95,5 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 	}
 	stack->resets_allowed_at = max_of(stack->resets_allowed_at + RESET_INTERVAL,
 					  stack->now - (RESET_BURST - 2) * RESET_INTERVAL);
-	transmit(stack, NULL, &reset);
+	transmit_segment(stack, NULL, &reset);
 }

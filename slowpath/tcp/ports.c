@@ -15,7 +15,7 @@
 #define PROBES 64u
 
 struct shared_port {
-	struct list turn;   /* on no list once it is retired */
+	struct list turn;   /* on no list once it is retired; on free_records once closed */
 	struct list unused; /* while it has no users */
 	uint64_t unused_since;
 	uint32_t users;
@@ -23,17 +23,38 @@ struct shared_port {
 	uint16_t number;
 };
 
+bool ports_init(struct shared_ports *ports)
+{
+	list_init(&ports->turns);
+	list_init(&ports->unused);
+	list_init(&ports->free_records);
+	ports->records = calloc(UINT16_MAX, sizeof(*ports->records));
+	return ports->records;
+}
+
+static struct shared_port *take_record(struct shared_ports *ports)
+{
+	struct shared_port *port = list_first(&ports->free_records, struct shared_port, turn);
+
+	if (port)
+		list_remove(&port->turn);
+	else if (ports->touched < UINT16_MAX)
+		port = &ports->records[ports->touched++];
+	return port;
+}
+
 static struct shared_port *open_port(struct stack *stack)
 {
-	struct shared_port *port = calloc(1, sizeof(*port));
+	struct shared_port *port = take_record(&stack->ports);
 
 	if (!port)
 		return NULL;
+	*port = (struct shared_port){ 0 };
 	do
 		port->socket = stack->io->reserve_port(stack, &port->number);
 	while (port->socket < 0 && stack_shed_port(stack));
 	if (port->socket < 0) {
-		free(port);
+		list_append(&stack->ports.free_records, &port->turn);
 		return NULL;
 	}
 	list_append(&stack->ports.turns, &port->turn);
@@ -49,7 +70,7 @@ static void close_port(struct stack *stack, struct shared_port *port)
 	stack->io->release_port(stack, port->socket);
 	stat_add(stack->stats, ports_reserved, -1);
 	stat_add(stack->stats, ports_shared, -1);
-	free(port);
+	list_append(&stack->ports.free_records, &port->turn);
 }
 
 static void rest(struct stack *stack, struct shared_port *port)

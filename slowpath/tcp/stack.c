@@ -7,7 +7,7 @@
 #define PORTS 65536
 
 /* The timers that belong to no connection. */
-#define OWN_TIMERS 3
+#define OWN_TIMERS 4
 
 /* After this many frames the programs' requests get their turn. */
 #define FRAMES_PER_ROUND 256
@@ -22,14 +22,11 @@ bool stack_init(struct stack *stack, struct core *core, const struct stack_io *i
 	list_init(&stack->unresolved);
 	list_init(&stack->spares);
 	list_init(&stack->creditors);
-	list_init(&stack->ports.turns);
-	list_init(&stack->ports.unused);
-	list_init(&stack->time_waiters[false]);
-	list_init(&stack->time_waiters[true]);
 	stack->conns = calloc(FLOW_BUCKETS, sizeof(struct conn *));
 	stack->listeners = calloc(PORTS, sizeof(struct listener *));
 	stack->timers.heap = calloc(1 + MAX_CONNECTIONS + OWN_TIMERS, sizeof(struct timer *));
-	return stack->conns && stack->listeners && stack->timers.heap;
+	return ports_init(&stack->ports) && time_wait_init(&stack->time_waits) && stack->conns &&
+	       stack->listeners && stack->timers.heap;
 }
 
 void stack_free(struct stack *stack)
@@ -37,6 +34,8 @@ void stack_free(struct stack *stack)
 	free(stack->conns);
 	free(stack->listeners);
 	free(stack->timers.heap);
+	free(stack->ports.records);
+	time_wait_free(&stack->time_waits);
 	id_pool_free(&stack->flows);
 	id_pool_free(&stack->accounts.quotas);
 }
@@ -49,9 +48,7 @@ void stack_refresh_sysctls(struct stack *stack, uint64_t max_age)
 
 static void on_timer(struct stack *stack, struct conn *conn)
 {
-	if (conn->state == CONN_TIME_WAIT)
-		conn_end(stack, conn, 0);
-	else if (conn_is_synchronized(conn))
+	if (conn_is_synchronized(conn))
 		conn_review(stack, conn);
 	else if (conn->spare_for)
 		spare_recall(stack, conn);
@@ -84,6 +81,8 @@ void stack_serve(struct stack *stack)
 	while ((timer = timers_expire(&stack->timers, stack->now))) {
 		if (timer == &stack->ports.timer)
 			ports_expire(stack, stack->now);
+		else if (timer == &stack->time_waits.timer)
+			time_wait_expire(stack, stack->now);
 		else if (timer == &stack->patrol_timer)
 			patrol(stack);
 		else if (timer == &stack->accounts.timer)
@@ -142,12 +141,10 @@ void stack_abort_all(struct stack *stack)
 		while (stack->listeners[port])
 			listener_stop(stack, stack->listeners[port]);
 	}
+	time_wait_expire(stack, NEVER);
 	for (uint32_t bucket = 0; bucket < FLOW_BUCKETS; bucket++) {
-		while (stack->conns[bucket]) {
-			struct conn *conn = stack->conns[bucket];
-
-			conn_abort(stack, conn, conn->state == CONN_TIME_WAIT ? 0 : ECONNRESET);
-		}
+		while (stack->conns[bucket])
+			conn_abort(stack, stack->conns[bucket], ECONNRESET);
 	}
 	ports_expire(stack, NEVER);
 }

@@ -13,12 +13,12 @@
 #include "slowpath/policy/accounts.h"
 #include "slowpath/tcp/snapshot.h"
 #include "slowpath/tcp/sysctls.h"
+#include "slowpath/tcp/time_wait.h"
 #include "slowpath/tcp/trim.h"
 #include "slowpath/timer.h"
 
 /* Connections in all states together, and in each of the states that no program accounts for. */
 #define MAX_CONNECTIONS (2 * MAX_FLOWS)
-#define MAX_TIME_WAIT 65536u
 #define MAX_HALF_OPEN 16384u
 #define MAX_ORPHANS 65536u
 
@@ -150,6 +150,10 @@ struct shared_ports {
 	uint32_t round;	    /* so many are reserved before one is used again */
 	struct list turns;  /* next to be used first */
 	struct list unused; /* longest first */
+	/* In the heap, the records would pin the pages of connections that have been freed. */
+	struct shared_port *records;
+	struct list free_records;
+	uint32_t touched; /* the records from this index on have never been used */
 	struct timer timer;
 };
 
@@ -180,8 +184,8 @@ struct stack {
 	uint32_t next_losses_to_trim; /* likewise, for their pages of struct losses */
 	struct timers timers;
 	struct path_memory paths[PATH_MEMORIES];
-	struct list unresolved;	     /* waiting for their next hop's address */
-	struct list time_waiters[2]; /* oldest first; [true] still hold their port */
+	struct list unresolved; /* waiting for their next hop's address */
+	struct time_wait_table time_waits;
 	struct list spares;
 	struct list creditors; /* programs that have had marks in this round, or are owed some */
 	struct shared_ports ports;

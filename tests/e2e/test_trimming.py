@@ -6,13 +6,14 @@ import time
 
 import pytest
 
-from ends import MIB, PORT, End, detours, make_ends
+from ends import MIB, MIXED, PORT, End, detours, make_ends
 from footprint import LEFT_OVER, Gauge, Program
 from lab import loopback_host, wait_for
 
 CLIENTS = 60
 BURST = 1_000_000
 POOL_MIB = 640
+MAX_TIME_WAIT = 32768
 
 
 def make_site(lab, placement):
@@ -28,9 +29,9 @@ def start_programs(server_end, client_end):
     return server, client
 
 
-def connect(server_end, server, client, count):
+def connect(server_end, server, client, count, port=PORT):
     server.begin(f"accept {count}")
-    client.do(f"connect {server_end.host.address} {PORT} {count}")
+    client.do(f"connect {server_end.host.address} {port} {count}")
     assert server.wait() == "ok"
 
 
@@ -103,6 +104,30 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
     connect(ends[0], server, client, 1000)
     converse(client, server, 100)
     assert host.stats()["connections_opened"] >= count + 1001
+    assert detours(host.stats()) == {}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("stacks", MIXED)
+def test_connections_in_time_wait_keep_little_memory(lab, stacks):
+    rounds, each = 5, 8000
+    ends = make_ends(lab, "xdp", stacks)
+    server, client = start_programs(*ends)
+    host, first, second = (
+        (ends[0].host, server, client) if ends[0].accel else (ends[1].host, client, server)
+    )
+    gauge = Gauge(host, first.pid)
+
+    for port in range(PORT + 1, PORT + 1 + rounds):
+        server.do(f"listen {ends[0].host.address} {port}")
+        connect(ends[0], server, client, each, port)
+        first.do("close")
+        second.do("close")
+    host.daemon.wait_for_stats(connections=MAX_TIME_WAIT, connections_time_wait=MAX_TIME_WAIT)
+    gauge.assert_comes_back()
+
+    assert host.stats()["connections_time_wait"] == MAX_TIME_WAIT
+    assert host.stats()["connections_opened"] == rounds * each
     assert detours(host.stats()) == {}
 
 

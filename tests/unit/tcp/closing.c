@@ -229,6 +229,29 @@ TEST_IN(time_wait, a_newer_syn_opens_a_new_connection)
 	assert_stat(connections_time_wait, 0);
 }
 
+TEST_IN(time_wait, a_newer_syn_also_ends_it_after_close)
+{
+	sock_close(scene.sock);
+	SEND(SYN);
+	EXPECT(ACK, 2, 2);
+	scene.peer.isn += 1000;
+	scene_handshake(&scene.peer);
+	assert_non_null(sock_accept(scene.listener));
+	assert_stat(connections_time_wait, 0);
+	assert_stat(connections, 1);
+}
+
+TEST_IN(time_wait, it_ends_on_time_while_the_program_keeps_the_socket)
+{
+	SILENCE(HOST_TIME_WAIT - 1);
+	assert_stat(connections_time_wait, 1);
+	SILENCE(1);
+	assert_stat(connections, 0);
+	sock_close(scene.sock);
+	SILENCE(0);
+	host_assert_empty(scene.host);
+}
+
 TEST_IN(syn_sent, the_port_stays_reserved_through_time_wait)
 {
 	SEND(SYN_ACK, 0, 1);
