@@ -134,7 +134,9 @@ class Host:
         launcher = ["setpriv", "--pdeathsig", "KILL", "ip", "netns", "exec", self.namespace]
         if self.cpu is not None:
             launcher += ["taskset", "--cpu-list", str(self.cpu)]
-        launcher += ["env", f"--chdir={self.directory}", "--unset=NOTIFY_SOCKET"]
+        # A shell that runs the lab in the background leaves SIGINT and SIGQUIT ignored.
+        launcher += ["env", "--default-signal", f"--chdir={self.directory}"]
+        launcher += ["--unset=NOTIFY_SOCKET"]
         launcher += [f"--unset={name}" for name in os.environ if name.startswith("ACCEL_")]
         launcher += [f"{name}={value}" for name, value in settings.items() if value]
 
