@@ -8,7 +8,7 @@
 #include "tests/unit/rig/test.h"
 
 struct session session;
-struct settings settings;
+struct settings settings = { .stats_file = "" };
 __typeof__(counters) counters;
 _Atomic bool granule_is_mapped[GRANULES];
 
