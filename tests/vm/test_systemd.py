@@ -49,7 +49,7 @@ def test_one_drop_in_accelerates_the_stock_unit():
 def test_the_doctor_reads_real_units():
     shell(
         "systemd-run --unit=walled -p PrivateNetwork=yes -p DynamicUser=yes -p IPAddressDeny=any"
-        " -p RestrictAddressFamilies=AF_INET -p SystemCallFilter=~sched_yield -p LimitAS=100M"
+        " -p RestrictAddressFamilies=AF_INET -p SystemCallFilter=~sched_yield -p LimitAS=30M"
         " -p InaccessiblePaths=/run/accel -p Type=exec"
         " -E 'LD_PRELOAD=libm.so.6 /nonexistent/libaccel.so' sleep 600"
     )
