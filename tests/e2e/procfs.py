@@ -17,8 +17,11 @@ def status_sum(path, *fields):
 
 
 def threads(pid):
-    """The status of each, by field."""
-    texts = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status")]
+    """The status of each, by field. A thread that ends while they are read is left out."""
+    texts = []
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            texts.append((task / "status").read_text())
     assert texts, f"there is no process {pid}"
     return [dict(re.findall(r"^(\w+):\t(.*)", text, re.M)) for text in texts]
 
@@ -55,9 +58,10 @@ def cpu_seconds(pid):
 
 
 def context_switches(pid):
+    """Of the threads that the process has now."""
     return sum(
-        status_sum(task, "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
-        for task in Path(f"/proc/{pid}/task").iterdir()
+        int(thread["voluntary_ctxt_switches"]) + int(thread["nonvoluntary_ctxt_switches"])
+        for thread in threads(pid)
     )
 
 
