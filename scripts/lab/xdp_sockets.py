@@ -1,16 +1,12 @@
 """A process's AF_XDP sockets, as the kernel sees them. The layouts are from linux/if_xdp.h."""
 
-import ctypes
 import mmap
-import os
 import socket
 import struct
 from dataclasses import dataclass
-from pathlib import Path
 
-from .waiting import LabError
+from . import descriptors
 
-SYS_PIDFD_GETFD = 438
 SO_DOMAIN, AF_XDP, SOL_XDP = 39, 44, 283
 XDP_MMAP_OFFSETS, XDP_STATISTICS, XDP_OPTIONS = 1, 7, 8
 XDP_OPTIONS_ZEROCOPY = 1
@@ -45,15 +41,10 @@ def _read(sock: socket.socket) -> XdpSocket:
 
 
 def of(pid: int) -> list[XdpSocket]:
-    paths = Path(f"/proc/{pid}/fd").iterdir()
-    numbers = [int(path.name) for path in paths if os.readlink(path).startswith("socket:")]
-    libc, found = ctypes.CDLL(None, use_errno=True), []
-    with open(os.pidfd_open(pid)) as process:
-        for number in numbers:
-            if (copy := libc.syscall(SYS_PIDFD_GETFD, process.fileno(), number, 0)) < 0:
-                raise LabError(f"pidfd_getfd: {os.strerror(ctypes.get_errno())}")
-            # Told no family, Python would ask for the socket's name, which AF_XDP lacks.
-            with socket.socket(socket.AF_UNIX, socket.SOCK_RAW, 0, copy) as sock:
-                if sock.getsockopt(socket.SOL_SOCKET, SO_DOMAIN) == AF_XDP:
-                    found.append(_read(sock))
+    found = []
+    for copy in descriptors.copies(pid, "socket:"):
+        # Told no family, Python would ask for the socket's name, which AF_XDP lacks.
+        with socket.socket(socket.AF_UNIX, socket.SOCK_RAW, 0, copy) as sock:
+            if sock.getsockopt(socket.SOL_SOCKET, SO_DOMAIN) == AF_XDP:
+                found.append(_read(sock))
     return found

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from lab import wait_for
+from lab.descriptors import targets
 
 NOBODY = 65534
 
@@ -58,18 +59,19 @@ def cpu_seconds(pid):
 
 
 def context_switches(pid):
-    """Of the threads that the process has now."""
-    return sum(
-        int(thread["voluntary_ctxt_switches"]) + int(thread["nonvoluntary_ctxt_switches"])
+    """Of each thread that the process has now, by its id."""
+    return {
+        thread["Pid"]: int(thread["voluntary_ctxt_switches"])
+        + int(thread["nonvoluntary_ctxt_switches"])
         for thread in threads(pid)
-    )
+    }
 
 
 def wait_until_quiet(limits):
     """Waits for a second in which each process sleeps. `limits` has its wake-ups, by pid."""
 
     def usage():
-        return {pid: (context_switches(pid), cpu_seconds(pid)) for pid in limits}
+        return {pid: (sum(context_switches(pid).values()), cpu_seconds(pid)) for pid in limits}
 
     def quiet_for_a_second():
         before = usage()
@@ -96,8 +98,4 @@ def mappings(pid):
 
 def descriptors(pid):
     """What each refers to, such as "pipe:[1234]"."""
-    targets = []
-    for path in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            targets.append(os.readlink(path))
-    return targets
+    return list(targets(pid).values())

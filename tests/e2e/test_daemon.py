@@ -1,7 +1,6 @@
 """The daemons stop, die, come back and sleep."""
 
 import contextlib
-import ctypes
 import os
 import signal
 from pathlib import Path
@@ -11,9 +10,7 @@ import pytest
 import procfs
 from attachments import hooks
 from ends import MIB, PORT, PORTS, End, assert_echo_carried, assert_verified, echo, make_ends
-from lab import loopback_host, share_link, veth_pair, wait_for
-
-SYS_PIDFD_GETFD = 438
+from lab import descriptors, loopback_host, share_link, veth_pair, wait_for
 
 # On memif the two roles reconnect in different ways.
 VICTIMS = pytest.mark.parametrize(
@@ -101,19 +98,12 @@ def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
 
 def jam_doorbell(program):
     """Leaves the program's eventfd full and blocking, as the program itself could."""
-    (number,) = (
-        int(path.name)
-        for path in Path(f"/proc/{program.pid}/fd").iterdir()
-        if os.readlink(path) == "anon_inode:[eventfd]"
-    )
-    process = os.pidfd_open(program.pid)
-    doorbell = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, process, number, 0)
+    (doorbell,) = descriptors.copies(program.pid, "anon_inode:[eventfd]")
     with contextlib.suppress(BlockingIOError):
         os.eventfd_read(doorbell)
     os.eventfd_write(doorbell, 2**64 - 2)
     os.set_blocking(doorbell, True)
     os.close(doorbell)
-    os.close(process)
 
 
 def test_program_with_a_jammed_doorbell_does_not_stop_a_new_fast_path(lab):

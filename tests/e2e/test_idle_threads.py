@@ -52,14 +52,16 @@ def test_idle_threads_sleep_and_give_their_doorbells_back(pair, dial):
     wait_until_asleep(actor)
     holders = [actor.process.pid, *pair.server.daemon.pids()]
     # A thread that polls a socket and a pipe has a doorbell, and so has each epoll set.
-    assert all(120 <= pipes(pid) < 160 for pid in holders)
+    wait_for(lambda: all(120 <= pipes(pid) < 160 for pid in holders), "only those to be left")
 
     before = procfs.context_switches(actor.process.pid)
     shared_sets_peer = peers.pop(WAYS - 1)
     assert_echo([shared_sets_peer])
     assert receive(dial(PORT + 1), 1) == b"a"
-    # Each event has woken one of its 60 threads and a successor, and one thread has ended.
-    assert procfs.context_switches(actor.process.pid) - before < 40
+    # Each event has woken one of its 60 threads and a successor. How often those few threads were
+    # then switched out depends on the machine's load.
+    after = procfs.context_switches(actor.process.pid)
+    assert sum(after.get(thread) != count for thread, count in before.items()) < 12
 
     assert_echo(peers)
     assert [receive(dial(PORT + 1), 1) for _ in range(59)] == [b"a"] * 59

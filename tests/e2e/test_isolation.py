@@ -1,8 +1,6 @@
 """No program gets a namespace, a port or a connection that the kernel would refuse it."""
 
 import contextlib
-import ctypes
-import os
 import socket
 import sys
 from pathlib import Path
@@ -11,10 +9,9 @@ import pytest
 
 from ends import KIB, PORT, PORTS, PROGRAMS, End, assert_verified, echo, make_ends
 from frames import Forger
-from lab import loopback_host, wait_for
+from lab import descriptors, loopback_host, wait_for
 from lab.waiting import TIMEOUT
 
-SYS_PIDFD_GETFD = 438
 STATE_ESTABLISHED, STATE_CLOSE, STATE_LISTEN = 1, 7, 10
 WITHOUT_NET_ADMIN = ["setpriv", "--bounding-set", "-net_admin"]
 
@@ -26,16 +23,12 @@ def state_of(sock):
 def kernel_socket(process, state):
     """The one in that state, as the program itself could reach it, behind the shim's back."""
     found = []
-    handle = os.pidfd_open(process.pid)
-    for path in Path(f"/proc/{process.pid}/fd").iterdir():
-        if os.readlink(path).startswith("socket:"):
-            copy = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, handle, int(path.name), 0)
-            sock = socket.socket(fileno=copy)
-            if sock.family != socket.AF_UNIX and state_of(sock) == state:
-                found.append(sock)
-            else:
-                sock.close()
-    os.close(handle)
+    for copy in descriptors.copies(process.pid, "socket:"):
+        sock = socket.socket(fileno=copy)
+        if sock.family != socket.AF_UNIX and state_of(sock) == state:
+            found.append(sock)
+        else:
+            sock.close()
     (sock,) = found
     return sock
 

@@ -1,10 +1,14 @@
 """The memory that processes really hold, in bytes."""
 
+import contextlib
 import os
 from collections.abc import Collection
 from pathlib import Path
 
+from lab import LabError
+
 BLOCK_BYTES = 512
+MOST_READINGS = 100
 
 
 def _sum_of(path: Path, *names: str) -> int:
@@ -18,16 +22,21 @@ def private(pids: Collection[int]) -> int:
     return sum(_sum_of(Path(f"/proc/{pid}/status"), *names) for pid in pids)
 
 
+def _shared_files(pid: int) -> list[os.stat_result]:
+    """Starts again if the process changes a mapping meanwhile, lest a file be left out."""
+    for _ in range(MOST_READINGS):
+        lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+        ranges = (line.split()[0] for line in lines if "/memfd:" in line or "/dev/zero" in line)
+        names = ("-".join(end.lstrip("0") for end in ends.split("-")) for ends in ranges)
+        with contextlib.suppress(FileNotFoundError):
+            return [os.stat(f"/proc/{pid}/map_files/{name}") for name in names]
+    raise LabError(f"cannot read the shared mappings of process {pid}")
+
+
 def shared(pids: Collection[int]) -> int:
     """Each page of the shared memory that they map counts once, whoever touched it."""
-    sizes = {}
-    for pid in pids:
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-            if "/memfd:" in line or "/dev/zero" in line:
-                start, end = (int(address, 16) for address in line.split()[0].split("-"))
-                status = os.stat(f"/proc/{pid}/map_files/{start:x}-{end:x}")
-                sizes[status.st_dev, status.st_ino] = status.st_blocks * BLOCK_BYTES
-    return sum(sizes.values())
+    files = {(file.st_dev, file.st_ino): file for pid in pids for file in _shared_files(pid)}
+    return sum(file.st_blocks * BLOCK_BYTES for file in files.values())
 
 
 def kernel_objects() -> int:
