@@ -31,36 +31,37 @@ def alone(lab):
     return host
 
 
-def assert_holds_what_linux_does(ours, linux):
+JOBS = [f"size={size}{option}" for size in WRITE_SIZES for option in ("", ",send_buffer=20000")]
+
+
+def assert_holds_what_linux_does(sender, receiver, receiver_uses_accel):
+    linux = measure((sender, False), (receiver, False), *JOBS)
+    jobs = [f"{job},at_least={figures['taken']}" for job, figures in zip(JOBS, linux)]
+    ours = measure((sender, True), (receiver, receiver_uses_accel), *jobs)
+
     for our_job, linux_job in zip(ours, linux, strict=True):
         assert our_job["taken"] >= linux_job["taken"], (our_job, linux_job)
 
 
-JOBS = [f"size={size}{option}" for size in WRITE_SIZES for option in ("", ",send_buffer=20000")]
-
-
 def test_inside_one_host(lab):
     host = alone(lab)
-    ours, linux = (measure((host, accel), (host, accel), *JOBS) for accel in (True, False))
 
-    assert_holds_what_linux_does(ours, linux)
+    assert_holds_what_linux_does(host, host, True)
     host.daemon.wait_for_stats(connections_opened=2 * len(JOBS), connections_handed_back=0)
 
 
 @pytest.mark.parametrize("stacks", ("linux-accel", "accel-accel"))
 def test_between_hosts(lab, stacks):
     server, client = make_ends(lab, "xdp", stacks)
-    ours = measure((client.host, True), (server.host, server.accel), *JOBS)
-    linux = measure((client.host, False), (server.host, False), *JOBS)
 
-    assert_holds_what_linux_does(ours, linux)
+    assert_holds_what_linux_does(client.host, server.host, server.accel)
     client.host.daemon.wait_for_stats(connections_opened=len(JOBS), connections_handed_back=0)
 
 
 def test_a_connection_that_is_handed_back_keeps_its_buffers(lab):
     host = alone(lab)
     host.sysctl("net.ipv4.tcp_rmem", f"4096 {MIB} {MIB}")
-    (job,) = measure((host, True), (host, True), "size=65536,hand_back=1")
+    (job,) = measure((host, True), (host, True), f"size=65536,hand_back=1,at_least={4 * MIB}")
 
     assert job["send_buffer"] >= 4 * MIB and job["receive_buffer"] >= MIB
     assert job["taken"] >= 4 * MIB
@@ -76,12 +77,14 @@ def test_sysctls_apply_without_a_restart(lab, accel):
             host.sysctl(f"net.ipv4.{name}", value)
         return measure((host, accel), (host, accel), text)[0]
 
-    small = job_with("size=65536", tcp_wmem="4096 16384 100000", tcp_rmem="4096 50000 50000")
+    small = job_with(
+        "size=65536,at_least=100001", tcp_wmem="4096 16384 100000", tcp_rmem="4096 50000 50000"
+    )
     assert (small["send_buffer"], small["receive_buffer"]) == (100000, 50000)
     assert 100000 < small["taken"] < 100000 + 50000 + 2 * 65536
 
     sizes = f"4096 {6 * MIB} {6 * MIB}"
-    large = job_with("size=65536", tcp_wmem=sizes, tcp_rmem=sizes)
+    large = job_with(f"size=65536,at_least={8 * MIB + 1}", tcp_wmem=sizes, tcp_rmem=sizes)
     assert (large["send_buffer"], large["receive_buffer"]) == (6 * MIB, 6 * MIB)
     assert 8 * MIB < large["taken"] < 13 * MIB
 

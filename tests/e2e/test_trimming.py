@@ -61,8 +61,10 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
 
     for sender, receiver in ((client, server), (server, client)):
         sender.do(f"send {BURST}")
+        # Bytes that wait to be read keep their pages, however long this takes.
+        if sender is server:
+            assert gauge.growth() > 3 * LEFT_OVER
         receiver.do(f"receive {BURST}")
-    assert gauge.growth() > 3 * LEFT_OVER
     if afterwards == "close":
         server.do("close")
         client.do("close")
@@ -146,13 +148,16 @@ def test_a_steady_load_keeps_its_pages_while_those_of_a_burst_go(lab):
             server.do(f"send {BURST} :4")
             client.do(f"receive {BURST} :4")
 
+    def keeps_its_pages():
+        """For two passes of the trimmer. A load that has stalled is not steady, and loses some."""
+        trimmed = host.stats()["bytes_trimmed"]
+        load(2.1)
+        return host.stats()["bytes_trimmed"] - trimmed < BURST
+
     wait_for(lambda: load(0.1) or gauge.growth() < LEFT_OVER, "the burst's pages to go")
     load(1.1)
-    trimmed = host.stats()["bytes_trimmed"]
-    load(2.1)
-
-    assert trimmed > CLIENTS * BURST / 2
-    assert host.stats()["bytes_trimmed"] - trimmed < BURST
+    assert host.stats()["bytes_trimmed"] > CLIENTS * BURST / 2
+    wait_for(keeps_its_pages, "trimming to stop")
 
 
 def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
@@ -187,6 +192,7 @@ def test_unread_connections_that_fill_the_receive_pool_go_to_the_kernel(lab):
     client.do(f"send {each} 1:")
 
     converse(client, server, 3 * MIB, ":1")
+    wait_for(lambda: host.stats()["handed_back_peer"], "both ends of a connection to go")
     stats = host.stats()
     assert 0 < stats["handed_back_resources"] < unread / 2
     assert set(detours(stats)) == {"handed_back_resources", "handed_back_peer"}

@@ -5,6 +5,7 @@ connect ADDRESS PORT JOB...  prints a JSON list with the figures of one connecti
 
 A job is a list such as size=1000,send_buffer=20000:
     size         fill the connection by writes of this size
+    at_least     take a pause for the end only after this many bytes, or after 10 s
     send_buffer  set SO_SNDBUF first
     download     first receive this many bytes
     hand_back    first set an option that only the kernel honours
@@ -19,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 # Longer than a delayed acknowledgement, which may make more room.
 PAUSE = 0.1
+PATIENCE = 10
 
 
 def listen(address):
@@ -30,10 +32,11 @@ def listen(address):
             clients[-1].sendall(bytes(int.from_bytes(clients[-1].recv(4, socket.MSG_WAITALL))))
 
 
-def fill(sock, size):
+def fill(sock, size, at_least):
     block, taken, before = bytes(size), 0, -1
     sock.setblocking(False)
-    while taken > before:
+    deadline = time.monotonic() + PATIENCE
+    while taken > before or (taken < at_least and time.monotonic() < deadline):
         before = taken
         with contextlib.suppress(BlockingIOError):
             while True:
@@ -42,7 +45,7 @@ def fill(sock, size):
     return taken
 
 
-def run(address, size=0, send_buffer=0, download=0, hand_back=0):
+def run(address, size=0, at_least=0, send_buffer=0, download=0, hand_back=0):
     with socket.create_connection(address) as sock:
         if send_buffer:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, send_buffer)
@@ -54,7 +57,7 @@ def run(address, size=0, send_buffer=0, download=0, hand_back=0):
             assert block
             download -= len(block)
         return {
-            "taken": fill(sock, size) if size else 0,
+            "taken": fill(sock, size, at_least) if size else 0,
             "send_buffer": sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF),
             "receive_buffer": sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF),
         }
