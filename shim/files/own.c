@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "shim/files/limit.h"
+
 /* The program may use so many numbers through calls that are not hooked, before one that is. */
 #define MARGIN 4
 
@@ -22,11 +24,6 @@ static _Atomic bool long_table;
 
 static struct own_fd reserve = { .movable = true };
 static bool has_spent_limit; /* own_spend_reserve() has raised it */
-
-static struct {
-	uint32_t depth;
-	struct rlimit programs, ours;
-} raised;
 
 static struct own_fd *as_own(struct file *file)
 {
@@ -49,7 +46,7 @@ void own_heed_limit(void)
 	struct rlimit limit = { FD_SETSIZE, FD_SETSIZE };
 	int before = soft_limit;
 
-	if (raised.depth)
+	if (limit_is_raised())
 		return;
 	sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
 	soft_limit = (int)min_of(limit.rlim_cur, (rlim_t)MAX_FDS);
@@ -60,35 +57,6 @@ void own_heed_limit(void)
 	count_below_limit(NULL, 0, 0);
 	for_each_fd(fd, file, FILE_OWN)
 		count_below_limit(as_own(file), fd, 1);
-}
-
-/*
- * The kernel gives out no number from the soft limit on, but leaves those alone that are open
- * there. So the limit is raised for the moment that it takes to open one. Calls may be nested.
- */
-static bool raise_limit(void)
-{
-	if (!raised.depth) {
-		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &raised.programs))
-			return false;
-		raised.ours = (struct rlimit){ raised.programs.rlim_max, raised.programs.rlim_max };
-		if (raised.programs.rlim_cur == raised.ours.rlim_cur ||
-		    sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.ours, &raised.programs))
-			return false;
-	}
-	raised.depth++;
-	return true;
-}
-
-static void restore_limit(void)
-{
-	struct rlimit found;
-
-	if (--raised.depth || sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.programs, &found))
-		return;
-	/* Another thread has set the limit meanwhile, and its value must stand. */
-	if (found.rlim_cur != raised.ours.rlim_cur || found.rlim_max != raised.ours.rlim_max)
-		sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &found, NULL);
 }
 
 static int copy_from(int fd, int first)
@@ -107,9 +75,9 @@ static int copy_out_of_reach(int fd)
 
 	if (first < soft_limit)
 		copy = copy_from(fd, first);
-	if (copy < 0 && soft_limit < hard_limit && raise_limit()) {
+	if (copy < 0 && soft_limit < hard_limit && limit_raise()) {
 		copy = copy_from(fd, first < hard_limit ? first : soft_limit);
-		restore_limit();
+		limit_restore();
 	}
 	return copy;
 }
@@ -166,9 +134,9 @@ long own_dup_beyond_limit(int fd, int target, int flags)
 {
 	long result = sys(SYS_dup3, fd, target, flags);
 
-	if (result == -EBADF && raise_limit()) {
+	if (result == -EBADF && limit_raise()) {
 		result = sys(SYS_dup3, fd, target, flags);
-		restore_limit();
+		limit_restore();
 	}
 	return result;
 }
@@ -243,7 +211,7 @@ void own_keep_reserve(int fd)
 	if (in_vfork_child())
 		return;
 	if (has_spent_limit)
-		restore_limit();
+		limit_restore();
 	has_spent_limit = false;
 	own_heed_limit();
 	if (hard_limit > max_of(soft_limit, load_relaxed(&table_end)) + MARGIN) {
@@ -265,7 +233,7 @@ void own_spend_reserve(void)
 	else if (!in_vfork_child() && own_fd(&reserve) >= 0)
 		own_close(&reserve);
 	else if (!in_vfork_child() && !has_spent_limit)
-		has_spent_limit = raise_limit();
+		has_spent_limit = limit_raise();
 }
 
 static bool move_to(struct own_fd *own, int copy)

@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "shim/files/limit.h"
 #include "shim/hooks/hook.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
@@ -44,19 +45,6 @@ HOOK(, CONFINING, capset, (cap_user_header_t header, cap_user_data_t data), (hea
 HOOK(, CONFINING, unshare, (int flags), (flags))
 HOOK(, CONFINING, setns, (int fd, int kind), (fd, kind))
 
-#define LIMIT_HOOKS(set, exchange, type)                                                          \
-	int set(__rlimit_resource_t resource, const type *limit)                                  \
-	{                                                                                         \
-		return LIMITING(0, resource, limit, REAL(set)(resource, limit));                  \
-	}                                                                                         \
-	int exchange(pid_t pid, __rlimit_resource_t resource, const type *limit, type *old)       \
-	{                                                                                         \
-		return LIMITING(pid, resource, limit, REAL(exchange)(pid, resource, limit, old)); \
-	}
-
-LIMIT_HOOKS(setrlimit, prlimit, struct rlimit)
-LIMIT_HOOKS(setrlimit64, prlimit64, struct rlimit64)
-
 int prctl(int option, ...)
 {
 	long a[5] = { option };
@@ -85,5 +73,6 @@ int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
 	if (flags & CLONE_VM && !(flags & CLONE_VFORK))
 		elide_forbid(REFUSED_confined);
 	return PAUSED_IF(!(flags & CLONE_VM),
-			 REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]));
+			 WITH_LIMIT_PINNED(REAL(clone)(run, stack, flags, argument, rest[0],
+						       rest[1], rest[2])));
 }

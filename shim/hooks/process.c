@@ -4,9 +4,9 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "shim/files/limit.h"
 #include "shim/hooks/hook.h"
 
 /* Runs @before, and then libc's function with the same arguments. */
@@ -17,7 +17,12 @@
 		return REAL(name) arguments;                   \
 	}
 
-#define SPAWNING_HOOK(...) HOOK_BEFORE(process_before_exec(), __VA_ARGS__)
+#define SPAWNING_HOOK(type, name, parameters, arguments)        \
+	type name parameters                                    \
+	{                                                       \
+		process_before_exec();                          \
+		return WITH_LIMIT_PINNED(REAL(name) arguments); \
+	}
 
 /* Returns whether the write log has been withdrawn. */
 static bool before_exec(void)
@@ -32,16 +37,16 @@ static bool before_exec(void)
 	return withdrawn;
 }
 
-#define EXEC_HOOK(type, name, parameters, arguments)   \
-	type name parameters                           \
-	{                                              \
-		bool withdrawn = before_exec();        \
-		type result = REAL(name) arguments;    \
-		if (withdrawn) {                       \
-			persist_bequeath_locks(false); \
-			persist_resume();              \
-		}                                      \
-		return result;                         \
+#define EXEC_HOOK(type, name, parameters, arguments)                   \
+	type name parameters                                           \
+	{                                                              \
+		bool withdrawn = before_exec();                        \
+		type result = WITH_LIMIT_PINNED(REAL(name) arguments); \
+		if (withdrawn) {                                       \
+			persist_bequeath_locks(false);                 \
+			persist_resume();                              \
+		}                                                      \
+		return result;                                         \
 	}
 
 typedef char *const strings[];
@@ -53,7 +58,6 @@ EXEC_HOOK(int, execvpe, (const char *file, strings argv, strings envp), (file, a
 EXEC_HOOK(int, fexecve, (int fd, strings argv, strings envp), (fd, argv, envp))
 EXEC_HOOK(int, execveat, (int fd, const char *path, strings argv, strings envp, int flags),
 	  (fd, path, argv, envp, flags))
-SPAWNING_HOOK(int, system, (const char *command), (command))
 SPAWNING_HOOK(FILE *, popen, (const char *command, const char *mode), (command, mode))
 
 #define SPAWN_HOOK(name)                                                                         \

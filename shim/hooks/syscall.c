@@ -10,6 +10,7 @@
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
+#include "shim/files/limit.h"
 #include "shim/hooks/gates.h"
 #include "shim/hooks/raw.h"
 #include "shim/pin/pin.h"
@@ -226,6 +227,8 @@ long syscall(long number, ...)
 	case SYS_userfaultfd:
 		elide_forbid(REFUSED_confined);
 		return unhooked(number, a);
+	case SYS_getrlimit:
+		return READING_LIMIT(unhooked(number, a));
 	case SYS_setrlimit:
 		return LIMITING(0, I(0), P(1), unhooked(number, a));
 	case SYS_prlimit64:

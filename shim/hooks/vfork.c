@@ -2,7 +2,8 @@
  * vfork(). Its child has a copy of our descriptors but shares our table of them. If another thread
  * finished a hand-back meanwhile, the child would keep the stand-in with no entry to say so, and
  * pass that dead socket to its program. So the process lock is reserved from vfork() until the
- * child's first exec, or its end.
+ * child's first exec, or its end. That also keeps the child from inheriting a raised limit
+ * (files/limit.h).
  *
  * The child returns first and then overwrites the stack, so the hook can have no frame of its own.
  * That takes assembly. On other architectures vfork() is not hooked.
@@ -39,8 +40,7 @@ __attribute__((used)) struct two_words vfork_begin(void *return_address)
 {
 	struct two_words plan = { (uintptr_t)REAL(vfork), false };
 
-	if (__libc_single_threaded || !session.arena || load_relaxed(&shim_is_disabled) ||
-	    in_vfork_child())
+	if (__libc_single_threaded || load_relaxed(&shim_is_disabled) || in_vfork_child())
 		return plan;
 	/* A handler that called vfork() would overwrite `pending`. The child's signals are its own,
 	 * so they cannot be deferred in the usual way. */

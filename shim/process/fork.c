@@ -6,6 +6,7 @@
 
 #include "shim/elide/elide.h"
 #include "shim/files/descriptors.h"
+#include "shim/files/limit.h"
 #include "shim/persist/persist.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
@@ -125,6 +126,7 @@ void process_after_fork_in_child(void)
 		store_relaxed(&file->refs, 1);
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
+	limit_after_fork_in_child();
 	fds_after_fork_in_child();
 	for_each_fd(fd, file, FILE_OWN) {
 		if (container_of(file, struct own_fd, file)->closed_at_fork)

@@ -438,6 +438,40 @@ static void program_sees_its_own_actions(void)
 	assert_int_equal(WTERMSIG(pclose(shell)), SIGTRAP);
 }
 
+static long call_system(int fd)
+{
+	char command[64];
+
+	(void)snprintf(command, sizeof(command), "read line </dev/fd/%d", fd);
+	return system(command); /* NOLINT(cert-env33-c) */
+}
+
+static bool is_ignored(int number)
+{
+	struct sigaction action;
+
+	must(sigaction(number, NULL, &action));
+	return action.sa_handler == SIG_IGN;
+}
+
+/* system() ignores SIGQUIT while it runs, and then restores the action that it found. */
+static void elision_ends_during_system(void)
+{
+	int ends[2];
+
+	must(pipe(ends));
+	handle(SIGQUIT, SIG_DFL, 0);
+	prepare();
+	struct task *caller = task_start(call_system, ends[0]);
+
+	await(is_ignored(SIGQUIT));
+	/* The shim leaves userfaultfd to a program that asks for it, whatever the result. */
+	syscall(SYS_userfaultfd, O_CLOEXEC);
+	assert_returns(write(ends[1], "\n", 1), 1);
+	assert_returns(task_finish(caller), 0);
+	assert_ptr_equal(signal(SIGQUIT, SIG_DFL), SIG_DFL);
+}
+
 static void threads_give_their_signal_stacks_back(void)
 {
 	prepare();
@@ -472,6 +506,7 @@ static const struct suite_case cases[] = {
 	CASE(in_a_fork_that_hangs),
 	CASE(handler_touches_lazy_pages),
 	CASE(program_sees_its_own_actions),
+	CASE(elision_ends_during_system),
 	CASE(threads_give_their_signal_stacks_back),
 	CASE(no_filling_without_a_core),
 };

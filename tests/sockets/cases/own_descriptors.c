@@ -1,8 +1,10 @@
 /* A program may close or overwrite every number that it did not open, and inherits no stranger. */
 #include "../suite.h"
 
+#include <spawn.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 enum {
@@ -241,6 +243,108 @@ static void limit_is_what_another_thread_has_set(void)
 	task_finish(thread);
 }
 
+static _Atomic bool checks_are_done;
+
+static long call_watch_in_new_sets_throughout(int fd)
+{
+	while (!checks_are_done) {
+		/* A set that a child inherited would take its socket to the kernel. */
+		int another = must(epoll_create1(EPOLL_CLOEXEC));
+
+		must(epoll_ctl(another, EPOLL_CTL_ADD, fd, &(struct epoll_event){ EPOLLIN }));
+		must(close(another));
+	}
+	return 0;
+}
+
+/* Repeats the check while the shim keeps opening descriptors above the soft limit. */
+static void check_beside_new_sets(void (*check)(void), int times)
+{
+	set_limits(LIMIT, 4 * LIMIT);
+	start_without_limits();
+	set_cloexec(set);
+	struct task *thread = task_start(call_watch_in_new_sets_throughout, pair.fd);
+
+	for (int i = 0; i < times; i++)
+		check();
+	checks_are_done = true;
+	task_finish(thread);
+}
+
+static void read_limit_in_every_way(void)
+{
+	struct rlimit limit;
+
+	must(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(limit.rlim_cur, LIMIT);
+	must(syscall(SYS_getrlimit, RLIMIT_NOFILE, &limit));
+	assert_int_equal(limit.rlim_cur, LIMIT);
+	assert_int_equal(getdtablesize(), LIMIT);
+	assert_int_equal(sysconf(_SC_OPEN_MAX), LIMIT);
+}
+
+static void limit_reads_the_same_beside_another_thread(void)
+{
+	check_beside_new_sets(read_limit_in_every_way, 50000);
+}
+
+#define CHECK_LIMIT "test $(ulimit -n) = 1024"
+
+static long spawn_limit_check(const posix_spawn_file_actions_t *actions)
+{
+	char *const argv[] = { "sh", "-c", CHECK_LIMIT, NULL };
+	pid_t child;
+
+	assert_returns(posix_spawn(&child, "/bin/sh", actions, NULL, argv, environ), 0);
+	return child;
+}
+
+static void start_shells_in_every_way(void)
+{
+	child_finish((pid_t)spawn_limit_check(NULL));
+	assert_returns(system(CHECK_LIMIT), 0);		    /* NOLINT(cert-env33-c) */
+	assert_returns(pclose(popen(CHECK_LIMIT, "r")), 0); /* NOLINT(cert-env33-c) */
+}
+
+static void children_inherit_the_limit_beside_another_thread(void)
+{
+	check_beside_new_sets(start_shells_in_every_way, 25);
+}
+
+static char fifo[64];
+
+static long call_spawn_with_fifo(int unused)
+{
+	posix_spawn_file_actions_t actions;
+
+	(void)unused;
+	assert_returns(posix_spawn_file_actions_init(&actions), 0);
+	assert_returns(posix_spawn_file_actions_addopen(&actions, 0, fifo, O_RDONLY, 0), 0);
+	step_reach(1);
+	return spawn_limit_check(&actions);
+}
+
+/* posix_spawn() returns only when its child has opened the FIFO, and that needs a writer. */
+static void blocked_spawn_does_not_hold_up_another_thread(void)
+{
+	set_limits(LIMIT, 4 * LIMIT);
+	start_without_limits();
+	set_cloexec(set);
+	(void)snprintf(fifo, sizeof(fifo), "/tmp/socket-suite-fifo-%d", getpid());
+	must(mkfifo(fifo, 0600));
+	struct task *spawner = task_start(call_spawn_with_fifo, -1);
+
+	step_await(1);
+	assert_still_blocked(spawner);
+	int another = watch_one(pair.fd, EPOLLIN);
+
+	deliver(pair, "x");
+	expect_event(another, pair.fd, EPOLLIN);
+	must(open(fifo, O_WRONLY));
+	must(unlink(fifo));
+	child_finish((pid_t)task_finish(spawner));
+}
+
 /* Linux reads no further in a set than its table of descriptors reaches. */
 static void select_takes_the_limit_as_its_count(void)
 {
@@ -301,6 +405,9 @@ static const struct suite_case cases[] = {
 	CASE(every_number_below_a_limit_that_is_raised_later),
 	CASE(numbers_stay_in_order_under_a_high_limit),
 	CASE(limit_is_what_another_thread_has_set),
+	CASE(limit_reads_the_same_beside_another_thread),
+	CASE(children_inherit_the_limit_beside_another_thread),
+	CASE(blocked_spawn_does_not_hold_up_another_thread),
 	CASE(select_takes_the_limit_as_its_count),
 	CASE(none_leaks_across_exec),
 };

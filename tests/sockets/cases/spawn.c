@@ -143,6 +143,87 @@ static void beside_system(void)
 	assert_survives(run_system);
 }
 
+/* NOLINTBEGIN(cert-env33-c) */
+static sighandler_t handler_of(int number)
+{
+	struct sigaction action;
+
+	must(sigaction(number, NULL, &action));
+	return action.sa_handler;
+}
+
+static void system_sets_signals_aside(void)
+{
+	sigset_t blocked;
+
+	count_signal(SIGINT, 0);
+	assert_true(signal(SIGQUIT, SIG_IGN) != SIG_ERR);
+	struct pair pair = pair_cloexec();
+
+	assert_true(system(NULL));
+	assert_returns(system("kill -INT $PPID; kill -QUIT $$; kill -INT $$"), SIGINT);
+	assert_int_equal(signals_counted(), 0);
+	must(raise(SIGINT));
+	assert_int_equal(signals_counted(), 1);
+	assert_ptr_equal(handler_of(SIGQUIT), SIG_IGN);
+	must(sigprocmask(SIG_BLOCK, NULL, &blocked));
+	assert_false(sigismember(&blocked, SIGCHLD));
+	assert_true(signal(SIGCHLD, SIG_IGN) != SIG_ERR);
+	assert_fails(system("exit 0"), ECHILD);
+	assert_undisturbed(pair);
+}
+
+static long call_system_until_a_line_comes(int fd)
+{
+	char command[64];
+
+	(void)snprintf(command, sizeof(command), "read line </dev/fd/%d", fd);
+	return system(command);
+}
+/* NOLINTEND(cert-env33-c) */
+
+static void other_handler(int number)
+{
+	(void)number;
+}
+
+static void system_restores_the_actions_that_it_found(void)
+{
+	struct pair pair = pair_cloexec();
+	int ends[2];
+
+	must(pipe(ends));
+	count_signal(SIGQUIT, 0);
+	sighandler_t found = handler_of(SIGQUIT);
+	struct task *caller = task_start(call_system_until_a_line_comes, ends[0]);
+
+	await(handler_of(SIGQUIT) == SIG_IGN);
+	/* Only the last caller to return restores them. */
+	run_system(-1);
+	assert_ptr_equal(signal(SIGQUIT, other_handler), SIG_IGN);
+	assert_returns(write(ends[1], "\n", 1), 1);
+	assert_returns(task_finish(caller), 0);
+	assert_ptr_equal(handler_of(SIGQUIT), found);
+	assert_undisturbed(pair);
+}
+
+static void cancelled_system_ends_its_shell(void)
+{
+	struct pair pair = pair_cloexec();
+	int ends[2];
+
+	must(pipe(ends));
+	count_signal(SIGQUIT, 0);
+	struct task *caller = task_start(call_system_until_a_line_comes, ends[0]);
+
+	await(handler_of(SIGQUIT) == SIG_IGN);
+	task_cancel(caller);
+	assert_fails(waitpid(-1, NULL, WNOHANG), ECHILD);
+	must(raise(SIGQUIT));
+	assert_int_equal(signals_counted(), 1);
+	assert_undisturbed(pair);
+}
+
 static void run_popen(int fd)
 {
 	FILE *output = popen("printf x", "r"); /* NOLINT(cert-env33-c) */
@@ -290,6 +371,9 @@ static const struct suite_case cases[] = {
 	CASE(vfork_child_resets_only_its_own_handlers),
 	CASE(beside_posix_spawn),
 	CASE(beside_system),
+	CASE(system_sets_signals_aside),
+	CASE(system_restores_the_actions_that_it_found),
+	CASE(cancelled_system_ends_its_shell),
 	CASE(beside_popen),
 	CASE(connects_after_setuid),
 	CASE(connects_after_chroot),

@@ -1,0 +1,115 @@
+#include "shim/files/limit.h"
+
+#include <linux/futex.h>
+#include <sys/resource.h>
+
+#include "shim/files/table.h"
+
+/* A spawn copies the limit within microseconds, unless its thread is kept from running. */
+#define LONGEST_PIN (250 * MILLISECOND)
+
+static struct {
+	uint32_t depth;
+	struct rlimit programs, ours;
+} raised;
+
+/* Odd from just before the limit is raised until it has been restored. */
+static _Atomic uint32_t sequence;
+
+static _Atomic uint32_t pins;
+static _Atomic uint64_t pinned_until;
+
+static void wait_for_pins(void)
+{
+	uint32_t count;
+
+	while ((count = atomic_load(&pins))) {
+		uint64_t now = clock_now(), until = atomic_load(&pinned_until);
+		struct timespec rest;
+
+		if (now >= until)
+			return;
+		rest = to_timespec(until - now);
+		sys(SYS_futex, &pins, FUTEX_WAIT_PRIVATE, count, &rest);
+	}
+}
+
+bool limit_raise(void)
+{
+	if (!raised.depth) {
+		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &raised.programs) ||
+		    raised.programs.rlim_cur == raised.programs.rlim_max)
+			return false;
+		raised.ours = (struct rlimit){ raised.programs.rlim_max, raised.programs.rlim_max };
+		/* This and limit_pin() each write and then read, so at least one sees the other. */
+		atomic_fetch_add(&sequence, 1);
+		wait_for_pins();
+		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.ours, &raised.programs)) {
+			atomic_fetch_add(&sequence, 1);
+			return false;
+		}
+	}
+	raised.depth++;
+	return true;
+}
+
+void limit_restore(void)
+{
+	struct rlimit found;
+
+	if (--raised.depth)
+		return;
+	/* If the limit has been set meanwhile, past the hooks, that value must stand. */
+	if (!sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.programs, &found) &&
+	    (found.rlim_cur != raised.ours.rlim_cur || found.rlim_max != raised.ours.rlim_max))
+		sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &found, NULL);
+	atomic_fetch_add(&sequence, 1);
+}
+
+bool limit_is_raised(void)
+{
+	return raised.depth;
+}
+
+static void add_pin(void)
+{
+	atomic_store(&pinned_until, clock_now() + LONGEST_PIN);
+	atomic_fetch_add(&pins, 1);
+}
+
+bool limit_pin(void)
+{
+	/* A vfork child has limits of its own, and does not return from an exec to unpin. */
+	if (load_relaxed(&shim_is_disabled) || in_vfork_child())
+		return false;
+	add_pin();
+	if (atomic_load(&sequence) % 2) {
+		limit_unpin();
+		process_lock();
+		add_pin();
+		process_unlock();
+	}
+	return true;
+}
+
+void limit_unpin(void)
+{
+	if (atomic_fetch_sub(&pins, 1) == 1 && atomic_load(&sequence) % 2)
+		sys(SYS_futex, &pins, FUTEX_WAKE_PRIVATE, 1);
+}
+
+void limit_after_fork_in_child(void)
+{
+	store_relaxed(&pins, 0);
+}
+
+uint32_t limit_sequence(void)
+{
+	return atomic_load(&sequence);
+}
+
+bool limit_was_raised_since(uint32_t before)
+{
+	/* A child that ran no fork handler may have a copy of the process lock that is taken. */
+	return (before % 2 || atomic_load(&sequence) != before) && !in_vfork_child();
+}
