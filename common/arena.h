@@ -101,9 +101,10 @@ struct mailbox {
 	};
 };
 
-/* The limits of the program's user, so that the shim can help. Nothing is enforced from here. */
+/* The limits of the user and the host, so that the shim can help. Nothing is enforced from here. */
 struct advice {
 	_Alignas(CACHE_LINE) _Atomic uint32_t buffer_cap; /* for each stream, or 0 */
+	_Atomic uint32_t notsent_lowat; /* the sysctl, or 0 if no send queue can reach it */
 	_Atomic bool short_of_memory;
 	_Atomic bool rationed;
 };

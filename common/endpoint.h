@@ -36,6 +36,8 @@ enum endpoint_request {
 	REQUEST_SPACE = 1 << 4,
 	REQUEST_RETIRE = 1 << 5,  /* a listener leaves new connections to the kernel */
 	REQUEST_CONNECT = 1 << 6, /* a spare has been claimed */
+	/* Keep tx_sent up to date, and hold REQUEST_SPACE until it reaches sent_at. */
+	REQUEST_TRACK_SENT = 1 << 7,
 };
 
 /* The rest of `requests` holds the low bits of the endpoint's generation. */
@@ -85,6 +87,7 @@ struct endpoint {
 	_Atomic uint32_t receive_buffer; /* the size that the flow has now */
 	/* For TCP_INFO: when rx.written and tx_consumed last advanced, in milliseconds. */
 	_Atomic uint32_t received_at_ms, acked_at_ms;
+	_Atomic uint32_t tx_sent; /* sent at least once; stale without REQUEST_TRACK_SENT */
 
 	/* Written by the program. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
@@ -108,6 +111,7 @@ struct endpoint {
 
 	/* Written by the program, but seldom. */
 	_Atomic bool has_more_items; /* `program` leads to other memory, so trimming must keep it */
+	_Atomic uint32_t sent_at;
 };
 
 /* Whether any of the send stream's bytes from @start to @end must leave in spite of a cork. */

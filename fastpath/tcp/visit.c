@@ -35,9 +35,17 @@ unlock:
 static void grant_space(struct visit *visit)
 {
 	struct endpoint *endpoint = visit->endpoint;
+	uint32_t requests = load_acquire(&endpoint->requests);
 
-	if (likely(!(load_acquire(&endpoint->requests) & REQUEST_SPACE)) ||
-	    seq_before(visit->flow->snd_una, load_relaxed(&endpoint->space_at)))
+	if (likely(!(requests & (REQUEST_SPACE | REQUEST_TRACK_SENT))))
+		return;
+	if (requests & REQUEST_TRACK_SENT) {
+		store_release(&endpoint->tx_sent, visit->flow->snd_nxt);
+		if (!(requests & REQUEST_SPACE) ||
+		    seq_before(visit->flow->snd_nxt, load_relaxed(&endpoint->sent_at)))
+			return;
+	}
+	if (seq_before(visit->flow->snd_una, load_relaxed(&endpoint->space_at)))
 		return;
 	atomic_fetch_and(&endpoint->requests, ~REQUEST_SPACE);
 	atomic_fetch_add(&endpoint->space_grants, 1);

@@ -19,7 +19,8 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 		return requests & REQUEST_CORK;
 	}
 	/* A waiting writer asked for space by the old size. Granting that makes it ask again. */
-	if (id == OPT_SNDBUF && requests & REQUEST_SPACE) {
+	if ((id == OPT_SNDBUF || id == OPT_NOTSENT_LOWAT) && requests & REQUEST_SPACE) {
+		store_relaxed(&endpoint->sent_at, load_relaxed(&endpoint->tx_consumed));
 		store_relaxed(&endpoint->space_at, load_relaxed(&endpoint->tx_consumed));
 		return true;
 	}
@@ -65,7 +66,7 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 		sock_note_action(sock);
 		session_kick(sock->id);
 	}
-	if (id == OPT_RCVLOWAT || id == OPT_SNDBUF)
+	if (id == OPT_RCVLOWAT || id == OPT_SNDBUF || id == OPT_NOTSENT_LOWAT)
 		channels_notify(sock->id);
 	return result;
 }

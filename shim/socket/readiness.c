@@ -24,13 +24,18 @@ struct accept_queue *listener_queue(struct endpoint *endpoint)
 bool endpoint_has_space(struct endpoint *endpoint)
 {
 	uint32_t most_queued = sendq_limit(endpoint) / 3 * 2;
+	uint32_t lowat = sendq_notsent_lowat(endpoint);
+	uint32_t most_unsent = lowat ? min_of((lowat - 1) / 2, STREAM_MAX) : STREAM_MAX;
 
-	if (endpoint_unacknowledged(endpoint) <= most_queued)
+	if ((likely(!lowat) || sendq_unsent(endpoint) <= most_unsent) &&
+	    endpoint_unacknowledged(endpoint) <= most_queued)
 		return true;
 	/* A request that stands is for an earlier position. When it is granted we ask again. */
 	if (!(atomic_load(&endpoint->requests) & REQUEST_SPACE)) {
-		store_relaxed(&endpoint->space_at,
-			      load_relaxed(&endpoint->tx.written) - most_queued);
+		uint32_t written = load_relaxed(&endpoint->tx.written);
+
+		store_relaxed(&endpoint->space_at, written - most_queued);
+		store_relaxed(&endpoint->sent_at, written - most_unsent);
 		atomic_fetch_or(&endpoint->requests, REQUEST_SPACE);
 		session_kick(endpoint_id(endpoint));
 	}

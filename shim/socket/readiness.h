@@ -59,7 +59,10 @@ static inline uint32_t low_water(struct endpoint *endpoint)
 	return likely(mark <= 1) ? 1 : min_of(mark, within_buffer_cap(STREAM_MAX / 2) / 2);
 }
 
-/* Whether a third of the send buffer is free. If not, asks to be told when it is. */
+/*
+ * Whether a third of the send buffer is free, and the unsent bytes are under half of their limit.
+ * If not, asks to be told when that is so.
+ */
 NOINLINE bool endpoint_has_space(struct endpoint *endpoint);
 
 NOINLINE uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest,

@@ -62,6 +62,32 @@ uint32_t sendq_limit(struct endpoint *endpoint)
 	return limit_of(endpoint, 0);
 }
 
+uint32_t sendq_unsent(struct endpoint *endpoint)
+{
+	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
+	uint32_t sent = load_acquire(&endpoint->tx_sent);
+	/* Last, so that neither difference can be negative. */
+	uint32_t written = load_acquire(&endpoint->tx.written);
+
+	if (!(load_relaxed(&endpoint->requests) & REQUEST_TRACK_SENT)) {
+		/* A request for space may stand, and must not wait for an old socket's position. */
+		store_relaxed(&endpoint->sent_at, consumed);
+		atomic_fetch_or(&endpoint->requests, REQUEST_TRACK_SENT);
+	}
+	return min_of(written - sent, written - consumed);
+}
+
+/* Cuts @room down to what the limit on unsent bytes leaves. */
+static uint32_t within_notsent_lowat(struct endpoint *endpoint, uint32_t room)
+{
+	uint32_t limit = sendq_notsent_lowat(endpoint);
+
+	if (likely(!limit))
+		return room;
+	limit = min_of(limit, STREAM_MAX) + OVERSHOOT;
+	return min_of(room, limit - min_of(limit, sendq_unsent(endpoint)));
+}
+
 bool sendq_starve(struct endpoint *endpoint)
 {
 	if (load_acquire(&endpoint->tx_consumed) == load_relaxed(&endpoint->tx.written))
@@ -342,7 +368,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	struct endpoint *endpoint = sock->endpoint;
 	struct sock_state *state = sock_state(sock);
 	uint32_t start = load_relaxed(&endpoint->tx.written), position = start, copied = 0;
-	uint32_t consumed, queued, end, limit;
+	uint32_t consumed, queued, end, limit, allowed;
 	/* Only the shim knows an address in a chunk: it has put these in place of lazy pages. */
 	bool may_refer = from->left >= LEAST_REFERENCE && !from->move && !session.lost;
 
@@ -354,9 +380,10 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	if (unlikely(load_relaxed(&state->starved)) && !queued)
 		store_relaxed(&state->starved, false);
 	limit = limit_of(endpoint, OVERSHOOT);
-	if (unlikely(queued >= limit))
+	allowed = within_notsent_lowat(endpoint, limit - min_of(limit, queued));
+	if (unlikely(!allowed))
 		return 0;
-	end = start + (uint32_t)min_of(from->left, (size_t)(limit - queued));
+	end = start + (uint32_t)min_of(from->left, (size_t)allowed);
 	if (queued)
 		resume(endpoint, consumed, start);
 	else if (unlikely(!restart(sock, start, end - start)))
@@ -384,5 +411,9 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	if (unlikely(position == start))
 		return from->stopped ? 0 : -ENOBUFS;
 	publish(endpoint, position);
+	/* As on Linux, a writer that has filled the queue does not wait for bytes under its cork.
+	 */
+	if (unlikely(position - start == allowed))
+		store_relaxed(&endpoint->tx_pushed, position);
 	return position - start;
 }

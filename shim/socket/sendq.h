@@ -14,6 +14,19 @@ static inline uint32_t within_buffer_cap(uint32_t size)
 /* How many bytes the socket may have queued. It needs no lock. */
 uint32_t sendq_limit(struct endpoint *endpoint);
 
+/* TCP_NOTSENT_LOWAT, or else net.ipv4.tcp_notsent_lowat. 0 means that there is no such limit. */
+static inline uint32_t sendq_notsent_lowat(struct endpoint *endpoint)
+{
+	return (uint32_t)endpoint_state(endpoint)->options.values[OPT_NOTSENT_LOWAT]
+		       ?: load_relaxed(&session.arena->advice.notsent_lowat);
+}
+
+/*
+ * How many queued bytes have never been sent. The fast path reports that only from the first call
+ * on, and until its next visit all unacknowledged bytes count. It needs no lock.
+ */
+NOINLINE uint32_t sendq_unsent(struct endpoint *endpoint);
+
 /* Queues some of @from. Returns how much, 0 if the buffer is full, or -ENOBUFS with no chunk. */
 ssize_t sendq_append(struct sock *sock, struct transfer *from);
 

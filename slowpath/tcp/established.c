@@ -108,6 +108,16 @@ static void time_out(struct stack *stack, struct conn *conn)
 	conn_abort(stack, conn, conn->soft_error ?: ETIMEDOUT);
 }
 
+/* The shim applies the limit. Zero would stop every write on Linux, and counts as one here. */
+static void publish_notsent_lowat(const struct stack *stack, struct arena *arena)
+{
+	uint32_t sysctl = stack->sysctls.tcp_notsent_lowat;
+	uint32_t lowat = sysctl / 2 > STREAM_MAX ? 0 : max_of(sysctl, 1u);
+
+	if (load_relaxed(&arena->advice.notsent_lowat) != lowat)
+		store_relaxed(&arena->advice.notsent_lowat, lowat);
+}
+
 void conn_review(struct stack *stack, struct conn *conn)
 {
 	const uint32_t finished = FLOW_FIN_ACKED | FLOW_FIN_RECEIVED;
@@ -117,6 +127,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 	uint64_t flags;
 
 	path_review(stack, conn);
+	publish_notsent_lowat(stack, conn->owner.program->arena);
 	spin_lock(&flow->lock, LOCK_SLOW);
 	conn->state = state_of_flags(flow->flags);
 	flow->tuning = tuning_of(stack, conn);

@@ -168,6 +168,7 @@ bool flow_create(struct stack *stack, struct conn *conn)
 	store_relaxed(&endpoint->rx_consumed, conn->rcv_nxt);
 	store_relaxed(&endpoint->tx.written, conn->snd_nxt);
 	store_relaxed(&endpoint->tx_consumed, conn->snd_nxt);
+	store_relaxed(&endpoint->tx_sent, conn->snd_nxt);
 	store_relaxed(&endpoint->tx_pushed, conn->snd_nxt);
 	store_relaxed(&endpoint->send_buffer, send_buffer_of(&stack->sysctls));
 	store_relaxed(&endpoint->received_at_ms, (uint32_t)(stack->now / MILLISECOND));

@@ -51,8 +51,7 @@ static bool is_modelled(const struct stack *stack, const struct route *route,
 	const struct sysctls *sysctls = &stack->sysctls;
 
 	/* Only a member of an SO_REUSEPORT group has no cookie. */
-	if (sysctls->tcp_notsent_lowat < STREAM_MAX ||
-	    (listener && !listener->key.cookie && sysctls->tcp_migrate_req))
+	if (listener && !listener->key.cookie && sysctls->tcp_migrate_req)
 		return false;
 	if (route->kind == ROUTE_LOCAL)
 		return true;

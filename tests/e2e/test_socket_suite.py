@@ -91,6 +91,17 @@ def test_hand_back_from_shared_ports(lab, suite, placement):
     assert daemon.stats()["hand_back_failures"] == 0
 
 
+@every_placement
+def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
+    host, options = place(lab, placement)
+    host.sysctl("net.ipv4.tcp_notsent_lowat", 16384)
+    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    names = ["handback_states/full_both_ways_*", "handback_traffic"]
+    cases = assert_all_pass(host, suite, [*options, "--expect-accel"], names, shim=True)
+
+    assert daemon.stats()["connections_handed_back"] >= cases
+
+
 @every_role
 @every_placement
 def test_under_the_shim(lab, suite, placement, role):

@@ -95,12 +95,12 @@ static void unmodelled_option_reaches_accepted_sockets(void)
 {
 	struct listener listener = open_listener();
 
-	set_int_option(listener.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 16384);
+	set_int_option(listener.fd, IPPROTO_TCP, TCP_THIN_LINEAR_TIMEOUTS, 1);
 	peer_queue_on(listener);
 	int fd = must(call_accept(listener.fd));
 
 	assert_handed_back(fd);
-	assert_returns(int_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT), 16384);
+	assert_returns(int_option(fd, IPPROTO_TCP, TCP_THIN_LINEAR_TIMEOUTS), 1);
 }
 
 /* clang-format off */

@@ -217,7 +217,7 @@ static void unmodelled_options_take_effect(void)
 {
 	assert_option_takes_effect(SOL_SOCKET, SO_MARK, 7);
 	assert_option_takes_effect(SOL_SOCKET, SO_TIMESTAMP, 1);
-	assert_option_takes_effect(IPPROTO_TCP, TCP_NOTSENT_LOWAT, 16384);
+	assert_option_takes_effect(IPPROTO_TCP, TCP_THIN_LINEAR_TIMEOUTS, 1);
 	assert_option_takes_effect(IPPROTO_IP, IP_MINTTL, 2);
 }
 

@@ -1,6 +1,8 @@
 /* Options that change what a connection does. */
 #include "../suite.h"
 
+#include <linux/sockios.h>
+
 static void cork_holds_back_until_it_is_pulled(void)
 {
 	struct pair pair = pair_open();
@@ -253,6 +255,69 @@ static void large_low_water_mark_is_reached(void)
 	stream_expect(pair.fd, 0, MIB);
 }
 
+enum {
+	UNSENT_LIMIT = 16384,
+	/* Linux checks the limit only when it begins a packet. */
+	LARGEST_PACKET = 65536,
+};
+
+/* Sends until the limit on unsent bytes stops it, and returns how many bytes that took. */
+static size_t fill_to_the_unsent_limit(int fd)
+{
+	size_t length;
+	int unsent;
+
+	set_int_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, 2 * MIB);
+	set_int_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
+	length = stream_fill(fd, 0);
+	must(ioctl(fd, SIOCOUTQNSD, &unsent));
+	assert_true(unsent <= UNSENT_LIMIT + LARGEST_PACKET);
+	return length;
+}
+
+static void unsent_limit_bounds_the_queue_until_the_peer_reads(void)
+{
+	struct pair pair = pair_open();
+	int set = watch_one(pair.fd, EPOLLOUT | EPOLLET);
+
+	expect_event(set, pair.fd, EPOLLOUT);
+	stream_expect(pair.peer, 0, fill_to_the_unsent_limit(pair.fd));
+	expect_event(set, pair.fd, EPOLLOUT);
+}
+
+static long call_poll_out(int fd)
+{
+	return poll(&(struct pollfd){ fd, POLLOUT, 0 }, 1, -1);
+}
+
+static void raising_the_unsent_limit_wakes_a_waiter(void)
+{
+	struct pair pair = pair_open();
+	struct task *waiter;
+
+	/* Far more than a late acknowledgement could make room for. */
+	set_int_option(pair.fd, SOL_SOCKET, SO_SNDBUFFORCE, MIB / 2);
+	stream_fill(pair.fd, 0);
+	set_int_option(pair.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_LIMIT);
+	set_int_option(pair.fd, SOL_SOCKET, SO_SNDBUFFORCE, 4 * MIB);
+	waiter = task_block(call_poll_out, pair.fd);
+	assert_still_blocked(waiter);
+	set_int_option(pair.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 8 * MIB);
+	assert_returns(task_finish(waiter), 1);
+}
+
+static void corked_writer_gets_past_the_least_unsent_limit(void)
+{
+	struct pair pair = pair_open();
+	struct task *reader = task_start(call_drain, pair.peer);
+	char *bytes = stream_make(8 * MIB);
+
+	set_int_option(pair.fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1);
+	assert_returns(send(pair.fd, bytes, 8 * MIB, MSG_MORE), 8 * MIB);
+	must(close(pair.fd));
+	assert_returns(task_finish(reader), 8 * MIB);
+}
+
 static void send_low_water_mark_is_fixed(void)
 {
 	struct pair pair = pair_open();
@@ -429,6 +494,9 @@ static const struct suite_case cases[] = {
 	CASE(lowering_the_mark_is_an_edge),
 	CASE(inherited_receive_buffer_caps_the_mark),
 	CASE(large_low_water_mark_is_reached),
+	CASE(unsent_limit_bounds_the_queue_until_the_peer_reads),
+	CASE(raising_the_unsent_limit_wakes_a_waiter),
+	CASE(corked_writer_gets_past_the_least_unsent_limit),
 	CASE(send_low_water_mark_is_fixed),
 	CASE(small_send_buffer_bounds_the_queue),
 	CASE(larger_send_buffer_is_an_edge),

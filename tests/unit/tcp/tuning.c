@@ -311,7 +311,7 @@ TEST_IN(listen, sysctls_that_accel_does_not_model_leave_new_connections_to_the_k
 	} cases[] = {
 		{ &SYSCTL(ip_no_pmtu_disc), 1, true, true },
 		{ &SYSCTL(tcp_mtu_probing), 2, true, true },
-		{ &SYSCTL(tcp_notsent_lowat), 16384, true, true },
+		{ &SYSCTL(tcp_notsent_lowat), 16384, false, false },
 		{ &SYSCTL(tcp_ecn), 1, false, true },
 		{ &SYSCTL(tcp_fastopen), 0x403, true, false },
 		{ &SYSCTL(tcp_fwmark_accept), 1, true, false },
