@@ -18,6 +18,9 @@
 /* No more are received before a turn, so that the program finds their bytes in the cache. */
 #define TURN_FRAMES 128u
 
+/* The longest that the fast path keeps the CPU after a turn, since other programs may have work. */
+#define LONGEST_KEEP 64u
+
 struct turns {
 	uint32_t last_size;  /* sockets in the last turn */
 	uint64_t began_at;   /* the last turn */
@@ -50,7 +53,7 @@ static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64
  */
 static inline void turns_end(struct turns *turns, uint64_t now)
 {
-	turns->keep_until = now + turns->last_size - 1;
+	turns->keep_until = now + min_of(turns->last_size, LONGEST_KEEP) - 1;
 }
 
 #endif

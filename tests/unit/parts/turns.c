@@ -45,3 +45,13 @@ TEST(a_few_sockets_or_a_busy_core_get_no_extra_turn)
 	for (int turn = 0; turn < 10; turn++)
 		assert_int_equal(next_turn(100, 500, 200), 100);
 }
+
+TEST(the_cpu_is_kept_only_briefly_after_a_large_turn)
+{
+	turns = (struct turns){ .last_size = 10 };
+	turns_end(&turns, now);
+	assert_int_equal(turns.keep_until, now + 9);
+	turns.last_size = 1000;
+	turns_end(&turns, now);
+	assert_in_range(turns.keep_until, now + 9, now + LONGEST_KEEP);
+}
