@@ -16,7 +16,6 @@
 	X(bytes_borrowed)          \
 	X(bytes_sent_by_reference) \
 	X(bytes_collected)         \
-	X(blocks_allocated)        \
 	X(elision_faults)          \
 	X(elision_drops)           \
 	X(elision_backoffs)        \
