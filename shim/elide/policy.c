@@ -280,10 +280,26 @@ void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
 
 void count_refusal(enum refusal why)
 {
-	tally(copied_no_userfaultfd, why == REFUSED_no_userfaultfd);
-	tally(copied_pinned, why == REFUSED_pinned);
-	tally(copied_mapping, why == REFUSED_mapping);
-	tally(copied_memory, why == REFUSED_memory);
-	tally(copied_policy, why == REFUSED_policy);
-	tally(copied_confined, why == REFUSED_confined);
+	switch (why) {
+	case REFUSED_no_userfaultfd:
+		tally(copied_no_userfaultfd, 1);
+		break;
+	case REFUSED_pinned:
+		tally(copied_pinned, 1);
+		break;
+	case REFUSED_mapping:
+		tally(copied_mapping, 1);
+		break;
+	case REFUSED_memory:
+		tally(copied_memory, 1);
+		break;
+	case REFUSED_policy:
+		tally(copied_policy, 1);
+		break;
+	case REFUSED_confined:
+		tally(copied_confined, 1);
+		break;
+	case REFUSED_NOTHING:
+		break;
+	}
 }
