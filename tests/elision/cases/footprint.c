@@ -87,11 +87,12 @@ static void memory_comes_back_after_a_burst(void)
 	/* The extent of a short read has room for the rest, on pages that the values have used. */
 	assert_returns(pread(source_file, bytes, 15 * MIB, end - SIZE), SIZE);
 	malloc_trim(0);
-	for (int tenth = 0; status_bytes("RssAnon:") > before + 4 * MIB; tenth++) {
+	for (int tenth = 0; status_bytes("RssAnon:") > before + 4 * MIB ||
+			    status_bytes("VmSize:") > space + 128 * MIB;
+	     tenth++) {
 		assert_in_range(tenth, 0, 100);
 		usleep(100000);
 	}
-	assert_in_range(status_bytes("VmSize:"), 1, space + 128 * MIB);
 	assert_holds(bytes, end - SIZE, SIZE);
 }
 

@@ -189,9 +189,11 @@ static void info_tells_how_long_each_direction_has_been_idle(void)
 
 	send_text(pair.fd, "abc");
 	expect_text(pair.peer, "abc");
-	usleep(2 * TIMEOUT_MS * 1000);
+	usleep(TIMEOUT_MS * 1000);
 	int64_t middle = now_ms();
 
+	/* A stack may read its clock, lose the CPU, and only then find the segment. */
+	usleep(TIMEOUT_MS * 1000);
 	deliver(pair, "d");
 	usleep(TIMEOUT_MS * 1000);
 	struct tcp_info info = tcp_info_of(pair.fd);

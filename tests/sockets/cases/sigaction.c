@@ -249,7 +249,8 @@ static void child_inherits_a_copy(void)
 }
 
 enum {
-	SERIES = 200
+	SERIES = 200,
+	INTERRUPTIONS = 500,
 };
 
 static volatile sig_atomic_t in_turn[2], out_of_turn;
@@ -324,6 +325,9 @@ static void use_the_socket(int number)
 {
 	(void)number;
 	runs += send(interrupted.fd, "", 0, MSG_DONTWAIT) == 0;
+	/* On a slow machine the next signal is always due, and the case would never go on. */
+	if (runs == INTERRUPTIONS)
+		alarm(0);
 }
 
 static void handler_set_by_syscall_may_use_the_socket(void)
@@ -340,7 +344,7 @@ static void handler_set_by_syscall_may_use_the_socket(void)
 	must(syscall(SYS_rt_sigaction, SIGALRM, NULL, &read_back, sizeof(action.mask)));
 	assert_memory_equal(&read_back, &action, sizeof(action));
 	must(setitimer(ITIMER_REAL, &often, NULL));
-	while (runs < 500)
+	while (runs < INTERRUPTIONS)
 		assert_returns(send(interrupted.fd, "", 0, MSG_DONTWAIT), 0);
 }
 
