@@ -12,6 +12,10 @@
 #include "shim/wait/epoll.h"
 #include "shim/wait/idle.h"
 
+/* A thread that has a file pinned for longer is blocked in its system call, which holds the file.
+ */
+#define LONGEST_PIN (200 * MILLISECOND)
+
 /* Keeps a file open in the kernel until the calls that use it have ended. */
 struct kept_file {
 	struct own_fd copy;
@@ -58,19 +62,93 @@ static void keep(struct file *file, int fd)
 		atomic_store(&file->kept_fd, own_fd(&kept->copy));
 }
 
+struct held_file {
+	struct file file;
+	_Atomic uint32_t pins;
+};
+
+static struct slab held_slab = { .size = sizeof(struct held_file) };
+
+static _Atomic uint32_t *pins_of(struct file *held)
+{
+	return &container_of(held, struct held_file, file)->pins;
+}
+
+static void free_held(struct file *held)
+{
+	process_lock();
+	slab_return(&held_slab, held);
+	process_unlock();
+}
+
+struct file *fd_hold(int fd)
+{
+	struct file *held;
+
+	process_lock();
+	if (fd < MAX_FDS && !file_peek(fd, ~0u) && (held = slab_take(&held_slab))) {
+		store_relaxed(pins_of(held), 0);
+		table_add(fd, held, FILE_HELD, free_held);
+	}
+	held = file_get(fd, FILE_HELD);
+	process_unlock();
+	return held;
+}
+
+void held_release(struct file *held)
+{
+	process_lock();
+	/* One reference is the table's, and one is ours. */
+	if (load_relaxed(&held->refs) == 2)
+		table_replace(held, NULL);
+	file_put(held);
+	process_unlock();
+}
+
+int held_pin(struct file *held)
+{
+	atomic_fetch_add(pins_of(held), 1);
+	return file_kernel_fd(held);
+}
+
+void held_unpin(struct file *held)
+{
+	atomic_fetch_sub(pins_of(held), 1);
+}
+
+/* Waits until no thread is about to use the old number of @held. */
+static void await_unpinned(struct file *held)
+{
+	const struct timespec nap = to_timespec(50);
+	const uint64_t deadline = clock_now() + LONGEST_PIN;
+
+	full_fence();
+	while (atomic_load(pins_of(held)) && clock_now() < deadline)
+		sys(SYS_nanosleep, &nap, NULL);
+}
+
 void fd_before_close(int fd)
 {
-	const uint32_t kinds = FILE_EPOLL | FILE_LISTENER;
+	const uint32_t kinds = FILE_EPOLL | FILE_ACCELERATED | FILE_HELD;
 	struct file *file = file_peek(fd, kinds);
+	uint32_t kind;
 
 	if (likely(!file || atomic_load(&file->refs) <= 1) || in_vfork_child())
 		return;
 	process_lock();
 	file = file_peek(fd, kinds);
-	if (file && file->fd_count == 1)
+	kind = file ? load_relaxed(&file->kind) : 0;
+	/* A hand-back may yet rebuild the connection in its stand-in. */
+	if (kind == FILE_CONNECTION && file->fd_count == 1)
+		sock_keep(as_sock(file), fd);
+	else if (file && file->fd_count == 1)
 		keep(file, fd);
-	fd_forget(fd);
-	idle_evict();
+	if (kind != FILE_CONNECTION) {
+		fd_forget(fd);
+		idle_evict();
+	}
+	if (kind == FILE_HELD)
+		await_unpinned(file);
 	process_unlock();
 }
 
@@ -78,6 +156,8 @@ void fds_after_fork_in_child(void)
 {
 	while (kept_files)
 		drop_kept(&kept_files);
+	for_each_fd(fd, file, FILE_HELD)
+		fd_forget(fd);
 }
 
 long fd_close_range(unsigned first, unsigned last, int flags)

@@ -1,4 +1,4 @@
-/* Closing and copying descriptors. These are called from outside a call. */
+/* Closing and copying descriptors. Unless said otherwise, these are called from outside a call. */
 #ifndef ACCEL_SHIM_DESCRIPTORS_H
 #define ACCEL_SHIM_DESCRIPTORS_H
 
@@ -15,10 +15,22 @@ long fd_copy(long number, int fd, long a, long b);
 long fd_copy_to(int fd, int target, int flags);
 
 /*
- * The program is about to close @fd. If that is an epoll set or a listener on which another thread
- * waits, the wait goes on, as it does on Linux.
+ * The program is about to close @fd. If a call of another thread is using it, that call goes on, as
+ * it does on Linux.
  */
 void fd_before_close(int fd);
+
+/*
+ * Keeps the file or pipe @fd usable for the call in progress, even if another thread closes it. It
+ * is copied only then, since closing a copy drops the process's record locks. Returns NULL if the
+ * write log covers the file or memory is short. These four are called inside a call.
+ */
+struct file *fd_hold(int fd);
+void held_release(struct file *held);
+/* Returns a descriptor for one system call, which stays valid until held_unpin(). */
+int held_pin(struct file *held);
+void held_unpin(struct file *held);
+
 /* Closes what was kept open for the parent's threads. */
 void fds_after_fork_in_child(void);
 

@@ -20,6 +20,7 @@ enum file_kind {
 	FILE_EPOLL = 1 << 3,
 	FILE_OWN = 1 << 4,
 	FILE_COVERED = 1 << 5,
+	FILE_HELD = 1 << 6, /* the file or pipe of a sendfile() or splice() that may wait */
 };
 
 #define FILE_ACCELERATED (FILE_CONNECTION | FILE_LISTENER)
@@ -37,7 +38,7 @@ struct file {
 	struct waiter *leader; /* of the idle threads that wait for it (shim/wait/idle.h) */
 };
 
-/* The kernel's side of an epoll set or listener, for a call that holds a reference. */
+/* The kernel's side of an epoll set, listener or held file, for a call that holds a reference. */
 static inline int file_kernel_fd(struct file *file)
 {
 	int fd = atomic_load(&file->fd);

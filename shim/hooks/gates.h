@@ -95,13 +95,13 @@ static inline int opened(int fd, const char *path)
 	       path)
 
 /* Evaluates @call, in which libc closes @fd. */
-#define CLOSING_STREAM(fd, call)                                               \
-	({                                                                     \
-		struct file *kept_ = is_covered(fd) ? persist_keep(fd) : NULL; \
-		__auto_type closed_ = (fd_forget(fd), call);                   \
-		if (kept_)                                                     \
-			persist_let_go(kept_);                                 \
-		closed_;                                                       \
+#define CLOSING_STREAM(fd, call)                                                  \
+	({                                                                        \
+		struct file *kept_ = is_covered(fd) ? persist_keep(fd) : NULL;    \
+		__auto_type closed_ = (fd_before_close(fd), fd_forget(fd), call); \
+		if (kept_)                                                        \
+			persist_let_go(kept_);                                    \
+		closed_;                                                          \
 	})
 
 #define LOOKING(directory, path, flags, call) \

@@ -113,6 +113,25 @@ static void make_fresh(struct sock *sock)
 	process_unlock();
 }
 
+/* The connection was handed back while connect() waited, and its descriptor has been closed. */
+COLD static int conclude_in_kernel(struct sock *sock, struct blocking *blocking, int pending)
+{
+	const struct tuple *tuple = &sock->endpoint->tuple;
+	union socket_name name;
+	socklen_t length = name_join(&name, sock->family, &tuple->remote, tuple->remote_port);
+	int socket = own_fd(&sock->kept), result;
+
+	if (socket < 0)
+		return -EBADF;
+	result = wait_for_fd(socket, POLLOUT,
+			     sock_may_block(sock, 0) ? blocking_deadline(blocking) : 0);
+	if (result <= 0)
+		return result ? call_interruption(blocking->timeout) : pending;
+	/* This collects the outcome of the handshake. */
+	result = (int)sys(SYS_connect, socket, &name, length);
+	return result == -EISCONN ? 0 : result;
+}
+
 static int conclude(struct sock *sock, int fd, bool just_begun)
 {
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
@@ -123,7 +142,9 @@ static int conclude(struct sock *sock, int fd, bool just_begun)
 		return pending;
 	while (!(sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED))) {
 		if (sock_has_left(sock))
-			return sock_is_behind(sock, fd) ? USE_KERNEL : -EBADF;
+			return sock_is_behind(sock, fd)
+				       ? USE_KERNEL
+				       : conclude_in_kernel(sock, &blocking, pending);
 		result = sock_may_block(sock, 0) ? sock_block(sock, POLLOUT, &blocking) : -EAGAIN;
 		if (result)
 			return result == -EAGAIN ? pending : result;

@@ -114,21 +114,29 @@ static void copy_over(int socket, int fd)
 				     sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
 }
 
+void sock_keep(struct sock *sock, int socket)
+{
+	if (own_fd(&sock->kept) >= 0 || in_vfork_child())
+		return;
+	sock->kept.closed_at_fork = true;
+	own_copy(&sock->kept, socket);
+}
+
 /*
  * On Linux a call that is waiting goes on when another thread closes its descriptor. Such a call
  * needs some descriptor of the kernel's @socket, so one is kept until the last call has ended.
  */
 static void keep_for_waiting_calls(struct sock *sock, int socket)
 {
-	if (!sock->file.closed_in_use || sock->cookie || own_fd(&sock->kept) >= 0 ||
-	    in_vfork_child())
-		return;
-	sock->kept.closed_at_fork = true;
-	own_copy(&sock->kept, socket);
+	if (sock->file.closed_in_use && !sock->cookie)
+		sock_keep(sock, socket);
 }
 
 void sock_replace(struct sock *sock, int socket)
 {
+	/* What has been kept so far is the stand-in. */
+	if (!sock->cookie && !in_vfork_child())
+		own_close(&sock->kept);
 	keep_for_waiting_calls(sock, socket);
 	if (sock->file.fd_count == 1) {
 		copy_over(socket, load_relaxed(&sock->file.fd));
@@ -189,6 +197,14 @@ static uint64_t cookie_of(int fd)
 bool sock_is_behind(struct sock *sock, int fd)
 {
 	return sock_is_dispossessed(sock) || (sock->cookie && sock->cookie == cookie_of(fd));
+}
+
+int sock_kernel_fd(struct sock *sock, int fd)
+{
+	int kept = sock_is_dispossessed(sock) ? -1 : own_fd(&sock->kept);
+
+	/* The copy comes first: a wait on @fd would never end if another file took that number. */
+	return kept >= 0 ? kept : sock_is_behind(sock, fd) ? fd : -1;
 }
 
 /* @fd is a descriptor of the socket, or -1 to use the table's. */

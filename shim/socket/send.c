@@ -95,10 +95,8 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 		ssize_t result;
 
 		if (unlikely(!sock_lock(sock)))
-			return transfer_finish_in_kernel(
-				from, sock, fd,
-				sock_may_block(sock, flags) ? from->done + from->left : 0, flags,
-				true, blocking_deadline(&blocking));
+			return transfer_finish_in_kernel(from, sock, fd, from->done + from->left,
+							 flags, true, blocking_deadline(&blocking));
 		result = queue_some(sock, from, flags);
 		sock_unlock(sock);
 		if (likely(result >= 0)) {

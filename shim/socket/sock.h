@@ -44,7 +44,7 @@ struct sock {
 	bool replaced;
 	struct parked_clients *parked;
 	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
-	/* That socket, for calls that were waiting when their descriptor was closed. */
+	/* That socket or the stand-in, for calls that outlive their descriptor. */
 	struct own_fd kept;
 
 	/* While it is fresh, under the process lock. */
@@ -167,6 +167,10 @@ COLD int accept_into_kernel(uint32_t id, int fd, int flags, struct options *opti
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count);
 ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t count,
 		    unsigned flags);
+/* These two are for a transfer with `move`, after a hand-back. */
+bool file_transfer_lost_its_number(struct transfer *transfer);
+/* Moves some bytes to or from the kernel's @socket, which is ready. May give -EAGAIN. */
+long file_transfer_in_kernel(struct transfer *transfer, int socket, int flags, bool sending);
 
 /* control.c */
 int sock_set_option(struct sock *sock, int fd, int level, int name, const void *value,
@@ -209,6 +213,10 @@ NOINLINE bool sock_follow(struct sock *sock);
  * closed its descriptor and opened something else there.
  */
 COLD bool sock_is_behind(struct sock *sock, int fd);
+/* The descriptor that leads to the connection: one that was kept, the program's @fd, or -1. */
+COLD int sock_kernel_fd(struct sock *sock, int fd);
+/* Keeps a copy of @socket until the calls in progress have ended. It needs the process lock. */
+void sock_keep(struct sock *sock, int socket);
 
 /* The endpoint is another socket's now. That takes a process that acceld does not count. */
 static inline bool sock_is_dispossessed(struct sock *sock)

@@ -1,8 +1,11 @@
 /* sendfile() and splice(). Bytes go straight between the file or pipe and the arena. */
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/single_threaded.h>
 #include <sys/stat.h>
 
+#include "shim/elide/cleanup.h"
+#include "shim/files/descriptors.h"
 #include "shim/socket/readiness.h"
 #include "shim/wait/wait.h"
 
@@ -12,6 +15,9 @@ struct file_transfer {
 	struct transfer transfer;
 	int fd;
 	off_t *offset; /* or NULL for the file's own */
+	bool is_pipe;
+	struct file *held; /* from fd_hold(), if another thread could close `fd` during a wait */
+	struct _pthread_cleanup_buffer cleanup;
 };
 
 static struct file_transfer *file_of(struct transfer *transfer)
@@ -19,11 +25,82 @@ static struct file_transfer *file_of(struct transfer *transfer)
 	return container_of(transfer, struct file_transfer, transfer);
 }
 
+static void release_held(void *held)
+{
+	held_release(held);
+}
+
+/* A call that does not wait needs no hold: a close during it might as well have come first. */
+static void hold(struct file_transfer *file, bool may_wait)
+{
+	if (may_wait && !__libc_single_threaded && (file->held = fd_hold(file->fd)))
+		_pthread_cleanup_push(&file->cleanup, release_held, file->held);
+}
+
+static void let_go(struct file_transfer *file)
+{
+	if (file->held)
+		_pthread_cleanup_pop(&file->cleanup, true);
+}
+
+/* Evaluates @call, a system call in which `fd` is a descriptor of @file. */
+#define WITH_FD(file, call)                                                  \
+	({                                                                   \
+		int fd = (file)->held ? held_pin((file)->held) : (file)->fd; \
+		long result_ = (call);                                       \
+		if ((file)->held)                                            \
+			held_unpin((file)->held);                            \
+		result_;                                                     \
+	})
+
+static int wait_for_pipe(struct file_transfer *pipe, bool sending, uint64_t deadline)
+{
+	short events = sending ? POLLIN : POLLOUT;
+
+	return pipe->held ? wait_for_held(pipe->held, events, deadline)
+			  : wait_for_fd(pipe->fd, events, deadline);
+}
+
+bool file_transfer_lost_its_number(struct transfer *transfer)
+{
+	struct file *held = file_of(transfer)->held;
+
+	return held && load_relaxed(&held->fd) < 0;
+}
+
+/*
+ * Neither system call can be told not to wait for room in @socket, and signals are put off
+ * meanwhile. A writable socket has a third of its buffer free, so it takes this much at once.
+ */
+static size_t room_in_socket(int socket)
+{
+	socklen_t size = sizeof(int);
+	int buffer = 0;
+
+	sys(SYS_getsockopt, socket, SOL_SOCKET, SO_SNDBUF, &buffer, &size);
+	return max_of((size_t)buffer / 4, KIB);
+}
+
+long file_transfer_in_kernel(struct transfer *transfer, int socket, int flags, bool sending)
+{
+	struct file_transfer *file = file_of(transfer);
+	size_t length = sending ? min_of(transfer->left, room_in_socket(socket)) : transfer->left;
+	long moved;
+
+	if (!file->is_pipe)
+		return WITH_FD(file, sys(SYS_sendfile, socket, fd, file->offset, length));
+	moved = WITH_FD(file,
+			sys(SYS_splice, sending ? fd : socket, NULL, sending ? socket : fd, NULL,
+			    length, SPLICE_F_NONBLOCK | (flags & MSG_MORE ? SPLICE_F_MORE : 0)));
+	/* Another user of the pipe has emptied or filled it since we looked. */
+	return moved == -EAGAIN && !wait_for_pipe(file, sending, 0) ? RESTART_CALL : moved;
+}
+
 static ssize_t read_file(struct transfer *transfer, uint8_t *bytes, size_t length)
 {
 	struct file_transfer *file = file_of(transfer);
-	long got = file->offset ? sys(SYS_pread64, file->fd, bytes, length, *file->offset)
-				: sys(SYS_read, file->fd, bytes, length);
+	long got = WITH_FD(file, file->offset ? sys(SYS_pread64, fd, bytes, length, *file->offset)
+					      : sys(SYS_read, fd, bytes, length));
 
 	if (file->offset && got > 0)
 		*file->offset += got;
@@ -72,6 +149,7 @@ static ssize_t send_any_file(struct sock *sock, int fd, int file, off_t *offset,
 	struct stat status = { 0 };
 	int flags = open_flags(file, O_RDONLY, &status);
 	off_t position;
+	ssize_t result;
 
 	if (flags < 0)
 		return flags;
@@ -87,12 +165,19 @@ static ssize_t send_any_file(struct sock *sock, int fd, int file, off_t *offset,
 	if (status.st_size)
 		count = min_of(count, (size_t)max_of(status.st_size - position, 0));
 	from.transfer.left = min_of(count, LONGEST_TRANSFER);
-	return count ? sock_send(sock, fd, &from.transfer, 0) : 0;
+	if (!count)
+		return 0;
+	hold(&from, sock_may_block(sock, 0));
+	result = sock_send(sock, fd, &from.transfer, 0);
+	let_go(&from);
+	return result;
 }
 
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count)
 {
-	bool is_small = offset && *offset >= 0 && count && count <= SMALL_FILE;
+	/* A call that is going to wait must hold the file. */
+	bool is_small = offset && *offset >= 0 && count && count <= SMALL_FILE &&
+			(!sock_may_block(sock, 0) || endpoint_events(sock->endpoint, POLLOUT));
 
 	return (is_small ? send_cached(sock, fd, file, offset, count) : 0)
 		       ?: send_any_file(sock, fd, file, offset, count);
@@ -103,57 +188,83 @@ static ssize_t read_pipe(struct transfer *transfer, uint8_t *bytes, size_t lengt
 {
 	const struct iovec to = { bytes, length };
 
-	return sys(SYS_vmsplice, file_of(transfer)->fd, &to, 1, SPLICE_F_NONBLOCK);
+	return WITH_FD(file_of(transfer), sys(SYS_vmsplice, fd, &to, 1, SPLICE_F_NONBLOCK));
 }
 
 static ssize_t write_pipe(struct transfer *transfer, uint8_t *bytes, size_t length)
 {
-	return sys(SYS_write, file_of(transfer)->fd, bytes, length);
+	return WITH_FD(file_of(transfer), sys(SYS_write, fd, bytes, length));
 }
 
-static size_t bytes_in(int pipe)
+static size_t bytes_in(struct file_transfer *pipe)
 {
 	int count = 0;
 
-	sys(SYS_ioctl, pipe, FIONREAD, &count);
+	WITH_FD(pipe, sys(SYS_ioctl, fd, FIONREAD, &count));
 	return (size_t)count;
 }
 
 /* What a writable pipe takes without blocking. Its slots may be partly used. */
-static size_t room_in(int pipe, int pipe_flags)
+static size_t room_in(struct file_transfer *pipe, int pipe_flags)
 {
+	long size;
+
 	if (pipe_flags & O_NONBLOCK)
 		return LONGEST_TRANSFER;
-	return bytes_in(pipe) ? PIPE_BUF : (size_t)max_of(sys(SYS_fcntl, pipe, F_GETPIPE_SZ), 0);
+	if (bytes_in(pipe))
+		return PIPE_BUF;
+	size = WITH_FD(pipe, sys(SYS_fcntl, fd, F_GETPIPE_SZ));
+	return (size_t)max_of(size, 0);
+}
+
+/* These two are given the pipe's poll events. */
+static ssize_t splice_to_socket(struct sock *sock, int fd, struct file_transfer *pipe, int ready,
+				size_t count, unsigned flags)
+{
+	pipe->transfer.left = min_of(count, bytes_in(pipe));
+	if (!pipe->transfer.left)
+		return ready & POLLHUP ? 0 : RESTART_CALL;
+	return sock_send(sock, fd, &pipe->transfer, flags & SPLICE_F_MORE ? MSG_MORE : 0);
+}
+
+static ssize_t splice_from_socket(struct sock *sock, int fd, struct file_transfer *pipe, int ready,
+				  size_t count, int pipe_flags)
+{
+	if (ready & POLLERR) {
+		signals_raise_pipe();
+		return -EPIPE;
+	}
+	pipe->transfer.left = min_of(count, room_in(pipe, pipe_flags));
+	return sock_receive(sock, fd, &pipe->transfer, 0);
 }
 
 ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t count, unsigned flags)
 {
-	struct file_transfer other = { { .move = sending ? read_pipe : write_pipe }, pipe };
+	struct file_transfer other = { { .move = sending ? read_pipe : write_pipe },
+				       pipe,
+				       .is_pipe = true };
 	struct stat status = { 0 };
 	int pipe_flags = open_flags(pipe, sending ? O_RDONLY : O_WRONLY, &status), ready;
 	/* The socket's own O_NONBLOCK counts for the pipe too, unless that is the source. */
 	bool may_wait = !(flags & SPLICE_F_NONBLOCK) && !(pipe_flags & O_NONBLOCK) &&
 			(sending || sock_may_block(sock, 0));
+	ssize_t result;
 
 	if (pipe_flags < 0 || !S_ISFIFO(status.st_mode))
 		return pipe_flags < 0 ? pipe_flags : -EINVAL;
 	/* vmsplice() would write to one that is open for both. */
 	if (sending && pipe_flags & O_RDWR)
 		return sock_escape(sock, fd, REASON_call);
-	ready = wait_for_fd(pipe, sending ? POLLIN : POLLOUT, may_wait ? NEVER : 0);
+	hold(&other, may_wait || sock_may_block(sock, 0));
+	ready = wait_for_pipe(&other, sending, may_wait ? NEVER : 0);
 	if (ready <= 0)
-		return ready ? call_interruption(false) : -EAGAIN;
-	if (sending) {
-		other.transfer.left = min_of(count, bytes_in(pipe));
-		if (!other.transfer.left)
-			return ready & POLLHUP ? 0 : RESTART_CALL;
-		return sock_send(sock, fd, &other.transfer, flags & SPLICE_F_MORE ? MSG_MORE : 0);
-	}
-	if (ready & POLLERR) {
-		signals_raise_pipe();
-		return -EPIPE;
-	}
-	other.transfer.left = min_of(count, room_in(pipe, pipe_flags));
-	return sock_receive(sock, fd, &other.transfer, 0);
+		result = ready ? call_interruption(false) : -EAGAIN;
+	else if (ready & POLLNVAL)
+		result = -EBADF;
+	else if (sending)
+		result = splice_to_socket(sock, fd, &other, ready, count, flags);
+	else
+		result = splice_from_socket(sock, fd, &other, ready, count, pipe_flags);
+	let_go(&other);
+	return result;
 }

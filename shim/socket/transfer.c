@@ -1,6 +1,7 @@
 #include "shim/socket/transfer.h"
 
 #include <poll.h>
+#include <sys/single_threaded.h>
 
 #include "shim/socket/sock.h"
 #include "shim/wait/wait.h"
@@ -17,27 +18,24 @@ static long move_blocking(int fd, uint8_t *run, size_t length, int flags, bool s
 	return moved == -EAGAIN ? 0 : moved;
 }
 
-/* The descriptor that leads to the connection: the program's @fd, one that was kept, or -1. */
-static int descriptor_for(struct sock *sock, int fd)
-{
-	return sock_is_behind(sock, fd) ? fd : own_fd(&sock->kept);
-}
-
 /* Waits for the kernel's socket and moves one run. Returns a count, or a negative errno. */
 static long move_run(struct transfer *transfer, struct sock *sock, int fd, int flags, bool sending,
 		     uint64_t deadline)
 {
 	const short events = sending ? POLLOUT : POLLIN;
 	size_t length = transfer->left;
-	uint8_t *run = flags & MSG_TRUNC ? NULL : transfer_next(transfer, &length);
+	uint8_t *run =
+		flags & MSG_TRUNC || transfer->move ? NULL : transfer_next(transfer, &length);
 	long moved = -EAGAIN;
 
 	while (moved == -EAGAIN) {
-		int socket = descriptor_for(sock, fd);
+		int socket = sock_kernel_fd(sock, fd);
 		int ready = socket < 0 ? -EBADF : wait_for_fd(socket, events, deadline);
 
 		if (socket >= 0 && call_is_recalled(ready))
-			moved = move_blocking(socket, run, length, flags, sending);
+			moved = transfer->move
+					? file_transfer_in_kernel(transfer, socket, flags, sending)
+					: move_blocking(socket, run, length, flags, sending);
 		else if (ready <= 0)
 			return ready == -EINTR ? call_interruption(deadline != NEVER)
 					       : ready ?: -EAGAIN;
@@ -45,13 +43,26 @@ static long move_run(struct transfer *transfer, struct sock *sock, int fd, int f
 		else if (transfer->done && (ready & (events | POLLERR)) != events)
 			return 0;
 		/* The descriptor may have been closed during the wait. */
-		else if (descriptor_for(sock, fd) == socket)
-			moved = sys(sending ? SYS_sendto : SYS_recvfrom, socket, run, length,
-				    flags);
+		else if (sock_kernel_fd(sock, fd) == socket)
+			moved = transfer->move
+					? file_transfer_in_kernel(transfer, socket, flags, sending)
+					: sys(sending ? SYS_sendto : SYS_recvfrom, socket, run,
+					      length, flags);
 	}
 	transfer->skip -= run ? length - (size_t)max_of(moved, 0) : 0;
 	transfer_count(transfer, (size_t)max_of(moved, 0));
 	return moved;
+}
+
+/* The table no longer has @fd, so the shim would not notice if another thread closed it. */
+static void guard_against_close(struct sock *sock, int fd)
+{
+	if (__libc_single_threaded || load_relaxed(&shim_is_disabled))
+		return;
+	process_lock();
+	if (own_has_room() && sock_is_behind(sock, fd))
+		sock_keep(sock, fd);
+	process_unlock();
 }
 
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
@@ -60,15 +71,24 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, 
 	int own_flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
 	long moved = -EBADF;
 
-	if (!transfer->done && sock_is_behind(sock, fd))
+	if (!transfer->done && sock_is_behind(sock, fd) &&
+	    !(transfer->move && file_transfer_lost_its_number(transfer)))
 		return USE_KERNEL;
-	while (transfer->done < wanted && transfer->left && !transfer->move) {
+	if (sock_may_block(sock, flags)) {
+		guard_against_close(sock, fd);
+	} else {
+		wanted = 1;
+		deadline = 0;
+	}
+	while (transfer->done < wanted && transfer->left) {
 		moved = move_run(transfer, sock, fd, own_flags, sending, deadline);
 		/* A second peek would see the same bytes again. */
 		if (moved <= 0 || flags & MSG_PEEK)
 			break;
 	}
-	if (moved == -EPIPE && sending && !transfer->done && !(flags & MSG_NOSIGNAL))
+	/* For sendfile() and splice() the kernel has raised it. */
+	if (moved == -EPIPE && sending && !transfer->done && !(flags & MSG_NOSIGNAL) &&
+	    !transfer->move)
 		signals_raise_pipe();
 	return transfer_result(transfer, moved);
 }

@@ -99,7 +99,7 @@ static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t o
 	return transfer->done ? (ssize_t)transfer->done : otherwise;
 }
 
-/* Finishes a blocking call whose connection was handed back half-way, until @wanted are done. */
+/* Finishes a call whose connection was handed back half-way, until @wanted are done. */
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
 				  size_t wanted, int flags, bool sending, uint64_t deadline);
 

@@ -234,19 +234,45 @@ int sock_block(struct sock *sock, short events, struct blocking *blocking)
 	return result ? 0 : -EAGAIN;
 }
 
+struct fd_wait {
+	struct wait wait;
+	struct file *held; /* or NULL */
+};
+
 static int check_fd(struct wait *wait)
 {
-	return wait_poll_kernel(wait) > 0 ? wait->fds[0].revents : 0;
+	struct file *held = container_of(wait, struct fd_wait, wait)->held;
+	int ready = wait_poll_kernel(wait);
+
+	/* If the number has been closed, the answer was about something else. */
+	if (held && wait->fds[0].fd != file_kernel_fd(held)) {
+		wait->fds[0].fd = file_kernel_fd(held);
+		ready = wait_poll_kernel(wait);
+	}
+	if (held && wait->fds[0].fd < 0)
+		return POLLNVAL;
+	return ready > 0 ? wait->fds[0].revents : 0;
+}
+
+static int wait_in_kernel(int fd, struct file *held, short events, uint64_t deadline)
+{
+	struct pollfd fds[2] = { { fd, events } };
+	struct fd_wait own = { .wait = { .sleep.deadline = deadline,
+					 .check = check_fd,
+					 .fds = fds,
+					 .fd_count = 1,
+					 .restarts = true },
+			       .held = held };
+
+	return wait_for(&own.wait);
 }
 
 int wait_for_fd(int fd, short events, uint64_t deadline)
 {
-	struct pollfd fds[2] = { { fd, events } };
-	struct wait wait = { .sleep.deadline = deadline,
-			     .check = check_fd,
-			     .fds = fds,
-			     .fd_count = 1,
-			     .restarts = true };
+	return wait_in_kernel(fd, NULL, events, deadline);
+}
 
-	return wait_for(&wait);
+int wait_for_held(struct file *held, short events, uint64_t deadline)
+{
+	return wait_in_kernel(file_kernel_fd(held), held, events, deadline);
 }

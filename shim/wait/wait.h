@@ -49,6 +49,8 @@ int sock_block(struct sock *sock, short events, struct blocking *blocking);
 
 /* For a kernel descriptor. Returns its events, 0 at the deadline, or -EINTR. */
 int wait_for_fd(int fd, short events, uint64_t deadline);
+/* The same for the result of fd_hold(), whose descriptor may change meanwhile. */
+int wait_for_held(struct file *held, short events, uint64_t deadline);
 
 /* poll.c and select.c. They are called from outside a call, and may return USE_KERNEL. */
 bool poll_concerns_us(int fd);

@@ -36,6 +36,7 @@ suites += executable(
     'cases/epoll_sharing.c',
     'cases/errno_kept.c',
     'cases/fork.c',
+    'cases/handback_closes.c',
     'cases/handback_descriptors.c',
     'cases/handback_exec.c',
     'cases/handback_listeners.c',

@@ -49,7 +49,7 @@
 	X(errno_kept) X(spawn) X(own_descriptors) X(holders) X(workers) X(fork) X(cancel) \
 	X(sigaction) X(ipv6) X(option_values) X(variants) X(resources) X(options) X(splice) \
 	X(handlers) X(sendfile) X(plain_calls) X(epoll_order) X(handback_exec) X(handback_routes) \
-	X(epoll_sharing) X(handback_descriptors) \
+	X(epoll_sharing) X(handback_descriptors) X(handback_closes) \
 	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic) \
 	X(seccomp) X(handback_seccomp) X(stack) X(option_sweep)
 /* clang-format on */
