@@ -196,6 +196,9 @@ def test_waiting_for_clients_with_no_daemon_is_restful(pair, served):
 
 @pytest.mark.parametrize("listen_on", ("ADDRESS", "('::', ADDRESS[1])"), ids=("ipv4", "mapped"))
 def test_second_hand_back_on_a_tuple_without_timestamps(pair, listen_on):
+    # The answer to the hand-back's window probe goes through the daemons, and may come after the
+    # close. TIME_WAIT acknowledges it, and the peer's reset would then end TIME_WAIT.
+    pair.server.sysctl("net.ipv4.tcp_rfc1337", 1)
     pair.client.sysctl("net.ipv4.tcp_timestamps", 0)
     actor = Actor(pair.server)
     options = "" if listen_on == "ADDRESS" else ", family=socket.AF_INET6, dualstack_ipv6=True"
