@@ -13,28 +13,6 @@
 #define ENDPOINTS_AHEAD (2 * MAX_SPARES)
 #define QUEUES_AHEAD 2u
 
-/* Half of Linux's first send buffer, as SO_SNDBUF takes it. */
-#define FIRST_SEND_BUFFER (8 * KIB)
-/* SOCK_SNDBUF_LOCK, which libc's headers lack. */
-#define SEND_BUFFER_LOCK 1
-
-/*
- * acceld leaves half a megabyte of room in the send buffer, and the kernel never shrinks one. With
- * thousands of slow readers that would spend the host's tcp_mem. So the buffer starts small again,
- * and the kernel grows it with the congestion window. A size that the program has set is locked.
- */
-static void restart_send_buffer(int fd)
-{
-	socklen_t size = sizeof(int);
-	int locks;
-
-	if (sys(SYS_getsockopt, fd, SOL_SOCKET, SO_BUF_LOCK, &locks, &size) ||
-	    locks & SEND_BUFFER_LOCK)
-		return;
-	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_SNDBUF, &(int){ FIRST_SEND_BUFFER }, sizeof(int));
-	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_BUF_LOCK, &locks, sizeof(locks));
-}
-
 bool sock_give_up(struct sock *sock)
 {
 	int fd;
@@ -44,9 +22,6 @@ bool sock_give_up(struct sock *sock)
 	fd = load_relaxed(&sock->file.fd);
 	if (fd >= 0)
 		sock_escape(sock, fd, REASON_resources);
-	/* On loopback Linux itself starts with megabytes. */
-	if (fd >= 0 && (sock_status(sock) & (STATUS_KERNEL | STATUS_LOCAL)) == STATUS_KERNEL)
-		restart_send_buffer(fd);
 	process_unlock();
 	return sock_status(sock) & STATUS_KERNEL;
 }

@@ -32,6 +32,15 @@ static bool set_tcp(int fd, int name, uint32_t value)
 	return set_int(fd, IPPROTO_TCP, name, value);
 }
 
+static uint32_t get_int(int fd, int level, int name)
+{
+	socklen_t size = sizeof(uint32_t);
+	uint32_t value = 0;
+
+	getsockopt(fd, level, name, &value, &size);
+	return value;
+}
+
 static void set_linger(int fd, bool reset)
 {
 	const struct linger linger = { .l_onoff = reset };
@@ -74,12 +83,9 @@ static bool has_name(int fd, typeof(getsockname) *ask, const struct address *add
 
 static bool give_name(int fd, typeof(bind) *give, const struct address *address, uint16_t port)
 {
-	socklen_t size = sizeof(int);
 	union socket_name name;
-	int family = 0;
+	socklen_t size = name_join(&name, (int)get_int(fd, SOL_SOCKET, SO_DOMAIN), address, port);
 
-	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
-	size = name_join(&name, family, address, port);
 	return !give(fd, &name.any, size);
 }
 
@@ -104,8 +110,10 @@ static bool take_tuple(const struct snapshot *end)
 	/* A stand-in that connected may have its port already. */
 	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
-	return connect_to_peer(fd, tuple) &&
-	       has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
+	if (!connect_to_peer(fd, tuple))
+		return false;
+	errno = EADDRNOTAVAIL;
+	return has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
 	       has_name(fd, getpeername, &tuple->remote, tuple->remote_port);
 }
 
@@ -197,14 +205,11 @@ static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t
 		      uint32_t least)
 {
 	uint32_t wanted = max_of(bytes + slack, least / 2);
-	socklen_t size = sizeof(uint32_t);
-	uint32_t room = 0;
 
 	if (set_int(fd, SOL_SOCKET, forced, wanted))
 		return true;
 	set_int(fd, SOL_SOCKET, ordinary, wanted);
-	getsockopt(fd, SOL_SOCKET, ordinary, &room, &size);
-	if (room / 4 * 3 >= bytes)
+	if (get_int(fd, SOL_SOCKET, ordinary) / 4 * 3 >= bytes)
 		return true;
 	errno = EMSGSIZE;
 	return false;
@@ -242,6 +247,23 @@ static void disconnect(int fd)
 		errno = 0;
 }
 
+/* The options of a stand-in that the repair changes, and that its program can still read. */
+struct stand_in_options {
+	uint32_t reuse_address, notsent_lowat;
+};
+
+static struct stand_in_options save_options(int fd)
+{
+	return (struct stand_in_options){ get_int(fd, SOL_SOCKET, SO_REUSEADDR),
+					  get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT) };
+}
+
+static void put_options_back(int fd, struct stand_in_options options)
+{
+	set_int(fd, SOL_SOCKET, SO_REUSEADDR, options.reuse_address);
+	set_tcp(fd, TCP_NOTSENT_LOWAT, options.notsent_lowat);
+}
+
 static void abandon(const struct snapshot *end, bool made)
 {
 	if (end->socket < 0)
@@ -255,11 +277,22 @@ static void abandon(const struct snapshot *end, bool made)
 
 static bool is_corked(int fd)
 {
-	socklen_t size = sizeof(int);
-	int corked = 0;
+	return get_int(fd, IPPROTO_TCP, TCP_CORK);
+}
 
-	getsockopt(fd, IPPROTO_TCP, TCP_CORK, &corked, &size);
-	return corked;
+/*
+ * The kernel never shrinks a send buffer, so thousands of slow readers could spend the host's
+ * tcp_mem on the room that the repair needed. The buffer starts small again, and grows with the
+ * congestion window. Under half of what is queued, the kernel would refuse to split buffers to
+ * retransmit them.
+ */
+static void shrink_send_buffer(const struct snapshot *end)
+{
+	uint32_t size = max_of(end->send_buffer, (end->unsent.end - end->unacknowledged.start) / 2);
+
+	/* The kernel doubles what it is given. */
+	if (!set_int(end->socket, SOL_SOCKET, SO_SNDBUFFORCE, size / 2))
+		set_int(end->socket, SOL_SOCKET, SO_SNDBUF, size / 2);
 }
 
 /* The shim gives it the program's options again. */
@@ -271,6 +304,8 @@ static void leave_repair(const struct snapshot *end, bool made)
 
 	set_tcp(fd, TCP_REPAIR, probe ? TCP_REPAIR_OFF : TCP_REPAIR_OFF_NO_WP);
 	set_tcp(fd, TCP_MAXSEG, 0);
+	if (!end->writer_active && !end->local)
+		shrink_send_buffer(end);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	/* Leaving has cleared it. Without it the server could not bind its port again. */
 	if (made && !end->origin.outgoing)
@@ -333,13 +368,23 @@ static bool prepare(struct snapshot *ends, size_t count, const bool *made)
 
 bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 {
-	const bool made[2] = { ends[0].socket<0, count> 1 && ends[1].socket < 0 };
+	const bool made[2] = { (ends[0].socket < 0), (count > 1 && ends[1].socket < 0) };
+	/* Only the first end can have a stand-in. */
+	struct stand_in_options options =
+		made[0] ? (struct stand_in_options){ 0 } : save_options(ends[0].socket);
+	/* The fast path went on stamping segments until the freeze, perhaps long after stack->now.
+	 */
+	uint64_t lag = max_of(clock_now(), stack->now) - stack->now;
 
+	for (size_t i = 0; i < count; i++)
+		ends[i].timestamp += (uint32_t)(lag / MILLISECOND);
 	if (!prepare(ends, count, made)) {
 		ends[0].lacked_memory = means_no_memory(errno);
 		explain_failure(errno);
 		for (size_t i = 0; i < count; i++)
 			abandon(&ends[i], made[i]);
+		if (!made[0])
+			put_options_back(ends[0].socket, options);
 		return false;
 	}
 	/* The entry needs a packet. Inside this host that is the probe of the last end to leave. */
@@ -363,10 +408,7 @@ void repair_bind(int socket, const struct tuple *tuple)
 
 void repair_clear_error(int socket)
 {
-	int error;
-	socklen_t size = sizeof(error);
-
-	getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+	get_int(socket, SOL_SOCKET, SO_ERROR);
 }
 
 void repair_reset_on_close(int socket)

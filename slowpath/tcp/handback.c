@@ -10,6 +10,9 @@
 #define LOCAL_MSS 32767
 #define LOCAL_WINDOW (64 * KIB)
 
+/* What Linux makes of a send buffer once the handshake is over: room for twice ten segments. */
+#define FIRST_SEND_BUFFER (85 * KIB)
+
 #define BOTH_FINS (FLOW_FIN_ACKED | FLOW_FIN_RECEIVED)
 
 static void thaw(struct stack *stack, struct conn *conn)
@@ -108,12 +111,24 @@ static void describe_local(struct snapshot *end)
 	end->snd_wl1 = end->unread.end;
 }
 
+/* On loopback Linux starts near its largest send buffer. Elsewhere it grows one. */
+static uint32_t first_send_buffer(const struct sysctls *sysctls, bool local)
+{
+	uint32_t largest = sysctls->tcp_wmem[BUFFER_MAX];
+
+	return local ? largest
+		     : max_of(sysctls->tcp_wmem[BUFFER_DEFAULT],
+			      min_of(largest, FIRST_SEND_BUFFER));
+}
+
 /* Returns false if the program has left nonsense in the endpoint. */
 static bool describe(const struct stack *stack, const struct conn *conn, int socket,
 		     struct snapshot *end)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	const struct flow *flow = conn->flow;
+	/* Before the streams are read. Whoever takes the lock later sees STATUS_MOVING. */
+	bool locked = endpoint_is_locked(endpoint);
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
 
 	*end = (struct snapshot){
@@ -127,14 +142,14 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		/* A FIN that is replayed must fit. */
 		.rcv_wnd =
 			max_of(flow->rcv_edge - flow->rcv_nxt, flow_has(flow, FLOW_FIN_RECEIVED)),
-		/* On loopback Linux starts near its largest send buffer. Elsewhere it grows one. */
-		.send_buffer = stack->sysctls.tcp_wmem[conn->local ? BUFFER_MAX : BUFFER_DEFAULT],
+		.send_buffer = first_send_buffer(&stack->sysctls, conn->local),
 		.receive_buffer = flow->rcv_buffer,
 		.timestamp = (uint32_t)(stack->now / MILLISECOND) + flow->ts_offset,
 		.mss = min_of(conn->own_mss, conn->peer_mss),
 		.options = conn->options,
 		.snd_scale = flow->snd_scale,
 		.rcv_scale = flow->rcv_scale,
+		.writer_active = locked,
 		.quiet = !conn_is_synchronized(conn),
 		.reset_on_close = flow_has(flow, FLOW_ABORTING),
 	};
@@ -217,13 +232,15 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
 		    STATUS_MOVING | STATUS_KERNEL | (new_socket >= 0 ? STATUS_REPLACED : 0), 0);
 }
 
-static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+/* If the program has @asked, the thread that did so holds the socket's lock, and is no writer. */
+static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason, bool asked)
 {
 	struct conn *peer = conn->peer;
 	struct snapshot ends[2];
 	bool sound = describe(stack, conn, socket, &ends[0]), made[2];
 	bool error_was_taken = !load_relaxed(&owner_endpoint(&conn->owner)->error);
 
+	ends[0].writer_active &= !asked;
 	if (peer)
 		sound &= describe(stack, peer, -1, &ends[1]);
 	else
@@ -249,15 +266,21 @@ static int move(struct stack *stack, struct conn *conn, int socket, enum reason 
 	return 0;
 }
 
-int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+static int hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason,
+		     bool asked)
 {
 	if (conn->flow)
-		return freeze_both_ends(stack, conn) ? move(stack, conn, socket, reason) : 0;
+		return freeze_both_ends(stack, conn) ? move(stack, conn, socket, reason, asked) : 0;
 	/* There is nothing to rebuild. The shim has the kernel connect again. */
 	if (conn->port && socket >= 0)
 		stack->io->give_port(socket, &conn->tuple);
 	let_go(stack, conn, -1, reason);
 	return 0;
+}
+
+int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+{
+	return hand_back(stack, conn, socket, reason, false);
 }
 
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
@@ -267,7 +290,7 @@ int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpo
 
 	if (!conn || reason >= REASON_COUNT)
 		return -EINVAL;
-	return conn->handed_back ? 0 : conn_hand_back(stack, conn, socket, reason);
+	return conn->handed_back ? 0 : hand_back(stack, conn, socket, reason, true);
 }
 
 int stack_collect(struct program *program, uint32_t endpoint)

@@ -10,6 +10,8 @@
 /* The least that Linux lets tcp_min_snd_mss be. */
 #define LEAST_MSS 48u
 
+#define HAND_BACK_RETRY (500 * MILLISECOND)
+
 /* RFC 1191, section 6.3. */
 static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn)
 {
@@ -162,6 +164,13 @@ void stack_neighbour(struct stack *stack, const struct address *address, const s
 	}
 }
 
+/* Nothing else would bring a second attempt, if the kernel has no memory for the first. */
+static void hand_back_or_retry(struct stack *stack, struct conn *conn, enum reason reason)
+{
+	if (conn_hand_back(stack, conn, -1, reason) == -ENOBUFS)
+		timer_set(&stack->timers, &stack->routes_timer, stack->now + HAND_BACK_RETRY);
+}
+
 /* With no route at all it keeps the old one, as a route may be away for only a moment. */
 static void follow_route(struct stack *stack, struct conn *conn)
 {
@@ -170,7 +179,7 @@ static void follow_route(struct stack *stack, struct conn *conn)
 
 	stack->io->route(stack, &conn->tuple.local, &conn->tuple.remote, &route);
 	if (route.kind == ROUTE_ELSEWHERE && !conn->closed)
-		conn_hand_back(stack, conn, -1, REASON_route);
+		hand_back_or_retry(stack, conn, REASON_route);
 	if (route.kind != ROUTE_PORT)
 		return;
 	conn->metrics = route.metrics;
@@ -183,7 +192,7 @@ static void follow_route(struct stack *stack, struct conn *conn)
 	conn->route_mtu = path_checked_mtu(&conn->tuple.remote, route.mtu);
 	apply_path(stack, conn);
 	if (!conn->closed && !tuning_allows_route(stack, &route, &conn->tuple.remote))
-		conn_hand_back(stack, conn, -1, REASON_tuning);
+		hand_back_or_retry(stack, conn, REASON_tuning);
 }
 
 void stack_routes_changed(struct stack *stack)

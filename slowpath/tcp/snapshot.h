@@ -36,6 +36,7 @@ struct snapshot {
 	uint8_t options, snd_scale, rcv_scale;
 
 	bool fin_queued, fin_sent;
+	bool writer_active;  /* the shim may have more bytes to write once the socket is rebuilt */
 	bool quiet;	     /* the peer is gone, and must not be probed */
 	bool reset_on_close; /* for an end that no program holds */
 

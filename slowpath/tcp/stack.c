@@ -7,7 +7,7 @@
 #define PORTS 65536
 
 /* The timers that belong to no connection. */
-#define OWN_TIMERS 4
+#define OWN_TIMERS 5
 
 /* After this many frames the programs' requests get their turn. */
 #define FRAMES_PER_ROUND 256
@@ -85,6 +85,8 @@ void stack_serve(struct stack *stack)
 			time_wait_expire(stack, stack->now);
 		else if (timer == &stack->patrol_timer)
 			patrol(stack);
+		else if (timer == &stack->routes_timer)
+			stack_routes_changed(stack);
 		else if (timer == &stack->accounts.timer)
 			accounts_review(stack);
 		else

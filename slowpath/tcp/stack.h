@@ -193,7 +193,8 @@ struct stack {
 	struct captures captures;
 	uint64_t programs_made;
 	struct timer patrol_timer;
-	struct bitset patrolled; /* flows, some of which may have ended */
+	struct timer routes_timer; /* repeats stack_routes_changed() after a failed hand-back */
+	struct bitset patrolled;   /* flows, some of which may have ended */
 };
 
 /* @stack is zeroed, but for the settings from `cc` to `secret`. */

@@ -81,6 +81,37 @@ def test_program_that_is_given_the_socket_waits_for_the_shortage_to_pass(lab):
     assert host.daemon.wait_for_stats(connections_handed_back=2)["hand_back_failures"] > 0
 
 
+def stall_with_unread_bytes(lab, placement):
+    """Returns a host whose kernel has no memory, and a program on it whose `sock` holds b'kept'."""
+    host, other = start_short_of_memory(lab, placement)
+    actor, peer = Actor(host), Actor(other)
+    actor.do(LISTEN)
+    peer.do(f"sock = socket.create_connection(('{host.address}', {PORT}))", "sock.sendall(b'kept')")
+    actor.do("sock, _ = listener.accept()", "sock.recv(1, socket.MSG_PEEK)")
+    (host.directory / "tcp-memory").write_text("0")
+    return host, actor
+
+
+def test_failed_hand_back_leaves_the_options_as_they_were(lab):
+    host, actor = stall_with_unread_bytes(lab, "loopback")
+    actor.do(HAND_BACK.format(1))
+    host.daemon.wait_for_stats(hand_back_failures=1)
+
+    actor.do("assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR) == 1")
+    actor.do("assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT) == 0")
+
+
+def test_hand_back_for_a_route_is_tried_again(lab):
+    host, actor = stall_with_unread_bytes(lab, "port")
+    peers = f"{host.address.rpartition('.')[0]}.0/29"
+    host.run(["ip", "route", "add", peers, "dev", host.link, "window", "20000"])
+    wait_for(lambda: host.daemon.stats()["hand_back_failures"], "a hand-back to fail")
+    (host.directory / "tcp-memory").unlink()
+
+    host.daemon.wait_for_stats(handed_back_tuning=1)
+    actor.do("assert sock.recv(9) == b'kept'")
+
+
 def test_long_queue_moves_while_the_peers_window_and_segments_are_small(lab):
     host, other = veth_pair(lab).ends
     share_link(host)
