@@ -123,8 +123,14 @@ void registrations_drop(struct sock *sock);
 
 /* scan.c */
 
+/* What a scan has met besides events. */
+struct scan_notes {
+	bool followed; /* a hand-back, so the kernel's half may have more to report */
+	bool unmapped; /* another process's socket, which stays listed since we cannot map it */
+};
+
 /* Reports up to @room ready items. With @events NULL it only forgets those that are not ready. */
-int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed);
+int epoll_scan(uint32_t channel, struct epoll_event *events, int room, struct scan_notes *notes);
 /*
  * Takes the tags out of what the kernel reported, and acts on them. Returns how many events remain.
  * If there was a tag, it lowers *@older to the number of events that came before the first.

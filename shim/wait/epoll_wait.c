@@ -11,6 +11,9 @@
 /* For this long after it had something to say, it is asked every time. */
 #define KERNEL_FAVOUR 500
 
+/* A wait looks this often at a ready list that it cannot empty. */
+#define UNMAPPED_INTERVAL (10 * MILLISECOND)
+
 #define MOST_EVENTS ((int)(INT_MAX / sizeof(struct epoll_event)))
 
 struct epoll_call {
@@ -21,6 +24,7 @@ struct epoll_call {
 	struct epoll_event *events;
 	int room;
 	int older; /* how many of the kernel's events came before accel's first, if that is known */
+	struct scan_notes notes; /* of the last scan */
 	bool from_accel;
 	bool counted; /* among the channel's sleepers */
 };
@@ -89,18 +93,18 @@ static void merge(const struct epoll_call *call, int count, int more)
 static int collect(struct epoll_call *call, bool must_ask_kernel)
 {
 	struct epoll_set *set = call->set;
-	bool followed = false;
 	int count = 0, more;
 
+	call->notes.followed = false;
 	/* Last time the kernel's half left no room. */
 	if (unlikely(load_relaxed(&set->accels_turn))) {
 		store_relaxed(&set->accels_turn, false);
-		count = epoll_scan(call->channel, call->events, call->room, &followed);
+		count = epoll_scan(call->channel, call->events, call->room, &call->notes);
 		if (count)
 			return count;
 	}
 	do {
-		if (must_ask_kernel || followed || kernel_is_due(call))
+		if (must_ask_kernel || call->notes.followed || kernel_is_due(call))
 			count = ask_kernel(call);
 		if (count < 0)
 			return count;
@@ -109,11 +113,11 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 			break;
 		}
 		more = epoll_scan(call->channel, call->events + count, call->room - count,
-				  &followed);
+				  &call->notes);
 		call->from_accel = more;
 		merge(call, count, more);
 		count += more;
-	} while (!count && followed);
+	} while (!count && call->notes.followed);
 	return count;
 }
 
@@ -152,6 +156,8 @@ static int sleep_on_set(struct epoll_call *call)
 	idle_reads_fds(waiter);
 	if (longest == NEVER && !is_sure_to_wake(call->channel))
 		longest = SESSION_CHECK_INTERVAL;
+	if (unlikely(call->notes.unmapped))
+		longest = UNMAPPED_INTERVAL;
 	kernel_half.fd = file_kernel_fd(&call->set->file);
 	return sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, longest);
 }
@@ -167,11 +173,20 @@ static int sleep_once(struct epoll_call *call)
 		epoll_pass_on(call->channel);
 		return sleep_as_follower(&call->sleep, &call->spin);
 	}
+	/*
+	 * Another sleeper may be able to map the socket that this thread cannot. It is woken by the
+	 * doorbell, so this thread must keep away from that for a while.
+	 */
+	if (unlikely(call->notes.unmapped) &&
+	    atomic_load(&channel_state(call->channel)->sleepers)) {
+		epoll_pass_on(call->channel);
+		return sleep_on_fds(&call->sleep, &call->spin, NULL, 0, UNMAPPED_INTERVAL);
+	}
 	call->counted = true;
 	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
 	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
 	/* The list may stay pending and yield no event, and the time-out must still come. */
-	if (ready_list_is_pending(call->channel))
+	if (ready_list_is_pending(call->channel) && !call->notes.unmapped)
 		call->spin.now = clock_now();
 	else
 		result = sleep_on_set(call);

@@ -14,6 +14,7 @@ struct scan {
 	uint32_t channel;
 	struct epoll_event *events;
 	int count, room;
+	struct scan_notes *notes;
 	/* Following a hand-back needs the process lock, so it waits until the scan is over. */
 	int moving_count;
 	struct moving {
@@ -99,8 +100,11 @@ static bool visit(struct scan *scan, uint32_t id)
 	 * It is another process's, which will find it here if it shares the set. Otherwise the mark
 	 * is left from an earlier use of the channel.
 	 */
-	if (unlikely(!arena_reach_endpoint(id)))
-		return another_process_holds(offsetof(struct holder, channels), scan->channel);
+	if (unlikely(!arena_reach_endpoint(id))) {
+		again = another_process_holds(offsetof(struct holder, channels), scan->channel);
+		scan->notes->unmapped |= again;
+		return again;
+	}
 	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;
@@ -169,7 +173,7 @@ static void follow(const struct moving *moving)
 	}
 }
 
-int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *followed)
+int epoll_scan(uint32_t channel, struct epoll_event *events, int room, struct scan_notes *notes)
 {
 	struct scan scan;
 
@@ -177,7 +181,8 @@ int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *fol
 	scan.events = events;
 	scan.room = room;
 	scan.count = scan.moving_count = 0;
-	*followed = false;
+	scan.notes = notes;
+	*notes = (struct scan_notes){ 0 };
 	if (!ready_list_is_pending(channel))
 		return 0;
 	ready_list_begin(channel);
@@ -187,7 +192,7 @@ int epoll_scan(uint32_t channel, struct epoll_event *events, int room, bool *fol
 	ready_list_end(channel);
 	for (int i = 0; i < scan.moving_count; i++)
 		follow(&scan.moving[i]);
-	*followed = scan.moving_count;
+	notes->followed = scan.moving_count;
 	return scan.count;
 }
 

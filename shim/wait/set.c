@@ -232,10 +232,10 @@ bool epoll_promote_for_members(int fd)
 
 static void refresh(uint32_t channel)
 {
-	bool followed;
+	struct scan_notes notes;
 
 	channel_drain(channel);
-	epoll_scan(channel, NULL, INT_MAX, &followed);
+	epoll_scan(channel, NULL, INT_MAX, &notes);
 	epoll_pass_on(channel);
 }
 

@@ -98,13 +98,14 @@ def test_a_set_sleeps_in_spite_of_old_marks_for_sockets_that_cannot_be_mapped(ho
     assert_carried(host, pairs=602, size=0)
 
 
-def test_a_wait_times_out_while_a_shared_set_lists_a_socket_that_cannot_be_mapped(host):
+def test_a_wait_sleeps_while_a_shared_set_lists_a_socket_that_cannot_be_mapped(host):
     program = Program(host)
     program.do(*OPEN, f"watch {EPOLLIN} :", f"aside pairs 600; watch {EPOLLOUT} -1:")
     host.daemon.wait_for_stats(processes=1)
 
     program.do("fork", "limit AS 0", "idle")
 
+    assert float(re.search(r"cpu (\S+)", program.process.output)[1]) < 0.1
     assert_carried(host, pairs=602, size=0)
 
 
