@@ -76,6 +76,7 @@ shim_sources = files(
   'pin/pin.c',
   'process/escape.c',
   'process/fork.c',
+  'process/killed_child.c',
   'process/memory_lock.c',
   'process/sandbox.c',
   'process/start.c',

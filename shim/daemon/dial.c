@@ -36,20 +36,38 @@ ssize_t dial_send(int control, const struct control_message *message, int fd)
 	return message_send_parts(control, parts, ARRAY_SIZE(parts), &shown, 0);
 }
 
-int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received)
+static int receive_reply(int control, struct control_message *message, struct fd_list *received)
 {
-	ssize_t length;
+	ssize_t length = message_receive(control, message, sizeof(*message), received, 0);
 
-	message->version = PROTOCOL_VERSION;
-	length = dial_send(control, message, fd);
-	if (length >= 0)
-		length = message_receive(control, message, sizeof(*message), received, 0);
 	if (length <= 0)
 		return length == -EAGAIN ? -ETIMEDOUT : (int)length ?: -ECONNRESET;
 	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_FAREWELL)
 		return -ESHUTDOWN;
 	return length == CONTROL_MESSAGE_BYTES && message->version == PROTOCOL_VERSION ? 0
 										       : -EPROTO;
+}
+
+int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received)
+{
+	ssize_t length;
+
+	message->version = PROTOCOL_VERSION;
+	length = dial_send(control, message, fd);
+	if (length < 0)
+		return length == -EAGAIN ? -ETIMEDOUT : (int)length;
+	return receive_reply(control, message, received);
+}
+
+/* acceld answers in order, and a reply repeats the `reason`, which no other CONTROL_SYNC has. */
+int dial_discard_replies(int control)
+{
+	struct control_message message = { .op = CONTROL_SYNC, .reason = 1 };
+	int error = dial_exchange(control, &message, -1, NULL);
+
+	while (!error && !(message.op == CONTROL_SYNC && message.reason))
+		error = receive_reply(control, &message, NULL);
+	return error;
 }
 
 static int dial(const struct sockaddr_un *address, socklen_t size)

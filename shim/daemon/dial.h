@@ -6,6 +6,8 @@
 
 /* Sends a request, with @fd unless that is -1. Returns 0 if there was a reply, whatever it says. */
 int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received);
+/* Reads the replies to all requests that have been sent. Returns 0 or a negative errno. */
+int dial_discard_replies(int control);
 
 /* These make the first request of a new connection. They return that, or a negative errno. */
 int dial_daemon(struct control_message *message, struct fd_list *received);

@@ -34,6 +34,16 @@ int session_request(struct control_message *message, int fd, struct fd_list *rec
 	return result;
 }
 
+void session_discard_replies(void)
+{
+	int error = session.arena && !is_cut_off() && own_fd(&session.control) >= 0
+			    ? dial_discard_replies(own_fd(&session.control))
+			    : 0;
+
+	if (error)
+		session_lose(error);
+}
+
 void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 {
 	const struct control_message message = {

@@ -64,6 +64,8 @@ const char *session_error_text(int error);
  * the process lock was taken first.
  */
 int session_request(struct control_message *message, int fd, struct fd_list *received);
+/* For a request whose sender may have died before the reply. It needs the process lock. */
+void session_discard_replies(void);
 /* For the requests that have no reply. It takes no lock. */
 void session_tell(enum control_op op, uint32_t id, uint32_t reason);
 /* Returns once acceld has dealt with all that was posted to it. */

@@ -71,6 +71,13 @@ bool limit_is_raised(void)
 	return raised.depth;
 }
 
+void limit_after_killed_child(void)
+{
+	raised.depth = 0;
+	if (atomic_load(&sequence) % 2)
+		atomic_fetch_add(&sequence, 1);
+}
+
 static void add_pin(void)
 {
 	atomic_store(&pinned_until, clock_now() + LONGEST_PIN);

@@ -8,12 +8,14 @@
 
 #include "common/base.h"
 
-/* These three need the process lock. */
+/* These need the process lock. */
 
 /* Raises the soft limit to the hard one. Calls may be nested. On success limit_restore() is due. */
 bool limit_raise(void);
 void limit_restore(void);
 bool limit_is_raised(void);
+/* A vfork child may have died between the raise, which was of its own limit, and the restore. */
+void limit_after_killed_child(void);
 
 /*
  * Around a call that starts a program or a process, which inherits the limit. In between,

@@ -5,10 +5,11 @@
  * child's first exec, or its end. That also keeps the child from inheriting a raised limit
  * (files/limit.h).
  *
+ * The child may also be killed inside a hook. The parent then cleans up (process/killed_child.c).
+ *
  * The child returns first and then overwrites the stack, so the hook can have no frame of its own.
  * That takes assembly. On other architectures vfork() is not hooked.
  */
-#include <sys/single_threaded.h>
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
@@ -20,6 +21,7 @@
 static _Thread_local struct {
 	void *return_address;
 	uint64_t signal_mask;
+	struct thread thread;
 } pending;
 
 /* Returned in rax and rdx. */
@@ -40,12 +42,13 @@ __attribute__((used)) struct two_words vfork_begin(void *return_address)
 {
 	struct two_words plan = { (uintptr_t)REAL(vfork), false };
 
-	if (__libc_single_threaded || load_relaxed(&shim_is_disabled) || in_vfork_child())
+	if (load_relaxed(&shim_is_disabled) || in_vfork_child())
 		return plan;
 	/* A handler that called vfork() would overwrite `pending`. The child's signals are its own,
 	 * so they cannot be deferred in the usual way. */
 	set_signal_mask(UINT64_MAX, &pending.signal_mask);
 	process_lock_reserve();
+	pending.thread = self;
 	pending.return_address = return_address;
 	plan.second = true;
 	return plan;
@@ -57,6 +60,8 @@ __attribute__((used)) struct two_words vfork_end(pid_t result)
 	/* Before any signal is let in, whose handler might call vfork() too. */
 	struct two_words ending = { (uintptr_t)result, (uintptr_t)pending.return_address };
 
+	if (result && self.depth != pending.thread.depth)
+		process_after_killed_child(&pending.thread);
 	if (result)
 		process_lock_unreserve();
 	set_signal_mask(pending.signal_mask, NULL);

@@ -32,6 +32,10 @@ void process_before_exec(void);
 /* The same in a vfork child, which from then on cannot reach acceld. */
 void process_cut_off_vfork_child(void);
 
+/* A vfork child has died inside a hook. @before is what `self` was at the vfork(). */
+struct thread;
+void process_after_killed_child(const struct thread *before);
+
 /* The program has started I/O that the shim cannot see. All sockets go to the kernel, for good. */
 void process_goes_asynchronous(void);
 

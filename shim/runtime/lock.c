@@ -16,6 +16,22 @@ static struct {
 	uint32_t has_waiters; /* they sleep on this word */
 } reservation;
 
+/* Names this thread, and so its vfork child too, as the holder of the mutex. */
+static uint32_t own_tag(void)
+{
+	static _Atomic uint32_t last_tag;
+	static _Thread_local uint32_t tag;
+
+	while (unlikely(!tag))
+		tag = atomic_fetch_add(&last_tag, 2) + 2;
+	return tag;
+}
+
+static void take_mutex(void)
+{
+	mutex_lock_as(&mutex, own_tag(), NULL);
+}
+
 static void end_reservation(void)
 {
 	store_relaxed(&reservation.owner, NULL);
@@ -39,7 +55,7 @@ COLD static void wait_out_reservation(void)
 		reservation.has_waiters = true;
 		mutex_unlock(&mutex);
 		sys(SYS_futex, &reservation.has_waiters, FUTEX_WAIT_PRIVATE, true, &rest);
-		mutex_lock(&mutex);
+		take_mutex();
 	}
 }
 
@@ -48,7 +64,7 @@ void process_lock(void)
 	call_enter();
 	if (self.lock_depth++)
 		return;
-	mutex_lock(&mutex);
+	take_mutex();
 	if (unlikely(load_relaxed(&reservation.owner)))
 		wait_out_reservation();
 }
@@ -58,6 +74,18 @@ void process_unlock(void)
 	if (!--self.lock_depth)
 		mutex_unlock(&mutex);
 	call_leave();
+}
+
+void process_lock_inherit(void)
+{
+	call_enter();
+	if (self.lock_depth++)
+		return;
+	if ((atomic_load(&mutex.state) & ~(uint32_t)MUTEX_CONTENDED) != own_tag())
+		take_mutex();
+	/* The child may have died before it could wake a waiter. */
+	atomic_fetch_or(&mutex.state, MUTEX_CONTENDED);
+	wait_out_reservation();
 }
 
 void process_lock_reserve(void)

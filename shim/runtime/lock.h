@@ -9,6 +9,8 @@
 
 void process_lock(void);
 void process_unlock(void);
+/* process_lock(), for a thread whose vfork child may have died with the lock. */
+void process_lock_inherit(void);
 
 /*
  * Keeps other threads from taking the lock, but for a second at most. This is for a time in which

@@ -368,7 +368,12 @@ void fd_escape(int fd, enum reason reason)
 	call_enter();
 	file = file_get(fd, FILE_SOCKET);
 	if (file) {
+		struct file *outer = self.held;
+
+		/* For the parent, should this be a vfork child that is killed. */
+		self.held = file;
 		sock_escape(as_sock(file), fd, reason);
+		self.held = outer;
 		file_put(file);
 	}
 	call_leave();

@@ -1,10 +1,13 @@
 /* Another program uses a connection that it has inherited, by every way to start one. */
+#include "../harness/filter.h"
 #include "../suite.h"
 
 #include <execinfo.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 /* The shell takes only one digit. */
 enum {
@@ -299,6 +302,66 @@ static void vfork_child_waits_for_another_thread(void)
 	expect_end(ends.peer);
 }
 
+static int fatal_call;
+
+/* Under the shim the child dies inside dup2(), which hands the connection back. */
+static void die_while_passing_on(int fd)
+{
+	filter_unseen(ALL_BUT(fatal_call));
+	dup2(fd, STDIN_FILENO);
+	syscall(fatal_call, -1, 0, 0);
+}
+
+static void assert_survives_child_killed_at(int call)
+{
+	struct pair ends = pair_cloexec();
+	int status;
+
+	fatal_call = call;
+	deliver(ends, "kept");
+	must(prctl(PR_SET_DUMPABLE, 0));
+	must(waitpid(child_start_by_vfork(die_while_passing_on, ends.fd), &status, 0));
+	must(prctl(PR_SET_DUMPABLE, 1));
+	assert_int_equal(status, SIGSYS);
+
+	/* Signals are not put off, acceld's replies match the requests, and no lock is stuck. */
+	int signals = signals_counted();
+
+	must(raise(SIGUSR1));
+	assert_int_equal(signals_counted(), signals + 1);
+	assert_undisturbed(pair_open());
+	expect_text(ends.fd, "kept");
+	assert_talks(ends.fd, ends.peer);
+	must(close(ends.fd));
+	expect_end(ends.peer);
+}
+
+static long call_close(int fd)
+{
+	return close(fd);
+}
+
+static void vfork_child_is_killed_inside_a_call(void)
+{
+	count_signal(SIGUSR1, 0);
+	/* Before a request to acceld, and between the request and its reply. */
+	assert_survives_child_killed_at(SYS_sendmsg);
+	assert_survives_child_killed_at(SYS_recvmsg);
+	assert_returns(task_finish(task_start(call_close, pair_open().fd)), 0);
+}
+
+static void vfork_child_is_killed_beside_another_thread(void)
+{
+	struct pair other = pair_cloexec();
+	struct task *reader = task_block(call_recv, other.fd);
+
+	count_signal(SIGUSR1, 0);
+	assert_survives_child_killed_at(SYS_recvmsg);
+	send_text(other.peer, "x");
+	assert_returns(task_finish(reader), 1);
+	assert_returns(task_finish(task_start(call_close, other.fd)), 0);
+}
+
 static volatile sig_atomic_t frames_seen;
 
 static void take_backtrace(int number)
@@ -370,6 +433,8 @@ static const struct suite_case cases[] = {
 	CASE(server_that_execs_for_each_client),
 	CASE(another_thread_hands_back_between_vfork_and_exec),
 	CASE(vfork_child_waits_for_another_thread),
+	CASE(vfork_child_is_killed_inside_a_call),
+	CASE(vfork_child_is_killed_beside_another_thread),
 	CASE(profiler_samples_the_return_from_vfork),
 	CASE(vfork_child_inherits_both_ends),
 	CASE(vfork_child_moves_one_connection_onto_another),
