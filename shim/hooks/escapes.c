@@ -15,8 +15,7 @@ int io_uring_setup(unsigned entries, void *parameters);
 
 FILE *fdopen(int fd, const char *mode)
 {
-	fd_escape(fd, REASON_stdio);
-	return REAL(fdopen)(fd, mode);
+	return fd_escape_or_fail(fd, REASON_stdio) ? REAL(fdopen)(fd, mode) : NULL;
 }
 
 /* A listener or an unopened socket that was given to stdio is still in the table. */
@@ -30,14 +29,14 @@ int fclose(FILE *stream)
 
 int vdprintf(int fd, const char *format, va_list arguments)
 {
-	fd_escape(fd, REASON_stdio);
-	return REAL(vdprintf)(fd, format, arguments);
+	return fd_escape_or_fail(fd, REASON_stdio) ? REAL(vdprintf)(fd, format, arguments) : -1;
 }
 
 int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
 {
-	fd_escape(fd, REASON_stdio);
-	return REAL(__vdprintf_chk)(fd, level, format, arguments);
+	return fd_escape_or_fail(fd, REASON_stdio)
+		       ? REAL(__vdprintf_chk)(fd, level, format, arguments)
+		       : -1;
 }
 
 int dprintf(int fd, const char *format, ...)

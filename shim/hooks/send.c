@@ -132,14 +132,14 @@ static ssize_t send_message(struct sock *sock, int fd, const struct msghdr *mess
 	return send_from(sock, fd, message->msg_iov, message->msg_iovlen, flags);
 }
 
-/* Whoever receives a socket knows nothing of our endpoints. */
-static void release_passed_sockets(const struct msghdr *message)
+/* Whoever receives a socket knows nothing of our endpoints. Fails as fd_escape_or_fail(). */
+static bool release_passed_sockets(const struct msghdr *message)
 {
 	const char *end;
 
 	if (!load_relaxed(&table_end) || !probe_can_read(message, sizeof(*message)) ||
 	    !message->msg_control || !probe_can_read(message->msg_control, message->msg_controllen))
-		return;
+		return true;
 	end = (const char *)message->msg_control + message->msg_controllen;
 	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
 	     part = CMSG_NXTHDR((struct msghdr *)message, part)) {
@@ -151,16 +151,19 @@ static void release_passed_sockets(const struct msghdr *message)
 			int passed;
 
 			memcpy(&passed, (const char *)part + at, sizeof(passed));
-			fd_escape(passed, REASON_passed);
+			if (!fd_escape_or_fail(passed, REASON_passed))
+				return false;
 		}
 	}
+	return true;
 }
 
 static ssize_t send_anywhere(int fd, const struct msghdr *message, int flags)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_message(sock, fd, message, flags))
 	prepare_kernel_send(fd, flags);
-	release_passed_sockets(message);
+	if (!release_passed_sockets(message))
+		return -1;
 	return sent_by_kernel(REAL(sendmsg)(fd, message, flags));
 }
 
@@ -232,8 +235,10 @@ int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_messages(sock, fd, messages, count, flags))
 	prepare_kernel_send(fd, flags);
-	for (unsigned i = 0; messages && i < min_of(count, (unsigned)IOV_MAX); i++)
-		release_passed_sockets(&messages[i].msg_hdr);
+	for (unsigned i = 0; messages && i < min_of(count, (unsigned)IOV_MAX); i++) {
+		if (!release_passed_sockets(&messages[i].msg_hdr))
+			return -1;
+	}
 	return (int)sent_by_kernel(REAL(sendmmsg)(fd, messages, count, flags));
 }
 

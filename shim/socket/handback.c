@@ -50,6 +50,16 @@ static long send_chunk(int fd, const uint8_t *bytes, uint32_t length)
 	return sys(SYS_sendto, fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+/* Later bytes must not follow a gap in the stream, so both ends get a reset. */
+static void abort_after_gap(int fd, long error)
+{
+	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	/* With these the connection can send no more, and what it has received is still of use. */
+	if (error != -EPIPE && error != -ECONNRESET)
+		sys(SYS_connect, fd, &nowhere, sizeof(nowhere));
+}
+
 static void resend(struct sock *sock, int fd, uint32_t position)
 {
 	uint32_t end = load_relaxed(&sock->endpoint->tx.written),
@@ -63,10 +73,12 @@ static void resend(struct sock *sock, int fd, uint32_t position)
 		long sent = bytes ? send_chunk(fd, bytes, length) : -EIO;
 
 		/* acceld leaves room for this, so it is rare. */
-		if (sent == -EAGAIN)
+		if (sent == -EAGAIN) {
 			sys(SYS_ppoll, &entry, 1, NULL);
-		else if (sent < 0)
-			break;
+		} else if (sent < 0) {
+			abort_after_gap(fd, sent);
+			return;
+		}
 		position += (uint32_t)max_of(sent, 0);
 	}
 }

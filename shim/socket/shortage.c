@@ -1,7 +1,7 @@
 /*
  * What becomes of a connection when the send pool is empty, or when the process has no address
  * space left to map what the connection needs (shim/daemon/mapping.h). It goes to the kernel, which
- * needs neither.
+ * needs neither. If the kernel is the one that has no room, the connection stays.
  */
 #include <fcntl.h>
 
@@ -24,6 +24,27 @@ bool sock_give_up(struct sock *sock)
 		sock_escape(sock, fd, REASON_resources);
 	process_unlock();
 	return sock_status(sock) & STATUS_KERNEL;
+}
+
+bool fd_escape_or_fail(int fd, enum reason reason)
+{
+	struct file *file;
+	bool stayed = false;
+
+	fd_escape(fd, reason);
+	if (!file_peek(fd, FILE_CONNECTION) || fd_is_forgotten(fd))
+		return true;
+	call_enter();
+	file = file_get(fd, FILE_CONNECTION);
+	if (file) {
+		/* With its acceld gone, no later attempt could do better. */
+		stayed = !(sock_status(as_sock(file)) & STATUS_KERNEL) && !session.lost;
+		file_put(file);
+	}
+	call_leave();
+	if (stayed)
+		errno = ENOMEM;
+	return !stayed;
 }
 
 static bool reach_accept_queue(uint32_t queue)

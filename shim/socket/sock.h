@@ -156,6 +156,11 @@ void sock_set_cork(struct sock *sock, bool more);
 
 /* Hands a connection back for lack of a chunk or a mapping. Returns whether it has gone. */
 COLD bool sock_give_up(struct sock *sock);
+/*
+ * fd_escape() for a call that can fail. Returns false, with ENOMEM in errno, if the connection has
+ * stayed in accel. The call must then fail too: it would get only the stand-in.
+ */
+bool fd_escape_or_fail(int fd, enum reason reason);
 /* Whether the endpoint of a new socket can be mapped, as far as can be known before it is made. */
 bool next_endpoint_is_in_reach(void);
 /* Returns @id, acceld's reply. If that is an endpoint out of reach, closes it: USE_KERNEL. */

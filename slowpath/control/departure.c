@@ -21,10 +21,14 @@
 /* Where it allows less, a process gets this long to make room, once. */
 #define MAIL_PATIENCE_MS 1000
 
+/* How long a departure waits in all for the kernel to have memory, and the pause between tries. */
+#define MEMORY_WAIT_MS 2000u
+#define MEMORY_PAUSE_MS 20u
+
 static uint64_t grace_ends;
 static struct thinning thinning;
 static uint64_t handed_back_before;
-static uint32_t lost;
+static uint32_t lost, waited_for_memory_ms;
 
 static void make_room_for_mail(int fd)
 {
@@ -86,6 +90,22 @@ static void deliver(struct stack *stack, struct program *program, uint32_t endpo
 	conn->replacement = -1;
 }
 
+/* As conn_hand_back(). Between the attempts the fast path goes on emptying the send queue. */
+static int hand_back_patiently(struct stack *stack, struct conn *conn)
+{
+	int result;
+
+	while ((result = conn_hand_back(stack, conn, -1, REASON_stopping)) == -ENOBUFS &&
+	       waited_for_memory_ms < MEMORY_WAIT_MS) {
+		supervisor_wake_fast_path();
+		poll(NULL, 0, MEMORY_PAUSE_MS);
+		waited_for_memory_ms += MEMORY_PAUSE_MS;
+		stack->now = max_of(stack->now, clock_now());
+		service_keep_alive(stack->now);
+	}
+	return result;
+}
+
 /* This may free @conn, if its program has closed it. Its other end goes with it. */
 static void move(struct stack *stack, struct conn *conn)
 {
@@ -93,7 +113,7 @@ static void move(struct stack *stack, struct conn *conn)
 
 	if (conn->handed_back)
 		return;
-	if (!conn_hand_back(stack, conn, -1, REASON_stopping)) {
+	if (!hand_back_patiently(stack, conn)) {
 		deliver(stack, peer.program, peer.endpoint);
 	} else if (conn_is_synchronized(conn)) {
 		lost++;
@@ -186,7 +206,7 @@ static void depart(struct stack *stack)
 {
 	uint64_t moved;
 
-	lost = 0;
+	lost = waited_for_memory_ms = 0;
 	for_each_registration(registration)
 		give_notice(stack, registration);
 	for_each_registration(registration)

@@ -1,6 +1,8 @@
 """A hand-back loses no byte when the kernel has too little room for the connection's queues."""
 
+import os
 import random
+import signal
 
 import pytest
 
@@ -99,6 +101,35 @@ def test_failed_hand_back_leaves_the_options_as_they_were(lab):
 
     actor.do("assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR) == 1")
     actor.do("assert sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT) == 0")
+
+
+def test_calls_that_give_the_socket_away_fail_while_the_shortage_lasts(lab):
+    host, actor = stall_with_unread_bytes(lab, "loopback")
+    actor.do("import ctypes, errno", "libc = ctypes.CDLL(None, use_errno=True)")
+    actor.do("here, there = socket.socketpair()")
+    send = "socket.send_fds(here, [b'x'], [sock.fileno()])"
+
+    actor.do("assert not libc.fdopen(sock.fileno(), b'r') and ctypes.get_errno() == errno.ENOMEM")
+    actor.do("assert libc.dprintf(sock.fileno(), b'x') < 0 and ctypes.get_errno() == errno.ENOMEM")
+    actor.do(f"try: {send}", "except OSError as error: refusal = error.errno")
+    actor.do("assert refusal == errno.ENOMEM")
+    assert host.daemon.stats()["connections_handed_back"] == 0
+
+    (host.directory / "tcp-memory").unlink()
+    actor.do(send, "assert os.read(socket.recv_fds(there, 1, 1)[1][0], 9) == b'kept'")
+    host.daemon.wait_for_stats(handed_back_passed=1)
+
+
+def test_stop_waits_for_the_shortage_to_pass(lab):
+    host, actor = stall_with_unread_bytes(lab, "port")
+    daemon = host.daemon.process
+    os.kill(daemon.pid, signal.SIGTERM)
+    wait_for(lambda: "tcp_mem" in daemon.errors, "a hand-back to fail")
+    (host.directory / "tcp-memory").unlink()
+
+    assert daemon.wait() == 0
+    assert "handed 1 connections to the kernel, and had to reset 0" in daemon.errors
+    actor.do("assert sock.recv(9) == b'kept'")
 
 
 def test_hand_back_for_a_route_is_tried_again(lab):
