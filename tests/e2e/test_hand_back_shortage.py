@@ -132,17 +132,6 @@ def test_stop_waits_for_the_shortage_to_pass(lab):
     actor.do("assert sock.recv(9) == b'kept'")
 
 
-def test_hand_back_for_a_route_is_tried_again(lab):
-    host, actor = stall_with_unread_bytes(lab, "port")
-    peers = f"{host.address.rpartition('.')[0]}.0/29"
-    host.run(["ip", "route", "add", peers, "dev", host.link, "window", "20000"])
-    wait_for(lambda: host.daemon.stats()["hand_back_failures"], "a hand-back to fail")
-    (host.directory / "tcp-memory").unlink()
-
-    host.daemon.wait_for_stats(handed_back_tuning=1)
-    actor.do("assert sock.recv(9) == b'kept'")
-
-
 def test_long_queue_moves_while_the_peers_window_and_segments_are_small(lab):
     host, other = veth_pair(lab).ends
     share_link(host)

@@ -38,9 +38,10 @@ struct host {
 	uint32_t slow_path_delay;
 	bool slow_path_held; /* it gets no CPU */
 	bool neighbours_unknown;
-	struct route detour;  /* if it has a kind: the route to everywhere */
-	bool kernel_resets;   /* the kernel answers stray segments, as a real one does */
-	bool kernel_rebuilds; /* it takes connections that are handed back */
+	struct route detour;	  /* if it has a kind: the route to everywhere */
+	bool kernel_resets;	  /* the kernel answers stray segments, as a real one does */
+	bool kernel_rebuilds;	  /* it takes connections that are handed back */
+	bool kernel_lacks_memory; /* that is why it does not */
 
 	/* What the kernel was last given: connections, and the segments after them. */
 	struct snapshot rebuilt[2];

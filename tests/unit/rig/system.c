@@ -181,6 +181,7 @@ static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 		host->reserved_ports += ends[i].socket < 0;
 		ends[i].socket = max_of(ends[i].socket, 0);
 	}
+	ends[0].lacked_memory = host->kernel_lacks_memory;
 	return host->kernel_rebuilds;
 }
 

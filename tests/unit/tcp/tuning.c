@@ -303,6 +303,20 @@ TEST_IN(established, a_metric_that_accel_does_not_model_hands_an_open_connection
 	assert_stat(handed_back_tuning, 1);
 }
 
+TEST_IN(established, a_hand_back_for_a_route_is_tried_until_the_kernel_has_memory)
+{
+	scene.host->kernel_lacks_memory = true;
+	route_with((struct route_metrics){ .unmodelled = true });
+	stack_routes_changed(&scene.host->stack);
+	host_advance(scene.host, 2 * SECOND);
+	assert_true(host_stat(scene.host, hand_back_failures) > 2);
+	assert_stat(handed_back_tuning, 0);
+
+	scene.host->kernel_rebuilds = true;
+	host_advance(scene.host, SECOND);
+	assert_stat(handed_back_tuning, 1);
+}
+
 TEST_IN(listen, sysctls_that_accel_does_not_model_leave_new_connections_to_the_kernel)
 {
 	const struct {
