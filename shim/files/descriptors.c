@@ -8,6 +8,7 @@
 #include "shim/persist/persist.h"
 #include "shim/process/process.h"
 #include "shim/runtime/memory.h"
+#include "shim/runtime/probe.h"
 #include "shim/socket/sock.h"
 #include "shim/wait/epoll.h"
 #include "shim/wait/idle.h"
@@ -236,6 +237,8 @@ bool fd_before_limit(pid_t pid, const struct rlimit *limit)
 {
 	if (load_relaxed(&shim_is_disabled) || in_vfork_child() || (pid && pid != table_owner))
 		return false;
+	if (!probe_can_read(limit, sizeof(*limit)))
+		limit = NULL;
 	process_lock();
 	/* Sandboxes often forbid new descriptors just before they install a seccomp filter. A
 	 * hand-back could then put no new socket at a number beyond the hard limit. */

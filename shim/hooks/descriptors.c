@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "shim/hooks/hook.h"
+#include "shim/runtime/probe.h"
 #include "shim/wait/epoll.h"
 
 int close(int fd)
@@ -70,16 +71,17 @@ int dup3(int fd, int target, int flags)
 }
 
 /* Runs fcntl() or ioctl(), and keeps O_NONBLOCK where every holder sees it without asking. */
-static long set_mode(struct sock *sock, long number, int fd, long command, long argument,
-		     bool nonblocking)
+static long set_mode(struct sock *sock, long number, int fd, long command, long argument)
 {
 	long result;
 
 	if (sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
 		return USE_KERNEL;
 	result = sys(number, fd, command, argument);
+	/* Only now is ioctl()'s pointer known to be good. */
 	if (!result)
-		sock_set_nonblocking(sock, nonblocking);
+		sock_set_nonblocking(sock, number == SYS_ioctl ? *(const int *)argument
+							       : argument & O_NONBLOCK);
 	/* Another thread or process may have put a new socket in place meanwhile. */
 	if (!result && sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
 		return USE_KERNEL;
@@ -120,7 +122,7 @@ int fcntl(int fd, int command, ...)
 	    command == F_SETOWN_EX)
 		fd_escape(fd, REASON_async_io);
 	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
-		  set_mode(sock, SYS_fcntl, fd, command, argument, argument & O_NONBLOCK))
+		  set_mode(sock, SYS_fcntl, fd, command, argument))
 	return is_covered(fd) ? fcntl_on_covered(fd, command, argument)
 			      : REAL(fcntl)(fd, command, argument);
 }
@@ -145,10 +147,10 @@ int ioctl(int fd, unsigned long request, ...)
 	    command == VFIO_IOMMU_MAP_DMA)
 		elide_forbid(command == VFIO_IOMMU_MAP_DMA ? REFUSED_pinned : REFUSED_confined);
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
-	    file_peek(fd, FILE_SOCKET) && argument && *argument)
+	    file_peek(fd, FILE_SOCKET) && probe_can_read(argument, sizeof(*argument)) && *argument)
 		fd_escape(fd, REASON_async_io);
-	ON_SOCKET(fd, command == FIONBIO && argument ? FILE_SOCKET : 0,
-		  set_mode(sock, SYS_ioctl, fd, command, (long)argument, *argument))
+	ON_SOCKET(fd, command == FIONBIO ? FILE_SOCKET : 0,
+		  set_mode(sock, SYS_ioctl, fd, command, (long)argument))
 	ON_SOCKET(fd, counts ? FILE_CONNECTION : 0, sock_count_bytes(sock, command, argument))
 	/* These name a second file, whose bytes they take. */
 	if (command == FICLONE || command == FICLONERANGE) {

@@ -15,6 +15,7 @@
 #include "shim/hooks/raw.h"
 #include "shim/pin/pin.h"
 #include "shim/process/process.h"
+#include "shim/runtime/probe.h"
 #include "shim/wait/epoll.h"
 #include "shim/wait/wait.h"
 
@@ -104,7 +105,9 @@ static long raw_pselect(const long *a)
 {
 	const sigset_t *const *mask = P(5);
 	fd_set *sets[] = { P(1), P(2), P(3) };
-	int result = select_mixed(I(0), sets, P(4), mask ? *mask : NULL);
+	int result = mask && !probe_can_read(mask, sizeof(*mask))
+			     ? USE_KERNEL
+			     : select_mixed(I(0), sets, P(4), mask ? *mask : NULL);
 
 	return result == USE_KERNEL ? unhooked(SYS_pselect6, a) : libc_result(result);
 }
@@ -129,7 +132,7 @@ static long raw_clone3(const long *a)
 {
 	const struct clone_args *arguments = P(0);
 
-	if (!arguments || N(1) < CLONE_ARGS_SIZE_VER0)
+	if (N(1) < CLONE_ARGS_SIZE_VER0 || !probe_can_read(arguments, CLONE_ARGS_SIZE_VER0))
 		return unhooked(SYS_clone3, a);
 	return raw_fork(SYS_clone3, a, arguments->flags, arguments->stack);
 }

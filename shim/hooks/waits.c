@@ -2,6 +2,7 @@
 #include "shim/files/descriptors.h"
 #include "shim/hooks/hook.h"
 #include "shim/process/process.h"
+#include "shim/runtime/probe.h"
 #include "shim/wait/epoll.h"
 #include "shim/wait/wait.h"
 
@@ -161,5 +162,7 @@ int epoll_pwait(int set, struct epoll_event *events, int room, int milliseconds,
 int epoll_pwait2(int set, struct epoll_event *events, int room, const struct timespec *timeout,
 		 const sigset_t *mask)
 {
+	if (timeout && !probe_can_read(timeout, sizeof(*timeout)))
+		return REAL(epoll_pwait2)(set, events, room, timeout, mask);
 	return epoll_wait_mixed(set, events, room, timeout, mask, REAL(epoll_pwait2));
 }

@@ -1,7 +1,10 @@
 /* The dup family, and what becomes of a descriptor's number. */
 #include "../suite.h"
 
+#include <linux/sched.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 static void assert_copy_outlives_original(struct pair pair, int copy)
 {
@@ -252,7 +255,27 @@ static void other_sockets_are_untouched(void)
 	assert_talks(pair.fd, pair.peer);
 }
 
+static void bad_pointers_that_are_for_the_kernel_give_efault(void)
+{
+	void *bad = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct pair pair = pair_open();
+	struct epoll_event event;
+
+	assert_fails(setrlimit(RLIMIT_NOFILE, bad), EFAULT);
+	assert_fails(prlimit(0, RLIMIT_NOFILE, bad, NULL), EFAULT);
+	assert_fails(syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, bad, NULL), EFAULT);
+	assert_fails(syscall(SYS_pselect6, 0, NULL, NULL, NULL, NULL, bad), EFAULT);
+	assert_fails(epoll_pwait2(must(epoll_create1(0)), &event, 1, bad, NULL), EFAULT);
+	assert_fails(ioctl(pair.fd, FIONBIO, bad), EFAULT);
+	assert_fails(ioctl(pair.fd, FIOASYNC, bad), EFAULT);
+	/* A container's seccomp filter may answer ENOSYS. */
+	assert_returns(syscall(SYS_clone3, bad, CLONE_ARGS_SIZE_VER0), -1);
+	assert_true(errno == EFAULT || errno == ENOSYS);
+	assert_undisturbed(pair);
+}
+
 static const struct suite_case cases[] = {
+	CASE(bad_pointers_that_are_for_the_kernel_give_efault),
 	CASE(dup_takes_the_lowest_number),
 	CASE(dup2_clears_cloexec),
 	CASE(dup3_sets_cloexec),
