@@ -69,7 +69,7 @@ enum chain_claim {
 	CHAIN_TAKEN,
 };
 
-/* Room for what the shim keeps about a socket. The daemons read only its first word, the lock. */
+/* Room for what the shim keeps about a socket. The daemons use only its first word, the lock. */
 #define ENDPOINT_PROGRAM_BYTES 256
 
 struct endpoint {
@@ -91,13 +91,18 @@ struct endpoint {
 
 	/* Written by the program. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
-	_Atomic uint32_t rx_consumed;
+	_Atomic uint32_t tx_pushed; /* REQUEST_CORK does not hold back the bytes before this */
 	struct stream tx;
 	_Atomic uint32_t space_at;
-	_Atomic uint32_t tx_pushed; /* REQUEST_CORK does not hold back the bytes before this */
-	_Atomic uint32_t rx_cursor, rx_epoch; /* a daemon reads them only to adopt the arena */
-	_Atomic uint32_t tx_head;	      /* the oldest send chunk, or 0 */
-	_Atomic uint32_t tx_claim;	      /* an enum chain_claim */
+	union {
+		struct {
+			_Atomic uint32_t rx_consumed, rx_cursor;
+		};
+		_Atomic uint64_t rx_progress; /* both, for endpoint_consume() */
+	};
+	_Atomic uint32_t rx_epoch; /* a daemon reads it and rx_cursor only to adopt the arena */
+	_Atomic uint32_t tx_head;  /* the oldest send chunk, or 0 */
+	_Atomic uint32_t tx_claim; /* an enum chain_claim */
 	_Atomic uint32_t sleepers; /* the futex of the threads that wait for this endpoint alone */
 	_Atomic uint64_t watchers; /* channels 0 to 63 */
 	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
@@ -120,9 +125,18 @@ static inline bool endpoint_has_pushed(struct endpoint *endpoint, uint32_t start
 	return load_relaxed(&endpoint->tx_pushed) - start - 1 < end - start;
 }
 
+/* A lock holds its owner's token, or one of these and a process id. */
+#define SIGNED_BY_PID (1u << 30)
+#define SIGNED_BY_ACCELD (SIGNED_BY_PID | 1u << 29) /* while it frees the endpoint's page */
+
+static inline _Atomic uint32_t *endpoint_lock_word(struct endpoint *endpoint)
+{
+	return (_Atomic uint32_t *)endpoint->program;
+}
+
 static inline bool endpoint_is_locked(struct endpoint *endpoint)
 {
-	return atomic_load((_Atomic uint32_t *)endpoint->program);
+	return atomic_load(endpoint_lock_word(endpoint));
 }
 
 /* Does nothing if the endpoint has been closed and used again since it had @generation. */
@@ -167,6 +181,21 @@ static inline uint32_t endpoint_read_cursor(struct endpoint *endpoint)
 
 	return (current ? load_relaxed(&endpoint->rx_cursor) : 0)
 		       ?: load_relaxed(&endpoint->rx.first);
+}
+
+/*
+ * The reader has finished with the bytes before @end, the last of which is in chunk @cursor. It is
+ * one store, since a reader that was killed between two would leave a cursor that is of no use to
+ * the socket's other holders. Pairs with the acquire that begins the fast path's visit.
+ */
+static inline void endpoint_consume(struct endpoint *endpoint, uint32_t cursor, uint32_t end)
+{
+	const union {
+		uint32_t halves[2];
+		uint64_t whole;
+	} progress = { { end, cursor } };
+
+	store_release(&endpoint->rx_progress, progress.whole);
 }
 
 /* Its acceld is gone. Unless it has been handed back or has ended, it is reset. */

@@ -25,15 +25,17 @@ enum warmth {
 	WARM = COLD_PAGES + 3,
 };
 
-/* Of shared memory. madvise() alone would round the end up, to a page that may exceed 4 KiB. */
-static inline void free_whole_pages(void *memory, size_t size)
+/*
+ * Of shared memory. madvise() alone would round the end up, to a page that may exceed 4 KiB.
+ * Returns whether it has freed any.
+ */
+static inline bool free_whole_pages(void *memory, size_t size)
 {
 	uintptr_t page = (uintptr_t)getpagesize();
 	uintptr_t start = ((uintptr_t)memory + page - 1) & -page;
 	uintptr_t end = ((uintptr_t)memory + size) & -page;
 
-	if (end > start)
-		sys(SYS_madvise, start, end - start, MADV_REMOVE);
+	return end > start && !sys(SYS_madvise, start, end - start, MADV_REMOVE);
 }
 
 /* The same, and what is left at either end is zeroed too. */

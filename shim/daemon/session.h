@@ -8,14 +8,12 @@
 /* One waiting thread wakes this often, to notice a daemon that was killed (shim/wait/idle.h). */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
-/* Processes that were forked while no acceld ran have one token among them. */
-#define SIGNED_BY_PID (1u << 30)
-
 struct session {
 	struct arena *arena; /* NULL until attached, and then for good */
 	struct holder *holder;
 	uint32_t token;
-	uint32_t signature; /* on the locks that it holds: its token, or SIGNED_BY_PID and its id */
+	/* On the locks that it holds: its token, or if that is shared, SIGNED_BY_PID and its id. */
+	uint32_t signature;
 	_Atomic uint32_t era; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost;
 	bool forsaken; /* it will not look for another */

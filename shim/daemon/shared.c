@@ -33,7 +33,7 @@ static bool owner_is_dead(uint32_t word, bool overdue)
 	if (signature == session.signature)
 		return false;
 	if (signature & SIGNED_BY_PID)
-		return overdue && has_ended((pid_t)(signature & ~SIGNED_BY_PID));
+		return overdue && has_ended((pid_t)(signature & ~SIGNED_BY_ACCELD));
 	return atomic_load(&session.arena->tokens[slot]) != signature ||
 	       (overdue && has_ended(atomic_load(&session.arena->pids[slot])));
 }

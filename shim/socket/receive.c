@@ -23,9 +23,7 @@ static bool consume(struct endpoint *endpoint, uint32_t cursor, uint32_t start, 
 {
 	struct sock_state *state = endpoint_state(endpoint);
 
-	store_relaxed(&endpoint->rx_cursor, cursor);
-	/* We have finished reading. Pairs with the acquire that begins the fast path's visit. */
-	store_release(&endpoint->rx_consumed, end);
+	endpoint_consume(endpoint, cursor, end);
 	tally(rx_bytes, end - start);
 	if (likely(end - state->rx_told < TELL_EVERY))
 		return false;

@@ -40,7 +40,11 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	owner->program = program;
 	endpoint = owner_endpoint(owner);
 
-	/* First, so that the shim takes nothing that follows for news of the last socket. */
+	/* An earlier acceld has died while it trimmed. */
+	if ((load_relaxed(endpoint_lock_word(endpoint)) & SIGNED_BY_ACCELD) == SIGNED_BY_ACCELD)
+		store_relaxed(endpoint_lock_word(endpoint), 0);
+	/* Before the rest, so that the shim takes nothing that follows for news of the last socket.
+	 */
 	atomic_store(&endpoint->generation,
 		     (load_relaxed(&endpoint->generation)
 			      ?: load_relaxed(&program->arena->generation_floor)) +

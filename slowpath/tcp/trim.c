@@ -347,6 +347,66 @@ static bool vacate_endpoint(struct program *program, uint32_t id)
 	return true;
 }
 
+static uint32_t endpoints_per_page(void)
+{
+	_Static_assert(PAGE_BYTES % sizeof(struct endpoint) == 0, "none lies in two pages");
+	return (uint32_t)getpagesize() / sizeof(struct endpoint);
+}
+
+static void unlock_endpoints(struct arena *arena, uint32_t first, uint32_t end)
+{
+	for (uint32_t id = first; id < end; id++)
+		store_release(endpoint_lock_word(&arena->endpoints[id]), 0);
+}
+
+/* Locks all the endpoints from @first up to @end, or none. */
+static bool lock_endpoints(struct arena *arena, uint32_t first, uint32_t end, uint32_t signature)
+{
+	for (uint32_t id = first; id < end; id++) {
+		if (!atomic_compare_exchange_strong(endpoint_lock_word(&arena->endpoints[id]),
+						    &(uint32_t){ 0 }, signature)) {
+			unlock_endpoints(arena, first, id);
+			return false;
+		}
+	}
+	return true;
+}
+
+/*
+ * A thread that was stalled in an epoll scan may still lock an endpoint that is long free. If its
+ * lock were zeroed, it could later unlock the endpoint's next user. So we take the locks ourselves,
+ * and freeing the pages releases them.
+ */
+static void free_endpoint_pages(struct arena *arena, uint32_t first, uint32_t end)
+{
+	const uint32_t step = endpoints_per_page();
+	const uint32_t signature = SIGNED_BY_ACCELD | (uint32_t)getpid();
+
+	for (uint32_t start = (first + step - 1) / step * step, stop; start + step <= end;
+	     start = stop + step) {
+		stop = start;
+		while (stop + step <= end && lock_endpoints(arena, stop, stop + step, signature))
+			stop += step;
+		if (!free_whole_pages(&arena->endpoints[start],
+				      (stop - start) * sizeof(struct endpoint)))
+			unlock_endpoints(arena, start, stop);
+	}
+}
+
+/* Whether the page that ends before endpoint @end has been freed. Locking would bring it back. */
+static bool follows_a_freed_page(struct id_pool *ids, uint32_t end)
+{
+	const uint32_t step = endpoints_per_page();
+
+	if (end % step || end == step)
+		return false;
+	for (uint32_t id = end - step; id < end; id++) {
+		if (!id_is_cold(ids, id) || ids->slots[id].warmth != NO_PAGES)
+			return false;
+	}
+	return true;
+}
+
 /* Frees what lies behind the ids from @first up to @end. Returns its size, as far as it counts. */
 static size_t release_id_run(struct stack *stack, struct program *program, uint32_t first,
 			     uint32_t end)
@@ -356,7 +416,7 @@ static size_t release_id_run(struct stack *stack, struct program *program, uint3
 	if (program) {
 		struct arena *arena = program->arena;
 
-		free_whole_pages(&arena->endpoints[first], count * sizeof(struct endpoint));
+		free_endpoint_pages(arena, first, end);
 		free_whole_pages(&arena->more_watchers[first],
 				 count * sizeof(*arena->more_watchers));
 		return sizeof(struct endpoint);
@@ -380,7 +440,8 @@ static bool release_ids(struct stack *stack, struct program *program, uint32_t *
 		for (; start > 1 && id_is_cold(ids, start - 1); start--) {
 			uint8_t *warmth = &ids->slots[start - 1].warmth;
 
-			if (*warmth != NO_PAGES && program && !vacate_endpoint(program, start - 1))
+			if (program && (*warmth == NO_PAGES ? follows_a_freed_page(ids, start)
+							    : !vacate_endpoint(program, start - 1)))
 				break;
 			with_pages += *warmth != NO_PAGES;
 			*warmth = NO_PAGES;

@@ -7,6 +7,8 @@
 #include "../suite.h"
 
 #include <pthread.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
 
 /* The peer sees nothing while the child lives, although the parent has closed. */
 static pid_t leave_to_a_child(struct pair pair, child_main *run)
@@ -310,6 +312,54 @@ static void killed_before_a_wake_up_wedges_nobody(void)
 	expect_text(pair.peer, "last words");
 }
 
+enum {
+	STEPPED_BYTES = 6000, /* more than the first buffer of a connection holds */
+	STEPPED_READ = 5000,
+};
+
+/* With MSG_TRUNC there is no copy to step through. */
+static void stop_and_read(int fd)
+{
+	must(ptrace(PTRACE_TRACEME, 0, NULL, NULL));
+	raise(SIGSTOP);
+	recv(fd, NULL, STEPPED_READ, MSG_TRUNC);
+	child_idles(fd);
+}
+
+/* Kills a reader after @most instructions, or once it has taken its bytes. Returns how many ran. */
+static long kill_reader_after(long most)
+{
+	struct pair pair = pair_open();
+	long steps = 0;
+	pid_t child;
+	int left;
+
+	for (int sent = 0; sent < STEPPED_BYTES; sent += 1000) {
+		stream_send(pair.peer, sent, 1000);
+		await(unread_bytes(pair.fd) == sent + 1000);
+	}
+	child = child_start(stop_and_read, pair.fd);
+	must(waitpid(child, NULL, 0));
+	for (; steps < most && unread_bytes(pair.fd) == STEPPED_BYTES; steps++) {
+		must(ptrace(PTRACE_SINGLESTEP, child, NULL, NULL));
+		must(waitpid(child, NULL, 0));
+	}
+	child_kill(child);
+	left = unread_bytes(pair.fd);
+	assert_true(left == STEPPED_BYTES || left == STEPPED_BYTES - STEPPED_READ);
+	stream_expect(pair.fd, STEPPED_BYTES - left, left);
+	return steps;
+}
+
+static void reader_killed_as_it_takes_its_bytes_spoils_none(void)
+{
+	long steps = kill_reader_after(100000);
+
+	assert_in_range(steps, 1, 100000 - 1);
+	for (long sooner = 1; sooner <= 4; sooner++)
+		kill_reader_after(steps - sooner);
+}
+
 static void send_for_ever(int fd)
 {
 	stream_send(fd, 0, SIZE_MAX);
@@ -365,6 +415,7 @@ static const struct suite_case cases[] = {
 	CASE(port_is_free_once_the_holder_is_reaped),
 	CASE(killed_inside_calls_wedges_nobody),
 	CASE(killed_before_a_wake_up_wedges_nobody),
+	CASE(reader_killed_as_it_takes_its_bytes_spoils_none),
 	CASE(killed_writer_leaves_a_whole_prefix),
 	CASE(killed_sleeper_takes_no_wakeup),
 };

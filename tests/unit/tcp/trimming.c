@@ -254,6 +254,48 @@ TRIM_TEST(closed_endpoints_lose_their_pages_and_never_repeat_a_generation)
 	deliver(client, server, 100, 100);
 }
 
+TRIM_TEST(a_free_endpoint_keeps_its_page_while_a_stalled_thread_has_its_lock)
+{
+	enum {
+		COUNT = 400
+	};
+	static struct sock *servers[COUNT], *peers[COUNT];
+	struct endpoint *locked = NULL;
+	int last = COUNT / 2;
+
+	for (int i = 0; i < COUNT; i++)
+		servers[i] = connect_pair((uint16_t)(CLIENT_PORT + i), &peers[i]);
+	while ((uintptr_t)servers[last]->endpoint % (uintptr_t)getpagesize())
+		last++;
+	locked = servers[last]->endpoint + 1;
+	/* One connection keeps the page while its neighbours grow cold. */
+	for (int i = 0; i < COUNT; i++) {
+		if (i == last)
+			continue;
+		sock_close(servers[i]);
+		sock_close(peers[i]);
+	}
+	SILENCE(0);
+	pass(PASSES_UNTIL_COLD);
+	*endpoint_lock_word(locked) = 1;
+	sock_close(servers[last]);
+	sock_close(peers[last]);
+	SILENCE(0);
+	pass(PASSES_UNTIL_COLD);
+	assert_int_equal(*endpoint_lock_word(locked), 1);
+	assert_false(endpoint_is_locked(locked - 1));
+}
+
+TRIM_TEST(a_lock_that_a_dead_acceld_left_goes_when_the_endpoint_is_used)
+{
+	struct sock *client, *first = connect_pair(CLIENT_PORT, &client);
+	struct endpoint *next = first->endpoint + 1;
+
+	*endpoint_lock_word(next) = SIGNED_BY_ACCELD | 1234;
+	assert_ptr_equal(connect_pair(CLIENT_PORT + 1, &client)->endpoint, next);
+	assert_false(endpoint_is_locked(next));
+}
+
 TRIM_TEST(an_idle_flow_gives_up_its_record_of_losses_unless_it_has_a_gap)
 {
 	const size_t flows = 300, size = sizeof(struct losses);
