@@ -16,6 +16,27 @@ BYTES = 1_000_000
 BYTES_IN_A_KILOBYTE = 1000
 
 
+class Transfer:
+    """Opens a connection, and waits until both ends have measured the short round trip."""
+
+    def __init__(self, pair: Pair, server_sends: bool) -> None:
+        self.relay = DelayRelay(pair, BEFORE_MS)
+        self._server = _start(pair.server, "server", pair.server.address, server_sends)
+        self._server.wait_for_text("listening")
+        self._client = _start(pair.client, "client", pair.server.address, not server_sends)
+        self._client.wait_for_text("ready")
+
+    def begin(self) -> None:
+        self.relay.set_round_trip(AFTER_MS)
+        self._client.tell("go\n")
+
+    def finish(self) -> float:
+        """Returns the seconds that the transfer took."""
+        taken = float(self._client.finish(60).split()[-1])
+        self._server.finish()
+        return taken
+
+
 @dataclass(frozen=True)
 class DelayRise:
     server_sends: bool
@@ -33,15 +54,9 @@ class DelayRise:
         return 0
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        relay = DelayRelay(pair, BEFORE_MS)
-        server = _start(pair.server, "server", pair.server.address, self.server_sends)
-        server.wait_for_text("listening")
-        client = _start(pair.client, "client", pair.server.address, not self.server_sends)
-        client.wait_for_text("ready")
-        relay.set_round_trip(AFTER_MS)
-        client.tell("go\n")
-        taken = float(client.finish(60).split()[-1])
-        server.finish()
+        transfer = Transfer(pair, self.server_sends)
+        transfer.begin()
+        taken = transfer.finish()
         return Load(
             requests=BYTES // BYTES_IN_A_KILOBYTE,
             seconds=taken,

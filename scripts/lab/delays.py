@@ -1,6 +1,9 @@
 """A path whose round trip can be set while connections are open."""
 
+import contextlib
+import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from .networks import MIDDLE_LINKS, Pair
@@ -20,3 +23,12 @@ class DelayRelay:
         """Each call needs a value of its own, by which its confirmation is recognised."""
         self._process.tell(f"{milliseconds}\n")
         self._process.wait_for_text(f"round trip {milliseconds} ms")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Frames wait in the relay meanwhile."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from compare.delay_rise import BYTES, DelayRise
+from compare.delay_rise import BYTES, Transfer
 from ends import MIB, assert_verified, attach, echo
 from lab import IPV4, IPV6, bridged_pair, routed_pair, wait_for
 from lab.networks import MIDDLE_LINKS
@@ -132,9 +132,18 @@ def test_rise_of_the_round_trip_causes_no_lasting_time_outs(lab, timestamps):
     pair = bridged_pair(lab)
     accel, _ = attach(pair, "xdp", "accel-linux")
     accel.host.sysctl("net.ipv4.tcp_timestamps", timestamps)
+    transfer = Transfer(pair, server_sends=True)
+    before = accel.host.stats()
 
-    DelayRise(server_sends=True).drive(pair, seconds=0, rate=0)
+    def growth(name):
+        return accel.host.stats()[name] - before[name]
 
-    stats = accel.host.stats()
-    assert stats["tx_bytes"] >= BYTES
-    assert 1 <= stats["spurious_timeouts"] <= stats["retransmit_timeouts"] <= 3
+    transfer.begin()
+    wait_for(lambda: growth("tx_bytes"), "the first flight", longest_pause=0.01)
+    # On a busy machine the acknowledgements could otherwise come before the late timer.
+    with transfer.relay.held():
+        wait_for(lambda: growth("retransmit_timeouts"), "a time-out", longest_pause=0.01)
+    transfer.finish()
+
+    assert growth("tx_bytes") >= BYTES
+    assert 1 <= growth("spurious_timeouts") <= growth("retransmit_timeouts") <= 3
