@@ -78,7 +78,10 @@ def wait_until_serving():
 
 def assert_fast_path_has_no_privileges():
     for status in Path(f"/proc/{stats()['fastpath_pid']}/task").glob("*/status"):
-        fields = dict(line.split(":", 1) for line in status.read_text().splitlines())
+        try:
+            fields = dict(line.split(":", 1) for line in status.read_text().splitlines())
+        except (FileNotFoundError, ProcessLookupError):
+            continue  # the thread has ended
         assert int(fields["CapPrm"], 16) == 0 and "0" not in fields["Uid"].split()
 
 

@@ -109,12 +109,12 @@ static void new_cork_does_not_catch_earlier_bytes(void)
 static void nodelay_leaves_the_cork_in(void)
 {
 	struct pair pair = pair_open();
+	/* The cork's timer may run from the first write. */
+	int64_t start = now_ms();
 
 	cork_then_nodelay(pair.fd);
 	expect_text(pair.peer, "abc");
 	await(queued_bytes(pair.fd) == 0);
-	int64_t start = now_ms();
-
 	send_text(pair.fd, "d");
 	usleep(QUIET_MS * 1000);
 	assert_true(unread_bytes(pair.peer) == 0 || now_ms() - start >= 190);
