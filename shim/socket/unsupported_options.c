@@ -114,17 +114,24 @@ static bool is_read_at_opening(int level, int name)
 	return level == SOL_SOCKET && (name == SO_BINDTODEVICE || name == SO_BINDTOIFINDEX);
 }
 
+/* Whether the option changes how bytes that have already arrived are read. */
+static bool affects_reading(const struct option_call *call)
+{
+	return (call->level == SOL_SOCKET && call->name == SO_PEEK_OFF) ||
+	       (call->level == IPPROTO_TCP && (call->name == TCP_INQ || call->name == TCP_ULP));
+}
+
 /*
- * Whether the connection has timed out, and the program has read all but that error. No option
- * matters then, and a hand-back could give the kernel only a reset to report.
+ * Whether the connection has timed out, and the option can no longer matter. It then stays in
+ * accel, since a hand-back could give the kernel only a reset to report.
  */
-static bool has_only_its_error_left(struct sock *sock)
+static bool comes_after_a_time_out(struct sock *sock, const struct option_call *call)
 {
 	const uint32_t ended = STATUS_CONNECTED | STATUS_ENDED;
 	uint32_t status = sock_status(sock), error = load_relaxed(&sock->endpoint->error);
 
 	return (status & ended) == ended && error && error != ECONNRESET && error != EPIPE &&
-	       !endpoint_unread(sock->endpoint);
+	       !(endpoint_unread(sock->endpoint) && affects_reading(call));
 }
 
 int sock_set_unsupported_option(struct sock *sock, const struct option_call *call)
@@ -154,7 +161,7 @@ int sock_set_unsupported_option(struct sock *sock, const struct option_call *cal
 			       : -EADDRNOTAVAIL;
 	if (result || changed_nothing(sock, call, &before))
 		return result;
-	if (connection && has_only_its_error_left(sock))
+	if (connection && comes_after_a_time_out(sock, call))
 		return 0;
 	sock_escape(sock, call->fd, REASON_option);
 	/* The connection may be in a new socket now, and rebuilding it resets some TCP options. */

@@ -270,11 +270,13 @@ static void time_out_survives_an_option_and_urgent_data(void)
 {
 	struct pair pair = pair_open();
 
+	deliver(pair, "unread");
 	stream_fill(pair.fd, 0);
 	set_int_option(pair.fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1);
 	await_events(pair.fd, POLLERR);
 	set_int_option(pair.fd, SOL_SOCKET, SO_PRIORITY, 3);
 	assert_returns(int_option(pair.fd, SOL_SOCKET, SO_PRIORITY), 3);
+	expect_text(pair.fd, "unread");
 	assert_fails(send(pair.fd, "!", 1, MSG_OOB | MSG_NOSIGNAL), ETIMEDOUT);
 }
 
