@@ -235,15 +235,16 @@ static void finish_moves(void)
 
 bool fd_before_limit(pid_t pid, const struct rlimit *limit)
 {
+	rlim_t hard;
+
 	if (load_relaxed(&shim_is_disabled) || in_vfork_child() || (pid && pid != table_owner))
 		return false;
-	if (!probe_can_read(limit, sizeof(*limit)))
-		limit = NULL;
+	hard = limit && probe_can_read(limit, sizeof(*limit)) ? limit->rlim_max : RLIM_INFINITY;
 	process_lock();
 	/* Sandboxes often forbid new descriptors just before they install a seccomp filter. A
 	 * hand-back could then put no new socket at a number beyond the hard limit. */
 	for_each_fd(fd, file, limit ? FILE_CONNECTION : 0) {
-		if ((rlim_t)fd >= limit->rlim_max)
+		if ((rlim_t)fd >= hard)
 			fd_escape(fd, REASON_resources);
 	}
 	return true;
