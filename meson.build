@@ -13,6 +13,8 @@ root = include_directories('.')
 
 # Each folder lists its sources. The programs are made here, so that they land in the build's top.
 subdir('common')
+subdir('wlog')
+subdir('ctl')
 subdir('fastpath')
 subdir('slowpath')
 subdir('shim')
@@ -33,7 +35,7 @@ executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer
   install: true,
   install_dir: get_option('sbindir'))
 
-executable('accelctl', accelctl_sources, daemon_common_sources, wlog_recovery_sources,
+executable('accelctl', accelctl_sources, ctl_common_sources, wlog_recovery_sources,
   dependencies: dependency('libpcap'),
   c_args: layout_args,
   install: true)

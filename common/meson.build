@@ -1,9 +1,29 @@
-shim_common_sources = files('arena.c', 'bitset.c', 'cpus.c', 'message.c', 'pool_file.c')
-daemon_common_sources = shim_common_sources + files('capture.c', 'checksum.c', 'core.c', 'filter.c',
-  'ledger.c', 'lock.c', 'pool_guard.c', 'sysfs.c', 'system.c', 'topology.c', 'wire_parse.c',
-  'wire_run.c', 'wire_train.c', 'wire_write.c')
+# What the shim links, then what accelctl links, then what the daemons link.
+shim_common_sources = files(
+  'abi/arena.c',
+  'abi/pool_file.c',
+  'base/bitset.c',
+  'base/cpus.c',
+  'base/message.c',
+)
+ctl_common_sources = shim_common_sources + files(
+  'abi/capture.c',
+  'base/sysfs.c',
+  'base/system.c',
+  'base/topology.c',
+  'wire/checksum.c',
+  'wire/filter.c',
+  'wire/gso.c',
+  'wire/parse.c',
+  'wire/tso.c',
+  'wire/write.c',
+)
+daemon_common_sources = ctl_common_sources + files(
+  'daemons/pool_guard.c',
+  'daemons/rx_allocator.c',
+  'daemons/shm.c',
+  'daemons/spinlock.c',
+  'daemons/system.c',
+)
 
-cc.has_header('xxhash.h', required: true)
-wlog_sources = files('wlog/append.c', 'wlog/batch.c', 'wlog/checkpoint.c', 'wlog/digest.c')
-wlog_recovery_sources = files('wlog/checksum.c', 'wlog/directory.c', 'wlog/files.c',
-  'wlog/recovery.c', 'wlog/remains.c')
+log_sources = files('base/log.c')

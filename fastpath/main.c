@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 
-#include "fastpath/worker.h"
+#include "fastpath/worker/worker.h"
 
 int main(int argc, char **argv)
 {

@@ -44,8 +44,8 @@ fi
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work/accel" "$output"
-cp -r common debian docs fastpath packaging shim slowpath meson.build meson_options.txt README.md \
-	"$work/accel"
+cp -r common ctl debian docs fastpath packaging shim slowpath wlog meson.build meson_options.txt \
+	CHANGELOG.md README.md "$work/accel"
 cd "$work/accel"
 if [[ $prebuilt ]]; then
 	ACCEL_PREBUILT=$prebuilt DEB_RULES_REQUIRES_ROOT=no debian/rules binary >&2

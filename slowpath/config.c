@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "slowpath/log.h"
+#include "common/base/log.h"
 
 #define LONGEST_LINE MIB
 

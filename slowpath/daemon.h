@@ -2,9 +2,9 @@
 #ifndef ACCEL_DAEMON_H
 #define ACCEL_DAEMON_H
 
-#include "slowpath/host.h"
 #include "slowpath/net/device.h"
 #include "slowpath/options.h"
+#include "slowpath/util/host.h"
 
 extern struct acceld {
 	struct options options;

@@ -6,22 +6,22 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "slowpath/closer.h"
-#include "slowpath/control/departure.h"
+#include "common/base/log.h"
 #include "slowpath/control/disposal.h"
+#include "slowpath/control/drain.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/control/trimmer.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
-#include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/net/sysctl_reader.h"
 #include "slowpath/place/place.h"
+#include "slowpath/place/rush.h"
 #include "slowpath/policy/admission.h"
 #include "slowpath/reload.h"
-#include "slowpath/rush.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/util/closer.h"
+#include "slowpath/util/netlink.h"
 
 /* After an alert we look again this soon, so that the next ones need not wake us one by one. */
 #define TICK (2 * MILLISECOND)

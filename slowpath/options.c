@@ -8,11 +8,11 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "common/control.h"
-#include "common/cpus.h"
+#include "common/abi/control.h"
+#include "common/base/cpus.h"
+#include "common/base/log.h"
 #include "slowpath/config.h"
-#include "slowpath/log.h"
-#include "slowpath/units.h"
+#include "slowpath/util/units.h"
 
 #define DEFAULT_CONFIG "/etc/accel/accel.conf"
 #define DEFAULT_TAP "accel0"

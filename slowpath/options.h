@@ -8,7 +8,7 @@
 
 #include "slowpath/cc/cc.h"
 #include "slowpath/policy/policy.h"
-#include "slowpath/scaling.h"
+#include "slowpath/supervisor/scaling.h"
 
 #define DEVARGS_MAX 400
 #define USERFAULTFD_USERS_MAX 64

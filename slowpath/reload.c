@@ -8,11 +8,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "common/base/log.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
-#include "slowpath/loop.h"
 #include "slowpath/policy/admission.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/util/loop.h"
 
 static sigset_t hang_up;
 

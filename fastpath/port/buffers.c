@@ -4,7 +4,7 @@
 #include <rte_memzone.h>
 #include <unistd.h>
 
-#include "common/topology.h"
+#include "common/base/topology.h"
 #include "fastpath/port/port.h"
 
 #define POOL_CACHE 256

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "common/topology.h"
+#include "common/base/topology.h"
 #include "fastpath/port/port.h"
 
 #define XDP_DRIVER "net_af_xdp"

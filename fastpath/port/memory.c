@@ -3,7 +3,7 @@
 #include <rte_eal.h>
 #include <rte_memory.h>
 
-#include "common/topology.h"
+#include "common/base/topology.h"
 #include "fastpath/port/port.h"
 
 /* acceld has left us a preference for the port's node, if the port has one. */

@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/headers.h"
-#include "common/wire_run.h"
+#include "common/wire/headers.h"
+#include "common/wire/tso.h"
 #include "fastpath/port/port.h"
 
 /* With this much in the interface's queue, the port is full. */

@@ -2,8 +2,8 @@
 #ifndef ACCEL_PORT_H
 #define ACCEL_PORT_H
 
-#include "common/link.h"
-#include "fastpath/engine.h"
+#include "common/daemons/link.h"
+#include "fastpath/engine/engine.h"
 
 #define PORT_QUEUES_MAX 16
 

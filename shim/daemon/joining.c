@@ -3,12 +3,12 @@
 #include <sys/socket.h>
 
 #include "shim/daemon/dial.h"
-#include "shim/daemon/mail.h"
+#include "shim/daemon/fd_handoff.h"
 #include "shim/daemon/mapping.h"
 #include "shim/elide/elide.h"
 #include "shim/runtime/report.h"
-#include "shim/wait/channel.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_set.h"
 
 #define RETRY_INTERVAL SECOND
 #define REJOIN_INTERVAL (SESSION_CHECK_INTERVAL / 4)

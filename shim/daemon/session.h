@@ -2,10 +2,11 @@
 #ifndef ACCEL_SHIM_SESSION_H
 #define ACCEL_SHIM_SESSION_H
 
-#include "common/arena.h"
+#include "common/abi/arena.h"
 #include "shim/files/own.h"
 
-/* One waiting thread wakes this often, to notice a daemon that was killed (shim/wait/idle.h). */
+/* One waiting thread wakes this often, to notice a daemon that was killed
+ * (shim/socket/wait/idle.h). */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
 struct session {

@@ -74,7 +74,7 @@ struct shared_channel {
 
 #define READY_MAX ARRIVALS_MAX
 
-/* See shim/wait/ready_list.h. */
+/* See shim/socket/wait/ready_list.h. */
 struct ready_list {
 	_Alignas(CACHE_LINE) uint32_t head, tail;
 	uint32_t overflow_count, overflow_turn;

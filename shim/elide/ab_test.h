@@ -10,7 +10,7 @@
 #ifndef ACCEL_SHIM_AB_TEST_H
 #define ACCEL_SHIM_AB_TEST_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* In each half. Its result is the second lowest cost per MiB. */
 #define AB_SLICES 8u

@@ -8,7 +8,7 @@
 
 #include <signal.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* crash.c */
 

@@ -5,7 +5,7 @@
 #ifndef ACCEL_SHIM_EXTENT_H
 #define ACCEL_SHIM_EXTENT_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct extent {
 	uint8_t *bytes;	     /* NULL if it is borrowed */

@@ -5,7 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "common/arena.h"
+#include "common/abi/arena.h"
 #include "shim/elide/events.h"
 #include "shim/elide/landing.h"
 #include "shim/elide/policy.h"

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_HEAP_H
 #define ACCEL_SHIM_HEAP_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Before the first page becomes lazy. */
 void heap_prepare(void);

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_METER_H
 #define ACCEL_SHIM_METER_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* While a test runs, reads of this size count even if they are copied. Either mode has short ones.
  */

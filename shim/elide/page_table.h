@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_PAGE_TABLE_H
 #define ACCEL_SHIM_PAGE_TABLE_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* No page at or beyond it has a mark. */
 #define ADDRESS_END ((uintptr_t)1 << 48)

@@ -9,7 +9,7 @@
 #ifndef ACCEL_SHIM_POOL_H
 #define ACCEL_SHIM_POOL_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Sizes are rounded up to whole pages. Returns NULL if memory or address space is short. */
 void *pool_take(size_t size);

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_PROCFS_H
 #define ACCEL_SHIM_PROCFS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct mapping {
 	uintptr_t start, end;

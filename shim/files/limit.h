@@ -6,7 +6,7 @@
 #ifndef ACCEL_SHIM_LIMIT_H
 #define ACCEL_SHIM_LIMIT_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* These need the process lock. */
 

@@ -35,7 +35,7 @@ struct file {
 	bool closed_in_use;    /* a descriptor went while a call may have been using it */
 	_Atomic int fd;	       /* one of its descriptors, or -1 */
 	_Atomic int kept_fd;   /* the shim's copy, if the last was closed during a wait; or -1 */
-	struct waiter *leader; /* of the idle threads that wait for it (shim/wait/idle.h) */
+	struct waiter *leader; /* of the idle threads that wait for it (shim/socket/wait/idle.h) */
 };
 
 /* The kernel's side of an epoll set, listener or held file, for a call that holds a reference. */

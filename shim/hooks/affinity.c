@@ -1,9 +1,9 @@
 /* New threads, and the program's own say in where threads run. */
 #include <threads.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
-#include "shim/pin/pin.h"
 
 static void note_attributes(const pthread_attr_t *attributes)
 {

@@ -9,9 +9,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/files/limit.h"
 #include "shim/hooks/hook.h"
-#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 
 int capset(cap_user_header_t header, cap_user_data_t data);

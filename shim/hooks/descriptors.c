@@ -1,5 +1,5 @@
 /* Closing, copying and controlling descriptors. */
-#include "shim/files/descriptors.h"
+#include "shim/process/descriptors.h"
 
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -12,7 +12,7 @@
 
 #include "shim/hooks/hook.h"
 #include "shim/runtime/probe.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
 
 int close(int fd)
 {

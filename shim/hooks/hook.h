@@ -8,7 +8,7 @@
 #include <pthread.h>
 
 #include "shim/elide/elide.h"
-#include "shim/hooks/gates.h"
+#include "shim/hooks/barriers.h"
 #include "shim/socket/sock.h"
 
 /*

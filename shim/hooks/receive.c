@@ -3,7 +3,7 @@
 
 #include "shim/hooks/hook.h"
 #include "shim/runtime/probe.h"
-#include "shim/wait/sleep.h"
+#include "shim/socket/wait/sleep.h"
 
 ssize_t __read_chk(int fd, void *buffer, size_t length, size_t room);
 ssize_t __recv_chk(int fd, void *buffer, size_t length, size_t room, int flags);

@@ -5,7 +5,7 @@
 
 #include "shim/hooks/hook.h"
 #include "shim/runtime/probe.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
 
 static ssize_t send_from(struct sock *sock, int fd, const struct iovec *iov, size_t count,
 			 int flags)

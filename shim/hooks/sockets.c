@@ -1,8 +1,8 @@
 /* Opening, naming and configuring sockets. */
-#include "shim/files/descriptors.h"
 #include "shim/hooks/hook.h"
+#include "shim/process/descriptors.h"
 #include "shim/process/process.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
 
 int socket(int family, int type, int protocol)
 {

@@ -10,14 +10,14 @@
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/files/limit.h"
-#include "shim/hooks/gates.h"
+#include "shim/hooks/barriers.h"
 #include "shim/hooks/raw.h"
-#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/probe.h"
-#include "shim/wait/epoll.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/wait.h"
 
 #define NAME(n) ((struct sockaddr *)a[n])
 

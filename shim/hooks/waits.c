@@ -1,10 +1,10 @@
 /* poll, select and epoll. */
-#include "shim/files/descriptors.h"
 #include "shim/hooks/hook.h"
+#include "shim/process/descriptors.h"
 #include "shim/process/process.h"
 #include "shim/runtime/probe.h"
-#include "shim/wait/epoll.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/wait.h"
 
 int __poll_chk(struct pollfd *entries, nfds_t count, int milliseconds, size_t room);
 int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *timeout,

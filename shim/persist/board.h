@@ -5,9 +5,9 @@
 #ifndef ACCEL_SHIM_PERSIST_BOARD_H
 #define ACCEL_SHIM_PERSIST_BOARD_H
 
-#include "common/wlog/directory.h"
-#include "common/wlog/format.h"
 #include "shim/runtime/mutex.h"
+#include "wlog/directory.h"
+#include "wlog/format.h"
 
 struct board {
 	_Atomic int32_t owner;	   /* its process id */

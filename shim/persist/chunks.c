@@ -1,6 +1,6 @@
 #include "shim/persist/chunks.h"
 
-#include "common/pool_file.h"
+#include "common/abi/pool_file.h"
 #include "shim/daemon/mapping.h"
 #include "shim/runtime/report.h"
 

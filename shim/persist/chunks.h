@@ -7,7 +7,7 @@
 #ifndef ACCEL_SHIM_PERSIST_CHUNKS_H
 #define ACCEL_SHIM_PERSIST_CHUNKS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Whether chunks_offer() might change anything. Needs no lock. */
 bool chunks_are_wanted(void);

@@ -7,11 +7,11 @@
 #include <sys/mman.h>
 #include <sys/vfs.h>
 
-#include "common/wlog/files.h"
 #include "shim/persist/board.h"
 #include "shim/persist/state.h"
 #include "shim/persist/store.h"
 #include "shim/runtime/report.h"
+#include "wlog/files.h"
 
 #define RETRY_INTERVAL SECOND
 

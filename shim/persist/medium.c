@@ -7,8 +7,8 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include "common/wlog/files.h"
 #include "shim/persist/state.h"
+#include "wlog/files.h"
 
 #define LIBRARY "libpmem.so.1"
 #define FUNCTIONS(X) \

@@ -4,9 +4,9 @@
 #include <locale.h>
 #include <string.h>
 
-#include "common/wlog/files.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/memory.h"
+#include "wlog/files.h"
 
 /* A relative pattern may stand for the end of the path from any of its slashes. */
 static bool matches(const char *pattern, const char *path)

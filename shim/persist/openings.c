@@ -5,12 +5,12 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "common/wlog/files.h"
 #include "shim/elide/index.h"
 #include "shim/elide/procfs.h"
-#include "shim/files/descriptors.h"
 #include "shim/persist/state.h"
+#include "shim/process/descriptors.h"
 #include "shim/runtime/memory.h"
+#include "wlog/files.h"
 
 static struct slab slab = { sizeof(struct opening) };
 

@@ -9,11 +9,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "common/wlog/directory.h"
-#include "common/wlog/wlog.h"
 #include "shim/files/own.h"
 #include "shim/persist/persist.h"
 #include "shim/runtime/mutex.h"
+#include "wlog/directory.h"
+#include "wlog/wlog.h"
 
 #define NOT_IN_LOG (-1)
 

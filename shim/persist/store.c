@@ -9,14 +9,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "common/arena.h"
-#include "common/wlog/files.h"
+#include "common/abi/arena.h"
 #include "shim/elide/policy.h"
 #include "shim/persist/chunks.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 #include "shim/runtime/runs.h"
+#include "wlog/files.h"
 
 /* Of each part, in sizes of the log: room for what waits, and for the program's own views. */
 #define PART_FACTOR 3

@@ -1,9 +1,9 @@
 /* The events that send many sockets to the kernel at once. */
 #include <fcntl.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
-#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/socket/sock.h"
 

@@ -4,15 +4,15 @@
  */
 #include <sys/single_threaded.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/elide/elide.h"
-#include "shim/files/descriptors.h"
 #include "shim/files/limit.h"
 #include "shim/persist/persist.h"
-#include "shim/pin/pin.h"
+#include "shim/process/descriptors.h"
 #include "shim/process/process.h"
 #include "shim/runtime/report.h"
-#include "shim/wait/channel.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_set.h"
 
 /* glibc's recursive lock on its list of streams. */
 void _IO_list_lock(void);

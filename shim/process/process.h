@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_PROCESS_H
 #define ACCEL_SHIM_PROCESS_H
 
-#include "common/counters.h"
+#include "common/abi/counters.h"
 
 /* The constructor. */
 void process_start(void);

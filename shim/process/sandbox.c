@@ -2,7 +2,7 @@
  * The program installs a seccomp filter of its own, which was not written with the shim in mind.
  *
  * Copy elision and the write log always end first. Sockets stay accelerated if the filter allows
- * every call in common/shim_calls.h. Otherwise the shim gives them to the kernel while it still
+ * every call in common/abi/shim_calls.h. Otherwise the shim gives them to the kernel while it still
  * can, and disables itself: from then on each hook makes the program's own call and no other.
  * It does the same for a program that needs every number below its descriptor limit.
  */
@@ -11,16 +11,16 @@
 #include <sys/single_threaded.h>
 #include <unistd.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
-#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 #include "shim/runtime/seccomp.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
-#include "shim/wait/epoll.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_set.h"
 
 /* How long other threads get to leave the shim. One that stays can make no forbidden call. */
 #define RECALL_PATIENCE SECOND

@@ -1,10 +1,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/daemon/session.h"
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
-#include "shim/pin/pin.h"
 #include "shim/process/process.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"

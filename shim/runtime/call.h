@@ -10,8 +10,8 @@
 
 #include <signal.h>
 
-#include "common/control.h"
-#include "common/patience.h"
+#include "common/abi/control.h"
+#include "common/base/busy_poll.h"
 #include "shim/runtime/libc.h"
 
 /* Results inside the shim are counts, negative errnos, or one of these. */

@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "shim/pin/pin.h"
+#include "shim/daemon/pin.h"
 #include "shim/runtime/call.h"
 #include "shim/runtime/memory.h"
 

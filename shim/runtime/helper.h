@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct helper {
 	uint8_t *home;	  /* kept for the next start */

@@ -5,7 +5,7 @@
 #include <errno.h>
 #include <sys/syscall.h>
 
-#include "common/message.h"
+#include "common/base/message.h"
 
 COLD void *real_resolve(void *_Atomic *slot, const char *name);
 COLD void *libc_resolve(void *_Atomic *slot, const char *name);

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_MEMORY_H
 #define ACCEL_SHIM_MEMORY_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* The linker's bounds of the shim's zeroed data. */
 extern char __bss_start[] __attribute__((visibility("hidden")));

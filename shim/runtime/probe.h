@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <sys/uio.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Each costs a system call, unless the thread has lately asked about the same pages. */
 bool probe_can_read(const void *memory, size_t length);

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_RUNS_H
 #define ACCEL_SHIM_RUNS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define NO_RUN SIZE_MAX
 

@@ -4,7 +4,7 @@
 #include <linux/seccomp.h>
 #include <string.h>
 
-#include "common/shim_calls.h"
+#include "common/abi/shim_calls.h"
 #include "shim/runtime/libc.h"
 
 #ifdef __x86_64__

@@ -10,7 +10,7 @@
 
 #include <linux/filter.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* A set of system call numbers. */
 struct call_set {

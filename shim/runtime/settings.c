@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/control.h"
-#include "common/wlog/directory.h"
+#include "common/abi/control.h"
 #include "shim/runtime/libc.h"
 #include "shim/runtime/report.h"
+#include "wlog/directory.h"
 
 #define DEFAULT_ELIDE_THRESHOLD (32 * KIB)
 #define DEFAULT_ELIDE_MEMORY (256 * MIB)

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <sys/un.h>
 
-#include "common/cpus.h"
+#include "common/base/cpus.h"
 
 enum log_level {
 	LOG_NOTHING,

@@ -8,7 +8,7 @@
 
 #include <link.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct definition {
 	void *address;

@@ -2,10 +2,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "shim/daemon/mail.h"
+#include "shim/daemon/fd_handoff.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/wait.h"
 
 /* While accel's queue never empties, the kernel's gets one turn in this many. */
 #define KERNELS_TURN 16

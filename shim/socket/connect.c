@@ -1,8 +1,8 @@
 /* connect(), deciding in the order of Linux's inet_stream_connect(). */
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/epoll.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/wait.h"
 
 /* An IPv6 address may come without its last field, the scope. */
 #define SHORTEST_V6_NAME offsetof(struct sockaddr_in6, sin6_scope_id)

@@ -1,6 +1,6 @@
 /* Changing a socket: setsockopt() and O_NONBLOCK. */
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
+#include "shim/socket/wait/ready_set.h"
 
 /*
  * Applies a new value to what waits in a connection's send queue. The socket is locked. Returns

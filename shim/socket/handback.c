@@ -5,13 +5,13 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "shim/daemon/mail.h"
+#include "shim/daemon/fd_handoff.h"
 #include "shim/persist/persist.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
-#include "shim/wait/epoll.h"
-#include "shim/wait/sleep.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_set.h"
+#include "shim/socket/wait/sleep.h"
 
 /* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
 #define DRAIN_PATIENCE (100 * MILLISECOND)

@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-#include "common/control.h"
+#include "common/abi/control.h"
 
 enum option_trait {
 	/* On or off, and never refused: the kernel need not hear of it until someone asks. */

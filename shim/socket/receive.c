@@ -2,7 +2,7 @@
 #include "shim/elide/borrow.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/wait.h"
 
 /* The fast path hears of reads in steps of this, less than half of the smallest window. */
 #define TELL_EVERY KIB

@@ -1,10 +1,10 @@
 /* What becomes of a process's sockets when acceld goes, and when another comes. */
 #include <sys/single_threaded.h>
 
-#include "shim/daemon/mail.h"
+#include "shim/daemon/fd_handoff.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
+#include "shim/socket/wait/ready_set.h"
 
 void sockets_orphan_all(void)
 {

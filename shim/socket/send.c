@@ -1,7 +1,7 @@
 /* send() and its kin, deciding in the order of Linux's tcp_sendmsg(). */
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/wait.h"
 
 /* Linux ignores the other flags, and MSG_ZEROCOPY too unless an option has sent us away. */
 #define KERNELS_FLAGS (MSG_OOB | MSG_FASTOPEN)

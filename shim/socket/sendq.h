@@ -1,4 +1,4 @@
-/* The producer's side of a send stream (common/stream.h). The socket is locked. */
+/* The producer's side of a send stream (common/abi/stream.h). The socket is locked. */
 #ifndef ACCEL_SHIM_SENDQ_H
 #define ACCEL_SHIM_SENDQ_H
 

@@ -1,15 +1,15 @@
 /* The life of a socket: from fresh to open, and to its shutdown and release. */
 #include <unistd.h>
 
-#include "shim/daemon/mail.h"
+#include "shim/daemon/fd_handoff.h"
 #include "shim/process/process.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/channel.h"
-#include "shim/wait/epoll.h"
-#include "shim/wait/sleep.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_set.h"
+#include "shim/socket/wait/sleep.h"
+#include "shim/socket/wait/wait.h"
 
 static struct slab socks = { .size = sizeof(struct sock) };
 static struct sock *by_endpoint[MAX_ENDPOINTS] SPARSE;

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "shim/elide/cleanup.h"
-#include "shim/files/descriptors.h"
+#include "shim/process/descriptors.h"
 #include "shim/socket/readiness.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/wait.h"
 
 #define SMALL_FILE (4 * KIB)
 

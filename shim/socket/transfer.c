@@ -4,7 +4,7 @@
 #include <sys/single_threaded.h>
 
 #include "shim/socket/sock.h"
-#include "shim/wait/wait.h"
+#include "shim/socket/wait/wait.h"
 
 /* A seccomp filter has come, and may allow no wait. So the program's own call has to block. */
 static long move_blocking(int fd, uint8_t *run, size_t length, int flags, bool sending)

@@ -6,8 +6,8 @@
 #ifndef ACCEL_CC_H
 #define ACCEL_CC_H
 
-#include "common/congestion.h"
-#include "common/flow.h"
+#include "common/abi/congestion.h"
+#include "common/daemons/flow.h"
 
 struct cubic {
 	uint64_t epoch;	      /* when congestion avoidance began; 0 before that */

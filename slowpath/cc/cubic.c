@@ -1,7 +1,7 @@
 /* CUBIC (RFC 9438). */
 #include <math.h>
 
-#include "common/stream.h"
+#include "common/abi/stream.h"
 #include "slowpath/cc/cc.h"
 
 #define CUBIC_C 0.4

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "common/stream.h"
+#include "common/abi/stream.h"
 
 /* Rates are in bytes a microsecond. */
 #define MEGABIT (1.0 / 8)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "slowpath/daemon.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/supervisor/supervisor.h"
 
 /* Other users together cannot keep root from capturing, nor one of them the rest. */
 #define SLOTS_FOR_ROOT 2u

@@ -1,4 +1,4 @@
-/* Grants captures (common/capture.h), and ends each with its reader's control connection. */
+/* Grants captures (common/abi/capture.h), and ends each with its reader's control connection. */
 #ifndef ACCEL_CAPTURES_H
 #define ACCEL_CAPTURES_H
 

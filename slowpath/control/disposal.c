@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
-#include "slowpath/closer.h"
+#include "common/base/log.h"
+#include "common/base/sysfs.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
+#include "slowpath/util/closer.h"
 
 /* Of each kind. */
 #define CLOSERS 16u

@@ -7,7 +7,7 @@
 
 #include <sys/types.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* The sender, in place of a user, of all that comes by the socket that is open to everyone. */
 #define STRANGERS ((uid_t)-1)

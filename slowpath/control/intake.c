@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/disposal.h"
-#include "slowpath/host.h"
+#include "slowpath/util/host.h"
 
 /* A longer queue is left to a closer. */
 #define MOST_DISCARDS 16

@@ -6,7 +6,7 @@
 #ifndef ACCEL_INTAKE_H
 #define ACCEL_INTAKE_H
 
-#include "common/message.h"
+#include "common/base/message.h"
 
 /*
  * As message_receive(), without waiting. With no descriptor free, @fds is left empty. The result

@@ -1,4 +1,4 @@
-/* Fills the pages of common/listing.h with what the asker may see. */
+/* Fills the pages of common/abi/listing.h with what the asker may see. */
 #ifndef ACCEL_CONTROL_LISTING_H
 #define ACCEL_CONTROL_LISTING_H
 

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/pool_guard.h"
+#include "common/daemons/pool_guard.h"
 #include "slowpath/control/registry.h"
-#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/policy/fd_quota.h"
+#include "slowpath/supervisor/supervisor.h"
 
 /* The whole pool counts against its user: holes could be punched in it, for us to fill. */
 static int map(struct registration *registration, int fd, uint32_t chunks)

@@ -1,8 +1,8 @@
-/* The pool files that programs offer (common/pool_file.h). */
+/* The pool files that programs offer (common/abi/pool_file.h). */
 #ifndef ACCEL_POOLS_H
 #define ACCEL_POOLS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct pool_file {
 	uint32_t chunks; /* 0 while there is none */

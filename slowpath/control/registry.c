@@ -11,13 +11,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
+#include "common/base/log.h"
+#include "common/base/sysfs.h"
 #include "slowpath/control/rejoin.h"
-#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
 #include "slowpath/place/place.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/policy/fd_quota.h"
+#include "slowpath/supervisor/supervisor.h"
 
 /* A token fits in 30 bits, since the shim keeps it in a lock word. */
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)

@@ -2,13 +2,13 @@
 #ifndef ACCEL_REGISTRY_H
 #define ACCEL_REGISTRY_H
 
-#include "common/message.h"
-#include "common/system.h"
+#include "common/base/message.h"
+#include "common/daemons/system.h"
 #include "slowpath/control/pools.h"
-#include "slowpath/loop.h"
 #include "slowpath/place/pins.h"
 #include "slowpath/policy/cgroup.h"
 #include "slowpath/tcp/stack.h"
+#include "slowpath/util/loop.h"
 
 /* A program outlives its processes for as long as its connections have something to send. */
 struct registration {

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 #include "slowpath/daemon.h"
 
 #define LOOK_INTERVAL SECOND

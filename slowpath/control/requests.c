@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "slowpath/control/captures.h"
-#include "slowpath/control/departure.h"
 #include "slowpath/control/disposal.h"
+#include "slowpath/control/drain.h"
 #include "slowpath/control/intake.h"
 #include "slowpath/control/listing.h"
 #include "slowpath/control/rejoin.h"
@@ -15,7 +15,7 @@
 #include "slowpath/place/place.h"
 #include "slowpath/policy/admission.h"
 #include "slowpath/policy/firewall.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/supervisor/supervisor.h"
 
 /* One request and its reply. */
 struct exchange {

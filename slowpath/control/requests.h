@@ -1,4 +1,4 @@
-/* Answers the requests of common/control.h. */
+/* Answers the requests of common/abi/control.h. */
 #ifndef ACCEL_REQUESTS_H
 #define ACCEL_REQUESTS_H
 

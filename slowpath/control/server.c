@@ -7,13 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/log.h"
 #include "slowpath/control/captures.h"
 #include "slowpath/control/disposal.h"
 #include "slowpath/control/intake.h"
 #include "slowpath/control/requests.h"
-#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
+#include "slowpath/policy/fd_quota.h"
 
 /* A flood of connections must not keep the next program waiting in the backlog. */
 #define ACCEPTS_PER_ROUND 256

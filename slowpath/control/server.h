@@ -1,4 +1,4 @@
-/* The control socket (common/control.h). */
+/* The control socket (common/abi/control.h). */
 #ifndef ACCEL_SERVER_H
 #define ACCEL_SERVER_H
 

@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
-#include "slowpath/control/shares.h"
 #include "slowpath/daemon.h"
 #include "slowpath/net/diag.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/policy/fd_quota.h"
 
 #define KERNEL_STATE_CLOSE 7
 #define KERNEL_STATE_LISTEN 10

@@ -2,7 +2,7 @@
 #ifndef ACCEL_TRIMMER_H
 #define ACCEL_TRIMMER_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Does what is due. Returns when to call it again. */
 uint64_t trimmer_serve(uint64_t now);

@@ -6,9 +6,9 @@
 #include <linux/netfilter/nfnetlink_conntrack.h>
 #include <unistd.h>
 
-#include "slowpath/log.h"
-#include "slowpath/net/nfnetlink.h"
+#include "common/base/log.h"
 #include "slowpath/policy/firewall.h"
+#include "slowpath/util/nfnetlink.h"
 
 /*
  * Nothing says whether the rules track this connection. If they do, its first packet gives the

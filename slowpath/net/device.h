@@ -2,7 +2,7 @@
 #ifndef ACCEL_DEVICE_H
 #define ACCEL_DEVICE_H
 
-#include "common/link.h"
+#include "common/daemons/link.h"
 #include "slowpath/tcp/stack.h"
 
 /* Any function may be NULL. Those that can fail log why. */

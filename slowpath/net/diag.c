@@ -4,9 +4,9 @@
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 
-#include "slowpath/log.h"
-#include "slowpath/net/netlink.h"
+#include "common/base/log.h"
 #include "slowpath/net/routes.h"
+#include "slowpath/util/netlink.h"
 
 #define KERNEL_STATE_TIME_WAIT 6
 #define KERNEL_STATE_LISTEN 10

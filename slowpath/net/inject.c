@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "slowpath/log.h"
-#include "slowpath/net/netlink.h"
+#include "common/base/log.h"
 #include "slowpath/net/tap.h"
+#include "slowpath/util/netlink.h"
 
 /* Too small for IPv6, so the tap gets no address and no route. It does not limit what we write. */
 #define TAP_MTU 576

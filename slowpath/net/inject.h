@@ -8,7 +8,7 @@
 #ifndef ACCEL_INJECT_H
 #define ACCEL_INJECT_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* @program is give_back of steer.bpf.c. Logs a failure. */
 bool inject_open(int program);

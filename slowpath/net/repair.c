@@ -4,11 +4,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "slowpath/control/shares.h"
-#include "slowpath/host.h"
-#include "slowpath/log.h"
+#include "common/base/log.h"
 #include "slowpath/net/conntrack.h"
 #include "slowpath/net/diag.h"
+#include "slowpath/policy/fd_quota.h"
+#include "slowpath/util/host.h"
 
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)

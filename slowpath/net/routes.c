@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <linux/neighbour.h>
 
+#include "common/base/log.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
-#include "slowpath/loop.h"
-#include "slowpath/net/netlink.h"
+#include "slowpath/util/loop.h"
+#include "slowpath/util/netlink.h"
 
 #define CACHE_SLOTS 1024u
 

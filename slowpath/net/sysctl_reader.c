@@ -15,7 +15,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "slowpath/host.h"
+#include "slowpath/util/host.h"
 
 static const struct sysctl_file {
 	const char *directory, *name;

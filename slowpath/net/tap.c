@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/log.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
-#include "slowpath/loop.h"
 #include "slowpath/net/device.h"
+#include "slowpath/util/loop.h"
 
 #define FRAMES_PER_ROUND 128
 #define MEMIF_DEFAULT_SOCKET "/run/memif.sock"

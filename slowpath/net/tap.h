@@ -3,7 +3,7 @@
 
 #include <net/if.h>
 
-#include "slowpath/net/netlink.h"
+#include "slowpath/util/netlink.h"
 
 /*
  * Opens the tap @name, and makes it if need be. The kernel replaces a "%d" in the name.

@@ -5,12 +5,12 @@
 #include <linux/if_link.h>
 #include <stdio.h>
 
+#include "common/base/log.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
 #include "slowpath/net/device.h"
 #include "slowpath/net/inject.h"
-#include "slowpath/net/netlink.h"
 #include "slowpath/net/steer.h"
+#include "slowpath/util/netlink.h"
 
 _Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
 _Static_assert(STEER_FLOWS >= MAX_CONNECTIONS, "the map holds every connection");

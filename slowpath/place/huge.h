@@ -8,7 +8,7 @@
 #ifndef ACCEL_HUGE_H
 #define ACCEL_HUGE_H
 
-#include "common/placement.h"
+#include "common/base/placement.h"
 
 #define HUGE_PAGES_MAX 1024u
 

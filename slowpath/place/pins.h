@@ -5,7 +5,7 @@
 #ifndef ACCEL_PINS_H
 #define ACCEL_PINS_H
 
-#include "common/placement.h"
+#include "common/base/placement.h"
 
 #define NO_CPU UINT32_MAX
 

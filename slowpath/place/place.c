@@ -5,9 +5,9 @@
 #include <numaif.h>
 #include <string.h>
 
-#include "common/topology.h"
+#include "common/base/log.h"
+#include "common/base/topology.h"
 #include "slowpath/daemon.h"
-#include "slowpath/log.h"
 #include "slowpath/place/huge.h"
 
 /* Huge pages pay only under traffic, so each round of looking has to be earned by this much. */

@@ -2,7 +2,7 @@
 #ifndef ACCEL_PLACE_H
 #define ACCEL_PLACE_H
 
-#include "common/placement.h"
+#include "common/base/placement.h"
 
 extern struct placement placement;
 

@@ -2,7 +2,7 @@
 #ifndef ACCEL_ALLOW_H
 #define ACCEL_ALLOW_H
 
-#include "common/address.h"
+#include "common/wire/address.h"
 
 #define ALLOW_ENTRIES_MAX 1024u
 

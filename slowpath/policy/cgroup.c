@@ -10,7 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "slowpath/log.h"
+#include "common/base/log.h"
 #include "slowpath/policy/cgroup_paths.h"
 
 #define RECENT_COMPLAINTS 64

@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 
 /* Returns 0 or -errno. @path is left empty if the hierarchy has never been mounted. */
 int cgroup_path_of(pid_t pid, struct path *path);

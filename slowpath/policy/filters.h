@@ -2,7 +2,7 @@
 #ifndef ACCEL_FILTERS_H
 #define ACCEL_FILTERS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* Of several findings, the greatest counts. */
 enum filters {

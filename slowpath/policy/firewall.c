@@ -16,9 +16,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "slowpath/log.h"
-#include "slowpath/loop.h"
+#include "common/base/log.h"
 #include "slowpath/policy/firewall_readers.h"
+#include "slowpath/util/loop.h"
 
 /* How long open connections may outlast a rule that is not announced. */
 #define WATCH_INTERVAL (250 * MILLISECOND)

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 #include "slowpath/policy/firewall_readers.h"
 
 /* Returns 1 or 0, or -1 if the file cannot be read. */

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "slowpath/net/nfnetlink.h"
 #include "slowpath/policy/firewall_readers.h"
+#include "slowpath/util/nfnetlink.h"
 
 /* After <netinet/in.h>, whose definitions these would otherwise repeat. */
 #include <linux/netfilter.h>

@@ -3,7 +3,7 @@
 #define ACCEL_POLICY_H
 
 #include "slowpath/policy/allow.h"
-#include "slowpath/policy/limits.h"
+#include "slowpath/tcp/limits.h"
 
 /* A plain value, with no pointers: a reload reads a new one, and then copies it or drops it. */
 struct policy {

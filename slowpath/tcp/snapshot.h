@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
-#include "common/stream.h"
-#include "common/wire.h"
+#include "common/abi/stream.h"
+#include "common/wire/wire.h"
 
 /* What a socket that acceld makes for a program must be like. */
 struct socket_origin {

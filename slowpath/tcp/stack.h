@@ -5,17 +5,17 @@
 #ifndef ACCEL_STACK_H
 #define ACCEL_STACK_H
 
-#include "common/control.h"
-#include "common/core.h"
+#include "common/abi/control.h"
+#include "common/daemons/shm.h"
 #include "slowpath/cc/cc.h"
-#include "slowpath/ids.h"
-#include "slowpath/list.h"
-#include "slowpath/policy/accounts.h"
+#include "slowpath/tcp/accounts.h"
 #include "slowpath/tcp/snapshot.h"
 #include "slowpath/tcp/sysctls.h"
 #include "slowpath/tcp/time_wait.h"
 #include "slowpath/tcp/trim.h"
-#include "slowpath/timer.h"
+#include "slowpath/util/id_alloc.h"
+#include "slowpath/util/list.h"
+#include "slowpath/util/timer.h"
 
 /* Connections in all states together, and in each of the states that no program accounts for. */
 #define MAX_CONNECTIONS (2 * MAX_FLOWS)

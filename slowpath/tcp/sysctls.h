@@ -5,7 +5,7 @@
 #ifndef ACCEL_SYSCTLS_H
 #define ACCEL_SYSCTLS_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /*
  * X(field, directory under /proc/sys/net, file, default...). A file with several numbers has one

@@ -8,9 +8,9 @@
 #ifndef ACCEL_TIME_WAIT_H
 #define ACCEL_TIME_WAIT_H
 
-#include "common/core.h"
-#include "slowpath/list.h"
-#include "slowpath/timer.h"
+#include "common/daemons/shm.h"
+#include "slowpath/util/list.h"
+#include "slowpath/util/timer.h"
 
 /* A full table takes 3.6 MiB. */
 #define MAX_TIME_WAIT 32768u

@@ -1,5 +1,6 @@
 /*
- * Gives back the pages of chunks, endpoints and flows that a burst has left unused (common/trim.h).
+ * Gives back the pages of chunks, endpoints and flows that a burst has left unused
+ * (common/abi/trim.h).
  *
  * The send pools lie in the arena. So every index that is read from there is checked, each pass has
  * a bound, and no step waits for the program.

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SLOW_TRIM_H
 #define ACCEL_SLOW_TRIM_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 struct stack;
 struct program;

@@ -1,6 +1,6 @@
 #include "tests/bench/histogram.h"
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 void histogram_add(struct histogram *histogram, uint64_t value)
 {

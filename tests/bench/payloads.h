@@ -10,7 +10,7 @@
 
 #include <sys/uio.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define MESSAGE_PARTS 3
 

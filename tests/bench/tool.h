@@ -4,7 +4,7 @@
 
 #include <netdb.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 #define LARGEST_MESSAGE (256 * MIB)
 #define EVENTS_AT_ONCE 256

@@ -42,7 +42,7 @@ class MuteFuse:
 
 
 class Caller:
-    """Speaks common/control.h as `user`."""
+    """Speaks common/abi/control.h as `user`."""
 
     def __init__(self, host, user):
         self._host, self._user = host, user

@@ -1,4 +1,4 @@
-"""`accelctl tune` on this machine. tests/unit/parts/tune.c has the made-up ones."""
+"""`accelctl tune` on this machine. tests/unit/ctl/tune.c has the made-up ones."""
 
 import json
 import os

@@ -14,10 +14,10 @@ endif
 
 control_server = []
 foreach path : ['control/captures', 'control/listing', 'control/pools',
-  'control/disposal', 'control/intake', 'control/shares', 'net/diag',
-  'control/departure', 'control/rejoin', 'control/requests', 'control/thinning',
-  'control/registry', 'control/server', 'control/sockets', 'host', 'io', 'log',
-  'loop', 'net/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
+  'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag',
+  'control/drain', 'control/rejoin', 'control/requests', 'control/gradual_drain',
+  'control/registry', 'control/server', 'control/sockets', 'util/host', 'io', '../common/base/log',
+  'util/loop', 'util/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
 endforeach
 

@@ -14,10 +14,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "common/arena.h"
-#include "common/control.h"
-#include "common/message.h"
-#include "common/system.h"
+#include "common/abi/arena.h"
+#include "common/abi/control.h"
+#include "common/base/message.h"
+#include "common/base/system.h"
 
 #define LONGEST_LIFE_S 120
 #define NOBODY 65534

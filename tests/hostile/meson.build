@@ -1,4 +1,4 @@
-executable('hostile', files('hostile.c', '../../common/message.c', '../../common/system.c'),
+executable('hostile', files('hostile.c', '../../common/base/message.c', '../../common/base/system.c'),
   include_directories: root)
-executable('pool', files('pool.c', '../../common/message.c', '../../common/system.c'),
+executable('pool', files('pool.c', '../../common/base/message.c', '../../common/base/system.c'),
   include_directories: root)

@@ -13,10 +13,10 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "common/control.h"
-#include "common/message.h"
-#include "common/pool_file.h"
-#include "common/system.h"
+#include "common/abi/control.h"
+#include "common/abi/pool_file.h"
+#include "common/base/message.h"
+#include "common/base/system.h"
 
 #define LONGEST_LIFE_S 60
 #define OWN_PORT 7998

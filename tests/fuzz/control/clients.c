@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/system.h"
+#include "common/daemons/system.h"
 #include "tests/fuzz/control/control.h"
 
 #define POOL_FILE_CHUNKS 2

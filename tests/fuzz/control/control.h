@@ -2,9 +2,9 @@
 #ifndef FUZZ_CONTROL_H
 #define FUZZ_CONTROL_H
 
-#include "common/arena.h"
-#include "common/control.h"
-#include "common/message.h"
+#include "common/abi/arena.h"
+#include "common/abi/control.h"
+#include "common/base/message.h"
 #include "tests/fuzz/harness/packet.h"
 
 #define PORT_NAME "port"

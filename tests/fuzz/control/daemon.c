@@ -10,17 +10,17 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/pool_file.h"
-#include "fastpath/engine.h"
-#include "slowpath/closer.h"
-#include "slowpath/control/departure.h"
+#include "common/abi/pool_file.h"
+#include "fastpath/engine/engine.h"
 #include "slowpath/control/disposal.h"
+#include "slowpath/control/drain.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
-#include "slowpath/net/netlink.h"
 #include "slowpath/net/routes.h"
 #include "slowpath/net/sysctl_reader.h"
-#include "slowpath/supervisor.h"
+#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/util/closer.h"
+#include "slowpath/util/netlink.h"
 #include "tests/fuzz/control/control.h"
 
 #define MOST_ROUNDS 10000

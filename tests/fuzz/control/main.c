@@ -1,6 +1,6 @@
 /*
  * Fuzzes the control protocol: clients send acceld any messages, with any descriptors. Each must be
- * answered as common/control.h says, and nothing may be left once the clients have gone.
+ * answered as common/abi/control.h says, and nothing may be left once the clients have gone.
  */
 #include <errno.h>
 #include <stdio.h>

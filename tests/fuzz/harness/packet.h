@@ -2,7 +2,7 @@
 #ifndef FUZZ_PACKET_H
 #define FUZZ_PACKET_H
 
-#include "common/wire.h"
+#include "common/wire/wire.h"
 #include "tests/fuzz/harness/input.h"
 
 /* A port can deliver more than FRAME_MAX. */

@@ -5,7 +5,7 @@
 #ifndef RIG_CORES_H
 #define RIG_CORES_H
 
-#include "fastpath/crew.h"
+#include "fastpath/engine/flow_steering.h"
 #include "tests/unit/rig/app.h"
 
 #define RIG_CORES 4u

@@ -6,7 +6,7 @@
 #ifndef RIG_HOST_H
 #define RIG_HOST_H
 
-#include "fastpath/engine.h"
+#include "fastpath/engine/engine.h"
 #include "slowpath/tcp/stack.h"
 #include "tests/unit/rig/test.h"
 

@@ -2,7 +2,7 @@
 #ifndef RIG_LINE_H
 #define RIG_LINE_H
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 /* The preamble, the check sequence and the gap that go with each Ethernet frame. */
 #define FRAMING_BYTES 24u

@@ -1,4 +1,4 @@
-/* The program's ends of the two streams of a connection (common/stream.h). */
+/* The program's ends of the two streams of a connection (common/abi/stream.h). */
 #include <inttypes.h>
 
 #include "tests/unit/rig/app.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "common/arena.h"
+#include "common/abi/arena.h"
 
 #define ALIGNMENT _Alignof(struct arena)
 

@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "common/base.h"
+#include "common/base/base.h"
 
 void test_register(struct CMUnitTest test);
 

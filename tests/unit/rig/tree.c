@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/topology.h"
+#include "common/base/topology.h"
 
 #define TEMPLATE "/tmp/accel-tree-XXXXXX"
 #define NIC_FOLDER "/sys/devices/pci0000:80/0000:80:01.0/" NIC

@@ -2,7 +2,7 @@
 #ifndef RIG_TREE_H
 #define RIG_TREE_H
 
-#include "common/sysfs.h"
+#include "common/base/sysfs.h"
 #include "tests/unit/rig/test.h"
 
 #define NIC "0000:81:00.0"

@@ -2,7 +2,7 @@
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
 
-#include "common/headers.h"
+#include "common/wire/headers.h"
 #include "tests/unit/rig/scene.h"
 
 #define ICMP_BYTES 8

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/pool_file.h"
-#include "common/pool_guard.h"
+#include "common/abi/pool_file.h"
+#include "common/daemons/pool_guard.h"
 #include "tests/unit/rig/scene.h"
 
 #define CHUNKS 8u

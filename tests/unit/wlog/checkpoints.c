@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/message.h"
-#include "common/wlog/wlog.h"
+#include "common/base/message.h"
 #include "tests/unit/rig/test.h"
+#include "wlog/wlog.h"
 
 #define RING MIB
 #define LENGTH 100u

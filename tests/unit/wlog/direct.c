@@ -7,10 +7,10 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "common/message.h"
-#include "common/wlog/files.h"
-#include "common/wlog/wlog.h"
+#include "common/base/message.h"
 #include "tests/unit/rig/test.h"
+#include "wlog/files.h"
+#include "wlog/wlog.h"
 
 #define RING (16 * MIB)
 #define LENGTH (20 * MIB)

@@ -10,8 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/message.h"
-#include "common/wlog/files.h"
+#include "common/base/message.h"
+#include "wlog/files.h"
 
 #define POOL_BYTES_ ((size_t)SLOTS * SLOT_BYTES)
 #define MEMORY_BYTES (IMAGE_BYTES + POOL_BYTES_)

@@ -5,9 +5,9 @@
 #ifndef TEST_WLOG_MACHINE_H
 #define TEST_WLOG_MACHINE_H
 
-#include "common/wlog/recovery.h"
-#include "common/wlog/wlog.h"
 #include "tests/unit/rig/test.h"
+#include "wlog/recovery.h"
+#include "wlog/wlog.h"
 
 #define RING_BYTES 4096u
 #define IMAGE_BYTES (sizeof(struct wlog_image) + RING_BYTES)

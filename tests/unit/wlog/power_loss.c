@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "common/wlog/files.h"
 #include "tests/unit/wlog/machine.h"
+#include "wlog/files.h"
 
 #define STEPS 70
 #define NOT_IN_LOG (-1)

@@ -11,8 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/wlog/files.h"
 #include "tests/unit/wlog/machine.h"
+#include "wlog/files.h"
 
 /*
  * Version 1 has a ring that has wrapped, with padding, inline pieces and references, a record that

@@ -1,0 +1,331 @@
+/*
+ * The memory that one program, with the children it forks, shares with the daemons.
+ *
+ * It is a sealed, sparse memfd: only the pages in use cost memory, and the program maps little more
+ * (shim/daemon/mapping.h). To the daemons all of it is untrusted, their own fields included. They
+ * read a value once, check it, and keep whatever they rely on in the core (core.h).
+ */
+#ifndef ACCEL_ARENA_H
+#define ACCEL_ARENA_H
+
+#include "common/abi/chunk_pool.h"
+#include "common/abi/endpoint.h"
+#include "common/abi/handover.h"
+#include "common/base/arrivals.h"
+
+/* Limits of one program. Endpoint 0 means none. */
+#define MAX_ENDPOINTS 131072u
+#define MAX_PROCESSES 4096u
+#define MAX_CHANNELS 4096u
+#define MAX_LISTENERS 1024u
+#define MAX_BACKLOG 4096u
+
+/* Channels below this number keep their doorbells when they fall out of use. */
+#define KEPT_CHANNELS 64u
+
+/* Of the fast path. */
+#define MAX_CORES 8u
+
+/* Room for the shim's own allocators. The daemons never read or write it. */
+#define ARENA_PROGRAM_BYTES (212 * MIB)
+
+enum channel_sleep {
+	CHANNEL_AWAKE,
+	CHANNEL_ON_FUTEX,
+	CHANNEL_ON_DOORBELL,
+	CHANNEL_ON_ENDPOINT, /* only in a wake-up, whose channel is then an endpoint's id */
+};
+
+/* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
+struct channel {
+	_Alignas(PAGE_BYTES) _Atomic uint32_t sleep;
+	_Atomic uint32_t cpu; /* the record in arena.handovers of the thread that last slept here */
+	_Alignas(CACHE_LINE) struct bitset changed;
+	struct arrivals order;
+};
+
+/* What one process holds. Bits, not counts, so that nothing is left wrong when it dies. */
+struct holder {
+	_Atomic uint64_t channels[MAX_CHANNELS / 64];
+	_Atomic uint64_t endpoints[MAX_ENDPOINTS / 64];
+	_Atomic uint64_t chunks[LENDABLE_CHUNKS / 64]; /* receive chunks that it has borrowed */
+};
+
+/* The shim borrows no more, so that most of the pool is always there for the windows. */
+#define MAX_LENT_CHUNKS (LARGE_CHUNKS / 4)
+
+/*
+ * A large receive chunk that has been read is not used again while a process holds it, or a send
+ * stream or the write log refers to it. To the daemons that is only a late return, which harms no
+ * other program. Nothing may reset `references`: a log relies on them after its process has died.
+ */
+struct loans {
+	_Alignas(CACHE_LINE) _Atomic bool begun;
+	_Atomic uint32_t parked;     /* how many ordinary ones the daemons are waiting for */
+	_Atomic uint32_t persistent; /* how many of the others they can read, and so send from */
+	_Alignas(CACHE_LINE) _Atomic uint32_t references[LENDABLE_CHUNKS];
+};
+
+struct accept_queue {
+	_Alignas(CACHE_LINE) _Atomic uint32_t produced;
+	_Atomic uint32_t parked; /* by departing daemons, in kernel sockets */
+	_Alignas(CACHE_LINE) _Atomic uint32_t consumed;
+	_Atomic uint32_t unparked;
+	struct {
+		uint32_t endpoint, generation;
+	} entries[MAX_BACKLOG];
+};
+
+#define MAILBOX_LANES 64u
+#define GATHERED_WORDS 2048u
+
+/*
+ * Endpoints that a daemon should look at. While `armed`, it must also be woken.
+ *
+ * Lane 0 is for anyone. A pinned thread posts to the lane of its CPU, so that no other CPU of the
+ * program writes those cache lines. The fast path gathers the others into lane 0.
+ */
+struct mailbox {
+	_Alignas(CACHE_LINE) _Atomic uint32_t armed; /* 0, or a number that differs each time */
+	_Atomic uint32_t times_armed;
+	_Atomic uint64_t open_lanes; /* a bit for each but lane 0, set before its first use */
+	union {
+		struct {
+			struct bitset endpoints;
+			struct arrivals order;
+		};
+		struct {
+			struct bitset endpoints;
+			struct arrivals order;
+		} lanes[MAILBOX_LANES];
+	};
+};
+
+/* The limits of the user and the host, so that the shim can help. Nothing is enforced from here. */
+struct advice {
+	_Alignas(CACHE_LINE) _Atomic uint32_t buffer_cap; /* for each stream, or 0 */
+	_Atomic uint32_t notsent_lowat; /* the sysctl, or 0 if no send queue can reach it */
+	_Atomic bool short_of_memory;
+	_Atomic bool rationed;
+};
+
+/* In arena.era: its acceld is handing everything back, or has done so. */
+#define ERA_ENDING 1u
+
+/* Slot 0 stands for all processes that were forked while no acceld ran. It is never let go. */
+#define UNKNOWN_TOKEN MAX_PROCESSES
+
+struct arena {
+	/* First, so that a file mapped over some of its chunks is aligned for pages of any size. */
+	struct chunk_store store;
+
+	/* Goes up with each acceld that takes the arena over. */
+	_Atomic uint32_t era;
+	/* Each live process has a token, never 0, which is congruent to its slot. */
+	_Atomic uint32_t process_slots;
+	_Atomic uint32_t tokens[MAX_PROCESSES];
+	/* For the next acceld: their ids, or 0, and the inode of the namespace that those are in.
+	 */
+	_Atomic int32_t pids[MAX_PROCESSES];
+	uint64_t pid_space;
+
+	/* For the shim, which maps these tables only as far as they are used. */
+	_Atomic uint32_t highest_endpoint, highest_queue;
+	_Atomic uint32_t receive_pool_ends[2]; /* small, large */
+	/* An endpoint that trimming has zeroed goes on from this generation. */
+	_Atomic uint32_t generation_floor;
+
+	struct mailbox to_fast[MAX_CORES], to_slow;
+	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */
+	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
+	struct loans loans;
+	struct advice advice;
+	struct handover handovers[HANDOVER_CPUS];
+	struct chunk_pool send_pools[2];		      /* small, large */
+	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT]; /* endpoints, by id less TX_POOL */
+	_Alignas(PAGE_BYTES) struct endpoint endpoints[MAX_ENDPOINTS];
+	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
+	struct channel channels[MAX_CHANNELS];
+	struct holder holders[MAX_PROCESSES];
+	struct accept_queue accept_queues[MAX_LISTENERS];
+	_Alignas(PAGE_BYTES) uint8_t program[ARENA_PROGRAM_BYTES];
+};
+
+_Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");
+_Static_assert(MAX_CHANNELS <= 64 * 64, "watcher_words has a bit for each word of watchers");
+_Static_assert(sizeof(struct endpoint) == 8 * CACHE_LINE, "a change needs a new PROTOCOL_VERSION");
+
+/* The mailbox of the fast-path core that serves endpoint @id. */
+static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)
+{
+	return &arena->to_fast[load_relaxed(&arena->core_of[id]) % MAX_CORES];
+}
+
+/* Adds @id, and returns whether the caller must wake the daemon. */
+static inline bool mailbox_post_in(struct mailbox *mailbox, uint32_t lane, uint32_t id)
+{
+	arrivals_add(&mailbox->lanes[lane].order, &mailbox->lanes[lane].endpoints, id);
+	return atomic_load(&mailbox->armed);
+}
+
+/*
+ * Spares later posters the wake-up. The caller has read @armed and then woken the daemon. It must
+ * not disarm first: if it were stopped in between, no other process would wake the daemon either.
+ */
+static inline void mailbox_disarm(struct mailbox *mailbox, uint32_t armed)
+{
+	/* This fails if the daemon has woken and gone back to sleep meanwhile. */
+	atomic_compare_exchange_strong(&mailbox->armed, &armed, 0);
+}
+
+static inline bool mailbox_post(struct mailbox *mailbox, uint32_t id)
+{
+	return mailbox_post_in(mailbox, 0, id);
+}
+
+static inline bool mailbox_pending(struct mailbox *mailbox)
+{
+	for_each_bit(lane, atomic_load(&mailbox->open_lanes) | 1) {
+		if (bitset_pending(&mailbox->lanes[lane].endpoints))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Moves what has been posted into `endpoints`. After GATHERED_WORDS it stops and returns false, and
+ * *@first_lane is then where the next call begins.
+ */
+static inline bool mailbox_gather(struct mailbox *mailbox, uint8_t *first_lane)
+{
+	uint64_t lanes = atomic_load(&mailbox->open_lanes) & ~bit_of(0);
+	uint32_t words = 0, first;
+
+	if (likely(!lanes))
+		return true;
+	first = *first_lane;
+	*first_lane = 0;
+	for_each_bit(lane, lanes >> first << first) {
+		if (unlikely(words >= GATHERED_WORDS)) {
+			*first_lane = (uint8_t)lane;
+			return false;
+		}
+		words += bitset_move(&mailbox->lanes[lane].endpoints, &mailbox->endpoints);
+		words += arrivals_move(&mailbox->lanes[lane].order, &mailbox->order);
+	}
+	return true;
+}
+
+static inline uint32_t lane_of_cpu(uint32_t cpu)
+{
+	return 1 + cpu % (MAILBOX_LANES - 1);
+}
+
+/* Returns the lane in which a thread on @cpu may post to the fast path. */
+static inline uint32_t arena_open_lane(struct arena *arena, uint32_t cpu)
+{
+	uint32_t lane = lane_of_cpu(cpu);
+
+	for (uint32_t core = 0; core < MAX_CORES; core++)
+		atomic_fetch_or(&arena->to_fast[core].open_lanes, bit_of(lane));
+	return lane;
+}
+
+/* Asks to be woken. Returns false when there is work already, which may come with no wake-up. */
+static inline bool mailbox_arm(struct mailbox *mailbox)
+{
+	uint32_t times = load_relaxed(&mailbox->times_armed) + 1;
+
+	store_relaxed(&mailbox->times_armed, times);
+	atomic_store(&mailbox->armed, 2 * times + 1);
+	return !mailbox_pending(mailbox);
+}
+
+/* Of the 64 bits of struct holder at byte @offset, those set by a live process below @slots. */
+uint64_t arena_held_word_below(struct arena *arena, uint32_t slots, size_t offset);
+
+/* The same for all processes. The shim may not have mapped all of their holders. */
+static inline uint64_t arena_held_word(struct arena *arena, size_t offset)
+{
+	return arena_held_word_below(
+		arena, min_of(atomic_load(&arena->process_slots), MAX_PROCESSES), offset);
+}
+
+/*
+ * A process clears its own bit and then asks this. Of two that let go at once, at least one is
+ * told that the endpoint is free.
+ */
+static inline bool endpoint_is_held(struct arena *arena, uint32_t id)
+{
+	return arena_held_word(arena, offsetof(struct holder, endpoints[id / 64])) & bit_of(id);
+}
+
+/* Frees send chunk @id. Returns the next of its chain, or 0 if @id was not one that is taken. */
+uint32_t send_chunk_free(struct arena *arena, uint32_t id);
+
+/* Of the large receive chunks in @among, which are bits of word @word, those that are on loan. */
+uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among);
+
+static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, uint32_t word)
+{
+	return word ? &arena->more_watchers[id][word] : &arena->endpoints[id].watchers;
+}
+
+/* Visits each channel that watches endpoint @id. */
+#define for_each_watcher(channel, arena, id)                                         \
+	for_each_bit(word_, load_relaxed(&(arena)->endpoints[id].watcher_words) | 1) \
+		for_each_bit(bit_, load_relaxed(watcher_word(arena, id, word_)))     \
+			for (uint32_t channel = word_ * 64 + bit_, once_ = 1; once_; once_ = 0)
+
+/* The futex to wake, for all but CHANNEL_ON_DOORBELL. */
+static inline _Atomic uint32_t *sleepers_futex(struct arena *arena, uint32_t channel,
+					       enum channel_sleep how)
+{
+	return how == CHANNEL_ON_ENDPOINT ? &arena->endpoints[channel].sleepers
+					  : &arena->channels[channel].sleep;
+}
+
+typedef void wake_fn(void *context, uint32_t channel, enum channel_sleep how);
+
+/* Marks endpoint @id as changed in one channel, and calls @wake if someone sleeps there. */
+static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_t id, wake_fn *wake,
+				  void *context)
+{
+	_Atomic uint32_t *sleep = &arena->channels[channel].sleep;
+	uint32_t how;
+
+	arrivals_add(&arena->channels[channel].order, &arena->channels[channel].changed, id);
+	if (atomic_load(sleep) && (how = atomic_exchange(sleep, CHANNEL_AWAKE)))
+		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
+}
+
+/*
+ * A program can have every channel watch every endpoint. So the daemons count the marks for those
+ * with more than a few watchers, and put off a program's news once it has had its marks of a round.
+ */
+#define FEW_WATCHERS 8u
+#define MARKS_PER_ROUND 1024u
+
+/* endpoint_notify() without its fence. Returns how many channels it has marked. */
+static inline uint32_t endpoint_mark(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+{
+	uint32_t marks = 0;
+
+	if (endpoint_disarm(&arena->endpoints[id]))
+		wake(context, id, CHANNEL_ON_ENDPOINT);
+	for_each_watcher(channel, arena, id) {
+		channel_notify(arena, channel, id, wake, context);
+		marks++;
+	}
+	return marks;
+}
+
+/* Tells every channel that watches endpoint @id. Call it after the change has been stored. */
+static inline void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+{
+	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */
+	full_fence();
+	endpoint_mark(arena, id, wake, context);
+}
+
+#endif

@@ -1,0 +1,49 @@
+/*
+ * The pages in which acceld lists programs and sockets. A page is a run of entries, each followed
+ * by its process ids. acceld keeps nothing between pages: the client passes a cursor back.
+ */
+#ifndef ACCEL_LISTING_H
+#define ACCEL_LISTING_H
+
+#include "common/abi/counters.h"
+#include "common/wire/address.h"
+
+#define LISTING_PAGE_BYTES (64 * KIB)
+#define PROCESS_NAME_BYTES 16
+
+/* Numbered as in Linux. */
+#define LISTED_LISTENER 10
+
+/* Zero asks for all. */
+struct listing_filter {
+	int32_t pid;
+	uint16_t port; /* at either end, in network byte order */
+	uint16_t listeners_only;
+};
+
+struct listing_entry {
+	uint64_t program; /* one acceld never gives two the same number */
+	uint32_t size;	  /* of the entry with its process ids: a multiple of 8 */
+	uint32_t pid_count;
+	uint32_t user;
+	char name[PROCESS_NAME_BYTES]; /* any bytes, ended by a zero */
+};
+
+struct program_entry {
+	struct listing_entry entry;
+	uint64_t stats[STAT_COUNT]; /* its share of those that are kept by program */
+};
+
+struct socket_entry {
+	struct listing_entry entry;
+	struct tuple tuple;
+	uint8_t state;
+	bool local; /* the other end is on this host */
+	/* For a listener: the connections that wait to be accepted, and the backlog. */
+	uint32_t receive_queue, send_queue;
+	uint32_t half_open;
+	uint32_t rtt, retransmissions; /* the first in microseconds, or 0 if not known */
+	uint64_t bytes_received, bytes_acked;
+};
+
+#endif

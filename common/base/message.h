@@ -1,0 +1,40 @@
+/* Messages with descriptors on a Unix socket. */
+#ifndef ACCEL_MESSAGE_H
+#define ACCEL_MESSAGE_H
+
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#include "common/base/base.h"
+
+#define MESSAGE_FDS 3
+
+struct fd_list {
+	unsigned count;
+	int fds[MESSAGE_FDS];
+};
+
+/*
+ * A system call that returns a negative errno, leaves errno alone and is no cancellation point.
+ * The daemons and the shim each supply one: the shim's must not run into its own hooks.
+ */
+long raw_syscall(long number, long a, long b, long c, long d, long e, long f);
+
+#define SYS_PAD_(number, a, b, c, d, e, f, ...) \
+	raw_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
+#define sys(...) SYS_PAD_(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
+
+/* These return the message's length or a negative errno. @fds may be NULL for none. */
+ssize_t message_send(int socket, const void *message, size_t length, const struct fd_list *fds,
+		     int flags);
+ssize_t message_send_parts(int socket, struct iovec *parts, size_t count, const struct fd_list *fds,
+			   int flags);
+/* A message longer than @length reports its true length. Descriptors are close-on-exec. */
+ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags);
+/* The same, and *@flags becomes what the kernel says of the message, such as MSG_CTRUNC. */
+ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
+			      int *flags);
+
+void fd_list_close(struct fd_list *fds);
+
+#endif

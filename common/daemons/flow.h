@@ -1,0 +1,350 @@
+/*
+ * The state of an established connection. The fast path works on it for every packet; the slow
+ * path creates it, sets its congestion window and timers, and ends it. Both hold its lock to do so.
+ *
+ * Sequence variables count payload only. A FIN is a flag, and adds one on the wire.
+ */
+#ifndef ACCEL_FLOW_H
+#define ACCEL_FLOW_H
+
+#include "common/daemons/spinlock.h"
+#include "common/wire/wire.h"
+
+#define FLAG(n) (UINT64_C(1) << (n))
+
+enum flow_flag {
+	FLOW_ACTIVE = FLAG(0), /* without it the fast path leaves the flow alone */
+	FLOW_LOCAL = FLAG(1),  /* both ends are on this host, and no packets are built */
+	FLOW_V6 = FLAG(2),
+	FLOW_TIMESTAMPS = FLAG(3),
+	FLOW_SACK = FLAG(4),
+	FLOW_ECN = FLAG(5),
+	FLOW_FIXED_BUFFER = FLAG(6), /* the program chose rcv_buffer */
+
+	FLOW_FIN_QUEUED = FLAG(7),    /* snd_end is final */
+	FLOW_FIN_SENT = FLAG(8),      /* at least once */
+	FLOW_FIN_IN_FLIGHT = FLAG(9), /* since the last time-out */
+	FLOW_FIN_ACKED = FLAG(10),
+	FLOW_FIN_SEEN = FLAG(11), /* the peer's is at fin_at, maybe beyond a gap */
+	FLOW_FIN_RECEIVED = FLAG(12),
+	FLOW_FIN_FIRST = FLAG(13), /* ours was queued before the peer's came: TIME_WAIT is ours */
+
+	FLOW_ACK_OWED = FLAG(14),
+	FLOW_ACK_NOW = FLAG(15),
+	FLOW_ACK_LISTED = FLAG(16), /* on the fast path's list of delayed acknowledgements */
+	FLOW_ACK_AGED = FLAG(17),
+	FLOW_GAPS = FLAG(18),	   /* holds data beyond a gap */
+	FLOW_DUPLICATE = FLAG(19), /* `duplicate` is yet to be reported */
+	FLOW_MARKED = FLAG(20),	   /* the last data came with a congestion mark */
+
+	FLOW_SCOREBOARD = FLAG(21),   /* run_count or dupacks is not zero */
+	FLOW_RECOVERING = FLAG(22),   /* from a loss, until `recover` is acknowledged */
+	FLOW_TIMED_OUT = FLAG(23),    /* likewise, from a time-out */
+	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may go, whatever the window */
+	FLOW_PROBED = FLAG(25),	      /* a tail probe has gone since the last progress */
+	FLOW_TAIL_RESENT = FLAG(26),  /* it repeated the bytes before `recover` */
+	FLOW_TIMING = FLAG(27),	      /* the round trip of rtt_seq is being measured */
+	FLOW_CWND_LIMITED = FLAG(28), /* the window was full, so acknowledgements may grow it */
+	FLOW_SEND_CWR = FLAG(29),
+	FLOW_CORKED = FLAG(30),
+
+	/* From the slow path. */
+	FLOW_CLOSED = FLAG(31),	    /* the program is gone: send the rest, then a FIN */
+	FLOW_ABORTING = FLAG(32),   /* send what the windows allow, then ask for a reset */
+	FLOW_WATCHED = FLAG(33),    /* a timer runs, so new data needs no attention */
+	FLOW_PUSH = FLAG(34),	    /* the cork has waited long enough */
+	FLOW_RESEND_ALL = FLAG(35), /* all that is in flight counts as lost */
+	FLOW_AWAITED = FLAG(36),    /* its first byte or FIN is worth an alert */
+	FLOW_PACED = FLAG(37),	    /* `rate` applies */
+	FLOW_REPORTING = FLAG(38),  /* congestion control wants marks and round trips */
+
+	/* To the slow path. */
+	FLOW_HEARD = FLAG(39),	      /* a segment has come since the slow path cleared this */
+	FLOW_NO_READER = FLAG(40),    /* new data can never be read */
+	FLOW_WANTS_RESET = FLAG(41),  /* aborted, or data came with no reader */
+	FLOW_FAULT = FLAG(42),	      /* the arena held nonsense */
+	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
+	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
+
+	FLOW_UNANNOUNCED = FLAG(45), /* the program is told of the latest bytes at the next tick */
+
+	/* Its user has a limit (common/daemons/quota.h). */
+	FLOW_RATIONED = FLAG(46), /* on bandwidth */
+	FLOW_CAPPED = FLAG(47),	  /* on memory */
+
+	/* A time-out has doubled the timer, and no round trip has been measured since. */
+	FLOW_BACKED_OFF = FLAG(48),
+
+	/* For taking back a cut of the window (fastpath/engine/tcp/undo.c). */
+	FLOW_UNDOABLE = FLAG(49), /* struct undo describes the last cut */
+	FLOW_IN_DOUBT = FLAG(50), /* it was a time-out, and the next progress may prove it false */
+	FLOW_FRTO = FLAG(51),	  /* new data goes first, until the next acknowledgement */
+	FLOW_UNDONE = FLAG(52),	  /* it was taken back, and congestion control has yet to hear */
+
+	FLOW_HYSTART = FLAG(53),       /* struct hystart is valid */
+	FLOW_HYSTART_TIMES = FLAG(54), /* it wants to hear of the next new segments */
+};
+
+/* The unit of cwnd_gain and cwnd_beta. */
+#define GAIN_ONE (1u << 16)
+#define JITTER_SCALE 16u
+#define INITIAL_WINDOW_SEGMENTS 10u
+
+/* What the sysctls and the route's metrics ask of a flow. The slow path keeps it current. */
+struct flow_tuning {
+	uint32_t rto_min, rto_max;
+	uint16_t initial_window; /* in segments */
+	uint16_t dupack_threshold;
+	bool dsack, frto, tail_probe, slow_start_after_idle;
+};
+
+struct flow {
+	/* The two lines that a request or a reply touches. */
+	_Alignas(2 * CACHE_LINE) struct spinlock lock;
+	uint8_t snd_scale : 4, rcv_scale : 4;
+	uint8_t ttl, tos;
+	_Atomic uint32_t hash_next;
+	uint64_t flags;
+	uint32_t local_low, remote_low; /* the last word of each address: all of an IPv4 one */
+	uint16_t local_port, remote_port;
+	struct mac peer_mac;
+	uint16_t mss; /* payload per segment, options deducted */
+	uint16_t program, tx_epoch;
+	uint32_t endpoint : 24;
+	uint32_t ts_tick : 8; /* the low bits of ts_recent_at */
+	uint32_t ts_recent, ts_offset;
+	uint32_t rcv_nxt;
+	uint32_t rcv_acked; /* rcv_nxt as last told to the peer */
+	uint32_t rcv_edge;  /* the furthest right edge of the window that was offered */
+
+	uint32_t rcv_buffer;
+	uint32_t snd_una, snd_nxt;
+	uint32_t snd_end; /* the end of what the program has queued */
+	uint32_t snd_wnd, snd_wl1;
+	uint32_t cwnd;
+	uint32_t timer_start;	       /* when the retransmission timer was last restarted */
+	uint32_t una_chunk, nxt_chunk; /* cursors into the send stream */
+	uint32_t rx_head, rx_tail;     /* the oldest receive chunk, and the one at rcv_nxt */
+	uint32_t rtt_seq, rtt_start;
+	uint32_t srtt, rttvar; /* microseconds; 0 before the first sample */
+
+	/*
+	 * The slow path steers the window without seeing each acknowledgement. While it is full it
+	 * doubles each round trip up to ssthresh, and then gains cwnd_gain segments each round trip
+	 * up to a little past cwnd_target. A loss multiplies it by cwnd_beta.
+	 */
+	_Alignas(CACHE_LINE) uint32_t ssthresh;
+	uint32_t cwnd_target, cwnd_gain, cwnd_fraction, cwnd_beta;
+	uint32_t loss_cwnd;  /* cwnd before the last loss */
+	uint32_t recoveries; /* how many losses have cut it */
+	uint32_t min_rtt;
+	uint32_t quiet_since; /* the last send or selective acknowledgement, for the tail probe */
+	uint32_t grown_at, grown_time; /* what had been read when rcv_buffer last grew, and when */
+	uint32_t peer;		       /* the other end of a local flow, or 0 once that is gone */
+
+	/* Loss recovery, with common/daemons/losses.h. */
+	uint32_t run_count, dupacks;
+	uint32_t departed; /* bytes in flight that have arrived, or are lost and not yet resent */
+	uint32_t recover;
+	uint32_t retransmits;
+	uint32_t reorder_steps, patient_since;
+	uint32_t gap_count, latest_beyond, fin_at;
+	struct interval duplicate;
+	uint32_t challenged_at;
+
+	struct flow_tuning tuning;
+	uint32_t ts_recent_at; /* when ts_recent was set, by paws_clock() */
+	uint32_t latest_rtt;
+	uint32_t next_min_rtt, min_rtt_renewed_at; /* what is to replace min_rtt, measured since */
+
+	/* For the rate-based algorithms. */
+	uint32_t rate;	  /* bytes of payload a millisecond */
+	uint64_t send_at; /* nanoseconds */
+	bool pair_begun;  /* the next segment need not wait for send_at */
+	bool timed_pair;  /* a full segment left together with the one that is being timed */
+	uint32_t marked;  /* acknowledged with ECE since the slow path cleared this */
+	/* Of the round trips that no delayed acknowledgement can have lengthened. */
+	uint32_t last_rtt, earlier_rtt;
+	uint32_t least_rtt;   /* since the slow path cleared this */
+	uint32_t jitter;      /* how far one lies outside its neighbours, times JITTER_SCALE */
+	uint32_t delay_alarm; /* more queueing is worth a report */
+	uint32_t report_interval, reported_at;
+
+	struct address local, remote; /* with FLOW_V6 */
+
+	/* With FLOW_RATIONED. Bytes are booked before they are sent, and after they have come. */
+	uint64_t tx_due, rx_due; /* when what it has booked is paid for */
+	uint32_t tx_booked;	 /* and not yet sent */
+	uint32_t rx_booked_to;
+	uint32_t rx_allowed_to; /* how far the window may reach */
+};
+
+_Static_assert(offsetof(struct flow, ssthresh) == 2 * CACHE_LINE, "two hot lines");
+
+static inline bool flow_has(const struct flow *flow, uint64_t flags)
+{
+	return flow->flags & flags;
+}
+
+static inline struct tuple flow_tuple(const struct flow *flow)
+{
+	if (unlikely(flow_has(flow, FLOW_V6)))
+		return (struct tuple){ flow->local, flow->remote, flow->local_port,
+				       flow->remote_port };
+	return (struct tuple){ address_from_v4(flow->local_low), address_from_v4(flow->remote_low),
+			       flow->local_port, flow->remote_port };
+}
+
+static inline bool flow_matches(const struct flow *flow, const struct tuple *tuple)
+{
+	if (flow->remote_port != tuple->remote_port || flow->local_port != tuple->local_port ||
+	    flow->remote_low != tuple->remote.words[3] || flow->local_low != tuple->local.words[3])
+		return false;
+	if (likely(!flow_has(flow, FLOW_V6)))
+		return address_is_v4(&tuple->remote);
+	return address_equal(&flow->remote, &tuple->remote) &&
+	       address_equal(&flow->local, &tuple->local);
+}
+
+/* Its tick is 16.8 seconds. */
+static inline uint32_t paws_clock(uint64_t now)
+{
+	return (uint32_t)(now >> 24);
+}
+
+/*
+ * A peer's timestamps may count microseconds, and then seem to go back after 2^31 of those, which
+ * is 128 ticks. So ts_recent is trusted for a little less: 35 minutes, as on Linux.
+ */
+#define PAWS_TICKS 127
+
+/* PAWS (RFC 7323, section 5). Some peers send 0 in their SYN, and start their clock later. */
+static inline bool paws_rejects(uint32_t ts_value, uint32_t ts_recent, const uint32_t *recent_at,
+				uint64_t now)
+{
+	return unlikely(seq_before(ts_value, ts_recent)) && ts_recent &&
+	       (int32_t)(paws_clock(now) - *recent_at) < PAWS_TICKS;
+}
+
+/*
+ * The hot lines have room for only the low bits of the time. Should those be equal after 71 idle
+ * minutes, PAWS stays off until the next tick.
+ */
+static inline void flow_set_ts_recent(struct flow *flow, uint32_t ts_value, uint64_t now)
+{
+	flow->ts_recent = ts_value;
+	if (unlikely(flow->ts_tick != (uint8_t)paws_clock(now))) {
+		flow->ts_recent_at = paws_clock(now);
+		flow->ts_tick = (uint8_t)paws_clock(now);
+	}
+}
+
+/* A connection answers one segment in this time that is neither acceptable nor data. */
+#define CHALLENGE_INTERVAL (100 * MILLISECOND)
+
+static inline bool may_challenge(uint32_t *last, uint64_t now)
+{
+	if (*last && (uint32_t)now - *last < CHALLENGE_INTERVAL)
+		return false;
+	*last = (uint32_t)now;
+	return true;
+}
+
+/* RCV.NXT and SND.NXT as the peer counts them. */
+static inline uint32_t flow_wire_ack(const struct flow *flow)
+{
+	return flow->rcv_nxt + flow_has(flow, FLOW_FIN_RECEIVED);
+}
+
+static inline uint32_t flow_wire_seq(const struct flow *flow)
+{
+	uint32_t edge = flow->snd_una + flow->snd_wnd;
+
+	/* A peer that has shrunk its window ignores a segment beyond it. Rounding is no shrinking.
+	 */
+	if (unlikely((int32_t)(flow->snd_nxt - edge) >= 1 << flow->snd_scale))
+		return edge;
+	return flow->snd_nxt + flow_has(flow, FLOW_FIN_SENT);
+}
+
+/* Whether anything is queued or in flight, and so needs a timer. */
+static inline bool flow_is_sending(const struct flow *flow)
+{
+	return flow->snd_una != flow->snd_end ||
+	       (flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_ACKED)) == FLOW_FIN_QUEUED;
+}
+
+/* The clock of our timestamps. */
+static inline uint32_t flow_timestamp(const struct flow *flow, uint64_t now)
+{
+	return (uint32_t)(now / MILLISECOND) + flow->ts_offset;
+}
+
+/* The header of a segment without payload. */
+static inline void flow_header(const struct flow *flow, uint64_t now, struct segment *segment)
+{
+	uint32_t window = (flow->rcv_edge - flow->rcv_nxt) >> flow->rcv_scale;
+
+	segment->tuple = flow_tuple(flow);
+	segment->seq = flow_wire_seq(flow);
+	segment->ack = flow_wire_ack(flow);
+	segment->ts_value = flow_timestamp(flow, now);
+	segment->ts_echo = flow->ts_recent;
+	segment->window = (uint16_t)min_of(window, 0xffffu);
+	segment->flags = SEG_ACK | (flow_has(flow, FLOW_MARKED) ? SEG_ECE : 0);
+	segment->options = flow_has(flow, FLOW_TIMESTAMPS) ? OPTION_TIMESTAMP : 0;
+	segment->ttl = flow->ttl;
+	segment->tos = flow->tos;
+	segment->peer_mac = flow->peer_mac;
+	segment->length = segment->sack_count = 0;
+}
+
+/* Few round trips are lengthened by more than this through the hosts' own pauses. */
+static inline uint32_t flow_noise(const struct flow *flow)
+{
+	return 6 * flow->jitter / JITTER_SCALE;
+}
+
+/* How much of a round trip of @rtt is neither the path's length nor the hosts' noise. */
+static inline uint32_t flow_queueing(const struct flow *flow, uint32_t rtt)
+{
+	return rtt - min_of(rtt, flow->min_rtt + flow_noise(flow));
+}
+
+#define LONGEST_RTT (120 * SECOND)
+
+static inline bool flow_has_echo(const struct flow *flow, const struct segment *ack)
+{
+	return flow_has(flow, FLOW_TIMESTAMPS) && ack->options & OPTION_TIMESTAMP && ack->ts_echo;
+}
+
+/*
+ * The round trip that the timestamp in @ack shows, or 0. It is good only to a millisecond, but
+ * unlike a timed segment it is also valid after a retransmission (RFC 7323, section 4).
+ */
+static inline uint32_t flow_echoed_rtt(const struct flow *flow, const struct segment *ack,
+				       uint64_t now)
+{
+	uint64_t rtt = (flow_timestamp(flow, now) - ack->ts_echo) * MILLISECOND;
+
+	if (!flow_has_echo(flow, ack) || rtt > LONGEST_RTT)
+		return 0;
+	return (uint32_t)max_of(rtt, MILLISECOND);
+}
+
+/* RFC 6298, section 2. Only a new sample ends the timer's back-off (section 5). */
+static inline void flow_sample_rtt(struct flow *flow, uint32_t sample)
+{
+	sample = clamp(sample, 1u, (uint32_t)LONGEST_RTT);
+	flow->flags &= ~FLOW_BACKED_OFF;
+	if (!flow->srtt) {
+		flow->srtt = sample;
+		flow->rttvar = sample / 2;
+		return;
+	}
+	flow->rttvar =
+		(3 * flow->rttvar + max_of(flow->srtt, sample) - min_of(flow->srtt, sample)) / 4;
+	flow->srtt = (7 * flow->srtt + sample + 4) / 8;
+}
+
+#endif

@@ -1,0 +1,71 @@
+/*
+ * What a flow knows of missing segments, in each direction. It has a page of its own, which costs
+ * no memory until the flow first meets loss or reordering. The counts are in struct flow.
+ */
+#ifndef ACCEL_LOSSES_H
+#define ACCEL_LOSSES_H
+
+#include "common/daemons/flow.h"
+
+#define MAX_INTERVALS 128u
+#define MAX_RUNS 190u
+
+enum run_kind {
+	RUN_SACKED,
+	RUN_OVERTAKEN, /* something that was sent later has arrived */
+	RUN_LOST,
+	RUN_RESENT,
+};
+
+/* Sent bytes with one fate. A run starts where the one before it ends, and the first at snd_una. */
+struct run {
+	uint32_t end;
+	uint32_t time;	  /* when it was overtaken, or resent */
+	uint32_t sent_to; /* snd_nxt when it was resent */
+	uint8_t kind;
+	bool ever_resent;
+};
+
+/* What it takes to undo the last cut of the window (fastpath/engine/tcp/undo.c). */
+struct undo {
+	uint32_t cwnd, ssthresh;  /* before the cut */
+	struct interval flight;	  /* the bytes that were in flight then */
+	uint32_t resent_to;	  /* the end of the highest of those that have been resent */
+	uint32_t unreported;	  /* resent bytes that the peer has not called duplicates */
+	uint32_t first_timestamp; /* of the first retransmission */
+	bool any_resent, any_acked, timed_out, frto_allowed;
+};
+
+struct losses {
+	/* Received beyond a gap: sorted, and apart from one another. */
+	_Alignas(PAGE_BYTES) struct interval beyond[MAX_INTERVALS];
+	/* The scoreboard. What lies beyond its last run is in flight for the first time. */
+	struct run runs[MAX_RUNS];
+	struct undo undo;
+};
+
+_Static_assert(sizeof(struct losses) == PAGE_BYTES, "one page");
+
+/* Call it just before the window is cut, for a loss or because the flow has @timed_out. */
+static inline void undo_prepare(struct undo *undo, struct flow *flow, bool timed_out)
+{
+	bool paced = flow_has(flow, FLOW_PACED);
+
+	*undo = (struct undo){
+		/* A paced flow's window is twice what its rate needs. */
+		.cwnd = paced ? flow->cwnd / 2 : flow->cwnd,
+		.ssthresh = paced ? flow->ssthresh / 2 : flow->ssthresh,
+		.flight = { flow->snd_una, flow->snd_nxt },
+		.resent_to = flow->snd_una,
+		.unreported = flow_has(flow, FLOW_TAIL_RESENT) ? flow->mss : 0,
+		.timed_out = timed_out,
+		.frto_allowed = flow->tuning.frto &&
+				!flow_has(flow, FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT),
+	};
+	flow->flags &= ~(FLOW_UNDOABLE | FLOW_IN_DOUBT | FLOW_FRTO | FLOW_UNDONE | FLOW_HYSTART |
+			 FLOW_HYSTART_TIMES);
+	/* A paced flow's loss halves its rate, which is not restored. */
+	flow->flags |= timed_out ? FLOW_UNDOABLE | FLOW_IN_DOUBT : paced ? 0 : FLOW_UNDOABLE;
+}
+
+#endif

@@ -1,0 +1,76 @@
+#include "common/daemons/pool_guard.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "common/abi/pool_file.h"
+#include "common/base/message.h"
+
+static struct guarded {
+	struct core *core;
+	struct arena *arena;
+	_Atomic size_t size; /* publishes the others. 0 for none */
+} guarded[MAX_PROGRAMS];
+
+static struct sigaction displaced;
+
+void pool_guard_lose(struct core *core, uint32_t program, struct arena *arena)
+{
+	/* Any thread of either daemon may come here, so stat_add() would not do. */
+	if (ledger_lose_pool_file(&core->ledgers[program], arena))
+		atomic_fetch_add(&core->slow_stats.values[STAT_pool_files_lost], 1);
+}
+
+/* All of it goes: page by page, a program could use up the daemon's mappings. */
+static bool blank_out(uintptr_t address)
+{
+	for (uint32_t program = 0; program < MAX_PROGRAMS; program++) {
+		struct guarded *pool = &guarded[program];
+		size_t size = load_acquire(&pool->size);
+		uint8_t *start = size ? pool_file_place(pool->arena) : NULL;
+
+		if (address - (uintptr_t)start >= size)
+			continue;
+		/* First, so that any thread that writes to the blank memory then finds out. */
+		pool_guard_lose(pool->core, program, pool->arena);
+		if (sys(SYS_mmap, start, size, PROT_READ | PROT_WRITE,
+			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
+			return false;
+		sys(SYS_madvise, start, size, MADV_DONTDUMP);
+		return true;
+	}
+	return false;
+}
+
+static void on_bus_error(int number, siginfo_t *info, void *context UNUSED)
+{
+	if (info->si_code > 0 && blank_out((uintptr_t)info->si_addr))
+		return;
+	sigaction(number, &displaced, NULL);
+	raise(number);
+}
+
+int pool_guard_map(struct core *core, uint32_t program, struct arena *arena, int fd, uint32_t count)
+{
+	const struct sigaction action = { .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO };
+	struct sigaction before;
+	int error;
+
+	if (!sigaction(SIGBUS, &action, &before) && before.sa_sigaction != on_bus_error)
+		displaced = before;
+	/* A program can have another thread read there at any time, so the guard comes first. */
+	guarded[program].core = core;
+	guarded[program].arena = arena;
+	store_release(&guarded[program].size,
+		      (size_t)min_of(count, PERSISTENT_CHUNKS) * LARGE_CHUNK);
+	error = pool_file_map(arena, fd, count);
+	if (error)
+		pool_guard_forget(program);
+	return error;
+}
+
+void pool_guard_forget(uint32_t program)
+{
+	store_release(&guarded[program].size, 0);
+}

@@ -1,0 +1,252 @@
+/*
+ * The memory that acceld shares with the fast path, and that no program ever maps.
+ *
+ * acceld owns it, and it holds indexes but no pointers, so a new fast path carries on where a dead
+ * one stopped.
+ */
+#ifndef ACCEL_SHM_H
+#define ACCEL_SHM_H
+
+#include "common/abi/arena.h"
+#include "common/abi/capture.h"
+#include "common/abi/counters.h"
+#include "common/daemons/flow.h"
+#include "common/daemons/hystart.h"
+#include "common/daemons/losses.h"
+#include "common/daemons/quota.h"
+#include "common/daemons/ring.h"
+
+/* Limits of one daemon. Flow 0 means none. */
+#define MAX_PROGRAMS 2048u
+#define MAX_FLOWS BITSET_IDS
+#define FLOW_BUCKETS (2 * MAX_FLOWS)
+#define QUEUE_HINTS 65536u
+
+/* The daemons' own record of a receive chunk. The arena has a copy for the shim. */
+struct rx_chunk {
+	uint32_t start, next;
+	uint32_t flow; /* 0 while it is free */
+};
+
+/* The first two are also what chunk_is_large() returns. */
+enum {
+	CLASS_SMALL,
+	CLASS_LARGE,
+	CLASS_PERSISTENT,
+	CLASSES
+};
+
+struct chunk_class {
+	/* Those that no flow has, but that are on loan. They count as used. */
+	uint32_t parked, parked_hand;
+	struct chunk_pool pool;
+};
+
+/* What the daemons must be able to trust about one program. */
+struct ledger {
+	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
+	uint32_t sweep_hand;
+	uint32_t quota;		     /* its user's */
+	_Atomic uint32_t persistent; /* how many such chunks the fast path has mapped */
+	_Atomic bool pool_file_lost; /* for good: none of them may be used any more */
+	uint64_t parked[LENDABLE_CHUNKS / 64];
+	uid_t user; /* whose captures may see its frames */
+	/* Each core's part of the program's payload. */
+	struct traffic_count {
+		_Alignas(CACHE_LINE) _Atomic uint64_t rx_bytes;
+		_Atomic uint64_t tx_bytes;
+	} traffic[MAX_CORES];
+	struct chunk_class classes[CLASSES];
+	/* Endpoints whose news the fast path has put off, as they have too many watchers. */
+	_Alignas(CACHE_LINE) struct bitset postponed;
+	_Alignas(CACHE_LINE) _Atomic uint32_t flow_of[MAX_ENDPOINTS];
+	struct rx_chunk chunks[POOL_CHUNKS];
+};
+
+enum slow_state {
+	SLOW_AWAKE,
+	SLOW_TICKING, /* asleep, but for a few milliseconds at most */
+	SLOW_ASLEEP,
+};
+
+/* An idle core of the fast path runs a round after this long. */
+#define LONGEST_SLEEP SECOND
+
+/* One thread of the fast path. */
+struct fast_core {
+	_Alignas(CACHE_LINE) _Atomic uint32_t asleep;
+	/* The time that it has worked. When that reaches `alarm` it wakes acceld. */
+	_Alignas(CACHE_LINE) _Atomic uint64_t busy;
+	_Atomic uint64_t alarm;
+	/* For acceld's watchdog: a number that changes while rounds are run, and whose they are. */
+	_Atomic uint32_t pulse;
+	_Atomic int32_t thread;
+	struct stats stats;
+};
+
+struct core {
+	uint64_t hash_keys[9];
+	struct mac mac;
+	bool partial_checksums; /* the port's peers may be on this machine */
+
+	/* Messages on the socket from acceld to the fast path (link.h). */
+	_Atomic uint32_t messages_sent, messages_done;
+
+	/* acceld's settings: the most cores, and after how much work each updates `busy`. */
+	uint32_t cores_allowed, load_step;
+	_Atomic uint32_t cores_wanted; /* acceld's request. The fast path clears it when done. */
+	_Atomic uint32_t cores_active, cores_limit;
+	uint32_t cores_used; /* the most that any fast path has had active */
+
+	/* How far a receive buffer may grow by itself, by tcp_rmem and tcp_moderate_rcvbuf. */
+	_Atomic uint32_t receive_buffer_max;
+
+	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
+	_Atomic bool pool_is_nearly_full; /* some program's, so acceld should make room in it */
+
+	struct fast_core fast[MAX_CORES];
+	struct stats slow_stats;
+
+	_Alignas(CACHE_LINE) struct bitset kicks;     /* flows for the fast path to look at */
+	_Alignas(CACHE_LINE) struct bitset attention; /* flows for the slow path to look at */
+
+	struct ring exceptions; /* received frames that are not for an active flow */
+	struct ring replays;	/* of those, the ones whose flow has become active meanwhile */
+	struct ring outgoing;	/* frames from the slow path and the kernel */
+
+	/* The receive queue of the last SYN, by its tuple's hash: that of a new flow. */
+	_Atomic uint8_t queue_hints[QUEUE_HINTS];
+	/* What decides each flow's core: its receive queue, and above that a byte of its hash. */
+	_Atomic uint16_t homes[MAX_FLOWS];
+
+	struct quota quotas[MAX_PROGRAMS];
+
+	_Atomic uint32_t buckets[FLOW_BUCKETS];
+	struct flow flows[MAX_FLOWS];
+	struct losses losses[MAX_FLOWS];
+	struct hystart hystarts[MAX_FLOWS];
+	struct ledger ledgers[MAX_PROGRAMS];
+};
+
+static inline uint32_t flow_id(const struct core *core, const struct flow *flow)
+{
+	return (uint32_t)(flow - core->flows);
+}
+
+/* Multiply-add hashing with secret keys, so that a peer cannot choose colliding tuples. */
+static inline uint32_t tuple_hash(const struct core *core, const struct tuple *tuple)
+{
+	uint64_t ports = (uint32_t)tuple->local_port << 16 | tuple->remote_port;
+	uint64_t sum = core->hash_keys[0] * tuple->local.words[3] +
+		       core->hash_keys[1] * tuple->remote.words[3] + core->hash_keys[2] * ports;
+
+	if (unlikely(!address_is_v4(&tuple->remote))) {
+		for (int i = 0; i < 3; i++)
+			sum += core->hash_keys[3 + i] * tuple->local.words[i] +
+			       core->hash_keys[6 + i] * tuple->remote.words[i];
+	}
+	return (uint32_t)(sum >> 40);
+}
+
+static inline _Atomic uint32_t *flow_bucket(struct core *core, const struct tuple *tuple)
+{
+	return &core->buckets[tuple_hash(core, tuple) % FLOW_BUCKETS];
+}
+
+static inline _Atomic uint8_t *queue_hint(struct core *core, uint32_t hash)
+{
+	return &core->queue_hints[hash % QUEUE_HINTS];
+}
+
+static inline uint16_t home_with_queue(uint32_t home, uint32_t queue)
+{
+	return (uint16_t)((home & 0xff00) | queue);
+}
+
+/* The top byte of a linear hash can be the same for a whole range of ports. */
+static inline uint32_t scatter(uint32_t hash)
+{
+	hash *= 0x9e3779b1u;
+	return (hash ^ hash >> 15) * 0x85ebca6bu >> 16;
+}
+
+static inline uint16_t tuple_home(struct core *core, const struct tuple *tuple)
+{
+	uint32_t hash = tuple_hash(core, tuple);
+
+	return home_with_queue(scatter(hash), load_relaxed(queue_hint(core, hash)));
+}
+
+static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
+{
+	return (uint32_t)(by_queue ? home & 0xff : home >> 8) % cores;
+}
+
+/* Before a flow becomes active. The two ends of a @local connection get the same home. */
+static inline void flow_set_home(struct core *core, uint32_t id, const struct tuple *tuple,
+				 bool local)
+{
+	uint32_t either = scatter((uint32_t)tuple->local_port + tuple->remote_port);
+
+	store_relaxed(&core->homes[id],
+		      local ? home_with_queue(either, either >> 8) : tuple_home(core, tuple));
+}
+
+/* One figure of `accelctl stats`, over all threads of both daemons. */
+uint64_t core_stat(const struct core *core, enum stat_id id);
+
+static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
+{
+	uint32_t index = id - SMALL_CHUNKS;
+
+	return chunk_is_large(id) && arena_lent_chunks(arena, index / 64, bit_of(index));
+}
+
+/* These four are hints, which need no lock. */
+static inline uint32_t ledger_used(const struct ledger *ledger, uint32_t class)
+{
+	return load_relaxed(&ledger->classes[class].pool.used);
+}
+
+static inline bool ledger_is_nearly_full(const struct ledger *ledger, bool large)
+{
+	return ledger_used(ledger, large) > size_of_class(large) / 8 * 7;
+}
+
+static inline uint32_t ledger_parked(const struct ledger *ledger)
+{
+	return ledger->classes[CLASS_LARGE].parked + ledger->classes[CLASS_PERSISTENT].parked;
+}
+
+static inline uint32_t ledger_large_in_flows(const struct ledger *ledger)
+{
+	return ledger_used(ledger, CLASS_LARGE) + ledger_used(ledger, CLASS_PERSISTENT) -
+	       ledger_parked(ledger);
+}
+
+/* The fast path has mapped the first @count persistent chunks, so they may be handed out. */
+void ledger_open_pool_file(struct ledger *ledger, struct arena *arena, uint32_t count);
+/* Ends that for good. Returns false if it had ended before. A signal handler may call it. */
+bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena);
+
+/*
+ * Takes a receive chunk for @flow, of the other size if need be. A large one is persistent if
+ * possible. Returns 0 when there is none.
+ */
+uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
+		     enum lock_owner owner);
+
+/* For a ledger that nothing uses yet: takes chunk @id, which is free. */
+void ledger_mark_taken(struct ledger *ledger, uint32_t id);
+
+/* Tells the shim how far it needs to keep a pool mapped. The ledger is locked. */
+void ledger_publish_end(struct ledger *ledger, struct arena *arena, bool large);
+
+/* Frees ordinary chunks that have come back from a loan, with a bounded effort. */
+void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner);
+
+/* Frees the chain from @first up to, but without, @stop. Chunks on loan are freed later. */
+void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,
+		 enum lock_owner owner);
+
+#endif

@@ -1,0 +1,20 @@
+/* What an operator could do about a survey. */
+#ifndef ACCEL_ADVICE_H
+#define ACCEL_ADVICE_H
+
+#include "ctl/survey.h"
+
+/* A problem may quote other programs' names. A remedy, which may be pasted, never does. */
+struct finding {
+	const char *kind;
+	char problem[512], remedy[512];
+};
+
+struct findings {
+	struct finding *all; /* the caller frees it */
+	size_t count;
+};
+
+struct findings advise(const struct survey *survey);
+
+#endif

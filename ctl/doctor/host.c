@@ -1,0 +1,207 @@
+/* The doctor's look at the installation and the daemon. */
+#include <errno.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "ctl/ask.h"
+#include "ctl/doctor/doctor.h"
+#include "ctl/figures.h"
+#include "ctl/shim_path.h"
+
+#define SEE_LOG "journalctl -u accel"
+#define SEE_PROGRAMS "accelctl programs  # says whose they were"
+
+static void examine_installation(struct doctor *doctor)
+{
+	struct utsname system;
+	unsigned long major;
+	char *rest;
+
+	doctor->shim = shim_find();
+	if (!doctor->shim.text[0]) {
+		diagnose(doctor, BLOCKER, "no_shim", "there is no %s, and none beside accelctl",
+			 INSTALLED_SHIM);
+		prescribe(doctor, "reinstall accel");
+	}
+	if (uname(&system))
+		return;
+	major = strtoul(system.release, &rest, 10);
+	if (major < 6 || (major == 6 && *rest == '.' && !strtoul(rest + 1, NULL, 10))) {
+		diagnose(doctor, BLOCKER, "old_kernel", "this is Linux %s", system.release);
+		prescribe(doctor, "use Linux 6.1 or later");
+	}
+}
+
+static void explain_refusal(struct doctor *doctor, int error)
+{
+	struct stat status;
+	const struct group *group = stat(doctor->socket, &status) ? NULL : getgrgid(status.st_gid);
+
+	if (error != EACCES) {
+		diagnose(doctor, BLOCKER, "no_daemon", "no acceld listens at %s: %s",
+			 doctor->socket, strerror(error));
+		prescribe(doctor, "systemctl start accel  # if it fails: acceld --check; " SEE_LOG);
+		return;
+	}
+	diagnose(doctor, BLOCKER, "no_access", "this user may not use %s", doctor->socket);
+	if (group && group->gr_gid)
+		prescribe(doctor, "usermod --append --groups %s USER  # and log in again",
+			  plain_word(group->gr_name, "GROUP"));
+	else
+		prescribe(doctor,
+			  "run as root, or create the group accel, join it and restart acceld");
+}
+
+/* Unlike ask_on(), this logs nothing. Returns 0 or a negative errno. */
+static int fetch(int daemon, enum control_op op, struct control_message *reply)
+{
+	ssize_t got;
+
+	*reply = (struct control_message){ .version = PROTOCOL_VERSION, .op = op };
+	got = message_send(daemon, reply, sizeof(*reply), NULL, 0);
+	if (got > 0)
+		got = message_receive(daemon, reply, sizeof(*reply), NULL, 0);
+	if (got <= 0)
+		return (int)got ?: -ECONNRESET;
+	return got == sizeof(*reply) && reply->version == PROTOCOL_VERSION ? 0 : -EPROTO;
+}
+
+static void explain_silence(struct doctor *doctor, int error, uint32_t version)
+{
+	if (error == EPROTO) {
+		diagnose(doctor, BLOCKER, "other_version",
+			 "acceld is of another release: it speaks protocol %u, and accelctl %u",
+			 version, PROTOCOL_VERSION);
+		prescribe(doctor, "systemctl restart accel");
+	} else {
+		diagnose(doctor, BLOCKER, "no_answer", "acceld at %s does not answer: %s",
+			 doctor->socket, strerror(error));
+		prescribe(doctor, SEE_LOG);
+	}
+}
+
+bool is_apart_from_daemon(const struct doctor *doctor, pid_t process)
+{
+	struct stat its, daemons;
+
+	return !stat(PATH("/proc/%d/ns/net", process), &its) &&
+	       !stat(PATH("/proc/%d/ns/net", doctor->daemon), &daemons) &&
+	       its.st_ino != daemons.st_ino;
+}
+
+static void examine_state(struct doctor *doctor, const struct control_message *reply)
+{
+	if (reply->result == -ESHUTDOWN) {
+		diagnose(doctor, BLOCKER, "drained",
+			 "acceld has been drained, and takes no program");
+		prescribe(doctor, "accelctl resume");
+	} else if (reply->result) {
+		diagnose(doctor, BLOCKER, "no_fast_path",
+			 "acceld runs, but its fast path does not");
+		prescribe(doctor, SEE_LOG);
+	} else if (!reply->stats[STAT_link_up]) {
+		diagnose(doctor, NOTE, "no_link",
+			 "acceld has no port with a link, so it serves only connections inside "
+			 "this host whose two ends are preloaded");
+		prescribe(doctor, "set interface or port in " CONFIG_FILE ", or check the cable");
+	}
+	if (is_apart_from_daemon(doctor, getpid())) {
+		diagnose(doctor, NOTE, "other_namespace",
+			 "acceld is in another network namespace, and refuses programs from this "
+			 "one");
+		prescribe(doctor, "start an acceld in this one, with a --socket of its own");
+	}
+}
+
+static void examine_firewall(struct doctor *doctor, const uint64_t *stats)
+{
+	const char *cause = stats[STAT_firewall_unreadable]
+				    ? "acceld cannot read the firewall's rules"
+			    : stats[STAT_firewall_nftables] ? "nftables has rules"
+			    : stats[STAT_firewall_iptables] ? "legacy iptables has rules"
+							    : NULL;
+
+	doctor->has_allow_list = stats[STAT_allow_in_entries] || stats[STAT_allow_out_entries];
+	if (!cause)
+		return;
+	diagnose(doctor, doctor->has_allow_list ? NOTE : BLOCKER, "firewall",
+		 "%s, so only the ports in allow-in and allow-out are accelerated%s", cause,
+		 doctor->has_allow_list ? "" : ", and there are none");
+	prescribe(doctor, "%s", stats[STAT_firewall_unreadable] ? SEE_LOG : LIST_THE_PORT);
+}
+
+/* Returns NULL for a counter that is no cause for concern. */
+static const char *advice_on(enum stat_id counter)
+{
+	switch (counter) {
+	case STAT_kernel_no_route:
+		return "ip route get PEER  # it must name accel's interface or tap";
+	case STAT_kernel_no_listener:
+		return "preload the server too, or ignore this if it is not meant to be";
+	case STAT_kernel_no_ports:
+		return "widen net.ipv4.ip_local_port_range";
+	case STAT_kernel_at_limit:
+		return "raise acceld's LimitNOFILE=, if descriptors were what it lacked";
+	case STAT_kernel_user_connections:
+	case STAT_kernel_user_memory:
+		return "raise that limit in " CONFIG_FILE ", and reload accel";
+	case STAT_kernel_firewall:
+	case STAT_kernel_cgroup_filter:
+		return LIST_THE_PORT;
+	case STAT_kernel_unknown_rules:
+	case STAT_tracking_failures:
+	case STAT_reloads_failed:
+	case STAT_connections_lost:
+	case STAT_hand_back_failures:
+	case STAT_fastpath_restarts:
+		return SEE_LOG;
+	default:
+		break;
+	}
+	if (figure_reason(counter, LEFT_PREFIX) || figure_reason(counter, HANDED_BACK_PREFIX))
+		return SEE_PROGRAMS;
+	return NULL;
+}
+
+static void examine_counters(struct doctor *doctor, const uint64_t *stats)
+{
+	for (int i = 0; i < STAT_COUNT; i++) {
+		if (!stats[i] || !advice_on(i))
+			continue;
+		diagnose(doctor, NOTE, figures[i].name, "%s is %" PRIu64 " (%s)", figures[i].name,
+			 stats[i], figures[i].meaning);
+		prescribe(doctor, "%s", advice_on(i));
+	}
+}
+
+void examine_host(struct doctor *doctor)
+{
+	int daemon = ask_try_connect(doctor->socket), result;
+	struct ucred peer = { 0 };
+	socklen_t size = sizeof(peer);
+	struct control_message reply;
+
+	examine_installation(doctor);
+	if (daemon < 0) {
+		explain_refusal(doctor, -daemon);
+		return;
+	}
+	getsockopt(daemon, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	doctor->daemon = peer.pid;
+	result = fetch(daemon, CONTROL_STATS, &reply);
+	close(daemon);
+	if (result) {
+		explain_silence(doctor, -result, reply.version);
+		return;
+	}
+	doctor->serves = !reply.result;
+	examine_state(doctor, &reply);
+	examine_firewall(doctor, reply.stats);
+	examine_counters(doctor, reply.stats);
+}

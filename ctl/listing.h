@@ -1,0 +1,43 @@
+/* A whole listing (common/abi/listing.h), fetched before any of it is printed. */
+#ifndef ACCEL_CTL_LISTING_H
+#define ACCEL_CTL_LISTING_H
+
+#include "ctl/ask.h"
+#include "ctl/text.h"
+
+struct listing {
+	uint8_t *bytes;
+	size_t size;
+};
+
+/* @op is CONTROL_PROGRAMS or CONTROL_SOCKETS. Logs a failure. Either way, free listing->bytes. */
+bool listing_fetch(struct daemon_link *link, enum control_op op, struct listing_filter filter,
+		   struct listing *listing);
+
+/* The same, on a connection of its own. */
+bool listing_ask(const char *path, enum control_op op, struct listing_filter filter,
+		 struct listing *listing);
+
+/* The daemon's figures and its programs at one time. */
+struct sample {
+	uint64_t time;
+	struct control_message daemon; /* the reply to CONTROL_STATS */
+	struct listing programs;
+};
+
+/* Logs a failure. Either way, free sample->programs.bytes. */
+bool sample_take(struct daemon_link *link, struct sample *sample);
+
+/* @type is struct program_entry or struct socket_entry. */
+#define listing_for_each(type, item, listing)                                    \
+	for (const type *item = (const type *)(listing)->bytes;                  \
+	     item && (const uint8_t *)item < (listing)->bytes + (listing)->size; \
+	     item = (const type *)((const uint8_t *)item + item->entry.size))
+
+#define pids_of(item) ((const int32_t *)((item) + 1))
+
+/* The JSON members that say whose an entry is. */
+void listing_write_owner(struct writer *out, const struct listing_entry *entry,
+			 const int32_t *pids);
+
+#endif

@@ -1,0 +1,141 @@
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "ctl/commands.h"
+#include "ctl/figures.h"
+#include "ctl/names.h"
+#include "ctl/reports.h"
+#include "ctl/table.h"
+
+static const enum stat_id own_figures[] = { STAT_listeners, STAT_connections,
+					    STAT_connections_opened, STAT_rx_bytes, STAT_tx_bytes };
+
+static uint64_t total_of(const struct program_entry *program, const char *prefix)
+{
+	uint64_t total = 0;
+
+	for (int id = 0; id < STAT_COUNT; id++)
+		total += figure_reason(id, prefix) ? program->stats[id] : 0;
+	return total;
+}
+
+static void add_programs(struct table *table, const void *context)
+{
+	const struct listing *programs = context;
+
+	listing_for_each(struct program_entry, program, programs) {
+		table_cell(table, "%" PRIu64, program->entry.program);
+		table_cell(table, "%s", name_of_user(program->entry.user));
+		table_pids(table, pids_of(program), program->entry.pid_count);
+		table_cell(table, "%" PRIu64, program->stats[STAT_listeners]);
+		table_cell(table, "%" PRIu64, program->stats[STAT_connections]);
+		table_cell(table, "%" PRIu64, program->stats[STAT_connections_opened]);
+		table_amount(table, (double)program->stats[STAT_rx_bytes]);
+		table_amount(table, (double)program->stats[STAT_tx_bytes]);
+		table_cell(table, "%" PRIu64, total_of(program, LEFT_PREFIX));
+		table_cell(table, "%" PRIu64, total_of(program, HANDED_BACK_PREFIX));
+		table_cell(table, "%s", program->entry.name);
+	}
+}
+
+static bool has_reason(const struct program_entry *program, enum stat_id id)
+{
+	return program->stats[id] &&
+	       (figure_reason(id, LEFT_PREFIX) || figure_reason(id, HANDED_BACK_PREFIX));
+}
+
+static void add_reasons(struct table *table, const void *context)
+{
+	const struct listing *programs = context;
+
+	listing_for_each(struct program_entry, program, programs) {
+		for (int id = 0; id < STAT_COUNT; id++) {
+			if (!has_reason(program, id))
+				continue;
+			table_cell(table, "%" PRIu64, program->entry.program);
+			table_cell(table, "%" PRIu64, program->stats[id]);
+			table_cell(table, "%s", figures[id].name);
+			table_cell(table, "%s", figures[id].meaning);
+		}
+	}
+}
+
+static void print_tables(FILE *file, const struct listing *programs)
+{
+	static const struct column columns[] = {
+		{ "PROGRAM", true },	 { "USER" },	       { "PIDS" },
+		{ "LISTENERS", true },	 { "CONNS", true },    { "OPENED", true },
+		{ "RX-BYTES", true },	 { "TX-BYTES", true }, { "KERNEL", true },
+		{ "HANDED-BACK", true }, { "NAME" },
+	};
+	static const struct column reason_columns[] = {
+		{ "PROGRAM", true }, { "SOCKETS", true }, { "REASON" }, { "MEANING" }
+	};
+	uint64_t reasons = 0;
+
+	table_print(file, columns, ARRAY_SIZE(columns), add_programs, programs);
+	listing_for_each(struct program_entry, program, programs)
+		reasons += total_of(program, LEFT_PREFIX) + total_of(program, HANDED_BACK_PREFIX);
+	if (!reasons)
+		return;
+	fputc('\n', file);
+	table_print(file, reason_columns, ARRAY_SIZE(reason_columns), add_reasons, programs);
+}
+
+static void write_reasons(struct writer *out, const char *key, const struct program_entry *program,
+			  const char *prefix)
+{
+	write_object(out, key);
+	for (int id = 0; id < STAT_COUNT; id++) {
+		if (program->stats[id] && figure_reason(id, prefix))
+			write_number(out, figure_reason(id, prefix), (int64_t)program->stats[id]);
+	}
+	write_object_end(out);
+}
+
+void programs_report(FILE *file, const struct listing *programs, bool json)
+{
+	struct writer out = { file, true };
+
+	if (!json) {
+		print_tables(file, programs);
+		return;
+	}
+	write_begin(&out);
+	write_list(&out, "programs");
+	listing_for_each(struct program_entry, program, programs) {
+		write_row(&out);
+		listing_write_owner(&out, &program->entry, pids_of(program));
+		for (size_t i = 0; i < ARRAY_SIZE(own_figures); i++)
+			write_number(&out, figures[own_figures[i]].name,
+				     (int64_t)program->stats[own_figures[i]]);
+		write_reasons(&out, "left_to_kernel", program, LEFT_PREFIX);
+		write_reasons(&out, "handed_back", program, HANDED_BACK_PREFIX);
+		write_row_end(&out);
+	}
+	write_list_end(&out);
+	write_end(&out);
+}
+
+static int run(const struct invocation *call)
+{
+	struct listing programs;
+	bool whole = listing_ask(call->socket, CONTROL_PROGRAMS, (struct listing_filter){ 0 },
+				 &programs);
+
+	if (whole)
+		programs_report(stdout, &programs, call->json);
+	free(programs.bytes);
+	return whole ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command programs_command = {
+	.name = "programs",
+	.summary = "the attached programs, and why their sockets went to the kernel",
+	.details =
+		"A program is a process with the children that it has forked. KERNEL counts the\n"
+		"sockets that were left to the kernel, and HANDED-BACK the connections that moved\n"
+		"there while open. Users other than root see only their own.",
+	.run = run,
+	.has_json = true,
+};

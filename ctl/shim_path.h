@@ -1,0 +1,19 @@
+/* Where the libaccel.so of accelctl's own release is. */
+#ifndef ACCEL_SHIM_PATH_H
+#define ACCEL_SHIM_PATH_H
+
+#include "common/base/sysfs.h"
+
+#define SHIM_NAME "libaccel.so"
+#define INSTALLED_SHIM ACCEL_LIBDIR "/" SHIM_NAME
+
+/* What separates the entries of LD_PRELOAD. The loader knows no quoting. */
+#define PRELOAD_SEPARATORS ": "
+
+/* Beside accelctl, or in the installation that it belongs to. An empty path if there is none. */
+struct path shim_find(void);
+
+/* Whether the @length bytes at @entry name a shim, in whatever folder. */
+bool shim_is_named(const char *entry, size_t length);
+
+#endif

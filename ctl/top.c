@@ -1,0 +1,239 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "common/base/log.h"
+#include "ctl/commands.h"
+#include "ctl/names.h"
+#include "ctl/reports.h"
+#include "ctl/table.h"
+
+#define CLEAR_SCREEN "\033[H\033[J"
+/* The titles, the row of all programs, and the cursor's line. */
+#define OTHER_LINES 3u
+
+enum {
+	COUNT,
+	INTERVAL
+};
+
+struct rates {
+	const struct program_entry *program; /* NULL for the daemon as a whole */
+	uint64_t connections;
+	double rx_bytes, tx_bytes, opened;
+};
+
+struct screen {
+	struct rates all, *each;
+	size_t count;
+};
+
+static struct rates rates_between(const uint64_t *before, const uint64_t *after, double seconds)
+{
+	return (struct rates){
+		.connections = after[STAT_connections],
+		.rx_bytes = (double)(after[STAT_rx_bytes] - before[STAT_rx_bytes]) / seconds,
+		.tx_bytes = (double)(after[STAT_tx_bytes] - before[STAT_tx_bytes]) / seconds,
+		.opened =
+			(double)(after[STAT_connections_opened] - before[STAT_connections_opened]) /
+			seconds,
+	};
+}
+
+/* One that is new has done all its work since then. */
+static const uint64_t *stats_then(const struct sample *sample, uint64_t number)
+{
+	static const uint64_t none[STAT_COUNT];
+
+	listing_for_each(struct program_entry, program, &sample->programs) {
+		if (program->entry.program == number)
+			return program->stats;
+	}
+	return none;
+}
+
+static int busiest_first(const void *left, const void *right)
+{
+	const struct rates *a = left, *b = right;
+	double more = (a->rx_bytes + a->tx_bytes) - (b->rx_bytes + b->tx_bytes);
+
+	if (more != 0)
+		return more > 0 ? -1 : 1;
+	return a->program->entry.program < b->program->entry.program ? -1 : 1;
+}
+
+static void add_row(struct table *table, const struct rates *rates)
+{
+	const struct program_entry *program = rates->program;
+
+	if (program)
+		table_cell(table, "%" PRIu64, program->entry.program);
+	else
+		table_cell(table, "all");
+	table_amount(table, rates->rx_bytes);
+	table_amount(table, rates->tx_bytes);
+	table_amount(table, rates->opened);
+	table_cell(table, "%" PRIu64, rates->connections);
+	table_cell(table, "%s", program ? name_of_user(program->entry.user) : "");
+	table_pids(table, program ? pids_of(program) : NULL,
+		   program ? program->entry.pid_count : 0);
+	table_cell(table, "%s", program ? program->entry.name : "");
+}
+
+static void add_rows(struct table *table, const void *context)
+{
+	const struct screen *screen = context;
+
+	add_row(table, &screen->all);
+	for (size_t i = 0; i < screen->count; i++)
+		add_row(table, &screen->each[i]);
+}
+
+static void write_rates(struct writer *out, const struct rates *rates)
+{
+	write_decimal(out, "rx_bytes_per_second", rates->rx_bytes);
+	write_decimal(out, "tx_bytes_per_second", rates->tx_bytes);
+	write_decimal(out, "opened_per_second", rates->opened);
+	write_number(out, "connections", (int64_t)rates->connections);
+}
+
+static void write_screen(FILE *file, const struct screen *screen, double seconds)
+{
+	struct writer out = { file, true };
+
+	write_begin(&out);
+	write_decimal(&out, "seconds", seconds);
+	write_rates(&out, &screen->all);
+	write_list(&out, "programs");
+	for (const struct rates *rates = screen->each; rates < screen->each + screen->count;
+	     rates++) {
+		write_row(&out);
+		listing_write_owner(&out, &rates->program->entry, pids_of(rates->program));
+		write_rates(&out, rates);
+		write_row_end(&out);
+	}
+	write_list_end(&out);
+	write_end(&out);
+}
+
+/* Of the daemon's `connections`, those that the programs' figures count too. */
+static uint64_t synchronized_connections(const uint64_t *stats)
+{
+	return stats[STAT_connections] - stats[STAT_connections_half_open] -
+	       stats[STAT_connections_time_wait];
+}
+
+bool top_report(FILE *file, const struct sample *before, const struct sample *after, size_t most,
+		bool json)
+{
+	static const struct column columns[] = {
+		{ "PROGRAM", true },
+		{ "RX-BYTES/S", true },
+		{ "TX-BYTES/S", true },
+		{ "OPENED/S", true },
+		{ "CONNS", true },
+		{ "USER" },
+		{ "PIDS" },
+		{ "NAME" },
+	};
+	double seconds = (double)max_of(after->time - before->time, UINT64_C(1)) / SECOND;
+	struct screen screen = {
+		rates_between(before->daemon.stats, after->daemon.stats, seconds),
+		calloc(1 + after->programs.size / sizeof(struct program_entry),
+		       sizeof(struct rates)),
+	};
+
+	if (!screen.each)
+		return fail("out of memory; raise this process's limits");
+	screen.all.connections = synchronized_connections(after->daemon.stats);
+	listing_for_each(struct program_entry, program, &after->programs) {
+		screen.each[screen.count] = rates_between(
+			stats_then(before, program->entry.program), program->stats, seconds);
+		screen.each[screen.count++].program = program;
+	}
+	qsort(screen.each, screen.count, sizeof(*screen.each), busiest_first);
+	screen.count = min_of(screen.count, most);
+	if (json)
+		write_screen(file, &screen, seconds);
+	else
+		table_print(file, columns, ARRAY_SIZE(columns), add_rows, &screen);
+	free(screen.each);
+	return true;
+}
+
+static bool read_interval(const char *text, uint64_t *interval)
+{
+	double seconds;
+	char *end;
+
+	if (!text)
+		return true;
+	seconds = strtod(text, &end);
+	if (*end || !(seconds >= 0.01 && seconds <= 86400))
+		return fail("cannot use '%s' for --interval; give seconds from 0.01 to 86400",
+			    text);
+	*interval = (uint64_t)(seconds * SECOND);
+	return true;
+}
+
+/* Returns how many programs there is room for. */
+static size_t begin_screen(bool json, bool first)
+{
+	struct winsize window;
+
+	if (json)
+		return SIZE_MAX;
+	if (!isatty(STDOUT_FILENO) || !strcmp(getenv("TERM") ?: "dumb", "dumb")) {
+		fputs(first ? "" : "\n", stdout);
+		return SIZE_MAX;
+	}
+	fputs(CLEAR_SCREEN, stdout);
+	if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) || window.ws_row <= OTHER_LINES)
+		return SIZE_MAX;
+	return window.ws_row - OTHER_LINES;
+}
+
+static int run(const struct invocation *call)
+{
+	uint64_t count = UINT64_MAX, interval = SECOND;
+	struct sample before = { 0 }, after;
+	struct daemon_link link;
+	bool well;
+
+	if (!command_number(call, COUNT, 1, INT64_MAX, &count) ||
+	    !read_interval(call->values[INTERVAL], &interval))
+		return EXIT_USAGE;
+	/* A screen in one write does not flicker. */
+	setvbuf(stdout, NULL, _IOFBF, 0);
+	well = ask_open(&link, call->socket) && sample_take(&link, &before);
+	for (uint64_t shown = 0; well && shown < count; shown++) {
+		const struct timespec due = to_timespec(before.time + interval);
+
+		while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL) == EINTR)
+			continue;
+		well = sample_take(&link, &after) &&
+		       top_report(stdout, &before, &after, begin_screen(call->json, !shown),
+				  call->json) &&
+		       !fflush(stdout);
+		free(before.programs.bytes);
+		before = after;
+	}
+	free(before.programs.bytes);
+	ask_close(&link);
+	return well ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command top_command = {
+	.name = "top",
+	.summary = "each program's traffic a second, busiest first",
+	.details = "On a terminal each report replaces the last, until Ctrl-C. With --json each is\n"
+		   "one line. Users other than root see only their own programs.",
+	.options = {
+		[COUNT] = { "--count", "-c", "N", "stop after this many reports" },
+		[INTERVAL] = { "--interval", "-i", "SECONDS", "between reports: 1 by default" },
+	},
+	.run = run,
+	.has_json = true,
+};

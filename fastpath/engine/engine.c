@@ -1,0 +1,411 @@
+#include "fastpath/engine/engine.h"
+
+#include "fastpath/engine/flow_steering.h"
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* A program that has been quiet for this long must ring to be served. */
+#define POLL_TIME (2 * MILLISECOND)
+
+/* The most bursts for which an answer is held. */
+#define MOST_HELD_ROUNDS 8
+
+/* After this many endpoints of one mailbox, the other programs and the port get their turn. */
+#define MAIL_PER_ROUND 4096u
+
+void engine_init(struct engine *engine, struct core *core, const struct engine_io *io)
+{
+	engine->io = io;
+	engine->core = core;
+	engine->cores = 1;
+	engine->own = &core->fast[0];
+	engine->stats = &engine->own->stats;
+	engine->replays = &core->replays;
+}
+
+FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
+{
+	struct flow *flow = &engine->core->flows[id];
+	uint32_t home = crew_home(engine, id);
+	struct visit visit;
+
+	if (unlikely(home != engine->index)) {
+		crew_pass(engine, home, id, by_timer);
+		return;
+	}
+	spin_lock(&flow->lock, LOCK_FAST);
+	if (!visit_begin(&visit, engine, flow))
+		return;
+	sendq_refresh(&visit);
+	recvq_reclaim(&visit);
+	if (flow_has(flow, FLOW_LOCAL)) {
+		local_exchange(&visit);
+	} else {
+		if (unlikely(by_timer) && flow_has(flow, FLOW_ACTIVE))
+			recovery_on_time(&visit);
+		tcp_consider_window_update(&visit);
+		tcp_output(&visit);
+	}
+	visit_end(&visit);
+}
+
+void engine_poll_program(struct engine *engine, uint32_t program)
+{
+	struct tenant *tenant = &engine->tenants[program];
+
+	tenant->active_at = engine->now;
+	if (likely(tenant->polled) || !tenant->arena)
+		return;
+	tenant->polled = true;
+	engine->polled[engine->polled_count++] = (uint16_t)program;
+	store_relaxed(&tenant->arena->to_fast[engine->index].armed, 0);
+}
+
+void engine_owe(struct engine *engine, uint32_t program)
+{
+	engine->tenants[program].owed = true;
+	engine_poll_program(engine, program);
+}
+
+static void stop_polling(struct engine *engine, uint32_t index)
+{
+	engine->tenants[engine->polled[index]].polled = false;
+	engine->polled[index] = engine->polled[--engine->polled_count];
+}
+
+void engine_forget_program(struct engine *engine, uint32_t program)
+{
+	for (uint32_t i = engine->polled_count; i--;) {
+		if (engine->polled[i] == program)
+			stop_polling(engine, i);
+	}
+	for (uint32_t i = engine->wake_count; i--;) {
+		if (engine->wakes[i].program == program)
+			engine->wakes[i] = engine->wakes[--engine->wake_count];
+	}
+	engine->tenants[program] = (struct tenant){ .arena = engine->tenants[program].arena };
+}
+
+static bool rest_program(struct engine *engine, uint32_t index)
+{
+	struct tenant *tenant = &engine->tenants[engine->polled[index]];
+	struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
+
+	if (tenant->owed || !mailbox_arm(mailbox)) {
+		store_relaxed(&mailbox->armed, 0);
+		return false;
+	}
+	stop_polling(engine, index);
+	return true;
+}
+
+static void serve_flows(struct engine *engine, const uint32_t *ids, uint32_t count)
+{
+	engine_prefetch(engine, ids, count);
+	for (uint32_t i = 0; i < count; i++)
+		serve_flow(engine, ids[i], false);
+}
+
+/*
+ * Serves a program's endpoints in the order in which it posted them. Those whose order is not known
+ * are served from id @first on. Returns where the next round should begin, or 0 at the end.
+ */
+static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t index, uint32_t first)
+{
+	struct arena *arena = engine->tenants[program].arena;
+	struct mailbox *mailbox = &arena->to_fast[index];
+	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
+	struct arrivals_scan scan = { .next = first };
+	uint32_t ids[BURST], count = 0, taken = 0, endpoint;
+
+	while (taken < MAIL_PER_ROUND &&
+	       arrivals_step(&mailbox->order, &mailbox->endpoints, &scan)) {
+		while (arrivals_next(&mailbox->order, &mailbox->endpoints, &scan, &endpoint)) {
+			uint32_t id = ids[count] = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
+			uint32_t home = crew_home(engine, id);
+
+			if (unlikely(home != index))
+				store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS],
+					      (uint8_t)home);
+			count += id != 0;
+			taken++;
+			if (count == BURST) {
+				serve_flows(engine, ids, count);
+				count = 0;
+			}
+		}
+	}
+	serve_flows(engine, ids, count);
+	return taken < MAIL_PER_ROUND ? 0 : scan.next % BITSET_IDS;
+}
+
+void engine_adopt_mail(struct engine *engine, uint32_t program)
+{
+	struct arena *arena = engine->tenants[program].arena;
+
+	/* Armed first, so that one whole pass is enough, whatever the program goes on to post. */
+	for (uint32_t index = engine->cores; arena && index < engine->core->cores_used; index++) {
+		bool gathered;
+
+		if (mailbox_arm(&arena->to_fast[index]))
+			continue;
+		gathered = mailbox_gather(&arena->to_fast[index], &(uint8_t){ 0 });
+		if (serve_mail(engine, program, index, 0) || !gathered) {
+			engine_owe(engine, program);
+			return;
+		}
+	}
+	if (arena && unlikely(bitset_pending(&engine->core->ledgers[program].postponed)))
+		engine_owe(engine, program);
+}
+
+COLD static void repay(struct engine *engine, uint32_t program)
+{
+	engine->tenants[program].owed = false;
+	engine_announce_postponed(engine, program);
+	if (!engine->index)
+		engine_adopt_mail(engine, program);
+}
+
+void engine_answer_program(struct engine *engine, uint32_t program)
+{
+	engine_poll_program(engine, program);
+	if (!engine->index)
+		engine_adopt_mail(engine, program);
+}
+
+static bool serve_programs(struct engine *engine)
+{
+	bool worked = false;
+
+	for (uint32_t i = 0; i < engine->polled_count; i++) {
+		uint32_t program = engine->polled[i];
+		struct tenant *tenant = &engine->tenants[program];
+		struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
+
+		if (unlikely(tenant->owed)) {
+			repay(engine, program);
+			worked = true;
+		}
+		if (!mailbox_pending(mailbox)) {
+			if (engine->now - tenant->active_at > POLL_TIME)
+				rest_program(engine, i);
+			continue;
+		}
+		tenant->active_at = engine->now;
+		worked = true;
+		mailbox_gather(mailbox, &tenant->first_lane);
+		tenant->first_mail = serve_mail(engine, program, engine->index, tenant->first_mail);
+	}
+	return worked;
+}
+
+static bool send_outgoing(struct engine *engine)
+{
+	struct ring *ring = &engine->core->outgoing;
+	struct ring_slot *slot;
+	struct tx_frame *frame;
+	uint32_t sent = 0;
+
+	for (; sent < 2 * BURST && (slot = ring_peek(ring)) && (frame = tx_reserve(engine));
+	     sent++) {
+		memcpy(frame->bytes, slot->frame, slot->length);
+		frame->length = slot->length;
+		frame->partial_checksum = false;
+		frame->program = slot->program;
+		engine->tx.count++;
+		ring_pop(ring);
+	}
+	return sent;
+}
+
+/* Returns whether the flow stays on the list. */
+static bool age_ack(struct engine *engine, uint32_t id)
+{
+	struct flow *flow = &engine->core->flows[id];
+	uint32_t home = crew_home(engine, id);
+	struct visit visit;
+	bool stays;
+
+	spin_lock(&flow->lock, LOCK_FAST);
+	if (!visit_begin(&visit, engine, flow))
+		return false;
+	if (likely(home == engine->index) && flow_has(flow, FLOW_ACK_AGED))
+		tcp_send_ack(&visit);
+	visit.notify |= flow_has(flow, FLOW_UNANNOUNCED);
+	stays = flow_has(flow, FLOW_ACK_OWED);
+	if (unlikely(home != engine->index) && stays) {
+		flow->flags |= FLOW_ACK_NOW;
+		crew_pass(engine, home, id, false);
+		stays = false;
+	}
+	flow->flags = stays ? flow->flags | FLOW_ACK_AGED : flow->flags & ~FLOW_ACK_LISTED;
+	visit_end(&visit);
+	return stays;
+}
+
+static void send_delayed_acks(struct engine *engine)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < engine->delayed_count; i++) {
+		if (age_ack(engine, engine->delayed[i]))
+			engine->delayed[kept++] = engine->delayed[i];
+	}
+	engine->delayed_count = kept;
+	engine->next_ack_tick = engine->now + ACK_TICK;
+}
+
+/* One turn at most for each, so that frames are received in between. */
+static bool serve_waiting(struct engine *engine)
+{
+	uint32_t last = engine->last_waiting, id = 0;
+
+	while (engine->first_waiting && id != last && tx_reserve(engine)) {
+		id = engine->turn = engine_next_turn(engine);
+		serve_flow(engine, id, false);
+		engine->turn = 0;
+	}
+	return id;
+}
+
+static void release_held(struct engine *engine)
+{
+	if (engine->behind && ++engine->held_rounds < MOST_HELD_ROUNDS)
+		return;
+	engine->behind = false;
+	for (uint32_t i = 0; i < engine->held_count; i++)
+		serve_flow(engine, engine->held[i], false);
+	engine->held_count = engine->held_rounds = 0;
+}
+
+static bool serve_set(struct engine *engine, struct bitset *set, bool by_timer)
+{
+	struct bitset_scan scan = { 0 };
+	uint32_t id;
+
+	if (likely(!bitset_pending(set)))
+		return false;
+	while (bitset_next(set, &scan, &id))
+		serve_flow(engine, id, by_timer);
+	return true;
+}
+
+bool engine_serve(struct engine *engine)
+{
+	bool first = !engine->index, worked = first && send_outgoing(engine);
+	uint32_t id;
+
+	if (unlikely(engine->cores > 1) && first)
+		worked |= crew_deal_replays(engine);
+	worked |= engine_replay(engine);
+	worked |= serve_programs(engine);
+	worked |= first && serve_set(engine, &engine->core->kicks, false);
+	worked |= serve_set(engine, &engine->kicks, false);
+	worked |= serve_set(engine, &engine->timers, true);
+	if (unlikely(engine->first_waiting))
+		worked |= serve_waiting(engine);
+	while ((id = wheel_take(&engine->wheel, engine->now)))
+		serve_flow(engine, id, true);
+	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
+		send_delayed_acks(engine);
+	if (engine->held_count) {
+		release_held(engine);
+		worked = true;
+	}
+	engine->behind = false;
+	return worked;
+}
+
+/* No flow is at home here any more, so serving one passes it on. */
+void engine_retire(struct engine *engine)
+{
+	uint32_t id;
+
+	serve_set(engine, &engine->kicks, false);
+	serve_set(engine, &engine->timers, true);
+	while (engine->first_waiting)
+		serve_flow(engine, engine_next_turn(engine), false);
+	while ((id = wheel_take(&engine->wheel, engine->now + WHEEL_SLOTS)))
+		serve_flow(engine, id, true);
+	send_delayed_acks(engine);
+	engine->behind = false;
+	release_held(engine);
+	while (engine->polled_count)
+		stop_polling(engine, 0);
+	engine->rations_notices = false;
+	engine_flush(engine);
+}
+
+void engine_wake_cores(struct engine *engine)
+{
+	/* A core sets its flag and then looks for work. One of us sees the other. */
+	full_fence();
+	for_each_bit(index, engine->cores_needed & ~bit_of(engine->index)) {
+		_Atomic uint32_t *asleep = &engine->core->fast[index].asleep;
+
+		if (atomic_load(asleep) && atomic_exchange(asleep, 0))
+			engine->io->wake_core(engine, (uint32_t)index);
+	}
+	engine->cores_needed = 0;
+}
+
+void engine_flush(struct engine *engine)
+{
+	_Atomic uint32_t *state = &engine->core->slow_state;
+	uint32_t wake_from = engine->slow_path_needed == URGENT ? SLOW_TICKING : SLOW_ASLEEP;
+
+	if (unlikely(engine->cores_needed))
+		engine_wake_cores(engine);
+	if (engine->tx.count)
+		engine_send(engine);
+	if (notices_waiting(&engine->notices) && !engine->rations_notices)
+		engine_announce(engine, MAX_NOTICES);
+	if (!engine->held_count)
+		engine_wake(engine);
+	if (likely(engine->slow_path_needed == NOT_NEEDED))
+		return;
+	engine->slow_path_needed = NOT_NEEDED;
+	/* The slow path stores its state and then looks for work. One of us sees the other. */
+	full_fence();
+	if (atomic_load(state) >= wake_from && atomic_exchange(state, SLOW_AWAKE) != SLOW_AWAKE)
+		engine->io->wake_slow_path(engine);
+}
+
+static bool has_work(struct engine *engine)
+{
+	struct core *core = engine->core;
+
+	if (ring_peek(engine->replays) || bitset_pending(&engine->kicks) ||
+	    bitset_pending(&engine->timers) || (engine->tx.room && engine->first_waiting))
+		return true;
+	if (engine->index)
+		return ring_peek(&engine->crew->inboxes[engine->index].frames);
+	return ring_peek(&core->replays) || bitset_pending(&core->kicks) ||
+	       (engine->tx.room && ring_peek(&core->outgoing));
+}
+
+bool engine_prepare_sleep(struct engine *engine)
+{
+	while (engine->polled_count) {
+		if (!rest_program(engine, engine->polled_count - 1))
+			return false;
+	}
+	/* Others queue work and then read this. One of us sees the other. */
+	atomic_store(&engine->own->asleep, 1);
+	full_fence();
+	if (!has_work(engine))
+		return true;
+	engine_woke(engine);
+	return false;
+}
+
+void engine_woke(struct engine *engine)
+{
+	store_relaxed(&engine->own->asleep, 0);
+}
+
+uint64_t engine_deadline(const struct engine *engine)
+{
+	return min_of(wheel_deadline(&engine->wheel),
+		      engine->delayed_count ? engine->next_ack_tick : NEVER);
+}

@@ -1,0 +1,30 @@
+/*
+ * With many connections, each step of a visit misses the cache: the flow, then its endpoint, then
+ * its chunks. Asking for each step across a batch overlaps those misses. No lock is held, so what
+ * is read here is only ever an address to fetch.
+ */
+#include "fastpath/engine/engine.h"
+
+static void fetch_two_lines(const void *address)
+{
+	__builtin_prefetch(address, 1);
+	__builtin_prefetch((const char *)address + CACHE_LINE, 1);
+}
+
+void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count)
+{
+	struct core *core = engine->core;
+
+	for (uint32_t i = 0; i < count; i++)
+		fetch_two_lines(&core->flows[ids[i]]);
+	for (uint32_t i = 0; i < count; i++) {
+		const struct flow *flow = &core->flows[ids[i]];
+		uint32_t program = flow->program % MAX_PROGRAMS;
+		struct arena *arena = engine->tenants[program].arena;
+
+		if (unlikely(!arena))
+			continue;
+		fetch_two_lines(&arena->endpoints[flow->endpoint % MAX_ENDPOINTS]);
+		__builtin_prefetch(&core->ledgers[program].chunks[flow->rx_head % POOL_CHUNKS], 1);
+	}
+}

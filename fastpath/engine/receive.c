@@ -1,0 +1,191 @@
+/* Brings received frames to their flows, and the rest to the slow path. */
+#include "fastpath/engine/flow_steering.h"
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* The slow path edits the chains while we walk them, so a walk could be led round in a circle. */
+#define LONGEST_CHAIN 64
+
+/* These are parsed only when their turn comes, since they may follow in a train. */
+#define LONG_FRAME 512u
+
+struct arrival {
+	enum wire_verdict verdict;
+	_Atomic uint32_t *bucket; /* with WIRE_TCP, like the segment */
+	struct segment segment;
+};
+
+/* Returns whether it is TCP. */
+static bool parse(struct core *core, const struct rx_frame *frame, struct arrival *arrival)
+{
+	arrival->verdict = wire_parse(frame->bytes, frame->length, &core->mac, frame->checksum,
+				      &arrival->segment);
+	if (unlikely(arrival->verdict != WIRE_TCP))
+		return false;
+	arrival->bucket = flow_bucket(core, &arrival->segment.tuple);
+	__builtin_prefetch(arrival->bucket);
+	return true;
+}
+
+/* Takes no lock, so the caller checks again. A miss is put right by the slow path's replay. */
+static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple *tuple)
+{
+	for (int steps = 0; id && steps < LONGEST_CHAIN; steps++) {
+		struct flow *flow = &core->flows[id];
+
+		if (likely(flow_matches(flow, tuple)))
+			return flow;
+		id = load_acquire(&flow->hash_next);
+	}
+	return NULL;
+}
+
+static bool is_plain(const struct segment *segment)
+{
+	return (segment->flags & (SEG_ACK | SEG_SYN | SEG_RST | SEG_URG)) == SEG_ACK;
+}
+
+uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
+{
+	const struct rx_frame unchecked = { frame->bytes, frame->length, CHECKSUM_VERIFIED };
+	struct arrival arrival;
+	const struct tuple *tuple = &arrival.segment.tuple;
+	struct flow *flow;
+	uint32_t program;
+
+	if (!parse(engine->core, &unchecked, &arrival) || !is_plain(&arrival.segment))
+		return 0;
+	flow = find_flow(engine->core, load_acquire(arrival.bucket), tuple);
+	if (!flow)
+		return 0;
+	spin_lock(&flow->lock, LOCK_FAST);
+	program = flow_matches(flow, tuple) &&
+				  (flow->flags & (FLOW_ACTIVE | FLOW_LOCAL)) == FLOW_ACTIVE
+			  ? flow->program
+			  : 0;
+	spin_unlock(&flow->lock);
+	return program;
+}
+
+static void forward(struct engine *engine, const struct rx_frame *frames, uint32_t index)
+{
+	engine->forwarded |= 1u << index;
+	if (!crew_forward(engine, &frames[index]))
+		stat_add(engine->stats, dropped_queue_full, 1);
+	engine->slow_path_needed = URGENT;
+}
+
+static void end_run(struct visit *visit)
+{
+	if (!visit->flow)
+		return;
+	tcp_answer(visit);
+	visit_end(visit);
+	visit->flow = NULL;
+}
+
+/* Segments in a row for one flow share a visit, and so one acknowledgement and one wake-up. */
+static bool deliver(struct engine *engine, struct visit *visit, const struct arrival *arrival)
+{
+	const struct segment *segment = &arrival->segment;
+	const struct tuple *tuple = &segment->tuple;
+
+	if (unlikely(!is_plain(segment)))
+		return false;
+	if (!visit->flow || !flow_matches(visit->flow, tuple)) {
+		struct flow *flow = find_flow(engine->core, load_acquire(arrival->bucket), tuple);
+
+		end_run(visit);
+		if (unlikely(!flow))
+			return false;
+		spin_lock(&flow->lock, LOCK_FAST);
+		if (unlikely(!flow_matches(flow, tuple) || flow_has(flow, FLOW_LOCAL))) {
+			spin_unlock(&flow->lock);
+			return false;
+		}
+		if (unlikely(!visit_begin(visit, engine, flow))) {
+			visit->flow = NULL;
+			return false;
+		}
+		if (unlikely(engine->by_queue))
+			crew_follow(engine, flow);
+		recvq_reclaim(visit);
+	}
+	if (likely(flow_has(visit->flow, FLOW_ACTIVE)))
+		tcp_input(visit, segment);
+	return true;
+}
+
+NOINLINE bool engine_replay(struct engine *engine)
+{
+	struct ring *ring = engine->replays;
+	struct visit visit = { .flow = NULL };
+	struct ring_slot *slot;
+	bool any = false;
+
+	for (; (slot = ring_peek(ring)); ring_pop(ring), any = true) {
+		const struct rx_frame frame = { slot->frame, slot->length, CHECKSUM_VERIFIED };
+		struct arrival arrival;
+
+		/* What fails now is dropped, or the two daemons could pass it to and fro. */
+		if (!parse(engine->core, &frame, &arrival))
+			continue;
+		/* The kernel would not take the connection, so urgent data stays in line. */
+		arrival.segment.flags &= ~SEG_URG;
+		deliver(engine, &visit, &arrival);
+	}
+	end_run(&visit);
+	return any;
+}
+
+static void parse_short_frames(struct engine *engine, const struct rx_frame *frames,
+			       struct arrival *arrivals, uint32_t count)
+{
+	_Atomic uint32_t *buckets[BURST];
+	uint32_t ids[BURST], found = 0;
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (frames[i].length < LONG_FRAME && parse(engine->core, &frames[i], &arrivals[i]))
+			buckets[found++] = arrivals[i].bucket;
+	}
+	for (uint32_t i = 0; i < found; i++)
+		ids[i] = load_relaxed(buckets[i]);
+	engine_prefetch(engine, ids, found);
+}
+
+FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *frames,
+				  uint32_t count)
+{
+	struct arrival arrivals[BURST];
+	struct visit visit = { .flow = NULL };
+
+	/* Replayed segments are older than these. */
+	engine_replay(engine);
+	stat_add(engine->stats, rx_packets, count);
+	engine->behind = count == BURST;
+	parse_short_frames(engine, frames, arrivals, count);
+	for (uint32_t i = 0; i < count; i++) {
+		struct arrival *arrival = &arrivals[i];
+		bool is_long = frames[i].length >= LONG_FRAME;
+
+		if (is_long)
+			parse(engine->core, &frames[i], arrival);
+		if (unlikely(arrival->verdict == WIRE_MALFORMED))
+			stat_add(engine->stats, dropped_malformed, 1);
+		else if (unlikely(arrival->verdict == WIRE_BAD_CHECKSUM))
+			stat_add(engine->stats, dropped_checksum, 1);
+		else if (unlikely(arrival->verdict == WIRE_OTHER ||
+				  !deliver(engine, &visit, arrival)))
+			forward(engine, frames, i);
+		else if (is_long)
+			i += train_receive(&visit, &arrival->segment, &frames[i], count - i);
+	}
+	end_run(&visit);
+}
+
+void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+{
+	if (unlikely(engine->captures.active))
+		capture_receive(engine, frames, count);
+	else
+		engine_receive_burst(engine, frames, count);
+}

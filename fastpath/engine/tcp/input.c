@@ -1,0 +1,290 @@
+/* A segment for an established flow, in the order of RFC 9293, section 3.10.7.4. */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+#define LONG_SEGMENT 1200u
+
+static bool is_acceptable(const struct flow *flow, const struct segment *segment)
+{
+	uint32_t end = segment->seq + segment->length + (segment->flags & SEG_FIN);
+	uint32_t fin = flow_has(flow, FLOW_FIN_RECEIVED);
+
+	/*
+	 * Measured from what the peer was told, so that its acknowledgement still counts. Its FIN
+	 * needs no window, so it may be one beyond the edge even if we never saw that FIN.
+	 */
+	return !seq_before(end, flow->rcv_acked + fin) &&
+	       !seq_after(segment->seq, flow->rcv_edge + 1);
+}
+
+/*
+ * A peer whose idea of our window has shrunk numbers its acknowledgements below rcv_acked. If both
+ * ends did so and refused them, each would answer the other for ever, and neither would advance.
+ */
+static bool is_old_with_new_ack(const struct flow *flow, const struct segment *segment)
+{
+	return flow->rcv_acked - segment->seq <= flow->rcv_buffer &&
+	       seq_after(segment->ack, flow->snd_una);
+}
+
+/* One tick is forgiven, as on Linux, for segments that were merely reordered. */
+static bool is_from_the_past(const struct visit *visit, const struct segment *segment)
+{
+	const struct flow *flow = visit->flow;
+
+	return paws_rejects(segment->ts_value + 1, flow->ts_recent, &flow->ts_recent_at,
+			    visit->engine->now);
+}
+
+void tcp_fin_acked(struct visit *visit)
+{
+	visit->flow->flags |= FLOW_FIN_ACKED;
+	atomic_fetch_or(&visit->endpoint->status, STATUS_FIN_ACKED);
+	visit->notify = true;
+	visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
+}
+
+/* The timed segment has been resent, so the round trip can come only from a timestamp. */
+NOINLINE static void on_new_ack_after_timeout(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t sample = flow_echoed_rtt(flow, segment, visit->engine->now);
+
+	if (sample && flow_has(flow, FLOW_BACKED_OFF))
+		flow_sample_rtt(flow, sample);
+	if (flow_has(flow, FLOW_IN_DOUBT))
+		undo_on_progress(visit, segment);
+}
+
+static void on_new_ack(struct visit *visit, const struct segment *segment, uint32_t ack)
+{
+	struct flow *flow = visit->flow;
+	uint32_t acked = ack - flow->snd_una;
+
+	sendq_release(visit, ack);
+	if (unlikely(segment->flags & SEG_ECE) && flow_has(flow, FLOW_ECN))
+		window_on_marks(visit, acked);
+	if (flow_has(flow, FLOW_TIMING) && !seq_before(ack, flow->rtt_seq)) {
+		/* Behind a gap, the acknowledgement has waited for the repair. */
+		if (likely(!flow_has(flow, FLOW_SCOREBOARD)))
+			window_on_timed_segment(visit, ack);
+		flow->flags &= ~FLOW_TIMING;
+	}
+	if (unlikely(flow_has(flow, FLOW_BACKED_OFF | FLOW_IN_DOUBT)))
+		on_new_ack_after_timeout(visit, segment);
+	if ((flow->flags & (FLOW_CWND_LIMITED | FLOW_RECOVERING)) == FLOW_CWND_LIMITED)
+		window_grow(visit, acked);
+	flow->flags &= ~(FLOW_PROBED | (ack == flow->snd_nxt ? FLOW_CWND_LIMITED : 0));
+}
+
+static void update_send_window(struct visit *visit, const struct segment *segment, uint32_t window)
+{
+	struct flow *flow = visit->flow;
+
+	/* Time spent waiting for the window must not count against the next segment. */
+	if (unlikely(!flow->snd_wnd) && window)
+		flow->timer_start = (uint32_t)visit->engine->now;
+	flow->snd_wnd = window;
+	flow->snd_wl1 = segment->seq;
+}
+
+/* Returns false for an acknowledgement of something never sent, or far too old (RFC 5961). */
+static bool process_ack(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t ack = segment->ack, window = (uint32_t)segment->window << flow->snd_scale;
+	uint32_t before = flow->snd_una;
+	bool duplicate;
+
+	if (unlikely(ack - before > flow->snd_nxt - before)) {
+		if (seq_before(ack, before))
+			return before - ack <= min_of(0xffffu << flow->snd_scale, STREAM_MAX);
+		if (ack != flow->snd_nxt + 1 || !flow_has(flow, FLOW_FIN_SENT))
+			return false;
+		ack = flow->snd_nxt;
+		if (!flow_has(flow, FLOW_FIN_ACKED))
+			tcp_fin_acked(visit);
+	}
+	duplicate = ack == before && ack != flow->snd_nxt && !segment->length &&
+		    !(segment->flags & SEG_FIN) && window == flow->snd_wnd && window;
+	if (ack != before)
+		on_new_ack(visit, segment, ack);
+	if (ack != before || !seq_before(segment->seq, flow->snd_wl1))
+		update_send_window(visit, segment, window);
+	if (unlikely(duplicate || segment->sack_count ||
+		     flow_has(flow, FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT |
+					    FLOW_TAIL_RESENT)))
+		recovery_on_ack(visit, segment, before, duplicate);
+	return true;
+}
+
+/* RFC 2883: tells the sender that it has sent these twice. */
+static void note_duplicate(struct flow *flow, uint32_t start, uint32_t end)
+{
+	flow->duplicate = (struct interval){ start, end };
+	flow->flags |= FLOW_DUPLICATE | FLOW_ACK_NOW;
+}
+
+static void accept_beyond_gap(struct visit *visit, uint32_t start, uint32_t end)
+{
+	struct flow *flow = visit->flow;
+	enum gap_news news = gaps_add(flow, visit_losses(visit)->beyond, start, end);
+
+	stat_add(visit->engine->stats, rx_out_of_order, 1);
+	if (news == GAP_DUPLICATE)
+		note_duplicate(flow, start, end);
+	/* Without SACK the sender counts acknowledgements. With it, one per interval is enough. */
+	if (news == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
+		tcp_send_ack(visit);
+	else
+		flow->flags |= FLOW_ACK_NOW;
+}
+
+/* RFC 8257, section 3.2: each acknowledgement covers only marked bytes, or only unmarked ones. */
+static void follow_marks(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+
+	if (((segment->tos & ECN_MASK) == ECN_MARKED) == flow_has(flow, FLOW_MARKED))
+		return;
+	if (flow->rcv_acked != flow->rcv_nxt)
+		tcp_send_ack(visit);
+	flow->flags = (flow->flags ^ FLOW_MARKED) | FLOW_ACK_NOW;
+}
+
+/*
+ * A long segment without PSH has more behind it, and a reader that is woken for each burst gets
+ * little done. The bytes can be read at once; only the news of them waits.
+ */
+void tcp_accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end)
+{
+	struct flow *flow = visit->flow;
+	bool notify = visit->notify;
+
+	recvq_advance(visit, end);
+	visit->accepted = segment;
+	flow->flags |= FLOW_ACK_OWED;
+	if (likely(segment->flags & SEG_PSH) || notify || segment->length < LONG_SEGMENT ||
+	    flow_has(flow, FLOW_AWAITED) || end - visit->rx_consumed >= flow->rcv_buffer / 2 ||
+	    !visit_at_tick(visit))
+		return;
+	flow->flags |= FLOW_UNANNOUNCED;
+	visit->notify = false;
+}
+
+static void process_payload(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t start = segment->seq, end = start + segment->length;
+
+	if (unlikely(flow_has(flow, FLOW_NO_READER)) && seq_after(end, flow->rcv_nxt)) {
+		visit_fail(visit, FLOW_WANTS_RESET);
+		return;
+	}
+	if (unlikely(flow_has(flow, FLOW_ECN)))
+		follow_marks(visit, segment);
+	if (unlikely(seq_before(start, flow->rcv_nxt))) {
+		note_duplicate(flow, start, seq_before(end, flow->rcv_nxt) ? end : flow->rcv_nxt);
+		start = flow->rcv_nxt;
+	}
+	if (unlikely(seq_after(end, flow->rcv_edge)))
+		end = flow->rcv_edge;
+	if (unlikely(!seq_before(start, end))) {
+		flow->flags |= FLOW_ACK_NOW;
+	} else if (unlikely(!recvq_store(visit, start, segment->payload + (start - segment->seq),
+					 end - start))) {
+		stat_add(visit->engine->stats, dropped_no_buffer, 1);
+	} else if (unlikely(start != flow->rcv_nxt)) {
+		accept_beyond_gap(visit, start, end);
+	} else if (unlikely(flow_has(flow, FLOW_GAPS))) {
+		recvq_advance(visit, gaps_close(flow, visit_losses(visit)->beyond, end));
+		flow->flags |= FLOW_ACK_NOW;
+	} else {
+		tcp_accept_in_order(visit, segment, end);
+	}
+}
+
+void tcp_accept_fin(struct visit *visit)
+{
+	visit->flow->flags |= FLOW_FIN_RECEIVED;
+	atomic_fetch_or(&visit->endpoint->status, STATUS_PEER_FIN);
+	visit->notify = true;
+	if (flow_has(visit->flow, FLOW_FIN_QUEUED))
+		visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
+}
+
+/* A FIN beyond a gap is kept until the gap is filled. */
+static void process_fin(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+
+	if (segment->flags & SEG_FIN) {
+		flow->fin_at = segment->seq + segment->length;
+		flow->flags |= FLOW_FIN_SEEN | FLOW_ACK_NOW;
+	}
+	if (flow->fin_at == flow->rcv_nxt) {
+		tcp_accept_fin(visit);
+		flow->flags |= FLOW_ACK_NOW;
+	} else if (seq_before(flow->fin_at, flow->rcv_nxt)) {
+		flow->flags &= ~FLOW_FIN_SEEN;
+	}
+}
+
+/* A sender of data needs each answer. Others get few, or two confused ends would never stop. */
+static void refuse(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	uint32_t end = segment->seq + segment->length;
+
+	if (segment->length && flow->rcv_nxt - end <= STREAM_MAX)
+		note_duplicate(flow, segment->seq, end);
+	else if (segment->length || segment->flags & SEG_FIN ||
+		 may_challenge(&flow->challenged_at, visit->engine->now))
+		flow->flags |= FLOW_ACK_NOW;
+	else
+		stat_add(visit->engine->stats, dropped_rate_limit, 1);
+}
+
+void tcp_input(struct visit *visit, const struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+	bool stamped = segment->options & OPTION_TIMESTAMP && flow_has(flow, FLOW_TIMESTAMPS);
+
+	if (stamped && is_from_the_past(visit, segment)) {
+		stat_add(visit->engine->stats, dropped_old_timestamp, 1);
+		/* A bare acknowledgement has merely been overtaken. */
+		if (segment->length || segment->flags & SEG_FIN || segment->seq != flow->rcv_nxt)
+			refuse(visit, segment);
+		return;
+	}
+	if (unlikely(!is_acceptable(flow, segment))) {
+		if (is_old_with_new_ack(flow, segment))
+			process_ack(visit, segment);
+		/* Our acknowledgement was lost. An old echo would pass for a long round trip. */
+		if (stamped && segment->length &&
+		    flow->rcv_acked - segment->seq <= flow->rcv_buffer)
+			flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
+		refuse(visit, segment);
+		return;
+	}
+	if (unlikely(!process_ack(visit, segment))) {
+		if (may_challenge(&flow->challenged_at, visit->engine->now))
+			flow->flags |= FLOW_ACK_NOW;
+		return;
+	}
+	flow->flags |= FLOW_HEARD;
+	/* RFC 7323, section 4.3. */
+	if (stamped && !seq_after(segment->seq, flow->rcv_acked) &&
+	    segment->ts_value + 1 != flow->ts_recent)
+		flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
+
+	if (unlikely(flow_has(flow, FLOW_FIN_RECEIVED))) {
+		if (segment->length || segment->flags & SEG_FIN)
+			flow->flags |= FLOW_ACK_NOW;
+		return;
+	}
+	if (segment->length)
+		process_payload(visit, segment);
+	if (unlikely(segment->flags & SEG_FIN || flow_has(flow, FLOW_FIN_SEEN)) &&
+	    flow_has(flow, FLOW_ACTIVE))
+		process_fin(visit, segment);
+}

@@ -1,0 +1,94 @@
+/*
+ * Connections inside this host. Bytes go straight from one end's send stream to the other's receive
+ * stream, and count as acknowledged at once. Only flow control is left of TCP.
+ */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* After this many bytes the other flows get their turn. */
+#define BYTES_PER_VISIT (256 * KIB)
+
+static void copy_across(struct visit *from, struct visit *to, uint32_t length)
+{
+	struct flow *flow = from->flow;
+
+	while (length && flow_has(flow, FLOW_ACTIVE)) {
+		uint32_t part = length, cursor = flow->nxt_chunk;
+		const uint8_t *bytes =
+			stream_seek(&from->arena->store, &cursor, flow->snd_nxt, &part);
+
+		if (unlikely(!bytes)) {
+			visit_fail(from, FLOW_FAULT);
+			return;
+		}
+		/* The slow path's timer brings us back to try again. */
+		if (unlikely(!recvq_store(to, to->flow->rcv_nxt, bytes, part))) {
+			stat_add(from->engine->stats, dropped_no_buffer, 1);
+			return;
+		}
+		recvq_advance(to, to->flow->rcv_nxt + part);
+		visit_count(from, tx_bytes, part);
+		flow->nxt_chunk = cursor;
+		flow->snd_nxt += part;
+		sendq_release(from, flow->snd_nxt);
+		length -= part;
+	}
+}
+
+/* @to is NULL when the other end is gone. */
+static void transfer(struct visit *from, struct visit *to)
+{
+	struct flow *flow = from->flow;
+	uint32_t length = sendq_ready(flow);
+
+	if (!flow_has(flow, FLOW_ACTIVE) || (to && !flow_has(to->flow, FLOW_ACTIVE)))
+		return;
+	if (length && (!to || flow_has(to->flow, FLOW_NO_READER))) {
+		visit_fail(to ? to : from, FLOW_WANTS_RESET);
+		return;
+	}
+	if (length) {
+		length = min_of(length, recvq_space(to));
+		if (length > BYTES_PER_VISIT) {
+			length = BYTES_PER_VISIT;
+			visit_again(from);
+		}
+		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATIONED | FLOW_CAPPED)))
+			length = quota_take_local(from, to, length);
+		copy_across(from, to, length);
+	}
+	if (unlikely((flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_SENT)) == FLOW_FIN_QUEUED) &&
+	    flow->snd_nxt == flow->snd_end) {
+		flow->flags |= FLOW_FIN_SENT;
+		if (to)
+			tcp_accept_fin(to);
+		tcp_fin_acked(from);
+	}
+	sendq_watch(from);
+}
+
+void local_exchange(struct visit *visit)
+{
+	struct flow *flow = visit->flow, *other = &visit->engine->core->flows[flow->peer];
+	struct visit peer;
+
+	if (!flow->peer) {
+		transfer(visit, NULL);
+	} else if (!spin_trylock(&other->lock, LOCK_FAST)) {
+		/* Waiting could deadlock with a thread that came from the other end. */
+		visit_again(visit);
+		return;
+	} else if (visit_begin(&peer, visit->engine, other)) {
+		recvq_reclaim(&peer);
+		/* Its last bytes and its FIN come before the reset that ours will cause. */
+		if (unlikely(flow_has(other, FLOW_NO_READER) ||
+			     load_relaxed(&peer.endpoint->requests) & REQUEST_SHUT_READ)) {
+			sendq_refresh(&peer);
+			transfer(&peer, visit);
+		}
+		transfer(visit, &peer);
+		transfer(&peer, visit);
+		visit_end(&peer);
+	}
+	if (unlikely(flow_has(flow, FLOW_ABORTING)))
+		visit_fail(visit, FLOW_WANTS_RESET);
+}

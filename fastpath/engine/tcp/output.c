@@ -1,0 +1,275 @@
+/* Chooses what to send: lost bytes first, then new ones, as the windows and the pace allow. */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* After this many segments the other flows get their turn. */
+#define SEGMENTS_PER_VISIT 48
+
+static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
+{
+	if (end != flow->snd_end)
+		return 0;
+	return flow_has(flow, FLOW_FIN_QUEUED) ? SEG_PSH | SEG_FIN : SEG_PSH;
+}
+
+static bool resend(struct visit *visit, uint32_t seq, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+	uint32_t cursor = flow->una_chunk;
+
+	if (!tcp_emit(visit, seq, &cursor, length, flags_up_to(flow, seq + length)))
+		return false;
+	/* Karn: an acknowledgement could now be for either copy. */
+	if (flow->rtt_seq - seq - 1 < length)
+		flow->flags &= ~FLOW_TIMING;
+	flow->quiet_since = (uint32_t)visit->engine->now;
+	flow->retransmits++;
+	if (flow_has(flow, FLOW_UNDOABLE))
+		undo_on_resend(visit, seq, length);
+	return true;
+}
+
+/* Follows each new segment. */
+static void time_segment(struct flow *flow, uint32_t now)
+{
+	if (!flow_has(flow, FLOW_TIMING)) {
+		flow->flags |= FLOW_TIMING;
+		flow->rtt_seq = flow->snd_nxt;
+		flow->rtt_start = now;
+	}
+	if (unlikely(flow_has(flow, FLOW_REPORTING)) && flow->rtt_start == now)
+		flow->timed_pair = flow->snd_nxt - flow->rtt_seq >= flow->mss;
+}
+
+static bool send_new(struct visit *visit, uint32_t length, uint8_t flags)
+{
+	struct flow *flow = visit->flow;
+	uint32_t now = (uint32_t)visit->engine->now;
+
+	if (!tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, length,
+		      flags | flags_up_to(flow, flow->snd_nxt + length)))
+		return false;
+	if (flow->snd_una == flow->snd_nxt)
+		flow->timer_start = now;
+	else
+		flow->quiet_since = now;
+	flow->snd_nxt += length;
+	time_segment(flow, now);
+	visit_count(visit, tx_bytes, length);
+	return true;
+}
+
+/* How much of @wanted bytes at @seq the peer's window allows. */
+static uint32_t within_window(const struct flow *flow, uint32_t seq, uint32_t wanted)
+{
+	uint32_t ahead = seq - flow->snd_una;
+
+	wanted = min_of(wanted, (uint32_t)flow->mss);
+	if (likely(ahead + wanted <= flow->snd_wnd))
+		return wanted;
+	/* A short segment only if no acknowledgement is coming to open the window. */
+	return ahead ? 0 : flow->snd_wnd;
+}
+
+void tcp_send_probe(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
+
+	/* A probe cannot wait for the user's turn. */
+	if (length && !flow_has(flow, FLOW_RATIONED)) {
+		send_new(visit, length, 0);
+	} else if (resend(visit, flow->snd_nxt - flow->mss, flow->mss) &&
+		   !flow_has(flow, FLOW_RECOVERING)) {
+		flow->flags |= FLOW_TAIL_RESENT;
+		flow->recover = flow->snd_nxt;
+	}
+}
+
+/* RFC 6675: the bytes that are still in the network. */
+static uint32_t pipe_of(const struct flow *flow)
+{
+	uint32_t pipe = flow->snd_nxt - flow->snd_una;
+
+	if (unlikely(flow_has(flow, FLOW_SCOREBOARD)))
+		pipe -= min_of(pipe, flow->departed + flow->dupacks * flow->mss);
+	return pipe;
+}
+
+/* Whether the congestion window and the pace let @length more bytes out. */
+static bool congestion_allows(struct visit *visit, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+	uint32_t pipe = pipe_of(flow);
+
+	if (pipe && pipe + length > flow->cwnd) {
+		flow->flags |= FLOW_CWND_LIMITED;
+		return false;
+	}
+	if (unlikely(flow_has(flow, FLOW_PACED)))
+		return pacing_allows(visit);
+	return likely(pipe < pacing_free_window(flow)) || pacing_spread(visit, length);
+}
+
+enum progress {
+	SENT,
+	NOTHING_TO_SEND,
+	HELD_BACK, /* by a window or the pace */
+	PORT_FULL,
+};
+
+static enum progress resend_next(struct visit *visit)
+{
+	struct scoreboard board = visit_scoreboard(visit);
+	struct interval lost = scoreboard_first_lost(&board);
+	struct flow *flow = visit->flow;
+	uint32_t length = within_window(flow, lost.start, lost.end - lost.start);
+
+	if (lost.start == lost.end)
+		return NOTHING_TO_SEND;
+	if (!length || !(flow_has(flow, FLOW_RESEND_NOW) || congestion_allows(visit, length)))
+		return HELD_BACK;
+	if (!resend(visit, lost.start, length))
+		return PORT_FULL;
+	scoreboard_resent(&board, length);
+	flow->flags &= ~FLOW_RESEND_NOW;
+	stat_add(visit->engine->stats, fast_retransmits, !flow_has(flow, FLOW_TIMED_OUT));
+	return SENT;
+}
+
+/*
+ * Linux ends each burst of two or more segments with PSH, and acknowledges such a segment once it
+ * is read. Without PSH an odd one waits for the next burst, and other flows take its place in the
+ * bottleneck's queue. Then it is ours that overflow the queue.
+ */
+static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
+{
+	return pipe_of(flow) + length + flow->mss > flow->cwnd ? SEG_PSH : 0;
+}
+
+ALWAYS_INLINE enum progress send_fresh(struct visit *visit, bool in_burst, bool rationed)
+{
+	struct flow *flow = visit->flow;
+	uint32_t ready = sendq_ready(flow), length;
+
+	if (!ready)
+		return NOTHING_TO_SEND;
+	length = within_window(flow, flow->snd_nxt, ready);
+	if (!length)
+		flow->flags &= ~FLOW_CWND_LIMITED;
+	if (!length || (rationed && !quota_allows(visit, length)) ||
+	    !congestion_allows(visit, length))
+		return HELD_BACK;
+	if (!send_new(visit, length, in_burst ? flags_in_burst(flow, length) : 0))
+		return PORT_FULL;
+	if (rationed)
+		flow->tx_booked -= length;
+	return SENT;
+}
+
+NOINLINE static enum progress send_unusual(struct visit *visit, bool in_burst)
+{
+	bool may_resend = (visit->flow->flags & (FLOW_SCOREBOARD | FLOW_FRTO)) == FLOW_SCOREBOARD;
+	enum progress progress = may_resend ? resend_next(visit) : NOTHING_TO_SEND;
+
+	if (progress != NOTHING_TO_SEND)
+		return progress;
+	return send_fresh(visit, in_burst, flow_has(visit->flow, FLOW_RATIONED));
+}
+
+static enum progress send_next(struct visit *visit, bool in_burst)
+{
+	if (unlikely(flow_has(visit->flow, FLOW_SCOREBOARD | FLOW_RATIONED)))
+		return send_unusual(visit, in_burst);
+	return send_fresh(visit, in_burst, false);
+}
+
+/* The end of the batch would cut the run in two. */
+static void make_room_for_run(struct engine *engine, const struct flow *flow)
+{
+	const struct tx_batch *tx = &engine->tx;
+
+	if (tx->count && min_of(sendq_ready(flow), flow->cwnd) > (tx->room - tx->count) * flow->mss)
+		engine_send(engine);
+}
+
+/* How many full segments may go unasked. The last that fits is left out: it may need PSH. */
+static uint32_t room_for_train(const struct flow *flow)
+{
+	uint32_t bytes = sendq_ready(flow), window;
+
+	if (likely(bytes < 2u * flow->mss))
+		return 0;
+	window = min_of(min_of(flow->cwnd, flow->snd_wnd), pacing_free_window(flow));
+	bytes = min_of(bytes, window - min_of(window, flow->snd_nxt - flow->snd_una));
+	return max_of(bytes / flow->mss, 1u) - 1;
+}
+
+/* Returns false if it stopped before the windows or the data ran out. */
+static bool send_data(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+	struct flow *flow = visit->flow;
+	enum progress progress;
+
+	if (unlikely(engine->first_waiting) && engine->turn != flow_id(engine->core, flow) &&
+	    flow_is_sending(flow)) {
+		visit_in_turn(visit);
+		return false;
+	}
+	if (engine->joins_runs)
+		make_room_for_run(engine, flow);
+	for (uint32_t sent = 1; (progress = send_next(visit, sent > 1)) == SENT; sent++) {
+		uint32_t more = min_of(room_for_train(flow), SEGMENTS_PER_VISIT - sent);
+
+		if (more)
+			sent += train_send(visit, more);
+		if (sent == SEGMENTS_PER_VISIT) {
+			visit_again(visit);
+			return false;
+		}
+	}
+	if (unlikely((flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_IN_FLIGHT | FLOW_FIN_ACKED)) ==
+		     FLOW_FIN_QUEUED) &&
+	    progress == NOTHING_TO_SEND)
+		return tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, 0, SEG_FIN);
+	return progress != PORT_FULL;
+}
+
+FLATTEN NOINLINE void tcp_output(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint32_t sent_before = flow->snd_nxt;
+	bool finished;
+
+	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
+		return;
+	if (unlikely(flow_has(flow, FLOW_RESEND_ALL)))
+		recovery_restart(visit);
+	finished = send_data(visit);
+	if (unlikely(flow_has(flow, FLOW_HYSTART_TIMES)))
+		hystart_on_sent(visit, sent_before);
+	if (unlikely(flow_has(flow, FLOW_ABORTING)) && finished) {
+		visit_fail(visit, FLOW_WANTS_RESET);
+		return;
+	}
+	if (flow_has(flow, FLOW_ACK_NOW | FLOW_ACK_OWED))
+		tcp_acknowledge(visit);
+	if (flow->snd_nxt - flow->snd_una > flow->mss || unlikely(flow_has(flow, FLOW_SCOREBOARD)))
+		recovery_watch(visit);
+	sendq_watch(visit);
+}
+
+void tcp_answer(struct visit *visit)
+{
+	const uint64_t unusual =
+		FLOW_FIN_QUEUED | FLOW_RESEND_ALL | FLOW_ABORTING | FLOW_SCOREBOARD;
+	const struct flow *flow = visit->flow;
+
+	/* A request has come, and the last reply is acknowledged. */
+	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_OWED | unusual)) ==
+			   (FLOW_ACTIVE | FLOW_ACK_OWED) &&
+		   flow->snd_una == flow->snd_end))
+		tcp_acknowledge(visit);
+	else if (!visit->engine->joins_runs || sendq_ready(flow) <= flow->mss || !visit_hold(visit))
+		tcp_output(visit);
+}

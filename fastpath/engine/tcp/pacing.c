@@ -1,0 +1,73 @@
+/* Holds a flow to the rate that the slow path has set, or to the one that its window implies. */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* How much lateness of the fast path a flow with a rate may make up for, beyond the usual. */
+#define CATCH_UP_TIME 100u
+
+/* A window is spread only on a long path, and leaves in bursts of up to this time. */
+#define BURST_SEGMENTS 64u /* this many may be in flight before that */
+#define LONG_PATH (10 * MILLISECOND)
+#define BURST_TIME MILLISECOND
+
+static bool is_due(struct visit *visit)
+{
+	uint64_t due = visit->flow->send_at / NS_PER_US, now = visit->engine->now;
+
+	if (due > now)
+		visit_later(visit, (uint32_t)min_of(due - now, SECOND));
+	return due <= now;
+}
+
+static void postpone(struct visit *visit, uint64_t nanoseconds, uint64_t credit)
+{
+	uint64_t now = visit->engine->now, earliest = (now - min_of(credit, now)) * NS_PER_US;
+
+	visit->flow->send_at = max_of(visit->flow->send_at, earliest) + nanoseconds;
+}
+
+/* Segments leave in pairs, so that the peer does not delay its acknowledgement. */
+bool pacing_allows(struct visit *visit)
+{
+	return visit->flow->pair_begun || is_due(visit);
+}
+
+void pacing_charge(struct visit *visit, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+
+	flow->pair_begun = !flow->pair_begun;
+	postpone(visit, (uint64_t)length * MILLISECOND * NS_PER_US / max_of(flow->rate, 1u),
+		 CATCH_UP_TIME + flow_noise(flow));
+}
+
+uint32_t pacing_free_window(const struct flow *flow)
+{
+	uint32_t burst = BURST_SEGMENTS * flow->mss;
+
+	/* In this order, a request-reply flow keeps to its two hot cache lines. */
+	return flow->snd_end - flow->snd_una < burst || flow->min_rtt >= LONG_PATH ? burst
+										   : UINT32_MAX;
+}
+
+/*
+ * After a recovery, or a pause of the program, a whole window is free at once. At the speed of the
+ * line it would overflow any queue that is shorter than the path.
+ */
+bool pacing_spread(struct visit *visit, uint32_t length)
+{
+	struct flow *flow = visit->flow;
+	uint64_t per_round =
+		flow->cwnd + (flow->cwnd < flow->ssthresh ? flow->cwnd : flow->cwnd / 4);
+	/* With one sample in each round, srtt is slow to follow a path that becomes shorter. */
+	uint32_t rtt = min_of(flow->srtt, flow->latest_rtt ?: flow->srtt);
+
+	if (!is_due(visit)) {
+		/* In slow start a window that is over half full would be filled within the round.
+		 */
+		if (flow->cwnd < flow->ssthresh && flow->snd_nxt - flow->snd_una > flow->cwnd / 2)
+			flow->flags |= FLOW_CWND_LIMITED;
+		return false;
+	}
+	postpone(visit, (uint64_t)length * rtt * NS_PER_US / per_round, BURST_TIME);
+	return true;
+}

@@ -1,0 +1,142 @@
+/*
+ * Holds flows to their users' limits (common/daemons/quota.h).
+ *
+ * A flow books its bytes in its user's queue of time, a few at once, and waits until they are paid
+ * for. So the flows of all cores and programs take turns, and none has to poll for its share.
+ */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+#define BOOKING_TIME MILLISECOND
+#define LARGEST_BOOKING (64 * KIB)
+
+/* Linux would have sent a program's last words before its reset, so they may go this early. */
+#define ABORT_GRACE SECOND
+
+static struct quota *quota_of(const struct visit *visit)
+{
+	return &visit->engine->core->quotas[visit->ledger->quota];
+}
+
+static uint64_t rate_of(const struct visit *visit)
+{
+	return visit && flow_has(visit->flow, FLOW_RATIONED) ? load_relaxed(&quota_of(visit)->rate)
+							     : 0;
+}
+
+/* Returns when @bytes are paid for. Time that the user has left unused counts, up to @burst. */
+static uint64_t book(const struct visit *visit, enum direction direction, uint32_t bytes,
+		     uint64_t burst)
+{
+	uint64_t rate = rate_of(visit), now, earliest, cost, before, after;
+	_Atomic uint64_t *paid_at;
+
+	if (!rate)
+		return 0;
+	now = visit->engine->now;
+	earliest = (now - min_of(burst, now)) * NS_PER_US;
+	cost = (bytes * SECOND * NS_PER_US + rate - 1) / rate;
+	paid_at = &quota_of(visit)->paid_at[direction];
+	before = load_relaxed(paid_at);
+	do
+		after = max_of(before, earliest) + cost;
+	while (!atomic_compare_exchange_weak(paid_at, &before, after));
+	stat_add(visit->engine->stats, bandwidth_waits, after / NS_PER_US > now);
+	return after / NS_PER_US;
+}
+
+/* If not, this comes back to the flow when it has. */
+static bool time_has_come(struct visit *visit, uint64_t due)
+{
+	uint64_t now = visit->engine->now;
+
+	if (due > now)
+		visit_later(visit, (uint32_t)min_of(due - now, SECOND));
+	return due <= now;
+}
+
+/* Whether @least bytes may leave now, of @wanted. @to is the other end, if that is in this host. */
+static bool may_send(struct visit *from, const struct visit *to, uint32_t least, uint32_t wanted)
+{
+	struct flow *flow = from->flow;
+	uint64_t grace = flow_has(flow, FLOW_ABORTING) ? ABORT_GRACE : 0;
+
+	if (flow->tx_booked < least) {
+		uint64_t rate = min_of(rate_of(from) ?: MOST_RATE, rate_of(to) ?: MOST_RATE);
+		uint32_t turn = (uint32_t)clamp(rate * (grace / 2 ?: BOOKING_TIME) / SECOND,
+						(uint64_t)LEAST_RATION, (uint64_t)LARGEST_BOOKING);
+		uint32_t more = min_of(wanted, turn) - flow->tx_booked;
+
+		flow->tx_due = max_of(book(from, SENDING, more, QUOTA_BURST),
+				      book(to, RECEIVING, more, QUOTA_BURST));
+		flow->tx_booked += more;
+	}
+	if (time_has_come(from, flow->tx_due - min_of(grace, flow->tx_due)))
+		return true;
+	/* Nothing is lost, however long this takes, so the slow path's timer must not expire. */
+	if (flow->snd_una == flow->snd_nxt)
+		flow->timer_start = (uint32_t)from->engine->now;
+	return false;
+}
+
+bool quota_allows(struct visit *visit, uint32_t length)
+{
+	return may_send(visit, NULL, length, sendq_ready(visit->flow));
+}
+
+static uint32_t within_cap(const struct visit *visit, uint32_t space)
+{
+	uint32_t cap = load_relaxed(&quota_of(visit)->buffer_cap);
+
+	if (!flow_has(visit->flow, FLOW_CAPPED) || !cap)
+		return space;
+	return min_of(space, cap - min_of(visit->flow->rcv_nxt - visit->rx_consumed, cap));
+}
+
+uint32_t quota_take_local(struct visit *from, const struct visit *to, uint32_t length)
+{
+	struct flow *flow = from->flow;
+
+	length = within_cap(to, length);
+	if (!length || !((flow->flags | to->flow->flags) & FLOW_RATIONED))
+		return length;
+	if (!may_send(from, to, 1, length))
+		return 0;
+	if (length > flow->tx_booked) {
+		length = flow->tx_booked;
+		visit_again(from);
+	}
+	flow->tx_booked -= length;
+	return length;
+}
+
+static void open_if_paid(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint64_t now = visit->engine->now;
+
+	if (now >= flow->rx_due)
+		flow->rx_allowed_to =
+			flow->rx_booked_to + quota_ration(quota_of(visit), flow->srtt, now);
+}
+
+/* Bytes that have come cannot be put off, so the window stays put until they are paid for. */
+uint32_t quota_window(struct visit *visit, uint32_t space)
+{
+	struct flow *flow = visit->flow;
+
+	space = within_cap(visit, space);
+	if (!flow_has(flow, FLOW_RATIONED))
+		return space;
+	open_if_paid(visit);
+	if (seq_after(flow->rcv_nxt, flow->rx_booked_to)) {
+		/* The round trip for which the peer waited on the window is not the user's loss. */
+		flow->rx_due = book(visit, RECEIVING, flow->rcv_nxt - flow->rx_booked_to,
+				    QUOTA_BURST + min_of((uint64_t)flow->srtt, SECOND));
+		flow->rx_booked_to = flow->rcv_nxt;
+		open_if_paid(visit);
+	}
+	time_has_come(visit, flow->rx_due);
+	return seq_after(flow->rx_allowed_to, flow->rcv_nxt)
+		       ? min_of(space, flow->rx_allowed_to - flow->rcv_nxt)
+		       : 0;
+}

@@ -1,0 +1,276 @@
+/*
+ * Decides what is lost: by time with SACK (RACK-TLP, RFC 8985), and by counting without (NewReno,
+ * RFC 6582).
+ *
+ * RACK wants the time at which each segment was sent. Here there is no record per segment. First
+ * copies leave in the order of their numbers, and a retransmission notes how far those had got. So
+ * it is known what has been overtaken, and the reordering window runs from the news of that.
+ */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+/* The reordering window is this many quarters of the least round trip, at most. */
+#define MOST_REORDER_STEPS 16u
+#define RECOVERIES_TO_FORGET 16
+
+/* Covers a delayed acknowledgement of accel's own, and small hiccups of the peer. */
+#define PROBE_MARGIN (2 * MILLISECOND)
+
+#define IN_EPISODE (FLOW_RECOVERING | FLOW_TIMED_OUT)
+
+static void begin_episode(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+
+	if (flow_has(flow, IN_EPISODE))
+		return;
+	window_on_loss(visit);
+	flow->flags = (flow->flags & ~FLOW_TAIL_RESENT) | FLOW_RECOVERING | FLOW_RESEND_NOW;
+	flow->recover = flow->snd_nxt;
+	if (flow->recoveries % RECOVERIES_TO_FORGET == 0)
+		flow->reorder_steps = min_of(flow->reorder_steps, 1u);
+}
+
+static uint32_t reordering_window(const struct flow *flow)
+{
+	if (!flow->reorder_steps &&
+	    (flow_has(flow, IN_EPISODE) ||
+	     flow->departed >= (uint32_t)flow->tuning.dupack_threshold * flow->mss))
+		return 0;
+	return min_of(max_of(flow->reorder_steps, 1u) * (flow->min_rtt / 4), flow->srtt);
+}
+
+static bool is_overtaken(const struct scoreboard *board, const struct run *run)
+{
+	const struct run *newest = &board->newest;
+
+	return seq_after(scoreboard_top(board), run->sent_to) ||
+	       (newest->kind == RUN_RESENT &&
+		(run->time == newest->time ? seq_before(run->end, newest->end)
+					   : seq_before(run->time, newest->time)));
+}
+
+static void detect_losses(struct visit *visit, struct scoreboard *board)
+{
+	struct flow *flow = visit->flow;
+	uint32_t window = reordering_window(flow), wait = UINT32_MAX;
+	bool any = false;
+
+	for (struct run *run = board->runs; run < board->runs + flow->run_count; run++) {
+		if (run->kind == RUN_RESENT && is_overtaken(board, run)) {
+			run->kind = RUN_OVERTAKEN;
+			run->time = board->now;
+		}
+		if (run->kind != RUN_OVERTAKEN)
+			continue;
+		if (board->now - run->time >= window) {
+			run->kind = RUN_LOST;
+			any = true;
+		} else {
+			wait = min_of(wait, run->time + window - board->now);
+		}
+	}
+	if (any) {
+		scoreboard_tidy(board);
+		begin_episode(visit);
+	}
+	if (wait != UINT32_MAX)
+		visit_later(visit, wait);
+}
+
+/* RFC 2883: the first block reports a duplicate if it lies below the ACK or inside the second. */
+static bool reports_duplicate(const struct segment *ack)
+{
+	const struct interval *first = &ack->sacks[0], *second = &ack->sacks[1];
+
+	return ack->sack_count &&
+	       (!seq_after(first->end, ack->ack) ||
+		(ack->sack_count > 1 && !seq_before(first->start, second->start) &&
+		 !seq_after(first->end, second->end)));
+}
+
+static void apply_block(struct visit *visit, struct scoreboard *board, struct interval block)
+{
+	struct flow *flow = visit->flow;
+	uint32_t flight = flow->snd_nxt - flow->snd_una;
+	uint32_t start = block.start - flow->snd_una, end = block.end - flow->snd_una;
+
+	/* One that starts at snd_una would contradict the acknowledgement. */
+	if (!start || start >= end || end > flight + flow_has(flow, FLOW_FIN_SENT))
+		return;
+	block.end = flow->snd_una + min_of(end, flight);
+	scoreboard_sack(board, block);
+	if (flow_has(flow, FLOW_TIMING) && flow->rtt_seq - block.start - 1 < end - start)
+		window_on_timed_segment(visit, block.end);
+}
+
+static void read_sacks(struct visit *visit, struct scoreboard *board, const struct segment *ack)
+{
+	struct flow *flow = visit->flow;
+
+	/* The peer has dropped what it said it had. */
+	if (flow->run_count && board->runs[0].kind == RUN_SACKED) {
+		scoreboard_lose_up_to(board, scoreboard_top(board));
+		begin_episode(visit);
+	}
+	/* A needless retransmission, unless it was only a probe: be more patient. */
+	if (reports_duplicate(ack) && flow->retransmits) {
+		if (!flow_has(flow, FLOW_TAIL_RESENT | FLOW_TIMED_OUT) &&
+		    flow->patient_since != flow->recoveries) {
+			flow->patient_since = flow->recoveries;
+			flow->reorder_steps = min_of(flow->reorder_steps + 1, MOST_REORDER_STEPS);
+		}
+		flow->flags &= ~FLOW_TAIL_RESENT;
+	}
+	for (uint32_t i = 0; i < ack->sack_count; i++)
+		apply_block(visit, board, ack->sacks[i]);
+	/* A retransmission has also overtaken first copies above all that the peer has reported. */
+	if (board->newest.kind == RUN_RESENT &&
+	    seq_after(board->newest.sent_to, scoreboard_top(board)))
+		scoreboard_sack(board,
+				(struct interval){ board->newest.sent_to, board->newest.sent_to });
+	scoreboard_tidy(board);
+	if (board->reordering)
+		flow->reorder_steps = max_of(flow->reorder_steps, 1u);
+	if (board->progress) {
+		flow->flags &= ~FLOW_PROBED;
+		flow->quiet_since = board->now;
+	}
+	detect_losses(visit, board);
+}
+
+static void lose_first_segment(struct visit *visit, struct scoreboard *board)
+{
+	struct flow *flow = visit->flow;
+
+	scoreboard_lose_up_to(
+		board, flow->snd_una + min_of(flow->snd_nxt - flow->snd_una, (uint32_t)flow->mss));
+	flow->flags |= FLOW_RESEND_NOW;
+}
+
+/* Each duplicate stands for a segment that has left the network. */
+static void count_duplicates(struct visit *visit, struct scoreboard *board, uint32_t acked,
+			     bool duplicate)
+{
+	struct flow *flow = visit->flow;
+	uint32_t segments = (flow->snd_nxt - flow->snd_una + flow->mss - 1) / flow->mss;
+	uint32_t threshold = flow->tuning.dupack_threshold;
+
+	if (duplicate && !flow_has(flow, FLOW_TIMED_OUT)) {
+		/* Short segments are more in number than the bytes in flight suggest. */
+		flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, threshold));
+		if (flow->dupacks >= threshold && !flow_has(flow, FLOW_RECOVERING)) {
+			lose_first_segment(visit, board);
+			begin_episode(visit);
+		}
+	} else if (acked && flow_has(flow, FLOW_RECOVERING)) {
+		/* All but the resent segment had been counted as duplicates. */
+		flow->dupacks -= min_of(flow->dupacks, (acked - 1) / flow->mss);
+		lose_first_segment(visit, board);
+	} else if (acked) {
+		flow->dupacks = 0;
+	}
+	scoreboard_tidy(board);
+}
+
+/*
+ * Without SACK, needless retransmissions after a time-out cause duplicate acknowledgements of
+ * `recover`, which must not start a fast recovery (RFC 6582, section 4).
+ */
+static bool episode_is_over(const struct flow *flow)
+{
+	if (flow->snd_una != flow->recover)
+		return seq_after(flow->snd_una, flow->recover);
+	return (flow->flags & (FLOW_SACK | FLOW_TIMED_OUT)) != FLOW_TIMED_OUT ||
+	       flow->snd_una == flow->snd_end;
+}
+
+void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
+		     bool duplicate)
+{
+	struct scoreboard board = visit_scoreboard(visit);
+	struct flow *flow = visit->flow;
+	bool dsack = reports_duplicate(ack);
+
+	scoreboard_advance(&board, before);
+	if (episode_is_over(flow))
+		flow->flags &= ~(IN_EPISODE | FLOW_RESEND_NOW);
+	if (flow_has(flow, FLOW_UNDOABLE))
+		undo_on_ack(visit, dsack ? &ack->sacks[0] : NULL,
+			    flow_has(flow, FLOW_SACK) ? ack->sack_count > dsack : duplicate);
+	if (flow_has(flow, FLOW_SACK))
+		read_sacks(visit, &board, ack);
+	else
+		count_duplicates(visit, &board, flow->snd_una - before, duplicate);
+	/* A peer that does not report duplicates answers a needless probe like this. */
+	if (duplicate && !ack->sack_count && flow->snd_una == flow->recover)
+		flow->flags &= ~FLOW_TAIL_RESENT;
+	/* No duplicate was reported, so the probe has repaired a real loss (section 7.4.2). */
+	if (flow_has(flow, FLOW_TAIL_RESENT) && seq_after(flow->snd_una, flow->recover)) {
+		flow->flags &= ~FLOW_TAIL_RESENT;
+		window_on_loss(visit);
+	}
+}
+
+void recovery_restart(struct visit *visit)
+{
+	struct scoreboard board = visit_scoreboard(visit);
+	struct flow *flow = visit->flow;
+
+	flow->dupacks = 0;
+	flow->recover = flow->snd_nxt;
+	flow->flags &= ~(FLOW_RESEND_ALL | FLOW_RECOVERING | FLOW_TIMING | FLOW_TAIL_RESENT |
+			 FLOW_FIN_IN_FLIGHT | FLOW_FRTO);
+	flow->flags |= flow->snd_una != flow->snd_nxt ? FLOW_TIMED_OUT : 0;
+	scoreboard_lose_up_to(&board, flow->snd_nxt);
+}
+
+/* Returns the time until a probe is due, or UINT32_MAX. A lone segment is left to the time-out. */
+static uint32_t time_to_probe(const struct visit *visit)
+{
+	const struct flow *flow = visit->flow;
+	uint32_t now = (uint32_t)visit->engine->now, wait = 2 * flow->srtt + (uint32_t)PROBE_MARGIN;
+
+	if ((flow->flags & (FLOW_SACK | FLOW_PROBED | FLOW_TIMED_OUT)) != FLOW_SACK ||
+	    !flow->srtt || !flow->snd_wnd ||
+	    (flow->snd_nxt - flow->snd_una <= flow->mss && !flow->run_count) ||
+	    !flow->tuning.tail_probe)
+		return UINT32_MAX;
+	return wait - min_of(wait, min_of(now - flow->timer_start, now - flow->quiet_since));
+}
+
+void recovery_watch(struct visit *visit)
+{
+	uint32_t wait = time_to_probe(visit);
+
+	if (wait != UINT32_MAX)
+		visit_later(visit, max_of(wait, 1u));
+}
+
+/* Unlike RFC 8985 this also probes during recovery, where it saves a time-out. */
+static void probe(struct visit *visit, struct scoreboard *board)
+{
+	struct flow *flow = visit->flow;
+
+	flow->flags |= FLOW_PROBED;
+	stat_add(visit->engine->stats, tail_probes, 1);
+	if (!flow->run_count) {
+		tcp_send_probe(visit);
+		return;
+	}
+	board->runs[0].kind = RUN_LOST;
+	scoreboard_tidy(board);
+	begin_episode(visit);
+	flow->flags |= FLOW_RESEND_NOW;
+}
+
+void recovery_on_time(struct visit *visit)
+{
+	struct scoreboard board = visit_scoreboard(visit);
+
+	if (flow_has(visit->flow, FLOW_RESEND_ALL))
+		return;
+	if (visit->flow->run_count && flow_has(visit->flow, FLOW_SACK))
+		detect_losses(visit, &board);
+	if (!time_to_probe(visit))
+		probe(visit, &board);
+}

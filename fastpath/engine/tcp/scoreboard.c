@@ -1,0 +1,166 @@
+#include "fastpath/engine/tcp/scoreboard.h"
+
+/* A block can add two runs. Retransmission has a reserve of its own, so that it always goes on. */
+#define MOST_RUNS_FOR_SACKS (MAX_RUNS - 8)
+
+/* Removes the runs from @from up to @to. The one after them takes over their bytes. */
+static void remove_runs(struct scoreboard *board, uint32_t from, uint32_t to)
+{
+	memmove(&board->runs[from], &board->runs[to],
+		(board->flow->run_count - to) * sizeof(struct run));
+	board->flow->run_count -= to - from;
+}
+
+/* Makes a run begin at @position, which is not beyond the top. Returns its index. */
+static uint32_t split_at(struct scoreboard *board, uint32_t position)
+{
+	uint32_t count = board->flow->run_count, index = count;
+
+	while (index && seq_after(board->runs[index - 1].end, position))
+		index--;
+	if (run_start(board, index) == position)
+		return index;
+	memmove(&board->runs[index + 1], &board->runs[index], (count - index) * sizeof(struct run));
+	board->flow->run_count++;
+	board->runs[index].end = position;
+	return index + 1;
+}
+
+/* Forgets detail just below the top. Bytes that had arrived may then be sent again. */
+static void make_room(struct scoreboard *board)
+{
+	while (board->flow->run_count > MOST_RUNS_FOR_SACKS) {
+		uint32_t index = board->flow->run_count - 3;
+		struct run *low = &board->runs[index], *high = low + 1;
+		uint32_t end = high->end;
+
+		if (low->kind > high->kind)
+			*high = *low;
+		high->end = end;
+		high->ever_resent = true;
+		remove_runs(board, index, index + 1);
+	}
+}
+
+/* RFC 8985, section 6.2, steps 2 and 3. */
+static void note_arrival(struct scoreboard *board, const struct run *run)
+{
+	if (run->kind == RUN_SACKED)
+		return;
+	board->progress = true;
+	/* A run of this instant was only overtaken by another block of the same acknowledgement. */
+	if (!run->ever_resent && run->time != board->now)
+		board->reordering = true;
+	if (run->kind == RUN_RESENT && !is_too_soon(board, run) &&
+	    (board->newest.kind != RUN_RESENT || !seq_before(run->time, board->newest.time)))
+		board->newest = *run;
+}
+
+void scoreboard_advance(struct scoreboard *board, uint32_t before)
+{
+	struct flow *flow = board->flow;
+	uint32_t done = 0;
+
+	for (; done < flow->run_count && !seq_after(board->runs[done].end, flow->snd_una); done++) {
+		note_arrival(board, &board->runs[done]);
+		before = board->runs[done].end;
+	}
+	if (done < flow->run_count && before != flow->snd_una) {
+		struct run part = board->runs[done];
+
+		part.end = flow->snd_una;
+		note_arrival(board, &part);
+	}
+	remove_runs(board, 0, done);
+}
+
+void scoreboard_sack(struct scoreboard *board, struct interval block)
+{
+	uint32_t first, last;
+
+	make_room(board);
+	if (seq_after(block.end, scoreboard_top(board)))
+		board->runs[board->flow->run_count++] =
+			(struct run){ block.end, board->now, .kind = RUN_OVERTAKEN };
+	first = split_at(board, block.start);
+	last = split_at(board, block.end);
+	for (uint32_t i = first; i < last; i++) {
+		note_arrival(board, &board->runs[i]);
+		board->runs[i].kind = RUN_SACKED;
+	}
+}
+
+void scoreboard_lose_up_to(struct scoreboard *board, uint32_t end)
+{
+	board->runs[0] = (struct run){ end, .kind = RUN_LOST, .ever_resent = true };
+	board->flow->run_count = end != board->flow->snd_una;
+	scoreboard_tidy(board);
+}
+
+static uint32_t first_lost(const struct scoreboard *board)
+{
+	uint32_t index = 0;
+
+	while (index < board->flow->run_count && board->runs[index].kind != RUN_LOST)
+		index++;
+	return index;
+}
+
+static bool follows_resent(const struct scoreboard *board, uint32_t index)
+{
+	return index && board->runs[index - 1].kind == RUN_RESENT;
+}
+
+struct interval scoreboard_first_lost(const struct scoreboard *board)
+{
+	uint32_t index = first_lost(board), count = board->flow->run_count;
+
+	if (index == count || (count == MAX_RUNS && !follows_resent(board, index)))
+		return (struct interval){ 0, 0 };
+	return (struct interval){ run_start(board, index), board->runs[index].end };
+}
+
+void scoreboard_resent(struct scoreboard *board, uint32_t length)
+{
+	struct flow *flow = board->flow;
+	uint32_t index = first_lost(board), end = run_start(board, index) + length;
+
+	/* When runs are short, an earlier retransmission counts as being as recent as this one. */
+	if (follows_resent(board, index) &&
+	    (board->runs[index - 1].time == board->now || flow->run_count >= MOST_RUNS_FOR_SACKS)) {
+		if (board->runs[index--].end == end)
+			remove_runs(board, index, index + 1);
+	} else {
+		split_at(board, end);
+	}
+	board->runs[index] = (struct run){ end, board->now, flow->snd_nxt, RUN_RESENT, true };
+	flow->departed -= length;
+}
+
+static bool are_alike(const struct run *a, const struct run *b)
+{
+	if (a->kind != b->kind || a->kind == RUN_SACKED)
+		return a->kind == b->kind;
+	return a->ever_resent == b->ever_resent &&
+	       (a->kind == RUN_LOST || (a->time == b->time && a->sent_to == b->sent_to));
+}
+
+void scoreboard_tidy(struct scoreboard *board)
+{
+	struct flow *flow = board->flow;
+	uint32_t kept = 0, start = flow->snd_una;
+
+	flow->departed = 0;
+	for (uint32_t i = 0; i < flow->run_count; i++) {
+		const struct run run = board->runs[i];
+
+		if (run.kind == RUN_SACKED || run.kind == RUN_LOST)
+			flow->departed += run.end - start;
+		start = run.end;
+		kept += !kept || !are_alike(&board->runs[kept - 1], &run);
+		board->runs[kept - 1] = run;
+	}
+	flow->run_count = kept;
+	flow->flags &= ~FLOW_SCOREBOARD;
+	flow->flags |= kept || flow->dupacks ? FLOW_SCOREBOARD : 0;
+}

@@ -1,0 +1,153 @@
+/* Builds segments, with the window and the acknowledgement that each carries. */
+#include "fastpath/engine/tcp/flow_ctx.h"
+
+struct tx_frame *tx_reserve(struct engine *engine)
+{
+	struct tx_batch *tx = &engine->tx;
+
+	if (unlikely(tx->count == tx->room))
+		engine_send(engine);
+	return tx->count < tx->room ? &tx->frames[tx->count] : NULL;
+}
+
+/* The right edge that the free space would allow. */
+static uint32_t possible_edge(struct visit *visit)
+{
+	const struct flow *flow = visit->flow;
+	uint32_t space = min_of(recvq_space(visit), 0xffffu << flow->rcv_scale);
+
+	if (unlikely(flow_has(flow, FLOW_RATIONED | FLOW_CAPPED)))
+		space = quota_window(visit, space);
+	/* Offering less than a segment would make the peer send silly ones (RFC 9293, 3.8.6.2). */
+	if (space < min_of((uint32_t)flow->mss, flow->rcv_buffer / 2))
+		space = 0;
+	return flow->rcv_nxt + space;
+}
+
+/*
+ * Without SACK, an acknowledgement that moves the window is not taken for a duplicate. But a window
+ * that scaling rounds down to zero must move, or the peer could never fill the gap.
+ */
+static bool window_must_stay(const struct flow *flow)
+{
+	return (flow->flags & (FLOW_GAPS | FLOW_SACK)) == FLOW_GAPS &&
+	       flow->rcv_acked == flow->rcv_nxt &&
+	       (flow->rcv_edge - flow->rcv_nxt) >> flow->rcv_scale;
+}
+
+void tcp_consider_window_update(struct visit *visit)
+{
+	struct flow *flow = visit->flow;
+	uint32_t offered = flow->rcv_edge - flow->rcv_nxt, possible;
+
+	/* Less than half: the handshake offers half of the default buffer, and that is enough. */
+	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED) ||
+	    window_must_stay(flow))
+		return;
+	possible = possible_edge(visit) - flow->rcv_nxt;
+	if (possible && possible >= 2 * offered)
+		flow->flags |= FLOW_ACK_NOW;
+}
+
+static bool owes_sacks(const struct flow *flow)
+{
+	return flow_has(flow, FLOW_SACK) && flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE);
+}
+
+/* SACK blocks go on bare acknowledgements, where they take no room from the payload. */
+static void add_signals(struct visit *visit, struct segment *segment)
+{
+	struct flow *flow = visit->flow;
+
+	if (!segment->length && owes_sacks(flow))
+		gaps_describe(flow, visit_losses(visit)->beyond, segment);
+	if (!segment->length || !flow_has(flow, FLOW_SACK))
+		flow->flags &= ~FLOW_DUPLICATE;
+	/* RFC 3168, section 6.1.5: not on retransmissions. */
+	if (flow_has(flow, FLOW_ECN) && segment->length && segment->seq == flow->snd_nxt) {
+		segment->tos |= ECN_CAPABLE;
+		segment->flags |= flow_has(flow, FLOW_SEND_CWR) ? SEG_CWR : 0;
+		flow->flags &= ~FLOW_SEND_CWR;
+	}
+}
+
+/* Finishes the checksum too, unless the port will. Returns 0 when the stream is corrupt. */
+static uint32_t write_frame(struct visit *visit, uint8_t *frame, struct segment *segment,
+			    uint32_t *cursor)
+{
+	struct chunk_store *store = &visit->arena->store;
+	const struct mac *mac = &visit->engine->core->mac;
+	bool offload = visit->engine->checksum_offload;
+	uint32_t part = segment->length, headers;
+
+	segment->payload = part ? stream_seek(store, cursor, segment->seq, &part) : frame;
+	if (likely(!offload && segment->payload && part == segment->length))
+		return wire_write_frame(frame, mac, segment);
+	headers = wire_write_headers(frame, mac, segment);
+	if (unlikely(!stream_read(store, cursor, segment->seq, frame + headers, segment->length)))
+		return 0;
+	if (!offload)
+		wire_finish_checksum(frame);
+	return headers + segment->length;
+}
+
+FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length,
+			       uint8_t flags)
+{
+	struct engine *engine = visit->engine;
+	struct flow *flow = visit->flow;
+	struct tx_frame *frame = tx_reserve(engine);
+	struct segment segment;
+	uint32_t edge = possible_edge(visit);
+
+	if (unlikely(!frame)) {
+		visit_in_turn(visit);
+		return false;
+	}
+	if (seq_after(edge, flow->rcv_edge) && !window_must_stay(flow))
+		flow->rcv_edge = edge;
+	flow_header(flow, engine->now, &segment);
+	segment.seq = seq;
+	segment.flags |= flags;
+	segment.length = length;
+	if (unlikely(flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE | FLOW_ECN)))
+		add_signals(visit, &segment);
+	frame->length = write_frame(visit, frame->bytes, &segment, cursor);
+	if (unlikely(!frame->length)) {
+		visit_fail(visit, FLOW_FAULT);
+		return false;
+	}
+	frame->partial_checksum = engine->checksum_offload;
+	frame->program = flow->program;
+	engine->tx.count++;
+
+	flow->rcv_acked = flow->rcv_nxt;
+	flow->flags &=
+		~(FLOW_ACK_OWED | FLOW_ACK_AGED | (length && owes_sacks(flow) ? 0 : FLOW_ACK_NOW));
+	if (unlikely(flow_has(flow, FLOW_PACED)) && length)
+		pacing_charge(visit, length);
+	if (flags & SEG_FIN)
+		flow->flags |= FLOW_FIN_SENT | FLOW_FIN_IN_FLIGHT;
+	return true;
+}
+
+void tcp_send_ack(struct visit *visit)
+{
+	visit->flow->flags |= FLOW_ACK_NOW;
+	tcp_emit(visit, flow_wire_seq(visit->flow), &visit->flow->nxt_chunk, 0, 0);
+}
+
+void tcp_acknowledge(struct visit *visit)
+{
+	struct engine *engine = visit->engine;
+	struct flow *flow = visit->flow;
+
+	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
+	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
+	    flow->rcv_edge - flow->rcv_nxt < flow->mss || !visit_at_tick(visit)) {
+		if (engine->behind && visit_hold(visit))
+			flow->flags |= FLOW_ACK_NOW;
+		else
+			tcp_send_ack(visit);
+	}
+}

@@ -1,0 +1,44 @@
+/*
+ * Maps and unmaps the captures' memory as acceld asks. The cores are given a change in a pause, so
+ * none can write to an area that has gone, or judge by one capture's user and write to the next.
+ */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "fastpath/worker/worker.h"
+
+static struct capture wanted[MAX_CAPTURES];
+
+static void unmap(struct capture_area *area)
+{
+	if (area)
+		munmap(area, sizeof(*area));
+}
+
+void capture_areas_request(uint32_t slot, uid_t user, int fd)
+{
+	if (wanted[slot].area != team.workers[0].engine.captures.each[slot].area)
+		unmap(wanted[slot].area);
+	/* If it cannot be mapped it never begins, and its reader says so. */
+	wanted[slot] =
+		(struct capture){ fd < 0 ? NULL : map_shared(fd, sizeof(struct capture_area)),
+				  user };
+	if (fd >= 0)
+		close(fd);
+}
+
+void capture_areas_apply(void)
+{
+	for (uint32_t slot = 0; slot < MAX_CAPTURES; slot++) {
+		struct capture_area *old = team.workers[0].engine.captures.each[slot].area;
+
+		if (old == wanted[slot].area)
+			continue;
+		for (uint32_t index = 0; index < team.crew.size; index++)
+			captures_set(&team.workers[index].engine.captures, slot, wanted[slot].area,
+				     wanted[slot].user);
+		unmap(old);
+		if (wanted[slot].area)
+			store_release(&wanted[slot].area->begun, true);
+	}
+}

@@ -1,0 +1,110 @@
+/* What the fast path does without work: yield for a short while (common/base/busy_poll.h), then
+ * sleep. */
+#include <poll.h>
+
+#include "fastpath/worker/worker.h"
+
+/* A port that cannot wake us is looked at after a sixteenth of the time that it has been quiet. */
+#define BACK_OFF 16
+#define SHORTEST_NAP UINT64_C(20)
+#define LONGEST_NAP (2 * MILLISECOND)
+
+static uint64_t sleep_time(const struct worker *worker)
+{
+	const struct engine *engine = &worker->engine;
+	uint64_t deadline = engine_deadline(engine), time = LONGEST_SLEEP;
+
+	if (team.has_port && (!engine->tx.room || worker->blocked))
+		time = SHORTEST_NAP;
+	else if (worker->share.queue_count && !team.port.wake_count)
+		time = clamp((engine->now - worker->idle_since) / BACK_OFF, SHORTEST_NAP,
+			     LONGEST_NAP);
+	return deadline > engine->now ? min_of(time, deadline - engine->now) : 0;
+}
+
+static void sleep_until_needed(struct worker *worker)
+{
+	struct pollfd fds[1 + PORT_QUEUES_MAX] = { { .fd = worker->events, .events = POLLIN } };
+	struct timespec timeout = to_timespec(sleep_time(worker));
+	uint32_t count;
+
+	if (!engine_prepare_sleep(&worker->engine))
+		return;
+	count = worker->blocked ? 0 : port_arm(&worker->share, fds + 1);
+	/* A frame that came before the interrupt was enabled raises none. */
+	if (count && team.port.interrupts && worker_receive(worker)) {
+		engine_flush(&worker->engine);
+	} else {
+		stat_add(worker->engine.stats, fastpath_sleeps, 1);
+		worker_step_out(worker);
+		ppoll(fds, 1 + count, &timeout, NULL);
+		worker_step_in(worker);
+	}
+	port_disarm(&worker->share, fds + 1);
+	engine_woke(&worker->engine);
+	if (fds[0].revents)
+		worker->next_event_check = worker->events_due = 0;
+}
+
+bool idle_takes_turns(const struct worker *worker)
+{
+	return worker->shares_cpu && worker->engine.now >= worker->patience.resume_at;
+}
+
+static void give_turn(struct worker *worker)
+{
+	struct engine *engine = &worker->engine;
+	uint64_t now = clock_now();
+	bool rings;
+
+	/* The round has been work up to here. The program's turn is none. */
+	worker->busy += now - engine->now;
+	engine->now = now;
+	engine_announce(engine,
+			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
+	rings = engine->wake_count;
+	handover_offer(worker);
+	if (rings) {
+		engine_wake(engine);
+		engine->now = clock_now();
+	}
+	/* A thread that is woken often preempts the fast path, and has had its turn by now. */
+	if (!rings || engine->polled_count > 1 || handover_is_due(worker))
+		handover_step_aside(worker);
+	turns_end(&worker->turns, engine->now);
+}
+
+void idle_found_work(struct worker *worker)
+{
+	if (worker->spinning)
+		patience_end(&worker->patience, true);
+	if (worker->idle) {
+		worker->turns.idle += worker->engine.now - worker->idle_since;
+		stamina_resume(&worker->stamina, worker->engine.now);
+	}
+	worker->idle = worker->spinning = false;
+	if (notices_waiting(&worker->engine.notices))
+		give_turn(worker);
+}
+
+void idle_wait(struct worker *worker)
+{
+	uint64_t now = worker->engine.now;
+
+	if (!worker->idle) {
+		worker->idle = true;
+		worker->idle_since = now;
+		worker->spin_until = max_of(patience_begin(&worker->patience, now),
+					    stamina_rest(&worker->stamina, now));
+	}
+	if (now < worker->spin_until && now >= worker->patience.resume_at) {
+		worker->spinning = true;
+		if (handover_is_due(worker) || now >= worker->turns.keep_until)
+			handover_step_aside(worker);
+		return;
+	}
+	if (worker->spinning)
+		patience_end(&worker->patience, false);
+	worker->spinning = false;
+	sleep_until_needed(worker);
+}

@@ -1,0 +1,311 @@
+/* The fast path's end of common/daemons/link.h, and the doorbells that come through it. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "common/abi/control.h"
+#include "common/base/message.h"
+#include "common/daemons/pool_guard.h"
+#include "fastpath/worker/worker.h"
+
+/* Events are looked for this often even when none is expected. */
+#define LONGEST_DEAFNESS 500
+
+/* An event's data is a program's index, or one of these. */
+enum {
+	EVENT_LINK = MAX_PROGRAMS,
+	EVENT_DOORBELL
+};
+
+/* Any core may read acceld's messages. The lock is over that and all that follows it here. */
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static struct program {
+	struct arena *arena;
+	int doorbell;
+	struct doorbells channels;
+	bool departed; /* other cores may still poll it, so it stays until the next pause */
+} programs[MAX_PROGRAMS];
+static uint32_t programs_end, programs_added;
+static _Atomic uint32_t messages_read;
+static _Atomic bool departures;
+
+static int fast_doorbell, slow_doorbell;
+
+/* Doorbells are eventfds that are never read: each write is an edge, and a read costs time. */
+static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
+{
+	struct epoll_event event = { .events = events | EPOLLET, .data.u32 = tag };
+
+	return !epoll_ctl(worker->events, EPOLL_CTL_ADD, fd, &event);
+}
+
+struct core *link_start(char devargs[LINK_TEXT_MAX])
+{
+	struct link_message message;
+	struct fd_list fds;
+	struct core *core;
+
+	if (message_receive(LINK_FD, &message, sizeof(message), &fds, 0) != sizeof(message) ||
+	    message.version != PROTOCOL_VERSION || message.op != LINK_START || fds.count != 3)
+		return NULL;
+	memcpy(devargs, message.text, LINK_TEXT_MAX);
+	devargs[LINK_TEXT_MAX - 1] = '\0';
+	core = map_shared(fds.fds[0], sizeof(*core));
+	close(fds.fds[0]);
+	fast_doorbell = fds.fds[1];
+	slow_doorbell = fds.fds[2];
+	if (core)
+		store_relaxed(&messages_read, load_relaxed(&core->messages_done));
+	return core;
+}
+
+bool link_join(struct worker *worker)
+{
+	bool first = !worker->engine.index;
+
+	worker->events = epoll_create1(EPOLL_CLOEXEC);
+	worker->doorbell = first ? fast_doorbell : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	worker->park_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	return worker->park_timer >= 0 &&
+	       watch(worker, worker->doorbell, EPOLLIN, EVENT_DOORBELL) &&
+	       (!first || watch(worker, LINK_FD, EPOLLIN, EVENT_LINK));
+}
+
+void link_report(enum link_op op, const char *text)
+{
+	struct link_message message = { .version = PROTOCOL_VERSION, .op = op };
+
+	snprintf(message.text, sizeof(message.text), "%s", text);
+	message_send(LINK_FD, &message, sizeof(message), NULL, 0);
+}
+
+static bool add_program(uint32_t index, const struct fd_list *fds)
+{
+	struct program *program = &programs[index];
+
+	program->arena = map_shared(fds->fds[0], sizeof(struct arena));
+	close(fds->fds[0]);
+	program->doorbell = fds->fds[1];
+	programs_end = max_of(programs_end, index + 1);
+	programs_added++;
+	/*
+	 * Each core must look at its mailbox once, and then arm it. An eventfd is always readable
+	 * or writable, so each gets a first event. Ringing it here could block: the program can
+	 * fill it, and shares its flags.
+	 */
+	for (uint32_t core = 0; core < team.crew.size; core++) {
+		if (!watch(&team.workers[core], program->doorbell, EPOLLIN | EPOLLOUT, index))
+			return false;
+	}
+	return program->arena;
+}
+
+/* As in add_program(), each core gets an event without a ring. */
+static void look_again(uint32_t index)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLET, .data.u32 = index };
+
+	for (uint32_t core = 0; programs[index].arena && core < team.crew.size; core++)
+		epoll_ctl(team.workers[core].events, EPOLL_CTL_MOD, programs[index].doorbell,
+			  &event);
+}
+
+/* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
+static bool add_pool_file(uint32_t index, int fd, uint32_t count)
+{
+	struct core *core = team.workers[0].engine.core;
+	struct arena *arena = programs[index].arena;
+	int error = pool_guard_map(core, index, arena, fd, count);
+
+	close(fd);
+	if (!error)
+		ledger_open_pool_file(&core->ledgers[index], arena, count);
+	else if (error != -ENOMEM)
+		pool_guard_lose(core, index, arena);
+	return error != -ENOMEM;
+}
+
+static void forget_program(uint32_t index)
+{
+	struct program *program = &programs[index];
+
+	for (struct worker *worker = team.workers; worker < team.workers + team.crew.size;
+	     worker++) {
+		engine_forget_program(&worker->engine, index);
+		worker->engine.tenants[index].arena = NULL;
+		epoll_ctl(worker->events, EPOLL_CTL_DEL, program->doorbell, NULL);
+	}
+	close(program->doorbell);
+	doorbells_free(&program->channels);
+	pool_guard_forget(index);
+	munmap(program->arena, sizeof(struct arena));
+	*program = (struct program){ 0 };
+}
+
+/* acceld uses a program's index again once it sees that its LINK_FORGET is done. */
+static void acknowledge(struct core *core)
+{
+	if (!load_relaxed(&departures))
+		atomic_store(&core->messages_done, load_relaxed(&messages_read));
+}
+
+bool link_has_departures(void)
+{
+	return load_relaxed(&departures);
+}
+
+void link_forget_departed(void)
+{
+	for (uint32_t index = 0; load_relaxed(&departures) && index < programs_end; index++) {
+		if (programs[index].departed)
+			forget_program(index);
+	}
+	capture_areas_apply();
+	store_relaxed(&departures, false);
+	acknowledge(team.workers[0].engine.core);
+}
+
+static bool apply(const struct link_message *message, const struct fd_list *fds)
+{
+	struct program *program = &programs[message->program];
+
+	/* Flows may have persistent chunks already, so no core sees the arena without them. */
+	if (message->op == LINK_PROGRAM && fds->count == 2 + !!message->channel)
+		return add_program(message->program, fds) &&
+		       (!message->channel ||
+			add_pool_file(message->program, fds->fds[2], message->channel));
+	if (message->op == LINK_POOL && fds->count == 1)
+		return add_pool_file(message->program, fds->fds[0], message->channel);
+	if (message->op == LINK_DOORBELL)
+		return doorbells_set(&program->channels, message->channel,
+				     fds->count ? fds->fds[0] : -1);
+	if (message->op == LINK_LOOK) {
+		look_again(message->program);
+		return true;
+	}
+	if (message->op == LINK_CAPTURE) {
+		capture_areas_request(message->program, message->channel,
+				      fds->count ? fds->fds[0] : -1);
+		store_relaxed(&departures, true);
+		return true;
+	}
+	if (message->op == LINK_FORGET && program->arena) {
+		program->departed = true;
+		store_relaxed(&departures, true);
+	}
+	return message->op == LINK_FORGET;
+}
+
+static void read_messages(struct engine *engine)
+{
+	struct link_message message;
+	struct fd_list fds;
+	ssize_t got;
+
+	while ((got = message_receive(LINK_FD, &message, sizeof(message), &fds, MSG_DONTWAIT)) >
+	       0) {
+		if (!apply(&message, &fds)) {
+			link_report(
+				LINK_FAILED,
+				"the fast path is out of memory or descriptors; raise its limits");
+			exit(EXIT_FAILURE);
+		}
+		atomic_fetch_add(&messages_read, 1);
+	}
+	acknowledge(engine->core);
+	if (got != -EAGAIN)
+		store_relaxed(&team.stopping, true);
+	if (got != -EAGAIN || load_relaxed(&departures))
+		link_wake_core(engine, 0);
+}
+
+void link_catch_up(struct engine *engine)
+{
+	struct worker *worker = worker_of(engine);
+
+	pthread_rwlock_wrlock(&lock);
+	read_messages(engine);
+	if (worker->programs_seen != programs_added) {
+		worker->programs_seen = programs_added;
+		for (uint32_t index = 0; index < programs_end; index++)
+			engine->tenants[index].arena = programs[index].arena;
+	}
+	pthread_rwlock_unlock(&lock);
+}
+
+static void answer_program(struct engine *engine, uint32_t program)
+{
+	if (!engine->tenants[program].arena)
+		link_catch_up(engine);
+	engine_answer_program(engine, program);
+}
+
+/* A program that is being polled does not ring. */
+static bool may_have_rung(const struct engine *engine)
+{
+	struct core *core = engine->core;
+
+	return engine->polled_count < stat_get(&core->slow_stats, programs) ||
+	       load_relaxed(&core->messages_sent) != load_relaxed(&messages_read);
+}
+
+void link_check_events(struct worker *worker)
+{
+	struct epoll_event events[64];
+	int count;
+
+	if (worker->engine.now < worker->events_due && !may_have_rung(&worker->engine))
+		return;
+	worker->events_due = worker->engine.now + LONGEST_DEAFNESS;
+	count = epoll_wait(worker->events, events, ARRAY_SIZE(events), 0);
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.u32 == EVENT_LINK)
+			link_catch_up(&worker->engine);
+		else if (events[i].data.u32 < MAX_PROGRAMS)
+			answer_program(&worker->engine, events[i].data.u32);
+	}
+}
+
+void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,
+		       enum channel_sleep how)
+{
+	struct arena *arena = engine->tenants[program].arena;
+	bool shared = engine->cores > 1;
+
+	/* In this case @channel is an endpoint's id, and must not be taken for a channel. */
+	if (how == CHANNEL_ON_ENDPOINT) {
+		if (arena)
+			wake_channel(arena, channel, how, -1);
+		return;
+	}
+	/* The channel's doorbell may be in a message that we have not read. */
+	if (atomic_load(&engine->core->messages_sent) != load_relaxed(&messages_read))
+		link_catch_up(engine);
+	if (shared)
+		pthread_rwlock_rdlock(&lock);
+	if (arena) {
+		handover_offer_to_sleeper(worker_of(engine), program, channel);
+		wake_channel(arena, channel, how,
+			     doorbells_get(&programs[program].channels, channel));
+	}
+	if (shared)
+		pthread_rwlock_unlock(&lock);
+}
+
+void link_wake_slow_path(struct engine *engine)
+{
+	/* acceld may be waiting for this core. */
+	worker_of(engine)->turns.keep_until = 0;
+	eventfd_write(slow_doorbell, 1);
+}
+
+void link_wake_core(struct engine *engine UNUSED, uint32_t index)
+{
+	eventfd_write(team.workers[index].doorbell, 1);
+}

@@ -1,0 +1,59 @@
+/*
+ * How the fast path and a program take turns on a core that they share.
+ *
+ * Left alone, all requests in flight bunch into one convoy. The program gets them at once, its
+ * replies leave at once, and each host idles while the other works. So when the fast path has had
+ * time to spare, it tells the program of half the sockets only, and sends their replies before it
+ * tells of the rest. After that it keeps the two halves even.
+ */
+#ifndef ACCEL_WAKE_BATCH_H
+#define ACCEL_WAKE_BATCH_H
+
+#include "common/base/base.h"
+
+/* One more turn costs about half of this. */
+#define SPARE_TIME 10
+#define SMALLEST_TURN 4u
+
+/* No more are received before a turn, so that the program finds their bytes in the cache. */
+#define TURN_FRAMES 128u
+
+/* The longest that the fast path keeps the CPU after a turn, since other programs may have work. */
+#define LONGEST_KEEP 64u
+
+struct turns {
+	uint32_t last_size;  /* sockets in the last turn */
+	uint64_t began_at;   /* the last turn */
+	uint64_t idle;	     /* since then */
+	uint64_t keep_until; /* the fast path polls the port, and does not yield, until then */
+	bool had_spare;
+};
+
+/* Begins the program's turn. Returns how many of the @waiting sockets it gets. */
+static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64_t now)
+{
+	uint64_t busy = now - turns->began_at - turns->idle;
+	bool spare = turns->idle > max_of(busy / 2, (uint64_t)SPARE_TIME);
+	/* Once may have been a hiccup of the other host. */
+	bool cut = spare && turns->had_spare;
+	uint32_t size = (waiting + (cut ? 0 : turns->last_size) + 1) / 2;
+
+	turns->had_spare = spare && !cut;
+	turns->last_size = size + SMALLEST_TURN > waiting ? waiting : size;
+	turns->began_at = now;
+	turns->idle = 0;
+	return turns->last_size;
+}
+
+/*
+ * Ends the program's turn. The program has nothing to do now, so a yield would only keep the fast
+ * path from the port. But across scheduler groups, the program's next yield fails if the fast path
+ * has used more time than it (common/abi/handover.h). So the fast path keeps the CPU for about as
+ * long as the program worked: a microsecond for each socket beyond the first.
+ */
+static inline void turns_end(struct turns *turns, uint64_t now)
+{
+	turns->keep_until = now + min_of(turns->last_size, LONGEST_KEEP) - 1;
+}
+
+#endif

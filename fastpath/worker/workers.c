@@ -1,0 +1,176 @@
+/*
+ * Starts the cores' threads, and adds and removes cores as acceld asks.
+ *
+ * All that the workers share, they only read. The first changes it in a pause, for which it takes
+ * every other's `running` lock. One that yields, sleeps or is parked holds none, and need not wake.
+ */
+#include <sched.h>
+#include <stdio.h>
+
+#include "fastpath/worker/worker.h"
+
+/* The longest that a pause waits for the port to send what it has been given. */
+#define DRAIN_TIME (2 * MILLISECOND)
+
+struct team team;
+
+/* Held through a pause, so that the paused have something to wait on. */
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+static cpu_set_t all_cpus;
+
+uint32_t team_size(const struct core *core)
+{
+	if (sched_getaffinity(0, sizeof(all_cpus), &all_cpus))
+		return 1;
+	return clamp(min_of((uint32_t)CPU_COUNT(&all_cpus), core->cores_allowed), 1u, MAX_CORES);
+}
+
+static void *run_thread(void *argument)
+{
+	struct worker *worker = argument;
+
+	if (team.has_port)
+		port_enter_thread();
+	worker_step_in(worker);
+	worker_run(worker);
+	worker_step_out(worker);
+	return NULL;
+}
+
+bool team_start(struct core *core, uint32_t size)
+{
+	team.crew.queues = team.port.queues;
+	team.workers[0].thread = pthread_self();
+	for (struct worker *worker = team.workers; worker < team.workers + size; worker++) {
+		worker_init(worker, core);
+		if (pthread_mutex_init(&worker->running, NULL) || sem_init(&worker->needed, 0, 0) ||
+		    !link_join(worker))
+			return false;
+	}
+	for (uint32_t index = 1; index < size; index++) {
+		struct worker *worker = &team.workers[index];
+		char name[24];
+
+		if (pthread_create(&worker->thread, NULL, run_thread, worker))
+			return false;
+		snprintf(name, sizeof(name), "accel-core%u", index);
+		pthread_setname_np(worker->thread, name);
+	}
+	store_relaxed(&core->cores_active, 1);
+	store_relaxed(&core->cores_limit, size);
+	return true;
+}
+
+void team_wait_for_turn(struct worker *worker)
+{
+	struct engine *engine = &worker->engine;
+
+	while (unlikely(load_relaxed(&team.pausing) || engine->index >= engine->cores)) {
+		bool parked = engine->index >= engine->cores;
+
+		worker_step_out(worker);
+		if (parked)
+			sem_wait(&worker->needed);
+		pthread_mutex_lock(&gate);
+		pthread_mutex_unlock(&gate);
+		worker_step_in(worker);
+		engine->now = clock_now();
+	}
+}
+
+static void pause_others(void)
+{
+	pthread_mutex_lock(&gate);
+	store_relaxed(&team.pausing, true);
+	for (uint32_t index = 1; index < team.crew.size; index++)
+		pthread_mutex_lock(&team.workers[index].running);
+}
+
+static void resume_others(void)
+{
+	store_relaxed(&team.pausing, false);
+	for (uint32_t index = 1; index < team.crew.size; index++)
+		pthread_mutex_unlock(&team.workers[index].running);
+	pthread_mutex_unlock(&gate);
+}
+
+/* A frame that is still in one core's queue could be overtaken through another's. */
+static bool drain_port(uint32_t cores)
+{
+	uint64_t now = clock_now(), deadline = now + DRAIN_TIME;
+
+	for (struct worker *worker = team.workers; worker < team.workers + cores; worker++) {
+		for (; !port_is_drained(&worker->share, now); now = clock_now()) {
+			if (now > deadline)
+				return false;
+			sched_yield();
+			port_flush(&worker->share, &worker->engine.tx, now);
+		}
+	}
+	return true;
+}
+
+/* The CPUs are dealt out in turn, from the one that the first core has and keeps. */
+static void separate_threads(uint32_t cores)
+{
+	int here = max_of(sched_getcpu(), 0);
+	cpu_set_t sets[MAX_CORES] = { 0 };
+	uint32_t dealt = 0;
+
+	for (int step = 0; step < CPU_SETSIZE; step++) {
+		int cpu = (here + step) % CPU_SETSIZE;
+
+		if (CPU_ISSET(cpu, &all_cpus)) {
+			CPU_SET(cpu, &sets[dealt % cores]);
+			dealt++;
+		}
+	}
+	for (uint32_t index = 0; index < cores; index++)
+		pthread_setaffinity_np(team.workers[index].thread, sizeof(cpu_set_t),
+				       index < dealt ? &sets[index] : &all_cpus);
+}
+
+static void change_cores(uint32_t before, uint32_t cores)
+{
+	crew_settle(&team.crew, clock_now());
+	if (team.has_port && !drain_port(before))
+		return;
+	crew_regroup(&team.crew, cores);
+	/* Someone may have moved us since the start. */
+	if (before == 1)
+		sched_getaffinity(0, sizeof(all_cpus), &all_cpus);
+	separate_threads(cores);
+	for (uint32_t index = 0; index < max_of(before, cores); index++) {
+		struct worker *worker = &team.workers[index];
+
+		port_share_assign(&worker->share, crew_queues(&worker->engine), cores);
+		if (index >= before)
+			sem_post(&worker->needed);
+	}
+}
+
+void team_manage(void)
+{
+	struct engine *first = &team.workers[0].engine;
+	_Atomic uint32_t *request = &first->core->cores_wanted;
+	uint32_t before = first->cores, wanted = min_of(load_relaxed(request), team.crew.size);
+
+	if (likely(!wanted && !link_has_departures()))
+		return;
+	pause_others();
+	link_forget_departed();
+	/* If the port is too full for it now, acceld will ask again. */
+	if (wanted && wanted != before && (!team.has_port || team.port.started))
+		change_cores(before, wanted);
+	resume_others();
+	for (uint32_t index = 1; wanted && index < before; index++)
+		link_wake_core(first, index);
+	if (wanted)
+		store_release(request, 0);
+	first->now = clock_now();
+}
+
+void team_stop(void)
+{
+	pause_others();
+}

@@ -1,0 +1,159 @@
+#include "shim/daemon/fd_handoff.h"
+
+#include <sys/ioctl.h>
+
+#include "shim/runtime/memory.h"
+#include "shim/socket/readiness.h"
+#include "shim/socket/wait/ready_set.h"
+
+/* Shared with the listener's other holders. Each departure may add one. */
+struct parked_clients {
+	struct own_fd queue;
+	struct parked_clients *next;
+};
+
+static struct slab slab = { .size = sizeof(struct parked_clients) };
+static uint32_t queue_count;
+
+/* Returns false at the end. *@fd is -1 for a message with none, or if no number is free. */
+static bool read_parcel(int from, struct parcel *parcel, int *fd, int flags)
+{
+	struct fd_list received;
+	ssize_t length;
+
+	/* A request that acceld never read shows as a reset, once, ahead of the mail. */
+	do
+		length = message_receive(from, parcel, sizeof(*parcel), &received, flags);
+	while (length == -ECONNRESET);
+	*fd = length > 0 && received.count ? received.fds[0] : -1;
+	return length > 0;
+}
+
+static void keep_clients(struct sock *listener, int fd)
+{
+	struct parked_clients **link = &listener->parked, *parked = slab_take(&slab);
+
+	if (!parked) {
+		sys(SYS_close, fd);
+		return;
+	}
+	if (!own_adopt(&parked->queue, fd)) {
+		slab_return(&slab, parked);
+		return;
+	}
+	mail_drop_clients(listener, true);
+	while (*link)
+		link = &(*link)->next;
+	parked->next = NULL;
+	*link = parked;
+	queue_count++;
+}
+
+void mail_collect(int control, bool wait)
+{
+	struct parcel parcel;
+	int socket;
+
+	while (read_parcel(control, &parcel, &socket, wait ? 0 : MSG_DONTWAIT)) {
+		uint32_t kind = parcel.op == CONTROL_CLIENTS ? FILE_LISTENER : FILE_CONNECTION;
+		struct sock *sock = sock_of_endpoint(parcel.id);
+
+		if (socket < 0)
+			continue;
+		if (sock && sock_kind(sock) != kind)
+			sock = NULL;
+		if (sock && kind == FILE_LISTENER) {
+			keep_clients(sock, socket);
+			continue;
+		}
+		if (sock) {
+			sock_replace(sock, socket);
+			sock->replaced = true;
+		}
+		sys(SYS_close, socket);
+	}
+}
+
+bool mail_peek(int control, struct sock *sock)
+{
+	struct parcel parcel;
+	bool found = false;
+	int socket;
+
+	sys(SYS_setsockopt, control, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int));
+	while (!found && read_parcel(control, &parcel, &socket, MSG_PEEK | MSG_DONTWAIT)) {
+		found = socket >= 0 && parcel.op == CONTROL_PARCEL && parcel.id == sock->id;
+		if (found)
+			sock_replace(sock, socket);
+		if (socket >= 0)
+			sys(SYS_close, socket);
+	}
+	sys(SYS_setsockopt, control, SOL_SOCKET, SO_PEEK_OFF, &(int){ -1 }, sizeof(int));
+	return found;
+}
+
+int mail_take_client(struct sock *listener, struct parcel *client)
+{
+	for (struct parked_clients *at = listener->parked; at; at = at->next) {
+		int queue = own_fd(&at->queue), socket;
+
+		/* It stays queued if there is no descriptor for it. */
+		if (!read_parcel(queue, client, &socket, MSG_PEEK | MSG_DONTWAIT))
+			continue;
+		if (socket < 0)
+			return -EMFILE;
+		message_receive(queue, client, sizeof(*client), NULL, MSG_DONTWAIT);
+		return socket;
+	}
+	return -EAGAIN;
+}
+
+static uint32_t clients_in(struct parked_clients *parked)
+{
+	int bytes = 0;
+
+	sys(SYS_ioctl, own_fd(&parked->queue), FIONREAD, &bytes);
+	return (uint32_t)bytes / sizeof(struct parcel);
+}
+
+void mail_drop_clients(struct sock *listener, bool only_spent)
+{
+	struct parked_clients **link = &listener->parked, *parked;
+
+	while ((parked = *link)) {
+		if (only_spent && clients_in(parked)) {
+			link = &parked->next;
+			continue;
+		}
+		*link = parked->next;
+		own_close(&parked->queue);
+		slab_return(&slab, parked);
+		queue_count--;
+	}
+}
+
+static void recount(struct sock *listener)
+{
+	uint32_t waiting = 0, counted;
+
+	shared_lock(&sock_state(listener)->lock);
+	for (struct parked_clients *at = listener->parked; at; at = at->next)
+		waiting += clients_in(at);
+	counted = listener_parked(listener->endpoint);
+	if (waiting > counted)
+		atomic_fetch_add(&listener_queue(listener->endpoint)->parked, waiting - counted);
+	shared_unlock(&sock_state(listener)->lock);
+	if (waiting > counted)
+		channels_notify(listener->id);
+}
+
+void mail_recount_clients(void)
+{
+	if (!queue_count)
+		return;
+	for_each_fd(fd, file, FILE_LISTENER) {
+		mail_drop_clients(as_sock(file), true);
+		if (as_sock(file)->parked)
+			recount(as_sock(file));
+	}
+}

@@ -1,0 +1,232 @@
+/* Who digests, and when: a thread in the background, and any caller that cannot wait for it. */
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+#include "common/base/placement.h"
+#include "shim/persist/board.h"
+#include "shim/persist/state.h"
+#include "shim/runtime/helper.h"
+#include "shim/runtime/memory.h"
+#include "shim/runtime/report.h"
+
+/* A pass begins when a record has waited this long, or this share of the log is full. */
+#define DELAY (100 * MILLISECOND)
+#define START_SHARE 8
+/* It takes up to this share, so that space comes back in steps. */
+#define PASS_SHARE 4
+#define RETRY_INTERVAL SECOND
+
+static struct helper helper;
+static struct board *board;
+static _Atomic bool stopping, idle;
+static _Atomic uint32_t callers; /* that want the digest lock */
+
+#define the_log (&persistence.log)
+
+void digest_lock(void)
+{
+	atomic_fetch_add(&callers, 1);
+	mutex_lock(&persistence.digest_lock);
+	if (atomic_fetch_sub(&callers, 1) == 1)
+		sys(SYS_futex, &callers, FUTEX_WAKE_PRIVATE, 1);
+}
+
+void digest_unlock(void)
+{
+	mutex_unlock(&persistence.digest_lock);
+}
+
+static int note_outcome(int error)
+{
+	if (!error)
+		return 0;
+	tally(log_errors, 1);
+	atomic_store(&persistence.failure, error);
+	atomic_store(&persistence.unreported, error);
+	return error;
+}
+
+/* With the digest lock. What was written before a failure is still worth freeing. */
+static int pass(uint64_t position, uint64_t budget)
+{
+	uint64_t before = atomic_load(&the_log->bytes_digested);
+	int error = wlog_write(the_log, position, budget), unsynced = wlog_commit(the_log);
+
+	tally(log_bytes_digested, atomic_load(&the_log->bytes_digested) - before);
+	if (!error && !unsynced) {
+		atomic_store(&persistence.failure, 0);
+		return 0;
+	}
+	return note_outcome(error ?: unsynced);
+}
+
+int digest_show(uint64_t position)
+{
+	int error = 0;
+
+	if (atomic_load(&the_log->shown) >= position)
+		return 0;
+	digest_lock();
+	if (is_owner())
+		error = note_outcome(
+			wlog_show(the_log, min_of(position, atomic_load(&the_log->head))));
+	digest_unlock();
+	return error;
+}
+
+int digest_commit(uint64_t position)
+{
+	int error = 0;
+
+	if (atomic_load(&the_log->tail) >= position)
+		return 0;
+	digest_lock();
+	if (is_owner() && atomic_load(&the_log->tail) < position)
+		error = pass(min_of(position, atomic_load(&the_log->head)), UINT64_MAX);
+	digest_unlock();
+	return error;
+}
+
+int digest_make_room(size_t length)
+{
+	int error = 0;
+
+	if (likely(wlog_has_room(the_log, length)))
+		return 0;
+	tally(log_waits, 1);
+	digest_lock();
+	while (!error && !wlog_has_room(the_log, length))
+		error = pass(atomic_load(&the_log->head), the_log->view.ring_bytes / PASS_SHARE);
+	digest_unlock();
+	return error;
+}
+
+static uint64_t enough(void)
+{
+	return the_log->view.ring_bytes / START_SHARE;
+}
+
+void digester_note_record(size_t length)
+{
+	uint64_t waiting = wlog_waiting(the_log);
+
+	/* The thread sets `idle` and then reads the head. One of us sees the other's write. */
+	if ((atomic_load(&idle) && atomic_exchange(&idle, false)) ||
+	    (waiting >= enough() && waiting - length < enough()))
+		board_ring(board);
+}
+
+static void answer(void)
+{
+	uint32_t asked = atomic_load(&board->asked);
+
+	if (asked == atomic_load(&board->answered))
+		return;
+	for (unsigned number = 0; number < WLOG_FILES; number++) {
+		if (atomic_exchange(&board->files[number].wanted, false))
+			target_expel(number);
+	}
+	digest_show(atomic_load(&the_log->head));
+	atomic_store(&board->answered, asked);
+	sys(SYS_futex, &board->answered, FUTEX_WAKE, INT_MAX);
+}
+
+static int pass_in_turn(uint64_t head)
+{
+	uint32_t waiting;
+	int error;
+
+	while ((waiting = atomic_load(&callers)))
+		sys(SYS_futex, &callers, FUTEX_WAIT_PRIVATE, waiting);
+	mutex_lock(&persistence.digest_lock);
+	error = pass(head, the_log->view.ring_bytes / PASS_SHARE);
+	digest_unlock();
+	return error;
+}
+
+/* Does a pass if one is *@due, which is NEVER while nothing waits. Returns when to look again. */
+static uint64_t step(uint64_t now, uint64_t *due)
+{
+	uint64_t head = atomic_load(&the_log->head);
+
+	if (head == atomic_load(&the_log->tail)) {
+		*due = NEVER;
+		atomic_store(&idle, true);
+		return head == atomic_load(&the_log->head) ? NEVER : now;
+	}
+	*due = min_of(*due, now + (atomic_load(&persistence.failure) ? RETRY_INTERVAL : DELAY));
+	if (now < *due && (wlog_waiting(the_log) < enough() || atomic_load(&persistence.failure)))
+		return *due;
+	if (pass_in_turn(head))
+		*due = clock_now() + RETRY_INTERVAL;
+	else if (atomic_load(&the_log->tail) >= head)
+		*due = now + DELAY;
+	return now;
+}
+
+static int run(void *argument UNUSED)
+{
+	uint64_t due = NEVER;
+
+	call_enter();
+	sys(SYS_prctl, PR_SET_NAME, "accel-digest");
+	for (;;) {
+		uint32_t ticket = atomic_load(&board->doorbell);
+		struct timespec nap;
+		uint64_t now, next;
+
+		answer();
+		if (atomic_load(&stopping))
+			return 0;
+		now = clock_now();
+		next = step(now, &due);
+		nap = to_timespec(next - now);
+		if (next != now)
+			sys(SYS_futex, &board->doorbell, FUTEX_WAIT, ticket,
+			    next == NEVER ? NULL : &nap);
+	}
+}
+
+/* In huge pages where it can, so that a write is a few large requests to the disk. */
+static uint8_t *map_staging(void)
+{
+	uint8_t *room = map_apart(WLOG_STAGING_BYTES + HUGE_PAGE_BYTES), *start;
+
+	if (!room)
+		return NULL;
+	start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_HUGEPAGE);
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_DONTDUMP);
+	/* A child would copy the pages, as the disk may be reading them. */
+	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_WIPEONFORK);
+	return start;
+}
+
+bool digester_start(void)
+{
+	static uint8_t *staging;
+
+	staging = staging ?: map_staging();
+	digest_lock();
+	the_log->staging = staging;
+	digest_unlock();
+	board = the_board;
+	atomic_store(&stopping, false);
+	if (helper_start(&helper, run, NULL))
+		return true;
+	complain("cannot start the digest's thread", "; files go through the kernel");
+	return false;
+}
+
+void digester_stop(void)
+{
+	atomic_store(&stopping, true);
+	board_ring(board);
+	helper_join(&helper);
+}
+
+void digester_forget(void)
+{
+	atomic_store(&callers, 0);
+}

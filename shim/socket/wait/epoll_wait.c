@@ -1,0 +1,347 @@
+/* epoll_wait() over both halves of a set. Under load it makes no system call per request. */
+#include <pthread.h>
+
+#include "shim/socket/readiness.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_list.h"
+#include "shim/socket/wait/sleep.h"
+
+/* While accel's half keeps the program busy, the kernel's is asked this often. */
+#define KERNEL_INTERVAL 100
+/* For this long after it had something to say, it is asked every time. */
+#define KERNEL_FAVOUR 500
+
+/* A wait looks this often at a ready list that it cannot empty. */
+#define UNMAPPED_INTERVAL (10 * MILLISECOND)
+
+#define MOST_EVENTS ((int)(INT_MAX / sizeof(struct epoll_event)))
+
+struct epoll_call {
+	struct sleep sleep;
+	struct spin spin;
+	struct epoll_set *set;
+	uint32_t channel;
+	struct epoll_event *events;
+	int room;
+	int older; /* how many of the kernel's events came before accel's first, if that is known */
+	struct scan_notes notes; /* of the last scan */
+	bool from_accel;
+	bool counted; /* among the channel's sleepers */
+};
+
+static bool kernel_is_due(const struct epoll_call *call)
+{
+	struct epoll_set *set = call->set;
+
+	return call->spin.now - load_relaxed(&set->kernel_asked_at) >= KERNEL_INTERVAL ||
+	       call->spin.now - load_relaxed(&set->kernel_answered_at) < KERNEL_FAVOUR ||
+	       load_relaxed(&kernel_activity) != load_relaxed(&set->activity_seen) ||
+	       load_relaxed(&channel_state(call->channel)->nested);
+}
+
+static int ask_kernel(struct epoll_call *call)
+{
+	struct epoll_set *set = call->set;
+	int count, kept = 0;
+
+	session_check(call->spin.now);
+	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
+	store_relaxed(&set->kernel_asked_at, call->spin.now);
+	epoll_refresh_members();
+	if (unlikely(load_relaxed(&channel_state(call->channel)->escaped)) &&
+	    load_relaxed(&set->kernel_reason) == NO_REASON)
+		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
+	/* The doorbell may have taken the only place. */
+	for (int tries = 0; tries < 2 && !kept; tries++) {
+		count = (int)sys(SYS_epoll_pwait, file_kernel_fd(&set->file), call->events,
+				 call->room, 0);
+		if (count <= 0)
+			return count;
+		if (count > 1 || call->events[0].data.u64 != make_tag(0, 0))
+			store_relaxed(&set->kernel_answered_at, call->spin.now);
+		call->older = count;
+		kept = epoll_absorb_tags(call->channel, call->events, count, &call->older);
+		if (count < call->room)
+			break;
+	}
+	return kept;
+}
+
+static void reverse(struct epoll_event *events, int from, int to)
+{
+	for (; from < --to; from++) {
+		struct epoll_event first = events[from];
+
+		events[from] = events[to];
+		events[to] = first;
+	}
+}
+
+/*
+ * The doorbell's place among the kernel's @count events shows when accel's first came. This moves
+ * the @more events of accel, which follow those, to that place.
+ */
+static void merge(const struct epoll_call *call, int count, int more)
+{
+	if (likely(call->older >= count || !more))
+		return;
+	reverse(call->events, call->older, count);
+	reverse(call->events, count, count + more);
+	reverse(call->events, call->older, count + more);
+}
+
+static int collect(struct epoll_call *call, bool must_ask_kernel)
+{
+	struct epoll_set *set = call->set;
+	int count = 0, more;
+
+	call->notes.followed = false;
+	/* Last time the kernel's half left no room. */
+	if (unlikely(load_relaxed(&set->accels_turn))) {
+		store_relaxed(&set->accels_turn, false);
+		count = epoll_scan(call->channel, call->events, call->room, &call->notes);
+		if (count)
+			return count;
+	}
+	do {
+		if (must_ask_kernel || call->notes.followed || kernel_is_due(call))
+			count = ask_kernel(call);
+		if (count < 0)
+			return count;
+		if (count == call->room) {
+			store_relaxed(&set->accels_turn, true);
+			break;
+		}
+		more = epoll_scan(call->channel, call->events + count, call->room - count,
+				  &call->notes);
+		call->from_accel = more;
+		merge(call, count, more);
+		count += more;
+	} while (!count && call->notes.followed);
+	return count;
+}
+
+static void stop_sleeping(struct epoll_call *call)
+{
+	if (call->counted)
+		atomic_fetch_sub(&channel_state(call->channel)->sleepers, 1);
+	call->counted = false;
+}
+
+static void abandon(struct sleep *sleep)
+{
+	struct epoll_call *call = container_of(sleep, struct epoll_call, sleep);
+
+	stop_sleeping(call);
+	epoll_pass_on(call->channel);
+}
+
+/* Another process could take a ring that was meant for this thread, or die with an event. */
+static bool is_sure_to_wake(uint32_t channel)
+{
+	return channel_doorbell(channel) >= 0 && !atomic_load(&channel_state(channel)->escaped) &&
+	       !channel_is_shared(channel);
+}
+
+static int sleep_on_set(struct epoll_call *call)
+{
+	struct waiter *waiter = &call->sleep.waiter;
+	struct pollfd kernel_half = { .events = POLLIN };
+	uint64_t longest;
+
+	waiter->channel = call->channel;
+	waiter->how = CHANNEL_ON_DOORBELL;
+	store_relaxed(&waiter->armed, CHANNEL_ON_DOORBELL);
+	longest = idle_longest_sleep(waiter, call->spin.now);
+	idle_reads_fds(waiter);
+	if (longest == NEVER && !is_sure_to_wake(call->channel))
+		longest = SESSION_CHECK_INTERVAL;
+	if (unlikely(call->notes.unmapped))
+		longest = UNMAPPED_INTERVAL;
+	kernel_half.fd = file_kernel_fd(&call->set->file);
+	return sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, longest);
+}
+
+static int sleep_once(struct epoll_call *call)
+{
+	struct waiter *waiter = &call->sleep.waiter;
+	int result = 0;
+
+	if (idle_has_begun(waiter, call->spin.now) &&
+	    idle_follows(waiter, &call->set->file, call->spin.now)) {
+		/* This thread's last wake-up has left the channel unarmed for the others. */
+		epoll_pass_on(call->channel);
+		return sleep_as_follower(&call->sleep, &call->spin);
+	}
+	/*
+	 * Another sleeper may be able to map the socket that this thread cannot. It is woken by the
+	 * doorbell, so this thread must keep away from that for a while.
+	 */
+	if (unlikely(call->notes.unmapped) &&
+	    atomic_load(&channel_state(call->channel)->sleepers)) {
+		epoll_pass_on(call->channel);
+		return sleep_on_fds(&call->sleep, &call->spin, NULL, 0, UNMAPPED_INTERVAL);
+	}
+	call->counted = true;
+	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
+	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
+	/* The list may stay pending and yield no event, and the time-out must still come. */
+	if (ready_list_is_pending(call->channel) && !call->notes.unmapped)
+		call->spin.now = clock_now();
+	else
+		result = sleep_on_set(call);
+	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
+	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
+	stop_sleeping(call);
+	return result;
+}
+
+static int wait_on_set(struct epoll_call *call)
+{
+	bool woken = false;
+	int result;
+
+	if (unlikely(load_relaxed(&last_to_act)))
+		settle_last_action();
+	for (;;) {
+		bool last = call->spin.now >= call->sleep.deadline;
+
+		result = collect(call, woken);
+		/* "Nothing" is only ever said with the kernel's consent. */
+		if (!result && last && load_relaxed(&call->set->kernel_asked_at) != call->spin.now)
+			result = collect(call, true);
+		if (result || last)
+			break;
+		if (call_is_interrupted(call->sleep.mask))
+			result = -EINTR;
+		else if ((woken = !spin_step(&call->spin)))
+			result = sleep_once(call);
+		if (result)
+			break;
+	}
+	spin_end(&call->spin, call->from_accel);
+	idle_end(&call->sleep.waiter, call->spin.now);
+	epoll_pass_on(call->channel);
+	return result;
+}
+
+static struct epoll_set *enter_if_promoted(int fd)
+{
+	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
+
+	if (!set || !load_relaxed(&set->channel))
+		return NULL;
+	pthread_testcancel();
+	set = as_set(file_enter(fd, FILE_EPOLL));
+	if (set && !load_acquire(&set->channel)) {
+		file_leave(&set->file);
+		return NULL;
+	}
+	return set;
+}
+
+/* The set may have gained its second half while the thread slept in the kernel. */
+static int remove_tags(int fd, struct epoll_event *events, int count)
+{
+	struct epoll_set *set;
+	int first = 0;
+
+	while (first < count && !is_tag(events[first].data.u64))
+		first++;
+	if (first == count)
+		return count;
+	set = as_set(file_enter(fd, FILE_EPOLL));
+	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count, &first);
+	if (set && load_relaxed(&set->channel))
+		epoll_pass_on(set->channel);
+	if (set)
+		file_leave(&set->file);
+	return count;
+}
+
+/* It holds no reference, since a signal handler may jump out of the wait. */
+struct kernel_sleeper {
+	struct epoll_set *set;
+	uint32_t serial;
+};
+
+static void leave_kernel(void *argument)
+{
+	struct kernel_sleeper *sleeper = argument;
+
+	if (sleeper->set && sleeper->set->serial == sleeper->serial)
+		atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
+}
+
+/* Returns RESTART_CALL if the set has just been given a channel. */
+static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
+			  kernel_wait_fn *kernel_wait)
+{
+	struct kernel_sleeper sleeper = { as_set(file_peek(fd, FILE_EPOLL)) };
+	int result;
+
+	if (sleeper.set) {
+		sleeper.serial = sleeper.set->serial;
+		atomic_fetch_add(&sleeper.set->kernel_sleepers, 1);
+	}
+	pthread_cleanup_push(leave_kernel, &sleeper);
+	result = sleeper.set && atomic_load(&sleeper.set->channel)
+			 ? RESTART_CALL
+			 : kernel_wait(fd, call->events, call->room, timeout, call->sleep.mask);
+	pthread_cleanup_pop(true);
+	return result;
+}
+
+/* Ends the call that enter_if_promoted() began. It may return USE_KERNEL. */
+static int wait_in_both_halves(struct epoll_call *call)
+{
+	int result;
+
+	call->spin.now = call->spin.now ?: clock_now();
+	call->channel = load_relaxed(&call->set->channel);
+	result = wait_on_set(call);
+	if (call_is_recalled(result))
+		result = USE_KERNEL;
+	file_leave(&call->set->file);
+	if (result == -EINTR)
+		admit_signals(call->sleep.mask);
+	return result;
+}
+
+int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
+		     const sigset_t *mask, kernel_wait_fn *kernel_wait)
+{
+	struct epoll_call call = { .sleep = { .mask = mask, .abandon = abandon },
+				   .events = events,
+				   .room = room };
+	struct timespec rest;
+	int result;
+
+	if (room <= 0 || room > MOST_EVENTS || !events || (timeout && !timespec_is_valid(timeout)))
+		return kernel_wait(fd, events, room, timeout, mask);
+	/* A set that is all the kernel's needs the time only to end a wait. */
+	if (timeout && (timeout->tv_sec || timeout->tv_nsec))
+		call.spin.now = clock_now();
+	call.sleep.deadline = deadline_after(call.spin.now, timeout);
+	for (;;) {
+		if (likely(call.set = enter_if_promoted(fd))) {
+			result = wait_in_both_halves(&call);
+			if (likely(result != USE_KERNEL))
+				return (int)libc_result(result);
+		} else {
+			if (epoll_promote_for_members(fd))
+				continue;
+			epoll_refresh_members();
+			result = wait_in_kernel(fd, &call, timeout, kernel_wait);
+			if (result == RESTART_CALL)
+				continue;
+			if (result <= 0 || (result = remove_tags(fd, events, result)))
+				return result;
+		}
+		call.spin.now = clock_now();
+		rest = time_left(call.sleep.deadline, call.spin.now);
+		if (timeout && !rest.tv_sec && !rest.tv_nsec && !file_peek(fd, FILE_EPOLL))
+			return 0;
+		timeout = timeout ? &rest : NULL;
+	}
+}

@@ -1,0 +1,177 @@
+#include "shim/socket/wait/ready_list.h"
+
+/* In an entry of the channel's log of arrivals: the endpoint has lost its place. */
+#define WITHDRAWN BITSET_IDS
+
+#define WORDS (MAX_ENDPOINTS / 64)
+
+static bool is_queued(struct ready_list *list, uint32_t id)
+{
+	return load_relaxed(&list->queued[id / 64]) & bit_of(id);
+}
+
+static void set_queued(struct ready_list *list, uint32_t id, bool queued)
+{
+	uint64_t others = load_relaxed(&list->queued[id / 64]) & ~bit_of(id);
+
+	store_relaxed(&list->queued[id / 64], queued ? others | bit_of(id) : others);
+}
+
+static void push(struct ready_list *list, uint32_t id)
+{
+	list->queue[list->tail++ % READY_MAX] = id;
+	set_queued(list, id, true);
+}
+
+static void add(struct ready_list *list, uint32_t id)
+{
+	if (is_queued(list, id))
+		return;
+	/* Nothing overtakes the endpoints that wait for room, or they could starve. */
+	if (likely(!list->overflow_count && list->tail - list->head < READY_MAX)) {
+		push(list, id);
+	} else if (!(list->overflow[id / 64] & bit_of(id))) {
+		list->overflow[id / 64] |= bit_of(id);
+		list->overflow_count++;
+	}
+}
+
+uint32_t ready_list_pop(struct ready_list *list)
+{
+	uint32_t id = ready_at(list, list->head++);
+
+	set_queued(list, id, false);
+	return id;
+}
+
+void ready_list_requeue(uint32_t channel, uint32_t id)
+{
+	struct ready_list *list = ready_list_of(channel);
+
+	/* A scan refills the queue from the overflow, and must not meet an endpoint twice. */
+	if (unlikely(list->overflowed))
+		bitset_add(&channel_at(channel)->changed, id);
+	else
+		push(list, id);
+}
+
+bool ready_list_refill(struct ready_list *list)
+{
+	if (likely(!list->overflow_count))
+		return false;
+	while (list->overflow_count && list->tail - list->head + 64 <= READY_MAX) {
+		uint32_t word = list->overflow_turn++ % WORDS;
+
+		for_each_bit(bit, list->overflow[word]) {
+			push(list, word * 64 + (uint32_t)bit);
+			list->overflow_count--;
+		}
+		if (list->overflow[word])
+			list->overflow[word] = 0;
+	}
+	return true;
+}
+
+void ready_list_withdraw(uint32_t channel, uint32_t id)
+{
+	struct channel *marks = channel_at(channel);
+
+	if (likely(!bitset_has(&marks->changed, id) && !is_queued(ready_list_of(channel), id)))
+		return;
+	bitset_remove(&marks->changed, id);
+	arrivals_append(&marks->order, id | WITHDRAWN);
+}
+
+static void drop(struct ready_list *list, uint32_t id)
+{
+	for (uint32_t at = list->head; at != list->tail && is_queued(list, id); at++) {
+		if (ready_at(list, at) == id) {
+			list->queue[at % READY_MAX] = 0;
+			set_queued(list, id, false);
+		}
+	}
+	/* A program that registers each ready socket anew withdraws them in the queue's order. */
+	while (list->head != list->tail && !ready_at(list, list->head))
+		list->head++;
+}
+
+static void take_marks(struct ready_list *list, struct channel *marks)
+{
+	struct arrivals_scan scan = { 0 };
+	bool withdrawals = false;
+	uint32_t entry;
+
+	while (arrivals_step(&marks->order, &marks->changed, &scan)) {
+		while (arrivals_next(&marks->order, &marks->changed, &scan, &entry)) {
+			uint32_t id = entry % MAX_ENDPOINTS;
+
+			if (likely(!(entry & WITHDRAWN))) {
+				add(list, id);
+				continue;
+			}
+			/*
+			 * The log is only a hint, so the endpoint is still looked at. It comes
+			 * last, unless a later entry gives it a place.
+			 */
+			drop(list, id);
+			bitset_add(&marks->changed, id);
+			withdrawals = true;
+		}
+		if (unlikely(withdrawals))
+			scan.next = 0;
+		withdrawals = false;
+	}
+}
+
+/* A process has died in the middle of a scan. Any endpoint that is in use may have been ready. */
+COLD static void rebuild(struct ready_list *list)
+{
+	uint32_t slots = arena_reach_holders();
+
+	list->head = list->tail = list->overflow_count = 0;
+	for (uint32_t word = 0; word < WORDS; word++) {
+		size_t offset = offsetof(struct holder, endpoints[word]);
+
+		store_relaxed(&list->queued[word], 0);
+		list->overflow[word] = slots ? arena_held_word_below(session.arena, slots, offset)
+					     : load_relaxed(&session.holder->endpoints[word]);
+		list->overflow_count += (uint32_t)__builtin_popcountll(list->overflow[word]);
+	}
+}
+
+bool ready_list_is_pending(uint32_t channel)
+{
+	struct shared_channel *state = channel_state(channel);
+
+	/* A scan sets the flag before it takes a mark, so the marks are read first. */
+	return bitset_pending(&channel_at(channel)->changed) || atomic_load(&state->listed);
+}
+
+void ready_list_begin(uint32_t channel)
+{
+	struct shared_channel *state = channel_state(channel);
+	struct ready_list *list = ready_list_of(channel);
+
+	shared_lock(&state->lock);
+	store_relaxed(&state->listed, true);
+	if (unlikely(state->scanning))
+		rebuild(list);
+	state->scanning = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	take_marks(list, channel_at(channel));
+	list->overflowed = list->overflow_count;
+}
+
+void ready_list_end(uint32_t channel)
+{
+	struct shared_channel *state = channel_state(channel);
+	struct ready_list *list = ready_list_of(channel);
+	bool empty = list->head == list->tail;
+
+	/* A set that is seldom busy then stays within the queue's first page. */
+	if (empty)
+		list->head = list->tail = 0;
+	store_release(&state->listed, !empty || list->overflow_count);
+	state->scanning = false;
+	shared_unlock(&state->lock);
+}

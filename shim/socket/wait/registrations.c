@@ -1,0 +1,137 @@
+/* Moves a socket's epoll entries between the kernel's half of a set and accel's. */
+#include "shim/runtime/memory.h"
+#include "shim/socket/wait/epoll.h"
+
+#define EVENT_FLAGS (EPOLLET | EPOLLONESHOT | EPOLLEXCLUSIVE | EPOLLWAKEUP)
+
+struct registration {
+	struct epoll_set *set; /* with no reference: it is gone once its serial differs */
+	struct registration *next;
+	uint32_t serial;
+	int fd;
+	struct epoll_event event;
+};
+
+static struct slab slab = { .size = sizeof(struct registration) };
+
+static bool is_current(const struct registration *entry)
+{
+	return entry->set->serial == entry->serial && entry->set->file.fd_count;
+}
+
+static void remove_entry(struct registration **link)
+{
+	struct registration *entry = *link;
+
+	*link = entry->next;
+	slab_return(&slab, entry);
+}
+
+static void remember(struct sock *sock, struct epoll_set *set, int fd,
+		     const struct epoll_event *event)
+{
+	struct registration *entry = set ? slab_take(&slab) : NULL;
+
+	if (!entry) {
+		sock->kernel_reason = REASON_resources;
+		return;
+	}
+	*entry = (struct registration){ set, sock->registrations, set->serial, fd, *event };
+	sock->registrations = entry;
+}
+
+int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event)
+{
+	int result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);
+	struct registration **link = &sock->registrations;
+	struct epoll_set *set;
+
+	if (result)
+		return result;
+	note_kernel_activity();
+	set = epoll_set_for(set_fd);
+	while (*link) {
+		if (!is_current(*link) || ((*link)->set == set && (*link)->fd == fd))
+			remove_entry(link);
+		else
+			link = &(*link)->next;
+	}
+	if (op != EPOLL_CTL_DEL)
+		remember(sock, set, fd, event);
+	return 0;
+}
+
+bool registrations_can_move(struct sock *sock)
+{
+	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
+		/* An entry whose own descriptor was closed can no longer be named. */
+		if (is_current(entry) && (file_peek(entry->fd, FILE_SOCKET) != &sock->file ||
+					  !epoll_promote(entry->set)))
+			return false;
+	}
+	return true;
+}
+
+static void move(struct sock *sock, struct registration *entry)
+{
+	struct epoll_event tagged = { entry->event.events,
+				      { .u64 = make_tag(sock->id, entry->fd) } };
+	int set_fd = load_relaxed(&entry->set->file.fd), result;
+
+	shared_lock(&sock_state(sock)->lock);
+	result = item_put(sock, load_relaxed(&entry->set->channel), entry->fd, &entry->event);
+	if (!result)
+		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd);
+	if (!result && sock_kind(sock) == FILE_LISTENER)
+		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_ADD, entry->fd, &tagged);
+	shared_unlock(&sock_state(sock)->lock);
+	if (result)
+		sock->kernel_reason = REASON_resources;
+}
+
+void registrations_move(struct sock *sock)
+{
+	for (; sock->registrations; remove_entry(&sock->registrations)) {
+		if (is_current(sock->registrations))
+			move(sock, sock->registrations);
+	}
+	if (sock->kernel_reason != NO_REASON)
+		sock_escape(sock, load_relaxed(&sock->file.fd), sock->kernel_reason);
+}
+
+void registrations_restore(struct sock *sock, bool fresh)
+{
+	const bool is_listener = sock_kind(sock) == FILE_LISTENER;
+
+	for_each_item(item, sock->endpoint) {
+		struct epoll_set *set = epoll_set_of(item);
+		struct epoll_event event = { load_relaxed(&item->events), { .u64 = item->data } };
+		int fd = item->fd;
+
+		/* The process that has the set will see to it. */
+		if (!set)
+			continue;
+		if (file_peek(fd, FILE_SOCKET) != &sock->file)
+			fd = load_relaxed(&sock->file.fd);
+		if (item->state == ITEM_SPENT)
+			event.events &= EVENT_FLAGS;
+		/* The kernel would still report an error. Under a tag, that is dropped. */
+		if (item->state == ITEM_SPENT && !fresh)
+			event.data.u64 = make_tag(0, 0);
+		if (is_listener)
+			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_DEL, fd);
+		sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
+		if (fresh)
+			remember(sock, set, fd, &event);
+		/* Other processes that share the set still take clients from accel's queue. */
+		if (!is_listener)
+			item_remove(item);
+	}
+	note_kernel_activity();
+}
+
+void registrations_drop(struct sock *sock)
+{
+	while (sock->registrations)
+		remove_entry(&sock->registrations);
+}

@@ -1,0 +1,245 @@
+/* Turns the endpoints on a set's ready list into events. */
+#include "shim/socket/readiness.h"
+#include "shim/socket/wait/epoll.h"
+#include "shim/socket/wait/ready_list.h"
+
+#define MOST_MOVING 16
+#define PREFETCH_DISTANCE 16u
+
+/* The changes of state that wake every kind of waiter on Linux. */
+#define STATE_BITS (STATUS_CONNECTED | STATUS_PEER_FIN | STATUS_ENDED)
+#define SHUTDOWN_BITS (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)
+
+struct scan {
+	uint32_t channel;
+	struct epoll_event *events;
+	int count, room;
+	struct scan_notes *notes;
+	/* Following a hand-back needs the process lock, so it waits until the scan is over. */
+	int moving_count;
+	struct moving {
+		uint32_t endpoint;
+		int fd;
+	} moving[MOST_MOVING];
+};
+
+struct progress {
+	uint32_t rx, grants;
+	uint16_t state;
+};
+
+/* Read before the events, so that a later change is an edge of its own. */
+static struct progress progress_of(struct endpoint *endpoint)
+{
+	uint32_t status = load_acquire(&endpoint->status);
+
+	if (status & STATUS_LISTENER)
+		return (struct progress){ load_acquire(&listener_queue(endpoint)->produced) +
+					  load_acquire(&listener_queue(endpoint)->parked) };
+	return (struct progress){
+		load_acquire(&endpoint->rx.written),
+		load_acquire(&endpoint->space_grants),
+		(uint16_t)((status & STATE_BITS) |
+			   (load_relaxed(&endpoint->requests) & SHUTDOWN_BITS) << 8),
+	};
+}
+
+static bool has_edge(const struct item *item, uint32_t interest, struct progress now)
+{
+	return item->untried || item->kernel_events || now.state != item->seen_state ||
+	       (interest & READABLE && now.rx != item->seen_rx) ||
+	       (interest & WRITABLE && now.grants != item->seen_grants);
+}
+
+/* Returns whether the item must be looked at again. */
+static bool visit_item(struct scan *scan, struct endpoint *endpoint, struct item *item)
+{
+	uint32_t interest = load_relaxed(&item->events), events;
+	struct progress now = interest & EPOLLET ? progress_of(endpoint) : (struct progress){ 0 };
+
+	events = endpoint_events(endpoint, interest) | item->kernel_events;
+	if (unlikely(events & EVENT_MOVING))
+		return true;
+	if (!events || (interest & EPOLLET && !has_edge(item, interest, now)))
+		return false;
+	if (unlikely(!scan->events || scan->count == scan->room))
+		return true;
+	/* The program will name the descriptor next. */
+	__builtin_prefetch(load_relaxed(&file_table[(unsigned)item->fd % MAX_FDS]), 1);
+	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = item->data } };
+	item->seen_rx = now.rx;
+	item->seen_grants = now.grants;
+	item->seen_state = now.state;
+	item->untried = false;
+	item->kernel_events = 0;
+	if (interest & EPOLLONESHOT)
+		item->state = ITEM_SPENT;
+	return !(interest & (EPOLLET | EPOLLONESHOT));
+}
+
+/* Most marks are for a socket that has been read since. epoll_ctl() marks whatever it changes. */
+static bool is_plainly_idle(struct endpoint *endpoint)
+{
+	struct item *item = &endpoint_state(endpoint)->item;
+	/* While the lock is held, a change of interest may not be visible yet. */
+	bool settled = !load_acquire(&endpoint_state(endpoint)->lock.word);
+	uint32_t interest = load_relaxed(&item->events);
+
+	return !endpoint_unread(endpoint) && settled && interest && !load_relaxed(&item->next) &&
+	       !(load_relaxed(&endpoint->status) & STATUS_LISTENER) &&
+	       !endpoint_events(endpoint, interest);
+}
+
+static bool visit(struct scan *scan, uint32_t id)
+{
+	struct endpoint *endpoint = endpoint_at(id);
+	struct sock_state *state = endpoint_state(endpoint);
+	bool again = false, watched = false;
+
+	/*
+	 * It is another process's, which will find it here if it shares the set. Otherwise the mark
+	 * is left from an earlier use of the channel.
+	 */
+	if (unlikely(!arena_reach_endpoint(id))) {
+		again = another_process_holds(offsetof(struct holder, channels), scan->channel);
+		scan->notes->unmapped |= again;
+		return again;
+	}
+	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
+	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
+		return false;
+	shared_lock(&state->lock);
+	for_each_item(item, endpoint) {
+		if (!item_is_in(item, scan->channel))
+			continue;
+		watched = true;
+		if (likely(!(load_acquire(&endpoint->status) & STATUS_MOVING)))
+			again |= item->state == ITEM_ARMED && visit_item(scan, endpoint, item);
+		else if (scan->moving_count < MOST_MOVING)
+			scan->moving[scan->moving_count++] = (struct moving){ id, item->fd };
+		else
+			again = true;
+	}
+	if (!watched)
+		channel_unwatch(scan->channel, id);
+	shared_unlock(&state->lock);
+	return again;
+}
+
+/* The fast path has touched the first two lines of each, but not the shim's own. */
+static void prefetch_state(uint32_t id)
+{
+	const uint8_t *state = endpoint_at(id)->program;
+
+	__builtin_prefetch(state, 1);
+	__builtin_prefetch(state + CACHE_LINE, 1);
+}
+
+/* Visits the endpoints that are in the queue now, for as long as there is room for events. */
+FLATTEN NOINLINE static void scan_queue(struct scan *scan, struct ready_list *list)
+{
+	uint32_t end = list->tail, fetched = list->head;
+
+	while (list->head != end && scan->count < scan->room) {
+		uint32_t id;
+
+		for (; fetched != end && fetched - list->head < PREFETCH_DISTANCE; fetched++)
+			prefetch_state(ready_at(list, fetched));
+		id = ready_list_pop(list);
+		if (id && visit(scan, id))
+			ready_list_requeue(scan->channel, id);
+	}
+}
+
+static bool follow_if_at(int fd, uint32_t id)
+{
+	struct sock *sock = as_sock(file_get(fd, FILE_CONNECTION));
+	bool found = sock && sock->id == id;
+
+	if (found)
+		sock_follow(sock);
+	if (sock)
+		file_put(&sock->file);
+	return found;
+}
+
+static void follow(const struct moving *moving)
+{
+	if (follow_if_at(moving->fd, moving->endpoint))
+		return;
+	for_each_fd(fd, file, FILE_CONNECTION) {
+		if (follow_if_at(fd, moving->endpoint))
+			return;
+	}
+}
+
+int epoll_scan(uint32_t channel, struct epoll_event *events, int room, struct scan_notes *notes)
+{
+	struct scan scan;
+
+	scan.channel = channel;
+	scan.events = events;
+	scan.room = room;
+	scan.count = scan.moving_count = 0;
+	scan.notes = notes;
+	*notes = (struct scan_notes){ 0 };
+	if (!ready_list_is_pending(channel))
+		return 0;
+	ready_list_begin(channel);
+	do
+		scan_queue(&scan, ready_list_of(channel));
+	while (scan.count < room && ready_list_refill(ready_list_of(channel)));
+	ready_list_end(channel);
+	for (int i = 0; i < scan.moving_count; i++)
+		follow(&scan.moving[i]);
+	notes->followed = scan.moving_count;
+	return scan.count;
+}
+
+static void note_kernel_client(uint32_t channel, uint32_t id, int fd, uint32_t events)
+{
+	struct endpoint *endpoint = endpoint_at(id);
+	struct item *item;
+
+	if (!arena_reach_endpoint(id))
+		return;
+	shared_lock(&endpoint_state(endpoint)->lock);
+	item = item_find(endpoint, channel, fd);
+	if (item)
+		item->kernel_events = (uint16_t)events;
+	shared_unlock(&endpoint_state(endpoint)->lock);
+	arrivals_add(&channel_at(channel)->order, &channel_at(channel)->changed, id);
+}
+
+int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, int *older)
+{
+	int kept = 0;
+
+	for (int i = 0; i < count; i++) {
+		uint64_t data = events[i].data.u64;
+		uint32_t id = (uint32_t)(data >> TAG_FD_BITS) % MAX_ENDPOINTS;
+
+		if (!is_tag(data)) {
+			events[kept++] = events[i];
+			continue;
+		}
+		*older = min_of(*older, kept);
+		if (channel && id)
+			note_kernel_client(channel, id, (int)(data % MAX_FDS), events[i].events);
+		else if (channel)
+			channel_drain(channel);
+	}
+	return kept;
+}
+
+void epoll_pass_on(uint32_t channel)
+{
+	struct shared_channel *state = channel_state(channel);
+
+	if (likely(!atomic_load(&state->sleepers) && !load_relaxed(&state->nested) &&
+		   !epoll_has_kernel_sleepers(channel)))
+		return;
+	channel_arm(channel, CHANNEL_ON_DOORBELL);
+	if (ready_list_is_pending(channel))
+		channel_ring(channel);
+}

@@ -1,0 +1,89 @@
+/* The first part of a wait, in which a thread yields and looks again. See common/abi/handover.h. */
+#include "shim/socket/wait/spin.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+
+#include "shim/daemon/pin.h"
+#include "shim/daemon/session.h"
+
+/* How long a thread tries to let the fast path run by yielding. A sleep costs about this much. */
+#define YIELD_TIME 6
+
+static struct handover *own_record(void)
+{
+	return &session.arena->handovers[self.cpu];
+}
+
+/* Ends the thread's turn on the CPU where it last waited. Returns whether that woke the fast path.
+ */
+static bool end_turn(enum handover_state state)
+{
+	struct handover *handover = own_record();
+
+	if (load_relaxed(&handover->state) == state ||
+	    atomic_exchange(&handover->state, state) != FAST_PATH_PARKED)
+		return false;
+	sys(SYS_futex, &handover->state, FUTEX_WAKE, 1);
+	return true;
+}
+
+/* A fast path must not wait for the thread on a CPU that the thread has left. */
+static void follow_migration(void)
+{
+	uint32_t cpu = (uint32_t)sched_getcpu() % HANDOVER_CPUS;
+
+	if (unlikely(self.cpu != cpu)) {
+		end_turn(NO_THREAD);
+		self.cpu = (uint16_t)cpu;
+	}
+}
+
+/* Whether the fast path is on this CPU, and the thread's yields have not let it run. */
+static bool holds_up_fast_path(const struct spin *spin)
+{
+	_Atomic uint32_t *seen_at = &own_record()->fast_path_seen_at;
+
+	return spin->now - spin->began_at >= YIELD_TIME &&
+	       seen_within(seen_at, spin->now, PRESENCE_TIME) &&
+	       !seen_within(seen_at, spin->now, YIELD_TIME);
+}
+
+bool spin_step(struct spin *spin)
+{
+	uint64_t before = spin->now;
+
+	if (!spin->began_at) {
+		pin_on_wait(before);
+		spin->began_at = before;
+		spin->until = patience_begin(&self.patience, before);
+	}
+	follow_migration();
+	store_relaxed(&own_record()->thread_seen_at, (uint32_t)before);
+	if (before >= spin->until || holds_up_fast_path(spin)) {
+		spin_end(spin, false);
+		spin->until = 0;
+		end_turn(NO_THREAD);
+		return false;
+	}
+	/* A fast path that is woken usually preempts the thread, which then has work on its return.
+	 */
+	if (end_turn(THREAD_YIELDED)) {
+		spin->now = clock_now();
+		return true;
+	}
+	sys(SYS_sched_yield);
+	spin->now = clock_now();
+	spin->yielded = true;
+	patience_yielded(&self.patience, before, spin->now);
+	return true;
+}
+
+void spin_end(struct spin *spin, bool found_work)
+{
+	if (spin->yielded)
+		patience_end(&self.patience, found_work);
+	spin->yielded = false;
+	if (spin->began_at)
+		follow_migration();
+}

@@ -1,0 +1,27 @@
+/*
+ * A program stands still while a departure moves its connections, which for tens of thousands takes
+ * seconds. So where there are many, they first go one at a time while acceld serves as usual, at
+ * the pace at which their programs fetch them.
+ */
+#ifndef ACCEL_GRADUAL_DRAIN_H
+#define ACCEL_GRADUAL_DRAIN_H
+
+#include "slowpath/tcp/stack.h"
+
+#define THINNING_WINDOW 16
+
+/* Zero it to begin. */
+struct thinning {
+	uint32_t last_flow;
+	uint32_t oldest; /* of `latest` */
+	struct {
+		uint32_t flow;
+		uint64_t at;
+	} latest[THINNING_WINDOW];
+};
+
+/* Takes a step, using descriptors below @fd_limit. Returns when to call again, or NEVER at the end.
+ */
+uint64_t thinning_serve(struct thinning *thinning, struct stack *stack, uint32_t fd_limit);
+
+#endif

@@ -1,0 +1,349 @@
+#include "slowpath/tcp/accounts.h"
+
+#include <stdlib.h>
+
+#include "slowpath/tcp/conn.h"
+
+/*
+ * Nothing holds back a new connection's first window. Beyond this backlog that window is the least,
+ * and goes unbooked, or a stream of short connections could put a user in debt for hours.
+ */
+#define LONG_BACKLOG SECOND
+
+struct account {
+	struct stack *stack;
+	uid_t user;
+	uint32_t id;
+	struct list programs;
+	uint64_t limits[LIMIT_KINDS];
+	uint32_t connections;
+	uint64_t memory; /* as last measured; 0 with no limit */
+	bool over_memory;
+	bool changed; /* in a way that its flows must learn */
+};
+
+#define for_each_account(account, stack)                                \
+	for (struct account *account = next_account(stack, 0); account; \
+	     account = next_account(stack, account->id))
+
+static struct account *next_account(const struct stack *stack, uint32_t after)
+{
+	const struct id_pool *ids = &stack->accounts.quotas;
+	struct account *account = NULL;
+
+	while (!account && after < ids->highest)
+		account = id_owner(ids, ++after);
+	return account;
+}
+
+static struct account *find_account(const struct stack *stack, uid_t user)
+{
+	for_each_account(account, stack) {
+		if (account->user == user)
+			return account;
+	}
+	return NULL;
+}
+
+static struct quota *quota_of(const struct account *account)
+{
+	return &account->stack->core->quotas[account->id];
+}
+
+static bool has_limit(const struct account *account, enum limit_kind kind)
+{
+	return account && account->limits[kind] != NO_LIMIT;
+}
+
+static bool is_short_of_memory(const struct account *account)
+{
+	return account->memory > account->limits[LIMIT_MEMORY] / 2;
+}
+
+static void advise(const struct account *account)
+{
+	list_for_each(program, &account->programs, struct program, account_link) {
+		struct advice *advice = &program->arena->advice;
+
+		store_relaxed(&advice->buffer_cap, load_relaxed(&quota_of(account)->buffer_cap));
+		store_relaxed(&advice->short_of_memory, is_short_of_memory(account));
+		store_relaxed(&advice->rationed, has_limit(account, LIMIT_BANDWIDTH));
+	}
+}
+
+/* Shares what is left among both streams of every connection. Returns whether that has changed. */
+static bool share_memory(const struct account *account)
+{
+	uint64_t limit = account->limits[LIMIT_MEMORY];
+	uint64_t share =
+		(limit - min_of(account->memory, limit)) / 2 / max_of(account->connections, 2u);
+	uint32_t cap = has_limit(account, LIMIT_MEMORY) ? LEAST_BUFFER_CAP : 0;
+
+	/* In powers of two, so that it seldom changes. */
+	while (cap && cap < STREAM_MAX && 2 * (uint64_t)cap <= share)
+		cap *= 2;
+	return atomic_exchange(&quota_of(account)->buffer_cap, cap) != cap;
+}
+
+static void measure(struct account *account)
+{
+	account->memory = 0;
+	if (!has_limit(account, LIMIT_MEMORY))
+		return;
+	list_for_each(program, &account->programs, struct program, account_link)
+		account->memory += account->stack->io->memory_of(program);
+}
+
+static void review(struct account *account)
+{
+	struct stack *stack = account->stack;
+	struct timer *timer = &stack->accounts.timer;
+	bool freed = false, over;
+
+	measure(account);
+	if (is_short_of_memory(account)) {
+		list_for_each(program, &account->programs, struct program, account_link)
+			freed |= trim_squeeze(stack, program);
+	}
+	if (freed)
+		measure(account);
+	over = account->memory >= account->limits[LIMIT_MEMORY];
+	stat_add(stack->stats, users_over_memory, over - account->over_memory);
+	account->over_memory = over;
+	share_memory(account);
+	advise(account);
+	if (has_limit(account, LIMIT_MEMORY) && !timer->place)
+		timer_set(&stack->timers, timer, stack->now + MEMORY_INTERVAL);
+}
+
+void accounts_review(struct stack *stack)
+{
+	for_each_account(account, stack) {
+		if (has_limit(account, LIMIT_MEMORY))
+			review(account);
+	}
+}
+
+static void take_limits(struct account *account)
+{
+	const struct limits *limits = account->stack->accounts.limits;
+	bool was_capped = has_limit(account, LIMIT_MEMORY);
+	struct quota *quota = quota_of(account);
+	uint64_t rate;
+
+	for (int kind = 0; kind < LIMIT_KINDS; kind++)
+		account->limits[kind] = limits ? limits_get(limits, account->user, kind) : NO_LIMIT;
+	rate = has_limit(account, LIMIT_BANDWIDTH) ? account->limits[LIMIT_BANDWIDTH] : 0;
+	account->changed = atomic_exchange(&quota->rate, rate) != rate ||
+			   was_capped != has_limit(account, LIMIT_MEMORY);
+	if (account->changed) {
+		store_relaxed(&quota->paid_at[SENDING], 0);
+		store_relaxed(&quota->paid_at[RECEIVING], 0);
+	}
+	review(account);
+}
+
+void account_mark_flow(const struct conn *conn)
+{
+	const struct account *account = conn->account;
+	struct flow *flow = conn->flow;
+	uint64_t backlog;
+
+	flow->flags &= ~(FLOW_RATIONED | FLOW_CAPPED);
+	flow->flags |= (has_limit(account, LIMIT_BANDWIDTH) ? FLOW_RATIONED : 0) |
+		       (has_limit(account, LIMIT_MEMORY) ? FLOW_CAPPED : 0);
+	flow->tx_booked = 0;
+	flow->tx_due = 0;
+	if (!flow_has(flow, FLOW_RATIONED))
+		return;
+	backlog = quota_backlog(quota_of(account), RECEIVING, account->stack->now);
+	flow->rx_due = backlog ? account->stack->now + backlog : 0;
+	flow->rx_booked_to = backlog > LONG_BACKLOG ? flow->rcv_edge : flow->rcv_nxt;
+	flow->rx_allowed_to = flow->rcv_edge;
+}
+
+static bool has_changed(const struct conn *conn)
+{
+	return conn && conn->account && conn->account->changed;
+}
+
+void accounts_set_limits(struct stack *stack, const struct limits *limits)
+{
+	stack->accounts.limits = limits;
+	timer_set(&stack->timers, &stack->accounts.timer, NEVER);
+	for_each_account(account, stack)
+		take_limits(account);
+	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
+		struct conn *conn = id_owner(&stack->flows, id);
+
+		/* Inside this host, the sender books for both ends. */
+		if (!conn || !(has_changed(conn) || has_changed(conn->peer)))
+			continue;
+		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		account_mark_flow(conn);
+		spin_unlock(&conn->flow->lock);
+		flow_kick(stack, conn->flow);
+	}
+}
+
+static struct account *new_account(struct stack *stack, uid_t user)
+{
+	struct account *account = malloc(sizeof(*account));
+
+	if (!account)
+		return NULL;
+	stack->accounts.quotas.limit = MAX_PROGRAMS;
+	*account = (struct account){ stack, user, id_take(&stack->accounts.quotas, account) };
+	if (!account->id) {
+		free(account);
+		return NULL;
+	}
+	list_init(&account->programs);
+	take_limits(account);
+	return account;
+}
+
+bool account_join(struct stack *stack, struct program *program)
+{
+	struct account *account =
+		find_account(stack, program->user) ?: new_account(stack, program->user);
+
+	if (!account)
+		return false;
+	program->account = account;
+	program->ledger->quota = account->id;
+	list_append(&account->programs, &program->account_link);
+	review(account);
+	return true;
+}
+
+void account_leave(struct program *program)
+{
+	struct account *account = program->account;
+	struct stack *stack;
+
+	if (!account)
+		return;
+	stack = account->stack;
+	program->account = NULL;
+	list_remove(&program->account_link);
+	if (!list_is_empty(&account->programs))
+		return;
+	stat_add(stack->stats, users_over_memory, -(int)account->over_memory);
+	memset(quota_of(account), 0, sizeof(struct quota));
+	id_return(&stack->accounts.quotas, account->id);
+	free(account);
+}
+
+static bool has_room(const struct account *account, uint32_t more)
+{
+	return !account || (!account->over_memory &&
+			    account->connections + more <= account->limits[LIMIT_CONNECTIONS]);
+}
+
+static bool admits(struct stack *stack, struct program *asker, const struct account *account,
+		   uint32_t more)
+{
+	if (has_room(account, more))
+		return true;
+	if (account->over_memory)
+		program_count(stack, asker, kernel_user_memory, 1);
+	else
+		program_count(stack, asker, kernel_user_connections, 1);
+	return false;
+}
+
+bool account_admits_program(struct stack *stack, uid_t user)
+{
+	const struct account *account = find_account(stack, user);
+	bool over = account && account->over_memory;
+
+	stat_add(stack->stats, kernel_user_memory, over);
+	return !over;
+}
+
+bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
+			    const struct route *route)
+{
+	struct tuple far_end = tuple_reversed(tuple);
+	const struct listener *listener =
+		route->kind == ROUTE_LOCAL ? listener_find(stack, &far_end, true) : NULL;
+	const struct account *other = listener ? listener->owner.program->account : NULL;
+
+	if (other == program->account)
+		return admits(stack, program, other, 2);
+	return admits(stack, program, program->account, 1) && admits(stack, program, other, 1);
+}
+
+bool account_admits_accept(struct stack *stack, struct program *program)
+{
+	return admits(stack, program, program->account, 1);
+}
+
+bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
+			bool needs_cookie)
+{
+	/* An unused slot holds 0. */
+	uint32_t hash = tuple_hash(stack->core, &syn->tuple), mark = (syn->seq + hash) ?: 1;
+	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
+
+	/* The kernel may have answered its first copy, and we would reset the peer that goes on. */
+	if (*declined == mark)
+		return false;
+	/* Any number of cookies could come back, so here the kernel must be the one to send them.
+	 */
+	if (needs_cookie && has_limit(program->account, LIMIT_CONNECTIONS))
+		program_count(stack, program, kernel_user_connections, 1);
+	else if (admits(stack, program, program->account, 1))
+		return true;
+	*declined = mark;
+	return false;
+}
+
+/* Spares must not take the last places from connections that are really wanted. */
+bool account_has_room_for_spare(const struct program *program)
+{
+	return has_room(program->account, 1 + MAX_SPARES);
+}
+
+bool account_has_room_for_memory(const struct program *program, uint64_t bytes)
+{
+	struct account *account = program->account;
+
+	if (!has_limit(account, LIMIT_MEMORY))
+		return true;
+	measure(account);
+	return account->memory + bytes <= account->limits[LIMIT_MEMORY] / 2;
+}
+
+void account_add_conn(struct conn *conn, const struct program *program)
+{
+	struct account *account = program->account;
+	uint32_t window = UINT16_MAX;
+
+	if (!account)
+		return;
+	conn->account = account;
+	account->connections++;
+	if (has_limit(account, LIMIT_MEMORY)) {
+		if (share_memory(account))
+			advise(account);
+		window = min_of(window, load_relaxed(&quota_of(account)->buffer_cap));
+	}
+	if (has_limit(account, LIMIT_BANDWIDTH)) {
+		struct quota *quota = quota_of(account);
+		uint64_t now = account->stack->now;
+
+		window = quota_backlog(quota, RECEIVING, now) > LONG_BACKLOG
+				 ? LEAST_RATION
+				 : min_of(window, quota_ration(quota, 0, now));
+	}
+	conn->first_window = (uint16_t)window;
+}
+
+void account_remove_conn(struct conn *conn)
+{
+	if (conn->account)
+		conn->account->connections--;
+	conn->account = NULL;
+}

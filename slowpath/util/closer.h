@@ -1,0 +1,26 @@
+/*
+ * Processes that close descriptors for acceld, and do any waiting for it. They share its memory and
+ * its table of descriptors. Threads would not do: no signal ends the wait for a FUSE server, and a
+ * process cannot end before all its threads have.
+ */
+#ifndef ACCEL_CLOSER_H
+#define ACCEL_CLOSER_H
+
+#include "common/base/base.h"
+
+struct closer;
+
+/* The loop calls @on_end when one may have ended. SIGTERM must be blocked. */
+bool closers_init(void (*on_end)(void));
+
+/* Call it for each descriptor as soon as it is meant for a closer. */
+void closer_mark(int fd);
+/* @fds must stay as they are until it has been reaped. Returns NULL on failure. */
+struct closer *closer_start(const int *fds, unsigned count);
+/* Frees it and returns true, if it has ended. */
+bool closer_reap(struct closer *closer);
+
+/* Closes every descriptor without waiting for any client. acceld can only exit afterwards. */
+void closers_finish(void);
+
+#endif

@@ -1,0 +1,38 @@
+/* Requests to the kernel's routing netlink. */
+#ifndef ACCEL_NETLINK_H
+#define ACCEL_NETLINK_H
+
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+
+#include "common/wire/wire.h"
+
+#define NETLINK_BUFFER 16384
+#define ATTRIBUTES_MAX 72
+
+struct link_info {
+	int index;
+	uint32_t mtu, rx_queues;
+	struct mac mac;
+	bool up, ethernet;
+	char kind[16]; /* of a device made in software, such as "veth"; else empty */
+};
+
+bool netlink_init(void);
+
+/* Starts a request with a zeroed header of @size bytes, which *@header then points at. */
+struct nlmsghdr *netlink_begin(uint16_t type, uint16_t flags, size_t size, void **header);
+/* Sends it. Returns the answer, valid until the next request, or NULL with errno set. */
+const struct nlmsghdr *netlink_ask(struct nlmsghdr *request);
+
+/* Indexes the attributes after a header of @size bytes by type. */
+void netlink_attributes(const struct nlmsghdr *message, size_t size,
+			const struct nlattr *table[ATTRIBUTES_MAX]);
+const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type);
+
+/* These return false with errno set. */
+bool link_get(const char *name, struct link_info *info);
+/* Also sets its address and MTU. */
+bool link_bring_up(const struct link_info *info);
+
+#endif

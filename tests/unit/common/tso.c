@@ -1,0 +1,117 @@
+/* Joining frames for segmentation offload. */
+#include "common/wire/tso.h"
+
+#include "tests/unit/rig/scene.h"
+
+static const struct mac own_mac = { { 2, 0, 0, 0, 0, 1 } };
+static struct wire_run run;
+static uint8_t frame[FRAME_MAX];
+
+static struct segment first_segment(bool v6)
+{
+	struct segment segment = { .tuple = { station_address(1), station_address(2), 1, 2 },
+				   .seq = UINT32_MAX - MSS,
+				   .flags = ACK,
+				   .options = OPTION_TIMESTAMP,
+				   .length = MSS };
+
+	if (v6)
+		segment.tuple.local.words[0] = segment.tuple.remote.words[0] = htonl(0x20010db8);
+	return segment;
+}
+
+static uint32_t build(const struct segment *segment)
+{
+	return wire_write_headers(frame, &own_mac, segment) + segment->length;
+}
+
+/* Returns the segment that would follow. */
+static struct segment begin(struct segment segment)
+{
+	wire_run_begin(&run, frame, build(&segment));
+	segment.seq += segment.length;
+	return segment;
+}
+
+static bool extend(struct segment *segment)
+{
+	bool joined = wire_run_extend(&run, frame, build(segment));
+
+	segment->seq += segment->length;
+	return joined;
+}
+
+TEST(a_run_has_the_headers_of_one_long_segment)
+{
+	for (int v6 = 0; v6 < 2; v6++) {
+		struct segment whole = first_segment(v6), next = begin(whole);
+
+		assert_true(extend(&next));
+		next.length = 7;
+		next.flags |= SEG_PSH | SEG_FIN;
+		assert_true(extend(&next));
+		wire_run_end(&run);
+
+		whole.length = 2 * MSS + 7;
+		whole.flags = next.flags;
+		assert_int_equal(run.payload_offset + run.length, build(&whole));
+		assert_memory_equal(run.headers, frame, run.payload_offset);
+		assert_int_equal(run.segment_size, MSS);
+	}
+}
+
+TEST(a_frame_that_differs_in_any_bit_but_psh_or_fin_stays_out)
+{
+	for (int v6 = 0; v6 < 2; v6++) {
+		struct segment next = begin(first_segment(v6));
+
+		for (uint32_t bit = 0; bit < 8 * run.payload_offset; bit++) {
+			uint32_t length;
+			bool closing = bit / 8 == run.tcp_offset + 13 &&
+				       1 << bit % 8 & (SEG_PSH | SEG_FIN);
+
+			begin(first_segment(v6));
+			length = build(&next);
+			frame[bit / 8] ^= 1 << bit % 8;
+			assert_int_equal(wire_run_extend(&run, frame, length), closing);
+		}
+	}
+}
+
+TEST(only_full_segments_with_plain_flags_can_be_followed)
+{
+	static const struct {
+		uint8_t flags;
+		uint32_t lengths[3], joined;
+	} cases[] = {
+		{ ACK | SEG_ECE, { MSS, MSS, MSS }, 2 },
+		{ ACK, { MSS, MSS - 1, 1 }, 1 },
+		{ ACK, { MSS, MSS + 1 }, 0 },
+		{ ACK, { MSS, 0 }, 0 },
+		{ ACK, { 0, 0 }, 0 },
+		{ ACK, { 0, MSS }, 0 },
+		{ ACK | SEG_PSH, { MSS, MSS }, 0 },
+		{ ACK | SEG_CWR, { MSS, MSS }, 0 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct segment next = first_segment(false);
+
+		next.flags = cases[i].flags;
+		next.length = cases[i].lengths[0];
+		next = begin(next);
+		for (uint32_t nth = 1; nth < 3 && nth <= cases[i].joined + 1; nth++) {
+			next.length = cases[i].lengths[nth];
+			assert_int_equal(extend(&next), nth <= cases[i].joined);
+		}
+	}
+}
+
+TEST(a_run_ends_before_its_length_overflows)
+{
+	struct segment next = begin(first_segment(false));
+
+	while (extend(&next))
+		require(run.length < UINT16_MAX);
+	assert_int_equal(run.length, 65 * MSS);
+}

@@ -1,0 +1,36 @@
+/* How long a core stays awake when its work runs out. */
+#include "fastpath/worker/busy_poll_credit.h"
+
+#include "tests/unit/rig/test.h"
+
+static struct stamina stamina;
+static uint64_t now;
+
+/* Returns how long it would have stayed awake in the last idle time. */
+static uint64_t alternate(uint32_t times, uint64_t busy, uint64_t idle)
+{
+	uint64_t awake = 0;
+
+	while (times--) {
+		now += busy;
+		awake = stamina_rest(&stamina, now) - now;
+		now += idle;
+		stamina_resume(&stamina, now);
+	}
+	return awake;
+}
+
+TEST(a_light_load_never_keeps_it_awake)
+{
+	stamina = (struct stamina){ .changed_at = now };
+	assert_int_equal(alternate(100000, 30, 70), 0);
+}
+
+TEST(a_heavy_load_sees_it_through_stalls_but_not_through_a_lull)
+{
+	stamina = (struct stamina){ .changed_at = now };
+	assert_int_equal(alternate(1000, 50, 10), LONGEST_VIGIL);
+	assert_int_equal(alternate(5, 50, 5 * MILLISECOND), LONGEST_VIGIL);
+	alternate(1, 50, MOST_STAMINA);
+	assert_int_equal(alternate(1, 50, 10), 0);
+}
