@@ -8,7 +8,7 @@
 
 #include "common/base/log.h"
 
-static void set_patience(int fd, uint64_t patience)
+static void set_timeout(int fd, uint64_t patience)
 {
 	struct timeval limit = { 0 };
 
@@ -29,7 +29,7 @@ int ask_try_connect(const char *path)
 	fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
-	set_patience(fd, ASK_PATIENCE);
+	set_timeout(fd, ASK_TIMEOUT);
 	if (!connect(fd, (struct sockaddr *)&address, sizeof(address)))
 		return fd;
 	error = errno;
@@ -57,9 +57,9 @@ void ask_close(struct daemon_link *link)
 	link->fd = -1;
 }
 
-void ask_set_patience(struct daemon_link *link, uint64_t patience)
+void ask_set_timeout(struct daemon_link *link, uint64_t patience)
 {
-	set_patience(link->fd, patience);
+	set_timeout(link->fd, patience);
 }
 
 bool ask_on(struct daemon_link *link, struct control_message *message, const struct fd_list *sent,

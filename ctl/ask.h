@@ -6,7 +6,7 @@
 #include "common/base/message.h"
 
 /* How long acceld may take over an answer. */
-#define ASK_PATIENCE (10 * SECOND)
+#define ASK_TIMEOUT (10 * SECOND)
 
 struct daemon_link {
 	const char *path;
@@ -19,8 +19,8 @@ int ask_try_connect(const char *path);
 bool ask_open(struct daemon_link *link, const char *path);
 void ask_close(struct daemon_link *link);
 
-/* For an answer that takes longer than ASK_PATIENCE. @patience may be NEVER. */
-void ask_set_patience(struct daemon_link *link, uint64_t patience);
+/* For an answer that takes longer than ASK_TIMEOUT. @patience may be NEVER. */
+void ask_set_timeout(struct daemon_link *link, uint64_t patience);
 
 /*
  * Sends @message, whose `op` is set, and reads the reply into it. True means that acceld answered:

@@ -172,7 +172,7 @@ static enum outcome look_around(struct reader *reader, int milliseconds)
 static bool begin(struct reader *reader)
 {
 	struct capture_area *area = reader->area;
-	uint64_t deadline = clock_now() + ASK_PATIENCE;
+	uint64_t deadline = clock_now() + ASK_TIMEOUT;
 
 	memcpy(area->filter, reader->filter.bf_insns,
 	       reader->filter.bf_len * sizeof(*area->filter));

@@ -38,7 +38,7 @@ static int drain(const struct invocation *call)
 	    !set_draining(&link, true))
 		return EXIT_FAILURE;
 	/* acceld answers nothing while it moves them. */
-	ask_set_patience(&link, NEVER);
+	ask_set_timeout(&link, NEVER);
 	do {
 		nanosleep(&nap, NULL);
 		if (!read_stats(&link, &after))

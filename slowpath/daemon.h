@@ -9,8 +9,8 @@
 extern struct acceld {
 	struct options options;
 	const struct device *device;
-	struct core *core;
-	int core_fd;
+	struct daemon_shm *shm;
+	int shm_fd;
 	int fault_device; /* open if options.userfaultfd_users lists anyone */
 	struct stack stack;
 	uint32_t descriptor_limit;

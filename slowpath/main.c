@@ -59,17 +59,17 @@ static bool make_stack(void)
 {
 	struct stack *stack = &acceld.stack;
 
-	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
-	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
-	if (acceld.core)
-		place_memory(0, acceld.core_fd, acceld.core, sizeof(struct core));
+	acceld.shm_fd = make_sealed_memory("accel-core", sizeof(struct daemon_shm));
+	acceld.shm = map_shared(acceld.shm_fd, sizeof(struct daemon_shm));
+	if (acceld.shm)
+		place_memory(0, acceld.shm_fd, acceld.shm, sizeof(struct daemon_shm));
 	stack->now = clock_now();
-	if (!acceld.core || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
-	    getrandom(acceld.core->hash_keys, sizeof(acceld.core->hash_keys), 0) < 0 ||
-	    !stack_init(stack, acceld.core, &acceld_io))
+	if (!acceld.shm || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
+	    getrandom(acceld.shm->hash_keys, sizeof(acceld.shm->hash_keys), 0) < 0 ||
+	    !stack_init(stack, acceld.shm, &acceld_io))
 		return false;
-	core_make_resident(acceld.core);
-	place_core_is_ready();
+	shm_make_resident(acceld.shm);
+	place_shm_is_ready();
 	make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
 	make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
 	return true;
@@ -115,10 +115,10 @@ static void wait_for_work(uint64_t deadline, bool ticking)
 	uint64_t timeout = deadline > stack->now ? deadline - stack->now : 0;
 
 	/* The fast path adds work and then reads the state. One of us sees the other. */
-	atomic_store(&acceld.core->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
+	atomic_store(&acceld.shm->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
 	full_fence();
 	loop_wait(stack_has_work(stack) ? 0 : ticking ? min_of(timeout, TICK) : timeout);
-	store_relaxed(&acceld.core->slow_state, SLOW_AWAKE);
+	store_relaxed(&acceld.shm->slow_state, SLOW_AWAKE);
 }
 
 static void run(void)
@@ -126,12 +126,12 @@ static void run(void)
 	struct stack *stack = &acceld.stack;
 	struct rush rush = { 0 };
 
-	while (!acceld.stopping || !departure_is_over()) {
-		bool ticking = bitset_pending(&acceld.core->attention);
+	while (!acceld.stopping || !drain_is_over()) {
+		bool ticking = bitset_pending(&acceld.shm->attention);
 		uint64_t deadline;
 
 		if (acceld.stopping)
-			departure_begin();
+			drain_begin();
 		stack_serve(stack);
 		ticking |= registry_collect();
 		deadline =
@@ -139,7 +139,7 @@ static void run(void)
 		if (!supervisor_is_ready())
 			rush_end(&rush);
 		deadline = min_of(deadline, supervisor_serve(stack->now));
-		deadline = min_of(deadline, departure_serve(stack->now));
+		deadline = min_of(deadline, drain_serve(stack->now));
 		deadline = min_of(deadline, rejoin_serve(stack->now));
 		deadline = min_of(deadline, server_serve(stack->now));
 		deadline = min_of(deadline, service_keep_alive(stack->now));

@@ -52,7 +52,7 @@ struct wlog {
 	void (*release)(uint64_t offset);
 
 	_Atomic uint64_t head, durable, shown, tail;
-	_Atomic uint64_t bytes_appended, bytes_digested;
+	_Atomic uint64_t bytes_appended, bytes_written_back;
 	_Atomic bool unreliable; /* an msync has failed, so a later one proves nothing */
 	struct wlog_file files[WLOG_FILES];
 
@@ -75,9 +75,9 @@ struct wlog_part {
 
 static inline uint64_t wlog_waiting(struct wlog *log)
 {
-	uint64_t digested = atomic_load(&log->bytes_digested);
+	uint64_t written_back = atomic_load(&log->bytes_written_back);
 
-	return atomic_load(&log->bytes_appended) - digested;
+	return atomic_load(&log->bytes_appended) - written_back;
 }
 
 /* The most payload for one record. */

@@ -149,7 +149,7 @@ static void free_space(struct wlog *log)
 		length += record->length;
 		position += record->size;
 	}
-	atomic_fetch_add(&log->bytes_digested, length);
+	atomic_fetch_add(&log->bytes_written_back, length);
 	/* We have finished reading. Pairs with the acquire in wlog_has_room(). */
 	atomic_store(&log->tail, position);
 }

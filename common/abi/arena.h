@@ -16,12 +16,12 @@
 /* Limits of one program. Endpoint 0 means none. */
 #define MAX_ENDPOINTS 131072u
 #define MAX_PROCESSES 4096u
-#define MAX_CHANNELS 4096u
+#define MAX_READY_SETS 4096u
 #define MAX_LISTENERS 1024u
 #define MAX_BACKLOG 4096u
 
-/* Channels below this number keep their doorbells when they fall out of use. */
-#define KEPT_CHANNELS 64u
+/* Ready sets below this number keep their doorbells when they fall out of use. */
+#define KEPT_READY_SETS 64u
 
 /* Of the fast path. */
 #define MAX_CORES 8u
@@ -29,15 +29,15 @@
 /* Room for the shim's own allocators. The daemons never read or write it. */
 #define ARENA_PROGRAM_BYTES (212 * MIB)
 
-enum channel_sleep {
-	CHANNEL_AWAKE,
-	CHANNEL_ON_FUTEX,
-	CHANNEL_ON_DOORBELL,
-	CHANNEL_ON_ENDPOINT, /* only in a wake-up, whose channel is then an endpoint's id */
+enum ready_set_sleep {
+	READY_SET_AWAKE,
+	READY_SET_ON_FUTEX,
+	READY_SET_ON_DOORBELL,
+	READY_SET_ON_ENDPOINT, /* only in a wake-up, whose ready set is then an endpoint's id */
 };
 
 /* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
-struct channel {
+struct ready_set {
 	_Alignas(PAGE_BYTES) _Atomic uint32_t sleep;
 	_Atomic uint32_t cpu; /* the record in arena.handovers of the thread that last slept here */
 	_Alignas(CACHE_LINE) struct bitset changed;
@@ -46,7 +46,7 @@ struct channel {
 
 /* What one process holds. Bits, not counts, so that nothing is left wrong when it dies. */
 struct holder {
-	_Atomic uint64_t channels[MAX_CHANNELS / 64];
+	_Atomic uint64_t ready_sets[MAX_READY_SETS / 64];
 	_Atomic uint64_t endpoints[MAX_ENDPOINTS / 64];
 	_Atomic uint64_t chunks[LENDABLE_CHUNKS / 64]; /* receive chunks that it has borrowed */
 };
@@ -110,7 +110,7 @@ struct advice {
 };
 
 /* In arena.era: its acceld is handing everything back, or has done so. */
-#define ERA_ENDING 1u
+#define DAEMON_DRAINING 1u
 
 /* Slot 0 stands for all processes that were forked while no acceld ran. It is never let go. */
 #define UNKNOWN_TOKEN MAX_PROCESSES
@@ -120,7 +120,7 @@ struct arena {
 	struct chunk_store store;
 
 	/* Goes up with each acceld that takes the arena over. */
-	_Atomic uint32_t era;
+	_Atomic uint32_t daemon_generation;
 	/* Each live process has a token, never 0, which is congruent to its slot. */
 	_Atomic uint32_t process_slots;
 	_Atomic uint32_t tokens[MAX_PROCESSES];
@@ -144,15 +144,15 @@ struct arena {
 	struct chunk_pool send_pools[2];		      /* small, large */
 	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT]; /* endpoints, by id less TX_POOL */
 	_Alignas(PAGE_BYTES) struct endpoint endpoints[MAX_ENDPOINTS];
-	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_CHANNELS / 64];
-	struct channel channels[MAX_CHANNELS];
+	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_READY_SETS / 64];
+	struct ready_set ready_sets[MAX_READY_SETS];
 	struct holder holders[MAX_PROCESSES];
 	struct accept_queue accept_queues[MAX_LISTENERS];
 	_Alignas(PAGE_BYTES) uint8_t program[ARENA_PROGRAM_BYTES];
 };
 
 _Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");
-_Static_assert(MAX_CHANNELS <= 64 * 64, "watcher_words has a bit for each word of watchers");
+_Static_assert(MAX_READY_SETS <= 64 * 64, "watcher_words has a bit for each word of watchers");
 _Static_assert(sizeof(struct endpoint) == 8 * CACHE_LINE, "a change needs a new PROTOCOL_VERSION");
 
 /* The mailbox of the fast-path core that serves endpoint @id. */
@@ -271,61 +271,63 @@ static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, u
 	return word ? &arena->more_watchers[id][word] : &arena->endpoints[id].watchers;
 }
 
-/* Visits each channel that watches endpoint @id. */
-#define for_each_watcher(channel, arena, id)                                         \
+/* Visits each ready set that watches endpoint @id. */
+#define for_each_watcher(ready_set, arena, id)                                       \
 	for_each_bit(word_, load_relaxed(&(arena)->endpoints[id].watcher_words) | 1) \
 		for_each_bit(bit_, load_relaxed(watcher_word(arena, id, word_)))     \
-			for (uint32_t channel = word_ * 64 + bit_, once_ = 1; once_; once_ = 0)
+			for (uint32_t ready_set = word_ * 64 + bit_, once_ = 1; once_; once_ = 0)
 
-/* The futex to wake, for all but CHANNEL_ON_DOORBELL. */
-static inline _Atomic uint32_t *sleepers_futex(struct arena *arena, uint32_t channel,
-					       enum channel_sleep how)
+/* The futex to wake, for all but READY_SET_ON_DOORBELL. */
+static inline _Atomic uint32_t *sleepers_futex(struct arena *arena, uint32_t ready_set,
+					       enum ready_set_sleep how)
 {
-	return how == CHANNEL_ON_ENDPOINT ? &arena->endpoints[channel].sleepers
-					  : &arena->channels[channel].sleep;
+	return how == READY_SET_ON_ENDPOINT ? &arena->endpoints[ready_set].sleepers
+					    : &arena->ready_sets[ready_set].sleep;
 }
 
-typedef void wake_fn(void *context, uint32_t channel, enum channel_sleep how);
+typedef void wake_fn(void *context, uint32_t ready_set, enum ready_set_sleep how);
 
-/* Marks endpoint @id as changed in one channel, and calls @wake if someone sleeps there. */
-static inline void channel_notify(struct arena *arena, uint32_t channel, uint32_t id, wake_fn *wake,
-				  void *context)
+/* Marks endpoint @id as changed in one ready set, and calls @wake if someone sleeps there. */
+static inline void ready_set_notify(struct arena *arena, uint32_t ready_set, uint32_t id,
+				    wake_fn *wake, void *context)
 {
-	_Atomic uint32_t *sleep = &arena->channels[channel].sleep;
+	_Atomic uint32_t *sleep = &arena->ready_sets[ready_set].sleep;
 	uint32_t how;
 
-	arrivals_add(&arena->channels[channel].order, &arena->channels[channel].changed, id);
-	if (atomic_load(sleep) && (how = atomic_exchange(sleep, CHANNEL_AWAKE)))
-		wake(context, channel, how == CHANNEL_ON_FUTEX ? how : CHANNEL_ON_DOORBELL);
+	arrivals_add(&arena->ready_sets[ready_set].order, &arena->ready_sets[ready_set].changed,
+		     id);
+	if (atomic_load(sleep) && (how = atomic_exchange(sleep, READY_SET_AWAKE)))
+		wake(context, ready_set, how == READY_SET_ON_FUTEX ? how : READY_SET_ON_DOORBELL);
 }
 
 /*
- * A program can have every channel watch every endpoint. So the daemons count the marks for those
+ * A program can have every ready set watch every endpoint. So the daemons count the marks for those
  * with more than a few watchers, and put off a program's news once it has had its marks of a round.
  */
 #define FEW_WATCHERS 8u
-#define MARKS_PER_ROUND 1024u
+#define EVENTS_PER_ROUND 1024u
 
-/* endpoint_notify() without its fence. Returns how many channels it has marked. */
-static inline uint32_t endpoint_mark(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
+/* endpoint_notify() without its fence. Returns how many ready sets it has marked. */
+static inline uint32_t endpoint_notify_unfenced(struct arena *arena, uint32_t id, wake_fn *wake,
+						void *context)
 {
 	uint32_t marks = 0;
 
 	if (endpoint_disarm(&arena->endpoints[id]))
-		wake(context, id, CHANNEL_ON_ENDPOINT);
-	for_each_watcher(channel, arena, id) {
-		channel_notify(arena, channel, id, wake, context);
+		wake(context, id, READY_SET_ON_ENDPOINT);
+	for_each_watcher(ready_set, arena, id) {
+		ready_set_notify(arena, ready_set, id, wake, context);
 		marks++;
 	}
 	return marks;
 }
 
-/* Tells every channel that watches endpoint @id. Call it after the change has been stored. */
+/* Tells every ready set that watches endpoint @id. Call it after the change has been stored. */
 static inline void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
 {
 	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */
 	full_fence();
-	endpoint_mark(arena, id, wake, context);
+	endpoint_notify_unfenced(arena, id, wake, context);
 }
 
 #endif

@@ -4,7 +4,7 @@
  *
  * A send pool lies in the arena. The program's threads and acceld change it with atomic operations
  * and no lock, so neither waits for the other, even if that one is stopped. A receive pool lies in
- * the ledger, under its lock.
+ * the receive allocator, under its lock.
  *
  * acceld gives the pages of a chunk back to the kernel once it has stayed free for a few seconds
  * (slowpath/tcp/trim.c).

@@ -42,9 +42,9 @@ enum control_op {
 	CONTROL_LISTEN,
 	/* With a socket that is not connected, and `open`. Reply: its endpoint's `id`; `spares`. */
 	CONTROL_CONNECT,
-	/* Reply: a doorbell for channel `id`. Or with the one that an earlier acceld made. */
+	/* Reply: a doorbell for ready set `id`. Or with the one that an earlier acceld made. */
 	CONTROL_DOORBELL,
-	/* Rings the doorbell of channel `id`, which another process has. No reply. */
+	/* Rings the doorbell of ready set `id`, which another process has. No reply. */
 	CONTROL_RING,
 	/* There is work in arena.to_slow. No reply. */
 	CONTROL_WAKE,
@@ -54,7 +54,8 @@ enum control_op {
 	CONTROL_INFO,
 	/* Reply: `stats`. The result is 0 once the daemon can serve. */
 	CONTROL_STATS,
-	/* With the stand-in of endpoint `id`, and `reason`. Moves the connection into it. */
+	/* With the placeholder socket of endpoint `id`, and `reason`. Moves the connection into it.
+	 */
 	CONTROL_HAND_BACK,
 	/* Reply: the socket of endpoint `id`, which has STATUS_REPLACED. */
 	CONTROL_COLLECT,
@@ -87,7 +88,7 @@ enum control_op {
 	CONTROL_CAPTURE,
 	/*
 	 * With an arena that has lost its acceld, and the process's token as `id`. Reply: `id` is
-	 * its token now; `era`; a doorbell.
+	 * its token now; `daemon_generation`; a doorbell.
 	 */
 	CONTROL_REJOIN,
 	/* With `id` 1, begins to hand everything back. With 0, serves again. */
@@ -96,13 +97,13 @@ enum control_op {
 	CONTROL_POOL,
 	/*
 	 * For a process that cannot map what it needs. Closes endpoint `id` if no process holds it,
-	 * and else tells the channels that watch it. No reply.
+	 * and else tells the ready sets that watch it. No reply.
 	 */
 	CONTROL_REVIEW,
 
-	/* A departing acceld sends these unasked, as a struct parcel, and then hangs up. */
-	CONTROL_FAREWELL, /* comes first, in place of any reply that is due */
-	CONTROL_PARCEL,	  /* the kernel socket that replaces connection `id` */
+	/* A departing acceld sends these unasked, as a struct handoff, and then hangs up. */
+	CONTROL_DRAINING, /* comes first, in place of any reply that is due */
+	CONTROL_HANDOFF,  /* the kernel socket that replaces connection `id` */
 	CONTROL_CLIENTS,  /* a socket with a parcel for each client that waited for listener `id` */
 
 	CONTROL_OPS
@@ -127,7 +128,7 @@ struct spares {
 };
 
 /* Small, as there may be very many in a queue. It begins as a control_message does. */
-struct parcel {
+struct handoff {
 	uint32_t version;
 	int32_t result;
 	uint32_t op, id;
@@ -162,7 +163,7 @@ struct control_message {
 		} listing;
 		struct spares spares;
 		uint32_t reason; /* an enum reason */
-		uint32_t era;
+		uint32_t daemon_generation;
 		struct conn_info info;
 		struct placement placement;
 		cpu_set_t cpus;
@@ -177,7 +178,7 @@ struct control_message {
  * counters, so its struct is shorter: it pads what it sends, and cuts off what it receives.
  */
 #define CONTROL_MESSAGE_BYTES \
-	(offsetof(struct control_message, era) + STAT_COUNT * sizeof(uint64_t))
+	(offsetof(struct control_message, daemon_generation) + STAT_COUNT * sizeof(uint64_t))
 
 _Static_assert(sizeof(struct control_message) <= CONTROL_MESSAGE_BYTES, "the counters are longest");
 

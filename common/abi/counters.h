@@ -133,7 +133,7 @@ enum reason {
 	REASONS(REASON_ID_, ) REASON_COUNT
 };
 
-/* Each fast-path core's share. core_stat() derives these from its own counters. */
+/* Each fast-path core's share. shm_stat() derives these from its own counters. */
 #define CORE_(X, n)                                                              \
 	X(core##n##_packets, "frames that this core handled, received and sent") \
 	X(core##n##_bytes, "payload that it delivered and sent")

@@ -19,8 +19,9 @@ enum endpoint_status {
 
 	/* Hand-back. MOVING comes first, and is cleared again if the kernel will not have it. */
 	STATUS_MOVING = 1 << 6,
-	STATUS_KERNEL = 1 << 7,	  /* a kernel socket is the connection now */
-	STATUS_REPLACED = 1 << 8, /* not the stand-in, but one to fetch with CONTROL_COLLECT */
+	STATUS_KERNEL = 1 << 7, /* a kernel socket is the connection now */
+	STATUS_REPLACED =
+		1 << 8, /* not the placeholder socket, but one to fetch with CONTROL_COLLECT */
 
 	/* The answer to REQUEST_RETIRE, or to a later post: no more clients will join the queue. */
 	STATUS_RETIRED = 1 << 9,
@@ -104,7 +105,7 @@ struct endpoint {
 	_Atomic uint32_t tx_head;  /* the oldest send chunk, or 0 */
 	_Atomic uint32_t tx_claim; /* an enum chain_claim */
 	_Atomic uint32_t sleepers; /* the futex of the threads that wait for this endpoint alone */
-	_Atomic uint64_t watchers; /* channels 0 to 63 */
+	_Atomic uint64_t watchers; /* ready sets 0 to 63 */
 	_Atomic uint64_t watcher_words; /* which words of arena.more_watchers to look at */
 
 	_Alignas(CACHE_LINE) uint8_t program[ENDPOINT_PROGRAM_BYTES];
@@ -115,7 +116,8 @@ struct endpoint {
 	uint32_t moved_rx, moved_tx;
 
 	/* Written by the program, but seldom. */
-	_Atomic bool has_more_items; /* `program` leads to other memory, so trimming must keep it */
+	_Atomic bool
+		has_more_epitems; /* `program` leads to other memory, so trimming must keep it */
 	_Atomic uint32_t sent_at;
 };
 

@@ -23,40 +23,40 @@
 #define FRUITLESS_SPINS 8
 #define PROBE_EVERY 16
 
-struct patience {
+struct busy_poll {
 	uint64_t resume_at; /* no yields before this */
 	uint64_t pause;
 	uint32_t fruitless;
 };
 
 /* Starts a wait. Returns when its spin should end: @now if there should be none. */
-static inline uint64_t patience_begin(struct patience *patience, uint64_t now)
+static inline uint64_t busy_poll_begin(struct busy_poll *busy_poll, uint64_t now)
 {
-	if (now < patience->resume_at ||
-	    (patience->fruitless >= FRUITLESS_SPINS && ++patience->fruitless % PROBE_EVERY))
+	if (now < busy_poll->resume_at ||
+	    (busy_poll->fruitless >= FRUITLESS_SPINS && ++busy_poll->fruitless % PROBE_EVERY))
 		return now;
 	return now + SPIN_TIME;
 }
 
-static inline void patience_yielded(struct patience *patience, uint64_t before, uint64_t after)
+static inline void busy_poll_yielded(struct busy_poll *busy_poll, uint64_t before, uint64_t after)
 {
 	if (likely(after - before < SLOW_YIELD))
 		return;
 	/* A slow yield soon after the last pause means that the neighbour is still there. */
-	if (before < patience->resume_at + 2 * SHORTEST_PAUSE)
-		patience->pause = clamp(4 * patience->pause, SHORTEST_PAUSE, LONGEST_PAUSE);
+	if (before < busy_poll->resume_at + 2 * SHORTEST_PAUSE)
+		busy_poll->pause = clamp(4 * busy_poll->pause, SHORTEST_PAUSE, LONGEST_PAUSE);
 	else
-		patience->pause = 0;
-	patience->resume_at = after + patience->pause;
+		busy_poll->pause = 0;
+	busy_poll->resume_at = after + busy_poll->pause;
 }
 
 /* Ends a spin. */
-static inline void patience_end(struct patience *patience, bool found_work)
+static inline void busy_poll_end(struct busy_poll *busy_poll, bool found_work)
 {
 	if (found_work)
-		patience->fruitless = 0;
-	else if (patience->fruitless < FRUITLESS_SPINS)
-		patience->fruitless++;
+		busy_poll->fruitless = 0;
+	else if (busy_poll->fruitless < FRUITLESS_SPINS)
+		busy_poll->fruitless++;
 }
 
 #endif

@@ -15,10 +15,11 @@ enum link_op {
 	/* From acceld. */
 	LINK_START,    /* `text` is the port's devargs; the core, and each daemon's doorbell */
 	LINK_PROGRAM,  /* the program's arena and doorbell, and perhaps as for LINK_POOL */
-	LINK_DOORBELL, /* the doorbell of one of the program's channels, or none */
-	LINK_POOL,     /* its pool file, which has `channel` chunks */
+	LINK_DOORBELL, /* the doorbell of one of the program's ready sets, or none */
+	LINK_POOL,     /* its pool file, which has `ready_set` chunks */
 	LINK_FORGET,   /* the program has no flows left */
-	LINK_CAPTURE,  /* `program` is a capture's slot and `channel` its user; its area, or none */
+	LINK_CAPTURE,  /* `program` is a capture's slot and `ready_set` its user; its area, or none
+			*/
 
 	/* From the fast path. */
 	LINK_READY,
@@ -31,7 +32,7 @@ enum link_op {
 struct link_message {
 	uint32_t version;
 	uint32_t op;
-	uint32_t program, channel;
+	uint32_t program, ready_set;
 	char text[LINK_TEXT_MAX];
 };
 

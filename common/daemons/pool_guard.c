@@ -8,18 +8,18 @@
 #include "common/base/message.h"
 
 static struct guarded {
-	struct core *core;
+	struct daemon_shm *shm;
 	struct arena *arena;
 	_Atomic size_t size; /* publishes the others. 0 for none */
 } guarded[MAX_PROGRAMS];
 
 static struct sigaction displaced;
 
-void pool_guard_lose(struct core *core, uint32_t program, struct arena *arena)
+void pool_guard_lose(struct daemon_shm *shm, uint32_t program, struct arena *arena)
 {
 	/* Any thread of either daemon may come here, so stat_add() would not do. */
-	if (ledger_lose_pool_file(&core->ledgers[program], arena))
-		atomic_fetch_add(&core->slow_stats.values[STAT_pool_files_lost], 1);
+	if (rx_allocator_lose_pool_file(&shm->rx_allocators[program], arena))
+		atomic_fetch_add(&shm->slow_stats.values[STAT_pool_files_lost], 1);
 }
 
 /* All of it goes: page by page, a program could use up the daemon's mappings. */
@@ -33,7 +33,7 @@ static bool blank_out(uintptr_t address)
 		if (address - (uintptr_t)start >= size)
 			continue;
 		/* First, so that any thread that writes to the blank memory then finds out. */
-		pool_guard_lose(pool->core, program, pool->arena);
+		pool_guard_lose(pool->shm, program, pool->arena);
 		if (sys(SYS_mmap, start, size, PROT_READ | PROT_WRITE,
 			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
 			return false;
@@ -51,7 +51,8 @@ static void on_bus_error(int number, siginfo_t *info, void *context UNUSED)
 	raise(number);
 }
 
-int pool_guard_map(struct core *core, uint32_t program, struct arena *arena, int fd, uint32_t count)
+int pool_guard_map(struct daemon_shm *shm, uint32_t program, struct arena *arena, int fd,
+		   uint32_t count)
 {
 	const struct sigaction action = { .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO };
 	struct sigaction before;
@@ -60,7 +61,7 @@ int pool_guard_map(struct core *core, uint32_t program, struct arena *arena, int
 	if (!sigaction(SIGBUS, &action, &before) && before.sa_sigaction != on_bus_error)
 		displaced = before;
 	/* A program can have another thread read there at any time, so the guard comes first. */
-	guarded[program].core = core;
+	guarded[program].shm = shm;
 	guarded[program].arena = arena;
 	store_release(&guarded[program].size,
 		      (size_t)min_of(count, PERSISTENT_CHUNKS) * LARGE_CHUNK);

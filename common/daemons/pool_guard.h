@@ -8,11 +8,11 @@
 #include "common/daemons/shm.h"
 
 /* pool_file_map() for a daemon. One thread at a time may call this or pool_guard_forget(). */
-int pool_guard_map(struct core *core, uint32_t program, struct arena *arena, int fd,
+int pool_guard_map(struct daemon_shm *shm, uint32_t program, struct arena *arena, int fd,
 		   uint32_t count);
 /* Before the arena is unmapped. The program need not have a pool file. */
 void pool_guard_forget(uint32_t program);
 /* Gives up the program's pool file, and counts that once. */
-void pool_guard_lose(struct core *core, uint32_t program, struct arena *arena);
+void pool_guard_lose(struct daemon_shm *shm, uint32_t program, struct arena *arena);
 
 #endif

@@ -11,11 +11,11 @@ static uint32_t class_of(uint32_t id)
 
 static const uint32_t first_ids[CLASSES] = { 0, SMALL_CHUNKS, FIRST_PERSISTENT };
 
-static void put(struct ledger *ledger, uint32_t id)
+static void put(struct rx_allocator *rx_allocator, uint32_t id)
 {
 	uint32_t class = class_of(id);
 
-	chunk_pool_put(&ledger->classes[class].pool, id - first_ids[class], POOL_LOCKED);
+	chunk_pool_put(&rx_allocator->classes[class].pool, id - first_ids[class], POOL_LOCKED);
 }
 
 /* Whether taking a chunk of @class would use memory that has no pages yet. */
@@ -25,17 +25,20 @@ static bool must_grow(const struct chunk_class *class)
 }
 
 /* The windows do not depend on persistent chunks, so the shim's limit leaves those out. */
-static void count_parked(struct ledger *ledger, struct arena *arena, uint32_t id, int change)
+static void count_parked(struct rx_allocator *rx_allocator, struct arena *arena, uint32_t id,
+			 int change)
 {
-	ledger->classes[class_of(id)].parked += (uint32_t)change;
+	rx_allocator->classes[class_of(id)].parked += (uint32_t)change;
 	if (class_of(id) == CLASS_LARGE)
-		store_relaxed(&arena->loans.parked, ledger->classes[CLASS_LARGE].parked);
+		store_relaxed(&arena->loans.parked, rx_allocator->classes[CLASS_LARGE].parked);
 }
 
 /* Asking, where the shim could tell, also finds the chunks of a process that has died. */
-static void recall(struct ledger *ledger, struct arena *arena, bool persistent, bool in_earnest)
+static void recall(struct rx_allocator *rx_allocator, struct arena *arena, bool persistent,
+		   bool in_earnest)
 {
-	struct chunk_class *class = &ledger->classes[persistent ? CLASS_PERSISTENT : CLASS_LARGE];
+	struct chunk_class *class =
+		&rx_allocator->classes[persistent ? CLASS_PERSISTENT : CLASS_LARGE];
 	uint32_t first = persistent ? LARGE_CHUNKS / 64 : 0;
 	uint32_t count = (persistent ? PERSISTENT_CHUNKS : LARGE_CHUNKS) / 64;
 	uint32_t slots = max_of(load_relaxed(&arena->process_slots), 1u);
@@ -43,18 +46,18 @@ static void recall(struct ledger *ledger, struct arena *arena, bool persistent, 
 
 	for (uint32_t step = 0; step < count && words; step++) {
 		uint32_t word = first + class->parked_hand++ % count;
-		uint64_t returned = ledger->parked[word];
+		uint64_t returned = rx_allocator->parked[word];
 
 		if (!returned)
 			continue;
 		words--;
 		returned &= ~arena_lent_chunks(arena, word, returned);
-		ledger->parked[word] &= ~returned;
+		rx_allocator->parked[word] &= ~returned;
 		for_each_bit(bit, returned) {
 			uint32_t id = SMALL_CHUNKS + word * 64 + bit;
 
-			put(ledger, id);
-			count_parked(ledger, arena, id, -1);
+			put(rx_allocator, id);
+			count_parked(rx_allocator, arena, id, -1);
 		}
 		/* A log returns its oldest first, so the hand stays just behind it. */
 		if (persistent && returned)
@@ -62,93 +65,95 @@ static void recall(struct ledger *ledger, struct arena *arena, bool persistent, 
 	}
 }
 
-void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner)
+void rx_allocator_recall(struct rx_allocator *rx_allocator, struct arena *arena,
+			 enum lock_owner owner)
 {
-	spin_lock(&ledger->lock, owner);
-	recall(ledger, arena, false, true);
-	spin_unlock(&ledger->lock);
+	spin_lock(&rx_allocator->lock, owner);
+	recall(rx_allocator, arena, false, true);
+	spin_unlock(&rx_allocator->lock);
 }
 
-void ledger_open_pool_file(struct ledger *ledger, struct arena *arena, uint32_t count)
+void rx_allocator_open_pool_file(struct rx_allocator *rx_allocator, struct arena *arena,
+				 uint32_t count)
 {
-	if (atomic_load(&ledger->pool_file_lost))
+	if (atomic_load(&rx_allocator->pool_file_lost))
 		return;
-	atomic_store(&ledger->persistent, count);
+	atomic_store(&rx_allocator->persistent, count);
 	atomic_store(&arena->loans.persistent, count);
 }
 
-bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena)
+bool rx_allocator_lose_pool_file(struct rx_allocator *rx_allocator, struct arena *arena)
 {
 	atomic_store(&arena->loans.persistent, 0);
-	return !atomic_exchange(&ledger->pool_file_lost, true);
+	return !atomic_exchange(&rx_allocator->pool_file_lost, true);
 }
 
 /* The full fence pairs with the one in the shim's shrink_pool(). */
-void ledger_publish_end(struct ledger *ledger, struct arena *arena, bool large)
+void rx_allocator_publish_end(struct rx_allocator *rx_allocator, struct arena *arena, bool large)
 {
 	atomic_store(&arena->receive_pool_ends[large],
-		     load_relaxed(&ledger->classes[large].pool.end));
+		     load_relaxed(&rx_allocator->classes[large].pool.end));
 }
 
-static uint32_t take_ordinary(struct ledger *ledger, struct arena *arena, bool large)
+static uint32_t take_ordinary(struct rx_allocator *rx_allocator, struct arena *arena, bool large)
 {
-	struct chunk_pool *pool = &ledger->classes[large].pool;
+	struct chunk_pool *pool = &rx_allocator->classes[large].pool;
 	uint32_t index = chunk_pool_take(pool, !large, size_of_class(large), POOL_LOCKED);
 
 	if (unlikely(index == NO_CHUNK))
 		return 0;
 	if (unlikely(index >= load_relaxed(&arena->receive_pool_ends[large])))
-		ledger_publish_end(ledger, arena, large);
+		rx_allocator_publish_end(rx_allocator, arena, large);
 	return first_ids[large] + index;
 }
 
-static uint32_t take_persistent(struct ledger *ledger, struct arena *arena)
+static uint32_t take_persistent(struct rx_allocator *rx_allocator, struct arena *arena)
 {
-	struct chunk_class *class = &ledger->classes[CLASS_PERSISTENT];
-	uint32_t count = load_acquire(&ledger->persistent), index;
+	struct chunk_class *class = &rx_allocator->classes[CLASS_PERSISTENT];
+	uint32_t count = load_acquire(&rx_allocator->persistent), index;
 
-	if (likely(!count) || load_relaxed(&ledger->pool_file_lost))
+	if (likely(!count) || load_relaxed(&rx_allocator->pool_file_lost))
 		return 0;
 	if (must_grow(class) && class->parked)
-		recall(ledger, arena, true, true);
+		recall(rx_allocator, arena, true, true);
 	index = chunk_pool_take(&class->pool, 0, count, POOL_LOCKED);
 	return index == NO_CHUNK ? 0 : FIRST_PERSISTENT + index;
 }
 
-uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
-		     enum lock_owner owner)
+uint32_t rx_allocator_take(struct rx_allocator *rx_allocator, struct arena *arena, bool large,
+			   uint32_t flow, enum lock_owner owner)
 {
-	const struct chunk_class *ordinary = &ledger->classes[CLASS_LARGE];
+	const struct chunk_class *ordinary = &rx_allocator->classes[CLASS_LARGE];
 	uint32_t id;
 
-	spin_lock(&ledger->lock, owner);
-	id = large ? take_persistent(ledger, arena) : 0;
+	spin_lock(&rx_allocator->lock, owner);
+	id = large ? take_persistent(rx_allocator, arena) : 0;
 	if (large && unlikely(ordinary->parked))
-		recall(ledger, arena, false, !id && must_grow(ordinary));
+		recall(rx_allocator, arena, false, !id && must_grow(ordinary));
 	if (!id)
-		id = take_ordinary(ledger, arena, large);
+		id = take_ordinary(rx_allocator, arena, large);
 	if (!id)
-		id = take_ordinary(ledger, arena, !large);
+		id = take_ordinary(rx_allocator, arena, !large);
 	if (id)
-		ledger->chunks[id] = (struct rx_chunk){ .flow = flow };
-	spin_unlock(&ledger->lock);
+		rx_allocator->chunks[id] = (struct rx_chunk){ .flow = flow };
+	spin_unlock(&rx_allocator->lock);
 	return id;
 }
 
-void ledger_mark_taken(struct ledger *ledger, uint32_t id)
+void rx_allocator_mark_taken(struct rx_allocator *rx_allocator, uint32_t id)
 {
-	struct chunk_pool *pool = &ledger->classes[class_of(id)].pool;
+	struct chunk_pool *pool = &rx_allocator->classes[class_of(id)].pool;
 	uint32_t index = id - first_ids[class_of(id)];
 
 	chunk_pool_try(pool, index, load_relaxed(&pool->groups[index / GROUP_CHUNKS]), POOL_LOCKED);
 }
 
-void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,
-		 enum lock_owner owner)
+void rx_allocator_free(struct rx_allocator *rx_allocator, struct arena *arena, uint32_t first,
+		       uint32_t stop, enum lock_owner owner)
 {
-	spin_lock(&ledger->lock, owner);
+	spin_lock(&rx_allocator->lock, owner);
 	for (uint32_t id = first, next; id && id != stop && id < POOL_CHUNKS; id = next) {
-		struct rx_chunk *chunk = &ledger->chunks[id];
+		struct rx_chunk *chunk = &rx_allocator->chunks[id];
 
 		/* A fast path that died while freeing can leave a chain that runs into free chunks.
 		 */
@@ -157,11 +162,11 @@ void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uin
 		next = chunk->next;
 		chunk->flow = 0;
 		if (likely(!chunk_is_lent(arena, id))) {
-			put(ledger, id);
+			put(rx_allocator, id);
 			continue;
 		}
-		ledger->parked[(id - SMALL_CHUNKS) / 64] |= bit_of(id - SMALL_CHUNKS);
-		count_parked(ledger, arena, id, 1);
+		rx_allocator->parked[(id - SMALL_CHUNKS) / 64] |= bit_of(id - SMALL_CHUNKS);
+		count_parked(rx_allocator, arena, id, 1);
 	}
-	spin_unlock(&ledger->lock);
+	spin_unlock(&rx_allocator->lock);
 }

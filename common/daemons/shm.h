@@ -43,7 +43,7 @@ struct chunk_class {
 };
 
 /* What the daemons must be able to trust about one program. */
-struct ledger {
+struct rx_allocator {
 	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
 	uint32_t sweep_hand;
 	uint32_t quota;		     /* its user's */
@@ -84,7 +84,7 @@ struct fast_core {
 	struct stats stats;
 };
 
-struct core {
+struct daemon_shm {
 	uint64_t hash_keys[9];
 	struct mac mac;
 	bool partial_checksums; /* the port's peers may be on this machine */
@@ -125,37 +125,37 @@ struct core {
 	struct flow flows[MAX_FLOWS];
 	struct losses losses[MAX_FLOWS];
 	struct hystart hystarts[MAX_FLOWS];
-	struct ledger ledgers[MAX_PROGRAMS];
+	struct rx_allocator rx_allocators[MAX_PROGRAMS];
 };
 
-static inline uint32_t flow_id(const struct core *core, const struct flow *flow)
+static inline uint32_t flow_id(const struct daemon_shm *shm, const struct flow *flow)
 {
-	return (uint32_t)(flow - core->flows);
+	return (uint32_t)(flow - shm->flows);
 }
 
 /* Multiply-add hashing with secret keys, so that a peer cannot choose colliding tuples. */
-static inline uint32_t tuple_hash(const struct core *core, const struct tuple *tuple)
+static inline uint32_t tuple_hash(const struct daemon_shm *shm, const struct tuple *tuple)
 {
 	uint64_t ports = (uint32_t)tuple->local_port << 16 | tuple->remote_port;
-	uint64_t sum = core->hash_keys[0] * tuple->local.words[3] +
-		       core->hash_keys[1] * tuple->remote.words[3] + core->hash_keys[2] * ports;
+	uint64_t sum = shm->hash_keys[0] * tuple->local.words[3] +
+		       shm->hash_keys[1] * tuple->remote.words[3] + shm->hash_keys[2] * ports;
 
 	if (unlikely(!address_is_v4(&tuple->remote))) {
 		for (int i = 0; i < 3; i++)
-			sum += core->hash_keys[3 + i] * tuple->local.words[i] +
-			       core->hash_keys[6 + i] * tuple->remote.words[i];
+			sum += shm->hash_keys[3 + i] * tuple->local.words[i] +
+			       shm->hash_keys[6 + i] * tuple->remote.words[i];
 	}
 	return (uint32_t)(sum >> 40);
 }
 
-static inline _Atomic uint32_t *flow_bucket(struct core *core, const struct tuple *tuple)
+static inline _Atomic uint32_t *flow_bucket(struct daemon_shm *shm, const struct tuple *tuple)
 {
-	return &core->buckets[tuple_hash(core, tuple) % FLOW_BUCKETS];
+	return &shm->buckets[tuple_hash(shm, tuple) % FLOW_BUCKETS];
 }
 
-static inline _Atomic uint8_t *queue_hint(struct core *core, uint32_t hash)
+static inline _Atomic uint8_t *queue_hint(struct daemon_shm *shm, uint32_t hash)
 {
-	return &core->queue_hints[hash % QUEUE_HINTS];
+	return &shm->queue_hints[hash % QUEUE_HINTS];
 }
 
 static inline uint16_t home_with_queue(uint32_t home, uint32_t queue)
@@ -170,11 +170,11 @@ static inline uint32_t scatter(uint32_t hash)
 	return (hash ^ hash >> 15) * 0x85ebca6bu >> 16;
 }
 
-static inline uint16_t tuple_home(struct core *core, const struct tuple *tuple)
+static inline uint16_t tuple_home(struct daemon_shm *shm, const struct tuple *tuple)
 {
-	uint32_t hash = tuple_hash(core, tuple);
+	uint32_t hash = tuple_hash(shm, tuple);
 
-	return home_with_queue(scatter(hash), load_relaxed(queue_hint(core, hash)));
+	return home_with_queue(scatter(hash), load_relaxed(queue_hint(shm, hash)));
 }
 
 static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
@@ -183,17 +183,17 @@ static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
 }
 
 /* Before a flow becomes active. The two ends of a @local connection get the same home. */
-static inline void flow_set_home(struct core *core, uint32_t id, const struct tuple *tuple,
+static inline void flow_set_home(struct daemon_shm *shm, uint32_t id, const struct tuple *tuple,
 				 bool local)
 {
 	uint32_t either = scatter((uint32_t)tuple->local_port + tuple->remote_port);
 
-	store_relaxed(&core->homes[id],
-		      local ? home_with_queue(either, either >> 8) : tuple_home(core, tuple));
+	store_relaxed(&shm->homes[id],
+		      local ? home_with_queue(either, either >> 8) : tuple_home(shm, tuple));
 }
 
 /* One figure of `accelctl stats`, over all threads of both daemons. */
-uint64_t core_stat(const struct core *core, enum stat_id id);
+uint64_t shm_stat(const struct daemon_shm *shm, enum stat_id id);
 
 static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 {
@@ -203,50 +203,54 @@ static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 }
 
 /* These four are hints, which need no lock. */
-static inline uint32_t ledger_used(const struct ledger *ledger, uint32_t class)
+static inline uint32_t rx_allocator_used(const struct rx_allocator *rx_allocator, uint32_t class)
 {
-	return load_relaxed(&ledger->classes[class].pool.used);
+	return load_relaxed(&rx_allocator->classes[class].pool.used);
 }
 
-static inline bool ledger_is_nearly_full(const struct ledger *ledger, bool large)
+static inline bool rx_allocator_is_nearly_full(const struct rx_allocator *rx_allocator, bool large)
 {
-	return ledger_used(ledger, large) > size_of_class(large) / 8 * 7;
+	return rx_allocator_used(rx_allocator, large) > size_of_class(large) / 8 * 7;
 }
 
-static inline uint32_t ledger_parked(const struct ledger *ledger)
+static inline uint32_t rx_allocator_parked(const struct rx_allocator *rx_allocator)
 {
-	return ledger->classes[CLASS_LARGE].parked + ledger->classes[CLASS_PERSISTENT].parked;
+	return rx_allocator->classes[CLASS_LARGE].parked +
+	       rx_allocator->classes[CLASS_PERSISTENT].parked;
 }
 
-static inline uint32_t ledger_large_in_flows(const struct ledger *ledger)
+static inline uint32_t rx_allocator_large_in_flows(const struct rx_allocator *rx_allocator)
 {
-	return ledger_used(ledger, CLASS_LARGE) + ledger_used(ledger, CLASS_PERSISTENT) -
-	       ledger_parked(ledger);
+	return rx_allocator_used(rx_allocator, CLASS_LARGE) +
+	       rx_allocator_used(rx_allocator, CLASS_PERSISTENT) -
+	       rx_allocator_parked(rx_allocator);
 }
 
 /* The fast path has mapped the first @count persistent chunks, so they may be handed out. */
-void ledger_open_pool_file(struct ledger *ledger, struct arena *arena, uint32_t count);
+void rx_allocator_open_pool_file(struct rx_allocator *rx_allocator, struct arena *arena,
+				 uint32_t count);
 /* Ends that for good. Returns false if it had ended before. A signal handler may call it. */
-bool ledger_lose_pool_file(struct ledger *ledger, struct arena *arena);
+bool rx_allocator_lose_pool_file(struct rx_allocator *rx_allocator, struct arena *arena);
 
 /*
  * Takes a receive chunk for @flow, of the other size if need be. A large one is persistent if
  * possible. Returns 0 when there is none.
  */
-uint32_t ledger_take(struct ledger *ledger, struct arena *arena, bool large, uint32_t flow,
-		     enum lock_owner owner);
+uint32_t rx_allocator_take(struct rx_allocator *rx_allocator, struct arena *arena, bool large,
+			   uint32_t flow, enum lock_owner owner);
 
-/* For a ledger that nothing uses yet: takes chunk @id, which is free. */
-void ledger_mark_taken(struct ledger *ledger, uint32_t id);
+/* For a receive allocator that nothing uses yet: takes chunk @id, which is free. */
+void rx_allocator_mark_taken(struct rx_allocator *rx_allocator, uint32_t id);
 
-/* Tells the shim how far it needs to keep a pool mapped. The ledger is locked. */
-void ledger_publish_end(struct ledger *ledger, struct arena *arena, bool large);
+/* Tells the shim how far it needs to keep a pool mapped. The receive allocator is locked. */
+void rx_allocator_publish_end(struct rx_allocator *rx_allocator, struct arena *arena, bool large);
 
 /* Frees ordinary chunks that have come back from a loan, with a bounded effort. */
-void ledger_recall(struct ledger *ledger, struct arena *arena, enum lock_owner owner);
+void rx_allocator_recall(struct rx_allocator *rx_allocator, struct arena *arena,
+			 enum lock_owner owner);
 
 /* Frees the chain from @first up to, but without, @stop. Chunks on loan are freed later. */
-void ledger_free(struct ledger *ledger, struct arena *arena, uint32_t first, uint32_t stop,
-		 enum lock_owner owner);
+void rx_allocator_free(struct rx_allocator *rx_allocator, struct arena *arena, uint32_t first,
+		       uint32_t stop, enum lock_owner owner);
 
 #endif

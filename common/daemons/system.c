@@ -9,48 +9,48 @@
 #include "common/base/message.h"
 #include "common/daemons/shm.h"
 
-void core_make_resident(struct core *core)
+void shm_make_resident(struct daemon_shm *shm)
 {
-	make_resident(&core->exceptions, sizeof(core->exceptions));
-	make_resident(&core->replays, sizeof(core->replays));
-	make_resident(&core->outgoing, sizeof(core->outgoing));
-	make_resident(core->buckets, sizeof(core->buckets));
+	make_resident(&shm->exceptions, sizeof(shm->exceptions));
+	make_resident(&shm->replays, sizeof(shm->replays));
+	make_resident(&shm->outgoing, sizeof(shm->outgoing));
+	make_resident(shm->buckets, sizeof(shm->buckets));
 }
 
 /*
  * A doorbell is a pipe, not an eventfd: the daemons' end has its own O_NONBLOCK, which the program
  * cannot clear to make them wait. A full pipe has been rung already.
  */
-void wake_channel(struct arena *arena, uint32_t channel, enum channel_sleep how, int doorbell)
+void wake_ready_set(struct arena *arena, uint32_t ready_set, enum ready_set_sleep how, int doorbell)
 {
-	if (how != CHANNEL_ON_DOORBELL)
-		sys(SYS_futex, sleepers_futex(arena, channel, how), FUTEX_WAKE, INT_MAX);
+	if (how != READY_SET_ON_DOORBELL)
+		sys(SYS_futex, sleepers_futex(arena, ready_set, how), FUTEX_WAKE, INT_MAX);
 	else if (doorbell >= 0)
 		sys(SYS_write, doorbell, "", 1);
 }
 
-bool doorbells_set(struct doorbells *doorbells, uint32_t channel, int fd)
+bool doorbells_set(struct doorbells *doorbells, uint32_t ready_set, int fd)
 {
-	if (channel >= doorbells->count) {
-		int *grown = reallocarray(doorbells->fds, channel + 1, sizeof(int));
+	if (ready_set >= doorbells->count) {
+		int *grown = reallocarray(doorbells->fds, ready_set + 1, sizeof(int));
 
 		if (!grown) {
 			close(fd);
 			return false;
 		}
 		doorbells->fds = grown;
-		while (doorbells->count <= channel)
+		while (doorbells->count <= ready_set)
 			grown[doorbells->count++] = -1;
 	}
-	if (doorbells->fds[channel] >= 0)
-		close(doorbells->fds[channel]);
-	doorbells->fds[channel] = fd;
+	if (doorbells->fds[ready_set] >= 0)
+		close(doorbells->fds[ready_set]);
+	doorbells->fds[ready_set] = fd;
 	return true;
 }
 
-int doorbells_get(const struct doorbells *doorbells, uint32_t channel)
+int doorbells_get(const struct doorbells *doorbells, uint32_t ready_set)
 {
-	return channel < doorbells->count ? doorbells->fds[channel] : -1;
+	return ready_set < doorbells->count ? doorbells->fds[ready_set] : -1;
 }
 
 void doorbells_free(struct doorbells *doorbells)

@@ -9,21 +9,22 @@
  * Backs the queues and the hash table, all of which traffic soon touches. No packet then waits for
  * a page fault there, and a daemon's memory at rest does not depend on its past.
  */
-struct core;
-void core_make_resident(struct core *core);
+struct daemon_shm;
+void shm_make_resident(struct daemon_shm *shm);
 
-/* Wakes a program's channel. @doorbell is the write end of its pipe, or negative. */
-void wake_channel(struct arena *arena, uint32_t channel, enum channel_sleep how, int doorbell);
+/* Wakes a program's ready set. @doorbell is the write end of its pipe, or negative. */
+void wake_ready_set(struct arena *arena, uint32_t ready_set, enum ready_set_sleep how,
+		    int doorbell);
 
-/* The doorbells of one program's channels, by channel. */
+/* The doorbells of one program's ready sets, by ready set. */
 struct doorbells {
 	int *fds;
 	uint32_t count;
 };
 
 /* Takes over @fd, also on failure. */
-bool doorbells_set(struct doorbells *doorbells, uint32_t channel, int fd);
-int doorbells_get(const struct doorbells *doorbells, uint32_t channel);
+bool doorbells_set(struct doorbells *doorbells, uint32_t ready_set, int fd);
+int doorbells_get(const struct doorbells *doorbells, uint32_t ready_set);
 void doorbells_free(struct doorbells *doorbells);
 
 #endif

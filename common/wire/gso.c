@@ -4,7 +4,7 @@
 
 typedef uint64_t lanes __attribute__((vector_size(16), aligned(1), may_alias));
 
-static void mark_fixed_bits(struct wire_train *train, bool v6)
+static void mark_fixed_bits(struct gso_template *train, bool v6)
 {
 	struct ipv4_header *ip = (struct ipv4_header *)(train->fixed + ETHERNET_BYTES);
 	struct tcp_header *tcp = (struct tcp_header *)(train->fixed + train->tcp_offset);
@@ -17,7 +17,7 @@ static void mark_fixed_bits(struct wire_train *train, bool v6)
 	tcp->flags = (uint8_t)~SEG_PSH;
 }
 
-bool wire_train_begin(struct wire_train *train, const uint8_t *frame, uint32_t length)
+bool gso_template_begin(struct gso_template *train, const uint8_t *frame, uint32_t length)
 {
 	const struct ipv4_header *ip4 = (const struct ipv4_header *)(frame + ETHERNET_BYTES);
 	const struct ipv6_header *ip6 = (const struct ipv6_header *)ip4;
@@ -48,8 +48,8 @@ bool wire_train_begin(struct wire_train *train, const uint8_t *frame, uint32_t l
 	return true;
 }
 
-void wire_train_write(struct wire_train *train, uint8_t *frame, const uint8_t *payload,
-		      bool partial_checksum)
+void gso_template_write(struct gso_template *train, uint8_t *frame, const uint8_t *payload,
+			bool partial_checksum)
 {
 	struct tcp_header *tcp = (struct tcp_header *)(frame + train->tcp_offset);
 	uint32_t seq = htonl(train->seq);
@@ -67,7 +67,7 @@ void wire_train_write(struct wire_train *train, uint8_t *frame, const uint8_t *p
 	train->seq += train->length;
 }
 
-static bool fits_pattern(const struct wire_train *train, const uint8_t *frame)
+static bool fits_pattern(const struct gso_template *train, const uint8_t *frame)
 {
 	lanes differences = { 0 };
 
@@ -78,8 +78,8 @@ static bool fits_pattern(const struct wire_train *train, const uint8_t *frame)
 	return !(differences[0] | differences[1]);
 }
 
-bool wire_train_read(struct wire_train *train, const uint8_t *frame, uint32_t length,
-		     enum checksum_state checksum, uint8_t *to)
+bool gso_template_read(struct gso_template *train, const uint8_t *frame, uint32_t length,
+		       enum checksum_state checksum, uint8_t *to)
 {
 	const struct tcp_header *tcp = (const struct tcp_header *)(frame + train->tcp_offset);
 	const uint8_t *payload = frame + train->payload_offset;

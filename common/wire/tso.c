@@ -5,12 +5,12 @@
 /* Segmentation leaves these on the last piece only. */
 #define CLOSING_FLAGS (SEG_PSH | SEG_FIN)
 
-static struct tcp_header *tcp_of(struct wire_run *run)
+static struct tcp_header *tcp_of(struct tso_frame *run)
 {
 	return (struct tcp_header *)(run->headers + run->tcp_offset);
 }
 
-void wire_run_begin(struct wire_run *run, const uint8_t *frame, uint32_t length)
+void tso_frame_begin(struct tso_frame *run, const uint8_t *frame, uint32_t length)
 {
 	const struct tcp_header *tcp;
 
@@ -21,14 +21,14 @@ void wire_run_begin(struct wire_run *run, const uint8_t *frame, uint32_t length)
 	memcpy(run->headers, frame, run->payload_offset);
 }
 
-static bool is_open(struct wire_run *run)
+static bool is_open(struct tso_frame *run)
 {
 	return run->length && run->length % run->segment_size == 0 &&
 	       (tcp_of(run)->flags & ~SEG_ECE) == SEG_ACK &&
 	       run->payload_offset + run->length + run->segment_size <= UINT16_MAX;
 }
 
-bool wire_run_extend(struct wire_run *run, const uint8_t *frame, uint32_t length)
+bool tso_frame_extend(struct tso_frame *run, const uint8_t *frame, uint32_t length)
 {
 	const struct tcp_header *tcp = (const struct tcp_header *)(frame + run->tcp_offset);
 	uint32_t payload = length - run->payload_offset;
@@ -46,7 +46,7 @@ bool wire_run_extend(struct wire_run *run, const uint8_t *frame, uint32_t length
 	return true;
 }
 
-void wire_run_end(struct wire_run *run)
+void tso_frame_end(struct tso_frame *run)
 {
 	if (run->length != run->segment_size)
 		wire_renumber(run->headers, ntohl(tcp_of(run)->seq), run->length);

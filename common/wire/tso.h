@@ -9,19 +9,19 @@
 
 #define HEADERS_MAX (ETHERNET_BYTES + IPV6_BYTES + 60)
 
-struct wire_run {
+struct tso_frame {
 	uint32_t tcp_offset, payload_offset;
 	uint32_t segment_size; /* the first frame's payload */
 	uint32_t length;       /* all of the payload */
 	uint8_t headers[HEADERS_MAX];
 };
 
-void wire_run_begin(struct wire_run *run, const uint8_t *frame, uint32_t length);
+void tso_frame_begin(struct tso_frame *run, const uint8_t *frame, uint32_t length);
 
 /* Returns whether the frame has joined. Its payload is then at payload_offset too. */
-bool wire_run_extend(struct wire_run *run, const uint8_t *frame, uint32_t length);
+bool tso_frame_extend(struct tso_frame *run, const uint8_t *frame, uint32_t length);
 
 /* Makes the headers describe the whole. The TCP checksum stays partial. */
-void wire_run_end(struct wire_run *run);
+void tso_frame_end(struct tso_frame *run);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "common/wire/address.h"
 
-#define PORT_MTU 1500u
+#define NETDEV_MTU 1500u
 #define FRAME_MAX 1536u
 #define ETHERNET_BYTES 14u
 #define IPV4_BYTES 20u

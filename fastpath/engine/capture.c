@@ -6,7 +6,7 @@
 
 static uint32_t captures_of_program(const struct engine *engine, uint32_t program)
 {
-	uid_t user = program ? engine->core->ledgers[program % MAX_PROGRAMS].user : ROOT_USER;
+	uid_t user = program ? engine->shm->rx_allocators[program % MAX_PROGRAMS].user : ROOT_USER;
 
 	return user == ROOT_USER ? 0 : captures_of(&engine->captures, user);
 }

@@ -10,42 +10,42 @@
 #define MOST_HELD_ROUNDS 8
 
 /* After this many endpoints of one mailbox, the other programs and the port get their turn. */
-#define MAIL_PER_ROUND 4096u
+#define PENDING_PER_ROUND 4096u
 
-void engine_init(struct engine *engine, struct core *core, const struct engine_io *io)
+void engine_init(struct engine *engine, struct daemon_shm *shm, const struct engine_io *io)
 {
 	engine->io = io;
-	engine->core = core;
+	engine->shm = shm;
 	engine->cores = 1;
-	engine->own = &core->fast[0];
+	engine->own = &shm->fast[0];
 	engine->stats = &engine->own->stats;
-	engine->replays = &core->replays;
+	engine->replays = &shm->replays;
 }
 
 FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer)
 {
-	struct flow *flow = &engine->core->flows[id];
-	uint32_t home = crew_home(engine, id);
-	struct visit visit;
+	struct flow *flow = &engine->shm->flows[id];
+	uint32_t home = flow_steering_home(engine, id);
+	struct flow_ctx ctx;
 
 	if (unlikely(home != engine->index)) {
-		crew_pass(engine, home, id, by_timer);
+		flow_steering_pass(engine, home, id, by_timer);
 		return;
 	}
 	spin_lock(&flow->lock, LOCK_FAST);
-	if (!visit_begin(&visit, engine, flow))
+	if (!flow_ctx_begin(&ctx, engine, flow))
 		return;
-	sendq_refresh(&visit);
-	recvq_reclaim(&visit);
+	sendq_refresh(&ctx);
+	recvq_reclaim(&ctx);
 	if (flow_has(flow, FLOW_LOCAL)) {
-		local_exchange(&visit);
+		local_exchange(&ctx);
 	} else {
 		if (unlikely(by_timer) && flow_has(flow, FLOW_ACTIVE))
-			recovery_on_time(&visit);
-		tcp_consider_window_update(&visit);
-		tcp_output(&visit);
+			recovery_on_time(&ctx);
+		tcp_consider_window_update(&ctx);
+		tcp_output(&ctx);
 	}
-	visit_end(&visit);
+	flow_ctx_end(&ctx);
 }
 
 void engine_poll_program(struct engine *engine, uint32_t program)
@@ -109,19 +109,20 @@ static void serve_flows(struct engine *engine, const uint32_t *ids, uint32_t cou
  * Serves a program's endpoints in the order in which it posted them. Those whose order is not known
  * are served from id @first on. Returns where the next round should begin, or 0 at the end.
  */
-static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t index, uint32_t first)
+static uint32_t serve_pending(struct engine *engine, uint32_t program, uint32_t index,
+			      uint32_t first)
 {
 	struct arena *arena = engine->tenants[program].arena;
 	struct mailbox *mailbox = &arena->to_fast[index];
-	_Atomic uint32_t *flow_of = engine->core->ledgers[program].flow_of;
+	_Atomic uint32_t *flow_of = engine->shm->rx_allocators[program].flow_of;
 	struct arrivals_scan scan = { .next = first };
 	uint32_t ids[BURST], count = 0, taken = 0, endpoint;
 
-	while (taken < MAIL_PER_ROUND &&
+	while (taken < PENDING_PER_ROUND &&
 	       arrivals_step(&mailbox->order, &mailbox->endpoints, &scan)) {
 		while (arrivals_next(&mailbox->order, &mailbox->endpoints, &scan, &endpoint)) {
 			uint32_t id = ids[count] = load_acquire(&flow_of[endpoint % MAX_ENDPOINTS]);
-			uint32_t home = crew_home(engine, id);
+			uint32_t home = flow_steering_home(engine, id);
 
 			if (unlikely(home != index))
 				store_relaxed(&arena->core_of[endpoint % MAX_ENDPOINTS],
@@ -135,26 +136,26 @@ static uint32_t serve_mail(struct engine *engine, uint32_t program, uint32_t ind
 		}
 	}
 	serve_flows(engine, ids, count);
-	return taken < MAIL_PER_ROUND ? 0 : scan.next % BITSET_IDS;
+	return taken < PENDING_PER_ROUND ? 0 : scan.next % BITSET_IDS;
 }
 
-void engine_adopt_mail(struct engine *engine, uint32_t program)
+void engine_adopt_pending(struct engine *engine, uint32_t program)
 {
 	struct arena *arena = engine->tenants[program].arena;
 
 	/* Armed first, so that one whole pass is enough, whatever the program goes on to post. */
-	for (uint32_t index = engine->cores; arena && index < engine->core->cores_used; index++) {
+	for (uint32_t index = engine->cores; arena && index < engine->shm->cores_used; index++) {
 		bool gathered;
 
 		if (mailbox_arm(&arena->to_fast[index]))
 			continue;
 		gathered = mailbox_gather(&arena->to_fast[index], &(uint8_t){ 0 });
-		if (serve_mail(engine, program, index, 0) || !gathered) {
+		if (serve_pending(engine, program, index, 0) || !gathered) {
 			engine_owe(engine, program);
 			return;
 		}
 	}
-	if (arena && unlikely(bitset_pending(&engine->core->ledgers[program].postponed)))
+	if (arena && unlikely(bitset_pending(&engine->shm->rx_allocators[program].postponed)))
 		engine_owe(engine, program);
 }
 
@@ -163,14 +164,14 @@ COLD static void repay(struct engine *engine, uint32_t program)
 	engine->tenants[program].owed = false;
 	engine_announce_postponed(engine, program);
 	if (!engine->index)
-		engine_adopt_mail(engine, program);
+		engine_adopt_pending(engine, program);
 }
 
 void engine_answer_program(struct engine *engine, uint32_t program)
 {
 	engine_poll_program(engine, program);
 	if (!engine->index)
-		engine_adopt_mail(engine, program);
+		engine_adopt_pending(engine, program);
 }
 
 static bool serve_programs(struct engine *engine)
@@ -194,14 +195,15 @@ static bool serve_programs(struct engine *engine)
 		tenant->active_at = engine->now;
 		worked = true;
 		mailbox_gather(mailbox, &tenant->first_lane);
-		tenant->first_mail = serve_mail(engine, program, engine->index, tenant->first_mail);
+		tenant->first_pending =
+			serve_pending(engine, program, engine->index, tenant->first_pending);
 	}
 	return worked;
 }
 
 static bool send_outgoing(struct engine *engine)
 {
-	struct ring *ring = &engine->core->outgoing;
+	struct ring *ring = &engine->shm->outgoing;
 	struct ring_slot *slot;
 	struct tx_frame *frame;
 	uint32_t sent = 0;
@@ -221,25 +223,25 @@ static bool send_outgoing(struct engine *engine)
 /* Returns whether the flow stays on the list. */
 static bool age_ack(struct engine *engine, uint32_t id)
 {
-	struct flow *flow = &engine->core->flows[id];
-	uint32_t home = crew_home(engine, id);
-	struct visit visit;
+	struct flow *flow = &engine->shm->flows[id];
+	uint32_t home = flow_steering_home(engine, id);
+	struct flow_ctx ctx;
 	bool stays;
 
 	spin_lock(&flow->lock, LOCK_FAST);
-	if (!visit_begin(&visit, engine, flow))
+	if (!flow_ctx_begin(&ctx, engine, flow))
 		return false;
 	if (likely(home == engine->index) && flow_has(flow, FLOW_ACK_AGED))
-		tcp_send_ack(&visit);
-	visit.notify |= flow_has(flow, FLOW_UNANNOUNCED);
+		tcp_send_ack(&ctx);
+	ctx.notify |= flow_has(flow, FLOW_UNANNOUNCED);
 	stays = flow_has(flow, FLOW_ACK_OWED);
 	if (unlikely(home != engine->index) && stays) {
 		flow->flags |= FLOW_ACK_NOW;
-		crew_pass(engine, home, id, false);
+		flow_steering_pass(engine, home, id, false);
 		stays = false;
 	}
 	flow->flags = stays ? flow->flags | FLOW_ACK_AGED : flow->flags & ~FLOW_ACK_LISTED;
-	visit_end(&visit);
+	flow_ctx_end(&ctx);
 	return stays;
 }
 
@@ -296,10 +298,10 @@ bool engine_serve(struct engine *engine)
 	uint32_t id;
 
 	if (unlikely(engine->cores > 1) && first)
-		worked |= crew_deal_replays(engine);
+		worked |= flow_steering_deal_replays(engine);
 	worked |= engine_replay(engine);
 	worked |= serve_programs(engine);
-	worked |= first && serve_set(engine, &engine->core->kicks, false);
+	worked |= first && serve_set(engine, &engine->shm->kicks, false);
 	worked |= serve_set(engine, &engine->kicks, false);
 	worked |= serve_set(engine, &engine->timers, true);
 	if (unlikely(engine->first_waiting))
@@ -332,7 +334,7 @@ void engine_retire(struct engine *engine)
 	release_held(engine);
 	while (engine->polled_count)
 		stop_polling(engine, 0);
-	engine->rations_notices = false;
+	engine->rations_events = false;
 	engine_flush(engine);
 }
 
@@ -341,7 +343,7 @@ void engine_wake_cores(struct engine *engine)
 	/* A core sets its flag and then looks for work. One of us sees the other. */
 	full_fence();
 	for_each_bit(index, engine->cores_needed & ~bit_of(engine->index)) {
-		_Atomic uint32_t *asleep = &engine->core->fast[index].asleep;
+		_Atomic uint32_t *asleep = &engine->shm->fast[index].asleep;
 
 		if (atomic_load(asleep) && atomic_exchange(asleep, 0))
 			engine->io->wake_core(engine, (uint32_t)index);
@@ -351,14 +353,14 @@ void engine_wake_cores(struct engine *engine)
 
 void engine_flush(struct engine *engine)
 {
-	_Atomic uint32_t *state = &engine->core->slow_state;
+	_Atomic uint32_t *state = &engine->shm->slow_state;
 	uint32_t wake_from = engine->slow_path_needed == URGENT ? SLOW_TICKING : SLOW_ASLEEP;
 
 	if (unlikely(engine->cores_needed))
 		engine_wake_cores(engine);
 	if (engine->tx.count)
 		engine_send(engine);
-	if (notices_waiting(&engine->notices) && !engine->rations_notices)
+	if (notices_waiting(&engine->notices) && !engine->rations_events)
 		engine_announce(engine, MAX_NOTICES);
 	if (!engine->held_count)
 		engine_wake(engine);
@@ -373,15 +375,15 @@ void engine_flush(struct engine *engine)
 
 static bool has_work(struct engine *engine)
 {
-	struct core *core = engine->core;
+	struct daemon_shm *shm = engine->shm;
 
 	if (ring_peek(engine->replays) || bitset_pending(&engine->kicks) ||
 	    bitset_pending(&engine->timers) || (engine->tx.room && engine->first_waiting))
 		return true;
 	if (engine->index)
-		return ring_peek(&engine->crew->inboxes[engine->index].frames);
-	return ring_peek(&core->replays) || bitset_pending(&core->kicks) ||
-	       (engine->tx.room && ring_peek(&core->outgoing));
+		return ring_peek(&engine->flow_steering->inboxes[engine->index].frames);
+	return ring_peek(&shm->replays) || bitset_pending(&shm->kicks) ||
+	       (engine->tx.room && ring_peek(&shm->outgoing));
 }
 
 bool engine_prepare_sleep(struct engine *engine)

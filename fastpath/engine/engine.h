@@ -41,7 +41,7 @@ struct tenant {
 	/* What one round does for a program is bounded. These say where the next goes on. */
 	bool owed; /* it may have postponed news, or mail for inactive cores */
 	uint8_t first_lane;
-	uint32_t first_mail, first_postponed;
+	uint32_t first_pending, first_postponed;
 	uint32_t marks;
 	uint64_t active_at;
 };
@@ -59,7 +59,7 @@ static inline uint32_t notices_waiting(const struct notices *notices)
 	return notices->tail - notices->head;
 }
 
-struct crew;
+struct flow_steering;
 struct engine;
 
 struct engine_io {
@@ -67,8 +67,8 @@ struct engine_io {
 	void (*flush)(struct engine *engine);
 	/* Applies the messages that acceld has sent. */
 	void (*catch_up)(struct engine *engine);
-	void (*wake_program)(struct engine *engine, uint32_t program, uint32_t channel,
-			     enum channel_sleep how);
+	void (*wake_program)(struct engine *engine, uint32_t program, uint32_t ready_set,
+			     enum ready_set_sleep how);
 	void (*wake_slow_path)(struct engine *engine);
 	void (*wake_core)(struct engine *engine, uint32_t index);
 };
@@ -81,7 +81,7 @@ enum urgency {
 
 struct engine {
 	const struct engine_io *io;
-	struct core *core;
+	struct daemon_shm *shm;
 	struct stats *stats;
 	uint64_t now;
 	bool checksum_offload;
@@ -92,7 +92,7 @@ struct engine {
 	uint32_t index, cores;
 	uint32_t rx_queue;     /* from which the latest burst came */
 	uint32_t cores_needed; /* a bit for each that has been given work in this round */
-	struct crew *crew;
+	struct flow_steering *flow_steering;
 	struct fast_core *own;
 	struct ring *replays;
 
@@ -102,12 +102,12 @@ struct engine {
 	struct tx_batch tx;
 
 	struct notices notices;
-	bool rations_notices; /* the caller announces them, and engine_flush() does not */
+	bool rations_events; /* the caller announces them, and engine_flush() does not */
 	enum urgency slow_path_needed;
 	uint32_t wake_count;
 	struct wake {
-		uint32_t program, channel;
-		enum channel_sleep how;
+		uint32_t program, ready_set;
+		enum ready_set_sleep how;
 	} wakes[MAX_WAKES];
 
 	/* Only programs that were busy lately are polled. The others ring when they have work. */
@@ -140,7 +140,7 @@ struct engine {
 };
 
 /* @engine is zeroed memory. */
-void engine_init(struct engine *engine, struct core *core, const struct engine_io *io);
+void engine_init(struct engine *engine, struct daemon_shm *shm, const struct engine_io *io);
 
 /* Handles up to BURST received frames. Set engine.now first, here and below. */
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
@@ -190,7 +190,7 @@ void engine_wake_cores(struct engine *engine);
 void engine_retire(struct engine *engine);
 
 /* For the first core: passes on what a program has posted to inactive cores, and arms for more. */
-void engine_adopt_mail(struct engine *engine, uint32_t program);
+void engine_adopt_pending(struct engine *engine, uint32_t program);
 
 /* A program has rung. Every active core hears that. */
 void engine_answer_program(struct engine *engine, uint32_t program);

@@ -1,21 +1,21 @@
 #include "fastpath/engine/flow_steering.h"
 
-void crew_join(struct crew *crew, struct engine *engine)
+void flow_steering_join(struct flow_steering *flow_steering, struct engine *engine)
 {
-	engine->crew = crew;
-	engine->index = crew->size++;
-	engine->own = &engine->core->fast[engine->index];
+	engine->flow_steering = flow_steering;
+	engine->index = flow_steering->size++;
+	engine->own = &engine->shm->fast[engine->index];
 	engine->stats = &engine->own->stats;
 	if (engine->index)
-		engine->replays = &crew->inboxes[engine->index].replays;
-	crew->engines[engine->index] = engine;
+		engine->replays = &flow_steering->inboxes[engine->index].replays;
+	flow_steering->engines[engine->index] = engine;
 }
 
-uint32_t crew_queues(const struct engine *engine)
+uint32_t flow_steering_queues(const struct engine *engine)
 {
 	uint32_t queues = 0;
 
-	for (uint32_t queue = 0; queue < engine->crew->queues; queue++) {
+	for (uint32_t queue = 0; queue < engine->flow_steering->queues; queue++) {
 		if ((engine->by_queue ? queue % engine->cores : 0) == engine->index)
 			queues |= 1u << queue;
 	}
@@ -27,9 +27,9 @@ static bool deals(const struct engine *engine)
 	return unlikely(engine->cores > 1) && !engine->by_queue;
 }
 
-void crew_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer)
+void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer)
 {
-	struct engine *other = engine->crew->engines[home];
+	struct engine *other = engine->flow_steering->engines[home];
 
 	bitset_add(by_timer ? &other->timers : &other->kicks, id);
 	engine->cores_needed |= 1u << home;
@@ -37,49 +37,50 @@ void crew_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer)
 }
 
 /* The checksum is left to the core that reads the payload. */
-static bool find_tuple(const struct core *core, const uint8_t *frame, uint32_t length,
+static bool find_tuple(const struct daemon_shm *shm, const uint8_t *frame, uint32_t length,
 		       struct segment *segment)
 {
-	return wire_parse(frame, length, &core->mac, CHECKSUM_VERIFIED, segment) == WIRE_TCP;
+	return wire_parse(frame, length, &shm->mac, CHECKSUM_VERIFIED, segment) == WIRE_TCP;
 }
 
 /* acceld gives a new flow the home that its SYN had. */
 static void note_queue(const struct engine *engine, const struct segment *segment)
 {
 	if (unlikely(segment->flags & SEG_SYN))
-		store_relaxed(queue_hint(engine->core, tuple_hash(engine->core, &segment->tuple)),
+		store_relaxed(queue_hint(engine->shm, tuple_hash(engine->shm, &segment->tuple)),
 			      (uint8_t)engine->rx_queue);
 }
 
-bool crew_forward(struct engine *engine, const struct rx_frame *frame)
+bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame)
 {
-	struct core *core = engine->core;
-	struct crew *crew = engine->crew;
+	struct daemon_shm *shm = engine->shm;
+	struct flow_steering *flow_steering = engine->flow_steering;
 	struct segment segment;
 	bool queued;
 
-	if (crew && crew->queues > 1 && !deals(engine) &&
-	    find_tuple(core, frame->bytes, frame->length, &segment))
+	if (flow_steering && flow_steering->queues > 1 && !deals(engine) &&
+	    find_tuple(shm, frame->bytes, frame->length, &segment))
 		note_queue(engine, &segment);
-	if (!crew || engine->cores == 1)
-		return ring_push(&core->exceptions, frame->bytes, frame->length);
-	spin_lock(&crew->exceptions_lock, LOCK_FAST);
-	queued = ring_push(&core->exceptions, frame->bytes, frame->length);
-	spin_unlock(&crew->exceptions_lock);
+	if (!flow_steering || engine->cores == 1)
+		return ring_push(&shm->exceptions, frame->bytes, frame->length);
+	spin_lock(&flow_steering->exceptions_lock, LOCK_FAST);
+	queued = ring_push(&shm->exceptions, frame->bytes, frame->length);
+	spin_unlock(&flow_steering->exceptions_lock);
 	return queued;
 }
 
-void crew_follow(struct engine *engine, const struct flow *flow)
+void flow_steering_follow(struct engine *engine, const struct flow *flow)
 {
-	uint32_t id = flow_id(engine->core, flow), home = crew_home(engine, id);
-	_Atomic uint16_t *entry = &engine->core->homes[id];
+	uint32_t id = flow_id(engine->shm, flow), home = flow_steering_home(engine, id);
+	_Atomic uint16_t *entry = &engine->shm->homes[id];
 
 	if (likely(home == engine->index))
 		return;
 	store_relaxed(entry, home_with_queue(load_relaxed(entry), engine->rx_queue));
 	/* The times in the flow must not lie in our future. */
-	engine->now = max_of(engine->now,
-			     __atomic_load_n(&engine->crew->engines[home]->now, __ATOMIC_RELAXED));
+	engine->now =
+		max_of(engine->now, __atomic_load_n(&engine->flow_steering->engines[home]->now,
+						    __ATOMIC_RELAXED));
 	stat_add(engine->stats, core_follows, 1);
 }
 
@@ -87,16 +88,16 @@ static uint32_t home_of_frame(const struct engine *engine, const uint8_t *frame,
 {
 	struct segment segment;
 
-	if (length > FRAME_MAX || !find_tuple(engine->core, frame, length, &segment))
+	if (length > FRAME_MAX || !find_tuple(engine->shm, frame, length, &segment))
 		return 0;
 	note_queue(engine, &segment);
-	return home_core(tuple_home(engine->core, &segment.tuple), engine->by_queue, engine->cores);
+	return home_core(tuple_home(engine->shm, &segment.tuple), engine->by_queue, engine->cores);
 }
 
-bool crew_has_room(const struct engine *engine)
+bool flow_steering_has_room(const struct engine *engine)
 {
 	for (uint32_t index = 1; deals(engine) && index < engine->cores; index++) {
-		if (ring_count(&engine->crew->inboxes[index].frames) > RING_SLOTS - BURST)
+		if (ring_count(&engine->flow_steering->inboxes[index].frames) > RING_SLOTS - BURST)
 			return false;
 	}
 	return true;
@@ -104,12 +105,12 @@ bool crew_has_room(const struct engine *engine)
 
 static void deal(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
-	struct inbox *inboxes = engine->crew->inboxes;
+	struct inbox *inboxes = engine->flow_steering->inboxes;
 	uint32_t dealt[MAX_CORES] = { 0 };
 	struct rx_frame own[BURST];
 
 	/* Replayed segments are older than these. */
-	crew_deal_replays(engine);
+	flow_steering_deal_replays(engine);
 	for (const struct rx_frame *frame = frames; frame < frames + count; frame++) {
 		uint32_t home = home_of_frame(engine, frame->bytes, frame->length);
 		struct ring_slot *slot;
@@ -135,8 +136,8 @@ static void deal(struct engine *engine, const struct rx_frame *frames, uint32_t 
 	engine->behind = count == BURST;
 }
 
-void crew_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
-		  uint32_t queue)
+void flow_steering_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
+			   uint32_t queue)
 {
 	engine->rx_queue = queue;
 	if (deals(engine))
@@ -145,25 +146,26 @@ void crew_receive(struct engine *engine, const struct rx_frame *frames, uint32_t
 		engine_receive(engine, frames, count);
 }
 
-bool crew_deal_replays(struct engine *engine)
+bool flow_steering_deal_replays(struct engine *engine)
 {
-	struct ring *ring = &engine->core->replays;
+	struct ring *ring = &engine->shm->replays;
 	struct ring_slot *slot;
 	bool any = false;
 
 	for (; (slot = ring_peek(ring)); ring_pop(ring), any = true) {
 		uint32_t home = home_of_frame(engine, slot->frame, slot->length);
 
-		if (!ring_push(&engine->crew->inboxes[home].replays, slot->frame, slot->length))
+		if (!ring_push(&engine->flow_steering->inboxes[home].replays, slot->frame,
+			       slot->length))
 			break;
 		engine->cores_needed |= 1u << home;
 	}
 	return any;
 }
 
-uint32_t crew_collect(struct engine *engine)
+uint32_t flow_steering_collect(struct engine *engine)
 {
-	struct ring *ring = &engine->crew->inboxes[engine->index].frames;
+	struct ring *ring = &engine->flow_steering->inboxes[engine->index].frames;
 	uint32_t count = min_of(ring_count(ring), BURST);
 	struct rx_frame frames[BURST];
 
@@ -179,41 +181,42 @@ uint32_t crew_collect(struct engine *engine)
 	return count;
 }
 
-void crew_settle(struct crew *crew, uint64_t now)
+void flow_steering_settle(struct flow_steering *flow_steering, uint64_t now)
 {
-	for (uint32_t index = 0; index < crew->engines[0]->cores; index++) {
-		struct engine *engine = crew->engines[index];
+	for (uint32_t index = 0; index < flow_steering->engines[0]->cores; index++) {
+		struct engine *engine = flow_steering->engines[index];
 
 		engine->now = now;
 		engine_replay(engine);
-		while (crew_collect(engine))
+		while (flow_steering_collect(engine))
 			continue;
 		engine_flush(engine);
 	}
 }
 
-void crew_regroup(struct crew *crew, uint32_t cores)
+void flow_steering_regroup(struct flow_steering *flow_steering, uint32_t cores)
 {
-	struct engine *first = crew->engines[0];
-	struct core *core = first->core;
+	struct engine *first = flow_steering->engines[0];
+	struct daemon_shm *shm = first->shm;
 	uint32_t before = first->cores;
 
-	for (uint32_t index = 0; index < crew->size; index++) {
-		crew->engines[index]->cores = cores;
-		crew->engines[index]->by_queue = cores > 1 && cores <= crew->queues;
-		crew->engines[index]->rx_queue = index;
+	for (uint32_t index = 0; index < flow_steering->size; index++) {
+		flow_steering->engines[index]->cores = cores;
+		flow_steering->engines[index]->by_queue =
+			cores > 1 && cores <= flow_steering->queues;
+		flow_steering->engines[index]->rx_queue = index;
 	}
-	first->replays = cores > 1 ? &crew->inboxes[0].replays : &core->replays;
-	core->cores_used = max_of(core->cores_used, cores);
+	first->replays = cores > 1 ? &flow_steering->inboxes[0].replays : &shm->replays;
+	shm->cores_used = max_of(shm->cores_used, cores);
 	for (uint32_t index = cores; index < before; index++)
-		engine_retire(crew->engines[index]);
+		engine_retire(flow_steering->engines[index]);
 	if (cores < before) {
 		/* A program's ring may have been heard by a retired core alone. */
 		first->io->catch_up(first);
 		for (uint32_t program = 0; program < MAX_PROGRAMS; program++)
-			engine_adopt_mail(first, program);
+			engine_adopt_pending(first, program);
 	}
 	stat_add(first->stats, cores_added, cores - min_of(cores, before));
 	stat_add(first->stats, cores_removed, before - min_of(cores, before));
-	store_release(&core->cores_active, cores);
+	store_release(&shm->cores_active, cores);
 }

@@ -13,7 +13,7 @@
 
 #include "fastpath/engine/engine.h"
 
-struct crew {
+struct flow_steering {
 	uint32_t size;	 /* engines, of which the first engine.cores are active */
 	uint32_t queues; /* on which the port receives */
 	struct engine *engines[MAX_CORES];
@@ -25,46 +25,46 @@ struct crew {
 	} inboxes[MAX_CORES];
 };
 
-/* Adds a new engine. @crew starts as zeroed memory. */
-void crew_join(struct crew *crew, struct engine *engine);
+/* Adds a new engine. @flow_steering starts as zeroed memory. */
+void flow_steering_join(struct flow_steering *flow_steering, struct engine *engine);
 
 /* The index of the core that serves flow @id. */
-static inline uint32_t crew_home(const struct engine *engine, uint32_t id)
+static inline uint32_t flow_steering_home(const struct engine *engine, uint32_t id)
 {
 	if (likely(engine->cores == 1))
 		return 0;
-	return home_core(load_relaxed(&engine->core->homes[id]), engine->by_queue, engine->cores);
+	return home_core(load_relaxed(&engine->shm->homes[id]), engine->by_queue, engine->cores);
 }
 
 /* The receive queues that this core reads, as a bit for each. */
-uint32_t crew_queues(const struct engine *engine);
+uint32_t flow_steering_queues(const struct engine *engine);
 
 /* Has core @home look at flow @id, and with @by_timer at its timers too. */
-void crew_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer);
+void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer);
 
 /* Queues a frame for the slow path. Returns false if there is no room. */
-bool crew_forward(struct engine *engine, const struct rx_frame *frame);
+bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame);
 
 /* A segment of @flow has come from the port. If its queue has changed, so does its home. */
-void crew_follow(struct engine *engine, const struct flow *flow);
+void flow_steering_follow(struct engine *engine, const struct flow *flow);
 
 /* While this is false frames must stay in the port, since another core could not take its part. */
-bool crew_has_room(const struct engine *engine);
+bool flow_steering_has_room(const struct engine *engine);
 /* Handles a burst from @queue. Frames of other cores are dealt to those. */
-void crew_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
-		  uint32_t queue);
+void flow_steering_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
+			   uint32_t queue);
 /* For the first core: deals what the slow path has passed back. Returns whether there was any. */
-bool crew_deal_replays(struct engine *engine);
+bool flow_steering_deal_replays(struct engine *engine);
 
 /* Handles a burst of the frames that were dealt to this core. Returns how many. */
-uint32_t crew_collect(struct engine *engine);
+uint32_t flow_steering_collect(struct engine *engine);
 
 /*
  * These two are called by one thread, while no other runs an engine. The first handles all frames
  * that lie between the cores, and flushes. Once every frame has left the port too, the second
  * makes @cores of them active. Each core must then run a round.
  */
-void crew_settle(struct crew *crew, uint64_t now);
-void crew_regroup(struct crew *crew, uint32_t cores);
+void flow_steering_settle(struct flow_steering *flow_steering, uint64_t now);
+void flow_steering_regroup(struct flow_steering *flow_steering, uint32_t cores);
 
 #endif

@@ -14,24 +14,24 @@ void engine_wake(struct engine *engine)
 	for (uint32_t i = 0; i < engine->wake_count; i++) {
 		const struct wake *wake = &engine->wakes[i];
 
-		engine->io->wake_program(engine, wake->program, wake->channel, wake->how);
+		engine->io->wake_program(engine, wake->program, wake->ready_set, wake->how);
 	}
 	engine->wake_count = 0;
 }
 
-static void defer_wake(void *context, uint32_t channel, enum channel_sleep how)
+static void defer_wake(void *context, uint32_t ready_set, enum ready_set_sleep how)
 {
 	struct waking *waking = context;
 	struct engine *engine = waking->engine;
 
 	if (engine->wake_count == MAX_WAKES)
 		engine_wake(engine);
-	engine->wakes[engine->wake_count++] = (struct wake){ waking->program, channel, how };
+	engine->wakes[engine->wake_count++] = (struct wake){ waking->program, ready_set, how };
 }
 
 COLD static void postpone(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	bitset_add(&engine->core->ledgers[program].postponed, endpoint);
+	bitset_add(&engine->shm->rx_allocators[program].postponed, endpoint);
 	engine_owe(engine, program);
 }
 
@@ -46,23 +46,23 @@ ALWAYS_INLINE void mark(struct engine *engine, uint32_t program, uint32_t endpoi
 	struct tenant *tenant = &engine->tenants[program];
 	uint32_t marks;
 
-	if (unlikely(tenant->marks >= MARKS_PER_ROUND)) {
+	if (unlikely(tenant->marks >= EVENTS_PER_ROUND)) {
 		postpone(engine, program, endpoint);
 		return;
 	}
-	marks = endpoint_mark(tenant->arena, endpoint, defer_wake,
-			      &(struct waking){ engine, program });
+	marks = endpoint_notify_unfenced(tenant->arena, endpoint, defer_wake,
+					 &(struct waking){ engine, program });
 	if (unlikely(marks > FEW_WATCHERS))
 		charge(engine, program, marks);
 }
 
 void engine_announce_postponed(struct engine *engine, uint32_t program)
 {
-	struct bitset *postponed = &engine->core->ledgers[program].postponed;
+	struct bitset *postponed = &engine->shm->rx_allocators[program].postponed;
 	struct tenant *tenant = &engine->tenants[program];
 
 	tenant->marks = 0;
-	while (tenant->marks < MARKS_PER_ROUND) {
+	while (tenant->marks < EVENTS_PER_ROUND) {
 		uint32_t endpoint;
 
 		if (!bitset_take_in_turn(postponed, &tenant->first_postponed, &endpoint))

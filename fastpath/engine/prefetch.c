@@ -13,18 +13,19 @@ static void fetch_two_lines(const void *address)
 
 void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count)
 {
-	struct core *core = engine->core;
+	struct daemon_shm *shm = engine->shm;
 
 	for (uint32_t i = 0; i < count; i++)
-		fetch_two_lines(&core->flows[ids[i]]);
+		fetch_two_lines(&shm->flows[ids[i]]);
 	for (uint32_t i = 0; i < count; i++) {
-		const struct flow *flow = &core->flows[ids[i]];
+		const struct flow *flow = &shm->flows[ids[i]];
 		uint32_t program = flow->program % MAX_PROGRAMS;
 		struct arena *arena = engine->tenants[program].arena;
 
 		if (unlikely(!arena))
 			continue;
 		fetch_two_lines(&arena->endpoints[flow->endpoint % MAX_ENDPOINTS]);
-		__builtin_prefetch(&core->ledgers[program].chunks[flow->rx_head % POOL_CHUNKS], 1);
+		__builtin_prefetch(&shm->rx_allocators[program].chunks[flow->rx_head % POOL_CHUNKS],
+				   1);
 	}
 }

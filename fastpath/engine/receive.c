@@ -15,22 +15,22 @@ struct arrival {
 };
 
 /* Returns whether it is TCP. */
-static bool parse(struct core *core, const struct rx_frame *frame, struct arrival *arrival)
+static bool parse(struct daemon_shm *shm, const struct rx_frame *frame, struct arrival *arrival)
 {
-	arrival->verdict = wire_parse(frame->bytes, frame->length, &core->mac, frame->checksum,
+	arrival->verdict = wire_parse(frame->bytes, frame->length, &shm->mac, frame->checksum,
 				      &arrival->segment);
 	if (unlikely(arrival->verdict != WIRE_TCP))
 		return false;
-	arrival->bucket = flow_bucket(core, &arrival->segment.tuple);
+	arrival->bucket = flow_bucket(shm, &arrival->segment.tuple);
 	__builtin_prefetch(arrival->bucket);
 	return true;
 }
 
 /* Takes no lock, so the caller checks again. A miss is put right by the slow path's replay. */
-static struct flow *find_flow(struct core *core, uint32_t id, const struct tuple *tuple)
+static struct flow *find_flow(struct daemon_shm *shm, uint32_t id, const struct tuple *tuple)
 {
 	for (int steps = 0; id && steps < LONGEST_CHAIN; steps++) {
-		struct flow *flow = &core->flows[id];
+		struct flow *flow = &shm->flows[id];
 
 		if (likely(flow_matches(flow, tuple)))
 			return flow;
@@ -52,9 +52,9 @@ uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
 	struct flow *flow;
 	uint32_t program;
 
-	if (!parse(engine->core, &unchecked, &arrival) || !is_plain(&arrival.segment))
+	if (!parse(engine->shm, &unchecked, &arrival) || !is_plain(&arrival.segment))
 		return 0;
-	flow = find_flow(engine->core, load_acquire(arrival.bucket), tuple);
+	flow = find_flow(engine->shm, load_acquire(arrival.bucket), tuple);
 	if (!flow)
 		return 0;
 	spin_lock(&flow->lock, LOCK_FAST);
@@ -69,32 +69,32 @@ uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
 static void forward(struct engine *engine, const struct rx_frame *frames, uint32_t index)
 {
 	engine->forwarded |= 1u << index;
-	if (!crew_forward(engine, &frames[index]))
+	if (!flow_steering_forward(engine, &frames[index]))
 		stat_add(engine->stats, dropped_queue_full, 1);
 	engine->slow_path_needed = URGENT;
 }
 
-static void end_run(struct visit *visit)
+static void end_run(struct flow_ctx *ctx)
 {
-	if (!visit->flow)
+	if (!ctx->flow)
 		return;
-	tcp_answer(visit);
-	visit_end(visit);
-	visit->flow = NULL;
+	tcp_answer(ctx);
+	flow_ctx_end(ctx);
+	ctx->flow = NULL;
 }
 
 /* Segments in a row for one flow share a visit, and so one acknowledgement and one wake-up. */
-static bool deliver(struct engine *engine, struct visit *visit, const struct arrival *arrival)
+static bool deliver(struct engine *engine, struct flow_ctx *ctx, const struct arrival *arrival)
 {
 	const struct segment *segment = &arrival->segment;
 	const struct tuple *tuple = &segment->tuple;
 
 	if (unlikely(!is_plain(segment)))
 		return false;
-	if (!visit->flow || !flow_matches(visit->flow, tuple)) {
-		struct flow *flow = find_flow(engine->core, load_acquire(arrival->bucket), tuple);
+	if (!ctx->flow || !flow_matches(ctx->flow, tuple)) {
+		struct flow *flow = find_flow(engine->shm, load_acquire(arrival->bucket), tuple);
 
-		end_run(visit);
+		end_run(ctx);
 		if (unlikely(!flow))
 			return false;
 		spin_lock(&flow->lock, LOCK_FAST);
@@ -102,23 +102,23 @@ static bool deliver(struct engine *engine, struct visit *visit, const struct arr
 			spin_unlock(&flow->lock);
 			return false;
 		}
-		if (unlikely(!visit_begin(visit, engine, flow))) {
-			visit->flow = NULL;
+		if (unlikely(!flow_ctx_begin(ctx, engine, flow))) {
+			ctx->flow = NULL;
 			return false;
 		}
 		if (unlikely(engine->by_queue))
-			crew_follow(engine, flow);
-		recvq_reclaim(visit);
+			flow_steering_follow(engine, flow);
+		recvq_reclaim(ctx);
 	}
-	if (likely(flow_has(visit->flow, FLOW_ACTIVE)))
-		tcp_input(visit, segment);
+	if (likely(flow_has(ctx->flow, FLOW_ACTIVE)))
+		tcp_input(ctx, segment);
 	return true;
 }
 
 NOINLINE bool engine_replay(struct engine *engine)
 {
 	struct ring *ring = engine->replays;
-	struct visit visit = { .flow = NULL };
+	struct flow_ctx ctx = { .flow = NULL };
 	struct ring_slot *slot;
 	bool any = false;
 
@@ -127,13 +127,13 @@ NOINLINE bool engine_replay(struct engine *engine)
 		struct arrival arrival;
 
 		/* What fails now is dropped, or the two daemons could pass it to and fro. */
-		if (!parse(engine->core, &frame, &arrival))
+		if (!parse(engine->shm, &frame, &arrival))
 			continue;
 		/* The kernel would not take the connection, so urgent data stays in line. */
 		arrival.segment.flags &= ~SEG_URG;
-		deliver(engine, &visit, &arrival);
+		deliver(engine, &ctx, &arrival);
 	}
-	end_run(&visit);
+	end_run(&ctx);
 	return any;
 }
 
@@ -144,7 +144,7 @@ static void parse_short_frames(struct engine *engine, const struct rx_frame *fra
 	uint32_t ids[BURST], found = 0;
 
 	for (uint32_t i = 0; i < count; i++) {
-		if (frames[i].length < LONG_FRAME && parse(engine->core, &frames[i], &arrivals[i]))
+		if (frames[i].length < LONG_FRAME && parse(engine->shm, &frames[i], &arrivals[i]))
 			buckets[found++] = arrivals[i].bucket;
 	}
 	for (uint32_t i = 0; i < found; i++)
@@ -156,7 +156,7 @@ FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *
 				  uint32_t count)
 {
 	struct arrival arrivals[BURST];
-	struct visit visit = { .flow = NULL };
+	struct flow_ctx ctx = { .flow = NULL };
 
 	/* Replayed segments are older than these. */
 	engine_replay(engine);
@@ -168,18 +168,18 @@ FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *
 		bool is_long = frames[i].length >= LONG_FRAME;
 
 		if (is_long)
-			parse(engine->core, &frames[i], arrival);
+			parse(engine->shm, &frames[i], arrival);
 		if (unlikely(arrival->verdict == WIRE_MALFORMED))
 			stat_add(engine->stats, dropped_malformed, 1);
 		else if (unlikely(arrival->verdict == WIRE_BAD_CHECKSUM))
 			stat_add(engine->stats, dropped_checksum, 1);
 		else if (unlikely(arrival->verdict == WIRE_OTHER ||
-				  !deliver(engine, &visit, arrival)))
+				  !deliver(engine, &ctx, arrival)))
 			forward(engine, frames, i);
 		else if (is_long)
-			i += train_receive(&visit, &arrival->segment, &frames[i], count - i);
+			i += gro_receive(&ctx, &arrival->segment, &frames[i], count - i);
 	}
-	end_run(&visit);
+	end_run(&ctx);
 }
 
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)

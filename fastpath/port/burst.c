@@ -18,7 +18,7 @@ static enum checksum_state checksum_of(const struct port *port, const struct rte
 
 	if (port->rx_checksums && (buffer->ol_flags & mask) == good)
 		return CHECKSUM_VERIFIED;
-	return port->core->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
+	return port->shm->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
 }
 
 uint32_t port_receive(struct port_share *share, struct rx_frame frames[BURST])

@@ -50,7 +50,7 @@ static bool is_pci_address(const char *devargs)
 }
 
 /*
- * The AF_XDP driver opens several queues only of a NIC whose channels are combined, but it opens
+ * The AF_XDP driver opens several queues only of a NIC whose ready sets are combined, but it opens
  * any single one. So "net_af_xdp0,iface=IF,queue_count=N" becomes N devices.
  */
 static int add_xdp_devices(struct port *port, const char *devargs, char **arguments)

@@ -22,9 +22,9 @@
 /* The description for the kernel, the headers, and each frame's payload. */
 #define MOST_PARTS (3 * BURST)
 
-struct parcel {
+struct handoff {
 	struct virtio_net_hdr offload;
-	struct wire_run run;
+	struct tso_frame run;
 	uint32_t frames;
 };
 
@@ -79,15 +79,15 @@ static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
 			       buffer->data_len - offset };
 }
 
-static void describe(struct parcel *parcel)
+static void describe(struct handoff *handoff)
 {
-	const struct wire_run *run = &parcel->run;
-	struct virtio_net_hdr *offload = &parcel->offload;
+	const struct tso_frame *run = &handoff->run;
+	struct virtio_net_hdr *offload = &handoff->offload;
 
 	offload->flags = VIRTIO_NET_HDR_F_NEEDS_CSUM;
 	offload->csum_start = (uint16_t)run->tcp_offset;
 	offload->csum_offset = offsetof(struct tcp_header, checksum);
-	if (parcel->frames == 1)
+	if (handoff->frames == 1)
 		return;
 	offload->gso_type =
 		wire_is_ipv6(run->headers) ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
@@ -96,20 +96,20 @@ static void describe(struct parcel *parcel)
 }
 
 /* Takes one or more of the @count frames. Returns how many of @parts it has filled. */
-static uint32_t pack(struct parcel *parcel, struct rte_mbuf **buffers, uint32_t count,
+static uint32_t pack(struct handoff *handoff, struct rte_mbuf **buffers, uint32_t count,
 		     struct iovec *parts)
 {
-	struct wire_run *run = &parcel->run;
+	struct tso_frame *run = &handoff->run;
 	uint32_t taken;
 
-	parcel->offload = (struct virtio_net_hdr){ 0 };
-	parcel->frames = 1;
-	parts[0] = (struct iovec){ &parcel->offload, sizeof(parcel->offload) };
+	handoff->offload = (struct virtio_net_hdr){ 0 };
+	handoff->frames = 1;
+	parts[0] = (struct iovec){ &handoff->offload, sizeof(handoff->offload) };
 	parts[1] = part_from(buffers[0], 0);
 	if (!port_is_partial(buffers[0]))
 		return 2;
-	parcel->frames = taken = port_find_run(run, buffers, count);
-	describe(parcel);
+	handoff->frames = taken = port_find_run(run, buffers, count);
+	describe(handoff);
 	if (taken == 1)
 		return 2;
 	parts[1] = (struct iovec){ run->headers, run->payload_offset };
@@ -120,13 +120,13 @@ static uint32_t pack(struct parcel *parcel, struct rte_mbuf **buffers, uint32_t 
 
 uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32_t count)
 {
-	struct parcel parcels[BURST];
+	struct handoff handoffs[BURST];
 	struct mmsghdr messages[BURST];
 	struct iovec parts[MOST_PARTS], *part = parts;
 	uint32_t total = 0, done = 0, taken = 0;
 
-	for (uint32_t at = 0; at < count; at += parcels[total++].frames) {
-		uint32_t used = pack(&parcels[total], buffers + at, count - at, part);
+	for (uint32_t at = 0; at < count; at += handoffs[total++].frames) {
+		uint32_t used = pack(&handoffs[total], buffers + at, count - at, part);
 
 		messages[total].msg_hdr = (struct msghdr){ .msg_iov = part, .msg_iovlen = used };
 		part += used;
@@ -138,11 +138,11 @@ uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32
 			break;
 		/* Any other error is a loss: the link is down, or a queue has overflowed. */
 		if (sent < 0)
-			stat_add(share->stats, dropped_port_stalled, parcels[done].frames);
+			stat_add(share->stats, dropped_port_stalled, handoffs[done].frames);
 		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++) {
-			taken += parcels[done].frames;
-			if (parcels[done].frames > 1)
-				stat_add(share->stats, tx_offloaded, parcels[done].frames);
+			taken += handoffs[done].frames;
+			if (handoffs[done].frames > 1)
+				stat_add(share->stats, tx_offloaded, handoffs[done].frames);
 		}
 	}
 	rte_pktmbuf_free_bulk(buffers, taken);

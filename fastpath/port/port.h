@@ -11,7 +11,7 @@ struct pollfd;
 struct rte_eth_dev_info;
 struct rte_mbuf;
 struct rte_mempool;
-struct wire_run;
+struct tso_frame;
 
 struct port {
 	/* With AF_XDP each queue is a device of its own, from `id` on. */
@@ -28,7 +28,7 @@ struct port {
 	uint32_t longest_run;	/* of segments that the device takes as one, or 0 */
 	uint64_t started_at;
 	struct rte_mempool *pool;
-	struct core *core;
+	struct daemon_shm *shm;
 
 	/* For each queue, what becomes readable when a frame arrives. With none, sleeps are timed.
 	 */
@@ -77,7 +77,7 @@ static inline uint16_t port_device_queue(const struct port *port, uint16_t queue
  * Starts DPDK, opens the device for up to @cores and sets core.mac. On failure port.error says what
  * to do.
  */
-bool port_open(struct port *port, const char *devargs, struct core *core, uint32_t cores);
+bool port_open(struct port *port, const char *devargs, struct daemon_shm *shm, uint32_t cores);
 void port_close(struct port *port);
 
 /* Call it now and then. Returns false when only a new process can get the link back. */
@@ -112,7 +112,7 @@ uint64_t segmentation_offloads(struct port *port, const struct rte_eth_dev_info 
 /* Replaces each run among @buffers by one chain. Returns how many are left. */
 uint32_t segmentation_join(struct port_share *share, struct rte_mbuf **buffers, uint32_t count);
 /* Describes the run that begins with the first of @buffers, and returns its length. */
-uint32_t port_find_run(struct wire_run *run, struct rte_mbuf **buffers, uint32_t count);
+uint32_t port_find_run(struct tso_frame *run, struct rte_mbuf **buffers, uint32_t count);
 /* The engine's segments have partial checksums. The slow path's frames are complete. */
 #define port_is_partial(buffer) ((buffer)->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM)
 

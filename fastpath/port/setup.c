@@ -14,12 +14,12 @@
 #define SPREAD_BY (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP)
 /* For a device that does not tell its own. */
 #define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
-#define LINK_PATIENCE SECOND
+#define LINK_TIMEOUT SECOND
 
 static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_info *info)
 {
 	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
-	struct rte_eth_conf conf = { .rxmode.mtu = PORT_MTU, .intr_conf.rxq = port->interrupts };
+	struct rte_eth_conf conf = { .rxmode.mtu = NETDEV_MTU, .intr_conf.rxq = port->interrupts };
 	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
 	unsigned node = (unsigned)memory_node();
 	uint16_t queues = port->queues / port->devices;
@@ -153,12 +153,12 @@ static uint16_t count_queues(const struct port *port, const struct rte_eth_dev_i
 	return info->flow_type_rss_offloads & SPREAD_BY ? clamp(offered, 1u, cores) : 1;
 }
 
-bool port_open(struct port *port, const char *devargs, struct core *core, uint32_t cores)
+bool port_open(struct port *port, const char *devargs, struct daemon_shm *shm, uint32_t cores)
 {
 	struct rte_eth_dev_info info;
 	int result;
 
-	port->core = core;
+	port->shm = shm;
 	if (!eal_start(port, devargs))
 		return false;
 	port->id = rte_eth_find_next(0);
@@ -186,7 +186,7 @@ bool port_open(struct port *port, const char *devargs, struct core *core, uint32
 				 "cannot start the port '%s': %s; check that nothing else uses it",
 				 devargs, rte_strerror(abs(result)));
 	packet_open(port);
-	rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&core->mac);
+	rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&shm->mac);
 	return true;
 }
 
@@ -213,5 +213,5 @@ bool port_watch_link(struct port *port, uint64_t now)
 				      ? link.link_speed
 				      : USUAL_SPEED;
 	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
-	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_PATIENCE;
+	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_TIMEOUT;
 }

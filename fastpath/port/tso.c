@@ -27,23 +27,23 @@ static bool may_begin_run(const struct port *port, const struct rte_mbuf *buffer
 		return false;
 	/* This driver cuts only IPv4, and counts the Ethernet header against the MTU. */
 	return !port->is_tap ||
-	       (buffer->ol_flags & RTE_MBUF_F_TX_IPV4 && buffer->data_len <= PORT_MTU);
+	       (buffer->ol_flags & RTE_MBUF_F_TX_IPV4 && buffer->data_len <= NETDEV_MTU);
 }
 
-uint32_t port_find_run(struct wire_run *run, struct rte_mbuf **buffers, uint32_t count)
+uint32_t port_find_run(struct tso_frame *run, struct rte_mbuf **buffers, uint32_t count)
 {
 	uint32_t taken = 1;
 
-	wire_run_begin(run, rte_pktmbuf_mtod(buffers[0], uint8_t *), buffers[0]->data_len);
+	tso_frame_begin(run, rte_pktmbuf_mtod(buffers[0], uint8_t *), buffers[0]->data_len);
 	while (taken < count && port_is_partial(buffers[taken]) &&
-	       wire_run_extend(run, rte_pktmbuf_mtod(buffers[taken], uint8_t *),
-			       buffers[taken]->data_len))
+	       tso_frame_extend(run, rte_pktmbuf_mtod(buffers[taken], uint8_t *),
+				buffers[taken]->data_len))
 		taken++;
-	wire_run_end(run);
+	tso_frame_end(run);
 	return taken;
 }
 
-static void chain(const struct port *port, const struct wire_run *run, struct rte_mbuf **buffers,
+static void chain(const struct port *port, const struct tso_frame *run, struct rte_mbuf **buffers,
 		  uint32_t count)
 {
 	struct rte_mbuf *head = buffers[0];
@@ -68,7 +68,7 @@ uint32_t segmentation_join(struct port_share *share, struct rte_mbuf **buffers, 
 	uint32_t kept = 0;
 
 	for (uint32_t at = 0, taken; at < count; at += taken) {
-		struct wire_run run;
+		struct tso_frame run;
 
 		taken = may_begin_run(port, buffers[at])
 				? port_find_run(&run, buffers + at,

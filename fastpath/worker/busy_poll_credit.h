@@ -10,30 +10,33 @@
 
 #include "common/base/base.h"
 
-#define STAMINA_GAIN 2
-#define MOST_STAMINA (40 * MILLISECOND)
+#define POLL_CREDIT_GAIN 2
+#define MOST_POLL_CREDIT (40 * MILLISECOND)
 /* Less is what one burst of work leaves, and says nothing of the load. */
-#define LEAST_STAMINA MILLISECOND
+#define LEAST_POLL_CREDIT MILLISECOND
 #define LONGEST_VIGIL (8 * MILLISECOND)
 
-struct stamina {
+struct poll_credit {
 	uint64_t saved;
 	uint64_t changed_at; /* from work to idleness, or back */
 };
 
 /* Work has run out. Returns until when to stay awake. */
-static inline uint64_t stamina_rest(struct stamina *stamina, uint64_t now)
+static inline uint64_t poll_credit_rest(struct poll_credit *poll_credit, uint64_t now)
 {
-	stamina->saved =
-		min_of(stamina->saved + STAMINA_GAIN * (now - stamina->changed_at), MOST_STAMINA);
-	stamina->changed_at = now;
-	return stamina->saved < LEAST_STAMINA ? now : now + min_of(stamina->saved, LONGEST_VIGIL);
+	poll_credit->saved =
+		min_of(poll_credit->saved + POLL_CREDIT_GAIN * (now - poll_credit->changed_at),
+		       MOST_POLL_CREDIT);
+	poll_credit->changed_at = now;
+	return poll_credit->saved < LEAST_POLL_CREDIT
+		       ? now
+		       : now + min_of(poll_credit->saved, LONGEST_VIGIL);
 }
 
-static inline void stamina_resume(struct stamina *stamina, uint64_t now)
+static inline void poll_credit_resume(struct poll_credit *poll_credit, uint64_t now)
 {
-	stamina->saved -= min_of(stamina->saved, now - stamina->changed_at);
-	stamina->changed_at = now;
+	poll_credit->saved -= min_of(poll_credit->saved, now - poll_credit->changed_at);
+	poll_credit->changed_at = now;
 }
 
 #endif

@@ -58,11 +58,11 @@ void handover_offer(struct worker *worker)
 		parking_begin_turn(&worker->parking);
 }
 
-void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t channel)
+void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t ready_set)
 {
 	struct arena *arena = worker->engine.tenants[program].arena;
 
-	if (load_relaxed(&arena->channels[channel].cpu) == worker->cpu &&
+	if (load_relaxed(&arena->ready_sets[ready_set].cpu) == worker->cpu &&
 	    sole_record(worker) == record_of(worker, program)) {
 		store_relaxed(&sole_record(worker)->state, THREADS_TURN);
 		parking_begin_turn(&worker->parking);
@@ -88,7 +88,7 @@ static void yield(struct worker *worker)
 	sched_yield();
 	worker_step_in(worker);
 	worker->engine.now = clock_now();
-	patience_yielded(&worker->patience, before, worker->engine.now);
+	busy_poll_yielded(&worker->busy_poll, before, worker->engine.now);
 }
 
 /*

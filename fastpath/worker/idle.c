@@ -14,9 +14,9 @@ static uint64_t sleep_time(const struct worker *worker)
 	const struct engine *engine = &worker->engine;
 	uint64_t deadline = engine_deadline(engine), time = LONGEST_SLEEP;
 
-	if (team.has_port && (!engine->tx.room || worker->blocked))
+	if (all_workers.has_port && (!engine->tx.room || worker->blocked))
 		time = SHORTEST_NAP;
-	else if (worker->share.queue_count && !team.port.wake_count)
+	else if (worker->share.queue_count && !all_workers.port.wake_count)
 		time = clamp((engine->now - worker->idle_since) / BACK_OFF, SHORTEST_NAP,
 			     LONGEST_NAP);
 	return deadline > engine->now ? min_of(time, deadline - engine->now) : 0;
@@ -32,7 +32,7 @@ static void sleep_until_needed(struct worker *worker)
 		return;
 	count = worker->blocked ? 0 : port_arm(&worker->share, fds + 1);
 	/* A frame that came before the interrupt was enabled raises none. */
-	if (count && team.port.interrupts && worker_receive(worker)) {
+	if (count && all_workers.port.interrupts && worker_receive(worker)) {
 		engine_flush(&worker->engine);
 	} else {
 		stat_add(worker->engine.stats, fastpath_sleeps, 1);
@@ -48,7 +48,7 @@ static void sleep_until_needed(struct worker *worker)
 
 bool idle_takes_turns(const struct worker *worker)
 {
-	return worker->shares_cpu && worker->engine.now >= worker->patience.resume_at;
+	return worker->shares_cpu && worker->engine.now >= worker->busy_poll.resume_at;
 }
 
 static void give_turn(struct worker *worker)
@@ -60,8 +60,8 @@ static void give_turn(struct worker *worker)
 	/* The round has been work up to here. The program's turn is none. */
 	worker->busy += now - engine->now;
 	engine->now = now;
-	engine_announce(engine,
-			turns_begin(&worker->turns, notices_waiting(&engine->notices), now));
+	engine_announce(engine, wake_batch_begin(&worker->wake_batch,
+						 notices_waiting(&engine->notices), now));
 	rings = engine->wake_count;
 	handover_offer(worker);
 	if (rings) {
@@ -71,16 +71,16 @@ static void give_turn(struct worker *worker)
 	/* A thread that is woken often preempts the fast path, and has had its turn by now. */
 	if (!rings || engine->polled_count > 1 || handover_is_due(worker))
 		handover_step_aside(worker);
-	turns_end(&worker->turns, engine->now);
+	wake_batch_end(&worker->wake_batch, engine->now);
 }
 
 void idle_found_work(struct worker *worker)
 {
 	if (worker->spinning)
-		patience_end(&worker->patience, true);
+		busy_poll_end(&worker->busy_poll, true);
 	if (worker->idle) {
-		worker->turns.idle += worker->engine.now - worker->idle_since;
-		stamina_resume(&worker->stamina, worker->engine.now);
+		worker->wake_batch.idle += worker->engine.now - worker->idle_since;
+		poll_credit_resume(&worker->poll_credit, worker->engine.now);
 	}
 	worker->idle = worker->spinning = false;
 	if (notices_waiting(&worker->engine.notices))
@@ -94,17 +94,17 @@ void idle_wait(struct worker *worker)
 	if (!worker->idle) {
 		worker->idle = true;
 		worker->idle_since = now;
-		worker->spin_until = max_of(patience_begin(&worker->patience, now),
-					    stamina_rest(&worker->stamina, now));
+		worker->spin_until = max_of(busy_poll_begin(&worker->busy_poll, now),
+					    poll_credit_rest(&worker->poll_credit, now));
 	}
-	if (now < worker->spin_until && now >= worker->patience.resume_at) {
+	if (now < worker->spin_until && now >= worker->busy_poll.resume_at) {
 		worker->spinning = true;
-		if (handover_is_due(worker) || now >= worker->turns.keep_until)
+		if (handover_is_due(worker) || now >= worker->wake_batch.keep_until)
 			handover_step_aside(worker);
 		return;
 	}
 	if (worker->spinning)
-		patience_end(&worker->patience, false);
+		busy_poll_end(&worker->busy_poll, false);
 	worker->spinning = false;
 	sleep_until_needed(worker);
 }

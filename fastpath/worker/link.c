@@ -28,7 +28,7 @@ static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP
 static struct program {
 	struct arena *arena;
 	int doorbell;
-	struct doorbells channels;
+	struct doorbells ready_sets;
 	bool departed; /* other cores may still poll it, so it stays until the next pause */
 } programs[MAX_PROGRAMS];
 static uint32_t programs_end, programs_added;
@@ -45,24 +45,24 @@ static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
 	return !epoll_ctl(worker->events, EPOLL_CTL_ADD, fd, &event);
 }
 
-struct core *link_start(char devargs[LINK_TEXT_MAX])
+struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX])
 {
 	struct link_message message;
 	struct fd_list fds;
-	struct core *core;
+	struct daemon_shm *shm;
 
 	if (message_receive(LINK_FD, &message, sizeof(message), &fds, 0) != sizeof(message) ||
 	    message.version != PROTOCOL_VERSION || message.op != LINK_START || fds.count != 3)
 		return NULL;
 	memcpy(devargs, message.text, LINK_TEXT_MAX);
 	devargs[LINK_TEXT_MAX - 1] = '\0';
-	core = map_shared(fds.fds[0], sizeof(*core));
+	shm = map_shared(fds.fds[0], sizeof(*shm));
 	close(fds.fds[0]);
 	fast_doorbell = fds.fds[1];
 	slow_doorbell = fds.fds[2];
-	if (core)
-		store_relaxed(&messages_read, load_relaxed(&core->messages_done));
-	return core;
+	if (shm)
+		store_relaxed(&messages_read, load_relaxed(&shm->messages_done));
+	return shm;
 }
 
 bool link_join(struct worker *worker)
@@ -99,8 +99,9 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	 * or writable, so each gets a first event. Ringing it here could block: the program can
 	 * fill it, and shares its flags.
 	 */
-	for (uint32_t core = 0; core < team.crew.size; core++) {
-		if (!watch(&team.workers[core], program->doorbell, EPOLLIN | EPOLLOUT, index))
+	for (uint32_t core = 0; core < all_workers.flow_steering.size; core++) {
+		if (!watch(&all_workers.workers[core], program->doorbell, EPOLLIN | EPOLLOUT,
+			   index))
 			return false;
 	}
 	return program->arena;
@@ -111,23 +112,24 @@ static void look_again(uint32_t index)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLET, .data.u32 = index };
 
-	for (uint32_t core = 0; programs[index].arena && core < team.crew.size; core++)
-		epoll_ctl(team.workers[core].events, EPOLL_CTL_MOD, programs[index].doorbell,
+	for (uint32_t core = 0; programs[index].arena && core < all_workers.flow_steering.size;
+	     core++)
+		epoll_ctl(all_workers.workers[core].events, EPOLL_CTL_MOD, programs[index].doorbell,
 			  &event);
 }
 
 /* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
 static bool add_pool_file(uint32_t index, int fd, uint32_t count)
 {
-	struct core *core = team.workers[0].engine.core;
+	struct daemon_shm *shm = all_workers.workers[0].engine.shm;
 	struct arena *arena = programs[index].arena;
-	int error = pool_guard_map(core, index, arena, fd, count);
+	int error = pool_guard_map(shm, index, arena, fd, count);
 
 	close(fd);
 	if (!error)
-		ledger_open_pool_file(&core->ledgers[index], arena, count);
+		rx_allocator_open_pool_file(&shm->rx_allocators[index], arena, count);
 	else if (error != -ENOMEM)
-		pool_guard_lose(core, index, arena);
+		pool_guard_lose(shm, index, arena);
 	return error != -ENOMEM;
 }
 
@@ -135,24 +137,24 @@ static void forget_program(uint32_t index)
 {
 	struct program *program = &programs[index];
 
-	for (struct worker *worker = team.workers; worker < team.workers + team.crew.size;
-	     worker++) {
+	for (struct worker *worker = all_workers.workers;
+	     worker < all_workers.workers + all_workers.flow_steering.size; worker++) {
 		engine_forget_program(&worker->engine, index);
 		worker->engine.tenants[index].arena = NULL;
 		epoll_ctl(worker->events, EPOLL_CTL_DEL, program->doorbell, NULL);
 	}
 	close(program->doorbell);
-	doorbells_free(&program->channels);
+	doorbells_free(&program->ready_sets);
 	pool_guard_forget(index);
 	munmap(program->arena, sizeof(struct arena));
 	*program = (struct program){ 0 };
 }
 
 /* acceld uses a program's index again once it sees that its LINK_FORGET is done. */
-static void acknowledge(struct core *core)
+static void acknowledge(struct daemon_shm *shm)
 {
 	if (!load_relaxed(&departures))
-		atomic_store(&core->messages_done, load_relaxed(&messages_read));
+		atomic_store(&shm->messages_done, load_relaxed(&messages_read));
 }
 
 bool link_has_departures(void)
@@ -168,7 +170,7 @@ void link_forget_departed(void)
 	}
 	capture_areas_apply();
 	store_relaxed(&departures, false);
-	acknowledge(team.workers[0].engine.core);
+	acknowledge(all_workers.workers[0].engine.shm);
 }
 
 static bool apply(const struct link_message *message, const struct fd_list *fds)
@@ -176,21 +178,21 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 	struct program *program = &programs[message->program];
 
 	/* Flows may have persistent chunks already, so no core sees the arena without them. */
-	if (message->op == LINK_PROGRAM && fds->count == 2 + !!message->channel)
+	if (message->op == LINK_PROGRAM && fds->count == 2 + !!message->ready_set)
 		return add_program(message->program, fds) &&
-		       (!message->channel ||
-			add_pool_file(message->program, fds->fds[2], message->channel));
+		       (!message->ready_set ||
+			add_pool_file(message->program, fds->fds[2], message->ready_set));
 	if (message->op == LINK_POOL && fds->count == 1)
-		return add_pool_file(message->program, fds->fds[0], message->channel);
+		return add_pool_file(message->program, fds->fds[0], message->ready_set);
 	if (message->op == LINK_DOORBELL)
-		return doorbells_set(&program->channels, message->channel,
+		return doorbells_set(&program->ready_sets, message->ready_set,
 				     fds->count ? fds->fds[0] : -1);
 	if (message->op == LINK_LOOK) {
 		look_again(message->program);
 		return true;
 	}
 	if (message->op == LINK_CAPTURE) {
-		capture_areas_request(message->program, message->channel,
+		capture_areas_request(message->program, message->ready_set,
 				      fds->count ? fds->fds[0] : -1);
 		store_relaxed(&departures, true);
 		return true;
@@ -218,9 +220,9 @@ static void read_messages(struct engine *engine)
 		}
 		atomic_fetch_add(&messages_read, 1);
 	}
-	acknowledge(engine->core);
+	acknowledge(engine->shm);
 	if (got != -EAGAIN)
-		store_relaxed(&team.stopping, true);
+		store_relaxed(&all_workers.stopping, true);
 	if (got != -EAGAIN || load_relaxed(&departures))
 		link_wake_core(engine, 0);
 }
@@ -249,10 +251,10 @@ static void answer_program(struct engine *engine, uint32_t program)
 /* A program that is being polled does not ring. */
 static bool may_have_rung(const struct engine *engine)
 {
-	struct core *core = engine->core;
+	struct daemon_shm *shm = engine->shm;
 
-	return engine->polled_count < stat_get(&core->slow_stats, programs) ||
-	       load_relaxed(&core->messages_sent) != load_relaxed(&messages_read);
+	return engine->polled_count < stat_get(&shm->slow_stats, programs) ||
+	       load_relaxed(&shm->messages_sent) != load_relaxed(&messages_read);
 }
 
 void link_check_events(struct worker *worker)
@@ -272,27 +274,27 @@ void link_check_events(struct worker *worker)
 	}
 }
 
-void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,
-		       enum channel_sleep how)
+void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_set,
+		       enum ready_set_sleep how)
 {
 	struct arena *arena = engine->tenants[program].arena;
 	bool shared = engine->cores > 1;
 
-	/* In this case @channel is an endpoint's id, and must not be taken for a channel. */
-	if (how == CHANNEL_ON_ENDPOINT) {
+	/* In this case @ready_set is an endpoint's id, and must not be taken for a ready set. */
+	if (how == READY_SET_ON_ENDPOINT) {
 		if (arena)
-			wake_channel(arena, channel, how, -1);
+			wake_ready_set(arena, ready_set, how, -1);
 		return;
 	}
-	/* The channel's doorbell may be in a message that we have not read. */
-	if (atomic_load(&engine->core->messages_sent) != load_relaxed(&messages_read))
+	/* The ready set's doorbell may be in a message that we have not read. */
+	if (atomic_load(&engine->shm->messages_sent) != load_relaxed(&messages_read))
 		link_catch_up(engine);
 	if (shared)
 		pthread_rwlock_rdlock(&lock);
 	if (arena) {
-		handover_offer_to_sleeper(worker_of(engine), program, channel);
-		wake_channel(arena, channel, how,
-			     doorbells_get(&programs[program].channels, channel));
+		handover_offer_to_sleeper(worker_of(engine), program, ready_set);
+		wake_ready_set(arena, ready_set, how,
+			       doorbells_get(&programs[program].ready_sets, ready_set));
 	}
 	if (shared)
 		pthread_rwlock_unlock(&lock);
@@ -301,11 +303,11 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel
 void link_wake_slow_path(struct engine *engine)
 {
 	/* acceld may be waiting for this core. */
-	worker_of(engine)->turns.keep_until = 0;
+	worker_of(engine)->wake_batch.keep_until = 0;
 	eventfd_write(slow_doorbell, 1);
 }
 
 void link_wake_core(struct engine *engine UNUSED, uint32_t index)
 {
-	eventfd_write(team.workers[index].doorbell, 1);
+	eventfd_write(all_workers.workers[index].doorbell, 1);
 }

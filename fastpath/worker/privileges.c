@@ -12,7 +12,7 @@
 #include "common/base/message.h"
 #include "fastpath/worker/worker.h"
 
-#define THREAD_PATIENCE (10 * SECOND)
+#define THREAD_TIMEOUT (10 * SECOND)
 #define NOBODY 65534
 
 static sem_t thread_done;
@@ -41,7 +41,7 @@ static void drop_capabilities(int signal UNUSED)
 static bool in_every_thread(void (*step)(int signal))
 {
 	const struct sigaction action = { .sa_handler = step, .sa_flags = SA_RESTART };
-	const struct timespec deadline = to_timespec(clock_now() + THREAD_PATIENCE);
+	const struct timespec deadline = to_timespec(clock_now() + THREAD_TIMEOUT);
 	DIR *threads = opendir("/proc/self/task");
 	bool done = threads && !sem_init(&thread_done, 0, 0) && !sigaction(SIGUSR1, &action, NULL);
 	struct dirent *entry;

@@ -21,7 +21,7 @@
 /* The longest that the fast path keeps the CPU after a turn, since other programs may have work. */
 #define LONGEST_KEEP 64u
 
-struct turns {
+struct wake_batch {
 	uint32_t last_size;  /* sockets in the last turn */
 	uint64_t began_at;   /* the last turn */
 	uint64_t idle;	     /* since then */
@@ -30,19 +30,20 @@ struct turns {
 };
 
 /* Begins the program's turn. Returns how many of the @waiting sockets it gets. */
-static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64_t now)
+static inline uint32_t wake_batch_begin(struct wake_batch *wake_batch, uint32_t waiting,
+					uint64_t now)
 {
-	uint64_t busy = now - turns->began_at - turns->idle;
-	bool spare = turns->idle > max_of(busy / 2, (uint64_t)SPARE_TIME);
+	uint64_t busy = now - wake_batch->began_at - wake_batch->idle;
+	bool spare = wake_batch->idle > max_of(busy / 2, (uint64_t)SPARE_TIME);
 	/* Once may have been a hiccup of the other host. */
-	bool cut = spare && turns->had_spare;
-	uint32_t size = (waiting + (cut ? 0 : turns->last_size) + 1) / 2;
+	bool cut = spare && wake_batch->had_spare;
+	uint32_t size = (waiting + (cut ? 0 : wake_batch->last_size) + 1) / 2;
 
-	turns->had_spare = spare && !cut;
-	turns->last_size = size + SMALLEST_TURN > waiting ? waiting : size;
-	turns->began_at = now;
-	turns->idle = 0;
-	return turns->last_size;
+	wake_batch->had_spare = spare && !cut;
+	wake_batch->last_size = size + SMALLEST_TURN > waiting ? waiting : size;
+	wake_batch->began_at = now;
+	wake_batch->idle = 0;
+	return wake_batch->last_size;
 }
 
 /*
@@ -51,9 +52,9 @@ static inline uint32_t turns_begin(struct turns *turns, uint32_t waiting, uint64
  * has used more time than it (common/abi/handover.h). So the fast path keeps the CPU for about as
  * long as the program worked: a microsecond for each socket beyond the first.
  */
-static inline void turns_end(struct turns *turns, uint64_t now)
+static inline void wake_batch_end(struct wake_batch *wake_batch, uint64_t now)
 {
-	turns->keep_until = now + min_of(turns->last_size, LONGEST_KEEP) - 1;
+	wake_batch->keep_until = now + min_of(wake_batch->last_size, LONGEST_KEEP) - 1;
 }
 
 #endif

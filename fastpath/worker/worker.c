@@ -10,34 +10,34 @@
 
 static void flush_port(struct engine *engine)
 {
-	if (team.has_port)
+	if (all_workers.has_port)
 		port_flush(&worker_of(engine)->share, &engine->tx, engine->now);
 }
 
-void worker_init(struct worker *worker, struct core *core)
+void worker_init(struct worker *worker, struct daemon_shm *shm)
 {
 	static const struct engine_io io = { flush_port, link_catch_up, link_wake_program,
 					     link_wake_slow_path, link_wake_core };
 	struct engine *engine = &worker->engine;
 
-	engine_init(engine, core, &io);
-	crew_join(&team.crew, engine);
-	engine->checksum_offload = team.port.tx_checksums;
-	engine->joins_runs = team.port.packet_socket || team.port.longest_run;
-	port_share_init(&worker->share, &team.port, engine->index, engine->stats);
-	port_share_assign(&worker->share, crew_queues(engine), 1);
+	engine_init(engine, shm, &io);
+	flow_steering_join(&all_workers.flow_steering, engine);
+	engine->checksum_offload = all_workers.port.tx_checksums;
+	engine->joins_runs = all_workers.port.packet_socket || all_workers.port.longest_run;
+	port_share_init(&worker->share, &all_workers.port, engine->index, engine->stats);
+	port_share_assign(&worker->share, flow_steering_queues(engine), 1);
 }
 
 static void watch_link(struct engine *engine)
 {
 	static uint64_t next_check;
-	struct port *port = &team.port;
+	struct port *port = &all_workers.port;
 	bool was_started = port->started;
 
 	if (likely(engine->now < next_check))
 		return;
 	if (!port_watch_link(port, engine->now))
-		store_relaxed(&team.stopping, true);
+		store_relaxed(&all_workers.stopping, true);
 	if (port->started && !was_started)
 		drop_privileges();
 	stat_set(engine->stats, link_up, port->link_up);
@@ -51,11 +51,11 @@ uint32_t worker_receive(struct worker *worker)
 	uint32_t count;
 
 	if (unlikely(!worker->share.queue_count))
-		return crew_collect(engine);
-	worker->blocked = !crew_has_room(engine);
+		return flow_steering_collect(engine);
+	worker->blocked = !flow_steering_has_room(engine);
 	count = worker->blocked ? 0 : port_receive(&worker->share, frames);
 	if (count)
-		crew_receive(engine, frames, count, worker->share.last_queue);
+		flow_steering_receive(engine, frames, count, worker->share.last_queue);
 	return count;
 }
 
@@ -68,7 +68,7 @@ static bool serve_port(struct worker *worker)
 	do {
 		count = worker_receive(worker);
 		total += count;
-	} while (count == BURST && total < TURN_FRAMES && worker->engine.rations_notices);
+	} while (count == BURST && total < TURN_FRAMES && worker->engine.rations_events);
 	return total;
 }
 
@@ -80,9 +80,9 @@ static void check_events(struct worker *worker)
 	handover_look_around(worker);
 	if (worker->engine.index)
 		return;
-	if (team.has_port)
+	if (all_workers.has_port)
 		watch_link(&worker->engine);
-	team_manage();
+	workers_manage();
 }
 
 /* Waits and yields lie between rounds. The CPU time keeps out what preemption adds to one. */
@@ -107,12 +107,13 @@ static void report_load(struct worker *worker)
 void worker_run(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
-	const uint64_t load_step = team.crew.size > 1 ? engine->core->load_step : NEVER;
+	const uint64_t load_step =
+		all_workers.flow_steering.size > 1 ? engine->shm->load_step : NEVER;
 	bool worked = false;
 
 	store_relaxed(&engine->own->thread, gettid());
-	worker->stamina.changed_at = clock_now();
-	while (!load_relaxed(&team.stopping)) {
+	worker->poll_credit.changed_at = clock_now();
+	while (!load_relaxed(&all_workers.stopping)) {
 		uint64_t now = clock_now();
 
 		worker->busy += worked ? now - engine->now : 0;
@@ -120,15 +121,15 @@ void worker_run(struct worker *worker)
 		if (unlikely(worker->busy >= load_step))
 			report_load(worker);
 		if (unlikely(engine->index))
-			team_wait_for_turn(worker);
+			workers_wait_for_turn(worker);
 		if (now >= worker->next_event_check)
 			check_events(worker);
-		engine->rations_notices = idle_takes_turns(worker);
+		engine->rations_events = idle_takes_turns(worker);
 		/* Replies first: the other host can then work while this one does. But answers that
  are held wait for the next burst. */
 		worked = !engine->held_count && engine_serve(engine);
 		engine_flush(engine);
-		if ((team.has_port && serve_port(worker)) || engine->held_count) {
+		if ((all_workers.has_port && serve_port(worker)) || engine->held_count) {
 			engine_serve(engine);
 			engine_flush(engine);
 			worked = true;
@@ -136,7 +137,7 @@ void worker_run(struct worker *worker)
 		worked |= notices_waiting(&engine->notices) > 0;
 		if (worked)
 			idle_found_work(worker);
-		else if (!load_relaxed(&team.stopping))
+		else if (!load_relaxed(&all_workers.stopping))
 			idle_wait(worker);
 	}
 }

@@ -21,9 +21,9 @@ struct worker {
 	uint64_t next_event_check, events_due;
 	uint32_t programs_seen; /* link.c's count of changes, when the tenants were last right */
 
-	struct patience patience;
-	struct stamina stamina;
-	struct turns turns;
+	struct busy_poll busy_poll;
+	struct poll_credit poll_credit;
+	struct wake_batch wake_batch;
 	struct parking parking;
 	uint64_t park_deadline;
 	int park_timer;
@@ -41,14 +41,14 @@ struct worker {
 	sem_t needed;
 };
 
-extern struct team {
+extern struct all_workers {
 	struct port port;
 	bool has_port;
 	_Atomic bool stopping;
 	_Atomic bool pausing;
-	struct crew crew;
+	struct flow_steering flow_steering;
 	struct worker workers[MAX_CORES];
-} team;
+} all_workers;
 
 static inline struct worker *worker_of(struct engine *engine)
 {
@@ -57,7 +57,7 @@ static inline struct worker *worker_of(struct engine *engine)
 
 /* worker.c */
 
-void worker_init(struct worker *worker, struct core *core);
+void worker_init(struct worker *worker, struct daemon_shm *shm);
 /* Serves until the fast path stops. */
 void worker_run(struct worker *worker);
 /* Takes a burst from the port. Returns how many frames it had. */
@@ -66,15 +66,15 @@ uint32_t worker_receive(struct worker *worker);
 /* team.c */
 
 /* How many cores there can be. */
-uint32_t team_size(const struct core *core);
+uint32_t workers_size(const struct daemon_shm *shm);
 /* Makes @size workers, and starts the threads of all but the first, which is the caller. */
-bool team_start(struct core *core, uint32_t size);
+bool workers_start(struct daemon_shm *shm, uint32_t size);
 /* For the first worker: carries out what needs the others to stand still. */
-void team_manage(void);
+void workers_manage(void);
 /* For the first worker: has the others stand still for good. */
-void team_stop(void);
+void workers_stop(void);
 /* For the others, between rounds: waits while the team is paused or the worker is not needed. */
-void team_wait_for_turn(struct worker *worker);
+void workers_wait_for_turn(struct worker *worker);
 
 /* Around a wait, in which the first worker may then act for this one. */
 static inline void worker_step_out(struct worker *worker)
@@ -99,7 +99,7 @@ void capture_areas_apply(void);
 /* link.c */
 
 /* Reads acceld's first message, and maps the core. @devargs is empty when there is no port. */
-struct core *link_start(char devargs[LINK_TEXT_MAX]);
+struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX]);
 /* Gives a worker its doorbell and its epoll set. */
 bool link_join(struct worker *worker);
 void link_report(enum link_op op, const char *text);
@@ -109,8 +109,8 @@ void link_check_events(struct worker *worker);
 /* Whether programs have gone or captures changed. The second acts on that, in a pause. */
 bool link_has_departures(void);
 void link_forget_departed(void);
-void link_wake_program(struct engine *engine, uint32_t program, uint32_t channel,
-		       enum channel_sleep how);
+void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_set,
+		       enum ready_set_sleep how);
 void link_wake_slow_path(struct engine *engine);
 void link_wake_core(struct engine *engine, uint32_t index);
 
@@ -120,7 +120,7 @@ void link_wake_core(struct engine *engine, uint32_t index);
 void handover_look_around(struct worker *worker);
 /* Begins the turn of a thread that has yielded this CPU, or of one that is about to be woken. */
 void handover_offer(struct worker *worker);
-void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t channel);
+void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t ready_set);
 /* Whether a thread has a turn to finish, or has been kept off this CPU for long enough. */
 bool handover_is_due(struct worker *worker);
 /* Yields the CPU. If it is a thread's turn, also waits a bounded time for the end of that turn. */

@@ -12,24 +12,24 @@
 /* The longest that a pause waits for the port to send what it has been given. */
 #define DRAIN_TIME (2 * MILLISECOND)
 
-struct team team;
+struct all_workers all_workers;
 
 /* Held through a pause, so that the paused have something to wait on. */
 static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
 static cpu_set_t all_cpus;
 
-uint32_t team_size(const struct core *core)
+uint32_t workers_size(const struct daemon_shm *shm)
 {
 	if (sched_getaffinity(0, sizeof(all_cpus), &all_cpus))
 		return 1;
-	return clamp(min_of((uint32_t)CPU_COUNT(&all_cpus), core->cores_allowed), 1u, MAX_CORES);
+	return clamp(min_of((uint32_t)CPU_COUNT(&all_cpus), shm->cores_allowed), 1u, MAX_CORES);
 }
 
 static void *run_thread(void *argument)
 {
 	struct worker *worker = argument;
 
-	if (team.has_port)
+	if (all_workers.has_port)
 		port_enter_thread();
 	worker_step_in(worker);
 	worker_run(worker);
@@ -37,18 +37,19 @@ static void *run_thread(void *argument)
 	return NULL;
 }
 
-bool team_start(struct core *core, uint32_t size)
+bool workers_start(struct daemon_shm *shm, uint32_t size)
 {
-	team.crew.queues = team.port.queues;
-	team.workers[0].thread = pthread_self();
-	for (struct worker *worker = team.workers; worker < team.workers + size; worker++) {
-		worker_init(worker, core);
+	all_workers.flow_steering.queues = all_workers.port.queues;
+	all_workers.workers[0].thread = pthread_self();
+	for (struct worker *worker = all_workers.workers; worker < all_workers.workers + size;
+	     worker++) {
+		worker_init(worker, shm);
 		if (pthread_mutex_init(&worker->running, NULL) || sem_init(&worker->needed, 0, 0) ||
 		    !link_join(worker))
 			return false;
 	}
 	for (uint32_t index = 1; index < size; index++) {
-		struct worker *worker = &team.workers[index];
+		struct worker *worker = &all_workers.workers[index];
 		char name[24];
 
 		if (pthread_create(&worker->thread, NULL, run_thread, worker))
@@ -56,16 +57,16 @@ bool team_start(struct core *core, uint32_t size)
 		snprintf(name, sizeof(name), "accel-core%u", index);
 		pthread_setname_np(worker->thread, name);
 	}
-	store_relaxed(&core->cores_active, 1);
-	store_relaxed(&core->cores_limit, size);
+	store_relaxed(&shm->cores_active, 1);
+	store_relaxed(&shm->cores_limit, size);
 	return true;
 }
 
-void team_wait_for_turn(struct worker *worker)
+void workers_wait_for_turn(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 
-	while (unlikely(load_relaxed(&team.pausing) || engine->index >= engine->cores)) {
+	while (unlikely(load_relaxed(&all_workers.pausing) || engine->index >= engine->cores)) {
 		bool parked = engine->index >= engine->cores;
 
 		worker_step_out(worker);
@@ -81,16 +82,16 @@ void team_wait_for_turn(struct worker *worker)
 static void pause_others(void)
 {
 	pthread_mutex_lock(&gate);
-	store_relaxed(&team.pausing, true);
-	for (uint32_t index = 1; index < team.crew.size; index++)
-		pthread_mutex_lock(&team.workers[index].running);
+	store_relaxed(&all_workers.pausing, true);
+	for (uint32_t index = 1; index < all_workers.flow_steering.size; index++)
+		pthread_mutex_lock(&all_workers.workers[index].running);
 }
 
 static void resume_others(void)
 {
-	store_relaxed(&team.pausing, false);
-	for (uint32_t index = 1; index < team.crew.size; index++)
-		pthread_mutex_unlock(&team.workers[index].running);
+	store_relaxed(&all_workers.pausing, false);
+	for (uint32_t index = 1; index < all_workers.flow_steering.size; index++)
+		pthread_mutex_unlock(&all_workers.workers[index].running);
 	pthread_mutex_unlock(&gate);
 }
 
@@ -99,7 +100,8 @@ static bool drain_port(uint32_t cores)
 {
 	uint64_t now = clock_now(), deadline = now + DRAIN_TIME;
 
-	for (struct worker *worker = team.workers; worker < team.workers + cores; worker++) {
+	for (struct worker *worker = all_workers.workers; worker < all_workers.workers + cores;
+	     worker++) {
 		for (; !port_is_drained(&worker->share, now); now = clock_now()) {
 			if (now > deadline)
 				return false;
@@ -126,41 +128,42 @@ static void separate_threads(uint32_t cores)
 		}
 	}
 	for (uint32_t index = 0; index < cores; index++)
-		pthread_setaffinity_np(team.workers[index].thread, sizeof(cpu_set_t),
+		pthread_setaffinity_np(all_workers.workers[index].thread, sizeof(cpu_set_t),
 				       index < dealt ? &sets[index] : &all_cpus);
 }
 
 static void change_cores(uint32_t before, uint32_t cores)
 {
-	crew_settle(&team.crew, clock_now());
-	if (team.has_port && !drain_port(before))
+	flow_steering_settle(&all_workers.flow_steering, clock_now());
+	if (all_workers.has_port && !drain_port(before))
 		return;
-	crew_regroup(&team.crew, cores);
+	flow_steering_regroup(&all_workers.flow_steering, cores);
 	/* Someone may have moved us since the start. */
 	if (before == 1)
 		sched_getaffinity(0, sizeof(all_cpus), &all_cpus);
 	separate_threads(cores);
 	for (uint32_t index = 0; index < max_of(before, cores); index++) {
-		struct worker *worker = &team.workers[index];
+		struct worker *worker = &all_workers.workers[index];
 
-		port_share_assign(&worker->share, crew_queues(&worker->engine), cores);
+		port_share_assign(&worker->share, flow_steering_queues(&worker->engine), cores);
 		if (index >= before)
 			sem_post(&worker->needed);
 	}
 }
 
-void team_manage(void)
+void workers_manage(void)
 {
-	struct engine *first = &team.workers[0].engine;
-	_Atomic uint32_t *request = &first->core->cores_wanted;
-	uint32_t before = first->cores, wanted = min_of(load_relaxed(request), team.crew.size);
+	struct engine *first = &all_workers.workers[0].engine;
+	_Atomic uint32_t *request = &first->shm->cores_wanted;
+	uint32_t before = first->cores,
+		 wanted = min_of(load_relaxed(request), all_workers.flow_steering.size);
 
 	if (likely(!wanted && !link_has_departures()))
 		return;
 	pause_others();
 	link_forget_departed();
 	/* If the port is too full for it now, acceld will ask again. */
-	if (wanted && wanted != before && (!team.has_port || team.port.started))
+	if (wanted && wanted != before && (!all_workers.has_port || all_workers.port.started))
 		change_cores(before, wanted);
 	resume_others();
 	for (uint32_t index = 1; wanted && index < before; index++)
@@ -170,7 +173,7 @@ void team_manage(void)
 	first->now = clock_now();
 }
 
-void team_stop(void)
+void workers_stop(void)
 {
 	pause_others();
 }

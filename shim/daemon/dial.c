@@ -42,7 +42,7 @@ static int receive_reply(int control, struct control_message *message, struct fd
 
 	if (length <= 0)
 		return length == -EAGAIN ? -ETIMEDOUT : (int)length ?: -ECONNRESET;
-	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_FAREWELL)
+	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_DRAINING)
 		return -ESHUTDOWN;
 	return length == CONTROL_MESSAGE_BYTES && message->version == PROTOCOL_VERSION ? 0
 										       : -EPROTO;

@@ -16,14 +16,14 @@ static struct slab slab = { .size = sizeof(struct parked_clients) };
 static uint32_t queue_count;
 
 /* Returns false at the end. *@fd is -1 for a message with none, or if no number is free. */
-static bool read_parcel(int from, struct parcel *parcel, int *fd, int flags)
+static bool read_handoff(int from, struct handoff *handoff, int *fd, int flags)
 {
 	struct fd_list received;
 	ssize_t length;
 
 	/* A request that acceld never read shows as a reset, once, ahead of the mail. */
 	do
-		length = message_receive(from, parcel, sizeof(*parcel), &received, flags);
+		length = message_receive(from, handoff, sizeof(*handoff), &received, flags);
 	while (length == -ECONNRESET);
 	*fd = length > 0 && received.count ? received.fds[0] : -1;
 	return length > 0;
@@ -41,7 +41,7 @@ static void keep_clients(struct sock *listener, int fd)
 		slab_return(&slab, parked);
 		return;
 	}
-	mail_drop_clients(listener, true);
+	fd_handoff_drop_clients(listener, true);
 	while (*link)
 		link = &(*link)->next;
 	parked->next = NULL;
@@ -49,14 +49,14 @@ static void keep_clients(struct sock *listener, int fd)
 	queue_count++;
 }
 
-void mail_collect(int control, bool wait)
+void fd_handoff_collect(int control, bool wait)
 {
-	struct parcel parcel;
+	struct handoff handoff;
 	int socket;
 
-	while (read_parcel(control, &parcel, &socket, wait ? 0 : MSG_DONTWAIT)) {
-		uint32_t kind = parcel.op == CONTROL_CLIENTS ? FILE_LISTENER : FILE_CONNECTION;
-		struct sock *sock = sock_of_endpoint(parcel.id);
+	while (read_handoff(control, &handoff, &socket, wait ? 0 : MSG_DONTWAIT)) {
+		uint32_t kind = handoff.op == CONTROL_CLIENTS ? FILE_LISTENER : FILE_CONNECTION;
+		struct sock *sock = sock_of_endpoint(handoff.id);
 
 		if (socket < 0)
 			continue;
@@ -74,15 +74,15 @@ void mail_collect(int control, bool wait)
 	}
 }
 
-bool mail_peek(int control, struct sock *sock)
+bool fd_handoff_peek(int control, struct sock *sock)
 {
-	struct parcel parcel;
+	struct handoff handoff;
 	bool found = false;
 	int socket;
 
 	sys(SYS_setsockopt, control, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int));
-	while (!found && read_parcel(control, &parcel, &socket, MSG_PEEK | MSG_DONTWAIT)) {
-		found = socket >= 0 && parcel.op == CONTROL_PARCEL && parcel.id == sock->id;
+	while (!found && read_handoff(control, &handoff, &socket, MSG_PEEK | MSG_DONTWAIT)) {
+		found = socket >= 0 && handoff.op == CONTROL_HANDOFF && handoff.id == sock->id;
 		if (found)
 			sock_replace(sock, socket);
 		if (socket >= 0)
@@ -92,13 +92,13 @@ bool mail_peek(int control, struct sock *sock)
 	return found;
 }
 
-int mail_take_client(struct sock *listener, struct parcel *client)
+int fd_handoff_take_client(struct sock *listener, struct handoff *client)
 {
 	for (struct parked_clients *at = listener->parked; at; at = at->next) {
 		int queue = own_fd(&at->queue), socket;
 
 		/* It stays queued if there is no descriptor for it. */
-		if (!read_parcel(queue, client, &socket, MSG_PEEK | MSG_DONTWAIT))
+		if (!read_handoff(queue, client, &socket, MSG_PEEK | MSG_DONTWAIT))
 			continue;
 		if (socket < 0)
 			return -EMFILE;
@@ -113,10 +113,10 @@ static uint32_t clients_in(struct parked_clients *parked)
 	int bytes = 0;
 
 	sys(SYS_ioctl, own_fd(&parked->queue), FIONREAD, &bytes);
-	return (uint32_t)bytes / sizeof(struct parcel);
+	return (uint32_t)bytes / sizeof(struct handoff);
 }
 
-void mail_drop_clients(struct sock *listener, bool only_spent)
+void fd_handoff_drop_clients(struct sock *listener, bool only_spent)
 {
 	struct parked_clients **link = &listener->parked, *parked;
 
@@ -144,15 +144,15 @@ static void recount(struct sock *listener)
 		atomic_fetch_add(&listener_queue(listener->endpoint)->parked, waiting - counted);
 	shared_unlock(&sock_state(listener)->lock);
 	if (waiting > counted)
-		channels_notify(listener->id);
+		ready_sets_notify(listener->id);
 }
 
-void mail_recount_clients(void)
+void fd_handoff_recount_clients(void)
 {
 	if (!queue_count)
 		return;
 	for_each_fd(fd, file, FILE_LISTENER) {
-		mail_drop_clients(as_sock(file), true);
+		fd_handoff_drop_clients(as_sock(file), true);
 		if (as_sock(file)->parked)
 			recount(as_sock(file));
 	}

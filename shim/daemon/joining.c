@@ -74,7 +74,7 @@ static void take_own_slot(uint32_t token)
 	struct holder *holder = &session.arena->holders[token % MAX_PROCESSES];
 
 	copy_bits(holder->endpoints, nobody.endpoints, ARRAY_SIZE(nobody.endpoints));
-	copy_bits(holder->channels, nobody.channels, ARRAY_SIZE(nobody.channels));
+	copy_bits(holder->ready_sets, nobody.ready_sets, ARRAY_SIZE(nobody.ready_sets));
 	use_token(token);
 }
 
@@ -119,11 +119,11 @@ static int rejoin(void)
 		return -EMFILE;
 	if (message.id != session.token)
 		take_own_slot(message.id);
-	store_relaxed(&session.era, message.era);
+	store_relaxed(&session.daemon_generation, message.daemon_generation);
 	compare_pids();
 	session.lost = false;
 	session_tell(CONTROL_HELLO, 0, 0);
-	channels_show_doorbells();
+	ready_sets_show_doorbells();
 	listeners_show_all();
 	return 0;
 }
@@ -143,10 +143,11 @@ void session_lose(int error)
 	if (atomic_exchange(&session.lost, true))
 		return;
 	own_spend_reserve();
-	mail_collect(control.fd, wait);
+	fd_handoff_collect(control.fd, wait);
 	session_keep_reserve();
 	sys(SYS_shutdown, control.fd, SHUT_RDWR);
-	if (atomic_load(&session.arena->era) == (session.era | ERA_ENDING))
+	if (atomic_load(&session.arena->daemon_generation) ==
+	    (session.daemon_generation | DAEMON_DRAINING))
 		log_at(LOG_INFO, "acceld has handed its connections to the kernel");
 	else
 		log_at(LOG_ERROR, "lost acceld (%s); connections that it still had are reset",
@@ -236,9 +237,9 @@ void session_look(uint64_t now)
 		arena_shrink();
 	}
 	if (!in_vfork_child()) {
-		mail_recount_clients();
+		fd_handoff_recount_clients();
 		if (!session.lost)
-			channels_trim();
+			ready_sets_trim();
 		session_keep_reserve();
 	}
 	process_unlock();

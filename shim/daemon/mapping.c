@@ -8,7 +8,7 @@
 
 #define ARENA_BYTES (GRANULES * GRANULE)
 
-_Static_assert(offsetof(struct shared, ready_lists[MAX_CHANNELS]) == sizeof(struct shared),
+_Static_assert(offsetof(struct shared, ready_lists[MAX_READY_SETS]) == sizeof(struct shared),
 	       "nothing that follows them would be mapped");
 _Static_assert(GRANULE % LARGE_CHUNK == 0 && POOL_BYTES % GRANULE == 0, "a chunk is in one");
 _Static_assert(offsetof(struct arena, endpoints) % sizeof(struct endpoint) == 0 &&
@@ -99,7 +99,7 @@ static void plan_first_mapping(void)
 	plan_mailbox(offsetof(struct arena, to_slow));
 	PLAN_HOLE(endpoints);
 	PLAN_HOLE(more_watchers);
-	PLAN_HOLE(channels);
+	PLAN_HOLE(ready_sets);
 	PLAN_HOLE(holders);
 	PLAN_HOLE(accept_queues);
 	plan_hole(ready_lists, ARENA_BYTES - ready_lists);

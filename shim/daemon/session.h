@@ -15,7 +15,7 @@ struct session {
 	uint32_t token;
 	/* On the locks that it holds: its token, or if that is shared, SIGNED_BY_PID and its id. */
 	uint32_t signature;
-	_Atomic uint32_t era; /* of the arena, when this process joined its acceld */
+	_Atomic uint32_t daemon_generation; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost;
 	bool forsaken; /* it will not look for another */
 	uid_t daemons_user;
@@ -32,7 +32,8 @@ extern struct session session;
  */
 static inline bool session_is_stale(void)
 {
-	return atomic_load(&session.arena->era) != load_relaxed(&session.era);
+	return atomic_load(&session.arena->daemon_generation) !=
+	       load_relaxed(&session.daemon_generation);
 }
 
 /* Whether the process ids in the arena mean the same to this process. */

@@ -37,19 +37,19 @@ static inline void shared_unlock(struct shared_lock *lock)
 #endif
 }
 
-enum item_state {
-	ITEM_UNUSED,
-	ITEM_ARMED,
-	ITEM_SPENT, /* one-shot, and has fired */
+enum epitem_state {
+	EPITEM_UNUSED,
+	EPITEM_ARMED,
+	EPITEM_SPENT, /* one-shot, and has fired */
 };
 
 /* One entry of an epoll set. It is kept with its socket, under that socket's lock. */
-struct item {
+struct epitem {
 	uint64_t data;
 	_Atomic uint32_t events;
 	int fd;
 	uint32_t set_generation;
-	uint16_t channel;
+	uint16_t ready_set;
 	uint8_t state;
 	bool untried; /* added or changed since the last look, which counts as an edge */
 	uint32_t seen_rx, seen_grants;
@@ -59,9 +59,9 @@ struct item {
 };
 
 /* Each socket has room for one item. Further ones come from here. */
-#define MAX_ITEMS 262144u
+#define MAX_EPITEMS 262144u
 
-struct shared_channel {
+struct shared_ready_set {
 	_Alignas(CACHE_LINE) struct shared_lock lock; /* over the ready list */
 	_Atomic uint32_t generation;
 	_Atomic uint32_t sleepers;
@@ -86,12 +86,12 @@ struct ready_list {
 };
 
 struct shared {
-	struct shared_lock pool_lock;	 /* over the free items and new channels */
+	struct shared_lock pool_lock;	 /* over the free items and new ready sets */
 	_Atomic uint32_t sweep_hands[2]; /* of the send pools */
-	uint32_t free_item, items_touched;
-	struct shared_channel channels[MAX_CHANNELS];
-	struct item items[MAX_ITEMS];
-	struct ready_list ready_lists[MAX_CHANNELS];
+	uint32_t free_epitem, epitems_touched;
+	struct shared_ready_set ready_sets[MAX_READY_SETS];
+	struct epitem epitems[MAX_EPITEMS];
+	struct ready_list ready_lists[MAX_READY_SETS];
 };
 
 _Static_assert(sizeof(struct shared) <= ARENA_PROGRAM_BYTES, "the arena has room for it");

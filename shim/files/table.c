@@ -65,7 +65,7 @@ static _Thread_local struct {
 static int next_entry(int fd)
 {
 	while (++fd < load_relaxed(&table_end) &&
-	       !file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED))
+	       !file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED))
 		continue;
 	return fd;
 }
@@ -99,7 +99,7 @@ void fd_forget(int fd)
 	if (!file_peek(fd, ~0u))
 		return;
 	if (in_vfork_child()) {
-		if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED))
+		if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED))
 			forget_in_child(fd);
 		return;
 	}

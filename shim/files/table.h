@@ -19,7 +19,7 @@ enum file_kind {
 	FILE_LISTENER = 1 << 2,
 	FILE_EPOLL = 1 << 3,
 	FILE_OWN = 1 << 4,
-	FILE_COVERED = 1 << 5,
+	FILE_LOGGED = 1 << 5,
 	FILE_HELD = 1 << 6, /* the file or pipe of a sendfile() or splice() that may wait */
 };
 

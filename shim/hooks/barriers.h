@@ -26,23 +26,23 @@
 	})
 
 #define ON_FD(fd, use, kept, call) \
-	(is_covered(fd) ? GATED(gate_open(&gate, fd, use, kept), -1, call) : (call))
+	(is_logged(fd) ? GATED(gate_open(&gate, fd, use, kept), -1, call) : (call))
 
 #define ON_PATH(directory, path, flags, use, kept, call)                                     \
-	(may_be_covered()                                                                    \
+	(may_be_logged()                                                                     \
 		 ? GATED(gate_open_path(&gate, directory, path, flags, use, kept), -1, call) \
 		 : (call))
 
 #define CHANGING(fd, call) ON_FD(fd, USE_CHANGE, KEEPS_ALL, call)
 
 /* Has what is pending for @fd written, or returns from the hook with the reason why not. */
-#define LOOK_AT(fd)                                              \
-	if (is_covered(fd) && libc_result(persist_look(fd)) < 0) \
+#define LOOK_AT(fd)                                             \
+	if (is_logged(fd) && libc_result(persist_look(fd)) < 0) \
 		return -1;
 
 /* If @fd is covered and the call is @valid, returns from the hook with the result of pwritev2(). */
-#define ON_COVERED_WRITE(fd, iov, count, valid, offset, flags) \
-	if (is_covered(fd) && (valid))                         \
+#define ON_LOGGED_WRITE(fd, iov, count, valid, offset, flags) \
+	if (is_logged(fd) && (valid))                         \
 		return libc_result(persist_write(fd, iov, count, offset, flags));
 
 /*
@@ -88,16 +88,16 @@ static inline int opened(int fd, const char *path)
 	return fd;
 }
 
-#define OPENING(directory, path, flags, call)                                         \
-	opened(may_be_covered() ? GATED(open_gate(&gate, directory, path, flags), -1, \
-					noted(call, path, flags))                     \
-				: NEW_FD(call),                                       \
+#define OPENING(directory, path, flags, call)                                        \
+	opened(may_be_logged() ? GATED(open_gate(&gate, directory, path, flags), -1, \
+				       noted(call, path, flags))                     \
+			       : NEW_FD(call),                                       \
 	       path)
 
 /* Evaluates @call, in which libc closes @fd. */
 #define CLOSING_STREAM(fd, call)                                                  \
 	({                                                                        \
-		struct file *kept_ = is_covered(fd) ? persist_keep(fd) : NULL;    \
+		struct file *kept_ = is_logged(fd) ? persist_keep(fd) : NULL;     \
 		__auto_type closed_ = (fd_before_close(fd), fd_forget(fd), call); \
 		if (kept_)                                                        \
 			persist_let_go(kept_);                                    \
@@ -112,6 +112,6 @@ static inline int opened(int fd, const char *path)
 	ON_PATH(directory, path, flags, USE_CHANGE, KEEPS_ALL, call)
 
 #define UNLINKING(directory, path, call) \
-	(may_be_covered() ? GATED(gate_open_unlink(&gate, directory, path), -1, call) : (call))
+	(may_be_logged() ? GATED(gate_open_unlink(&gate, directory, path), -1, call) : (call))
 
 #endif

@@ -22,7 +22,7 @@ int close(int fd)
 		return (int)libc_result(-EBADF);
 	if (file_peek(fd, ~0u)) {
 		pthread_testcancel();
-		if (is_covered(fd))
+		if (is_logged(fd))
 			error = persist_before_close(fd);
 		fd_before_close(fd);
 		/* First, since another thread may be given the number the moment it is free. */
@@ -94,7 +94,7 @@ static int noting_flags(int fd, int result)
 	return result;
 }
 
-static int fcntl_on_covered(int fd, int command, long argument)
+static int fcntl_on_logged(int fd, int command, long argument)
 {
 	if (command == F_SETFL)
 		return CHANGING(fd, noting_flags(fd, REAL(fcntl)(fd, command, argument)));
@@ -123,8 +123,8 @@ int fcntl(int fd, int command, ...)
 		fd_escape(fd, REASON_async_io);
 	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
 		  set_mode(sock, SYS_fcntl, fd, command, argument))
-	return is_covered(fd) ? fcntl_on_covered(fd, command, argument)
-			      : REAL(fcntl)(fd, command, argument);
+	return is_logged(fd) ? fcntl_on_logged(fd, command, argument)
+			     : REAL(fcntl)(fd, command, argument);
 }
 
 ALIAS(fcntl64, fcntl);

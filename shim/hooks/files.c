@@ -11,13 +11,13 @@
 
 int fsync(int fd)
 {
-	return is_covered(fd) ? (int)libc_result(persist_sync(fd, SYS_fsync)) : REAL(fsync)(fd);
+	return is_logged(fd) ? (int)libc_result(persist_sync(fd, SYS_fsync)) : REAL(fsync)(fd);
 }
 
 int fdatasync(int fd)
 {
-	return is_covered(fd) ? (int)libc_result(persist_sync(fd, SYS_fdatasync))
-			      : REAL(fdatasync)(fd);
+	return is_logged(fd) ? (int)libc_result(persist_sync(fd, SYS_fdatasync))
+			     : REAL(fdatasync)(fd);
 }
 
 int syncfs(int fd)

@@ -32,7 +32,8 @@
 		ON_SOCKET(fd, kinds, call)   \
 	}
 
-/* For preadv2() and pwritev2(). What the kernel would refuse, it refuses on the stand-in too. */
+/* For preadv2() and pwritev2(). What the kernel would refuse, it refuses on the placeholder socket
+ * too. */
 static inline uint32_t kinds_for_v2(off_t offset, int flags)
 {
 	return offset == -1 && (!(flags & RWF_NOWAIT) || !session.arena || sockets_take_nowait())

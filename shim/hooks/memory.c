@@ -105,7 +105,7 @@ static void *map(void *address, size_t length, int protection, int flags, int fd
 
 void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
-	if (is_covered(fd) && !(flags & MAP_ANONYMOUS))
+	if (is_logged(fd) && !(flags & MAP_ANONYMOUS))
 		return GATED(gate_open(&gate, fd, USE_MAP, KEEPS_ALL), MAP_FAILED,
 			     map(address, length, protection, flags, fd, offset));
 	return map(address, length, protection, flags, fd, offset);

@@ -72,10 +72,10 @@ static FILE *noted_stream(FILE *stream, const char *path, const char *mode)
 	return stream;
 }
 
-#define OPENING_STREAM(path, mode, call)                                                  \
-	(may_be_covered() ? GATED(open_gate(&gate, AT_FDCWD, path, flags_of(mode)), NULL, \
-				  noted_stream(call, path, mode))                         \
-			  : (call))
+#define OPENING_STREAM(path, mode, call)                                                 \
+	(may_be_logged() ? GATED(open_gate(&gate, AT_FDCWD, path, flags_of(mode)), NULL, \
+				 noted_stream(call, path, mode))                         \
+			 : (call))
 
 FILE *fopen(const char *path, const char *mode)
 {
@@ -88,7 +88,7 @@ FILE *fopen(const char *path, const char *mode)
 
 FILE *freopen(const char *path, const char *mode, FILE *stream)
 {
-	int old = is_covered(stream->_fileno) ? stream->_fileno : -1;
+	int old = is_logged(stream->_fileno) ? stream->_fileno : -1;
 
 	return OPENING_STREAM(path, mode, CLOSING_STREAM(old, REAL(freopen)(path, mode, stream)));
 }
@@ -221,7 +221,7 @@ int remove(const char *path)
 }
 
 #define RENAMING(from_directory, to_directory, flags, call)                                        \
-	(may_be_covered()                                                                          \
+	(may_be_logged()                                                                           \
 		 ? (int)libc_result(persist_rename(from_directory, from, to_directory, to, flags)) \
 		 : (call))
 

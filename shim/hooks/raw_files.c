@@ -13,8 +13,8 @@ static long raw_open(long number, const long *a, int directory, const char *path
 
 static long raw_write(const struct iovec *iov, int count, long number, const long *a)
 {
-	ON_COVERED_WRITE(I(0), iov, count, (number == SYS_pwritev || a[2] >= 0) && a[3] >= 0, a[3],
-			 0)
+	ON_LOGGED_WRITE(I(0), iov, count, (number == SYS_pwritev || a[2] >= 0) && a[3] >= 0, a[3],
+			0)
 	return unhooked(number, a);
 }
 
@@ -104,7 +104,7 @@ long raw_file_call(long number, const long *a)
 	case SYS_fdatasync:
 	case SYS_pwrite64:
 	case SYS_pwritev:
-		return is_covered(I(0)) ? write_or_sync(number, a) : unhooked(number, a);
+		return is_logged(I(0)) ? write_or_sync(number, a) : unhooked(number, a);
 	case SYS_pread64:
 	case SYS_preadv:
 	case SYS_lseek:

@@ -74,7 +74,7 @@ static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
 
 ssize_t write(int fd, const void *buffer, size_t length)
 {
-	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX, -1, 0)
+	ON_LOGGED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX, -1, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0, write_vector(fd, output.iov, output.count))
 	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, 0))
 	return sent_by_kernel(REAL(write)(fd, buffer, length));
@@ -82,14 +82,14 @@ ssize_t write(int fd, const void *buffer, size_t length)
 
 ssize_t writev(int fd, const struct iovec *iov, int count)
 {
-	ON_COVERED_WRITE(fd, iov, count, true, -1, 0)
+	ON_LOGGED_WRITE(fd, iov, count, true, -1, 0)
 	ON_LAZY_VECTOR(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
 	return write_vector(fd, iov, (size_t)count);
 }
 
 ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 {
-	ON_COVERED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX && offset >= 0, offset, 0)
+	ON_LOGGED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX && offset >= 0, offset, 0)
 	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0,
 		      REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwrite)(fd, buffer, length, offset);
@@ -97,7 +97,7 @@ ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
 
 ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
 {
-	ON_COVERED_WRITE(fd, iov, count, offset >= 0, offset, 0)
+	ON_LOGGED_WRITE(fd, iov, count, offset >= 0, offset, 0)
 	ON_LAZY_VECTOR(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
 	return REAL(pwritev)(fd, iov, count, offset);
 }
@@ -113,7 +113,7 @@ static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t
 
 ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
 {
-	ON_COVERED_WRITE(fd, iov, count, offset >= -1, offset, flags)
+	ON_LOGGED_WRITE(fd, iov, count, offset >= -1, offset, flags)
 	ON_LAZY_VECTOR(fd, iov, count, 0,
 		       write_vector_at(fd, output.iov, (int)output.count, offset, flags))
 	return write_vector_at(fd, iov, count, offset, flags);

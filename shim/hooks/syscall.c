@@ -237,6 +237,6 @@ long syscall(long number, ...)
 	case SYS_prlimit64:
 		return LIMITING(I(0), I(1), P(2), unhooked(number, a));
 	default:
-		return may_be_covered() ? raw_file_call(number, a) : unhooked(number, a);
+		return may_be_logged() ? raw_file_call(number, a) : unhooked(number, a);
 	}
 }

@@ -1,8 +1,8 @@
 /*
  * vfork(). Its child has a copy of our descriptors but shares our table of them. If another thread
- * finished a hand-back meanwhile, the child would keep the stand-in with no entry to say so, and
- * pass that dead socket to its program. So the process lock is reserved from vfork() until the
- * child's first exec, or its end. That also keeps the child from inheriting a raised limit
+ * finished a hand-back meanwhile, the child would keep the placeholder socket with no entry to say
+ * so, and pass that dead socket to its program. So the process lock is reserved from vfork() until
+ * the child's first exec, or its end. That also keeps the child from inheriting a raised limit
  * (files/limit.h).
  *
  * The child may also be killed inside a hook. The parent then cleans up (process/killed_child.c).

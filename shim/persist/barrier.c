@@ -5,24 +5,24 @@
 
 #include "shim/persist/state.h"
 
-static void release_hold(struct target *target)
+static void release_hold(struct wal_file *wal_file)
 {
 	mutex_lock(&persistence.append_lock);
-	target->holds--;
+	wal_file->holds--;
 	mutex_unlock(&persistence.append_lock);
 }
 
-/* Takes over the reference on @target. */
-static int make_ready(struct gate *gate, struct target *target, enum use use, off_t kept)
+/* Takes over the reference on @wal_file. */
+static int make_ready(struct gate *gate, struct wal_file *wal_file, enum use use, off_t kept)
 {
 	int error;
 
 	if (use == USE_CHANGE)
-		target_hold(target);
+		wal_file_hold(wal_file);
 	else if (use == USE_MAP)
-		target_bar(target);
-	error = use == USE_LOOK ? target_look(target) : target_leave(target, kept) ?: visit_if_listed(target, use);
-	*gate = (struct gate){ target, use };
+		wal_file_bar(wal_file);
+	error = use == USE_LOOK ? wal_file_look(wal_file) : wal_file_leave(wal_file, kept) ?: visit_if_listed(wal_file, use);
+	*gate = (struct gate){ wal_file, use };
 	if (error || use != USE_CHANGE)
 		gate_close(gate);
 	return error;
@@ -31,7 +31,7 @@ static int make_ready(struct gate *gate, struct target *target, enum use use, of
 int persist_look(int fd)
 {
 	struct opening *opening = opening_enter(fd);
-	int error = opening ? target_look(opening->target) : 0;
+	int error = opening ? wal_file_look(opening->wal_file) : 0;
 
 	opening_leave(opening);
 	return error;
@@ -42,11 +42,11 @@ int gate_open(struct gate *gate, int fd, enum use use, off_t kept)
 	struct opening *opening = opening_enter(fd);
 	int error = 0;
 
-	gate->target = NULL;
+	gate->wal_file = NULL;
 	if (opening) {
-		atomic_fetch_add(&opening->target->refs, 1);
+		atomic_fetch_add(&opening->wal_file->refs, 1);
 		/* A truncation that the kernel will refuse must cost no record. */
-		error = make_ready(gate, opening->target, use,
+		error = make_ready(gate, opening->wal_file, use,
 				   is_writable(atomic_load(&opening->flags)) ? kept : KEEPS_ALL);
 	}
 	opening_leave(opening);
@@ -59,40 +59,40 @@ static int visit_path(int directory, const char *path, int flags, const struct s
 {
 	int fd = (int)sys(SYS_openat, directory, path,
 			  O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0));
-	bool covered = fd >= 0 && name_is_covered(fd, path);
+	bool logged = fd >= 0 && name_is_logged(fd, path);
 
 	if (fd >= 0)
 		sys(SYS_close, fd);
-	return covered ? visit_for(status, use) : 0;
+	return logged ? visit_for(status, use) : 0;
 }
 
 int gate_open_path(struct gate *gate, int directory, const char *path, int flags, enum use use,
 		   off_t kept)
 {
 	struct stat status = { 0 };
-	struct target *target;
+	struct wal_file *wal_file;
 	bool visiting;
 	int error = 0;
 
-	gate->target = NULL;
+	gate->wal_file = NULL;
 	if (!persist_is_set_up())
 		return 0;
 	if (flags & AT_EMPTY_PATH && (!path || !*path))
 		return gate_open(gate, directory, use, kept);
 	visiting = !is_owner() && visit_is_needed();
-	if ((!visiting && !atomic_load(&persistence.has_targets)) ||
+	if ((!visiting && !atomic_load(&persistence.has_wal_files)) ||
 	    sys(SYS_newfstatat, directory, path, &status, flags & AT_SYMLINK_NOFOLLOW) ||
 	    !S_ISREG(status.st_mode))
 		return 0;
 	call_enter();
 	if (visiting)
 		error = visit_path(directory, path, flags, &status, use);
-	target = error ? NULL : target_get(&status, false);
-	if (target && use == USE_CHANGE && kept != KEEPS_ALL &&
+	wal_file = error ? NULL : wal_file_get(&status, false);
+	if (wal_file && use == USE_CHANGE && kept != KEEPS_ALL &&
 	    sys(SYS_faccessat2, directory, path, W_OK, AT_EACCESS))
 		kept = KEEPS_ALL;
-	if (target)
-		error = make_ready(gate, target, use, kept);
+	if (wal_file)
+		error = make_ready(gate, wal_file, use, kept);
 	call_leave();
 	return error;
 }
@@ -102,7 +102,7 @@ int gate_open_unlink(struct gate *gate, int directory, const char *path)
 {
 	struct stat status = { 0 };
 
-	gate->target = NULL;
+	gate->wal_file = NULL;
 	if (persist_is_set_up() &&
 	    !sys(SYS_newfstatat, directory, path, &status, AT_SYMLINK_NOFOLLOW) &&
 	    status.st_nlink > 1)
@@ -112,13 +112,13 @@ int gate_open_unlink(struct gate *gate, int directory, const char *path)
 
 void gate_close(struct gate *gate)
 {
-	if (likely(!gate->target))
+	if (likely(!gate->wal_file))
 		return;
 	call_enter();
 	if (gate->use == USE_CHANGE)
-		release_hold(gate->target);
-	target_put(gate->target);
-	gate->target = NULL;
+		release_hold(gate->wal_file);
+	wal_file_put(gate->wal_file);
+	gate->wal_file = NULL;
 	call_leave();
 }
 

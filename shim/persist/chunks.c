@@ -23,7 +23,8 @@ static _Atomic uint32_t answered; /* 1 more than the era of acceld's last final 
 bool chunks_are_wanted(void)
 {
 	return (state == POOL_NONE || state == POOL_OURS) && session.arena && !session.lost &&
-	       load_relaxed(&answered) != load_relaxed(&session.era) + 1 && !session_is_stale();
+	       load_relaxed(&answered) != load_relaxed(&session.daemon_generation) + 1 &&
+	       !session_is_stale();
 }
 
 /* No other process can be given the mapping. The process lock keeps new ones from being forked. */
@@ -82,7 +83,7 @@ static bool map(int fd, uint32_t count)
 COLD void chunks_offer(int fd, uint32_t count)
 {
 	struct control_message message = { .op = CONTROL_POOL };
-	uint32_t era = load_relaxed(&session.era);
+	uint32_t daemon_generation = load_relaxed(&session.daemon_generation);
 	int result;
 
 	if (!chunks_are_wanted() ||
@@ -93,7 +94,7 @@ COLD void chunks_offer(int fd, uint32_t count)
 	/* Shortages of descriptors pass. */
 	if (result == USE_KERNEL || result == -EMFILE)
 		return;
-	store_relaxed(&answered, era + 1);
+	store_relaxed(&answered, daemon_generation + 1);
 	if (result)
 		explain(refusal_text(result));
 	else

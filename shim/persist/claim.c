@@ -182,7 +182,7 @@ static void try_claim(void)
 			atomic_load(&persistence.withdrawals) != withdrawals))
 		claim_give_up(true);
 	if (is_owner() && !atomic_load(&persistence.pauses) && !atomic_load(&persistence.accepting))
-		atomic_store(&persistence.accepting, digester_start());
+		atomic_store(&persistence.accepting, write_back_thread_start());
 	store_relaxed(&next_try,
 		      atomic_load(&persistence.accepting) ? 0 : clock_now() + RETRY_INTERVAL);
 	process_unlock();
@@ -227,7 +227,7 @@ void claim_give_up(bool clean)
 {
 	mutex_lock(&persistence.append_lock);
 	mutex_lock(&persistence.sync_lock);
-	digest_lock();
+	write_back_lock();
 	/* A sync that is under way will find no log, and count on this. */
 	if (!clean)
 		wlog_sync(&persistence.log, atomic_load(&persistence.log.head));
@@ -246,7 +246,7 @@ void claim_give_up(bool clean)
 	sys(SYS_munmap, persistence.log.view.image, image_bytes());
 	atomic_store(&the_board->owner, 0);
 	drop_ownership();
-	digest_unlock();
+	write_back_unlock();
 	mutex_unlock(&persistence.sync_lock);
 	mutex_unlock(&persistence.append_lock);
 }

@@ -32,17 +32,17 @@ void persist_prepare(void)
 	wlog_directory_close(&directory);
 }
 
-static bool may_digest(void)
+static bool may_write_back(void)
 {
 	return !settings.pmem_off && is_owner() && self.cut_off != sys(SYS_getpid);
 }
 
 void persist_show_all(void)
 {
-	if (!may_digest())
+	if (!may_write_back())
 		return;
 	call_enter();
-	digest_show(atomic_load(&persistence.log.head));
+	write_back_show(atomic_load(&persistence.log.head));
 	call_leave();
 }
 
@@ -51,7 +51,7 @@ void persist_before_spawn(void)
 	if (settings.pmem_off || self.cut_off == sys(SYS_getpid))
 		return;
 	persist_show_all();
-	for_each_fd(fd, file, FILE_COVERED) {
+	for_each_fd(fd, file, FILE_LOGGED) {
 		if (!sys(SYS_fcntl, fd, F_GETFD))
 			persist_escape(fd);
 	}
@@ -68,9 +68,9 @@ static int stop(void)
 	mutex_lock(&persistence.append_lock);
 	was_accepting = atomic_exchange(&persistence.accepting, false);
 	mutex_unlock(&persistence.append_lock);
-	error = targets_leave_all();
+	error = wal_files_leave_all();
 	if (was_accepting)
-		digester_stop();
+		write_back_thread_stop();
 	return error;
 }
 
@@ -130,8 +130,8 @@ void persist_after_fork_in_child(void)
 	if (settings.pmem_off)
 		return;
 	claim_forget();
-	digester_forget();
-	persistence.append_lock = persistence.sync_lock = persistence.digest_lock =
+	write_back_thread_forget();
+	persistence.append_lock = persistence.sync_lock = persistence.write_back_lock =
 		(struct mutex){ 0 };
 	atomic_store(&persistence.owner, false);
 	atomic_store(&persistence.accepting, false);
@@ -139,8 +139,8 @@ void persist_after_fork_in_child(void)
 	atomic_store(&persistence.failure, 0);
 	atomic_store(&persistence.unreported, 0);
 	memset((void *)persistence.by_number, 0, sizeof(persistence.by_number));
-	for (struct target *target = persistence.targets; target; target = target->next)
-		atomic_store(&target->number, NOT_IN_LOG);
+	for (struct wal_file *wal_file = persistence.wal_files; wal_file; wal_file = wal_file->next)
+		atomic_store(&wal_file->number, NOT_IN_LOG);
 }
 
 void persist_hold_descriptors(void)
@@ -148,7 +148,7 @@ void persist_hold_descriptors(void)
 	if (settings.pmem_off)
 		return;
 	mutex_lock(&persistence.append_lock);
-	digest_lock();
+	write_back_lock();
 	store_lock();
 }
 
@@ -157,6 +157,6 @@ void persist_release_descriptors(void)
 	if (settings.pmem_off)
 		return;
 	store_unlock();
-	digest_unlock();
+	write_back_unlock();
 	mutex_unlock(&persistence.append_lock);
 }

@@ -25,7 +25,8 @@ static struct {
  * libpmem prefers CLWB, which on some processors takes ten times as long over many lines. Its gain,
  * that the line may stay in the cache, is none for bytes that only the digest will read.
  */
-__attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes, size_t length)
+__attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes,
+								    size_t length)
 {
 	for (uintptr_t line = (uintptr_t)bytes & -(uintptr_t)CACHE_LINE;
 	     line < (uintptr_t)bytes + length; line += CACHE_LINE)

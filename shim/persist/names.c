@@ -61,16 +61,16 @@ static bool is_ours(char *path)
 	return false;
 }
 
-bool name_is_covered(int fd, const char *path)
+bool name_is_logged(int fd, const char *path)
 {
 	char *real = scratch_take(PATH_MAX);
 	int saved = errno;
-	bool covered = real && file_path(fd, real, PATH_MAX) > 0 &&
-		       (matches_any(real) || (path && path[0] == '/' && matches_any(path))) &&
-		       !is_ours(real);
+	bool logged = real && file_path(fd, real, PATH_MAX) > 0 &&
+		      (matches_any(real) || (path && path[0] == '/' && matches_any(path))) &&
+		      !is_ours(real);
 
 	if (real)
 		scratch_return(real);
 	errno = saved;
-	return covered;
+	return logged;
 }

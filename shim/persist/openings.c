@@ -17,51 +17,51 @@ static struct slab slab = { sizeof(struct opening) };
 static void release(struct file *file)
 {
 	struct opening *opening = as_opening(file);
-	struct target *target = opening->target;
+	struct wal_file *wal_file = opening->wal_file;
 
 	mutex_lock(&persistence.append_lock);
-	target->holds -= opening->unseen;
+	wal_file->holds -= opening->unseen;
 	mutex_unlock(&persistence.append_lock);
 	process_lock();
 	slab_return(&slab, opening);
-	target_put(target);
+	wal_file_put(wal_file);
 	process_unlock();
 }
 
 /* With the process lock. A descriptor that cannot be followed keeps the file out of the log. */
-static void add_opening(int fd, struct target *target, int flags, bool unseen)
+static void add_opening(int fd, struct wal_file *wal_file, int flags, bool unseen)
 {
 	struct opening *opening = fd < MAX_FDS ? slab_take(&slab) : NULL;
 
 	if (!opening) {
-		target_bar(target);
+		wal_file_bar(wal_file);
 		return;
 	}
-	atomic_fetch_add(&target->refs, 1);
-	opening->target = target;
+	atomic_fetch_add(&wal_file->refs, 1);
+	opening->wal_file = wal_file;
 	opening->unseen = unseen;
 	store_relaxed(&opening->flags, flags);
 	if (unseen)
-		target_hold(target);
-	table_add(fd, &opening->file, FILE_COVERED, release);
+		wal_file_hold(wal_file);
+	table_add(fd, &opening->file, FILE_LOGGED, release);
 }
 
-static void add_if_unknown(struct target *target, const char *name)
+static void add_if_unknown(struct wal_file *wal_file, const char *name)
 {
 	int fd = (int)strtol(name, NULL, 10);
 	struct stat status = { 0 };
 	int flags;
 
 	if (name[0] == '.' || file_peek(fd, ~0u) || sys(SYS_fstat, fd, &status) ||
-	    status.st_dev != target->device || status.st_ino != target->inode)
+	    status.st_dev != wal_file->device || status.st_ino != wal_file->inode)
 		return;
 	flags = (int)sys(SYS_fcntl, fd, F_GETFL);
 	if (!(flags & O_PATH))
-		add_opening(fd, target, flags, true);
+		add_opening(fd, wal_file, flags, true);
 }
 
 /* Those that were inherited, received, or opened inside libc. Returns false if it cannot tell. */
-static bool find_other_descriptors(struct target *target)
+static bool find_other_descriptors(struct wal_file *wal_file)
 {
 	static _Alignas(struct dirent64) char names[PAGE_BYTES] SPARSE;
 	long list = sys(SYS_openat, AT_FDCWD, "/proc/thread-self/fd", O_RDONLY | O_CLOEXEC),
@@ -69,7 +69,7 @@ static bool find_other_descriptors(struct target *target)
 
 	while (list >= 0 && (got = sys(SYS_getdents64, list, names, sizeof(names))) > 0) {
 		for (long at = 0; at < got; at += ((struct dirent64 *)(names + at))->d_reclen)
-			add_if_unknown(target, ((struct dirent64 *)(names + at))->d_name);
+			add_if_unknown(wal_file, ((struct dirent64 *)(names + at))->d_name);
 	}
 	if (list >= 0)
 		sys(SYS_close, list);
@@ -77,7 +77,7 @@ static bool find_other_descriptors(struct target *target)
 }
 
 /* By the inode alone: some file systems show another device here than to stat(). */
-static bool is_not_target(const struct mapping *mapping, void *context)
+static bool is_not_wal_file(const struct mapping *mapping, void *context)
 {
 	ino_t *inode = context;
 
@@ -85,13 +85,13 @@ static bool is_not_target(const struct mapping *mapping, void *context)
 	return *inode;
 }
 
-static bool is_mapped(const struct target *target)
+static bool is_mapped(const struct wal_file *wal_file)
 {
-	ino_t inode = target->inode;
+	ino_t inode = wal_file->inode;
 	int error;
 
 	mutex_lock(&the_index.layout);
-	error = procfs_mappings(is_not_target, &inode);
+	error = procfs_mappings(is_not_wal_file, &inode);
 	mutex_unlock(&the_index.layout);
 	return error || !inode;
 }
@@ -105,36 +105,36 @@ static bool has_record_lock(int fd)
 }
 
 /* With the process lock. The digest needs its own offset and errors, so no dup(). */
-static void prepare_digest(struct target *target, int fd)
+static void prepare_write_back(struct wal_file *wal_file, int fd)
 {
 	struct fd_path path = fd_path_of(fd);
 	int own;
 
-	if (own_fd(&target->own) >= 0 || target->barred)
+	if (own_fd(&wal_file->own) >= 0 || wal_file->barred)
 		return;
-	if (!find_other_descriptors(target) || is_mapped(target) || has_record_lock(fd)) {
-		target_bar(target);
+	if (!find_other_descriptors(wal_file) || is_mapped(wal_file) || has_record_lock(fd)) {
+		wal_file_bar(wal_file);
 		return;
 	}
 	own = (int)sys(SYS_openat, AT_FDCWD, path.text, O_RDWR | O_CLOEXEC);
 	if (own >= 0)
-		own_adopt(&target->own, own);
+		own_adopt(&wal_file->own, own);
 }
 
 /* A vfork child has no locks, and may have overwritten our descriptors. */
-static struct target *target_behind(int fd)
+static struct wal_file *wal_file_behind(int fd)
 {
 	struct stat status = { 0 };
 
-	return in_vfork_child() || sys(SYS_fstat, fd, &status) ? NULL : target_find(&status);
+	return in_vfork_child() || sys(SYS_fstat, fd, &status) ? NULL : wal_file_find(&status);
 }
 
 int descriptor_lend(const struct stat *status)
 {
-	struct target *target = target_find(status);
-	int own = target ? own_fd(&target->own) : -1;
+	struct wal_file *wal_file = wal_file_find(status);
+	int own = wal_file ? own_fd(&wal_file->own) : -1;
 
-	if (own < 0 || target_behind(own) != target)
+	if (own < 0 || wal_file_behind(own) != wal_file)
 		return -1;
 	/* A parent that shared the description may have died in a direct write. */
 	sys(SYS_fcntl, own, F_SETFL, 0);
@@ -143,38 +143,38 @@ int descriptor_lend(const struct stat *status)
 
 bool descriptor_keep(int fd)
 {
-	struct target *target = target_behind(fd);
+	struct wal_file *wal_file = wal_file_behind(fd);
 
-	if (target && own_fd(&target->own) < 0 && has_record_lock(fd)) {
-		/* It has not passed the checks of prepare_digest(). */
-		target_bar(target);
-		own_adopt_in_place(&target->own, fd);
+	if (wal_file && own_fd(&wal_file->own) < 0 && has_record_lock(fd)) {
+		/* It has not passed the checks of prepare_write_back(). */
+		wal_file_bar(wal_file);
+		own_adopt_in_place(&wal_file->own, fd);
 	}
-	return target && own_fd(&target->own) == fd;
+	return wal_file && own_fd(&wal_file->own) == fd;
 }
 
 /* Others may be about to write to it where no hook sees them. */
-static void give_way(struct target *target, int flags)
+static void give_way(struct wal_file *wal_file, int flags)
 {
-	target_leave(target, KEEPS_ALL);
-	visit_if_listed(target, is_writable(flags) ? USE_CHANGE : USE_LOOK);
+	wal_file_leave(wal_file, KEEPS_ALL);
+	visit_if_listed(wal_file, is_writable(flags) ? USE_CHANGE : USE_LOOK);
 }
 
-static void follow(struct target *target, int fd, int flags, bool by_stdio)
+static void follow(struct wal_file *wal_file, int fd, int flags, bool by_stdio)
 {
 	bool in_child = in_vfork_child(), unseen = by_stdio || fd <= STDERR_FILENO || in_child;
 
 	process_lock();
 	/* Its table is not ours to change, and it is about to exec. */
 	if (in_child)
-		target_bar(target);
+		wal_file_bar(wal_file);
 	else
-		add_opening(fd, target, flags, unseen);
+		add_opening(fd, wal_file, flags, unseen);
 	if (!unseen && is_writable(flags))
-		prepare_digest(target, fd);
+		prepare_write_back(wal_file, fd);
 	process_unlock();
 	if (unseen || fd >= MAX_FDS)
-		give_way(target, flags);
+		give_way(wal_file, flags);
 	else if (is_writable(flags))
 		claim_log();
 }
@@ -182,23 +182,23 @@ static void follow(struct target *target, int fd, int flags, bool by_stdio)
 void persist_note_open(int fd, const char *path, int flags, bool by_stdio)
 {
 	struct stat status = { 0 };
-	struct target *target;
+	struct wal_file *wal_file;
 
 	if (!persist_is_set_up())
 		return;
 	/* An entry is left over when its descriptor was closed past the hooks. */
-	if (file_peek(fd, FILE_COVERED))
+	if (file_peek(fd, FILE_LOGGED))
 		fd_forget(fd);
 	if (flags & O_PATH || sys(SYS_fstat, fd, &status) || !S_ISREG(status.st_mode))
 		return;
 	call_enter();
-	target = target_get(&status, false);
-	if (!target && status.st_nlink && !in_vfork_child() && name_is_covered(fd, path) &&
+	wal_file = wal_file_get(&status, false);
+	if (!wal_file && status.st_nlink && !in_vfork_child() && name_is_logged(fd, path) &&
 	    fd_is_stored(fd))
-		target = target_get(&status, true);
-	if (target) {
-		follow(target, fd, flags, by_stdio);
-		target_put(target);
+		wal_file = wal_file_get(&status, true);
+	if (wal_file) {
+		follow(wal_file, fd, flags, by_stdio);
+		wal_file_put(wal_file);
 	}
 	call_leave();
 }
@@ -207,15 +207,15 @@ void persist_escape(int fd)
 {
 	struct opening *opening;
 
-	if (likely(settings.pmem_off) || !file_peek(fd, FILE_COVERED))
+	if (likely(settings.pmem_off) || !file_peek(fd, FILE_LOGGED))
 		return;
 	opening = opening_enter(fd);
 	if (opening) {
 		mutex_lock(&persistence.append_lock);
-		opening->target->holds += !opening->unseen;
+		opening->wal_file->holds += !opening->unseen;
 		opening->unseen = true;
 		mutex_unlock(&persistence.append_lock);
-		give_way(opening->target, atomic_load(&opening->flags));
+		give_way(opening->wal_file, atomic_load(&opening->flags));
 	}
 	opening_leave(opening);
 }
@@ -227,9 +227,9 @@ int persist_before_close(int fd)
 
 	/* The last is digested here, outside the process lock, where a failure can be told. */
 	if (opening && is_owner() && !in_vfork_child())
-		error = opening->file.fd_count == 1 && atomic_load(&opening->target->refs) == 1
-				? target_digest(opening->target)
-				: target_look(opening->target);
+		error = opening->file.fd_count == 1 && atomic_load(&opening->wal_file->refs) == 1
+				? wal_file_write_back(opening->wal_file)
+				: wal_file_look(opening->wal_file);
 	opening_leave(opening);
 	return error;
 }
@@ -251,8 +251,8 @@ void persist_let_go(struct file *kept)
 void persist_bequeath_locks(bool bequeath)
 {
 	process_lock();
-	for_each_fd(fd, file, FILE_COVERED) {
-		int own = own_fd(&as_opening(file)->target->own);
+	for_each_fd(fd, file, FILE_LOGGED) {
+		int own = own_fd(&as_opening(file)->wal_file->own);
 
 		if (own >= 0 &&
 		    (!bequeath || (!sys(SYS_fcntl, fd, F_GETFD) && has_record_lock(own))))

@@ -16,8 +16,8 @@
 #include "shim/runtime/settings.h"
 
 /* The shim's own calls, and libpmem's, pass untouched. */
-#define is_covered(fd) (may_be_covered() && file_peek(fd, FILE_COVERED))
-#define may_be_covered() (unlikely(!settings.pmem_off) && !self.depth)
+#define is_logged(fd) (may_be_logged() && file_peek(fd, FILE_LOGGED))
+#define may_be_logged() (unlikely(!settings.pmem_off) && !self.depth)
 
 enum use {
 	USE_LOOK,
@@ -27,7 +27,7 @@ enum use {
 
 /* Holds a file ready for one call. */
 struct gate {
-	struct target *target;
+	struct wal_file *wal_file;
 	enum use use;
 };
 

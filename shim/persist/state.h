@@ -18,10 +18,10 @@
 #define NOT_IN_LOG (-1)
 
 /* A covered file that this process has open. */
-struct target {
+struct wal_file {
 	/* Under the process lock. */
 	struct own_fd own; /* for the digest */
-	struct target *next;
+	struct wal_file *next;
 	_Atomic uint32_t refs; /* whoever has one may take another with no lock */
 	dev_t device;
 	ino_t inode;
@@ -37,7 +37,7 @@ struct target {
 /* One open file description of a target. */
 struct opening {
 	struct file file;
-	struct target *target;
+	struct wal_file *wal_file;
 	_Atomic int flags;
 	bool unseen; /* under the append lock */
 };
@@ -56,7 +56,7 @@ static inline bool is_writable(int flags)
 static inline struct opening *opening_enter(int fd)
 {
 	call_enter();
-	return fd_is_forgotten(fd) ? NULL : as_opening(file_get(fd, FILE_COVERED));
+	return fd_is_forgotten(fd) ? NULL : as_opening(file_get(fd, FILE_LOGGED));
 }
 
 static inline void opening_leave(struct opening *opening)
@@ -67,7 +67,7 @@ static inline void opening_leave(struct opening *opening)
 }
 
 struct persistence {
-	struct mutex append_lock, sync_lock, digest_lock;
+	struct mutex append_lock, sync_lock, write_back_lock;
 	_Atomic bool owner;	/* of the directory, so that `log` is in use */
 	_Atomic bool accepting; /* records; it is cleared under the append lock */
 	_Atomic unsigned pauses;
@@ -75,9 +75,9 @@ struct persistence {
 	_Atomic unsigned files_in_log;
 	_Atomic int failure;	/* of the last digest */
 	_Atomic int unreported; /* failure that no write or sync has returned yet */
-	_Atomic bool has_targets;
-	struct target *targets;		      /* under the process lock */
-	struct target *by_number[WLOG_FILES]; /* under the append lock */
+	_Atomic bool has_wal_files;
+	struct wal_file *wal_files;		/* under the process lock */
+	struct wal_file *by_number[WLOG_FILES]; /* under the append lock */
 	struct wlog log;
 };
 
@@ -96,7 +96,7 @@ bool persist_is_set_up(void);
 /* names.c */
 
 /* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */
-bool name_is_covered(int fd, const char *path);
+bool name_is_logged(int fd, const char *path);
 
 /* openings.c. With the process lock, as `lend` and `keep` of a struct wlog_recovery. */
 
@@ -106,45 +106,45 @@ bool descriptor_keep(int fd);
 /* targets.c */
 
 /* With the process lock. It takes no reference. */
-struct target *target_find(const struct stat *status);
+struct wal_file *wal_file_find(const struct stat *status);
 /* These two take the process lock. The first returns NULL if there is none, or no memory. */
-struct target *target_get(const struct stat *status, bool create);
-void target_put(struct target *target);
+struct wal_file *wal_file_get(const struct stat *status, bool create);
+void wal_file_put(struct wal_file *wal_file);
 
 /* Then nothing is logged: past the limit, the write itself must fail. */
 bool file_size_is_limited(void);
 /* With the append lock. Returns whether the file is in the log. */
-bool target_enter(struct target *target, bool appending);
+bool wal_file_enter(struct wal_file *wal_file, bool appending);
 /* Keeps it out of the log from now on. It must still be made to leave. */
-void target_hold(struct target *target);
-void target_bar(struct target *target);
+void wal_file_hold(struct wal_file *wal_file);
+void wal_file_bar(struct wal_file *wal_file);
 /* It is held or barred, or nothing can append to it. Returns 0 or the digest's error. */
-int target_leave(struct target *target, off_t kept);
+int wal_file_leave(struct wal_file *wal_file, off_t kept);
 /* Has its pending bytes written, by this process or by the owner. */
-int target_look(struct target *target);
-int target_digest(struct target *target);
+int wal_file_look(struct wal_file *wal_file);
+int wal_file_write_back(struct wal_file *wal_file);
 /* Takes the file out of the log for good, if it has the number @number. For the digest's thread. */
-void target_expel(unsigned number);
+void wal_file_expel(unsigned number);
 /* With the process lock, once no record is accepted. */
-int targets_leave_all(void);
+int wal_files_leave_all(void);
 
 /* digester.c */
 
 /* These two need the process lock. */
-bool digester_start(void);
-void digester_stop(void);
+bool write_back_thread_start(void);
+void write_back_thread_stop(void);
 /* In a child after fork. */
-void digester_forget(void);
-void digester_note_record(size_t length);
+void write_back_thread_forget(void);
+void write_back_thread_note_record(size_t length);
 
 /* The caller does the work, or waits for whoever is doing it. They return 0 or its error. */
-int digest_show(uint64_t position);
-int digest_commit(uint64_t position);
-int digest_make_room(size_t length);
+int write_back_show(uint64_t position);
+int write_back_commit(uint64_t position);
+int write_back_make_room(size_t length);
 
 /* Ahead of the thread, which would otherwise take it again at once. */
-void digest_lock(void);
-void digest_unlock(void);
+void write_back_lock(void);
+void write_back_unlock(void);
 
 /* claim.c. Not with the process lock. */
 
@@ -174,7 +174,7 @@ bool visit_is_needed(void);
 /* Before a covered file is used by name. Returns -EIO if records may be out of reach. */
 int visit_for(const struct stat *status, enum use use);
 /* Before a use of an open file. It is cheap unless the owner has that file in its log. */
-int visit_if_listed(const struct target *target, enum use use);
+int visit_if_listed(const struct wal_file *wal_file, enum use use);
 /* Says it once, even without ACCEL_LOG. */
 void complain(const char *problem, const char *consequence);
 

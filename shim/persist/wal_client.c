@@ -32,7 +32,7 @@ void complain(const char *problem, const char *consequence)
 	}
 	store_relaxed(&said[next++ % ARRAY_SIZE(said)], sum);
 	/* Standard error may have been closed, and be one of the files by now. */
-	if (!settings.silent && (settings.log_file[0] || !file_peek(STDERR_FILENO, FILE_COVERED)))
+	if (!settings.silent && (settings.log_file[0] || !file_peek(STDERR_FILENO, FILE_LOGGED)))
 		log_line("%s%s", problem, consequence);
 }
 
@@ -171,7 +171,7 @@ int visit_for(const struct stat *status, enum use use)
 	return error == -EBUSY ? ask_owner(status->st_dev, status->st_ino, use) : error;
 }
 
-int visit_if_listed(const struct target *target, enum use use)
+int visit_if_listed(const struct wal_file *wal_file, enum use use)
 {
-	return is_owner() ? 0 : ask_owner(target->device, target->inode, use);
+	return is_owner() ? 0 : ask_owner(wal_file->device, wal_file->inode, use);
 }

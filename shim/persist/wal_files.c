@@ -14,61 +14,62 @@
 
 struct persistence persistence SPARSE;
 
-static struct slab slab = { sizeof(struct target) };
+static struct slab slab = { sizeof(struct wal_file) };
 
-struct target *target_find(const struct stat *status)
+struct wal_file *wal_file_find(const struct stat *status)
 {
-	for (struct target *target = persistence.targets; target; target = target->next) {
-		if (target->device == status->st_dev && target->inode == status->st_ino)
-			return target;
+	for (struct wal_file *wal_file = persistence.wal_files; wal_file;
+	     wal_file = wal_file->next) {
+		if (wal_file->device == status->st_dev && wal_file->inode == status->st_ino)
+			return wal_file;
 	}
 	return NULL;
 }
 
-struct target *target_get(const struct stat *status, bool create)
+struct wal_file *wal_file_get(const struct stat *status, bool create)
 {
-	struct target *target;
+	struct wal_file *wal_file;
 
 	process_lock();
-	target = target_find(status);
-	if (!target && create && (target = slab_take(&slab))) {
-		*target = (struct target){ .next = persistence.targets,
-					   .device = status->st_dev,
-					   .inode = status->st_ino,
-					   .number = NOT_IN_LOG };
-		persistence.targets = target;
-		atomic_store(&persistence.has_targets, true);
+	wal_file = wal_file_find(status);
+	if (!wal_file && create && (wal_file = slab_take(&slab))) {
+		*wal_file = (struct wal_file){ .next = persistence.wal_files,
+					       .device = status->st_dev,
+					       .inode = status->st_ino,
+					       .number = NOT_IN_LOG };
+		persistence.wal_files = wal_file;
+		atomic_store(&persistence.has_wal_files, true);
 	}
-	if (target)
-		target->refs++;
+	if (wal_file)
+		wal_file->refs++;
 	process_unlock();
-	return target;
+	return wal_file;
 }
 
-static bool is_deleted(struct target *target)
+static bool is_deleted(struct wal_file *wal_file)
 {
 	struct stat status = { 0 };
 
-	return !sys(SYS_fstat, own_fd(&target->own), &status) && !status.st_nlink;
+	return !sys(SYS_fstat, own_fd(&wal_file->own), &status) && !status.st_nlink;
 }
 
 /* One whose digest fails stays, unused, until a later call finds that it can go. */
-void target_put(struct target *put)
+void wal_file_put(struct wal_file *put)
 {
 	process_lock();
 	put->refs--;
-	for (struct target **link = &persistence.targets, *target; (target = *link);) {
-		if (target->refs || in_vfork_child() ||
-		    (atomic_load(&target->number) != NOT_IN_LOG &&
-		     target_leave(target, is_deleted(target) ? 0 : KEEPS_ALL))) {
-			link = &target->next;
+	for (struct wal_file **link = &persistence.wal_files, *wal_file; (wal_file = *link);) {
+		if (wal_file->refs || in_vfork_child() ||
+		    (atomic_load(&wal_file->number) != NOT_IN_LOG &&
+		     wal_file_leave(wal_file, is_deleted(wal_file) ? 0 : KEEPS_ALL))) {
+			link = &wal_file->next;
 			continue;
 		}
-		*link = target->next;
-		own_close(&target->own);
-		slab_return(&slab, target);
+		*link = wal_file->next;
+		own_close(&wal_file->own);
+		slab_return(&slab, wal_file);
 	}
-	atomic_store(&persistence.has_targets, persistence.targets != NULL);
+	atomic_store(&persistence.has_wal_files, persistence.wal_files != NULL);
 	process_unlock();
 }
 
@@ -85,29 +86,29 @@ static bool could_be_recovered(int fd)
 	return sys(SYS_faccessat2, fd, "", R_OK | W_OK, AT_EMPTY_PATH | AT_EACCESS) != -EACCES;
 }
 
-static bool may_enter(struct target *target)
+static bool may_enter(struct wal_file *wal_file)
 {
-	if (target->to_bypass) {
-		target->to_bypass--;
+	if (wal_file->to_bypass) {
+		wal_file->to_bypass--;
 		return false;
 	}
-	return own_fd(&target->own) >= 0 && !atomic_load(&persistence.failure) &&
+	return own_fd(&wal_file->own) >= 0 && !atomic_load(&persistence.failure) &&
 	       atomic_load(&persistence.files_in_log) < WLOG_FILES && !file_size_is_limited() &&
-	       could_be_recovered(own_fd(&target->own));
+	       could_be_recovered(own_fd(&wal_file->own));
 }
 
-static void note_entry(struct target *target, unsigned number)
+static void note_entry(struct wal_file *wal_file, unsigned number)
 {
 	struct listing *listing = &the_board->files[number];
 	const struct wlog *log = &persistence.log;
 
-	persistence.by_number[number] = target;
+	persistence.by_number[number] = wal_file;
 	atomic_fetch_add(&persistence.files_in_log, 1);
-	atomic_store(&target->number, (int)number);
-	target->appends = 0;
+	atomic_store(&wal_file->number, (int)number);
+	wal_file->appends = 0;
 	atomic_store(&listing->wanted, false);
-	atomic_store(&listing->device, target->device);
-	atomic_store(&listing->inode, target->inode);
+	atomic_store(&listing->device, wal_file->device);
+	atomic_store(&listing->inode, wal_file->inode);
 	log_at(LOG_INFO, "logging appends to %s",
 	       log->view.image->names[number][log->state.files[number].name].path);
 }
@@ -121,43 +122,43 @@ static bool has_changed_meanwhile(unsigned number)
 	       (uint64_t)status.st_size != persistence.log.files[number].end;
 }
 
-bool target_enter(struct target *target, bool appending)
+bool wal_file_enter(struct wal_file *wal_file, bool appending)
 {
-	int number = atomic_load(&target->number);
+	int number = atomic_load(&wal_file->number);
 
-	if (!atomic_load(&persistence.accepting) || target->holds || target->barred)
+	if (!atomic_load(&persistence.accepting) || wal_file->holds || wal_file->barred)
 		return false;
 	if (likely(number != NOT_IN_LOG)) {
-		target->barred = atomic_load(&persistence.log.files[number].disturbed);
-		return !target->barred && persistence.log.files[number].appending == appending;
+		wal_file->barred = atomic_load(&persistence.log.files[number].disturbed);
+		return !wal_file->barred && persistence.log.files[number].appending == appending;
 	}
-	if (!may_enter(target))
+	if (!may_enter(wal_file))
 		return false;
-	digest_lock();
-	number = wlog_enter(&persistence.log, &target->own.file.fd, appending);
+	write_back_lock();
+	number = wlog_enter(&persistence.log, &wal_file->own.file.fd, appending);
 	if (number >= 0)
-		note_entry(target, (unsigned)number);
-	digest_unlock();
+		note_entry(wal_file, (unsigned)number);
+	write_back_unlock();
 	/* If that was an earlier write's failure, the program's own sync must meet it too. */
-	target->barred = number < 0 && number != -EMFILE;
-	if (target->barred)
+	wal_file->barred = number < 0 && number != -EMFILE;
+	if (wal_file->barred)
 		log_at(LOG_ERROR, "not logging appends to a file: %s", strerrordesc_np(-number));
 	if (number >= 0)
-		target->barred = has_changed_meanwhile((unsigned)number);
-	return number >= 0 && !target->barred;
+		wal_file->barred = has_changed_meanwhile((unsigned)number);
+	return number >= 0 && !wal_file->barred;
 }
 
-void target_hold(struct target *target)
+void wal_file_hold(struct wal_file *wal_file)
 {
 	mutex_lock(&persistence.append_lock);
-	target->holds++;
+	wal_file->holds++;
 	mutex_unlock(&persistence.append_lock);
 }
 
-void target_bar(struct target *target)
+void wal_file_bar(struct wal_file *wal_file)
 {
 	mutex_lock(&persistence.append_lock);
-	target->barred = true;
+	wal_file->barred = true;
 	mutex_unlock(&persistence.append_lock);
 }
 
@@ -166,15 +167,15 @@ static uint64_t last_record(int number)
 	return number == NOT_IN_LOG ? 0 : atomic_load(&persistence.log.files[number].last);
 }
 
-int target_look(struct target *target)
+int wal_file_look(struct wal_file *wal_file)
 {
-	return digest_show(last_record(atomic_load(&target->number)))
-		       ?: visit_if_listed(target, USE_LOOK);
+	return write_back_show(last_record(atomic_load(&wal_file->number)))
+		       ?: visit_if_listed(wal_file, USE_LOOK);
 }
 
-int target_digest(struct target *target)
+int wal_file_write_back(struct wal_file *wal_file)
 {
-	return digest_commit(last_record(atomic_load(&target->number)));
+	return write_back_commit(last_record(atomic_load(&wal_file->number)));
 }
 
 /* With both locks. A truncation must work on a full disk: it is the way out. */
@@ -184,74 +185,75 @@ static bool needs_no_records(int number, off_t kept)
 }
 
 /* With the append lock. @error is that of the digest, if it has not reached the last record. */
-static int remove_from_log(struct target *target, int error, off_t kept)
+static int remove_from_log(struct wal_file *wal_file, int error, off_t kept)
 {
-	int number = atomic_load(&target->number);
-	bool digested;
+	int number = atomic_load(&wal_file->number);
+	bool written_back;
 
 	if (number == NOT_IN_LOG)
 		return 0;
-	digest_lock();
-	digested = last_record(number) <= atomic_load(&persistence.log.tail);
-	if (digested || needs_no_records(number, kept)) {
+	write_back_lock();
+	written_back = last_record(number) <= atomic_load(&persistence.log.tail);
+	if (written_back || needs_no_records(number, kept)) {
 		/* No later write is to be told of a failure that concerns nothing any more. */
-		if (!digested || atomic_load(&persistence.files_in_log) == 1)
+		if (!written_back || atomic_load(&persistence.files_in_log) == 1)
 			atomic_store(&persistence.unreported, 0);
 		/* If that fails, recovery finds nothing for it, or finds it changed. */
 		wlog_leave(&persistence.log, (unsigned)number);
 		atomic_store(&the_board->files[number].inode, 0);
-		atomic_store(&target->number, NOT_IN_LOG);
+		atomic_store(&wal_file->number, NOT_IN_LOG);
 		atomic_fetch_sub(&persistence.files_in_log, 1);
 		persistence.by_number[number] = NULL;
-		target->penalty = target->appends >= SHORT_STAY
-					  ? 0
-					  : min_of(2 * target->penalty + 1, MOST_PENALTY);
-		target->to_bypass = target->penalty / 2;
+		wal_file->penalty = wal_file->appends >= SHORT_STAY
+					    ? 0
+					    : min_of(2 * wal_file->penalty + 1, MOST_PENALTY);
+		wal_file->to_bypass = wal_file->penalty / 2;
 		error = 0;
 	} else {
 		error = error ?: -EIO;
 	}
-	digest_unlock();
+	write_back_unlock();
 	return error;
 }
 
-int target_leave(struct target *target, off_t kept)
+int wal_file_leave(struct wal_file *wal_file, off_t kept)
 {
 	int error;
 
-	if (atomic_load(&target->number) == NOT_IN_LOG)
+	if (atomic_load(&wal_file->number) == NOT_IN_LOG)
 		return 0;
 	/* Without the append lock, so that other files' appends go on. */
-	error = target_digest(target);
+	error = wal_file_write_back(wal_file);
 	mutex_lock(&persistence.append_lock);
-	error = remove_from_log(target, error ?: target_digest(target), kept);
+	error = remove_from_log(wal_file, error ?: wal_file_write_back(wal_file), kept);
 	mutex_unlock(&persistence.append_lock);
 	return error;
 }
 
-void target_expel(unsigned number)
+void wal_file_expel(unsigned number)
 {
-	struct target *target;
+	struct wal_file *wal_file;
 
 	mutex_lock(&persistence.append_lock);
-	target = persistence.by_number[number];
-	if (target) {
-		target->barred = true;
-		remove_from_log(target, target_digest(target), KEEPS_ALL);
+	wal_file = persistence.by_number[number];
+	if (wal_file) {
+		wal_file->barred = true;
+		remove_from_log(wal_file, wal_file_write_back(wal_file), KEEPS_ALL);
 	}
 	mutex_unlock(&persistence.append_lock);
 }
 
-int targets_leave_all(void)
+int wal_files_leave_all(void)
 {
-	int error = digest_commit(atomic_load(&persistence.log.head)), left = 0;
+	int error = write_back_commit(atomic_load(&persistence.log.head)), left = 0;
 
 	mutex_lock(&persistence.append_lock);
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
-		struct target *target = persistence.by_number[number];
+		struct wal_file *wal_file = persistence.by_number[number];
 
-		if (target)
-			left = remove_from_log(target, error, is_deleted(target) ? 0 : KEEPS_ALL)
+		if (wal_file)
+			left = remove_from_log(wal_file, error,
+					       is_deleted(wal_file) ? 0 : KEEPS_ALL)
 				       ?: left;
 	}
 	mutex_unlock(&persistence.append_lock);

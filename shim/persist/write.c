@@ -73,7 +73,7 @@ static void add_record(struct request *request, unsigned number, size_t room, si
 		if (extents[i])
 			store_note_record(extents[i], parts[i].length);
 	}
-	digester_note_record(length);
+	write_back_thread_note_record(length);
 	tally(log_records, 1);
 	tally(log_bytes_referenced, referred);
 	tally(log_bytes_copied, length - referred);
@@ -81,7 +81,7 @@ static void add_record(struct request *request, unsigned number, size_t room, si
 }
 
 /* A failure is told once even if it has passed, and again for as long as it lasts. */
-static int digest_trouble(void)
+static int write_back_trouble(void)
 {
 	int error = atomic_load(&persistence.unreported)
 			    ? atomic_exchange(&persistence.unreported, 0)
@@ -89,7 +89,7 @@ static int digest_trouble(void)
 
 	if (likely(!atomic_load(&persistence.failure)) || error)
 		return error;
-	error = digest_commit(atomic_load(&persistence.log.head));
+	error = write_back_commit(atomic_load(&persistence.log.head));
 	atomic_store(&persistence.unreported, 0);
 	return error;
 }
@@ -111,20 +111,21 @@ static bool is_at_end(struct request *request, bool appending, uint64_t end)
 }
 
 /* A descriptor that was closed past the hooks may be anything by now. Then it returns -1. */
-static off_t size_through(int fd, const struct target *target)
+static off_t size_through(int fd, const struct wal_file *wal_file)
 {
 	struct stat status = { 0 };
 
-	return !sys(SYS_fstat, fd, &status) && status.st_ino == target->inode &&
-			       status.st_dev == target->device
+	return !sys(SYS_fstat, fd, &status) && status.st_ino == wal_file->inode &&
+			       status.st_dev == wal_file->device
 		       ? status.st_size
 		       : -1;
 }
 
 /* So that a file does not enter the log for a write that goes elsewhere. */
-static bool may_begin(const struct request *request, const struct target *target, bool appending)
+static bool may_begin(const struct request *request, const struct wal_file *wal_file,
+		      bool appending)
 {
-	off_t size = size_through(request->fd, target);
+	off_t size = size_through(request->fd, wal_file);
 
 	return size >= 0 &&
 	       (appending ||
@@ -137,40 +138,41 @@ static bool may_begin(const struct request *request, const struct target *target
  * place a record in it, and the log cannot sync that change. Returns whether @fd is still the
  * file's.
  */
-static bool may_go_on(int fd, struct target *target)
+static bool may_go_on(int fd, struct wal_file *wal_file)
 {
 	struct wlog *log = &persistence.log;
-	const struct wlog_file *file = &log->files[atomic_load(&target->number)];
+	const struct wlog_file *file = &log->files[atomic_load(&wal_file->number)];
 	uint64_t unwritten =
 		atomic_load(&file->last) > atomic_load(&log->shown) ? wlog_waiting(log) : 0;
-	off_t size = size_through(fd, target);
+	off_t size = size_through(fd, wal_file);
 
-	target->barred |= size >= 0 && file->end - (uint64_t)size > unwritten;
+	wal_file->barred |= size >= 0 && file->end - (uint64_t)size > unwritten;
 	return size >= 0;
 }
 
 /* With the append lock. */
-static ssize_t append(struct request *request, struct target *target, bool appending)
+static ssize_t append(struct request *request, struct wal_file *wal_file, bool appending)
 {
 	struct wlog *log = &persistence.log;
-	bool in_log = atomic_load(&target->number) != NOT_IN_LOG;
-	int error = in_log ? digest_trouble() : 0;
+	bool in_log = atomic_load(&wal_file->number) != NOT_IN_LOG;
+	int error = in_log ? write_back_trouble() : 0;
 	size_t added = 0;
 	unsigned number;
 
 	if (error)
 		return error;
-	if (!(in_log ? may_go_on(request->fd, target) : may_begin(request, target, appending)) ||
-	    !target_enter(target, appending))
+	if (!(in_log ? may_go_on(request->fd, wal_file)
+		     : may_begin(request, wal_file, appending)) ||
+	    !wal_file_enter(wal_file, appending))
 		return USE_KERNEL;
-	number = (unsigned)atomic_load(&target->number);
+	number = (unsigned)atomic_load(&wal_file->number);
 	if (!is_at_end(request, appending, log->files[number].end))
 		return USE_KERNEL;
-	target->appends += target->appends < UINT32_MAX;
+	wal_file->appends += wal_file->appends < UINT32_MAX;
 	while (added < request->length) {
 		size_t room = min_of(request->length - added, wlog_longest(log));
 
-		error = digest_make_room(room);
+		error = write_back_make_room(room);
 		if (error)
 			break;
 		add_record(request, number, room, &added);
@@ -196,7 +198,7 @@ static int make_durable(void)
 		error = wlog_sync(log, min_of(head, atomic_load(&log->head)));
 	mutex_unlock(&persistence.sync_lock);
 	/* Where the log fails, the file may not. */
-	return error ? digest_commit(head) : 0;
+	return error ? write_back_commit(head) : 0;
 }
 
 static ssize_t write_to_log(struct request *request, struct opening *opening)
@@ -212,7 +214,8 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 	if (!atomic_load(&persistence.accepting))
 		return USE_KERNEL;
 	mutex_lock(&persistence.append_lock);
-	result = append(request, opening->target, flags & O_APPEND || request->flags & RWF_APPEND);
+	result =
+		append(request, opening->wal_file, flags & O_APPEND || request->flags & RWF_APPEND);
 	mutex_unlock(&persistence.append_lock);
 	if (result > 0 && (flags & O_DSYNC || request->flags & (RWF_DSYNC | RWF_SYNC)))
 		return make_durable() ?: result;
@@ -235,7 +238,7 @@ static ssize_t write_past_log(const struct request *request)
 
 static ssize_t write_anywhere(struct request *request)
 {
-	struct file *file = request->length ? file_get(request->fd, FILE_COVERED) : NULL;
+	struct file *file = request->length ? file_get(request->fd, FILE_LOGGED) : NULL;
 	ssize_t result = file ? write_to_log(request, as_opening(file)) : USE_KERNEL;
 
 	if (result == USE_KERNEL)
@@ -251,7 +254,7 @@ ssize_t persist_write(int fd, const struct iovec *iov, int count, off_t offset, 
 {
 	struct request request = { fd,	  flags, iov, NULL, (size_t)count, length_of(iov, count),
 				   offset };
-	struct opening *opening = as_opening(file_peek(fd, FILE_COVERED));
+	struct opening *opening = as_opening(file_peek(fd, FILE_LOGGED));
 	struct output output;
 	bool lazy;
 	ssize_t result;
@@ -271,13 +274,13 @@ ssize_t persist_write(int fd, const struct iovec *iov, int count, off_t offset, 
 	return lazy ? output_finish(&output, result) : result;
 }
 
-static bool has_only_records(int fd, struct target *target)
+static bool has_only_records(int fd, struct wal_file *wal_file)
 {
 	bool only;
 
 	mutex_lock(&persistence.append_lock);
-	only = atomic_load(&target->number) != NOT_IN_LOG && may_go_on(fd, target) &&
-	       !target->holds && !target->barred;
+	only = atomic_load(&wal_file->number) != NOT_IN_LOG && may_go_on(fd, wal_file) &&
+	       !wal_file->holds && !wal_file->barred;
 	mutex_unlock(&persistence.append_lock);
 	return only;
 }
@@ -289,10 +292,10 @@ int persist_sync(int fd, long number)
 
 	pthread_testcancel();
 	opening = opening_enter(fd);
-	if (opening && has_only_records(fd, opening->target))
-		result = digest_trouble() ?: make_durable();
+	if (opening && has_only_records(fd, opening->wal_file))
+		result = write_back_trouble() ?: make_durable();
 	else if (opening)
-		result = target_look(opening->target) ?: USE_KERNEL;
+		result = wal_file_look(opening->wal_file) ?: USE_KERNEL;
 	opening_leave(opening);
 	return result == USE_KERNEL ? (int)sys(number, fd) : result;
 }

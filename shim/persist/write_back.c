@@ -24,17 +24,17 @@ static _Atomic uint32_t callers; /* that want the digest lock */
 
 #define the_log (&persistence.log)
 
-void digest_lock(void)
+void write_back_lock(void)
 {
 	atomic_fetch_add(&callers, 1);
-	mutex_lock(&persistence.digest_lock);
+	mutex_lock(&persistence.write_back_lock);
 	if (atomic_fetch_sub(&callers, 1) == 1)
 		sys(SYS_futex, &callers, FUTEX_WAKE_PRIVATE, 1);
 }
 
-void digest_unlock(void)
+void write_back_unlock(void)
 {
-	mutex_unlock(&persistence.digest_lock);
+	mutex_unlock(&persistence.write_back_lock);
 }
 
 static int note_outcome(int error)
@@ -50,10 +50,10 @@ static int note_outcome(int error)
 /* With the digest lock. What was written before a failure is still worth freeing. */
 static int pass(uint64_t position, uint64_t budget)
 {
-	uint64_t before = atomic_load(&the_log->bytes_digested);
+	uint64_t before = atomic_load(&the_log->bytes_written_back);
 	int error = wlog_write(the_log, position, budget), unsynced = wlog_commit(the_log);
 
-	tally(log_bytes_digested, atomic_load(&the_log->bytes_digested) - before);
+	tally(log_bytes_digested, atomic_load(&the_log->bytes_written_back) - before);
 	if (!error && !unsynced) {
 		atomic_store(&persistence.failure, 0);
 		return 0;
@@ -61,44 +61,44 @@ static int pass(uint64_t position, uint64_t budget)
 	return note_outcome(error ?: unsynced);
 }
 
-int digest_show(uint64_t position)
+int write_back_show(uint64_t position)
 {
 	int error = 0;
 
 	if (atomic_load(&the_log->shown) >= position)
 		return 0;
-	digest_lock();
+	write_back_lock();
 	if (is_owner())
 		error = note_outcome(
 			wlog_show(the_log, min_of(position, atomic_load(&the_log->head))));
-	digest_unlock();
+	write_back_unlock();
 	return error;
 }
 
-int digest_commit(uint64_t position)
+int write_back_commit(uint64_t position)
 {
 	int error = 0;
 
 	if (atomic_load(&the_log->tail) >= position)
 		return 0;
-	digest_lock();
+	write_back_lock();
 	if (is_owner() && atomic_load(&the_log->tail) < position)
 		error = pass(min_of(position, atomic_load(&the_log->head)), UINT64_MAX);
-	digest_unlock();
+	write_back_unlock();
 	return error;
 }
 
-int digest_make_room(size_t length)
+int write_back_make_room(size_t length)
 {
 	int error = 0;
 
 	if (likely(wlog_has_room(the_log, length)))
 		return 0;
 	tally(log_waits, 1);
-	digest_lock();
+	write_back_lock();
 	while (!error && !wlog_has_room(the_log, length))
 		error = pass(atomic_load(&the_log->head), the_log->view.ring_bytes / PASS_SHARE);
-	digest_unlock();
+	write_back_unlock();
 	return error;
 }
 
@@ -107,7 +107,7 @@ static uint64_t enough(void)
 	return the_log->view.ring_bytes / START_SHARE;
 }
 
-void digester_note_record(size_t length)
+void write_back_thread_note_record(size_t length)
 {
 	uint64_t waiting = wlog_waiting(the_log);
 
@@ -125,9 +125,9 @@ static void answer(void)
 		return;
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
 		if (atomic_exchange(&board->files[number].wanted, false))
-			target_expel(number);
+			wal_file_expel(number);
 	}
-	digest_show(atomic_load(&the_log->head));
+	write_back_show(atomic_load(&the_log->head));
 	atomic_store(&board->answered, asked);
 	sys(SYS_futex, &board->answered, FUTEX_WAKE, INT_MAX);
 }
@@ -139,9 +139,9 @@ static int pass_in_turn(uint64_t head)
 
 	while ((waiting = atomic_load(&callers)))
 		sys(SYS_futex, &callers, FUTEX_WAIT_PRIVATE, waiting);
-	mutex_lock(&persistence.digest_lock);
+	mutex_lock(&persistence.write_back_lock);
 	error = pass(head, the_log->view.ring_bytes / PASS_SHARE);
-	digest_unlock();
+	write_back_unlock();
 	return error;
 }
 
@@ -203,14 +203,14 @@ static uint8_t *map_staging(void)
 	return start;
 }
 
-bool digester_start(void)
+bool write_back_thread_start(void)
 {
 	static uint8_t *staging;
 
 	staging = staging ?: map_staging();
-	digest_lock();
+	write_back_lock();
 	the_log->staging = staging;
-	digest_unlock();
+	write_back_unlock();
 	board = the_board;
 	atomic_store(&stopping, false);
 	if (helper_start(&helper, run, NULL))
@@ -219,14 +219,14 @@ bool digester_start(void)
 	return false;
 }
 
-void digester_stop(void)
+void write_back_thread_stop(void)
 {
 	atomic_store(&stopping, true);
 	board_ring(board);
 	helper_join(&helper);
 }
 
-void digester_forget(void)
+void write_back_thread_forget(void)
 {
 	atomic_store(&callers, 0);
 }

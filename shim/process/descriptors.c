@@ -139,7 +139,7 @@ void fd_before_close(int fd)
 	process_lock();
 	file = file_peek(fd, kinds);
 	kind = file ? load_relaxed(&file->kind) : 0;
-	/* A hand-back may yet rebuild the connection in its stand-in. */
+	/* A hand-back may yet rebuild the connection in its placeholder socket. */
 	if (kind == FILE_CONNECTION && file->fd_count == 1)
 		sock_keep(as_sock(file), fd);
 	else if (file && file->fd_count == 1)
@@ -194,7 +194,7 @@ static struct file *record_copy(int fd, int copy)
 			fd_forget(copy);
 		return NULL;
 	}
-	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED));
+	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED));
 	if (copy <= STDERR_FILENO || copy >= MAX_FDS)
 		fd_escape(fd, copy < MAX_FDS ? REASON_standard_stream : REASON_resources);
 	return displaced;
@@ -216,7 +216,7 @@ static long finish_copy(int fd, long copy)
 static void begin_copy(int fd)
 {
 	process_lock();
-	if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_COVERED) && in_vfork_child())
+	if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED) && in_vfork_child())
 		fd_escape(fd, REASON_exec);
 }
 

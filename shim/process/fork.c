@@ -36,11 +36,11 @@ static void hold_all(struct holder *child)
 
 	/* Either process may later add a socket to a set that both wait on. */
 	for_each_fd(fd, file, FILE_EPOLL) {
-		uint32_t channel =
-			load_relaxed(&as_set(file)->channel) ?: epoll_promote(as_set(file));
+		uint32_t ready_set =
+			load_relaxed(&as_set(file)->ready_set) ?: epoll_promote(as_set(file));
 
-		if (channel)
-			atomic_fetch_or(&child->channels[channel / 64], bit_of(channel));
+		if (ready_set)
+			atomic_fetch_or(&child->ready_sets[ready_set / 64], bit_of(ready_set));
 	}
 }
 
@@ -91,7 +91,7 @@ void process_before_fork(void)
 	share_sockets();
 	/* If one process gave a shared set its second half later, the other would not know. */
 	for_each_fd(fd, file, FILE_EPOLL) {
-		if (!load_relaxed(&as_set(file)->channel))
+		if (!load_relaxed(&as_set(file)->ready_set))
 			store_relaxed(&as_set(file)->kernel_reason, REASON_fork);
 	}
 	/* A child that acceld does not know can hold no chunk. */
@@ -142,7 +142,7 @@ void process_after_fork_in_child(void)
 	/* With the child's own holder, since it may release chunks. */
 	elide_after_fork_in_child();
 	if (session.arena)
-		channels_inherit();
+		ready_sets_inherit();
 	process_unlock();
 }
 

@@ -23,7 +23,7 @@
 #include "shim/socket/wait/ready_set.h"
 
 /* How long other threads get to leave the shim. One that stays can make no forbidden call. */
-#define RECALL_PATIENCE SECOND
+#define RECALL_TIMEOUT SECOND
 
 #define WAITED_ON (FILE_SOCKET | FILE_EPOLL)
 
@@ -60,10 +60,10 @@ static void put_files(const struct held_files *held)
 static void quiet_doorbell(struct epoll_set *set, int fd)
 {
 	struct epoll_event event = { EPOLLIN | EPOLLET, { .u64 = make_tag(0, 0) } };
-	uint32_t channel = load_relaxed(&set->channel);
+	uint32_t ready_set = load_relaxed(&set->ready_set);
 
-	if (channel)
-		sys(SYS_epoll_ctl, fd, EPOLL_CTL_MOD, channel_doorbell(channel), &event);
+	if (ready_set)
+		sys(SYS_epoll_ctl, fd, EPOLL_CTL_MOD, ready_set_doorbell(ready_set), &event);
 }
 
 /* Leaves the kernel with all that the table's sockets and sets need, and takes them out of it. */
@@ -93,9 +93,9 @@ static void wake_users(struct file *file)
 	uint32_t kind = load_acquire(&file->kind);
 
 	if (kind & FILE_ACCELERATED)
-		channels_notify(as_sock(file)->id);
-	else if (kind == FILE_EPOLL && load_relaxed(&as_set(file)->channel))
-		channel_ring(load_relaxed(&as_set(file)->channel));
+		ready_sets_notify(as_sock(file)->id);
+	else if (kind == FILE_EPOLL && load_relaxed(&as_set(file)->ready_set))
+		ready_set_ring(load_relaxed(&as_set(file)->ready_set));
 }
 
 static void nap(void)
@@ -108,7 +108,7 @@ static void nap(void)
 /* Each thread that waits in the shim wakes, finds it disabled, and waits in the kernel instead. */
 static void recall_threads(const struct held_files *held)
 {
-	uint64_t deadline = clock_now() + RECALL_PATIENCE;
+	uint64_t deadline = clock_now() + RECALL_TIMEOUT;
 
 	for (size_t i = 0; i < held->count; i++) {
 		while (atomic_load(&held->files[i]->refs) > 1 && clock_now() < deadline) {

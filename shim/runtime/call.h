@@ -52,7 +52,7 @@ struct thread {
 
 	/* Every sleep takes its time from here. The handler zeroes it, so no signal is slept on. */
 	struct timespec nap;
-	struct patience patience;
+	struct busy_poll busy_poll;
 	uint16_t cpu;  /* on which it last waited, as an index of arena.handovers */
 	pid_t cut_off; /* a vfork child on this stack that has overwritten the shim's descriptors */
 };

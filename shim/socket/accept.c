@@ -128,7 +128,7 @@ static int accept_from_accel(struct sock *listener, struct sockaddr *address, so
 	return result ?: fd;
 }
 
-static int take_parked(struct sock *listener, struct parcel *client, struct options *inherited)
+static int take_parked(struct sock *listener, struct handoff *client, struct options *inherited)
 {
 	struct accept_queue *queue = listener_queue(listener->endpoint);
 	uint32_t parked = load_acquire(&queue->parked);
@@ -137,13 +137,13 @@ static int take_parked(struct sock *listener, struct parcel *client, struct opti
 	/* Those were mailed before they were counted. */
 	session_attach();
 	shared_lock(&sock_state(listener)->lock);
-	fd = mail_take_client(listener, client);
+	fd = fd_handoff_take_client(listener, client);
 	if (seq_before(load_relaxed(&queue->unparked), parked) && fd != -EMFILE)
 		store_release(&queue->unparked,
 			      fd >= 0 ? load_relaxed(&queue->unparked) + 1 : parked);
 	options_inherit(inherited, &sock_state(listener)->options);
 	shared_unlock(&sock_state(listener)->lock);
-	mail_drop_clients(listener, true);
+	fd_handoff_drop_clients(listener, true);
 	return fd;
 }
 
@@ -152,7 +152,7 @@ static int accept_parked(struct sock *listener, struct sockaddr *address, sockle
 			 int flags)
 {
 	struct options options;
-	struct parcel client;
+	struct handoff client;
 	int fd, result;
 
 	process_lock();

@@ -48,7 +48,7 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 	bool connection = sock_kind(sock) == FILE_CONNECTION, news, kick;
 	int result;
 
-	/* A bound socket refuses it, but an accepted one's stand-in is not bound. */
+	/* A bound socket refuses it, but an accepted one's placeholder socket is not bound. */
 	if (id == OPT_V6ONLY && sock->family == AF_INET6)
 		return -EINVAL;
 	if (!sock_lock(sock))
@@ -67,7 +67,7 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 		session_kick(sock->id);
 	}
 	if (id == OPT_RCVLOWAT || id == OPT_SNDBUF || id == OPT_NOTSENT_LOWAT)
-		channels_notify(sock->id);
+		ready_sets_notify(sock->id);
 	return result;
 }
 

@@ -1,6 +1,7 @@
 /*
- * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket: in the stand-in
- * if it has been shown that, or else in a new one, which each process fetches and puts in place.
+ * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket: in the
+ * placeholder socket if it has been shown that, or else in a new one, which each process fetches
+ * and puts in place.
  */
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -14,7 +15,7 @@
 #include "shim/socket/wait/sleep.h"
 
 /* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
-#define DRAIN_PATIENCE (100 * MILLISECOND)
+#define DRAIN_TIMEOUT (100 * MILLISECOND)
 
 /* How long a hand-back waits for kernel memory, and the longest pause between its attempts. */
 #define MEMORY_WAIT (2 * SECOND)
@@ -146,7 +147,7 @@ static void keep_for_waiting_calls(struct sock *sock, int socket)
 
 void sock_replace(struct sock *sock, int socket)
 {
-	/* What has been kept so far is the stand-in. */
+	/* What has been kept so far is the placeholder socket. */
 	if (!sock->cookie && !in_vfork_child())
 		own_close(&sock->kept);
 	keep_for_waiting_calls(sock, socket);
@@ -190,7 +191,7 @@ static bool put_in_place(struct sock *sock)
 	/* If acceld is leaving, asking is what reads the mail. */
 	if (!sock->replaced && fetch(sock))
 		return true;
-	if (sock->replaced || (in_vfork_child() && mail_peek(own_fd(&session.control), sock)))
+	if (sock->replaced || (in_vfork_child() && fd_handoff_peek(own_fd(&session.control), sock)))
 		return true;
 	log_at(LOG_ERROR, "descriptor %d is lost: its kernel socket could not be fetched",
 	       load_relaxed(&sock->file.fd));
@@ -342,7 +343,7 @@ void listener_await_empty_queue(struct sock *sock)
 		if (no_more && !waiting)
 			return;
 		if (waiting != before)
-			deadline = clock_now() + DRAIN_PATIENCE;
+			deadline = clock_now() + DRAIN_TIMEOUT;
 		before = waiting;
 		if (!no_more)
 			session_post(sock->id);

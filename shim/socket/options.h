@@ -63,7 +63,7 @@ struct options {
 	int values[INT_OPTION_COUNT];
 	enum congestion congestion;
 	uint32_t set;
-	uint32_t pending; /* set, but not yet on the stand-in socket */
+	uint32_t pending; /* set, but not yet on the placeholder socket */
 	struct linger linger;
 };
 

@@ -1,4 +1,4 @@
-/* Questions about a socket that its stand-in would answer wrongly. */
+/* Questions about a socket that its placeholder socket would answer wrongly. */
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tls.h>
@@ -113,7 +113,7 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count)
 	return 0;
 }
 
-/* The stand-in's TCP_INFO, which has this kernel's length. */
+/* The placeholder socket's TCP_INFO, which has this kernel's length. */
 struct kernel_info {
 	socklen_t length;
 	union {
@@ -306,7 +306,7 @@ static int get_from_connection(struct sock *sock, int fd, uint64_t option, void 
 		/* With keys, the connection would be the kernel's. */
 		return tls ? -EBUSY : USE_KERNEL;
 	case OPTION(IPPROTO_IP, IP_LOCAL_NUMBER):
-		/* The stand-in says whether this kernel has the option. */
+		/* The placeholder socket says whether this kernel has the option. */
 		return (int)sys(SYS_getsockopt, fd, IPPROTO_IP, IP_LOCAL_NUMBER, value, length)
 			       ?: put_int(value, length, ntohs(sock->endpoint->tuple.local_port));
 	case OPTION(IPPROTO_IPV6, IPV6_MTU):

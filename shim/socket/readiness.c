@@ -104,9 +104,9 @@ void endpoint_await_peer(struct endpoint *endpoint)
 		}
 		if (now - start > (rationed ? SETTLE_LIMIT_IF_RATIONED : SETTLE_LIMIT))
 			return;
-		if (now - start < SPIN_TIME && now >= self.patience.resume_at) {
+		if (now - start < SPIN_TIME && now >= self.busy_poll.resume_at) {
 			sys(SYS_sched_yield);
-			patience_yielded(&self.patience, now, clock_now());
+			busy_poll_yielded(&self.busy_poll, now, clock_now());
 		} else {
 			sys(SYS_nanosleep, &nap, NULL);
 		}

@@ -18,7 +18,7 @@ void sockets_orphan_all(void)
 			/* A listener goes on through the kernel. */
 			if (!(load_relaxed(&endpoint_at(id)->status) & STATUS_LISTENER))
 				endpoint_orphan(endpoint_at(id));
-			channels_notify(id);
+			ready_sets_notify(id);
 		}
 	}
 }
@@ -46,12 +46,12 @@ void listeners_show_all(void)
 	for_each_fd(fd, file, FILE_LISTENER) {
 		struct sock *sock = as_sock(file);
 
-		mail_drop_clients(sock, true);
+		fd_handoff_drop_clients(sock, true);
 		if (!(load_relaxed(&sock->endpoint->requests) &
 		      (REQUEST_RETIRE | REQUEST_SHUT_READ)))
 			listener_show(sock, fd, &sock_state(sock)->options);
 		/* Another process may have rejoined first, and clients have come since. */
-		channels_notify(sock->id);
+		ready_sets_notify(sock->id);
 	}
 }
 

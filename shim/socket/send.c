@@ -70,7 +70,8 @@ FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t l
 	return length;
 }
 
-/* Linux refuses MSG_FASTOPEN on an open connection. The stand-in tells if the host allows it. */
+/* Linux refuses MSG_FASTOPEN on an open connection. The placeholder socket tells if the host allows
+ * it. */
 static int refuse_fast_open(int fd)
 {
 	return (int)sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){ 0 },

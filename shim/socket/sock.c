@@ -32,8 +32,9 @@ static void linger(struct endpoint *endpoint, uint32_t id)
 
 static bool is_in_a_set(struct endpoint *endpoint)
 {
-	for_each_item(item, endpoint) {
-		if (item_is_in(item, item->channel))
+	for_each_epitem(epitem, endpoint)
+	{
+		if (epitem_is_in(epitem, epitem->ready_set))
 			return true;
 	}
 	return false;
@@ -66,7 +67,7 @@ static void endpoint_release(uint32_t id)
 						offsetof(struct holder, endpoints[id / 64])) &
 			  bit_of(id));
 	if (last) {
-		items_drop_all(endpoint);
+		epitems_drop_all(endpoint);
 		/* Its acceld may be gone, and never say that the send chunks are free. */
 		if (status & STATUS_KERNEL)
 			sendq_discard(endpoint);
@@ -85,7 +86,7 @@ static void endpoint_release(uint32_t id)
 	if (session_is_stale())
 		session_sync();
 	/* A listener's other holders may all be absent, and then it must take no more clients. */
-	if (!last && !(status & STATUS_LISTENER && load_relaxed(&session.era)))
+	if (!last && !(status & STATUS_LISTENER && load_relaxed(&session.daemon_generation)))
 		return;
 	if (load_relaxed(&endpoint->peer))
 		store_relaxed(&last_to_act, id);
@@ -107,7 +108,7 @@ static void release(struct file *file)
 		by_endpoint[sock->id] = NULL;
 	own_close(&sock->kept);
 	registrations_drop(sock);
-	mail_drop_clients(sock, false);
+	fd_handoff_drop_clients(sock, false);
 	slab_return(&socks, sock);
 	process_unlock();
 }
@@ -157,7 +158,7 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 
 	shared_lock(&state->lock);
 	/* The endpoint's last socket may have died with its process. */
-	items_drop_all(endpoint);
+	epitems_drop_all(endpoint);
 	sendq_trim(endpoint);
 	memset(&state->nonblocking, 0, sizeof(*state) - offsetof(struct sock_state, nonblocking));
 	store_relaxed(&state->nonblocking, sock->nonblocking);
@@ -210,6 +211,6 @@ int sock_shutdown(struct sock *sock, int fd, int how)
 	}
 	sock_note_action(sock);
 	session_kick(sock->id);
-	channels_notify(sock->id);
+	ready_sets_notify(sock->id);
 	return 0;
 }

@@ -24,7 +24,7 @@ struct sock_state {
 	uint32_t tx_tail;
 	uint32_t tx_epoch; /* of the last chain that had bytes */
 	uint32_t accepts;
-	struct item item;
+	struct epitem epitem;
 	struct options options;
 };
 
@@ -44,7 +44,7 @@ struct sock {
 	bool replaced;
 	struct parked_clients *parked;
 	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
-	/* That socket or the stand-in, for calls that outlive their descriptor. */
+	/* That socket or the placeholder socket, for calls that outlive their descriptor. */
 	struct own_fd kept;
 
 	/* While it is fresh, under the process lock. */
@@ -158,7 +158,7 @@ void sock_set_cork(struct sock *sock, bool more);
 COLD bool sock_give_up(struct sock *sock);
 /*
  * fd_escape() for a call that can fail. Returns false, with ENOMEM in errno, if the connection has
- * stayed in accel. The call must then fail too: it would get only the stand-in.
+ * stayed in accel. The call must then fail too: it would get only the placeholder socket.
  */
 bool fd_escape_or_fail(int fd, enum reason reason);
 /* Whether the endpoint of a new socket can be mapped, as far as can be known before it is made. */

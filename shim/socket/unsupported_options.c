@@ -1,6 +1,7 @@
 /*
  * setsockopt() for an option that accel does not honour. The socket goes to the kernel, but only if
- * the call succeeds and changes the option. The stand-in is asked first, to find that out.
+ * the call succeeds and changes the option. The placeholder socket is asked first, to find that
+ * out.
  */
 #include <linux/net_tstamp.h>
 
@@ -37,16 +38,18 @@ static struct reading read_from_kernel(int fd, int level, int name)
 	return reading;
 }
 
-/* Whether a call that the stand-in has accepted left the option as the program saw it @before. */
+/* Whether a call that the placeholder socket has accepted left the option as the program saw it
+ * @before. */
 static bool changed_nothing(struct sock *sock, const struct option_call *call,
 			    const struct reading *before)
 {
 	struct reading now = { 0, LONGEST_VALUE };
 
-	/* The stand-in's default is not an algorithm that accel would use. */
+	/* The placeholder socket's default is not an algorithm that accel would use. */
 	if (call->level == IPPROTO_TCP && call->name == TCP_CONGESTION)
 		return false;
-	/* Where the shim answers for the connection, the stand-in's value says nothing. */
+	/* Where the shim answers for the connection, the placeholder socket's value says nothing.
+	 */
 	now.result =
 		sock_get_option(sock, call->fd, call->level, call->name, now.bytes, &now.length);
 	if (now.result != USE_KERNEL)
@@ -65,7 +68,8 @@ static int int_value(const struct option_call *call)
 	return number;
 }
 
-/* The error with which an open connection refuses what its stand-in would accept, or 0. */
+/* The error with which an open connection refuses what its placeholder socket would accept, or 0.
+ */
 static int refusal_when_open(const struct option_call *call)
 {
 	struct option_call off = { call->fd, call->level, call->name, &(int){ 0 }, sizeof(int) };
@@ -92,7 +96,8 @@ static int refusal_when_open(const struct option_call *call)
 	}
 }
 
-/* Whether the stand-in cannot judge the call, so that the kernel must have the connection first. */
+/* Whether the placeholder socket cannot judge the call, so that the kernel must have the connection
+ * first. */
 static bool needs_connected_socket(struct sock *sock, const struct option_call *call)
 {
 	static const char ipsec[] = "espintcp";
@@ -103,7 +108,7 @@ static bool needs_connected_socket(struct sock *sock, const struct option_call *
 	if (call->level == SOL_SOCKET)
 		return (call->name == SO_TIMESTAMPING_OLD || call->name == SO_TIMESTAMPING_NEW) &&
 		       int_value(call) > 0 && int_value(call) & SOF_TIMESTAMPING_OPT_ID;
-	/* On the stand-in this protocol would frame the bytes that a hand-back writes. */
+	/* On the placeholder socket this protocol would frame the bytes that a hand-back writes. */
 	return call->level == IPPROTO_TCP && call->name == TCP_ULP &&
 	       call->length >= strlen(ipsec) && !memcmp(call->value, ipsec, strlen(ipsec));
 }

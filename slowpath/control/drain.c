@@ -17,48 +17,48 @@
 #define GRACE_TIME (500 * MILLISECOND)
 
 /* The kernel charges about a KiB for each parcel, and doubles this. */
-#define MAIL_BYTES (MAX_ENDPOINTS * KIB)
+#define FD_HANDOFF_BYTES (MAX_ENDPOINTS * KIB)
 /* Where it allows less, a process gets this long to make room, once. */
-#define MAIL_PATIENCE_MS 1000
+#define FD_HANDOFF_TIMEOUT_MS 1000
 
 /* How long a departure waits in all for the kernel to have memory, and the pause between tries. */
 #define MEMORY_WAIT_MS 2000u
 #define MEMORY_PAUSE_MS 20u
 
 static uint64_t grace_ends;
-static struct thinning thinning;
+static struct gradual_drain gradual_drain;
 static uint64_t handed_back_before;
 static uint32_t lost, waited_for_memory_ms;
 
-static void make_room_for_mail(int fd)
+static void make_room_for_fd_handoff(int fd)
 {
-	const int bytes = MAIL_BYTES;
+	const int bytes = FD_HANDOFF_BYTES;
 
 	if (setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)))
 		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
 }
 
-static ssize_t send_parcel(int to, struct parcel parcel, int fd)
+static ssize_t send_handoff(int to, struct handoff handoff, int fd)
 {
-	parcel.version = PROTOCOL_VERSION;
-	return message_send(to, &parcel, sizeof(parcel), &(struct fd_list){ fd >= 0, { fd } },
+	handoff.version = PROTOCOL_VERSION;
+	return message_send(to, &handoff, sizeof(handoff), &(struct fd_list){ fd >= 0, { fd } },
 			    MSG_DONTWAIT);
 }
 
 /* Returns false if a process that lives has not got it. */
-static bool mail(struct client *client, struct parcel parcel, int fd)
+static bool fd_handoff(struct client *client, struct handoff handoff, int fd)
 {
 	struct pollfd room = { client->watch.fd, POLLOUT };
-	ssize_t sent = send_parcel(client->watch.fd, parcel, fd);
+	ssize_t sent = send_handoff(client->watch.fd, handoff, fd);
 
 	while (sent == -EAGAIN && !client->was_waited_for) {
-		client->was_waited_for = !poll(&room, 1, MAIL_PATIENCE_MS);
-		sent = send_parcel(client->watch.fd, parcel, fd);
+		client->was_waited_for = !poll(&room, 1, FD_HANDOFF_TIMEOUT_MS);
+		sent = send_handoff(client->watch.fd, handoff, fd);
 	}
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
 
-static bool mail_to_holders(const struct owner *owner, enum control_op op, int fd)
+static bool fd_handoff_to_holders(const struct owner *owner, enum control_op op, int fd)
 {
 	struct registration *registration = registration_of(owner->program);
 	const struct holder *holders = owner->program->arena->holders;
@@ -67,7 +67,7 @@ static bool mail_to_holders(const struct owner *owner, enum control_op op, int f
 
 	for_each_client(client, registration) {
 		if (atomic_load(&holders[client->slot].endpoints[id / 64]) & bit_of(id))
-			delivered &= mail(client, (struct parcel){ .op = op, .id = id }, fd);
+			delivered &= fd_handoff(client, (struct handoff){ .op = op, .id = id }, fd);
 	}
 	return delivered;
 }
@@ -80,7 +80,7 @@ static void deliver(struct stack *stack, struct program *program, uint32_t endpo
 
 	if (!conn || conn->replacement < 0 || conn->listener)
 		return;
-	delivered = mail_to_holders(&conn->owner, CONTROL_PARCEL, conn->replacement);
+	delivered = fd_handoff_to_holders(&conn->owner, CONTROL_HANDOFF, conn->replacement);
 	/* A holder may exit before it has given the socket its options. */
 	if (!delivered ||
 	    (owner_endpoint(&conn->owner)->settings.reset_on_close && !conn->collected))
@@ -131,14 +131,14 @@ static void park_clients(struct stack *stack, struct listener *listener)
 	if (list_is_empty(&listener->queued))
 		return;
 	if (!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
-		make_room_for_mail(pair[0]);
+		make_room_for_fd_handoff(pair[0]);
 	while ((conn = list_first(&listener->queued, struct conn, link))) {
-		const struct parcel client = { .address = conn->tuple.remote,
-					       .port = conn->tuple.remote_port };
+		const struct handoff client = { .address = conn->tuple.remote,
+						.port = conn->tuple.remote_port };
 
 		move(stack, conn);
 		conn->collected = conn->replacement >= 0 &&
-				  send_parcel(pair[0], client, conn->replacement) > 0;
+				  send_handoff(pair[0], client, conn->replacement) > 0;
 		conn->owner.settings.reset_on_close = true;
 		parked += conn->collected;
 		lost += conn->replacement >= 0 && !conn->collected;
@@ -147,7 +147,7 @@ static void park_clients(struct stack *stack, struct listener *listener)
 	if (pair[0] < 0)
 		return;
 	close(pair[0]);
-	mail_to_holders(&listener->owner, CONTROL_CLIENTS, pair[1]);
+	fd_handoff_to_holders(&listener->owner, CONTROL_CLIENTS, pair[1]);
 	close(pair[1]);
 	listener_announce_parked(stack, listener, parked);
 }
@@ -168,11 +168,11 @@ static void give_notice(struct stack *stack, struct registration *registration)
 	struct program *program = &registration->program;
 
 	/* Before any holder is read. A process changes what it holds, and then reads this. */
-	atomic_fetch_or(&program->arena->era, ERA_ENDING);
+	atomic_fetch_or(&program->arena->daemon_generation, DAEMON_DRAINING);
 	full_fence();
 	for_each_client(client, registration) {
-		make_room_for_mail(client->watch.fd);
-		mail(client, (struct parcel){ .op = CONTROL_FAREWELL }, -1);
+		make_room_for_fd_handoff(client->watch.fd);
+		fd_handoff(client, (struct handoff){ .op = CONTROL_DRAINING }, -1);
 	}
 	stack_serve_program(stack, program);
 	for_each_listener(stack, program, listener_seize_queue);
@@ -220,7 +220,7 @@ static void depart(struct stack *stack)
 	stat_set(stack->stats, drained, 1);
 }
 
-void departure_begin(void)
+void drain_begin(void)
 {
 	struct stack *stack = &acceld.stack;
 
@@ -229,20 +229,20 @@ void departure_begin(void)
 	stack->departing = true;
 	grace_ends = stack->now + GRACE_TIME;
 	handed_back_before = stat_get(stack->stats, connections_handed_back);
-	thinning = (struct thinning){ 0 };
+	gradual_drain = (struct gradual_drain){ 0 };
 	spares_recall_all(stack);
 	for_each_registration(registration)
 		for_each_listener(stack, &registration->program, listener_wind_up);
 }
 
-uint64_t departure_serve(uint64_t now)
+uint64_t drain_serve(uint64_t now)
 {
 	struct stack *stack = &acceld.stack;
 	uint64_t next;
 
-	if (!stack->departing || departure_is_over())
+	if (!stack->departing || drain_is_over())
 		return NEVER;
-	next = thinning_serve(&thinning, stack, acceld.descriptor_limit / 2);
+	next = gradual_drain_serve(&gradual_drain, stack, acceld.descriptor_limit / 2);
 	if (next != NEVER)
 		return next;
 	if (stat_get(stack->stats, connections_half_open) && now < grace_ends)
@@ -251,14 +251,14 @@ uint64_t departure_serve(uint64_t now)
 	return now;
 }
 
-bool departure_is_over(void)
+bool drain_is_over(void)
 {
 	return stat_get(acceld.stack.stats, drained);
 }
 
-int departure_revoke(void)
+int drain_revoke(void)
 {
-	if (acceld.stopping || (acceld.stack.departing && !departure_is_over()))
+	if (acceld.stopping || (acceld.stack.departing && !drain_is_over()))
 		return -EBUSY;
 	acceld.stack.departing = false;
 	stat_set(acceld.stack.stats, drained, 0);

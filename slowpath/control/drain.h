@@ -9,11 +9,11 @@
 #include "common/base/base.h"
 
 /* From now on programs, listeners and connections are refused. It may be called again. */
-void departure_begin(void);
+void drain_begin(void);
 /* Call it outside loop_dispatch(). Returns when to call again. */
-uint64_t departure_serve(uint64_t now);
-bool departure_is_over(void);
+uint64_t drain_serve(uint64_t now);
+bool drain_is_over(void);
 /* Serves again, unless it is too late. Returns 0 or a negative errno. */
-int departure_revoke(void);
+int drain_revoke(void);
 
 #endif

@@ -17,10 +17,10 @@ static bool will_be_fetched(struct stack *stack, uint32_t flow)
 		load_relaxed(&owner_endpoint(&conn->owner)->watcher_words));
 }
 
-static struct conn *next_to_move(struct thinning *thinning, struct stack *stack)
+static struct conn *next_to_move(struct gradual_drain *gradual_drain, struct stack *stack)
 {
-	while (thinning->last_flow < stack->flows.highest) {
-		struct conn *conn = id_owner(&stack->flows, ++thinning->last_flow);
+	while (gradual_drain->last_flow < stack->flows.highest) {
+		struct conn *conn = id_owner(&stack->flows, ++gradual_drain->last_flow);
 
 		if (conn && conn_is_synchronized(conn) && !conn->listener && !conn->closed)
 			return conn;
@@ -28,26 +28,27 @@ static struct conn *next_to_move(struct thinning *thinning, struct stack *stack)
 	return NULL;
 }
 
-uint64_t thinning_serve(struct thinning *thinning, struct stack *stack, uint32_t fd_limit)
+uint64_t gradual_drain_serve(struct gradual_drain *gradual_drain, struct stack *stack,
+			     uint32_t fd_limit)
 {
-	typeof(*thinning->latest) *oldest = &thinning->latest[thinning->oldest];
+	typeof(*gradual_drain->latest) *oldest = &gradual_drain->latest[gradual_drain->oldest];
 	struct conn *conn;
 
-	if (!thinning->last_flow && ids_in_use(&stack->flows) <= FEW_CONNECTIONS)
+	if (!gradual_drain->last_flow && ids_in_use(&stack->flows) <= FEW_CONNECTIONS)
 		return NEVER;
 	if (stack->now < oldest->at + FETCH_TIME && will_be_fetched(stack, oldest->flow))
 		return oldest->at + FETCH_TIME;
-	conn = next_to_move(thinning, stack);
+	conn = next_to_move(gradual_drain, stack);
 	if (!conn)
 		return NEVER;
 	/* Sockets that nobody fetches pile up here. The departure itself keeps none. */
 	if (conn_hand_back(stack, conn, -1, REASON_stopping) ||
 	    conn->replacement >= (int)fd_limit) {
-		thinning->last_flow = MAX_FLOWS;
+		gradual_drain->last_flow = MAX_FLOWS;
 		return NEVER;
 	}
-	oldest->flow = thinning->last_flow;
+	oldest->flow = gradual_drain->last_flow;
 	oldest->at = stack->now;
-	thinning->oldest = (thinning->oldest + 1) % THINNING_WINDOW;
+	gradual_drain->oldest = (gradual_drain->oldest + 1) % GRADUAL_DRAIN_WINDOW;
 	return stack->now;
 }

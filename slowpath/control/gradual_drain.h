@@ -8,20 +8,21 @@
 
 #include "slowpath/tcp/stack.h"
 
-#define THINNING_WINDOW 16
+#define GRADUAL_DRAIN_WINDOW 16
 
 /* Zero it to begin. */
-struct thinning {
+struct gradual_drain {
 	uint32_t last_flow;
 	uint32_t oldest; /* of `latest` */
 	struct {
 		uint32_t flow;
 		uint64_t at;
-	} latest[THINNING_WINDOW];
+	} latest[GRADUAL_DRAIN_WINDOW];
 };
 
 /* Takes a step, using descriptors below @fd_limit. Returns when to call again, or NEVER at the end.
  */
-uint64_t thinning_serve(struct thinning *thinning, struct stack *stack, uint32_t fd_limit);
+uint64_t gradual_drain_serve(struct gradual_drain *gradual_drain, struct stack *stack,
+			     uint32_t fd_limit);
 
 #endif

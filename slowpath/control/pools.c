@@ -18,9 +18,9 @@ static int map(struct registration *registration, int fd, uint32_t chunks)
 		return -EEXIST;
 	if (!account_has_room_for_memory(program, (uint64_t)chunks * LARGE_CHUNK))
 		return -EDQUOT;
-	if (!shares_allow(SHARE_POOL_FILE, program->user, 0))
+	if (!fd_quota_allows(FD_QUOTA_POOL_FILE, program->user, 0))
 		return -EMFILE;
-	return pool_guard_map(acceld.core, program->index, program->arena, fd, chunks);
+	return pool_guard_map(acceld.shm, program->index, program->arena, fd, chunks);
 }
 
 int pools_accept(struct registration *registration, int *fd, uint32_t chunks)
@@ -33,7 +33,7 @@ int pools_accept(struct registration *registration, int *fd, uint32_t chunks)
 		return error;
 	}
 	registration->pool = (struct pool_file){ chunks, *fd };
-	shares_charge(*fd, SHARE_POOL_FILE, program->user, 0);
+	fd_quota_charge(*fd, FD_QUOTA_POOL_FILE, program->user, 0);
 	program_count(&acceld.stack, program, pool_files, 1);
 	supervisor_send(LINK_POOL, program->index, chunks, &(struct fd_list){ 1, { *fd } });
 	*fd = -1;
@@ -45,7 +45,7 @@ void pools_forget(struct registration *registration)
 	if (!registration->pool.chunks)
 		return;
 	pool_guard_forget(registration->program.index);
-	shares_release(registration->pool.fd);
+	fd_quota_release(registration->pool.fd);
 	close(registration->pool.fd);
 	program_count(&acceld.stack, &registration->program, pool_files, -1);
 }

@@ -25,7 +25,7 @@
 /* Followed by the id of the user who attached. */
 #define ARENA_NAME "accel-arena "
 
-static struct id_pool programs = { .limit = MAX_PROGRAMS };
+static struct id_alloc programs = { .limit = MAX_PROGRAMS };
 static uint32_t doorbell_count;
 static struct list finished = { &finished, &finished }, forgotten = { &forgotten, &forgotten };
 
@@ -39,25 +39,25 @@ static void send_program(const struct registration *registration)
 	supervisor_send(LINK_PROGRAM, registration->program.index, pool->chunks, &fds);
 }
 
-static void send_doorbell(const struct registration *registration, uint32_t channel)
+static void send_doorbell(const struct registration *registration, uint32_t ready_set)
 {
-	const struct fd_list fds = { 1, { doorbells_get(&registration->channels, channel) } };
+	const struct fd_list fds = { 1, { doorbells_get(&registration->ready_sets, ready_set) } };
 
 	if (fds.fds[0] >= 0)
-		supervisor_send(LINK_DOORBELL, registration->program.index, channel, &fds);
+		supervisor_send(LINK_DOORBELL, registration->program.index, ready_set, &fds);
 }
 
-/* A fast path marks a channel as awake well before it wakes it, and may have died in between. */
-static void wake_all_channels(struct registration *registration)
+/* A fast path marks a ready set as awake well before it wakes it, and may have died in between. */
+static void wake_all_ready_sets(struct registration *registration)
 {
 	struct program *program = &registration->program;
 
-	for (uint32_t word = 0; word < MAX_CHANNELS / 64; word++) {
-		size_t offset = offsetof(struct holder, channels[word]);
+	for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++) {
+		size_t offset = offsetof(struct holder, ready_sets[word]);
 
 		for_each_bit(bit, arena_held_word(program->arena, offset)) {
-			registry_wake(program, word * 64 + bit, CHANNEL_ON_FUTEX);
-			registry_wake(program, word * 64 + bit, CHANNEL_ON_DOORBELL);
+			registry_wake(program, word * 64 + bit, READY_SET_ON_FUTEX);
+			registry_wake(program, word * 64 + bit, READY_SET_ON_DOORBELL);
 		}
 	}
 }
@@ -70,9 +70,10 @@ void registry_resend(void)
 		if (!registration || registration->link.next)
 			continue;
 		send_program(registration);
-		for (uint32_t channel = 0; channel < registration->channels.count; channel++)
-			send_doorbell(registration, channel);
-		wake_all_channels(registration);
+		for (uint32_t ready_set = 0; ready_set < registration->ready_sets.count;
+		     ready_set++)
+			send_doorbell(registration, ready_set);
+		wake_all_ready_sets(registration);
 	}
 }
 
@@ -83,24 +84,24 @@ static void free_registration(struct registration *registration)
 	pools_forget(registration);
 	if (program->arena) {
 		/* Leaves it zeroed for the next program, and gives its memory back. */
-		wipe_and_free(program->ledger, sizeof(*program->ledger));
+		wipe_and_free(program->rx_allocator, sizeof(*program->rx_allocator));
 		place_forget(program->index);
 		munmap(program->arena, sizeof(*program->arena));
 	}
 	if (program->index)
 		id_return(&programs, program->index);
-	shares_release(registration->arena_fd);
+	fd_quota_release(registration->arena_fd);
 	if (registration->arena_fd >= 0)
 		close(registration->arena_fd);
 	if (registration->fast_doorbell >= 0)
 		close(registration->fast_doorbell);
-	for (uint32_t channel = 0; channel < registration->channels.count; channel++) {
-		doorbell_count -= doorbells_get(&registration->channels, channel) >= 0;
-		shares_release(doorbells_get(&registration->channels, channel));
+	for (uint32_t ready_set = 0; ready_set < registration->ready_sets.count; ready_set++) {
+		doorbell_count -= doorbells_get(&registration->ready_sets, ready_set) >= 0;
+		fd_quota_release(doorbells_get(&registration->ready_sets, ready_set));
 	}
-	doorbells_free(&registration->channels);
+	doorbells_free(&registration->ready_sets);
 	cgroups_free(&registration->cgroups);
-	id_pool_free(&registration->processes);
+	id_alloc_free(&registration->processes);
 	program_free(program);
 	free(registration);
 	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
@@ -137,7 +138,8 @@ struct registration *registry_open(uid_t user, int arena_fd)
 	struct arena *arena = NULL;
 	struct stat status;
 
-	if (!registration || !shares_allow(SHARE_PROGRAM, user, 0) || fstat(arena_fd, &status)) {
+	if (!registration || !fd_quota_allows(FD_QUOTA_PROGRAM, user, 0) ||
+	    fstat(arena_fd, &status)) {
 		close(arena_fd);
 		free(registration);
 		return NULL;
@@ -148,7 +150,7 @@ struct registration *registry_open(uid_t user, int arena_fd)
 	registration->processes.limit = MAX_PROCESSES;
 	registration->program.index = id_take(&programs, registration);
 	registration->arena_fd = arena_fd;
-	shares_charge(arena_fd, SHARE_PROGRAM, user, 0);
+	fd_quota_charge(arena_fd, FD_QUOTA_PROGRAM, user, 0);
 	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (registration->program.index && registration->fast_doorbell >= 0)
 		arena = map_shared(registration->arena_fd, sizeof(*arena));
@@ -270,7 +272,7 @@ void registry_abandon(struct registration *registration)
 	struct program *program = &registration->program;
 
 	/* We are about to lose sight of the loans, and flows may receive until they are closed. */
-	ledger_lose_pool_file(program->ledger, program->arena);
+	rx_allocator_lose_pool_file(program->rx_allocator, program->arena);
 	/* What letting go would write there now falls on blank memory. */
 	place_forget(program->index);
 	if (!blank_out(program->arena)) {
@@ -286,22 +288,22 @@ void registry_abandon(struct registration *registration)
 	give_up(registration);
 }
 
-/* Closes the doorbells of channels that no process holds, here and in the fast path. */
+/* Closes the doorbells of ready sets that no process holds, here and in the fast path. */
 static void drop_unused_doorbells(struct registration *registration)
 {
-	struct doorbells *doorbells = &registration->channels;
+	struct doorbells *doorbells = &registration->ready_sets;
 	uint64_t held = 0;
 
-	for (uint32_t channel = KEPT_CHANNELS; channel < doorbells->count; channel++) {
-		if (channel % 64 == 0)
+	for (uint32_t ready_set = KEPT_READY_SETS; ready_set < doorbells->count; ready_set++) {
+		if (ready_set % 64 == 0)
 			held = arena_held_word(registration->program.arena,
-					       offsetof(struct holder, channels[channel / 64]));
-		if (held & bit_of(channel) || doorbells_get(doorbells, channel) < 0)
+					       offsetof(struct holder, ready_sets[ready_set / 64]));
+		if (held & bit_of(ready_set) || doorbells_get(doorbells, ready_set) < 0)
 			continue;
 		doorbell_count--;
-		shares_release(doorbells_get(doorbells, channel));
-		doorbells_set(doorbells, channel, -1);
-		supervisor_send(LINK_DOORBELL, registration->program.index, channel, NULL);
+		fd_quota_release(doorbells_get(doorbells, ready_set));
+		doorbells_set(doorbells, ready_set, -1);
+		supervisor_send(LINK_DOORBELL, registration->program.index, ready_set, NULL);
 	}
 }
 
@@ -338,7 +340,7 @@ void registry_detach(struct client *client)
 
 void registry_reap(struct client *asker)
 {
-	struct id_pool *processes = &asker->registration->processes;
+	struct id_alloc *processes = &asker->registration->processes;
 
 	for (uint32_t slot = 1; slot <= processes->highest; slot++) {
 		struct client *client = id_owner(processes, slot);
@@ -388,31 +390,31 @@ static int reopen(int fd, int access)
 	return open(path_of(fd).text, access | O_CLOEXEC | O_NONBLOCK);
 }
 
-int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd)
+int registry_set_doorbell(struct registration *registration, uint32_t ready_set, int fd)
 {
-	int old = doorbells_get(&registration->channels, channel), ours;
+	int old = doorbells_get(&registration->ready_sets, ready_set), ours;
 	uid_t user = registration->program.user;
 	bool is_new = old < 0;
 
-	if (channel >= MAX_CHANNELS)
+	if (ready_set >= MAX_READY_SETS)
 		return -EINVAL;
 	/* Each costs both daemons a descriptor, and connections need theirs. */
 	if ((is_new && (doorbell_count >= acceld.descriptor_limit / 8 ||
-			!shares_allow(SHARE_DOORBELL, user, 0))) ||
+			!fd_quota_allows(FD_QUOTA_DOORBELL, user, 0))) ||
 	    (ours = reopen(fd, O_WRONLY)) < 0)
 		return -EMFILE;
-	if (!doorbells_set(&registration->channels, channel, ours))
+	if (!doorbells_set(&registration->ready_sets, ready_set, ours))
 		return -ENOMEM;
 	doorbell_count += is_new;
-	shares_release(old);
-	shares_charge(ours, SHARE_DOORBELL, user, 0);
-	send_doorbell(registration, channel);
+	fd_quota_release(old);
+	fd_quota_charge(ours, FD_QUOTA_DOORBELL, user, 0);
+	send_doorbell(registration, ready_set);
 	return 0;
 }
 
-int registry_new_doorbell(struct registration *registration, uint32_t channel)
+int registry_new_doorbell(struct registration *registration, uint32_t ready_set)
 {
-	int present = doorbells_get(&registration->channels, channel), ends[2], theirs, result;
+	int present = doorbells_get(&registration->ready_sets, ready_set), ends[2], theirs, result;
 
 	/* Processes that came to share an epoll set while no acceld ran each ask for its doorbell.
 	 */
@@ -426,7 +428,7 @@ int registry_new_doorbell(struct registration *registration, uint32_t channel)
 	close(ends[1]);
 	if (theirs < 0)
 		return -EMFILE;
-	result = registry_set_doorbell(registration, channel, theirs);
+	result = registry_set_doorbell(registration, ready_set, theirs);
 	if (result)
 		close(theirs);
 	return result ?: theirs;
@@ -443,9 +445,10 @@ uint64_t registry_memory_of(struct program *program)
 	       (uint64_t)registration->pool.chunks * LARGE_CHUNK;
 }
 
-void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how)
+void registry_wake(struct program *program, uint32_t ready_set, enum ready_set_sleep how)
 {
 	struct registration *registration = container_of(program, struct registration, program);
 
-	wake_channel(program->arena, channel, how, doorbells_get(&registration->channels, channel));
+	wake_ready_set(program->arena, ready_set, how,
+		       doorbells_get(&registration->ready_sets, ready_set));
 }

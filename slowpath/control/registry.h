@@ -15,9 +15,9 @@ struct registration {
 	struct program program;
 	int arena_fd, fast_doorbell;
 	struct pool_file pool;
-	struct doorbells channels;
+	struct doorbells ready_sets;
 	struct cgroups cgroups;
-	struct id_pool processes;
+	struct id_alloc processes;
 	uint32_t attached; /* of those. The others are absent (rejoin.h). */
 	uint64_t absent[MAX_PROCESSES / 64];
 	uint32_t absent_hand;
@@ -91,10 +91,10 @@ void registry_detach(struct client *client);
 /* Detaches at once those of a program's processes that have gone. */
 void registry_reap(struct client *asker);
 
-/* Returns the program's end of the channel's doorbell, or a negative errno. */
-int registry_new_doorbell(struct registration *registration, uint32_t channel);
+/* Returns the program's end of the ready set's doorbell, or a negative errno. */
+int registry_new_doorbell(struct registration *registration, uint32_t ready_set);
 /* Rings through a pipe that @fd, which stays the caller's, leads to. Returns 0 or an errno. */
-int registry_set_doorbell(struct registration *registration, uint32_t channel, int fd);
+int registry_set_doorbell(struct registration *registration, uint32_t ready_set, int fd);
 
 /* Tells a new fast path of every program. */
 void registry_resend(void);
@@ -103,7 +103,7 @@ void registry_resend(void);
 bool registry_collect(void);
 
 uint64_t registry_memory_of(struct program *program);
-void registry_wake(struct program *program, uint32_t channel, enum channel_sleep how);
+void registry_wake(struct program *program, uint32_t ready_set, enum ready_set_sleep how);
 void registry_program_idle(struct program *program);
 
 #endif

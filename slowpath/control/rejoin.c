@@ -69,7 +69,7 @@ static struct registration *adopt(int arena_fd)
 	arena = registration->program.arena;
 	next_look = acceld.stack.now;
 	if (reserve_slots(registration, arena->pid_space == registry_pid_space()) &&
-	    stack_adopt(&registration->program)) {
+	    stack_reattach(&registration->program)) {
 		arena->pid_space = registry_pid_space();
 		stat_add(acceld.stack.stats, programs_rejoined, 1);
 		return registration;
@@ -129,7 +129,7 @@ static bool is_nameless_pipe(int fd)
 	       !strcmp(name, lead);
 }
 
-int rejoin_doorbell(struct registration *registration, uint32_t channel, int *fd)
+int rejoin_doorbell(struct registration *registration, uint32_t ready_set, int *fd)
 {
 	struct stat status;
 	int result;
@@ -138,7 +138,7 @@ int rejoin_doorbell(struct registration *registration, uint32_t channel, int *fd
 	if (!is_nameless_pipe(*fd) || fstat(*fd, &status) || status.st_uid != geteuid() ||
 	    (fcntl(*fd, F_GETFL) & O_ACCMODE) != O_RDWR)
 		return -EINVAL;
-	result = registry_set_doorbell(registration, channel, *fd);
+	result = registry_set_doorbell(registration, ready_set, *fd);
 	/* A program may bring hundreds, and they need no closer. */
 	close(*fd);
 	*fd = -1;

@@ -17,7 +17,7 @@ void rejoin_undo(struct client *client);
  * Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. If this closes *@fd,
  * it sets it to -1.
  */
-int rejoin_doorbell(struct registration *registration, uint32_t channel, int *fd);
+int rejoin_doorbell(struct registration *registration, uint32_t ready_set, int *fd);
 
 /* Lets go of absent processes that have ended. Returns when to call again. */
 uint64_t rejoin_serve(uint64_t now);

@@ -81,7 +81,8 @@ static int do_rejoin(struct exchange *exchange)
 		return token;
 	server_stop_waiting_for(client);
 	exchange->reply_fds = (struct fd_list){ 1, { client->registration->fast_doorbell } };
-	exchange->message.era = load_relaxed(&client->registration->program.arena->era);
+	exchange->message.daemon_generation =
+		load_relaxed(&client->registration->program.arena->daemon_generation);
 	return token;
 }
 
@@ -93,8 +94,8 @@ static int do_drain(struct exchange *exchange)
 	if (client->registration || (client->user && client->user != geteuid()))
 		return -EPERM;
 	if (!exchange->message.id)
-		return departure_revoke();
-	departure_begin();
+		return drain_revoke();
+	drain_begin();
 	return 0;
 }
 
@@ -163,7 +164,7 @@ static int do_pool(struct exchange *exchange)
 
 static int do_ring(struct exchange *exchange)
 {
-	registry_wake(exchange->program, exchange->message.id, CHANNEL_ON_DOORBELL);
+	registry_wake(exchange->program, exchange->message.id, READY_SET_ON_DOORBELL);
 	return 0;
 }
 
@@ -196,7 +197,7 @@ static int do_stats(struct exchange *exchange)
 {
 	firewall_now(); /* for its gauges */
 	for (int i = 0; i < STAT_COUNT; i++)
-		exchange->message.stats[i] = core_stat(acceld.core, i);
+		exchange->message.stats[i] = shm_stat(acceld.shm, i);
 	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
 }
 

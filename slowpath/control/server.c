@@ -54,7 +54,7 @@ uid_t server_sender_of(const struct client *client)
 
 static struct client *new_client(int fd, struct ucred peer, uid_t sender)
 {
-	bool allowed = shares_allow(SHARE_CONNECTION, peer.uid, peer.pid);
+	bool allowed = fd_quota_allows(FD_QUOTA_CONNECTION, peer.uid, peer.pid);
 	struct client *client = allowed ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client || !loop_add(&client->watch, fd, on_request)) {
@@ -62,7 +62,7 @@ static struct client *new_client(int fd, struct ucred peer, uid_t sender)
 		intake_close(fd, sender);
 		return NULL;
 	}
-	shares_charge(fd, SHARE_CONNECTION, peer.uid, peer.pid);
+	fd_quota_charge(fd, FD_QUOTA_CONNECTION, peer.uid, peer.pid);
 	client->pid = peer.pid;
 	client->user = peer.uid;
 	return client;
@@ -103,7 +103,7 @@ static void learn_pid(struct client *client)
 	memcpy(&sender, space.bytes + CMSG_LEN(0), sizeof(sender));
 	client->pid = sender.pid;
 	client->awaits_pid = false;
-	shares_charge(client->watch.fd, SHARE_CONNECTION, client->user, client->pid);
+	fd_quota_charge(client->watch.fd, FD_QUOTA_CONNECTION, client->user, client->pid);
 	if (client->registration)
 		registry_note_pid(client);
 	ask_for_sender(client->watch.fd, false);
@@ -117,7 +117,7 @@ void server_drop(struct client *client)
 	server_stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
-	shares_release(client->watch.fd);
+	fd_quota_release(client->watch.fd);
 	intake_close(loop_forget(&client->watch), sender);
 	free(client);
 }

@@ -131,7 +131,7 @@ int sockets_hand_back(struct client *client, const struct control_message *reque
 		return -EINVAL;
 	if (!may_see_repair(client, fd))
 		fd = -1;
-	if (fd < 0 && !shares_allow(SHARE_SOCKET, program->user, 0))
+	if (fd < 0 && !fd_quota_allows(FD_QUOTA_SOCKET, program->user, 0))
 		return -EMFILE;
 	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
 }
@@ -153,8 +153,8 @@ static bool may_take_port(void)
 	return stat_get(acceld.stack.stats, ports_reserved) < port_limit;
 }
 
-/* Beyond a round of stand-ins, TIME_WAIT goes early. */
-static bool may_keep_stand_in(void)
+/* Beyond a round of placeholder sockets, TIME_WAIT goes early. */
+static bool may_keep_placeholder(void)
 {
 	struct stats *stats = acceld.stack.stats;
 
@@ -215,7 +215,7 @@ static bool unbind(int fd)
 	return !listen(fd, 0) && !shutdown(fd, SHUT_RD);
 }
 
-/* acceld keeps the stand-in open until the port is no longer needed. */
+/* acceld keeps the placeholder socket open until the port is no longer needed. */
 static int connect_on_own_port(struct program *program, struct opening *opening,
 			       struct shown_socket *shown, int *fd)
 {
@@ -223,7 +223,7 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
 	bool chosen;
 	int result;
 
-	if (!shares_allow(SHARE_SOCKET, program->user, 0) || !may_keep_stand_in() ||
+	if (!fd_quota_allows(FD_QUOTA_SOCKET, program->user, 0) || !may_keep_placeholder() ||
 	    !secure_port(*fd, shown, &opening->tuple, &chosen)) {
 		program_count(stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
@@ -234,11 +234,11 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
 	    unbind(*fd))
 		return stack_connect_shared(stack, program, opening);
 	/* Beforehand, since a connection that goes straight to the kernel closes it. */
-	shares_charge(*fd, SHARE_SOCKET, program->user, 0);
+	fd_quota_charge(*fd, FD_QUOTA_SOCKET, program->user, 0);
 	result = stack_connect(stack, program, &opening->tuple, &opening->route, &opening->settings,
 			       *fd);
 	if (result <= 0) {
-		shares_release(*fd);
+		fd_quota_release(*fd);
 		return result;
 	}
 	stack_set_origin(program, (uint32_t)result, &opening->origin);
@@ -247,8 +247,8 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
 }
 
 /*
- * While ports are plentiful the stand-in gets one to itself. Then its options decide who else may
- * bind that port, and any hand-back can use it.
+ * While ports are plentiful the placeholder socket gets one to itself. Then its options decide who
+ * else may bind that port, and any hand-back can use it.
  */
 static bool wants_own_port(const struct shown_socket *shown, uint32_t spares)
 {
@@ -279,11 +279,11 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	/* The program may have added the address that it now uses. */
 	routes_catch_up();
 	if (stack_plan_connect(stack, program, &opening.tuple, &opening.route) ||
-	    (shown.device && opening.route.kind != ROUTE_PORT) ||
+	    (shown.device && opening.route.kind != ROUTE_NETDEV) ||
 	    !stack_may_connect(stack, program, &opening.tuple, &opening.route) ||
 	    !account_admits_connect(stack, program, &opening.tuple, &opening.route))
 		return CONTROL_USE_KERNEL;
-	if (opening.route.kind != ROUTE_PORT)
+	if (opening.route.kind != ROUTE_NETDEV)
 		wanted = 0;
 	if (fstat(*fd, &status))
 		return CONTROL_USE_KERNEL;

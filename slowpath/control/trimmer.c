@@ -84,7 +84,7 @@ static bool relieve_all(void)
 
 uint64_t trimmer_serve(uint64_t now)
 {
-	_Atomic bool *alarm = &acceld.core->pool_is_nearly_full;
+	_Atomic bool *alarm = &acceld.shm->pool_is_nearly_full;
 	bool is_relieving = load_relaxed(alarm) && atomic_exchange(alarm, false) && relieve_all();
 
 	if (is_relieving)

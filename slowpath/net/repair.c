@@ -101,13 +101,13 @@ static bool connect_to_peer(int fd, const struct tuple *tuple)
 	       give_name(fd, connect, &tuple->remote, tuple->remote_port);
 }
 
-/* A stand-in may have been bound or connected meanwhile, so the outcome is checked. */
+/* A placeholder socket may have been bound or connected meanwhile, so the outcome is checked. */
 static bool take_tuple(const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
 	int fd = end->socket;
 
-	/* A stand-in that connected may have its port already. */
+	/* A placeholder socket that connected may have its port already. */
 	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
 	if (!connect_to_peer(fd, tuple))
@@ -189,7 +189,7 @@ static void make_socket(struct snapshot *end)
 		return;
 	if (end->origin.family == AF_INET6)
 		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
-	shares_charge(end->socket, SHARE_SOCKET, end->origin.owner, 0);
+	fd_quota_charge(end->socket, FD_QUOTA_SOCKET, end->origin.owner, 0);
 	if (end->origin.device)
 		set_int(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
 	/* Routing rules and the firewall go by the owner. Without CAP_CHOWN it stays ours. */
@@ -247,18 +247,19 @@ static void disconnect(int fd)
 		errno = 0;
 }
 
-/* The options of a stand-in that the repair changes, and that its program can still read. */
-struct stand_in_options {
+/* The options of a placeholder socket that the repair changes, and that its program can still read.
+ */
+struct placeholder_options {
 	uint32_t reuse_address, notsent_lowat;
 };
 
-static struct stand_in_options save_options(int fd)
+static struct placeholder_options save_options(int fd)
 {
-	return (struct stand_in_options){ get_int(fd, SOL_SOCKET, SO_REUSEADDR),
-					  get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT) };
+	return (struct placeholder_options){ get_int(fd, SOL_SOCKET, SO_REUSEADDR),
+					     get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT) };
 }
 
-static void put_options_back(int fd, struct stand_in_options options)
+static void put_options_back(int fd, struct placeholder_options options)
 {
 	set_int(fd, SOL_SOCKET, SO_REUSEADDR, options.reuse_address);
 	set_tcp(fd, TCP_NOTSENT_LOWAT, options.notsent_lowat);
@@ -369,9 +370,9 @@ static bool prepare(struct snapshot *ends, size_t count, const bool *made)
 bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 {
 	const bool made[2] = { (ends[0].socket < 0), (count > 1 && ends[1].socket < 0) };
-	/* Only the first end can have a stand-in. */
-	struct stand_in_options options =
-		made[0] ? (struct stand_in_options){ 0 } : save_options(ends[0].socket);
+	/* Only the first end can have a placeholder socket. */
+	struct placeholder_options options =
+		made[0] ? (struct placeholder_options){ 0 } : save_options(ends[0].socket);
 	/* The fast path went on stamping segments until the freeze, perhaps long after stack->now.
 	 */
 	uint64_t lag = max_of(clock_now(), stack->now) - stack->now;
@@ -418,6 +419,6 @@ void repair_reset_on_close(int socket)
 
 void repair_close(struct stack *stack UNUSED, int socket)
 {
-	shares_release(socket);
+	fd_quota_release(socket);
 	close_impatiently(socket);
 }

@@ -81,7 +81,7 @@ static struct route_metrics read_metrics(const struct nlattr *metrics)
 		.rto_min_ms =
 			locks & 1u << RTAX_RTO_MIN ? metric(metrics, RTAX_RTO_MIN, UINT32_MAX) : 0,
 		.advmss = (uint16_t)metric(metrics, RTAX_ADVMSS, UINT16_MAX),
-		.initcwnd = (uint16_t)metric(metrics, RTAX_INITCWND, STREAM_MAX / PORT_MTU),
+		.initcwnd = (uint16_t)metric(metrics, RTAX_INITCWND, STREAM_MAX / NETDEV_MTU),
 		.initrwnd = (uint16_t)metric(metrics, RTAX_INITRWND, UINT16_MAX),
 		.reordering = (uint16_t)metric(metrics, RTAX_REORDERING, UINT16_MAX),
 		.hoplimit = (uint8_t)metric(metrics, RTAX_HOPLIMIT, UINT8_MAX),
@@ -121,7 +121,7 @@ static struct route ask_route(const struct address *source, const struct address
 	netlink_attributes(answer, sizeof(*header), attributes);
 	route.source = get_address(attributes[RTA_PREFSRC], source);
 	route.next_hop = get_address(attributes[RTA_GATEWAY], destination);
-	route.mtu = PORT_MTU;
+	route.mtu = NETDEV_MTU;
 	route.kind = ROUTE_ELSEWHERE;
 
 	if (header->rtm_type == RTN_LOCAL) {
@@ -129,7 +129,7 @@ static struct route ask_route(const struct address *source, const struct address
 	} else if (header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
 		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
 		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == port.index) {
-		route.kind = ROUTE_PORT;
+		route.kind = ROUTE_NETDEV;
 		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, port.mtu) ?: port.mtu;
 		route.metrics = read_metrics(attributes[RTA_METRICS]);
 	}
@@ -250,7 +250,7 @@ static void refresh_link(void)
 		log_line("the interface %s was deleted or renamed; start acceld again", port_name);
 		acceld.stopping = acceld.failed = true;
 	} else if (acceld.options.interface[0]) {
-		acceld.core->mac = port.mac;
+		acceld.shm->mac = port.mac;
 	}
 }
 

@@ -22,7 +22,7 @@ static struct link_info tap_link;
 
 static void on_frames(struct watch *watch)
 {
-	struct ring *ring = &acceld.core->outgoing;
+	struct ring *ring = &acceld.shm->outgoing;
 	struct stats *stats = acceld.stack.stats;
 	uint8_t frame[FRAME_MAX + 1];
 	ssize_t length;
@@ -65,7 +65,7 @@ static const char *tap_open(void)
 	if (fd < 0)
 		return NULL;
 	/* The port carries no more, whatever an earlier tap of this name was given. */
-	tap_link.mtu = min_of(tap_link.mtu, PORT_MTU);
+	tap_link.mtu = min_of(tap_link.mtu, NETDEV_MTU);
 	if (loop_add(&tap, fd, on_frames))
 		return acceld.options.tap;
 	log_line("cannot watch the tap: %s; check acceld's limits", strerror(errno));
@@ -116,7 +116,7 @@ static void tap_prepare(char devargs[LINK_TEXT_MAX])
 static bool tap_started(void)
 {
 	static bool done;
-	bool same_address = !memcmp(&tap_link.mac, &acceld.core->mac, sizeof(tap_link.mac));
+	bool same_address = !memcmp(&tap_link.mac, &acceld.shm->mac, sizeof(tap_link.mac));
 
 	/* One argument that memif does not know makes it ignore them all, in silence. */
 	if (gives_address() && !same_address)
@@ -124,7 +124,7 @@ static bool tap_started(void)
 			    acceld.options.port);
 	if (done && same_address)
 		return true;
-	tap_link.mac = acceld.core->mac;
+	tap_link.mac = acceld.shm->mac;
 	done = link_bring_up(&tap_link) && !ioctl(tap.fd, TUNSETPERSIST, 1);
 	return done || fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN",
 			    acceld.options.tap, strerror(errno));

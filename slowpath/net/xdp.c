@@ -99,7 +99,7 @@ static const char *xdp_open(void)
 static void xdp_prepare(char devargs[LINK_TEXT_MAX])
 {
 	/* Between the two ends of a veth the kernel never finishes a checksum. */
-	acceld.core->partial_checksums = !strcmp(interface.kind, "veth");
+	acceld.shm->partial_checksums = !strcmp(interface.kind, "veth");
 	snprintf(devargs, LINK_TEXT_MAX, "net_af_xdp0,iface=%s,queue_count=%u",
 		 acceld.options.interface, interface.rx_queues);
 }

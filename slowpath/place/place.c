@@ -77,7 +77,7 @@ void place_memory(uint32_t index, int fd, void *mapping, size_t size)
 		mbind(mapping, size, MPOL_PREFERRED, preferred->maskp, preferred->size + 1, 0);
 	/* Ledgers are given back one by one, which would split a huge page. */
 	if (!index)
-		size = offsetof(struct core, ledgers);
+		size = offsetof(struct daemon_shm, rx_allocators);
 	memories[index] = (struct huge_memory){ fd, mapping, size };
 	memory_end = max_of(memory_end, index + 1);
 }
@@ -101,7 +101,7 @@ static enum huge_result take_step(struct huge_memory *memory)
 	return result;
 }
 
-void place_core_is_ready(void)
+void place_shm_is_ready(void)
 {
 	while (use_huge_pages && take_step(&memories[0]) == HUGE_MADE)
 		continue;
@@ -111,7 +111,7 @@ void place_core_is_ready(void)
 
 static uint64_t bytes_carried(void)
 {
-	return core_stat(acceld.core, STAT_rx_bytes) + core_stat(acceld.core, STAT_tx_bytes);
+	return shm_stat(acceld.shm, STAT_rx_bytes) + shm_stat(acceld.shm, STAT_tx_bytes);
 }
 
 static void go_on_with_round(uint64_t now)

@@ -16,7 +16,7 @@ void place_forget(uint32_t index);
 void place_note_trimmed(uint32_t index);
 
 /* Call it once the core's resident parts are backed, and before any traffic. */
-void place_core_is_ready(void);
+void place_shm_is_ready(void);
 
 /* Moves memory that has filled up into huge pages. Returns when to call again. */
 uint64_t place_serve(uint64_t now);

@@ -12,7 +12,7 @@
 struct holding {
 	struct list link;
 	uid_t user;
-	uint32_t held[SHARE_KINDS];
+	uint32_t held[FD_QUOTA_KINDS];
 	uint32_t connections[1 + PROCESS_BUCKETS];
 };
 
@@ -42,9 +42,9 @@ static struct holding *find_holding(uid_t user)
 
 static uint32_t descriptors_of(const struct holding *holding)
 {
-	uint32_t count = holding->held[SHARE_PROGRAM];
+	uint32_t count = holding->held[FD_QUOTA_PROGRAM];
 
-	for (int kind = 0; kind < SHARE_KINDS; kind++)
+	for (int kind = 0; kind < FD_QUOTA_KINDS; kind++)
 		count += holding->held[kind];
 	return count;
 }
@@ -54,17 +54,17 @@ static bool is_fair(uint32_t own, uint32_t all, uint32_t limit)
 	return own < TIMES_WHAT_IS_LEFT * (uint64_t)(limit - min_of(all, limit));
 }
 
-static bool user_may_have(const struct holding *holding, enum share_kind kind)
+static bool user_may_have(const struct holding *holding, enum fd_quota_kind kind)
 {
-	uint32_t limit = kind == SHARE_PROGRAM	  ? MAX_PROGRAMS - 1
-			 : kind == SHARE_DOORBELL ? acceld.descriptor_limit / 8
-						  : acceld.descriptor_limit;
+	uint32_t limit = kind == FD_QUOTA_PROGRAM    ? MAX_PROGRAMS - 1
+			 : kind == FD_QUOTA_DOORBELL ? acceld.descriptor_limit / 8
+						     : acceld.descriptor_limit;
 
 	return is_fair(holding->held[kind], everyone.held[kind], limit) &&
 	       is_fair(descriptors_of(holding), descriptors_of(&everyone), acceld.descriptor_limit);
 }
 
-bool shares_allow(enum share_kind kind, uid_t user, pid_t process)
+bool fd_quota_allows(enum fd_quota_kind kind, uid_t user, pid_t process)
 {
 	const struct holding *holding = user || process > 0 ? find_holding(user) : NULL;
 	bool allowed = !holding || ((!user || user_may_have(holding, kind)) &&
@@ -109,9 +109,9 @@ static void count(const struct charge *charge, int change)
 	charge->holding->connections[charge->bucket] += (uint32_t)change;
 }
 
-void shares_charge(int fd, enum share_kind kind, uid_t user, pid_t process)
+void fd_quota_charge(int fd, enum fd_quota_kind kind, uid_t user, pid_t process)
 {
-	shares_release(fd);
+	fd_quota_release(fd);
 	if (fd < 0 || !make_room_for((size_t)fd))
 		return;
 	charges[fd] = (struct charge){ open_holding(user), bucket_of(process), (uint8_t)kind };
@@ -119,7 +119,7 @@ void shares_charge(int fd, enum share_kind kind, uid_t user, pid_t process)
 		count(&charges[fd], 1);
 }
 
-void shares_release(int fd)
+void fd_quota_release(int fd)
 {
 	struct holding *holding = (size_t)fd < charge_count ? charges[fd].holding : NULL;
 

@@ -14,21 +14,22 @@
 /* A process needs one, and one more for each child that has not run yet. */
 #define CONNECTIONS_PER_PROCESS 256u
 
-enum share_kind {
-	SHARE_CONNECTION, /* to the control socket */
-	SHARE_PROGRAM,	  /* by its arena. It stands for the program's doorbell too. */
-	SHARE_DOORBELL,	  /* of a channel */
-	SHARE_SOCKET,	  /* a stand-in that has a port, or one that waits to be collected */
-	SHARE_POOL_FILE,
-	SHARE_KINDS
+enum fd_quota_kind {
+	FD_QUOTA_CONNECTION, /* to the control socket */
+	FD_QUOTA_PROGRAM,    /* by its arena. It stands for the program's doorbell too. */
+	FD_QUOTA_DOORBELL,   /* of a ready set */
+	FD_QUOTA_SOCKET, /* a placeholder socket that has a port, or one that waits to be collected
+			  */
+	FD_QUOTA_POOL_FILE,
+	FD_QUOTA_KINDS
 };
 
 /* Counts a refusal. @process is 0 if it is not known, and for any kind but a connection. */
-bool shares_allow(enum share_kind kind, uid_t user, pid_t process);
+bool fd_quota_allows(enum fd_quota_kind kind, uid_t user, pid_t process);
 
 /* Replaces any charge that @fd has. */
-void shares_charge(int fd, enum share_kind kind, uid_t user, pid_t process);
+void fd_quota_charge(int fd, enum fd_quota_kind kind, uid_t user, pid_t process);
 /* @fd need not have been charged, and may be -1. */
-void shares_release(int fd);
+void fd_quota_release(int fd);
 
 #endif

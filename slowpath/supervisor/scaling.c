@@ -3,16 +3,16 @@
 /* A core reports its work in steps of this part of an interval, and at least each millisecond. */
 #define STEPS 16
 
-void scaling_start(struct scaling *scaling, const struct scaling_policy *policy, struct core *core,
-		   uint64_t now)
+void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
+		   struct daemon_shm *shm, uint64_t now)
 {
-	*scaling = (struct scaling){ .policy = *policy, .core = core, .since = now };
-	core->cores_allowed = policy->most;
-	core->load_step = (uint32_t)min_of(policy->interval / STEPS, MILLISECOND);
-	store_relaxed(&core->cores_wanted, 0);
+	*scaling = (struct scaling){ .policy = *policy, .shm = shm, .since = now };
+	shm->cores_allowed = policy->most;
+	shm->load_step = (uint32_t)min_of(policy->interval / STEPS, MILLISECOND);
+	store_relaxed(&shm->cores_wanted, 0);
 	for (uint32_t index = 0; index < MAX_CORES; index++) {
-		store_relaxed(&core->fast[index].busy, 0);
-		store_relaxed(&core->fast[index].alarm, NEVER);
+		store_relaxed(&shm->fast[index].busy, 0);
+		store_relaxed(&shm->fast[index].alarm, NEVER);
 	}
 }
 
@@ -25,8 +25,8 @@ void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy
 
 static bool alarm_has_rung(const struct scaling *scaling)
 {
-	for (uint32_t index = 0; index < load_relaxed(&scaling->core->cores_active); index++) {
-		if (load_relaxed(&scaling->core->fast[index % MAX_CORES].alarm) == NEVER)
+	for (uint32_t index = 0; index < load_relaxed(&scaling->shm->cores_active); index++) {
+		if (load_relaxed(&scaling->shm->fast[index % MAX_CORES].alarm) == NEVER)
 			return true;
 	}
 	return false;
@@ -38,7 +38,7 @@ static uint64_t take_work(struct scaling *scaling, uint64_t now)
 	uint64_t work = 0;
 
 	for (uint32_t index = 0; index < MAX_CORES; index++) {
-		uint64_t busy = load_relaxed(&scaling->core->fast[index].busy);
+		uint64_t busy = load_relaxed(&scaling->shm->fast[index].busy);
 
 		work += busy - scaling->busy[index];
 		scaling->busy[index] = busy;
@@ -54,14 +54,14 @@ static void set_alarms(struct scaling *scaling, uint32_t active)
 	uint64_t work = (uint64_t)(part * (double)scaling->policy.interval) + 1;
 
 	for (uint32_t index = 0; index < active; index++)
-		store_relaxed(&scaling->core->fast[index].alarm, scaling->busy[index] + work);
+		store_relaxed(&scaling->shm->fast[index].alarm, scaling->busy[index] + work);
 	scaling->dormant = true;
 }
 
 bool scaling_serve(struct scaling *scaling, uint64_t now)
 {
 	const struct scaling_policy *policy = &scaling->policy;
-	struct core *core = scaling->core;
+	struct daemon_shm *shm = scaling->shm;
 	uint64_t elapsed = now - scaling->since, work;
 	uint32_t active;
 	bool pending;
@@ -71,18 +71,18 @@ bool scaling_serve(struct scaling *scaling, uint64_t now)
 		scaling->dormant = false;
 	if (now < scaling_deadline(scaling))
 		return false;
-	pending = load_acquire(&core->cores_wanted);
-	active = clamp(load_relaxed(&core->cores_active), 1u, MAX_CORES);
+	pending = load_acquire(&shm->cores_wanted);
+	active = clamp(load_relaxed(&shm->cores_active), 1u, MAX_CORES);
 	work = take_work(scaling, now);
 	idle = max_of(active - (double)work / (double)elapsed, 0.0);
 	if (pending)
 		return false;
-	if (idle < policy->add_below && active < load_relaxed(&core->cores_limit)) {
-		store_relaxed(&core->cores_wanted, active + 1);
+	if (idle < policy->add_below && active < load_relaxed(&shm->cores_limit)) {
+		store_relaxed(&shm->cores_wanted, active + 1);
 		return true;
 	}
 	if (idle > policy->remove_above && active > 1) {
-		store_relaxed(&core->cores_wanted, active - 1);
+		store_relaxed(&shm->cores_wanted, active - 1);
 		return true;
 	}
 	/* Less work could not remove a core now, so an idle daemon has nothing to wake for. */
@@ -93,7 +93,7 @@ bool scaling_serve(struct scaling *scaling, uint64_t now)
 
 uint64_t scaling_deadline(const struct scaling *scaling)
 {
-	if (scaling->dormant || load_relaxed(&scaling->core->cores_limit) < 2)
+	if (scaling->dormant || load_relaxed(&scaling->shm->cores_limit) < 2)
 		return NEVER;
 	return scaling->since + scaling->policy.interval;
 }

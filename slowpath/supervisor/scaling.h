@@ -12,15 +12,15 @@ struct scaling_policy {
 
 struct scaling {
 	struct scaling_policy policy;
-	struct core *core;
+	struct daemon_shm *shm;
 	uint64_t since;		  /* when the measurement began */
 	uint64_t busy[MAX_CORES]; /* the cores' own figures then */
 	bool dormant;		  /* there is no timer: only a core's alarm ends the measurement */
 };
 
 /* Call it before each new fast path starts. That has one core. */
-void scaling_start(struct scaling *scaling, const struct scaling_policy *policy, struct core *core,
-		   uint64_t now);
+void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
+		   struct daemon_shm *shm, uint64_t now);
 
 /* Takes the thresholds of @policy. The rest of it must be as at the start. */
 void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy);

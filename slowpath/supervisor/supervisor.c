@@ -88,7 +88,7 @@ static void on_link(struct watch *watch);
 static bool spawn(void)
 {
 	struct link_message start = { .version = PROTOCOL_VERSION, .op = LINK_START };
-	const struct fd_list fds = { 3, { acceld.core_fd, fast_doorbell, doorbell_watch.fd } };
+	const struct fd_list fds = { 3, { acceld.shm_fd, fast_doorbell, doorbell_watch.fd } };
 	const struct timeval patience = { .tv_usec = LOOK_INTERVAL };
 	pid_t parent = getpid();
 	int pair[2];
@@ -97,7 +97,7 @@ static bool spawn(void)
 		acceld.device->prepare(start.text);
 	failure[0] = '\0';
 	started_at = clock_now();
-	scaling_start(&scaling, &acceld.options.scaling, acceld.core, started_at);
+	scaling_start(&scaling, &acceld.options.scaling, acceld.shm, started_at);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
 		return false;
 	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
@@ -114,7 +114,7 @@ static bool spawn(void)
 		loop_remove(&link_watch);
 		child = 0;
 	}
-	watchdog_start(&watchdog, acceld.core, child, probe_thread, started_at);
+	watchdog_start(&watchdog, acceld.shm, child, probe_thread, started_at);
 	stat_set(acceld.stack.stats, fastpath_pid, (uint64_t)child);
 	captures_resend();
 	return child;
@@ -168,9 +168,9 @@ static int reap(void)
 	loop_remove(&link_watch);
 	child = 0;
 	ready = false;
-	store_relaxed(&acceld.core->messages_done, load_relaxed(&acceld.core->messages_sent));
-	store_relaxed(&acceld.core->cores_active, 0);
-	stat_set(&acceld.core->fast[0].stats, link_up, 0);
+	store_relaxed(&acceld.shm->messages_done, load_relaxed(&acceld.shm->messages_sent));
+	store_relaxed(&acceld.shm->cores_active, 0);
+	stat_set(&acceld.shm->fast[0].stats, link_up, 0);
 	stat_set(acceld.stack.stats, fastpath_pid, 0);
 	stack_fast_path_died(&acceld.stack);
 	return status;
@@ -289,7 +289,7 @@ void supervisor_stop(void)
 	if (!child)
 		return;
 	supervisor_wake_fast_path();
-	while (ready && ring_peek(&acceld.core->outgoing) && clock_now() < deadline)
+	while (ready && ring_peek(&acceld.shm->outgoing) && clock_now() < deadline)
 		nanosleep(&nap, NULL);
 	shutdown(link_watch.fd, SHUT_WR);
 	while (!child_is_gone() && clock_now() < deadline)
@@ -309,7 +309,7 @@ void supervisor_rescale(void)
 
 void supervisor_wake_fast_path(void)
 {
-	_Atomic uint32_t *asleep = &acceld.core->fast[0].asleep;
+	_Atomic uint32_t *asleep = &acceld.shm->fast[0].asleep;
 
 	/* It sets the flag and then looks for work. One of us sees the other. */
 	full_fence();
@@ -317,26 +317,26 @@ void supervisor_wake_fast_path(void)
 		eventfd_write(fast_doorbell, 1);
 }
 
-uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
+uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 			 const struct fd_list *fds)
 {
-	const struct link_message message = { PROTOCOL_VERSION, op, program, channel, "" };
+	const struct link_message message = { PROTOCOL_VERSION, op, program, ready_set, "" };
 	uint64_t start = clock_now();
 	ssize_t sent;
 
 	/* Captures are few, and must be waiting for it when it takes its first frame. */
 	if (op == LINK_CAPTURE ? !child : !ready)
-		return atomic_load(&acceld.core->messages_sent);
+		return atomic_load(&acceld.shm->messages_sent);
 	do
 		sent = message_send(link_watch.fd, &message, sizeof(message), fds, 0);
 	while (sent == -EAGAIN && !holder_is_gone(clock_now() - start));
 	/* One that has missed a message must not go on. Its hang-up brings the restart. */
 	if (sent < 0)
 		kill_child();
-	return atomic_fetch_add(&acceld.core->messages_sent, 1) + 1;
+	return atomic_fetch_add(&acceld.shm->messages_sent, 1) + 1;
 }
 
 bool supervisor_has_read(uint32_t ticket)
 {
-	return !seq_before(atomic_load(&acceld.core->messages_done), ticket);
+	return !seq_before(atomic_load(&acceld.shm->messages_done), ticket);
 }

@@ -23,7 +23,7 @@ void supervisor_wake_fast_path(void);
  * Returns a ticket for supervisor_has_read(). While no fast path is ready this sends only captures:
  * the next one is told everything afresh.
  */
-uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
+uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 			 const struct fd_list *fds);
 bool supervisor_has_read(uint32_t ticket);
 

@@ -44,10 +44,10 @@ struct thread_report probe_thread(pid_t process, pid_t thread)
 	return report;
 }
 
-void watchdog_start(struct watchdog *watchdog, struct core *core, pid_t process,
+void watchdog_start(struct watchdog *watchdog, struct daemon_shm *shm, pid_t process,
 		    thread_probe *probe, uint64_t now)
 {
-	*watchdog = (struct watchdog){ core, process, probe, now + LOOK_INTERVAL, now };
+	*watchdog = (struct watchdog){ shm, process, probe, now + LOOK_INTERVAL, now };
 }
 
 /* Opening a NIC can take seconds of sleeping and of spinning. */
@@ -63,10 +63,10 @@ static bool start_has_hung(struct watchdog *watchdog)
 /* Returns a bit for each active core that has been silent for longer than it may sleep. */
 static uint32_t take_pulses(struct watchdog *watchdog)
 {
-	uint32_t active = max_of(load_relaxed(&watchdog->core->cores_active), 1u), silent = 0;
+	uint32_t active = max_of(load_relaxed(&watchdog->shm->cores_active), 1u), silent = 0;
 
 	for (uint32_t index = 0; index < MAX_CORES; index++) {
-		uint32_t pulse = load_relaxed(&watchdog->core->fast[index].pulse);
+		uint32_t pulse = load_relaxed(&watchdog->shm->fast[index].pulse);
 		struct vitals *vitals = &watchdog->cores[index];
 
 		if (pulse != vitals->pulse || index >= active)
@@ -99,7 +99,7 @@ static bool a_core_has_hung(struct watchdog *watchdog, uint64_t now)
 
 	for_each_bit(index, silent) {
 		reports[index] = watchdog->probe(watchdog->process,
-						 load_relaxed(&watchdog->core->fast[index].thread));
+						 load_relaxed(&watchdog->shm->fast[index].thread));
 		starved |= reports[index].state == THREAD_WANTS_MACHINE;
 	}
 	if (starved)

@@ -28,7 +28,7 @@ struct thread_report {
 typedef struct thread_report thread_probe(pid_t process, pid_t thread);
 
 struct watchdog {
-	struct core *core;
+	struct daemon_shm *shm;
 	pid_t process;
 	thread_probe *probe;
 	uint64_t next_look;
@@ -43,7 +43,7 @@ struct watchdog {
 /* Reads /proc. */
 struct thread_report probe_thread(pid_t process, pid_t thread);
 
-void watchdog_start(struct watchdog *watchdog, struct core *core, pid_t process,
+void watchdog_start(struct watchdog *watchdog, struct daemon_shm *shm, pid_t process,
 		    thread_probe *probe, uint64_t now);
 
 /* Returns true if it has hung. It does nothing before watchdog.next_look. */

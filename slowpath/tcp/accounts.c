@@ -28,7 +28,7 @@ struct account {
 
 static struct account *next_account(const struct stack *stack, uint32_t after)
 {
-	const struct id_pool *ids = &stack->accounts.quotas;
+	const struct id_alloc *ids = &stack->accounts.quotas;
 	struct account *account = NULL;
 
 	while (!account && after < ids->highest)
@@ -47,7 +47,7 @@ static struct account *find_account(const struct stack *stack, uid_t user)
 
 static struct quota *quota_of(const struct account *account)
 {
-	return &account->stack->core->quotas[account->id];
+	return &account->stack->shm->quotas[account->id];
 }
 
 static bool has_limit(const struct account *account, enum limit_kind kind)
@@ -211,7 +211,7 @@ bool account_join(struct stack *stack, struct program *program)
 	if (!account)
 		return false;
 	program->account = account;
-	program->ledger->quota = account->id;
+	program->rx_allocator->quota = account->id;
 	list_append(&account->programs, &program->account_link);
 	review(account);
 	return true;
@@ -284,7 +284,7 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 			bool needs_cookie)
 {
 	/* An unused slot holds 0. */
-	uint32_t hash = tuple_hash(stack->core, &syn->tuple), mark = (syn->seq + hash) ?: 1;
+	uint32_t hash = tuple_hash(stack->shm, &syn->tuple), mark = (syn->seq + hash) ?: 1;
 	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
 
 	/* The kernel may have answered its first copy, and we would reset the peer that goes on. */

@@ -18,7 +18,7 @@
 
 struct accounts {
 	const struct limits *limits; /* NULL for none */
-	struct id_pool quotas;	     /* owned by a struct account */
+	struct id_alloc quotas;	     /* owned by a struct account */
 	struct timer timer;
 	uint32_t declined[DECLINED_SYNS];
 };

@@ -100,7 +100,7 @@ int stack_plan_connect(struct stack *stack, struct program *program, struct tupl
 
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
-	if (route->kind != ROUTE_PORT && route->kind != ROUTE_LOCAL) {
+	if (route->kind != ROUTE_NETDEV && route->kind != ROUTE_LOCAL) {
 		program_count(stack, program, kernel_no_route, 1);
 		return CONTROL_USE_KERNEL;
 	}

@@ -7,7 +7,7 @@
 
 static struct conn **bucket_of(struct stack *stack, const struct tuple *tuple)
 {
-	return &stack->conns[tuple_hash(stack->core, tuple) % FLOW_BUCKETS];
+	return &stack->conns[tuple_hash(stack->shm, tuple) % FLOW_BUCKETS];
 }
 
 struct conn *conn_find(struct stack *stack, const struct tuple *tuple)
@@ -149,9 +149,10 @@ static void release(struct stack *stack, struct conn *conn)
 		stat_add(stack->stats, connections_orphaned, -(int)conn->orphan);
 		withdraw_unread(conn);
 		flow_destroy(stack, conn);
-		if (conn->relic_chunks)
-			ledger_free(conn->owner.program->ledger, conn->owner.program->arena,
-				    conn->relic_chunks, 0, LOCK_SLOW);
+		if (conn->tombstone_chunks)
+			rx_allocator_free(conn->owner.program->rx_allocator,
+					  conn->owner.program->arena, conn->tombstone_chunks, 0,
+					  LOCK_SLOW);
 		owner_detach(stack, &conn->owner);
 	}
 	account_remove_conn(conn);

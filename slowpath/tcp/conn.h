@@ -71,10 +71,10 @@ struct conn {
 	struct conn *peer;
 	struct account *account;
 	struct shared_port *port; /* or NULL */
-	int reservation;	  /* the stand-in, if that has the port; or -1 */
+	int reservation;	  /* the placeholder socket, if that has the port; or -1 */
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
 	struct socket_origin origin;
-	uint32_t relic_chunks; /* with bytes that an earlier acceld received */
+	uint32_t tombstone_chunks; /* with bytes that an earlier acceld received */
 	uint16_t spare_for; /* in SYN_SENT: the slot of the process that may yet claim it, or 0 */
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
@@ -144,7 +144,7 @@ struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint);
 struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
 
 /* notices.c */
-/* Tells the channels that watch an endpoint, now or in a later round. */
+/* Tells the ready sets that watch an endpoint, now or in a later round. */
 void program_notify(struct stack *stack, struct program *program, uint32_t endpoint);
 void notices_end_round(struct stack *stack);
 void notices_forget(struct program *program);
@@ -300,7 +300,8 @@ bool local_connect(struct stack *stack, struct conn *conn);
 /* Leaves the other end on its own. */
 void local_part(struct stack *stack, struct conn *conn);
 
-/* handback.c. @socket is the stand-in, or -1. This frees @conn if the program has closed it. */
+/* handback.c. @socket is the placeholder socket, or -1. This frees @conn if the program has closed
+ * it. */
 int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason);
 
 /* describe.c: shows a received frame to the captures of the user whom it is for. */
@@ -332,8 +333,8 @@ uint64_t time_of_retries(const struct conn *conn, uint64_t first_wait, uint32_t 
 
 /* patrol.c */
 /* For a locked flow that has stopped sending. Returns whether it needs no alert to start again. */
-bool patrol_adopt(struct stack *stack, struct conn *conn);
-void patrol(struct stack *stack);
+bool rto_scan_add(struct stack *stack, struct conn *conn);
+void rto_scan(struct stack *stack);
 
 /* output.c. The flow, if any, is not locked. */
 /* Sends @segment as it is. The captures of @program, which may be NULL, see it. */

@@ -12,8 +12,10 @@ void program_read_stats(const struct program *program, uint64_t stats[STAT_COUNT
 {
 	memcpy(stats, program->stats, sizeof(program->stats));
 	for (uint32_t core = 0; core < MAX_CORES; core++) {
-		stats[STAT_rx_bytes] += load_relaxed(&program->ledger->traffic[core].rx_bytes);
-		stats[STAT_tx_bytes] += load_relaxed(&program->ledger->traffic[core].tx_bytes);
+		stats[STAT_rx_bytes] +=
+			load_relaxed(&program->rx_allocator->traffic[core].rx_bytes);
+		stats[STAT_tx_bytes] +=
+			load_relaxed(&program->rx_allocator->traffic[core].tx_bytes);
 	}
 }
 
@@ -88,9 +90,9 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	struct route route;
 	bool opens = false;
 
-	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP)
+	if (wire_parse(frame, length, &stack->shm->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP)
 		opens = (segment.flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN;
-	else if (wire_parse_error(frame, length, &stack->core->mac, &error))
+	else if (wire_parse_error(frame, length, &stack->shm->mac, &error))
 		segment.tuple = error.tuple;
 	else
 		return NULL;
@@ -102,7 +104,7 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 		return NULL;
 	/* A wildcard also matches what this host only forwards, but there is no route from that. */
 	stack->io->route(stack, &segment.tuple.local, &segment.tuple.remote, &route);
-	if (route.kind != ROUTE_PORT)
+	if (route.kind != ROUTE_NETDEV)
 		return NULL;
 	/* What a firewall may keep from the listener is kept from its user's captures too. */
 	if (stack->gate &&

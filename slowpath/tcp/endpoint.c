@@ -18,7 +18,7 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	atomic_signal_fence(memory_order_seq_cst);
 	settings.receive_low_water = min_of(settings.receive_low_water, STREAM_MAX / 4);
 	if (settings.max_segment)
-		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, PORT_MTU);
+		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, NETDEV_MTU);
 	settings.ttl = min_of(settings.ttl, 255u);
 	/* The ECN bits are not the program's to set. */
 	settings.tos &= 0xfc;
@@ -119,7 +119,7 @@ static void close_owner(struct stack *stack, struct owner *owner)
 /* Absent processes may hold a listener for ever, but cannot take its clients. */
 static bool is_deserted(struct owner *owner)
 {
-	return owner->is_listener && load_relaxed(&owner->program->arena->era) &&
+	return owner->is_listener && load_relaxed(&owner->program->arena->daemon_generation) &&
 	       !listener_is_attended(container_of(owner, struct listener, owner));
 }
 
@@ -207,8 +207,8 @@ void stack_release_holder(struct stack *stack, struct program *program, uint32_t
 		for_each_bit(bit, atomic_exchange(&holder->endpoints[word], 0))
 			release_if_abandoned(stack, program, word * 64 + bit);
 	}
-	for (size_t word = 0; word < ARRAY_SIZE(holder->channels); word++)
-		store_relaxed(&holder->channels[word], 0);
+	for (size_t word = 0; word < ARRAY_SIZE(holder->ready_sets); word++)
+		store_relaxed(&holder->ready_sets[word], 0);
 	for (size_t word = 0; word < ARRAY_SIZE(holder->chunks); word++)
 		store_relaxed(&holder->chunks[word], 0);
 }
@@ -231,7 +231,7 @@ void program_init(struct program *program, struct stack *stack, uint32_t index, 
 	*program = (struct program){ .index = index,
 				     .serial = ++stack->programs_made,
 				     .arena = arena,
-				     .ledger = &stack->core->ledgers[index],
+				     .rx_allocator = &stack->shm->rx_allocators[index],
 				     .endpoints.limit = MAX_ENDPOINTS,
 				     .accept_queues.limit = MAX_LISTENERS };
 	mailbox_arm(&arena->to_fast[0]);
@@ -240,7 +240,7 @@ void program_init(struct program *program, struct stack *stack, uint32_t index, 
 
 void program_set_user(struct program *program, uid_t user)
 {
-	program->user = program->ledger->user = user;
+	program->user = program->rx_allocator->user = user;
 }
 
 void program_add(struct stack *stack, struct program *program, enum stat_id id, int amount)
@@ -256,6 +256,6 @@ void program_free(struct program *program)
 {
 	account_leave(program);
 	notices_forget(program);
-	id_pool_free(&program->endpoints);
-	id_pool_free(&program->accept_queues);
+	id_alloc_free(&program->endpoints);
+	id_alloc_free(&program->accept_queues);
 }

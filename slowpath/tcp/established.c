@@ -83,7 +83,7 @@ static void run_timers(struct stack *stack, struct conn *conn, struct verdict *v
 {
 	struct flow *flow = conn->flow;
 
-	if (flow_has(flow, FLOW_WATCHED) && !flow_is_sending(flow) && !patrol_adopt(stack, conn))
+	if (flow_has(flow, FLOW_WATCHED) && !flow_is_sending(flow) && !rto_scan_add(stack, conn))
 		flow->flags &= ~FLOW_WATCHED;
 	if (flow_is_sending(flow)) {
 		flow->flags |= FLOW_WATCHED;

@@ -45,7 +45,7 @@ uint8_t tos_of(const struct conn *conn)
 
 void flow_kick(struct stack *stack, const struct flow *flow)
 {
-	bitset_add(&stack->core->kicks, flow_id(stack->core, flow));
+	bitset_add(&stack->shm->kicks, flow_id(stack->shm, flow));
 	stack->fast_path_needed = true;
 }
 
@@ -148,8 +148,8 @@ static void publish_receive_buffer_max(struct stack *stack)
 				? min_of(stack->sysctls.tcp_rmem[BUFFER_MAX], LARGEST_BUFFER)
 				: 0;
 
-	if (load_relaxed(&stack->core->receive_buffer_max) != most)
-		store_relaxed(&stack->core->receive_buffer_max, most);
+	if (load_relaxed(&stack->shm->receive_buffer_max) != most)
+		store_relaxed(&stack->shm->receive_buffer_max, most);
 }
 
 bool flow_create(struct stack *stack, struct conn *conn)
@@ -159,7 +159,7 @@ bool flow_create(struct stack *stack, struct conn *conn)
 
 	if (!id)
 		return false;
-	conn->flow = &stack->core->flows[id];
+	conn->flow = &stack->shm->flows[id];
 	spin_lock(&conn->flow->lock, LOCK_SLOW);
 	fill_flow(stack, conn, conn->flow);
 	spin_unlock(&conn->flow->lock);
@@ -180,21 +180,21 @@ bool flow_create(struct stack *stack, struct conn *conn)
 void flow_activate(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
-	uint32_t id = flow_id(stack->core, flow);
+	uint32_t id = flow_id(stack->shm, flow);
 
 	conn->state = CONN_ESTABLISHED;
 	conn->retries = 0;
 	conn->una_seen = conn->snd_nxt;
 	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
-	flow_set_home(stack->core, id, &conn->tuple, conn->local);
+	flow_set_home(stack->shm, id, &conn->tuple, conn->local);
 	spin_lock(&flow->lock, LOCK_SLOW);
 	flow->flags |= FLOW_ACTIVE | (conn->silent ? FLOW_AWAITED : 0);
-	flow->peer = conn->peer ? flow_id(stack->core, conn->peer->flow) : 0;
+	flow->peer = conn->peer ? flow_id(stack->shm, conn->peer->flow) : 0;
 	spin_unlock(&flow->lock);
-	store_release(&conn->owner.program->ledger->flow_of[conn->owner.endpoint], id);
+	store_release(&conn->owner.program->rx_allocator->flow_of[conn->owner.endpoint], id);
 	if (!conn->local) {
-		_Atomic uint32_t *bucket = flow_bucket(stack->core, &conn->tuple);
+		_Atomic uint32_t *bucket = flow_bucket(stack->shm, &conn->tuple);
 
 		store_relaxed(&flow->hash_next, load_relaxed(bucket));
 		/* Pairs with the acquire in the fast path's lookup. */
@@ -206,13 +206,13 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn_review(stack, conn);
 }
 
-static void unhash(struct core *core, const struct conn *conn)
+static void unhash(struct daemon_shm *shm, const struct conn *conn)
 {
-	_Atomic uint32_t *link = flow_bucket(core, &conn->tuple);
-	uint32_t id = flow_id(core, conn->flow), at;
+	_Atomic uint32_t *link = flow_bucket(shm, &conn->tuple);
+	uint32_t id = flow_id(shm, conn->flow), at;
 
 	while ((at = load_relaxed(link) % MAX_FLOWS) && at != id)
-		link = &core->flows[at].hash_next;
+		link = &shm->flows[at].hash_next;
 	if (at)
 		store_release(link, load_relaxed(&conn->flow->hash_next));
 }
@@ -233,17 +233,17 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 	conn->ts_recent_at = flow->ts_recent_at;
 	spin_unlock(&flow->lock);
 	if (!conn->local)
-		unhash(stack->core, conn);
+		unhash(stack->shm, conn);
 }
 
-static void mend_sending(struct core *core, struct flow *flow, struct chunk_store *store)
+static void mend_sending(struct daemon_shm *shm, struct flow *flow, struct chunk_store *store)
 {
 	bool local = flow_has(flow, FLOW_LOCAL);
 	uint32_t one = 1;
 
 	/* Inside the host, bytes and a FIN reach the other end before they count as sent. */
 	if (local && flow->peer)
-		flow->snd_nxt = core->flows[flow->peer].rcv_nxt;
+		flow->snd_nxt = shm->flows[flow->peer].rcv_nxt;
 	if (local && !flow_has(flow, FLOW_FIN_ACKED))
 		flow->flags &= ~FLOW_FIN_SENT;
 	/* The cursor runs ahead of snd_nxt while a segment is built. */
@@ -263,7 +263,7 @@ void flow_mend(struct stack *stack, struct conn *conn)
 
 	if (!flow_has(flow, FLOW_ACTIVE))
 		return;
-	mend_sending(stack->core, flow, &conn->owner.program->arena->store);
+	mend_sending(stack->shm, flow, &conn->owner.program->arena->store);
 	/* The flow changes first, and the endpoint after it. */
 	store_release(&endpoint->tx_consumed, flow->snd_una);
 	store_release(&endpoint->rx.written, flow->rcv_nxt);
@@ -277,14 +277,15 @@ void flow_mend(struct stack *stack, struct conn *conn)
 
 void flow_destroy(struct stack *stack, struct conn *conn)
 {
-	struct ledger *ledger = conn->owner.program->ledger;
+	struct rx_allocator *rx_allocator = conn->owner.program->rx_allocator;
 
 	if (!conn->flow)
 		return;
-	store_relaxed(&ledger->flow_of[conn->owner.endpoint], 0);
-	ledger_free(ledger, conn->owner.program->arena, conn->flow->rx_head, 0, LOCK_SLOW);
-	id_return(&stack->flows, flow_id(stack->core, conn->flow));
+	store_relaxed(&rx_allocator->flow_of[conn->owner.endpoint], 0);
+	rx_allocator_free(rx_allocator, conn->owner.program->arena, conn->flow->rx_head, 0,
+			  LOCK_SLOW);
+	id_return(&stack->flows, flow_id(stack->shm, conn->flow));
 	conn->flow = NULL;
 	if (!ids_in_use(&stack->flows))
-		timer_set(&stack->timers, &stack->patrol_timer, NEVER);
+		timer_set(&stack->timers, &stack->rto_scan_timer, NEVER);
 }

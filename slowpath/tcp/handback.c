@@ -194,7 +194,7 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 		.window = (uint16_t)(flow->snd_wnd >> flow->snd_scale),
 		.flags = flags,
 		.ttl = (uint8_t)stack->sysctls.ip_default_ttl,
-		.peer_mac = stack->core->mac,
+		.peer_mac = stack->shm->mac,
 	};
 	uint8_t frame[FRAME_MAX];
 	uint32_t length = wire_write_headers(frame, &conn->peer_mac, &segment);

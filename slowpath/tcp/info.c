@@ -14,7 +14,7 @@ static uint32_t segments_in(const struct flow *flow, uint32_t bytes)
 static void describe_losses(const struct stack *stack, const struct flow *flow,
 			    struct tcp_info *info)
 {
-	const struct run *runs = stack->core->losses[flow_id(stack->core, flow)].runs;
+	const struct run *runs = stack->shm->losses[flow_id(stack->shm, flow)].runs;
 	uint32_t start = flow->snd_una;
 
 	/* Without SACK, Linux counts duplicate acknowledgements here. */

@@ -3,7 +3,7 @@
 
 static void replay(struct stack *stack, const uint8_t *frame, uint32_t length)
 {
-	if (!ring_push(&stack->core->replays, frame, length))
+	if (!ring_push(&stack->shm->replays, frame, length))
 		stat_add(stack->stats, dropped_queue_full, 1);
 	stack->fast_path_needed = true;
 }
@@ -90,13 +90,13 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 
 	if (stack->captures.active)
 		stack_capture(stack, frame, length);
-	if (wire_parse(frame, length, &stack->core->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
+	if (wire_parse(frame, length, &stack->shm->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
 		if (input_segment(stack, &segment, frame, length))
 			return;
 		/* The fast path has checked it, and the kernel would not take a partial one. */
-		if (stack->core->partial_checksums)
+		if (stack->shm->partial_checksums)
 			wire_finish_checksum(frame);
-	} else if (wire_parse_error(frame, length, &stack->core->mac, &error)) {
+	} else if (wire_parse_error(frame, length, &stack->shm->mac, &error)) {
 		path_on_error(stack, &error);
 	}
 	stat_add(stack->stats, frames_to_kernel, 1);

@@ -30,7 +30,7 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 	for (struct listener *at = stack->listeners[tuple->local_port]; at; at = at->next) {
 		uint64_t score = (uint64_t)match_score(&at->key, &tuple->local, local);
 		uint64_t mix =
-			(tuple_hash(stack->core, tuple) ^ (uintptr_t)at) * 0x9e3779b97f4a7c15u;
+			(tuple_hash(stack->shm, tuple) ^ (uintptr_t)at) * 0x9e3779b97f4a7c15u;
 		uint64_t rank = score << 32 | ((mix ^ mix >> 32) * 0xd6e8feb86659fd93u) >> 32;
 
 		if (score && rank > best_rank) {

@@ -23,7 +23,7 @@ static void introduce(struct conn *conn, struct conn *other)
 static struct conn *make_server_end(struct stack *stack, struct conn *client,
 				    struct listener *listener)
 {
-	const struct route route = { .kind = ROUTE_LOCAL, .mtu = PORT_MTU };
+	const struct route route = { .kind = ROUTE_LOCAL, .mtu = NETDEV_MTU };
 	struct tuple tuple = tuple_reversed(&client->tuple);
 	struct conn *server;
 

@@ -8,11 +8,11 @@ struct waker {
 	struct program *program;
 };
 
-static void wake(void *context, uint32_t channel, enum channel_sleep how)
+static void wake(void *context, uint32_t ready_set, enum ready_set_sleep how)
 {
 	struct waker *waker = context;
 
-	waker->stack->io->wake_program(waker->program, channel, how);
+	waker->stack->io->wake_program(waker->program, ready_set, how);
 }
 
 static bool postpone(struct program *program, uint32_t endpoint)
@@ -28,11 +28,12 @@ void program_notify(struct stack *stack, struct program *program, uint32_t endpo
 {
 	uint32_t marks;
 
-	if (program->marks >= MARKS_PER_ROUND && postpone(program, endpoint))
+	if (program->marks >= EVENTS_PER_ROUND && postpone(program, endpoint))
 		return;
 	/* As in endpoint_notify(). */
 	full_fence();
-	marks = endpoint_mark(program->arena, endpoint, wake, &(struct waker){ stack, program });
+	marks = endpoint_notify_unfenced(program->arena, endpoint, wake,
+					 &(struct waker){ stack, program });
 	if (marks <= FEW_WATCHERS)
 		return;
 	program->marks += marks;
@@ -46,11 +47,11 @@ void notices_end_round(struct stack *stack)
 		uint32_t endpoint;
 
 		program->marks = 0;
-		while (program->postponed && program->marks < MARKS_PER_ROUND &&
+		while (program->postponed && program->marks < EVENTS_PER_ROUND &&
 		       bitset_take_in_turn(program->postponed, &program->first_postponed,
 					   &endpoint))
 			program_notify(stack, program, endpoint);
-		if (program->marks < MARKS_PER_ROUND)
+		if (program->marks < EVENTS_PER_ROUND)
 			notices_forget(program);
 	}
 }

@@ -8,14 +8,14 @@
 void transmit_segment(struct stack *stack, const struct program *program,
 		      const struct segment *segment)
 {
-	struct ring *ring = &stack->core->outgoing;
+	struct ring *ring = &stack->shm->outgoing;
 	struct ring_slot *slot = ring_reserve(ring);
 
 	if (!slot) {
 		stat_add(stack->stats, dropped_queue_full, 1);
 		return;
 	}
-	slot->length = wire_write_headers(slot->frame, &stack->core->mac, segment);
+	slot->length = wire_write_headers(slot->frame, &stack->shm->mac, segment);
 	slot->program = program ? (uint16_t)program->index : 0;
 	wire_finish_checksum(slot->frame);
 	ring_commit(ring);

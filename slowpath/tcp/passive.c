@@ -15,8 +15,8 @@ static bool find_way_back(struct stack *stack, struct listener *listener, const 
 		return false;
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
-	program_count(stack, listener->owner.program, kernel_no_route, route->kind != ROUTE_PORT);
-	return route->kind == ROUTE_PORT &&
+	program_count(stack, listener->owner.program, kernel_no_route, route->kind != ROUTE_NETDEV);
+	return route->kind == ROUTE_NETDEV &&
 	       tuning_allows(stack, listener->owner.program, route, &tuple->remote, listener);
 }
 

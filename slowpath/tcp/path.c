@@ -21,7 +21,7 @@ static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn
 
 uint16_t path_segment_size(const struct stack *stack, const struct conn *conn)
 {
-	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: PORT_MTU);
+	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: NETDEV_MTU);
 	uint32_t fits =
 		min_of(mtu - header_bytes_to(&conn->tuple.remote), conn->black_hole_mss ?: mtu);
 	uint32_t size = min_of((uint32_t)min_of(conn->own_mss, conn->peer_mss),
@@ -32,7 +32,7 @@ uint16_t path_segment_size(const struct stack *stack, const struct conn *conn)
 
 uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu)
 {
-	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, PORT_MTU);
+	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, NETDEV_MTU);
 }
 
 /* Segments that were too large have been dropped, which is no sign of congestion. */
@@ -61,7 +61,7 @@ void path_suspect_black_hole(const struct stack *stack, struct conn *conn)
 	if (conn->black_hole_mss)
 		size = max_of(min_of(size, conn->black_hole_mss / 2u),
 			      stack->sysctls.tcp_mtu_probe_floor);
-	conn->black_hole_mss = (uint16_t)clamp(size, LEAST_MSS, PORT_MTU);
+	conn->black_hole_mss = (uint16_t)clamp(size, LEAST_MSS, NETDEV_MTU);
 	conn->flow->mss = path_segment_size(stack, conn);
 }
 
@@ -180,7 +180,7 @@ static void follow_route(struct stack *stack, struct conn *conn)
 	stack->io->route(stack, &conn->tuple.local, &conn->tuple.remote, &route);
 	if (route.kind == ROUTE_ELSEWHERE && !conn->closed)
 		hand_back_or_retry(stack, conn, REASON_route);
-	if (route.kind != ROUTE_PORT)
+	if (route.kind != ROUTE_NETDEV)
 		return;
 	conn->metrics = route.metrics;
 	if (!address_equal(&conn->next_hop, &route.next_hop)) {

@@ -19,7 +19,7 @@ static uint64_t held_word(struct program *program, uint32_t word)
 /* Returns the first of them, or 0. */
 static uint32_t keep_unread_chunks(struct program *program, struct endpoint *endpoint)
 {
-	struct rx_chunk *chunks = program->ledger->chunks;
+	struct rx_chunk *chunks = program->rx_allocator->chunks;
 	uint32_t first = 0, *link = &first, id;
 
 	if (load_acquire(&endpoint->rx_consumed) == load_relaxed(&endpoint->rx.written))
@@ -41,26 +41,26 @@ static uint32_t keep_unread_chunks(struct program *program, struct endpoint *end
  */
 static void restore_class(struct program *program, uint32_t class, uint32_t first, uint32_t end)
 {
-	struct ledger *ledger = program->ledger;
+	struct rx_allocator *rx_allocator = program->rx_allocator;
 	uint32_t had_pages = 0;
 
 	if (class != CLASS_PERSISTENT)
 		had_pages = first_of_class(class) +
 			    min_of(load_relaxed(&program->arena->receive_pool_ends[class]),
 				   size_of_class(class));
-	while (end > max_of(first, had_pages) && !ledger->chunks[end - 1].flow &&
+	while (end > max_of(first, had_pages) && !rx_allocator->chunks[end - 1].flow &&
 	       !chunk_is_lent(program->arena, end - 1))
 		end--;
 	for (uint32_t id = first; id < end; id++) {
-		ledger_mark_taken(ledger, id);
-		if (ledger->chunks[id].flow)
+		rx_allocator_mark_taken(rx_allocator, id);
+		if (rx_allocator->chunks[id].flow)
 			continue;
-		ledger->chunks[id].flow = SOME_FLOW;
-		ledger_free(ledger, program->arena, id, 0, LOCK_SLOW);
+		rx_allocator->chunks[id].flow = SOME_FLOW;
+		rx_allocator_free(rx_allocator, program->arena, id, 0, LOCK_SLOW);
 	}
 }
 
-static bool adopt_connection(struct program *program, uint32_t id)
+static bool reattach_connection(struct program *program, uint32_t id)
 {
 	struct endpoint *endpoint = &program->arena->endpoints[id];
 	struct conn *conn = malloc(sizeof(*conn));
@@ -74,13 +74,13 @@ static bool adopt_connection(struct program *program, uint32_t id)
 			       .reservation = -1,
 			       .replacement = -1,
 			       .handed_back = true,
-			       .relic_chunks = keep_unread_chunks(program, endpoint) };
+			       .tombstone_chunks = keep_unread_chunks(program, endpoint) };
 	endpoint_orphan(endpoint);
 	return true;
 }
 
 /* It takes no client until a process has shown its socket again. */
-static bool adopt_listener(struct program *program, uint32_t id)
+static bool reattach_listener(struct program *program, uint32_t id)
 {
 	struct listener *listener = calloc(1, sizeof(*listener));
 	struct accept_queue *queue;
@@ -113,33 +113,34 @@ static bool is_listener(struct program *program, uint32_t id)
 	return load_relaxed(&program->arena->endpoints[id].status) & STATUS_LISTENER;
 }
 
-static bool adopt_all(struct program *program, bool listeners)
+static bool reattach_all(struct program *program, bool listeners)
 {
 	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
 		for_each_bit(bit, held_word(program, word)) {
 			uint32_t id = word * 64 + bit;
 
 			if (is_listener(program, id) == listeners &&
-			    !(listeners ? adopt_listener : adopt_connection)(program, id))
+			    !(listeners ? reattach_listener : reattach_connection)(program, id))
 				return false;
 		}
 	}
 	return true;
 }
 
-bool stack_adopt(struct program *program)
+bool stack_reattach(struct program *program)
 {
 	struct arena *arena = program->arena;
 	bool whole;
 
 	/* From here on, a process that has not rejoined leaves the accept queues alone. */
-	atomic_store(&arena->era, (load_relaxed(&arena->era) | ERA_ENDING) + 1);
+	atomic_store(&arena->daemon_generation,
+		     (load_relaxed(&arena->daemon_generation) | DAEMON_DRAINING) + 1);
 	atomic_store(&arena->loans.persistent, 0);
 	full_fence();
 	program->trimming.adopted = true;
 	wipe_and_free(arena->core_of, sizeof(arena->core_of));
 	/* Listeners first: once their queues are empty, no process comes to hold anything more. */
-	whole = adopt_all(program, true) && adopt_all(program, false);
+	whole = reattach_all(program, true) && reattach_all(program, false);
 	restore_class(program, CLASS_SMALL, 1, SMALL_CHUNKS);
 	restore_class(program, CLASS_LARGE, SMALL_CHUNKS, FIRST_PERSISTENT);
 	restore_class(program, CLASS_PERSISTENT, FIRST_PERSISTENT, POOL_CHUNKS);

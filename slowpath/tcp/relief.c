@@ -22,8 +22,9 @@ static struct conn *fullest_owner(struct stack *stack, struct program *program, 
 	for (uint32_t sample = 0; sample < SAMPLES; sample++) {
 		uint32_t index =
 			(program->trimming.relief_hand += SAMPLE_STRIDE) % size_of_class(large);
-		struct conn *conn = id_owner(
-			&stack->flows, program->ledger->chunks[first_of_class(large) + index].flow);
+		struct conn *conn =
+			id_owner(&stack->flows,
+				 program->rx_allocator->chunks[first_of_class(large) + index].flow);
 
 		if (!conn || conn->owner.program != program)
 			continue;
@@ -37,16 +38,16 @@ static struct conn *fullest_owner(struct stack *stack, struct program *program, 
 
 bool relieve_receive_pools(struct stack *stack, struct program *program)
 {
-	bool large = ledger_is_nearly_full(program->ledger, true);
+	bool large = rx_allocator_is_nearly_full(program->rx_allocator, true);
 	struct conn *conn;
 	uint32_t endpoint;
 
-	if (!large && !ledger_is_nearly_full(program->ledger, false))
+	if (!large && !rx_allocator_is_nearly_full(program->rx_allocator, false))
 		return false;
 	conn = fullest_owner(stack, program, large);
 	if (!conn)
 		return false;
-	if (!ledger_is_nearly_full(program->ledger, large))
+	if (!rx_allocator_is_nearly_full(program->rx_allocator, large))
 		return true;
 	endpoint = conn->owner.endpoint;
 	if (conn_hand_back(stack, conn, -1, REASON_resources))

@@ -6,34 +6,34 @@
 #include "slowpath/tcp/conn.h"
 
 /* A flow with a timer shorter than MIN_RTO is not patrolled, so no timer is ever late. */
-#define PATROL_INTERVAL (MIN_RTO / 4 * 3)
+#define RTO_SCAN_INTERVAL (MIN_RTO / 4 * 3)
 
 /* A flow that has been quiet for this long alerts again, and so an idle one costs nothing. */
-#define PATROL_TIME (2 * SECOND)
+#define RTO_SCAN_TIME (2 * SECOND)
 
 static bool has_sent_lately(const struct stack *stack, const struct flow *flow)
 {
 	/* The fast path's clock may be a little ahead of ours. */
-	return (int32_t)((uint32_t)stack->now - flow->timer_start) < (int32_t)PATROL_TIME;
+	return (int32_t)((uint32_t)stack->now - flow->timer_start) < (int32_t)RTO_SCAN_TIME;
 }
 
-bool patrol_adopt(struct stack *stack, struct conn *conn)
+bool rto_scan_add(struct stack *stack, struct conn *conn)
 {
 	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
 
 	if (conn->closed || (limit && limit < MIN_RTO) || conn->flow->tuning.rto_min < MIN_RTO ||
 	    !has_sent_lately(stack, conn->flow))
 		return false;
-	bitset_add(&stack->patrolled, flow_id(stack->core, conn->flow));
-	if (!stack->patrol_timer.place)
-		timer_set(&stack->timers, &stack->patrol_timer, stack->now + PATROL_INTERVAL);
+	bitset_add(&stack->patrolled, flow_id(stack->shm, conn->flow));
+	if (!stack->rto_scan_timer.place)
+		timer_set(&stack->timers, &stack->rto_scan_timer, stack->now + RTO_SCAN_INTERVAL);
 	return true;
 }
 
 /* Returns whether it stays. Only then is its connection not touched. */
 static bool visit(struct stack *stack, uint32_t id)
 {
-	struct flow *flow = &stack->core->flows[id];
+	struct flow *flow = &stack->shm->flows[id];
 	struct conn *conn;
 	bool stays;
 
@@ -47,7 +47,7 @@ static bool visit(struct stack *stack, uint32_t id)
 	return stays;
 }
 
-void patrol(struct stack *stack)
+void rto_scan(struct stack *stack)
 {
 	uint64_t word;
 
@@ -55,8 +55,8 @@ void patrol(struct stack *stack)
 		uint64_t staying = 0;
 
 		for_each_bit(bit, word) {
-			__builtin_prefetch(&stack->core->flows[base + bit].lock, 1);
-			__builtin_prefetch(&stack->core->flows[base + bit].timer_start);
+			__builtin_prefetch(&stack->shm->flows[base + bit].lock, 1);
+			__builtin_prefetch(&stack->shm->flows[base + bit].timer_start);
 		}
 		for_each_bit(bit, word)
 			staying |= visit(stack, base + bit) ? bit_of(bit) : 0;
@@ -64,5 +64,5 @@ void patrol(struct stack *stack)
 			bitset_add_word(&stack->patrolled, base, staying);
 	}
 	if (bitset_pending(&stack->patrolled) && ids_in_use(&stack->flows))
-		timer_set(&stack->timers, &stack->patrol_timer, stack->now + PATROL_INTERVAL);
+		timer_set(&stack->timers, &stack->rto_scan_timer, stack->now + RTO_SCAN_INTERVAL);
 }

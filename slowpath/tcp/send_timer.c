@@ -105,7 +105,7 @@ static void retransmit(struct stack *stack, struct conn *conn, struct flow *flow
 		path_suspect_black_hole(stack, conn);
 	if (!conn->retries) {
 		conn->first_retry_at = stack->now;
-		undo_prepare(&stack->core->losses[flow_id(stack->core, flow)].undo, flow, true);
+		undo_prepare(&stack->shm->losses[flow_id(stack->shm, flow)].undo, flow, true);
 	}
 	conn->algorithm->on_timeout(&conn->cc, flow,
 				    !flow_has(flow, FLOW_TIMED_OUT | FLOW_RECOVERING));

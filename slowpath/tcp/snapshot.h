@@ -21,7 +21,7 @@ struct span {
 };
 
 struct snapshot {
-	int socket; /* the stand-in, or -1 for a new one, which is then left here */
+	int socket; /* the placeholder socket, or -1 for a new one, which is then left here */
 	struct socket_origin origin;
 	struct tuple tuple;
 	bool local;

@@ -12,11 +12,11 @@
 /* After this many frames the programs' requests get their turn. */
 #define FRAMES_PER_ROUND 256
 
-bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io)
+bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_io *io)
 {
 	stack->io = io;
-	stack->core = core;
-	stack->stats = &core->slow_stats;
+	stack->shm = shm;
+	stack->stats = &shm->slow_stats;
 	stack->sysctls = sysctls_defaults();
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
@@ -36,8 +36,8 @@ void stack_free(struct stack *stack)
 	free(stack->timers.heap);
 	free(stack->ports.records);
 	time_wait_free(&stack->time_waits);
-	id_pool_free(&stack->flows);
-	id_pool_free(&stack->accounts.quotas);
+	id_alloc_free(&stack->flows);
+	id_alloc_free(&stack->accounts.quotas);
 }
 
 void stack_refresh_sysctls(struct stack *stack, uint64_t max_age)
@@ -60,21 +60,21 @@ static void on_timer(struct stack *stack, struct conn *conn)
 
 void stack_serve(struct stack *stack)
 {
-	struct core *core = stack->core;
+	struct daemon_shm *shm = stack->shm;
 	struct bitset_scan scan = { 0 };
 	struct ring_slot *slot;
 	struct timer *timer;
 	uint32_t id;
 
-	while (bitset_next(&core->attention, &scan, &id)) {
+	while (bitset_next(&shm->attention, &scan, &id)) {
 		struct conn *conn = id_owner(&stack->flows, id);
 
 		if (conn && conn_is_synchronized(conn))
 			conn_review(stack, conn);
 	}
-	for (int i = 0; i < FRAMES_PER_ROUND && (slot = ring_peek(&core->exceptions)); i++) {
+	for (int i = 0; i < FRAMES_PER_ROUND && (slot = ring_peek(&shm->exceptions)); i++) {
 		stack_input(stack, slot->frame, min_of((uint32_t)slot->length, FRAME_MAX));
-		ring_pop(&core->exceptions);
+		ring_pop(&shm->exceptions);
 	}
 	if (timers_next(&stack->timers) <= stack->now)
 		stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_TIMERS);
@@ -83,8 +83,8 @@ void stack_serve(struct stack *stack)
 			ports_expire(stack, stack->now);
 		else if (timer == &stack->time_waits.timer)
 			time_wait_expire(stack, stack->now);
-		else if (timer == &stack->patrol_timer)
-			patrol(stack);
+		else if (timer == &stack->rto_scan_timer)
+			rto_scan(stack);
 		else if (timer == &stack->routes_timer)
 			stack_routes_changed(stack);
 		else if (timer == &stack->accounts.timer)
@@ -97,7 +97,7 @@ void stack_serve(struct stack *stack)
 
 bool stack_has_work(struct stack *stack)
 {
-	return bitset_pending(&stack->core->attention) || ring_peek(&stack->core->exceptions) ||
+	return bitset_pending(&stack->shm->attention) || ring_peek(&stack->shm->exceptions) ||
 	       !list_is_empty(&stack->creditors);
 }
 
@@ -105,7 +105,7 @@ void stack_fast_path_died(struct stack *stack)
 {
 	for (uint32_t id = 0; id <= stack->flows.highest; id++) {
 		struct conn *conn = id_owner(&stack->flows, id);
-		struct flow *flow = &stack->core->flows[id];
+		struct flow *flow = &stack->shm->flows[id];
 
 		if (conn)
 			flow_mend(stack, conn);
@@ -119,7 +119,7 @@ void stack_fast_path_died(struct stack *stack)
 		spin_unlock(&flow->lock);
 		flow->flags &= ~FLOW_ACK_LISTED;
 		if (conn)
-			spin_unlock(&conn->owner.program->ledger->lock);
+			spin_unlock(&conn->owner.program->rx_allocator->lock);
 	}
 }
 
@@ -132,7 +132,7 @@ void stack_fast_path_started(struct stack *stack)
 		if (!conn)
 			continue;
 		flow_kick(stack, conn->flow);
-		bitset_add(&stack->core->attention, id);
+		bitset_add(&stack->shm->attention, id);
 		owner_report(stack, &conn->owner, 0, 0);
 	}
 }

@@ -25,7 +25,7 @@
 enum route_kind {
 	ROUTE_NONE,
 	ROUTE_ELSEWHERE, /* not through our port, or not one that accel can follow */
-	ROUTE_PORT,
+	ROUTE_NETDEV,
 	ROUTE_LOCAL,
 };
 
@@ -62,9 +62,9 @@ struct program {
 	uint32_t index;
 	uid_t user; /* who attached it */
 	struct arena *arena;
-	struct ledger *ledger;
-	struct id_pool endpoints; /* owned by a struct owner */
-	struct id_pool accept_queues;
+	struct rx_allocator *rx_allocator;
+	struct id_alloc endpoints; /* owned by a struct owner */
+	struct id_alloc accept_queues;
 	struct trimming trimming;
 	uint64_t attached[MAX_PROCESSES / 64]; /* the slots whose processes we are in touch with */
 	struct account *account;	       /* its user's */
@@ -120,14 +120,14 @@ struct stack_io {
 	/* Brings stack->sysctls up to date. May be NULL. */
 	void (*refresh_sysctls)(struct stack *stack, uint64_t max_age);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
-	void (*wake_program)(struct program *program, uint32_t channel, enum channel_sleep how);
+	void (*wake_program)(struct program *program, uint32_t ready_set, enum ready_set_sleep how);
 	/* The program's last endpoint is gone. */
 	void (*program_idle)(struct program *program);
 	/* The bytes of its arena that are in use, by the kernel's count. */
 	uint64_t (*memory_of)(struct program *program);
 	/* Returns a kernel socket that keeps a new *@port taken on every address, or -1. */
 	int (*reserve_port)(struct stack *stack, uint16_t *port);
-	/* Binds a program's stand-in to the port that it has been sharing. */
+	/* Binds a program's placeholder socket to the port that it has been sharing. */
 	void (*give_port)(int socket, const struct tuple *tuple);
 	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
 	void (*release_port)(struct stack *stack, int socket);
@@ -159,7 +159,7 @@ struct shared_ports {
 
 struct stack {
 	const struct stack_io *io;
-	struct core *core;
+	struct daemon_shm *shm;
 	struct stats *stats;
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
@@ -179,7 +179,7 @@ struct stack {
 
 	struct conn **conns;	      /* by tuple */
 	struct listener **listeners;  /* by port */
-	struct id_pool flows;	      /* owned by a struct conn */
+	struct id_alloc flows;	      /* owned by a struct conn */
 	uint32_t next_flow_to_trim;   /* the flows below it are yet to be looked at */
 	uint32_t next_losses_to_trim; /* likewise, for their pages of struct losses */
 	struct timers timers;
@@ -192,13 +192,13 @@ struct stack {
 	struct accounts accounts;
 	struct captures captures;
 	uint64_t programs_made;
-	struct timer patrol_timer;
+	struct timer rto_scan_timer;
 	struct timer routes_timer; /* repeats stack_routes_changed() after a failed hand-back */
 	struct bitset patrolled;   /* flows, some of which may have ended */
 };
 
 /* @stack is zeroed, but for the settings from `cc` to `secret`. */
-bool stack_init(struct stack *stack, struct core *core, const struct stack_io *io);
+bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_io *io);
 void stack_free(struct stack *stack);
 /* Brings stack->sysctls up to date, which usually takes one system call. */
 void stack_refresh_sysctls(struct stack *stack, uint64_t max_age);
@@ -225,7 +225,7 @@ void stack_serve(struct stack *stack);
 bool stack_has_work(struct stack *stack);
 /* Handles what a program has posted to the slow path. */
 void stack_serve_program(struct stack *stack, struct program *program);
-/* Closes @endpoint if no process holds it, and else tells the channels that watch it. */
+/* Closes @endpoint if no process holds it, and else tells the ready sets that watch it. */
 void stack_review_endpoint(struct stack *stack, struct program *program, uint32_t endpoint);
 /* Lets go of what a dead process held. Its token has been cleared. */
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
@@ -234,7 +234,7 @@ void stack_release_all(struct stack *stack, struct program *program);
 
 /* For a new program whose arena another acceld has served. Returns false if that is in part only.
  */
-bool stack_adopt(struct program *program);
+bool stack_reattach(struct program *program);
 bool program_has_connections(const struct program *program);
 /* Stops those that only absent processes hold. */
 void stack_review_listeners(struct stack *stack, struct program *program);
@@ -261,15 +261,16 @@ void stack_set_origin(struct program *program, uint32_t endpoint,
 		      const struct socket_origin *origin);
 int stack_connect_shared(struct stack *stack, struct program *program,
 			 const struct opening *opening);
-/* Makes one ready whose route is ROUTE_PORT, for the process in @slot to claim. */
+/* Makes one ready whose route is ROUTE_NETDEV, for the process in @slot to claim. */
 bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slot,
 		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct conn_info *whole);
-/* Moves it into @socket, its stand-in, or with -1 into a new one. Returns 0 or a negative errno. */
+/* Moves it into @socket, its placeholder socket, or with -1 into a new one. Returns 0 or a negative
+ * errno. */
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
 		    enum reason reason);
-/* The socket that has replaced the stand-in, which stays ours, or a negative errno. */
+/* The socket that has replaced the placeholder socket, which stays ours, or a negative errno. */
 int stack_collect(struct program *program, uint32_t endpoint);
 
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */

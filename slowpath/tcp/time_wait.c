@@ -20,7 +20,7 @@ struct time_wait {
 	struct mac peer_mac;
 	uint16_t window;
 	uint8_t options, ttl, tos;
-	bool has_stand_in;
+	bool has_placeholder;
 };
 
 struct time_wait_memory {
@@ -50,7 +50,7 @@ void time_wait_free(struct time_wait_table *table)
 static uint32_t *link_to(struct stack *stack, const struct tuple *tuple)
 {
 	struct time_wait_memory *memory = stack->time_waits.memory;
-	uint32_t *link = &memory->buckets[tuple_hash(stack->core, tuple) % MAX_TIME_WAIT];
+	uint32_t *link = &memory->buckets[tuple_hash(stack->shm, tuple) % MAX_TIME_WAIT];
 
 	while (*link && memcmp(&memory->records[*link - 1].tuple, tuple, sizeof(*tuple)) != 0)
 		link = &memory->records[*link - 1].hash_next;
@@ -64,9 +64,9 @@ struct time_wait *time_wait_find(struct stack *stack, const struct tuple *tuple)
 	return found ? &stack->time_waits.memory->records[found - 1] : NULL;
 }
 
-static struct time_wait *oldest(struct stack *stack, bool has_stand_in)
+static struct time_wait *oldest(struct stack *stack, bool has_placeholder)
 {
-	return list_first(&stack->time_waits.by_age[has_stand_in], struct time_wait, link);
+	return list_first(&stack->time_waits.by_age[has_placeholder], struct time_wait, link);
 }
 
 static uint64_t deadline_of(const struct stack *stack, const struct time_wait *record)
@@ -86,7 +86,7 @@ static void start_waiting(struct stack *stack, struct time_wait *record)
 {
 	record->since = stack->now;
 	list_remove(&record->link);
-	list_append(&stack->time_waits.by_age[record->has_stand_in], &record->link);
+	list_append(&stack->time_waits.by_age[record->has_placeholder], &record->link);
 	arm_timer(stack);
 }
 
@@ -134,7 +134,7 @@ void time_wait_add(struct stack *stack, const struct conn *conn)
 		.options = ack.options,
 		.ttl = ack.ttl,
 		.tos = ack.tos,
-		.has_stand_in = conn->reservation >= 0,
+		.has_placeholder = conn->reservation >= 0,
 	};
 	*link_to(stack, &conn->tuple) = (uint32_t)(record - table->memory->records) + 1;
 	stat_add(stack->stats, connections_time_wait, 1);
@@ -187,10 +187,11 @@ void time_wait_end(struct stack *stack, struct time_wait *record)
 
 void time_wait_expire(struct stack *stack, uint64_t now)
 {
-	for (int has_stand_in = 0; has_stand_in <= 1; has_stand_in++) {
+	for (int has_placeholder = 0; has_placeholder <= 1; has_placeholder++) {
 		struct time_wait *record;
 
-		while ((record = oldest(stack, has_stand_in)) && deadline_of(stack, record) <= now)
+		while ((record = oldest(stack, has_placeholder)) &&
+		       deadline_of(stack, record) <= now)
 			time_wait_end(stack, record);
 	}
 	arm_timer(stack);

@@ -21,7 +21,8 @@ struct time_wait;
 
 struct time_wait_table {
 	struct time_wait_memory *memory;
-	struct list by_age[2]; /* oldest first; those in [true] hold a stand-in for their port */
+	struct list by_age[2]; /* oldest first; those in [true] hold a placeholder socket for their
+				  port */
 	struct list unused;
 	uint32_t touched; /* the records from this index on have never been used */
 	struct timer timer;

@@ -23,7 +23,7 @@
 struct pool_view {
 	struct program *program;
 	struct chunk_pool *pool;
-	struct ledger *ledger; /* NULL for a send pool */
+	struct rx_allocator *rx_allocator; /* NULL for a send pool */
 	bool large;
 	uint32_t first_id;
 };
@@ -33,8 +33,8 @@ static struct pool_view view_of(struct program *program, uint32_t number)
 	bool large = number % 2;
 
 	if (number < 2)
-		return (struct pool_view){ program, &program->ledger->classes[large].pool,
-					   program->ledger, large,
+		return (struct pool_view){ program, &program->rx_allocator->classes[large].pool,
+					   program->rx_allocator, large,
 					   RX_POOL + first_of_class(large) };
 	return (struct pool_view){ program, &program->arena->send_pools[large], NULL, large,
 				   TX_POOL + first_of_class(large) };
@@ -47,14 +47,14 @@ static uint32_t end_of(const struct pool_view *view)
 
 static void lock_pool(const struct pool_view *view)
 {
-	if (view->ledger)
-		spin_lock(&view->ledger->lock, LOCK_SLOW);
+	if (view->rx_allocator)
+		spin_lock(&view->rx_allocator->lock, LOCK_SLOW);
 }
 
 static void unlock_pool(const struct pool_view *view)
 {
-	if (view->ledger)
-		spin_unlock(&view->ledger->lock);
+	if (view->rx_allocator)
+		spin_unlock(&view->rx_allocator->lock);
 }
 
 /* After a hand-back, a reader that takes the socket's lock sees STATUS_MOVING and leaves. */
@@ -78,7 +78,7 @@ void trim_receive_chunks(struct conn *conn)
 	head = flow->rx_head;
 	if (head && has_no_reader(conn)) {
 		flow->rx_head = flow->rx_tail = 0;
-		ledger_free(program->ledger, program->arena, head, 0, LOCK_SLOW);
+		rx_allocator_free(program->rx_allocator, program->arena, head, 0, LOCK_SLOW);
 	}
 	spin_unlock(&flow->lock);
 }
@@ -130,8 +130,8 @@ static void take_back_if_idle(struct stack *stack, const struct pool_view *view,
 	struct conn *conn;
 	uint32_t owner;
 
-	if (view->ledger) {
-		conn = id_owner(&stack->flows, view->ledger->chunks[id].flow);
+	if (view->rx_allocator) {
+		conn = id_owner(&stack->flows, view->rx_allocator->chunks[id].flow);
 		if (conn && conn->owner.program == program && conn->flow->rx_head == id)
 			trim_receive_chunks(conn);
 		return;
@@ -164,7 +164,7 @@ static bool cool_chunks(const struct pool_view *view, uint8_t steps)
 		_Atomic uint64_t *group = &pool->groups[first / GROUP_CHUNKS];
 
 		/* An earlier acceld has died while it trimmed. */
-		if (!view->ledger && load_relaxed(group) >> GROUP_CHUNKS)
+		if (!view->rx_allocator && load_relaxed(group) >> GROUP_CHUNKS)
 			atomic_fetch_and(group, UINT32_MAX);
 		for_each_bit(bit, (uint32_t)~load_relaxed(group)) {
 			uint8_t warmth = min_of(load_relaxed(&pool->warmth[first + bit]), WARM);
@@ -175,7 +175,7 @@ static bool cool_chunks(const struct pool_view *view, uint8_t steps)
 			has_pages |= warmth != NO_PAGES;
 		}
 	}
-	if (!view->ledger)
+	if (!view->rx_allocator)
 		store_relaxed(&pool->first_group, 0);
 	return has_pages;
 }
@@ -187,8 +187,8 @@ static bool age_pools(struct stack *stack, struct program *program, uint32_t kep
 	bool has_pages = false;
 
 	program->trimming.frees_left = FIRST_PERSISTENT;
-	if (program->ledger->classes[CLASS_LARGE].parked)
-		ledger_recall(program->ledger, program->arena, LOCK_SLOW);
+	if (program->rx_allocator->classes[CLASS_LARGE].parked)
+		rx_allocator_recall(program->rx_allocator, program->arena, LOCK_SLOW);
 	/* A chain mixes sizes, so a small chunk at its head may keep large ones. */
 	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
 		struct pool_view view = view_of(program, number),
@@ -245,8 +245,9 @@ static void end_claim(const struct pool_view *view, uint32_t group, uint32_t unu
 	lock_pool(view);
 	end = atomic_load(&pool->end);
 	if (unused == UINT32_MAX && (end - 1) / GROUP_CHUNKS == group &&
-	    atomic_compare_exchange_strong(&pool->end, &end, group * GROUP_CHUNKS) && view->ledger)
-		ledger_publish_end(view->ledger, view->program->arena, view->large);
+	    atomic_compare_exchange_strong(&pool->end, &end, group * GROUP_CHUNKS) &&
+	    view->rx_allocator)
+		rx_allocator_publish_end(view->rx_allocator, view->program->arena, view->large);
 	atomic_fetch_and(&pool->groups[group], UINT32_MAX);
 	chunk_pool_lower_hint(pool, group);
 	unlock_pool(view);
@@ -309,7 +310,7 @@ bool trim_squeeze(struct stack *stack, struct program *program)
 }
 
 /* Returns whether some free id has pages. *@next then says from where down to free them. */
-static bool age_ids(struct id_pool *ids, uint32_t *next)
+static bool age_ids(struct id_alloc *ids, uint32_t *next)
 {
 	if (ids->free_count <= KEPT_IDS || !ids_cool(ids))
 		return false;
@@ -341,7 +342,7 @@ static bool vacate_endpoint(struct program *program, uint32_t id)
 	_Atomic uint32_t *floor = &program->arena->generation_floor;
 	uint32_t generation = load_relaxed(&endpoint->generation);
 
-	if (endpoint_is_locked(endpoint) || load_relaxed(&endpoint->has_more_items) ||
+	if (endpoint_is_locked(endpoint) || load_relaxed(&endpoint->has_more_epitems) ||
 	    !take_send_chain(program, id))
 		return false;
 	store_relaxed(floor, max_of(load_relaxed(floor), generation));
@@ -395,7 +396,7 @@ static void free_endpoint_pages(struct arena *arena, uint32_t first, uint32_t en
 }
 
 /* Whether the page that ends before endpoint @end has been freed. Locking would bring it back. */
-static bool follows_a_freed_page(struct id_pool *ids, uint32_t end)
+static bool follows_a_freed_page(struct id_alloc *ids, uint32_t end)
 {
 	const uint32_t step = endpoints_per_page();
 
@@ -422,8 +423,8 @@ static size_t release_id_run(struct stack *stack, struct program *program, uint3
 				 count * sizeof(*arena->more_watchers));
 		return sizeof(struct endpoint);
 	}
-	free_whole_pages(&stack->core->flows[first], count * sizeof(struct flow));
-	free_whole_pages(&stack->core->losses[first], count * sizeof(struct losses));
+	free_whole_pages(&stack->shm->flows[first], count * sizeof(struct flow));
+	free_whole_pages(&stack->shm->losses[first], count * sizeof(struct losses));
 	return sizeof(struct flow);
 }
 
@@ -431,7 +432,7 @@ static size_t release_id_run(struct stack *stack, struct program *program, uint3
 static bool release_ids(struct stack *stack, struct program *program, uint32_t *next,
 			int64_t *budget)
 {
-	struct id_pool *ids = program ? &program->endpoints : &stack->flows;
+	struct id_alloc *ids = program ? &program->endpoints : &stack->flows;
 
 	for (uint32_t stop = *next; stop > 1; stop = *next) {
 		uint32_t start = stop, with_pages = 0;
@@ -465,7 +466,7 @@ bool trim_release_program(struct stack *stack, struct program *program, int64_t 
 /* The lock is held over the system call, as a segment could otherwise fill the page meanwhile. */
 static bool release_losses_if_idle(struct stack *stack, uint32_t id)
 {
-	struct flow *flow = &stack->core->flows[id];
+	struct flow *flow = &stack->shm->flows[id];
 	bool idle;
 
 	if (!id_owner(&stack->flows, id) || !spin_trylock(&flow->lock, LOCK_SLOW))
@@ -475,7 +476,7 @@ static bool release_losses_if_idle(struct stack *stack, uint32_t id)
 	       (uint32_t)(stack->now + IDLE_FLOW_TIME) - flow->timer_start >= 2 * IDLE_FLOW_TIME;
 	if (idle) {
 		flow->flags &= ~(FLOW_UNDOABLE | FLOW_HYSTART | FLOW_HYSTART_TIMES);
-		free_whole_pages(&stack->core->losses[id], sizeof(struct losses));
+		free_whole_pages(&stack->shm->losses[id], sizeof(struct losses));
 	}
 	spin_unlock(&flow->lock);
 	return idle;
@@ -492,7 +493,7 @@ static bool release_losses(struct stack *stack, int64_t *budget)
 		if (*budget <= 0)
 			return false;
 		first = stack->next_losses_to_trim -= count;
-		if (mincore(&stack->core->losses[first], count * sizeof(struct losses), present))
+		if (mincore(&stack->shm->losses[first], count * sizeof(struct losses), present))
 			continue;
 		for (uint32_t i = 0; i < count; i++)
 			freed += present[i] & 1 && release_losses_if_idle(stack, first + i);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-static bool grow(struct id_pool *pool)
+static bool grow(struct id_alloc *pool)
 {
 	uint32_t capacity = max_of(2 * pool->capacity, 16u);
 	struct id_slot *slots = reallocarray(pool->slots, capacity, sizeof(*slots));
@@ -14,13 +14,13 @@ static bool grow(struct id_pool *pool)
 	return true;
 }
 
-static void occupy(struct id_pool *pool, uint32_t id, void *owner)
+static void occupy(struct id_alloc *pool, uint32_t id, void *owner)
 {
 	pool->slots[id].owner = owner;
 	pool->slots[id].warmth = WARM;
 }
 
-uint32_t id_take(struct id_pool *pool, void *owner)
+uint32_t id_take(struct id_alloc *pool, void *owner)
 {
 	uint32_t id;
 
@@ -35,7 +35,7 @@ uint32_t id_take(struct id_pool *pool, void *owner)
 	return id;
 }
 
-bool id_claim(struct id_pool *pool, uint32_t id, void *owner)
+bool id_claim(struct id_alloc *pool, uint32_t id, void *owner)
 {
 	uint32_t place;
 
@@ -55,14 +55,14 @@ bool id_claim(struct id_pool *pool, uint32_t id, void *owner)
 	return true;
 }
 
-void id_return(struct id_pool *pool, uint32_t id)
+void id_return(struct id_alloc *pool, uint32_t id)
 {
 	occupy(pool, id, NULL);
 	pool->slots[pool->free_count++].free_id = id;
 	pool->warm_passes = WARM - COLD_PAGES;
 }
 
-bool ids_cool(struct id_pool *pool)
+bool ids_cool(struct id_alloc *pool)
 {
 	if (!pool->warm_passes)
 		return false;
@@ -75,8 +75,8 @@ bool ids_cool(struct id_pool *pool)
 	return true;
 }
 
-void id_pool_free(struct id_pool *pool)
+void id_alloc_free(struct id_alloc *pool)
 {
 	free(pool->slots);
-	*pool = (struct id_pool){ .limit = pool->limit };
+	*pool = (struct id_alloc){ .limit = pool->limit };
 }

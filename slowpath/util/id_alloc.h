@@ -4,7 +4,7 @@
 
 #include "common/abi/trim.h"
 
-struct id_pool {
+struct id_alloc {
 	uint32_t limit;	  /* ids run from 1 to limit - 1 */
 	uint32_t highest; /* ever handed out */
 	uint32_t free_count, capacity;
@@ -17,26 +17,26 @@ struct id_pool {
 };
 
 /* Returns 0 when there is no id, or no memory. */
-uint32_t id_take(struct id_pool *pool, void *owner);
+uint32_t id_take(struct id_alloc *pool, void *owner);
 /* Takes @id, which may be any number, if it is free. It is quick only above all earlier ones. */
-bool id_claim(struct id_pool *pool, uint32_t id, void *owner);
-void id_return(struct id_pool *pool, uint32_t id);
-void id_pool_free(struct id_pool *pool);
+bool id_claim(struct id_alloc *pool, uint32_t id, void *owner);
+void id_return(struct id_alloc *pool, uint32_t id);
+void id_alloc_free(struct id_alloc *pool);
 /* Takes one off the warmth of each free id. Returns false, at no cost, if all were cold already. */
-bool ids_cool(struct id_pool *pool);
+bool ids_cool(struct id_alloc *pool);
 
 /* @id may be any number. */
-static inline void *id_owner(const struct id_pool *pool, uint32_t id)
+static inline void *id_owner(const struct id_alloc *pool, uint32_t id)
 {
 	return id && id <= pool->highest ? pool->slots[id].owner : NULL;
 }
 
-static inline bool id_is_cold(const struct id_pool *pool, uint32_t id)
+static inline bool id_is_cold(const struct id_alloc *pool, uint32_t id)
 {
 	return pool->slots[id].warmth <= COLD_PAGES;
 }
 
-static inline uint32_t ids_in_use(const struct id_pool *pool)
+static inline uint32_t ids_in_use(const struct id_alloc *pool)
 {
 	return pool->highest - pool->free_count;
 }

@@ -76,13 +76,13 @@ const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type)
 /* Netlink tells how many queues there could be. This is how many are in use. */
 static uint32_t count_rx_queues(const char *name)
 {
-	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
-	struct ifreq request = { .ifr_data = (char *)&channels };
+	struct ethtool_channels ready_sets = { .cmd = ETHTOOL_GCHANNELS };
+	struct ifreq request = { .ifr_data = (char *)&ready_sets };
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
 	if (ioctl(mnl_socket_get_fd(requests), SIOCETHTOOL, &request))
 		return 1;
-	return max_of(channels.rx_count + channels.combined_count, 1u);
+	return max_of(ready_sets.rx_count + ready_sets.combined_count, 1u);
 }
 
 bool link_get(const char *name, struct link_info *info)
@@ -101,7 +101,7 @@ bool link_get(const char *name, struct link_info *info)
 	kind = netlink_nested(attributes[IFLA_LINKINFO], IFLA_INFO_KIND);
 	*info = (struct link_info){
 		.index = link->ifi_index,
-		.mtu = attributes[IFLA_MTU] ? mnl_attr_get_u32(attributes[IFLA_MTU]) : PORT_MTU,
+		.mtu = attributes[IFLA_MTU] ? mnl_attr_get_u32(attributes[IFLA_MTU]) : NETDEV_MTU,
 		.rx_queues = count_rx_queues(name),
 		.up = link->ifi_flags & IFF_UP,
 		.ethernet = link->ifi_type == ARPHRD_ETHER && attributes[IFLA_ADDRESS],

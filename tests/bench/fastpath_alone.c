@@ -33,7 +33,7 @@ static const struct setting settings[] = {
 static struct connection {
 	struct sock *at_client, *at_server;
 } * connections;
-static uint64_t turns, requests, bytes_to_server, bytes_to_client;
+static uint64_t wake_batch, requests, bytes_to_server, bytes_to_client;
 
 static void connect_all(void)
 {
@@ -57,26 +57,26 @@ static uint32_t take(struct sock *sock)
 
 static void answer_a_burst(void)
 {
-	uint64_t first = turns;
+	uint64_t first = wake_batch;
 
-	turns += min_of(flows, BURST);
-	for (uint64_t i = first; i < turns; i++)
+	wake_batch += min_of(flows, BURST);
+	for (uint64_t i = first; i < wake_batch; i++)
 		sock_write(connections[i % flows].at_client, MESSAGE_BYTES);
 	ends_exchange(&client);
-	for (uint64_t i = first; i < turns; i++) {
+	for (uint64_t i = first; i < wake_batch; i++) {
 		bytes_to_server += take(connections[i % flows].at_server);
 		sock_write(connections[i % flows].at_server, MESSAGE_BYTES);
 	}
 	ends_exchange(&server);
-	for (uint64_t i = first; i < turns; i++)
+	for (uint64_t i = first; i < wake_batch; i++)
 		bytes_to_client += take(connections[i % flows].at_client);
-	requests += turns - first;
-	ends_pass_time((turns - first) * REQUEST_MICROSECONDS);
+	requests += wake_batch - first;
+	ends_pass_time((wake_batch - first) * REQUEST_MICROSECONDS);
 }
 
 static void stream_a_while(void)
 {
-	struct connection *connection = &connections[turns++ % flows];
+	struct connection *connection = &connections[wake_batch++ % flows];
 
 	while (sock_unacked(connection->at_client) + PATTERN_RUN <= STREAM_BYTES)
 		sock_write(connection->at_client, PATTERN_RUN);
@@ -90,7 +90,7 @@ static void work(uint64_t ms, uint64_t least_turns)
 {
 	uint64_t end = nanoseconds_now() + ms * MILLION;
 
-	while (turns < least_turns || nanoseconds_now() < end)
+	while (wake_batch < least_turns || nanoseconds_now() < end)
 		(stream ? stream_a_while : answer_a_burst)();
 }
 
@@ -127,7 +127,7 @@ int main(UNUSED int argc, char **argv)
 	earlier_requests = requests;
 	earlier_bytes = bytes_to_server;
 
-	work(run_ms, turns + 1);
+	work(run_ms, wake_batch + 1);
 	require_carried();
 	in = frames_sent(&client) - in;
 	out = frames_sent(&server) - out;

@@ -97,11 +97,12 @@ static void hold(int fd)
 
 static void scribble(struct arena *arena)
 {
-	fill(&arena->era, offsetof(struct arena, to_fast[1]) - offsetof(struct arena, era));
+	fill(&arena->daemon_generation,
+	     offsetof(struct arena, to_fast[1]) - offsetof(struct arena, daemon_generation));
 	fill(&arena->to_slow,
 	     offsetof(struct arena, endpoints[ENTRIES]) - offsetof(struct arena, to_slow));
 	fill(arena->more_watchers, ENTRIES * sizeof(arena->more_watchers[0]));
-	fill(arena->channels, ENTRIES * sizeof(arena->channels[0]));
+	fill(arena->ready_sets, ENTRIES * sizeof(arena->ready_sets[0]));
 	fill(arena->holders, ENTRIES * sizeof(arena->holders[0]));
 	fill(arena->accept_queues, ENTRIES * sizeof(arena->accept_queues[0]));
 	fill(arena->store.chunks, sizeof(arena->store.chunks));

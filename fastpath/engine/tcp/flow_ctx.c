@@ -2,7 +2,7 @@
 
 #define MOST_HELD_SEGMENTS 32u
 
-bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow)
+bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *flow)
 {
 	struct tenant *tenant = &engine->tenants[flow->program];
 
@@ -14,119 +14,119 @@ bool visit_begin(struct visit *visit, struct engine *engine, struct flow *flow)
 	if (unlikely(!tenant->arena))
 		goto unlock;
 
-	visit->engine = engine;
-	visit->flow = flow;
-	visit->arena = tenant->arena;
-	visit->endpoint = &tenant->arena->endpoints[flow->endpoint];
-	visit->ledger = &engine->core->ledgers[flow->program];
-	visit->accepted = NULL;
-	visit->notify = false;
+	ctx->engine = engine;
+	ctx->flow = flow;
+	ctx->arena = tenant->arena;
+	ctx->endpoint = &tenant->arena->endpoints[flow->endpoint];
+	ctx->rx_allocator = &engine->shm->rx_allocators[flow->program];
+	ctx->accepted = NULL;
+	ctx->notify = false;
 	/* Pairs with the shim's release once it has copied the bytes out. */
-	visit->rx_consumed = load_acquire(&visit->endpoint->rx_consumed);
-	if (likely(flow->rcv_nxt - visit->rx_consumed <= STREAM_MAX))
+	ctx->rx_consumed = load_acquire(&ctx->endpoint->rx_consumed);
+	if (likely(flow->rcv_nxt - ctx->rx_consumed <= STREAM_MAX))
 		return true;
-	visit_fail(visit, FLOW_FAULT);
+	flow_ctx_fail(ctx, FLOW_FAULT);
 unlock:
 	spin_unlock(&flow->lock);
 	return false;
 }
 
 /* The shim kicks the flow after asking, so a request that this misses is seen next time. */
-static void grant_space(struct visit *visit)
+static void grant_space(struct flow_ctx *ctx)
 {
-	struct endpoint *endpoint = visit->endpoint;
+	struct endpoint *endpoint = ctx->endpoint;
 	uint32_t requests = load_acquire(&endpoint->requests);
 
 	if (likely(!(requests & (REQUEST_SPACE | REQUEST_TRACK_SENT))))
 		return;
 	if (requests & REQUEST_TRACK_SENT) {
-		store_release(&endpoint->tx_sent, visit->flow->snd_nxt);
+		store_release(&endpoint->tx_sent, ctx->flow->snd_nxt);
 		if (!(requests & REQUEST_SPACE) ||
-		    seq_before(visit->flow->snd_nxt, load_relaxed(&endpoint->sent_at)))
+		    seq_before(ctx->flow->snd_nxt, load_relaxed(&endpoint->sent_at)))
 			return;
 	}
-	if (seq_before(visit->flow->snd_una, load_relaxed(&endpoint->space_at)))
+	if (seq_before(ctx->flow->snd_una, load_relaxed(&endpoint->space_at)))
 		return;
 	atomic_fetch_and(&endpoint->requests, ~REQUEST_SPACE);
 	atomic_fetch_add(&endpoint->space_grants, 1);
-	visit->notify = true;
+	ctx->notify = true;
 }
 
-void visit_end(struct visit *visit)
+void flow_ctx_end(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
-	grant_space(visit);
-	if (visit->notify) {
+	grant_space(ctx);
+	if (ctx->notify) {
 		flow->flags &= ~FLOW_UNANNOUNCED;
 		if (unlikely(flow_has(flow, FLOW_AWAITED))) {
 			flow->flags &= ~FLOW_AWAITED;
-			visit_alert(visit, URGENT);
+			flow_ctx_alert(ctx, URGENT);
 		}
 		/* It will probably answer, and then need not ring. */
-		engine_poll_program(visit->engine, flow->program);
+		engine_poll_program(ctx->engine, flow->program);
 		/* On Linux's loopback the event is there as soon as the bytes are. */
 		if (flow_has(flow, FLOW_LOCAL))
-			engine_notify_now(visit->engine, flow->program, flow->endpoint);
+			engine_notify_now(ctx->engine, flow->program, flow->endpoint);
 		else
-			engine_notify(visit->engine, flow->program, flow->endpoint);
+			engine_notify(ctx->engine, flow->program, flow->endpoint);
 	}
 	spin_unlock(&flow->lock);
 }
 
-void visit_alert(struct visit *visit, enum urgency urgency)
+void flow_ctx_alert(struct flow_ctx *ctx, enum urgency urgency)
 {
-	struct engine *engine = visit->engine;
+	struct engine *engine = ctx->engine;
 
-	bitset_add(&engine->core->attention, flow_id(engine->core, visit->flow));
+	bitset_add(&engine->shm->attention, flow_id(engine->shm, ctx->flow));
 	engine->slow_path_needed = max_of(engine->slow_path_needed, urgency);
 }
 
-void visit_fail(struct visit *visit, enum flow_flag why)
+void flow_ctx_fail(struct flow_ctx *ctx, enum flow_flag why)
 {
-	visit->flow->flags = (visit->flow->flags & ~FLOW_ACTIVE) | why;
-	visit_alert(visit, URGENT);
+	ctx->flow->flags = (ctx->flow->flags & ~FLOW_ACTIVE) | why;
+	flow_ctx_alert(ctx, URGENT);
 }
 
-void visit_again(struct visit *visit)
+void flow_ctx_again(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
+	struct engine *engine = ctx->engine;
 
-	bitset_add(&engine->kicks, flow_id(engine->core, visit->flow));
+	bitset_add(&engine->kicks, flow_id(engine->shm, ctx->flow));
 }
 
-bool visit_hold(struct visit *visit)
+bool flow_ctx_hold(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
-	const struct flow *flow = visit->flow;
+	struct engine *engine = ctx->engine;
+	const struct flow *flow = ctx->flow;
 
 	/* ECN's echoes, and the acknowledgement of a long run of data, must not wait. */
 	if (engine->held_count == MAX_HELD || flow_has(flow, FLOW_ECN) ||
 	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
 		return false;
-	engine->held[engine->held_count++] = flow_id(engine->core, flow);
+	engine->held[engine->held_count++] = flow_id(engine->shm, flow);
 	return true;
 }
 
-bool visit_at_tick(struct visit *visit)
+bool flow_ctx_at_tick(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
+	struct engine *engine = ctx->engine;
 
-	if (flow_has(visit->flow, FLOW_ACK_LISTED))
+	if (flow_has(ctx->flow, FLOW_ACK_LISTED))
 		return true;
 	if (engine->delayed_count == MAX_FLOWS)
 		return false;
-	visit->flow->flags |= FLOW_ACK_LISTED;
+	ctx->flow->flags |= FLOW_ACK_LISTED;
 	if (!engine->delayed_count)
 		engine->next_ack_tick = engine->now + ACK_TICK;
-	engine->delayed[engine->delayed_count++] = flow_id(engine->core, visit->flow);
+	engine->delayed[engine->delayed_count++] = flow_id(engine->shm, ctx->flow);
 	return true;
 }
 
-void visit_in_turn(struct visit *visit)
+void flow_ctx_in_turn(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
-	uint32_t id = flow_id(engine->core, visit->flow);
+	struct engine *engine = ctx->engine;
+	uint32_t id = flow_id(engine->shm, ctx->flow);
 
 	if (engine->next_waiting[id])
 		return;
@@ -146,10 +146,10 @@ uint32_t engine_next_turn(struct engine *engine)
 	return id;
 }
 
-void visit_later(struct visit *visit, uint32_t delay)
+void flow_ctx_later(struct flow_ctx *ctx, uint32_t delay)
 {
-	struct engine *engine = visit->engine;
+	struct engine *engine = ctx->engine;
 
-	wheel_add(&engine->wheel, flow_id(engine->core, visit->flow), engine->now,
+	wheel_add(&engine->wheel, flow_id(engine->shm, ctx->flow), engine->now,
 		  engine->now + delay);
 }

@@ -11,29 +11,28 @@
 	 FLOW_RATIONED)
 #define NO_TRAIN_IN (FLOW_GAPS | FLOW_FIN_SEEN | FLOW_FIN_RECEIVED)
 
-uint32_t train_send(struct visit *visit, uint32_t most)
+uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)
 {
-	struct engine *engine = visit->engine;
-	struct flow *flow = visit->flow;
+	struct engine *engine = ctx->engine;
+	struct flow *flow = ctx->flow;
 	struct tx_frame *frame = &engine->tx.frames[engine->tx.count - 1];
-	struct wire_train train;
+	struct gso_template train;
 	uint32_t sent = 0;
 
 	if (flow_has(flow, NO_TRAIN_OUT) ||
-	    !wire_train_begin(&train, frame->bytes, frame->length) || train.seq != flow->snd_nxt ||
-	    train.length != flow->mss)
+	    !gso_template_begin(&train, frame->bytes, frame->length) ||
+	    train.seq != flow->snd_nxt || train.length != flow->mss)
 		return 0;
 	for (; sent < most; sent++) {
 		uint32_t part = train.length, cursor = flow->nxt_chunk;
-		const uint8_t *payload =
-			stream_seek(&visit->arena->store, &cursor, train.seq, &part);
+		const uint8_t *payload = stream_seek(&ctx->arena->store, &cursor, train.seq, &part);
 
 		if (unlikely(!payload || part != train.length || !(frame = tx_reserve(engine))))
 			break;
 		/* The program wrote it a whole send buffer ago. */
 		for (uint32_t at = 0; at < train.length; at += CACHE_LINE)
 			__builtin_prefetch(payload + train.length + at);
-		wire_train_write(&train, frame->bytes, payload, engine->checksum_offload);
+		gso_template_write(&train, frame->bytes, payload, engine->checksum_offload);
 		frame->length = train.payload_offset + train.length;
 		frame->partial_checksum = engine->checksum_offload;
 		frame->program = flow->program;
@@ -43,37 +42,37 @@ uint32_t train_send(struct visit *visit, uint32_t most)
 		flow->snd_nxt = train.seq;
 	}
 	flow->quiet_since = (uint32_t)engine->now;
-	visit_count(visit, tx_bytes, (uint64_t)sent * train.length);
+	flow_ctx_count(ctx, tx_bytes, (uint64_t)sent * train.length);
 	return sent;
 }
 
-uint32_t train_receive(struct visit *visit, struct segment *lead, const struct rx_frame *frames,
-		       uint32_t count)
+uint32_t gro_receive(struct flow_ctx *ctx, struct segment *lead, const struct rx_frame *frames,
+		     uint32_t count)
 {
-	struct flow *flow = visit->flow;
-	struct wire_train train;
+	struct flow *flow = ctx->flow;
+	struct gso_template train;
 	uint32_t taken = 1, room;
 	uint8_t *to;
 
-	if (visit->accepted != lead || count < 2 || frames[1].length != frames->length ||
+	if (ctx->accepted != lead || count < 2 || frames[1].length != frames->length ||
 	    flow_has(flow, NO_TRAIN_IN) ||
-	    !wire_train_begin(&train, frames->bytes, frames->length) || train.seq != flow->rcv_nxt)
+	    !gso_template_begin(&train, frames->bytes, frames->length) ||
+	    train.seq != flow->rcv_nxt)
 		return 0;
-	to = recvq_end(visit, &room);
+	to = recvq_end(ctx, &room);
 	room = min_of(room, flow->rcv_edge - flow->rcv_nxt);
 	for (; taken < count && room >= train.length; taken++) {
-		if (!wire_train_read(&train, frames[taken].bytes, frames[taken].length,
-				     frames[taken].checksum, to))
+		if (!gso_template_read(&train, frames[taken].bytes, frames[taken].length,
+				       frames[taken].checksum, to))
 			break;
 		to += train.length;
 		room -= train.length;
-		recvq_prefetch(visit, to, train.length, room);
+		recvq_prefetch(ctx, to, train.length, room);
 	}
-	if (taken == 1 ||
-	    (unlikely(flow->rx_tail >= FIRST_PERSISTENT) && !recvq_has_arrived(visit)))
+	if (taken == 1 || (unlikely(flow->rx_tail >= FIRST_PERSISTENT) && !recvq_has_arrived(ctx)))
 		return 0;
 	lead->flags = train.pushed ? SEG_ACK | SEG_PSH : SEG_ACK;
-	tcp_accept_in_order(visit, lead, train.seq);
-	stat_add(visit->engine->stats, rx_coalesced, taken - 1);
+	tcp_accept_in_order(ctx, lead, train.seq);
+	stat_add(ctx->engine->stats, rx_coalesced, taken - 1);
 	return taken - 1;
 }

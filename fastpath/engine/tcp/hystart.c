@@ -16,15 +16,15 @@
 #define CSS_GROWTH_DIVISOR 4
 #define CSS_ROUNDS 5
 
-static struct hystart *state_of(const struct visit *visit)
+static struct hystart *state_of(const struct flow_ctx *ctx)
 {
-	return &visit->engine->core->hystarts[flow_id(visit->engine->core, visit->flow)];
+	return &ctx->engine->shm->hystarts[flow_id(ctx->engine->shm, ctx->flow)];
 }
 
 /* Returns the round trip of the last timed byte among the @acked new ones, or 0. */
-static uint32_t take_sample(const struct visit *visit, struct hystart *state, uint32_t acked)
+static uint32_t take_sample(const struct flow_ctx *ctx, struct hystart *state, uint32_t acked)
 {
-	uint32_t snd_una = visit->flow->snd_una, sample = 0;
+	uint32_t snd_una = ctx->flow->snd_una, sample = 0;
 
 	for (; state->count; state->count--, state->first++) {
 		const struct timed_byte *timed = &state->timed[state->first % HYSTART_TIMED];
@@ -33,7 +33,7 @@ static uint32_t take_sample(const struct visit *visit, struct hystart *state, ui
 			break;
 		/* An earlier one was acknowledged while the window was not growing. */
 		if (snd_una - timed->seq <= acked)
-			sample = max_of((uint32_t)visit->engine->now - timed->sent_at, 1u);
+			sample = max_of((uint32_t)ctx->engine->now - timed->sent_at, 1u);
 	}
 	return sample;
 }
@@ -64,10 +64,10 @@ static void judge_sample(struct hystart *state, uint32_t sample)
 	}
 }
 
-uint32_t hystart_on_ack(struct visit *visit, uint32_t acked)
+uint32_t hystart_on_ack(struct flow_ctx *ctx, uint32_t acked)
 {
-	struct hystart *state = state_of(visit);
-	struct flow *flow = visit->flow;
+	struct hystart *state = state_of(ctx);
+	struct flow *flow = ctx->flow;
 	uint32_t sample;
 
 	if (!flow_has(flow, FLOW_HYSTART)) {
@@ -76,7 +76,7 @@ uint32_t hystart_on_ack(struct visit *visit, uint32_t acked)
 	}
 	if (seq_after(flow->snd_una, state->round_end))
 		begin_round(state, flow);
-	sample = take_sample(visit, state, acked);
+	sample = take_sample(ctx, state, acked);
 	if (sample)
 		judge_sample(state, sample);
 	if (state->acks < HYSTART_SAMPLES) {
@@ -87,17 +87,17 @@ uint32_t hystart_on_ack(struct visit *visit, uint32_t acked)
 	return state->css_baseline ? acked / CSS_GROWTH_DIVISOR : acked;
 }
 
-void hystart_on_sent(struct visit *visit, uint32_t start)
+void hystart_on_sent(struct flow_ctx *ctx, uint32_t start)
 {
-	struct hystart *state = state_of(visit);
-	struct flow *flow = visit->flow;
+	struct hystart *state = state_of(ctx);
+	struct flow *flow = ctx->flow;
 	uint32_t seq = start;
 
 	/* Two segments apart, so that each gets an acknowledgement of its own. */
 	for (; state->wanted && seq_before(seq, flow->snd_nxt); state->wanted--) {
 		if (state->count < HYSTART_TIMED)
 			state->timed[(state->first + state->count++) % HYSTART_TIMED] =
-				(struct timed_byte){ seq, (uint32_t)visit->engine->now };
+				(struct timed_byte){ seq, (uint32_t)ctx->engine->now };
 		seq += max_of((flow->snd_nxt - start) / HYSTART_SAMPLES, 2u * flow->mss);
 	}
 	if (!state->wanted)

@@ -27,70 +27,70 @@ static bool is_old_with_new_ack(const struct flow *flow, const struct segment *s
 }
 
 /* One tick is forgiven, as on Linux, for segments that were merely reordered. */
-static bool is_from_the_past(const struct visit *visit, const struct segment *segment)
+static bool is_from_the_past(const struct flow_ctx *ctx, const struct segment *segment)
 {
-	const struct flow *flow = visit->flow;
+	const struct flow *flow = ctx->flow;
 
 	return paws_rejects(segment->ts_value + 1, flow->ts_recent, &flow->ts_recent_at,
-			    visit->engine->now);
+			    ctx->engine->now);
 }
 
-void tcp_fin_acked(struct visit *visit)
+void tcp_fin_acked(struct flow_ctx *ctx)
 {
-	visit->flow->flags |= FLOW_FIN_ACKED;
-	atomic_fetch_or(&visit->endpoint->status, STATUS_FIN_ACKED);
-	visit->notify = true;
-	visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
+	ctx->flow->flags |= FLOW_FIN_ACKED;
+	atomic_fetch_or(&ctx->endpoint->status, STATUS_FIN_ACKED);
+	ctx->notify = true;
+	flow_ctx_alert(ctx, flow_has(ctx->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 
 /* The timed segment has been resent, so the round trip can come only from a timestamp. */
-NOINLINE static void on_new_ack_after_timeout(struct visit *visit, const struct segment *segment)
+NOINLINE static void on_new_ack_after_timeout(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
-	uint32_t sample = flow_echoed_rtt(flow, segment, visit->engine->now);
+	struct flow *flow = ctx->flow;
+	uint32_t sample = flow_echoed_rtt(flow, segment, ctx->engine->now);
 
 	if (sample && flow_has(flow, FLOW_BACKED_OFF))
 		flow_sample_rtt(flow, sample);
 	if (flow_has(flow, FLOW_IN_DOUBT))
-		undo_on_progress(visit, segment);
+		undo_on_progress(ctx, segment);
 }
 
-static void on_new_ack(struct visit *visit, const struct segment *segment, uint32_t ack)
+static void on_new_ack(struct flow_ctx *ctx, const struct segment *segment, uint32_t ack)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t acked = ack - flow->snd_una;
 
-	sendq_release(visit, ack);
+	sendq_release(ctx, ack);
 	if (unlikely(segment->flags & SEG_ECE) && flow_has(flow, FLOW_ECN))
-		window_on_marks(visit, acked);
+		window_on_marks(ctx, acked);
 	if (flow_has(flow, FLOW_TIMING) && !seq_before(ack, flow->rtt_seq)) {
 		/* Behind a gap, the acknowledgement has waited for the repair. */
 		if (likely(!flow_has(flow, FLOW_SCOREBOARD)))
-			window_on_timed_segment(visit, ack);
+			window_on_timed_segment(ctx, ack);
 		flow->flags &= ~FLOW_TIMING;
 	}
 	if (unlikely(flow_has(flow, FLOW_BACKED_OFF | FLOW_IN_DOUBT)))
-		on_new_ack_after_timeout(visit, segment);
+		on_new_ack_after_timeout(ctx, segment);
 	if ((flow->flags & (FLOW_CWND_LIMITED | FLOW_RECOVERING)) == FLOW_CWND_LIMITED)
-		window_grow(visit, acked);
+		window_grow(ctx, acked);
 	flow->flags &= ~(FLOW_PROBED | (ack == flow->snd_nxt ? FLOW_CWND_LIMITED : 0));
 }
 
-static void update_send_window(struct visit *visit, const struct segment *segment, uint32_t window)
+static void update_send_window(struct flow_ctx *ctx, const struct segment *segment, uint32_t window)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	/* Time spent waiting for the window must not count against the next segment. */
 	if (unlikely(!flow->snd_wnd) && window)
-		flow->timer_start = (uint32_t)visit->engine->now;
+		flow->timer_start = (uint32_t)ctx->engine->now;
 	flow->snd_wnd = window;
 	flow->snd_wl1 = segment->seq;
 }
 
 /* Returns false for an acknowledgement of something never sent, or far too old (RFC 5961). */
-static bool process_ack(struct visit *visit, const struct segment *segment)
+static bool process_ack(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t ack = segment->ack, window = (uint32_t)segment->window << flow->snd_scale;
 	uint32_t before = flow->snd_una;
 	bool duplicate;
@@ -102,18 +102,18 @@ static bool process_ack(struct visit *visit, const struct segment *segment)
 			return false;
 		ack = flow->snd_nxt;
 		if (!flow_has(flow, FLOW_FIN_ACKED))
-			tcp_fin_acked(visit);
+			tcp_fin_acked(ctx);
 	}
 	duplicate = ack == before && ack != flow->snd_nxt && !segment->length &&
 		    !(segment->flags & SEG_FIN) && window == flow->snd_wnd && window;
 	if (ack != before)
-		on_new_ack(visit, segment, ack);
+		on_new_ack(ctx, segment, ack);
 	if (ack != before || !seq_before(segment->seq, flow->snd_wl1))
-		update_send_window(visit, segment, window);
+		update_send_window(ctx, segment, window);
 	if (unlikely(duplicate || segment->sack_count ||
 		     flow_has(flow, FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT |
 					    FLOW_TAIL_RESENT)))
-		recovery_on_ack(visit, segment, before, duplicate);
+		recovery_on_ack(ctx, segment, before, duplicate);
 	return true;
 }
 
@@ -124,30 +124,30 @@ static void note_duplicate(struct flow *flow, uint32_t start, uint32_t end)
 	flow->flags |= FLOW_DUPLICATE | FLOW_ACK_NOW;
 }
 
-static void accept_beyond_gap(struct visit *visit, uint32_t start, uint32_t end)
+static void accept_beyond_gap(struct flow_ctx *ctx, uint32_t start, uint32_t end)
 {
-	struct flow *flow = visit->flow;
-	enum gap_news news = gaps_add(flow, visit_losses(visit)->beyond, start, end);
+	struct flow *flow = ctx->flow;
+	enum gap_news news = gaps_add(flow, flow_ctx_losses(ctx)->beyond, start, end);
 
-	stat_add(visit->engine->stats, rx_out_of_order, 1);
+	stat_add(ctx->engine->stats, rx_out_of_order, 1);
 	if (news == GAP_DUPLICATE)
 		note_duplicate(flow, start, end);
 	/* Without SACK the sender counts acknowledgements. With it, one per interval is enough. */
 	if (news == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
-		tcp_send_ack(visit);
+		tcp_send_ack(ctx);
 	else
 		flow->flags |= FLOW_ACK_NOW;
 }
 
 /* RFC 8257, section 3.2: each acknowledgement covers only marked bytes, or only unmarked ones. */
-static void follow_marks(struct visit *visit, const struct segment *segment)
+static void follow_marks(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (((segment->tos & ECN_MASK) == ECN_MARKED) == flow_has(flow, FLOW_MARKED))
 		return;
 	if (flow->rcv_acked != flow->rcv_nxt)
-		tcp_send_ack(visit);
+		tcp_send_ack(ctx);
 	flow->flags = (flow->flags ^ FLOW_MARKED) | FLOW_ACK_NOW;
 }
 
@@ -155,33 +155,33 @@ static void follow_marks(struct visit *visit, const struct segment *segment)
  * A long segment without PSH has more behind it, and a reader that is woken for each burst gets
  * little done. The bytes can be read at once; only the news of them waits.
  */
-void tcp_accept_in_order(struct visit *visit, const struct segment *segment, uint32_t end)
+void tcp_accept_in_order(struct flow_ctx *ctx, const struct segment *segment, uint32_t end)
 {
-	struct flow *flow = visit->flow;
-	bool notify = visit->notify;
+	struct flow *flow = ctx->flow;
+	bool notify = ctx->notify;
 
-	recvq_advance(visit, end);
-	visit->accepted = segment;
+	recvq_advance(ctx, end);
+	ctx->accepted = segment;
 	flow->flags |= FLOW_ACK_OWED;
 	if (likely(segment->flags & SEG_PSH) || notify || segment->length < LONG_SEGMENT ||
-	    flow_has(flow, FLOW_AWAITED) || end - visit->rx_consumed >= flow->rcv_buffer / 2 ||
-	    !visit_at_tick(visit))
+	    flow_has(flow, FLOW_AWAITED) || end - ctx->rx_consumed >= flow->rcv_buffer / 2 ||
+	    !flow_ctx_at_tick(ctx))
 		return;
 	flow->flags |= FLOW_UNANNOUNCED;
-	visit->notify = false;
+	ctx->notify = false;
 }
 
-static void process_payload(struct visit *visit, const struct segment *segment)
+static void process_payload(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t start = segment->seq, end = start + segment->length;
 
 	if (unlikely(flow_has(flow, FLOW_NO_READER)) && seq_after(end, flow->rcv_nxt)) {
-		visit_fail(visit, FLOW_WANTS_RESET);
+		flow_ctx_fail(ctx, FLOW_WANTS_RESET);
 		return;
 	}
 	if (unlikely(flow_has(flow, FLOW_ECN)))
-		follow_marks(visit, segment);
+		follow_marks(ctx, segment);
 	if (unlikely(seq_before(start, flow->rcv_nxt))) {
 		note_duplicate(flow, start, seq_before(end, flow->rcv_nxt) ? end : flow->rcv_nxt);
 		start = flow->rcv_nxt;
@@ -190,39 +190,39 @@ static void process_payload(struct visit *visit, const struct segment *segment)
 		end = flow->rcv_edge;
 	if (unlikely(!seq_before(start, end))) {
 		flow->flags |= FLOW_ACK_NOW;
-	} else if (unlikely(!recvq_store(visit, start, segment->payload + (start - segment->seq),
+	} else if (unlikely(!recvq_store(ctx, start, segment->payload + (start - segment->seq),
 					 end - start))) {
-		stat_add(visit->engine->stats, dropped_no_buffer, 1);
+		stat_add(ctx->engine->stats, dropped_no_buffer, 1);
 	} else if (unlikely(start != flow->rcv_nxt)) {
-		accept_beyond_gap(visit, start, end);
+		accept_beyond_gap(ctx, start, end);
 	} else if (unlikely(flow_has(flow, FLOW_GAPS))) {
-		recvq_advance(visit, gaps_close(flow, visit_losses(visit)->beyond, end));
+		recvq_advance(ctx, gaps_close(flow, flow_ctx_losses(ctx)->beyond, end));
 		flow->flags |= FLOW_ACK_NOW;
 	} else {
-		tcp_accept_in_order(visit, segment, end);
+		tcp_accept_in_order(ctx, segment, end);
 	}
 }
 
-void tcp_accept_fin(struct visit *visit)
+void tcp_accept_fin(struct flow_ctx *ctx)
 {
-	visit->flow->flags |= FLOW_FIN_RECEIVED;
-	atomic_fetch_or(&visit->endpoint->status, STATUS_PEER_FIN);
-	visit->notify = true;
-	if (flow_has(visit->flow, FLOW_FIN_QUEUED))
-		visit_alert(visit, flow_has(visit->flow, FLOW_CLOSED) ? SOON : URGENT);
+	ctx->flow->flags |= FLOW_FIN_RECEIVED;
+	atomic_fetch_or(&ctx->endpoint->status, STATUS_PEER_FIN);
+	ctx->notify = true;
+	if (flow_has(ctx->flow, FLOW_FIN_QUEUED))
+		flow_ctx_alert(ctx, flow_has(ctx->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 
 /* A FIN beyond a gap is kept until the gap is filled. */
-static void process_fin(struct visit *visit, const struct segment *segment)
+static void process_fin(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (segment->flags & SEG_FIN) {
 		flow->fin_at = segment->seq + segment->length;
 		flow->flags |= FLOW_FIN_SEEN | FLOW_ACK_NOW;
 	}
 	if (flow->fin_at == flow->rcv_nxt) {
-		tcp_accept_fin(visit);
+		tcp_accept_fin(ctx);
 		flow->flags |= FLOW_ACK_NOW;
 	} else if (seq_before(flow->fin_at, flow->rcv_nxt)) {
 		flow->flags &= ~FLOW_FIN_SEEN;
@@ -230,44 +230,44 @@ static void process_fin(struct visit *visit, const struct segment *segment)
 }
 
 /* A sender of data needs each answer. Others get few, or two confused ends would never stop. */
-static void refuse(struct visit *visit, const struct segment *segment)
+static void refuse(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t end = segment->seq + segment->length;
 
 	if (segment->length && flow->rcv_nxt - end <= STREAM_MAX)
 		note_duplicate(flow, segment->seq, end);
 	else if (segment->length || segment->flags & SEG_FIN ||
-		 may_challenge(&flow->challenged_at, visit->engine->now))
+		 may_challenge(&flow->challenged_at, ctx->engine->now))
 		flow->flags |= FLOW_ACK_NOW;
 	else
-		stat_add(visit->engine->stats, dropped_rate_limit, 1);
+		stat_add(ctx->engine->stats, dropped_rate_limit, 1);
 }
 
-void tcp_input(struct visit *visit, const struct segment *segment)
+void tcp_input(struct flow_ctx *ctx, const struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	bool stamped = segment->options & OPTION_TIMESTAMP && flow_has(flow, FLOW_TIMESTAMPS);
 
-	if (stamped && is_from_the_past(visit, segment)) {
-		stat_add(visit->engine->stats, dropped_old_timestamp, 1);
+	if (stamped && is_from_the_past(ctx, segment)) {
+		stat_add(ctx->engine->stats, dropped_old_timestamp, 1);
 		/* A bare acknowledgement has merely been overtaken. */
 		if (segment->length || segment->flags & SEG_FIN || segment->seq != flow->rcv_nxt)
-			refuse(visit, segment);
+			refuse(ctx, segment);
 		return;
 	}
 	if (unlikely(!is_acceptable(flow, segment))) {
 		if (is_old_with_new_ack(flow, segment))
-			process_ack(visit, segment);
+			process_ack(ctx, segment);
 		/* Our acknowledgement was lost. An old echo would pass for a long round trip. */
 		if (stamped && segment->length &&
 		    flow->rcv_acked - segment->seq <= flow->rcv_buffer)
-			flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
-		refuse(visit, segment);
+			flow_set_ts_recent(flow, segment->ts_value, ctx->engine->now);
+		refuse(ctx, segment);
 		return;
 	}
-	if (unlikely(!process_ack(visit, segment))) {
-		if (may_challenge(&flow->challenged_at, visit->engine->now))
+	if (unlikely(!process_ack(ctx, segment))) {
+		if (may_challenge(&flow->challenged_at, ctx->engine->now))
 			flow->flags |= FLOW_ACK_NOW;
 		return;
 	}
@@ -275,7 +275,7 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 	/* RFC 7323, section 4.3. */
 	if (stamped && !seq_after(segment->seq, flow->rcv_acked) &&
 	    segment->ts_value + 1 != flow->ts_recent)
-		flow_set_ts_recent(flow, segment->ts_value, visit->engine->now);
+		flow_set_ts_recent(flow, segment->ts_value, ctx->engine->now);
 
 	if (unlikely(flow_has(flow, FLOW_FIN_RECEIVED))) {
 		if (segment->length || segment->flags & SEG_FIN)
@@ -283,8 +283,8 @@ void tcp_input(struct visit *visit, const struct segment *segment)
 		return;
 	}
 	if (segment->length)
-		process_payload(visit, segment);
+		process_payload(ctx, segment);
 	if (unlikely(segment->flags & SEG_FIN || flow_has(flow, FLOW_FIN_SEEN)) &&
 	    flow_has(flow, FLOW_ACTIVE))
-		process_fin(visit, segment);
+		process_fin(ctx, segment);
 }

@@ -7,7 +7,7 @@
 /* After this many bytes the other flows get their turn. */
 #define BYTES_PER_VISIT (256 * KIB)
 
-static void copy_across(struct visit *from, struct visit *to, uint32_t length)
+static void copy_across(struct flow_ctx *from, struct flow_ctx *to, uint32_t length)
 {
 	struct flow *flow = from->flow;
 
@@ -17,7 +17,7 @@ static void copy_across(struct visit *from, struct visit *to, uint32_t length)
 			stream_seek(&from->arena->store, &cursor, flow->snd_nxt, &part);
 
 		if (unlikely(!bytes)) {
-			visit_fail(from, FLOW_FAULT);
+			flow_ctx_fail(from, FLOW_FAULT);
 			return;
 		}
 		/* The slow path's timer brings us back to try again. */
@@ -26,7 +26,7 @@ static void copy_across(struct visit *from, struct visit *to, uint32_t length)
 			return;
 		}
 		recvq_advance(to, to->flow->rcv_nxt + part);
-		visit_count(from, tx_bytes, part);
+		flow_ctx_count(from, tx_bytes, part);
 		flow->nxt_chunk = cursor;
 		flow->snd_nxt += part;
 		sendq_release(from, flow->snd_nxt);
@@ -35,7 +35,7 @@ static void copy_across(struct visit *from, struct visit *to, uint32_t length)
 }
 
 /* @to is NULL when the other end is gone. */
-static void transfer(struct visit *from, struct visit *to)
+static void transfer(struct flow_ctx *from, struct flow_ctx *to)
 {
 	struct flow *flow = from->flow;
 	uint32_t length = sendq_ready(flow);
@@ -43,14 +43,14 @@ static void transfer(struct visit *from, struct visit *to)
 	if (!flow_has(flow, FLOW_ACTIVE) || (to && !flow_has(to->flow, FLOW_ACTIVE)))
 		return;
 	if (length && (!to || flow_has(to->flow, FLOW_NO_READER))) {
-		visit_fail(to ? to : from, FLOW_WANTS_RESET);
+		flow_ctx_fail(to ? to : from, FLOW_WANTS_RESET);
 		return;
 	}
 	if (length) {
 		length = min_of(length, recvq_space(to));
 		if (length > BYTES_PER_VISIT) {
 			length = BYTES_PER_VISIT;
-			visit_again(from);
+			flow_ctx_again(from);
 		}
 		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATIONED | FLOW_CAPPED)))
 			length = quota_take_local(from, to, length);
@@ -66,29 +66,29 @@ static void transfer(struct visit *from, struct visit *to)
 	sendq_watch(from);
 }
 
-void local_exchange(struct visit *visit)
+void local_exchange(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow, *other = &visit->engine->core->flows[flow->peer];
-	struct visit peer;
+	struct flow *flow = ctx->flow, *other = &ctx->engine->shm->flows[flow->peer];
+	struct flow_ctx peer;
 
 	if (!flow->peer) {
-		transfer(visit, NULL);
+		transfer(ctx, NULL);
 	} else if (!spin_trylock(&other->lock, LOCK_FAST)) {
 		/* Waiting could deadlock with a thread that came from the other end. */
-		visit_again(visit);
+		flow_ctx_again(ctx);
 		return;
-	} else if (visit_begin(&peer, visit->engine, other)) {
+	} else if (flow_ctx_begin(&peer, ctx->engine, other)) {
 		recvq_reclaim(&peer);
 		/* Its last bytes and its FIN come before the reset that ours will cause. */
 		if (unlikely(flow_has(other, FLOW_NO_READER) ||
 			     load_relaxed(&peer.endpoint->requests) & REQUEST_SHUT_READ)) {
 			sendq_refresh(&peer);
-			transfer(&peer, visit);
+			transfer(&peer, ctx);
 		}
-		transfer(visit, &peer);
-		transfer(&peer, visit);
-		visit_end(&peer);
+		transfer(ctx, &peer);
+		transfer(&peer, ctx);
+		flow_ctx_end(&peer);
 	}
 	if (unlikely(flow_has(flow, FLOW_ABORTING)))
-		visit_fail(visit, FLOW_WANTS_RESET);
+		flow_ctx_fail(ctx, FLOW_WANTS_RESET);
 }

@@ -11,20 +11,20 @@ static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
 	return flow_has(flow, FLOW_FIN_QUEUED) ? SEG_PSH | SEG_FIN : SEG_PSH;
 }
 
-static bool resend(struct visit *visit, uint32_t seq, uint32_t length)
+static bool resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t cursor = flow->una_chunk;
 
-	if (!tcp_emit(visit, seq, &cursor, length, flags_up_to(flow, seq + length)))
+	if (!tcp_emit(ctx, seq, &cursor, length, flags_up_to(flow, seq + length)))
 		return false;
 	/* Karn: an acknowledgement could now be for either copy. */
 	if (flow->rtt_seq - seq - 1 < length)
 		flow->flags &= ~FLOW_TIMING;
-	flow->quiet_since = (uint32_t)visit->engine->now;
+	flow->quiet_since = (uint32_t)ctx->engine->now;
 	flow->retransmits++;
 	if (flow_has(flow, FLOW_UNDOABLE))
-		undo_on_resend(visit, seq, length);
+		undo_on_resend(ctx, seq, length);
 	return true;
 }
 
@@ -40,12 +40,12 @@ static void time_segment(struct flow *flow, uint32_t now)
 		flow->timed_pair = flow->snd_nxt - flow->rtt_seq >= flow->mss;
 }
 
-static bool send_new(struct visit *visit, uint32_t length, uint8_t flags)
+static bool send_new(struct flow_ctx *ctx, uint32_t length, uint8_t flags)
 {
-	struct flow *flow = visit->flow;
-	uint32_t now = (uint32_t)visit->engine->now;
+	struct flow *flow = ctx->flow;
+	uint32_t now = (uint32_t)ctx->engine->now;
 
-	if (!tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, length,
+	if (!tcp_emit(ctx, flow->snd_nxt, &flow->nxt_chunk, length,
 		      flags | flags_up_to(flow, flow->snd_nxt + length)))
 		return false;
 	if (flow->snd_una == flow->snd_nxt)
@@ -54,7 +54,7 @@ static bool send_new(struct visit *visit, uint32_t length, uint8_t flags)
 		flow->quiet_since = now;
 	flow->snd_nxt += length;
 	time_segment(flow, now);
-	visit_count(visit, tx_bytes, length);
+	flow_ctx_count(ctx, tx_bytes, length);
 	return true;
 }
 
@@ -70,15 +70,15 @@ static uint32_t within_window(const struct flow *flow, uint32_t seq, uint32_t wa
 	return ahead ? 0 : flow->snd_wnd;
 }
 
-void tcp_send_probe(struct visit *visit)
+void tcp_send_probe(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
 
 	/* A probe cannot wait for the user's turn. */
 	if (length && !flow_has(flow, FLOW_RATIONED)) {
-		send_new(visit, length, 0);
-	} else if (resend(visit, flow->snd_nxt - flow->mss, flow->mss) &&
+		send_new(ctx, length, 0);
+	} else if (resend(ctx, flow->snd_nxt - flow->mss, flow->mss) &&
 		   !flow_has(flow, FLOW_RECOVERING)) {
 		flow->flags |= FLOW_TAIL_RESENT;
 		flow->recover = flow->snd_nxt;
@@ -96,9 +96,9 @@ static uint32_t pipe_of(const struct flow *flow)
 }
 
 /* Whether the congestion window and the pace let @length more bytes out. */
-static bool congestion_allows(struct visit *visit, uint32_t length)
+static bool congestion_allows(struct flow_ctx *ctx, uint32_t length)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t pipe = pipe_of(flow);
 
 	if (pipe && pipe + length > flow->cwnd) {
@@ -106,8 +106,8 @@ static bool congestion_allows(struct visit *visit, uint32_t length)
 		return false;
 	}
 	if (unlikely(flow_has(flow, FLOW_PACED)))
-		return pacing_allows(visit);
-	return likely(pipe < pacing_free_window(flow)) || pacing_spread(visit, length);
+		return pacing_allows(ctx);
+	return likely(pipe < pacing_free_window(flow)) || pacing_spread(ctx, length);
 }
 
 enum progress {
@@ -117,22 +117,22 @@ enum progress {
 	PORT_FULL,
 };
 
-static enum progress resend_next(struct visit *visit)
+static enum progress resend_next(struct flow_ctx *ctx)
 {
-	struct scoreboard board = visit_scoreboard(visit);
+	struct scoreboard board = flow_ctx_scoreboard(ctx);
 	struct interval lost = scoreboard_first_lost(&board);
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t length = within_window(flow, lost.start, lost.end - lost.start);
 
 	if (lost.start == lost.end)
 		return NOTHING_TO_SEND;
-	if (!length || !(flow_has(flow, FLOW_RESEND_NOW) || congestion_allows(visit, length)))
+	if (!length || !(flow_has(flow, FLOW_RESEND_NOW) || congestion_allows(ctx, length)))
 		return HELD_BACK;
-	if (!resend(visit, lost.start, length))
+	if (!resend(ctx, lost.start, length))
 		return PORT_FULL;
 	scoreboard_resent(&board, length);
 	flow->flags &= ~FLOW_RESEND_NOW;
-	stat_add(visit->engine->stats, fast_retransmits, !flow_has(flow, FLOW_TIMED_OUT));
+	stat_add(ctx->engine->stats, fast_retransmits, !flow_has(flow, FLOW_TIMED_OUT));
 	return SENT;
 }
 
@@ -146,9 +146,9 @@ static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
 	return pipe_of(flow) + length + flow->mss > flow->cwnd ? SEG_PSH : 0;
 }
 
-ALWAYS_INLINE enum progress send_fresh(struct visit *visit, bool in_burst, bool rationed)
+ALWAYS_INLINE enum progress send_fresh(struct flow_ctx *ctx, bool in_burst, bool rationed)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t ready = sendq_ready(flow), length;
 
 	if (!ready)
@@ -156,31 +156,30 @@ ALWAYS_INLINE enum progress send_fresh(struct visit *visit, bool in_burst, bool 
 	length = within_window(flow, flow->snd_nxt, ready);
 	if (!length)
 		flow->flags &= ~FLOW_CWND_LIMITED;
-	if (!length || (rationed && !quota_allows(visit, length)) ||
-	    !congestion_allows(visit, length))
+	if (!length || (rationed && !quota_allows(ctx, length)) || !congestion_allows(ctx, length))
 		return HELD_BACK;
-	if (!send_new(visit, length, in_burst ? flags_in_burst(flow, length) : 0))
+	if (!send_new(ctx, length, in_burst ? flags_in_burst(flow, length) : 0))
 		return PORT_FULL;
 	if (rationed)
 		flow->tx_booked -= length;
 	return SENT;
 }
 
-NOINLINE static enum progress send_unusual(struct visit *visit, bool in_burst)
+NOINLINE static enum progress send_unusual(struct flow_ctx *ctx, bool in_burst)
 {
-	bool may_resend = (visit->flow->flags & (FLOW_SCOREBOARD | FLOW_FRTO)) == FLOW_SCOREBOARD;
-	enum progress progress = may_resend ? resend_next(visit) : NOTHING_TO_SEND;
+	bool may_resend = (ctx->flow->flags & (FLOW_SCOREBOARD | FLOW_FRTO)) == FLOW_SCOREBOARD;
+	enum progress progress = may_resend ? resend_next(ctx) : NOTHING_TO_SEND;
 
 	if (progress != NOTHING_TO_SEND)
 		return progress;
-	return send_fresh(visit, in_burst, flow_has(visit->flow, FLOW_RATIONED));
+	return send_fresh(ctx, in_burst, flow_has(ctx->flow, FLOW_RATIONED));
 }
 
-static enum progress send_next(struct visit *visit, bool in_burst)
+static enum progress send_next(struct flow_ctx *ctx, bool in_burst)
 {
-	if (unlikely(flow_has(visit->flow, FLOW_SCOREBOARD | FLOW_RATIONED)))
-		return send_unusual(visit, in_burst);
-	return send_fresh(visit, in_burst, false);
+	if (unlikely(flow_has(ctx->flow, FLOW_SCOREBOARD | FLOW_RATIONED)))
+		return send_unusual(ctx, in_burst);
+	return send_fresh(ctx, in_burst, false);
 }
 
 /* The end of the batch would cut the run in two. */
@@ -205,71 +204,71 @@ static uint32_t room_for_train(const struct flow *flow)
 }
 
 /* Returns false if it stopped before the windows or the data ran out. */
-static bool send_data(struct visit *visit)
+static bool send_data(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
-	struct flow *flow = visit->flow;
+	struct engine *engine = ctx->engine;
+	struct flow *flow = ctx->flow;
 	enum progress progress;
 
-	if (unlikely(engine->first_waiting) && engine->turn != flow_id(engine->core, flow) &&
+	if (unlikely(engine->first_waiting) && engine->turn != flow_id(engine->shm, flow) &&
 	    flow_is_sending(flow)) {
-		visit_in_turn(visit);
+		flow_ctx_in_turn(ctx);
 		return false;
 	}
 	if (engine->joins_runs)
 		make_room_for_run(engine, flow);
-	for (uint32_t sent = 1; (progress = send_next(visit, sent > 1)) == SENT; sent++) {
+	for (uint32_t sent = 1; (progress = send_next(ctx, sent > 1)) == SENT; sent++) {
 		uint32_t more = min_of(room_for_train(flow), SEGMENTS_PER_VISIT - sent);
 
 		if (more)
-			sent += train_send(visit, more);
+			sent += gso_send(ctx, more);
 		if (sent == SEGMENTS_PER_VISIT) {
-			visit_again(visit);
+			flow_ctx_again(ctx);
 			return false;
 		}
 	}
 	if (unlikely((flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_IN_FLIGHT | FLOW_FIN_ACKED)) ==
 		     FLOW_FIN_QUEUED) &&
 	    progress == NOTHING_TO_SEND)
-		return tcp_emit(visit, flow->snd_nxt, &flow->nxt_chunk, 0, SEG_FIN);
+		return tcp_emit(ctx, flow->snd_nxt, &flow->nxt_chunk, 0, SEG_FIN);
 	return progress != PORT_FULL;
 }
 
-FLATTEN NOINLINE void tcp_output(struct visit *visit)
+FLATTEN NOINLINE void tcp_output(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t sent_before = flow->snd_nxt;
 	bool finished;
 
 	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
 		return;
 	if (unlikely(flow_has(flow, FLOW_RESEND_ALL)))
-		recovery_restart(visit);
-	finished = send_data(visit);
+		recovery_restart(ctx);
+	finished = send_data(ctx);
 	if (unlikely(flow_has(flow, FLOW_HYSTART_TIMES)))
-		hystart_on_sent(visit, sent_before);
+		hystart_on_sent(ctx, sent_before);
 	if (unlikely(flow_has(flow, FLOW_ABORTING)) && finished) {
-		visit_fail(visit, FLOW_WANTS_RESET);
+		flow_ctx_fail(ctx, FLOW_WANTS_RESET);
 		return;
 	}
 	if (flow_has(flow, FLOW_ACK_NOW | FLOW_ACK_OWED))
-		tcp_acknowledge(visit);
+		tcp_acknowledge(ctx);
 	if (flow->snd_nxt - flow->snd_una > flow->mss || unlikely(flow_has(flow, FLOW_SCOREBOARD)))
-		recovery_watch(visit);
-	sendq_watch(visit);
+		recovery_watch(ctx);
+	sendq_watch(ctx);
 }
 
-void tcp_answer(struct visit *visit)
+void tcp_answer(struct flow_ctx *ctx)
 {
 	const uint64_t unusual =
 		FLOW_FIN_QUEUED | FLOW_RESEND_ALL | FLOW_ABORTING | FLOW_SCOREBOARD;
-	const struct flow *flow = visit->flow;
+	const struct flow *flow = ctx->flow;
 
 	/* A request has come, and the last reply is acknowledged. */
 	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_OWED | unusual)) ==
 			   (FLOW_ACTIVE | FLOW_ACK_OWED) &&
 		   flow->snd_una == flow->snd_end))
-		tcp_acknowledge(visit);
-	else if (!visit->engine->joins_runs || sendq_ready(flow) <= flow->mss || !visit_hold(visit))
-		tcp_output(visit);
+		tcp_acknowledge(ctx);
+	else if (!ctx->engine->joins_runs || sendq_ready(flow) <= flow->mss || !flow_ctx_hold(ctx))
+		tcp_output(ctx);
 }

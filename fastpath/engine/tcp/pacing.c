@@ -9,34 +9,34 @@
 #define LONG_PATH (10 * MILLISECOND)
 #define BURST_TIME MILLISECOND
 
-static bool is_due(struct visit *visit)
+static bool is_due(struct flow_ctx *ctx)
 {
-	uint64_t due = visit->flow->send_at / NS_PER_US, now = visit->engine->now;
+	uint64_t due = ctx->flow->send_at / NS_PER_US, now = ctx->engine->now;
 
 	if (due > now)
-		visit_later(visit, (uint32_t)min_of(due - now, SECOND));
+		flow_ctx_later(ctx, (uint32_t)min_of(due - now, SECOND));
 	return due <= now;
 }
 
-static void postpone(struct visit *visit, uint64_t nanoseconds, uint64_t credit)
+static void postpone(struct flow_ctx *ctx, uint64_t nanoseconds, uint64_t credit)
 {
-	uint64_t now = visit->engine->now, earliest = (now - min_of(credit, now)) * NS_PER_US;
+	uint64_t now = ctx->engine->now, earliest = (now - min_of(credit, now)) * NS_PER_US;
 
-	visit->flow->send_at = max_of(visit->flow->send_at, earliest) + nanoseconds;
+	ctx->flow->send_at = max_of(ctx->flow->send_at, earliest) + nanoseconds;
 }
 
 /* Segments leave in pairs, so that the peer does not delay its acknowledgement. */
-bool pacing_allows(struct visit *visit)
+bool pacing_allows(struct flow_ctx *ctx)
 {
-	return visit->flow->pair_begun || is_due(visit);
+	return ctx->flow->pair_begun || is_due(ctx);
 }
 
-void pacing_charge(struct visit *visit, uint32_t length)
+void pacing_charge(struct flow_ctx *ctx, uint32_t length)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	flow->pair_begun = !flow->pair_begun;
-	postpone(visit, (uint64_t)length * MILLISECOND * NS_PER_US / max_of(flow->rate, 1u),
+	postpone(ctx, (uint64_t)length * MILLISECOND * NS_PER_US / max_of(flow->rate, 1u),
 		 CATCH_UP_TIME + flow_noise(flow));
 }
 
@@ -53,21 +53,21 @@ uint32_t pacing_free_window(const struct flow *flow)
  * After a recovery, or a pause of the program, a whole window is free at once. At the speed of the
  * line it would overflow any queue that is shorter than the path.
  */
-bool pacing_spread(struct visit *visit, uint32_t length)
+bool pacing_spread(struct flow_ctx *ctx, uint32_t length)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint64_t per_round =
 		flow->cwnd + (flow->cwnd < flow->ssthresh ? flow->cwnd : flow->cwnd / 4);
 	/* With one sample in each round, srtt is slow to follow a path that becomes shorter. */
 	uint32_t rtt = min_of(flow->srtt, flow->latest_rtt ?: flow->srtt);
 
-	if (!is_due(visit)) {
+	if (!is_due(ctx)) {
 		/* In slow start a window that is over half full would be filled within the round.
 		 */
 		if (flow->cwnd < flow->ssthresh && flow->snd_nxt - flow->snd_una > flow->cwnd / 2)
 			flow->flags |= FLOW_CWND_LIMITED;
 		return false;
 	}
-	postpone(visit, (uint64_t)length * rtt * NS_PER_US / per_round, BURST_TIME);
+	postpone(ctx, (uint64_t)length * rtt * NS_PER_US / per_round, BURST_TIME);
 	return true;
 }

@@ -12,50 +12,50 @@
 /* Linux would have sent a program's last words before its reset, so they may go this early. */
 #define ABORT_GRACE SECOND
 
-static struct quota *quota_of(const struct visit *visit)
+static struct quota *quota_of(const struct flow_ctx *ctx)
 {
-	return &visit->engine->core->quotas[visit->ledger->quota];
+	return &ctx->engine->shm->quotas[ctx->rx_allocator->quota];
 }
 
-static uint64_t rate_of(const struct visit *visit)
+static uint64_t rate_of(const struct flow_ctx *ctx)
 {
-	return visit && flow_has(visit->flow, FLOW_RATIONED) ? load_relaxed(&quota_of(visit)->rate)
-							     : 0;
+	return ctx && flow_has(ctx->flow, FLOW_RATIONED) ? load_relaxed(&quota_of(ctx)->rate) : 0;
 }
 
 /* Returns when @bytes are paid for. Time that the user has left unused counts, up to @burst. */
-static uint64_t book(const struct visit *visit, enum direction direction, uint32_t bytes,
+static uint64_t book(const struct flow_ctx *ctx, enum direction direction, uint32_t bytes,
 		     uint64_t burst)
 {
-	uint64_t rate = rate_of(visit), now, earliest, cost, before, after;
+	uint64_t rate = rate_of(ctx), now, earliest, cost, before, after;
 	_Atomic uint64_t *paid_at;
 
 	if (!rate)
 		return 0;
-	now = visit->engine->now;
+	now = ctx->engine->now;
 	earliest = (now - min_of(burst, now)) * NS_PER_US;
 	cost = (bytes * SECOND * NS_PER_US + rate - 1) / rate;
-	paid_at = &quota_of(visit)->paid_at[direction];
+	paid_at = &quota_of(ctx)->paid_at[direction];
 	before = load_relaxed(paid_at);
 	do
 		after = max_of(before, earliest) + cost;
 	while (!atomic_compare_exchange_weak(paid_at, &before, after));
-	stat_add(visit->engine->stats, bandwidth_waits, after / NS_PER_US > now);
+	stat_add(ctx->engine->stats, bandwidth_waits, after / NS_PER_US > now);
 	return after / NS_PER_US;
 }
 
 /* If not, this comes back to the flow when it has. */
-static bool time_has_come(struct visit *visit, uint64_t due)
+static bool time_has_come(struct flow_ctx *ctx, uint64_t due)
 {
-	uint64_t now = visit->engine->now;
+	uint64_t now = ctx->engine->now;
 
 	if (due > now)
-		visit_later(visit, (uint32_t)min_of(due - now, SECOND));
+		flow_ctx_later(ctx, (uint32_t)min_of(due - now, SECOND));
 	return due <= now;
 }
 
 /* Whether @least bytes may leave now, of @wanted. @to is the other end, if that is in this host. */
-static bool may_send(struct visit *from, const struct visit *to, uint32_t least, uint32_t wanted)
+static bool may_send(struct flow_ctx *from, const struct flow_ctx *to, uint32_t least,
+		     uint32_t wanted)
 {
 	struct flow *flow = from->flow;
 	uint64_t grace = flow_has(flow, FLOW_ABORTING) ? ABORT_GRACE : 0;
@@ -78,21 +78,21 @@ static bool may_send(struct visit *from, const struct visit *to, uint32_t least,
 	return false;
 }
 
-bool quota_allows(struct visit *visit, uint32_t length)
+bool quota_allows(struct flow_ctx *ctx, uint32_t length)
 {
-	return may_send(visit, NULL, length, sendq_ready(visit->flow));
+	return may_send(ctx, NULL, length, sendq_ready(ctx->flow));
 }
 
-static uint32_t within_cap(const struct visit *visit, uint32_t space)
+static uint32_t within_cap(const struct flow_ctx *ctx, uint32_t space)
 {
-	uint32_t cap = load_relaxed(&quota_of(visit)->buffer_cap);
+	uint32_t cap = load_relaxed(&quota_of(ctx)->buffer_cap);
 
-	if (!flow_has(visit->flow, FLOW_CAPPED) || !cap)
+	if (!flow_has(ctx->flow, FLOW_CAPPED) || !cap)
 		return space;
-	return min_of(space, cap - min_of(visit->flow->rcv_nxt - visit->rx_consumed, cap));
+	return min_of(space, cap - min_of(ctx->flow->rcv_nxt - ctx->rx_consumed, cap));
 }
 
-uint32_t quota_take_local(struct visit *from, const struct visit *to, uint32_t length)
+uint32_t quota_take_local(struct flow_ctx *from, const struct flow_ctx *to, uint32_t length)
 {
 	struct flow *flow = from->flow;
 
@@ -103,39 +103,39 @@ uint32_t quota_take_local(struct visit *from, const struct visit *to, uint32_t l
 		return 0;
 	if (length > flow->tx_booked) {
 		length = flow->tx_booked;
-		visit_again(from);
+		flow_ctx_again(from);
 	}
 	flow->tx_booked -= length;
 	return length;
 }
 
-static void open_if_paid(struct visit *visit)
+static void open_if_paid(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
-	uint64_t now = visit->engine->now;
+	struct flow *flow = ctx->flow;
+	uint64_t now = ctx->engine->now;
 
 	if (now >= flow->rx_due)
 		flow->rx_allowed_to =
-			flow->rx_booked_to + quota_ration(quota_of(visit), flow->srtt, now);
+			flow->rx_booked_to + quota_ration(quota_of(ctx), flow->srtt, now);
 }
 
 /* Bytes that have come cannot be put off, so the window stays put until they are paid for. */
-uint32_t quota_window(struct visit *visit, uint32_t space)
+uint32_t quota_window(struct flow_ctx *ctx, uint32_t space)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
-	space = within_cap(visit, space);
+	space = within_cap(ctx, space);
 	if (!flow_has(flow, FLOW_RATIONED))
 		return space;
-	open_if_paid(visit);
+	open_if_paid(ctx);
 	if (seq_after(flow->rcv_nxt, flow->rx_booked_to)) {
 		/* The round trip for which the peer waited on the window is not the user's loss. */
-		flow->rx_due = book(visit, RECEIVING, flow->rcv_nxt - flow->rx_booked_to,
+		flow->rx_due = book(ctx, RECEIVING, flow->rcv_nxt - flow->rx_booked_to,
 				    QUOTA_BURST + min_of((uint64_t)flow->srtt, SECOND));
 		flow->rx_booked_to = flow->rcv_nxt;
-		open_if_paid(visit);
+		open_if_paid(ctx);
 	}
-	time_has_come(visit, flow->rx_due);
+	time_has_come(ctx, flow->rx_due);
 	return seq_after(flow->rx_allowed_to, flow->rcv_nxt)
 		       ? min_of(space, flow->rx_allowed_to - flow->rcv_nxt)
 		       : 0;

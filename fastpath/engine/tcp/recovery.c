@@ -17,13 +17,13 @@
 
 #define IN_EPISODE (FLOW_RECOVERING | FLOW_TIMED_OUT)
 
-static void begin_episode(struct visit *visit)
+static void begin_episode(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (flow_has(flow, IN_EPISODE))
 		return;
-	window_on_loss(visit);
+	window_on_loss(ctx);
 	flow->flags = (flow->flags & ~FLOW_TAIL_RESENT) | FLOW_RECOVERING | FLOW_RESEND_NOW;
 	flow->recover = flow->snd_nxt;
 	if (flow->recoveries % RECOVERIES_TO_FORGET == 0)
@@ -49,9 +49,9 @@ static bool is_overtaken(const struct scoreboard *board, const struct run *run)
 					   : seq_before(run->time, newest->time)));
 }
 
-static void detect_losses(struct visit *visit, struct scoreboard *board)
+static void detect_losses(struct flow_ctx *ctx, struct scoreboard *board)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t window = reordering_window(flow), wait = UINT32_MAX;
 	bool any = false;
 
@@ -71,10 +71,10 @@ static void detect_losses(struct visit *visit, struct scoreboard *board)
 	}
 	if (any) {
 		scoreboard_tidy(board);
-		begin_episode(visit);
+		begin_episode(ctx);
 	}
 	if (wait != UINT32_MAX)
-		visit_later(visit, wait);
+		flow_ctx_later(ctx, wait);
 }
 
 /* RFC 2883: the first block reports a duplicate if it lies below the ACK or inside the second. */
@@ -88,9 +88,9 @@ static bool reports_duplicate(const struct segment *ack)
 		 !seq_after(first->end, second->end)));
 }
 
-static void apply_block(struct visit *visit, struct scoreboard *board, struct interval block)
+static void apply_block(struct flow_ctx *ctx, struct scoreboard *board, struct interval block)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t flight = flow->snd_nxt - flow->snd_una;
 	uint32_t start = block.start - flow->snd_una, end = block.end - flow->snd_una;
 
@@ -100,17 +100,17 @@ static void apply_block(struct visit *visit, struct scoreboard *board, struct in
 	block.end = flow->snd_una + min_of(end, flight);
 	scoreboard_sack(board, block);
 	if (flow_has(flow, FLOW_TIMING) && flow->rtt_seq - block.start - 1 < end - start)
-		window_on_timed_segment(visit, block.end);
+		window_on_timed_segment(ctx, block.end);
 }
 
-static void read_sacks(struct visit *visit, struct scoreboard *board, const struct segment *ack)
+static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const struct segment *ack)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	/* The peer has dropped what it said it had. */
 	if (flow->run_count && board->runs[0].kind == RUN_SACKED) {
 		scoreboard_lose_up_to(board, scoreboard_top(board));
-		begin_episode(visit);
+		begin_episode(ctx);
 	}
 	/* A needless retransmission, unless it was only a probe: be more patient. */
 	if (reports_duplicate(ack) && flow->retransmits) {
@@ -122,7 +122,7 @@ static void read_sacks(struct visit *visit, struct scoreboard *board, const stru
 		flow->flags &= ~FLOW_TAIL_RESENT;
 	}
 	for (uint32_t i = 0; i < ack->sack_count; i++)
-		apply_block(visit, board, ack->sacks[i]);
+		apply_block(ctx, board, ack->sacks[i]);
 	/* A retransmission has also overtaken first copies above all that the peer has reported. */
 	if (board->newest.kind == RUN_RESENT &&
 	    seq_after(board->newest.sent_to, scoreboard_top(board)))
@@ -135,12 +135,12 @@ static void read_sacks(struct visit *visit, struct scoreboard *board, const stru
 		flow->flags &= ~FLOW_PROBED;
 		flow->quiet_since = board->now;
 	}
-	detect_losses(visit, board);
+	detect_losses(ctx, board);
 }
 
-static void lose_first_segment(struct visit *visit, struct scoreboard *board)
+static void lose_first_segment(struct flow_ctx *ctx, struct scoreboard *board)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	scoreboard_lose_up_to(
 		board, flow->snd_una + min_of(flow->snd_nxt - flow->snd_una, (uint32_t)flow->mss));
@@ -148,10 +148,10 @@ static void lose_first_segment(struct visit *visit, struct scoreboard *board)
 }
 
 /* Each duplicate stands for a segment that has left the network. */
-static void count_duplicates(struct visit *visit, struct scoreboard *board, uint32_t acked,
+static void count_duplicates(struct flow_ctx *ctx, struct scoreboard *board, uint32_t acked,
 			     bool duplicate)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t segments = (flow->snd_nxt - flow->snd_una + flow->mss - 1) / flow->mss;
 	uint32_t threshold = flow->tuning.dupack_threshold;
 
@@ -159,13 +159,13 @@ static void count_duplicates(struct visit *visit, struct scoreboard *board, uint
 		/* Short segments are more in number than the bytes in flight suggest. */
 		flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, threshold));
 		if (flow->dupacks >= threshold && !flow_has(flow, FLOW_RECOVERING)) {
-			lose_first_segment(visit, board);
-			begin_episode(visit);
+			lose_first_segment(ctx, board);
+			begin_episode(ctx);
 		}
 	} else if (acked && flow_has(flow, FLOW_RECOVERING)) {
 		/* All but the resent segment had been counted as duplicates. */
 		flow->dupacks -= min_of(flow->dupacks, (acked - 1) / flow->mss);
-		lose_first_segment(visit, board);
+		lose_first_segment(ctx, board);
 	} else if (acked) {
 		flow->dupacks = 0;
 	}
@@ -184,37 +184,37 @@ static bool episode_is_over(const struct flow *flow)
 	       flow->snd_una == flow->snd_end;
 }
 
-void recovery_on_ack(struct visit *visit, const struct segment *ack, uint32_t before,
+void recovery_on_ack(struct flow_ctx *ctx, const struct segment *ack, uint32_t before,
 		     bool duplicate)
 {
-	struct scoreboard board = visit_scoreboard(visit);
-	struct flow *flow = visit->flow;
+	struct scoreboard board = flow_ctx_scoreboard(ctx);
+	struct flow *flow = ctx->flow;
 	bool dsack = reports_duplicate(ack);
 
 	scoreboard_advance(&board, before);
 	if (episode_is_over(flow))
 		flow->flags &= ~(IN_EPISODE | FLOW_RESEND_NOW);
 	if (flow_has(flow, FLOW_UNDOABLE))
-		undo_on_ack(visit, dsack ? &ack->sacks[0] : NULL,
+		undo_on_ack(ctx, dsack ? &ack->sacks[0] : NULL,
 			    flow_has(flow, FLOW_SACK) ? ack->sack_count > dsack : duplicate);
 	if (flow_has(flow, FLOW_SACK))
-		read_sacks(visit, &board, ack);
+		read_sacks(ctx, &board, ack);
 	else
-		count_duplicates(visit, &board, flow->snd_una - before, duplicate);
+		count_duplicates(ctx, &board, flow->snd_una - before, duplicate);
 	/* A peer that does not report duplicates answers a needless probe like this. */
 	if (duplicate && !ack->sack_count && flow->snd_una == flow->recover)
 		flow->flags &= ~FLOW_TAIL_RESENT;
 	/* No duplicate was reported, so the probe has repaired a real loss (section 7.4.2). */
 	if (flow_has(flow, FLOW_TAIL_RESENT) && seq_after(flow->snd_una, flow->recover)) {
 		flow->flags &= ~FLOW_TAIL_RESENT;
-		window_on_loss(visit);
+		window_on_loss(ctx);
 	}
 }
 
-void recovery_restart(struct visit *visit)
+void recovery_restart(struct flow_ctx *ctx)
 {
-	struct scoreboard board = visit_scoreboard(visit);
-	struct flow *flow = visit->flow;
+	struct scoreboard board = flow_ctx_scoreboard(ctx);
+	struct flow *flow = ctx->flow;
 
 	flow->dupacks = 0;
 	flow->recover = flow->snd_nxt;
@@ -225,10 +225,10 @@ void recovery_restart(struct visit *visit)
 }
 
 /* Returns the time until a probe is due, or UINT32_MAX. A lone segment is left to the time-out. */
-static uint32_t time_to_probe(const struct visit *visit)
+static uint32_t time_to_probe(const struct flow_ctx *ctx)
 {
-	const struct flow *flow = visit->flow;
-	uint32_t now = (uint32_t)visit->engine->now, wait = 2 * flow->srtt + (uint32_t)PROBE_MARGIN;
+	const struct flow *flow = ctx->flow;
+	uint32_t now = (uint32_t)ctx->engine->now, wait = 2 * flow->srtt + (uint32_t)PROBE_MARGIN;
 
 	if ((flow->flags & (FLOW_SACK | FLOW_PROBED | FLOW_TIMED_OUT)) != FLOW_SACK ||
 	    !flow->srtt || !flow->snd_wnd ||
@@ -238,39 +238,39 @@ static uint32_t time_to_probe(const struct visit *visit)
 	return wait - min_of(wait, min_of(now - flow->timer_start, now - flow->quiet_since));
 }
 
-void recovery_watch(struct visit *visit)
+void recovery_watch(struct flow_ctx *ctx)
 {
-	uint32_t wait = time_to_probe(visit);
+	uint32_t wait = time_to_probe(ctx);
 
 	if (wait != UINT32_MAX)
-		visit_later(visit, max_of(wait, 1u));
+		flow_ctx_later(ctx, max_of(wait, 1u));
 }
 
 /* Unlike RFC 8985 this also probes during recovery, where it saves a time-out. */
-static void probe(struct visit *visit, struct scoreboard *board)
+static void probe(struct flow_ctx *ctx, struct scoreboard *board)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	flow->flags |= FLOW_PROBED;
-	stat_add(visit->engine->stats, tail_probes, 1);
+	stat_add(ctx->engine->stats, tail_probes, 1);
 	if (!flow->run_count) {
-		tcp_send_probe(visit);
+		tcp_send_probe(ctx);
 		return;
 	}
 	board->runs[0].kind = RUN_LOST;
 	scoreboard_tidy(board);
-	begin_episode(visit);
+	begin_episode(ctx);
 	flow->flags |= FLOW_RESEND_NOW;
 }
 
-void recovery_on_time(struct visit *visit)
+void recovery_on_time(struct flow_ctx *ctx)
 {
-	struct scoreboard board = visit_scoreboard(visit);
+	struct scoreboard board = flow_ctx_scoreboard(ctx);
 
-	if (flow_has(visit->flow, FLOW_RESEND_ALL))
+	if (flow_has(ctx->flow, FLOW_RESEND_ALL))
 		return;
-	if (visit->flow->run_count && flow_has(visit->flow, FLOW_SACK))
-		detect_losses(visit, &board);
-	if (!time_to_probe(visit))
-		probe(visit, &board);
+	if (ctx->flow->run_count && flow_has(ctx->flow, FLOW_SACK))
+		detect_losses(ctx, &board);
+	if (!time_to_probe(ctx))
+		probe(ctx, &board);
 }

@@ -16,180 +16,180 @@ static bool is_drained(const struct flow *flow, uint32_t consumed)
 	return consumed == flow->rcv_nxt && !flow_has(flow, FLOW_GAPS);
 }
 
-static uint32_t chunk_end(const struct ledger *ledger, uint32_t id)
+static uint32_t chunk_end(const struct rx_allocator *rx_allocator, uint32_t id)
 {
-	return ledger->chunks[id].start + chunk_capacity(id);
+	return rx_allocator->chunks[id].start + chunk_capacity(id);
 }
 
-NOINLINE static void drop_chain(struct visit *visit, struct flow *flow)
+NOINLINE static void drop_chain(struct flow_ctx *ctx, struct flow *flow)
 {
 	uint32_t head = flow->rx_head;
 
 	flow->rx_head = flow->rx_tail = 0;
-	ledger_free(visit->ledger, visit->arena, head, 0, LOCK_FAST);
+	rx_allocator_free(ctx->rx_allocator, ctx->arena, head, 0, LOCK_FAST);
 }
 
 /* Each of the next few steps of the sweep is one cache miss further from its chunk. */
-static void prefetch_sweep(const struct visit *visit, uint32_t touched)
+static void prefetch_sweep(const struct flow_ctx *ctx, uint32_t touched)
 {
-	const struct ledger *ledger = visit->ledger;
-	const struct flow *flows = visit->engine->core->flows;
-	uint32_t near = 1 + (ledger->sweep_hand + 2) % touched;
-	uint32_t far = 1 + (ledger->sweep_hand + 5) % touched;
-	const struct flow *owner = &flows[ledger->chunks[far].flow];
+	const struct rx_allocator *rx_allocator = ctx->rx_allocator;
+	const struct flow *flows = ctx->engine->shm->flows;
+	uint32_t near = 1 + (rx_allocator->sweep_hand + 2) % touched;
+	uint32_t far = 1 + (rx_allocator->sweep_hand + 5) % touched;
+	const struct flow *owner = &flows[rx_allocator->chunks[far].flow];
 
 	__builtin_prefetch(owner, 1);
 	__builtin_prefetch(&owner->rx_head, 1);
-	owner = &flows[ledger->chunks[near].flow];
-	__builtin_prefetch(&visit->arena->endpoints[owner->endpoint % MAX_ENDPOINTS].rx_consumed);
-	__builtin_prefetch(visit->arena->store.bytes + chunk_offset(near), 1);
+	owner = &flows[rx_allocator->chunks[near].flow];
+	__builtin_prefetch(&ctx->arena->endpoints[owner->endpoint % MAX_ENDPOINTS].rx_consumed);
+	__builtin_prefetch(ctx->arena->store.bytes + chunk_offset(near), 1);
 }
 
 /* Looks for an idle flow's small chunk before the pool grows. */
-static void sweep(struct visit *visit)
+static void sweep(struct flow_ctx *ctx)
 {
-	struct ledger *ledger = visit->ledger;
-	struct chunk_pool *small = &ledger->classes[false].pool;
+	struct rx_allocator *rx_allocator = ctx->rx_allocator;
+	struct chunk_pool *small = &rx_allocator->classes[false].pool;
 	uint32_t end = load_relaxed(&small->end);
 
 	/* Chunk 0 is never used. */
 	for (int step = 0;
 	     step < SWEEP_STEPS && end > IDLE_CHUNKS && load_relaxed(&small->used) >= end - 1;
 	     step++) {
-		uint32_t id = 1 + ledger->sweep_hand++ % (end - 1);
-		struct flow *owner = &visit->engine->core->flows[ledger->chunks[id].flow];
+		uint32_t id = 1 + rx_allocator->sweep_hand++ % (end - 1);
+		struct flow *owner = &ctx->engine->shm->flows[rx_allocator->chunks[id].flow];
 
-		prefetch_sweep(visit, end - 1);
+		prefetch_sweep(ctx, end - 1);
 		if (!spin_trylock(&owner->lock, LOCK_FAST))
 			continue;
-		if (flow_has(owner, FLOW_ACTIVE) && owner->program == visit->flow->program &&
+		if (flow_has(owner, FLOW_ACTIVE) && owner->program == ctx->flow->program &&
 		    owner->rx_head == id &&
 		    is_drained(owner,
-			       load_acquire(&visit->arena->endpoints[owner->endpoint].rx_consumed)))
-			drop_chain(visit, owner);
+			       load_acquire(&ctx->arena->endpoints[owner->endpoint].rx_consumed)))
+			drop_chain(ctx, owner);
 		spin_unlock(&owner->lock);
 	}
 }
 
-static void place(struct visit *visit, uint32_t id, uint32_t start)
+static void place(struct flow_ctx *ctx, uint32_t id, uint32_t start)
 {
-	visit->ledger->chunks[id].start = start;
-	chunk_describe(&visit->arena->store, id, start);
+	ctx->rx_allocator->chunks[id].start = start;
+	chunk_describe(&ctx->arena->store, id, start);
 }
 
-NOINLINE static uint32_t new_chunk(struct visit *visit, bool large)
+NOINLINE static uint32_t new_chunk(struct flow_ctx *ctx, bool large)
 {
 	if (!large)
-		sweep(visit);
-	if (unlikely(ledger_is_nearly_full(visit->ledger, large)) &&
-	    !atomic_exchange(&visit->engine->core->pool_is_nearly_full, true))
-		visit_alert(visit, URGENT);
-	return ledger_take(visit->ledger, visit->arena, large,
-			   flow_id(visit->engine->core, visit->flow), LOCK_FAST);
+		sweep(ctx);
+	if (unlikely(rx_allocator_is_nearly_full(ctx->rx_allocator, large)) &&
+	    !atomic_exchange(&ctx->engine->shm->pool_is_nearly_full, true))
+		flow_ctx_alert(ctx, URGENT);
+	return rx_allocator_take(ctx->rx_allocator, ctx->arena, large,
+				 flow_id(ctx->engine->shm, ctx->flow), LOCK_FAST);
 }
 
-static bool holds_one_small_chunk(const struct visit *visit)
+static bool holds_one_small_chunk(const struct flow_ctx *ctx)
 {
-	uint32_t head = visit->flow->rx_head;
+	uint32_t head = ctx->flow->rx_head;
 
-	return head && !chunk_is_large(head) && !visit->ledger->chunks[head].next;
+	return head && !chunk_is_large(head) && !ctx->rx_allocator->chunks[head].next;
 }
 
 /*
  * A chunk that the program has borrowed cannot be used again from its start, so the stream goes on
  * in it. An idle flow would keep it for good, and so only a few may.
  */
-static bool goes_on_in_loan(struct visit *visit)
+static bool goes_on_in_loan(struct flow_ctx *ctx)
 {
-	const struct ledger *ledger = visit->ledger;
+	const struct rx_allocator *rx_allocator = ctx->rx_allocator;
 
-	return unlikely(chunk_is_large(visit->flow->rx_tail)) &&
-	       ledger_large_in_flows(ledger) < LARGE_CHUNKS / 16 &&
-	       chunk_is_lent(visit->arena, visit->flow->rx_tail);
+	return unlikely(chunk_is_large(ctx->flow->rx_tail)) &&
+	       rx_allocator_large_in_flows(rx_allocator) < LARGE_CHUNKS / 16 &&
+	       chunk_is_lent(ctx->arena, ctx->flow->rx_tail);
 }
 
 /* Begins a new chain at rcv_nxt, in the same chunk as before if possible. */
-static bool restart(struct visit *visit, uint32_t wanted)
+static bool restart(struct flow_ctx *ctx, uint32_t wanted)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
-	if (unlikely(wanted > SMALL_CHUNK || !holds_one_small_chunk(visit))) {
+	if (unlikely(wanted > SMALL_CHUNK || !holds_one_small_chunk(ctx))) {
 		if (flow->rx_head)
-			drop_chain(visit, flow);
-		flow->rx_head = flow->rx_tail = new_chunk(visit, wanted > SMALL_CHUNK);
+			drop_chain(ctx, flow);
+		flow->rx_head = flow->rx_tail = new_chunk(ctx, wanted > SMALL_CHUNK);
 		if (!flow->rx_head)
 			return false;
 	}
-	place(visit, flow->rx_head, flow->rcv_nxt);
-	stream_restart(&visit->endpoint->rx, flow->rx_head);
+	place(ctx, flow->rx_head, flow->rcv_nxt);
+	stream_restart(&ctx->endpoint->rx, flow->rx_head);
 	return true;
 }
 
-static uint32_t next_chunk(struct visit *visit, uint32_t id)
+static uint32_t next_chunk(struct flow_ctx *ctx, uint32_t id)
 {
-	struct ledger *ledger = visit->ledger;
-	uint32_t next = ledger->chunks[id].next;
+	struct rx_allocator *rx_allocator = ctx->rx_allocator;
+	uint32_t next = rx_allocator->chunks[id].next;
 
 	if (next)
 		return next;
-	next = new_chunk(visit, true);
+	next = new_chunk(ctx, true);
 	if (next) {
-		place(visit, next, chunk_end(ledger, id));
-		store_relaxed(&visit->arena->store.chunks[id].next, next);
-		ledger->chunks[id].next = next;
+		place(ctx, next, chunk_end(rx_allocator, id));
+		store_relaxed(&ctx->arena->store.chunks[id].next, next);
+		rx_allocator->chunks[id].next = next;
 	}
 	return next;
 }
 
 /* Chunks come back from a loan cold. The processor's own prefetch stops at each page. */
-void recvq_prefetch(const struct visit *visit, const uint8_t *end, uint32_t stored, uint32_t room)
+void recvq_prefetch(const struct flow_ctx *ctx, const uint8_t *end, uint32_t stored, uint32_t room)
 {
-	if (likely(!ledger_parked(visit->ledger)))
+	if (likely(!rx_allocator_parked(ctx->rx_allocator)))
 		return;
 	for (uint32_t at = PREFETCH_DISTANCE - min_of(stored, PREFETCH_DISTANCE);
 	     at < min_of(PREFETCH_DISTANCE, room); at += CACHE_LINE)
 		__builtin_prefetch(end + at, 1);
 }
 
-uint8_t *recvq_end(const struct visit *visit, uint32_t *room)
+uint8_t *recvq_end(const struct flow_ctx *ctx, uint32_t *room)
 {
-	uint32_t id = visit->flow->rx_tail;
+	uint32_t id = ctx->flow->rx_tail;
 
-	*room = chunk_end(visit->ledger, id) - visit->flow->rcv_nxt;
-	return visit->arena->store.bytes + chunk_offset(id) + chunk_capacity(id) - *room;
+	*room = chunk_end(ctx->rx_allocator, id) - ctx->flow->rcv_nxt;
+	return ctx->arena->store.bytes + chunk_offset(id) + chunk_capacity(id) - *room;
 }
 
-bool recvq_has_arrived(struct visit *visit)
+bool recvq_has_arrived(struct flow_ctx *ctx)
 {
 	/* The signal handler of pool_guard.c may have run during the copy. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(!load_relaxed(&visit->ledger->pool_file_lost)))
+	if (likely(!load_relaxed(&ctx->rx_allocator->pool_file_lost)))
 		return true;
-	visit_fail(visit, FLOW_FAULT);
+	flow_ctx_fail(ctx, FLOW_FAULT);
 	return false;
 }
 
-bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, uint32_t length)
+bool recvq_store(struct flow_ctx *ctx, uint32_t position, const uint8_t *bytes, uint32_t length)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
-	if (((is_drained(flow, visit->rx_consumed) && !goes_on_in_loan(visit)) ||
+	if (((is_drained(flow, ctx->rx_consumed) && !goes_on_in_loan(ctx)) ||
 	     unlikely(!flow->rx_head)) &&
-	    !restart(visit, position + length - flow->rcv_nxt))
+	    !restart(ctx, position + length - flow->rcv_nxt))
 		return false;
-	for (uint32_t id = flow->rx_tail; id; id = next_chunk(visit, id)) {
-		uint32_t skip = position - visit->ledger->chunks[id].start, part;
+	for (uint32_t id = flow->rx_tail; id; id = next_chunk(ctx, id)) {
+		uint32_t skip = position - ctx->rx_allocator->chunks[id].start, part;
 		uint8_t *to;
 
 		if (skip >= chunk_capacity(id))
 			continue;
 		part = min_of(length, chunk_capacity(id) - skip);
-		to = visit->arena->store.bytes + chunk_offset(id) + skip;
+		to = ctx->arena->store.bytes + chunk_offset(id) + skip;
 		memcpy(to, bytes, part);
 		if (unlikely(chunk_is_large(id))) {
-			if (id >= FIRST_PERSISTENT && !recvq_has_arrived(visit))
+			if (id >= FIRST_PERSISTENT && !recvq_has_arrived(ctx))
 				return false;
-			recvq_prefetch(visit, to + part, part, LARGE_CHUNK - skip - part);
+			recvq_prefetch(ctx, to + part, part, LARGE_CHUNK - skip - part);
 		}
 		if (part == length)
 			return true;
@@ -201,70 +201,69 @@ bool recvq_store(struct visit *visit, uint32_t position, const uint8_t *bytes, u
 }
 
 /* Only a flow whose reader keeps up earns more, so stalled ones cannot take the pool. */
-static void grow_buffer(struct visit *visit)
+static void grow_buffer(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
-	uint32_t now = (uint32_t)visit->engine->now, most;
+	struct flow *flow = ctx->flow;
+	uint32_t now = (uint32_t)ctx->engine->now, most;
 	bool long_path = (now - flow->grown_time) / ROUND_TRIPS_PER_BUFFER < flow->srtt;
 
 	if (flow_has(flow, FLOW_FIXED_BUFFER) ||
-	    visit->rx_consumed - flow->grown_at < flow->rcv_buffer)
+	    ctx->rx_consumed - flow->grown_at < flow->rcv_buffer)
 		return;
-	flow->grown_at = visit->rx_consumed;
+	flow->grown_at = ctx->rx_consumed;
 	flow->grown_time = now;
-	most = load_relaxed(&visit->engine->core->receive_buffer_max);
+	most = load_relaxed(&ctx->engine->shm->receive_buffer_max);
 	if (flow->rcv_buffer >= most ||
-	    ledger_used(visit->ledger, CLASS_LARGE) >= LARGE_CHUNKS / 2 ||
+	    rx_allocator_used(ctx->rx_allocator, CLASS_LARGE) >= LARGE_CHUNKS / 2 ||
 	    (flow->rcv_buffer >= USUAL_BUFFER_MAX && !long_path))
 		return;
 	flow->rcv_buffer = min_of(2 * flow->rcv_buffer, most);
-	store_relaxed(&visit->endpoint->receive_buffer, flow->rcv_buffer);
+	store_relaxed(&ctx->endpoint->receive_buffer, flow->rcv_buffer);
 }
 
-void recvq_advance(struct visit *visit, uint32_t position)
+void recvq_advance(struct flow_ctx *ctx, uint32_t position)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
-	visit_count(visit, rx_bytes, position - flow->rcv_nxt);
+	flow_ctx_count(ctx, rx_bytes, position - flow->rcv_nxt);
 	/* The slow path keeps the totals, and must not miss a wrap. */
 	if (unlikely((position ^ flow->rcv_nxt) >> 30))
-		visit_alert(visit, SOON);
+		flow_ctx_alert(ctx, SOON);
 	/* recvq_reclaim() has no work for a flow whose reader takes each segment as it comes. */
 	if (unlikely((position ^ flow->rcv_nxt) >= LARGE_CHUNK))
-		grow_buffer(visit);
+		grow_buffer(ctx);
 	flow->rcv_nxt = position;
-	while (seq_after(position, chunk_end(visit->ledger, flow->rx_tail)))
-		flow->rx_tail = visit->ledger->chunks[flow->rx_tail].next;
-	store_relaxed(&visit->endpoint->received_at_ms,
-		      (uint32_t)(visit->engine->now / MILLISECOND));
+	while (seq_after(position, chunk_end(ctx->rx_allocator, flow->rx_tail)))
+		flow->rx_tail = ctx->rx_allocator->chunks[flow->rx_tail].next;
+	store_relaxed(&ctx->endpoint->received_at_ms, (uint32_t)(ctx->engine->now / MILLISECOND));
 	/* Publishes the bytes and their chunks. Pairs with the acquire in the shim's receive. */
-	store_release(&visit->endpoint->rx.written, position);
-	visit->notify = true;
+	store_release(&ctx->endpoint->rx.written, position);
+	ctx->notify = true;
 }
 
-void recvq_reclaim(struct visit *visit)
+void recvq_reclaim(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
-	struct ledger *ledger = visit->ledger;
+	struct flow *flow = ctx->flow;
+	struct rx_allocator *rx_allocator = ctx->rx_allocator;
 	uint32_t head = flow->rx_head;
 
-	if (!head || holds_one_small_chunk(visit))
+	if (!head || holds_one_small_chunk(ctx))
 		return;
-	grow_buffer(visit);
-	if (is_drained(flow, visit->rx_consumed) && !goes_on_in_loan(visit)) {
-		drop_chain(visit, flow);
+	grow_buffer(ctx);
+	if (is_drained(flow, ctx->rx_consumed) && !goes_on_in_loan(ctx)) {
+		drop_chain(ctx, flow);
 		return;
 	}
 	while (flow->rx_head != flow->rx_tail &&
-	       seq_after(visit->rx_consumed, chunk_end(ledger, flow->rx_head)))
-		flow->rx_head = ledger->chunks[flow->rx_head].next;
+	       seq_after(ctx->rx_consumed, chunk_end(rx_allocator, flow->rx_head)))
+		flow->rx_head = rx_allocator->chunks[flow->rx_head].next;
 	if (flow->rx_head != head)
-		ledger_free(ledger, visit->arena, head, flow->rx_head, LOCK_FAST);
+		rx_allocator_free(rx_allocator, ctx->arena, head, flow->rx_head, LOCK_FAST);
 }
 
-uint32_t recvq_space(const struct visit *visit)
+uint32_t recvq_space(const struct flow_ctx *ctx)
 {
-	uint32_t unread = visit->flow->rcv_nxt - visit->rx_consumed;
+	uint32_t unread = ctx->flow->rcv_nxt - ctx->rx_consumed;
 
-	return visit->flow->rcv_buffer - min_of(unread, visit->flow->rcv_buffer);
+	return ctx->flow->rcv_buffer - min_of(unread, ctx->flow->rcv_buffer);
 }

@@ -11,13 +11,13 @@ struct tx_frame *tx_reserve(struct engine *engine)
 }
 
 /* The right edge that the free space would allow. */
-static uint32_t possible_edge(struct visit *visit)
+static uint32_t possible_edge(struct flow_ctx *ctx)
 {
-	const struct flow *flow = visit->flow;
-	uint32_t space = min_of(recvq_space(visit), 0xffffu << flow->rcv_scale);
+	const struct flow *flow = ctx->flow;
+	uint32_t space = min_of(recvq_space(ctx), 0xffffu << flow->rcv_scale);
 
 	if (unlikely(flow_has(flow, FLOW_RATIONED | FLOW_CAPPED)))
-		space = quota_window(visit, space);
+		space = quota_window(ctx, space);
 	/* Offering less than a segment would make the peer send silly ones (RFC 9293, 3.8.6.2). */
 	if (space < min_of((uint32_t)flow->mss, flow->rcv_buffer / 2))
 		space = 0;
@@ -35,16 +35,16 @@ static bool window_must_stay(const struct flow *flow)
 	       (flow->rcv_edge - flow->rcv_nxt) >> flow->rcv_scale;
 }
 
-void tcp_consider_window_update(struct visit *visit)
+void tcp_consider_window_update(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t offered = flow->rcv_edge - flow->rcv_nxt, possible;
 
 	/* Less than half: the handshake offers half of the default buffer, and that is enough. */
 	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED) ||
 	    window_must_stay(flow))
 		return;
-	possible = possible_edge(visit) - flow->rcv_nxt;
+	possible = possible_edge(ctx) - flow->rcv_nxt;
 	if (possible && possible >= 2 * offered)
 		flow->flags |= FLOW_ACK_NOW;
 }
@@ -55,12 +55,12 @@ static bool owes_sacks(const struct flow *flow)
 }
 
 /* SACK blocks go on bare acknowledgements, where they take no room from the payload. */
-static void add_signals(struct visit *visit, struct segment *segment)
+static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (!segment->length && owes_sacks(flow))
-		gaps_describe(flow, visit_losses(visit)->beyond, segment);
+		gaps_describe(flow, flow_ctx_losses(ctx)->beyond, segment);
 	if (!segment->length || !flow_has(flow, FLOW_SACK))
 		flow->flags &= ~FLOW_DUPLICATE;
 	/* RFC 3168, section 6.1.5: not on retransmissions. */
@@ -72,12 +72,12 @@ static void add_signals(struct visit *visit, struct segment *segment)
 }
 
 /* Finishes the checksum too, unless the port will. Returns 0 when the stream is corrupt. */
-static uint32_t write_frame(struct visit *visit, uint8_t *frame, struct segment *segment,
+static uint32_t write_frame(struct flow_ctx *ctx, uint8_t *frame, struct segment *segment,
 			    uint32_t *cursor)
 {
-	struct chunk_store *store = &visit->arena->store;
-	const struct mac *mac = &visit->engine->core->mac;
-	bool offload = visit->engine->checksum_offload;
+	struct chunk_store *store = &ctx->arena->store;
+	const struct mac *mac = &ctx->engine->shm->mac;
+	bool offload = ctx->engine->checksum_offload;
 	uint32_t part = segment->length, headers;
 
 	segment->payload = part ? stream_seek(store, cursor, segment->seq, &part) : frame;
@@ -91,17 +91,17 @@ static uint32_t write_frame(struct visit *visit, uint8_t *frame, struct segment 
 	return headers + segment->length;
 }
 
-FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *cursor, uint32_t length,
-			       uint8_t flags)
+FLATTEN NOINLINE bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cursor,
+			       uint32_t length, uint8_t flags)
 {
-	struct engine *engine = visit->engine;
-	struct flow *flow = visit->flow;
+	struct engine *engine = ctx->engine;
+	struct flow *flow = ctx->flow;
 	struct tx_frame *frame = tx_reserve(engine);
 	struct segment segment;
-	uint32_t edge = possible_edge(visit);
+	uint32_t edge = possible_edge(ctx);
 
 	if (unlikely(!frame)) {
-		visit_in_turn(visit);
+		flow_ctx_in_turn(ctx);
 		return false;
 	}
 	if (seq_after(edge, flow->rcv_edge) && !window_must_stay(flow))
@@ -111,10 +111,10 @@ FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *curs
 	segment.flags |= flags;
 	segment.length = length;
 	if (unlikely(flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE | FLOW_ECN)))
-		add_signals(visit, &segment);
-	frame->length = write_frame(visit, frame->bytes, &segment, cursor);
+		add_signals(ctx, &segment);
+	frame->length = write_frame(ctx, frame->bytes, &segment, cursor);
 	if (unlikely(!frame->length)) {
-		visit_fail(visit, FLOW_FAULT);
+		flow_ctx_fail(ctx, FLOW_FAULT);
 		return false;
 	}
 	frame->partial_checksum = engine->checksum_offload;
@@ -125,29 +125,29 @@ FLATTEN NOINLINE bool tcp_emit(struct visit *visit, uint32_t seq, uint32_t *curs
 	flow->flags &=
 		~(FLOW_ACK_OWED | FLOW_ACK_AGED | (length && owes_sacks(flow) ? 0 : FLOW_ACK_NOW));
 	if (unlikely(flow_has(flow, FLOW_PACED)) && length)
-		pacing_charge(visit, length);
+		pacing_charge(ctx, length);
 	if (flags & SEG_FIN)
 		flow->flags |= FLOW_FIN_SENT | FLOW_FIN_IN_FLIGHT;
 	return true;
 }
 
-void tcp_send_ack(struct visit *visit)
+void tcp_send_ack(struct flow_ctx *ctx)
 {
-	visit->flow->flags |= FLOW_ACK_NOW;
-	tcp_emit(visit, flow_wire_seq(visit->flow), &visit->flow->nxt_chunk, 0, 0);
+	ctx->flow->flags |= FLOW_ACK_NOW;
+	tcp_emit(ctx, flow_wire_seq(ctx->flow), &ctx->flow->nxt_chunk, 0, 0);
 }
 
-void tcp_acknowledge(struct visit *visit)
+void tcp_acknowledge(struct flow_ctx *ctx)
 {
-	struct engine *engine = visit->engine;
-	struct flow *flow = visit->flow;
+	struct engine *engine = ctx->engine;
+	struct flow *flow = ctx->flow;
 
 	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
 	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
-	    flow->rcv_edge - flow->rcv_nxt < flow->mss || !visit_at_tick(visit)) {
-		if (engine->behind && visit_hold(visit))
+	    flow->rcv_edge - flow->rcv_nxt < flow->mss || !flow_ctx_at_tick(ctx)) {
+		if (engine->behind && flow_ctx_hold(ctx))
 			flow->flags |= FLOW_ACK_NOW;
 		else
-			tcp_send_ack(visit);
+			tcp_send_ack(ctx);
 	}
 }

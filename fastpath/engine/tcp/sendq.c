@@ -1,10 +1,10 @@
 /* The consumer's side of a send stream (common/abi/stream.h). */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-static bool refresh_end(struct visit *visit)
+static bool refresh_end(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
-	struct stream *tx = &visit->endpoint->tx;
+	struct flow *flow = ctx->flow;
+	struct stream *tx = &ctx->endpoint->tx;
 	/* Pairs with the release in the shim's send. */
 	uint32_t end = load_acquire(&tx->written);
 	uint16_t epoch;
@@ -19,26 +19,26 @@ static bool refresh_end(struct visit *visit)
 		flow->tx_epoch = epoch;
 	}
 	if (flow->snd_una == flow->snd_end) {
-		window_on_resuming(visit);
-		flow->timer_start = (uint32_t)visit->engine->now;
+		window_on_resuming(ctx);
+		flow->timer_start = (uint32_t)ctx->engine->now;
 	}
 	flow->snd_end = end;
 	return true;
 }
 
-void sendq_refresh(struct visit *visit)
+void sendq_refresh(struct flow_ctx *ctx)
 {
 	const uint32_t both = REQUEST_SHUT_READ | REQUEST_SHUT_WRITE;
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	/* Read before the stream's end, which is final once a shutdown shows here. */
-	uint32_t requests = load_acquire(&visit->endpoint->requests);
+	uint32_t requests = load_acquire(&ctx->endpoint->requests);
 
 	if (unlikely((requests & both) == both))
 		flow->flags |= FLOW_NO_READER;
 	if (unlikely(flow_has(flow, FLOW_FIN_QUEUED)))
 		return;
-	if (unlikely(!refresh_end(visit))) {
-		visit_fail(visit, FLOW_FAULT);
+	if (unlikely(!refresh_end(ctx))) {
+		flow_ctx_fail(ctx, FLOW_FAULT);
 		return;
 	}
 	flow->flags &= ~FLOW_CORKED;
@@ -46,9 +46,9 @@ void sendq_refresh(struct visit *visit)
 		flow->flags |=
 			FLOW_FIN_QUEUED | (flow_has(flow, FLOW_FIN_RECEIVED) ? 0 : FLOW_FIN_FIRST);
 		if (flow->snd_una == flow->snd_end)
-			flow->timer_start = (uint32_t)visit->engine->now;
+			flow->timer_start = (uint32_t)ctx->engine->now;
 	} else if (unlikely(requests & REQUEST_CORK) && !flow_has(flow, FLOW_PUSH) &&
-		   !endpoint_has_pushed(visit->endpoint, flow->snd_nxt, flow->snd_end)) {
+		   !endpoint_has_pushed(ctx->endpoint, flow->snd_nxt, flow->snd_end)) {
 		flow->flags |= FLOW_CORKED;
 	}
 	flow->flags &= ~FLOW_PUSH;
@@ -63,30 +63,30 @@ uint32_t sendq_ready(const struct flow *flow)
 	return unsent;
 }
 
-void sendq_release(struct visit *visit, uint32_t position)
+void sendq_release(struct flow_ctx *ctx, uint32_t position)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint32_t one = 1;
 
 	if (likely(position == flow->snd_nxt)) {
 		flow->una_chunk = flow->nxt_chunk;
-	} else if (!stream_seek(&visit->arena->store, &flow->una_chunk, position - 1, &one)) {
-		visit_fail(visit, FLOW_FAULT);
+	} else if (!stream_seek(&ctx->arena->store, &flow->una_chunk, position - 1, &one)) {
+		flow_ctx_fail(ctx, FLOW_FAULT);
 		return;
 	}
 	flow->snd_una = position;
-	flow->timer_start = (uint32_t)visit->engine->now;
-	store_relaxed(&visit->endpoint->acked_at_ms, (uint32_t)(visit->engine->now / MILLISECOND));
+	flow->timer_start = (uint32_t)ctx->engine->now;
+	store_relaxed(&ctx->endpoint->acked_at_ms, (uint32_t)(ctx->engine->now / MILLISECOND));
 	/* We have finished reading these bytes. Pairs with the acquire in the shim's send. */
-	store_release(&visit->endpoint->tx_consumed, position);
+	store_release(&ctx->endpoint->tx_consumed, position);
 }
 
-void sendq_watch(struct visit *visit)
+void sendq_watch(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (likely(flow_has(flow, FLOW_WATCHED)) || !flow_is_sending(flow))
 		return;
 	flow->flags |= FLOW_WATCHED;
-	visit_alert(visit, SOON);
+	flow_ctx_alert(ctx, SOON);
 }

@@ -11,31 +11,31 @@
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-static void restore_window(struct visit *visit)
+static void restore_window(struct flow_ctx *ctx)
 {
-	const struct undo *undo = &visit_losses(visit)->undo;
-	struct flow *flow = visit->flow;
+	const struct undo *undo = &flow_ctx_losses(ctx)->undo;
+	struct flow *flow = ctx->flow;
 
 	flow->cwnd = max_of(flow->cwnd, undo->cwnd);
 	flow->ssthresh = max_of(flow->ssthresh, undo->ssthresh);
 	flow->flags = (flow->flags & ~(FLOW_UNDOABLE | FLOW_IN_DOUBT | FLOW_FRTO)) | FLOW_UNDONE;
 	if (undo->timed_out) {
-		stat_add(visit->engine->stats, spurious_timeouts, 1);
+		stat_add(ctx->engine->stats, spurious_timeouts, 1);
 		/* The path may have become longer. */
-		window_forget_min_rtt(visit);
+		window_forget_min_rtt(ctx);
 	} else {
-		stat_add(visit->engine->stats, spurious_recoveries, 1);
+		stat_add(ctx->engine->stats, spurious_recoveries, 1);
 	}
 }
 
 /* What the time-out has declared lost counts as being in flight again. */
-static void undo_timeout(struct visit *visit)
+static void undo_timeout(struct flow_ctx *ctx)
 {
-	struct scoreboard board = visit_scoreboard(visit);
+	struct scoreboard board = flow_ctx_scoreboard(ctx);
 
-	visit->flow->flags &= ~(FLOW_TIMED_OUT | FLOW_RESEND_ALL | FLOW_RESEND_NOW);
-	scoreboard_lose_up_to(&board, visit->flow->snd_una);
-	restore_window(visit);
+	ctx->flow->flags &= ~(FLOW_TIMED_OUT | FLOW_RESEND_ALL | FLOW_RESEND_NOW);
+	scoreboard_lose_up_to(&board, ctx->flow->snd_una);
+	restore_window(ctx);
 }
 
 static bool can_send_new_data(const struct flow *flow)
@@ -46,9 +46,9 @@ static bool can_send_new_data(const struct flow *flow)
 }
 
 /* The scoreboard has yet to advance, so its first run holds bytes that were just acknowledged. */
-static bool first_copy_was_acked(struct visit *visit)
+static bool first_copy_was_acked(struct flow_ctx *ctx)
 {
-	const struct scoreboard board = visit_scoreboard(visit);
+	const struct scoreboard board = flow_ctx_scoreboard(ctx);
 	const struct run *run = &board.runs[0];
 
 	return board.flow->run_count &&
@@ -56,12 +56,12 @@ static bool first_copy_was_acked(struct visit *visit)
 }
 
 /* F-RTO, for each acknowledgement of new data until it has a verdict. */
-static bool frto_proves_spurious(struct visit *visit, struct undo *undo)
+static bool frto_proves_spurious(struct flow_ctx *ctx, struct undo *undo)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 
 	if (undo->any_acked)
-		return first_copy_was_acked(visit);
+		return first_copy_was_acked(ctx);
 	undo->any_acked = true;
 	/* Had those further bytes arrived behind a gap, a SACK block would have said so. */
 	if (flow_has(flow, FLOW_SACK) && seq_after(flow->snd_una, undo->resent_to))
@@ -72,10 +72,10 @@ static bool frto_proves_spurious(struct visit *visit, struct undo *undo)
 	return false;
 }
 
-void undo_on_progress(struct visit *visit, const struct segment *ack)
+void undo_on_progress(struct flow_ctx *ctx, const struct segment *ack)
 {
-	struct undo *undo = &visit_losses(visit)->undo;
-	struct flow *flow = visit->flow;
+	struct undo *undo = &flow_ctx_losses(ctx)->undo;
+	struct flow *flow = ctx->flow;
 	bool spurious;
 
 	flow->flags &= ~(FLOW_IN_DOUBT | FLOW_FRTO);
@@ -84,9 +84,9 @@ void undo_on_progress(struct visit *visit, const struct segment *ack)
 	else if (flow_has_echo(flow, ack))
 		spurious = seq_before(ack->ts_echo, undo->first_timestamp);
 	else
-		spurious = undo->frto_allowed && frto_proves_spurious(visit, undo);
+		spurious = undo->frto_allowed && frto_proves_spurious(ctx, undo);
 	if (spurious)
-		undo_timeout(visit);
+		undo_timeout(ctx);
 }
 
 static bool is_in_flight_of_cut(const struct undo *undo, uint32_t seq)
@@ -94,27 +94,27 @@ static bool is_in_flight_of_cut(const struct undo *undo, uint32_t seq)
 	return seq - undo->flight.start < undo->flight.end - undo->flight.start;
 }
 
-void undo_on_resend(struct visit *visit, uint32_t seq, uint32_t length)
+void undo_on_resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length)
 {
-	struct undo *undo = &visit_losses(visit)->undo;
+	struct undo *undo = &flow_ctx_losses(ctx)->undo;
 
 	/* Something later was lost too, so the cut was needed. */
 	if (!is_in_flight_of_cut(undo, seq)) {
-		visit->flow->flags &= ~(FLOW_UNDOABLE | FLOW_IN_DOUBT | FLOW_FRTO);
+		ctx->flow->flags &= ~(FLOW_UNDOABLE | FLOW_IN_DOUBT | FLOW_FRTO);
 		return;
 	}
 	if (!undo->any_resent)
-		undo->first_timestamp = flow_timestamp(visit->flow, visit->engine->now);
+		undo->first_timestamp = flow_timestamp(ctx->flow, ctx->engine->now);
 	undo->any_resent = true;
 	undo->unreported += length;
 	if (seq_after(seq + length, undo->resent_to))
 		undo->resent_to = seq + length;
 }
 
-void undo_on_ack(struct visit *visit, const struct interval *duplicate, bool shows_gap)
+void undo_on_ack(struct flow_ctx *ctx, const struct interval *duplicate, bool shows_gap)
 {
-	struct undo *undo = &visit_losses(visit)->undo;
-	struct flow *flow = visit->flow;
+	struct undo *undo = &flow_ctx_losses(ctx)->undo;
+	struct flow *flow = ctx->flow;
 
 	if (shows_gap) {
 		undo->frto_allowed = false;
@@ -127,5 +127,5 @@ void undo_on_ack(struct visit *visit, const struct interval *duplicate, bool sho
 		undo->unreported -= min_of(undo->unreported, duplicate->end - duplicate->start);
 	if (undo->any_resent && !undo->unreported &&
 	    !flow_has(flow, FLOW_RECOVERING | FLOW_TIMED_OUT))
-		restore_window(visit);
+		restore_window(ctx);
 }

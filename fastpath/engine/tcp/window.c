@@ -15,14 +15,14 @@
 
 #define IDLE_TIME (200 * MILLISECOND)
 
-void window_grow(struct visit *visit, uint32_t acked)
+void window_grow(struct flow_ctx *ctx, uint32_t acked)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint64_t growth, limit;
 
 	/* Only the first slow start has no threshold. */
 	if (flow->ssthresh == STREAM_MAX && !flow_has(flow, FLOW_REPORTING))
-		acked = hystart_on_ack(visit, acked);
+		acked = hystart_on_ack(ctx, acked);
 	acked = min_of(acked, flow->cwnd);
 	if (flow->cwnd < flow->ssthresh) {
 		flow->cwnd = min_of(flow->cwnd + acked, flow->ssthresh);
@@ -38,16 +38,16 @@ void window_grow(struct visit *visit, uint32_t acked)
 	}
 	if (flow->cwnd >= flow->cwnd_target && !flow_has(flow, FLOW_WANTS_WINDOW)) {
 		flow->flags |= FLOW_WANTS_WINDOW;
-		visit_alert(visit, SOON);
+		flow_ctx_alert(ctx, SOON);
 	}
 }
 
-void window_on_loss(struct visit *visit)
+void window_on_loss(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
+	struct flow *flow = ctx->flow;
 	uint64_t beta = flow->cwnd_beta;
 
-	undo_prepare(&visit_losses(visit)->undo, flow, false);
+	undo_prepare(&flow_ctx_losses(ctx)->undo, flow, false);
 	flow->loss_cwnd = flow->cwnd;
 	flow->cwnd = flow->ssthresh =
 		max_of((uint32_t)(flow->cwnd * beta / GAIN_ONE), 2u * flow->mss);
@@ -55,14 +55,14 @@ void window_on_loss(struct visit *visit)
 	flow->cwnd_gain = (uint32_t)(3 * (GAIN_ONE - beta) * GAIN_ONE / (GAIN_ONE + beta));
 	flow->cwnd_target = flow->cwnd;
 	flow->recoveries++;
-	visit_alert(visit, flow_has(flow, FLOW_PACED) ? URGENT : SOON);
+	flow_ctx_alert(ctx, flow_has(flow, FLOW_PACED) ? URGENT : SOON);
 }
 
 /* RFC 5681, section 4.1: a window that has not been used says little about the path. */
-void window_on_resuming(struct visit *visit)
+void window_on_resuming(struct flow_ctx *ctx)
 {
-	struct flow *flow = visit->flow;
-	uint32_t idle = (uint32_t)visit->engine->now - flow->timer_start, initial;
+	struct flow *flow = ctx->flow;
+	uint32_t idle = (uint32_t)ctx->engine->now - flow->timer_start, initial;
 
 	if (likely(idle < IDLE_TIME + flow->srtt) || !flow->tuning.slow_start_after_idle)
 		return;
@@ -73,11 +73,11 @@ void window_on_resuming(struct visit *visit)
 	flow->cwnd = max_of(flow->cwnd >> min_of(idle / (IDLE_TIME + flow->srtt), 31u), initial);
 }
 
-void window_on_marks(struct visit *visit, uint32_t acked)
+void window_on_marks(struct flow_ctx *ctx, uint32_t acked)
 {
-	visit->flow->marked += acked;
+	ctx->flow->marked += acked;
 	/* A receiver of the classic kind repeats its echo until it sees this. */
-	visit->flow->flags |= FLOW_SEND_CWR;
+	ctx->flow->flags |= FLOW_SEND_CWR;
 }
 
 /* Returns whether there is a queue. One late answer is no proof of that, so it takes two. */
@@ -98,10 +98,10 @@ static bool note_round_trip(struct flow *flow, uint32_t sample)
 	return flow_queueing(flow, shorter) > flow->delay_alarm;
 }
 
-static void report(struct visit *visit, uint32_t sample)
+static void report(struct flow_ctx *ctx, uint32_t sample)
 {
-	struct flow *flow = visit->flow;
-	uint32_t now = (uint32_t)visit->engine->now;
+	struct flow *flow = ctx->flow;
+	uint32_t now = (uint32_t)ctx->engine->now;
 	bool delayed = flow->timed_pair && note_round_trip(flow, sample);
 
 	/* A flow that meets no congestion costs the slow path nothing. */
@@ -110,13 +110,13 @@ static void report(struct visit *visit, uint32_t sample)
 		return;
 	flow->reported_at = now;
 	flow->flags |= FLOW_REPORT;
-	visit_alert(visit, URGENT);
+	flow_ctx_alert(ctx, URGENT);
 }
 
-void window_forget_min_rtt(struct visit *visit)
+void window_forget_min_rtt(struct flow_ctx *ctx)
 {
-	visit->flow->next_min_rtt = 0;
-	visit->flow->min_rtt_renewed_at = (uint32_t)(visit->engine->now - MIN_RTT_PERIOD);
+	ctx->flow->next_min_rtt = 0;
+	ctx->flow->min_rtt_renewed_at = (uint32_t)(ctx->engine->now - MIN_RTT_PERIOD);
 }
 
 static void update_min_rtt(struct flow *flow, uint32_t now, uint32_t sample)
@@ -131,10 +131,10 @@ static void update_min_rtt(struct flow *flow, uint32_t now, uint32_t sample)
 	flow->min_rtt_renewed_at = now;
 }
 
-void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
+void window_on_timed_segment(struct flow_ctx *ctx, uint32_t acked_to)
 {
-	struct flow *flow = visit->flow;
-	uint32_t sample = max_of((uint32_t)visit->engine->now - flow->rtt_start, 1u);
+	struct flow *flow = ctx->flow;
+	uint32_t sample = max_of((uint32_t)ctx->engine->now - flow->rtt_start, 1u);
 
 	flow->flags &= ~FLOW_TIMING;
 	flow_sample_rtt(flow, sample);
@@ -142,7 +142,7 @@ void window_on_timed_segment(struct visit *visit, uint32_t acked_to)
 	if (likely(!flow_has(flow, FLOW_REPORTING) && acked_to == flow->snd_nxt))
 		return;
 	flow->latest_rtt = sample;
-	update_min_rtt(flow, (uint32_t)visit->engine->now, sample);
+	update_min_rtt(flow, (uint32_t)ctx->engine->now, sample);
 	if (flow_has(flow, FLOW_REPORTING))
-		report(visit, sample);
+		report(ctx, sample);
 }

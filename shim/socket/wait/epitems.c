@@ -6,137 +6,143 @@
 #define EXCLUSIVE_ALLOWS \
 	(EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE)
 
-struct item *item_find(struct endpoint *endpoint, uint32_t channel, int fd)
+struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd)
 {
-	for_each_item(item, endpoint) {
-		if (item->fd == fd && item_is_in(item, channel))
-			return item;
+	for_each_epitem(epitem, endpoint)
+	{
+		if (epitem->fd == fd && epitem_is_in(epitem, ready_set))
+			return epitem;
 	}
 	return NULL;
 }
 
 /* An item stays with its socket once it is removed, to be used again. */
-static struct item *spare_item(struct endpoint *endpoint)
+static struct epitem *spare_epitem(struct endpoint *endpoint)
 {
-	struct item *first = &endpoint_state(endpoint)->item;
+	struct epitem *first = &endpoint_state(endpoint)->epitem;
 	uint32_t id;
 
-	for_each_item(item, endpoint) {
-		if (!item_is_in(item, item->channel))
-			return item;
+	for_each_epitem(epitem, endpoint)
+	{
+		if (!epitem_is_in(epitem, epitem->ready_set))
+			return epitem;
 	}
 	shared_lock(&shared()->pool_lock);
-	id = shared()->free_item;
+	id = shared()->free_epitem;
 	if (id)
-		shared()->free_item = load_relaxed(&shared()->items[id].next);
-	else if (shared()->items_touched < MAX_ITEMS - 1)
-		id = ++shared()->items_touched;
+		shared()->free_epitem = load_relaxed(&shared()->epitems[id].next);
+	else if (shared()->epitems_touched < MAX_EPITEMS - 1)
+		id = ++shared()->epitems_touched;
 	shared_unlock(&shared()->pool_lock);
 	if (!id)
 		return NULL;
-	store_relaxed(&endpoint->has_more_items, true);
-	shared()->items[id].state = ITEM_UNUSED;
-	store_relaxed(&shared()->items[id].next, load_relaxed(&first->next));
+	store_relaxed(&endpoint->has_more_epitems, true);
+	shared()->epitems[id].state = EPITEM_UNUSED;
+	store_relaxed(&shared()->epitems[id].next, load_relaxed(&first->next));
 	store_release(&first->next, id);
-	return &shared()->items[id];
+	return &shared()->epitems[id];
 }
 
 /* Copies of a descriptor are separate entries of a set, but share a place on its ready list. */
-static bool is_armed_in(struct endpoint *endpoint, uint32_t channel)
+static bool is_armed_in(struct endpoint *endpoint, uint32_t ready_set)
 {
-	for_each_item(item, endpoint) {
-		if (item->state == ITEM_ARMED && item_is_in(item, channel))
+	for_each_epitem(epitem, endpoint)
+	{
+		if (epitem->state == EPITEM_ARMED && epitem_is_in(epitem, ready_set))
 			return true;
 	}
 	return false;
 }
 
-static void arm_item(struct sock *sock, struct item *item, const struct epoll_event *event)
+static void arm_epitem(struct sock *sock, struct epitem *epitem, const struct epoll_event *event)
 {
 	/* On Linux, an entry that is new or has been spent has no place on the list yet. */
-	if (!is_armed_in(sock->endpoint, item->channel))
-		ready_list_withdraw(item->channel, sock->id);
-	item->data = event->data.u64;
-	item->state = ITEM_ARMED;
-	item->untried = true;
-	item->kernel_events = 0;
-	store_relaxed(&item->events, event->events);
-	channel_watch(item->channel, sock->id);
+	if (!is_armed_in(sock->endpoint, epitem->ready_set))
+		ready_list_withdraw(epitem->ready_set, sock->id);
+	epitem->data = event->data.u64;
+	epitem->state = EPITEM_ARMED;
+	epitem->untried = true;
+	epitem->kernel_events = 0;
+	store_relaxed(&epitem->events, event->events);
+	ready_set_watch(epitem->ready_set, sock->id);
 	if (endpoint_events(sock->endpoint, event->events))
-		channel_mark(item->channel, sock->id);
+		ready_set_mark(epitem->ready_set, sock->id);
 }
 
-static int add_item(struct sock *sock, uint32_t channel, int fd, const struct epoll_event *event)
+static int add_epitem(struct sock *sock, uint32_t ready_set, int fd,
+		      const struct epoll_event *event)
 {
-	struct item *item = spare_item(sock->endpoint);
+	struct epitem *epitem = spare_epitem(sock->endpoint);
 
-	if (!item)
+	if (!epitem)
 		return -ENOSPC;
-	item->state = ITEM_UNUSED;
-	item->fd = fd;
-	item->channel = (uint16_t)channel;
-	item->set_generation = load_relaxed(&channel_state(channel)->generation);
-	arm_item(sock, item, event);
+	epitem->state = EPITEM_UNUSED;
+	epitem->fd = fd;
+	epitem->ready_set = (uint16_t)ready_set;
+	epitem->set_generation = load_relaxed(&ready_set_state(ready_set)->generation);
+	arm_epitem(sock, epitem, event);
 	return 0;
 }
 
-int item_put(struct sock *sock, uint32_t channel, int fd, const struct epoll_event *event)
+int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll_event *event)
 {
-	struct item *item = item_find(sock->endpoint, channel, fd);
+	struct epitem *epitem = epitem_find(sock->endpoint, ready_set, fd);
 
-	if (!item)
-		return add_item(sock, channel, fd, event);
-	arm_item(sock, item, event);
+	if (!epitem)
+		return add_epitem(sock, ready_set, fd, event);
+	arm_epitem(sock, epitem, event);
 	return 0;
 }
 
-/* The channel goes on watching until a scan finds it needless, as many are added again at once. */
-void item_remove(struct item *item)
+/* The ready set goes on watching until a scan finds it needless, as many are added again at once.
+ */
+void epitem_remove(struct epitem *epitem)
 {
-	item->state = ITEM_UNUSED;
-	store_relaxed(&item->events, 0);
+	epitem->state = EPITEM_UNUSED;
+	store_relaxed(&epitem->events, 0);
 }
 
-void items_drop_all(struct endpoint *endpoint)
+void epitems_drop_all(struct endpoint *endpoint)
 {
-	struct item *first = &endpoint_state(endpoint)->item;
+	struct epitem *first = &endpoint_state(endpoint)->epitem;
 	uint32_t id;
 
-	for_each_item(item, endpoint) {
-		if (item->state != ITEM_UNUSED)
-			channel_unwatch(item->channel,
-					(uint32_t)(endpoint - session.arena->endpoints));
-		item_remove(item);
+	for_each_epitem(epitem, endpoint)
+	{
+		if (epitem->state != EPITEM_UNUSED)
+			ready_set_unwatch(epitem->ready_set,
+					  (uint32_t)(endpoint - session.arena->endpoints));
+		epitem_remove(epitem);
 	}
 	while ((id = load_relaxed(&first->next))) {
-		store_relaxed(&first->next, load_relaxed(&shared()->items[id].next));
+		store_relaxed(&first->next, load_relaxed(&shared()->epitems[id].next));
 		shared_lock(&shared()->pool_lock);
-		store_relaxed(&shared()->items[id].next, shared()->free_item);
-		shared()->free_item = id;
+		store_relaxed(&shared()->epitems[id].next, shared()->free_epitem);
+		shared()->free_epitem = id;
 		shared_unlock(&shared()->pool_lock);
 	}
-	store_relaxed(&endpoint->has_more_items, false);
+	store_relaxed(&endpoint->has_more_epitems, false);
 }
 
-static int change_items(struct sock *sock, uint32_t channel, int op, int fd,
-			const struct epoll_event *event)
+static int change_epitems(struct sock *sock, uint32_t ready_set, int op, int fd,
+			  const struct epoll_event *event)
 {
-	struct item *item = item_find(sock->endpoint, channel, fd);
+	struct epitem *epitem = epitem_find(sock->endpoint, ready_set, fd);
 
 	if (op == EPOLL_CTL_ADD)
-		return item ? -EEXIST : add_item(sock, channel, fd, event);
-	if (!item)
+		return epitem ? -EEXIST : add_epitem(sock, ready_set, fd, event);
+	if (!epitem)
 		return -ENOENT;
 	if (op == EPOLL_CTL_DEL)
-		item_remove(item);
-	else if (load_relaxed(&item->events) & EPOLLEXCLUSIVE)
+		epitem_remove(epitem);
+	else if (load_relaxed(&epitem->events) & EPOLLEXCLUSIVE)
 		return -EINVAL;
 	else
-		arm_item(sock, item, event);
+		arm_epitem(sock, epitem, event);
 	return 0;
 }
 
-/* Returns the set's channel, 0 if it can have none, or the kernel's error for a bad @set_fd. */
+/* Returns the set's ready set, 0 if it can have none, or the kernel's error for a bad @set_fd. */
 static int promote(struct sock *sock, int set_fd, int fd)
 {
 	struct epoll_set *set;
@@ -155,7 +161,7 @@ static int promote(struct sock *sock, int set_fd, int fd)
 	return result;
 }
 
-static int control_connection(struct sock *sock, uint32_t channel, int op, int fd,
+static int control_connection(struct sock *sock, uint32_t ready_set, int op, int fd,
 			      const struct epoll_event *event)
 {
 	int result;
@@ -167,26 +173,26 @@ static int control_connection(struct sock *sock, uint32_t channel, int op, int f
 		return -EINVAL;
 	if (!sock_lock(sock))
 		return USE_KERNEL;
-	result = change_items(sock, channel, op, fd, event);
+	result = change_epitems(sock, ready_set, op, fd, event);
 	sock_unlock(sock);
 	return result == -ENOSPC ? sock_escape(sock, fd, REASON_resources) : result;
 }
 
 /* The kernel judges the call, and the item follows. */
-static int control_listener(struct sock *sock, uint32_t channel, int set_fd, int op, int fd,
+static int control_listener(struct sock *sock, uint32_t ready_set, int set_fd, int op, int fd,
 			    const struct epoll_event *event)
 {
 	struct epoll_event tagged = { op == EPOLL_CTL_DEL ? 0 : event->events,
 				      { .u64 = make_tag(sock->id, fd) } };
-	struct item *item;
+	struct epitem *epitem;
 	int result;
 
 	shared_lock(&sock_state(sock)->lock);
 	result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, &tagged);
-	if (!result && op != EPOLL_CTL_DEL && (result = item_put(sock, channel, fd, event)))
+	if (!result && op != EPOLL_CTL_DEL && (result = epitem_put(sock, ready_set, fd, event)))
 		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, fd);
-	if (!result && op == EPOLL_CTL_DEL && (item = item_find(sock->endpoint, channel, fd)))
-		item_remove(item);
+	if (!result && op == EPOLL_CTL_DEL && (epitem = epitem_find(sock->endpoint, ready_set, fd)))
+		epitem_remove(epitem);
 	shared_unlock(&sock_state(sock)->lock);
 	note_kernel_activity();
 	return result;
@@ -196,19 +202,19 @@ static int control_listener(struct sock *sock, uint32_t channel, int set_fd, int
 static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
 {
 	struct epoll_set *set = as_set(file_peek(set_fd, FILE_EPOLL));
-	uint32_t channel = set ? load_acquire(&set->channel) : 0;
+	uint32_t ready_set = set ? load_acquire(&set->ready_set) : 0;
 	enum reason reason;
-	struct item *item;
+	struct epitem *epitem;
 
-	if (channel)
+	if (ready_set)
 		epoll_escape(set_fd, REASON_passed);
 	reason = set ? load_relaxed(&set->kernel_reason) : NO_REASON;
 	/* A listener has kept its item, for the clients that were left in accel's queue. */
-	if (channel && op == EPOLL_CTL_DEL && sock_kind(sock) == FILE_LISTENER) {
+	if (ready_set && op == EPOLL_CTL_DEL && sock_kind(sock) == FILE_LISTENER) {
 		shared_lock(&sock_state(sock)->lock);
-		item = item_find(sock->endpoint, channel, fd);
-		if (item)
-			item_remove(item);
+		epitem = epitem_find(sock->endpoint, ready_set, fd);
+		if (epitem)
+			epitem_remove(epitem);
 		shared_unlock(&sock_state(sock)->lock);
 	}
 	return sock_escape(sock, fd, reason == NO_REASON ? REASON_resources : reason);
@@ -217,7 +223,7 @@ static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
 int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event)
 {
 	struct epoll_set *set;
-	int channel, result;
+	int ready_set, result;
 
 	if (op != EPOLL_CTL_DEL && !event)
 		return -EFAULT;
@@ -231,15 +237,15 @@ int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_ev
 	}
 	/* With no reference: if another thread closes the set, this call may count for nothing. */
 	set = as_set(file_peek(set_fd, FILE_EPOLL));
-	channel = set ? (int)load_acquire(&set->channel) : 0;
-	if (unlikely(!channel || load_relaxed(&channel_state((uint32_t)channel)->escaped))) {
+	ready_set = set ? (int)load_acquire(&set->ready_set) : 0;
+	if (unlikely(!ready_set || load_relaxed(&ready_set_state((uint32_t)ready_set)->escaped))) {
 		if (sock_has_left(sock))
 			return USE_KERNEL;
-		channel = promote(sock, set_fd, fd);
-		if (channel <= 0)
-			return channel ?: leave_to_kernel(sock, set_fd, op, fd);
+		ready_set = promote(sock, set_fd, fd);
+		if (ready_set <= 0)
+			return ready_set ?: leave_to_kernel(sock, set_fd, op, fd);
 	}
 	if (sock_kind(sock) == FILE_LISTENER)
-		return control_listener(sock, (uint32_t)channel, set_fd, op, fd, event);
-	return control_connection(sock, (uint32_t)channel, op, fd, event);
+		return control_listener(sock, (uint32_t)ready_set, set_fd, op, fd, event);
+	return control_connection(sock, (uint32_t)ready_set, op, fd, event);
 }

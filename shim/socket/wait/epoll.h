@@ -1,8 +1,8 @@
 /*
  * An epoll set is the kernel's, with a second half in the arena from its first accel socket on.
  *
- *  - Its ready list there is fed by a channel, whose doorbell is a member of the kernel's set.
- *  - A connection is an item, and its stand-in stays out of the kernel's set.
+ *  - Its ready list there is fed by a ready set, whose doorbell is a member of the kernel's set.
+ *  - A connection is an item, and its placeholder socket stays out of the kernel's set.
  *  - A listener is in both halves. The kernel's entry carries a tag in place of the program's data,
  *    so that the two can be reported as one.
  *  - A fresh socket is in the kernel's half, and remembers where, to move when it opens.
@@ -16,14 +16,14 @@
 
 struct epoll_set {
 	struct file file;
-	_Atomic uint32_t channel; /* 0 while it is all the kernel's */
-	uint32_t serial;	  /* 0 once it is released */
+	_Atomic uint32_t ready_set; /* 0 while it is all the kernel's */
+	uint32_t serial;	    /* 0 once it is released */
 	bool nested;
 	bool has_member_sets;
 	/* Unless this is NO_REASON, another process may wait on it that cannot see a second half.
 	 */
 	_Atomic enum reason kernel_reason;
-	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before it had a channel */
+	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before it had a ready set */
 
 	/* Hints on when to ask the kernel's half. Threads may race on them. */
 	_Atomic bool accels_turn;
@@ -69,17 +69,17 @@ static inline void note_kernel_activity(void)
  * caller has just created the set, and says so in the object, it counts as another program's.
  */
 struct epoll_set *epoll_set_for(int fd);
-/* Gives it its second half, if it has none. Returns the channel, or 0. */
+/* Gives it its second half, if it has none. Returns the ready set, or 0. */
 uint32_t epoll_promote(struct epoll_set *set);
 /* Completes the sets that got theirs while no acceld ran. */
 void epoll_fit_doorbells(void);
 /* The set that an item belongs to, if this process has it. */
-struct epoll_set *epoll_set_of(const struct item *item);
+struct epoll_set *epoll_set_of(const struct epitem *epitem);
 /* Enters the doorbells that own_begin_move() has given new numbers into their sets again. */
 void epoll_follow_doorbells(void);
 /* The set @fd, if it is one, is about to reach another program. Its sockets go to the kernel. */
 void epoll_escape(int fd, enum reason reason);
-bool epoll_has_kernel_sleepers(uint32_t channel);
+bool epoll_has_kernel_sleepers(uint32_t ready_set);
 /* Says that @fd, if it is a set, is itself being waited on. Returns whether it has two halves. */
 bool epoll_nest(int fd);
 /* Makes @fd, if it is such a set, readable exactly if it has something to report. */
@@ -93,22 +93,23 @@ bool epoll_promote_for_members(int fd);
 
 /* items.c. The socket is locked, but for epoll_control(). */
 
-#define for_each_item(item, endpoint)                                                             \
-	for (struct item *item = &endpoint_state(endpoint)->item; item;                           \
-	     (item) = load_relaxed(&(item)->next) ? &shared()->items[load_relaxed(&(item)->next)] \
-						  : NULL)
+#define for_each_epitem(epitem, endpoint)                                           \
+	for (struct epitem *epitem = &endpoint_state(endpoint)->epitem; epitem;     \
+	     (epitem) = load_relaxed(&(epitem)->next)                               \
+				? &shared()->epitems[load_relaxed(&(epitem)->next)] \
+				: NULL)
 
-static inline bool item_is_in(const struct item *item, uint32_t channel)
+static inline bool epitem_is_in(const struct epitem *epitem, uint32_t ready_set)
 {
-	return item->state != ITEM_UNUSED && item->channel == channel &&
-	       item->set_generation == load_relaxed(&shared()->channels[channel].generation);
+	return epitem->state != EPITEM_UNUSED && epitem->ready_set == ready_set &&
+	       epitem->set_generation == load_relaxed(&shared()->ready_sets[ready_set].generation);
 }
 
-struct item *item_find(struct endpoint *endpoint, uint32_t channel, int fd);
+struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd);
 /* Adds an item, or changes the one that is there. */
-int item_put(struct sock *sock, uint32_t channel, int fd, const struct epoll_event *event);
-void item_remove(struct item *item);
-void items_drop_all(struct endpoint *endpoint);
+int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll_event *event);
+void epitem_remove(struct epitem *epitem);
+void epitems_drop_all(struct endpoint *endpoint);
 int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
 
 /* registrations.c: a fresh socket's entries in the kernel's sets. All need the process lock. */
@@ -130,14 +131,14 @@ struct scan_notes {
 };
 
 /* Reports up to @room ready items. With @events NULL it only forgets those that are not ready. */
-int epoll_scan(uint32_t channel, struct epoll_event *events, int room, struct scan_notes *notes);
+int epoll_scan(uint32_t ready_set, struct epoll_event *events, int room, struct scan_notes *notes);
 /*
  * Takes the tags out of what the kernel reported, and acts on them. Returns how many events remain.
  * If there was a tag, it lowers *@older to the number of events that came before the first.
  */
-int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, int *older);
+int epoll_absorb_tags(uint32_t ready_set, struct epoll_event *events, int count, int *older);
 /* Leaves the doorbell ready for other sleepers, and for whoever polls the set. */
-void epoll_pass_on(uint32_t channel);
+void epoll_pass_on(uint32_t ready_set);
 
 /* epoll_wait.c. It is called from outside a call. */
 

@@ -20,13 +20,13 @@ struct epoll_call {
 	struct sleep sleep;
 	struct spin spin;
 	struct epoll_set *set;
-	uint32_t channel;
+	uint32_t ready_set;
 	struct epoll_event *events;
 	int room;
 	int older; /* how many of the kernel's events came before accel's first, if that is known */
 	struct scan_notes notes; /* of the last scan */
 	bool from_accel;
-	bool counted; /* among the channel's sleepers */
+	bool counted; /* among the ready set's sleepers */
 };
 
 static bool kernel_is_due(const struct epoll_call *call)
@@ -36,7 +36,7 @@ static bool kernel_is_due(const struct epoll_call *call)
 	return call->spin.now - load_relaxed(&set->kernel_asked_at) >= KERNEL_INTERVAL ||
 	       call->spin.now - load_relaxed(&set->kernel_answered_at) < KERNEL_FAVOUR ||
 	       load_relaxed(&kernel_activity) != load_relaxed(&set->activity_seen) ||
-	       load_relaxed(&channel_state(call->channel)->nested);
+	       load_relaxed(&ready_set_state(call->ready_set)->nested);
 }
 
 static int ask_kernel(struct epoll_call *call)
@@ -48,7 +48,7 @@ static int ask_kernel(struct epoll_call *call)
 	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
 	store_relaxed(&set->kernel_asked_at, call->spin.now);
 	epoll_refresh_members();
-	if (unlikely(load_relaxed(&channel_state(call->channel)->escaped)) &&
+	if (unlikely(load_relaxed(&ready_set_state(call->ready_set)->escaped)) &&
 	    load_relaxed(&set->kernel_reason) == NO_REASON)
 		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
 	/* The doorbell may have taken the only place. */
@@ -60,7 +60,7 @@ static int ask_kernel(struct epoll_call *call)
 		if (count > 1 || call->events[0].data.u64 != make_tag(0, 0))
 			store_relaxed(&set->kernel_answered_at, call->spin.now);
 		call->older = count;
-		kept = epoll_absorb_tags(call->channel, call->events, count, &call->older);
+		kept = epoll_absorb_tags(call->ready_set, call->events, count, &call->older);
 		if (count < call->room)
 			break;
 	}
@@ -99,7 +99,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	/* Last time the kernel's half left no room. */
 	if (unlikely(load_relaxed(&set->accels_turn))) {
 		store_relaxed(&set->accels_turn, false);
-		count = epoll_scan(call->channel, call->events, call->room, &call->notes);
+		count = epoll_scan(call->ready_set, call->events, call->room, &call->notes);
 		if (count)
 			return count;
 	}
@@ -112,7 +112,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 			store_relaxed(&set->accels_turn, true);
 			break;
 		}
-		more = epoll_scan(call->channel, call->events + count, call->room - count,
+		more = epoll_scan(call->ready_set, call->events + count, call->room - count,
 				  &call->notes);
 		call->from_accel = more;
 		merge(call, count, more);
@@ -124,7 +124,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 static void stop_sleeping(struct epoll_call *call)
 {
 	if (call->counted)
-		atomic_fetch_sub(&channel_state(call->channel)->sleepers, 1);
+		atomic_fetch_sub(&ready_set_state(call->ready_set)->sleepers, 1);
 	call->counted = false;
 }
 
@@ -133,14 +133,15 @@ static void abandon(struct sleep *sleep)
 	struct epoll_call *call = container_of(sleep, struct epoll_call, sleep);
 
 	stop_sleeping(call);
-	epoll_pass_on(call->channel);
+	epoll_pass_on(call->ready_set);
 }
 
 /* Another process could take a ring that was meant for this thread, or die with an event. */
-static bool is_sure_to_wake(uint32_t channel)
+static bool is_sure_to_wake(uint32_t ready_set)
 {
-	return channel_doorbell(channel) >= 0 && !atomic_load(&channel_state(channel)->escaped) &&
-	       !channel_is_shared(channel);
+	return ready_set_doorbell(ready_set) >= 0 &&
+	       !atomic_load(&ready_set_state(ready_set)->escaped) &&
+	       !ready_set_is_shared(ready_set);
 }
 
 static int sleep_on_set(struct epoll_call *call)
@@ -149,12 +150,12 @@ static int sleep_on_set(struct epoll_call *call)
 	struct pollfd kernel_half = { .events = POLLIN };
 	uint64_t longest;
 
-	waiter->channel = call->channel;
-	waiter->how = CHANNEL_ON_DOORBELL;
-	store_relaxed(&waiter->armed, CHANNEL_ON_DOORBELL);
+	waiter->ready_set = call->ready_set;
+	waiter->how = READY_SET_ON_DOORBELL;
+	store_relaxed(&waiter->armed, READY_SET_ON_DOORBELL);
 	longest = idle_longest_sleep(waiter, call->spin.now);
 	idle_reads_fds(waiter);
-	if (longest == NEVER && !is_sure_to_wake(call->channel))
+	if (longest == NEVER && !is_sure_to_wake(call->ready_set))
 		longest = SESSION_CHECK_INTERVAL;
 	if (unlikely(call->notes.unmapped))
 		longest = UNMAPPED_INTERVAL;
@@ -169,8 +170,8 @@ static int sleep_once(struct epoll_call *call)
 
 	if (idle_has_begun(waiter, call->spin.now) &&
 	    idle_follows(waiter, &call->set->file, call->spin.now)) {
-		/* This thread's last wake-up has left the channel unarmed for the others. */
-		epoll_pass_on(call->channel);
+		/* This thread's last wake-up has left the ready set unarmed for the others. */
+		epoll_pass_on(call->ready_set);
 		return sleep_as_follower(&call->sleep, &call->spin);
 	}
 	/*
@@ -178,20 +179,20 @@ static int sleep_once(struct epoll_call *call)
 	 * doorbell, so this thread must keep away from that for a while.
 	 */
 	if (unlikely(call->notes.unmapped) &&
-	    atomic_load(&channel_state(call->channel)->sleepers)) {
-		epoll_pass_on(call->channel);
+	    atomic_load(&ready_set_state(call->ready_set)->sleepers)) {
+		epoll_pass_on(call->ready_set);
 		return sleep_on_fds(&call->sleep, &call->spin, NULL, 0, UNMAPPED_INTERVAL);
 	}
 	call->counted = true;
-	atomic_fetch_add(&channel_state(call->channel)->sleepers, 1);
-	channel_arm(call->channel, CHANNEL_ON_DOORBELL);
+	atomic_fetch_add(&ready_set_state(call->ready_set)->sleepers, 1);
+	ready_set_arm(call->ready_set, READY_SET_ON_DOORBELL);
 	/* The list may stay pending and yield no event, and the time-out must still come. */
-	if (ready_list_is_pending(call->channel) && !call->notes.unmapped)
+	if (ready_list_is_pending(call->ready_set) && !call->notes.unmapped)
 		call->spin.now = clock_now();
 	else
 		result = sleep_on_set(call);
 	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
-	store_relaxed(&channel_at(call->channel)->sleep, CHANNEL_AWAKE);
+	store_relaxed(&ready_set_at(call->ready_set)->sleep, READY_SET_AWAKE);
 	stop_sleeping(call);
 	return result;
 }
@@ -221,7 +222,7 @@ static int wait_on_set(struct epoll_call *call)
 	}
 	spin_end(&call->spin, call->from_accel);
 	idle_end(&call->sleep.waiter, call->spin.now);
-	epoll_pass_on(call->channel);
+	epoll_pass_on(call->ready_set);
 	return result;
 }
 
@@ -229,11 +230,11 @@ static struct epoll_set *enter_if_promoted(int fd)
 {
 	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
 
-	if (!set || !load_relaxed(&set->channel))
+	if (!set || !load_relaxed(&set->ready_set))
 		return NULL;
 	pthread_testcancel();
 	set = as_set(file_enter(fd, FILE_EPOLL));
-	if (set && !load_acquire(&set->channel)) {
+	if (set && !load_acquire(&set->ready_set)) {
 		file_leave(&set->file);
 		return NULL;
 	}
@@ -251,9 +252,9 @@ static int remove_tags(int fd, struct epoll_event *events, int count)
 	if (first == count)
 		return count;
 	set = as_set(file_enter(fd, FILE_EPOLL));
-	count = epoll_absorb_tags(set ? load_acquire(&set->channel) : 0, events, count, &first);
-	if (set && load_relaxed(&set->channel))
-		epoll_pass_on(set->channel);
+	count = epoll_absorb_tags(set ? load_acquire(&set->ready_set) : 0, events, count, &first);
+	if (set && load_relaxed(&set->ready_set))
+		epoll_pass_on(set->ready_set);
 	if (set)
 		file_leave(&set->file);
 	return count;
@@ -273,7 +274,7 @@ static void leave_kernel(void *argument)
 		atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
 }
 
-/* Returns RESTART_CALL if the set has just been given a channel. */
+/* Returns RESTART_CALL if the set has just been given a ready set. */
 static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
 			  kernel_wait_fn *kernel_wait)
 {
@@ -285,7 +286,7 @@ static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec
 		atomic_fetch_add(&sleeper.set->kernel_sleepers, 1);
 	}
 	pthread_cleanup_push(leave_kernel, &sleeper);
-	result = sleeper.set && atomic_load(&sleeper.set->channel)
+	result = sleeper.set && atomic_load(&sleeper.set->ready_set)
 			 ? RESTART_CALL
 			 : kernel_wait(fd, call->events, call->room, timeout, call->sleep.mask);
 	pthread_cleanup_pop(true);
@@ -298,7 +299,7 @@ static int wait_in_both_halves(struct epoll_call *call)
 	int result;
 
 	call->spin.now = call->spin.now ?: clock_now();
-	call->channel = load_relaxed(&call->set->channel);
+	call->ready_set = load_relaxed(&call->set->ready_set);
 	result = wait_on_set(call);
 	if (call_is_recalled(result))
 		result = USE_KERNEL;

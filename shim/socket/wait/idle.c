@@ -9,7 +9,7 @@
 #define IDLE_AFTER (SESSION_CHECK_INTERVAL / 8 * 7)
 
 /* How long idle_evict() waits for a thread that does not run, and how often it looks. */
-#define EVICTION_PATIENCE SECOND
+#define EVICTION_TIMEOUT SECOND
 #define EVICTION_NAP 100
 
 /* Over the lists, and the leaders and followers of all files. It is taken after any other. */
@@ -40,17 +40,17 @@ static void list_remove(struct waiter *waiter)
 
 static _Atomic uint32_t *armed_word(const struct waiter *waiter)
 {
-	return waiter->channel ? &channel_at(waiter->channel)->sleep
-			       : &session.arena->endpoints[waiter->endpoint].sleepers;
+	return waiter->ready_set ? &ready_set_at(waiter->ready_set)->sleep
+				 : &session.arena->endpoints[waiter->endpoint].sleepers;
 }
 
 static void wake(struct waiter *waiter)
 {
-	if (waiter->channel)
-		atomic_store(armed_word(waiter), CHANNEL_AWAKE);
+	if (waiter->ready_set)
+		atomic_store(armed_word(waiter), READY_SET_AWAKE);
 	else
 		atomic_fetch_add(armed_word(waiter), 2 * ENDPOINT_ARMED);
-	channel_wake(waiter->channel ?: waiter->endpoint, waiter->how);
+	ready_set_wake(waiter->ready_set ?: waiter->endpoint, waiter->how);
 }
 
 bool idle_has_begun(struct waiter *waiter, uint64_t now)
@@ -170,7 +170,7 @@ void idle_evict(void)
 {
 	const struct timespec nap = to_timespec(EVICTION_NAP);
 	const uint32_t epoch = atomic_fetch_add(&fd_epoch, 2) + 2;
-	const uint64_t deadline = clock_now() + EVICTION_PATIENCE;
+	const uint64_t deadline = clock_now() + EVICTION_TIMEOUT;
 
 	for (;;) {
 		bool any = false;

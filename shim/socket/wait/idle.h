@@ -24,10 +24,10 @@ struct waiter {
 	_Atomic uint32_t follows;  /* the futex of a follower */
 	_Atomic uint32_t fd_epoch; /* not 0 while it may be in ppoll(); see idle_evict() */
 
-	/* How it is woken: by a channel, or if that is 0, by the futex of an endpoint. */
-	uint32_t channel, endpoint;
-	enum channel_sleep how;
-	_Atomic uint32_t armed; /* what the futex or the channel's `sleep` holds until then */
+	/* How it is woken: by a ready set, or if that is 0, by the futex of an endpoint. */
+	uint32_t ready_set, endpoint;
+	enum ready_set_sleep how;
+	_Atomic uint32_t armed; /* what the futex or the ready set's `sleep` holds until then */
 };
 
 /* Whether the thread counts as idle. One does at once whose last wait was a long one. */

@@ -1,6 +1,6 @@
 #include "shim/socket/wait/ready_list.h"
 
-/* In an entry of the channel's log of arrivals: the endpoint has lost its place. */
+/* In an entry of the ready set's log of arrivals: the endpoint has lost its place. */
 #define WITHDRAWN BITSET_IDS
 
 #define WORDS (MAX_ENDPOINTS / 64)
@@ -44,13 +44,13 @@ uint32_t ready_list_pop(struct ready_list *list)
 	return id;
 }
 
-void ready_list_requeue(uint32_t channel, uint32_t id)
+void ready_list_requeue(uint32_t ready_set, uint32_t id)
 {
-	struct ready_list *list = ready_list_of(channel);
+	struct ready_list *list = ready_list_of(ready_set);
 
 	/* A scan refills the queue from the overflow, and must not meet an endpoint twice. */
 	if (unlikely(list->overflowed))
-		bitset_add(&channel_at(channel)->changed, id);
+		bitset_add(&ready_set_at(ready_set)->changed, id);
 	else
 		push(list, id);
 }
@@ -72,11 +72,11 @@ bool ready_list_refill(struct ready_list *list)
 	return true;
 }
 
-void ready_list_withdraw(uint32_t channel, uint32_t id)
+void ready_list_withdraw(uint32_t ready_set, uint32_t id)
 {
-	struct channel *marks = channel_at(channel);
+	struct ready_set *marks = ready_set_at(ready_set);
 
-	if (likely(!bitset_has(&marks->changed, id) && !is_queued(ready_list_of(channel), id)))
+	if (likely(!bitset_has(&marks->changed, id) && !is_queued(ready_list_of(ready_set), id)))
 		return;
 	bitset_remove(&marks->changed, id);
 	arrivals_append(&marks->order, id | WITHDRAWN);
@@ -95,7 +95,7 @@ static void drop(struct ready_list *list, uint32_t id)
 		list->head++;
 }
 
-static void take_marks(struct ready_list *list, struct channel *marks)
+static void take_marks(struct ready_list *list, struct ready_set *marks)
 {
 	struct arrivals_scan scan = { 0 };
 	bool withdrawals = false;
@@ -139,18 +139,18 @@ COLD static void rebuild(struct ready_list *list)
 	}
 }
 
-bool ready_list_is_pending(uint32_t channel)
+bool ready_list_is_pending(uint32_t ready_set)
 {
-	struct shared_channel *state = channel_state(channel);
+	struct shared_ready_set *state = ready_set_state(ready_set);
 
 	/* A scan sets the flag before it takes a mark, so the marks are read first. */
-	return bitset_pending(&channel_at(channel)->changed) || atomic_load(&state->listed);
+	return bitset_pending(&ready_set_at(ready_set)->changed) || atomic_load(&state->listed);
 }
 
-void ready_list_begin(uint32_t channel)
+void ready_list_begin(uint32_t ready_set)
 {
-	struct shared_channel *state = channel_state(channel);
-	struct ready_list *list = ready_list_of(channel);
+	struct shared_ready_set *state = ready_set_state(ready_set);
+	struct ready_list *list = ready_list_of(ready_set);
 
 	shared_lock(&state->lock);
 	store_relaxed(&state->listed, true);
@@ -158,14 +158,14 @@ void ready_list_begin(uint32_t channel)
 		rebuild(list);
 	state->scanning = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	take_marks(list, channel_at(channel));
+	take_marks(list, ready_set_at(ready_set));
 	list->overflowed = list->overflow_count;
 }
 
-void ready_list_end(uint32_t channel)
+void ready_list_end(uint32_t ready_set)
 {
-	struct shared_channel *state = channel_state(channel);
-	struct ready_list *list = ready_list_of(channel);
+	struct shared_ready_set *state = ready_set_state(ready_set);
+	struct ready_list *list = ready_list_of(ready_set);
 	bool empty = list->head == list->tail;
 
 	/* A set that is seldom busy then stays within the queue's first page. */

@@ -3,7 +3,7 @@
  *
  * It works as Linux's does. An endpoint joins at the end when it changes, unless it is listed
  * already, and again after a level-triggered report. The daemons only mark changes in the set's
- * channel, and each scan begins by moving those marks here. The channel's lock covers the list.
+ * ready set, and each scan begins by moving those marks here. The ready set's lock covers the list.
  */
 #ifndef ACCEL_SHIM_READY_LIST_H
 #define ACCEL_SHIM_READY_LIST_H
@@ -16,25 +16,25 @@ static inline uint32_t ready_at(const struct ready_list *list, uint32_t position
 	return list->queue[position % READY_MAX] % MAX_ENDPOINTS;
 }
 
-static inline struct ready_list *ready_list_of(uint32_t channel)
+static inline struct ready_list *ready_list_of(uint32_t ready_set)
 {
-	return &shared()->ready_lists[channel];
+	return &shared()->ready_lists[ready_set];
 }
 
 /*
  * Whether a scan might find something. It needs no lock, and is also true while another thread
  * scans, since that thread holds some endpoints in neither place.
  */
-bool ready_list_is_pending(uint32_t channel);
+bool ready_list_is_pending(uint32_t ready_set);
 
 /* Locks the list and brings it up to date. */
-void ready_list_begin(uint32_t channel);
-void ready_list_end(uint32_t channel);
+void ready_list_begin(uint32_t ready_set);
+void ready_list_end(uint32_t ready_set);
 
 /* Takes the first entry, which may be 0, from a queue that is not empty. */
 uint32_t ready_list_pop(struct ready_list *list);
 /* Lists the endpoint that has just been taken again, for the next scan. */
-void ready_list_requeue(uint32_t channel, uint32_t id);
+void ready_list_requeue(uint32_t ready_set, uint32_t id);
 /* Fills an empty queue from the endpoints that had found it full. Says whether there were any. */
 bool ready_list_refill(struct ready_list *list);
 
@@ -42,6 +42,6 @@ bool ready_list_refill(struct ready_list *list);
  * Makes the endpoint lose its place, as an entry that is removed from a set does on Linux. This
  * takes no lock. It discards a pending mark, so the caller must then look at the endpoint itself.
  */
-void ready_list_withdraw(uint32_t channel, uint32_t id);
+void ready_list_withdraw(uint32_t ready_set, uint32_t id);
 
 #endif

@@ -7,70 +7,70 @@
 #include "shim/socket/wait/idle.h"
 #include "shim/socket/wait/ready_list.h"
 
-#define WORDS (MAX_CHANNELS / 64)
+#define WORDS (MAX_READY_SETS / 64)
 
-static struct own_fd doorbells[MAX_CHANNELS] SPARSE;
+static struct own_fd doorbells[MAX_READY_SETS] SPARSE;
 static _Atomic uint64_t idle[WORDS];
-static _Atomic bool used_lately[MAX_CHANNELS] SPARSE; /* since the last trim */
+static _Atomic bool used_lately[MAX_READY_SETS] SPARSE; /* since the last trim */
 static bool doorbells_closed; /* the daemons still have theirs. Under the process lock. */
 
-static bool channel_reach(uint32_t channel)
+static bool ready_set_reach(uint32_t ready_set)
 {
-	return arena_reach(channel_at(channel), sizeof(struct channel));
+	return arena_reach(ready_set_at(ready_set), sizeof(struct ready_set));
 }
 
-uint32_t channel_create(void)
+uint32_t ready_set_create(void)
 {
-	/* Slot 0 never lets go, so most channels are kept out of its reach. */
-	uint32_t words = session.lost ? WORDS / 4 : WORDS, channel = 0, slots;
+	/* Slot 0 never lets go, so most ready sets are kept out of its reach. */
+	uint32_t words = session.lost ? WORDS / 4 : WORDS, ready_set = 0, slots;
 
 	if (session.lost && session.forsaken)
 		return 0;
 	shared_lock(&shared()->pool_lock);
 	slots = arena_reach_holders();
-	for (uint32_t word = 0; slots && word < words && !channel; word++) {
+	for (uint32_t word = 0; slots && word < words && !ready_set; word++) {
 		uint64_t taken = arena_held_word_below(session.arena, slots,
-						       offsetof(struct holder, channels[word]));
+						       offsetof(struct holder, ready_sets[word]));
 
 		taken |= !word;
 		if (~taken)
-			channel = word * 64 + (uint32_t)__builtin_ctzll(~taken);
+			ready_set = word * 64 + (uint32_t)__builtin_ctzll(~taken);
 	}
-	if (!channel_reach(channel) ||
-	    !arena_reach(ready_list_of(channel), sizeof(struct ready_list)))
-		channel = 0;
-	if (channel) {
-		struct shared_channel *state = channel_state(channel);
+	if (!ready_set_reach(ready_set) ||
+	    !arena_reach(ready_list_of(ready_set), sizeof(struct ready_list)))
+		ready_set = 0;
+	if (ready_set) {
+		struct shared_ready_set *state = ready_set_state(ready_set);
 
-		atomic_fetch_or(&session.holder->channels[channel / 64], bit_of(channel));
+		atomic_fetch_or(&session.holder->ready_sets[ready_set / 64], bit_of(ready_set));
 		if (session.token == UNKNOWN_TOKEN)
-			atomic_fetch_or(&session.arena->holders[0].channels[channel / 64],
-					bit_of(channel));
+			atomic_fetch_or(&session.arena->holders[0].ready_sets[ready_set / 64],
+					bit_of(ready_set));
 		atomic_fetch_add(&state->generation, 1);
 		store_relaxed(&state->sleepers, 0);
 		store_relaxed(&state->nested, false);
 		store_relaxed(&state->escaped, false);
-		store_relaxed(&channel_at(channel)->sleep, CHANNEL_AWAKE);
+		store_relaxed(&ready_set_at(ready_set)->sleep, READY_SET_AWAKE);
 	}
 	shared_unlock(&shared()->pool_lock);
-	return channel;
+	return ready_set;
 }
 
-void channel_destroy(uint32_t channel)
+void ready_set_destroy(uint32_t ready_set)
 {
-	doorbells_closed |= channel >= KEPT_CHANNELS && channel_doorbell(channel) >= 0;
-	own_close(&doorbells[channel]);
-	atomic_fetch_and(&session.holder->channels[channel / 64], ~bit_of(channel));
+	doorbells_closed |= ready_set >= KEPT_READY_SETS && ready_set_doorbell(ready_set) >= 0;
+	own_close(&doorbells[ready_set]);
+	atomic_fetch_and(&session.holder->ready_sets[ready_set / 64], ~bit_of(ready_set));
 }
 
-static bool take_idle(uint32_t channel)
+static bool take_idle(uint32_t ready_set)
 {
-	return atomic_fetch_and(&idle[channel / 64], ~bit_of(channel)) & bit_of(channel);
+	return atomic_fetch_and(&idle[ready_set / 64], ~bit_of(ready_set)) & bit_of(ready_set);
 }
 
-uint32_t channel_borrow(void)
+uint32_t ready_set_borrow(void)
 {
-	uint32_t channel;
+	uint32_t ready_set;
 
 	for (uint32_t word = 0; word < WORDS; word++) {
 		for_each_bit(bit, load_relaxed(&idle[word])) {
@@ -79,28 +79,30 @@ uint32_t channel_borrow(void)
 		}
 	}
 	process_lock();
-	channel = session.lost ? 0 : channel_create();
+	ready_set = session.lost ? 0 : ready_set_create();
 	process_unlock();
-	return channel;
+	return ready_set;
 }
 
-void channel_give_back(uint32_t channel)
+void ready_set_give_back(uint32_t ready_set)
 {
-	store_relaxed(&channel_at(channel)->sleep, CHANNEL_AWAKE);
-	store_relaxed(&used_lately[channel], true);
-	atomic_fetch_or(&idle[channel / 64], bit_of(channel));
+	store_relaxed(&ready_set_at(ready_set)->sleep, READY_SET_AWAKE);
+	store_relaxed(&used_lately[ready_set], true);
+	atomic_fetch_or(&idle[ready_set / 64], bit_of(ready_set));
 }
 
-void channels_trim(void)
+void ready_sets_trim(void)
 {
-	for (uint32_t word = KEPT_CHANNELS / 64; word < WORDS; word++) {
+	for (uint32_t word = KEPT_READY_SETS / 64; word < WORDS; word++) {
 		for_each_bit(bit, load_relaxed(&idle[word])) {
-			uint32_t channel = word * 64 + (uint32_t)bit;
+			uint32_t ready_set = word * 64 + (uint32_t)bit;
 
-			if (atomic_exchange(&used_lately[channel], false) || !take_idle(channel))
+			if (atomic_exchange(&used_lately[ready_set], false) ||
+			    !take_idle(ready_set))
 				continue;
-			sys(SYS_madvise, channel_at(channel), sizeof(struct channel), MADV_REMOVE);
-			channel_destroy(channel);
+			sys(SYS_madvise, ready_set_at(ready_set), sizeof(struct ready_set),
+			    MADV_REMOVE);
+			ready_set_destroy(ready_set);
 		}
 	}
 	if (doorbells_closed)
@@ -108,7 +110,7 @@ void channels_trim(void)
 	doorbells_closed = false;
 }
 
-bool channel_is_shared(uint32_t channel)
+bool ready_set_is_shared(uint32_t ready_set)
 {
 	uint32_t slots = arena_reach_holders();
 
@@ -116,132 +118,133 @@ bool channel_is_shared(uint32_t channel)
 		struct holder *holder = &session.arena->holders[slot];
 
 		if (holder != session.holder &&
-		    load_relaxed(&holder->channels[channel / 64]) & bit_of(channel))
+		    load_relaxed(&holder->ready_sets[ready_set / 64]) & bit_of(ready_set))
 			return true;
 	}
 	return !slots;
 }
 
-int channel_doorbell(uint32_t channel)
+int ready_set_doorbell(uint32_t ready_set)
 {
-	return own_fd(&doorbells[channel]);
+	return own_fd(&doorbells[ready_set]);
 }
 
-uint32_t channel_of_doorbell(struct file *file)
+uint32_t ready_set_of_doorbell(struct file *file)
 {
 	size_t index = ((uintptr_t)file - (uintptr_t)doorbells) / sizeof(doorbells[0]);
 
-	return index < MAX_CHANNELS ? (uint32_t)index : 0;
+	return index < MAX_READY_SETS ? (uint32_t)index : 0;
 }
 
-int channel_fetch_doorbell(uint32_t channel)
+int ready_set_fetch_doorbell(uint32_t ready_set)
 {
-	struct control_message request = { .op = CONTROL_DOORBELL, .id = channel };
+	struct control_message request = { .op = CONTROL_DOORBELL, .id = ready_set };
 	struct fd_list received = { 0 };
 
-	if (likely(channel_doorbell(channel) >= 0))
-		return channel_doorbell(channel);
+	if (likely(ready_set_doorbell(ready_set) >= 0))
+		return ready_set_doorbell(ready_set);
 	process_lock();
 	if (!session.lost && !in_vfork_child() && own_has_room()) {
-		doorbells[channel].movable = true;
+		doorbells[ready_set].movable = true;
 		own_spend_reserve();
 		if (session_request(&request, -1, &received) >= 0 && received.count)
-			own_adopt(&doorbells[channel], received.fds[0]);
+			own_adopt(&doorbells[ready_set], received.fds[0]);
 		session_keep_reserve();
 	}
 	process_unlock();
-	return channel_doorbell(channel);
+	return ready_set_doorbell(ready_set);
 }
 
-void channel_drain(uint32_t channel)
+void ready_set_drain(uint32_t ready_set)
 {
 	char rings[256];
 
-	own_transfer(SYS_read, &doorbells[channel], rings, sizeof(rings));
+	own_transfer(SYS_read, &doorbells[ready_set], rings, sizeof(rings));
 	idle_keep_monitor();
 }
 
-void channel_wake(uint32_t channel, enum channel_sleep how)
+void ready_set_wake(uint32_t ready_set, enum ready_set_sleep how)
 {
-	if (how != CHANNEL_ON_DOORBELL)
-		sys(SYS_futex, sleepers_futex(session.arena, channel, how), FUTEX_WAKE, INT_MAX);
-	else if (own_transfer(SYS_write, &doorbells[channel], "", 1) == -EBADF)
-		session_tell(CONTROL_RING, channel, 0);
+	if (how != READY_SET_ON_DOORBELL)
+		sys(SYS_futex, sleepers_futex(session.arena, ready_set, how), FUTEX_WAKE, INT_MAX);
+	else if (own_transfer(SYS_write, &doorbells[ready_set], "", 1) == -EBADF)
+		session_tell(CONTROL_RING, ready_set, 0);
 }
 
-static void wake(void *context UNUSED, uint32_t channel, enum channel_sleep how)
+static void wake(void *context UNUSED, uint32_t ready_set, enum ready_set_sleep how)
 {
-	channel_wake(channel, how);
+	ready_set_wake(ready_set, how);
 }
 
-void channel_ring(uint32_t channel)
+void ready_set_ring(uint32_t ready_set)
 {
-	uint32_t how = atomic_exchange(&channel_at(channel)->sleep, CHANNEL_AWAKE);
+	uint32_t how = atomic_exchange(&ready_set_at(ready_set)->sleep, READY_SET_AWAKE);
 
 	if (how)
-		channel_wake(channel, how);
+		ready_set_wake(ready_set, how);
 }
 
-void channel_watch(uint32_t channel, uint32_t endpoint)
+void ready_set_watch(uint32_t ready_set, uint32_t endpoint)
 {
-	_Atomic uint64_t *word = watcher_word(session.arena, endpoint, channel / 64);
+	_Atomic uint64_t *word = watcher_word(session.arena, endpoint, ready_set / 64);
 
-	if (load_relaxed(word) & bit_of(channel))
+	if (load_relaxed(word) & bit_of(ready_set))
 		return;
-	if (channel >= 64)
+	if (ready_set >= 64)
 		atomic_fetch_or(&session.arena->endpoints[endpoint].watcher_words,
-				bit_of(channel / 64));
-	atomic_fetch_or(word, bit_of(channel));
+				bit_of(ready_set / 64));
+	atomic_fetch_or(word, bit_of(ready_set));
 	/* Pairs with the fence in endpoint_notify(). */
 	full_fence();
 }
 
-void channel_unwatch(uint32_t channel, uint32_t endpoint)
+void ready_set_unwatch(uint32_t ready_set, uint32_t endpoint)
 {
-	atomic_fetch_and(watcher_word(session.arena, endpoint, channel / 64), ~bit_of(channel));
+	atomic_fetch_and(watcher_word(session.arena, endpoint, ready_set / 64), ~bit_of(ready_set));
 }
 
-void channel_mark(uint32_t channel, uint32_t endpoint)
+void ready_set_mark(uint32_t ready_set, uint32_t endpoint)
 {
-	channel_notify(session.arena, channel, endpoint, wake, NULL);
+	ready_set_notify(session.arena, ready_set, endpoint, wake, NULL);
 }
 
-void channels_notify(uint32_t endpoint)
+void ready_sets_notify(uint32_t endpoint)
 {
-	/* As in endpoint_notify(). A watcher may be a channel of another process. */
+	/* As in endpoint_notify(). A watcher may be a ready set of another process. */
 	full_fence();
 	if (endpoint_disarm(&session.arena->endpoints[endpoint]))
-		channel_wake(endpoint, CHANNEL_ON_ENDPOINT);
-	for_each_watcher(channel, session.arena, endpoint) {
-		if (channel_reach(channel))
-			channel_mark(channel, endpoint);
+		ready_set_wake(endpoint, READY_SET_ON_ENDPOINT);
+	for_each_watcher(ready_set, session.arena, endpoint) {
+		if (ready_set_reach(ready_set))
+			ready_set_mark(ready_set, endpoint);
 		else
 			session_tell(CONTROL_REVIEW, endpoint, 0);
 	}
 }
 
-void channels_show_doorbells(void)
+void ready_sets_show_doorbells(void)
 {
 	for (uint32_t word = 0; word < WORDS; word++) {
-		for_each_bit(bit, load_relaxed(&session.holder->channels[word])) {
+		for_each_bit(bit, load_relaxed(&session.holder->ready_sets[word])) {
 			struct control_message request = { .op = CONTROL_DOORBELL,
 							   .id = word * 64 + bit };
-			uint32_t channel = request.id;
+			uint32_t ready_set = request.id;
 
-			if (own_fd(&doorbells[channel]) < 0)
+			if (own_fd(&doorbells[ready_set]) < 0)
 				continue;
-			session_request(&request, own_fd(&doorbells[channel]), NULL);
-			if (ready_list_is_pending(channel))
-				channel_wake(channel, CHANNEL_ON_DOORBELL);
+			session_request(&request, own_fd(&doorbells[ready_set]), NULL);
+			if (ready_list_is_pending(ready_set))
+				ready_set_wake(ready_set, READY_SET_ON_DOORBELL);
 		}
 	}
 }
 
-void channels_inherit(void)
+void ready_sets_inherit(void)
 {
-	for (uint32_t channel = 0; channel < MAX_CHANNELS; channel++) {
-		if (!(load_relaxed(&session.holder->channels[channel / 64]) & bit_of(channel)))
-			own_close(&doorbells[channel]);
+	for (uint32_t ready_set = 0; ready_set < MAX_READY_SETS; ready_set++) {
+		if (!(load_relaxed(&session.holder->ready_sets[ready_set / 64]) &
+		      bit_of(ready_set)))
+			own_close(&doorbells[ready_set]);
 	}
 	for (uint32_t word = 0; word < WORDS; word++)
 		store_relaxed(&idle[word], 0);

@@ -79,7 +79,7 @@ static void move(struct sock *sock, struct registration *entry)
 	int set_fd = load_relaxed(&entry->set->file.fd), result;
 
 	shared_lock(&sock_state(sock)->lock);
-	result = item_put(sock, load_relaxed(&entry->set->channel), entry->fd, &entry->event);
+	result = epitem_put(sock, load_relaxed(&entry->set->ready_set), entry->fd, &entry->event);
 	if (!result)
 		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd);
 	if (!result && sock_kind(sock) == FILE_LISTENER)
@@ -103,20 +103,22 @@ void registrations_restore(struct sock *sock, bool fresh)
 {
 	const bool is_listener = sock_kind(sock) == FILE_LISTENER;
 
-	for_each_item(item, sock->endpoint) {
-		struct epoll_set *set = epoll_set_of(item);
-		struct epoll_event event = { load_relaxed(&item->events), { .u64 = item->data } };
-		int fd = item->fd;
+	for_each_epitem(epitem, sock->endpoint)
+	{
+		struct epoll_set *set = epoll_set_of(epitem);
+		struct epoll_event event = { load_relaxed(&epitem->events),
+					     { .u64 = epitem->data } };
+		int fd = epitem->fd;
 
 		/* The process that has the set will see to it. */
 		if (!set)
 			continue;
 		if (file_peek(fd, FILE_SOCKET) != &sock->file)
 			fd = load_relaxed(&sock->file.fd);
-		if (item->state == ITEM_SPENT)
+		if (epitem->state == EPITEM_SPENT)
 			event.events &= EVENT_FLAGS;
 		/* The kernel would still report an error. Under a tag, that is dropped. */
-		if (item->state == ITEM_SPENT && !fresh)
+		if (epitem->state == EPITEM_SPENT && !fresh)
 			event.data.u64 = make_tag(0, 0);
 		if (is_listener)
 			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_DEL, fd);
@@ -125,7 +127,7 @@ void registrations_restore(struct sock *sock, bool fresh)
 			remember(sock, set, fd, &event);
 		/* Other processes that share the set still take clients from accel's queue. */
 		if (!is_listener)
-			item_remove(item);
+			epitem_remove(epitem);
 	}
 	note_kernel_activity();
 }

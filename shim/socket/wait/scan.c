@@ -11,7 +11,7 @@
 #define SHUTDOWN_BITS (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE)
 
 struct scan {
-	uint32_t channel;
+	uint32_t ready_set;
 	struct epoll_event *events;
 	int count, room;
 	struct scan_notes *notes;
@@ -44,48 +44,48 @@ static struct progress progress_of(struct endpoint *endpoint)
 	};
 }
 
-static bool has_edge(const struct item *item, uint32_t interest, struct progress now)
+static bool has_edge(const struct epitem *epitem, uint32_t interest, struct progress now)
 {
-	return item->untried || item->kernel_events || now.state != item->seen_state ||
-	       (interest & READABLE && now.rx != item->seen_rx) ||
-	       (interest & WRITABLE && now.grants != item->seen_grants);
+	return epitem->untried || epitem->kernel_events || now.state != epitem->seen_state ||
+	       (interest & READABLE && now.rx != epitem->seen_rx) ||
+	       (interest & WRITABLE && now.grants != epitem->seen_grants);
 }
 
 /* Returns whether the item must be looked at again. */
-static bool visit_item(struct scan *scan, struct endpoint *endpoint, struct item *item)
+static bool visit_epitem(struct scan *scan, struct endpoint *endpoint, struct epitem *epitem)
 {
-	uint32_t interest = load_relaxed(&item->events), events;
+	uint32_t interest = load_relaxed(&epitem->events), events;
 	struct progress now = interest & EPOLLET ? progress_of(endpoint) : (struct progress){ 0 };
 
-	events = endpoint_events(endpoint, interest) | item->kernel_events;
+	events = endpoint_events(endpoint, interest) | epitem->kernel_events;
 	if (unlikely(events & EVENT_MOVING))
 		return true;
-	if (!events || (interest & EPOLLET && !has_edge(item, interest, now)))
+	if (!events || (interest & EPOLLET && !has_edge(epitem, interest, now)))
 		return false;
 	if (unlikely(!scan->events || scan->count == scan->room))
 		return true;
 	/* The program will name the descriptor next. */
-	__builtin_prefetch(load_relaxed(&file_table[(unsigned)item->fd % MAX_FDS]), 1);
-	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = item->data } };
-	item->seen_rx = now.rx;
-	item->seen_grants = now.grants;
-	item->seen_state = now.state;
-	item->untried = false;
-	item->kernel_events = 0;
+	__builtin_prefetch(load_relaxed(&file_table[(unsigned)epitem->fd % MAX_FDS]), 1);
+	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = epitem->data } };
+	epitem->seen_rx = now.rx;
+	epitem->seen_grants = now.grants;
+	epitem->seen_state = now.state;
+	epitem->untried = false;
+	epitem->kernel_events = 0;
 	if (interest & EPOLLONESHOT)
-		item->state = ITEM_SPENT;
+		epitem->state = EPITEM_SPENT;
 	return !(interest & (EPOLLET | EPOLLONESHOT));
 }
 
 /* Most marks are for a socket that has been read since. epoll_ctl() marks whatever it changes. */
 static bool is_plainly_idle(struct endpoint *endpoint)
 {
-	struct item *item = &endpoint_state(endpoint)->item;
+	struct epitem *epitem = &endpoint_state(endpoint)->epitem;
 	/* While the lock is held, a change of interest may not be visible yet. */
 	bool settled = !load_acquire(&endpoint_state(endpoint)->lock.word);
-	uint32_t interest = load_relaxed(&item->events);
+	uint32_t interest = load_relaxed(&epitem->events);
 
-	return !endpoint_unread(endpoint) && settled && interest && !load_relaxed(&item->next) &&
+	return !endpoint_unread(endpoint) && settled && interest && !load_relaxed(&epitem->next) &&
 	       !(load_relaxed(&endpoint->status) & STATUS_LISTENER) &&
 	       !endpoint_events(endpoint, interest);
 }
@@ -98,10 +98,10 @@ static bool visit(struct scan *scan, uint32_t id)
 
 	/*
 	 * It is another process's, which will find it here if it shares the set. Otherwise the mark
-	 * is left from an earlier use of the channel.
+	 * is left from an earlier use of the ready set.
 	 */
 	if (unlikely(!arena_reach_endpoint(id))) {
-		again = another_process_holds(offsetof(struct holder, channels), scan->channel);
+		again = another_process_holds(offsetof(struct holder, ready_sets), scan->ready_set);
 		scan->notes->unmapped |= again;
 		return again;
 	}
@@ -109,19 +109,21 @@ static bool visit(struct scan *scan, uint32_t id)
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;
 	shared_lock(&state->lock);
-	for_each_item(item, endpoint) {
-		if (!item_is_in(item, scan->channel))
+	for_each_epitem(epitem, endpoint)
+	{
+		if (!epitem_is_in(epitem, scan->ready_set))
 			continue;
 		watched = true;
 		if (likely(!(load_acquire(&endpoint->status) & STATUS_MOVING)))
-			again |= item->state == ITEM_ARMED && visit_item(scan, endpoint, item);
+			again |= epitem->state == EPITEM_ARMED &&
+				 visit_epitem(scan, endpoint, epitem);
 		else if (scan->moving_count < MOST_MOVING)
-			scan->moving[scan->moving_count++] = (struct moving){ id, item->fd };
+			scan->moving[scan->moving_count++] = (struct moving){ id, epitem->fd };
 		else
 			again = true;
 	}
 	if (!watched)
-		channel_unwatch(scan->channel, id);
+		ready_set_unwatch(scan->ready_set, id);
 	shared_unlock(&state->lock);
 	return again;
 }
@@ -147,7 +149,7 @@ FLATTEN NOINLINE static void scan_queue(struct scan *scan, struct ready_list *li
 			prefetch_state(ready_at(list, fetched));
 		id = ready_list_pop(list);
 		if (id && visit(scan, id))
-			ready_list_requeue(scan->channel, id);
+			ready_list_requeue(scan->ready_set, id);
 	}
 }
 
@@ -173,45 +175,45 @@ static void follow(const struct moving *moving)
 	}
 }
 
-int epoll_scan(uint32_t channel, struct epoll_event *events, int room, struct scan_notes *notes)
+int epoll_scan(uint32_t ready_set, struct epoll_event *events, int room, struct scan_notes *notes)
 {
 	struct scan scan;
 
-	scan.channel = channel;
+	scan.ready_set = ready_set;
 	scan.events = events;
 	scan.room = room;
 	scan.count = scan.moving_count = 0;
 	scan.notes = notes;
 	*notes = (struct scan_notes){ 0 };
-	if (!ready_list_is_pending(channel))
+	if (!ready_list_is_pending(ready_set))
 		return 0;
-	ready_list_begin(channel);
+	ready_list_begin(ready_set);
 	do
-		scan_queue(&scan, ready_list_of(channel));
-	while (scan.count < room && ready_list_refill(ready_list_of(channel)));
-	ready_list_end(channel);
+		scan_queue(&scan, ready_list_of(ready_set));
+	while (scan.count < room && ready_list_refill(ready_list_of(ready_set)));
+	ready_list_end(ready_set);
 	for (int i = 0; i < scan.moving_count; i++)
 		follow(&scan.moving[i]);
 	notes->followed = scan.moving_count;
 	return scan.count;
 }
 
-static void note_kernel_client(uint32_t channel, uint32_t id, int fd, uint32_t events)
+static void note_kernel_client(uint32_t ready_set, uint32_t id, int fd, uint32_t events)
 {
 	struct endpoint *endpoint = endpoint_at(id);
-	struct item *item;
+	struct epitem *epitem;
 
 	if (!arena_reach_endpoint(id))
 		return;
 	shared_lock(&endpoint_state(endpoint)->lock);
-	item = item_find(endpoint, channel, fd);
-	if (item)
-		item->kernel_events = (uint16_t)events;
+	epitem = epitem_find(endpoint, ready_set, fd);
+	if (epitem)
+		epitem->kernel_events = (uint16_t)events;
 	shared_unlock(&endpoint_state(endpoint)->lock);
-	arrivals_add(&channel_at(channel)->order, &channel_at(channel)->changed, id);
+	arrivals_add(&ready_set_at(ready_set)->order, &ready_set_at(ready_set)->changed, id);
 }
 
-int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, int *older)
+int epoll_absorb_tags(uint32_t ready_set, struct epoll_event *events, int count, int *older)
 {
 	int kept = 0;
 
@@ -224,22 +226,22 @@ int epoll_absorb_tags(uint32_t channel, struct epoll_event *events, int count, i
 			continue;
 		}
 		*older = min_of(*older, kept);
-		if (channel && id)
-			note_kernel_client(channel, id, (int)(data % MAX_FDS), events[i].events);
-		else if (channel)
-			channel_drain(channel);
+		if (ready_set && id)
+			note_kernel_client(ready_set, id, (int)(data % MAX_FDS), events[i].events);
+		else if (ready_set)
+			ready_set_drain(ready_set);
 	}
 	return kept;
 }
 
-void epoll_pass_on(uint32_t channel)
+void epoll_pass_on(uint32_t ready_set)
 {
-	struct shared_channel *state = channel_state(channel);
+	struct shared_ready_set *state = ready_set_state(ready_set);
 
 	if (likely(!atomic_load(&state->sleepers) && !load_relaxed(&state->nested) &&
-		   !epoll_has_kernel_sleepers(channel)))
+		   !epoll_has_kernel_sleepers(ready_set)))
 		return;
-	channel_arm(channel, CHANNEL_ON_DOORBELL);
-	if (ready_list_is_pending(channel))
-		channel_ring(channel);
+	ready_set_arm(ready_set, READY_SET_ON_DOORBELL);
+	if (ready_list_is_pending(ready_set))
+		ready_set_ring(ready_set);
 }

@@ -8,19 +8,19 @@
 _Atomic uint32_t kernel_activity;
 
 static struct slab slab = { .size = sizeof(struct epoll_set) };
-static struct epoll_set *_Atomic by_channel[MAX_CHANNELS] SPARSE;
+static struct epoll_set *_Atomic by_ready_set[MAX_READY_SETS] SPARSE;
 static _Atomic bool any_members;
 static bool any_lacks_doorbell; /* under the process lock */
 
 static void release(struct file *file)
 {
 	struct epoll_set *set = as_set(file);
-	uint32_t channel = load_relaxed(&set->channel);
+	uint32_t ready_set = load_relaxed(&set->ready_set);
 
 	process_lock();
-	if (channel) {
-		by_channel[channel] = NULL;
-		channel_destroy(channel);
+	if (ready_set) {
+		by_ready_set[ready_set] = NULL;
+		ready_set_destroy(ready_set);
 	}
 	set->serial = 0;
 	slab_return(&slab, set);
@@ -34,22 +34,22 @@ struct epoll_set *epoll_set_for(int fd)
 
 	if (set || fd >= MAX_FDS || in_vfork_child() || !(set = slab_take(&slab)))
 		return set;
-	memset(&set->channel, 0, sizeof(*set) - offsetof(struct epoll_set, channel));
+	memset(&set->ready_set, 0, sizeof(*set) - offsetof(struct epoll_set, ready_set));
 	set->kernel_reason = REASON_passed;
 	set->serial = ++serials ?: ++serials;
 	table_add(fd, &set->file, FILE_EPOLL, release);
 	return set;
 }
 
-static bool fit_doorbell(struct epoll_set *set, uint32_t channel)
+static bool fit_doorbell(struct epoll_set *set, uint32_t ready_set)
 {
 	struct epoll_event event = { EPOLLIN, { .u64 = make_tag(0, 0) } };
 	long result;
 
-	if (load_relaxed(&channel_state(channel)->escaped))
+	if (load_relaxed(&ready_set_state(ready_set)->escaped))
 		return true;
 	result = sys(SYS_epoll_ctl, file_kernel_fd(&set->file), EPOLL_CTL_ADD,
-		     channel_fetch_doorbell(channel), &event);
+		     ready_set_fetch_doorbell(ready_set), &event);
 
 	return !result || result == -EEXIST;
 }
@@ -62,32 +62,31 @@ static void remove_doorbell(struct epoll_set *set, int doorbell)
 void epoll_follow_doorbells(void)
 {
 	for_each_fd(fd, file, FILE_OWN) {
-		uint32_t channel = channel_of_doorbell(file);
-		struct epoll_set *set = by_channel[channel];
+		uint32_t ready_set = ready_set_of_doorbell(file);
+		struct epoll_set *set = by_ready_set[ready_set];
 
-		if (set && fd != channel_doorbell(channel) && fit_doorbell(set, channel))
+		if (set && fd != ready_set_doorbell(ready_set) && fit_doorbell(set, ready_set))
 			remove_doorbell(set, fd);
 	}
 }
 
-static bool has_item_in(struct sock *sock, uint32_t channel)
+static bool has_epitem_in(struct sock *sock, uint32_t ready_set)
 {
 	bool found = false;
 
 	shared_lock(&sock_state(sock)->lock);
-	for_each_item(item, sock->endpoint)
-		found |= item_is_in(item, channel);
+	for_each_epitem(epitem, sock->endpoint) found |= epitem_is_in(epitem, ready_set);
 	shared_unlock(&sock_state(sock)->lock);
 	return found;
 }
 
-static void move_members_to_kernel(uint32_t channel, enum reason reason)
+static void move_members_to_kernel(uint32_t ready_set, enum reason reason)
 {
 	for_each_fd(fd, file, FILE_ACCELERATED) {
 		struct sock *sock = as_sock(file);
 		const bool is_listener = sock_kind(sock) == FILE_LISTENER;
 
-		if (!has_item_in(sock, channel))
+		if (!has_epitem_in(sock, ready_set))
 			continue;
 		/* The listener stays in this process, so its queue need not empty first. */
 		fd_escape(fd, is_listener ? REASON_call : reason);
@@ -102,22 +101,22 @@ static void move_members_to_kernel(uint32_t channel, enum reason reason)
 void epoll_escape(int fd, enum reason reason)
 {
 	struct epoll_set *set;
-	uint32_t channel;
+	uint32_t ready_set;
 
 	if (!file_peek(fd, FILE_EPOLL) || fd_is_forgotten(fd))
 		return;
 	process_lock();
 	set = as_set(file_peek(fd, FILE_EPOLL));
-	channel = set ? load_relaxed(&set->channel) : 0;
-	if (channel && load_relaxed(&set->kernel_reason) == NO_REASON) {
+	ready_set = set ? load_relaxed(&set->ready_set) : 0;
+	if (ready_set && load_relaxed(&set->kernel_reason) == NO_REASON) {
 		/* The other processes that share the set see this at their next wait. */
-		atomic_store(&channel_state(channel)->escaped, true);
-		move_members_to_kernel(channel, reason);
+		atomic_store(&ready_set_state(ready_set)->escaped, true);
+		move_members_to_kernel(ready_set, reason);
 		idle_evict();
-		remove_doorbell(set, channel_doorbell(channel));
+		remove_doorbell(set, ready_set_doorbell(ready_set));
 	}
 	/* The parent of a vfork child has yet to move its own entries. */
-	if (set && !(channel && in_vfork_child()))
+	if (set && !(ready_set && in_vfork_child()))
 		store_relaxed(&set->kernel_reason, reason);
 	process_unlock();
 }
@@ -128,53 +127,53 @@ void epoll_fit_doorbells(void)
 		return;
 	any_lacks_doorbell = false;
 	for_each_fd(fd, file, FILE_EPOLL) {
-		uint32_t channel = load_relaxed(&as_set(file)->channel);
+		uint32_t ready_set = load_relaxed(&as_set(file)->ready_set);
 
-		if (channel && !fit_doorbell(as_set(file), channel)) {
+		if (ready_set && !fit_doorbell(as_set(file), ready_set)) {
 			any_lacks_doorbell = true;
-		} else if (channel) {
-			/* A ring that could not be heard has left the channel as awake. */
-			epoll_pass_on(channel);
+		} else if (ready_set) {
+			/* A ring that could not be heard has left the ready set as awake. */
+			epoll_pass_on(ready_set);
 		}
 	}
 }
 
 uint32_t epoll_promote(struct epoll_set *set)
 {
-	uint32_t channel = load_relaxed(&set->channel);
+	uint32_t ready_set = load_relaxed(&set->ready_set);
 
 	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
-	    (channel && load_relaxed(&channel_state(channel)->escaped)))
+	    (ready_set && load_relaxed(&ready_set_state(ready_set)->escaped)))
 		return 0;
-	if (channel || !(channel = channel_create()))
-		return channel;
-	if (!fit_doorbell(set, channel)) {
+	if (ready_set || !(ready_set = ready_set_create()))
+		return ready_set;
+	if (!fit_doorbell(set, ready_set)) {
 		/* With no acceld it can wait. Failing would retire a listener for all its holders.
 		 */
 		if (!session.lost) {
-			channel_destroy(channel);
+			ready_set_destroy(ready_set);
 			return 0;
 		}
 		any_lacks_doorbell = true;
 	}
-	store_relaxed(&channel_state(channel)->nested, set->nested);
-	by_channel[channel] = set;
+	store_relaxed(&ready_set_state(ready_set)->nested, set->nested);
+	by_ready_set[ready_set] = set;
 	/* A thread may be asleep in the kernel's half already. The first item will ring for it. */
-	channel_arm(channel, CHANNEL_ON_DOORBELL);
-	atomic_store(&set->channel, channel);
-	return channel;
+	ready_set_arm(ready_set, READY_SET_ON_DOORBELL);
+	atomic_store(&set->ready_set, ready_set);
+	return ready_set;
 }
 
-struct epoll_set *epoll_set_of(const struct item *item)
+struct epoll_set *epoll_set_of(const struct epitem *epitem)
 {
-	struct epoll_set *set = by_channel[item->channel % MAX_CHANNELS];
+	struct epoll_set *set = by_ready_set[epitem->ready_set % MAX_READY_SETS];
 
-	return set && set->file.fd_count && item_is_in(item, item->channel) ? set : NULL;
+	return set && set->file.fd_count && epitem_is_in(epitem, epitem->ready_set) ? set : NULL;
 }
 
-bool epoll_has_kernel_sleepers(uint32_t channel)
+bool epoll_has_kernel_sleepers(uint32_t ready_set)
 {
-	struct epoll_set *set = load_relaxed(&by_channel[channel]);
+	struct epoll_set *set = load_relaxed(&by_ready_set[ready_set]);
 
 	return set && atomic_load(&set->kernel_sleepers);
 }
@@ -182,18 +181,18 @@ bool epoll_has_kernel_sleepers(uint32_t channel)
 bool epoll_nest(int fd)
 {
 	struct epoll_set *set;
-	uint32_t channel = 0;
+	uint32_t ready_set = 0;
 
 	process_lock();
 	set = as_set(file_peek(fd, FILE_EPOLL));
 	if (set) {
 		set->nested = true;
-		channel = load_relaxed(&set->channel);
+		ready_set = load_relaxed(&set->ready_set);
 	}
-	if (channel && !atomic_exchange(&channel_state(channel)->nested, true))
-		epoll_pass_on(channel);
+	if (ready_set && !atomic_exchange(&ready_set_state(ready_set)->nested, true))
+		epoll_pass_on(ready_set);
 	process_unlock();
-	return channel;
+	return ready_set;
 }
 
 void epoll_note_member(int fd, int member)
@@ -230,13 +229,13 @@ bool epoll_promote_for_members(int fd)
 	return promoted;
 }
 
-static void refresh(uint32_t channel)
+static void refresh(uint32_t ready_set)
 {
 	struct scan_notes notes;
 
-	channel_drain(channel);
-	epoll_scan(channel, NULL, INT_MAX, &notes);
-	epoll_pass_on(channel);
+	ready_set_drain(ready_set);
+	epoll_scan(ready_set, NULL, INT_MAX, &notes);
+	epoll_pass_on(ready_set);
 }
 
 void epoll_refresh(int fd)
@@ -245,8 +244,8 @@ void epoll_refresh(int fd)
 
 	if (!set)
 		return;
-	if (load_acquire(&set->channel))
-		refresh(load_relaxed(&set->channel));
+	if (load_acquire(&set->ready_set))
+		refresh(load_relaxed(&set->ready_set));
 	file_put(&set->file);
 }
 
@@ -257,9 +256,9 @@ void epoll_refresh_members(void)
 	process_lock();
 	if (load_relaxed(&last_to_act))
 		settle_last_action();
-	for (uint32_t word = 0; word < MAX_CHANNELS / 64; word++) {
-		for_each_bit(bit, load_relaxed(&session.holder->channels[word])) {
-			if (load_relaxed(&channel_state(word * 64 + bit)->nested))
+	for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++) {
+		for_each_bit(bit, load_relaxed(&session.holder->ready_sets[word])) {
+			if (load_relaxed(&ready_set_state(word * 64 + bit)->nested))
 				refresh(word * 64 + bit);
 		}
 	}

@@ -56,7 +56,7 @@ bool spin_step(struct spin *spin)
 	if (!spin->began_at) {
 		pin_on_wait(before);
 		spin->began_at = before;
-		spin->until = patience_begin(&self.patience, before);
+		spin->until = busy_poll_begin(&self.busy_poll, before);
 	}
 	follow_migration();
 	store_relaxed(&own_record()->thread_seen_at, (uint32_t)before);
@@ -75,14 +75,14 @@ bool spin_step(struct spin *spin)
 	sys(SYS_sched_yield);
 	spin->now = clock_now();
 	spin->yielded = true;
-	patience_yielded(&self.patience, before, spin->now);
+	busy_poll_yielded(&self.busy_poll, before, spin->now);
 	return true;
 }
 
 void spin_end(struct spin *spin, bool found_work)
 {
 	if (spin->yielded)
-		patience_end(&self.patience, found_work);
+		busy_poll_end(&self.busy_poll, found_work);
 	spin->yielded = false;
 	if (spin->began_at)
 		follow_migration();

@@ -12,21 +12,21 @@
 /* With no acceld all traffic is the kernel's, which wakes the thread. */
 #define BLIND_NAP_IF_LOST (50 * MILLISECOND)
 
-static void for_each_sock(struct wait *wait, void (*act)(uint32_t channel, uint32_t endpoint))
+static void for_each_sock(struct wait *wait, void (*act)(uint32_t ready_set, uint32_t endpoint))
 {
 	for (size_t i = 0; i < wait->sock_count; i++) {
 		if (wait->socks[i])
-			act(wait->channel, wait->socks[i]->id);
+			act(wait->ready_set, wait->socks[i]->id);
 	}
 }
 
 static void stop_watching(struct wait *wait)
 {
-	if (!wait->channel)
+	if (!wait->ready_set)
 		return;
-	for_each_sock(wait, channel_unwatch);
-	channel_give_back(wait->channel);
-	wait->channel = 0;
+	for_each_sock(wait, ready_set_unwatch);
+	ready_set_give_back(wait->ready_set);
+	wait->ready_set = 0;
 }
 
 static void abandon(struct sleep *sleep)
@@ -49,7 +49,7 @@ int wait_poll_kernel(struct wait *wait)
 	return (int)ready;
 }
 
-/* Needs neither a channel nor a descriptor, so any number of threads can sleep this way. */
+/* Needs neither a ready set nor a descriptor, so any number of threads can sleep this way. */
 static int sleep_on_endpoint(struct wait *wait, struct spin *spin)
 {
 	struct waiter *waiter = &wait->sleep.waiter;
@@ -60,7 +60,7 @@ static int sleep_on_endpoint(struct wait *wait, struct spin *spin)
 	if (result)
 		return result;
 	waiter->endpoint = wait->socks[0]->id;
-	waiter->how = CHANNEL_ON_ENDPOINT;
+	waiter->how = READY_SET_ON_ENDPOINT;
 	store_relaxed(&waiter->armed, armed);
 	return sleep_on_futex(&wait->sleep, spin, &endpoint->sleepers, armed,
 			      idle_longest_sleep(waiter, spin->now));
@@ -72,30 +72,30 @@ static void find_listener(struct wait *wait)
 		wait->fds[0].fd = file_kernel_fd(&wait->socks[0]->file);
 }
 
-static int sleep_on_channel(struct wait *wait, struct spin *spin)
+static int sleep_on_ready_set(struct wait *wait, struct spin *spin)
 {
 	struct waiter *waiter = &wait->sleep.waiter;
 	struct pollfd *doorbell = &wait->fds[wait->fd_count];
 	uint64_t longest;
 	int result;
 
-	waiter->channel = wait->channel;
-	waiter->how = wait->fd_count ? CHANNEL_ON_DOORBELL : CHANNEL_ON_FUTEX;
+	waiter->ready_set = wait->ready_set;
+	waiter->how = wait->fd_count ? READY_SET_ON_DOORBELL : READY_SET_ON_FUTEX;
 	store_relaxed(&waiter->armed, waiter->how);
-	channel_arm(wait->channel, waiter->how);
+	ready_set_arm(wait->ready_set, waiter->how);
 	result = wait->check(wait);
 	if (result)
 		return result;
 	longest = idle_longest_sleep(waiter, spin->now);
 	if (!wait->fd_count)
-		return sleep_on_futex(&wait->sleep, spin, &channel_at(wait->channel)->sleep,
-				      CHANNEL_ON_FUTEX, longest);
+		return sleep_on_futex(&wait->sleep, spin, &ready_set_at(wait->ready_set)->sleep,
+				      READY_SET_ON_FUTEX, longest);
 	idle_reads_fds(waiter);
 	find_listener(wait);
-	*doorbell = (struct pollfd){ channel_doorbell(wait->channel), POLLIN };
+	*doorbell = (struct pollfd){ ready_set_doorbell(wait->ready_set), POLLIN };
 	result = sleep_on_fds(&wait->sleep, spin, wait->fds, wait->fd_count + 1, longest);
 	if (doorbell->revents)
-		channel_drain(wait->channel);
+		ready_set_drain(wait->ready_set);
 	return result;
 }
 
@@ -116,12 +116,13 @@ static bool needs_waking(struct wait *wait)
 
 static bool can_be_woken(struct wait *wait)
 {
-	if (!wait->channel && (wait->channel = channel_borrow()))
-		for_each_sock(wait, channel_watch);
-	return wait->channel && (!wait->fd_count || channel_fetch_doorbell(wait->channel) >= 0);
+	if (!wait->ready_set && (wait->ready_set = ready_set_borrow()))
+		for_each_sock(wait, ready_set_watch);
+	return wait->ready_set &&
+	       (!wait->fd_count || ready_set_fetch_doorbell(wait->ready_set) >= 0);
 }
 
-/* The program or acceld is out of channels or descriptors. The kernel needs none for a wait. */
+/* The program or acceld is out of ready sets or descriptors. The kernel needs none for a wait. */
 COLD static int sleep_unwatched(struct wait *wait, struct spin *spin)
 {
 	uint64_t nap = SESSION_CHECK_INTERVAL;
@@ -154,7 +155,7 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 	/* Threads in accept() queue from the start, so that only one needs a doorbell. */
 	if (wait->accepts && idle_follows(waiter, &wait->socks[0]->file, spin->now))
 		return sleep_as_follower(&wait->sleep, spin);
-	return can_be_woken(wait) ? sleep_on_channel(wait, spin) : sleep_unwatched(wait, spin);
+	return can_be_woken(wait) ? sleep_on_ready_set(wait, spin) : sleep_unwatched(wait, spin);
 }
 
 int wait_for(struct wait *wait)

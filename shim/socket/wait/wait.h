@@ -19,7 +19,7 @@ struct wait {
 	nfds_t fd_count;
 	bool restarts; /* after handlers that the shim does not know of, as libc's own */
 	bool accepts;  /* `fds` is the kernel's side of the one socket, a listener */
-	uint32_t channel;
+	uint32_t ready_set;
 	uint64_t gave_up_at; /* when its sockets were offered to the kernel, or 0 */
 };
 

@@ -158,7 +158,7 @@ static bool is_lawful(const struct request *request)
 
 	return request->length == sizeof(request->message) &&
 	       request->message.version == PROTOCOL_VERSION && op && op < CONTROL_OPS &&
-	       op != CONTROL_FAREWELL && op != CONTROL_PARCEL && op != CONTROL_CLIENTS &&
+	       op != CONTROL_DRAINING && op != CONTROL_HANDOFF && op != CONTROL_CLIENTS &&
 	       (current->attached || rules[op].for_anyone);
 }
 
@@ -313,19 +313,20 @@ void live_a_connection(void)
 /* A farewell, then only parcels, and then the end. */
 static void read_mail(struct process *process)
 {
-	struct parcel parcel;
+	struct handoff handoff;
 	struct fd_list fds;
 	ssize_t length;
 
 	for (bool first = true;; first = false) {
-		length = message_receive(process->fd, &parcel, sizeof(parcel), &fds, MSG_DONTWAIT);
+		length =
+			message_receive(process->fd, &handoff, sizeof(handoff), &fds, MSG_DONTWAIT);
 		if (!length && !first)
 			break;
-		require(length == sizeof(parcel) && fds.count == !first);
-		require(first == (parcel.op == CONTROL_FAREWELL));
+		require(length == sizeof(handoff) && fds.count == !first);
+		require(first == (handoff.op == CONTROL_DRAINING));
 		if (fds.count)
 			descriptors_keep(fds.fds[0],
-					 parcel.op == CONTROL_PARCEL ? FRESH_SOCKET : UNSUITABLE);
+					 handoff.op == CONTROL_HANDOFF ? FRESH_SOCKET : UNSUITABLE);
 	}
 	close(process->fd);
 	process->fd = 0;

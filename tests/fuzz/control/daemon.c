@@ -48,14 +48,14 @@ static void forget(uint32_t program)
 	tenant->arena = NULL;
 }
 
-uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
+uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 			 const struct fd_list *fds)
 {
 	require(op == LINK_CAPTURE
 			? program < MAX_CAPTURES
 			: program && program < MAX_PROGRAMS &&
-				  channel < (op == LINK_DOORBELL ? MAX_CHANNELS
-								 : PERSISTENT_CHUNKS + 1));
+				  ready_set < (op == LINK_DOORBELL ? MAX_READY_SETS
+								   : PERSISTENT_CHUNKS + 1));
 	for (unsigned i = 0; fds && i < fds->count; i++)
 		require(fcntl(fds->fds[i], F_GETFD) >= 0);
 	if (op == LINK_FORGET) {
@@ -64,11 +64,11 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t channel,
 		require(!engine.tenants[program].arena);
 		engine.tenants[program].arena = map_shared(fds->fds[0], sizeof(struct arena));
 	}
-	if ((op == LINK_PROGRAM || op == LINK_POOL) && channel && fds && fast_path_ready) {
+	if ((op == LINK_PROGRAM || op == LINK_POOL) && ready_set && fds && fast_path_ready) {
 		struct arena *arena = engine.tenants[program].arena;
 
-		require(!pool_file_map(arena, fds->fds[fds->count - 1], channel));
-		ledger_open_pool_file(&acceld.core->ledgers[program], arena, channel);
+		require(!pool_file_map(arena, fds->fds[fds->count - 1], ready_set));
+		rx_allocator_open_pool_file(&acceld.shm->rx_allocators[program], arena, ready_set);
 	}
 	return 0;
 }
@@ -126,11 +126,11 @@ static void flush(struct engine *unused UNUSED)
 
 	for (uint32_t i = 0; i < engine.tx.count; i++) {
 		struct segment sent =
-			check_sent_frame(buffers[i], engine.tx.frames[i].length, &acceld.core->mac);
+			check_sent_frame(buffers[i], engine.tx.frames[i].length, &acceld.shm->mac);
 
 		if (answer_count < BURST)
 			answer_count +=
-				peer_answer(&sent, &acceld.core->mac, &answers[answer_count]);
+				peer_answer(&sent, &acceld.shm->mac, &answers[answer_count]);
 	}
 	engine.tx.count = 0;
 	engine.tx.room = BURST;
@@ -143,7 +143,7 @@ static void do_nothing(struct engine *unused UNUSED)
 }
 
 static void wake_nobody(struct engine *unused UNUSED, uint32_t program UNUSED,
-			uint32_t channel UNUSED, enum channel_sleep how UNUSED)
+			uint32_t ready_set UNUSED, enum ready_set_sleep how UNUSED)
 {
 }
 
@@ -204,19 +204,19 @@ void daemon_start(void)
 	acceld.descriptor_limit = DESCRIPTOR_LIMIT;
 	acceld.options.userfaultfd_user_count = 1;
 	acceld.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
-	acceld.core_fd = make_sealed_memory("accel-core", sizeof(struct core));
-	acceld.core = map_shared(acceld.core_fd, sizeof(struct core));
-	require(acceld.core);
-	acceld.core->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
-	for (size_t i = 0; i < ARRAY_SIZE(acceld.core->hash_keys); i++)
-		acceld.core->hash_keys[i] = random_next(&seed);
+	acceld.shm_fd = make_sealed_memory("accel-core", sizeof(struct daemon_shm));
+	acceld.shm = map_shared(acceld.shm_fd, sizeof(struct daemon_shm));
+	require(acceld.shm);
+	acceld.shm->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
+	for (size_t i = 0; i < ARRAY_SIZE(acceld.shm->hash_keys); i++)
+		acceld.shm->hash_keys[i] = random_next(&seed);
 	stack->cc = &cc_cubic;
 	stack->time_wait = 60 * SECOND;
 	stack->now = SECOND;
-	require(loop_init() && stack_init(stack, acceld.core, &acceld_io) && netlink_init());
+	require(loop_init() && stack_init(stack, acceld.shm, &acceld_io) && netlink_init());
 	require(disposal_init() && sockets_init() && routes_init(PORT_NAME));
 	open_server();
-	engine_init(&engine, acceld.core, &engine_io);
+	engine_init(&engine, acceld.shm, &engine_io);
 	flush(&engine);
 }
 
@@ -336,12 +336,12 @@ void daemon_run(int spare)
 
 void daemon_depart(void)
 {
-	departure_begin();
+	drain_begin();
 	run_daemons();
-	departure_serve(NEVER);
+	drain_serve(NEVER);
 	run_daemons();
-	require(departure_is_over() && !stat_get(acceld.stack.stats, programs));
-	require(!departure_revoke());
+	require(drain_is_over() && !stat_get(acceld.stack.stats, programs));
+	require(!drain_revoke());
 }
 
 void daemon_pass(uint64_t duration)

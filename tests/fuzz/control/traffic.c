@@ -21,8 +21,8 @@ void endpoint_use(struct arena *arena, uint32_t id)
 		arena->accept_queues[1 + take_below(2)].consumed++;
 		break;
 	default:
-		endpoint->watchers = arena->holders[1].channels[0] = take8();
-		arena->channels[take_below(8)].sleep = 1 + take_below(2);
+		endpoint->watchers = arena->holders[1].ready_sets[0] = take8();
+		arena->ready_sets[take_below(8)].sleep = 1 + take_below(2);
 	}
 	mailbox_post(&arena->to_slow, id);
 	if (!take_one_in(4))

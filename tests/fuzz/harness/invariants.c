@@ -31,7 +31,7 @@ static void check_gaps(const struct flow *flow, const struct interval *beyond)
 void check_flows(const struct host *host)
 {
 	for (uint32_t id = 1; id <= host->stack.flows.highest; id++) {
-		const struct flow *flow = &host->core->flows[id];
+		const struct flow *flow = &host->shm->flows[id];
 
 		require(flow->lock.owner == LOCK_FREE);
 		if (!flow_has(flow, FLOW_ACTIVE))
@@ -40,9 +40,9 @@ void check_flows(const struct host *host)
 		require(flow->snd_end - flow->snd_una <= STREAM_MAX);
 		if (flow_has(flow, FLOW_LOCAL))
 			continue;
-		require(flow->mss && flow->mss < PORT_MTU);
+		require(flow->mss && flow->mss < NETDEV_MTU);
 		require(flow->cwnd && flow->cwnd <= 2 * STREAM_MAX);
-		check_scoreboard(flow, host->core->losses[id].runs);
-		check_gaps(flow, host->core->losses[id].beyond);
+		check_scoreboard(flow, host->shm->losses[id].runs);
+		check_gaps(flow, host->shm->losses[id].beyond);
 	}
 }

@@ -132,7 +132,7 @@ void packet_from_error(struct packet *packet, const struct mac *to, const struct
 
 	at = put_number(at, (uint32_t)type_and_code << 16, 4);
 	at = put_number(at, mtu, 4);
-	at = put_ip(at, &tuple->local, &tuple->remote, IPPROTO_TCP, 0, PORT_MTU - IPV6_BYTES);
+	at = put_ip(at, &tuple->local, &tuple->remote, IPPROTO_TCP, 0, NETDEV_MTU - IPV6_BYTES);
 	at = put_number(at, ntohs(tuple->local_port), 2);
 	at = put_number(at, ntohs(tuple->remote_port), 2);
 	put_number(at, seq, 4);

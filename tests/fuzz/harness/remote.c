@@ -109,7 +109,7 @@ void remote_queue(struct remote *remote, const struct draft *draft)
 	    draft->ack - remote->acked <= remote->host_next - remote->acked)
 		remote->acked = draft->ack;
 	remote->owes_ack = false;
-	packet_from_draft(&packet, &world.host->core->mac, draft);
+	packet_from_draft(&packet, &world.host->shm->mac, draft);
 	world_queue(&packet, true, CHECKSUM_UNCHECKED);
 }
 

@@ -35,8 +35,8 @@ static void announce_neighbour(void)
 
 static void change_routes(void)
 {
-	static const uint32_t mtus[] = { PORT_MTU, 1400, 1280, 576, 68, 9000 };
-	static const enum route_kind ways[] = { ROUTE_PORT, ROUTE_PORT, ROUTE_NONE,
+	static const uint32_t mtus[] = { NETDEV_MTU, 1400, 1280, 576, 68, 9000 };
+	static const enum route_kind ways[] = { ROUTE_NETDEV, ROUTE_NETDEV, ROUTE_NONE,
 						ROUTE_ELSEWHERE };
 
 	world.mtu = take_from(mtus);
@@ -48,7 +48,7 @@ static void change_routes(void)
 static void reach_limit(struct host *host)
 {
 	struct app *app = host->apps[take_below(3)];
-	struct id_pool *pool = app ? &app->program.endpoints : &host->stack.flows;
+	struct id_alloc *pool = app ? &app->program.endpoints : &host->stack.flows;
 
 	pool->limit = pool->highest + 1;
 	world.at_limit = true;
@@ -59,7 +59,7 @@ static void reach_limit(struct host *host)
 static void kill_fast_path(struct host *host)
 {
 	world_deliver();
-	host->core->flows[take8() % (host->stack.flows.highest + 1)].lock.owner = LOCK_FAST;
+	host->shm->flows[take8() % (host->stack.flows.highest + 1)].lock.owner = LOCK_FAST;
 	host_restart_fast_path(host);
 }
 
@@ -90,7 +90,7 @@ void world_trouble(void)
 		change_routes();
 		break;
 	case 7:
-		host->engine.checksum_offload = host->core->partial_checksums = true;
+		host->engine.checksum_offload = host->shm->partial_checksums = true;
 		break;
 	case 8:
 		reach_limit(host);

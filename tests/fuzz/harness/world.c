@@ -5,7 +5,7 @@
 #include "tests/fuzz/harness/honest.h"
 #include "tests/fuzz/harness/remote.h"
 
-#define STAND_IN 7
+#define PLACEHOLDER 7
 #define MOST_EXCHANGES 10000
 
 /* An orphan's tries to send, its wait for a FIN, and TIME_WAIT fit in this with room to spare. */
@@ -41,7 +41,7 @@ static void find_route(struct stack *stack UNUSED, const struct address *source,
 	if (address_equal(destination, &own))
 		route->kind = ROUTE_LOCAL;
 	else if (address_equal(destination, &station))
-		route->kind = number == FIRST_STATION ? world.way : ROUTE_PORT;
+		route->kind = number == FIRST_STATION ? world.way : ROUTE_NETDEV;
 	if (number == FIRST_STATION && world.by_gateway)
 		route->next_hop = world_address(FIRST_STATION + 1, v6);
 }
@@ -77,8 +77,8 @@ static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 
 void world_begin(void)
 {
-	world = (struct world){ host_create(HOST_STATION, take8()), .mtu = PORT_MTU,
-				.way = ROUTE_PORT };
+	world = (struct world){ host_create(HOST_STATION, take8()), .mtu = NETDEV_MTU,
+				.way = ROUTE_NETDEV };
 	/* Peers start half the sequence space from here, so often just before their numbers wrap.
 	 */
 	world.origin = (1u << 31) - take_size(22);
@@ -91,7 +91,7 @@ void world_begin(void)
 	world.host->kernel_rebuilds = true;
 	/* Every tuple then falls into one bucket. */
 	if (take_one_in(4))
-		memset(world.host->core->hash_keys, 0, sizeof(world.host->core->hash_keys));
+		memset(world.host->shm->hash_keys, 0, sizeof(world.host->shm->hash_keys));
 	honest_forget_all();
 	remotes_forget_all();
 	world_settle();
@@ -107,7 +107,7 @@ static void free_empty_host(struct host *host)
 			app_free(host->apps[index]);
 	}
 	stack_free(&host->stack);
-	sparse_free(host->core, sizeof(*host->core));
+	sparse_free(host->shm, sizeof(*host->shm));
 	sparse_free(host, sizeof(*host));
 }
 
@@ -133,7 +133,7 @@ void world_queue(struct packet *packet, bool seal, enum checksum_state checksum)
 
 	if (seal)
 		packet_seal(packet);
-	if (wire_parse(packet->bytes, packet->length, &world.host->core->mac, CHECKSUM_VERIFIED,
+	if (wire_parse(packet->bytes, packet->length, &world.host->shm->mac, CHECKSUM_VERIFIED,
 		       &segment) == WIRE_TCP) {
 		/* A SYN takes the first number. */
 		remote_fill(packet->bytes + (segment.payload - packet->bytes),
@@ -172,7 +172,7 @@ void world_settle(void)
 		check_flows(host);
 		while ((frame = host_take_frame(host))) {
 			struct segment sent =
-				check_sent_frame(frame->bytes, frame->length, &host->core->mac);
+				check_sent_frame(frame->bytes, frame->length, &host->shm->mac);
 
 			honest_check_sent(&sent);
 			remotes_hear(&sent);
@@ -204,7 +204,7 @@ struct app *world_create_app(void)
 
 void world_hand_back(struct app *app, uint32_t endpoint)
 {
-	stack_hand_back(&world.host->stack, &app->program, endpoint, STAND_IN, REASON_stdio);
+	stack_hand_back(&world.host->stack, &app->program, endpoint, PLACEHOLDER, REASON_stdio);
 	if (take_one_in(2))
 		stack_collect(&app->program, endpoint);
 }

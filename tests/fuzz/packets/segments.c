@@ -188,7 +188,7 @@ void send_mangled(void)
 	struct draft draft = take_draft(take_party(true)->remote);
 	struct packet packet;
 
-	packet_from_draft(&packet, &world.host->core->mac, &draft);
+	packet_from_draft(&packet, &world.host->shm->mac, &draft);
 	mangle(&packet);
 	queue_unless_forged(&packet);
 }
@@ -198,7 +198,7 @@ void send_raw(void)
 	struct packet packet = { .length = take_below(128) };
 	size_t known = take_one_in(4) ? 0 : sizeof(struct mac);
 
-	memcpy(packet.bytes, &world.host->core->mac, known);
+	memcpy(packet.bytes, &world.host->shm->mac, known);
 	take_bytes(packet.bytes + known, packet.length);
 	packet.length += known;
 	queue_unless_forged(&packet);
@@ -211,7 +211,7 @@ void send_error(void)
 		{ 0x0304, 0x0304, 0x0301, 0x0303, 0x030d, 0x0300, 0x0b00, 0x0c00 },
 		{ 0x0200, 0x0200, 0x0103, 0x0104, 0x0101, 0x0100, 0x0300, 0x0401 },
 	};
-	static const uint32_t mtus[] = { 1400, 1280, 1000, 576, 552, 68, 0, PORT_MTU };
+	static const uint32_t mtus[] = { 1400, 1280, 1000, 576, 552, 68, 0, NETDEV_MTU };
 	const struct remote *remote = take_party(true)->remote;
 	const uint32_t seqs[] = { remote->acked, remote_heard(remote, 0).start, remote->host_next };
 	uint16_t kind = take_from(kinds[!address_is_v4(&remote->tuple.local)]);
@@ -220,7 +220,7 @@ void send_error(void)
 
 	seq += take_error();
 	mtu += take_error();
-	packet_from_error(&packet, &world.host->core->mac, &remote->tuple, seq, kind, mtu,
+	packet_from_error(&packet, &world.host->shm->mac, &remote->tuple, seq, kind, mtu,
 			  8 + take8());
 	if (take_one_in(4))
 		mangle(&packet);

@@ -4,13 +4,13 @@
 
 #define FLOW 7
 
-static struct ledger *ledger;
+static struct rx_allocator *rx_allocator;
 static struct arena *arena;
 static struct chunk_store *store;
 
 static int setup(void **state UNUSED)
 {
-	ledger = sparse_alloc(sizeof(*ledger));
+	rx_allocator = sparse_alloc(sizeof(*rx_allocator));
 	arena = sparse_alloc(sizeof(*arena));
 	store = sparse_alloc(sizeof(*store));
 	return 0;
@@ -18,7 +18,7 @@ static int setup(void **state UNUSED)
 
 static int teardown(void **state UNUSED)
 {
-	sparse_free(ledger, sizeof(*ledger));
+	sparse_free(rx_allocator, sizeof(*rx_allocator));
 	sparse_free(arena, sizeof(*arena));
 	sparse_free(store, sizeof(*store));
 	return 0;
@@ -28,7 +28,7 @@ static int teardown(void **state UNUSED)
 
 static uint32_t take(bool large)
 {
-	return ledger_take(ledger, arena, large, FLOW, LOCK_FAST);
+	return rx_allocator_take(rx_allocator, arena, large, FLOW, LOCK_FAST);
 }
 
 TEST(chunks_tile_the_store)
@@ -40,7 +40,7 @@ TEST(chunks_tile_the_store)
 	assert_int_equal(offset, sizeof(store->bytes));
 }
 
-POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
+POOL_TEST(the_rx_allocator_hands_out_each_chunk_once_and_borrows_from_the_other_size)
 {
 	static bool seen[POOL_CHUNKS];
 
@@ -52,7 +52,7 @@ POOL_TEST(the_ledger_hands_out_each_chunk_once_and_borrows_from_the_other_size)
 		seen[id] = true;
 	}
 	assert_int_equal(take(false), 0);
-	ledger_free(ledger, arena, SMALL_CHUNKS, 0, LOCK_FAST);
+	rx_allocator_free(rx_allocator, arena, SMALL_CHUNKS, 0, LOCK_FAST);
 	assert_int_equal(take(false), SMALL_CHUNKS);
 }
 
@@ -61,21 +61,21 @@ POOL_TEST(a_chain_is_freed_up_to_its_stop_and_the_lowest_free_chunk_is_taken_fir
 	uint32_t ids[] = { take(false), take(true), take(true), take(true) };
 
 	for (size_t i = 1; i < ARRAY_SIZE(ids); i++)
-		ledger->chunks[ids[i - 1]].next = ids[i];
-	ledger_free(ledger, arena, ids[0], ids[3], LOCK_FAST);
-	assert_int_equal(ledger_used(ledger, false), 0);
-	assert_int_equal(ledger_used(ledger, true), 1);
-	assert_int_equal(ledger->chunks[ids[3]].flow, FLOW);
+		rx_allocator->chunks[ids[i - 1]].next = ids[i];
+	rx_allocator_free(rx_allocator, arena, ids[0], ids[3], LOCK_FAST);
+	assert_int_equal(rx_allocator_used(rx_allocator, false), 0);
+	assert_int_equal(rx_allocator_used(rx_allocator, true), 1);
+	assert_int_equal(rx_allocator->chunks[ids[3]].flow, FLOW);
 	assert_int_equal(take(true), ids[1]);
-	assert_int_equal(ledger->chunks[ids[1]].next, 0);
+	assert_int_equal(rx_allocator->chunks[ids[1]].next, 0);
 }
 
 POOL_TEST(freeing_twice_changes_nothing)
 {
 	uint32_t id = take(false);
 
-	ledger_free(ledger, arena, id, 0, LOCK_FAST);
-	ledger_free(ledger, arena, id, 0, LOCK_SLOW);
+	rx_allocator_free(rx_allocator, arena, id, 0, LOCK_FAST);
+	rx_allocator_free(rx_allocator, arena, id, 0, LOCK_SLOW);
 	assert_int_equal(take(false), id);
 	assert_int_not_equal(take(false), id);
 }
@@ -98,7 +98,7 @@ POOL_TEST(a_chunk_on_loan_waits_for_every_process_and_every_reference)
 	lend(1, id, true);
 	lend(2, id, true);
 	arena->loans.references[id - SMALL_CHUNKS] = 1;
-	ledger_free(ledger, arena, id, 0, LOCK_FAST);
+	rx_allocator_free(rx_allocator, arena, id, 0, LOCK_FAST);
 	assert_int_equal(arena->loans.parked, 1);
 	assert_int_not_equal(take(true), id);
 	lend(1, id, false);
@@ -119,16 +119,16 @@ POOL_TEST(loans_come_back_also_while_other_chunks_are_free)
 		uint32_t id = take(true);
 
 		lend(1, id, true);
-		ledger_free(ledger, arena, id, 0, LOCK_FAST);
+		rx_allocator_free(rx_allocator, arena, id, 0, LOCK_FAST);
 	}
 	assert_int_equal(arena->loans.parked, MAX_LENT_CHUNKS);
 	memset(&arena->holders[1], 0, sizeof(struct holder));
 	for (uint32_t i = 0; i <= MAX_LENT_CHUNKS / 64; i++) {
-		ledger_free(ledger, arena, spare, 0, LOCK_FAST);
+		rx_allocator_free(rx_allocator, arena, spare, 0, LOCK_FAST);
 		spare = take(true);
 	}
 	assert_int_equal(arena->loans.parked, 0);
-	assert_int_equal(ledger_used(ledger, true), 1);
+	assert_int_equal(rx_allocator_used(rx_allocator, true), 1);
 }
 
 /* The log holds 64 MiB, and gives back the oldest 16 MiB at a time. The pool has little more. */
@@ -142,14 +142,14 @@ POOL_TEST(persistent_chunks_come_back_as_fast_as_a_log_takes_them)
 
 	arena->loans.begun = true;
 	arena->process_slots = 2;
-	ledger_open_pool_file(ledger, arena, HELD + 64);
+	rx_allocator_open_pool_file(rx_allocator, arena, HELD + 64);
 	for (uint32_t i = 0; i < 20 * HELD; i++) {
 		for (uint32_t n = 0; i >= HELD && i % BATCH == 0 && n < BATCH; n++)
 			arena->loans.references[held[(i + n) % HELD] - SMALL_CHUNKS]--;
 		held[i % HELD] = take(true);
 		assert_in_range(held[i % HELD], FIRST_PERSISTENT, FIRST_PERSISTENT + HELD + 63);
 		assert_int_equal(arena->loans.references[held[i % HELD] - SMALL_CHUNKS]++, 0);
-		ledger_free(ledger, arena, held[i % HELD], 0, LOCK_FAST);
+		rx_allocator_free(rx_allocator, arena, held[i % HELD], 0, LOCK_FAST);
 	}
 }
 
@@ -158,8 +158,8 @@ POOL_TEST(ordinary_loans_come_back_while_persistent_chunks_serve)
 	uint32_t id = take(true);
 
 	lend(1, id, true);
-	ledger_free(ledger, arena, id, 0, LOCK_FAST);
-	ledger_open_pool_file(ledger, arena, 1);
+	rx_allocator_free(rx_allocator, arena, id, 0, LOCK_FAST);
+	rx_allocator_open_pool_file(rx_allocator, arena, 1);
 	lend(1, id, false);
 	assert_int_equal(take(true), FIRST_PERSISTENT);
 	assert_int_equal(arena->loans.parked, 0);

@@ -167,33 +167,34 @@ TEST(posts_beyond_the_log_lose_only_their_order)
 	}
 }
 
-static void note_wake(void *context, uint32_t channel, enum channel_sleep how)
+static void note_wake(void *context, uint32_t ready_set, enum ready_set_sleep how)
 {
-	((uint32_t *)context)[channel] += how;
+	((uint32_t *)context)[ready_set] += how;
 }
 
-TEST(every_watching_channel_is_marked_and_a_sleeping_one_is_woken_once)
+TEST(every_watching_ready_set_is_marked_and_a_sleeping_one_is_woken_once)
 {
-	static uint32_t woken[MAX_CHANNELS];
-	const uint32_t id = 70, far = MAX_CHANNELS - 1;
+	static uint32_t woken[MAX_READY_SETS];
+	const uint32_t id = 70, far = MAX_READY_SETS - 1;
 	struct arena *arena = sparse_alloc(sizeof(*arena));
 
 	*watcher_word(arena, id, 0) = bit_of(1) | bit_of(2);
 	*watcher_word(arena, id, far / 64) = bit_of(far);
 	arena->endpoints[id].watcher_words = bit_of(far / 64);
-	arena->channels[2].sleep = arena->channels[3].sleep = CHANNEL_ON_FUTEX;
-	arena->channels[far].sleep = CHANNEL_ON_DOORBELL;
+	arena->ready_sets[2].sleep = arena->ready_sets[3].sleep = READY_SET_ON_FUTEX;
+	arena->ready_sets[far].sleep = READY_SET_ON_DOORBELL;
 	endpoint_notify(arena, id, note_wake, woken);
 	endpoint_notify(arena, id, note_wake, woken);
 
-	for (uint32_t channel = 0; channel < MAX_CHANNELS; channel++) {
+	for (uint32_t ready_set = 0; ready_set < MAX_READY_SETS; ready_set++) {
 		uint32_t base = 0;
 
-		assert_int_equal(bitset_take(&arena->channels[channel].changed, &base),
-				 channel == 1 || channel == 2 || channel == far ? bit_of(id) : 0);
-		assert_int_equal(woken[channel], channel == 2	  ? CHANNEL_ON_FUTEX
-						 : channel == far ? CHANNEL_ON_DOORBELL
-								  : 0);
+		assert_int_equal(bitset_take(&arena->ready_sets[ready_set].changed, &base),
+				 ready_set == 1 || ready_set == 2 || ready_set == far ? bit_of(id)
+										      : 0);
+		assert_int_equal(woken[ready_set], ready_set == 2     ? READY_SET_ON_FUTEX
+						   : ready_set == far ? READY_SET_ON_DOORBELL
+								      : 0);
 	}
 	sparse_free(arena, sizeof(*arena));
 }

@@ -4,7 +4,7 @@
 #include "tests/unit/rig/scene.h"
 
 static const struct mac own_mac = { { 2, 0, 0, 0, 0, 1 } };
-static struct wire_run run;
+static struct tso_frame run;
 static uint8_t frame[FRAME_MAX];
 
 static struct segment first_segment(bool v6)
@@ -28,14 +28,14 @@ static uint32_t build(const struct segment *segment)
 /* Returns the segment that would follow. */
 static struct segment begin(struct segment segment)
 {
-	wire_run_begin(&run, frame, build(&segment));
+	tso_frame_begin(&run, frame, build(&segment));
 	segment.seq += segment.length;
 	return segment;
 }
 
 static bool extend(struct segment *segment)
 {
-	bool joined = wire_run_extend(&run, frame, build(segment));
+	bool joined = tso_frame_extend(&run, frame, build(segment));
 
 	segment->seq += segment->length;
 	return joined;
@@ -50,7 +50,7 @@ TEST(a_run_has_the_headers_of_one_long_segment)
 		next.length = 7;
 		next.flags |= SEG_PSH | SEG_FIN;
 		assert_true(extend(&next));
-		wire_run_end(&run);
+		tso_frame_end(&run);
 
 		whole.length = 2 * MSS + 7;
 		whole.flags = next.flags;
@@ -73,7 +73,7 @@ TEST(a_frame_that_differs_in_any_bit_but_psh_or_fin_stays_out)
 			begin(first_segment(v6));
 			length = build(&next);
 			frame[bit / 8] ^= 1 << bit % 8;
-			assert_int_equal(wire_run_extend(&run, frame, length), closing);
+			assert_int_equal(tso_frame_extend(&run, frame, length), closing);
 		}
 	}
 }

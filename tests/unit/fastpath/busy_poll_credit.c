@@ -3,7 +3,7 @@
 
 #include "tests/unit/rig/test.h"
 
-static struct stamina stamina;
+static struct poll_credit poll_credit;
 static uint64_t now;
 
 /* Returns how long it would have stayed awake in the last idle time. */
@@ -13,24 +13,24 @@ static uint64_t alternate(uint32_t times, uint64_t busy, uint64_t idle)
 
 	while (times--) {
 		now += busy;
-		awake = stamina_rest(&stamina, now) - now;
+		awake = poll_credit_rest(&poll_credit, now) - now;
 		now += idle;
-		stamina_resume(&stamina, now);
+		poll_credit_resume(&poll_credit, now);
 	}
 	return awake;
 }
 
 TEST(a_light_load_never_keeps_it_awake)
 {
-	stamina = (struct stamina){ .changed_at = now };
+	poll_credit = (struct poll_credit){ .changed_at = now };
 	assert_int_equal(alternate(100000, 30, 70), 0);
 }
 
 TEST(a_heavy_load_sees_it_through_stalls_but_not_through_a_lull)
 {
-	stamina = (struct stamina){ .changed_at = now };
+	poll_credit = (struct poll_credit){ .changed_at = now };
 	assert_int_equal(alternate(1000, 50, 10), LONGEST_VIGIL);
 	assert_int_equal(alternate(5, 50, 5 * MILLISECOND), LONGEST_VIGIL);
-	alternate(1, 50, MOST_STAMINA);
+	alternate(1, 50, MOST_POLL_CREDIT);
 	assert_int_equal(alternate(1, 50, 10), 0);
 }

@@ -64,9 +64,10 @@ static uint32_t queue_of(const struct frame *frame)
 {
 	struct segment segment;
 
-	require(wire_parse(frame->bytes, frame->length, &world.host->core->mac, CHECKSUM_UNCHECKED,
+	require(wire_parse(frame->bytes, frame->length, &world.host->shm->mac, CHECKSUM_UNCHECKED,
 			   &segment) == WIRE_TCP);
-	return (ntohs(segment.tuple.remote_port) + world.queue_shift) % world.cores->crew.queues;
+	return (ntohs(segment.tuple.remote_port) + world.queue_shift) %
+	       world.cores->flow_steering.queues;
 }
 
 static bool run_far_host(void)
@@ -152,7 +153,7 @@ static void change_cores(uint32_t count)
 {
 	cores_change(world.cores, count);
 	for (uint32_t index = count; index < RIG_CORES; index++) {
-		struct engine *engine = world.cores->crew.engines[index];
+		struct engine *engine = world.cores->flow_steering.engines[index];
 
 		assert_int_equal(engine_deadline(engine), NEVER);
 		assert_int_equal(engine->first_waiting + engine->held_count + engine->wake_count,
@@ -185,7 +186,7 @@ static void end(void)
 	total.passes += host_stat(world.host, core_passes);
 	total.follows += host_stat(world.host, core_follows);
 	for (uint32_t index = 0; index < RIG_CORES; index++)
-		total.bytes[index] += core_stat(world.host->core, STAT_core0_bytes + 2 * index);
+		total.bytes[index] += shm_stat(world.host->shm, STAT_core0_bytes + 2 * index);
 	while (anyone_acts())
 		continue;
 	cores_destroy(world.cores);
@@ -236,14 +237,14 @@ TEST(frames_stay_in_the_port_while_a_core_has_no_room_for_them)
 	struct ring *inbox;
 
 	begin(1);
-	world.cores->crew.queues = 1;
+	world.cores->flow_steering.queues = 1;
 	cores_change(world.cores, 2);
-	inbox = &world.cores->crew.inboxes[1].frames;
+	inbox = &world.cores->flow_steering.inboxes[1].frames;
 
 	ring_commit_many(inbox, RING_SLOTS - BURST);
-	assert_true(crew_has_room(&world.host->engine));
+	assert_true(flow_steering_has_room(&world.host->engine));
 	ring_commit(inbox);
-	assert_false(crew_has_room(&world.host->engine));
+	assert_false(flow_steering_has_room(&world.host->engine));
 
 	ring_pop_many(inbox, ring_count(inbox));
 	end();

@@ -3,19 +3,19 @@
 
 #include "tests/unit/rig/test.h"
 
-static struct turns turns;
+static struct wake_batch wake_batch;
 static uint64_t now;
 
 static uint32_t next_turn(uint32_t waiting, uint64_t busy, uint64_t idle)
 {
 	now += busy + idle;
-	turns.idle = idle;
-	return turns_begin(&turns, waiting, now);
+	wake_batch.idle = idle;
+	return wake_batch_begin(&wake_batch, waiting, now);
 }
 
 TEST(a_convoy_is_cut_in_two_and_the_halves_stay_apart)
 {
-	turns = (struct turns){ .last_size = 60, .began_at = now };
+	wake_batch = (struct wake_batch){ .last_size = 60, .began_at = now };
 	assert_int_equal(next_turn(60, 50, 50), 60);
 	assert_int_equal(next_turn(60, 50, 50), 30);
 	for (int turn = 0; turn < 10; turn++)
@@ -24,7 +24,7 @@ TEST(a_convoy_is_cut_in_two_and_the_halves_stay_apart)
 
 TEST(one_hiccup_cuts_nothing)
 {
-	turns = (struct turns){ .last_size = 30, .began_at = now };
+	wake_batch = (struct wake_batch){ .last_size = 30, .began_at = now };
 	assert_int_equal(next_turn(30, 25, 500), 30);
 	assert_int_equal(next_turn(30, 25, 2), 30);
 	assert_int_equal(next_turn(30, 25, 500), 30);
@@ -32,7 +32,7 @@ TEST(one_hiccup_cuts_nothing)
 
 TEST(uneven_halves_are_evened)
 {
-	turns = (struct turns){ .last_size = 10, .began_at = now };
+	wake_batch = (struct wake_batch){ .last_size = 10, .began_at = now };
 	assert_int_equal(next_turn(50, 10, 0), 30);
 	assert_int_equal(next_turn(30, 25, 0), 30);
 }
@@ -41,17 +41,17 @@ TEST(a_few_sockets_or_a_busy_core_get_no_extra_turn)
 {
 	for (uint32_t waiting = 1; waiting < 2 * SMALLEST_TURN; waiting++)
 		assert_int_equal(next_turn(waiting, 5, 1000), waiting);
-	turns.last_size = 100;
+	wake_batch.last_size = 100;
 	for (int turn = 0; turn < 10; turn++)
 		assert_int_equal(next_turn(100, 500, 200), 100);
 }
 
 TEST(the_cpu_is_kept_only_briefly_after_a_large_turn)
 {
-	turns = (struct turns){ .last_size = 10 };
-	turns_end(&turns, now);
-	assert_int_equal(turns.keep_until, now + 9);
-	turns.last_size = 1000;
-	turns_end(&turns, now);
-	assert_in_range(turns.keep_until, now + 9, now + LONGEST_KEEP);
+	wake_batch = (struct wake_batch){ .last_size = 10 };
+	wake_batch_end(&wake_batch, now);
+	assert_int_equal(wake_batch.keep_until, now + 9);
+	wake_batch.last_size = 1000;
+	wake_batch_end(&wake_batch, now);
+	assert_in_range(wake_batch.keep_until, now + 9, now + LONGEST_KEEP);
 }

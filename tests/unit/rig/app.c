@@ -32,8 +32,8 @@ void app_free(struct app *app)
 	engine_forget_program(&app->host->engine, app->program.index);
 	list_for_each(sock, &app->socks, struct sock, link)
 		free(sock);
-	id_pool_free(&app->send_chunks[false]);
-	id_pool_free(&app->send_chunks[true]);
+	id_alloc_free(&app->send_chunks[false]);
+	id_alloc_free(&app->send_chunks[true]);
 	program_free(&app->program);
 	sparse_free(app->program.arena, sizeof(struct arena));
 	free(app);
@@ -41,10 +41,11 @@ void app_free(struct app *app)
 
 uint32_t app_receive_chunks(const struct app *app)
 {
-	const struct ledger *ledger = app->program.ledger;
+	const struct rx_allocator *rx_allocator = app->program.rx_allocator;
 
-	return ledger_used(ledger, CLASS_SMALL) + ledger_used(ledger, CLASS_LARGE) +
-	       ledger_used(ledger, CLASS_PERSISTENT) - app->withheld_chunks[false] -
+	return rx_allocator_used(rx_allocator, CLASS_SMALL) +
+	       rx_allocator_used(rx_allocator, CLASS_LARGE) +
+	       rx_allocator_used(rx_allocator, CLASS_PERSISTENT) - app->withheld_chunks[false] -
 	       app->withheld_chunks[true];
 }
 
@@ -53,7 +54,7 @@ void app_leave_chunks(struct app *app, uint32_t small, uint32_t large)
 	const uint32_t withheld[] = { SMALL_CHUNKS - 1 - small, LARGE_CHUNKS - large };
 
 	for (size_t class = 0; class < ARRAY_SIZE(withheld); class ++) {
-		app->program.ledger->classes[class].pool.used +=
+		app->program.rx_allocator->classes[class].pool.used +=
 			withheld[class] - app->withheld_chunks[class];
 		app->withheld_chunks[class] = withheld[class];
 	}
@@ -82,7 +83,7 @@ static struct sock *adopt(struct app *app, int id)
 	sock->app = app;
 	sock->id = (uint32_t)id;
 	sock->endpoint = &app->program.arena->endpoints[id];
-	sock->endpoint->watchers |= bit_of(APP_CHANNEL);
+	sock->endpoint->watchers |= bit_of(APP_READY_SET);
 	list_append(&app->socks, &sock->link);
 	app_share(sock, APP_SLOT);
 	return sock;
@@ -181,7 +182,7 @@ void sock_close(struct sock *sock)
 
 bool sock_take_event(struct sock *sock)
 {
-	struct bitset *changed = &sock->app->program.arena->channels[APP_CHANNEL].changed;
+	struct bitset *changed = &sock->app->program.arena->ready_sets[APP_READY_SET].changed;
 
 	return atomic_fetch_and(&changed->leaves[sock->id / 64], ~bit_of(sock->id)) &
 	       bit_of(sock->id);

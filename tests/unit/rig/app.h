@@ -9,17 +9,17 @@
 
 #include "tests/unit/rig/host.h"
 
-/* The process that a program starts with, and the channel that watches all of its sockets. */
+/* The process that a program starts with, and the ready set that watches all of its sockets. */
 #define APP_SLOT 1
-#define APP_CHANNEL 0
+#define APP_READY_SET 0
 
 struct app {
 	struct program program;
 	uint32_t withheld_chunks[2];
 	struct host *host;
 	struct list socks;
-	struct tcp_settings settings;  /* for the next socket that listens or connects */
-	struct id_pool send_chunks[2]; /* small, large */
+	struct tcp_settings settings;	/* for the next socket that listens or connects */
+	struct id_alloc send_chunks[2]; /* small, large */
 	uint32_t wakes, times_idle;
 	uint32_t rings; /* for the fast path */
 	bool rang_slow_path;

@@ -30,10 +30,10 @@ static void catch_up(struct engine *engine)
 	}
 }
 
-static void wake_program(struct engine *engine UNUSED, uint32_t program, uint32_t channel,
-			 enum channel_sleep how)
+static void wake_program(struct engine *engine UNUSED, uint32_t program, uint32_t ready_set,
+			 enum ready_set_sleep how)
 {
-	host_engine_io.wake_program(&only->host->engine, program, channel, how);
+	host_engine_io.wake_program(&only->host->engine, program, ready_set, how);
 }
 
 static void wake_slow_path(struct engine *engine UNUSED)
@@ -53,13 +53,13 @@ struct cores *cores_create(struct host *host, uint32_t queues)
 	struct cores *cores = only = sparse_alloc(sizeof(*cores));
 
 	cores->host = host;
-	cores->crew.queues = queues;
+	cores->flow_steering.queues = queues;
 	cores->tx_slots = UINT32_MAX;
 	for (uint32_t index = 0; index < RIG_CORES; index++) {
 		struct engine *engine = index ? &cores->engines[index - 1] : &host->engine;
 
-		engine_init(engine, host->core, &io);
-		crew_join(&cores->crew, engine);
+		engine_init(engine, host->shm, &io);
+		flow_steering_join(&cores->flow_steering, engine);
 		list_init(&cores->rx[index]);
 		list_init(&cores->each[index].tx);
 		/* Each core hears of a new program as if that had rung. */
@@ -74,7 +74,7 @@ void cores_destroy(struct cores *cores)
 	struct engine *engine = &cores->host->engine;
 
 	cores_change(cores, 1);
-	engine->crew = NULL;
+	engine->flow_steering = NULL;
 	engine->io = &host_engine_io;
 	engine->io->flush(engine);
 	sparse_free(cores, sizeof(*cores));
@@ -105,7 +105,7 @@ static bool receive(struct cores *cores, struct engine *engine, uint32_t queue)
 	struct rx_frame frames[BURST];
 	uint32_t count = 0;
 
-	if (!crew_has_room(engine))
+	if (!flow_steering_has_room(engine))
 		return false;
 	list_for_each(frame, &cores->rx[queue], struct frame, link) {
 		list_remove(&frame->link);
@@ -115,7 +115,7 @@ static bool receive(struct cores *cores, struct engine *engine, uint32_t queue)
 			break;
 	}
 	if (count)
-		crew_receive(engine, frames, count, queue);
+		flow_steering_receive(engine, frames, count, queue);
 	for (uint32_t i = 0; i < count; i++)
 		free(taken[i]);
 	return count;
@@ -130,12 +130,12 @@ static bool run_engine(struct cores *cores, struct engine *engine)
 		flush(engine);
 		woken = true;
 	}
-	for_each_bit(queue, crew_queues(engine))
+	for_each_bit(queue, flow_steering_queues(engine))
 		worked |= receive(cores, engine, (uint32_t)queue);
 	if (!woken && !worked && !own->rung && engine->now < engine_deadline(engine))
 		return false;
 	engine_woke(engine);
-	worked |= crew_collect(engine);
+	worked |= flow_steering_collect(engine);
 	worked |= engine_serve(engine);
 	engine_flush(engine);
 	own->rung = worked || !engine_prepare_sleep(engine);
@@ -144,7 +144,7 @@ static bool run_engine(struct cores *cores, struct engine *engine)
 
 bool cores_run(struct cores *cores, uint32_t index)
 {
-	struct engine *engine = cores->crew.engines[index];
+	struct engine *engine = cores->flow_steering.engines[index];
 	struct host *host = cores->host;
 	bool ran;
 
@@ -173,12 +173,12 @@ bool cores_transmit(struct cores *cores, uint32_t index)
 
 void cores_change(struct cores *cores, uint32_t count)
 {
-	crew_settle(&cores->crew, cores->host->now);
+	flow_steering_settle(&cores->flow_steering, cores->host->now);
 	for (uint32_t index = 0; index < RIG_CORES; index++) {
 		cores_transmit(cores, index);
 		cores->each[index].rung = true;
 	}
-	crew_regroup(&cores->crew, count);
+	flow_steering_regroup(&cores->flow_steering, count);
 }
 
 uint64_t cores_idle_time(const struct cores *cores)
@@ -186,7 +186,7 @@ uint64_t cores_idle_time(const struct cores *cores)
 	uint64_t time = host_idle_time(cores->host), now = cores->host->now;
 
 	for (uint32_t index = 1; index < cores->host->engine.cores; index++) {
-		uint64_t deadline = engine_deadline(cores->crew.engines[index]);
+		uint64_t deadline = engine_deadline(cores->flow_steering.engines[index]);
 
 		if (deadline != NEVER)
 			time = min_of(time, deadline - min_of(deadline, now));

@@ -15,11 +15,11 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	struct host *host = sparse_alloc(sizeof(*host));
 	struct stack *stack = &host->stack;
 
-	host->core = sparse_alloc(sizeof(*host->core));
-	host->core->mac = station_mac(number);
-	host->core->slow_state = SLOW_ASLEEP;
-	for (size_t i = 0; i < ARRAY_SIZE(host->core->hash_keys); i++)
-		host->core->hash_keys[i] = random_next(&seed);
+	host->shm = sparse_alloc(sizeof(*host->shm));
+	host->shm->mac = station_mac(number);
+	host->shm->slow_state = SLOW_ASLEEP;
+	for (size_t i = 0; i < ARRAY_SIZE(host->shm->hash_keys); i++)
+		host->shm->hash_keys[i] = random_next(&seed);
 	for (size_t i = 0; i < sizeof(stack->secret); i++)
 		stack->secret[i] = (uint8_t)random_next(&seed);
 	host->address = station_address(number);
@@ -32,8 +32,8 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	stack->now = host->now;
 	stack->cc = &cc_cubic;
 	stack->time_wait = HOST_TIME_WAIT;
-	require(stack_init(stack, host->core, &host_stack_io));
-	engine_init(&host->engine, host->core, &host_engine_io);
+	require(stack_init(stack, host->shm, &host_stack_io));
+	engine_init(&host->engine, host->shm, &host_engine_io);
 	return host;
 }
 
@@ -91,7 +91,7 @@ void host_destroy(struct host *host)
 	}
 	host_discard_frames(host);
 	stack_free(&host->stack);
-	sparse_free(host->core, sizeof(*host->core));
+	sparse_free(host->shm, sizeof(*host->shm));
 	sparse_free(host, sizeof(*host));
 }
 
@@ -133,7 +133,7 @@ bool host_run_slow_path(struct host *host)
 	}
 	if (host->now < slow_path_deadline(host))
 		return false;
-	ticking = delay && bitset_pending(&host->core->attention);
+	ticking = delay && bitset_pending(&host->shm->attention);
 	host->slow_path_rounds++;
 	for (uint32_t index = 0; index < HOST_APPS; index++) {
 		struct app *app = host->apps[index];
@@ -144,7 +144,7 @@ bool host_run_slow_path(struct host *host)
 		}
 	}
 	stack_serve(stack);
-	host->core->slow_state = ticking ? SLOW_TICKING : SLOW_ASLEEP;
+	host->shm->slow_state = ticking ? SLOW_TICKING : SLOW_ASLEEP;
 	host->slow_path_due = ticking ? host->now + SLOW_PATH_TICK : NEVER;
 	host->slow_rung = stack_has_work(stack);
 	return true;
@@ -222,7 +222,7 @@ void host_discard_frames(struct host *host)
 
 void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn)
 {
-	const struct route route = { .kind = ROUTE_LOCAL, .mtu = PORT_MTU };
+	const struct route route = { .kind = ROUTE_LOCAL, .mtu = NETDEV_MTU };
 	const struct tcp_settings settings = { 0 };
 	struct conn *trial = conn_create(&host->stack, tuple, &route, &settings, CONN_SYN_SENT);
 	uint32_t distance;
@@ -247,7 +247,7 @@ void host_restart_fast_path(struct host *host)
 {
 	stack_fast_path_died(&host->stack);
 	clear_engine(&host->engine);
-	engine_init(&host->engine, host->core, &host_engine_io);
+	engine_init(&host->engine, host->shm, &host_engine_io);
 	host->engine.now = host->now;
 	host_engine_io.catch_up(&host->engine);
 	stack_fast_path_started(&host->stack);

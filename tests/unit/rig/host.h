@@ -1,7 +1,7 @@
 /*
- * One host in memory and in virtual time: the shipping fast path and slow path, with stand-ins for
- * the port and the kernel. Each daemon runs only when it has been woken or its deadline has come,
- * so a lost wake-up stalls a test as it would stall a connection.
+ * One host in memory and in virtual time: the shipping fast path and slow path, with placeholder
+ * sockets for the port and the kernel. Each daemon runs only when it has been woken or its deadline
+ * has come, so a lost wake-up stalls a test as it would stall a connection.
  */
 #ifndef RIG_HOST_H
 #define RIG_HOST_H
@@ -24,7 +24,7 @@ struct frame {
 struct host {
 	struct engine engine;
 	struct stack stack;
-	struct core *core;
+	struct daemon_shm *shm;
 	struct address address;
 	uint64_t now;
 	struct app *apps[HOST_APPS];
@@ -94,7 +94,7 @@ void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn);
 /* Replaces the fast path by a new one, which knows only what the core holds. */
 void host_restart_fast_path(struct host *host);
 
-#define host_stat(host, name) core_stat((host)->core, STAT_##name)
+#define host_stat(host, name) shm_stat((host)->shm, STAT_##name)
 
 /* Builds a whole frame from @segment, as the station with @mac would send it. */
 void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment);

@@ -52,7 +52,7 @@ static void flush(struct engine *engine)
 		const struct tx_frame *from = &engine->tx.frames[i];
 		struct frame *frame = new_sent_frame(host);
 
-		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + PORT_MTU);
+		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + NETDEV_MTU);
 		frame->length = from->length;
 		memcpy(frame->bytes, from->bytes, from->length);
 		if (from->partial_checksum)
@@ -77,14 +77,14 @@ static void catch_up(struct engine *engine)
 	}
 }
 
-static void wake_from_slow_path(struct program *program, uint32_t channel UNUSED,
-				enum channel_sleep how UNUSED)
+static void wake_from_slow_path(struct program *program, uint32_t ready_set UNUSED,
+				enum ready_set_sleep how UNUSED)
 {
 	container_of(program, struct app, program)->wakes++;
 }
 
-static void wake_from_fast_path(struct engine *engine, uint32_t program, uint32_t channel UNUSED,
-				enum channel_sleep how UNUSED)
+static void wake_from_fast_path(struct engine *engine, uint32_t program, uint32_t ready_set UNUSED,
+				enum ready_set_sleep how UNUSED)
 {
 	container_of(engine, struct host, engine)->apps[program]->wakes++;
 }
@@ -104,13 +104,14 @@ static struct host *host_of(struct stack *stack)
 static void find_route(struct stack *stack, const struct address *source UNUSED,
 		       const struct address *destination, struct route *route)
 {
-	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination, PORT_MTU };
+	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination,
+				 NETDEV_MTU };
 	if (host_of(stack)->detour.kind)
 		*route = host_of(stack)->detour;
 	else if (address_equal(destination, &route->source))
 		route->kind = ROUTE_LOCAL;
 	else if ((ntohl(destination->words[3]) & ~0xffu) == STATION_NETWORK)
-		route->kind = ROUTE_PORT;
+		route->kind = ROUTE_NETDEV;
 }
 
 static bool find_neighbour(struct stack *stack, const struct address *address, struct mac *mac)
@@ -144,7 +145,7 @@ static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
 	struct host *host = host_of(stack);
 	struct segment stray, reset;
 
-	if (wire_parse(bytes, length, &host->core->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP)
+	if (wire_parse(bytes, length, &host->shm->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP)
 		return;
 	host->given[host->given_count++ % ARRAY_SIZE(host->given)] = stray;
 	if (!host->kernel_resets || stray.flags & SEG_RST)
@@ -158,7 +159,7 @@ static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
 		reset.flags |= SEG_ACK;
 		reset.ack = stray.seq + stray.length + !!(stray.flags & SEG_SYN);
 	}
-	frame_build(new_sent_frame(host), &host->core->mac, &reset);
+	frame_build(new_sent_frame(host), &host->shm->mac, &reset);
 }
 
 static void program_idle(struct program *program)

@@ -47,9 +47,9 @@ static bool is_lent(uint32_t chunk)
 
 static void next_era(void)
 {
-	session.arena->era += 2;
+	session.arena->daemon_generation += 2;
 	assert_false(chunks_are_wanted());
-	session.era += 2;
+	session.daemon_generation += 2;
 }
 
 static void offer_when_alone(int file)

@@ -100,7 +100,7 @@ static void write_all_that_fits(const struct traffic *traffic, struct sock *sock
 	if (!sock_has(sock, STATUS_CONNECTED) || endpoint->requests & REQUEST_SPACE)
 		return;
 	/* Two windows keep the path full, and a larger buffer would only slow the simulation. */
-	flow = &sock->app->host->core->flows[sock->app->program.ledger->flow_of[sock->id]];
+	flow = &sock->app->host->shm->flows[sock->app->program.rx_allocator->flow_of[sock->id]];
 	limit = clamp(2 * min_of(flow->cwnd, flow->snd_wnd), least, STREAM_MAX);
 	sock_write(sock, limit - min_of(limit, sock_unacked(sock)));
 	endpoint->space_at = endpoint->tx.written - limit / 3 * 2;
@@ -131,7 +131,7 @@ static void run_programs(struct traffic *traffic)
 	}
 	for (uint32_t i = 0; i < traffic->link.count; i++) {
 		struct arena *arena = traffic->apps[i]->program.arena;
-		struct bitset *changed = &arena->channels[APP_CHANNEL].changed;
+		struct bitset *changed = &arena->ready_sets[APP_READY_SET].changed;
 		struct bitset_scan scan = { 0 };
 		uint32_t id;
 

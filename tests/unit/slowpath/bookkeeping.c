@@ -40,7 +40,7 @@ TEST(timers_expire_once_and_on_time)
 
 static void compare_ids(uint64_t seed)
 {
-	struct id_pool pool = { .limit = ITEMS };
+	struct id_alloc pool = { .limit = ITEMS };
 	void *model[ITEMS + 1] = { 0 };
 	uint32_t used = 0;
 
@@ -63,7 +63,7 @@ static void compare_ids(uint64_t seed)
 		assert_int_equal(ids_in_use(&pool), used);
 	}
 	assert_null(id_owner(&pool, UINT32_MAX));
-	id_pool_free(&pool);
+	id_alloc_free(&pool);
 }
 
 TEST(ids_are_unique_and_bounded)

@@ -1,4 +1,5 @@
-/* Following a program's processes to their cgroups, with stand-ins for /proc and for bpf(). */
+/* Following a program's processes to their cgroups, with placeholder sockets for /proc and for
+ * bpf(). */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 
 #define INTERVAL (100 * MILLISECOND)
 
-static struct core *core;
+static struct daemon_shm *shm;
 static struct scaling scaling;
 static uint64_t now;
 static uint32_t wakes, changes;
@@ -15,14 +15,14 @@ static void restart(uint32_t limit, double add_below, double remove_above)
 {
 	const struct scaling_policy policy = { limit, add_below, remove_above, INTERVAL };
 
-	scaling_start(&scaling, &policy, core, now);
-	core->cores_active = 1;
-	core->cores_limit = limit;
+	scaling_start(&scaling, &policy, shm, now);
+	shm->cores_active = 1;
+	shm->cores_limit = limit;
 }
 
 static int begin(void **state UNUSED)
 {
-	core = sparse_alloc(sizeof(*core));
+	shm = sparse_alloc(sizeof(*shm));
 	now = SECOND;
 	obeys = true;
 	restart(4, 0.2, 1.25);
@@ -31,7 +31,7 @@ static int begin(void **state UNUSED)
 
 static int end(void **state UNUSED)
 {
-	sparse_free(core, sizeof(*core));
+	sparse_free(shm, sizeof(*shm));
 	return 0;
 }
 
@@ -51,20 +51,20 @@ static uint32_t offer(uint32_t percent, uint64_t duration)
 	wakes = changes = 0;
 	for (uint64_t stop = now + duration; now < stop;) {
 		uint64_t each =
-			min_of(percent * MILLISECOND / 100 / core->cores_active, MILLISECOND);
+			min_of(percent * MILLISECOND / 100 / shm->cores_active, MILLISECOND);
 		bool rung = false;
 
 		now += MILLISECOND;
-		for (uint32_t index = 0; index < core->cores_active; index++)
-			rung |= work(&core->fast[index], each);
+		for (uint32_t index = 0; index < shm->cores_active; index++)
+			rung |= work(&shm->fast[index], each);
 		if (!rung && now < scaling_deadline(&scaling))
 			continue;
 		wakes++;
 		changes += scaling_serve(&scaling, now);
-		if (obeys && core->cores_wanted)
-			core->cores_active = atomic_exchange(&core->cores_wanted, 0);
+		if (obeys && shm->cores_wanted)
+			shm->cores_active = atomic_exchange(&shm->cores_wanted, 0);
 	}
-	return core->cores_active;
+	return shm->cores_active;
 }
 
 #define TEST_SCALING(name) TEST_WITH(name, begin, end)
@@ -131,8 +131,8 @@ TEST_SCALING(a_request_stands_until_it_is_answered_and_is_repeated_if_refused)
 	obeys = false;
 	offer(100, SECOND);
 	assert_int_equal(changes, 1);
-	assert_int_equal(core->cores_wanted, 2);
-	core->cores_wanted = 0;
+	assert_int_equal(shm->cores_wanted, 2);
+	shm->cores_wanted = 0;
 	obeys = true;
 	assert_int_equal(offer(100, INTERVAL), 2);
 }

@@ -8,7 +8,7 @@
 #define FAR_LONGER (600 * SECOND)
 
 static struct watchdog watchdog;
-static struct core *core;
+static struct daemon_shm *shm;
 static uint64_t now;
 static uint32_t probes;
 
@@ -27,20 +27,20 @@ static struct thread_report probe(pid_t process UNUSED, pid_t thread)
 
 static int with_two_busy_cores(void **state UNUSED)
 {
-	core = sparse_alloc(sizeof(*core));
-	core->cores_active = 2;
+	shm = sparse_alloc(sizeof(*shm));
+	shm->cores_active = 2;
 	for (int index = 0; index < 2; index++) {
-		core->fast[index].thread = index;
+		shm->fast[index].thread = index;
 		threads[index] = (struct thread){ { THREAD_WANTS_MACHINE, 0 }, 1, 0, 100 };
 	}
 	now = probes = 0;
-	watchdog_start(&watchdog, core, 0, probe, now);
+	watchdog_start(&watchdog, shm, 0, probe, now);
 	return 0;
 }
 
 static int end(void **state UNUSED)
 {
-	sparse_free(core, sizeof(*core));
+	sparse_free(shm, sizeof(*shm));
 	return 0;
 }
 
@@ -61,7 +61,7 @@ static bool look_after(uint64_t time, bool ready)
 
 		thread->report.cpu_time += time * thread->cpu_percent / 100;
 		if (thread->beats_every && now - thread->beaten_at >= thread->beats_every)
-			core->fast[index].pulse = (uint32_t)(thread->beaten_at = now);
+			shm->fast[index].pulse = (uint32_t)(thread->beaten_at = now);
 	}
 	return watchdog_look(&watchdog, ready, now);
 }
@@ -80,7 +80,7 @@ WATCHDOG_TEST(idle_and_parked_cores_are_not_even_probed)
 	silence(1, THREAD_ASLEEP, 0);
 	silence(0, THREAD_ASLEEP, 0);
 	threads[0].beats_every = LONGEST_SLEEP + 1;
-	core->cores_active = 1;
+	shm->cores_active = 1;
 	assert_int_equal(time_to_alarm(true), NEVER);
 	assert_int_equal(probes, 0);
 }

@@ -57,7 +57,7 @@ TEST_IN(established, a_sleeping_reader_is_woken_when_the_held_acknowledgement_le
 {
 	uint32_t wakes = scene.app->wakes;
 
-	scene.app->program.arena->channels[APP_CHANNEL].sleep = CHANNEL_ON_FUTEX;
+	scene.app->program.arena->ready_sets[APP_READY_SET].sleep = READY_SET_ON_FUTEX;
 	receive_only((struct step){ ACK, 1, 1, 100 }, BURST);
 	assert_int_equal(end_round(), 0);
 	assert_int_equal(scene.app->wakes, wakes);
@@ -109,7 +109,7 @@ TEST_IN(established, rationed_news_waits_for_its_turn_and_none_is_lost_to_a_full
 	struct engine *engine = &scene.host->engine;
 
 	sock_take_event(scene.sock);
-	engine->rations_notices = true;
+	engine->rations_events = true;
 	receive_only((struct step){ ACK, 1, 1, 1 }, 1);
 	end_round();
 	assert_int_equal(sock_unread(scene.sock), 1);
@@ -121,6 +121,6 @@ TEST_IN(established, rationed_news_waits_for_its_turn_and_none_is_lost_to_a_full
 	for (uint32_t i = 0; i < MAX_NOTICES; i++)
 		engine_notify(engine, 0, 0);
 	assert_true(sock_take_event(scene.sock));
-	engine->rations_notices = false;
+	engine->rations_events = false;
 	end_round();
 }

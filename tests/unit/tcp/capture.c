@@ -67,7 +67,7 @@ static const char *story(uint32_t reader)
 		require(wire_parse(frame, record->kept, &to, CHECKSUM_UNCHECKED, &segment) ==
 			WIRE_TCP);
 		at += sprintf(at, " %c%s%s%s%s%.0u",
-			      memcmp(&to, &scene.host->core->mac, sizeof(to)) ? '>' : '<',
+			      memcmp(&to, &scene.host->shm->mac, sizeof(to)) ? '>' : '<',
 			      segment.flags & SEG_SYN ? "S" : "",
 			      segment.flags & SEG_FIN ? "F" : "",
 			      segment.flags & SEG_RST ? "R" : "",
@@ -177,9 +177,9 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 	SEND(ACK, 1, 1, 7);
 	/* Whichever slot it gets has carried the program's frames before. */
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
-		scene.host->core->outgoing.slots[i].program = (uint16_t)scene.app->program.index;
-	frame_build(&frame, &scene.host->core->mac, &kernels);
-	require(ring_push(&scene.host->core->outgoing, frame.bytes, frame.length));
+		scene.host->shm->outgoing.slots[i].program = (uint16_t)scene.app->program.index;
+	frame_build(&frame, &scene.host->shm->mac, &kernels);
+	require(ring_push(&scene.host->shm->outgoing, frame.bytes, frame.length));
 	scene.host->fast_rung = true;
 	host_run(scene.host);
 	host_discard_frames(scene.host);

@@ -2,7 +2,7 @@
 #include "tests/unit/rig/scene.h"
 
 #define PAIRS 6u
-#define LAST_CHANNEL (MAX_CHANNELS - 1)
+#define LAST_READY_SET (MAX_READY_SETS - 1)
 
 static struct sock *clients[PAIRS], *servers[PAIRS];
 
@@ -44,18 +44,18 @@ static void fill(struct mailbox *mailbox)
 	memset(mailbox->lanes, 0xff, sizeof(mailbox->lanes));
 }
 
-static void watch_from_every_channel(struct sock **socks)
+static void watch_from_every_ready_set(struct sock **socks)
 {
 	for (uint32_t i = 0; i < PAIRS; i++) {
 		socks[i]->endpoint->watcher_words = UINT64_MAX;
-		for (uint32_t word = 0; word < MAX_CHANNELS / 64; word++)
+		for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++)
 			*watcher_word(arena(), socks[i]->id, word) = UINT64_MAX;
 	}
 }
 
 static uint32_t announced(void)
 {
-	return members(&arena()->channels[LAST_CHANNEL].changed);
+	return members(&arena()->ready_sets[LAST_READY_SET].changed);
 }
 
 TEST_IN(listen, a_full_mailbox_is_emptied_a_little_in_each_round)
@@ -91,12 +91,12 @@ TEST_IN(listen, the_last_lane_gets_its_turn_though_the_first_stays_full)
 	assert_false(bitset_pending(last));
 }
 
-TEST_IN(listen, mail_for_an_inactive_core_is_adopted_over_several_rounds)
+TEST_IN(listen, pending_for_an_inactive_core_is_adopted_over_several_rounds)
 {
 	struct mailbox *mailbox = &arena()->to_fast[1];
 
 	connect_pairs();
-	scene.host->core->cores_used = 2;
+	scene.host->shm->cores_used = 2;
 	fill(mailbox);
 
 	engine_answer_program(&scene.host->engine, scene.app->program.index);
@@ -107,7 +107,7 @@ TEST_IN(listen, mail_for_an_inactive_core_is_adopted_over_several_rounds)
 	assert_false(mailbox_pending(mailbox));
 }
 
-TEST_IN(listen, the_slow_path_reads_no_mail_beyond_the_last_endpoint)
+TEST_IN(listen, the_slow_path_reads_no_pending_beyond_the_last_endpoint)
 {
 	memset(&arena()->to_slow.endpoints, 0xff, sizeof(struct bitset));
 	stack_serve_program(&scene.host->stack, &scene.app->program);
@@ -117,7 +117,7 @@ TEST_IN(listen, the_slow_path_reads_no_mail_beyond_the_last_endpoint)
 TEST_IN(listen, the_fast_path_spreads_news_for_many_watchers_over_rounds)
 {
 	connect_pairs();
-	watch_from_every_channel(servers);
+	watch_from_every_ready_set(servers);
 	for (uint32_t i = 0; i < PAIRS; i++)
 		sock_write(clients[i], 10);
 
@@ -134,7 +134,7 @@ TEST_IN(listen, so_does_the_slow_path)
 	struct stack *stack = &scene.host->stack;
 
 	connect_pairs();
-	watch_from_every_channel(servers);
+	watch_from_every_ready_set(servers);
 	for (uint32_t i = 0; i < PAIRS; i++)
 		program_notify(stack, &scene.app->program, servers[i]->id);
 

@@ -27,12 +27,12 @@ static const struct frame *built(struct segment segment)
 	return &frame;
 }
 
-static struct wire_train begun(bool v6, uint32_t length)
+static struct gso_template begun(bool v6, uint32_t length)
 {
 	const struct frame *lead = built(nth_segment(v6, 0, length));
-	struct wire_train train;
+	struct gso_template train;
 
-	assert_true(wire_train_begin(&train, lead->bytes, lead->length));
+	assert_true(gso_template_begin(&train, lead->bytes, lead->length));
 	return train;
 }
 
@@ -41,13 +41,13 @@ TEST(a_train_writes_the_frames_that_the_full_path_would)
 	for (uint32_t variant = 0; variant < 2 * 64; variant++) {
 		bool v6 = variant % 2;
 		uint32_t length = MSS + variant / 2;
-		struct wire_train train = begun(v6, length);
+		struct gso_template train = begun(v6, length);
 		uint8_t frame[FRAME_MAX];
 
 		for (uint32_t nth = 1; nth < 4; nth++) {
 			struct segment segment = nth_segment(v6, nth, length);
 
-			wire_train_write(&train, frame, segment.payload, nth == 2);
+			gso_template_write(&train, frame, segment.payload, nth == 2);
 			if (nth == 2)
 				wire_finish_checksum(frame);
 			assert_memory_equal(frame, built(segment)->bytes, built(segment)->length);
@@ -58,7 +58,7 @@ TEST(a_train_writes_the_frames_that_the_full_path_would)
 TEST(a_train_refuses_a_frame_with_any_bit_flipped)
 {
 	for (int v6 = 0; v6 < 2; v6++) {
-		struct wire_train train = begun(v6, MSS + 1);
+		struct gso_template train = begun(v6, MSS + 1);
 		struct segment segment = nth_segment(v6, 1, MSS + 1);
 		struct frame frame;
 		uint8_t payload[MSS + 1];
@@ -67,13 +67,13 @@ TEST(a_train_refuses_a_frame_with_any_bit_flipped)
 		frame = *built(segment);
 		for (uint32_t bit = 0; bit < 8 * frame.length; bit++) {
 			frame.bytes[bit / 8] ^= 1 << bit % 8;
-			assert_false(wire_train_read(&train, frame.bytes, frame.length,
-						     CHECKSUM_UNCHECKED, payload));
+			assert_false(gso_template_read(&train, frame.bytes, frame.length,
+						       CHECKSUM_UNCHECKED, payload));
 			frame.bytes[bit / 8] ^= 1 << bit % 8;
 		}
 		assert_false(train.pushed);
-		assert_true(wire_train_read(&train, frame.bytes, frame.length, CHECKSUM_UNCHECKED,
-					    payload));
+		assert_true(gso_template_read(&train, frame.bytes, frame.length, CHECKSUM_UNCHECKED,
+					      payload));
 		assert_true(train.pushed);
 		assert_memory_equal(payload, segment.payload, sizeof(payload));
 	}
@@ -138,7 +138,7 @@ TEST_IN(established, a_train_leaves_the_bytes_beyond_a_gap_alone)
 
 TEST_IN(established, a_train_stops_at_the_edge_of_the_window)
 {
-	struct flow *flow = &scene.host->core->flows[1];
+	struct flow *flow = &scene.host->shm->flows[1];
 
 	flow->rcv_edge = flow->rcv_nxt + 5 * MSS + 1;
 	prepare(1, 1, 6);

@@ -116,7 +116,7 @@ static void scribble_somewhere(uint64_t *seed, struct arena *arena)
 	} places[] = {
 		{ endpoint, 2 * CACHE_LINE },
 		{ &endpoint->settings, sizeof(endpoint->settings) },
-		{ &arena->era, 16 },
+		{ &arena->daemon_generation, 16 },
 		{ &arena->to_fast[0], 3 * CACHE_LINE },
 		{ &arena->to_slow, 3 * CACHE_LINE },
 		{ &arena->accept_queues[1], 3 * CACHE_LINE },
@@ -176,8 +176,8 @@ TEST(a_program_that_scribbles_harms_only_itself)
 TEST_IN(established, a_new_fast_path_carries_on)
 {
 	SEND(ACK, 1, 1, 10);
-	scene.host->core->flows[1].lock.owner = LOCK_FAST;
-	scene.app->program.ledger->lock.owner = LOCK_FAST;
+	scene.host->shm->flows[1].lock.owner = LOCK_FAST;
+	scene.app->program.rx_allocator->lock.owner = LOCK_FAST;
 	host_restart_fast_path(scene.host);
 	EXPECT_AFTER(2 * ACK_TICK, ACK, 1, 11);
 	assert_int_equal(sock_read(scene.sock, MIB), 10);

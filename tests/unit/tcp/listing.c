@@ -165,7 +165,7 @@ static int crowds_end(void **state)
 		stack_release_all(&scene.host->stack, &crowds[i]->program);
 		sparse_free(crowds[i]->program.arena, sizeof(struct arena));
 		program_free(&crowds[i]->program);
-		id_pool_free(&crowds[i]->processes);
+		id_alloc_free(&crowds[i]->processes);
 		free(crowds[i]);
 	}
 	return scene_end(state);
@@ -178,7 +178,7 @@ static void add_sockets(uint32_t crowd, uint32_t first, uint32_t count)
 		const struct tuple tuple = { scene.host->address,
 					     station_address(10 + number / 50000),
 					     htons(1000 + number % 50000), htons(80 + crowd) };
-		const struct route route = { ROUTE_PORT, tuple.local, tuple.remote, PORT_MTU };
+		const struct route route = { ROUTE_NETDEV, tuple.local, tuple.remote, NETDEV_MTU };
 
 		require(stack_connect(&scene.host->stack, &crowds[crowd]->program, &tuple, &route,
 				      &(struct tcp_settings){ 0 }, -1) > 0);

@@ -48,8 +48,8 @@ TEST_IN(pair, requests_and_replies_reuse_one_chunk)
 		SILENCE(0);
 		assert_int_equal(sock_read(client, MIB), 5);
 	}
-	assert_int_equal(scene.app->program.ledger->classes[false].pool.end, 2);
-	assert_int_equal(scene.app->program.ledger->classes[true].pool.end, 0);
+	assert_int_equal(scene.app->program.rx_allocator->classes[false].pool.end, 2);
+	assert_int_equal(scene.app->program.rx_allocator->classes[true].pool.end, 0);
 }
 
 TEST_IN(pair, a_slow_reader_holds_the_writer_back_for_as_long_as_it_likes)

@@ -14,7 +14,7 @@
 
 static int file;
 static struct arena *arena;
-static struct ledger *ledger;
+static struct rx_allocator *rx_allocator;
 static struct sock *client, *server;
 
 static int make_file(size_t size)
@@ -28,8 +28,8 @@ static int make_file(size_t size)
 /* cmocka sets its own handler of SIGBUS after a test's setup, so the test itself calls this. */
 static void offer(void)
 {
-	require(!pool_guard_map(scene.host->core, scene.app->program.index, arena, file, CHUNKS));
-	ledger_open_pool_file(ledger, arena, CHUNKS);
+	require(!pool_guard_map(scene.host->shm, scene.app->program.index, arena, file, CHUNKS));
+	rx_allocator_open_pool_file(rx_allocator, arena, CHUNKS);
 }
 
 static void connect_pair(uint16_t port)
@@ -45,7 +45,7 @@ static int setup(void **state)
 	in_established(state);
 	file = make_file((size_t)CHUNKS * LARGE_CHUNK);
 	arena = scene.app->program.arena;
-	ledger = scene.app->program.ledger;
+	rx_allocator = scene.app->program.rx_allocator;
 	arena->loans.begun = true;
 	connect_pair(CLIENT_PORT + 1);
 	return 0;
@@ -55,7 +55,8 @@ static int teardown(void **state)
 {
 	memset(arena->loans.references, 0, sizeof(arena->loans.references));
 	/* What is parked would count as leaked. */
-	ledger->classes[CLASS_PERSISTENT].pool.used -= ledger->classes[CLASS_PERSISTENT].parked;
+	rx_allocator->classes[CLASS_PERSISTENT].pool.used -=
+		rx_allocator->classes[CLASS_PERSISTENT].parked;
 	pool_guard_forget(scene.app->program.index);
 	close(file);
 	host_discard_frames(scene.host);
@@ -93,12 +94,14 @@ static void assert_in_file(uint32_t id, const struct sock *sock, uint64_t offset
 	assert_memory_equal(bytes, pattern_at(sock->endpoint->tuple.remote_port, offset), length);
 }
 
-/* Takes every persistent chunk that @program's ledger will give, and returns them as bits. */
+/* Takes every persistent chunk that @program's receive allocator will give, and returns them as
+ * bits. */
 static uint32_t all_on_offer(struct program *program)
 {
 	uint32_t found = 0, id;
 
-	while ((id = ledger_take(program->ledger, arena, true, 1, LOCK_FAST)) >= FIRST_PERSISTENT)
+	while ((id = rx_allocator_take(program->rx_allocator, arena, true, 1, LOCK_FAST)) >=
+	       FIRST_PERSISTENT)
 		found |= 1u << (id - FIRST_PERSISTENT);
 	return found;
 }
@@ -119,12 +122,12 @@ POOL_TEST(large_chunks_lie_in_the_file_until_it_is_full)
 		*references(id) = 1;
 		read_all();
 	}
-	assert_int_equal(ledger_used(ledger, CLASS_LARGE), 0);
+	assert_int_equal(rx_allocator_used(rx_allocator, CLASS_LARGE), 0);
 	deliver(LARGE_CHUNK);
-	assert_int_equal(ledger_used(ledger, CLASS_LARGE), 1);
+	assert_int_equal(rx_allocator_used(rx_allocator, CLASS_LARGE), 1);
 	read_all();
 	/* They do not keep the shim from borrowing others. */
-	assert_int_equal(ledger->classes[CLASS_PERSISTENT].parked, CHUNKS);
+	assert_int_equal(rx_allocator->classes[CLASS_PERSISTENT].parked, CHUNKS);
 	assert_int_equal(arena->loans.parked, 0);
 	*references(FIRST_PERSISTENT + 3) = 0;
 	assert_int_equal(deliver(LARGE_CHUNK), FIRST_PERSISTENT + 3);
@@ -150,7 +153,7 @@ POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
 	assert_in_file(id, server, 0, length);
 	/* The last chunk is always the one that is filled in part. */
 	assert_int_equal(lseek(file, 0, SEEK_HOLE) / LARGE_CHUNK + 1,
-			 ledger->classes[CLASS_PERSISTENT].pool.end);
+			 rx_allocator->classes[CLASS_PERSISTENT].pool.end);
 }
 
 POOL_TEST(the_next_acceld_waits_for_an_offer_and_spares_held_and_unread_chunks)
@@ -163,17 +166,17 @@ POOL_TEST(the_next_acceld_waits_for_an_offer_and_spares_held_and_unread_chunks)
 	*references(FIRST_PERSISTENT + 2) = *references(FIRST_PERSISTENT + 5) = 1;
 	assert_int_equal(deliver(LARGE_CHUNK + 1), FIRST_PERSISTENT);
 	program->arena = arena;
-	assert_true(stack_adopt(program));
+	assert_true(stack_reattach(program));
 	assert_int_equal(arena->loans.persistent, 0);
 	assert_int_equal(all_on_offer(program), 0);
-	ledger_open_pool_file(program->ledger, arena, CHUNKS);
+	rx_allocator_open_pool_file(program->rx_allocator, arena, CHUNKS);
 	assert_int_equal(all_on_offer(program), 0xff & ~(1 << 0 | 1 << 1 | 1 << 2 | 1 << 5));
 	*references(FIRST_PERSISTENT + 5) = 0;
 	assert_int_equal(all_on_offer(program), 1 << 5);
 
 	program->arena = own;
 	stack_release_all(&next->stack, program);
-	memset(program->ledger->classes, 0, sizeof(program->ledger->classes));
+	memset(program->rx_allocator->classes, 0, sizeof(program->rx_allocator->classes));
 	host_destroy(next);
 }
 
@@ -182,8 +185,8 @@ POOL_TEST(a_pool_that_was_given_up_is_not_opened_by_a_late_message)
 	offer();
 	deliver(LARGE_CHUNK);
 	read_all();
-	assert_true(ledger_lose_pool_file(ledger, arena));
-	ledger_open_pool_file(ledger, arena, CHUNKS);
+	assert_true(rx_allocator_lose_pool_file(rx_allocator, arena));
+	rx_allocator_open_pool_file(rx_allocator, arena, CHUNKS);
 	assert_int_equal(arena->loans.persistent, 0);
 	assert_in_range(deliver(LARGE_CHUNK), SMALL_CHUNKS, FIRST_PERSISTENT - 1);
 }

@@ -54,7 +54,7 @@ TEST_IN(established, a_burst_shares_one_acknowledgement_and_one_wake_up)
 
 	for (uint32_t i = 0; i < BURST; i++)
 		burst[i] = (struct step){ ACK, 1 + i * MSS, 1, MSS };
-	scene.app->program.arena->channels[APP_CHANNEL].sleep = CHANNEL_ON_FUTEX;
+	scene.app->program.arena->ready_sets[APP_READY_SET].sleep = READY_SET_ON_FUTEX;
 	peer_send_burst(&scene.peer, burst, BURST);
 	EXPECT(ACK, 1, BURST * MSS + 1);
 	assert_int_equal(scene.app->wakes, 1);

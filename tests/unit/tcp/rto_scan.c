@@ -53,7 +53,7 @@ TEST_IN(patrolled, an_idle_flow_costs_no_timer)
 	assert_true(next_send_alerts());
 }
 
-TEST_IN(patrolled, a_loss_is_repaired_on_time_wherever_the_patrol_is)
+TEST_IN(patrolled, a_loss_is_repaired_on_time_wherever_the_rto_scan_is)
 {
 	for (uint64_t pause = 2 * RTO; pause < 3 * SECOND; pause += 37 * MILLISECOND) {
 		uint64_t rto;

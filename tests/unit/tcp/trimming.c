@@ -299,24 +299,24 @@ TRIM_TEST(a_lock_that_a_dead_acceld_left_goes_when_the_endpoint_is_used)
 TRIM_TEST(an_idle_flow_gives_up_its_record_of_losses_unless_it_has_a_gap)
 {
 	const size_t flows = 300, size = sizeof(struct losses);
-	struct core *core = scene.host->core;
+	struct daemon_shm *shm = scene.host->shm;
 	uint64_t start;
 	int64_t budget = INT64_MAX;
 	struct sock *client;
 
-	make_shared(core->losses, sizeof(core->losses));
+	make_shared(shm->losses, sizeof(shm->losses));
 	for (size_t i = 0; i < flows / 2; i++)
 		connect_pair((uint16_t)(CLIENT_PORT + i), &client);
-	memset(&core->losses[1], 1, flows * size);
-	core->flows[7].flags |= FLOW_GAPS;
+	memset(&shm->losses[1], 1, flows * size);
+	shm->flows[7].flags |= FLOW_GAPS;
 	for (start = stack->now; stack->now < start + 2 * SECOND;) {
-		assert_int_equal(resident_bytes(&core->losses[1], flows * size), flows * size);
+		assert_int_equal(resident_bytes(&shm->losses[1], flows * size), flows * size);
 		stack->now += SECOND;
 		trim_age_flows(stack);
 		assert_true(trim_release_flows(stack, &budget));
 	}
-	assert_int_equal(resident_bytes(&core->losses[1], flows * size), size);
-	assert_int_equal(resident_bytes(&core->losses[7], size), size);
-	core->flows[7].flags &= ~FLOW_GAPS;
+	assert_int_equal(resident_bytes(&shm->losses[1], flows * size), size);
+	assert_int_equal(resident_bytes(&shm->losses[7], size), size);
+	shm->flows[7].flags &= ~FLOW_GAPS;
 	stack->now = start;
 }

@@ -5,8 +5,8 @@
 
 static void route_with(struct route_metrics metrics)
 {
-	scene.host->detour = (struct route){ ROUTE_PORT, scene.host->address,
-					     scene.peer.tuple.local, PORT_MTU, metrics };
+	scene.host->detour = (struct route){ ROUTE_NETDEV, scene.host->address,
+					     scene.peer.tuple.local, NETDEV_MTU, metrics };
 }
 
 static void send_one_segment(void)

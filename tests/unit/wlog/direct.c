@@ -35,7 +35,7 @@ static int sync_nothing(const void *bytes UNUSED, size_t length UNUSED)
 	return 0;
 }
 
-static void fill_and_digest(struct wlog *log, const uint8_t *bytes, uint64_t seed)
+static void fill_and_write_back(struct wlog *log, const uint8_t *bytes, uint64_t seed)
 {
 	for (size_t done = 0, length; done < LENGTH; done += length) {
 		length = min_of(
@@ -48,7 +48,7 @@ static void fill_and_digest(struct wlog *log, const uint8_t *bytes, uint64_t see
 	require(!wlog_write(log, log->head, UINT64_MAX) && !wlog_commit(log));
 }
 
-static void digest_to_file(bool appending)
+static void write_back_to_file(bool appending)
 {
 	static struct wlog log;
 	uint8_t *bytes = sparse_alloc(2 * LENGTH);
@@ -65,7 +65,7 @@ static void digest_to_file(bool appending)
 	direct_bytes = 0;
 	require(!unlink(path) && !wlog_format(&log) && !wlog_enter(&log, &fd, appending));
 	possible = log.files[0].direct;
-	fill_and_digest(&log, bytes, seed);
+	fill_and_write_back(&log, bytes, seed);
 	assert_int_equal(file_read_at(fd, bytes + LENGTH, LENGTH, 0), LENGTH);
 	require(lseek(fd, 0, SEEK_END) == LENGTH && !memcmp(bytes, bytes + LENGTH, LENGTH));
 	close(fd);
@@ -81,7 +81,7 @@ static void digest_to_file(bool appending)
 TEST(long_stretches_go_past_the_cache)
 {
 	for (int appending = 0; appending < 2; appending++) {
-		digest_to_file(appending);
+		write_back_to_file(appending);
 		require(direct_bytes > LENGTH / 10 * 8);
 	}
 }
@@ -89,7 +89,7 @@ TEST(long_stretches_go_past_the_cache)
 TEST(a_refusal_leaves_them_to_the_cache)
 {
 	refuses_direct = true;
-	digest_to_file(true);
+	write_back_to_file(true);
 	refuses_direct = false;
 	assert_int_equal(direct_bytes, 0);
 }

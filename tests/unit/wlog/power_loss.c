@@ -38,7 +38,7 @@ static void sync_log(void)
 	}
 }
 
-static int digest(uint64_t position)
+static int write_back(uint64_t position)
 {
 	int error = wlog_write(&machine.log, position, UINT64_MAX);
 
@@ -46,14 +46,14 @@ static int digest(uint64_t position)
 }
 
 /* The first few records only, so that later ones must outlive the space of these. */
-static void digest_some(void)
+static void write_back_some(void)
 {
 	uint64_t position = machine.log.shown;
 
 	for (unsigned count = 1 + random_below(&seed, 3); count && position < machine.log.head;
 	     count--)
 		position += wlog_record_at(&machine.log.view, position)->size;
-	require(!digest(position));
+	require(!write_back(position));
 }
 
 static struct wlog_part make_part(unsigned index, uint8_t *room, size_t length)
@@ -80,7 +80,7 @@ static void append(unsigned index)
 		numbers[index] = wlog_enter(&machine.log, &machine.files[index].fd, index % 2);
 	require(numbers[index] >= 0);
 	while (!wlog_has_room(&machine.log, sizeof(room)))
-		digest_some();
+		write_back_some();
 	for (size_t i = 0; i < count; i++)
 		parts[i] = make_part(index, room[i], 1 + random_below(&seed, sizeof(room[i])));
 	wlog_append(&machine.log, (unsigned)numbers[index], parts, count);
@@ -93,21 +93,21 @@ static void write_past_log(unsigned index)
 	uint8_t bytes[100];
 
 	if (numbers[index] != NOT_IN_LOG)
-		require(!digest(machine.log.head) &&
+		require(!write_back(machine.log.head) &&
 			!wlog_leave(&machine.log, (unsigned)numbers[index]));
 	numbers[index] = NOT_IN_LOG;
 	make_bytes(bytes, index, sizeof(bytes));
 	require(!file_write_at(file->fd, bytes, sizeof(bytes), file->written - sizeof(bytes)));
 }
 
-static void fail_digest(int *failing, int error)
+static void fail_write_back(int *failing, int error)
 {
 	uint64_t tail = machine.log.tail;
 	int result;
 
 	sync_log();
 	*failing = error;
-	result = digest(machine.log.head);
+	result = write_back(machine.log.head);
 	require(result == (*failing ? 0 : -error));
 	require(!result || error == ENOSPC || machine.log.tail == tail);
 	*failing = 0;
@@ -124,13 +124,13 @@ static void step(void)
 	else if (roll < 88)
 		require(!wlog_write(&machine.log, machine.log.head, 1));
 	else if (roll < 93)
-		digest_some();
+		write_back_some();
 	else if (roll < 96)
 		write_past_log(index);
 	else if (roll < 98)
-		fail_digest(&machine.failing_write, ENOSPC);
+		fail_write_back(&machine.failing_write, ENOSPC);
 	else
-		fail_digest(&machine.failing_sync, EIO);
+		fail_write_back(&machine.failing_sync, EIO);
 	machine_cut_power();
 }
 
@@ -144,7 +144,7 @@ static bool run(bool is_pmem, bool cutting, uint64_t first)
 	machine_start(is_pmem, cutting, first, release);
 	for (int i = 0; i < STEPS && !machine.violation[0]; i++)
 		step();
-	require(!digest(machine.log.head));
+	require(!write_back(machine.log.head));
 	for (unsigned slot = 0; slot < SLOTS; slot++)
 		require(!holds[slot]);
 	machine_stop();
