@@ -5,11 +5,13 @@
 #include "slowpath/tcp/conn.h"
 
 /*
- * Nothing holds back a new connection's first window. Beyond this backlog that window is the least,
- * and goes unbooked, or a stream of short connections could put a user in debt for hours.
+ * A bandwidth limit cannot hold back the receive window that a handshake offers. When the user's
+ * queue of booked bytes is longer than this time, a new connection gets the smallest window and is
+ * not charged for it. Otherwise a stream of short connections could put the user in debt for hours.
  */
 #define LONG_BACKLOG SECOND
 
+/* What all programs of one user have taken. `id` indexes shm->quotas. */
 struct account {
 	struct stack *stack;
 	uid_t user;
@@ -19,7 +21,7 @@ struct account {
 	uint32_t connections;
 	uint64_t memory; /* as last measured; 0 with no limit */
 	bool over_memory;
-	bool changed; /* in a way that its flows must learn */
+	bool changed; /* a limit has changed in a way that the user's flows must be told of */
 };
 
 #define for_each_account(account, stack)                                \
@@ -60,6 +62,7 @@ static bool is_short_of_memory(const struct account *account)
 	return account->memory > account->limits[LIMIT_MEMORY] / 2;
 }
 
+/* Copies the user's limits into each of its arenas, so that the shim can keep within them. */
 static void advise(const struct account *account)
 {
 	list_for_each(program, &account->programs, struct program, account_link) {
@@ -71,7 +74,10 @@ static void advise(const struct account *account)
 	}
 }
 
-/* Shares what is left among both streams of every connection. Returns whether that has changed. */
+/*
+ * Divides the memory left under the user's limit among both streams of every connection, as a cap
+ * on each stream. Returns whether the cap has changed.
+ */
 static bool share_memory(const struct account *account)
 {
 	uint64_t limit = account->limits[LIMIT_MEMORY];
@@ -79,7 +85,7 @@ static bool share_memory(const struct account *account)
 		(limit - min_of(account->memory, limit)) / 2 / max_of(account->connections, 2u);
 	uint32_t cap = has_limit(account, LIMIT_MEMORY) ? LEAST_BUFFER_CAP : 0;
 
-	/* In powers of two, so that it seldom changes. */
+	/* The cap is a power of two, so that it seldom changes. */
 	while (cap && cap < STREAM_MAX && 2 * (uint64_t)cap <= share)
 		cap *= 2;
 	return atomic_exchange(&quota_of(account)->buffer_cap, cap) != cap;
@@ -94,6 +100,7 @@ static void measure(struct account *account)
 		account->memory += account->stack->io->memory_of(program);
 }
 
+/* Measures the user's memory, frees what it can if that is short, and sets the buffer cap. */
 static void review(struct account *account)
 {
 	struct stack *stack = account->stack;
@@ -176,7 +183,7 @@ void accounts_set_limits(struct stack *stack, const struct limits *limits)
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
 		struct conn *conn = id_owner(&stack->flows, id);
 
-		/* Inside this host, the sender books for both ends. */
+		/* On a connection inside this host, the sending flow is charged for both ends. */
 		if (!conn || !(has_changed(conn) || has_changed(conn->peer)))
 			continue;
 		spin_lock(&conn->flow->lock, LOCK_SLOW);
@@ -283,14 +290,19 @@ bool account_admits_accept(struct stack *stack, struct program *program)
 bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
 			bool needs_cookie)
 {
-	/* An unused slot holds 0. */
+	/* The fingerprint is never 0, which means an unused slot. */
 	uint32_t hash = tuple_hash(stack->shm, &syn->tuple), mark = (syn->seq + hash) ?: 1;
 	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
 
-	/* The kernel may have answered its first copy, and we would reset the peer that goes on. */
+	/*
+	 * This SYN was left to the kernel before, which may have answered it. If we took the
+	 * retransmission, we would reset a peer that goes on with the kernel's handshake.
+	 */
 	if (*declined == mark)
 		return false;
-	/* Any number of cookies could come back, so here the kernel must be the one to send them.
+	/*
+	 * SYN cookies keep no state, so any number of them could turn into connections. Under a
+	 * limit on connections the kernel therefore sends them.
 	 */
 	if (needs_cookie && has_limit(program->account, LIMIT_CONNECTIONS))
 		program_count(stack, program, kernel_user_connections, 1);

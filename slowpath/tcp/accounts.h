@@ -1,6 +1,7 @@
 /*
- * What each user's programs have taken, against the limits (limits.h). Every figure is the daemons'
- * or the kernel's, and none is read from an arena. Like the rest of the stack, this does no I/O.
+ * Accounts for the connections, memory and bandwidth that each user's programs have taken, and
+ * applies the limits of limits.h. Every figure comes from the daemons or the kernel, never from an
+ * arena. Like the rest of the stack, this does no I/O.
  */
 #ifndef ACCEL_ACCOUNTS_H
 #define ACCEL_ACCOUNTS_H
@@ -9,16 +10,19 @@
 #include "slowpath/util/id_alloc.h"
 #include "slowpath/util/timer.h"
 
+/* How often the memory of a user with a memory limit is measured. */
 #define MEMORY_INTERVAL (50 * MILLISECOND)
 
-/* What a stream may hold however short its user is of memory. */
+/* The smallest cap on a stream's buffer, however short of memory its user is. */
 #define LEAST_BUFFER_CAP (16 * KIB)
 
+/* Slots in the table of fingerprints of the SYNs that a limit has left to the kernel. */
 #define DECLINED_SYNS 4096u
 
 struct accounts {
 	const struct limits *limits; /* NULL for none */
-	struct id_alloc quotas;	     /* owned by a struct account */
+	/* Indexes of shm->quotas; each belongs to a struct account. */
+	struct id_alloc quotas;
 	struct timer timer;
 	uint32_t declined[DECLINED_SYNS];
 };
@@ -30,16 +34,22 @@ struct segment;
 struct stack;
 struct tuple;
 
-/* Also for the connections that are open. @limits must stay as it is until the next call. */
+/* Applies new limits, also to open connections. @limits must stay unchanged until the next call. */
 void accounts_set_limits(struct stack *stack, const struct limits *limits);
-/* On the timer: measures the users who have a limit on memory. */
+/* Handles accounts.timer: measures the memory of each user who has a limit on it. */
 void accounts_review(struct stack *stack);
 
-/* Once program.user is set. Returns false for lack of memory. One that never joins has no limit. */
+/*
+ * Adds @program to the account of program->user. Returns false for lack of memory. A program that
+ * never joins has no limits.
+ */
 bool account_join(struct stack *stack, struct program *program);
 void account_leave(struct program *program);
 
-/* Each of these counts its refusal, after which the kernel serves. */
+/*
+ * Each account_admits function says whether the user's limits allow one more program or connection.
+ * If not, it counts the refusal, and the caller leaves the socket to the kernel.
+ */
 bool account_admits_program(struct stack *stack, uid_t user);
 bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 			    const struct route *route);
@@ -49,14 +59,23 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 			bool needs_cookie);
 
 bool account_has_room_for_spare(const struct program *program);
-/* For memory that cannot be squeezed. It must not leave the user short. */
+/*
+ * Whether the user may take @bytes that trimming could not get back, such as a pool file. That must
+ * leave the user at or below half of the limit.
+ */
 bool account_has_room_for_memory(const struct program *program, uint64_t bytes);
 
-/* From before its first segment until neither the network nor the program needs its endpoint. */
+/*
+ * A connection counts against its user from before its first segment until neither the network nor
+ * the program needs its endpoint.
+ */
 void account_add_conn(struct conn *conn, const struct program *program);
 void account_remove_conn(struct conn *conn);
 
-/* For a new flow, which is locked. */
+/*
+ * Sets the flags and the bandwidth state by which the fast path enforces the limits on a flow. The
+ * caller holds the flow's lock.
+ */
 void account_mark_flow(const struct conn *conn);
 
 #endif

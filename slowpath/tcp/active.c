@@ -12,12 +12,15 @@ static void complete_active(struct stack *stack, struct conn *conn, const struct
 	}
 	handshake_measure(stack, conn, ack);
 	flow_activate(stack, conn);
-	/* From the fast path, so that it cannot be overtaken by data. */
+	/* The fast path sends the handshake's final ACK, so that data cannot overtake it. */
 	flow_request(stack, conn->flow, FLOW_ACK_NOW);
 	owner_report(stack, &conn->owner, STATUS_CONNECTED, 0);
 }
 
-/* RFC 9293, section 3.5: both ends have sent a SYN, and each now acknowledges the other's. */
+/*
+ * Simultaneous open (RFC 9293, section 3.5): both ends have sent a SYN, and each now acknowledges
+ * the other's.
+ */
 static void on_crossing_syn(struct stack *stack, struct conn *conn, const struct segment *syn)
 {
 	if (conn->simultaneous && syn->seq + 1 != conn->rcv_nxt)
@@ -56,7 +59,7 @@ bool active_input(struct stack *stack, struct conn *conn, const struct segment *
 
 void active_try(struct stack *stack, struct conn *conn)
 {
-	/* A spare, or a repeated SYN, was admitted a while ago. */
+	/* The firewall may have changed since a spare, or the first SYN, was admitted. */
 	if (!gate_lets_try(stack, conn))
 		return;
 	if (conn->local) {
@@ -115,7 +118,7 @@ int stack_plan_connect(struct stack *stack, struct program *program, struct tupl
 									      : CONTROL_USE_KERNEL;
 }
 
-/* The tuple is free, or in TIME_WAIT. */
+/* Creates a connection in SYN_SENT, with its endpoint. @tuple is free, or in TIME_WAIT. */
 static struct conn *open_active(struct stack *stack, struct program *program,
 				const struct tuple *tuple, const struct route *route,
 				const struct tcp_settings *settings)
@@ -174,7 +177,10 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 
 	if (conn && conn->state != CONN_TIME_WAIT)
 		return -EADDRNOTAVAIL;
-	/* An earlier connection's far end is still open. The kernel has no such trouble. */
+	/*
+	 * The far end of an earlier connection with this tuple is still open. The kernel has its
+	 * own table, so it can use the tuple.
+	 */
 	if (!stack_tuple_is_free(stack, tuple, route->kind == ROUTE_LOCAL)) {
 		program_count(stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;

@@ -1,4 +1,7 @@
-/* Asks the stack's gate about connections, and sends those that it refuses to the kernel. */
+/*
+ * Puts connections to the stack's admission check, which stands for the firewall, and leaves or
+ * hands those that it refuses to the kernel.
+ */
 #include <errno.h>
 
 #include "slowpath/tcp/conn.h"
@@ -60,7 +63,10 @@ static enum reason objection_to_keep(struct stack *stack, const struct conn *con
 					  : APPROACH_OUT);
 }
 
-/* One that the kernel will not take must still not go on past the rules. */
+/*
+ * Hands a refused connection back. If that fails it is reset, since it must not go on bypassing the
+ * firewall.
+ */
 static void evict(struct stack *stack, struct conn *conn, enum reason objection)
 {
 	if (conn_hand_back(stack, conn, -1, objection) && conn_is_synchronized(conn))
@@ -76,7 +82,10 @@ bool gate_keeps(struct stack *stack, struct conn *conn)
 	return objection == NO_OBJECTION;
 }
 
-/* Spares and incoming handshakes meet the gate at their next step. The closed take in no more. */
+/*
+ * Whether a review has to check @conn. Spares and incoming handshakes are checked at their next
+ * step anyway, and a connection that the program has closed delivers no more data.
+ */
 static bool is_in_use(const struct conn *conn)
 {
 	return !conn->closed && !conn->spare_for &&
@@ -101,13 +110,16 @@ bool stack_review(struct stack *stack)
 	struct conn *conn = NULL;
 	struct tuple tuple;
 
-	/* From the bucket's start each time, as a local peer leaves the table too. */
+	/*
+	 * Search from the start of the bucket each time, because handing back a connection inside
+	 * this host also removes its peer from the table.
+	 */
 	while (stack->buckets_to_review &&
 	       !(conn = first_refused(stack, stack->conns[stack->buckets_to_review - 1])))
 		stack->buckets_to_review--;
 	if (!conn)
 		return false;
-	/* Its end may be waiting among the alerts. */
+	/* The connection may have ended already, with the fast path's alert still unread. */
 	tuple = conn->tuple;
 	if (conn_is_synchronized(conn))
 		conn_review(stack, conn);

@@ -57,7 +57,10 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 	};
 	choose_numbers(stack, conn);
 	tuning_begin(stack, conn, route);
-	/* Only where it is needed: the kernel could not keep the promise after a hand-back. */
+	/*
+	 * Negotiate ECN only for an algorithm that needs it. TCP_REPAIR cannot restore ECN, so
+	 * after a hand-back the kernel would ignore the marks.
+	 */
 	conn->ecn = algorithm_of(stack, conn)->needs_ecn;
 	path_recall(stack, conn);
 }
@@ -123,7 +126,10 @@ static void leave_network(struct stack *stack, struct conn *conn)
 	leave_table(stack, conn);
 }
 
-/* A process whose control connection has ended may live on, and must not read the freed chunks. */
+/*
+ * Makes a later read of unread bytes fail with ECONNRESET. A process whose control connection has
+ * ended may still be running, and must not read the chunks that are about to be freed.
+ */
 static void withdraw_unread(struct conn *conn)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
@@ -135,7 +141,10 @@ static void withdraw_unread(struct conn *conn)
 	atomic_fetch_and(&endpoint->status, ~(STATUS_CONNECTED | STATUS_PEER_FIN));
 }
 
-/* Gives up whatever neither of its two lives still needs. */
+/*
+ * Frees the parts of @conn that neither the network nor the program still needs, and @conn itself
+ * once both are done with it.
+ */
 static void release(struct stack *stack, struct conn *conn)
 {
 	if (conn->owner.program) {
@@ -167,7 +176,7 @@ static void release(struct stack *stack, struct conn *conn)
 void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int error)
 {
 	flow_deactivate(stack, conn);
-	/* No program has heard of it, or will. */
+	/* TCP_DEFER_ACCEPT has kept it from the accept queue, so no program will ever close it. */
 	if (conn->silent) {
 		conn->closed = true;
 		listener_forget(stack, conn);
@@ -176,7 +185,10 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 		leave_network(stack, conn);
 	conn->handed_back = status & STATUS_KERNEL;
 	owner_report(stack, &conn->owner, status, error);
-	/* After the report, since the shim waits for that only while it sees a peer. */
+	/*
+	 * Separate the two ends only after the report. The shim waits for the report only while the
+	 * endpoint still names a peer.
+	 */
 	if (conn->peer)
 		local_part(stack, conn);
 	release(stack, conn);
@@ -218,14 +230,14 @@ void conn_abort(struct stack *stack, struct conn *conn, int error)
 void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 {
 	flow_deactivate(stack, conn);
-	/* The fast path may not have got to acknowledging the FIN. */
+	/* The fast path may not have acknowledged the peer's FIN yet. */
 	if (flow_has(conn->flow, FLOW_ACK_NOW))
 		send_segment(stack, conn, SEG_ACK);
 	if (!time_wait_make_room(stack)) {
 		conn_end(stack, conn, 0);
 		return;
 	}
-	/* It has been accepted, or it would have sent no FIN. */
+	/* We have sent a FIN, so the program has accepted the connection. */
 	listener_forget(stack, conn);
 	conn->state = CONN_TIME_WAIT;
 	timer_set(&stack->timers, &conn->timer, NEVER);
@@ -234,7 +246,10 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 	release(stack, conn);
 }
 
-/* Decided under the lock, so that a byte is either counted here or finds no reader. */
+/*
+ * Tells the fast path to send a FIN, or a reset if there are unread bytes. The choice is made under
+ * the flow's lock, so a byte that arrives is either seen here or finds FLOW_NO_READER.
+ */
 static void close_flow(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
@@ -251,8 +266,8 @@ static void close_flow(struct stack *stack, struct conn *conn)
 }
 
 /*
- * Beyond the limit the kernel finishes the connection, since a reset would lose what the program
- * has written. Returns true if @conn is gone.
+ * With more than MAX_ORPHANS closed connections still sending, hands @conn to the kernel to finish.
+ * A reset would lose what the program has written. Returns true if @conn has been freed.
  */
 static bool shed_orphan(struct stack *stack, struct conn *conn)
 {

@@ -10,7 +10,7 @@
 #define MSS_MASK ((1u << MSS_BITS) - 1)
 
 #define STAMP_MASK 0x3fu
-#define STAMP_NO_SCALE 0xfu /* in place of the peer's scale */
+#define STAMP_NO_SCALE 0xfu /* in the window scale's four bits: the peer sent none */
 #define STAMP_SACK 0x10u
 #define STAMP_ECN 0x20u
 #define NO_STAMP 0x40u
@@ -44,7 +44,10 @@ void cookie_make(const struct stack *stack, struct conn *conn)
 		stamp = (conn->options & OPTION_SCALE ? conn->snd_scale : STAMP_NO_SCALE) |
 			(conn->options & OPTION_SACK ? STAMP_SACK : 0) |
 			(conn->ecn ? STAMP_ECN : 0);
-		/* Backwards, so that the true clock, which follows, is never behind it. */
+		/*
+		 * Move the timestamp backwards to get these low bits, so that later timestamps,
+		 * from the true clock, are never older than this one.
+		 */
 		conn->ts_offset -= (clock - stamp) & STAMP_MASK;
 	} else {
 		conn->options = OPTION_MSS;

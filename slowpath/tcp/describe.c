@@ -19,7 +19,10 @@ void program_read_stats(const struct program *program, uint64_t stats[STAT_COUNT
 	}
 }
 
-/* One end is from the arena, where a program may have left anything. */
+/*
+ * The length of a queue, or 0 if it is impossible. One of the two positions comes from the arena,
+ * where the program may have written anything.
+ */
 static uint32_t queued_between(uint32_t start, uint32_t end)
 {
 	return end - start <= STREAM_MAX ? end - start : 0;
@@ -29,7 +32,7 @@ static void describe_flow(const struct conn *conn, struct socket_entry *entry)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	const struct flow *flow = conn->flow;
-	/* Each queue's start before its end, so that neither can seem to be less than empty. */
+	/* Read each queue's start before its end, so that its length cannot come out negative. */
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed), received = PEEK(flow->rcv_nxt);
 	uint32_t acked = PEEK(flow->snd_una), written = load_acquire(&endpoint->tx.written);
 
@@ -74,13 +77,14 @@ bool stack_describe(struct stack *stack, struct program *program, uint32_t endpo
 
 	if (!owner)
 		return false;
-	/* The padding too, since the entry goes to another process. */
+	/* Clear the padding too, since the entry goes to another process. */
 	memset(entry, 0, sizeof(*entry));
 	if (owner->is_listener)
 		return describe_listener(stack, container_of(owner, struct listener, owner), entry);
 	return describe_conn(container_of(owner, struct conn, owner), entry);
 }
 
+/* The program that a received frame is meant for, or NULL. */
 static const struct program *addressee(struct stack *stack, const uint8_t *frame, uint32_t length)
 {
 	const struct listener *listener;
@@ -102,11 +106,17 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	listener = opens ? listener_find(stack, &segment.tuple, false) : NULL;
 	if (!listener)
 		return NULL;
-	/* A wildcard also matches what this host only forwards, but there is no route from that. */
+	/*
+	 * A listener on the wildcard address also matches segments that this host only forwards.
+	 * There is no route from their destination address, which tells them apart.
+	 */
 	stack->io->route(stack, &segment.tuple.local, &segment.tuple.remote, &route);
 	if (route.kind != ROUTE_NETDEV)
 		return NULL;
-	/* What a firewall may keep from the listener is kept from its user's captures too. */
+	/*
+	 * A SYN that the firewall might keep from the listener is also kept from its user's
+	 * captures.
+	 */
 	if (stack->gate &&
 	    stack->gate(listener->owner.program, &segment.tuple, APPROACH_IN) != NO_OBJECTION)
 		return NULL;
@@ -117,7 +127,7 @@ void stack_capture(struct stack *stack, const uint8_t *frame, uint32_t length)
 {
 	const struct program *program = addressee(stack, frame, length);
 
-	/* The fast path has shown it to root. */
+	/* The fast path has already copied the frame to root's captures. */
 	if (program && program->user != ROOT_USER)
 		captures_offer(&stack->captures, captures_of(&stack->captures, program->user),
 			       SLOW_PATH_LANE, &(struct sighting){ frame, length, capture_clock() },

@@ -1,4 +1,7 @@
-/* The slow path's dealings with endpoints: making them, reporting to them, hearing from them. */
+/*
+ * The slow path's side of endpoints: it creates them, reports events to them, and carries out the
+ * requests that programs post through them.
+ */
 #include <errno.h>
 
 #include "slowpath/tcp/conn.h"
@@ -40,10 +43,12 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	owner->program = program;
 	endpoint = owner_endpoint(owner);
 
-	/* An earlier acceld has died while it trimmed. */
+	/* An earlier acceld died while it held this endpoint's lock for trimming. */
 	if ((load_relaxed(endpoint_lock_word(endpoint)) & SIGNED_BY_ACCELD) == SIGNED_BY_ACCELD)
 		store_relaxed(endpoint_lock_word(endpoint), 0);
-	/* Before the rest, so that the shim takes nothing that follows for news of the last socket.
+	/*
+	 * Raise the generation first, so that the shim does not mistake the stores below for events
+	 * of the endpoint's previous socket.
 	 */
 	atomic_store(&endpoint->generation,
 		     (load_relaxed(&endpoint->generation)
@@ -72,7 +77,7 @@ void owner_detach(struct stack *stack, struct owner *owner)
 {
 	struct program *program = owner->program;
 
-	/* Tells the shim that the send chunks are free. */
+	/* STATUS_ENDED tells the shim that the daemons no longer use the send chunks. */
 	atomic_fetch_or(&owner_endpoint(owner)->status, STATUS_ENDED);
 	id_return(&program->endpoints, owner->endpoint);
 	owner->program = NULL;
@@ -85,7 +90,10 @@ void owner_report(struct stack *stack, struct owner *owner, uint32_t status, int
 {
 	if (!owner->program)
 		return;
-	/* Before the status, so that whoever sees the end also finds its cause. */
+	/*
+	 * Store the error before the status, so that a thread that sees the end also finds its
+	 * cause.
+	 */
 	if (error)
 		atomic_store(&owner_endpoint(owner)->error, (uint32_t)error);
 	atomic_fetch_or(&owner_endpoint(owner)->status, status);
@@ -116,7 +124,10 @@ static void close_owner(struct stack *stack, struct owner *owner)
 		conn_close(stack, container_of(owner, struct conn, owner));
 }
 
-/* Absent processes may hold a listener for ever, but cannot take its clients. */
+/*
+ * Whether @owner is a listener held only by processes that have not rejoined since acceld
+ * restarted. They may hold it for ever, but cannot accept from accel's queue.
+ */
 static bool is_deserted(struct owner *owner)
 {
 	return owner->is_listener && load_relaxed(&owner->program->arena->daemon_generation) &&
@@ -154,7 +165,7 @@ void stack_serve_program(struct stack *stack, struct program *program)
 	struct bitset_scan scan = { 0 };
 	uint32_t id;
 
-	/* Armed first: whatever this pass misses comes with a wake-up of its own. */
+	/* Arm the mailbox first, so that any post that this pass misses wakes us again. */
 	mailbox_arm(mailbox);
 	/* A close or a new option may start a timer. */
 	if (bitset_pending(&mailbox->endpoints))
@@ -167,7 +178,10 @@ void stack_serve_program(struct stack *stack, struct program *program)
 	}
 }
 
-/* One that waits in an accept queue has no holder yet, and is not ours to close. */
+/*
+ * Whether no process holds @owner any more. A connection in an accept queue has no holder yet, and
+ * does not count.
+ */
 static bool is_abandoned(struct stack *stack, struct owner *owner)
 {
 	struct conn *conn = container_of(owner, struct conn, owner);
@@ -215,7 +229,7 @@ void stack_release_holder(struct stack *stack, struct program *program, uint32_t
 
 void stack_release_all(struct stack *stack, struct program *program)
 {
-	/* Without looking at the holders: the program may have left anything there. */
+	/* The holders' bits are ignored, since the program may have left anything in them. */
 	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
 		struct owner *owner = id_owner(&program->endpoints, id);
 

@@ -1,6 +1,7 @@
 /*
- * A connection between its handshake and its end. The fast path carries the FINs along with the
- * data and notes them in the flow. Here they become states, and the timers run.
+ * A connection between its handshake and its end. The fast path sends and receives FINs along with
+ * the data, and records them in the flow's flags. This file derives the TCP state from those flags,
+ * calls congestion control, and runs the timers.
  */
 #include <errno.h>
 
@@ -30,11 +31,15 @@ static void note_progress(struct stack *stack, struct conn *conn, struct flow *f
 	conn->una_seen = flow->snd_una;
 }
 
+/* Calls the congestion control algorithm if there has been a loss, or the flow asks for it. */
 static void steer_window(struct stack *stack, struct conn *conn, struct flow *flow)
 {
 	bool lost;
 
-	/* The losses were none, so the algorithm starts afresh from the restored window. */
+	/*
+	 * The retransmissions turned out to be spurious, so the algorithm restarts from the
+	 * restored window.
+	 */
 	if (flow_has(flow, FLOW_UNDONE) && !flow_has(flow, FLOW_PACED)) {
 		conn->recoveries_seen = flow->recoveries;
 		conn->algorithm->start(&conn->cc, flow, stack->now);
@@ -49,7 +54,7 @@ static void steer_window(struct stack *stack, struct conn *conn, struct flow *fl
 	flow->flags &= ~(FLOW_REPORT | (flow->cwnd < STREAM_MAX ? FLOW_WANTS_WINDOW : 0));
 }
 
-/* The socket's own value, or else the sysctl's as it is now. */
+/* A keep-alive time: the socket's own option, or else the present value of the sysctl. */
 static uint64_t keepalive_time(uint32_t own_seconds, uint32_t sysctl_seconds)
 {
 	return max_of(own_seconds ?: sysctl_seconds, 1u) * SECOND;
@@ -75,7 +80,10 @@ static void run_keepalive(struct stack *stack, struct conn *conn, struct verdict
 		conn->probed_at = stack->now;
 		due = stack->now + interval;
 	}
-	/* heard_at is when we noticed a segment, so look often enough to keep it close. */
+	/*
+	 * heard_at is the time of the review that noticed a segment, not of the segment. Review
+	 * often enough to keep the error small.
+	 */
 	verdict->deadline = min_of(due, stack->now + idle / 8);
 }
 
@@ -99,7 +107,7 @@ static void run_timers(struct stack *stack, struct conn *conn, struct verdict *v
 
 static void time_out(struct stack *stack, struct conn *conn)
 {
-	/* A peer that never closes its side is not told, unless it sends again. */
+	/* When FIN_WAIT_2 times out, no reset is sent. The peer gets one only if it sends again. */
 	if (conn->state == CONN_FIN_WAIT_2 && conn->closed) {
 		conn_end(stack, conn, 0);
 		return;
@@ -108,7 +116,10 @@ static void time_out(struct stack *stack, struct conn *conn)
 	conn_abort(stack, conn, conn->soft_error ?: ETIMEDOUT);
 }
 
-/* The shim applies the limit. Zero would stop every write on Linux, and counts as one here. */
+/*
+ * Copies tcp_notsent_lowat into the arena, where the shim applies it. A value of 0, which would
+ * stop every write on Linux, is treated as 1.
+ */
 static void publish_notsent_lowat(const struct stack *stack, struct arena *arena)
 {
 	uint32_t sysctl = stack->sysctls.tcp_notsent_lowat;
@@ -150,7 +161,9 @@ void conn_review(struct stack *stack, struct conn *conn)
 		stat_add(stack->stats, connections_faulted, 1);
 		conn_abort(stack, conn, ECONNABORTED);
 	} else if ((flags & finished) == finished) {
-		/* No packet of a local connection can turn up later. */
+		/*
+		 * A connection inside this host has no delayed packets, so it needs no TIME_WAIT.
+		 */
 		if (flags & FLOW_FIN_FIRST && !conn->local)
 			conn_enter_time_wait(stack, conn);
 		else
@@ -162,7 +175,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 	} else {
 		if (verdict.probe)
 			send_probe(stack, conn);
-		/* Asking makes the kernel check an entry that has gone stale. */
+		/* Looking the neighbour up makes the kernel probe it if its entry is stale. */
 		if (verdict.doubt_next_hop)
 			stack->io->neighbour(stack, &conn->next_hop, &ignored);
 		timer_set(&stack->timers, &conn->timer, verdict.deadline);

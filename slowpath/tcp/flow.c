@@ -1,7 +1,7 @@
 /* Gives flows to the fast path, and takes them back. */
 #include "slowpath/tcp/conn.h"
 
-/* Linux's least sizes, and the most that a stream can hold in whole chunks. */
+/* Linux's smallest buffer sizes, and the most that a stream can hold in whole chunks. */
 #define SMALLEST_RECEIVE_BUFFER 2304u
 #define SMALLEST_SEND_BUFFER 4608u
 #define LARGEST_BUFFER (STREAM_MAX - LARGE_CHUNK)
@@ -11,7 +11,7 @@ uint32_t receive_buffer_of(const struct conn *conn)
 	const struct tcp_settings *settings = &conn->owner.settings;
 	uint32_t size = settings->receive_buffer ?: conn->default_receive_buffer;
 
-	/* The low-water mark must be within reach of the window. */
+	/* The window must be able to reach SO_RCVLOWAT. */
 	return clamp(max_of(size, 2 * settings->receive_low_water), SMALLEST_RECEIVE_BUFFER,
 		     LARGEST_BUFFER);
 }
@@ -100,7 +100,10 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 {
 	bool timestamps = conn->options & OPTION_TIMESTAMP, scaled = conn->options & OPTION_SCALE;
 
-	/* All but the lock and the link, on which a lookup in the fast path may still be. */
+	/*
+	 * Clear all but the lock and hash_next. A lookup in the fast path may still be passing
+	 * through this flow.
+	 */
 	memset(&flow->local_low, 0, sizeof(*flow) - offsetof(struct flow, local_low));
 	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) | (conn->local ? FLOW_LOCAL : 0) |
 		      (conn->options & OPTION_SACK ? FLOW_SACK : 0) | (conn->ecn ? FLOW_ECN : 0) |
@@ -141,7 +144,10 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	account_mark_flow(conn);
 }
 
-/* The limit is shared by all flows, so that open connections follow a change too. */
+/*
+ * Tells the fast path how far receive buffers may grow. All flows share the limit, so open
+ * connections follow a change of the sysctls too.
+ */
 static void publish_receive_buffer_max(struct stack *stack)
 {
 	uint32_t most = stack->sysctls.tcp_moderate_rcvbuf
@@ -241,12 +247,15 @@ static void mend_sending(struct daemon_shm *shm, struct flow *flow, struct chunk
 	bool local = flow_has(flow, FLOW_LOCAL);
 	uint32_t one = 1;
 
-	/* Inside the host, bytes and a FIN reach the other end before they count as sent. */
+	/*
+	 * On a connection inside this host, bytes and a FIN are delivered before they are recorded
+	 * as sent.
+	 */
 	if (local && flow->peer)
 		flow->snd_nxt = shm->flows[flow->peer].rcv_nxt;
 	if (local && !flow_has(flow, FLOW_FIN_ACKED))
 		flow->flags &= ~FLOW_FIN_SENT;
-	/* The cursor runs ahead of snd_nxt while a segment is built. */
+	/* nxt_chunk runs ahead of snd_nxt while a segment is being built, so find it again. */
 	flow->nxt_chunk = flow->una_chunk;
 	if (flow->snd_nxt != flow->snd_una)
 		stream_seek(store, &flow->nxt_chunk, flow->snd_nxt - 1, &one);
@@ -264,13 +273,16 @@ void flow_mend(struct stack *stack, struct conn *conn)
 	if (!flow_has(flow, FLOW_ACTIVE))
 		return;
 	mend_sending(stack->shm, flow, &conn->owner.program->arena->store);
-	/* The flow changes first, and the endpoint after it. */
+	/* The fast path updates the flow before the endpoint, so bring the endpoint up to date. */
 	store_release(&endpoint->tx_consumed, flow->snd_una);
 	store_release(&endpoint->rx.written, flow->rcv_nxt);
 	atomic_fetch_or(&endpoint->status,
 			(flow_has(flow, FLOW_FIN_RECEIVED) ? STATUS_PEER_FIN : 0) |
 				(flow_has(flow, FLOW_FIN_ACKED) ? STATUS_FIN_ACKED : 0));
-	/* A request for space is cleared before its grant is counted. */
+	/*
+	 * A fast path that died with the flow locked may have cleared a writer's request for space
+	 * without granting it.
+	 */
 	if (load_relaxed(&flow->lock.owner))
 		atomic_fetch_add(&endpoint->space_grants, 1);
 }

@@ -6,15 +6,19 @@
 
 #include "slowpath/tcp/conn.h"
 
-/* The kernel's loopback takes larger segments than any port. This is the most that it is told. */
+/*
+ * The MSS and window given to the kernel for a connection inside this host. Loopback takes larger
+ * segments than any network device, and 32767 is the largest MSS that can be set.
+ */
 #define LOCAL_MSS 32767
 #define LOCAL_WINDOW (64 * KIB)
 
-/* What Linux makes of a send buffer once the handshake is over: room for twice ten segments. */
+/* The size to which Linux grows a send buffer at the end of the handshake: twice ten segments. */
 #define FIRST_SEND_BUFFER (85 * KIB)
 
 #define BOTH_FINS (FLOW_FIN_ACKED | FLOW_FIN_RECEIVED)
 
+/* Undoes freeze() after a hand-back that has failed, so that the connection goes on in accel. */
 static void thaw(struct stack *stack, struct conn *conn)
 {
 	if (conn_is_synchronized(conn)) {
@@ -29,12 +33,18 @@ static void thaw(struct stack *stack, struct conn *conn)
 	owner_report(stack, &conn->owner, 0, 0);
 }
 
-/* Returns false if the fast path has just given up on it. */
+/*
+ * Stops the fast path and the shim from changing the connection. Returns false if the fast path has
+ * just deactivated the flow itself, for a fault or a reset.
+ */
 static bool freeze(struct conn *conn)
 {
 	bool was_active = true;
 
-	/* Before the endpoint is read. Pairs with the fence in the shim's sock_unlock(). */
+	/*
+	 * Set STATUS_MOVING before reading the endpoint. Pairs with the fence in the shim's
+	 * sock_unlock().
+	 */
 	atomic_fetch_or(&owner_endpoint(&conn->owner)->status, STATUS_MOVING);
 	full_fence();
 	if (conn_is_synchronized(conn)) {
@@ -51,7 +61,10 @@ static bool still_owns(const struct owner *was, const struct conn *conn)
 	return id_owner(&was->program->endpoints, was->endpoint) == conn;
 }
 
-/* Returns false if @conn was closed and has turned out to be over. It may be freed by then. */
+/*
+ * Freezes @conn, and its peer if that is on this host. Returns false if the program had closed
+ * @conn and it has turned out to be finished, in which case it may have been freed.
+ */
 static bool freeze_both_ends(struct stack *stack, struct conn *conn)
 {
 	const struct owner owner = conn->owner;
@@ -65,19 +78,22 @@ static bool freeze_both_ends(struct stack *stack, struct conn *conn)
 			return false;
 		if (freeze(conn) && (!conn->peer || freeze(conn->peer)))
 			return true;
-		/* The next review ends the one that failed. */
+		/* One of the flows has just failed. The review at the top of the loop ends it. */
 		thaw(stack, conn);
 		if (conn->peer)
 			thaw(stack, conn->peer);
 	}
 }
 
-/* Takes in what the program has queued since the fast path last looked. */
+/*
+ * Fills in the send side of @end, including what the program has queued since the fast path last
+ * looked. Returns false if the endpoint's positions are impossible.
+ */
 static bool describe_sending(const struct conn *conn, struct snapshot *end)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	const struct flow *flow = conn->flow;
-	/* Read before the stream's end, which is final once a shutdown shows here. */
+	/* Read the requests before tx.written, which is final once they show a shutdown. */
 	uint32_t requests = load_acquire(&endpoint->requests);
 	uint32_t written = load_acquire(&endpoint->tx.written), cursor = flow->una_chunk;
 	uint32_t last = flow_has(flow, FLOW_FIN_QUEUED) ? flow->snd_end : written;
@@ -104,14 +120,20 @@ static void describe_local(struct snapshot *end)
 {
 	end->local = end->quiet = true;
 	end->mss = LOCAL_MSS;
-	/* Without timestamps, the TIME_WAIT that it leaves would keep the next one from moving. */
+	/*
+	 * Without timestamps, the kernel's TIME_WAIT for this connection would block the hand-back
+	 * of the next one with the same tuple.
+	 */
 	end->options = OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK;
 	end->snd_scale = end->rcv_scale = RECEIVE_SCALE;
 	end->snd_wnd = end->rcv_wnd = LOCAL_WINDOW;
 	end->snd_wl1 = end->unread.end;
 }
 
-/* On loopback Linux starts near its largest send buffer. Elsewhere it grows one. */
+/*
+ * The send buffer to start with. On loopback Linux starts near its maximum, and elsewhere it grows
+ * the buffer with the congestion window.
+ */
 static uint32_t first_send_buffer(const struct sysctls *sysctls, bool local)
 {
 	uint32_t largest = sysctls->tcp_wmem[BUFFER_MAX];
@@ -121,13 +143,19 @@ static uint32_t first_send_buffer(const struct sysctls *sysctls, bool local)
 			      min_of(largest, FIRST_SEND_BUFFER));
 }
 
-/* Returns false if the program has left nonsense in the endpoint. */
+/*
+ * Takes the snapshot of a frozen connection. Returns false if the program has written impossible
+ * values into the endpoint.
+ */
 static bool describe(const struct stack *stack, const struct conn *conn, int socket,
 		     struct snapshot *end)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	const struct flow *flow = conn->flow;
-	/* Before the streams are read. Whoever takes the lock later sees STATUS_MOVING. */
+	/*
+	 * Check the lock before reading the streams. A thread that takes it later sees
+	 * STATUS_MOVING.
+	 */
 	bool locked = endpoint_is_locked(endpoint);
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
 
@@ -139,7 +167,7 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		.unread = { flow->rx_head, consumed, flow->rcv_nxt },
 		.snd_wnd = flow->snd_wnd,
 		.snd_wl1 = seq_after(flow->snd_wl1, flow->rcv_nxt) ? flow->rcv_nxt : flow->snd_wl1,
-		/* A FIN that is replayed must fit. */
+		/* The window must leave room for the FIN that replay_ending() injects. */
 		.rcv_wnd =
 			max_of(flow->rcv_edge - flow->rcv_nxt, flow_has(flow, FLOW_FIN_RECEIVED)),
 		.send_buffer = first_send_buffer(&stack->sysctls, conn->local),
@@ -164,7 +192,10 @@ static bool was_reset(const struct conn *conn)
 	return !conn_is_synchronized(conn) && (conn->flow->flags & BOTH_FINS) != BOTH_FINS;
 }
 
-/* Stands for a local peer that is gone, just long enough to end the connection as that one did. */
+/*
+ * A snapshot for the missing end of a connection inside this host. The kernel socket built from it
+ * lives just long enough to send the FIN or reset that the real peer had sent.
+ */
 static struct snapshot phantom_of(const struct conn *conn, const struct snapshot *end)
 {
 	struct snapshot phantom = {
@@ -182,7 +213,7 @@ static struct snapshot phantom_of(const struct conn *conn, const struct snapshot
 	return phantom;
 }
 
-/* Shows the kernel a segment as if from the peer. */
+/* Injects a segment into the kernel as if it came from the peer. */
 static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, uint8_t flags)
 {
 	const struct flow *flow = conn->flow;
@@ -203,7 +234,10 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 	stack->io->to_kernel(stack, frame, length);
 }
 
-/* TCP_REPAIR restores only an open connection. How the peer has ended it is told again. */
+/*
+ * TCP_REPAIR restores only an established connection, so the peer's FIN, its ACK of our FIN, or its
+ * reset is injected afterwards.
+ */
 static void replay_ending(struct stack *stack, struct conn *conn)
 {
 	const struct flow *flow = conn->flow;
@@ -217,7 +251,10 @@ static void replay_ending(struct stack *stack, struct conn *conn)
 		replay(stack, conn, flow_wire_ack(flow), SEG_RST);
 }
 
-/* This may free @conn. */
+/*
+ * Counts the hand-back, and tells the program that the connection is the kernel's. This may free
+ * @conn.
+ */
 static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum reason reason)
 {
 	if (!conn->closed) {
@@ -232,7 +269,10 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
 		    STATUS_MOVING | STATUS_KERNEL | (new_socket >= 0 ? STATUS_REPLACED : 0), 0);
 }
 
-/* If the program has @asked, the thread that did so holds the socket's lock, and is no writer. */
+/*
+ * Rebuilds a frozen connection in the kernel. @asked means that a thread of the program requested
+ * this. That thread holds the endpoint's lock, so the lock does not indicate a writer.
+ */
 static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason, bool asked)
 {
 	struct conn *peer = conn->peer;
@@ -271,7 +311,10 @@ static int hand_back(struct stack *stack, struct conn *conn, int socket, enum re
 {
 	if (conn->flow)
 		return freeze_both_ends(stack, conn) ? move(stack, conn, socket, reason, asked) : 0;
-	/* There is nothing to rebuild. The shim has the kernel connect again. */
+	/*
+	 * The handshake is unfinished, so there is nothing to rebuild. The shim repeats connect()
+	 * in the kernel.
+	 */
 	if (conn->port && socket >= 0)
 		stack->io->give_port(socket, &conn->tuple);
 	let_go(stack, conn, -1, reason);

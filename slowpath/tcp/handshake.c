@@ -1,13 +1,19 @@
-/* What the two ways to open a connection share: the timer, the round trip, and what a SYN says. */
+/*
+ * What active and passive opens share: the retransmission timer, the first RTT sample, and reading
+ * the options of a SYN.
+ */
 #include "slowpath/tcp/conn.h"
 
 #define DEFAULT_MSS 536
 #define SMALLEST_PEER_MSS 64
 
-/* What RFC 8200 guarantees. */
+/* The MSS that fits IPv6's minimum MTU (RFC 8200). */
 #define DEFAULT_MSS_V6 1220
 
-/* A full accept queue on this host is tried again this often at first: no packet is wasted. */
+/*
+ * A connect to a full accept queue on this host is retried this often during its first second. A
+ * retry sends no packet, so it is cheap.
+ */
 #define LOCAL_RETRY (20 * MILLISECOND)
 
 void handshake_arm_timer(struct stack *stack, struct conn *conn)
@@ -30,7 +36,9 @@ void handshake_measure(struct stack *stack, struct conn *conn, const struct segm
 	struct flow *flow = conn->flow;
 	uint32_t sample = 0;
 
-	/* After a cookie or a deferral, @ack may have waited for any time. */
+	/*
+	 * After a SYN cookie or TCP_DEFER_ACCEPT, the time until @ack says nothing about the RTT.
+	 */
 	if (conn->deferred || conn->untimed)
 		return;
 	spin_lock(&flow->lock, LOCK_SLOW);
@@ -44,7 +52,7 @@ void handshake_measure(struct stack *stack, struct conn *conn, const struct segm
 	spin_unlock(&flow->lock);
 }
 
-/* An option is used only if both sides named it. */
+/* Takes the peer's numbers and options from @syn. An option is used only if both sides sent it. */
 void handshake_learn(struct conn *conn, const struct segment *syn)
 {
 	conn->rcv_nxt = syn->seq + 1;

@@ -1,6 +1,6 @@
 #include "slowpath/tcp/limits.h"
 
-/* Returns user_count for a user who is not named. */
+/* The index of @user in limits->users, or user_count if the user has no limits of its own. */
 static uint32_t place_of(const struct limits *limits, uid_t user)
 {
 	uint32_t place = 0;

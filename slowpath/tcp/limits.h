@@ -22,7 +22,7 @@ struct limit_set {
 	uint64_t values[LIMIT_KINDS];
 };
 
-/* All zeros limits nobody. */
+/* A zeroed struct sets no limit on anyone. */
 struct limits {
 	struct limit_set all;
 	uint32_t user_count;
@@ -32,10 +32,13 @@ struct limits {
 	} users[LIMITED_USERS_MAX];
 };
 
-/* For all users if @user is NULL. Returns false when too many are named. */
+/*
+ * Sets a limit for *@user, or for all users if @user is NULL. Returns false if more than
+ * LIMITED_USERS_MAX users would have limits of their own.
+ */
 bool limits_set(struct limits *limits, const uid_t *user, enum limit_kind kind, uint64_t value);
 
-/* The user's own, or else that for all, or else NO_LIMIT. */
+/* Returns the user's own limit, or else the limit for all users, or else NO_LIMIT. */
 uint64_t limits_get(const struct limits *limits, uid_t user, enum limit_kind kind);
 
 #endif

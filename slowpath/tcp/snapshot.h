@@ -7,21 +7,25 @@
 #include "common/abi/stream.h"
 #include "common/wire/wire.h"
 
-/* What a socket that acceld makes for a program must be like. */
+/* The properties of the program's socket that a replacement made by acceld must have too. */
 struct socket_origin {
 	int family;
 	uid_t owner;
 	bool outgoing;
-	int device; /* that it is bound to, or 0 */
+	int device; /* the index of the device that the socket is bound to, or 0 */
 };
 
-/* Bytes of a stream, from `start` up to `end`. `cursor` is a chunk at or before the first. */
+/*
+ * The bytes of a stream from `start` up to `end`. `cursor` is a chunk at or before the first of
+ * them.
+ */
 struct span {
 	uint32_t cursor, start, end;
 };
 
 struct snapshot {
-	int socket; /* the placeholder socket, or -1 for a new one, which is then left here */
+	/* The placeholder socket, or -1 to have a new socket made and stored here. */
+	int socket;
 	struct socket_origin origin;
 	struct tuple tuple;
 	bool local;
@@ -30,7 +34,7 @@ struct snapshot {
 	struct span unread, unacknowledged, unsent;
 
 	uint32_t snd_wnd, snd_wl1, rcv_wnd;
-	uint32_t send_buffer, receive_buffer; /* the least sizes, as getsockopt() gives them */
+	uint32_t send_buffer, receive_buffer; /* minimum sizes, in the units of getsockopt() */
 	uint32_t timestamp;
 	uint16_t mss;
 	uint8_t options, snd_scale, rcv_scale;
@@ -38,9 +42,10 @@ struct snapshot {
 	bool fin_queued, fin_sent;
 	bool writer_active;  /* the shim may have more bytes to write once the socket is rebuilt */
 	bool quiet;	     /* the peer is gone, and must not be probed */
-	bool reset_on_close; /* for an end that no program holds */
+	bool reset_on_close; /* closing this end, which no program holds, must send a reset */
 
-	bool lacked_memory; /* set in the first end by a rebuild that failed for that reason */
+	/* Set in the first snapshot if the rebuild failed for lack of TCP memory. */
+	bool lacked_memory;
 };
 
 #endif
