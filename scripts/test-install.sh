@@ -24,5 +24,5 @@ meson compile -C build
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 "${as_root[@]}" env ACCEL_BUILD="$PWD/build" ACCEL_PACKAGE="$package" CI=true \
-	/usr/bin/python3 -B -m pytest tests/e2e/test_install.py
+	/usr/bin/python3 -B -m pytest tests/e2e/packaging/test_install.py
 echo "passed: $(git rev-parse --short HEAD)"

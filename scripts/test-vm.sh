@@ -23,8 +23,8 @@ test_programs=(tests/sockets/socket-suite tests/elision/elision-suite
 # What pytest runs in each stage, and for how many seconds at most.
 declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
 	[xdp]=tests/vm/test_xdp.py
-	[sockets]=tests/e2e/test_socket_suite.py [elision]=tests/e2e/test_elision.py
-	[persistence]='tests/e2e/test_persistence_*.py')
+	[sockets]=tests/e2e/shim/test_socket_suite.py
+	[elision]=tests/e2e/elide/test_elision.py [persistence]=tests/e2e/persist)
 declare -A limits=([systemd]=900 [pci]=900 [xdp]=900
 	[sockets]=3600 [elision]=3600 [persistence]=3600)
 image_limit=1800

@@ -5,9 +5,11 @@ import pytest
 
 from lab import IPV4, IPV6, Build
 
-pytest.register_assert_rewrite("ends", "forcing", "write_log")
+pytest.register_assert_rewrite("support")
 
-from forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
+from support.forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
+from support.restarts import dial_fixture, pair_fixture, served_fixture  # noqa: E402, F401
+from support.write_log import shared_host_fixture, store_fixture  # noqa: E402, F401
 
 # These mostly wait, and bear a busy machine, so scripts/test.sh runs several at once. Those with
 # the longest tests come first, lest one of them be left to run by itself at the end.

@@ -3,7 +3,7 @@
  * unchanged under it. The cases are written, listed and run like those of ../sockets/suite.h.
  *
  * With ACCEL_ELIDE=force in the environment, load() and assert_lazy() also check that the pages
- * really are absent. tests/e2e/test_elision.py gives each case its settings, and checks the
+ * really are absent. tests/e2e/elide/test_elision.py gives each case its settings, and checks the
  * counters that it leaves, so a case must return and not _exit().
  *
  * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and

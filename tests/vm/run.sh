@@ -11,7 +11,7 @@ run() {
 	# The suites find the installed programs, and their own under tests/, as in a build directory.
 	ln -s /usr/sbin/acceld /usr/bin/accelctl /usr/lib/*/libaccel.so . || return
 	case $1 in
-	*/test_elision.py | */test_xdp.py | */test_persistence_*) export LAB_SLOWNESS=10 ;;
+	*/test_elision.py | */test_xdp.py | */persist) export LAB_SLOWNESS=10 ;;
 	# One case makes 4,000 connections, at some 25 a second.
 	*/test_socket_suite.py) export LAB_SLOWNESS=30 ;;
 	esac

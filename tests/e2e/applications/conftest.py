@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("deployment", "redis_server", "web")
-
 
 @pytest.fixture(scope="session")
 def installed(cannot_run):

@@ -6,9 +6,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from deployment import detours
-from forcing import make_lab
 from lab import loopback_host
+from support.deployment import detours
+from support.forcing import make_lab
 
 SUITE = Path("/usr/lib/python3.11/test")
 TIMEOUT = 400

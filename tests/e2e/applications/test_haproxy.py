@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from deployment import AtLeast, Deployment, everywhere
-from web import NGINX, Fetcher, configure_nginx, make_files
+from support.deployment import AtLeast, Deployment, everywhere
+from support.web import NGINX, Fetcher, configure_nginx, make_files
 
 HAPROXY = "/usr/sbin/haproxy"
 CONFIG = """

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from deployment import PROGRAMS, Deployment
-from ends import MIB, assert_verified
+from support.deployment import PROGRAMS, Deployment
+from support.ends import MIB, assert_verified
 
 LIBRARIES = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-import procfs
-from deployment import AtLeast, Deployment, detours, everywhere
-from ends import make_ends
 from lab import wait_for
+from support import procfs
+from support.deployment import AtLeast, Deployment, detours, everywhere
+from support.ends import make_ends
 
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
 CLIENTS = 20

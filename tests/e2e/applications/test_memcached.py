@@ -2,8 +2,8 @@
 
 import re
 
-import procfs
-from deployment import AtLeast, Deployment, content, everywhere_and_forced
+from support import procfs
+from support.deployment import AtLeast, Deployment, content, everywhere_and_forced
 
 REQUESTS = 40_000
 VALUE_BYTES = 2000

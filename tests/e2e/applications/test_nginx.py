@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-import procfs
-from deployment import AtLeast, Deployment, everywhere
-from forcing import forced
 from lab import wait_for
-from web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files
+from support import procfs
+from support.deployment import AtLeast, Deployment, everywhere
+from support.forcing import forced
+from support.web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files
 
 PROXY = """
     server { listen 80; location / { proxy_pass http://127.0.0.1:81; } }

@@ -4,7 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from deployment import Deployment, everywhere
+from support.deployment import Deployment, everywhere
 
 BIN = Path("/usr/lib/postgresql/15/bin")
 AS_NOBODY = "setpriv --reuid=nobody --regid=nogroup --clear-groups --pdeathsig=keep".split()

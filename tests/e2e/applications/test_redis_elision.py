@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from deployment import content
-from ends import KIB, MIB
 from lab import wait_for
-from redis_server import LOGGED, PROGRAM, Site
+from support.deployment import content
+from support.ends import KIB, MIB
+from support.redis_server import LOGGED, PROGRAM, Site
 
 KEYS = [f"key{number}" for number in range(40)]
 # Either side of a page, of Redis's limit for reading a value in place, and of a receive chunk.

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from deployment import Deployment, content, everywhere, everywhere_and_forced
 from lab import wait_for
-from redis_server import SERVER
+from support.deployment import Deployment, content, everywhere, everywhere_and_forced
+from support.redis_server import SERVER
 
 CLIENTS = 50
 KEYS = 20_000

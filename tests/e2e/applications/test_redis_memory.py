@@ -2,11 +2,11 @@
 
 import pytest
 
-import procfs
-from deployment import content
-from ends import MIB
 from lab import Lab
-from redis_server import LOGGED, PROGRAM, Site
+from support import procfs
+from support.deployment import content
+from support.ends import MIB
+from support.redis_server import LOGGED, PROGRAM, Site
 
 VALUES = 20_000
 SIZE = 48_000

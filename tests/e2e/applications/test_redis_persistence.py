@@ -17,13 +17,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import procfs
-from deployment import content
-from ends import KIB, MIB
 from lab import wait_for
-from redis_server import PROGRAM, SERVER, Site, encode
-from restarts import restart
-from write_log import ATTEMPTS, Store, file_program, recovered_bytes
+from support import procfs
+from support.deployment import content
+from support.ends import KIB, MIB
+from support.redis_server import PROGRAM, SERVER, Site, encode
+from support.restarts import restart
+from support.write_log import ATTEMPTS, Store, file_program, recovered_bytes
 
 KILLS = int(os.environ.get("ACCEL_TEST_KILLS") or 25)
 SEED = os.environ.get("ACCEL_TEST_SEED") or "1"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from deployment import PROGRAMS, Deployment, everywhere, everywhere_and_forced
-from ends import MIB, PORT, assert_verified
+from support.deployment import PROGRAMS, Deployment, everywhere, everywhere_and_forced
+from support.ends import MIB, PORT, assert_verified
 
 ECHO_PORT = PORT + 1
 FLOWS = 8

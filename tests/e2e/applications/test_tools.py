@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from deployment import Deployment, content, everywhere, everywhere_and_forced
-from ends import MIB, PORT, assert_verified
+from support.deployment import Deployment, content, everywhere, everywhere_and_forced
+from support.ends import MIB, PORT, assert_verified
 
 SOCAT = "/usr/bin/socat"
 SIZE = 4 * MIB

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from deployment import Deployment, content
-from ends import MIB
+from support.deployment import Deployment, content
+from support.ends import MIB
 
 VSFTPD = "/usr/sbin/vsftpd"
 SIZE = 3 * MIB + 1

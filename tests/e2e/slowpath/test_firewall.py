@@ -1,0 +1,445 @@
+"""A closed port never opens because accel runs, and what the operator lists is accelerated."""
+
+import contextlib
+import os
+import re
+import select
+import shutil
+import signal
+import socket
+import struct
+import sys
+from ipaddress import ip_address
+from pathlib import Path
+
+import pytest
+
+from lab import IPV6, Daemon, loopback_host, memif_pair, share_link, veth_pair, wait_for
+from lab.waiting import TIMEOUT
+from support import cgroups
+from support.ends import MIB, PROGRAMS, End
+
+CLOSED, OPEN, LISTED = 7001, 7002, 7003
+FLOWS = 8
+REJECT = f"tcp dport {CLOSED} reject with tcp reset"
+SERVER6, CLIENT6 = IPV6.address(0, 1), IPV6.address(0, 2)
+
+
+class Agent:
+    """programs/agent.py on a host."""
+
+    def __init__(self, host, *ports, shim=True, cgroup=None):
+        self.process = host.start([sys.executable, "-IS", PROGRAMS / "agent.py"], shim=shim)
+        self.asked = 0
+        if cgroup:
+            self.move_to(cgroup)
+        for port in ports:
+            assert self("listen", port) == "ok"
+
+    def move_to(self, cgroup):
+        (cgroup / "cgroup.procs").write_text(str(self.process.pid))
+
+    def __call__(self, *words):
+        self.process.tell(" ".join(map(str, words)) + "\n")
+
+        def answer():
+            self.process.require_running()
+            return self.process.output.split("\n")[self.asked:-1]
+
+        (line,) = wait_for(answer, f"the outcome of {words}")
+        self.asked += 1
+        return line.split()[1]
+
+
+def dual_stack(pair):
+    for host, address in zip(pair.ends, (SERVER6, CLIENT6)):
+        host.add_address(address, host.link)
+    return pair.ends
+
+
+def base_chain(hook, body, family="inet", policy="accept", kind="filter", flags=""):
+    head = f"type {kind} hook {hook} priority 0; policy {policy}"
+    return f"table {family} guard {{\n{flags}\nchain base {{\n{head}\n{body}\n}}\n}}\n"
+
+
+def set_rules(host, script=""):
+    host.run(["nft", f"flush ruleset\n{script}"])
+
+
+@contextlib.contextmanager
+def counting(host, **changes):
+    """Afterwards the named counters have risen by exactly so much."""
+    before = host.stats()
+    yield
+    host.daemon.wait_for_stats(**{name: before[name] + by for name, by in changes.items()})
+
+
+def to_kernel(host, count, reason="firewall"):
+    return counting(host, connections_opened=0, **{f"kernel_{reason}": count})
+
+
+def accelerated(host, count):
+    refusals = {f"kernel_{reason}": 0 for reason in ("firewall", "cgroup_filter", "unknown_rules")}
+    return counting(host, connections_opened=count, **refusals)
+
+
+def begin_connect(host, address, port):
+    with host.entered():
+        sock = socket.socket()
+    sock.setblocking(False)
+    sock.connect_ex((address, port))
+    return sock
+
+
+def is_settled(sock, timeout=0):
+    return bool(select.select([], [sock], [], timeout)[1])
+
+
+@contextlib.contextmanager
+def stopped(process):
+    stat = Path(f"/proc/{process.pid}/stat")
+    process.send_signal(signal.SIGSTOP)
+    try:
+        wait_for(lambda: stat.read_text().rpartition(") ")[2][0] == "T", "acceld to stop")
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("port", ("xdp", "memif"))
+def test_rule_from_before_listen_closes_its_port_and_no_other(lab, port):
+    pair = memif_pair(lab) if port == "memif" else veth_pair(lab)
+    server, client = dual_stack(pair)
+    set_rules(server, base_chain("input", REJECT))
+    if port == "xdp":
+        share_link(server)
+    Agent(server, CLOSED, OPEN)
+    visitor, neighbour = Agent(client, shim=False), Agent(server)
+    server.daemon.wait_for_stats(listeners=2, firewall_nftables=1, firewall_unreadable=0)
+    assert "nftables, table guard, chain base" in server.daemon.process.errors
+    ways = [(visitor, server.address), (visitor, SERVER6), (neighbour, "127.0.0.1")]
+
+    with to_kernel(server, 6):
+        for agent, address in ways:
+            assert agent("visit", address, CLOSED) == "ECONNREFUSED"
+            assert agent("visit", address, OPEN) == "ok"
+
+    set_rules(server)
+    with accelerated(server, 4):
+        for agent, address in ways:
+            assert agent("visit", address, CLOSED) == "ok"
+
+
+def test_rule_from_after_listen_holds_at_once(lab):
+    server, client = dual_stack(veth_pair(lab))
+    daemon = share_link(server)
+    Agent(server, CLOSED, OPEN)
+    visitor, caller = Agent(client, CLOSED, OPEN, shim=False), Agent(server)
+    kept = [(visitor, server.address), (caller, "::1"), (caller, client.address)]
+    with accelerated(server, 8):
+        for agent, address in kept:
+            for port in (CLOSED, OPEN):
+                assert agent("open", f"{address}:{port}", address, port) == "ok"
+
+    # acceld finds the rule and the SYN waiting together.
+    with counting(server, connections_opened=0, kernel_firewall=1, connections_handed_back=8):
+        with stopped(daemon.process):
+            set_rules(server, base_chain("input", REJECT) + base_chain("output", REJECT, "ip"))
+            early = begin_connect(client, server.address, CLOSED)
+        with early, pytest.raises(ConnectionRefusedError):
+            assert is_settled(early, TIMEOUT)
+            early.send(b"?")
+
+    for agent, address in kept:
+        assert agent("use", f"{address}:{CLOSED}") == "ECONNRESET"
+        assert agent("use", f"{address}:{OPEN}") == "ok"
+    with to_kernel(server, 2):
+        assert caller("visit", client.address, CLOSED) == "ECONNREFUSED"
+        assert caller("visit", client.address, OPEN) == "ok"
+    daemon.wait_for_stats(handed_back_firewall=6, handed_back_peer=2, hand_back_failures=0)
+
+    # A SYN that acceld gives back passes the interface's own hook, too.
+    drop = f"tcp dport {CLOSED} counter drop"
+    set_rules(server, base_chain(f"ingress device {server.link}", drop, "netdev"))
+    with begin_connect(client, server.address, CLOSED) as dropped:
+        wait_for(lambda: "packets 0 " not in server.run(["nft", "list ruleset"]), "the drop")
+        assert visitor("visit", server.address, OPEN) == "ok"
+        assert not is_settled(dropped)
+    assert server.stats()["connections_opened"] == 8
+
+
+def test_what_counts_as_a_rule(lab):
+    host = loopback_host(lab)
+    agent = Agent(host, OPEN)
+    unreached = "table inet spare {\nchain idle {\ndrop\n}\n}\n"
+    redirect = f"tcp dport {CLOSED} redirect to {OPEN}"
+    rule_sets = [
+        (base_chain("input", ""), 0),
+        (base_chain("input", "", policy="drop"), 1),
+        (base_chain("input", "") + unreached, 0),
+        (base_chain("input", 'iifname "lo" accept'), 1),
+        (base_chain("input", "drop", policy="drop", flags="flags dormant"), 0),
+        (base_chain("ingress device lo", "", "netdev", policy="drop"), 1),
+        ("", 0),
+        (base_chain("output", redirect, "ip", kind="nat"), 1),
+    ]
+
+    for script, counts in rule_sets:
+        set_rules(host, script)
+        host.daemon.wait_for_stats(firewall_nftables=counts, firewall_iptables=0)
+
+    # A listener under accel has the port, but the rule sends its clients elsewhere.
+    Agent(host, CLOSED).process.send_signal(signal.SIGSTOP)
+    with to_kernel(host, 1):
+        assert agent("visit", "127.0.0.1", CLOSED) == "ok"
+
+
+def test_legacy_iptables(lab, cannot_run):
+    server, client = dual_stack(veth_pair(lab))
+    if not shutil.which("iptables-legacy"):
+        cannot_run("iptables is missing; run scripts/setup.sh")
+    if client.start(["iptables-legacy", "--wait", "--list"]).wait() != 0:
+        pytest.skip("this kernel has no legacy iptables")
+    daemon = share_link(server)
+    Agent(server, CLOSED, OPEN)
+    visitor = Agent(client, shim=False)
+    rule = f"INPUT -p tcp --dport {CLOSED} -j REJECT --reject-with tcp-reset"
+
+    def change(tool, words):
+        server.run([f"{tool}-legacy", "--wait", *words.split()])
+
+    with accelerated(server, 1):
+        assert visitor("visit", server.address, CLOSED) == "ok"
+    assert not server.run(["cat", "/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"])
+
+    for tool, address in (("iptables", server.address), ("ip6tables", SERVER6)):
+        with to_kernel(server, 2):
+            change(tool, f"-A {rule}")
+            assert visitor("visit", address, CLOSED) == "ECONNREFUSED"
+            assert visitor("visit", address, OPEN) == "ok"
+        change(tool, "-F")
+        with accelerated(server, 1):
+            assert visitor("visit", address, CLOSED) == "ok"
+        change(tool, "-t mangle -P POSTROUTING DROP")
+        daemon.wait_for_stats(firewall_iptables=1, firewall_nftables=0)
+        change(tool, "-t mangle -P POSTROUTING ACCEPT")
+        daemon.wait_for_stats(firewall_iptables=0)
+
+    # With no new connection and no request, only acceld's own timer can find this one.
+    assert visitor("open", "old", server.address, CLOSED) == "ok"
+    change("iptables", f"-A {rule}")
+    wait_for(lambda: server.run(["ss", "-Htn", f"sport = :{CLOSED}"]), "the hand-back")
+    assert visitor("use", "old") == "ECONNRESET"
+
+
+def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
+    server, client = dual_stack(veth_pair(lab))
+    reject = f"tcp dport {{ {CLOSED}, {LISTED} }} reject with tcp reset"
+    set_rules(server, base_chain("input", reject) + base_chain("output", reject, "ip"))
+    config = server.directory / "accel.conf"
+    config.write_text(
+        f"allow-in = {LISTED}-{LISTED + 9} from 198.18.0.0/24, ::1\n"
+        f"allow-in = {OPEN} from 2001:db8::/32\n"
+        f"allow-out = {LISTED} to {client.address}\n"
+    )
+    daemon = share_link(server, "--config", config)
+    Agent(server, CLOSED, OPEN, LISTED)
+    visitor, caller = Agent(client, CLOSED, LISTED, shim=False), Agent(server)
+
+    with accelerated(server, 5):
+        assert visitor("open", "dropped", server.address, LISTED) == "ok"
+        assert visitor("open", "stays", SERVER6, OPEN) == "ok"
+        assert caller("visit", "::1", LISTED) == "ok"
+        assert caller("visit", client.address, LISTED) == "ok"
+    with to_kernel(server, 5):
+        assert visitor("visit", SERVER6, LISTED) == "ECONNREFUSED"
+        assert visitor("visit", server.address, CLOSED) == "ECONNREFUSED"
+        assert visitor("visit", server.address, OPEN) == "ok"
+        assert caller("visit", "127.0.0.1", LISTED) == "ECONNREFUSED"
+        assert caller("visit", client.address, CLOSED) == "ECONNREFUSED"
+
+    config.write_text(f"allow-in = {OPEN} from 198.18.0.2/24\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_for_stats(reloads_failed=1, allow_in_entries=3, allow_out_entries=1)
+    assert "accel.conf:1" in daemon.process.errors and "198.18.0.0/24" in daemon.process.errors
+
+    config.write_text(f"allow-in = {OPEN} from any\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.wait_for_stats(allow_in_entries=1, allow_out_entries=0, handed_back_firewall=1)
+    assert visitor("use", "dropped") == "ECONNRESET"
+    with counting(server, connections_opened=1, connections_handed_back=0):
+        assert visitor("use", "stays") == "ok"
+        assert visitor("visit", server.address, OPEN) == "ok"
+
+
+def tracked(host):
+    """The entries of connection tracking: the seconds left to each, by its first destination."""
+    with host.entered():
+        lines = Path("/proc/thread-self/net/nf_conntrack").read_text().splitlines()
+    entries = [line.split() for line in lines if " ESTABLISHED " in line]
+    return {(ip_address(words[7][4:]), int(words[9][6:])): int(words[4]) for words in entries}
+
+
+def test_hand_back_behind_a_stateful_firewall(lab):
+    server, client = dual_stack(veth_pair(lab))
+    strict = "ct state invalid drop\nct state established accept\nmeta l4proto icmpv6 accept"
+    rules = base_chain("input", strict, policy="drop")
+    rules += base_chain("output", strict, policy="drop").replace("base", "out")
+    share_link(server, "--allow-in", f"{LISTED} from any", "--allow-out", f"{LISTED} to any")
+    agent, remote = Agent(server, LISTED, OPEN), Agent(client, LISTED, shim=False)
+
+    # With no rules nothing is tracked, and hand-back leaves it so.
+    assert agent("open", "plain", client.address, LISTED) == "ok"
+    assert agent("pass", "plain") == agent("use", "plain") == "ok"
+    server.daemon.wait_for_stats(connections_handed_back=1, tracking_entries=0)
+    assert tracked(server) == {}
+
+    # Nor do rules that need no tracking get it: the entry is never confirmed.
+    set_rules(server, base_chain("input", REJECT))
+    assert agent("open", "stateless", "127.0.0.2", LISTED) == "ok"
+    assert agent("pass", "stateless") == agent("use", "stateless") == "ok"
+    assert all(seconds <= 10 for seconds in tracked(server).values())
+
+    set_rules(server)
+    server.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
+    incoming, outgoing = (server.address, SERVER6), (client.address, CLIENT6, "127.0.0.1", "::1")
+    with accelerated(server, 2):
+        for address in incoming:
+            assert remote("open", address, address, OPEN) == "ok"
+    with counting(server, tracking_entries=6, tracking_failures=0, connections_handed_back=8):
+        set_rules(server, rules)
+        for address in outgoing:
+            assert agent("open", address, address, LISTED) == agent("pass", address) == "ok"
+
+    # Each has the right direction, and a life of more than seconds although it has been idle.
+    wanted = [(ip_address(address), OPEN) for address in incoming]
+    wanted += [(ip_address(address), LISTED) for address in outgoing]
+    wait_for(lambda: all(tracked(server).get(key, 0) > 100 for key in wanted), "lasting entries")
+    for address in incoming:
+        assert remote("use", address) == "ok"
+    for address in outgoing:
+        assert agent("use", address) == "ok"
+
+
+def test_an_entry_of_an_earlier_connection_is_replaced(lab):
+    server, client = veth_pair(lab).ends
+    strict = f"ct state invalid drop\nct state established accept\ntcp dport {OPEN} accept"
+    set_rules(server, base_chain("input", strict, policy="drop"))
+    server.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
+    config = server.directory / "accel.conf"
+    config.touch()
+    daemon = share_link(server, "--config", config)
+    Agent(server, OPEN)
+
+    def reload(text):
+        with counting(server, reloads=1):
+            config.write_text(text)
+            daemon.process.send_signal(signal.SIGHUP)
+
+    def connect():
+        with client.entered():
+            return socket.create_connection((server.address, OPEN), TIMEOUT, ("", 5000))
+
+    def check_echo(sock):
+        sock.sendall(b"?")
+        assert sock.recv(1) == b"?"
+
+    with to_kernel(server, 1), connect() as earlier:
+        check_echo(earlier)
+        earlier.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    reload(f"allow-in = {OPEN} from any\n")
+    with accelerated(server, 1), connect() as later:
+        check_echo(later)
+        reload("")
+        daemon.wait_for_stats(handed_back_firewall=1, tracking_entries=1, tracking_failures=0)
+        check_echo(later)
+
+
+@pytest.mark.parametrize("cause", ("rules", "stop"))
+def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
+    pair = veth_pair(lab)
+    server, client = End(pair.server, accel=True), End(pair.client, accel=False)
+    server.host.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
+    rules = base_chain("input", "ct state established accept", policy="drop")
+    if cause == "stop":
+        set_rules(server.host, rules)
+    daemon = share_link(server.host, "--allow-in", "any from any" if cause == "stop" else "")
+    server.listen("echo", flows=FLOWS)
+    talker = client.connect(server, "converse", flows=FLOWS)
+    daemon.wait_for_stats(connections_opened=FLOWS)
+    wait_for(lambda: daemon.stats()["rx_bytes"] > MIB, "traffic through accel")
+
+    if cause == "stop":
+        daemon.stop()
+    else:
+        set_rules(server.host, rules)
+        daemon.wait_for_stats(handed_back_firewall=FLOWS, tracking_entries=FLOWS)
+
+    wait_for(lambda: server.host.kernel_counter("IpExtInOctets") > MIB, "the kernel's traffic")
+    talker.tell("\n")
+    assert talker.finish().count("verified") == FLOWS
+
+
+@pytest.fixture
+def cgroup(build, cannot_run):
+    if not cgroups.hierarchy() or not os.access(cgroups.own_cgroup(), os.W_OK):
+        cannot_run("this machine has no cgroup2 hierarchy that we may add to")
+    with cgroups.new_cgroup(cgroups.own_cgroup()) as new:
+        yield new
+
+
+def test_cgroup_filters(lab, cgroup):
+    server, client = veth_pair(lab).ends
+    share_link(server, "--allow-in", f"{LISTED} from any")
+    visitor, outsider = Agent(client, OPEN, shim=False), Agent(server, CLOSED)
+
+    with cgroups.new_cgroup(cgroup) as unit:
+        service = Agent(server, OPEN, LISTED, cgroup=unit)
+        with accelerated(server, 2):
+            assert visitor("visit", server.address, OPEN) == "ok"
+            assert service("visit", client.address, OPEN) == "ok"
+
+        with cgroups.filtered(cgroup, cgroups.INGRESS, passes=False):
+            refused = server.stats()["kernel_cgroup_filter"]
+            with begin_connect(client, server.address, OPEN) as dropped:
+                wait_for(lambda: server.stats()["kernel_cgroup_filter"] > refused, "the SYN")
+                with counting(server, connections_opened=2):
+                    assert visitor("visit", server.address, LISTED) == "ok"
+                    assert visitor("visit", server.address, CLOSED) == "ok"
+                assert not is_settled(dropped)
+        assert f"{unit.name} has network filters" in server.daemon.process.errors
+
+        with cgroups.filtered(unit, cgroups.CONNECT4, passes=False):
+            with to_kernel(server, 3, "cgroup_filter"):
+                assert service("visit", client.address, OPEN) == "EPERM"
+                assert service("visit", "127.0.0.1", LISTED) == "EPERM"
+                assert outsider("visit", "127.0.0.1", OPEN) == "ok"
+            latecomer = Agent(server)
+            assert latecomer("visit", client.address, OPEN) == "ok"
+            latecomer.move_to(unit)
+            wait_for(lambda: latecomer("visit", client.address, OPEN) == "EPERM", "the filter")
+
+        with accelerated(server, 1):
+            assert visitor("visit", server.address, OPEN) == "ok"
+
+
+def test_rules_that_cannot_be_read_count_as_closed(lab, cgroup):
+    host = lab.host("alone")
+    command = host.daemon_command("--allow-in", f"{LISTED} from any")
+    process = host.start(["setpriv", "--bounding-set", "-net_admin,-sys_admin", *command])
+    host.daemon = Daemon(process, lab.build, host.socket)
+    host.daemon.wait_until_ready()
+    agent = Agent(host, OPEN, LISTED)
+
+    host.daemon.wait_for_stats(firewall_unreadable=1, firewall_nftables=0)
+    assert "cannot read the rules of nftables" in process.errors
+    assert "CAP_NET_ADMIN" in process.errors
+    with to_kernel(host, 1, "unknown_rules"):
+        assert agent("visit", "127.0.0.1", OPEN) == "ok"
+    with accelerated(host, 2):
+        assert agent("visit", "127.0.0.1", LISTED) == "ok"
+
+    # Nor can it read a cgroup's filters. Those of its own cgroup, as above, do not count then.
+    with to_kernel(host, 1, "unknown_rules"):
+        assert Agent(host, cgroup=cgroup)("visit", "127.0.0.1", LISTED) == "ok"
+    assert re.search(f"cannot read the network filters of cgroup .*{cgroup.name}", process.errors)

@@ -1,0 +1,61 @@
+"""Connections that open in quick succession, share ports, or idle in their thousands."""
+
+import socket
+import sys
+
+import pytest
+
+from compare.studies import memory
+from lab import loopback_host, share_link, veth_pair, wait_for
+from support.ends import PORT, PROGRAMS, make_ends
+
+
+def series(mode, host, ports):
+    return [sys.executable, "-I", PROGRAMS / "series.py", mode, host.address, *ports]
+
+
+@pytest.mark.parametrize("stack", ("linux", "accel"))
+def test_a_series_of_connections_behaves_as_single_ones_do(lab, family, stack):
+    server, client = make_ends(lab, "xdp", f"linux-{stack}")
+    server.host.start(series("serve", server.host, [PORT])).wait_for_text("listening")
+
+    client.host.run(series("connect", server.host, [PORT]), shim=client.accel)
+
+    if client.accel:
+        stats = client.host.daemon.wait_for_stats(processes=0, connections_handed_back=2)
+        assert stats["spares_used"] > 0
+        assert stats["kernel_no_ports"] == stats["hand_back_failures"] == 0
+
+
+def test_connections_outnumber_the_ports(lab):
+    server, client = veth_pair(lab).ends
+    ports = range(PORT, PORT + 4)
+    client.sysctl("net.ipv4.ip_local_port_range", "40000 40199")
+    daemon = share_link(client)
+    server.start(series("serve", server, ports)).wait_for_text("listening")
+
+    held = int(client.run(series("hold", server, ports), shim=True))
+
+    assert held == daemon.stats()["connections_opened"] > 2 * 200
+
+
+def test_an_idle_connection_takes_under_two_kib_after_a_burst(lab):
+    host = loopback_host(lab)
+    connections = 3000
+
+    def bytes_used():
+        return memory.shared(host.daemon_pids()) + memory.private(host.daemon_pids())
+
+    before = bytes_used()
+    program = host.start([sys.executable, "-I", PROGRAMS / "burst.py", connections, "send"],
+                         shim=True)
+    program.wait_for_text("idle on")
+
+    # Both ends are here.
+    wait_for(lambda: bytes_used() - before < 2 * connections * 2048, "the buffers to be freed")
+
+    assert host.stats()["connections"] == 2 * connections
+    with host.entered():
+        socket.create_connection((host.address, int(program.output.split()[-1]))).close()
+    program.finish()
+    assert host.stats()["rx_bytes"] == 2 * 2 * connections * len("first 12345")

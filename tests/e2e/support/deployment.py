@@ -1,0 +1,103 @@
+"""A server under accel, its clients, and an account of what accel did with their connections."""
+
+import contextlib
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from lab import LabError, loopback_host, wait_for
+from support.ends import End, detours, make_ends
+from support.forcing import forced
+
+# loopback: the clients are preloaded too, on the server's host. xdp: they are plain Linux.
+PLACEMENTS = ("loopback", "xdp")
+everywhere = pytest.mark.parametrize("placement", PLACEMENTS)
+
+PROGRAMS = Path(__file__).parents[1] / "applications" / "programs"
+LOAD_TIMEOUT = 90
+
+
+def everywhere_and_forced(placement, program):
+    """For programs that move large buffers: once more there, with every copy elided."""
+    return pytest.mark.parametrize("placement", (*PLACEMENTS, forced(placement, program=program)))
+
+
+@dataclass(frozen=True, eq=False)
+class AtLeast:
+    least: int
+
+    def __eq__(self, value):
+        return value >= self.least
+
+
+def content(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+class Deployment:
+    def __init__(self, lab, placement, *options):
+        self.local = placement == "loopback"
+        if self.local:
+            self.server = self.client = End(loopback_host(lab, *options), accel=True)
+        else:
+            self.server, self.client = make_ends(lab, placement, "accel-linux", *options)
+        self.address = self.server.host.address
+        self.directory = self.server.host.directory
+        self.stats = self.server.host.stats
+
+    def write(self, name, data):
+        """Makes a file in the server's working directory, which the clients can read too."""
+        path = self.directory / name
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    def serve(self, command, listeners=1, env=None):
+        """Starts a server, and waits until accel has that many more listeners."""
+        wanted = self.stats()["listeners"] + listeners
+        process = self.server.host.start(command, shim=True, env=env)
+
+        def listening():
+            process.require_running()
+            return self.stats()["listeners"] >= wanted
+
+        wait_for(listening, f"`{process.title}` to listen")
+        return process
+
+    def start_client(self, command):
+        return self.client.host.start(command, shim=self.client.accel)
+
+    def run_client(self, command):
+        return self.start_client(command).finish(LOAD_TIMEOUT)
+
+    def ends(self, clients, inner=0):
+        """The daemon counts both ends of a connection inside its host, as `inner` ones are."""
+        return clients * (2 if self.local else 1) + 2 * inner
+
+    def handed_back(self, reason, connections):
+        """The counters for that. A client on the same host has to leave with its server."""
+        peers = connections if self.local else 0
+        return {f"handed_back_{reason}": connections, "handed_back_peer": peers}
+
+    def assert_account(self, opened, received=0, sent=0, inner=0, **expected):
+        """accel opened so many ends, and moved at least so many bytes.
+
+        The server `received` and `sent` them, or they went over `inner` connections.
+        `expected` has every hand-back and every case left to the kernel, by counter.
+        """
+        if self.local:
+            received = sent = received + sent
+        wanted = expected | {
+            "connections_opened": opened,
+            "rx_bytes": AtLeast(received + inner),
+            "tx_bytes": AtLeast(sent + inner),
+        }
+
+        def account():
+            stats = self.stats()
+            return dict(detours(stats), **{name: stats[name] for name in wanted})
+
+        with contextlib.suppress(LabError):
+            wait_for(lambda: account() == wanted, "the counters to settle", timeout=5)
+        assert account() == wanted

@@ -1,0 +1,77 @@
+"""What the tests of stopping and rejoining share."""
+
+import signal
+import socket
+import sys
+
+import pytest
+
+from lab import share_link, veth_pair
+from support.ends import PORT, PROGRAMS
+
+LISTEN = "listener = socket.create_server(ADDRESS)"
+
+
+class Actor:
+    def __init__(self, host):
+        command = [sys.executable, "-I", PROGRAMS / "actor.py", host.address, PORT]
+        self.process = host.start(command, shim=True, env={"ACCEL_REQUIRE": ""})
+        self.lines = 0
+
+    def begin(self, *lines):
+        self.lines += 1
+        self.process.tell("\\n".join(lines) + "\n")
+
+    def finish(self):
+        self.process.wait_for_text(f"did {self.lines}.")
+
+    def do(self, *lines):
+        self.begin(*lines)
+        self.finish()
+
+
+def restart(host, number=signal.SIGTERM):
+    status = host.daemon.process.stop(number)
+    assert status == (-number if number == signal.SIGKILL else 0)
+    assert "had to reset 0" in host.daemon.process.errors or not host.daemon.process.errors
+    return host.start_daemon_again()
+
+
+def receive(sock, length):
+    data = b""
+    while len(data) < length and (block := sock.recv(length - len(data))):
+        data += block
+    return data
+
+
+@pytest.fixture(name="pair")
+def pair_fixture(lab):
+    pair = veth_pair(lab)
+    share_link(pair.server)
+    return pair
+
+
+@pytest.fixture(name="dial")
+def dial_fixture(pair):
+    """Connects from the kernel of the other host."""
+    socks = []
+
+    def dial(port=PORT):
+        with pair.client.entered():
+            socks.append(socket.create_connection((pair.server.address, port), timeout=20))
+        return socks[-1]
+
+    yield dial
+    for sock in socks:
+        sock.close()
+
+
+@pytest.fixture(name="served")
+def served_fixture(pair, dial):
+    """A program with a listener and one accelerated connection, `sock`; and its peer."""
+    actor = Actor(pair.server)
+    actor.do(LISTEN)
+    peer = dial()
+    actor.do("sock, _ = listener.accept()")
+    pair.server.daemon.wait_for_stats(connections_opened=1)
+    return actor, peer

@@ -1,1 +1,0 @@
-shared_module('tcp-memory', 'tcp_memory.c', name_prefix: '')
