@@ -26,10 +26,10 @@ int main(int argc, char **argv)
 	/* Naps of 20 microseconds would otherwise last 70. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 
-	size = workers_size(shm);
-	all_workers.has_port = devargs[0];
-	if (all_workers.has_port && !port_open(&all_workers.port, devargs, shm, size)) {
-		link_report(LINK_FAILED, all_workers.port.error);
+	size = workers_limit(shm);
+	fastpath.has_netdev = devargs[0];
+	if (fastpath.has_netdev && !netdev_open(&fastpath.netdev, devargs, shm, size)) {
+		link_report(LINK_FAILED, fastpath.netdev.error);
 		return EXIT_FAILURE;
 	}
 	if (!workers_start(shm, size)) {
@@ -38,13 +38,13 @@ int main(int argc, char **argv)
 			    "or lower --max-cores");
 		return EXIT_FAILURE;
 	}
-	if (!all_workers.has_port || all_workers.port.started)
+	if (!fastpath.has_netdev || fastpath.netdev.started)
 		drop_privileges();
-	stat_set(&shm->fast[0].stats, port_huge_pages, all_workers.port.huge_pages);
+	stat_set(&shm->fast[0].stats, port_huge_pages, fastpath.netdev.huge_pages);
 	link_report(LINK_READY, "");
-	worker_run(&all_workers.workers[0]);
+	worker_run(&fastpath.workers[0]);
 	workers_stop();
-	if (all_workers.has_port)
-		port_close(&all_workers.port);
+	if (fastpath.has_netdev)
+		netdev_close(&fastpath.netdev);
 	return EXIT_SUCCESS;
 }

@@ -29,7 +29,7 @@ enum flow_flag {
 	FLOW_FIN_RECEIVED = FLAG(12),
 	FLOW_FIN_FIRST = FLAG(13), /* ours was queued before the peer's came: TIME_WAIT is ours */
 
-	FLOW_ACK_OWED = FLAG(14),
+	FLOW_ACK_PENDING = FLAG(14),
 	FLOW_ACK_NOW = FLAG(15),
 	FLOW_ACK_LISTED = FLAG(16), /* on the fast path's list of delayed acknowledgements */
 	FLOW_ACK_AGED = FLAG(17),
@@ -66,7 +66,8 @@ enum flow_flag {
 	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
 	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
 
-	FLOW_UNANNOUNCED = FLAG(45), /* the program is told of the latest bytes at the next tick */
+	FLOW_NOTIFY_DELAYED =
+		FLAG(45), /* the program is told of the latest bytes at the next tick */
 
 	/* Its user has a limit (common/daemons/quota.h). */
 	FLOW_RATIONED = FLAG(46), /* on bandwidth */
@@ -147,7 +148,7 @@ struct flow {
 	uint32_t departed; /* bytes in flight that have arrived, or are lost and not yet resent */
 	uint32_t recover;
 	uint32_t retransmits;
-	uint32_t reorder_steps, patient_since;
+	uint32_t reorder_steps, reorder_raised_in;
 	uint32_t gap_count, latest_beyond, fin_at;
 	struct interval duplicate;
 	uint32_t challenged_at;

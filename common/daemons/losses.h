@@ -10,7 +10,7 @@
 #define MAX_INTERVALS 128u
 #define MAX_RUNS 190u
 
-enum run_kind {
+enum range_kind {
 	RUN_SACKED,
 	RUN_OVERTAKEN, /* something that was sent later has arrived */
 	RUN_LOST,

@@ -10,7 +10,7 @@
 #define QUOTA_BURST (20 * MILLISECOND)
 
 /* No window is rationed below this, which has room for two full segments. */
-#define LEAST_RATION (4 * KIB)
+#define LEAST_GRANT (4 * KIB)
 
 enum direction {
 	SENDING,
@@ -35,12 +35,12 @@ static inline uint64_t quota_backlog(struct quota *quota, enum direction directi
  * The window for one turn of a receiving flow: enough for one flow alone to reach the rate, and
  * less as the backlog grows, so that many flows together still take short turns.
  */
-static inline uint32_t quota_ration(struct quota *quota, uint32_t round_trip, uint64_t now)
+static inline uint32_t quota_window_grant(struct quota *quota, uint32_t round_trip, uint64_t now)
 {
-	uint64_t turn = QUOTA_BURST + 2 * min_of((uint64_t)round_trip, SECOND);
-	uint64_t time = turn * turn / (turn + quota_backlog(quota, RECEIVING, now));
+	uint64_t period = QUOTA_BURST + 2 * min_of((uint64_t)round_trip, SECOND);
+	uint64_t time = period * period / (period + quota_backlog(quota, RECEIVING, now));
 
-	return (uint32_t)clamp(load_relaxed(&quota->rate) * time / SECOND, (uint64_t)LEAST_RATION,
+	return (uint32_t)clamp(load_relaxed(&quota->rate) * time / SECOND, (uint64_t)LEAST_GRANT,
 			       (uint64_t)INT32_MAX / 2);
 }
 

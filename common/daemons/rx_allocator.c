@@ -35,14 +35,14 @@ static void count_parked(struct rx_allocator *rx_allocator, struct arena *arena,
 
 /* Asking, where the shim could tell, also finds the chunks of a process that has died. */
 static void recall(struct rx_allocator *rx_allocator, struct arena *arena, bool persistent,
-		   bool in_earnest)
+		   bool thorough)
 {
 	struct chunk_class *class =
 		&rx_allocator->classes[persistent ? CLASS_PERSISTENT : CLASS_LARGE];
 	uint32_t first = persistent ? LARGE_CHUNKS / 64 : 0;
 	uint32_t count = (persistent ? PERSISTENT_CHUNKS : LARGE_CHUNKS) / 64;
 	uint32_t slots = max_of(load_relaxed(&arena->process_slots), 1u);
-	uint32_t words = in_earnest ? max_of(RECALL_EFFORT / slots, 1u) : 1;
+	uint32_t words = thorough ? max_of(RECALL_EFFORT / slots, 1u) : 1;
 
 	for (uint32_t step = 0; step < count && words; step++) {
 		uint32_t word = first + class->parked_hand++ % count;

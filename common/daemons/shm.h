@@ -73,7 +73,7 @@ enum slow_state {
 #define LONGEST_SLEEP SECOND
 
 /* One thread of the fast path. */
-struct fast_core {
+struct core_state {
 	_Alignas(CACHE_LINE) _Atomic uint32_t asleep;
 	/* The time that it has worked. When that reaches `alarm` it wakes acceld. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t busy;
@@ -104,7 +104,7 @@ struct daemon_shm {
 	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
 	_Atomic bool pool_is_nearly_full; /* some program's, so acceld should make room in it */
 
-	struct fast_core fast[MAX_CORES];
+	struct core_state fast[MAX_CORES];
 	struct stats slow_stats;
 
 	_Alignas(CACHE_LINE) struct bitset kicks;     /* flows for the fast path to look at */

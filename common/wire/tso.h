@@ -16,12 +16,12 @@ struct tso_frame {
 	uint8_t headers[HEADERS_MAX];
 };
 
-void tso_frame_begin(struct tso_frame *run, const uint8_t *frame, uint32_t length);
+void tso_frame_begin(struct tso_frame *tso, const uint8_t *frame, uint32_t length);
 
 /* Returns whether the frame has joined. Its payload is then at payload_offset too. */
-bool tso_frame_extend(struct tso_frame *run, const uint8_t *frame, uint32_t length);
+bool tso_frame_extend(struct tso_frame *tso, const uint8_t *frame, uint32_t length);
 
 /* Makes the headers describe the whole. The TCP checksum stays partial. */
-void tso_frame_end(struct tso_frame *run);
+void tso_frame_end(struct tso_frame *tso);
 
 #endif

@@ -4,37 +4,37 @@
 #define TWO_NOPS (KIND_NOP << 24 | KIND_NOP << 16)
 
 /* Options are summed as they are written. Reading fields back would stall on the stores. */
-struct options_pen {
+struct options_writer {
 	uint8_t *at;
 	uint64_t sum;
 };
 
-ALWAYS_INLINE void put32(struct options_pen *pen, uint32_t value)
+ALWAYS_INLINE void put32(struct options_writer *writer, uint32_t value)
 {
 	value = htonl(value);
-	memcpy(pen->at, &value, sizeof(value));
-	pen->at += sizeof(value);
-	pen->sum += value;
+	memcpy(writer->at, &value, sizeof(value));
+	writer->at += sizeof(value);
+	writer->sum += value;
 }
 
-ALWAYS_INLINE void write_options(struct options_pen *pen, const struct segment *segment)
+ALWAYS_INLINE void write_options(struct options_writer *writer, const struct segment *segment)
 {
 	if (unlikely(segment->options & OPTION_MSS))
-		put32(pen, KIND_MSS << 24 | 4 << 16 | segment->mss);
+		put32(writer, KIND_MSS << 24 | 4 << 16 | segment->mss);
 	if (unlikely(segment->options & OPTION_SCALE))
-		put32(pen, KIND_NOP << 24 | KIND_SCALE << 16 | 3 << 8 | segment->scale);
+		put32(writer, KIND_NOP << 24 | KIND_SCALE << 16 | 3 << 8 | segment->scale);
 	if (unlikely(segment->options & OPTION_SACK))
-		put32(pen, TWO_NOPS | KIND_SACK_PERMITTED << 8 | 2);
+		put32(writer, TWO_NOPS | KIND_SACK_PERMITTED << 8 | 2);
 	if (likely(segment->options & OPTION_TIMESTAMP)) {
-		put32(pen, ALIGNED_TIMESTAMP);
-		put32(pen, segment->ts_value);
-		put32(pen, segment->ts_echo);
+		put32(writer, ALIGNED_TIMESTAMP);
+		put32(writer, segment->ts_value);
+		put32(writer, segment->ts_echo);
 	}
 	if (unlikely(segment->sack_count))
-		put32(pen, TWO_NOPS | KIND_SACK << 8 | (2 + 8 * segment->sack_count));
+		put32(writer, TWO_NOPS | KIND_SACK << 8 | (2 + 8 * segment->sack_count));
 	for (uint32_t i = 0; i < segment->sack_count; i++) {
-		put32(pen, segment->sacks[i].start);
-		put32(pen, segment->sacks[i].end);
+		put32(writer, segment->sacks[i].start);
+		put32(writer, segment->sacks[i].end);
 	}
 }
 
@@ -84,12 +84,12 @@ ALWAYS_INLINE uint32_t write_frame(uint8_t *frame, const struct mac *own_mac,
 	bool v4 = address_is_v4(&segment->tuple.remote);
 	uint8_t *ip = frame + ETHERNET_BYTES;
 	struct tcp_header *tcp = (struct tcp_header *)(ip + (v4 ? IPV4_BYTES : IPV6_BYTES));
-	struct options_pen pen = { (uint8_t *)(tcp + 1) };
+	struct options_writer writer = { (uint8_t *)(tcp + 1) };
 	uint32_t header;
 	uint64_t sum;
 
-	write_options(&pen, segment);
-	header = (uint32_t)(pen.at - (uint8_t *)tcp);
+	write_options(&writer, segment);
+	header = (uint32_t)(writer.at - (uint8_t *)tcp);
 	sum = likely(v4) ? write_ipv4((struct ipv4_header *)ip, segment, header + segment->length)
 			 : write_ipv6((struct ipv6_header *)ip, segment, header + segment->length);
 	*(struct ethernet_header *)frame =
@@ -105,14 +105,14 @@ ALWAYS_INLINE uint32_t write_frame(uint8_t *frame, const struct mac *own_mac,
 		.window = htons(segment->window),
 	};
 	if (whole) {
-		sum += pen.sum + tcp->source + tcp->destination + tcp->seq + tcp->ack +
+		sum += writer.sum + tcp->source + tcp->destination + tcp->seq + tcp->ack +
 		       tcp->window + htons((uint16_t)(tcp->offset << 8 | tcp->flags));
 		tcp->checksum = (uint16_t)~checksum_fold(
-			sum + checksum_copy(pen.at, segment->payload, segment->length));
+			sum + checksum_copy(writer.at, segment->payload, segment->length));
 	} else {
 		tcp->checksum = checksum_fold(sum);
 	}
-	return (uint32_t)(pen.at - frame);
+	return (uint32_t)(writer.at - frame);
 }
 
 uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,

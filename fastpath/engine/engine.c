@@ -50,25 +50,25 @@ FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer
 
 void engine_poll_program(struct engine *engine, uint32_t program)
 {
-	struct tenant *tenant = &engine->tenants[program];
+	struct engine_program *state = &engine->programs[program];
 
-	tenant->active_at = engine->now;
-	if (likely(tenant->polled) || !tenant->arena)
+	state->active_at = engine->now;
+	if (likely(state->polled) || !state->arena)
 		return;
-	tenant->polled = true;
+	state->polled = true;
 	engine->polled[engine->polled_count++] = (uint16_t)program;
-	store_relaxed(&tenant->arena->to_fast[engine->index].armed, 0);
+	store_relaxed(&state->arena->to_fast[engine->index].armed, 0);
 }
 
-void engine_owe(struct engine *engine, uint32_t program)
+void engine_defer_work(struct engine *engine, uint32_t program)
 {
-	engine->tenants[program].owed = true;
+	engine->programs[program].has_deferred_work = true;
 	engine_poll_program(engine, program);
 }
 
 static void stop_polling(struct engine *engine, uint32_t index)
 {
-	engine->tenants[engine->polled[index]].polled = false;
+	engine->programs[engine->polled[index]].polled = false;
 	engine->polled[index] = engine->polled[--engine->polled_count];
 }
 
@@ -82,15 +82,16 @@ void engine_forget_program(struct engine *engine, uint32_t program)
 		if (engine->wakes[i].program == program)
 			engine->wakes[i] = engine->wakes[--engine->wake_count];
 	}
-	engine->tenants[program] = (struct tenant){ .arena = engine->tenants[program].arena };
+	engine->programs[program] =
+		(struct engine_program){ .arena = engine->programs[program].arena };
 }
 
-static bool rest_program(struct engine *engine, uint32_t index)
+static bool try_stop_polling(struct engine *engine, uint32_t index)
 {
-	struct tenant *tenant = &engine->tenants[engine->polled[index]];
-	struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
+	struct engine_program *state = &engine->programs[engine->polled[index]];
+	struct mailbox *mailbox = &state->arena->to_fast[engine->index];
 
-	if (tenant->owed || !mailbox_arm(mailbox)) {
+	if (state->has_deferred_work || !mailbox_arm(mailbox)) {
 		store_relaxed(&mailbox->armed, 0);
 		return false;
 	}
@@ -112,7 +113,7 @@ static void serve_flows(struct engine *engine, const uint32_t *ids, uint32_t cou
 static uint32_t serve_pending(struct engine *engine, uint32_t program, uint32_t index,
 			      uint32_t first)
 {
-	struct arena *arena = engine->tenants[program].arena;
+	struct arena *arena = engine->programs[program].arena;
 	struct mailbox *mailbox = &arena->to_fast[index];
 	_Atomic uint32_t *flow_of = engine->shm->rx_allocators[program].flow_of;
 	struct arrivals_scan scan = { .next = first };
@@ -139,9 +140,9 @@ static uint32_t serve_pending(struct engine *engine, uint32_t program, uint32_t 
 	return taken < PENDING_PER_ROUND ? 0 : scan.next % BITSET_IDS;
 }
 
-void engine_adopt_pending(struct engine *engine, uint32_t program)
+void engine_serve_inactive_mailboxes(struct engine *engine, uint32_t program)
 {
-	struct arena *arena = engine->tenants[program].arena;
+	struct arena *arena = engine->programs[program].arena;
 
 	/* Armed first, so that one whole pass is enough, whatever the program goes on to post. */
 	for (uint32_t index = engine->cores; arena && index < engine->shm->cores_used; index++) {
@@ -151,27 +152,27 @@ void engine_adopt_pending(struct engine *engine, uint32_t program)
 			continue;
 		gathered = mailbox_gather(&arena->to_fast[index], &(uint8_t){ 0 });
 		if (serve_pending(engine, program, index, 0) || !gathered) {
-			engine_owe(engine, program);
+			engine_defer_work(engine, program);
 			return;
 		}
 	}
 	if (arena && unlikely(bitset_pending(&engine->shm->rx_allocators[program].postponed)))
-		engine_owe(engine, program);
+		engine_defer_work(engine, program);
 }
 
-COLD static void repay(struct engine *engine, uint32_t program)
+COLD static void do_deferred_work(struct engine *engine, uint32_t program)
 {
-	engine->tenants[program].owed = false;
-	engine_announce_postponed(engine, program);
+	engine->programs[program].has_deferred_work = false;
+	engine_deliver_deferred(engine, program);
 	if (!engine->index)
-		engine_adopt_pending(engine, program);
+		engine_serve_inactive_mailboxes(engine, program);
 }
 
-void engine_answer_program(struct engine *engine, uint32_t program)
+void engine_on_doorbell(struct engine *engine, uint32_t program)
 {
 	engine_poll_program(engine, program);
 	if (!engine->index)
-		engine_adopt_pending(engine, program);
+		engine_serve_inactive_mailboxes(engine, program);
 }
 
 static bool serve_programs(struct engine *engine)
@@ -180,23 +181,23 @@ static bool serve_programs(struct engine *engine)
 
 	for (uint32_t i = 0; i < engine->polled_count; i++) {
 		uint32_t program = engine->polled[i];
-		struct tenant *tenant = &engine->tenants[program];
-		struct mailbox *mailbox = &tenant->arena->to_fast[engine->index];
+		struct engine_program *state = &engine->programs[program];
+		struct mailbox *mailbox = &state->arena->to_fast[engine->index];
 
-		if (unlikely(tenant->owed)) {
-			repay(engine, program);
+		if (unlikely(state->has_deferred_work)) {
+			do_deferred_work(engine, program);
 			worked = true;
 		}
 		if (!mailbox_pending(mailbox)) {
-			if (engine->now - tenant->active_at > POLL_TIME)
-				rest_program(engine, i);
+			if (engine->now - state->active_at > POLL_TIME)
+				try_stop_polling(engine, i);
 			continue;
 		}
-		tenant->active_at = engine->now;
+		state->active_at = engine->now;
 		worked = true;
-		mailbox_gather(mailbox, &tenant->first_lane);
-		tenant->first_pending =
-			serve_pending(engine, program, engine->index, tenant->first_pending);
+		mailbox_gather(mailbox, &state->first_lane);
+		state->first_pending =
+			serve_pending(engine, program, engine->index, state->first_pending);
 	}
 	return worked;
 }
@@ -233,8 +234,8 @@ static bool age_ack(struct engine *engine, uint32_t id)
 		return false;
 	if (likely(home == engine->index) && flow_has(flow, FLOW_ACK_AGED))
 		tcp_send_ack(&ctx);
-	ctx.notify |= flow_has(flow, FLOW_UNANNOUNCED);
-	stays = flow_has(flow, FLOW_ACK_OWED);
+	ctx.notify |= flow_has(flow, FLOW_NOTIFY_DELAYED);
+	stays = flow_has(flow, FLOW_ACK_PENDING);
 	if (unlikely(home != engine->index) && stays) {
 		flow->flags |= FLOW_ACK_NOW;
 		flow_steering_pass(engine, home, id, false);
@@ -258,14 +259,14 @@ static void send_delayed_acks(struct engine *engine)
 }
 
 /* One turn at most for each, so that frames are received in between. */
-static bool serve_waiting(struct engine *engine)
+static bool serve_tx_backlog(struct engine *engine)
 {
-	uint32_t last = engine->last_waiting, id = 0;
+	uint32_t last = engine->tx_backlog_tail, id = 0;
 
-	while (engine->first_waiting && id != last && tx_reserve(engine)) {
-		id = engine->turn = engine_next_turn(engine);
+	while (engine->tx_backlog_head && id != last && tx_reserve(engine)) {
+		id = engine->tx_backlog_serving = tx_backlog_pop(engine);
 		serve_flow(engine, id, false);
-		engine->turn = 0;
+		engine->tx_backlog_serving = 0;
 	}
 	return id;
 }
@@ -298,14 +299,14 @@ bool engine_serve(struct engine *engine)
 	uint32_t id;
 
 	if (unlikely(engine->cores > 1) && first)
-		worked |= flow_steering_deal_replays(engine);
+		worked |= flow_steering_dispatch_replays(engine);
 	worked |= engine_replay(engine);
 	worked |= serve_programs(engine);
 	worked |= first && serve_set(engine, &engine->shm->kicks, false);
 	worked |= serve_set(engine, &engine->kicks, false);
 	worked |= serve_set(engine, &engine->timers, true);
-	if (unlikely(engine->first_waiting))
-		worked |= serve_waiting(engine);
+	if (unlikely(engine->tx_backlog_head))
+		worked |= serve_tx_backlog(engine);
 	while ((id = wheel_take(&engine->wheel, engine->now)))
 		serve_flow(engine, id, true);
 	if (engine->delayed_count && engine->now >= engine->next_ack_tick)
@@ -325,8 +326,8 @@ void engine_retire(struct engine *engine)
 
 	serve_set(engine, &engine->kicks, false);
 	serve_set(engine, &engine->timers, true);
-	while (engine->first_waiting)
-		serve_flow(engine, engine_next_turn(engine), false);
+	while (engine->tx_backlog_head)
+		serve_flow(engine, tx_backlog_pop(engine), false);
 	while ((id = wheel_take(&engine->wheel, engine->now + WHEEL_SLOTS)))
 		serve_flow(engine, id, true);
 	send_delayed_acks(engine);
@@ -334,7 +335,7 @@ void engine_retire(struct engine *engine)
 	release_held(engine);
 	while (engine->polled_count)
 		stop_polling(engine, 0);
-	engine->rations_events = false;
+	engine->batches_wakes = false;
 	engine_flush(engine);
 }
 
@@ -360,8 +361,8 @@ void engine_flush(struct engine *engine)
 		engine_wake_cores(engine);
 	if (engine->tx.count)
 		engine_send(engine);
-	if (notices_waiting(&engine->notices) && !engine->rations_events)
-		engine_announce(engine, MAX_NOTICES);
+	if (events_queued(&engine->events) && !engine->batches_wakes)
+		engine_deliver_events(engine, MAX_QUEUED_EVENTS);
 	if (!engine->held_count)
 		engine_wake(engine);
 	if (likely(engine->slow_path_needed == NOT_NEEDED))
@@ -378,10 +379,10 @@ static bool has_work(struct engine *engine)
 	struct daemon_shm *shm = engine->shm;
 
 	if (ring_peek(engine->replays) || bitset_pending(&engine->kicks) ||
-	    bitset_pending(&engine->timers) || (engine->tx.room && engine->first_waiting))
+	    bitset_pending(&engine->timers) || (engine->tx.room && engine->tx_backlog_head))
 		return true;
 	if (engine->index)
-		return ring_peek(&engine->flow_steering->inboxes[engine->index].frames);
+		return ring_peek(&engine->steering->inboxes[engine->index].frames);
 	return ring_peek(&shm->replays) || bitset_pending(&shm->kicks) ||
 	       (engine->tx.room && ring_peek(&shm->outgoing));
 }
@@ -389,7 +390,7 @@ static bool has_work(struct engine *engine)
 bool engine_prepare_sleep(struct engine *engine)
 {
 	while (engine->polled_count) {
-		if (!rest_program(engine, engine->polled_count - 1))
+		if (!try_stop_polling(engine, engine->polled_count - 1))
 			return false;
 	}
 	/* Others queue work and then read this. One of us sees the other. */

@@ -11,7 +11,7 @@
 
 #define BURST 32u
 #define MAX_WAKES 64u
-#define MAX_NOTICES 1024u
+#define MAX_QUEUED_EVENTS 1024u
 #define MAX_HELD 128u
 
 /* An acknowledgement waits for a reply to ride on for between one and two of these. */
@@ -35,28 +35,28 @@ struct tx_batch {
 };
 
 /* One program, as this process has mapped it. */
-struct tenant {
+struct engine_program {
 	struct arena *arena;
 	bool polled;
 	/* What one round does for a program is bounded. These say where the next goes on. */
-	bool owed; /* it may have postponed news, or mail for inactive cores */
+	bool has_deferred_work; /* it may have postponed news, or mail for inactive cores */
 	uint8_t first_lane;
-	uint32_t first_pending, first_postponed;
-	uint32_t marks;
+	uint32_t first_pending, first_deferred;
+	uint32_t notifications;
 	uint64_t active_at;
 };
 
 /* Sockets with news that their programs have not been told, oldest first. */
-struct notices {
+struct event_queue {
 	uint32_t head, tail;
-	struct notice {
+	struct socket_event {
 		uint32_t program, endpoint;
-	} queue[MAX_NOTICES];
+	} queue[MAX_QUEUED_EVENTS];
 };
 
-static inline uint32_t notices_waiting(const struct notices *notices)
+static inline uint32_t events_queued(const struct event_queue *events)
 {
-	return notices->tail - notices->head;
+	return events->tail - events->head;
 }
 
 struct flow_steering;
@@ -85,15 +85,15 @@ struct engine {
 	struct stats *stats;
 	uint64_t now;
 	bool checksum_offload;
-	bool joins_runs; /* the port sends a run of one flow's segments for little more than one */
+	bool has_tso; /* the port sends a run of one flow's segments for little more than one */
 
 	/* Its place among the cores (crew.h). One that works alone needs no crew. */
 	bool by_queue; /* the port's queues divide the flows, and not a hash of our own */
 	uint32_t index, cores;
 	uint32_t rx_queue;     /* from which the latest burst came */
 	uint32_t cores_needed; /* a bit for each that has been given work in this round */
-	struct flow_steering *flow_steering;
-	struct fast_core *own;
+	struct flow_steering *steering;
+	struct core_state *own;
 	struct ring *replays;
 
 	struct captures captures;
@@ -101,8 +101,8 @@ struct engine {
 
 	struct tx_batch tx;
 
-	struct notices notices;
-	bool rations_events; /* the caller announces them, and engine_flush() does not */
+	struct event_queue events;
+	bool batches_wakes; /* the caller announces them, and engine_flush() does not */
 	enum urgency slow_path_needed;
 	uint32_t wake_count;
 	struct wake {
@@ -113,11 +113,11 @@ struct engine {
 	/* Only programs that were busy lately are polled. The others ring when they have work. */
 	uint32_t polled_count;
 	uint16_t polled[MAX_PROGRAMS];
-	struct tenant tenants[MAX_PROGRAMS];
+	struct engine_program programs[MAX_PROGRAMS];
 
 	/* Flows that found the port full. They take turns, and no other sends data before them. */
-	uint32_t first_waiting, last_waiting;
-	uint32_t turn; /* the one that is being served */
+	uint32_t tx_backlog_head, tx_backlog_tail;
+	uint32_t tx_backlog_serving; /* the one that is being served */
 
 	/*
 	 * While full bursts keep coming, more of a flow's segments are probably waiting behind
@@ -131,7 +131,7 @@ struct engine {
 	uint64_t next_ack_tick;
 	uint32_t delayed_count;
 	uint32_t delayed[MAX_FLOWS];
-	uint32_t next_waiting[MAX_FLOWS]; /* 0 if it does not wait; the last has its own id */
+	uint32_t tx_backlog_next[MAX_FLOWS]; /* 0 if it does not wait; the last has its own id */
 	struct wheel wheel;
 
 	/* Flows to look at, and flows whose timers to look at too. Other cores add to these. */
@@ -178,10 +178,10 @@ void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count)
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
 NOINLINE void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
 /* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
-NOINLINE void engine_announce(struct engine *engine, uint32_t most);
+NOINLINE void engine_deliver_events(struct engine *engine, uint32_t most);
 void engine_wake(struct engine *engine);
 /* Gives a program a new round's marks, and spends them on the news that was put off. */
-void engine_announce_postponed(struct engine *engine, uint32_t program);
+void engine_deliver_deferred(struct engine *engine, uint32_t program);
 
 /* Wakes the other cores that have been given work. */
 void engine_wake_cores(struct engine *engine);
@@ -190,14 +190,14 @@ void engine_wake_cores(struct engine *engine);
 void engine_retire(struct engine *engine);
 
 /* For the first core: passes on what a program has posted to inactive cores, and arms for more. */
-void engine_adopt_pending(struct engine *engine, uint32_t program);
+void engine_serve_inactive_mailboxes(struct engine *engine, uint32_t program);
 
 /* A program has rung. Every active core hears that. */
-void engine_answer_program(struct engine *engine, uint32_t program);
+void engine_on_doorbell(struct engine *engine, uint32_t program);
 
 void engine_poll_program(struct engine *engine, uint32_t program);
 /* Has the next round do what this one had no time for. */
-void engine_owe(struct engine *engine, uint32_t program);
+void engine_defer_work(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);
 
 /* Asks everyone to ring for new work. Returns false, with nothing to undo, if there is some. */

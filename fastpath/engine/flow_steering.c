@@ -1,35 +1,35 @@
 #include "fastpath/engine/flow_steering.h"
 
-void flow_steering_join(struct flow_steering *flow_steering, struct engine *engine)
+void flow_steering_join(struct flow_steering *steering, struct engine *engine)
 {
-	engine->flow_steering = flow_steering;
-	engine->index = flow_steering->size++;
+	engine->steering = steering;
+	engine->index = steering->engine_count++;
 	engine->own = &engine->shm->fast[engine->index];
 	engine->stats = &engine->own->stats;
 	if (engine->index)
-		engine->replays = &flow_steering->inboxes[engine->index].replays;
-	flow_steering->engines[engine->index] = engine;
+		engine->replays = &steering->inboxes[engine->index].replays;
+	steering->engines[engine->index] = engine;
 }
 
 uint32_t flow_steering_queues(const struct engine *engine)
 {
 	uint32_t queues = 0;
 
-	for (uint32_t queue = 0; queue < engine->flow_steering->queues; queue++) {
+	for (uint32_t queue = 0; queue < engine->steering->queues; queue++) {
 		if ((engine->by_queue ? queue % engine->cores : 0) == engine->index)
 			queues |= 1u << queue;
 	}
 	return queues;
 }
 
-static bool deals(const struct engine *engine)
+static bool steers_in_software(const struct engine *engine)
 {
 	return unlikely(engine->cores > 1) && !engine->by_queue;
 }
 
 void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer)
 {
-	struct engine *other = engine->flow_steering->engines[home];
+	struct engine *other = engine->steering->engines[home];
 
 	bitset_add(by_timer ? &other->timers : &other->kicks, id);
 	engine->cores_needed |= 1u << home;
@@ -54,18 +54,18 @@ static void note_queue(const struct engine *engine, const struct segment *segmen
 bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame)
 {
 	struct daemon_shm *shm = engine->shm;
-	struct flow_steering *flow_steering = engine->flow_steering;
+	struct flow_steering *steering = engine->steering;
 	struct segment segment;
 	bool queued;
 
-	if (flow_steering && flow_steering->queues > 1 && !deals(engine) &&
+	if (steering && steering->queues > 1 && !steers_in_software(engine) &&
 	    find_tuple(shm, frame->bytes, frame->length, &segment))
 		note_queue(engine, &segment);
-	if (!flow_steering || engine->cores == 1)
+	if (!steering || engine->cores == 1)
 		return ring_push(&shm->exceptions, frame->bytes, frame->length);
-	spin_lock(&flow_steering->exceptions_lock, LOCK_FAST);
+	spin_lock(&steering->exceptions_lock, LOCK_FAST);
 	queued = ring_push(&shm->exceptions, frame->bytes, frame->length);
-	spin_unlock(&flow_steering->exceptions_lock);
+	spin_unlock(&steering->exceptions_lock);
 	return queued;
 }
 
@@ -78,9 +78,8 @@ void flow_steering_follow(struct engine *engine, const struct flow *flow)
 		return;
 	store_relaxed(entry, home_with_queue(load_relaxed(entry), engine->rx_queue));
 	/* The times in the flow must not lie in our future. */
-	engine->now =
-		max_of(engine->now, __atomic_load_n(&engine->flow_steering->engines[home]->now,
-						    __ATOMIC_RELAXED));
+	engine->now = max_of(engine->now, __atomic_load_n(&engine->steering->engines[home]->now,
+							  __ATOMIC_RELAXED));
 	stat_add(engine->stats, core_follows, 1);
 }
 
@@ -96,43 +95,43 @@ static uint32_t home_of_frame(const struct engine *engine, const uint8_t *frame,
 
 bool flow_steering_has_room(const struct engine *engine)
 {
-	for (uint32_t index = 1; deals(engine) && index < engine->cores; index++) {
-		if (ring_count(&engine->flow_steering->inboxes[index].frames) > RING_SLOTS - BURST)
+	for (uint32_t index = 1; steers_in_software(engine) && index < engine->cores; index++) {
+		if (ring_count(&engine->steering->inboxes[index].frames) > RING_SLOTS - BURST)
 			return false;
 	}
 	return true;
 }
 
-static void deal(struct engine *engine, const struct rx_frame *frames, uint32_t count)
+static void dispatch(struct engine *engine, const struct rx_frame *frames, uint32_t count)
 {
-	struct inbox *inboxes = engine->flow_steering->inboxes;
-	uint32_t dealt[MAX_CORES] = { 0 };
+	struct inbox *inboxes = engine->steering->inboxes;
+	uint32_t counts[MAX_CORES] = { 0 };
 	struct rx_frame own[BURST];
 
 	/* Replayed segments are older than these. */
-	flow_steering_deal_replays(engine);
+	flow_steering_dispatch_replays(engine);
 	for (const struct rx_frame *frame = frames; frame < frames + count; frame++) {
 		uint32_t home = home_of_frame(engine, frame->bytes, frame->length);
 		struct ring_slot *slot;
 
 		if (!home) {
-			own[dealt[0]++] = *frame;
+			own[counts[0]++] = *frame;
 			continue;
 		}
-		slot = ring_free_slot(&inboxes[home].frames, dealt[home]++);
+		slot = ring_free_slot(&inboxes[home].frames, counts[home]++);
 		slot->length = frame->length;
 		slot->checksum = frame->checksum;
 		memcpy(slot->frame, frame->bytes, frame->length);
 	}
 	for (uint32_t index = 1; index < engine->cores; index++) {
-		if (!dealt[index])
+		if (!counts[index])
 			continue;
-		ring_commit_many(&inboxes[index].frames, dealt[index]);
+		ring_commit_many(&inboxes[index].frames, counts[index]);
 		engine->cores_needed |= 1u << index;
 	}
 	engine_wake_cores(engine);
-	if (dealt[0])
-		engine_receive(engine, own, dealt[0]);
+	if (counts[0])
+		engine_receive(engine, own, counts[0]);
 	engine->behind = count == BURST;
 }
 
@@ -140,13 +139,13 @@ void flow_steering_receive(struct engine *engine, const struct rx_frame *frames,
 			   uint32_t queue)
 {
 	engine->rx_queue = queue;
-	if (deals(engine))
-		deal(engine, frames, count);
+	if (steers_in_software(engine))
+		dispatch(engine, frames, count);
 	else
 		engine_receive(engine, frames, count);
 }
 
-bool flow_steering_deal_replays(struct engine *engine)
+bool flow_steering_dispatch_replays(struct engine *engine)
 {
 	struct ring *ring = &engine->shm->replays;
 	struct ring_slot *slot;
@@ -155,17 +154,16 @@ bool flow_steering_deal_replays(struct engine *engine)
 	for (; (slot = ring_peek(ring)); ring_pop(ring), any = true) {
 		uint32_t home = home_of_frame(engine, slot->frame, slot->length);
 
-		if (!ring_push(&engine->flow_steering->inboxes[home].replays, slot->frame,
-			       slot->length))
+		if (!ring_push(&engine->steering->inboxes[home].replays, slot->frame, slot->length))
 			break;
 		engine->cores_needed |= 1u << home;
 	}
 	return any;
 }
 
-uint32_t flow_steering_collect(struct engine *engine)
+uint32_t flow_steering_read_inbox(struct engine *engine)
 {
-	struct ring *ring = &engine->flow_steering->inboxes[engine->index].frames;
+	struct ring *ring = &engine->steering->inboxes[engine->index].frames;
 	uint32_t count = min_of(ring_count(ring), BURST);
 	struct rx_frame frames[BURST];
 
@@ -181,40 +179,39 @@ uint32_t flow_steering_collect(struct engine *engine)
 	return count;
 }
 
-void flow_steering_settle(struct flow_steering *flow_steering, uint64_t now)
+void flow_steering_settle(struct flow_steering *steering, uint64_t now)
 {
-	for (uint32_t index = 0; index < flow_steering->engines[0]->cores; index++) {
-		struct engine *engine = flow_steering->engines[index];
+	for (uint32_t index = 0; index < steering->engines[0]->cores; index++) {
+		struct engine *engine = steering->engines[index];
 
 		engine->now = now;
 		engine_replay(engine);
-		while (flow_steering_collect(engine))
+		while (flow_steering_read_inbox(engine))
 			continue;
 		engine_flush(engine);
 	}
 }
 
-void flow_steering_regroup(struct flow_steering *flow_steering, uint32_t cores)
+void flow_steering_set_cores(struct flow_steering *steering, uint32_t cores)
 {
-	struct engine *first = flow_steering->engines[0];
+	struct engine *first = steering->engines[0];
 	struct daemon_shm *shm = first->shm;
 	uint32_t before = first->cores;
 
-	for (uint32_t index = 0; index < flow_steering->size; index++) {
-		flow_steering->engines[index]->cores = cores;
-		flow_steering->engines[index]->by_queue =
-			cores > 1 && cores <= flow_steering->queues;
-		flow_steering->engines[index]->rx_queue = index;
+	for (uint32_t index = 0; index < steering->engine_count; index++) {
+		steering->engines[index]->cores = cores;
+		steering->engines[index]->by_queue = cores > 1 && cores <= steering->queues;
+		steering->engines[index]->rx_queue = index;
 	}
-	first->replays = cores > 1 ? &flow_steering->inboxes[0].replays : &shm->replays;
+	first->replays = cores > 1 ? &steering->inboxes[0].replays : &shm->replays;
 	shm->cores_used = max_of(shm->cores_used, cores);
 	for (uint32_t index = cores; index < before; index++)
-		engine_retire(flow_steering->engines[index]);
+		engine_retire(steering->engines[index]);
 	if (cores < before) {
 		/* A program's ring may have been heard by a retired core alone. */
 		first->io->catch_up(first);
 		for (uint32_t program = 0; program < MAX_PROGRAMS; program++)
-			engine_adopt_pending(first, program);
+			engine_serve_inactive_mailboxes(first, program);
 	}
 	stat_add(first->stats, cores_added, cores - min_of(cores, before));
 	stat_add(first->stats, cores_removed, before - min_of(cores, before));

@@ -14,8 +14,8 @@
 #include "fastpath/engine/engine.h"
 
 struct flow_steering {
-	uint32_t size;	 /* engines, of which the first engine.cores are active */
-	uint32_t queues; /* on which the port receives */
+	uint32_t engine_count; /* engines, of which the first engine.cores are active */
+	uint32_t queues;       /* on which the port receives */
 	struct engine *engines[MAX_CORES];
 	_Alignas(CACHE_LINE) struct spinlock exceptions_lock;
 
@@ -26,7 +26,7 @@ struct flow_steering {
 };
 
 /* Adds a new engine. @flow_steering starts as zeroed memory. */
-void flow_steering_join(struct flow_steering *flow_steering, struct engine *engine);
+void flow_steering_join(struct flow_steering *steering, struct engine *engine);
 
 /* The index of the core that serves flow @id. */
 static inline uint32_t flow_steering_home(const struct engine *engine, uint32_t id)
@@ -54,17 +54,17 @@ bool flow_steering_has_room(const struct engine *engine);
 void flow_steering_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
 			   uint32_t queue);
 /* For the first core: deals what the slow path has passed back. Returns whether there was any. */
-bool flow_steering_deal_replays(struct engine *engine);
+bool flow_steering_dispatch_replays(struct engine *engine);
 
 /* Handles a burst of the frames that were dealt to this core. Returns how many. */
-uint32_t flow_steering_collect(struct engine *engine);
+uint32_t flow_steering_read_inbox(struct engine *engine);
 
 /*
  * These two are called by one thread, while no other runs an engine. The first handles all frames
  * that lie between the cores, and flushes. Once every frame has left the port too, the second
  * makes @cores of them active. Each core must then run a round.
  */
-void flow_steering_settle(struct flow_steering *flow_steering, uint64_t now);
-void flow_steering_regroup(struct flow_steering *flow_steering, uint32_t cores);
+void flow_steering_settle(struct flow_steering *steering, uint64_t now);
+void flow_steering_set_cores(struct flow_steering *steering, uint32_t cores);
 
 #endif

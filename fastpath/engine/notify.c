@@ -29,45 +29,45 @@ static void defer_wake(void *context, uint32_t ready_set, enum ready_set_sleep h
 	engine->wakes[engine->wake_count++] = (struct wake){ waking->program, ready_set, how };
 }
 
-COLD static void postpone(struct engine *engine, uint32_t program, uint32_t endpoint)
+COLD static void defer_event(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
 	bitset_add(&engine->shm->rx_allocators[program].postponed, endpoint);
-	engine_owe(engine, program);
+	engine_defer_work(engine, program);
 }
 
-COLD static void charge(struct engine *engine, uint32_t program, uint32_t marks)
+COLD static void charge(struct engine *engine, uint32_t program, uint32_t notifications)
 {
-	engine->tenants[program].marks += marks;
-	engine_owe(engine, program);
+	engine->programs[program].notifications += notifications;
+	engine_defer_work(engine, program);
 }
 
-ALWAYS_INLINE void mark(struct engine *engine, uint32_t program, uint32_t endpoint)
+ALWAYS_INLINE void notify_watchers(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	struct tenant *tenant = &engine->tenants[program];
-	uint32_t marks;
+	struct engine_program *state = &engine->programs[program];
+	uint32_t notifications;
 
-	if (unlikely(tenant->marks >= EVENTS_PER_ROUND)) {
-		postpone(engine, program, endpoint);
+	if (unlikely(state->notifications >= EVENTS_PER_ROUND)) {
+		defer_event(engine, program, endpoint);
 		return;
 	}
-	marks = endpoint_notify_unfenced(tenant->arena, endpoint, defer_wake,
-					 &(struct waking){ engine, program });
-	if (unlikely(marks > FEW_WATCHERS))
-		charge(engine, program, marks);
+	notifications = endpoint_notify_unfenced(state->arena, endpoint, defer_wake,
+						 &(struct waking){ engine, program });
+	if (unlikely(notifications > FEW_WATCHERS))
+		charge(engine, program, notifications);
 }
 
-void engine_announce_postponed(struct engine *engine, uint32_t program)
+void engine_deliver_deferred(struct engine *engine, uint32_t program)
 {
 	struct bitset *postponed = &engine->shm->rx_allocators[program].postponed;
-	struct tenant *tenant = &engine->tenants[program];
+	struct engine_program *state = &engine->programs[program];
 
-	tenant->marks = 0;
-	while (tenant->marks < EVENTS_PER_ROUND) {
+	state->notifications = 0;
+	while (state->notifications < EVENTS_PER_ROUND) {
 		uint32_t endpoint;
 
-		if (!bitset_take_in_turn(postponed, &tenant->first_postponed, &endpoint))
+		if (!bitset_take_in_turn(postponed, &state->first_deferred, &endpoint))
 			return;
-		mark(engine, program, endpoint % MAX_ENDPOINTS);
+		notify_watchers(engine, program, endpoint % MAX_ENDPOINTS);
 	}
 }
 
@@ -75,31 +75,32 @@ void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoin
 {
 	/* As in endpoint_notify(). */
 	full_fence();
-	mark(engine, program, endpoint);
+	notify_watchers(engine, program, endpoint);
 }
 
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	struct notices *notices = &engine->notices;
+	struct event_queue *events = &engine->events;
 
-	if (unlikely(notices_waiting(notices) == MAX_NOTICES))
-		engine_announce(engine, MAX_NOTICES / 2);
-	notices->queue[notices->tail++ % MAX_NOTICES] = (struct notice){ program, endpoint };
+	if (unlikely(events_queued(events) == MAX_QUEUED_EVENTS))
+		engine_deliver_events(engine, MAX_QUEUED_EVENTS / 2);
+	events->queue[events->tail++ % MAX_QUEUED_EVENTS] =
+		(struct socket_event){ program, endpoint };
 }
 
-FLATTEN void engine_announce(struct engine *engine, uint32_t most)
+FLATTEN void engine_deliver_events(struct engine *engine, uint32_t most)
 {
-	struct notices *notices = &engine->notices;
+	struct event_queue *events = &engine->events;
 
 	/* As in endpoint_notify(). */
 	full_fence();
-	for (; most && notices_waiting(notices); most--) {
-		struct notice notice = notices->queue[notices->head++ % MAX_NOTICES];
-		struct arena *arena = engine->tenants[notice.program].arena;
+	for (; most && events_queued(events); most--) {
+		struct socket_event event = events->queue[events->head++ % MAX_QUEUED_EVENTS];
+		struct arena *arena = engine->programs[event.program].arena;
 
 		/* The endpoint, or the program, may be another by now. A needless mark is harmless.
 		 */
 		if (likely(arena))
-			mark(engine, notice.program, notice.endpoint);
+			notify_watchers(engine, event.program, event.endpoint);
 	}
 }

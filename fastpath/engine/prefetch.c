@@ -20,7 +20,7 @@ void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count)
 	for (uint32_t i = 0; i < count; i++) {
 		const struct flow *flow = &shm->flows[ids[i]];
 		uint32_t program = flow->program % MAX_PROGRAMS;
-		struct arena *arena = engine->tenants[program].arena;
+		struct arena *arena = engine->programs[program].arena;
 
 		if (unlikely(!arena))
 			continue;

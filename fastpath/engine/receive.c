@@ -74,7 +74,7 @@ static void forward(struct engine *engine, const struct rx_frame *frames, uint32
 	engine->slow_path_needed = URGENT;
 }
 
-static void end_run(struct flow_ctx *ctx)
+static void finish_flow(struct flow_ctx *ctx)
 {
 	if (!ctx->flow)
 		return;
@@ -94,7 +94,7 @@ static bool deliver(struct engine *engine, struct flow_ctx *ctx, const struct ar
 	if (!ctx->flow || !flow_matches(ctx->flow, tuple)) {
 		struct flow *flow = find_flow(engine->shm, load_acquire(arrival->bucket), tuple);
 
-		end_run(ctx);
+		finish_flow(ctx);
 		if (unlikely(!flow))
 			return false;
 		spin_lock(&flow->lock, LOCK_FAST);
@@ -133,7 +133,7 @@ NOINLINE bool engine_replay(struct engine *engine)
 		arrival.segment.flags &= ~SEG_URG;
 		deliver(engine, &ctx, &arrival);
 	}
-	end_run(&ctx);
+	finish_flow(&ctx);
 	return any;
 }
 
@@ -179,7 +179,7 @@ FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *
 		else if (is_long)
 			i += gro_receive(&ctx, &arrival->segment, &frames[i], count - i);
 	}
-	end_run(&ctx);
+	finish_flow(&ctx);
 }
 
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count)

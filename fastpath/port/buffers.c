@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/topology.h"
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 #define POOL_CACHE 256
 /* AF_XDP keeps 2,048 buffers in each queue's fill ring. */
@@ -91,29 +91,29 @@ static void count_if_usable(struct rte_mempool *pool, void *usable, void *object
 }
 
 /* Another version of DPDK might lay objects out differently, and nothing else would tell. */
-static bool check_xdp_pool(struct port *port)
+static bool check_xdp_pool(struct netdev *netdev)
 {
 	uint32_t usable = 0;
 
-	rte_mempool_obj_iter(port->pool, count_if_usable, &usable);
-	return usable == port->pool->size ||
-	       port_fail(port,
-			 "AF_XDP could use only %u of the %u buffers as this DPDK lays them out; "
-			 "build accel with DPDK 22.11",
-			 usable, port->pool->size);
+	rte_mempool_obj_iter(netdev->mbuf_pool, count_if_usable, &usable);
+	return usable == netdev->mbuf_pool->size ||
+	       netdev_fail(netdev,
+			   "AF_XDP could use only %u of the %u buffers as this DPDK lays them out; "
+			   "build accel with DPDK 22.11",
+			   usable, netdev->mbuf_pool->size);
 }
 
-bool buffers_create(struct port *port, uint32_t cores)
+bool buffers_create(struct netdev *netdev, uint32_t cores)
 {
-	uint32_t count = BUFFERS_FOR_SENDING + port->queues * BUFFERS_PER_QUEUE +
+	uint32_t count = BUFFERS_FOR_SENDING + netdev->queues * BUFFERS_PER_QUEUE +
 			 (cores - 1) * BUFFERS_PER_CORE;
-	uint16_t room =
-		port->small_buffers ? RTE_PKTMBUF_HEADROOM + FRAME_MAX : RTE_MBUF_DEFAULT_BUF_SIZE;
+	uint16_t room = netdev->small_buffers ? RTE_PKTMBUF_HEADROOM + FRAME_MAX
+					      : RTE_MBUF_DEFAULT_BUF_SIZE;
 
-	port->pool = port->is_xdp ? make_xdp_pool(count) : make_spread_pool(count, room);
-	if (!port->pool)
-		return port_fail(port,
-				 "no memory for the buffers of %u queues: %s; give the port fewer",
-				 port->queues, rte_strerror(rte_errno));
-	return !port->is_xdp || check_xdp_pool(port);
+	netdev->mbuf_pool = netdev->is_xdp ? make_xdp_pool(count) : make_spread_pool(count, room);
+	if (!netdev->mbuf_pool)
+		return netdev_fail(
+			netdev, "no memory for the buffers of %u queues: %s; give the port fewer",
+			netdev->queues, rte_strerror(rte_errno));
+	return !netdev->is_xdp || check_xdp_pool(netdev);
 }

@@ -1,7 +1,7 @@
 /* Moves bursts of frames between the port and the engine. */
 #include <rte_ethdev.h>
 
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 /* A port that takes nothing for this long is down or stuck, and its frames count as lost. */
 #define STALL_TIME (20 * MILLISECOND)
@@ -11,47 +11,49 @@
 #define FETCH_TIME 20
 #define LONGEST_QUEUE 1500
 
-static enum checksum_state checksum_of(const struct port *port, const struct rte_mbuf *buffer)
+static enum checksum_state checksum_of(const struct netdev *netdev, const struct rte_mbuf *buffer)
 {
 	const uint64_t mask = RTE_MBUF_F_RX_IP_CKSUM_MASK | RTE_MBUF_F_RX_L4_CKSUM_MASK;
 	const uint64_t good = RTE_MBUF_F_RX_IP_CKSUM_GOOD | RTE_MBUF_F_RX_L4_CKSUM_GOOD;
 
-	if (port->rx_checksums && (buffer->ol_flags & mask) == good)
+	if (netdev->rx_checksums && (buffer->ol_flags & mask) == good)
 		return CHECKSUM_VERIFIED;
-	return port->shm->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
+	return netdev->shm->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
 }
 
-uint32_t port_receive(struct port_share *share, struct rx_frame frames[BURST])
+uint32_t netdev_receive(struct nic_queues *queues, struct rx_frame frames[BURST])
 {
-	const struct port *port = share->port;
+	const struct netdev *netdev = queues->netdev;
 	uint32_t count = 0;
 
-	if (share->received_count)
-		rte_pktmbuf_free_bulk(share->received, share->received_count);
-	for (uint16_t tried = 0; port->started && !count && tried < share->queue_count; tried++) {
-		uint16_t queue = share->last_queue = share->queues[share->next_queue];
+	if (queues->received_count)
+		rte_pktmbuf_free_bulk(queues->received, queues->received_count);
+	for (uint16_t tried = 0; netdev->started && !count && tried < queues->queue_count;
+	     tried++) {
+		uint16_t queue = queues->last_queue = queues->rx_queues[queues->next_queue];
 
-		count = rte_eth_rx_burst(port_device(port, queue), port_device_queue(port, queue),
-					 share->received, BURST);
-		if (++share->next_queue == share->queue_count)
-			share->next_queue = 0;
+		count = rte_eth_rx_burst(netdev_device(netdev, queue),
+					 netdev_device_queue(netdev, queue), queues->received,
+					 BURST);
+		if (++queues->next_queue == queues->queue_count)
+			queues->next_queue = 0;
 	}
 	for (uint32_t i = 0; i < count; i++) {
-		const struct rte_mbuf *buffer = share->received[i];
+		const struct rte_mbuf *buffer = queues->received[i];
 
 		/* A frame in several buffers is longer than FRAME_MAX, so it is never read. */
 		frames[i] = (struct rx_frame){ rte_pktmbuf_mtod(buffer, const uint8_t *),
 					       buffer->nb_segs == 1 ? buffer->data_len : UINT32_MAX,
-					       checksum_of(port, buffer) };
+					       checksum_of(netdev, buffer) };
 	}
-	share->received_count = count;
+	queues->received_count = count;
 	return count;
 }
 
-static void take_batch(struct port_share *share, struct tx_batch *batch, uint64_t now)
+static void take_batch(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
 {
 	for (uint32_t i = 0; i < batch->count; i++) {
-		struct rte_mbuf *buffer = share->blank[i];
+		struct rte_mbuf *buffer = queues->blank[i];
 
 		buffer->pkt_len = buffer->data_len = (uint16_t)batch->frames[i].length;
 		if (batch->frames[i].partial_checksum) {
@@ -62,93 +64,93 @@ static void take_batch(struct port_share *share, struct tx_batch *batch, uint64_
 			buffer->l2_len = ETHERNET_BYTES;
 			buffer->l3_len = v6 ? IPV6_BYTES : IPV4_BYTES;
 		}
-		share->waiting[i] = buffer;
+		queues->unsent[i] = buffer;
 	}
-	share->waiting_count = share->blank_used = batch->count;
-	if (share->port->longest_run)
-		share->waiting_count = segmentation_join(share, share->waiting, batch->count);
-	share->waiting_since = now;
+	queues->unsent_count = queues->blank_used = batch->count;
+	if (queues->netdev->max_tso_segments)
+		queues->unsent_count = tso_join(queues, queues->unsent, batch->count);
+	queues->unsent_since = now;
 	batch->count = batch->room = 0;
 }
 
 /* Drivers do not tell reliably what has left, so this follows it at the speed of the line. */
-static void time_frames(struct port_share *share, uint32_t speed, uint64_t now)
+static void time_frames(struct nic_queues *queues, uint32_t speed, uint64_t now)
 {
 	uint64_t bytes = 0;
 
-	for (uint32_t i = 0; i < share->waiting_count; i++)
-		bytes += share->waiting[i]->pkt_len + share->waiting[i]->nb_segs * LINE_OVERHEAD;
-	share->sent_by = min_of(max_of(share->sent_by, (now + FETCH_TIME) * 1000) +
-					bytes * 8000 * share->cores / speed,
-				(now + LONGEST_QUEUE) * 1000);
+	for (uint32_t i = 0; i < queues->unsent_count; i++)
+		bytes += queues->unsent[i]->pkt_len + queues->unsent[i]->nb_segs * LINE_OVERHEAD;
+	queues->sent_by = min_of(max_of(queues->sent_by, (now + FETCH_TIME) * 1000) +
+					 bytes * 8000 * queues->cores / speed,
+				 (now + LONGEST_QUEUE) * 1000);
 }
 
-static uint32_t send_by_driver(struct port_share *share, uint64_t now)
+static uint32_t send_by_driver(struct nic_queues *queues, uint64_t now)
 {
-	struct port *port = share->port;
-	struct spinlock *lock = &port->senders[share->tx_queue].lock;
-	bool shared = share->cores > port->queues;
-	uint32_t speed = load_relaxed(&port->speed), sent;
+	struct netdev *netdev = queues->netdev;
+	struct spinlock *lock = &netdev->senders[queues->tx_queue].lock;
+	bool shared = queues->cores > netdev->queues;
+	uint32_t speed = load_relaxed(&netdev->speed), sent;
 
 	if (speed)
-		time_frames(share, speed, now);
+		time_frames(queues, speed, now);
 	if (unlikely(shared))
 		spin_lock(lock, LOCK_FAST);
-	sent = rte_eth_tx_burst(port_device(port, share->tx_queue),
-				port_device_queue(port, share->tx_queue), share->waiting,
-				(uint16_t)share->waiting_count);
+	sent = rte_eth_tx_burst(netdev_device(netdev, queues->tx_queue),
+				netdev_device_queue(netdev, queues->tx_queue), queues->unsent,
+				(uint16_t)queues->unsent_count);
 	if (unlikely(shared))
 		spin_unlock(lock);
 	return sent;
 }
 
 /* A run is one entry of `waiting`, and a buffer for each of its frames. */
-static uint32_t frames_waiting(const struct port_share *share)
+static uint32_t frames_unsent(const struct nic_queues *queues)
 {
-	uint32_t frames = share->waiting_count;
+	uint32_t frames = queues->unsent_count;
 
-	for (uint32_t i = 0; share->port->longest_run && i < share->waiting_count; i++)
-		frames += share->waiting[i]->nb_segs - 1u;
+	for (uint32_t i = 0; queues->netdev->max_tso_segments && i < queues->unsent_count; i++)
+		frames += queues->unsent[i]->nb_segs - 1u;
 	return frames;
 }
 
-static void send_waiting(struct port_share *share, uint64_t now)
+static void send_unsent(struct nic_queues *queues, uint64_t now)
 {
-	struct stats *stats = share->stats;
-	uint32_t sent = 0, frames = frames_waiting(share);
+	struct stats *stats = queues->stats;
+	uint32_t sent = 0, frames = frames_unsent(queues);
 
-	if (share->port->packet_socket)
-		sent = packet_send(share, share->waiting, share->waiting_count);
-	else if (share->port->started)
-		sent = send_by_driver(share, now);
-	share->waiting_count -= sent;
-	for (uint32_t i = 0; i < share->waiting_count; i++)
-		share->waiting[i] = share->waiting[sent + i];
-	stat_add(stats, tx_packets, frames - frames_waiting(share));
-	if (likely(!share->waiting_count))
+	if (queues->netdev->packet_socket)
+		sent = packet_send(queues, queues->unsent, queues->unsent_count);
+	else if (queues->netdev->started)
+		sent = send_by_driver(queues, now);
+	queues->unsent_count -= sent;
+	for (uint32_t i = 0; i < queues->unsent_count; i++)
+		queues->unsent[i] = queues->unsent[sent + i];
+	stat_add(stats, tx_packets, frames - frames_unsent(queues));
+	if (likely(!queues->unsent_count))
 		return;
 	if (sent) {
-		share->waiting_since = now;
-	} else if (!share->port->link_up || now - share->waiting_since > STALL_TIME) {
+		queues->unsent_since = now;
+	} else if (!queues->netdev->link_up || now - queues->unsent_since > STALL_TIME) {
 		stat_add(stats, dropped_port_stalled, frames);
-		rte_pktmbuf_free_bulk(share->waiting, share->waiting_count);
-		share->waiting_count = 0;
+		rte_pktmbuf_free_bulk(queues->unsent, queues->unsent_count);
+		queues->unsent_count = 0;
 	}
 }
 
-void port_flush(struct port_share *share, struct tx_batch *batch, uint64_t now)
+void netdev_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
 {
 	if (batch->count)
-		take_batch(share, batch, now);
-	if (share->waiting_count)
-		send_waiting(share, now);
-	if (!share->blank[0])
-		share->blank_used = BURST;
-	if (share->waiting_count || !share->blank_used ||
-	    rte_pktmbuf_alloc_bulk(share->port->pool, share->blank, share->blank_used))
+		take_batch(queues, batch, now);
+	if (queues->unsent_count)
+		send_unsent(queues, now);
+	if (!queues->blank[0])
+		queues->blank_used = BURST;
+	if (queues->unsent_count || !queues->blank_used ||
+	    rte_pktmbuf_alloc_bulk(queues->netdev->mbuf_pool, queues->blank, queues->blank_used))
 		return;
-	for (uint32_t i = 0; i < share->blank_used; i++)
-		batch->frames[i].bytes = rte_pktmbuf_mtod(share->blank[i], uint8_t *);
-	share->blank_used = 0;
+	for (uint32_t i = 0; i < queues->blank_used; i++)
+		batch->frames[i].bytes = rte_pktmbuf_mtod(queues->blank[i], uint8_t *);
+	queues->blank_used = 0;
 	batch->room = BURST;
 }

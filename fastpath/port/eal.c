@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "common/base/topology.h"
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 #define XDP_DRIVER "net_af_xdp"
 #define MEMIF_DRIVER "net_memif"
@@ -27,17 +27,17 @@ static ssize_t keep_complaint(void *cookie UNUSED, const char *text, size_t leng
 	return (ssize_t)length;
 }
 
-bool port_fail(struct port *port, const char *format, ...)
+bool netdev_fail(struct netdev *netdev, const char *format, ...)
 {
 	va_list arguments;
 	size_t used;
 
 	va_start(arguments, format);
-	vsnprintf(port->error, sizeof(port->error), format, arguments);
+	vsnprintf(netdev->error, sizeof(netdev->error), format, arguments);
 	va_end(arguments);
-	used = strlen(port->error);
+	used = strlen(netdev->error);
 	if (first_complaint[0])
-		snprintf(port->error + used, sizeof(port->error) - used, " (DPDK: %s)",
+		snprintf(netdev->error + used, sizeof(netdev->error) - used, " (DPDK: %s)",
 			 first_complaint);
 	return false;
 }
@@ -53,15 +53,15 @@ static bool is_pci_address(const char *devargs)
  * The AF_XDP driver opens several queues only of a NIC whose ready sets are combined, but it opens
  * any single one. So "net_af_xdp0,iface=IF,queue_count=N" becomes N devices.
  */
-static int add_xdp_devices(struct port *port, const char *devargs, char **arguments)
+static int add_xdp_devices(struct netdev *netdev, const char *devargs, char **arguments)
 {
-	static char devices[PORT_QUEUES_MAX][64];
+	static char devices[NETDEV_QUEUES_MAX][64];
 	const char *interface = strchr(devargs, ',') + 1;
 	int count = 0;
 
-	port->devices =
-		(uint16_t)clamp(strtol(strrchr(devargs, '=') + 1, NULL, 10), 1, PORT_QUEUES_MAX);
-	for (unsigned queue = 0; queue < port->devices; queue++) {
+	netdev->devices =
+		(uint16_t)clamp(strtol(strrchr(devargs, '=') + 1, NULL, 10), 1, NETDEV_QUEUES_MAX);
+	for (unsigned queue = 0; queue < netdev->devices; queue++) {
 		snprintf(devices[queue], sizeof(devices[queue]),
 			 XDP_DRIVER "%u,%.*s,start_queue=%u", queue, (int)strcspn(interface, ","),
 			 interface, queue);
@@ -72,37 +72,37 @@ static int add_xdp_devices(struct port *port, const char *devargs, char **argume
 }
 
 /* Buffers that lie close together cross between CPUs faster than those of memif's default size. */
-static char *with_defaults(struct port *port, const char *devargs)
+static char *with_defaults(struct netdev *netdev, const char *devargs)
 {
 	static char fuller[LINK_TEXT_MAX + 32];
 
 	if (strncmp(devargs, MEMIF_DRIVER, strlen(MEMIF_DRIVER)) != 0 || strstr(devargs, ",bsize="))
 		return (char *)devargs;
 	/* The driver is quickest when ours are as large as its own. */
-	port->small_buffers = true;
+	netdev->small_buffers = true;
 	snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
 	return fuller;
 }
 
-static int add_devices(struct port *port, const char *devargs, char **arguments)
+static int add_devices(struct netdev *netdev, const char *devargs, char **arguments)
 {
 	int count = 0;
 
-	port->devices = 1;
-	port->is_pci = is_pci_address(devargs);
-	port->is_xdp = !strncmp(devargs, XDP_DRIVER, strlen(XDP_DRIVER));
-	if (!port->is_pci)
+	netdev->devices = 1;
+	netdev->is_pci = is_pci_address(devargs);
+	netdev->is_xdp = !strncmp(devargs, XDP_DRIVER, strlen(XDP_DRIVER));
+	if (!netdev->is_pci)
 		arguments[count++] = "--no-pci";
-	if (port->is_xdp)
-		return count + add_xdp_devices(port, devargs, arguments + count);
-	arguments[count++] = port->is_pci ? "--allow" : "--vdev";
-	arguments[count++] = with_defaults(port, devargs);
+	if (netdev->is_xdp)
+		return count + add_xdp_devices(netdev, devargs, arguments + count);
+	arguments[count++] = netdev->is_pci ? "--allow" : "--vdev";
+	arguments[count++] = with_defaults(netdev, devargs);
 	return count;
 }
 
-bool eal_start(struct port *port, const char *devargs)
+bool eal_start(struct netdev *netdev, const char *devargs)
 {
-	char *arguments[16 + 2 * PORT_QUEUES_MAX], lcores[32], memory[32];
+	char *arguments[16 + 2 * NETDEV_QUEUES_MAX], lcores[32], memory[32];
 	bool verbose = getenv("ACCEL_DPDK_LOG");
 	cpu_set_t allowed;
 	int count = 0;
@@ -118,11 +118,11 @@ bool eal_start(struct port *port, const char *devargs)
 	arguments[count++] = lcores;
 	arguments[count++] = "--no-telemetry";
 	arguments[count++] = verbose ? "--log-level=debug" : "--log-level=error";
-	count += add_devices(port, devargs, arguments + count);
-	mib = dpdk_memory_mib(port->is_xdp ? port->devices : 0);
+	count += add_devices(netdev, devargs, arguments + count);
+	mib = dpdk_memory_mib(netdev->is_xdp ? netdev->devices : 0);
 	snprintf(memory, sizeof(memory), "-m%ld", mib);
-	port->huge_pages = memory_has_huge_pages(mib);
-	if (port->huge_pages) {
+	netdev->huge_pages = memory_has_huge_pages(mib);
+	if (netdev->huge_pages) {
 		arguments[count++] = "--in-memory";
 	} else {
 		arguments[count++] = "--no-huge";
@@ -132,8 +132,8 @@ bool eal_start(struct port *port, const char *devargs)
 	arguments[count] = NULL;
 
 	if (rte_eal_init(count, arguments) < 0)
-		return port_fail(
-			port,
+		return netdev_fail(
+			netdev,
 			"DPDK cannot start with '%s': %s; check the device's name and arguments",
 			devargs, rte_strerror(rte_errno));
 	/* DPDK has pinned this thread to one CPU. The scheduler may choose among all of ours. */

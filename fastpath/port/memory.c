@@ -4,7 +4,7 @@
 #include <rte_memory.h>
 
 #include "common/base/topology.h"
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 /* acceld has left us a preference for the port's node, if the port has one. */
 static int preferred_node(void)

@@ -14,7 +14,7 @@
 
 #include "common/wire/headers.h"
 #include "common/wire/tso.h"
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 /* With this much in the interface's queue, the port is full. */
 #define QUEUE_BYTES MIB
@@ -22,9 +22,9 @@
 /* The description for the kernel, the headers, and each frame's payload. */
 #define MOST_PARTS (3 * BURST)
 
-struct handoff {
+struct packet {
 	struct virtio_net_hdr offload;
-	struct tso_frame run;
+	struct tso_frame tso;
 	uint32_t frames;
 };
 
@@ -43,7 +43,7 @@ static bool set_option(int fd, int level, int name, int value)
 }
 
 /* It takes no privilege to bind the socket anew, and so to read any interface. */
-static bool make_deaf(int fd)
+static bool drop_all_input(int fd)
 {
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
 	const struct sock_fprog filter = { 1, &drop };
@@ -52,25 +52,25 @@ static bool make_deaf(int fd)
 	       set_option(fd, SOL_SOCKET, SO_LOCK_FILTER, 1);
 }
 
-void packet_open(struct port *port)
+void packet_open(struct netdev *netdev)
 {
 	const struct sockaddr_ll address = { .sll_family = AF_PACKET,
-					     .sll_ifindex = (int)port->interface };
+					     .sll_ifindex = (int)netdev->interface };
 	int fd;
 
-	if (!port->is_xdp || !port->wake_count || is_zero_copy(port->wake_fds[0]))
+	if (!netdev->is_xdp || !netdev->wake_count || is_zero_copy(netdev->wake_fds[0]))
 		return;
 	fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (fd < 0)
 		return;
-	if (!make_deaf(fd) || !set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1) ||
+	if (!drop_all_input(fd) || !set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1) ||
 	    bind(fd, (const struct sockaddr *)&address, sizeof(address))) {
 		close(fd);
 		return;
 	}
 	set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, QUEUE_BYTES);
-	port->packet_socket = fd;
-	port->tx_checksums = true;
+	netdev->packet_socket = fd;
+	netdev->tx_checksums = true;
 }
 
 static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
@@ -79,70 +79,71 @@ static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
 			       buffer->data_len - offset };
 }
 
-static void describe(struct handoff *handoff)
+static void describe(struct packet *packet)
 {
-	const struct tso_frame *run = &handoff->run;
-	struct virtio_net_hdr *offload = &handoff->offload;
+	const struct tso_frame *tso = &packet->tso;
+	struct virtio_net_hdr *offload = &packet->offload;
 
 	offload->flags = VIRTIO_NET_HDR_F_NEEDS_CSUM;
-	offload->csum_start = (uint16_t)run->tcp_offset;
+	offload->csum_start = (uint16_t)tso->tcp_offset;
 	offload->csum_offset = offsetof(struct tcp_header, checksum);
-	if (handoff->frames == 1)
+	if (packet->frames == 1)
 		return;
 	offload->gso_type =
-		wire_is_ipv6(run->headers) ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
-	offload->gso_size = (uint16_t)run->segment_size;
-	offload->hdr_len = (uint16_t)run->payload_offset;
+		wire_is_ipv6(tso->headers) ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4;
+	offload->gso_size = (uint16_t)tso->segment_size;
+	offload->hdr_len = (uint16_t)tso->payload_offset;
 }
 
 /* Takes one or more of the @count frames. Returns how many of @parts it has filled. */
-static uint32_t pack(struct handoff *handoff, struct rte_mbuf **buffers, uint32_t count,
+static uint32_t pack(struct packet *packet, struct rte_mbuf **buffers, uint32_t count,
 		     struct iovec *parts)
 {
-	struct tso_frame *run = &handoff->run;
+	struct tso_frame *tso = &packet->tso;
 	uint32_t taken;
 
-	handoff->offload = (struct virtio_net_hdr){ 0 };
-	handoff->frames = 1;
-	parts[0] = (struct iovec){ &handoff->offload, sizeof(handoff->offload) };
+	packet->offload = (struct virtio_net_hdr){ 0 };
+	packet->frames = 1;
+	parts[0] = (struct iovec){ &packet->offload, sizeof(packet->offload) };
 	parts[1] = part_from(buffers[0], 0);
-	if (!port_is_partial(buffers[0]))
+	if (!mbuf_has_partial_checksum(buffers[0]))
 		return 2;
-	handoff->frames = taken = port_find_run(run, buffers, count);
-	describe(handoff);
+	packet->frames = taken = tso_gather(tso, buffers, count);
+	describe(packet);
 	if (taken == 1)
 		return 2;
-	parts[1] = (struct iovec){ run->headers, run->payload_offset };
+	parts[1] = (struct iovec){ tso->headers, tso->payload_offset };
 	for (uint32_t i = 0; i < taken; i++)
-		parts[2 + i] = part_from(buffers[i], run->payload_offset);
+		parts[2 + i] = part_from(buffers[i], tso->payload_offset);
 	return 2 + taken;
 }
 
-uint32_t packet_send(struct port_share *share, struct rte_mbuf **buffers, uint32_t count)
+uint32_t packet_send(struct nic_queues *queues, struct rte_mbuf **buffers, uint32_t count)
 {
-	struct handoff handoffs[BURST];
+	struct packet packets[BURST];
 	struct mmsghdr messages[BURST];
 	struct iovec parts[MOST_PARTS], *part = parts;
 	uint32_t total = 0, done = 0, taken = 0;
 
-	for (uint32_t at = 0; at < count; at += handoffs[total++].frames) {
-		uint32_t used = pack(&handoffs[total], buffers + at, count - at, part);
+	for (uint32_t at = 0; at < count; at += packets[total++].frames) {
+		uint32_t used = pack(&packets[total], buffers + at, count - at, part);
 
 		messages[total].msg_hdr = (struct msghdr){ .msg_iov = part, .msg_iovlen = used };
 		part += used;
 	}
 	while (done < total) {
-		int sent = sendmmsg(share->port->packet_socket, messages + done, total - done, 0);
+		int sent =
+			sendmmsg(queues->netdev->packet_socket, messages + done, total - done, 0);
 
 		if (sent < 0 && errno == EAGAIN)
 			break;
 		/* Any other error is a loss: the link is down, or a queue has overflowed. */
 		if (sent < 0)
-			stat_add(share->stats, dropped_port_stalled, handoffs[done].frames);
+			stat_add(queues->stats, dropped_port_stalled, packets[done].frames);
 		for (uint32_t end = done + (uint32_t)max_of(sent, 1); done < end; done++) {
-			taken += handoffs[done].frames;
-			if (handoffs[done].frames > 1)
-				stat_add(share->stats, tx_offloaded, handoffs[done].frames);
+			taken += packets[done].frames;
+			if (packets[done].frames > 1)
+				stat_add(queues->stats, tx_offloaded, packets[done].frames);
 		}
 	}
 	rte_pktmbuf_free_bulk(buffers, taken);

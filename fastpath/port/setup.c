@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 
 #define DESCRIPTORS 1024
 #define SPREAD_BY (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP)
@@ -16,20 +16,21 @@
 #define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
 #define LINK_TIMEOUT SECOND
 
-static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_info *info)
+static int configure(struct netdev *netdev, uint16_t id, const struct rte_eth_dev_info *info)
 {
 	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
-	struct rte_eth_conf conf = { .rxmode.mtu = NETDEV_MTU, .intr_conf.rxq = port->interrupts };
+	struct rte_eth_conf conf = { .rxmode.mtu = NETDEV_MTU,
+				     .intr_conf.rxq = netdev->interrupts };
 	uint16_t rx_size = DESCRIPTORS, tx_size = DESCRIPTORS;
 	unsigned node = (unsigned)memory_node();
-	uint16_t queues = port->queues / port->devices;
+	uint16_t queues = netdev->queues / netdev->devices;
 	int result;
 
-	port->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
-	port->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
-	conf.rxmode.offloads = port->rx_checksums ? rx_sums : 0;
-	conf.txmode.offloads = port->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
-	conf.txmode.offloads |= segmentation_offloads(port, info);
+	netdev->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
+	netdev->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
+	conf.rxmode.offloads = netdev->rx_checksums ? rx_sums : 0;
+	conf.txmode.offloads = netdev->tx_checksums ? RTE_ETH_TX_OFFLOAD_TCP_CKSUM : 0;
+	conf.txmode.offloads |= tso_offloads(netdev, info);
 	if (queues > 1 && info->flow_type_rss_offloads & SPREAD_BY) {
 		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
 		conf.rx_adv_conf.rss_conf.rss_hf = info->flow_type_rss_offloads & SPREAD_BY;
@@ -39,17 +40,17 @@ static int configure(struct port *port, uint16_t id, const struct rte_eth_dev_in
 	if (!result)
 		result = rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx_size, &tx_size);
 	for (uint16_t queue = 0; !result && queue < queues; queue++) {
-		result = rte_eth_rx_queue_setup(id, queue, rx_size, node, NULL, port->pool);
+		result = rte_eth_rx_queue_setup(id, queue, rx_size, node, NULL, netdev->mbuf_pool);
 		if (!result)
 			result = rte_eth_tx_queue_setup(id, queue, tx_size, node, NULL);
 	}
 	return result;
 }
 
-static bool is_known(const struct port *port, int fd)
+static bool is_known(const struct netdev *netdev, int fd)
 {
-	for (uint32_t i = 0; i < port->wake_count; i++) {
-		if (port->wake_fds[i] == fd)
+	for (uint32_t i = 0; i < netdev->wake_count; i++) {
+		if (netdev->wake_fds[i] == fd)
 			return true;
 	}
 	return false;
@@ -59,159 +60,162 @@ static bool is_known(const struct port *port, int fd)
  * These drivers have no interrupts and do not tell their sockets, but those can be polled. Each
  * device has made its own, in the order of its queues, by the time that it is configured.
  */
-static void find_sockets(struct port *port)
+static void find_sockets(struct netdev *netdev)
 {
 	DIR *directory = opendir("/proc/self/fd");
 	struct dirent *entry;
 
-	while (directory && (entry = readdir(directory)) && port->wake_count < port->queues) {
+	while (directory && (entry = readdir(directory)) && netdev->wake_count < netdev->queues) {
 		int fd = (int)strtol(entry->d_name, NULL, 10), domain;
 		socklen_t size = sizeof(domain);
 
 		if (fd && !getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &domain, &size) &&
-		    (domain == AF_XDP || domain == AF_PACKET) && !is_known(port, fd))
-			port->wake_fds[port->wake_count++] = fd;
+		    (domain == AF_XDP || domain == AF_PACKET) && !is_known(netdev, fd))
+			netdev->wake_fds[netdev->wake_count++] = fd;
 	}
 	if (directory)
 		closedir(directory);
 }
 
-static void find_interrupts(struct port *port)
+static void find_interrupts(struct netdev *netdev)
 {
-	for (uint16_t queue = 0; port->interrupts && queue < port->queues; queue++) {
-		int fd = rte_eth_dev_rx_intr_ctl_q_get_fd(port->id, queue);
+	for (uint16_t queue = 0; netdev->interrupts && queue < netdev->queues; queue++) {
+		int fd = rte_eth_dev_rx_intr_ctl_q_get_fd(netdev->id, queue);
 
-		port->interrupts = fd >= 0 && !rte_eth_dev_rx_intr_disable(port->id, queue);
-		if (port->interrupts && !is_known(port, fd))
-			port->wake_fds[port->wake_count++] = fd;
+		netdev->interrupts = fd >= 0 && !rte_eth_dev_rx_intr_disable(netdev->id, queue);
+		if (netdev->interrupts && !is_known(netdev, fd))
+			netdev->wake_fds[netdev->wake_count++] = fd;
 	}
 }
 
-static int interface_flags(const struct port *port)
+static int interface_flags(const struct netdev *netdev)
 {
 	struct ifreq request = { .ifr_flags = 0 };
-	int fd = port->interface ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	int fd = netdev->interface ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
 
 	if (fd < 0)
 		return 0;
-	if (if_indextoname(port->interface, request.ifr_name))
+	if (if_indextoname(netdev->interface, request.ifr_name))
 		ioctl(fd, SIOCGIFFLAGS, &request);
 	close(fd);
 	return request.ifr_flags;
 }
 
-static int start(struct port *port, uint64_t now)
+static int start(struct netdev *netdev, uint64_t now)
 {
-	for (uint16_t id = port->id; id < port->id + port->devices; id++) {
+	for (uint16_t id = netdev->id; id < netdev->id + netdev->devices; id++) {
 		int result;
 
 		/* Or DPDK would take the kernel's interface out of promiscuous mode. */
-		if (interface_flags(port) & IFF_PROMISC)
+		if (interface_flags(netdev) & IFF_PROMISC)
 			rte_eth_promiscuous_enable(id);
 		result = rte_eth_dev_start(id);
 		if (result)
 			return result;
 	}
-	port->started = true;
-	port->started_at = now;
+	netdev->started = true;
+	netdev->started_at = now;
 	/* The kernel behind the tap needs multicast, for IPv6 above all. */
-	rte_eth_allmulticast_enable(port->id);
-	find_interrupts(port);
-	if (port->wake_count != port->queues) {
-		port->wake_count = 0;
-		port->interrupts = false;
+	rte_eth_allmulticast_enable(netdev->id);
+	find_interrupts(netdev);
+	if (netdev->wake_count != netdev->queues) {
+		netdev->wake_count = 0;
+		netdev->interrupts = false;
 	}
 	return 0;
 }
 
-static int bring_up(struct port *port, const struct rte_eth_dev_info *info)
+static int bring_up(struct netdev *netdev, const struct rte_eth_dev_info *info)
 {
 	int result = 0;
 
-	for (uint16_t device = 0; !result && device < port->devices; device++) {
-		result = configure(port, port->id + device, info);
-		if (port->interface)
-			find_sockets(port);
+	for (uint16_t device = 0; !result && device < netdev->devices; device++) {
+		result = configure(netdev, netdev->id + device, info);
+		if (netdev->interface)
+			find_sockets(netdev);
 	}
 	if (result)
 		return result;
-	result = start(port, clock_now());
+	result = start(netdev, clock_now());
 	/* Its server may come later: port_watch_link() keeps trying. */
-	return port->is_memif_client ? 0 : result;
+	return netdev->is_memif_client ? 0 : result;
 }
 
 /* The kernel spreads frames over all of its sockets, so each must be read. A NIC does as told. */
-static uint16_t count_queues(const struct port *port, const struct rte_eth_dev_info *info,
+static uint16_t count_queues(const struct netdev *netdev, const struct rte_eth_dev_info *info,
 			     uint32_t cores)
 {
 	uint16_t offered = min_of(info->max_rx_queues, info->max_tx_queues);
 
-	if (port->is_xdp)
-		return port->devices;
-	if (port->interface)
-		return clamp(offered, 1, PORT_QUEUES_MAX);
+	if (netdev->is_xdp)
+		return netdev->devices;
+	if (netdev->interface)
+		return clamp(offered, 1, NETDEV_QUEUES_MAX);
 	return info->flow_type_rss_offloads & SPREAD_BY ? clamp(offered, 1u, cores) : 1;
 }
 
-bool port_open(struct port *port, const char *devargs, struct daemon_shm *shm, uint32_t cores)
+bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *shm, uint32_t cores)
 {
 	struct rte_eth_dev_info info;
 	int result;
 
-	port->shm = shm;
-	if (!eal_start(port, devargs))
+	netdev->shm = shm;
+	if (!eal_start(netdev, devargs))
 		return false;
-	port->id = rte_eth_find_next(0);
-	if (port->id == RTE_MAX_ETHPORTS || rte_eth_dev_info_get(port->id, &info))
-		return port_fail(port, "DPDK found no port at '%s'; %s", devargs,
-				 port->is_pci ? "check the address, and bind the device to vfio-pci"
-					      : "check the device's arguments");
+	netdev->id = rte_eth_find_next(0);
+	if (netdev->id == RTE_MAX_ETHPORTS || rte_eth_dev_info_get(netdev->id, &info))
+		return netdev_fail(netdev, "DPDK found no port at '%s'; %s", devargs,
+				   netdev->is_pci
+					   ? "check the address, and bind the device to vfio-pci"
+					   : "check the device's arguments");
 	/* A NIC that the kernel drives too, such as mlx5, has an index but no socket. */
-	if (port->is_xdp || !strcmp(info.driver_name, "net_af_packet"))
-		port->interface = info.if_index;
-	port->is_memif_client =
+	if (netdev->is_xdp || !strcmp(info.driver_name, "net_af_packet"))
+		netdev->interface = info.if_index;
+	netdev->is_memif_client =
 		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
-	port->interrupts = port->is_pci;
-	port->queues = count_queues(port, &info, cores);
-	if (!buffers_create(port, cores))
+	netdev->interrupts = netdev->is_pci;
+	netdev->queues = count_queues(netdev, &info, cores);
+	if (!buffers_create(netdev, cores))
 		return false;
 
-	result = bring_up(port, &info);
-	if (result && port->interrupts) {
-		port->interrupts = false;
-		result = bring_up(port, &info);
+	result = bring_up(netdev, &info);
+	if (result && netdev->interrupts) {
+		netdev->interrupts = false;
+		result = bring_up(netdev, &info);
 	}
 	if (result)
-		return port_fail(port,
-				 "cannot start the port '%s': %s; check that nothing else uses it",
-				 devargs, rte_strerror(abs(result)));
-	packet_open(port);
-	rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&shm->mac);
+		return netdev_fail(
+			netdev, "cannot start the port '%s': %s; check that nothing else uses it",
+			devargs, rte_strerror(abs(result)));
+	packet_open(netdev);
+	rte_eth_macaddr_get(netdev->id, (struct rte_ether_addr *)&shm->mac);
 	return true;
 }
 
-void port_close(struct port *port)
+void netdev_close(struct netdev *netdev)
 {
-	for (uint16_t id = port->id; id < port->id + port->devices; id++) {
-		if (port->started)
+	for (uint16_t id = netdev->id; id < netdev->id + netdev->devices; id++) {
+		if (netdev->started)
 			rte_eth_dev_stop(id);
 		rte_eth_dev_close(id);
 	}
 }
 
-bool port_watch_link(struct port *port, uint64_t now)
+bool netdev_watch_link(struct netdev *netdev, uint64_t now)
 {
 	struct rte_eth_link link = { 0 };
 
-	if (!port->started && start(port, now))
+	if (!netdev->started && start(netdev, now))
 		return true;
-	rte_eth_link_get_nowait(port->id, &link);
+	rte_eth_link_get_nowait(netdev->id, &link);
 	/* The drivers that work through the kernel always claim a link. */
-	port->link_up = port->interface ? interface_flags(port) & IFF_RUNNING : link.link_status;
-	if (port->queues > 1 && !port->packet_socket)
-		port->speed = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
-				      ? link.link_speed
-				      : USUAL_SPEED;
+	netdev->link_up =
+		netdev->interface ? interface_flags(netdev) & IFF_RUNNING : link.link_status;
+	if (netdev->queues > 1 && !netdev->packet_socket)
+		netdev->speed = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
+					? link.link_speed
+					: USUAL_SPEED;
 	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
-	return port->link_up || !port->is_memif_client || now - port->started_at < LINK_TIMEOUT;
+	return netdev->link_up || !netdev->is_memif_client ||
+	       now - netdev->started_at < LINK_TIMEOUT;
 }

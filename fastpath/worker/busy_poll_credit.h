@@ -14,7 +14,7 @@
 #define MOST_POLL_CREDIT (40 * MILLISECOND)
 /* Less is what one burst of work leaves, and says nothing of the load. */
 #define LEAST_POLL_CREDIT MILLISECOND
-#define LONGEST_VIGIL (8 * MILLISECOND)
+#define LONGEST_BUSY_POLL (8 * MILLISECOND)
 
 struct poll_credit {
 	uint64_t saved;
@@ -22,7 +22,7 @@ struct poll_credit {
 };
 
 /* Work has run out. Returns until when to stay awake. */
-static inline uint64_t poll_credit_rest(struct poll_credit *poll_credit, uint64_t now)
+static inline uint64_t poll_credit_begin_idle(struct poll_credit *poll_credit, uint64_t now)
 {
 	poll_credit->saved =
 		min_of(poll_credit->saved + POLL_CREDIT_GAIN * (now - poll_credit->changed_at),
@@ -30,10 +30,10 @@ static inline uint64_t poll_credit_rest(struct poll_credit *poll_credit, uint64_
 	poll_credit->changed_at = now;
 	return poll_credit->saved < LEAST_POLL_CREDIT
 		       ? now
-		       : now + min_of(poll_credit->saved, LONGEST_VIGIL);
+		       : now + min_of(poll_credit->saved, LONGEST_BUSY_POLL);
 }
 
-static inline void poll_credit_resume(struct poll_credit *poll_credit, uint64_t now)
+static inline void poll_credit_end_idle(struct poll_credit *poll_credit, uint64_t now)
 {
 	poll_credit->saved -= min_of(poll_credit->saved, now - poll_credit->changed_at);
 	poll_credit->changed_at = now;

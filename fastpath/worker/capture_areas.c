@@ -17,7 +17,7 @@ static void unmap(struct capture_area *area)
 
 void capture_areas_request(uint32_t slot, uid_t user, int fd)
 {
-	if (wanted[slot].area != all_workers.workers[0].engine.captures.each[slot].area)
+	if (wanted[slot].area != fastpath.workers[0].engine.captures.each[slot].area)
 		unmap(wanted[slot].area);
 	/* If it cannot be mapped it never begins, and its reader says so. */
 	wanted[slot] =
@@ -30,12 +30,12 @@ void capture_areas_request(uint32_t slot, uid_t user, int fd)
 void capture_areas_apply(void)
 {
 	for (uint32_t slot = 0; slot < MAX_CAPTURES; slot++) {
-		struct capture_area *old = all_workers.workers[0].engine.captures.each[slot].area;
+		struct capture_area *old = fastpath.workers[0].engine.captures.each[slot].area;
 
 		if (old == wanted[slot].area)
 			continue;
-		for (uint32_t index = 0; index < all_workers.flow_steering.size; index++)
-			captures_set(&all_workers.workers[index].engine.captures, slot,
+		for (uint32_t index = 0; index < fastpath.steering.engine_count; index++)
+			captures_set(&fastpath.workers[index].engine.captures, slot,
 				     wanted[slot].area, wanted[slot].user);
 		unmap(old);
 		if (wanted[slot].area)

@@ -15,10 +15,10 @@
 
 static struct handover *record_of(struct worker *worker, uint32_t program)
 {
-	return &worker->engine.tenants[program].arena->handovers[worker->cpu];
+	return &worker->engine.programs[program].arena->handovers[worker->cpu];
 }
 
-void handover_look_around(struct worker *worker)
+void handover_update_presence(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 
@@ -60,7 +60,7 @@ void handover_offer(struct worker *worker)
 
 void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t ready_set)
 {
-	struct arena *arena = worker->engine.tenants[program].arena;
+	struct arena *arena = worker->engine.programs[program].arena;
 
 	if (load_relaxed(&arena->ready_sets[ready_set].cpu) == worker->cpu &&
 	    sole_record(worker) == record_of(worker, program)) {
@@ -83,10 +83,10 @@ static void yield(struct worker *worker)
 	uint64_t before = worker->engine.now;
 
 	if (worker->shares_cpu)
-		handover_look_around(worker);
-	worker_step_out(worker);
+		handover_update_presence(worker);
+	worker_unlock(worker);
 	sched_yield();
-	worker_step_in(worker);
+	worker_lock(worker);
 	worker->engine.now = clock_now();
 	busy_poll_yielded(&worker->busy_poll, before, worker->engine.now);
 }
@@ -118,11 +118,11 @@ static void park(struct worker *worker)
 	store_relaxed(&handover->thread_posted, false);
 	if (!handover_change(handover, THREADS_TURN, FAST_PATH_PARKED))
 		return;
-	worker_step_out(worker);
+	worker_unlock(worker);
 	stat_add(worker->engine.stats, fastpath_parks, 1);
 	sys(SYS_futex, &handover->state, FUTEX_WAIT_BITSET, FAST_PATH_PARKED, &deadline, NULL,
 	    FUTEX_BITSET_MATCH_ANY);
-	worker_step_in(worker);
+	worker_lock(worker);
 	worker->engine.now = clock_now();
 
 	/* The first core may have unmapped the arena meanwhile. */

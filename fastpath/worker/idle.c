@@ -14,9 +14,9 @@ static uint64_t sleep_time(const struct worker *worker)
 	const struct engine *engine = &worker->engine;
 	uint64_t deadline = engine_deadline(engine), time = LONGEST_SLEEP;
 
-	if (all_workers.has_port && (!engine->tx.room || worker->blocked))
+	if (fastpath.has_netdev && (!engine->tx.room || worker->blocked))
 		time = SHORTEST_NAP;
-	else if (worker->share.queue_count && !all_workers.port.wake_count)
+	else if (worker->queues.queue_count && !fastpath.netdev.wake_count)
 		time = clamp((engine->now - worker->idle_since) / BACK_OFF, SHORTEST_NAP,
 			     LONGEST_NAP);
 	return deadline > engine->now ? min_of(time, deadline - engine->now) : 0;
@@ -24,34 +24,34 @@ static uint64_t sleep_time(const struct worker *worker)
 
 static void sleep_until_needed(struct worker *worker)
 {
-	struct pollfd fds[1 + PORT_QUEUES_MAX] = { { .fd = worker->events, .events = POLLIN } };
+	struct pollfd fds[1 + NETDEV_QUEUES_MAX] = { { .fd = worker->epoll_fd, .events = POLLIN } };
 	struct timespec timeout = to_timespec(sleep_time(worker));
 	uint32_t count;
 
 	if (!engine_prepare_sleep(&worker->engine))
 		return;
-	count = worker->blocked ? 0 : port_arm(&worker->share, fds + 1);
+	count = worker->blocked ? 0 : nic_queues_arm(&worker->queues, fds + 1);
 	/* A frame that came before the interrupt was enabled raises none. */
-	if (count && all_workers.port.interrupts && worker_receive(worker)) {
+	if (count && fastpath.netdev.interrupts && worker_receive(worker)) {
 		engine_flush(&worker->engine);
 	} else {
 		stat_add(worker->engine.stats, fastpath_sleeps, 1);
-		worker_step_out(worker);
+		worker_unlock(worker);
 		ppoll(fds, 1 + count, &timeout, NULL);
-		worker_step_in(worker);
+		worker_lock(worker);
 	}
-	port_disarm(&worker->share, fds + 1);
+	nic_queues_disarm(&worker->queues, fds + 1);
 	engine_woke(&worker->engine);
 	if (fds[0].revents)
 		worker->next_event_check = worker->events_due = 0;
 }
 
-bool idle_takes_turns(const struct worker *worker)
+bool idle_shares_cpu(const struct worker *worker)
 {
 	return worker->shares_cpu && worker->engine.now >= worker->busy_poll.resume_at;
 }
 
-static void give_turn(struct worker *worker)
+static void wake_next_batch(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 	uint64_t now = clock_now();
@@ -60,8 +60,8 @@ static void give_turn(struct worker *worker)
 	/* The round has been work up to here. The program's turn is none. */
 	worker->busy += now - engine->now;
 	engine->now = now;
-	engine_announce(engine, wake_batch_begin(&worker->wake_batch,
-						 notices_waiting(&engine->notices), now));
+	engine_deliver_events(
+		engine, wake_batch_begin(&worker->wake_batch, events_queued(&engine->events), now));
 	rings = engine->wake_count;
 	handover_offer(worker);
 	if (rings) {
@@ -80,11 +80,11 @@ void idle_found_work(struct worker *worker)
 		busy_poll_end(&worker->busy_poll, true);
 	if (worker->idle) {
 		worker->wake_batch.idle += worker->engine.now - worker->idle_since;
-		poll_credit_resume(&worker->poll_credit, worker->engine.now);
+		poll_credit_end_idle(&worker->poll_credit, worker->engine.now);
 	}
 	worker->idle = worker->spinning = false;
-	if (notices_waiting(&worker->engine.notices))
-		give_turn(worker);
+	if (events_queued(&worker->engine.events))
+		wake_next_batch(worker);
 }
 
 void idle_wait(struct worker *worker)
@@ -95,7 +95,7 @@ void idle_wait(struct worker *worker)
 		worker->idle = true;
 		worker->idle_since = now;
 		worker->spin_until = max_of(busy_poll_begin(&worker->busy_poll, now),
-					    poll_credit_rest(&worker->poll_credit, now));
+					    poll_credit_begin_idle(&worker->poll_credit, now));
 	}
 	if (now < worker->spin_until && now >= worker->busy_poll.resume_at) {
 		worker->spinning = true;

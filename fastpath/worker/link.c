@@ -15,7 +15,7 @@
 #include "fastpath/worker/worker.h"
 
 /* Events are looked for this often even when none is expected. */
-#define LONGEST_DEAFNESS 500
+#define LONGEST_EVENT_INTERVAL 500
 
 /* An event's data is a program's index, or one of these. */
 enum {
@@ -29,11 +29,11 @@ static struct program {
 	struct arena *arena;
 	int doorbell;
 	struct doorbells ready_sets;
-	bool departed; /* other cores may still poll it, so it stays until the next pause */
+	bool ended; /* other cores may still poll it, so it stays until the next pause */
 } programs[MAX_PROGRAMS];
 static uint32_t programs_end, programs_added;
 static _Atomic uint32_t messages_read;
-static _Atomic bool departures;
+static _Atomic bool needs_pause;
 
 static int fast_doorbell, slow_doorbell;
 
@@ -42,7 +42,7 @@ static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
 {
 	struct epoll_event event = { .events = events | EPOLLET, .data.u32 = tag };
 
-	return !epoll_ctl(worker->events, EPOLL_CTL_ADD, fd, &event);
+	return !epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
 struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX])
@@ -69,7 +69,7 @@ bool link_join(struct worker *worker)
 {
 	bool first = !worker->engine.index;
 
-	worker->events = epoll_create1(EPOLL_CLOEXEC);
+	worker->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	worker->doorbell = first ? fast_doorbell : eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	worker->park_timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
 	return worker->park_timer >= 0 &&
@@ -99,29 +99,28 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	 * or writable, so each gets a first event. Ringing it here could block: the program can
 	 * fill it, and shares its flags.
 	 */
-	for (uint32_t core = 0; core < all_workers.flow_steering.size; core++) {
-		if (!watch(&all_workers.workers[core], program->doorbell, EPOLLIN | EPOLLOUT,
-			   index))
+	for (uint32_t core = 0; core < fastpath.steering.engine_count; core++) {
+		if (!watch(&fastpath.workers[core], program->doorbell, EPOLLIN | EPOLLOUT, index))
 			return false;
 	}
 	return program->arena;
 }
 
 /* As in add_program(), each core gets an event without a ring. */
-static void look_again(uint32_t index)
+static void raise_doorbell_event(uint32_t index)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLET, .data.u32 = index };
 
-	for (uint32_t core = 0; programs[index].arena && core < all_workers.flow_steering.size;
+	for (uint32_t core = 0; programs[index].arena && core < fastpath.steering.engine_count;
 	     core++)
-		epoll_ctl(all_workers.workers[core].events, EPOLL_CTL_MOD, programs[index].doorbell,
+		epoll_ctl(fastpath.workers[core].epoll_fd, EPOLL_CTL_MOD, programs[index].doorbell,
 			  &event);
 }
 
 /* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
 static bool add_pool_file(uint32_t index, int fd, uint32_t count)
 {
-	struct daemon_shm *shm = all_workers.workers[0].engine.shm;
+	struct daemon_shm *shm = fastpath.workers[0].engine.shm;
 	struct arena *arena = programs[index].arena;
 	int error = pool_guard_map(shm, index, arena, fd, count);
 
@@ -137,11 +136,11 @@ static void forget_program(uint32_t index)
 {
 	struct program *program = &programs[index];
 
-	for (struct worker *worker = all_workers.workers;
-	     worker < all_workers.workers + all_workers.flow_steering.size; worker++) {
+	for (struct worker *worker = fastpath.workers;
+	     worker < fastpath.workers + fastpath.steering.engine_count; worker++) {
 		engine_forget_program(&worker->engine, index);
-		worker->engine.tenants[index].arena = NULL;
-		epoll_ctl(worker->events, EPOLL_CTL_DEL, program->doorbell, NULL);
+		worker->engine.programs[index].arena = NULL;
+		epoll_ctl(worker->epoll_fd, EPOLL_CTL_DEL, program->doorbell, NULL);
 	}
 	close(program->doorbell);
 	doorbells_free(&program->ready_sets);
@@ -153,24 +152,24 @@ static void forget_program(uint32_t index)
 /* acceld uses a program's index again once it sees that its LINK_FORGET is done. */
 static void acknowledge(struct daemon_shm *shm)
 {
-	if (!load_relaxed(&departures))
+	if (!load_relaxed(&needs_pause))
 		atomic_store(&shm->messages_done, load_relaxed(&messages_read));
 }
 
-bool link_has_departures(void)
+bool link_needs_pause(void)
 {
-	return load_relaxed(&departures);
+	return load_relaxed(&needs_pause);
 }
 
-void link_forget_departed(void)
+void link_apply_in_pause(void)
 {
-	for (uint32_t index = 0; load_relaxed(&departures) && index < programs_end; index++) {
-		if (programs[index].departed)
+	for (uint32_t index = 0; load_relaxed(&needs_pause) && index < programs_end; index++) {
+		if (programs[index].ended)
 			forget_program(index);
 	}
 	capture_areas_apply();
-	store_relaxed(&departures, false);
-	acknowledge(all_workers.workers[0].engine.shm);
+	store_relaxed(&needs_pause, false);
+	acknowledge(fastpath.workers[0].engine.shm);
 }
 
 static bool apply(const struct link_message *message, const struct fd_list *fds)
@@ -188,18 +187,18 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 		return doorbells_set(&program->ready_sets, message->ready_set,
 				     fds->count ? fds->fds[0] : -1);
 	if (message->op == LINK_LOOK) {
-		look_again(message->program);
+		raise_doorbell_event(message->program);
 		return true;
 	}
 	if (message->op == LINK_CAPTURE) {
 		capture_areas_request(message->program, message->ready_set,
 				      fds->count ? fds->fds[0] : -1);
-		store_relaxed(&departures, true);
+		store_relaxed(&needs_pause, true);
 		return true;
 	}
 	if (message->op == LINK_FORGET && program->arena) {
-		program->departed = true;
-		store_relaxed(&departures, true);
+		program->ended = true;
+		store_relaxed(&needs_pause, true);
 	}
 	return message->op == LINK_FORGET;
 }
@@ -222,8 +221,8 @@ static void read_messages(struct engine *engine)
 	}
 	acknowledge(engine->shm);
 	if (got != -EAGAIN)
-		store_relaxed(&all_workers.stopping, true);
-	if (got != -EAGAIN || load_relaxed(&departures))
+		store_relaxed(&fastpath.stopping, true);
+	if (got != -EAGAIN || load_relaxed(&needs_pause))
 		link_wake_core(engine, 0);
 }
 
@@ -236,16 +235,16 @@ void link_catch_up(struct engine *engine)
 	if (worker->programs_seen != programs_added) {
 		worker->programs_seen = programs_added;
 		for (uint32_t index = 0; index < programs_end; index++)
-			engine->tenants[index].arena = programs[index].arena;
+			engine->programs[index].arena = programs[index].arena;
 	}
 	pthread_rwlock_unlock(&lock);
 }
 
-static void answer_program(struct engine *engine, uint32_t program)
+static void on_doorbell(struct engine *engine, uint32_t program)
 {
-	if (!engine->tenants[program].arena)
+	if (!engine->programs[program].arena)
 		link_catch_up(engine);
-	engine_answer_program(engine, program);
+	engine_on_doorbell(engine, program);
 }
 
 /* A program that is being polled does not ring. */
@@ -264,20 +263,20 @@ void link_check_events(struct worker *worker)
 
 	if (worker->engine.now < worker->events_due && !may_have_rung(&worker->engine))
 		return;
-	worker->events_due = worker->engine.now + LONGEST_DEAFNESS;
-	count = epoll_wait(worker->events, events, ARRAY_SIZE(events), 0);
+	worker->events_due = worker->engine.now + LONGEST_EVENT_INTERVAL;
+	count = epoll_wait(worker->epoll_fd, events, ARRAY_SIZE(events), 0);
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.u32 == EVENT_LINK)
 			link_catch_up(&worker->engine);
 		else if (events[i].data.u32 < MAX_PROGRAMS)
-			answer_program(&worker->engine, events[i].data.u32);
+			on_doorbell(&worker->engine, events[i].data.u32);
 	}
 }
 
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_set,
 		       enum ready_set_sleep how)
 {
-	struct arena *arena = engine->tenants[program].arena;
+	struct arena *arena = engine->programs[program].arena;
 	bool shared = engine->cores > 1;
 
 	/* In this case @ready_set is an endpoint's id, and must not be taken for a ready set. */
@@ -309,5 +308,5 @@ void link_wake_slow_path(struct engine *engine)
 
 void link_wake_core(struct engine *engine UNUSED, uint32_t index)
 {
-	eventfd_write(all_workers.workers[index].doorbell, 1);
+	eventfd_write(fastpath.workers[index].doorbell, 1);
 }

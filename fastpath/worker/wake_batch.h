@@ -13,10 +13,10 @@
 
 /* One more turn costs about half of this. */
 #define SPARE_TIME 10
-#define SMALLEST_TURN 4u
+#define SMALLEST_WAKE_BATCH 4u
 
 /* No more are received before a turn, so that the program finds their bytes in the cache. */
-#define TURN_FRAMES 128u
+#define WAKE_BATCH_FRAMES 128u
 
 /* The longest that the fast path keeps the CPU after a turn, since other programs may have work. */
 #define LONGEST_KEEP 64u
@@ -40,7 +40,7 @@ static inline uint32_t wake_batch_begin(struct wake_batch *wake_batch, uint32_t 
 	uint32_t size = (waiting + (cut ? 0 : wake_batch->last_size) + 1) / 2;
 
 	wake_batch->had_spare = spare && !cut;
-	wake_batch->last_size = size + SMALLEST_TURN > waiting ? waiting : size;
+	wake_batch->last_size = size + SMALLEST_WAKE_BATCH > waiting ? waiting : size;
 	wake_batch->began_at = now;
 	wake_batch->idle = 0;
 	return wake_batch->last_size;

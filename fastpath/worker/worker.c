@@ -8,40 +8,40 @@
 #define LINK_INTERVAL_DOWN (5 * MILLISECOND)
 #define LINK_INTERVAL_UP (200 * MILLISECOND)
 
-static void flush_port(struct engine *engine)
+static void flush_netdev(struct engine *engine)
 {
-	if (all_workers.has_port)
-		port_flush(&worker_of(engine)->share, &engine->tx, engine->now);
+	if (fastpath.has_netdev)
+		netdev_flush(&worker_of(engine)->queues, &engine->tx, engine->now);
 }
 
 void worker_init(struct worker *worker, struct daemon_shm *shm)
 {
-	static const struct engine_io io = { flush_port, link_catch_up, link_wake_program,
+	static const struct engine_io io = { flush_netdev, link_catch_up, link_wake_program,
 					     link_wake_slow_path, link_wake_core };
 	struct engine *engine = &worker->engine;
 
 	engine_init(engine, shm, &io);
-	flow_steering_join(&all_workers.flow_steering, engine);
-	engine->checksum_offload = all_workers.port.tx_checksums;
-	engine->joins_runs = all_workers.port.packet_socket || all_workers.port.longest_run;
-	port_share_init(&worker->share, &all_workers.port, engine->index, engine->stats);
-	port_share_assign(&worker->share, flow_steering_queues(engine), 1);
+	flow_steering_join(&fastpath.steering, engine);
+	engine->checksum_offload = fastpath.netdev.tx_checksums;
+	engine->has_tso = fastpath.netdev.packet_socket || fastpath.netdev.max_tso_segments;
+	nic_queues_init(&worker->queues, &fastpath.netdev, engine->index, engine->stats);
+	nic_queues_assign(&worker->queues, flow_steering_queues(engine), 1);
 }
 
 static void watch_link(struct engine *engine)
 {
 	static uint64_t next_check;
-	struct port *port = &all_workers.port;
-	bool was_started = port->started;
+	struct netdev *netdev = &fastpath.netdev;
+	bool was_started = netdev->started;
 
 	if (likely(engine->now < next_check))
 		return;
-	if (!port_watch_link(port, engine->now))
-		store_relaxed(&all_workers.stopping, true);
-	if (port->started && !was_started)
+	if (!netdev_watch_link(netdev, engine->now))
+		store_relaxed(&fastpath.stopping, true);
+	if (netdev->started && !was_started)
 		drop_privileges();
-	stat_set(engine->stats, link_up, port->link_up);
-	next_check = engine->now + (port->link_up ? LINK_INTERVAL_UP : LINK_INTERVAL_DOWN);
+	stat_set(engine->stats, link_up, netdev->link_up);
+	next_check = engine->now + (netdev->link_up ? LINK_INTERVAL_UP : LINK_INTERVAL_DOWN);
 }
 
 uint32_t worker_receive(struct worker *worker)
@@ -50,25 +50,25 @@ uint32_t worker_receive(struct worker *worker)
 	struct rx_frame frames[BURST];
 	uint32_t count;
 
-	if (unlikely(!worker->share.queue_count))
-		return flow_steering_collect(engine);
+	if (unlikely(!worker->queues.queue_count))
+		return flow_steering_read_inbox(engine);
 	worker->blocked = !flow_steering_has_room(engine);
-	count = worker->blocked ? 0 : port_receive(&worker->share, frames);
+	count = worker->blocked ? 0 : netdev_receive(&worker->queues, frames);
 	if (count)
-		flow_steering_receive(engine, frames, count, worker->share.last_queue);
+		flow_steering_receive(engine, frames, count, worker->queues.last_queue);
 	return count;
 }
 
-static bool serve_port(struct worker *worker)
+static bool serve_netdev(struct worker *worker)
 {
 	uint32_t count, total = 0;
 
 	if (unlikely(!worker->engine.tx.room))
-		flush_port(&worker->engine);
+		flush_netdev(&worker->engine);
 	do {
 		count = worker_receive(worker);
 		total += count;
-	} while (count == BURST && total < TURN_FRAMES && worker->engine.rations_events);
+	} while (count == BURST && total < WAKE_BATCH_FRAMES && worker->engine.batches_wakes);
 	return total;
 }
 
@@ -77,10 +77,10 @@ static void check_events(struct worker *worker)
 	worker->next_event_check = worker->engine.now + EVENT_INTERVAL;
 	store_relaxed(&worker->engine.own->pulse, (uint32_t)worker->engine.now);
 	link_check_events(worker);
-	handover_look_around(worker);
+	handover_update_presence(worker);
 	if (worker->engine.index)
 		return;
-	if (all_workers.has_port)
+	if (fastpath.has_netdev)
 		watch_link(&worker->engine);
 	workers_manage();
 }
@@ -88,7 +88,7 @@ static void check_events(struct worker *worker)
 /* Waits and yields lie between rounds. The CPU time keeps out what preemption adds to one. */
 static void report_load(struct worker *worker)
 {
-	struct fast_core *own = worker->engine.own;
+	struct core_state *own = worker->engine.own;
 	uint64_t cpu_time, busy;
 	struct timespec used;
 
@@ -108,12 +108,12 @@ void worker_run(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 	const uint64_t load_step =
-		all_workers.flow_steering.size > 1 ? engine->shm->load_step : NEVER;
+		fastpath.steering.engine_count > 1 ? engine->shm->load_step : NEVER;
 	bool worked = false;
 
 	store_relaxed(&engine->own->thread, gettid());
 	worker->poll_credit.changed_at = clock_now();
-	while (!load_relaxed(&all_workers.stopping)) {
+	while (!load_relaxed(&fastpath.stopping)) {
 		uint64_t now = clock_now();
 
 		worker->busy += worked ? now - engine->now : 0;
@@ -121,23 +121,23 @@ void worker_run(struct worker *worker)
 		if (unlikely(worker->busy >= load_step))
 			report_load(worker);
 		if (unlikely(engine->index))
-			workers_wait_for_turn(worker);
+			workers_wait_until_active(worker);
 		if (now >= worker->next_event_check)
 			check_events(worker);
-		engine->rations_events = idle_takes_turns(worker);
+		engine->batches_wakes = idle_shares_cpu(worker);
 		/* Replies first: the other host can then work while this one does. But answers that
  are held wait for the next burst. */
 		worked = !engine->held_count && engine_serve(engine);
 		engine_flush(engine);
-		if ((all_workers.has_port && serve_port(worker)) || engine->held_count) {
+		if ((fastpath.has_netdev && serve_netdev(worker)) || engine->held_count) {
 			engine_serve(engine);
 			engine_flush(engine);
 			worked = true;
 		}
-		worked |= notices_waiting(&engine->notices) > 0;
+		worked |= events_queued(&engine->events) > 0;
 		if (worked)
 			idle_found_work(worker);
-		else if (!load_relaxed(&all_workers.stopping))
+		else if (!load_relaxed(&fastpath.stopping))
 			idle_wait(worker);
 	}
 }

@@ -8,15 +8,15 @@
 
 #include "common/base/busy_poll.h"
 #include "fastpath/engine/flow_steering.h"
-#include "fastpath/port/port.h"
+#include "fastpath/port/netdev.h"
 #include "fastpath/worker/busy_poll_credit.h"
 #include "fastpath/worker/parking.h"
 #include "fastpath/worker/wake_batch.h"
 
 struct worker {
 	struct engine engine;
-	struct port_share share; /* of no port, if there is none */
-	int events;		 /* an epoll set of the doorbells that wake us */
+	struct nic_queues queues; /* of no port, if there is none */
+	int epoll_fd;		  /* an epoll set of the doorbells that wake us */
 	int doorbell;
 	uint64_t next_event_check, events_due;
 	uint32_t programs_seen; /* link.c's count of changes, when the tenants were last right */
@@ -41,14 +41,14 @@ struct worker {
 	sem_t needed;
 };
 
-extern struct all_workers {
-	struct port port;
-	bool has_port;
+extern struct fastpath {
+	struct netdev netdev;
+	bool has_netdev;
 	_Atomic bool stopping;
 	_Atomic bool pausing;
-	struct flow_steering flow_steering;
+	struct flow_steering steering;
 	struct worker workers[MAX_CORES];
-} all_workers;
+} fastpath;
 
 static inline struct worker *worker_of(struct engine *engine)
 {
@@ -66,7 +66,7 @@ uint32_t worker_receive(struct worker *worker);
 /* team.c */
 
 /* How many cores there can be. */
-uint32_t workers_size(const struct daemon_shm *shm);
+uint32_t workers_limit(const struct daemon_shm *shm);
 /* Makes @size workers, and starts the threads of all but the first, which is the caller. */
 bool workers_start(struct daemon_shm *shm, uint32_t size);
 /* For the first worker: carries out what needs the others to stand still. */
@@ -74,16 +74,16 @@ void workers_manage(void);
 /* For the first worker: has the others stand still for good. */
 void workers_stop(void);
 /* For the others, between rounds: waits while the team is paused or the worker is not needed. */
-void workers_wait_for_turn(struct worker *worker);
+void workers_wait_until_active(struct worker *worker);
 
 /* Around a wait, in which the first worker may then act for this one. */
-static inline void worker_step_out(struct worker *worker)
+static inline void worker_unlock(struct worker *worker)
 {
 	if (unlikely(worker->engine.index))
 		pthread_mutex_unlock(&worker->running);
 }
 
-static inline void worker_step_in(struct worker *worker)
+static inline void worker_lock(struct worker *worker)
 {
 	if (unlikely(worker->engine.index))
 		pthread_mutex_lock(&worker->running);
@@ -107,8 +107,8 @@ void link_catch_up(struct engine *engine);
 /* Finds out who has rung. */
 void link_check_events(struct worker *worker);
 /* Whether programs have gone or captures changed. The second acts on that, in a pause. */
-bool link_has_departures(void);
-void link_forget_departed(void);
+bool link_needs_pause(void);
+void link_apply_in_pause(void);
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_set,
 		       enum ready_set_sleep how);
 void link_wake_slow_path(struct engine *engine);
@@ -117,7 +117,7 @@ void link_wake_core(struct engine *engine, uint32_t index);
 /* handover.c */
 
 /* Tells the polled programs which CPU this core is on, and finds out whether one shares it. */
-void handover_look_around(struct worker *worker);
+void handover_update_presence(struct worker *worker);
 /* Begins the turn of a thread that has yielded this CPU, or of one that is about to be woken. */
 void handover_offer(struct worker *worker);
 void handover_offer_to_sleeper(struct worker *worker, uint32_t program, uint32_t ready_set);
@@ -129,7 +129,7 @@ void handover_step_aside(struct worker *worker);
 /* idle.c */
 
 /* Whether the core is shared with a program that gives it back when yielded to. */
-bool idle_takes_turns(const struct worker *worker);
+bool idle_shares_cpu(const struct worker *worker);
 /* One of the two follows each round. */
 void idle_found_work(struct worker *worker);
 void idle_wait(struct worker *worker);

@@ -10,15 +10,15 @@
 #include "fastpath/worker/worker.h"
 
 /* The longest that a pause waits for the port to send what it has been given. */
-#define DRAIN_TIME (2 * MILLISECOND)
+#define LONGEST_SEND_WAIT (2 * MILLISECOND)
 
-struct all_workers all_workers;
+struct fastpath fastpath;
 
 /* Held through a pause, so that the paused have something to wait on. */
-static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER;
 static cpu_set_t all_cpus;
 
-uint32_t workers_size(const struct daemon_shm *shm)
+uint32_t workers_limit(const struct daemon_shm *shm)
 {
 	if (sched_getaffinity(0, sizeof(all_cpus), &all_cpus))
 		return 1;
@@ -29,27 +29,26 @@ static void *run_thread(void *argument)
 {
 	struct worker *worker = argument;
 
-	if (all_workers.has_port)
-		port_enter_thread();
-	worker_step_in(worker);
+	if (fastpath.has_netdev)
+		netdev_enter_thread();
+	worker_lock(worker);
 	worker_run(worker);
-	worker_step_out(worker);
+	worker_unlock(worker);
 	return NULL;
 }
 
 bool workers_start(struct daemon_shm *shm, uint32_t size)
 {
-	all_workers.flow_steering.queues = all_workers.port.queues;
-	all_workers.workers[0].thread = pthread_self();
-	for (struct worker *worker = all_workers.workers; worker < all_workers.workers + size;
-	     worker++) {
+	fastpath.steering.queues = fastpath.netdev.queues;
+	fastpath.workers[0].thread = pthread_self();
+	for (struct worker *worker = fastpath.workers; worker < fastpath.workers + size; worker++) {
 		worker_init(worker, shm);
 		if (pthread_mutex_init(&worker->running, NULL) || sem_init(&worker->needed, 0, 0) ||
 		    !link_join(worker))
 			return false;
 	}
 	for (uint32_t index = 1; index < size; index++) {
-		struct worker *worker = &all_workers.workers[index];
+		struct worker *worker = &fastpath.workers[index];
 		char name[24];
 
 		if (pthread_create(&worker->thread, NULL, run_thread, worker))
@@ -62,51 +61,51 @@ bool workers_start(struct daemon_shm *shm, uint32_t size)
 	return true;
 }
 
-void workers_wait_for_turn(struct worker *worker)
+void workers_wait_until_active(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 
-	while (unlikely(load_relaxed(&all_workers.pausing) || engine->index >= engine->cores)) {
-		bool parked = engine->index >= engine->cores;
+	while (unlikely(load_relaxed(&fastpath.pausing) || engine->index >= engine->cores)) {
+		bool inactive = engine->index >= engine->cores;
 
-		worker_step_out(worker);
-		if (parked)
+		worker_unlock(worker);
+		if (inactive)
 			sem_wait(&worker->needed);
-		pthread_mutex_lock(&gate);
-		pthread_mutex_unlock(&gate);
-		worker_step_in(worker);
+		pthread_mutex_lock(&pause_lock);
+		pthread_mutex_unlock(&pause_lock);
+		worker_lock(worker);
 		engine->now = clock_now();
 	}
 }
 
 static void pause_others(void)
 {
-	pthread_mutex_lock(&gate);
-	store_relaxed(&all_workers.pausing, true);
-	for (uint32_t index = 1; index < all_workers.flow_steering.size; index++)
-		pthread_mutex_lock(&all_workers.workers[index].running);
+	pthread_mutex_lock(&pause_lock);
+	store_relaxed(&fastpath.pausing, true);
+	for (uint32_t index = 1; index < fastpath.steering.engine_count; index++)
+		pthread_mutex_lock(&fastpath.workers[index].running);
 }
 
 static void resume_others(void)
 {
-	store_relaxed(&all_workers.pausing, false);
-	for (uint32_t index = 1; index < all_workers.flow_steering.size; index++)
-		pthread_mutex_unlock(&all_workers.workers[index].running);
-	pthread_mutex_unlock(&gate);
+	store_relaxed(&fastpath.pausing, false);
+	for (uint32_t index = 1; index < fastpath.steering.engine_count; index++)
+		pthread_mutex_unlock(&fastpath.workers[index].running);
+	pthread_mutex_unlock(&pause_lock);
 }
 
 /* A frame that is still in one core's queue could be overtaken through another's. */
-static bool drain_port(uint32_t cores)
+static bool wait_until_sent(uint32_t cores)
 {
-	uint64_t now = clock_now(), deadline = now + DRAIN_TIME;
+	uint64_t now = clock_now(), deadline = now + LONGEST_SEND_WAIT;
 
-	for (struct worker *worker = all_workers.workers; worker < all_workers.workers + cores;
+	for (struct worker *worker = fastpath.workers; worker < fastpath.workers + cores;
 	     worker++) {
-		for (; !port_is_drained(&worker->share, now); now = clock_now()) {
+		for (; !nic_queues_are_empty(&worker->queues, now); now = clock_now()) {
 			if (now > deadline)
 				return false;
 			sched_yield();
-			port_flush(&worker->share, &worker->engine.tx, now);
+			netdev_flush(&worker->queues, &worker->engine.tx, now);
 		}
 	}
 	return true;
@@ -117,35 +116,35 @@ static void separate_threads(uint32_t cores)
 {
 	int here = max_of(sched_getcpu(), 0);
 	cpu_set_t sets[MAX_CORES] = { 0 };
-	uint32_t dealt = 0;
+	uint32_t assigned = 0;
 
 	for (int step = 0; step < CPU_SETSIZE; step++) {
 		int cpu = (here + step) % CPU_SETSIZE;
 
 		if (CPU_ISSET(cpu, &all_cpus)) {
-			CPU_SET(cpu, &sets[dealt % cores]);
-			dealt++;
+			CPU_SET(cpu, &sets[assigned % cores]);
+			assigned++;
 		}
 	}
 	for (uint32_t index = 0; index < cores; index++)
-		pthread_setaffinity_np(all_workers.workers[index].thread, sizeof(cpu_set_t),
-				       index < dealt ? &sets[index] : &all_cpus);
+		pthread_setaffinity_np(fastpath.workers[index].thread, sizeof(cpu_set_t),
+				       index < assigned ? &sets[index] : &all_cpus);
 }
 
 static void change_cores(uint32_t before, uint32_t cores)
 {
-	flow_steering_settle(&all_workers.flow_steering, clock_now());
-	if (all_workers.has_port && !drain_port(before))
+	flow_steering_settle(&fastpath.steering, clock_now());
+	if (fastpath.has_netdev && !wait_until_sent(before))
 		return;
-	flow_steering_regroup(&all_workers.flow_steering, cores);
+	flow_steering_set_cores(&fastpath.steering, cores);
 	/* Someone may have moved us since the start. */
 	if (before == 1)
 		sched_getaffinity(0, sizeof(all_cpus), &all_cpus);
 	separate_threads(cores);
 	for (uint32_t index = 0; index < max_of(before, cores); index++) {
-		struct worker *worker = &all_workers.workers[index];
+		struct worker *worker = &fastpath.workers[index];
 
-		port_share_assign(&worker->share, flow_steering_queues(&worker->engine), cores);
+		nic_queues_assign(&worker->queues, flow_steering_queues(&worker->engine), cores);
 		if (index >= before)
 			sem_post(&worker->needed);
 	}
@@ -153,17 +152,17 @@ static void change_cores(uint32_t before, uint32_t cores)
 
 void workers_manage(void)
 {
-	struct engine *first = &all_workers.workers[0].engine;
+	struct engine *first = &fastpath.workers[0].engine;
 	_Atomic uint32_t *request = &first->shm->cores_wanted;
 	uint32_t before = first->cores,
-		 wanted = min_of(load_relaxed(request), all_workers.flow_steering.size);
+		 wanted = min_of(load_relaxed(request), fastpath.steering.engine_count);
 
-	if (likely(!wanted && !link_has_departures()))
+	if (likely(!wanted && !link_needs_pause()))
 		return;
 	pause_others();
-	link_forget_departed();
+	link_apply_in_pause();
 	/* If the port is too full for it now, acceld will ask again. */
-	if (wanted && wanted != before && (!all_workers.has_port || all_workers.port.started))
+	if (wanted && wanted != before && (!fastpath.has_netdev || fastpath.netdev.started))
 		change_cores(before, wanted);
 	resume_others();
 	for (uint32_t index = 1; wanted && index < before; index++)

@@ -4,20 +4,20 @@
 
 bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *flow)
 {
-	struct tenant *tenant = &engine->tenants[flow->program];
+	struct engine_program *state = &engine->programs[flow->program];
 
 	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
 		goto unlock;
 	/* acceld sends the arena before it makes the first flow, but we may not have read it. */
-	if (unlikely(!tenant->arena))
+	if (unlikely(!state->arena))
 		engine->io->catch_up(engine);
-	if (unlikely(!tenant->arena))
+	if (unlikely(!state->arena))
 		goto unlock;
 
 	ctx->engine = engine;
 	ctx->flow = flow;
-	ctx->arena = tenant->arena;
-	ctx->endpoint = &tenant->arena->endpoints[flow->endpoint];
+	ctx->arena = state->arena;
+	ctx->endpoint = &state->arena->endpoints[flow->endpoint];
 	ctx->rx_allocator = &engine->shm->rx_allocators[flow->program];
 	ctx->accepted = NULL;
 	ctx->notify = false;
@@ -58,7 +58,7 @@ void flow_ctx_end(struct flow_ctx *ctx)
 
 	grant_space(ctx);
 	if (ctx->notify) {
-		flow->flags &= ~FLOW_UNANNOUNCED;
+		flow->flags &= ~FLOW_NOTIFY_DELAYED;
 		if (unlikely(flow_has(flow, FLOW_AWAITED))) {
 			flow->flags &= ~FLOW_AWAITED;
 			flow_ctx_alert(ctx, URGENT);
@@ -123,26 +123,26 @@ bool flow_ctx_at_tick(struct flow_ctx *ctx)
 	return true;
 }
 
-void flow_ctx_in_turn(struct flow_ctx *ctx)
+void flow_ctx_join_tx_backlog(struct flow_ctx *ctx)
 {
 	struct engine *engine = ctx->engine;
 	uint32_t id = flow_id(engine->shm, ctx->flow);
 
-	if (engine->next_waiting[id])
+	if (engine->tx_backlog_next[id])
 		return;
-	if (engine->first_waiting)
-		engine->next_waiting[engine->last_waiting] = id;
+	if (engine->tx_backlog_head)
+		engine->tx_backlog_next[engine->tx_backlog_tail] = id;
 	else
-		engine->first_waiting = id;
-	engine->next_waiting[id] = engine->last_waiting = id;
+		engine->tx_backlog_head = id;
+	engine->tx_backlog_next[id] = engine->tx_backlog_tail = id;
 }
 
-uint32_t engine_next_turn(struct engine *engine)
+uint32_t tx_backlog_pop(struct engine *engine)
 {
-	uint32_t id = engine->first_waiting;
+	uint32_t id = engine->tx_backlog_head;
 
-	engine->first_waiting = id == engine->last_waiting ? 0 : engine->next_waiting[id];
-	engine->next_waiting[id] = 0;
+	engine->tx_backlog_head = id == engine->tx_backlog_tail ? 0 : engine->tx_backlog_next[id];
+	engine->tx_backlog_next[id] = 0;
 	return id;
 }
 

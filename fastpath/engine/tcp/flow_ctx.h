@@ -19,10 +19,10 @@ struct flow_ctx {
 /* Adds to rx_bytes or tx_bytes, for the daemon and for the flow's program. */
 #define flow_ctx_count(ctx, name, amount)                                         \
 	do {                                                                      \
-		_Atomic uint64_t *share =                                         \
+		_Atomic uint64_t *of_program =                                    \
 			&(ctx)->rx_allocator->traffic[(ctx)->engine->index].name; \
 		stat_add((ctx)->engine->stats, name, amount);                     \
-		store_relaxed(share, load_relaxed(share) + (amount));             \
+		store_relaxed(of_program, load_relaxed(of_program) + (amount));   \
 	} while (0)
 
 static inline struct losses *flow_ctx_losses(const struct flow_ctx *ctx)
@@ -52,11 +52,11 @@ bool flow_ctx_hold(struct flow_ctx *ctx);
 /* Comes back to it within ACK_TICK. Returns false if it cannot. */
 bool flow_ctx_at_tick(struct flow_ctx *ctx);
 /* Comes back to it when the port has room, and those that waited before it have had a turn. */
-void flow_ctx_in_turn(struct flow_ctx *ctx);
+void flow_ctx_join_tx_backlog(struct flow_ctx *ctx);
 /* Comes back to it after @delay, which is not 0, or sooner. */
 void flow_ctx_later(struct flow_ctx *ctx, uint32_t delay);
 /* Removes and returns the flow that has waited longest for the port. There must be one. */
-uint32_t engine_next_turn(struct engine *engine);
+uint32_t tx_backlog_pop(struct engine *engine);
 
 /* input.c: a segment with ACK, and without SYN or RST. */
 void tcp_input(struct flow_ctx *ctx, const struct segment *segment);
@@ -126,7 +126,7 @@ uint32_t recvq_space(const struct flow_ctx *ctx);
 
 /* gaps.c */
 
-enum gap_news {
+enum gap_result {
 	GAP_NEW_INTERVAL,
 	GAP_EXTENDED,
 	GAP_DUPLICATE,
@@ -134,8 +134,8 @@ enum gap_news {
 };
 
 /* Notes data beyond a gap. */
-NOINLINE enum gap_news gaps_add(struct flow *flow, struct interval *beyond, uint32_t start,
-				uint32_t end);
+NOINLINE enum gap_result gaps_add(struct flow *flow, struct interval *beyond, uint32_t start,
+				  uint32_t end);
 /* Returns how far the data runs without a gap once it has reached @position. */
 NOINLINE uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t position);
 /* Adds the SACK blocks. */

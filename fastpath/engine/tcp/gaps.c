@@ -20,7 +20,7 @@ static uint32_t find(const struct flow *flow, const struct interval *beyond, uin
 	return index;
 }
 
-enum gap_news gaps_add(struct flow *flow, struct interval *beyond, uint32_t start, uint32_t end)
+enum gap_result gaps_add(struct flow *flow, struct interval *beyond, uint32_t start, uint32_t end)
 {
 	uint32_t first = find(flow, beyond, start), last = first;
 

@@ -127,13 +127,13 @@ static void note_duplicate(struct flow *flow, uint32_t start, uint32_t end)
 static void accept_beyond_gap(struct flow_ctx *ctx, uint32_t start, uint32_t end)
 {
 	struct flow *flow = ctx->flow;
-	enum gap_news news = gaps_add(flow, flow_ctx_losses(ctx)->beyond, start, end);
+	enum gap_result result = gaps_add(flow, flow_ctx_losses(ctx)->beyond, start, end);
 
 	stat_add(ctx->engine->stats, rx_out_of_order, 1);
-	if (news == GAP_DUPLICATE)
+	if (result == GAP_DUPLICATE)
 		note_duplicate(flow, start, end);
 	/* Without SACK the sender counts acknowledgements. With it, one per interval is enough. */
-	if (news == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
+	if (result == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
 		tcp_send_ack(ctx);
 	else
 		flow->flags |= FLOW_ACK_NOW;
@@ -162,12 +162,12 @@ void tcp_accept_in_order(struct flow_ctx *ctx, const struct segment *segment, ui
 
 	recvq_advance(ctx, end);
 	ctx->accepted = segment;
-	flow->flags |= FLOW_ACK_OWED;
+	flow->flags |= FLOW_ACK_PENDING;
 	if (likely(segment->flags & SEG_PSH) || notify || segment->length < LONG_SEGMENT ||
 	    flow_has(flow, FLOW_AWAITED) || end - ctx->rx_consumed >= flow->rcv_buffer / 2 ||
 	    !flow_ctx_at_tick(ctx))
 		return;
-	flow->flags |= FLOW_UNANNOUNCED;
+	flow->flags |= FLOW_NOTIFY_DELAYED;
 	ctx->notify = false;
 }
 

@@ -5,7 +5,7 @@
 #include "fastpath/engine/tcp/flow_ctx.h"
 
 /* After this many bytes the other flows get their turn. */
-#define BYTES_PER_VISIT (256 * KIB)
+#define BYTE_BUDGET (256 * KIB)
 
 static void copy_across(struct flow_ctx *from, struct flow_ctx *to, uint32_t length)
 {
@@ -48,8 +48,8 @@ static void transfer(struct flow_ctx *from, struct flow_ctx *to)
 	}
 	if (length) {
 		length = min_of(length, recvq_space(to));
-		if (length > BYTES_PER_VISIT) {
-			length = BYTES_PER_VISIT;
+		if (length > BYTE_BUDGET) {
+			length = BYTE_BUDGET;
 			flow_ctx_again(from);
 		}
 		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATIONED | FLOW_CAPPED)))

@@ -2,7 +2,7 @@
 #include "fastpath/engine/tcp/flow_ctx.h"
 
 /* After this many segments the other flows get their turn. */
-#define SEGMENTS_PER_VISIT 48
+#define SEGMENT_BUDGET 48
 
 static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
 {
@@ -114,7 +114,7 @@ enum progress {
 	SENT,
 	NOTHING_TO_SEND,
 	HELD_BACK, /* by a window or the pace */
-	PORT_FULL,
+	NETDEV_FULL,
 };
 
 static enum progress resend_next(struct flow_ctx *ctx)
@@ -129,7 +129,7 @@ static enum progress resend_next(struct flow_ctx *ctx)
 	if (!length || !(flow_has(flow, FLOW_RESEND_NOW) || congestion_allows(ctx, length)))
 		return HELD_BACK;
 	if (!resend(ctx, lost.start, length))
-		return PORT_FULL;
+		return NETDEV_FULL;
 	scoreboard_resent(&board, length);
 	flow->flags &= ~FLOW_RESEND_NOW;
 	stat_add(ctx->engine->stats, fast_retransmits, !flow_has(flow, FLOW_TIMED_OUT));
@@ -146,7 +146,7 @@ static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
 	return pipe_of(flow) + length + flow->mss > flow->cwnd ? SEG_PSH : 0;
 }
 
-ALWAYS_INLINE enum progress send_fresh(struct flow_ctx *ctx, bool in_burst, bool rationed)
+ALWAYS_INLINE enum progress send_fresh(struct flow_ctx *ctx, bool in_burst, bool rate_limited)
 {
 	struct flow *flow = ctx->flow;
 	uint32_t ready = sendq_ready(flow), length;
@@ -156,11 +156,12 @@ ALWAYS_INLINE enum progress send_fresh(struct flow_ctx *ctx, bool in_burst, bool
 	length = within_window(flow, flow->snd_nxt, ready);
 	if (!length)
 		flow->flags &= ~FLOW_CWND_LIMITED;
-	if (!length || (rationed && !quota_allows(ctx, length)) || !congestion_allows(ctx, length))
+	if (!length || (rate_limited && !quota_allows(ctx, length)) ||
+	    !congestion_allows(ctx, length))
 		return HELD_BACK;
 	if (!send_new(ctx, length, in_burst ? flags_in_burst(flow, length) : 0))
-		return PORT_FULL;
-	if (rationed)
+		return NETDEV_FULL;
+	if (rate_limited)
 		flow->tx_booked -= length;
 	return SENT;
 }
@@ -183,7 +184,7 @@ static enum progress send_next(struct flow_ctx *ctx, bool in_burst)
 }
 
 /* The end of the batch would cut the run in two. */
-static void make_room_for_run(struct engine *engine, const struct flow *flow)
+static void make_room_for_tso(struct engine *engine, const struct flow *flow)
 {
 	const struct tx_batch *tx = &engine->tx;
 
@@ -192,7 +193,7 @@ static void make_room_for_run(struct engine *engine, const struct flow *flow)
 }
 
 /* How many full segments may go unasked. The last that fits is left out: it may need PSH. */
-static uint32_t room_for_train(const struct flow *flow)
+static uint32_t room_for_gso(const struct flow *flow)
 {
 	uint32_t bytes = sendq_ready(flow), window;
 
@@ -210,19 +211,19 @@ static bool send_data(struct flow_ctx *ctx)
 	struct flow *flow = ctx->flow;
 	enum progress progress;
 
-	if (unlikely(engine->first_waiting) && engine->turn != flow_id(engine->shm, flow) &&
-	    flow_is_sending(flow)) {
-		flow_ctx_in_turn(ctx);
+	if (unlikely(engine->tx_backlog_head) &&
+	    engine->tx_backlog_serving != flow_id(engine->shm, flow) && flow_is_sending(flow)) {
+		flow_ctx_join_tx_backlog(ctx);
 		return false;
 	}
-	if (engine->joins_runs)
-		make_room_for_run(engine, flow);
+	if (engine->has_tso)
+		make_room_for_tso(engine, flow);
 	for (uint32_t sent = 1; (progress = send_next(ctx, sent > 1)) == SENT; sent++) {
-		uint32_t more = min_of(room_for_train(flow), SEGMENTS_PER_VISIT - sent);
+		uint32_t more = min_of(room_for_gso(flow), SEGMENT_BUDGET - sent);
 
 		if (more)
 			sent += gso_send(ctx, more);
-		if (sent == SEGMENTS_PER_VISIT) {
+		if (sent == SEGMENT_BUDGET) {
 			flow_ctx_again(ctx);
 			return false;
 		}
@@ -231,7 +232,7 @@ static bool send_data(struct flow_ctx *ctx)
 		     FLOW_FIN_QUEUED) &&
 	    progress == NOTHING_TO_SEND)
 		return tcp_emit(ctx, flow->snd_nxt, &flow->nxt_chunk, 0, SEG_FIN);
-	return progress != PORT_FULL;
+	return progress != NETDEV_FULL;
 }
 
 FLATTEN NOINLINE void tcp_output(struct flow_ctx *ctx)
@@ -251,7 +252,7 @@ FLATTEN NOINLINE void tcp_output(struct flow_ctx *ctx)
 		flow_ctx_fail(ctx, FLOW_WANTS_RESET);
 		return;
 	}
-	if (flow_has(flow, FLOW_ACK_NOW | FLOW_ACK_OWED))
+	if (flow_has(flow, FLOW_ACK_NOW | FLOW_ACK_PENDING))
 		tcp_acknowledge(ctx);
 	if (flow->snd_nxt - flow->snd_una > flow->mss || unlikely(flow_has(flow, FLOW_SCOREBOARD)))
 		recovery_watch(ctx);
@@ -265,10 +266,10 @@ void tcp_answer(struct flow_ctx *ctx)
 	const struct flow *flow = ctx->flow;
 
 	/* A request has come, and the last reply is acknowledged. */
-	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_OWED | unusual)) ==
-			   (FLOW_ACTIVE | FLOW_ACK_OWED) &&
+	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_PENDING | unusual)) ==
+			   (FLOW_ACTIVE | FLOW_ACK_PENDING) &&
 		   flow->snd_una == flow->snd_end))
 		tcp_acknowledge(ctx);
-	else if (!ctx->engine->joins_runs || sendq_ready(flow) <= flow->mss || !flow_ctx_hold(ctx))
+	else if (!ctx->engine->has_tso || sendq_ready(flow) <= flow->mss || !flow_ctx_hold(ctx))
 		tcp_output(ctx);
 }

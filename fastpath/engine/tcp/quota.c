@@ -62,9 +62,10 @@ static bool may_send(struct flow_ctx *from, const struct flow_ctx *to, uint32_t 
 
 	if (flow->tx_booked < least) {
 		uint64_t rate = min_of(rate_of(from) ?: MOST_RATE, rate_of(to) ?: MOST_RATE);
-		uint32_t turn = (uint32_t)clamp(rate * (grace / 2 ?: BOOKING_TIME) / SECOND,
-						(uint64_t)LEAST_RATION, (uint64_t)LARGEST_BOOKING);
-		uint32_t more = min_of(wanted, turn) - flow->tx_booked;
+		uint32_t booking =
+			(uint32_t)clamp(rate * (grace / 2 ?: BOOKING_TIME) / SECOND,
+					(uint64_t)LEAST_GRANT, (uint64_t)LARGEST_BOOKING);
+		uint32_t more = min_of(wanted, booking) - flow->tx_booked;
 
 		flow->tx_due = max_of(book(from, SENDING, more, QUOTA_BURST),
 				      book(to, RECEIVING, more, QUOTA_BURST));
@@ -116,7 +117,7 @@ static void open_if_paid(struct flow_ctx *ctx)
 
 	if (now >= flow->rx_due)
 		flow->rx_allowed_to =
-			flow->rx_booked_to + quota_ration(quota_of(ctx), flow->srtt, now);
+			flow->rx_booked_to + quota_window_grant(quota_of(ctx), flow->srtt, now);
 }
 
 /* Bytes that have come cannot be put off, so the window stays put until they are paid for. */

@@ -39,14 +39,14 @@ static uint32_t reordering_window(const struct flow *flow)
 	return min_of(max_of(flow->reorder_steps, 1u) * (flow->min_rtt / 4), flow->srtt);
 }
 
-static bool is_overtaken(const struct scoreboard *board, const struct run *run)
+static bool is_overtaken(const struct scoreboard *board, const struct run *range)
 {
 	const struct run *newest = &board->newest;
 
-	return seq_after(scoreboard_top(board), run->sent_to) ||
+	return seq_after(scoreboard_top(board), range->sent_to) ||
 	       (newest->kind == RUN_RESENT &&
-		(run->time == newest->time ? seq_before(run->end, newest->end)
-					   : seq_before(run->time, newest->time)));
+		(range->time == newest->time ? seq_before(range->end, newest->end)
+					     : seq_before(range->time, newest->time)));
 }
 
 static void detect_losses(struct flow_ctx *ctx, struct scoreboard *board)
@@ -55,18 +55,18 @@ static void detect_losses(struct flow_ctx *ctx, struct scoreboard *board)
 	uint32_t window = reordering_window(flow), wait = UINT32_MAX;
 	bool any = false;
 
-	for (struct run *run = board->runs; run < board->runs + flow->run_count; run++) {
-		if (run->kind == RUN_RESENT && is_overtaken(board, run)) {
-			run->kind = RUN_OVERTAKEN;
-			run->time = board->now;
+	for (struct run *range = board->runs; range < board->runs + flow->run_count; range++) {
+		if (range->kind == RUN_RESENT && is_overtaken(board, range)) {
+			range->kind = RUN_OVERTAKEN;
+			range->time = board->now;
 		}
-		if (run->kind != RUN_OVERTAKEN)
+		if (range->kind != RUN_OVERTAKEN)
 			continue;
-		if (board->now - run->time >= window) {
-			run->kind = RUN_LOST;
+		if (board->now - range->time >= window) {
+			range->kind = RUN_LOST;
 			any = true;
 		} else {
-			wait = min_of(wait, run->time + window - board->now);
+			wait = min_of(wait, range->time + window - board->now);
 		}
 	}
 	if (any) {
@@ -115,8 +115,8 @@ static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const str
 	/* A needless retransmission, unless it was only a probe: be more patient. */
 	if (reports_duplicate(ack) && flow->retransmits) {
 		if (!flow_has(flow, FLOW_TAIL_RESENT | FLOW_TIMED_OUT) &&
-		    flow->patient_since != flow->recoveries) {
-			flow->patient_since = flow->recoveries;
+		    flow->reorder_raised_in != flow->recoveries) {
+			flow->reorder_raised_in = flow->recoveries;
 			flow->reorder_steps = min_of(flow->reorder_steps + 1, MOST_REORDER_STEPS);
 		}
 		flow->flags &= ~FLOW_TAIL_RESENT;

@@ -1,10 +1,10 @@
 #include "fastpath/engine/tcp/scoreboard.h"
 
 /* A block can add two runs. Retransmission has a reserve of its own, so that it always goes on. */
-#define MOST_RUNS_FOR_SACKS (MAX_RUNS - 8)
+#define MOST_RANGES_FOR_SACKS (MAX_RUNS - 8)
 
 /* Removes the runs from @from up to @to. The one after them takes over their bytes. */
-static void remove_runs(struct scoreboard *board, uint32_t from, uint32_t to)
+static void remove_ranges(struct scoreboard *board, uint32_t from, uint32_t to)
 {
 	memmove(&board->runs[from], &board->runs[to],
 		(board->flow->run_count - to) * sizeof(struct run));
@@ -18,7 +18,7 @@ static uint32_t split_at(struct scoreboard *board, uint32_t position)
 
 	while (index && seq_after(board->runs[index - 1].end, position))
 		index--;
-	if (run_start(board, index) == position)
+	if (range_start(board, index) == position)
 		return index;
 	memmove(&board->runs[index + 1], &board->runs[index], (count - index) * sizeof(struct run));
 	board->flow->run_count++;
@@ -29,7 +29,7 @@ static uint32_t split_at(struct scoreboard *board, uint32_t position)
 /* Forgets detail just below the top. Bytes that had arrived may then be sent again. */
 static void make_room(struct scoreboard *board)
 {
-	while (board->flow->run_count > MOST_RUNS_FOR_SACKS) {
+	while (board->flow->run_count > MOST_RANGES_FOR_SACKS) {
 		uint32_t index = board->flow->run_count - 3;
 		struct run *low = &board->runs[index], *high = low + 1;
 		uint32_t end = high->end;
@@ -38,22 +38,22 @@ static void make_room(struct scoreboard *board)
 			*high = *low;
 		high->end = end;
 		high->ever_resent = true;
-		remove_runs(board, index, index + 1);
+		remove_ranges(board, index, index + 1);
 	}
 }
 
 /* RFC 8985, section 6.2, steps 2 and 3. */
-static void note_arrival(struct scoreboard *board, const struct run *run)
+static void note_arrival(struct scoreboard *board, const struct run *range)
 {
-	if (run->kind == RUN_SACKED)
+	if (range->kind == RUN_SACKED)
 		return;
 	board->progress = true;
 	/* A run of this instant was only overtaken by another block of the same acknowledgement. */
-	if (!run->ever_resent && run->time != board->now)
+	if (!range->ever_resent && range->time != board->now)
 		board->reordering = true;
-	if (run->kind == RUN_RESENT && !is_too_soon(board, run) &&
-	    (board->newest.kind != RUN_RESENT || !seq_before(run->time, board->newest.time)))
-		board->newest = *run;
+	if (range->kind == RUN_RESENT && !is_too_soon(board, range) &&
+	    (board->newest.kind != RUN_RESENT || !seq_before(range->time, board->newest.time)))
+		board->newest = *range;
 }
 
 void scoreboard_advance(struct scoreboard *board, uint32_t before)
@@ -71,7 +71,7 @@ void scoreboard_advance(struct scoreboard *board, uint32_t before)
 		part.end = flow->snd_una;
 		note_arrival(board, &part);
 	}
-	remove_runs(board, 0, done);
+	remove_ranges(board, 0, done);
 }
 
 void scoreboard_sack(struct scoreboard *board, struct interval block)
@@ -117,19 +117,19 @@ struct interval scoreboard_first_lost(const struct scoreboard *board)
 
 	if (index == count || (count == MAX_RUNS && !follows_resent(board, index)))
 		return (struct interval){ 0, 0 };
-	return (struct interval){ run_start(board, index), board->runs[index].end };
+	return (struct interval){ range_start(board, index), board->runs[index].end };
 }
 
 void scoreboard_resent(struct scoreboard *board, uint32_t length)
 {
 	struct flow *flow = board->flow;
-	uint32_t index = first_lost(board), end = run_start(board, index) + length;
+	uint32_t index = first_lost(board), end = range_start(board, index) + length;
 
 	/* When runs are short, an earlier retransmission counts as being as recent as this one. */
-	if (follows_resent(board, index) &&
-	    (board->runs[index - 1].time == board->now || flow->run_count >= MOST_RUNS_FOR_SACKS)) {
+	if (follows_resent(board, index) && (board->runs[index - 1].time == board->now ||
+					     flow->run_count >= MOST_RANGES_FOR_SACKS)) {
 		if (board->runs[index--].end == end)
-			remove_runs(board, index, index + 1);
+			remove_ranges(board, index, index + 1);
 	} else {
 		split_at(board, end);
 	}
@@ -152,13 +152,13 @@ void scoreboard_tidy(struct scoreboard *board)
 
 	flow->departed = 0;
 	for (uint32_t i = 0; i < flow->run_count; i++) {
-		const struct run run = board->runs[i];
+		const struct run range = board->runs[i];
 
-		if (run.kind == RUN_SACKED || run.kind == RUN_LOST)
-			flow->departed += run.end - start;
-		start = run.end;
-		kept += !kept || !are_alike(&board->runs[kept - 1], &run);
-		board->runs[kept - 1] = run;
+		if (range.kind == RUN_SACKED || range.kind == RUN_LOST)
+			flow->departed += range.end - start;
+		start = range.end;
+		kept += !kept || !are_alike(&board->runs[kept - 1], &range);
+		board->runs[kept - 1] = range;
 	}
 	flow->run_count = kept;
 	flow->flags &= ~FLOW_SCOREBOARD;

@@ -15,21 +15,21 @@ struct scoreboard {
 	struct run newest; /* the last retransmission known to have arrived, if RUN_RESENT */
 };
 
-static inline uint32_t run_start(const struct scoreboard *board, uint32_t index)
+static inline uint32_t range_start(const struct scoreboard *board, uint32_t index)
 {
 	return index ? board->runs[index - 1].end : board->flow->snd_una;
 }
 
 static inline uint32_t scoreboard_top(const struct scoreboard *board)
 {
-	return run_start(board, board->flow->run_count);
+	return range_start(board, board->flow->run_count);
 }
 
 /* Whether an answer now must be for the first copy of a resent @run. A lone segment may beat
  * min_rtt. */
-static inline bool is_too_soon(const struct scoreboard *board, const struct run *run)
+static inline bool is_too_soon(const struct scoreboard *board, const struct run *range)
 {
-	return board->now - run->time < board->flow->min_rtt / 4 * 3;
+	return board->now - range->time < board->flow->min_rtt / 4 * 3;
 }
 
 /* Drops what lies before snd_una, which was @before. */

@@ -49,7 +49,7 @@ void tcp_consider_window_update(struct flow_ctx *ctx)
 		flow->flags |= FLOW_ACK_NOW;
 }
 
-static bool owes_sacks(const struct flow *flow)
+static bool has_sacks_to_send(const struct flow *flow)
 {
 	return flow_has(flow, FLOW_SACK) && flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE);
 }
@@ -59,7 +59,7 @@ static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 {
 	struct flow *flow = ctx->flow;
 
-	if (!segment->length && owes_sacks(flow))
+	if (!segment->length && has_sacks_to_send(flow))
 		gaps_describe(flow, flow_ctx_losses(ctx)->beyond, segment);
 	if (!segment->length || !flow_has(flow, FLOW_SACK))
 		flow->flags &= ~FLOW_DUPLICATE;
@@ -101,7 +101,7 @@ FLATTEN NOINLINE bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cur
 	uint32_t edge = possible_edge(ctx);
 
 	if (unlikely(!frame)) {
-		flow_ctx_in_turn(ctx);
+		flow_ctx_join_tx_backlog(ctx);
 		return false;
 	}
 	if (seq_after(edge, flow->rcv_edge) && !window_must_stay(flow))
@@ -122,8 +122,8 @@ FLATTEN NOINLINE bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cur
 	engine->tx.count++;
 
 	flow->rcv_acked = flow->rcv_nxt;
-	flow->flags &=
-		~(FLOW_ACK_OWED | FLOW_ACK_AGED | (length && owes_sacks(flow) ? 0 : FLOW_ACK_NOW));
+	flow->flags &= ~(FLOW_ACK_PENDING | FLOW_ACK_AGED |
+			 (length && has_sacks_to_send(flow) ? 0 : FLOW_ACK_NOW));
 	if (unlikely(flow_has(flow, FLOW_PACED)) && length)
 		pacing_charge(ctx, length);
 	if (flags & SEG_FIN)

@@ -40,7 +40,7 @@ static uint32_t answer_count;
 
 static void forget(uint32_t program)
 {
-	struct tenant *tenant = &engine.tenants[program];
+	struct engine_program *tenant = &engine.programs[program];
 
 	engine_forget_program(&engine, program);
 	if (tenant->arena)
@@ -61,11 +61,11 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 	if (op == LINK_FORGET) {
 		forget(program);
 	} else if (op == LINK_PROGRAM && fds && fast_path_ready) {
-		require(!engine.tenants[program].arena);
-		engine.tenants[program].arena = map_shared(fds->fds[0], sizeof(struct arena));
+		require(!engine.programs[program].arena);
+		engine.programs[program].arena = map_shared(fds->fds[0], sizeof(struct arena));
 	}
 	if ((op == LINK_PROGRAM || op == LINK_POOL) && ready_set && fds && fast_path_ready) {
-		struct arena *arena = engine.tenants[program].arena;
+		struct arena *arena = engine.programs[program].arena;
 
 		require(!pool_file_map(arena, fds->fds[fds->count - 1], ready_set));
 		rx_allocator_open_pool_file(&acceld.shm->rx_allocators[program], arena, ready_set);
@@ -232,7 +232,7 @@ static void start_fast_path(void)
 static void stop_fast_path(void)
 {
 	for (uint32_t program = 0; program < MAX_PROGRAMS; program++) {
-		if (engine.tenants[program].arena)
+		if (engine.programs[program].arena)
 			forget(program);
 	}
 	engine.delayed_count = 0;

@@ -7,11 +7,11 @@ static void check_scoreboard(const struct flow *flow, const struct run *runs)
 
 	require(flow->run_count <= MAX_RUNS);
 	require(flow_has(flow, FLOW_SCOREBOARD) == (flow->run_count || flow->dupacks));
-	for (const struct run *run = runs; run < runs + flow->run_count; run++) {
-		require(seq_after(run->end, start) && !seq_after(run->end, flow->snd_nxt));
-		if (run->kind == RUN_SACKED || run->kind == RUN_LOST)
-			departed += run->end - start;
-		start = run->end;
+	for (const struct run *range = runs; range < runs + flow->run_count; range++) {
+		require(seq_after(range->end, start) && !seq_after(range->end, flow->snd_nxt));
+		if (range->kind == RUN_SACKED || range->kind == RUN_LOST)
+			departed += range->end - start;
+		start = range->end;
 	}
 	require(flow->departed == departed);
 }

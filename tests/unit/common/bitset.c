@@ -125,13 +125,13 @@ static void *add_and_take(void *thread)
 
 TEST(threads_take_each_addition_exactly_once)
 {
-	struct timespec patience = { time(NULL) + 60 };
+	struct timespec deadline = { time(NULL) + 60 };
 	pthread_t threads[THREADS];
 
 	for (uintptr_t i = 0; i < THREADS; i++)
 		require(!pthread_create(&threads[i], NULL, add_and_take, (void *)i));
 	for (uintptr_t i = 0; i < THREADS; i++) {
-		if (pthread_timedjoin_np(threads[i], NULL, &patience)) {
+		if (pthread_timedjoin_np(threads[i], NULL, &deadline)) {
 			finished = true;
 			pthread_join(threads[i], NULL);
 		}

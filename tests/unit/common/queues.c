@@ -172,7 +172,7 @@ static void note_wake(void *context, uint32_t ready_set, enum ready_set_sleep ho
 	((uint32_t *)context)[ready_set] += how;
 }
 
-TEST(every_watching_ready_set_is_marked_and_a_sleeping_one_is_woken_once)
+TEST(every_watching_ready_set_is_notified_and_a_sleeping_one_is_woken_once)
 {
 	static uint32_t woken[MAX_READY_SETS];
 	const uint32_t id = 70, far = MAX_READY_SETS - 1;

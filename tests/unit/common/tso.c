@@ -4,7 +4,7 @@
 #include "tests/unit/rig/scene.h"
 
 static const struct mac own_mac = { { 2, 0, 0, 0, 0, 1 } };
-static struct tso_frame run;
+static struct tso_frame tso;
 static uint8_t frame[FRAME_MAX];
 
 static struct segment first_segment(bool v6)
@@ -28,20 +28,20 @@ static uint32_t build(const struct segment *segment)
 /* Returns the segment that would follow. */
 static struct segment begin(struct segment segment)
 {
-	tso_frame_begin(&run, frame, build(&segment));
+	tso_frame_begin(&tso, frame, build(&segment));
 	segment.seq += segment.length;
 	return segment;
 }
 
 static bool extend(struct segment *segment)
 {
-	bool joined = tso_frame_extend(&run, frame, build(segment));
+	bool joined = tso_frame_extend(&tso, frame, build(segment));
 
 	segment->seq += segment->length;
 	return joined;
 }
 
-TEST(a_run_has_the_headers_of_one_long_segment)
+TEST(a_tso_frame_has_the_headers_of_one_long_segment)
 {
 	for (int v6 = 0; v6 < 2; v6++) {
 		struct segment whole = first_segment(v6), next = begin(whole);
@@ -50,13 +50,13 @@ TEST(a_run_has_the_headers_of_one_long_segment)
 		next.length = 7;
 		next.flags |= SEG_PSH | SEG_FIN;
 		assert_true(extend(&next));
-		tso_frame_end(&run);
+		tso_frame_end(&tso);
 
 		whole.length = 2 * MSS + 7;
 		whole.flags = next.flags;
-		assert_int_equal(run.payload_offset + run.length, build(&whole));
-		assert_memory_equal(run.headers, frame, run.payload_offset);
-		assert_int_equal(run.segment_size, MSS);
+		assert_int_equal(tso.payload_offset + tso.length, build(&whole));
+		assert_memory_equal(tso.headers, frame, tso.payload_offset);
+		assert_int_equal(tso.segment_size, MSS);
 	}
 }
 
@@ -65,15 +65,15 @@ TEST(a_frame_that_differs_in_any_bit_but_psh_or_fin_stays_out)
 	for (int v6 = 0; v6 < 2; v6++) {
 		struct segment next = begin(first_segment(v6));
 
-		for (uint32_t bit = 0; bit < 8 * run.payload_offset; bit++) {
+		for (uint32_t bit = 0; bit < 8 * tso.payload_offset; bit++) {
 			uint32_t length;
-			bool closing = bit / 8 == run.tcp_offset + 13 &&
+			bool closing = bit / 8 == tso.tcp_offset + 13 &&
 				       1 << bit % 8 & (SEG_PSH | SEG_FIN);
 
 			begin(first_segment(v6));
 			length = build(&next);
 			frame[bit / 8] ^= 1 << bit % 8;
-			assert_int_equal(tso_frame_extend(&run, frame, length), closing);
+			assert_int_equal(tso_frame_extend(&tso, frame, length), closing);
 		}
 	}
 }
@@ -107,11 +107,11 @@ TEST(only_full_segments_with_plain_flags_can_be_followed)
 	}
 }
 
-TEST(a_run_ends_before_its_length_overflows)
+TEST(a_tso_frame_ends_before_its_length_overflows)
 {
 	struct segment next = begin(first_segment(false));
 
 	while (extend(&next))
-		require(run.length < UINT16_MAX);
-	assert_int_equal(run.length, 65 * MSS);
+		require(tso.length < UINT16_MAX);
+	assert_int_equal(tso.length, 65 * MSS);
 }

@@ -67,7 +67,7 @@ static uint32_t queue_of(const struct frame *frame)
 	require(wire_parse(frame->bytes, frame->length, &world.host->shm->mac, CHECKSUM_UNCHECKED,
 			   &segment) == WIRE_TCP);
 	return (ntohs(segment.tuple.remote_port) + world.queue_shift) %
-	       world.cores->flow_steering.queues;
+	       world.cores->steering.queues;
 }
 
 static bool run_far_host(void)
@@ -153,12 +153,12 @@ static void change_cores(uint32_t count)
 {
 	cores_change(world.cores, count);
 	for (uint32_t index = count; index < RIG_CORES; index++) {
-		struct engine *engine = world.cores->flow_steering.engines[index];
+		struct engine *engine = world.cores->steering.engines[index];
 
 		assert_int_equal(engine_deadline(engine), NEVER);
-		assert_int_equal(engine->first_waiting + engine->held_count + engine->wake_count,
+		assert_int_equal(engine->tx_backlog_head + engine->held_count + engine->wake_count,
 				 0);
-		assert_int_equal(notices_waiting(&engine->notices) + engine->tx.count, 0);
+		assert_int_equal(events_queued(&engine->events) + engine->tx.count, 0);
 		assert_false(bitset_pending(&engine->kicks) || bitset_pending(&engine->timers));
 	}
 }
@@ -232,14 +232,14 @@ TEST(a_flow_that_arrives_on_another_queue_moves_to_its_core)
 	require(getenv("SEED") || total.follows);
 }
 
-TEST(frames_stay_in_the_port_while_a_core_has_no_room_for_them)
+TEST(frames_stay_in_the_netdev_while_a_core_has_no_room_for_them)
 {
 	struct ring *inbox;
 
 	begin(1);
-	world.cores->flow_steering.queues = 1;
+	world.cores->steering.queues = 1;
 	cores_change(world.cores, 2);
-	inbox = &world.cores->flow_steering.inboxes[1].frames;
+	inbox = &world.cores->steering.inboxes[1].frames;
 
 	ring_commit_many(inbox, RING_SLOTS - BURST);
 	assert_true(flow_steering_has_room(&world.host->engine));

@@ -6,7 +6,7 @@
 static struct wake_batch wake_batch;
 static uint64_t now;
 
-static uint32_t next_turn(uint32_t waiting, uint64_t busy, uint64_t idle)
+static uint32_t next_batch(uint32_t waiting, uint64_t busy, uint64_t idle)
 {
 	now += busy + idle;
 	wake_batch.idle = idle;
@@ -16,37 +16,37 @@ static uint32_t next_turn(uint32_t waiting, uint64_t busy, uint64_t idle)
 TEST(a_convoy_is_cut_in_two_and_the_halves_stay_apart)
 {
 	wake_batch = (struct wake_batch){ .last_size = 60, .began_at = now };
-	assert_int_equal(next_turn(60, 50, 50), 60);
-	assert_int_equal(next_turn(60, 50, 50), 30);
-	for (int turn = 0; turn < 10; turn++)
-		assert_int_equal(next_turn(30, 25, 2), 30);
+	assert_int_equal(next_batch(60, 50, 50), 60);
+	assert_int_equal(next_batch(60, 50, 50), 30);
+	for (int batch = 0; batch < 10; batch++)
+		assert_int_equal(next_batch(30, 25, 2), 30);
 }
 
 TEST(one_hiccup_cuts_nothing)
 {
 	wake_batch = (struct wake_batch){ .last_size = 30, .began_at = now };
-	assert_int_equal(next_turn(30, 25, 500), 30);
-	assert_int_equal(next_turn(30, 25, 2), 30);
-	assert_int_equal(next_turn(30, 25, 500), 30);
+	assert_int_equal(next_batch(30, 25, 500), 30);
+	assert_int_equal(next_batch(30, 25, 2), 30);
+	assert_int_equal(next_batch(30, 25, 500), 30);
 }
 
 TEST(uneven_halves_are_evened)
 {
 	wake_batch = (struct wake_batch){ .last_size = 10, .began_at = now };
-	assert_int_equal(next_turn(50, 10, 0), 30);
-	assert_int_equal(next_turn(30, 25, 0), 30);
+	assert_int_equal(next_batch(50, 10, 0), 30);
+	assert_int_equal(next_batch(30, 25, 0), 30);
 }
 
-TEST(a_few_sockets_or_a_busy_core_get_no_extra_turn)
+TEST(a_few_sockets_or_a_busy_core_get_no_extra_batch)
 {
-	for (uint32_t waiting = 1; waiting < 2 * SMALLEST_TURN; waiting++)
-		assert_int_equal(next_turn(waiting, 5, 1000), waiting);
+	for (uint32_t waiting = 1; waiting < 2 * SMALLEST_WAKE_BATCH; waiting++)
+		assert_int_equal(next_batch(waiting, 5, 1000), waiting);
 	wake_batch.last_size = 100;
-	for (int turn = 0; turn < 10; turn++)
-		assert_int_equal(next_turn(100, 500, 200), 100);
+	for (int batch = 0; batch < 10; batch++)
+		assert_int_equal(next_batch(100, 500, 200), 100);
 }
 
-TEST(the_cpu_is_kept_only_briefly_after_a_large_turn)
+TEST(the_cpu_is_kept_only_briefly_after_a_large_batch)
 {
 	wake_batch = (struct wake_batch){ .last_size = 10 };
 	wake_batch_end(&wake_batch, now);

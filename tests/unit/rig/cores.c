@@ -26,7 +26,7 @@ static void catch_up(struct engine *engine)
 {
 	for (uint32_t program = 0; program < HOST_APPS; program++) {
 		if (only->host->apps[program])
-			engine->tenants[program].arena = only->host->apps[program]->program.arena;
+			engine->programs[program].arena = only->host->apps[program]->program.arena;
 	}
 }
 
@@ -53,13 +53,13 @@ struct cores *cores_create(struct host *host, uint32_t queues)
 	struct cores *cores = only = sparse_alloc(sizeof(*cores));
 
 	cores->host = host;
-	cores->flow_steering.queues = queues;
+	cores->steering.queues = queues;
 	cores->tx_slots = UINT32_MAX;
 	for (uint32_t index = 0; index < RIG_CORES; index++) {
 		struct engine *engine = index ? &cores->engines[index - 1] : &host->engine;
 
 		engine_init(engine, host->shm, &io);
-		flow_steering_join(&cores->flow_steering, engine);
+		flow_steering_join(&cores->steering, engine);
 		list_init(&cores->rx[index]);
 		list_init(&cores->each[index].tx);
 		/* Each core hears of a new program as if that had rung. */
@@ -74,7 +74,7 @@ void cores_destroy(struct cores *cores)
 	struct engine *engine = &cores->host->engine;
 
 	cores_change(cores, 1);
-	engine->flow_steering = NULL;
+	engine->steering = NULL;
 	engine->io = &host_engine_io;
 	engine->io->flush(engine);
 	sparse_free(cores, sizeof(*cores));
@@ -93,7 +93,7 @@ static bool hear_programs(struct cores *cores, struct engine *engine)
 			continue;
 		heard[program] = app->rings;
 		catch_up(engine);
-		engine_answer_program(engine, program);
+		engine_on_doorbell(engine, program);
 		any = true;
 	}
 	return any;
@@ -135,7 +135,7 @@ static bool run_engine(struct cores *cores, struct engine *engine)
 	if (!woken && !worked && !own->rung && engine->now < engine_deadline(engine))
 		return false;
 	engine_woke(engine);
-	worked |= flow_steering_collect(engine);
+	worked |= flow_steering_read_inbox(engine);
 	worked |= engine_serve(engine);
 	engine_flush(engine);
 	own->rung = worked || !engine_prepare_sleep(engine);
@@ -144,7 +144,7 @@ static bool run_engine(struct cores *cores, struct engine *engine)
 
 bool cores_run(struct cores *cores, uint32_t index)
 {
-	struct engine *engine = cores->flow_steering.engines[index];
+	struct engine *engine = cores->steering.engines[index];
 	struct host *host = cores->host;
 	bool ran;
 
@@ -173,12 +173,12 @@ bool cores_transmit(struct cores *cores, uint32_t index)
 
 void cores_change(struct cores *cores, uint32_t count)
 {
-	flow_steering_settle(&cores->flow_steering, cores->host->now);
+	flow_steering_settle(&cores->steering, cores->host->now);
 	for (uint32_t index = 0; index < RIG_CORES; index++) {
 		cores_transmit(cores, index);
 		cores->each[index].rung = true;
 	}
-	flow_steering_regroup(&cores->flow_steering, count);
+	flow_steering_set_cores(&cores->steering, count);
 }
 
 uint64_t cores_idle_time(const struct cores *cores)
@@ -186,7 +186,7 @@ uint64_t cores_idle_time(const struct cores *cores)
 	uint64_t time = host_idle_time(cores->host), now = cores->host->now;
 
 	for (uint32_t index = 1; index < cores->host->engine.cores; index++) {
-		uint64_t deadline = engine_deadline(cores->flow_steering.engines[index]);
+		uint64_t deadline = engine_deadline(cores->steering.engines[index]);
 
 		if (deadline != NEVER)
 			time = min_of(time, deadline - min_of(deadline, now));

@@ -11,7 +11,7 @@
 #define RIG_CORES 4u
 
 struct cores {
-	struct flow_steering flow_steering;
+	struct flow_steering steering;
 	struct engine engines[RIG_CORES - 1]; /* after the host's own */
 	struct host *host;
 	struct list rx[RIG_CORES]; /* by queue: a test appends frames */

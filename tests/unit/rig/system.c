@@ -70,8 +70,8 @@ static void catch_up(struct engine *engine)
 	struct host *host = container_of(engine, struct host, engine);
 
 	for (uint32_t index = 0; index < HOST_APPS; index++) {
-		if (host->apps[index] && !engine->tenants[index].arena) {
-			engine->tenants[index].arena = host->apps[index]->program.arena;
+		if (host->apps[index] && !engine->programs[index].arena) {
+			engine->programs[index].arena = host->apps[index]->program.arena;
 			engine_poll_program(engine, index);
 		}
 	}

@@ -243,7 +243,7 @@ static void converse(uint64_t seed, struct plan plan)
 		narrow(&run);
 	for (int side = 0; side < 2; side++) {
 		hosts[side]->slow_path_delay = random_below(&run.seed, 100);
-		hosts[side]->engine.joins_runs = seed >> side & 1;
+		hosts[side]->engine.has_tso = seed >> side & 1;
 	}
 	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {

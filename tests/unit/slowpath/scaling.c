@@ -36,7 +36,7 @@ static int end(void **state UNUSED)
 }
 
 /* Returns whether it rings. */
-static bool work(struct fast_core *own, uint64_t time)
+static bool work(struct core_state *own, uint64_t time)
 {
 	own->busy += time;
 	if (!time || own->busy < own->alarm)

@@ -38,7 +38,7 @@ TEST_IN(established, data_waits_for_the_acknowledgements_behind_a_full_burst_but
 {
 	uint32_t rounds = 0, sent = 0;
 
-	scene.host->engine.joins_runs = true;
+	scene.host->engine.has_tso = true;
 	sock_write(scene.sock, 100 * MSS);
 	EXPECT_RUN(1, 1, 10);
 	receive_only((struct step){ ACK, 1, 2001 }, BURST);
@@ -73,7 +73,7 @@ TEST_IN(established, a_run_that_would_straddle_two_batches_starts_a_new_one)
 	io = host_engine_io;
 	io.flush = count_flush;
 	engine->io = &io;
-	engine->joins_runs = true;
+	engine->has_tso = true;
 	receive_only((struct step){ ACK, 1001, 1, 1 }, BURST - 5);
 	assert_int_equal(engine->tx.count, BURST - 5);
 
@@ -109,18 +109,18 @@ TEST_IN(established, rationed_news_waits_for_its_turn_and_none_is_lost_to_a_full
 	struct engine *engine = &scene.host->engine;
 
 	sock_take_event(scene.sock);
-	engine->rations_events = true;
+	engine->batches_wakes = true;
 	receive_only((struct step){ ACK, 1, 1, 1 }, 1);
 	end_round();
 	assert_int_equal(sock_unread(scene.sock), 1);
 	assert_false(sock_take_event(scene.sock));
-	engine_announce(engine, 1);
+	engine_deliver_events(engine, 1);
 	assert_true(sock_take_event(scene.sock));
 
 	receive_only((struct step){ ACK, 2, 1, 1 }, 1);
-	for (uint32_t i = 0; i < MAX_NOTICES; i++)
+	for (uint32_t i = 0; i < MAX_QUEUED_EVENTS; i++)
 		engine_notify(engine, 0, 0);
 	assert_true(sock_take_event(scene.sock));
-	engine->rations_events = false;
+	engine->batches_wakes = false;
 	end_round();
 }

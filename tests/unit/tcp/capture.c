@@ -132,7 +132,7 @@ CAPTURE_TEST(a_segment_whose_flow_opens_during_its_burst_shows_once)
 	/* The first frame has the fast path ask for the arena, and that lets the slow path run. */
 	io.catch_up = serve_and_catch_up;
 	engine->io = &io;
-	engine->tenants[scene.app->program.index].arena = NULL;
+	engine->programs[scene.app->program.index].arena = NULL;
 	peer_build(&scene.peer, (struct step){ ACK, 1, 1, 3 }, &frames[0]);
 	peer_build(&second, (struct step){ ACK, 1, 1, 4 }, &frames[1]);
 	engine_receive(engine,

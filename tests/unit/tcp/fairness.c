@@ -99,7 +99,7 @@ TEST_IN(listen, pending_for_an_inactive_core_is_adopted_over_several_rounds)
 	scene.host->shm->cores_used = 2;
 	fill(mailbox);
 
-	engine_answer_program(&scene.host->engine, scene.app->program.index);
+	engine_on_doorbell(&scene.host->engine, scene.app->program.index);
 	assert_true(mailbox_pending(mailbox));
 
 	scene.host->fast_rung = true;
