@@ -23,6 +23,11 @@ static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *k
 		acceld.device->steer_cookies(key, until);
 }
 
+static bool kernel_has(struct stack *stack UNUSED, const struct tuple *tuple)
+{
+	return diag_has_connection(tuple);
+}
+
 static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
 {
 	if (!acceld.device->to_kernel || !acceld.device->to_kernel(frame, length))
@@ -36,7 +41,7 @@ const struct stack_io acceld_io = {
 	.steer_listener = steer_listener,
 	.steer_cookies = steer_cookies,
 	.kernel_agrees = diag_kernel_agrees,
-	.kernel_has = diag_has_connection,
+	.kernel_has = kernel_has,
 	.refresh_sysctls = sysctl_reader_refresh,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,

@@ -25,7 +25,8 @@ static enum reason objection_to(enum filters found, enum reason if_present)
 					  : REASON_unknown_rules;
 }
 
-static enum reason judge(struct program *program, const struct tuple *tuple, enum approach approach)
+static enum reason judge(struct stack *stack UNUSED, struct program *program,
+			 const struct tuple *tuple, enum approach approach)
 {
 	enum reason reason = NO_OBJECTION;
 
@@ -45,7 +46,7 @@ void admission_follow(struct client *client, bool listening)
 {
 	uint64_t now = acceld.stack.now;
 
-	if (!acceld.stack.gate || (!listening && now - client->followed_at < FOLLOW_INTERVAL))
+	if (!acceld.stack.admission || (!listening && now - client->followed_at < FOLLOW_INTERVAL))
 		return;
 	client->followed_at = now;
 	cgroups_follow(&client->registration->cgroups, client->pid);
@@ -77,6 +78,6 @@ uint64_t admission_serve(uint64_t now)
 
 bool admission_start(void)
 {
-	acceld.stack.gate = judge;
+	acceld.stack.admission = judge;
 	return firewall_start(acceld.stack.stats);
 }

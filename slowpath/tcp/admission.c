@@ -9,7 +9,7 @@
 static enum reason ask(struct stack *stack, struct program *program, const struct tuple *tuple,
 		       enum approach approach)
 {
-	return stack->gate ? stack->gate(program, tuple, approach) : NO_OBJECTION;
+	return stack->admission ? stack->admission(stack, program, tuple, approach) : NO_OBJECTION;
 }
 
 static bool counted(struct stack *stack, struct program *program, enum reason objection)

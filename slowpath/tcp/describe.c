@@ -117,8 +117,8 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	 * A SYN that the firewall might keep from the listener is also kept from its user's
 	 * captures.
 	 */
-	if (stack->gate &&
-	    stack->gate(listener->owner.program, &segment.tuple, APPROACH_IN) != NO_OBJECTION)
+	if (stack->admission && stack->admission(stack, listener->owner.program, &segment.tuple,
+						 APPROACH_IN) != NO_OBJECTION)
 		return NULL;
 	return listener->owner.program;
 }

@@ -197,7 +197,7 @@ bool passive_yields(struct stack *stack, struct conn *conn, const struct segment
 			    ? segment->seq == conn->rcv_nxt
 			    : !(segment->flags & SEG_ACK) || segment->ack == conn->snd_nxt;
 
-	if (fits || !stack->io->kernel_has || !stack->io->kernel_has(&conn->tuple))
+	if (fits || !stack->io->kernel_has || !stack->io->kernel_has(stack, &conn->tuple))
 		return false;
 	conn_end(stack, conn, 0);
 	return true;

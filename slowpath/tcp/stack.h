@@ -94,11 +94,11 @@ enum approach {
 
 #define NO_OBJECTION REASON_COUNT
 
-/* Says why a connection must be the kernel's. @program is NULL for one that is open already. */
-typedef enum reason gate_fn(struct program *program, const struct tuple *tuple,
-			    enum approach approach);
-
 struct stack;
+
+/* Says why a connection must be the kernel's. @program is NULL for one that is open already. */
+typedef enum reason admission_fn(struct stack *stack, struct program *program,
+				 const struct tuple *tuple, enum approach approach);
 
 struct stack_io {
 	/* @source may be a wildcard. */
@@ -116,7 +116,7 @@ struct stack_io {
 	bool (*kernel_agrees)(struct stack *stack, const struct listen_key *key,
 			      const struct address *address);
 	/* Whether a kernel socket is connected with @tuple. May be NULL. */
-	bool (*kernel_has)(const struct tuple *tuple);
+	bool (*kernel_has)(struct stack *stack, const struct tuple *tuple);
 	/* Brings stack->sysctls up to date. May be NULL. */
 	void (*refresh_sysctls)(struct stack *stack, uint64_t max_age);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
@@ -172,7 +172,7 @@ struct stack {
 	/* Refreshed before a connection is opened and before timers run. */
 	struct sysctls sysctls;
 
-	gate_fn *gate; /* NULL admits all */
+	admission_fn *admission; /* NULL admits all */
 	uint32_t buckets_to_review;
 
 	uint64_t resets_allowed_at; /* limits those that answer stray segments */

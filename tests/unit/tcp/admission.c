@@ -7,8 +7,8 @@
 static enum approach refused;
 static uint16_t spared_port;
 
-static enum reason gate(struct program *program UNUSED, const struct tuple *tuple,
-			enum approach approach)
+static enum reason judge(struct stack *stack UNUSED, struct program *program UNUSED,
+			 const struct tuple *tuple, enum approach approach)
 {
 	return approach == refused && ntohs(tuple->remote_port) != spared_port ? REASON_firewall
 									       : NO_OBJECTION;
@@ -18,7 +18,7 @@ static void refuse(enum approach approach)
 {
 	refused = approach;
 	spared_port = 0;
-	scene.host->stack.gate = gate;
+	scene.host->stack.admission = judge;
 	scene.host->kernel_rebuilds = true;
 }
 
@@ -73,7 +73,7 @@ TEST_IN(listen, an_earlier_cookie_opens_nothing)
 	assert_stat(kernel_firewall, 1);
 	assert_null(sock_accept(scene.listener));
 
-	scene.host->stack.gate = NULL;
+	scene.host->stack.admission = NULL;
 	SEND(ACK, 1, 1);
 	assert_stat(syn_cookies_accepted, 1);
 }

@@ -211,8 +211,8 @@ TEST_IN(sharing, a_change_of_routes_takes_spares_back)
 	assert_stat(connections, 0);
 }
 
-static enum reason refuse_all(struct program *program UNUSED, const struct tuple *tuple UNUSED,
-			      enum approach approach UNUSED)
+static enum reason refuse_all(struct stack *stack UNUSED, struct program *program UNUSED,
+			      const struct tuple *tuple UNUSED, enum approach approach UNUSED)
 {
 	return REASON_firewall;
 }
@@ -221,7 +221,7 @@ TEST_IN(sharing, a_spare_meets_the_gate_when_it_is_claimed)
 {
 	struct spare spare = make_spare();
 
-	scene.host->stack.gate = refuse_all;
+	scene.host->stack.admission = refuse_all;
 	assert_true(claim(spare));
 	post(spare.endpoint, 0);
 	SILENCE(AGES);
