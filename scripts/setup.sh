@@ -2,7 +2,7 @@
 # Installs the Debian 12 packages that accel needs and that are missing.
 set -euo pipefail
 
-build=(build-essential clang debhelper meson ninja-build pkg-config
+build=(bpftool build-essential clang debhelper meson ninja-build pkg-config
 	libbpf-dev libcmocka-dev libdpdk-dev libinih-dev libmnl-dev libnuma-dev
 	libpcap-dev libpmem-dev libsodium-dev libxxhash-dev)
 test_hosts=(e2fsprogs ethtool iproute2 iptables iputils-ping nftables python3 python3-pytest

@@ -106,9 +106,9 @@ steer_object = custom_target('steer.bpf.o',
     '-I', meson.project_source_root(), '-idirafter', '/usr/include' / multiarch,
     '-c', '@INPUT@', '-o', '@OUTPUT@'])
 
-# The object's bytes as a C initialiser.
-steer_header = custom_target('steer.bpf.inc',
+# libbpf's skeleton: the object's bytes, with typed access to its maps, programs and constants.
+steer_header = custom_target('steer.skel.h',
   input: steer_object,
-  output: 'steer.bpf.inc',
-  command: ['sh', '-c', 'od -An -v -tu1 "$0" | sed "s/[0-9][0-9]*/&,/g"', '@INPUT@'],
+  output: 'steer.skel.h',
+  command: [find_program('bpftool', dirs: '/usr/sbin'), 'gen', 'skeleton', '@INPUT@'],
   capture: true)

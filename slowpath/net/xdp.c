@@ -11,13 +11,10 @@
 #include "slowpath/net/inject.h"
 #include "slowpath/net/steer.h"
 #include "slowpath/util/netlink.h"
+#include "steer.skel.h"
 
 _Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
 _Static_assert(STEER_FLOWS >= MAX_CONNECTIONS, "the map holds every connection");
-
-static _Alignas(8) const uint8_t steer_object[] = {
-#include "steer.bpf.inc"
-};
 
 /* The fast path opens no more. */
 #define XDP_QUEUES_MAX 16u
@@ -27,29 +24,21 @@ static _Alignas(8) const uint8_t steer_object[] = {
 	"CAP_IPC_LOCK"
 
 static struct link_info interface;
-static struct bpf_object *object;
+static struct steer_bpf *skeleton;
 static int flows, listeners;
-
-static int program_fd(const char *name)
-{
-	return bpf_program__fd(bpf_object__find_program_by_name(object, name));
-}
 
 static bool load(const char *name)
 {
-	const uint32_t index = (uint32_t)interface.index;
-
 	libbpf_set_print(NULL);
-	object = bpf_object__open_mem(steer_object, sizeof(steer_object), NULL);
-	if (!object ||
-	    bpf_map__set_initial_value(bpf_object__find_map_by_name(object, ".rodata"), &index,
-				       sizeof(index)) ||
-	    bpf_object__load(object))
+	skeleton = steer_bpf__open();
+	if (skeleton)
+		skeleton->rodata->interface_index = (uint32_t)interface.index;
+	if (!skeleton || steer_bpf__load(skeleton))
 		return fail("cannot load the XDP program for %s: %s; %s", name, strerror(errno),
 			    errno == EPERM ? GIVE_PRIVILEGES
 					   : "use a kernel with XDP sockets, 6.1 or later");
-	flows = bpf_object__find_map_fd_by_name(object, "flows");
-	listeners = bpf_object__find_map_fd_by_name(object, "listeners");
+	flows = bpf_map__fd(skeleton->maps.flows);
+	listeners = bpf_map__fd(skeleton->maps.listeners);
 	return true;
 }
 
@@ -62,7 +51,8 @@ static bool attach(const char *name)
 	LIBBPF_OPTS(bpf_link_create_opts, how, .flags = interface.kind[0] ? XDP_FLAGS_DRV_MODE : 0);
 
 	/* The link's descriptor stays open for as long as we live. */
-	if (bpf_link_create(program_fd("xsk_def_prog"), interface.index, BPF_XDP, &how) >= 0)
+	if (bpf_link_create(bpf_program__fd(skeleton->progs.xsk_def_prog), interface.index, BPF_XDP,
+			    &how) >= 0)
 		return true;
 	if (errno == EOPNOTSUPP && interface.kind[0])
 		return fail("%s is a %s device, which has no XDP; choose a NIC or a veth", name,
@@ -91,7 +81,8 @@ static const char *xdp_open(void)
 		log_line("%s has %u receive queues, and the limit is %u; lower them with 'ethtool "
 			 "-L'",
 			 name, interface.rx_queues, XDP_QUEUES_MAX);
-	else if (load(name) && inject_open(program_fd("give_back")) && attach(name))
+	else if (load(name) && inject_open(bpf_program__fd(skeleton->progs.give_back)) &&
+		 attach(name))
 		return name;
 	return NULL;
 }
