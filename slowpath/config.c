@@ -146,12 +146,9 @@ enum config_result config_read(const char *path, unsigned flags, config_fn *set,
 	if (error)
 		log_line("cannot read %s: %s; name a readable file with --config", path,
 			 error == ESPIPE ? "a pipe can be read only once" : strerror(error));
-	else if (line && line == reader.hiding_line)
+	else if (reader.hiding_cause)
 		log_line("%s:%d: %s", path, reader.hiding_line, reader.hiding_cause);
 	else if (line)
 		log_line("%s:%d: %s", path, line, reader.complaint);
-	else if (reader.hiding_cause) /* Earlier releases take such a file, so it is no fault. */
-		log_line("%s:%d: part of this line may be ignored, since %s", path,
-			 reader.hiding_line, reader.hiding_cause);
-	return error || line ? CONFIG_BAD : CONFIG_READ;
+	return error || line || reader.hiding_cause ? CONFIG_BAD : CONFIG_READ;
 }

@@ -1,6 +1,7 @@
 #include "slowpath/options.h"
 
 #include <ctype.h>
+#include <getopt.h>
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
@@ -403,41 +404,78 @@ static const char *set_from_file(void *context, const struct config_line *line)
 	return setting->set(reading->options, line->value);
 }
 
-/* Reads the flag at *@at, and moves on. *@value is NULL if the command line ends too soon. */
-static const struct setting *next_flag(char ***at, const char **value)
-{
-	const char *word = *(*at)++, *equals = strchr(word, '=');
-	const struct setting *setting =
-		strncmp(word, "--", 2) != 0 ? NULL : find_setting(word + 2, strcspn(word + 2, "="));
+/* What next_flag() returns. The values lie above getopt_long()'s own, which are characters. */
+enum flag {
+	FLAG_END = 256,
+	FLAG_BAD, /* the fault has been logged */
+	FLAG_HELP,
+	FLAG_VERSION,
+	FLAG_CHECK,
+	FLAG_SETTING, /* plus the index in settings[] */
+};
 
-	*value = equals ? equals + 1 : setting && **at ? *(*at)++ : NULL;
-	return setting;
+static const struct option *long_options(void)
+{
+	static struct option table[ARRAY_SIZE(settings) + 4] = {
+		[ARRAY_SIZE(settings)] = { "help", no_argument, NULL, FLAG_HELP },
+		{ "version", no_argument, NULL, FLAG_VERSION },
+		{ "check", no_argument, NULL, FLAG_CHECK },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		table[i] = (struct option){ settings[i].name, required_argument, NULL,
+					    FLAG_SETTING + (int)i };
+	return table;
 }
 
-static enum options_result read_arguments(struct reading *reading, char **arguments)
+/* getopt_long() accepts abbreviations. acceld does not, since a new flag would break them. */
+static bool is_spelt_out(const char *word, const char *name)
 {
-	while (*arguments) {
-		const char *word = *arguments, *value;
-		const struct setting *setting = next_flag(&arguments, &value);
+	return strcspn(word, "=") == strlen("--") + strlen(name);
+}
 
-		if (!strcmp(word, "--help") || !strcmp(word, "-h")) {
+/* Reads one flag, and leaves its value in optarg. Set optind to 0 to start at the first. */
+static int next_flag(int argc, char **argv)
+{
+	const struct option *table = long_options();
+	int position = max_of(optind, 1), index = 0, flag;
+	const char *word;
+
+	if (position >= argc)
+		return FLAG_END;
+	word = argv[position];
+	flag = getopt_long(argc, argv, "+:h", table, &index);
+	if (flag == 'h' && !strcmp(word, "-h"))
+		return FLAG_HELP;
+	if (flag > FLAG_BAD && is_spelt_out(word, table[index].name))
+		return flag;
+	if (flag == ':' && is_spelt_out(word, settings[optopt - FLAG_SETTING].name))
+		log_line("%s lacks its value; write %s %s", word, word,
+			 settings[optopt - FLAG_SETTING].argument);
+	else
+		log_line("unknown option '%s'; see acceld --help", word);
+	return FLAG_BAD;
+}
+
+static enum options_result read_arguments(struct reading *reading, int argc, char **argv)
+{
+	int flag;
+
+	for (optind = 0; (flag = next_flag(argc, argv)) != FLAG_END;) {
+		switch (flag) {
+		case FLAG_BAD:
+			return OPTIONS_BAD;
+		case FLAG_HELP:
 			print_help();
 			return OPTIONS_DONE;
-		}
-		if (!strcmp(word, "--version")) {
+		case FLAG_VERSION:
 			puts("acceld " ACCEL_VERSION);
 			return OPTIONS_DONE;
-		}
-		if (!strcmp(word, "--check")) {
+		case FLAG_CHECK:
 			reading->check = true;
-		} else if (!setting) {
-			log_line("unknown option '%s'; see acceld --help", word);
-			return OPTIONS_BAD;
-		} else if (!value) {
-			log_line("%s lacks its value; write %s %s", word, word, setting->argument);
-			return OPTIONS_BAD;
-		} else {
-			reading->flags[setting - settings] = value;
+			break;
+		default:
+			reading->flags[flag - FLAG_SETTING] = optarg;
 		}
 	}
 	reading->path = reading->flags[index_of("config")] ?: DEFAULT_CONFIG;
@@ -454,16 +492,17 @@ static bool set_from_flag(struct options *options, const struct setting *setting
 static bool apply_flag(struct reading *reading, const struct setting *setting)
 {
 	struct options *options = reading->options;
+	int flag;
 
 	reading->lines[setting - settings] = 0;
 	if (setting->clear)
 		setting->clear(options);
 	else if (!setting->per_user)
 		return set_from_flag(options, setting, reading->flags[setting - settings]);
-	for (char **at = options->arguments; *at;) {
-		const char *value;
-
-		if (next_flag(&at, &value) == setting && !set_from_flag(options, setting, value))
+	/* Every flag of this name counts, and not only the last. */
+	for (optind = 0; (flag = next_flag(options->argc, options->argv)) != FLAG_END;) {
+		if (flag - FLAG_SETTING == setting - settings &&
+		    !set_from_flag(options, setting, optarg))
 			return false;
 	}
 	return true;
@@ -476,7 +515,7 @@ static bool apply_flags(struct reading *reading)
 
 	if (!flags[index_of("socket")] && from_environment && from_environment[0])
 		flags[index_of("socket")] = from_environment;
-	/* A port named on the command line replaces the file's, of either kind. */
+	/* A device named on the command line replaces the file's, of either kind. */
 	if (flags[index_of("interface")]) {
 		memset(options->port, 0, sizeof(options->port));
 		memset(options->tap, 0, sizeof(options->tap));
@@ -515,16 +554,17 @@ static bool check_together(const struct reading *reading)
 	return true;
 }
 
-static enum options_result read_all(struct options *options, char **arguments, unsigned how)
+static enum options_result read_all(struct options *options, int argc, char **argv, unsigned how)
 {
 	struct reading reading = { .options = options };
-	enum options_result result = read_arguments(&reading, arguments);
+	enum options_result result = read_arguments(&reading, argc, argv);
 	enum config_result file;
 
 	if (result != OPTIONS_RUN)
 		return result;
 	memset(options, 0, sizeof(*options));
-	options->arguments = arguments;
+	options->argc = argc;
+	options->argv = argv;
 	options->scaling = (struct scaling_policy){ MAX_CORES, 0.2, 1.25, 100 * MILLISECOND };
 	options->time_wait = 60 * SECOND;
 	set_socket(options, DEFAULT_CONTROL_SOCKET);
@@ -547,7 +587,7 @@ static enum options_result read_all(struct options *options, char **arguments, u
 
 enum options_result options_parse(struct options *options, int argc, char **argv)
 {
-	return read_all(options, argv + (argc > 0), CONFIG_OPTIONAL);
+	return read_all(options, argc, argv, CONFIG_OPTIONAL);
 }
 
 bool options_reread(struct options *fresh, const struct options *running,
@@ -556,7 +596,7 @@ bool options_reread(struct options *fresh, const struct options *running,
 	/* A file that has gone is more likely an accident than a wish to lift every limit. */
 	unsigned how = CONFIG_AGAIN | (running->has_file ? 0 : CONFIG_OPTIONAL);
 
-	if (read_all(fresh, running->arguments, how) != OPTIONS_RUN)
+	if (read_all(fresh, running->argc, running->argv, how) != OPTIONS_RUN)
 		return false;
 	waiting->text[0] = '\0';
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {

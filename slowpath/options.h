@@ -28,9 +28,10 @@ struct options {
 	uint32_t userfaultfd_user_count;
 	struct policy policy;
 
-	/* For reading them again. */
-	char **arguments;
-	bool has_file;
+	/* For a reload, which applies the same command line again. */
+	int argc;
+	char **argv;
+	bool has_file; /* whether the configuration file existed */
 };
 
 enum options_result {

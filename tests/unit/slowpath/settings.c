@@ -133,7 +133,7 @@ FILE_TEST(names_and_times_are_read_as_people_write_them)
 	}
 }
 
-FILE_TEST(what_release_0_1_took_still_means_the_same)
+FILE_TEST(unusual_spellings_are_understood)
 {
 	save("[user root]\ninterface = eth0\nINTERFACE: eth1 ; the last one counts\n"
 	     "[]\n  cc = \"DCTCP\"\ntime-wait = 0x1p1\nsocket = /run/a#b;c\n"
@@ -148,12 +148,34 @@ FILE_TEST(what_release_0_1_took_still_means_the_same)
 	assert_int_equal(options.group, 0);
 }
 
-FILE_TEST(text_that_a_line_hides_is_still_ignored_but_not_silently)
+FILE_TEST(text_that_a_line_hides_is_refused)
 {
 	save("cc = timely\n# old Mac\rcc = dctcp\r");
-	assert_true(START());
-	assert_int_equal(options.cc->id, CONGESTION_TIMELY);
-	assert_logged(PATH ":2: part of this line may be ignored");
+	assert_false(START());
+	assert_logged(PATH ":2: a carriage return alone");
+}
+
+FILE_TEST(a_bad_flag_is_named)
+{
+	char *cases[][2] = {
+		{ "--nonsense", "unknown option '--nonsense'; see acceld --help" },
+		{ "--inter=eth0", "unknown option '--inter=eth0'" },
+		{ "--inter", "unknown option '--inter'" },
+		{ "--check=yes", "unknown option '--check=yes'" },
+		{ "-hx", "unknown option '-hx'" },
+		{ "--", "unknown option '--'" },
+		{ "eth0", "unknown option 'eth0'" },
+		{ "--cc", "--cc lacks its value; write --cc NAME" },
+		{ "--cc=", "cannot use --cc ''" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		char *argv[] = { "acceld", "--config", PATH, cases[i][0], NULL };
+
+		save("");
+		assert_int_equal(options_parse(&options, 4, argv), OPTIONS_BAD);
+		assert_logged(cases[i][1]);
+	}
 }
 
 FILE_TEST(a_fault_is_named_with_its_line_and_remedy)
