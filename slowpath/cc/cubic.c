@@ -8,7 +8,10 @@
 #define BETA 0.7
 #define ALPHA (3 * (1 - BETA) / (1 + BETA))
 
-/* On a short path one step spans several round trips, to keep the slow path's work small. */
+/*
+ * A plan covers at least this long. With a short RTT that is several round trips, which keeps the
+ * slow path's work small.
+ */
 #define SHORTEST_STEP (4 * MILLISECOND)
 #define MOST_GAIN 4096.0
 
@@ -30,13 +33,19 @@ static void begin_epoch(struct cubic *cubic, const struct flow *flow, uint64_t n
 	cubic->k = cbrt((cubic->w_max - window) / CUBIC_C);
 }
 
-/* Section 4.3, for all acknowledgements since the last step. The window grew while they came. */
+/*
+ * Updates the Reno-friendly estimate (section 4.3) for all ACKs since the last step, using the mean
+ * of the window over that time.
+ */
 static void follow_reno(struct cubic *cubic, const struct flow *flow, double window)
 {
 	double acked = (double)(flow->snd_una - cubic->counted_to) / flow->mss;
 	double mean = (cubic->w_counted + window) / 2;
 
-	/* Those that found the window unfilled must not count. */
+	/*
+	 * ACKs that came while the flow did not fill its window must not raise the estimate, so cap
+	 * it at the window.
+	 */
 	cubic->w_reno = fmin(cubic->w_reno + ALPHA * acked / mean, window);
 	cubic->counted_to = flow->snd_una;
 	cubic->w_counted = window;
@@ -55,7 +64,10 @@ static void plan(union cc_state *state, struct flow *flow, uint64_t now)
 
 	t = (double)(now + step - cubic->epoch) / SECOND - cubic->k;
 	goal = fmax(CUBIC_C * t * t * t + cubic->w_max, cubic->w_reno + ALPHA * rounds);
-	/* The floor brings us back before long from the curve's plateau. */
+	/*
+	 * The minimum growth makes the plan run out, and so brings another step, even on the
+	 * curve's plateau.
+	 */
 	per_round = fmin(fmax((goal - window) / rounds, ALPHA / 8), fmin(window / 2, MOST_GAIN));
 
 	flow->cwnd_gain = (uint32_t)ceil(per_round * GAIN_ONE);
@@ -75,7 +87,10 @@ static void remember_peak(struct cubic *cubic, const struct flow *flow, uint32_t
 static void on_loss(union cc_state *state, struct flow *flow, uint64_t now)
 {
 	remember_peak(&state->cubic, flow, flow->loss_cwnd);
-	/* The epoch begins when the recovery has ended, and the fast path asks for a plan. */
+	/*
+	 * Normally the next epoch begins when the recovery has ended and the fast path asks for a
+	 * plan. With a very short RTT, plan at once instead.
+	 */
 	if (!flow_has(flow, FLOW_RECOVERING) || flow->srtt < SHORTEST_STEP / 4)
 		plan(state, flow, now);
 }

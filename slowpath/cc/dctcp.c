@@ -5,7 +5,10 @@
 
 #define ESTIMATOR_GAIN (1.0 / 16)
 
-/* An interval is several round trips. The whole cut in one would drain far more than the queue. */
+/*
+ * DCTCP's cut is spread over this many intervals. An interval is several round trips, so the whole
+ * cut in one would drain far more than the queue.
+ */
 #define INTERVALS_PER_CUT 5
 
 static void start(union cc_state *state, struct flow *flow, uint64_t now)

@@ -9,30 +9,44 @@
 #define LEAST_RATE MEGABIT
 #define MOST_RATE (400000 * MEGABIT)
 
-/* Bounds the slow path's work for each congested flow. */
+/*
+ * The shortest time between reports, in microseconds, which bounds the slow path's work for each
+ * congested flow.
+ */
 #define SHORTEST_INTERVAL 500u
 #define MOST_WEIGHT 4
 
 /*
- * A flow that sends n segments in an interval gains this many times the root of n. Slower flows
- * gain more in proportion, which evens out the shares, and the sum suits one flow or hundreds.
+ * A flow that sends n segments in an interval gains INCREASE * sqrt(n) segments. Slower flows so
+ * gain more in proportion, which makes their rates converge, and the total increase suits one flow
+ * as well as hundreds.
  */
 #define INCREASE 0.05
 
 /*
- * The growth of the queue tells by how much the senders exceed the link, and a step takes this part
- * of that off the rate. A window does so by itself. Without it rates swing, and idle the link.
+ * The growth of the RTT shows by how much the senders exceed the link's rate, and each step takes
+ * this fraction of the excess off the rate. A window reacts in that way by itself. Rates without
+ * this term oscillate, and leave the link idle at times.
  */
 #define GRADIENT_GAIN 0.5
 
-/* After so many steps without congestion the increase grows with each, and then pacing ends. */
+/*
+ * After STEPS_TO_HURRY steps without congestion, each step increases the rate by more. After
+ * STEPS_TO_RELEASE, pacing ends.
+ */
 #define STEPS_TO_HURRY 12
 #define STEPS_TO_RELEASE 32
 
-/* A rate that the flow does not use has not been tested, so it may not run far ahead. */
+/*
+ * The rate stops rising at this multiple of what the flow really sends, since an unused rate has
+ * not been tested.
+ */
 #define HEADROOM 1.5
 
-/* Two pairs: the peer may be waiting with the acknowledgement of half of one. */
+/*
+ * Segments that the window allows beyond the rate. A delayed ACK may hold up one of a pair, so
+ * allow two pairs.
+ */
 #define SPARE_SEGMENTS 4
 
 static uint32_t interval_of(const struct flow *flow)
@@ -65,7 +79,7 @@ static void run_as_reno(struct rate_control *control, struct flow *flow)
 	flow->flags &= ~FLOW_PACED;
 }
 
-/* Leaves the flow the window that gives the same rate. */
+/* Ends pacing, and gives the flow the window that yields the same rate. */
 static void release(struct rate_control *control, struct flow *flow)
 {
 	flow->cwnd = flow->ssthresh =

@@ -1,20 +1,26 @@
 /*
- * TIMELY: a rate that follows the level and the gradient of the round trip. The gradient (rate.c)
- * only steadies it. The level always counts too, since flows agree on their shares only if they
- * settle on one length of queue.
+ * TIMELY: a rate that follows the level and the gradient of the RTT. The gradient (rate.c) only
+ * steadies the rate. Unlike in the original algorithm the level always counts too, since flows
+ * converge to equal rates only if they settle on one queue length.
  */
 #include <math.h>
 
 #include "slowpath/cc/rate.h"
 
-/* Microseconds of queueing that are no sign of congestion, and that count as none at all. */
+/*
+ * Queueing delays in microseconds: up to LOW_DELAY is no sign of congestion, and up to NO_DELAY the
+ * queue counts as empty.
+ */
 #define LOW_DELAY 50
 #define NO_DELAY 12
 
 /* What a step takes off the rate, for each interval of queueing beyond LOW_DELAY. */
 #define LEVEL_GAIN 0.2
 
-/* In intervals since the queue was last seen empty. */
+/*
+ * When to hold back so that the queue drains, and when to stop trying, in intervals since the queue
+ * was last seen empty.
+ */
 #define DRAIN_AFTER 32
 #define GIVE_UP_AFTER 64
 
@@ -26,9 +32,10 @@ static void start(union cc_state *state, struct flow *flow, uint64_t now)
 }
 
 /*
- * A flow that has never seen the queue empty takes it for part of the path, and claims too much.
- * So the flows hold back now and then until it is. They all see that moment, which keeps them in
- * step. If it does not come, the path has changed, or the queue is of flows that ignore delay.
+ * A flow that has never seen the queue empty mistakes the queueing delay for part of the path's
+ * RTT, and sends too fast. So the flows hold back now and then until the queue is empty. They all
+ * see that moment, which keeps them in step. If it never comes, the path has changed, or the queue
+ * is filled by flows that ignore delay.
  */
 static void drain_queue(struct timely *timely, struct flow *flow, struct rate_step step,
 			double delay)

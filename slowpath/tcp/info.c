@@ -29,7 +29,9 @@ static void describe_losses(const struct stack *stack, const struct flow *flow,
 	}
 }
 
-/* The fast path's clock may be a little ahead of ours, which counts as no time. */
+/*
+ * The time from @then to @now. The fast path's clock may be a little ahead of ours, which gives 0.
+ */
 static uint32_t elapsed(uint32_t now, uint32_t then)
 {
 	return then - now < SECOND ? 0 : now - then;
@@ -42,7 +44,10 @@ static void describe_times(const struct stack *stack, const struct conn *conn,
 	const struct flow *flow = conn->flow;
 	uint32_t now_ms = (uint32_t)(stack->now / MILLISECOND);
 	uint32_t since_ack = elapsed(now_ms, load_relaxed(&endpoint->acked_at_ms));
-	/* Each new segment sets one of these, in microseconds that wrap after 71 minutes. */
+	/*
+	 * Sending a new segment sets one of these two times. They are microseconds, and wrap after
+	 * 71 minutes.
+	 */
 	uint32_t sent =
 		seq_after(flow->rtt_start, flow->quiet_since) ? flow->rtt_start : flow->quiet_since;
 
@@ -56,7 +61,10 @@ static void describe_times(const struct stack *stack, const struct conn *conn,
 		info->tcpi_last_data_sent = elapsed((uint32_t)stack->now, sent) / MILLISECOND;
 }
 
-/* The flow's flags and stream lag behind the program's calls, whose effect must show at once. */
+/*
+ * The flow lags behind the program's writes and shutdown(), which must show in TCP_INFO at once. So
+ * those are read from the endpoint.
+ */
 static void describe_sending(const struct conn *conn, struct tcp_info *info)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);

@@ -1,6 +1,10 @@
-/* The frames that the fast path passes on. Whatever is not accel's goes to the kernel. */
+/*
+ * Handles the frames that the fast path passes on because they belong to no active flow, or need
+ * the slow path. Whatever is not accel's goes to the kernel.
+ */
 #include "slowpath/tcp/conn.h"
 
+/* Gives a frame back to the fast path, now that its flow is active. */
 static void replay(struct stack *stack, const uint8_t *frame, uint32_t length)
 {
 	if (!ring_push(&stack->shm->replays, frame, length))
@@ -8,14 +12,20 @@ static void replay(struct stack *stack, const uint8_t *frame, uint32_t length)
 	stack->fast_path_needed = true;
 }
 
-/* RFC 5961: only an exact reset counts. One that is merely in the window is challenged. */
+/*
+ * RFC 5961: only a reset with exactly the expected sequence number counts. One that is merely in
+ * the window gets a challenge ACK.
+ */
 static void input_reset(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
 	struct flow *flow = conn->flow;
 	bool exact, in_window;
 
 	spin_lock(&flow->lock, LOCK_SLOW);
-	/* Some stacks do not count their FIN, and one with no socket left goes by our last ACK. */
+	/*
+	 * Some stacks leave their FIN out of the number, and a peer whose socket is gone takes the
+	 * number from our last ACK.
+	 */
 	exact = segment->seq == flow_wire_ack(flow) || segment->seq == flow->rcv_nxt ||
 		segment->seq == flow->rcv_acked;
 	in_window = segment->seq - flow->rcv_acked <= flow->rcv_edge - flow->rcv_acked;
@@ -26,7 +36,10 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 		send_challenge(stack, conn);
 }
 
-/* Only the kernel knows urgent data. A blind sender must not be able to cause this. */
+/*
+ * Hands @conn back, since only the kernel implements urgent data. The segment must be in the
+ * window, so that an off-path sender cannot cause this.
+ */
 static bool hand_back_for(struct stack *stack, struct conn *conn, const struct segment *urgent)
 {
 	struct flow *flow = conn->flow;
@@ -45,7 +58,10 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	struct conn *conn = conn_find(stack, &segment->tuple);
 	struct time_wait *waiting;
 
-	/* Its close may be waiting among the alerts, and make a difference here. */
+	/*
+	 * The connection may have ended, with the fast path's alert still unread. That changes what
+	 * the segment means, so review it first.
+	 */
 	if (conn && conn_is_synchronized(conn)) {
 		conn_review(stack, conn);
 		conn = conn_find(stack, &segment->tuple);
@@ -77,7 +93,7 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	} else if (segment->flags & SEG_URG && hand_back_for(stack, conn, segment)) {
 		return false;
 	} else if (segment->flags & SEG_ACK) {
-		/* It came while the handshake was being completed. */
+		/* The segment arrived just before the flow became active. */
 		replay(stack, frame, length);
 	}
 	return true;
@@ -93,7 +109,10 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 	if (wire_parse(frame, length, &stack->shm->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
 		if (input_segment(stack, &segment, frame, length))
 			return;
-		/* The fast path has checked it, and the kernel would not take a partial one. */
+		/*
+		 * The fast path has accepted the checksum, but the kernel would reject one that is
+		 * only partial.
+		 */
 		if (stack->shm->partial_checksums)
 			wire_finish_checksum(frame);
 	} else if (wire_parse_error(frame, length, &stack->shm->mac, &error)) {

@@ -26,7 +26,10 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 	struct listener *best = NULL;
 	uint64_t best_rank = 0;
 
-	/* Equals (SO_REUSEPORT) share by rendezvous hashing: a repeated SYN finds the same one. */
+	/*
+	 * Among equally good listeners (SO_REUSEPORT), rendezvous hashing chooses, so that a
+	 * retransmitted SYN finds the same one.
+	 */
 	for (struct listener *at = stack->listeners[tuple->local_port]; at; at = at->next) {
 		uint64_t score = (uint64_t)match_score(&at->key, &tuple->local, local);
 		uint64_t mix =
@@ -54,7 +57,7 @@ static struct listener *find_by_cookie(struct stack *stack, const struct program
 	return at;
 }
 
-/* Linux queues one more than it is told. */
+/* As on Linux, the accept queue holds one more connection than the backlog. */
 static uint32_t places_for(uint32_t backlog)
 {
 	return min_of(backlog, MAX_BACKLOG - 1) + 1;
@@ -89,7 +92,10 @@ int stack_listen_again(struct stack *stack, struct program *program, uint32_t en
 	listener->backlog = places_for(backlog);
 	if (*link_to(stack, listener))
 		return (int)endpoint;
-	/* A port that the kernel chose has changed, and a relic has none yet. */
+	/*
+	 * Take the key anew: shutdown() changes a port that the kernel chose, and the tombstone of
+	 * a reattached listener has no key yet.
+	 */
 	owner->settings = settings_checked(&owner_endpoint(owner)->settings);
 	listener->key = *key;
 	if (!stack->io->steer_listener(stack, key, true)) {
@@ -238,7 +244,9 @@ void listener_retire(struct stack *stack, struct listener *listener)
 void listener_wind_up(struct stack *stack, struct listener *listener)
 {
 	listener_retire(stack, listener);
-	/* A peer whose last step was held back answers this at once. */
+	/*
+	 * A peer whose final ACK was held back repeats it at once when it sees the SYN-ACK again.
+	 */
 	list_for_each(conn, &listener->half_open, struct conn, link)
 		send_segment(stack, conn, SEG_SYN | SEG_ACK);
 }
@@ -251,7 +259,10 @@ void listener_seize_queue(struct stack *stack, struct listener *listener)
 		listener_admit(stack, conn);
 	while ((conn = list_first(&listener->half_open, struct conn, link)))
 		conn_end(stack, conn, 0);
-	/* Takes what is left in one step, so that a racing accept() gets an entry or does not. */
+	/*
+	 * Take all remaining entries in one atomic step, so that each goes either to a racing
+	 * accept() or to us.
+	 */
 	drop_accepted(stack, listener,
 		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
 }

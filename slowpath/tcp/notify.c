@@ -1,4 +1,8 @@
-/* Tells programs which of their sockets have news, with a bound on each one's marks in a round. */
+/*
+ * Notifies programs of events on their sockets. A program whose sockets have many watchers gets at
+ * most about EVENTS_PER_ROUND notifications in a round, and the rest are deferred, so that it
+ * cannot monopolise acceld.
+ */
 #include <stdlib.h>
 
 #include "slowpath/tcp/conn.h"
@@ -30,7 +34,7 @@ void program_notify(struct stack *stack, struct program *program, uint32_t endpo
 
 	if (program->marks >= EVENTS_PER_ROUND && postpone(program, endpoint))
 		return;
-	/* As in endpoint_notify(). */
+	/* This is endpoint_notify()'s fence, between the change and the look at the watchers. */
 	full_fence();
 	marks = endpoint_notify_unfenced(program->arena, endpoint, wake,
 					 &(struct waker){ stack, program });

@@ -4,10 +4,15 @@
 /* The value of tcp_syncookies that has every SYN answered with a cookie. */
 #define COOKIES_ALWAYS 2
 
-/* A listener keeps state for as many handshakes as its backlog, but for this many at least. */
+/*
+ * A listener keeps state for as many handshakes as its backlog allows, but for at least this many.
+ */
 #define LEAST_HALF_OPEN 128u
 
-/* The kernel finds no route from an address that is not ours, or from loopback to a wire. */
+/*
+ * Finds the route for the reply, and returns whether accel can serve the connection. The lookup
+ * also rejects a SYN for an address that is not this host's, or for a loopback address.
+ */
 static bool find_way_back(struct stack *stack, struct listener *listener, const struct tuple *tuple,
 			  struct route *route)
 {
@@ -35,7 +40,10 @@ static struct conn *open_passive(struct stack *stack, struct listener *listener,
 	list_append(&listener->half_open, &conn->link);
 	listener->half_open_count++;
 	stat_add(stack->stats, connections_half_open, 1);
-	/* Until the kernel knows better, the way back is the way the SYN came. */
+	/*
+	 * Until the kernel has resolved the next hop, reply to the MAC address that the SYN came
+	 * from.
+	 */
 	if (!stack->io->neighbour(stack, &conn->next_hop, &conn->peer_mac))
 		conn->peer_mac = syn->peer_mac;
 	handshake_learn(conn, syn);
@@ -114,7 +122,7 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 	    !cookie_open(stack, segment, &syn) ||
 	    !find_way_back(stack, listener, &segment->tuple, &route))
 		return NULL;
-	/* A cookie is good for minutes, and the rules may have changed since. */
+	/* A cookie is valid for minutes, and the firewall may have changed since the SYN. */
 	if (!gate_admits(stack, listener, &segment->tuple))
 		return NULL;
 	conn = open_passive(stack, listener, &route, &syn);
@@ -128,10 +136,16 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 	return conn;
 }
 
-/* It has been shown to be real, but for now it has to stay in the handshake. */
+/*
+ * The final ACK is valid, but the backlog is full or accept is deferred, so the connection stays in
+ * SYN_RECEIVED. Always returns false.
+ */
 static bool hold_back(struct stack *stack, struct conn *conn)
 {
-	/* Only one that came by cookie can be beyond the limit. It can come that way again. */
+	/*
+	 * Only a connection made from a SYN cookie can exceed this limit. Drop it: the peer's next
+	 * ACK recreates it.
+	 */
 	if (stat_get(stack->stats, connections_half_open) > MAX_HALF_OPEN)
 		conn_end(stack, conn, 0);
 	return false;
@@ -156,7 +170,7 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 
 	if (should_defer(stack, conn, segment))
 		return hold_back(stack, conn);
-	/* The peer believes itself connected, and will try again. */
+	/* The accept queue is full. The peer believes itself connected, and will retransmit. */
 	if (listener_is_full(stack, listener)) {
 		stat_add(stack->stats, dropped_backlog, 1);
 		conn->untimed = true;
@@ -176,20 +190,27 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	}
 	listener_forget(stack, conn);
 	owner_report(stack, &conn->owner, STATUS_CONNECTED, 0);
-	/* What has ended the deferral must be there to read when accept() returns. */
+	/*
+	 * Under TCP_DEFER_ACCEPT the segment's data must be readable when accept() returns, so wait
+	 * until the fast path has taken it in.
+	 */
 	if (has_more && conn->owner.settings.defer_accept_s)
 		listener_defer(listener, conn);
 	handshake_measure(stack, conn, segment);
 	flow_activate(stack, conn);
 	if (!conn->listener)
 		listener_enqueue(stack, listener, conn);
-	/* If rules have come since the SYN, the peer repeats its bytes to the kernel. */
+	/*
+	 * If firewall rules have appeared since the SYN, the connection is handed back, and the
+	 * peer retransmits its data to the kernel.
+	 */
 	return gate_keeps(stack, conn) && has_more;
 }
 
 /*
- * A stray or forged SYN may have had the tuple of a kernel connection, whose segments now come
- * here, and would be answered with a reset. No segment of a true handshake makes us ask.
+ * A stray or forged SYN may have had the tuple of an open kernel connection. That connection's
+ * segments are then steered here, and would be answered with a reset. Only a segment that does not
+ * fit the handshake makes us ask the kernel.
  */
 bool passive_yields(struct stack *stack, struct conn *conn, const struct segment *segment)
 {

@@ -1,4 +1,4 @@
-/* A connection's way to its peer: ICMP errors, and routes and neighbours that change. */
+/* The path to a connection's peer: its MTU, ICMP errors, and changes of routes and neighbours. */
 #include <errno.h>
 
 #include "slowpath/tcp/conn.h"
@@ -12,7 +12,7 @@
 
 #define HAND_BACK_RETRY (500 * MILLISECOND)
 
-/* RFC 1191, section 6.3. */
+/* How long a path MTU is believed (RFC 1191, section 6.3). */
 static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn)
 {
 	return SECOND * (address_is_v4(&conn->tuple.remote) ? stack->sysctls.mtu_expires_v4
@@ -35,7 +35,10 @@ uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu)
 	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, NETDEV_MTU);
 }
 
-/* Segments that were too large have been dropped, which is no sign of congestion. */
+/*
+ * Updates the flow from the path. If the MSS has shrunk, the segments in flight were dropped for
+ * their size, so they are resent with no cut of cwnd.
+ */
 static void apply_path(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
@@ -89,7 +92,7 @@ void path_review(struct stack *stack, struct conn *conn)
 	}
 }
 
-/* RFC 5927: a message counts only if it quotes a sequence number that is in flight. */
+/* RFC 5927: an ICMP error counts only if it quotes a sequence number that is in flight. */
 static bool is_in_flight(struct conn *conn, uint32_t seq)
 {
 	struct flow *flow = conn->flow;
@@ -113,7 +116,10 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 	    !is_in_flight(conn, error->seq))
 		return;
 	if (error->error != EMSGSIZE) {
-		/* An open connection outlasts it, and names it should it time out (RFC 1122). */
+		/*
+		 * For an established connection this is a soft error, reported only if the
+		 * connection times out (RFC 1122).
+		 */
 		if (conn->flow)
 			conn->soft_error = error->error;
 		else
@@ -128,7 +134,10 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 		stat_add(stack->stats, path_mtu_reductions, 1);
 		apply_path(stack, conn);
 	}
-	/* The path is narrower than the floor. Linux then lets routers fragment its packets. */
+	/*
+	 * The path MTU is below min_pmtu. Linux then lets routers fragment its packets, which accel
+	 * cannot do.
+	 */
 	if (address_is_v4(&error->tuple.remote) && error->mtu < mtu && conn_is_synchronized(conn))
 		conn_hand_back(stack, conn, -1, REASON_route);
 }
@@ -164,14 +173,20 @@ void stack_neighbour(struct stack *stack, const struct address *address, const s
 	}
 }
 
-/* Nothing else would bring a second attempt, if the kernel has no memory for the first. */
+/*
+ * Hands @conn back. If the kernel is short of memory, sets a timer to try again, since no other
+ * event would.
+ */
 static void hand_back_or_retry(struct stack *stack, struct conn *conn, enum reason reason)
 {
 	if (conn_hand_back(stack, conn, -1, reason) == -ENOBUFS)
 		timer_set(&stack->timers, &stack->routes_timer, stack->now + HAND_BACK_RETRY);
 }
 
-/* With no route at all it keeps the old one, as a route may be away for only a moment. */
+/*
+ * Moves @conn to its present route. With no route at all it keeps the old one, since a route may be
+ * missing for only a moment.
+ */
 static void follow_route(struct stack *stack, struct conn *conn)
 {
 	struct route route;

@@ -1,21 +1,29 @@
 /*
- * Local ports that outgoing connections share, as they do on Linux, when their peers differ. A
- * kernel socket of acceld's own reserves each one, so no program can bind it or give it up.
+ * Ephemeral ports that outgoing connections share when their peers differ, as on Linux. A kernel
+ * socket of acceld's own reserves each port, so no program can bind it or release it.
  *
- * The ports are used in turn. A tuple therefore rests for a whole round before it is used again.
+ * The ports are used round robin, so a tuple is not reused until all other ports have had their
+ * turn.
  */
 #include <stdlib.h>
 
 #include "slowpath/tcp/conn.h"
 
-/* Reserving a port costs as much as a connection, so an unused one is kept for the next. */
+/*
+ * Reserving a port costs as much as a connection, so an unused port is kept this long for the next
+ * one.
+ */
 #define KEEP_UNUSED SECOND
 
-/* After this many ports that are taken towards a peer, a new one is cheaper than looking on. */
+/*
+ * After finding this many ports in use towards a peer, reserving a new one is cheaper than
+ * searching on.
+ */
 #define PROBES 64u
 
 struct shared_port {
-	struct list turn;   /* on no list once it is retired; on free_records once closed */
+	/* On `rotation`; on no list once retired; on free_records once closed. */
+	struct list turn;
 	struct list unused; /* while it has no users */
 	uint64_t unused_since;
 	uint32_t users;
@@ -106,7 +114,10 @@ static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bo
 	return NULL;
 }
 
-/* The kernel does not know the connections that a listener on that port has left behind. */
+/*
+ * Reserves new ports until one is free towards the peer. The kernel may offer a port on which accel
+ * still has connections from a closed listener.
+ */
 static struct shared_port *open_free(struct stack *stack, struct tuple tuple, bool local)
 {
 	struct shared_port *port;

@@ -1,13 +1,13 @@
 /*
- * Takes over an arena that an earlier acceld served. What that one knew is gone, and the arena is
- * not to be believed. So no connection is revived: each socket that a process still holds gets a
- * relic, which only keeps its endpoint and its unread bytes from being used again.
+ * Reattaches an arena that an earlier acceld served. That daemon's state is gone, and the arena is
+ * untrusted, so no connection is revived. Each socket that a process still holds gets a tombstone,
+ * which only keeps its endpoint and its unread bytes from being reused.
  */
 #include <stdlib.h>
 
 #include "slowpath/tcp/conn.h"
 
-/* In rx_chunk.flow, where any but 0 means that it is in use. */
+/* A value for rx_chunk.flow, where anything but 0 means that the chunk is in use. */
 #define SOME_FLOW 1
 
 static uint64_t held_word(struct program *program, uint32_t word)
@@ -16,7 +16,9 @@ static uint64_t held_word(struct program *program, uint32_t word)
 	       (word ? UINT64_MAX : ~bit_of(0));
 }
 
-/* Returns the first of them, or 0. */
+/*
+ * Reserves the chunks that hold the endpoint's unread bytes. Returns the first of the chain, or 0.
+ */
 static uint32_t keep_unread_chunks(struct program *program, struct endpoint *endpoint)
 {
 	struct rx_chunk *chunks = program->rx_allocator->chunks;
@@ -24,7 +26,7 @@ static uint32_t keep_unread_chunks(struct program *program, struct endpoint *end
 
 	if (load_acquire(&endpoint->rx_consumed) == load_relaxed(&endpoint->rx.written))
 		return 0;
-	/* A reader may be moving on meanwhile. An old cursor only keeps more. */
+	/* A reader may advance meanwhile. A stale cursor is harmless: it only keeps more chunks. */
 	id = endpoint_read_cursor(endpoint);
 	for (; id && id < POOL_CHUNKS && !chunks[id].flow;
 	     id = load_relaxed(&program->arena->store.chunks[id].next)) {
@@ -36,8 +38,8 @@ static uint32_t keep_unread_chunks(struct program *program, struct endpoint *end
 }
 
 /*
- * Makes the pool as if all that the last acceld may have used had been taken, and those that are
- * not needed freed. Trimming then gives their pages back.
+ * Rebuilds one chunk pool: takes every chunk that the earlier acceld may have used, and then frees
+ * those that are not needed. Trimming then gives their pages back.
  */
 static void restore_class(struct program *program, uint32_t class, uint32_t first, uint32_t end)
 {
@@ -79,7 +81,7 @@ static bool reattach_connection(struct program *program, uint32_t id)
 	return true;
 }
 
-/* It takes no client until a process has shown its socket again. */
+/* The listener takes no clients until a process has shown acceld its kernel socket again. */
 static bool reattach_listener(struct program *program, uint32_t id)
 {
 	struct listener *listener = calloc(1, sizeof(*listener));
@@ -101,7 +103,7 @@ static bool reattach_listener(struct program *program, uint32_t id)
 	list_init(&listener->half_open);
 	list_init(&listener->silent);
 	list_init(&listener->queued);
-	/* Those that a killed acceld has left in the queue are lost. */
+	/* Connections that a killed acceld has left in the accept queue are lost. */
 	queue = &program->arena->accept_queues[listener->queue];
 	listener->produced = load_relaxed(&queue->produced);
 	atomic_store(&queue->consumed, listener->produced);
@@ -139,7 +141,10 @@ bool stack_reattach(struct program *program)
 	full_fence();
 	program->trimming.adopted = true;
 	wipe_and_free(arena->core_of, sizeof(arena->core_of));
-	/* Listeners first: once their queues are empty, no process comes to hold anything more. */
+	/*
+	 * Listeners go first: once their accept queues are empty, no process can come to hold
+	 * another connection.
+	 */
 	whole = reattach_all(program, true) && reattach_all(program, false);
 	restore_class(program, CLASS_SMALL, 1, SMALL_CHUNKS);
 	restore_class(program, CLASS_LARGE, SMALL_CHUNKS, FIRST_PERSISTENT);

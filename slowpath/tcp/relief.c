@@ -5,7 +5,10 @@
  */
 #include "slowpath/tcp/conn.h"
 
-/* The connection to go is the fullest among the owners of so many chunks. */
+/*
+ * To choose a connection, this many chunks are sampled. Of their owners, the one with the most
+ * unread bytes goes.
+ */
 #define SAMPLES 16u
 /* A prime, so that the samples are spread over all of a pool. */
 #define SAMPLE_STRIDE 2731u

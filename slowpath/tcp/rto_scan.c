@@ -1,14 +1,23 @@
 /*
- * A flow that answers requests is seldom sending at any one moment. If it alerted us for a timer
- * each time, many connections would cost a review for every request. So one that has sent lately
- * keeps FLOW_WATCHED with no timer, and a pass over all such flows finds those that are sending.
+ * Finds the flows that need a retransmission timer, by scanning.
+ *
+ * A flow that answers requests has data in flight only for moments. If the fast path alerted acceld
+ * each time, so that it could set a timer, many connections would cost a review for every request.
+ * So a flow that has sent lately keeps FLOW_WATCHED, which suppresses the alert, but has no timer.
+ * A periodic scan of those flows finds the ones with data in flight.
  */
 #include "slowpath/tcp/conn.h"
 
-/* A flow with a timer shorter than MIN_RTO is not patrolled, so no timer is ever late. */
+/*
+ * The scan is more frequent than MIN_RTO, and takes no flow with a shorter RTO, so no time-out is
+ * ever late.
+ */
 #define RTO_SCAN_INTERVAL (MIN_RTO / 4 * 3)
 
-/* A flow that has been quiet for this long alerts again, and so an idle one costs nothing. */
+/*
+ * A flow that has been quiet for this long leaves the scan and alerts acceld again, so an idle flow
+ * costs nothing.
+ */
 #define RTO_SCAN_TIME (2 * SECOND)
 
 static bool has_sent_lately(const struct stack *stack, const struct flow *flow)
@@ -30,7 +39,10 @@ bool rto_scan_add(struct stack *stack, struct conn *conn)
 	return true;
 }
 
-/* Returns whether it stays. Only then is its connection not touched. */
+/*
+ * Returns whether the flow stays in the scan. Otherwise its connection is reviewed, which sets a
+ * timer if one is needed.
+ */
 static bool visit(struct stack *stack, uint32_t id)
 {
 	struct flow *flow = &stack->shm->flows[id];

@@ -1,25 +1,29 @@
 /*
- * The timer of a connection that has something to send. It retransmits (RFC 6298), probes a closed
- * window, pushes a cork, and gives up on the peer when Linux would.
+ * The timer of a connection that has something to send. It retransmits (RFC 6298), probes a zero
+ * window, flushes TCP_CORK, and gives up on the peer when Linux would.
  *
- * No timer is touched per packet. The fast path only notes when the retransmission timer would have
- * been restarted, and the deadline is worked out afresh each time the old one comes.
+ * No timer is touched for each packet. The fast path only records in flow->timer_start when the
+ * retransmission timer would have been restarted. When the old deadline comes, the real one is
+ * worked out from that.
  */
 #include "slowpath/tcp/conn.h"
 
 #define CORK_TIME (200 * MILLISECOND)
 
-/* Until the first sample, if the handshake has timed out (RFC 6298, section 5.7). */
+/* The RTO until the first RTT sample, if the handshake has timed out (RFC 6298, section 5.7). */
 #define FALLBACK_RTO (3 * SECOND)
 
 /* What a tcp_orphan_retries of 0 stands for. */
 #define DEFAULT_ORPHAN_RETRIES 8u
 
-/* With tcp_thin_linear_timeouts: so many time-outs are not backed off, below so many segments. */
+/*
+ * With tcp_thin_linear_timeouts, the first THIN_RETRIES time-outs are not backed off while fewer
+ * than THIN_SEGMENTS segments are in flight.
+ */
 #define THIN_RETRIES 6u
 #define THIN_SEGMENTS 4u
 
-/* Enough to take the shortest timer to the longest. */
+/* Enough doublings to take the shortest RTO to the longest. */
 #define MOST_DOUBLINGS 20u
 
 /* Linux's floor on the variance takes the place of RFC 6298's one-second minimum. */
@@ -48,7 +52,7 @@ uint64_t time_of_retries(const struct conn *conn, uint64_t first_wait, uint32_t 
 	return total;
 }
 
-/* The fast path's clock may be a little ahead of ours. */
+/* flow->timer_start as a full time. The fast path's clock may be a little ahead of ours. */
 static uint64_t timer_start(const struct stack *stack, const struct flow *flow)
 {
 	int32_t ago = (int32_t)((uint32_t)stack->now - flow->timer_start);
@@ -69,7 +73,10 @@ void send_timer_note_progress(struct conn *conn, bool acknowledged)
 		conn->retries = 0;
 		conn->probing = false;
 	}
-	/* Progress is not enough: the timer may be shorter than the round trip. */
+	/*
+	 * Only a new RTT sample ends the back-off (Karn's algorithm). Progress alone does not,
+	 * since the RTO may be shorter than the RTT.
+	 */
 	if (!flow_has(flow, FLOW_BACKED_OFF))
 		conn->backoff = 0;
 }
@@ -91,7 +98,10 @@ static bool is_thin(const struct stack *stack, const struct conn *conn, const st
 	       flow->snd_nxt - flow->snd_una <= (THIN_SEGMENTS - 1) * flow->mss;
 }
 
-/* Linux takes a number of retries for the time that they would need with the shortest timer. */
+/*
+ * Whether the connection has been retransmitting for as long as @retries retries would take from
+ * MIN_RTO. That is how Linux reads tcp_retries1 and tcp_retries2.
+ */
 static bool has_retried(const struct stack *stack, const struct conn *conn, uint32_t retries)
 {
 	return conn->retries &&
@@ -126,11 +136,14 @@ static void probe_window(struct stack *stack, struct conn *conn, struct flow *fl
 	stat_add(stack->stats, zero_window_probes, 1);
 }
 
-/* Asked when the timer expires. */
+/* Whether to give up on the peer, now that the timer has expired. */
 static bool is_out_of_retries(const struct stack *stack, const struct conn *conn)
 {
 	bool still_backing_off = current_wait(conn) < conn->rto_max;
-	/* A user time-out takes the place of the retries, but cannot keep an orphan for days. */
+	/*
+	 * TCP_USER_TIMEOUT replaces the limit on retries, except for an orphan, which it could
+	 * otherwise keep for days.
+	 */
 	bool by_retries = conn->closed || !conn->owner.settings.user_timeout_ms;
 	uint32_t limit = stack->sysctls.tcp_retries2;
 
@@ -199,7 +212,10 @@ void send_timer_run(struct stack *stack, struct conn *conn, struct verdict *verd
 	if (expired)
 		expire(stack, conn, verdict);
 	verdict->deadline = min_of(timer_start(stack, flow) + current_wait(conn), give_up_at);
-	/* Nothing tells us when the back-off ends. So look again before long. */
+	/*
+	 * The fast path does not alert us when an RTT sample ends the back-off, so look again
+	 * before the backed-off deadline.
+	 */
 	verdict->deadline =
 		min_of(verdict->deadline,
 		       stack->now + conn_rto(conn) * (conn_doublings(conn) > 4 ? 8 : 1));

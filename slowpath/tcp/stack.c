@@ -9,7 +9,7 @@
 /* The timers that belong to no connection. */
 #define OWN_TIMERS 5
 
-/* After this many frames the programs' requests get their turn. */
+/* A round handles at most this many frames, so that programs' requests are not starved. */
 #define FRAMES_PER_ROUND 256
 
 bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_io *io)
@@ -109,7 +109,9 @@ void stack_fast_path_died(struct stack *stack)
 
 		if (conn)
 			flow_mend(stack, conn);
-		/* What it knew of losses may be half written. The peer will send those bytes again.
+		/*
+		 * The fast path died with this flow locked, so the record of gaps and SACKs may be
+		 * half written. Drop it: both sides retransmit.
 		 */
 		if (load_relaxed(&flow->lock.owner)) {
 			flow->gap_count = flow->run_count = 0;
@@ -123,7 +125,10 @@ void stack_fast_path_died(struct stack *stack)
 	}
 }
 
-/* Kicks, alerts and wake-ups that the last one had taken on are lost, so all are repeated. */
+/*
+ * The dead fast path may have taken kicks without acting, or owed alerts and wake-ups, so repeat
+ * them for every flow.
+ */
 void stack_fast_path_started(struct stack *stack)
 {
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {

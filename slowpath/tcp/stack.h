@@ -1,6 +1,7 @@
 /*
- * The slow path's TCP, with no I/O and no clock of its own. Frames, requests and the time go in;
- * frames come out through the core's rings, and all else through struct stack_io.
+ * The slow path's TCP: handshakes, timers, congestion control, closing and hand-back. It has no I/O
+ * and no clock of its own. Frames, requests and the time go in. Frames come out through the rings
+ * in the daemons' shared memory, and everything else through struct stack_io.
  */
 #ifndef ACCEL_STACK_H
 #define ACCEL_STACK_H
@@ -17,19 +18,24 @@
 #include "slowpath/util/list.h"
 #include "slowpath/util/timer.h"
 
-/* Connections in all states together, and in each of the states that no program accounts for. */
+/*
+ * Limits on connections: in all states together, in SYN_RECEIVED, and closed by their program but
+ * still sending (orphans).
+ */
 #define MAX_CONNECTIONS (2 * MAX_FLOWS)
 #define MAX_HALF_OPEN 16384u
 #define MAX_ORPHANS 65536u
 
 enum route_kind {
 	ROUTE_NONE,
-	ROUTE_ELSEWHERE, /* not through our port, or not one that accel can follow */
+	ROUTE_ELSEWHERE, /* through another device, or a route that accel cannot follow */
+	/* Through accel's network device. */
 	ROUTE_NETDEV,
+	/* To an address of this host. */
 	ROUTE_LOCAL,
 };
 
-/* Named as in ip-route(8). Zero means that the route does not have it. */
+/* A route's metrics, named as in ip-route(8). Zero means that the route does not set the metric. */
 struct route_metrics {
 	uint32_t rto_min_ms;
 	uint16_t advmss, initcwnd, initrwnd, reordering;
@@ -37,7 +43,7 @@ struct route_metrics {
 	uint8_t congestion;	 /* congctl, as an enum congestion */
 	bool congestion_unknown; /* congctl names an algorithm that accel lacks */
 	bool congestion_locked, mtu_locked;
-	bool unmodelled; /* it has a metric that only the kernel can honour */
+	bool unmodelled; /* the route has a metric that only the kernel can honour */
 };
 
 struct route {
@@ -51,66 +57,83 @@ struct listen_key {
 	struct address address; /* the IPv6 wildcard matches IPv4 too, unless v6_only */
 	uint16_t port;
 	bool v6_only;
-	bool port_only; /* bound to the device, so not for connections inside this host */
+	/* Bound to the network device, so it takes no connections from this host. */
+	bool port_only;
 	struct socket_origin origin;
 	uint64_t
-		cookie; /* of the kernel's socket, or 0 if it may be one of an SO_REUSEPORT group */
+		/*
+		 * The SO_COOKIE of the kernel's socket, or 0 if it may be in an SO_REUSEPORT group.
+		 */
+		cookie;
 };
 
-/* One program, as far as TCP is concerned. */
+/* One attached program, with all of its processes, as far as TCP is concerned. */
 struct program {
 	uint32_t index;
-	uid_t user; /* who attached it */
+	uid_t user; /* the user who attached it */
 	struct arena *arena;
 	struct rx_allocator *rx_allocator;
-	struct id_alloc endpoints; /* owned by a struct owner */
+	struct id_alloc endpoints; /* each id belongs to a struct owner */
 	struct id_alloc accept_queues;
 	struct trimming trimming;
-	uint64_t attached[MAX_PROCESSES / 64]; /* the slots whose processes we are in touch with */
-	struct account *account;	       /* its user's */
+	/* A bit for each process slot that has a control connection. */
+	uint64_t attached[MAX_PROCESSES / 64];
+	struct account *account; /* the account of its user */
 	struct list account_link;
 	uint64_t serial;
 	uint64_t stats[STAT_COUNT]; /* what program_count() has added */
-	/* notices.c */
+	/* For notify.c: the events of this round, and the endpoints whose events are deferred. */
 	uint32_t marks, first_postponed;
 	struct bitset *postponed;
 	struct list creditor;
 };
 
-/* An outgoing connection whose local port is ours to choose. */
+/* A request for an outgoing connection whose ephemeral port acceld may choose. */
 struct opening {
 	struct tuple tuple;
 	struct route route;
-	struct tcp_settings settings; /* not yet checked */
+	struct tcp_settings settings; /* from the program, and not yet checked */
 	struct socket_origin origin;
 };
 
-/* One end of a connection, by how it was opened. */
+/* How one end of a connection was opened, which decides the firewall rule that applies. */
 enum approach {
 	APPROACH_IN,
 	APPROACH_OUT,
-	APPROACH_LOCAL_OUT, /* to a listener on this host, whose end is judged too */
+	APPROACH_LOCAL_OUT, /* to a listener on this host, whose end is checked too */
 };
 
 #define NO_OBJECTION REASON_COUNT
 
 struct stack;
 
-/* Says why a connection must be the kernel's. @program is NULL for one that is open already. */
+/*
+ * The admission check. Returns the reason why a connection must go through the kernel, or
+ * NO_OBJECTION. @program is NULL for a connection that is already open.
+ */
 typedef enum reason admission_fn(struct stack *stack, struct program *program,
 				 const struct tuple *tuple, enum approach approach);
 
+/* All that the stack needs from the outside. The unit tests supply a simulated one. */
 struct stack_io {
-	/* @source may be a wildcard. */
+	/* Looks up the route. @source may be a wildcard. */
 	void (*route)(struct stack *stack, const struct address *source,
 		      const struct address *destination, struct route *route);
-	/* Returns false if not known yet. Then stack_neighbour() follows. */
+	/*
+	 * Looks up a neighbour's MAC address. Returns false if it is not known yet, and the answer
+	 * then comes through stack_neighbour().
+	 */
 	bool (*neighbour)(struct stack *stack, const struct address *address, struct mac *mac);
-	/* Start or stop receiving a connection's, or a listener's, segments. Listeners may share a
-	 * key. */
+	/*
+	 * These two start or stop the steering of a connection's, or a listener's, segments to
+	 * accel. Several listeners may have the same key.
+	 */
 	bool (*steer_flow)(struct stack *stack, const struct tuple *tuple, bool on);
 	bool (*steer_listener)(struct stack *stack, const struct listen_key *key, bool on);
-	/* Until that time, also receive the segments for @key that no connection claims. */
+	/*
+	 * Until the time @until, also steers the segments for @key that belong to no connection,
+	 * since they may answer a SYN cookie.
+	 */
 	void (*steer_cookies)(struct stack *stack, const struct listen_key *key, uint64_t until);
 	/* Whether the kernel too would give a client of @address to that listener. May be NULL. */
 	bool (*kernel_agrees)(struct stack *stack, const struct listen_key *key,
@@ -121,17 +144,23 @@ struct stack_io {
 	void (*refresh_sysctls)(struct stack *stack, uint64_t max_age);
 	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t ready_set, enum ready_set_sleep how);
-	/* The program's last endpoint is gone. */
+	/* Called when the program's last endpoint has been freed. */
 	void (*program_idle)(struct program *program);
-	/* The bytes of its arena that are in use, by the kernel's count. */
+	/* Returns how many bytes of the program's arena have pages, by the kernel's count. */
 	uint64_t (*memory_of)(struct program *program);
-	/* Returns a kernel socket that keeps a new *@port taken on every address, or -1. */
+	/*
+	 * Reserves an ephemeral port on every address, and stores it in *@port. Returns the kernel
+	 * socket that holds it, or -1.
+	 */
 	int (*reserve_port)(struct stack *stack, uint16_t *port);
 	/* Binds a program's placeholder socket to the port that it has been sharing. */
 	void (*give_port)(int socket, const struct tuple *tuple);
 	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
 	void (*release_port)(struct stack *stack, int socket);
-	/* Puts one end, or both of a local connection, into the kernel: all or none. */
+	/*
+	 * Rebuilds one end in a kernel socket, or both ends of a connection inside this host.
+	 * Either all succeed or none does.
+	 */
 	bool (*rebuild)(struct stack *stack, struct snapshot *ends, size_t count);
 	void (*clear_error)(int socket);
 	void (*reset_on_close)(int socket);
@@ -139,18 +168,22 @@ struct stack_io {
 
 #define PATH_MEMORIES 256
 
-/* What ICMP has said of the way to a peer, for its next connections. */
+/* A path MTU that ICMP has reported, remembered for later connections to the same peer. */
 struct path_memory {
 	struct address peer;
 	uint64_t learnt_at;
 	uint16_t mtu;
 };
 
+/* The ephemeral ports that outgoing connections share (ports.c). */
 struct shared_ports {
-	uint32_t round;	    /* so many are reserved before one is used again */
-	struct list turns;  /* next to be used first */
-	struct list unused; /* longest first */
-	/* In the heap, the records would pin the pages of connections that have been freed. */
+	uint32_t round;	    /* how many ports are reserved before any is used again */
+	struct list turns;  /* the ports in the order in which they will be used */
+	struct list unused; /* the ports with no connection, longest unused first */
+	/*
+	 * The records have an array of their own. Allocated one by one, they would keep heap pages
+	 * of freed connections resident.
+	 */
 	struct shared_port *records;
 	struct list free_records;
 	uint32_t touched; /* the records from this index on have never been used */
@@ -163,7 +196,8 @@ struct stack {
 	struct stats *stats;
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
-	bool departing;	       /* takes on nothing new, and holds no handshake back */
+	/* Acceld takes no new connections, and lets every handshake finish. */
+	bool departing;
 
 	const struct cc_algorithm *cc; /* NULL unless the operator has chosen one */
 	uint64_t time_wait;
@@ -172,32 +206,33 @@ struct stack {
 	/* Refreshed before a connection is opened and before timers run. */
 	struct sysctls sysctls;
 
-	admission_fn *admission; /* NULL admits all */
+	admission_fn *admission; /* NULL admits every connection */
+	/* How many buckets of `conns` stack_review() has yet to search. */
 	uint32_t buckets_to_review;
 
-	uint64_t resets_allowed_at; /* limits those that answer stray segments */
+	uint64_t resets_allowed_at; /* the rate limit on resets for stray segments */
 
-	struct conn **conns;	      /* by tuple */
-	struct listener **listeners;  /* by port */
-	struct id_alloc flows;	      /* owned by a struct conn */
-	uint32_t next_flow_to_trim;   /* the flows below it are yet to be looked at */
+	struct conn **conns;	      /* a hash table, by tuple */
+	struct listener **listeners;  /* a table of lists, by TCP port */
+	struct id_alloc flows;	      /* each flow id belongs to a struct conn */
+	uint32_t next_flow_to_trim;   /* trimming has yet to look at the flows below this id */
 	uint32_t next_losses_to_trim; /* likewise, for their pages of struct losses */
 	struct timers timers;
 	struct path_memory paths[PATH_MEMORIES];
-	struct list unresolved; /* waiting for their next hop's address */
+	struct list unresolved; /* connections that wait for their next hop's MAC address */
 	struct time_wait_table time_waits;
 	struct list spares;
-	struct list creditors; /* programs that have had marks in this round, or are owed some */
+	struct list creditors; /* programs near or over EVENTS_PER_ROUND (notify.c) */
 	struct shared_ports ports;
 	struct accounts accounts;
 	struct captures captures;
 	uint64_t programs_made;
 	struct timer rto_scan_timer;
 	struct timer routes_timer; /* repeats stack_routes_changed() after a failed hand-back */
-	struct bitset patrolled;   /* flows, some of which may have ended */
+	struct bitset patrolled;   /* the flows for rto_scan(), some of which may have ended */
 };
 
-/* @stack is zeroed, but for the settings from `cc` to `secret`. */
+/* The caller has zeroed @stack, and then set the fields from `cc` to `secret`. */
 bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_io *io);
 void stack_free(struct stack *stack);
 /* Brings stack->sysctls up to date, which usually takes one system call. */
@@ -206,83 +241,118 @@ void program_init(struct program *program, struct stack *stack, uint32_t index,
 		  struct arena *arena);
 void program_free(struct program *program);
 void program_set_user(struct program *program, uid_t user);
-/* Adds to a figure of the daemon, and to the share of @program, which may be NULL. */
+/*
+ * Adds @amount to one of the daemon's counters, and to the same counter of @program, which may be
+ * NULL.
+ */
 void program_add(struct stack *stack, struct program *program, enum stat_id id, int amount);
 #define program_count(stack, program, name, amount) program_add(stack, program, STAT_##name, amount)
 /* @first is the counter of the first reason: STAT_handed_back_stdio or STAT_kernel_stdio. */
 #define program_count_reason(stack, program, first, reason) \
 	program_add(stack, program, (first) + (reason), 1)
-/* Its share of the figures. Of its connections only the synchronized ones count. */
+/* Reads the counters of @program. Its `connections` counts only synchronized ones. */
 void program_read_stats(const struct program *program, uint64_t stats[STAT_COUNT]);
-/* Fills in all but entry->entry. Returns false if accel serves no socket there. */
+/*
+ * Describes a socket for a listing, except for entry->entry. Returns false if accel serves no
+ * socket at @endpoint.
+ */
 bool stack_describe(struct stack *stack, struct program *program, uint32_t endpoint,
 		    struct socket_entry *entry);
 
-/* Set stack.now before any of these. */
+/* The caller sets stack->now before it calls any function below. */
 
-/* Handles the fast path's exceptions and alerts, and the timers that are due. */
+/*
+ * Runs one round: handles the flows and frames that the fast path has passed on, and the timers
+ * that are due.
+ */
 void stack_serve(struct stack *stack);
 bool stack_has_work(struct stack *stack);
 /* Handles what a program has posted to the slow path. */
 void stack_serve_program(struct stack *stack, struct program *program);
 /* Closes @endpoint if no process holds it, and else tells the ready sets that watch it. */
 void stack_review_endpoint(struct stack *stack, struct program *program, uint32_t endpoint);
-/* Lets go of what a dead process held. Its token has been cleared. */
+/* Releases the sockets and chunks that a dead process held. The caller has cleared its token. */
 void stack_release_holder(struct stack *stack, struct program *program, uint32_t slot);
-/* Lets go of everything, once the program's last process is gone. */
+/* Closes all sockets of @program, once its last process is gone. */
 void stack_release_all(struct stack *stack, struct program *program);
 
-/* For a new program whose arena another acceld has served. Returns false if that is in part only.
+/*
+ * Reattaches the arena of a new @program that an earlier acceld served. Returns false if some of
+ * its sockets could not be accounted for.
  */
 bool stack_reattach(struct program *program);
 bool program_has_connections(const struct program *program);
-/* Stops those that only absent processes hold. */
+/* Stops the listeners that are held only by processes that have not rejoined. */
 void stack_review_listeners(struct stack *stack, struct program *program);
 
-/* These return an endpoint, or a negative errno. */
+/* Creates a listener. This and the next return its endpoint, or a negative errno. */
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
 		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings);
 /* For listen() on a socket that has @endpoint, and may have been shut down since. */
 int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
 		       const struct listen_key *key, uint32_t backlog);
-/* Returns 0, or CONTROL_USE_KERNEL. Fills in the local address if that is a wildcard. */
+/*
+ * Finds the route for an outgoing connection, and fills in the local address if that is a wildcard.
+ * Returns 0, or CONTROL_USE_KERNEL if accel cannot serve it.
+ */
 int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
 		       struct route *route);
-/* Asks the gate about one that has been planned, and counts a refusal. */
+/* Puts a planned connection to the admission check, and counts a refusal. */
 bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		       const struct route *route);
 /* Whether a new connection may have @tuple. Inside this host its far end must be free too. */
 bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool local);
-/* @reservation keeps the local port taken. On success it goes to release_port() in the end. */
+/*
+ * Starts an outgoing connection, and returns its endpoint or a negative errno. @reservation is a
+ * kernel socket that keeps the local port taken. On success the stack owns it, and finally passes
+ * it to release_port().
+ */
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation);
-/* Says what that connection's socket is like, in case a new one must be made for it. */
+/*
+ * Records the properties of a connection's placeholder socket, in case a hand-back has to make a
+ * new socket.
+ */
 void stack_set_origin(struct program *program, uint32_t endpoint,
 		      const struct socket_origin *origin);
+/* As stack_connect(), from a shared ephemeral port (ports.c). */
 int stack_connect_shared(struct stack *stack, struct program *program,
 			 const struct opening *opening);
-/* Makes one ready whose route is ROUTE_NETDEV, for the process in @slot to claim. */
+/* Prepares a connection through the network device, for the process in @slot to claim later. */
 bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slot,
 		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct conn_info *whole);
-/* Moves it into @socket, its placeholder socket, or with -1 into a new one. Returns 0 or a negative
- * errno. */
+/*
+ * Hands a connection back to the kernel: into @socket, its placeholder, or into a new socket if
+ * that is -1. Returns 0 or a negative errno.
+ */
 int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
 		    enum reason reason);
-/* The socket that has replaced the placeholder socket, which stays ours, or a negative errno. */
+/*
+ * Returns the kernel socket that has replaced a connection's placeholder, or a negative errno. The
+ * stack keeps its descriptor, for the other holders.
+ */
 int stack_collect(struct program *program, uint32_t endpoint);
 
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);
 void stack_routes_changed(struct stack *stack);
-/* Hand back, one in each call of the second, all that the gate now refuses. True means more. */
+/*
+ * After the firewall has changed, these two hand back every connection that the admission check now
+ * refuses. Each call of stack_review() hands back at most one. Both return whether to call
+ * stack_review() (again).
+ */
 bool stack_begin_review(struct stack *stack);
 bool stack_review(struct stack *stack);
-/* Frees the port that has been in TIME_WAIT longest. Returns false if there is none. */
+/*
+ * Ends the oldest TIME_WAIT connection that holds a placeholder socket, which frees its port.
+ * Returns false if there is none.
+ */
 bool stack_shed_port(struct stack *stack);
+/* Makes the flows consistent after the fast path has died, and releases the locks that it held. */
 void stack_fast_path_died(struct stack *stack);
-/* Call it once the new one has been sent the programs. */
+/* Resumes all flows. Call it once the new fast path has been sent the programs' arenas. */
 void stack_fast_path_started(struct stack *stack);
 /* Resets every connection and stops every listener. */
 void stack_abort_all(struct stack *stack);

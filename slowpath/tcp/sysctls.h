@@ -61,8 +61,9 @@
 #define TCP_SYSCTL(X, name, ...) X(name, "ipv4", #name, __VA_ARGS__)
 
 /*
- * How old the copy may be, where no write has been seen. Reading it takes about 0.1 ms with cold
- * caches, so the opening of a connection waits for that only if nothing else has happened lately.
+ * How stale stack->sysctls may be when no write has been noticed. Reading them takes about 0.1 ms
+ * with cold caches, so opening a connection tolerates an older copy, and usually finds that a timer
+ * has refreshed it.
  */
 #define SYSCTLS_AGE_FOR_TIMERS (100 * MILLISECOND)
 #define SYSCTLS_AGE_FOR_OPENING SECOND
@@ -74,7 +75,10 @@ enum {
 	BUFFER_MAX,
 };
 
-/* Nothing for a sysctl with one number, and [3] for one with three. */
+/*
+ * SYSCTL_DIMENSION() expands to nothing for a sysctl with one number, and to [3] for one with
+ * three.
+ */
 #define SYSCTL_FOURTH_(a, b, c, fourth, ...) fourth
 #define SYSCTL_DIMENSION(...) SYSCTL_FOURTH_(__VA_ARGS__, [3], , , )
 

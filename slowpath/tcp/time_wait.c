@@ -4,13 +4,13 @@
 
 #include "slowpath/tcp/conn.h"
 
-/* An empty table gives its pages back if it has held this many. */
+/* When the table becomes empty, it gives its pages back if it has held this many records. */
 #define RECORDS_WORTH_A_TRIM 1024u
 
 struct time_wait {
 	struct list link; /* on by_age or unused */
 	uint64_t since;
-	struct shared_port *port; /* this and the reservation are as in struct conn */
+	struct shared_port *port; /* as in struct conn, like `reservation` */
 	int reservation;
 	uint32_t hash_next; /* an index plus one, or 0 */
 	struct tuple tuple;
@@ -24,7 +24,8 @@ struct time_wait {
 };
 
 struct time_wait_memory {
-	uint32_t buckets[MAX_TIME_WAIT]; /* as hash_next */
+	/* The head of each hash chain: an index plus one, or 0. */
+	uint32_t buckets[MAX_TIME_WAIT];
 	struct time_wait records[MAX_TIME_WAIT];
 };
 
@@ -225,15 +226,18 @@ bool time_wait_input(struct stack *stack, struct time_wait *record, const struct
 	bool newer = !seq_before(segment->seq, record->rcv_nxt) ||
 		     (stamped && seq_after(segment->ts_value, record->ts_recent));
 
-	/* RFC 6191. A SYN with ACK answers the kernel, which has taken over the tuple. */
+	/*
+	 * A newer SYN may reopen the tuple (RFC 6191). A SYN-ACK answers a SYN that the kernel has
+	 * sent from this tuple, so it ends TIME_WAIT too.
+	 */
 	if (segment->flags & SEG_SYN && !(segment->flags & SEG_RST) && newer &&
 	    (!old || segment->flags & SEG_ACK)) {
 		time_wait_end(stack, record);
 		return true;
 	}
 	/*
-	 * A client whose SYN we have answered with the old connection's ACK sends this, and gets in
-	 * at its next try. With tcp_rfc1337 it has to wait for the end of TIME_WAIT.
+	 * A client whose SYN we have answered with the old connection's ACK sends this reset, and
+	 * then connects at its next try. With tcp_rfc1337 it has to wait for the end of TIME_WAIT.
 	 */
 	if (segment->flags & SEG_RST && segment->seq == record->rcv_nxt && !old &&
 	    !stack->sysctls.tcp_rfc1337) {

@@ -21,8 +21,8 @@ struct time_wait;
 
 struct time_wait_table {
 	struct time_wait_memory *memory;
-	struct list by_age[2]; /* oldest first; those in [true] hold a placeholder socket for their
-				  port */
+	/* Oldest first; [true] has the records that hold a placeholder socket. */
+	struct list by_age[2];
 	struct list unused;
 	uint32_t touched; /* the records from this index on have never been used */
 	struct timer timer;
@@ -32,7 +32,7 @@ bool time_wait_init(struct time_wait_table *table);
 void time_wait_free(struct time_wait_table *table);
 struct time_wait *time_wait_find(struct stack *stack, const struct tuple *tuple);
 
-/* Drops the oldest if the table is full. Returns false if the limit is zero. */
+/* Ends the oldest TIME_WAIT if the table is full. Returns false if tcp_max_tw_buckets is zero. */
 bool time_wait_make_room(struct stack *stack);
 /* Makes the record for @conn, whose flow has been deactivated. There must be room. */
 void time_wait_add(struct stack *stack, const struct conn *conn);
@@ -43,7 +43,7 @@ void time_wait_remove(struct stack *stack, const struct conn *conn);
 
 /* Ends TIME_WAIT, for the struct conn too if there still is one. */
 void time_wait_end(struct stack *stack, struct time_wait *record);
-/* Ends those whose time is up at @now. */
+/* Ends each TIME_WAIT whose time is up at @now. */
 void time_wait_expire(struct stack *stack, uint64_t now);
 /* Returns true when the segment belongs to a new connection. This may end @record. */
 bool time_wait_input(struct stack *stack, struct time_wait *record, const struct segment *segment);

@@ -7,19 +7,23 @@
  */
 #include "slowpath/tcp/conn.h"
 
-/* A pool that reaches no further than this is left alone, unless its user is short of memory. */
+/*
+ * A chunk pool whose used part is no larger than this is not trimmed, unless its user is short of
+ * memory.
+ */
 #define KEPT_BYTES MIB
-/* The same for endpoints and flows: so many free ones keep their pages. */
+/* Endpoints and flows are not trimmed while no more than this many are free. */
 #define KEPT_IDS 256u
 
 /* A flow that has sent nothing for this long gives up its page of struct losses. */
 #define IDLE_FLOW_TIME (2 * SECOND)
 #define LOSSES_PER_STEP 512u
-/* With these, that page is needed however long the flow has been quiet. */
+/* With any of these flags, a flow needs its struct losses however long it has been quiet. */
 #define NEEDS_LOSSES                                                                      \
 	(FLOW_GAPS | FLOW_SCOREBOARD | FLOW_RECOVERING | FLOW_TIMED_OUT | FLOW_IN_DOUBT | \
 	 FLOW_FRTO | FLOW_UNDONE)
 
+/* One of a program's four chunk pools, in a form that is the same for sending and receiving. */
 struct pool_view {
 	struct program *program;
 	struct chunk_pool *pool;
@@ -97,7 +101,10 @@ static bool has_sent_all(struct program *program, uint32_t id)
 	return status & STATUS_ENDED || written == load_acquire(&endpoint->tx_consumed);
 }
 
-/* Takes the send chain from endpoint @id, as enum chain_claim describes. True if it has none. */
+/*
+ * Takes the send chain from endpoint @id, by the handshake that enum chain_claim describes. Returns
+ * whether the endpoint has no chain now.
+ */
 static bool take_send_chain(struct program *program, uint32_t id)
 {
 	struct endpoint *endpoint = &program->arena->endpoints[id];
@@ -123,7 +130,10 @@ static bool take_send_chain(struct program *program, uint32_t id)
 	return true;
 }
 
-/* The owner that is noted for a chunk is only a hint, until its chain turns out to start there. */
+/*
+ * Frees the chain that starts at chunk @id, if its connection is idle. A chunk's recorded owner is
+ * only a hint, so check that the owner's chain really starts there.
+ */
 static void take_back_if_idle(struct stack *stack, const struct pool_view *view, uint32_t id)
 {
 	struct program *program = view->program;
@@ -142,7 +152,10 @@ static void take_back_if_idle(struct stack *stack, const struct pool_view *view,
 		take_send_chain(program, owner);
 }
 
-/* A busy connection that loses its chunk takes another, which is lower and still has its pages. */
+/*
+ * Takes the chunks of every connection that is idle at this moment. A busy one just takes another
+ * chunk, which is lower in the pool and still has its pages.
+ */
 static void take_back_idle_chunks(struct stack *stack, const struct pool_view *view)
 {
 	for (uint32_t first = 0, end = end_of(view); first < end; first += GROUP_CHUNKS) {
@@ -163,7 +176,7 @@ static bool cool_chunks(const struct pool_view *view, uint8_t steps)
 	for (uint32_t first = 0, end = end_of(view); first < end; first += GROUP_CHUNKS) {
 		_Atomic uint64_t *group = &pool->groups[first / GROUP_CHUNKS];
 
-		/* An earlier acceld has died while it trimmed. */
+		/* Clear a claim left by an earlier acceld that died while it trimmed. */
 		if (!view->rx_allocator && load_relaxed(group) >> GROUP_CHUNKS)
 			atomic_fetch_and(group, UINT32_MAX);
 		for_each_bit(bit, (uint32_t)~load_relaxed(group)) {
@@ -189,7 +202,10 @@ static bool age_pools(struct stack *stack, struct program *program, uint32_t kep
 	program->trimming.frees_left = FIRST_PERSISTENT;
 	if (program->rx_allocator->classes[CLASS_LARGE].parked)
 		rx_allocator_recall(program->rx_allocator, program->arena, LOCK_SLOW);
-	/* A chain mixes sizes, so a small chunk at its head may keep large ones. */
+	/*
+	 * A chain mixes chunk sizes, so a small chunk at its head may keep large ones in use. Hence
+	 * both sizes are searched if either pool is large.
+	 */
 	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
 		struct pool_view view = view_of(program, number),
 				 other = view_of(program, number ^ 1);
@@ -222,7 +238,10 @@ static uint32_t chunks_cooler(struct chunk_pool *pool, uint32_t group, uint32_t 
 	return found;
 }
 
-/* Keeps the free chunks of @wanted from being taken. Returns those. */
+/*
+ * Claims the chunks of @wanted that are still free, so that nobody takes them while their pages are
+ * freed. Returns the claimed ones.
+ */
 static uint32_t claim_chunks(const struct pool_view *view, uint32_t group, uint32_t wanted)
 {
 	uint64_t before;
@@ -234,8 +253,9 @@ static uint32_t claim_chunks(const struct pool_view *view, uint32_t group, uint3
 }
 
 /*
- * Lets the group's chunks be taken again. If all of them are @unused and the pool ends there, it
- * first ends sooner. Whoever takes one of them later then finds that it must raise the end.
+ * Ends the claim, so that the group's chunks can be taken again. If all of them are @unused and the
+ * pool's used part ends in this group, it first lowers that end. Whoever takes one of them later
+ * raises the end again.
  */
 static void end_claim(const struct pool_view *view, uint32_t group, uint32_t unused)
 {
@@ -253,7 +273,7 @@ static void end_claim(const struct pool_view *view, uint32_t group, uint32_t unu
 	unlock_pool(view);
 }
 
-/* Returns how many bytes had pages. */
+/* Frees the pages of a group's cold chunks. Returns how many bytes had pages. */
 static uint32_t release_group(const struct pool_view *view, uint32_t group)
 {
 	struct chunk_pool *pool = view->pool;
@@ -266,7 +286,10 @@ static uint32_t release_group(const struct pool_view *view, uint32_t group)
 	if (!with_pages && (cold != UINT32_MAX || end_of(view) > first + GROUP_CHUNKS))
 		return 0;
 	cold = claim_chunks(view, group, cold);
-	/* A run includes chunks that have no pages, as they may share one with a neighbour. */
+	/*
+	 * A range also includes cold chunks that have no pages, since a small chunk shares its page
+	 * with a neighbour.
+	 */
 	for (uint32_t start = 0, stop; with_pages && start < GROUP_CHUNKS; start = stop + 1) {
 		for (stop = start; stop < GROUP_CHUNKS && cold & group_bit(stop); stop++)
 			store_relaxed(&pool->warmth[first + stop], NO_PAGES);
@@ -284,7 +307,10 @@ static void count_trimmed(struct stack *stack, struct program *program, size_t b
 	*budget -= (int64_t)bytes;
 }
 
-/* From the top down, so that the end of each pool can follow. */
+/*
+ * Frees the pages of cold chunks, from the top of each pool down, so that its end can be lowered as
+ * it goes.
+ */
 static bool release_chunks(struct stack *stack, struct program *program, int64_t *budget)
 {
 	for (uint32_t number = 0; number < TRIMMED_POOLS; number++) {
@@ -309,7 +335,10 @@ bool trim_squeeze(struct stack *stack, struct program *program)
 	return budget != INT64_MAX;
 }
 
-/* Returns whether some free id has pages. *@next then says from where down to free them. */
+/*
+ * Cools the free ids, and returns whether any of them still has pages. If so, *@next is the id
+ * below which to free them.
+ */
 static bool age_ids(struct id_alloc *ids, uint32_t *next)
 {
 	if (ids->free_count <= KEPT_IDS || !ids_cool(ids))
@@ -409,7 +438,10 @@ static bool follows_a_freed_page(struct id_alloc *ids, uint32_t end)
 	return true;
 }
 
-/* Frees what lies behind the ids from @first up to @end. Returns its size, as far as it counts. */
+/*
+ * Frees the pages of the endpoints, or flows, from @first up to @end. Returns how many bytes to
+ * count as trimmed for each id.
+ */
 static size_t release_id_run(struct stack *stack, struct program *program, uint32_t first,
 			     uint32_t end)
 {
@@ -482,7 +514,10 @@ static bool release_losses_if_idle(struct stack *stack, uint32_t id)
 	return idle;
 }
 
-/* A burst that overflows a queue gives each of its flows such a page. */
+/*
+ * Frees the struct losses of idle flows. A burst that overflows a queue makes each of its flows
+ * touch that page.
+ */
 static bool release_losses(struct stack *stack, int64_t *budget)
 {
 	while (stack->next_losses_to_trim) {

@@ -13,17 +13,19 @@ struct conn;
 
 /* What trimming keeps about one program. */
 struct trimming {
-	uint32_t next_group[TRIMMED_POOLS]; /* of each pool: the groups below it are yet to be freed
-					     */
-	uint32_t next_endpoint;		    /* likewise */
-	uint32_t frees_left;		    /* bounds the send chunks that one pass frees */
+	/* For each pool, the groups below this one have yet to be freed. */
+	uint32_t next_group[TRIMMED_POOLS];
+	/* The endpoints below this one have yet to be freed. */
+	uint32_t next_endpoint;
+	uint32_t frees_left; /* bounds the send chunks that one pass frees */
+	/* Where relief.c has last sampled the chunks. */
 	uint32_t relief_hand;
 	bool adopted; /* endpoints that this acceld has never used may have send chunks */
 };
 
 /*
  * Call these two once in each TRIM_INTERVAL. They take the chunks back from idle connections, and
- * cool all that is free. They return whether some of that has pages still.
+ * lower the warmth of all that is free. They return whether anything free still has pages.
  */
 bool trim_age_program(struct stack *stack, struct program *program);
 bool trim_age_flows(struct stack *stack);
@@ -35,7 +37,10 @@ bool trim_age_flows(struct stack *stack);
 bool trim_release_program(struct stack *stack, struct program *program, int64_t *budget);
 bool trim_release_flows(struct stack *stack, int64_t *budget);
 
-/* For a user who is short of memory: frees every spare chunk at once. Returns whether any was. */
+/*
+ * For a user who is short of memory: frees the pages of every unused chunk at once. Returns whether
+ * it freed any.
+ */
 bool trim_squeeze(struct stack *stack, struct program *program);
 
 /* Frees the receive chunks of @conn if nothing will read them any more. */

@@ -1,6 +1,6 @@
 /*
- * What the sysctls and a route's metrics mean for a connection. Those that accel does not model
- * leave the connection to the kernel. docs/tcp.md lists them all.
+ * What the sysctls and a route's metrics mean for a connection. A setting that accel does not
+ * implement leaves the connection to the kernel. docs/tcp-settings.md lists them all.
  */
 #include "slowpath/tcp/conn.h"
 
@@ -10,7 +10,7 @@
 /* The bits of tcp_fastopen that turn Fast Open on for every listener. */
 #define FASTOPEN_FOR_ALL_LISTENERS 0x402u
 
-/* The values of tcp_early_retrans that turn the tail probe on. */
+/* tcp_early_retrans turns the tail loss probe on from this value up. */
 #define TAIL_PROBE_FROM 3u
 
 /* tcp_mtu_probing: start every connection with small segments, and search upwards. */
@@ -40,7 +40,7 @@ bool tuning_allows_route(const struct stack *stack, const struct route *route,
 		return false;
 	if (metrics->congestion_unknown && (metrics->congestion_locked || !stack->cc))
 		return false;
-	/* Both ask for packets that routers may fragment. */
+	/* A locked MTU and ip_no_pmtu_disc both ask for IPv4 packets that routers may fragment. */
 	return !address_is_v4(peer) || !(metrics->mtu_locked || stack->sysctls.ip_no_pmtu_disc);
 }
 
@@ -50,7 +50,10 @@ static bool is_modelled(const struct stack *stack, const struct route *route,
 {
 	const struct sysctls *sysctls = &stack->sysctls;
 
-	/* Only a member of an SO_REUSEPORT group has no cookie. */
+	/*
+	 * tcp_migrate_req concerns only SO_REUSEPORT groups, whose members have a key with no
+	 * cookie.
+	 */
 	if (listener && !listener->key.cookie && sysctls->tcp_migrate_req)
 		return false;
 	if (route->kind == ROUTE_LOCAL)
@@ -81,7 +84,9 @@ void tuning_begin(const struct stack *stack, struct conn *conn, const struct rou
 	conn->metrics = route->metrics;
 	conn->rto_min = sysctls->tcp_rto_min_us;
 	conn->rto_max = (uint32_t)clamp(sysctls->tcp_rto_max_ms * MILLISECOND, SECOND, MAX_RTO);
-	/* Inside this host no header limits the window. */
+	/*
+	 * Inside this host there are no headers, so the window is scaled whatever the sysctl says.
+	 */
 	conn->options = OPTION_MSS | (sysctls->tcp_timestamps ? OPTION_TIMESTAMP : 0) |
 			(sysctls->tcp_sack ? OPTION_SACK : 0) |
 			(sysctls->tcp_window_scaling || conn->local ? OPTION_SCALE : 0);
