@@ -1,6 +1,16 @@
 /*
- * A hook decides and delegates; the behaviour lives in the module that it names. Each one is listed
- * in exports.map. A hook may run before any constructor, and allocates nothing.
+ * A program's calls reach the shim through a front: one of libc's named functions, or syscall().
+ * A front decides nothing. Each system call has one function, serve_NAME() in serve.h, which holds
+ * the whole decision and delegates to the module that has the behaviour. It returns one of:
+ *
+ *   the call's result, or a negative errno;
+ *   USE_KERNEL, if nothing is left to do but the call itself, with the arguments as they came. The
+ *   front then passes the call on. That is a tail call, which matters because a return that follows
+ *   a system call is mispredicted.
+ *
+ * If it must change the arguments or act after the kernel, it makes the call itself with PASS_ON().
+ *
+ * A hook may run before any constructor, and allocates nothing.
  */
 #ifndef ACCEL_SHIM_HOOK_H
 #define ACCEL_SHIM_HOOK_H
@@ -10,6 +20,46 @@
 #include "shim/elide/elide.h"
 #include "shim/hooks/barriers.h"
 #include "shim/socket/sock.h"
+
+/* Makes a function visible to the program. Nothing else lists what libaccel.so exports. */
+#define EXPORT __attribute__((visibility("default")))
+
+enum front {
+	FRONT_LIBC, /* a named function: it may be a cancellation point, and has a next definition
+		     */
+	FRONT_RAW,  /* a system call by number, with the kernel's arguments */
+};
+
+/* Turns a result in libc's form into one with a negative errno. The inverse of libc_result(). */
+static inline long from_libc(long result)
+{
+	return likely(result != -1) ? result : -errno;
+}
+
+/*
+ * Makes the program's call, and yields its result or a negative errno. For libc's front it calls
+ * the next definition of @name, which may be another preloaded library's.
+ */
+#define PASS_ON(front, name, ...) PASS_ON_AS(front, name, SYS_##name, __VA_ARGS__)
+
+/* PASS_ON() for a system call whose name is not that of libc's function. */
+#define PASS_ON_AS(front, name, number, ...)                              \
+	((front) == FRONT_LIBC ? from_libc((long)REAL(name)(__VA_ARGS__)) \
+			       : unchecked_sys(number, __VA_ARGS__))
+
+/* PASS_ON() for a call that newer architectures have only as a function of libc. */
+#ifdef SYS_open
+#define PASS_ON_OLD(front, name, ...) PASS_ON(front, name, __VA_ARGS__)
+#else
+#define PASS_ON_OLD(front, name, ...) ((void)(front), from_libc(REAL(name)(__VA_ARGS__)))
+#endif
+
+/* The body of libc's front. Yields @result in libc's form or, if that is USE_KERNEL, @next_call. */
+#define SERVED_OR(result, next_call)                                                           \
+	({                                                                                     \
+		long served_ = (result);                                                       \
+		served_ == USE_KERNEL ? (next_call) : (typeof(next_call))libc_result(served_); \
+	})
 
 /*
  * If @fd is a socket of one of @kinds, evaluates @call with it as `sock` and returns from the hook.
@@ -81,7 +131,7 @@ static inline void resume_helpers(void)
 /* For a hook that programs call millions of times a second: it is fetched in one go. */
 #define HOT __attribute__((aligned(CACHE_LINE)))
 
-#define ALIAS(name, hook) extern typeof(hook) name __attribute__((alias(#hook)))
+#define ALIAS(name, hook) EXPORT extern typeof(hook) name __attribute__((alias(#hook)))
 
 #define IOV(buffer, length) (&(struct iovec){ (void *)(buffer), length })
 
