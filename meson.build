@@ -9,6 +9,10 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DACCEL_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wno-missing-field-initializers',
   language: 'c')
+lock_checks = get_option('lock_checks').enabled()
+if lock_checks
+  add_project_arguments('-DLOCK_CHECKS=1', language: 'c')
+endif
 root = include_directories('.')
 
 # Each folder lists its sources. The programs are made here, so that they land in the build's top.

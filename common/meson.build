@@ -6,6 +6,9 @@ shim_common_sources = files(
   'base/cpus.c',
   'base/message.c',
 )
+if lock_checks
+  shim_common_sources += files('base/lock_order.c')
+endif
 ctl_common_sources = shim_common_sources + files(
   'abi/capture.c',
   'base/sysfs.c',
