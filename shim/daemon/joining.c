@@ -3,19 +3,15 @@
 #include <sys/socket.h>
 
 #include "shim/daemon/dial.h"
-#include "shim/daemon/fd_handoff.h"
 #include "shim/daemon/mapping.h"
-#include "shim/elide/elide.h"
 #include "shim/runtime/report.h"
-#include "shim/socket/wait/epoll.h"
-#include "shim/socket/wait/ready_set.h"
 
 #define RETRY_INTERVAL SECOND
 #define REJOIN_INTERVAL (SESSION_CHECK_INTERVAL / 4)
 #define RETRY_AFTER_TIMEOUT (60 * SECOND)
 
-static struct holder nobody SPARSE;
-static bool has_sockets_to_follow; /* under the process lock */
+/* Takes the place of our holder in the arena while this process has no slot there. */
+static struct holder private_holder SPARSE;
 
 static void use_token(uint32_t token)
 {
@@ -73,21 +69,11 @@ static void take_own_slot(uint32_t token)
 {
 	struct holder *holder = &session.arena->holders[token % MAX_PROCESSES];
 
-	copy_bits(holder->endpoints, nobody.endpoints, ARRAY_SIZE(nobody.endpoints));
-	copy_bits(holder->ready_sets, nobody.ready_sets, ARRAY_SIZE(nobody.ready_sets));
+	copy_bits(holder->endpoints, private_holder.endpoints,
+		  ARRAY_SIZE(private_holder.endpoints));
+	copy_bits(holder->ready_sets, private_holder.ready_sets,
+		  ARRAY_SIZE(private_holder.ready_sets));
 	use_token(token);
-}
-
-/* No acceld will take this process again. */
-static void forsake(void)
-{
-	process_lock();
-	if (!in_vfork_child())
-		session.forsaken = true;
-	/* Its listeners' clients would otherwise go to a queue that it cannot take from. */
-	if (session.forsaken && session.lost)
-		listeners_retire_all();
-	process_unlock();
 }
 
 /* The arena stays, and with it every epoll set and listener that the processes share. */
@@ -99,9 +85,9 @@ static int rejoin(void)
 
 	/* Our slot may be another's by now. */
 	if (control == -ESTALE)
-		session.holder = &nobody;
+		session.holder = &private_holder;
 	if (control == -ESTALE || control == -EPERM)
-		forsake();
+		session.shut_out = true;
 	if (control < 0)
 		return control;
 	dial_be_patient(control);
@@ -123,50 +109,44 @@ static int rejoin(void)
 	compare_pids();
 	session.lost = false;
 	session_tell(CONTROL_HELLO, 0, 0);
-	ready_sets_show_doorbells();
-	listeners_show_all();
 	return 0;
 }
 
 void session_lose(int error)
 {
 	struct pollfd control = { own_fd(&session.control), POLLRDHUP };
-	/* Then there is mail, or will be, up to the end of the connection. */
-	bool wait = session_is_stale();
+	/* A draining acceld sends handoffs until it closes the connection. */
+	bool is_draining = session_is_stale();
 
-	/* It must leave the mail, and our state, to its parent. */
+	/* A vfork child only waits for the handoffs. It leaves them, and our state, to its parent.
+	 */
 	if (in_vfork_child()) {
-		while (wait && sys(SYS_ppoll, &control, 1, NULL) == -EINTR)
+		while (is_draining && sys(SYS_ppoll, &control, 1, NULL) == -EINTR)
 			continue;
 		return;
 	}
-	if (atomic_exchange(&session.lost, true))
-		return;
-	own_spend_reserve();
-	fd_handoff_collect(control.fd, wait);
-	session_keep_reserve();
-	sys(SYS_shutdown, control.fd, SHUT_RDWR);
+	if (!atomic_exchange(&session.lost, true))
+		session.on_lost(error, is_draining);
+}
+
+void session_hang_up(int error)
+{
+	sys(SYS_shutdown, own_fd(&session.control), SHUT_RDWR);
 	if (atomic_load(&session.arena->daemon_generation) ==
 	    (session.daemon_generation | DAEMON_DRAINING))
 		log_at(LOG_INFO, "acceld has handed its connections to the kernel");
 	else
 		log_at(LOG_ERROR, "lost acceld (%s); connections that it still had are reset",
 		       strerrordesc_np(-error));
-	/* If it lives, it has closed our sockets and may have given our place to another process.
+	/* An acceld that withdrew our token has closed our sockets, and may have reused our slot.
 	 */
 	if (atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) != session.token) {
-		session.holder = &nobody;
-		session.forsaken = true;
+		session.holder = &private_holder;
+		session.shut_out = true;
 	}
-	elide_return_chunks();
-	sockets_orphan_all();
-	if (session.forsaken)
-		listeners_retire_all();
-	has_sockets_to_follow = true;
 }
 
-/* Returns how the last try has ended. */
-static int look_for_daemon(void)
+int session_find_daemon(void)
 {
 	static uint64_t next_try;
 	static int result;
@@ -191,14 +171,8 @@ COLD static int recover(void)
 {
 	if (!session.lost)
 		session_lose(-ECONNRESET);
-	if (!in_vfork_child()) {
-		if (has_sockets_to_follow) {
-			has_sockets_to_follow = false;
-			sockets_follow_all();
-		}
-		if (!session.forsaken && !look_for_daemon() && !session.lost)
-			epoll_fit_doorbells();
-	}
+	if (!in_vfork_child())
+		session.recover();
 	return session.lost ? -ECONNRESET : 0;
 }
 
@@ -208,7 +182,7 @@ int session_attach(void)
 
 	process_lock();
 	if (unlikely(!session.arena))
-		result = look_for_daemon();
+		result = session_find_daemon();
 	else if (unlikely(session.lost || session_is_stale()))
 		result = recover();
 	process_unlock();
@@ -217,32 +191,18 @@ int session_attach(void)
 
 void session_leave(void)
 {
-	session.lost = session.forsaken = true;
-	session.holder = &nobody;
+	session.lost = session.shut_out = true;
+	session.holder = &private_holder;
 	own_close(&session.control);
 }
 
-void session_look(uint64_t now)
+void session_poll(void)
 {
-	struct pollfd control = { .events = POLLRDHUP };
+	struct pollfd control = { own_fd(&session.control), POLLRDHUP };
 	struct timespec no_wait = { 0, 0 };
 
-	store_relaxed(&session.next_check, now + SESSION_CHECK_INTERVAL / 2);
-	process_lock();
-	control.fd = own_fd(&session.control);
 	if (!session.lost && sys(SYS_ppoll, &control, 1, &no_wait) > 0)
 		session_lose(-ECONNRESET);
-	if (!session_attach()) {
-		epoll_fit_doorbells();
-		arena_shrink();
-	}
-	if (!in_vfork_child()) {
-		fd_handoff_recount_clients();
-		if (!session.lost)
-			ready_sets_trim();
-		session_keep_reserve();
-	}
-	process_unlock();
 }
 
 /* It may never get to say hello, and the next acceld must still be able to see it end. */
@@ -277,8 +237,8 @@ void session_inherit(int control, uint32_t token)
 		sys(SYS_close, control);
 		return;
 	}
-	memset(&nobody, 0, sizeof(nobody));
-	session.holder = &nobody;
-	session.forsaken |= token != UNKNOWN_TOKEN;
+	memset(&private_holder, 0, sizeof(private_holder));
+	session.holder = &private_holder;
+	session.shut_out |= token != UNKNOWN_TOKEN;
 	session.lost = true;
 }

@@ -17,11 +17,15 @@ struct session {
 	uint32_t signature;
 	_Atomic uint32_t daemon_generation; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost;
-	bool forsaken; /* it will not look for another */
+	bool shut_out; /* no acceld will take this process again, so it does not look for one */
 	uid_t daemons_user;
 	uint64_t pid_space; /* that of the arena, if this process is known to lie in it, or 0 */
-	_Atomic uint64_t next_check;
+	_Atomic uint64_t next_check; /* for sockets_check_session() */
 	struct own_fd control, fast_doorbell, arena_fd;
+
+	/* What the features do when acceld is lost, and until it is back (process/daemon.c). */
+	void (*on_lost)(int error, bool is_draining);
+	void (*recover)(void);
 };
 
 extern struct session session;
@@ -47,8 +51,21 @@ static inline bool session_knows_pids(void)
  * it with no lock of the arena held.
  */
 int session_attach(void);
-/* The control connection has failed. It needs the process lock. */
+
+/* These four need the process lock. */
+
+/* Calls session_lose() if acceld has closed the control connection. */
+void session_poll(void);
+/* Marks the session as lost, because the control connection has failed with @error. */
 void session_lose(int error);
+/* For `on_lost`, once it has read the handoffs: shuts the connection down and logs the loss. */
+void session_hang_up(int error);
+/*
+ * Attaches to acceld, or rejoins it if there is an arena already. Returns 0 or a negative errno.
+ * Too soon after a failure, it only repeats that error.
+ */
+int session_find_daemon(void);
+
 /* For ACCEL_REQUIRE: whether a daemon answers, with nothing kept. */
 int session_probe(void);
 /*
@@ -77,16 +94,6 @@ void session_reap(void);
 static inline void session_keep_reserve(void)
 {
 	own_keep_reserve(own_fd(&session.arena_fd));
-}
-
-/* Finds out whether acceld has gone or come back, and unmaps what it has trimmed.
- * No lock of the arena is held. */
-void session_look(uint64_t now);
-
-static inline void session_check(uint64_t now)
-{
-	if (unlikely(now >= load_relaxed(&session.next_check)))
-		session_look(now);
 }
 
 /* Hangs up for good, so that acceld lets go of all that this process held. It needs the lock. */

@@ -4,7 +4,6 @@
 #include "shim/elide/index.h"
 #include "shim/elide/machinery.h"
 #include "shim/elide/meter.h"
-#include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
 struct site *borrow_plan(const void *address, size_t run, size_t length, const void *caller)
@@ -20,7 +19,8 @@ struct site *borrow_plan(const void *address, size_t run, size_t length, const v
 	if (site_is_on(site)) {
 		if (!minded || !machinery_takes_input(site, start, run))
 			return NULL;
-		store_offer_chunks();
+		if (unlikely(extent_store))
+			extent_store->before_borrowing();
 		return site;
 	}
 	count_refusal(REFUSED_policy);

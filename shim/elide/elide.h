@@ -71,6 +71,11 @@ void elide_withdraw(const void *start, size_t length, bool for_good);
 bool elide_is_withdrawn_for_good(const void *start, size_t length);
 
 /* fork.c. These need the process lock. */
+
+/* Keeps elision from changing the process's mappings, and hooks from unmapping lazy pages. */
+void elide_lock_layout(void);
+void elide_unlock_layout(void);
+/* These three also need the layout locked. */
 void elide_before_fork(void);
 void elide_after_fork_in_parent(void);
 void elide_after_fork_in_child(void);

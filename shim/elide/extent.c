@@ -4,11 +4,11 @@
 #include "shim/elide/index.h"
 #include "shim/elide/pool.h"
 #include "shim/elide/scrub.h"
-#include "shim/persist/store.h"
 #include "shim/runtime/memory.h"
 
 static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES] SPARSE;
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
+const struct extent_store *extent_store;
 
 static struct extent chunks[LENDABLE_CHUNKS] SPARSE;
 static struct slab descriptors = { .size = sizeof(struct extent), .apart = true };
@@ -34,7 +34,7 @@ struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 	if (!extent)
 		return NULL;
 	*extent = (struct extent){ .refs = 1, .origin = origin, .is_landing = for_input };
-	if (for_input && store_fill(extent, size))
+	if (for_input && unlikely(extent_store) && extent_store->fill(extent, size))
 		return extent;
 	extent->room = page_up(size);
 	extent->may_clear = true;
@@ -74,7 +74,7 @@ void extent_settle(struct extent *extent, size_t used, bool final)
 	if (!final) {
 		resize(extent, used);
 	} else if (extent->stored.pages) {
-		resize(extent, store_shrink(extent, used));
+		resize(extent, extent_store->shrink(extent, used));
 	} else {
 		index_lock();
 		extent_trim(extent, used);
@@ -88,7 +88,7 @@ void extents_sweep(void)
 
 	for (struct extent *extent; (extent = next);) {
 		next = extent->next_retired;
-		store_retire(extent);
+		extent_store->retire(extent);
 	}
 }
 

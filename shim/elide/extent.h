@@ -27,7 +27,7 @@ struct extent {
 		struct extent *next, **link; /* `link` is NULL if there are none */
 	} stale;
 
-	/* If it lies in the write log's pool (persist/store.h). */
+	/* The extent store's record of it. `pages` is 0 if it does not lie in the store. */
 	struct stored {
 		uint32_t pages;
 		uint32_t born, died;   /* in forks */
@@ -41,6 +41,28 @@ struct piece {
 	size_t length;
 	struct extent *extent;
 };
+
+/*
+ * Another source of memory for the extents that input lands in. The write log installs its pool
+ * file as one, so that a record can refer to received bytes and need not copy them. Each function
+ * is called without the index lock.
+ */
+struct extent_store {
+	/* Gives @extent whole pages for @size bytes, and sets `stored`. False if it will not. */
+	bool (*fill)(struct extent *extent, size_t size);
+	/* Takes back the pages beyond @size bytes. Returns the size that remains. */
+	size_t (*shrink)(struct extent *extent, size_t size);
+	/* @extent has lost its last reference. The store calls extent_destroy(), now or later. */
+	void (*retire)(struct extent *extent);
+	/* Whether the rest of @extent may be written to. A child must not, in its parent's store.
+	 */
+	bool (*owns)(const struct extent *extent);
+	/* The program is about to borrow receive chunks. No lock is held. */
+	void (*before_borrowing)(void);
+};
+
+/* NULL without a write log. It is set at the start, and never changes. */
+extern const struct extent_store *extent_store;
 
 /* Stands for absent pages that are not lazy. It is never written, and so takes no memory. */
 #define ZERO_BYTES ((size_t)MIB)

@@ -11,7 +11,6 @@
 #include "shim/elide/meter.h"
 #include "shim/elide/pool.h"
 #include "shim/elide/views.h"
-#include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
 /*
@@ -31,11 +30,19 @@ static void lock_after_events(void)
 	}
 }
 
+void elide_lock_layout(void)
+{
+	mutex_lock(&the_index.layout);
+}
+
+void elide_unlock_layout(void)
+{
+	mutex_unlock(&the_index.layout);
+}
+
 /* Starting and stopping need the process lock, so elision_runs() holds still across the fork. */
 void elide_before_fork(void)
 {
-	mutex_lock(&the_index.layout);
-	store_before_fork();
 	if (elision_runs()) {
 		lock_after_events();
 		journal_open();
@@ -50,8 +57,6 @@ void elide_after_fork_in_parent(void)
 	if (elision_runs())
 		journal_close(false);
 	index_unlock();
-	store_after_fork(false);
-	mutex_unlock(&the_index.layout);
 }
 
 /* Nothing is registered, so plain stores will do. Another thread may have been unmapping. */
@@ -92,8 +97,6 @@ void elide_after_fork_in_child(void)
 		}
 	}
 	index_unlock();
-	store_after_fork(true);
-	mutex_unlock(&the_index.layout);
 }
 
 bool elide_hold_forks(const void *address, size_t length)

@@ -2,7 +2,6 @@
 
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
-#include "shim/persist/store.h"
 
 #define KEPT 64u
 /* The most room that they may have between them. */
@@ -54,7 +53,7 @@ struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
 	index_unlock();
 	extents_sweep();
 	if (rest.extent && rest.length >= length &&
-	    (!rest.extent->stored.pages || store_owns(rest.extent)))
+	    (!rest.extent->stored.pages || extent_store->owns(rest.extent)))
 		return rest;
 	give_up(rest);
 	extent = extent_create(offset + length, true, origin);

@@ -7,7 +7,7 @@
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/pool.h"
-#include "shim/process/descriptors.h"
+#include "shim/files/stored.h"
 
 /* A first guess at the number of pieces, so that most lists are small allocations. */
 #define BYTES_PER_PIECE (8 * KIB)

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "shim/daemon/pin.h"
 #include "shim/elide/faults.h"
 #include "shim/elide/mappings.h"
 #include "shim/runtime/helper.h"
@@ -41,6 +42,7 @@ bool fault_thread_start(int fd)
 {
 	bell = bell ?: map_apart(PAGE_BYTES);
 	atomic_store(&state, STARTING);
+	pin_lift();
 	if (!bell || mapping_register(fd, (uintptr_t)bell, (uintptr_t)bell + PAGE_BYTES) ||
 	    !helper_start(&helper, run, (void *)(intptr_t)fd))
 		return false;

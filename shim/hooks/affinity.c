@@ -4,6 +4,7 @@
 #include "shim/daemon/pin.h"
 #include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
+#include "shim/process/process.h"
 
 static void note_attributes(const pthread_attr_t *attributes)
 {
@@ -24,7 +25,7 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
 	struct crash_stack *stack = crash_stack_for_thread(&run, &argument);
 	int error;
 
-	pin_lift();
+	process_before_thread();
 	if (settings.pin && attributes)
 		note_attributes(attributes);
 	error = REAL(pthread_create)(thread, attributes, run, argument);
@@ -40,7 +41,7 @@ int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 	struct crash_stack *stack = crash_stack_for_thread(&start, &argument);
 	int result;
 
-	pin_lift();
+	process_before_thread();
 	result = REAL(thrd_create)(thread, (thrd_start_t)(void (*)(void))start, argument);
 	if (result != thrd_success)
 		crash_stack_destroy(stack);

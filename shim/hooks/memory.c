@@ -5,7 +5,7 @@
 
 #include "shim/elide/crash.h"
 #include "shim/hooks/hook.h"
-#include "shim/process/memory_lock.h"
+#include "shim/process/process.h"
 #include "shim/runtime/probe.h"
 
 /* The next library, such as tcmalloc, may be the one that has called syscall(). */
@@ -60,8 +60,7 @@ int mlock2(const void *address, size_t length, unsigned flags)
 
 int mlockall(int flags)
 {
-	elide_forbid(REFUSED_pinned);
-	return (int)libc_result(lock_programs_memory(flags));
+	return (int)libc_result(process_lock_memory(flags));
 }
 
 /* Advice that makes an event, or leaves the bytes alone in this process, its children and its core
@@ -140,7 +139,12 @@ void *mremap(void *address, size_t length, size_t new_length, int flags, ...)
 
 void *shmat(int id, const void *address, int flags)
 {
-	return PAUSED_IF(flags & SHM_REMAP, NEXT(shmat, id, address, flags));
+	struct paused paused =
+		flags & SHM_REMAP ? process_before_shm_remap() : (struct paused){ 0 };
+	void *result = NEXT(shmat, id, address, flags);
+
+	process_resume(paused);
+	return result;
 }
 
 int sigaltstack(const stack_t *stack, stack_t *old)

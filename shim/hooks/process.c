@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "shim/files/limit.h"
 #include "shim/hooks/hook.h"
 
 /* Runs @before, and then libc's function with the same arguments. */
@@ -17,37 +16,18 @@
 		return REAL(name) arguments;                   \
 	}
 
-#define SPAWNING_HOOK(type, name, parameters, arguments)        \
-	type name parameters                                    \
-	{                                                       \
-		process_before_exec();                          \
-		return WITH_LIMIT_PINNED(REAL(name) arguments); \
+/* Defines a hook that starts a new program. @announce is the event's function. */
+#define STARTING_HOOK(announce, type, name, parameters, arguments) \
+	type name parameters                                       \
+	{                                                          \
+		struct paused paused = announce();                 \
+		type result = REAL(name) arguments;                \
+		process_resume(paused);                            \
+		return result;                                     \
 	}
 
-/* Returns whether the write log has been withdrawn. */
-static bool before_exec(void)
-{
-	bool withdrawn = persist_withdraw();
-
-	process_before_exec();
-	/* A vfork child now lets its parent's other threads go on (vfork.c). */
-	process_lock_unreserve();
-	if (withdrawn)
-		persist_bequeath_locks(true);
-	return withdrawn;
-}
-
-#define EXEC_HOOK(type, name, parameters, arguments)                   \
-	type name parameters                                           \
-	{                                                              \
-		bool withdrawn = before_exec();                        \
-		type result = WITH_LIMIT_PINNED(REAL(name) arguments); \
-		if (withdrawn) {                                       \
-			persist_bequeath_locks(false);                 \
-			persist_resume();                              \
-		}                                                      \
-		return result;                                         \
-	}
+#define EXEC_HOOK(...) STARTING_HOOK(process_before_exec, __VA_ARGS__)
+#define SPAWNING_HOOK(...) STARTING_HOOK(process_before_spawn, __VA_ARGS__)
 
 typedef char *const strings[];
 

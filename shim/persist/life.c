@@ -24,6 +24,7 @@ void persist_prepare(void)
 
 	if (settings.pmem_off)
 		return;
+	store_install();
 	/* Even a stat() may take locks now, which no handler must meet or jump out of. */
 	signals_take_over();
 	if (!visit_is_needed())

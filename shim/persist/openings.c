@@ -7,8 +7,8 @@
 
 #include "shim/elide/index.h"
 #include "shim/elide/procfs.h"
+#include "shim/files/stored.h"
 #include "shim/persist/state.h"
-#include "shim/process/descriptors.h"
 #include "shim/runtime/memory.h"
 #include "wlog/files.h"
 

@@ -118,7 +118,7 @@ static bool allocate(enum allocation *part, size_t start, size_t length)
 	return !error;
 }
 
-void store_offer_chunks(void)
+static void store_offer_chunks(void)
 {
 	uint64_t now;
 
@@ -133,7 +133,7 @@ void store_offer_chunks(void)
 	process_unlock();
 }
 
-bool store_owns(const struct extent *extent)
+static bool store_owns(const struct extent *extent)
 {
 	const uint8_t *bytes = atomic_load(&store.bytes);
 
@@ -210,7 +210,7 @@ static void reap(void)
 	}
 }
 
-bool store_fill(struct extent *extent, size_t size)
+static bool store_fill(struct extent *extent, size_t size)
 {
 	size_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, first = NO_RUN;
 
@@ -230,7 +230,7 @@ bool store_fill(struct extent *extent, size_t size)
 	return first != NO_RUN;
 }
 
-size_t store_shrink(struct extent *extent, size_t size)
+static size_t store_shrink(struct extent *extent, size_t size)
 {
 	uint32_t pages = (uint32_t)max_of((size + PAGE_BYTES - 1) / PAGE_BYTES, (size_t)1);
 
@@ -242,7 +242,8 @@ size_t store_shrink(struct extent *extent, size_t size)
 	return (size_t)pages * PAGE_BYTES;
 }
 
-void store_retire(struct extent *extent)
+/* Frees @extent once no record and no child needs it. */
+static void store_retire(struct extent *extent)
 {
 	store_lock();
 	extent->stored.died = store.forks;
@@ -256,6 +257,19 @@ void store_retire(struct extent *extent)
 		store.kept = extent;
 	}
 	store_unlock();
+}
+
+void store_install(void)
+{
+	static const struct extent_store pool_file = {
+		.fill = store_fill,
+		.shrink = store_shrink,
+		.retire = store_retire,
+		.owns = store_owns,
+		.before_borrowing = store_offer_chunks,
+	};
+
+	extent_store = &pool_file;
 }
 
 void store_before_fork(void)

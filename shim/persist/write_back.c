@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 
 #include "common/base/placement.h"
+#include "shim/daemon/pin.h"
 #include "shim/persist/board.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/helper.h"
@@ -213,6 +214,7 @@ bool write_back_thread_start(void)
 	write_back_unlock();
 	board = the_board;
 	atomic_store(&stopping, false);
+	pin_lift();
 	if (helper_start(&helper, run, NULL))
 		return true;
 	complain("cannot start the digest's thread", "; files go through the kernel");

@@ -1,132 +1,15 @@
 #include "shim/process/descriptors.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "shim/files/held.h"
 #include "shim/persist/persist.h"
-#include "shim/process/process.h"
-#include "shim/runtime/memory.h"
+#include "shim/process/internal.h"
 #include "shim/runtime/probe.h"
 #include "shim/socket/sock.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/idle.h"
-
-/* A thread that has a file pinned for longer is blocked in its system call, which holds the file.
- */
-#define LONGEST_PIN (200 * MILLISECOND)
-
-/* Keeps a file open in the kernel until the calls that use it have ended. */
-struct kept_file {
-	struct own_fd copy;
-	struct file *file;
-	void (*release)(struct file *file); /* the file's own */
-	struct kept_file *next;
-};
-
-static struct slab kept_slab = { .size = sizeof(struct kept_file) };
-static struct kept_file *kept_files;
-
-static void drop_kept(struct kept_file **link)
-{
-	struct kept_file *kept = *link;
-
-	*link = kept->next;
-	own_close(&kept->copy);
-	slab_return(&kept_slab, kept);
-}
-
-static void release_kept(struct file *file)
-{
-	struct kept_file **link = &kept_files;
-
-	process_lock();
-	while ((*link)->file != file)
-		link = &(*link)->next;
-	file->release = (*link)->release;
-	drop_kept(link);
-	process_unlock();
-	file->release(file);
-}
-
-static void keep(struct file *file, int fd)
-{
-	struct kept_file *kept = slab_take(&kept_slab);
-
-	if (!kept)
-		return;
-	*kept = (struct kept_file){ .file = file, .release = file->release, .next = kept_files };
-	kept_files = kept;
-	file->release = release_kept;
-	if (own_copy(&kept->copy, fd))
-		atomic_store(&file->kept_fd, own_fd(&kept->copy));
-}
-
-struct held_file {
-	struct file file;
-	_Atomic uint32_t pins;
-};
-
-static struct slab held_slab = { .size = sizeof(struct held_file) };
-
-static _Atomic uint32_t *pins_of(struct file *held)
-{
-	return &container_of(held, struct held_file, file)->pins;
-}
-
-static void free_held(struct file *held)
-{
-	process_lock();
-	slab_return(&held_slab, held);
-	process_unlock();
-}
-
-struct file *fd_hold(int fd)
-{
-	struct file *held;
-
-	process_lock();
-	if (fd < MAX_FDS && !file_peek(fd, ~0u) && (held = slab_take(&held_slab))) {
-		store_relaxed(pins_of(held), 0);
-		table_add(fd, held, FILE_HELD, free_held);
-	}
-	held = file_get(fd, FILE_HELD);
-	process_unlock();
-	return held;
-}
-
-void held_release(struct file *held)
-{
-	process_lock();
-	/* One reference is the table's, and one is ours. */
-	if (load_relaxed(&held->refs) == 2)
-		table_replace(held, NULL);
-	file_put(held);
-	process_unlock();
-}
-
-int held_pin(struct file *held)
-{
-	atomic_fetch_add(pins_of(held), 1);
-	return file_kernel_fd(held);
-}
-
-void held_unpin(struct file *held)
-{
-	atomic_fetch_sub(pins_of(held), 1);
-}
-
-/* Waits until no thread is about to use the old number of @held. */
-static void await_unpinned(struct file *held)
-{
-	const struct timespec nap = to_timespec(50);
-	const uint64_t deadline = clock_now() + LONGEST_PIN;
-
-	full_fence();
-	while (atomic_load(pins_of(held)) && clock_now() < deadline)
-		sys(SYS_nanosleep, &nap, NULL);
-}
 
 void fd_before_close(int fd)
 {
@@ -143,22 +26,15 @@ void fd_before_close(int fd)
 	if (kind == FILE_CONNECTION && file->fd_count == 1)
 		sock_keep(as_sock(file), fd);
 	else if (file && file->fd_count == 1)
-		keep(file, fd);
+		file_keep_open(file, fd);
+	/* Threads that sleep on the old number must wake, and go on with the copy. */
 	if (kind != FILE_CONNECTION) {
 		fd_forget(fd);
 		idle_evict();
 	}
 	if (kind == FILE_HELD)
-		await_unpinned(file);
+		held_await_unpinned(file);
 	process_unlock();
-}
-
-void fds_after_fork_in_child(void)
-{
-	while (kept_files)
-		drop_kept(&kept_files);
-	for_each_fd(fd, file, FILE_HELD)
-		fd_forget(fd);
 }
 
 long fd_close_range(unsigned first, unsigned last, int flags)
@@ -184,7 +60,8 @@ long fd_close_range(unsigned first, unsigned last, int flags)
 	return result;
 }
 
-/* The process lock is held. Returns a file to put once it is released, or NULL. */
+/* Needs the process lock. Returns the file that @copy stood for, to put after unlocking, or NULL.
+ */
 static struct file *record_copy(int fd, int copy)
 {
 	struct file *displaced;
@@ -200,6 +77,7 @@ static struct file *record_copy(int fd, int copy)
 	return displaced;
 }
 
+/* Releases the lock that begin_copy() took. @copy is the new descriptor or a negative errno. */
 static long finish_copy(int fd, long copy)
 {
 	struct file *displaced = copy >= 0 ? record_copy(fd, (int)copy) : NULL;
@@ -212,7 +90,10 @@ static long finish_copy(int fd, long copy)
 	return copy;
 }
 
-/* The table cannot follow a copy that a vfork child makes, which can only be meant for exec. */
+/*
+ * Takes the process lock. The table cannot record a copy that a vfork child makes. Such a copy can
+ * only be meant for exec, so the file goes to the kernel at once.
+ */
 static void begin_copy(int fd)
 {
 	process_lock();
@@ -226,6 +107,7 @@ long fd_copy(long number, int fd, long a, long b)
 	return finish_copy(fd, file_peek(fd, FILE_OWN) ? -EBADF : sys(number, fd, a, b));
 }
 
+/* Gets sleeping threads off the old numbers of descriptors that have moved, and closes those. */
 static void finish_moves(void)
 {
 	epoll_follow_doorbells();
@@ -241,8 +123,11 @@ bool fd_before_limit(pid_t pid, const struct rlimit *limit)
 		return false;
 	hard = limit && probe_can_read(limit, sizeof(*limit)) ? limit->rlim_max : RLIM_INFINITY;
 	process_lock();
-	/* Sandboxes often forbid new descriptors just before they install a seccomp filter. A
-	 * hand-back could then put no new socket at a number beyond the hard limit. */
+	/*
+	 * Hand back now each connection whose number will lie beyond the hard limit, since no new
+	 * socket could be put there later. Sandboxes often lower the limit to forbid new
+	 * descriptors, just before they install a seccomp filter.
+	 */
 	for_each_fd(fd, file, limit ? FILE_CONNECTION : 0) {
 		if ((rlim_t)fd >= hard)
 			fd_escape(fd, REASON_resources);
@@ -269,10 +154,10 @@ bool fd_make_room(int fd)
 		finish_moves();
 	crowded = own_crowd_out(fd);
 	process_unlock();
-	return (crowded && process_give_up_descriptors()) || moved;
+	return (crowded && give_up_descriptors()) || moved;
 }
 
-static bool step_aside(int fd)
+static bool move_own_fd(int fd)
 {
 	bool moved;
 
@@ -284,15 +169,16 @@ static bool step_aside(int fd)
 	return moved;
 }
 
-static bool clear_the_way(int target)
+/* Makes @target ready to be overwritten. Returns false if the shim cannot give that number up. */
+static bool vacate(int target)
 {
 	fd_before_close(target);
 	if (!file_peek(target, FILE_OWN))
 		return true;
 	if (!in_vfork_child())
-		return step_aside(target);
-	/* Moving it would mislead the parent. So the child does now all that it needs it for. */
-	process_cut_off_vfork_child();
+		return move_own_fd(target);
+	/* The table is the parent's, so a vfork child cannot record a move. It does without. */
+	cut_off_vfork_child();
 	return true;
 }
 
@@ -306,14 +192,6 @@ long fd_copy_to(int fd, int target, int flags)
 	else if (fd == target)
 		result = fd;
 	else
-		result = clear_the_way(target) ? sys(SYS_dup3, fd, target, flags) : -EMFILE;
+		result = vacate(target) ? sys(SYS_dup3, fd, target, flags) : -EMFILE;
 	return finish_copy(fd, result);
-}
-
-bool fd_is_stored(int fd)
-{
-	struct statfs system = { 0 };
-
-	return !sys(SYS_fstatfs, fd, &system) &&
-	       (system.f_blocks || system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
 }

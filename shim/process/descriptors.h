@@ -1,4 +1,7 @@
-/* Closing and copying descriptors. Unless said otherwise, these are called from outside a call. */
+/*
+ * The program closes or copies descriptors, changes their limit, or runs short of numbers. These
+ * functions are called from outside a call (call.h).
+ */
 #ifndef ACCEL_SHIM_DESCRIPTORS_H
 #define ACCEL_SHIM_DESCRIPTORS_H
 
@@ -7,7 +10,9 @@
 
 #include "shim/files/own.h"
 
-/* Each returns its result or a negative errno. */
+/* These three return their result or a negative errno. */
+
+/* close_range(), which leaves the shim's own descriptors open. */
 long fd_close_range(unsigned first, unsigned last, int flags);
 /* Runs the system call @number(@fd, @a, @b), which copies @fd to the lowest free number. */
 long fd_copy(long number, int fd, long a, long b);
@@ -21,29 +26,16 @@ long fd_copy_to(int fd, int target, int flags);
 void fd_before_close(int fd);
 
 /*
- * Keeps the file or pipe @fd usable for the call in progress, even if another thread closes it. It
- * is copied only then, since closing a copy drops the process's record locks. Returns NULL if the
- * write log covers the file or memory is short. These four are called inside a call.
- */
-struct file *fd_hold(int fd);
-void held_release(struct file *held);
-/* Returns a descriptor for one system call, which stays valid until held_unpin(). */
-int held_pin(struct file *held);
-void held_unpin(struct file *held);
-
-/* Closes what was kept open for the parent's threads. */
-void fds_after_fork_in_child(void);
-
-/*
- * Around a call that reads the descriptor limit of @pid, or sets it to @limit. The second is needed
- * only if the first returns true. In between, the shim does not raise the limit for its own use.
+ * These two go around a call that reads the descriptor limit of @pid, or sets it to @limit. The
+ * second is needed only if the first returns true. In between, the process lock is held, so the
+ * shim does not raise the limit for its own use.
  */
 bool fd_before_limit(pid_t pid, const struct rlimit *limit);
 void fd_after_limit(void);
 
 /*
- * Gets the shim's descriptors out of the way of a program that has been given the number @fd, or
- * has found none if that is MAX_FDS. Returns whether any number has become free.
+ * Gets the shim's descriptors out of the program's way. @fd is the number that the program has just
+ * been given, or MAX_FDS if it found none free. Returns whether any number has become free.
  */
 COLD bool fd_make_room(int fd);
 
@@ -70,8 +62,5 @@ static inline bool fd_wants_retry(int result)
 		while (fd_wants_retry(new_)); \
 		new_;                         \
 	})
-
-/* Whether a regular file holds what is written to it, unlike one in /proc. */
-bool fd_is_stored(int fd);
 
 #endif

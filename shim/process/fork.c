@@ -1,15 +1,20 @@
 /*
- * A child shares the arena, and holds every socket and epoll set that it has a descriptor for. The
- * parent marks them as the child's beforehand, so that it may close its own at once.
+ * The process forks, clones, or starts a thread.
+ *
+ * A forked child shares the arena, and holds every socket and epoll set that it has a descriptor
+ * for. The parent records them as the child's before the fork, so that it may close its own
+ * descriptors at once.
  */
+#include <sched.h>
 #include <sys/single_threaded.h>
 
 #include "shim/daemon/pin.h"
 #include "shim/elide/elide.h"
+#include "shim/files/held.h"
 #include "shim/files/limit.h"
 #include "shim/persist/persist.h"
-#include "shim/process/descriptors.h"
-#include "shim/process/process.h"
+#include "shim/persist/store.h"
+#include "shim/process/internal.h"
 #include "shim/runtime/report.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_set.h"
@@ -19,15 +24,16 @@ void _IO_list_lock(void);
 void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 
-/* Under the process lock, which is held across the fork. */
-static int childs_control;
-static uint32_t childs_token;
+/* These two are under the process lock, which is held across the fork. */
+static int childs_control;    /* the child's connection to acceld, or -1 */
+static uint32_t childs_token; /* UNKNOWN_TOKEN if no acceld runs; 0 if the child gets none */
 
 static struct holder *childs_holder(void)
 {
 	return &session.arena->holders[childs_token % MAX_PROCESSES];
 }
 
+/* Records every accelerated socket and every epoll set as held by @child. */
 static void hold_all(struct holder *child)
 {
 	for_each_fd(fd, file, FILE_ACCELERATED)
@@ -54,14 +60,16 @@ static void share_sockets(void)
 	childs_token = 0;
 	if (load_relaxed(&shim_is_disabled))
 		return;
-	/* If one process opened it through accel, the other would not know. */
+	/* Unopened sockets go to the kernel: if one process opened one, the other would not know.
+	 */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);
-	/* The two must then have one arena. */
+	/* Attach now if an epoll set exists, so that parent and child share one arena. */
 	for_each_fd(fd, file, session.arena ? 0 : FILE_EPOLL)
 		session_attach();
 	if (!session.arena)
 		return;
+	/* Rejoin first, if acceld has been replaced. */
 	session_attach();
 	token = session_request(&request, -1, &received);
 	if (token > 0 && !arena_reach_holder((uint32_t)token))
@@ -70,11 +78,14 @@ static void share_sockets(void)
 		childs_control = received.fds[0];
 		childs_token = (uint32_t)token;
 		hold_all(childs_holder());
-		/* A departing acceld may have missed that. So the child gets our sockets, not its
-		 * mail. */
+		/*
+		 * A draining acceld may have missed those bits, and send the child no handoff.
+		 * Collect ours now, so that the child inherits the kernel sockets.
+		 */
 		if (session_is_stale())
 			session_sync();
 	} else if (session.lost) {
+		/* Slot 0 holds the sockets of all children that no acceld has seen yet. */
 		childs_token = UNKNOWN_TOKEN;
 		atomic_store(&session.arena->tokens[0], UNKNOWN_TOKEN);
 		hold_all(childs_holder());
@@ -84,23 +95,22 @@ static void share_sockets(void)
 	}
 }
 
-void process_before_fork(void)
+/*
+ * An epoll set that has no ready set by now must stay the kernel's. If one process gave it a ready
+ * set later, the other would not know.
+ */
+static void leave_plain_sets_to_kernel(void)
 {
-	process_lock();
-	persist_show_all();
-	share_sockets();
-	/* If one process gave a shared set its second half later, the other would not know. */
 	for_each_fd(fd, file, FILE_EPOLL) {
 		if (!load_relaxed(&as_set(file)->ready_set))
 			store_relaxed(&as_set(file)->kernel_reason, REASON_fork);
 	}
-	/* A child that acceld does not know can hold no chunk. */
-	if (childs_control < 0 && session.arena && !session.lost)
-		elide_return_chunks();
-	elide_before_fork();
-	/* Only now, when no thread can borrow another. */
-	for (size_t word = 0; childs_control >= 0 && word < ARRAY_SIZE(session.holder->chunks);
-	     word++) {
+}
+
+/* The child inherits the lazy pages, so it must also hold the receive chunks that they rest on. */
+static void share_chunks(void)
+{
+	for (size_t word = 0; word < ARRAY_SIZE(session.holder->chunks); word++) {
 		uint64_t chunks = atomic_load(&session.holder->chunks[word]);
 
 		if (chunks)
@@ -108,47 +118,88 @@ void process_before_fork(void)
 	}
 }
 
-void process_after_fork_in_parent(void)
+void process_before_fork(void)
+{
+	process_lock();
+	/* Write log: the child does not see the log, so pending bytes must be in the files. */
+	persist_show_all();
+	/* Sockets. */
+	share_sockets();
+	leave_plain_sets_to_kernel();
+	/* Elision: a child that acceld does not know cannot hold receive chunks. */
+	if (childs_control < 0 && session.arena && !session.lost)
+		elide_return_chunks();
+	/* Elision and the log's pool file: lock them, so that the child gets a consistent copy. */
+	elide_lock_layout();
+	store_before_fork();
+	elide_before_fork();
+	/* This comes last, when no thread can borrow another chunk. */
+	if (childs_control >= 0)
+		share_chunks();
+}
+
+static void after_fork_in_parent(void)
 {
 	elide_after_fork_in_parent();
+	store_after_fork(false);
+	elide_unlock_layout();
 	if (childs_control >= 0)
 		sys(SYS_close, childs_control);
 	process_unlock();
 }
 
-void process_after_fork_in_child(void)
+/* The child has none of the parent's other threads, so it drops what their calls held. */
+static void inherit_descriptors(void)
 {
-	arena_mapping_after_fork();
-	table_owner = (pid_t)sys(SYS_getpid);
-	memset(&counters, 0, sizeof(counters));
-	/* The threads that had references are gone. */
 	for_each_fd(fd, file, ~0u)
 		store_relaxed(&file->refs, 1);
 	for_each_fd(fd, file, FILE_EPOLL)
 		store_relaxed(&as_set(file)->kernel_sleepers, 0);
 	limit_after_fork_in_child();
-	fds_after_fork_in_child();
+	held_after_fork_in_child();
 	for_each_fd(fd, file, FILE_OWN) {
 		if (container_of(file, struct own_fd, file)->closed_at_fork)
 			own_close(container_of(file, struct own_fd, file));
 	}
+}
+
+static void after_fork_in_child(void)
+{
+	arena_mapping_after_fork();
+	table_owner = (pid_t)sys(SYS_getpid);
+	memset(&counters, 0, sizeof(counters));
+	inherit_descriptors();
+	/* Sockets: switch to the child's own control connection and holder. */
 	if (session.arena)
 		session_inherit(childs_control, childs_token);
-	/* A record of its own, for when it rejoins. */
+	/* A child with no slot keeps a private record of what it holds, for when it rejoins. */
 	if (session.arena && childs_token == UNKNOWN_TOKEN)
 		hold_all(session.holder);
+	/* Pinning: the CPU is the parent's. The child asks for its own at its first wait. */
 	pin_after_fork_in_child();
+	/* Write log: it stays the parent's. */
 	persist_after_fork_in_child();
-	/* With the child's own holder, since it may release chunks. */
+	/* Elision: it may release chunks, so it must come after the switch of holders. */
 	elide_after_fork_in_child();
+	store_after_fork(true);
+	elide_unlock_layout();
 	if (session.arena)
 		ready_sets_inherit();
 	process_unlock();
 }
 
+void process_after_fork(pid_t child)
+{
+	if (child)
+		after_fork_in_parent();
+	else
+		after_fork_in_child();
+}
+
 /*
- * With threads, fork() goes on to lock the list of streams. Its holder may be waiting for a stream
- * whose own holder is in a hook, so that lock must come before ours, as it does before malloc's.
+ * In a process with threads, fork() locks stdio's list of streams after the handlers have run. The
+ * thread that holds that lock may be waiting for a stream, whose own holder is in a hook. So take
+ * the list's lock before the shim's locks, as glibc takes it before malloc's.
  */
 static void prepare_handler(void)
 {
@@ -161,14 +212,14 @@ static void parent_handler(void)
 {
 	if (!__libc_single_threaded)
 		_IO_list_unlock();
-	process_after_fork_in_parent();
+	after_fork_in_parent();
 }
 
 static void child_handler(void)
 {
 	if (!__libc_single_threaded)
 		_IO_list_resetlock();
-	process_after_fork_in_child();
+	after_fork_in_child();
 }
 
 void process_watch_forks(void)
@@ -179,4 +230,35 @@ void process_watch_forks(void)
 		return;
 	table_owner = (pid_t)sys(SYS_getpid);
 	REAL(__register_atfork)(prepare_handler, parent_handler, child_handler, NULL);
+}
+
+/* No fork handler runs in the child, so sockets get no new holder. */
+struct paused process_before_clone(int flags)
+{
+	struct paused paused = { 0 };
+
+	process_before_thread();
+	if (!(flags & CLONE_VM)) {
+		/* Elision: the child gets no fault thread, so its memory must have no lazy page. */
+		pause_log_and_elision(&paused);
+	} else if (!(flags & CLONE_VFORK)) {
+		/* Elision: the child runs beside us, perhaps with our thread-local storage. */
+		elide_forbid(REFUSED_confined);
+	}
+	paused.limit_pinned = limit_pin();
+	return paused;
+}
+
+void process_before_raw_clone(void)
+{
+	process_before_thread();
+	/* Elision: as above, but the child may come back through the hook, so nothing is resumed.
+	 */
+	elide_forbid(REFUSED_confined);
+}
+
+void process_before_thread(void)
+{
+	/* Pinning: the new thread inherits this one's affinity. */
+	pin_lift();
 }

@@ -5,13 +5,17 @@
 #include <sys/single_threaded.h>
 
 #include "shim/files/limit.h"
-#include "shim/process/process.h"
+#include "shim/process/internal.h"
 #include "shim/socket/sock.h"
 
-/* No thread that lives holds a socket's lock for this long, bar one that has the process lock. */
+/* A live thread holds a socket's lock for this long only if it also has the process lock. */
 #define LONGEST_HOLD SECOND
 
-/* The lock names only the process that holds it, so it may be another thread's. */
+/*
+ * Releases @lock if the dead child holds it. The lock names only the holder's process, so the
+ * holder may instead be another of our threads. Waiting tells the two apart. The caller has the
+ * process lock.
+ */
 static void release_socket_lock(struct shared_lock *lock)
 {
 	const struct timespec nap = to_timespec(MILLISECOND);
@@ -26,7 +30,7 @@ static void release_socket_lock(struct shared_lock *lock)
 	}
 }
 
-void process_after_killed_child(const struct thread *before)
+void clean_up_after_killed_child(const struct thread *before)
 {
 	struct file *held = self.held != before->held ? self.held : NULL;
 

@@ -3,25 +3,25 @@
  * RLIMIT_MEMLOCK, and keep the shim from giving pages back. So the shim locks each of the other
  * mappings by itself, and applies the limit to those.
  */
-#include "shim/process/memory_lock.h"
-
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "shim/elide/index.h"
+#include "shim/elide/elide.h"
 #include "shim/elide/procfs.h"
+#include "shim/process/process.h"
+#include "shim/runtime/libc.h"
 #include "shim/runtime/lock.h"
 #include "shim/runtime/memory.h"
 
 struct walk {
-	bool locks; /* or else it only counts */
+	bool locks; /* if false, the walk only counts bytes */
 	unsigned lock_flags;
 	size_t bytes;
 };
 
-static bool locks_future; /* under the process lock */
+static bool locks_future; /* MCL_FUTURE is in force; under the process lock */
 
-/* A mapping of the program may have merged with one of the shim's. */
+/* Counts or locks the program's part of @mapping, which may have merged with one of the shim's. */
 static bool visit_programs_part(const struct mapping *mapping, void *context)
 {
 	struct walk *walk = context;
@@ -32,7 +32,7 @@ static bool visit_programs_part(const struct mapping *mapping, void *context)
 		uintptr_t stop = clamp(next.start, at, mapping->end);
 
 		walk->bytes += stop - at;
-		/* As mlockall() does, it passes over what cannot be filled. */
+		/* Like mlockall(), ignore the failure for a range that cannot be filled. */
 		if (walk->locks && stop > at)
 			sys(SYS_mlock2, at, stop - at, walk->lock_flags);
 		at = next.end;
@@ -64,10 +64,11 @@ static int lock_current(int flags)
 	struct walk walk = { .lock_flags = flags & MCL_ONFAULT ? MLOCK_ONFAULT : 0 };
 	int result;
 
-	/* Without /proc, or under a filter, the part of the arena that is mapped is locked too. */
+	/* Without /proc, or under a filter that forbids mlock2(), lock the shim's mappings too. */
 	if (sys(SYS_mlock2, NULL, 0, 0) || procfs_mappings(visit_programs_part, &walk))
 		return (int)unchecked_sys(SYS_mlockall, flags);
-	/* This fills nothing. The kernel judges the flags and the caller's privileges. */
+	/* Have the kernel check the flags and the caller's privileges. MCL_ONFAULT fills no page.
+	 */
 	result = (int)unchecked_sys(SYS_mlockall, flags | MCL_ONFAULT);
 	if (result && (result != -ENOMEM || !fits_limit(walk.bytes)))
 		return result;
@@ -80,15 +81,17 @@ static int lock_current(int flags)
 	return procfs_mappings(visit_programs_part, &walk);
 }
 
-int lock_programs_memory(int flags)
+int process_lock_memory(int flags)
 {
 	int result;
 
+	/* Elision: a locked page must stay present, so none can be made lazy. */
+	elide_forbid(REFUSED_pinned);
 	process_lock();
-	mutex_lock(&the_index.layout);
+	elide_lock_layout();
 	result =
 		flags & MCL_CURRENT ? lock_current(flags) : (int)unchecked_sys(SYS_mlockall, flags);
-	mutex_unlock(&the_index.layout);
+	elide_unlock_layout();
 	if (!result)
 		locks_future = flags & MCL_FUTURE;
 	process_unlock();

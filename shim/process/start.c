@@ -1,11 +1,13 @@
+/* The process starts, opens its first socket, and ends. */
 #include <stdlib.h>
+#include <sys/single_threaded.h>
 #include <unistd.h>
 
 #include "shim/daemon/pin.h"
 #include "shim/daemon/session.h"
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
-#include "shim/process/process.h"
+#include "shim/process/internal.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 
@@ -22,10 +24,10 @@ const char *__asan_default_options(void)
 }
 
 /*
- * A sanitizer would miss the copies that are elided. And the leak checker stops all threads, the
- * fault thread too, before it reads every block.
+ * Elision is switched off under a sanitizer, which would not see the copies that are elided. Also,
+ * the leak checker stops all threads before it reads the heap, so it would hang on a lazy page.
  */
-static void make_way_for_sanitizers(void)
+static void heed_sanitizers(void)
 {
 	if (!__lsan_do_leak_check && !__tsan_init)
 		return;
@@ -54,10 +56,11 @@ __attribute__((constructor)) void process_start(void)
 	if (!load_relaxed(&started)) {
 		memory_prepare();
 		process_watch_forks();
+		watch_daemon();
 		settings_read();
-		make_way_for_sanitizers();
+		heed_sanitizers();
 		elide_prepare();
-		process_heed_inherited_filter();
+		heed_inherited_filter();
 		pin_prepare();
 		persist_prepare();
 		if (settings.net && settings.require && !load_relaxed(&shim_is_disabled))
@@ -70,7 +73,7 @@ __attribute__((constructor)) void process_start(void)
 
 __attribute__((destructor)) static void stop(void)
 {
-	persist_withdraw();
+	process_before_exit();
 	report_counters();
 }
 
@@ -84,8 +87,24 @@ bool process_wants_sockets(void)
 	return true;
 }
 
-void process_before_confinement(void)
+void process_before_exit(void)
 {
-	if (process_wants_sockets())
-		session_attach();
+	/* Write log: write all records back now. Otherwise they would wait for a recovery. */
+	persist_withdraw();
+}
+
+void process_before_thread_exit(void)
+{
+	/* If the program's last thread ended, a thread of the shim's would keep the process alive.
+	 */
+	if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid)) {
+		persist_withdraw();
+		elide_forbid(REFUSED_confined);
+	}
+}
+
+struct paused process_before_daemonize(void)
+{
+	/* Write log: as at an exit. The child then resumes. */
+	return (struct paused){ .log_withdrawn = persist_withdraw() };
 }

@@ -59,7 +59,7 @@ struct thread {
 
 extern _Thread_local struct thread self;
 
-/* Set for good when a seccomp filter leaves the shim no way to work (process/sandbox.c). */
+/* Set for good when a seccomp filter leaves the shim no way to work (process/disable.c). */
 extern _Atomic bool shim_is_disabled;
 
 /* Starts putting off signals. Until then the program's handlers are left alone. */

@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "shim/daemon/pin.h"
 #include "shim/runtime/call.h"
 #include "shim/runtime/memory.h"
 
@@ -36,7 +35,6 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 	thread_pointer = (void **)(helper->home + STACK_BYTES + storage_bytes());
 	thread_pointer[0] = thread_pointer;
 	((struct thread *)((char *)thread_pointer + offset_of_self))->is_helper = true;
-	pin_lift();
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
 	id = LIBC(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,

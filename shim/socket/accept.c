@@ -2,8 +2,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "shim/daemon/fd_handoff.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/wait.h"
 

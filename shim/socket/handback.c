@@ -6,9 +6,9 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "shim/daemon/fd_handoff.h"
 #include "shim/persist/persist.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_set.h"

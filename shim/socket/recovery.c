@@ -1,9 +1,10 @@
 /* What becomes of a process's sockets when acceld goes, and when another comes. */
 #include <sys/single_threaded.h>
 
-#include "shim/daemon/fd_handoff.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
+#include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_set.h"
 
 void sockets_orphan_all(void)
@@ -69,5 +70,23 @@ void listener_promote(int fd)
 	    (sock->registrations || __libc_single_threaded) && !in_vfork_child() &&
 	    !session_attach())
 		listener_begin(sock, fd);
+	process_unlock();
+}
+
+void sockets_check_session_now(uint64_t now)
+{
+	store_relaxed(&session.next_check, now + SESSION_CHECK_INTERVAL / 2);
+	process_lock();
+	session_poll();
+	if (!session_attach()) {
+		epoll_fit_doorbells();
+		arena_shrink();
+	}
+	if (!in_vfork_child()) {
+		fd_handoff_recount_clients();
+		if (!session.lost)
+			ready_sets_trim();
+		session_keep_reserve();
+	}
 	process_unlock();
 }

@@ -1,10 +1,9 @@
 /* The life of a socket: from fresh to open, and to its shutdown and release. */
 #include <unistd.h>
 
-#include "shim/daemon/fd_handoff.h"
-#include "shim/process/process.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_set.h"
@@ -13,6 +12,8 @@
 
 static struct slab socks = { .size = sizeof(struct sock) };
 static struct sock *by_endpoint[MAX_ENDPOINTS] SPARSE;
+/* Why every new socket is left to the kernel, or NO_REASON. Under the process lock. */
+static enum reason reason_for_all = NO_REASON;
 
 /* SO_LINGER: close() waits until the peer has everything, for a signal, or for the time. */
 static void linger(struct endpoint *endpoint, uint32_t id)
@@ -132,12 +133,19 @@ struct sock *sock_of_endpoint(uint32_t id)
 	return id < MAX_ENDPOINTS ? by_endpoint[id] : NULL;
 }
 
+void sockets_leave_to_kernel(enum reason reason)
+{
+	reason_for_all = reason;
+	for_each_fd(fd, file, FILE_SOCKET)
+		fd_escape(fd, reason);
+}
+
 bool sock_may_open(struct sock *sock, int fd)
 {
 	if (session_attach() || in_vfork_child())
 		return false;
-	if (process_kernel_reason() != NO_REASON)
-		sock->kernel_reason = process_kernel_reason();
+	if (reason_for_all != NO_REASON)
+		sock->kernel_reason = reason_for_all;
 	if (fd <= STDERR_FILENO)
 		sock->kernel_reason = REASON_standard_stream;
 	if (sock->kernel_reason == NO_REASON &&

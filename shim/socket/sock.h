@@ -40,7 +40,7 @@ struct sock {
 	int family;
 	uint32_t id, generation;
 	struct endpoint *endpoint;
-	/* From a departing acceld (mail.h), under the process lock. */
+	/* From a departing acceld (fd_handoff.h), under the process lock. */
 	bool replaced;
 	struct parked_clients *parked;
 	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
@@ -113,9 +113,11 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
 struct sock *sock_of_endpoint(uint32_t id);
 /* Whether accel may have a fresh socket. It needs the process lock. */
 bool sock_may_open(struct sock *sock, int fd);
+/* Sends all sockets to the kernel, present and future. It needs the process lock. */
+void sockets_leave_to_kernel(enum reason reason);
 int sock_shutdown(struct sock *sock, int fd, int how);
 
-/* recovery.c. All but the last need the process lock. */
+/* recovery.c. The first four need the process lock. */
 
 /* acceld is gone. What it has not handed back is reset. */
 void sockets_orphan_all(void);
@@ -125,6 +127,18 @@ void listeners_retire_all(void);
 void listeners_show_all(void);
 /* Offers acceld a listener that was opened while none ran. */
 void listener_promote(int fd);
+/*
+ * Finds out whether acceld has gone or come back, and unmaps what it has trimmed. The caller holds
+ * no lock in the arena.
+ */
+void sockets_check_session_now(uint64_t now);
+
+/* The same, if it is due. Threads call this as they wait. */
+static inline void sockets_check_session(uint64_t now)
+{
+	if (unlikely(now >= load_relaxed(&session.next_check)))
+		sockets_check_session_now(now);
+}
 
 /* connect.c, accept.c */
 /* These two need the process lock. The first is for one that is fresh and listens in the kernel. */

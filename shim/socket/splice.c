@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "shim/elide/cleanup.h"
-#include "shim/process/descriptors.h"
+#include "shim/files/held.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/wait.h"
 

@@ -44,7 +44,7 @@ static int ask_kernel(struct epoll_call *call)
 	struct epoll_set *set = call->set;
 	int count, kept = 0;
 
-	session_check(call->spin.now);
+	sockets_check_session(call->spin.now);
 	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
 	store_relaxed(&set->kernel_asked_at, call->spin.now);
 	epoll_refresh_members();

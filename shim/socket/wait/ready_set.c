@@ -24,7 +24,7 @@ uint32_t ready_set_create(void)
 	/* Slot 0 never lets go, so most ready sets are kept out of its reach. */
 	uint32_t words = session.lost ? WORDS / 4 : WORDS, ready_set = 0, slots;
 
-	if (session.lost && session.forsaken)
+	if (session.lost && session.shut_out)
 		return 0;
 	shared_lock(&shared()->pool_lock);
 	slots = arena_reach_holders();

@@ -3,7 +3,7 @@
 #include <linux/futex.h>
 #include <pthread.h>
 
-#include "shim/daemon/session.h"
+#include "shim/socket/sock.h"
 
 static void on_cancel(void *argument)
 {
@@ -46,7 +46,7 @@ static int take_nap(struct sleep *sleep, struct spin *spin, uint64_t longest, lo
 	store_release(&sleep->waiter.fd_epoch, 0);
 	spin->now = clock_now();
 	if (session.arena)
-		session_check(spin->now);
+		sockets_check_session(spin->now);
 	return result == -EINTR && !load_relaxed(&self.deferred) ? -EINTR : 0;
 }
 
@@ -119,7 +119,7 @@ bool nap_before(uint64_t deadline)
 	if (call_is_interrupted(NULL) || clock_now() >= deadline)
 		return false;
 	sys(SYS_nanosleep, &self.nap, NULL);
-	session_check(clock_now());
+	sockets_check_session(clock_now());
 	return true;
 }
 

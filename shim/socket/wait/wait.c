@@ -182,7 +182,7 @@ int wait_for(struct wait *wait)
 	idle_end(&wait->sleep.waiter, spin.now);
 	stop_watching(wait);
 	if (spin.now && session.arena)
-		session_check(spin.now);
+		sockets_check_session(spin.now);
 	return result;
 }
 

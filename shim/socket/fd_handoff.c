@@ -1,4 +1,4 @@
-#include "shim/daemon/fd_handoff.h"
+#include "shim/socket/fd_handoff.h"
 
 #include <sys/ioctl.h>
 

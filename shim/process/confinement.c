@@ -1,0 +1,70 @@
+/* The process changes its credentials, namespaces or resource limits. */
+#include "shim/daemon/session.h"
+#include "shim/elide/elide.h"
+#include "shim/persist/persist.h"
+#include "shim/process/descriptors.h"
+#include "shim/process/internal.h"
+
+static const struct {
+	bool hides_daemon; /* acceld's control socket may be out of reach afterwards */
+	bool is_for_good;  /* the process may give up rights that it cannot get back */
+} effects[] = {
+	[CONFINE_GROUPS] = { 0 },
+	[CONFINE_EFFECTIVE_USER] = { .hides_daemon = true },
+	[CONFINE_USER] = { .hides_daemon = true, .is_for_good = true },
+	[CONFINE_ROOT_DIRECTORY] = { .hides_daemon = true, .is_for_good = true },
+	[CONFINE_RIGHTS] = { .is_for_good = true },
+	[CONFINE_NAMESPACES] = { .is_for_good = true },
+};
+
+struct paused process_before_confinement(enum confinement change)
+{
+	struct paused paused = { 0 };
+
+	/* Sockets: attach now, since a server may open its first socket only afterwards. */
+	if (effects[change].hides_daemon && process_wants_sockets())
+		session_attach();
+	/*
+	 * Write log: the next recovery would still have the old rights, and writes whatever the log
+	 * tells it to. So the process must not keep its access to the log.
+	 */
+	if (effects[change].is_for_good)
+		paused.log_withdrawn = persist_withdraw();
+	/*
+	 * Write log and elision: their threads would keep the old credentials, or make the call
+	 * fail, as unshare(CLONE_NEWUSER) does in a process with threads.
+	 */
+	pause_log_and_elision(&paused);
+	return paused;
+}
+
+struct paused process_before_unsharing_descriptors(void)
+{
+	/* Write log: its thread would be left with the old descriptors, and keep them open. */
+	persist_pause();
+	return (struct paused){ .log = true };
+}
+
+struct limit_change process_before_limit(pid_t pid, int resource, const struct rlimit *limit)
+{
+	struct limit_change change = { 0 };
+
+	/* Write log: records that were accepted under the old limit must reach their files. */
+	if (limit && resource == RLIMIT_FSIZE)
+		change.paused.log_withdrawn = persist_withdraw();
+	/* Sockets: the shim raises this limit for moments, and has descriptors beyond it. */
+	if (resource == RLIMIT_NOFILE)
+		change.locks_descriptor_limit = fd_before_limit(pid, limit);
+	change.sets_memory_limit = limit && (resource == RLIMIT_AS || resource == RLIMIT_DATA);
+	return change;
+}
+
+void process_after_limit(struct limit_change change)
+{
+	if (change.locks_descriptor_limit)
+		fd_after_limit();
+	process_resume(change.paused);
+	/* Elision: its extents count against the limit, and must not use up the program's room. */
+	if (change.sets_memory_limit)
+		elide_heed_limits();
+}
