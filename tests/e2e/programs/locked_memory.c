@@ -4,7 +4,7 @@
  *
  * usage: locked-memory before|after     when it opens its connection
  */
-#include "../sockets/suite.h"
+#include "../../sockets/suite.h"
 
 #include <sys/mman.h>
 #include <sys/resource.h>
