@@ -5,12 +5,13 @@
 #include "shim/runtime/report.h"
 
 /*
- * acceld answers in microseconds. Before we have attached, one that is stuck counts as absent.
- * Afterwards we wait for as long as it lives, since it may go on to use what we would free.
+ * The time-out of a connection's first request, in seconds. acceld answers in microseconds, so one
+ * that takes this long counts as absent. Later requests have no time-out: if we gave one up, acceld
+ * might still go on to use a socket or endpoint that we had freed.
  */
 #define ATTACH_TIMEOUT_S 2
 
-/* What a user who is not mapped into our namespace shows as. */
+/* The kernel's overflow uid, which stands for any user that our user namespace does not map. */
 #define UNMAPPED_USER 65534
 
 static void set_timeouts(int fd, long seconds)
@@ -21,7 +22,7 @@ static void set_timeouts(int fd, long seconds)
 	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 }
 
-void dial_be_patient(int control)
+void dial_clear_timeouts(int control)
 {
 	set_timeouts(control, 0);
 }
@@ -59,7 +60,10 @@ int dial_exchange(int control, struct control_message *message, int fd, struct f
 	return receive_reply(control, message, received);
 }
 
-/* acceld answers in order, and a reply repeats the `reason`, which no other CONTROL_SYNC has. */
+/*
+ * Sends a marked CONTROL_SYNC and reads up to its reply, since acceld answers in order. The mark is
+ * a `reason` of 1, which the reply repeats.
+ */
 int dial_discard_replies(int control)
 {
 	struct control_message message = { .op = CONTROL_SYNC, .reason = 1 };
@@ -96,7 +100,7 @@ static int dial_path(void)
 	return dial(&address, sizeof(address));
 }
 
-uid_t dial_user_behind(int control)
+uid_t dial_peer_user(int control)
 {
 	struct ucred peer = { .uid = UNMAPPED_USER };
 	socklen_t size = sizeof(peer);
@@ -105,7 +109,10 @@ uid_t dial_user_behind(int control)
 	return peer.uid;
 }
 
-/* Anyone could have taken the abstract name, and would be given our arena. */
+/*
+ * Connects by the socket's path, or else by its abstract name. Any user can bind an abstract name,
+ * and would be sent our arena, so that peer must run as the same user as our last acceld.
+ */
 static int dial_path_or_name(void)
 {
 	struct sockaddr_un address;
@@ -114,14 +121,18 @@ static int dial_path_or_name(void)
 	if (error >= 0 || error == -ETIMEDOUT || session.daemons_user == UNMAPPED_USER)
 		return error;
 	fd = dial(&address, rejoin_address(&address, settings.socket));
-	if (fd >= 0 && dial_user_behind(fd) == session.daemons_user)
+	if (fd >= 0 && dial_peer_user(fd) == session.daemons_user)
 		return fd;
 	if (fd >= 0)
 		sys(SYS_close, fd);
 	return fd == -ETIMEDOUT ? fd : error;
 }
 
-/* Makes the first request on @control, which may be an error. Returns it, or closes it. */
+/*
+ * Makes the first request on the new connection @control, and returns @control. On failure it
+ * closes the connection and returns a negative errno. If @control is a negative errno, it returns
+ * that.
+ */
 static int open_with(int control, struct control_message *message, int fd, struct fd_list *received)
 {
 	int result;
@@ -151,8 +162,7 @@ int session_probe(void)
 
 	if (fd >= 0)
 		sys(SYS_close, fd);
-	/* A daemon whose fast path is still starting, or that is drained, has answered all the
-	 * same. */
+	/* An acceld that is drained, or whose fast path is starting, counts as present. */
 	return fd >= 0 || message.result == -EAGAIN || message.result == -ESHUTDOWN ? 0 : fd;
 }
 
@@ -168,7 +178,7 @@ int session_fetch_fault_device(void)
 			return fds.fds[0];
 	}
 	fd_list_close(&fds);
-	/* The kernel drops a descriptor that we have no room for. */
+	/* A reply with no descriptor means that the kernel had no free number to give it. */
 	return control < 0 ? control : -EMFILE;
 }
 

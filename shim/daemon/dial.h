@@ -9,14 +9,16 @@ int dial_exchange(int control, struct control_message *message, int fd, struct f
 /* Reads the replies to all requests that have been sent. Returns 0 or a negative errno. */
 int dial_discard_replies(int control);
 
-/* These make the first request of a new connection. They return that, or a negative errno. */
+/* These two connect and make a first request. They return the connection or a negative errno. */
 int dial_daemon(struct control_message *message, struct fd_list *received);
 int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list *received);
 
-/* From now on its replies are waited for as long as acceld lives. */
-void dial_be_patient(int control);
-uid_t dial_user_behind(int control);
-/* Only sends it, with @fd unless that is -1. Returns a negative errno on failure. */
+/* From now on, requests on @control wait for their reply for as long as acceld lives. */
+void dial_clear_timeouts(int control);
+/* The user that runs the other end of @control. */
+uid_t dial_peer_user(int control);
+/* Sends a request and reads no reply, with @fd unless that is -1. Returns a negative errno on
+ * failure. */
 ssize_t dial_send(int control, const struct control_message *message, int fd);
 
 #endif

@@ -1,4 +1,4 @@
-/* How a process comes by an acceld, loses it, and finds the next. */
+/* Attaches this process to acceld, notices when that acceld is lost, and rejoins the next one. */
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -6,6 +6,7 @@
 #include "shim/daemon/mapping.h"
 #include "shim/runtime/report.h"
 
+/* The time from a failed try to the next: to attach, to rejoin, and after acceld did not answer. */
 #define RETRY_INTERVAL SECOND
 #define REJOIN_INTERVAL (SESSION_CHECK_INTERVAL / 4)
 #define RETRY_AFTER_TIMEOUT (60 * SECOND)
@@ -19,7 +20,10 @@ static void use_token(uint32_t token)
 	session.holder = &session.arena->holders[token % MAX_PROCESSES];
 }
 
-/* acceld has just noted our id, as its own namespace has it. */
+/*
+ * Finds out whether this process is in acceld's PID namespace. acceld has just written our process
+ * id to the arena, as it sees that id.
+ */
 static void compare_pids(void)
 {
 	pid_t noted = load_relaxed(&session.arena->pids[session.token % MAX_PROCESSES]);
@@ -37,8 +41,8 @@ static int attach(void)
 		fd_list_close(&fds);
 		return control;
 	}
-	dial_be_patient(control);
-	session.daemons_user = dial_user_behind(control);
+	dial_clear_timeouts(control);
+	session.daemons_user = dial_peer_user(control);
 	if (own_adopt(&session.control, control) && fds.count == 2 &&
 	    own_adopt(&session.fast_doorbell, fds.fds[--fds.count]) &&
 	    own_adopt(&session.arena_fd, fds.fds[--fds.count]))
@@ -64,7 +68,10 @@ static void copy_bits(_Atomic uint64_t *to, const _Atomic uint64_t *from, size_t
 	}
 }
 
-/* For a process that was forked while no acceld ran. Slot 0 has kept all of this for it. */
+/*
+ * Moves a process that was forked while no acceld ran into the slot that it has now been given.
+ * Until now, slot 0 has kept its sockets and ready sets alive.
+ */
 static void take_own_slot(uint32_t token)
 {
 	struct holder *holder = &session.arena->holders[token % MAX_PROCESSES];
@@ -76,22 +83,22 @@ static void take_own_slot(uint32_t token)
 	use_token(token);
 }
 
-/* The arena stays, and with it every epoll set and listener that the processes share. */
+/* Shows our arena to a new acceld, so that the epoll sets and listeners in it keep working. */
 static int rejoin(void)
 {
 	struct control_message message = { .op = CONTROL_REJOIN, .id = session.token };
 	struct fd_list fds = { 0 };
 	int control = dial_to_rejoin(&message, own_fd(&session.arena_fd), &fds);
 
-	/* Our slot may be another's by now. */
+	/* acceld does not know our token, so our slot may belong to another process by now. */
 	if (control == -ESTALE)
 		session.holder = &private_holder;
 	if (control == -ESTALE || control == -EPERM)
 		session.shut_out = true;
 	if (control < 0)
 		return control;
-	dial_be_patient(control);
-	/* Until we have said hello, we may hang up and try again. */
+	dial_clear_timeouts(control);
+	/* Until we have sent CONTROL_HELLO, we may hang up and try again later. */
 	if (!arena_reach_holder(message.id)) {
 		fd_list_close(&fds);
 		sys(SYS_close, control);
@@ -166,7 +173,7 @@ int session_find_daemon(void)
 	return result;
 }
 
-/* Our acceld has gone, or is leaving. */
+/* Our acceld has gone, or is draining. Returns 0 if the process has rejoined another. */
 COLD static int recover(void)
 {
 	if (!session.lost)
@@ -205,10 +212,13 @@ void session_poll(void)
 		session_lose(-ECONNRESET);
 }
 
-/* It may never get to say hello, and the next acceld must still be able to see it end. */
+/*
+ * Gives a forked child its token, and records its process id in the arena. acceld may die before it
+ * reads the child's CONTROL_HELLO, and the next one needs the id to notice the child's end.
+ */
 static void inherit_identity(uint32_t token)
 {
-	/* A parent in another namespace has no id in ours. */
+	/* getppid() gives 0 if the child is the first process of a new PID namespace. */
 	bool known = session_knows_pids() && sys(SYS_getppid);
 
 	if (!known)
@@ -225,14 +235,15 @@ static void inherit_identity(uint32_t token)
 
 void session_inherit(int control, uint32_t token)
 {
-	/* Ours would otherwise keep the parent's connection open after its death. */
+	/* Our copy of the parent's connection would hide the parent's death from acceld. */
 	own_close(&session.control);
 	inherit_identity(token);
 	if (!session.lost && control >= 0 && own_adopt(&session.control, control)) {
 		session_tell(CONTROL_HELLO, 0, 0);
 		return;
 	}
-	/* The parent has read its own mail by now, and we have what was in it. */
+	/* acceld began to drain during the fork. We have inherited the handoffs that the parent
+	 * read. */
 	if (session.lost && control >= 0) {
 		sys(SYS_close, control);
 		return;

@@ -18,19 +18,22 @@ _Static_assert(offsetof(struct arena, endpoints) % sizeof(struct endpoint) == 0 
 _Atomic bool granule_is_mapped[GRANULES] SPARSE;
 
 static struct mutex lock;
-/* The granules that are being mapped, and may not be marked yet. `end` is 0 if there are none. */
+/* The granules that are being mapped, and may not be flagged yet. `end` is 0 if there are none. */
 static struct {
 	_Atomic size_t first, end;
 } growth;
 static bool is_whole; /* there was no place for a mapping with holes, so it has none */
 
-static void mark(size_t first, size_t end, bool mapped)
+static void set_flags(size_t first, size_t end, bool mapped)
 {
 	for (size_t granule = first; granule < end; granule++)
 		store_release(&granule_is_mapped[granule], mapped);
 }
 
-/* Unlike a new mapping, this needs no descriptor, and mlockall(MCL_FUTURE) does not apply to it. */
+/*
+ * Grows the mapping that ends at @end by @more bytes. Unlike a new mapping, this needs no
+ * descriptor, and mlockall(MCL_FUTURE) does not apply to it.
+ */
 static long extend(uint8_t *end, size_t more)
 {
 	size_t page = (size_t)getpagesize();
@@ -38,15 +41,16 @@ static long extend(uint8_t *end, size_t more)
 	return sys(SYS_mremap, end - page, page, page + more, 0);
 }
 
+/* Makes a new PROT_NONE mapping usable, but keeps it out of core dumps and memory locking. */
 static void leave_unlocked(long address, size_t size)
 {
 	sys(SYS_madvise, address, size, MADV_DONTDUMP);
-	/* After mlockall(MCL_FUTURE), access from the start would have filled all of it. */
+	/* Under mlockall(MCL_FUTURE), a mapping that began accessible would have been filled. */
 	sys(SYS_munlock, address, size);
 	sys(SYS_mprotect, address, size, PROT_READ | PROT_WRITE);
 }
 
-/* Maps one page and extends that, so that RLIMIT_MEMLOCK is asked for no more. */
+/* Maps one page and extends that, so that only one page counts against RLIMIT_MEMLOCK. */
 static long map_granules(uint8_t *base, int fd, size_t first, size_t end)
 {
 	size_t page = (size_t)getpagesize();
@@ -64,12 +68,12 @@ static long map_granules(uint8_t *base, int fd, size_t first, size_t end)
 }
 
 /*
- * Leaves out a table of @size bytes at @offset, but for its start, from which it will grow. That
- * covers the first entry, if it is no larger than a chunk.
+ * Leaves the table of @size bytes at @offset unmapped, except for its start, from which the mapping
+ * will grow. The start covers the first entry, if that is no larger than a large chunk.
  */
 static void plan_hole(size_t offset, size_t size)
 {
-	mark((offset + LARGE_CHUNK) / GRANULE + 1, (offset + size) / GRANULE, false);
+	set_flags((offset + LARGE_CHUNK) / GRANULE + 1, (offset + size) / GRANULE, false);
 }
 
 #define PLAN_HOLE(table) \
@@ -82,13 +86,13 @@ static void plan_mailbox(size_t offset)
 	plan_hole(offset + unused, sizeof(struct mailbox) - unused);
 }
 
-/* Marks what is mapped from the start: everything but the bulk of the large tables. */
+/* Flags what is mapped from the start: everything but the bulk of the large tables. */
 static void plan_first_mapping(void)
 {
 	const size_t ready_lists =
 		offsetof(struct arena, program) + offsetof(struct shared, ready_lists);
 
-	mark(0, GRANULES, true);
+	set_flags(0, GRANULES, true);
 	for (uint32_t pool = RX_POOL; pool <= TX_POOL; pool += POOL_CHUNKS) {
 		plan_hole(chunk_offset(pool), (size_t)SMALL_CHUNKS * SMALL_CHUNK);
 		plan_hole(chunk_offset(pool + SMALL_CHUNKS), (size_t)LARGE_CHUNKS * LARGE_CHUNK);
@@ -105,8 +109,9 @@ static void plan_first_mapping(void)
 	plan_hole(ready_lists, ARENA_BYTES - ready_lists);
 }
 
-/* Finds the next run of marked granules from *@first on and below @limit. Returns its end, or 0. */
-static size_t next_run(size_t *first, size_t limit)
+/* Finds the next range of flagged granules from *@first on and below @limit. Returns its end, or 0.
+ */
+static size_t next_range(size_t *first, size_t limit)
 {
 	size_t end;
 
@@ -117,9 +122,9 @@ static size_t next_run(size_t *first, size_t limit)
 	return end > *first ? end : 0;
 }
 
-static void unmap_runs(uint8_t *base, size_t limit)
+static void unmap_ranges(uint8_t *base, size_t limit)
 {
-	for (size_t first = 0, end; (end = next_run(&first, limit)); first = end)
+	for (size_t first = 0, end; (end = next_range(&first, limit)); first = end)
 		sys(SYS_munmap, base + first * GRANULE, (end - first) * GRANULE);
 }
 
@@ -129,12 +134,12 @@ static long map_with_holes(uint8_t *base, int fd, uint32_t token)
 			    (token % MAX_PROCESSES + 1) * sizeof(struct holder);
 
 	plan_first_mapping();
-	mark(offsetof(struct arena, holders) / GRANULE, holder_end / GRANULE + 1, true);
-	for (size_t first = 0, end; (end = next_run(&first, GRANULES)); first = end) {
+	set_flags(offsetof(struct arena, holders) / GRANULE, holder_end / GRANULE + 1, true);
+	for (size_t first = 0, end; (end = next_range(&first, GRANULES)); first = end) {
 		long result = map_granules(base, fd, first, end);
 
 		if (result) {
-			unmap_runs(base, first);
+			unmap_ranges(base, first);
 			return result;
 		}
 	}
@@ -149,24 +154,25 @@ static long map_whole(int fd)
 	if (address < 0)
 		return address;
 	leave_unlocked(address, ARENA_BYTES);
-	mark(0, GRANULES, true);
+	set_flags(0, GRANULES, true);
 	is_whole = true;
 	return address;
 }
 
 /*
- * The kernel maps downwards from near the shim's own address, and puts a program and its heap at
- * two thirds of that. Runtimes that choose addresses themselves keep below half. Between the two,
- * terabytes from either, nothing will land in the holes. The address is as random as the shim's.
+ * Returns an address for the arena at which no other mapping will land in its holes. The kernel
+ * maps downwards from near the shim's own address, and puts a program and its heap at two thirds of
+ * that. Runtimes that choose addresses themselves keep below half. Nine sixteenths is terabytes
+ * from both, and as random as the shim's address.
  */
-static uint8_t *lonely_address(void)
+static uint8_t *remote_address(void)
 {
 	return (uint8_t *)((uintptr_t)&lock / 16 * 9 & -HUGE_PAGE_BYTES);
 }
 
 int arena_map(int fd, uint32_t token)
 {
-	long address = map_with_holes(lonely_address(), fd, token);
+	long address = map_with_holes(remote_address(), fd, token);
 
 	/* A sanitizer's shadow memory may lie there. */
 	if (address == -EEXIST)
@@ -191,7 +197,7 @@ bool arena_grow_to(size_t granule)
 	mapped = first > granule || extend((uint8_t *)session.arena + first * GRANULE,
 					   (granule + 1 - first) * GRANULE) >= 0;
 	if (mapped)
-		mark(first, granule + 1, true);
+		set_flags(first, granule + 1, true);
 	atomic_store(&growth.end, 0);
 	mutex_unlock(&lock);
 	return mapped;
@@ -239,7 +245,7 @@ uint32_t arena_reach_lane(uint32_t cpu)
 	return arena_open_lane(session.arena, cpu);
 }
 
-/* The first granule that the pool which starts at chunk @first_id does not need. */
+/* The first granule beyond the used part of the chunk pool that starts at chunk @first_id. */
 static size_t granules_needed(uint32_t first_id, _Atomic uint32_t *end)
 {
 	size_t chunks = clamp(atomic_load(end), 1u, size_of_class(chunk_is_large(first_id)));
@@ -248,9 +254,10 @@ static size_t granules_needed(uint32_t first_id, _Atomic uint32_t *end)
 }
 
 /*
- * Whoever takes a chunk raises the pool's end before any thread learns of the chunk and looks at
- * the marks. This clears the marks and then reads the end again. So either that thread finds its
- * mark clear and waits for the lock, or the chunk stays mapped.
+ * Unmaps a chunk pool beyond its @end. Whoever takes a chunk raises that end before any thread
+ * learns of the chunk and reads its granule's flag. This clears the flags and then reads the end
+ * again. So either that thread finds the flag clear and waits for the lock, or the chunk stays
+ * mapped.
  */
 static void shrink_pool(uint32_t first_id, _Atomic uint32_t *end)
 {
@@ -263,13 +270,13 @@ static void shrink_pool(uint32_t first_id, _Atomic uint32_t *end)
 		top++;
 	if (top == needed)
 		return;
-	mark(needed, top, false);
+	set_flags(needed, top, false);
 	full_fence();
 	kept = clamp(granules_needed(first_id, end), needed, top);
 	if (kept < top &&
 	    sys(SYS_munmap, (uint8_t *)session.arena + kept * GRANULE, (top - kept) * GRANULE))
 		kept = top;
-	mark(needed, kept, true);
+	set_flags(needed, kept, true);
 }
 
 void arena_shrink(void)

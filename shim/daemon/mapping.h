@@ -6,7 +6,7 @@
  * of struct arena, with holes, at an address far from where the kernel puts other mappings.
  *
  * Call arena_reach() before touching an entry that this process has not touched before, and before
- * each use of a chunk. Only the pools of chunks shrink again.
+ * each use of a chunk. Only the chunk pools shrink again.
  */
 #ifndef ACCEL_SHIM_MAPPING_H
 #define ACCEL_SHIM_MAPPING_H
@@ -23,7 +23,7 @@ extern _Atomic bool granule_is_mapped[GRANULES];
 int arena_map(int fd, uint32_t token);
 
 /*
- * Maps more, from the nearest mapped granule below. It may be called with any lock held. It is not
+ * Maps all from the nearest mapped granule below up to @granule. Any lock may be held. It is not
  * marked COLD, since GCC 12 then takes all that follows arena_reach_byte() for cold too.
  */
 NOINLINE bool arena_grow_to(size_t granule);
@@ -33,7 +33,7 @@ static inline size_t granule_of(const void *address)
 	return ((uintptr_t)address - (uintptr_t)session.arena) / GRANULE;
 }
 
-/* For the byte at @address, and the chunk that holds it. False if the address space is spent. */
+/* Maps the byte at @address, and any chunk that holds it. False if address space has run out. */
 static inline bool arena_reach_byte(const void *address)
 {
 	return likely(load_acquire(&granule_is_mapped[granule_of(address)])) ||
@@ -43,7 +43,7 @@ static inline bool arena_reach_byte(const void *address)
 /* The same for @size bytes. */
 bool arena_reach(const void *address, size_t size);
 
-/* With its words of watchers. Neither lies in two granules. */
+/* Maps endpoint @id and its bitmap of watchers. Neither crosses a granule's boundary. */
 static inline bool arena_reach_endpoint(uint32_t id)
 {
 	return arena_reach_byte(&session.arena->endpoints[id]) &&
@@ -55,20 +55,22 @@ static inline bool arena_reach_holder(uint32_t token)
 	return arena_reach(&session.arena->holders[token % MAX_PROCESSES], sizeof(struct holder));
 }
 
-/* Returns how many slots of processes there are, or 0 if their holders cannot all be mapped. */
+/* Maps the holders of all processes. Returns the number of slots, or 0 on failure. */
 uint32_t arena_reach_holders(void);
 
-/* Asks about bit @id of the table at offset @table of struct holder. True if it cannot tell. */
+/*
+ * Whether another process has bit @id set in the bitmap at offset @table of its struct holder. Also
+ * true if the holders cannot be mapped.
+ */
 bool another_process_holds(size_t table, uint32_t id);
 
-/* Opens and returns the lane of the fast path's mailboxes for @cpu, or 0 if it is out of reach. */
+/* Opens and returns the lane of the fast path's mailboxes for @cpu, or 0 if it cannot be mapped. */
 uint32_t arena_reach_lane(uint32_t cpu);
 
-/* Unmaps the part of each pool that acceld has trimmed. It needs the process lock, and an acceld.
- */
+/* Unmaps what acceld has trimmed off the chunk pools. It needs the process lock and an acceld. */
 void arena_shrink(void);
 
-/* In a child: undoes a growth that another thread of the parent had begun. */
+/* In a forked child: undoes a growth that another thread of the parent had begun. */
 void arena_mapping_after_fork(void);
 
 #endif

@@ -11,38 +11,43 @@
 /* Far more threads than CPUs gain nothing from pins. */
 #define MAX_PINS 4096
 
-/* A better CPU may come free, as when the workers from before a reload end. */
+/*
+ * A pinned thread asks acceld again from time to time, at intervals that double between these two.
+ * A better CPU may have come free, as when a server's old workers end after a reload.
+ */
 #define FIRST_REVIEW (250 * MILLISECOND)
 #define RAREST_REVIEW (60 * SECOND)
 
-/* Not in its thread's own storage, which a raw exit would take away unannounced. */
+/* Not thread-local: other threads read it, and a raw exit would free that memory unnoticed. */
 struct pin {
-	pid_t id; /* 0 while it is free */
+	pid_t id; /* of the thread, or 0 if the entry is free */
 	pthread_t handle;
 	uint32_t cpu;
-	bool overruled; /* by the program, which has set the thread's affinity since */
+	bool overruled; /* the program has since set the thread's affinity itself */
 };
 
 enum pin_state {
-	UNDECIDED,
+	UNDECIDED, /* the thread has not waited yet */
 	PINNED,
-	LIFTED,
-	LEFT_ALONE,
+	LIFTED,	    /* it keeps its claim on the CPU, and is pinned again at its next wait */
+	LEFT_ALONE, /* for good */
 };
 
 static _Thread_local struct {
 	enum pin_state state;
 	struct pin *pin; /* while PINNED or LIFTED */
 	uint64_t review_at, review_interval;
-} own;
+} this_thread;
 
-/* It comes after every other lock, since a pin may be lifted under any. */
+/* Guards `pins`. It is taken after every other lock, since a pin may be lifted under any. */
 static struct mutex mutex;
 static struct pin pins[MAX_PINS] SPARSE, *pins_end = pins;
-static _Atomic bool wants_all_cpus;
+static _Atomic bool wants_all_cpus; /* the program has asked for them, so pin no more threads */
 
-/* A thread with any other affinity than the first has been placed by someone else. */
-static cpu_set_t inherited, usable;
+/* The affinity at the start. A thread that has another has been placed by someone else. */
+static cpu_set_t inherited;
+/* Of those CPUs, the ones that ACCEL_PIN allows. */
+static cpu_set_t usable;
 static pthread_key_t exit_key;
 
 void pin_lock(void)
@@ -66,7 +71,7 @@ static cpu_set_t only(uint32_t cpu)
 	return cpus;
 }
 
-/* Changes the calling thread's affinity, unless it is no longer what we left it as. */
+/* If the calling thread's affinity is @from, sets it to @to, or with NULL only returns true. */
 static bool move(const cpu_set_t *from, const cpu_set_t *to)
 {
 	cpu_set_t now;
@@ -76,38 +81,38 @@ static bool move(const cpu_set_t *from, const cpu_set_t *to)
 	       (!to || !sys(SYS_sched_setaffinity, 0, sizeof(*to), to));
 }
 
-static bool tighten(void)
+static bool restrict_to_cpu(void)
 {
-	cpu_set_t cpu = only(own.pin->cpu);
+	cpu_set_t cpu = only(this_thread.pin->cpu);
 
-	return !own.pin->overruled && move(&inherited, &cpu);
+	return !this_thread.pin->overruled && move(&inherited, &cpu);
 }
 
-static bool loosen(void)
+static bool restore_affinity(void)
 {
-	cpu_set_t cpu = only(own.pin->cpu);
+	cpu_set_t cpu = only(this_thread.pin->cpu);
 
-	return !own.pin->overruled && move(&cpu, &inherited);
+	return !this_thread.pin->overruled && move(&cpu, &inherited);
 }
 
 static void leave_alone(void)
 {
-	if (own.pin) {
-		if (!own.pin->overruled)
-			session_tell(CONTROL_UNPIN, own.pin->cpu, 0);
-		own.pin->id = 0;
+	if (this_thread.pin) {
+		if (!this_thread.pin->overruled)
+			session_tell(CONTROL_UNPIN, this_thread.pin->cpu, 0);
+		this_thread.pin->id = 0;
 	}
-	own.pin = NULL;
+	this_thread.pin = NULL;
 	self.lane = 0;
-	own.state = LEFT_ALONE;
+	this_thread.state = LEFT_ALONE;
 }
 
-/* Later destructors may still start threads. */
+/* Also restores the affinity, since later destructors may still start threads. */
 static void on_thread_exit(void *argument UNUSED)
 {
 	pin_lock();
-	if (own.state == PINNED)
-		loosen();
+	if (this_thread.state == PINNED)
+		restore_affinity();
 	leave_alone();
 	pin_unlock();
 }
@@ -143,16 +148,16 @@ static bool record_pin(uint32_t cpu)
 		return false;
 	pins_end = max_of(pins_end, pin + 1);
 	*pin = (struct pin){ (pid_t)sys(SYS_gettid), pthread_self(), cpu };
-	own.pin = pin;
+	this_thread.pin = pin;
 	self.lane = arena_reach_lane(cpu);
 	return true;
 }
 
-/* Asking acceld takes other locks, so ours is not held meanwhile. */
+/* Call it without the pin lock, since a request takes the process lock. */
 static int ask_for_cpu(void)
 {
 	struct control_message request = { .op = CONTROL_PIN,
-					   .id = own.pin ? own.pin->cpu + 1 : 0,
+					   .id = this_thread.pin ? this_thread.pin->cpu + 1 : 0,
 					   .cpus = usable };
 
 	return session_request(&request, -1, NULL);
@@ -166,9 +171,9 @@ static void take_pin(void)
 	if (cpu >= 0 && !record_pin((uint32_t)cpu))
 		session_tell(CONTROL_UNPIN, (uint32_t)cpu, 0);
 	pin_unlock();
-	if (own.pin) {
-		pthread_setspecific(exit_key, own.pin);
-		log_at(LOG_INFO, "pinning thread %d to CPU %d", own.pin->id, cpu);
+	if (this_thread.pin) {
+		pthread_setspecific(exit_key, this_thread.pin);
+		log_at(LOG_INFO, "pinning thread %d to CPU %d", this_thread.pin->id, cpu);
 	} else {
 		log_at(LOG_INFO, "thread %ld keeps the affinity that it has", sys(SYS_gettid));
 	}
@@ -182,12 +187,12 @@ static void review_pin(void)
 	if (cpu < 0)
 		return;
 	pin_lock();
-	if (own.state == PINNED ? loosen() : !own.pin->overruled) {
-		spare = own.pin->cpu;
-		own.pin->cpu = (uint32_t)cpu;
-		self.lane = arena_reach_lane(own.pin->cpu);
-		log_at(LOG_INFO, "moving thread %d to CPU %d", own.pin->id, cpu);
-		own.state = LIFTED;
+	if (this_thread.state == PINNED ? restore_affinity() : !this_thread.pin->overruled) {
+		spare = this_thread.pin->cpu;
+		this_thread.pin->cpu = (uint32_t)cpu;
+		self.lane = arena_reach_lane(this_thread.pin->cpu);
+		log_at(LOG_INFO, "moving thread %d to CPU %d", this_thread.pin->id, cpu);
+		this_thread.state = LIFTED;
 	} else {
 		leave_alone();
 	}
@@ -197,20 +202,21 @@ static void review_pin(void)
 
 void pin_apply(uint64_t now)
 {
-	if (likely(own.state == PINNED && now < own.review_at) || own.state == LEFT_ALONE ||
-	    in_vfork_child())
+	if (likely(this_thread.state == PINNED && now < this_thread.review_at) ||
+	    this_thread.state == LEFT_ALONE || in_vfork_child())
 		return;
-	if (!own.pin || now >= own.review_at) {
-		own.review_interval =
-			own.pin ? min_of(2 * own.review_interval, RAREST_REVIEW) : FIRST_REVIEW;
-		own.review_at = now + own.review_interval;
-		(own.pin ? review_pin : take_pin)();
+	if (!this_thread.pin || now >= this_thread.review_at) {
+		this_thread.review_interval =
+			this_thread.pin ? min_of(2 * this_thread.review_interval, RAREST_REVIEW)
+					: FIRST_REVIEW;
+		this_thread.review_at = now + this_thread.review_interval;
+		(this_thread.pin ? review_pin : take_pin)();
 	}
-	if (own.state == PINNED)
+	if (this_thread.state == PINNED)
 		return;
 	pin_lock();
-	if (own.pin && tighten())
-		own.state = PINNED;
+	if (this_thread.pin && restrict_to_cpu())
+		this_thread.state = PINNED;
 	else
 		leave_alone();
 	pin_unlock();
@@ -218,17 +224,17 @@ void pin_apply(uint64_t now)
 
 void pin_remove(void)
 {
-	if (own.state != PINNED)
+	if (this_thread.state != PINNED)
 		return;
-	/* It has its own affinity, but its parent's variables and locks. */
+	/* A vfork child has its own affinity, but must not change its parent's variables. */
 	if (in_vfork_child()) {
-		loosen();
+		restore_affinity();
 		return;
 	}
 	pin_lock();
-	if (own.state == PINNED && loosen())
-		own.state = LIFTED;
-	else if (own.state == PINNED)
+	if (this_thread.state == PINNED && restore_affinity())
+		this_thread.state = LIFTED;
+	else if (this_thread.state == PINNED)
 		leave_alone();
 	pin_unlock();
 }
@@ -237,10 +243,10 @@ void pin_after_fork_in_child(void)
 {
 	if (!settings.pin)
 		return;
-	if (own.state == PINNED)
-		loosen();
-	own.state = own.pin && own.pin->overruled ? LEFT_ALONE : UNDECIDED;
-	own.pin = NULL;
+	if (this_thread.state == PINNED)
+		restore_affinity();
+	this_thread.state = this_thread.pin && this_thread.pin->overruled ? LEFT_ALONE : UNDECIDED;
+	this_thread.pin = NULL;
 	self.lane = 0;
 	pins_end = pins;
 	store_relaxed(&mutex.state, MUTEX_FREE);
@@ -252,7 +258,8 @@ void pin_note_choice(pid_t id, pthread_t handle, size_t size, const cpu_set_t *c
 
 	CPU_ZERO(&chosen);
 	memcpy(&chosen, cpus, min_of(size, sizeof(chosen)));
-	/* That choice leaves no trace in a thread, or in those that it goes on to make. */
+	/* A thread that was given all CPUs looks like one that nobody has placed, so remember this.
+	 */
 	if (cpus_within(&inherited, &chosen))
 		wants_all_cpus = true;
 	for (struct pin *pin = pins; pin < pins_end; pin++) {

@@ -1,8 +1,8 @@
 /*
  * ACCEL_PIN: a thread gets a CPU of its own when it first has to wait for accel's sockets.
  *
- * New threads and processes inherit their maker's affinity. So the pin is lifted before a thread
- * makes one, and comes back at its next wait.
+ * New threads and processes inherit their creator's affinity. So the pin is lifted before a thread
+ * creates one, and comes back at that thread's next wait.
  */
 #ifndef ACCEL_SHIM_PIN_H
 #define ACCEL_SHIM_PIN_H
@@ -14,6 +14,7 @@
 /* Call it once the settings are read. */
 void pin_prepare(void);
 
+/* The slow paths of the two functions below. */
 void pin_apply(uint64_t now);
 void pin_remove(void);
 
@@ -24,7 +25,7 @@ static inline void pin_on_wait(uint64_t now)
 		pin_apply(now);
 }
 
-/* The calling thread's affinity is about to be inherited, or asked for. */
+/* Restores the calling thread's original affinity, which is about to be inherited or read. */
 static inline void pin_lift(void)
 {
 	if (unlikely(settings.pin))
@@ -37,8 +38,8 @@ void pin_lock(void);
 void pin_unlock(void);
 
 /*
- * Under that lock: the program has set the affinity of a thread. That is the one with kernel
- * id @id, or with the handle @handle, or with neither a thread that is yet to start.
+ * Records that the program has set a thread's affinity to @cpus. The thread is named by its kernel
+ * id @id or by @handle. Both are 0 for a thread that is yet to start. It needs pin_lock().
  */
 void pin_note_choice(pid_t id, pthread_t handle, size_t size, const cpu_set_t *cpus);
 

@@ -9,6 +9,7 @@ struct session session = {
 	.arena_fd.movable = true,
 };
 
+/* Whether the caller must not use the control connection. */
 static bool is_cut_off(void)
 {
 	return session.lost || (unlikely(self.cut_off) && self.cut_off == sys(SYS_getpid));
@@ -21,7 +22,8 @@ int session_request(struct control_message *message, int fd, struct fd_list *rec
 	process_lock();
 	if (!is_cut_off()) {
 		error = dial_exchange(own_fd(&session.control), message, fd, received);
-		/* These are about @fd, or a passing shortage, and nothing was sent. */
+		/* These errors concern @fd or a passing shortage. Nothing was sent, and acceld is
+		 * fine. */
 		if (error == -EBADF || error == -ETOOMANYREFS || error == -ENOBUFS ||
 		    error == -ENOMEM)
 			result = USE_KERNEL;
@@ -62,7 +64,7 @@ void session_ring(struct mailbox *mailbox)
 	static const uint64_t one = 1;
 	uint32_t armed = atomic_load(&mailbox->armed);
 
-	/* A new acceld would not hear us, so the next process that can ring must find it armed. */
+	/* Until we rejoin we cannot wake the daemon, so leave the mailbox armed for one who can. */
 	if (!armed || session.lost || session_is_stale())
 		return;
 	if (mailbox == &session.arena->to_slow)

@@ -5,21 +5,23 @@
 #include "common/abi/arena.h"
 #include "shim/files/own.h"
 
-/* One waiting thread wakes this often, to notice a daemon that was killed
- * (shim/socket/wait/idle.h). */
+/* One waiting thread wakes this often, to notice a killed daemon (socket/wait/idle.h). */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
 struct session {
-	struct arena *arena; /* NULL until attached, and then for good */
-	struct holder *holder;
-	uint32_t token;
-	/* On the locks that it holds: its token, or if that is shared, SIGNED_BY_PID and its id. */
+	struct arena *arena;   /* NULL until attached, and then for good */
+	struct holder *holder; /* the record of what this process holds */
+	uint32_t token; /* acceld's name for this process. Modulo MAX_PROCESSES, it is its slot */
+	/*
+	 * What this process writes into an arena lock that it takes. That is its token or, while it
+	 * has only UNKNOWN_TOKEN, SIGNED_BY_PID and its process id.
+	 */
 	uint32_t signature;
 	_Atomic uint32_t daemon_generation; /* of the arena, when this process joined its acceld */
-	_Atomic bool lost;
-	bool shut_out; /* no acceld will take this process again, so it does not look for one */
-	uid_t daemons_user;
-	uint64_t pid_space; /* that of the arena, if this process is known to lie in it, or 0 */
+	_Atomic bool lost; /* the control connection has failed, and the process has not rejoined */
+	bool shut_out;	   /* no acceld will take this process again, so it does not look for one */
+	uid_t daemons_user; /* the user that acceld runs as */
+	uint64_t pid_space; /* acceld's PID namespace, if this process is known to be in it; or 0 */
 	_Atomic uint64_t next_check; /* for sockets_check_session() */
 	struct own_fd control, fast_doorbell, arena_fd;
 
@@ -31,8 +33,9 @@ struct session {
 extern struct session session;
 
 /*
- * Whether the acceld that this process joined is leaving, or has been replaced. The process changes
- * what it holds and then asks this; acceld does the reverse. One of the two sees the other.
+ * Whether the acceld that this process joined is draining, or has been replaced. The process
+ * changes what it holds and then asks this. acceld changes the generation and then reads what is
+ * held. So at least one of the two sees the other's change.
  */
 static inline bool session_is_stale(void)
 {
@@ -40,15 +43,15 @@ static inline bool session_is_stale(void)
 	       load_relaxed(&session.daemon_generation);
 }
 
-/* Whether the process ids in the arena mean the same to this process. */
+/* Whether the process ids in the arena are valid in this process's PID namespace. */
 static inline bool session_knows_pids(void)
 {
 	return session.pid_space && session.pid_space == session.arena->pid_space;
 }
 
 /*
- * Returns 0 if a daemon serves this process. One is looked for a few times a second at most. Call
- * it with no lock of the arena held.
+ * Returns 0 if an acceld serves this process. If none does, it tries to attach or rejoin, a few
+ * times a second at most. Call it with no lock of the arena held.
  */
 int session_attach(void);
 
@@ -66,13 +69,14 @@ void session_hang_up(int error);
  */
 int session_find_daemon(void);
 
-/* For ACCEL_REQUIRE: whether a daemon answers, with nothing kept. */
+/* For ACCEL_REQUIRE: returns 0 if acceld answers, or a negative errno. It does not attach. */
 int session_probe(void);
 /*
  * Returns an open /dev/userfaultfd, close-on-exec, or a negative errno: -EPERM if acceld does not
  * list this user. It needs no session, takes no lock and allocates nothing.
  */
 int session_fetch_fault_device(void);
+/* Explains a failure to reach acceld, and what to do about it. */
 const char *session_error_text(int error);
 
 /*
@@ -81,13 +85,13 @@ const char *session_error_text(int error);
  * the process lock was taken first.
  */
 int session_request(struct control_message *message, int fd, struct fd_list *received);
-/* For a request whose sender may have died before the reply. It needs the process lock. */
+/* Drops any reply to a request of a vfork child that has died. It needs the process lock. */
 void session_discard_replies(void);
-/* For the requests that have no reply. It takes no lock. */
+/* Sends a request that has no reply. It takes no lock. */
 void session_tell(enum control_op op, uint32_t id, uint32_t reason);
 /* Returns once acceld has dealt with all that was posted to it. */
 void session_sync(void);
-/* The same, and with every process of ours that has ended. It costs acceld a poll of each. */
+/* As session_sync(), and acceld also polls the program's processes and releases the dead ones. */
 void session_reap(void);
 
 /* Takes back the number that own_spend_reserve() may have set free. It needs the process lock. */
@@ -96,10 +100,10 @@ static inline void session_keep_reserve(void)
 	own_keep_reserve(own_fd(&session.arena_fd));
 }
 
-/* Hangs up for good, so that acceld lets go of all that this process held. It needs the lock. */
+/* Hangs up for good, so that acceld releases all that we held. It needs the process lock. */
 void session_leave(void);
 
-/* In a child after fork. @control is its own connection, or -1. @token is 0 if it got none. */
+/* Sets up a forked child. @control is its own connection, or -1. @token is 0 if it got none. */
 void session_inherit(int control, uint32_t token);
 
 /* Wakes the daemon whose armed mailbox has just been posted to. */

@@ -3,12 +3,13 @@
 #include <linux/futex.h>
 #include <poll.h>
 
+/* Tries to take a lock before a waiter sleeps. */
 #define SPINS 64
 
 /* How often a waiter asks whether the owner still lives. */
 #define OWNER_CHECK (20 * MILLISECOND)
 
-/* A zombie counts, since its parent may be the one that waits for the lock. */
+/* A zombie counts as ended, since the parent that would reap it may be waiting for the lock. */
 static bool has_ended(pid_t pid)
 {
 	struct timespec no_wait = { 0, 0 };
@@ -25,7 +26,10 @@ static bool has_ended(pid_t pid)
 	return ended;
 }
 
-/* acceld withdraws a dead process's token. None may be running, so @overdue asks the kernel too. */
+/*
+ * acceld withdraws the token of a dead process. But no acceld may be running, so once the lock is
+ * @overdue this asks the kernel too.
+ */
 static bool owner_is_dead(uint32_t word, bool overdue)
 {
 	uint32_t signature = word & ~LOCK_CONTENDED, slot = signature % MAX_PROCESSES;

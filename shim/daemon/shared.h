@@ -4,7 +4,7 @@
 
 #include "shim/daemon/mapping.h"
 
-/* Holds its owner's signature, so that it can be taken from a process that has died. */
+/* A futex lock. It holds its owner's session.signature, so it can be taken from a dead process. */
 struct shared_lock {
 	_Atomic uint32_t word;
 };
@@ -51,14 +51,15 @@ struct epitem {
 	uint32_t set_generation;
 	uint16_t ready_set;
 	uint8_t state;
-	bool untried; /* added or changed since the last look, which counts as an edge */
+	bool untried; /* added or changed since the last scan, which counts as an edge */
+	/* For edge triggering: the socket's progress and state at the last event. */
 	uint32_t seen_rx, seen_grants;
 	uint16_t seen_state;
 	uint16_t kernel_events; /* of a listener's kernel queue, not yet reported */
 	_Atomic uint32_t next;
 };
 
-/* Each socket has room for one item. Further ones come from here. */
+/* Each socket has room for one epitem. Further ones come from a table of this size. */
 #define MAX_EPITEMS 262144u
 
 struct shared_ready_set {
@@ -66,10 +67,10 @@ struct shared_ready_set {
 	_Atomic uint32_t generation;
 	_Atomic uint32_t sleepers;
 	_Atomic bool nested; /* its descriptor is itself being polled */
-	_Atomic bool
-		escaped;     /* the set has gone to another program, and must be all the kernel's */
+	/* The set has gone to another program, so all its entries must be in the kernel. */
+	_Atomic bool escaped;
 	_Atomic bool listed; /* the ready list has entries, or is being scanned */
-	bool scanning;	     /* found set by a new owner of the lock: the last one has died */
+	bool scanning; /* if a new owner of the lock finds this set, the last died in a scan */
 };
 
 #define READY_MAX ARRIVALS_MAX
@@ -86,8 +87,8 @@ struct ready_list {
 };
 
 struct shared {
-	struct shared_lock pool_lock;	 /* over the free items and new ready sets */
-	_Atomic uint32_t sweep_hands[2]; /* of the send pools */
+	struct shared_lock pool_lock;	 /* over the free epitems and new ready sets */
+	_Atomic uint32_t sweep_hands[2]; /* where the sweep of each send chunk pool goes on */
 	uint32_t free_epitem, epitems_touched;
 	struct shared_ready_set ready_sets[MAX_READY_SETS];
 	struct epitem epitems[MAX_EPITEMS];

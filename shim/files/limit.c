@@ -5,18 +5,22 @@
 
 #include "shim/files/table.h"
 
-/* A spawn copies the limit within microseconds, unless its thread is kept from running. */
+/*
+ * How long limit_raise() waits for limit_unpin(). A spawn copies the limit within microseconds,
+ * unless its thread is kept from running.
+ */
 #define LONGEST_PIN (250 * MILLISECOND)
 
 static struct {
-	uint32_t depth;
-	struct rlimit programs, ours;
+	uint32_t depth;		/* of nested raises */
+	struct rlimit programs; /* the limit to restore */
+	struct rlimit ours;
 } raised;
 
 /* Odd from just before the limit is raised until it has been restored. */
 static _Atomic uint32_t sequence;
 
-static _Atomic uint32_t pins;
+static _Atomic uint32_t pins; /* threads between limit_pin() and limit_unpin() */
 static _Atomic uint64_t pinned_until;
 
 static void wait_for_pins(void)
@@ -41,7 +45,8 @@ bool limit_raise(void)
 		    raised.programs.rlim_cur == raised.programs.rlim_max)
 			return false;
 		raised.ours = (struct rlimit){ raised.programs.rlim_max, raised.programs.rlim_max };
-		/* This and limit_pin() each write and then read, so at least one sees the other. */
+		/* We write `sequence` and read `pins`, and limit_pin() the reverse: one sees the
+		 * other. */
 		atomic_fetch_add(&sequence, 1);
 		wait_for_pins();
 		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.ours, &raised.programs)) {
@@ -90,6 +95,7 @@ bool limit_pin(void)
 	if (load_relaxed(&shim_is_disabled) || in_vfork_child())
 		return false;
 	add_pin();
+	/* If a raise is under way, wait for its end, which the process lock guarantees. */
 	if (atomic_load(&sequence) % 2) {
 		limit_unpin();
 		process_lock();
@@ -117,6 +123,6 @@ uint32_t limit_sequence(void)
 
 bool limit_was_raised_since(uint32_t before)
 {
-	/* A child that ran no fork handler may have a copy of the process lock that is taken. */
+	/* Say no in a child that ran no fork handler. Its copy of the process lock may be held. */
 	return (before % 2 || atomic_load(&sequence) != before) && !in_vfork_child();
 }

@@ -1,26 +1,28 @@
 /*
- * The soft descriptor limit, RLIMIT_NOFILE. The kernel gives out no number from that limit on, but
- * leaves those alone that are open there. So the shim raises it for the moment that it takes to
- * open a descriptor of its own. The program must neither read the raised limit nor inherit it.
+ * The soft descriptor limit, RLIMIT_NOFILE. The kernel gives out no number at or above that limit,
+ * but descriptors that are already open there keep working. So the shim raises the limit for the
+ * moment that it takes to open a descriptor of its own, beyond the program's numbers. The program
+ * must neither read the raised limit nor inherit it.
  */
 #ifndef ACCEL_SHIM_LIMIT_H
 #define ACCEL_SHIM_LIMIT_H
 
 #include "common/base/base.h"
 
-/* These need the process lock. */
+/* The first four need the process lock. */
 
-/* Raises the soft limit to the hard one. Calls may be nested. On success limit_restore() is due. */
+/* Raises the soft limit to the hard one. Calls may be nested. If true, limit_restore() must follow.
+ */
 bool limit_raise(void);
 void limit_restore(void);
 bool limit_is_raised(void);
-/* A vfork child may have died between the raise, which was of its own limit, and the restore. */
+/* Forgets a raise by a vfork child that died before the restore. It raised only its own limit. */
 void limit_after_killed_child(void);
 
 /*
- * Around a call that starts a program or a process, which inherits the limit. In between,
- * limit_raise() waits. The wait is bounded, since such a call can block long after it has copied
- * the limit. limit_unpin() is needed only if limit_pin() returns true.
+ * These two go around a call that starts a program or a process, which inherits the limit. In
+ * between, limit_raise() waits. The wait is bounded, since such a call can block long after it has
+ * copied the limit. limit_unpin() is needed only if limit_pin() returns true.
  */
 bool limit_pin(void);
 void limit_unpin(void);

@@ -9,27 +9,29 @@
 
 #include "shim/files/limit.h"
 
-/* The program may use so many numbers through calls that are not hooked, before one that is. */
+/* Free numbers kept between the program's and ours, for opens that no hook sees. */
 #define MARGIN 4
 
-/* Descriptors that the shim could do without take at most this share of the program's numbers. */
-#define OPTIONAL_SHARE 8
+/* Descriptors that the shim could do without take at most one in this many of the program's
+ * numbers. */
+#define OPTIONAL_ONE_IN 8
 
 _Atomic int own_crowded_from = INT_MAX;
 
 static int soft_limit, hard_limit; /* as last read, and at most MAX_FDS */
 static int lowest = FD_SETSIZE;	   /* new descriptors go here or above, if the limits allow */
 static int below_limit;		   /* how many movable ones have numbers below the soft limit */
-static _Atomic bool long_table;
+static _Atomic bool long_table;	   /* see own_has_lengthened_table() */
 
 static struct own_fd reserve = { .movable = true };
-static bool has_spent_limit; /* own_spend_reserve() has raised it */
+static bool has_spent_limit; /* own_spend_reserve() has raised the soft limit */
 
 static struct own_fd *as_own(struct file *file)
 {
 	return container_of(file, struct own_fd, file);
 }
 
+/* Counts @own, at number @fd, in or out by @change. Also with NULL, updates own_crowded_from. */
 static void count_below_limit(struct own_fd *own, int fd, int change)
 {
 	int near_limit;
@@ -82,13 +84,14 @@ static int copy_out_of_reach(int fd)
 	return copy;
 }
 
+/* As copy_out_of_reach(), but settles for a number that the program could use. */
 static int copy_high(int fd)
 {
 	int copy;
 
 	own_heed_limit();
 	copy = copy_out_of_reach(fd);
-	/* The highest free number below the limit, roughly. */
+	/* Search down from the soft limit, for roughly the highest free number. */
 	for (int room = below_limit + 1; copy < 0 && room < 2 * soft_limit; room += room / 4 + 1)
 		copy = copy_from(fd, max_of(soft_limit - room, STDERR_FILENO + 1));
 	return copy;
@@ -145,7 +148,7 @@ bool own_replace(struct own_fd *own, int fd)
 {
 	if (own_fd(own) >= 0 && own_dup_beyond_limit(fd, own_fd(own), O_CLOEXEC) >= 0)
 		return !sys(SYS_close, fd);
-	/* The program may have lowered its hard limit below that number. */
+	/* Take a new number: the program may have lowered its hard limit below the old one. */
 	own_close(own);
 	return own_adopt(own, fd);
 }
@@ -203,7 +206,7 @@ bool own_has_room(void)
 {
 	own_heed_limit();
 	return (lowest >= soft_limit && hard_limit > load_relaxed(&table_end)) ||
-	       below_limit < soft_limit / OPTIONAL_SHARE;
+	       below_limit < soft_limit / OPTIONAL_ONE_IN;
 }
 
 void own_keep_reserve(int fd)
@@ -261,12 +264,12 @@ bool own_begin_retreat(int fd)
 	int goal;
 
 	own_heed_limit();
-	/* The kernel's table doubles too, so this makes it no more than twice as long. */
+	/* The kernel's table also grows by doubling, so this at most doubles its length. */
 	while (lowest < soft_limit && lowest - MARGIN <= fd)
 		lowest *= 2;
 	count_below_limit(NULL, 0, 0);
 	to_the_top = lowest >= soft_limit && soft_limit == hard_limit;
-	if (to_the_top && own_crowd_out(fd))
+	if (to_the_top && own_would_crowd_out(fd))
 		return false;
 	goal = to_the_top ? soft_limit - 2 * below_limit : min_of(lowest, soft_limit);
 	for_each_fd(number, file, FILE_OWN) {
@@ -286,12 +289,12 @@ void own_finish_moves(void)
 	}
 }
 
-bool own_crowd_out(int fd)
+bool own_would_crowd_out(int fd)
 {
 	return below_limit && fd >= soft_limit - below_limit - MARGIN;
 }
 
-bool own_lengthen_table(void)
+bool own_has_lengthened_table(void)
 {
 	return load_relaxed(&long_table);
 }

@@ -3,7 +3,7 @@
  *
  * A program should get the numbers that it would get on Linux, and as many. So the shim's lie at
  * FD_SETSIZE or above, and move further up as the program's approach them, in the end past the soft
- * limit. They start no higher because every fork copies the kernel's table up to the highest. Only
+ * limit. They start no higher because fork copies the kernel's table up to the highest in use. Only
  * where the hard limit leaves no room do they take the last numbers below the soft limit.
  *
  * All of this needs the process lock, unless a comment says otherwise.
@@ -41,13 +41,13 @@ static inline void own_unpin(struct own_fd *own)
 /* Makes the system call @number, which is read or write, on a pinned descriptor. */
 long own_transfer(long number, struct own_fd *own, const void *buffer, size_t size);
 
-/* Keeps a copy of @fd. */
+/* Makes @own a copy of @fd, which stays open. */
 bool own_copy(struct own_fd *own, int fd);
 /* Takes over @fd, which is close-on-exec. On failure it is closed. */
 bool own_adopt(struct own_fd *own, int fd);
-/* The same, under the number that it has had, which other threads may be using. */
+/* As own_adopt(), but @own keeps its number if it can, since other threads may be using that. */
 bool own_replace(struct own_fd *own, int fd);
-/* Leaves it at its low number: a move would drop the process's record locks on the file. */
+/* Takes over @fd at its low number. A move would drop the process's record locks on the file. */
 void own_adopt_in_place(struct own_fd *own, int fd);
 void own_close(struct own_fd *own);
 
@@ -58,14 +58,14 @@ long own_dup_beyond_limit(int fd, int target, int flags);
 bool own_has_room(void);
 
 /*
- * The kernel drops a socket that it is passing to a process at its limit. So own_spend_reserve()
- * makes a number free if none is, and own_keep_reserve() takes it back. They raise and restore the
- * soft limit, or where that is not possible, close and open a copy of @fd.
+ * The kernel drops a socket that acceld sends to a process that is at its descriptor limit. So
+ * own_spend_reserve() makes a number free if none is, and own_keep_reserve() takes it back. They
+ * raise and restore the soft limit, or where that is not possible, close and open a copy of @fd.
  */
 void own_keep_reserve(int fd);
 void own_spend_reserve(void);
 
-/* When the program is given a number from this one on, the shim's are about to be in its way. */
+/* Once the program is given this number or a higher one, the shim's are about to be in its way. */
 extern _Atomic int own_crowded_from;
 
 /* Reads the descriptor limit again. */
@@ -78,14 +78,14 @@ void own_heed_limit(void);
 
 /* Begins to free the number @fd, which is one of ours. Returns false when there is no other. */
 bool own_begin_move(int fd);
-/* Begins to move all that are in the way of a program that has reached @fd. Says if any moves. */
+/* Begins to move all that are in the way of a program that has reached @fd. False if none moves. */
 bool own_begin_retreat(int fd);
 void own_finish_moves(void);
 
 /* Whether the program, having reached @fd, is about to run out of numbers because of ours. */
-bool own_crowd_out(int fd);
+bool own_would_crowd_out(int fd);
 
 /* Whether the shim has made the kernel's table longer than FD_SETSIZE. It needs no lock. */
-bool own_lengthen_table(void);
+bool own_has_lengthened_table(void);
 
 #endif

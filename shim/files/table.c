@@ -62,6 +62,7 @@ static _Thread_local struct {
 	} ranges[16];
 } forgotten;
 
+/* The next entry after @fd that a vfork child could pass on, or table_end. */
 static int next_entry(int fd)
 {
 	while (++fd < load_relaxed(&table_end) &&

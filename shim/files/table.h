@@ -1,7 +1,6 @@
 /*
- * The descriptors that the shim knows: TCP sockets, epoll sets, files that the write log covers,
- * and its own. Every other one has no
- * entry, and costs a hook one load.
+ * The table of the descriptors that the shim knows: TCP sockets, epoll sets, logged files, and its
+ * own. Every other descriptor has no entry, and costs a hook one load.
  */
 #ifndef ACCEL_SHIM_TABLE_H
 #define ACCEL_SHIM_TABLE_H
@@ -18,27 +17,27 @@ enum file_kind {
 	FILE_CONNECTION = 1 << 1,
 	FILE_LISTENER = 1 << 2,
 	FILE_EPOLL = 1 << 3,
-	FILE_OWN = 1 << 4,
-	FILE_LOGGED = 1 << 5,
-	FILE_HELD = 1 << 6, /* the file or pipe of a sendfile() or splice() that may wait */
+	FILE_OWN = 1 << 4,    /* the shim's own (own.h) */
+	FILE_LOGGED = 1 << 5, /* a file whose writes may go to the write log */
+	FILE_HELD = 1 << 6,   /* the file or pipe of a sendfile() or splice() that may wait */
 };
 
 #define FILE_ACCELERATED (FILE_CONNECTION | FILE_LISTENER)
 #define FILE_SOCKET (FILE_FRESH | FILE_ACCELERATED)
 
-/* One open file, as this process sees it. It starts a struct sock, epoll_set or opening. */
+/* One open file, as this process sees it. A struct sock, epoll_set or opening begins with it. */
 struct file {
-	_Atomic uint32_t refs; /* one for all descriptors together, and one for each call */
+	_Atomic uint32_t refs; /* refcount: one for all descriptors together, one for each call */
 	_Atomic uint32_t kind;
 	void (*release)(struct file *file);
 	uint32_t fd_count;
-	bool closed_in_use;    /* a descriptor went while a call may have been using it */
+	bool closed_in_use;    /* a descriptor was closed while a call may have been using it */
 	_Atomic int fd;	       /* one of its descriptors, or -1 */
 	_Atomic int kept_fd;   /* the shim's copy, if the last was closed during a wait; or -1 */
 	struct waiter *leader; /* of the idle threads that wait for it (shim/socket/wait/idle.h) */
 };
 
-/* The kernel's side of an epoll set, listener or held file, for a call that holds a reference. */
+/* A usable descriptor for an epoll set, listener or held file. The caller holds a reference. */
 static inline int file_kernel_fd(struct file *file)
 {
 	int fd = atomic_load(&file->fd);
@@ -52,7 +51,7 @@ extern _Atomic int table_end; /* no entry lies at or beyond it */
 /* The process that the table describes. */
 extern pid_t table_owner;
 
-/* Without a reference the answer is a hint, unless the process lock is held. */
+/* Returns @fd's file if it is of one of @kinds. That is only a hint without the process lock. */
 static inline struct file *file_peek(int fd, uint32_t kinds)
 {
 	struct file *file = (unsigned)fd < MAX_FDS ? load_acquire(&file_table[fd]) : NULL;
@@ -81,7 +80,8 @@ static inline struct file *file_get(int fd, uint32_t kinds)
 
 		if (unlikely(!refs || !atomic_compare_exchange_weak(&file->refs, &refs, refs + 1)))
 			continue;
-		/* It may have been freed, and used for another descriptor, since we looked. */
+		/* The file may have been freed, and reused for another descriptor, since we looked.
+		 */
 		if (likely(file_peek(fd, kinds) == file))
 			break;
 		file_put(file);
@@ -89,7 +89,8 @@ static inline struct file *file_get(int fd, uint32_t kinds)
 	return file;
 }
 
-/* Begins a call on @fd if it is of one of @kinds. */
+/* Begins a call on @fd if it is of one of @kinds. Unless it returns NULL, file_leave() must follow.
+ */
 static inline struct file *file_enter(int fd, uint32_t kinds)
 {
 	struct file *file;
@@ -117,7 +118,7 @@ static inline bool in_vfork_child(void)
 	return sys(SYS_getpid) != table_owner;
 }
 
-/* @fd has been closed, or is new and none of the shim's business. */
+/* Removes any entry for @fd, which is being closed, or is new and of no interest to the shim. */
 void fd_forget(int fd);
 /* Whether we are a vfork child in which @fd is no longer what the table says. */
 bool fd_is_forgotten(int fd);
@@ -129,7 +130,7 @@ void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(s
 
 /*
  * Makes @fd stand for @file, or for nothing. If that takes another file's last descriptor, returns
- * that file for the caller to put, best once it has unlocked: releasing may linger.
+ * that file for the caller to put. That is best done after unlocking, since SO_LINGER may block it.
  */
 struct file *table_set(int fd, struct file *file) __attribute__((warn_unused_result));
 

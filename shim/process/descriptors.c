@@ -152,7 +152,7 @@ bool fd_make_room(int fd)
 	moved = own_begin_retreat(fd);
 	if (moved)
 		finish_moves();
-	crowded = own_crowd_out(fd);
+	crowded = own_would_crowd_out(fd);
 	process_unlock();
 	return (crowded && give_up_descriptors()) || moved;
 }

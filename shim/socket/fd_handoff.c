@@ -6,7 +6,7 @@
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/ready_set.h"
 
-/* Shared with the listener's other holders. Each departure may add one. */
+/* A queue of clients, shared with the listener's other holders. Each drain may add one. */
 struct parked_clients {
 	struct own_fd queue;
 	struct parked_clients *next;
@@ -21,7 +21,7 @@ static bool read_handoff(int from, struct handoff *handoff, int *fd, int flags)
 	struct fd_list received;
 	ssize_t length;
 
-	/* A request that acceld never read shows as a reset, once, ahead of the mail. */
+	/* A request that acceld never read shows as a reset, once, ahead of the handoffs. */
 	do
 		length = message_receive(from, handoff, sizeof(*handoff), &received, flags);
 	while (length == -ECONNRESET);
@@ -97,7 +97,7 @@ int fd_handoff_take_client(struct sock *listener, struct handoff *client)
 	for (struct parked_clients *at = listener->parked; at; at = at->next) {
 		int queue = own_fd(&at->queue), socket;
 
-		/* It stays queued if there is no descriptor for it. */
+		/* Peek first, so that the client stays queued if we have no free descriptor. */
 		if (!read_handoff(queue, client, &socket, MSG_PEEK | MSG_DONTWAIT))
 			continue;
 		if (socket < 0)

@@ -1,5 +1,6 @@
-/* The kernel sockets that a departing acceld leaves in the control connection
- * (common/abi/control.h).
+/*
+ * Descriptor handoff. A draining acceld sends kernel sockets down the control connection: one for
+ * each connection, and for each listener a queue of the clients that waited to be accepted.
  */
 #ifndef ACCEL_SHIM_FD_HANDOFF_H
 #define ACCEL_SHIM_FD_HANDOFF_H
@@ -8,16 +9,19 @@
 
 /* All need the process lock. */
 
-/* Puts each socket in place. With @wait it goes on until acceld has hung up. */
+/* Reads the handoffs and puts each socket in place. With @wait, reads until acceld hangs up. */
 void fd_handoff_collect(int control, bool wait);
-/* For a vfork child: does so for one socket, and leaves the mail to the parent. */
+/* For a vfork child: puts one socket in place, and leaves all handoffs queued for the parent. */
 bool fd_handoff_peek(int control, struct sock *sock);
 
 /* Takes a client that waited in accel's queue. Returns its kernel socket or a negative errno. */
 int fd_handoff_take_client(struct sock *listener, struct handoff *client);
-/* Lets go of those, or with @only_spent of the queues that have run dry. */
+/* Closes the listener's queues of such clients, or with @only_spent the empty ones. */
 void fd_handoff_drop_clients(struct sock *listener, bool only_spent);
-/* Makes listeners readable again for which a process that lacks this mail has found no client. */
+/*
+ * Corrects each listener's count of such clients, and so makes it readable again. A process that
+ * was not sent the queue finds no client in it, and lowers the count.
+ */
 void fd_handoff_recount_clients(void);
 
 #endif

@@ -76,7 +76,7 @@ static bool any_is_open(int first, int end)
 
 int select_reach(int count)
 {
-	if (likely(count <= FD_SETSIZE) || !own_lengthen_table() ||
+	if (likely(count <= FD_SETSIZE) || !own_has_lengthened_table() ||
 	    file_peek(count - 1, ~FILE_OWN) || any_is_open(count - 1, count))
 		return count;
 	/* The table doubles whenever a number does not fit. */
