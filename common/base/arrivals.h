@@ -1,9 +1,10 @@
 /*
- * The order in which ids were added to a bit set (bitset.h).
+ * A log of the order in which ids were added to a bit set (bitset.h), so that the ids can be served
+ * first come, first served.
  *
- * The bit set alone says which ids are pending. The log beside it is only a hint on their order, so
- * a full log, an adder that dies halfway or a program that scribbles here loses no id. Ids that the
- * log lacks are taken after those that it has, in numerical order.
+ * The bit set alone says which ids are pending. The log is only a hint on their order, so no id is
+ * lost if the log is full, if a writer dies halfway, or if a program scribbles here. Ids that are
+ * missing from the log are taken after the logged ones, in numerical order.
  *
  * Any number of threads may add. Only one may take at a time.
  */
@@ -16,8 +17,9 @@
 #define ARRIVALS_MAX 4096u
 
 /*
- * An entry is an id. The bits from BITSET_IDS up to LAP_UNIT are free for its user's own flags. The
- * rest count the laps of the log, so that a taker can tell an entry that is not yet written.
+ * An entry holds an id in its low bits. The bits from BITSET_IDS up to LAP_UNIT are free for the
+ * caller's flags. The bits above count how often the log has wrapped (its laps), so that the reader
+ * can recognise an entry that has not been written yet.
  */
 #define LAP_UNIT (4 * BITSET_IDS)
 
@@ -42,8 +44,9 @@ static inline void arrivals_append(struct arrivals *log, uint32_t entry)
 }
 
 /*
- * How far a taker that begins at @head may go. An adder moves the tail first and writes its entry
- * next. If the taker passed that entry in between, the id would fall behind the adder's later ones.
+ * Returns the position up to which a reader that begins at @head may read. A writer moves the tail
+ * first and writes its entry next, so the last entry is left out while it is unwritten. If the
+ * reader skipped it, that id would be served after the writer's later ones.
  */
 static inline uint32_t arrivals_tail(struct arrivals *log, uint32_t head)
 {
@@ -58,7 +61,7 @@ static inline uint32_t arrivals_tail(struct arrivals *log, uint32_t head)
 /* Adds @id to @set. An id that is pending already keeps its place. */
 static inline void arrivals_add(struct arrivals *log, struct bitset *set, uint32_t id)
 {
-	/* The log comes first, so that a taker that has found the bit also finds the entry. */
+	/* Log the id first, so that a reader that has found the bit also finds the entry. */
 	if (!bitset_has(set, id))
 		arrivals_append(log, id);
 	bitset_add(set, id);
@@ -78,12 +81,13 @@ static inline uint32_t arrivals_move(struct arrivals *from, struct arrivals *to)
 }
 
 /*
- * One pass that removes every member of a set, oldest first. It goes in steps. Each takes one word
- * of the set, and yields all that has been logged so far and then the rest of that word.
+ * One pass that removes every member of a set, oldest first. It goes in steps. Each step takes one
+ * 64-bit word of the set, and returns first every id that has been logged so far, and then the
+ * remaining ids of that word.
  */
 struct arrivals_scan {
-	uint64_t bits;	     /* of the word, not yet yielded */
-	uint32_t base, next; /* the first ids of this word and of the next to look at */
+	uint64_t bits;	     /* the ids of the current word that are yet to be returned */
+	uint32_t base, next; /* the first id of the current word, and of the next word */
 	uint32_t at, end, tail;
 };
 
@@ -103,8 +107,9 @@ static inline bool arrivals_step(struct arrivals *log, struct bitset *set,
 }
 
 /*
- * Yields the step's next entry, whose id has left the set. Returns false at the end of the step,
- * which the caller must reach. After a race an id may come twice, or without having been added.
+ * Gets the step's next entry, and removes its id from the set. Returns false at the end of the
+ * step, which the caller must reach. After a race an id may come twice, or without having been
+ * added.
  */
 static inline bool arrivals_next(struct arrivals *log, struct bitset *set,
 				 struct arrivals_scan *scan, uint32_t *entry)

@@ -21,11 +21,16 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-/* The first inlines all that a function calls, across files. The others are left out of that. */
+/*
+ * FLATTEN inlines all that a function calls, across files, except for NOINLINE and COLD functions.
+ */
 #define FLATTEN __attribute__((flatten))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
-/* For a large variable. Set apart, it leaves the small ones on few pages for a process to touch. */
+/*
+ * Puts a large variable in a section of its own. The small variables then share a few pages, so a
+ * process touches less memory.
+ */
 #define SPARSE __attribute__((section(".bss.sparse")))
 #define UNUSED __attribute__((unused))
 #define PRINTF(format_at, first) __attribute__((format(printf, format_at, first)))
@@ -53,7 +58,7 @@
 #define store_release(p, v) atomic_store_explicit(p, v, memory_order_release)
 #define full_fence() atomic_thread_fence(memory_order_seq_cst)
 
-/* Visits the index of each set bit of a 64-bit word, lowest first. */
+/* Loops over the index of each set bit of a 64-bit word, lowest first. */
 #define for_each_bit(bit, word)                 \
 	for (uint64_t bit##_rest = (word), bit; \
 	     bit##_rest && (bit = __builtin_ctzll(bit##_rest), 1); bit##_rest &= bit##_rest - 1)

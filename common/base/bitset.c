@@ -5,7 +5,10 @@ static uint64_t from_bit(uint64_t word, uint32_t index)
 	return word & (UINT64_MAX << (index % 64));
 }
 
-/* An adder that saw the top bit still set relies on the second look at the middle word. */
+/*
+ * Clears the top-level bit of @group if the group is empty. A concurrent bitset_add() that saw the
+ * bit still set does not set it again, so the middle word must be checked once more afterwards.
+ */
 static void retire_group(struct bitset *set, uint32_t group)
 {
 	if (atomic_load(&set->middle[group]))
@@ -57,11 +60,11 @@ static bool take_first(struct bitset *set, uint32_t from, uint32_t *id)
 	return wanted;
 }
 
-bool bitset_take_in_turn(struct bitset *set, uint32_t *turn, uint32_t *id)
+bool bitset_take_in_turn(struct bitset *set, uint32_t *cursor, uint32_t *id)
 {
-	if (!take_first(set, *turn, id) && !take_first(set, 0, id))
+	if (!take_first(set, *cursor, id) && !take_first(set, 0, id))
 		return false;
-	*turn = *id + 1;
+	*cursor = *id + 1;
 	return true;
 }
 

@@ -61,10 +61,13 @@ static inline bool bitset_pending(struct bitset *set)
  */
 uint64_t bitset_take(struct bitset *set, uint32_t *base);
 
-/* Removes the first member from *@turn on, or else the very first, and moves *@turn past it. */
-bool bitset_take_in_turn(struct bitset *set, uint32_t *turn, uint32_t *id);
+/*
+ * Removes one member, round robin: the first at or after *@cursor, or else the lowest. Moves
+ * *@cursor past that member. Returns false if the set is empty.
+ */
+bool bitset_take_in_turn(struct bitset *set, uint32_t *cursor, uint32_t *id);
 
-/* Moves every member. Returns how many words that took, counting those that were empty. */
+/* Moves every member of @from to @to. Returns how many words it read, empty ones included. */
 uint32_t bitset_move(struct bitset *from, struct bitset *to);
 
 /* One pass that removes every member. Zero-initialise it, and run it to its end. */

@@ -9,7 +9,10 @@
 /* Returns false for anything but a list of at least one CPU. */
 bool cpus_parse(cpu_set_t *cpus, const char *text);
 
-/* By value, so that several can be arguments of one printf. It has room for any set. */
+/*
+ * A set's text. It is a struct so that cpus_format() can return it by value, and one printf can
+ * print several sets. It has room for any set.
+ */
 struct cpu_list {
 	char text[4 * CPU_SETSIZE];
 };

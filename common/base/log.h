@@ -4,10 +4,10 @@
 
 #include "common/base/base.h"
 
-/* Control characters in the text, which may quote a user or a program, are shown as '?'. */
+/* Prints one line. The text may quote a user or a program, so control characters become '?'. */
 void log_line(const char *format, ...) PRINTF(1, 2);
 
-/* For start-up errors, whose line reads "cause; remedy". */
+/* Logs a start-up error, in the form "cause; remedy", and evaluates to false. */
 #define fail(...) (log_line(__VA_ARGS__), false)
 
 #endif

@@ -51,7 +51,7 @@ ssize_t message_receive_flags(int socket, void *message, size_t length, struct f
 	if (fds) {
 		fds->count = 0;
 		header.msg_control = &space;
-		/* Without the padding, which would let one more descriptor in. */
+		/* Not CMSG_SPACE(): its padding has room for one more descriptor than @fds. */
 		header.msg_controllen = CMSG_LEN(sizeof(fds->fds));
 	}
 	do

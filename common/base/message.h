@@ -31,7 +31,7 @@ ssize_t message_send_parts(int socket, struct iovec *parts, size_t count, const 
 			   int flags);
 /* A message longer than @length reports its true length. Descriptors are close-on-exec. */
 ssize_t message_receive(int socket, void *message, size_t length, struct fd_list *fds, int flags);
-/* The same, and *@flags becomes what the kernel says of the message, such as MSG_CTRUNC. */
+/* Like message_receive(). On return *@flags holds the kernel's msg_flags, such as MSG_CTRUNC. */
 ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
 			      int *flags);
 

@@ -1,4 +1,4 @@
-/* Where acceld has put itself, the fast path and their memory. */
+/* The NUMA node and the CPUs on which acceld has put itself, the fast path and their memory. */
 #ifndef ACCEL_PLACEMENT_H
 #define ACCEL_PLACEMENT_H
 
@@ -12,16 +12,17 @@
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 
 struct placement {
-	int32_t node;	     /* the port's */
-	char interface[16];  /* empty unless it is shared with the kernel */
-	char device[20];     /* the port's PCI address, or empty */
-	cpu_set_t node_cpus; /* empty with NO_NODE */
-	cpu_set_t fast_cpus; /* that the fast path may use */
+	int32_t node;	     /* the network device's NUMA node, or NO_NODE */
+	char interface[16];  /* the device's name, if it is shared with the kernel */
+	char device[20];     /* the device's PCI address, or empty */
+	cpu_set_t node_cpus; /* the CPUs of `node`; empty with NO_NODE */
+	cpu_set_t fast_cpus; /* the CPUs that the fast path may use */
 };
 
 /*
- * A hint for mmap(), or NULL. A huge page of shared memory takes one TLB entry only in a mapping
- * that is aligned to it, and the kernel does not see to that.
+ * Returns an address hint for mmap() that is aligned to a huge page and has @size free bytes, or
+ * NULL. A huge page of shared memory takes a single TLB entry only in an aligned mapping, and the
+ * kernel does not align such mappings by itself.
  */
 static inline void *huge_aligned_room(size_t size)
 {

@@ -12,7 +12,7 @@ struct path {
 
 struct path make_path(const char *format, ...) PRINTF(1, 2);
 
-/* Lasts to the end of the statement. */
+/* Formats a path. The string is valid until the end of the statement. */
 #define PATH(...) (make_path(__VA_ARGS__).text)
 
 /* Drops the final newline. @text is left empty if the file cannot be read. */
@@ -20,10 +20,10 @@ bool sysfs_text(const char *path, char *text, size_t size);
 
 long sysfs_number(const char *path, long otherwise);
 
-/* Empty if the file is, or cannot be read. */
+/* Reads a list of CPUs. The set is empty if the file is empty or cannot be read. */
 cpu_set_t sysfs_cpus(const char *path);
 
-/* Of "always [madvise] never", the word in brackets. */
+/* Reads the selected word of a file such as "always [madvise] never": the one in brackets. */
 void sysfs_choice(const char *path, char *choice, size_t size);
 
 #endif

@@ -7,7 +7,7 @@
 /* Maps a whole memfd, and keeps it out of core dumps. Returns NULL on failure. */
 void *map_shared(int fd, size_t size);
 
-/* Backs the pages now. That is only an optimisation, so it cannot fail. */
+/* Faults the pages in now. That is only an optimisation, so errors are ignored. */
 void make_resident(void *memory, size_t size);
 
 #endif

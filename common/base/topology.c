@@ -36,7 +36,10 @@ static void take_pci_address(struct placement *placement, const char *text)
 			 second & 0xff, third & 0xff, function & 0xf);
 }
 
-/* The last PCI function on the way to it: a virtio NIC hangs below one, and bridges come before. */
+/*
+ * Finds the interface's PCI address: the last one in the path of its sysfs device. Earlier ones are
+ * bridges, and a virtio NIC's own device is a child of the PCI function.
+ */
 static void find_pci_device(struct placement *placement, const char *root)
 {
 	char path[PATH_MAX];
@@ -116,7 +119,7 @@ bool topology_allows_thp(const char *root)
 
 	sysfs_choice(PATH("%s" THP_FOLDER "/enabled", root), enabled, sizeof(enabled));
 	sysfs_choice(PATH("%s" THP_FOLDER "/shmem_enabled", root), shared, sizeof(shared));
-	/* MADV_COLLAPSE would ignore "never", but whoever set it meant us too. */
+	/* MADV_COLLAPSE would ignore "never", but accel respects the administrator's choice. */
 	return enabled[0] && strcmp(enabled, "never") != 0 && shared[0] &&
 	       strcmp(shared, "deny") != 0 &&
 	       sysfs_number(PATH("%s" THP_FOLDER "/hpage_pmd_size", root), 0) == HUGE_PAGE_BYTES;

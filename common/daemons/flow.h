@@ -13,80 +13,81 @@
 #define FLAG(n) (UINT64_C(1) << (n))
 
 enum flow_flag {
-	FLOW_ACTIVE = FLAG(0), /* without it the fast path leaves the flow alone */
+	FLOW_ACTIVE = FLAG(0), /* without this flag the fast path leaves the flow alone */
 	FLOW_LOCAL = FLAG(1),  /* both ends are on this host, and no packets are built */
 	FLOW_V6 = FLAG(2),
 	FLOW_TIMESTAMPS = FLAG(3),
 	FLOW_SACK = FLAG(4),
 	FLOW_ECN = FLAG(5),
-	FLOW_FIXED_BUFFER = FLAG(6), /* the program chose rcv_buffer */
+	FLOW_FIXED_BUFFER = FLAG(6), /* the program set rcv_buffer, so it does not grow */
 
-	FLOW_FIN_QUEUED = FLAG(7),    /* snd_end is final */
-	FLOW_FIN_SENT = FLAG(8),      /* at least once */
-	FLOW_FIN_IN_FLIGHT = FLAG(9), /* since the last time-out */
+	FLOW_FIN_QUEUED = FLAG(7),    /* the stream has ended: snd_end is final */
+	FLOW_FIN_SENT = FLAG(8),      /* our FIN has been sent at least once */
+	FLOW_FIN_IN_FLIGHT = FLAG(9), /* our FIN has been sent since the last RTO */
 	FLOW_FIN_ACKED = FLAG(10),
-	FLOW_FIN_SEEN = FLAG(11), /* the peer's is at fin_at, maybe beyond a gap */
+	FLOW_FIN_SEEN = FLAG(11), /* the peer's FIN is at fin_at, maybe beyond a gap */
 	FLOW_FIN_RECEIVED = FLAG(12),
-	FLOW_FIN_FIRST = FLAG(13), /* ours was queued before the peer's came: TIME_WAIT is ours */
+	/* Our FIN was queued before the peer's came: TIME_WAIT is ours. */
+	FLOW_FIN_FIRST = FLAG(13),
 
-	FLOW_ACK_PENDING = FLAG(14),
-	FLOW_ACK_NOW = FLAG(15),
-	FLOW_ACK_LISTED = FLAG(16), /* on the fast path's list of delayed acknowledgements */
-	FLOW_ACK_AGED = FLAG(17),
-	FLOW_GAPS = FLAG(18),	   /* holds data beyond a gap */
-	FLOW_DUPLICATE = FLAG(19), /* `duplicate` is yet to be reported */
-	FLOW_MARKED = FLAG(20),	   /* the last data came with a congestion mark */
+	FLOW_ACK_PENDING = FLAG(14), /* received data has not been acknowledged yet */
+	FLOW_ACK_NOW = FLAG(15),     /* the next ACK must not be delayed */
+	FLOW_ACK_LISTED = FLAG(16),  /* the flow is on the fast path's delayed-ACK list */
+	FLOW_ACK_AGED = FLAG(17),    /* the pending ACK has waited one tick, and goes at the next */
+	FLOW_GAPS = FLAG(18),	     /* there is out-of-order data, beyond a gap */
+	FLOW_DUPLICATE = FLAG(19),   /* `duplicate` is yet to be reported in a D-SACK */
+	FLOW_MARKED = FLAG(20),	     /* the last data came with an ECN mark (CE) */
 
 	FLOW_SCOREBOARD = FLAG(21),   /* run_count or dupacks is not zero */
-	FLOW_RECOVERING = FLAG(22),   /* from a loss, until `recover` is acknowledged */
-	FLOW_TIMED_OUT = FLAG(23),    /* likewise, from a time-out */
-	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may go, whatever the window */
-	FLOW_PROBED = FLAG(25),	      /* a tail probe has gone since the last progress */
-	FLOW_TAIL_RESENT = FLAG(26),  /* it repeated the bytes before `recover` */
+	FLOW_RECOVERING = FLAG(22),   /* in fast recovery, until `recover` is acknowledged */
+	FLOW_TIMED_OUT = FLAG(23),    /* recovering from an RTO, until `recover` is acknowledged */
+	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may be resent, whatever cwnd says */
+	FLOW_PROBED = FLAG(25),	      /* a tail loss probe has gone since the last progress */
+	FLOW_TAIL_RESENT = FLAG(26),  /* that probe resent the bytes before `recover` */
 	FLOW_TIMING = FLAG(27),	      /* the round trip of rtt_seq is being measured */
-	FLOW_CWND_LIMITED = FLAG(28), /* the window was full, so acknowledgements may grow it */
+	FLOW_CWND_LIMITED = FLAG(28), /* cwnd was full, so acknowledgements may grow it */
 	FLOW_SEND_CWR = FLAG(29),
 	FLOW_CORKED = FLAG(30),
 
-	/* From the slow path. */
+	/* Set by the slow path, for the fast path. */
 	FLOW_CLOSED = FLAG(31),	    /* the program is gone: send the rest, then a FIN */
 	FLOW_ABORTING = FLAG(32),   /* send what the windows allow, then ask for a reset */
-	FLOW_WATCHED = FLAG(33),    /* a timer runs, so new data needs no attention */
-	FLOW_PUSH = FLAG(34),	    /* the cork has waited long enough */
+	FLOW_WATCHED = FLAG(33),    /* the slow path runs a timer, so new data needs no alert */
+	FLOW_PUSH = FLAG(34),	    /* the cork has timed out: send the partial segment */
 	FLOW_RESEND_ALL = FLAG(35), /* all that is in flight counts as lost */
-	FLOW_AWAITED = FLAG(36),    /* its first byte or FIN is worth an alert */
+	FLOW_AWAITED = FLAG(36),    /* alert the slow path when the first byte or FIN comes */
 	FLOW_PACED = FLAG(37),	    /* `rate` applies */
-	FLOW_REPORTING = FLAG(38),  /* congestion control wants marks and round trips */
+	FLOW_REPORTING = FLAG(38),  /* congestion control wants ECN marks and RTT samples */
 
-	/* To the slow path. */
+	/* Mostly set by the fast path, for the slow path. */
 	FLOW_HEARD = FLAG(39),	      /* a segment has come since the slow path cleared this */
 	FLOW_NO_READER = FLAG(40),    /* new data can never be read */
 	FLOW_WANTS_RESET = FLAG(41),  /* aborted, or data came with no reader */
-	FLOW_FAULT = FLAG(42),	      /* the arena held nonsense */
+	FLOW_FAULT = FLAG(42),	      /* the program's arena held invalid values */
 	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
-	FLOW_REPORT = FLAG(44),	      /* there is news for congestion control */
+	FLOW_REPORT = FLAG(44),	      /* there are new samples for congestion control */
 
-	FLOW_NOTIFY_DELAYED =
-		FLAG(45), /* the program is told of the latest bytes at the next tick */
+	/* The event for the latest bytes waits for the next ACK tick. */
+	FLOW_NOTIFY_DELAYED = FLAG(45),
 
-	/* Its user has a limit (common/daemons/quota.h). */
+	/* The flow's user has a limit (common/daemons/quota.h). */
 	FLOW_RATIONED = FLAG(46), /* on bandwidth */
 	FLOW_CAPPED = FLAG(47),	  /* on memory */
 
-	/* A time-out has doubled the timer, and no round trip has been measured since. */
+	/* A time-out has doubled the RTO, and no RTT has been measured since. */
 	FLOW_BACKED_OFF = FLAG(48),
 
-	/* For taking back a cut of the window (fastpath/engine/tcp/undo.c). */
-	FLOW_UNDOABLE = FLAG(49), /* struct undo describes the last cut */
-	FLOW_IN_DOUBT = FLAG(50), /* it was a time-out, and the next progress may prove it false */
-	FLOW_FRTO = FLAG(51),	  /* new data goes first, until the next acknowledgement */
-	FLOW_UNDONE = FLAG(52),	  /* it was taken back, and congestion control has yet to hear */
+	/* For undoing a needless reduction of cwnd (fastpath/engine/tcp/undo.c). */
+	FLOW_UNDOABLE = FLAG(49), /* struct undo describes the last reduction */
+	FLOW_IN_DOUBT = FLAG(50), /* it followed an RTO, which the next ACK may prove spurious */
+	FLOW_FRTO = FLAG(51),	  /* F-RTO: send new data first, until the next ACK */
+	FLOW_UNDONE = FLAG(52),	  /* the reduction was undone, unknown to congestion control */
 
 	FLOW_HYSTART = FLAG(53),       /* struct hystart is valid */
-	FLOW_HYSTART_TIMES = FLAG(54), /* it wants to hear of the next new segments */
+	FLOW_HYSTART_TIMES = FLAG(54), /* HyStart wants to time the next new segments */
 };
 
-/* The unit of cwnd_gain and cwnd_beta. */
+/* The value 1.0 in cwnd_gain and cwnd_beta, which are fixed-point numbers. */
 #define GAIN_ONE (1u << 16)
 #define JITTER_SCALE 16u
 #define INITIAL_WINDOW_SEGMENTS 10u
@@ -100,7 +101,7 @@ struct flow_tuning {
 };
 
 struct flow {
-	/* The two lines that a request or a reply touches. */
+	/* The first two cache lines hold all that a request or a reply touches. */
 	_Alignas(2 * CACHE_LINE) struct spinlock lock;
 	uint8_t snd_scale : 4, rcv_scale : 4;
 	uint8_t ttl, tos;
@@ -120,35 +121,41 @@ struct flow {
 
 	uint32_t rcv_buffer;
 	uint32_t snd_una, snd_nxt;
-	uint32_t snd_end; /* the end of what the program has queued */
+	uint32_t snd_end; /* the end of the bytes that the program has queued */
 	uint32_t snd_wnd, snd_wl1;
 	uint32_t cwnd;
 	uint32_t timer_start;	       /* when the retransmission timer was last restarted */
-	uint32_t una_chunk, nxt_chunk; /* cursors into the send stream */
+	uint32_t una_chunk, nxt_chunk; /* the send chunks at snd_una and snd_nxt */
 	uint32_t rx_head, rx_tail;     /* the oldest receive chunk, and the one at rcv_nxt */
 	uint32_t rtt_seq, rtt_start;
 	uint32_t srtt, rttvar; /* microseconds; 0 before the first sample */
 
 	/*
-	 * The slow path steers the window without seeing each acknowledgement. While it is full it
-	 * doubles each round trip up to ssthresh, and then gains cwnd_gain segments each round trip
-	 * up to a little past cwnd_target. A loss multiplies it by cwnd_beta.
+	 * The slow path runs congestion control without seeing each acknowledgement, so it leaves a
+	 * plan that the fast path follows. While the flow fills cwnd, cwnd doubles each RTT up to
+	 * ssthresh, and then gains cwnd_gain segments each RTT up to a little past cwnd_target. A
+	 * loss multiplies cwnd by cwnd_beta.
 	 */
 	_Alignas(CACHE_LINE) uint32_t ssthresh;
 	uint32_t cwnd_target, cwnd_gain, cwnd_fraction, cwnd_beta;
 	uint32_t loss_cwnd;  /* cwnd before the last loss */
-	uint32_t recoveries; /* how many losses have cut it */
+	uint32_t recoveries; /* how many losses have reduced cwnd */
 	uint32_t min_rtt;
-	uint32_t quiet_since; /* the last send or selective acknowledgement, for the tail probe */
-	uint32_t grown_at, grown_time; /* what had been read when rcv_buffer last grew, and when */
-	uint32_t peer;		       /* the other end of a local flow, or 0 once that is gone */
+	uint32_t quiet_since; /* the time of the last send or SACK, for the tail loss probe */
+	/*
+	 * The stream position that the program had read up to at the last attempt to grow
+	 * rcv_buffer, and the time of that attempt.
+	 */
+	uint32_t grown_at, grown_time;
+	uint32_t peer; /* the other end of a local flow, or 0 once that is gone */
 
 	/* Loss recovery, with common/daemons/losses.h. */
 	uint32_t run_count, dupacks;
-	uint32_t departed; /* bytes in flight that have arrived, or are lost and not yet resent */
+	uint32_t departed; /* bytes in flight that are SACKed, or lost and not yet resent */
 	uint32_t recover;
 	uint32_t retransmits;
-	uint32_t reorder_steps, reorder_raised_in;
+	uint32_t reorder_steps;	    /* RACK's reordering window, in quarters of min_rtt */
+	uint32_t reorder_raised_in; /* `recoveries` when that was last raised */
 	uint32_t gap_count, latest_beyond, fin_at;
 	struct interval duplicate;
 	uint32_t challenged_at;
@@ -156,28 +163,39 @@ struct flow {
 	struct flow_tuning tuning;
 	uint32_t ts_recent_at; /* when ts_recent was set, by paws_clock() */
 	uint32_t latest_rtt;
-	uint32_t next_min_rtt, min_rtt_renewed_at; /* what is to replace min_rtt, measured since */
+	/*
+	 * The least RTT since min_rtt was last renewed, which will replace it, and the time of that
+	 * renewal.
+	 */
+	uint32_t next_min_rtt, min_rtt_renewed_at;
 
 	/* For the rate-based algorithms. */
 	uint32_t rate;	  /* bytes of payload a millisecond */
-	uint64_t send_at; /* nanoseconds */
-	bool pair_begun;  /* the next segment need not wait for send_at */
+	uint64_t send_at; /* when the next segment may leave, in nanoseconds */
+	bool pair_begun;  /* the next segment completes a pair, and ignores send_at */
 	bool timed_pair;  /* a full segment left together with the one that is being timed */
-	uint32_t marked;  /* acknowledged with ECE since the slow path cleared this */
-	/* Of the round trips that no delayed acknowledgement can have lengthened. */
+	uint32_t marked;  /* bytes acknowledged with ECE since the slow path cleared this */
+	/* The next four fields use only RTT samples that no delayed ACK can have lengthened. */
 	uint32_t last_rtt, earlier_rtt;
-	uint32_t least_rtt;   /* since the slow path cleared this */
-	uint32_t jitter;      /* how far one lies outside its neighbours, times JITTER_SCALE */
-	uint32_t delay_alarm; /* more queueing is worth a report */
+	uint32_t least_rtt; /* the minimum since the slow path cleared this */
+	/*
+	 * How far a sample lies outside the range of its two neighbours, on average, times
+	 * JITTER_SCALE.
+	 */
+	uint32_t jitter;
+	uint32_t delay_alarm; /* report a queueing delay above this to the slow path */
 	uint32_t report_interval, reported_at;
 
 	struct address local, remote; /* with FLOW_V6 */
 
-	/* With FLOW_RATIONED. Bytes are booked before they are sent, and after they have come. */
-	uint64_t tx_due, rx_due; /* when what it has booked is paid for */
-	uint32_t tx_booked;	 /* and not yet sent */
+	/*
+	 * With FLOW_RATIONED: bytes are booked against the user's rate limit, before they are sent
+	 * and after they are received (fastpath/engine/tcp/quota.c).
+	 */
+	uint64_t tx_due, rx_due; /* when the rate will have paid for the booked bytes */
+	uint32_t tx_booked;	 /* bytes that are booked and not yet sent */
 	uint32_t rx_booked_to;
-	uint32_t rx_allowed_to; /* how far the window may reach */
+	uint32_t rx_allowed_to; /* how far the receive window may reach */
 };
 
 _Static_assert(offsetof(struct flow, ssthresh) == 2 * CACHE_LINE, "two hot lines");
@@ -207,7 +225,7 @@ static inline bool flow_matches(const struct flow *flow, const struct tuple *tup
 	       address_equal(&flow->local, &tuple->local);
 }
 
-/* Its tick is 16.8 seconds. */
+/* The coarse clock by which PAWS ages ts_recent. One tick is 16.8 seconds. */
 static inline uint32_t paws_clock(uint64_t now)
 {
 	return (uint32_t)(now >> 24);
@@ -228,8 +246,9 @@ static inline bool paws_rejects(uint32_t ts_value, uint32_t ts_recent, const uin
 }
 
 /*
- * The hot lines have room for only the low bits of the time. Should those be equal after 71 idle
- * minutes, PAWS stays off until the next tick.
+ * Records the peer's timestamp and the time. The hot cache lines have room for only the low bits of
+ * the time, so the full time is written only when those change. If they happen to be equal after 71
+ * idle minutes, PAWS stays off until the next tick.
  */
 static inline void flow_set_ts_recent(struct flow *flow, uint32_t ts_value, uint64_t now)
 {
@@ -240,7 +259,10 @@ static inline void flow_set_ts_recent(struct flow *flow, uint32_t ts_value, uint
 	}
 }
 
-/* A connection answers one segment in this time that is neither acceptable nor data. */
+/*
+ * A connection sends at most one challenge ACK in this time (RFC 5961). The limit applies to
+ * unacceptable segments that carry no data.
+ */
 #define CHALLENGE_INTERVAL (100 * MILLISECOND)
 
 static inline bool may_challenge(uint32_t *last, uint64_t now)
@@ -251,7 +273,7 @@ static inline bool may_challenge(uint32_t *last, uint64_t now)
 	return true;
 }
 
-/* RCV.NXT and SND.NXT as the peer counts them. */
+/* This function and the next give RCV.NXT and SND.NXT as on the wire, where a FIN counts. */
 static inline uint32_t flow_wire_ack(const struct flow *flow)
 {
 	return flow->rcv_nxt + flow_has(flow, FLOW_FIN_RECEIVED);
@@ -261,7 +283,9 @@ static inline uint32_t flow_wire_seq(const struct flow *flow)
 {
 	uint32_t edge = flow->snd_una + flow->snd_wnd;
 
-	/* A peer that has shrunk its window ignores a segment beyond it. Rounding is no shrinking.
+	/*
+	 * A peer that has shrunk its window ignores a segment beyond the new edge, so use the edge.
+	 * An excess below one unit of the window scale is only rounding.
 	 */
 	if (unlikely((int32_t)(flow->snd_nxt - edge) >= 1 << flow->snd_scale))
 		return edge;
@@ -275,13 +299,13 @@ static inline bool flow_is_sending(const struct flow *flow)
 	       (flow->flags & (FLOW_FIN_QUEUED | FLOW_FIN_ACKED)) == FLOW_FIN_QUEUED;
 }
 
-/* The clock of our timestamps. */
+/* The value for our TCP timestamp option, in milliseconds. */
 static inline uint32_t flow_timestamp(const struct flow *flow, uint64_t now)
 {
 	return (uint32_t)(now / MILLISECOND) + flow->ts_offset;
 }
 
-/* The header of a segment without payload. */
+/* Fills in @segment as a pure ACK of the flow. */
 static inline void flow_header(const struct flow *flow, uint64_t now, struct segment *segment)
 {
 	uint32_t window = (flow->rcv_edge - flow->rcv_nxt) >> flow->rcv_scale;
@@ -300,13 +324,13 @@ static inline void flow_header(const struct flow *flow, uint64_t now, struct seg
 	segment->length = segment->sack_count = 0;
 }
 
-/* Few round trips are lengthened by more than this through the hosts' own pauses. */
+/* A bound on how much the hosts' own pauses add to an RTT sample. Few samples exceed it. */
 static inline uint32_t flow_noise(const struct flow *flow)
 {
 	return 6 * flow->jitter / JITTER_SCALE;
 }
 
-/* How much of a round trip of @rtt is neither the path's length nor the hosts' noise. */
+/* The queueing delay in the sample @rtt: what exceeds min_rtt and the hosts' noise. */
 static inline uint32_t flow_queueing(const struct flow *flow, uint32_t rtt)
 {
 	return rtt - min_of(rtt, flow->min_rtt + flow_noise(flow));
@@ -333,7 +357,10 @@ static inline uint32_t flow_echoed_rtt(const struct flow *flow, const struct seg
 	return (uint32_t)max_of(rtt, MILLISECOND);
 }
 
-/* RFC 6298, section 2. Only a new sample ends the timer's back-off (section 5). */
+/*
+ * Updates srtt and rttvar (RFC 6298, section 2). Only a new sample ends the RTO's back-off (section
+ * 5).
+ */
 static inline void flow_sample_rtt(struct flow *flow, uint32_t sample)
 {
 	sample = clamp(sample, 1u, (uint32_t)LONGEST_RTT);

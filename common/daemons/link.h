@@ -13,20 +13,31 @@
 
 enum link_op {
 	/* From acceld. */
-	LINK_START,    /* `text` is the port's devargs; the core, and each daemon's doorbell */
-	LINK_PROGRAM,  /* the program's arena and doorbell, and perhaps as for LINK_POOL */
+	/*
+	 * `text` is the devargs. Descriptors: the daemons' shared memory, and each daemon's
+	 * doorbell.
+	 */
+	LINK_START,
+	/*
+	 * A program has attached. Descriptors: its arena, its doorbell, and perhaps a pool file as
+	 * in LINK_POOL.
+	 */
+	LINK_PROGRAM,
 	LINK_DOORBELL, /* the doorbell of one of the program's ready sets, or none */
-	LINK_POOL,     /* its pool file, which has `ready_set` chunks */
+	LINK_POOL,     /* the program's pool file, which has `ready_set` chunks */
 	LINK_FORGET,   /* the program has no flows left */
-	LINK_CAPTURE,  /* `program` is a capture's slot and `ready_set` its user; its area, or none
-			*/
+	/*
+	 * Starts a capture: `program` is its slot, `ready_set` its user, and the descriptor its
+	 * area. With no descriptor, ends it.
+	 */
+	LINK_CAPTURE,
 
 	/* From the fast path. */
 	LINK_READY,
 	LINK_FAILED, /* `text` has the cause and the remedy */
 
 	/* From acceld. */
-	LINK_LOOK, /* as if the program had rung */
+	LINK_LOOK, /* check the program's mailboxes, as if it had rung its doorbell */
 };
 
 struct link_message {

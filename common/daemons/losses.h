@@ -1,6 +1,7 @@
 /*
- * What a flow knows of missing segments, in each direction. It has a page of its own, which costs
- * no memory until the flow first meets loss or reordering. The counts are in struct flow.
+ * What a flow knows of missing segments: its out-of-order data as a receiver, and its SACK
+ * scoreboard as a sender. This state has a page of its own, which costs no memory until the flow
+ * first meets loss or reordering. The lengths of the arrays are in struct flow.
  */
 #ifndef ACCEL_LOSSES_H
 #define ACCEL_LOSSES_H
@@ -17,7 +18,10 @@ enum range_kind {
 	RUN_RESENT,
 };
 
-/* Sent bytes with one fate. A run starts where the one before it ends, and the first at snd_una. */
+/*
+ * A range of sent bytes that are all in the same state. It starts where the range before it ends,
+ * and the first starts at snd_una.
+ */
 struct run {
 	uint32_t end;
 	uint32_t time;	  /* when it was overtaken, or resent */
@@ -26,27 +30,30 @@ struct run {
 	bool ever_resent;
 };
 
-/* What it takes to undo the last cut of the window (fastpath/engine/tcp/undo.c). */
+/* The state needed to undo the last reduction of cwnd (fastpath/engine/tcp/undo.c). */
 struct undo {
-	uint32_t cwnd, ssthresh;  /* before the cut */
+	uint32_t cwnd, ssthresh;  /* before the reduction */
 	struct interval flight;	  /* the bytes that were in flight then */
 	uint32_t resent_to;	  /* the end of the highest of those that have been resent */
-	uint32_t unreported;	  /* resent bytes that the peer has not called duplicates */
-	uint32_t first_timestamp; /* of the first retransmission */
+	uint32_t unreported;	  /* resent bytes that no D-SACK has reported yet */
+	uint32_t first_timestamp; /* our timestamp on the first retransmission */
 	bool any_resent, any_acked, timed_out, frto_allowed;
 };
 
 struct losses {
-	/* Received beyond a gap: sorted, and apart from one another. */
+	/* The out-of-order data: sorted intervals that do not touch one another. */
 	_Alignas(PAGE_BYTES) struct interval beyond[MAX_INTERVALS];
-	/* The scoreboard. What lies beyond its last run is in flight for the first time. */
+	/* The SACK scoreboard. Bytes beyond its last range are in flight for the first time. */
 	struct run runs[MAX_RUNS];
 	struct undo undo;
 };
 
 _Static_assert(sizeof(struct losses) == PAGE_BYTES, "one page");
 
-/* Call it just before the window is cut, for a loss or because the flow has @timed_out. */
+/*
+ * Saves what an undo needs. Call it just before cwnd is reduced, for a loss or because the flow has
+ * @timed_out.
+ */
 static inline void undo_prepare(struct undo *undo, struct flow *flow, bool timed_out)
 {
 	bool paced = flow_has(flow, FLOW_PACED);

@@ -10,19 +10,24 @@
 static struct guarded {
 	struct daemon_shm *shm;
 	struct arena *arena;
-	_Atomic size_t size; /* publishes the others. 0 for none */
+	/* 0 if there is no pool file. Storing it publishes the fields above. */
+	_Atomic size_t size;
 } guarded[MAX_PROGRAMS];
 
 static struct sigaction displaced;
 
 void pool_guard_lose(struct daemon_shm *shm, uint32_t program, struct arena *arena)
 {
-	/* Any thread of either daemon may come here, so stat_add() would not do. */
+	/* Any thread of either daemon may get here, and stat_add() allows only one writer. */
 	if (rx_allocator_lose_pool_file(&shm->rx_allocators[program], arena))
 		atomic_fetch_add(&shm->slow_stats.values[STAT_pool_files_lost], 1);
 }
 
-/* All of it goes: page by page, a program could use up the daemon's mappings. */
+/*
+ * Replaces the pool file that contains @address with anonymous memory. Returns false if no pool
+ * file does, or on failure. The whole file is replaced: page by page, a program could use up the
+ * daemon's limit on mappings.
+ */
 static bool blank_out(uintptr_t address)
 {
 	for (uint32_t program = 0; program < MAX_PROGRAMS; program++) {
@@ -32,7 +37,9 @@ static bool blank_out(uintptr_t address)
 
 		if (address - (uintptr_t)start >= size)
 			continue;
-		/* First, so that any thread that writes to the blank memory then finds out. */
+		/*
+		 * Give the file up first, so that a thread that writes to the new memory finds out.
+		 */
 		pool_guard_lose(pool->shm, program, pool->arena);
 		if (sys(SYS_mmap, start, size, PROT_READ | PROT_WRITE,
 			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
@@ -60,7 +67,10 @@ int pool_guard_map(struct daemon_shm *shm, uint32_t program, struct arena *arena
 
 	if (!sigaction(SIGBUS, &action, &before) && before.sa_sigaction != on_bus_error)
 		displaced = before;
-	/* A program can have another thread read there at any time, so the guard comes first. */
+	/*
+	 * Register the range before mapping it: the program can make another thread of the daemon
+	 * read there at any time.
+	 */
 	guarded[program].shm = shm;
 	guarded[program].arena = arena;
 	store_release(&guarded[program].size,

@@ -1,4 +1,7 @@
-/* One user's limits as the fast path enforces them. It lies in the core, out of programs' reach. */
+/*
+ * One user's limits on bandwidth and buffers, as the fast path enforces them. They lie in the
+ * daemons' shared memory, out of programs' reach.
+ */
 #ifndef ACCEL_QUOTA_H
 #define ACCEL_QUOTA_H
 
@@ -6,10 +9,13 @@
 
 #define NS_PER_US 1000u
 
-/* A user who has paused may catch up on this much time. It also covers a late fast path. */
+/*
+ * A user who has been idle may send this much time's worth of bytes at once. That also makes up for
+ * a fast path that runs late.
+ */
 #define QUOTA_BURST (20 * MILLISECOND)
 
-/* No window is rationed below this, which has room for two full segments. */
+/* The rate limit never grants fewer bytes at a time. This has room for two full segments. */
 #define LEAST_GRANT (4 * KIB)
 
 enum direction {
@@ -19,7 +25,7 @@ enum direction {
 
 struct quota {
 	_Alignas(CACHE_LINE) _Atomic uint64_t rate; /* bytes a second, or 0 for no limit */
-	_Atomic uint32_t buffer_cap;		    /* for each connection, or 0 */
+	_Atomic uint32_t buffer_cap; /* the most bytes that each connection may buffer, or 0 */
 	/* By direction: when the rate will have paid for all bytes booked so far, in nanoseconds.
 	 */
 	_Atomic uint64_t paid_at[2];
@@ -32,8 +38,8 @@ static inline uint64_t quota_backlog(struct quota *quota, enum direction directi
 }
 
 /*
- * The window for one turn of a receiving flow: enough for one flow alone to reach the rate, and
- * less as the backlog grows, so that many flows together still take short turns.
+ * The receive window to grant a rate-limited flow. It is large enough for one flow alone to reach
+ * the rate. It shrinks as the user's backlog grows, so that many flows still alternate quickly.
  */
 static inline uint32_t quota_window_grant(struct quota *quota, uint32_t round_trip, uint64_t now)
 {
@@ -44,7 +50,7 @@ static inline uint32_t quota_window_grant(struct quota *quota, uint32_t round_tr
 			       (uint64_t)INT32_MAX / 2);
 }
 
-/* Keeps the arithmetic here within 64 bits: 8 Tbit/s. */
+/* The highest rate, in bytes a second (8 Tbit/s). It keeps the arithmetic within 64 bits. */
 #define MOST_RATE UINT64_C(1000000000000)
 
 #endif

@@ -10,9 +10,9 @@
 
 struct ring_slot {
 	_Alignas(CACHE_LINE) uint16_t length;
-	uint16_t program; /* on the way out: for which it is sent, or 0 */
+	uint16_t program; /* in an outgoing frame: the program it is sent for, or 0 */
 	uint8_t frame[FRAME_MAX];
-	enum checksum_state checksum; /* only between cores */
+	enum checksum_state checksum; /* set only in the rings between cores */
 };
 
 struct ring {
@@ -21,7 +21,7 @@ struct ring {
 	struct ring_slot slots[RING_SLOTS];
 };
 
-/* For either side. The acquires pair with the releases below. */
+/* How many slots are full. Either side may call it. The acquires pair with the releases below. */
 static inline uint32_t ring_count(struct ring *ring)
 {
 	return load_acquire(&ring->tail) - load_acquire(&ring->head);

@@ -1,7 +1,11 @@
-/* The allocator of a program's receive chunks: a pool for each class, and the loans from them. */
+/*
+ * The allocator of a program's receive chunks. It has a chunk pool for each class. A chunk that is
+ * freed while the program still borrows it is parked, and goes back to its pool once a later scan
+ * (a recall) finds that the loan has ended.
+ */
 #include "common/daemons/shm.h"
 
-/* How many holders' words one allocation may read in search of returned chunks. */
+/* How many words of the processes' loan bitmaps one allocation may read during a recall. */
 #define RECALL_EFFORT 32u
 
 static uint32_t class_of(uint32_t id)
@@ -24,7 +28,10 @@ static bool must_grow(const struct chunk_class *class)
 	return load_relaxed(&class->pool.used) >= load_relaxed(&class->pool.end);
 }
 
-/* The windows do not depend on persistent chunks, so the shim's limit leaves those out. */
+/*
+ * Updates the count of parked chunks. The shim limits its loans by the copy in the arena, which
+ * leaves out persistent chunks, because the receive windows do not depend on those.
+ */
 static void count_parked(struct rx_allocator *rx_allocator, struct arena *arena, uint32_t id,
 			 int change)
 {
@@ -33,7 +40,11 @@ static void count_parked(struct rx_allocator *rx_allocator, struct arena *arena,
 		store_relaxed(&arena->loans.parked, rx_allocator->classes[CLASS_LARGE].parked);
 }
 
-/* Asking, where the shim could tell, also finds the chunks of a process that has died. */
+/*
+ * Frees parked chunks whose loans have ended. It checks one word of parked chunks, or with
+ * @thorough as many as RECALL_EFFORT allows. Polling, unlike a report from the shim, also finds the
+ * chunks of a process that has died.
+ */
 static void recall(struct rx_allocator *rx_allocator, struct arena *arena, bool persistent,
 		   bool thorough)
 {
@@ -59,7 +70,10 @@ static void recall(struct rx_allocator *rx_allocator, struct arena *arena, bool 
 			put(rx_allocator, id);
 			count_parked(rx_allocator, arena, id, -1);
 		}
-		/* A log returns its oldest first, so the hand stays just behind it. */
+		/*
+		 * The write log returns its oldest chunks first, so the next to come back are near.
+		 * Stop, to keep the scan's position there.
+		 */
 		if (persistent && returned)
 			break;
 	}

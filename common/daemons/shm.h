@@ -1,5 +1,5 @@
 /*
- * The memory that acceld shares with the fast path, and that no program ever maps.
+ * The daemons' shared memory: what acceld shares with the fast path. No program ever maps it.
  *
  * acceld owns it, and it holds indexes but no pointers, so a new fast path carries on where a dead
  * one stopped.
@@ -28,7 +28,7 @@ struct rx_chunk {
 	uint32_t flow; /* 0 while it is free */
 };
 
-/* The first two are also what chunk_is_large() returns. */
+/* The classes of receive chunks. The first two equal the results of chunk_is_large(). */
 enum {
 	CLASS_SMALL,
 	CLASS_LARGE,
@@ -37,27 +37,36 @@ enum {
 };
 
 struct chunk_class {
-	/* Those that no flow has, but that are on loan. They count as used. */
+	/*
+	 * How many chunks are parked (freed by their flow but still on loan to the program), and
+	 * where the next search for returned ones begins. Parked chunks count as used.
+	 */
 	uint32_t parked, parked_hand;
 	struct chunk_pool pool;
 };
 
-/* What the daemons must be able to trust about one program. */
+/*
+ * The receive allocator of one program, and all else about the program that the daemons must be
+ * able to trust.
+ */
 struct rx_allocator {
-	_Alignas(PAGE_BYTES) struct spinlock lock; /* over `classes` and the free chunks */
+	_Alignas(PAGE_BYTES) struct spinlock lock; /* protects `classes` and the free chunks */
 	uint32_t sweep_hand;
-	uint32_t quota;		     /* its user's */
-	_Atomic uint32_t persistent; /* how many such chunks the fast path has mapped */
-	_Atomic bool pool_file_lost; /* for good: none of them may be used any more */
+	uint32_t quota;		     /* the index of its user's limits in daemon_shm.quotas */
+	_Atomic uint32_t persistent; /* how many persistent chunks the fast path has mapped */
+	_Atomic bool pool_file_lost; /* no persistent chunk may ever be used again */
 	uint64_t parked[LENDABLE_CHUNKS / 64];
-	uid_t user; /* whose captures may see its frames */
-	/* Each core's part of the program's payload. */
+	uid_t user; /* the user whose captures may see the program's frames */
+	/* The program's payload bytes, counted by each core separately. */
 	struct traffic_count {
 		_Alignas(CACHE_LINE) _Atomic uint64_t rx_bytes;
 		_Atomic uint64_t tx_bytes;
 	} traffic[MAX_CORES];
 	struct chunk_class classes[CLASSES];
-	/* Endpoints whose news the fast path has put off, as they have too many watchers. */
+	/*
+	 * Endpoints whose events the fast path has deferred, because the program has used up its
+	 * notifications for one round (EVENTS_PER_ROUND).
+	 */
 	_Alignas(CACHE_LINE) struct bitset postponed;
 	_Alignas(CACHE_LINE) _Atomic uint32_t flow_of[MAX_ENDPOINTS];
 	struct rx_chunk chunks[POOL_CHUNKS];
@@ -69,16 +78,22 @@ enum slow_state {
 	SLOW_ASLEEP,
 };
 
-/* An idle core of the fast path runs a round after this long. */
+/* An idle core of the fast path sleeps at most this long between two rounds. */
 #define LONGEST_SLEEP SECOND
 
-/* One thread of the fast path. */
+/* What one thread of the fast path shares with acceld and with the other threads. */
 struct core_state {
 	_Alignas(CACHE_LINE) _Atomic uint32_t asleep;
-	/* The time that it has worked. When that reaches `alarm` it wakes acceld. */
+	/*
+	 * The core's busy time so far, in microseconds. acceld sets a threshold in `alarm`. A core
+	 * that passes it wakes acceld, so acceld needs no timer to notice load.
+	 */
 	_Alignas(CACHE_LINE) _Atomic uint64_t busy;
 	_Atomic uint64_t alarm;
-	/* For acceld's watchdog: a number that changes while rounds are run, and whose they are. */
+	/*
+	 * For acceld's watchdog: a number that keeps changing while the core runs, and its thread
+	 * id.
+	 */
 	_Atomic uint32_t pulse;
 	_Atomic int32_t thread;
 	struct stats stats;
@@ -87,36 +102,61 @@ struct core_state {
 struct daemon_shm {
 	uint64_t hash_keys[9];
 	struct mac mac;
-	bool partial_checksums; /* the port's peers may be on this machine */
+	bool partial_checksums; /* peers may be on this machine, and leave checksums unfinished */
 
-	/* Messages on the socket from acceld to the fast path (link.h). */
+	/*
+	 * How many messages acceld has sent to the fast path (link.h), and how many that has
+	 * finished.
+	 */
 	_Atomic uint32_t messages_sent, messages_done;
 
-	/* acceld's settings: the most cores, and after how much work each updates `busy`. */
+	/*
+	 * acceld's settings: the most cores, and the microseconds of work between updates of
+	 * `busy`.
+	 */
 	uint32_t cores_allowed, load_step;
 	_Atomic uint32_t cores_wanted; /* acceld's request. The fast path clears it when done. */
 	_Atomic uint32_t cores_active, cores_limit;
-	uint32_t cores_used; /* the most that any fast path has had active */
+	uint32_t cores_used; /* the most cores that any fast path has had active */
 
 	/* How far a receive buffer may grow by itself, by tcp_rmem and tcp_moderate_rcvbuf. */
 	_Atomic uint32_t receive_buffer_max;
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t slow_state;
-	_Atomic bool pool_is_nearly_full; /* some program's, so acceld should make room in it */
+	/* A program's chunk pool is, so acceld should make room in it. */
+	_Atomic bool pool_is_nearly_full;
 
 	struct core_state fast[MAX_CORES];
 	struct stats slow_stats;
 
-	_Alignas(CACHE_LINE) struct bitset kicks;     /* flows for the fast path to look at */
-	_Alignas(CACHE_LINE) struct bitset attention; /* flows for the slow path to look at */
+	/*
+	 * A kick asks the fast path to serve a flow although no segment has come: to send, to
+	 * acknowledge, or to act on flags that the slow path has set. These are the flows that the
+	 * slow path has kicked.
+	 */
+	_Alignas(CACHE_LINE) struct bitset kicks;
+	/* The other direction: flows that need the slow path's attention (flow_ctx_alert()). */
+	_Alignas(CACHE_LINE) struct bitset attention;
 
-	struct ring exceptions; /* received frames that are not for an active flow */
-	struct ring replays;	/* of those, the ones whose flow has become active meanwhile */
-	struct ring outgoing;	/* frames from the slow path and the kernel */
+	/* Received frames that belong to no active flow, for the slow path. */
+	struct ring exceptions;
+	/*
+	 * Frames that the slow path passes back, because their flow has become active meanwhile.
+	 * The fast path replays them: it handles them as if they had just arrived.
+	 */
+	struct ring replays;
+	/* Frames that the slow path and the kernel want sent. */
+	struct ring outgoing;
 
-	/* The receive queue of the last SYN, by its tuple's hash: that of a new flow. */
+	/*
+	 * By a tuple's hash, the receive queue on which its last SYN came. A new flow starts there.
+	 */
 	_Atomic uint8_t queue_hints[QUEUE_HINTS];
-	/* What decides each flow's core: its receive queue, and above that a byte of its hash. */
+	/*
+	 * A flow's home is the core that sends and receives for it. home_core() computes it from
+	 * this entry: the flow's receive queue in the low byte, and a byte of its hash in the high
+	 * one.
+	 */
 	_Atomic uint16_t homes[MAX_FLOWS];
 
 	struct quota quotas[MAX_PROGRAMS];
@@ -163,7 +203,9 @@ static inline uint16_t home_with_queue(uint32_t home, uint32_t queue)
 	return (uint16_t)((home & 0xff00) | queue);
 }
 
-/* The top byte of a linear hash can be the same for a whole range of ports. */
+/*
+ * Mixes the bits of @hash. The top byte of a linear hash can be the same for many ports in a row.
+ */
 static inline uint32_t scatter(uint32_t hash)
 {
 	hash *= 0x9e3779b1u;
@@ -182,7 +224,7 @@ static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
 	return (uint32_t)(by_queue ? home & 0xff : home >> 8) % cores;
 }
 
-/* Before a flow becomes active. The two ends of a @local connection get the same home. */
+/* Call it before a flow becomes active. The two ends of a @local connection get the same home. */
 static inline void flow_set_home(struct daemon_shm *shm, uint32_t id, const struct tuple *tuple,
 				 bool local)
 {
@@ -202,7 +244,7 @@ static inline bool chunk_is_lent(struct arena *arena, uint32_t id)
 	return chunk_is_large(id) && arena_lent_chunks(arena, index / 64, bit_of(index));
 }
 
-/* These four are hints, which need no lock. */
+/* The next four functions take no lock, so their results are only hints. */
 static inline uint32_t rx_allocator_used(const struct rx_allocator *rx_allocator, uint32_t class)
 {
 	return load_relaxed(&rx_allocator->classes[class].pool.used);
@@ -229,7 +271,10 @@ static inline uint32_t rx_allocator_large_in_flows(const struct rx_allocator *rx
 /* The fast path has mapped the first @count persistent chunks, so they may be handed out. */
 void rx_allocator_open_pool_file(struct rx_allocator *rx_allocator, struct arena *arena,
 				 uint32_t count);
-/* Ends that for good. Returns false if it had ended before. A signal handler may call it. */
+/*
+ * Stops the use of persistent chunks for good. Returns false if it had stopped before. A signal
+ * handler may call this.
+ */
 bool rx_allocator_lose_pool_file(struct rx_allocator *rx_allocator, struct arena *arena);
 
 /*
@@ -239,10 +284,10 @@ bool rx_allocator_lose_pool_file(struct rx_allocator *rx_allocator, struct arena
 uint32_t rx_allocator_take(struct rx_allocator *rx_allocator, struct arena *arena, bool large,
 			   uint32_t flow, enum lock_owner owner);
 
-/* For a receive allocator that nothing uses yet: takes chunk @id, which is free. */
+/* Records the free chunk @id as taken. Only for a receive allocator that nothing uses yet. */
 void rx_allocator_mark_taken(struct rx_allocator *rx_allocator, uint32_t id);
 
-/* Tells the shim how far it needs to keep a pool mapped. The receive allocator is locked. */
+/* Tells the shim how much of a chunk pool it must keep mapped. The caller holds the lock. */
 void rx_allocator_publish_end(struct rx_allocator *rx_allocator, struct arena *arena, bool large);
 
 /* Frees ordinary chunks that have come back from a loan, with a bounded effort. */

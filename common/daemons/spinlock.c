@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+/* A waiter spins SPINS times, yields YIELDS times, and then sleeps NAP microseconds at a time. */
 #define SPINS 200
 #define YIELDS 4
 #define NAP 20
@@ -16,7 +17,10 @@ void spin_wait(struct spinlock *lock, enum lock_owner owner)
 	for (uint64_t tries = 0; !spin_trylock(lock, owner); tries++) {
 		if (tries < SPINS)
 			continue;
-		/* The holder has been preempted, perhaps by this thread. */
+		/*
+		 * Spinning has not helped, so the holder has been preempted, perhaps by this
+		 * thread.
+		 */
 		if (tries < SPINS + YIELDS)
 			sched_yield();
 		else if (spin_holder_is_gone && spin_holder_is_gone(clock_now() - start))

@@ -4,7 +4,7 @@
 
 #include "common/base/base.h"
 
-/* The lock names its holder's kind, so that acceld can free the locks of a dead fast path. */
+/* A lock records which daemon holds it, so that acceld can free the locks of a dead fast path. */
 enum lock_owner {
 	LOCK_FREE,
 	LOCK_FAST,
@@ -37,7 +37,10 @@ static inline void spin_lock(struct spinlock *lock, enum lock_owner owner)
 		spin_wait(lock, owner);
 }
 
-/* If set, called while a lock stays taken. Returns true once the holder is known to be gone. */
+/*
+ * If set, a waiter calls this while a lock stays taken, with the microseconds that it has waited.
+ * It returns true once the holder is known to be dead, and the waiter then breaks the lock.
+ */
 extern bool (*spin_holder_is_gone)(uint64_t waited);
 
 #endif

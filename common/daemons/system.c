@@ -18,8 +18,9 @@ void shm_make_resident(struct daemon_shm *shm)
 }
 
 /*
- * A doorbell is a pipe, not an eventfd: the daemons' end has its own O_NONBLOCK, which the program
- * cannot clear to make them wait. A full pipe has been rung already.
+ * A ready set's doorbell is a pipe, not an eventfd: the daemons' end has its own O_NONBLOCK, which
+ * the program cannot clear to make them block. A write that finds the pipe full may be dropped,
+ * since the reader has a wake-up pending.
  */
 void wake_ready_set(struct arena *arena, uint32_t ready_set, enum ready_set_sleep how, int doorbell)
 {

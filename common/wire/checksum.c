@@ -1,10 +1,10 @@
-/* The checksum of long stretches, in vectors. */
+/* The Internet checksum of long buffers, with vector instructions. */
 #include "common/wire/checksum.h"
 
 /*
  * Defines a function that sums the whole vectors in @length bytes, and copies them unless @to is
- * NULL. A lane of `wholes` wraps, but `highs` tells what its upper halves gave, and so what the
- * lower ones did.
+ * NULL. The 64-bit lanes of `wholes` may overflow. But `highs` holds the exact sum of the upper
+ * 32-bit halves, so subtracting it recovers the exact sum of the lower halves.
  */
 #define DEFINE_SUM(name, width)                                                                    \
 	ALWAYS_INLINE uint64_t name(uint8_t *to, const uint8_t *from, size_t length)               \
@@ -26,7 +26,7 @@
 		return sum;                                                                        \
 	}
 
-/* The vector that every x86-64 and arm64 processor has. */
+/* Every x86-64 and arm64 CPU has vectors of 16 bytes. */
 DEFINE_SUM(sum_narrow, 16)
 
 uint64_t checksum_blocks_portably(uint8_t *to, const uint8_t *from, size_t length)

@@ -7,12 +7,12 @@
 #include "common/base/base.h"
 
 #define CHECKSUM_BLOCK 32u
-/* Anything shorter is summed sooner in place than through a call. */
+/* Below this length, inline code is faster than a call to checksum_blocks(). */
 #define CHECKSUM_LONG (6 * CHECKSUM_BLOCK)
 
 /* The sum of whole blocks, which are also copied unless @to is NULL. */
 NOINLINE uint64_t checksum_blocks(uint8_t *to, const uint8_t *from, size_t length);
-/* What that does on a processor without wide vectors. */
+/* checksum_blocks() for a CPU without AVX2. */
 uint64_t checksum_blocks_portably(uint8_t *to, const uint8_t *from, size_t length);
 
 /* Takes the next @size bytes, eight at most, as a number. They are copied unless *@to is NULL. */

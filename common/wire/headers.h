@@ -1,4 +1,4 @@
-/* The layout of packet headers, for those who read and write them. */
+/* The layout of packet headers, for the code that parses and writes them. */
 #ifndef ACCEL_HEADERS_H
 #define ACCEL_HEADERS_H
 

@@ -1,3 +1,4 @@
+/* Parses and checks received frames: Ethernet, IPv4 or IPv6, and TCP or an ICMP error. */
 #include <errno.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
@@ -147,7 +148,7 @@ static enum wire_verdict parse_ipv6(const uint8_t *bytes, uint32_t length, struc
 		return WIRE_MALFORMED;
 	segment->tuple.local = ip->destination;
 	segment->tuple.remote = ip->source;
-	/* These would pass for the addresses of an IPv4 connection. */
+	/* Refuse IPv4-mapped addresses, which would match the tuple of an IPv4 connection. */
 	if (address_is_v4(&segment->tuple.local) || address_is_v4(&segment->tuple.remote))
 		return WIRE_MALFORMED;
 	segment->ttl = ip->ttl;
@@ -158,7 +159,7 @@ static enum wire_verdict parse_ipv6(const uint8_t *bytes, uint32_t length, struc
 	return WIRE_TCP;
 }
 
-/* Here WIRE_TCP means a whole datagram of any protocol. */
+/* Parses the Ethernet and IP headers. Here WIRE_TCP means a whole datagram of any protocol. */
 static inline enum wire_verdict parse_ip(const uint8_t *frame, uint32_t length,
 					 const struct mac *own_mac, enum checksum_state checksum,
 					 struct segment *segment, struct datagram *datagram)
@@ -190,7 +191,10 @@ enum wire_verdict wire_parse(const uint8_t *frame, uint32_t length, const struct
 						: WIRE_OTHER;
 }
 
-/* The errors are those that Linux gives. These return the length of the quoted IP header, or 0. */
+/*
+ * This function and the next map an ICMP error to the errno that Linux gives. They return the
+ * length of the quoted IP header, or 0 if the message is not a valid error about TCP.
+ */
 
 static uint32_t parse_icmp4(const struct datagram *message, struct path_error *error)
 {

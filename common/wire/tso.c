@@ -2,7 +2,7 @@
 
 #include "common/wire/headers.h"
 
-/* Segmentation leaves these on the last piece only. */
+/* TSO leaves these flags on the last segment only. */
 #define CLOSING_FLAGS (SEG_PSH | SEG_FIN)
 
 static struct tcp_header *tcp_of(struct tso_frame *tso)

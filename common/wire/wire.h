@@ -23,7 +23,7 @@ enum segment_flag {
 	SEG_CWR = 0x80,
 };
 
-/* The low bits of `tos`. */
+/* The ECN field: the low bits of `tos`. */
 enum {
 	ECN_CAPABLE = 2,
 	ECN_MARKED = 3,
@@ -45,7 +45,7 @@ enum segment_option {
 	OPTION_MSS = 1,
 	OPTION_SCALE = 2,
 	OPTION_TIMESTAMP = 4,
-	OPTION_SACK = 8, /* in a SYN: it is permitted */
+	OPTION_SACK = 8, /* SACK-permitted, in a SYN */
 };
 
 #define MAX_SACKS 4u
@@ -96,7 +96,7 @@ enum checksum_state {
 
 enum wire_verdict {
 	WIRE_TCP,
-	WIRE_OTHER, /* not a whole, plain TCP segment for this MAC: the kernel's business */
+	WIRE_OTHER, /* not an unfragmented TCP segment for this MAC: left to the kernel */
 	WIRE_MALFORMED,
 	WIRE_BAD_CHECKSUM,
 };
@@ -104,7 +104,7 @@ enum wire_verdict {
 enum wire_verdict wire_parse(const uint8_t *frame, uint32_t length, const struct mac *own_mac,
 			     enum checksum_state checksum, struct segment *segment);
 
-/* Returns whether the frame is such an error. */
+/* Parses an ICMP error about a TCP segment. Returns false if the frame is anything else. */
 bool wire_parse_error(const uint8_t *frame, uint32_t length, const struct mac *own_mac,
 		      struct path_error *error);
 
@@ -118,7 +118,7 @@ uint32_t wire_write_headers(uint8_t *frame, const struct mac *own_mac,
 /* Writes the payload too, and the finished checksum. Returns the length of the frame. */
 uint32_t wire_write_frame(uint8_t *frame, const struct mac *own_mac, const struct segment *segment);
 
-/* Changes such headers into those of a segment at @seq with @length bytes. */
+/* Changes headers from wire_write_headers() into those of a segment at @seq with @length bytes. */
 void wire_renumber(uint8_t *frame, uint32_t seq, uint32_t length);
 
 bool wire_is_ipv6(const uint8_t *frame);

@@ -1,9 +1,13 @@
+/* Writes the headers and checksums of outgoing frames. */
 #include "common/wire/headers.h"
 
 #define DONT_FRAGMENT 0x4000
 #define TWO_NOPS (KIND_NOP << 24 | KIND_NOP << 16)
 
-/* Options are summed as they are written. Reading fields back would stall on the stores. */
+/*
+ * Options are added to the checksum as they are written. Reading them back would stall the CPU on
+ * the recent stores.
+ */
 struct options_writer {
 	uint8_t *at;
 	uint64_t sum;
