@@ -12,23 +12,12 @@ from pathlib import Path
 
 from lab import REPOSITORY, Build, LabError
 
-from . import arguments, chart, cpu, report, scheduling
-from .catalogue import AnyScenario
-from .elision import measure as elision_measure
-from .elision import report as elision_report
-from .elision.columns import ON_KERNEL, ON_WIRE, tuning
-from .elision.measure import ElisionResult
-from .measure import Result, Settings, run_round
-from .persistence import report as persistence_report
-from .persistence.measure import PersistenceResult
-from .persistence.scenarios import PersistenceScenario
-from .scenarios import Scenario
-from .studies import perf
-from .studies import report as study_report
-from .studies.study import StudyResult, StudyScenario
+from . import arguments, catalogue, chart, cpu, report, scheduling
+from .columns import tuning
+from .measure import Settings
+from .scenario import Result, Scenario, run_round
 
 SCRIPTS = REPOSITORY / "scripts"
-AnyResult = Result | ElisionResult | StudyResult | PersistenceResult
 
 
 def _progress(text: str, end: str = "\n") -> None:
@@ -44,59 +33,43 @@ def _install_and_build() -> None:
 
 
 def _become_root() -> None:
-    """Starts again under sudo, with the build done, so that it stays the user's own."""
+    """Runs this script again under sudo. Call it after building, so root owns no built file."""
     if os.geteuid() != 0:
         _progress("Making network namespaces needs root: going on under sudo.")
-        kept = tuning() | {"ACCEL_BUILD": str(Build.default().acceld.parent)}
+        kept = tuning() | {"ACCEL_BUILD": str(Build.default().directory)}
         env = [f"{name}={value}" for name, value in kept.items()]
         os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 
 
-def _empty_result(scenario: AnyScenario, columns: list[str]) -> AnyResult:
-    if isinstance(scenario, Scenario):
-        return Result(scenario)
-    if isinstance(scenario, StudyScenario):
-        return StudyResult.empty(scenario, columns)
-    if isinstance(scenario, PersistenceScenario):
-        return PersistenceResult.empty(scenario, columns)
-    return ElisionResult.empty(scenario, columns)
+def _empty_result(scenario: Scenario, column_names: list[str]) -> Result:
+    if not (columns := scenario.experiment.chosen_columns(column_names)):
+        raise LabError(f"none of the chosen columns applies to {scenario.name}")
+    scenario.experiment.require_ready()
+    return Result(scenario, columns)
 
 
-def _add_round(result: AnyResult, settings: Settings) -> str:
-    """Returns what to show of it."""
-    if isinstance(result, Result):
+def _run_rounds(result: Result, settings: Settings) -> None:
+    for _ in range(math.ceil(settings.rounds / 3) if result.scenario.slow else settings.rounds):
         run_round(result, settings)
-        return f"{result.ratios(result.accel)[-1]:6.2f}x"
-    if isinstance(result, StudyResult | PersistenceResult):
-        result.run_round(settings)
-        return "."
-    elision_measure.run_round(result, settings)
-    shown = [pair for pair in result.comparisons() if pair in (ON_KERNEL, ON_WIRE)]
-    return "/".join(f"{result.throughput_ratios(pair)[-1]:.2f}x" for pair in shown) or "."
+        shown = filter(None, map(result.ratios, result.scenario.experiment.progress))
+        _progress(" " + ("/".join(f"{ratios[-1]:.2f}x" for ratios in shown) or "."), end="")
 
 
-def _rounds(result: AnyResult, settings: Settings) -> int:
-    slow = isinstance(result, Result | StudyResult) and result.scenario.slow
-    return math.ceil(settings.rounds / 3) if slow else settings.rounds
-
-
-def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
-    """Returns those that are complete. One that fails need not cost the other figures."""
+def _measure(results: list[Result], settings: Settings) -> list[Result]:
+    """Returns the results that are complete. A scenario that fails does not stop the others."""
     if (load := cpu.background_load(settings.cpus)) > 0.15:
         _progress(f"Warning: other work takes {load:.0%} of the two CPUs, which skews the figures.")
     if not settings.separate_scheduler_groups:
         _progress(f"Warning: {scheduling.TOGETHER} {scheduling.REMEDY}")
-    if any(isinstance(result, Result) for result in results):
-        _progress("accel's throughput over Linux's, round by round:")
-    if any(isinstance(result, ElisionResult) for result in results):
-        _progress("elide-* and grid-*: throughput with elision over without, on Linux/on accel:")
+    for heading in dict.fromkeys(result.scenario.experiment.progress_heading for result in results):
+        if heading:
+            _progress(heading)
     width = max(len(result.scenario.name) for result in results)
     complete = []
     for number, result in enumerate(results, start=1):
         _progress(f"[{number}/{len(results)}] {result.scenario.name:{width}}", end="")
         try:
-            for _ in range(_rounds(result, settings)):
-                _progress(f" {_add_round(result, settings)}", end="")
+            _run_rounds(result, settings)
         except LabError as error:
             _progress(f"\ncompare.sh: {error}", end="")
         else:
@@ -106,28 +79,6 @@ def _measure(results: list[AnyResult], settings: Settings) -> list[AnyResult]:
     return complete
 
 
-def _tables(results: list[AnyResult], settings: Settings) -> str:
-    tables = []
-    if of_stacks := [result for result in results if isinstance(result, Result)]:
-        tables.append(report.table(of_stacks, settings))
-    if of_studies := [result for result in results if isinstance(result, StudyResult)]:
-        tables.append(study_report.table(of_studies))
-    if of_elision := [result for result in results if isinstance(result, ElisionResult)]:
-        tables.append(elision_report.table(of_elision, settings))
-    if of_log := [result for result in results if isinstance(result, PersistenceResult)]:
-        tables.append(persistence_report.table(of_log, settings))
-    groups = scheduling.APART if settings.separate_scheduler_groups else scheduling.TOGETHER
-    return "\n\n".join(tables) + f"\n{groups}"
-
-
-def _entry(result: AnyResult) -> dict[str, object]:
-    if isinstance(result, StudyResult):
-        return study_report.entry(result)
-    if isinstance(result, PersistenceResult):
-        return persistence_report.entry(result)
-    return report.entry(result) if isinstance(result, Result) else elision_report.entry(result)
-
-
 def _overwrite(path: Path, text: str) -> None:
     # No O_CREAT: with it, even root may not open another user's file in /tmp.
     with open(os.open(path, os.O_WRONLY | os.O_TRUNC), "w", encoding="utf-8") as file:
@@ -135,7 +86,7 @@ def _overwrite(path: Path, text: str) -> None:
 
 
 def _chart(stored: bytes | str, origin: str, names: Sequence[str] = ()) -> str:
-    """With `names`, of those scenarios alone, in that order."""
+    """Draws a JSON document of results. With `names`, it draws only those scenarios, in order."""
     try:
         document = json.loads(stored)
         if names:
@@ -148,10 +99,10 @@ def _chart(stored: bytes | str, origin: str, names: Sequence[str] = ()) -> str:
         raise LabError(f"cannot draw {origin}: it is not what --json saves") from None
 
 
-def _publish(results: list[AnyResult], settings: Settings, options: Namespace) -> None:
+def _publish(results: list[Result], settings: Settings, options: Namespace) -> None:
     _progress("")
-    print(_tables(results, settings), flush=True)
-    stored = report.as_json([_entry(result) for result in results], settings)
+    print(report.as_text(results, settings), flush=True)
+    stored = report.as_json(results, settings)
     if options.json:
         _overwrite(options.json, stored)
     if options.svg:
@@ -161,15 +112,13 @@ def _publish(results: list[AnyResult], settings: Settings, options: Namespace) -
 def _compare() -> None:
     options = arguments.parse()
     if options.list:
-        print(report.listing(options.scenarios))
+        print(catalogue.listing(options.scenarios))
         return
     if options.stored:
         names = [scenario.name for scenario in options.scenarios]
         drawn = _chart(options.stored.read_bytes(), str(options.stored), names)
         options.svg.write_text(drawn, encoding="utf-8")
         return
-    if options.profile:
-        perf.require_tools()
     results = [_empty_result(scenario, options.columns) for scenario in options.scenarios]
     for path in (options.json, options.svg):
         if path and not path.exists():

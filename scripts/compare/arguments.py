@@ -6,22 +6,38 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from .catalogue import DEFAULT_GROUP, EVERY_SCENARIO, GROUPS, AnyScenario, named
-from .elision import columns as elision
-from .persistence import columns as persistence
-from .persistence.disk import LARGEST_FILE
-from .persistence.scenarios import PersistenceScenario, SyncedSets
-from .scenarios import Scenario
-from .studies.profile import profile_of
+from lab import Build
 
-ELISION_COLUMNS = [column.name for column in elision.COLUMNS]
-PERSISTENCE_COLUMNS = [column.name for column in persistence.COLUMNS]
-COLUMN_NAMES = list(dict.fromkeys(ELISION_COLUMNS + PERSISTENCE_COLUMNS))
+from .against import Against
+from .catalogue import DEFAULT_GROUP, GROUPS, SCENARIOS, named
+from .columns import ELISION_COLUMNS, PERSISTENCE_COLUMNS, TUNABLES, Column
+from .persistence.disk import LARGEST_FILE
+from .persistence.experiment import Persistence
+from .persistence.measure import SyncedSets
+from .scenario import Scenario
+from .studies.profile import Profile
+from .throughput import Throughput
+
+COLUMN_NAMES = list(dict.fromkeys(c.name for c in ELISION_COLUMNS + PERSISTENCE_COLUMNS))
+ROUNDS = 6
+ROUNDS_AGAINST = 24
 SECONDS = 0.5
 PROFILED = "wire-redis-get-50"
+AGAINST = ("wire-redis-get-50", "wire-echo-50", "unserved-redis", "unserved-mixed")
 
 
-def _scenarios(pattern: str) -> list[AnyScenario]:
+def _names(columns: tuple[Column, ...]) -> str:
+    return ", ".join(column.name for column in columns)
+
+
+def _build(text: str) -> Build:
+    build = Build.in_directory(Path(text))
+    if missing := build.missing():
+        raise argparse.ArgumentTypeError(f"{missing[0]} does not exist")
+    return build
+
+
+def _scenarios(pattern: str) -> list[Scenario]:
     if not (matches := named(pattern)):
         raise argparse.ArgumentTypeError(f"none is named '{pattern}'; --list shows them")
     return matches
@@ -64,12 +80,14 @@ def _cpus(text: str) -> tuple[int, ...]:
     return cpus
 
 
-def _usual(arguments: argparse.Namespace) -> list[AnyScenario]:
+def _usual(arguments: argparse.Namespace) -> list[Scenario]:
     if arguments.stored:
         return []
     if arguments.profile:
         return named(PROFILED)
-    return EVERY_SCENARIO if arguments.list else named(DEFAULT_GROUP)
+    if arguments.against:
+        return [scenario for name in AGAINST for scenario in named(name)]
+    return SCENARIOS if arguments.list else named(DEFAULT_GROUP)
 
 
 def _add_persistence_options(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +97,7 @@ def _add_persistence_options(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="DIRECTORY",
         help="where the append-only file goes; not on tmpfs. It takes at most "
-        f"{LARGEST_FILE >> 30} GiB, or half the free space (default: {PersistenceScenario.disk})",
+        f"{LARGEST_FILE >> 30} GiB, or half the free space (default: {SyncedSets.disk})",
     )
     add(
         "--connections",
@@ -92,21 +110,30 @@ def _add_persistence_options(parser: argparse.ArgumentParser) -> None:
         "--log-size",
         type=_up_to(4096),
         metavar="MIB",
-        help=f"the write log's ACCEL_PMEM_SIZE (default: {PersistenceScenario.log_mib})",
+        help=f"the write log's ACCEL_PMEM_SIZE (default: {SyncedSets.log_mib})",
     )
 
 
-def _adjusted(scenario: AnyScenario, arguments: argparse.Namespace) -> AnyScenario:
-    if not isinstance(scenario, PersistenceScenario):
-        return scenario
-    sets = scenario.workload
-    return replace(
-        scenario,
-        workload=replace(sets, connections=arguments.connections or sets.connections),
-        disk=(arguments.disk or scenario.disk).absolute(),
-        log_mib=arguments.log_size or scenario.log_mib,
-        seconds=arguments.seconds or scenario.seconds,
-    )
+def _adjusted(scenario: Scenario, arguments: argparse.Namespace) -> Scenario:
+    """Applies the options that change a scenario. Raises ValueError if one cannot apply."""
+    name, experiment, slow = scenario.name, scenario.experiment, scenario.slow
+    if isinstance(experiment, Persistence):
+        sets = experiment.sets
+        sets = replace(
+            sets,
+            connections=arguments.connections or sets.connections,
+            disk=(arguments.disk or sets.disk).absolute(),
+            log_mib=arguments.log_size or sets.log_mib,
+            seconds=arguments.seconds or sets.seconds,
+        )
+        experiment = Persistence(sets)
+    if arguments.profile:
+        if not isinstance(experiment, Throughput):
+            raise ValueError(f"--profile needs a scenario with one load on each stack, not {name}")
+        name, experiment, slow = f"{name}-profile", Profile(experiment), False
+    if arguments.against:
+        experiment, slow = Against(experiment, arguments.against), False
+    return Scenario(name, scenario.testbed, experiment, slow)
 
 
 def parse() -> argparse.Namespace:
@@ -116,7 +143,7 @@ def parse() -> argparse.Namespace:
         "on test hosts in network namespaces. Uses sudo when not run as root. "
         "The default run takes four minutes on a fast machine, and more on a slow one.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
-        f"{' and '.join(elision.TUNABLES)} reach the servers of the columns that elide.",
+        f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
     )
     add = parser.add_argument
     add(
@@ -143,18 +170,25 @@ def parse() -> argparse.Namespace:
         help=f"show where a request's time goes, with perf (default scenario: {PROFILED})",
     )
     add(
+        "--against",
+        type=_build,
+        metavar="BUILD_DIRECTORY",
+        help="compare this build of accel with another, and not with Linux, in the order A B B A "
+        f"(default scenarios: {', '.join(AGAINST)})",
+    )
+    add(
         "--rounds",
         type=_rounds,
-        default=6,
         metavar="N",
         help="runs a side; with an even number each goes first as often. The scenarios of many "
-        "connections and of idleness take a third as many (default: %(default)s)",
+        f"connections and of idleness take a third as many (default: {ROUNDS}). With --against, "
+        f"all take all, and the number must be even (default: {ROUNDS_AGAINST})",
     )
     add(
         "--seconds",
         type=_seconds,
         metavar="S",
-        help=f"length of one run (default: {SECONDS:g}, or {PersistenceScenario.seconds:g} for "
+        help=f"length of one run (default: {SECONDS:g}, or {SyncedSets.seconds:g} for "
         "persist-*)",
     )
     add(
@@ -169,8 +203,8 @@ def parse() -> argparse.Namespace:
         type=_columns,
         default=COLUMN_NAMES,
         metavar="NAME,...",
-        help=f"for the elide-* and grid-* scenarios, only these of {', '.join(ELISION_COLUMNS)}. "
-        f"For persist-*, of {', '.join(PERSISTENCE_COLUMNS)}. "
+        help=f"for the elide-* and grid-* scenarios, only these of {_names(ELISION_COLUMNS)}. "
+        f"For persist-*, of {_names(PERSISTENCE_COLUMNS)}. "
         "The scenarios of many connections and of idleness can do without linux or accel",
     )
     _add_persistence_options(parser)
@@ -179,15 +213,19 @@ def parse() -> argparse.Namespace:
         parser.error("--from needs --svg, and goes with neither --json nor --profile")
     if arguments.svg and arguments.profile:
         parser.error("a profile has no ratio for --svg to draw")
+    arguments.rounds = arguments.rounds or (ROUNDS_AGAINST if arguments.against else ROUNDS)
+    if arguments.against and arguments.svg:
+        parser.error("--svg draws ratios to Linux, which --against does not measure")
+    if arguments.against and arguments.rounds % 2:
+        parser.error("--against needs an even number of rounds: two make one A B B A")
     chosen = [scenario for matches in arguments.scenarios for scenario in matches]
     chosen = list(dict.fromkeys(chosen or _usual(arguments)))
     if arguments.disk or arguments.connections or arguments.log_size:
-        if not any(isinstance(scenario, PersistenceScenario) for scenario in chosen):
+        if not set(chosen) & set(named("persist-*")):
             parser.error("--disk, --connections and --log-size are for the persist-* scenarios")
-    arguments.scenarios = [_adjusted(scenario, arguments) for scenario in chosen]
+    try:
+        arguments.scenarios = [_adjusted(scenario, arguments) for scenario in chosen]
+    except ValueError as error:
+        parser.error(str(error))
     arguments.seconds = arguments.seconds or SECONDS
-    if arguments.profile:
-        if others := [s.name for s in arguments.scenarios if not isinstance(s, Scenario)]:
-            parser.error(f"--profile needs a scenario with one load on each stack, not {others[0]}")
-        arguments.scenarios = [profile_of(scenario) for scenario in arguments.scenarios]
     return arguments

@@ -1,21 +1,26 @@
-"""Interleaved runs of one scenario.
+"""What an experiment measures with: new hosts for each run, and checks of who did the work.
 
 Every run gets new hosts. So no daemon or XDP program exists while Linux is measured, and no
-run inherits another's luck in memory layout.
+run inherits a lucky or unlucky memory layout from another.
 """
 
 import contextlib
-import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-from lab import Lab, LabError, Pair, Stats
+from lab import Lab, LabError, Stats
 
-from .cpu import BusyClock
-from .scenarios import PairMaker, Scenario
-from .workload import Load, Workload
+from .columns import Column
+from .testbeds import Testbed
+from .workload import Load
 
-# The counters that tell who carried a load.
+# Keys of a sample's values. A scenario's main ratio is that of THROUGHPUT.
+THROUGHPUT = "requests_per_second"
+CPU = "cpu_us_per_request"
+SERVER_CPU = "server_cpu_us_per_request"
+
+# The daemon's counters that show whether accel carried a load.
 CARRIED = ("connections_opened", "rx_bytes", "tx_bytes")
 
 
@@ -24,74 +29,89 @@ class Settings:
     cpus: tuple[int, int]  # the server's and the client's
     rounds: int
     seconds: float
-    separate_scheduler_groups: bool  # as found on this machine
+    separate_scheduler_groups: bool  # as found on this machine; see scheduling.py
 
 
 @dataclass(frozen=True)
-class Figures:
-    requests_per_second: float
-    p50_us: float | None
-    p99_us: float | None
-    cpu_us_per_request: float
+class Sample:
+    """One measurement of one column."""
+
+    column: Column
+    values: dict[str, float]  # by JSON key; a figure that was not measured is left out
+    counters: dict[str, Stats] = field(default_factory=dict)  # growth in the run, by host
+    details: dict[str, Any] = field(default_factory=dict)  # other fields of the run, for JSON
 
     @classmethod
-    def of(cls, load: Load, busy_seconds: float) -> "Figures":
-        cpu_us = 1e6 * busy_seconds / (load.requests + load.untimed_requests)
-        return cls(load.rate, load.p50_us, load.p99_us, cpu_us)
+    def of_load(
+        cls, column: Column, load: Load, busy: float, counters: dict[str, Stats], **details: Any
+    ) -> "Sample":
+        """`busy` is the hosts' CPU time in seconds. A detail named `costs` holds more values."""
+        figures = {
+            THROUGHPUT: load.rate,
+            "p50_us": load.p50_us,
+            "p99_us": load.p99_us,
+            CPU: 1e6 * busy / (load.requests + load.untimed_requests),
+        }
+        fractions = {"share": load.share, "neighbour_share": load.neighbour_share}
+        known = {key: value for key, value in (figures | fractions).items() if value is not None}
+        details |= {"figures": figures, "load": asdict(load)}
+        return cls(column, known | details.get("costs", {}), counters, details)
 
 
 @dataclass(frozen=True)
-class Run:
-    figures: Figures
-    load: Load
-    counters: dict[str, Stats]  # by how much they grew, on each host that has a daemon
+class Round:
+    testbed: Testbed
+    columns: Sequence[Column]  # in the order in which this round runs them
+    settings: Settings
+
+    @contextlib.contextmanager
+    def hosts(self, column: Column, sysctls: Mapping[str, str] | None = None) -> Iterator["Hosts"]:
+        """`sysctls` are set before a daemon starts, because it reads some of them only once."""
+        with Lab(column.build) as lab:
+            lab.sysctls |= sysctls or {}
+            try:
+                yield Hosts(self, column, lab)
+            except LabError as error:
+                raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
 
 
-@dataclass
-class Result:
-    scenario: Scenario
-    linux: list[Run] = field(default_factory=list)
-    accel: list[Run] = field(default_factory=list)
-    unix_socket: list[Run] = field(default_factory=list)
+class Hosts:
+    """A new pair of hosts for one column, which keeps track of its daemons' counters."""
 
-    def ratios(self, runs: list[Run]) -> list[float]:
-        """Their throughput over Linux's, round by round, so that slow drift cancels."""
-        return [ours.load.rate / theirs.load.rate for ours, theirs in zip(runs, self.linux)]
+    def __init__(self, this: Round, column: Column, lab: Lab) -> None:
+        self.lab = lab
+        self._testbed, self._column = this.testbed, column
+        make_pair = this.testbed.accel if column.on_accel else this.testbed.linux
+        self.pair = make_pair(lab, this.settings.cpus)
+        self.reset_counters()
 
+    def _read_counters(self) -> dict[str, Stats]:
+        server, client = self.pair.ends
+        hosts = {"host": server} if server is client else {"server": server, "client": client}
+        return {role: host.stats() for role, host in hosts.items() if host.daemon}
 
-def medians(runs: Sequence[Run]) -> Figures:
-    names = [figure.name for figure in fields(Figures)]
-    rows = [[getattr(run.figures, name) for run in runs] for name in names]
-    return Figures(*(row[0] if None in row else statistics.median(row) for row in rows))
+    def reset_counters(self) -> None:
+        self._before = self._read_counters()
 
+    def checked_counters(self, loads: Sequence[Load]) -> dict[str, Stats]:
+        """Returns the counters' growth, and fails unless the right stack carried `loads`.
 
-def run_round(result: Result, settings: Settings) -> None:
-    """Adds one run of each side. They take turns to go first."""
-    scenario, testbed = result.scenario, result.scenario.testbed
-    sides = [
-        (result.linux, testbed.linux, scenario.workload),
-        (result.accel, testbed.accel, scenario.workload),
-    ]
-    if scenario.unix_socket:
-        sides.append((result.unix_socket, testbed.linux, scenario.unix_socket))
-    if len(result.linux) % 2:
-        sides.reverse()
-    for runs, make_pair, workload in sides:
-        runs.append(run_once(make_pair, workload, settings, scenario.sysctls))
-    require_right_carrier(scenario, result.accel[-1])
-
-
-def require_right_carrier(scenario: Scenario, run: Run) -> None:
-    """For a run of the side that has accel."""
-    if scenario.testbed.accel_carries:
-        require_carried([run.load], run.counters)
-    else:
-        _require_not_carried(run.counters)
+        The shim falls back to the kernel silently, which would otherwise pass for accel's result.
+        """
+        growths = {
+            role: {name: value - self._before[role][name] for name, value in stats.items()}
+            for role, stats in self._read_counters().items()
+        }
+        if self._column.on_accel and not growths:
+            raise LabError("the run was to have accel, but no host has a daemon")
+        if self._testbed.accel_carries:
+            _require_carried(loads, growths)
+        else:
+            _require_not_carried(growths)
+        return growths
 
 
 def _require_not_carried(growths: dict[str, Stats]) -> None:
-    if not growths:
-        raise LabError("the programs were to run beside acceld, but no host has a daemon")
     for role, grown in growths.items():
         for name in CARRIED:
             if grown[name]:
@@ -101,10 +121,7 @@ def _require_not_carried(growths: dict[str, Stats]) -> None:
                 )
 
 
-def require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
-    """The shim falls back to the kernel in silence, which would pass for a result."""
-    if not growths:
-        raise LabError("accel did not carry the traffic: no host has a daemon")
+def _require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
     connections = sum(load.connections for load in loads)
     to_server = sum(load.bytes_to_server for load in loads)
     to_client = sum(load.bytes_to_client for load in loads)
@@ -131,41 +148,17 @@ def _fallbacks(growths: dict[str, Stats]) -> str:
     )
 
 
-def counters(pair: Pair) -> dict[str, Stats]:
-    hosts = {"server": pair.server, "client": pair.client}
-    if pair.server is pair.client:
-        hosts = {"host": pair.server}
-    return {role: host.stats() for role, host in hosts.items() if host.daemon}
+def require_shim_worked(column: Column, shim: Stats, faults: Mapping[str, bool]) -> None:
+    """Fails unless the counters of a server's shim show what its column claims.
 
-
-def growth(before: dict[str, Stats], after: dict[str, Stats]) -> dict[str, Stats]:
-    return {
-        role: {name: value - before[role][name] for name, value in stats.items()}
-        for role, stats in after.items()
+    The shim falls back to copying silently. `faults` has further complaints, each with whether
+    it applies.
+    """
+    common = {
+        "did not run under the shim": column.shim and not shim,
+        "elided copies with elision off": bool(shim.get("bytes_elided")) and not column.elides,
     }
-
-
-@contextlib.contextmanager
-def hosts_for_run(
-    make_pair: PairMaker, settings: Settings, sysctls: Mapping[str, str] | None = None
-) -> Iterator[tuple[Lab, Pair]]:
-    """`sysctls` are set before a daemon starts, which reads some only once."""
-    with Lab() as lab:
-        lab.sysctls |= sysctls or {}
-        try:
-            yield lab, make_pair(lab, settings.cpus)
-        except LabError as error:
-            raise LabError(f"{error}\n\nWhat ran on the test hosts:\n{lab.report()}") from None
-
-
-def run_once(
-    make_pair: PairMaker, workload: Workload, settings: Settings, sysctls: Mapping[str, str]
-) -> Run:
-    with hosts_for_run(make_pair, settings, sysctls) as (_, pair):
-        rate = workload.prepare(pair)
-        before = counters(pair)
-        clock = BusyClock(pair.cpus)
-        load = workload.drive(pair, settings.seconds, rate)
-        busy = clock.seconds()
-        grown = growth(before, counters(pair))
-    return Run(Figures.of(load, busy), load, grown)
+    for fault, applies in {**common, **faults}.items():
+        if applies:
+            counted = {name: value for name, value in shim.items() if value}
+            raise LabError(f"{column.name} {fault}; the shim counted {counted}")

@@ -16,15 +16,23 @@ class Build:
     acceld: Path
     accelctl: Path
     shim: Path
+    bench_directory: Path | None = None  # the programs of tests/bench/, which are not installed
+
+    @classmethod
+    def in_directory(cls, directory: Path) -> "Build":
+        names = ("acceld", "accelctl", "libaccel.so", "tests/bench")
+        return cls(*(directory.resolve() / name for name in names))
 
     @classmethod
     def default(cls) -> "Build":
-        directory = Path(os.environ.get("ACCEL_BUILD") or REPOSITORY / "build").resolve()
-        return cls(directory / "acceld", directory / "accelctl", directory / "libaccel.so")
+        return cls.in_directory(Path(os.environ.get("ACCEL_BUILD") or REPOSITORY / "build"))
+
+    @property
+    def directory(self) -> Path:
+        return self.acceld.parent
 
     def bench_program(self, name: str) -> Path:
-        """One of those in tests/bench/, which only a build directory has."""
-        path = self.acceld.parent / "tests/bench" / name
+        path = (self.bench_directory or self.directory / "tests/bench") / name
         if not path.exists():
             raise LabError(f"{path} does not exist; build the target bench-programs")
         return path

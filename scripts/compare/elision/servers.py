@@ -8,10 +8,8 @@ from typing import Protocol
 
 from lab import Host, Lab, LabError, Process
 
+from ..columns import Column
 from ..workload import size_text
-from .columns import Column
-
-KIB, MIB = 1 << 10, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,7 @@ class Echo:
 
     def avoidable_copies(self, column: Column) -> int | None:
         # The shim copies out of the fast path's chunks, and into them.
-        return self.copies + 2 * column.fast_path
+        return self.copies + 2 * column.on_accel
 
     def client_options(self) -> list[str]:
         return ["--size", str(self.size)]

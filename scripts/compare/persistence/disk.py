@@ -14,7 +14,7 @@ from pathlib import Path
 
 from lab import LabError
 
-from ..elision.servers import MIB
+from ..workload import MIB
 
 LARGEST_FILE = 16 << 30
 BLOCK = 32 * MIB

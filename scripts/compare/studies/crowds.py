@@ -8,16 +8,17 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lab import Pair, Stats
+from lab import Stats
 
 from .. import echo
+from ..columns import ACCEL, LINUX, Column
 from ..cpu import share_used
 from ..load_client import LoadClient
-from ..measure import counters, growth, hosts_for_run, require_carried
+from ..measure import THROUGHPUT, Hosts, Round, Sample
+from ..scenario import Figure
 from ..turns import balanced, take_turn
-from ..workload import accelerated
 from . import memory
-from .study import ACCEL, LINUX, THROUGHPUT, Figure, Round, Sample
+from .study import Study
 
 PROCESSES = 4  # on each host, since one may be allowed as few as 20,000 descriptors
 IN_FLIGHT = 50  # for each process
@@ -33,9 +34,9 @@ CAVEAT = f"Many connections: {PROCESSES} servers and {PROCESSES} clients; {echo.
 class _Crowd:
     """Echo servers and their clients, on a pair of hosts."""
 
-    def __init__(self, pair: Pair) -> None:
-        self.pair = pair
-        self._before = counters(pair)
+    def __init__(self, hosts: Hosts) -> None:
+        self._hosts = hosts
+        self.pair = pair = hosts.pair
         self._ports = range(echo.PORT, echo.PORT + PROCESSES)
         self._servers = [echo.start_server(pair.server, port) for port in self._ports]
         self._clients: list[LoadClient] = []
@@ -68,18 +69,13 @@ class _Crowd:
 
     def finish(self) -> dict[str, Stats]:
         """Every connection must still answer."""
-        loads = [client.finish()[0] for client in self._clients]
-        grown = growth(self._before, counters(self.pair))
-        if accelerated(self.pair.server):
-            require_carried(loads, grown)
-        return grown
+        return self._hosts.checked_counters([client.finish()[0] for client in self._clients])
 
 
 @contextlib.contextmanager
-def _two_crowds(this: Round, stack: str) -> Iterator[tuple[_Crowd, _Crowd]]:
-    make_pair = this.pair_maker(stack)
-    with hosts_for_run(make_pair, this.settings, echo.PORT_REUSE) as (lab, pair):
-        yield _Crowd(pair), _Crowd(make_pair(lab, this.settings.cpus))
+def _two_crowds(this: Round, column: Column) -> Iterator[tuple[_Crowd, _Crowd]]:
+    with this.hosts(column, echo.PORT_REUSE) as hosts:
+        yield _Crowd(hosts), _Crowd(Hosts(this, column, hosts.lab))
 
 
 def _rates(rivals: Sequence[Sequence[LoadClient]], seconds: float, turns: int) -> list[float]:
@@ -94,7 +90,7 @@ def _rates(rivals: Sequence[Sequence[LoadClient]], seconds: float, turns: int) -
 
 
 @dataclass(frozen=True)
-class BusyCrowd:
+class BusyCrowd(Study):
     connections: int
     caveat = CAVEAT
 
@@ -113,19 +109,18 @@ class BusyCrowd:
             Figure("kept", "throughput kept", ".0%", "80% or more", compared=False),
         )
 
-    def samples(self, this: Round) -> Iterator[Sample]:
-        for stack in this.stacks:
-            with _two_crowds(this, stack) as (small, large):
-                rivals = [small.connect(FEW), large.connect(self.connections)]
-                few, many = _rates(rivals, this.settings.seconds, TURNS)
-                small.finish()
-                grown = large.finish()
-            values = {"few_requests_per_second": few, THROUGHPUT: many, "kept": many / few}
-            yield Sample(stack, values, grown)
+    def sample(self, this: Round, column: Column) -> Sample:
+        with _two_crowds(this, column) as (small, large):
+            rivals = [small.connect(FEW), large.connect(self.connections)]
+            few, many = _rates(rivals, this.settings.seconds, TURNS)
+            small.finish()
+            grown = large.finish()
+        values = {"few_requests_per_second": few, THROUGHPUT: many, "kept": many / few}
+        return Sample(column, values, grown)
 
 
 @dataclass(frozen=True)
-class IdleCrowd:
+class IdleCrowd(Study):
     connections: int
     caveat = (
         f"{CAVEAT}\nBytes: growth for each idle connection, after it has carried a request and "
@@ -163,21 +158,21 @@ class IdleCrowd:
         )
 
     def samples(self, this: Round) -> Iterator[Sample]:
-        samples = {stack: self._sample(this, stack) for stack in this.stacks}
+        samples = {column: self.sample(this, column) for column in this.columns}
         if {LINUX, ACCEL} <= set(samples):
             ours, theirs = samples[ACCEL].values, samples[LINUX].values
             ours["accel_bytes"] = ours["server_bytes"] - theirs["server_bytes"]
         yield from samples.values()
 
-    def _sample(self, this: Round, stack: str) -> Sample:
-        with _two_crowds(this, stack) as (empty, full):
+    def sample(self, this: Round, column: Column) -> Sample:
+        with _two_crowds(this, column) as (empty, full):
             rivals = [empty.connect(1), full.connect(1)]
             values = self._fill(full, this.settings.seconds)
             alone, beside = _rates(rivals, this.settings.seconds, 4 * TURNS)
             empty.finish()
             grown = full.finish()
         values |= {"alone_requests_per_second": alone, THROUGHPUT: beside}
-        return Sample(stack, values | {"kept": beside / alone}, grown)
+        return Sample(column, values | {"kept": beside / alone}, grown)
 
     def _fill(self, crowd: _Crowd, seconds: float) -> dict[str, float]:
         before = crowd.memory()

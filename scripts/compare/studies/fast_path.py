@@ -1,19 +1,20 @@
 """The fast path's own cost, from tests/bench/fastpath_alone.c."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 
-from lab import Lab
+from lab import Build, Lab
 
+from ..columns import ACCEL, Column
+from ..measure import Round, Sample
+from ..scenario import Figure
 from ..turns import Totals
-from .study import ACCEL, Figure, Round, Sample
+from .study import Study
 
 FLOWS = (1, 1_000, 64_000)
 
 
-@dataclass(frozen=True)
-class FastPathAlone:
+class FastPathAlone(Study):
+    columns = (ACCEL,)
     description = "the fast path alone, in nanoseconds a packet"
     caveat = (
         "fastpath: a request and its reply are two packets, and acknowledgements that go alone "
@@ -26,10 +27,11 @@ class FastPathAlone:
         Figure("segment_out_ns", "ns/packet, full segments out"),
     )
 
-    def samples(self, this: Round) -> Iterator[Sample]:
-        with Lab() as lab:
+    def sample(self, this: Round, column: Column) -> Sample:
+        with Lab(column.build) as lab:
             host = lab.host("alone", this.settings.cpus[0])
-            program = host.build.bench_program("fastpath-alone")
+            # This program contains the fast path, so under --against each build runs its own.
+            program = Build.in_directory(lab.build.directory).bench_program("fastpath-alone")
             command = [str(program), "--run-ms", str(round(1000 * this.settings.seconds))]
             options = {f"echo_{flows}": ["--flows", str(flows)] for flows in FLOWS}
             runs: dict[str, Totals] = {
@@ -40,4 +42,4 @@ class FastPathAlone:
         values |= {f"{name}_request_ns": runs[name]["server_ns_per_request"] for name in options}
         values["segment_in_ns"] = runs["stream"]["server_ns_per_packet"]
         values["segment_out_ns"] = runs["stream"]["client_ns_per_packet"]
-        yield Sample(ACCEL, values, runs)
+        return Sample(column, values, runs)

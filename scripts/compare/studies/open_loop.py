@@ -1,18 +1,19 @@
 """Latency at a fixed rate, where a slow reply does not hold back the next request."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..columns import Column
 from ..echo import MESSAGE_BYTES, SmallEcho
 from ..load_client import load_of
-from ..measure import counters, growth, hosts_for_run, require_carried
-from .study import ACCEL, Figure, Round, Sample
+from ..measure import Round, Sample
+from ..scenario import Figure
+from .study import Study
 
 CONNECTIONS = 50
 
 
 @dataclass(frozen=True)
-class OpenLoop:
+class OpenLoop(Study):
     rate: int
     caveat = (
         "Open loop: requests fall due at random times, and latency counts from then. "
@@ -29,16 +30,13 @@ class OpenLoop:
     def description(self) -> str:
         return f"echo, {MESSAGE_BYTES} bytes, {self.rate:,} requests/s, {CONNECTIONS} connections"
 
-    def samples(self, this: Round) -> Iterator[Sample]:
+    def sample(self, this: Round, column: Column) -> Sample:
         echo = SmallEcho(CONNECTIONS)
-        for stack in this.stacks:
-            with hosts_for_run(this.pair_maker(stack), this.settings) as (_, pair):
-                echo.prepare(pair)
-                before = counters(pair)
-                totals = echo.run_client(pair, this.settings.seconds, f"--rate {self.rate}")
-                grown = growth(before, counters(pair))
+        with this.hosts(column) as hosts:
+            echo.prepare(hosts.pair)
+            hosts.reset_counters()
+            totals = echo.run_client(hosts.pair, this.settings.seconds, f"--rate {self.rate}")
             load = load_of(totals, CONNECTIONS)
-            if stack == ACCEL:
-                require_carried([load], grown)
-            values = {key: totals[key] for key in ("p50_us", "p99_us", "p999_us")}
-            yield Sample(stack, values | {"answered_per_second": load.rate}, grown)
+            counters = hosts.checked_counters([load])
+        values = {key: totals[key] for key in ("p50_us", "p99_us", "p999_us")}
+        return Sample(column, values | {"answered_per_second": load.rate}, counters)

@@ -4,19 +4,21 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lab import LabError, Pair
 
-from ..measure import require_right_carrier, run_once
+from ..columns import Column
+from ..measure import Round, Sample
 from ..neighbour import neighbours
-from ..scenarios import Scenario
+from ..scenario import Figure
+from ..throughput import Throughput
 from ..workload import Load, Workload
 from . import perf
 from .perf import Hit
-from .study import ACCEL, Figure, Round, Sample, StudyScenario
+from .study import Study
 
 SIDES = ("server", "client")
 PARTS = {
@@ -120,8 +122,8 @@ class _Sampled:
 
 
 @dataclass(frozen=True)
-class Profile:
-    scenario: Scenario
+class Profile(Study):
+    profiled: Throughput
     caveat = (
         "Profile: microseconds for each request, from perf's cpu-clock, which slows both stacks a "
         "little. Each CPU's parts add up to the time between requests.\n"
@@ -140,18 +142,14 @@ class Profile:
 
     @property
     def description(self) -> str:
-        return f"{self.scenario.workload.description}: where the time goes"
+        return f"{self.profiled.description}: where the time goes"
 
-    def samples(self, this: Round) -> Iterator[Sample]:
+    def require_ready(self) -> None:
+        perf.require_tools()
+
+    def sample(self, this: Round, column: Column) -> Sample:
         # perf watches two CPUs, so a host that is not pinned must stay on those.
         os.sched_setaffinity(0, this.settings.cpus)
-        for stack in this.stacks:
-            sampled = _Sampled(self.scenario.workload, this.settings.cpus)
-            run = run_once(this.pair_maker(stack), sampled, this.settings, self.scenario.sysctls)
-            if stack == ACCEL:
-                require_right_carrier(self.scenario, run)
-            yield Sample(stack, sampled.values, run.counters)
-
-
-def profile_of(scenario: Scenario) -> StudyScenario:
-    return StudyScenario(scenario.testbed, f"{scenario.label}-profile", Profile(scenario))
+        sampled = _Sampled(self.profiled.workload, this.settings.cpus)
+        run = replace(self.profiled, workload=sampled).run(this, column)
+        return Sample(column, sampled.values, run.counters)

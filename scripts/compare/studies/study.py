@@ -1,100 +1,59 @@
-"""A study names its figures, and takes samples of them on each stack."""
+"""A study is an experiment that names its own figures. Each figure is a row of its table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Sequence
 
-from lab import LabError, Stats
+from ..columns import ACCEL, LINUX, Column
+from ..measure import THROUGHPUT, Round, Sample, Settings
+from ..ratios import CONFIDENCE, interval_text, spread_with_interval
+from ..scenario import Experiment, Figure, Result, Rows
 
-from ..measure import Settings
-from ..scenarios import PairMaker, Testbed
-
-LINUX, ACCEL = STACKS = ("linux", "accel")
-
-
-@dataclass(frozen=True)
-class Figure:
-    key: str  # its name in JSON
-    label: str
-    layout: str = ",.0f"
-    aim: str = ""  # printed, and never enforced
-    compared: bool = True  # whether accel's over Linux's says anything
+METHOD = (
+    "Medians of as many samples as follow the name. In brackets: the lowest and highest, "
+    f"or from nine samples on the median's {CONFIDENCE:.0%} confidence interval."
+)
 
 
-# A study that has this figure has a ratio like any other scenario's.
-THROUGHPUT = "requests_per_second"
+def _series(result: Result, figure: Figure) -> dict[str, list[float]]:
+    values = {column.key: result.values(column, figure.key) for column in (LINUX, ACCEL)}
+    return values | {"ratio": result.ratios((ACCEL, LINUX), figure.key) if figure.compared else []}
 
 
-@dataclass(frozen=True)
-class Sample:
-    stack: str
-    values: dict[str, float]  # by key; a figure that the stack lacks is left out
-    counters: dict[str, Stats] = field(default_factory=dict)
+class Study(Experiment):
+    """A subclass defines `sample` if each column runs alone, and otherwise `samples`."""
 
+    tables = ("scenario|figure|>Linux|>accel|>accel over Linux|aim",)
+    caveat = ""  # what a reader of the figures must know
 
-@dataclass(frozen=True)
-class Round:
-    testbed: Testbed
-    stacks: Sequence[str]  # in this round's order
-    settings: Settings
-
-    def pair_maker(self, stack: str) -> PairMaker:
-        return self.testbed.accel if stack == ACCEL else self.testbed.linux
-
-
-class Study(Protocol):
-    @property
-    def description(self) -> str:
-        ...
-
-    @property
-    def caveat(self) -> str:
-        ...
-
-    @property
-    def figures(self) -> Sequence[Figure]:
-        ...
+    def sample(self, this: Round, column: Column) -> Sample:
+        raise NotImplementedError
 
     def samples(self, this: Round) -> Iterator[Sample]:
-        """As many of one stack as of the other. Those of the same rank are compared."""
+        return (self.sample(this, column) for column in this.columns)
 
+    def title(self, result: Result) -> str:
+        return f"{result.scenario.name} ({len(result.samples_of(result.columns[0]))})"
 
-@dataclass(frozen=True)
-class StudyScenario:
-    testbed: Testbed
-    label: str
-    workload: Study
-    stacks: tuple[str, ...] = STACKS
-    slow: bool = False  # so it takes only every third round
+    def rows(self, result: Result) -> Sequence[Rows]:
+        rows = []
+        for figure in self.figures:
+            *stacks, ratios = _series(result, figure).values()
+            cells = [interval_text(values, figure.layout, unit="") for values in stacks]
+            rows.append([figure.label, *cells, interval_text(ratios), figure.aim])
+        return [rows]
 
-    @property
-    def name(self) -> str:
-        return f"{self.testbed.name}-{self.label}"
+    def notes(self, result: Result, settings: Settings) -> Sequence[Iterable[str]]:
+        return [result.scenario.testbed.legend], [METHOD], self.caveat.splitlines()
 
-
-@dataclass
-class StudyResult:
-    scenario: StudyScenario
-    samples: dict[str, list[Sample]]
-    rounds: int = 0
-
-    @classmethod
-    def empty(cls, scenario: StudyScenario, columns: Sequence[str]) -> "StudyResult":
-        if not (stacks := [stack for stack in scenario.stacks if stack in columns]):
-            raise LabError(f"none of the chosen columns applies to {scenario.name}")
-        return cls(scenario, {stack: [] for stack in stacks})
-
-    def run_round(self, settings: Settings) -> None:
-        """The stacks take turns to go first."""
-        order = list(self.samples)[:: -1 if self.rounds % 2 else 1]
-        for sample in self.scenario.workload.samples(Round(self.scenario.testbed, order, settings)):
-            self.samples[sample.stack].append(sample)
-        self.rounds += 1
-
-    def values(self, stack: str, figure: Figure) -> list[float]:
-        samples = self.samples.get(stack, [])
-        return [sample.values[figure.key] for sample in samples if figure.key in sample.values]
-
-    def ratios(self, figure: Figure) -> list[float]:
-        pairs = zip(self.values(ACCEL, figure), self.values(LINUX, figure))
-        return [ours / theirs for ours, theirs in pairs if figure.compared and theirs > 0]
+    def json_fields(self, result: Result) -> dict[str, object]:
+        figures: dict[str, dict[str, object]] = {}
+        for figure in self.figures:
+            series = _series(result, figure).items()
+            spreads = {name: spread_with_interval(values) for name, values in series if values}
+            figures[figure.key] = {"label": figure.label, "aim": figure.aim, **spreads}
+        samples = [
+            {"stack": column.key, "values": sample.values, "counters": sample.counters}
+            for column in result.columns
+            for sample in result.samples_of(column)
+        ]
+        ratio = figures.get(THROUGHPUT, {}).get("ratio")
+        return {**({"ratio": ratio} if ratio else {}), "figures": figures, "samples": samples}

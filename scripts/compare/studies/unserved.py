@@ -5,18 +5,20 @@ starts of one program differ by as much through their luck in memory. So a sampl
 between two new processes in alternating turns, and there are many.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lab import LabError, Pair, Process, Stats
 
 from .. import redis
+from ..columns import LINUX, Column
 from ..cpu import seconds_used
 from ..load_client import LoadClient
-from ..measure import hosts_for_run
+from ..measure import THROUGHPUT, Round, Sample
+from ..scenario import Figure
 from ..turns import TurnTaker, balanced, take_turn
-from .study import ACCEL, THROUGHPUT, Figure, Round, Sample
+from .study import Study
 
 TURN_SECONDS = 0.01
 TURNS = 6
@@ -30,7 +32,7 @@ class _Side:
     driver: TurnTaker
 
 
-class _Unserved(ABC):
+class _Unserved(Study):
     caveat = (
         f"unserved: a sample is two new processes that take {TURNS} turns each, "
         f"of {1000 * TURN_SECONDS:g} ms, in the order A B B A."
@@ -54,21 +56,23 @@ class _Unserved(ABC):
 
     def samples(self, this: Round) -> Iterator[Sample]:
         matches = 2 * max(round(this.settings.seconds / (2 * TURNS * TURN_SECONDS)), 1)
-        with hosts_for_run(this.testbed.linux, this.settings) as (_, pair):
+        with this.hosts(LINUX) as hosts:
             for match in range(matches):
-                yield from self._match(pair, this.stacks[:: -1 if match % 2 else 1], 2 * match)
+                yield from self._match(hosts.pair, self.order(this.columns, match), 2 * match)
 
-    def _match(self, pair: Pair, stacks: Sequence[str], first_number: int) -> Iterator[Sample]:
-        preloaded = [stack == ACCEL and self.preloads for stack in stacks]
-        env = pair.server.counting_shim() | {"ACCEL_REQUIRE": ""}
+    def _match(self, pair: Pair, columns: Sequence[Column], first_number: int) -> Iterator[Sample]:
+        preloaded = [column.shim and self.preloads for column in columns]
         sides = []
-        for number, shim in enumerate(preloaded, start=first_number):
+        for number, (column, shim) in enumerate(zip(columns, preloaded), start=first_number):
+            env = pair.server.counting_shim() | {"ACCEL_REQUIRE": ""}
+            if shim and column.build:
+                env["LD_PRELOAD"] = str(column.build.shim)
             sides.append(self._start(pair, number, shim, env))
             sides[-1].driver.totals()
         before = [seconds_used([side.program.pid]) for side in sides]
         for side in balanced(sides, TURNS):
             take_turn([side.driver], TURN_SECONDS)
-        for stack, shim, side, used in zip(stacks, preloaded, sides, before):
+        for column, shim, side, used in zip(columns, preloaded, sides, before):
             totals = side.driver.totals()
             values = {
                 THROUGHPUT: totals["requests"] / totals["seconds"],
@@ -76,7 +80,7 @@ class _Unserved(ABC):
             }
             self._finish(side)
             counted = {"shim": self._require_unserved(pair, side)} if shim else {}
-            yield Sample(stack, values, counted)
+            yield Sample(column, values, counted)
 
 
 class UnservedRedis(_Unserved):
@@ -99,9 +103,15 @@ class UnservedRedis(_Unserved):
 
 @dataclass(frozen=True)
 class Chores(_Unserved):
-    description: str
+    """The program tests/bench/chores.c, which uses no sockets."""
+
+    work: str
     options: str
     preloads: bool = True
+
+    @property
+    def description(self) -> str:
+        return self.work
 
     @property
     def figures(self) -> Sequence[Figure]:

@@ -14,11 +14,14 @@ from xml.etree import ElementTree
 import pytest
 
 from compare import scheduling
+from compare.against import Against
 from compare.catalogue import named
-from compare.measure import Result, Settings, run_round
+from compare.measure import Sample, Settings
 from compare.neighbour import SPIN
-from compare.scenarios import LINUX_CLIENT
-from compare.studies.report import interval
+from compare.ratios import interval
+from compare.report import as_text
+from compare.scenario import Result, run_round
+from compare.testbeds import LINUX_CLIENT
 from lab import REPOSITORY, LabError, wait_for
 from support import cgroups, procfs
 
@@ -363,6 +366,45 @@ def test_fails_when_the_shim_did_nothing(lab, compare, arguments, complaint):
     assert process.returncode == 1
     assert complaint in errors
     assert table == ""
+
+
+def test_two_builds_are_compared_in_the_order_a_b_b_a(lab, compare):
+    saved = lab.directory / "figures.json"
+    options = ("--against", lab.build.directory, "--rounds", "2", "--seconds", "0.1")
+    process = compare("wire-echo-50", *options, "--json", saved)
+    table, errors = process.communicate(timeout=120)
+
+    assert process.returncode == 0, errors
+    (entry,) = json.loads(saved.read_text())["scenarios"]
+    assert [sample["build"] for sample in entry["samples"]] == ["other", "this", "this", "other"]
+    assert all(sample["counters"]["server"]["rx_bytes"] for sample in entry["samples"])
+    a1, b1, b2, a2 = (sample["values"]["requests_per_second"] for sample in entry["samples"])
+    ratio = entry["figures"]["requests_per_second"]["ratio"]
+    assert (ratio["median"], ratio["count"]) == (pytest.approx((b1 + b2) / (a1 + a2)), 1)
+    assert f"{ratio['median']:.3f}x (too few samples)" in table
+
+
+def test_interval_between_builds_is_that_of_their_samples(build):
+    scenario = named("wire-echo-50")[0]
+    result = Result(replace(scenario, experiment=Against(scenario.experiment, build)))
+    other, this = result.columns
+    for rate in range(91, 103):
+        for column, value in ((other, 90), (this, rate), (this, rate), (other, 110)):
+            result.samples.append(Sample(column, {"requests_per_second": value}))
+
+    assert "0.965x (0.930 to 1.000)" in as_text([result], Settings((0, 1), 24, 0.5, True))
+
+
+@pytest.mark.parametrize(
+    "scenario, complaint",
+    (("wire-redis-get-1", "did not carry"), ("unserved-mixed", "did not run under the shim")),
+)
+def test_the_other_build_is_really_run(lab, compare, scenario, complaint):
+    process = compare(scenario, "--against", hollow_build(lab), "--rounds", "2", "--seconds", "0.1")
+    table, errors = process.communicate(timeout=120)
+
+    assert (process.returncode, table) == (1, "")
+    assert complaint in errors
 
 
 def test_fails_when_copies_were_not_elided_and_keeps_earlier_figures(lab, compare):

@@ -1,0 +1,122 @@
+"""The testbeds. Each can build its pair of hosts in two ways: for Linux, and for accel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from lab import Lab, Pair, bridged_pair, drop_packets, limit_rate, memif_pair, routed_pair
+from lab import share_link, veth_pair
+from lab.networks import MIDDLE_LINKS, Cpus
+
+PairMaker = Callable[[Lab, Cpus], Pair]
+
+LOSS_PERCENT = 1
+MEGABITS = 100
+QUEUE_MS = 10
+
+
+@dataclass(frozen=True)
+class Testbed:
+    name: str
+    description: str
+    linux: PairMaker
+    accel: PairMaker
+    accel_carries: bool = True  # if false, a run fails when accel carries any of its traffic
+
+    @property
+    def legend(self) -> str:
+        return f"{self.name}: {self.description}."
+
+
+def _with_xdp_server(name: str, description: str, linux: PairMaker) -> Testbed:
+    """For accel, acceld joins the server's veth through AF_XDP. The client stays on Linux."""
+
+    def accel(lab: Lab, cpus: Cpus) -> Pair:
+        pair = linux(lab, cpus)
+        share_link(pair.server)
+        return pair
+
+    return Testbed(name, description, linux, accel)
+
+
+def _bystanders(lab: Lab, cpus: Cpus) -> Pair:
+    pair = LINUX_CLIENT.accel(lab, cpus)
+    pair.server.bystander = True
+    return pair
+
+
+def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False) -> Pair:
+    """Nothing is pinned, so `cpus` does not apply."""
+    host = lab.host("alone")
+    if daemon:
+        host.start_daemon()
+    return Pair(host, host)
+
+
+def _lossy_pair(lab: Lab, cpus: Cpus, percent: float = LOSS_PERCENT) -> Pair:
+    pair = bridged_pair(lab, cpus)
+    drop_packets(pair, percent)
+    return pair
+
+
+def _bottleneck_pair(lab: Lab, cpus: Cpus) -> Pair:
+    """The narrow direction is from the server to the client."""
+    pair = routed_pair(lab, cpus)
+    limit_rate(pair, MIDDLE_LINKS[1], MEGABITS, QUEUE_MS)
+    return pair
+
+
+WIRE = Testbed(
+    "wire",
+    "accel on both hosts over memif, against Linux with CUBIC over veth",
+    linux=veth_pair,
+    accel=lambda lab, cpus: memif_pair(lab, cpus=cpus),
+)
+LINUX_CLIENT = _with_xdp_server(
+    "linux-client",
+    "a plain client over veth; the server on accel with AF_XDP, against Linux",
+    veth_pair,
+)
+SAME_HOST = Testbed(
+    "same-host",
+    "both programs on one host, unpinned: accel against Linux's loopback",
+    linux=_one_host,
+    accel=partial(_one_host, daemon=True),
+)
+BYSTANDER = Testbed(
+    "bystander",
+    "as linux-client, but the server is not preloaded: beside acceld, against no acceld",
+    linux=veth_pair,
+    accel=_bystanders,
+    accel_carries=False,
+)
+LOSSY = _with_xdp_server(
+    "lossy",
+    f"as linux-client, with offloads off, through a bridge that drops {LOSS_PERCENT}% each way",
+    _lossy_pair,
+)
+LOSSLESS = _with_xdp_server(
+    "lossless",
+    "as lossy, with nothing dropped: tells the cost of packets from the cost of loss",
+    partial(_lossy_pair, percent=0),
+)
+BOTTLENECK = _with_xdp_server(
+    "bottleneck",
+    f"as linux-client, through a router's tbf of {MEGABITS} Mbit/s that queues {QUEUE_MS} ms",
+    _bottleneck_pair,
+)
+DELAYED = _with_xdp_server(
+    "delayed", "as lossless, through a relay that delays every frame", LOSSLESS.linux
+)
+UNSERVED = Testbed(
+    "unserved",
+    "a preloaded program with no daemon and default settings, against the same without the shim",
+    linux=veth_pair,
+    accel=veth_pair,
+)
+FASTPATH = Testbed(
+    "fastpath",
+    "two fast paths back to back in one process, on an in-memory port with no offloads",
+    linux=_one_host,
+    accel=_one_host,
+)
