@@ -23,6 +23,7 @@ meson compile -C build
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
-"${as_root[@]}" env ACCEL_BUILD="$PWD/build" ACCEL_PACKAGE="$package" CI=true \
-	/usr/bin/python3 -B -m pytest tests/e2e/packaging/test_install.py
+"${as_root[@]}" env ACCEL_BUILD="$PWD/build" ACCEL_PACKAGE="$package" \
+	/usr/bin/python3 -B -m pytest --junitxml="$work/report.xml" tests/e2e/packaging/test_install.py
+CI=true /usr/bin/python3 scripts/tally.py "$work/report.xml"
 echo "passed: $(git rev-parse --short HEAD)"

@@ -191,8 +191,8 @@ make_job() {
 		"$repository/scripts/build.sh" "$build" file-programs
 		programs=(-C "$build" "${test_programs[@]}")
 	fi
-	tar -cf "$job.tar" -C "$job" . -C "$repository" pytest.ini scripts/lab tests/{e2e,elision,vm} \
-		"${programs[@]}"
+	tar -cf "$job.tar" -C "$job" . -C "$repository" pytest.ini scripts/{lab,tally.py} \
+		tests/{e2e,elision,vm} "${programs[@]}"
 }
 
 # One NIC for each of DPDK's drivers, and one for the client, on a hub that leads nowhere else.

@@ -18,7 +18,7 @@ as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
 pytest() {
-	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" CI="${CI:-}" \
+	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" \
 		/usr/bin/python3 -B -m pytest tests/e2e "$@"
 }
 

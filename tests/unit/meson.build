@@ -32,6 +32,7 @@ more_sources = {
 more_deps = {'common/filter': dependency('libpcap'), 'slowpath/firewall': dependency('libmnl'),
   'slowpath/settings': dependency('inih')}
 old_library = shared_library('old', 'shim/old_library.c', link_args: '-Wl,--hash-style=sysv')
+tap = find_program('tap.sh')
 unit_tests = []
 foreach path : [
   'common/bitset',
@@ -103,8 +104,7 @@ foreach path : [
     include_directories: root,
     link_with: [rig, path == 'shim/symbols' ? old_library : []],
     dependencies: [test_deps, more_deps.get(path, [])])
-  test(path, program, suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
-    timeout: 120)
+  test(path, tap, args: program, suite: 'unit', protocol: 'tap', timeout: 120)
   unit_tests += program
 endforeach
 subdir('wlog')

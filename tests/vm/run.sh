@@ -17,8 +17,11 @@ run() {
 	esac
 	# Interrupted before the host's limit, pytest still says why the tests so far have failed.
 	left=$((LIMIT - $(cut -d. -f1 /proc/uptime) - 30))
-	ACCEL_BUILD=$PWD CI=true timeout --signal=INT $((left > 0 ? left : 1)) \
-		python3 -B -m pytest -p tests.vm.progress --verbose --color=no --tb=short --durations=20 "$@"
+	ACCEL_BUILD=$PWD timeout --signal=INT $((left > 0 ? left : 1)) \
+		python3 -B -m pytest -p tests.vm.progress --verbose --color=no --tb=short --durations=20 \
+		--junitxml=report.xml "$@" || return
+	# As in CI, a test that skipped counts as failed.
+	CI=true python3 scripts/tally.py report.xml
 }
 
 echo "guest: Linux $(uname -r), $(systemctl --version | head -1), $(nproc) CPUs"

@@ -4,12 +4,12 @@ import pytest
 
 
 @pytest.fixture(scope="session")
-def installed(cannot_run):
+def installed():
     """Returns the path of a file from one of Debian's packages."""
 
     def check(path):
         if not Path(path).exists():
-            cannot_run(f"{path} is missing; scripts/setup.sh installs it")
+            pytest.skip(f"{path} is missing; scripts/setup.sh installs it")
         return path
 
     return check

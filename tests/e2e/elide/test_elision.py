@@ -123,14 +123,14 @@ def run_counted(host, command, env, timeout=30):
 
 
 @pytest.fixture
-def run_case(build, cannot_run):
+def run_case(build):
     """Runs a case on Linux and then under the shim, and returns the counters."""
 
     def run(host, case, env, options=()):
         command = [program(build, "elision-suite"), "--in-process", case, *options]
         on_linux = host.start(command)
         if on_linux.wait() == SKIPPED:
-            cannot_run(on_linux.errors)
+            pytest.skip(on_linux.errors)
         on_linux.finish()
         if host.daemon:
             command.append("--expect-accel")

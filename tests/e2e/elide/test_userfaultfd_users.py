@@ -19,13 +19,13 @@ START_UP = SIZE // 8
 
 
 @pytest.fixture
-def host(lab, cannot_run):
+def host(lab):
     if not os.path.exists("/dev/userfaultfd"):
-        cannot_run("this machine has no /dev/userfaultfd")
+        pytest.skip("this machine has no /dev/userfaultfd")
     host = lab.host("alone")
     allowed = Path("/proc/sys/vm/unprivileged_userfaultfd").read_text() != "0\n"
     if allowed or host.start([*AS_NOBODY, "test", "-w", "/dev/userfaultfd"]).wait() == 0:
-        cannot_run("this machine gives every user a userfaultfd")
+        pytest.skip("this machine gives every user a userfaultfd")
     return host
 
 

@@ -28,11 +28,11 @@ pytestmark = pytest.mark.xdist_group("install")
 
 
 @pytest.fixture(scope="module")
-def directory(build, cannot_run):
+def directory(build):
     directory = build.acceld.parent
     listing = directory / "meson-info/intro-installed.json"
     if not listing.exists() or "/usr/sbin/acceld" not in json.loads(listing.read_text()).values():
-        cannot_run(f"{directory} is not a meson build directory with the prefix /usr")
+        pytest.skip(f"{directory} is not a meson build directory with the prefix /usr")
     yield directory
     # meson writes a log into the build directory, which must stay its owner's.
     for log in directory.glob("meson-logs/install-log.txt"):

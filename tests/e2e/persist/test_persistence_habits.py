@@ -174,7 +174,7 @@ def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
 @pytest.mark.parametrize("call", ("74, fd", "18, fd, b'!', 1, 5"), ids=("fsync", "pwrite"))
 def test_a_raw_call_is_no_cancellation_point(store, shim, call):
     if os.uname().machine != "x86_64":
-        pytest.skip("the numbers of the calls are those of x86-64")
+        pytest.skip("only for x86-64: it uses the numbers of system calls")
     scribe = store.scribe(shim)
 
     result = scribe.do(

@@ -58,8 +58,10 @@ def stop(pid):
 @pytest.mark.parametrize("hang", (stop, spin_second_core))
 def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
     cores = 1 if hang is stop else 2
-    if cores == 2 and (platform.machine() != "x86_64" or len(os.sched_getaffinity(0)) < 2):
-        pytest.skip("it takes two CPUs of x86-64")
+    if cores == 2 and platform.machine() != "x86_64":
+        pytest.skip("only for x86-64: it sets a thread's registers")
+    if cores > len(os.sched_getaffinity(0)):
+        pytest.skip("needs two CPUs")
     server, client = make_ends(lab, "xdp", "accel-linux", *(TWO_CORES if cores == 2 else ()))
     daemon, flows = server.host.daemon, 4
     server.listen("echo", flows=flows)

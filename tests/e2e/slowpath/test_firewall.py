@@ -194,10 +194,10 @@ def test_what_counts_as_a_rule(lab):
         assert agent("visit", "127.0.0.1", CLOSED) == "ok"
 
 
-def test_legacy_iptables(lab, cannot_run):
+def test_legacy_iptables(lab):
     server, client = dual_stack(veth_pair(lab))
     if not shutil.which("iptables-legacy"):
-        cannot_run("iptables is missing; run scripts/setup.sh")
+        pytest.skip("iptables is missing; run scripts/setup.sh")
     if client.start(["iptables-legacy", "--wait", "--list"]).wait() != 0:
         pytest.skip("this kernel has no legacy iptables")
     daemon = share_link(server)
@@ -381,9 +381,9 @@ def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
 
 
 @pytest.fixture
-def cgroup(build, cannot_run):
+def cgroup(build):
     if not cgroups.hierarchy() or not os.access(cgroups.own_cgroup(), os.W_OK):
-        cannot_run("this machine has no cgroup2 hierarchy that we may add to")
+        pytest.skip("this machine has no cgroup2 hierarchy that we may add to")
     with cgroups.new_cgroup(cgroups.own_cgroup()) as new:
         yield new
 

@@ -13,7 +13,6 @@ foreach name : ['checkpoints', 'direct', 'power_loss', 'runs', 'stored']
     include_directories: root,
     link_whole: [wlog_rig, wlog_code],
     dependencies: test_deps)
-  test('wlog/' + name, program, suite: 'unit', protocol: 'tap',
-    env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
+  test('wlog/' + name, tap, args: program, suite: 'unit', protocol: 'tap', timeout: 120)
   unit_tests += program
 endforeach
