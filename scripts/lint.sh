@@ -38,6 +38,7 @@ check clang-format xargs clang-format --dry-run --Werror <<<"$c_files"
 check shellcheck xargs shellcheck <<<"$shell_files"
 check flake8 /usr/bin/python3 -m flake8 scripts tests
 check mypy /usr/bin/python3 -m mypy --strict scripts
+check layers /usr/bin/python3 scripts/layers.py
 check clang-tidy tidy
 
 if ((${#failed[@]})); then
