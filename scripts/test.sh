@@ -5,10 +5,12 @@ set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
-	echo "usage: scripts/test.sh [--long] [PYTEST_OPTION...]"
+	echo "usage: scripts/test.sh [--quick | --long] [PYTEST_OPTION...]"
 	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
 	echo "end-to-end tests, which use sudo when not run as root."
 	echo "Options such as '-k redis' go to pytest, which then runs one test at a time."
+	echo "  --quick  run only the plain unit tests and the end-to-end tests that are listed in"
+	echo "           tests/e2e/quick.txt, which touch every part: under three minutes once built"
 	echo "  --long   run instead the tests that are too slow for CI: large counts, and then,"
 	echo "           with no options for pytest, every stage of scripts/test-vm.sh under QEMU"
 	exit 0
@@ -17,9 +19,11 @@ fi
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
+selection=(tests/e2e)
+
 pytest() {
 	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" \
-		/usr/bin/python3 -B -m pytest tests/e2e "$@"
+		/usr/bin/python3 -B -m pytest "${selection[@]}" "$@"
 }
 
 if [[ ${1:-} == --long ]]; then
@@ -38,20 +42,27 @@ fi
 
 scripts/setup.sh
 scripts/build.sh build
-scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
-FUZZ_BUILD=build-fuzz scripts/fuzz.sh 0
 
-reports=(build/meson-logs/testlog.junit.xml build-sanitize/meson-logs/testlog.junit.xml
-	build-fuzz/meson-logs/testlog.junit.xml)
+# Each of meson's runs, as DIRECTORY:SUITE.
+suites=(build:unit)
+if [[ ${1:-} == --quick ]]; then
+	shift
+	mapfile -t selection < <(sed -n 's|^[^#]|tests/e2e/&|p' tests/e2e/quick.txt)
+else
+	scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
+	FUZZ_BUILD=build-fuzz scripts/fuzz.sh 0
+	suites+=(build-sanitize:unit build-fuzz:fuzz)
+fi
+
+reports=("${suites[@]/:*//meson-logs/testlog.junit.xml}")
 rm -f "${reports[@]}" build/meson-logs/e2e*.junit.xml
 
 # One suite's failure does not hide the next one's results.
 status=0
 export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
-for directory in build build-sanitize; do
-	meson test -C "$directory" --no-rebuild --print-errorlogs --suite unit || status=1
+for suite in "${suites[@]}"; do
+	meson test -C "${suite%:*}" --no-rebuild --print-errorlogs --suite "${suite#*:}" || status=1
 done
-meson test -C build-fuzz --no-rebuild --print-errorlogs --suite fuzz || status=1
 
 end_to_end() {
 	reports+=("build/meson-logs/$1.junit.xml")
@@ -61,7 +72,7 @@ end_to_end() {
 if (($#)); then
 	end_to_end e2e -m 'not long' "$@"
 else
-	# The default scheduler would give one worker a run of the long tests.
+	# The default scheduler would give several of the slowest tests to one worker.
 	end_to_end e2e-side-by-side -m 'side_by_side and not long' --numprocesses=4 --dist=loadgroup
 	end_to_end e2e -m 'not side_by_side and not long'
 fi

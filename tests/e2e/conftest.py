@@ -12,7 +12,7 @@ from support.restarts import dial_fixture, pair_fixture, served_fixture  # noqa:
 from support.write_log import shared_host_fixture, store_fixture  # noqa: E402, F401
 
 # The tests in these files mostly wait, and pass on a busy machine, so scripts/test.sh runs several
-# at once. The files with the longest tests come first, so that none is left to run alone at the end.
+# at once. The files with the longest tests come first, so that none runs alone at the end.
 SIDE_BY_SIDE = """test_restart test_restart_edges
     test_redis_persistence test_persistence_model
     test_faults test_hostile_programs test_isolation
