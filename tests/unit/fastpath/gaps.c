@@ -40,10 +40,10 @@ static void compare_gaps(uint64_t seed)
 		bool all_there = !memchr(have + start, false, end - start);
 
 		if (start != next) {
-			enum gap_news news = gaps_add(&flow, beyond, base + start, base + end);
+			enum gap_result result = gaps_add(&flow, beyond, base + start, base + end);
 
-			assert_int_equal(news == GAP_DUPLICATE, all_there);
-			if (news == GAP_NO_ROOM)
+			assert_int_equal(result == GAP_DUPLICATE, all_there);
+			if (result == GAP_NO_ROOM)
 				refusals++;
 			else
 				memset(have + start, true, end - start);
