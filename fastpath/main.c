@@ -1,4 +1,6 @@
-/* accel-fastpath: opens the port, gives up its privileges, and polls until acceld hangs up. */
+/*
+ * accel-fastpath: opens the network device, drops its privileges, and polls until acceld hangs up.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -23,7 +25,7 @@ int main(int argc, char **argv)
 		return help ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
 	shm_make_resident(shm);
-	/* Naps of 20 microseconds would otherwise last 70. */
+	/* With the default timer slack, a sleep of 20 microseconds would last 70. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 
 	size = workers_limit(shm);

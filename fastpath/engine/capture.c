@@ -1,6 +1,7 @@
 /*
- * What the fast path shows to captures. Root's get every frame as it comes or goes. Another user's
- * get the frames of that user's flows, and acceld adds those that are passed on to it.
+ * Copies frames to packet captures. Root's captures get every frame as it comes or goes. Another
+ * user's captures get the frames of that user's flows: from here, or from acceld for frames that
+ * are forwarded to it.
  */
 #include "fastpath/engine/engine.h"
 
@@ -11,7 +12,9 @@ static uint32_t captures_of_program(const struct engine *engine, uint32_t progra
 	return user == ROOT_USER ? 0 : captures_of(&engine->captures, user);
 }
 
-/* Returns the program whose flow it was shown for, or 0. */
+/*
+ * Offers @frame to the captures of its flow's user. Returns the flow's program, or 0 for no flow.
+ */
 static uint32_t show_to_owner(struct engine *engine, const struct rx_frame *frame, uint64_t time)
 {
 	const struct sighting sighting = { frame->bytes, frame->length, time };
@@ -36,7 +39,9 @@ void capture_receive(struct engine *engine, const struct rx_frame *frames, uint3
 	}
 	engine->forwarded = 0;
 	engine_receive_burst(engine, frames, count);
-	/* acceld may have opened a frame's flow since we looked, and then it never sees that frame.
+	/*
+	 * A frame that had no flow above and was not forwarded has found a flow that acceld opened
+	 * meanwhile. acceld never sees that frame, so capture it here.
 	 */
 	for_each_bit(i, unclaimed & ~engine->forwarded)
 		show_to_owner(engine, &frames[i], time);

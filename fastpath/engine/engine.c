@@ -1,15 +1,20 @@
+/*
+ * One core's round: serves mailboxes, kicks and timers, flushes the output, and prepares to sleep.
+ */
 #include "fastpath/engine/engine.h"
 
 #include "fastpath/engine/flow_steering.h"
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* A program that has been quiet for this long must ring to be served. */
+/* A program that has been quiet for this long is no longer polled, and must ring its doorbell. */
 #define POLL_TIME (2 * MILLISECOND)
 
-/* The most bursts for which an answer is held. */
+/* The most rounds for which a flow's output is held (see engine.behind). */
 #define MOST_HELD_ROUNDS 8
 
-/* After this many endpoints of one mailbox, the other programs and the port get their turn. */
+/*
+ * After this many endpoints of one mailbox, the other programs and the network device are served.
+ */
 #define PENDING_PER_ROUND 4096u
 
 void engine_init(struct engine *engine, struct daemon_shm *shm, const struct engine_io *io)
@@ -144,7 +149,10 @@ void engine_serve_inactive_mailboxes(struct engine *engine, uint32_t program)
 {
 	struct arena *arena = engine->programs[program].arena;
 
-	/* Armed first, so that one whole pass is enough, whatever the program goes on to post. */
+	/*
+	 * Arm each mailbox before reading it. One whole pass is then enough, since the program
+	 * rings its doorbell for whatever it posts later.
+	 */
 	for (uint32_t index = engine->cores; arena && index < engine->shm->cores_used; index++) {
 		bool gathered;
 
@@ -221,7 +229,10 @@ static bool send_outgoing(struct engine *engine)
 	return sent;
 }
 
-/* Returns whether the flow stays on the list. */
+/*
+ * Serves one flow of the delayed-ACK list: sends an ACK that has waited a whole tick, and any
+ * delayed event. Returns whether the flow stays on the list.
+ */
 static bool age_ack(struct engine *engine, uint32_t id)
 {
 	struct flow *flow = &engine->shm->flows[id];
@@ -258,7 +269,7 @@ static void send_delayed_acks(struct engine *engine)
 	engine->next_ack_tick = engine->now + ACK_TICK;
 }
 
-/* One turn at most for each, so that frames are received in between. */
+/* Serves each flow of the transmit backlog at most once, so that frames are received in between. */
 static bool serve_tx_backlog(struct engine *engine)
 {
 	uint32_t last = engine->tx_backlog_tail, id = 0;
@@ -319,7 +330,7 @@ bool engine_serve(struct engine *engine)
 	return worked;
 }
 
-/* No flow is at home here any more, so serving one passes it on. */
+/* This core is no flow's home any more, so serve_flow() passes each flow to its new home. */
 void engine_retire(struct engine *engine)
 {
 	uint32_t id;
@@ -341,7 +352,10 @@ void engine_retire(struct engine *engine)
 
 void engine_wake_cores(struct engine *engine)
 {
-	/* A core sets its flag and then looks for work. One of us sees the other. */
+	/*
+	 * A core sets `asleep` and then looks for work, and we do the reverse. With this fence, one
+	 * of the two sees the other's write.
+	 */
 	full_fence();
 	for_each_bit(index, engine->cores_needed & ~bit_of(engine->index)) {
 		_Atomic uint32_t *asleep = &engine->shm->fast[index].asleep;
@@ -368,7 +382,10 @@ void engine_flush(struct engine *engine)
 	if (likely(engine->slow_path_needed == NOT_NEEDED))
 		return;
 	engine->slow_path_needed = NOT_NEEDED;
-	/* The slow path stores its state and then looks for work. One of us sees the other. */
+	/*
+	 * The slow path stores its state and then looks for work, and we do the reverse. With this
+	 * fence, one of the two sees the other's write.
+	 */
 	full_fence();
 	if (atomic_load(state) >= wake_from && atomic_exchange(state, SLOW_AWAKE) != SLOW_AWAKE)
 		engine->io->wake_slow_path(engine);
@@ -393,7 +410,10 @@ bool engine_prepare_sleep(struct engine *engine)
 		if (!try_stop_polling(engine, engine->polled_count - 1))
 			return false;
 	}
-	/* Others queue work and then read this. One of us sees the other. */
+	/*
+	 * Other threads queue work and then read `asleep`, and we do the reverse. With the fence,
+	 * one of the two sees the other's write.
+	 */
 	atomic_store(&engine->own->asleep, 1);
 	full_fence();
 	if (!has_work(engine))

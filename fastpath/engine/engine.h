@@ -1,6 +1,10 @@
 /*
- * The fast path's logic, with no I/O and no clock of its own: frames and the time go in, frames
- * and wake-ups come out. worker.c connects it to a port; the tests connect it to memory.
+ * The fast path's logic, with no I/O and no clock of its own: frames and the time go in, frames and
+ * wake-ups come out. fastpath/worker/ connects it to a network device; the tests connect it to
+ * memory.
+ *
+ * A round is one iteration of a core's poll loop: engine_receive() if frames have come,
+ * engine_serve(), and engine_flush().
  */
 #ifndef ACCEL_ENGINE_H
 #define ACCEL_ENGINE_H
@@ -14,7 +18,10 @@
 #define MAX_QUEUED_EVENTS 1024u
 #define MAX_HELD 128u
 
-/* An acknowledgement waits for a reply to ride on for between one and two of these. */
+/*
+ * The period of the delayed-ACK timer, in microseconds. An ACK waits one to two ticks for a reply
+ * that could carry it.
+ */
 #define ACK_TICK 500
 
 struct rx_frame {
@@ -23,30 +30,32 @@ struct rx_frame {
 	enum checksum_state checksum;
 };
 
-/* Frames on their way out. The port supplies the buffers. */
+/* The transmit batch: frames on their way out. The network device supplies the buffers. */
 struct tx_batch {
 	uint32_t count, room;
 	struct tx_frame {
 		uint8_t *bytes;
 		uint32_t length;
 		bool partial_checksum;
-		uint16_t program; /* for captures; or 0 */
+		uint16_t program; /* the program it is sent for, or 0; used by captures */
 	} frames[BURST];
 };
 
-/* One program, as this process has mapped it. */
+/* One core's state for one attached program. */
 struct engine_program {
 	struct arena *arena;
 	bool polled;
-	/* What one round does for a program is bounded. These say where the next goes on. */
-	bool has_deferred_work; /* it may have postponed news, or mail for inactive cores */
-	uint8_t first_lane;
+	/*
+	 * A round does a bounded amount of work for one program. These fields carry the rest over.
+	 */
+	bool has_deferred_work; /* it may have deferred events, or posts to inactive cores */
+	uint8_t first_lane;	/* this and the next two: where the next round's scans begin */
 	uint32_t first_pending, first_deferred;
-	uint32_t notifications;
+	uint32_t notifications; /* how much of EVENTS_PER_ROUND it has used */
 	uint64_t active_at;
 };
 
-/* Sockets with news that their programs have not been told, oldest first. */
+/* Sockets with events that have not been delivered to their programs yet, oldest first. */
 struct event_queue {
 	uint32_t head, tail;
 	struct socket_event {
@@ -65,7 +74,7 @@ struct engine;
 struct engine_io {
 	/* Sends what it can of engine.tx, and makes room in it. */
 	void (*flush)(struct engine *engine);
-	/* Applies the messages that acceld has sent. */
+	/* Reads and applies the messages that acceld has sent. */
 	void (*catch_up)(struct engine *engine);
 	void (*wake_program)(struct engine *engine, uint32_t program, uint32_t ready_set,
 			     enum ready_set_sleep how);
@@ -73,6 +82,10 @@ struct engine_io {
 	void (*wake_core)(struct engine *engine, uint32_t index);
 };
 
+/*
+ * How soon the slow path is needed. SOON wakes it only if it has no tick coming; URGENT always
+ * does.
+ */
 enum urgency {
 	NOT_NEEDED,
 	SOON,
@@ -85,15 +98,17 @@ struct engine {
 	struct stats *stats;
 	uint64_t now;
 	bool checksum_offload;
-	bool has_tso; /* the port sends a run of one flow's segments for little more than one */
+	bool has_tso; /* consecutive segments of one flow cost the device little more than one */
 
-	/* Its place among the cores (crew.h). One that works alone needs no crew. */
-	bool by_queue; /* the port's queues divide the flows, and not a hash of our own */
+	/*
+	 * The engine's place among the cores (flow_steering.h). A lone engine needs no `steering`.
+	 */
+	bool by_queue; /* a flow's home follows from its receive queue, not from a hash */
 	uint32_t index, cores;
-	uint32_t rx_queue;     /* from which the latest burst came */
-	uint32_t cores_needed; /* a bit for each that has been given work in this round */
+	uint32_t rx_queue;     /* the receive queue of the latest burst */
+	uint32_t cores_needed; /* a bit for each core that was given work in this round */
 	struct flow_steering *steering;
-	struct core_state *own;
+	struct core_state *own; /* this core's part of the daemons' shared memory */
 	struct ring *replays;
 
 	struct captures captures;
@@ -102,7 +117,7 @@ struct engine {
 	struct tx_batch tx;
 
 	struct event_queue events;
-	bool batches_wakes; /* the caller announces them, and engine_flush() does not */
+	bool batches_wakes; /* the caller delivers `events`, and engine_flush() does not */
 	enum urgency slow_path_needed;
 	uint32_t wake_count;
 	struct wake {
@@ -110,19 +125,25 @@ struct engine {
 		enum ready_set_sleep how;
 	} wakes[MAX_WAKES];
 
-	/* Only programs that were busy lately are polled. The others ring when they have work. */
+	/*
+	 * Only programs that were busy lately are polled. The others ring their doorbell for
+	 * service.
+	 */
 	uint32_t polled_count;
 	uint16_t polled[MAX_PROGRAMS];
 	struct engine_program programs[MAX_PROGRAMS];
 
-	/* Flows that found the port full. They take turns, and no other sends data before them. */
+	/*
+	 * The transmit backlog: flows that found the network device full, as a list of flow ids.
+	 * They are served round robin, and no other flow sends data before them.
+	 */
 	uint32_t tx_backlog_head, tx_backlog_tail;
-	uint32_t tx_backlog_serving; /* the one that is being served */
+	uint32_t tx_backlog_serving; /* the flow that was just taken from the backlog, or 0 */
 
 	/*
-	 * While full bursts keep coming, more of a flow's segments are probably waiting behind
-	 * them. Its answer is held until the port has run dry, so that one acknowledgement, one run
-	 * of data and one wake-up cover them all.
+	 * `behind` is set while full bursts keep coming, so that more of a flow's segments probably
+	 * wait in the receive queue. The flow is then put in `held`, and its output waits until the
+	 * queue is empty. One ACK, one TSO frame and one wake-up then cover all of those segments.
 	 */
 	bool behind;
 	uint32_t held_count, held_rounds;
@@ -130,11 +151,18 @@ struct engine {
 
 	uint64_t next_ack_tick;
 	uint32_t delayed_count;
-	uint32_t delayed[MAX_FLOWS];
-	uint32_t tx_backlog_next[MAX_FLOWS]; /* 0 if it does not wait; the last has its own id */
+	uint32_t delayed[MAX_FLOWS]; /* the delayed-ACK list */
+	/*
+	 * The links of the transmit backlog, by flow id: 0 if the flow is not in it, and its own id
+	 * for the last.
+	 */
+	uint32_t tx_backlog_next[MAX_FLOWS];
 	struct wheel wheel;
 
-	/* Flows to look at, and flows whose timers to look at too. Other cores add to these. */
+	/*
+	 * Flows that this core must serve. For those in `timers` it also checks the loss timers.
+	 * Other cores add to these sets.
+	 */
 	_Alignas(CACHE_LINE) struct bitset kicks;
 	_Alignas(CACHE_LINE) struct bitset timers;
 };
@@ -142,19 +170,23 @@ struct engine {
 /* @engine is zeroed memory. */
 void engine_init(struct engine *engine, struct daemon_shm *shm, const struct engine_io *io);
 
-/* Handles up to BURST received frames. Set engine.now first, here and below. */
+/* Handles up to BURST received frames. Set engine.now before this call and those below. */
 void engine_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
 
-/* capture.c. The first is engine_receive() while there are captures. */
+/*
+ * capture.c. While there are captures, the first replaces engine_receive(), and the second runs
+ * before each transmit batch is sent.
+ */
 COLD void capture_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count);
 COLD void capture_send(struct engine *engine);
 
-/* For capture.c: engine_receive() with no capture; the program whose flow would take @frame. */
+/* For capture.c: engine_receive() without the capture. */
 NOINLINE void engine_receive_burst(struct engine *engine, const struct rx_frame *frames,
 				   uint32_t count);
+/* For capture.c: the program whose flow would take @frame, or 0. */
 uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame);
 
-/* Gives engine.tx to the port. */
+/* Gives the transmit batch to the network device. */
 static inline void engine_send(struct engine *engine)
 {
 	if (unlikely(engine->captures.active))
@@ -162,45 +194,63 @@ static inline void engine_send(struct engine *engine)
 	engine->io->flush(engine);
 }
 
-/* Handles the frames that the slow path has passed back. Returns whether there were any. */
+/*
+ * Handles the frames that the slow path has passed back for replay. Returns whether there were any.
+ */
 bool engine_replay(struct engine *engine);
 
-/* Serves the slow path, the programs and the clock. Returns whether it found work. */
+/*
+ * Serves the slow path's queues, the programs' mailboxes and the timers. Returns whether it found
+ * work.
+ */
 bool engine_serve(struct engine *engine);
 
 /* Ends a round: sends the frames and delivers the wake-ups. */
 void engine_flush(struct engine *engine);
 
-/* Brings into the cache what visits to these flows will need. Any id may be 0. */
+/* Prefetches what serving these flows will need. Any id may be 0. */
 void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count);
 
-/* notices.c */
+/*
+ * notify.c. engine_notify() queues an event for the socket, and engine_notify_now() delivers one at
+ * once.
+ */
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
 NOINLINE void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
-/* Marks the sockets of the oldest notices. Sleepers wait for engine_wake(). */
+/*
+ * Adds the sockets of up to @most queued events, oldest first, to the ready sets that watch them.
+ * Sleeping threads are woken only by engine_wake().
+ */
 NOINLINE void engine_deliver_events(struct engine *engine, uint32_t most);
 void engine_wake(struct engine *engine);
-/* Gives a program a new round's marks, and spends them on the news that was put off. */
+/* Renews a program's budget of notifications, and spends it on the program's deferred events. */
 void engine_deliver_deferred(struct engine *engine, uint32_t program);
 
 /* Wakes the other cores that have been given work. */
 void engine_wake_cores(struct engine *engine);
 
-/* Passes on all that this core, which is no longer active, was going to do. */
+/* Passes all pending work of this core, which is no longer active, to the active cores. */
 void engine_retire(struct engine *engine);
 
-/* For the first core: passes on what a program has posted to inactive cores, and arms for more. */
+/*
+ * For the first core: serves what a program has posted to the mailboxes of inactive cores, and arms
+ * those so that the program rings for more.
+ */
 void engine_serve_inactive_mailboxes(struct engine *engine, uint32_t program);
 
-/* A program has rung. Every active core hears that. */
+/* Call it when a program has rung its doorbell. Every active core gets that event. */
 void engine_on_doorbell(struct engine *engine, uint32_t program);
 
+/* Polls the program's mailbox in each round, until the program has been quiet for a while. */
 void engine_poll_program(struct engine *engine, uint32_t program);
-/* Has the next round do what this one had no time for. */
+/* Marks the program as having deferred work, such as events. The next round does that work. */
 void engine_defer_work(struct engine *engine, uint32_t program);
 void engine_forget_program(struct engine *engine, uint32_t program);
 
-/* Asks everyone to ring for new work. Returns false, with nothing to undo, if there is some. */
+/*
+ * Stops polling, so that programs, acceld and other cores wake this core for new work. Returns
+ * false if there is work already; the caller then has nothing to undo.
+ */
 bool engine_prepare_sleep(struct engine *engine);
 void engine_woke(struct engine *engine);
 

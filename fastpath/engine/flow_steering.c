@@ -36,14 +36,14 @@ void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool 
 	stat_add(engine->stats, core_passes, 1);
 }
 
-/* The checksum is left to the core that reads the payload. */
+/* Parses a frame without checking its checksum. The core that reads the payload does that. */
 static bool find_tuple(const struct daemon_shm *shm, const uint8_t *frame, uint32_t length,
 		       struct segment *segment)
 {
 	return wire_parse(frame, length, &shm->mac, CHECKSUM_VERIFIED, segment) == WIRE_TCP;
 }
 
-/* acceld gives a new flow the home that its SYN had. */
+/* Records the receive queue of a SYN. acceld derives the new flow's home from it. */
 static void note_queue(const struct engine *engine, const struct segment *segment)
 {
 	if (unlikely(segment->flags & SEG_SYN))
@@ -77,7 +77,7 @@ void flow_steering_follow(struct engine *engine, const struct flow *flow)
 	if (likely(home == engine->index))
 		return;
 	store_relaxed(entry, home_with_queue(load_relaxed(entry), engine->rx_queue));
-	/* The times in the flow must not lie in our future. */
+	/* Catch up with the former home's clock, so that no time in the flow lies in our future. */
 	engine->now = max_of(engine->now, __atomic_load_n(&engine->steering->engines[home]->now,
 							  __ATOMIC_RELAXED));
 	stat_add(engine->stats, core_follows, 1);
@@ -108,7 +108,7 @@ static void dispatch(struct engine *engine, const struct rx_frame *frames, uint3
 	uint32_t counts[MAX_CORES] = { 0 };
 	struct rx_frame own[BURST];
 
-	/* Replayed segments are older than these. */
+	/* Dispatch the replays first: they are older than this burst. */
 	flow_steering_dispatch_replays(engine);
 	for (const struct rx_frame *frame = frames; frame < frames + count; frame++) {
 		uint32_t home = home_of_frame(engine, frame->bytes, frame->length);
@@ -208,7 +208,7 @@ void flow_steering_set_cores(struct flow_steering *steering, uint32_t cores)
 	for (uint32_t index = cores; index < before; index++)
 		engine_retire(steering->engines[index]);
 	if (cores < before) {
-		/* A program's ring may have been heard by a retired core alone. */
+		/* A program may have rung a doorbell that only a removed core has seen. */
 		first->io->catch_up(first);
 		for (uint32_t program = 0; program < MAX_PROGRAMS; program++)
 			engine_serve_inactive_mailboxes(first, program);

@@ -1,12 +1,13 @@
 /*
- * The engines of several cores, and how they divide the work. Like the engine it does no I/O.
+ * Flow steering: how the engines of several cores divide the flows. Like the engine it does no I/O.
  *
  * Each flow has one home core, which alone receives and sends for it. A core that is asked to serve
- * another's flow passes the request on. The homes change only while all cores stand still with
- * nothing on its way, so no segment can overtake another.
+ * another's flow passes the request on. The number of cores changes only while all are paused and
+ * no frame is between them, so no segment can overtake another.
  *
- * The first core is always active. It alone reads the slow path's queues and, while there are more
- * cores than receive queues, the port.
+ * The first core is always active. It alone reads the slow path's queues. While there are more
+ * cores than receive queues, it alone reads the network device too, and dispatches the frames to
+ * their homes in software.
  */
 #ifndef ACCEL_FLOW_STEERING_H
 #define ACCEL_FLOW_STEERING_H
@@ -14,12 +15,12 @@
 #include "fastpath/engine/engine.h"
 
 struct flow_steering {
-	uint32_t engine_count; /* engines, of which the first engine.cores are active */
-	uint32_t queues;       /* on which the port receives */
+	uint32_t engine_count; /* the first engine.cores of them are active */
+	uint32_t queues;       /* how many receive queues the network device has */
 	struct engine *engines[MAX_CORES];
 	_Alignas(CACHE_LINE) struct spinlock exceptions_lock;
 
-	/* What the first core has for each. */
+	/* The frames that the first core has dispatched to each core. */
 	struct inbox {
 		struct ring frames, replays;
 	} inboxes[MAX_CORES];
@@ -39,30 +40,36 @@ static inline uint32_t flow_steering_home(const struct engine *engine, uint32_t 
 /* The receive queues that this core reads, as a bit for each. */
 uint32_t flow_steering_queues(const struct engine *engine);
 
-/* Has core @home look at flow @id, and with @by_timer at its timers too. */
+/* Asks core @home to serve flow @id, and with @by_timer to check its loss timers too. */
 void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool by_timer);
 
 /* Queues a frame for the slow path. Returns false if there is no room. */
 bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame);
 
-/* A segment of @flow has come from the port. If its queue has changed, so does its home. */
+/*
+ * Call it when this core has received a segment of @flow. If another core is the flow's home, the
+ * flow's receive queue has changed, and this core becomes the home.
+ */
 void flow_steering_follow(struct engine *engine, const struct flow *flow);
 
-/* While this is false frames must stay in the port, since another core could not take its part. */
+/*
+ * Whether every core's inbox has room for a burst. If not, frames must stay in the network device.
+ */
 bool flow_steering_has_room(const struct engine *engine);
-/* Handles a burst from @queue. Frames of other cores are dealt to those. */
+/* Handles a burst from @queue. Frames of other cores are dispatched to those. */
 void flow_steering_receive(struct engine *engine, const struct rx_frame *frames, uint32_t count,
 			   uint32_t queue);
-/* For the first core: deals what the slow path has passed back. Returns whether there was any. */
+/* For the first core: dispatches the slow path's replays. Returns whether there were any. */
 bool flow_steering_dispatch_replays(struct engine *engine);
 
-/* Handles a burst of the frames that were dealt to this core. Returns how many. */
+/* Handles a burst of the frames that were dispatched to this core. Returns how many. */
 uint32_t flow_steering_read_inbox(struct engine *engine);
 
 /*
- * These two are called by one thread, while no other runs an engine. The first handles all frames
- * that lie between the cores, and flushes. Once every frame has left the port too, the second
- * makes @cores of them active. Each core must then run a round.
+ * These two change the number of cores. One thread calls them, while no other runs an engine.
+ * flow_steering_settle() handles all frames that are between cores, and flushes. Once the network
+ * device has sent those too, flow_steering_set_cores() makes @cores engines active. Each core must
+ * then run a round.
  */
 void flow_steering_settle(struct flow_steering *steering, uint64_t now);
 void flow_steering_set_cores(struct flow_steering *steering, uint32_t cores);

@@ -1,6 +1,7 @@
 /*
- * Tells programs which of their sockets have news. That waits for the end of a round: one fence
- * then serves all, the program's queue changes hands once, and the woken find all of their work.
+ * Tells programs which of their sockets have events. Events are queued until the end of a round:
+ * one fence then serves them all, a ready set's cache lines move between CPUs only once, and a
+ * thread that wakes finds all of its work.
  */
 #include "fastpath/engine/engine.h"
 
@@ -73,7 +74,10 @@ void engine_deliver_deferred(struct engine *engine, uint32_t program)
 
 void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	/* As in endpoint_notify(). */
+	/*
+	 * Orders the endpoint's new state before the reads of its watchers, as in
+	 * endpoint_notify().
+	 */
 	full_fence();
 	notify_watchers(engine, program, endpoint);
 }
@@ -92,13 +96,15 @@ FLATTEN void engine_deliver_events(struct engine *engine, uint32_t most)
 {
 	struct event_queue *events = &engine->events;
 
-	/* As in endpoint_notify(). */
+	/* One fence for all events, in place of the one in each endpoint_notify(). */
 	full_fence();
 	for (; most && events_queued(events); most--) {
 		struct socket_event event = events->queue[events->head++ % MAX_QUEUED_EVENTS];
 		struct arena *arena = engine->programs[event.program].arena;
 
-		/* The endpoint, or the program, may be another by now. A needless mark is harmless.
+		/*
+		 * The endpoint or the program's index may have been reused since. A needless event
+		 * is harmless.
 		 */
 		if (likely(arena))
 			notify_watchers(engine, event.program, event.endpoint);

@@ -1,7 +1,7 @@
 /*
- * With many connections, each step of a visit misses the cache: the flow, then its endpoint, then
- * its chunks. Asking for each step across a batch overlaps those misses. No lock is held, so what
- * is read here is only ever an address to fetch.
+ * With many connections, each step of serving a flow misses the cache: the flow, then its endpoint,
+ * then its chunks. Prefetching each step for a whole batch overlaps those misses. No lock is held,
+ * so a value that is read here is only ever used as an address to prefetch.
  */
 #include "fastpath/engine/engine.h"
 

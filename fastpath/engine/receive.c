@@ -2,19 +2,19 @@
 #include "fastpath/engine/flow_steering.h"
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* The slow path edits the chains while we walk them, so a walk could be led round in a circle. */
+/* Bounds a walk along a hash chain. The slow path edits chains meanwhile, so a walk could loop. */
 #define LONGEST_CHAIN 64
 
-/* These are parsed only when their turn comes, since they may follow in a train. */
+/* Frames of at least this length are not parsed ahead, since GRO may take them without parsing. */
 #define LONG_FRAME 512u
 
 struct arrival {
 	enum wire_verdict verdict;
-	_Atomic uint32_t *bucket; /* with WIRE_TCP, like the segment */
+	_Atomic uint32_t *bucket; /* like `segment`, valid only with WIRE_TCP */
 	struct segment segment;
 };
 
-/* Returns whether it is TCP. */
+/* Parses @frame and prefetches its hash bucket. Returns whether it is a TCP segment. */
 static bool parse(struct daemon_shm *shm, const struct rx_frame *frame, struct arrival *arrival)
 {
 	arrival->verdict = wire_parse(frame->bytes, frame->length, &shm->mac, frame->checksum,
@@ -26,7 +26,10 @@ static bool parse(struct daemon_shm *shm, const struct rx_frame *frame, struct a
 	return true;
 }
 
-/* Takes no lock, so the caller checks again. A miss is put right by the slow path's replay. */
+/*
+ * Looks a flow up without a lock, so the caller must check the match again under the flow's lock.
+ * After a false miss the frame goes to the slow path, which passes it back for replay.
+ */
 static struct flow *find_flow(struct daemon_shm *shm, uint32_t id, const struct tuple *tuple)
 {
 	for (int steps = 0; id && steps < LONGEST_CHAIN; steps++) {
@@ -83,7 +86,10 @@ static void finish_flow(struct flow_ctx *ctx)
 	ctx->flow = NULL;
 }
 
-/* Segments in a row for one flow share a visit, and so one acknowledgement and one wake-up. */
+/*
+ * Gives a segment to its flow, or returns false if the slow path must handle it. Consecutive
+ * segments of one flow share a context, and so one ACK and one wake-up.
+ */
 static bool deliver(struct engine *engine, struct flow_ctx *ctx, const struct arrival *arrival)
 {
 	const struct segment *segment = &arrival->segment;
@@ -126,10 +132,16 @@ NOINLINE bool engine_replay(struct engine *engine)
 		const struct rx_frame frame = { slot->frame, slot->length, CHECKSUM_VERIFIED };
 		struct arrival arrival;
 
-		/* What fails now is dropped, or the two daemons could pass it to and fro. */
+		/*
+		 * A frame that cannot be delivered now is dropped, or the daemons could pass it to
+		 * and fro for ever.
+		 */
 		if (!parse(engine->shm, &frame, &arrival))
 			continue;
-		/* The kernel would not take the connection, so urgent data stays in line. */
+		/*
+		 * A segment with URG comes back only if the kernel would not take the connection.
+		 * Its urgent data stays in line.
+		 */
 		arrival.segment.flags &= ~SEG_URG;
 		deliver(engine, &ctx, &arrival);
 	}
@@ -158,7 +170,7 @@ FLATTEN void engine_receive_burst(struct engine *engine, const struct rx_frame *
 	struct arrival arrivals[BURST];
 	struct flow_ctx ctx = { .flow = NULL };
 
-	/* Replayed segments are older than these. */
+	/* Handle the replays first: they are older than this burst. */
 	engine_replay(engine);
 	stat_add(engine->stats, rx_packets, count);
 	engine->behind = count == BURST;

@@ -7,7 +7,7 @@ static void unlink_entry(struct wheel *wheel, uint32_t id)
 	struct wheel_entry *entry = &wheel->entries[id];
 	uint32_t slot = entry->due % WHEEL_SLOTS;
 
-	/* Entry 0 takes the writes that would otherwise need a test. */
+	/* Entry 0 is a dummy, so `next` needs no test for the end of the list. */
 	wheel->entries[entry->next].previous = entry->previous;
 	if (entry->previous)
 		wheel->entries[entry->previous].next = entry->next;
@@ -36,7 +36,10 @@ void wheel_add(struct wheel *wheel, uint32_t id, uint64_t now, uint64_t due)
 	wheel->earliest = min_of(wheel_deadline(wheel), due);
 }
 
-/* All entries lie within one turn of the earliest, so the next slot in use holds the next time. */
+/*
+ * Returns the earliest due time, or 0. All entries lie within one revolution of the last earliest
+ * one, so the first occupied slot from @slot on holds it.
+ */
 static uint64_t next_due(const struct wheel *wheel, uint32_t slot)
 {
 	uint64_t bits = wheel->occupied[slot / 64] & (UINT64_MAX << slot % 64);

@@ -1,14 +1,15 @@
 /*
- * A timing wheel of flows, for pacing and for the short timers of loss recovery. A flow is on it
- * once, for the earliest time that was asked. A time beyond the wheel's span comes early. So a
- * flow that comes up works out for itself what is due, and nothing is ever cancelled.
+ * A timing wheel of flows, for pacing and for the short timers of loss recovery. A flow is on the
+ * wheel at most once, for the earliest time that was asked. A time beyond the wheel's span fires
+ * early. So when a flow's timer fires, the flow works out what is due, and no timer is ever
+ * cancelled.
  */
 #ifndef ACCEL_WHEEL_H
 #define ACCEL_WHEEL_H
 
 #include "common/base/bitset.h"
 
-/* One for each microsecond. */
+/* One slot for each microsecond. */
 #define WHEEL_SLOTS 32768u
 
 /* Zeroed memory is an empty wheel. */

@@ -1,4 +1,4 @@
-/* The pool of frame buffers, which all queues of a port share. */
+/* The mbuf pool, which all queues of the network device share. */
 #include <rte_errno.h>
 #include <rte_mbuf.h>
 #include <rte_memzone.h>
@@ -47,7 +47,7 @@ static struct rte_mempool *make_spread_pool(uint32_t count, uint16_t room)
 /* Nothing is freed on failure, because the process then ends. */
 static struct rte_mempool *make_xdp_pool(uint32_t count)
 {
-	/* The kernel maps the buffers for the device, so they need no I/O addresses of DPDK's. */
+	/* The kernel maps the buffers for the device, so DPDK need not give them I/O addresses. */
 	const unsigned flags = RTE_MEMPOOL_F_NO_SPREAD | RTE_MEMPOOL_F_NO_IOVA_CONTIG;
 	const uint32_t element = XDP_CHUNK_BYTES - rte_mempool_calc_obj_size(0, flags, NULL);
 	const size_t bytes = (size_t)count * XDP_CHUNK_BYTES;
@@ -76,7 +76,7 @@ static struct rte_mempool *make_xdp_pool(uint32_t count)
 	return pool;
 }
 
-/* Applies the kernel's rules to one object, as the driver will describe it. */
+/* Counts an mbuf if the kernel will accept the UMEM chunk that the driver makes of it. */
 static void count_if_usable(struct rte_mempool *pool, void *usable, void *object,
 			    unsigned index UNUSED)
 {
@@ -90,7 +90,10 @@ static void count_if_usable(struct rte_mempool *pool, void *usable, void *object
 		++*(uint32_t *)usable;
 }
 
-/* Another version of DPDK might lay objects out differently, and nothing else would tell. */
+/*
+ * Checks the pool's layout. Another version of DPDK might lay objects out differently, and the
+ * kernel would discard them silently.
+ */
 static bool check_xdp_pool(struct netdev *netdev)
 {
 	uint32_t usable = 0;

@@ -1,12 +1,15 @@
-/* Moves bursts of frames between the port and the engine. */
+/* Moves bursts of frames between the network device and the engine. */
 #include <rte_ethdev.h>
 
 #include "fastpath/port/netdev.h"
 
-/* A port that takes nothing for this long is down or stuck, and its frames count as lost. */
+/* A device that takes nothing for this long is down or stuck, and its unsent frames are dropped. */
 #define STALL_TIME (20 * MILLISECOND)
 
-/* For a frame's time in the device: what it adds at most, and the least and the most. */
+/*
+ * For estimating when the device has sent a frame: the most bytes that it adds to each segment, and
+ * the least and the most microseconds that a frame stays in it.
+ */
 #define LINE_OVERHEAD 110u
 #define FETCH_TIME 20
 #define LONGEST_QUEUE 1500
@@ -41,7 +44,9 @@ uint32_t netdev_receive(struct nic_queues *queues, struct rx_frame frames[BURST]
 	for (uint32_t i = 0; i < count; i++) {
 		const struct rte_mbuf *buffer = queues->received[i];
 
-		/* A frame in several buffers is longer than FRAME_MAX, so it is never read. */
+		/*
+		 * A frame in several mbufs is too long. Give it a length that the parser refuses.
+		 */
 		frames[i] = (struct rx_frame){ rte_pktmbuf_mtod(buffer, const uint8_t *),
 					       buffer->nb_segs == 1 ? buffer->data_len : UINT32_MAX,
 					       checksum_of(netdev, buffer) };
@@ -73,7 +78,10 @@ static void take_batch(struct nic_queues *queues, struct tx_batch *batch, uint64
 	batch->count = batch->room = 0;
 }
 
-/* Drivers do not tell reliably what has left, so this follows it at the speed of the line. */
+/*
+ * Updates `sent_by`. Drivers do not report reliably what has left, so this estimates it from the
+ * link's speed.
+ */
 static void time_frames(struct nic_queues *queues, uint32_t speed, uint64_t now)
 {
 	uint64_t bytes = 0;
@@ -104,7 +112,7 @@ static uint32_t send_by_driver(struct nic_queues *queues, uint64_t now)
 	return sent;
 }
 
-/* A run is one entry of `waiting`, and a buffer for each of its frames. */
+/* Counts the unsent frames. A TSO chain is one entry of `unsent`, with an mbuf for each frame. */
 static uint32_t frames_unsent(const struct nic_queues *queues)
 {
 	uint32_t frames = queues->unsent_count;

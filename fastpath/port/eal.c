@@ -1,4 +1,4 @@
-/* Starts DPDK's environment with one port, and with nothing shared with other DPDK programs. */
+/* Starts DPDK's EAL with one network device, and with nothing shared with other DPDK programs. */
 #include <ctype.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -50,8 +50,8 @@ static bool is_pci_address(const char *devargs)
 }
 
 /*
- * The AF_XDP driver opens several queues only of a NIC whose ready sets are combined, but it opens
- * any single one. So "net_af_xdp0,iface=IF,queue_count=N" becomes N devices.
+ * The AF_XDP driver opens several queues only on a NIC whose ethtool channels are combined, but it
+ * opens any single queue. So "net_af_xdp0,iface=IF,queue_count=N" becomes N DPDK ports.
  */
 static int add_xdp_devices(struct netdev *netdev, const char *devargs, char **arguments)
 {
@@ -71,14 +71,17 @@ static int add_xdp_devices(struct netdev *netdev, const char *devargs, char **ar
 	return count;
 }
 
-/* Buffers that lie close together cross between CPUs faster than those of memif's default size. */
+/*
+ * Gives memif a smaller buffer size, unless the user has set one. Buffers that lie close together
+ * move between CPUs faster than those of the default size.
+ */
 static char *with_defaults(struct netdev *netdev, const char *devargs)
 {
 	static char fuller[LINK_TEXT_MAX + 32];
 
 	if (strncmp(devargs, MEMIF_DRIVER, strlen(MEMIF_DRIVER)) != 0 || strstr(devargs, ",bsize="))
 		return (char *)devargs;
-	/* The driver is quickest when ours are as large as its own. */
+	/* The driver is fastest when our mbufs are the same size as its buffers. */
 	netdev->small_buffers = true;
 	snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
 	return fuller;
@@ -136,7 +139,7 @@ bool eal_start(struct netdev *netdev, const char *devargs)
 			netdev,
 			"DPDK cannot start with '%s': %s; check the device's name and arguments",
 			devargs, rte_strerror(rte_errno));
-	/* DPDK has pinned this thread to one CPU. The scheduler may choose among all of ours. */
+	/* DPDK has pinned this thread to one CPU. Let it run on all of the allowed CPUs again. */
 	sched_setaffinity(0, sizeof(allowed), &allowed);
 	return true;
 }

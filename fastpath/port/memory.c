@@ -6,7 +6,7 @@
 #include "common/base/topology.h"
 #include "fastpath/port/netdev.h"
 
-/* acceld has left us a preference for the port's node, if the port has one. */
+/* The network device's NUMA node, which acceld passes on as our memory policy, or NO_NODE. */
 static int preferred_node(void)
 {
 	cpu_set_t nodes;
@@ -20,8 +20,8 @@ static int preferred_node(void)
 }
 
 /*
- * DPDK takes a huge page from the node that it is asked for, or fails. Small pages follow our
- * preference, and come from another node when that one is full.
+ * DPDK takes a huge page from the node that it is asked for, or fails, so that node must have
+ * enough. Small pages follow the memory policy, and come from another node when that one is full.
  */
 bool memory_has_huge_pages(long mib)
 {

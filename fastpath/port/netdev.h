@@ -1,4 +1,4 @@
-/* The DPDK port. Nothing outside this folder knows of DPDK. */
+/* The network device, driven through DPDK. Nothing outside this folder knows of DPDK. */
 #ifndef ACCEL_NETDEV_H
 #define ACCEL_NETDEV_H
 
@@ -14,52 +14,57 @@ struct rte_mempool;
 struct tso_frame;
 
 struct netdev {
-	/* With AF_XDP each queue is a device of its own, from `id` on. */
+	/*
+	 * With AF_XDP each queue is a DPDK port of its own. There are `devices` of those, from `id`
+	 * on.
+	 */
 	uint16_t id, devices;
-	uint16_t queues;    /* in each direction */
-	unsigned interface; /* the kernel's index for it, if the driver works through the kernel */
+	uint16_t queues;    /* how many in each direction */
+	unsigned interface; /* the ifindex, if the driver works through the kernel */
 	_Atomic bool started, link_up;
 	bool rx_checksums, tx_checksums, ip_checksums, interrupts;
 	bool is_pci, is_xdp, is_tap, is_memif_client;
 	bool huge_pages;
-	bool small_buffers;	   /* of FRAME_MAX bytes */
-	int packet_socket;	   /* if not 0, frames leave through this */
-	_Atomic uint32_t speed;	   /* bits a microsecond, if frames wait in queues of the device */
-	uint32_t max_tso_segments; /* of segments that the device takes as one, or 0 */
+	bool small_buffers;	   /* the mbufs hold only FRAME_MAX bytes */
+	int packet_socket;	   /* if not 0, frames leave through this socket */
+	_Atomic uint32_t speed;	   /* Mbit/s, or 0 if frames cannot be reordered between queues */
+	uint32_t max_tso_segments; /* the most segments in one TSO frame, or 0 without TSO */
 	uint64_t started_at;
 	struct rte_mempool *mbuf_pool;
 	struct daemon_shm *shm;
 
-	/* For each queue, what becomes readable when a frame arrives. With none, sleeps are timed.
+	/*
+	 * For each queue, a descriptor that becomes readable when a frame arrives. If wake_count is
+	 * 0 there are none, and an idle core polls with short sleeps.
 	 */
 	_Atomic uint32_t wake_count;
 	int wake_fds[NETDEV_QUEUES_MAX];
 
 	char error[LINK_TEXT_MAX];
 
-	/* For cores that have to share a transmit queue. */
+	/* A lock for each transmit queue, used when there are more cores than queues. */
 	struct {
 		_Alignas(CACHE_LINE) struct spinlock lock;
 	} senders[NETDEV_QUEUES_MAX];
 };
 
-/* One core's part of the port: some of its receive queues, a transmit queue, and buffers. */
+/* One core's NIC queues: some of the receive queues, one transmit queue, and their mbufs. */
 struct nic_queues {
 	struct netdev *netdev;
 	struct stats *stats;
 	uint16_t queue_count, next_queue, rx_queues[NETDEV_QUEUES_MAX];
-	uint16_t last_queue; /* from which the latest burst came */
+	uint16_t last_queue; /* the receive queue of the latest burst */
 	uint16_t tx_queue;
 	uint16_t cores;
 	bool armed;
-	uint64_t sent_by; /* nanoseconds: when the device should have sent all that it has taken */
+	uint64_t sent_by; /* when the device should have sent all that it has taken, in ns */
 
 	uint32_t received_count;
 	struct rte_mbuf *received[BURST];
-	struct rte_mbuf *blank[BURST]; /* behind the engine's batch */
+	struct rte_mbuf *blank[BURST]; /* the mbufs of the engine's transmit batch */
 	uint32_t blank_used;
 	uint32_t unsent_count;
-	struct rte_mbuf *unsent[BURST]; /* that the port has not taken yet */
+	struct rte_mbuf *unsent[BURST]; /* the frames that the device has not taken yet */
 	uint64_t unsent_since;
 };
 
@@ -74,62 +79,78 @@ static inline uint16_t netdev_device_queue(const struct netdev *netdev, uint16_t
 }
 
 /*
- * Starts DPDK, opens the device for up to @cores and sets core.mac. On failure port.error says what
- * to do.
+ * Starts DPDK, opens the device for up to @cores cores, and sets shm->mac. On failure netdev->error
+ * gives the cause and the remedy.
  */
 bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *shm,
 		 uint32_t cores);
 void netdev_close(struct netdev *netdev);
 
-/* Call it now and then. Returns false when only a new process can get the link back. */
+/*
+ * Updates link_up; call it periodically. Returns false when only a new process can get the link
+ * back.
+ */
 bool netdev_watch_link(struct netdev *netdev, uint64_t now);
 
 /* burst.c */
 
-/* The frames stay valid until the next call. */
+/* Receives a burst, and returns its length. The frames stay valid until the next call. */
 uint32_t netdev_receive(struct nic_queues *queues, struct rx_frame frames[BURST]);
 
-/* Sends the batch and refills it. While the port is full, the batch is left with no room. */
+/*
+ * Sends @batch and gives it new buffers. While the device is full, the batch is left with no room.
+ */
 void netdev_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now);
 
-/* share.c */
+/* nic_queues.c */
 
-/* Each further thread calls this first, to get a cache of buffers of its own. */
+/* Each thread but the first calls this once, to get an mbuf cache of its own. */
 void netdev_enter_thread(void);
 void nic_queues_init(struct nic_queues *queues, struct netdev *netdev, uint32_t index,
 		     struct stats *stats);
-/* It is now one of @cores, and reads the queues whose bits are in @queues. */
+/* Gives the core the receive queues in @queue_mask. @cores is the number of active cores. */
 void nic_queues_assign(struct nic_queues *queues, uint32_t queue_mask, uint32_t cores);
-/* Whether its frames are past the point at which those of another share could overtake them. */
+/* Whether the core's frames have left, so that those of another core cannot overtake them. */
 bool nic_queues_are_empty(const struct nic_queues *queues, uint64_t now);
-/* Around a sleep. The first fills @fds with what to wait on, and returns how many. */
+/*
+ * Call these before and after a sleep. The first fills @fds with the descriptors to wait on, and
+ * returns how many.
+ */
 uint32_t nic_queues_arm(struct nic_queues *queues, struct pollfd *fds);
 void nic_queues_disarm(struct nic_queues *queues, const struct pollfd *fds);
 
-/* segmentation.c */
+/* tso.c */
 
-/* The transmit offloads to ask for, if the device can cut up runs. */
+/* Returns the transmit offloads to enable for TSO, or 0 if the device lacks any of them. */
 uint64_t tso_offloads(struct netdev *netdev, const struct rte_eth_dev_info *info);
-/* Replaces each run among @buffers by one chain. Returns how many are left. */
+/*
+ * Joins consecutive segments of one flow into mbuf chains for TSO. Returns the new length of
+ * @buffers.
+ */
 uint32_t tso_join(struct nic_queues *queues, struct rte_mbuf **buffers, uint32_t count);
-/* Describes the run that begins with the first of @buffers, and returns its length. */
+/*
+ * Makes @tso of the first of @buffers and the segments that continue it. Returns how many that is.
+ */
 uint32_t tso_gather(struct tso_frame *tso, struct rte_mbuf **buffers, uint32_t count);
 /* The engine's segments have partial checksums. The slow path's frames are complete. */
 #define mbuf_has_partial_checksum(buffer) ((buffer)->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM)
 
-/* packet.c. Where it does not apply, or cannot be had, the driver sends. */
+/* packet.c. Opens the packet socket. If it does not apply or cannot be opened, the driver sends. */
 void packet_open(struct netdev *netdev);
-/* Like the driver, it frees the frames that it takes, and returns how many. */
+/* Like rte_eth_tx_burst(), it frees the frames that it takes, and returns how many. */
 uint32_t packet_send(struct nic_queues *queues, struct rte_mbuf **buffers, uint32_t count);
 
-/* buffers.c. Sets port.pool, for its queues and up to @cores. */
+/* buffers.c. Creates netdev->mbuf_pool, large enough for the device's queues and @cores cores. */
 bool buffers_create(struct netdev *netdev, uint32_t cores);
 
-/* memory.c. Whether the port's node has @mib free, and the node to ask DPDK for. */
+/*
+ * memory.c. Whether the device's NUMA node has @mib in free huge pages, and the node to ask DPDK
+ * for.
+ */
 bool memory_has_huge_pages(long mib);
 int memory_node(void);
 
-/* For eal.c. */
+/* eal.c. netdev_fail() sets netdev->error, adds DPDK's first logged error, and returns false. */
 bool eal_start(struct netdev *netdev, const char *devargs);
 bool netdev_fail(struct netdev *netdev, const char *format, ...) PRINTF(2, 3);
 

@@ -1,4 +1,4 @@
-/* Divides the port's queues among the cores, and lets each sleep on its own. */
+/* Divides the network device's queues among the cores, and lets each core sleep on its own. */
 #include <poll.h>
 #include <rte_ethdev.h>
 #include <sys/socket.h>
@@ -6,7 +6,10 @@
 
 #include "fastpath/port/netdev.h"
 
-/* Without an lcore the thread takes its buffers from the pool itself, which is only slower. */
+/*
+ * If this fails the thread has no mbuf cache, and uses the mbuf pool directly, which is only
+ * slower.
+ */
 void netdev_enter_thread(void)
 {
 	rte_thread_register();
@@ -22,7 +25,10 @@ void nic_queues_init(struct nic_queues *queues, struct netdev *netdev, uint32_t 
 
 void nic_queues_assign(struct nic_queues *queues, uint32_t queue_mask, uint32_t cores)
 {
-	/* Its thread may be asleep, and must not turn off the next owner's interrupts later. */
+	/*
+	 * Disarm now. The core may be asleep, and must not turn off the interrupts of the queues'
+	 * next owner when it wakes.
+	 */
 	nic_queues_disarm(queues, NULL);
 	queues->cores = (uint16_t)cores;
 	queues->queue_count = queues->next_queue = 0;
@@ -55,7 +61,10 @@ static void clear_wake(struct netdev *netdev, const struct pollfd *wake)
 
 	if (netdev->interrupts && wake->revents && read(wake->fd, &value, sizeof(value)) < 0)
 		netdev->wake_count = 0;
-	/* A packet socket reports that its link went down until it is asked. */
+	/*
+	 * A packet socket keeps reporting POLLERR after its link went down, until the error is
+	 * read.
+	 */
 	if (netdev->interface && wake->revents & POLLERR)
 		getsockopt(wake->fd, SOL_SOCKET, SO_ERROR, &value, &size);
 }

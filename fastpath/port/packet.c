@@ -1,7 +1,7 @@
 /*
- * Sends through a packet socket where AF_XDP would copy. There AF_XDP takes each frame through the
- * driver alone. This socket takes a run of segments as one frame, which the device cuts up, or else
- * the kernel in one batch. All frames go this way, so that they keep their order.
+ * Sends through a packet socket when AF_XDP is in copy mode, where it passes each frame through the
+ * driver separately. The packet socket takes many segments as one TSO frame, which the device cuts
+ * up, or else the kernel's GSO. All frames then go this way, so that they keep their order.
  */
 #include <errno.h>
 #include <linux/filter.h>
@@ -16,10 +16,10 @@
 #include "common/wire/tso.h"
 #include "fastpath/port/netdev.h"
 
-/* With this much in the interface's queue, the port is full. */
+/* The socket's send buffer. With this much queued on the interface, the device counts as full. */
 #define QUEUE_BYTES MIB
 
-/* The description for the kernel, the headers, and each frame's payload. */
+/* The most iovecs for one burst: virtio headers, packet headers, and each frame's payload. */
 #define MOST_PARTS (3 * BURST)
 
 struct packet {
@@ -42,7 +42,10 @@ static bool set_option(int fd, int level, int name, int value)
 	return !setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/* It takes no privilege to bind the socket anew, and so to read any interface. */
+/*
+ * Locks a filter that drops all input onto the socket. It takes no privilege to bind the socket
+ * again, so a compromised fast path could otherwise read any interface.
+ */
 static bool drop_all_input(int fd)
 {
 	struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
@@ -95,7 +98,9 @@ static void describe(struct packet *packet)
 	offload->hdr_len = (uint16_t)tso->payload_offset;
 }
 
-/* Takes one or more of the @count frames. Returns how many of @parts it has filled. */
+/*
+ * Makes one message of the first one or more of @buffers. Returns how many of @parts it has filled.
+ */
 static uint32_t pack(struct packet *packet, struct rte_mbuf **buffers, uint32_t count,
 		     struct iovec *parts)
 {

@@ -1,4 +1,4 @@
-/* Opens a port, with what it offers: checksums, interrupts, queues. */
+/* Opens the network device with the features that it offers: checksums, interrupts, queues. */
 #include <dirent.h>
 #include <net/if.h>
 #include <rte_errno.h>
@@ -12,7 +12,7 @@
 
 #define DESCRIPTORS 1024
 #define SPREAD_BY (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP)
-/* For a device that does not tell its own. */
+/* The speed to assume for a device that reports none. */
 #define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
 #define LINK_TIMEOUT SECOND
 
@@ -57,8 +57,9 @@ static bool is_known(const struct netdev *netdev, int fd)
 }
 
 /*
- * These drivers have no interrupts and do not tell their sockets, but those can be polled. Each
- * device has made its own, in the order of its queues, by the time that it is configured.
+ * Finds the sockets of the AF_XDP and AF_PACKET drivers, to sleep on. These drivers have no
+ * interrupts and do not expose their sockets. Each DPDK port has made its sockets, in the order of
+ * its queues, by the time that it is configured.
  */
 static void find_sockets(struct netdev *netdev)
 {
@@ -106,7 +107,7 @@ static int start(struct netdev *netdev, uint64_t now)
 	for (uint16_t id = netdev->id; id < netdev->id + netdev->devices; id++) {
 		int result;
 
-		/* Or DPDK would take the kernel's interface out of promiscuous mode. */
+		/* Otherwise DPDK would take the kernel's interface out of promiscuous mode. */
 		if (interface_flags(netdev) & IFF_PROMISC)
 			rte_eth_promiscuous_enable(id);
 		result = rte_eth_dev_start(id);
@@ -137,11 +138,14 @@ static int bring_up(struct netdev *netdev, const struct rte_eth_dev_info *info)
 	if (result)
 		return result;
 	result = start(netdev, clock_now());
-	/* Its server may come later: port_watch_link() keeps trying. */
+	/* A memif client's server may start later, so netdev_watch_link() keeps trying. */
 	return netdev->is_memif_client ? 0 : result;
 }
 
-/* The kernel spreads frames over all of its sockets, so each must be read. A NIC does as told. */
+/*
+ * How many queues to use. The kernel spreads frames over all of a driver's sockets, so each must be
+ * read. A NIC uses only as many queues as it is given, so one for each core is enough.
+ */
 static uint16_t count_queues(const struct netdev *netdev, const struct rte_eth_dev_info *info,
 			     uint32_t cores)
 {
@@ -168,7 +172,10 @@ bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *
 				   netdev->is_pci
 					   ? "check the address, and bind the device to vfio-pci"
 					   : "check the device's arguments");
-	/* A NIC that the kernel drives too, such as mlx5, has an index but no socket. */
+	/*
+	 * Check the driver: a NIC that the kernel drives too, such as mlx5, has an ifindex but no
+	 * socket.
+	 */
 	if (netdev->is_xdp || !strcmp(info.driver_name, "net_af_packet"))
 		netdev->interface = info.if_index;
 	netdev->is_memif_client =
@@ -208,14 +215,17 @@ bool netdev_watch_link(struct netdev *netdev, uint64_t now)
 	if (!netdev->started && start(netdev, now))
 		return true;
 	rte_eth_link_get_nowait(netdev->id, &link);
-	/* The drivers that work through the kernel always claim a link. */
+	/* Drivers that work through the kernel always report the link as up, so ask the kernel. */
 	netdev->link_up =
 		netdev->interface ? interface_flags(netdev) & IFF_RUNNING : link.link_status;
 	if (netdev->queues > 1 && !netdev->packet_socket)
 		netdev->speed = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
 					? link.link_speed
 					: USUAL_SPEED;
-	/* A memif client never reconnects, and by now we lack the privilege to open the socket. */
+	/*
+	 * A memif client never reconnects by itself, and this process no longer has the privilege
+	 * to open the socket again.
+	 */
 	return netdev->link_up || !netdev->is_memif_client ||
 	       now - netdev->started_at < LINK_TIMEOUT;
 }

@@ -1,4 +1,4 @@
-/* Segmentation offload: a run of one flow's segments goes to the device as one chain of buffers. */
+/* TSO: consecutive segments of one flow go to the device as one chain of mbufs. */
 #include <rte_ethdev.h>
 
 #include "common/wire/headers.h"
@@ -8,7 +8,7 @@
 #define NEEDED \
 	(RTE_ETH_TX_OFFLOAD_TCP_TSO | RTE_ETH_TX_OFFLOAD_MULTI_SEGS | RTE_ETH_TX_OFFLOAD_TCP_CKSUM)
 
-/* Intel's NICs cut no smaller pieces. */
+/* Intel's NICs accept no smaller segment size for TSO. */
 #define SMALLEST_SEGMENT 256u
 
 uint64_t tso_offloads(struct netdev *netdev, const struct rte_eth_dev_info *info)
@@ -25,7 +25,7 @@ static bool may_begin_tso(const struct netdev *netdev, const struct rte_mbuf *bu
 {
 	if (!mbuf_has_partial_checksum(buffer) || buffer->data_len < HEADERS_MAX + SMALLEST_SEGMENT)
 		return false;
-	/* This driver cuts only IPv4, and counts the Ethernet header against the MTU. */
+	/* The tap driver segments only IPv4, and counts the Ethernet header against the MTU. */
 	return !netdev->is_tap ||
 	       (buffer->ol_flags & RTE_MBUF_F_TX_IPV4 && buffer->data_len <= NETDEV_MTU);
 }

@@ -1,6 +1,7 @@
 /*
- * Maps and unmaps the captures' memory as acceld asks. The cores are given a change in a pause, so
- * none can write to an area that has gone, or judge by one capture's user and write to the next.
+ * Maps and unmaps the captures' memory as acceld asks. A change takes effect while all cores are
+ * paused. So no core can write to an unmapped area, or check one capture's user and then write to
+ * the capture that replaced it.
  */
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,7 +20,7 @@ void capture_areas_request(uint32_t slot, uid_t user, int fd)
 {
 	if (wanted[slot].area != fastpath.workers[0].engine.captures.each[slot].area)
 		unmap(wanted[slot].area);
-	/* If it cannot be mapped it never begins, and its reader says so. */
+	/* If the area cannot be mapped, the capture never begins, and its reader reports that. */
 	wanted[slot] =
 		(struct capture){ fd < 0 ? NULL : map_shared(fd, sizeof(struct capture_area)),
 				  user };

@@ -7,10 +7,16 @@
 #include "common/base/message.h"
 #include "fastpath/worker/worker.h"
 
-/* How long the fast path tries to begin a thread's turn by yielding, before it parks. */
+/*
+ * For how many microseconds the fast path tries to begin a thread's turn by yielding, before it
+ * parks.
+ */
 #define YIELD_TIME 2
 
-/* A thread that has yielded may get work from acceld or the kernel, so it runs this often. */
+/*
+ * A thread that has yielded may get work from acceld or the kernel, so it is given a turn after
+ * this many microseconds.
+ */
 #define LONGEST_YIELD 20
 
 static struct handover *record_of(struct worker *worker, uint32_t program)
@@ -92,10 +98,10 @@ static void yield(struct worker *worker)
 }
 
 /*
- * Returns when a park should time out. To arm the CPU's earliest timer, and to cancel it, the
- * kernel must reprogram the timer hardware, which in a virtual machine costs more than the park
- * itself. So the parks of a while share one deadline, and a timerfd that nobody reads stays armed
- * just ahead.
+ * Returns when a park should time out. To arm or cancel the CPU's earliest timer, the kernel must
+ * reprogram the timer hardware, which in a virtual machine costs more than the park itself. So
+ * consecutive parks share one deadline, and a timerfd that nobody reads stays armed just before it.
+ * The park's own timer is then never the earliest.
  */
 static struct timespec park_deadline(struct worker *worker)
 {

@@ -1,10 +1,15 @@
-/* What the fast path does without work: yield for a short while (common/base/busy_poll.h), then
- * sleep. */
+/*
+ * What a core does between rounds. After work it may hand the CPU to a program. Without work it
+ * busy-polls for a short while (common/base/busy_poll.h), and then sleeps.
+ */
 #include <poll.h>
 
 #include "fastpath/worker/worker.h"
 
-/* A port that cannot wake us is looked at after a sixteenth of the time that it has been quiet. */
+/*
+ * If the network device cannot wake a core, the core sleeps for a sixteenth of the time that it has
+ * been idle, between SHORTEST_NAP (in microseconds) and LONGEST_NAP.
+ */
 #define BACK_OFF 16
 #define SHORTEST_NAP UINT64_C(20)
 #define LONGEST_NAP (2 * MILLISECOND)
@@ -31,7 +36,7 @@ static void sleep_until_needed(struct worker *worker)
 	if (!engine_prepare_sleep(&worker->engine))
 		return;
 	count = worker->blocked ? 0 : nic_queues_arm(&worker->queues, fds + 1);
-	/* A frame that came before the interrupt was enabled raises none. */
+	/* Receive once more: a frame that came before the interrupt was enabled raises none. */
 	if (count && fastpath.netdev.interrupts && worker_receive(worker)) {
 		engine_flush(&worker->engine);
 	} else {
@@ -51,13 +56,14 @@ bool idle_shares_cpu(const struct worker *worker)
 	return worker->shares_cpu && worker->engine.now >= worker->busy_poll.resume_at;
 }
 
+/* Delivers one wake batch of events to the program that shares this CPU, and lets it run. */
 static void wake_next_batch(struct worker *worker)
 {
 	struct engine *engine = &worker->engine;
 	uint64_t now = clock_now();
 	bool rings;
 
-	/* The round has been work up to here. The program's turn is none. */
+	/* Count the round up to here as busy time, but not the program's turn. */
 	worker->busy += now - engine->now;
 	engine->now = now;
 	engine_deliver_events(
@@ -68,7 +74,7 @@ static void wake_next_batch(struct worker *worker)
 		engine_wake(engine);
 		engine->now = clock_now();
 	}
-	/* A thread that is woken often preempts the fast path, and has had its turn by now. */
+	/* A woken thread often preempts the fast path, and has then had its turn already. */
 	if (!rings || engine->polled_count > 1 || handover_is_due(worker))
 		handover_step_aside(worker);
 	wake_batch_end(&worker->wake_batch, engine->now);

@@ -14,7 +14,9 @@
 #include "common/daemons/pool_guard.h"
 #include "fastpath/worker/worker.h"
 
-/* Events are looked for this often even when none is expected. */
+/*
+ * A core checks its epoll set at least this often, in microseconds, even when it expects no event.
+ */
 #define LONGEST_EVENT_INTERVAL 500
 
 /* An event's data is a program's index, or one of these. */
@@ -23,13 +25,13 @@ enum {
 	EVENT_DOORBELL
 };
 
-/* Any core may read acceld's messages. The lock is over that and all that follows it here. */
+/* Any core may read acceld's messages. This lock protects that reading and the variables below. */
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static struct program {
 	struct arena *arena;
 	int doorbell;
 	struct doorbells ready_sets;
-	bool ended; /* other cores may still poll it, so it stays until the next pause */
+	bool ended; /* other cores may still poll it, so it is unmapped in the next pause */
 } programs[MAX_PROGRAMS];
 static uint32_t programs_end, programs_added;
 static _Atomic uint32_t messages_read;
@@ -37,7 +39,10 @@ static _Atomic bool needs_pause;
 
 static int fast_doorbell, slow_doorbell;
 
-/* Doorbells are eventfds that are never read: each write is an edge, and a read costs time. */
+/*
+ * Doorbells are edge-triggered eventfds that are never read: each write makes an event, and a read
+ * would only cost time.
+ */
 static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
 {
 	struct epoll_event event = { .events = events | EPOLLET, .data.u32 = tag };
@@ -95,9 +100,9 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	programs_end = max_of(programs_end, index + 1);
 	programs_added++;
 	/*
-	 * Each core must look at its mailbox once, and then arm it. An eventfd is always readable
-	 * or writable, so each gets a first event. Ringing it here could block: the program can
-	 * fill it, and shares its flags.
+	 * Each core must check the program's mailbox once, and then arm it. An eventfd is always
+	 * readable or writable, so watching for both gives each core a first event. Writing to the
+	 * eventfd instead could block: the program can fill it, and shares its flags.
 	 */
 	for (uint32_t core = 0; core < fastpath.steering.engine_count; core++) {
 		if (!watch(&fastpath.workers[core], program->doorbell, EPOLLIN | EPOLLOUT, index))
@@ -106,7 +111,7 @@ static bool add_program(uint32_t index, const struct fd_list *fds)
 	return program->arena;
 }
 
-/* As in add_program(), each core gets an event without a ring. */
+/* Gives each core an event for the program without writing to its doorbell, as in add_program(). */
 static void raise_doorbell_event(uint32_t index)
 {
 	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLET, .data.u32 = index };
@@ -117,7 +122,10 @@ static void raise_doorbell_event(uint32_t index)
 			  &event);
 }
 
-/* Its owner can have sealed the file since acceld mapped it, so only a shortage is our failure. */
+/*
+ * Returns false only for a lack of memory. Any other error is the program's doing, such as a seal
+ * added since acceld mapped the file, and costs only the pool file.
+ */
 static bool add_pool_file(uint32_t index, int fd, uint32_t count)
 {
 	struct daemon_shm *shm = fastpath.workers[0].engine.shm;
@@ -149,7 +157,10 @@ static void forget_program(uint32_t index)
 	*program = (struct program){ 0 };
 }
 
-/* acceld uses a program's index again once it sees that its LINK_FORGET is done. */
+/*
+ * Tells acceld how many messages are done, unless one still needs a pause. acceld reuses a
+ * program's index as soon as it sees that its LINK_FORGET is done.
+ */
 static void acknowledge(struct daemon_shm *shm)
 {
 	if (!load_relaxed(&needs_pause))
@@ -176,7 +187,10 @@ static bool apply(const struct link_message *message, const struct fd_list *fds)
 {
 	struct program *program = &programs[message->program];
 
-	/* Flows may have persistent chunks already, so no core sees the arena without them. */
+	/*
+	 * Map the pool file together with the arena, since the program's flows may have persistent
+	 * chunks already.
+	 */
 	if (message->op == LINK_PROGRAM && fds->count == 2 + !!message->ready_set)
 		return add_program(message->program, fds) &&
 		       (!message->ready_set ||
@@ -247,7 +261,10 @@ static void on_doorbell(struct engine *engine, uint32_t program)
 	engine_on_doorbell(engine, program);
 }
 
-/* A program that is being polled does not ring. */
+/*
+ * Whether an event is likely: some program is not polled and so may ring, or acceld has sent a
+ * message.
+ */
 static bool may_have_rung(const struct engine *engine)
 {
 	struct daemon_shm *shm = engine->shm;
@@ -279,7 +296,10 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_s
 	struct arena *arena = engine->programs[program].arena;
 	bool shared = engine->cores > 1;
 
-	/* In this case @ready_set is an endpoint's id, and must not be taken for a ready set. */
+	/*
+	 * In this case @ready_set holds an endpoint's id, so it must not be used to find a
+	 * doorbell.
+	 */
 	if (how == READY_SET_ON_ENDPOINT) {
 		if (arena)
 			wake_ready_set(arena, ready_set, how, -1);
@@ -301,7 +321,7 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_s
 
 void link_wake_slow_path(struct engine *engine)
 {
-	/* acceld may be waiting for this core. */
+	/* acceld may be waiting for this CPU, so allow the next yield. */
 	worker_of(engine)->wake_batch.keep_until = 0;
 	eventfd_write(slow_doorbell, 1);
 }

@@ -1,28 +1,34 @@
 /*
- * When a core may park until a thread has finished its turn (common/abi/handover.h).
+ * When a core may park: sleep until a program's thread has finished its turn on their shared CPU
+ * (common/abi/handover.h).
  *
  * A parked core does not poll. If the thread blocks on something that the shim does not see, such
- * as a disk, nothing ends the park but its time-out, and traffic waits for that long. So after such
- * a time-out the core only yields for a while, and for longer each time.
+ * as a disk, only the time-out ends the park, and traffic waits for that long. So after such a
+ * time-out parking is banned for a while, and for longer each time. Meanwhile the core only yields.
  */
 #ifndef ACCEL_PARKING_H
 #define ACCEL_PARKING_H
 
 #include "common/base/base.h"
 
-/* A park times out after between half of this and all of it. */
+/* In microseconds. A park times out after between half of this and all of it. */
 #define LONGEST_PARK 400
 
-/* A thread that keeps posting to the fast path is still at work, for this many time-outs. */
+/*
+ * A thread that keeps posting to the fast path is still working, and keeps its turn for this many
+ * time-outs.
+ */
 #define MOST_TIMEOUTS 8
 
 #define SHORTEST_BAN (4 * MILLISECOND)
 #define LONGEST_BAN (4 * SECOND)
-/* This many parks that a thread has ended make up for one that it has not. */
+/*
+ * After this many parks that a thread has ended in time, the length of a ban shrinks by one step.
+ */
 #define PARKS_TO_FORGIVE 256
 
 struct parking {
-	uint32_t timeouts; /* in the present turn */
+	uint32_t timeouts; /* in the thread's current turn */
 	uint32_t woken;	   /* parks that a thread has ended, since `ban` last changed */
 	uint64_t ban, banned_until;
 };
@@ -45,7 +51,9 @@ static inline void parking_was_woken(struct parking *parking)
 	}
 }
 
-/* Returns whether the thread's turn goes on. */
+/*
+ * Records a park that timed out. Returns whether the thread's turn goes on; if not, starts a ban.
+ */
 static inline bool parking_timed_out(struct parking *parking, bool thread_posted, uint64_t now)
 {
 	if (thread_posted && ++parking->timeouts < MOST_TIMEOUTS)

@@ -1,4 +1,4 @@
-/* The fast path parses every packet, so once the port is open it keeps no privilege. */
+/* The fast path parses every packet, so once the network device is open it keeps no privilege. */
 #include <dirent.h>
 #include <grp.h>
 #include <linux/capability.h>
@@ -18,7 +18,9 @@
 static sem_t thread_done;
 static _Atomic bool thread_failed;
 
-/* This takes CAP_SETPCAP. Without that the set stays, and no_new_privs keeps it out of reach. */
+/*
+ * This needs CAP_SETPCAP. Without that the bounding set stays, but no_new_privs makes it useless.
+ */
 static void empty_bounding_set(int signal UNUSED)
 {
 	for (long capability = 0; !sys(SYS_prctl, PR_CAPBSET_DROP, capability, 0, 0, 0);)
@@ -26,7 +28,7 @@ static void empty_bounding_set(int signal UNUSED)
 	sem_post(&thread_done);
 }
 
-/* The ambient set goes with the permitted one. */
+/* Emptying the permitted set empties the ambient set too. */
 static void drop_capabilities(int signal UNUSED)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -37,7 +39,10 @@ static void drop_capabilities(int signal UNUSED)
 	sem_post(&thread_done);
 }
 
-/* Capabilities belong to a thread, which alone can give them up, and DPDK has started its own. */
+/*
+ * Runs @step in each thread, as a signal handler. Only a thread itself can drop its capabilities,
+ * and DPDK has started threads of its own.
+ */
 static bool in_every_thread(void (*step)(int signal))
 {
 	const struct sigaction action = { .sa_handler = step, .sa_flags = SA_RESTART };
@@ -57,7 +62,7 @@ static bool in_every_thread(void (*step)(int signal))
 	return done && !thread_failed;
 }
 
-/* We still have the capabilities that acceld has. */
+/* Checks our own capabilities, which are still the same as acceld's. */
 static bool acceld_may_kill_anyone(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -93,9 +98,9 @@ void drop_privileges(void)
 	if (!bounded || !in_every_thread(drop_capabilities))
 		give_up("the fast path cannot give up its capabilities; mount /proc, and allow "
 			"capset and prctl");
-	/* It maps every arena, and other processes of its user are now its equals. */
+	/* This process maps every arena. Keep other processes of its user from tracing it. */
 	prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-	/* A change of user clears this. */
+	/* Set this last, since a change of user clears it. */
 	prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
 	if (getppid() != acceld)
 		_exit(EXIT_FAILURE);

@@ -1,41 +1,53 @@
 /*
- * How the fast path and a program take turns on a core that they share.
+ * How many ready sockets a program is told of at a time (a wake batch), when it shares a CPU with
+ * the fast path.
  *
  * Left alone, all requests in flight bunch into one convoy. The program gets them at once, its
  * replies leave at once, and each host idles while the other works. So when the fast path has had
- * time to spare, it tells the program of half the sockets only, and sends their replies before it
- * tells of the rest. After that it keeps the two halves even.
+ * time to spare, it delivers the events of only half the sockets, and sends their replies before it
+ * delivers the rest. After that it keeps the two halves even.
  */
 #ifndef ACCEL_WAKE_BATCH_H
 #define ACCEL_WAKE_BATCH_H
 
 #include "common/base/base.h"
 
-/* One more turn costs about half of this. */
+/*
+ * The least idle time, in microseconds, that counts as time to spare. One more batch costs about
+ * half of this.
+ */
 #define SPARE_TIME 10
 #define SMALLEST_WAKE_BATCH 4u
 
-/* No more are received before a turn, so that the program finds their bytes in the cache. */
+/*
+ * At most this many frames are received before a batch, so that the program finds their bytes in
+ * the cache.
+ */
 #define WAKE_BATCH_FRAMES 128u
 
-/* The longest that the fast path keeps the CPU after a turn, since other programs may have work. */
+/*
+ * The most microseconds for which the fast path keeps the CPU after a batch. Other programs may
+ * have work.
+ */
 #define LONGEST_KEEP 64u
 
 struct wake_batch {
-	uint32_t last_size;  /* sockets in the last turn */
-	uint64_t began_at;   /* the last turn */
-	uint64_t idle;	     /* since then */
-	uint64_t keep_until; /* the fast path polls the port, and does not yield, until then */
+	uint32_t last_size;  /* sockets in the last batch */
+	uint64_t began_at;   /* when the last batch began */
+	uint64_t idle;	     /* the core's idle time since then */
+	uint64_t keep_until; /* until then the fast path polls without yielding */
 	bool had_spare;
 };
 
-/* Begins the program's turn. Returns how many of the @waiting sockets it gets. */
+/* Begins a batch. Returns how many of the @waiting sockets it has. */
 static inline uint32_t wake_batch_begin(struct wake_batch *wake_batch, uint32_t waiting,
 					uint64_t now)
 {
 	uint64_t busy = now - wake_batch->began_at - wake_batch->idle;
 	bool spare = wake_batch->idle > max_of(busy / 2, (uint64_t)SPARE_TIME);
-	/* Once may have been a hiccup of the other host. */
+	/*
+	 * Split only after spare time twice in a row. Once may have been a pause of the other host.
+	 */
 	bool cut = spare && wake_batch->had_spare;
 	uint32_t size = (waiting + (cut ? 0 : wake_batch->last_size) + 1) / 2;
 
@@ -47,8 +59,8 @@ static inline uint32_t wake_batch_begin(struct wake_batch *wake_batch, uint32_t 
 }
 
 /*
- * Ends the program's turn. The program has nothing to do now, so a yield would only keep the fast
- * path from the port. But across scheduler groups, the program's next yield fails if the fast path
+ * Ends a batch. The program has nothing to do now, so a yield would only keep the fast path from
+ * the network device. But across scheduler groups, the program's next yield fails if the fast path
  * has used more time than it (common/abi/handover.h). So the fast path keeps the CPU for about as
  * long as the program worked: a microsecond for each socket beyond the first.
  */

@@ -1,9 +1,12 @@
-/* The rounds of one core. */
+/* The poll loop of one core. Each iteration is a round. */
 #include "fastpath/worker/worker.h"
 
 #include <unistd.h>
 
-/* While busy, how soon we notice the doorbell of a program that is not being polled. */
+/*
+ * Microseconds between calls of check_events(). A busy core takes up to this long to notice the
+ * doorbell of a program that it does not poll.
+ */
 #define EVENT_INTERVAL 50
 #define LINK_INTERVAL_DOWN (5 * MILLISECOND)
 #define LINK_INTERVAL_UP (200 * MILLISECOND)
@@ -85,7 +88,11 @@ static void check_events(struct worker *worker)
 	workers_manage();
 }
 
-/* Waits and yields lie between rounds. The CPU time keeps out what preemption adds to one. */
+/*
+ * Publishes the core's busy time, and wakes acceld if that has reached its alarm. Waits and yields
+ * lie between rounds, and so do not count. Capping by the thread's CPU time leaves out preemption
+ * during a round.
+ */
 static void report_load(struct worker *worker)
 {
 	struct core_state *own = worker->engine.own;
@@ -125,8 +132,11 @@ void worker_run(struct worker *worker)
 		if (now >= worker->next_event_check)
 			check_events(worker);
 		engine->batches_wakes = idle_shares_cpu(worker);
-		/* Replies first: the other host can then work while this one does. But answers that
- are held wait for the next burst. */
+		/*
+		 * Send the programs' replies before receiving, so that the other host can work
+		 * while this one does. But if output is held (engine.behind), receive the next
+		 * burst first.
+		 */
 		worked = !engine->held_count && engine_serve(engine);
 		engine_flush(engine);
 		if ((fastpath.has_netdev && serve_netdev(worker)) || engine->held_count) {

@@ -1,4 +1,6 @@
-/* The fast path's threads. Each is an engine, joined to the port, to acceld and to the scheduler.
+/*
+ * The fast path's threads (workers, one for each core). Each runs an engine, and connects it to the
+ * network device, to acceld and to the scheduler.
  */
 #ifndef ACCEL_WORKER_H
 #define ACCEL_WORKER_H
@@ -15,11 +17,11 @@
 
 struct worker {
 	struct engine engine;
-	struct nic_queues queues; /* of no port, if there is none */
-	int epoll_fd;		  /* an epoll set of the doorbells that wake us */
+	struct nic_queues queues; /* empty if there is no network device */
+	int epoll_fd;		  /* watches the doorbells that wake this core */
 	int doorbell;
 	uint64_t next_event_check, events_due;
-	uint32_t programs_seen; /* link.c's count of changes, when the tenants were last right */
+	uint32_t programs_seen; /* link.c's programs_added when engine.programs was updated */
 
 	struct busy_poll busy_poll;
 	struct poll_credit poll_credit;
@@ -27,20 +29,25 @@ struct worker {
 	struct parking parking;
 	uint64_t park_deadline;
 	int park_timer;
-	uint32_t cpu;	 /* the index of its records in arena.handovers */
+	uint32_t cpu;	 /* the index of this CPU's record in arena.handovers */
 	bool shares_cpu; /* with a thread of a program that it polls */
 	bool idle, spinning;
-	bool blocked; /* another core has no room for its frames */
+	bool blocked; /* receiving waits, because another core's inbox is full */
 	uint64_t idle_since, spin_until;
 
-	/* Time in rounds that found work, since it was last reported. And our CPU time then. */
+	/*
+	 * The time in rounds that found work since the last report_load(), and the thread's CPU
+	 * time at that report.
+	 */
 	uint64_t busy, cpu_time;
 
 	pthread_t thread;
-	pthread_mutex_t running; /* whoever holds it may use the worker. The first needs none. */
-	sem_t needed;
+	/* Whoever holds this lock may use the worker. The first worker needs none. */
+	pthread_mutex_t running;
+	sem_t needed; /* an inactive worker waits on this */
 };
 
+/* The state that all workers share. */
 extern struct fastpath {
 	struct netdev netdev;
 	bool has_netdev;
@@ -60,23 +67,28 @@ static inline struct worker *worker_of(struct engine *engine)
 void worker_init(struct worker *worker, struct daemon_shm *shm);
 /* Serves until the fast path stops. */
 void worker_run(struct worker *worker);
-/* Takes a burst from the port. Returns how many frames it had. */
+/*
+ * Handles one burst, from the network device or from the core's inbox. Returns how many frames it
+ * had.
+ */
 uint32_t worker_receive(struct worker *worker);
 
-/* team.c */
+/* workers.c */
 
-/* How many cores there can be. */
+/* The most cores that this process can run: acceld's limit, or the number of its CPUs if lower. */
 uint32_t workers_limit(const struct daemon_shm *shm);
 /* Makes @size workers, and starts the threads of all but the first, which is the caller. */
 bool workers_start(struct daemon_shm *shm, uint32_t size);
-/* For the first worker: carries out what needs the others to stand still. */
+/* For the first worker: makes the changes that need the others paused. */
 void workers_manage(void);
-/* For the first worker: has the others stand still for good. */
+/* For the first worker: pauses the others for good. */
 void workers_stop(void);
-/* For the others, between rounds: waits while the team is paused or the worker is not needed. */
+/*
+ * For the other workers, between rounds: waits during a pause, and while this worker is inactive.
+ */
 void workers_wait_until_active(struct worker *worker);
 
-/* Around a wait, in which the first worker may then act for this one. */
+/* A worker unlocks itself while it yields or sleeps, so that a pause need not wait for it. */
 static inline void worker_unlock(struct worker *worker)
 {
 	if (unlikely(worker->engine.index))
@@ -89,24 +101,30 @@ static inline void worker_lock(struct worker *worker)
 		pthread_mutex_lock(&worker->running);
 }
 
-/* privileges.c: gives up those of all threads, or exits. */
+/* privileges.c: drops the privileges of all threads, or exits. */
 void drop_privileges(void);
 
-/* capture_areas.c. @fd is taken over, and is -1 to end a capture. The second needs a pause. */
+/*
+ * capture_areas.c. The first starts a capture and takes ownership of @fd, or ends it if @fd is -1.
+ * The second makes those requests take effect, and needs a pause.
+ */
 void capture_areas_request(uint32_t slot, uid_t user, int fd);
 void capture_areas_apply(void);
 
 /* link.c */
 
-/* Reads acceld's first message, and maps the core. @devargs is empty when there is no port. */
+/*
+ * Reads acceld's first message, and maps the daemons' shared memory. @devargs is empty when there
+ * is no network device.
+ */
 struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX]);
 /* Gives a worker its doorbell and its epoll set. */
 bool link_join(struct worker *worker);
 void link_report(enum link_op op, const char *text);
 void link_catch_up(struct engine *engine);
-/* Finds out who has rung. */
+/* Handles the doorbells that have rung, and acceld's messages. */
 void link_check_events(struct worker *worker);
-/* Whether programs have gone or captures changed. The second acts on that, in a pause. */
+/* Whether programs have ended or captures have changed. link_apply_in_pause() acts on that. */
 bool link_needs_pause(void);
 void link_apply_in_pause(void);
 void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_set,
@@ -128,7 +146,7 @@ void handover_step_aside(struct worker *worker);
 
 /* idle.c */
 
-/* Whether the core is shared with a program that gives it back when yielded to. */
+/* Whether the core shares its CPU with a program that gives the CPU back after a yield. */
 bool idle_shares_cpu(const struct worker *worker);
 /* One of the two follows each round. */
 void idle_found_work(struct worker *worker);

@@ -1,20 +1,21 @@
 /*
  * Starts the cores' threads, and adds and removes cores as acceld asks.
  *
- * All that the workers share, they only read. The first changes it in a pause, for which it takes
- * every other's `running` lock. One that yields, sleeps or is parked holds none, and need not wake.
+ * The workers only read the state that they share. The first worker changes it in a pause, for
+ * which it takes every other worker's `running` lock. A worker that yields, sleeps or is parked
+ * does not hold its lock, and so need not wake for a pause.
  */
 #include <sched.h>
 #include <stdio.h>
 
 #include "fastpath/worker/worker.h"
 
-/* The longest that a pause waits for the port to send what it has been given. */
+/* The longest that a pause waits for the network device to send what it has been given. */
 #define LONGEST_SEND_WAIT (2 * MILLISECOND)
 
 struct fastpath fastpath;
 
-/* Held through a pause, so that the paused have something to wait on. */
+/* Held throughout a pause. The paused workers block on it. */
 static pthread_mutex_t pause_lock = PTHREAD_MUTEX_INITIALIZER;
 static cpu_set_t all_cpus;
 
@@ -94,7 +95,10 @@ static void resume_others(void)
 	pthread_mutex_unlock(&pause_lock);
 }
 
-/* A frame that is still in one core's queue could be overtaken through another's. */
+/*
+ * Waits until the device has sent every core's frames, and returns false on a time-out. A frame
+ * still in one core's transmit queue could be overtaken through the queue of its flow's new home.
+ */
 static bool wait_until_sent(uint32_t cores)
 {
 	uint64_t now = clock_now(), deadline = now + LONGEST_SEND_WAIT;
@@ -111,7 +115,9 @@ static bool wait_until_sent(uint32_t cores)
 	return true;
 }
 
-/* The CPUs are dealt out in turn, from the one that the first core has and keeps. */
+/*
+ * Gives the cores disjoint sets of CPUs, round robin. The first core keeps the CPU that it is on.
+ */
 static void separate_threads(uint32_t cores)
 {
 	int here = max_of(sched_getcpu(), 0);
@@ -137,7 +143,7 @@ static void change_cores(uint32_t before, uint32_t cores)
 	if (fastpath.has_netdev && !wait_until_sent(before))
 		return;
 	flow_steering_set_cores(&fastpath.steering, cores);
-	/* Someone may have moved us since the start. */
+	/* Our CPU affinity may have been changed since the start. */
 	if (before == 1)
 		sched_getaffinity(0, sizeof(all_cpus), &all_cpus);
 	separate_threads(cores);
@@ -161,7 +167,7 @@ void workers_manage(void)
 		return;
 	pause_others();
 	link_apply_in_pause();
-	/* If the port is too full for it now, acceld will ask again. */
+	/* If the network device is too full for a change now, acceld will ask again. */
 	if (wanted && wanted != before && (!fastpath.has_netdev || fastpath.netdev.started))
 		change_cores(before, wanted);
 	resume_others();

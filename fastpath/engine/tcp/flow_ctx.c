@@ -1,3 +1,4 @@
+/* Begins and ends the work on a flow, and schedules a flow to be served again. */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
 #define MOST_HELD_SEGMENTS 32u
@@ -8,7 +9,10 @@ bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *fl
 
 	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
 		goto unlock;
-	/* acceld sends the arena before it makes the first flow, but we may not have read it. */
+	/*
+	 * acceld sends a program's arena before it makes the first flow, but this core may not have
+	 * read that message yet.
+	 */
 	if (unlikely(!state->arena))
 		engine->io->catch_up(engine);
 	if (unlikely(!state->arena))
@@ -31,7 +35,10 @@ unlock:
 	return false;
 }
 
-/* The shim kicks the flow after asking, so a request that this misses is seen next time. */
+/*
+ * Tells a writer that waits for room in the send buffer that there is enough now. The shim kicks
+ * the flow after it sets a request, so a request that this call misses is seen by the next.
+ */
 static void grant_space(struct flow_ctx *ctx)
 {
 	struct endpoint *endpoint = ctx->endpoint;
@@ -63,9 +70,12 @@ void flow_ctx_end(struct flow_ctx *ctx)
 			flow->flags &= ~FLOW_AWAITED;
 			flow_ctx_alert(ctx, URGENT);
 		}
-		/* It will probably answer, and then need not ring. */
+		/*
+		 * The program will probably reply. While it is polled it need not ring its
+		 * doorbell.
+		 */
 		engine_poll_program(ctx->engine, flow->program);
-		/* On Linux's loopback the event is there as soon as the bytes are. */
+		/* Notify at once: on Linux's loopback the event comes together with the bytes. */
 		if (flow_has(flow, FLOW_LOCAL))
 			engine_notify_now(ctx->engine, flow->program, flow->endpoint);
 		else
@@ -100,7 +110,7 @@ bool flow_ctx_hold(struct flow_ctx *ctx)
 	struct engine *engine = ctx->engine;
 	const struct flow *flow = ctx->flow;
 
-	/* ECN's echoes, and the acknowledgement of a long run of data, must not wait. */
+	/* ECN echoes must not wait, and nor must the ACK of many segments. */
 	if (engine->held_count == MAX_HELD || flow_has(flow, FLOW_ECN) ||
 	    flow->rcv_nxt - flow->rcv_acked >= MOST_HELD_SEGMENTS * flow->mss)
 		return false;

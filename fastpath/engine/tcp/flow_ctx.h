@@ -1,4 +1,7 @@
-/* A visit is the time for which the fast path holds one flow: a run of segments, or a kick. */
+/*
+ * The fast path's TCP functions, and the flow context that they share. A context lasts while the
+ * fast path holds one flow's lock: for consecutive segments of that flow, or for one kick or timer.
+ */
 #ifndef ACCEL_FLOW_CTX_H
 #define ACCEL_FLOW_CTX_H
 
@@ -11,9 +14,9 @@ struct flow_ctx {
 	struct arena *arena;
 	struct endpoint *endpoint;
 	struct rx_allocator *rx_allocator;
-	uint32_t rx_consumed;		/* checked */
-	const struct segment *accepted; /* the last that came in order */
-	bool notify;			/* the program has something new to see */
+	uint32_t rx_consumed;		/* the endpoint's read position, read once and checked */
+	const struct segment *accepted; /* the last segment that came in order */
+	bool notify;			/* the program must be sent an event */
 };
 
 /* Adds to rx_bytes or tx_bytes, for the daemon and for the flow's program. */
@@ -36,31 +39,44 @@ static inline struct scoreboard flow_ctx_scoreboard(const struct flow_ctx *ctx)
 				    (uint32_t)ctx->engine->now };
 }
 
-/* visit.c */
+/* flow_ctx.c */
 
-/* @flow is locked. Returns false, having unlocked it, if it is not the fast path's to touch. */
+/*
+ * Starts work on @flow, which the caller has locked. Returns false, and unlocks the flow, if it is
+ * not active or its program's arena is missing or invalid.
+ */
 bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *flow);
-/* Shows the program what has changed, and unlocks the flow. */
+/* Notifies the program of what has changed, and unlocks the flow. */
 void flow_ctx_end(struct flow_ctx *ctx);
+/* Asks for the slow path's attention to the flow. engine_flush() wakes the slow path if need be. */
 NOINLINE void flow_ctx_alert(struct flow_ctx *ctx, enum urgency urgency);
 /* Stops serving the flow, and has the slow path reset it. */
 COLD void flow_ctx_fail(struct flow_ctx *ctx, enum flow_flag why);
-/* Comes back to the flow in the next round. */
+/* Serves the flow again in the next round. */
 void flow_ctx_again(struct flow_ctx *ctx);
-/* Comes back to it when the port has run dry. Returns false if it cannot. */
+/*
+ * Holds the flow's output until the receive queues are empty (see engine.behind), and serves it
+ * then. Returns false if the output cannot wait.
+ */
 bool flow_ctx_hold(struct flow_ctx *ctx);
-/* Comes back to it within ACK_TICK. Returns false if it cannot. */
+/*
+ * Puts the flow on the delayed-ACK list, which is served within ACK_TICK. Returns false if the list
+ * is full.
+ */
 bool flow_ctx_at_tick(struct flow_ctx *ctx);
-/* Comes back to it when the port has room, and those that waited before it have had a turn. */
+/*
+ * Queues the flow in the transmit backlog. It is served when the network device has room, after the
+ * flows that were queued before it.
+ */
 void flow_ctx_join_tx_backlog(struct flow_ctx *ctx);
-/* Comes back to it after @delay, which is not 0, or sooner. */
+/* Serves the flow again after @delay microseconds, or sooner. @delay is not 0. */
 void flow_ctx_later(struct flow_ctx *ctx, uint32_t delay);
-/* Removes and returns the flow that has waited longest for the port. There must be one. */
+/* Removes and returns the first flow of the transmit backlog, which must not be empty. */
 uint32_t tx_backlog_pop(struct engine *engine);
 
 /* input.c: a segment with ACK, and without SYN or RST. */
 void tcp_input(struct flow_ctx *ctx, const struct segment *segment);
-/* The bytes up to @end have been stored, the last of them from @segment. */
+/* Accepts the in-order bytes up to @end. They are already stored, and the last came in @segment. */
 void tcp_accept_in_order(struct flow_ctx *ctx, const struct segment *segment, uint32_t end);
 NOINLINE void tcp_accept_fin(struct flow_ctx *ctx);
 NOINLINE void tcp_fin_acked(struct flow_ctx *ctx);
@@ -69,28 +85,37 @@ NOINLINE void tcp_fin_acked(struct flow_ctx *ctx);
 
 /* Sends what the windows allow, and an acknowledgement if one is due. */
 void tcp_output(struct flow_ctx *ctx);
-/* The same after segments have come. It may wait for those behind them. */
+/* tcp_output() after segments have been received. It may hold the output until more have come. */
 void tcp_answer(struct flow_ctx *ctx);
-/* Sends one segment beyond the congestion window: a new one, or else the last again. */
+/* Sends a tail loss probe, regardless of cwnd: a new segment, or else the last one again. */
 COLD void tcp_send_probe(struct flow_ctx *ctx);
 
 /* segment.c */
 
-/* Sends @length bytes from @seq on, read through *@cursor. Returns false if nothing left. */
+/*
+ * Sends one segment of @length bytes from @seq on. *@cursor is a send chunk at or before @seq, and
+ * is advanced. Returns false if the segment was not sent.
+ */
 bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cursor, uint32_t length, uint8_t flags);
 void tcp_send_ack(struct flow_ctx *ctx);
-/* Sends the acknowledgement that is owed, now or after a short wait for a reply to ride on. */
+/* Sends the pending ACK, or delays it briefly so that a reply can carry it. */
 void tcp_acknowledge(struct flow_ctx *ctx);
-/* Makes an acknowledgement due if the program has read enough to unblock the peer. */
+/* Asks for a window update if the program has read enough to unblock the peer. */
 void tcp_consider_window_update(struct flow_ctx *ctx);
-/* A free frame of the batch, or NULL while the port takes none. */
+/* Returns a free frame of the transmit batch, or NULL while the network device is full. */
 struct tx_frame *tx_reserve(struct engine *engine);
 
-/* train.c */
+/* gso_gro.c */
 
-/* Repeats the batch's last frame, a new segment, up to @most times. Returns how many have gone. */
+/*
+ * GSO: sends up to @most further segments, with the batch's last frame as their template. That
+ * frame holds the flow's latest new segment. Returns how many were sent.
+ */
 NOINLINE uint32_t gso_send(struct flow_ctx *ctx, uint32_t most);
-/* The first of @frames has been through tcp_input() as @lead. Returns how many more it took. */
+/*
+ * GRO: the first of @frames has been through tcp_input() as @lead. Appends the payloads of the
+ * frames that continue it, and returns how many of those there were.
+ */
 NOINLINE uint32_t gro_receive(struct flow_ctx *ctx, struct segment *lead,
 			      const struct rx_frame *frames, uint32_t count);
 
@@ -99,28 +124,39 @@ NOINLINE void local_exchange(struct flow_ctx *ctx);
 
 /* sendq.c */
 
-/* Learns what the program has queued or asked for. */
+/* Reads from the endpoint what the program has queued or asked for, such as a shutdown. */
 void sendq_refresh(struct flow_ctx *ctx);
 /* How many bytes from snd_nxt on are ready to leave. */
 uint32_t sendq_ready(const struct flow *flow);
-/* Gives the program back its bytes before @position. */
+/* Advances snd_una to @position, so that the program may reuse the send buffer before it. */
 void sendq_release(struct flow_ctx *ctx, uint32_t position);
 /* Makes sure that the slow path has a timer for the flow, if it needs one. */
 void sendq_watch(struct flow_ctx *ctx);
 
 /* recvq.c */
 
-/* Stores bytes at or beyond rcv_nxt. Returns false when the pool is empty or has failed. */
+/*
+ * Stores bytes at or beyond rcv_nxt. Returns false if no chunk is free, or the pool file is lost.
+ */
 bool recvq_store(struct flow_ctx *ctx, uint32_t position, const uint8_t *bytes, uint32_t length);
-/* Whether bytes just put in a persistent chunk have reached its file. If not, the flow fails. */
+/*
+ * Whether bytes just copied to a persistent chunk have reached the pool file. If not, the flow
+ * fails.
+ */
 bool recvq_has_arrived(struct flow_ctx *ctx);
-/* Where the byte at rcv_nxt belongs, and how many fit there. Some have just been stored. */
+/*
+ * Returns where the byte at rcv_nxt belongs, and in *@room how many bytes fit there. Valid only
+ * just after bytes have been stored.
+ */
 uint8_t *recvq_end(const struct flow_ctx *ctx, uint32_t *room);
-/* @stored bytes have been put before @end, and @room more fit after it. */
+/*
+ * Prefetches the chunk for the next write. @stored bytes were just put before @end, and @room more
+ * fit after it.
+ */
 void recvq_prefetch(const struct flow_ctx *ctx, const uint8_t *end, uint32_t stored, uint32_t room);
 /* Lets the program read up to @position. */
 void recvq_advance(struct flow_ctx *ctx, uint32_t position);
-/* Frees what the program has read, and grows the buffer of a flow that uses it. */
+/* Frees the chunks that the program has read, and grows the receive buffer of a busy flow. */
 void recvq_reclaim(struct flow_ctx *ctx);
 uint32_t recvq_space(const struct flow_ctx *ctx);
 
@@ -130,35 +166,44 @@ enum gap_result {
 	GAP_NEW_INTERVAL,
 	GAP_EXTENDED,
 	GAP_DUPLICATE,
-	GAP_NO_ROOM, /* the data is forgotten */
+	GAP_NO_ROOM, /* there are too many intervals, so the data is dropped */
 };
 
-/* Notes data beyond a gap. */
+/* Records the out-of-order bytes from @start to @end. */
 NOINLINE enum gap_result gaps_add(struct flow *flow, struct interval *beyond, uint32_t start,
 				  uint32_t end);
-/* Returns how far the data runs without a gap once it has reached @position. */
+/*
+ * In-order data has reached @position. Removes the intervals that it touches, and returns its new
+ * end.
+ */
 NOINLINE uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t position);
-/* Adds the SACK blocks. */
+/* Adds the D-SACK and SACK blocks to @ack. */
 NOINLINE void gaps_describe(const struct flow *flow, const struct interval *beyond,
 			    struct segment *ack);
 
 /* recovery.c */
 
-/* snd_una has moved on from @before, or not. @duplicate is in the sense of RFC 5681. */
+/*
+ * Processes @ack for loss recovery. @before is snd_una before that ACK, and @duplicate says whether
+ * it is a duplicate ACK as RFC 5681 defines it.
+ */
 NOINLINE void recovery_on_ack(struct flow_ctx *ctx, const struct segment *ack, uint32_t before,
 			      bool duplicate);
-/* Acts on FLOW_RESEND_ALL. */
+/* After an RTO (FLOW_RESEND_ALL): treats all bytes in flight as lost. */
 COLD void recovery_restart(struct flow_ctx *ctx);
-/* Sets the timer of the tail probe. */
+/* Sets the timer of the tail loss probe. */
 NOINLINE void recovery_watch(struct flow_ctx *ctx);
+/* Checks the reordering timer and the tail loss probe's timer. */
 NOINLINE void recovery_on_time(struct flow_ctx *ctx);
 
 /* undo.c, for flows with FLOW_UNDOABLE */
 
-/* With FLOW_IN_DOUBT: @ack has just moved snd_una. */
+/* With FLOW_IN_DOUBT: decides whether the RTO was spurious. @ack has just advanced snd_una. */
 COLD void undo_on_progress(struct flow_ctx *ctx, const struct segment *ack);
 NOINLINE void undo_on_resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length);
-/* The peer has reported @duplicate, unless that is NULL, and maybe that it holds data beyond a gap.
+/*
+ * Looks for evidence in an ACK. @duplicate is its D-SACK block, or NULL. @shows_gap says that the
+ * peer holds out-of-order data.
  */
 NOINLINE void undo_on_ack(struct flow_ctx *ctx, const struct interval *duplicate, bool shows_gap);
 
@@ -173,31 +218,34 @@ NOINLINE void hystart_on_sent(struct flow_ctx *ctx, uint32_t start);
 NOINLINE void window_grow(struct flow_ctx *ctx, uint32_t acked);
 COLD void window_on_loss(struct flow_ctx *ctx);
 NOINLINE void window_on_marks(struct flow_ctx *ctx, uint32_t acked);
-/* There is something to send again, after a time with nothing in flight. */
+/* Restarts cwnd after idleness. Call it when a flow with an empty send queue gets new data. */
 void window_on_resuming(struct flow_ctx *ctx);
-/* The segment that was being timed has arrived, and so have the bytes up to @acked_to. */
+/* Takes an RTT sample: the timed segment has arrived, and so have the bytes up to @acked_to. */
 void window_on_timed_segment(struct flow_ctx *ctx, uint32_t acked_to);
-/* Has the next sample replace min_rtt. */
+/* Makes the next RTT sample replace min_rtt. */
 void window_forget_min_rtt(struct flow_ctx *ctx);
 
-/* quota.c, for flows with FLOW_RATIONED or FLOW_CAPPED. One that must wait is come back to. */
+/*
+ * quota.c, for flows with FLOW_RATIONED or FLOW_CAPPED. If a flow must wait, these functions set
+ * its timer.
+ */
 
 /* Whether @length new bytes may leave. If they do, the caller takes them from tx_booked. */
 NOINLINE bool quota_allows(struct flow_ctx *ctx, uint32_t length);
 /* Returns how many of @length bytes may go from one end of a local connection to the other. */
 NOINLINE uint32_t quota_take_local(struct flow_ctx *from, const struct flow_ctx *to,
 				   uint32_t length);
-/* Books what has come, and returns how much of @space the peer may be offered. */
+/* Books the received bytes, and returns how much of @space may be offered as the window. */
 NOINLINE uint32_t quota_window(struct flow_ctx *ctx, uint32_t space);
 
 /* pacing.c */
 
-/* If a segment may not leave yet, this comes back to the flow when it may. */
+/* Whether the flow's rate lets a segment leave now. If not, sets the flow's timer. */
 NOINLINE bool pacing_allows(struct flow_ctx *ctx);
 NOINLINE void pacing_charge(struct flow_ctx *ctx, uint32_t length);
-/* The most bytes in flight for which pacing_spread() need not be asked. */
+/* pacing_spread() is needed only when at least this many bytes are in flight. */
 uint32_t pacing_free_window(const struct flow *flow);
-/* Does the work of both for a flow that has a window and no rate. */
+/* pacing_allows() and pacing_charge() in one, for a flow that has a cwnd but no rate. */
 NOINLINE bool pacing_spread(struct flow_ctx *ctx, uint32_t length);
 
 #endif

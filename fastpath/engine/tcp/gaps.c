@@ -1,4 +1,7 @@
-/* Which bytes have arrived beyond a gap. The bytes themselves are in place in the receive chain. */
+/*
+ * The intervals of out-of-order data. The bytes themselves are already in their place in the
+ * receive chain.
+ */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
 /* Replaces @removed intervals from @index on by @added ones, which the caller fills in. */
@@ -10,7 +13,10 @@ static void splice(struct flow *flow, struct interval *beyond, uint32_t index, u
 	flow->gap_count += added - removed;
 }
 
-/* The first interval that reaches @position. New data is mostly at the far end. */
+/*
+ * Returns the first interval that ends at or after @position. The search goes backwards, since new
+ * data mostly comes at the far end.
+ */
 static uint32_t find(const struct flow *flow, const struct interval *beyond, uint32_t position)
 {
 	uint32_t index = flow->gap_count;
@@ -26,7 +32,7 @@ enum gap_result gaps_add(struct flow *flow, struct interval *beyond, uint32_t st
 
 	while (last < flow->gap_count && !seq_after(beyond[last].start, end))
 		last++;
-	/* What has been acknowledged selectively is never given up for something else. */
+	/* Never drop an interval to make room: it has been SACKed. */
 	if (first == last && flow->gap_count == MAX_INTERVALS)
 		return GAP_NO_ROOM;
 	flow->latest_beyond = start;
@@ -58,8 +64,8 @@ uint32_t gaps_close(struct flow *flow, struct interval *beyond, uint32_t positio
 }
 
 /*
- * RFC 2018: the latest first, and then those that were reported last. Data arrives in rising order
- * in each round, so these are the ones just below it.
+ * RFC 2018 wants the block with the latest data first, and then the most recently reported ones.
+ * Data arrives in rising order within a round trip, so those are the blocks just below the latest.
  */
 void gaps_describe(const struct flow *flow, const struct interval *beyond, struct segment *ack)
 {

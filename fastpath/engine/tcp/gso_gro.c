@@ -1,11 +1,12 @@
 /*
- * Segmentation and coalescing in software. One segment takes the full path, and those behind it
- * that would change nothing but the stream's position follow as a train (common/wire/gso.h).
+ * GSO and GRO in software. One segment takes the full path. The segments after it that would change
+ * nothing but the stream's position are written from, or matched against, a template of its headers
+ * (common/wire/gso.h).
  */
 #include "common/wire/gso.h"
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* With any of these, each segment needs a decision of its own. */
+/* With any of these flags, each segment needs a decision of its own. */
 #define NO_GSO                                                                                   \
 	(FLOW_SCOREBOARD | FLOW_PACED | FLOW_REPORTING | FLOW_ECN | FLOW_GAPS | FLOW_DUPLICATE | \
 	 FLOW_RATIONED)
@@ -29,7 +30,10 @@ uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)
 
 		if (unlikely(!payload || part != template.length || !(frame = tx_reserve(engine))))
 			break;
-		/* The program wrote it a whole send buffer ago. */
+		/*
+		 * Prefetch the next payload. The program wrote it a whole send buffer ago, so it
+		 * has left the cache.
+		 */
 		for (uint32_t at = 0; at < template.length; at += CACHE_LINE)
 			__builtin_prefetch(payload + template.length + at);
 		gso_template_write(&template, frame->bytes, payload, engine->checksum_offload);
@@ -37,7 +41,10 @@ uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)
 		frame->partial_checksum = engine->checksum_offload;
 		frame->program = flow->program;
 		engine->tx.count++;
-		/* At once, since the frame may leave and this process die before the train ends. */
+		/*
+		 * Update the flow for each frame: the frame may leave, and this process die, before
+		 * the loop ends.
+		 */
 		flow->nxt_chunk = cursor;
 		flow->snd_nxt = template.seq;
 	}

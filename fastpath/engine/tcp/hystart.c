@@ -7,12 +7,14 @@
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* The rise of the round trip that shows a queue is an eighth, within these bounds. */
+/*
+ * The rise in RTT that shows a queue: an eighth of the last round's minimum, within these bounds.
+ */
 #define MIN_RTT_THRESH (4 * MILLISECOND)
 #define MAX_RTT_THRESH (16 * MILLISECOND)
 #define MIN_RTT_DIVISOR 8
 
-/* Conservative slow start, which lets a false alarm be taken back. */
+/* Conservative slow start (CSS), from which a flow returns to slow start after a false alarm. */
 #define CSS_GROWTH_DIVISOR 4
 #define CSS_ROUNDS 5
 
@@ -31,7 +33,7 @@ static uint32_t take_sample(const struct flow_ctx *ctx, struct hystart *state, u
 
 		if (!seq_before(timed->seq, snd_una))
 			break;
-		/* An earlier one was acknowledged while the window was not growing. */
+		/* Skip a byte that an earlier ACK covered, while cwnd was not growing. */
 		if (snd_una - timed->seq <= acked)
 			sample = max_of((uint32_t)ctx->engine->now - timed->sent_at, 1u);
 	}
@@ -93,7 +95,7 @@ void hystart_on_sent(struct flow_ctx *ctx, uint32_t start)
 	struct flow *flow = ctx->flow;
 	uint32_t seq = start;
 
-	/* Two segments apart, so that each gets an acknowledgement of its own. */
+	/* Time bytes at least two segments apart, so that each gets an ACK of its own. */
 	for (; state->wanted && seq_before(seq, flow->snd_nxt); state->wanted--) {
 		if (state->count < HYSTART_TIMED)
 			state->timed[(state->first + state->count++) % HYSTART_TIMED] =

@@ -1,6 +1,7 @@
 /* A segment for an established flow, in the order of RFC 9293, section 3.10.7.4. */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
+/* A payload of at least this many bytes is probably a full segment of a longer write. */
 #define LONG_SEGMENT 1200u
 
 static bool is_acceptable(const struct flow *flow, const struct segment *segment)
@@ -9,16 +10,18 @@ static bool is_acceptable(const struct flow *flow, const struct segment *segment
 	uint32_t fin = flow_has(flow, FLOW_FIN_RECEIVED);
 
 	/*
-	 * Measured from what the peer was told, so that its acknowledgement still counts. Its FIN
-	 * needs no window, so it may be one beyond the edge even if we never saw that FIN.
+	 * The left edge is rcv_acked, the last ACK that we sent, so that the ACK field of a
+	 * retransmitted segment still counts. The peer's FIN needs no window, so a segment may
+	 * start one beyond the right edge, even if we never saw that FIN.
 	 */
 	return !seq_before(end, flow->rcv_acked + fin) &&
 	       !seq_after(segment->seq, flow->rcv_edge + 1);
 }
 
 /*
- * A peer whose idea of our window has shrunk numbers its acknowledgements below rcv_acked. If both
- * ends did so and refused them, each would answer the other for ever, and neither would advance.
+ * Whether to process the ACK field of a segment that is otherwise too old. A peer that sees our
+ * window as shrunk sends its ACKs with a sequence number below rcv_acked. If both ends did so and
+ * refused those ACKs, each would answer the other for ever, and neither would advance.
  */
 static bool is_old_with_new_ack(const struct flow *flow, const struct segment *segment)
 {
@@ -26,7 +29,7 @@ static bool is_old_with_new_ack(const struct flow *flow, const struct segment *s
 	       seq_after(segment->ack, flow->snd_una);
 }
 
-/* One tick is forgiven, as on Linux, for segments that were merely reordered. */
+/* The PAWS test. As on Linux, a timestamp one tick old passes: its segment was merely reordered. */
 static bool is_from_the_past(const struct flow_ctx *ctx, const struct segment *segment)
 {
 	const struct flow *flow = ctx->flow;
@@ -43,7 +46,7 @@ void tcp_fin_acked(struct flow_ctx *ctx)
 	flow_ctx_alert(ctx, flow_has(ctx->flow, FLOW_CLOSED) ? SOON : URGENT);
 }
 
-/* The timed segment has been resent, so the round trip can come only from a timestamp. */
+/* After an RTO the timed segment has been resent, so only a timestamp can give an RTT sample. */
 NOINLINE static void on_new_ack_after_timeout(struct flow_ctx *ctx, const struct segment *segment)
 {
 	struct flow *flow = ctx->flow;
@@ -64,7 +67,7 @@ static void on_new_ack(struct flow_ctx *ctx, const struct segment *segment, uint
 	if (unlikely(segment->flags & SEG_ECE) && flow_has(flow, FLOW_ECN))
 		window_on_marks(ctx, acked);
 	if (flow_has(flow, FLOW_TIMING) && !seq_before(ack, flow->rtt_seq)) {
-		/* Behind a gap, the acknowledgement has waited for the repair. */
+		/* Take no sample after a loss: the ACK has waited for the retransmission. */
 		if (likely(!flow_has(flow, FLOW_SCOREBOARD)))
 			window_on_timed_segment(ctx, ack);
 		flow->flags &= ~FLOW_TIMING;
@@ -80,7 +83,10 @@ static void update_send_window(struct flow_ctx *ctx, const struct segment *segme
 {
 	struct flow *flow = ctx->flow;
 
-	/* Time spent waiting for the window must not count against the next segment. */
+	/*
+	 * Restart the RTO when a zero window opens, so that the wait does not count against the
+	 * next segment.
+	 */
 	if (unlikely(!flow->snd_wnd) && window)
 		flow->timer_start = (uint32_t)ctx->engine->now;
 	flow->snd_wnd = window;
@@ -117,7 +123,7 @@ static bool process_ack(struct flow_ctx *ctx, const struct segment *segment)
 	return true;
 }
 
-/* RFC 2883: tells the sender that it has sent these twice. */
+/* Reports the bytes from @start to @end as received twice, in a D-SACK (RFC 2883). */
 static void note_duplicate(struct flow *flow, uint32_t start, uint32_t end)
 {
 	flow->duplicate = (struct interval){ start, end };
@@ -132,14 +138,20 @@ static void accept_beyond_gap(struct flow_ctx *ctx, uint32_t start, uint32_t end
 	stat_add(ctx->engine->stats, rx_out_of_order, 1);
 	if (result == GAP_DUPLICATE)
 		note_duplicate(flow, start, end);
-	/* Without SACK the sender counts acknowledgements. With it, one per interval is enough. */
+	/*
+	 * Without SACK the sender counts duplicate ACKs, so each segment needs one. With SACK, one
+	 * ACK for each new interval is enough.
+	 */
 	if (result == GAP_NEW_INTERVAL || !flow_has(flow, FLOW_SACK))
 		tcp_send_ack(ctx);
 	else
 		flow->flags |= FLOW_ACK_NOW;
 }
 
-/* RFC 8257, section 3.2: each acknowledgement covers only marked bytes, or only unmarked ones. */
+/*
+ * Tracks the ECN mark. When it changes, the bytes so far are acknowledged first, so that each ACK
+ * covers only marked bytes or only unmarked ones (RFC 8257, section 3.2).
+ */
 static void follow_marks(struct flow_ctx *ctx, const struct segment *segment)
 {
 	struct flow *flow = ctx->flow;
@@ -152,8 +164,9 @@ static void follow_marks(struct flow_ctx *ctx, const struct segment *segment)
 }
 
 /*
- * A long segment without PSH has more behind it, and a reader that is woken for each burst gets
- * little done. The bytes can be read at once; only the news of them waits.
+ * A long segment without PSH has more data behind it, and a reader that is woken for each burst
+ * gets little done. So the event for such a segment is delayed, until the next ACK tick at most.
+ * The bytes themselves can be read at once.
  */
 void tcp_accept_in_order(struct flow_ctx *ctx, const struct segment *segment, uint32_t end)
 {
@@ -229,7 +242,10 @@ static void process_fin(struct flow_ctx *ctx, const struct segment *segment)
 	}
 }
 
-/* A sender of data needs each answer. Others get few, or two confused ends would never stop. */
+/*
+ * Answers an unacceptable segment with an ACK. One with data or a FIN always gets an answer. The
+ * others are rate-limited, or two confused ends would exchange ACKs for ever.
+ */
 static void refuse(struct flow_ctx *ctx, const struct segment *segment)
 {
 	struct flow *flow = ctx->flow;
@@ -251,7 +267,7 @@ void tcp_input(struct flow_ctx *ctx, const struct segment *segment)
 
 	if (stamped && is_from_the_past(ctx, segment)) {
 		stat_add(ctx->engine->stats, dropped_old_timestamp, 1);
-		/* A bare acknowledgement has merely been overtaken. */
+		/* A pure ACK with an old timestamp was merely reordered, and needs no answer. */
 		if (segment->length || segment->flags & SEG_FIN || segment->seq != flow->rcv_nxt)
 			refuse(ctx, segment);
 		return;
@@ -259,7 +275,10 @@ void tcp_input(struct flow_ctx *ctx, const struct segment *segment)
 	if (unlikely(!is_acceptable(flow, segment))) {
 		if (is_old_with_new_ack(flow, segment))
 			process_ack(ctx, segment);
-		/* Our acknowledgement was lost. An old echo would pass for a long round trip. */
+		/*
+		 * The peer is retransmitting because our ACK was lost. Take its new timestamp: an
+		 * echo of the old one would look like a long RTT.
+		 */
 		if (stamped && segment->length &&
 		    flow->rcv_acked - segment->seq <= flow->rcv_buffer)
 			flow_set_ts_recent(flow, segment->ts_value, ctx->engine->now);

@@ -4,7 +4,7 @@
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* After this many bytes the other flows get their turn. */
+/* The most bytes that one flow copies before the other flows are served. */
 #define BYTE_BUDGET (256 * KIB)
 
 static void copy_across(struct flow_ctx *from, struct flow_ctx *to, uint32_t length)
@@ -20,7 +20,7 @@ static void copy_across(struct flow_ctx *from, struct flow_ctx *to, uint32_t len
 			flow_ctx_fail(from, FLOW_FAULT);
 			return;
 		}
-		/* The slow path's timer brings us back to try again. */
+		/* The slow path's timer will kick the flow to try again. */
 		if (unlikely(!recvq_store(to, to->flow->rcv_nxt, bytes, part))) {
 			stat_add(from->engine->stats, dropped_no_buffer, 1);
 			return;
@@ -74,12 +74,18 @@ void local_exchange(struct flow_ctx *ctx)
 	if (!flow->peer) {
 		transfer(ctx, NULL);
 	} else if (!spin_trylock(&other->lock, LOCK_FAST)) {
-		/* Waiting could deadlock with a thread that came from the other end. */
+		/*
+		 * Try again in the next round. Waiting could deadlock with a thread that locked the
+		 * other end first.
+		 */
 		flow_ctx_again(ctx);
 		return;
 	} else if (flow_ctx_begin(&peer, ctx->engine, other)) {
 		recvq_reclaim(&peer);
-		/* Its last bytes and its FIN come before the reset that ours will cause. */
+		/*
+		 * The other end no longer reads, so our bytes will cause a reset. Deliver its last
+		 * bytes and its FIN first.
+		 */
 		if (unlikely(flow_has(other, FLOW_NO_READER) ||
 			     load_relaxed(&peer.endpoint->requests) & REQUEST_SHUT_READ)) {
 			sendq_refresh(&peer);

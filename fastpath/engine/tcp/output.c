@@ -1,7 +1,7 @@
 /* Chooses what to send: lost bytes first, then new ones, as the windows and the pace allow. */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* After this many segments the other flows get their turn. */
+/* The most segments that one flow sends before the other flows are served. */
 #define SEGMENT_BUDGET 48
 
 static uint8_t flags_up_to(const struct flow *flow, uint32_t end)
@@ -18,7 +18,9 @@ static bool resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length)
 
 	if (!tcp_emit(ctx, seq, &cursor, length, flags_up_to(flow, seq + length)))
 		return false;
-	/* Karn: an acknowledgement could now be for either copy. */
+	/*
+	 * Karn's algorithm: stop timing a resent segment, since its ACK could be for either copy.
+	 */
 	if (flow->rtt_seq - seq - 1 < length)
 		flow->flags &= ~FLOW_TIMING;
 	flow->quiet_since = (uint32_t)ctx->engine->now;
@@ -28,7 +30,7 @@ static bool resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length)
 	return true;
 }
 
-/* Follows each new segment. */
+/* Call it after each new segment. Starts an RTT measurement unless one is under way. */
 static void time_segment(struct flow *flow, uint32_t now)
 {
 	if (!flow_has(flow, FLOW_TIMING)) {
@@ -66,7 +68,7 @@ static uint32_t within_window(const struct flow *flow, uint32_t seq, uint32_t wa
 	wanted = min_of(wanted, (uint32_t)flow->mss);
 	if (likely(ahead + wanted <= flow->snd_wnd))
 		return wanted;
-	/* A short segment only if no acknowledgement is coming to open the window. */
+	/* Send a short segment only if nothing is in flight, whose ACK could open the window. */
 	return ahead ? 0 : flow->snd_wnd;
 }
 
@@ -75,7 +77,7 @@ void tcp_send_probe(struct flow_ctx *ctx)
 	struct flow *flow = ctx->flow;
 	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
 
-	/* A probe cannot wait for the user's turn. */
+	/* A probe cannot wait for the user's rate limit, so a rate-limited flow resends instead. */
 	if (length && !flow_has(flow, FLOW_RATIONED)) {
 		send_new(ctx, length, 0);
 	} else if (resend(ctx, flow->snd_nxt - flow->mss, flow->mss) &&
@@ -137,9 +139,10 @@ static enum progress resend_next(struct flow_ctx *ctx)
 }
 
 /*
- * Linux ends each burst of two or more segments with PSH, and acknowledges such a segment once it
- * is read. Without PSH an odd one waits for the next burst, and other flows take its place in the
- * bottleneck's queue. Then it is ours that overflow the queue.
+ * Sets PSH on the segment that fills cwnd. Linux ends each burst of two or more segments with PSH,
+ * and acknowledges such a segment as soon as it is read. Without PSH, the ACK of an odd last
+ * segment waits for the next burst. Other flows then take our place in the bottleneck's queue, and
+ * it is our segments that overflow it.
  */
 static uint8_t flags_in_burst(const struct flow *flow, uint32_t length)
 {
@@ -183,7 +186,10 @@ static enum progress send_next(struct flow_ctx *ctx, bool in_burst)
 	return send_fresh(ctx, in_burst, false);
 }
 
-/* The end of the batch would cut the run in two. */
+/*
+ * Sends the transmit batch now if the flow's segments would not fit in the rest of it. TSO can join
+ * only segments of one batch.
+ */
 static void make_room_for_tso(struct engine *engine, const struct flow *flow)
 {
 	const struct tx_batch *tx = &engine->tx;
@@ -192,7 +198,10 @@ static void make_room_for_tso(struct engine *engine, const struct flow *flow)
 		engine_send(engine);
 }
 
-/* How many full segments may go unasked. The last that fits is left out: it may need PSH. */
+/*
+ * How many full segments GSO may send with no further check of the windows or the pace. The last
+ * one that fits is left to the full path, since it may need PSH.
+ */
 static uint32_t room_for_gso(const struct flow *flow)
 {
 	uint32_t bytes = sendq_ready(flow), window;
@@ -204,7 +213,7 @@ static uint32_t room_for_gso(const struct flow *flow)
 	return max_of(bytes / flow->mss, 1u) - 1;
 }
 
-/* Returns false if it stopped before the windows or the data ran out. */
+/* Sends what it can. Returns false if it stopped before the windows or the data ran out. */
 static bool send_data(struct flow_ctx *ctx)
 {
 	struct engine *engine = ctx->engine;
@@ -265,7 +274,9 @@ void tcp_answer(struct flow_ctx *ctx)
 		FLOW_FIN_QUEUED | FLOW_RESEND_ALL | FLOW_ABORTING | FLOW_SCOREBOARD;
 	const struct flow *flow = ctx->flow;
 
-	/* A request has come, and the last reply is acknowledged. */
+	/*
+	 * The common case: a request has come, and there is nothing to send or resend but its ACK.
+	 */
 	if (likely((flow->flags & (FLOW_ACTIVE | FLOW_ACK_PENDING | unusual)) ==
 			   (FLOW_ACTIVE | FLOW_ACK_PENDING) &&
 		   flow->snd_una == flow->snd_end))

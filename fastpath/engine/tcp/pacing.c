@@ -1,11 +1,16 @@
 /* Holds a flow to the rate that the slow path has set, or to the one that its window implies. */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* How much lateness of the fast path a flow with a rate may make up for, beyond the usual. */
+/*
+ * If the fast path is late, a paced flow may catch up on this many microseconds, plus flow_noise().
+ */
 #define CATCH_UP_TIME 100u
 
-/* A window is spread only on a long path, and leaves in bursts of up to this time. */
-#define BURST_SEGMENTS 64u /* this many may be in flight before that */
+/*
+ * A flow with no rate is paced only on a path whose min_rtt is LONG_PATH or more. It then sends
+ * bursts of up to BURST_TIME.
+ */
+#define BURST_SEGMENTS 64u /* so many may be in flight without pacing */
 #define LONG_PATH (10 * MILLISECOND)
 #define BURST_TIME MILLISECOND
 
@@ -44,14 +49,17 @@ uint32_t pacing_free_window(const struct flow *flow)
 {
 	uint32_t burst = BURST_SEGMENTS * flow->mss;
 
-	/* In this order, a request-reply flow keeps to its two hot cache lines. */
+	/*
+	 * Test the queue's length first, so that a request-reply flow does not read min_rtt, which
+	 * is outside its two hot cache lines.
+	 */
 	return flow->snd_end - flow->snd_una < burst || flow->min_rtt >= LONG_PATH ? burst
 										   : UINT32_MAX;
 }
 
 /*
- * After a recovery, or a pause of the program, a whole window is free at once. At the speed of the
- * line it would overflow any queue that is shorter than the path.
+ * Spreads cwnd over one RTT. After a recovery, or a pause of the program, the whole of cwnd is free
+ * at once. Sent at line rate, it would overflow any queue that is shorter than the path.
  */
 bool pacing_spread(struct flow_ctx *ctx, uint32_t length)
 {

@@ -1,15 +1,20 @@
 /*
  * Holds flows to their users' limits (common/daemons/quota.h).
  *
- * A flow books its bytes in its user's queue of time, a few at once, and waits until they are paid
- * for. So the flows of all cores and programs take turns, and none has to poll for its share.
+ * Each user has a virtual clock for each direction: the time at which the rate will have paid for
+ * all bytes booked so far. A flow books a few bytes at a time, which advances that clock, and waits
+ * until they are paid for. So the flows of all cores and programs are served in the order of their
+ * bookings, and none has to poll.
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
 #define BOOKING_TIME MILLISECOND
 #define LARGEST_BOOKING (64 * KIB)
 
-/* Linux would have sent a program's last words before its reset, so they may go this early. */
+/*
+ * Linux would have sent an aborting program's last bytes before its reset, so those may leave this
+ * long before they are paid for.
+ */
 #define ABORT_GRACE SECOND
 
 static struct quota *quota_of(const struct flow_ctx *ctx)
@@ -22,7 +27,10 @@ static uint64_t rate_of(const struct flow_ctx *ctx)
 	return ctx && flow_has(ctx->flow, FLOW_RATIONED) ? load_relaxed(&quota_of(ctx)->rate) : 0;
 }
 
-/* Returns when @bytes are paid for. Time that the user has left unused counts, up to @burst. */
+/*
+ * Books @bytes, and returns when they are paid for. Up to @burst of the user's unused time counts
+ * as credit.
+ */
 static uint64_t book(const struct flow_ctx *ctx, enum direction direction, uint32_t bytes,
 		     uint64_t burst)
 {
@@ -43,7 +51,7 @@ static uint64_t book(const struct flow_ctx *ctx, enum direction direction, uint3
 	return after / NS_PER_US;
 }
 
-/* If not, this comes back to the flow when it has. */
+/* Whether the time @due has come. If not, sets the flow's timer for it. */
 static bool time_has_come(struct flow_ctx *ctx, uint64_t due)
 {
 	uint64_t now = ctx->engine->now;
@@ -53,7 +61,10 @@ static bool time_has_come(struct flow_ctx *ctx, uint64_t due)
 	return due <= now;
 }
 
-/* Whether @least bytes may leave now, of @wanted. @to is the other end, if that is in this host. */
+/*
+ * Whether @least bytes may leave now. Books up to @wanted bytes if fewer than @least are booked.
+ * @to is the other end of a local connection, or NULL.
+ */
 static bool may_send(struct flow_ctx *from, const struct flow_ctx *to, uint32_t least,
 		     uint32_t wanted)
 {
@@ -73,7 +84,9 @@ static bool may_send(struct flow_ctx *from, const struct flow_ctx *to, uint32_t 
 	}
 	if (time_has_come(from, flow->tx_due - min_of(grace, flow->tx_due)))
 		return true;
-	/* Nothing is lost, however long this takes, so the slow path's timer must not expire. */
+	/*
+	 * With nothing in flight, waiting for the rate is no loss, so keep the RTO from expiring.
+	 */
 	if (flow->snd_una == flow->snd_nxt)
 		flow->timer_start = (uint32_t)from->engine->now;
 	return false;
@@ -120,7 +133,9 @@ static void open_if_paid(struct flow_ctx *ctx)
 			flow->rx_booked_to + quota_window_grant(quota_of(ctx), flow->srtt, now);
 }
 
-/* Bytes that have come cannot be put off, so the window stays put until they are paid for. */
+/*
+ * Received bytes cannot be delayed, so the window's right edge stays put until they are paid for.
+ */
 uint32_t quota_window(struct flow_ctx *ctx, uint32_t space)
 {
 	struct flow *flow = ctx->flow;
@@ -130,7 +145,7 @@ uint32_t quota_window(struct flow_ctx *ctx, uint32_t space)
 		return space;
 	open_if_paid(ctx);
 	if (seq_after(flow->rcv_nxt, flow->rx_booked_to)) {
-		/* The round trip for which the peer waited on the window is not the user's loss. */
+		/* Credit one more RTT, which the peer spent waiting for the window to open. */
 		flow->rx_due = book(ctx, RECEIVING, flow->rcv_nxt - flow->rx_booked_to,
 				    QUOTA_BURST + min_of((uint64_t)flow->srtt, SECOND));
 		flow->rx_booked_to = flow->rcv_nxt;

@@ -1,10 +1,11 @@
 /*
- * Decides what is lost: by time with SACK (RACK-TLP, RFC 8985), and by counting without (NewReno,
- * RFC 6582).
+ * Loss detection: by time with SACK (RACK-TLP, RFC 8985), and by counting duplicate ACKs without
+ * (NewReno, RFC 6582).
  *
- * RACK wants the time at which each segment was sent. Here there is no record per segment. First
- * copies leave in the order of their numbers, and a retransmission notes how far those had got. So
- * it is known what has been overtaken, and the reordering window runs from the news of that.
+ * RACK wants the time at which each segment was sent, but there is no record per segment here.
+ * First transmissions leave in sequence order, and each retransmission records snd_nxt. That is
+ * enough to know which bytes have been overtaken by bytes sent later. The reordering window starts
+ * when an ACK shows that.
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
@@ -12,7 +13,7 @@
 #define MOST_REORDER_STEPS 16u
 #define RECOVERIES_TO_FORGET 16
 
-/* Covers a delayed acknowledgement of accel's own, and small hiccups of the peer. */
+/* Added to the probe's time-out, to cover accel's own delayed ACKs and short pauses of the peer. */
 #define PROBE_MARGIN (2 * MILLISECOND)
 
 #define IN_EPISODE (FLOW_RECOVERING | FLOW_TIMED_OUT)
@@ -94,7 +95,7 @@ static void apply_block(struct flow_ctx *ctx, struct scoreboard *board, struct i
 	uint32_t flight = flow->snd_nxt - flow->snd_una;
 	uint32_t start = block.start - flow->snd_una, end = block.end - flow->snd_una;
 
-	/* One that starts at snd_una would contradict the acknowledgement. */
+	/* Ignore invalid blocks. One that starts at snd_una would contradict the cumulative ACK. */
 	if (!start || start >= end || end > flight + flow_has(flow, FLOW_FIN_SENT))
 		return;
 	block.end = flow->snd_una + min_of(end, flight);
@@ -107,12 +108,15 @@ static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const str
 {
 	struct flow *flow = ctx->flow;
 
-	/* The peer has dropped what it said it had. */
+	/* The peer has reneged: it has dropped bytes that it had SACKed. */
 	if (flow->run_count && board->runs[0].kind == RUN_SACKED) {
 		scoreboard_lose_up_to(board, scoreboard_top(board));
 		begin_episode(ctx);
 	}
-	/* A needless retransmission, unless it was only a probe: be more patient. */
+	/*
+	 * A D-SACK shows a needless retransmission. Widen the reordering window, once for each
+	 * recovery, unless a probe or an RTO caused the retransmission.
+	 */
 	if (reports_duplicate(ack) && flow->retransmits) {
 		if (!flow_has(flow, FLOW_TAIL_RESENT | FLOW_TIMED_OUT) &&
 		    flow->reorder_raised_in != flow->recoveries) {
@@ -123,7 +127,10 @@ static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const str
 	}
 	for (uint32_t i = 0; i < ack->sack_count; i++)
 		apply_block(ctx, board, ack->sacks[i]);
-	/* A retransmission has also overtaken first copies above all that the peer has reported. */
+	/*
+	 * A retransmission that has arrived has overtaken all that was sent before it, including
+	 * bytes above the highest SACK block.
+	 */
 	if (board->newest.kind == RUN_RESENT &&
 	    seq_after(board->newest.sent_to, scoreboard_top(board)))
 		scoreboard_sack(board,
@@ -147,7 +154,7 @@ static void lose_first_segment(struct flow_ctx *ctx, struct scoreboard *board)
 	flow->flags |= FLOW_RESEND_NOW;
 }
 
-/* Each duplicate stands for a segment that has left the network. */
+/* NewReno. Each duplicate ACK stands for one segment that has left the network. */
 static void count_duplicates(struct flow_ctx *ctx, struct scoreboard *board, uint32_t acked,
 			     bool duplicate)
 {
@@ -156,14 +163,20 @@ static void count_duplicates(struct flow_ctx *ctx, struct scoreboard *board, uin
 	uint32_t threshold = flow->tuning.dupack_threshold;
 
 	if (duplicate && !flow_has(flow, FLOW_TIMED_OUT)) {
-		/* Short segments are more in number than the bytes in flight suggest. */
+		/*
+		 * Allow at least the threshold: with short segments, more are in flight than the
+		 * bytes suggest.
+		 */
 		flow->dupacks = min_of(flow->dupacks + 1, max_of(segments, threshold));
 		if (flow->dupacks >= threshold && !flow_has(flow, FLOW_RECOVERING)) {
 			lose_first_segment(ctx, board);
 			begin_episode(ctx);
 		}
 	} else if (acked && flow_has(flow, FLOW_RECOVERING)) {
-		/* All but the resent segment had been counted as duplicates. */
+		/*
+		 * A partial ACK. All the segments that it covers but the resent one were counted in
+		 * dupacks.
+		 */
 		flow->dupacks -= min_of(flow->dupacks, (acked - 1) / flow->mss);
 		lose_first_segment(ctx, board);
 	} else if (acked) {
@@ -201,10 +214,13 @@ void recovery_on_ack(struct flow_ctx *ctx, const struct segment *ack, uint32_t b
 		read_sacks(ctx, &board, ack);
 	else
 		count_duplicates(ctx, &board, flow->snd_una - before, duplicate);
-	/* A peer that does not report duplicates answers a needless probe like this. */
+	/* A peer without D-SACK answers a needless probe with a plain duplicate ACK. */
 	if (duplicate && !ack->sack_count && flow->snd_una == flow->recover)
 		flow->flags &= ~FLOW_TAIL_RESENT;
-	/* No duplicate was reported, so the probe has repaired a real loss (section 7.4.2). */
+	/*
+	 * No duplicate was reported, so the probe has repaired a real loss (RFC 8985, section
+	 * 7.4.2).
+	 */
 	if (flow_has(flow, FLOW_TAIL_RESENT) && seq_after(flow->snd_una, flow->recover)) {
 		flow->flags &= ~FLOW_TAIL_RESENT;
 		window_on_loss(ctx);
@@ -224,7 +240,10 @@ void recovery_restart(struct flow_ctx *ctx)
 	scoreboard_lose_up_to(&board, flow->snd_nxt);
 }
 
-/* Returns the time until a probe is due, or UINT32_MAX. A lone segment is left to the time-out. */
+/*
+ * Returns the time until a tail loss probe is due, or UINT32_MAX. A lone segment is left to the
+ * RTO.
+ */
 static uint32_t time_to_probe(const struct flow_ctx *ctx)
 {
 	const struct flow *flow = ctx->flow;
@@ -246,7 +265,9 @@ void recovery_watch(struct flow_ctx *ctx)
 		flow_ctx_later(ctx, max_of(wait, 1u));
 }
 
-/* Unlike RFC 8985 this also probes during recovery, where it saves a time-out. */
+/*
+ * Sends a tail loss probe. Unlike RFC 8985 this also probes during recovery, where it saves an RTO.
+ */
 static void probe(struct flow_ctx *ctx, struct scoreboard *board)
 {
 	struct flow *flow = ctx->flow;

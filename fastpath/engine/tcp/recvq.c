@@ -1,11 +1,16 @@
 /* The producer's side of a receive stream (common/abi/stream.h). */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* Any busy flow's buffer may grow to this size. A larger one needs a path that is long enough. */
+/*
+ * Any busy flow's buffer may grow to this size. Beyond it, a buffer grows only if it was read
+ * within ROUND_TRIPS_PER_BUFFER round trips, as on a long path.
+ */
 #define USUAL_BUFFER_MAX (4 * MIB)
 #define ROUND_TRIPS_PER_BUFFER 8
 
-/* Up to this many flows keep their small chunk while idle. Beyond it they are asked for it. */
+/*
+ * Up to this many flows keep their small chunk while idle. Beyond that, sweep() takes chunks back.
+ */
 #define IDLE_CHUNKS 512u
 #define SWEEP_STEPS 4
 
@@ -29,7 +34,10 @@ NOINLINE static void drop_chain(struct flow_ctx *ctx, struct flow *flow)
 	rx_allocator_free(ctx->rx_allocator, ctx->arena, head, 0, LOCK_FAST);
 }
 
-/* Each of the next few steps of the sweep is one cache miss further from its chunk. */
+/*
+ * Prefetches for later steps of the sweep: the flow of a chunk far ahead, and the endpoint and
+ * bytes of a near one, whose flow has been fetched by now.
+ */
 static void prefetch_sweep(const struct flow_ctx *ctx, uint32_t touched)
 {
 	const struct rx_allocator *rx_allocator = ctx->rx_allocator;
@@ -45,7 +53,7 @@ static void prefetch_sweep(const struct flow_ctx *ctx, uint32_t touched)
 	__builtin_prefetch(ctx->arena->store.bytes + chunk_offset(near), 1);
 }
 
-/* Looks for an idle flow's small chunk before the pool grows. */
+/* Takes back small chunks from idle flows, so that the chunk pool need not grow. */
 static void sweep(struct flow_ctx *ctx)
 {
 	struct rx_allocator *rx_allocator = ctx->rx_allocator;
@@ -96,8 +104,10 @@ static bool holds_one_small_chunk(const struct flow_ctx *ctx)
 }
 
 /*
- * A chunk that the program has borrowed cannot be used again from its start, so the stream goes on
- * in it. An idle flow would keep it for good, and so only a few may.
+ * Whether the stream should continue in its current chunk although the program has read it all. A
+ * chunk that the program has borrowed cannot be reused from its start, but its rest can be filled.
+ * An idle flow would then keep the chunk for good, so this is allowed only while flows hold few
+ * large chunks.
  */
 static bool goes_on_in_loan(struct flow_ctx *ctx)
 {
@@ -141,7 +151,10 @@ static uint32_t next_chunk(struct flow_ctx *ctx, uint32_t id)
 	return next;
 }
 
-/* Chunks come back from a loan cold. The processor's own prefetch stops at each page. */
+/*
+ * Only needed while chunks are on loan, since those have left the cache when they come back. The
+ * CPU's own prefetcher stops at each page boundary.
+ */
 void recvq_prefetch(const struct flow_ctx *ctx, const uint8_t *end, uint32_t stored, uint32_t room)
 {
 	if (likely(!rx_allocator_parked(ctx->rx_allocator)))
@@ -200,7 +213,10 @@ bool recvq_store(struct flow_ctx *ctx, uint32_t position, const uint8_t *bytes, 
 	return false;
 }
 
-/* Only a flow whose reader keeps up earns more, so stalled ones cannot take the pool. */
+/*
+ * Doubles the receive buffer each time the program has read a buffer's worth. A stalled reader's
+ * buffer does not grow, so it cannot use up the chunk pool.
+ */
 static void grow_buffer(struct flow_ctx *ctx)
 {
 	struct flow *flow = ctx->flow;
@@ -226,10 +242,13 @@ void recvq_advance(struct flow_ctx *ctx, uint32_t position)
 	struct flow *flow = ctx->flow;
 
 	flow_ctx_count(ctx, rx_bytes, position - flow->rcv_nxt);
-	/* The slow path keeps the totals, and must not miss a wrap. */
+	/* The slow path keeps 64-bit totals. Alert it every GiB, so that it misses no wrap. */
 	if (unlikely((position ^ flow->rcv_nxt) >> 30))
 		flow_ctx_alert(ctx, SOON);
-	/* recvq_reclaim() has no work for a flow whose reader takes each segment as it comes. */
+	/*
+	 * Grow here too: recvq_reclaim() returns early for a flow whose reader takes each segment
+	 * as it comes.
+	 */
 	if (unlikely((position ^ flow->rcv_nxt) >= LARGE_CHUNK))
 		grow_buffer(ctx);
 	flow->rcv_nxt = position;

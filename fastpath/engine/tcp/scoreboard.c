@@ -1,9 +1,12 @@
 #include "fastpath/engine/tcp/scoreboard.h"
 
-/* A block can add two runs. Retransmission has a reserve of its own, so that it always goes on. */
+/*
+ * The limit before a SACK block is applied, which can add two ranges. The rest of the array is
+ * reserved, so that retransmission can always go on.
+ */
 #define MOST_RANGES_FOR_SACKS (MAX_RUNS - 8)
 
-/* Removes the runs from @from up to @to. The one after them takes over their bytes. */
+/* Removes the ranges from index @from up to @to. The range after them takes over their bytes. */
 static void remove_ranges(struct scoreboard *board, uint32_t from, uint32_t to)
 {
 	memmove(&board->runs[from], &board->runs[to],
@@ -11,7 +14,7 @@ static void remove_ranges(struct scoreboard *board, uint32_t from, uint32_t to)
 	board->flow->run_count -= to - from;
 }
 
-/* Makes a run begin at @position, which is not beyond the top. Returns its index. */
+/* Makes a range begin at @position, which is not beyond scoreboard_top(). Returns its index. */
 static uint32_t split_at(struct scoreboard *board, uint32_t position)
 {
 	uint32_t count = board->flow->run_count, index = count;
@@ -26,7 +29,7 @@ static uint32_t split_at(struct scoreboard *board, uint32_t position)
 	return index + 1;
 }
 
-/* Forgets detail just below the top. Bytes that had arrived may then be sent again. */
+/* Frees entries by merging ranges just below the top. SACKed bytes may then be sent again. */
 static void make_room(struct scoreboard *board)
 {
 	while (board->flow->run_count > MOST_RANGES_FOR_SACKS) {
@@ -42,13 +45,16 @@ static void make_room(struct scoreboard *board)
 	}
 }
 
-/* RFC 8985, section 6.2, steps 2 and 3. */
+/* Records that the bytes of @range have arrived (RFC 8985, section 6.2, steps 2 and 3). */
 static void note_arrival(struct scoreboard *board, const struct run *range)
 {
 	if (range->kind == RUN_SACKED)
 		return;
 	board->progress = true;
-	/* A run of this instant was only overtaken by another block of the same acknowledgement. */
+	/*
+	 * A first transmission that arrives after being overtaken shows reordering, unless it was
+	 * overtaken just now, by another block of the same ACK.
+	 */
 	if (!range->ever_resent && range->time != board->now)
 		board->reordering = true;
 	if (range->kind == RUN_RESENT && !is_too_soon(board, range) &&
@@ -125,7 +131,10 @@ void scoreboard_resent(struct scoreboard *board, uint32_t length)
 	struct flow *flow = board->flow;
 	uint32_t index = first_lost(board), end = range_start(board, index) + length;
 
-	/* When runs are short, an earlier retransmission counts as being as recent as this one. */
+	/*
+	 * Extend the previous resent range if it has the same time, or if the array is nearly full.
+	 * The earlier retransmission then counts as being as recent as this one.
+	 */
 	if (follows_resent(board, index) && (board->runs[index - 1].time == board->now ||
 					     flow->run_count >= MOST_RANGES_FOR_SACKS)) {
 		if (board->runs[index--].end == end)

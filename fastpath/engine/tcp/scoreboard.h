@@ -1,4 +1,7 @@
-/* The fate of each byte in flight, as a list of runs (common/daemons/losses.h). */
+/*
+ * The SACK scoreboard: the state of each byte in flight, as a list of ranges
+ * (common/daemons/losses.h).
+ */
 #ifndef ACCEL_SCOREBOARD_H
 #define ACCEL_SCOREBOARD_H
 
@@ -12,7 +15,8 @@ struct scoreboard {
 
 	/* What one acknowledgement has shown. */
 	bool progress, reordering;
-	struct run newest; /* the last retransmission known to have arrived, if RUN_RESENT */
+	/* The last retransmission known to have arrived, if its kind is RUN_RESENT. */
+	struct run newest;
 };
 
 static inline uint32_t range_start(const struct scoreboard *board, uint32_t index)
@@ -25,23 +29,28 @@ static inline uint32_t scoreboard_top(const struct scoreboard *board)
 	return range_start(board, board->flow->run_count);
 }
 
-/* Whether an answer now must be for the first copy of a resent @run. A lone segment may beat
- * min_rtt. */
+/*
+ * Whether an ACK now is too soon to be for the retransmission of @range, and so must be for the
+ * first copy. The bound is 3/4 of min_rtt, since a lone segment can be faster than min_rtt.
+ */
 static inline bool is_too_soon(const struct scoreboard *board, const struct run *range)
 {
 	return board->now - range->time < board->flow->min_rtt / 4 * 3;
 }
 
-/* Drops what lies before snd_una, which was @before. */
+/* Drops the ranges before snd_una, whose previous value was @before. */
 void scoreboard_advance(struct scoreboard *board, uint32_t before);
-/* @block lies between snd_una and snd_nxt. It may be empty, to say that all before it is late. */
+/*
+ * Applies a SACK @block, which lies between snd_una and snd_nxt. An empty block only says that the
+ * bytes before it have been overtaken.
+ */
 void scoreboard_sack(struct scoreboard *board, struct interval block);
 /* Replaces all that is known: the bytes up to @end are lost, and the rest in flight. */
 void scoreboard_lose_up_to(struct scoreboard *board, uint32_t end);
 
-/* The first lost bytes that can be resent now. It is empty if there are none. */
+/* Returns the first lost bytes that can be resent now, or an empty interval. */
 struct interval scoreboard_first_lost(const struct scoreboard *board);
-/* The first @length of those have been resent. */
+/* Records that the first @length bytes of scoreboard_first_lost() have been resent. */
 void scoreboard_resent(struct scoreboard *board, uint32_t length);
 
 /* Joins equal neighbours, and brings the flow's `departed` and FLOW_SCOREBOARD up to date. */

@@ -18,15 +18,19 @@ static uint32_t possible_edge(struct flow_ctx *ctx)
 
 	if (unlikely(flow_has(flow, FLOW_RATIONED | FLOW_CAPPED)))
 		space = quota_window(ctx, space);
-	/* Offering less than a segment would make the peer send silly ones (RFC 9293, 3.8.6.2). */
+	/*
+	 * Offer no window smaller than a segment, to avoid silly window syndrome (RFC 9293,
+	 * 3.8.6.2).
+	 */
 	if (space < min_of((uint32_t)flow->mss, flow->rcv_buffer / 2))
 		space = 0;
 	return flow->rcv_nxt + space;
 }
 
 /*
- * Without SACK, an acknowledgement that moves the window is not taken for a duplicate. But a window
- * that scaling rounds down to zero must move, or the peer could never fill the gap.
+ * Whether the next ACK must repeat the window. Without SACK, the peer counts an ACK as a duplicate
+ * only if its window is unchanged. But a window that scaling rounds down to zero must move, or the
+ * peer could never fill the gap.
  */
 static bool window_must_stay(const struct flow *flow)
 {
@@ -40,7 +44,10 @@ void tcp_consider_window_update(struct flow_ctx *ctx)
 	struct flow *flow = ctx->flow;
 	uint32_t offered = flow->rcv_edge - flow->rcv_nxt, possible;
 
-	/* Less than half: the handshake offers half of the default buffer, and that is enough. */
+	/*
+	 * The threshold is below half, because the handshake offers half of the default buffer, and
+	 * that needs no update.
+	 */
 	if (likely(offered > flow->rcv_buffer / 3) || flow_has(flow, FLOW_FIN_RECEIVED) ||
 	    window_must_stay(flow))
 		return;
@@ -54,7 +61,10 @@ static bool has_sacks_to_send(const struct flow *flow)
 	return flow_has(flow, FLOW_SACK) && flow_has(flow, FLOW_GAPS | FLOW_DUPLICATE);
 }
 
-/* SACK blocks go on bare acknowledgements, where they take no room from the payload. */
+/*
+ * Adds SACK blocks and ECN bits. SACK blocks go only on pure ACKs, where they take no room from the
+ * payload.
+ */
 static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 {
 	struct flow *flow = ctx->flow;
@@ -63,7 +73,7 @@ static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 		gaps_describe(flow, flow_ctx_losses(ctx)->beyond, segment);
 	if (!segment->length || !flow_has(flow, FLOW_SACK))
 		flow->flags &= ~FLOW_DUPLICATE;
-	/* RFC 3168, section 6.1.5: not on retransmissions. */
+	/* Retransmissions are not ECN-capable (RFC 3168, section 6.1.5). */
 	if (flow_has(flow, FLOW_ECN) && segment->length && segment->seq == flow->snd_nxt) {
 		segment->tos |= ECN_CAPABLE;
 		segment->flags |= flow_has(flow, FLOW_SEND_CWR) ? SEG_CWR : 0;
@@ -71,7 +81,10 @@ static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 	}
 }
 
-/* Finishes the checksum too, unless the port will. Returns 0 when the stream is corrupt. */
+/*
+ * Writes the frame, and its checksum unless the NIC will. Returns the frame's length, or 0 if the
+ * send stream is corrupt.
+ */
 static uint32_t write_frame(struct flow_ctx *ctx, uint8_t *frame, struct segment *segment,
 			    uint32_t *cursor)
 {
@@ -142,7 +155,10 @@ void tcp_acknowledge(struct flow_ctx *ctx)
 	struct engine *engine = ctx->engine;
 	struct flow *flow = ctx->flow;
 
-	/* RFC 5681, section 4.2; and at once when the peer is about to run out of window. */
+	/*
+	 * Acknowledge at least every second segment (RFC 5681, section 4.2), and at once when the
+	 * peer is about to run out of window.
+	 */
 	if (flow_has(flow, FLOW_ACK_NOW) || flow->rcv_nxt - flow->rcv_acked > flow->mss ||
 	    flow->rcv_edge - flow->rcv_nxt < flow->mss || !flow_ctx_at_tick(ctx)) {
 		if (engine->behind && flow_ctx_hold(ctx))

@@ -30,7 +30,9 @@ void sendq_refresh(struct flow_ctx *ctx)
 {
 	const uint32_t both = REQUEST_SHUT_READ | REQUEST_SHUT_WRITE;
 	struct flow *flow = ctx->flow;
-	/* Read before the stream's end, which is final once a shutdown shows here. */
+	/*
+	 * Read the requests before the stream's end: once a shutdown shows here, that end is final.
+	 */
 	uint32_t requests = load_acquire(&ctx->endpoint->requests);
 
 	if (unlikely((requests & both) == both))

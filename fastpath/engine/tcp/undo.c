@@ -28,7 +28,7 @@ static void restore_window(struct flow_ctx *ctx)
 	}
 }
 
-/* What the time-out has declared lost counts as being in flight again. */
+/* Undoes a spurious RTO. The bytes that it declared lost count as being in flight again. */
 static void undo_timeout(struct flow_ctx *ctx)
 {
 	struct scoreboard board = flow_ctx_scoreboard(ctx);
@@ -45,7 +45,7 @@ static bool can_send_new_data(const struct flow *flow)
 	return length && flow->snd_nxt - flow->snd_una + length <= flow->snd_wnd;
 }
 
-/* The scoreboard has yet to advance, so its first run holds bytes that were just acknowledged. */
+/* The scoreboard has yet to advance, so its first range holds bytes that were just acknowledged. */
 static bool first_copy_was_acked(struct flow_ctx *ctx)
 {
 	const struct scoreboard board = flow_ctx_scoreboard(ctx);
@@ -63,7 +63,10 @@ static bool frto_proves_spurious(struct flow_ctx *ctx, struct undo *undo)
 	if (undo->any_acked)
 		return first_copy_was_acked(ctx);
 	undo->any_acked = true;
-	/* Had those further bytes arrived behind a gap, a SACK block would have said so. */
+	/*
+	 * The ACK covers bytes that were not resent. Had they arrived behind a gap, a SACK block
+	 * would have reported them, so nothing was lost.
+	 */
 	if (flow_has(flow, FLOW_SACK) && seq_after(flow->snd_una, undo->resent_to))
 		return true;
 	if (!seq_before(flow->snd_una, undo->resent_to) &&
@@ -98,7 +101,7 @@ void undo_on_resend(struct flow_ctx *ctx, uint32_t seq, uint32_t length)
 {
 	struct undo *undo = &flow_ctx_losses(ctx)->undo;
 
-	/* Something later was lost too, so the cut was needed. */
+	/* Bytes that were sent after the reduction of cwnd are lost too, so it was needed. */
 	if (!is_in_flight_of_cut(undo, seq)) {
 		ctx->flow->flags &= ~(FLOW_UNDOABLE | FLOW_IN_DOUBT | FLOW_FRTO);
 		return;
@@ -118,7 +121,7 @@ void undo_on_ack(struct flow_ctx *ctx, const struct interval *duplicate, bool sh
 
 	if (shows_gap) {
 		undo->frto_allowed = false;
-		/* F-RTO's two new segments fill the window, and retransmission must go on. */
+		/* F-RTO's two new segments have filled cwnd. Make room for a retransmission. */
 		if (flow_has(flow, FLOW_FRTO))
 			flow->cwnd = max_of(flow->cwnd, 3u * flow->mss);
 		flow->flags &= ~FLOW_FRTO;

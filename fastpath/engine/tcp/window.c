@@ -1,18 +1,21 @@
 /*
- * Enforces the window that the slow path's congestion control has planned, and gathers what that
- * wants to know. Only the reactions that cannot wait for it are made here.
+ * Grows and reduces cwnd as the slow path's congestion control has planned, and gathers the samples
+ * that it needs. Only reactions that cannot wait for the slow path are made here.
  */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-/* min_rtt is the least sample of one to two of these, so that it follows a path that grows. */
+/*
+ * min_rtt is the least sample of the last one to two periods, so that it follows a path that grows.
+ */
 #define MIN_RTT_PERIOD (10 * SECOND)
 
 /*
- * How far the window may grow beyond its plan. The next one takes up to a tick of the slow path,
- * and a whole round's acknowledgements may come in that time.
+ * How far cwnd may grow beyond cwnd_target. A new target takes up to one tick of the slow path, and
+ * a whole round trip's ACKs may come in that time.
  */
 #define UNPLANNED_SEGMENTS 16u
 
+/* An idle flow's cwnd halves once for each IDLE_TIME plus srtt. */
 #define IDLE_TIME (200 * MILLISECOND)
 
 void window_grow(struct flow_ctx *ctx, uint32_t acked)
@@ -20,7 +23,9 @@ void window_grow(struct flow_ctx *ctx, uint32_t acked)
 	struct flow *flow = ctx->flow;
 	uint64_t growth, limit;
 
-	/* Only the first slow start has no threshold. */
+	/*
+	 * HyStart applies to the first slow start, the only one in which ssthresh is not yet set.
+	 */
 	if (flow->ssthresh == STREAM_MAX && !flow_has(flow, FLOW_REPORTING))
 		acked = hystart_on_ack(ctx, acked);
 	acked = min_of(acked, flow->cwnd);
@@ -58,7 +63,7 @@ void window_on_loss(struct flow_ctx *ctx)
 	flow_ctx_alert(ctx, flow_has(flow, FLOW_PACED) ? URGENT : SOON);
 }
 
-/* RFC 5681, section 4.1: a window that has not been used says little about the path. */
+/* Slow start after idle (RFC 5681, section 4.1): an unused cwnd says little about the path. */
 void window_on_resuming(struct flow_ctx *ctx)
 {
 	struct flow *flow = ctx->flow;
@@ -66,7 +71,7 @@ void window_on_resuming(struct flow_ctx *ctx)
 
 	if (likely(idle < IDLE_TIME + flow->srtt) || !flow->tuning.slow_start_after_idle)
 		return;
-	/* What was learnt about the window before the pause no longer counts. */
+	/* The state of HyStart and of undo from before the pause no longer applies. */
 	flow->flags &= ~(FLOW_HYSTART | FLOW_HYSTART_TIMES | FLOW_UNDOABLE);
 	initial = min_of(flow->cwnd, (uint32_t)flow->tuning.initial_window * flow->mss);
 	flow->ssthresh = max_of(flow->ssthresh, flow->cwnd / 4 * 3);
@@ -76,11 +81,14 @@ void window_on_resuming(struct flow_ctx *ctx)
 void window_on_marks(struct flow_ctx *ctx, uint32_t acked)
 {
 	ctx->flow->marked += acked;
-	/* A receiver of the classic kind repeats its echo until it sees this. */
+	/* An RFC 3168 receiver repeats ECE until it sees CWR. */
 	ctx->flow->flags |= FLOW_SEND_CWR;
 }
 
-/* Returns whether there is a queue. One late answer is no proof of that, so it takes two. */
+/*
+ * Records an RTT sample, and returns whether the queueing delay exceeds delay_alarm. One late ACK
+ * proves no queue, so the shorter of the last two samples is used.
+ */
 static bool note_round_trip(struct flow *flow, uint32_t sample)
 {
 	uint32_t last = flow->last_rtt ?: sample, shorter = min_of(sample, last);
@@ -88,7 +96,10 @@ static bool note_round_trip(struct flow *flow, uint32_t sample)
 	uint32_t earlier = flow->earlier_rtt ?: last;
 	uint32_t median = clamp(last, min_of(earlier, sample), max_of(earlier, sample));
 
-	/* A queue that grows or shrinks leaves each round trip between its neighbours. */
+	/*
+	 * A queue that grows or shrinks leaves each sample between its two neighbours. So only the
+	 * distance from the median of the three counts as jitter.
+	 */
 	flow->jitter += min_of(max_of(last, median) - min_of(last, median), (uint32_t)SECOND) -
 			flow->jitter / JITTER_SCALE;
 	flow->earlier_rtt = last;
@@ -104,7 +115,10 @@ static void report(struct flow_ctx *ctx, uint32_t sample)
 	uint32_t now = (uint32_t)ctx->engine->now;
 	bool delayed = flow->timed_pair && note_round_trip(flow, sample);
 
-	/* A flow that meets no congestion costs the slow path nothing. */
+	/*
+	 * Report at most once in report_interval, and not at all for a flow that meets no
+	 * congestion.
+	 */
 	if ((!flow_has(flow, FLOW_PACED) && !flow->marked && !delayed) ||
 	    now - flow->reported_at < flow->report_interval)
 		return;
@@ -138,7 +152,7 @@ void window_on_timed_segment(struct flow_ctx *ctx, uint32_t acked_to)
 
 	flow->flags &= ~FLOW_TIMING;
 	flow_sample_rtt(flow, sample);
-	/* A request-reply flow keeps to its two hot cache lines. */
+	/* Stop here for a request-reply flow, so that it touches only its two hot cache lines. */
 	if (likely(!flow_has(flow, FLOW_REPORTING) && acked_to == flow->snd_nxt))
 		return;
 	flow->latest_rtt = sample;

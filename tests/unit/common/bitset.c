@@ -1,3 +1,4 @@
+/* The bit set: against a plain array, with arbitrary contents, and between threads. */
 #include "common/base/bitset.h"
 
 #include <pthread.h>
@@ -12,7 +13,7 @@
 
 static struct bitset set;
 
-/* Mostly near the edges of words and groups. */
+/* Returns a random id, mostly near the edges of words and groups. */
 static uint32_t random_id(uint64_t *seed)
 {
 	uint32_t id = random_below(seed, BITSET_IDS);
@@ -99,7 +100,7 @@ static void take_all(void)
 	}
 }
 
-/* The threads share words and groups. */
+/* The ids of different threads lie in the same words and groups. */
 static uint32_t id_of(uintptr_t thread, uint32_t nth)
 {
 	return nth % 2 * 4096 + nth / 2 * 40 + (uint32_t)thread;

@@ -1,4 +1,4 @@
-/* The pools of chunks, and streams chained from them. */
+/* The receive allocator, and streams that are chains of its chunks. */
 #include "common/daemons/shm.h"
 #include "tests/unit/rig/test.h"
 
@@ -131,7 +131,10 @@ POOL_TEST(loans_come_back_also_while_other_chunks_are_free)
 	assert_int_equal(rx_allocator_used(rx_allocator, true), 1);
 }
 
-/* The log holds 64 MiB, and gives back the oldest 16 MiB at a time. The pool has little more. */
+/*
+ * The write log holds 64 MiB, and returns the oldest 16 MiB at a time. The pool file is barely
+ * larger.
+ */
 POOL_TEST(persistent_chunks_come_back_as_fast_as_a_log_takes_them)
 {
 	enum {
@@ -181,7 +184,7 @@ POOL_TEST(a_stream_reads_across_chunks_and_the_wrap)
 			store->chunks[ids[i - 1]].next = ids[i];
 	}
 	assert_true(stream_read(store, &cursor, start, got, SMALL_CHUNK));
-	/* It rests on the last byte read. */
+	/* The cursor stays on the chunk of the last byte read. */
 	assert_int_equal(cursor, ids[0]);
 	assert_true(stream_read(store, &cursor, start + SMALL_CHUNK, got + SMALL_CHUNK,
 				sizeof(got) - SMALL_CHUNK));

@@ -47,7 +47,10 @@ static void random_frame(uint64_t *seed, struct frame *frame)
 		frame->length = 1 + random_below(seed, frame->length);
 }
 
-/* On a copy of just its size, so that the sanitizers see a read beyond it. */
+/*
+ * Runs the filter on a copy of exactly the frame's size, so that the sanitizers see a read beyond
+ * it.
+ */
 static uint32_t run(const void *code, uint32_t steps, const struct frame *frame)
 {
 	uint8_t *copy = malloc(frame->length);

@@ -1,4 +1,4 @@
-/* Giving memory back, also where pages are larger than here, as they often are on arm64. */
+/* Freeing memory, also with pages above 4 KiB, as arm64 often has. */
 #include <string.h>
 #include <unistd.h>
 
@@ -10,7 +10,10 @@
 
 static int page_bytes;
 
-/* Not a function: libc declares its own as constant, so the compiler may reuse an old result. */
+/*
+ * A macro, not a function: libc declares getpagesize() as constant, so the compiler may reuse an
+ * old result.
+ */
 #define getpagesize() page_bytes
 #include "common/abi/trim.h"
 #undef getpagesize

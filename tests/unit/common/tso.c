@@ -1,4 +1,4 @@
-/* Joining frames for segmentation offload. */
+/* Joining frames for TSO. */
 #include "common/wire/tso.h"
 
 #include "tests/unit/rig/scene.h"
@@ -25,7 +25,7 @@ static uint32_t build(const struct segment *segment)
 	return wire_write_headers(frame, &own_mac, segment) + segment->length;
 }
 
-/* Returns the segment that would follow. */
+/* Begins a TSO frame with @segment. Returns the segment that would follow. */
 static struct segment begin(struct segment segment)
 {
 	tso_frame_begin(&tso, frame, build(&segment));

@@ -10,7 +10,10 @@
 
 static const struct mac own_mac = { { 2, 0, 0, 0, 0, 1 } };
 
-/* 198.18.0.2:40000 to 198.18.0.1:80, with options in Linux's order and checksums made apart. */
+/*
+ * A SYN from 198.18.0.2:40000 to 198.18.0.1:80, with options in Linux's order. Its checksums were
+ * computed independently of this code.
+ */
 static const uint8_t syn[] =
 	"\x02\x00\x00\x00\x00\x01\x02\x00\x00\x00\x00\x02\x08\x00"
 	"\x45\x00\x00\x3c\x12\x34\x40\x00\x40\x06\x9c\x60\xc6\x12\x00\x02\xc6\x12\x00\x01"
@@ -74,7 +77,7 @@ TEST(each_way_to_copy_gives_the_bytes_and_their_sum)
 	}
 }
 
-/* From a block of exactly that length, so that ASan sees a read beyond it. */
+/* Parses a copy of exactly @length bytes, so that ASan sees a read beyond it. */
 static enum wire_verdict parse(const uint8_t *bytes, uint32_t length, enum checksum_state checksum)
 {
 	uint8_t *copy = malloc(length ?: 1);

@@ -1,4 +1,4 @@
-/* How long a core stays awake when its work runs out. */
+/* How long a core busy-polls when its work runs out. */
 #include "fastpath/worker/busy_poll_credit.h"
 
 #include "tests/unit/rig/test.h"
@@ -6,7 +6,7 @@
 static struct poll_credit poll_credit;
 static uint64_t now;
 
-/* Returns how long it would have stayed awake in the last idle time. */
+/* Alternates work and idleness. Returns how long the core would have busy-polled the last time. */
 static uint64_t alternate(uint32_t times, uint64_t busy, uint64_t idle)
 {
 	uint64_t awake = 0;

@@ -34,7 +34,7 @@ static uint32_t roll(uint32_t limit)
 	return random_below(&world.seed, limit);
 }
 
-/* It reads only when it is told, and writes only once all has been acknowledged. */
+/* One step of a program. It reads only after an event, and writes only once all is acknowledged. */
 static bool talk(struct end *end)
 {
 	if (!end->sock)
@@ -92,7 +92,7 @@ enum actor {
 	ACTORS = FIRST_END + 2 * FLOWS,
 };
 
-/* Returns whether it had anything to do. */
+/* Runs one step of @actor. Returns whether that had anything to do. */
 static bool act(uint32_t actor)
 {
 	if (actor >= FIRST_END)
@@ -108,7 +108,7 @@ static bool anyone_acts(void)
 {
 	uint32_t first = roll(ACTORS);
 
-	/* Twice, since the far host may act without saying so. */
+	/* Go round twice, since the far host may do work and still return false. */
 	for (uint32_t step = 0; step < 2 * ACTORS; step++) {
 		if (act((first + step) % ACTORS))
 			return true;
@@ -135,7 +135,7 @@ static void begin(uint64_t seed)
 
 	world = (struct world){ seed, host_create(1, seed), host_create(2, ~seed) };
 	world.far->now = world.host->now = max_of(world.far->now, world.host->now);
-	/* This one paces, and so keeps flows on the wheels. */
+	/* TIMELY paces, and so keeps flows on the timing wheels. */
 	world.host->stack.cc = roll(2) ? &cc_timely : &cc_cubic;
 	world.cores = cores_create(world.host, 1 + roll(RIG_CORES));
 	world.cores->tx_slots = roll(2) ? BURST : UINT32_MAX;
@@ -148,7 +148,10 @@ static void begin(uint64_t seed)
 						    &world.host->address, SERVER_PORT);
 }
 
-/* What an inactive core kept would often go unnoticed, since other events visit the flow too. */
+/*
+ * Changes the number of cores, and checks that the inactive ones keep no work. The streams would
+ * often not show such a fault, since other events serve the flow too.
+ */
 static void change_cores(uint32_t count)
 {
 	cores_change(world.cores, count);

@@ -1,4 +1,4 @@
-/* How many sockets a program gets in each turn on a shared core. */
+/* How many sockets a program gets in each wake batch on a shared CPU. */
 #include "fastpath/worker/wake_batch.h"
 
 #include "tests/unit/rig/test.h"
