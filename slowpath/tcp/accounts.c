@@ -347,8 +347,8 @@ void account_add_conn(struct conn *conn, const struct program *program)
 		uint64_t now = account->stack->now;
 
 		window = quota_backlog(quota, RECEIVING, now) > LONG_BACKLOG
-				 ? LEAST_RATION
-				 : min_of(window, quota_ration(quota, 0, now));
+				 ? LEAST_GRANT
+				 : min_of(window, quota_window_grant(quota, 0, now));
 	}
 	conn->first_window = (uint16_t)window;
 }
