@@ -1,49 +1,64 @@
-/* How a hook makes a covered file ready (shim/persist/persist.h). */
+/*
+ * File barriers, in the form that hooks use. A barrier makes a logged file ready for a call that
+ * the kernel serves (shim/persist/persist.h).
+ *
+ * Each begin_ function returns USE_KERNEL if the write log is not concerned, or a negative errno if
+ * the call must fail. On 0 it keeps the file out of the log until end_change(). So a hook reads:
+ *
+ *	return begin_fd_change(&barrier, ...) ?: end_change(&barrier, PASS_ON(front, ...));
+ */
 #ifndef ACCEL_SHIM_BARRIERS_H
 #define ACCEL_SHIM_BARRIERS_H
 
-#include <fcntl.h>
-#include <sys/resource.h>
-
-#include "shim/elide/elide.h"
+#include "shim/hooks/hook.h"
 #include "shim/persist/persist.h"
 #include "shim/process/descriptors.h"
 
-/* Evaluates @call if @open, which may use `gate`, gives 0. Else it is @failed, with errno set. */
-#define GATED(open, failed, call)               \
-	({                                      \
-		struct gate gate;               \
-		int error_ = (open);            \
-		typeof(call) gated_ = (failed); \
-                                                \
-		if (error_) {                   \
-			errno = -error_;        \
-		} else {                        \
-			gated_ = (call);        \
-			gate_close(&gate);      \
-		}                               \
-		gated_;                         \
-	})
+/* Writes back what is pending for @fd. Returns USE_KERNEL, or the error with which that failed. */
+ALWAYS_INLINE long look_at_fd(int fd)
+{
+	return is_logged(fd) ? persist_look(fd) ?: USE_KERNEL : USE_KERNEL;
+}
 
-#define ON_FD(fd, use, kept, call) \
-	(is_logged(fd) ? GATED(gate_open(&gate, fd, use, kept), -1, call) : (call))
+/* The same before mmap(). The file also leaves the log for good. */
+static inline long before_mapping_fd(int fd)
+{
+	struct file_barrier barrier;
 
-#define ON_PATH(directory, path, flags, use, kept, call)                                     \
-	(may_be_logged()                                                                     \
-		 ? GATED(gate_open_path(&gate, directory, path, flags, use, kept), -1, call) \
-		 : (call))
+	return is_logged(fd) ? file_barrier_begin(&barrier, fd, USE_MAP, KEEPS_ALL) ?: USE_KERNEL
+			     : USE_KERNEL;
+}
 
-#define CHANGING(fd, call) ON_FD(fd, USE_CHANGE, KEEPS_ALL, call)
+/* @kept is the size to which the call truncates the file, or KEEPS_ALL. */
+ALWAYS_INLINE long begin_fd_change(struct file_barrier *barrier, int fd, off_t kept)
+{
+	return is_logged(fd) ? file_barrier_begin(barrier, fd, USE_CHANGE, kept) : USE_KERNEL;
+}
 
-/* Has what is pending for @fd written, or returns from the hook with the reason why not. */
-#define LOOK_AT(fd)                                             \
-	if (is_logged(fd) && libc_result(persist_look(fd)) < 0) \
-		return -1;
+/* @flags may have AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. */
+ALWAYS_INLINE long begin_path_change(struct file_barrier *barrier, int directory, const char *path,
+				     int flags, off_t kept)
+{
+	return may_be_logged()
+		       ? file_barrier_begin_path(barrier, directory, path, flags, USE_CHANGE, kept)
+		       : USE_KERNEL;
+}
 
-/* If @fd is covered and the call is @valid, returns from the hook with the result of pwritev2(). */
-#define ON_LOGGED_WRITE(fd, iov, count, valid, offset, flags) \
-	if (is_logged(fd) && (valid))                         \
-		return libc_result(persist_write(fd, iov, count, offset, flags));
+ALWAYS_INLINE long begin_unlink(struct file_barrier *barrier, int directory, const char *path)
+{
+	return may_be_logged() ? file_barrier_begin_unlink(barrier, directory, path) : USE_KERNEL;
+}
+
+/* Takes the result of the call, and returns it. */
+static inline long end_change(struct file_barrier *barrier, long result)
+{
+	file_barrier_end(barrier);
+	return result;
+}
+
+/* For a function that only libc has. Makes @next_call inside the @barrier that @begin begins. */
+#define INSIDE_BARRIER(barrier, begin, next_call) \
+	SERVED_OR((begin) ?: end_change(barrier, from_libc(next_call)), next_call)
 
 /*
  * Evaluates @call, which sets a limit of @pid unless @limit is NULL. For one on the size of files,
@@ -65,35 +80,6 @@
 		result_;                                                                      \
 	})
 
-static inline int open_gate(struct gate *gate, int directory, const char *path, int flags)
-{
-	bool truncates = flags & O_TRUNC && !(flags & (O_PATH | O_DIRECTORY)) &&
-			 (flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
-
-	return gate_open_path(gate, directory, path, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0,
-			      truncates ? USE_CHANGE : USE_LOOK, 0);
-}
-
-static inline int noted(int fd, const char *path, int flags)
-{
-	if (fd >= 0)
-		persist_note_open(fd, path, flags, false);
-	return fd;
-}
-
-static inline int opened(int fd, const char *path)
-{
-	if (fd >= 0)
-		elide_note_open(path);
-	return fd;
-}
-
-#define OPENING(directory, path, flags, call)                                        \
-	opened(may_be_logged() ? GATED(open_gate(&gate, directory, path, flags), -1, \
-				       noted(call, path, flags))                     \
-			       : NEW_FD(call),                                       \
-	       path)
-
 /* Evaluates @call, in which libc closes @fd. */
 #define CLOSING_STREAM(fd, call)                                                  \
 	({                                                                        \
@@ -103,15 +89,5 @@ static inline int opened(int fd, const char *path)
 			persist_let_go(kept_);                                    \
 		closed_;                                                          \
 	})
-
-#define LOOKING(directory, path, flags, call) \
-	ON_PATH(directory, path, flags, USE_LOOK, KEEPS_ALL, call)
-
-/* The digest would set the time again, and a sync must then reach the file itself. */
-#define TOUCHING(directory, path, flags, call) \
-	ON_PATH(directory, path, flags, USE_CHANGE, KEEPS_ALL, call)
-
-#define UNLINKING(directory, path, call) \
-	(may_be_logged() ? GATED(gate_open_unlink(&gate, directory, path), -1, call) : (call))
 
 #endif

@@ -1,6 +1,6 @@
 /*
- * The memcpy family. Most copies are of a few bytes, and take less time than the jump to libc
- * would, so they are done here. Others pay two compares and that jump.
+ * The memcpy family. Most copies are of a few bytes, and take less time than a jump to libc would,
+ * so they are done here. A longer one costs two compares and that jump, unless it is elided.
  */
 #include <string.h>
 
@@ -10,21 +10,27 @@ void *__memcpy_chk(void *to, const void *from, size_t length, size_t room);
 void *__memmove_chk(void *to, const void *from, size_t length, size_t room);
 void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room);
 
-/* The compiler would make a call of a plain copy. */
+/* Words that may lie anywhere. A copy by memcpy() or by a loop could become a call of this hook. */
 typedef uint32_t word4 __attribute__((may_alias, aligned(1)));
 typedef uint64_t word8 __attribute__((may_alias, aligned(1)));
 typedef char word16 __attribute__((vector_size(16), may_alias, aligned(1)));
 
-/* Copies from one to two words. Both are loaded first, as the ranges may overlap. */
-#define MOVE_ENDS(word, to, from, length)                                      \
-	do {                                                                   \
-		word head = *(const word *)(from);                             \
-		word tail = *(const word *)((from) + (length) - sizeof(word)); \
-		*(word *)(to) = head;                                          \
-		*(word *)((to) + (length) - sizeof(word)) = tail;              \
+/*
+ * Copies between one and two words' worth of bytes, as a first and a last word. Both are loaded
+ * before either is stored, since the ranges may overlap.
+ */
+#define MOVE_ENDS(word, to, from, length)                                       \
+	do {                                                                    \
+		word head_ = *(const word *)(from);                             \
+		word tail_ = *(const word *)((from) + (length) - sizeof(word)); \
+		*(word *)(to) = head_;                                          \
+		*(word *)((to) + (length) - sizeof(word)) = tail_;              \
 	} while (0)
 
-/* The shim's own copies come to these hooks too. A sanitizer must see only the program's. */
+/*
+ * For when another library, such as a sanitizer, hooks memmove() too. It must see only the
+ * program's copies, although the shim's own also come here.
+ */
 static void *move_beside_a_library(void *to, const void *from, size_t length)
 {
 	return (self.depth || self.is_helper ? LIBC(memmove) : REAL(memmove))(to, from, length);
@@ -56,6 +62,7 @@ ALWAYS_INLINE void *move(char *to, const char *from, size_t length)
 	return to;
 }
 
+/* The check of the _FORTIFY_SOURCE variants. @room is the real size of the destination. */
 static inline size_t within(size_t length, size_t room)
 {
 	if (unlikely(length > room))
@@ -63,30 +70,30 @@ static inline size_t within(size_t length, size_t room)
 	return length;
 }
 
-/* The compiler makes calls to these two of its own, after link-time optimisation has begun. */
-__attribute__((used)) HOT void *memmove(void *to, const void *from, size_t length)
+/* The compiler adds calls of memmove() and memcpy() during link-time optimisation: hence `used`. */
+__attribute__((used)) EXPORT HOT void *memmove(void *to, const void *from, size_t length)
 {
 	return move(to, from, length);
 }
 
-/* Old programs count on it to cope with overlap, and glibc's does. */
+/* Old programs count on memcpy() to cope with overlap, as glibc's does. */
 __attribute__((used)) ALIAS(memcpy, memmove);
 
-HOT void *mempcpy(void *to, const void *from, size_t length)
+EXPORT HOT void *mempcpy(void *to, const void *from, size_t length)
 {
 	return (char *)move(to, from, length) + length;
 }
 
 ALIAS(__mempcpy, mempcpy);
 
-HOT void *__memcpy_chk(void *to, const void *from, size_t length, size_t room)
+EXPORT HOT void *__memcpy_chk(void *to, const void *from, size_t length, size_t room)
 {
 	return move(to, from, within(length, room));
 }
 
 ALIAS(__memmove_chk, __memcpy_chk);
 
-void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room)
+EXPORT void *__mempcpy_chk(void *to, const void *from, size_t length, size_t room)
 {
 	return (char *)move(to, from, within(length, room)) + length;
 }

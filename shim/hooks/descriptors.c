@@ -1,4 +1,4 @@
-/* Closing, copying and controlling descriptors. */
+/* Closing, copying and controlling descriptors. To the program, the shim's own are not open. */
 #include "shim/process/descriptors.h"
 
 #include <fcntl.h>
@@ -10,67 +10,95 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/barriers.h"
+#include "shim/hooks/serve.h"
 #include "shim/runtime/probe.h"
 #include "shim/socket/wait/epoll.h"
 
-int close(int fd)
+INLINED long serve_close(enum front front, int fd)
 {
-	int result, error = 0;
+	long result, error = 0;
 
 	if (file_peek(fd, FILE_OWN))
-		return (int)libc_result(-EBADF);
+		return -EBADF;
 	if (file_peek(fd, ~0u)) {
-		pthread_testcancel();
+		cancellation_point(front);
 		if (is_logged(fd))
 			error = persist_before_close(fd);
 		fd_before_close(fd);
-		/* First, since another thread may be given the number the moment it is free. */
+		/* Before the close, since another thread may be given the number at once. */
 		fd_forget(fd);
 	}
-	result = REAL(close)(fd);
+	result = PASS_ON(front, close, fd);
 	note_kernel_activity();
-	return error ? (int)libc_result(error) : result;
+	return error ?: result;
 }
 
-int close_range(unsigned first, unsigned last, int flags)
+EXPORT int close(int fd)
+{
+	return (int)libc_result(serve_close(FRONT_LIBC, fd));
+}
+
+long serve_close_range(unsigned first, unsigned last, int flags)
 {
 	long result;
 
-	/* The digest's thread would be left with the old descriptors, and keep them open. */
+	/* The write-back thread would be left with the old table, and keep its descriptors open. */
 	if (flags & CLOSE_RANGE_UNSHARE)
 		persist_pause();
 	result = fd_close_range(first, last, flags);
 	if (flags & CLOSE_RANGE_UNSHARE)
 		persist_resume();
-	return (int)libc_result(result);
+	return result;
 }
 
-void closefrom(int first)
+EXPORT int close_range(unsigned first, unsigned last, int flags)
 {
-	fd_close_range((unsigned)max_of(first, 0), ~0u, 0);
+	return (int)libc_result(serve_close_range(first, last, flags));
 }
 
-int dup(int fd)
+EXPORT void closefrom(int first)
 {
-	return file_peek(fd, ~0u) ? (int)libc_result(fd_copy(SYS_dup, fd, 0, 0)) : REAL(dup)(fd);
+	serve_close_range((unsigned)max_of(first, 0), ~0u, 0);
 }
 
-int dup2(int fd, int target)
+INLINED long serve_dup(int fd)
 {
-	if (!file_peek(fd, ~0u) && !file_peek(target, ~0u))
-		return REAL(dup2)(fd, target);
-	return (int)libc_result(fd_copy_to(fd, target, 0));
+	return file_peek(fd, ~0u) ? fd_copy(SYS_dup, fd, 0, 0) : USE_KERNEL;
 }
 
-int dup3(int fd, int target, int flags)
+EXPORT int dup(int fd)
+{
+	return SERVED_OR(serve_dup(fd), REAL(dup)(fd));
+}
+
+INLINED long serve_dup2(int fd, int target)
+{
+	return file_peek(fd, ~0u) || file_peek(target, ~0u) ? fd_copy_to(fd, target, 0)
+							    : USE_KERNEL;
+}
+
+EXPORT int dup2(int fd, int target)
+{
+	return SERVED_OR(serve_dup2(fd, target), REAL(dup2)(fd, target));
+}
+
+INLINED long serve_dup3(int fd, int target, int flags)
 {
 	if ((!file_peek(fd, ~0u) && !file_peek(target, ~0u)) || fd == target || flags & ~O_CLOEXEC)
-		return REAL(dup3)(fd, target, flags);
-	return (int)libc_result(fd_copy_to(fd, target, flags));
+		return USE_KERNEL;
+	return fd_copy_to(fd, target, flags);
 }
 
-/* Runs fcntl() or ioctl(), and keeps O_NONBLOCK where every holder sees it without asking. */
+EXPORT int dup3(int fd, int target, int flags)
+{
+	return SERVED_OR(serve_dup3(fd, target, flags), REAL(dup3)(fd, target, flags));
+}
+
+/*
+ * Runs the system call @number, an fcntl() or ioctl() that sets O_NONBLOCK, and records that flag
+ * where every process that holds the socket can read it with no system call.
+ */
 static long set_mode(struct sock *sock, long number, int fd, long command, long argument)
 {
 	long result;
@@ -88,24 +116,46 @@ static long set_mode(struct sock *sock, long number, int fd, long command, long 
 	return result;
 }
 
-static int noting_flags(int fd, int result)
+static long fcntl_on_logged(enum front front, int fd, int command, long argument)
 {
-	persist_note_flags(fd);
-	return result;
-}
+	struct file_barrier barrier;
+	long result;
 
-static int fcntl_on_logged(int fd, int command, long argument)
-{
-	if (command == F_SETFL)
-		return CHANGING(fd, noting_flags(fd, REAL(fcntl)(fd, command, argument)));
 	/* Whoever gets the lock next expects to see what was written under it. */
 	if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK ||
 	    command == F_OFD_SETLKW)
-		LOOK_AT(fd)
-	return REAL(fcntl)(fd, command, argument);
+		return look_at_fd(fd);
+	if (command != F_SETFL)
+		return USE_KERNEL;
+	result = file_barrier_begin(&barrier, fd, USE_CHANGE, KEEPS_ALL);
+	if (result)
+		return result;
+	result = PASS_ON(front, fcntl, fd, command, argument);
+	persist_note_flags(fd);
+	return end_change(&barrier, result);
 }
 
-int fcntl(int fd, int command, ...)
+INLINED long serve_fcntl(enum front front, int fd, int command, long argument)
+{
+	long result = USE_KERNEL;
+
+	if (file_peek(fd, FILE_OWN))
+		return -EBADF;
+	if (file_peek(fd, ~0u) && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))
+		return fd_copy(SYS_fcntl, fd, command, argument);
+	/* Only the kernel sends SIGIO and SIGURG. An owner gets the latter even without O_ASYNC. */
+	if ((command == F_SETFL && argument & O_ASYNC) || command == F_SETOWN ||
+	    command == F_SETOWN_EX)
+		fd_escape(fd, REASON_async_io);
+	if (command == F_SETFL)
+		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
+				     set_mode(sock, SYS_fcntl, fd, command, argument));
+	if (result == USE_KERNEL && is_logged(fd))
+		return fcntl_on_logged(front, fd, command, argument);
+	return result;
+}
+
+EXPORT int fcntl(int fd, int command, ...)
 {
 	va_list arguments;
 	long argument;
@@ -113,50 +163,52 @@ int fcntl(int fd, int command, ...)
 	va_start(arguments, command);
 	argument = va_arg(arguments, long);
 	va_end(arguments);
-	if (file_peek(fd, FILE_OWN))
-		return (int)libc_result(-EBADF);
-	if (file_peek(fd, ~0u) && (command == F_DUPFD || command == F_DUPFD_CLOEXEC))
-		return (int)libc_result(fd_copy(SYS_fcntl, fd, command, argument));
-	/* An owner is sent SIGURG even without O_ASYNC. */
-	if ((command == F_SETFL && argument & O_ASYNC) || command == F_SETOWN ||
-	    command == F_SETOWN_EX)
-		fd_escape(fd, REASON_async_io);
-	ON_SOCKET(fd, command == F_SETFL ? FILE_SOCKET : 0,
-		  set_mode(sock, SYS_fcntl, fd, command, argument))
-	return is_logged(fd) ? fcntl_on_logged(fd, command, argument)
-			     : REAL(fcntl)(fd, command, argument);
+	return SERVED_OR(serve_fcntl(FRONT_LIBC, fd, command, argument),
+			 REAL(fcntl)(fd, command, argument));
 }
 
 ALIAS(fcntl64, fcntl);
 
-int ioctl(int fd, unsigned long request, ...)
+INLINED long serve_ioctl(enum front front, int fd, unsigned long request, int *argument)
 {
-	/* The kernel takes only the low half, and some callers extend the sign. */
+	/* The kernel takes only the low 32 bits, and some callers extend the sign. */
 	unsigned command = (unsigned)request;
-	bool counts = command == FIONREAD || command == SIOCOUTQ || command == SIOCOUTQNSD ||
-		      command == SIOCATMARK;
-	va_list arguments;
-	int *argument;
+	struct file_barrier barrier;
+	long result = USE_KERNEL;
 
-	va_start(arguments, request);
-	argument = va_arg(arguments, int *);
-	va_end(arguments);
 	if (file_peek(fd, FILE_OWN))
-		return (int)libc_result(-EBADF);
+		return -EBADF;
 	if (command == USERFAULTFD_IOC_NEW || command == UFFDIO_REGISTER ||
 	    command == VFIO_IOMMU_MAP_DMA)
 		elide_forbid(command == VFIO_IOMMU_MAP_DMA ? REFUSED_pinned : REFUSED_confined);
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
 	    file_peek(fd, FILE_SOCKET) && probe_can_read(argument, sizeof(*argument)) && *argument)
 		fd_escape(fd, REASON_async_io);
-	ON_SOCKET(fd, command == FIONBIO ? FILE_SOCKET : 0,
-		  set_mode(sock, SYS_ioctl, fd, command, (long)argument))
-	ON_SOCKET(fd, counts ? FILE_CONNECTION : 0, sock_count_bytes(sock, command, argument))
-	/* These name a second file, whose bytes they take. */
-	if (command == FICLONE || command == FICLONERANGE) {
-		persist_show_all();
-		return CHANGING(fd, REAL(ioctl)(fd, request, argument));
-	}
-	LOOK_AT(fd)
-	return REAL(ioctl)(fd, request, argument);
+	if (command == FIONBIO)
+		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
+				     set_mode(sock, SYS_ioctl, fd, command, (long)argument));
+	if (command == FIONREAD || command == SIOCOUTQ || command == SIOCOUTQNSD ||
+	    command == SIOCATMARK)
+		result = WITH_SOCKET(sock, fd, FILE_CONNECTION,
+				     sock_count_bytes(sock, command, argument));
+	if (result != USE_KERNEL)
+		return result;
+	if (command != FICLONE && command != FICLONERANGE)
+		return look_at_fd(fd);
+	/* These two take their bytes from a second file, which may be logged as well. */
+	persist_show_all();
+	return begin_fd_change(&barrier, fd, KEEPS_ALL)
+		       ?: end_change(&barrier, PASS_ON(front, ioctl, fd, request, argument));
+}
+
+EXPORT int ioctl(int fd, unsigned long request, ...)
+{
+	va_list arguments;
+	int *argument;
+
+	va_start(arguments, request);
+	argument = va_arg(arguments, int *);
+	va_end(arguments);
+	return SERVED_OR(serve_ioctl(FRONT_LIBC, fd, request, argument),
+			 REAL(ioctl)(fd, request, argument));
 }

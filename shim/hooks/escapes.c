@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/barriers.h"
 #include "shim/process/process.h"
 
 int __dprintf_chk(int fd, int level, const char *format, ...);

@@ -1,4 +1,4 @@
-/* The allocator. Unless copies are being elided, each call goes straight on to the program's. */
+/* realloc() and free(). Unless elision runs, each goes straight on to the program's allocator. */
 #include <stdlib.h>
 
 #include "shim/hooks/hook.h"
@@ -6,14 +6,14 @@
 REAL_POINTER(static, next_realloc, void *, realloc, (void *block, size_t size), (block, size))
 REAL_POINTER(static, next_free, void, free, (void *block), (block))
 
-HOT void *realloc(void *block, size_t size)
+EXPORT HOT void *realloc(void *block, size_t size)
 {
 	if (elision_runs())
 		return elide_reallocate(block, size, CALLER);
 	return next_realloc(block, size);
 }
 
-HOT void free(void *block)
+EXPORT HOT void free(void *block)
 {
 	if (elision_runs())
 		elide_free(block);

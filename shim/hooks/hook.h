@@ -18,16 +18,20 @@
 #include <pthread.h>
 
 #include "shim/elide/elide.h"
-#include "shim/hooks/barriers.h"
+#include "shim/persist/persist.h"
 #include "shim/socket/sock.h"
 
 /* Makes a function visible to the program. Nothing else lists what libaccel.so exports. */
 #define EXPORT __attribute__((visibility("default")))
 
+/* For a serve_ function that must become part of libc's front, so that the front adds no call. */
+#define INLINED inline __attribute__((always_inline))
+
 enum front {
-	FRONT_LIBC, /* a named function: it may be a cancellation point, and has a next definition
-		     */
-	FRONT_RAW,  /* a system call by number, with the kernel's arguments */
+	/* A named function. It may be a cancellation point, and has a next definition. */
+	FRONT_LIBC,
+	/* A system call by number, with the kernel's arguments. */
+	FRONT_RAW,
 };
 
 /* Turns a result in libc's form into one with a negative errno. The inverse of libc_result(). */
@@ -47,6 +51,11 @@ static inline long from_libc(long result)
 	((front) == FRONT_LIBC ? from_libc((long)REAL(name)(__VA_ARGS__)) \
 			       : unchecked_sys(number, __VA_ARGS__))
 
+/* PASS_ON() for preadv2() and pwritev2(), whose system calls take the offset in two words. */
+#define PASS_ON_V2(front, name, fd, iov, count, offset, flags)                        \
+	((front) == FRONT_LIBC ? from_libc(REAL(name)(fd, iov, count, offset, flags)) \
+			       : unchecked_sys(SYS_##name, fd, iov, count, offset, 0, flags))
+
 /* PASS_ON() for a call that newer architectures have only as a function of libc. */
 #ifdef SYS_open
 #define PASS_ON_OLD(front, name, ...) PASS_ON(front, name, __VA_ARGS__)
@@ -61,29 +70,41 @@ static inline long from_libc(long result)
 		served_ == USE_KERNEL ? (next_call) : (typeof(next_call))libc_result(served_); \
 	})
 
+/* Acts on a pending pthread_cancel(), as libc does at the start of a call that may block. */
+static inline void cancellation_point(enum front front)
+{
+	if (front == FRONT_LIBC)
+		pthread_testcancel();
+}
+
 /*
- * If @fd is a socket of one of @kinds, evaluates @call with it as `sock` and returns from the hook.
- * Control goes on past it when the call is for the kernel.
+ * If @fd is a socket of one of @kinds, yields @call, in which the variable that @socket names holds
+ * that socket. Otherwise it yields USE_KERNEL. After RESTART_CALL it lets signals in and starts
+ * over.
  */
-#define ON_SOCKET(fd, kinds, call)                                           \
-	for (struct sock * sock; (sock = as_sock(file_enter(fd, kinds)));) { \
-		long result_ = (call);                                       \
-		file_leave(&sock->file);                                     \
-		if (unlikely(result_ == USE_KERNEL))                         \
-			break;                                               \
-		if (likely(result_ != RESTART_CALL))                         \
-			return libc_result(result_);                         \
-	}
+#define WITH_SOCKET(socket, fd, kinds, call)                                    \
+	({                                                                      \
+		long result_;                                                   \
+		do {                                                            \
+			struct sock *(socket) = as_sock(file_enter(fd, kinds)); \
+			result_ = USE_KERNEL;                                   \
+			if (!(socket))                                          \
+				break;                                          \
+			result_ = (call);                                       \
+			file_leave(&(socket)->file);                            \
+		} while (unlikely(result_ == RESTART_CALL));                    \
+		result_;                                                        \
+	})
 
-/* The same for a cancellation point. */
-#define ON_SOCKET_OR_CANCEL(fd, kinds, call) \
-	if (file_peek(fd, kinds)) {          \
-		pthread_testcancel();        \
-		ON_SOCKET(fd, kinds, call)   \
-	}
+/* WITH_SOCKET() for a call that is a cancellation point. */
+#define WITH_SOCKET_OR_CANCEL(front, socket, fd, kinds, call)                                     \
+	(file_peek(fd, kinds) ? (cancellation_point(front), WITH_SOCKET(socket, fd, kinds, call)) \
+			      : USE_KERNEL)
 
-/* For preadv2() and pwritev2(). What the kernel would refuse, it refuses on the placeholder socket
- * too. */
+/*
+ * The kinds of socket on which the shim serves preadv2() or pwritev2(). There are none if the
+ * kernel would refuse the arguments, since it then refuses them on the placeholder socket too.
+ */
 static inline uint32_t kinds_for_v2(off_t offset, int flags)
 {
 	return offset == -1 && (!(flags & RWF_NOWAIT) || !session.arena || sockets_take_nowait())
@@ -128,14 +149,15 @@ static inline void resume_helpers(void)
 		confined_;                                     \
 	})
 
-/* For a hook that programs call millions of times a second: it is fetched in one go. */
+/* Starts a hook on a cache line, for those that programs call millions of times a second. */
 #define HOT __attribute__((aligned(CACHE_LINE)))
 
+/* Exports @hook under a second @name. */
 #define ALIAS(name, hook) EXPORT extern typeof(hook) name __attribute__((alias(#hook)))
 
 #define IOV(buffer, length) (&(struct iovec){ (void *)(buffer), length })
 
-/* Fails a call whose buffer is smaller than it says. It is libc's. */
+/* libc's way to abort when a _FORTIFY_SOURCE check finds a buffer shorter than its length. */
 void __chk_fail(void) __attribute__((noreturn));
 
 #endif

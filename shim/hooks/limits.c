@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "shim/files/limit.h"
-#include "shim/hooks/hook.h"
+#include "shim/hooks/barriers.h"
 
 #define LIMIT_HOOKS(get, set, exchange, type)                                                     \
 	int get(__rlimit_resource_t resource, type *limit)                                        \

@@ -1,244 +1,342 @@
-/* The calls that reach a file by its name. But for the opens, only the write log needs these. */
+/* The calls that inspect, change, rename or remove a file by name. Only the write log needs them.
+ */
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
 #include <utime.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/barriers.h"
+#include "shim/hooks/serve.h"
 
-int __open_2(const char *path, int flags);
-int __openat_2(int directory, const char *path, int flags);
+int __xstat(int version, const char *path, struct stat *status);
+int __xstat64(int version, const char *path, struct stat64 *status);
+int __lxstat(int version, const char *path, struct stat *status);
+int __lxstat64(int version, const char *path, struct stat64 *status);
+int __fxstatat(int version, int directory, const char *path, struct stat *status, int flags);
+int __fxstatat64(int version, int directory, const char *path, struct stat64 *status, int flags);
 
-#define MODE_AFTER(flags)                                                \
-	({                                                               \
-		va_list rest;                                            \
-		mode_t mode_ = 0;                                        \
-		va_start(rest, flags);                                   \
-		if ((flags)&O_CREAT || ((flags)&O_TMPFILE) == O_TMPFILE) \
-			mode_ = va_arg(rest, mode_t);                    \
-		va_end(rest);                                            \
-		mode_;                                                   \
-	})
-
-int open(const char *path, int flags, ...)
+/* The whole stat family. The file's size and times must include the writes that are pending. */
+INLINED long serve_stat(int directory, const char *path, int flags)
 {
-	mode_t mode = MODE_AFTER(flags);
+	struct file_barrier barrier;
 
-	return OPENING(AT_FDCWD, path, flags, REAL(open)(path, flags, mode));
+	if (!may_be_logged())
+		return USE_KERNEL;
+	return file_barrier_begin_path(&barrier, directory, path, flags, USE_LOOK, KEEPS_ALL)
+		       ?: USE_KERNEL;
 }
 
-int openat(int directory, const char *path, int flags, ...)
+EXPORT int stat(const char *path, struct stat *status)
 {
-	mode_t mode = MODE_AFTER(flags);
-
-	return OPENING(directory, path, flags, REAL(openat)(directory, path, flags, mode));
+	return SERVED_OR(serve_stat(AT_FDCWD, path, 0), REAL(stat)(path, status));
 }
 
-int __open_2(const char *path, int flags)
+EXPORT int stat64(const char *path, struct stat64 *status)
 {
-	return OPENING(AT_FDCWD, path, flags, REAL(__open_2)(path, flags));
+	return SERVED_OR(serve_stat(AT_FDCWD, path, 0), REAL(stat64)(path, status));
 }
 
-int __openat_2(int directory, const char *path, int flags)
+EXPORT int lstat(const char *path, struct stat *status)
 {
-	return OPENING(directory, path, flags, REAL(__openat_2)(directory, path, flags));
+	return SERVED_OR(serve_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW),
+			 REAL(lstat)(path, status));
 }
 
-int creat(const char *path, mode_t mode)
+EXPORT int lstat64(const char *path, struct stat64 *status)
 {
-	return OPENING(AT_FDCWD, path, O_WRONLY | O_TRUNC, REAL(creat)(path, mode));
+	return SERVED_OR(serve_stat(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW),
+			 REAL(lstat64)(path, status));
 }
 
-ALIAS(open64, open);
-ALIAS(openat64, openat);
-ALIAS(__open64_2, __open_2);
-ALIAS(__openat64_2, __openat_2);
-ALIAS(creat64, creat);
-
-static int flags_of(const char *mode)
+EXPORT int fstatat(int directory, const char *path, struct stat *status, int flags)
 {
-	return (mode[0] == 'w' ? O_TRUNC : 0) | (strchr(mode, 'x') ? O_CREAT | O_EXCL : 0) |
-	       (mode[0] == 'r' && !strchr(mode, '+') ? O_RDONLY : O_RDWR);
+	return SERVED_OR(serve_stat(directory, path, flags),
+			 REAL(fstatat)(directory, path, status, flags));
 }
 
-static FILE *noted_stream(FILE *stream, const char *path, const char *mode)
+EXPORT int fstatat64(int directory, const char *path, struct stat64 *status, int flags)
 {
-	if (stream)
-		persist_note_open(fileno(stream), path, flags_of(mode), true);
-	return stream;
+	return SERVED_OR(serve_stat(directory, path, flags),
+			 REAL(fstatat64)(directory, path, status, flags));
 }
 
-#define OPENING_STREAM(path, mode, call)                                                 \
-	(may_be_logged() ? GATED(open_gate(&gate, AT_FDCWD, path, flags_of(mode)), NULL, \
-				 noted_stream(call, path, mode))                         \
-			 : (call))
-
-FILE *fopen(const char *path, const char *mode)
+EXPORT int statx(int directory, const char *path, int flags, unsigned mask, struct statx *status)
 {
-	FILE *stream = OPENING_STREAM(path, mode, REAL(fopen)(path, mode));
-
-	if (stream)
-		elide_note_open(path);
-	return stream;
+	return SERVED_OR(serve_stat(directory, path, flags),
+			 REAL(statx)(directory, path, flags, mask, status));
 }
 
-FILE *freopen(const char *path, const char *mode, FILE *stream)
-{
-	int old = is_logged(stream->_fileno) ? stream->_fileno : -1;
+/* Programs built for glibc before 2.33 call these six. */
 
-	return OPENING_STREAM(path, mode, CLOSING_STREAM(old, REAL(freopen)(path, mode, stream)));
+EXPORT int __xstat(int version UNUSED, const char *path, struct stat *status)
+{
+	return stat(path, status);
 }
 
-ALIAS(fopen64, fopen);
-ALIAS(freopen64, freopen);
-
-/* On the machines that the shim supports, each has a twin for a structure of the same layout. */
-#define STAT_HOOKS(suffix)                                                                      \
-	int __xstat##suffix(int version, const char *path, struct stat##suffix *status);        \
-	int __lxstat##suffix(int version, const char *path, struct stat##suffix *status);       \
-	int __fxstatat##suffix(int version, int directory, const char *path,                    \
-			       struct stat##suffix *status, int flags);                         \
-                                                                                                \
-	int stat##suffix(const char *path, struct stat##suffix *status)                         \
-	{                                                                                       \
-		return LOOKING(AT_FDCWD, path, 0, REAL(stat##suffix)(path, status));            \
-	}                                                                                       \
-	int lstat##suffix(const char *path, struct stat##suffix *status)                        \
-	{                                                                                       \
-		return LOOKING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW,                             \
-			       REAL(lstat##suffix)(path, status));                              \
-	}                                                                                       \
-	int fstatat##suffix(int directory, const char *path, struct stat##suffix *status,       \
-			    int flags)                                                          \
-	{                                                                                       \
-		return LOOKING(directory, path, flags,                                          \
-			       REAL(fstatat##suffix)(directory, path, status, flags));          \
-	}                                                                                       \
-	/* Programs built for glibc before 2.33 call these. */                                  \
-	int __xstat##suffix(int version UNUSED, const char *path, struct stat##suffix *status)  \
-	{                                                                                       \
-		return stat##suffix(path, status);                                              \
-	}                                                                                       \
-	int __lxstat##suffix(int version UNUSED, const char *path, struct stat##suffix *status) \
-	{                                                                                       \
-		return lstat##suffix(path, status);                                             \
-	}                                                                                       \
-	int __fxstatat##suffix(int version UNUSED, int directory, const char *path,             \
-			       struct stat##suffix *status, int flags)                          \
-	{                                                                                       \
-		return fstatat##suffix(directory, path, status, flags);                         \
-	}
-
-STAT_HOOKS()
-STAT_HOOKS(64)
-
-int statx(int directory, const char *path, int flags, unsigned mask, struct statx *status)
+EXPORT int __xstat64(int version UNUSED, const char *path, struct stat64 *status)
 {
-	return LOOKING(directory, path, flags, REAL(statx)(directory, path, flags, mask, status));
+	return stat64(path, status);
 }
 
-int truncate(const char *path, off_t size)
+EXPORT int __lxstat(int version UNUSED, const char *path, struct stat *status)
 {
-	return ON_PATH(AT_FDCWD, path, 0, USE_CHANGE, size, REAL(truncate)(path, size));
+	return lstat(path, status);
+}
+
+EXPORT int __lxstat64(int version UNUSED, const char *path, struct stat64 *status)
+{
+	return lstat64(path, status);
+}
+
+EXPORT int __fxstatat(int version UNUSED, int directory, const char *path, struct stat *status,
+		      int flags)
+{
+	return fstatat(directory, path, status, flags);
+}
+
+EXPORT int __fxstatat64(int version UNUSED, int directory, const char *path, struct stat64 *status,
+			int flags)
+{
+	return fstatat64(directory, path, status, flags);
+}
+
+INLINED long serve_truncate(enum front front, const char *path, off_t size)
+{
+	struct file_barrier barrier;
+
+	return begin_path_change(&barrier, AT_FDCWD, path, 0, size)
+		       ?: end_change(&barrier, PASS_ON(front, truncate, path, size));
+}
+
+EXPORT int truncate(const char *path, off_t size)
+{
+	return SERVED_OR(serve_truncate(FRONT_LIBC, path, size), REAL(truncate)(path, size));
 }
 
 ALIAS(truncate64, truncate);
 
-int utimensat(int directory, const char *path, const struct timespec times[2], int flags)
+/*
+ * Begins a change of a file's times, mode or owner, as begin_path_change() does. The file leaves
+ * the log, because a later write-back would set its times again, and because a sync must now reach
+ * the file itself.
+ */
+static inline long begin_metadata_change(struct file_barrier *barrier, int directory,
+					 const char *path, int flags)
 {
-	return TOUCHING(directory, path, flags, REAL(utimensat)(directory, path, times, flags));
+	return begin_path_change(barrier, directory, path, flags, KEEPS_ALL);
 }
 
-int utimes(const char *path, const struct timeval times[2])
+/* For this call and the next, a NULL @path means @directory itself. */
+INLINED long serve_utimensat(enum front front, int directory, const char *path,
+			     const struct timespec times[2], int flags)
 {
-	return TOUCHING(AT_FDCWD, path, 0, REAL(utimes)(path, times));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, directory, path, path ? flags : AT_EMPTY_PATH)
+		       ?: end_change(&barrier,
+				     PASS_ON(front, utimensat, directory, path, times, flags));
 }
 
-int lutimes(const char *path, const struct timeval times[2])
+EXPORT int utimensat(int directory, const char *path, const struct timespec times[2], int flags)
 {
-	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lutimes)(path, times));
+	return SERVED_OR(serve_utimensat(FRONT_LIBC, directory, path, times, flags),
+			 REAL(utimensat)(directory, path, times, flags));
 }
 
-int futimesat(int directory, const char *path, const struct timeval times[2])
+INLINED long serve_futimesat(enum front front, int directory, const char *path,
+			     const struct timeval times[2])
 {
-	return TOUCHING(directory, path, path ? 0 : AT_EMPTY_PATH,
-			REAL(futimesat)(directory, path, times));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, directory, path, path ? 0 : AT_EMPTY_PATH)
+		       ?: end_change(&barrier,
+				     PASS_ON_OLD(front, futimesat, directory, path, times));
 }
 
-int utime(const char *path, const struct utimbuf *times)
+EXPORT int futimesat(int directory, const char *path, const struct timeval times[2])
 {
-	return TOUCHING(AT_FDCWD, path, 0, REAL(utime)(path, times));
+	return SERVED_OR(serve_futimesat(FRONT_LIBC, directory, path, times),
+			 REAL(futimesat)(directory, path, times));
 }
 
-int chmod(const char *path, mode_t mode)
+INLINED long serve_utimes(enum front front, const char *path, const struct timeval times[2])
 {
-	return TOUCHING(AT_FDCWD, path, 0, REAL(chmod)(path, mode));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, AT_FDCWD, path, 0)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, utimes, path, times));
 }
 
-int lchmod(const char *path, mode_t mode)
+EXPORT int utimes(const char *path, const struct timeval times[2])
 {
-	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lchmod)(path, mode));
+	return SERVED_OR(serve_utimes(FRONT_LIBC, path, times), REAL(utimes)(path, times));
 }
 
-int fchmodat(int directory, const char *path, mode_t mode, int flags)
+INLINED long serve_utime(enum front front, const char *path, const struct utimbuf *times)
 {
-	return TOUCHING(directory, path, flags, REAL(fchmodat)(directory, path, mode, flags));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, AT_FDCWD, path, 0)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, utime, path, times));
 }
 
-int fchownat(int directory, const char *path, uid_t user, gid_t group, int flags)
+EXPORT int utime(const char *path, const struct utimbuf *times)
 {
-	return TOUCHING(directory, path, flags,
-			REAL(fchownat)(directory, path, user, group, flags));
+	return SERVED_OR(serve_utime(FRONT_LIBC, path, times), REAL(utime)(path, times));
 }
 
-int chown(const char *path, uid_t user, gid_t group)
+INLINED long serve_chmod(enum front front, const char *path, mode_t mode)
 {
-	return TOUCHING(AT_FDCWD, path, 0, REAL(chown)(path, user, group));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, AT_FDCWD, path, 0)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, chmod, path, mode));
 }
 
-int lchown(const char *path, uid_t user, gid_t group)
+EXPORT int chmod(const char *path, mode_t mode)
 {
-	return TOUCHING(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, REAL(lchown)(path, user, group));
+	return SERVED_OR(serve_chmod(FRONT_LIBC, path, mode), REAL(chmod)(path, mode));
 }
 
-int unlink(const char *path)
+/* Only libc's function takes @flags. */
+INLINED long serve_fchmodat(enum front front, int directory, const char *path, mode_t mode,
+			    int flags)
 {
-	return UNLINKING(AT_FDCWD, path, REAL(unlink)(path));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, directory, path, flags)
+		       ?: end_change(&barrier,
+				     PASS_ON(front, fchmodat, directory, path, mode, flags));
 }
 
-int unlinkat(int directory, const char *path, int flags)
+EXPORT int fchmodat(int directory, const char *path, mode_t mode, int flags)
 {
-	return UNLINKING(directory, path, REAL(unlinkat)(directory, path, flags));
+	return SERVED_OR(serve_fchmodat(FRONT_LIBC, directory, path, mode, flags),
+			 REAL(fchmodat)(directory, path, mode, flags));
 }
 
-int remove(const char *path)
+INLINED long serve_chown(enum front front, const char *path, uid_t user, gid_t group)
 {
-	return UNLINKING(AT_FDCWD, path, REAL(remove)(path));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, AT_FDCWD, path, 0)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, chown, path, user, group));
 }
 
-#define RENAMING(from_directory, to_directory, flags, call)                                        \
-	(may_be_logged()                                                                           \
-		 ? (int)libc_result(persist_rename(from_directory, from, to_directory, to, flags)) \
-		 : (call))
-
-int renameat2(int from_directory, const char *from, int to_directory, const char *to,
-	      unsigned flags)
+EXPORT int chown(const char *path, uid_t user, gid_t group)
 {
-	return RENAMING(from_directory, to_directory, flags,
-			REAL(renameat2)(from_directory, from, to_directory, to, flags));
+	return SERVED_OR(serve_chown(FRONT_LIBC, path, user, group),
+			 REAL(chown)(path, user, group));
 }
 
-int renameat(int from_directory, const char *from, int to_directory, const char *to)
+INLINED long serve_lchown(enum front front, const char *path, uid_t user, gid_t group)
 {
-	return RENAMING(from_directory, to_directory, 0,
-			REAL(renameat)(from_directory, from, to_directory, to));
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, lchown, path, user, group));
 }
 
-int rename(const char *from, const char *to)
+EXPORT int lchown(const char *path, uid_t user, gid_t group)
 {
-	return RENAMING(AT_FDCWD, AT_FDCWD, 0, REAL(rename)(from, to));
+	return SERVED_OR(serve_lchown(FRONT_LIBC, path, user, group),
+			 REAL(lchown)(path, user, group));
+}
+
+INLINED long serve_fchownat(enum front front, int directory, const char *path, uid_t user,
+			    gid_t group, int flags)
+{
+	struct file_barrier barrier;
+
+	return begin_metadata_change(&barrier, directory, path, flags)
+		       ?: end_change(&barrier,
+				     PASS_ON(front, fchownat, directory, path, user, group, flags));
+}
+
+EXPORT int fchownat(int directory, const char *path, uid_t user, gid_t group, int flags)
+{
+	return SERVED_OR(serve_fchownat(FRONT_LIBC, directory, path, user, group, flags),
+			 REAL(fchownat)(directory, path, user, group, flags));
+}
+
+INLINED long serve_unlink(enum front front, const char *path)
+{
+	struct file_barrier barrier;
+
+	return begin_unlink(&barrier, AT_FDCWD, path)
+		       ?: end_change(&barrier, PASS_ON_OLD(front, unlink, path));
+}
+
+EXPORT int unlink(const char *path)
+{
+	return SERVED_OR(serve_unlink(FRONT_LIBC, path), REAL(unlink)(path));
+}
+
+INLINED long serve_unlinkat(enum front front, int directory, const char *path, int flags)
+{
+	struct file_barrier barrier;
+
+	return begin_unlink(&barrier, directory, path)
+		       ?: end_change(&barrier, PASS_ON(front, unlinkat, directory, path, flags));
+}
+
+EXPORT int unlinkat(int directory, const char *path, int flags)
+{
+	return SERVED_OR(serve_unlinkat(FRONT_LIBC, directory, path, flags),
+			 REAL(unlinkat)(directory, path, flags));
+}
+
+/* The whole rename family. */
+INLINED long serve_rename(int from_directory, const char *from, int to_directory, const char *to,
+			  unsigned flags)
+{
+	return may_be_logged() ? persist_rename(from_directory, from, to_directory, to, flags)
+			       : USE_KERNEL;
+}
+
+EXPORT int renameat2(int from_directory, const char *from, int to_directory, const char *to,
+		     unsigned flags)
+{
+	return SERVED_OR(serve_rename(from_directory, from, to_directory, to, flags),
+			 REAL(renameat2)(from_directory, from, to_directory, to, flags));
+}
+
+EXPORT int renameat(int from_directory, const char *from, int to_directory, const char *to)
+{
+	return SERVED_OR(serve_rename(from_directory, from, to_directory, to, 0),
+			 REAL(renameat)(from_directory, from, to_directory, to));
+}
+
+EXPORT int rename(const char *from, const char *to)
+{
+	return SERVED_OR(serve_rename(AT_FDCWD, from, AT_FDCWD, to, 0), REAL(rename)(from, to));
+}
+
+/* The functions below have no system call of their own, and no hook sees those that they make. */
+
+EXPORT int lutimes(const char *path, const struct timeval times[2])
+{
+	struct file_barrier barrier;
+
+	return INSIDE_BARRIER(&barrier,
+			      begin_metadata_change(&barrier, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW),
+			      REAL(lutimes)(path, times));
+}
+
+EXPORT int lchmod(const char *path, mode_t mode)
+{
+	struct file_barrier barrier;
+
+	return INSIDE_BARRIER(&barrier,
+			      begin_metadata_change(&barrier, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW),
+			      REAL(lchmod)(path, mode));
+}
+
+EXPORT int remove(const char *path)
+{
+	struct file_barrier barrier;
+
+	return INSIDE_BARRIER(&barrier, begin_unlink(&barrier, AT_FDCWD, path), REAL(remove)(path));
 }

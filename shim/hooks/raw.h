@@ -19,7 +19,4 @@ ALWAYS_INLINE long unhooked(long number, const long *a)
 
 long raw_sigaction(const long *a);
 
-/* Any call that syscall.c has no case for, where files may be covered. */
-long raw_file_call(long number, const long *a);
-
 #endif

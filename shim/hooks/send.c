@@ -1,11 +1,17 @@
-/* The write and send families, sendfile and splice. */
+/*
+ * The write and send families, sendfile and splice. A write is offered to the write log, then to
+ * elision, then to the accelerated connection. Each step yields USE_KERNEL if the write is not its.
+ */
 #include <fcntl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/barriers.h"
+#include "shim/hooks/serve.h"
 #include "shim/runtime/probe.h"
 #include "shim/socket/wait/epoll.h"
+
+/* Writes to an accelerated connection. */
 
 static ssize_t send_from(struct sock *sock, int fd, const struct iovec *iov, size_t count,
 			 int flags)
@@ -32,97 +38,6 @@ static ssize_t send_buffer(struct sock *sock, int fd, const void *buffer, size_t
 				    flags);
 }
 
-/* It may have made a pipe or an eventfd in one of our epoll sets ready. */
-static ssize_t noting_activity(ssize_t result)
-{
-	note_kernel_activity();
-	return result;
-}
-
-/* With no daemon it is a tail call. */
-#define sent_by_kernel(call) (session.arena ? noting_activity(call) : (call))
-
-/* With this flag the kernel connects a fresh socket itself. */
-static void prepare_kernel_send(int fd, int flags)
-{
-	if (unlikely(flags & MSG_FASTOPEN))
-		fd_escape(fd, REASON_call);
-}
-
-/*
- * If some of the @count buffers at @iov are lazy, returns from the hook with @call, which has their
- * bytes in `output`. The kernel would keep using the pages of a MSG_ZEROCOPY.
- */
-#define ON_LAZY_BYTES(fd, iov, count, flags, call)                   \
-	if (elision_runs() && !((flags)&MSG_ZEROCOPY)) {             \
-		struct output output;                                \
-                                                                     \
-		if (output_begin(&output, fd, iov, (size_t)(count))) \
-			return output_finish(&output, call);         \
-	}
-
-/* The same for buffers that the program has listed. */
-#define ON_LAZY_VECTOR(fd, iov, count, flags, call)               \
-	if (elision_runs() && probe_vector(iov, (size_t)(count))) \
-	ON_LAZY_BYTES(fd, iov, count, flags, call)
-
-static ssize_t write_vector(int fd, const struct iovec *iov, size_t count)
-{
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, write_from(sock, fd, iov, (int)count, 0))
-	return sent_by_kernel(REAL(writev)(fd, iov, (int)count));
-}
-
-ssize_t write(int fd, const void *buffer, size_t length)
-{
-	ON_LOGGED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX, -1, 0)
-	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0, write_vector(fd, output.iov, output.count))
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, 0))
-	return sent_by_kernel(REAL(write)(fd, buffer, length));
-}
-
-ssize_t writev(int fd, const struct iovec *iov, int count)
-{
-	ON_LOGGED_WRITE(fd, iov, count, true, -1, 0)
-	ON_LAZY_VECTOR(fd, iov, count, 0, write_vector(fd, output.iov, output.count))
-	return write_vector(fd, iov, (size_t)count);
-}
-
-ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
-{
-	ON_LOGGED_WRITE(fd, IOV(buffer, length), 1, length <= SSIZE_MAX && offset >= 0, offset, 0)
-	ON_LAZY_BYTES(fd, IOV(buffer, length), 1, 0,
-		      REAL(pwritev)(fd, output.iov, (int)output.count, offset))
-	return REAL(pwrite)(fd, buffer, length, offset);
-}
-
-ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
-{
-	ON_LOGGED_WRITE(fd, iov, count, offset >= 0, offset, 0)
-	ON_LAZY_VECTOR(fd, iov, count, 0, REAL(pwritev)(fd, output.iov, (int)output.count, offset))
-	return REAL(pwritev)(fd, iov, count, offset);
-}
-
-static ssize_t write_vector_at(int fd, const struct iovec *iov, int count, off_t offset, int flags)
-{
-	ON_SOCKET_OR_CANCEL(fd, kinds_for_v2(offset, flags),
-			    flags & ~RWF_NOWAIT
-				    ? sock_escape(sock, fd, REASON_call)
-				    : write_from(sock, fd, iov, count, flags ? MSG_DONTWAIT : 0))
-	return sent_by_kernel(REAL(pwritev2)(fd, iov, count, offset, flags));
-}
-
-ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
-{
-	ON_LOGGED_WRITE(fd, iov, count, offset >= -1, offset, flags)
-	ON_LAZY_VECTOR(fd, iov, count, 0,
-		       write_vector_at(fd, output.iov, (int)output.count, offset, flags))
-	return write_vector_at(fd, iov, count, offset, flags);
-}
-
-ALIAS(pwrite64, pwrite);
-ALIAS(pwritev64, pwritev);
-ALIAS(pwritev64v2, pwritev2);
-
 static ssize_t send_message(struct sock *sock, int fd, const struct msghdr *message, int flags)
 {
 	if (!message || message->msg_iovlen > IOV_MAX)
@@ -130,79 +45,6 @@ static ssize_t send_message(struct sock *sock, int fd, const struct msghdr *mess
 	if (message->msg_controllen)
 		return sock_escape(sock, fd, REASON_call);
 	return send_from(sock, fd, message->msg_iov, message->msg_iovlen, flags);
-}
-
-/* Whoever receives a socket knows nothing of our endpoints. Fails as fd_escape_or_fail(). */
-static bool release_passed_sockets(const struct msghdr *message)
-{
-	const char *end;
-
-	if (!load_relaxed(&table_end) || !probe_can_read(message, sizeof(*message)) ||
-	    !message->msg_control || !probe_can_read(message->msg_control, message->msg_controllen))
-		return true;
-	end = (const char *)message->msg_control + message->msg_controllen;
-	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
-	     part = CMSG_NXTHDR((struct msghdr *)message, part)) {
-		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS ||
-		    part->cmsg_len > (size_t)(end - (const char *)part))
-			continue;
-		for (size_t at = CMSG_LEN(0); at + sizeof(int) <= part->cmsg_len;
-		     at += sizeof(int)) {
-			int passed;
-
-			memcpy(&passed, (const char *)part + at, sizeof(passed));
-			if (!fd_escape_or_fail(passed, REASON_passed))
-				return false;
-		}
-	}
-	return true;
-}
-
-static ssize_t send_anywhere(int fd, const struct msghdr *message, int flags)
-{
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_message(sock, fd, message, flags))
-	prepare_kernel_send(fd, flags);
-	if (!release_passed_sockets(message))
-		return -1;
-	return sent_by_kernel(REAL(sendmsg)(fd, message, flags));
-}
-
-static ssize_t send_output(int fd, struct msghdr message, const struct output *output, int flags)
-{
-	message.msg_iov = output->iov;
-	message.msg_iovlen = output->count;
-	return send_anywhere(fd, &message, flags);
-}
-
-ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
-{
-	if (elision_runs() && probe_can_read(message, sizeof(*message)))
-		ON_LAZY_VECTOR(-1, message->msg_iov, message->msg_iovlen, flags,
-			       send_output(fd, *message, &output, flags))
-	return send_anywhere(fd, message, flags);
-}
-
-ssize_t send(int fd, const void *buffer, size_t length, int flags)
-{
-	ON_LAZY_BYTES(-1, IOV(buffer, length), 1, flags,
-		      send_output(fd, (struct msghdr){ 0 }, &output, flags))
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_buffer(sock, fd, buffer, length, flags))
-	return sent_by_kernel(REAL(send)(fd, buffer, length, flags));
-}
-
-ssize_t sendto(int fd, const void *buffer, size_t length, int flags, __CONST_SOCKADDR_ARG address,
-	       socklen_t address_length)
-{
-	const struct msghdr to = { (void *)address.__sockaddr__, address_length };
-	bool too_long = to.msg_name && address_length > sizeof(struct sockaddr_storage);
-
-	/* sendmsg() would make light of a bad length. */
-	ON_LAZY_BYTES(-1, IOV(buffer, length), !too_long && (!to.msg_name || address_length), flags,
-		      send_output(fd, to, &output, flags))
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION,
-			    too_long ? -EINVAL : send_buffer(sock, fd, buffer, length, flags))
-	prepare_kernel_send(fd, flags);
-	return sent_by_kernel(REAL(sendto)(fd, buffer, length, flags, address, address_length));
 }
 
 static bool is_sent_whole(const struct mmsghdr *message)
@@ -231,41 +73,394 @@ static long send_messages(struct sock *sock, int fd, struct mmsghdr *messages, u
 	return done ?: result;
 }
 
-int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+/* Writes that the kernel serves. */
+
+/*
+ * Takes the result of the kernel's write, and returns it. The write may have made a pipe or an
+ * eventfd ready, so the next epoll_wait() must ask the kernel. Without an arena every wait does
+ * that, and a hook yields USE_KERNEL instead of coming here.
+ */
+static long noting_activity(long result)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_CONNECTION, send_messages(sock, fd, messages, count, flags))
+	note_kernel_activity();
+	return result;
+}
+
+/* With MSG_FASTOPEN the kernel connects a fresh socket itself, so the shim gives the socket up. */
+static void prepare_kernel_send(int fd, int flags)
+{
+	if (unlikely(flags & MSG_FASTOPEN))
+		fd_escape(fd, REASON_call);
+}
+
+/*
+ * Hands back each socket that @message passes by SCM_RIGHTS, since the receiver knows nothing of
+ * our endpoints. Returns false if one has stayed in accel. The call must then fail with ENOMEM.
+ */
+static bool release_passed_sockets(const struct msghdr *message)
+{
+	const char *end;
+
+	if (!load_relaxed(&table_end) || !probe_can_read(message, sizeof(*message)) ||
+	    !message->msg_control || !probe_can_read(message->msg_control, message->msg_controllen))
+		return true;
+	end = (const char *)message->msg_control + message->msg_controllen;
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
+	     part = CMSG_NXTHDR((struct msghdr *)message, part)) {
+		if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS ||
+		    part->cmsg_len > (size_t)(end - (const char *)part))
+			continue;
+		for (size_t at = CMSG_LEN(0); at + sizeof(int) <= part->cmsg_len;
+		     at += sizeof(int)) {
+			int passed;
+
+			memcpy(&passed, (const char *)part + at, sizeof(passed));
+			if (!fd_escape_or_fail(passed, REASON_passed))
+				return false;
+		}
+	}
+	return true;
+}
+
+/*
+ * If some of the @count buffers at @iov have lazy pages, puts a list of the same bytes with no such
+ * page into @output and returns true. output_finish() must then follow. A MSG_ZEROCOPY is left
+ * alone, because the kernel would go on using the pages after the call.
+ */
+ALWAYS_INLINE bool begin_if_lazy(struct output *output, int fd, const struct iovec *iov,
+				 size_t count, int flags)
+{
+	return elision_runs() && !(flags & MSG_ZEROCOPY) && output_begin(output, fd, iov, count);
+}
+
+/* The same for a list of buffers that the program has made, and which may be a wild pointer. */
+ALWAYS_INLINE bool begin_if_lazy_vector(struct output *output, int fd, const struct iovec *iov,
+					size_t count, int flags)
+{
+	return elision_runs() && probe_vector(iov, count) &&
+	       begin_if_lazy(output, fd, iov, count, flags);
+}
+
+static long writev_on_socket(enum front front, int fd, const struct iovec *iov, int count)
+{
+	return WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
+				     write_from(sock, fd, iov, count, 0));
+}
+
+/* Writes and finishes @output. */
+static long write_output(enum front front, int fd, struct output *output)
+{
+	long result = writev_on_socket(front, fd, output->iov, (int)output->count);
+
+	if (result == USE_KERNEL)
+		result = noting_activity(
+			PASS_ON(front, writev, fd, output->iov, (int)output->count));
+	return output_finish(output, result);
+}
+
+INLINED long serve_write(enum front front, int fd, const void *buffer, size_t length)
+{
+	struct output output;
+	long result;
+
+	if (is_logged(fd) && length <= SSIZE_MAX)
+		return persist_write(fd, IOV(buffer, length), 1, -1, 0);
+	if (elision_runs() && output_begin(&output, fd, IOV(buffer, length), 1))
+		return write_output(front, fd, &output);
+	result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
+				       send_buffer(sock, fd, buffer, length, 0));
+	if (result != USE_KERNEL || !session.arena)
+		return result;
+	return noting_activity(PASS_ON(front, write, fd, buffer, length));
+}
+
+EXPORT ssize_t write(int fd, const void *buffer, size_t length)
+{
+	return SERVED_OR(serve_write(FRONT_LIBC, fd, buffer, length),
+			 REAL(write)(fd, buffer, length));
+}
+
+INLINED long serve_writev(enum front front, int fd, const struct iovec *iov, int count)
+{
+	struct output output;
+	long result;
+
+	if (is_logged(fd))
+		return persist_write(fd, iov, count, -1, 0);
+	if (begin_if_lazy_vector(&output, fd, iov, (size_t)count, 0))
+		return write_output(front, fd, &output);
+	result = writev_on_socket(front, fd, iov, count);
+	if (result != USE_KERNEL || !session.arena)
+		return result;
+	return noting_activity(PASS_ON(front, writev, fd, iov, count));
+}
+
+EXPORT ssize_t writev(int fd, const struct iovec *iov, int count)
+{
+	return SERVED_OR(serve_writev(FRONT_LIBC, fd, iov, count), REAL(writev)(fd, iov, count));
+}
+
+/* Writes @output at @offset, and finishes it. */
+static long write_output_at(enum front front, int fd, struct output *output, off_t offset)
+{
+	return output_finish(output,
+			     PASS_ON(front, pwritev, fd, output->iov, (int)output->count, offset));
+}
+
+INLINED long serve_pwrite64(enum front front, int fd, const void *buffer, size_t length,
+			    off_t offset)
+{
+	struct output output;
+
+	if (is_logged(fd) && length <= SSIZE_MAX && offset >= 0)
+		return persist_write(fd, IOV(buffer, length), 1, offset, 0);
+	if (elision_runs() && output_begin(&output, fd, IOV(buffer, length), 1))
+		return write_output_at(front, fd, &output, offset);
+	return USE_KERNEL;
+}
+
+EXPORT ssize_t pwrite(int fd, const void *buffer, size_t length, off_t offset)
+{
+	return SERVED_OR(serve_pwrite64(FRONT_LIBC, fd, buffer, length, offset),
+			 REAL(pwrite)(fd, buffer, length, offset));
+}
+
+INLINED long serve_pwritev(enum front front, int fd, const struct iovec *iov, int count,
+			   off_t offset)
+{
+	struct output output;
+
+	if (is_logged(fd) && offset >= 0)
+		return persist_write(fd, iov, count, offset, 0);
+	if (begin_if_lazy_vector(&output, fd, iov, (size_t)count, 0))
+		return write_output_at(front, fd, &output, offset);
+	return USE_KERNEL;
+}
+
+EXPORT ssize_t pwritev(int fd, const struct iovec *iov, int count, off_t offset)
+{
+	return SERVED_OR(serve_pwritev(FRONT_LIBC, fd, iov, count, offset),
+			 REAL(pwritev)(fd, iov, count, offset));
+}
+
+INLINED long serve_pwritev2(enum front front, int fd, const struct iovec *iov, int count,
+			    off_t offset, int flags)
+{
+	struct output output;
+	long result;
+	bool lazy;
+
+	if (is_logged(fd) && offset >= -1)
+		return persist_write(fd, iov, count, offset, flags);
+	lazy = begin_if_lazy_vector(&output, fd, iov, (size_t)count, 0);
+	if (lazy) {
+		iov = output.iov;
+		count = (int)output.count;
+	}
+	result = WITH_SOCKET_OR_CANCEL(
+		front, sock, fd, kinds_for_v2(offset, flags),
+		flags & ~RWF_NOWAIT ? sock_escape(sock, fd, REASON_call)
+				    : write_from(sock, fd, iov, count, flags ? MSG_DONTWAIT : 0));
+	if (result == USE_KERNEL && (lazy || session.arena))
+		result =
+			noting_activity(PASS_ON_V2(front, pwritev2, fd, iov, count, offset, flags));
+	return lazy ? output_finish(&output, result) : result;
+}
+
+EXPORT ssize_t pwritev2(int fd, const struct iovec *iov, int count, off_t offset, int flags)
+{
+	return SERVED_OR(serve_pwritev2(FRONT_LIBC, fd, iov, count, offset, flags),
+			 REAL(pwritev2)(fd, iov, count, offset, flags));
+}
+
+ALIAS(pwrite64, pwrite);
+ALIAS(pwritev64, pwritev);
+ALIAS(pwritev64v2, pwritev2);
+
+/* Sends @message on an accelerated connection, or gets it ready for the kernel: USE_KERNEL. */
+static long sendmsg_on_socket(enum front front, int fd, const struct msghdr *message, int flags)
+{
+	long result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
+					    send_message(sock, fd, message, flags));
+
+	if (result != USE_KERNEL)
+		return result;
+	prepare_kernel_send(fd, flags);
+	return release_passed_sockets(message) ? USE_KERNEL : -ENOMEM;
+}
+
+/* Sends and finishes @output, with the address and control data of @header, which may be NULL. */
+static long send_output(enum front front, int fd, const struct msghdr *header,
+			struct output *output, int flags)
+{
+	struct msghdr message = header ? *header : (struct msghdr){ 0 };
+	long result;
+
+	message.msg_iov = output->iov;
+	message.msg_iovlen = output->count;
+	result = sendmsg_on_socket(front, fd, &message, flags);
+	if (result == USE_KERNEL)
+		result = noting_activity(PASS_ON(front, sendmsg, fd, &message, flags));
+	return output_finish(output, result);
+}
+
+INLINED long serve_sendmsg(enum front front, int fd, const struct msghdr *message, int flags)
+{
+	struct output output;
+	long result;
+
+	if (elision_runs() && probe_can_read(message, sizeof(*message)) &&
+	    begin_if_lazy_vector(&output, -1, message->msg_iov, message->msg_iovlen, flags))
+		return send_output(front, fd, message, &output, flags);
+	result = sendmsg_on_socket(front, fd, message, flags);
+	if (result != USE_KERNEL || !session.arena)
+		return result;
+	return noting_activity(PASS_ON(front, sendmsg, fd, message, flags));
+}
+
+EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	return SERVED_OR(serve_sendmsg(FRONT_LIBC, fd, message, flags),
+			 REAL(sendmsg)(fd, message, flags));
+}
+
+/* sendto(), and libc's send() if @is_send, which has no address and so cannot connect. */
+ALWAYS_INLINE long send_to(enum front front, bool is_send, int fd, const void *buffer,
+			   size_t length, int flags, const struct sockaddr *address,
+			   socklen_t address_length)
+{
+	bool too_long = address && address_length > sizeof(struct sockaddr_storage);
+	/* Lazy bytes go by sendmsg(), which would accept an address length that sendto() refuses.
+	 */
+	bool fits_sendmsg = !too_long && (!address || address_length);
+	struct output output;
+	long result;
+
+	if (elision_runs() && fits_sendmsg &&
+	    begin_if_lazy(&output, -1, IOV(buffer, length), 1, flags))
+		return send_output(front, fd,
+				   is_send ? NULL
+					   : &(struct msghdr){ (void *)address, address_length },
+				   &output, flags);
+	result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
+				       too_long ? -EINVAL
+						: send_buffer(sock, fd, buffer, length, flags));
+	if (result != USE_KERNEL)
+		return result;
+	if (!is_send)
+		prepare_kernel_send(fd, flags);
+	if (!session.arena)
+		return USE_KERNEL;
+	return noting_activity(is_send ? from_libc(REAL(send)(fd, buffer, length, flags))
+				       : PASS_ON(front, sendto, fd, buffer, length, flags, address,
+						 address_length));
+}
+
+INLINED long serve_sendto(enum front front, int fd, const void *buffer, size_t length, int flags,
+			  const struct sockaddr *address, socklen_t address_length)
+{
+	return send_to(front, false, fd, buffer, length, flags, address, address_length);
+}
+
+EXPORT ssize_t sendto(int fd, const void *buffer, size_t length, int flags,
+		      __CONST_SOCKADDR_ARG address, socklen_t address_length)
+{
+	return SERVED_OR(serve_sendto(FRONT_LIBC, fd, buffer, length, flags, address.__sockaddr__,
+				      address_length),
+			 REAL(sendto)(fd, buffer, length, flags, address, address_length));
+}
+
+EXPORT ssize_t send(int fd, const void *buffer, size_t length, int flags)
+{
+	return SERVED_OR(send_to(FRONT_LIBC, true, fd, buffer, length, flags, NULL, 0),
+			 REAL(send)(fd, buffer, length, flags));
+}
+
+INLINED long serve_sendmmsg(enum front front, int fd, struct mmsghdr *messages, unsigned count,
+			    int flags)
+{
+	long result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
+					    send_messages(sock, fd, messages, count, flags));
+
+	if (result != USE_KERNEL)
+		return result;
 	prepare_kernel_send(fd, flags);
 	for (unsigned i = 0; messages && i < min_of(count, (unsigned)IOV_MAX); i++) {
 		if (!release_passed_sockets(&messages[i].msg_hdr))
-			return -1;
+			return -ENOMEM;
 	}
-	return (int)sent_by_kernel(REAL(sendmmsg)(fd, messages, count, flags));
+	if (!session.arena)
+		return USE_KERNEL;
+	return noting_activity(PASS_ON(front, sendmmsg, fd, messages, count, flags));
 }
 
-ssize_t sendfile(int to, int from, off_t *offset, size_t count)
+EXPORT int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
 {
-	LOOK_AT(from)
-	ON_SOCKET(to, FILE_CONNECTION, sock_send_file(sock, to, from, offset, count))
-	ON_SOCKET(from, offset || !count ? 0 : FILE_CONNECTION,
-		  sock_splice(sock, from, to, false, count, 0))
-	return CHANGING(to, sent_by_kernel(REAL(sendfile)(to, from, offset, count)));
+	return SERVED_OR(serve_sendmmsg(FRONT_LIBC, fd, messages, count, flags),
+			 REAL(sendmmsg)(fd, messages, count, flags));
 }
 
-ssize_t sendfile64(int to, int from, off_t *offset, size_t count)
+/* Unlike splice(), libc's sendfile() is no cancellation point. */
+INLINED long serve_sendfile(enum front front, int to, int from, off_t *offset, size_t count)
+{
+	struct file_barrier barrier;
+	long result = look_at_fd(from);
+
+	if (result == USE_KERNEL)
+		result = WITH_SOCKET(sock, to, FILE_CONNECTION,
+				     sock_send_file(sock, to, from, offset, count));
+	if (result == USE_KERNEL && !offset && count)
+		result = WITH_SOCKET(sock, from, FILE_CONNECTION,
+				     sock_splice(sock, from, to, false, count, 0));
+	if (result != USE_KERNEL)
+		return result;
+	result = begin_fd_change(&barrier, to, KEEPS_ALL);
+	if (result == USE_KERNEL && session.arena)
+		return noting_activity(PASS_ON(front, sendfile, to, from, offset, count));
+	return result ?: end_change(&barrier, PASS_ON(front, sendfile, to, from, offset, count));
+}
+
+EXPORT ssize_t sendfile(int to, int from, off_t *offset, size_t count)
+{
+	return SERVED_OR(serve_sendfile(FRONT_LIBC, to, from, offset, count),
+			 REAL(sendfile)(to, from, offset, count));
+}
+
+EXPORT ssize_t sendfile64(int to, int from, off_t *offset, size_t count)
 {
 	return sendfile(to, from, offset, count);
 }
 
-ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t count, unsigned flags)
+INLINED long serve_splice(enum front front, int from, off_t *from_offset, int to, off_t *to_offset,
+			  size_t count, unsigned flags)
 {
 	const unsigned known = SPLICE_F_MOVE | SPLICE_F_NONBLOCK | SPLICE_F_MORE | SPLICE_F_GIFT;
-	/* The kernel refuses the rest, or returns 0, without touching the connection. */
+	/* With other arguments the kernel fails, or returns 0, without touching the connection. */
 	uint32_t kinds =
 		count && !from_offset && !to_offset && !(flags & ~known) ? FILE_CONNECTION : 0;
+	struct file_barrier barrier;
+	long result = look_at_fd(from);
 
-	LOOK_AT(from)
-	ON_SOCKET_OR_CANCEL(to, kinds, sock_splice(sock, to, from, true, count, flags))
-	ON_SOCKET_OR_CANCEL(from, kinds, sock_splice(sock, from, to, false, count, flags))
-	return CHANGING(
-		to, sent_by_kernel(REAL(splice)(from, from_offset, to, to_offset, count, flags)));
+	if (result == USE_KERNEL)
+		result = WITH_SOCKET_OR_CANCEL(front, sock, to, kinds,
+					       sock_splice(sock, to, from, true, count, flags));
+	if (result == USE_KERNEL)
+		result = WITH_SOCKET_OR_CANCEL(front, sock, from, kinds,
+					       sock_splice(sock, from, to, false, count, flags));
+	if (result != USE_KERNEL)
+		return result;
+	result = begin_fd_change(&barrier, to, KEEPS_ALL);
+	if (result == USE_KERNEL && session.arena)
+		return noting_activity(
+			PASS_ON(front, splice, from, from_offset, to, to_offset, count, flags));
+	return result
+		       ?: end_change(&barrier, PASS_ON(front, splice, from, from_offset, to,
+						       to_offset, count, flags));
+}
+
+EXPORT ssize_t splice(int from, off_t *from_offset, int to, off_t *to_offset, size_t count,
+		      unsigned flags)
+{
+	return SERVED_OR(serve_splice(FRONT_LIBC, from, from_offset, to, to_offset, count, flags),
+			 REAL(splice)(from, from_offset, to, to_offset, count, flags));
 }

@@ -1,16 +1,16 @@
 /* Opening, naming and configuring sockets. */
-#include "shim/hooks/hook.h"
+#include "shim/hooks/serve.h"
 #include "shim/process/descriptors.h"
 #include "shim/process/process.h"
 #include "shim/socket/wait/epoll.h"
 
-int socket(int family, int type, int protocol)
+long serve_socket(enum front front, int family, int type, int protocol)
 {
-	int fd = NEW_FD(REAL(socket)(family, type, protocol));
+	int fd = NEW_FD(PASS_ON(front, socket, family, type, protocol));
 
 	if (fd < 0)
 		return fd;
-	/* Its rings pin memory that the process's status does not show. */
+	/* An XDP socket's rings pin memory, which /proc/self/status does not show. */
 	if (family == AF_XDP)
 		elide_forbid(REFUSED_pinned);
 	if ((family == AF_INET || family == AF_INET6) &&
@@ -25,101 +25,157 @@ int socket(int family, int type, int protocol)
 	return fd;
 }
 
-int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+EXPORT int socket(int family, int type, int protocol)
 {
-	ON_SOCKET(fd, FILE_CONNECTION, sock_has_left(sock) ? USE_KERNEL : -EINVAL)
-	return REAL(bind)(fd, address, length);
+	return (int)libc_result(serve_socket(FRONT_LIBC, family, type, protocol));
 }
 
-int listen(int fd, int backlog)
+/* A connected socket cannot be bound, but its placeholder socket might be. */
+INLINED long serve_bind(int fd)
 {
-	ON_SOCKET(fd, FILE_SOCKET, sock_listen(sock, fd, backlog))
-	return REAL(listen)(fd, backlog);
+	return WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_has_left(sock) ? USE_KERNEL : -EINVAL);
 }
 
-static int accepted_by_kernel(int listener, int fd)
+EXPORT int bind(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
-	struct sock *fresh = as_sock(file_peek(listener, FILE_FRESH));
+	return SERVED_OR(serve_bind(fd), REAL(bind)(fd, address, length));
+}
 
+INLINED long serve_listen(int fd, int backlog)
+{
+	return WITH_SOCKET(sock, fd, FILE_SOCKET, sock_listen(sock, fd, backlog));
+}
+
+EXPORT int listen(int fd, int backlog)
+{
+	return SERVED_OR(serve_listen(fd, backlog), REAL(listen)(fd, backlog));
+}
+
+/* One attempt at accept4(), or at accept() if @number is that call's. */
+ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
+			       struct sockaddr *address, socklen_t *length, int flags)
+{
+	long fd = WITH_SOCKET_OR_CANCEL(front, sock, listener, FILE_LISTENER,
+					sock_accept(sock, listener, address, length, flags));
+	struct sock *fresh;
+
+	if (fd != USE_KERNEL)
+		return fd;
+	fd = number == SYS_accept ? PASS_ON(front, accept, listener, address, length)
+				  : PASS_ON(front, accept4, listener, address, length, flags);
+	fresh = as_sock(file_peek(listener, FILE_FRESH));
 	if (fd >= 0 && file_peek(listener, FILE_SOCKET))
-		note_kernel_accept(fd);
+		note_kernel_accept((int)fd);
 	if (fd >= 0 && fresh && fresh->awaits_daemon)
 		listener_promote(listener);
 	return fd;
 }
 
-static int accept_once(int fd, __SOCKADDR_ARG address, socklen_t *length)
+long serve_accept(enum front front, int fd, struct sockaddr *address, socklen_t *length)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_LISTENER,
-			    sock_accept(sock, fd, address.__sockaddr__, length, 0))
-	return accepted_by_kernel(fd, REAL(accept)(fd, address, length));
+	return NEW_FD(accept_once(front, SYS_accept, fd, address, length, 0));
 }
 
-int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
+EXPORT int accept(int fd, __SOCKADDR_ARG address, socklen_t *length)
 {
-	return NEW_FD(accept_once(fd, address, length));
+	return (int)libc_result(serve_accept(FRONT_LIBC, fd, address.__sockaddr__, length));
 }
 
-static int accept4_once(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
+long serve_accept4(enum front front, int fd, struct sockaddr *address, socklen_t *length, int flags)
 {
-	ON_SOCKET_OR_CANCEL(fd, FILE_LISTENER,
-			    sock_accept(sock, fd, address.__sockaddr__, length, flags))
-	return accepted_by_kernel(fd, REAL(accept4)(fd, address, length, flags));
+	return NEW_FD(accept_once(front, SYS_accept4, fd, address, length, flags));
 }
 
-int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
+EXPORT int accept4(int fd, __SOCKADDR_ARG address, socklen_t *length, int flags)
 {
-	return NEW_FD(accept4_once(fd, address, length, flags));
+	return (int)libc_result(serve_accept4(FRONT_LIBC, fd, address.__sockaddr__, length, flags));
 }
 
-int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+long serve_connect(enum front front, int fd, const struct sockaddr *address, socklen_t length)
 {
-	int result;
+	long result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_SOCKET,
+					    sock_connect(sock, fd, address, length));
 
-	ON_SOCKET_OR_CANCEL(fd, FILE_SOCKET, sock_connect(sock, fd, address.__sockaddr__, length))
-	result = REAL(connect)(fd, address, length);
+	if (result != USE_KERNEL)
+		return result;
+	result = PASS_ON(front, connect, fd, address, length);
 	if (file_peek(fd, FILE_FRESH))
-		note_kernel_connect(fd, result ? errno : 0);
+		note_kernel_connect(fd, (int)-result);
 	note_kernel_activity();
 	return result;
 }
 
-int shutdown(int fd, int how)
+EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
-	int result;
+	return (int)libc_result(serve_connect(FRONT_LIBC, fd, address.__sockaddr__, length));
+}
 
-	ON_SOCKET(fd, FILE_ACCELERATED, sock_shutdown(sock, fd, how))
-	result = REAL(shutdown)(fd, how);
+long serve_shutdown(enum front front, int fd, int how)
+{
+	long result = WITH_SOCKET(sock, fd, FILE_ACCELERATED, sock_shutdown(sock, fd, how));
+
+	if (result != USE_KERNEL)
+		return result;
+	result = PASS_ON(front, shutdown, fd, how);
 	note_kernel_activity();
 	return result;
 }
 
-int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *length)
+EXPORT int shutdown(int fd, int how)
 {
-	ON_SOCKET(fd, FILE_CONNECTION, sock_get_name(sock, false, address.__sockaddr__, length))
-	return REAL(getsockname)(fd, address, length);
+	return (int)libc_result(serve_shutdown(FRONT_LIBC, fd, how));
 }
 
-int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
+INLINED long serve_getsockname(int fd, struct sockaddr *address, socklen_t *length)
 {
-	ON_SOCKET(fd, FILE_CONNECTION, sock_get_name(sock, true, address.__sockaddr__, length))
-	return REAL(getpeername)(fd, address, length);
+	return WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_get_name(sock, false, address, length));
 }
 
-int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+EXPORT int getsockname(int fd, __SOCKADDR_ARG address, socklen_t *length)
 {
-	ON_SOCKET(fd, FILE_SOCKET, sock_set_option(sock, fd, level, name, value, length))
-	return REAL(setsockopt)(fd, level, name, value, length);
+	return SERVED_OR(serve_getsockname(fd, address.__sockaddr__, length),
+			 REAL(getsockname)(fd, address, length));
 }
 
-int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+INLINED long serve_getpeername(int fd, struct sockaddr *address, socklen_t *length)
 {
-	ON_SOCKET(fd, FILE_SOCKET, sock_get_option(sock, fd, level, name, value, length))
-	return REAL(getsockopt)(fd, level, name, value, length);
+	return WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_get_name(sock, true, address, length));
 }
 
-int sockatmark(int fd)
+EXPORT int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
 {
-	ON_SOCKET(fd, FILE_CONNECTION, sock_has_left(sock) ? USE_KERNEL : 0)
-	return REAL(sockatmark)(fd);
+	return SERVED_OR(serve_getpeername(fd, address.__sockaddr__, length),
+			 REAL(getpeername)(fd, address, length));
+}
+
+INLINED long serve_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+	return WITH_SOCKET(sock, fd, FILE_SOCKET,
+			   sock_set_option(sock, fd, level, name, value, length));
+}
+
+EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
+{
+	return SERVED_OR(serve_setsockopt(fd, level, name, value, length),
+			 REAL(setsockopt)(fd, level, name, value, length));
+}
+
+INLINED long serve_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	return WITH_SOCKET(sock, fd, FILE_SOCKET,
+			   sock_get_option(sock, fd, level, name, value, length));
+}
+
+EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+	return SERVED_OR(serve_getsockopt(fd, level, name, value, length),
+			 REAL(getsockopt)(fd, level, name, value, length));
+}
+
+/* libc's makes an ioctl() that no hook sees. An accelerated connection has no urgent data. */
+EXPORT int sockatmark(int fd)
+{
+	long result = WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_has_left(sock) ? USE_KERNEL : 0);
+
+	return SERVED_OR(result, REAL(sockatmark)(fd));
 }

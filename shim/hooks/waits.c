@@ -1,5 +1,5 @@
 /* poll, select and epoll. */
-#include "shim/hooks/hook.h"
+#include "shim/hooks/serve.h"
 #include "shim/process/descriptors.h"
 #include "shim/process/process.h"
 #include "shim/runtime/probe.h"
@@ -15,6 +15,7 @@ int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *tim
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
+/* Rounds up. A NULL @timeout, which means none, gives -1. */
 static int milliseconds_in(const struct timespec *timeout)
 {
 	if (!timeout)
@@ -22,41 +23,66 @@ static int milliseconds_in(const struct timespec *timeout)
 	return (int)min_of(timeout->tv_sec * 1000 + (timeout->tv_nsec + 999999) / 1000000, INT_MAX);
 }
 
-int poll(struct pollfd *entries, nfds_t count, int milliseconds)
+long serve_poll(enum front front, struct pollfd *entries, nfds_t count, int milliseconds)
 {
 	struct timespec time, *timeout = timeout_from_ms(&time, milliseconds);
 	int result = poll_mixed(entries, count, timeout, NULL);
 
-	return result == USE_KERNEL ? REAL(poll)(entries, count, milliseconds_in(timeout))
-				    : (int)libc_result(result);
+	/* Part of the time may have passed. */
+	return result == USE_KERNEL
+		       ? PASS_ON_OLD(front, poll, entries, count, milliseconds_in(timeout))
+		       : result;
 }
 
-int ppoll(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
-	  const sigset_t *mask)
+EXPORT int poll(struct pollfd *entries, nfds_t count, int milliseconds)
+{
+	return (int)libc_result(serve_poll(FRONT_LIBC, entries, count, milliseconds));
+}
+
+/* The system call leaves the remaining time in @timeout. libc's function hides that. */
+long serve_ppoll(enum front front, struct pollfd *entries, nfds_t count, struct timespec *timeout,
+		 const sigset_t *mask)
+{
+	uint64_t start = front == FRONT_RAW ? clock_now() : 0, deadline;
+	int result = poll_mixed(entries, count, timeout, mask);
+
+	if (result == USE_KERNEL || front == FRONT_LIBC)
+		return result;
+	deadline = deadline_after(start, timeout);
+	if (deadline != NEVER)
+		*timeout = time_left(deadline, clock_now() + DEADLINE_SLACK);
+	return result;
+}
+
+EXPORT int ppoll(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
+		 const sigset_t *mask)
 {
 	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
-	int result = poll_mixed(entries, count, timeout ? &time : NULL, mask);
+	struct timespec *copy = timeout ? &time : NULL;
 
-	return result == USE_KERNEL ? REAL(ppoll)(entries, count, timeout ? &time : NULL, mask)
-				    : (int)libc_result(result);
+	return SERVED_OR(serve_ppoll(FRONT_LIBC, entries, count, copy, mask),
+			 REAL(ppoll)(entries, count, copy, mask));
 }
 
-int __poll_chk(struct pollfd *entries, nfds_t count, int milliseconds, size_t room)
+/* Programs built with _FORTIFY_SOURCE call these two. @room is the array's real size. */
+
+EXPORT int __poll_chk(struct pollfd *entries, nfds_t count, int milliseconds, size_t room)
 {
 	if (count > room / sizeof(*entries))
 		__chk_fail();
 	return poll(entries, count, milliseconds);
 }
 
-int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
-		const sigset_t *mask, size_t room)
+EXPORT int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
+		       const sigset_t *mask, size_t room)
 {
 	if (count > room / sizeof(*entries))
 		__chk_fail();
 	return ppoll(entries, count, timeout, mask);
 }
 
-int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent, struct timeval *timeout)
+long serve_select(enum front front, int count, fd_set *readable, fd_set *writable, fd_set *urgent,
+		  struct timeval *timeout)
 {
 	fd_set *sets[] = { readable, writable, urgent };
 	struct timespec time = { 0, 0 };
@@ -73,25 +99,48 @@ int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent, struct
 		if (timeout)
 			*timeout = (struct timeval){ time.tv_sec, time.tv_nsec / 1000 };
 	}
-	return result == USE_KERNEL ? REAL(select)(count, readable, writable, urgent, timeout)
-				    : (int)libc_result(result);
+	return result == USE_KERNEL
+		       ? PASS_ON_OLD(front, select, count, readable, writable, urgent, timeout)
+		       : result;
 }
 
-int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
-	    const struct timespec *timeout, const sigset_t *mask)
+EXPORT int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
+		  struct timeval *timeout)
+{
+	return (int)libc_result(
+		serve_select(FRONT_LIBC, count, readable, writable, urgent, timeout));
+}
+
+long serve_pselect6(enum front front, int count, fd_set *readable, fd_set *writable, fd_set *urgent,
+		    struct timespec *timeout, const struct sized_mask *mask)
 {
 	fd_set *sets[] = { readable, writable, urgent };
-	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
 	int result;
 
+	if (front == FRONT_RAW && mask && !probe_can_read(mask, sizeof(*mask)))
+		return USE_KERNEL;
 	count = select_reach(count);
-	result = select_mixed(count, sets, timeout ? &time : NULL, mask);
-	return result == USE_KERNEL ? REAL(pselect)(count, readable, writable, urgent,
-						    timeout ? &time : NULL, mask)
-				    : (int)libc_result(result);
+	result = select_mixed(count, sets, timeout, mask ? mask->signals : NULL);
+	if (result != USE_KERNEL)
+		return result;
+	if (front == FRONT_RAW)
+		return unchecked_sys(SYS_pselect6, count, readable, writable, urgent, timeout,
+				     mask);
+	return from_libc(REAL(pselect)(count, readable, writable, urgent, timeout,
+				       mask ? mask->signals : NULL));
 }
 
-/* A set is noted from the start, so that its copies are known to be the same. */
+EXPORT int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
+		   const struct timespec *timeout, const sigset_t *mask)
+{
+	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
+	const struct sized_mask sized = { mask, SIGNAL_BYTES };
+
+	return (int)libc_result(serve_pselect6(FRONT_LIBC, count, readable, writable, urgent,
+					       timeout ? &time : NULL, &sized));
+}
+
+/* Enters a new epoll set in the table at once, so that dup() can record its copies. Returns @fd. */
 static int note_set(int fd)
 {
 	if (fd >= 0 && process_wants_sockets()) {
@@ -107,62 +156,128 @@ static int note_set(int fd)
 	return fd;
 }
 
-int epoll_create(int size)
+long serve_epoll_create(enum front front, int size)
 {
-	return note_set(NEW_FD(REAL(epoll_create)(size)));
+	return note_set(NEW_FD(PASS_ON_OLD(front, epoll_create, size)));
 }
 
-int epoll_create1(int flags)
+EXPORT int epoll_create(int size)
 {
-	return note_set(NEW_FD(REAL(epoll_create1)(flags)));
+	return (int)libc_result(serve_epoll_create(FRONT_LIBC, size));
 }
 
-int epoll_ctl(int set, int op, int fd, struct epoll_event *event)
+long serve_epoll_create1(enum front front, int flags)
 {
-	int result;
+	return note_set(NEW_FD(PASS_ON(front, epoll_create1, flags)));
+}
 
-	ON_SOCKET(fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event))
-	result = REAL(epoll_ctl)(set, op, fd, event);
+EXPORT int epoll_create1(int flags)
+{
+	return (int)libc_result(serve_epoll_create1(FRONT_LIBC, flags));
+}
+
+INLINED long serve_epoll_ctl(enum front front, int set, int op, int fd, struct epoll_event *event)
+{
+	long result = WITH_SOCKET(sock, fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event));
+
+	if (result != USE_KERNEL)
+		return result;
+	result = PASS_ON(front, epoll_ctl, set, op, fd, event);
 	if (!result && op == EPOLL_CTL_ADD && file_peek(fd, FILE_EPOLL))
 		epoll_note_member(set, fd);
 	note_kernel_activity();
 	return result;
 }
 
-/* Each hook goes on to its own system call, as a seccomp filter may allow no other. */
-static int wait_in_milliseconds(int set, struct epoll_event *events, int room,
-				const struct timespec *timeout, const sigset_t *mask UNUSED)
+EXPORT int epoll_ctl(int set, int op, int fd, struct epoll_event *event)
 {
-	return REAL(epoll_wait)(set, events, room, milliseconds_in(timeout));
+	return (int)libc_result(serve_epoll_ctl(FRONT_LIBC, set, op, fd, event));
 }
 
-static int pwait_in_milliseconds(int set, struct epoll_event *events, int room,
-				 const struct timespec *timeout, const sigset_t *mask)
+/*
+ * The ways to wait on a set that is all the kernel's. Each call is passed on as itself, since a
+ * seccomp filter may allow no other.
+ */
+
+static int libc_epoll_wait(int set, struct epoll_event *events, int room,
+			   const struct timespec *timeout, const sigset_t *mask UNUSED)
 {
-	return REAL(epoll_pwait)(set, events, room, milliseconds_in(timeout), mask);
+	return (int)from_libc(REAL(epoll_wait)(set, events, room, milliseconds_in(timeout)));
 }
 
-int epoll_wait(int set, struct epoll_event *events, int room, int milliseconds)
+static int raw_epoll_wait(int set, struct epoll_event *events, int room,
+			  const struct timespec *timeout, const sigset_t *mask UNUSED)
+{
+	return (int)PASS_ON_OLD(FRONT_RAW, epoll_wait, set, events, room, milliseconds_in(timeout));
+}
+
+static int libc_epoll_pwait(int set, struct epoll_event *events, int room,
+			    const struct timespec *timeout, const sigset_t *mask)
+{
+	return (int)from_libc(REAL(epoll_pwait)(set, events, room, milliseconds_in(timeout), mask));
+}
+
+static int raw_epoll_pwait(int set, struct epoll_event *events, int room,
+			   const struct timespec *timeout, const sigset_t *mask)
+{
+	return (int)unchecked_sys(SYS_epoll_pwait, set, events, room, milliseconds_in(timeout),
+				  mask, SIGNAL_BYTES);
+}
+
+static int libc_epoll_pwait2(int set, struct epoll_event *events, int room,
+			     const struct timespec *timeout, const sigset_t *mask)
+{
+	return (int)from_libc(REAL(epoll_pwait2)(set, events, room, timeout, mask));
+}
+
+static int raw_epoll_pwait2(int set, struct epoll_event *events, int room,
+			    const struct timespec *timeout, const sigset_t *mask)
+{
+	return (int)unchecked_sys(SYS_epoll_pwait2, set, events, room, timeout, mask, SIGNAL_BYTES);
+}
+
+INLINED long serve_epoll_wait(enum front front, int set, struct epoll_event *events, int room,
+			      int milliseconds)
 {
 	struct timespec timeout;
 
 	return epoll_wait_mixed(set, events, room, timeout_from_ms(&timeout, milliseconds), NULL,
-				wait_in_milliseconds);
+				front == FRONT_LIBC ? libc_epoll_wait : raw_epoll_wait);
 }
 
-int epoll_pwait(int set, struct epoll_event *events, int room, int milliseconds,
-		const sigset_t *mask)
+EXPORT int epoll_wait(int set, struct epoll_event *events, int room, int milliseconds)
+{
+	return (int)libc_result(serve_epoll_wait(FRONT_LIBC, set, events, room, milliseconds));
+}
+
+INLINED long serve_epoll_pwait(enum front front, int set, struct epoll_event *events, int room,
+			       int milliseconds, const sigset_t *mask)
 {
 	struct timespec timeout;
 
 	return epoll_wait_mixed(set, events, room, timeout_from_ms(&timeout, milliseconds), mask,
-				pwait_in_milliseconds);
+				front == FRONT_LIBC ? libc_epoll_pwait : raw_epoll_pwait);
 }
 
-int epoll_pwait2(int set, struct epoll_event *events, int room, const struct timespec *timeout,
-		 const sigset_t *mask)
+EXPORT int epoll_pwait(int set, struct epoll_event *events, int room, int milliseconds,
+		       const sigset_t *mask)
+{
+	return (int)libc_result(
+		serve_epoll_pwait(FRONT_LIBC, set, events, room, milliseconds, mask));
+}
+
+INLINED long serve_epoll_pwait2(enum front front, int set, struct epoll_event *events, int room,
+				const struct timespec *timeout, const sigset_t *mask)
 {
 	if (timeout && !probe_can_read(timeout, sizeof(*timeout)))
-		return REAL(epoll_pwait2)(set, events, room, timeout, mask);
-	return epoll_wait_mixed(set, events, room, timeout, mask, REAL(epoll_pwait2));
+		return USE_KERNEL;
+	return epoll_wait_mixed(set, events, room, timeout, mask,
+				front == FRONT_LIBC ? libc_epoll_pwait2 : raw_epoll_pwait2);
+}
+
+EXPORT int epoll_pwait2(int set, struct epoll_event *events, int room,
+			const struct timespec *timeout, const sigset_t *mask)
+{
+	return SERVED_OR(serve_epoll_pwait2(FRONT_LIBC, set, events, room, timeout, mask),
+			 REAL(epoll_pwait2)(set, events, room, timeout, mask));
 }

@@ -1,11 +1,14 @@
-/* The calls that erase a secret. memset() and plain loops are seen only by their faults. */
+/*
+ * The calls that erase a secret, of which elision may hold a copy. It sees an erasure by memset()
+ * or a plain loop only through the page faults that those cause.
+ */
 #include <string.h>
 
 #include "shim/hooks/hook.h"
 
 void __explicit_bzero_chk(void *bytes, size_t length, size_t room);
 
-void explicit_bzero(void *bytes, size_t length)
+EXPORT void explicit_bzero(void *bytes, size_t length)
 {
 	if (elision_runs())
 		elide_wipe(bytes, length);
@@ -13,7 +16,7 @@ void explicit_bzero(void *bytes, size_t length)
 		REAL(explicit_bzero)(bytes, length);
 }
 
-void __explicit_bzero_chk(void *bytes, size_t length, size_t room)
+EXPORT void __explicit_bzero_chk(void *bytes, size_t length, size_t room)
 {
 	if (length > room)
 		__chk_fail();

@@ -13,7 +13,8 @@ static void release_hold(struct wal_file *wal_file)
 }
 
 /* Takes over the reference on @wal_file. */
-static int make_ready(struct gate *gate, struct wal_file *wal_file, enum use use, off_t kept)
+static int make_ready(struct file_barrier *barrier, struct wal_file *wal_file, enum use use,
+		      off_t kept)
 {
 	int error;
 
@@ -22,9 +23,9 @@ static int make_ready(struct gate *gate, struct wal_file *wal_file, enum use use
 	else if (use == USE_MAP)
 		wal_file_bar(wal_file);
 	error = use == USE_LOOK ? wal_file_look(wal_file) : wal_file_leave(wal_file, kept) ?: visit_if_listed(wal_file, use);
-	*gate = (struct gate){ wal_file, use };
+	*barrier = (struct file_barrier){ wal_file, use };
 	if (error || use != USE_CHANGE)
-		gate_close(gate);
+		file_barrier_end(barrier);
 	return error;
 }
 
@@ -37,16 +38,16 @@ int persist_look(int fd)
 	return error;
 }
 
-int gate_open(struct gate *gate, int fd, enum use use, off_t kept)
+int file_barrier_begin(struct file_barrier *barrier, int fd, enum use use, off_t kept)
 {
 	struct opening *opening = opening_enter(fd);
 	int error = 0;
 
-	gate->wal_file = NULL;
+	barrier->wal_file = NULL;
 	if (opening) {
 		atomic_fetch_add(&opening->wal_file->refs, 1);
 		/* A truncation that the kernel will refuse must cost no record. */
-		error = make_ready(gate, opening->wal_file, use,
+		error = make_ready(barrier, opening->wal_file, use,
 				   is_writable(atomic_load(&opening->flags)) ? kept : KEEPS_ALL);
 	}
 	opening_leave(opening);
@@ -66,19 +67,19 @@ static int visit_path(int directory, const char *path, int flags, const struct s
 	return logged ? visit_for(status, use) : 0;
 }
 
-int gate_open_path(struct gate *gate, int directory, const char *path, int flags, enum use use,
-		   off_t kept)
+int file_barrier_begin_path(struct file_barrier *barrier, int directory, const char *path,
+			    int flags, enum use use, off_t kept)
 {
 	struct stat status = { 0 };
 	struct wal_file *wal_file;
 	bool visiting;
 	int error = 0;
 
-	gate->wal_file = NULL;
+	barrier->wal_file = NULL;
 	if (!persist_is_set_up())
 		return 0;
 	if (flags & AT_EMPTY_PATH && (!path || !*path))
-		return gate_open(gate, directory, use, kept);
+		return file_barrier_begin(barrier, directory, use, kept);
 	visiting = !is_owner() && visit_is_needed();
 	if ((!visiting && !atomic_load(&persistence.has_wal_files)) ||
 	    sys(SYS_newfstatat, directory, path, &status, flags & AT_SYMLINK_NOFOLLOW) ||
@@ -92,33 +93,34 @@ int gate_open_path(struct gate *gate, int directory, const char *path, int flags
 	    sys(SYS_faccessat2, directory, path, W_OK, AT_EACCESS))
 		kept = KEEPS_ALL;
 	if (wal_file)
-		error = make_ready(gate, wal_file, use, kept);
+		error = make_ready(barrier, wal_file, use, kept);
 	call_leave();
 	return error;
 }
 
 /* Recovery could not find the file by a name that it has in another directory. */
-int gate_open_unlink(struct gate *gate, int directory, const char *path)
+int file_barrier_begin_unlink(struct file_barrier *barrier, int directory, const char *path)
 {
 	struct stat status = { 0 };
 
-	gate->wal_file = NULL;
+	barrier->wal_file = NULL;
 	if (persist_is_set_up() &&
 	    !sys(SYS_newfstatat, directory, path, &status, AT_SYMLINK_NOFOLLOW) &&
 	    status.st_nlink > 1)
-		gate_open_path(gate, directory, path, AT_SYMLINK_NOFOLLOW, USE_CHANGE, KEEPS_ALL);
+		file_barrier_begin_path(barrier, directory, path, AT_SYMLINK_NOFOLLOW, USE_CHANGE,
+					KEEPS_ALL);
 	return 0;
 }
 
-void gate_close(struct gate *gate)
+void file_barrier_end(struct file_barrier *barrier)
 {
-	if (likely(!gate->wal_file))
+	if (likely(!barrier->wal_file))
 		return;
 	call_enter();
-	if (gate->use == USE_CHANGE)
-		release_hold(gate->wal_file);
-	wal_file_put(gate->wal_file);
-	gate->wal_file = NULL;
+	if (barrier->use == USE_CHANGE)
+		release_hold(barrier->wal_file);
+	wal_file_put(barrier->wal_file);
+	barrier->wal_file = NULL;
 	call_leave();
 }
 
@@ -134,22 +136,22 @@ static bool is_directory(int directory, const char *path)
 int persist_rename(int from_directory, const char *from, int to_directory, const char *to,
 		   unsigned flags)
 {
-	struct gate source, replaced;
+	struct file_barrier source, replaced;
 	bool paused = is_directory(from_directory, from) ||
 		      (flags & RENAME_EXCHANGE && is_directory(to_directory, to));
 	int result;
 
 	if (paused)
 		persist_pause();
-	result = gate_open_path(&source, from_directory, from, AT_SYMLINK_NOFOLLOW, USE_CHANGE,
-				KEEPS_ALL)
-			 ?: gate_open_path(&replaced, to_directory, to, AT_SYMLINK_NOFOLLOW,
-					   USE_CHANGE, KEEPS_ALL);
+	result = file_barrier_begin_path(&source, from_directory, from, AT_SYMLINK_NOFOLLOW,
+					 USE_CHANGE, KEEPS_ALL)
+			 ?: file_barrier_begin_path(&replaced, to_directory, to,
+						    AT_SYMLINK_NOFOLLOW, USE_CHANGE, KEEPS_ALL);
 	if (!result) {
 		result = (int)sys(SYS_renameat2, from_directory, from, to_directory, to, flags);
-		gate_close(&replaced);
+		file_barrier_end(&replaced);
 	}
-	gate_close(&source);
+	file_barrier_end(&source);
 	if (paused)
 		persist_resume();
 	return result;

@@ -25,8 +25,11 @@ enum use {
 	USE_MAP, /* appends would have to show in memory at once */
 };
 
-/* Holds a file ready for one call. */
-struct gate {
+/*
+ * A file barrier makes a logged file ready for one call that the kernel serves. Only one for
+ * USE_CHANGE holds anything once it has begun, so the others need no file_barrier_end().
+ */
+struct file_barrier {
 	struct wal_file *wal_file;
 	enum use use;
 };
@@ -35,18 +38,18 @@ struct gate {
 #define KEEPS_ALL INT64_MAX
 
 /*
- * gate.c. On 0, gate_close() must follow. Otherwise the call fails with that negative errno. After
- * a change, the file's first @kept bytes still matter.
+ * barrier.c. On 0, file_barrier_end() must follow. Otherwise the call fails with that negative
+ * errno. After a change, the file's first @kept bytes still matter.
  */
-int gate_open(struct gate *gate, int fd, enum use use, off_t kept);
+int file_barrier_begin(struct file_barrier *barrier, int fd, enum use use, off_t kept);
 /* @flags may have AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH. */
-int gate_open_path(struct gate *gate, int directory, const char *path, int flags, enum use use,
-		   off_t kept);
+int file_barrier_begin_path(struct file_barrier *barrier, int directory, const char *path,
+			    int flags, enum use use, off_t kept);
 /* Before a name is removed. It gives 0, since deleting is the way out of a full disk. */
-int gate_open_unlink(struct gate *gate, int directory, const char *path);
-void gate_close(struct gate *gate);
+int file_barrier_begin_unlink(struct file_barrier *barrier, int directory, const char *path);
+void file_barrier_end(struct file_barrier *barrier);
 
-/* A gate for USE_LOOK, opened and closed. */
+/* A whole barrier for USE_LOOK: writes back what is pending for @fd. */
 int persist_look(int fd);
 /* renameat2(). Returns 0 or a negative errno. */
 int persist_rename(int from_directory, const char *from, int to_directory, const char *to,
@@ -68,7 +71,7 @@ struct file *persist_keep(int fd);
 void persist_let_go(struct file *kept);
 /* For the same locks, has an exec leave the digest's descriptors open, or close them again. */
 void persist_bequeath_locks(bool bequeath);
-/* F_SETFL has been called, inside a gate. */
+/* F_SETFL has been called, inside a barrier. */
 void persist_note_flags(int fd);
 
 /* write.c. These return a negative errno. */

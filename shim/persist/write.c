@@ -224,14 +224,14 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 
 static ssize_t write_past_log(const struct request *request)
 {
-	struct gate gate;
-	ssize_t result = gate_open(&gate, request->fd, USE_CHANGE, KEEPS_ALL);
+	struct file_barrier barrier;
+	ssize_t result = file_barrier_begin(&barrier, request->fd, USE_CHANGE, KEEPS_ALL);
 
 	if (result)
 		return result;
 	result = sys(SYS_pwritev2, request->fd, request->iov, request->count, request->offset, 0,
 		     request->flags);
-	gate_close(&gate);
+	file_barrier_end(&barrier);
 	tally(log_bytes_bypassed, (uint64_t)max_of(result, 0));
 	return result;
 }

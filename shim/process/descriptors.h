@@ -42,23 +42,20 @@ COLD bool fd_make_room(int fd);
 /* Takes the result of a call that opens a descriptor. Returns whether to make that call again. */
 static inline bool fd_wants_retry(int result)
 {
-	int crowded_from = load_relaxed(&own_crowded_from), saved;
-	bool freed;
+	int crowded_from = load_relaxed(&own_crowded_from);
 
-	if (likely(result < 0 ? errno != EMFILE || crowded_from == INT_MAX : result < crowded_from))
+	if (likely(result < 0 ? result != -EMFILE || crowded_from == INT_MAX
+			      : result < crowded_from))
 		return false;
-	saved = errno;
-	freed = fd_make_room(result < 0 ? MAX_FDS : result);
-	errno = saved;
-	return freed && result < 0;
+	return fd_make_room(result < 0 ? MAX_FDS : result) && result < 0;
 }
 
-/* Evaluates @call, which returns a new descriptor in libc's way. */
+/* Evaluates @call, which returns a new descriptor or a negative errno. */
 #define NEW_FD(call)                          \
 	({                                    \
 		int new_;                     \
 		do                            \
-			new_ = (call);        \
+			new_ = (int)(call);   \
 		while (fd_wants_retry(new_)); \
 		new_;                         \
 	})

@@ -37,7 +37,6 @@ struct thread {
 	const void *caller;  /* of the receive in progress */
 	uint32_t lane;	     /* of the fast path's mailboxes */
 	bool is_helper;	     /* helper.h */
-	bool in_syscall;     /* the hook was reached through syscall() */
 	bool has_index;	     /* it has elision's index lock, or is about to */
 	struct file *held;   /* by the call in progress; released if the thread is cancelled */
 

@@ -145,7 +145,10 @@ void epoll_pass_on(uint32_t ready_set);
 typedef int kernel_wait_fn(int fd, struct epoll_event *events, int room,
 			   const struct timespec *timeout, const sigset_t *mask);
 
-/* Returns as libc does. So does @kernel_wait, which serves a set that is all the kernel's. */
+/*
+ * Returns the number of events or a negative errno. So does @kernel_wait, which serves a set that
+ * is all the kernel's.
+ */
 int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
 		     const sigset_t *mask, kernel_wait_fn *kernel_wait);
 

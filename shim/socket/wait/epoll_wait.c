@@ -328,7 +328,7 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 		if (likely(call.set = enter_if_promoted(fd))) {
 			result = wait_in_both_halves(&call);
 			if (likely(result != USE_KERNEL))
-				return (int)libc_result(result);
+				return result;
 		} else {
 			if (epoll_promote_for_members(fd))
 				continue;

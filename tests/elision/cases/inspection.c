@@ -17,6 +17,7 @@ static void read_own_memory(int way)
 	char *bytes = load(map_pages(2 * SIZE), 1, SIZE), untouched;
 	int fd = way == 0   ? open("/proc/self/mem", O_RDONLY)
 		 : way == 1 ? openat(must(open("/proc/self", O_PATH)), "mem", O_RDONLY)
+		 : way == 2 ? syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDONLY)
 			    : fileno(fopen("/proc/thread-self/mem", "re"));
 
 	assert_reads_through(must(fd), bytes, 1);
@@ -28,7 +29,7 @@ static void read_own_memory(int way)
 static void own_memory_file(void)
 {
 	lazy_pages(0);
-	for (int way = 0; way < 3; way++)
+	for (int way = 0; way < 4; way++)
 		child_finish(child_start(read_own_memory, way));
 }
 
