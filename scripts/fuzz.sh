@@ -10,7 +10,7 @@ usage() {
 	cat <<-END
 		usage: scripts/fuzz.sh [SECONDS] [TARGET]
 		Fuzzes for SECONDS (60); 0 only builds. TARGET is one of: ${targets[*]} (all).
-		Logs and the corpus, which later runs go on from, are kept in \$FUZZ_BUILD (build-fuzz).
+		Logs and the corpus, which later runs continue from, are kept in \$FUZZ_BUILD (build-fuzz).
 		To run an input again: $build/tests/fuzz/fuzz_TARGET FILE
 	END
 }
@@ -29,7 +29,8 @@ for argument; do
 	fi
 done
 
-# Inputs hold offsets from the right numbers, so the values that are compared would be no guide.
+# Comparisons are not traced. Inputs hold offsets from the expected values, such as sequence
+# numbers, so the operands of a comparison would not help the fuzzer to mutate them.
 flags=(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp -fno-sanitize-recover=all
 	"-fsanitize-coverage-ignorelist=$PWD/tests/fuzz/uncovered.txt")
 CC=clang scripts/build.sh "$build" fuzz-targets -Dfuzz=true -Db_sanitize=address,undefined \

@@ -51,7 +51,8 @@ done
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
-# Debian starts a server as it is installed, and at each boot. Ours run only on test hosts.
+# Debian starts a server when it is installed, and at each boot, but these servers are only for the
+# test hosts. So policy-rc.d forbids the start, and services that become enabled are disabled again.
 policy=/usr/sbin/policy-rc.d
 own_policy=false
 

@@ -11,7 +11,7 @@ from .workload import Load, accelerated, plural
 PORT = 5201
 RIVALS_PORT = 5202
 BYTES_IN_A_MEGABIT = 125_000
-# Many times what CUBIC takes from one loss to the next on the bottleneck.
+# Long enough for many of CUBIC's cycles, from one loss to the next, on the bottleneck.
 CONTEST_SECONDS = 10
 
 
@@ -67,7 +67,7 @@ class Bulk:
 
 @dataclass(frozen=True)
 class Contest(Bulk):
-    """The same, beside as many flows between the same hosts that always use Linux."""
+    """Bulk flows that compete with as many rival flows, which always use the kernel's TCP."""
 
     @property
     def description(self) -> str:

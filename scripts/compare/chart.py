@@ -30,9 +30,9 @@ HEADINGS = {
 }
 ELIDING_COLUMNS = {"linux_elide": "on kernel sockets", "accel_elide": "on the wire"}
 
-FONT, LETTER = 13, 6.9  # pixels; a letter's width is a generous mean
+FONT, LETTER = 13, 6.9  # in pixels: the font's size, and a generous mean width of a letter
 MARGIN, ROW, BAR, PLOT, VALUES = 16, 22, 14, 440, 160
-# It has its own background, so it can be read on a page of either kind, whichever applies.
+# The chart paints its own background, so it is legible on a light or a dark page in either scheme.
 STYLE = """
 text { fill: #1f2328 } .paper { fill: #ffffff } .faint { fill: #59636e } .lost { fill: #bc4c00 }
 .gain { fill: #54aeff } .loss { fill: #fb8f44 } .grid { stroke: #d1d9e0 } .mark { stroke: #1f2328 }
@@ -83,7 +83,7 @@ class _Canvas:
         self.root = Element("svg", xmlns="http://www.w3.org/2000/svg", role="img")
         self.left = 3 * MARGIN + LETTER * max(len(bar.label) for bar in bars)
         self.right = self.left + PLOT
-        # Powers of two, with room for a loss even where there is none.
+        # The axis's ends, as exponents of two. It always covers at least 1/2 to 2.
         self._least = min(math.floor(math.log2(min(bar.low for bar in bars))), -1)
         self._most = max(math.ceil(math.log2(max(bar.high for bar in bars))), 1)
 

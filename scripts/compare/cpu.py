@@ -29,12 +29,12 @@ class BusyClock:
 
 def seconds_used(pids: Collection[int]) -> float:
     """The CPU time of these processes, all threads, to the nanosecond."""
-    # The clock that clock_getcpuclockid names, for which Python has no function.
+    # This computes the clock id that clock_getcpuclockid() would return. Python has no such call.
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def share_used(groups: Sequence[Collection[int]], seconds: float) -> list[float]:
-    """Watches groups of processes for a while. Returns the share of one CPU that each took."""
+def fractions_used(groups: Sequence[Collection[int]], seconds: float) -> list[float]:
+    """Watches groups of processes for a while. Returns the fraction of a CPU each took."""
     start, before = time.monotonic(), [seconds_used(pids) for pids in groups]
     time.sleep(seconds)
     used = [seconds_used(pids) - earlier for pids, earlier in zip(groups, before)]
@@ -42,7 +42,7 @@ def share_used(groups: Sequence[Collection[int]], seconds: float) -> list[float]
 
 
 def background_load(cpus: Collection[int], seconds: float = 0.3) -> float:
-    """The share of these CPUs that other work takes now."""
+    """The fraction of these CPUs that other work takes now."""
     clock = BusyClock(cpus)
     time.sleep(seconds)
     return clock.seconds() / (seconds * len(cpus))

@@ -1,4 +1,4 @@
-"""A transfer just after the round trip of its connection has risen beyond the time-out."""
+"""A transfer just after the round trip of its connection has risen beyond the RTO."""
 
 import sys
 from dataclasses import dataclass

@@ -10,10 +10,10 @@ from .workload import WARM_UP_SECONDS, Load, accelerated, plural, size_text
 
 PORT = 7000
 MESSAGE_BYTES = 64
-# Two readings of the clock for every request would be a tenth of the client's work on accel.
+# The client times one request in this many. To time all would be a tenth of its work on accel.
 TIME_EVERY = 7
 CLIENT_OPTIONS = f"--size {MESSAGE_BYTES} --time-every {TIME_EVERY}"
-# What a busy client is usually given. Without them, TIME_WAIT uses up its ports within seconds.
+# The usual sysctls of a busy client. Without them, TIME_WAIT takes all ephemeral ports in seconds.
 PORT_REUSE = {"net.ipv4.tcp_tw_reuse": "1", "net.ipv4.ip_local_port_range": "1024 65535"}
 PORT_REUSE_NOTE = "on both stacks the hosts have {}.".format(
     " and ".join(f"{name}={value}" for name, value in PORT_REUSE.items())
@@ -54,7 +54,7 @@ class SmallEcho:
 
 @dataclass(frozen=True)
 class Connect(SmallEcho):
-    """The client closes first, as most do, and so keeps the TIME_WAIT."""
+    """A new connection for each request. The client closes first, so it has the TIME_WAIT."""
 
     @property
     def description(self) -> str:

@@ -15,7 +15,7 @@ CHECKED_WARM_UP_MS = 100
 
 
 class Sending(enum.Enum):
-    """The client's copy into its socket can make it the limit. Each stack has a way round it."""
+    """How the client sends. Its copy into the socket can make it the bottleneck of a run."""
 
     COPY = "copies its payloads"
     SENDFILE = "uses sendfile, which spares it a copy on Linux"
@@ -23,7 +23,7 @@ class Sending(enum.Enum):
 
 
 def load_of(totals: Totals, connections: int) -> Load:
-    """From one of the client's reports."""
+    """Converts one of the client's reports."""
     return Load(
         requests=totals["requests"],
         seconds=totals["seconds"],
@@ -66,9 +66,9 @@ class LoadClient(TurnTaker):
         sending: Sending | None = None,
         warm_up_seconds: float = WARM_UP_SECONDS,
     ) -> None:
-        """Starts to connect and to warm the server up. `totals` waits for that.
+        """Starts the client, which connects and warms the server up. `totals` waits for that.
 
-        With no `sending` it copies, and its shim has the default settings.
+        If `sending` is None, the client copies its payloads, and its shim has default settings.
         """
         host = pair.client
         program = host.build.bench_program("load-client")
@@ -87,7 +87,7 @@ class LoadClient(TurnTaker):
         self.connections = connections
 
     def finish(self) -> tuple[Load, int]:
-        """Returns the load, and the number of requests with the untimed ones.
+        """Ends the client. Returns the load, and the count of all requests, timed or not.
 
         The load's bytes include those of the untimed requests too.
         """

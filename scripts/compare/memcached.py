@@ -9,19 +9,23 @@ from lab import LabError, Pair
 from .workload import Load, accelerated, warm_up
 
 PORT = 11211
-# memcaslap's default key, and a value that leaves the cost with the request.
+# memcaslap's default key, and a value so small that the cost is the request's, not the bytes'.
 KEY_BYTES, VALUE_BYTES = 64, 32
 
 
-def _percentile(histogram: str, share: float) -> int:
-    """Each row has the exponent of its first column, and counts of times below each power of 2."""
+def _percentile(histogram: str, fraction: float) -> int:
+    """Reads memcaslap's histogram, which counts the latencies below each power of two.
+
+    Each row starts with the exponent of its first column.
+    """
     counts = {
         int(first) + column: int(count)
         for first, row in re.findall(r"(\d+):(.*)", histogram)
         for column, count in enumerate(row.split())
     }
+    wanted = fraction * sum(counts.values())
     totals = zip(counts, itertools.accumulate(counts.values()))
-    return next(1 << power for power, total in totals if total >= share * sum(counts.values()))
+    return next(1 << power for power, total in totals if total >= wanted)
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Memcached:
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         count = max(self.connections, round(seconds * rate))
-        # It measures latency only when asked for periodic reports.
+        # memcaslap measures latency only when -S asks for periodic reports.
         load = f"-T 1 -c {self.connections} -x {count} -X {VALUE_BYTES} -w 1k -S 1h"
         output = pair.client.run(
             ["/usr/bin/memcaslap", "-s", f"{pair.server.address}:{PORT}", *load.split()],

@@ -46,9 +46,10 @@ PROXY = f"""
 KEEP_ALIVE = 'proxy_http_version 1.1; proxy_set_header Connection "";'
 
 WARM_UP_REQUESTS = 500
-# Once told to stop, wrk goes on until its timer of 100 ms.
+# After SIGINT, wrk goes on until its 100 ms timer next fires: this long on average.
 STOP_LAG_SECONDS = 0.05
-# Looking at each reply slows wrk down, so only the warm-up does, which this also ends.
+# wrk's script for the warm-up: it checks each reply, and exits after WARM_UP_REQUESTS. The timed
+# run does without it, because a response() function slows wrk down.
 CHECK = f"""
 left = {WARM_UP_REQUESTS}
 function response(status, headers, body)
@@ -57,7 +58,7 @@ function response(status, headers, body)
     if left == 0 then print("checked"); os.exit(0) end
 end
 """
-# Exact figures, where wrk's own report rounds. done() runs once, after the load.
+# wrk's script for the timed run. It prints exact figures after the load; wrk's own report rounds.
 SUMMARY = """
 io.stdout:setvbuf("line")
 function done(run, latency)
@@ -116,7 +117,7 @@ class Nginx:
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         wrk = self._start_wrk(pair, seconds, "summary.lua")
-        # It takes only whole seconds, but reports in full when it is interrupted.
+        # wrk accepts only whole seconds, but it reports in full when it is interrupted.
         wrk.wait_for_text("Running")
         time.sleep(seconds - STOP_LAG_SECONDS)
         wrk.send_signal(signal.SIGINT)
@@ -137,9 +138,9 @@ class Nginx:
 
 @dataclass(frozen=True)
 class NginxProxy(Nginx):
-    """A second nginx in front of the first. It is for one host, whose daemon counts both legs."""
+    """A proxy nginx in front of the origin nginx, on one host, whose daemon counts both legs."""
 
-    keep_alive: bool  # towards the first. Without it, as by default, each request connects anew
+    keep_alive: bool  # towards the origin. Without it, nginx's default, each request reconnects
     port = PROXY_PORT
 
     @property

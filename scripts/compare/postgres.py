@@ -20,7 +20,7 @@ ROWS = 100_000
 # PostgreSQL refuses to run as root.
 AS_NOBODY = "setpriv --reuid=nobody --regid=nogroup --pdeathsig=keep".split()
 
-# The table and the query of `pgbench --select-only`, with a balance that tells its row.
+# The table and the query of `pgbench --select-only`, with a balance that can be checked.
 TABLE = (
     "CREATE TABLE accounts (aid int PRIMARY KEY, bid int, abalance int, filler char(84));"
     f"INSERT INTO accounts SELECT n, 1, 7 * n, '' FROM generate_series(1, {ROWS}) AS n\n"
@@ -34,13 +34,13 @@ SCRIPT = rf"""
 \set wrong_answer 1 / 0
 \endif
 """
-# A description of the column, the row, and the messages that end a query.
+# A reply has a description of the column, the row, and the messages that end a query.
 LEAST_REPLY_BYTES = 60
 
 
 @functools.cache
 def _template() -> Path:
-    """A directory that outlasts the runs, since making a database takes longer than one."""
+    """Where the database is made once, to be copied for each run. Making it outlasts a run."""
     directory = Path(tempfile.mkdtemp(prefix=f"lab{os.getpid()}-"))
     atexit.register(shutil.rmtree, directory)
     shutil.chown(directory, "nobody", "nogroup")
@@ -84,9 +84,9 @@ class Pgbench:
         groups, env = "--clear-groups", {}
         if shim:
             groups = f"--groups={host.socket.stat().st_gid}"
-            # The build may lie where only its owner can read.
+            # Copy the shim, because the user nobody may be unable to read the build directory.
             env["LD_PRELOAD"] = str(shutil.copy(host.build.shim, host.directory))
-        # The lab kills the server. In a namespace of its own, its shared memory goes with it.
+        # The lab ends the server with SIGKILL. The IPC namespace then frees its shared memory.
         command = ["unshare", "--ipc", *AS_NOBODY, groups, str(BIN / "postgres"), "-F"]
         command += ["-D", str(_copy_database(host)), "--dynamic_shared_memory_type=sysv"]
         command += [f"--listen_addresses={host.address}", "--unix_socket_directories="]

@@ -31,7 +31,7 @@ def start_server(
 ) -> Process:
     command = ["redis-server", "--port", str(port), "--protected-mode", "no", "--save", ""]
     process = host.start([*command, *options], shim=shim, env=env)
-    process.wait_for_text("eady to accept connections")  # each kind of socket has its wording
+    process.wait_for_text("eady to accept connections")  # the message has "Ready" or "ready"
     return process
 
 
@@ -64,8 +64,8 @@ class Redis:
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         requests = max(self.connections, round(seconds * rate))
-        # With one thread it stops its millisecond clock at the last reply. With --threads it
-        # would notice the end on a 250 ms timer, and understate the faster side.
+        # With one thread, redis-benchmark stops its millisecond clock at the last reply. With
+        # --threads it would notice the end only on a 250 ms timer, and understate the faster side.
         load = f"-t {self.command} -c {self.connections} -n {requests} -d {len(VALUE)}"
         output = pair.client.run(
             ["redis-benchmark", "--csv", *self._destination(pair), *load.split()],
@@ -78,7 +78,7 @@ class Redis:
         request, reply = EXCHANGES[self.command]
         return Load(
             requests=requests,
-            # A run shorter than its clock's tick has the rate "inf".
+            # redis-benchmark gives the rate "inf" for a run of less than a millisecond.
             seconds=max(requests / float(rows[0]["rps"]), 0.001),
             p50_us=round(1000 * float(rows[0]["p50_latency_ms"])),
             p99_us=round(1000 * float(rows[0]["p99_latency_ms"])),
@@ -90,7 +90,7 @@ class Redis:
 
 @dataclass(frozen=True)
 class CheckedRedis:
-    """Under the load client which, unlike redis-benchmark, knows what each answer must be."""
+    """Redis under the load client, which checks every answer, as redis-benchmark does not."""
 
     command: str
     size: int

@@ -2,7 +2,7 @@
 
 The lab starts each process in a session of its own. That makes a scheduler group (an autogroup)
 only where kernel.sched_autogroup_enabled is 1 and the lab runs in the CPU controller's root cgroup.
-A container cannot see all of that, so this asks the scheduler itself.
+A container cannot read all of those settings, so this module tests the scheduler's behaviour.
 """
 
 import os
@@ -15,7 +15,7 @@ from .neighbour import SPIN
 WATCHED_CPU_SECONDS = 0.15
 # Nice values count only inside a group. Against a task at -20, a task at 0 gets 1.1% of their CPU
 # time in the same group, and 50% from another.
-LEAST_SHARE_APART = 0.15
+LEAST_FRACTION_APART = 0.15
 
 APART = "Each daemon and program has a scheduler group of its own, as a service has."
 TOGETHER = "All daemons and programs share one scheduler group, which favours accel."
@@ -35,7 +35,7 @@ def in_different_groups(usual: int, favoured: int) -> bool:
         return sum(seconds_used([pid]) - before[pid] for pid in pids)
 
     wait_for(lambda: used(usual, favoured) >= WATCHED_CPU_SECONDS, "two tasks to share a CPU")
-    return used(usual) / used(usual, favoured) > LEAST_SHARE_APART
+    return used(usual) / used(usual, favoured) > LEAST_FRACTION_APART
 
 
 def lab_separates_groups(cpu: int) -> bool:

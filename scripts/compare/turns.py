@@ -1,4 +1,8 @@
-"""Programs of tests/bench/ that work in turns, so that rivals can alternate quickly."""
+"""Drives those programs of tests/bench/ that work in turns.
+
+A turn is a short period in which one program applies load while its rivals wait. Rivals that
+alternate quickly meet the same state of the machine, so small differences between them show.
+"""
 
 import json
 import time
@@ -11,24 +15,28 @@ from lab.waiting import LONGEST_PAUSE
 T = TypeVar("T")
 Totals = dict[str, Any]
 
-# Opening tens of thousands of connections comes before a first report.
+# In seconds. A program may open tens of thousands of connections before its first report.
 READY_TIMEOUT = 60.0
-# Waking just after a turn's end keeps this script off the CPUs while it lasts.
+# This script sleeps until this long after a turn's end, so that it takes no CPU time from the turn.
 LAG_SECONDS = 0.001
-# Linux shrinks the congestion window of a connection that waits 200 ms for its turn, and short
-# messages never make it grow back. That cost all but the last rival to start up to 15%.
+# Linux shrinks the cwnd of a connection that is idle for 200 ms while it waits for its turn, and
+# short messages never make it grow back. Without this setting, every rival but the one that
+# started last loses up to 15%.
 KEEP_WINDOWS = {"net.ipv4.tcp_slow_start_after_idle": "0"}
 
 
 class TurnTaker:
-    """It reads a turn's milliseconds, and prints its totals: when ready, and after each turn."""
+    """A program that reads the length of each turn, in milliseconds, from its input.
+
+    It prints its totals as a line of JSON when it is ready, and again after each turn.
+    """
 
     def __init__(self, process: Process) -> None:
         self.process = process
         self._reports_due = 1
 
     def totals(self, longest_pause: float = LONGEST_PAUSE) -> Totals:
-        """Waits until it is ready for a turn."""
+        """Waits until the program is ready for its next turn, and returns its totals so far."""
 
         def printed() -> bool:
             self.process.require_running()
@@ -57,6 +65,6 @@ def take_turn(together: Sequence[TurnTaker], seconds: float) -> None:
 
 
 def balanced(rivals: Sequence[T], turns: int) -> Iterator[T]:
-    """A B B A A B B A: each has `turns`, and a steady drift favours none."""
+    """Yields each rival `turns` times, in the order A B B A, so steady drift favours none."""
     for turn in range(turns):
         yield from reversed(rivals) if turn % 2 else rivals

@@ -7,7 +7,7 @@ from lab import Host, Pair
 
 KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_SECONDS = 0.1
-FIRST_GUESS = 10_000  # requests a second
+FIRST_GUESS = 10_000  # the rate that the warm-up starts from, in requests a second
 
 
 @dataclass(frozen=True)
@@ -16,15 +16,16 @@ class Load:
 
     requests: int
     seconds: float
-    p50_us: float | None  # a stream has no latency
+    p50_us: float | None  # None if the load generator reports no latency, as for a stream
     p99_us: float | None
-    # The least that must have crossed the network, to hold against accel's counters.
+    # Lower bounds on what crossed the network. accel's counters must reach them.
     connections: int
     bytes_to_server: int
     bytes_to_client: int
-    untimed_requests: int = 0  # that the same client made before and after, at a like cost
-    share: float | None = None  # of a link, where a rival wants it too
-    neighbour_share: float | None = None  # of its CPU, where a task competes for that
+    # Requests before and after the timed part. They count when CPU time is divided by requests.
+    untimed_requests: int = 0
+    share: float | None = None  # the fraction of a link that the load won against rival flows
+    neighbour_share: float | None = None  # the fraction of a CPU that a competing task got
 
     @property
     def rate(self) -> float:
@@ -38,7 +39,7 @@ class Workload(Protocol):
 
     @property
     def caveat(self) -> str:
-        """What a reader of its figures must know."""
+        """A note for below the table: what a reader of this workload's figures must know."""
 
     def prepare(self, pair: Pair) -> float:
         """Starts the server and warms it up. Returns a rough rate, in requests a second."""
@@ -56,7 +57,7 @@ def warm_up(workload: Workload, pair: Pair) -> float:
 
 
 def accelerated(host: Host) -> bool:
-    """A host with a daemon runs its side of the workload under the shim, unless a bystander."""
+    """Whether the host's programs are to run under the shim."""
     return host.daemon is not None and not host.bystander
 
 

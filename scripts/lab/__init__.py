@@ -17,8 +17,8 @@ from .daemon import Daemon, Stats
 from .host import Host
 from .impairments import drop_packets, limit_rate, mark_packets, packets_dropped, packets_marked
 from .lab import Lab
+from .netdevs import loopback_host, memif_pair, own_link, share_link
 from .networks import Pair, bridged_pair, routed_pair, veth_pair
-from .ports import loopback_host, memif_pair, own_link, share_link
 from .process import Process
 from .waiting import LabError, wait_for
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from ipaddress import ip_network
 
-ROUTER = 254  # a router's number in each of its subnets
+ROUTER = 254  # the last part of a router's address, in each of its subnets
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Family:
 
 
 IPV4 = Family("ipv4", 24, "198.18.{}.{}")
-# With no group of zeros to leave out, an address reads as every tool prints it.
+# The prefix has no zero group, so these addresses are already in the form that tools print.
 IPV6 = Family("ipv6", 64, "2001:db8:1:1{}::{}")
 
 

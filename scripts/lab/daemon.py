@@ -41,7 +41,7 @@ class Daemon:
         return stats
 
     def wait_for_stats(self, timeout: float = TIMEOUT, **wanted: int) -> Stats:
-        """Waits until the named counters all have the given values, and returns every one."""
+        """Waits until the named counters all have the given values, and returns all counters."""
         stats: Stats = {}
 
         def reached() -> bool:
@@ -55,7 +55,7 @@ class Daemon:
         return stats
 
     def pids(self) -> list[int]:
-        """The slow path's, then the fast path's."""
+        """The pid of acceld, then that of the fast path."""
         return [self.process.pid, self.stats()["fastpath_pid"]]
 
     def stop(self) -> None:

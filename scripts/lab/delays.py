@@ -10,7 +10,7 @@ from .networks import MIDDLE_LINKS, Pair
 
 
 class DelayRelay:
-    """Takes the place of a pair's bridge. It is good for some 100 Mbit/s, and loses nothing."""
+    """Replaces a pair's bridge with delay_relay.py, which carries some 100 Mbit/s without loss."""
 
     def __init__(self, pair: Pair, round_trip_ms: int) -> None:
         assert pair.middle
@@ -20,13 +20,13 @@ class DelayRelay:
         self.set_round_trip(round_trip_ms)
 
     def set_round_trip(self, milliseconds: int) -> None:
-        """Each call needs a value of its own, by which its confirmation is recognised."""
+        """Do not repeat a value: the relay's confirmation is recognised by the value alone."""
         self._process.tell(f"{milliseconds}\n")
         self._process.wait_for_text(f"round trip {milliseconds} ms")
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """Frames wait in the relay meanwhile."""
+        """Stops the relay during the `with` block. Frames queue up, and are not lost."""
         self._process.send_signal(signal.SIGSTOP)
         try:
             yield

@@ -12,7 +12,7 @@ SYS_PIDFD_GETFD = 438
 
 
 def targets(pid: int) -> dict[int, str]:
-    """What each refers to, such as "pipe:[1234]", by number."""
+    """Maps each descriptor to what it refers to, such as "pipe:[1234]"."""
     found = {}
     for path in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
@@ -21,7 +21,7 @@ def targets(pid: int) -> dict[int, str]:
 
 
 def copies(pid: int, prefix: str) -> list[int]:
-    """Duplicates those whose target starts with `prefix`. The caller must close the results."""
+    """Duplicates each descriptor whose target starts with `prefix`. The caller closes them."""
     libc, found = ctypes.CDLL(None, use_errno=True), []
     with open(os.pidfd_open(pid)) as process:
         for number, target in targets(pid).items():
@@ -34,5 +34,5 @@ def copies(pid: int, prefix: str) -> list[int]:
             elif os.readlink(f"/proc/self/fd/{copy}") == target:
                 found.append(copy)
             else:
-                os.close(copy)  # the number has gone to another file
+                os.close(copy)  # the process has reused the number for another file
     return found

@@ -34,7 +34,7 @@ def _join_namespace(descriptor: int) -> None:
 
 
 class Host:
-    """Made by Lab.host. With a `cpu`, all that runs on it stays there, daemons included."""
+    """Made by Lab.host. If `cpu` is given, all its programs and daemons are pinned to that CPU."""
 
     def __init__(self, namespace: str, directory: Path, build: Build, cpu: int | None) -> None:
         self.namespace = namespace
@@ -46,7 +46,7 @@ class Host:
         self.gateway: str | None = None
         self.link = "lo"  # the interface that holds the address
         self.daemon: Daemon | None = None
-        self.bystander = False  # whether a benchmark runs its programs there without the shim
+        self.bystander = False  # if true, benchmarks run without the shim, despite a daemon
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
         self._shim_stats = directory / "shim-counters.json"
@@ -67,11 +67,11 @@ class Host:
                 _ip("netns", "delete", self.namespace)
 
     def pids(self) -> set[int]:
-        """Of all that runs on it now."""
+        """The processes that are in the host's namespace now."""
         return {int(pid) for pid in _ip("netns", "pids", self.namespace).split()} - {os.getpid()}
 
     def _kill_strays(self) -> bool:
-        """Kills what our programs forked. Tells whether there was any."""
+        """Kills the processes that our programs forked. Returns whether there were any."""
         strays = self.pids()
         for pid in strays:
             with contextlib.suppress(ProcessLookupError):
@@ -84,11 +84,11 @@ class Host:
     def add_address(self, address: str, link: str, flags: str = "") -> None:
         family = family_of(address)
         if family is IPV6:
-            flags += " nodad"  # or it would be of no use for a second or two
+            flags += " nodad"  # duplicate address detection would take a second or two
         self.ip(f"address replace {address}/{family.prefix_length} dev {link} {flags}")
 
     def put_address_on(self, link: str) -> None:
-        """Routes ask for CUBIC, so that Linux is the same whatever the machine's default."""
+        """Sets up the address and routes. The routes ask for CUBIC, whatever the default is."""
         self.link = link
         subnet = family_of(self.address).subnet_of(self.address)
         self.add_address(self.address, link, "noprefixroute")
@@ -108,12 +108,12 @@ class Host:
             Path("/proc/sys", *name.split(".")).write_text(str(value))
 
     def kernel_counter(self, name: str) -> int:
-        """One of those that nstat lists, such as TcpRetransSegs."""
+        """Reads one of the counters that nstat lists, such as TcpRetransSegs."""
         return int(self.run(["nstat", "--ignore", "--noupdate", "--zeros", name]).split()[-2])
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Moves this thread to the host. Sockets made meanwhile stay there, on the kernel."""
+        """Moves this thread into the namespace. Kernel sockets made meanwhile stay in it."""
         with open("/proc/thread-self/ns/net") as home, self._handle.open() as there:
             try:
                 _join_namespace(there.fileno())
@@ -124,13 +124,16 @@ class Host:
     def start(
         self, command: Command, *, shim: bool = False, env: Mapping[str, str] | None = None
     ) -> Process:
-        """Starts a program. With `shim` it must reach the daemon, unless `env` says otherwise."""
+        """Starts a program. An empty value in `env` removes that variable.
+
+        With `shim`, the program is preloaded, and ACCEL_REQUIRE makes it fail without a daemon.
+        """
         settings = {"ACCEL_SOCKET": str(self.socket)}
         if shim:
             settings |= {"LD_PRELOAD": str(self.build.shim), "ACCEL_REQUIRE": "1"}
         settings |= env or {}
 
-        # The death signal covers the one exit that the lab cannot clean up after: SIGKILL.
+        # The parent-death signal ends the program if the lab itself dies of SIGKILL.
         launcher = ["setpriv", "--pdeathsig", "KILL", "ip", "netns", "exec", self.namespace]
         if self.cpu is not None:
             launcher += ["taskset", "--cpu-list", str(self.cpu)]
@@ -194,11 +197,11 @@ class Host:
         return [json.loads(line) for line in lines]
 
     def shim_programs(self) -> set[str]:
-        """The names of those that have exited under the shim."""
+        """The names of the programs that ran under the shim and have exited."""
         return {line["program"] for line in self._shim_reports()}
 
     def shim_counters(self, process: Process) -> Stats:
-        """Of a program that has exited. Empty if it did not run under the shim."""
+        """The shim's counters of a program that has exited. Empty if it had no shim."""
         for line in self._shim_reports():
             if line.pop("pid") == process.pid:
                 return {name: value for name, value in line.items() if isinstance(value, int)}

@@ -8,7 +8,7 @@ _SCALE = 100_000
 
 
 def _set_bridge_rules(pair: Pair, table: str, percent: float, actions: dict[str, str]) -> None:
-    """Applies each action to that share of the packets that its key matches, and counts them."""
+    """Applies each action to `percent` of the packets that its key matches, and counts them."""
     assert pair.middle
     chance = f"numgen random mod {_SCALE} <= {round(_SCALE * percent / 100) - 1}"
     rules = [f"{match} {chance} counter name hits {action}" for match, action in actions.items()]
@@ -33,7 +33,7 @@ def _hits(pair: Pair, table: str) -> int:
 
 
 def drop_packets(pair: Pair, percent: float) -> None:
-    """Makes the bridge lose that share of TCP packets, in each direction."""
+    """Makes the bridge lose that percentage of TCP packets, in each direction."""
     _set_bridge_rules(pair, "loss", percent, {"meta l4proto tcp": "drop"})
 
 
@@ -42,7 +42,7 @@ def packets_dropped(pair: Pair) -> int:
 
 
 def mark_packets(pair: Pair, percent: float) -> None:
-    """Makes the bridge signal congestion on that share of the packets that allow ECN."""
+    """Makes the bridge set the ECN mark CE on that percentage of the ECN-capable packets."""
     actions = {f"{ip} ecn ect0": f"{ip} ecn set ce" for ip in ("ip", "ip6")}
     _set_bridge_rules(pair, "marks", percent, actions)
 
@@ -52,10 +52,10 @@ def packets_marked(pair: Pair) -> int:
 
 
 def limit_rate(pair: Pair, link: str, megabits: int, queue_ms: int) -> None:
-    """Makes one of MIDDLE_LINKS a bottleneck, with a queue that drops at its tail.
+    """Makes one of MIDDLE_LINKS a bottleneck, with a tail-drop queue.
 
-    Use a router. Across a bridge a packet still belongs to its socket, so Linux would see the
-    queue as its own, and keep it short.
+    Use a routed pair. Across a bridge a packet is still charged to its sender's socket, so TCP
+    Small Queues would keep the queue short.
     """
     assert pair.middle
     shape = f"tbf rate {megabits}mbit burst 16kb latency {queue_ms}ms"

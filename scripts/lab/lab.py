@@ -1,4 +1,4 @@
-"""The owner of test hosts: however it is left, it leaves nothing behind."""
+"""The lab owns the test hosts, and removes them however its `with` block ends."""
 
 import contextlib
 import itertools
@@ -23,8 +23,8 @@ class Lab:
 
     def __init__(self, build: Build | None = None) -> None:
         self.build = build or Build.default()
-        self.family = IPV4  # of the networks that are made from now on
-        self.sysctls: dict[str, str] = {}  # of the hosts that are made from now on
+        self.family = IPV4  # the address family of networks that are made from now on
+        self.sysctls: dict[str, str] = {}  # set on each host that is made from now on
         self.hosts: list[Host] = []
         self._cleanup = contextlib.ExitStack()
         self._closing = False
@@ -59,7 +59,7 @@ class Lab:
         for setting, value in self.sysctls.items():
             host.sysctl(setting, value)
         if self.family is IPV6:
-            # A router finds no neighbour while its link-local address is being checked.
+            # A router cannot solicit neighbours during duplicate address detection, so skip it.
             host.sysctl("net.ipv6.conf.default.accept_dad", 0)
         return host
 

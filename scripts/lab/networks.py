@@ -1,4 +1,4 @@
-"""Two hosts joined by kernel links. They run plain Linux until ports.py attaches accel."""
+"""Two hosts joined by kernel links. They run plain Linux until netdevs.py attaches accel."""
 
 import os
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Pair:
 
     @property
     def cpus(self) -> set[int]:
-        """Those that its two ends may use."""
+        """The CPUs that the server and the client may use."""
         pinned = {host.cpu for host in self.ends if host.cpu is not None}
         return os.sched_getaffinity(0) if any(host.cpu is None for host in self.ends) else pinned
 

@@ -23,7 +23,7 @@ class Process:
         self._errors = log_stem.with_suffix(".err")
         with self._output.open("wb") as output, self._errors.open("wb") as errors:
             # A session of its own gives the process a scheduler group of its own (an autogroup),
-            # as a service has. It also keeps Ctrl-C for the lab, which stops things in order.
+            # as a service has. And Ctrl-C then reaches only the lab, which stops things in order.
             self._child = subprocess.Popen(
                 [str(word) for word in launcher] + words,
                 bufsize=0,
@@ -44,7 +44,7 @@ class Process:
 
     @property
     def status(self) -> int | None:
-        """The exit status, minus the signal that ended it, or None while it runs."""
+        """The exit status, or the negated number of a fatal signal, or None while it runs."""
         return self._child.poll()
 
     def describe(self) -> str:

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Generous, because it only ever runs out when something is broken.
+# In seconds. It is generous, because it expires only when something is broken.
 TIMEOUT = 20.0
-LONGEST_PAUSE = 0.1
+LONGEST_PAUSE = 0.1  # seconds between two checks of a condition
 # Under emulation, every wait may last this many times as long.
 SLOWNESS = float(os.environ.get("LAB_SLOWNESS") or 1)
 

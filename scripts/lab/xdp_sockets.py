@@ -16,7 +16,7 @@ FILL_RING_ENTRIES = 4096  # as DPDK's driver asks
 
 @dataclass(frozen=True)
 class XdpSocket:
-    buffers: set[int]  # offsets in the UMEM of those that were last put in the fill ring
+    buffers: set[int]  # UMEM offsets of the buffers that were most recently put in the fill ring
     unreturned: int  # buffers that the kernel took from the fill ring, and did not hand back
     invalid_descriptors: int
     zero_copy: bool
@@ -43,7 +43,7 @@ def _read(sock: socket.socket) -> XdpSocket:
 def of(pid: int) -> list[XdpSocket]:
     found = []
     for copy in descriptors.copies(pid, "socket:"):
-        # Told no family, Python would ask for the socket's name, which AF_XDP lacks.
+        # AF_UNIX is a dummy. Without a family, Python calls getsockname(), which AF_XDP lacks.
         with socket.socket(socket.AF_UNIX, socket.SOCK_RAW, 0, copy) as sock:
             if sock.getsockopt(socket.SOL_SOCKET, SO_DOMAIN) == AF_XDP:
                 found.append(_read(sock))

@@ -1,1 +1,1 @@
-"""The soak: mixed programs and faults for a long time, with memory and descriptors flat."""
+"""The soak test: a long run of mixed programs and faults, which must leak nothing."""

@@ -22,19 +22,20 @@ from .flatness import SLACK_DESCRIPTORS, SLACK_KIB, Sample, judge, take_sample
 from .site import Site
 
 CHECKPOINTS_PER_PART = 4
-# Faults and checkpoints cost some of the time, and send some connections to the kernel.
+# The clients connect this much faster than the options need, because faults and checkpoints take
+# time, and send some connections to the kernel.
 HEADROOM = 1.25
-# The most seconds between two faults: a sixtieth of the run, within these.
-CALM = (3.0, 10.0)
-SPARE_SECONDS = 120
+# The longest pause between two faults is a sixtieth of the run, kept within these bounds.
+PAUSE_SECONDS = (3.0, 10.0)
+SPARE_SECONDS = 120  # allowed beyond twice the given time
 
 Fault = Callable[[Site], None]
 MILD: list[Fault] = [Site.kill_programs, Site.reload_acceld, Site.fork_redis]
 OF_FAST_PATH: list[Fault] = [Site.kill_fast_path, Site.kill_fast_path, Site.hang_fast_path]
 OF_ACCELD: list[Fault] = [Site.restart_acceld, Site.restart_acceld]
 PARTS = (MILD + OF_FAST_PATH + OF_ACCELD, MILD + OF_FAST_PATH, MILD)
-# How many of the parts each daemon must live through.
-LIVES = {"acceld": 2, "fast path": 1}
+# How many of the last parts each daemon must run without a restart. Programs must run through all.
+PARTS_SURVIVED = {"acceld": 2, "fast path": 1}
 
 
 def positive(text: str) -> int:
@@ -74,10 +75,10 @@ class Soak:
             yield from self.random.sample(faults, len(faults))
 
     def run_to(self, progress: float, faults: Iterator[Fault]) -> None:
-        """Up to that part of the time, and of the connections."""
-        calm = min(max(self.seconds / 60, CALM[0]), CALM[1])
+        """Injects faults until the fraction `progress` of the time and connections is done."""
+        longest_pause = min(max(self.seconds / 60, PAUSE_SECONDS[0]), PAUSE_SECONDS[1])
         while True:
-            time.sleep(self.random.uniform(0.1 * calm, calm))
+            time.sleep(self.random.uniform(0.1 * longest_pause, longest_pause))
             self.site.require_health()
             fault = next(faults)
             fault(self.site)
@@ -124,7 +125,8 @@ class Soak:
         flat = True
         for name, samples in self.samples.items():
             try:
-                verdict = judge(samples, LIVES.get(name, len(PARTS)) * CHECKPOINTS_PER_PART)
+                parts = PARTS_SURVIVED.get(name, len(PARTS))
+                verdict = judge(samples, parts * CHECKPOINTS_PER_PART)
             except ValueError as error:
                 raise LabError(f"{name}: {error}") from None
             early, last = verdict.early, verdict.last

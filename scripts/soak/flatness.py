@@ -1,4 +1,4 @@
-"""What processes hold at each checkpoint, and whether that has grown."""
+"""The memory and descriptors of processes at each checkpoint, and whether they have grown."""
 
 import os
 import re
@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# Pools come and go by a MiB, and a huge page is two. The default soak finds 20 bytes a connection.
+# The growth that is allowed. Memory is taken and returned in steps of 1 MiB, and a huge page has
+# 2 MiB. The default soak still finds a leak of 20 bytes a connection.
 SLACK_KIB = 3072
 # accelctl's own connection may not be closed yet.
 SLACK_DESCRIPTORS = 2
@@ -20,7 +21,7 @@ class Sample:
 
 
 def take_sample(pids: Sequence[int]) -> Sample:
-    """Without the pages of code, which the kernel loads and drops as it likes."""
+    """File-backed pages, such as code, are left out: the kernel loads and drops them at will."""
     statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
     kib = sum(map(int, re.findall(r"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", statuses, re.M)))
     return Sample(tuple(pids), kib, sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids))
@@ -41,9 +42,10 @@ class Verdict:
 
 
 def judge(samples: Sequence[Sample], fewest: int) -> Verdict:
-    """Compares the end with the peak of the first half, as pools are backed when first used.
+    """Compares the last sample with the peak of the first half of the samples.
 
-    Only the samples of the last life count: a restart would hide any leak.
+    The first sample would not do, because memory gets its pages only when it is first used. Only
+    the samples since the last restart count, because a restart would hide any leak.
     """
     life = [sample for sample in samples if sample.pids == samples[-1].pids]
     if len(life) < fewest:

@@ -12,7 +12,7 @@ from lab import Daemon, Host, Lab, LabError, Process, share_link, veth_pair, wai
 
 from . import traffic
 
-REDIS_PORT, HTTP_PORT, ECHO_PORT, DOOMED_PORT = 6379, 80, 7000, 7001
+REDIS_PORT, HTTP_PORT, ECHO_PORT, VICTIM_PORT = 6379, 80, 7000, 7001
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--loglevel", "warning"]
 LISTENERS = 4
 
@@ -51,7 +51,8 @@ class Site:
             "nginx": self.server.start(web, shim=True),
             "forking server": self._start("fork", self.server, ECHO_PORT),
         }
-        self._doomed_server = self._start("fork", self.server, DOOMED_PORT)
+        # kill_programs() kills this server, and its client, which must be the last of `loads`.
+        self._victim_server = self._start("fork", self.server, VICTIM_PORT)
         self.daemon.wait_for_stats(listeners=LISTENERS)
         self.loads = [
             self._load("redis", self.server, REDIS_PORT, 0.3 * rate),
@@ -59,7 +60,7 @@ class Site:
             self._load("http", self.client, HTTP_PORT, 0.35 * rate),
             self._load("lasting_redis", self.client, REDIS_PORT, 40),
             self._load("echo", self.client, ECHO_PORT, 10),
-            self._load("echo", self.server, DOOMED_PORT, 10),
+            self._load("echo", self.server, VICTIM_PORT, 10),
         ]
 
     def _start(self, kind: str, host: Host, port: int, rate: float = 0) -> Process:
@@ -71,7 +72,7 @@ class Site:
         return Load(kind, host, port, rate, self._start(kind, host, port, rate))
 
     def require_health(self) -> None:
-        processes = [*self.servers.values(), self._doomed_server, self.daemon.process]
+        processes = [*self.servers.values(), self._victim_server, self.daemon.process]
         for process in processes + [load.process for load in self.loads]:
             process.require_running()
 
@@ -92,14 +93,14 @@ class Site:
         return self._earlier + collections.Counter(self.daemon.stats())
 
     def connections(self) -> tuple[int, int]:
-        """How many have been checked, and how many of those accel must have carried."""
+        """How many connections the clients checked, and at least how many accel carried."""
         counts = [(load, load.finished()) for load in self.loads + self._retired]
         checked = sum(count for _, count in counts)
         ends = checked + sum(count for load, count in counts if load.host is self.server)
         return checked, checked - max(ends - self.totals()["connections_opened"], 0)
 
     def pause(self) -> None:
-        """Returns once only the lasting connections are left, and no child that served one."""
+        """Pauses the clients, and waits until short connections and forked children are gone."""
         for load in self.loads:
             load.process.tell("\n")
             load.pauses += 1
@@ -117,11 +118,12 @@ class Site:
             )
 
         try:
-            wait_for(is_quiet, "closed connections and ended processes to go", traffic.PATIENCE)
+            what = "closed connections and ended processes to go"
+            wait_for(is_quiet, what, traffic.TIMEOUT_SECONDS)
         except LabError as error:
             counters = {name: value for name, value in self.daemon.stats().items() if value}
             raise LabError(f"{error}; the counters are {counters}") from None
-        # Its allocator would otherwise keep megabytes of freed pages for a while.
+        # Redis's allocator would otherwise keep megabytes of freed pages for a while.
         self._tell_redis("MEMORY", "PURGE")
 
     def _tell_redis(self, *words: str) -> None:
@@ -145,7 +147,7 @@ class Site:
         os.kill(before["fastpath_pid"], number)
         self._caused["fastpath_restarts"] += 1
         restarts = before["fastpath_restarts"] + 1
-        self.daemon.wait_for_stats(traffic.PATIENCE, fastpath_restarts=restarts, link_up=1)
+        self.daemon.wait_for_stats(traffic.TIMEOUT_SECONDS, fastpath_restarts=restarts, link_up=1)
         self.daemon.wait_until_ready()
 
     def kill_fast_path(self) -> None:
@@ -167,16 +169,16 @@ class Site:
         self.daemon.wait_for_stats(reloads=reloads)
 
     def kill_programs(self) -> None:
-        """A server and its client, both under accel, in the middle of their work."""
-        doomed = self.loads.pop()
-        doomed.process.require_running()
-        doomed.process.kill()
-        self._doomed_server.kill()
-        self._retired.append(doomed)
+        """Kills a server and its client, both under accel, in mid-work, and starts new ones."""
+        victim = self.loads.pop()
+        victim.process.require_running()
+        victim.process.kill()
+        self._victim_server.kill()
+        self._retired.append(victim)
         self.daemon.wait_for_stats(listeners=LISTENERS - 1)
-        self._doomed_server = self._start("fork", self.server, DOOMED_PORT)
+        self._victim_server = self._start("fork", self.server, VICTIM_PORT)
         self.daemon.wait_for_stats(listeners=LISTENERS)
-        self.loads.append(self._load(doomed.kind, doomed.host, doomed.port, doomed.rate))
+        self.loads.append(self._load(victim.kind, victim.host, victim.port, victim.rate))
 
     def fork_redis(self) -> None:
         self._tell_redis("BGSAVE")

@@ -15,8 +15,8 @@ import sys
 import time
 from collections.abc import Callable
 
-# Beyond a hang of the fast path and the retransmissions that follow it.
-PATIENCE = 60
+# Longer than a hang of the fast path and the retransmissions that follow it.
+TIMEOUT_SECONDS = 60
 PAGE_SIZES = (1, 1448, 4096, 20_000)
 LONG_CONNECTIONS = 16
 KEYS = 64
@@ -53,7 +53,7 @@ class Client:
 
     def connect(self) -> socket.socket:
         sock = socket.socket()
-        sock.settimeout(PATIENCE)
+        sock.settimeout(TIMEOUT_SECONDS)
         sock.connect(self.address)
         return sock
 
@@ -74,7 +74,10 @@ class Client:
         self.finished += 1
 
     def lasting_redis(self) -> None:
-        """The first few last for the whole soak. Others are replaced, and so return to accel."""
+        """Uses one of the long connections. A quarter of them last for the whole soak.
+
+        The others are replaced now and then, so that accel carries some again after a restart.
+        """
         while len(self.lasting) < LONG_CONNECTIONS:
             self.lasting.append(self.connect())
             self.finished += 1
@@ -109,7 +112,7 @@ def repeat(client: Client, exchange: Callable[[], None], rate: float) -> None:
     while True:
         exchange()
         now = time.monotonic()
-        # It makes up for a stall, but for half a minute at most.
+        # After a stall, catch up on the exchanges that were missed, up to 30 s of them.
         due = max(due + 1 / rate, now - 30)
         if select.select([0], [], [], max(due - now, 0))[0]:
             os.read(0, 1)

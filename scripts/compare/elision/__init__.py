@@ -1,1 +1,1 @@
-"""The scenarios of copy elision, which compare more than two ways to run a server."""
+"""The scenarios of copy elision, named elide-* and grid-*."""

@@ -57,7 +57,7 @@ class _Contender:
         self._server.tidy()
 
     def stop_clocks(self) -> None:
-        """A program is charged between its turns too, so work that it puts off still counts."""
+        """A program's CPU time counts between its turns too, so deferred work is included."""
         for side, pid in enumerate(self._programs):
             self._used[side] += seconds_used([pid])
 

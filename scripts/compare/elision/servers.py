@@ -15,7 +15,7 @@ from ..workload import size_text
 @dataclass(frozen=True)
 class Started:
     process: Process
-    tidy: Callable[[], None] = lambda: None  # called between turns, off the clock
+    tidy: Callable[[], None] = lambda: None  # called between turns, and not timed
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Launch:
 class Server(Protocol):
     @property
     def size(self) -> int:
-        """Of a request's payload."""
+        """The bytes of one request's payload."""
 
     @property
     def connections(self) -> int:
@@ -76,7 +76,7 @@ class Echo:
         return f"echo, {size_text(self.size)}, {copies}{touched}, {self.connections} connections"
 
     def avoidable_copies(self, column: Column) -> int | None:
-        # The shim copies out of the fast path's chunks, and into them.
+        # On accel the shim adds two copies: out of the receive chunks, and into the send chunks.
         return self.copies + 2 * column.on_accel
 
     def client_options(self) -> list[str]:
@@ -123,20 +123,20 @@ class RedisValues:
         process = launch.start("redis-server", options, "Ready to accept connections")
         _require_malloc_options(launch)
         if self.append_only:
-            return Started(process, lambda: _empty_log(directory))
+            return Started(process, lambda: _empty_append_only_file(directory))
         return Started(process)
 
 
 def _require_malloc_options(launch: Launch) -> None:
-    """A Redis with another allocator would ignore them."""
+    """Checks that jemalloc took the options. A Redis with another allocator would ignore them."""
     for name, value in launch.column.malloc_options.items():
         report = launch.host.run(["redis-cli", "-p", launch.port, "MEMORY", "MALLOC-STATS"])
         if f"opt.{name}: {value}" not in report:
             raise LabError(f"Redis's allocator did not take the option {name}:{value}")
 
 
-def _empty_log(directory: Path) -> None:
-    """The file grows by a gigabyte a second. Redis only appends to it, so it does not notice."""
+def _empty_append_only_file(directory: Path) -> None:
+    """The file grows by a gigabyte a second. Redis only appends, so it misses the truncation."""
     logs = list(directory.glob("*/*.incr.aof"))
     if len(logs) != 1:
         raise LabError(f"Redis wrote {len(logs)} append-only files in {directory}, not one")

@@ -1,6 +1,6 @@
-"""Redis's append-only file, held against what the client sent.
+"""Redis's append-only file, checked against what the client sent.
 
-Redis appends each SET as it came over the wire, and the load client's are all of one length.
+Redis appends each SET as it came over the wire, and all the load client's SETs have one length.
 """
 
 import os
@@ -20,9 +20,9 @@ GET = b"*2\r\n$3\r\nGET\r\n$16\r\nkey:000000000000\r\n"
 SET = b"*3\r\n$3\r\nSET\r\n$16\r\nkey:000000000000\r\n$%d\r\n"
 END = b"\r\n"
 
-SAMPLES = 1000
-DIGEST_TIMEOUT = 60.0
-POLL_SECONDS = 0.004  # for waits that are on the clock
+CHECKED_COMMANDS = 1000
+WRITE_BACK_SECONDS = 60.0  # the longest wait for write-back
+POLL_SECONDS = 0.004  # short, because these waits are part of the measured time
 
 
 class AppendOnlyFile:
@@ -40,7 +40,7 @@ class AppendOnlyFile:
         return self._path.stat().st_size
 
     def _sets(self, totals: Totals) -> int:
-        """The client's other requests are GETs."""
+        """Derives the number of SETs from the bytes sent. All other requests are GETs."""
         beyond_gets: int = totals["bytes_sent"] - totals["all_requests"] * len(GET)
         return beyond_gets // (self._command_size - len(GET))
 
@@ -48,7 +48,7 @@ class AppendOnlyFile:
         return len(SELECT) + self._sets(totals) * self._command_size
 
     def wait_until_durable(self, totals: Totals) -> None:
-        deadline = time.monotonic() + DIGEST_TIMEOUT
+        deadline = time.monotonic() + WRITE_BACK_SECONDS
         while self.size() < self.size_due(totals) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         self.require_size(totals)
@@ -60,12 +60,13 @@ class AppendOnlyFile:
             raise LabError(f"the append-only file has {size:,} bytes, where {due:,} are due")
 
     def require_complete(self, totals: Totals) -> None:
-        """To read gigabytes would take as long as the run, so it looks at some commands' ends."""
+        """Checks the size, and both ends of some commands. To read all would outlast the run."""
         self.require_size(totals)
         frame = re.compile(re.escape(self._head + END).replace(b"0" * 12, rb"\d{12}"))
         last = self._sets(totals) - 1
         with self._path.open("rb") as file:
-            for number in sorted({last * step // SAMPLES for step in range(SAMPLES + 1)}):
+            steps = range(CHECKED_COMMANDS + 1)
+            for number in sorted({last * step // CHECKED_COMMANDS for step in steps}):
                 start = len(SELECT) + number * self._command_size
                 head = os.pread(file.fileno(), len(self._head), start)
                 end = os.pread(file.fileno(), len(END), start + self._command_size - len(END))

@@ -1,4 +1,4 @@
-"""The disk that takes the append-only file: its kind, its room and its speed."""
+"""The disk that takes the append-only file: its file system, free space and speed."""
 
 import contextlib
 import ctypes
@@ -49,16 +49,16 @@ def _sync_all(directory: Path) -> None:
 
 @contextlib.contextmanager
 def scratch(disk: Path) -> Iterator[Path]:
-    """A new directory. Earlier writes and removals are finished first, off the clock."""
+    """Makes a directory. Earlier writes and removals are synced first, so no run pays for them."""
     with tempfile.TemporaryDirectory(prefix=f"lab{os.getpid()}-", dir=disk) as directory:
         _sync_all(disk)
         yield Path(directory)
 
 
 def _append_rate(disk: Path, seconds: float, flags: int) -> float:
-    # O_DIRECT needs the mapping's alignment, and some disks make light of zeros.
+    # mmap gives the alignment that O_DIRECT needs. The bytes are random, as some disks skip zeros.
     with scratch(disk) as directory, mmap.mmap(-1, BLOCK, mmap.MAP_PRIVATE) as block:
-        # Huge pages make fewer and larger requests, as the digest does.
+        # Huge pages give the disk fewer and larger requests, like those of the log's write-back.
         with contextlib.suppress(OSError):
             block.madvise(mmap.MADV_HUGEPAGE)
         block.write(os.urandom(MIB) * (BLOCK // MIB))
@@ -73,7 +73,7 @@ def _append_rate(disk: Path, seconds: float, flags: int) -> float:
 
 
 def ceilings(disk: Path, seconds: float) -> dict[str, float]:
-    """In MB/s, of large appends that are each synced: through the page cache, and past it."""
+    """The MB/s of large appends that are each synced: buffered, and with O_DIRECT if possible."""
     rates = {"buffered": _append_rate(disk, seconds, 0) / 1e6}
     try:
         rates["direct"] = _append_rate(disk, seconds, os.O_DIRECT) / 1e6

@@ -1,6 +1,6 @@
-"""Tens of thousands of connections, taking turns or idle.
+"""Tens of thousands of connections (a crowd), which are used round robin or stay idle.
 
-Each is compared with few connections on a second pair of hosts, in alternating turns.
+Each crowd is compared with a few connections on a second pair of hosts, in alternating turns.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from lab import Stats
 
 from .. import echo
 from ..columns import ACCEL, LINUX, Column
-from ..cpu import share_used
+from ..cpu import fractions_used
 from ..load_client import LoadClient
 from ..measure import THROUGHPUT, Hosts, Round, Sample
 from ..scenario import Figure
@@ -20,13 +20,14 @@ from ..turns import balanced, take_turn
 from . import memory
 from .study import Study
 
-PROCESSES = 4  # on each host, since one may be allowed as few as 20,000 descriptors
-IN_FLIGHT = 50  # for each process
-FEW = 1000
+PROCESSES = 4  # on each host, since a process may be allowed as few as 20,000 descriptors
+IN_FLIGHT = 50  # requests at once, for each client
+FEW = 1000  # the connections that a busy crowd is compared with
 TURNS = 2
-# For delayed acknowledgements, which would otherwise fall into the other pair's turn.
+# A pause before each turn, so that one pair's delayed ACKs do not fall into the other's turn.
 PAUSE_SECONDS = 0.06
-# The daemons watch a connection, and leave it its buffers, for a second or two after its use.
+# How long to wait before weighing idle connections, in multiples of --seconds. For a second or two
+# after a connection's last use, the daemons still watch it and it keeps its buffers.
 RUNS_TO_SETTLE = 6
 CAVEAT = f"Many connections: {PROCESSES} servers and {PROCESSES} clients; {echo.PORT_REUSE_NOTE}"
 
@@ -42,7 +43,7 @@ class _Crowd:
         self._clients: list[LoadClient] = []
 
     def connect(self, connections: int) -> list[LoadClient]:
-        """Returns once each has carried a request."""
+        """Returns the new clients, once each connection has carried a request."""
         ports = self._ports[:connections]
         options = f"{echo.CLIENT_OPTIONS} --in-flight {IN_FLIGHT}".split()
         clients = [LoadClient(self.pair, p, connections // len(ports), options) for p in ports]
@@ -68,7 +69,7 @@ class _Crowd:
         }
 
     def finish(self) -> dict[str, Stats]:
-        """Every connection must still answer."""
+        """Ends the clients, which check that every connection still answers."""
         return self._hosts.checked_counters([client.finish()[0] for client in self._clients])
 
 
@@ -127,7 +128,7 @@ class IdleCrowd(Study):
         f"rested, on accel for {RUNS_TO_SETTLE} runs' time. "
         "Shared pages count once, and page tables count.\n"
         "The kernel's bytes are half the growth "
-        "of the machine's slab, for both ends: on a host with accel, the stand-in socket."
+        "of the machine's slab, for both ends: on a host with accel, the placeholder socket."
     )
 
     @property
@@ -178,9 +179,9 @@ class IdleCrowd(Study):
         before = crowd.memory()
         crowd.connect(self.connections)
         daemons = crowd.pair.server.daemon_pids()
-        # Linux has only delayed acknowledgements to wait for.
+        # On Linux there are only delayed ACKs to wait for.
         time.sleep((RUNS_TO_SETTLE if daemons else 1) * seconds)
-        values = {"idle_cpu": share_used([daemons], seconds)[0]} if daemons else {}
+        values = {"idle_cpu": fractions_used([daemons], seconds)[0]} if daemons else {}
         values["fixed_mib"] = before["server"] / 2**20
         for part, size in crowd.memory().items():
             values[f"{part}_bytes"] = (size - before[part]) / self.connections

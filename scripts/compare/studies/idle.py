@@ -4,7 +4,7 @@ import time
 
 from .. import redis
 from ..columns import Column
-from ..cpu import share_used
+from ..cpu import fractions_used
 from ..load_client import LoadClient
 from ..measure import Round, Sample
 from ..scenario import Figure
@@ -12,8 +12,9 @@ from ..workload import accelerated
 from .study import Study
 
 SETTLE_SECONDS = 0.3
-# Redis wakes ten times a second, and a daemon's timers may be slower.
-RUNS_IN_A_WATCH = 6
+# The CPU time is watched for this many times --seconds. Redis wakes only ten times a second, and a
+# daemon's timers may be slower.
+WATCHED_RUNS = 6
 
 
 class IdleRedis(Study):
@@ -33,7 +34,7 @@ class IdleRedis(Study):
             client.totals()
             watched = [[server.pid], pair.server.daemon_pids()]
             time.sleep(SETTLE_SECONDS)
-            own, daemons = share_used(watched, RUNS_IN_A_WATCH * this.settings.seconds)
+            own, daemons = fractions_used(watched, WATCHED_RUNS * this.settings.seconds)
             counters = hosts.checked_counters([client.finish()[0]])
         values = {"redis_cpu": own, "cpu": own + daemons}
         if column.on_accel:

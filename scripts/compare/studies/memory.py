@@ -17,13 +17,13 @@ def _sum_of(path: Path, *names: str) -> int:
 
 
 def private(pids: Collection[int]) -> int:
-    """Their anonymous pages, and their page tables."""
+    """The anonymous pages and the page tables of these processes."""
     names = ("RssAnon", "VmSwap", "VmPTE")
     return sum(_sum_of(Path(f"/proc/{pid}/status"), *names) for pid in pids)
 
 
 def _shared_files(pid: int) -> list[os.stat_result]:
-    """Starts again if the process changes a mapping meanwhile, lest a file be left out."""
+    """The files of a process's shared mappings. If a mapping changes, this starts again."""
     for _ in range(MOST_READINGS):
         lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
         ranges = (line.split()[0] for line in lines if "/memfd:" in line or "/dev/zero" in line)
@@ -34,11 +34,11 @@ def _shared_files(pid: int) -> list[os.stat_result]:
 
 
 def shared(pids: Collection[int]) -> int:
-    """Each page of the shared memory that they map counts once, whoever touched it."""
+    """The shared memory that these processes map. A page counts once, whoever touched it."""
     files = {(file.st_dev, file.st_ino): file for pid in pids for file in _shared_files(pid)}
     return sum(file.st_blocks * BLOCK_BYTES for file in files.values())
 
 
 def kernel_objects() -> int:
-    """Of the whole machine: sockets, files and epoll entries among them."""
+    """The whole machine's slab, which holds sockets, files and epoll entries."""
     return _sum_of(Path("/proc/meminfo"), "Slab")

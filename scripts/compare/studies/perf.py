@@ -10,7 +10,8 @@ from pathlib import Path
 
 from lab import Host, LabError
 
-# A prime, so that it keeps step with no timer. Shorter ones slow a virtual machine down.
+# The sampling period is a prime, so that it stays in step with no timer. A shorter period slows a
+# virtual machine down.
 PERIOD_NS = 249_989
 FIRST_KERNEL_ADDRESS = 1 << 63
 
@@ -31,6 +32,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Hit:
+    """One of perf's samples."""
+
     pid: int
     cpu: int
     time: float  # as time.monotonic
@@ -54,7 +57,7 @@ def require_tools() -> None:
 
 @contextlib.contextmanager
 def recording(host: Host, cpus: Collection[int]) -> Iterator[Path]:
-    """The file is complete after the block."""
+    """Records while the `with` block runs. The file that it yields is complete afterwards."""
     path = host.directory / "perf.data"
     options = f"--event cpu-clock --count {PERIOD_NS} --cpu {','.join(map(str, cpus))} -g"
     options += " --clockid monotonic --no-buildid --no-buildid-cache --no-bpf-event --quiet"

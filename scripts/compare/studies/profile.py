@@ -32,7 +32,7 @@ PARTS = {
     "waiting": "idle or waiting",
     "other": "other processes",
 }
-# The ends of a run, where the load generator starts and reports, are left out.
+# This fraction is left out at each end of a run, where the load generator starts and reports.
 TRIMMED = 0.1
 
 SCHEDULING_CALLS = re.compile(r"_sys_(sched_yield|futex|(clock_)?nanosleep)")
@@ -44,8 +44,8 @@ PORT_LIBRARIES = ("librte_", "libxdp", "libbpf")
 FAST_PATH, SHIM = "accel-fastpath", "libaccel.so"
 
 
-class _Sorter:
-    """Tells the part that a hit belongs to."""
+class _Classifier:
+    """Decides which of PARTS a hit belongs to."""
 
     def __init__(self, pair: Pair, hits: Sequence[Hit]) -> None:
         daemons = [pids for host in pair.ends if (pids := host.daemon_pids())]
@@ -55,7 +55,8 @@ class _Sorter:
         self._ours |= {pid for host in pair.ends for pid in host.pids()}
         self._ours -= {p.pid for p in started if p.title.startswith("perf ")}
         self._ours -= {task.pid for task in neighbours(pair)}
-        # On the way into and out of a system call, only the caller's address tells which it is.
+        # During a system call's entry and exit, the kernel's stack does not name the call. So
+        # remember the user addresses that make scheduling calls.
         self._scheduling_sites = {hit.user for hit in hits if SCHEDULING_CALLS.search(hit.kernel)}
         frames = {frame for hit in hits for frame in hit.stack}
         self._sources = {
@@ -92,7 +93,7 @@ class _Sorter:
 
 @dataclass
 class _Sampled:
-    """A workload that keeps the microseconds a request of its last run."""
+    """Runs a workload under perf. `values` gets each part's microseconds for one request."""
 
     workload: Workload
     cpus: tuple[int, int]
@@ -110,9 +111,9 @@ class _Sampled:
         hits = [hit for hit in perf.hits(path) if end - window <= hit.time < end]
         if not hits:
             raise LabError("perf recorded no samples")
-        sorter, request_us = _Sorter(pair, hits), 1e6 / load.rate
+        classifier, request_us = _Classifier(pair, hits), 1e6 / load.rate
         for side, cpu in zip(SIDES, self.cpus):
-            counts = Counter(sorter.part(hit) for hit in hits if hit.cpu == cpu)
+            counts = Counter(classifier.part(hit) for hit in hits if hit.cpu == cpu)
             # An idle CPU may take no samples.
             counts["waiting"] += max(round(1e9 * window / perf.PERIOD_NS) - counts.total(), 0)
             for part in PARTS:

@@ -1,8 +1,8 @@
 """What the shim costs a program that accel does not serve.
 
-The effect is a few percent, on a machine whose speed drifts by more within a second, and two
-starts of one program differ by as much through their luck in memory. So a sample is a short match
-between two new processes in alternating turns, and there are many.
+The effect is a few percent. The machine's speed drifts by more within a second, and two starts of
+one program differ by as much, because of their memory layout. So there are many samples, and each
+pair of them comes from a short match: two new processes that take alternating turns.
 """
 
 from abc import abstractmethod
@@ -28,8 +28,8 @@ AIM = "0.98x or more"
 
 @dataclass(frozen=True)
 class _Side:
-    program: Process  # the one that may be preloaded
-    driver: TurnTaker
+    program: Process  # the process that is measured, with or without the shim
+    driver: TurnTaker  # the process that takes the turns: the program itself, or its client
 
 
 class _Unserved(Study):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from lab.netdevs import TAP
 from lab.networks import ANY_CPUS, LINK, unwired_pair
-from lab.ports import TAP
 from support.ends import MIB, End, assert_echo_carried
 
 

@@ -1,4 +1,4 @@
-"""The ways to put accel on a host. `options` go to acceld."""
+"""Starts accel on a host, with each kind of network device. `options` go to acceld."""
 
 from .daemon import Daemon
 from .host import Host
@@ -9,7 +9,7 @@ TAP = "accel0"
 
 
 def loopback_host(lab: Lab, *options: str, cpu: int | None = None) -> Host:
-    """A host with no network, whose daemon has no port."""
+    """A host with no network, whose daemon has no network device."""
     host = lab.host("alone", cpu)
     host.start_daemon(*options)
     return host
@@ -25,9 +25,9 @@ def share_link(host: Host, *options: str) -> Daemon:
 def own_link(host: Host, *options: str) -> Daemon:
     """Gives the host's veth to accel as a DPDK port; the kernel then goes through the tap.
 
-    Unlike memif, this port can be bridged and routed. Its peers must have offloads off.
+    Unlike memif, this device can be bridged and routed. Its peers must have offloads off.
     """
-    # The driver only copies frames, so the kernel must be kept from answering them too.
+    # The af_packet driver gets copies of frames. The kernel gets them too, and must not answer.
     host.sysctl(f"net.ipv6.conf.{LINK}.disable_ipv6", 1)
     host.ip(f"address flush dev {LINK}")
     host.ip(f"link set {LINK} arp off")
@@ -38,7 +38,7 @@ def own_link(host: Host, *options: str) -> Daemon:
 
 
 def memif_pair(lab: Lab, *options: str, cpus: Cpus = ANY_CPUS) -> Pair:
-    """server --- client in shared memory, with accel on both: a kernel-bypass NIC's stand-in."""
+    """server --- client in shared memory, with accel on both, in place of kernel-bypass NICs."""
     pair = unwired_pair(lab, cpus)
     wire = f"socket={pair.server.directory / 'memif.sock'},socket-abstract=no"
     daemons = [
