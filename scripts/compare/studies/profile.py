@@ -38,8 +38,13 @@ TRIMMED = 0.1
 SCHEDULING_CALLS = re.compile(r"_sys_(sched_yield|futex|(clock_)?nanosleep)")
 SCHEDULING = re.compile(r"\b(__)?schedule(_idle)?\b|try_to_wake_up|ttwu")
 INTERRUPT_WORK = re.compile(r"softirq")
-WAITING_SOURCES = re.compile(r"common/patience\.|fastpath/(idle|turns)\.")
-PORT_SOURCES = re.compile(r"fastpath/port/|/dpdk/")
+# Parts of source paths, by which a hit counts as waiting or as the driver of the DPDK port.
+WAITING_SOURCES = (
+    "common/base/busy_poll.h",
+    "fastpath/worker/idle.c",
+    "fastpath/worker/wake_batch.h",
+)
+PORT_SOURCES = ("fastpath/port/", "/dpdk/")
 PORT_LIBRARIES = ("librte_", "libxdp", "libbpf")
 FAST_PATH, SHIM = "accel-fastpath", "libaccel.so"
 
@@ -80,11 +85,11 @@ class _Classifier:
         if kernel:
             return "scheduling" if user in self._scheduling_sites else "kernel"
         source = self._sources.get(user.file, {}).get(user.address, "")
-        if WAITING_SOURCES.search(source):
+        if any(path in source for path in WAITING_SOURCES):
             return "waiting"
         file = Path(user.file).name
         if hit.pid in self._fast_paths:
-            driver = file.startswith(PORT_LIBRARIES) or PORT_SOURCES.search(source)
+            driver = file.startswith(PORT_LIBRARIES) or any(path in source for path in PORT_SOURCES)
             return "port" if driver else "fast_path"
         if hit.pid in self._slow_paths:
             return "slow_path"

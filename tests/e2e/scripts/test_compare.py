@@ -21,6 +21,7 @@ from compare.neighbour import SPIN
 from compare.ratios import interval
 from compare.report import as_text
 from compare.scenario import Result, run_round
+from compare.studies import profile
 from compare.testbeds import LINUX_CLIENT
 from lab import REPOSITORY, LabError, wait_for
 from support import cgroups, procfs
@@ -248,6 +249,11 @@ def test_profile_finds_each_part_where_it_runs(lab, compare):
     assert linux["server_kernel_us"] > 0
     for part in ("shim", "fast_path", "port"):
         assert linux[f"server_{part}_us"] == 0 < accel[f"server_{part}_us"]
+
+
+def test_profile_knows_where_the_sources_are():
+    for path in (*profile.WAITING_SOURCES, profile.PORT_SOURCES[0]):
+        assert (REPOSITORY / path).exists()
 
 
 def test_fast_path_alone_counts_its_packets(lab):
