@@ -14,7 +14,8 @@ check() {
 	"$@" || failed+=("$name")
 }
 
-# A file that is built into several programs would be checked once for each.
+# Keeps one compile command for each file. Otherwise clang-tidy would check a file once for each
+# program that it is built into.
 list_files_once() {
 	mkdir -p "$build/tidy"
 	/usr/bin/python3 -c 'import json, sys
@@ -22,7 +23,7 @@ json.dump(list({entry["file"]: entry for entry in json.load(sys.stdin)}.values()
 		<"$build/compile_commands.json" >"$build/tidy/compile_commands.json"
 }
 
-# run-clang-tidy prints each command and a count of the warnings it hid in system headers.
+# sed drops run-clang-tidy's noise: colours, each command, and counts of hidden warnings.
 tidy() {
 	list_files_once || return
 	run-clang-tidy -quiet -extra-arg=-Wno-unknown-warning-option -p "$build/tidy" \
