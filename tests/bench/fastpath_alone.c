@@ -78,8 +78,8 @@ static void stream_a_while(void)
 {
 	struct connection *connection = &connections[wake_batch++ % flows];
 
-	while (sock_unacked(connection->at_client) + PATTERN_RUN <= STREAM_BYTES)
-		sock_write(connection->at_client, PATTERN_RUN);
+	while (sock_unacked(connection->at_client) + PATTERN_BYTES <= STREAM_BYTES)
+		sock_write(connection->at_client, PATTERN_BYTES);
 	ends_exchange(&client);
 	bytes_to_server += take(connection->at_server);
 	ends_exchange(&server);

@@ -33,7 +33,7 @@ static void hand_back(void)
 
 static void lose_child(uint32_t id)
 {
-	app_share(&(struct sock){ .app = scribbler, .id = id }, APP_SLOT + 1);
+	app_add_holder(&(struct sock){ .app = scribbler, .id = id }, APP_SLOT + 1);
 	if (take_one_in(2))
 		arena->process_slots += take_error();
 	app_lose_process(scribbler, APP_SLOT + take_below(3));

@@ -40,12 +40,12 @@ static uint32_t answer_count;
 
 static void forget(uint32_t program)
 {
-	struct engine_program *tenant = &engine.programs[program];
+	struct engine_program *state = &engine.programs[program];
 
 	engine_forget_program(&engine, program);
-	if (tenant->arena)
-		munmap(tenant->arena, sizeof(*tenant->arena));
-	tenant->arena = NULL;
+	if (state->arena)
+		munmap(state->arena, sizeof(*state->arena));
+	state->arena = NULL;
 }
 
 uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,

@@ -112,7 +112,7 @@ static void check_span(const struct snapshot *end, struct span span, uint16_t se
 		       uint32_t offset)
 {
 	while (span.start != span.end) {
-		uint32_t length = min_of(span.end - span.start, -offset ?: PATTERN_RUN);
+		uint32_t length = min_of(span.end - span.start, -offset ?: PATTERN_BYTES);
 		const uint8_t *bytes = stream_seek(end->store, &span.cursor, span.start, &length);
 
 		require(bytes && !memcmp(bytes, pattern_at(sender, offset), length));

@@ -5,7 +5,7 @@ void world_calm(void)
 {
 	struct host *host = world.host;
 
-	host->port_stalled = host->slow_path_held = host->neighbours_unknown = false;
+	host->netdev_stalled = host->slow_path_held = host->neighbours_unknown = false;
 	host->kernel_rebuilds = true;
 	world.at_limit = world.steering_fails = false;
 	host->stack.flows.limit = MAX_FLOWS;
@@ -69,7 +69,7 @@ void world_trouble(void)
 
 	switch (take_below(10)) {
 	case 0:
-		host->port_stalled = !host->port_stalled;
+		host->netdev_stalled = !host->netdev_stalled;
 		break;
 	case 1:
 		host->slow_path_held = !host->slow_path_held;

@@ -60,7 +60,7 @@ void app_leave_chunks(struct app *app, uint32_t small, uint32_t large)
 	}
 }
 
-void app_share(struct sock *sock, uint32_t slot)
+void app_add_holder(struct sock *sock, uint32_t slot)
 {
 	struct arena *arena = sock->app->program.arena;
 
@@ -75,7 +75,7 @@ void app_lose_process(struct app *app, uint32_t slot)
 	stack_release_holder(&app->host->stack, &app->program, slot);
 }
 
-static struct sock *adopt(struct app *app, int id)
+static struct sock *wrap_endpoint(struct app *app, int id)
 {
 	struct sock *sock = calloc(1, sizeof(*sock));
 
@@ -85,7 +85,7 @@ static struct sock *adopt(struct app *app, int id)
 	sock->endpoint = &app->program.arena->endpoints[id];
 	sock->endpoint->watchers |= bit_of(APP_READY_SET);
 	list_append(&app->socks, &sock->link);
-	app_share(sock, APP_SLOT);
+	app_add_holder(sock, APP_SLOT);
 	return sock;
 }
 
@@ -93,8 +93,8 @@ struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32
 {
 	static uint64_t cookie;
 
-	return adopt(app, stack_listen(&app->host->stack, &app->program, key, backlog, ++cookie,
-				       &app->settings));
+	return wrap_endpoint(app, stack_listen(&app->host->stack, &app->program, key, backlog,
+					       ++cookie, &app->settings));
 }
 
 struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog)
@@ -120,7 +120,7 @@ int app_try_connect(struct app *app, uint16_t from, const struct address *addres
 struct sock *app_connect(struct app *app, uint16_t from, const struct address *address,
 			 uint16_t port)
 {
-	return adopt(app, app_try_connect(app, from, address, port));
+	return wrap_endpoint(app, app_try_connect(app, from, address, port));
 }
 
 struct sock *sock_accept(struct sock *listener)
@@ -132,13 +132,16 @@ struct sock *sock_accept(struct sock *listener)
 
 	if (queue->consumed == queue->produced)
 		return NULL;
-	sock = adopt(listener->app, (int)queue->entries[place].endpoint);
+	sock = wrap_endpoint(listener->app, (int)queue->entries[place].endpoint);
 	assert_int_equal(sock->endpoint->generation, queue->entries[place].generation);
 	queue->consumed++;
 	return sock;
 }
 
-/* Returns whether the caller must wake the daemon, which it does in the same instant. */
+/*
+ * Posts @id. Returns whether the caller must wake the daemon. The mailbox is disarmed at once,
+ * since the rig's wake-up takes no time.
+ */
 static bool post(struct mailbox *mailbox, uint32_t id)
 {
 	bool wake = mailbox_post(mailbox, id);

@@ -9,7 +9,7 @@
 
 #include "tests/unit/rig/host.h"
 
-/* The process that a program starts with, and the ready set that watches all of its sockets. */
+/* The slot of a program's first process, and the ready set that watches all of its sockets. */
 #define APP_SLOT 1
 #define APP_READY_SET 0
 
@@ -21,11 +21,14 @@ struct app {
 	struct tcp_settings settings;	/* for the next socket that listens or connects */
 	struct id_alloc send_chunks[2]; /* small, large */
 	uint32_t wakes, times_idle;
-	uint32_t rings; /* for the fast path */
+	uint32_t rings; /* how often it has rung the fast path's doorbell */
 	bool rang_slow_path;
 };
 
-/* It stays valid until the host is destroyed, but its endpoint is not its own after a close. */
+/*
+ * A socket of an app. The struct stays valid until the host is destroyed, but after a close its
+ * endpoint may be reused.
+ */
 struct sock {
 	struct list link;
 	struct app *app;
@@ -39,14 +42,14 @@ struct sock {
 /* app.c */
 
 struct app *app_create(struct host *host);
-/* Its last process ends without closing anything. */
+/* The program's last process ends without closing anything. */
 void app_die(struct app *app);
 void app_free(struct app *app);
 uint32_t app_receive_chunks(const struct app *app);
-/* Makes the receive pools look as if all but so many chunks were taken. */
+/* Makes the receive chunk pools look as if only @small and @large chunks were free. */
 void app_leave_chunks(struct app *app, uint32_t small, uint32_t large);
 /* Marks @sock as held by the process in @slot too, as after a fork. */
-void app_share(struct sock *sock, uint32_t slot);
+void app_add_holder(struct sock *sock, uint32_t slot);
 /* The process in @slot ends, while others of the program live on. */
 void app_lose_process(struct app *app, uint32_t slot);
 
@@ -63,10 +66,10 @@ struct sock *sock_accept(struct sock *listener);
 /* Sets bits of enum endpoint_request, and tells both daemons. */
 void sock_request(struct sock *sock, uint32_t requests);
 void sock_close(struct sock *sock);
-/* Has the fast path, or the slow path, look at the endpoint. */
+/* sock_kick() posts the endpoint to the fast path's mailbox, and sock_post() to the slow path's. */
 void sock_kick(struct sock *sock);
 void sock_post(struct sock *sock);
-/* Whether the daemons have announced a change since the last call. */
+/* Whether the daemons have reported an event for the socket since the last call. */
 bool sock_take_event(struct sock *sock);
 struct tcp_info sock_info(struct sock *sock);
 
@@ -77,9 +80,12 @@ static inline bool sock_has(const struct sock *sock, uint32_t status)
 
 /* sock.c */
 
-#define PATTERN_RUN LARGE_CHUNK
+#define PATTERN_BYTES LARGE_CHUNK
 
-/* PATTERN_RUN bytes of the stream that is sent from @port, in network byte order. */
+/*
+ * Returns PATTERN_BYTES bytes, from @offset on, of the stream that is sent from @port. The port is
+ * in network byte order.
+ */
 const uint8_t *pattern_at(uint16_t port, uint64_t offset);
 void sock_write(struct sock *sock, uint32_t length);
 /* Reads up to @limit bytes, and returns how many. */

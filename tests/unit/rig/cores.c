@@ -62,7 +62,7 @@ struct cores *cores_create(struct host *host, uint32_t queues)
 		flow_steering_join(&cores->steering, engine);
 		list_init(&cores->rx[index]);
 		list_init(&cores->each[index].tx);
-		/* Each core hears of a new program as if that had rung. */
+		/* Make each core see a first doorbell event for each program, as link.c does. */
 		memset(cores->each[index].rings_heard, 0xff,
 		       sizeof(cores->each[index].rings_heard));
 	}
@@ -80,7 +80,7 @@ void cores_destroy(struct cores *cores)
 	sparse_free(cores, sizeof(*cores));
 }
 
-/* Every core hears a program's doorbell, each in its own time. */
+/* Handles the doorbells that have rung since this core last looked. Every core sees each ring. */
 static bool hear_programs(struct cores *cores, struct engine *engine)
 {
 	uint32_t *heard = cores->each[engine->index].rings_heard;

@@ -1,6 +1,7 @@
 /*
- * Gives a host several fast-path cores, and a port with several queues. A test decides which core
- * runs when, and when each transmit queue moves. A core runs only if it has been woken.
+ * Gives a host several fast-path cores, and a network device with several queues. A test decides
+ * which core runs when, and when each transmit queue is emptied. A core runs only if it has been
+ * woken.
  */
 #ifndef RIG_CORES_H
 #define RIG_CORES_H
@@ -12,7 +13,7 @@
 
 struct cores {
 	struct flow_steering steering;
-	struct engine engines[RIG_CORES - 1]; /* after the host's own */
+	struct engine engines[RIG_CORES - 1]; /* the first core uses the host's own engine */
 	struct host *host;
 	struct list rx[RIG_CORES]; /* by queue: a test appends frames */
 	uint32_t tx_slots;	   /* a transmit queue with this many frames is full */
@@ -26,18 +27,21 @@ struct cores {
 	} each[RIG_CORES];
 };
 
-/* There is one at a time. */
+/* Only one struct cores can exist at a time. */
 struct cores *cores_create(struct host *host, uint32_t queues);
 /* Leaves the host with its one engine. */
 void cores_destroy(struct cores *cores);
 
-/* Lets one core run, and with the first the slow path. Returns false if it would sleep on. */
+/*
+ * Runs a round of one core, and with the first core one of the slow path. Returns false if neither
+ * had been woken.
+ */
 bool cores_run(struct cores *cores, uint32_t index);
 /* Moves the frames of one core's transmit queue to host.sent. Returns whether there were any. */
 bool cores_transmit(struct cores *cores, uint32_t index);
-/* Does what the fast path does in a pause. */
+/* Changes the number of active cores, as the fast path does in a pause. */
 void cores_change(struct cores *cores, uint32_t count);
-/* How long all would sleep, or NEVER. */
+/* How long all cores and the slow path would sleep, or NEVER. */
 uint64_t cores_idle_time(const struct cores *cores);
 
 #endif

@@ -23,7 +23,9 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	for (size_t i = 0; i < sizeof(stack->secret); i++)
 		stack->secret[i] = (uint8_t)random_next(&seed);
 	host->address = station_address(number);
-	/* Flows keep 32 bits of the time, and those wrap within the first second. */
+	/*
+	 * Flows keep the low 32 bits of the time. Start so that those wrap within the first second.
+	 */
 	host->now = (UINT64_C(1) << 33) - random_below(&seed, SECOND);
 	list_init(&host->sent);
 	host->slow_path_due = NEVER;
@@ -98,14 +100,14 @@ void host_destroy(struct host *host)
 static bool run_fast_path(struct host *host)
 {
 	struct engine *engine = &host->engine;
-	bool port_changed = host_port_room(host) != engine->tx.room, worked;
+	bool netdev_changed = host_netdev_room(host) != engine->tx.room, worked;
 
-	if (!host->fast_rung && !host->stack.fast_path_needed && !port_changed &&
+	if (!host->fast_rung && !host->stack.fast_path_needed && !netdev_changed &&
 	    host->now < engine_deadline(engine))
 		return false;
 	host->stack.fast_path_needed = false;
 	engine_woke(engine);
-	if (port_changed)
+	if (netdev_changed)
 		host_engine_io.flush(engine);
 	worked = engine_serve(engine);
 	engine_flush(engine);
@@ -174,7 +176,7 @@ uint64_t host_idle_time(const struct host *host)
 {
 	uint64_t deadline = min_of(engine_deadline(&host->engine), slow_path_deadline(host));
 
-	if (!host->engine.tx.room && host_port_room(host))
+	if (!host->engine.tx.room && host_netdev_room(host))
 		return 0;
 	return deadline == NEVER ? NEVER : deadline - min_of(deadline, host->now);
 }
@@ -230,11 +232,14 @@ void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn)
 	require(trial);
 	distance = isn - (trial->snd_nxt - 1);
 	conn_end(&host->stack, trial, 0);
-	/* The sequence clock gains 16 a microsecond. */
+	/* The clock of initial sequence numbers advances by 16 each microsecond. */
 	host_advance(host, distance / 16);
 }
 
-/* It begins at a page and is mostly untouched, so this is far cheaper than writing zeros. */
+/*
+ * Zeroes the engine. It is page-aligned and mostly untouched, so dropping its pages is far cheaper
+ * than writing zeros.
+ */
 static void clear_engine(struct engine *engine)
 {
 	size_t rest = sizeof(*engine) % PAGE_BYTES;

@@ -1,7 +1,7 @@
 /*
- * One host in memory and in virtual time: the shipping fast path and slow path, with placeholder
- * sockets for the port and the kernel. Each daemon runs only when it has been woken or its deadline
- * has come, so a lost wake-up stalls a test as it would stall a connection.
+ * One host in memory and in virtual time: the shipping fast path and slow path, with mocks for the
+ * network device and the kernel. Each daemon runs only when it has been woken or its deadline has
+ * come, so a lost wake-up stalls a test as it would stall a connection.
  */
 #ifndef RIG_HOST_H
 #define RIG_HOST_H
@@ -13,7 +13,7 @@
 #define HOST_TIME_WAIT (60 * SECOND)
 #define HOST_APPS 8
 
-/* Whoever takes one off a list frees it with free(). */
+/* Whoever takes a frame off a list frees it with free(). */
 struct frame {
 	struct list link;
 	uint64_t at;
@@ -28,27 +28,33 @@ struct host {
 	struct address address;
 	uint64_t now;
 	struct app *apps[HOST_APPS];
-	struct list sent; /* frames that have left the port, oldest first */
+	struct list sent; /* frames that have left the network device, oldest first */
 	uint32_t sent_count;
 
 	/* For a test to set. */
-	bool port_stalled;
-	uint32_t port_slots; /* if not 0, the port is full while `sent` has this many frames */
-	/* If not 0, the slow path takes about this long to wake, and ticks as acceld does. */
+	bool netdev_stalled;
+	uint32_t netdev_slots; /* if not 0, the device is full while `sent` has this many frames */
+	/*
+	 * If not 0, the slow path takes about this many microseconds to wake, and ticks as acceld
+	 * does.
+	 */
 	uint32_t slow_path_delay;
-	bool slow_path_held; /* it gets no CPU */
+	bool slow_path_held; /* the slow path gets no CPU */
 	bool neighbours_unknown;
-	struct route detour;	  /* if it has a kind: the route to everywhere */
+	struct route detour;	  /* if its kind is set, the route to every destination */
 	bool kernel_resets;	  /* the kernel answers stray segments, as a real one does */
-	bool kernel_rebuilds;	  /* it takes connections that are handed back */
-	bool kernel_lacks_memory; /* that is why it does not */
+	bool kernel_rebuilds;	  /* the kernel accepts connections that are handed back */
+	bool kernel_lacks_memory; /* it refuses them for lack of memory */
 
-	/* What the kernel was last given: connections, and the segments after them. */
+	/*
+	 * The last connections that were handed back to the kernel, and the segments given to it
+	 * since.
+	 */
 	struct snapshot rebuilt[2];
 	struct segment given[2];
 	uint32_t given_count;
 
-	/* What the slow path holds in the system. */
+	/* How many steering entries and port reservations the slow path holds. */
 	int steered_flows, steered_listeners, reserved_ports;
 	uint64_t cookies_until;
 
@@ -58,7 +64,10 @@ struct host {
 	uint8_t tx_buffers[BURST][FRAME_MAX];
 };
 
-/* Station @number is 198.18.0.@number. All stations are behind the port, and nothing else is. */
+/*
+ * Station @number is 198.18.0.@number. All stations, and no other addresses, are routed through the
+ * network device.
+ */
 struct address station_address(uint8_t number);
 struct mac station_mac(uint8_t number);
 
@@ -68,7 +77,7 @@ struct address host_address_of(const struct host *host, uint8_t number);
 void host_use_ipv6(struct host *host);
 
 struct host *host_create(uint8_t number, uint64_t seed);
-/* Ends its programs and connections, and fails the test if anything is left after that. */
+/* Ends the host's programs and connections, and fails the test if anything is left after that. */
 void host_destroy(struct host *host);
 /* Fails the test unless every connection, flow, chunk, port and timer is gone. */
 void host_assert_empty(struct host *host);
@@ -91,7 +100,7 @@ void host_discard_frames(struct host *host);
 
 /* Lets time pass until a connection on @tuple would start within 16 of sequence number @isn. */
 void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn);
-/* Replaces the fast path by a new one, which knows only what the core holds. */
+/* Replaces the fast path by a new one, which knows only what the daemons' shared memory holds. */
 void host_restart_fast_path(struct host *host);
 
 #define host_stat(host, name) shm_stat((host)->shm, STAT_##name)
@@ -100,7 +109,7 @@ void host_restart_fast_path(struct host *host);
 void frame_build(struct frame *frame, const struct mac *mac, const struct segment *segment);
 
 /* system.c */
-uint32_t host_port_room(const struct host *host);
+uint32_t host_netdev_room(const struct host *host);
 extern const struct engine_io host_engine_io;
 extern const struct stack_io host_stack_io;
 

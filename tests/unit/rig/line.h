@@ -8,19 +8,22 @@
 #define FRAMING_BYTES 24u
 
 struct line {
-	uint32_t megabits; /* a second; with 0 it takes no time */
-	/* Bytes of queue beyond which a switch drops, and marks. With 0 it never does. */
+	uint32_t megabits; /* Mbit/s; with 0, frames take no time */
+	/*
+	 * The bytes of queue beyond which the switch drops frames, and sets ECN marks. With 0 it
+	 * never does.
+	 */
 	uint32_t buffer, mark_above;
 	uint64_t busy_until_ns;
 };
 
-/* When all that it has been given will have left. */
+/* When the last queued frame will have left. */
 static inline uint64_t line_free_at(const struct line *line)
 {
 	return line->busy_until_ns / 1000;
 }
 
-/* The bytes that wait. */
+/* How many bytes are queued. */
 static inline uint32_t line_backlog(const struct line *line, uint64_t now)
 {
 	uint64_t nanoseconds = line->busy_until_ns - min_of(line->busy_until_ns, now * 1000);

@@ -36,7 +36,7 @@ static uint32_t destination(const struct link *link, const struct frame *frame)
 	return to;
 }
 
-/* The segment as its sender saw it. Its peer_mac is the sender's. */
+/* Parses @frame into the segment as its sender saw it, but with the sender's MAC in peer_mac. */
 static struct segment parse(const struct link *link, uint32_t to, const struct frame *frame)
 {
 	struct segment segment = { 0 };
@@ -114,14 +114,16 @@ static void propagate(struct link *link, struct station *station, struct frame *
 	list_append(before->next, &frame->link);
 }
 
-/* Takes @frame over. */
+/* Forwards or drops @frame, and takes ownership of it. */
 static void switch_frame(struct link *link, struct frame *frame)
 {
 	uint32_t to = destination(link, frame);
 	const struct line *line = &link->stations[to].down;
 	uint32_t backlog = line_backlog(line, link->now);
 	bool lost = random_chance(&link->seed, link->faults.loss);
-	/* Buffers are made of cells, so a short frame finds no room where a long one finds none. */
+	/*
+	 * A switch's buffer is made of cells, so a short frame overflows whenever a long one would.
+	 */
 	bool overflows = line->buffer && backlog + FRAME_MAX > line->buffer;
 
 	if (link->traced)
@@ -157,7 +159,7 @@ static void collect(struct link *link, uint32_t from)
 	}
 }
 
-/* One burst, of any size. Returns whether there was one. */
+/* Delivers one burst of a random size to host @to. Returns whether any frame was due. */
 static bool deliver(struct link *link, uint32_t to)
 {
 	struct frame *frames[BURST];
@@ -215,7 +217,7 @@ static void run_host(struct link *link, uint32_t index)
 
 bool link_step(struct link *link, uint64_t limit)
 {
-	/* No host is always the first at a full queue. */
+	/* Start at a random host, so that none is always the first to reach a full queue. */
 	uint32_t index = random_below(&link->seed, link->count);
 
 	for (uint32_t i = 0; i < link->count; i++) {

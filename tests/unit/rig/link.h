@@ -1,6 +1,6 @@
 /*
- * Hosts joined by one switch. A frame leaves at the rate of its host's line, waits in the queue of
- * the switch's port to its destination, and then meets the delay and the faults. All of it follows
+ * Hosts joined by one switch. A frame leaves at the rate of its host's line, waits in the switch's
+ * queue for its destination, and then meets the delay and the faults. All that is random follows
  * from a seed.
  */
 #ifndef RIG_LINK_H
@@ -14,18 +14,18 @@
 struct link_faults {
 	uint32_t delay;	  /* one way; a test may change it at any time */
 	bool keeps_order; /* after the delay has fallen, frames wait for those that left before */
-	/* Frames in a thousand after which the delay changes, to anything up to a second. */
+	/* The chance in a thousand that a frame changes the delay, to anything up to a second. */
 	uint32_t delay_changes;
 	/* In percent of the frames. One that is reordered takes up to three times as long. */
 	uint32_t loss, reordering, duplication, corruption;
 	uint8_t stripped; /* bits of enum segment_option that are taken out of each SYN */
-	/* Each host runs only in moments that are up to this far apart, as on a shared core. */
+	/* If not 0, each host pauses for up to this long between its runs, as on a shared CPU. */
 	uint32_t longest_nap;
 };
 
 struct station {
 	struct line up, down; /* to the switch, and from it; unlimited until a test sets them */
-	struct list frames;   /* on their way here, by arrival */
+	struct list frames;   /* the frames on their way to this host, by time of arrival */
 	uint64_t naps_until;
 };
 
@@ -42,7 +42,7 @@ struct link {
 
 void link_init(struct link *link, struct host *a, struct host *b, uint64_t seed);
 void link_add(struct link *link, struct host *host);
-/* Leaves the hosts to the caller. */
+/* Frees the frames in flight. The caller destroys the hosts. */
 void link_free(struct link *link);
 
 /*

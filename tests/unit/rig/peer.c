@@ -77,7 +77,10 @@ static const char *describe(char text[static TEXT_BYTES], struct step step)
 	return text;
 }
 
-/* Also checks what holds for every segment: checksums, addresses and the payload. */
+/*
+ * Parses and frees @frame. Checks what must hold for every segment: checksums, addresses and
+ * payload.
+ */
 static struct step take_segment(struct peer *peer, struct frame *frame)
 {
 	const struct mac mac = station_mac(PEER_STATION);

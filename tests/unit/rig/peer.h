@@ -25,14 +25,14 @@ struct peer {
 	struct tuple tuple; /* as the peer sees it */
 	uint32_t isn, host_isn;
 
-	/* What its next segments will say. */
+	/* The options and header fields of the peer's next segments. */
 	uint8_t options, scale;
 	uint16_t mss;
 	uint32_t window; /* in bytes */
 	uint32_t ts_value;
 	uint8_t tos;
 
-	struct segment last; /* the last one expected, without its payload */
+	struct segment last; /* the last segment from the host, without its payload */
 };
 
 struct step {
@@ -41,8 +41,10 @@ struct step {
 	struct interval sacks[MAX_SACKS]; /* up to the first that ends at 0 */
 };
 
-/* It offers every option but SACK, with an MSS that leaves 1000 bytes of payload beside a
- * timestamp. */
+/*
+ * The peer offers every option but SACK, with an MSS that leaves 1000 bytes of payload beside a
+ * timestamp.
+ */
 struct peer peer_make(struct host *host, uint16_t port, uint16_t host_port);
 void peer_build(const struct peer *peer, struct step step, struct frame *frame);
 /* Delivers the segments as one burst. */
@@ -55,7 +57,7 @@ void host_expect_silence_at(struct host *host, uint64_t duration, const char *fi
 #define peer_expect(peer, ...) \
 	peer_expect_at(peer, (struct step){ __VA_ARGS__ }, __FILE__, __LINE__)
 
-/* The host has sent nothing more, and sends nothing while @duration passes. */
+/* Asserts that the host has sent nothing more, and sends nothing while @duration passes. */
 #define expect_silence(host, duration) host_expect_silence_at(host, duration, __FILE__, __LINE__)
 
 /* The window of the last segment, in bytes. */

@@ -32,6 +32,14 @@ void scene_connect(void)
 	scene.sock = app_connect(scene.app, CLIENT_PORT, &scene.peer.tuple.local, SERVER_PORT);
 }
 
+void scene_expect_segments_at(uint32_t seq, uint32_t ack, uint32_t count, const char *file,
+			      int line)
+{
+	for (uint32_t i = 0; i < count; i++)
+		peer_expect_at(&scene.peer, (struct step){ ACK, seq + i * MSS, ack, MSS }, file,
+			       line);
+}
+
 int in_syn_sent(void **state)
 {
 	in_closed(state);

@@ -11,12 +11,12 @@
 #define CLIENT_PORT 40000
 #define BACKLOG 2
 
-/* The payload of a full segment, the handshake's round trip, and the time-out that follows. */
+/* The payload of a full segment, the handshake's RTT, and the RTO that results from it. */
 #define MSS 1000
 #define RTT (10 * MILLISECOND)
 #define RTO (RTT + MIN_RTO)
 
-/* Long enough for any timer to show itself. */
+/* Long enough for any timer to expire. */
 #define AGES (3600 * SECOND)
 
 extern struct scene {
@@ -26,7 +26,9 @@ extern struct scene {
 	struct peer peer;
 } scene;
 
-/* No data has been sent in any of these. Each but the first three comes from a passive open. */
+/*
+ * No data has been sent in any of these states. Each but the first three comes from a passive open.
+ */
 int in_closed(void **state);
 int in_listen(void **state);
 int in_syn_sent(void **state);
@@ -40,30 +42,35 @@ int in_close_wait(void **state);
 int in_last_ack(void **state);
 int scene_end(void **state);
 
-/* Each test ends with no segment unexamined, and with nothing leaked. */
+/* A test that starts in @state. It fails if it leaves a segment unexamined, or leaks anything. */
 #define TEST_IN(state, name) TEST_WITH(name, in_##state, scene_end)
 
 /* Takes @peer through a handshake with a listener. */
 void scene_handshake(struct peer *peer);
-/* Listens with the program's present settings, and accepts the scene's peer as it is now. */
+/*
+ * Listens with the program's current settings, and accepts a connection from scene.peer with its
+ * current options.
+ */
 void scene_establish(void);
+/* Starts an active open to scene.peer. */
 void scene_connect(void);
 
 #define SEND(...) peer_send(&scene.peer, __VA_ARGS__)
 #define EXPECT(...) peer_expect(&scene.peer, __VA_ARGS__)
 #define SILENCE(duration) expect_silence(scene.host, duration)
 
-/* Nothing comes until exactly @delay has passed, and then this. */
+/* Asserts that the next segment comes after exactly @delay, and is the given one. */
 #define EXPECT_AFTER(delay, ...)                                             \
 	do {                                                                 \
 		assert_int_equal(host_await_frame(scene.host, AGES), delay); \
 		EXPECT(__VA_ARGS__);                                         \
 	} while (0)
 
-/* @count full segments from @seq on, which acknowledge @ack. */
-#define EXPECT_RUN(seq, ack, count)                            \
-	for (uint32_t nth = 0; nth < (uint32_t)(count); nth++) \
-	EXPECT(ACK, (seq) + nth * MSS, ack, MSS)
+/* Expects @count full segments from @seq on, which acknowledge @ack. */
+#define EXPECT_SEGMENTS(seq, ack, count) \
+	scene_expect_segments_at(seq, ack, count, __FILE__, __LINE__)
+void scene_expect_segments_at(uint32_t seq, uint32_t ack, uint32_t count, const char *file,
+			      int line);
 
 #define assert_state(state) assert_int_equal(sock_info(scene.sock).tcpi_state, state)
 #define assert_stat(name, value) assert_int_equal(host_stat(scene.host, name), value)

@@ -8,7 +8,7 @@
 
 const uint8_t *pattern_at(uint16_t port, uint64_t offset)
 {
-	static uint8_t bytes[PATTERN_PERIOD + PATTERN_RUN];
+	static uint8_t bytes[PATTERN_PERIOD + PATTERN_BYTES];
 	static uint64_t seed;
 
 	if (!seed) {

@@ -1,4 +1,4 @@
-/* What a host's daemons find around them: a port, a kernel and doorbells. */
+/* Mocks of what surrounds a host's daemons: a network device, a kernel and doorbells. */
 #include <stdlib.h>
 
 #include "tests/unit/rig/app.h"
@@ -36,12 +36,12 @@ static struct frame *new_sent_frame(struct host *host)
 	return frame;
 }
 
-uint32_t host_port_room(const struct host *host)
+uint32_t host_netdev_room(const struct host *host)
 {
-	if (host->port_stalled)
+	if (host->netdev_stalled)
 		return 0;
-	/* Like a driver, it takes slots back a burst at a time. */
-	return host->port_slots && host->sent_count + BURST > host->port_slots ? 0 : BURST;
+	/* Like a driver, the mock frees transmit slots a burst at a time. */
+	return host->netdev_slots && host->sent_count + BURST > host->netdev_slots ? 0 : BURST;
 }
 
 static void flush(struct engine *engine)
@@ -59,7 +59,7 @@ static void flush(struct engine *engine)
 			wire_finish_checksum(frame->bytes);
 	}
 	engine->tx.count = 0;
-	engine->tx.room = host_port_room(host);
+	engine->tx.room = host_netdev_room(host);
 	for (uint32_t i = 0; i < BURST; i++)
 		engine->tx.frames[i].bytes = host->tx_buffers[i];
 }
@@ -139,7 +139,7 @@ static void steer_cookies(struct stack *stack, const struct listen_key *key UNUS
 	host_of(stack)->cookies_until = until;
 }
 
-/* RFC 9293, section 3.10.7.1. */
+/* The mock kernel records a segment, and resets it as a closed port would (RFC 9293, 3.10.7.1). */
 static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
 {
 	struct host *host = host_of(stack);
@@ -191,7 +191,7 @@ static void touch_socket(int socket)
 	assert_true(socket >= 0);
 }
 
-/* Nothing, so only the number of connections sizes their buffers. */
+/* Reports no memory use, so only the number of connections decides the size of their buffers. */
 static uint64_t memory_of(struct program *program UNUSED)
 {
 	return 0;

@@ -50,7 +50,7 @@ void fail_at(const char *file, int line, const char *format, ...)
 	abort();
 }
 
-/* The address of the mapping is kept just before the memory. */
+/* The start of the mapping is stored just before the aligned memory, for sparse_free(). */
 void *sparse_alloc(size_t size)
 {
 	char *start = mmap(NULL, size + ALIGNMENT, PROT_READ | PROT_WRITE,

@@ -9,7 +9,10 @@
 
 extern char tree[];
 
-/* Eight CPUs on two nodes, where CPU n + 4 is the sibling of CPU n, and eth1 is NIC on node 1. */
+/*
+ * Makes a tree with eight CPUs on two nodes. CPU n + 4 is the sibling of CPU n, and eth1 is the PCI
+ * device NIC, on node 1.
+ */
 int tree_make(void **state);
 int tree_remove(void **state);
 

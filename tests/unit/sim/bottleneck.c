@@ -34,7 +34,10 @@ static struct figures run_for(struct traffic *traffic, uint32_t milliseconds)
 	return traffic_run(traffic, milliseconds * MILLISECOND / SHORTENING);
 }
 
-/* A few flows get faster hosts, so that the bottleneck is the switch even for one. */
+/*
+ * With few flows the senders get faster lines, so that the switch is the bottleneck even for one
+ * flow.
+ */
 static struct traffic *start(uint32_t flows, enum congestion congestion, uint64_t seed)
 {
 	struct network network = data_centre;
@@ -49,7 +52,7 @@ static struct traffic *start(uint32_t flows, enum congestion congestion, uint64_
 	return traffic;
 }
 
-/* Lets the flows settle for the first time, and measures for the second. */
+/* Lets the flows settle for @settle_ms, and then measures for @measure_ms. */
 static struct figures measure(struct traffic *traffic, uint32_t settle_ms, uint32_t measure_ms)
 {
 	struct figures figures;
@@ -60,7 +63,7 @@ static struct figures measure(struct traffic *traffic, uint32_t settle_ms, uint3
 		"# %-6s %3u flows: goodput %.3f, fairness %.3f, last flow %.2f, queue %4u KiB "
 		"(p99 %4u), %" PRIu64 " drops, %" PRIu64 " reports/s\n",
 		congestion_name(traffic->apps[0]->settings.congestion), traffic->count,
-		figures.share, figures.fairness, figures.newest, figures.median_queue / KIB,
+		figures.goodput, figures.fairness, figures.newest, figures.median_queue / KIB,
 		figures.p99_queue / KIB, figures.drops,
 		figures.reports * 1000 * SHORTENING / measure_ms);
 	return figures;
@@ -78,12 +81,12 @@ static void run_incast(uint64_t seed)
 {
 	struct figures cubic = finish(start(INCAST_FLOWS, CONGESTION_CUBIC, seed), 20, 50);
 
-	judge(cubic.share >= FULL);
+	judge(cubic.goodput >= FULL);
 	for_each_rate_based(id)
 	{
 		struct figures figures = finish(start(INCAST_FLOWS, *id, seed), 100, 150);
 
-		judge(figures.share >= FULL && figures.fairness >= FAIR);
+		judge(figures.goodput >= FULL && figures.fairness >= FAIR);
 		judge(figures.median_queue < cubic.median_queue / 3 && !figures.drops);
 	}
 }
@@ -102,13 +105,13 @@ static void run_few(uint64_t seed)
 		for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
 			struct figures figures = finish(start(counts[i], *id, seed), 100, 60);
 
-			judge(figures.share >= FULL && figures.fairness >= FAIR);
+			judge(figures.goodput >= FULL && figures.fairness >= FAIR);
 			judge(figures.median_queue < 200 * KIB && !figures.drops);
 		}
 	}
 }
 
-TEST(so_do_a_few_flows)
+TEST(a_few_flows_fill_the_link_fairly_with_a_short_queue)
 {
 	for_each_seed(1, run_few);
 }
@@ -123,7 +126,7 @@ static void run_late(uint64_t seed)
 		run_for(traffic, 50);
 		traffic_add_flows(traffic, 1);
 		figures = finish(traffic, 300, 50);
-		judge(figures.share >= FULL && figures.newest > 0.7 && figures.newest < 1.4);
+		judge(figures.goodput >= FULL && figures.newest > 0.7 && figures.newest < 1.4);
 	}
 }
 
@@ -148,13 +151,15 @@ static void run_ending(uint64_t seed)
 		judge(is_paced(traffic));
 		for (uint32_t flow = 1; flow < traffic->count; flow++)
 			traffic_throttle(traffic, flow, NEVER);
-		judge(measure(traffic, 60, 20).share >= FULL);
+		judge(measure(traffic, 60, 20).goodput >= FULL);
 
-		/* 1.3 Gbit/s. TIMELY still paces a flow that fills its own host's line. */
+		/*
+		 * Throttle to 1.3 Gbit/s: TIMELY still paces a flow that fills its own host's line.
+		 */
 		traffic_throttle(traffic, 0, 100);
 		figures = measure(traffic, 40, 100);
-		judge(figures.share > 0.13 && !is_paced(traffic) && !figures.reports);
-		/* Each sender looks at its retransmission timers, and that is all. */
+		judge(figures.goodput > 0.13 && !is_paced(traffic) && !figures.reports);
+		/* Each sender's slow path wakes only to check its retransmission timers. */
 		judge(figures.slow_path_rounds <= traffic->count);
 		traffic_destroy(traffic);
 	}
@@ -169,14 +174,14 @@ static void run_noisy(uint64_t seed)
 {
 	static const struct {
 		uint32_t flows, longest_nap;
-		double share;
+		double goodput;
 	} cases[] = { { 100, 200, 0.85 }, { 2, 200, 0.75 }, { 2, 1000, 0.3 } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct traffic *traffic = start(cases[i].flows, CONGESTION_TIMELY, seed);
 
 		traffic->link.faults.longest_nap = cases[i].longest_nap;
-		judge(finish(traffic, 100, 200).share >= cases[i].share);
+		judge(finish(traffic, 100, 200).goodput >= cases[i].goodput);
 	}
 }
 
@@ -191,7 +196,7 @@ static void run_longer_route(uint64_t seed)
 
 	run_for(traffic, 20);
 	traffic->link.faults.delay += 100;
-	judge(finish(traffic, 150, 50).share >= FULL);
+	judge(finish(traffic, 150, 50).goodput >= FULL);
 }
 
 TEST(timely_learns_that_the_route_has_become_longer)
@@ -206,7 +211,7 @@ static void run_unmarked(uint64_t seed)
 
 	traffic->link.stations[0].down.mark_above = 0;
 	figures = finish(traffic, 20, 50);
-	judge(figures.share >= FULL && figures.drops < 400 && !figures.reports);
+	judge(figures.goodput >= FULL && figures.drops < 400 && !figures.reports);
 }
 
 TEST(dctcp_is_reno_where_the_switch_does_not_mark)
@@ -226,15 +231,15 @@ static void run_one_line(uint64_t seed)
 	run_for(traffic, 20);
 	traffic_add_flows(traffic, 1);
 	figures = finish(traffic, 20, 30);
-	judge(figures.share >= FULL && figures.fairness >= FAIR && figures.newest > 0.7);
+	judge(figures.goodput >= FULL && figures.fairness >= FAIR && figures.newest > 0.7);
 }
 
-TEST(flows_take_turns_at_their_own_hosts_full_port)
+TEST(flows_are_served_round_robin_at_their_own_hosts_full_netdev)
 {
 	for_each_seed(1, run_one_line);
 }
 
-/* 1 Gbit/s and 50 ms hold 6.25 MB. */
+/* The bandwidth-delay product of 1 Gbit/s and 50 ms is 6.25 MB. */
 static struct traffic *start_long_path(uint32_t buffer, uint64_t seed)
 {
 	const struct network network = { { 1000, buffer }, 1, 10000, 50 * MILLISECOND };
@@ -246,7 +251,7 @@ static struct traffic *start_long_path(uint32_t buffer, uint64_t seed)
 
 static void run_long_path(uint64_t seed)
 {
-	judge(finish(start_long_path(6250000, seed), 2000, 3000).share >= FULL);
+	judge(finish(start_long_path(6250000, seed), 2000, 3000).goodput >= FULL);
 }
 
 TEST(cubic_fills_a_long_fat_path)
@@ -259,7 +264,7 @@ static void run_shallow_path(uint64_t seed)
 {
 	struct figures figures = finish(start_long_path(1500000, seed), 1500, 500);
 
-	judge(figures.share >= 0.65 && !figures.timeouts);
+	judge(figures.goodput >= 0.65 && !figures.timeouts);
 }
 
 TEST(cubic_recovers_from_slow_start_behind_a_short_queue)

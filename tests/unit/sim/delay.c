@@ -71,14 +71,20 @@ static uint64_t timed(struct traffic *traffic, const char *what, const struct va
 	return time;
 }
 
-/* Slow start needs seven windows for a megabyte, and the last has only to arrive. */
+/*
+ * Slow start needs seven round trips for a megabyte. The last window need only arrive, not be
+ * acknowledged.
+ */
 static void run_rise(uint64_t seed)
 {
 	static const uint64_t longer[] = { 100 * MILLISECOND, LONG_RTT, 2 * SECOND };
 
 	for_each_variant(variant)
 	{
-		/* Without SACK, the answers to three needless retransmissions pass for a loss. */
+		/*
+		 * Leave out the longest RTT without SACK: there, the duplicate ACKs of three
+		 * needless retransmissions look like a loss.
+		 */
 		size_t count = ARRAY_SIZE(longer) - !!(variant->stripped & OPTION_SACK);
 
 		for (size_t i = 0; i < count; i++) {
@@ -129,7 +135,7 @@ static void run_fall(uint64_t seed)
 	traffic_destroy(traffic);
 }
 
-TEST(after_a_fall_the_pace_follows_at_once)
+TEST(the_pace_follows_a_fall_of_the_round_trip_at_once)
 {
 	for_each_seed(1, run_fall);
 }
@@ -150,7 +156,7 @@ TEST(the_least_round_trip_follows_a_path_that_has_become_longer)
 	for_each_seed(1, run_new_minimum);
 }
 
-/* Frames that leave during a spike arrive late, and those behind them wait their turn. */
+/* Frames that leave during a spike arrive late, and those behind them cannot overtake. */
 static void run_spikes(uint64_t seed)
 {
 	const struct variant *variant = &variants[seed % ARRAY_SIZE(variants)];
@@ -171,7 +177,9 @@ static void run_spikes(uint64_t seed)
 		stalled += spike;
 		require(++spikes < 30);
 	}
-	/* 3.4 s at the link's rate, and the last step of the loop may be idle. */
+	/*
+	 * The transfer takes 3.4 s at the link's rate, and the last step of the loop may be idle.
+	 */
 	require(traffic->link.now - start - stalled < 4400 * MILLISECOND);
 	require(sender_info(traffic).tcpi_total_retrans <= 4 * spikes);
 	traffic_destroy(traffic);

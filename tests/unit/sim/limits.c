@@ -34,7 +34,7 @@ static struct world {
 	uint32_t count;
 	struct pair {
 		struct sock *sender, *receiver;
-		uint64_t lately; /* read in the last run() */
+		uint64_t lately; /* bytes read in the last run() */
 	} pairs[MOST_STREAMS];
 } world;
 
@@ -151,7 +151,7 @@ static uint64_t run(uint64_t duration)
 	return total;
 }
 
-/* All that has been written arrives. */
+/* Stops writing, and checks that all that has been written arrives. */
 static void finish_streams(void)
 {
 	world.readers_stall = false;
@@ -243,7 +243,7 @@ TEST(a_pause_earns_only_a_short_burst)
 	}
 }
 
-TEST(waiting_long_for_a_turn_is_no_time_out)
+TEST(a_long_wait_for_the_rate_limit_is_no_time_out)
 {
 	for (enum way way = 0; way < WAYS; way++) {
 		begin(200);
@@ -315,7 +315,7 @@ TEST(short_connections_pay_for_their_first_windows)
 	end();
 }
 
-TEST(last_words_go_before_a_reset)
+TEST(the_last_bytes_go_before_a_reset)
 {
 	for (enum way way = OUT; way <= INSIDE_FROM; way += INSIDE_FROM) {
 		struct pair *pair = world.pairs;

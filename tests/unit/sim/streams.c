@@ -1,6 +1,6 @@
 /*
  * Random conversations between two hosts, and inside one, over a faulty link. A program acts on a
- * socket only when it is told of a change or has chosen to pause, as with an edge-triggered epoll.
+ * socket only after an event, as with edge-triggered epoll, or after a pause of its own choice.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 /* Far beyond any run that makes progress. */
 #define MOST_STEPS 1000000
 
-/* One end. It writes its share, shuts down, reads to the end and closes. */
+/* One end of a connection. It writes `to_write` bytes, shuts down, reads to the end and closes. */
 struct talker {
 	struct sock *sock;
 	uint32_t to_write, largest_call;
@@ -44,7 +44,7 @@ struct conversation {
 	struct talker talkers[MOST_CONNECTIONS][2]; /* by the client's port - 1: client, server */
 };
 
-/* Shows that the runs have met what they are meant to. */
+/* Totals over all seeds, to check that the runs have met the faults that they are meant to. */
 static struct outcome {
 	uint64_t lost, overflowed, marked, wraps, streams[CONGESTION_END];
 	uint64_t fast_retransmits, timeouts, probes, out_of_order, reports, waits, undone;
@@ -113,7 +113,7 @@ static void choose_settings(struct conversation *run, struct app *app)
 
 	app->settings = (struct tcp_settings){
 		.receive_buffer = random_chance(seed, 50) ? random_size(seed, 17) : 0,
-		/* A reset may be lost. */
+		/* With keep-alive, an end notices an abrupt close even if the reset is lost. */
 		.keepalive = run->plan.abrupt,
 		.congestion = run->congestion,
 		.max_segment = random_chance(seed, 20) ? 300 + random_below(seed, 1000) : 0,
@@ -154,7 +154,7 @@ static void start(struct conversation *run, struct host *client, struct host *se
 	const struct tuple reversed = tuple_reversed(&first);
 	uint64_t *seed = &run->seed;
 
-	/* The first connection's numbers wrap early on. */
+	/* Make the first connection's sequence numbers wrap early on. */
 	host_aim_isn(client, &first, -random_below(seed, 20000));
 	host_aim_isn(server, &reversed, -random_below(seed, 20000) - 16 * run->link.faults.delay);
 	run->apps[0] = app_create(client);
@@ -171,7 +171,7 @@ static void start(struct conversation *run, struct host *client, struct host *se
 				random_chance(seed, 10) ? 0 : random_size(seed, 20);
 			run->talkers[i][end].largest_call = 500 + random_size(seed, 18);
 		}
-		/* Mostly the ends agree, as DCTCP needs. */
+		/* Mostly both ends use the same algorithm, as DCTCP needs. */
 		if (random_chance(seed, 10))
 			run->congestion = random_below(seed, CONGESTION_END);
 		choose_settings(run, run->apps[0]);
@@ -205,7 +205,7 @@ static bool step(struct conversation *run)
 {
 	uint64_t limit = run_programs(run);
 
-	/* What they have just done may be news to one another. */
+	/* If the programs have just woken a daemon, let no time pass before it runs. */
 	if (run->link.hosts[0]->fast_rung || run->link.hosts[0]->slow_rung ||
 	    run->link.hosts[1]->fast_rung || run->link.hosts[1]->slow_rung)
 		limit = 0;
@@ -223,7 +223,7 @@ static void narrow(struct conversation *run)
 		station->down.buffer = 8 * KIB + random_size(seed, 19);
 		station->down.mark_above = random_below(seed, station->down.buffer);
 		station->up.megabits = station->down.megabits * (1 + random_below(seed, 10));
-		run->link.hosts[side]->port_slots = BURST + random_size(seed, 10);
+		run->link.hosts[side]->netdev_slots = BURST + random_size(seed, 10);
 	}
 }
 
@@ -248,7 +248,9 @@ static void converse(uint64_t seed, struct plan plan)
 	start(&run, hosts[0], hosts[!plan.local]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);
-		/* Memory would be measured for ever. */
+		/*
+		 * Lift the limits at the end, or the timer that measures memory would run for ever.
+		 */
 		for (int side = 0; plan.limited && side < 2 && all_have_closed(&run); side++)
 			accounts_set_limits(&hosts[side]->stack, NULL);
 		if (plan.restarts && steps < 2000 && random_chance(&run.seed, 1))

@@ -7,7 +7,7 @@
 #define START_SPREAD 100
 #define QUEUE_SAMPLES 2000
 
-#define PORT_SLOTS 1024
+#define NETDEV_SLOTS 1024
 #define SLOW_PATH_DELAY 50
 
 /* As in shim/socket/sendq.c, but many flows share 32 MiB, to keep the test's memory small. */
@@ -29,7 +29,7 @@ struct traffic *traffic_create(const struct network *network, enum congestion co
 		link->stations[i].up.megabits = network->sender_megabits;
 		link->stations[i].down.megabits = network->sender_megabits;
 		link->hosts[i]->stack.sysctls.tcp_rmem[BUFFER_MAX] = STREAM_MAX;
-		link->hosts[i]->port_slots = PORT_SLOTS;
+		link->hosts[i]->netdev_slots = NETDEV_SLOTS;
 		link->hosts[i]->slow_path_delay = SLOW_PATH_DELAY;
 		traffic->apps[i] = app_create(link->hosts[i]);
 		traffic->apps[i]->settings.congestion = congestion;
@@ -175,7 +175,7 @@ static void count_bytes(struct traffic *traffic, uint64_t duration, struct figur
 			flows++;
 		}
 	}
-	figures->share = 8 * all / (double)duration / traffic->link.stations[0].down.megabits;
+	figures->goodput = 8 * all / (double)duration / traffic->link.stations[0].down.megabits;
 	figures->fairness = sum ? sum * sum / (flows * squares) : 0;
 	figures->newest = sum ? bytes * flows / sum : 0;
 }

@@ -8,7 +8,7 @@
 #define TRAFFIC_FLOWS 1000
 
 struct network {
-	struct line bottleneck; /* the switch's port to the receiver */
+	struct line bottleneck; /* the switch's line to the receiver */
 	uint32_t senders, sender_megabits;
 	uint32_t round_trip;
 };
@@ -16,7 +16,7 @@ struct network {
 struct transfer {
 	struct sock *sender, *receiver; /* NULL until it has connected, and been accepted */
 	uint64_t starts_at;
-	/* With 0 it writes all that fits. */
+	/* The time between messages. With 0 the sender writes all that fits. */
 	uint64_t message_interval;
 	uint64_t next_message_at, counted;
 };
@@ -31,9 +31,12 @@ struct traffic {
 	struct transfer transfers[TRAFFIC_FLOWS]; /* by the sender's port - 1 */
 };
 
-/* Shares are of the bottleneck's bit rate, and count only payload that a program has read. */
+/*
+ * `goodput` is a fraction of the bottleneck's bit rate. Only payload that a program has read
+ * counts.
+ */
 struct figures {
-	double share;
+	double goodput;
 	double fairness;		  /* Jain's index, over the flows that write all they can */
 	double newest;			  /* what the last flow got, as a multiple of their mean */
 	uint32_t median_queue, p99_queue; /* bytes */
@@ -46,7 +49,7 @@ struct traffic *traffic_create(const struct network *network, enum congestion co
 /* Fails the test if a host leaks. */
 void traffic_destroy(struct traffic *traffic);
 
-/* The flows take turns among the senders, and connect within the next 100 microseconds. */
+/* The flows are given to the senders round robin, and connect within the next 100 microseconds. */
 void traffic_add_flows(struct traffic *traffic, uint32_t count);
 /* From now on the flow writes 16 KiB each @interval, or nothing if that is NEVER. */
 void traffic_throttle(struct traffic *traffic, uint32_t flow, uint64_t interval);

@@ -1,4 +1,4 @@
-/* What becomes of a connection in each state when the gate refuses it. */
+/* What becomes of a connection in each state when the admission check refuses it. */
 #include "tests/unit/rig/scene.h"
 
 #define MOVED (STATUS_MOVING | STATUS_KERNEL)
@@ -39,7 +39,7 @@ TEST_IN(listen, a_syn_goes_to_the_kernel_unanswered)
 	assert_stat(connections, 0);
 }
 
-TEST_IN(time_wait, also_one_that_ends_time_wait)
+TEST_IN(time_wait, a_syn_that_ends_time_wait_goes_to_the_kernel)
 {
 	refuse(APPROACH_IN);
 	SEND(SYN, 1000);
@@ -90,7 +90,7 @@ TEST_IN(established, an_open_connection_is_judged_by_how_it_was_opened)
 	assert_stat(handed_back_firewall, 1);
 }
 
-TEST_IN(syn_sent, and_so_is_an_outgoing_one)
+TEST_IN(syn_sent, an_outgoing_connection_is_judged_as_outgoing)
 {
 	SEND(SYN_ACK, 0, 1);
 	EXPECT(ACK, 1, 1);
@@ -110,14 +110,14 @@ TEST_IN(syn_sent, a_handshake_of_ours_is_left_for_the_kernel_to_repeat)
 	assert_true(sock_has(scene.sock, MOVED));
 }
 
-TEST_IN(syn_sent, no_syn_is_sent_again_past_the_gate)
+TEST_IN(syn_sent, no_syn_is_sent_again_once_admission_refuses)
 {
 	refuse(APPROACH_OUT);
 	SILENCE(AGES);
 	assert_true(sock_has(scene.sock, MOVED));
 }
 
-TEST_IN(established, one_that_the_kernel_refuses_is_reset)
+TEST_IN(established, a_connection_that_the_kernel_refuses_is_reset)
 {
 	refuse(APPROACH_IN);
 	scene.host->kernel_rebuilds = false;
@@ -142,7 +142,7 @@ TEST_IN(listen, inside_the_host_either_end_can_refuse)
 	assert_stat(kernel_firewall, 2);
 }
 
-TEST_IN(closed, a_crowd_moves_and_leaves_the_admitted)
+TEST_IN(closed, many_connections_are_handed_back_and_the_admitted_one_stays)
 {
 	struct app *clients = app_create(scene.host);
 	struct sock *socks[CROWD];

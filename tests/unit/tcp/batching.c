@@ -1,4 +1,4 @@
-/* What waits for the end of a burst, or of several, so that it is done once. */
+/* Work that waits for the end of one or more bursts, so that it is done only once. */
 #include "tests/unit/rig/scene.h"
 
 static uint32_t flushes;
@@ -9,7 +9,10 @@ static void count_flush(struct engine *engine)
 	host_engine_io.flush(engine);
 }
 
-/* Each segment follows the last one's payload, or if there is none acknowledges one byte more. */
+/*
+ * Gives the engine one burst, and does not end the round. Each segment follows the last one's
+ * payload, or if there is none acknowledges one byte more.
+ */
 static void receive_only(struct step step, uint32_t count)
 {
 	static struct frame frames[BURST];
@@ -22,7 +25,7 @@ static void receive_only(struct step step, uint32_t count)
 	engine_receive(&scene.host->engine, burst, count);
 }
 
-/* Returns how many frames have left. */
+/* Ends the engine's round. Returns how many frames have left. */
 static uint32_t end_round(void)
 {
 	uint32_t count;
@@ -40,7 +43,7 @@ TEST_IN(established, data_waits_for_the_acknowledgements_behind_a_full_burst_but
 
 	scene.host->engine.has_tso = true;
 	sock_write(scene.sock, 100 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	receive_only((struct step){ ACK, 1, 2001 }, BURST);
 	assert_int_equal(end_round(), 0);
 	receive_only((struct step){ ACK, 1, 4001 }, 1);
@@ -65,7 +68,7 @@ TEST_IN(established, a_sleeping_reader_is_woken_when_the_held_acknowledgement_le
 	assert_int_equal(scene.app->wakes, wakes + 1);
 }
 
-TEST_IN(established, a_run_that_would_straddle_two_batches_starts_a_new_one)
+TEST_IN(established, a_tso_frame_that_would_straddle_two_batches_starts_a_new_one)
 {
 	static struct engine_io io;
 	struct engine *engine = &scene.host->engine;
@@ -104,7 +107,7 @@ TEST_IN(established, a_reader_hears_of_long_segments_at_a_push_or_at_the_next_ti
 	sock_read(scene.sock, 2 * length);
 }
 
-TEST_IN(established, rationed_news_waits_for_its_turn_and_none_is_lost_to_a_full_queue)
+TEST_IN(established, events_wait_for_their_wake_batch_and_none_is_lost_to_a_full_queue)
 {
 	struct engine *engine = &scene.host->engine;
 

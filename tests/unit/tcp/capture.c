@@ -49,8 +49,11 @@ static int end(void **state)
 
 #define CAPTURE_TEST(name) TEST_WITH(name, in_capture, end)
 
-/* Empties the capture. Each frame is its direction, flags and any payload's length: "<S >S.". */
-static const char *story(uint32_t reader)
+/*
+ * Empties a capture, and describes each frame by its direction, flags and any payload's length, as
+ * in "<S >S.".
+ */
+static const char *captured(uint32_t reader)
 {
 	static char text[256];
 	const struct capture_record *record;
@@ -78,9 +81,9 @@ static const char *story(uint32_t reader)
 
 static void assert_only_root_and_owner_saw(const char *expected)
 {
-	assert_string_equal(story(ROOTS), expected);
-	assert_string_equal(story(OWNERS), expected);
-	assert_string_equal(story(STRANGERS), "");
+	assert_string_equal(captured(ROOTS), expected);
+	assert_string_equal(captured(OWNERS), expected);
+	assert_string_equal(captured(STRANGERS), "");
 }
 
 CAPTURE_TEST(a_whole_connection_shows_once_and_in_order)
@@ -89,7 +92,7 @@ CAPTURE_TEST(a_whole_connection_shows_once_and_in_order)
 	SEND(ACK, 1, 1, 30);
 	sock_read(scene.sock, 30);
 	sock_write(scene.sock, 4 * MSS);
-	EXPECT_RUN(1, 31, 4);
+	EXPECT_SEGMENTS(1, 31, 4);
 	sock_close(scene.sock);
 	EXPECT(FIN_ACK, 1 + 4 * MSS, 31);
 	SEND(FIN_ACK, 31, 2 + 4 * MSS);
@@ -129,7 +132,10 @@ CAPTURE_TEST(a_segment_whose_flow_opens_during_its_burst_shows_once)
 	peer_expect(&second, SYN_ACK, 0, 1);
 	scene.host->slow_path_held = true;
 	peer_send(&second, ACK, 1, 1);
-	/* The first frame has the fast path ask for the arena, and that lets the slow path run. */
+	/*
+	 * The first frame makes the fast path ask for the arena. Run the slow path then, so that it
+	 * opens the second frame's flow.
+	 */
 	io.catch_up = serve_and_catch_up;
 	engine->io = &io;
 	engine->programs[scene.app->program.index].arena = NULL;
@@ -143,7 +149,7 @@ CAPTURE_TEST(a_segment_whose_flow_opens_during_its_burst_shows_once)
 	scene.host->slow_path_held = false;
 
 	assert_stat(rx_bytes, 7);
-	assert_string_equal(story(OWNERS), "<S >S. <. <S >S. <.3 <.4 <.");
+	assert_string_equal(captured(OWNERS), "<S >S. <. <S >S. <.3 <.4 <.");
 }
 
 CAPTURE_TEST(a_refused_connection_shows)
@@ -172,10 +178,13 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 
 	scene_establish();
 	assert_only_root_and_owner_saw("<S >S. <.");
-	/* As for a connection that was handed back: the port is the listener's. */
+	/*
+	 * A segment as for a connection that was handed back: it has the listener's port, but no
+	 * flow.
+	 */
 	scene.peer.tuple.local_port++;
 	SEND(ACK, 1, 1, 7);
-	/* Whichever slot it gets has carried the program's frames before. */
+	/* Make it look as if each slot had carried one of the program's frames before. */
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
 		scene.host->shm->outgoing.slots[i].program = (uint16_t)scene.app->program.index;
 	frame_build(&frame, &scene.host->shm->mac, &kernels);
@@ -184,18 +193,18 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 	host_run(scene.host);
 	host_discard_frames(scene.host);
 
-	assert_string_equal(story(ROOTS), "<.7 >.");
-	assert_string_equal(story(OWNERS), "");
+	assert_string_equal(captured(ROOTS), "<.7 >.");
+	assert_string_equal(captured(OWNERS), "");
 }
 
 CAPTURE_TEST(a_syn_that_the_kernel_would_forward_is_for_root_alone)
 {
 	scene.listener = app_listen(scene.app, SERVER_PORT, BACKLOG);
-	/* As the kernel answers for a source address that this host does not have. */
+	/* The route that the kernel gives for a source address that this host does not have. */
 	scene.host->detour.kind = ROUTE_ELSEWHERE;
 	SEND(SYN);
-	assert_string_equal(story(ROOTS), "<S");
-	assert_string_equal(story(OWNERS), "");
+	assert_string_equal(captured(ROOTS), "<S");
+	assert_string_equal(captured(OWNERS), "");
 }
 
 CAPTURE_TEST(a_new_fast_path_goes_on_where_the_last_one_stopped)
@@ -263,7 +272,7 @@ CAPTURE_TEST(a_full_lane_counts_what_it_drops_and_keeps_the_rest)
 		assert_in_range(offered, LANE_BYTES / 1530, LANE_BYTES / 1400);
 		for (uint32_t nth = 0; nth < offered - 1; nth++)
 			expect_record(nth, 1400 + nth % 99, 1400 + nth % 99);
-		assert_string_equal(story(ROOTS), "");
+		assert_string_equal(captured(ROOTS), "");
 	}
 	assert_stat(capture_drops, 3);
 }
@@ -283,6 +292,6 @@ CAPTURE_TEST(lanes_are_merged_by_time_and_frames_cut_to_the_filters_length)
 	expect_record(2, 49, 49);
 	expect_record(3, 60, 50);
 	expect_record(4, 100, 50);
-	assert_string_equal(story(ROOTS), "");
+	assert_string_equal(captured(ROOTS), "");
 	assert_stat(capture_drops, 1);
 }

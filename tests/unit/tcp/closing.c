@@ -3,11 +3,11 @@
 
 TEST_IN(established, close_sends_the_rest_and_then_a_fin)
 {
-	scene.host->port_stalled = true;
+	scene.host->netdev_stalled = true;
 	sock_write(scene.sock, MSS + 10);
 	sock_close(scene.sock);
 	SILENCE(0);
-	scene.host->port_stalled = false;
+	scene.host->netdev_stalled = false;
 	EXPECT(ACK, 1, 1, MSS);
 	EXPECT(FIN_ACK, MSS + 1, 1, 10);
 	SEND(FIN_ACK, 1, MSS + 12);

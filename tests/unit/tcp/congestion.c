@@ -27,8 +27,8 @@ static uint32_t count_frames(void)
 }
 
 /*
- * Acknowledges all that is in flight, one segment at a time. Returns how many come for them in the
- * next @rtt.
+ * Acknowledges all that is in flight, one segment at a time. Returns how many segments the host
+ * sends in the next @rtt.
  */
 static uint32_t round_trip(uint64_t rtt)
 {
@@ -39,7 +39,7 @@ static uint32_t round_trip(uint64_t rtt)
 	return count_frames();
 }
 
-/* Returns the window in segments after the recovery. */
+/* Loses one segment. Returns cwnd, in segments, after the recovery. */
 static uint32_t lose_one(uint64_t rtt)
 {
 	for (int i = 0; i < 3; i++)
@@ -61,7 +61,10 @@ TEST_IN(bulk, on_a_long_path_a_large_window_is_spread_over_the_round_trip)
 	while (round_trip(RTT) < 320)
 		;
 	SEND(ACK, 1, acked += 320 * MSS);
-	/* 64 at once, and then 1280 in each round trip, with a millisecond's start. */
+	/*
+	 * 64 segments leave at once. The rest are paced at 1280 each RTT, with one millisecond of
+	 * credit.
+	 */
 	assert_in_range(count_frames(), 64 + 120, 64 + 136);
 	host_advance(scene.host, RTT / 5);
 	assert_in_range(count_frames(), 240, 272);
@@ -92,7 +95,7 @@ TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
 {
 	for (int i = 0; i < 100; i++) {
 		sock_write(scene.sock, 2 * MSS);
-		EXPECT_RUN(acked, 1, 2);
+		EXPECT_SEGMENTS(acked, 1, 2);
 		SEND(ACK, 1, acked += 2 * MSS);
 	}
 	assert_int_equal(sock_info(scene.sock).tcpi_snd_cwnd, 10);
@@ -100,7 +103,10 @@ TEST_IN(bulk, a_window_that_is_not_filled_does_not_grow)
 
 #define QUEUED_RTT (RTT + 5 * MILLISECOND)
 
-/* The acknowledgements of the 40 segments are late, and from the eighth sample on they add less. */
+/*
+ * Delays the ACKs of a window of 40 segments. From the eighth sample on they grow cwnd more slowly.
+ * Returns the next window.
+ */
 static uint32_t meet_a_queue(void)
 {
 	while (round_trip(RTT) < 20)
@@ -124,7 +130,7 @@ TEST_IN(bulk, slow_start_slows_down_when_a_queue_builds_and_ends_five_rounds_lat
 	assert_in_range(round_trip(QUEUED_RTT), window, window + 3);
 }
 
-TEST_IN(bulk, it_speeds_up_again_if_the_queue_goes)
+TEST_IN(bulk, slow_start_speeds_up_again_if_the_queue_goes)
 {
 	uint32_t window;
 
@@ -181,7 +187,7 @@ TEST_IN(listen, after_a_loss_the_window_follows_the_cubic_curve)
 }
 
 /* RFC 9438, section 4.3: 0.53 segments a round trip. */
-TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
+TEST_IN(bulk, on_a_short_path_cwnd_grows_as_renos_would)
 {
 	uint32_t window = 0;
 
@@ -193,7 +199,10 @@ TEST_IN(bulk, on_a_short_path_it_grows_as_reno_would)
 	assert_in_range(window, 28 + 42, 28 + 64);
 }
 
-/* Behind a queue a round's acknowledgements come together, and the slow path answers after them. */
+/*
+ * Behind a queue, a round trip's ACKs come together, and the slow path sets a new target only after
+ * them.
+ */
 TEST_IN(bulk, no_growth_is_lost_while_a_plan_is_awaited)
 {
 	const uint64_t rtt = 10 * MILLISECOND;

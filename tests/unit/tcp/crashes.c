@@ -13,7 +13,10 @@ static void die(int signal UNUSED)
 	siglongjmp(death, 1);
 }
 
-/* Runs the host, with @frame unless that is NULL, until it does more at @address than @allowed. */
+/*
+ * Runs the host, with @frame unless that is NULL, and kills the fast path when it accesses the page
+ * of @address in a way that the protection @allowed forbids. Then restarts it.
+ */
 static void crash_at(void *address, int allowed, const struct frame *frame)
 {
 	const size_t size = (size_t)getpagesize();
@@ -80,7 +83,7 @@ TEST_IN(established, a_segment_that_was_half_built_from_two_chunks_is_built_agai
 
 	sock_write(scene.sock, 3 * MSS);
 	crash_at(store->bytes + chunk_offset(scene.sock->tx_tail), PROT_NONE, NULL);
-	EXPECT_RUN(1, 1, 3);
+	EXPECT_SEGMENTS(1, 1, 3);
 }
 
 static struct sock *client, *server;

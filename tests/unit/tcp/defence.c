@@ -3,7 +3,7 @@
 
 #define MINUTE (60 * SECOND)
 
-/* What a listener with a small backlog keeps state for. */
+/* How many half-open connections a listener with a small backlog keeps. */
 #define KEPT 128
 
 static void flood(uint32_t count)
@@ -49,7 +49,7 @@ TEST_IN(flood, a_cookie_carries_the_options)
 	assert_in_range(scene.peer.last.ts_value - first_stamp, 0, 100);
 }
 
-TEST_IN(flood, without_timestamps_it_promises_no_options)
+TEST_IN(flood, without_timestamps_a_cookie_promises_no_options)
 {
 	scene.peer.options = ALL_OPTIONS & ~OPTION_TIMESTAMP;
 	SEND(SYN);
@@ -119,7 +119,7 @@ TEST_IN(established, a_timestamp_from_the_past_is_refused_for_35_minutes)
 	assert_int_equal(sock_unread(scene.sock), 20);
 }
 
-/* Such a clock wraps in 71 minutes, so in every other 36 it seems to have gone back. */
+/* Such a clock wraps in 71 minutes, so for 36 of each 71 it seems to have gone back. */
 TEST_IN(established, a_peer_with_a_microsecond_clock_may_be_idle_for_any_time)
 {
 	for (uint32_t minutes = 1; minutes < 300; minutes++) {
@@ -151,7 +151,7 @@ TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
 
 	scene.host->kernel_rebuilds = true;
 	sock_write(scene.sock, 15 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
 	sock_close(scene.sock);
 	SILENCE(0);
@@ -161,7 +161,7 @@ TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
 	host_assert_empty(scene.host);
 }
 
-TEST_IN(established, if_it_will_not_the_close_resets)
+TEST_IN(established, an_excess_orphan_that_the_kernel_refuses_is_reset)
 {
 	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
 	sock_close(scene.sock);

@@ -53,7 +53,7 @@ static void watch_from_every_ready_set(struct sock **socks)
 	}
 }
 
-static uint32_t announced(void)
+static uint32_t events_delivered(void)
 {
 	return members(&arena()->ready_sets[LAST_READY_SET].changed);
 }
@@ -75,7 +75,7 @@ TEST_IN(listen, a_full_mailbox_is_emptied_a_little_in_each_round)
 	assert_false(mailbox_pending(mailbox));
 }
 
-TEST_IN(listen, the_last_lane_gets_its_turn_though_the_first_stays_full)
+TEST_IN(listen, the_last_lane_is_served_though_the_first_stays_full)
 {
 	struct mailbox *mailbox = &arena()->to_fast[0];
 	struct bitset *last = &mailbox->lanes[MAILBOX_LANES - 1].endpoints;
@@ -91,7 +91,7 @@ TEST_IN(listen, the_last_lane_gets_its_turn_though_the_first_stays_full)
 	assert_false(bitset_pending(last));
 }
 
-TEST_IN(listen, pending_for_an_inactive_core_is_adopted_over_several_rounds)
+TEST_IN(listen, an_inactive_cores_mailbox_is_served_over_several_rounds)
 {
 	struct mailbox *mailbox = &arena()->to_fast[1];
 
@@ -107,14 +107,14 @@ TEST_IN(listen, pending_for_an_inactive_core_is_adopted_over_several_rounds)
 	assert_false(mailbox_pending(mailbox));
 }
 
-TEST_IN(listen, the_slow_path_reads_no_pending_beyond_the_last_endpoint)
+TEST_IN(listen, the_slow_path_reads_its_mailbox_only_up_to_the_last_endpoint)
 {
 	memset(&arena()->to_slow.endpoints, 0xff, sizeof(struct bitset));
 	stack_serve_program(&scene.host->stack, &scene.app->program);
 	assert_int_equal(members(&arena()->to_slow.endpoints), BITSET_IDS - 64);
 }
 
-TEST_IN(listen, the_fast_path_spreads_news_for_many_watchers_over_rounds)
+TEST_IN(listen, the_fast_path_spreads_events_for_many_watchers_over_rounds)
 {
 	connect_pairs();
 	watch_from_every_ready_set(servers);
@@ -123,13 +123,13 @@ TEST_IN(listen, the_fast_path_spreads_news_for_many_watchers_over_rounds)
 
 	for (uint32_t round = 1; round <= 2; round++) {
 		one_fast_round();
-		assert_int_equal(announced(), round);
+		assert_int_equal(events_delivered(), round);
 	}
 	host_run(scene.host);
-	assert_int_equal(announced(), PAIRS);
+	assert_int_equal(events_delivered(), PAIRS);
 }
 
-TEST_IN(listen, so_does_the_slow_path)
+TEST_IN(listen, the_slow_path_spreads_events_for_many_watchers_over_rounds)
 {
 	struct stack *stack = &scene.host->stack;
 
@@ -139,7 +139,7 @@ TEST_IN(listen, so_does_the_slow_path)
 		program_notify(stack, &scene.app->program, servers[i]->id);
 
 	for (uint32_t round = 1; round <= PAIRS; round++) {
-		assert_int_equal(announced(), round);
+		assert_int_equal(events_delivered(), round);
 		assert_true(stack_has_work(stack));
 		stack_serve(stack);
 	}
@@ -150,17 +150,17 @@ TEST(a_member_that_keeps_coming_back_waits_for_the_others)
 {
 	static const uint32_t ids[] = { 1, 2, 70, BITSET_IDS - 1 };
 	static struct bitset set;
-	uint32_t turn = 0, id;
+	uint32_t cursor = 0, id;
 
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
 		bitset_add(&set, ids[i]);
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(ids); i++) {
-		assert_true(bitset_take_in_turn(&set, &turn, &id));
+		assert_true(bitset_take_in_turn(&set, &cursor, &id));
 		assert_int_equal(id, ids[i % ARRAY_SIZE(ids)]);
 		if (i < ARRAY_SIZE(ids))
 			bitset_add(&set, id);
 	}
-	assert_false(bitset_take_in_turn(&set, &turn, &id));
+	assert_false(bitset_take_in_turn(&set, &cursor, &id));
 }
 
 TEST_IN(closed, a_chain_that_leads_backward_is_corrupt)

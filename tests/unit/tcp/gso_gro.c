@@ -1,4 +1,4 @@
-/* Segments that follow one another without taking the full path. */
+/* GSO and GRO in software: consecutive segments that do not take the full path. */
 #include "common/wire/gso.h"
 #include "tests/unit/rig/scene.h"
 
@@ -30,24 +30,24 @@ static const struct frame *built(struct segment segment)
 static struct gso_template begun(bool v6, uint32_t length)
 {
 	const struct frame *lead = built(nth_segment(v6, 0, length));
-	struct gso_template train;
+	struct gso_template template;
 
-	assert_true(gso_template_begin(&train, lead->bytes, lead->length));
-	return train;
+	assert_true(gso_template_begin(&template, lead->bytes, lead->length));
+	return template;
 }
 
-TEST(a_train_writes_the_frames_that_the_full_path_would)
+TEST(gso_writes_the_frames_that_the_full_path_would)
 {
 	for (uint32_t variant = 0; variant < 2 * 64; variant++) {
 		bool v6 = variant % 2;
 		uint32_t length = MSS + variant / 2;
-		struct gso_template train = begun(v6, length);
+		struct gso_template template = begun(v6, length);
 		uint8_t frame[FRAME_MAX];
 
 		for (uint32_t nth = 1; nth < 4; nth++) {
 			struct segment segment = nth_segment(v6, nth, length);
 
-			gso_template_write(&train, frame, segment.payload, nth == 2);
+			gso_template_write(&template, frame, segment.payload, nth == 2);
 			if (nth == 2)
 				wire_finish_checksum(frame);
 			assert_memory_equal(frame, built(segment)->bytes, built(segment)->length);
@@ -55,10 +55,10 @@ TEST(a_train_writes_the_frames_that_the_full_path_would)
 	}
 }
 
-TEST(a_train_refuses_a_frame_with_any_bit_flipped)
+TEST(gro_refuses_a_frame_with_any_bit_flipped)
 {
 	for (int v6 = 0; v6 < 2; v6++) {
-		struct gso_template train = begun(v6, MSS + 1);
+		struct gso_template template = begun(v6, MSS + 1);
 		struct segment segment = nth_segment(v6, 1, MSS + 1);
 		struct frame frame;
 		uint8_t payload[MSS + 1];
@@ -67,14 +67,14 @@ TEST(a_train_refuses_a_frame_with_any_bit_flipped)
 		frame = *built(segment);
 		for (uint32_t bit = 0; bit < 8 * frame.length; bit++) {
 			frame.bytes[bit / 8] ^= 1 << bit % 8;
-			assert_false(gso_template_read(&train, frame.bytes, frame.length,
+			assert_false(gso_template_read(&template, frame.bytes, frame.length,
 						       CHECKSUM_UNCHECKED, payload));
 			frame.bytes[bit / 8] ^= 1 << bit % 8;
 		}
-		assert_false(train.pushed);
-		assert_true(gso_template_read(&train, frame.bytes, frame.length, CHECKSUM_UNCHECKED,
-					      payload));
-		assert_true(train.pushed);
+		assert_false(template.pushed);
+		assert_true(gso_template_read(&template, frame.bytes, frame.length,
+					      CHECKSUM_UNCHECKED, payload));
+		assert_true(template.pushed);
 		assert_memory_equal(payload, segment.payload, sizeof(payload));
 	}
 }
@@ -96,17 +96,20 @@ static void receive(uint32_t count)
 	host_receive(scene.host, burst, count);
 }
 
-TEST_IN(established, a_train_is_read_exactly_across_chunks)
+TEST_IN(established, gro_stores_the_exact_bytes_across_chunks)
 {
 	prepare(1, 1, 20);
 	receive(20);
 	EXPECT(ACK, 1, 1 + 20 * MSS);
-	/* The third straddles the first two chunks, and leads a train of its own. */
+	/*
+	 * The third segment straddles the first two chunks, so it takes the full path, like the
+	 * first.
+	 */
 	assert_stat(rx_coalesced, 18);
 	assert_int_equal(sock_read(scene.sock, 100 * MSS), 20 * MSS);
 }
 
-TEST_IN(established, a_corrupt_segment_ends_a_train_and_is_never_read)
+TEST_IN(established, a_corrupt_segment_ends_gro_and_is_never_read)
 {
 	prepare(1, 1, 6);
 	frames[5].bytes[500] ^= 1;
@@ -116,7 +119,7 @@ TEST_IN(established, a_corrupt_segment_ends_a_train_and_is_never_read)
 	assert_int_equal(sock_read(scene.sock, 100 * MSS), 5 * MSS);
 }
 
-TEST_IN(established, no_train_follows_a_segment_that_was_refused)
+TEST_IN(established, gro_does_not_follow_a_segment_that_was_refused)
 {
 	SEND(ACK, 1, 1, MSS);
 	prepare(1, 5000, 2);
@@ -125,7 +128,7 @@ TEST_IN(established, no_train_follows_a_segment_that_was_refused)
 	assert_int_equal(sock_read(scene.sock, 100 * MSS), MSS);
 }
 
-TEST_IN(established, a_train_leaves_the_bytes_beyond_a_gap_alone)
+TEST_IN(established, gro_leaves_the_bytes_beyond_a_gap_alone)
 {
 	SEND(ACK, 1 + 4 * MSS, 1, MSS);
 	EXPECT(ACK, 1, 1);
@@ -136,7 +139,7 @@ TEST_IN(established, a_train_leaves_the_bytes_beyond_a_gap_alone)
 	assert_int_equal(sock_read(scene.sock, 100 * MSS), 5 * MSS);
 }
 
-TEST_IN(established, a_train_stops_at_the_edge_of_the_window)
+TEST_IN(established, gro_stops_at_the_edge_of_the_window)
 {
 	struct flow *flow = &scene.host->shm->flows[1];
 

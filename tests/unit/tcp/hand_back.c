@@ -21,7 +21,7 @@ static const struct snapshot *handed_back(struct sock *sock)
 static void assert_span(const struct snapshot *end, struct span span, uint16_t sender,
 			uint32_t offset, uint32_t length)
 {
-	uint8_t bytes[PATTERN_RUN];
+	uint8_t bytes[PATTERN_BYTES];
 
 	assert_int_equal(span.end - span.start, length);
 	assert_true(stream_read(end->store, &span.cursor, span.start, bytes, length));
@@ -35,9 +35,9 @@ TEST_IN(established, unread_unacknowledged_and_unsent_bytes_are_told_apart)
 	SEND(ACK, 1, 1, 300);
 	sock_read(scene.sock, 100);
 	sock_write(scene.sock, 2 * MSS);
-	EXPECT_RUN(1, 301, 2);
+	EXPECT_SEGMENTS(1, 301, 2);
 	SEND(ACK, 301, 1 + MSS);
-	/* The fast path has not seen these. */
+	/* The fast path has not seen these bytes. */
 	sock_write(scene.sock, 5000);
 	end = handed_back(scene.sock);
 
@@ -74,7 +74,7 @@ TEST_IN(close_wait, a_fin_that_had_come_is_shown_to_the_kernel)
 	assert_memory_equal(&scene.host->given[0].tuple, &end->tuple, sizeof(end->tuple));
 }
 
-TEST_IN(fin_wait_2, so_is_the_acknowledgement_of_ours)
+TEST_IN(fin_wait_2, the_acknowledgement_of_our_fin_is_shown_to_the_kernel)
 {
 	const struct snapshot *end = handed_back(scene.sock);
 
@@ -83,7 +83,7 @@ TEST_IN(fin_wait_2, so_is_the_acknowledgement_of_ours)
 	assert_int_equal(scene.host->given[0].ack, end->unsent.end + 1);
 }
 
-TEST_IN(established, and_a_reset)
+TEST_IN(established, a_reset_that_had_come_is_shown_to_the_kernel)
 {
 	SEND(RST, 1);
 	assert_true(handed_back(scene.sock)->quiet);

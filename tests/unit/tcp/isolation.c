@@ -25,7 +25,7 @@ TEST_IN(established, a_dead_program_with_unread_data_resets)
 
 TEST_IN(established, a_socket_lives_until_its_last_holder_dies)
 {
-	app_share(scene.sock, APP_SLOT + 1);
+	app_add_holder(scene.sock, APP_SLOT + 1);
 	app_lose_process(scene.app, APP_SLOT);
 	SILENCE(AGES);
 	assert_stat(listeners, 0);
@@ -33,12 +33,12 @@ TEST_IN(established, a_socket_lives_until_its_last_holder_dies)
 	EXPECT(FIN_ACK, 1, 1);
 }
 
-/* Its control connection has ended, but it may live on and read. */
+/* The process's control connection has ended, but the process may live on and read. */
 TEST_IN(established, a_dropped_process_finds_a_reset_and_not_the_freed_chunks)
 {
 	SEND(FIN_ACK, 1, 1, 5);
 	host_discard_frames(scene.host);
-	app_share(scene.listener, APP_SLOT + 1);
+	app_add_holder(scene.listener, APP_SLOT + 1);
 	app_lose_process(scene.app, APP_SLOT);
 	EXPECT(RST_ACK, 1, 7);
 	assert_int_equal(app_receive_chunks(scene.app), 0);
@@ -49,7 +49,7 @@ TEST_IN(established, a_dropped_process_finds_a_reset_and_not_the_freed_chunks)
 TEST_IN(listen, a_queued_connection_outlives_one_holder_of_its_listener)
 {
 	scene_handshake(&scene.peer);
-	app_share(scene.listener, APP_SLOT + 1);
+	app_add_holder(scene.listener, APP_SLOT + 1);
 	app_lose_process(scene.app, APP_SLOT + 1);
 	SILENCE(AGES);
 	assert_int_equal(sock_accept(scene.listener)->endpoint->status, STATUS_CONNECTED);
@@ -96,7 +96,7 @@ TEST_IN(established, a_circular_chain_is_a_fault)
 	expect_fault();
 }
 
-/* Small changes pass more checks than wild ones. */
+/* Changes one word. Half of the changes are small, since those pass more checks than wild ones. */
 static void scribble(uint64_t *seed, void *memory, size_t size)
 {
 	uint32_t *word = (uint32_t *)memory + random_below(seed, size / sizeof(*word));

@@ -1,4 +1,7 @@
-/* Who is turned away at a user's limit on connections. tests/unit/sim/limits.c has the traffic. */
+/*
+ * Which connections go to the kernel at a user's limit on connections. tests/unit/sim/limits.c
+ * tests the limits on traffic.
+ */
 #include "tests/unit/rig/scene.h"
 
 #define ALICE 1001
@@ -42,7 +45,7 @@ static void expect_left_to_kernel(struct peer *peer)
 	assert_stat(frames_to_kernel, before + 1);
 }
 
-/* How many of ten tries accel takes. */
+/* Tries to open ten connections. Returns how many of them accel takes. */
 static uint32_t connect_all(struct app *app)
 {
 	static uint16_t port;

@@ -126,7 +126,6 @@ TEST_IN(pair, writing_long_after_the_close_breaks_the_pipe_too)
 	assert_ended(client, EPIPE);
 }
 
-/* On Linux the last words and the FIN have arrived by the time that close() returns. */
 TEST_IN(pair, a_tuple_whose_far_end_lingers_is_left_to_the_kernel)
 {
 	struct app *app = client->app;
@@ -138,6 +137,7 @@ TEST_IN(pair, a_tuple_whose_far_end_lingers_is_left_to_the_kernel)
 	assert_stat(kernel_no_ports, 1);
 }
 
+/* On Linux the last bytes and the FIN have arrived by the time that close() returns. */
 TEST_IN(pair, a_write_does_not_overtake_the_close_before_it)
 {
 	sock_write(client, 10);

@@ -88,7 +88,7 @@ TEST_IN(listen, initial_numbers_depend_on_tuple_secret_and_time)
 {
 	uint32_t first = isn_for(scene.host, 1), rose = 0, fell = 0;
 
-	/* Between neighbouring ports, each bit of the difference takes both values. */
+	/* Between neighbouring ports, each bit of the difference in ISN takes both values. */
 	for (uint16_t port = 1; port < 64; port++) {
 		uint32_t step = isn_for(scene.host, port + 1) - isn_for(scene.host, port);
 

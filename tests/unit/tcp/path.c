@@ -27,7 +27,7 @@ static void put_sum(uint8_t *field, uint64_t start, const uint8_t *bytes, size_t
 	memcpy(field, &sum, sizeof(sum));
 }
 
-/* From the peer, about the host's segment at @seq. */
+/* Sends an ICMP error from the peer, about the host's segment at @seq. */
 static void send_icmp(uint8_t type, uint8_t code, uint32_t mtu, uint32_t seq)
 {
 	const struct segment quoted = { .tuple = tuple_reversed(&scene.peer.tuple),
@@ -133,7 +133,7 @@ TEST_IN(syn_sent, an_unreachable_network_ends_a_handshake)
 	assert_ended(scene.sock, ENETUNREACH);
 }
 
-TEST_IN(established, but_an_open_connection_names_it_only_if_it_times_out)
+TEST_IN(established, an_open_connection_reports_an_icmp_error_only_if_it_times_out)
 {
 	sock_write(scene.sock, 10);
 	EXPECT(ACK, 1, 1, 10);

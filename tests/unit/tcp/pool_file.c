@@ -54,7 +54,7 @@ static int setup(void **state)
 static int teardown(void **state)
 {
 	memset(arena->loans.references, 0, sizeof(arena->loans.references));
-	/* What is parked would count as leaked. */
+	/* Parked chunks would count as leaked. */
 	rx_allocator->classes[CLASS_PERSISTENT].pool.used -=
 		rx_allocator->classes[CLASS_PERSISTENT].parked;
 	pool_guard_forget(scene.app->program.index);
@@ -70,7 +70,10 @@ static _Atomic uint32_t *references(uint32_t id)
 	return &arena->loans.references[id - SMALL_CHUNKS];
 }
 
-/* Returns the chunk in which the unread bytes begin, if the stream has begun anew. */
+/*
+ * Sends @length bytes. Returns the chunk in which they begin, provided that all earlier bytes were
+ * read.
+ */
 static uint32_t deliver(uint32_t length)
 {
 	sock_write(client, length);
@@ -94,8 +97,10 @@ static void assert_in_file(uint32_t id, const struct sock *sock, uint64_t offset
 	assert_memory_equal(bytes, pattern_at(sock->endpoint->tuple.remote_port, offset), length);
 }
 
-/* Takes every persistent chunk that @program's receive allocator will give, and returns them as
- * bits. */
+/*
+ * Takes every persistent chunk that @program's receive allocator will give, and returns a bit for
+ * each.
+ */
 static uint32_t all_on_offer(struct program *program)
 {
 	uint32_t found = 0, id;
@@ -126,7 +131,7 @@ POOL_TEST(large_chunks_lie_in_the_file_until_it_is_full)
 	deliver(LARGE_CHUNK);
 	assert_int_equal(rx_allocator_used(rx_allocator, CLASS_LARGE), 1);
 	read_all();
-	/* They do not keep the shim from borrowing others. */
+	/* Parked persistent chunks do not count against the shim's limit on loans. */
 	assert_int_equal(rx_allocator->classes[CLASS_PERSISTENT].parked, CHUNKS);
 	assert_int_equal(arena->loans.parked, 0);
 	*references(FIRST_PERSISTENT + 3) = 0;
@@ -139,7 +144,7 @@ POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
 	uint32_t id;
 
 	offer();
-	app_share(server, APP_SLOT + 1);
+	app_add_holder(server, APP_SLOT + 1);
 	id = deliver(length);
 	*references(id) = 1;
 	read_all();
@@ -151,7 +156,9 @@ POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
 		trim_squeeze(&scene.host->stack, &scene.app->program);
 	}
 	assert_in_file(id, server, 0, length);
-	/* The last chunk is always the one that is filled in part. */
+	/*
+	 * Chunks are taken lowest first, so the file's first hole is in the last one that was used.
+	 */
 	assert_int_equal(lseek(file, 0, SEEK_HOLE) / LARGE_CHUNK + 1,
 			 rx_allocator->classes[CLASS_PERSISTENT].pool.end);
 }
@@ -180,7 +187,7 @@ POOL_TEST(the_next_acceld_waits_for_an_offer_and_spares_held_and_unread_chunks)
 	host_destroy(next);
 }
 
-POOL_TEST(a_pool_that_was_given_up_is_not_opened_by_a_late_message)
+POOL_TEST(a_pool_file_that_was_given_up_is_not_opened_by_a_late_message)
 {
 	offer();
 	deliver(LARGE_CHUNK);
@@ -205,7 +212,7 @@ POOL_TEST(bytes_that_miss_a_truncated_file_are_never_delivered)
 	assert_stat(connections_faulted, 1);
 }
 
-POOL_TEST(nor_are_those_of_a_train)
+POOL_TEST(gro_delivers_no_bytes_that_miss_a_truncated_file)
 {
 	const uint32_t page = (uint32_t)getpagesize(), before = (SMALL_CHUNK + page) / MSS - 1;
 	struct step steps[4];
@@ -214,7 +221,7 @@ POOL_TEST(nor_are_those_of_a_train)
 	require(!ftruncate(file, page));
 	for (uint32_t i = 0; i < before; i++)
 		SEND(ACK, 1 + i * MSS, 1, MSS);
-	/* The first fits in what is left of the file. */
+	/* The first segment of the burst fits in what is left of the file. GRO takes the others. */
 	for (uint32_t i = 0; i < ARRAY_SIZE(steps); i++)
 		steps[i] = (struct step){ ACK, 1 + (before + i) * MSS, 1, MSS };
 	peer_send_burst(&scene.peer, steps, ARRAY_SIZE(steps));

@@ -122,7 +122,10 @@ TEST_IN(small_buffer, reading_during_a_gap_sends_no_false_duplicates)
 		SILENCE(0);
 }
 
-/* Scaling rounds such a window down to zero, and then the peer cannot fill the gap. */
+/*
+ * Window scaling rounds the last few bytes of window down to zero, and then the peer cannot fill
+ * the gap.
+ */
 TEST_IN(small_buffer, a_window_that_rounds_to_zero_reopens_during_a_gap)
 {
 	send_range(1, 8001);
@@ -139,7 +142,10 @@ TEST_IN(small_buffer, the_window_closes_and_nothing_beyond_it_is_taken)
 	EXPECT(ACK, 1, SMALL_BUFFER + 1);
 	assert_int_equal(peer_window_seen(&scene.peer), 0);
 
-	/* Both kinds of probe. */
+	/*
+	 * Both kinds of zero-window probe: one byte beyond the window, and an empty segment before
+	 * it.
+	 */
 	SEND(ACK, SMALL_BUFFER + 1, 1, 1);
 	EXPECT(ACK, 1, SMALL_BUFFER + 1);
 	SEND(ACK, SMALL_BUFFER, 1);
@@ -167,7 +173,7 @@ TEST_IN(small_buffer, a_closed_window_lets_acknowledgements_and_a_fin_in)
 	assert_int_equal(sock_unacked(scene.sock), 0);
 }
 
-/* Two such ends would answer each other's acknowledgements for ever. */
+/* Two ends that refused such a segment would answer each other's ACKs for ever. */
 TEST_IN(small_buffer, an_acknowledgement_behind_a_lost_fin_at_the_edge_counts)
 {
 	send_range(1, SMALL_BUFFER + 1);
@@ -191,7 +197,7 @@ TEST_IN(established, an_old_segments_acknowledgement_counts_within_a_window)
 	assert_int_equal(sock_unacked(scene.sock), 0);
 }
 
-TEST_IN(small_buffer, a_larger_buffer_is_announced)
+TEST_IN(small_buffer, a_larger_buffer_causes_a_window_update)
 {
 	send_range(1, SMALL_BUFFER + 1);
 	scene.sock->endpoint->settings.receive_buffer = 4 * SMALL_BUFFER;
@@ -247,7 +253,9 @@ TEST_IN(listen, idle_connections_give_up_their_chunks)
 				socks[i] = sock_accept(scene.listener);
 			}
 			peer_send(&peers[i], ACK, 1 + round * 10, 1, 10);
-			/* The chunks of these must stay. */
+			/*
+			 * Every tenth connection leaves its bytes unread, and must keep its chunk.
+			 */
 			if (i % 10)
 				sock_read(socks[i], MIB);
 			host_advance(scene.host, 2 * ACK_TICK);
@@ -273,7 +281,7 @@ TEST_IN(closed, sequence_numbers_wrap_in_both_directions)
 	send_range(1, 2001);
 	assert_int_equal(sock_read(scene.sock, MIB), 3000);
 	sock_write(scene.sock, 3 * MSS);
-	EXPECT_RUN(1, 3001, 3);
+	EXPECT_SEGMENTS(1, 3001, 3);
 	SEND(ACK, 3001, 1001);
 	host_await_frame(scene.host, SECOND);
 	EXPECT(ACK, 1001, 3001, MSS);

@@ -5,7 +5,7 @@ static int in_flight(void **state)
 {
 	in_established(state);
 	sock_write(scene.sock, 10 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	return 0;
 }
 
@@ -83,18 +83,18 @@ TEST_IN(flight, a_time_out_starts_again_from_one_segment)
 	EXPECT_AFTER(RTO, ACK, 1, 1, MSS);
 	SILENCE(RTT);
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(1001, 1, 2);
+	EXPECT_SEGMENTS(1001, 1, 2);
 	SILENCE(RTT);
-	/* The peer had some of the rest. */
+	/* The peer already had some of the later segments. */
 	SEND(ACK, 1, 8001);
-	EXPECT_RUN(8001, 1, 2);
+	EXPECT_SEGMENTS(8001, 1, 2);
 	assert_stat(retransmit_timeouts, 1);
 }
 
 TEST_IN(established, an_acknowledgement_beyond_what_was_resent_leaves_no_cursor_behind)
 {
 	sock_write(scene.sock, 7 * MSS);
-	EXPECT_RUN(1, 1, 7);
+	EXPECT_SEGMENTS(1, 1, 7);
 	EXPECT_AFTER(RTO, ACK, 1, 1, MSS);
 	scene.peer.window = 0;
 	SEND(ACK, 1, 6001);
@@ -102,7 +102,7 @@ TEST_IN(established, an_acknowledgement_beyond_what_was_resent_leaves_no_cursor_
 	sock_write(scene.sock, MSS);
 	scene.peer.window = MIB;
 	SEND(ACK, 1, 6001);
-	EXPECT_RUN(6001, 1, 2);
+	EXPECT_SEGMENTS(6001, 1, 2);
 }
 
 TEST_IN(flight, progress_restarts_the_timer)
@@ -146,7 +146,7 @@ TEST_IN(flight, retransmissions_back_off_and_end_after_a_quarter_of_an_hour)
 	assert_stat(connections_timed_out, 1);
 }
 
-TEST_IN(flight, a_user_timeout_ends_them_sooner)
+TEST_IN(flight, a_user_timeout_ends_retransmissions_sooner)
 {
 	scene.sock->endpoint->settings.user_timeout_ms = 300;
 	sock_post(scene.sock);
@@ -175,7 +175,7 @@ TEST_IN(keepalive, unanswered_probes_end_the_connection)
 	assert_stat(keepalive_probes, 3);
 }
 
-/* The slow path sees no segments, so it may be late by an eighth. */
+/* The slow path sees no segments, so a probe may be late by an eighth of the idle time. */
 TEST_IN(keepalive, the_idle_time_counts_from_the_last_segment)
 {
 	SILENCE(SECOND);

@@ -1,4 +1,7 @@
-/* Flows that send now and then: their timers run with no alert for each request. */
+/*
+ * The RTO scan: flows that send now and then get their time-outs with no alert to the slow path for
+ * each reply.
+ */
 #include "tests/unit/rig/scene.h"
 
 #define REPLY 100
@@ -13,7 +16,7 @@ static void exchange(void)
 	SEND(ACK, 1, 1 + sent);
 }
 
-static int in_patrolled(void **state)
+static int in_scanned(void **state)
 {
 	in_established(state);
 	sent = 0;
@@ -38,7 +41,7 @@ static bool next_send_alerts(void)
 	return alerted;
 }
 
-TEST_IN(patrolled, a_flow_that_has_sent_lately_needs_no_alert)
+TEST_IN(scanned, a_flow_that_has_sent_lately_needs_no_alert)
 {
 	for (int i = 0; i < 5; i++) {
 		assert_false(next_send_alerts());
@@ -46,14 +49,14 @@ TEST_IN(patrolled, a_flow_that_has_sent_lately_needs_no_alert)
 	}
 }
 
-TEST_IN(patrolled, an_idle_flow_costs_no_timer)
+TEST_IN(scanned, an_idle_flow_costs_no_timer)
 {
 	SILENCE(2 * SECOND);
 	assert_int_equal(scene.host->stack.timers.count, 0);
 	assert_true(next_send_alerts());
 }
 
-TEST_IN(patrolled, a_loss_is_repaired_on_time_wherever_the_rto_scan_is)
+TEST_IN(scanned, a_loss_is_repaired_on_time_wherever_the_rto_scan_is)
 {
 	for (uint64_t pause = 2 * RTO; pause < 3 * SECOND; pause += 37 * MILLISECOND) {
 		uint64_t rto;
@@ -68,7 +71,7 @@ TEST_IN(patrolled, a_loss_is_repaired_on_time_wherever_the_rto_scan_is)
 	}
 }
 
-TEST_IN(patrolled, a_short_user_timeout_is_kept)
+TEST_IN(scanned, a_short_user_timeout_is_kept)
 {
 	scene.sock->endpoint->settings.user_timeout_ms = 5;
 	sock_post(scene.sock);

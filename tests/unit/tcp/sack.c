@@ -15,7 +15,7 @@ static int in_flight(void **state)
 {
 	in_sack(state);
 	sock_write(scene.sock, 10 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	SILENCE(RTT);
 	return 0;
 }
@@ -70,12 +70,12 @@ TEST_IN(flight, one_overtaking_segment_is_enough_after_a_quarter_round_trip)
 	EXPECT_AFTER(RTT / 4, ACK, 8001, 1, MSS);
 }
 
-TEST_IN(flight, reordering_within_that_time_costs_nothing_and_is_remembered)
+TEST_IN(flight, brief_reordering_costs_nothing_and_is_remembered)
 {
 	SEND_SACK(1, { 1001, 2001 });
 	SILENCE(RTT / 8);
 	SEND(ACK, 1, 2001);
-	/* Three segments no longer prove a loss. */
+	/* After reordering, three SACKed segments no longer prove a loss. */
 	SEND_SACK(2001, { 3001, 9001 });
 	SILENCE(RTT / 8);
 	SEND(ACK, 1, 10001);
@@ -95,10 +95,10 @@ TEST_IN(flight, a_lost_retransmission_is_found_by_later_data)
 	assert_stat(retransmit_timeouts, 0);
 }
 
-TEST_IN(flight, or_by_a_later_retransmission)
+TEST_IN(flight, a_lost_retransmission_is_found_by_a_later_one)
 {
 	SEND_SACK(1, { 2001, 10001 });
-	EXPECT_RUN(1, 1, 2);
+	EXPECT_SEGMENTS(1, 1, 2);
 	SILENCE(RTT);
 	SEND_SACK(1, { 1001, 10001 });
 	EXPECT(ACK, 1, 1, MSS);
@@ -133,7 +133,7 @@ TEST_IN(flight, bytes_that_the_peer_drops_again_are_resent)
 	SEND_SACK(1, { 1001, 10001 });
 	EXPECT(ACK, 1, 1, MSS);
 	SEND(ACK, 1, 8001);
-	EXPECT_RUN(8001, 1, 2);
+	EXPECT_SEGMENTS(8001, 1, 2);
 }
 
 TEST_IN(flight, impossible_blocks_are_ignored)
@@ -149,7 +149,7 @@ TEST_IN(flight, more_holes_than_the_scoreboard_holds_lose_nothing)
 
 	for (uint32_t at = 11; at < 10001; at += 20)
 		SEND_SACK(1, { at, at + 10 });
-	/* Only what comes in order counts, so every hole must be sent. */
+	/* This peer keeps only what comes in order, so every hole must be resent. */
 	while (acked < 9991 && host_await_frame(scene.host, RTO - RTT) < RTO - RTT) {
 		list_for_each(frame, &scene.host->sent, struct frame, link) {
 			const struct mac mac = station_mac(PEER_STATION);

@@ -1,7 +1,7 @@
 /* Data to the peer: segments, the peer's window, probes and the cork. */
 #include "tests/unit/rig/scene.h"
 
-/* Ten bytes wait for a closed window. */
+/* A fixture in which ten bytes wait for a closed window. */
 static int in_zero_window(void **state)
 {
 	in_closed(state);
@@ -14,7 +14,7 @@ static int in_zero_window(void **state)
 TEST_IN(established, a_write_is_cut_into_segments_and_the_last_is_pushed)
 {
 	sock_write(scene.sock, 2 * MSS + 1);
-	EXPECT_RUN(1, 1, 2);
+	EXPECT_SEGMENTS(1, 1, 2);
 	assert_false(scene.peer.last.flags & SEG_PSH);
 	EXPECT(ACK, 2001, 1, 1);
 	assert_true(scene.peer.last.flags & SEG_PSH);
@@ -26,7 +26,7 @@ TEST_IN(established, a_write_is_cut_into_segments_and_the_last_is_pushed)
 	assert_int_equal(timers_next(&scene.host->stack.timers), NEVER);
 }
 
-TEST_IN(established, an_offloaded_checksum_is_left_for_the_port)
+TEST_IN(established, an_offloaded_checksum_is_left_for_the_netdev)
 {
 	scene.host->engine.checksum_offload = true;
 	sock_write(scene.sock, 333);
@@ -39,7 +39,7 @@ TEST_IN(established, chains_that_end_on_a_chunks_edge_continue_and_restart)
 
 	for (int round = 0; round < 6; round++, seq += SMALL_CHUNK) {
 		sock_write(scene.sock, SMALL_CHUNK);
-		EXPECT_RUN(seq, 1, 2);
+		EXPECT_SEGMENTS(seq, 1, 2);
 		EXPECT(ACK, seq + 2 * MSS, 1, SMALL_CHUNK - 2 * MSS);
 		SEND(ACK, 1, round % 3 == 2 ? seq + SMALL_CHUNK : seq);
 	}
@@ -50,7 +50,7 @@ TEST_IN(established, the_peers_window_limits_what_is_in_flight)
 	scene.peer.window = 2560;
 	SEND(ACK, 1, 1);
 	sock_write(scene.sock, 5 * MSS);
-	EXPECT_RUN(1, 1, 2);
+	EXPECT_SEGMENTS(1, 1, 2);
 	SILENCE(RTT);
 	scene.peer.window = 512;
 	SEND(ACK, 1, 2001);
@@ -71,14 +71,14 @@ TEST_IN(established, an_older_acknowledgement_does_not_change_the_window)
 TEST_IN(established, what_a_shrunken_window_dropped_is_sent_again)
 {
 	sock_write(scene.sock, 3 * MSS);
-	EXPECT_RUN(1, 1, 3);
+	EXPECT_SEGMENTS(1, 1, 3);
 	scene.peer.window = 0;
 	SEND(ACK, 1, 1001);
 	host_await_frame(scene.host, SECOND);
 	EXPECT(ACK, 1000, 1);
 	scene.peer.window = MIB;
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(1001, 1, 2);
+	EXPECT_SEGMENTS(1001, 1, 2);
 	assert_stat(retransmit_timeouts, 0);
 }
 
@@ -131,7 +131,7 @@ TEST_IN(established, a_writer_is_told_when_it_has_the_space_it_asked_for)
 	sock_write(scene.sock, 3 * MSS);
 	endpoint->space_at = endpoint->tx_consumed + 2 * MSS;
 	sock_request(scene.sock, REQUEST_SPACE);
-	EXPECT_RUN(1, 1, 3);
+	EXPECT_SEGMENTS(1, 1, 3);
 	SEND(ACK, 1, 2000);
 	assert_false(sock_take_event(scene.sock));
 	SEND(ACK, 1, 2001);
@@ -159,17 +159,17 @@ TEST_IN(established, a_cork_holds_for_200_ms_at_most)
 	assert_stat(retransmit_timeouts, 0);
 }
 
-TEST_IN(established, a_stalled_port_loses_nothing_and_lets_the_fast_path_sleep)
+TEST_IN(established, a_stalled_netdev_loses_nothing_and_lets_the_fast_path_sleep)
 {
-	scene.host->port_stalled = true;
+	scene.host->netdev_stalled = true;
 	sock_write(scene.sock, 3 * MSS);
 	SEND(ACK, 1, 1, 10);
 	SILENCE(RTT);
-	scene.host->port_stalled = false;
-	EXPECT_RUN(1, 11, 3);
+	scene.host->netdev_stalled = false;
+	EXPECT_SEGMENTS(1, 11, 3);
 }
 
-/* The peer has the bytes up to our furthest, and takes nothing else as current. */
+/* The peer has all that we sent, so it accepts a reset only at snd_nxt. */
 TEST_IN(established, a_window_that_shrinks_by_rounding_does_not_move_a_reset)
 {
 	sock_write(scene.sock, MSS);

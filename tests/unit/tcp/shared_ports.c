@@ -52,7 +52,7 @@ static struct endpoint *endpoint_at(uint32_t id)
 	return &scene.app->program.arena->endpoints[id];
 }
 
-/* Counts from the first port that was reserved. */
+/* Connects to @port. Returns the local port, counted from the first one that was reserved. */
 static int port_towards(uint16_t port)
 {
 	int id = connect_to(port);

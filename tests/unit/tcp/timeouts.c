@@ -12,11 +12,11 @@ static void send_window(uint8_t options, uint32_t queued)
 {
 	scene.peer.options = options;
 	scene.peer.mss = MSS + (options & OPTION_TIMESTAMP ? TIMESTAMP_BYTES : 0);
-	/* So that the time-out is the first thing to happen. */
+	/* Turn the tail loss probe off, so that the RTO is the first thing to happen. */
 	scene.host->stack.sysctls.tcp_early_retrans = 0;
 	scene_establish();
 	sock_write(scene.sock, queued * MSS);
-	EXPECT_RUN(1, 1, min_of(queued, 10u));
+	EXPECT_SEGMENTS(1, 1, min_of(queued, 10u));
 	first_timestamp = scene.peer.last.ts_value;
 }
 
@@ -59,7 +59,7 @@ TEST_IN(closed, a_timestamp_gives_the_round_trip_of_a_resent_segment)
 	assert_in_range(sock_info(scene.sock).tcpi_rto, LONG_RTT, 500 * MILLISECOND);
 }
 
-TEST_IN(closed, an_echo_from_the_future_gives_none)
+TEST_IN(closed, an_echo_from_the_future_gives_no_round_trip)
 {
 	time_out(ALL_OPTIONS, 1);
 	scene.peer.last.ts_value += 1000;
@@ -76,7 +76,7 @@ TEST_IN(closed, a_fin_waits_for_the_backed_off_timer_too)
 	EXPECT_AFTER(2 * RTO, FIN_ACK, 1001, 1);
 }
 
-TEST_IN(closed, so_does_the_probe_of_a_closed_window)
+TEST_IN(closed, a_zero_window_probe_waits_for_the_backed_off_timer)
 {
 	time_out(NO_TIMESTAMPS, 1);
 	scene.peer.window = 0;
@@ -91,16 +91,16 @@ TEST_IN(closed, an_echo_of_the_first_copy_undoes_the_time_out)
 	time_out(ALL_OPTIONS, 20);
 	scene.peer.last.ts_value = first_timestamp;
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(10001, 1, 2);
+	EXPECT_SEGMENTS(10001, 1, 2);
 	assert_window(11, false);
 	assert_stat(spurious_timeouts, 1);
 }
 
-TEST_IN(closed, an_echo_of_the_retransmission_does_not)
+TEST_IN(closed, an_echo_of_the_retransmission_undoes_nothing)
 {
 	time_out(ALL_OPTIONS, 20);
 	SEND(ACK, 1, 3001);
-	EXPECT_RUN(3001, 1, 2);
+	EXPECT_SEGMENTS(3001, 1, 2);
 	assert_window(2, true);
 	assert_stat(spurious_timeouts, 0);
 }
@@ -130,7 +130,7 @@ static int in_frto(void **state)
 	in_closed(state);
 	time_out(NO_TIMESTAMPS, 20);
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(10001, 1, 2);
+	EXPECT_SEGMENTS(10001, 1, 2);
 	SILENCE(0);
 	return 0;
 }
@@ -151,54 +151,54 @@ TEST_IN(frto, a_duplicate_resumes_the_retransmissions)
 	assert_stat(spurious_timeouts, 0);
 }
 
-TEST_IN(frto, so_does_another_time_out)
+TEST_IN(frto, another_time_out_resumes_the_retransmissions)
 {
 	EXPECT_AFTER(2 * RTO, ACK, 1001, 1, MSS);
 }
 
-TEST_IN(closed, with_no_new_data_an_answer_that_comes_too_soon_undoes_it)
+TEST_IN(closed, with_no_new_data_an_ack_that_comes_too_soon_undoes_the_time_out)
 {
 	time_out(NO_TIMESTAMPS, 10);
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(1001, 1, 2);
+	EXPECT_SEGMENTS(1001, 1, 2);
 	SILENCE(RTT / 2);
 	SEND(ACK, 1, 2001);
 	assert_stat(spurious_timeouts, 1);
 }
 
-TEST_IN(closed, but_one_after_a_round_trip_does_not)
+TEST_IN(closed, with_no_new_data_an_ack_after_a_round_trip_undoes_nothing)
 {
 	time_out(NO_TIMESTAMPS, 10);
 	SEND(ACK, 1, 1001);
-	EXPECT_RUN(1001, 1, 2);
+	EXPECT_SEGMENTS(1001, 1, 2);
 	SILENCE(RTT);
 	SEND(ACK, 1, 2001);
-	EXPECT_RUN(3001, 1, 2);
+	EXPECT_SEGMENTS(3001, 1, 2);
 	assert_stat(spurious_timeouts, 0);
 }
 
-TEST_IN(closed, with_sack_one_acknowledgement_beyond_the_retransmission_is_enough)
+TEST_IN(closed, with_sack_one_ack_beyond_the_retransmission_undoes_the_time_out)
 {
 	time_out(NO_TIMESTAMPS | OPTION_SACK, 10);
 	SEND(ACK, 1, 2001);
 	assert_window(12, false);
 }
 
-TEST_IN(closed, unless_the_peer_has_reported_a_gap)
+TEST_IN(closed, frto_undoes_nothing_once_the_peer_has_reported_a_gap)
 {
 	time_out(NO_TIMESTAMPS | OPTION_SACK, 10);
 	SEND(ACK, 1, 1, 0, { { 1001, 2001 } });
 	SEND(ACK, 1, 2001);
-	EXPECT_RUN(2001, 1, 2);
+	EXPECT_SEGMENTS(2001, 1, 2);
 	assert_window(2, true);
 }
 
-TEST_IN(closed, or_tcp_frto_is_off)
+TEST_IN(closed, frto_undoes_nothing_if_tcp_frto_is_off)
 {
 	scene.host->stack.sysctls.tcp_frto = 0;
 	time_out(NO_TIMESTAMPS | OPTION_SACK, 10);
 	SEND(ACK, 1, 2001);
-	EXPECT_RUN(2001, 1, 2);
+	EXPECT_SEGMENTS(2001, 1, 2);
 }
 
 TEST_IN(closed, a_duplicate_sack_undoes_the_time_out_of_a_lone_segment)
@@ -215,7 +215,7 @@ TEST_IN(closed, a_recovery_is_undone_once_every_retransmission_was_a_duplicate)
 	send_window(ALL_OPTIONS, 10);
 	SILENCE(RTT);
 	SEND(ACK, 1, 1, 0, { { 2001, 10001 } });
-	EXPECT_RUN(1, 1, 2);
+	EXPECT_SEGMENTS(1, 1, 2);
 	SEND(ACK, 1, 10001);
 	SEND(ACK, 1, 10001, 0, { { 1, 1001 } });
 	assert_window(7, true);
@@ -241,7 +241,7 @@ TEST_IN(closed, a_needless_tail_probe_costs_nothing_without_duplicate_sack_eithe
 	scene.peer.options = ALL_OPTIONS;
 	scene_establish();
 	sock_write(scene.sock, 2 * MSS);
-	EXPECT_RUN(1, 1, 2);
+	EXPECT_SEGMENTS(1, 1, 2);
 	EXPECT_AFTER(PROBE_TIME, ACK, 1001, 1, MSS);
 	SEND(ACK, 1, 2001);
 	sock_write(scene.sock, MSS);

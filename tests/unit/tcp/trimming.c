@@ -1,4 +1,4 @@
-/* acceld gives back what a burst has left, and never what is in use. */
+/* acceld frees the memory that a burst has left, and never memory that is in use. */
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -12,7 +12,7 @@ static struct program *program;
 static struct arena *arena;
 static struct app *clients;
 
-/* The rig's arenas are private memory, of which the kernel frees no range. */
+/* The rig's arenas are private memory, in which the kernel cannot punch holes. */
 static void make_shared(void *start, size_t size)
 {
 	require(mmap(start, size, PROT_READ | PROT_WRITE,
@@ -119,13 +119,13 @@ TRIM_TEST(unread_bytes_stay_and_keep_their_part_of_the_pool_mapped)
 	pass(2 * PASSES_UNTIL_COLD);
 	assert_int_equal(large_pool_bytes(RX_POOL), LARGE_CHUNK);
 	assert_int_equal(arena->receive_pool_ends[true], BULK / LARGE_CHUNK);
-	/* It is not told of so small a read. */
+	/* Read the rest without telling the fast path, as the shim does for so small a read. */
 	server->endpoint->rx_consumed += sock_read(server, 99) - 98;
 	pass(PASSES_UNTIL_COLD);
 	assert_int_equal(large_pool_bytes(RX_POOL), 0);
 }
 
-/* Gives @endpoint a chain of large chunks from the real send pool, as the shim would. */
+/* Gives @sock a chain of large chunks from the real send chunk pool, as the shim would. */
 static void give_chain(struct sock *sock, uint32_t bytes)
 {
 	_Atomic uint32_t *link = &sock->endpoint->tx_head;
@@ -180,7 +180,9 @@ TRIM_TEST(a_send_chain_that_runs_in_a_circle_or_out_of_its_pool_is_freed_once)
 
 static _Atomic bool senders_may_stop;
 
-/* Returns NULL unless a chunk has changed, or has lain beyond its pool's end, while it was taken.
+/*
+ * Takes and returns chunks in a loop. Returns NULL unless a chunk changed, or lay beyond the pool's
+ * end, while it was taken.
  */
 static void *take_and_check(void *argument)
 {
@@ -245,7 +247,7 @@ TRIM_TEST(closed_endpoints_lose_their_pages_and_never_repeat_a_generation)
 	assert_true(resident_bytes(arena->endpoints, table_bytes) >=
 		    COUNT * sizeof(struct endpoint));
 	pass(1);
-	/* Those of the listener, and of the connection that has stayed. */
+	/* Two pages remain: the listener's, and that of the connection that has stayed open. */
 	assert_int_equal(resident_bytes(arena->endpoints, table_bytes), 2 * page);
 	deliver(peers[COUNT - 1], servers[COUNT - 1], 100, 100);
 	for (int i = 0; i < COUNT / 2; i++)

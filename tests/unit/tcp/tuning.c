@@ -29,7 +29,10 @@ static void expect_end_after(uint64_t wait)
 	assert_stat(connections, 0);
 }
 
-/* Three retries stand for 3 s from the first one. The timer next expires after the fourth. */
+/*
+ * With three retries the limit is 3 s from the first one. The timer next expires after the fourth
+ * retry.
+ */
 TEST_IN(established, tcp_retries2_applies_to_a_connection_that_is_already_waiting)
 {
 	send_one_segment();
@@ -39,7 +42,7 @@ TEST_IN(established, tcp_retries2_applies_to_a_connection_that_is_already_waitin
 	assert_ended(scene.sock, ETIMEDOUT);
 }
 
-TEST_IN(closed, it_also_limits_unanswered_probes_of_a_closed_window)
+TEST_IN(closed, tcp_retries2_limits_unanswered_zero_window_probes)
 {
 	SYSCTL(tcp_retries2) = 2;
 	scene.peer.window = 0;
@@ -53,7 +56,7 @@ TEST_IN(closed, it_also_limits_unanswered_probes_of_a_closed_window)
 	EXPECT_AFTER(RTO << 6, RST_ACK, 1, 1);
 }
 
-TEST_IN(established, tcp_orphan_retries_takes_its_place_after_a_close)
+TEST_IN(established, tcp_orphan_retries_replaces_tcp_retries2_after_a_close)
 {
 	SYSCTL(tcp_orphan_retries) = 1;
 	scene.sock->endpoint->settings.user_timeout_ms = UINT32_MAX;
@@ -115,7 +118,7 @@ TEST_IN(closed, the_bounds_of_the_timer)
 	EXPECT_AFTER(SECOND, ACK, 1, 1, MSS);
 }
 
-/* A flow that has sent lately is otherwise looked at only every 150 ms. */
+/* The RTO scan would otherwise check a flow that has sent lately only every 150 ms. */
 TEST_IN(closed, a_short_rto_min_of_a_route_also_holds_for_a_busy_flow)
 {
 	route_with((struct route_metrics){ .rto_min_ms = 30 });
@@ -159,7 +162,7 @@ TEST_IN(closed, options_that_are_turned_off_are_not_offered)
 	assert_int_equal(scene.peer.last.options, OPTION_MSS);
 }
 
-TEST_IN(closed, nor_accepted)
+TEST_IN(closed, options_that_are_turned_off_are_not_accepted)
 {
 	SYSCTL(tcp_timestamps) = SYSCTL(tcp_sack) = SYSCTL(tcp_window_scaling) = 0;
 	scene.peer.options = ALL_OPTIONS;
@@ -182,7 +185,7 @@ TEST_IN(established, tcp_reordering)
 {
 	SYSCTL(tcp_reordering) = 5;
 	sock_write(scene.sock, 10 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	for (int i = 0; i < 5; i++) {
 		SILENCE(0);
 		SEND(ACK, 1, 1);
@@ -194,13 +197,13 @@ TEST_IN(established, tcp_slow_start_after_idle)
 {
 	SYSCTL(tcp_slow_start_after_idle) = 0;
 	sock_write(scene.sock, 11 * MSS);
-	EXPECT_RUN(1, 1, 10);
+	EXPECT_SEGMENTS(1, 1, 10);
 	SEND(ACK, 1, 10001);
 	EXPECT(ACK, 10001, 1, MSS);
 	SEND(ACK, 1, 11001);
 	SILENCE(AGES);
 	sock_write(scene.sock, 30 * MSS);
-	EXPECT_RUN(11001, 1, 20);
+	EXPECT_SEGMENTS(11001, 1, 20);
 }
 
 TEST_IN(listen, tcp_syncookies_always)
@@ -269,7 +272,7 @@ TEST_IN(closed, advmss_initrwnd_and_initcwnd)
 	assert_int_equal(scene.peer.last.mss, 700);
 	assert_int_equal(scene.peer.last.window, 3500);
 	sock_write(scene.sock, 10 * MSS);
-	EXPECT_RUN(1, 1, 3);
+	EXPECT_SEGMENTS(1, 1, 3);
 }
 
 static enum congestion algorithm_with(struct route_metrics metrics, enum congestion daemons,
