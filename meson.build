@@ -48,7 +48,7 @@ shared_library('accel', shim_sources, shim_common_sources, wlog_sources,
   wlog_recovery_sources,
   c_args: lto_args + shim_c_args,
   link_args: lto_args + shim_link_args,
-  link_depends: shim_exports,
+  gnu_symbol_visibility: 'hidden',
   dependencies: dependency('dl'),
   install: true)
 

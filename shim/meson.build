@@ -140,10 +140,8 @@ shim_c_args = [
   '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt', '-DACCEL_SHIM',
 ] + cc.get_supported_arguments('-Wno-nonnull-compare', '-Wno-pointer-bool-conversion')
 
-shim_exports = files('exports.map')
 shim_link_args = [
-  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-  '-Wl,--no-undefined-version', '-Wl,-Bsymbolic-functions',
+  '-Wl,-Bsymbolic-functions',
   # Bound at load time, so that no hook runs the dynamic linker, and never unloaded.
   '-Wl,-z,now', '-Wl,-z,nodelete',
   # Every preloaded process pays for each page that its start touches. This order puts SPARSE

@@ -29,7 +29,7 @@ void elide_note_open(const char *path)
 /* For a debugger to call. Returns 0 if it has stopped the thread at a bad moment. */
 int accel_stop_eliding(void);
 
-int accel_stop_eliding(void)
+EXPORT int accel_stop_eliding(void)
 {
 	if (self.has_index || self.lock_depth)
 		return 0;

@@ -19,8 +19,8 @@ static void note_attributes(const pthread_attr_t *attributes)
 	pin_unlock();
 }
 
-int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
-		   void *argument)
+EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+			  void *argument)
 {
 	struct crash_stack *stack = crash_stack_for_thread(&run, &argument);
 	int error;
@@ -34,7 +34,7 @@ int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*
 	return error;
 }
 
-int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
+EXPORT int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 {
 	/* The two kinds of start routine leave their result in the same register. */
 	void *(*start)(void *) = (void *(*)(void *))(void (*)(void))run;
@@ -49,31 +49,31 @@ int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 }
 
 /* A program that counts its CPUs, or saves its affinity, must not get our pin. */
-int sched_getaffinity(pid_t id, size_t size, cpu_set_t *cpus)
+EXPORT int sched_getaffinity(pid_t id, size_t size, cpu_set_t *cpus)
 {
 	pin_lift();
 	return REAL(sched_getaffinity)(id, size, cpus);
 }
 
-int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t *cpus)
+EXPORT int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t *cpus)
 {
 	pin_lift();
 	return REAL(pthread_getaffinity_np)(thread, size, cpus);
 }
 
 /* The lock keeps the thread from pinning itself over the choice. */
-#define CHOICE_HOOK(name, type, id, handle)                       \
-	int name(type thread, size_t size, const cpu_set_t *cpus) \
-	{                                                         \
-		int result;                                       \
-		if (!settings.pin || in_vfork_child())            \
-			return REAL(name)(thread, size, cpus);    \
-		pin_lock();                                       \
-		result = REAL(name)(thread, size, cpus);          \
-		if (!result)                                      \
-			pin_note_choice(id, handle, size, cpus);  \
-		pin_unlock();                                     \
-		return result;                                    \
+#define CHOICE_HOOK(name, type, id, handle)                              \
+	EXPORT int name(type thread, size_t size, const cpu_set_t *cpus) \
+	{                                                                \
+		int result;                                              \
+		if (!settings.pin || in_vfork_child())                   \
+			return REAL(name)(thread, size, cpus);           \
+		pin_lock();                                              \
+		result = REAL(name)(thread, size, cpus);                 \
+		if (!result)                                             \
+			pin_note_choice(id, handle, size, cpus);         \
+		pin_unlock();                                            \
+		return result;                                           \
 	}
 
 CHOICE_HOOK(sched_setaffinity, pid_t, thread ?: (pid_t)sys(SYS_gettid), 0)

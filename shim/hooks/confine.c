@@ -12,7 +12,7 @@
 int capset(cap_user_header_t header, cap_user_data_t data);
 
 #define CONFINING_HOOK(change, name, parameters, arguments)                \
-	int name parameters                                                \
+	EXPORT int name parameters                                         \
 	{                                                                  \
 		struct paused paused = process_before_confinement(change); \
 		int result = REAL(name) arguments;                         \
@@ -38,7 +38,7 @@ CONFINING_HOOK(CONFINE_RIGHTS, capset, (cap_user_header_t header, cap_user_data_
 CONFINING_HOOK(CONFINE_NAMESPACES, unshare, (int flags), (flags))
 CONFINING_HOOK(CONFINE_NAMESPACES, setns, (int fd, int kind), (fd, kind))
 
-int prctl(int option, ...)
+EXPORT int prctl(int option, ...)
 {
 	long a[5] = { option };
 	va_list arguments;
@@ -52,7 +52,7 @@ int prctl(int option, ...)
 	return REAL(prctl)(option, a[1], a[2], a[3], a[4]);
 }
 
-int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
+EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
 {
 	va_list arguments;
 	struct paused paused;

@@ -13,13 +13,13 @@ int io_uring_queue_init(unsigned entries, void *ring, unsigned flags);
 int io_uring_queue_init_params(unsigned entries, void *ring, void *parameters);
 int io_uring_setup(unsigned entries, void *parameters);
 
-FILE *fdopen(int fd, const char *mode)
+EXPORT FILE *fdopen(int fd, const char *mode)
 {
 	return fd_escape_or_fail(fd, REASON_stdio) ? REAL(fdopen)(fd, mode) : NULL;
 }
 
 /* A listener or an unopened socket that was given to stdio is still in the table. */
-int fclose(FILE *stream)
+EXPORT int fclose(FILE *stream)
 {
 	int saved = errno, fd = stream && load_relaxed(&table_end) ? fileno(stream) : -1;
 
@@ -27,19 +27,19 @@ int fclose(FILE *stream)
 	return CLOSING_STREAM(fd, REAL(fclose)(stream));
 }
 
-int vdprintf(int fd, const char *format, va_list arguments)
+EXPORT int vdprintf(int fd, const char *format, va_list arguments)
 {
 	return fd_escape_or_fail(fd, REASON_stdio) ? REAL(vdprintf)(fd, format, arguments) : -1;
 }
 
-int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
+EXPORT int __vdprintf_chk(int fd, int level, const char *format, va_list arguments)
 {
 	return fd_escape_or_fail(fd, REASON_stdio)
 		       ? REAL(__vdprintf_chk)(fd, level, format, arguments)
 		       : -1;
 }
 
-int dprintf(int fd, const char *format, ...)
+EXPORT int dprintf(int fd, const char *format, ...)
 {
 	va_list arguments;
 	int result;
@@ -50,7 +50,7 @@ int dprintf(int fd, const char *format, ...)
 	return result;
 }
 
-int __dprintf_chk(int fd, int level, const char *format, ...)
+EXPORT int __dprintf_chk(int fd, int level, const char *format, ...)
 {
 	va_list arguments;
 	int result;
@@ -61,14 +61,14 @@ int __dprintf_chk(int fd, int level, const char *format, ...)
 	return result;
 }
 
-void backtrace_symbols_fd(void *const *addresses, int count, int fd)
+EXPORT void backtrace_symbols_fd(void *const *addresses, int count, int fd)
 {
 	fd_escape(fd, REASON_stdio);
 	REAL(backtrace_symbols_fd)(addresses, count, fd);
 }
 
 #define AIO_HOOK(name, type)                                     \
-	int name(struct type *request)                           \
+	EXPORT int name(struct type *request)                    \
 	{                                                        \
 		fd_escape(request->aio_fildes, REASON_async_io); \
 		return REAL(name)(request);                      \
@@ -79,19 +79,20 @@ AIO_HOOK(aio_write, aiocb)
 AIO_HOOK(aio_read64, aiocb64)
 AIO_HOOK(aio_write64, aiocb64)
 
-int aio_fsync(int kind, struct aiocb *request)
+EXPORT int aio_fsync(int kind, struct aiocb *request)
 {
 	persist_escape(request->aio_fildes);
 	return REAL(aio_fsync)(kind, request);
 }
 
-int aio_fsync64(int kind, struct aiocb64 *request)
+EXPORT int aio_fsync64(int kind, struct aiocb64 *request)
 {
 	return aio_fsync(kind, (struct aiocb *)request);
 }
 
 #define LISTIO_HOOK(name, type)                                                                 \
-	int name(int mode, struct type *const requests[], int count, struct sigevent *event)    \
+	EXPORT int name(int mode, struct type *const requests[], int count,                     \
+			struct sigevent *event)                                                 \
 	{                                                                                       \
 		for (int i = 0; i < count; i++)                                                 \
 			fd_escape(requests[i] ? requests[i]->aio_fildes : -1, REASON_async_io); \
@@ -103,7 +104,7 @@ LISTIO_HOOK(lio_listio64, aiocb64)
 
 /* liburing makes its system calls inline. */
 #define RING_HOOK(name, parameters, arguments)                \
-	int name parameters                                   \
+	EXPORT int name parameters                            \
 	{                                                     \
 		typeof(name) *real = real_if_any(#name);      \
 		int result = real ? real arguments : -ENOSYS; \

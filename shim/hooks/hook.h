@@ -21,9 +21,6 @@
 #include "shim/persist/persist.h"
 #include "shim/socket/sock.h"
 
-/* Makes a function visible to the program. Nothing else lists what libaccel.so exports. */
-#define EXPORT __attribute__((visibility("default")))
-
 /* For a serve_ function that must become part of libc's front, so that the front adds no call. */
 #define INLINED inline __attribute__((always_inline))
 

@@ -87,9 +87,11 @@ EXPORT int openat(int directory, const char *path, int flags, ...)
 /* libc has no function for this call. */
 long serve_openat2(int directory, const char *path, const struct open_how *how, size_t size)
 {
-	if (!probe_can_read(how, sizeof(how->flags)))
-		return USE_KERNEL;
-	return OPENING(directory, path, (int)how->flags,
+	/* Only the write log needs the flags, and the probe may cost a system call. */
+	int flags =
+		may_be_logged() && probe_can_read(how, sizeof(how->flags)) ? (int)how->flags : 0;
+
+	return OPENING(directory, path, flags,
 		       unchecked_sys(SYS_openat2, directory, path, how, size));
 }
 

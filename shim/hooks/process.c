@@ -10,7 +10,7 @@
 
 /* Runs @before, and then libc's function with the same arguments. */
 #define HOOK_BEFORE(before, type, name, parameters, arguments) \
-	type name parameters                                   \
+	EXPORT type name parameters                            \
 	{                                                      \
 		before;                                        \
 		return REAL(name) arguments;                   \
@@ -18,7 +18,7 @@
 
 /* Defines a hook that starts a new program. @announce is the event's function. */
 #define STARTING_HOOK(announce, type, name, parameters, arguments) \
-	type name parameters                                       \
+	EXPORT type name parameters                                \
 	{                                                          \
 		struct paused paused = announce();                 \
 		type result = REAL(name) arguments;                \
@@ -74,7 +74,7 @@ static int exec_list(typeof(execve) *exec, const char *path, const char *first, 
 }
 
 #define LIST_HOOK(name, exec, has_environment)                                 \
-	int name(const char *path, const char *first, ...)                     \
+	EXPORT int name(const char *path, const char *first, ...)              \
 	{                                                                      \
 		va_list rest;                                                  \
 		int result;                                                    \
@@ -93,7 +93,7 @@ HOOK_BEFORE(process_watch_forks(), int, __register_atfork,
 	    (before, in_parent, in_child, library))
 
 /* fork() itself runs the handlers that fork.c registers. This one runs none. */
-pid_t _Fork(void)
+EXPORT pid_t _Fork(void)
 {
 	pid_t child;
 

@@ -16,7 +16,7 @@ sighandler_t bsd_signal(int number, sighandler_t handler);
 		result_;                      \
 	})
 
-int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *old)
 {
 	return UNGUARDED(number, signals_set_action(number, action, old));
 }
@@ -27,7 +27,7 @@ long raw_sigaction(const long *a)
 }
 
 #define HANDLER_HOOK(name)                                                                  \
-	sighandler_t name(int number, sighandler_t handler)                                 \
+	EXPORT sighandler_t name(int number, sighandler_t handler)                          \
 	{                                                                                   \
 		return UNGUARDED(number, signals_set_handler(REAL(name), number, handler)); \
 	}

@@ -59,7 +59,7 @@ static long serve_uncancellably(long number, const long *a)
 	return result;
 }
 
-long syscall(long number, ...)
+EXPORT long syscall(long number, ...)
 {
 	va_list arguments;
 	long a[6];

@@ -115,7 +115,7 @@ static int run_in_shell(const char *command)
 	return status;
 }
 
-int system(const char *command)
+EXPORT int system(const char *command)
 {
 	return command ? run_in_shell(command) : !run_in_shell("exit 0");
 }

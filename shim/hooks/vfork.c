@@ -47,7 +47,7 @@ __attribute__((used)) struct two_words vfork_end(pid_t result)
  * The child leaves by a jump, since its return would use up the parent's shadow stack entry.
  * While the return address is off the stack, an unwinder is told that the stack ends here.
  */
-__attribute__((naked, no_stack_protector)) pid_t vfork(void)
+EXPORT __attribute__((naked, no_stack_protector)) pid_t vfork(void)
 {
 	__asm__("	mov (%rsp), %rdi\n"
 		"	sub $8, %rsp\n"

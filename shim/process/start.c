@@ -18,7 +18,7 @@ void __tsan_init(void) __attribute__((weak));
 const char *__asan_default_options(void);
 
 /* AddressSanitizer would refuse to start behind any preloaded library. */
-const char *__asan_default_options(void)
+EXPORT const char *__asan_default_options(void)
 {
 	return "verify_asan_link_order=0";
 }

@@ -4,7 +4,7 @@
  * An ordinary import binds to the first definition in the process. That may be the program's, a
  * sanitizer's or libfaketime's: one that stops the clock, allocates, calls a hook, or needs state
  * that a helper thread lacks. So the shim defines each name for itself, as a jump to libc's own
- * definition. exports.map keeps these local, and tests/e2e lists the imports that may remain.
+ * definition. These are not exported, and tests/e2e lists the imports that may remain.
  */
 #include <fnmatch.h>
 #include <limits.h>

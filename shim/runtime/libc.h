@@ -7,6 +7,9 @@
 
 #include "common/base/message.h"
 
+/* Makes a function visible to the program. Nothing else lists what libaccel.so exports. */
+#define EXPORT __attribute__((visibility("default")))
+
 COLD void *real_resolve(void *_Atomic *slot, const char *name);
 COLD void *libc_resolve(void *_Atomic *slot, const char *name);
 

@@ -76,6 +76,15 @@ def test_it_exports_only_names_from_libc_and_liburing(build, installed):
     assert ours - known == {"__asan_default_options", "accel_stop_eliding"}
 
 
+def test_it_exports_each_function_that_a_hook_passes_on(build):
+    hooks = "".join(path.read_text() for path in (SOURCE / "shim" / "hooks").glob("*.c"))
+    passed_on = set(re.findall(r"\b(?:REAL\(|PASS_ON\w*\(front, )(\w+)", hooks))
+    passed_on &= exports(LIBRARIES / "libc.so.6")
+
+    assert {"read", "fopen", "chmod"} <= passed_on
+    assert passed_on - exports(build.shim) == set()
+
+
 def test_it_imports_nothing_that_other_libraries_replace(build):
     imports = symbols(build.shim, "--undefined-only")
 
