@@ -198,6 +198,21 @@ struct flow {
 	uint32_t rx_allowed_to; /* how far the receive window may reach */
 };
 
+static inline void flow_lock(struct flow *flow, enum lock_owner owner)
+{
+	spin_lock(&flow->lock, RANK_FLOW, owner);
+}
+
+static inline bool flow_trylock(struct flow *flow, enum lock_owner owner)
+{
+	return spin_trylock(&flow->lock, RANK_FLOW, owner);
+}
+
+static inline void flow_unlock(struct flow *flow)
+{
+	spin_unlock(&flow->lock);
+}
+
 _Static_assert(offsetof(struct flow, ssthresh) == 2 * CACHE_LINE, "two hot lines");
 
 static inline bool flow_has(const struct flow *flow, uint64_t flags)

@@ -82,7 +82,7 @@ static void recall(struct rx_allocator *rx_allocator, struct arena *arena, bool 
 void rx_allocator_recall(struct rx_allocator *rx_allocator, struct arena *arena,
 			 enum lock_owner owner)
 {
-	spin_lock(&rx_allocator->lock, owner);
+	spin_lock(&rx_allocator->lock, RANK_RX_ALLOCATOR, owner);
 	recall(rx_allocator, arena, false, true);
 	spin_unlock(&rx_allocator->lock);
 }
@@ -140,7 +140,7 @@ uint32_t rx_allocator_take(struct rx_allocator *rx_allocator, struct arena *aren
 	const struct chunk_class *ordinary = &rx_allocator->classes[CLASS_LARGE];
 	uint32_t id;
 
-	spin_lock(&rx_allocator->lock, owner);
+	spin_lock(&rx_allocator->lock, RANK_RX_ALLOCATOR, owner);
 	id = large ? take_persistent(rx_allocator, arena) : 0;
 	if (large && unlikely(ordinary->parked))
 		recall(rx_allocator, arena, false, !id && must_grow(ordinary));
@@ -165,7 +165,7 @@ void rx_allocator_mark_taken(struct rx_allocator *rx_allocator, uint32_t id)
 void rx_allocator_free(struct rx_allocator *rx_allocator, struct arena *arena, uint32_t first,
 		       uint32_t stop, enum lock_owner owner)
 {
-	spin_lock(&rx_allocator->lock, owner);
+	spin_lock(&rx_allocator->lock, RANK_RX_ALLOCATOR, owner);
 	for (uint32_t id = first, next; id && id != stop && id < POOL_CHUNKS; id = next) {
 		struct rx_chunk *chunk = &rx_allocator->chunks[id];
 

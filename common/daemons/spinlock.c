@@ -14,7 +14,7 @@ void spin_wait(struct spinlock *lock, enum lock_owner owner)
 	const struct timespec nap = to_timespec(NAP);
 	uint64_t start = clock_now();
 
-	for (uint64_t tries = 0; !spin_trylock(lock, owner); tries++) {
+	for (uint64_t tries = 0; !spin_take(lock, owner); tries++) {
 		if (tries < SPINS)
 			continue;
 		/*
@@ -24,7 +24,7 @@ void spin_wait(struct spinlock *lock, enum lock_owner owner)
 		if (tries < SPINS + YIELDS)
 			sched_yield();
 		else if (spin_holder_is_gone && spin_holder_is_gone(clock_now() - start))
-			spin_unlock(lock);
+			spin_force_unlock(lock);
 		else
 			nanosleep(&nap, NULL);
 	}

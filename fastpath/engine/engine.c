@@ -37,7 +37,7 @@ FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer
 		flow_steering_pass(engine, home, id, by_timer);
 		return;
 	}
-	spin_lock(&flow->lock, LOCK_FAST);
+	flow_lock(flow, LOCK_FAST);
 	if (!flow_ctx_begin(&ctx, engine, flow))
 		return;
 	sendq_refresh(&ctx);
@@ -240,7 +240,7 @@ static bool age_ack(struct engine *engine, uint32_t id)
 	struct flow_ctx ctx;
 	bool stays;
 
-	spin_lock(&flow->lock, LOCK_FAST);
+	flow_lock(flow, LOCK_FAST);
 	if (!flow_ctx_begin(&ctx, engine, flow))
 		return false;
 	if (likely(home == engine->index) && flow_has(flow, FLOW_ACK_AGED))

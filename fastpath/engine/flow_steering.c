@@ -63,7 +63,7 @@ bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame)
 		note_queue(engine, &segment);
 	if (!steering || engine->cores == 1)
 		return ring_push(&shm->exceptions, frame->bytes, frame->length);
-	spin_lock(&steering->exceptions_lock, LOCK_FAST);
+	spin_lock(&steering->exceptions_lock, RANK_EXCEPTION_RING, LOCK_FAST);
 	queued = ring_push(&shm->exceptions, frame->bytes, frame->length);
 	spin_unlock(&steering->exceptions_lock);
 	return queued;

@@ -60,12 +60,12 @@ uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
 	flow = find_flow(engine->shm, load_acquire(arrival.bucket), tuple);
 	if (!flow)
 		return 0;
-	spin_lock(&flow->lock, LOCK_FAST);
+	flow_lock(flow, LOCK_FAST);
 	program = flow_matches(flow, tuple) &&
 				  (flow->flags & (FLOW_ACTIVE | FLOW_LOCAL)) == FLOW_ACTIVE
 			  ? flow->program
 			  : 0;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	return program;
 }
 
@@ -103,9 +103,9 @@ static bool deliver(struct engine *engine, struct flow_ctx *ctx, const struct ar
 		finish_flow(ctx);
 		if (unlikely(!flow))
 			return false;
-		spin_lock(&flow->lock, LOCK_FAST);
+		flow_lock(flow, LOCK_FAST);
 		if (unlikely(!flow_matches(flow, tuple) || flow_has(flow, FLOW_LOCAL))) {
-			spin_unlock(&flow->lock);
+			flow_unlock(flow);
 			return false;
 		}
 		if (unlikely(!flow_ctx_begin(ctx, engine, flow))) {

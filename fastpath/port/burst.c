@@ -103,7 +103,7 @@ static uint32_t send_by_driver(struct nic_queues *queues, uint64_t now)
 	if (speed)
 		time_frames(queues, speed, now);
 	if (unlikely(shared))
-		spin_lock(lock, LOCK_FAST);
+		spin_lock(lock, RANK_TX_QUEUE, LOCK_FAST);
 	sent = rte_eth_tx_burst(netdev_device(netdev, queues->tx_queue),
 				netdev_device_queue(netdev, queues->tx_queue), queues->unsent,
 				(uint16_t)queues->unsent_count);

@@ -244,14 +244,14 @@ void link_catch_up(struct engine *engine)
 {
 	struct worker *worker = worker_of(engine);
 
-	pthread_rwlock_wrlock(&lock);
+	ranked_rwlock_wrlock(&lock, RANK_PROGRAM_TABLE);
 	read_messages(engine);
 	if (worker->programs_seen != programs_added) {
 		worker->programs_seen = programs_added;
 		for (uint32_t index = 0; index < programs_end; index++)
 			engine->programs[index].arena = programs[index].arena;
 	}
-	pthread_rwlock_unlock(&lock);
+	ranked_rwlock_unlock(&lock);
 }
 
 static void on_doorbell(struct engine *engine, uint32_t program)
@@ -309,14 +309,14 @@ void link_wake_program(struct engine *engine, uint32_t program, uint32_t ready_s
 	if (atomic_load(&engine->shm->messages_sent) != load_relaxed(&messages_read))
 		link_catch_up(engine);
 	if (shared)
-		pthread_rwlock_rdlock(&lock);
+		ranked_rwlock_rdlock(&lock, RANK_PROGRAM_TABLE);
 	if (arena) {
 		handover_offer_to_sleeper(worker_of(engine), program, ready_set);
 		wake_ready_set(arena, ready_set, how,
 			       doorbells_get(&programs[program].ready_sets, ready_set));
 	}
 	if (shared)
-		pthread_rwlock_unlock(&lock);
+		ranked_rwlock_unlock(&lock);
 }
 
 void link_wake_slow_path(struct engine *engine)

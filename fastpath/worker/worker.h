@@ -13,6 +13,7 @@
 #include "fastpath/port/netdev.h"
 #include "fastpath/worker/busy_poll_credit.h"
 #include "fastpath/worker/parking.h"
+#include "fastpath/worker/ranked_locks.h"
 #include "fastpath/worker/wake_batch.h"
 
 struct worker {
@@ -92,13 +93,13 @@ void workers_wait_until_active(struct worker *worker);
 static inline void worker_unlock(struct worker *worker)
 {
 	if (unlikely(worker->engine.index))
-		pthread_mutex_unlock(&worker->running);
+		ranked_mutex_unlock(&worker->running);
 }
 
 static inline void worker_lock(struct worker *worker)
 {
 	if (unlikely(worker->engine.index))
-		pthread_mutex_lock(&worker->running);
+		ranked_mutex_lock(&worker->running, RANK_WORKER);
 }
 
 /* privileges.c: drops the privileges of all threads, or exits. */

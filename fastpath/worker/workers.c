@@ -72,8 +72,8 @@ void workers_wait_until_active(struct worker *worker)
 		worker_unlock(worker);
 		if (inactive)
 			sem_wait(&worker->needed);
-		pthread_mutex_lock(&pause_lock);
-		pthread_mutex_unlock(&pause_lock);
+		ranked_mutex_lock(&pause_lock, RANK_WORKERS_PAUSE);
+		ranked_mutex_unlock(&pause_lock);
 		worker_lock(worker);
 		engine->now = clock_now();
 	}
@@ -81,18 +81,18 @@ void workers_wait_until_active(struct worker *worker)
 
 static void pause_others(void)
 {
-	pthread_mutex_lock(&pause_lock);
+	ranked_mutex_lock(&pause_lock, RANK_WORKERS_PAUSE);
 	store_relaxed(&fastpath.pausing, true);
 	for (uint32_t index = 1; index < fastpath.steering.engine_count; index++)
-		pthread_mutex_lock(&fastpath.workers[index].running);
+		ranked_mutex_lock(&fastpath.workers[index].running, RANK_WORKER);
 }
 
 static void resume_others(void)
 {
 	store_relaxed(&fastpath.pausing, false);
 	for (uint32_t index = 1; index < fastpath.steering.engine_count; index++)
-		pthread_mutex_unlock(&fastpath.workers[index].running);
-	pthread_mutex_unlock(&pause_lock);
+		ranked_mutex_unlock(&fastpath.workers[index].running);
+	ranked_mutex_unlock(&pause_lock);
 }
 
 /*

@@ -189,7 +189,7 @@ bool arena_grow_to(size_t granule)
 	size_t first = granule + 1;
 	bool mapped;
 
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_ARENA_MAPPING);
 	while (!load_relaxed(&granule_is_mapped[first - 1]))
 		first--;
 	atomic_store(&growth.first, first);
@@ -283,7 +283,7 @@ void arena_shrink(void)
 {
 	if (is_whole)
 		return;
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_ARENA_MAPPING);
 	for (int large = 0; large < 2; large++) {
 		shrink_pool(RX_POOL + first_of_class(large),
 			    &session.arena->receive_pool_ends[large]);

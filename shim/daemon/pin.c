@@ -39,7 +39,7 @@ static _Thread_local struct {
 	uint64_t review_at, review_interval;
 } this_thread;
 
-/* Guards `pins`. It is taken after every other lock, since a pin may be lifted under any. */
+/* Guards `pins`. */
 static struct mutex mutex;
 static struct pin pins[MAX_PINS] SPARSE, *pins_end = pins;
 static _Atomic bool wants_all_cpus; /* the program has asked for them, so pin no more threads */
@@ -53,7 +53,7 @@ static pthread_key_t exit_key;
 void pin_lock(void)
 {
 	call_enter();
-	mutex_lock(&mutex);
+	mutex_lock(&mutex, RANK_PIN);
 }
 
 void pin_unlock(void)

@@ -48,7 +48,7 @@ void shared_lock_wait(struct shared_lock *lock)
 	bool overdue = false;
 
 	for (int spin = 0; spin < SPINS; spin++) {
-		if (!load_relaxed(&lock->word) && shared_trylock(lock))
+		if (!load_relaxed(&lock->word) && shared_lock_take(lock))
 			return;
 	}
 	for (;;) {

@@ -2,6 +2,7 @@
 #ifndef ACCEL_SHIM_SHARED_H
 #define ACCEL_SHIM_SHARED_H
 
+#include "common/base/lock_order.h"
 #include "shim/daemon/mapping.h"
 
 /* A futex lock. It holds its owner's session.signature, so it can be taken from a dead process. */
@@ -14,22 +15,34 @@ struct shared_lock {
 COLD void shared_lock_wait(struct shared_lock *lock);
 COLD void shared_lock_wake(struct shared_lock *lock);
 
-static inline bool shared_trylock(struct shared_lock *lock)
+/* The atomic step alone, without the lock checks. */
+static inline bool shared_lock_take(struct shared_lock *lock)
 {
 	uint32_t expected = 0;
 
 	return atomic_compare_exchange_strong(&lock->word, &expected, session.signature);
 }
 
-static inline void shared_lock(struct shared_lock *lock)
+static inline bool shared_trylock(struct shared_lock *lock, enum lock_rank rank)
 {
-	if (unlikely(!shared_trylock(lock)))
+	if (!shared_lock_take(lock))
+		return false;
+	note_locked(lock, rank);
+	return true;
+}
+
+static inline void shared_lock(struct shared_lock *lock, enum lock_rank rank)
+{
+	assert_may_lock(rank);
+	if (unlikely(!shared_lock_take(lock)))
 		shared_lock_wait(lock);
+	note_locked(lock, rank);
 }
 
 /* Also a full fence, on which the callers rely. */
 static inline void shared_unlock(struct shared_lock *lock)
 {
+	note_unlocked(lock);
 	if (unlikely(atomic_exchange(&lock->word, 0) & LOCK_CONTENDED))
 		shared_lock_wake(lock);
 #ifndef __x86_64__

@@ -61,7 +61,8 @@ static uint64_t lock(void)
 	uint64_t mask;
 
 	block_signals(&mask);
-	mutex_lock_within(&mutex, &patience);
+	if (!mutex_lock_within(&mutex, RANK_ELIDE_CRASH, &patience))
+		note_locked(&mutex, RANK_ELIDE_CRASH);
 	return mask;
 }
 

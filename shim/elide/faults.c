@@ -277,7 +277,7 @@ void faults_serve(int fd, uintptr_t stop_bell)
 			sys(SYS_ppoll, &readable, 1, &patience);
 			continue;
 		}
-		if (!mutex_lock_within(&the_index.lock, &glance))
+		if (!mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, &glance))
 			continue;
 		serve_round(fd);
 		if (ageing_is_due) {

@@ -32,7 +32,7 @@ static void lock_after_events(void)
 
 void elide_lock_layout(void)
 {
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 }
 
 void elide_unlock_layout(void)
@@ -47,7 +47,7 @@ void elide_before_fork(void)
 		lock_after_events();
 		journal_open();
 	} else {
-		mutex_lock(&the_index.lock);
+		mutex_lock(&the_index.lock, RANK_ELIDE_INDEX);
 	}
 	extents_before_fork();
 }
@@ -106,7 +106,7 @@ bool elide_hold_forks(const void *address, size_t length)
 	if (self.depth || !pages_any(PAGE_LAZY, start, start + length))
 		return false;
 	call_enter();
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	return true;
 }
 

@@ -77,7 +77,7 @@ bool index_lock_within(const struct timespec *patience)
 	index_prepare_stack();
 	self.has_index = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(mutex_lock_within(&the_index.lock, patience)))
+	if (likely(mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, patience)))
 		return true;
 	index_leave();
 	return false;

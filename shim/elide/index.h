@@ -4,8 +4,6 @@
  * The fault thread holds it from reading an event until it has applied it, and needs it to serve a
  * fault. So its holder must never wait for that thread: it touches none of the program's memory,
  * and neither unmaps nor purges any.
- *
- * Locks are taken in this order: process, socket, layout, store, index.
  */
 #ifndef ACCEL_SHIM_INDEX_H
 #define ACCEL_SHIM_INDEX_H

@@ -121,7 +121,7 @@ bool journal_serve(int fd)
 	struct range put_off = { 0 };
 	bool frozen;
 
-	mutex_lock(&serving);
+	mutex_lock(&serving, RANK_ELIDE_JOURNAL);
 	frozen = load_acquire(&the_index.frozen);
 	while (frozen && load_relaxed(&used) < ENTRIES && take_step(fd, &put_off))
 		continue;
@@ -168,7 +168,7 @@ void journal_close(bool in_child)
 		serving = (struct mutex){ MUTEX_FREE };
 	else
 		index_prepare_stack();
-	mutex_lock(&serving);
+	mutex_lock(&serving, RANK_ELIDE_JOURNAL);
 	store_release(&the_index.frozen, false);
 	for_each_run(from, to, PAGE_LAZY, false, stale.start, stale.end)
 		views_cut(from, to);

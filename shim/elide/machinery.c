@@ -117,7 +117,7 @@ static enum refusal start(void)
 	process_lock();
 	refusal = pauses ? REFUSED_confined : load_relaxed(&forbidden);
 	if (!refusal && !elision_runs()) {
-		mutex_lock(&the_index.layout);
+		mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 		refusal = start_locked();
 		mutex_unlock(&the_index.layout);
 		policy_cost(NULL, COST_OF_START);
@@ -137,7 +137,7 @@ static void stop(void)
 {
 	if (!elision_runs() || in_vfork_child())
 		return;
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	fault_thread_stop();
 	machinery_close();
 	mutex_unlock(&the_index.layout);

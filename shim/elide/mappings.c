@@ -165,7 +165,7 @@ enum refusal mappings_admit(uintptr_t start, uintptr_t end, struct site *site)
 	policy_cost(site, COST_OF_LOOK);
 	if (start >= end || pages_any(PAGE_BARRED, start, end) || in_vfork_child())
 		return refusal;
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	if (elision_runs())
 		refusal = admit((struct range){ start, end });
 	mutex_unlock(&the_index.layout);

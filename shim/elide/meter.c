@@ -112,7 +112,7 @@ void meter_input(size_t length)
 	    !load_relaxed(&restarting))
 		return;
 	call_enter();
-	if (mutex_trylock(&lock)) {
+	if (mutex_trylock(&lock, RANK_ELIDE_METER)) {
 		end_slice(atomic_exchange(&input_bytes, 0));
 		mutex_unlock(&lock);
 	}

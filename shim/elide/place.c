@@ -138,7 +138,7 @@ static enum refusal plan_drop(struct placing *placing)
 
 	if (likely(!is_worth_dropping(placing->core)))
 		return REFUSED_NOTHING;
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	refusal = mappings_check_pins();
 	placing->dropping = !refusal;
 	if (refusal) {

@@ -20,7 +20,7 @@ bool settling_purge(struct range pages)
 	mutex_unlock(&the_index.lock);
 	error = sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
 	/* Not index_lock(): it touches the stack above us, where the pages may lie. */
-	mutex_lock(&the_index.lock);
+	mutex_lock(&the_index.lock, RANK_ELIDE_INDEX);
 	return !error;
 }
 
@@ -62,7 +62,7 @@ bool elide_purge(void *address, size_t length)
 	    !pages_all(PAGE_ELIGIBLE, pages.start, pages.end))
 		return false;
 	call_enter();
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	done = purge(pages);
 	mutex_unlock(&the_index.layout);
 	extents_sweep();

@@ -7,7 +7,7 @@
 
 static void release_hold(struct wal_file *wal_file)
 {
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	wal_file->holds--;
 	mutex_unlock(&persistence.append_lock);
 }

@@ -203,7 +203,7 @@ void claim_log(void)
 		complain("libpmem.so.1 cannot be loaded; install libpmem1",
 			 "; files go through the kernel");
 		store_relaxed(&next_try, NEVER);
-	} else if (mutex_trylock(&claim_lock)) {
+	} else if (mutex_trylock(&claim_lock, RANK_WAL_CLAIM)) {
 		try_claim();
 		mutex_unlock(&claim_lock);
 	}
@@ -225,8 +225,8 @@ static void remove_log(void)
 
 void claim_give_up(bool clean)
 {
-	mutex_lock(&persistence.append_lock);
-	mutex_lock(&persistence.sync_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
+	mutex_lock(&persistence.sync_lock, RANK_WAL_SYNC);
 	write_back_lock();
 	/* A sync that is under way will find no log, and count on this. */
 	if (!clean)

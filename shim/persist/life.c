@@ -66,7 +66,7 @@ static int stop(void)
 
 	if (!is_owner() || in_vfork_child())
 		return 0;
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	was_accepting = atomic_exchange(&persistence.accepting, false);
 	mutex_unlock(&persistence.append_lock);
 	error = wal_files_leave_all();
@@ -148,7 +148,7 @@ void persist_hold_descriptors(void)
 {
 	if (settings.pmem_off)
 		return;
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	write_back_lock();
 	store_lock();
 }

@@ -19,7 +19,7 @@ static void release(struct file *file)
 	struct opening *opening = as_opening(file);
 	struct wal_file *wal_file = opening->wal_file;
 
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	wal_file->holds -= opening->unseen;
 	mutex_unlock(&persistence.append_lock);
 	process_lock();
@@ -90,7 +90,7 @@ static bool is_mapped(const struct wal_file *wal_file)
 	ino_t inode = wal_file->inode;
 	int error;
 
-	mutex_lock(&the_index.layout);
+	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	error = procfs_mappings(is_not_wal_file, &inode);
 	mutex_unlock(&the_index.layout);
 	return error || !inode;
@@ -211,7 +211,7 @@ void persist_escape(int fd)
 		return;
 	opening = opening_enter(fd);
 	if (opening) {
-		mutex_lock(&persistence.append_lock);
+		mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 		opening->wal_file->holds += !opening->unseen;
 		opening->unseen = true;
 		mutex_unlock(&persistence.append_lock);

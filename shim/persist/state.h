@@ -1,8 +1,4 @@
-/*
- * What the files of this folder share. All of it runs inside a call (call.h).
- *
- * Locks are taken in this order: claim, process, append, sync, digest.
- */
+/* What the files of this folder share. All of it runs inside a call (call.h). */
 #ifndef ACCEL_SHIM_PERSIST_STATE_H
 #define ACCEL_SHIM_PERSIST_STATE_H
 

@@ -48,7 +48,7 @@ static struct store {
 
 void store_lock(void)
 {
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_WAL_STORE);
 }
 
 void store_unlock(void)

@@ -22,7 +22,6 @@ uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t lengt
 void store_note_record(struct extent *extent, size_t length);
 void store_release_piece(uint64_t offset);
 
-/* It comes after all other locks but the index's. */
 void store_lock(void);
 void store_unlock(void);
 

@@ -150,14 +150,14 @@ bool wal_file_enter(struct wal_file *wal_file, bool appending)
 
 void wal_file_hold(struct wal_file *wal_file)
 {
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	wal_file->holds++;
 	mutex_unlock(&persistence.append_lock);
 }
 
 void wal_file_bar(struct wal_file *wal_file)
 {
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	wal_file->barred = true;
 	mutex_unlock(&persistence.append_lock);
 }
@@ -224,7 +224,7 @@ int wal_file_leave(struct wal_file *wal_file, off_t kept)
 		return 0;
 	/* Without the append lock, so that other files' appends go on. */
 	error = wal_file_write_back(wal_file);
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	error = remove_from_log(wal_file, error ?: wal_file_write_back(wal_file), kept);
 	mutex_unlock(&persistence.append_lock);
 	return error;
@@ -234,7 +234,7 @@ void wal_file_expel(unsigned number)
 {
 	struct wal_file *wal_file;
 
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	wal_file = persistence.by_number[number];
 	if (wal_file) {
 		wal_file->barred = true;
@@ -247,7 +247,7 @@ int wal_files_leave_all(void)
 {
 	int error = write_back_commit(atomic_load(&persistence.log.head)), left = 0;
 
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
 		struct wal_file *wal_file = persistence.by_number[number];
 

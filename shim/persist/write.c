@@ -193,7 +193,7 @@ static int make_durable(void)
 	tally(log_syncs, 1);
 	if (likely(atomic_load(&log->durable) >= head))
 		return 0;
-	mutex_lock(&persistence.sync_lock);
+	mutex_lock(&persistence.sync_lock, RANK_WAL_SYNC);
 	if (is_owner())
 		error = wlog_sync(log, min_of(head, atomic_load(&log->head)));
 	mutex_unlock(&persistence.sync_lock);
@@ -213,7 +213,7 @@ static ssize_t write_to_log(struct request *request, struct opening *opening)
 	claim_log();
 	if (!atomic_load(&persistence.accepting))
 		return USE_KERNEL;
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	result =
 		append(request, opening->wal_file, flags & O_APPEND || request->flags & RWF_APPEND);
 	mutex_unlock(&persistence.append_lock);
@@ -278,7 +278,7 @@ static bool has_only_records(int fd, struct wal_file *wal_file)
 {
 	bool only;
 
-	mutex_lock(&persistence.append_lock);
+	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	only = atomic_load(&wal_file->number) != NOT_IN_LOG && may_go_on(fd, wal_file) &&
 	       !wal_file->holds && !wal_file->barred;
 	mutex_unlock(&persistence.append_lock);

@@ -28,7 +28,7 @@ static _Atomic uint32_t callers; /* that want the digest lock */
 void write_back_lock(void)
 {
 	atomic_fetch_add(&callers, 1);
-	mutex_lock(&persistence.write_back_lock);
+	mutex_lock(&persistence.write_back_lock, RANK_WAL_WRITE_BACK);
 	if (atomic_fetch_sub(&callers, 1) == 1)
 		sys(SYS_futex, &callers, FUTEX_WAKE_PRIVATE, 1);
 }
@@ -140,7 +140,7 @@ static int pass_in_turn(uint64_t head)
 
 	while ((waiting = atomic_load(&callers)))
 		sys(SYS_futex, &callers, FUTEX_WAIT_PRIVATE, waiting);
-	mutex_lock(&persistence.write_back_lock);
+	mutex_lock(&persistence.write_back_lock, RANK_WAL_WRITE_BACK);
 	error = pass(head, the_log->view.ring_bytes / PASS_SHARE);
 	write_back_unlock();
 	return error;

@@ -69,7 +69,7 @@ static void empty_table(enum reason reason)
 
 		sock_escape(sock, fd, reason);
 		if (sock_kind(sock) == FILE_LISTENER) {
-			shared_lock(&sock_state(sock)->lock);
+			shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 			registrations_restore(sock, false);
 			shared_unlock(&sock_state(sock)->lock);
 		}

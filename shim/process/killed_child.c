@@ -23,6 +23,7 @@ static void release_socket_lock(struct shared_lock *lock)
 
 	while ((atomic_load(&lock->word) & ~LOCK_CONTENDED) == session.signature) {
 		if (clock_now() >= deadline) {
+			note_locked(lock, RANK_SOCKET);
 			shared_unlock(lock);
 			return;
 		}

@@ -20,11 +20,16 @@ static size_t storage_bytes(void)
 	return (reach / PAGE_BYTES + 8) * PAGE_BYTES;
 }
 
+/* Where a thread with @thread_pointer has its copy of the caller's thread-local @variable. */
+static void *copy_for(void *thread_pointer, void *variable)
+{
+	return (char *)thread_pointer + ((char *)variable - (char *)__builtin_thread_pointer());
+}
+
 bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 {
 	const int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
 			  CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
-	const ptrdiff_t offset_of_self = (char *)&self - (char *)__builtin_thread_pointer();
 	uint64_t all = UINT64_MAX, before;
 	int saved = errno, id;
 	void **thread_pointer;
@@ -34,7 +39,10 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 		return false;
 	thread_pointer = (void **)(helper->home + STACK_BYTES + storage_bytes());
 	thread_pointer[0] = thread_pointer;
-	((struct thread *)((char *)thread_pointer + offset_of_self))->is_helper = true;
+	((struct thread *)copy_for(thread_pointer, &self))->is_helper = true;
+	/* After a fork, the storage may still list the locks of the parent's helper. */
+	IF_LOCK_CHECKS(*(struct held_locks *)copy_for(thread_pointer, &held_locks) =
+			       (struct held_locks){ 0 });
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
 	id = LIBC(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,

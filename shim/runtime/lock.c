@@ -29,7 +29,7 @@ static uint32_t own_tag(void)
 
 static void take_mutex(void)
 {
-	mutex_lock_as(&mutex, own_tag(), NULL);
+	mutex_lock_as(&mutex, RANK_PROCESS, own_tag(), NULL);
 }
 
 static void end_reservation(void)
@@ -81,7 +81,11 @@ void process_lock_inherit(void)
 	call_enter();
 	if (self.lock_depth++)
 		return;
-	if ((atomic_load(&mutex.state) & ~(uint32_t)MUTEX_CONTENDED) != own_tag())
+	/* The child shared this thread's record of locks, and may have died in changing it. */
+	IF_LOCK_CHECKS(held_locks = (struct held_locks){ 0 });
+	if ((atomic_load(&mutex.state) & ~(uint32_t)MUTEX_CONTENDED) == own_tag())
+		note_locked(&mutex, RANK_PROCESS);
+	else
 		take_mutex();
 	/* The child may have died before it could wake a waiter. */
 	atomic_fetch_or(&mutex.state, MUTEX_CONTENDED);

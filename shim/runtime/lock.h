@@ -1,11 +1,11 @@
 /*
  * The process lock guards all that is slow and private to a process: changes to the descriptor
  * table, and requests to acceld. It is recursive, puts off signals, and is held across fork.
- *
- * Locks are taken in this order: process, epoll set, socket, pool.
  */
 #ifndef ACCEL_SHIM_LOCK_H
 #define ACCEL_SHIM_LOCK_H
+
+#include "common/base/lock_order.h"
 
 void process_lock(void);
 void process_unlock(void);

@@ -60,7 +60,7 @@ static uint32_t pop(struct sock *listener, struct options *inherited)
 	struct accept_queue *queue = listener_queue(listener->endpoint);
 	uint32_t head, id = 0;
 
-	shared_lock(&sock_state(listener)->lock);
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	head = load_relaxed(&queue->consumed);
 	/* Pairs with the release in acceld, which publishes the entry and its endpoint. */
 	if (head != load_acquire(&queue->produced) && !session_is_stale()) {
@@ -136,7 +136,7 @@ static int take_parked(struct sock *listener, struct handoff *client, struct opt
 
 	/* Those were mailed before they were counted. */
 	session_attach();
-	shared_lock(&sock_state(listener)->lock);
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	fd = fd_handoff_take_client(listener, client);
 	if (seq_before(load_relaxed(&queue->unparked), parked) && fd != -EMFILE)
 		store_release(&queue->unparked,
@@ -187,7 +187,7 @@ static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *ad
 	if (!sock_may_block(listener, 0))
 		return (int)sys(SYS_accept4, fd, address, length, flags);
 	/* No one may come between the look and the accept, or it would block. */
-	shared_lock(&sock_state(listener)->lock);
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	if (sys(SYS_ppoll, &entry, 1, &no_wait) > 0)
 		result = load_relaxed(&listener->endpoint->requests) & REQUEST_RETIRE
 				 ? USE_KERNEL

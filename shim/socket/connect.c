@@ -97,7 +97,7 @@ static void make_fresh(struct sock *sock)
 	process_lock();
 	fd = load_relaxed(&sock->file.fd);
 	if (fd >= 0 && !in_vfork_child()) {
-		shared_lock(&state->lock);
+		shared_lock(&state->lock, RANK_SOCKET);
 		options_flush(&state->options, fd, false);
 		registrations_restore(sock, true);
 		shared_unlock(&state->lock);

@@ -136,7 +136,7 @@ static void recount(struct sock *listener)
 {
 	uint32_t waiting = 0, counted;
 
-	shared_lock(&sock_state(listener)->lock);
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	for (struct parked_clients *at = listener->parked; at; at = at->next)
 		waiting += clients_in(at);
 	counted = listener_parked(listener->endpoint);

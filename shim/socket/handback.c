@@ -242,7 +242,7 @@ static bool follow(struct sock *sock, int fd)
 		return true;
 	keep_for_waiting_calls(sock, fd);
 	sock->cookie = cookie_of(fd);
-	shared_lock(&sock_state(sock)->lock);
+	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	if (in_place)
 		make_up(sock, fd);
 	if (ours && sock->file.fd_count)
@@ -271,7 +271,7 @@ static int request_hand_back(struct sock *sock, int fd, enum reason reason)
 	int result = 0;
 
 	request.reason = reason;
-	shared_lock(&sock_state(sock)->lock);
+	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	if (!(sock_status(sock) & STATUS_MOVING)) {
 		options_flush(&sock_state(sock)->options, fd, false);
 		result = session_request(&request, fd, NULL);

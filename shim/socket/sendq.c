@@ -175,7 +175,8 @@ static void sweep(bool large, uint32_t steps)
 		__builtin_prefetch(&later->tx, 1);
 		__builtin_prefetch(later->program, 1);
 		__builtin_prefetch(chunk_memory(ahead), 1);
-		if (arena_reach_endpoint(id) && shared_trylock(&endpoint_state(owner)->lock)) {
+		if (arena_reach_endpoint(id) &&
+		    shared_trylock(&endpoint_state(owner)->lock, RANK_SOCKET)) {
 			sendq_trim(owner);
 			shared_unlock(&endpoint_state(owner)->lock);
 		}

@@ -61,7 +61,7 @@ static void endpoint_release(uint32_t id)
 	 * again. The lock keeps its next user waiting, and the generation tells acceld whom we
 	 * mean.
 	 */
-	shared_lock(&state->lock);
+	shared_lock(&state->lock, RANK_SOCKET);
 	atomic_fetch_and(&session.holder->endpoints[id / 64], ~bit_of(id));
 	slots = arena_reach_holders();
 	last = slots && !(arena_held_word_below(session.arena, slots,
@@ -164,7 +164,7 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	struct endpoint *endpoint = endpoint_at(id);
 	struct sock_state *state = endpoint_state(endpoint);
 
-	shared_lock(&state->lock);
+	shared_lock(&state->lock, RANK_SOCKET);
 	/* The endpoint's last socket may have died with its process. */
 	epitems_drop_all(endpoint);
 	sendq_trim(endpoint);

@@ -252,7 +252,7 @@ static inline bool sock_has_left(struct sock *sock)
 static inline bool sock_lock(struct sock *sock)
 {
 	for (;;) {
-		shared_lock(&sock_state(sock)->lock);
+		shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 		if (likely(!(sock_status(sock) & STATUS_MOVING) && !sock_is_dispossessed(sock)))
 			return true;
 		shared_unlock(&sock_state(sock)->lock);
@@ -266,7 +266,8 @@ static inline bool sock_lock_if_plain(struct sock *sock)
 {
 	struct endpoint *endpoint = sock->endpoint;
 
-	if (unlikely(load_relaxed(&endpoint->peer) || !shared_trylock(&sock_state(sock)->lock)))
+	if (unlikely(load_relaxed(&endpoint->peer) ||
+		     !shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
 		return false;
 	if (likely(endpoint_is_plain(sock_status(sock), load_relaxed(&endpoint->requests)) &&
 		   !sock_is_dispossessed(sock)))

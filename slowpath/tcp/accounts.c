@@ -186,9 +186,9 @@ void accounts_set_limits(struct stack *stack, const struct limits *limits)
 		/* On a connection inside this host, the sending flow is charged for both ends. */
 		if (!conn || !(has_changed(conn) || has_changed(conn->peer)))
 			continue;
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_lock(conn->flow, LOCK_SLOW);
 		account_mark_flow(conn);
-		spin_unlock(&conn->flow->lock);
+		flow_unlock(conn->flow);
 		flow_kick(stack, conn->flow);
 	}
 }

@@ -257,11 +257,11 @@ static void close_flow(struct stack *stack, struct conn *conn)
 
 	conn->orphan = true;
 	stat_add(stack->stats, connections_orphaned, 1);
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	unread = load_acquire(&owner_endpoint(&conn->owner)->rx_consumed) != flow->rcv_nxt;
 	/* RFC 2525, section 2.17: the peer must learn that its data was lost. */
 	flow->flags |= FLOW_NO_READER | (unread || reset ? FLOW_ABORTING | FLOW_PUSH : FLOW_CLOSED);
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	flow_kick(stack, flow);
 }
 

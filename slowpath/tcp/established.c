@@ -139,7 +139,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 
 	path_review(stack, conn);
 	publish_notsent_lowat(stack, conn->owner.program->arena);
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	conn->state = state_of_flags(flow->flags);
 	flow->tuning = tuning_of(stack, conn);
 	flow->ttl = ttl_of(stack, conn);
@@ -147,7 +147,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 	steer_window(stack, conn, flow);
 	run_timers(stack, conn, &verdict);
 	flags = flow->flags;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 
 	if (conn->silent) {
 		uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;

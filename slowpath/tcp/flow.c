@@ -51,9 +51,9 @@ void flow_kick(struct stack *stack, const struct flow *flow)
 
 void flow_request(struct stack *stack, struct flow *flow, uint64_t flags)
 {
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	flow->flags |= flags;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	flow_kick(stack, flow);
 }
 
@@ -88,12 +88,12 @@ void flow_apply_settings(struct stack *stack, struct conn *conn)
 {
 	uint32_t before;
 
-	spin_lock(&conn->flow->lock, LOCK_SLOW);
+	flow_lock(conn->flow, LOCK_SLOW);
 	before = conn->flow->rcv_buffer;
 	apply_settings(stack, conn, conn->flow);
 	if (conn->flow->rcv_buffer > before)
 		flow_kick(stack, conn->flow);
-	spin_unlock(&conn->flow->lock);
+	flow_unlock(conn->flow);
 }
 
 static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
@@ -166,9 +166,9 @@ bool flow_create(struct stack *stack, struct conn *conn)
 	if (!id)
 		return false;
 	conn->flow = &stack->shm->flows[id];
-	spin_lock(&conn->flow->lock, LOCK_SLOW);
+	flow_lock(conn->flow, LOCK_SLOW);
 	fill_flow(stack, conn, conn->flow);
-	spin_unlock(&conn->flow->lock);
+	flow_unlock(conn->flow);
 
 	store_relaxed(&endpoint->rx.written, conn->rcv_nxt);
 	store_relaxed(&endpoint->rx_consumed, conn->rcv_nxt);
@@ -194,10 +194,10 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
 	flow_set_home(stack->shm, id, &conn->tuple, conn->local);
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	flow->flags |= FLOW_ACTIVE | (conn->silent ? FLOW_AWAITED : 0);
 	flow->peer = conn->peer ? flow_id(stack->shm, conn->peer->flow) : 0;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	store_release(&conn->owner.program->rx_allocator->flow_of[conn->owner.endpoint], id);
 	if (!conn->local) {
 		_Atomic uint32_t *bucket = flow_bucket(stack->shm, &conn->tuple);
@@ -231,13 +231,13 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 		return;
 	conn->owner.program->stats[STAT_connections] -= conn->counted;
 	conn->counted = false;
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	flow->flags &= ~FLOW_ACTIVE;
 	conn->snd_nxt = flow_wire_seq(flow);
 	conn->rcv_nxt = flow_wire_ack(flow);
 	conn->ts_recent = flow->ts_recent;
 	conn->ts_recent_at = flow->ts_recent_at;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	if (!conn->local)
 		unhash(stack->shm, conn);
 }

@@ -22,11 +22,11 @@
 static void thaw(struct stack *stack, struct conn *conn)
 {
 	if (conn_is_synchronized(conn)) {
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_lock(conn->flow, LOCK_SLOW);
 		conn->flow->flags &= ~FLOW_ACK_LISTED;
 		if (!flow_has(conn->flow, FLOW_FAULT | FLOW_WANTS_RESET))
 			conn->flow->flags |= FLOW_ACTIVE;
-		spin_unlock(&conn->flow->lock);
+		flow_unlock(conn->flow);
 		flow_kick(stack, conn->flow);
 	}
 	atomic_fetch_and(&owner_endpoint(&conn->owner)->status, ~STATUS_MOVING);
@@ -48,10 +48,10 @@ static bool freeze(struct conn *conn)
 	atomic_fetch_or(&owner_endpoint(&conn->owner)->status, STATUS_MOVING);
 	full_fence();
 	if (conn_is_synchronized(conn)) {
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_lock(conn->flow, LOCK_SLOW);
 		was_active = flow_has(conn->flow, FLOW_ACTIVE);
 		conn->flow->flags &= ~FLOW_ACTIVE;
-		spin_unlock(&conn->flow->lock);
+		flow_unlock(conn->flow);
 	}
 	return was_active;
 }

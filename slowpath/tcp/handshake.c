@@ -41,7 +41,7 @@ void handshake_measure(struct stack *stack, struct conn *conn, const struct segm
 	 */
 	if (conn->deferred || conn->untimed)
 		return;
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	if (conn->syns_sent > 1)
 		sample = flow_echoed_rtt(flow, ack, stack->now);
 	else if (!conn->retries)
@@ -49,7 +49,7 @@ void handshake_measure(struct stack *stack, struct conn *conn, const struct segm
 	if (sample)
 		flow_sample_rtt(flow, sample);
 	flow->min_rtt = flow->next_min_rtt = flow->srtt;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 }
 
 /* Takes the peer's numbers and options from @syn. An option is used only if both sides sent it. */

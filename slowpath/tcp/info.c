@@ -142,7 +142,7 @@ int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 		.tcpi_max_pacing_rate = UINT64_MAX,
 	};
 	if (conn->flow) {
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_lock(conn->flow, LOCK_SLOW);
 		describe_flow(conn, conn->flow, info);
 		describe_times(stack, conn, info);
 		if (conn_is_synchronized(conn)) {
@@ -150,7 +150,7 @@ int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 			describe_losses(stack, conn->flow, info);
 		}
 		whole->receive_window = conn->flow->rcv_edge - conn->flow->rcv_nxt;
-		spin_unlock(&conn->flow->lock);
+		flow_unlock(conn->flow);
 	}
 	return 0;
 }

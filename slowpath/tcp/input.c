@@ -21,7 +21,7 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 	struct flow *flow = conn->flow;
 	bool exact, in_window;
 
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	/*
 	 * Some stacks leave their FIN out of the number, and a peer whose socket is gone takes the
 	 * number from our last ACK.
@@ -29,7 +29,7 @@ static void input_reset(struct stack *stack, struct conn *conn, const struct seg
 	exact = segment->seq == flow_wire_ack(flow) || segment->seq == flow->rcv_nxt ||
 		segment->seq == flow->rcv_acked;
 	in_window = segment->seq - flow->rcv_acked <= flow->rcv_edge - flow->rcv_acked;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	if (exact)
 		conn_on_reset(stack, conn);
 	else if (in_window)
@@ -45,9 +45,9 @@ static bool hand_back_for(struct stack *stack, struct conn *conn, const struct s
 	struct flow *flow = conn->flow;
 	bool in_window;
 
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	in_window = urgent->seq + urgent->length - flow->rcv_nxt <= flow->rcv_edge - flow->rcv_nxt;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	return in_window && !conn->closed && !conn_hand_back(stack, conn, -1, REASON_urgent_data);
 }
 

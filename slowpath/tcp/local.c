@@ -82,9 +82,9 @@ void local_part(struct stack *stack, struct conn *conn)
 {
 	struct conn *other = conn->peer;
 
-	spin_lock(&other->flow->lock, LOCK_SLOW);
+	flow_lock(other->flow, LOCK_SLOW);
 	other->flow->peer = 0;
-	spin_unlock(&other->flow->lock);
+	flow_unlock(other->flow);
 	flow_kick(stack, other->flow);
 	store_relaxed(&owner_endpoint(&other->owner)->peer, 0);
 	store_relaxed(&owner_endpoint(&conn->owner)->peer, 0);

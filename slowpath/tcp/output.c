@@ -48,11 +48,11 @@ static void send_with(struct stack *stack, struct conn *conn, uint8_t flags, boo
 	struct segment segment;
 
 	if (conn_is_synchronized(conn)) {
-		spin_lock(&conn->flow->lock, LOCK_SLOW);
+		flow_lock(conn->flow, LOCK_SLOW);
 		flow_header(conn->flow, stack->now, &segment);
 		if (probe)
 			segment.seq = conn->flow->snd_una - 1;
-		spin_unlock(&conn->flow->lock);
+		flow_unlock(conn->flow);
 	} else {
 		header_without_flow(stack, conn, flags, &segment);
 	}

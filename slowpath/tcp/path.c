@@ -45,13 +45,13 @@ static void apply_path(struct stack *stack, struct conn *conn)
 	uint16_t size = path_segment_size(stack, conn);
 	bool shrunk;
 
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	shrunk = size < flow->mss;
 	flow->mss = size;
 	flow->peer_mac = conn->peer_mac;
 	flow->ttl = ttl_of(stack, conn);
 	flow->tuning = tuning_of(stack, conn);
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	if (shrunk)
 		flow_request(stack, flow, FLOW_RESEND_ALL);
 }
@@ -100,9 +100,9 @@ static bool is_in_flight(struct conn *conn, uint32_t seq)
 
 	if (!flow)
 		return seq == conn->snd_nxt - 1;
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	found = seq - flow->snd_una < flow->snd_nxt - flow->snd_una;
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	return found;
 }
 

@@ -49,10 +49,10 @@ static bool visit(struct stack *stack, uint32_t id)
 	struct conn *conn;
 	bool stays;
 
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	stays = flow_has(flow, FLOW_ACTIVE) && !flow_is_sending(flow) &&
 		has_sent_lately(stack, flow);
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	conn = stays ? NULL : id_owner(&stack->flows, id);
 	if (conn && conn_is_synchronized(conn))
 		conn_review(stack, conn);

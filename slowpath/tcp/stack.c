@@ -118,10 +118,10 @@ void stack_fast_path_died(struct stack *stack)
 			flow->flags &= ~FLOW_GAPS;
 			flow->flags |= flow_has(flow, FLOW_LOCAL) ? 0 : FLOW_RESEND_ALL;
 		}
-		spin_unlock(&flow->lock);
+		spin_force_unlock(&flow->lock);
 		flow->flags &= ~FLOW_ACK_LISTED;
 		if (conn)
-			spin_unlock(&conn->owner.program->rx_allocator->lock);
+			spin_force_unlock(&conn->owner.program->rx_allocator->lock);
 	}
 }
 

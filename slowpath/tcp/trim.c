@@ -52,7 +52,7 @@ static uint32_t end_of(const struct pool_view *view)
 static void lock_pool(const struct pool_view *view)
 {
 	if (view->rx_allocator)
-		spin_lock(&view->rx_allocator->lock, LOCK_SLOW);
+		spin_lock(&view->rx_allocator->lock, RANK_RX_ALLOCATOR, LOCK_SLOW);
 }
 
 static void unlock_pool(const struct pool_view *view)
@@ -78,13 +78,13 @@ void trim_receive_chunks(struct conn *conn)
 	struct flow *flow = conn->flow;
 	uint32_t head;
 
-	spin_lock(&flow->lock, LOCK_SLOW);
+	flow_lock(flow, LOCK_SLOW);
 	head = flow->rx_head;
 	if (head && has_no_reader(conn)) {
 		flow->rx_head = flow->rx_tail = 0;
 		rx_allocator_free(program->rx_allocator, program->arena, head, 0, LOCK_SLOW);
 	}
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 }
 
 /* Whether neither the fast path nor the shim will read any byte of the send chain again. */
@@ -501,7 +501,7 @@ static bool release_losses_if_idle(struct stack *stack, uint32_t id)
 	struct flow *flow = &stack->shm->flows[id];
 	bool idle;
 
-	if (!id_owner(&stack->flows, id) || !spin_trylock(&flow->lock, LOCK_SLOW))
+	if (!id_owner(&stack->flows, id) || !flow_trylock(flow, LOCK_SLOW))
 		return false;
 	/* timer_start may lie a little after stack->now. */
 	idle = !flow_has(flow, NEEDS_LOSSES) && !flow_is_sending(flow) &&
@@ -510,7 +510,7 @@ static bool release_losses_if_idle(struct stack *stack, uint32_t id)
 		flow->flags &= ~(FLOW_UNDOABLE | FLOW_HYSTART | FLOW_HYSTART_TIMES);
 		free_whole_pages(&stack->shm->losses[id], sizeof(struct losses));
 	}
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	return idle;
 }
 

@@ -31,7 +31,7 @@ bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *fl
 		return true;
 	flow_ctx_fail(ctx, FLOW_FAULT);
 unlock:
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 	return false;
 }
 
@@ -81,7 +81,7 @@ void flow_ctx_end(struct flow_ctx *ctx)
 		else
 			engine_notify(ctx->engine, flow->program, flow->endpoint);
 	}
-	spin_unlock(&flow->lock);
+	flow_unlock(flow);
 }
 
 void flow_ctx_alert(struct flow_ctx *ctx, enum urgency urgency)

@@ -73,7 +73,7 @@ void local_exchange(struct flow_ctx *ctx)
 
 	if (!flow->peer) {
 		transfer(ctx, NULL);
-	} else if (!spin_trylock(&other->lock, LOCK_FAST)) {
+	} else if (!flow_trylock(other, LOCK_FAST)) {
 		/*
 		 * Try again in the next round. Waiting could deadlock with a thread that locked the
 		 * other end first.

@@ -68,14 +68,14 @@ static void sweep(struct flow_ctx *ctx)
 		struct flow *owner = &ctx->engine->shm->flows[rx_allocator->chunks[id].flow];
 
 		prefetch_sweep(ctx, end - 1);
-		if (!spin_trylock(&owner->lock, LOCK_FAST))
+		if (!flow_trylock(owner, LOCK_FAST))
 			continue;
 		if (flow_has(owner, FLOW_ACTIVE) && owner->program == ctx->flow->program &&
 		    owner->rx_head == id &&
 		    is_drained(owner,
 			       load_acquire(&ctx->arena->endpoints[owner->endpoint].rx_consumed)))
 			drop_chain(ctx, owner);
-		spin_unlock(&owner->lock);
+		flow_unlock(owner);
 	}
 }
 

@@ -27,7 +27,7 @@ static struct epitem *spare_epitem(struct endpoint *endpoint)
 		if (!epitem_is_in(epitem, epitem->ready_set))
 			return epitem;
 	}
-	shared_lock(&shared()->pool_lock);
+	shared_lock(&shared()->pool_lock, RANK_EPOLL_ALLOCATOR);
 	id = shared()->free_epitem;
 	if (id)
 		shared()->free_epitem = load_relaxed(&shared()->epitems[id].next);
@@ -116,7 +116,7 @@ void epitems_drop_all(struct endpoint *endpoint)
 	}
 	while ((id = load_relaxed(&first->next))) {
 		store_relaxed(&first->next, load_relaxed(&shared()->epitems[id].next));
-		shared_lock(&shared()->pool_lock);
+		shared_lock(&shared()->pool_lock, RANK_EPOLL_ALLOCATOR);
 		store_relaxed(&shared()->epitems[id].next, shared()->free_epitem);
 		shared()->free_epitem = id;
 		shared_unlock(&shared()->pool_lock);
@@ -187,7 +187,7 @@ static int control_listener(struct sock *sock, uint32_t ready_set, int set_fd, i
 	struct epitem *epitem;
 	int result;
 
-	shared_lock(&sock_state(sock)->lock);
+	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, &tagged);
 	if (!result && op != EPOLL_CTL_DEL && (result = epitem_put(sock, ready_set, fd, event)))
 		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, fd);
@@ -211,7 +211,7 @@ static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
 	reason = set ? load_relaxed(&set->kernel_reason) : NO_REASON;
 	/* A listener has kept its item, for the clients that were left in accel's queue. */
 	if (ready_set && op == EPOLL_CTL_DEL && sock_kind(sock) == FILE_LISTENER) {
-		shared_lock(&sock_state(sock)->lock);
+		shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 		epitem = epitem_find(sock->endpoint, ready_set, fd);
 		if (epitem)
 			epitem_remove(epitem);

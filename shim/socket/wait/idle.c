@@ -65,7 +65,7 @@ bool idle_follows(struct waiter *waiter, struct file *file, uint64_t now)
 {
 	if (!waiter->file && !__libc_single_threaded) {
 		waiter->since = waiter->since ?: now;
-		mutex_lock(&lock);
+		mutex_lock(&lock, RANK_IDLE_THREADS);
 		waiter->file = file;
 		if (file->leader) {
 			store_relaxed(&waiter->follows, true);
@@ -113,7 +113,7 @@ uint64_t idle_longest_sleep(struct waiter *waiter, uint64_t now)
 
 	if (!idle_has_begun(waiter, now))
 		return SESSION_CHECK_INTERVAL;
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_IDLE_THREADS);
 	if (!waiter->link)
 		list_add(&idlers, waiter);
 	if (!load_relaxed(&monitor)) {
@@ -141,7 +141,7 @@ void idle_leave(struct waiter *waiter, uint64_t now)
 	/* Only this thread sets `file`, and only a follower's `link` changes under it. */
 	if (!waiter->file && !waiter->link)
 		return;
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_IDLE_THREADS);
 	if (waiter->link)
 		list_remove(waiter);
 	if (waiter->file && waiter->file->leader == waiter)
@@ -156,7 +156,7 @@ void idle_keep_monitor(void)
 {
 	if (likely(!atomic_load(&monitor_wanted)))
 		return;
-	mutex_lock(&lock);
+	mutex_lock(&lock, RANK_IDLE_THREADS);
 	find_monitor();
 	mutex_unlock(&lock);
 }
@@ -175,7 +175,7 @@ void idle_evict(void)
 	for (;;) {
 		bool any = false;
 
-		mutex_lock(&lock);
+		mutex_lock(&lock, RANK_IDLE_THREADS);
 		for (struct waiter *waiter = idlers; waiter; waiter = waiter->next) {
 			uint32_t theirs = atomic_load(&waiter->fd_epoch);
 

@@ -152,7 +152,7 @@ void ready_list_begin(uint32_t ready_set)
 	struct shared_ready_set *state = ready_set_state(ready_set);
 	struct ready_list *list = ready_list_of(ready_set);
 
-	shared_lock(&state->lock);
+	shared_lock(&state->lock, RANK_READY_SET);
 	store_relaxed(&state->listed, true);
 	if (unlikely(state->scanning))
 		rebuild(list);

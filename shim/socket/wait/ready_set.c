@@ -26,7 +26,7 @@ uint32_t ready_set_create(void)
 
 	if (session.lost && session.shut_out)
 		return 0;
-	shared_lock(&shared()->pool_lock);
+	shared_lock(&shared()->pool_lock, RANK_EPOLL_ALLOCATOR);
 	slots = arena_reach_holders();
 	for (uint32_t word = 0; slots && word < words && !ready_set; word++) {
 		uint64_t taken = arena_held_word_below(session.arena, slots,

@@ -78,7 +78,7 @@ static void move(struct sock *sock, struct registration *entry)
 				      { .u64 = make_tag(sock->id, entry->fd) } };
 	int set_fd = load_relaxed(&entry->set->file.fd), result;
 
-	shared_lock(&sock_state(sock)->lock);
+	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	result = epitem_put(sock, load_relaxed(&entry->set->ready_set), entry->fd, &entry->event);
 	if (!result)
 		sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd);

@@ -108,7 +108,7 @@ static bool visit(struct scan *scan, uint32_t id)
 	if (load_acquire(&state->generation) != load_relaxed(&endpoint->generation) ||
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;
-	shared_lock(&state->lock);
+	shared_lock(&state->lock, RANK_SOCKET);
 	for_each_epitem(epitem, endpoint)
 	{
 		if (!epitem_is_in(epitem, scan->ready_set))
@@ -205,7 +205,7 @@ static void note_kernel_client(uint32_t ready_set, uint32_t id, int fd, uint32_t
 
 	if (!arena_reach_endpoint(id))
 		return;
-	shared_lock(&endpoint_state(endpoint)->lock);
+	shared_lock(&endpoint_state(endpoint)->lock, RANK_SOCKET);
 	epitem = epitem_find(endpoint, ready_set, fd);
 	if (epitem)
 		epitem->kernel_events = (uint16_t)events;

@@ -74,7 +74,7 @@ static bool has_epitem_in(struct sock *sock, uint32_t ready_set)
 {
 	bool found = false;
 
-	shared_lock(&sock_state(sock)->lock);
+	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	for_each_epitem(epitem, sock->endpoint) found |= epitem_is_in(epitem, ready_set);
 	shared_unlock(&sock_state(sock)->lock);
 	return found;
@@ -91,7 +91,7 @@ static void move_members_to_kernel(uint32_t ready_set, enum reason reason)
 		/* The listener stays in this process, so its queue need not empty first. */
 		fd_escape(fd, is_listener ? REASON_call : reason);
 		if (is_listener) {
-			shared_lock(&sock_state(sock)->lock);
+			shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 			registrations_restore(sock, false);
 			shared_unlock(&sock_state(sock)->lock);
 		}
