@@ -119,6 +119,17 @@ void held_await_unpinned(struct file *held)
 		sys(SYS_nanosleep, &nap, NULL);
 }
 
+void held_follow_moves(void)
+{
+	for (struct kept_file *kept = kept_files; kept; kept = kept->next) {
+		int fd = own_fd(&kept->copy);
+
+		if (atomic_exchange(&kept->file->kept_fd, fd) != fd &&
+		    load_relaxed(&kept->file->kind) == FILE_HELD)
+			held_await_unpinned(kept->file);
+	}
+}
+
 void held_after_fork_in_child(void)
 {
 	while (kept_files)

@@ -26,6 +26,8 @@ void held_unpin(struct file *held);
 void file_keep_open(struct file *file, int fd);
 /* Waits until no thread is about to use the number that @held has just lost in the table. */
 void held_await_unpinned(struct file *held);
+/* Between the two steps of a move (own.h): has calls use the new numbers of those copies. */
+void held_follow_moves(void);
 
 /* Closes what was kept open for the parent's other threads, which the child does not have. */
 void held_after_fork_in_child(void);

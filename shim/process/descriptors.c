@@ -110,6 +110,7 @@ long fd_copy(long number, int fd, long a, long b)
 /* Gets sleeping threads off the old numbers of descriptors that have moved, and closes those. */
 static void finish_moves(void)
 {
+	held_follow_moves();
 	epoll_follow_doorbells();
 	idle_evict();
 	own_finish_moves();

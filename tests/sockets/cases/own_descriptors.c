@@ -111,6 +111,21 @@ static void overwrite_the_upper_half_beside_sleepers(void)
 	assert_all_is_well();
 }
 
+/* The shim keeps a copy of a set that is closed during a wait, and that copy must move too. */
+static void overwrite_the_upper_half_during_a_wait_on_a_closed_set(void)
+{
+	start_busy();
+	struct task *waiter = task_block(call_epoll_wait, set);
+	int source = idle_pipe();
+
+	must(close(set));
+	for (int fd = LIMIT / 2; fd < LIMIT; fd++)
+		assert_returns(dup3(source, fd, O_CLOEXEC), fd);
+	send_text(pair.peer, "x");
+	assert_returns(task_finish(waiter), pair.fd);
+	expect_text(pair.fd, "x");
+}
+
 static void unopened_numbers_are_bad_descriptors(void)
 {
 	start_busy();
@@ -398,6 +413,7 @@ static const struct suite_case cases[] = {
 	CASE(close_everything_and_start_again),
 	CASE(overwrite_each_in_turn),
 	CASE(overwrite_the_upper_half_beside_sleepers),
+	CASE(overwrite_the_upper_half_during_a_wait_on_a_closed_set),
 	CASE(unopened_numbers_are_bad_descriptors),
 	CASE(numbers_are_given_out_in_order),
 	CASE(connection_works_with_no_number_left),
