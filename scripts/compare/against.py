@@ -71,7 +71,7 @@ class Against(Experiment):
         ]
         name = result.columns[0].name
         which = [f"{result.scenario.name}: both builds ran the column {name}."] * (name != "accel")
-        return which, [result.scenario.testbed.legend], method
+        return which, method
 
     def json_fields(self, result: Result) -> dict[str, object]:
         """The entry has no `ratio` of its own, which a chart would draw as a ratio to Linux."""

@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from lab import Host, LabError, Pair, Process
 
@@ -11,6 +12,8 @@ from .workload import Load, accelerated, plural, size_text, warm_up
 
 PORT = 6379
 SOCKET = "redis.sock"
+APPEND_ONLY = ("--appendonly", "yes", "--auto-aof-rewrite-percentage", "0")
+APPEND_ONLY_FILES = "*.incr.aof"
 # redis-benchmark's one key, and a value of its default size.
 KEY, VALUE = "key:__rand_int__", "abc"
 
@@ -33,6 +36,13 @@ def start_server(
     process = host.start([*command, *options], shim=shim, env=env)
     process.wait_for_text("eady to accept connections")  # the message has "Ready" or "ready"
     return process
+
+
+def append_only_file(directory: Path) -> Path:
+    found = list(directory.glob(f"*/{APPEND_ONLY_FILES}"))
+    if len(found) != 1:
+        raise LabError(f"Redis wrote {len(found)} append-only files in {directory}, not one")
+    return found[0]
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from lab import Host, Lab, LabError, Process
 
+from .. import redis
 from ..columns import Column
 from ..workload import size_text
 
@@ -27,11 +27,6 @@ class Launch:
     port: int
     column: Column
     env: Mapping[str, str]
-
-    def start(self, program: str | Path, options: list[str], ready: str) -> Process:
-        process = self.host.start([program, *options], shim=self.column.shim, env=self.env)
-        process.wait_for_text(ready)
-        return process
 
 
 class Server(Protocol):
@@ -86,7 +81,10 @@ class Echo:
         program = launch.host.build.bench_program("echo-server")
         options = f"--size {self.size} --copies {self.copies} --touch {self.touched_percent}"
         options += f" {launch.host.address} {launch.port}"
-        return Started(launch.start(program, options.split(), "listening"))
+        command = [str(program), *options.split()]
+        process = launch.host.start(command, shim=launch.column.shim, env=launch.env)
+        process.wait_for_text("listening")
+        return Started(process)
 
 
 @dataclass(frozen=True)
@@ -116,14 +114,14 @@ class RedisValues:
 
     def start(self, launch: Launch) -> Started:
         directory = launch.lab.memory_directory()
-        options = ["--port", str(launch.port), "--protected-mode", "no", "--save", ""]
-        options += ["--dir", str(directory)]
-        if self.append_only:
-            options += ["--appendonly", "yes", "--auto-aof-rewrite-percentage", "0"]
-        process = launch.start("redis-server", options, "Ready to accept connections")
+        options = ["--dir", str(directory), *(redis.APPEND_ONLY if self.append_only else ())]
+        process = redis.start_server(
+            launch.host, *options, shim=launch.column.shim, port=launch.port, env=launch.env
+        )
         _require_malloc_options(launch)
         if self.append_only:
-            return Started(process, lambda: _empty_append_only_file(directory))
+            # The file grows by a gigabyte a second. Redis only appends, so it can be emptied.
+            return Started(process, lambda: os.truncate(redis.append_only_file(directory), 0))
         return Started(process)
 
 
@@ -133,11 +131,3 @@ def _require_malloc_options(launch: Launch) -> None:
         report = launch.host.run(["redis-cli", "-p", launch.port, "MEMORY", "MALLOC-STATS"])
         if f"opt.{name}: {value}" not in report:
             raise LabError(f"Redis's allocator did not take the option {name}:{value}")
-
-
-def _empty_append_only_file(directory: Path) -> None:
-    """The file grows by a gigabyte a second. Redis only appends, so it misses the truncation."""
-    logs = list(directory.glob("*/*.incr.aof"))
-    if len(logs) != 1:
-        raise LabError(f"Redis wrote {len(logs)} append-only files in {directory}, not one")
-    os.truncate(logs[0], 0)

@@ -10,10 +10,8 @@ from pathlib import Path
 
 from lab import LabError
 
+from ..redis import append_only_file
 from ..turns import Totals
-
-PATTERN = "*.incr.aof"
-OPTIONS = ("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", "0")
 
 SELECT = b"*2\r\n$6\r\nSELECT\r\n$1\r\n0\r\n"
 GET = b"*2\r\n$3\r\nGET\r\n$16\r\nkey:000000000000\r\n"
@@ -29,10 +27,7 @@ class AppendOnlyFile:
     """This script is not under the shim, so it sees only what has reached the file itself."""
 
     def __init__(self, directory: Path, value_size: int) -> None:
-        found = list(directory.glob(f"*/{PATTERN}"))
-        if len(found) != 1:
-            raise LabError(f"Redis wrote {len(found)} append-only files in {directory}, not one")
-        self._path = found[0]
+        self._path = append_only_file(directory)
         self._head = SET % value_size
         self._command_size = len(self._head) + value_size + len(END)
 

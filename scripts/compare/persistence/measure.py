@@ -18,10 +18,10 @@ from ..cpu import BusyClock, seconds_used
 from ..elision.experiment import LEAST_ELIDED
 from ..load_client import LoadClient, Sending
 from ..measure import SERVER_CPU, Hosts, Round, Sample, require_shim_worked
-from ..redis import PORT, start_server
+from ..redis import APPEND_ONLY, APPEND_ONLY_FILES, PORT, start_server
 from ..turns import KEEP_WINDOWS
 from ..workload import KIB, MIB
-from . import append_only, disk
+from . import disk
 from .append_only import POLL_SECONDS, AppendOnlyFile
 
 ELISION_THRESHOLD = 32 * KIB  # the shim's default
@@ -68,12 +68,12 @@ def _start_redis(sets: SyncedSets, column: Column, hosts: Hosts, directory: Path
     if column.logs:
         env |= {
             "ACCEL_PMEM_DIR": str(hosts.lab.memory_directory()),
-            "ACCEL_PMEM_FILES": append_only.PATTERN,
+            "ACCEL_PMEM_FILES": APPEND_ONLY_FILES,
             "ACCEL_PMEM_SIZE": f"{sets.log_mib}M",
             "ACCEL_PMEM_REFERENCES": "" if column.refers else "0",
             "PMEM_IS_PMEM_FORCE": "1",
         }
-    options = ("--dir", str(directory), *append_only.OPTIONS)
+    options = ("--dir", str(directory), *APPEND_ONLY, "--appendfsync", "always")
     return start_server(hosts.pair.server, *options, shim=column.shim, env=env)
 
 
