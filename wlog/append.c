@@ -32,7 +32,10 @@ static void seal(struct wlog *log, struct wlog_record *record)
 		log->medium.flush(record, wlog_head_bytes(record->count));
 }
 
-/* Returns the position at which @size bytes fit. */
+/*
+ * Returns the position for a record of @size bytes. If that would not fit before the end of the
+ * ring, it first pads to the end.
+ */
 static uint64_t pad_for(struct wlog *log, size_t size)
 {
 	uint64_t head = load_relaxed(&log->head), left = left_in_lap(log, head);
@@ -48,8 +51,9 @@ static uint64_t pad_for(struct wlog *log, size_t size)
 }
 
 /*
- * Another thread may be changing the source, so the checksum is taken from a copy. On persistent
- * memory that is not the one in the log, which is written past the cache.
+ * Copies @part into the record. Another thread may be changing the source, so the checksum is taken
+ * from a copy. On persistent memory the log is written past the cache, so that copy is the bounce
+ * buffer.
  */
 static void copy_in(struct wlog *log, struct wlog_sum *sum, uint8_t *to, struct wlog_part part)
 {
@@ -103,14 +107,17 @@ void wlog_append(struct wlog *log, unsigned file, const struct wlog_part *parts,
 					.count = (uint16_t)count };
 	fill(log, record, parts);
 	seal(log, record);
-	/* A fence holds only for this CPU's flushes, so it cannot be left to whoever syncs. */
+	/*
+	 * A fence covers only this CPU's flushes, so it cannot be left to the thread that calls
+	 * fsync().
+	 */
 	if (log->medium.is_pmem) {
 		log->medium.drain();
 		atomic_store(&log->durable, position + size);
 	}
 	log->files[file].end += record->length;
 	atomic_fetch_add(&log->bytes_appended, record->length);
-	/* Publishes the record. Pairs with the load from which the digest gets its position. */
+	/* Publishes the record. Pairs with the load from which write-back gets its end position. */
 	atomic_store(&log->head, position + size);
 	atomic_store(&log->files[file].last, position + size);
 }

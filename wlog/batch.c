@@ -1,6 +1,7 @@
 /*
- * One write of the digest. A long one goes past the page cache, where finding and writing back the
- * pages costs several times the copy, for bytes that are rarely read again.
+ * One write of logged bytes to their file. A long one uses O_DIRECT: in the page cache, allocating
+ * and later flushing the pages costs several times as much as the copy, and the bytes are rarely
+ * read again.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +13,10 @@
 #include "wlog/stretch.h"
 
 #define SEGMENTS 128
-/* After this many the disk is set going, and works while the next are copied. */
+/*
+ * The longest write through the page cache. After one of this size the disk is started, so that it
+ * works while the next is copied.
+ */
 #define CACHED_BYTES (2 * MIB)
 #define LEAST_DIRECT (256 * KIB)
 
@@ -40,7 +44,10 @@ static long write_cached(const struct wlog_file *file, struct stretch stretch)
 	return put ?: -EIO;
 }
 
-/* Returns 0 for any failure. The cached write that follows tells whether it is a real one. */
+/*
+ * Returns 0 for any failure, and turns O_DIRECT off for the file. The cached write that follows
+ * shows whether the failure is real.
+ */
 static long write_direct(struct wlog_file *file, struct stretch stretch, uint8_t *staging)
 {
 	struct iovec whole = { staging, 0 };

@@ -1,4 +1,4 @@
-/* The log's front: which files it covers, and where its records begin. */
+/* Checkpoints, which say which files are logged and where the records begin. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -23,7 +23,10 @@ static int store(struct wlog *log, void *to, const void *from, size_t length)
 	return error;
 }
 
-/* With copies written in turn, a fault in the newer would bring back a tail that is overwritten. */
+/*
+ * Both copies get the same checkpoint. If they alternated, damage to the newer one would bring back
+ * an older tail, whose records have been overwritten.
+ */
 int wlog_checkpoint(struct wlog *log)
 {
 	struct wlog_image *image = log->view.image;
@@ -70,7 +73,10 @@ int wlog_status(const struct wlog *log, unsigned file, struct stat *status)
 	return error ?: is_same(&log->files[file], status) ? 0 : -EBADF;
 }
 
-/* /proc goes on showing a name that was unlinked, although the file may have another. */
+/*
+ * Checks that @path still names the file. /proc goes on showing a name that was unlinked, even if
+ * the file has another link.
+ */
 static int check_name(const struct wlog_file *file, const char *path)
 {
 	struct stat status = { 0 };
@@ -92,7 +98,10 @@ int wlog_follow(struct wlog *log, unsigned file)
 		error = min_of(file_path(fd, name->path, sizeof(name->path)), 0);
 	if (error || (entry->used && !strcmp(name->path, names[entry->name].path)))
 		return (int)error;
-	/* No stored checkpoint may still point at the name that is about to be overwritten. */
+	/*
+	 * After a failed msync() the stored checkpoint may still refer to the name slot that is
+	 * about to be overwritten, so write a checkpoint first.
+	 */
 	error = file_identify(fd, &name->identity)
 			?: (name->path[0] ? check_name(&log->files[file], name->path) ?: sync_name(name->path) : 0)
 			?: (atomic_load(&log->unreliable) ? wlog_checkpoint(log) : 0)
@@ -123,7 +132,9 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 
 	if (file < 0)
 		return file;
-	/* From here on the program's syncs do not reach the file. */
+	/*
+	 * Sync what the file has already. From here on, the program's fsync() reaches only the log.
+	 */
 	error = (int)(sys(SYS_fstat, load_relaxed(fd), &status)
 			      ?: sys(SYS_fsync, load_relaxed(fd)));
 	size = (uint64_t)status.st_size;
@@ -134,7 +145,9 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 					       .end = size,
 					       .written = size,
 					       .reached = size };
-	/* A parent that shared the description may have died in a direct write. */
+	/*
+	 * Clear O_DIRECT. A parent that shared the open file may have died during a direct write.
+	 */
 	sys(SYS_fcntl, load_relaxed(fd), F_SETFL, 0);
 	log->files[file].direct = file_takes_direct(load_relaxed(fd));
 	entry = &log->state.files[file];

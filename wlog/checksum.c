@@ -2,7 +2,10 @@
 #include "wlog/format.h"
 
 #define XXH_INLINE_ALL
-/* Received bytes have left the cache by now. Its own distance hides too little of that. */
+/*
+ * Received bytes have usually left the cache by now, and xxHash's default prefetch distance is too
+ * short to hide that.
+ */
 #define XXH_PREFETCH_DIST 2048
 #include <xxhash.h>
 

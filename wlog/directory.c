@@ -54,7 +54,7 @@ int wlog_directory_file(struct wlog_directory *directory, const char *name, int 
 
 	if (fd < 0)
 		return wlog_directory_cannot(directory, fd, "open", name);
-	/* The umask may have taken the user's own rights. */
+	/* The umask may have removed the user's own permissions. */
 	if (flags & O_EXCL)
 		sys(SYS_fchmod, fd, S_IRUSR | S_IWUSR);
 	if (!sys(SYS_fstat, fd, &status) && S_ISREG(status.st_mode) &&
@@ -139,7 +139,10 @@ int wlog_directory_clear(struct wlog_directory *directory)
 {
 	long error = sys(SYS_unlinkat, directory->fd, WLOG_LOG, 0);
 
-	/* A log that came back after a power cut would have lost its pool, and be out of date. */
+	/*
+	 * Make the removal durable first. A log that reappeared after a power cut would have no
+	 * pool file, and be out of date.
+	 */
 	if (!error)
 		error = sys(SYS_fsync, directory->fd);
 	if (error && error != -ENOENT)
@@ -149,7 +152,7 @@ int wlog_directory_clear(struct wlog_directory *directory)
 	return 0;
 }
 
-/* Closing would not do: a child or a mapping may share the description. */
+/* Unlocks explicitly. Closing is not enough, since a child or a mapping may share the open file. */
 void wlog_directory_drop_guard(struct wlog_directory *directory)
 {
 	if (directory->lock < 0)

@@ -69,7 +69,9 @@ int file_identify(int fd, struct wlog_identity *identity)
 	if (status.stx_mask & STATX_BTIME)
 		identity->birth =
 			(uint64_t)status.stx_btime.tv_sec * 1000000000 + status.stx_btime.tv_nsec;
-	/* It holds the inode's generation. */
+	/*
+	 * A file handle includes the inode's generation, which tells a reused inode number apart.
+	 */
 	if (!sys(SYS_name_to_handle_at, fd, "", &name.handle, &mount, AT_EMPTY_PATH))
 		identity->handle =
 			wlog_checksum(name.room, sizeof(name.handle) + name.handle.handle_bytes, 0);
@@ -103,7 +105,9 @@ int file_write_at(int fd, const void *from, size_t length, uint64_t offset)
 
 int file_recent(int fd, uint64_t size, uint64_t seed, uint64_t *checksum)
 {
-	/* Not on the program's stack. A process digests under a lock, or else recovers under one.
+	/*
+	 * Static, since the program's stack may be small. Both write-back and recovery call this
+	 * under a lock.
 	 */
 	static uint8_t bytes[WLOG_RECENT_BYTES] SPARSE;
 	size_t length = min_of(size, sizeof(bytes));

@@ -1,4 +1,7 @@
-/* What the log needs to know of the files that it covers. These use no thread-local storage. */
+/*
+ * File operations for the write log. They use no thread-local storage, so the write-back thread can
+ * call them.
+ */
 #ifndef ACCEL_WLOG_FILES_H
 #define ACCEL_WLOG_FILES_H
 
@@ -13,22 +16,22 @@ struct fd_path {
 /* The name by which /proc leads to an open file. */
 struct fd_path fd_path_of(int fd);
 
-/* Whether O_DIRECT is really direct there, and needs no more alignment than to a page. */
+/* Whether O_DIRECT on @fd really bypasses the page cache, and needs no more than page alignment. */
 bool file_takes_direct(int fd);
 
-/* These return a negative errno on failure. */
+/* The functions below return a negative errno on failure. */
 
 /* openat(), close-on-exec, and never at the number of a standard stream that has been closed. */
 int file_open(int directory, const char *path, int flags, mode_t mode);
-/* Returns the length of the path. */
+/* Stores the present path of @fd in @path, and returns its length. */
 long file_path(int fd, char *path, size_t room);
 int file_identify(int fd, struct wlog_identity *identity);
-/* Short only at the end of the file. */
+/* pread() in a loop, so that the result is short only at the end of the file. */
 ssize_t file_read_at(int fd, void *to, size_t length, uint64_t offset);
 int file_write_at(int fd, const void *from, size_t length, uint64_t offset);
-/* For wlog_entry.recent. */
+/* Computes wlog_entry.recent: the checksum of the last WLOG_RECENT_BYTES before @size. */
 int file_recent(int fd, uint64_t size, uint64_t seed, uint64_t *checksum);
-/* Opens the directory of an absolute @path, which it changes for a moment. */
+/* Opens the directory that contains the absolute @path. It modifies @path, and restores it. */
 int file_open_directory(char *path);
 
 #endif

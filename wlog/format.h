@@ -1,6 +1,7 @@
 /*
- * The write log as it is stored (docs/persistence.md). Every later release must recover what this
- * one leaves, so a change here needs a new WLOG_VERSION and a reader for the old one.
+ * The stored format of the write log, a write-ahead log for appends to files (docs/persistence.md).
+ * Every later release must recover what this one leaves, so a change here needs a new WLOG_VERSION
+ * and a reader for the old one.
  */
 #ifndef ACCEL_WLOG_FORMAT_H
 #define ACCEL_WLOG_FORMAT_H
@@ -11,22 +12,25 @@
 #define WLOG_VERSION 1u
 
 #define WLOG_FILES 32u
-#define WLOG_PIECES 64u		/* of one record */
-#define WLOG_RECENT_BYTES 4096u /* of a file, by which it is known to be unchanged */
+#define WLOG_PIECES 64u		/* the most pieces in one record */
+#define WLOG_RECENT_BYTES 4096u /* a file's last bytes, whose checksum shows it unchanged */
 
-#define WLOG_PADDING UINT16_MAX /* in place of a file: the ring ends here */
-#define WLOG_INLINE UINT64_MAX	/* in place of an offset in the pool */
+#define WLOG_PADDING UINT16_MAX /* as a record's file: skip to the start of the ring */
+#define WLOG_INLINE UINT64_MAX	/* as a piece's offset: its bytes are in the record */
 
-/* Written once, before the log gets its name. */
+/* The header is written once, before the log is renamed to its final name. */
 struct wlog_header {
 	char magic[8];
 	uint32_t version, unused;
 	uint64_t ring_bytes;
-	uint64_t seed; /* of all other checksums, so that no payload can pass for a record */
+	uint64_t seed; /* seeds all other checksums, so that no payload can pass for a record */
 	uint64_t checksum;
 };
 
-/* Device numbers change at a boot, and inode numbers are used again. 0 means unknown. */
+/*
+ * Identifies a file across reboots. Device numbers change at a boot and inode numbers are reused,
+ * so it has the birth time and a checksum of the file handle too. 0 means unknown.
+ */
 struct wlog_identity {
 	uint64_t inode, birth, handle;
 };
@@ -36,23 +40,27 @@ struct wlog_name {
 	char path[PAGE_BYTES - sizeof(struct wlog_identity)]; /* empty if it has been deleted */
 };
 
+/* What a checkpoint says about one logged file. */
 struct wlog_entry {
-	uint64_t size;	 /* up to here the file is synced, and its records go on from here */
-	uint64_t recent; /* the checksum of its last bytes before that */
+	/* The file is synced up to this size; its records continue from here. */
+	uint64_t size;
+	uint64_t recent; /* the checksum of the file's last bytes before `size` */
 	uint64_t name_checksum;
-	uint32_t name; /* which of its two */
-	uint32_t used; /* if not, its records are void */
+	uint32_t name; /* which of the file's two slots in wlog_image.names is current */
+	uint32_t used; /* if 0, the file has left the log and its records are ignored */
 };
 
-/* A place in the log. Positions never wrap: the ring has them modulo its size. */
+/*
+ * A place in the log. Positions only grow. The offset in the ring is the position modulo its size.
+ */
 struct wlog_cursor {
 	uint64_t position;
-	uint64_t skip; /* of the payload of the record there */
+	uint64_t skip; /* bytes of that record's payload that lie before the place */
 };
 
 struct wlog_checkpoint {
 	uint64_t sequence;
-	struct wlog_cursor tail; /* all before it is safe in the files */
+	struct wlog_cursor tail; /* everything before it is synced in the files */
 	struct wlog_entry files[WLOG_FILES];
 	uint64_t checksum;
 };
@@ -62,21 +70,28 @@ struct wlog_piece {
 	uint32_t length, unused;
 };
 
-/* The pieces are followed by the bytes of those that are inline. */
+/*
+ * One append to a file. Each piece of the payload is either a reference into the pool file, or
+ * inline. The inline bytes follow the last piece.
+ */
 struct wlog_record {
-	uint64_t checksum; /* of the rest, to the last piece */
+	uint64_t checksum; /* of the fields below, up to the last piece */
 	uint64_t position;
 	uint64_t payload_checksum;
-	uint32_t size;	 /* in the ring: whole cache lines */
+	uint32_t size;	 /* the record's size in the ring, in whole cache lines */
 	uint32_t length; /* of the payload */
 	uint16_t file, count;
 	uint32_t unused;
 	struct wlog_piece pieces[];
 };
 
+/* The whole log file. */
 struct wlog_image {
 	struct wlog_header header;
-	/* Both are written, one after the other. Either alone describes the ring. */
+	/*
+	 * Each checkpoint is written to both copies, one after the other, so that one is always
+	 * whole.
+	 */
 	struct {
 		_Alignas(PAGE_BYTES) struct wlog_checkpoint checkpoint;
 	} copies[2];
@@ -93,7 +108,7 @@ _Static_assert(sizeof(struct wlog_header) == 40 && sizeof(struct wlog_checkpoint
 /* checksum.c: XXH3 of 64 bits. */
 uint64_t wlog_checksum(const void *bytes, size_t length, uint64_t seed);
 
-/* The same over bytes that come in parts. */
+/* The same checksum, over bytes that come in parts. */
 struct wlog_sum {
 	_Alignas(CACHE_LINE) uint8_t state[9 * CACHE_LINE];
 };
@@ -123,7 +138,7 @@ static inline uint64_t wlog_record_checksum(const struct wlog_record *record, ui
 			     wlog_head_bytes(record->count) - sizeof(record->checksum), seed);
 }
 
-/* What it takes to read records. */
+/* What is needed to read records: the mappings of the log and of the pool file. */
 struct wlog_view {
 	struct wlog_image *image;
 	uint64_t ring_bytes, seed;
@@ -152,7 +167,7 @@ static inline struct wlog_payload wlog_payload_of(const struct wlog_view *view,
 	return (struct wlog_payload){ record->pieces, end, view->pool, (const uint8_t *)end, skip };
 }
 
-/* Sets `bytes` and `length` to the next stretch. Returns false at the end. */
+/* Sets `bytes` and `length` to the next piece of the payload. Returns false at the end. */
 static inline bool wlog_payload_next(struct wlog_payload *payload)
 {
 	while (payload->next != payload->end) {

@@ -17,7 +17,10 @@ static bool agree(uint64_t a, uint64_t b)
 	return a == b || !a || !b;
 }
 
-/* Returns -ESTALE if @name is something else, which is then not opened for writing. */
+/*
+ * Opens @name for writing if it is the logged file. Returns -ESTALE, without having opened it for
+ * writing, if it is another.
+ */
 static int open_if_same(const struct wlog_recovery *recovery, int directory, const char *name)
 {
 	const struct wlog_identity *wanted = &recovery->name.identity;
@@ -36,7 +39,7 @@ static int open_if_same(const struct wlog_recovery *recovery, int directory, con
 		result = recovery->lend ? recovery->lend(&status) : -1;
 		if (result < 0)
 			result = file_open(AT_FDCWD, link.text, O_RDWR, 0);
-		/* Then it is /proc that is missing, and not the file. */
+		/* The file exists, so ENOENT here means that /proc is not mounted. */
 		result = result == -ENOENT ? -ENOSYS : result;
 	}
 	sys(SYS_close, fd);
@@ -48,7 +51,10 @@ static bool is_absent(int result)
 	return result == -ENOENT || result == -ESTALE;
 }
 
-/* It may have been renamed since the last checkpoint, as a rotated log is. */
+/*
+ * Looks for the logged file under any name in its directory. It may have been renamed since the
+ * last checkpoint, as in log rotation.
+ */
 static int search_directory(struct wlog_recovery *recovery)
 {
 	int directory = file_open_directory(recovery->name.path), result = -ENOENT;
@@ -71,8 +77,9 @@ static int search_directory(struct wlog_recovery *recovery)
 }
 
 /*
- * The digest may have written some of the records. After a power cut any of those blocks may read
- * as zeros. Any other byte is someone else's, and gives -ESTALE.
+ * Compares the file with the records, and counts the bytes that it lacks. Write-back may have
+ * written some of them already, and after a power cut any of those blocks may read as zeros. Any
+ * other difference means that someone else has written there, and gives -ESTALE.
  */
 static int compare(struct wlog_recovery *recovery, int fd, unsigned file, uint64_t *lacking)
 {
@@ -102,7 +109,10 @@ static int compare(struct wlog_recovery *recovery, int fd, unsigned file, uint64
 	return 0;
 }
 
-/* Also what the file seems to have: that may be a page whose writeback has failed. */
+/*
+ * Writes all records of @file, including bytes that the file seems to have: they may be in a cached
+ * page that never reached the disk.
+ */
 static int write_all(const struct wlog_remains *remains, unsigned file, int fd, uint64_t start)
 {
 	struct wlog_replay replay = wlog_replay_of(remains, file);
@@ -148,7 +158,7 @@ static int set_aside(struct wlog_recovery *recovery, struct wlog_directory *dire
 					   unplaced.file, unplaced.reason);
 	snprintf(name, sizeof(name), "unplaced-%016" PRIx64 "-%u", recovery->remains.view.seed,
 		 file);
-	/* An interrupted recovery may have begun it. */
+	/* An interrupted recovery may have left part of this file. */
 	sys(SYS_unlinkat, directory->fd, name, 0);
 	fd = wlog_directory_file(directory, name, O_WRONLY | O_CREAT | O_EXCL);
 	if (fd < 0)
@@ -200,7 +210,7 @@ int wlog_recover(struct wlog_recovery *recovery, struct wlog_directory *director
 
 	recovery->records = recovery->bytes = recovery->bytes_written = 0;
 	recovery->torn = recovery->remains.torn;
-	/* One file's failure need not keep the others waiting. */
+	/* If one file fails, the others are still recovered. */
 	for (unsigned file = 0; !error && file < WLOG_FILES; file++) {
 		if (recovery->remains.state.files[file].used)
 			first = recover_file(recovery, directory, file) ?: first;

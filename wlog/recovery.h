@@ -1,6 +1,6 @@
 /*
- * Finishes the digest of a process that has died. It only reads the log, and removes it last, so it
- * may be interrupted and run again at any point.
+ * Recovery: writes the records that a dead process has left in its log to their files. It only
+ * reads the log, and removes it last, so it may be interrupted and run again at any point.
  */
 #ifndef ACCEL_WLOG_RECOVERY_H
 #define ACCEL_WLOG_RECOVERY_H
@@ -9,27 +9,31 @@
 
 #include "wlog/remains.h"
 
-/* Bytes whose file is no longer what it was. */
+/* Logged bytes that cannot be written back, because their file is missing or has been changed. */
 struct wlog_unplaced {
 	const char *file, *reason;
-	const char *saved_as; /* in the directory */
+	const char *saved_as; /* the file in the log's directory that now has the bytes */
 	uint64_t offset, length;
 };
 
 struct wlog_recovery {
-	/* If NULL, such bytes are a failure with -ESTALE, and the log stays. */
+	/*
+	 * Called after unplaced bytes have been saved to a file of their own. If it is NULL, such
+	 * bytes make recovery fail with -ESTALE, and the log stays.
+	 */
 	void (*set_aside)(void *context, const struct wlog_unplaced *unplaced);
 	void *context;
 	/*
-	 * Closing a file drops the process's record locks on it. So the caller may lend a
-	 * descriptor for reading and writing, or give -1, and may keep one from being closed. Both
-	 * can be NULL.
+	 * Closing any descriptor of a file drops the process's POSIX record locks on it. To avoid
+	 * that, lend() may supply a descriptor that is open for reading and writing (or return -1),
+	 * and keep() may take over a descriptor that recovery would close. Either may be NULL.
 	 */
 	int (*lend)(const struct stat *status);
 	bool (*keep)(int fd);
 
+	/* The results. */
 	uint64_t records, bytes;
-	uint64_t bytes_written; /* that the files lacked */
+	uint64_t bytes_written; /* of `bytes`, those that the files did not have yet */
 	bool torn;
 
 	/* Working memory. */

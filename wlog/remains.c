@@ -9,7 +9,7 @@
 
 #include "common/base/message.h"
 
-/* Leaves room to add to a position or a size. */
+/* The largest position or size that is accepted, so that adding to one cannot overflow. */
 #define LARGEST_NUMBER (UINT64_C(1) << 62)
 
 static int map_file(struct wlog_directory *directory, const char *name, const void **bytes,
@@ -107,7 +107,10 @@ static bool has_whole_head(const struct wlog_view *view, const struct wlog_recor
 	       record->checksum == wlog_record_checksum(record, view->seed);
 }
 
-/* A head with the right checksum that fails this was not torn. */
+/*
+ * Returns what is wrong with a record's pieces, or NULL. Its head has the right checksum, so a
+ * fault here means corruption and not a torn write.
+ */
 static const char *check_pieces(const struct wlog_remains *remains,
 				const struct wlog_record *record)
 {
@@ -146,7 +149,10 @@ static int find_end(struct wlog_remains *remains, struct wlog_directory *directo
 		const struct wlog_record *record = wlog_record_at(&remains->view, remains->end);
 		const char *fault;
 
-		/* An earlier lap's, or none yet. */
+		/*
+		 * This is a record from an earlier pass over the ring, or unused space: the log
+		 * ends here.
+		 */
 		if (record->position != remains->end || !record->size)
 			return 0;
 		remains->torn = !has_whole_head(&remains->view, record);

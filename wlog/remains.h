@@ -1,4 +1,7 @@
-/* What a process has left in a log's directory. None of it is trusted until it has been checked. */
+/*
+ * Reads the log that a dead process has left behind. Nothing in it is trusted until it has been
+ * checked.
+ */
 #ifndef ACCEL_WLOG_REMAINS_H
 #define ACCEL_WLOG_REMAINS_H
 
@@ -9,11 +12,14 @@ struct wlog_remains {
 	struct wlog_view view;
 	size_t image_bytes, pool_bytes;
 	struct wlog_checkpoint state;
-	uint64_t end; /* the records from the tail to here are whole */
-	bool torn;    /* and one there is not */
+	uint64_t end; /* the records from the tail up to this position are intact */
+	bool torn;    /* the record at `end` was only partly written */
 };
 
-/* Returns a negative errno, -ENOENT if there is no log. wlog_remains_close() must always follow. */
+/*
+ * Maps and checks the log. Returns 0 or a negative errno, -ENOENT if there is no log. Call
+ * wlog_remains_close() afterwards, also on failure.
+ */
 int wlog_remains_open(struct wlog_remains *remains, struct wlog_directory *directory);
 void wlog_remains_close(struct wlog_remains *remains);
 
@@ -23,7 +29,7 @@ struct wlog_replay {
 	unsigned file;
 	struct wlog_cursor next;
 	uint64_t records;
-	uint64_t offset; /* in the file, of `payload.bytes` */
+	uint64_t offset; /* the offset in the file at which `payload.bytes` belong */
 	struct wlog_payload payload;
 };
 

@@ -1,4 +1,7 @@
-/* The bytes that follow `shown`, for as long as they are meant for one file. */
+/*
+ * Iterates over a stretch of the log: the payload of consecutive records for one file, starting at
+ * log->shown. Write-back sends one stretch in one write.
+ */
 #ifndef ACCEL_WLOG_STRETCH_H
 #define ACCEL_WLOG_STRETCH_H
 
@@ -13,7 +16,7 @@ struct stretch {
 	struct wlog_payload payload;
 };
 
-/* It stops at the position @end, or after @room bytes. */
+/* Starts a stretch that stops at the position @end, or after @room bytes. */
 static inline struct stretch stretch_of(struct wlog *log, unsigned file, uint64_t end, size_t room)
 {
 	return (struct stretch){
@@ -21,7 +24,7 @@ static inline struct stretch stretch_of(struct wlog *log, unsigned file, uint64_
 	};
 }
 
-/* Sets `payload.bytes` and `payload.length`, or returns false. */
+/* Sets `payload.bytes` and `payload.length` to the next piece. Returns false at the end. */
 static inline bool stretch_next(struct stretch *stretch)
 {
 	while (stretch->room && !wlog_payload_next(&stretch->payload)) {

@@ -1,4 +1,4 @@
-/* Moves records into their files. */
+/* Write-back: moves the log's records into their files, and frees their space. */
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -37,7 +37,10 @@ static int note_size(struct wlog *log, unsigned number)
 	return error;
 }
 
-/* Another process may have appended, or truncated. Recovery must learn where the rest will go. */
+/*
+ * Checks whether another process has appended to the file or truncated it. If so, a checkpoint
+ * tells recovery at which offset the remaining records now belong.
+ */
 static int mind_others(struct wlog *log, unsigned number)
 {
 	struct wlog_file *file = &log->files[number];
@@ -92,7 +95,10 @@ int wlog_write(struct wlog *log, uint64_t position, uint64_t budget)
 	return write_out(log, position, budget, false);
 }
 
-/* After a failed sync the kernel may forget the pages, and the next would succeed without them. */
+/*
+ * Goes back to the last checkpoint, to write everything again. After a failed sync the kernel may
+ * drop the dirty pages, and the next sync would succeed without them.
+ */
 static void start_over(struct wlog *log)
 {
 	atomic_store(&log->shown, log->state.tail.position);
@@ -101,7 +107,7 @@ static void start_over(struct wlog *log)
 		log->files[number].written = log->state.files[number].size;
 }
 
-/* Changes `state` only if all goes well. */
+/* Syncs the files that have been written to. It changes `state` only if all syncs succeed. */
 static int sync_files(struct wlog *log, struct wlog_cursor shown)
 {
 	uint64_t recent[WLOG_FILES], synced = 0;
@@ -126,9 +132,15 @@ static int sync_files(struct wlog *log, struct wlog_cursor shown)
 		log->state.files[number].size = log->files[number].written;
 		log->state.files[number].recent = recent[number];
 	}
-	/* This may store `state`, so the tail and the sizes must agree by now. */
+	/*
+	 * wlog_follow() may write a checkpoint, so the tail and the sizes must be consistent by
+	 * now.
+	 */
 	for_each_bit(number, synced) {
-		/* With the old name, recovery can still look for it. */
+		/*
+		 * If this fails the old path stays in the log, from which recovery can still search
+		 * for the file.
+		 */
 		if (wlog_follow(log, (unsigned)number) < 0)
 			atomic_store(&log->files[number].disturbed, true);
 	}
@@ -150,7 +162,7 @@ static void free_space(struct wlog *log)
 		position += record->size;
 	}
 	atomic_fetch_add(&log->bytes_written_back, length);
-	/* We have finished reading. Pairs with the acquire in wlog_has_room(). */
+	/* Hands the space back to the appending side. Pairs with the acquire in wlog_has_room(). */
 	atomic_store(&log->tail, position);
 }
 
