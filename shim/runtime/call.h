@@ -12,6 +12,7 @@
 
 #include "common/abi/control.h"
 #include "common/base/busy_poll.h"
+#include "common/base/lock_order.h"
 #include "shim/runtime/libc.h"
 
 /* Results inside the shim are counts, negative errnos, or one of these. */
