@@ -105,6 +105,7 @@ bool rx_allocator_lose_pool_file(struct rx_allocator *rx_allocator, struct arena
 /* The full fence pairs with the one in the shim's shrink_pool(). */
 void rx_allocator_publish_end(struct rx_allocator *rx_allocator, struct arena *arena, bool large)
 {
+	assert_locked(&rx_allocator->lock);
 	atomic_store(&arena->receive_pool_ends[large],
 		     load_relaxed(&rx_allocator->classes[large].pool.end));
 }

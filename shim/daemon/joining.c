@@ -125,6 +125,7 @@ void session_lose(int error)
 	/* A draining acceld sends handoffs until it closes the connection. */
 	bool is_draining = session_is_stale();
 
+	assert_holds(RANK_PROCESS);
 	/* A vfork child only waits for the handoffs. It leaves them, and our state, to its parent.
 	 */
 	if (in_vfork_child()) {
@@ -138,6 +139,7 @@ void session_lose(int error)
 
 void session_hang_up(int error)
 {
+	assert_holds(RANK_PROCESS);
 	sys(SYS_shutdown, own_fd(&session.control), SHUT_RDWR);
 	if (atomic_load(&session.arena->daemon_generation) ==
 	    (session.daemon_generation | DAEMON_DRAINING))
@@ -160,6 +162,7 @@ int session_find_daemon(void)
 	uint64_t interval = session.arena ? REJOIN_INTERVAL : RETRY_INTERVAL;
 	int before = result;
 
+	assert_holds(RANK_PROCESS);
 	if (clock_now() < next_try)
 		return result;
 	result = session.arena ? rejoin() : attach();
@@ -187,6 +190,7 @@ int session_attach(void)
 {
 	int result = 0;
 
+	assert_may_lock(RANK_READY_SET);
 	process_lock();
 	if (unlikely(!session.arena))
 		result = session_find_daemon();
@@ -198,6 +202,7 @@ int session_attach(void)
 
 void session_leave(void)
 {
+	assert_holds(RANK_PROCESS);
 	session.lost = session.shut_out = true;
 	session.holder = &private_holder;
 	own_close(&session.control);
@@ -208,6 +213,7 @@ void session_poll(void)
 	struct pollfd control = { own_fd(&session.control), POLLRDHUP };
 	struct timespec no_wait = { 0, 0 };
 
+	assert_holds(RANK_PROCESS);
 	if (!session.lost && sys(SYS_ppoll, &control, 1, &no_wait) > 0)
 		session_lose(-ECONNRESET);
 }

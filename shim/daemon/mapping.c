@@ -281,6 +281,7 @@ static void shrink_pool(uint32_t first_id, _Atomic uint32_t *end)
 
 void arena_shrink(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (is_whole)
 		return;
 	mutex_lock(&lock, RANK_ARENA_MAPPING);

@@ -67,7 +67,7 @@ bool another_process_holds(size_t table, uint32_t id);
 /* Opens and returns the lane of the fast path's mailboxes for @cpu, or 0 if it cannot be mapped. */
 uint32_t arena_reach_lane(uint32_t cpu);
 
-/* Unmaps what acceld has trimmed off the chunk pools. It needs the process lock and an acceld. */
+/* Unmaps what acceld has trimmed off the chunk pools. It needs an acceld. */
 void arena_shrink(void);
 
 /* In a forked child: undoes a growth that another thread of the parent had begun. */

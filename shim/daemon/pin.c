@@ -153,13 +153,13 @@ static bool record_pin(uint32_t cpu)
 	return true;
 }
 
-/* Call it without the pin lock, since a request takes the process lock. */
 static int ask_for_cpu(void)
 {
 	struct control_message request = { .op = CONTROL_PIN,
 					   .id = this_thread.pin ? this_thread.pin->cpu + 1 : 0,
 					   .cpus = usable };
 
+	assert_lacks(RANK_PIN);
 	return session_request(&request, -1, NULL);
 }
 
@@ -256,6 +256,7 @@ void pin_note_choice(pid_t id, pthread_t handle, size_t size, const cpu_set_t *c
 {
 	cpu_set_t chosen;
 
+	assert_holds(RANK_PIN);
 	CPU_ZERO(&chosen);
 	memcpy(&chosen, cpus, min_of(size, sizeof(chosen)));
 	/* A thread that was given all CPUs looks like one that nobody has placed, so remember this.

@@ -39,7 +39,7 @@ void pin_unlock(void);
 
 /*
  * Records that the program has set a thread's affinity to @cpus. The thread is named by its kernel
- * id @id or by @handle. Both are 0 for a thread that is yet to start. It needs pin_lock().
+ * id @id or by @handle. Both are 0 for a thread that is yet to start.
  */
 void pin_note_choice(pid_t id, pthread_t handle, size_t size, const cpu_set_t *cpus);
 

@@ -51,11 +51,9 @@ static inline bool session_knows_pids(void)
 
 /*
  * Returns 0 if an acceld serves this process. If none does, it tries to attach or rejoin, a few
- * times a second at most. Call it with no lock of the arena held.
+ * times a second at most.
  */
 int session_attach(void);
-
-/* These four need the process lock. */
 
 /* Calls session_lose() if acceld has closed the control connection. */
 void session_poll(void);
@@ -85,7 +83,7 @@ const char *session_error_text(int error);
  * the process lock was taken first.
  */
 int session_request(struct control_message *message, int fd, struct fd_list *received);
-/* Drops any reply to a request of a vfork child that has died. It needs the process lock. */
+/* Drops any reply to a request of a vfork child that has died. */
 void session_discard_replies(void);
 /* Sends a request that has no reply. It takes no lock. */
 void session_tell(enum control_op op, uint32_t id, uint32_t reason);
@@ -94,13 +92,14 @@ void session_sync(void);
 /* As session_sync(), and acceld also polls the program's processes and releases the dead ones. */
 void session_reap(void);
 
-/* Takes back the number that own_spend_reserve() may have set free. It needs the process lock. */
+/* Takes back the number that own_spend_reserve() may have set free. */
 static inline void session_keep_reserve(void)
 {
+	assert_holds(RANK_PROCESS);
 	own_keep_reserve(own_fd(&session.arena_fd));
 }
 
-/* Hangs up for good, so that acceld releases all that we held. It needs the process lock. */
+/* Hangs up for good, so that acceld releases all that we held. */
 void session_leave(void);
 
 /* Sets up a forked child. @control is its own connection, or -1. @token is 0 if it got none. */

@@ -12,6 +12,7 @@ struct site *borrow_plan(const void *address, size_t run, size_t length, const v
 	bool minded = !load_relaxed(&the_index.frozen) && machinery_minds_input(start, length);
 	struct site *site;
 
+	assert_lacks(RANK_SOCKET);
 	meter_input(length);
 	if (!minded && length < settings.elide_threshold)
 		return NULL;

@@ -14,8 +14,8 @@ struct intake {
 };
 
 /*
- * Before the socket is locked. Returns the site if @length bytes, of which the first @run are about
- * to go to @address, are to be borrowed.
+ * Returns the site if @length bytes, of which the first @run are about to go to @address, are to be
+ * borrowed.
  */
 struct site *borrow_plan(const void *address, size_t run, size_t length, const void *caller);
 

@@ -70,19 +70,18 @@ bool elide_purge(void *address, size_t length);
 void elide_withdraw(const void *start, size_t length, bool for_good);
 bool elide_is_withdrawn_for_good(const void *start, size_t length);
 
-/* fork.c. These need the process lock. */
+/* fork.c */
 
 /* Keeps elision from changing the process's mappings, and hooks from unmapping lazy pages. */
 void elide_lock_layout(void);
 void elide_unlock_layout(void);
-/* These three also need the layout locked. */
 void elide_before_fork(void);
 void elide_after_fork_in_parent(void);
 void elide_after_fork_in_child(void);
 
 /*
  * Keeps a fork from coming between the unmapping or purge of a range and its event, which the child
- * would never hear. Returns false if there is no need. These three need no lock.
+ * would never hear. Returns false if there is no need.
  */
 bool elide_hold_forks(const void *address, size_t length);
 /* The same, after any fault that waits for the address space to hold still, and any fork. */

@@ -70,6 +70,7 @@ void event_apply(const struct uffd_msg *message)
 {
 	uintptr_t start = message->arg.remove.start, end = message->arg.remove.end;
 
+	assert_holds(load_relaxed(&the_index.frozen) ? RANK_ELIDE_JOURNAL : RANK_ELIDE_INDEX);
 	atomic_fetch_add(&the_index.epoch, 1);
 	if (!range_meets(the_index.settling, start, end))
 		policy_cost(NULL, COST_OF_EVENT);

@@ -1,4 +1,4 @@
-/* Keeps the index true when the program unmaps, moves or purges memory. It needs the index lock. */
+/* Keeps the index true when the program unmaps, moves or purges memory. */
 #ifndef ACCEL_SHIM_EVENTS_H
 #define ACCEL_SHIM_EVENTS_H
 

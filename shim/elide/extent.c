@@ -28,6 +28,7 @@ struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 {
 	struct extent *extent;
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	index_lock();
 	extent = slab_take(&descriptors);
 	index_unlock();
@@ -49,6 +50,7 @@ struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 
 void extent_destroy(struct extent *extent)
 {
+	assert_lacks(RANK_ELIDE_INDEX);
 	index_lock();
 	slab_return(&descriptors, extent);
 	index_unlock();
@@ -64,6 +66,7 @@ void extent_trim(struct extent *extent, size_t used)
 {
 	size_t kept = page_up(used);
 
+	assert_holds(RANK_ELIDE_INDEX);
 	pool_return(extent->bytes + kept, extent->room - kept, 0);
 	extent->room = kept;
 	resize(extent, kept);
@@ -71,6 +74,7 @@ void extent_trim(struct extent *extent, size_t used)
 
 void extent_settle(struct extent *extent, size_t used, bool final)
 {
+	assert_lacks(RANK_ELIDE_INDEX);
 	if (!final) {
 		resize(extent, used);
 	} else if (extent->stored.pages) {
@@ -86,6 +90,7 @@ void extents_sweep(void)
 {
 	struct extent *next = load_relaxed(&retired) ? atomic_exchange(&retired, NULL) : NULL;
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	for (struct extent *extent; (extent = next);) {
 		next = extent->next_retired;
 		extent_store->retire(extent);
@@ -109,6 +114,7 @@ uint32_t extents_borrowed(void)
 
 void extent_retire(struct extent *extent)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	count_held(extent, -extent->size);
 	scrub_retire(extent);
 	if (extent->room) {
@@ -130,6 +136,7 @@ void extent_retire(struct extent *extent)
 
 void extent_clear_rest(struct extent *extent)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	if (extent->room)
 		pool_clear(extent->bytes + extent->size, extent->room - extent->size);
 }
@@ -140,6 +147,7 @@ struct extent *extent_borrow(const struct piece *piece, bool consumed, struct si
 	uint32_t index = lendable_chunk((uintptr_t)(piece->bytes - session.arena->store.bytes));
 	struct extent *extent = &chunks[index];
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (index == LENDABLE_CHUNKS)
 		return NULL;
 	if (!extent->refs) {
@@ -172,6 +180,7 @@ bool extent_is_chunk_ours_alone(const struct extent *extent)
 	/* The fault thread must not wait for the lock under which more holders are mapped. */
 	const void *last = (const uint8_t *)&session.arena->holders[slots] - 1;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (extent->forks != forks || session.lost ||
 	    !load_acquire(&granule_is_mapped[granule_of(last)]))
 		return false;
@@ -189,5 +198,6 @@ bool extent_is_chunk_ours_alone(const struct extent *extent)
 
 void extents_before_fork(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	forks++;
 }

@@ -5,7 +5,7 @@
 #ifndef ACCEL_SHIM_EXTENT_H
 #define ACCEL_SHIM_EXTENT_H
 
-#include "common/base/base.h"
+#include "common/base/lock_order.h"
 
 struct extent {
 	uint8_t *bytes;	     /* NULL if it is borrowed */
@@ -91,6 +91,7 @@ uint32_t extents_borrowed(void);
 
 static inline void extent_get(struct extent *extent)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	extent->refs++;
 }
 
@@ -101,6 +102,7 @@ void extent_retire(struct extent *extent);
 
 static inline void extent_put(struct extent *extent)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	if (!--extent->refs)
 		extent_retire(extent);
 }

@@ -1,4 +1,4 @@
-/* The thread that reads the userfaultfd. Starting and stopping it need the layout lock. */
+/* The thread that reads the userfaultfd. */
 #ifndef ACCEL_SHIM_FAULTS_H
 #define ACCEL_SHIM_FAULTS_H
 
@@ -27,7 +27,6 @@ bool faults_are_still(int fd);
 
 /* journal.c: serves the userfaultfd while a fork keeps the index frozen. */
 
-/* With the index lock. */
 void journal_open(void);
 /* Returns false if the index has thawed. */
 bool journal_serve(int fd);

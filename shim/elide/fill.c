@@ -132,6 +132,7 @@ static int fill_run(int fd, uintptr_t start, uintptr_t end)
 
 int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	start = page_down(start);
 	end = page_up(end);
 	if (range_meets(the_index.settling, start, end))
@@ -147,6 +148,7 @@ int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end)
 
 void make_ordinary(unsigned mark, uintptr_t start, uintptr_t end, bool insist)
 {
+	assert_lacks(RANK_ELIDE_INDEX);
 	for (unsigned attempt = 0; pages_any(mark, start, end); attempt++) {
 		int error;
 
@@ -189,6 +191,7 @@ void collect(bool anyway)
 	size_t bytes = 0;
 	struct view *view;
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	if (likely(!anyway && !wants_collection()))
 		return;
 	landings_close();

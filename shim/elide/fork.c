@@ -32,17 +32,21 @@ static void lock_after_events(void)
 
 void elide_lock_layout(void)
 {
+	assert_holds(RANK_PROCESS);
 	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 }
 
 void elide_unlock_layout(void)
 {
+	assert_holds(RANK_PROCESS);
 	mutex_unlock(&the_index.layout);
 }
 
 /* Starting and stopping need the process lock, so elision_runs() holds still across the fork. */
 void elide_before_fork(void)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
+	assert_holds(RANK_PROCESS);
 	if (elision_runs()) {
 		lock_after_events();
 		journal_open();
@@ -54,6 +58,8 @@ void elide_before_fork(void)
 
 void elide_after_fork_in_parent(void)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
+	assert_holds(RANK_PROCESS);
 	if (elision_runs())
 		journal_close(false);
 	index_unlock();
@@ -85,6 +91,8 @@ static bool carry_on(void)
 
 void elide_after_fork_in_child(void)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
+	assert_holds(RANK_PROCESS);
 	meter_after_fork_in_child();
 	if (elision_runs()) {
 		journal_close(true);

@@ -45,6 +45,7 @@ size_t pieces_gather(struct piece *pieces, size_t room, uintptr_t start, size_t 
 	uintptr_t end = start + length;
 	size_t count = 0;
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	/* An array on the stack is smaller than a page, and must not fault under the lock. */
 	pieces[0].length = pieces[min_of(room, (size_t)PIECES) - 1].length = 0;
 	if (end > start && pages_any(PAGE_ABSENT, start, end) && index_lock_current()) {
@@ -58,6 +59,7 @@ size_t pieces_gather(struct piece *pieces, size_t room, uintptr_t start, size_t 
 
 void pieces_release(struct piece *pieces, size_t count)
 {
+	assert_lacks(RANK_ELIDE_INDEX);
 	index_lock();
 	for (size_t i = 0; i < count; i++) {
 		if (pieces[i].extent)

@@ -28,6 +28,7 @@ static struct range stale;
 
 void journal_open(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	has_other_threads = !__libc_single_threaded;
 	store_release(&the_index.frozen, true);
 }
@@ -163,6 +164,7 @@ void journal_close(bool in_child)
 {
 	size_t count;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	/* In a child, nothing serves faults yet: a lazy page beside the stack would get zeros. */
 	if (in_child)
 		serving = (struct mutex){ MUTEX_FREE };

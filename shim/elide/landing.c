@@ -94,6 +94,7 @@ void landing_return(struct piece landing, uintptr_t address, size_t used)
 
 void landings_age(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
 		struct piece rest = entry->rest;
 
@@ -109,6 +110,7 @@ void landings_age(void)
 
 void landings_clear(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
 		if (entry->address)
 			extent_clear_rest(entry->rest.extent);

@@ -13,12 +13,12 @@ struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
 /* The first @used bytes have been read, and are in use. It takes the reference. */
 void landing_return(struct piece landing, uintptr_t address, size_t used);
 
-/* With the index lock: clears the old bytes in the room that is kept. */
+/* Clears the old bytes in the room that is kept. */
 void landings_clear(void);
 
 /* Lets go of every extent that is kept. */
 void landings_close(void);
-/* With the index lock: lets go of the pool's extents that no read has used since the last call. */
+/* Lets go of the pool's extents that no read has used since the last call. */
 void landings_age(void);
 
 #endif

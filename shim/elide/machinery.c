@@ -71,6 +71,8 @@ enum refusal machinery_open(void)
 						    UFFD_FEATURE_EVENT_REMAP };
 	int fd = create_userfaultfd();
 
+	assert_holds(RANK_ELIDE_LAYOUT);
+	assert_holds(RANK_PROCESS);
 	if (fd < 0)
 		return fd == -EMFILE || fd == -ENFILE ? REFUSED_memory : REFUSED_no_userfaultfd;
 	if (sys(SYS_ioctl, fd, UFFDIO_API, &api)) {
@@ -83,6 +85,8 @@ enum refusal machinery_open(void)
 
 void machinery_close(void)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
+	assert_holds(RANK_PROCESS);
 	own_close(&the_index.faults);
 	atomic_store(&elision.running, false);
 	crash_unguard();
@@ -132,9 +136,9 @@ static enum refusal start(void)
 	return refusal;
 }
 
-/* With the process lock. */
 static void stop(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (!elision_runs() || in_vfork_child())
 		return;
 	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);

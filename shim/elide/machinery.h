@@ -13,8 +13,6 @@ bool machinery_takes_input(struct site *site, uintptr_t address, size_t length);
 /* Whether an input is worth a look at its site. It winds down machinery that nothing needs. */
 bool machinery_minds_input(uintptr_t start, size_t length);
 
-/* With the process lock and the layout lock. */
-
 /* Opens the_index.faults. Returns why not, if not. */
 enum refusal machinery_open(void);
 void machinery_close(void);

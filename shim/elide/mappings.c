@@ -23,6 +23,7 @@ int mapping_register(int fd, uintptr_t start, uintptr_t end)
 {
 	struct uffdio_register request = { { start, end - start }, UFFDIO_REGISTER_MODE_MISSING };
 
+	assert_holds(RANK_ELIDE_LAYOUT);
 	return (int)sys(SYS_ioctl, fd, UFFDIO_REGISTER, &request);
 }
 
@@ -210,6 +211,7 @@ static bool release_mapping(const struct mapping *mapping, void *fd)
 /* Closing would do this too, but not while a child that is yet to exec has the descriptor. */
 void mappings_release_all(int fd)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	walk_mappings(release_mapping, &fd);
 }
 
@@ -237,6 +239,8 @@ bool mappings_inherit(int fd)
 {
 	struct inheritance heir = { .fd = fd };
 
+	assert_holds(RANK_ELIDE_INDEX);
+	assert_holds(RANK_ELIDE_LAYOUT);
 	if (walk_mappings(inherit_mapping, &heir) || heir.error)
 		return false;
 	index_forget(PAGE_ALL_BUT_BARRED, heir.done, ADDRESS_END);
@@ -260,6 +264,7 @@ enum refusal mappings_check_pins(void)
 	struct memory_use use;
 	int error = procfs_memory_use(&use);
 
+	assert_holds(RANK_ELIDE_LAYOUT);
 	if (!error && !use.pinned && use.not_data != size_searched) {
 		error = procfs_mappings(find_ring, &has_ring);
 		size_searched = error ? -1 : use.not_data;

@@ -11,15 +11,13 @@
 /* Makes the range eligible if it can be. It takes the layout lock, and charges @site. */
 enum refusal mappings_admit(uintptr_t start, uintptr_t end, struct site *site);
 
-/* The rest need the layout lock. */
-
 /* Returns 0 or a negative errno. */
 int mapping_register(int fd, uintptr_t start, uintptr_t end);
 
 /* The fault thread's last step. */
 void mappings_release_all(int fd);
 
-/* In a child, with the index lock: registers what holds lazy pages, and forgets the rest. */
+/* In a child: registers what holds lazy pages, and forgets the rest. */
 bool mappings_inherit(int fd);
 
 /* A device may go on using a pinned page after we have dropped it. */

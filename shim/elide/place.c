@@ -267,6 +267,7 @@ ssize_t pieces_place(uintptr_t to, size_t length, struct piece *pieces, size_t c
 				   site };
 	enum refusal refusal = place(&placing);
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	policy_cost(site, COST_OF_CALL);
 	if (!refusal)
 		return (ssize_t)(length - copy_the_rest(&placing));

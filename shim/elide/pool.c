@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "common/base/lock_order.h"
 #include "shim/elide/elide.h"
 #include "shim/elide/pages.h"
 #include "shim/runtime/libc.h"
@@ -45,6 +46,7 @@ static bool fits_limits(size_t size)
 
 bool pool_exceeds_limits(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	return regions && !fits_limits(mapped_bytes);
 }
 
@@ -74,6 +76,7 @@ void *pool_take(size_t size)
 {
 	size_t pages = page_up(size) / PAGE_BYTES;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct region **link = &regions;; link = &(*link)->next) {
 		struct region *region = *link ?: (*link = map_region(pages));
 		size_t first;
@@ -111,6 +114,7 @@ void pool_return(void *memory, size_t size, size_t written)
 	size_t pages = page_up(size) / PAGE_BYTES, first;
 	struct region *region;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (!pages)
 		return;
 	region = region_of(memory, &first);
@@ -138,6 +142,7 @@ void pool_clear(uint8_t *memory, size_t size)
 	size_t partial = size % PAGE_BYTES, first;
 	struct region *region;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	memset(memory, 0, partial);
 	if (size == partial)
 		return;
@@ -147,6 +152,7 @@ void pool_clear(uint8_t *memory, size_t size)
 
 void pool_clear_free(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct region *region = regions; region; region = region->next) {
 		size_t end = region->runs.pages;
 
@@ -196,11 +202,13 @@ static void release(bool spare_recent)
 
 void pool_age(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	release(true);
 }
 
 void pool_trim(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	release(false);
 }
 
@@ -223,6 +231,7 @@ void pool_make_way(size_t size)
 {
 	static size_t owed_pages;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	owed_pages = resident_pages > RESERVE_PAGES ? owed_pages + size / PAGE_BYTES : 0;
 	if (owed_pages < BATCH_PAGES)
 		return;

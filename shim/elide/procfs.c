@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "shim/elide/elide.h"
+#include "shim/runtime/call.h"
 #include "shim/runtime/libc.h"
 
 typedef bool line_fn(const char *line, void *context);
@@ -94,6 +95,8 @@ static bool take_mapping(const char *line, void *context)
 /* /proc/self is empty once the first thread has ended. */
 int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context), void *context)
 {
+	/* The fault thread's last step runs while the thread that stops it has the layout lock. */
+	assert_holds(self.is_helper ? RANK_ELIDE_INDEX : RANK_ELIDE_LAYOUT);
 	return read_lines("/proc/thread-self/maps", take_mapping, &(struct walk){ visit, context });
 }
 
@@ -127,6 +130,7 @@ int procfs_memory_use(struct memory_use *use)
 	struct search all[] = { { "VmSize:" }, { "VmPin:" }, { "VmData:" }, { NULL } }, *next = all;
 	int error = read_lines("/proc/thread-self/status", take_statuses, &next);
 
+	assert_holds(RANK_ELIDE_LAYOUT);
 	*use = (struct memory_use){ all[1].value, all[0].value - all[2].value };
 	return error ?: next->label ? -ENODATA : 0;
 }
@@ -167,5 +171,6 @@ long procfs_status(const char *label)
 {
 	struct search search = { label, -ENODATA };
 
+	assert_holds(RANK_ELIDE_LAYOUT);
 	return read_lines("/proc/thread-self/status", take_status, &search) ?: search.value;
 }

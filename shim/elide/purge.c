@@ -14,6 +14,8 @@ bool settling_purge(struct range pages)
 {
 	long error;
 
+	assert_holds(RANK_ELIDE_INDEX);
+	assert_holds(RANK_ELIDE_LAYOUT);
 	the_index.settling = pages;
 	atomic_fetch_add(&the_index.epoch, 1);
 	/* Not index_unlock(): a handler that touched these pages would wait for us. */
@@ -26,6 +28,8 @@ bool settling_purge(struct range pages)
 
 void settling_end(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
+	assert_holds(RANK_ELIDE_LAYOUT);
 	if (the_index.settling_awaited)
 		wake_faults(own_fd(&the_index.faults), the_index.settling);
 	the_index.settling = (struct range){ 0 };

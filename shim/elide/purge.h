@@ -1,7 +1,6 @@
 /*
  * A purge waits for the fault thread, so it runs without the index lock. Meanwhile its range is
  * settling: faults there wait, and nothing fills it, so that afterwards it is absent for certain.
- * Both calls need the index lock and the layout lock.
  */
 #ifndef ACCEL_SHIM_PURGE_H
 #define ACCEL_SHIM_PURGE_H

@@ -31,6 +31,7 @@ void scrub_note(struct extent *extent, const uint8_t *bytes, size_t length)
 {
 	struct stale *stale = &extent->stale;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (!extent->may_clear)
 		return;
 	if (stale->link) {
@@ -98,6 +99,7 @@ static bool scrub(struct extent *extent)
 
 void scrub_retire(struct extent *extent)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	if (!extent->stale.link)
 		return;
 	/* A chunk is about to leave our hands. The pool's pages can be cleared later. */
@@ -108,6 +110,7 @@ void scrub_retire(struct extent *extent)
 
 void scrub_live_extents(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct extent *extent = queue, *next; extent; extent = next) {
 		next = extent->stale.next;
 		if (!extent->may_clear || scrub(extent))
@@ -124,6 +127,7 @@ static void scrub_everything(void)
 
 void scrub_before_touch(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	is_touching = true;
 }
 
@@ -152,6 +156,7 @@ void scrub_after_touch(void)
 {
 	uint64_t began;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	is_touching = false;
 	if (!can_afford(&after_touches))
 		return;

@@ -5,8 +5,6 @@
  * A buffer that is read into again and again must not pay for that: its old extent is about to be
  * overwritten anyway. So the clearing waits for a sign of a wipe, which is a fault on a lazy page
  * or a call of explicit_bzero(), or else for the fault thread's timer.
- *
- * The functions need the index lock, except the last two.
  */
 #ifndef ACCEL_SHIM_SCRUB_H
 #define ACCEL_SHIM_SCRUB_H

@@ -40,6 +40,7 @@ static int run(void *argument)
 
 bool fault_thread_start(int fd)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
 	bell = bell ?: map_apart(PAGE_BYTES);
 	atomic_store(&state, STARTING);
 	pin_lift();
@@ -55,6 +56,7 @@ bool fault_thread_start(int fd)
 
 void fault_thread_stop(void)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
 	/* mlockall() would have made the kernel refuse. */
 	sys(SYS_munlock, bell, PAGE_BYTES);
 	sys(SYS_madvise, bell, PAGE_BYTES, MADV_DONTNEED);

@@ -46,6 +46,7 @@ bool views_reserve(size_t count)
 	size_t more = max_of(capacity, 2 * (count + SPARE_VIEWS));
 	struct view *block;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (likely(has_room(count + SPARE_VIEWS)))
 		return true;
 	block = map_apart(more * sizeof(*block));
@@ -61,6 +62,7 @@ bool views_reserve(size_t count)
 
 bool views_reserve_spare(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	return views_reserve(1) || has_room(1);
 }
 
@@ -86,6 +88,7 @@ struct view *views_from(uintptr_t address)
 
 struct view *views_oldest(void)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	return head.newer == &head ? NULL : head.newer;
 }
 
@@ -104,6 +107,7 @@ static void enter_history(struct view *view, struct view *older)
 
 void views_use(struct view *view)
 {
+	assert_holds(RANK_ELIDE_INDEX);
 	leave_history(view);
 	enter_history(view, head.older);
 }
@@ -165,6 +169,7 @@ void views_sort_of(struct extent *extent)
 {
 	struct view *runs[32] = { NULL }, *sorted = NULL, **link = &extent->views;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	for (struct view *view = extent->views, *next; view; view = next) {
 		struct view **run = runs;
 
@@ -224,6 +229,7 @@ void views_cut(uintptr_t start, uintptr_t end)
 {
 	struct view *path[VIEW_LEVELS] = { &head }, *view;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (start >= end)
 		return;
 	find_path(start, path);
@@ -254,6 +260,7 @@ bool views_replace(uintptr_t start, const struct piece *piece, struct site *site
 {
 	struct view *view = views_from(start);
 
+	assert_holds(RANK_ELIDE_INDEX);
 	if (!view || view->start != start || view->end != start + piece->length)
 		return false;
 	/* The piece's own reference keeps its extent, should that be the same. */
@@ -270,6 +277,7 @@ void views_add(uintptr_t start, const struct piece *piece, struct site *site)
 {
 	struct view model, *path[VIEW_LEVELS] = { &head }, *before;
 
+	assert_holds(RANK_ELIDE_INDEX);
 	model.start = start;
 	model.end = start + piece->length;
 	model.shift = (uintptr_t)piece->bytes - start;

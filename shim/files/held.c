@@ -45,6 +45,7 @@ void file_keep_open(struct file *file, int fd)
 {
 	struct kept_file *kept = slab_take(&kept_slab);
 
+	assert_holds(RANK_PROCESS);
 	if (!kept)
 		return;
 	*kept = (struct kept_file){ .file = file, .release = file->release, .next = kept_files };
@@ -113,6 +114,7 @@ void held_await_unpinned(struct file *held)
 	const struct timespec nap = to_timespec(50);
 	const uint64_t deadline = clock_now() + LONGEST_PIN;
 
+	assert_holds(RANK_PROCESS);
 	/* The caller has cleared the number. held_pin() adds its pin and then reads the number. */
 	full_fence();
 	while (atomic_load(pins_of(held)) && clock_now() < deadline)
@@ -121,6 +123,7 @@ void held_await_unpinned(struct file *held)
 
 void held_follow_moves(void)
 {
+	assert_holds(RANK_PROCESS);
 	for (struct kept_file *kept = kept_files; kept; kept = kept->next) {
 		int fd = own_fd(&kept->copy);
 

@@ -20,7 +20,7 @@ void held_release(struct file *held);
 int held_pin(struct file *held);
 void held_unpin(struct file *held);
 
-/* For the thread that closes. These need the process lock. */
+/* For the thread that closes. */
 
 /* Keeps a copy of @fd, the last descriptor of @file, until the last call on @file has ended. */
 void file_keep_open(struct file *file, int fd);

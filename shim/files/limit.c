@@ -40,6 +40,7 @@ static void wait_for_pins(void)
 
 bool limit_raise(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (!raised.depth) {
 		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &raised.programs) ||
 		    raised.programs.rlim_cur == raised.programs.rlim_max)
@@ -62,6 +63,7 @@ void limit_restore(void)
 {
 	struct rlimit found;
 
+	assert_holds(RANK_PROCESS);
 	if (--raised.depth)
 		return;
 	/* If the limit has been set meanwhile, past the hooks, that value must stand. */
@@ -73,11 +75,13 @@ void limit_restore(void)
 
 bool limit_is_raised(void)
 {
+	assert_holds(RANK_PROCESS);
 	return raised.depth;
 }
 
 void limit_after_killed_child(void)
 {
+	assert_holds(RANK_PROCESS);
 	raised.depth = 0;
 	if (atomic_load(&sequence) % 2)
 		atomic_fetch_add(&sequence, 1);

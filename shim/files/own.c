@@ -48,6 +48,7 @@ void own_heed_limit(void)
 	struct rlimit limit = { FD_SETSIZE, FD_SETSIZE };
 	int before = soft_limit;
 
+	assert_holds(RANK_PROCESS);
 	if (limit_is_raised())
 		return;
 	sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit);
@@ -110,6 +111,7 @@ static void release_nothing(struct file *file UNUSED)
 
 void own_adopt_in_place(struct own_fd *own, int fd)
 {
+	assert_holds(RANK_PROCESS);
 	if (fd >= MAX_FDS)
 		return;
 	table_add(fd, &own->file, FILE_OWN, release_nothing);
@@ -120,6 +122,7 @@ bool own_copy(struct own_fd *own, int fd)
 {
 	int copy = copy_high(fd);
 
+	assert_holds(RANK_PROCESS);
 	if (copy >= 0)
 		own_adopt_in_place(own, copy);
 	return copy >= 0;
@@ -129,6 +132,7 @@ bool own_adopt(struct own_fd *own, int fd)
 {
 	bool copied = own_copy(own, fd);
 
+	assert_holds(RANK_PROCESS);
 	sys(SYS_close, fd);
 	return copied;
 }
@@ -137,6 +141,7 @@ long own_dup_beyond_limit(int fd, int target, int flags)
 {
 	long result = sys(SYS_dup3, fd, target, flags);
 
+	assert_holds(RANK_PROCESS);
 	if (result == -EBADF && limit_raise()) {
 		result = sys(SYS_dup3, fd, target, flags);
 		limit_restore();
@@ -146,6 +151,7 @@ long own_dup_beyond_limit(int fd, int target, int flags)
 
 bool own_replace(struct own_fd *own, int fd)
 {
+	assert_holds(RANK_PROCESS);
 	if (own_fd(own) >= 0 && own_dup_beyond_limit(fd, own_fd(own), O_CLOEXEC) >= 0)
 		return !sys(SYS_close, fd);
 	/* Take a new number: the program may have lowered its hard limit below the old one. */
@@ -196,6 +202,7 @@ void own_close(struct own_fd *own)
 {
 	int fd = own_fd(own);
 
+	assert_holds(RANK_PROCESS);
 	if (fd < 0)
 		return;
 	file_put(table_set(fd, NULL));
@@ -204,6 +211,7 @@ void own_close(struct own_fd *own)
 
 bool own_has_room(void)
 {
+	assert_holds(RANK_PROCESS);
 	own_heed_limit();
 	return (lowest >= soft_limit && hard_limit > load_relaxed(&table_end)) ||
 	       below_limit < soft_limit / OPTIONAL_ONE_IN;
@@ -211,6 +219,7 @@ bool own_has_room(void)
 
 void own_keep_reserve(int fd)
 {
+	assert_holds(RANK_PROCESS);
 	if (in_vfork_child())
 		return;
 	if (has_spent_limit)
@@ -231,6 +240,7 @@ void own_spend_reserve(void)
 {
 	long probe = sys(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
+	assert_holds(RANK_PROCESS);
 	if (probe >= 0)
 		sys(SYS_close, probe);
 	else if (!in_vfork_child() && own_fd(&reserve) >= 0)
@@ -255,6 +265,7 @@ static bool move_to(struct own_fd *own, int copy)
 
 bool own_begin_move(int fd)
 {
+	assert_holds(RANK_PROCESS);
 	return move_to(as_own(file_peek(fd, FILE_OWN)), copy_high(fd));
 }
 
@@ -263,6 +274,7 @@ bool own_begin_retreat(int fd)
 	bool moving = false, to_the_top;
 	int goal;
 
+	assert_holds(RANK_PROCESS);
 	own_heed_limit();
 	/* The kernel's table also grows by doubling, so this at most doubles its length. */
 	while (lowest < soft_limit && lowest - MARGIN <= fd)
@@ -282,6 +294,7 @@ bool own_begin_retreat(int fd)
 
 void own_finish_moves(void)
 {
+	assert_holds(RANK_PROCESS);
 	for_each_fd(fd, file, FILE_OWN) {
 		/* The file has another descriptor, so table_set() returns none. */
 		if (fd != load_relaxed(&file->fd) && !table_set(fd, NULL))
@@ -291,6 +304,7 @@ void own_finish_moves(void)
 
 bool own_would_crowd_out(int fd)
 {
+	assert_holds(RANK_PROCESS);
 	return below_limit && fd >= soft_limit - below_limit - MARGIN;
 }
 

@@ -17,6 +17,7 @@ struct file *table_set(int fd, struct file *file)
 {
 	struct file *old;
 
+	assert_holds(RANK_PROCESS);
 	if ((unsigned)fd >= MAX_FDS || load_relaxed(&file_table[fd]) == file)
 		return NULL;
 	if (file && !file->fd_count++)
@@ -40,6 +41,7 @@ void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(s
 {
 	struct file *stale;
 
+	assert_holds(RANK_PROCESS);
 	file->release = release;
 	file->fd_count = 0;
 	file->closed_in_use = false;
@@ -115,6 +117,7 @@ void fd_forget(int fd)
 
 void table_replace(struct file *file, struct file *heir)
 {
+	assert_holds(RANK_PROCESS);
 	while (file->fd_count) {
 		if (table_set(load_relaxed(&file->fd), heir))
 			atomic_fetch_sub(&file->refs, 1);

@@ -123,8 +123,6 @@ void fd_forget(int fd);
 /* Whether we are a vfork child in which @fd is no longer what the table says. */
 bool fd_is_forgotten(int fd);
 
-/* The rest need the process lock. */
-
 /* Gives @file, whose memory may be fresh, its first descriptor and that one's reference. */
 void table_add(int fd, struct file *file, enum file_kind kind, void (*release)(struct file *file));
 

@@ -86,6 +86,7 @@ COLD void chunks_offer(int fd, uint32_t count)
 	uint32_t daemon_generation = load_relaxed(&session.daemon_generation);
 	int result;
 
+	assert_holds(RANK_PROCESS);
 	if (!chunks_are_wanted() ||
 	    (state == POOL_NONE && !map(fd, min_of(count, PERSISTENT_CHUNKS))))
 		return;

@@ -12,10 +12,7 @@
 /* Whether chunks_offer() might change anything. Needs no lock. */
 bool chunks_are_wanted(void);
 
-/*
- * Offers acceld the first @count chunks of @fd, which is allocated, and always the same file.
- * Needs the process lock.
- */
+/* Offers acceld the first @count chunks of @fd, which is allocated, and always the same file. */
 void chunks_offer(int fd, uint32_t count);
 
 /*

@@ -67,7 +67,7 @@ static void make_directory(void)
 	sys(SYS_close, parent);
 }
 
-/* With the process lock, so that no child is born with the descriptors of the locks. */
+/* Takes the process lock, so that no child is born with the descriptors of the locks. */
 static int lock_directory(void)
 {
 	int error;
@@ -192,6 +192,7 @@ void claim_log(void)
 {
 	int saved = errno, state;
 
+	assert_lacks(RANK_PROCESS);
 	if (atomic_load(&persistence.accepting) || atomic_load(&persistence.pauses) ||
 	    clock_now() < load_relaxed(&next_try) || in_vfork_child())
 		return;
@@ -225,6 +226,7 @@ static void remove_log(void)
 
 void claim_give_up(bool clean)
 {
+	assert_holds(RANK_PROCESS);
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	mutex_lock(&persistence.sync_lock, RANK_WAL_SYNC);
 	write_back_lock();

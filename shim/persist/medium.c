@@ -25,8 +25,7 @@ static struct {
  * libpmem prefers CLWB, which on some processors takes ten times as long over many lines. Its gain,
  * that the line may stay in the cache, is none for bytes that only the digest will read.
  */
-__attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes,
-								    size_t length)
+__attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes, size_t length)
 {
 	for (uintptr_t line = (uintptr_t)bytes & -(uintptr_t)CACHE_LINE;
 	     line < (uintptr_t)bytes + length; line += CACHE_LINE)
@@ -61,6 +60,7 @@ bool medium_load(void)
 	static _Atomic bool loaded;
 	void *library;
 
+	assert_may_lock(RANK_WAL_CLAIM);
 	if (atomic_load(&loaded))
 		return true;
 	library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
@@ -113,6 +113,7 @@ void *medium_map(int fd, struct wlog_medium *medium)
 	int is_pmem = 0;
 	void *address = pmem.map_file(path.text, 0, 0, 0, &length, &is_pmem);
 
+	assert_lacks(RANK_PROCESS);
 	*medium = (struct wlog_medium){ is_pmem, pmem.memcpy_nodrain, pmem.flush, pmem.drain,
 					sync_pages };
 	if (is_pmem)

@@ -97,7 +97,6 @@ void persist_resume(void);
 /* Withdraws for good, and leaves all hooks with no system call of their own. */
 void persist_forbid(void);
 
-/* These need the process lock. */
 void persist_after_fork_in_child(void);
 /* The shim's descriptors may change their numbers only between these two. */
 void persist_hold_descriptors(void);

@@ -89,6 +89,7 @@ const uint8_t *store_open(struct wlog_directory *directory)
 
 void store_close(void)
 {
+	assert_holds(RANK_PROCESS);
 	store_lock();
 	chunks_disown();
 	own_close(&store.file);
@@ -122,6 +123,7 @@ static void store_offer_chunks(void)
 {
 	uint64_t now;
 
+	assert_may_lock(RANK_WAL_CLAIM);
 	if (likely(settings.pmem_off) || !atomic_load(&store.bytes) || !chunks_are_wanted() ||
 	    (now = clock_now()) < load_relaxed(&store.next_offer))
 		return;
@@ -143,6 +145,7 @@ static bool store_owns(const struct extent *extent)
 
 uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t length)
 {
+	assert_holds(RANK_WAL_APPEND);
 	if (!extent->bytes)
 		return (uint64_t)chunks_hold(bytes, length);
 	return store_owns(extent) ? (uint64_t)((const uint8_t *)bytes - store.bytes) : WLOG_INLINE;
@@ -214,6 +217,7 @@ static bool store_fill(struct extent *extent, size_t size)
 {
 	size_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, first = NO_RUN;
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	if (likely(settings.pmem_off) || !load_relaxed(&store.bytes) ||
 	    !atomic_load(&persistence.files_in_log))
 		return false;
@@ -234,6 +238,7 @@ static size_t store_shrink(struct extent *extent, size_t size)
 {
 	uint32_t pages = (uint32_t)max_of((size + PAGE_BYTES - 1) / PAGE_BYTES, (size_t)1);
 
+	assert_lacks(RANK_ELIDE_INDEX);
 	store_lock();
 	if (store_owns(extent))
 		runs_return(&store.runs, first_page(extent) + pages, extent->stored.pages - pages);
@@ -245,6 +250,7 @@ static size_t store_shrink(struct extent *extent, size_t size)
 /* Frees @extent once no record and no child needs it. */
 static void store_retire(struct extent *extent)
 {
+	assert_lacks(RANK_ELIDE_INDEX);
 	store_lock();
 	extent->stored.died = store.forks;
 	if (!store_owns(extent)) {
@@ -278,6 +284,7 @@ void store_before_fork(void)
 	struct fd_path path;
 	long fd, address = -1;
 
+	assert_holds(RANK_ELIDE_LAYOUT);
 	if (settings.pmem_off)
 		return;
 	store_lock();
@@ -298,6 +305,7 @@ void store_before_fork(void)
 
 void store_after_fork(bool in_child)
 {
+	assert_holds(RANK_ELIDE_LAYOUT);
 	if (settings.pmem_off)
 		return;
 	if (store.childs_lock && !in_child)

@@ -13,10 +13,10 @@ struct wlog_directory;
 void store_install(void);
 /* Makes a new file, as a child or a daemon may still use the last. Returns its mapping or NULL. */
 const uint8_t *store_open(struct wlog_directory *directory);
-/* With the process lock. The mapping stays if extents may be in use. */
+/* The mapping stays if extents may be in use. */
 void store_close(void);
 
-/* With the append lock, for the next record. Returns the offset, or WLOG_INLINE if it must copy. */
+/* For the next record. Returns the offset, or WLOG_INLINE if it must copy. */
 uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t length);
 /* Follows once that record has been appended. */
 void store_note_record(struct extent *extent, size_t length);
@@ -25,7 +25,7 @@ void store_release_piece(uint64_t offset);
 void store_lock(void);
 void store_unlock(void);
 
-/* With the layout locked (elide.h). The store stays locked from the first to the second. */
+/* The store stays locked from the first to the second. */
 void store_before_fork(void);
 void store_after_fork(bool in_child);
 

@@ -90,6 +90,7 @@ int visit_directory(struct wlog_directory *directory, bool in_earnest)
 {
 	int error = wlog_directory_open(directory, settings.pmem_directory);
 
+	assert_holds(RANK_PROCESS);
 	if (!error || error == -EBUSY)
 		map_board(directory->lock);
 	return error ?: recover(directory, in_earnest);

@@ -18,6 +18,7 @@ static struct slab slab = { sizeof(struct wal_file) };
 
 struct wal_file *wal_file_find(const struct stat *status)
 {
+	assert_holds(RANK_PROCESS);
 	for (struct wal_file *wal_file = persistence.wal_files; wal_file;
 	     wal_file = wal_file->next) {
 		if (wal_file->device == status->st_dev && wal_file->inode == status->st_ino)
@@ -126,6 +127,7 @@ bool wal_file_enter(struct wal_file *wal_file, bool appending)
 {
 	int number = atomic_load(&wal_file->number);
 
+	assert_holds(RANK_WAL_APPEND);
 	if (!atomic_load(&persistence.accepting) || wal_file->holds || wal_file->barred)
 		return false;
 	if (likely(number != NOT_IN_LOG)) {
@@ -178,18 +180,21 @@ int wal_file_write_back(struct wal_file *wal_file)
 	return write_back_commit(last_record(atomic_load(&wal_file->number)));
 }
 
-/* With both locks. A truncation must work on a full disk: it is the way out. */
+/* A truncation must work on a full disk: it is the way out. */
 static bool needs_no_records(int number, off_t kept)
 {
+	assert_holds(RANK_WAL_WRITE_BACK);
+	assert_holds(RANK_WAL_APPEND);
 	return (uint64_t)kept <= persistence.log.state.files[number].size;
 }
 
-/* With the append lock. @error is that of the digest, if it has not reached the last record. */
+/* @error is that of the digest, if it has not reached the last record. */
 static int remove_from_log(struct wal_file *wal_file, int error, off_t kept)
 {
 	int number = atomic_load(&wal_file->number);
 	bool written_back;
 
+	assert_holds(RANK_WAL_APPEND);
 	if (number == NOT_IN_LOG)
 		return 0;
 	write_back_lock();
@@ -247,6 +252,7 @@ int wal_files_leave_all(void)
 {
 	int error = write_back_commit(atomic_load(&persistence.log.head)), left = 0;
 
+	assert_holds(RANK_PROCESS);
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	for (unsigned number = 0; number < WLOG_FILES; number++) {
 		struct wal_file *wal_file = persistence.by_number[number];

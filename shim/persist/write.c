@@ -134,7 +134,7 @@ static bool may_begin(const struct request *request, const struct wal_file *wal_
 }
 
 /*
- * With the append lock. Bars a file whose size another process has changed: recovery would not
+ * Bars a file whose size another process has changed: recovery would not
  * place a record in it, and the log cannot sync that change. Returns whether @fd is still the
  * file's.
  */
@@ -146,11 +146,11 @@ static bool may_go_on(int fd, struct wal_file *wal_file)
 		atomic_load(&file->last) > atomic_load(&log->shown) ? wlog_waiting(log) : 0;
 	off_t size = size_through(fd, wal_file);
 
+	assert_holds(RANK_WAL_APPEND);
 	wal_file->barred |= size >= 0 && file->end - (uint64_t)size > unwritten;
 	return size >= 0;
 }
 
-/* With the append lock. */
 static ssize_t append(struct request *request, struct wal_file *wal_file, bool appending)
 {
 	struct wlog *log = &persistence.log;
@@ -159,6 +159,7 @@ static ssize_t append(struct request *request, struct wal_file *wal_file, bool a
 	size_t added = 0;
 	unsigned number;
 
+	assert_holds(RANK_WAL_APPEND);
 	if (error)
 		return error;
 	if (!(in_log ? may_go_on(request->fd, wal_file)

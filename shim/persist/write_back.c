@@ -48,12 +48,13 @@ static int note_outcome(int error)
 	return error;
 }
 
-/* With the digest lock. What was written before a failure is still worth freeing. */
+/* What was written before a failure is still worth freeing. */
 static int pass(uint64_t position, uint64_t budget)
 {
 	uint64_t before = atomic_load(&the_log->bytes_written_back);
 	int error = wlog_write(the_log, position, budget), unsynced = wlog_commit(the_log);
 
+	assert_holds(RANK_WAL_WRITE_BACK);
 	tally(log_bytes_digested, atomic_load(&the_log->bytes_written_back) - before);
 	if (!error && !unsynced) {
 		atomic_store(&persistence.failure, 0);
@@ -208,6 +209,7 @@ bool write_back_thread_start(void)
 {
 	static uint8_t *staging;
 
+	assert_holds(RANK_PROCESS);
 	staging = staging ?: map_staging();
 	write_back_lock();
 	the_log->staging = staging;
@@ -223,6 +225,7 @@ bool write_back_thread_start(void)
 
 void write_back_thread_stop(void)
 {
+	assert_holds(RANK_PROCESS);
 	atomic_store(&stopping, true);
 	board_ring(board);
 	helper_join(&helper);

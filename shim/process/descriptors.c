@@ -60,12 +60,12 @@ long fd_close_range(unsigned first, unsigned last, int flags)
 	return result;
 }
 
-/* Needs the process lock. Returns the file that @copy stood for, to put after unlocking, or NULL.
- */
+/* Returns the file that @copy stood for, to put after unlocking, or NULL. */
 static struct file *record_copy(int fd, int copy)
 {
 	struct file *displaced;
 
+	assert_holds(RANK_PROCESS);
 	if (in_vfork_child()) {
 		if (copy != fd)
 			fd_forget(copy);

@@ -64,7 +64,7 @@ extern _Atomic bool shim_is_disabled;
 
 /* Starts putting off signals. Until then the program's handlers are left alone. */
 void signals_take_over(void);
-/* Gives the kernel the program's own handlers again. It needs the process lock. */
+/* Gives the kernel the program's own handlers again. */
 void signals_give_back(void);
 void signals_deliver(void);
 /* Follows any other system call by which the shim lets signals in. */

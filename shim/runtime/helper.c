@@ -34,6 +34,7 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 	int saved = errno, id;
 	void **thread_pointer;
 
+	assert_holds(RANK_PROCESS);
 	helper->home = helper->home ?: map_apart(STACK_BYTES + 2 * storage_bytes());
 	if (!helper->home)
 		return false;
@@ -57,6 +58,7 @@ void helper_join(struct helper *helper)
 {
 	const struct timespec nap = { 0, 8000 };
 
+	assert_holds(RANK_PROCESS);
 	while (atomic_load(&helper->id))
 		sys(SYS_futex, &helper->id, FUTEX_WAIT, helper->last_id);
 	/* unshare() still counts it for a moment. Under a tracer that moment may last. */

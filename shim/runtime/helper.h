@@ -16,8 +16,6 @@ struct helper {
 	pid_t last_id;
 };
 
-/* These need the process lock. */
-
 /* The thread inherits the caller's affinity, so call pin_lift() first. */
 bool helper_start(struct helper *helper, int (*run)(void *), void *argument);
 /* Returns once the thread, which has been told to end, is gone. */

@@ -290,6 +290,7 @@ static void give_back(int number)
 
 void signals_give_back(void)
 {
+	assert_holds(RANK_PROCESS);
 	atomic_store(&taken_over, false);
 	for (int number = 1; number < NSIG; number++)
 		give_back(number);

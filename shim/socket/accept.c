@@ -14,6 +14,7 @@ int listener_show(struct sock *sock, int fd, const struct options *options)
 {
 	struct control_message request = { .op = CONTROL_LISTEN, .id = sock->id };
 
+	assert_holds(RANK_PROCESS);
 	request.open.settings = options_settings(options);
 	return session_request(&request, fd, NULL);
 }
@@ -24,6 +25,7 @@ void listener_begin(struct sock *sock, int fd)
 			 ? endpoint_reach_or_drop(listener_show(sock, fd, &sock->options))
 			 : USE_KERNEL;
 
+	assert_holds(RANK_PROCESS);
 	if (sock->family == AF_INET6)
 		options_note_v6only(&sock->options, fd);
 	log_at(LOG_DEBUG, "descriptor %d listens %s", fd, id > 0 ? "under accel" : "in the kernel");

@@ -3,7 +3,7 @@
 #include "shim/socket/wait/ready_set.h"
 
 /*
- * Applies a new value to what waits in a connection's send queue. The socket is locked. Returns
+ * Applies a new value to what waits in a connection's send queue. Returns
  * whether the fast path must look at it.
  */
 static bool review_send_queue(struct sock *sock, enum option_id id)
@@ -12,6 +12,7 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 	const int *values = sock_state(sock)->options.values;
 	uint32_t requests = load_relaxed(&endpoint->requests);
 
+	assert_locked(&sock_state(sock)->lock);
 	/* Both push out what a cork or MSG_MORE has held back. TCP_NODELAY leaves the cork in. */
 	if ((id == OPT_CORK && !values[id]) || (id == OPT_NODELAY && values[id])) {
 		store_relaxed(&endpoint->tx_pushed, load_relaxed(&endpoint->tx.written));
@@ -27,11 +28,12 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 	return false;
 }
 
-/* The socket is locked. Returns whether acceld has something new to read. */
+/* Returns whether acceld has something new to read. */
 static bool publish(struct sock *sock, enum option_id id)
 {
 	struct tcp_settings wanted;
 
+	assert_locked(&sock_state(sock)->lock);
 	if (!(option_traits(id) & SETTING))
 		return false;
 	wanted = options_settings(&sock_state(sock)->options);

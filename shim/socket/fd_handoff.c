@@ -54,6 +54,7 @@ void fd_handoff_collect(int control, bool wait)
 	struct handoff handoff;
 	int socket;
 
+	assert_holds(RANK_PROCESS);
 	while (read_handoff(control, &handoff, &socket, wait ? 0 : MSG_DONTWAIT)) {
 		uint32_t kind = handoff.op == CONTROL_CLIENTS ? FILE_LISTENER : FILE_CONNECTION;
 		struct sock *sock = sock_of_endpoint(handoff.id);
@@ -80,6 +81,7 @@ bool fd_handoff_peek(int control, struct sock *sock)
 	bool found = false;
 	int socket;
 
+	assert_holds(RANK_PROCESS);
 	sys(SYS_setsockopt, control, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int));
 	while (!found && read_handoff(control, &handoff, &socket, MSG_PEEK | MSG_DONTWAIT)) {
 		found = socket >= 0 && handoff.op == CONTROL_HANDOFF && handoff.id == sock->id;
@@ -94,6 +96,7 @@ bool fd_handoff_peek(int control, struct sock *sock)
 
 int fd_handoff_take_client(struct sock *listener, struct handoff *client)
 {
+	assert_holds(RANK_PROCESS);
 	for (struct parked_clients *at = listener->parked; at; at = at->next) {
 		int queue = own_fd(&at->queue), socket;
 
@@ -120,6 +123,7 @@ void fd_handoff_drop_clients(struct sock *listener, bool only_spent)
 {
 	struct parked_clients **link = &listener->parked, *parked;
 
+	assert_holds(RANK_PROCESS);
 	while ((parked = *link)) {
 		if (only_spent && clients_in(parked)) {
 			link = &parked->next;
@@ -149,6 +153,7 @@ static void recount(struct sock *listener)
 
 void fd_handoff_recount_clients(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (!queue_count)
 		return;
 	for_each_fd(fd, file, FILE_LISTENER) {

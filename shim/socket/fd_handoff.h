@@ -7,8 +7,6 @@
 
 #include "shim/socket/sock.h"
 
-/* All need the process lock. */
-
 /* Reads the handoffs and puts each socket in place. With @wait, reads until acceld hangs up. */
 void fd_handoff_collect(int control, bool wait);
 /* For a vfork child: puts one socket in place, and leaves all handoffs queued for the parent. */

@@ -129,6 +129,7 @@ static void copy_over(int socket, int fd)
 
 void sock_keep(struct sock *sock, int socket)
 {
+	assert_holds(RANK_PROCESS);
 	if (own_fd(&sock->kept) >= 0 || in_vfork_child())
 		return;
 	sock->kept.closed_at_fork = true;
@@ -147,6 +148,7 @@ static void keep_for_waiting_calls(struct sock *sock, int socket)
 
 void sock_replace(struct sock *sock, int socket)
 {
+	assert_holds(RANK_PROCESS);
 	/* What has been kept so far is the placeholder socket. */
 	if (!sock->cookie && !in_vfork_child())
 		own_close(&sock->kept);
@@ -259,6 +261,7 @@ bool sock_follow(struct sock *sock)
 {
 	bool gone;
 
+	assert_lacks(RANK_SOCKET);
 	process_lock();
 	gone = follow(sock, -1);
 	process_unlock();
@@ -335,6 +338,7 @@ void listener_await_empty_queue(struct sock *sock)
 	uint64_t deadline = 0;
 	uint32_t before = UINT32_MAX;
 
+	assert_may_lock(RANK_WAL_CLAIM);
 	for (;;) {
 		/* First, since a client joins the queue before this is set. */
 		bool no_more = sock_status(sock) & (STATUS_RETIRED | STATUS_ENDED);

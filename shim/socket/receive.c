@@ -7,11 +7,12 @@
 /* The fast path hears of reads in steps of this, less than half of the smallest window. */
 #define TELL_EVERY KIB
 
-/* The socket is locked, and has unread bytes. */
+/* The socket has unread bytes. */
 static uint32_t read_cursor(struct endpoint *endpoint)
 {
 	uint32_t cursor = endpoint_read_cursor(endpoint);
 
+	assert_locked(&endpoint_state(endpoint)->lock);
 	store_relaxed(&endpoint->rx_cursor, cursor);
 	/* After the cursor, for an acceld that adopts the arena. */
 	store_release(&endpoint->rx_epoch, load_relaxed(&endpoint->rx.epoch));

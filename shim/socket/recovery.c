@@ -9,6 +9,7 @@
 
 void sockets_orphan_all(void)
 {
+	assert_holds(RANK_PROCESS);
 	for (uint32_t word = 0; word < MAX_ENDPOINTS / 64; word++) {
 		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
 			uint32_t id = word * 64 + (uint32_t)bit;
@@ -26,6 +27,8 @@ void sockets_orphan_all(void)
 
 void sockets_follow_all(void)
 {
+	assert_may_lock(RANK_READY_SET);
+	assert_holds(RANK_PROCESS);
 	for_each_fd(fd, file, FILE_CONNECTION) {
 		struct file *held = file_get(fd, FILE_CONNECTION);
 
@@ -36,6 +39,7 @@ void sockets_follow_all(void)
 
 void listeners_retire_all(void)
 {
+	assert_holds(RANK_PROCESS);
 	for_each_fd(fd, file, FILE_LISTENER) {
 		atomic_fetch_or(&as_sock(file)->endpoint->requests, REQUEST_RETIRE);
 		session_post(as_sock(file)->id);
@@ -44,6 +48,7 @@ void listeners_retire_all(void)
 
 void listeners_show_all(void)
 {
+	assert_holds(RANK_PROCESS);
 	for_each_fd(fd, file, FILE_LISTENER) {
 		struct sock *sock = as_sock(file);
 
@@ -75,6 +80,7 @@ void listener_promote(int fd)
 
 void sockets_check_session_now(uint64_t now)
 {
+	assert_may_lock(RANK_READY_SET);
 	store_relaxed(&session.next_check, now + SESSION_CHECK_INTERVAL / 2);
 	process_lock();
 	session_poll();

@@ -11,6 +11,7 @@ void sock_set_cork(struct sock *sock, bool more)
 	struct endpoint *endpoint = sock->endpoint;
 	bool wanted = more || sock_state(sock)->options.values[OPT_CORK];
 
+	assert_locked(&sock_state(sock)->lock);
 	if (likely(wanted == !!(load_relaxed(&endpoint->requests) & REQUEST_CORK)))
 		return;
 	/* A new cork must not catch earlier bytes that the fast path has not yet seen. */

@@ -139,6 +139,7 @@ void sendq_trim(struct endpoint *endpoint)
 {
 	uint32_t consumed = load_acquire(&endpoint->tx_consumed);
 
+	assert_locked(&endpoint_state(endpoint)->lock);
 	if (consumed == load_relaxed(&endpoint->tx.written) ||
 	    load_acquire(&endpoint->status) & STATUS_ENDED ||
 	    load_acquire(&endpoint->generation) !=
@@ -150,6 +151,7 @@ void sendq_trim(struct endpoint *endpoint)
 
 void sendq_discard(struct endpoint *endpoint)
 {
+	assert_locked(&endpoint_state(endpoint)->lock);
 	free_chunks(endpoint, 0);
 }
 
@@ -356,6 +358,7 @@ bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length)
 	struct sock_state *state = sock_state(sock);
 	uint32_t start = load_relaxed(&endpoint->tx.written);
 
+	assert_locked(&sock_state(sock)->lock);
 	if (load_acquire(&endpoint->tx_consumed) != start ||
 	    unlikely(load_relaxed(&state->starved) || !restart(sock, start, length)))
 		return false;
@@ -373,6 +376,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	/* Only the shim knows an address in a chunk: it has put these in place of lazy pages. */
 	bool may_refer = from->left >= LEAST_REFERENCE && !from->move && !session.lost;
 
+	assert_locked(&sock_state(sock)->lock);
 	/* First, or acceld could take a chain that we have just found bytes in. */
 	keep_chain(endpoint);
 	/* Pairs with the release in the fast path, once it has finished reading. */

@@ -1,4 +1,4 @@
-/* The producer's side of a send stream (common/abi/stream.h). The socket is locked. */
+/* The producer's side of a send stream (common/abi/stream.h). */
 #ifndef ACCEL_SHIM_SENDQ_H
 #define ACCEL_SHIM_SENDQ_H
 
@@ -11,7 +11,7 @@ static inline uint32_t within_buffer_cap(uint32_t size)
 	return min_of(size, load_relaxed(&session.arena->advice.buffer_cap) ?: size);
 }
 
-/* How many bytes the socket may have queued. It needs no lock. */
+/* How many bytes the socket may have queued. */
 uint32_t sendq_limit(struct endpoint *endpoint);
 
 /* TCP_NOTSENT_LOWAT, or else net.ipv4.tcp_notsent_lowat. 0 means that there is no such limit. */
@@ -23,14 +23,14 @@ static inline uint32_t sendq_notsent_lowat(struct endpoint *endpoint)
 
 /*
  * How many queued bytes have never been sent. The fast path reports that only from the first call
- * on, and until its next visit all unacknowledged bytes count. It needs no lock.
+ * on, and until its next visit all unacknowledged bytes count.
  */
 NOINLINE uint32_t sendq_unsent(struct endpoint *endpoint);
 
 /* Queues some of @from. Returns how much, 0 if the buffer is full, or -ENOBUFS with no chunk. */
 ssize_t sendq_append(struct sock *sock, struct transfer *from);
 
-/* Counts the buffer as full until it is empty. False if it is empty now. It needs no lock. */
+/* Counts the buffer as full until it is empty. False if it is empty now. */
 bool sendq_starve(struct endpoint *endpoint);
 
 /* Queues up to SMALL_CHUNK bytes, but only into an empty queue. Returns whether it has. */

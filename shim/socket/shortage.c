@@ -85,6 +85,7 @@ int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options)
 	struct control_message request = { .op = CONTROL_HAND_BACK, .id = id };
 	int result, socket;
 
+	assert_holds(RANK_PROCESS);
 	request.reason = REASON_resources;
 	result = session_request(&request, fd, NULL);
 	/* There is none to collect if acceld has rebuilt the connection in @fd itself. */

@@ -118,6 +118,7 @@ struct sock *sock_create(int fd, int family, bool nonblocking)
 {
 	struct sock *sock = fd < MAX_FDS ? slab_take(&socks) : NULL;
 
+	assert_holds(RANK_PROCESS);
 	if (!sock)
 		return NULL;
 	memset(&sock->family, 0, sizeof(*sock) - offsetof(struct sock, family));
@@ -130,11 +131,13 @@ struct sock *sock_create(int fd, int family, bool nonblocking)
 
 struct sock *sock_of_endpoint(uint32_t id)
 {
+	assert_holds(RANK_PROCESS);
 	return id < MAX_ENDPOINTS ? by_endpoint[id] : NULL;
 }
 
 void sockets_leave_to_kernel(enum reason reason)
 {
+	assert_holds(RANK_PROCESS);
 	reason_for_all = reason;
 	for_each_fd(fd, file, FILE_SOCKET)
 		fd_escape(fd, reason);
@@ -142,6 +145,7 @@ void sockets_leave_to_kernel(enum reason reason)
 
 bool sock_may_open(struct sock *sock, int fd)
 {
+	assert_holds(RANK_PROCESS);
 	if (session_attach() || in_vfork_child())
 		return false;
 	if (reason_for_all != NO_REASON)

@@ -105,32 +105,29 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 
 /* sock.c */
 
-/* Makes @fd a fresh socket. It needs the process lock, and returns NULL if memory is short. */
+/* Makes @fd a fresh socket. Returns NULL if memory is short. */
 struct sock *sock_create(int fd, int family, bool nonblocking);
 /* Turns a fresh socket into one of @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
-/* The open socket on endpoint @id, even if only a call keeps it. It needs the process lock. */
+/* The open socket on endpoint @id, even if only a call keeps it. */
 struct sock *sock_of_endpoint(uint32_t id);
-/* Whether accel may have a fresh socket. It needs the process lock. */
+/* Whether accel may have a fresh socket. */
 bool sock_may_open(struct sock *sock, int fd);
-/* Sends all sockets to the kernel, present and future. It needs the process lock. */
+/* Sends all sockets to the kernel, present and future. */
 void sockets_leave_to_kernel(enum reason reason);
 int sock_shutdown(struct sock *sock, int fd, int how);
 
-/* recovery.c. The first four need the process lock. */
+/* recovery.c */
 
 /* acceld is gone. What it has not handed back is reset. */
 void sockets_orphan_all(void);
-/* Finishes the move of all that it has. No lock of the arena is held. */
+/* Finishes the move of all that it has. */
 void sockets_follow_all(void);
 void listeners_retire_all(void);
 void listeners_show_all(void);
 /* Offers acceld a listener that was opened while none ran. */
 void listener_promote(int fd);
-/*
- * Finds out whether acceld has gone or come back, and unmaps what it has trimmed. The caller holds
- * no lock in the arena.
- */
+/* Finds out whether acceld has gone or come back, and unmaps what it has trimmed. */
 void sockets_check_session_now(uint64_t now);
 
 /* The same, if it is due. Threads call this as they wait. */
@@ -141,7 +138,7 @@ static inline void sockets_check_session(uint64_t now)
 }
 
 /* connect.c, accept.c */
-/* These two need the process lock. The first is for one that is fresh and listens in the kernel. */
+/* For a socket that is fresh and listens in the kernel. */
 void listener_begin(struct sock *sock, int fd);
 int listener_show(struct sock *sock, int fd, const struct options *options);
 int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length);
@@ -152,8 +149,8 @@ void note_kernel_accept(int fd);
 void note_kernel_connect(int fd, int error);
 
 /*
- * spares.c. As session_request() for CONTROL_CONNECT, under the process lock. If the endpoint is
- * a spare that it has @claimed, acceld is yet to be told.
+ * spares.c. As session_request() for CONTROL_CONNECT. If the endpoint is a spare that it has
+ * @claimed, acceld is yet to be told.
  */
 int spares_connect(struct sock *sock, int fd, struct control_message *request, bool *claimed);
 
@@ -163,7 +160,7 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags);
 /* Short cuts for a request or a reply. They return 0, having done nothing, for all other cases. */
 size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room, int flags);
 size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, int flags);
-/* Tells the fast path whether to hold back a last, short segment. The socket is locked. */
+/* Tells the fast path whether to hold back a last, short segment. */
 void sock_set_cork(struct sock *sock, bool more);
 
 /* shortage.c */
@@ -179,7 +176,7 @@ bool fd_escape_or_fail(int fd, enum reason reason);
 bool next_endpoint_is_in_reach(void);
 /* Returns @id, acceld's reply. If that is an endpoint out of reach, closes it: USE_KERNEL. */
 int endpoint_reach_or_drop(int id);
-/* Moves the accepted endpoint @id into @fd without mapping it. It needs the process lock. */
+/* Moves the accepted endpoint @id into @fd without mapping it. */
 COLD int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options);
 
 /* splice.c */
@@ -211,9 +208,9 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
 
 /* The program is about to use the socket where the shim cannot follow. Returns USE_KERNEL. */
 int sock_escape(struct sock *sock, int fd, enum reason reason);
-/* Gives others time to accept the clients in a retired listener's queue. No lock is held. */
+/* Gives others time to accept the clients in a retired listener's queue. */
 void listener_await_empty_queue(struct sock *sock);
-/* Makes each of its descriptors a copy of @socket. It needs the process lock. */
+/* Makes each of its descriptors a copy of @socket. */
 void sock_replace(struct sock *sock, int socket);
 /* Returns the socket that acceld has made for endpoint @id, or -1. It may spend the reserve. */
 int collect_replacement(uint32_t id);
@@ -223,7 +220,7 @@ void options_restore(struct options *options, int fd);
 void fd_escape(int fd, enum reason reason);
 /*
  * Deals with STATUS_MOVING. Returns true if the connection is the kernel's now, and false if it has
- * stayed. The socket is not locked.
+ * stayed.
  */
 NOINLINE bool sock_follow(struct sock *sock);
 
@@ -234,7 +231,7 @@ NOINLINE bool sock_follow(struct sock *sock);
 COLD bool sock_is_behind(struct sock *sock, int fd);
 /* The descriptor that leads to the connection: one that was kept, the program's @fd, or -1. */
 COLD int sock_kernel_fd(struct sock *sock, int fd);
-/* Keeps a copy of @socket until the calls in progress have ended. It needs the process lock. */
+/* Keeps a copy of @socket until the calls in progress have ended. */
 void sock_keep(struct sock *sock, int socket);
 
 /* The endpoint is another socket's now. That takes a process that acceld does not count. */

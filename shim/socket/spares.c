@@ -92,6 +92,7 @@ int spares_connect(struct sock *sock, int fd, struct control_message *request, b
 	struct likeness likeness;
 	int id = 0;
 
+	assert_holds(RANK_PROCESS);
 	*claimed = false;
 	if (series->length < SHORTEST_SERIES || !describe(sock, fd, request, &likeness))
 		return session_request(request, fd, NULL);

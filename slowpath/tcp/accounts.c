@@ -156,6 +156,7 @@ void account_mark_flow(const struct conn *conn)
 	struct flow *flow = conn->flow;
 	uint64_t backlog;
 
+	assert_locked(&conn->flow->lock);
 	flow->flags &= ~(FLOW_RATIONED | FLOW_CAPPED);
 	flow->flags |= (has_limit(account, LIMIT_BANDWIDTH) ? FLOW_RATIONED : 0) |
 		       (has_limit(account, LIMIT_MEMORY) ? FLOW_CAPPED : 0);

@@ -72,10 +72,7 @@ bool account_has_room_for_memory(const struct program *program, uint64_t bytes);
 void account_add_conn(struct conn *conn, const struct program *program);
 void account_remove_conn(struct conn *conn);
 
-/*
- * Sets the flags and the bandwidth state by which the fast path enforces the limits on a flow. The
- * caller holds the flow's lock.
- */
+/* Sets the flags and the bandwidth state by which the fast path enforces the limits on a flow. */
 void account_mark_flow(const struct conn *conn);
 
 #endif

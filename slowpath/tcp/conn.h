@@ -349,14 +349,11 @@ void cookie_make(const struct stack *stack, struct conn *conn);
 /* Returns whether @ack answers a SYN cookie. If so, fills in the @syn that the cookie stood for. */
 bool cookie_open(const struct stack *stack, const struct segment *ack, struct segment *syn);
 
-/* path.c. The flow is not locked, unless a comment says so. */
+/* path.c */
 uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
 /* The payload of a full segment. */
 uint16_t path_segment_size(const struct stack *stack, const struct conn *conn);
-/*
- * Lowers the MSS, since the path may drop large segments and send no ICMP. The caller holds the
- * flow's lock.
- */
+/* Lowers the MSS, since the path may drop large segments and send no ICMP. */
 void path_suspect_black_hole(const struct stack *stack, struct conn *conn);
 /* Handles an ICMP error. This may free the connection that it concerns. */
 void path_on_error(struct stack *stack, const struct path_error *error);
@@ -399,7 +396,7 @@ struct verdict {
 	bool probe, doubt_next_hop, timed_out;
 };
 
-/* send_timer.c. The first four functions need the flow locked. */
+/* send_timer.c */
 /* The RTO before any back-off, and how many times it is doubled at present. */
 uint64_t conn_rto(const struct conn *conn);
 uint32_t conn_doublings(const struct conn *conn);
@@ -411,13 +408,13 @@ uint64_t time_of_retries(const struct conn *conn, uint64_t first_wait, uint32_t 
 
 /* rto_scan.c */
 /*
- * Offers the scan a locked flow that has stopped sending. Returns whether the scan has taken it, so
+ * Offers the scan a flow that has stopped sending. Returns whether the scan has taken it, so
  * that the fast path need not alert acceld when it sends again.
  */
 bool rto_scan_add(struct stack *stack, struct conn *conn);
 void rto_scan(struct stack *stack);
 
-/* output.c. The flow, if any, is not locked. */
+/* output.c */
 /* Sends @segment as it is. The captures of @program, which may be NULL, see it. */
 void transmit_segment(struct stack *stack, const struct program *program,
 		      const struct segment *segment);

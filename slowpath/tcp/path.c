@@ -61,6 +61,7 @@ void path_suspect_black_hole(const struct stack *stack, struct conn *conn)
 {
 	uint32_t size = stack->sysctls.tcp_base_mss;
 
+	assert_locked(&conn->flow->lock);
 	if (conn->black_hole_mss)
 		size = max_of(min_of(size, conn->black_hole_mss / 2u),
 			      stack->sysctls.tcp_mtu_probe_floor);

@@ -30,6 +30,7 @@ bool rto_scan_add(struct stack *stack, struct conn *conn)
 {
 	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
 
+	assert_locked(&conn->flow->lock);
 	if (conn->closed || (limit && limit < MIN_RTO) || conn->flow->tuning.rto_min < MIN_RTO ||
 	    !has_sent_lately(stack, conn->flow))
 		return false;

@@ -32,6 +32,7 @@ uint64_t conn_rto(const struct conn *conn)
 	const struct flow *flow = conn->flow;
 	uint64_t rto = flow->srtt + max_of(4 * (uint64_t)flow->rttvar, flow->tuning.rto_min);
 
+	assert_locked(&conn->flow->lock);
 	if (!flow->srtt)
 		rto = conn->syns_sent > 1 ? FALLBACK_RTO : INITIAL_RTO;
 	return min_of(rto, conn->rto_max);
@@ -69,6 +70,7 @@ void send_timer_note_progress(struct conn *conn, bool acknowledged)
 {
 	const struct flow *flow = conn->flow;
 
+	assert_locked(&conn->flow->lock);
 	if (acknowledged || !flow_is_sending(flow) || (conn->probing && !window_is_closed(flow))) {
 		conn->retries = 0;
 		conn->probing = false;
@@ -83,6 +85,7 @@ void send_timer_note_progress(struct conn *conn, bool acknowledged)
 
 uint32_t conn_doublings(const struct conn *conn)
 {
+	assert_locked(&conn->flow->lock);
 	return conn->backoff + (conn->probing || conn->local ? conn->retries : 0);
 }
 
@@ -199,6 +202,7 @@ void send_timer_run(struct stack *stack, struct conn *conn, struct verdict *verd
 	struct flow *flow = conn->flow;
 	bool expired;
 
+	assert_locked(&conn->flow->lock);
 	if (run_cork_timer(stack, flow, verdict))
 		return;
 	if (!conn->retries)

@@ -7,6 +7,7 @@ bool flow_ctx_begin(struct flow_ctx *ctx, struct engine *engine, struct flow *fl
 {
 	struct engine_program *state = &engine->programs[flow->program];
 
+	assert_locked(&flow->lock);
 	if (unlikely(!flow_has(flow, FLOW_ACTIVE)))
 		goto unlock;
 	/*

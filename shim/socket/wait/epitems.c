@@ -8,6 +8,7 @@
 
 struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd)
 {
+	assert_locked(&endpoint_state(endpoint)->lock);
 	for_each_epitem(epitem, endpoint)
 	{
 		if (epitem->fd == fd && epitem_is_in(epitem, ready_set))
@@ -88,6 +89,7 @@ int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll
 {
 	struct epitem *epitem = epitem_find(sock->endpoint, ready_set, fd);
 
+	assert_locked(&sock_state(sock)->lock);
 	if (!epitem)
 		return add_epitem(sock, ready_set, fd, event);
 	arm_epitem(sock, epitem, event);
@@ -98,6 +100,7 @@ int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll
  */
 void epitem_remove(struct epitem *epitem)
 {
+	assert_holds(RANK_SOCKET);
 	epitem->state = EPITEM_UNUSED;
 	store_relaxed(&epitem->events, 0);
 }
@@ -107,6 +110,7 @@ void epitems_drop_all(struct endpoint *endpoint)
 	struct epitem *first = &endpoint_state(endpoint)->epitem;
 	uint32_t id;
 
+	assert_locked(&endpoint_state(endpoint)->lock);
 	for_each_epitem(epitem, endpoint)
 	{
 		if (epitem->state != EPITEM_UNUSED)

@@ -65,8 +65,8 @@ static inline void note_kernel_activity(void)
 /* set.c */
 
 /*
- * These four need the process lock. The first makes an object for @fd if it has none. Unless the
- * caller has just created the set, and says so in the object, it counts as another program's.
+ * Makes an object for @fd if it has none. Unless the caller has just created the set, and says so
+ * in the object, it counts as another program's.
  */
 struct epoll_set *epoll_set_for(int fd);
 /* Gives it its second half, if it has none. Returns the ready set, or 0. */
@@ -91,7 +91,7 @@ void epoll_note_member(int fd, int member);
 /* Before a wait in the kernel: returns true if @fd has been given a second half instead. */
 bool epoll_promote_for_members(int fd);
 
-/* items.c. The socket is locked, but for epoll_control(). */
+/* epitems.c */
 
 #define for_each_epitem(epitem, endpoint)                                           \
 	for (struct epitem *epitem = &endpoint_state(endpoint)->epitem; epitem;     \
@@ -112,13 +112,13 @@ void epitem_remove(struct epitem *epitem);
 void epitems_drop_all(struct endpoint *endpoint);
 int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
 
-/* registrations.c: a fresh socket's entries in the kernel's sets. All need the process lock. */
+/* registrations.c: a fresh socket's entries in the kernel's sets. */
 
 int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
 bool registrations_can_move(struct sock *sock);
 /* Turns them into items, now that the socket has an endpoint. */
 void registrations_move(struct sock *sock);
-/* The reverse, for a locked socket. They are remembered if it is to be @fresh again. */
+/* The reverse. They are remembered if it is to be @fresh again. */
 void registrations_restore(struct sock *sock, bool fresh);
 void registrations_drop(struct sock *sock);
 

@@ -40,6 +40,7 @@ uint32_t ready_list_pop(struct ready_list *list)
 {
 	uint32_t id = ready_at(list, list->head++);
 
+	assert_holds(RANK_READY_SET);
 	set_queued(list, id, false);
 	return id;
 }
@@ -48,6 +49,7 @@ void ready_list_requeue(uint32_t ready_set, uint32_t id)
 {
 	struct ready_list *list = ready_list_of(ready_set);
 
+	assert_holds(RANK_READY_SET);
 	/* A scan refills the queue from the overflow, and must not meet an endpoint twice. */
 	if (unlikely(list->overflowed))
 		bitset_add(&ready_set_at(ready_set)->changed, id);
@@ -57,6 +59,7 @@ void ready_list_requeue(uint32_t ready_set, uint32_t id)
 
 bool ready_list_refill(struct ready_list *list)
 {
+	assert_holds(RANK_READY_SET);
 	if (likely(!list->overflow_count))
 		return false;
 	while (list->overflow_count && list->tail - list->head + 64 <= READY_MAX) {

@@ -24,6 +24,7 @@ uint32_t ready_set_create(void)
 	/* Slot 0 never lets go, so most ready sets are kept out of its reach. */
 	uint32_t words = session.lost ? WORDS / 4 : WORDS, ready_set = 0, slots;
 
+	assert_holds(RANK_PROCESS);
 	if (session.lost && session.shut_out)
 		return 0;
 	shared_lock(&shared()->pool_lock, RANK_EPOLL_ALLOCATOR);
@@ -58,6 +59,7 @@ uint32_t ready_set_create(void)
 
 void ready_set_destroy(uint32_t ready_set)
 {
+	assert_holds(RANK_PROCESS);
 	doorbells_closed |= ready_set >= KEPT_READY_SETS && ready_set_doorbell(ready_set) >= 0;
 	own_close(&doorbells[ready_set]);
 	atomic_fetch_and(&session.holder->ready_sets[ready_set / 64], ~bit_of(ready_set));
@@ -93,6 +95,7 @@ void ready_set_give_back(uint32_t ready_set)
 
 void ready_sets_trim(void)
 {
+	assert_holds(RANK_PROCESS);
 	for (uint32_t word = KEPT_READY_SETS / 64; word < WORDS; word++) {
 		for_each_bit(bit, load_relaxed(&idle[word])) {
 			uint32_t ready_set = word * 64 + (uint32_t)bit;

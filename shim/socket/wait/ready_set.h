@@ -17,16 +17,13 @@ static inline struct shared_ready_set *ready_set_state(uint32_t ready_set)
 	return &shared()->ready_sets[ready_set];
 }
 
-/* Both need the process lock. */
 uint32_t ready_set_create(void);
 void ready_set_destroy(uint32_t ready_set);
 
 uint32_t ready_set_borrow(void);
 void ready_set_give_back(uint32_t ready_set);
 
-/* Destroys the ready sets that no thread has borrowed since the last call. It needs the process
- * lock.
- */
+/* Destroys the ready sets that no thread has borrowed since the last call. */
 void ready_sets_trim(void);
 
 /* Whether another process holds the ready set too. */

@@ -46,6 +46,7 @@ int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct 
 	struct registration **link = &sock->registrations;
 	struct epoll_set *set;
 
+	assert_holds(RANK_PROCESS);
 	if (result)
 		return result;
 	note_kernel_activity();
@@ -63,6 +64,7 @@ int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct 
 
 bool registrations_can_move(struct sock *sock)
 {
+	assert_holds(RANK_PROCESS);
 	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
 		/* An entry whose own descriptor was closed can no longer be named. */
 		if (is_current(entry) && (file_peek(entry->fd, FILE_SOCKET) != &sock->file ||
@@ -91,6 +93,7 @@ static void move(struct sock *sock, struct registration *entry)
 
 void registrations_move(struct sock *sock)
 {
+	assert_holds(RANK_PROCESS);
 	for (; sock->registrations; remove_entry(&sock->registrations)) {
 		if (is_current(sock->registrations))
 			move(sock, sock->registrations);
@@ -103,6 +106,8 @@ void registrations_restore(struct sock *sock, bool fresh)
 {
 	const bool is_listener = sock_kind(sock) == FILE_LISTENER;
 
+	assert_locked(&sock_state(sock)->lock);
+	assert_holds(RANK_PROCESS);
 	for_each_epitem(epitem, sock->endpoint)
 	{
 		struct epoll_set *set = epoll_set_of(epitem);
@@ -134,6 +139,7 @@ void registrations_restore(struct sock *sock, bool fresh)
 
 void registrations_drop(struct sock *sock)
 {
+	assert_holds(RANK_PROCESS);
 	while (sock->registrations)
 		remove_entry(&sock->registrations);
 }

@@ -32,6 +32,7 @@ struct epoll_set *epoll_set_for(int fd)
 	static uint32_t serials;
 	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
 
+	assert_holds(RANK_PROCESS);
 	if (set || fd >= MAX_FDS || in_vfork_child() || !(set = slab_take(&slab)))
 		return set;
 	memset(&set->ready_set, 0, sizeof(*set) - offsetof(struct epoll_set, ready_set));
@@ -123,6 +124,7 @@ void epoll_escape(int fd, enum reason reason)
 
 void epoll_fit_doorbells(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (!any_lacks_doorbell || in_vfork_child())
 		return;
 	any_lacks_doorbell = false;
@@ -142,6 +144,7 @@ uint32_t epoll_promote(struct epoll_set *set)
 {
 	uint32_t ready_set = load_relaxed(&set->ready_set);
 
+	assert_holds(RANK_PROCESS);
 	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
 	    (ready_set && load_relaxed(&ready_set_state(ready_set)->escaped)))
 		return 0;
@@ -168,6 +171,7 @@ struct epoll_set *epoll_set_of(const struct epitem *epitem)
 {
 	struct epoll_set *set = by_ready_set[epitem->ready_set % MAX_READY_SETS];
 
+	assert_holds(RANK_PROCESS);
 	return set && set->file.fd_count && epitem_is_in(epitem, epitem->ready_set) ? set : NULL;
 }
 

@@ -115,6 +115,7 @@ int sleep_on_futex(struct sleep *sleep, struct spin *spin, _Atomic uint32_t *wor
 
 bool nap_before(uint64_t deadline)
 {
+	assert_may_lock(RANK_READY_SET);
 	self.nap = to_timespec(MILLISECOND);
 	if (call_is_interrupted(NULL) || clock_now() >= deadline)
 		return false;

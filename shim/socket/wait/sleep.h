@@ -31,7 +31,7 @@ static inline int sleep_as_follower(struct sleep *sleep, struct spin *spin)
 
 /*
  * One step of a rare wait that nothing will wake. Returns false, without sleeping, once a signal or
- * @deadline has come. Call it with no lock of the arena held.
+ * @deadline has come.
  */
 bool nap_before(uint64_t deadline);
 
