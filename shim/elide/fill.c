@@ -96,7 +96,9 @@ void fill_record(uintptr_t start, uintptr_t end)
 		index_forget(PAGE_ABSENT, start, end);
 	pages_clear(PAGE_ABSENT | PAGE_SPENT, start, end);
 	pages_set(PAGE_FILLED, start, end);
-	pool_make_way(end - start);
+	/* During a fork only marks may change, or the child could inherit half of a purge. */
+	if (!load_relaxed(&the_index.frozen))
+		pool_make_way(end - start);
 }
 
 void wake_faults(int fd, struct range range)
