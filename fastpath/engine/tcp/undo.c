@@ -1,5 +1,5 @@
 /*
- * Takes back a cut of the congestion window when the retransmissions turn out to have been
+ * Undoes a reduction of the congestion window when the retransmissions turn out to have been
  * needless. There are three kinds of evidence:
  *  - Eifel (RFC 3522). The first acknowledgement after a time-out echoes a timestamp from before
  *    the retransmission, so the first copy has arrived.
