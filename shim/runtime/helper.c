@@ -10,7 +10,10 @@
 #define STACK_BYTES (64 * KIB)
 #define JOIN_ATTEMPTS 10000
 
-/* On each side of the thread pointer: for a hook's look at `self`, errno, and libc's own block. */
+/*
+ * How much memory a helper needs on each side of its thread pointer. It must cover `self`, which
+ * hooks read, errno, and libc's thread control block.
+ */
 static size_t storage_bytes(void)
 {
 	intptr_t pointer = (intptr_t)__builtin_thread_pointer();
@@ -35,10 +38,10 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 	void **thread_pointer;
 
 	assert_holds(RANK_PROCESS);
-	helper->home = helper->home ?: map_apart(STACK_BYTES + 2 * storage_bytes());
-	if (!helper->home)
+	helper->memory = helper->memory ?: map_apart(STACK_BYTES + 2 * storage_bytes());
+	if (!helper->memory)
 		return false;
-	thread_pointer = (void **)(helper->home + STACK_BYTES + storage_bytes());
+	thread_pointer = (void **)(helper->memory + STACK_BYTES + storage_bytes());
 	thread_pointer[0] = thread_pointer;
 	((struct thread *)copy_for(thread_pointer, &self))->is_helper = true;
 	/* After a fork, the storage may still list the locks of the parent's helper. */
@@ -46,7 +49,7 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 			       (struct held_locks){ 0 });
 
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, SIGNAL_BYTES);
-	id = LIBC(clone)(run, helper->home + STACK_BYTES, flags, argument, &helper->id,
+	id = LIBC(clone)(run, helper->memory + STACK_BYTES, flags, argument, &helper->id,
 			 thread_pointer, &helper->id);
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, SIGNAL_BYTES);
 	errno = saved;
@@ -56,12 +59,15 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 
 void helper_join(struct helper *helper)
 {
-	const struct timespec nap = { 0, 8000 };
+	const struct timespec nap = { .tv_nsec = 8000 };
 
 	assert_holds(RANK_PROCESS);
 	while (atomic_load(&helper->id))
 		sys(SYS_futex, &helper->id, FUTEX_WAIT, helper->last_id);
-	/* unshare() still counts it for a moment. Under a tracer that moment may last. */
+	/*
+	 * The kernel counts the thread for a moment longer, and unshare() would fail. Under a
+	 * tracer that moment may last, so the wait is bounded.
+	 */
 	for (unsigned attempt = 0;
 	     attempt < JOIN_ATTEMPTS && !sys(SYS_tgkill, sys(SYS_getpid), helper->last_id, 0);
 	     attempt++)

@@ -1,7 +1,10 @@
 /*
- * A thread of the shim's own. libc does not know it: pthread_create() would call the allocator,
- * which is locked in a child after fork and may be the caller of our hook, and the program would
- * stop counting as single-threaded. It blocks all signals, and its thread-local storage is zeros.
+ * A helper thread is a thread of the shim's own, made with clone() so that libc does not know of
+ * it. pthread_create() would call the allocator, which is locked in a child after fork and may be
+ * the caller of our hook. It would also make the program stop counting as single-threaded.
+ *
+ * A helper blocks all signals. Its thread-local storage starts as zeros, not as libc would set it
+ * up, so it must not call functions of libc that depend on that storage.
  */
 #ifndef ACCEL_SHIM_HELPER_H
 #define ACCEL_SHIM_HELPER_H
@@ -11,9 +14,9 @@
 #include "common/base/base.h"
 
 struct helper {
-	uint8_t *home;	  /* kept for the next start */
+	uint8_t *memory;  /* its stack and thread-local storage, kept for the next start */
 	_Atomic pid_t id; /* the kernel clears it when the thread ends */
-	pid_t last_id;
+	pid_t last_id;	  /* a copy of `id` that stays */
 };
 
 /* The thread inherits the caller's affinity, so call pin_lift() first. */

@@ -1,10 +1,11 @@
 /*
- * The functions of libc that the shim uses for its own ends.
+ * The functions of libc that the shim calls for its own work.
  *
  * An ordinary import binds to the first definition in the process. That may be the program's, a
- * sanitizer's or libfaketime's: one that stops the clock, allocates, calls a hook, or needs state
- * that a helper thread lacks. So the shim defines each name for itself, as a jump to libc's own
- * definition. These are not exported, and tests/e2e lists the imports that may remain.
+ * sanitizer's or libfaketime's, and may stop the clock, allocate, call a hook, or need state that a
+ * helper thread lacks. So the shim defines each name itself, as a jump to libc's own definition.
+ * exports.map keeps these definitions local, and an end-to-end test lists the imports that may
+ * remain.
  */
 #include <fnmatch.h>
 #include <limits.h>
@@ -21,7 +22,10 @@
 #include "shim/runtime/libc.h"
 #include "shim/runtime/seccomp.h"
 
-/* The compiler makes calls of its own to some, after link-time optimisation has begun. */
+/*
+ * The compiler generates calls to some of these functions late in link-time optimisation, when it
+ * would already have dropped a definition that seemed unused.
+ */
 #define KEPT __attribute__((used))
 
 #define FROM_LIBC(type, name, parameters, arguments) \
@@ -89,8 +93,8 @@ KEPT int sprintf(char *to, const char *format, ...)
 }
 
 /*
- * The fine clock may need a system call, or the CPU's counter, which seccomp's strict mode takes
- * away. The vDSO reads the coarse one from memory.
+ * CLOCK_MONOTONIC may need a system call or the CPU's time-stamp counter, and seccomp's strict mode
+ * forbids both. The vDSO reads the coarse clock from memory.
  */
 int clock_gettime(clockid_t clock, struct timespec *now)
 {

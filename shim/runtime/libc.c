@@ -33,7 +33,10 @@ void *real_if_any(const char *name)
 
 long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
 {
-	/* Our mutexes make these only when threads contend, and then so do libc's. */
+	/*
+	 * Private futex waits and wakes always go through. Our mutexes need them only when threads
+	 * contend, and a filter that lets libc's mutexes work must allow them.
+	 */
 	if (unlikely(!seccomp_allows(number)) &&
 	    !(number == SYS_futex && (b == FUTEX_WAIT_PRIVATE || b == FUTEX_WAKE_PRIVATE)))
 		return -ENOSYS;

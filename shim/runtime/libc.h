@@ -1,4 +1,4 @@
-/* The way past our own hooks: libc's functions, and system calls made directly. */
+/* How the shim bypasses its own hooks: by calling libc's definitions, or the kernel directly. */
 #ifndef ACCEL_SHIM_LIBC_H
 #define ACCEL_SHIM_LIBC_H
 
@@ -13,6 +13,7 @@
 COLD void *real_resolve(void *_Atomic *slot, const char *name);
 COLD void *libc_resolve(void *_Atomic *slot, const char *name);
 
+/* A pointer to the function @name, which @resolve looks up at the first use. */
 #define RESOLVED(resolve, name)                                                          \
 	({                                                                               \
 		static void *_Atomic slot_;                                              \
@@ -20,14 +21,18 @@ COLD void *libc_resolve(void *_Atomic *slot, const char *name);
 		(typeof(&(name)))(likely(address_) ? address_ : resolve(&slot_, #name)); \
 	})
 
-/* The next definition of a hooked function, for the program's calls. It needs no constructor. */
+/*
+ * The next definition of a hooked function, to which a hook passes the program's call. It works
+ * before the shim's constructor has run.
+ */
 #define REAL(name) RESOLVED(real_resolve, name)
 /* libc's own definition, past any other library's, for the shim's calls (imports.c). */
 #define LIBC(name) RESOLVED(libc_resolve, name)
 
 /*
- * Defines @pointer to the function that @target yields, for the hottest hooks. It starts at a
- * function that evaluates @target, so a call through it needs neither a test nor a frame.
+ * Defines @pointer, a pointer to the function that the expression @target yields, for the hottest
+ * hooks. At first it points to a stub, which evaluates @target and stores the result. So a call
+ * through it needs neither a test nor a stack frame.
  */
 #define LAZY_POINTER(storage, pointer, target, type, parameters, arguments) \
 	static type first_##pointer parameters;                             \
@@ -45,8 +50,8 @@ COLD void *libc_resolve(void *_Atomic *slot, const char *name);
 void *real_if_any(const char *name);
 
 /*
- * sys() makes no call that the program's seccomp filter forbids (seccomp.h). This one does, and is
- * for the calls that the program has asked for.
+ * A system call that skips the seccomp check of sys() (seccomp.h). It is for the calls that the
+ * program itself has asked for, which its filter must judge.
  */
 long unchecked_syscall(long number, long a, long b, long c, long d, long e, long f);
 

@@ -9,14 +9,17 @@
 
 static struct mutex mutex;
 
-/* It changes only under the mutex. */
+/* See process_lock_reserve(). The reservation changes only under the mutex. */
 static struct {
 	struct thread *_Atomic owner;
 	uint64_t until;
-	uint32_t has_waiters; /* they sleep on this word */
+	uint32_t has_waiters; /* a futex, on which the waiters sleep */
 } reservation;
 
-/* Names this thread, and so its vfork child too, as the holder of the mutex. */
+/*
+ * The tag that marks this thread as the mutex's holder. A vfork child shares the thread-local
+ * storage, and so the tag, of the thread that made it.
+ */
 static uint32_t own_tag(void)
 {
 	static _Atomic uint32_t last_tag;
@@ -41,6 +44,7 @@ static void end_reservation(void)
 	sys(SYS_futex, &reservation.has_waiters, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
+/* Called with the mutex. Releases it for as long as another thread's reservation lasts. */
 COLD static void wait_out_reservation(void)
 {
 	while (load_relaxed(&reservation.owner) && load_relaxed(&reservation.owner) != &self) {
@@ -87,7 +91,10 @@ void process_lock_inherit(void)
 		note_locked(&mutex, RANK_PROCESS);
 	else
 		take_mutex();
-	/* The child may have died before it could wake a waiter. */
+	/*
+	 * The child may have died between releasing the mutex and waking a waiter. This makes our
+	 * own release wake one.
+	 */
 	atomic_fetch_or(&mutex.state, MUTEX_CONTENDED);
 	wait_out_reservation();
 }

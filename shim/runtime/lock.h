@@ -1,6 +1,7 @@
 /*
- * The process lock guards all that is slow and private to a process: changes to the descriptor
- * table, and requests to acceld. It is recursive, puts off signals, and is held across fork.
+ * The process lock guards the slow operations on a process's private state, such as changes to the
+ * descriptor table and requests to acceld. It is recursive, defers signals (call.h), and is held
+ * across fork.
  */
 #ifndef ACCEL_SHIM_LOCK_H
 #define ACCEL_SHIM_LOCK_H
@@ -9,12 +10,16 @@
 
 void process_lock(void);
 void process_unlock(void);
-/* process_lock(), for a thread whose vfork child may have died with the lock. */
+/*
+ * process_lock() for a thread whose vfork child was killed. If the child died holding the lock,
+ * this thread takes it over.
+ */
 void process_lock_inherit(void);
 
 /*
- * Keeps other threads from taking the lock, but for a second at most. This is for a time in which
- * the program's own code runs, which may wait for one of them.
+ * Reserves the lock: other threads cannot take it until process_lock_unreserve(), or for one second
+ * at most. Use this instead of holding the lock while the program's own code runs, since that code
+ * may wait for another thread that needs the lock.
  */
 void process_lock_reserve(void);
 /* Does nothing unless this thread has the reservation. */

@@ -11,16 +11,16 @@
 #define SMALLEST_SPARSE MIB
 
 struct free_object {
-	uintptr_t untouched;
+	uintptr_t untouched; /* may be a refcount: see struct slab */
 	struct free_object *next;
 };
 
-/* The header of a block. Each of its slots holds a pointer to it, and then an object. */
+/* The header of a block. Each slot of the block holds a pointer to this header, then an object. */
 struct slab_block {
 	struct slab_block *next;
 	struct free_object *free;
 	uint32_t used;
-	uint32_t carved; /* slots that have been handed out since it last had no pages */
+	uint32_t carved; /* slots that have been used since the block last gave up its pages */
 };
 
 struct slot {
@@ -33,13 +33,14 @@ struct scratch {
 	_Alignas(max_align_t) char bytes[];
 };
 
-/* Kept for the next call, which is likely to need as much. */
+/* The last scratch memory to be returned. The next call is likely to need as much. */
 static struct scratch *_Atomic spare;
 
+/* How many calls of map_apart() have begun, and how many have made their mapping. */
 static _Atomic uint32_t apart_begun, apart_ended;
 static _Atomic bool apart_held;
 
-/* An entry is taken by its `start`, and counts once it has its `end`. */
+/* A thread claims an entry by setting `start`. The entry is valid once `end` is set too. */
 static struct {
 	_Atomic uintptr_t start, end;
 } sparse_ranges[SPARSE_RANGES];
@@ -113,7 +114,10 @@ uint32_t apart_count(void)
 	return atomic_load(&apart_ended);
 }
 
-/* Each side writes and then reads, so at least one of this and map_apart() sees the other. */
+/*
+ * This function and map_apart() each write their own variable and then read the other's, so at
+ * least one of them sees the other.
+ */
 bool apart_hold(uint32_t count)
 {
 	atomic_store(&apart_held, true);
@@ -140,11 +144,13 @@ void *map_apart(size_t size)
 	atomic_fetch_add(&apart_ended, 1);
 	if (!guard)
 		return NULL;
-	/* Where every mapping gets huge pages, they would back what is unused or was purged. */
+	/*
+	 * If transparent huge pages are always on, they would back memory that is unused or purged.
+	 */
 	sys(SYS_madvise, guard + PAGE_BYTES, size, MADV_NOHUGEPAGE);
 	if (size >= SMALLEST_SPARSE) {
 		sparse_note(guard + PAGE_BYTES, size);
-		/* After mlockall(MCL_FUTURE), allowing access would fill all of it. */
+		/* After mlockall(MCL_FUTURE), the mprotect() below would populate every page. */
 		sys(SYS_munlock, guard + PAGE_BYTES, size);
 	}
 	if (!sys(SYS_mprotect, guard + PAGE_BYTES, size, PROT_READ | PROT_WRITE))
@@ -171,11 +177,11 @@ static bool is_full(const struct slab *slab, const struct slab_block *block)
 
 void *slab_take(struct slab *slab)
 {
-	struct slab_block *block = slab->roomy;
+	struct slab_block *block = slab->with_room;
 	void *object;
 
 	if (!block)
-		block = slab->roomy =
+		block = slab->with_room =
 			slab->apart ? map_apart(BLOCK_BYTES) : map_private(BLOCK_BYTES);
 	if (!block)
 		return NULL;
@@ -192,7 +198,7 @@ void *slab_take(struct slab *slab)
 	}
 	block->used++;
 	if (is_full(slab, block))
-		slab->roomy = block->next;
+		slab->with_room = block->next;
 	return object;
 }
 
@@ -202,8 +208,8 @@ void slab_return(struct slab *slab, void *object)
 	struct free_object *freed = object;
 
 	if (is_full(slab, block)) {
-		block->next = slab->roomy;
-		slab->roomy = block;
+		block->next = slab->with_room;
+		slab->with_room = block;
 	}
 	freed->next = block->free;
 	block->free = freed;

@@ -8,13 +8,17 @@
 extern char __bss_start[] __attribute__((visibility("hidden")));
 extern char _end[] __attribute__((visibility("hidden")));
 
-/* That data is mostly untouched tables, which transparent huge pages would back by megabytes. */
+/*
+ * Turns off transparent huge pages for the zeroed data. It is mostly untouched tables, which would
+ * otherwise take megabytes.
+ */
 void memory_prepare(void);
 
 /*
- * The shim's large mappings that are mostly untouched, which mlockall() must leave alone. They are
- * its zeroed data, each large one from map_apart(), and those that are noted here. With no room to
- * note one, it is locked like the program's own.
+ * A sparse range is a large mapping of the shim's that is mostly untouched, and that mlockall()
+ * must therefore leave alone. The sparse ranges are the zeroed data, each mapping of 1 MiB or more
+ * from map_apart(), and those given to sparse_note(). If the table of ranges is full, a further one
+ * is locked like the program's own memory.
  */
 struct sparse_range {
 	uintptr_t start, end;
@@ -22,19 +26,22 @@ struct sparse_range {
 
 void sparse_note(const void *start, size_t size);
 void sparse_forget(const void *start);
-/* The first that ends after @address. If there is none, both of its bounds are UINTPTR_MAX. */
+/*
+ * The first sparse range that ends after @address. If there is none, both bounds are UINTPTR_MAX.
+ */
 struct sparse_range sparse_range_after(uintptr_t address);
 
 /*
- * Objects of one size, under their owner's lock. Their memory is never unmapped, and freeing leaves
- * the first word alone or zeroes it, so a reference count there may be read through a stale
- * pointer. Beyond a megabyte of free objects, blocks that become empty give their pages back.
+ * An allocator for objects of one size. The caller provides the locking. The memory is never
+ * unmapped, and freeing an object leaves its first word alone or zeroes it, so a refcount in that
+ * word may be read through a stale pointer. Once 1 MiB of blocks is empty, further blocks that
+ * become empty give their pages back to the kernel.
  */
 struct slab {
 	size_t size;
-	bool apart;		  /* whether its memory comes from map_apart() */
-	struct slab_block *roomy; /* a list of the blocks that have room */
-	uint32_t empty_blocks;	  /* of those, the unused ones that still have their pages */
+	bool apart;		      /* whether its memory comes from map_apart() */
+	struct slab_block *with_room; /* a list of the blocks that have room */
+	uint32_t empty_blocks;	      /* how many of them are empty but still have their pages */
 };
 
 /* Returns NULL when memory is short. The object is not cleared. */
@@ -46,16 +53,18 @@ void *scratch_take(size_t size);
 void scratch_return(void *scratch);
 
 /*
- * Zeroed memory between two guard pages, or NULL. It cannot merge with a mapping of the program,
- * and so is never registered with the userfaultfd.
+ * Maps zeroed memory between two guard pages, or returns NULL. The guards keep it from merging with
+ * a mapping of the program's, so it is never registered with the userfaultfd as part of one.
  */
 void *map_apart(size_t size);
 void unmap_apart(void *memory, size_t size);
 
 /*
- * But it may land where the program has just unmapped something. So whoever registers takes the
- * count before it looks at the mappings. If none has been made since, apart_hold() returns true and
- * makes map_apart() wait until the release. One holder at a time.
+ * map_apart() may still get addresses that the program has just unmapped, and that elision is about
+ * to register. To prevent that, elision reads apart_count() before it examines the mappings, and
+ * passes the value to apart_hold() before it registers one. apart_hold() returns false if
+ * map_apart() has run since. Otherwise it returns true, and map_apart() waits until
+ * apart_release(). Only one thread may hold at a time.
  */
 uint32_t apart_count(void);
 bool apart_hold(uint32_t count);

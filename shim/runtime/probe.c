@@ -11,9 +11,10 @@ enum access {
 	WRITING = 2
 };
 
+/* How often probe_forget() has been called. */
 static _Atomic uint64_t changes;
 
-/* Pages that have passed, each with the kinds of access in its low bits. */
+/* A cache of pages that were accessible. Each entry has the allowed accesses in its low bits. */
 static _Thread_local struct {
 	uint64_t changes;
 	uintptr_t pages[KNOWN_PAGES];
@@ -24,7 +25,10 @@ void probe_forget(void)
 	atomic_fetch_add(&changes, 1);
 }
 
-/* The first call reads a signal set before it refuses to use it. The second adds 0 to a word. */
+/*
+ * Has the kernel try the access, with no other effect. rt_sigprocmask reads its signal set before
+ * it rejects an invalid operation, and FUTEX_WAKE_OP adds 0 to a word.
+ */
 static bool kernel_faults(uintptr_t address, enum access access)
 {
 	uintptr_t word = address / SIGNAL_BYTES * SIGNAL_BYTES;

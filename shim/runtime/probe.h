@@ -1,6 +1,7 @@
 /*
- * Whether a pointer that the program has given may be followed. A hook that looks into the
- * arguments of a call for the kernel leaves a wild one alone, so that the call fails with EFAULT.
+ * Checks whether a pointer from the program may be dereferenced. A hook that inspects the arguments
+ * of a call for the kernel passes a bad pointer on untouched, so that the call fails with EFAULT as
+ * it would without the shim.
  */
 #ifndef ACCEL_SHIM_PROBE_H
 #define ACCEL_SHIM_PROBE_H
@@ -19,7 +20,7 @@ static inline bool probe_vector(const struct iovec *iov, size_t count)
 	return count <= IOV_MAX && probe_can_read(iov, count * sizeof(*iov));
 }
 
-/* Some memory has been unmapped or protected. */
+/* Empties every thread's cache of good pages. Call it when memory is unmapped or protected. */
 void probe_forget(void);
 
 #endif

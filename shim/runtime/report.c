@@ -11,7 +11,10 @@
 
 struct shim_counters counters;
 
-/* Opened for each line, so that the program never finds a descriptor that it does not know. */
+/*
+ * Opens the file anew for each line, so that the program never finds a descriptor that it does not
+ * know.
+ */
 static void append(const char *path, const char *line, size_t length)
 {
 	long fd = sys(SYS_openat, AT_FDCWD, path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
@@ -34,7 +37,9 @@ void log_line(const char *format, ...)
 	length += (size_t)vsnprintf(line + length, sizeof(line) - length, format, arguments);
 	va_end(arguments);
 	length = min_of(length, sizeof(line) - 1);
-	/* Names and paths must not start a line of their own, or steer a terminal. */
+	/*
+	 * A name or path must not be able to start a new line or send escape codes to a terminal.
+	 */
 	for (size_t i = 0; i < length; i++) {
 		if ((unsigned char)line[i] < ' ' || line[i] == 0x7f)
 			line[i] = '?';
@@ -56,7 +61,10 @@ const char *reason_text(enum reason reason)
 	return texts[reason];
 }
 
-/* A name is bytes, not always UTF-8. Each byte outside ASCII stands for its Latin-1 letter. */
+/*
+ * Escapes @text for a JSON string. It may not be UTF-8, so each byte outside ASCII is written as
+ * the Latin-1 character with that code.
+ */
 static char *put_json_text(char *to, const char *text)
 {
 	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
@@ -70,7 +78,7 @@ static char *put_json_text(char *to, const char *text)
 
 void report_counters(void)
 {
-	/* exit() may be called on a small stack, but only once. */
+	/* Static, because exit() may be called on a small stack. It is called only once. */
 	static char line[2 * LINE_BYTES + 6 * sizeof(settings.program)] SPARSE;
 	char *end = line;
 

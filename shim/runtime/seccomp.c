@@ -17,9 +17,10 @@
 #define CALL_COUNT (64 * WORDS)
 
 /*
- * The mark. Linux refuses munmap() of this unaligned address with EINVAL, and a marked filter with
- * an errno that Linux does not use. So the mark is inherited exactly as the filter is, whatever
- * becomes of the environment. The dynamic linker calls munmap() too, so it is safe to ask.
+ * How a filter is marked. Linux fails munmap() of this unaligned address with EINVAL, but a marked
+ * filter fails it with one of two errnos that Linux does not use. The mark is part of the filter,
+ * so it is inherited with it, whatever becomes of the environment. The dynamic linker calls
+ * munmap() too, so any filter under which a program can start allows that call.
  */
 #define MARK_ADDRESS 0x5acce1
 #define MARK_STOPS_SOCKETS 3900
@@ -37,7 +38,10 @@ static bool contains(const struct call_set *set, uint32_t number)
 	return set->words[number / 64] & bit_of(number);
 }
 
-/* Hooks may run before the constructor, so the first system call comes here. */
+/*
+ * Looks for an inherited filter. Hooks may run before the constructor, so the first system call
+ * does this.
+ */
 COLD static void read_mark(void)
 {
 	long error = -unchecked_sys(SYS_munmap, MARK_ADDRESS, 0);
@@ -84,8 +88,9 @@ void seccomp_allow_again(const struct call_set *calls)
 }
 
 /*
- * Runs @filter as far as the number and the architecture decide, as the kernel does to fill its own
- * cache. A look at an argument counts as a refusal. The kernel has not checked @filter yet.
+ * Whether @filter allows the call @number whatever its arguments are. This interprets the filter as
+ * the kernel does to fill its own cache: a filter that reads an argument counts as refusing. The
+ * kernel has not validated @filter yet.
  */
 static bool always_allows(const struct sock_fprog *filter, uint32_t number)
 {
@@ -159,7 +164,10 @@ void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, bo
 		BPF_STMT(BPF_RET | BPF_K,
 			 SECCOMP_RET_ERRNO |
 				 (spares_sockets ? MARK_SPARES_SOCKETS : MARK_STOPS_SOCKETS)),
-		/* A filter starts with 0. BPF_LD | BPF_IMM would keep the kernel from caching. */
+		/*
+		 * A filter expects its accumulator to start as 0. Clearing it with BPF_LD | BPF_IMM
+		 * would keep the kernel from caching the filter's results.
+		 */
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, 0),
 	};
 

@@ -1,9 +1,11 @@
 /*
- * Which system calls the shim may make under the program's own seccomp filters. raw_syscall() asks
- * here, and fails any other with ENOSYS before the filter can kill or trap for it.
+ * Which system calls the shim may make under the program's own seccomp filters. raw_syscall()
+ * checks here first, and fails a forbidden call with ENOSYS, before the filter can kill the process
+ * or raise SIGSYS.
  *
- * A filter cannot be read back. So the shim knows those that it has seen installed, in this program
- * or before an exec. It must trust one that systemd or a container runtime has installed.
+ * A filter cannot be read back. So the shim knows only the filters that it has seen installed, in
+ * this program or before an exec. It must assume that a filter from systemd or a container runtime
+ * allows its calls.
  */
 #ifndef ACCEL_SHIM_SECCOMP_H
 #define ACCEL_SHIM_SECCOMP_H
@@ -27,14 +29,17 @@ void seccomp_allow_again(const struct call_set *calls);
 
 /* The calls that @filter might not let through, for some arguments. NULL stands for strict mode. */
 struct call_set seccomp_calls_stopped_by(const struct sock_fprog *filter);
-/* Whether sockets can be accelerated once the calls in @stopped are forbidden too, if any. */
+/*
+ * Whether sockets can still be accelerated once the calls in @stopped are forbidden too. @stopped
+ * may be NULL.
+ */
 bool seccomp_spares_sockets(const struct call_set *stopped);
 
 #define SECCOMP_MARK_STEPS 6
 
 /*
- * Copies @filter to @steps, behind SECCOMP_MARK_STEPS more that tell the shim in the next program
- * of it, and whether it @spares_sockets.
+ * Copies @filter to @steps, after a mark of SECCOMP_MARK_STEPS instructions. After an exec, the
+ * mark tells the shim that there is a filter, and whether it @spares_sockets.
  */
 void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, bool spares_sockets);
 

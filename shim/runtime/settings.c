@@ -25,6 +25,7 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
+/* Copies @path, and makes it absolute if the result is shorter than @longest bytes. */
 static const char *copy_path(char to[PATH_MAX], const char *path, size_t longest)
 {
 	long length = path[0] == '/' ? 0 : sys(SYS_getcwd, to, PATH_MAX);
@@ -82,7 +83,7 @@ static enum elide_mode read_elide_mode(void)
 	return ELIDE_WHERE_IT_PAYS;
 }
 
-/* Such as 65536, 64K, 64KB or 64 KiB. Returns 0 for anything else. */
+/* Parses a size such as 65536, 64K, 64KB or 64 KiB. Returns 0 for anything else. */
 static size_t parse_size(const char *text)
 {
 	static const char units[] = "kmg";

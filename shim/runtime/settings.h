@@ -1,4 +1,7 @@
-/* The environment variables. They are copied at the start, as programs overwrite theirs. */
+/*
+ * The shim's settings, from environment variables. They are copied at the start, since some
+ * programs overwrite their environment.
+ */
 #ifndef ACCEL_SHIM_SETTINGS_H
 #define ACCEL_SHIM_SETTINGS_H
 
@@ -22,19 +25,25 @@ enum elide_mode {
 
 struct settings {
 	bool net, require, pin;
-	bool pmem_off; /* known to be: the others start as false too */
+	/*
+	 * The write log is known to be off. Like all fields it is false before settings_read(), so
+	 * false does not mean that the log is on.
+	 */
+	bool pmem_off;
 	enum elide_mode elide;
 	size_t elide_threshold, elide_memory;
 	enum log_level log_level;
-	/* Absolute, so that they survive chdir. Empty when not set. */
+	/*
+	 * These paths are absolute, so that they survive chdir(). An unset file is an empty string.
+	 */
 	const char *socket, *log_file, *stats_file;
 	char program[64];
 
-	bool silent; /* ACCEL_LOG=off, which also stops what is said unasked */
+	bool silent; /* ACCEL_LOG=off, which also suppresses the warnings shown by default */
 	bool pmem_references;
 	size_t pmem_size;
 	const char *pmem_directory, *pmem_log; /* NULL when not set */
-	const char *pmem_files; /* patterns, each ended by a zero, up to an empty one */
+	const char *pmem_files; /* patterns, each ended by a NUL; an empty one ends the list */
 
 	cpu_set_t pin_cpus;
 };

@@ -1,6 +1,6 @@
 /*
- * Puts off signals that arrive inside the shim. The kernel keeps the program's flags and masks, but
- * calls relay() in place of its handlers.
+ * Defers the signals that arrive inside the shim (call.h). The kernel keeps the program's flags and
+ * masks, but calls relay() in place of the program's handlers.
  */
 #include <ucontext.h>
 #include <unistd.h>
@@ -15,8 +15,8 @@ _Atomic bool shim_is_disabled;
 static struct {
 	/* Called with three arguments even if it takes one, as the kernel would. */
 	handler_fn *_Atomic handler;
-	bool wants_info;
-	_Atomic uint32_t times_ignored;
+	bool wants_info;		/* the program has set SA_SIGINFO */
+	_Atomic uint32_t times_ignored; /* how often the action has been set to SIG_IGN */
 } actions[NSIG];
 
 static _Atomic bool taken_over;
@@ -26,8 +26,11 @@ static uint64_t signal_bit(int number)
 	return bit_of((uint32_t)number - 1);
 }
 
-/* A fault would only repeat, and abort() does not wait. */
-static bool can_wait(int number)
+/*
+ * Whether the signal may be deferred. A deferred fault would only repeat, and abort() would end the
+ * process before the handler had run.
+ */
+static bool can_defer(int number)
 {
 	const uint64_t urgent = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGILL) |
 				signal_bit(SIGFPE) | signal_bit(SIGTRAP) | signal_bit(SIGSYS) |
@@ -42,9 +45,10 @@ static void send_to_self(int number, siginfo_t *info)
 }
 
 /*
- * Real-time signals of one number must come in order, but the kernel queues only at the back. So a
- * deferred one waits in its thread's backlog, and the kernel gets a placeholder. While there is a
- * backlog, each signal that arrives joins it, and the handler gets the oldest.
+ * Real-time signals of one number must be delivered in order, but a signal that is sent again goes
+ * to the back of the kernel's queue. So a deferred one waits in its thread's backlog, and the
+ * kernel queues a placeholder signal for it. While there is a backlog, each signal that arrives
+ * joins it, and the program's handler gets the oldest.
  */
 #define FIRST_QUEUED_SIGNAL 32
 #define PLACEHOLDER 0x5acce1 /* in si_errno */
@@ -71,7 +75,10 @@ static bool take_oldest(int number, siginfo_t *oldest)
 	return true;
 }
 
-/* SIG_IGN, sigwait() and fork() remove placeholders. The signals that they stood for go too. */
+/*
+ * Drops the backlog's signals whose placeholders have left the kernel's queue without reaching
+ * relay(), which happens through SIG_IGN, sigwait() and fork().
+ */
 static void drop_stale(int number)
 {
 	uint64_t pending = 0;
@@ -89,7 +96,10 @@ static void drop_stale(int number)
 	backlog->count = kept;
 }
 
-/* Turns @info into a placeholder if it is @deferred, and else into the signal whose turn it is. */
+/*
+ * If the signal is being @deferred, turns @info into a placeholder. Otherwise replaces @info with
+ * the oldest waiting signal of that number.
+ */
 COLD static void keep_order(siginfo_t *info, bool deferred)
 {
 	const bool is_new = info->si_errno != PLACEHOLDER;
@@ -117,7 +127,7 @@ COLD static void keep_order(siginfo_t *info, bool deferred)
 
 static handler_fn relay;
 
-/* Makes the signal pending again, and blocked from the handler's return until call_leave(). */
+/* Makes the signal pending again, and keeps it blocked from relay()'s return until call_leave(). */
 static void defer(int number, siginfo_t *info, ucontext_t *context)
 {
 	uint64_t bit = signal_bit(number);
@@ -140,7 +150,7 @@ static void defer(int number, siginfo_t *info, ucontext_t *context)
 	self.nap = (struct timespec){ 0, 0 };
 }
 
-/* Forgets the deferred signals. Returns those to unblock. */
+/* Clears the record of deferred signals. Returns the signals that the caller must unblock. */
 static uint64_t take_deferred(void)
 {
 	uint64_t unblock = atomic_exchange(&self.held_back, 0) & ~self.keep_blocked;
@@ -162,7 +172,10 @@ static void relay(int number, siginfo_t *info, void *context)
 		defer(number, info, interrupted);
 		return;
 	}
-	/* This one has overtaken signals_deliver(). Our return must not block the others again. */
+	/*
+	 * This signal has arrived between call_leave() and its signals_deliver(). Unblock the
+	 * deferred signals in the mask that our return restores.
+	 */
 	if (load_relaxed(&self.deferred))
 		interrupted->uc_sigmask.__val[0] &= ~take_deferred();
 	self.handling = number;
@@ -170,7 +183,10 @@ static void relay(int number, siginfo_t *info, void *context)
 	self.handling = outer;
 }
 
-/* A program that jumps out of a handler unblocks its signal. */
+/*
+ * `handling` stays set after a jump out of a handler. But a program that jumps also unblocks the
+ * signal, so the mask tells the two cases apart.
+ */
 bool signals_in_handler(void)
 {
 	uint64_t blocked = 0;
@@ -180,16 +196,22 @@ bool signals_in_handler(void)
 	return self.handling && blocked & signal_bit(self.handling);
 }
 
-/* Whether another library gets the program's handlers after us. relay() then wraps its handler. */
-static bool has_library_behind(void)
+/*
+ * Whether another library, such as a sanitizer, intercepts sigaction() between the shim and libc.
+ * relay() then wraps that library's handler.
+ */
+static bool sigaction_is_interposed(void)
 {
 	return REAL(sigaction) != LIBC(sigaction);
 }
 
-/* ThreadSanitizer only notes a signal, and runs the handler when one of its own hooks returns. */
+/*
+ * ThreadSanitizer only queues a signal, and runs the handler when one of its interceptors returns.
+ * So this calls an interceptor that changes nothing.
+ */
 void signals_run_noted(void)
 {
-	if (unlikely(has_library_behind()))
+	if (unlikely(sigaction_is_interposed()))
 		REAL(sigaction)(SIGUSR1, NULL, NULL);
 }
 
@@ -197,7 +219,7 @@ void signals_deliver(void)
 {
 	uint64_t unblock;
 
-	/* As a call of its own, so that no handler finds the sets half cleared. */
+	/* Defer signals meanwhile, so that no handler finds the sets half cleared. */
 	self.depth++;
 	atomic_signal_fence(memory_order_seq_cst);
 	unblock = take_deferred();
@@ -232,7 +254,7 @@ static void take_over(int number)
 {
 	struct sigaction action;
 
-	if (!can_wait(number) || LIBC(sigaction)(number, NULL, &action))
+	if (!can_defer(number) || LIBC(sigaction)(number, NULL, &action))
 		return;
 	if (is_programs_handler(&action))
 		install(number, action, NULL);
@@ -269,7 +291,10 @@ static struct programs_action programs_action(int number)
 /* Turns an action that the kernel has reported into the one that the program had set. */
 static void hide_relay(struct sigaction *action, struct programs_action set)
 {
-	/* SA_RESETHAND takes relay() away, but leaves the flags. */
+	/*
+	 * After SA_RESETHAND has removed relay(), the kernel still shows the SA_SIGINFO that we
+	 * added.
+	 */
 	if (!set.wants_info && set.handler &&
 	    (action->sa_sigaction == relay || action->sa_flags & SA_RESETHAND))
 		action->sa_flags &= ~SA_SIGINFO;
@@ -281,7 +306,7 @@ static void give_back(int number)
 {
 	struct sigaction action;
 
-	if (!can_wait(number) || !atomic_load(&actions[number].handler) ||
+	if (!can_defer(number) || !atomic_load(&actions[number].handler) ||
 	    LIBC(sigaction)(number, NULL, &action) || action.sa_sigaction != relay)
 		return;
 	hide_relay(&action, programs_action(number));
@@ -296,14 +321,20 @@ void signals_give_back(void)
 		give_back(number);
 }
 
-/* Such a library must find its own handler in the kernel, to report the program's in its place. */
-static void before_library(int number)
+/*
+ * A library that intercepts sigaction() must find its own handler in the kernel, or it cannot
+ * report the program's handler as the old action.
+ */
+static void restore_for_interposer(int number)
 {
-	if (has_library_behind())
+	if (sigaction_is_interposed())
 		give_back(number);
 }
 
-/* For a handler that was set without the lock while another thread was taking over. */
+/*
+ * Wraps a handler that has just been set without the process lock, if signals are being deferred.
+ * Another thread may have started that in the meantime.
+ */
 static void catch_up(int number)
 {
 	int saved = errno;
@@ -321,16 +352,16 @@ int signals_set_action(int number, const struct sigaction *action, struct sigact
 	struct programs_action previous;
 	int result;
 
-	if (!can_wait(number))
+	if (!can_defer(number))
 		return REAL(sigaction)(number, action, old);
-	if (atomic_load(&taken_over) && !has_library_behind()) {
+	if (atomic_load(&taken_over) && !sigaction_is_interposed()) {
 		process_lock();
 		previous = programs_action(number);
 		result =
 			action ? install(number, *action, old) : LIBC(sigaction)(number, NULL, old);
 		process_unlock();
 	} else {
-		before_library(number);
+		restore_for_interposer(number);
 		result = REAL(sigaction)(number, action, old);
 		previous = programs_action(number);
 		catch_up(number);
@@ -345,7 +376,7 @@ long signals_set_raw_action(int number, const void *action, void *old, size_t ma
 	struct kernel_action *reported = old;
 	long result = unchecked_sys(SYS_rt_sigaction, number, action, old, mask_size);
 
-	if (!can_wait(number))
+	if (!can_defer(number))
 		return result;
 	if (!result && reported) {
 		struct sigaction hidden = { .sa_sigaction = reported->handler,
@@ -365,7 +396,7 @@ sighandler_t signals_set_handler(sighandler_t (*set)(int, sighandler_t), int num
 {
 	struct sigaction old;
 
-	before_library(number);
+	restore_for_interposer(number);
 	old.sa_handler = set(number, handler);
 	if (old.sa_sigaction == relay)
 		old.sa_sigaction = atomic_load(&actions[number].handler);

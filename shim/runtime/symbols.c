@@ -3,8 +3,8 @@
 #include <sys/auxv.h>
 
 /*
- * Nothing here calls a function that a program or library may have replaced. One that allocates or
- * copies would ask for the very look-up that it serves.
+ * Nothing here calls a function that a program or library may have replaced. A replacement that
+ * allocates or copies would call a hook, which would need the very look-up that is in progress.
  */
 typeof(getauxval) __getauxval;
 
@@ -28,7 +28,10 @@ static struct tables tables_of(const struct link_map *object)
 	tables.versions = NULL;
 	tables.gnu_hash = tables.old_hash = NULL;
 	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-		/* The dynamic linker leaves offsets in a section that it cannot write. */
+		/*
+		 * In a read-only dynamic section, the dynamic linker leaves offsets where it would
+		 * otherwise put addresses.
+		 */
 		uintptr_t value = entry->d_un.d_ptr;
 		const void *table =
 			(void *)(value < object->l_addr ? value + object->l_addr : value);
@@ -63,7 +66,10 @@ static bool defines(const struct tables *tables, uint32_t index, const char *nam
 	       is_same(tables->names + symbol->st_name, name);
 }
 
-/* After a header and a Bloom filter come the buckets, and then a hash for each symbol. */
+/*
+ * Searches DT_GNU_HASH, which holds a header, a Bloom filter, the buckets, and then a hash for each
+ * symbol. Returns the symbol's index, or 0.
+ */
 static uint32_t search_by_hash(const struct tables *tables, const char *name)
 {
 	const uint32_t *header = tables->gnu_hash, *buckets = header + 4 + 2 * (size_t)header[2];
@@ -83,7 +89,10 @@ static uint32_t search_by_hash(const struct tables *tables, const char *name)
 	return 0;
 }
 
-/* Few objects have only the old table. It tells how many symbols there are. */
+/*
+ * A linear search, for the few objects that have only DT_HASH. That table gives the number of
+ * symbols.
+ */
 static uint32_t search_all(const struct tables *tables, const char *name)
 {
 	for (uint32_t index = 1; tables->old_hash && index < tables->old_hash[1]; index++) {
@@ -148,7 +157,7 @@ void *symbol_in_libc(const char *name)
 {
 	static const struct link_map *_Atomic libc;
 
-	/* No library has a reason to replace this one. */
+	/* No library has a reason to replace this function, so its object is libc. */
 	if (!load_relaxed(&libc))
 		store_relaxed(&libc, symbol_first("_IO_list_resetlock").object);
 	return address_in(load_relaxed(&libc), name);

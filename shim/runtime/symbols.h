@@ -1,7 +1,8 @@
 /*
- * Finds what dlsym() would among the objects that the program started with. Unlike dlsym() it takes
- * no lock, allocates nothing and leaves dlerror() alone. So a hook can look a name up at its first
- * use, even in a signal handler or a vfork child, and a program pays only for those that it calls.
+ * A replacement for dlsym() that searches the objects that the program started with. Unlike dlsym()
+ * it takes no lock, allocates nothing and leaves dlerror() alone. So a hook can look a name up at
+ * its first use, even in a signal handler or a vfork child, and a program pays only for the names
+ * that it calls.
  */
 #ifndef ACCEL_SHIM_SYMBOLS_H
 #define ACCEL_SHIM_SYMBOLS_H
@@ -18,10 +19,13 @@ struct definition {
 /* The object that holds this code. */
 const struct link_map *symbols_own_object(void);
 
-/* Both take a name that libc defines. The search must end there: later objects may be unloaded. */
+/*
+ * The first definition in the process, and the next one after the shim's. libc must define @name,
+ * so that the search ends there: the objects after libc may be unloaded at any time.
+ */
 struct definition symbol_first(const char *name);
 struct definition symbol_next(const char *name);
-/* libc's own, whoever else defines it. */
+/* libc's own definition, whichever other objects define @name. */
 void *symbol_in_libc(const char *name);
 
 #endif
