@@ -46,6 +46,7 @@ shim_sources = files(
   'hooks/descriptors.c',
   'hooks/dispatch.c',
   'hooks/escapes.c',
+  'hooks/exec.c',
   'hooks/files.c',
   'hooks/heap.c',
   'hooks/limits.c',

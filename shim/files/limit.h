@@ -28,15 +28,6 @@ bool limit_pin(void);
 void limit_unpin(void);
 void limit_after_fork_in_child(void);
 
-#define WITH_LIMIT_PINNED(call)                     \
-	({                                          \
-		bool pinned_ = limit_pin();         \
-		__auto_type while_pinned_ = (call); \
-		if (pinned_)                        \
-			limit_unpin();              \
-		while_pinned_;                      \
-	})
-
 /* Returns a value for limit_was_raised_since(). Neither needs a lock. */
 uint32_t limit_sequence(void);
 bool limit_was_raised_since(uint32_t sequence);

@@ -1,16 +1,16 @@
-/* New threads, and the program's own say in where threads run. */
+/* The calls that start a thread, or that read or set a thread's CPU affinity. */
 #include <threads.h>
 
 #include "shim/daemon/pin.h"
 #include "shim/elide/crash.h"
-#include "shim/hooks/hook.h"
+#include "shim/hooks/serve.h"
 #include "shim/process/process.h"
 
 static void note_attributes(const pthread_attr_t *attributes)
 {
 	cpu_set_t cpus;
 
-	/* With none set, libc gives every bit. */
+	/* If the attributes name no affinity, libc reports every possible CPU. */
 	if (pthread_attr_getaffinity_np(attributes, sizeof(cpus), &cpus) ||
 	    CPU_COUNT(&cpus) == CPU_SETSIZE)
 		return;
@@ -48,33 +48,61 @@ EXPORT int thrd_create(thrd_t *thread, thrd_start_t run, void *argument)
 	return result;
 }
 
-/* A program that counts its CPUs, or saves its affinity, must not get our pin. */
-EXPORT int sched_getaffinity(pid_t id, size_t size, cpu_set_t *cpus)
+/* A program that counts its CPUs, or saves its affinity, must not see our pin. */
+long serve_sched_getaffinity(void)
 {
 	pin_lift();
-	return REAL(sched_getaffinity)(id, size, cpus);
+	return USE_KERNEL;
+}
+
+EXPORT int sched_getaffinity(pid_t id, size_t size, cpu_set_t *cpus)
+{
+	return SERVED_OR(serve_sched_getaffinity(), REAL(sched_getaffinity)(id, size, cpus));
 }
 
 EXPORT int pthread_getaffinity_np(pthread_t thread, size_t size, cpu_set_t *cpus)
 {
-	pin_lift();
+	serve_sched_getaffinity();
 	return REAL(pthread_getaffinity_np)(thread, size, cpus);
 }
 
-/* The lock keeps the thread from pinning itself over the choice. */
-#define CHOICE_HOOK(name, type, id, handle)                              \
-	EXPORT int name(type thread, size_t size, const cpu_set_t *cpus) \
-	{                                                                \
-		int result;                                              \
-		if (!settings.pin || in_vfork_child())                   \
-			return REAL(name)(thread, size, cpus);           \
-		pin_lock();                                              \
-		result = REAL(name)(thread, size, cpus);                 \
-		if (!result)                                             \
-			pin_note_choice(id, handle, size, cpus);         \
-		pin_unlock();                                            \
-		return result;                                           \
-	}
+static bool may_have_pins(void)
+{
+	return settings.pin && !in_vfork_child();
+}
 
-CHOICE_HOOK(sched_setaffinity, pid_t, thread ?: (pid_t)sys(SYS_gettid), 0)
-CHOICE_HOOK(pthread_setaffinity_np, pthread_t, 0, thread)
+/* In these two, the lock keeps the thread from pinning itself over the program's choice. */
+
+long serve_sched_setaffinity(enum front front, pid_t id, size_t size, const cpu_set_t *cpus)
+{
+	long result;
+
+	if (!may_have_pins())
+		return USE_KERNEL;
+	pin_lock();
+	result = PASS_ON(front, sched_setaffinity, id, size, cpus);
+	if (!result)
+		pin_note_choice(id ?: (pid_t)sys(SYS_gettid), 0, size, cpus);
+	pin_unlock();
+	return result;
+}
+
+EXPORT int pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *cpus)
+{
+	int error;
+
+	if (!may_have_pins())
+		return REAL(pthread_setaffinity_np)(thread, size, cpus);
+	pin_lock();
+	error = REAL(pthread_setaffinity_np)(thread, size, cpus);
+	if (!error)
+		pin_note_choice(0, thread, size, cpus);
+	pin_unlock();
+	return error;
+}
+
+EXPORT int sched_setaffinity(pid_t id, size_t size, const cpu_set_t *cpus)
+{
+	return SERVED_OR(serve_sched_setaffinity(FRONT_LIBC, id, size, cpus),
+			 REAL(sched_setaffinity)(id, size, cpus));
+}

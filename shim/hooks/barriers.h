@@ -13,6 +13,13 @@
 #include "shim/hooks/hook.h"
 #include "shim/persist/persist.h"
 #include "shim/process/descriptors.h"
+#include "shim/process/process.h"
+
+/* may_be_logged(), for a call that names its file by a path and so may come before the start. */
+ALWAYS_INLINE bool paths_may_be_logged(void)
+{
+	return may_be_logged() && (settings.pmem_directory || process_start_for_log());
+}
 
 /* Writes back what is pending for @fd. Returns USE_KERNEL, or the error with which that failed. */
 ALWAYS_INLINE long look_at_fd(int fd)
@@ -39,14 +46,15 @@ ALWAYS_INLINE long begin_fd_change(struct file_barrier *barrier, int fd, off_t k
 ALWAYS_INLINE long begin_path_change(struct file_barrier *barrier, int directory, const char *path,
 				     int flags, off_t kept)
 {
-	return may_be_logged()
+	return paths_may_be_logged()
 		       ? file_barrier_begin_path(barrier, directory, path, flags, USE_CHANGE, kept)
 		       : USE_KERNEL;
 }
 
 ALWAYS_INLINE long begin_unlink(struct file_barrier *barrier, int directory, const char *path)
 {
-	return may_be_logged() ? file_barrier_begin_unlink(barrier, directory, path) : USE_KERNEL;
+	return paths_may_be_logged() ? file_barrier_begin_unlink(barrier, directory, path)
+				     : USE_KERNEL;
 }
 
 /* Takes the result of the call, and returns it. */
@@ -59,26 +67,6 @@ static inline long end_change(struct file_barrier *barrier, long result)
 /* For a function that only libc has. Makes @next_call inside the @barrier that @begin begins. */
 #define INSIDE_BARRIER(barrier, begin, next_call) \
 	SERVED_OR((begin) ?: end_change(barrier, from_libc(next_call)), next_call)
-
-/*
- * Evaluates @call, which sets a limit of @pid unless @limit is NULL. For one on the size of files,
- * the log first gives way. For one on memory, elision gives way afterwards.
- */
-#define LIMITING(pid, resource, limit, call)                                                  \
-	({                                                                                    \
-		const struct rlimit *limit_ = (const void *)(limit);                          \
-		bool withdrawn_ = limit_ && (resource) == RLIMIT_FSIZE && persist_withdraw(); \
-		bool locked_ = (resource) == RLIMIT_NOFILE && fd_before_limit(pid, limit_);   \
-		__auto_type result_ = (call);                                                 \
-                                                                                              \
-		if (locked_)                                                                  \
-			fd_after_limit();                                                     \
-		if (withdrawn_)                                                               \
-			persist_resume();                                                     \
-		if (limit_ && ((resource) == RLIMIT_AS || (resource) == RLIMIT_DATA))         \
-			elide_heed_limits();                                                  \
-		result_;                                                                      \
-	})
 
 /* Evaluates @call, in which libc closes @fd. */
 #define CLOSING_STREAM(fd, call)                                                  \

@@ -1,4 +1,9 @@
-/* The calls by which a process changes its credentials or confines itself, and clone(). */
+/*
+ * The calls by which a process changes its credentials or confines itself.
+ *
+ * libc's functions change the credentials of every thread, and the system calls only those of the
+ * caller. PASS_ON() keeps that difference.
+ */
 #include <grp.h>
 #include <linux/capability.h>
 #include <sched.h>
@@ -6,37 +11,157 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "shim/hooks/hook.h"
+#include "shim/hooks/serve.h"
 #include "shim/process/process.h"
 
 int capset(cap_user_header_t header, cap_user_data_t data);
 
-#define CONFINING_HOOK(change, name, parameters, arguments)                \
-	EXPORT int name parameters                                         \
-	{                                                                  \
-		struct paused paused = process_before_confinement(change); \
-		int result = REAL(name) arguments;                         \
-		process_resume(paused);                                    \
-		return result;                                             \
-	}
+#define CONFINING(change, call) DURING(process_before_confinement(change), call)
 
-CONFINING_HOOK(CONFINE_ROOT_DIRECTORY, chroot, (const char *path), (path))
-CONFINING_HOOK(CONFINE_EFFECTIVE_USER, seteuid, (uid_t user), (user))
-CONFINING_HOOK(CONFINE_USER, setuid, (uid_t user), (user))
-CONFINING_HOOK(CONFINE_USER, setreuid, (uid_t real, uid_t effective), (real, effective))
-CONFINING_HOOK(CONFINE_USER, setresuid, (uid_t real, uid_t effective, uid_t saved),
-	       (real, effective, saved))
-CONFINING_HOOK(CONFINE_GROUPS, setgid, (gid_t group), (group))
-CONFINING_HOOK(CONFINE_GROUPS, setegid, (gid_t group), (group))
-CONFINING_HOOK(CONFINE_GROUPS, setregid, (gid_t real, gid_t effective), (real, effective))
-CONFINING_HOOK(CONFINE_GROUPS, setresgid, (gid_t real, gid_t effective, gid_t saved),
-	       (real, effective, saved))
-CONFINING_HOOK(CONFINE_GROUPS, setgroups, (size_t count, const gid_t *groups), (count, groups))
-CONFINING_HOOK(CONFINE_GROUPS, initgroups, (const char *user, gid_t group), (user, group))
-CONFINING_HOOK(CONFINE_RIGHTS, capset, (cap_user_header_t header, cap_user_data_t data),
-	       (header, data))
-CONFINING_HOOK(CONFINE_NAMESPACES, unshare, (int flags), (flags))
-CONFINING_HOOK(CONFINE_NAMESPACES, setns, (int fd, int kind), (fd, kind))
+long serve_setuid(enum front front, uid_t user)
+{
+	return CONFINING(CONFINE_USER, PASS_ON(front, setuid, user));
+}
+
+EXPORT int setuid(uid_t user)
+{
+	return (int)libc_result(serve_setuid(FRONT_LIBC, user));
+}
+
+long serve_setreuid(enum front front, uid_t real, uid_t effective)
+{
+	return CONFINING(CONFINE_USER, PASS_ON(front, setreuid, real, effective));
+}
+
+EXPORT int setreuid(uid_t real, uid_t effective)
+{
+	return (int)libc_result(serve_setreuid(FRONT_LIBC, real, effective));
+}
+
+long serve_setresuid(enum front front, uid_t real, uid_t effective, uid_t saved)
+{
+	return CONFINING(CONFINE_USER, PASS_ON(front, setresuid, real, effective, saved));
+}
+
+EXPORT int setresuid(uid_t real, uid_t effective, uid_t saved)
+{
+	return (int)libc_result(serve_setresuid(FRONT_LIBC, real, effective, saved));
+}
+
+long serve_setgid(enum front front, gid_t group)
+{
+	return CONFINING(CONFINE_GROUPS, PASS_ON(front, setgid, group));
+}
+
+EXPORT int setgid(gid_t group)
+{
+	return (int)libc_result(serve_setgid(FRONT_LIBC, group));
+}
+
+long serve_setregid(enum front front, gid_t real, gid_t effective)
+{
+	return CONFINING(CONFINE_GROUPS, PASS_ON(front, setregid, real, effective));
+}
+
+EXPORT int setregid(gid_t real, gid_t effective)
+{
+	return (int)libc_result(serve_setregid(FRONT_LIBC, real, effective));
+}
+
+long serve_setresgid(enum front front, gid_t real, gid_t effective, gid_t saved)
+{
+	return CONFINING(CONFINE_GROUPS, PASS_ON(front, setresgid, real, effective, saved));
+}
+
+EXPORT int setresgid(gid_t real, gid_t effective, gid_t saved)
+{
+	return (int)libc_result(serve_setresgid(FRONT_LIBC, real, effective, saved));
+}
+
+long serve_setgroups(enum front front, size_t count, const gid_t *groups)
+{
+	return CONFINING(CONFINE_GROUPS, PASS_ON(front, setgroups, count, groups));
+}
+
+EXPORT int setgroups(size_t count, const gid_t *groups)
+{
+	return (int)libc_result(serve_setgroups(FRONT_LIBC, count, groups));
+}
+
+/* These three are no system calls. libc builds them on those above, past the hooks. */
+
+EXPORT int seteuid(uid_t user)
+{
+	return CONFINING(CONFINE_EFFECTIVE_USER, REAL(seteuid)(user));
+}
+
+EXPORT int setegid(gid_t group)
+{
+	return CONFINING(CONFINE_GROUPS, REAL(setegid)(group));
+}
+
+EXPORT int initgroups(const char *user, gid_t group)
+{
+	return CONFINING(CONFINE_GROUPS, REAL(initgroups)(user, group));
+}
+
+long serve_chroot(enum front front, const char *path)
+{
+	return CONFINING(CONFINE_ROOT_DIRECTORY, PASS_ON(front, chroot, path));
+}
+
+EXPORT int chroot(const char *path)
+{
+	return (int)libc_result(serve_chroot(FRONT_LIBC, path));
+}
+
+long serve_unshare(enum front front, int flags)
+{
+	return CONFINING(CONFINE_NAMESPACES, PASS_ON(front, unshare, flags));
+}
+
+EXPORT int unshare(int flags)
+{
+	return (int)libc_result(serve_unshare(FRONT_LIBC, flags));
+}
+
+long serve_setns(enum front front, int fd, int kind)
+{
+	return CONFINING(CONFINE_NAMESPACES, PASS_ON(front, setns, fd, kind));
+}
+
+EXPORT int setns(int fd, int kind)
+{
+	return (int)libc_result(serve_setns(FRONT_LIBC, fd, kind));
+}
+
+long serve_capset(enum front front, cap_user_header_t header, cap_user_data_t data)
+{
+	return CONFINING(CONFINE_RIGHTS, PASS_ON(front, capset, header, data));
+}
+
+EXPORT int capset(cap_user_header_t header, cap_user_data_t data)
+{
+	return (int)libc_result(serve_capset(FRONT_LIBC, header, data));
+}
+
+/* libc has no function for this call. */
+long serve_landlock_restrict_self(int ruleset, unsigned flags)
+{
+	return CONFINING(CONFINE_RIGHTS, unchecked_sys(SYS_landlock_restrict_self, ruleset, flags));
+}
+
+/* libc has no function for this call. */
+long serve_seccomp(const long *arguments)
+{
+	return process_set_seccomp(SYS_seccomp, arguments);
+}
+
+long serve_prctl(const long *arguments)
+{
+	return (int)arguments[0] == PR_SET_SECCOMP ? process_set_seccomp(SYS_prctl, arguments)
+						   : USE_KERNEL;
+}
 
 EXPORT int prctl(int option, ...)
 {
@@ -47,24 +172,5 @@ EXPORT int prctl(int option, ...)
 	for (size_t i = 1; i < ARRAY_SIZE(a); i++)
 		a[i] = va_arg(arguments, long);
 	va_end(arguments);
-	if (option == PR_SET_SECCOMP)
-		return (int)libc_result(process_set_seccomp(SYS_prctl, a));
-	return REAL(prctl)(option, a[1], a[2], a[3], a[4]);
-}
-
-EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
-{
-	va_list arguments;
-	struct paused paused;
-	void *rest[3];
-	int child;
-
-	va_start(arguments, argument);
-	for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
-		rest[i] = va_arg(arguments, void *);
-	va_end(arguments);
-	paused = process_before_clone(flags);
-	child = REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]);
-	process_resume(paused);
-	return child;
+	return SERVED_OR(serve_prctl(a), REAL(prctl)(option, a[1], a[2], a[3], a[4]));
 }

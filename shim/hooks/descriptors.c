@@ -41,15 +41,10 @@ EXPORT int close(int fd)
 
 long serve_close_range(unsigned first, unsigned last, int flags)
 {
-	long result;
-
-	/* The write-back thread would be left with the old table, and keep its descriptors open. */
 	if (flags & CLOSE_RANGE_UNSHARE)
-		persist_pause();
-	result = fd_close_range(first, last, flags);
-	if (flags & CLOSE_RANGE_UNSHARE)
-		persist_resume();
-	return result;
+		return DURING(process_before_unsharing_descriptors(),
+			      fd_close_range(first, last, flags));
+	return fd_close_range(first, last, flags);
 }
 
 EXPORT int close_range(unsigned first, unsigned last, int flags)
@@ -178,9 +173,10 @@ INLINED long serve_ioctl(enum front front, int fd, unsigned long request, int *a
 
 	if (file_peek(fd, FILE_OWN))
 		return -EBADF;
-	if (command == USERFAULTFD_IOC_NEW || command == UFFDIO_REGISTER ||
-	    command == VFIO_IOMMU_MAP_DMA)
-		elide_forbid(command == VFIO_IOMMU_MAP_DMA ? REFUSED_pinned : REFUSED_confined);
+	if (command == USERFAULTFD_IOC_NEW || command == UFFDIO_REGISTER)
+		process_handles_faults();
+	if (command == VFIO_IOMMU_MAP_DMA)
+		process_pins_memory();
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
 	    file_peek(fd, FILE_SOCKET) && probe_can_read(argument, sizeof(*argument)) && *argument)
 		fd_escape(fd, REASON_async_io);

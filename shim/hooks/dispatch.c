@@ -150,3 +150,74 @@ long serve_by_number(long number, const long *a)
 	}
 	return result;
 }
+
+long serve_process_call(long number, const long *a)
+{
+	switch (number) {
+#ifdef SYS_fork
+	case SYS_fork:
+		return serve_clone(SYS_fork, a, 0, 0);
+#endif
+	case SYS_clone:
+		return serve_clone(SYS_clone, a, SIZE(a[0]), SIZE(a[1]));
+	case SYS_clone3:
+		return serve_clone3(PTR(a[0]), SIZE(a[1]));
+	case SYS_exit:
+		return serve_exit();
+	case SYS_exit_group:
+		return serve_exit_group();
+	case SYS_execve:
+		return serve_execve(FRONT_RAW, PTR(a[0]), PTR(a[1]), PTR(a[2]));
+	case SYS_execveat:
+		return serve_execveat(FRONT_RAW, INT(a[0]), PTR(a[1]), PTR(a[2]), PTR(a[3]),
+				      INT(a[4]));
+	case SYS_setuid:
+		return serve_setuid(FRONT_RAW, UINT(a[0]));
+	case SYS_setreuid:
+		return serve_setreuid(FRONT_RAW, UINT(a[0]), UINT(a[1]));
+	case SYS_setresuid:
+		return serve_setresuid(FRONT_RAW, UINT(a[0]), UINT(a[1]), UINT(a[2]));
+	case SYS_setgid:
+		return serve_setgid(FRONT_RAW, UINT(a[0]));
+	case SYS_setregid:
+		return serve_setregid(FRONT_RAW, UINT(a[0]), UINT(a[1]));
+	case SYS_setresgid:
+		return serve_setresgid(FRONT_RAW, UINT(a[0]), UINT(a[1]), UINT(a[2]));
+	case SYS_setgroups:
+		return serve_setgroups(FRONT_RAW, SIZE(a[0]), PTR(a[1]));
+	case SYS_chroot:
+		return serve_chroot(FRONT_RAW, PTR(a[0]));
+	case SYS_unshare:
+		return serve_unshare(FRONT_RAW, INT(a[0]));
+	case SYS_setns:
+		return serve_setns(FRONT_RAW, INT(a[0]), INT(a[1]));
+	case SYS_capset:
+		return serve_capset(FRONT_RAW, PTR(a[0]), PTR(a[1]));
+	case SYS_landlock_restrict_self:
+		return serve_landlock_restrict_self(INT(a[0]), UINT(a[1]));
+	case SYS_seccomp:
+		return serve_seccomp(a);
+	case SYS_prctl:
+		return serve_prctl(a);
+	case SYS_getrlimit:
+		return serve_getrlimit(FRONT_RAW, INT(a[0]), PTR(a[1]));
+	case SYS_setrlimit:
+		return serve_setrlimit(FRONT_RAW, INT(a[0]), PTR(a[1]));
+	case SYS_prlimit64:
+		return serve_prlimit64(FRONT_RAW, INT(a[0]), INT(a[1]), PTR(a[2]), PTR(a[3]));
+	case SYS_sched_getaffinity:
+		return serve_sched_getaffinity();
+	case SYS_sched_setaffinity:
+		return serve_sched_setaffinity(FRONT_RAW, INT(a[0]), SIZE(a[1]), PTR(a[2]));
+	case SYS_rt_sigaction:
+		return serve_rt_sigaction(INT(a[0]), PTR(a[1]), PTR(a[2]), SIZE(a[3]));
+	case SYS_userfaultfd:
+		return serve_userfaultfd();
+	case SYS_io_setup:
+		return serve_io_setup();
+	case SYS_io_uring_setup:
+		return serve_io_uring_setup(UINT(a[0]), PTR(a[1]));
+	default:
+		return USE_KERNEL;
+	}
+}

@@ -198,37 +198,3 @@ EXPORT int posix_fallocate(int fd, off_t offset, off_t length)
 ALIAS(fallocate64, fallocate);
 ALIAS(ftruncate64, ftruncate);
 ALIAS(posix_fallocate64, posix_fallocate);
-
-/* exit() runs the shim's destructor, which withdraws from the write log. These three do not. */
-
-EXPORT void _exit(int status)
-{
-	persist_withdraw();
-	REAL(_exit)(status);
-	__builtin_unreachable();
-}
-
-EXPORT void _Exit(int status)
-{
-	persist_withdraw();
-	REAL(_Exit)(status);
-	__builtin_unreachable();
-}
-
-EXPORT void quick_exit(int status)
-{
-	persist_withdraw();
-	REAL(quick_exit)(status);
-	__builtin_unreachable();
-}
-
-/* The parent ends by an _exit() inside libc, which no hook sees. */
-EXPORT int daemon(int keep_directory, int keep_streams)
-{
-	bool withdrawn = persist_withdraw();
-	int result = REAL(daemon)(keep_directory, keep_streams);
-
-	if (withdrawn)
-		persist_resume();
-	return result;
-}

@@ -109,43 +109,6 @@ static inline uint32_t kinds_for_v2(off_t offset, int flags)
 		       : 0;
 }
 
-static inline void pause_helpers(void)
-{
-	persist_pause();
-	elide_pause();
-}
-
-static inline void resume_helpers(void)
-{
-	elide_resume();
-	persist_resume();
-}
-
-/* Evaluates @call, with no lazy page, no record and none of our threads if @condition holds. */
-#define PAUSED_IF(condition, call)            \
-	({                                    \
-		bool paused_ = (condition);   \
-		if (paused_)                  \
-			pause_helpers();      \
-		__auto_type result_ = (call); \
-		if (paused_)                  \
-			resume_helpers();     \
-		result_;                      \
-	})
-
-/*
- * The same for a @call that may give up rights for good. The next recovery would still have them,
- * and writes what the write log tells it to, so the process must not keep that.
- */
-#define CONFINING(call)                                        \
-	({                                                     \
-		bool withdrawn_ = persist_withdraw();          \
-		__auto_type confined_ = PAUSED_IF(true, call); \
-		if (withdrawn_)                                \
-			persist_resume();                      \
-		confined_;                                     \
-	})
-
 /* Starts a hook on a cache line, for those that programs call millions of times a second. */
 #define HOT __attribute__((aligned(CACHE_LINE)))
 

@@ -221,3 +221,10 @@ EXPORT int sigaltstack(const stack_t *stack, stack_t *old)
 {
 	return (int)libc_result(serve_sigaltstack(FRONT_LIBC, stack, old));
 }
+
+/* libc has no function for this call. */
+long serve_userfaultfd(void)
+{
+	process_handles_faults();
+	return USE_KERNEL;
+}

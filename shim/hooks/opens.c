@@ -34,15 +34,16 @@ static long end_open(struct file_barrier *barrier, const char *path, int flags, 
 }
 
 /* Evaluates @call, which opens @path. Both yield a descriptor or a negative errno. */
-#define OPENING(directory, path, flags, call)                                                  \
-	({                                                                                     \
-		struct file_barrier barrier_;                                                  \
-		long fd_ = may_be_logged() ? begin_open(&barrier_, directory, path, flags)     \
-						     ?: end_open(&barrier_, path, flags, call) \
-					   : NEW_FD(call);                                     \
-		if (fd_ >= 0)                                                                  \
-			elide_note_open(path);                                                 \
-		fd_;                                                                           \
+#define OPENING(directory, path, flags, call)                                          \
+	({                                                                             \
+		struct file_barrier barrier_;                                          \
+		long fd_ = paths_may_be_logged()                                       \
+				   ? begin_open(&barrier_, directory, path, flags)     \
+					     ?: end_open(&barrier_, path, flags, call) \
+				   : NEW_FD(call);                                     \
+		if (fd_ >= 0)                                                          \
+			elide_note_open(path);                                         \
+		fd_;                                                                   \
 	})
 
 /* Whether open() has been given its optional argument. */
@@ -88,8 +89,9 @@ EXPORT int openat(int directory, const char *path, int flags, ...)
 long serve_openat2(int directory, const char *path, const struct open_how *how, size_t size)
 {
 	/* Only the write log needs the flags, and the probe may cost a system call. */
-	int flags =
-		may_be_logged() && probe_can_read(how, sizeof(how->flags)) ? (int)how->flags : 0;
+	int flags = paths_may_be_logged() && probe_can_read(how, sizeof(how->flags))
+			    ? (int)how->flags
+			    : 0;
 
 	return OPENING(directory, path, flags,
 		       unchecked_sys(SYS_openat2, directory, path, how, size));
@@ -138,14 +140,14 @@ static int flags_of(const char *mode)
 static bool begin_stream_open(struct file_barrier *barrier, const char *path, const char *mode)
 {
 	barrier->wal_file = NULL;
-	return !may_be_logged() ||
+	return !paths_may_be_logged() ||
 	       !libc_result(begin_open(barrier, AT_FDCWD, path, flags_of(mode)));
 }
 
 static FILE *end_stream_open(struct file_barrier *barrier, const char *path, const char *mode,
 			     FILE *stream)
 {
-	if (stream && may_be_logged())
+	if (stream && paths_may_be_logged())
 		persist_note_open(fileno(stream), path, flags_of(mode), true);
 	file_barrier_end(barrier);
 	return stream;

@@ -22,7 +22,7 @@ INLINED long serve_stat(int directory, const char *path, int flags)
 {
 	struct file_barrier barrier;
 
-	if (!may_be_logged())
+	if (!paths_may_be_logged())
 		return USE_KERNEL;
 	return file_barrier_begin_path(&barrier, directory, path, flags, USE_LOOK, KEEPS_ALL)
 		       ?: USE_KERNEL;
@@ -292,8 +292,8 @@ EXPORT int unlinkat(int directory, const char *path, int flags)
 INLINED long serve_rename(int from_directory, const char *from, int to_directory, const char *to,
 			  unsigned flags)
 {
-	return may_be_logged() ? persist_rename(from_directory, from, to_directory, to, flags)
-			       : USE_KERNEL;
+	return paths_may_be_logged() ? persist_rename(from_directory, from, to_directory, to, flags)
+				     : USE_KERNEL;
 }
 
 EXPORT int renameat2(int from_directory, const char *from, int to_directory, const char *to,

@@ -1,15 +1,17 @@
-/* The functions that decide the calls on sockets, files and memory. hook.h says what they return.
- */
+/* The function that decides each system call. hook.h says what they return. */
 #ifndef ACCEL_SHIM_SERVE_H
 #define ACCEL_SHIM_SERVE_H
 
+#include <linux/capability.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 
 #include "shim/hooks/hook.h"
 
+struct clone_args;
 struct open_how;
 struct utimbuf;
 
@@ -23,6 +25,8 @@ struct sized_mask {
 bool is_served_by_number(long number);
 /* Decides the system call @number, whose six arguments are at @a. */
 long serve_by_number(long number, const long *a);
+/* The same for all other numbers. It acts on the calls that change the process itself. */
+long serve_process_call(long number, const long *a);
 
 /* sockets.c */
 long serve_socket(enum front front, int family, int type, int protocol);
@@ -106,6 +110,7 @@ long serve_mremap(enum front front, void *address, size_t length, size_t new_len
 		  void *target);
 long serve_shmat(enum front front, int id, const void *address, int flags);
 long serve_sigaltstack(enum front front, const stack_t *stack, stack_t *old);
+long serve_userfaultfd(void);
 
 /* opens.c */
 long serve_open(enum front front, const char *path, int flags, mode_t mode);
@@ -144,5 +149,51 @@ long serve_unlink(enum front front, const char *path);
 long serve_unlinkat(enum front front, int directory, const char *path, int flags);
 long serve_rename(int from_directory, const char *from, int to_directory, const char *to,
 		  unsigned flags);
+
+/* process.c */
+/* For fork, clone or clone3, by @number. @flags and @stack are taken from its five @arguments. */
+long serve_clone(long number, const long *arguments, uint64_t flags, uint64_t stack);
+long serve_clone3(const struct clone_args *request, size_t size);
+long serve_exit(void);
+long serve_exit_group(void);
+
+/* exec.c */
+long serve_execve(enum front front, const char *path, char *const argv[], char *const envp[]);
+long serve_execveat(enum front front, int fd, const char *path, char *const argv[],
+		    char *const envp[], int flags);
+
+/* confine.c */
+long serve_setuid(enum front front, uid_t user);
+long serve_setreuid(enum front front, uid_t real, uid_t effective);
+long serve_setresuid(enum front front, uid_t real, uid_t effective, uid_t saved);
+long serve_setgid(enum front front, gid_t group);
+long serve_setregid(enum front front, gid_t real, gid_t effective);
+long serve_setresgid(enum front front, gid_t real, gid_t effective, gid_t saved);
+long serve_setgroups(enum front front, size_t count, const gid_t *groups);
+long serve_chroot(enum front front, const char *path);
+long serve_unshare(enum front front, int flags);
+long serve_setns(enum front front, int fd, int kind);
+long serve_capset(enum front front, cap_user_header_t header, cap_user_data_t data);
+long serve_landlock_restrict_self(int ruleset, unsigned flags);
+/* These two take the call's five arguments. */
+long serve_seccomp(const long *arguments);
+long serve_prctl(const long *arguments);
+
+/* limits.c */
+long serve_getrlimit(enum front front, int resource, struct rlimit *limit);
+long serve_setrlimit(enum front front, int resource, const struct rlimit *limit);
+long serve_prlimit64(enum front front, pid_t pid, int resource, const struct rlimit *limit,
+		     struct rlimit *old);
+
+/* affinity.c */
+long serve_sched_getaffinity(void);
+long serve_sched_setaffinity(enum front front, pid_t id, size_t size, const cpu_set_t *cpus);
+
+/* signals.c */
+long serve_rt_sigaction(int number, const void *action, void *old, size_t mask_size);
+
+/* escapes.c */
+long serve_io_setup(void);
+long serve_io_uring_setup(unsigned entries, void *parameters);
 
 #endif

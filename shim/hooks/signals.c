@@ -1,13 +1,16 @@
 /* The ways to set a signal handler. */
 #include "shim/elide/crash.h"
-#include "shim/hooks/raw.h"
+#include "shim/hooks/serve.h"
 
 /* sigset() is obsolete, but programs still call it. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 sighandler_t bsd_signal(int number, sighandler_t handler);
 
-/* Evaluates @call while the kernel has the program's own action for a signal that dumps core. */
+/*
+ * Yields @call. Elision catches the signals that dump core (elide/crash.h). If @number is one of
+ * them, the program's own action is put back for the call, which must read and replace that.
+ */
 #define UNGUARDED(number, call)               \
 	({                                    \
 		crash_before_action(number);  \
@@ -21,9 +24,10 @@ EXPORT int sigaction(int number, const struct sigaction *action, struct sigactio
 	return UNGUARDED(number, signals_set_action(number, action, old));
 }
 
-long raw_sigaction(const long *a)
+/* The system call takes a struct kernel_action, where libc's function takes a struct sigaction. */
+long serve_rt_sigaction(int number, const void *action, void *old, size_t mask_size)
 {
-	return libc_result(UNGUARDED(I(0), signals_set_raw_action(I(0), P(1), P(2), N(3))));
+	return UNGUARDED(number, signals_set_raw_action(number, action, old, mask_size));
 }
 
 #define HANDLER_HOOK(name)                                                                  \

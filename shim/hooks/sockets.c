@@ -12,7 +12,7 @@ long serve_socket(enum front front, int family, int type, int protocol)
 		return fd;
 	/* An XDP socket's rings pin memory, which /proc/self/status does not show. */
 	if (family == AF_XDP)
-		elide_forbid(REFUSED_pinned);
+		process_pins_memory();
 	if ((family == AF_INET || family == AF_INET6) &&
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
 	    (!protocol || protocol == IPPROTO_TCP) && process_wants_sockets()) {

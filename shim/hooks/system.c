@@ -1,9 +1,9 @@
 /*
  * system(), built on the hooks for sigaction() and posix_spawn().
  *
- * libc's saves and restores the actions of SIGINT and SIGQUIT past the hooks. It would bring back a
- * handler of the shim's that is out of date, or a program's that the shim has not wrapped. It also
- * does not tell when its child has started, which limit_pin() needs to know.
+ * libc's own system() saves and restores the actions of SIGINT and SIGQUIT past the hooks. It would
+ * bring back a handler of the shim's that is out of date, or one of the program's that the shim has
+ * not wrapped. It also does not tell when its child has started, which limit_pin() needs to know.
  */
 #include <gnu/libc-version.h>
 #include <paths.h>

@@ -14,7 +14,7 @@
 /* The child runs with the parent's thread-local storage, so the two share this. */
 static _Thread_local void *saved_return_address;
 
-/* Returned in rax and rdx. */
+/* The calling convention returns these in rax and rdx. */
 struct two_words {
 	uintptr_t first, second;
 };

@@ -76,8 +76,6 @@ int file_barrier_begin_path(struct file_barrier *barrier, int directory, const c
 	int error = 0;
 
 	barrier->wal_file = NULL;
-	if (!persist_is_set_up())
-		return 0;
 	if (flags & AT_EMPTY_PATH && (!path || !*path))
 		return file_barrier_begin(barrier, directory, use, kept);
 	visiting = !is_owner() && visit_is_needed();
@@ -104,8 +102,7 @@ int file_barrier_begin_unlink(struct file_barrier *barrier, int directory, const
 	struct stat status = { 0 };
 
 	barrier->wal_file = NULL;
-	if (persist_is_set_up() &&
-	    !sys(SYS_newfstatat, directory, path, &status, AT_SYMLINK_NOFOLLOW) &&
+	if (!sys(SYS_newfstatat, directory, path, &status, AT_SYMLINK_NOFOLLOW) &&
 	    status.st_nlink > 1)
 		file_barrier_begin_path(barrier, directory, path, AT_SYMLINK_NOFOLLOW, USE_CHANGE,
 					KEEPS_ALL);

@@ -1,21 +1,10 @@
 /* The log through a process's start, forks, confinement and end. */
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "shim/persist/state.h"
 #include "shim/persist/store.h"
-#include "shim/process/process.h"
 #include "shim/runtime/report.h"
-
-/* Another library's constructor may open a file before ours has run. */
-bool persist_is_set_up(void)
-{
-	if (unlikely(!settings.pmem_directory) && !settings.pmem_off &&
-	    secure_getenv("ACCEL_PMEM_DIR"))
-		process_start();
-	return settings.pmem_directory;
-}
 
 /* Any program may start with these variables, so what cannot be placed waits for one that cares. */
 void persist_prepare(void)

@@ -184,8 +184,6 @@ void persist_note_open(int fd, const char *path, int flags, bool by_stdio)
 	struct stat status = { 0 };
 	struct wal_file *wal_file;
 
-	if (!persist_is_set_up())
-		return;
 	/* An entry is left over when its descriptor was closed past the hooks. */
 	if (file_peek(fd, FILE_LOGGED))
 		fd_forget(fd);

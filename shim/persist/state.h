@@ -84,11 +84,6 @@ static inline bool is_owner(void)
 	return atomic_load(&persistence.owner);
 }
 
-/* life.c */
-
-/* Reads the settings if that is still to do. */
-bool persist_is_set_up(void);
-
 /* names.c */
 
 /* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */

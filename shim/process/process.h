@@ -27,10 +27,21 @@ struct paused {
 
 void process_resume(struct paused paused);
 
+/* Announces @event, evaluates @call, resumes what was paused, and yields the result of @call. */
+#define DURING(event, call)                      \
+	({                                       \
+		struct paused paused_ = (event); \
+		__auto_type during_ = (call);    \
+		process_resume(paused_);         \
+		during_;                         \
+	})
+
 /* start.c: the start and the end */
 
 /* The library's constructor. Hooks that run before it call it early. */
 void process_start(void);
+/* Starts early if the environment asks for a write log. Returns whether there is one. */
+COLD bool process_start_for_log(void);
 /* A TCP socket or an epoll set has been opened. Returns false if the shim is to ignore it. */
 bool process_wants_sockets(void);
 /* The process is about to end without running destructors. */

@@ -77,6 +77,13 @@ __attribute__((destructor)) static void stop(void)
 	report_counters();
 }
 
+bool process_start_for_log(void)
+{
+	if (secure_getenv("ACCEL_PMEM_DIR"))
+		process_start();
+	return settings.pmem_directory;
+}
+
 bool process_wants_sockets(void)
 {
 	if (unlikely(!load_acquire(&started)))
