@@ -22,6 +22,7 @@ ctl_common_sources = shim_common_sources + files(
   'wire/write.c',
 )
 daemon_common_sources = ctl_common_sources + files(
+  'daemons/capture_writer.c',
   'daemons/pool_guard.c',
   'daemons/rx_allocator.c',
   'daemons/shm.c',

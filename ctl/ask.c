@@ -8,12 +8,12 @@
 
 #include "common/base/log.h"
 
-static void set_timeout(int fd, uint64_t patience)
+static void set_timeout(int fd, uint64_t timeout)
 {
 	struct timeval limit = { 0 };
 
-	if (patience != NEVER)
-		limit = (struct timeval){ (time_t)(patience / SECOND), (long)(patience % SECOND) };
+	if (timeout != NEVER)
+		limit = (struct timeval){ (time_t)(timeout / SECOND), (long)(timeout % SECOND) };
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 }
@@ -57,36 +57,56 @@ void ask_close(struct daemon_link *link)
 	link->fd = -1;
 }
 
-void ask_set_timeout(struct daemon_link *link, uint64_t patience)
+void ask_set_timeout(struct daemon_link *link, uint64_t timeout)
 {
-	set_timeout(link->fd, patience);
+	set_timeout(link->fd, timeout);
 }
 
-bool ask_on(struct daemon_link *link, struct control_message *message, const struct fd_list *sent,
+int ask_try(int fd, struct control_message request, union reply *reply, struct fd_list *received)
+{
+	ssize_t size = message_send(fd, &request, control_finish_request(&request), NULL, 0);
+
+	reply->message = (struct control_message){ 0 };
+	if (size > 0)
+		size = message_receive(fd, reply, sizeof(*reply), received, 0);
+	if (size <= 0)
+		return (int)size ?: -ECONNRESET;
+	if (reply->message.version != PROTOCOL_VERSION)
+		return -EPROTO;
+	if (!control_reply_is_valid(&reply->message, (size_t)size) ||
+	    reply->message.op != request.op)
+		return -EBADMSG;
+	if (request.op == CONTROL_STATS && (reply->message.length % sizeof(struct stat_record) ||
+					    !stat_list_is_valid(stats_of_reply(reply))))
+		return -EBADMSG;
+	return 0;
+}
+
+bool ask_on(struct daemon_link *link, struct control_message request, union reply *reply,
 	    struct fd_list *received)
 {
-	ssize_t got;
+	int error = ask_try(link->fd, request, reply, received);
 
-	message->version = PROTOCOL_VERSION;
-	got = message_send(link->fd, message, sizeof(*message), sent, 0);
-	if (got > 0)
-		got = message_receive(link->fd, message, sizeof(*message), received, 0);
-	if (got <= 0)
-		return fail("acceld at %s does not answer; look at its log", link->path);
-	if (message->version != PROTOCOL_VERSION || got != sizeof(*message))
+	if (error == -EPROTO)
 		return fail(
 			"acceld speaks protocol %u and accelctl %u; use the two from one release",
-			message->version, PROTOCOL_VERSION);
-	return true;
+			reply->message.version, PROTOCOL_VERSION);
+	if (error == -EBADMSG)
+		return fail("acceld at %s sent a malformed reply; look at its log", link->path);
+	return !error || fail("acceld at %s does not answer; look at its log", link->path);
 }
 
-bool ask(const char *path, enum control_op op, struct control_message *reply)
+bool ask_stats(struct daemon_link *link, union reply *reply)
+{
+	return ask_on(link, (struct control_message){ .op = CONTROL_STATS }, reply, NULL);
+}
+
+bool ask(const char *path, enum control_op op, union reply *reply)
 {
 	struct daemon_link link;
-	bool answered;
+	bool answered = ask_open(&link, path) &&
+			ask_on(&link, (struct control_message){ .op = op }, reply, NULL);
 
-	*reply = (struct control_message){ .op = op };
-	answered = ask_open(&link, path) && ask_on(&link, reply, NULL, NULL);
 	ask_close(&link);
 	return answered;
 }

@@ -122,21 +122,22 @@ static bool explain_refusal(int error)
 
 static bool get_area(struct reader *reader)
 {
-	struct control_message figures = { .op = CONTROL_STATS }, grant = { .op = CONTROL_CAPTURE };
+	union reply counters, grant;
 	struct fd_list fds = { 0 };
+	uint64_t cores;
 
-	if (!ask_on(&reader->link, &figures, NULL, NULL) ||
-	    !ask_on(&reader->link, &grant, NULL, &fds))
+	if (!ask_stats(&reader->link, &counters) ||
+	    !ask_on(&reader->link, (struct control_message){ .op = CONTROL_CAPTURE }, &grant, &fds))
 		return false;
-	if (grant.result)
-		return explain_refusal(-grant.result);
+	if (grant.message.result)
+		return explain_refusal(-grant.message.result);
 	reader->area = fds.count ? map_shared(fds.fds[0], sizeof(*reader->area)) : NULL;
 	fd_list_close(&fds);
 	if (!reader->area)
 		return fail("cannot map the capture's memory; raise this process's limits");
+	cores = stat_value(stats_of_reply(&counters), STAT(cores_limit));
 	/* So that it is our memory, and the fast path need not stop to allocate it. */
-	for (uint32_t core = 0; core < min_of(figures.stats[STAT_cores_limit], (uint64_t)MAX_CORES);
-	     core++)
+	for (uint32_t core = 0; core < min_of(cores, (uint64_t)MAX_CORES); core++)
 		make_resident(&reader->area->lanes[core], sizeof(struct capture_lane));
 	return true;
 }

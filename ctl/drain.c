@@ -12,41 +12,41 @@
 
 static bool set_draining(struct daemon_link *link, bool on)
 {
-	struct control_message message = { .op = CONTROL_DRAIN, .id = on };
+	const struct control_message request = { .op = CONTROL_DRAIN, .id = on };
+	union reply reply;
 
-	if (!ask_on(link, &message, NULL, NULL))
+	if (!ask_on(link, request, &reply, NULL))
 		return false;
-	if (message.result == -EBUSY)
+	if (reply.message.result == -EBUSY)
 		return fail("acceld is still handing connections back; try again when it has done");
-	return !message.result || fail("only root may drain acceld or resume it");
+	return !reply.message.result || fail("only root may drain acceld or resume it");
 }
 
-static bool read_stats(struct daemon_link *link, struct control_message *message)
+static uint64_t growth(const union reply *before, const union reply *after, const char *name)
 {
-	*message = (struct control_message){ .op = CONTROL_STATS };
-	return ask_on(link, message, NULL, NULL);
+	return stat_value(stats_of_reply(after), name) - stat_value(stats_of_reply(before), name);
 }
 
 static int drain(const struct invocation *call)
 {
 	const struct timespec nap = to_timespec(NAP);
-	struct control_message before, after;
+	union reply before, after;
 	struct daemon_link link;
 	uint64_t moved, lost;
 
-	if (!ask_open(&link, call->socket) || !read_stats(&link, &before) ||
+	if (!ask_open(&link, call->socket) || !ask_stats(&link, &before) ||
 	    !set_draining(&link, true))
 		return EXIT_FAILURE;
 	/* acceld answers nothing while it moves them. */
 	ask_set_timeout(&link, NEVER);
 	do {
 		nanosleep(&nap, NULL);
-		if (!read_stats(&link, &after))
+		if (!ask_stats(&link, &after))
 			return EXIT_FAILURE;
-	} while (!after.stats[STAT_drained] && after.result == -ESHUTDOWN);
-	moved = after.stats[STAT_connections_handed_back] -
-		before.stats[STAT_connections_handed_back];
-	lost = after.stats[STAT_connections_lost] - before.stats[STAT_connections_lost];
+	} while (!stat_value(stats_of_reply(&after), STAT(drained)) &&
+		 after.message.result == -ESHUTDOWN);
+	moved = growth(&before, &after, STAT(connections_handed_back));
+	lost = growth(&before, &after, STAT(connections_lost));
 	printf(call->json ? "{\"handed_back\": %" PRIu64 ", \"reset\": %" PRIu64 "}\n"
 			  : "drained: %" PRIu64 " connections handed to the kernel, %" PRIu64
 			    " reset\n",

@@ -5,59 +5,61 @@
 #include "common/base/log.h"
 #include "ctl/names.h"
 
-static bool page_is_sound(const uint8_t *page, size_t size, size_t entry_size)
+/* Whether @entry, and all that belongs to it, is well formed and lies within @room bytes. */
+static bool entry_is_valid(const struct listing_entry *entry, size_t room, enum control_op op)
 {
-	while (size) {
-		const struct listing_entry *entry = (const struct listing_entry *)page;
+	const struct program_entry *program =
+		op == CONTROL_PROGRAMS ? (const struct program_entry *)entry : NULL;
+	size_t needed = program ? sizeof(*program) : sizeof(struct socket_entry);
 
-		if (size < entry_size || entry->size > size || entry->size % 8 ||
-		    entry->size < entry_size + (size_t)entry->pid_count * sizeof(int32_t) ||
-		    entry->name[sizeof(entry->name) - 1])
-			return false;
-		page += entry->size;
-		size -= entry->size;
-	}
-	return true;
+	if (room < needed)
+		return false;
+	needed += (size_t)entry->pid_count * sizeof(int32_t);
+	if (program)
+		needed += (size_t)program->stat_count * sizeof(struct stat_record);
+	return entry->size >= needed && entry->size <= room && entry->size % 8 == 0 &&
+	       !entry->name[sizeof(entry->name) - 1] &&
+	       (!program || stat_list_is_valid(stats_of_program(program)));
 }
 
-static bool receive_page(struct daemon_link *link, enum control_op op, size_t size,
-			 struct listing *listing)
+static bool append_page(const struct daemon_link *link, const union reply *reply,
+			struct listing *listing)
 {
-	uint8_t *grown = realloc(listing->bytes, listing->size + size);
+	size_t size = reply->message.length;
+	const struct listing_entry *entry;
+	uint8_t *grown;
 
+	for (size_t at = 0; at < size; at += entry->size) {
+		entry = (const struct listing_entry *)(reply->list + at);
+		if (!entry_is_valid(entry, size - at, reply->message.op))
+			return fail("acceld at %s broke off its listing; look at its log",
+				    link->path);
+	}
+	grown = realloc(listing->bytes, listing->size + size);
 	if (!grown)
 		return fail("out of memory; ask for less, with --pid or --port");
-	listing->bytes = grown;
-	if (message_receive(link->fd, grown + listing->size, size, NULL, 0) != (ssize_t)size ||
-	    !page_is_sound(grown + listing->size, size,
-			   op == CONTROL_SOCKETS ? sizeof(struct socket_entry)
-						 : sizeof(struct program_entry)))
-		return fail("acceld at %s broke off its listing; look at its log", link->path);
-	listing->size += size;
+	memcpy(grown + listing->size, reply->list, size);
+	*listing = (struct listing){ grown, listing->size + size };
 	return true;
 }
 
 bool listing_fetch(struct daemon_link *link, enum control_op op, struct listing_filter filter,
 		   struct listing *listing)
 {
-	uint32_t cursor = 0;
+	struct control_message request = { .op = op, .filter = filter };
+	union reply reply;
 
 	*listing = (struct listing){ NULL };
 	do {
-		struct control_message message = { .op = op,
-						   .id = cursor,
-						   .listing.filter = filter };
-
-		if (!ask_on(link, &message, NULL, NULL))
+		if (!ask_on(link, request, &reply, NULL))
 			return false;
-		if (message.result)
+		if (reply.message.result)
 			return fail("acceld refuses the listing: %s; look at its log",
-				    strerror(-message.result));
-		if (message.listing.bytes &&
-		    !receive_page(link, op, message.listing.bytes, listing))
+				    strerror(-reply.message.result));
+		if (reply.message.length && !append_page(link, &reply, listing))
 			return false;
-		cursor = message.id;
-	} while (cursor);
+		request.id = reply.message.id;
+	} while (request.id);
 	return true;
 }
 
@@ -84,8 +86,8 @@ void listing_write_owner(struct writer *out, const struct listing_entry *entry, 
 
 bool sample_take(struct daemon_link *link, struct sample *sample)
 {
-	*sample = (struct sample){ .daemon.op = CONTROL_STATS };
-	if (!ask_on(link, &sample->daemon, NULL, NULL))
+	sample->programs = (struct listing){ NULL };
+	if (!ask_stats(link, &sample->daemon))
 		return false;
 	sample->time = clock_now();
 	return listing_fetch(link, CONTROL_PROGRAMS, (struct listing_filter){ 0 },

@@ -21,7 +21,7 @@ bool listing_ask(const char *path, enum control_op op, struct listing_filter fil
 /* The daemon's figures and its programs at one time. */
 struct sample {
 	uint64_t time;
-	struct control_message daemon; /* the reply to CONTROL_STATS */
+	union reply daemon; /* the reply to CONTROL_STATS */
 	struct listing programs;
 };
 
@@ -35,6 +35,14 @@ bool sample_take(struct daemon_link *link, struct sample *sample);
 	     item = (const type *)((const uint8_t *)item + item->entry.size))
 
 #define pids_of(item) ((const int32_t *)((item) + 1))
+
+static inline struct stat_list stats_of_program(const struct program_entry *program)
+{
+	const struct stat_record *end =
+		(const struct stat_record *)((const uint8_t *)program + program->entry.size);
+
+	return (struct stat_list){ end - program->stat_count, end };
+}
 
 /* The JSON members that say whose an entry is. */
 void listing_write_owner(struct writer *out, const struct listing_entry *entry,

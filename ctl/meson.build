@@ -1,7 +1,7 @@
 tune_sources = files('advice.c', 'survey.c', 'tasks.c', 'text.c', 'tune.c',
   'names.c') + log_sources
-report_sources = files('ask.c', 'command.c', 'connections.c', 'figures.c',
-  'listing.c', 'metrics.c', 'programs.c', 'table.c', 'top.c')
+report_sources = files('ask.c', 'command.c', 'connections.c', 'listing.c',
+  'metrics.c', 'programs.c', 'stat_list.c', 'table.c', 'top.c')
 accelctl_sources = tune_sources + report_sources + files(
   'binary.c',
   'capture.c',

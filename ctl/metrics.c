@@ -1,9 +1,9 @@
 /* The text format of Prometheus, version 0.0.4. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "ctl/commands.h"
-#include "ctl/figures.h"
 #include "ctl/names.h"
 #include "ctl/reports.h"
 
@@ -18,15 +18,16 @@ static const struct family {
 	{ "dropped_", "dropped", "frames dropped, by reason" },
 };
 
-static const struct {
-	enum stat_id id;
-	const char *meaning;
-} program_figures[] = {
-	{ STAT_listeners, "listening sockets of the program under accel" },
-	{ STAT_connections, "its connections, from the handshake's end to TIME_WAIT" },
-	{ STAT_connections_opened, "ends of connections that accel has carried for it" },
-	{ STAT_rx_bytes, "payload delivered to it" },
-	{ STAT_tx_bytes, "payload sent for it, without retransmissions" },
+/* The statistics that each program has a metric for, even while they are zero. */
+static const struct program_stat {
+	const char *name, *meaning;
+	bool is_gauge;
+} program_stats[] = {
+	{ STAT(listeners), "listening sockets of the program under accel", true },
+	{ STAT(connections), "its connections, from the handshake's end to TIME_WAIT", true },
+	{ STAT(connections_opened), "ends of connections that accel has carried for it" },
+	{ STAT(rx_bytes), "payload delivered to it" },
+	{ STAT(tx_bytes), "payload sent for it, without retransmissions" },
 };
 
 struct metric {
@@ -77,54 +78,75 @@ static void put_program_value(FILE *file, const struct metric *metric,
 	fprintf(file, "\"} %" PRIu64 "\n", value);
 }
 
-static bool is_in_family(enum stat_id id)
+static bool is_in_family(const struct stat_record *record)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
-		if (figure_reason(id, families[i].prefix))
+		if (stat_reason(record, families[i].prefix))
 			return true;
 	}
 	return false;
 }
 
-static void put_cores(FILE *file, const uint64_t *stats, const char *name, enum stat_id first)
+/* For a name such as "core3_bytes", sets *@core to 3 and returns "bytes". Otherwise NULL. */
+static const char *split_core_name(const char *name, unsigned long *core)
 {
-	const uint32_t step = STAT_core1_packets - STAT_core0_packets;
-	struct metric metric = declare(file, "core_", name, false, figures[first].meaning);
+	const size_t lead = strlen("core");
+	char *rest;
 
-	for (uint32_t core = 0, id = first; id < STAT_COUNT; core++, id += step) {
-		if (core < stats[STAT_cores_limit] || stats[id])
-			fprintf(file, "%s{core=\"%u\"} %" PRIu64 "\n", metric.name, core,
-				stats[id]);
+	if (strncmp(name, "core", lead) != 0 || !isdigit((unsigned char)name[lead]))
+		return NULL;
+	*core = strtoul(name + lead, &rest, 10);
+	return *rest == '_' ? rest + 1 : NULL;
+}
+
+/* Writes one metric, labelled by core, for @first and the same statistic of the other cores. */
+static void put_cores(FILE *file, struct stat_list stats, const struct stat_record *first,
+		      const char *name)
+{
+	struct metric metric = declare(file, "core_", name, first->is_gauge, first->meaning);
+	uint64_t limit = stat_value(stats, STAT(cores_limit));
+	unsigned long core;
+
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+		const char *found = split_core_name(record->name, &core);
+
+		if (found && !strcmp(found, name) && (core < limit || record->value))
+			fprintf(file, "%s{core=\"%lu\"} %" PRIu64 "\n", metric.name, core,
+				record->value);
 	}
 }
 
-static void put_daemon(FILE *file, const struct control_message *reply)
+static void put_daemon(FILE *file, const union reply *reply)
 {
-	const uint64_t *stats = reply->stats;
+	const struct stat_list stats = stats_of_reply(reply);
+	unsigned long core;
 	struct metric metric;
 
 	metric = declare(file, "", "build_info", true, "the release of accelctl, as a label");
 	fprintf(file, "%s{version=\"" ACCEL_VERSION "\"} 1\n", metric.name);
 	metric = declare(file, "", "ready", true, "1 while acceld can serve");
-	fprintf(file, "%s %d\n", metric.name, !reply->result);
-	for (int id = 0; id < STAT_core0_packets; id++) {
-		if (is_in_family(id))
+	fprintf(file, "%s %d\n", metric.name, !reply->message.result);
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+		if (is_in_family(record) || split_core_name(record->name, &core))
 			continue;
-		metric = declare(file, "", figures[id].name, figures[id].is_gauge,
-				 figures[id].meaning);
-		fprintf(file, "%s %" PRIu64 "\n", metric.name, stats[id]);
+		metric = declare(file, "", record->name, record->is_gauge, record->meaning);
+		fprintf(file, "%s %" PRIu64 "\n", metric.name, record->value);
 	}
 	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
 	     family++) {
 		metric = declare(file, "", family->name, false, family->meaning);
-		for (int id = 0; id < STAT_COUNT; id++) {
-			if (figure_reason(id, family->prefix))
+		for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+			if (stat_reason(record, family->prefix))
 				fprintf(file, "%s{reason=\"%s\"} %" PRIu64 "\n", metric.name,
-					figure_reason(id, family->prefix), stats[id]);
+					stat_reason(record, family->prefix), record->value);
 		}
 	}
-	put_cores(file, stats, "packets", STAT_core0_packets);
-	put_cores(file, stats, "bytes", STAT_core0_bytes);
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+		const char *name = split_core_name(record->name, &core);
+
+		if (name && core == 0)
+			put_cores(file, stats, record, name);
+	}
 }
 
 /* Only those that have occurred: thirty series of zeros for each program would cost too much. */
@@ -134,11 +156,13 @@ static void put_program_reasons(FILE *file, const struct listing *programs,
 	struct metric metric = declare(file, "program_", family->name, false, family->meaning);
 
 	listing_for_each(struct program_entry, program, programs) {
-		for (int id = 0; id < STAT_COUNT; id++) {
-			if (program->stats[id] && figure_reason(id, family->prefix))
+		const struct stat_list stats = stats_of_program(program);
+
+		for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+			if (stat_reason(record, family->prefix))
 				put_program_value(file, &metric, &program->entry,
-						  figure_reason(id, family->prefix),
-						  program->stats[id]);
+						  stat_reason(record, family->prefix),
+						  record->value);
 		}
 	}
 }
@@ -146,13 +170,14 @@ static void put_program_reasons(FILE *file, const struct listing *programs,
 void metrics_report(FILE *file, const struct sample *sample)
 {
 	put_daemon(file, &sample->daemon);
-	for (size_t i = 0; i < ARRAY_SIZE(program_figures); i++) {
-		enum stat_id id = program_figures[i].id;
-		struct metric metric = declare(file, "program_", figures[id].name,
-					       figures[id].is_gauge, program_figures[i].meaning);
+	for (size_t i = 0; i < ARRAY_SIZE(program_stats); i++) {
+		const struct program_stat *stat = &program_stats[i];
+		struct metric metric =
+			declare(file, "program_", stat->name, stat->is_gauge, stat->meaning);
 
 		listing_for_each(struct program_entry, program, &sample->programs)
-			put_program_value(file, &metric, &program->entry, NULL, program->stats[id]);
+			put_program_value(file, &metric, &program->entry, NULL,
+					  stat_value(stats_of_program(program), stat->name));
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
 		if (families[i].by_program)

@@ -2,20 +2,21 @@
 #include <stdlib.h>
 
 #include "ctl/commands.h"
-#include "ctl/figures.h"
 #include "ctl/names.h"
 #include "ctl/reports.h"
 #include "ctl/table.h"
 
-static const enum stat_id own_figures[] = { STAT_listeners, STAT_connections,
-					    STAT_connections_opened, STAT_rx_bytes, STAT_tx_bytes };
+/* The statistics of a program that are members of its JSON object. */
+static const char *const own_stats[] = { STAT(listeners), STAT(connections),
+					 STAT(connections_opened), STAT(rx_bytes), STAT(tx_bytes) };
 
 static uint64_t total_of(const struct program_entry *program, const char *prefix)
 {
 	uint64_t total = 0;
+	const struct stat_list stats = stats_of_program(program);
 
-	for (int id = 0; id < STAT_COUNT; id++)
-		total += figure_reason(id, prefix) ? program->stats[id] : 0;
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++)
+		total += stat_reason(record, prefix) ? record->value : 0;
 	return total;
 }
 
@@ -24,24 +25,20 @@ static void add_programs(struct table *table, const void *context)
 	const struct listing *programs = context;
 
 	listing_for_each(struct program_entry, program, programs) {
+		const struct stat_list stats = stats_of_program(program);
+
 		table_cell(table, "%" PRIu64, program->entry.program);
 		table_cell(table, "%s", name_of_user(program->entry.user));
 		table_pids(table, pids_of(program), program->entry.pid_count);
-		table_cell(table, "%" PRIu64, program->stats[STAT_listeners]);
-		table_cell(table, "%" PRIu64, program->stats[STAT_connections]);
-		table_cell(table, "%" PRIu64, program->stats[STAT_connections_opened]);
-		table_amount(table, (double)program->stats[STAT_rx_bytes]);
-		table_amount(table, (double)program->stats[STAT_tx_bytes]);
+		table_cell(table, "%" PRIu64, stat_value(stats, STAT(listeners)));
+		table_cell(table, "%" PRIu64, stat_value(stats, STAT(connections)));
+		table_cell(table, "%" PRIu64, stat_value(stats, STAT(connections_opened)));
+		table_amount(table, (double)stat_value(stats, STAT(rx_bytes)));
+		table_amount(table, (double)stat_value(stats, STAT(tx_bytes)));
 		table_cell(table, "%" PRIu64, total_of(program, LEFT_PREFIX));
 		table_cell(table, "%" PRIu64, total_of(program, HANDED_BACK_PREFIX));
 		table_cell(table, "%s", program->entry.name);
 	}
-}
-
-static bool has_reason(const struct program_entry *program, enum stat_id id)
-{
-	return program->stats[id] &&
-	       (figure_reason(id, LEFT_PREFIX) || figure_reason(id, HANDED_BACK_PREFIX));
 }
 
 static void add_reasons(struct table *table, const void *context)
@@ -49,13 +46,16 @@ static void add_reasons(struct table *table, const void *context)
 	const struct listing *programs = context;
 
 	listing_for_each(struct program_entry, program, programs) {
-		for (int id = 0; id < STAT_COUNT; id++) {
-			if (!has_reason(program, id))
+		const struct stat_list stats = stats_of_program(program);
+
+		for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+			if (!stat_reason(record, LEFT_PREFIX) &&
+			    !stat_reason(record, HANDED_BACK_PREFIX))
 				continue;
 			table_cell(table, "%" PRIu64, program->entry.program);
-			table_cell(table, "%" PRIu64, program->stats[id]);
-			table_cell(table, "%s", figures[id].name);
-			table_cell(table, "%s", figures[id].meaning);
+			table_cell(table, "%" PRIu64, record->value);
+			table_cell(table, "%s", record->name);
+			table_cell(table, "%s", record->meaning);
 		}
 	}
 }
@@ -85,10 +85,12 @@ static void print_tables(FILE *file, const struct listing *programs)
 static void write_reasons(struct writer *out, const char *key, const struct program_entry *program,
 			  const char *prefix)
 {
+	const struct stat_list stats = stats_of_program(program);
+
 	write_object(out, key);
-	for (int id = 0; id < STAT_COUNT; id++) {
-		if (program->stats[id] && figure_reason(id, prefix))
-			write_number(out, figure_reason(id, prefix), (int64_t)program->stats[id]);
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
+		if (stat_reason(record, prefix))
+			write_number(out, stat_reason(record, prefix), (int64_t)record->value);
 	}
 	write_object_end(out);
 }
@@ -106,9 +108,9 @@ void programs_report(FILE *file, const struct listing *programs, bool json)
 	listing_for_each(struct program_entry, program, programs) {
 		write_row(&out);
 		listing_write_owner(&out, &program->entry, pids_of(program));
-		for (size_t i = 0; i < ARRAY_SIZE(own_figures); i++)
-			write_number(&out, figures[own_figures[i]].name,
-				     (int64_t)program->stats[own_figures[i]]);
+		for (size_t i = 0; i < ARRAY_SIZE(own_stats); i++)
+			write_number(&out, own_stats[i],
+				     (int64_t)stat_value(stats_of_program(program), own_stats[i]));
 		write_reasons(&out, "left_to_kernel", program, LEFT_PREFIX);
 		write_reasons(&out, "handed_back", program, HANDED_BACK_PREFIX);
 		write_row_end(&out);

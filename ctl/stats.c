@@ -3,16 +3,18 @@
 
 #include "ctl/ask.h"
 #include "ctl/commands.h"
-#include "ctl/figures.h"
 
-static void print_stats(const uint64_t *stats, bool json)
+static void print_stats(struct stat_list stats, bool json)
 {
-	for (int i = 0; i < STAT_COUNT; i++) {
+	if (json)
+		putchar('{');
+	for (const struct stat_record *record = stats.begin; record < stats.end; record++) {
 		if (json)
-			printf("%s\"%s\": %" PRIu64, i ? ", " : "{", figures[i].name, stats[i]);
+			printf("%s\"%s\": %" PRIu64, record == stats.begin ? "" : ", ",
+			       record->name, record->value);
 		else
-			printf("%-24s %14" PRIu64 "  %s\n", figures[i].name, stats[i],
-			       figures[i].meaning);
+			printf("%-24s %14" PRIu64 "  %s\n", record->name, record->value,
+			       record->meaning);
 	}
 	if (json)
 		puts("}");
@@ -20,11 +22,11 @@ static void print_stats(const uint64_t *stats, bool json)
 
 static int run(const struct invocation *call)
 {
-	struct control_message reply;
+	union reply reply;
 
 	if (!ask(call->socket, CONTROL_STATS, &reply))
 		return EXIT_FAILURE;
-	print_stats(reply.stats, call->json);
+	print_stats(stats_of_reply(&reply), call->json);
 	return EXIT_SUCCESS;
 }
 

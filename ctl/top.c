@@ -30,28 +30,32 @@ struct screen {
 	size_t count;
 };
 
-static struct rates rates_between(const uint64_t *before, const uint64_t *after, double seconds)
+static double rate_of(const char *name, struct stat_list before, struct stat_list after,
+		      double seconds)
+{
+	return (double)(stat_value(after, name) - stat_value(before, name)) / seconds;
+}
+
+static struct rates rates_between(struct stat_list before, struct stat_list after, double seconds)
 {
 	return (struct rates){
-		.connections = after[STAT_connections],
-		.rx_bytes = (double)(after[STAT_rx_bytes] - before[STAT_rx_bytes]) / seconds,
-		.tx_bytes = (double)(after[STAT_tx_bytes] - before[STAT_tx_bytes]) / seconds,
-		.opened =
-			(double)(after[STAT_connections_opened] - before[STAT_connections_opened]) /
-			seconds,
+		.connections = stat_value(after, STAT(connections)),
+		.rx_bytes = rate_of(STAT(rx_bytes), before, after, seconds),
+		.tx_bytes = rate_of(STAT(tx_bytes), before, after, seconds),
+		.opened = rate_of(STAT(connections_opened), before, after, seconds),
 	};
 }
 
-/* One that is new has done all its work since then. */
-static const uint64_t *stats_then(const struct sample *sample, uint64_t number)
+/* The statistics of program @number in @sample. A program that has attached since then has none. */
+static struct stat_list stats_in_sample(const struct sample *sample, uint64_t number)
 {
-	static const uint64_t none[STAT_COUNT];
+	static const struct stat_record none;
 
 	listing_for_each(struct program_entry, program, &sample->programs) {
 		if (program->entry.program == number)
-			return program->stats;
+			return stats_of_program(program);
 	}
-	return none;
+	return (struct stat_list){ &none, &none };
 }
 
 static int busiest_first(const void *left, const void *right)
@@ -119,10 +123,11 @@ static void write_screen(FILE *file, const struct screen *screen, double seconds
 }
 
 /* Of the daemon's `connections`, those that the programs' figures count too. */
-static uint64_t synchronized_connections(const uint64_t *stats)
+static uint64_t synchronized_connections(struct stat_list stats)
 {
-	return stats[STAT_connections] - stats[STAT_connections_half_open] -
-	       stats[STAT_connections_time_wait];
+	return stat_value(stats, STAT(connections)) -
+	       stat_value(stats, STAT(connections_half_open)) -
+	       stat_value(stats, STAT(connections_time_wait));
 }
 
 bool top_report(FILE *file, const struct sample *before, const struct sample *after, size_t most,
@@ -140,17 +145,19 @@ bool top_report(FILE *file, const struct sample *before, const struct sample *af
 	};
 	double seconds = (double)max_of(after->time - before->time, UINT64_C(1)) / SECOND;
 	struct screen screen = {
-		rates_between(before->daemon.stats, after->daemon.stats, seconds),
+		rates_between(stats_of_reply(&before->daemon), stats_of_reply(&after->daemon),
+			      seconds),
 		calloc(1 + after->programs.size / sizeof(struct program_entry),
 		       sizeof(struct rates)),
 	};
 
 	if (!screen.each)
 		return fail("out of memory; raise this process's limits");
-	screen.all.connections = synchronized_connections(after->daemon.stats);
+	screen.all.connections = synchronized_connections(stats_of_reply(&after->daemon));
 	listing_for_each(struct program_entry, program, &after->programs) {
-		screen.each[screen.count] = rates_between(
-			stats_then(before, program->entry.program), program->stats, seconds);
+		screen.each[screen.count] =
+			rates_between(stats_in_sample(before, program->entry.program),
+				      stats_of_program(program), seconds);
 		screen.each[screen.count++].program = program;
 	}
 	qsort(screen.each, screen.count, sizeof(*screen.each), busiest_first);

@@ -21,17 +21,19 @@ static int run(const struct invocation *call)
 {
 	const char *path = call->socket;
 	struct survey survey = { .root = "", .placement.node = NO_NODE };
-	struct control_message figures_now, where;
+	union reply counters, where;
 
 	survey.has_daemon =
-		ask(path, CONTROL_STATS, &figures_now) && ask(path, CONTROL_PLACEMENT, &where);
+		ask(path, CONTROL_STATS, &counters) && ask(path, CONTROL_PLACEMENT, &where);
 	if (survey.has_daemon) {
-		survey.placement = where.placement;
-		survey.placement.interface[sizeof(where.placement.interface) - 1] = '\0';
-		survey.placement.device[sizeof(where.placement.device) - 1] = '\0';
-		survey.fast_path = (pid_t)figures_now.stats[STAT_fastpath_pid];
-		survey.huge_pages = figures_now.stats[STAT_huge_pages];
-		survey.port_huge_pages = figures_now.stats[STAT_port_huge_pages];
+		const struct stat_list stats = stats_of_reply(&counters);
+
+		survey.placement = where.message.placement;
+		survey.placement.interface[sizeof(survey.placement.interface) - 1] = '\0';
+		survey.placement.device[sizeof(survey.placement.device) - 1] = '\0';
+		survey.fast_path = (pid_t)stat_value(stats, STAT(fastpath_pid));
+		survey.huge_pages = stat_value(stats, STAT(huge_pages));
+		survey.port_huge_pages = stat_value(stats, STAT(port_huge_pages));
 	}
 	survey_take(&survey, let_threads_run);
 	tune_report(&survey, stdout, call->json);

@@ -70,6 +70,7 @@ acceld_sources = admission_sources + log_sources + files(
   'control/requests.c',
   'control/server.c',
   'control/sockets.c',
+  'control/statistics.c',
   'control/trimmer.c',
   'io.c',
   'main.c',

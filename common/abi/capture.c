@@ -1,87 +1,10 @@
 #include "common/abi/capture.h"
 
-#define RECORD_ALIGNMENT ((uint32_t) _Alignof(struct capture_record))
-
-static uint32_t record_size(uint32_t kept)
-{
-	return (uint32_t)sizeof(struct capture_record) +
-	       (kept + RECORD_ALIGNMENT - 1) / RECORD_ALIGNMENT * RECORD_ALIGNMENT;
-}
-
-/* @position may be any number. */
-static struct capture_record *record_at(struct capture_lane *lane, uint32_t position)
-{
-	return (struct capture_record *)&lane->bytes[position % LANE_BYTES & -RECORD_ALIGNMENT];
-}
-
-void captures_set(struct captures *captures, uint32_t slot, struct capture_area *area, uid_t user)
-{
-	captures->each[slot] = (struct capture){ area, user };
-	captures->active = (captures->active & ~(1u << slot)) | (area ? 1u << slot : 0);
-}
-
-uint32_t captures_of(const struct captures *captures, uid_t user)
-{
-	uint32_t found = 0;
-
-	for_each_bit(slot, captures->active)
-		found |= (uint32_t)(captures->each[slot].user == user) << slot;
-	return found;
-}
-
-static bool append(struct capture_lane *lane, const struct sighting *sighting, uint32_t kept)
-{
-	/* Pairs with the release in capture_pop(). */
-	uint32_t head = load_acquire(&lane->head), tail = load_relaxed(&lane->tail);
-	struct capture_record *record = record_at(lane, tail);
-
-	if (tail - head > LANE_BYTES - record_size(kept))
-		return false;
-	*record = (struct capture_record){ sighting->time, sighting->length, (uint16_t)kept,
-					   sighting->partial_checksum };
-	memcpy(record + 1, sighting->frame, kept);
-	/* Publishes the record. Pairs with the acquire in first_record(). */
-	store_release(&lane->tail, tail + record_size(kept));
-	return true;
-}
-
-void captures_offer(const struct captures *captures, uint32_t which, uint32_t lane,
-		    const struct sighting *sighting, struct stats *stats)
-{
-	bool readable = sighting->length != UINT32_MAX;
-
-	for_each_bit(slot, which) {
-		struct capture_area *area = captures->each[slot].area;
-		_Atomic uint64_t *dropped = &area->lanes[lane].dropped;
-		uint32_t kept = min_of(load_acquire(&area->filter_steps), MAX_FILTER_STEPS);
-
-		if (readable)
-			kept = filter_run(area->filter, kept, sighting->frame, sighting->length);
-		if (!kept)
-			continue;
-		kept = min_of(kept, min_of(sighting->length, FRAME_MAX));
-		if (readable && append(&area->lanes[lane], sighting, kept)) {
-			stat_add(stats, capture_frames, 1);
-		} else {
-			store_relaxed(dropped, load_relaxed(dropped) + 1);
-			stat_add(stats, capture_drops, 1);
-		}
-	}
-}
-
-uint64_t capture_clock(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return (uint64_t)now.tv_sec * SECOND * 1000 + (uint64_t)now.tv_nsec;
-}
-
 static struct capture_record *first_record(struct capture_lane *lane)
 {
 	uint32_t head = load_relaxed(&lane->head);
 
-	return load_acquire(&lane->tail) == head ? NULL : record_at(lane, head);
+	return load_acquire(&lane->tail) == head ? NULL : capture_record_at(lane, head);
 }
 
 struct capture_record *capture_peek(struct capture_area *area, uint32_t *lane)
@@ -108,5 +31,5 @@ void capture_pop(struct capture_area *area, uint32_t lane)
 	struct capture_lane *from = &area->lanes[lane];
 	uint32_t head = load_relaxed(&from->head);
 
-	store_release(&from->head, head + record_size(record_at(from, head)->kept));
+	store_release(&from->head, head + capture_record_size(capture_record_at(from, head)->kept));
 }

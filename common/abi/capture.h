@@ -9,10 +9,7 @@
 #ifndef ACCEL_CAPTURE_H
 #define ACCEL_CAPTURE_H
 
-#include <sys/types.h>
-
 #include "common/abi/arena.h"
-#include "common/abi/counters.h"
 #include "common/wire/filter.h"
 #include "common/wire/wire.h"
 
@@ -23,9 +20,6 @@
 /* The fast path's cores have the lanes before this one. */
 #define SLOW_PATH_LANE MAX_CORES
 #define CAPTURE_LANES (MAX_CORES + 1)
-
-/* Root is shown every frame, and so a frame that is no program's may as well be root's. */
-#define ROOT_USER ((uid_t)0)
 
 /* The frame's first `kept` bytes follow it. */
 struct capture_record {
@@ -52,33 +46,19 @@ struct capture_area {
 	struct capture_lane lanes[CAPTURE_LANES];
 };
 
-/* The captures that one thread writes to. */
-struct captures {
-	uint32_t active; /* a bit for each */
-	struct capture {
-		struct capture_area *area;
-		uid_t user;
-	} each[MAX_CAPTURES];
-};
+#define CAPTURE_ALIGNMENT ((uint32_t) _Alignof(struct capture_record))
 
-struct sighting {
-	const uint8_t *frame;
-	uint32_t length; /* UINT32_MAX for one that cannot be read */
-	uint64_t time;
-	bool partial_checksum;
-};
+static inline uint32_t capture_record_size(uint32_t kept)
+{
+	return (uint32_t)sizeof(struct capture_record) +
+	       (kept + CAPTURE_ALIGNMENT - 1) / CAPTURE_ALIGNMENT * CAPTURE_ALIGNMENT;
+}
 
-/* @area is NULL to end one. */
-void captures_set(struct captures *captures, uint32_t slot, struct capture_area *area, uid_t user);
-
-/* Those of @user, as a bit for each. */
-uint32_t captures_of(const struct captures *captures, uid_t user);
-
-/* Copies the frame to those captures in @which whose filters want it. */
-void captures_offer(const struct captures *captures, uint32_t which, uint32_t lane,
-		    const struct sighting *sighting, struct stats *stats);
-
-uint64_t capture_clock(void);
+/* @position may be any number. */
+static inline struct capture_record *capture_record_at(struct capture_lane *lane, uint32_t position)
+{
+	return (struct capture_record *)&lane->bytes[position % LANE_BYTES & -CAPTURE_ALIGNMENT];
+}
 
 /* For the reader: the oldest record of all lanes, or NULL. Once done with it, call the second. */
 struct capture_record *capture_peek(struct capture_area *area, uint32_t *lane);

@@ -1,7 +1,10 @@
 /*
- * The protocol on acceld's control socket, a SOCK_SEQPACKET. A client sends one message and, unless
- * noted, reads one in reply. Each process of a program has its own connection, whose end tells
- * acceld that the process is gone.
+ * The protocol on acceld's control socket, a SOCK_SEQPACKET. A client sends a request and, unless
+ * noted, reads one reply. Each process of a program has its own connection, whose end tells acceld
+ * that the process is gone.
+ *
+ * A message is a header and a body. The op decides the body's type and length, and acceld closes
+ * the connection of a client that sends any other length.
  */
 #ifndef ACCEL_CONTROL_H
 #define ACCEL_CONTROL_H
@@ -9,9 +12,9 @@
 #include <linux/tcp.h>
 #include <sys/un.h>
 
-#include "common/abi/counters.h"
 #include "common/abi/endpoint.h"
 #include "common/abi/listing.h"
+#include "common/abi/reasons.h"
 #include "common/base/placement.h"
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
@@ -19,7 +22,7 @@
 /* This and the control socket's path name an abstract socket that takes only CONTROL_REJOIN. */
 #define REJOIN_PREFIX "accel:"
 
-/* Returns the length of the address. */
+/* Fills in the address of that abstract socket, and returns the address's length. */
 static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *control_path)
 {
 	const size_t lead = sizeof(REJOIN_PREFIX);
@@ -30,47 +33,57 @@ static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + lead + length);
 }
 
-/* Covers these messages, the counters and the arena's layout. */
+/* Covers all of common/abi/: these messages, and the layout of the memory that is shared. */
 #define PROTOCOL_VERSION 5u
 
+/*
+ * "With" lists what a request carries, and "Reply" what comes back. Names in backquotes are members
+ * of struct control_message. Sockets, files and doorbells travel as descriptors (SCM_RIGHTS).
+ */
 enum control_op {
-	/* Makes an arena. Reply: `id` is the process's token; the arena and a doorbell. */
+	/* Makes an arena. Reply: the process's token as `id`; the arena; the fast path's doorbell.
+	 */
 	CONTROL_ATTACH = 1,
-	/* Prepares for a child. Reply: `id` is the child's token; the child's connection. */
+	/* Prepares for a child. Reply: the child's token as `id`; the child's connection. */
 	CONTROL_FORK,
-	/* With a listening socket, `open`, and its `id` if it has one. Reply: `id`. */
+	/* With a listening socket, `open`, and its endpoint's `id` if it has one. Reply: `id`. */
 	CONTROL_LISTEN,
 	/* With a socket that is not connected, and `open`. Reply: its endpoint's `id`; `spares`. */
 	CONTROL_CONNECT,
-	/* Reply: a doorbell for ready set `id`. Or with the one that an earlier acceld made. */
+	/*
+	 * Reply: a new doorbell for ready set `id`. A process that has rejoined sends the doorbell
+	 * that an earlier acceld made instead, and gets none back.
+	 */
 	CONTROL_DOORBELL,
 	/* Rings the doorbell of ready set `id`, which another process has. No reply. */
 	CONTROL_RING,
-	/* There is work in arena.to_slow. No reply. */
+	/* Tells acceld that there is work in arena.to_slow. No reply. */
 	CONTROL_WAKE,
-	/* The same, with a reply once the work is done. */
+	/* As CONTROL_WAKE, with a reply once the work is done. The reply repeats `echo`. */
 	CONTROL_SYNC,
 	/* Reply: `info` for endpoint `id`. */
 	CONTROL_INFO,
-	/* Reply: `stats`. The result is 0 once the daemon can serve. */
-	CONTROL_STATS,
-	/* With the placeholder socket of endpoint `id`, and `reason`. Moves the connection into it.
+	/*
+	 * Reply: an array of struct stat_record, whatever the result. The result is 0 if acceld can
+	 * serve, -EAGAIN while it has no fast path, and -ESHUTDOWN during and after a drain.
 	 */
+	CONTROL_STATS,
+	/* With the placeholder socket of endpoint `id`, and `reason`. Hands the connection back. */
 	CONTROL_HAND_BACK,
-	/* Reply: the socket of endpoint `id`, which has STATUS_REPLACED. */
+	/* Reply: the kernel socket that replaces endpoint `id`, which has STATUS_REPLACED. */
 	CONTROL_COLLECT,
 	/* Counts a socket that the shim leaves to the kernel for `reason`. No reply. */
 	CONTROL_LEFT,
-	/* Not after CONTROL_ATTACH. Reply: /dev/userfaultfd, or -EPERM if the user is not listed.
-	 */
+	/* Not after CONTROL_ATTACH. Reply: /dev/userfaultfd, or -EPERM for an unlisted user. */
 	CONTROL_USERFAULTFD,
-	/* As CONTROL_SYNC, and also lets go of what the program's ended processes held. */
+	/* As CONTROL_SYNC, and also releases what the program's dead processes held. */
 	CONTROL_REAP,
 	/* Reply: `placement`. */
 	CONTROL_PLACEMENT,
 	/*
-	 * With `cpus`, and in `id` 0, or 1 more than the thread's present CPU. Reply: `id` is the
-	 * one that it should pin itself to, or the result is -EALREADY.
+	 * Asks for a CPU for a thread. With the allowed `cpus`, and in `id` 0, or the thread's
+	 * present CPU plus 1. Reply: `id` is the CPU to pin the thread to, or the result is
+	 * -EALREADY.
 	 */
 	CONTROL_PIN,
 	/* A thread has left CPU `id`. No reply. */
@@ -78,17 +91,17 @@ enum control_op {
 	/* The first message of a child, from which acceld learns its process id. No reply. */
 	CONTROL_HELLO,
 	/*
-	 * Not after CONTROL_ATTACH. With `listing.filter`, and in `id` 0 or the last reply's.
-	 * Reply: `id` is 0 on the last page. Unless `listing.bytes` is 0, the page follows in a
-	 * message of its own.
+	 * Not after CONTROL_ATTACH. With `filter`, and as `id` a cursor: 0, or the last reply's
+	 * `id`. Reply: one page of the listing (listing.h); the next cursor, which is 0 after the
+	 * last page.
 	 */
 	CONTROL_PROGRAMS,
 	CONTROL_SOCKETS,
 	/* Not after CONTROL_ATTACH. Reply: a capture's area, in use until this connection ends. */
 	CONTROL_CAPTURE,
 	/*
-	 * With an arena that has lost its acceld, and the process's token as `id`. Reply: `id` is
-	 * its token now; `daemon_generation`; a doorbell.
+	 * With an arena that has lost its acceld, and the process's token as `id`. Reply: the token
+	 * to use from now on as `id`; `daemon_generation`; the fast path's doorbell.
 	 */
 	CONTROL_REJOIN,
 	/* With `id` 1, begins to hand everything back. With 0, serves again. */
@@ -97,19 +110,23 @@ enum control_op {
 	CONTROL_POOL,
 	/*
 	 * For a process that cannot map what it needs. Closes endpoint `id` if no process holds it,
-	 * and else tells the ready sets that watch it. No reply.
+	 * and otherwise notifies the ready sets that watch it. No reply.
 	 */
 	CONTROL_REVIEW,
 
-	/* A departing acceld sends these unasked, as a struct handoff, and then hangs up. */
-	CONTROL_DRAINING, /* comes first, in place of any reply that is due */
-	CONTROL_HANDOFF,  /* the kernel socket that replaces connection `id` */
-	CONTROL_CLIENTS,  /* a socket with a parcel for each client that waited for listener `id` */
+	/* A draining acceld sends the rest unasked, as a struct handoff, and then hangs up. */
+
+	/* Comes first, in place of any reply that is due. */
+	CONTROL_DRAINING,
+	/* With the kernel socket that replaces connection `id`. */
+	CONTROL_HANDOFF,
+	/* With a Unix socket that holds a handoff for each client that waited on listener `id`. */
+	CONTROL_CLIENTS,
 
 	CONTROL_OPS
 };
 
-/* The result that leaves a socket to the kernel. Other failures are the program's to see. */
+/* The result that leaves a socket to the kernel. Any other failure is passed on to the program. */
 #define CONTROL_USE_KERNEL (-EXDEV)
 /* The result of attaching from another network namespace than acceld's. */
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
@@ -127,59 +144,133 @@ struct spares {
 	struct spare list[MAX_SPARES];
 };
 
-/* Small, as there may be very many in a queue. It begins as a control_message does. */
-struct handoff {
-	uint32_t version;
-	int32_t result;
-	uint32_t op, id;
-	struct address address; /* of a client */
-	uint16_t port;
-};
-
 /* What acceld knows about a connection, for getsockopt(). */
 struct conn_info {
-	struct tcp_info tcp;
 	uint32_t receive_window; /* tcpi_rcv_wnd, which the headers of Linux 6.1 lack */
-	uint32_t timestamp;	 /* the clock in its segments' timestamps */
+	uint32_t timestamp;	 /* the clock in the connection's TCP timestamps */
+	/* struct tcp_info grows with the kernel's headers, but the reply's length must not. */
+	union {
+		struct tcp_info tcp;
+		uint64_t room[48];
+	};
 };
 
-struct control_message {
-	/* These two keep their place in every version, so that a mismatch can be reported. */
-	uint32_t version;
-	int32_t result; /* 0 or a negative errno */
+_Static_assert(sizeof(struct tcp_info) <= sizeof(((struct conn_info *)0)->room),
+	       "struct tcp_info has outgrown its room");
 
-	uint32_t op;
-	uint32_t id;
+/*
+ * The start of every message. `version` and `result` keep their places in every version of the
+ * protocol, so that either side can report a mismatch.
+ */
+#define CONTROL_HEADER                                                            \
+	uint32_t version;                                                         \
+	int32_t result;	 /* of a reply: 0 or a negative errno */                  \
+	uint32_t op;	 /* an enum control_op, which a reply repeats */          \
+	uint32_t id;	 /* an endpoint, token or other number, as the op says */ \
+	uint32_t length; /* of the body, in bytes */                              \
+	uint32_t unused
+
+/* Room for any request, and for any reply whose body is not a list. */
+struct control_message {
+	CONTROL_HEADER;
 	union {
+		/* Bodies of requests. */
 		struct {
 			struct tcp_settings settings;
 			struct address address; /* to connect to */
 			uint16_t port;
-			uint16_t spares; /* how many more to make ready */
+			uint16_t spares; /* how many more connections to make ready */
 		} open;
-		struct {
-			struct listing_filter filter;
-			uint32_t bytes;
-		} listing;
-		struct spares spares;
+		struct listing_filter filter;
 		uint32_t reason; /* an enum reason */
+		uint32_t echo;
+		cpu_set_t cpus;
+
+		/* Bodies of replies. */
+		struct spares spares;
 		uint32_t daemon_generation;
 		struct conn_info info;
 		struct placement placement;
-		cpu_set_t cpus;
-#ifndef ACCEL_SHIM
-		uint64_t stats[STAT_COUNT];
-#endif
 	};
 };
 
-/*
- * The length of each control message. The shim keeps messages on the program's stack and reads no
- * counters, so its struct is shorter: it pads what it sends, and cuts off what it receives.
- */
-#define CONTROL_MESSAGE_BYTES \
-	(offsetof(struct control_message, daemon_generation) + STAT_COUNT * sizeof(uint64_t))
+#define CONTROL_HEADER_BYTES offsetof(struct control_message, open)
 
-_Static_assert(sizeof(struct control_message) <= CONTROL_MESSAGE_BYTES, "the counters are longest");
+/* The longest body of a reply that is a list: statistics, or a page of a listing. */
+#define CONTROL_LIST_BYTES LISTING_PAGE_BYTES
+
+/* A socket that a draining acceld passes to a process. The socket is the message's descriptor. */
+struct handoff {
+	CONTROL_HEADER;
+	/* The peer, if the socket is a client that waited to be accepted. */
+	struct address address;
+	uint16_t port;
+};
+
+#define CONTROL_BODY_BYTES(member) ((uint32_t)sizeof(((struct control_message *)0)->member))
+
+static inline uint32_t control_request_length(uint32_t op)
+{
+	switch (op) {
+	case CONTROL_LISTEN:
+	case CONTROL_CONNECT:
+		return CONTROL_BODY_BYTES(open);
+	case CONTROL_SYNC:
+		return CONTROL_BODY_BYTES(echo);
+	case CONTROL_HAND_BACK:
+	case CONTROL_LEFT:
+		return CONTROL_BODY_BYTES(reason);
+	case CONTROL_PIN:
+		return CONTROL_BODY_BYTES(cpus);
+	case CONTROL_PROGRAMS:
+	case CONTROL_SOCKETS:
+		return CONTROL_BODY_BYTES(filter);
+	default:
+		return 0;
+	}
+}
+
+static inline bool control_reply_is_list(uint32_t op)
+{
+	return op == CONTROL_STATS || op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS;
+}
+
+/* For a reply that is not a list. One that reports a failure has no body. */
+static inline uint32_t control_reply_length(uint32_t op, int32_t result)
+{
+	switch (result ? 0 : op) {
+	case CONTROL_CONNECT:
+		return CONTROL_BODY_BYTES(spares);
+	case CONTROL_SYNC:
+		return CONTROL_BODY_BYTES(echo);
+	case CONTROL_INFO:
+		return CONTROL_BODY_BYTES(info);
+	case CONTROL_PLACEMENT:
+		return CONTROL_BODY_BYTES(placement);
+	case CONTROL_REJOIN:
+		return CONTROL_BODY_BYTES(daemon_generation);
+	default:
+		return 0;
+	}
+}
+
+/* Completes the header of a request whose `op` is set. Returns how many bytes to send. */
+static inline size_t control_finish_request(struct control_message *request)
+{
+	request->version = PROTOCOL_VERSION;
+	request->length = control_request_length(request->op);
+	return CONTROL_HEADER_BYTES + request->length;
+}
+
+/* Whether a reply of @size bytes in all is of our version, and has the length that it should. */
+static inline bool control_reply_is_valid(const struct control_message *reply, size_t size)
+{
+	if (size < CONTROL_HEADER_BYTES || reply->version != PROTOCOL_VERSION ||
+	    reply->length != size - CONTROL_HEADER_BYTES)
+		return false;
+	if (control_reply_is_list(reply->op))
+		return reply->length <= CONTROL_LIST_BYTES;
+	return reply->length == control_reply_length(reply->op, reply->result);
+}
 
 #endif

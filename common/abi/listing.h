@@ -1,11 +1,12 @@
 /*
- * The pages in which acceld lists programs and sockets. A page is a run of entries, each followed
- * by its process ids. acceld keeps nothing between pages: the client passes a cursor back.
+ * The pages in which acceld lists programs and sockets. A page is a sequence of entries, each
+ * followed by its process ids, which are padded to a multiple of 8 bytes. acceld keeps nothing
+ * between pages: the client passes a cursor back.
  */
 #ifndef ACCEL_LISTING_H
 #define ACCEL_LISTING_H
 
-#include "common/abi/counters.h"
+#include "common/abi/stat_record.h"
 #include "common/wire/address.h"
 
 #define LISTING_PAGE_BYTES (64 * KIB)
@@ -23,15 +24,19 @@ struct listing_filter {
 
 struct listing_entry {
 	uint64_t program; /* one acceld never gives two the same number */
-	uint32_t size;	  /* of the entry with its process ids: a multiple of 8 */
+	uint32_t size;	  /* of the entry with all that follows it: a multiple of 8 */
 	uint32_t pid_count;
 	uint32_t user;
 	char name[PROCESS_NAME_BYTES]; /* any bytes, ended by a zero */
 };
 
+/*
+ * After the process ids come `stat_count` of struct stat_record: the program's own values of the
+ * statistics that are kept by program. Those that are zero are left out.
+ */
 struct program_entry {
 	struct listing_entry entry;
-	uint64_t stats[STAT_COUNT]; /* its share of those that are kept by program */
+	uint32_t stat_count;
 };
 
 struct socket_entry {

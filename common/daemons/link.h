@@ -5,7 +5,14 @@
 #ifndef ACCEL_LINK_H
 #define ACCEL_LINK_H
 
-#include "common/base/base.h"
+#include "common/abi/control.h"
+#include "common/daemons/counters.h"
+
+/*
+ * After an upgrade, a running acceld may start a newer fast path. The two share the arenas, and
+ * also the daemons' shared memory, whose layout depends on the number of counters.
+ */
+#define LINK_VERSION (PROTOCOL_VERSION | (uint32_t)STAT_COUNT << 16)
 
 /* The fast path finds its end of the pair here. */
 #define LINK_FD 3

@@ -8,8 +8,8 @@
 #define ACCEL_SHM_H
 
 #include "common/abi/arena.h"
-#include "common/abi/capture.h"
-#include "common/abi/counters.h"
+#include "common/daemons/capture_writer.h"
+#include "common/daemons/counters.h"
 #include "common/daemons/flow.h"
 #include "common/daemons/hystart.h"
 #include "common/daemons/losses.h"

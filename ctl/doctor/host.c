@@ -11,10 +11,10 @@
 
 #include "ctl/ask.h"
 #include "ctl/doctor/doctor.h"
-#include "ctl/figures.h"
 #include "ctl/shim_path.h"
 
 #define SEE_LOG "journalctl -u accel"
+#define RAISE_USER_LIMIT "raise that limit in " CONFIG_FILE ", and reload accel"
 #define SEE_PROGRAMS "accelctl programs  # says whose they were"
 
 static void examine_installation(struct doctor *doctor)
@@ -58,20 +58,6 @@ static void explain_refusal(struct doctor *doctor, int error)
 			  "run as root, or create the group accel, join it and restart acceld");
 }
 
-/* Unlike ask_on(), this logs nothing. Returns 0 or a negative errno. */
-static int fetch(int daemon, enum control_op op, struct control_message *reply)
-{
-	ssize_t got;
-
-	*reply = (struct control_message){ .version = PROTOCOL_VERSION, .op = op };
-	got = message_send(daemon, reply, sizeof(*reply), NULL, 0);
-	if (got > 0)
-		got = message_receive(daemon, reply, sizeof(*reply), NULL, 0);
-	if (got <= 0)
-		return (int)got ?: -ECONNRESET;
-	return got == sizeof(*reply) && reply->version == PROTOCOL_VERSION ? 0 : -EPROTO;
-}
-
 static void explain_silence(struct doctor *doctor, int error, uint32_t version)
 {
 	if (error == EPROTO) {
@@ -95,17 +81,17 @@ bool is_apart_from_daemon(const struct doctor *doctor, pid_t process)
 	       its.st_ino != daemons.st_ino;
 }
 
-static void examine_state(struct doctor *doctor, const struct control_message *reply)
+static void examine_state(struct doctor *doctor, const union reply *reply)
 {
-	if (reply->result == -ESHUTDOWN) {
+	if (reply->message.result == -ESHUTDOWN) {
 		diagnose(doctor, BLOCKER, "drained",
 			 "acceld has been drained, and takes no program");
 		prescribe(doctor, "accelctl resume");
-	} else if (reply->result) {
+	} else if (reply->message.result) {
 		diagnose(doctor, BLOCKER, "no_fast_path",
 			 "acceld runs, but its fast path does not");
 		prescribe(doctor, SEE_LOG);
-	} else if (!reply->stats[STAT_link_up]) {
+	} else if (!stat_value(stats_of_reply(reply), STAT(link_up))) {
 		diagnose(doctor, NOTE, "no_link",
 			 "acceld has no port with a link, so it serves only connections inside "
 			 "this host whose two ends are preloaded");
@@ -119,64 +105,68 @@ static void examine_state(struct doctor *doctor, const struct control_message *r
 	}
 }
 
-static void examine_firewall(struct doctor *doctor, const uint64_t *stats)
+static void examine_firewall(struct doctor *doctor, struct stat_list stats)
 {
-	const char *cause = stats[STAT_firewall_unreadable]
+	const char *cause = stat_value(stats, STAT(firewall_unreadable))
 				    ? "acceld cannot read the firewall's rules"
-			    : stats[STAT_firewall_nftables] ? "nftables has rules"
-			    : stats[STAT_firewall_iptables] ? "legacy iptables has rules"
-							    : NULL;
+			    : stat_value(stats, STAT(firewall_nftables)) ? "nftables has rules"
+			    : stat_value(stats, STAT(firewall_iptables))
+				    ? "legacy iptables has rules"
+				    : NULL;
 
-	doctor->has_allow_list = stats[STAT_allow_in_entries] || stats[STAT_allow_out_entries];
+	doctor->has_allow_list = stat_value(stats, STAT(allow_in_entries)) ||
+				 stat_value(stats, STAT(allow_out_entries));
 	if (!cause)
 		return;
 	diagnose(doctor, doctor->has_allow_list ? NOTE : BLOCKER, "firewall",
 		 "%s, so only the ports in allow-in and allow-out are accelerated%s", cause,
 		 doctor->has_allow_list ? "" : ", and there are none");
-	prescribe(doctor, "%s", stats[STAT_firewall_unreadable] ? SEE_LOG : LIST_THE_PORT);
+	prescribe(doctor, "%s",
+		  stat_value(stats, STAT(firewall_unreadable)) ? SEE_LOG : LIST_THE_PORT);
 }
 
 /* Returns NULL for a counter that is no cause for concern. */
-static const char *advice_on(enum stat_id counter)
+static const char *advice_on(const struct stat_record *counter)
 {
-	switch (counter) {
-	case STAT_kernel_no_route:
-		return "ip route get PEER  # it must name accel's interface or tap";
-	case STAT_kernel_no_listener:
-		return "preload the server too, or ignore this if it is not meant to be";
-	case STAT_kernel_no_ports:
-		return "widen net.ipv4.ip_local_port_range";
-	case STAT_kernel_at_limit:
-		return "raise acceld's LimitNOFILE=, if descriptors were what it lacked";
-	case STAT_kernel_user_connections:
-	case STAT_kernel_user_memory:
-		return "raise that limit in " CONFIG_FILE ", and reload accel";
-	case STAT_kernel_firewall:
-	case STAT_kernel_cgroup_filter:
-		return LIST_THE_PORT;
-	case STAT_kernel_unknown_rules:
-	case STAT_tracking_failures:
-	case STAT_reloads_failed:
-	case STAT_connections_lost:
-	case STAT_hand_back_failures:
-	case STAT_fastpath_restarts:
-		return SEE_LOG;
-	default:
-		break;
+	static const struct {
+		const char *name, *advice;
+	} advice[] = {
+		{ STAT(kernel_no_route),
+		  "ip route get PEER  # it must name accel's interface or tap" },
+		{ STAT(kernel_no_listener),
+		  "preload the server too, or ignore this if it is not meant to be" },
+		{ STAT(kernel_no_ports), "widen net.ipv4.ip_local_port_range" },
+		{ STAT(kernel_at_limit),
+		  "raise acceld's LimitNOFILE=, if descriptors were what it lacked" },
+		{ STAT(kernel_user_connections), RAISE_USER_LIMIT },
+		{ STAT(kernel_user_memory), RAISE_USER_LIMIT },
+		{ STAT(kernel_firewall), LIST_THE_PORT },
+		{ STAT(kernel_cgroup_filter), LIST_THE_PORT },
+		{ STAT(kernel_unknown_rules), SEE_LOG },
+		{ STAT(tracking_failures), SEE_LOG },
+		{ STAT(reloads_failed), SEE_LOG },
+		{ STAT(connections_lost), SEE_LOG },
+		{ STAT(hand_back_failures), SEE_LOG },
+		{ STAT(fastpath_restarts), SEE_LOG },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(advice); i++) {
+		if (!strcmp(counter->name, advice[i].name))
+			return advice[i].advice;
 	}
-	if (figure_reason(counter, LEFT_PREFIX) || figure_reason(counter, HANDED_BACK_PREFIX))
+	if (stat_reason(counter, LEFT_PREFIX) || stat_reason(counter, HANDED_BACK_PREFIX))
 		return SEE_PROGRAMS;
 	return NULL;
 }
 
-static void examine_counters(struct doctor *doctor, const uint64_t *stats)
+static void examine_counters(struct doctor *doctor, struct stat_list stats)
 {
-	for (int i = 0; i < STAT_COUNT; i++) {
-		if (!stats[i] || !advice_on(i))
+	for (const struct stat_record *counter = stats.begin; counter < stats.end; counter++) {
+		if (!counter->value || !advice_on(counter))
 			continue;
-		diagnose(doctor, NOTE, figures[i].name, "%s is %" PRIu64 " (%s)", figures[i].name,
-			 stats[i], figures[i].meaning);
-		prescribe(doctor, "%s", advice_on(i));
+		diagnose(doctor, NOTE, counter->name, "%s is %" PRIu64 " (%s)", counter->name,
+			 counter->value, counter->meaning);
+		prescribe(doctor, "%s", advice_on(counter));
 	}
 }
 
@@ -185,7 +175,8 @@ void examine_host(struct doctor *doctor)
 	int daemon = ask_try_connect(doctor->socket), result;
 	struct ucred peer = { 0 };
 	socklen_t size = sizeof(peer);
-	struct control_message reply;
+	/* Static, because findings point at the names of counters in it. */
+	static union reply reply;
 
 	examine_installation(doctor);
 	if (daemon < 0) {
@@ -194,14 +185,14 @@ void examine_host(struct doctor *doctor)
 	}
 	getsockopt(daemon, SOL_SOCKET, SO_PEERCRED, &peer, &size);
 	doctor->daemon = peer.pid;
-	result = fetch(daemon, CONTROL_STATS, &reply);
+	result = ask_try(daemon, (struct control_message){ .op = CONTROL_STATS }, &reply, NULL);
 	close(daemon);
 	if (result) {
-		explain_silence(doctor, -result, reply.version);
+		explain_silence(doctor, -result, reply.message.version);
 		return;
 	}
-	doctor->serves = !reply.result;
+	doctor->serves = !reply.message.result;
 	examine_state(doctor, &reply);
-	examine_firewall(doctor, reply.stats);
-	examine_counters(doctor, reply.stats);
+	examine_firewall(doctor, stats_of_reply(&reply));
+	examine_counters(doctor, stats_of_reply(&reply));
 }

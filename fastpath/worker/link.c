@@ -57,7 +57,7 @@ struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX])
 	struct daemon_shm *shm;
 
 	if (message_receive(LINK_FD, &message, sizeof(message), &fds, 0) != sizeof(message) ||
-	    message.version != PROTOCOL_VERSION || message.op != LINK_START || fds.count != 3)
+	    message.version != LINK_VERSION || message.op != LINK_START || fds.count != 3)
 		return NULL;
 	memcpy(devargs, message.text, LINK_TEXT_MAX);
 	devargs[LINK_TEXT_MAX - 1] = '\0';
@@ -84,7 +84,7 @@ bool link_join(struct worker *worker)
 
 void link_report(enum link_op op, const char *text)
 {
-	struct link_message message = { .version = PROTOCOL_VERSION, .op = op };
+	struct link_message message = { .version = LINK_VERSION, .op = op };
 
 	snprintf(message.text, sizeof(message.text), "%s", text);
 	message_send(LINK_FD, &message, sizeof(message), NULL, 0);

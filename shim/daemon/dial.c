@@ -27,14 +27,11 @@ void dial_clear_timeouts(int control)
 	set_timeouts(control, 0);
 }
 
-ssize_t dial_send(int control, const struct control_message *message, int fd)
+ssize_t dial_send(int control, struct control_message *message, int fd)
 {
-	static char padding[CONTROL_MESSAGE_BYTES];
-	struct iovec parts[] = { { (void *)message, sizeof(*message) },
-				 { padding, CONTROL_MESSAGE_BYTES - sizeof(*message) } };
 	const struct fd_list shown = { fd >= 0, { fd } };
 
-	return message_send_parts(control, parts, ARRAY_SIZE(parts), &shown, 0);
+	return message_send(control, message, control_finish_request(message), &shown, 0);
 }
 
 static int receive_reply(int control, struct control_message *message, struct fd_list *received)
@@ -45,16 +42,13 @@ static int receive_reply(int control, struct control_message *message, struct fd
 		return length == -EAGAIN ? -ETIMEDOUT : (int)length ?: -ECONNRESET;
 	if (message->version == PROTOCOL_VERSION && message->op == CONTROL_DRAINING)
 		return -ESHUTDOWN;
-	return length == CONTROL_MESSAGE_BYTES && message->version == PROTOCOL_VERSION ? 0
-										       : -EPROTO;
+	return control_reply_is_valid(message, (size_t)length) ? 0 : -EPROTO;
 }
 
 int dial_exchange(int control, struct control_message *message, int fd, struct fd_list *received)
 {
-	ssize_t length;
+	ssize_t length = dial_send(control, message, fd);
 
-	message->version = PROTOCOL_VERSION;
-	length = dial_send(control, message, fd);
 	if (length < 0)
 		return length == -EAGAIN ? -ETIMEDOUT : (int)length;
 	return receive_reply(control, message, received);
@@ -62,14 +56,14 @@ int dial_exchange(int control, struct control_message *message, int fd, struct f
 
 /*
  * Sends a marked CONTROL_SYNC and reads up to its reply, since acceld answers in order. The mark is
- * a `reason` of 1, which the reply repeats.
+ * an `echo` of 1, which the reply repeats.
  */
 int dial_discard_replies(int control)
 {
-	struct control_message message = { .op = CONTROL_SYNC, .reason = 1 };
+	struct control_message message = { .op = CONTROL_SYNC, .echo = 1 };
 	int error = dial_exchange(control, &message, -1, NULL);
 
-	while (!error && !(message.op == CONTROL_SYNC && message.reason))
+	while (!error && !(message.op == CONTROL_SYNC && message.echo))
 		error = receive_reply(control, &message, NULL);
 	return error;
 }
@@ -157,13 +151,13 @@ int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list
 
 int session_probe(void)
 {
-	struct control_message message = { .op = CONTROL_STATS };
+	/* Any acceld answers this, also one that is drained or has no fast path yet. */
+	struct control_message message = { .op = CONTROL_PLACEMENT };
 	int fd = dial_daemon(&message, NULL);
 
 	if (fd >= 0)
 		sys(SYS_close, fd);
-	/* An acceld that is drained, or whose fast path is starting, counts as present. */
-	return fd >= 0 || message.result == -EAGAIN || message.result == -ESHUTDOWN ? 0 : fd;
+	return min_of(fd, 0);
 }
 
 int session_fetch_fault_device(void)

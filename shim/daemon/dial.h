@@ -19,6 +19,6 @@ void dial_clear_timeouts(int control);
 uid_t dial_peer_user(int control);
 /* Sends a request and reads no reply, with @fd unless that is -1. Returns a negative errno on
  * failure. */
-ssize_t dial_send(int control, const struct control_message *message, int fd);
+ssize_t dial_send(int control, struct control_message *message, int fd);
 
 #endif

@@ -48,9 +48,7 @@ void session_discard_replies(void)
 
 void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 {
-	const struct control_message message = {
-		.version = PROTOCOL_VERSION, .op = op, .id = id, .reason = reason
-	};
+	struct control_message message = { .op = op, .id = id, .reason = reason };
 	int control = is_cut_off() ? -1 : own_pin(&session.control);
 
 	if (control < 0)

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_PROCESS_INTERNAL_H
 #define ACCEL_SHIM_PROCESS_INTERNAL_H
 
-#include "common/abi/counters.h"
+#include "common/abi/reasons.h"
 #include "shim/process/process.h"
 #include "shim/runtime/call.h"
 

@@ -2,7 +2,7 @@
 #ifndef ACCEL_SHIM_REPORT_H
 #define ACCEL_SHIM_REPORT_H
 
-#include "common/abi/counters.h"
+#include "common/abi/reasons.h"
 #include "shim/runtime/settings.h"
 
 #define SHIM_COUNTERS(X)           \

@@ -25,6 +25,7 @@
 #define MEMORY_WAIT_MS 2000u
 #define MEMORY_PAUSE_MS 20u
 
+static bool drained; /* every connection has been handed back, and acceld has not been resumed */
 static uint64_t grace_ends;
 static struct gradual_drain gradual_drain;
 static uint64_t handed_back_before;
@@ -41,6 +42,7 @@ static void make_room_for_fd_handoff(int fd)
 static ssize_t send_handoff(int to, struct handoff handoff, int fd)
 {
 	handoff.version = PROTOCOL_VERSION;
+	handoff.length = sizeof(handoff) - CONTROL_HEADER_BYTES;
 	return message_send(to, &handoff, sizeof(handoff), &(struct fd_list){ fd >= 0, { fd } },
 			    MSG_DONTWAIT);
 }
@@ -202,6 +204,12 @@ static void see_off(struct stack *stack, struct registration *registration)
 		server_drop(client);
 }
 
+static void set_drained(struct stack *stack, bool value)
+{
+	drained = value;
+	stat_set(stack->stats, drained, value);
+}
+
 static void depart(struct stack *stack)
 {
 	uint64_t moved;
@@ -217,7 +225,7 @@ static void depart(struct stack *stack)
 		log_line("handed %" PRIu64 " connections to the kernel, and had to reset %u", moved,
 			 lost);
 	stat_add(stack->stats, connections_lost, lost);
-	stat_set(stack->stats, drained, 1);
+	set_drained(stack, true);
 }
 
 void drain_begin(void)
@@ -253,7 +261,7 @@ uint64_t drain_serve(uint64_t now)
 
 bool drain_is_over(void)
 {
-	return stat_get(acceld.stack.stats, drained);
+	return drained;
 }
 
 int drain_revoke(void)
@@ -261,6 +269,6 @@ int drain_revoke(void)
 	if (acceld.stopping || (acceld.stack.departing && !drain_is_over()))
 		return -EBUSY;
 	acceld.stack.departing = false;
-	stat_set(acceld.stack.stats, drained, 0);
+	set_drained(&acceld.stack, false);
 	return 0;
 }

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "slowpath/control/statistics.h"
+
 /* A page ends after this much work, full or not. A unit is about one miss of the cache. */
 #define WORK_PER_PAGE 4096u
 #define WORK_PER_SOCKET 4u
@@ -14,7 +16,9 @@
 #define CURSOR(index, endpoint) ((int)((index)*MAX_ENDPOINTS + (endpoint)))
 
 _Static_assert((uint64_t)MAX_PROGRAMS *MAX_ENDPOINTS < INT32_MAX, "a cursor is a result");
-_Static_assert(sizeof(struct program_entry) + MAX_PROCESSES * sizeof(int32_t) <= LISTING_PAGE_BYTES,
+_Static_assert(sizeof(struct program_entry) + MAX_PROCESSES * sizeof(int32_t) +
+			       STAT_COUNT * sizeof(struct stat_record) <=
+		       LISTING_PAGE_BYTES,
 	       "any entry fits an empty page");
 
 struct page {
@@ -24,6 +28,7 @@ struct page {
 	struct registration *named; /* whose `name` this is */
 	char name[PROCESS_NAME_BYTES];
 	int32_t pids[MAX_PROCESSES];
+	struct stat_record stats[STAT_COUNT]; /* of the program that is being added */
 	uint8_t bytes[LISTING_PAGE_BYTES];
 };
 
@@ -76,10 +81,14 @@ static void read_name(struct page *page, struct registration *registration)
 		page->name[length - 1] = '\0';
 }
 
-/* Adds the entry if the filter lets it through. Returns false if it must go on the next page. */
+/*
+ * Adds the entry, its process ids and the first @stat_count of page->stats, if the filter lets the
+ * entry through. Returns false if it must go on the next page.
+ */
 static bool add_entry(struct page *page, struct registration *registration, uint32_t endpoint,
-		      struct listing_entry *entry, size_t size)
+		      struct listing_entry *entry, size_t size, uint32_t stat_count)
 {
+	size_t stat_bytes = stat_count * sizeof(struct stat_record);
 	uint8_t *to = page->bytes + page->used;
 
 	if (page->named != registration)
@@ -88,7 +97,8 @@ static bool add_entry(struct page *page, struct registration *registration, uint
 	if (!has_wanted_pid(page, entry->pid_count))
 		return true;
 	entry->size =
-		(uint32_t)(size + (entry->pid_count + entry->pid_count % 2) * sizeof(int32_t));
+		(uint32_t)(size + (entry->pid_count + entry->pid_count % 2) * sizeof(int32_t) +
+			   stat_bytes);
 	if (entry->size > sizeof(page->bytes) - page->used)
 		return false;
 	entry->program = registration->program.serial;
@@ -98,6 +108,7 @@ static bool add_entry(struct page *page, struct registration *registration, uint
 	memset(to, 0, entry->size);
 	memcpy(to, entry, size);
 	memcpy(to + size, page->pids, entry->pid_count * sizeof(int32_t));
+	memcpy(to + entry->size - stat_bytes, page->stats, stat_bytes);
 	page->used += entry->size;
 	return true;
 }
@@ -105,10 +116,15 @@ static bool add_entry(struct page *page, struct registration *registration, uint
 static bool add_program(struct page *page, struct registration *registration)
 {
 	struct program_entry entry;
+	uint64_t values[STAT_COUNT];
 
 	memset(&entry, 0, sizeof(entry));
-	program_read_stats(&registration->program, entry.stats);
-	return add_entry(page, registration, 0, &entry.entry, sizeof(entry));
+	program_read_stats(&registration->program, values);
+	for (int id = 0; id < STAT_COUNT; id++) {
+		if (values[id])
+			page->stats[entry.stat_count++] = statistics_record(id, values[id]);
+	}
+	return add_entry(page, registration, 0, &entry.entry, sizeof(entry), entry.stat_count);
 }
 
 static bool add_socket(struct page *page, struct registration *registration, uint32_t endpoint)
@@ -122,7 +138,7 @@ static bool add_socket(struct page *page, struct registration *registration, uin
 	    (filter->port && filter->port != entry.tuple.local_port &&
 	     filter->port != entry.tuple.remote_port))
 		return true;
-	return add_entry(page, registration, endpoint, &entry.entry, sizeof(entry));
+	return add_entry(page, registration, endpoint, &entry.entry, sizeof(entry), 0);
 }
 
 static int fill(struct page *page, uid_t asker, bool sockets, uint32_t cursor)
@@ -155,7 +171,7 @@ int listing_fill(struct stack *stack, const struct client *asker,
 	if (asker->registration)
 		return -EPERM;
 	page.stack = stack;
-	page.filter = request->listing.filter;
+	page.filter = request->filter;
 	page.used = page.work = 0;
 	page.named = NULL;
 	next = fill(&page, asker->user, request->op == CONTROL_SOCKETS, request->id);

@@ -11,6 +11,7 @@
 #include "slowpath/control/listing.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
+#include "slowpath/control/statistics.h"
 #include "slowpath/daemon.h"
 #include "slowpath/place/place.h"
 #include "slowpath/policy/admission.h"
@@ -25,7 +26,7 @@ struct exchange {
 	struct control_message message;
 	struct fd_list received;
 	struct fd_list reply_fds;
-	struct iovec page; /* follows the reply */
+	struct iovec list; /* the body of the reply, if control_reply_is_list() */
 	int close_afterwards;
 };
 
@@ -196,18 +197,13 @@ static int do_info(struct exchange *exchange)
 static int do_stats(struct exchange *exchange)
 {
 	firewall_now(); /* for its gauges */
-	for (int i = 0; i < STAT_COUNT; i++)
-		exchange->message.stats[i] = shm_stat(acceld.shm, i);
+	exchange->list = statistics_of_daemons(acceld.shm);
 	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
 }
 
 static int do_list(struct exchange *exchange)
 {
-	int next =
-		listing_fill(&acceld.stack, exchange->client, &exchange->message, &exchange->page);
-
-	exchange->message.listing.bytes = (uint32_t)exchange->page.iov_len;
-	return next;
+	return listing_fill(&acceld.stack, exchange->client, &exchange->message, &exchange->list);
 }
 
 static int do_capture(struct exchange *exchange)
@@ -303,6 +299,7 @@ static const struct handler {
 static bool reply(struct exchange *exchange, int result)
 {
 	struct control_message *message = &exchange->message;
+	struct iovec parts[] = { { message, CONTROL_HEADER_BYTES }, exchange->list };
 	ssize_t sent;
 
 	/* Its own end of a connection must be able to start the moment that it knows of it. */
@@ -311,11 +308,12 @@ static bool reply(struct exchange *exchange, int result)
 	message->version = PROTOCOL_VERSION;
 	message->result = min_of(result, 0);
 	message->id = (uint32_t)max_of(result, 0);
-	sent = message_send(exchange->client->watch.fd, message, sizeof(*message),
-			    result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
-	if (sent > 0 && exchange->page.iov_len)
-		sent = message_send(exchange->client->watch.fd, exchange->page.iov_base,
-				    exchange->page.iov_len, NULL, MSG_DONTWAIT);
+	if (!control_reply_is_list(message->op))
+		parts[1] = (struct iovec){ (char *)message + CONTROL_HEADER_BYTES,
+					   control_reply_length(message->op, message->result) };
+	message->length = (uint32_t)parts[1].iov_len;
+	sent = message_send_parts(exchange->client->watch.fd, parts, ARRAY_SIZE(parts),
+				  result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
 	/* One that was killed while it waited has broken no rule. The next read finds it gone. */
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
@@ -330,6 +328,13 @@ static void close_received(struct exchange *exchange)
 	}
 }
 
+/* Whether the header, the op and the @size of what has arrived agree on the body's length. */
+static bool has_right_length(const struct control_message *request, size_t size)
+{
+	return size == CONTROL_HEADER_BYTES + request->length &&
+	       request->length == control_request_length(request->op);
+}
+
 /* Returns false when the client has broken the protocol. */
 static bool handle(struct exchange *exchange, ssize_t length)
 {
@@ -342,7 +347,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		reply(exchange, -EPROTO);
 		return false;
 	}
-	if (length != sizeof(*message) || !handler->run ||
+	if (!has_right_length(message, (size_t)length) || !handler->run ||
 	    (!handler->for_anyone && !exchange->program) ||
 	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
 		return false;

@@ -2,7 +2,7 @@
 #ifndef ACCEL_FIREWALL_H
 #define ACCEL_FIREWALL_H
 
-#include "common/abi/counters.h"
+#include "common/daemons/counters.h"
 #include "slowpath/policy/filters.h"
 
 /* Until this is called there are no rules. It keeps the firewall's gauges in @stats. */

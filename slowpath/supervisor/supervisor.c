@@ -54,7 +54,7 @@ static bool find_program(void)
 /* Runs in the child. SIGINT stays blocked: on Ctrl-C we still need it, to send our resets. */
 static void exec_fast_path(int link_fd, pid_t parent)
 {
-	struct link_message message = { .version = PROTOCOL_VERSION, .op = LINK_FAILED };
+	struct link_message message = { .version = LINK_VERSION, .op = LINK_FAILED };
 	const struct options *options = &acceld.options;
 	sigset_t signals;
 
@@ -87,7 +87,7 @@ static void on_link(struct watch *watch);
 
 static bool spawn(void)
 {
-	struct link_message start = { .version = PROTOCOL_VERSION, .op = LINK_START };
+	struct link_message start = { .version = LINK_VERSION, .op = LINK_START };
 	const struct fd_list fds = { 3, { acceld.shm_fd, fast_doorbell, doorbell_watch.fd } };
 	const struct timeval patience = { .tv_usec = LOOK_INTERVAL };
 	pid_t parent = getpid();
@@ -320,7 +320,7 @@ void supervisor_wake_fast_path(void)
 uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 			 const struct fd_list *fds)
 {
-	const struct link_message message = { PROTOCOL_VERSION, op, program, ready_set, "" };
+	const struct link_message message = { LINK_VERSION, op, program, ready_set, "" };
 	uint64_t start = clock_now();
 	ssize_t sent;
 

@@ -13,7 +13,7 @@ else
 endif
 
 control_server = []
-foreach path : ['control/captures', 'control/listing', 'control/pools',
+foreach path : ['control/captures', 'control/listing', 'control/statistics', 'control/pools',
   'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag',
   'control/drain', 'control/rejoin', 'control/requests', 'control/gradual_drain',
   'control/registry', 'control/server', 'control/sockets', 'util/host', 'io', '../common/base/log',

@@ -5,17 +5,16 @@ import os
 import pty
 import re
 import socket
-import struct
 import subprocess
 import sys
 
 from lab import IPV6, loopback_host, wait_for
+from support import protocol
 from support.ends import PORT, make_ends
 from support.users import OPEN_TO_USERS, User
 
 NAME = b'"\x1b[2J\n\\ \xc3\xa9\xff'
 TEXT = NAME.decode(errors="replace")
-CONTROL_SOCKETS = 21
 
 # Each side of a fork holds the listener and two connections to it. The second is not accepted.
 SERVER = f"""
@@ -172,16 +171,12 @@ def test_a_long_listing_is_whole_and_a_stalled_reader_is_not_waited_for(lab):
     host.start([sys.executable, "-IS", "-c", CROWD], shim=True).wait_for_text("ready")
     host.daemon.wait_for_stats(connections_opened=1200)
 
-    # The answer to another version shows this one's, and the size of a message.
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
-        control.connect(str(host.socket))
-        control.send(bytes(8))
-        refusal = control.recv(65536)
-    request = (refusal[:4] + struct.pack("iI", 0, CONTROL_SOCKETS)).ljust(len(refusal), b"\0")
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
-        control.connect(str(host.socket))
+    version = protocol.learn_version(protocol.connect(host.socket))
+    request = protocol.request(version, protocol.SOCKETS)
+    with protocol.connect(host.socket) as control:
         control.send(request)
-        assert len(control.recv(1 << 20)) == len(refusal) and len(control.recv(1 << 20)) > 50000
+        page = control.recv(1 << 20)
+        assert len(page) - protocol.HEADER.size == protocol.header_of(page).length > 50000
 
         def dropped():
             try:

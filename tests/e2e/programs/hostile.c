@@ -61,8 +61,7 @@ static int dial(void)
 
 static bool tell(int control, struct control_message *message, struct fd_list fds)
 {
-	message->version = PROTOCOL_VERSION;
-	return message_send(control, message, sizeof(*message), &fds, 0) > 0;
+	return message_send(control, message, control_finish_request(message), &fds, 0) > 0;
 }
 
 /* Returns the reply's id, or -1. */

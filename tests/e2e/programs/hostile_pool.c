@@ -36,9 +36,8 @@ static uint8_t round_number, held[CHUNKS]; /* the byte that each held chunk is f
 /* Returns the reply's id, or a negative errno. */
 static int ask(struct control_message message, int fd, struct fd_list *received)
 {
-	message.version = PROTOCOL_VERSION;
-	check(message_send(control, &message, sizeof(message), &(struct fd_list){ fd >= 0, { fd } },
-			   0) > 0);
+	check(message_send(control, &message, control_finish_request(&message),
+			   &(struct fd_list){ fd >= 0, { fd } }, 0) > 0);
 	check(message_receive(control, &message, sizeof(message), received, 0) > 0);
 	return message.result ?: (int)message.id;
 }

@@ -11,9 +11,10 @@ import time
 import pytest
 
 from lab import Daemon, veth_pair, wait_for
-from support import procfs, slow_files
+from support import procfs, protocol
 from support.ends import KIB, MIB, PORT, End, assert_verified
-from support.slow_files import ATTACH, STATS, Caller, MuteFuse, lingering_connection, send
+from support.protocol import ATTACH, STATS
+from support.slow_files import Caller, MuteFuse, lingering_connection, send
 
 ROOT, STRANGER = 0, 65533
 DESCRIPTORS = 512
@@ -150,8 +151,8 @@ def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
         return lambda control, file: send(control, caller.message(op), file)
 
     ways = [
-        *map(sends, (slow_files.LISTEN, slow_files.CONNECT, slow_files.HAND_BACK)),
-        *map(sends, (slow_files.DOORBELL, slow_files.POOL, slow_files.REJOIN, STATS)),
+        *map(sends, (protocol.LISTEN, protocol.CONNECT, protocol.HAND_BACK)),
+        *map(sends, (protocol.DOORBELL, protocol.POOL, protocol.REJOIN, STATS)),
         lambda control, file: send(control, b"", file),
         lambda control, file: send(control, caller.message(STATS), *[listener] * 3, file),
         lambda control, file: (send(control, b"x"), send(control, b""), send(control, b"", file)),

@@ -7,11 +7,11 @@ import struct
 import sys
 
 from lab.waiting import TIMEOUT
+from support import protocol
 from support.ends import PROGRAMS
 from support.procfs import NOBODY
 
 AN_HOUR = struct.pack("ii", 1, 3600)
-ATTACH, LISTEN, CONNECT, DOORBELL, STATS, HAND_BACK, REJOIN, POOL = 1, 3, 4, 5, 10, 11, 23, 25
 
 
 def lingering_connection(listener):
@@ -46,10 +46,7 @@ class Caller:
 
     def __init__(self, host, user):
         self._host, self._user = host, user
-        # The answer to another version shows this one's, and the size of a message.
-        with self.dial() as control:
-            control.send(bytes(8))
-            self._refusal = control.recv(65536)
+        self._version = protocol.learn_version(self.dial())
 
     def dial(self, abstract=False):
         with self._host.entered():
@@ -65,14 +62,14 @@ class Caller:
         return control
 
     def message(self, op):
-        return (self._refusal[:4] + struct.pack("iII", 0, op, 1)).ljust(len(self._refusal), b"\0")
+        return protocol.request(self._version, op, id=1)
 
     def ask(self, control, op, *files):
         """The reply's result, or None if acceld hangs up."""
         send(control, self.message(op), *files)
         with contextlib.suppress(ConnectionResetError):
             if reply := control.recv(65536):
-                return struct.unpack_from("i", reply, 4)[0]
+                return protocol.header_of(reply).result
         return None
 
 

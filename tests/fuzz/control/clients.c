@@ -118,18 +118,31 @@ static void add_pool_file(struct request *request)
 		request->message.id = 1 + take_below(POOL_FILE_CHUNKS);
 }
 
+/* Changes the length that is sent, the length that the header claims, or both alike. */
+static void spoil_length(struct request *request)
+{
+	const uint32_t most = sizeof(request->message) + sizeof(request->excess);
+	uint32_t choice = take16(), length = choice % most, how = choice / most % 3;
+
+	if (how != 1)
+		request->length = length;
+	if (how != 0)
+		request->message.length = length - (uint32_t)CONTROL_HEADER_BYTES;
+}
+
 static void take_request(struct request *request, uint32_t op)
 {
 	struct control_message *message = &request->message;
 	bool opens = op == CONTROL_LISTEN || op == CONTROL_CONNECT;
 	uint32_t quirk = take_below(64), count = op < CONTROL_OPS && rules[op].with_socket;
 
-	*request = (struct request){ { PROTOCOL_VERSION, 0, op }, .length = sizeof(*message) };
+	*request = (struct request){ .message.op = op };
+	request->length = control_finish_request(message);
 	message->id = op == CONTROL_LISTEN && !take_one_in(4) ? 0 : take_id();
 	if (quirk == 63)
 		message->version = take32();
 	if (quirk == 62)
-		request->length = take16() % (sizeof(*message) + sizeof(request->excess));
+		spoil_length(request);
 	if (quirk >= 58 && quirk < 62)
 		count = quirk - 58;
 	if (!opens)
@@ -156,7 +169,8 @@ static bool is_lawful(const struct request *request)
 {
 	uint32_t op = request->message.op;
 
-	return request->length == sizeof(request->message) &&
+	return request->length == CONTROL_HEADER_BYTES + control_request_length(op) &&
+	       request->message.length == control_request_length(op) &&
 	       request->message.version == PROTOCOL_VERSION && op && op < CONTROL_OPS &&
 	       op != CONTROL_DRAINING && op != CONTROL_HANDOFF && op != CONTROL_CLIENTS &&
 	       (current->attached || rules[op].for_anyone);
@@ -184,7 +198,7 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		require(length == -EAGAIN);
 		return;
 	}
-	require(length == sizeof(reply) && reply.version == PROTOCOL_VERSION && reply.op == op);
+	require(length > 0 && control_reply_is_valid(&reply, (size_t)length) && reply.op == op);
 	require(reply.result <= 0 && fds.count == (reply.result ? 0 : rules[op].reply_fds));
 	if (rules[op].with_socket && (fds_sent != 1 || request->unsuitable))
 		require(reply.result);
@@ -197,9 +211,8 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
 	if (op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS || op == CONTROL_CAPTURE)
 		require(!current->attached || reply.result == -EPERM);
-	if ((op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS) && reply.listing.bytes)
-		require(recv(current->fd, NULL, 0, MSG_DONTWAIT | MSG_TRUNC) ==
-			reply.listing.bytes);
+	if (op == CONTROL_SYNC)
+		require(reply.echo == request->message.echo);
 	if (!reply.result)
 		take_over(op, reply.id, &fds);
 	fd_list_close(&fds);
@@ -323,6 +336,7 @@ static void read_mail(struct process *process)
 		if (!length && !first)
 			break;
 		require(length == sizeof(handoff) && fds.count == !first);
+		require(handoff.length == sizeof(handoff) - CONTROL_HEADER_BYTES);
 		require(first == (handoff.op == CONTROL_DRAINING));
 		if (fds.count)
 			descriptors_keep(fds.fds[0],
@@ -354,16 +368,17 @@ static void scramble(struct arena *arena)
 
 static void rejoin(struct process *process)
 {
-	struct control_message message = { PROTOCOL_VERSION, 0, CONTROL_REJOIN, process->token };
+	struct control_message message = { .op = CONTROL_REJOIN, .id = process->token };
 	struct fd_list fds = { 1, { process->arena_fd } };
+	ssize_t length;
 
 	message.id = take_one_in(8) ? take_below(6) : message.id;
 	process->fd = daemon_connect();
 	daemon_run(-1);
-	require(message_send(process->fd, &message, sizeof(message), &fds, 0) > 0);
+	require(message_send(process->fd, &message, control_finish_request(&message), &fds, 0) > 0);
 	daemon_run(take_spare());
-	require(message_receive(process->fd, &message, sizeof(message), &fds, MSG_DONTWAIT) ==
-		sizeof(message));
+	length = message_receive(process->fd, &message, sizeof(message), &fds, MSG_DONTWAIT);
+	require(length > 0 && control_reply_is_valid(&message, (size_t)length));
 	require(fds.count == !message.result);
 	fd_list_close(&fds);
 	process->token = message.id;

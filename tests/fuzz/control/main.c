@@ -38,11 +38,13 @@ static action_fn *const actions[] = {
 /* The bystander is served whatever the others do. */
 static void ask_as_bystander(void)
 {
-	struct control_message message = { PROTOCOL_VERSION, 0, CONTROL_STATS };
+	struct control_message message = { .op = CONTROL_STATS };
+	ssize_t length;
 
-	require(message_send(bystander, &message, sizeof(message), NULL, 0) > 0);
+	require(message_send(bystander, &message, control_finish_request(&message), NULL, 0) > 0);
 	daemon_run(-1);
-	require(message_receive(bystander, &message, sizeof(message), NULL, 0) == sizeof(message));
+	length = message_receive(bystander, &message, sizeof(message), NULL, 0);
+	require(length > 0 && control_reply_is_valid(&message, (size_t)length) && message.length);
 }
 
 int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "ctl/commands.h"
-#include "ctl/figures.h"
+#include "slowpath/control/statistics.h"
 #include "tests/unit/rig/host.h"
 
 #define REPLACED "\xef\xbf\xbd"
@@ -33,7 +33,19 @@ static void assert_printed(const char *wanted)
 static struct {
 	struct program_entry program;
 	int32_t pids[6];
+	struct stat_record stats[2]; /* an unused one has an empty name */
 } programs[2][2];
+
+/* Makes the daemon's reply in @sample what acceld sends, with every value zero. */
+static struct stat_record *add_daemon_stats(struct sample *sample)
+{
+	struct stat_record *records = (struct stat_record *)sample->daemon.list;
+
+	for (int id = 0; id < STAT_COUNT; id++)
+		records[id] = statistics_record(id, 0);
+	sample->daemon.message.length = STAT_COUNT * sizeof(*records);
+	return records;
+}
 
 static struct sample sample_of(uint32_t which, uint32_t count, const char *name)
 {
@@ -42,6 +54,7 @@ static struct sample sample_of(uint32_t which, uint32_t count, const char *name)
 		struct listing_entry *entry = &programs[which][i].program.entry;
 
 		*entry = (struct listing_entry){ 7 + i, sizeof(programs[0][0]), 5, USER };
+		programs[which][i].program.stat_count = ARRAY_SIZE(programs[0][0].stats);
 		snprintf(entry->name, sizeof(entry->name), "%s", name);
 		for (int32_t nth = 0; nth < 5; nth++)
 			programs[which][i].pids[nth] = 11 + nth;
@@ -94,17 +107,17 @@ TEST(every_reason_in_the_table_is_reported_for_a_program)
 	uint32_t reasons = 0;
 
 	for (int id = 0; id < STAT_COUNT; id++) {
-		const char *left = figure_reason(id, "kernel_"),
-			   *moved = figure_reason(id, "handed_back_");
+		const struct stat_record record = statistics_record(id, 3);
+		const char *left = stat_reason(&record, "kernel_"),
+			   *moved = stat_reason(&record, "handed_back_");
 		char wanted[256];
 
 		if (!left && !moved)
 			continue;
 		reasons++;
-		programs[0][0].program.stats[id] = 3;
+		programs[0][0].stats[0] = record;
 		PRINT(programs_report(page(), &sample.programs, false));
-		snprintf(wanted, sizeof(wanted), "  3  %s  %s\n", figures[id].name,
-			 figures[id].meaning);
+		snprintf(wanted, sizeof(wanted), "  3  %s  %s\n", record.name, record.meaning);
 		assert_printed(wanted);
 		PRINT(programs_report(page(), &sample.programs, true));
 		snprintf(wanted, sizeof(wanted), "\"%s\": {\"%s\": 3}",
@@ -114,20 +127,20 @@ TEST(every_reason_in_the_table_is_reported_for_a_program)
 		snprintf(wanted, sizeof(wanted), "user=\"%u\",reason=\"%s\"} 3\n", USER,
 			 left ?: moved);
 		assert_printed(wanted);
-		programs[0][0].program.stats[id] = 0;
 	}
 	assert_true(reasons > 2 * REASON_COUNT);
 }
 
 TEST(metrics_have_their_types_and_labels)
 {
-	struct sample sample = { .daemon.result = -1 };
+	struct sample sample = { .daemon.message.result = -1 };
+	struct stat_record *stats = add_daemon_stats(&sample);
 
-	sample.daemon.stats[STAT_rx_bytes] = UINT64_MAX;
-	sample.daemon.stats[STAT_connections] = 4;
-	sample.daemon.stats[STAT_dropped_checksum] = 5;
-	sample.daemon.stats[STAT_cores_limit] = 2;
-	sample.daemon.stats[STAT_core1_bytes] = 6;
+	stats[STAT_rx_bytes].value = UINT64_MAX;
+	stats[STAT_connections].value = 4;
+	stats[STAT_dropped_checksum].value = 5;
+	stats[STAT_cores_limit].value = 2;
+	stats[STAT_core1_bytes].value = 6;
 	PRINT(metrics_report(page(), &sample));
 
 	assert_printed("\naccel_ready 0\n");
@@ -137,7 +150,7 @@ TEST(metrics_have_their_types_and_labels)
 	assert_printed("\naccel_dropped_total{reason=\"checksum\"} 5\n");
 	assert_printed("\naccel_core_bytes_total{core=\"1\"} 6\n#");
 	for (int id = 0; id < STAT_COUNT; id++)
-		assert_null(strpbrk(figures[id].meaning, "\\\n"));
+		assert_null(strpbrk(stats[id].meaning, "\\\n"));
 }
 
 TEST(top_gives_rates_with_the_busiest_first)
@@ -145,11 +158,11 @@ TEST(top_gives_rates_with_the_busiest_first)
 	struct sample before = sample_of(0, 1, "p"), after = sample_of(1, 2, "p");
 
 	after.time = 2 * SECOND;
-	after.daemon.stats[STAT_rx_bytes] = 1999001;
-	programs[0][0].program.stats[STAT_rx_bytes] = 5000000;
-	programs[1][0].program.stats[STAT_rx_bytes] = 5000500;
-	programs[1][1].program.stats[STAT_tx_bytes] = 24690;
-	programs[1][1].program.stats[STAT_connections_opened] = 3;
+	add_daemon_stats(&after)[STAT_rx_bytes].value = 1999001;
+	programs[0][0].stats[0] = statistics_record(STAT_rx_bytes, 5000000);
+	programs[1][0].stats[0] = statistics_record(STAT_rx_bytes, 5000500);
+	programs[1][1].stats[0] = statistics_record(STAT_tx_bytes, 24690);
+	programs[1][1].stats[1] = statistics_record(STAT_connections_opened, 3);
 
 	PRINT(top_report(page(), &before, &after, SIZE_MAX, false));
 	assert_string_equal(

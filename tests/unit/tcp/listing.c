@@ -198,7 +198,7 @@ struct tally {
 
 static void list(uid_t user, enum control_op op, struct listing_filter filter, struct tally *tally)
 {
-	struct control_message request = { .op = op, .listing.filter = filter };
+	struct control_message request = { .op = op, .filter = filter };
 
 	do {
 		const struct listing_entry *entry;

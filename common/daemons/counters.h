@@ -1,7 +1,12 @@
-/* Every figure that `accelctl stats` shows, declared once. */
+/*
+ * Every counter and gauge that `accelctl stats` shows, declared once. Only the two daemons know
+ * this table. acceld sends each name and meaning with its value (common/abi/stat_record.h), so a
+ * change here needs no new PROTOCOL_VERSION.
+ */
 #ifndef ACCEL_COUNTERS_H
 #define ACCEL_COUNTERS_H
 
+#include "common/abi/reasons.h"
 #include "common/base/base.h"
 
 #define COUNTERS(X)                                                                               \
@@ -75,6 +80,7 @@
 	X(core_passes, "times a core was asked to serve another's flow, and passed that on")      \
 	X(core_follows, "times a flow changed its core because it arrived on another queue")
 
+/* Gauges are for display only. Code that needs such a number keeps its own, and copies it here. */
 #define GAUGES(X)                                                                                 \
 	X(link_up, "1 while the port has a link")                                                 \
 	X(drained, "1 once every connection has been handed back, until acceld is resumed")       \
@@ -104,36 +110,11 @@
 	X(ports_reserved, "local ports held for outgoing connections")                            \
 	X(ports_shared, "of those, held by sockets of acceld, for any number of peers")
 
-/* Uses of a socket that only the kernel can serve. Each has the two counters below. */
-#define REASONS(R, X)                                                                           \
-	R(X, stdio, "given to stdio")                                                           \
-	R(X, standard_stream, "made standard input, output or error")                           \
-	R(X, exec, "inherited by another program")                                              \
-	R(X, passed, "sent through a Unix socket")                                              \
-	R(X, async_io, "io_uring, POSIX asynchronous or signal-driven I/O")                     \
-	R(X, urgent_data, "urgent data, sent or received")                                      \
-	R(X, option, "a socket option that accel does not model")                               \
-	R(X, call, "a call or flag that accel does not model")                                  \
-	R(X, fork, "shared with a child before it was opened")                                  \
-	R(X, seccomp, "the program has installed a seccomp filter that would stop the shim")    \
-	R(X, resources, "the program ran out of descriptors, addresses or buffers")             \
-	R(X, route, "the route to the peer no longer leads through accel's port")               \
-	R(X, tuning, "a sysctl or a metric of the route that accel does not model")             \
-	R(X, firewall, "the host has firewall rules, and the connection is not listed")         \
-	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
-	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \
-	R(X, stopping, "acceld was stopped or drained")                                         \
-	R(X, peer, "the other end, on this host, had to go")
-
+/* Each reason of common/abi/reasons.h has two counters: handed_back_NAME and kernel_NAME. */
 #define HANDED_BACK_(X, name, meaning) X(handed_back_##name, "handed back: " meaning)
 #define LEFT_(X, name, meaning) X(kernel_##name, "left to the kernel: " meaning)
-#define REASON_ID_(X, name, meaning) REASON_##name,
 
-enum reason {
-	REASONS(REASON_ID_, ) REASON_COUNT
-};
-
-/* Each fast-path core's share. shm_stat() derives these from its own counters. */
+/* The traffic of each fast-path core. shm_stat() derives these from that core's counters. */
 #define CORE_(X, n)                                                              \
 	X(core##n##_packets, "frames that this core handled, received and sent") \
 	X(core##n##_bytes, "payload that it delivered and sent")
@@ -150,7 +131,7 @@ enum stat_id {
 	STAT_COUNT
 };
 
-/* Each thread has its own, so an update is a plain load and store. Readers add them up. */
+/* Each thread has a copy, so an update is a plain load and store. Readers sum the copies. */
 struct stats {
 	_Alignas(CACHE_LINE) _Atomic uint64_t values[STAT_COUNT];
 };
