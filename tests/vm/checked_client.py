@@ -12,7 +12,7 @@ import random
 import sys
 
 SIZES = (1, 100, 1448, 5000, 70000)
-PATIENCE = 100
+TIMEOUT_S = 100
 
 
 def bulk(data):
@@ -45,7 +45,7 @@ async def main(address, count):
                 exchanges.append(0)
                 tasks.create_task(converse(address, len(exchanges) - 1, exchanges))
             goals = [done + 2 for done in exchanges]
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT_S):
                 while any(done < goal for done, goal in zip(exchanges, goals)):
                     await asyncio.sleep(0.05)
             print("done", flush=True)

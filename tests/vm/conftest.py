@@ -21,7 +21,7 @@ accelctl stats 2>&1 | grep -v ' 0  ' || true
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
-    """At once, since the stage may run out of time before pytest's summary."""
+    """Prints each failure at once, since the stage may time out before pytest's summary."""
     report = (yield).get_result()
     if report.failed:
         terminal = item.config.get_terminal_writer()

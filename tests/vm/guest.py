@@ -9,7 +9,7 @@ from pathlib import Path
 from lab import wait_for
 
 # Emulation is slow.
-PATIENCE = 120
+TIMEOUT_S = 120
 SERVER, CLIENT = "198.18.0.1", "198.18.0.2"
 IN_CLIENT = ["ip", "netns", "exec", "client"]
 CONFIG = Path("/etc/accel/accel.conf")
@@ -17,13 +17,13 @@ CONNECTIONS = 8
 
 
 def shell(script, status=0):
-    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, timeout=TIMEOUT_S)
     assert done.returncode == status, f"{script}\n{done.stdout}{done.stderr}"
     return done.stdout.strip()
 
 
 def until(condition, what):
-    return wait_for(condition, what, PATIENCE)
+    return wait_for(condition, what, TIMEOUT_S)
 
 
 def show(unit, name):
@@ -49,7 +49,7 @@ def open_redis_to_the_client():
 
 
 def put_redis_on_accel():
-    """As docs/operations.md has it."""
+    """Installs the drop-in for Redis, as docs/operations.md describes."""
     shell(
         """
         mkdir -p /etc/systemd/system/redis-server.service.d
@@ -86,7 +86,7 @@ def assert_fast_path_has_no_privileges():
 
 
 class Load:
-    """checked_client.py, on Linux behind the wire or on accel in this host."""
+    """checked_client.py: on Linux in the client's namespace, or under accel if `local`."""
 
     def __init__(self, cleanup, local=False):
         command = ["accelctl", "run"] if local else IN_CLIENT
@@ -102,7 +102,7 @@ class Load:
         assert self._process.stdout.readline() == "done\n", "the client has failed"
 
     def add_connections(self):
-        """They stay busy until the end. accel must carry them."""
+        """Opens connections that stay busy until the end, and checks that accel carries them."""
         before = stats()
         self._order("open")
         self.go_on()

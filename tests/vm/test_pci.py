@@ -17,7 +17,7 @@ from guest import (
     wait_until_serving,
 )
 
-# Where scripts/test-vm.sh puts them.
+# The PCI addresses that scripts/test-vm.sh gives the emulated NICs.
 NICS = {"e1000e": "0000:00:10.0", "virtio": "0000:00:11.0"}
 CLIENT_NIC = Path("/sys/bus/pci/devices/0000:00:12.0")
 HUGE_PAGES = 128

@@ -18,7 +18,7 @@ from guest import (
 )
 from lab import Lab, share_link, veth_pair, xdp_sockets
 
-# Where scripts/test-vm.sh puts them.
+# The PCI addresses that scripts/test-vm.sh gives the emulated NICs.
 SERVER_NIC, CLIENT_NIC = "0000:00:11.0", "0000:00:12.0"
 NIC_RING_ENTRIES = 256
 FRAGMENTED_BYTES = 512 << 20

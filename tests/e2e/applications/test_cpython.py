@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from lab import loopback_host
-from support.deployment import detours
+from support.deployment import fallbacks
 from support.forcing import make_lab
 
 SUITE = Path("/usr/lib/python3.11/test")
@@ -29,7 +29,7 @@ MODULES = {
 }
 # The only connections that the kernel carries: those to closed ports, and one with FTP's ABOR,
 # which is urgent data.
-DETOURS = {
+FALLBACKS = {
     "test_asyncio": {"kernel_no_listener": 16},
     "test_ftplib": {"handed_back_urgent_data": 1, "handed_back_peer": 1},
     "test_socket": {"kernel_no_listener": 3},
@@ -78,7 +78,6 @@ DEPEND_ON_TIMING = (
     # They assume an order of events between threads or processes that nothing enforces.
     "MiscTestCase.test_threads_reaped",
     "TestPreHandshakeClose.*",
-    "test_subprocess.*.test_subprocess_consistent_callbacks",
 )
 
 
@@ -161,4 +160,4 @@ def test_same_results_as_on_linux(runs, module):
     stats = runs[module][1].host.stats()
     assert sum(accel[name] == "ok" or depends_on_timing(name) for name in accel) >= least_tests
     assert stats["connections_opened"] >= least_ends
-    assert detours(stats) == DETOURS.get(module, {})
+    assert fallbacks(stats) == FALLBACKS.get(module, {})

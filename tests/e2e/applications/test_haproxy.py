@@ -66,7 +66,7 @@ def test_splice(site):
     requests, size = fetcher.finish()
 
     assert spliced_bytes(site) > size / 2
-    site.assert_account(AtLeast(site.ends(requests, inner=1)), sent=size, inner=size)
+    site.assert_counters(AtLeast(site.ends(requests, inner=1)), sent=size, inner=size)
 
 
 @everywhere
@@ -82,7 +82,7 @@ def test_no_request_fails_across_reloads(site):
     fetcher.wait_for_answers(100, 3)
     _, size = fetcher.finish()
 
-    site.assert_account(
+    site.assert_counters(
         AtLeast(site.ends(100, inner=4)),
         inner=size,
         kernel_passed=1,
@@ -92,7 +92,7 @@ def test_no_request_fails_across_reloads(site):
 
 @everywhere
 def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
-    """Most of these are in accel's queue, which cannot follow the listener to the new worker."""
+    """Most clients are in accel's accept queue, which cannot move to the new worker."""
     master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0)])
     load = ["-t1", "-c100", "-d60", "--timeout=20", "--header=Connection: close"]
     wrk = site.start_client([installed("/usr/bin/wrk"), *load, f"http://{site.address}/1448"])
@@ -107,7 +107,7 @@ def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
 
     assert wrk.stop(signal.SIGINT) == 0
     assert "Socket errors" not in wrk.output and "Non-2xx" not in wrk.output
-    site.assert_account(
+    site.assert_counters(
         AtLeast(site.ends(100)),
         kernel_passed=1,
         kernel_no_listener=AtLeast(20) if site.local else 0,

@@ -35,7 +35,8 @@ IMPORTS = """
     dlopen dlsym __lsan_do_leak_check __tsan_init
 """.split()
 
-# Sockets work when these fail, or they are the program's own.
+# System calls that a filter need not allow: sockets work when they fail, or the shim makes them
+# only when the program itself has called them.
 DISPENSABLE_CALLS = """
     close_range fstatfs getcwd kill mlock2 mlockall munlockall pidfd_open prctl tgkill
 """.split()
@@ -65,7 +66,7 @@ def assert_talks(site, command, env):
     process = site.server.host.start(command, shim=True, env=env)
 
     assert (process.finish(), process.errors) == ("done\n", "")
-    site.assert_account(site.ends(1), received=TALKER_BYTES)
+    site.assert_counters(site.ends(1), received=TALKER_BYTES)
 
 
 def test_it_exports_only_names_from_libc_and_liburing(build, installed):
@@ -170,4 +171,4 @@ def test_it_starts_in_silence_beside_an_allocator(lab, installed, allocator, ord
     assert_verified(client, MIB)
     assert (shell.finish(), server.finish()) == ("", "listening\nconnected\n")
     assert shell.errors == server.errors == client.errors == ""
-    site.assert_account(site.ends(1), received=MIB, sent=MIB)
+    site.assert_counters(site.ends(1), received=MIB, sent=MIB)

@@ -4,7 +4,7 @@ import pytest
 
 from lab import wait_for
 from support import procfs
-from support.deployment import AtLeast, Deployment, detours, everywhere
+from support.deployment import AtLeast, Deployment, everywhere, fallbacks
 from support.ends import make_ends
 
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
@@ -29,14 +29,14 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
     redis = site.serve([*REDIS, "--hz", 1])
     pids = [redis.pid, *site.server.host.daemon.pids()]
 
-    # Pools are backed as they are first used, which is no leak.
+    # The chunk and mbuf pools get their pages at first use. That is no leak, so warm them up first.
     churn(site, CONNECTIONS)
     before = {pid: (procfs.resident_kib(pid), len(procfs.descriptors(pid))) for pid in pids}
     churn(site, CONNECTIONS)
 
     for pid, (kib, descriptors) in before.items():
         assert procfs.resident_kib(pid) - kib < SLACK_KIB, procfs.name(pid)
-        # The client's are closed some time after its last connection. Redis may gain a doorbell.
+        # The client's descriptors are closed some time after it ends. Redis may gain a doorbell.
         wait_for(
             lambda: len(procfs.descriptors(pid)) <= descriptors + 2,
             f"{procfs.name(pid)} to close descriptors",
@@ -44,12 +44,12 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
     procfs.wait_until_quiet(dict.fromkeys(pids, 20))
     visits = site.run_client(["/usr/bin/redis-cli", "-h", site.address, "GET", "visits"])
     assert int(visits) >= 2 * CONNECTIONS
-    site.assert_account(AtLeast(site.ends(2 * CONNECTIONS)))
+    site.assert_counters(AtLeast(site.ends(2 * CONNECTIONS)))
 
 
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_an_address_added_after_the_start_serves_both_ways(lab, installed, port):
-    ours, theirs = (end.host for end in make_ends(lab, port, "accel-linux"))
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_an_address_added_after_the_start_serves_both_ways(lab, installed, netdev):
+    ours, theirs = (end.host for end in make_ends(lab, netdev, "accel-linux"))
     installed(REDIS[0])
     for host in (ours, theirs):
         host.start(REDIS, shim=host is ours)
@@ -64,4 +64,4 @@ def test_an_address_added_after_the_start_serves_both_ways(lab, installed, port)
     assert f" laddr={added}:6379 " in inward
     assert f" addr={added}:" in outward
     stats = ours.daemon.wait_for_stats(connections_opened=2, connections_handed_back=0)
-    assert detours(stats) == {}
+    assert fallbacks(stats) == {}

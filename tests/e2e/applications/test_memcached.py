@@ -31,7 +31,7 @@ def test_four_threads_return_what_was_stored(lab, placement, installed):
     served = figures(site.run_client(["/usr/bin/memcstat", servers]))
     assert served["threads"] == 4
     assert served["get_hits"] > REQUESTS / 2
-    site.assert_account(
+    site.assert_counters(
         site.ends(served["total_connections"] - 1),  # it counts its listener
         received=served["bytes_read"],
         sent=served["bytes_written"],
@@ -61,4 +61,4 @@ def test_locking_its_memory_takes_what_it_takes_on_linux(lab, installed):
     print(f"KiB locked and resident: {our_locked, our_resident}, on Linux {locked, resident}")
     assert 0.9 * locked < our_locked < 1.1 * locked
     assert our_resident < resident + 6 * 1024
-    site.assert_account(AtLeast(site.ends(2)), received=900_000, sent=900_000)
+    site.assert_counters(AtLeast(site.ends(2)), received=900_000, sent=900_000)

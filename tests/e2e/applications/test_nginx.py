@@ -65,7 +65,7 @@ def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
             nginx.send_signal(signal.SIGHUP)
 
     _, sent = fetcher.finish()
-    site.assert_account(AtLeast(site.ends(1)), sent=sent)
+    site.assert_counters(AtLeast(site.ends(1)), sent=sent)
     stop(nginx)
 
 
@@ -84,11 +84,11 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
     for size in FILE_SIZES:
         copy, original = site.directory / f"copy{size}", site.directory / f"files/{size}"
         assert copy.read_bytes() == original.read_bytes()
-    site.assert_account(AtLeast(site.ends(33)), sent=65537 * requests + sum(FILE_SIZES))
+    site.assert_counters(AtLeast(site.ends(33)), sent=65537 * requests + sum(FILE_SIZES))
     stop(nginx)
 
 
-# Its usual buffers seldom hold a whole page, which leaves nothing to elide.
+# The forced run uses 64k buffers: nginx's usual 4k seldom hold a whole page to elide.
 @pytest.mark.parametrize(
     "placement, each", [("loopback", "4k"), ("xdp", "4k"), forced("xdp", "64k", program="nginx")]
 )
@@ -100,7 +100,7 @@ def test_proxy_pass(site, each):
     fetcher.wait_for_answers(600)
     requests, size = fetcher.finish()
 
-    site.assert_account(site.ends(requests, inner=requests), sent=size, inner=size)
+    site.assert_counters(site.ends(requests, inner=requests), sent=size, inner=size)
     stop(nginx)
 
 
@@ -112,13 +112,13 @@ def test_no_request_fails_across_reloads(site, listen, listeners):
 
     for generation in range(1, 6):
         fetcher.wait_for_answers(60, generation - 1)
-        # The check binds the ports that are in use.
+        # `nginx -t` binds the ports that the running nginx listens on.
         site.server.host.run([*configure(site, generation, listen), "-t"], shim=True)
         nginx.send_signal(signal.SIGHUP)
     fetcher.wait_for_answers(60, 5)
     requests, size = fetcher.finish()
 
-    site.assert_account(site.ends(requests), sent=size)
+    site.assert_counters(site.ends(requests), sent=size)
     stop(nginx)
 
 
@@ -135,7 +135,7 @@ def stop_master(pid):
 @everywhere
 def test_no_request_fails_across_a_binary_upgrade(site):
     """The new master inherits the listener, and starts with an empty environment."""
-    # It refuses to upgrade in the foreground.
+    # nginx refuses to upgrade in the foreground.
     starter = site.server.host.start(configure(site, "old", daemon="on"), shim=True)
     starter.finish()
     old = master(site)
@@ -151,7 +151,7 @@ def test_no_request_fails_across_a_binary_upgrade(site):
 
     stop_master(master(site))
     assert_no_complaint(starter)
-    site.assert_account(
+    site.assert_counters(
         AtLeast(site.ends(100)),
         kernel_exec=1,
         kernel_no_listener=AtLeast(100) if site.local else 0,

@@ -57,7 +57,7 @@ def test_the_books_balance_after_pgbench(lab, placement, installed):
     assert site.run_client([*psql, BOOKS]) == f"{CLIENTS * (TRANSACTIONS + RECONNECTIONS)}|t\n"
     numbers = site.run_client([*psql, "SELECT aid FROM pgbench_accounts ORDER BY aid"])
     assert numbers.split() == [str(number + 1) for number in range(ROWS)]
-    # Each run of pgbench also opens one to look at the tables.
+    # Each run of pgbench also opens one connection to look at the tables.
     connections = 3 + CLIENTS * (1 + RECONNECTIONS) + 2
-    site.assert_account(site.ends(connections), received=len(numbers), sent=len(numbers))
+    site.assert_counters(site.ends(connections), received=len(numbers), sent=len(numbers))
     assert server.stop(signal.SIGINT) == 0

@@ -53,7 +53,7 @@ class Redis:
 
     def assert_all_carried(self):
         info = self.info()
-        self.site.assert_account(
+        self.site.assert_counters(
             self.site.ends(int(info["total_connections_received"])),
             received=int(info["total_net_input_bytes"]),
             sent=int(info["total_net_output_bytes"]),

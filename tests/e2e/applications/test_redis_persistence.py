@@ -38,7 +38,7 @@ LACKING = "restarts whose files had lacked bytes"
 
 
 class Database:
-    """The files of one Redis after another."""
+    """The files and the write log that successive Redis processes use."""
 
     def __init__(self, lab, sockets, medium="emulated", on_disk=False):
         self.site = Site(lab, sockets)
@@ -105,7 +105,7 @@ class Writer:
         return replies
 
     def write(self, count):
-        """Returns with requests unanswered."""
+        """Sends `count` requests, and returns while the last are still unanswered."""
         for _ in range(count):
             while len(self.sent) - self.acknowledged >= self.window:
                 assert self._receive(), "Redis has gone"
@@ -133,8 +133,8 @@ class Writer:
         self.sent, self.acknowledged = [], 0
 
 
-class Ordeal:
-    """Each method that MOMENTS names ends with one SIGKILL."""
+class KillRun:
+    """Kills and restarts Redis many times. Each method in MOMENTS ends with one SIGKILL."""
 
     MOMENTS = ("writing", "recovering", "rewriting", "orphaning", "rewritten")
     MOMENTS += ("writing", "recovering", "writing", "rewrite_ending", "writing")
@@ -150,7 +150,7 @@ class Ordeal:
         self.size = 0  # of the files after the last kill
 
     def revive(self):
-        """Recovers by one way or the other, and checks the result."""
+        """Recovers the log, by accelctl or at Redis's start, and checks what Redis holds."""
         recovered = 0
         if self.tally["kills"] and self.chance.random() < 0.25:
             recovered = self.store.recover()["bytes"]
@@ -238,7 +238,7 @@ class Ordeal:
         self.kill()
 
     def recovering(self):
-        """The first change is the message that recovery begins."""
+        """Kills Redis during recovery. kill-at's first step is the message that recovery begins."""
         killer = file_program(self.store.host.build, "kill-at")
         self.store.launcher = [killer, self.chance.randint(2, 4)]
         process = self.store.start([*SERVER, "--port", 1, *self.database.options])
@@ -249,7 +249,7 @@ class Ordeal:
         self.tally["kills during recovery"] += landed
 
 
-ORDEALS = (
+KILL_RUNS = (
     ("kernel", "large", "emulated"),
     ("accel", "large", "emulated"),
     ("kernel", "small", "emulated"),
@@ -258,36 +258,36 @@ ORDEALS = (
 )
 
 
-@pytest.mark.parametrize("sockets, values, medium", ORDEALS)
+@pytest.mark.parametrize("sockets, values, medium", KILL_RUNS)
 def test_kills_lose_no_acknowledged_write(lab, capsys, sockets, values, medium):
     database = Database(lab, sockets, medium, on_disk=True)
-    ordeal = Ordeal(database, f"{sockets} {values} {medium}", large=values == "large")
-    kills = max(KILLS // len(ORDEALS), 5)
-    moments = list(itertools.islice(itertools.cycle(Ordeal.MOMENTS), kills))
-    tally, share = ordeal.tally, kills // 5
+    run = KillRun(database, f"{sockets} {values} {medium}", large=values == "large")
+    kills = max(KILLS // len(KILL_RUNS), 5)
+    moments = list(itertools.islice(itertools.cycle(KillRun.MOMENTS), kills))
+    tally, least_lacking = run.tally, kills // 5
 
     for moment in moments:
-        getattr(ordeal, moment)()
-    # In a short run, the digest may have been ahead of every kill.
-    while tally[LACKING] < share and tally["kills"] < kills + ATTEMPTS:
-        ordeal.writing()
-    ordeal.revive()
+        getattr(run, moment)()
+    # In a short run, write-back may have finished before every kill.
+    while tally[LACKING] < least_lacking and tally["kills"] < kills + ATTEMPTS:
+        run.writing()
+    run.revive()
 
     with capsys.disabled() if "ACCEL_TEST_KILLS" in os.environ else contextlib.nullcontext():
         print(f"\n{sockets}, {values}, {medium}: {dict(tally)}")
     assert tally["kills during recovery"] == moments.count("recovering")
     assert tally["kills during a rewrite"] >= moments.count("rewriting")
-    assert tally[LACKING] >= share
-    ordeal.server.finish()
+    assert tally[LACKING] >= least_lacking
+    run.server.finish()
 
 
-def mark(number):
+def label(number):
     return b"<%10d>" % number
 
 
-def marks(path, number):
+def count_labels(path, number):
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
-        return len(re.findall(mark(number), mapping))
+        return len(re.findall(label(number), mapping))
 
 
 class Load:
@@ -301,7 +301,7 @@ class Load:
     def request(number):
         value = bytearray(noise(random.Random(number), LARGE))
         for offset in range(0, LARGE, PAGE):
-            value[offset:offset + 12] = mark(number)
+            value[offset:offset + 12] = label(number)
         return ("SET", f"key{number % KEYS}", bytes(value))
 
     def run(self, count):
@@ -335,9 +335,9 @@ def test_large_values_reach_the_log_by_reference(lab, sockets):
     load.run(200)
     report = load.server.finish()
 
-    share = report["log_bytes_referenced"] / (200 * LARGE)
-    print(f"\n{sockets}: {share:.1%} by reference")
-    assert share >= 0.9, report
+    fraction = report["log_bytes_referenced"] / (200 * LARGE)
+    print(f"\n{sockets}: {fraction:.1%} by reference")
+    assert fraction >= 0.9, report
     assert report["log_bytes_bypassed"] == 0 and report["log_syncs"] >= 200
     assert report["bytes_borrowed"] > 100 * LARGE or sockets == "kernel"
     load.assert_in(database)
@@ -347,8 +347,8 @@ def kill_fast_path(host):
     os.kill(host.stats()["fastpath_pid"], signal.SIGKILL)
 
 
-@pytest.mark.parametrize("upset", (restart, kill_fast_path))
-def test_references_outlast_the_daemons(lab, upset):
+@pytest.mark.parametrize("fault", (restart, kill_fast_path))
+def test_references_outlast_the_daemons(lab, fault):
     database = Database(lab, "accel")
     host = database.site.host
     load = Load(database.start(elide="force", ACCEL_PMEM_SIZE="8M"))
@@ -357,7 +357,7 @@ def test_references_outlast_the_daemons(lab, upset):
     with ThreadPoolExecutor() as threads:
         running = threads.submit(load.run, 25)
         wait_for(lambda: load.sent > 6 or running.done(), "the load")
-        upset(host)
+        fault(host)
         running.result()
     wait_for(lambda: load.server.ask("PING") and host.stats()["listeners"], "accel to listen")
     load.server.reconnect()
@@ -366,16 +366,16 @@ def test_references_outlast_the_daemons(lab, upset):
     load.server.process.kill()
 
     assert host.stats()["rx_bytes"] - before > 10 * LARGE
-    assert host.stats()["fastpath_restarts"] == (upset is kill_fast_path)
+    assert host.stats()["fastpath_restarts"] == (fault is kill_fast_path)
     # A killed program leaves no counters, so this looks where the last value lies.
-    assert marks(database.store.directory / "log", load.sent - 1) < LARGE // PAGE // 2
-    assert marks(database.store.directory / "pool", load.sent - 1) > LARGE // PAGE // 2
+    assert count_labels(database.store.directory / "log", load.sent - 1) < LARGE // PAGE // 2
+    assert count_labels(database.store.directory / "pool", load.sent - 1) > LARGE // PAGE // 2
     assert_holds(database.start(), load.values())
     load.assert_in(database)
 
 
 @pytest.mark.parametrize("sockets", ("kernel", "accel"))
-def test_a_snapshot_keeps_its_values_while_the_pool_is_reused(lab, sockets):
+def test_a_snapshot_keeps_its_values_while_the_pool_file_is_reused(lab, sockets):
     database = Database(lab, sockets)
     load = Load(database.start(elide="force", ACCEL_PMEM_SIZE="6M"))
     server = load.server

@@ -39,14 +39,14 @@ def node(installed):
 def test_node(site, node):
     relay_through(site, node, "single")
 
-    site.assert_account(site.ends(FLOWS, inner=FLOWS), received=TOTAL, sent=TOTAL, inner=2 * TOTAL)
+    site.assert_counters(site.ends(FLOWS, inner=FLOWS), received=TOTAL, sent=TOTAL, inner=2 * TOTAL)
 
 
 @everywhere
 def test_node_cluster_that_passes_connections(site, node):
     relay_through(site, node, "passed")
 
-    site.assert_account(
+    site.assert_counters(
         site.ends(FLOWS, inner=FLOWS), inner=2 * TOTAL, **site.handed_back("passed", FLOWS)
     )
 
@@ -55,7 +55,7 @@ def test_node_cluster_that_passes_connections(site, node):
 def test_node_cluster_that_shares_its_listener(site, node):
     relay_through(site, node, "shared")
 
-    site.assert_account(
+    site.assert_counters(
         site.ends(0, inner=FLOWS),
         inner=2 * TOTAL,
         kernel_no_listener=FLOWS if site.local else 0,
@@ -70,7 +70,7 @@ def test_java_nio(site, installed):
     relay = relay_through(site, [java / "bin/java", "-XX:-UsePerfData", PROGRAMS / "Relay.java"])
 
     assert relay.output == "reader released\nlistening\n"
-    site.assert_account(
+    site.assert_counters(
         site.ends(FLOWS, inner=FLOWS + 1), received=TOTAL, sent=TOTAL, inner=2 * TOTAL
     )
 
@@ -83,7 +83,7 @@ def go_cache(tmp_path_factory):
 @everywhere
 @pytest.mark.parametrize("linking", ("dynamic", "static"))
 def test_go_runs_unharmed_on_the_kernel(site, installed, go_cache, linking):
-    """It makes its own system calls, whether or not the loader brings the shim in."""
+    """Go makes its own system calls, whether or not the loader brings the shim in."""
     settings = {"CGO_ENABLED": str(int(linking == "dynamic")), "GOCACHE": go_cache, "GOENV": "off"}
     go = ["env", "--unset=GOROOT", installed("/usr/lib/go-1.19/bin/go")]
     site.server.host.run([*go, "build", PROGRAMS / "relay.go"], env=settings, timeout=120)
@@ -92,4 +92,4 @@ def test_go_runs_unharmed_on_the_kernel(site, installed, go_cache, linking):
 
     loaded = "libaccel.so" in Path(f"/proc/{relay.pid}/maps").read_text()
     assert loaded == (linking == "dynamic")
-    site.assert_account(0, kernel_no_listener=FLOWS if site.local else 0)
+    site.assert_counters(0, kernel_no_listener=FLOWS if site.local else 0)

@@ -19,7 +19,7 @@ PidFile none
 StrictModes no
 UsePAM no
 """
-# Its accounts and its empty directory exist only in a mount namespace of its own.
+# sshd's accounts and its empty directory exist only in a mount namespace of its own.
 SSHD = """
 mount --bind passwd /etc/passwd
 mount -t tmpfs -o mode=755 tmpfs /run
@@ -61,7 +61,7 @@ def test_iperf3(site, installed, option):
     moved = client["end"]["sum_received"]["bytes"]
     assert moved > MIB
     direction = "sent" if "--reverse" in option else "received"
-    site.assert_account(site.ends(streams + 1), **{direction: moved})
+    site.assert_counters(site.ends(streams + 1), **{direction: moved})
 
 
 def echo_through_socat(site, program):
@@ -75,7 +75,7 @@ def test_socat_between_a_connection_and_a_program(site, installed):
     installed(SOCAT)
     echo_through_socat(site, "EXEC:/bin/cat")
 
-    site.assert_account(site.ends(FLOWS), received=FLOWS * SIZE, sent=FLOWS * SIZE)
+    site.assert_counters(site.ends(FLOWS), received=FLOWS * SIZE, sent=FLOWS * SIZE)
 
 
 @everywhere
@@ -83,7 +83,7 @@ def test_socat_gives_a_program_the_connection_itself(site, installed):
     installed(SOCAT)
     echo_through_socat(site, "EXEC:/bin/cat,nofork")
 
-    site.assert_account(site.ends(FLOWS), **site.handed_back("standard_stream", FLOWS))
+    site.assert_counters(site.ends(FLOWS), **site.handed_back("standard_stream", FLOWS))
 
 
 @everywhere
@@ -102,7 +102,7 @@ def test_bash_dev_tcp(site):
 
     assert site.server.host.run(["/bin/bash", "-ec", script], shim=True) == "hello\n"
 
-    site.assert_account(site.ends(1), **site.handed_back("standard_stream", 1))
+    site.assert_counters(site.ends(1), **site.handed_back("standard_stream", 1))
 
 
 @everywhere
@@ -124,4 +124,4 @@ def test_ssh_login(site, installed):
 
     assert data.with_suffix(".copy").read_bytes() == data.read_bytes()
     assert server.errors.count("Accepted publickey for visitor") == 2
-    site.assert_account(site.ends(2), **site.handed_back("standard_stream", 2))
+    site.assert_counters(site.ends(2), **site.handed_back("standard_stream", 2))

@@ -53,7 +53,7 @@ def test_logins_and_transfers_work_in_its_sandbox(lab, installed, passive):
 
     server.require_running()
     # The control connection becomes standard input, and a privileged process passes on the others.
-    site.assert_account(
+    site.assert_counters(
         LOGINS * (1 + TRANSFERS),
         handed_back_standard_stream=LOGINS,
         handed_back_passed=LOGINS * TRANSFERS,

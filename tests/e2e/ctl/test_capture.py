@@ -61,10 +61,10 @@ def assert_no_capture_is_left(host):
         wait_for(lambda: "accel-capture" not in maps.read_text(), "the areas to be unmapped")
 
 
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_a_connection_is_captured_whole(lab, port):
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_a_connection_is_captured_whole(lab, netdev):
     size = 200 * KIB
-    server, client = make_ends(lab, port, "accel-accel")
+    server, client = make_ends(lab, netdev, "accel-accel")
     host = server.host
     whole, whole_path = start_capture(host, "whole", "tcp", "port", PORT)
     brief, brief_path = start_capture(host, "brief", "-c", 3, "-s", 70, "tcp and greater 1000")
@@ -115,7 +115,7 @@ def test_a_stalled_reader_loses_frames_and_a_dead_one_its_capture(lab):
     assert dropped and dropped + totals(blocked)[1] == host.stats()["capture_drops"]
     assert decode(path.read_bytes(), "-q").count("\n") == captured > 2000
 
-    # No frame comes, so no write would tell it that its pipe has closed.
+    # No frame matches, so accelctl must notice the closed pipe without writing to it.
     command = [host.build.accelctl, "--socket", host.socket, "capture", "tcp port 9"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as piped:
         try:

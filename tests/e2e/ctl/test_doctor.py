@@ -1,4 +1,4 @@
-"""`accelctl doctor`, with a stand-in for systemctl. tests/vm/ runs it against the real one."""
+"""`accelctl doctor`, with a fake systemctl. tests/vm/ runs it against the real one."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ def service(host):
 
 
 def findings(process):
-    """By kind, without the note that every host here gets."""
+    """Returns the findings by kind, without no_link, which every host here gets."""
     status = process.wait()
     report = json.loads(process.output)
     found = {finding["kind"]: finding for finding in report["findings"]}
@@ -87,7 +87,7 @@ def examine(host, service, tmp_path):
     return examine
 
 
-def test_a_healthy_host_has_only_the_note_on_its_port(host):
+def test_a_healthy_host_has_only_the_note_on_its_netdev(host):
     process = doctor(host, "--json")
 
     assert findings(process) == {} and '"no_link"' in process.output

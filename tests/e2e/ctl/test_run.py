@@ -11,7 +11,7 @@ import pytest
 from lab import Lab, loopback_host
 from support.binaries import elf, write_program
 
-# Debian's is static. With --version it only prints.
+# Debian's ldconfig is statically linked. With --version it changes nothing.
 STATIC = "/sbin/ldconfig"
 TALK = """
 import socket
@@ -29,7 +29,10 @@ def host(build):
 
 @pytest.fixture
 def run(host, tmp_path):
-    """For programs that open no socket. tmp_path comes first in their PATH."""
+    """Returns a function for `accelctl run` of a program that opens no socket.
+
+    tmp_path comes first in its PATH.
+    """
 
     def run(*command, accelctl=host.build.accelctl, **env):
         env = {"ACCEL_SOCKET": str(host.socket), "PATH": f"{tmp_path}:/usr/bin:/bin"} | env
@@ -49,7 +52,10 @@ def run(host, tmp_path):
 
 @pytest.fixture
 def judge(run, tmp_path):
-    """accelctl looks behind env, and this one runs nothing. Returns what accelctl says."""
+    """Returns a function that gives accelctl's warnings about a command, without running it.
+
+    accelctl inspects the program that `env` would start, and this fake `env` starts nothing.
+    """
     write_program(tmp_path / "env", "#!/bin/true\n")
 
     def judge(command):

@@ -70,7 +70,7 @@ MOST_FAULTS = {
 SENT_BY_REFERENCE = """sent_then_overwritten sent_on_several_connections sender_exits_first
     small_writes_between_references handed_back""".split()
 
-# What each place in the policy cases copies: 1,000 rounds, of three copies of 256 KiB.
+# What each call site in the policy cases copies: 1,000 rounds, of three copies of 256 KiB.
 COPIED = 750 * MIB
 
 
@@ -96,7 +96,7 @@ def host(shared_lab):
     return shared_lab.host("alone")
 
 
-@pytest.fixture(scope="module", params=("loopback", "port"))
+@pytest.fixture(scope="module", params=("loopback", "netdev"))
 def served(request, shared_lab):
     """A host with a daemon, and the options that say where the peers are."""
     host, options = place(shared_lab, request.param)
@@ -106,7 +106,7 @@ def served(request, shared_lab):
 
 
 def run_counted(host, command, env, timeout=30):
-    """Runs it under the shim, and adds up the counters of its processes."""
+    """Runs a command under the shim, and adds up the counters of its processes."""
     directory = host.directory / f"{len(host.processes)}.reports"
     directory.mkdir()
     reports = Reports(directory)
@@ -151,7 +151,7 @@ def test_the_shims_tables_get_no_huge_pages(host):
     maps.finish()
     flags = re.findall(r"^VmFlags:(.*)", maps.output.rpartition("/libaccel.so")[2], re.MULTILINE)
 
-    # The zeroed data follows the last part of the file.
+    # The shim's .bss is the mapping after the last one of its file. nh means no huge pages.
     assert "nh" in flags[1].split()
 
 

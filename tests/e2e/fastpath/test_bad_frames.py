@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from support import frames
-from support.ends import KIB, PORTS, assert_verified, make_ends
+from support.ends import KIB, NETDEVS, assert_verified, make_ends
 from support.frames import IP, IP_LENGTH, TCP, Forger, checksummed, with_bytes, with_u16
 
 PAYLOAD = b"never to be read"
@@ -48,7 +48,7 @@ def assert_still_echoes(connection):
         assert reply.read() == b"the true stream"
 
 
-@pytest.fixture(params=PORTS)
+@pytest.fixture(params=NETDEVS)
 def echo_ends(lab, request):
     server, client = make_ends(lab, request.param, "accel-linux")
     server.listen("echo_until_gone", flows=0)
@@ -80,7 +80,7 @@ def test_damaged_frames_are_counted(echo_ends, counter):
     server.assert_carried(connections=1, received=15, sent=15)
 
 
-def test_unfinished_checksum_is_refused_on_a_port(lab):
+def test_unfinished_checksum_is_refused_on_a_dpdk_port(lab):
     """A peer on a veth leaves only the pseudo-header's sum. From a wire, that is corruption."""
     server, client = make_ends(lab, "memif", "accel-linux")
     server.listen("echo")

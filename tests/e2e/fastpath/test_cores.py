@@ -11,23 +11,23 @@ from support.ends import End
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
-# The chance that one of two cores gets none of them is 1 in 8 million.
+# The chance that one of two cores gets none of these flows is 1 in 8 million.
 FLOWS = 24
 CHANGES = 100
-BRISK = ("--max-cores", "2", "--scale-interval", "0.002")
-# One core that does anything is too few, and two that are ever idle are too many.
-RESTLESS = (*BRISK, "--add-core-below", "1", "--remove-core-above", "0")
-ALWAYS_TWO = (*BRISK, "--add-core-below", "1.5", "--remove-core-above", "8")
-REPAIRS = ("rx_out_of_order", "fast_retransmits", "retransmit_timeouts")
+FAST_SCALING = ("--max-cores", "2", "--scale-interval", "0.002")
+# With these thresholds, acceld adds a core under any load and removes it at any idle time.
+ALWAYS_RESCALING = (*FAST_SCALING, "--add-core-below", "1", "--remove-core-above", "0")
+ALWAYS_TWO = (*FAST_SCALING, "--add-core-below", "1.5", "--remove-core-above", "8")
+LOSS_COUNTERS = ("rx_out_of_order", "fast_retransmits", "retransmit_timeouts")
 
 
-def make_hosts(lab, port, options):
-    """The server's and the client's."""
-    if port == "none":
+def make_hosts(lab, netdev, options):
+    """Returns the server's host and the client's."""
+    if netdev == "none":
         return (loopback_host(lab, *options),) * 2
-    if port == "memif":
+    if netdev == "memif":
         return memif_pair(lab, *options).ends
-    kind, queues = port.split("-")
+    kind, queues = netdev.split("-")
     pair = veth_pair(lab, queues=int(queues))
     for host in pair.ends:
         if kind == "xdp":
@@ -66,9 +66,9 @@ def both_have_carried(stats):
     return min(stats["core0_bytes"], stats["core1_bytes"]) > 100_000
 
 
-@pytest.mark.parametrize("port", ("memif", "xdp-4", "xdp-1", "packet-2", "none"))
-def test_cores_come_and_go_under_traffic(lab, port):
-    streams = Streams(*make_hosts(lab, port, RESTLESS))
+@pytest.mark.parametrize("netdev", ("memif", "xdp-4", "xdp-1", "packet-2", "none"))
+def test_cores_come_and_go_under_traffic(lab, netdev):
+    streams = Streams(*make_hosts(lab, netdev, ALWAYS_RESCALING))
     before = {host: host.stats() for host in streams.hosts}
 
     for host in streams.hosts:
@@ -81,8 +81,8 @@ def test_cores_come_and_go_under_traffic(lab, port):
         stats = host.daemon.wait_for_stats(rx_bytes=carried, tx_bytes=carried)
         assert stats["cores_added"] >= before[host]["cores_added"] + CHANGES
         assert both_have_carried(stats)
-        assert (stats["core1_packets"] > 0) == (port != "none")
-        faults = [name for name in stats if name.startswith("dropped_") or name in REPAIRS]
+        assert (stats["core1_packets"] > 0) == (netdev != "none")
+        faults = [name for name in stats if name.startswith("dropped_") or name in LOSS_COUNTERS]
         faults += ["core_follows", "fastpath_restarts", "connections_handed_back"]
         # What the kernel sent before the link was up may have been dropped.
         assert [name for name in faults if stats[name] != before[host][name]] == []
@@ -98,7 +98,7 @@ def test_two_cores_keep_apart_survive_a_crash_and_rest(lab):
     streams = Streams(server, client)
     streams.wait_for_each_host(both_have_carried, "both cores to carry traffic")
     pid = server.daemon.wait_for_stats(cores_active=2)["fastpath_pid"]
-    procfs.assert_powerless(pid, procfs.NOBODY)
+    procfs.assert_unprivileged(pid, procfs.NOBODY)
     first, second = cpus_of_cores(pid)
     assert first and second and not first & second
 

@@ -1,4 +1,4 @@
-"""IPv6 on each kind of port, and hand-back to the kernel in mid-stream in both families."""
+"""IPv6 on each kind of network device, and hand-back in mid-stream in both families."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from lab import IPV4, IPV6, routed_pair
 from support.ends import (
     MIB,
     MIXED,
-    PORTS,
+    NETDEVS,
     End,
     assert_echo_carried,
     assert_verified,
@@ -25,24 +25,24 @@ def lab6(lab):
 
 
 @pytest.mark.parametrize("stacks", MIXED)
-@pytest.mark.parametrize("port", PORTS)
-def test_echo_beside_the_kernel(lab6, port, stacks):
-    server, client = make_ends(lab6, port, stacks)
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_echo_beside_the_kernel(lab6, netdev, stacks):
+    server, client = make_ends(lab6, netdev, stacks)
     echo(End(server.host, accel=False), End(client.host, accel=False), MIB)
     assert_echo_carried(server, client, SIZE, flows=4)
 
 
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_peer_behind_a_gateway(lab6, port):
-    accel, linux = attach(routed_pair(lab6), port, "accel-linux")
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_peer_behind_a_gateway(lab6, netdev):
+    accel, linux = attach(routed_pair(lab6), netdev, "accel-linux")
     echo(linux, accel, SIZE)
     echo(accel, linux, SIZE)
     accel.assert_carried(connections=2, received=2 * SIZE, sent=2 * SIZE)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_one_listener_serves_both_families(lab6, port):
-    server, client = make_ends(lab6, port, "accel-linux")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_one_listener_serves_both_families(lab6, netdev):
+    server, client = make_ends(lab6, netdev, "accel-linux")
     for number, end in enumerate((server, client), start=1):
         end.host.add_address(IPV4.address(0, number), end.host.link)
     listener = server.start_peer("listen", "::", "echo", flows=2)
@@ -55,9 +55,9 @@ def test_one_listener_serves_both_families(lab6, port):
     server.assert_carried(connections=2, received=2 * SIZE, sent=2 * SIZE)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_hand_back_under_traffic(lab, family, port):
-    accel, linux = make_ends(lab, port, "accel-linux")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_hand_back_under_traffic(lab, family, netdev):
+    accel, linux = make_ends(lab, netdev, "accel-linux")
     flows = 4
     accepting = accel.listen("echo_and_pass_on", SIZE, flows=flows)
     streams = [linux.listen("exchange", SIZE, flows=flows)]

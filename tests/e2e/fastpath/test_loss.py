@@ -10,10 +10,10 @@ FLOWS = 16
 SIZES = {0.1: 4 * MIB, 1: 512 * KIB, 5: 128 * KIB}
 
 
-def assert_exact_under_loss(lab, port, percent, peer_lacks=None):
+def assert_exact_under_loss(lab, netdev, percent, peer_lacks=None):
     """Streams go one way each: with data in both, no acknowledgement counts as a duplicate."""
     pair = bridged_pair(lab)
-    accel, linux = attach(pair, port, "accel-linux")
+    accel, linux = attach(pair, netdev, "accel-linux")
     if peer_lacks:
         linux.host.sysctl(f"net.ipv4.tcp_{peer_lacks}", 0)  # IPv6 obeys it too
     drop_packets(pair, percent)
@@ -46,5 +46,5 @@ def test_loss(lab, family, percent):
 
 @pytest.mark.parametrize("option", ("sack", "timestamps", "window_scaling"))
 def test_loss_with_a_peer_that_lacks(lab, family, option):
-    """The two families share out the rates, and both use the port that the test above does not."""
+    """IPv4 and IPv6 each take one loss rate. Both use af_packet, which test_loss does not."""
     assert_exact_under_loss(lab, "packet", 5 if family is IPV4 else 1, option)

@@ -20,7 +20,7 @@ def tap_driver_pair(lab, mtu):
 
 
 @pytest.mark.parametrize("mtu, joins", ((1400, True), (1500, False)))
-def test_runs_of_segments_are_left_to_a_driver_that_can_cut_them(lab, mtu, joins):
+def test_tso_is_used_where_the_driver_can_do_it(lab, mtu, joins):
     pair = tap_driver_pair(lab, mtu)
 
     assert_echo_carried(End(pair.server, True), End(pair.client, False), 4 * MIB, flows=4)

@@ -42,7 +42,7 @@ def test_no_buffer_given_to_the_kernel_straddles_a_page(lab, queues):
         assert sock.invalid_descriptors == 0
 
 
-def test_runs_of_segments_leave_as_one_frame(lab, family):
+def test_gso_sends_several_segments_as_one_frame(lab, family):
     pair = veth_pair(lab)
     share_link(pair.server)
 

@@ -5,8 +5,8 @@ import pytest
 from lab import bridged_pair, drop_packets, packets_dropped, routed_pair, wait_for
 from support.ends import (
     MIB,
+    NETDEVS,
     PORT,
-    PORTS,
     WITH_ACCEL,
     End,
     assert_echo_carried,
@@ -15,13 +15,13 @@ from support.ends import (
     make_ends,
 )
 
-PAIRINGS = [("xdp", "linux-linux")] + [(port, stacks) for port in PORTS for stacks in WITH_ACCEL]
+PAIRINGS = [("xdp", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_echo_beside_the_kernel(lab, port):
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_echo_beside_the_kernel(lab, netdev):
     """Ping and a plain server keep working on the address while accel's flow is open."""
-    server, client = make_ends(lab, port, "accel-linux")
+    server, client = make_ends(lab, netdev, "accel-linux")
     plain_server = End(server.host, accel=False)
     server.listen("echo")
     plain_server.listen("echo", port=PORT + 1)
@@ -39,9 +39,9 @@ def test_echo_beside_the_kernel(lab, port):
 
 
 @pytest.mark.parametrize("sender", ("server", "client"))
-@pytest.mark.parametrize("port, stacks", PAIRINGS)
-def test_one_way(lab, port, stacks, sender):
-    server, client = make_ends(lab, port, stacks)
+@pytest.mark.parametrize("netdev, stacks", PAIRINGS)
+def test_one_way(lab, netdev, stacks, sender):
+    server, client = make_ends(lab, netdev, stacks)
     size = 64 * MIB
     if sender == "server":
         source, sink = server, client
@@ -56,9 +56,9 @@ def test_one_way(lab, port, stacks, sender):
     sink.assert_carried(connections=1, received=size, sent=0)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_many_flows_at_once(lab, port):
-    assert_echo_carried(*make_ends(lab, port, "accel-accel"), 1 * MIB, flows=32)
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_many_flows_at_once(lab, netdev):
+    assert_echo_carried(*make_ends(lab, netdev, "accel-accel"), 1 * MIB, flows=32)
 
 
 def window_probes(end):
@@ -68,9 +68,9 @@ def window_probes(end):
     return int(listing.split()[-2])
 
 
-@pytest.mark.parametrize("port, stacks", PAIRINGS)
-def test_stalled_reader_resumes(lab, port, stacks):
-    server, client = make_ends(lab, port, stacks)
+@pytest.mark.parametrize("netdev, stacks", PAIRINGS)
+def test_stalled_reader_resumes(lab, netdev, stacks):
+    server, client = make_ends(lab, netdev, stacks)
     size = 64 * MIB
     reader = server.listen("receive_when_told", size)
     writer = client.connect(server, "send", size)
@@ -86,10 +86,10 @@ def test_stalled_reader_resumes(lab, port, stacks):
 
 
 @pytest.mark.parametrize("stacks", WITH_ACCEL)
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_one_percent_loss(lab, port, stacks):
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_one_percent_loss(lab, netdev, stacks):
     pair = bridged_pair(lab)
-    ends = attach(pair, port, stacks)
+    ends = attach(pair, netdev, stacks)
     drop_packets(pair, percent=1)
 
     assert_echo_carried(*ends, 2 * MIB, flows=4)
@@ -101,6 +101,6 @@ def test_one_percent_loss(lab, port, stacks):
 
 
 @pytest.mark.parametrize("stacks", WITH_ACCEL)
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_peer_behind_a_gateway(lab, port, stacks):
-    assert_echo_carried(*attach(routed_pair(lab), port, stacks), 4 * MIB)
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_peer_behind_a_gateway(lab, netdev, stacks):
+    assert_echo_carried(*attach(routed_pair(lab), netdev, stacks), 4 * MIB)

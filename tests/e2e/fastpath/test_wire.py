@@ -18,7 +18,7 @@ def first_syn(segments, end):
 
 
 def assert_well_formed(segments, end, peer, agreed):
-    """Judges all that `end` sent."""
+    """Checks every segment that `end` sent."""
     syn, peer_syn = first_syn(segments, end), first_syn(segments, peer)
     assert syn.options["mss"] == "1460"
     # The opener offers everything; an answer holds only what was offered.
@@ -58,11 +58,11 @@ def assert_well_formed(segments, end, peer, agreed):
     assert sent == SIZE
 
 
-def watch_mixed_pair(lab, port, stacks, configure_linux, agreed):
-    server, client = make_ends(lab, port, stacks)
+def watch_mixed_pair(lab, netdev, stacks, configure_linux, agreed):
+    server, client = make_ends(lab, netdev, stacks)
     accel, linux = (server, client) if server.accel else (client, server)
     configure_linux(linux.host)
-    if port == "xdp":
+    if netdev == "xdp":
         accel.host.disable_offloads(accel.host.link)
     capture = Capture(linux.host, linux.host.link)
     # Or tcpdump would see Linux's segments before they are cut to size.
@@ -73,31 +73,31 @@ def watch_mixed_pair(lab, port, stacks, configure_linux, agreed):
 
 @pytest.mark.parametrize("lacks", ("", "TS", "wscale", "TS wscale"), ids=repr)
 @pytest.mark.parametrize("stacks", MIXED)
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_linux_peer_that_lacks_options(lab, port, stacks, lacks):
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_linux_peer_that_lacks_options(lab, netdev, stacks, lacks):
     def turn_off(host):
         for option in lacks.split():
             host.sysctl(SYSCTLS[option], 0)
 
-    watch_mixed_pair(lab, port, stacks, turn_off, BOTH_OPTIONS - set(lacks.split()))
+    watch_mixed_pair(lab, netdev, stacks, turn_off, BOTH_OPTIONS - set(lacks.split()))
 
 
 @pytest.mark.parametrize("stacks", MIXED)
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_linux_peer_with_a_small_mss(lab, port, stacks):
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_linux_peer_with_a_small_mss(lab, netdev, stacks):
     def shrink(host):
         host.ip(f"route replace 198.18.0.0/24 dev {host.link} advmss 536")
 
-    watch_mixed_pair(lab, port, stacks, shrink, BOTH_OPTIONS)
+    watch_mixed_pair(lab, netdev, stacks, shrink, BOTH_OPTIONS)
 
 
-# Linux against itself shows that the judge is no stricter than the oracle.
+# The run of Linux against itself shows that these checks ask for no more than Linux does.
 @pytest.mark.parametrize(
-    "port, stacks", [("xdp", "linux-linux"), ("xdp", "accel-accel"), ("packet", "accel-accel")]
+    "netdev, stacks", [("xdp", "linux-linux"), ("xdp", "accel-accel"), ("packet", "accel-accel")]
 )
-def test_both_ends_seen_from_a_bridge(lab, port, stacks):
+def test_both_ends_seen_from_a_bridge(lab, netdev, stacks):
     pair = bridged_pair(lab)
-    server, client = attach(pair, port, stacks)
+    server, client = attach(pair, netdev, stacks)
     capture = Capture(pair.middle, MIDDLE_LINKS[0])
     assert_echo_carried(server, client, SIZE)
     segments = capture.one_connection()

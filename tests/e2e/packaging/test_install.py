@@ -15,7 +15,7 @@ import pytest
 
 from lab import REPOSITORY, Build
 from lab.waiting import TIMEOUT
-from support.ends import MIB, PORTS, assert_echo_carried, make_ends
+from support.ends import MIB, NETDEVS, assert_echo_carried, make_ends
 from support.overlay import Overlay
 
 CONFIG = "/etc/accel/accel.conf"
@@ -64,7 +64,7 @@ def unit_setting(path, name):
 
 
 def start_redis(overlay, environment, port):
-    """With the environment that the drop-in gives it, as a user who has only its group."""
+    """Starts Redis with the drop-in's environment, as nobody with the extra group accel."""
     group = overlay.run("getent", "group", "accel").split(":")[2]
     redis = overlay.start(
         *("setpriv", "--reuid=nobody", "--regid=nogroup", f"--groups={group}"),
@@ -139,11 +139,11 @@ def test_meson_install_accelerates_redis_and_keeps_an_edited_config(lab, directo
     assert_accelerates_redis(overlay)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_moved_programs_find_one_another_and_carry_a_stream(lab, root, port):
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_moved_programs_find_one_another_and_carry_a_stream(lab, root, netdev):
     (shim,) = root.rglob("libaccel.so")
     lab.build = Build(root / "usr/sbin/acceld", root / "usr/bin/accelctl", shim)
-    server, client = make_ends(lab, port, "accel-accel")
+    server, client = make_ends(lab, netdev, "accel-accel")
 
     assert_echo_carried(server, client, MIB)
     _, fast_path = server.host.daemon.pids()

@@ -15,18 +15,18 @@ from support.write_log import HELLO, LIBC, blocks, is_locked
 
 @pytest.mark.parametrize("call", ["setuid(65534)", "setresuid(65534, 65534, 0)", "chroot('.')"])
 def test_a_program_that_gives_up_rights_gives_up_the_log(store, call):
-    scribe = store.scribe()
-    scribe.do(HELLO, f"os.{call}", "append(fd, *20 * [b'!'])")
+    actor = store.actor()
+    actor.do(HELLO, f"os.{call}", "append(fd, *20 * [b'!'])")
 
-    maps = Path(f"/proc/{scribe.process.pid}/maps").read_text()
-    assert "logging appends to" in scribe.process.errors
+    maps = Path(f"/proc/{actor.process.pid}/maps").read_text()
+    assert "logging appends to" in actor.process.errors
     assert f"{store.directory}/log" not in maps
     assert os.listdir(store.directory) == ["lock"]
     assert (store.files / "a.log").read_bytes() == b"hello" + 20 * b"!"
 
 
 def test_a_program_that_keeps_its_rights_starts_a_new_log(store):
-    report = store.scribe().finish(HELLO, "os.setuid(0)", "append(fd, b'again')")
+    report = store.actor().finish(HELLO, "os.setuid(0)", "append(fd, b'again')")
 
     assert report["log_records"] == 2
     assert (store.files / "a.log").read_bytes() == b"helloagain"
@@ -44,22 +44,22 @@ def test_messages_for_a_closed_standard_error_stay_out_of_the_log(store):
 
 
 def test_a_record_lock_outlasts_an_exec(store):
-    scribe = store.scribe()
-    scribe.begin(
+    actor = store.actor()
+    actor.begin(
         HELLO,
         "os.set_inheritable(fd, True); os.lockf(fd, os.F_LOCK, 0)",
         "os.execv('/bin/sh', ['sh', '-c', 'echo begun; read line'])",
     )
-    scribe.process.wait_for_text("begun")
+    actor.process.wait_for_text("begun")
 
-    assert "logging appends to" in scribe.process.errors
+    assert "logging appends to" in actor.process.errors
     assert is_locked(store.files / "a.log")
 
 
 def test_fclose_flushes_before_the_record_lock_goes(store):
-    """The stream's bytes pass a limit, and the handler for that waits inside the flush."""
-    scribe = store.scribe()
-    scribe.begin(
+    """The flush exceeds RLIMIT_FSIZE, and the SIGXFSZ handler then blocks inside fclose()."""
+    actor = store.actor()
+    actor.begin(
         HELLO,
         LIBC,
         "os.lockf(fd, os.F_LOCK, 0)",
@@ -69,7 +69,7 @@ def test_fclose_flushes_before_the_record_lock_goes(store):
         f"libc.signal({signal.SIGXFSZ}, libc.getchar)",
         "libc.fclose(stream)",
     )
-    pid = scribe.process.pid
+    pid = actor.process.pid
     blocked = f"SigBlk:\t{1 << signal.SIGXFSZ - 1:016x}"
     wait_for(lambda: blocked in Path(f"/proc/{pid}/status").read_text(), "the handler to run")
 
@@ -89,17 +89,17 @@ def test_a_refused_truncation_costs_no_record_on_a_full_disk(store, call):
     mounts.tmpfs(store.files, "256k")
     mounts.files.chmod(0o755)
     (mounts.files / "ballast").write_bytes(bytes(240 * KIB))
-    scribe = store.scribe()
-    scribe.do("fd = start(); reader = start(flags=os.O_RDONLY)", "append(fd, block(0, 50000))")
+    actor = store.actor()
+    actor.do("fd = start(); reader = start(flags=os.O_RDONLY)", "append(fd, block(0, 50000))")
 
-    assert scribe.attempt(call)
+    assert actor.attempt(call)
     (mounts.files / "ballast").unlink()
-    assert scribe.do("os.seteuid(0)", "return os.pread(fd, 99999, 0)") == blocks(1, 50000)
+    assert actor.do("os.seteuid(0)", "return os.pread(fd, 99999, 0)") == blocks(1, 50000)
 
 
 def test_a_file_that_has_lost_its_name_but_not_its_last_link_bypasses_the_log(store):
     (store.files / "new").mkdir()
-    store.scribe().die_after(
+    store.actor().die_after(
         "fd = start(); os.link('a.log', 'new/a'); os.unlink('a.log')",
         "append(fd, b'hello'); os.fsync(fd)",
     )
@@ -108,9 +108,9 @@ def test_a_file_that_has_lost_its_name_but_not_its_last_link_bypasses_the_log(st
     assert (store.files / "new" / "a").read_bytes() == b"hello"
 
 
-def test_the_digest_writes_to_no_file_that_has_taken_its_descriptor(store):
-    scribe = store.scribe()
-    scribe.do(
+def test_write_back_writes_to_no_file_that_has_taken_its_descriptor(store):
+    actor = store.actor()
+    actor.do(
         LIBC,
         HELLO,
         "os.fchmod(fd, 0o644); append(fd, b'!'); os.fstat(fd); other = start('other')",
@@ -118,7 +118,7 @@ def test_the_digest_writes_to_no_file_that_has_taken_its_descriptor(store):
         "(own,) = (int(n) for n in links if links[n].endswith('a.log') and int(n) != fd)",
         "c.CDLL('libc.so.6').dup2(other, own)",
     )
-    scribe.attempt("append(fd, b'more')")
+    actor.attempt("append(fd, b'more')")
 
-    assert scribe.attempt("os.fstat(fd)") == errno.EBADF
+    assert actor.attempt("os.fstat(fd)") == errno.EBADF
     assert (store.files / "other").read_bytes() == b""

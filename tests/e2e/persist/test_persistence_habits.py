@@ -10,7 +10,8 @@ from support.mounts import Disk, Full
 from support.write_log import HELLO, LIBC, as_nobody, is_locked
 
 with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
-# Then none of them bypasses the log for having left it too soon.
+# Enough appends to avoid a penalty: when a file leaves the log after only a few, some of its next
+# appends bypass the log.
 MANY = "append(fd, *20 * [b'!'])"
 
 
@@ -19,7 +20,7 @@ MANY = "append(fd, *20 * [b'!'])"
     "flags, kind", (("O_RDWR", "LOCK_EX"), ("O_RDONLY", "LOCK_SH")), ids=("writer", "reader")
 )
 def test_a_record_lock_outlasts_the_recovery_of_its_file(store, shim, flags, kind):
-    first, second = store.scribe(shim), store.scribe(shim)
+    first, second = store.actor(shim), store.actor(shim)
     first.do("fd = start()")
     second.do(f"import fcntl; fd = start(flags=os.{flags}); fcntl.lockf(fd, fcntl.{kind})")
     first.die_after("append(fd, b'hello')")
@@ -44,7 +45,7 @@ def test_a_record_lock_outlasts_the_recovery_of_its_file(store, shim, flags, kin
 )
 def test_synced_bytes_follow_a_file_that_is_moved_by_link_and_unlink(store, shim, removal):
     (store.files / "new").mkdir()
-    store.scribe(shim).die_after(LIBC, HELLO, "os.fsync(fd); os.link('a.log', 'new/a')", removal)
+    store.actor(shim).die_after(LIBC, HELLO, "os.fsync(fd); os.link('a.log', 'new/a')", removal)
 
     assert not shim or store.recover()["unplaced"] == []
     assert (store.files / "new" / "a").read_bytes() == b"hello"
@@ -53,8 +54,8 @@ def test_synced_bytes_follow_a_file_that_is_moved_by_link_and_unlink(store, shim
 @with_and_without
 def test_a_file_that_is_made_read_only_while_open_outlasts_a_kill(store, shim):
     with as_nobody(store):
-        scribe = store.scribe(shim)
-    scribe.die_after("fd = start(); os.fchmod(fd, 0o444); append(fd, b'hello'); os.fsync(fd)")
+        actor = store.actor(shim)
+    actor.die_after("fd = start(); os.fchmod(fd, 0o444); append(fd, b'hello'); os.fsync(fd)")
 
     assert not shim or store.recover()["unplaced"] == []
     assert (store.files / "a.log").read_bytes() == b"hello"
@@ -64,9 +65,9 @@ def test_a_file_that_is_made_read_only_while_open_outlasts_a_kill(store, shim):
 def test_a_file_that_was_opened_as_root_outlasts_a_kill(store, shim):
     store.directory.mkdir(0o700)
     os.chown(store.directory, 65534, 65534)
-    scribe = store.scribe(shim)
-    scribe.do("fd = start(); os.setuid(65534); import time; time.sleep(1.1)")
-    scribe.die_after("append(fd, b'hello'); os.fsync(fd)")
+    actor = store.actor(shim)
+    actor.do("fd = start(); os.setuid(65534); import time; time.sleep(1.1)")
+    actor.die_after("append(fd, b'hello'); os.fsync(fd)")
 
     assert not shim or store.recover()["unplaced"] == []
     assert (store.files / "a.log").read_bytes() == b"hello"
@@ -75,11 +76,11 @@ def test_a_file_that_was_opened_as_root_outlasts_a_kill(store, shim):
 @with_and_without
 def test_a_sync_covers_what_another_process_has_appended(store, shim):
     disk = Disk(store)
-    scribe = store.scribe(shim)
-    scribe.do(HELLO, "import time; time.sleep(0.5)")
+    actor = store.actor(shim)
+    actor.do(HELLO, "import time; time.sleep(0.5)")
     with (disk.files / "a.log").open("ab") as file:
         file.write(b", world")
-    scribe.die_after("os.fsync(fd)")
+    actor.die_after("os.fsync(fd)")
     disk.fail()
     disk.remount()
 
@@ -93,25 +94,25 @@ def test_a_sync_covers_what_another_process_has_appended(store, shim):
     ids=("truncate", "delete"),
 )
 def test_a_full_disk_is_not_reported_after_its_records_were_given_up(store, way_out):
-    scribe = Full(store).scribe
-    scribe.do(LIBC, way_out, "import time; time.sleep(1.5)")
+    actor = Full(store).actor
+    actor.do(LIBC, way_out, "import time; time.sleep(1.5)")
 
-    assert scribe.finish(MANY, "os.fsync(fd)")["log_records"] > 1
+    assert actor.finish(MANY, "os.fsync(fd)")["log_records"] > 1
 
 
 @with_and_without
 def test_close_range_may_unshare_the_descriptors(store, shim):
-    scribe = store.scribe(shim)
-    scribe.do(LIBC, "fd = start()", MANY, "near, far = os.pipe2(os.O_NONBLOCK)")
-    scribe.do("assert libc.close_range(far, far, 2) == 0", "append(start('b.log'), b'hello')")
+    actor = store.actor(shim)
+    actor.do(LIBC, "fd = start()", MANY, "near, far = os.pipe2(os.O_NONBLOCK)")
+    actor.do("assert libc.close_range(far, far, 2) == 0", "append(start('b.log'), b'hello')")
 
-    assert scribe.do("return os.read(near, 1)") == b""
-    wait_for((store.files / "b.log").read_bytes, "the digest")
+    assert actor.do("return os.read(near, 1)") == b""
+    wait_for((store.files / "b.log").read_bytes, "write-back")
 
 
 @with_and_without
 def test_a_backtrace_follows_its_heading(store, shim):
-    store.scribe(shim).die_after(
+    store.actor(shim).die_after(
         LIBC, HELLO, "libc.backtrace_symbols_fd((c.c_void_p * 1)(16), 1, fd)", "append(fd, b'end')"
     )
 
@@ -121,9 +122,9 @@ def test_a_backtrace_follows_its_heading(store, shim):
 
 @with_and_without
 def test_the_parent_of_a_daemon_leaves_no_log(store, shim):
-    scribe = store.scribe(shim)
-    scribe.begin(LIBC, HELLO, "libc.daemon(1, 1); os._exit(0)")
-    scribe.process.finish()
+    actor = store.actor(shim)
+    actor.begin(LIBC, HELLO, "libc.daemon(1, 1); os._exit(0)")
+    actor.process.finish()
 
     assert (store.files / "a.log").read_bytes() == b"hello"
     assert not (store.directory / "log").exists()
@@ -132,7 +133,7 @@ def test_the_parent_of_a_daemon_leaves_no_log(store, shim):
 @with_and_without
 @pytest.mark.parametrize("call", ("lutimes(b'a.log', times)", "futimesat(-100, b'a.log', times)"))
 def test_times_that_are_set_stay(store, shim, call):
-    store.scribe(shim).do(
+    store.actor(shim).do(
         LIBC, HELLO, "times = (c.c_long * 4)(7, 0, 7, 0)", f"libc.{call}; os.close(fd)"
     )
 
@@ -143,7 +144,7 @@ def test_times_that_are_set_stay(store, shim, call):
 @pytest.mark.parametrize("call", ("lchown(b'a.log', 7, 7)", "lchmod(b'a.log', 0o600)"))
 def test_a_sync_covers_a_new_owner_or_mode(store, shim, call):
     disk = Disk(store)
-    store.scribe(shim).die_after(LIBC, HELLO, f"assert not libc.{call}", "os.fsync(fd)")
+    store.actor(shim).die_after(LIBC, HELLO, f"assert not libc.{call}", "os.fsync(fd)")
     disk.fail()
     disk.remount()
 
@@ -154,8 +155,8 @@ def test_a_sync_covers_a_new_owner_or_mode(store, shim, call):
 @with_and_without
 def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
     """malloc_stats() holds the heap's lock while it writes, here to a broken pipe."""
-    scribe = store.scribe(shim, ACCEL_LOG="")
-    scribe.do(
+    actor = store.actor(shim, ACCEL_LOG="")
+    actor.do(
         LIBC,
         "import _thread, time; _thread.start_new_thread(time.sleep, (99,))",
         "def handle(number):",
@@ -166,8 +167,8 @@ def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
         "append(start(), b'!')",
     )
 
-    assert scribe.do("return os.read(start(), 9)") == b"hello!"
-    assert not shim or scribe.finish()["log_bytes_copied"] == 1
+    assert actor.do("return os.read(start(), 9)") == b"hello!"
+    assert not shim or actor.finish()["log_bytes_copied"] == 1
 
 
 @with_and_without
@@ -175,9 +176,9 @@ def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
 def test_a_raw_call_is_no_cancellation_point(store, shim, call):
     if os.uname().machine != "x86_64":
         pytest.skip("only for x86-64: it uses the numbers of system calls")
-    scribe = store.scribe(shim)
+    actor = store.actor(shim)
 
-    result = scribe.do(
+    result = actor.do(
         LIBC,
         HELLO,
         "import _thread; libc.pthread_cancel(c.c_ulong(_thread.get_ident()))",
@@ -187,4 +188,4 @@ def test_a_raw_call_is_no_cancellation_point(store, shim, call):
     )
 
     assert result >= 0
-    assert not shim or scribe.finish()["log_bytes_copied"] == 5 + result
+    assert not shim or actor.finish()["log_bytes_copied"] == 5 + result

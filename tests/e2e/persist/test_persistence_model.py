@@ -16,7 +16,7 @@ TIMEOUT = 60 + SEEDS
 
 
 def trace(store, first, count, **options):
-    """To repeat one sequence: file-calls SEED 1."""
+    """Returns the output of `count` sequences. To repeat one, run: file-calls SEED 1"""
     command = [file_program(store.host.build, "file-calls"), first, count]
     lines = store.start(command, **options).finish(TIMEOUT).splitlines()
     for folder in store.files.iterdir():

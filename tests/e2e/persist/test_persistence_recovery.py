@@ -29,7 +29,7 @@ EVERYTHING = NOTHING | {"records": 5, "bytes": len(NEW), "bytes_written": len(NE
 
 @pytest.fixture
 def path(store):
-    """Of a file that lacks NEW, which is in the log."""
+    """Returns the path of a file that holds OLD. NEW was appended, but is only in the log."""
     store.crash(APPEND, before={"a.log": OLD})
     return store.files / "a.log"
 
@@ -70,7 +70,7 @@ LOOKS = {
 
 @pytest.mark.parametrize("look", LOOKS)
 def test_a_running_program_recovers_before_it_looks(store, look):
-    reader = store.scribe()
+    reader = store.actor()
     reader.do("pass")
     store.crash(APPEND)
 
@@ -86,7 +86,7 @@ def test_programs_that_start_together_all_see_the_whole_file(store, path):
 
 
 def test_a_log_of_another_size_is_recovered(store, path):
-    report = store.scribe(ACCEL_PMEM_SIZE="2M").finish("append(start(), b'more')")
+    report = store.actor(ACCEL_PMEM_SIZE="2M").finish("append(start(), b'more')")
 
     assert (report["log_bytes_recovered"], report["log_bytes_copied"]) == (len(NEW), 4)
     assert path.read_bytes() == OLD + NEW + b"more"
@@ -128,17 +128,17 @@ def test_recovery_stops_at_a_torn_record(store, path, record):
 
 def test_records_of_an_earlier_lap_are_not_replayed(store):
     """Equal records go round the log several times, so old ones lie where new ones would."""
-    scribe = store.scribe()
-    scribe.die_after("fd = start()", "append(fd, *(block(n, 960) for n in range(4000)))")
+    actor = store.actor()
+    actor.die_after("fd = start()", "append(fd, *(block(n, 960) for n in range(4000)))")
 
-    assert "logging appends to" in scribe.process.errors
+    assert "logging appends to" in actor.process.errors
     assert store.recover()["unplaced"] == []
     assert (store.files / "a.log").read_bytes() == blocks(4000, 960)
 
 
 @pytest.mark.parametrize("left", [b"", b"first, and another's"], ids=["emptied", "appended"])
 def test_a_change_from_outside_before_an_append_does_not_cost_its_place(store, left):
-    writer, path = store.scribe(), store.files / "a.log"
+    writer, path = store.actor(), store.files / "a.log"
     writer.do("fd = start(); append(fd, b'first'); os.fsync(fd); os.fstat(fd)")
     assert path.read_bytes() == b"first"
     path.write_bytes(left)
@@ -205,10 +205,10 @@ def test_a_program_tells_of_unplaced_records_and_keeps_earlier_ones(store):
     for data in (b"first", b"second"):
         store.crash(f"append(start(), {data})")
         replace(store.files / "a.log")
-        scribe = store.scribe(ACCEL_LOG="")
+        actor = store.actor(ACCEL_LOG="")
 
-        assert scribe.finish("append(start(), b'!')")["log_bytes_copied"] == 1
-        assert "unplaced-" in scribe.process.errors
+        assert actor.finish("append(start(), b'!')")["log_bytes_copied"] == 1
+        assert "unplaced-" in actor.process.errors
         assert (store.files / "a.log").read_bytes() == OLD + b"!"
     saved = [path.read_bytes() for path in store.directory.glob("unplaced-*")]
     assert sorted(saved) == [b"first", b"second"]
@@ -240,12 +240,12 @@ DAMAGE = {
 
 
 def assert_refused_by_programs(store, word):
-    scribe = store.scribe(ACCEL_LOG="")
+    actor = store.actor(ACCEL_LOG="")
     for call in ("start()", "start(flags=os.O_RDWR | os.O_TRUNC)", *LOOKS.values()):
-        assert scribe.attempt(call) == errno.EIO
-    scribe.do("append(start('../unrelated'), b'hello')")
-    scribe.finish()
-    assert word in scribe.process.errors and str(store.directory) in scribe.process.errors
+        assert actor.attempt(call) == errno.EIO
+    actor.do("append(start('../unrelated'), b'hello')")
+    actor.finish()
+    assert word in actor.process.errors and str(store.directory) in actor.process.errors
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -281,10 +281,10 @@ def test_root_recovers_a_users_log_only_as_that_user(store):
 
 
 def test_a_file_that_was_created_read_only_is_recovered(store):
-    """Its descriptor may write, though its mode lets nobody but root open it so again."""
+    """The program's descriptor may write, but only root could open the file for writing again."""
     with as_nobody(store):
-        scribe = store.scribe()
-    scribe.die_after("append(os.open('a.log', os.O_WRONLY | os.O_CREAT, 0o400), b'hello')")
+        actor = store.actor()
+    actor.die_after("append(os.open('a.log', os.O_WRONLY | os.O_CREAT, 0o400), b'hello')")
 
     store.recover()
     assert (store.files / "a.log").read_bytes() == b"hello"

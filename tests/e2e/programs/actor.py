@@ -1,6 +1,6 @@
 """Runs each line of standard input as Python, and then says its number.
 
-A test can so hold a program at any point while the daemon goes and comes.
+This lets a test hold the program at any point while acceld stops and starts.
 """
 
 import sys

@@ -1,10 +1,10 @@
 """Runs one command for each line of its input, and prints its number and "ok" or an errno's name.
 
 listen PORT                 echoes on every address
-visit ADDRESS PORT          connects and has an echo
-open NAME ADDRESS PORT      the same, and keeps the connection
-use NAME                    has another echo
-pass NAME                   sends it through a Unix socket, which only the kernel can do
+probe ADDRESS PORT          connects, checks one echo, and closes
+open NAME ADDRESS PORT      connects, checks one echo, and keeps the connection
+use NAME                    checks another echo on that connection
+pass NAME                   sends that socket through a Unix socket, which hands it back
 """
 
 import contextlib

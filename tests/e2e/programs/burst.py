@@ -1,6 +1,6 @@
-"""Connects to itself, and then idles. With `send`, every socket first has a request at once.
+"""Connects to itself, and then idles. With `send`, all sockets first exchange a message.
 
-A further client makes it use them all again, and end.
+When another client connects, all sockets exchange a message and the program ends.
 
 usage: burst.py CONNECTIONS [send]
 """

@@ -1,4 +1,4 @@
-"""Connects from a local port that is not its to use, and prints the outcome."""
+"""Connects from a local port that another socket owns, and prints the error or the port used."""
 
 import errno
 import socket

@@ -1,4 +1,7 @@
-"""Runs many preloaded visitors, a few at a time. usage: crowd.py SHIM ADDRESS PORT COUNT"""
+"""Runs short_client.py many times under the shim, four at a time.
+
+usage: crowd.py SHIM ADDRESS PORT COUNT
+"""
 
 import itertools
 import os
@@ -13,15 +16,16 @@ ENDINGS = ("close", "exit-unclosed", "exit-unread", "killed-listening", "killed-
 shim, address, port, count = sys.argv[1:]
 
 
-def visit(ending):
-    command = [sys.executable, "-IS", Path(__file__).with_name("visitor.py"), address, port, ending]
+def run_client(ending):
+    program = Path(__file__).with_name("short_client.py")
+    command = [sys.executable, "-IS", program, address, port, ending]
     env = dict(os.environ, LD_PRELOAD=shim, ACCEL_REQUIRE="1")
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as visitor:
-        if visitor.stdout.read(1):
-            visitor.kill()
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as client:
+        if client.stdout.read(1):
+            client.kill()
     expected = -signal.SIGKILL if ending.startswith("killed") else 0
-    assert visitor.returncode == expected, f"{ending}: status {visitor.returncode}"
+    assert client.returncode == expected, f"{ending}: status {client.returncode}"
 
 
 with ThreadPoolExecutor(4) as pool:
-    list(pool.map(visit, itertools.islice(itertools.cycle(ENDINGS), int(count))))
+    list(pool.map(run_client, itertools.islice(itertools.cycle(ENDINGS), int(count))))

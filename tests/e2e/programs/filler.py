@@ -5,7 +5,7 @@ connect ADDRESS PORT JOB...  prints a JSON list with the figures of one connecti
 
 A job is a list such as size=1000,send_buffer=20000:
     size         fill the connection by writes of this size
-    at_least     take a pause for the end only after this many bytes, or after 10 s
+    at_least     keep trying until this many bytes are taken, for at most 10 s
     send_buffer  set SO_SNDBUF first
     download     first receive this many bytes
     hand_back    first set an option that only the kernel honours
@@ -19,8 +19,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 # Longer than a delayed acknowledgement, which may make more room.
-PAUSE = 0.1
-PATIENCE = 10
+PAUSE_S = 0.1
+TIMEOUT_S = 10
 
 
 def listen(address):
@@ -35,13 +35,13 @@ def listen(address):
 def fill(sock, size, at_least):
     block, taken, before = bytes(size), 0, -1
     sock.setblocking(False)
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_S
     while taken > before or (taken < at_least and time.monotonic() < deadline):
         before = taken
         with contextlib.suppress(BlockingIOError):
             while True:
                 taken += sock.send(block)
-        time.sleep(PAUSE)
+        time.sleep(PAUSE_S)
     return taken
 
 

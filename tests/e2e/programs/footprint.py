@@ -153,7 +153,7 @@ def do_unwatch():
 
 
 def do_limit(name, mib, how="libc"):
-    """First it makes room in its heaps, so that Python itself needs no new mapping."""
+    """Sets the limit, after making room in Python's heaps so that they need no new mapping."""
     global anchors
     spare = [bytes(size) for size in (*range(16, 512, 16), 4096) for _ in range(400)]
     anchors = [*spare[::50], spare[-1]]

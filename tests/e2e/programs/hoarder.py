@@ -1,4 +1,4 @@
-"""Keeps megabytes queued between sockets of its own, and checks them, until a line comes."""
+"""Keeps megabytes queued between its own sockets, and checks them, until a line of input comes."""
 
 import select
 import socket

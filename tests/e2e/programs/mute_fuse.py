@@ -1,6 +1,6 @@
 """A FUSE file system that answers one process and no other. usage: mute_fuse.py DIRECTORY PID
 
-It has "file" and "fifo". Run it in a mount namespace of its own. Its end frees all who wait.
+It has "file" and "fifo". Run it in a mount namespace of its own. Killing it unblocks the others.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ NODES = {b"file\0": (2, stat.S_IFREG), b"fifo\0": (3, stat.S_IFIFO)}
 
 
 def answer(operation, body):
-    """The error, and the reply's body."""
+    """Returns the reply's error number and its body."""
     if operation == INIT:
         return 0, struct.pack("II56x", 7, 31)
     if operation == LOOKUP and body in NODES:
@@ -30,7 +30,7 @@ def answer(operation, body):
     return (0 if operation in (FLUSH, RELEASE) else errno.ENOSYS), b""
 
 
-directory, favourite = sys.argv[1], int(sys.argv[2])
+directory, served_pid = sys.argv[1], int(sys.argv[2])
 signal.alarm(LONGEST_LIFE_S)
 device = os.open("/dev/fuse", os.O_RDWR)
 options = f"fd={device},rootmode=40000,user_id=0,group_id=0,allow_other"
@@ -44,7 +44,7 @@ while True:
     _, operation, unique, _, _, _, pid = REQUEST.unpack_from(request)
     if operation in (FORGET, BATCH_FORGET, INTERRUPT):
         continue
-    if pid != favourite and operation not in (INIT, RELEASE):
+    if pid != served_pid and operation not in (INIT, RELEASE):
         print("ignored", operation, flush=True)
         continue
     error, body = answer(operation, request[REQUEST.size:])

@@ -1,4 +1,4 @@
-"""Prints the CPUs of its threads and children as they use sockets. usage: pinned.py STORY"""
+"""Prints the CPUs of its threads and children as they use sockets. usage: pinned.py SCENARIO"""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ connection.connect_ex(listener.getsockname())
 
 
 def cpus():
-    """From /proc, which the shim does not stand in front of."""
+    """Returns the thread's affinity from /proc, which the shim does not intercept."""
     status = Path("/proc/thread-self/status").read_text()
     return status.partition("Cpus_allowed_list:")[2].split()[0]
 
@@ -37,7 +37,7 @@ def say(what, value):
 
 @contextlib.contextmanager
 def thread(name, work):
-    """It lives for the length of the block, and has quite gone after it."""
+    """Runs `work` in a thread that lives until the block ends, and waits for its exit."""
     worked, released = threading.Event(), threading.Event()
     runner = threading.Thread(target=lambda: (say(name, work()), worked.set(), released.wait()))
     runner.start()
@@ -73,7 +73,7 @@ def until_moved():
     stay()
 
 
-def turns():
+def round_robin():
     with thread("first", serve):
         with thread("second", serve):
             pass
@@ -81,7 +81,7 @@ def turns():
             pass
 
 
-def heirs():
+def inheritance():
     once()
     with thread("thread", cpus):
         say("main_again", serve())
@@ -119,7 +119,7 @@ def own_all():
 
 
 def own_same():
-    """It chooses the very CPU that it was pinned to, and its heirs must have that."""
+    """Sets its affinity to the CPU that the shim pinned it to. Children must inherit that."""
     os.sched_setaffinity(0, {int(serve())})
     with thread("thread", cpus):
         in_child("fork", cpus)
@@ -134,7 +134,7 @@ def own_same_by_handle():
 
 
 def moved():
-    """Another process moves it."""
+    """Another process sets this one's affinity."""
     serve()
     command = ["taskset", "--cpu-list", "--pid", str(min(ALL)), str(os.getpid())]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -36,7 +36,7 @@ def port_of(sock):
 
 
 def checked(sock):
-    """The peer sees the port that the program sees, and nobody else can have it."""
+    """Checks that the peer sees the socket's local port, and that no other socket can bind it."""
     assert int(sock.recv(5)) == port_of(sock)
     with socket.socket(family) as rival:
         try:

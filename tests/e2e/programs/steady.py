@@ -20,7 +20,7 @@ finished = threading.Event()
 
 
 def converse(socks):
-    """All have a block under way at once."""
+    """Sends a block on every socket, and then checks each echo."""
     blocks = [STREAM[next(offsets) % PERIOD:][:next(sizes)] for _ in socks]
     for sock, block in zip(socks, blocks):
         sock.sendall(block)
@@ -29,23 +29,23 @@ def converse(socks):
             raise ValueError(f"wrong or missing bytes on {sock}")
 
 
-def part(sock):
+def close_cleanly(sock):
     with sock:
         sock.shutdown(socket.SHUT_WR)
         if sock.recv(1):
             raise ValueError(f"a byte too many on {sock}")
 
 
-def visit():
-    for visits in itertools.count():
+def run_short_connections():
+    for count in itertools.count():
         if finished.wait(0.002):
-            return say(f"visits {visits}")
+            return say(f"short connections {count}")
         sock = socket.create_connection(ADDRESS)
         converse([sock])
-        part(sock)
+        close_cleanly(sock)
 
 
-def stay(orders):
+def run_long_connections(orders):
     socks = []
     for number in itertools.count(1):
         while orders.empty() and not finished.wait(0.002):
@@ -57,15 +57,15 @@ def stay(orders):
         say(f"round {number}.")
     converse(socks)
     for sock in socks:
-        part(sock)
+        close_cleanly(sock)
     say(f"kept {len(socks)}")
 
 
 def main():
     orders = queue.Queue()
     threading.excepthook = fail
-    threading.Thread(target=visit).start()
-    threading.Thread(target=stay, args=(orders,)).start()
+    threading.Thread(target=run_short_connections).start()
+    threading.Thread(target=run_long_connections, args=(orders,)).start()
     while line := sys.stdin.readline().strip():
         orders.put(int(line))
     finished.set()

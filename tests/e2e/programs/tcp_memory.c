@@ -32,7 +32,7 @@ __attribute__((visibility("default"))) ssize_t send(int fd, const void *bytes, s
 	int unread, queued, queue = TCP_NO_QUEUE;
 	socklen_t size = sizeof(int);
 
-	/* Only TCP sockets answer the second. */
+	/* Only TCP sockets answer SIOCOUTQNSD. */
 	if (!ioctl(fd, SIOCINQ, &unread) && !ioctl(fd, SIOCOUTQNSD, &queued) &&
 	    !ioctl(fd, SIOCOUTQ, &queued) && (size_t)unread + (size_t)queued + length > limit()) {
 		getsockopt(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE, &queue, &size);

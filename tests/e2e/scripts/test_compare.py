@@ -50,9 +50,9 @@ __attribute__((destructor)) static void report(void)
 
 
 @pytest.fixture
-def compare(lab, cannot_run):
+def compare(lab):
     if len(os.sched_getaffinity(0)) < 2:
-        cannot_run("the comparison needs two CPUs")
+        pytest.skip("the comparison needs two CPUs")
     started = []
 
     def start(*arguments, build=lab.build.acceld.parent):
@@ -91,12 +91,12 @@ def hollow_build(lab, source=""):
     return hollow
 
 
-def test_lab_processes_are_in_different_scheduler_groups(build, cannot_run):
+def test_lab_processes_are_in_different_scheduler_groups(build):
     autogroups = Path("/proc/sys/kernel/sched_autogroup_enabled")
     if not autogroups.exists() or autogroups.read_text() != "1\n":
-        cannot_run("the lab's scheduler groups need kernel.sched_autogroup_enabled=1")
+        pytest.skip("the lab's scheduler groups need kernel.sched_autogroup_enabled=1")
     if not cgroups.in_root_of_cpu_controller():
-        cannot_run("the lab's scheduler groups need the root cgroup of the CPU controller")
+        pytest.skip("the lab's scheduler groups need the root cgroup of the CPU controller")
 
     assert scheduling.lab_separates_groups(min(os.sched_getaffinity(0)))
 

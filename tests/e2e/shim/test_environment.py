@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lab import veth_pair
-from support.ends import MIB, PORTS, End, assert_verified, make_ends
+from support.ends import MIB, NETDEVS, End, assert_verified, make_ends
 
 DEFAULTS = {"ACCEL_REQUIRE": "", "ACCEL_STATS": "stats.json"}
 
@@ -51,9 +51,9 @@ def test_require_fails_with_no_daemon(ends_with_no_daemon, side):
     assert "connected" not in plain.output
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_net_off_stays_on_the_kernel(lab, port):
-    ends = make_ends(lab, port, "accel-accel")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_net_off_stays_on_the_kernel(lab, netdev):
+    ends = make_ends(lab, netdev, "accel-accel")
 
     for stats in echo_quietly(*ends, DEFAULTS | {"ACCEL_NET": "0"}):
         assert stats["connections_accelerated"] == 0
@@ -61,9 +61,9 @@ def test_net_off_stays_on_the_kernel(lab, port):
         end.assert_carried(connections=0, received=0, sent=0)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_by_default_a_daemon_is_used_and_the_stats_say_so(lab, port):
-    ends = make_ends(lab, port, "accel-accel")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_by_default_a_daemon_is_used_and_the_stats_say_so(lab, netdev):
+    ends = make_ends(lab, netdev, "accel-accel")
 
     for stats in echo_quietly(*ends, DEFAULTS):
         assert (stats["connections_accelerated"], stats["connections_kernel"]) == (1, 0)

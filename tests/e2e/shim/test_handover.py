@@ -12,25 +12,25 @@ REQUESTS = 2000
 SERVER = f"""
 import os, socket, sys, time
 connection = socket.create_server(("", {PORT})).accept()[0]
-gate = os.open(sys.argv[2], os.O_RDWR)
+fifo = os.open(sys.argv[2], os.O_RDWR)
 while request := connection.recv(8, socket.MSG_WAITALL):
     end = time.thread_time() + 100e-6
     while time.thread_time() < end:
         pass
     connection.sendall(request)
     if sys.argv[1] == "blocks" and request.endswith(b"00"):
-        os.read(gate, 1)
+        os.read(fifo, 1)
 """
 CLIENT = f"""
 import os, socket, sys
 connection = socket.create_connection((sys.argv[1], {PORT}))
-gate = os.open(sys.argv[2], os.O_RDWR)
+fifo = os.open(sys.argv[2], os.O_RDWR)
 for number in range({REQUESTS}):
     request = b"%8d" % number
     connection.sendall(request)
     assert connection.recv(8, socket.MSG_WAITALL) == request
     if request.endswith(b"00"):
-        os.write(gate, b"x")
+        os.write(fifo, b"x")
 """
 
 
@@ -38,12 +38,12 @@ def exchange(lab, habit):
     """Returns the counters of the server's host."""
     cpus = sorted(os.sched_getaffinity(0))
     server, client = memif_pair(lab, cpus=(cpus[0], cpus[-1])).ends
-    gate = lab.directory / "gate"
-    os.mkfifo(gate)
-    process = server.start(["/usr/bin/python3", "-c", SERVER, habit, gate], shim=True)
+    fifo = lab.directory / "fifo"
+    os.mkfifo(fifo)
+    process = server.start(["/usr/bin/python3", "-c", SERVER, habit, fifo], shim=True)
     server.wait_for_listener(PORT, shim=True)
 
-    client.run(["/usr/bin/python3", "-c", CLIENT, server.address, gate], shim=True, timeout=60)
+    client.run(["/usr/bin/python3", "-c", CLIENT, server.address, fifo], shim=True, timeout=60)
 
     process.finish()
     wait_for(lambda: server.stats()["tx_bytes"] == 8 * REQUESTS, "the replies to be counted")

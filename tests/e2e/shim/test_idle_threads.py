@@ -12,7 +12,7 @@ from support.restarts import LISTEN, Actor, receive
 
 WAYS = 7
 IMPORT = f"import sys; sys.path.append('{PROGRAMS}'); sys.dont_write_bytecode = 1; import idlers"
-# One thread wakes twice a second.
+# The most context switches a second. One thread wakes twice a second to watch acceld.
 WAKE_UPS = 6
 
 
@@ -65,9 +65,9 @@ def test_idle_threads_sleep_and_give_their_doorbells_back(pair, dial):
     assert_echo(peers)
     assert [receive(dial(PORT + 1), 1) for _ in range(59)] == [b"a"] * 59
     actor.do("for thread in threads: thread.join()")
-    # Descriptors are given back by a process that waits.
+    # The shim closes unused doorbells only while the process waits.
     actor.begin("select.select([listener], [], [])")
-    # The doorbells of the first 64 channels stay.
+    # The doorbells of the first 64 ready sets stay open.
     wait_for(lambda: all(pipes(pid) < 100 for pid in holders), "the doorbells to be closed")
     pair.server.daemon.wait_for_stats(connections_handed_back=0, kernel_resources=0)
 
@@ -76,7 +76,7 @@ def test_idle_threads_sleep_and_give_their_doorbells_back(pair, dial):
 def test_idle_threads_notice_that_acceld_has_gone(pair, dial, number):
     actor, peers = start_idlers(pair, dial, 4 * WAYS)
     wait_until_asleep(actor)
-    # Whichever of these has watched acceld so far must leave that to one of the last threads.
+    # These threads now end. If one of them was watching acceld, a remaining thread must take over.
     assert_echo(peers[: 3 * WAYS])
 
     pair.server.daemon.process.stop(number)

@@ -7,7 +7,7 @@ from select import EPOLLIN, EPOLLOUT
 import pytest
 
 from lab import loopback_host
-from support.ends import MIB, PORT, detours
+from support.ends import MIB, PORT, fallbacks
 from support.footprint import Program
 
 # What the shim may map before there is any traffic, its own code and data included.
@@ -24,7 +24,7 @@ def host(lab):
 
 def assert_carried(host, pairs=2, size=SIZE):
     host.daemon.wait_for_stats(connections_opened=2 * pairs, rx_bytes=2 * pairs * size)
-    assert detours(host.stats()) == {}
+    assert fallbacks(host.stats()) == {}
 
 
 def size_on_linux(host):
@@ -86,9 +86,9 @@ def test_a_program_that_can_map_nothing_more_still_accepts_and_receives(host):
     assert stats["hand_back_failures"] == 0
 
 
-def test_a_set_sleeps_in_spite_of_old_marks_for_sockets_that_cannot_be_mapped(host):
+def test_a_set_sleeps_in_spite_of_old_events_for_sockets_that_cannot_be_mapped(host):
     program = Program(host)
-    # All three sets have the same channel, one after the other.
+    # All three epoll sets use the same ready set, one after the other.
     program.do(*OPEN, f"watch {EPOLLIN} :", "unwatch", f"aside pairs 600; watch {EPOLLOUT} -1:")
     host.daemon.wait_for_stats(processes=1)
 
@@ -133,4 +133,4 @@ def test_the_limit_on_locked_memory_counts_only_the_programs_own(host, stack, op
 
     if stack == "accel":
         assert host.daemon.wait_for_stats(connections_opened=2)["rx_bytes"] >= 4 * MIB
-        assert detours(host.stats()) == {}
+        assert fallbacks(host.stats()) == {}

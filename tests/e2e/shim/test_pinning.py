@@ -17,14 +17,14 @@ class Site:
         self.both = f"{fast}{'-' if free == fast + 1 else ','}{free}"
         self.host = loopback_host(lab, "--cpus", self.fast)
 
-    def start(self, story, pin="auto"):
+    def start(self, scenario, pin="auto"):
         command = ["taskset", "--cpu-list", self.both, sys.executable, "-IS"]
         env = {"ACCEL_PIN": pin, "ACCEL_LOG": "error"}
-        return self.host.start([*command, PROGRAMS / "pinned.py", story], shim=True, env=env)
+        return self.host.start([*command, PROGRAMS / "pinned.py", scenario], shim=True, env=env)
 
-    def hear(self, story, pin="auto", complaint=""):
+    def affinities(self, scenario, pin="auto", complaint=""):
         opened = self.host.stats()["connections_opened"]
-        program = self.start(story, pin)
+        program = self.start(scenario, pin)
         said = dict(re.findall(r"^(\w+)=(?:.*\t)?(.*)$", program.finish(), re.M))
         assert complaint in program.errors and bool(program.errors) == bool(complaint)
         self.host.daemon.wait_for_stats(connections_opened=opened + 2, threads_pinned=0)
@@ -38,17 +38,17 @@ def site(lab):
     return Site(lab, *sorted(os.sched_getaffinity(0))[:2])
 
 
-def test_threads_take_cpus_in_turn_and_give_them_back(site):
-    assert site.hear("turns") == {
+def test_threads_take_cpus_round_robin_and_give_them_back(site):
+    assert site.affinities("round_robin") == {
         "first": site.free,
         "second": site.fast,
         "in_its_place": site.fast,
         "third": site.free,
     }
-    assert set(site.hear("turns", pin=site.fast).values()) == {site.fast}
+    assert set(site.affinities("round_robin", pin=site.fast).values()) == {site.fast}
 
 
-def test_programs_take_turns_too_and_a_killed_one_frees_its_cpu(site):
+def test_programs_take_cpus_round_robin_and_a_killed_one_frees_its_cpu(site):
     first = site.start("stay")
     first.wait_for_text(f"main={site.free}\n")
     second = site.start("stay")
@@ -85,7 +85,7 @@ def test_pinned_threads_carry_exact_streams(site):
 
 
 def test_no_thread_or_child_inherits_a_pin(site):
-    assert site.hear("heirs") == {
+    assert site.affinities("inheritance") == {
         **dict.fromkeys(("thread", "fork", "vfork", "spawn", "system", "exec"), site.both),
         **dict.fromkeys(("main", "main_again", "after_forks", "after_vfork", "at_last"), site.free),
         "worker": site.fast,
@@ -94,11 +94,11 @@ def test_no_thread_or_child_inherits_a_pin(site):
 
 
 def test_an_affinity_that_another_has_set_stays(site):
-    assert site.hear("own_before") == dict.fromkeys(("main", "thread", "worker"), site.fast)
-    assert site.hear("own_all") == dict.fromkeys(("main", "thread"), site.both)
-    assert site.hear("moved") == dict.fromkeys(("main", "thread"), site.fast)
-    for story in ("own_same", "own_same_by_handle"):
-        assert site.hear(story) == dict.fromkeys(("thread", "fork"), site.free)
+    assert site.affinities("own_before") == dict.fromkeys(("main", "thread", "worker"), site.fast)
+    assert site.affinities("own_all") == dict.fromkeys(("main", "thread"), site.both)
+    assert site.affinities("moved") == dict.fromkeys(("main", "thread"), site.fast)
+    for scenario in ("own_same", "own_same_by_handle"):
+        assert site.affinities(scenario) == dict.fromkeys(("thread", "fork"), site.free)
 
 
 def test_nothing_is_pinned_by_default_or_for_a_bad_value(site):
@@ -109,4 +109,4 @@ def test_nothing_is_pinned_by_default_or_for_a_bad_value(site):
         f"{site.free},": "is ignored; use auto",
         "1023": f"name some of this program's CPUs, {site.both}",
     }.items():
-        assert site.hear("once", pin, complaint) == {"main": site.both}
+        assert site.affinities("once", pin, complaint) == {"main": site.both}

@@ -11,7 +11,7 @@ from support.suites import place
 SUITE_TIMEOUT = 300
 REASONS = "stdio standard_stream exec passed async_io urgent_data option call seccomp".split()
 
-every_placement = pytest.mark.parametrize("placement", ("loopback", "port"))
+every_placement = pytest.mark.parametrize("placement", ("loopback", "netdev"))
 every_role = pytest.mark.parametrize("role", ("accept", "connect"))
 
 
@@ -70,7 +70,8 @@ def test_hand_back_from_shared_ports(lab, suite, placement):
     host, options = place(lab, placement)
     host.sysctl("net.ipv4.ip_local_port_range", "40000 41999")
     daemon = host.start_daemon() if placement == "loopback" else share_link(host)
-    # These take all the ports that stand-ins may have to themselves.
+    # These connections use up the ports that placeholder sockets may hold alone, so later
+    # connections share ports.
     host.start([sys.executable, "-I", PROGRAMS / "burst.py", 100], shim=True).wait_for_text("idle")
     assert daemon.stats()["ports_shared"] > 0
     options += ["--role=connect", "--expect-accel"]

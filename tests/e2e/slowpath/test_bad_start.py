@@ -9,9 +9,11 @@ from support.attachments import attachments
 from support.ends import MIB, assert_echo_carried, make_ends
 
 ON_VETH = ("--interface", "eth0")
-ON_PORT = ("--port", "net_af_packet0,iface=eth0", "--tap", "spare0")
-EITHER_PORT = pytest.mark.parametrize("port_options", (ON_VETH, ON_PORT), ids=("xdp", "packet"))
-# It may still read and write any file, so that only the network privileges are missing.
+ON_DPDK_PORT = ("--port", "net_af_packet0,iface=eth0", "--tap", "spare0")
+EITHER_NETDEV = pytest.mark.parametrize(
+    "netdev_options", (ON_VETH, ON_DPDK_PORT), ids=("xdp", "packet")
+)
+# acceld may still read and write any file, so that only its network privileges are missing.
 AS_NOBODY = (
     "setpriv --reuid 65534 --regid 65534 --clear-groups "
     "--inh-caps +dac_override --ambient-caps +dac_override"
@@ -71,16 +73,16 @@ def test_bad_option(host, options, cause):
 
 
 @pytest.mark.parametrize("line", ("frobnicate = 1", "cc = reno9", "no equals sign"))
-@EITHER_PORT
-def test_bad_config_file(host, port_options, line):
+@EITHER_NETDEV
+def test_bad_config_file(host, netdev_options, line):
     (host.directory / "bad.conf").write_text(f"# a comment\n{line}\n")
-    command = host.daemon_command(*port_options, "--config", "bad.conf")
+    command = host.daemon_command(*netdev_options, "--config", "bad.conf")
     assert_refused(host, command, r"bad\.conf\D+2\b")
 
 
-@EITHER_PORT
-def test_missing_privilege(host, port_options):
-    assert_refused(host, AS_NOBODY + host.daemon_command(*port_options), "root|CAP_")
+@EITHER_NETDEV
+def test_missing_privilege(host, netdev_options):
+    assert_refused(host, AS_NOBODY + host.daemon_command(*netdev_options), "root|CAP_")
 
 
 @pytest.mark.parametrize(
@@ -109,11 +111,11 @@ def test_socket_path_that_holds_a_file(host):
     assert host.socket.read_text() == "precious"
 
 
-@EITHER_PORT
-def test_busy_control_socket(lab, port_options):
+@EITHER_NETDEV
+def test_busy_control_socket(lab, netdev_options):
     server, client = make_ends(lab, "xdp", "accel-linux")
     host = server.host
-    assert_refused(host, host.daemon_command(*port_options), str(host.socket))
+    assert_refused(host, host.daemon_command(*netdev_options), str(host.socket))
     assert_echo_carried(server, client, MIB)
 
 

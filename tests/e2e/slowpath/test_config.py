@@ -8,7 +8,7 @@ from lab import veth_pair
 from support.attachments import links
 
 PORT = "port = net_af_packet0,iface=eth0"
-# The last setting comes out right only if all before it did.
+# Each text ends with `tap`, which takes effect only if the lines before it were read correctly.
 SPELLINGS = {
     "plain": f"{PORT}\ntap = wire0\n",
     "section": f"[accel]\n{PORT}\ntap = wire0\n",

@@ -1,4 +1,7 @@
-"""Each congestion control, chosen either way, moves exact bytes to Linux through marks and loss."""
+"""Each congestion control moves exact bytes to Linux through ECN marks and loss.
+
+Each is chosen once by --cc, and once by TCP_CONGESTION.
+"""
 
 import pytest
 

@@ -12,8 +12,8 @@ from support import procfs
 from support.attachments import hooks
 from support.ends import (
     MIB,
+    NETDEVS,
     PORT,
-    PORTS,
     End,
     assert_echo_carried,
     assert_verified,
@@ -23,7 +23,7 @@ from support.ends import (
 
 # On memif the two roles reconnect in different ways.
 VICTIMS = pytest.mark.parametrize(
-    "port, victim", [("xdp", "server"), ("memif", "server"), ("memif", "client")]
+    "netdev, victim", [("xdp", "server"), ("memif", "server"), ("memif", "client")]
 )
 
 
@@ -34,11 +34,11 @@ def wait_for_links(*ends):
 
 @pytest.mark.parametrize("number", (signal.SIGTERM, signal.SIGINT, signal.SIGKILL), ids=repr)
 @VICTIMS
-def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, port, victim, number):
-    server, client = make_ends(lab, port, "accel-accel")
+def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, netdev, victim, number):
+    server, client = make_ends(lab, netdev, "accel-accel")
     host = (server if victim == "server" else client).host
     assert_echo_carried(server, client, MIB)
-    assert bool(hooks(host)) == (port == "xdp")
+    assert bool(hooks(host)) == (netdev == "xdp")
     _, fast_path = host.daemon.pids()
 
     status = host.daemon.process.stop(number)
@@ -65,8 +65,8 @@ def test_listener_goes_on_through_the_kernel_when_acceld_is_killed(lab):
 
 
 @VICTIMS
-def test_killed_fast_path_is_restarted_and_costs_no_connection(lab, port, victim):
-    server, client = make_ends(lab, port, "accel-accel")
+def test_killed_fast_path_is_restarted_and_costs_no_connection(lab, netdev, victim):
+    server, client = make_ends(lab, netdev, "accel-accel")
     daemon = (server if victim == "server" else client).host.daemon
     size = 64 * MIB
     server.listen("echo", flows=2)
@@ -85,10 +85,10 @@ def test_killed_fast_path_is_restarted_and_costs_no_connection(lab, port, victim
     daemon.wait_for_stats(connections_opened=2, connections_handed_back=0, fastpath_restarts=1)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
-    """It dies with locks held, and with wake-ups that it has taken on and not delivered."""
-    server, client = make_ends(lab, port, "accel-accel")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_fast_path_killed_in_the_middle_of_its_work(lab, netdev):
+    """The fast path dies while it holds locks, and with wake-ups that it has yet to deliver."""
+    server, client = make_ends(lab, netdev, "accel-accel")
     daemon, size, flows = server.host.daemon, 64 * MIB, 8
     server.listen("echo", flows=flows)
     streams = client.connect(server, "exchange", size, flows=flows)
@@ -96,8 +96,8 @@ def test_fast_path_killed_in_the_middle_of_its_work(lab, port):
     daemon.wait_for_stats(connections_opened=flows)
 
     for kills in range(1, 6):
-        mark = min(daemon.stats()["rx_bytes"] + MIB, size * flows)
-        wait_for(lambda: daemon.stats()["rx_bytes"] >= mark, "the streams to go on")
+        goal = min(daemon.stats()["rx_bytes"] + MIB, size * flows)
+        wait_for(lambda: daemon.stats()["rx_bytes"] >= goal, "the streams to go on")
         os.kill(wait_for(lambda: daemon.pids()[1], "a fast path"), signal.SIGKILL)
         wait_for(lambda: daemon.stats()["fastpath_restarts"] >= kills, "a restart")
 
@@ -131,15 +131,15 @@ def test_program_with_a_jammed_doorbell_does_not_stop_a_new_fast_path(lab):
     host.daemon.wait_for_stats(rx_bytes=2 * MIB, fastpath_restarts=1)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_idle_daemons_sleep_and_wake(lab, port):
-    server, client = make_ends(lab, port, "accel-accel")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_idle_daemons_sleep_and_wake(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-accel")
     listener = server.listen("echo", flows=2)
     idler = client.connect(server, "ignore")
     idler.wait_for_text("ignoring")
     slow_path, fast_path = server.host.daemon.pids()
-    # Wake-ups a second. memif has no interrupt, so its fast path has to look now and then.
-    limits = {slow_path: 100, listener.pid: 100, fast_path: 2000 if port == "memif" else 100}
+    # The most wake-ups a second. memif has no interrupt, so there the fast path polls on a timer.
+    limits = {slow_path: 100, listener.pid: 100, fast_path: 2000 if netdev == "memif" else 100}
 
     procfs.wait_until_quiet(limits)
     assert server.host.stats()["fastpath_sleeps"] > 0

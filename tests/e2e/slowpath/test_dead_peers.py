@@ -22,11 +22,11 @@ def endings(callers):
     return [caller.finish().split()[-1] for caller in callers]
 
 
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_unreachable_host(lab, family, port):
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_unreachable_host(lab, family, netdev):
     pair = routed_pair(lab)
     host, router = pair.server, pair.middle
-    attach(pair, port, "accel-linux")
+    attach(pair, netdev, "accel-linux")
     host.sysctl(f"net.{family.name}.neigh.{host.link}.retrans_time_ms", 100)
     router.sysctl(f"net.{family.name}.neigh.{MIDDLE_LINKS[1]}.retrans_time_ms", 100)
     router.sysctl("net.ipv4.icmp_ratemask" if family is IPV4 else "net.ipv6.icmp.ratelimit", 0)
@@ -47,9 +47,9 @@ def test_unreachable_host(lab, family, port):
     host.daemon.wait_for_stats(connections=0, ports_reserved=0)
 
 
-def connect_twice(lab, port, *options):
+def connect_twice(lab, netdev, *options):
     pair = bridged_pair(lab)
-    accel, linux = attach(pair, port, "accel-linux")
+    accel, linux = attach(pair, netdev, "accel-linux")
     linux.listen("ignore", flows=2)
     callers = call_twice(accel.host, linux.host.address, *options)
     for caller in callers:
@@ -71,9 +71,9 @@ def test_keep_alive_holds_a_live_peer_and_gives_up_on_a_silent_one(lab, family):
 
 
 def test_user_timeout_ends_the_wait_for_an_acknowledgement(lab, family):
-    """Without it, both would go on resending for a quarter of an hour."""
-    port = "packet" if family is IPV4 else "xdp"
-    pair, callers = connect_twice(lab, port, "TCP_USER_TIMEOUT=700")
+    """Without TCP_USER_TIMEOUT, both callers would retransmit for a quarter of an hour."""
+    netdev = "packet" if family is IPV4 else "xdp"
+    pair, callers = connect_twice(lab, netdev, "TCP_USER_TIMEOUT=700")
     drop_packets(pair, 100)
 
     start = time.monotonic()

@@ -24,7 +24,8 @@ PTRACE_POKETEXT, PTRACE_POKEUSER, PTRACE_DETACH = 4, 6, 17
 PTRACE_SEIZE, PTRACE_INTERRUPT = 0x4206, 0x4207
 WAIT_FOR_THREADS = 0x40000000
 AT_ENTRY = 9
-# Of x86-64: two offsets in struct user, and an instruction that jumps to itself.
+# For x86-64: the offsets of orig_rax and rip in struct user, and an instruction that jumps to
+# itself.
 SYSTEM_CALL_NUMBER, INSTRUCTION_POINTER, ENDLESS_LOOP = 120, 128, 0xFEEB
 
 
@@ -70,10 +71,10 @@ def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
 
     hang(fast_path)
 
-    # On a busy machine, a core takes long to spin away enough CPU time.
+    # The watchdog counts a spinning core's CPU time, which adds up slowly on a busy machine.
     stats = daemon.wait_for_stats(STREAM_TIMEOUT, fastpath_hangs=1, fastpath_restarts=1)
-    mark = stats["rx_bytes"] + MIB
-    wait_for(lambda: daemon.stats()["rx_bytes"] > mark, "the streams to go on")
+    goal = stats["rx_bytes"] + MIB
+    wait_for(lambda: daemon.stats()["rx_bytes"] > goal, "the streams to go on")
     talkers.tell("stop\n")
     assert talkers.finish().count("verified") == flows
     daemon.wait_for_stats(connections_opened=flows, connections_handed_back=0, fastpath_restarts=1)
@@ -128,7 +129,7 @@ def test_service_manager_hears_of_start_life_and_stop(lab):
 
         assert [manager.recv(99) for _ in range(6)] == [b"READY=1"] + 5 * [b"WATCHDOG=1"]
         process.send_signal(signal.SIGTERM)
-        wait_for(lambda: manager.recv(99) == b"STOPPING=1", "word of the stop")
+        wait_for(lambda: manager.recv(99) == b"STOPPING=1", "the notification of the stop")
         assert process.wait() == 0
         manager.setblocking(False)
         with pytest.raises(BlockingIOError):

@@ -68,7 +68,7 @@ def set_rules(host, script=""):
 
 @contextlib.contextmanager
 def counting(host, **changes):
-    """Afterwards the named counters have risen by exactly so much."""
+    """Checks that the named counters rise by exactly these amounts during the block."""
     before = host.stats()
     yield
     host.daemon.wait_for_stats(**{name: before[name] + by for name, by in changes.items()})
@@ -106,42 +106,42 @@ def stopped(process):
         process.send_signal(signal.SIGCONT)
 
 
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_rule_from_before_listen_closes_its_port_and_no_other(lab, port):
-    pair = memif_pair(lab) if port == "memif" else veth_pair(lab)
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_rule_from_before_listen_closes_its_port_and_no_other(lab, netdev):
+    pair = memif_pair(lab) if netdev == "memif" else veth_pair(lab)
     server, client = dual_stack(pair)
     set_rules(server, base_chain("input", REJECT))
-    if port == "xdp":
+    if netdev == "xdp":
         share_link(server)
     Agent(server, CLOSED, OPEN)
-    visitor, neighbour = Agent(client, shim=False), Agent(server)
+    remote, neighbour = Agent(client, shim=False), Agent(server)
     server.daemon.wait_for_stats(listeners=2, firewall_nftables=1, firewall_unreadable=0)
     assert "nftables, table guard, chain base" in server.daemon.process.errors
-    ways = [(visitor, server.address), (visitor, SERVER6), (neighbour, "127.0.0.1")]
+    ways = [(remote, server.address), (remote, SERVER6), (neighbour, "127.0.0.1")]
 
     with to_kernel(server, 6):
         for agent, address in ways:
-            assert agent("visit", address, CLOSED) == "ECONNREFUSED"
-            assert agent("visit", address, OPEN) == "ok"
+            assert agent("probe", address, CLOSED) == "ECONNREFUSED"
+            assert agent("probe", address, OPEN) == "ok"
 
     set_rules(server)
     with accelerated(server, 4):
         for agent, address in ways:
-            assert agent("visit", address, CLOSED) == "ok"
+            assert agent("probe", address, CLOSED) == "ok"
 
 
 def test_rule_from_after_listen_holds_at_once(lab):
     server, client = dual_stack(veth_pair(lab))
     daemon = share_link(server)
     Agent(server, CLOSED, OPEN)
-    visitor, caller = Agent(client, CLOSED, OPEN, shim=False), Agent(server)
-    kept = [(visitor, server.address), (caller, "::1"), (caller, client.address)]
+    remote, caller = Agent(client, CLOSED, OPEN, shim=False), Agent(server)
+    kept = [(remote, server.address), (caller, "::1"), (caller, client.address)]
     with accelerated(server, 8):
         for agent, address in kept:
             for port in (CLOSED, OPEN):
                 assert agent("open", f"{address}:{port}", address, port) == "ok"
 
-    # acceld finds the rule and the SYN waiting together.
+    # acceld is stopped meanwhile, so it finds the new rule and the SYN pending at the same time.
     with counting(server, connections_opened=0, kernel_firewall=1, connections_handed_back=8):
         with stopped(daemon.process):
             set_rules(server, base_chain("input", REJECT) + base_chain("output", REJECT, "ip"))
@@ -154,16 +154,16 @@ def test_rule_from_after_listen_holds_at_once(lab):
         assert agent("use", f"{address}:{CLOSED}") == "ECONNRESET"
         assert agent("use", f"{address}:{OPEN}") == "ok"
     with to_kernel(server, 2):
-        assert caller("visit", client.address, CLOSED) == "ECONNREFUSED"
-        assert caller("visit", client.address, OPEN) == "ok"
+        assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
+        assert caller("probe", client.address, OPEN) == "ok"
     daemon.wait_for_stats(handed_back_firewall=6, handed_back_peer=2, hand_back_failures=0)
 
-    # A SYN that acceld gives back passes the interface's own hook, too.
+    # A SYN that acceld passes to the kernel also goes through the interface's ingress hook.
     drop = f"tcp dport {CLOSED} counter drop"
     set_rules(server, base_chain(f"ingress device {server.link}", drop, "netdev"))
     with begin_connect(client, server.address, CLOSED) as dropped:
         wait_for(lambda: "packets 0 " not in server.run(["nft", "list ruleset"]), "the drop")
-        assert visitor("visit", server.address, OPEN) == "ok"
+        assert remote("probe", server.address, OPEN) == "ok"
         assert not is_settled(dropped)
     assert server.stats()["connections_opened"] == 8
 
@@ -191,7 +191,7 @@ def test_what_counts_as_a_rule(lab):
     # A listener under accel has the port, but the rule sends its clients elsewhere.
     Agent(host, CLOSED).process.send_signal(signal.SIGSTOP)
     with to_kernel(host, 1):
-        assert agent("visit", "127.0.0.1", CLOSED) == "ok"
+        assert agent("probe", "127.0.0.1", CLOSED) == "ok"
 
 
 def test_legacy_iptables(lab):
@@ -202,34 +202,34 @@ def test_legacy_iptables(lab):
         pytest.skip("this kernel has no legacy iptables")
     daemon = share_link(server)
     Agent(server, CLOSED, OPEN)
-    visitor = Agent(client, shim=False)
+    remote = Agent(client, shim=False)
     rule = f"INPUT -p tcp --dport {CLOSED} -j REJECT --reject-with tcp-reset"
 
     def change(tool, words):
         server.run([f"{tool}-legacy", "--wait", *words.split()])
 
     with accelerated(server, 1):
-        assert visitor("visit", server.address, CLOSED) == "ok"
+        assert remote("probe", server.address, CLOSED) == "ok"
     assert not server.run(["cat", "/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"])
 
     for tool, address in (("iptables", server.address), ("ip6tables", SERVER6)):
         with to_kernel(server, 2):
             change(tool, f"-A {rule}")
-            assert visitor("visit", address, CLOSED) == "ECONNREFUSED"
-            assert visitor("visit", address, OPEN) == "ok"
+            assert remote("probe", address, CLOSED) == "ECONNREFUSED"
+            assert remote("probe", address, OPEN) == "ok"
         change(tool, "-F")
         with accelerated(server, 1):
-            assert visitor("visit", address, CLOSED) == "ok"
+            assert remote("probe", address, CLOSED) == "ok"
         change(tool, "-t mangle -P POSTROUTING DROP")
         daemon.wait_for_stats(firewall_iptables=1, firewall_nftables=0)
         change(tool, "-t mangle -P POSTROUTING ACCEPT")
         daemon.wait_for_stats(firewall_iptables=0)
 
-    # With no new connection and no request, only acceld's own timer can find this one.
-    assert visitor("open", "old", server.address, CLOSED) == "ok"
+    # With no new connection and no request, only acceld's own timer can find this rule.
+    assert remote("open", "old", server.address, CLOSED) == "ok"
     change("iptables", f"-A {rule}")
     wait_for(lambda: server.run(["ss", "-Htn", f"sport = :{CLOSED}"]), "the hand-back")
-    assert visitor("use", "old") == "ECONNRESET"
+    assert remote("use", "old") == "ECONNRESET"
 
 
 def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
@@ -244,19 +244,19 @@ def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
     )
     daemon = share_link(server, "--config", config)
     Agent(server, CLOSED, OPEN, LISTED)
-    visitor, caller = Agent(client, CLOSED, LISTED, shim=False), Agent(server)
+    remote, caller = Agent(client, CLOSED, LISTED, shim=False), Agent(server)
 
     with accelerated(server, 5):
-        assert visitor("open", "dropped", server.address, LISTED) == "ok"
-        assert visitor("open", "stays", SERVER6, OPEN) == "ok"
-        assert caller("visit", "::1", LISTED) == "ok"
-        assert caller("visit", client.address, LISTED) == "ok"
+        assert remote("open", "dropped", server.address, LISTED) == "ok"
+        assert remote("open", "stays", SERVER6, OPEN) == "ok"
+        assert caller("probe", "::1", LISTED) == "ok"
+        assert caller("probe", client.address, LISTED) == "ok"
     with to_kernel(server, 5):
-        assert visitor("visit", SERVER6, LISTED) == "ECONNREFUSED"
-        assert visitor("visit", server.address, CLOSED) == "ECONNREFUSED"
-        assert visitor("visit", server.address, OPEN) == "ok"
-        assert caller("visit", "127.0.0.1", LISTED) == "ECONNREFUSED"
-        assert caller("visit", client.address, CLOSED) == "ECONNREFUSED"
+        assert remote("probe", SERVER6, LISTED) == "ECONNREFUSED"
+        assert remote("probe", server.address, CLOSED) == "ECONNREFUSED"
+        assert remote("probe", server.address, OPEN) == "ok"
+        assert caller("probe", "127.0.0.1", LISTED) == "ECONNREFUSED"
+        assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
 
     config.write_text(f"allow-in = {OPEN} from 198.18.0.2/24\n")
     daemon.process.send_signal(signal.SIGHUP)
@@ -266,14 +266,14 @@ def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
     config.write_text(f"allow-in = {OPEN} from any\n")
     daemon.process.send_signal(signal.SIGHUP)
     daemon.wait_for_stats(allow_in_entries=1, allow_out_entries=0, handed_back_firewall=1)
-    assert visitor("use", "dropped") == "ECONNRESET"
+    assert remote("use", "dropped") == "ECONNRESET"
     with counting(server, connections_opened=1, connections_handed_back=0):
-        assert visitor("use", "stays") == "ok"
-        assert visitor("visit", server.address, OPEN) == "ok"
+        assert remote("use", "stays") == "ok"
+        assert remote("probe", server.address, OPEN) == "ok"
 
 
 def tracked(host):
-    """The entries of connection tracking: the seconds left to each, by its first destination."""
+    """Returns the seconds left to each established conntrack entry, by original destination."""
     with host.entered():
         lines = Path("/proc/thread-self/net/nf_conntrack").read_text().splitlines()
     entries = [line.split() for line in lines if " ESTABLISHED " in line]
@@ -294,7 +294,7 @@ def test_hand_back_behind_a_stateful_firewall(lab):
     server.daemon.wait_for_stats(connections_handed_back=1, tracking_entries=0)
     assert tracked(server) == {}
 
-    # Nor do rules that need no tracking get it: the entry is never confirmed.
+    # Stateless rules do not start tracking either: the conntrack entry is never confirmed.
     set_rules(server, base_chain("input", REJECT))
     assert agent("open", "stateless", "127.0.0.2", LISTED) == "ok"
     assert agent("pass", "stateless") == agent("use", "stateless") == "ok"
@@ -311,7 +311,7 @@ def test_hand_back_behind_a_stateful_firewall(lab):
         for address in outgoing:
             assert agent("open", address, address, LISTED) == agent("pass", address) == "ok"
 
-    # Each has the right direction, and a life of more than seconds although it has been idle.
+    # Each conntrack entry has the right direction, and a long time-out although it has been idle.
     wanted = [(ip_address(address), OPEN) for address in incoming]
     wanted += [(ip_address(address), LISTED) for address in outgoing]
     wait_for(lambda: all(tracked(server).get(key, 0) > 100 for key in wanted), "lasting entries")
@@ -391,36 +391,36 @@ def cgroup(build):
 def test_cgroup_filters(lab, cgroup):
     server, client = veth_pair(lab).ends
     share_link(server, "--allow-in", f"{LISTED} from any")
-    visitor, outsider = Agent(client, OPEN, shim=False), Agent(server, CLOSED)
+    remote, outsider = Agent(client, OPEN, shim=False), Agent(server, CLOSED)
 
     with cgroups.new_cgroup(cgroup) as unit:
         service = Agent(server, OPEN, LISTED, cgroup=unit)
         with accelerated(server, 2):
-            assert visitor("visit", server.address, OPEN) == "ok"
-            assert service("visit", client.address, OPEN) == "ok"
+            assert remote("probe", server.address, OPEN) == "ok"
+            assert service("probe", client.address, OPEN) == "ok"
 
         with cgroups.filtered(cgroup, cgroups.INGRESS, passes=False):
             refused = server.stats()["kernel_cgroup_filter"]
             with begin_connect(client, server.address, OPEN) as dropped:
                 wait_for(lambda: server.stats()["kernel_cgroup_filter"] > refused, "the SYN")
                 with counting(server, connections_opened=2):
-                    assert visitor("visit", server.address, LISTED) == "ok"
-                    assert visitor("visit", server.address, CLOSED) == "ok"
+                    assert remote("probe", server.address, LISTED) == "ok"
+                    assert remote("probe", server.address, CLOSED) == "ok"
                 assert not is_settled(dropped)
         assert f"{unit.name} has network filters" in server.daemon.process.errors
 
         with cgroups.filtered(unit, cgroups.CONNECT4, passes=False):
             with to_kernel(server, 3, "cgroup_filter"):
-                assert service("visit", client.address, OPEN) == "EPERM"
-                assert service("visit", "127.0.0.1", LISTED) == "EPERM"
-                assert outsider("visit", "127.0.0.1", OPEN) == "ok"
+                assert service("probe", client.address, OPEN) == "EPERM"
+                assert service("probe", "127.0.0.1", LISTED) == "EPERM"
+                assert outsider("probe", "127.0.0.1", OPEN) == "ok"
             latecomer = Agent(server)
-            assert latecomer("visit", client.address, OPEN) == "ok"
+            assert latecomer("probe", client.address, OPEN) == "ok"
             latecomer.move_to(unit)
-            wait_for(lambda: latecomer("visit", client.address, OPEN) == "EPERM", "the filter")
+            wait_for(lambda: latecomer("probe", client.address, OPEN) == "EPERM", "the filter")
 
         with accelerated(server, 1):
-            assert visitor("visit", server.address, OPEN) == "ok"
+            assert remote("probe", server.address, OPEN) == "ok"
 
 
 def test_rules_that_cannot_be_read_count_as_closed(lab, cgroup):
@@ -435,11 +435,12 @@ def test_rules_that_cannot_be_read_count_as_closed(lab, cgroup):
     assert "cannot read the rules of nftables" in process.errors
     assert "CAP_NET_ADMIN" in process.errors
     with to_kernel(host, 1, "unknown_rules"):
-        assert agent("visit", "127.0.0.1", OPEN) == "ok"
+        assert agent("probe", "127.0.0.1", OPEN) == "ok"
     with accelerated(host, 2):
-        assert agent("visit", "127.0.0.1", LISTED) == "ok"
+        assert agent("probe", "127.0.0.1", LISTED) == "ok"
 
-    # Nor can it read a cgroup's filters. Those of its own cgroup, as above, do not count then.
+    # acceld cannot read a cgroup's filters either. That sends a program to the kernel only if its
+    # cgroup is not acceld's own.
     with to_kernel(host, 1, "unknown_rules"):
-        assert Agent(host, cgroup=cgroup)("visit", "127.0.0.1", LISTED) == "ok"
+        assert Agent(host, cgroup=cgroup)("probe", "127.0.0.1", LISTED) == "ok"
     assert re.search(f"cannot read the network filters of cgroup .*{cgroup.name}", process.errors)

@@ -20,7 +20,7 @@ TCP_WINDOW = TCP + 14
 
 def start_short_of_memory(lab, placement):
     """Returns both hosts. The first one's acceld has programs/tcp_memory.c preloaded."""
-    host, other = veth_pair(lab).ends if placement == "port" else [lab.host("alone")] * 2
+    host, other = veth_pair(lab).ends if placement == "netdev" else [lab.host("alone")] * 2
     library = host.build.shim.parent / "tests/e2e/programs/tcp-memory.so"
     assert library.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
 
@@ -31,7 +31,7 @@ def start_short_of_memory(lab, placement):
         return host.daemon
 
     host.start_daemon = start_daemon
-    if placement == "port":
+    if placement == "netdev":
         share_link(host)
     else:
         start_daemon()
@@ -39,7 +39,7 @@ def start_short_of_memory(lab, placement):
 
 
 @pytest.mark.parametrize("room", (0, MIB // 2), ids=("for nothing", "for half the unsent bytes"))
-@pytest.mark.parametrize("placement", ("loopback", "port"))
+@pytest.mark.parametrize("placement", ("loopback", "netdev"))
 def test_connection_goes_on_in_accel_and_can_move_later(lab, placement, room):
     host, other = start_short_of_memory(lab, placement)
     host.sysctl("net.ipv4.tcp_wmem", f"4096 {4 * MIB} {4 * MIB}")
@@ -121,7 +121,7 @@ def test_calls_that_give_the_socket_away_fail_while_the_shortage_lasts(lab):
 
 
 def test_stop_waits_for_the_shortage_to_pass(lab):
-    host, actor = stall_with_unread_bytes(lab, "port")
+    host, actor = stall_with_unread_bytes(lab, "netdev")
     daemon = host.daemon.process
     os.kill(daemon.pid, signal.SIGTERM)
     wait_for(lambda: "tcp_mem" in daemon.errors, "a hand-back to fail")
@@ -142,7 +142,8 @@ def test_long_queue_moves_while_the_peers_window_and_segments_are_small(lab):
     actor.do(SAME_DATA, LISTEN)
     with Forger(host, other) as forger:
         actor.do("sock, _ = listener.accept()")
-        # The peer has not sent this byte yet, so it ignores what comes, and the window stays.
+        # The forged segment sets a window of 100 bytes. The real peer has not sent its byte yet, so
+        # it ignores the segments that acknowledge that byte, and the window stays small.
         forger.send(checksummed(with_u16(forger.first_segment(b"x"), TCP_WINDOW, 100)))
         actor.do("assert sock.recv(1) == b'x'", "sock.sendall(data)", HAND_BACK.format(1))
         host.daemon.wait_for_stats(connections_handed_back=1, hand_back_failures=0)

@@ -9,7 +9,7 @@ import pytest
 
 from lab import descriptors, loopback_host, wait_for
 from lab.waiting import TIMEOUT
-from support.ends import KIB, PORT, PORTS, PROGRAMS, End, assert_verified, echo, make_ends
+from support.ends import KIB, NETDEVS, PORT, PROGRAMS, End, assert_verified, echo, make_ends
 from support.frames import Forger
 
 STATE_ESTABLISHED, STATE_CLOSE, STATE_LISTEN = 1, 7, 10
@@ -21,7 +21,10 @@ def state_of(sock):
 
 
 def kernel_socket(process, state):
-    """The one in that state, as the program itself could reach it, behind the shim's back."""
+    """Returns a copy of the process's only kernel TCP socket in `state`.
+
+    The program could reach that socket too, by system calls that bypass the shim.
+    """
     found = []
     for copy in descriptors.copies(process.pid, "socket:"):
         sock = socket.socket(fileno=copy)
@@ -95,7 +98,7 @@ def start_claimant(end, way, peer, port):
 def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
     ours, theirs = make_ends(lab, "xdp", "accel-linux")
     theirs.listen("echo", flows=0)
-    with ours.host.entered(), socket.socket() as victim, socket.socket() as heir:
+    with ours.host.entered(), socket.socket() as victim, socket.socket() as next_owner:
         victim.settimeout(TIMEOUT)
         victim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         victim.bind(("", PORT))
@@ -106,14 +109,14 @@ def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
         victim.sendall(b"!")
         assert victim.recv(1) == b"!"
 
-        # A socket goes on telling a port that the kernel chose for it and has taken back.
+        # getsockname() still reports an ephemeral port after the kernel has released it.
         claimant = start_claimant(ours, "stale", theirs, 0)
         claimant.wait_for_text("made")
         with kernel_socket(claimant, STATE_CLOSE) as sock:
             sock.listen()
             sock.shutdown(socket.SHUT_RD)
             port = sock.getsockname()[1]
-        heir.bind(("", port))
+        next_owner.bind(("", port))
         claimant.tell("go\n")
         assert int(claimant.finish().split()[-1]) != port
 
@@ -122,7 +125,7 @@ def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
 
 def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
     ours, theirs = make_ends(lab, "xdp", "accel-linux")
-    # For bind() the kernel prefers the odd one.
+    # For bind() the kernel prefers an odd port.
     free, taken = 50000, 50001
     with ours.host.entered():
         Path("/proc/sys/net/ipv4/ip_local_port_range").write_text(f"{free} {taken}")
@@ -145,9 +148,9 @@ def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
     assert ours.host.stats()["connections_opened"] == 2
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, port):
-    server, client = make_ends(lab, port, "accel-linux")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-linux")
     daemon, block = server.host.daemon, bytes(range(256)) * 16
     server.listen("echo_and_pass_on", 2 * len(block), flows=0)
 
@@ -160,8 +163,8 @@ def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, port):
         assert_echoes()
         daemon.wait_for_stats(connections_handed_back=1)
         assert_echoes()
-        # The client challenges the first SYN-ACK. It does so only twice a second, so for the
-        # others it is its data that meets the handshake.
+        # The client answers the first SYN-ACK with a challenge ACK. It sends only two of those a
+        # second, so in later rounds its data is what reaches accel's half-open connection.
         for _ in range(3):
             before = client.host.kernel_counter("TcpExtTCPSYNChallenge")
             forger.send(forger.syn())
@@ -196,7 +199,7 @@ def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged
 
         host.daemon.wait_for_stats(handed_back_passed=1, handed_back_peer=1)
         assert state_of(ours) == (STATE_ESTABLISHED if privileged else STATE_CLOSE)
-        # That one did not ask, so nothing is known of what it may do now.
+        # The client did not ask for the hand-back, so acceld cannot check its privileges.
         assert state_of(theirs) == STATE_CLOSE
 
 

@@ -51,7 +51,7 @@ def test_an_idle_connection_takes_under_two_kib_after_a_burst(lab):
                          shim=True)
     program.wait_for_text("idle on")
 
-    # Both ends are here.
+    # Both ends of each connection are on this host.
     wait_for(lambda: bytes_used() - before < 2 * connections * 2048, "the buffers to be freed")
 
     assert host.stats()["connections"] == 2 * connections

@@ -16,7 +16,7 @@ FRAGMENTS = {IPV4: "IpFragCreates", IPV6: "Ip6FragCreates"}
 
 
 def narrow_the_far_side(pair, family):
-    """By a route, so that the peer's MSS does not give it away."""
+    """Lowers the path MTU by a route on the router, so that the peer's MSS does not reveal it."""
     subnet = family.subnet_of(pair.client.address)
     pair.middle.ip(f"route add {subnet} dev {FAR} metric 1 mtu lock {SMALL_MTU}")
     pair.middle.ip(f"route delete {subnet} dev {FAR} proto kernel")
@@ -29,11 +29,11 @@ def announce_a_new_mac(pair, family):
 
 
 def change_the_mac_in_silence(pair, family):
-    """The host must notice for itself that the old one has stopped answering."""
+    """The host must notice for itself that the old MAC address has stopped answering."""
     host = pair.server
     mac = host.ip(f"-brief link show {host.link}").split()[2]
     pair.middle.ip(f"link set {NEAR} address {NEW_MAC}")
-    # Or the router would ask for it, and so tell its own.
+    # Otherwise the router would ask for the host's MAC address, and so reveal its new one.
     pair.middle.ip(f"neighbour replace {host.address} lladdr {mac} dev {NEAR} nud permanent")
 
 
@@ -72,10 +72,10 @@ def hurry_neighbour_checks(host, family):
         host.sysctl(f"net.{family.name}.neigh.{host.link}.{name}", value)
 
 
-def stream_across(lab, port, change):
+def stream_across(lab, netdev, change):
     """Makes the change while accel has most of an echo still to send. Returns accel's end."""
     pair = routed_pair(lab)
-    accel, linux = attach(pair, port, "accel-linux")
+    accel, linux = attach(pair, netdev, "accel-linux")
     if change is change_the_mac_in_silence:
         hurry_neighbour_checks(accel.host, lab.family)
     server = accel.listen("echo")
@@ -92,7 +92,7 @@ def stream_across(lab, port, change):
 
 
 @pytest.mark.parametrize(
-    "port, change",
+    "netdev, change",
     [
         ("xdp", announce_a_new_mac),
         ("packet", announce_a_new_mac),
@@ -102,20 +102,20 @@ def stream_across(lab, port, change):
         ("packet", narrow_the_far_side),
     ],
 )
-def test_change_under_an_open_connection(lab, family, port, change):
-    stream_across(lab, port, change).assert_carried(connections=1, received=SIZE, sent=SIZE)
+def test_change_under_an_open_connection(lab, family, netdev, change):
+    stream_across(lab, netdev, change).assert_carried(connections=1, received=SIZE, sent=SIZE)
 
 
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_route_that_leaves_the_port_takes_its_connection_to_the_kernel(lab, family, port):
-    accel = stream_across(lab, port, move_to_another_cable)
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_route_that_leaves_the_netdev_takes_its_connection_to_the_kernel(lab, family, netdev):
+    accel = stream_across(lab, netdev, move_to_another_cable)
     accel.host.daemon.wait_for_stats(connections_opened=1, handed_back_route=1)
 
 
-@pytest.mark.parametrize("port", ("xdp", "packet"))
-def test_router_with_a_smaller_mtu(lab, family, port):
+@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+def test_router_with_a_smaller_mtu(lab, family, netdev):
     pair = routed_pair(lab)
-    accel, linux = attach(pair, port, "accel-linux")
+    accel, linux = attach(pair, netdev, "accel-linux")
     narrow_the_far_side(pair, family)
 
     echo(linux, accel, MIB)

@@ -61,13 +61,13 @@ def status(daemon):
 
 
 def huge_kib(pid, name):
-    """What the kernel maps with one entry for each huge page."""
+    """Returns the KiB of the memfd `name` that are mapped as huge pages."""
     smaps = Path(f"/proc/{pid}/smaps").read_text()
     return sum(map(int, re.findall(rf"memfd:{name}.*?ShmemPmdMapped: +(\d+)", smaps, re.S)))
 
 
 @pytest.mark.parametrize("cpus_given", (False, True))
-def test_daemons_and_their_memory_go_to_the_ports_node(lab, cpus_given):
+def test_daemons_and_their_memory_go_to_the_netdevs_node(lab, cpus_given):
     pair, allowed = veth_pair(lab), os.sched_getaffinity(0)
     near, other = max(allowed), min(allowed)
     daemon = start_on_node(pair.server, 0, near, *(["--cpus", str(other)] if cpus_given else []))

@@ -7,7 +7,7 @@ import pytest
 
 from lab import LabError, wait_for
 from support import procfs
-from support.ends import MIB, PORT, PORTS, PROGRAMS, WITH_ACCEL, assert_verified, make_ends
+from support.ends import MIB, NETDEVS, PORT, PROGRAMS, WITH_ACCEL, assert_verified, make_ends
 
 GAUGES = ("programs", "processes", "listeners", "connections", "ports_reserved")
 # Room for an allocator's rounding. A page lost with each program would be four times this.
@@ -16,10 +16,10 @@ SLACK_KIB = 1000
 
 @pytest.mark.parametrize("unread, ending", [(0, "end of file"), (100, "reset")])
 @pytest.mark.parametrize(
-    "port, stacks", [("xdp", "linux-linux")] + [(p, s) for p in PORTS for s in WITH_ACCEL]
+    "netdev, stacks", [("xdp", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
 )
-def test_peer_of_a_killed_program_sees_the_end(lab, port, stacks, unread, ending):
-    server, client = make_ends(lab, port, stacks)
+def test_peer_of_a_killed_program_sees_the_end(lab, netdev, stacks, unread, ending):
+    server, client = make_ends(lab, netdev, stacks)
     victim = server.listen("ignore", unread)
     peer = client.connect(server, "watch", unread)
     peer.wait_for_text("connected")
@@ -32,9 +32,9 @@ def test_peer_of_a_killed_program_sees_the_end(lab, port, stacks, unread, ending
     client.assert_carried(connections=1, received=0, sent=unread)
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_port_of_a_killed_listener_is_refused_then_reusable(lab, port):
-    server, client = make_ends(lab, port, "accel-accel")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_port_of_a_killed_listener_is_refused_then_reusable(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-accel")
     victim = server.listen("echo")
     server.host.daemon.wait_for_stats(listeners=1)
 
@@ -54,7 +54,10 @@ def doorbells(program):
 
 
 def handles(pid, resident):
-    """Without the doorbells of a program that still runs: it asks for those as it needs them."""
+    """Counts a daemon's mappings and descriptors.
+
+    The doorbells of the program `resident` are left out, because it opens those as it needs them.
+    """
     descriptors, in_use = procfs.descriptors(pid), doorbells(resident)
     return {
         "mappings": procfs.mappings(pid),
@@ -62,9 +65,9 @@ def handles(pid, resident):
     }
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_a_thousand_programs_leave_nothing_behind(lab, port):
-    server, client = make_ends(lab, port, "accel-accel", "--time-wait", "0.2")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_a_thousand_programs_leave_nothing_behind(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-accel", "--time-wait", "0.2")
     daemons = [server.host.daemon, client.host.daemon]
     resident = server.listen("echo_until_gone", flows=0)
     daemons[0].wait_for_stats(listeners=1)
@@ -77,7 +80,7 @@ def test_a_thousand_programs_leave_nothing_behind(lab, port):
         for daemon, expected in zip(daemons, gauges):
             daemon.wait_for_stats(**expected)
 
-    # Pools are backed as they are first used, which is no leak: so use them before measuring.
+    # The chunk and mbuf pools get their pages at first use. That is no leak, so warm them up first.
     assert_verified(client.connect(server, "exchange", 64 * MIB), 64 * MIB)
     come_and_go(100)
     handles_before = {pid: handles(pid, resident) for pid in pids}
@@ -99,7 +102,7 @@ def test_a_thousand_programs_leave_nothing_behind(lab, port):
     with contextlib.suppress(LabError):
         wait_for(lambda: not growth(), "the daemons to shrink")
     assert growth() == {}, f"among {pids}: acceld and its fast path, on the server then the client"
-    # Their number follows the threads that wait at one time, not the visitors.
+    # The number of doorbells follows the threads that wait at one time, not the clients served.
     assert len(doorbells(resident)) < 32
     for daemon in daemons:
         daemon.wait_for_stats(connections_opened=1101, fastpath_restarts=0)

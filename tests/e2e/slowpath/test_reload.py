@@ -78,7 +78,8 @@ def test_a_reload_is_counted_logged_and_told_to_systemd(lab):
 
         def reload(text):
             file.write_text(text)
-            # As from a terminal, the fast path gets it too.
+            # Signal the whole process group, as a terminal does, so that the fast path gets SIGHUP
+            # too.
             os.killpg(process.pid, signal.SIGHUP)
             assert re.fullmatch(r"RELOADING=1\nMONOTONIC_USEC=\d+", next_state())
             assert next_state() == "READY=1"

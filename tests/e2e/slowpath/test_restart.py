@@ -1,4 +1,7 @@
-"""acceld stops, is drained or is killed, and comes back, while programs go on."""
+"""acceld stops, is drained or is killed, and comes back, while programs go on.
+
+A process is "absent" from when a new acceld starts until the process rejoins.
+"""
 
 import contextlib
 import json
@@ -37,7 +40,7 @@ class Steady:
     def finish(self):
         self.process.tell("\n")
         output = self.process.finish()
-        assert f"kept {self.connections}\n" in output and "visits 0\n" not in output
+        assert f"kept {self.connections}\n" in output and "short connections 0\n" not in output
 
 
 def test_twenty_kills_of_the_fast_path_and_twenty_restarts_lose_nothing(lab):
@@ -62,16 +65,16 @@ def test_twenty_kills_of_the_fast_path_and_twenty_restarts_lose_nothing(lab):
     load.finish()
 
 
-@pytest.mark.parametrize("port", ("memif", "local"))
-def test_restarts_with_accel_at_both_ends(lab, port):
-    server, client = make_ends(lab, "memif", "accel-accel") if port == "memif" else local_ends(lab)
+@pytest.mark.parametrize("netdev", ("memif", "local"))
+def test_restarts_with_accel_at_both_ends(lab, netdev):
+    server, client = local_ends(lab) if netdev == "local" else make_ends(lab, netdev, "accel-accel")
     server.listen("echo", flows=0)
     load = Steady(client, server)
 
     for host in (server.host, client.host, server.host):
         wait_for(lambda: server.host.stats()["listeners"], "the listener to be back")
         for end in (server, client):
-            end.host.daemon.wait_for_stats(link_up=int(port == "memif"))
+            end.host.daemon.wait_for_stats(link_up=int(netdev == "memif"))
         opened = host.stats()["connections_opened"]
         wait_for(lambda: host.stats()["connections_opened"] > opened, "accel to take new ones")
         load.add(2)
@@ -93,7 +96,7 @@ def test_drain_and_resume(lab):
     server.listen("echo", flows=0)
     load = Steady(client, server)
 
-    # Over 256 go one at a time.
+    # With over 256 connections the drain is gradual: it hands them back one at a time.
     for times, connections in enumerate((3, 300), start=1):
         load.add(connections)
         report = json.loads(daemon.control("drain", "--json").stdout)
@@ -111,7 +114,7 @@ def test_drain_and_resume(lab):
     load.finish()
 
 
-def test_program_that_does_not_look_loses_nothing_and_ends_its_connections_as_it_dies(
+def test_program_that_makes_no_call_loses_nothing_and_ends_its_connections_as_it_dies(
     pair, dial, served
 ):
     actor, peer = served
@@ -319,7 +322,7 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
         for sock in clients:
             fetch(sock)
         host.daemon.wait_for_stats(connections_opened=4)
-        # The master sleeps in sigsuspend(), and stays absent.
+        # The master sleeps in sigsuspend(), so it does not rejoin.
         restart(host).wait_for_stats(listeners=1, processes=2, programs=1)
         (program,) = json.loads(host.daemon.control("programs", "--json").stdout)["programs"]
         assert program["user"] == "root"
@@ -331,7 +334,7 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
     host.daemon.wait_for_stats(connections_opened=1)
 
 
-def test_no_program_waits_for_a_daemon_whose_port_is_slow_to_open(lab):
+def test_no_program_waits_for_a_daemon_whose_netdev_is_slow_to_open(lab):
     """A NIC takes seconds. A program that gave up waiting would not look again for a minute."""
     host = lab.host("alone")
     acceld = shutil.copy(lab.build.acceld, host.directory)

@@ -9,7 +9,8 @@ from lab import wait_for
 from support.ends import PORT
 from support.restarts import Actor, receive, restart
 
-# A process looks for a daemon as it wakes, and no sleep lasts this long.
+# Makes the process look for a daemon: the shim does that at each wake-up, and never sleeps for as
+# long as 0.6 s.
 LOOK = "select.select([listener], [], [], 0.6)"
 GREET = "listener.accept()[0].sendall(b'here')"
 
@@ -91,7 +92,7 @@ def test_process_with_no_descriptor_to_spare_loses_nothing_and_rejoins(pair, dia
     actor.do("sock.sendall(b'kept')")
     assert receive(peer, 4) == b"kept"
 
-    # That is enough to ask, and too little for the answer.
+    # One free descriptor is enough to connect to acceld, but not for the descriptors in its reply.
     actor.do("os.close(filling.pop())", LOOK)
     assert daemon.stats()["programs_rejoined"]
     actor.begin("for fd in filling: os.close(fd)", GREET)
@@ -128,7 +129,7 @@ def test_lock_is_taken_from_a_process_that_dies_while_no_daemon_runs(pair, serve
 
 
 def test_epoll_set_that_was_made_while_no_daemon_ran_gets_accels_clients(pair, dial, served):
-    """So it is with a worker that starts then. Here two processes also share the set."""
+    """A worker that starts while acceld is down has such a set. Here two processes share it."""
     actor, _ = served
     pair.server.daemon.stop()
     actor.do(
@@ -179,7 +180,7 @@ def test_absent_process_does_not_hide_waiting_clients_from_the_others(pair, dial
     assert [receive(client, 4) for client in clients] == [b"here"] * 2
 
 
-def test_waiting_for_clients_with_no_daemon_is_restful(pair, served):
+def test_waiting_for_clients_with_no_daemon_seldom_wakes(pair, served):
     actor, _ = served
     pair.server.daemon.stop()
 

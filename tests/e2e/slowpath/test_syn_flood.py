@@ -8,12 +8,13 @@ import pytest
 
 from lab.waiting import TIMEOUT
 from support import frames, procfs
-from support.ends import KIB, PORT, PORTS, assert_verified, make_ends
+from support.ends import KIB, NETDEVS, PORT, assert_verified, make_ends
 
 SOURCES = ip_network("198.19.0.0/16")
 # A listener holds no more than its backlog, so it takes several to reach the daemon's limit.
 LISTENING_PORTS = range(PORT, PORT + 6)
-# Its connections go on in the kernel, though their segments look like answers to cookies.
+# This listener's connections are handed back. They must go on in the kernel, although their
+# segments look like answers to SYN cookies.
 HANDING_BACK = PORT + 1
 BURST = 120  # well within every queue on the way
 BURSTS = 400
@@ -52,9 +53,9 @@ def resident_kib(daemon):
     return sum(map(procfs.resident_kib, daemon.pids()))
 
 
-@pytest.mark.parametrize("port", PORTS)
-def test_real_client_gets_in_by_cookie(lab, port):
-    server, client = make_ends(lab, port, "accel-linux")
+@pytest.mark.parametrize("netdev", NETDEVS)
+def test_real_client_gets_in_by_cookie(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-linux")
     daemon = server.host.daemon
     for number in LISTENING_PORTS:
         role = "echo_and_pass_on" if number == HANDING_BACK else "echo"

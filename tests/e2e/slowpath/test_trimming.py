@@ -1,4 +1,4 @@
-"""Memory comes back after a burst, and a full pool of chunks harms no connection."""
+"""Memory comes back after a burst, and a full chunk pool harms no connection."""
 
 import re
 import signal
@@ -7,7 +7,7 @@ import time
 import pytest
 
 from lab import loopback_host, wait_for
-from support.ends import MIB, MIXED, PORT, End, detours, make_ends
+from support.ends import MIB, MIXED, PORT, End, fallbacks, make_ends
 from support.footprint import LEFT_OVER, Gauge, Program
 
 CLIENTS = 60
@@ -73,13 +73,13 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     gauge.assert_comes_back()
 
     server.process.send_signal(signal.SIGCONT)
-    wait_for(lambda: server.do("poll") or server.mib("VmSize") < mapped + 8, "the pools' unmapping")
+    wait_for(lambda: server.do("poll") or server.mib("VmSize") < mapped + 8, "unmapped chunks")
     if afterwards != "close":
         converse(server, client, 100_000)
     stats = host.stats()
     assert stats["bytes_trimmed"] > 2 * LEFT_OVER
     assert min(stats["rx_bytes"], stats["tx_bytes"]) >= CLIENTS * BURST
-    assert detours(stats) == {}
+    assert fallbacks(stats) == {}
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
     connect(ends[0], server, client, 1000)
     converse(client, server, 100)
     assert host.stats()["connections_opened"] >= count + 1001
-    assert detours(host.stats()) == {}
+    assert fallbacks(host.stats()) == {}
 
 
 @pytest.mark.long
@@ -130,7 +130,7 @@ def test_connections_in_time_wait_keep_little_memory(lab, stacks):
 
     assert host.stats()["connections_time_wait"] == MAX_TIME_WAIT
     assert host.stats()["connections_opened"] == rounds * each
-    assert detours(host.stats()) == {}
+    assert fallbacks(host.stats()) == {}
 
 
 def test_a_steady_load_keeps_its_pages_while_those_of_a_burst_go(lab):
@@ -149,7 +149,10 @@ def test_a_steady_load_keeps_its_pages_while_those_of_a_burst_go(lab):
             client.do(f"receive {BURST} :4")
 
     def keeps_its_pages():
-        """For two passes of the trimmer. A load that has stalled is not steady, and loses some."""
+        """Whether little is trimmed during two passes of the trimmer.
+
+        A load that stalls on a busy machine rightly loses pages, so the caller tries again.
+        """
         trimmed = host.stats()["bytes_trimmed"]
         load(2.1)
         return host.stats()["bytes_trimmed"] - trimmed < BURST
@@ -174,10 +177,10 @@ def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
     handed_back = host.stats()["handed_back_resources"]
     least = int(re.search(r"least (\d+)", server.process.output)[1])
     assert 0 < handed_back < slow / 2
-    # The last had nothing queued when they went, and take what they would take on Linux.
+    # The last connections were handed back with nothing queued, so they take only what Linux would.
     assert 0 < least < 300_000
     converse(server, client, 5000, ":1")
-    assert detours(host.stats()) == {"handed_back_resources": handed_back}
+    assert fallbacks(host.stats()) == {"handed_back_resources": handed_back}
     client.do(f"receive {least} -{handed_back + 1}:")
 
 
@@ -195,6 +198,6 @@ def test_unread_connections_that_fill_the_receive_pool_go_to_the_kernel(lab):
     wait_for(lambda: host.stats()["handed_back_peer"], "both ends of a connection to go")
     stats = host.stats()
     assert 0 < stats["handed_back_resources"] < unread / 2
-    assert set(detours(stats)) == {"handed_back_resources", "handed_back_peer"}
+    assert set(fallbacks(stats)) == {"handed_back_resources", "handed_back_peer"}
     server.do(f"receive {each} 1:")
     assert host.stats()["rx_bytes"] > POOL_MIB * MIB * 3 / 4

@@ -26,7 +26,7 @@ def set_metrics(host, family, metrics):
 
 
 def describe_syn(frame):
-    """None for any other frame."""
+    """Returns a SYN's hop limit, window, MSS and option kinds, or None for any other frame."""
     v4 = frame[IP] >> 4 == 4
     protocol, hops, tcp = (frame[IP + 9], frame[IP + 8], IP + 20)
     if not v4:

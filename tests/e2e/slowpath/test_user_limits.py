@@ -30,7 +30,7 @@ def test_connections_beyond_the_limit_are_the_kernels(pair):
     reload(ours.host, "user-connections = 1\nuser-connections = root: 2\n")
     reload(ours.host, "user-connections = none\nnonsense\n", "reloads_failed")
 
-    # Incoming, outgoing, and then inside the host, where one connection takes both places.
+    # Incoming, outgoing, and then inside the host, where one connection counts as two.
     rounds = ((ours, theirs, 2, 3), (theirs, ours, 4, 6), (ours, ours, 6, 10))
     for server, client, opened, left in rounds:
         listener = server.listen("echo", flows=5)

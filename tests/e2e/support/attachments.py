@@ -1,4 +1,4 @@
-"""What a daemon can leave on a host."""
+"""The interfaces, XDP programs and tc filters that acceld could leave behind on a test host."""
 
 import json
 

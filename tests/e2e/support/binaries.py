@@ -1,4 +1,4 @@
-"""Files that are just enough of a program for accelctl to judge."""
+"""Minimal ELF files, with only the parts that `accelctl run` and `accelctl doctor` inspect."""
 
 import struct
 import sys
@@ -9,7 +9,7 @@ with open(sys.executable, "rb") as python:
 
 
 def elf(loader=LOADER, section=".text", machine=OUR_MACHINE):
-    """The header, one segment, one section, and then the loader's and the section's names."""
+    """Returns an ELF header, one segment, one section, and the loader's and section's names."""
     strings = 64 + 56 + 64
     loader, section = f"{loader}\0".encode(), f"{section}\0".encode()
     kind = 3 if loader != b"\0" else 1  # PT_INTERP or PT_LOAD

@@ -1,4 +1,4 @@
-"""TCP segments as tcpdump decodes them: a judge that shares no code with accel."""
+"""TCP segments as tcpdump decodes them. tcpdump shares no code with accel."""
 
 import re
 from dataclasses import dataclass

@@ -13,7 +13,7 @@ from lab import wait_for
 SYS_BPF = {"x86_64": 321, "aarch64": 280}[platform.machine()]
 PROG_LOAD, PROG_ATTACH, PROG_DETACH = 5, 8, 9
 ALLOW_MULTI = 2
-# The type of the program, and its hook.
+# Each is a BPF program type and an attach type.
 INGRESS, CONNECT4 = (8, 0), (18, 10)
 
 
@@ -49,7 +49,7 @@ def filtered(cgroup, kind, *, passes):
 
 @contextlib.contextmanager
 def new_cgroup(parent):
-    """What is still in it at the end is killed."""
+    """Yields a new cgroup. At the end, kills the processes still in it and removes it."""
     cgroup = Path(tempfile.mkdtemp(prefix=f"lab{os.getpid()}-", dir=parent))
     try:
         yield cgroup
@@ -65,7 +65,10 @@ def own_cgroup():
 
 
 def in_root_of_cpu_controller():
-    """A container sees a false root, which the files of the true one tell apart."""
+    """Whether this process is in the machine's root cgroup of the CPU controller.
+
+    A container also sees its cgroup as /, so this checks files that differ in the true root.
+    """
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
         if "cpu" in controllers.split(","):

@@ -1,4 +1,4 @@
-"""A server under accel, its clients, and an account of what accel did with their connections."""
+"""A server under accel, its clients, and checks on the counters of their connections."""
 
 import contextlib
 import random
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lab import LabError, loopback_host, wait_for
-from support.ends import End, detours, make_ends
+from support.ends import End, fallbacks, make_ends
 from support.forcing import forced
 
 # loopback: the clients are preloaded too, on the server's host. xdp: they are plain Linux.
@@ -20,7 +20,7 @@ LOAD_TIMEOUT = 90
 
 
 def everywhere_and_forced(placement, program):
-    """For programs that move large buffers: once more there, with every copy elided."""
+    """Like `everywhere`, plus a run at `placement` in which `program` must elide under force."""
     return pytest.mark.parametrize("placement", (*PLACEMENTS, forced(placement, program=program)))
 
 
@@ -72,19 +72,28 @@ class Deployment:
         return self.start_client(command).finish(LOAD_TIMEOUT)
 
     def ends(self, clients, inner=0):
-        """The daemon counts both ends of a connection inside its host, as `inner` ones are."""
+        """Returns the value that the counter connections_opened should have.
+
+        acceld counts both ends of a connection inside its host. `inner` is the number of
+        connections that are inside the host at every placement, such as those from a proxy to its
+        origin.
+        """
         return clients * (2 if self.local else 1) + 2 * inner
 
     def handed_back(self, reason, connections):
-        """The counters for that. A client on the same host has to leave with its server."""
+        """Returns the counters after the server's connections were handed back for `reason`.
+
+        A client on the same host is handed back with its server.
+        """
         peers = connections if self.local else 0
         return {f"handed_back_{reason}": connections, "handed_back_peer": peers}
 
-    def assert_account(self, opened, received=0, sent=0, inner=0, **expected):
-        """accel opened so many ends, and moved at least so many bytes.
+    def assert_counters(self, opened, received=0, sent=0, inner=0, **expected):
+        """Checks connections_opened, and lower bounds on the bytes that accel carried.
 
-        The server `received` and `sent` them, or they went over `inner` connections.
-        `expected` has every hand-back and every case left to the kernel, by counter.
+        `received` and `sent` are the server's bytes from and to its clients. `inner` is the bytes
+        of other connections inside the host. `expected` must name every counter of a hand-back or
+        a fallback to the kernel that is not zero.
         """
         if self.local:
             received = sent = received + sent
@@ -94,10 +103,10 @@ class Deployment:
             "tx_bytes": AtLeast(sent + inner),
         }
 
-        def account():
+        def counters():
             stats = self.stats()
-            return dict(detours(stats), **{name: stats[name] for name in wanted})
+            return dict(fallbacks(stats), **{name: stats[name] for name in wanted})
 
         with contextlib.suppress(LabError):
-            wait_for(lambda: account() == wanted, "the counters to settle", timeout=5)
-        assert account() == wanted
+            wait_for(lambda: counters() == wanted, "the counters to settle", timeout=5)
+        assert counters() == wanted

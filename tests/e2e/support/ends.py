@@ -1,8 +1,9 @@
 """The two ends of a test's connections, each on Linux or on accel, and checks on their traffic.
 
-Ports:  xdp     --interface, on a veth
-        memif   --port; a Linux end reaches the wire through its host's tap
-        packet  --port, on a veth, for networks with a bridge or a router
+`netdev` names the kind of network device that acceld uses:
+    xdp     --interface, on a veth
+    memif   --port; a Linux end reaches the wire through its host's tap
+    packet  --port, on a veth, for networks with a bridge or a router
 """
 
 import sys
@@ -17,8 +18,8 @@ KIB = 1 << 10
 MIB = 1 << 20
 STREAM_TIMEOUT = 90
 
-PORTS = ("xdp", "memif")
-# The server's stack, then the client's.
+NETDEVS = ("xdp", "memif")
+# Values for `stacks`: the server's TCP stack, then the client's.
 MIXED = ("accel-linux", "linux-accel")
 WITH_ACCEL = (*MIXED, "accel-accel")
 
@@ -33,6 +34,8 @@ FAULTS = (
 
 @dataclass(frozen=True)
 class End:
+    """A host on which programs/peer.py runs, under the shim if `accel` is true."""
+
     host: Host
     accel: bool
 
@@ -49,7 +52,7 @@ class End:
         return self.start_peer("connect", server.host.address, role, size, **options)
 
     def assert_carried(self, *, connections, received, sent):
-        """accel carried exactly this for an accel end, and nothing for a Linux end."""
+        """Checks that accel carried exactly this traffic, or none if this end is on Linux."""
         if not self.accel:
             connections = received = sent = 0
         if self.accel or self.host.daemon:
@@ -61,8 +64,8 @@ class End:
             )
 
 
-def detours(stats):
-    """Every counter that says why a connection did not stay with accel, unless it is zero."""
+def fallbacks(stats):
+    """Returns the non-zero counters of hand-backs, connections left to the kernel, and faults."""
     return {
         name: value
         for name, value in stats.items()
@@ -70,17 +73,17 @@ def detours(stats):
     }
 
 
-def make_ends(lab, port, stacks, *options):
+def make_ends(lab, netdev, stacks, *options):
     """Returns the server's end and the client's, joined directly."""
-    pair = memif_pair(lab, *options) if port == "memif" else veth_pair(lab)
-    return attach(pair, port, stacks, *options)
+    pair = memif_pair(lab, *options) if netdev == "memif" else veth_pair(lab)
+    return attach(pair, netdev, stacks, *options)
 
 
-def attach(pair, port, stacks, *options):
+def attach(pair, netdev, stacks, *options):
     ends = [End(host, stack == "accel") for host, stack in zip(pair.ends, stacks.split("-"))]
     for end in ends:
         if end.accel and not end.host.daemon:
-            {"xdp": share_link, "packet": own_link}[port](end.host, *options)
+            {"xdp": share_link, "packet": own_link}[netdev](end.host, *options)
     return ends
 
 
@@ -96,7 +99,7 @@ def echo(server, client, size, flows=1):
 
 
 def assert_echo_carried(server, client, size, flows=1):
-    """The same, when it is the only traffic that the daemons have seen."""
+    """Runs echo(), and checks that the daemons have carried that traffic and no other."""
     echo(server, client, size, flows)
     for end in (server, client):
         end.assert_carried(connections=flows, received=size * flows, sent=size * flows)

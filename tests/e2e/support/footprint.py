@@ -9,7 +9,8 @@ from lab import wait_for
 from support import procfs
 from support.ends import MIB, PROGRAMS, STREAM_TIMEOUT
 
-# Memory must be back within this much of its size before a burst, this soon after its end.
+# Within TRIM_SECONDS of the end of a burst, memory use must be less than LEFT_OVER bytes above what
+# it was before the burst.
 LEFT_OVER = 10 * MIB
 TRIM_SECONDS = 5
 

@@ -27,7 +27,7 @@ class Reports:
 
 
 class ForcedLab(Lab):
-    """Its preloaded programs elide all that they can, unless a test gives other settings."""
+    """A lab whose preloaded programs run with ACCEL_ELIDE=force, unless a test overrides that."""
 
     def __enter__(self):
         self.reports = Reports(super().__enter__().directory)
@@ -46,7 +46,11 @@ class ForcedLab(Lab):
         return host
 
     def assert_elided_by(self, program):
-        """A program reports as it exits, so this stops all but the daemons."""
+        """Checks that `program` elided some bytes.
+
+        A program writes its counters as it exits, so this first stops every process but the
+        daemons.
+        """
         for host in self.hosts:
             for process in reversed(host.processes):
                 if process.status is None and not (host.daemon and process is host.daemon.process):
@@ -63,7 +67,7 @@ def make_lab(build, forced=False):
 
 
 def forced(*values, program):
-    """A further set of a test's parameters, run under force. That program must elide."""
+    """Returns test parameters for a run with ACCEL_ELIDE=force, in which `program` must elide."""
     return pytest.param(*values, marks=pytest.mark.forced(program), id=f"{'-'.join(values)}-forced")
 
 

@@ -42,7 +42,7 @@ class Mounts:
 
 
 class Disk(Mounts):
-    """The files lie on an ext4 of their own."""
+    """Puts the store's files on an ext4 file system of their own, on a loop device."""
 
     def __init__(self, store):
         if not (shutil.which("mkfs.ext4") and os.path.exists("/dev/loop-control")):
@@ -59,7 +59,7 @@ class Disk(Mounts):
         self.run("umount", self.store.files)
 
     def fail(self):
-        """All that was not synced is lost, and every call gives EIO."""
+        """Shuts the file system down: unsynced data is lost, and every call gives EIO."""
         fd = os.open(self.files, os.O_RDONLY)
         try:
             device = os.fstat(fd).st_dev
@@ -74,16 +74,16 @@ class Disk(Mounts):
 
 
 class Full(Mounts):
-    """A program has appended DATA, for which its file system has only a little room."""
+    """A program has appended DATA, and its write-back fails because the file system is full."""
 
     def __init__(self, store):
         super().__init__(store)
         self.tmpfs(store.files, "256k")
         self.path = self.files / "a.log"
         (self.files / "ballast").write_bytes(bytes(240 * KIB))
-        self.scribe = store.scribe()
-        self.scribe.do("fd = start()", "append(fd, b''.join(block(n, 10000) for n in range(5)))")
-        wait_for(lambda: self.scribe.attempt("os.fsync(fd)") == errno.ENOSPC, "a failed digest")
+        self.actor = store.actor()
+        self.actor.do("fd = start()", "append(fd, b''.join(block(n, 10000) for n in range(5)))")
+        wait_for(lambda: self.actor.attempt("os.fsync(fd)") == errno.ENOSPC, "ENOSPC from fsync")
 
     def make_room(self):
         (self.files / "ballast").unlink()

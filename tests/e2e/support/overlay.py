@@ -32,7 +32,7 @@ SEARCH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Overlay:
-    """Its mounts are in a namespace of their own, and go with the lab."""
+    """An overlayfs copy of /, in a mount namespace that ends with the lab."""
 
     def __init__(self, lab):
         self.host = lab.host("installed")
@@ -49,7 +49,7 @@ class Overlay:
         self._root = Path(f"/proc/{holder.pid}/root{top}/root")
 
     def path(self, name):
-        """Where we see a file of the overlay."""
+        """Returns the path by which the test's own process reaches a file in the overlay."""
         return self._root / os.path.relpath(name, "/")
 
     def start(self, *command):

@@ -18,7 +18,7 @@ def status_sum(path, *fields):
 
 
 def threads(pid):
-    """The status of each, by field. A thread that ends while they are read is left out."""
+    """Returns each thread's status file as a dict. A thread that ends meanwhile is left out."""
     texts = []
     for task in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -27,7 +27,7 @@ def threads(pid):
     return [dict(re.findall(r"^(\w+):\t(.*)", text, re.M)) for text in texts]
 
 
-def assert_powerless(pid, user, bounded=True):
+def assert_unprivileged(pid, user, bounded=True):
     for thread in threads(pid):
         assert thread["Uid"].split() == [str(user)] * 4
         assert thread["NoNewPrivs"] == "1"
@@ -36,7 +36,7 @@ def assert_powerless(pid, user, bounded=True):
 
 
 def stat_fields(pid):
-    """From the third, the state, onwards."""
+    """Returns the fields of /proc/PID/stat from the third, which is the state."""
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
@@ -59,7 +59,7 @@ def cpu_seconds(pid):
 
 
 def context_switches(pid):
-    """Of each thread that the process has now, by its id."""
+    """Returns the number of context switches of each thread, by thread id."""
     return {
         thread["Pid"]: int(thread["voluntary_ctxt_switches"])
         + int(thread["nonvoluntary_ctxt_switches"])
@@ -68,7 +68,10 @@ def context_switches(pid):
 
 
 def wait_until_quiet(limits):
-    """Waits for a second in which each process sleeps. `limits` has its wake-ups, by pid."""
+    """Waits for one second in which each process mostly sleeps.
+
+    `limits` gives, by pid, the most context switches that the process may have in that second.
+    """
 
     def usage():
         return {pid: (sum(context_switches(pid).values()), cpu_seconds(pid)) for pid in limits}
@@ -88,7 +91,7 @@ def wait_until_quiet(limits):
 
 
 def resident_kib(pid):
-    """Without the pages of its code, which the kernel loads and drops as it likes."""
+    """Returns resident memory without file pages, which the kernel loads and drops at will."""
     return status_sum(f"/proc/{pid}", "RssAnon", "RssShmem")
 
 
@@ -97,5 +100,5 @@ def mappings(pid):
 
 
 def descriptors(pid):
-    """What each refers to, such as "pipe:[1234]"."""
+    """Returns what each open descriptor refers to, such as "pipe:[1234]"."""
     return list(targets(pid).values())

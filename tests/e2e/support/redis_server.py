@@ -8,7 +8,7 @@ import signal
 import socket
 
 from lab import share_link, veth_pair, wait_for
-from support.deployment import detours
+from support.deployment import fallbacks
 from support.forcing import Reports
 
 PROGRAM = "/usr/bin/redis-server"
@@ -45,7 +45,7 @@ class Site:
         self._ports = itertools.count(6379)
 
     def start(self, *options, elide=None):
-        """Without `elide` it is plain Redis."""
+        """Starts Redis under the shim with ACCEL_ELIDE=`elide`, or with no shim if that is None."""
         return Server(self, next(self._ports), options, elide)
 
 
@@ -82,7 +82,7 @@ class Server:
         return None if length < 0 else self._stream.read(length + 2)[:-2]
 
     def ask_all(self, requests):
-        """Sends them all before it reads a reply."""
+        """Sends all requests before it reads any reply, and returns the replies."""
         self._stream.write(encode(requests))
         self._stream.flush()
         return [self._reply() for _ in requests]
@@ -91,7 +91,7 @@ class Server:
         return self.ask_all([request])[0]
 
     def digest(self):
-        """This reads every value, which leaves none of them lazy."""
+        """Returns Redis's hash of its data. Redis reads every value for it, so none stays lazy."""
         return self.ask("DEBUG", "DIGEST")
 
     def info(self):
@@ -102,7 +102,10 @@ class Server:
 
     @contextlib.contextmanager
     def child_held(self):
-        """Keeps Redis's first child from going on. It must be slowed by rdb-key-save-delay."""
+        """Stops Redis's first child inside the block.
+
+        Set rdb-key-save-delay, or it may end first.
+        """
         self.process.wait_for_text("started by pid")
         child = int(re.search(r"started by pid (\d+)", self.process.output)[1])
         os.kill(child, signal.SIGSTOP)
@@ -116,5 +119,5 @@ class Server:
         (report,) = self.site.reports.matching(pid=self.process.pid)
         assert bool(report["connections_accelerated"]) == self.site.accelerated, report
         if self.site.accelerated:
-            assert detours(self.site.host.stats()) == {}
+            assert fallbacks(self.site.host.stats()) == {}
         return report

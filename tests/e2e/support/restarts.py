@@ -1,4 +1,4 @@
-"""What the tests of stopping and rejoining share."""
+"""Helpers and fixtures for tests that hold a program at a chosen point while acceld restarts."""
 
 import signal
 import socket
@@ -13,6 +13,8 @@ LISTEN = "listener = socket.create_server(ADDRESS)"
 
 
 class Actor:
+    """programs/actor.py under the shim: it runs the lines of Python that a test sends it."""
+
     def __init__(self, host):
         command = [sys.executable, "-I", PROGRAMS / "actor.py", host.address, PORT]
         self.process = host.start(command, shim=True, env={"ACCEL_REQUIRE": ""})
@@ -53,7 +55,7 @@ def pair_fixture(lab):
 
 @pytest.fixture(name="dial")
 def dial_fixture(pair):
-    """Connects from the kernel of the other host."""
+    """Returns a function that connects to the server, by a kernel socket on the client's host."""
     socks = []
 
     def dial(port=PORT):
@@ -68,7 +70,7 @@ def dial_fixture(pair):
 
 @pytest.fixture(name="served")
 def served_fixture(pair, dial):
-    """A program with a listener and one accelerated connection, `sock`; and its peer."""
+    """Returns an Actor that has `listener` and an accelerated `sock`, and the peer's socket."""
     actor = Actor(pair.server)
     actor.do(LISTEN)
     peer = dial()

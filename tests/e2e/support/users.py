@@ -2,7 +2,7 @@
 
 import shutil
 
-# For acceld, so that these users may reach it.
+# Options for acceld that let these users open its control socket.
 OPEN_TO_USERS = ("--group", "nogroup")
 
 
@@ -12,7 +12,7 @@ class User:
         self.uid = uid
 
     def copy(self, path):
-        """The build and the checkout may lie in a folder that only root can enter."""
+        """Copies a file to the host's folder, since the build may lie where only root can read."""
         copy = self.host.directory / path.name
         if not copy.exists():
             shutil.copy(path, copy)

@@ -18,7 +18,7 @@ def make_files(site):
 
 
 def configure_nginx(site, servers, daemon="off"):
-    """Returns the command that starts it."""
+    """Writes nginx's configuration, and returns the command that starts nginx."""
     return nginx.configure(site.directory, f"root files; {servers}", workers=2, daemon=daemon)
 
 

@@ -1,4 +1,7 @@
-"""What the tests of the persistent write log share. This process sees files as Linux has them."""
+"""Helpers and fixtures for the tests of the write log, which is a write-ahead log.
+
+The test's own process has no shim, so it sees only the bytes that have been written back.
+"""
 
 import ast
 import collections
@@ -24,7 +27,8 @@ from support.users import User
 MEDIA = ("emulated", "disk")
 on_both_media = pytest.mark.parametrize("store", MEDIA, indirect=True)
 SETTINGS = {"ACCEL_NET": "0", "ACCEL_PMEM_FILES": "*.log", "ACCEL_PMEM_SIZE": "1M"}
-# A busy machine may let the digest run before a kill, but not this often in a row.
+# On a busy machine, write-back may finish before the kill that was meant to precede it. A test
+# tries this many times to get the kill in first.
 ATTEMPTS = 10
 HELLO = "fd = start(); append(fd, b'hello')"
 LIBC = "import ctypes as c; libc = c.CDLL(None, use_errno=True)"
@@ -37,7 +41,7 @@ def file_program(build, name):
 
 
 def blocks(count, size):
-    """What programs/scribe.py makes with block()."""
+    """Returns the first `count` blocks that block() in programs/file_actor.py makes."""
     return b"".join((b"<%d>" % number * size)[:size] for number in range(count))
 
 
@@ -60,6 +64,7 @@ def is_locked(path):
 
 @contextlib.contextmanager
 def as_nobody(store):
+    """Gives the store's files to nobody, and starts the block's programs as that user."""
     for owned in (store.files.parent, store.files, *store.files.iterdir()):
         os.chown(owned, NOBODY, NOBODY)
     store.shim, store.accelctl = map(User(store.host, NOBODY).copy, (store.shim, store.accelctl))
@@ -68,8 +73,8 @@ def as_nobody(store):
     store.launcher = []
 
 
-class Scribe:
-    """A program that does as it is told."""
+class FileActor:
+    """programs/file_actor.py: it runs the lines of Python that a test sends it."""
 
     def __init__(self, store, process):
         self.store, self.process = store, process
@@ -110,14 +115,14 @@ class Scribe:
         assert self.process.wait() == -signal.SIGKILL, self.process.describe()
 
     def finish(self, *lines):
-        """Lets it exit, and returns its counters."""
+        """Runs `lines`, makes the program exit, and returns the shim's counters."""
         self.begin(*lines, "sys.exit()")
         self.process.finish()
         return self.store.reports.matching(pid=self.process.pid)[-1]
 
 
 class Store:
-    """A log's directory, and a folder of files for which it stands."""
+    """A write log's directory, and a folder for the logged files."""
 
     def __init__(self, lab, host, medium="emulated"):
         self.host = host
@@ -136,16 +141,16 @@ class Store:
         self.launcher = []  # runs before the shim is loaded
 
     def start(self, command, shim=True, **settings):
-        """An empty setting is left out."""
+        """Starts a program in the folder of files. A setting with an empty value is left unset."""
         env = self.env | settings | {"LD_PRELOAD": self.shim} if shim else settings
         words = [f"{name}={value}" for name, value in env.items() if value]
         return self.host.start([*self.launcher, "env", "-C", self.files, *words, *command])
 
-    def scribe(self, shim=True, **settings):
-        program = (PROGRAMS / "scribe.py").read_text()
+    def actor(self, shim=True, **settings):
+        program = (PROGRAMS / "file_actor.py").read_text()
         process = self.start([sys.executable, "-ISc", program], shim, **settings)
-        process.title = "scribe.py"
-        return Scribe(self, process)
+        process.title = "file_actor.py"
+        return FileActor(self, process)
 
     def totals(self):
         totals = collections.Counter()
@@ -163,7 +168,7 @@ class Store:
         return json.loads(process.output)
 
     def crash(self, *lines, before=None, folder=None):
-        """Leaves records of which the files have no byte.
+        """Kills a program when its appends are in the log, and none has been written back.
 
         `before` has the files' bytes at the start, by name. `lines` append to them.
         """
@@ -171,7 +176,7 @@ class Store:
         for _ in range(ATTEMPTS):
             for name, data in before.items():
                 (folder / name).write_bytes(data)
-            self.scribe().die_after(*lines)
+            self.actor().die_after(*lines)
             if all((folder / name).read_bytes() == data for name, data in before.items()):
                 return
             self.recover()

@@ -1,4 +1,4 @@
-"""A short-lived client of an echo server. usage: visitor.py ADDRESS PORT ENDING"""
+"""A short-lived client of an echo server. usage: short_client.py ADDRESS PORT ENDING"""
 
 # The bare module starts several times faster than `socket`, and this runs a thousand times.
 import _socket

@@ -1,6 +1,6 @@
 """Runs each line of standard input, a quoted piece of Python, and prints what came of it.
 
-Its own imports are few, since many of these are started.
+It imports little, so that it starts fast: the tests start it hundreds of times.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Each kind of port beside the kernel, with no program under accel."""
+"""Each kind of network device beside the kernel, with no program under accel."""
 
 import os
 import signal
@@ -9,15 +9,15 @@ from lab import Daemon, bridged_pair, loopback_host, memif_pair, share_link, vet
 from support import procfs
 from support.attachments import attachments, links
 from support.ends import MIB, End, attach, echo
-from support.procfs import NOBODY, assert_powerless
+from support.procfs import NOBODY, assert_unprivileged
 
-ANY_PORT = pytest.mark.parametrize("port", ("xdp", "memif", "packet"))
-ON_A_VETH = pytest.mark.parametrize("port", ("xdp", "packet"))
+ANY_NETDEV = pytest.mark.parametrize("netdev", ("xdp", "memif", "packet"))
+ON_A_VETH = pytest.mark.parametrize("netdev", ("xdp", "packet"))
 
 
-def pair_with_daemons(lab, port):
-    pair = memif_pair(lab) if port == "memif" else bridged_pair(lab)
-    attach(pair, port, "accel-accel")
+def pair_with_daemons(lab, netdev):
+    pair = memif_pair(lab) if netdev == "memif" else bridged_pair(lab)
+    attach(pair, netdev, "accel-accel")
     return pair
 
 
@@ -26,11 +26,11 @@ def assert_kernel_works(pair):
     echo(End(pair.server, accel=False), End(pair.client, accel=False), MIB)
 
 
-def test_daemon_with_no_port_serves_and_stops(lab):
+def test_daemon_with_no_netdev_serves_and_stops(lab):
     host = loopback_host(lab)
     assert host.stats()["link_up"] == 0
     assert attachments(host) == (["lo"], {})
-    assert_powerless(host.daemon.pids()[1], NOBODY)
+    assert_unprivileged(host.daemon.pids()[1], NOBODY)
 
     host.daemon.stop()
 
@@ -38,24 +38,24 @@ def test_daemon_with_no_port_serves_and_stops(lab):
     assert not host.socket.exists()
 
 
-@ANY_PORT
-def test_kernel_keeps_its_traffic(lab, port):
-    pair = pair_with_daemons(lab, port)
+@ANY_NETDEV
+def test_kernel_keeps_its_traffic(lab, netdev):
+    pair = pair_with_daemons(lab, netdev)
 
     assert_kernel_works(pair)
 
     stats = pair.server.stats()
     assert stats["connections_opened"] == 0
-    if port == "xdp":
+    if netdev == "xdp":
         assert stats["rx_packets"] == 0
     else:
         assert min(stats["frames_to_kernel"], stats["frames_from_kernel"]) > MIB / 1500
 
 
-@ANY_PORT
-def test_fast_path_gives_up_root(lab, port):
-    for host in pair_with_daemons(lab, port).ends:
-        assert_powerless(host.daemon.pids()[1], NOBODY)
+@ANY_NETDEV
+def test_fast_path_gives_up_root(lab, netdev):
+    for host in pair_with_daemons(lab, netdev).ends:
+        assert_unprivileged(host.daemon.pids()[1], NOBODY)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_fast_path_gives_up_root(lab, port):
 def test_the_capabilities_that_acceld_asks_for_are_enough(lab, options, bounded):
     host = veth_pair(lab).server
     user = 65533
-    # The last is only for a build, or a /dev/net/tun, that is closed to others.
+    # dac_override is only for a build directory, or a /dev/net/tun, that other users cannot open.
     granted = "+net_admin,+net_raw,+sys_admin,+ipc_lock,+dac_override" + ",+setpcap" * bounded
     as_user = f"setpriv --reuid {user} --regid {user} --clear-groups --pdeathsig KILL"
     as_user += f" --inh-caps {granted} --ambient-caps {granted}"
@@ -80,16 +80,16 @@ def test_the_capabilities_that_acceld_asks_for_are_enough(lab, options, bounded)
     daemon.wait_until_ready()
 
     fast_path = daemon.wait_for_stats(link_up=1)["fastpath_pid"]
-    assert_powerless(fast_path, user, bounded)
-    # Its memory is closed to the other processes of its user.
+    assert_unprivileged(fast_path, user, bounded)
+    # Other processes of the same user cannot read the fast path's memory.
     assert os.stat(f"/proc/{fast_path}/mem").st_uid == 0
 
 
 @pytest.mark.parametrize("number", (signal.SIGTERM, signal.SIGKILL), ids=repr)
-@ANY_PORT
-def test_daemon_starts_again_at_once(lab, port, number):
-    """A service manager does not wait for the last fast path to have let go of the port."""
-    pair = pair_with_daemons(lab, port)
+@ANY_NETDEV
+def test_daemon_starts_again_at_once(lab, netdev, number):
+    """A service manager does not wait for the last fast path to release the device."""
+    pair = pair_with_daemons(lab, netdev)
 
     for _ in range(2):
         pair.server.daemon.process.stop(number)
@@ -115,8 +115,8 @@ def test_shared_interface_is_left_as_it_was(lab, number):
 
 
 @ON_A_VETH
-def test_link_that_goes_down_is_reported_and_slept_through(lab, port):
-    pair = pair_with_daemons(lab, port)
+def test_link_that_goes_down_is_reported_and_slept_through(lab, netdev):
+    pair = pair_with_daemons(lab, netdev)
     host = pair.server
 
     host.ip("link set eth0 down")
@@ -129,9 +129,9 @@ def test_link_that_goes_down_is_reported_and_slept_through(lab, port):
     assert_kernel_works(pair)
 
 
-@pytest.mark.parametrize("port", ("xdp", "memif"))
-def test_daemon_fails_when_its_interface_is_deleted(lab, port):
-    host = pair_with_daemons(lab, port).server
+@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+def test_daemon_fails_when_its_interface_is_deleted(lab, netdev):
+    host = pair_with_daemons(lab, netdev).server
 
     host.ip(f"link delete {host.link}")
 
@@ -149,7 +149,7 @@ def test_memif_client_waits_for_its_server(lab):
     assert pair.client.start_daemon_again().stats()["link_up"] == 0
     pair.server.start_daemon_again()
 
-    assert_powerless(pair.client.daemon.wait_for_stats(link_up=1)["fastpath_pid"], NOBODY)
+    assert_unprivileged(pair.client.daemon.wait_for_stats(link_up=1)["fastpath_pid"], NOBODY)
     assert_kernel_works(pair)
 
 
