@@ -101,11 +101,11 @@ static long set_mode(struct sock *sock, long number, int fd, long command, long 
 	if (sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
 		return USE_KERNEL;
 	result = sys(number, fd, command, argument);
-	/* Only now is ioctl()'s pointer known to be good. */
+	/* ioctl()'s pointer may be read now that the kernel has accepted it. */
 	if (!result)
 		sock_set_nonblocking(sock, number == SYS_ioctl ? *(const int *)argument
 							       : argument & O_NONBLOCK);
-	/* Another thread or process may have put a new socket in place meanwhile. */
+	/* A hand-back may have replaced the socket meanwhile. The new one needs the flag too. */
 	if (!result && sock_kind(sock) == FILE_CONNECTION && sock_has_left(sock))
 		return USE_KERNEL;
 	return result;

@@ -145,6 +145,7 @@ long serve_by_number(long number, const long *a)
 	case SYS_##name:         \
 		result = (call); \
 		break;
+		/* NOLINTNEXTLINE(bugprone-branch-clone): some calls share a decision. */
 		SERVED_CALLS(X, a)
 #undef X
 	}

@@ -1,5 +1,4 @@
-/* The calls that inspect, change, rename or remove a file by name. Only the write log needs them.
- */
+/* The calls that inspect, change or remove a file by name. Only the write log needs them. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>

@@ -109,7 +109,7 @@ static long receive_messages(struct sock *sock, int fd, struct mmsghdr *messages
 		if (now >= deadline)
 			break;
 	}
-	/* The next call reports it. */
+	/* The messages are returned now, so the error is put back for the next call. */
 	if (done && (result == -ECONNRESET || result == -ETIMEDOUT))
 		store_relaxed(&sock->endpoint->error, (uint32_t)-result);
 	return done ?: result;

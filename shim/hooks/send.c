@@ -330,8 +330,7 @@ ALWAYS_INLINE long send_to(enum front front, bool is_send, int fd, const void *b
 			   socklen_t address_length)
 {
 	bool too_long = address && address_length > sizeof(struct sockaddr_storage);
-	/* Lazy bytes go by sendmsg(), which would accept an address length that sendto() refuses.
-	 */
+	/* Lazy bytes go by sendmsg(), which accepts address lengths that sendto() refuses. */
 	bool fits_sendmsg = !too_long && (!address || address_length);
 	struct output output;
 	long result;

@@ -30,7 +30,7 @@ EXPORT int socket(int family, int type, int protocol)
 	return (int)libc_result(serve_socket(FRONT_LIBC, family, type, protocol));
 }
 
-/* A connected socket cannot be bound, but its placeholder socket might be. */
+/* bind() must fail on a connection, but could succeed on its placeholder socket. */
 INLINED long serve_bind(int fd)
 {
 	return WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_has_left(sock) ? USE_KERNEL : -EINVAL);

@@ -10,7 +10,7 @@ int __poll_chk(struct pollfd *entries, nfds_t count, int milliseconds, size_t ro
 int __ppoll_chk(struct pollfd *entries, nfds_t count, const struct timespec *timeout,
 		const sigset_t *mask, size_t room);
 
-/* glibc declares the array as write-only, which would make reading it a warning. */
+/* glibc declares poll()'s array as write-only, so gcc would warn of reading it. */
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
@@ -28,7 +28,7 @@ long serve_poll(enum front front, struct pollfd *entries, nfds_t count, int mill
 	struct timespec time, *timeout = timeout_from_ms(&time, milliseconds);
 	int result = poll_mixed(entries, count, timeout, NULL);
 
-	/* Part of the time may have passed. */
+	/* poll_mixed() has left in `timeout` the time that remains. */
 	return result == USE_KERNEL
 		       ? PASS_ON_OLD(front, poll, entries, count, milliseconds_in(timeout))
 		       : result;
