@@ -51,7 +51,6 @@ static long prepare_and_install(long number, const long *arguments, const struct
 	const bool allows_sockets = seccomp_spares_sockets(&stopped);
 	/* A vfork child must leave its parent's state alone, and will soon exec. */
 	const bool in_parents_memory = !load_relaxed(&shim_is_disabled) && in_vfork_child();
-	struct call_set newly_forbidden = { { 0 } };
 	struct sock_fprog marked = { 0 };
 	long result;
 
@@ -67,10 +66,10 @@ static long prepare_and_install(long number, const long *arguments, const struct
 	if (marked.filter)
 		seccomp_mark(marked.filter, filter, allows_sockets);
 	if (!in_parents_memory)
-		newly_forbidden = seccomp_forbid(&stopped);
+		seccomp_forbid(&stopped);
 	result = install(number, arguments, marked.filter ? &marked : filter);
-	if (result < 0)
-		seccomp_allow_again(&newly_forbidden);
+	if (result < 0 && !in_parents_memory)
+		seccomp_allow_again(&stopped);
 	if (marked.filter)
 		scratch_return(marked.filter);
 	return result;

@@ -30,7 +30,13 @@
 static const uint16_t socket_calls[] = { SHIM_CALLS(NUMBER) SERVED_CALLS(NUMBER) };
 #undef NUMBER
 
-static _Atomic uint64_t forbidden[WORDS];
+/*
+ * For each system call, how many filters forbid it, counting those that are being installed. A
+ * count that reaches FORBIDDEN_FOR_GOOD stays there.
+ */
+static _Atomic uint8_t forbidden[CALL_COUNT];
+#define FORBIDDEN_FOR_GOOD UINT8_MAX
+
 static _Atomic bool has_read_mark, inherited;
 
 static bool contains(const struct call_set *set, uint32_t number)
@@ -50,8 +56,10 @@ COLD static void read_mark(void)
 	for (size_t i = 0; error == MARK_SPARES_SOCKETS && i < ARRAY_SIZE(socket_calls); i++)
 		allowed.words[socket_calls[i] / 64] |= bit_of(socket_calls[i]);
 	if (error == MARK_SPARES_SOCKETS || error == MARK_STOPS_SOCKETS) {
-		for (size_t word = 0; word < WORDS; word++)
-			atomic_fetch_or(&forbidden[word], ~allowed.words[word]);
+		for (uint32_t number = 0; number < CALL_COUNT; number++) {
+			if (!contains(&allowed, number))
+				atomic_store(&forbidden[number], FORBIDDEN_FOR_GOOD);
+		}
 		store_relaxed(&inherited, true);
 	}
 	store_release(&has_read_mark, true);
@@ -61,7 +69,7 @@ bool seccomp_allows(long number)
 {
 	if (unlikely(!load_acquire(&has_read_mark)))
 		read_mark();
-	return !(load_relaxed(&forbidden[(size_t)number / 64 % WORDS]) & bit_of((uint32_t)number));
+	return !load_relaxed(&forbidden[(size_t)number % CALL_COUNT]);
 }
 
 bool seccomp_is_inherited(void)
@@ -71,20 +79,26 @@ bool seccomp_is_inherited(void)
 	return load_relaxed(&inherited);
 }
 
-struct call_set seccomp_forbid(const struct call_set *calls)
+static void add_to_counts(const struct call_set *calls, int change)
 {
-	struct call_set news;
+	for (uint32_t number = 0; number < CALL_COUNT; number++) {
+		uint8_t count = atomic_load(&forbidden[number]);
 
-	for (size_t word = 0; word < WORDS; word++)
-		news.words[word] =
-			~atomic_fetch_or(&forbidden[word], calls->words[word]) & calls->words[word];
-	return news;
+		while (contains(calls, number) && count != FORBIDDEN_FOR_GOOD &&
+		       !atomic_compare_exchange_weak(&forbidden[number], &count,
+						     (uint8_t)(count + change)))
+			continue;
+	}
+}
+
+void seccomp_forbid(const struct call_set *calls)
+{
+	add_to_counts(calls, 1);
 }
 
 void seccomp_allow_again(const struct call_set *calls)
 {
-	for (size_t word = 0; word < WORDS; word++)
-		atomic_fetch_and(&forbidden[word], ~calls->words[word]);
+	add_to_counts(calls, -1);
 }
 
 /*

@@ -23,8 +23,9 @@ bool seccomp_allows(long number);
 /* Whether this program was started under a filter that the shim has marked. */
 bool seccomp_is_inherited(void);
 
-/* Takes @calls from those allowed, for all threads. Returns the ones that were allowed before. */
-struct call_set seccomp_forbid(const struct call_set *calls);
+/* Forbids @calls in all threads. Call it before installing the filter that stops them. */
+void seccomp_forbid(const struct call_set *calls);
+/* Undoes that if the installation fails. A call that another filter stops stays forbidden. */
 void seccomp_allow_again(const struct call_set *calls);
 
 /* The calls that @filter might not let through, for some arguments. NULL stands for strict mode. */
