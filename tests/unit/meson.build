@@ -111,5 +111,15 @@ foreach path : [
   test(path, tap, args: program, suite: 'unit', protocol: 'tap', timeout: 120)
   unit_tests += program
 endforeach
+# The checks have a test in every build, so this one does not link the rig's library.
+program = executable('common_lock_order', 'common/lock_order.c', 'rig/test.c',
+  '../../common/base/lock_order.c', '../../common/base/system.c', '../../common/daemons/spinlock.c',
+  c_args: '-DLOCK_CHECKS=1',
+  include_directories: root,
+  dependencies: test_deps)
+test('common/lock_order', program, suite: 'unit', protocol: 'tap',
+  env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'})
+unit_tests += program
+
 subdir('wlog')
 alias_target('unit-tests', unit_tests)
