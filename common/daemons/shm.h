@@ -287,7 +287,7 @@ uint32_t rx_allocator_take(struct rx_allocator *rx_allocator, struct arena *aren
 /* Records the free chunk @id as taken. Only for a receive allocator that nothing uses yet. */
 void rx_allocator_mark_taken(struct rx_allocator *rx_allocator, uint32_t id);
 
-/* Tells the shim how much of a chunk pool it must keep mapped. The caller holds the lock. */
+/* Tells the shim how much of a chunk pool it must keep mapped. */
 void rx_allocator_publish_end(struct rx_allocator *rx_allocator, struct arena *arena, bool large);
 
 /* Frees ordinary chunks that have come back from a loan, with a bounded effort. */

@@ -42,6 +42,7 @@ void session_discard_replies(void)
 			    ? dial_discard_replies(own_fd(&session.control))
 			    : 0;
 
+	assert_holds(RANK_PROCESS);
 	if (error)
 		session_lose(error);
 }

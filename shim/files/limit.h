@@ -9,8 +9,6 @@
 
 #include "common/base/base.h"
 
-/* The first four need the process lock. */
-
 /* Raises the soft limit to the hard one. Calls may be nested. If true, limit_restore() must follow.
  */
 bool limit_raise(void);

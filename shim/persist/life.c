@@ -47,12 +47,13 @@ void persist_before_spawn(void)
 	}
 }
 
-/* With the process lock. Returns the digest's error. */
+/* Returns the digest's error. */
 static int stop(void)
 {
 	bool was_accepting;
 	int error;
 
+	assert_holds(RANK_PROCESS);
 	if (!is_owner() || in_vfork_child())
 		return 0;
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
@@ -117,6 +118,7 @@ void persist_resume(void)
 /* The child is any other process to the log. The threads that held locks and gates are gone. */
 void persist_after_fork_in_child(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (settings.pmem_off)
 		return;
 	claim_forget();
@@ -135,6 +137,7 @@ void persist_after_fork_in_child(void)
 
 void persist_hold_descriptors(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (settings.pmem_off)
 		return;
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
@@ -144,6 +147,7 @@ void persist_hold_descriptors(void)
 
 void persist_release_descriptors(void)
 {
+	assert_holds(RANK_PROCESS);
 	if (settings.pmem_off)
 		return;
 	store_unlock();

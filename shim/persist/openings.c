@@ -28,11 +28,12 @@ static void release(struct file *file)
 	process_unlock();
 }
 
-/* With the process lock. A descriptor that cannot be followed keeps the file out of the log. */
+/* A descriptor that cannot be followed keeps the file out of the log. */
 static void add_opening(int fd, struct wal_file *wal_file, int flags, bool unseen)
 {
 	struct opening *opening = fd < MAX_FDS ? slab_take(&slab) : NULL;
 
+	assert_holds(RANK_PROCESS);
 	if (!opening) {
 		wal_file_bar(wal_file);
 		return;
@@ -104,12 +105,13 @@ static bool has_record_lock(int fd)
 	return sys(SYS_fcntl, fd, F_OFD_GETLK, &lock) || (lock.l_type != F_UNLCK && lock.l_pid > 0);
 }
 
-/* With the process lock. The digest needs its own offset and errors, so no dup(). */
+/* The digest needs its own offset and errors, so no dup(). */
 static void prepare_write_back(struct wal_file *wal_file, int fd)
 {
 	struct fd_path path = fd_path_of(fd);
 	int own;
 
+	assert_holds(RANK_PROCESS);
 	if (own_fd(&wal_file->own) >= 0 || wal_file->barred)
 		return;
 	if (!find_other_descriptors(wal_file) || is_mapped(wal_file) || has_record_lock(fd)) {
@@ -134,6 +136,7 @@ int descriptor_lend(const struct stat *status)
 	struct wal_file *wal_file = wal_file_find(status);
 	int own = wal_file ? own_fd(&wal_file->own) : -1;
 
+	assert_holds(RANK_PROCESS);
 	if (own < 0 || wal_file_behind(own) != wal_file)
 		return -1;
 	/* A parent that shared the description may have died in a direct write. */
@@ -145,6 +148,7 @@ bool descriptor_keep(int fd)
 {
 	struct wal_file *wal_file = wal_file_behind(fd);
 
+	assert_holds(RANK_PROCESS);
 	if (wal_file && own_fd(&wal_file->own) < 0 && has_record_lock(fd)) {
 		/* It has not passed the checks of prepare_write_back(). */
 		wal_file_bar(wal_file);

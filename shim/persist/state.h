@@ -89,14 +89,14 @@ static inline bool is_owner(void)
 /* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */
 bool name_is_logged(int fd, const char *path);
 
-/* openings.c. With the process lock, as `lend` and `keep` of a struct wlog_recovery. */
+/* openings.c. They serve as `lend` and `keep` of a struct wlog_recovery. */
 
 int descriptor_lend(const struct stat *status);
 bool descriptor_keep(int fd);
 
 /* targets.c */
 
-/* With the process lock. It takes no reference. */
+/* It takes no reference. */
 struct wal_file *wal_file_find(const struct stat *status);
 /* These two take the process lock. The first returns NULL if there is none, or no memory. */
 struct wal_file *wal_file_get(const struct stat *status, bool create);
@@ -104,7 +104,7 @@ void wal_file_put(struct wal_file *wal_file);
 
 /* Then nothing is logged: past the limit, the write itself must fail. */
 bool file_size_is_limited(void);
-/* With the append lock. Returns whether the file is in the log. */
+/* Returns whether the file is in the log. */
 bool wal_file_enter(struct wal_file *wal_file, bool appending);
 /* Keeps it out of the log from now on. It must still be made to leave. */
 void wal_file_hold(struct wal_file *wal_file);
@@ -116,12 +116,11 @@ int wal_file_look(struct wal_file *wal_file);
 int wal_file_write_back(struct wal_file *wal_file);
 /* Takes the file out of the log for good, if it has the number @number. For the digest's thread. */
 void wal_file_expel(unsigned number);
-/* With the process lock, once no record is accepted. */
+/* Call it once no record is accepted. */
 int wal_files_leave_all(void);
 
 /* digester.c */
 
-/* These two need the process lock. */
 bool write_back_thread_start(void);
 void write_back_thread_stop(void);
 /* In a child after fork. */
@@ -137,18 +136,18 @@ int write_back_make_room(size_t length);
 void write_back_lock(void);
 void write_back_unlock(void);
 
-/* claim.c. Not with the process lock. */
+/* claim.c */
 
 /* Tries to make the log accept records. */
 void claim_log(void);
-/* With the process lock. Unless @clean, the log stays for recovery. */
+/* Unless @clean, the log stays for recovery. */
 void claim_give_up(bool clean);
 /* In a child after fork. */
 void claim_forget(void);
 
 /* medium.c */
 
-/* Loads libpmem. With no lock held. */
+/* Loads libpmem. */
 bool medium_load(void);
 /* Returns NULL with errno set. It calls malloc(), so not with the process lock. */
 void *medium_map(int fd, struct wlog_medium *medium);
@@ -156,7 +155,7 @@ void *medium_map(int fd, struct wlog_medium *medium);
 /* visit.c: what a process does that is not the owner. */
 
 /*
- * With the process lock. Opens the directory, and recovers it if it has no owner. Returns as
+ * Opens the directory, and recovers it if it has no owner. Returns as
  * wlog_directory_open() does. With @in_earnest, records that have lost their file are set aside.
  */
 int visit_directory(struct wlog_directory *directory, bool in_earnest);
