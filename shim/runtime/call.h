@@ -77,7 +77,7 @@ extern _Thread_local struct thread self;
 
 /*
  * Set for good when a seccomp filter or the descriptor limit leaves the shim no way to work
- * (process/sandbox.c).
+ * (process/disable.c).
  */
 extern _Atomic bool shim_is_disabled;
 

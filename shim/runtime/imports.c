@@ -4,7 +4,7 @@
  * An ordinary import binds to the first definition in the process. That may be the program's, a
  * sanitizer's or libfaketime's, and may stop the clock, allocate, call a hook, or need state that a
  * helper thread lacks. So the shim defines each name itself, as a jump to libc's own definition.
- * exports.map keeps these definitions local, and an end-to-end test lists the imports that may
+ * These definitions are not exported, and an end-to-end test lists the imports that may
  * remain.
  */
 #include <fnmatch.h>

@@ -45,7 +45,7 @@ struct shim_counters {
 
 extern struct shim_counters counters;
 
-/* Threads would contend for the counters, so they run only when someone will read them. */
+/* Adds to a counter, but only under ACCEL_STATS, since threads would contend for its cache line. */
 #define tally(name, amount)                                                                      \
 	(unlikely(settings.stats_file[0])                                                        \
 		 ? (void)atomic_fetch_add_explicit(&counters.name, amount, memory_order_relaxed) \
@@ -56,6 +56,7 @@ extern struct shim_counters counters;
 
 void log_line(const char *format, ...) PRINTF(1, 2);
 const char *reason_text(enum reason reason);
+/* Appends the counters to the ACCEL_STATS file, as one line of JSON. */
 void report_counters(void);
 
 #endif
