@@ -7,9 +7,12 @@
 #include "common/abi/control.h"
 
 enum option_trait {
-	/* On or off, and never refused: the kernel need not hear of it until someone asks. */
+	/*
+	 * The option is on or off, and Linux never refuses it. So it need not be set on the
+	 * placeholder socket until someone reads it there.
+	 */
 	SWITCH = 1 << 0,
-	/* acceld acts on it. */
+	/* The daemons act on the option: it is part of struct tcp_settings. */
 	SETTING = 1 << 1,
 	/* The kernel stores twice what it is given. */
 	DOUBLED = 1 << 2,
@@ -17,7 +20,10 @@ enum option_trait {
 	OWN = 1 << 3,
 };
 
-/* accel has no Nagle's algorithm, and acknowledges within a millisecond. */
+/*
+ * The options whose value is an int, as X(id, level, name, traits). TCP_NODELAY and TCP_QUICKACK
+ * change little: accel has no Nagle's algorithm, and acknowledges within a millisecond.
+ */
 #define INT_OPTIONS(X)                                                \
 	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
 	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
@@ -52,18 +58,23 @@ enum option_id {
 	OPT_LINGER = INT_OPTION_COUNT,
 	OPT_RCVTIMEO,
 	OPT_SNDTIMEO,
-	OPT_CONGESTION, /* only to one of accel's algorithms */
+	OPT_CONGESTION, /* only if the value names one of accel's algorithms */
 	OPT_TLS,	/* TCP_ULP "tls", which changes nothing until it is given keys */
 	OPTION_COUNT
 };
 
-/* An option that is not set is zero here. Those that every call reads come first, as above. */
+/*
+ * A socket's options. One that is not set is zero. The time-outs and the first of INT_OPTIONS are
+ * read by every call, so they come first, to share cache lines with the socket's lock.
+ */
 struct options {
+	/* In microseconds, or 0 for none. */
 	uint64_t receive_timeout, send_timeout;
 	int values[INT_OPTION_COUNT];
 	enum congestion congestion;
+	/* A bit for each enum option_id that the program has set. */
 	uint32_t set;
-	uint32_t pending; /* set, but not yet on the placeholder socket */
+	uint32_t pending; /* of those, the ones not yet set on the placeholder socket */
 	struct linger linger;
 };
 
@@ -81,17 +92,23 @@ struct option_call {
 	socklen_t length;
 };
 
-/* Returns OPTION_COUNT for one that accel does not model. */
+/* Returns the option's id, or OPTION_COUNT if accel does not honour the option or this value. */
 enum option_id option_find(int level, int name, const void *value, socklen_t length);
 uint32_t option_traits(enum option_id id);
 
-/* Sets it on @fd, at once or as pending if it @may_wait, and in @options. */
+/*
+ * Sets an option in @options and on the kernel's socket @fd. With @may_wait, a SWITCH skips the
+ * system call and becomes pending, as does TLS if @fd is not connected.
+ */
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
 	       socklen_t length, bool may_wait);
-/* Gives the pending ones to the kernel's socket. */
+/*
+ * Sets the pending options on the kernel's socket @fd. TLS stays pending unless @fd is @connected.
+ */
 void options_flush(struct options *options, int fd, bool connected);
 /* Binding to one IPv6 address turns IPV6_V6ONLY on. Records that, for accepted sockets. */
 void options_note_v6only(struct options *options, int fd);
+/* Gives an accepted socket its listener's options, all of them pending. */
 void options_inherit(struct options *options, const struct options *listeners);
 struct tcp_settings options_settings(const struct options *options);
 

@@ -1,4 +1,4 @@
-/* What poll would say of an endpoint. Blocking calls, poll, select and epoll all ask here. */
+/* The poll events of an endpoint. Blocking calls, poll, select and epoll all get them here. */
 #ifndef ACCEL_SHIM_READINESS_H
 #define ACCEL_SHIM_READINESS_H
 
@@ -10,7 +10,7 @@
 #define WRITABLE (POLLOUT | POLLWRNORM)
 #define ALWAYS_REPORTED (POLLERR | POLLHUP)
 
-/* In place of all events: the caller must sock_follow(). */
+/* Returned in place of any events during a hand-back. The caller must call sock_follow(). */
 #define EVENT_MOVING (1u << 16)
 
 static inline uint32_t endpoint_unread(struct endpoint *endpoint)
@@ -28,10 +28,16 @@ static inline uint32_t endpoint_unacknowledged(struct endpoint *endpoint)
 	return load_acquire(&endpoint->tx.written) - consumed;
 }
 
-/* That of another process's listener may be out of reach, and then looks empty. */
+/*
+ * Returns a listener's accept queue. If the listener is another process's, this one may be unable
+ * to map the queue, and gets an empty one.
+ */
 struct accept_queue *listener_queue(struct endpoint *endpoint);
 
-/* A process that has lost acceld could not serve these. */
+/*
+ * How many clients are in accel's accept queue. A process that has lost acceld could not serve
+ * them, and so sees none.
+ */
 static inline uint32_t listener_queued(struct endpoint *endpoint)
 {
 	uint32_t consumed = load_acquire(&listener_queue(endpoint)->consumed);
@@ -39,6 +45,9 @@ static inline uint32_t listener_queued(struct endpoint *endpoint)
 	return session.lost ? 0 : load_acquire(&listener_queue(endpoint)->produced) - consumed;
 }
 
+/*
+ * How many clients a draining acceld has left in kernel sockets for this listener (fd_handoff.h).
+ */
 static inline uint32_t listener_parked(struct endpoint *endpoint)
 {
 	uint32_t unparked = load_acquire(&listener_queue(endpoint)->unparked);
@@ -51,20 +60,24 @@ static inline uint32_t listener_waiting(struct endpoint *endpoint)
 	return listener_queued(endpoint) + listener_parked(endpoint);
 }
 
+/* How many unread bytes make the socket readable: SO_RCVLOWAT, within limits. */
 static inline uint32_t low_water(struct endpoint *endpoint)
 {
 	uint32_t mark = (uint32_t)endpoint_state(endpoint)->options.values[OPT_RCVLOWAT];
 
-	/* As on Linux, a window that lack of memory has closed counts as having reached it. */
+	/* As on Linux, the socket is also readable once lack of memory closes its window. */
 	return likely(mark <= 1) ? 1 : min_of(mark, within_buffer_cap(STREAM_MAX / 2) / 2);
 }
 
 /*
- * Whether a third of the send buffer is free, and the unsent bytes are under half of their limit.
- * If not, asks to be told when that is so.
+ * Whether the socket is writable: a third of the send buffer is free, and the unsent bytes are
+ * under half of TCP_NOTSENT_LOWAT. If not, asks the fast path for an event when it becomes so.
  */
 NOINLINE bool endpoint_has_space(struct endpoint *endpoint);
 
+/*
+ * endpoint_events() for a listener, or a connection that is opening, closing or being handed back.
+ */
 NOINLINE uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest,
 					  uint32_t status, uint32_t requests);
 
@@ -78,10 +91,10 @@ ALWAYS_INLINE uint32_t stream_events(struct endpoint *endpoint, uint32_t interes
 	return events & interest;
 }
 
-/* Of the events in @interest and ALWAYS_REPORTED, those that hold. It needs no lock. */
+/* Returns those events of @interest and ALWAYS_REPORTED that hold now. Needs no lock. */
 ALWAYS_INLINE uint32_t endpoint_events(struct endpoint *endpoint, uint32_t interest)
 {
-	/* Before the stream's end, which is final once a FIN shows here. */
+	/* Read the status before rx.written, which is final once the status shows a FIN. */
 	uint32_t status = load_acquire(&endpoint->status);
 	uint32_t requests = load_relaxed(&endpoint->requests);
 
@@ -91,19 +104,25 @@ ALWAYS_INLINE uint32_t endpoint_events(struct endpoint *endpoint, uint32_t inter
 }
 
 /*
- * On Linux's loopback, what one end does has reached the other when the call returns, and programs
- * that talk to themselves rely on it. So before such a program looks at a socket, it waits briefly
- * for what is on its way there.
+ * Waits briefly for the bytes, FIN or reset that the peer has sent to @endpoint, where both are in
+ * this program. On Linux's loopback, what one end does has reached the other when the call returns,
+ * and programs that talk to themselves rely on that.
  */
 void endpoint_await_peer(struct endpoint *endpoint);
 
+/*
+ * Call this before reading an endpoint's state. It does nothing unless the peer is in this program.
+ */
 static inline void endpoint_settle(struct endpoint *endpoint)
 {
 	if (unlikely(load_relaxed(&endpoint->peer)))
 		endpoint_await_peer(endpoint);
 }
 
-/* For epoll, which does not know where to look: the endpoint that last acted on its peer. */
+/*
+ * The endpoint that last wrote to, shut down or closed a connection whose peer is in this program,
+ * or 0. epoll_wait() names no socket, so it settles this connection.
+ */
 extern _Atomic uint32_t last_to_act;
 
 static inline void sock_note_action(struct sock *sock)
@@ -112,6 +131,7 @@ static inline void sock_note_action(struct sock *sock)
 		store_relaxed(&last_to_act, sock->id);
 }
 
+/* Calls endpoint_settle() for both ends of that connection, and clears the variable. */
 void settle_last_action(void);
 
 #endif

@@ -1,9 +1,15 @@
 /*
- * A TCP socket. Its descriptor is always a real kernel socket. Once it listens or connects through
- * accel it also has an endpoint, where all state lies that other processes must see.
+ * A TCP socket, as this process sees it. Its descriptor is always a real kernel socket.
  *
- * The functions run inside a call (call.h), with a reference on the socket. @fd is the descriptor
- * that the program named. They return a count, a negative errno, USE_KERNEL or RESTART_CALL.
+ * A socket is "fresh" until it listens or connects, and the kernel does all its work. If accel then
+ * takes it, it is "open": it gets an endpoint in the arena, which holds all state that other
+ * processes must see. An open connection's descriptor is only a placeholder socket, which is not
+ * connected. A hand-back moves the connection into a kernel socket, and each process "follows" that
+ * move at its next call or wait.
+ *
+ * These functions run between call_enter() and call_leave() (runtime/call.h), with a reference on
+ * the socket. @fd is the descriptor that the program named. Unless a comment says otherwise, they
+ * return a count, a negative errno, USE_KERNEL or RESTART_CALL.
  */
 #ifndef ACCEL_SHIM_SOCK_H
 #define ACCEL_SHIM_SOCK_H
@@ -12,18 +18,22 @@
 #include "shim/socket/options.h"
 #include "shim/socket/transfer.h"
 
-/* The shim's part of an endpoint. */
+/* The shim's part of an endpoint. All processes that hold the socket share it. */
 struct sock_state {
 	struct shared_lock lock;
-	_Atomic uint32_t generation; /* the endpoint's, once this describes its present socket */
+	/* Equals the endpoint's generation once sock_open() has filled this struct in. */
+	_Atomic uint32_t generation;
 	_Atomic bool nonblocking;
-	_Atomic bool starved; /* found no chunk and could not leave: waits for its bytes to go */
-	bool connecting;      /* connect() has not yet told the outcome */
-	bool made_up;	      /* after hand-back: the kernel has been told what acceld missed */
-	uint32_t rx_told;     /* rx_consumed at the last kick */
+	_Atomic bool starved; /* see sendq_starve() */
+	bool connecting;      /* connect() has not yet reported the handshake's outcome */
+	bool made_up;	      /* catch_up() in handback.c has run */
+	uint32_t rx_told;     /* rx_consumed when a read last kicked the fast path */
+	/* The last chunk of the send chain. */
 	uint32_t tx_tail;
-	uint32_t tx_epoch; /* of the last chain that had bytes */
+	uint32_t tx_epoch; /* tx.epoch of the last send chain that had bytes */
+	/* Counts a listener's accepts, so that the kernel's queue is served now and then. */
 	uint32_t accepts;
+	/* The socket's first epoll entry. Any others are chained to it. */
 	struct epitem epitem;
 	struct options options;
 };
@@ -40,17 +50,29 @@ struct sock {
 	int family;
 	uint32_t id, generation;
 	struct endpoint *endpoint;
-	/* From a departing acceld (fd_handoff.h), under the process lock. */
+	/*
+	 * A draining acceld has sent this connection's kernel socket, and that is in place
+	 * (fd_handoff.h). Under the process lock.
+	 */
 	bool replaced;
+	/* A listener's clients that a draining acceld has sent. Under the process lock. */
 	struct parked_clients *parked;
-	uint64_t cookie; /* of the kernel's socket, once sock_follow() has found that in place */
-	/* That socket or the placeholder socket, for calls that outlive their descriptor. */
+	/* SO_COOKIE of the kernel socket once sock_follow() has put that in place, or 0. */
+	uint64_t cookie;
+	/*
+	 * A copy of that kernel socket, or before the hand-back of the placeholder socket. It
+	 * serves calls that still wait when another thread closes their descriptor, and is closed
+	 * when the last reference goes.
+	 */
 	struct own_fd kept;
 
-	/* While it is fresh, under the process lock. */
-	bool nonblocking, listens_in_kernel, awaits_daemon, names_device;
-	enum reason kernel_reason;
-	struct registration *registrations;
+	/* The rest applies while the socket is fresh, and is under the process lock. */
+	bool nonblocking;
+	bool listens_in_kernel;
+	bool awaits_daemon;	   /* it began to listen while no acceld ran */
+	bool names_device;	   /* the program has set SO_BINDTODEVICE or SO_BINDTOIFINDEX */
+	enum reason kernel_reason; /* why it must not open in accel, or NO_REASON */
+	struct registration *registrations; /* its epoll entries (wait/epoll.h) */
 	struct options options;
 };
 
@@ -84,13 +106,14 @@ static inline uint32_t sock_status(struct sock *sock)
 	return load_acquire(&sock->endpoint->status);
 }
 
-/* Whether it is a connection that is open both ways, and stays in accel. */
+/* Whether the endpoint is a connection that is open both ways and is not being handed back. */
 static inline bool endpoint_is_plain(uint32_t status, uint32_t requests)
 {
 	return (status & ~STATUS_LOCAL) == STATUS_CONNECTED &&
 	       !(requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE));
 }
 
+/* Returns the pending error as a negative errno and clears it, or returns 0. */
 static inline int sock_take_error(struct sock *sock)
 {
 	_Atomic uint32_t *error = &sock->endpoint->error;
@@ -105,32 +128,49 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 
 /* sock.c */
 
-/* Makes @fd a fresh socket. Returns NULL if memory is short. */
+/*
+ * Makes @fd a fresh socket. Returns NULL if memory is short or @fd is beyond the table. Needs the
+ * process lock.
+ */
 struct sock *sock_create(int fd, int family, bool nonblocking);
-/* Turns a fresh socket into one of @kind, on endpoint @id, which this process holds. */
+/* Opens a fresh socket as a @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
-/* The open socket on endpoint @id, even if only a call keeps it. */
+/*
+ * Returns the open socket on endpoint @id or NULL, even if its descriptors are closed and only a
+ * call keeps it alive. Needs the process lock.
+ */
 struct sock *sock_of_endpoint(uint32_t id);
-/* Whether accel may have a fresh socket. */
+/*
+ * Whether accel may take a fresh socket that is about to listen or connect. Attaches to acceld if
+ * need be. Needs the process lock.
+ */
 bool sock_may_open(struct sock *sock, int fd);
-/* Sends all sockets to the kernel, present and future. */
+/* Moves all sockets to the kernel, and leaves future ones there. Needs the process lock. */
 void sockets_leave_to_kernel(enum reason reason);
 int sock_shutdown(struct sock *sock, int fd, int how);
 
 /* recovery.c */
 
-/* acceld is gone. What it has not handed back is reset. */
+/* Resets the connections that a lost acceld has not handed back. Needs the process lock. */
 void sockets_orphan_all(void);
-/* Finishes the move of all that it has. */
+/*
+ * Follows every hand-back that acceld has made. Needs the process lock, and the caller holds no
+ * lock of the arena.
+ */
 void sockets_follow_all(void);
+/* Has every listener leave new clients to the kernel. Needs the process lock. */
 void listeners_retire_all(void);
+/* Calls listener_show() for each listener, after a rejoin. Needs the process lock. */
 void listeners_show_all(void);
 /* Offers acceld a listener that was opened while none ran. */
 void listener_promote(int fd);
-/* Finds out whether acceld has gone or come back, and unmaps what it has trimmed. */
+/*
+ * Finds out whether acceld has gone or come back, and unmaps the memory that acceld has trimmed.
+ * The caller holds no lock of the arena.
+ */
 void sockets_check_session_now(uint64_t now);
 
-/* The same, if it is due. Threads call this as they wait. */
+/* Calls sockets_check_session_now() if a check is due. Threads call this as they wait. */
 static inline void sockets_check_session(uint64_t now)
 {
 	if (unlikely(now >= load_relaxed(&session.next_check)))
@@ -138,34 +178,48 @@ static inline void sockets_check_session(uint64_t now)
 }
 
 /* connect.c, accept.c */
+
 /* For a socket that is fresh and listens in the kernel. */
 void listener_begin(struct sock *sock, int fd);
+/*
+ * Sends the listening @fd to acceld, as proof that the program may have the port. Returns the
+ * listener's endpoint, a negative errno or USE_KERNEL. Needs the process lock.
+ */
 int listener_show(struct sock *sock, int fd, const struct options *options);
 int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length);
 int sock_listen(struct sock *sock, int fd, int backlog);
 int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags);
-/* The kernel has accepted a connection as @fd, or has been asked to connect the fresh @fd. */
+/* Counts a connection that the kernel has accepted as @fd, and drops any stale table entry. */
 void note_kernel_accept(int fd);
+/*
+ * Counts and forgets the fresh @fd, if the kernel's connect() has begun. @error is its errno or 0.
+ */
 void note_kernel_connect(int fd, int error);
 
 /*
- * spares.c. As session_request() for CONTROL_CONNECT. If the endpoint is a spare that it has
- * @claimed, acceld is yet to be told.
+ * spares.c. Does what session_request() does for CONTROL_CONNECT, under the process lock. Sets
+ * *@claimed if the endpoint is a spare, which the caller must then post to acceld.
  */
 int spares_connect(struct sock *sock, int fd, struct control_message *request, bool *claimed);
 
 /* receive.c, send.c */
 ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags);
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags);
-/* Short cuts for a request or a reply. They return 0, having done nothing, for all other cases. */
+/*
+ * Short cuts for a small request or reply that needs no wait. In every other case they do nothing
+ * and return 0, and the caller goes on to sock_receive() or sock_send().
+ */
 size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room, int flags);
 size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, int flags);
-/* Tells the fast path whether to hold back a last, short segment. */
+/*
+ * Tells the fast path to hold back a last, short segment if @more (MSG_MORE) or TCP_CORK is set,
+ * and otherwise not to. The socket is locked.
+ */
 void sock_set_cork(struct sock *sock, bool more);
 
 /* shortage.c */
 
-/* Hands a connection back for lack of a chunk or a mapping. Returns whether it has gone. */
+/* Hands a connection back for lack of a chunk or a mapping. Returns whether that worked. */
 COLD bool sock_give_up(struct sock *sock);
 /*
  * fd_escape() for a call that can fail. Returns false, with ENOMEM in errno, if the connection has
@@ -174,18 +228,24 @@ COLD bool sock_give_up(struct sock *sock);
 bool fd_escape_or_fail(int fd, enum reason reason);
 /* Whether the endpoint of a new socket can be mapped, as far as can be known before it is made. */
 bool next_endpoint_is_in_reach(void);
-/* Returns @id, acceld's reply. If that is an endpoint out of reach, closes it: USE_KERNEL. */
+/*
+ * Maps endpoint @id, which is acceld's reply to a request, and returns @id. If the endpoint cannot
+ * be mapped, closes it and returns USE_KERNEL. An error in @id is returned unchanged.
+ */
 int endpoint_reach_or_drop(int id);
-/* Moves the accepted endpoint @id into @fd without mapping it. */
+/* Hands the accepted endpoint @id back into @fd, without mapping it. Needs the process lock. */
 COLD int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options);
 
 /* splice.c */
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count);
 ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t count,
 		    unsigned flags);
-/* These two are for a transfer with `move`, after a hand-back. */
+/* Whether another thread has closed the file or pipe of @transfer, which must have `move` set. */
 bool file_transfer_lost_its_number(struct transfer *transfer);
-/* Moves some bytes to or from the kernel's @socket, which is ready. May give -EAGAIN. */
+/*
+ * After a hand-back, moves some bytes between the file or pipe of @transfer and the kernel's
+ * @socket, which is ready. May return -EAGAIN.
+ */
 long file_transfer_in_kernel(struct transfer *transfer, int socket, int flags, bool sending);
 
 /* control.c */
@@ -199,53 +259,69 @@ int sock_set_unsupported_option(struct sock *sock, const struct option_call *cal
 /* query.c */
 int sock_get_option(struct sock *sock, int fd, int level, int name, void *value, socklen_t *length);
 int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
+/* Writes an address and port to the program's buffer, as getsockname() would. */
 int put_name(int family, const struct address *host, uint16_t port, struct sockaddr *address,
 	     socklen_t *length);
 int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length);
+/* Answers the ioctls FIONREAD, SIOCOUTQ and SIOCOUTQNSD. */
 int sock_count_bytes(struct sock *sock, unsigned long request, int *count);
 
 /* handback.c */
 
-/* The program is about to use the socket where the shim cannot follow. Returns USE_KERNEL. */
+/*
+ * Moves the socket to the kernel, because the program is about to use it in a way that the shim
+ * cannot serve. A connection is handed back, a listener is retired (its new clients go to the
+ * kernel), and a fresh socket will never open in accel. Returns USE_KERNEL.
+ */
 int sock_escape(struct sock *sock, int fd, enum reason reason);
-/* Gives others time to accept the clients in a retired listener's queue. */
+/*
+ * Gives other threads and processes time to accept the clients in a retired listener's queue. The
+ * caller holds no lock.
+ */
 void listener_await_empty_queue(struct sock *sock);
-/* Makes each of its descriptors a copy of @socket. */
+/* Makes each descriptor of @sock a copy of the kernel's @socket. Needs the process lock. */
 void sock_replace(struct sock *sock, int socket);
-/* Returns the socket that acceld has made for endpoint @id, or -1. It may spend the reserve. */
+/*
+ * Returns the kernel socket that acceld has made for endpoint @id, or -1. It may use up the
+ * reserved descriptor number, so session_keep_reserve() must follow.
+ */
 int collect_replacement(uint32_t id);
 /* Gives a socket that acceld has made the program's options. */
 void options_restore(struct options *options, int fd);
-/* sock_escape() for any descriptor, from outside a call. */
+/* As sock_escape(), for any descriptor. It may be called from outside a call. */
 void fd_escape(int fd, enum reason reason);
 /*
- * Deals with STATUS_MOVING. Returns true if the connection is the kernel's now, and false if it has
- * stayed.
+ * Follows a hand-back, for a socket that shows STATUS_MOVING. Returns true if the connection is the
+ * kernel's now, and false if it has stayed in accel. The socket is not locked.
  */
 NOINLINE bool sock_follow(struct sock *sock);
 
 /*
- * After that, whether @fd leads to the connection. While a call waited, another thread may have
- * closed its descriptor and opened something else there.
+ * After sock_follow(), whether @fd still refers to the connection. While a call waited, another
+ * thread may have closed its descriptor and opened something else under that number.
  */
 COLD bool sock_is_behind(struct sock *sock, int fd);
-/* The descriptor that leads to the connection: one that was kept, the program's @fd, or -1. */
+/* After sock_follow(), returns a descriptor of the connection: `kept`, the program's @fd, or -1. */
 COLD int sock_kernel_fd(struct sock *sock, int fd);
-/* Keeps a copy of @socket until the calls in progress have ended. */
+/* Copies @socket to `kept`, unless that is open already. Needs the process lock. */
 void sock_keep(struct sock *sock, int socket);
 
-/* The endpoint is another socket's now. That takes a process that acceld does not count. */
+/*
+ * True if acceld has reused this socket's endpoint. That happens only in a process that acceld does
+ * not track, such as a child of clone().
+ */
 static inline bool sock_is_dispossessed(struct sock *sock)
 {
 	return load_relaxed(&sock->endpoint->generation) != sock->generation;
 }
 
+/* Follows a hand-back if one has begun. Returns whether the connection is the kernel's now. */
 static inline bool sock_has_left(struct sock *sock)
 {
 	return unlikely(sock_status(sock) & STATUS_MOVING) && sock_follow(sock);
 }
 
-/* Returns false, without the lock, if the connection has gone to the kernel. */
+/* Locks the socket. Returns false, without the lock, if the connection has left accel. */
 static inline bool sock_lock(struct sock *sock)
 {
 	for (;;) {
@@ -258,7 +334,10 @@ static inline bool sock_lock(struct sock *sock)
 	}
 }
 
-/* The same if it is free, open both ways, and its peer is not in this program. */
+/*
+ * Locks the socket only if that needs no wait, the connection is open both ways, and its peer is
+ * not in this program. Returns whether it has.
+ */
 static inline bool sock_lock_if_plain(struct sock *sock)
 {
 	struct endpoint *endpoint = sock->endpoint;
@@ -274,8 +353,9 @@ static inline bool sock_lock_if_plain(struct sock *sock)
 }
 
 /*
- * acceld sets STATUS_MOVING and then reads the endpoint; we write the endpoint and then read the
- * status. So either it has seen our change, or we see that sock_follow() must make it up.
+ * Unlocks the socket, and follows a hand-back that began meanwhile. acceld sets STATUS_MOVING and
+ * then reads the endpoint; we write the endpoint and then read the status. So either acceld has
+ * seen our change, or we see the status and sock_follow() repeats the change in the kernel.
  */
 static inline void sock_unlock(struct sock *sock)
 {

@@ -16,16 +16,20 @@ struct sock;
 
 struct transfer {
 	const struct iovec *iov;
-	size_t skip; /* into the first of them */
+	size_t skip; /* bytes of iov[0] that have been dealt with */
 	size_t left, done;
 
-	/* In place of buffers: a file or pipe. Returns what it moved, or a negative errno. */
+	/*
+	 * For sendfile() and splice(), in place of `iov`: moves bytes between the arena and the
+	 * file or pipe. Returns how many, or a negative errno.
+	 */
 	ssize_t (*move)(struct transfer *transfer, uint8_t *bytes, size_t length);
-	bool stopped; /* it moved less than it was asked to */
+	bool stopped; /* a copy came up short, so the call must end */
+	/* A negative errno, which the call returns if it has moved nothing; or 0. */
 	int error;
 };
 
-/* Returns 0 or a negative errno. Of bad addresses only NULL is recognised. */
+/* Returns 0 or a negative errno. NULL is the only bad address that it detects. */
 static inline int transfer_init(struct transfer *transfer, const struct iovec *iov, size_t count)
 {
 	bool faulty = false;
@@ -40,12 +44,15 @@ static inline int transfer_init(struct transfer *transfer, const struct iovec *i
 		if (likely(!faulty))
 			transfer->left = min_of(transfer->left + iov[i].iov_len, LONGEST_TRANSFER);
 	}
-	/* Reported only if the call gets as far as copying. */
+	/* As on Linux, EFAULT is reported only if the call gets as far as copying. */
 	transfer->error = faulty && !transfer->left ? -EFAULT : 0;
 	return 0;
 }
 
-/* Takes the next run of at most *@length bytes, which are no more than are left. */
+/*
+ * Returns the next contiguous range of the buffers and advances past it. *@length, which must not
+ * exceed `left`, is cut down to the range's length.
+ */
 static inline uint8_t *transfer_next(struct transfer *transfer, size_t *length)
 {
 	uint8_t *run;
@@ -66,7 +73,10 @@ static inline void transfer_count(struct transfer *transfer, size_t length)
 	transfer->done += length;
 }
 
-/* Copies between the arena's @bytes and the program, or lends to an @intake. Returns how many. */
+/*
+ * Copies between the arena's @bytes and the program's buffers, and returns how many. If there is an
+ * @intake, the bytes go to that, which may elide the copy (elide/borrow.h).
+ */
 static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, size_t length,
 				   bool sending, struct intake *intake)
 {
@@ -93,13 +103,16 @@ static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, si
 	return length;
 }
 
-/* A call that has moved something reports that, and keeps quiet about why it stopped. */
+/* The call's result: the bytes moved if there are any, and only otherwise the error. */
 static inline ssize_t transfer_result(const struct transfer *transfer, ssize_t otherwise)
 {
 	return transfer->done ? (ssize_t)transfer->done : otherwise;
 }
 
-/* Finishes a call whose connection was handed back half-way, until @wanted are done. */
+/*
+ * Finishes in the kernel a call whose connection was handed back half-way. A blocking call goes on
+ * until @wanted bytes are done in all. Returns USE_KERNEL if the call can simply be made again.
+ */
 ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, int fd,
 				  size_t wanted, int flags, bool sending, uint64_t deadline);
 

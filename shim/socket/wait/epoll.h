@@ -1,11 +1,17 @@
 /*
- * An epoll set is the kernel's, with a second half in the arena from its first accel socket on.
+ * An epoll set has two halves. The kernel's half is the real epoll file. accel's half lies in the
+ * arena, and is made when the first accel socket is added: the set is "promoted".
  *
- *  - Its ready list there is fed by a ready set, whose doorbell is a member of the kernel's set.
- *  - A connection is an item, and its placeholder socket stays out of the kernel's set.
- *  - A listener is in both halves. The kernel's entry carries a tag in place of the program's data,
- *    so that the two can be reported as one.
- *  - A fresh socket is in the kernel's half, and remembers where, to move when it opens.
+ * accel's half is a ready list (ready_list.h), fed by a ready set (ready_set.h). The ready set's
+ * doorbell is a member of the kernel's half, so one sleep waits for both halves.
+ *
+ * A connection is an epitem in accel's half, and its placeholder socket stays out of the kernel's.
+ *
+ * A listener is in both halves. The kernel's entry carries a tag in place of the program's data, so
+ * that the two entries can be reported as one.
+ *
+ * A fresh socket is in the kernel's half. It records its entries as registrations, which move to
+ * accel's half when it opens.
  */
 #ifndef ACCEL_SHIM_EPOLL_H
 #define ACCEL_SHIM_EPOLL_H
@@ -16,18 +22,22 @@
 
 struct epoll_set {
 	struct file file;
-	_Atomic uint32_t ready_set; /* 0 while it is all the kernel's */
-	uint32_t serial;	    /* 0 once it is released */
+	_Atomic uint32_t ready_set; /* 0 until the set is promoted */
+	/* Tells apart the uses of this memory; 0 once the set is released. */
+	uint32_t serial;
+	/* The set is itself waited on: by poll(), by select() or as a member of another set. */
 	bool nested;
 	bool has_member_sets;
-	/* Unless this is NO_REASON, another process may wait on it that cannot see a second half.
+	/*
+	 * Why the set must stay wholly in the kernel, or NO_REASON. Another program may wait on
+	 * such a set, and could not see accel's half.
 	 */
 	_Atomic enum reason kernel_reason;
-	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before it had a ready set */
+	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before the promotion */
 
-	/* Hints on when to ask the kernel's half. Threads may race on them. */
-	_Atomic bool accels_turn;
-	_Atomic uint32_t activity_seen;
+	/* The rest are hints on when to ask the kernel's half. Threads may race on them. */
+	_Atomic bool accels_turn;	/* the kernel's events filled the last wait's array */
+	_Atomic uint32_t activity_seen; /* kernel_activity when the kernel was last asked */
 	_Atomic uint64_t kernel_asked_at, kernel_answered_at;
 };
 
@@ -36,7 +46,11 @@ static inline struct epoll_set *as_set(struct file *file)
 	return (struct epoll_set *)file;
 }
 
-/* A tag: a mark that no pointer or small number has, an endpoint (0: the doorbell), and a fd. */
+/*
+ * A tag is the epoll data of an entry that the shim has put in the kernel's half. From the top it
+ * holds a magic number that no pointer or small integer has, an endpoint (0 for the doorbell), and
+ * a descriptor.
+ */
 #define TAG_MARK UINT64_C(0x5acce1b)
 #define TAG_FD_BITS 20
 #define TAG_ENDPOINT_BITS 17
@@ -69,26 +83,38 @@ static inline void note_kernel_activity(void)
  * in the object, it counts as another program's.
  */
 struct epoll_set *epoll_set_for(int fd);
-/* Gives it its second half, if it has none. Returns the ready set, or 0. */
+/*
+ * Gives the set accel's half if it has none. Returns its ready set, or 0 if it can have none. Needs
+ * the process lock.
+ */
 uint32_t epoll_promote(struct epoll_set *set);
-/* Completes the sets that got theirs while no acceld ran. */
+/* Adds the doorbells to the sets that were promoted while no acceld ran. Needs the process lock. */
 void epoll_fit_doorbells(void);
-/* The set that an item belongs to, if this process has it. */
+/*
+ * Returns the set that an epitem belongs to, or NULL if this process does not have that set. Needs
+ * the process lock.
+ */
 struct epoll_set *epoll_set_of(const struct epitem *epitem);
-/* Enters the doorbells that own_begin_move() has given new numbers into their sets again. */
+/*
+ * Adds each doorbell that own_begin_move() has renumbered to its set again, under the new number.
+ */
 void epoll_follow_doorbells(void);
-/* The set @fd, if it is one, is about to reach another program. Its sockets go to the kernel. */
+/* If @fd is a set, moves its sockets to the kernel. The set is about to reach another program. */
 void epoll_escape(int fd, enum reason reason);
+/* Whether a thread that began to wait before the set's promotion still sleeps in the kernel. */
 bool epoll_has_kernel_sleepers(uint32_t ready_set);
-/* Says that @fd, if it is a set, is itself being waited on. Returns whether it has two halves. */
+/* If @fd is a set, records that it is itself waited on. Returns whether it has two halves. */
 bool epoll_nest(int fd);
-/* Makes @fd, if it is such a set, readable exactly if it has something to report. */
+/* If @fd is a set with two halves, makes it readable exactly if it has an event to report. */
 void epoll_refresh(int fd);
-/* The same for all sets that are members of others. */
+/* Does what epoll_refresh() does for all nested sets, if any set is a member of another. */
 void epoll_refresh_members(void);
-/* The set @member has been added to the set @fd. */
+/* Records that the set @member has been added to the set @fd. */
 void epoll_note_member(int fd, int member);
-/* Before a wait in the kernel: returns true if @fd has been given a second half instead. */
+/*
+ * Promotes the set @fd if other sets are members of it. Call it before a wait in the kernel.
+ * Returns true if it has promoted the set, and the wait must then use both halves.
+ */
 bool epoll_promote_for_members(int fd);
 
 /* epitems.c */
@@ -106,17 +132,20 @@ static inline bool epitem_is_in(const struct epitem *epitem, uint32_t ready_set)
 }
 
 struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd);
-/* Adds an item, or changes the one that is there. */
+/* Adds an epitem, or changes the one that is there. Returns 0 or -ENOSPC. */
 int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll_event *event);
 void epitem_remove(struct epitem *epitem);
 void epitems_drop_all(struct endpoint *endpoint);
+/* epoll_ctl() where @fd is a socket that the shim knows. */
 int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
 
 /* registrations.c: a fresh socket's entries in the kernel's sets. */
 
+/* epoll_ctl() for a fresh socket: makes the call in the kernel, and records the entry. */
 int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_event *event);
+/* Promotes the sets that the socket is in. Returns false if an entry cannot become an epitem. */
 bool registrations_can_move(struct sock *sock);
-/* Turns them into items, now that the socket has an endpoint. */
+/* Turns the registrations into epitems, now that the socket has an endpoint. */
 void registrations_move(struct sock *sock);
 /* The reverse. They are remembered if it is to be @fresh again. */
 void registrations_restore(struct sock *sock, bool fresh);
@@ -126,18 +155,25 @@ void registrations_drop(struct sock *sock);
 
 /* What a scan has met besides events. */
 struct scan_notes {
-	bool followed; /* a hand-back, so the kernel's half may have more to report */
-	bool unmapped; /* another process's socket, which stays listed since we cannot map it */
+	bool followed; /* it followed a hand-back, so the kernel's half may have more events */
+	bool unmapped; /* another process's socket stays listed, since we cannot map it */
 };
 
-/* Reports up to @room ready items. With @events NULL it only forgets those that are not ready. */
+/*
+ * Reports up to @room ready epitems, and returns how many. With @events NULL it reports nothing,
+ * and only takes the endpoints that are not ready off the ready list.
+ */
 int epoll_scan(uint32_t ready_set, struct epoll_event *events, int room, struct scan_notes *notes);
 /*
- * Takes the tags out of what the kernel reported, and acts on them. Returns how many events remain.
- * If there was a tag, it lowers *@older to the number of events that came before the first.
+ * Removes the tagged events from what the kernel reported: it drains the doorbell, and passes a
+ * listener's events to its epitem. Returns how many events remain. If there was a tag, lowers
+ * *@older to the number of events that came before the first.
  */
 int epoll_absorb_tags(uint32_t ready_set, struct epoll_event *events, int count, int *older);
-/* Leaves the doorbell ready for other sleepers, and for whoever polls the set. */
+/*
+ * Arms the doorbell for the set's other sleepers and for whoever polls the set, and rings it if
+ * events are pending. A thread calls this when it stops waiting on the set.
+ */
 void epoll_pass_on(uint32_t ready_set);
 
 /* epoll_wait.c. It is called from outside a call. */
@@ -146,8 +182,8 @@ typedef int kernel_wait_fn(int fd, struct epoll_event *events, int room,
 			   const struct timespec *timeout, const sigset_t *mask);
 
 /*
- * Returns the number of events or a negative errno. So does @kernel_wait, which serves a set that
- * is all the kernel's.
+ * epoll_wait() over both halves. Returns the number of events or a negative errno. So does
+ * @kernel_wait, which is called for a set that has only the kernel's half.
  */
 int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct timespec *timeout,
 		     const sigset_t *mask, kernel_wait_fn *kernel_wait);

@@ -1,6 +1,11 @@
 /*
- * Ready sets (common/abi/arena.h), from the program's side. An epoll set keeps one for life, and a
- * thread that must sleep on several descriptors borrows one. Ready set 0 means none.
+ * Ready sets (common/abi/arena.h), from the program's side. A ready set collects the endpoints that
+ * have changed among those that it watches, and wakes a thread that sleeps on it. An epoll set
+ * keeps one for life, and a thread that must sleep on several descriptors borrows one. Ready set 0
+ * means none.
+ *
+ * A thread that also waits for kernel descriptors cannot sleep on a futex. It is woken through the
+ * ready set's doorbell, a descriptor that becomes readable when it is rung.
  */
 #ifndef ACCEL_SHIM_READY_SET_H
 #define ACCEL_SHIM_READY_SET_H
@@ -18,28 +23,36 @@ static inline struct shared_ready_set *ready_set_state(uint32_t ready_set)
 }
 
 uint32_t ready_set_create(void);
+/*
+ * Gives up this process's hold on the ready set, and closes its doorbell. Needs the process lock.
+ */
 void ready_set_destroy(uint32_t ready_set);
 
+/* Returns a ready set for one wait, or 0. ready_set_give_back() keeps it for the next borrower. */
 uint32_t ready_set_borrow(void);
 void ready_set_give_back(uint32_t ready_set);
 
-/* Destroys the ready sets that no thread has borrowed since the last call. */
+/*
+ * Destroys the unused ready sets, from KEPT_READY_SETS up, that no thread has borrowed since the
+ * last call. Needs the process lock.
+ */
 void ready_sets_trim(void);
 
 /* Whether another process holds the ready set too. */
 bool ready_set_is_shared(uint32_t ready_set);
 
-/* A descriptor that is readable once the ready set is rung, or -1 if the ready set has none. */
+/* Returns the ready set's doorbell, or -1 if it has none. */
 int ready_set_doorbell(uint32_t ready_set);
-/* The same, but it asks acceld for one, unless descriptors are short. */
+/* As ready_set_doorbell(), but asks acceld for a missing doorbell unless descriptors are short. */
 int ready_set_fetch_doorbell(uint32_t ready_set);
 /* The ready set whose doorbell is @file, which is one of the shim's own; or 0. */
 uint32_t ready_set_of_doorbell(struct file *file);
+/* Reads the pending rings from the doorbell. */
 void ready_set_drain(uint32_t ready_set);
 
 /*
- * From now on a change wakes a sleeper. The notifier stores the change and then reads this; the
- * caller, after this, looks for changes. One of them sees the other.
+ * Arms the ready set: from now on a change wakes its sleeper. A notifier stores its change and then
+ * reads `sleep`; the caller, after this, looks for changes. So one of them sees the other.
  */
 static inline void ready_set_arm(uint32_t ready_set, enum ready_set_sleep how)
 {
@@ -48,19 +61,25 @@ static inline void ready_set_arm(uint32_t ready_set, enum ready_set_sleep how)
 	full_fence();
 }
 
-/* Wakes whoever sleeps there. */
+/* Disarms the ready set, and wakes its sleepers if it was armed. */
 void ready_set_ring(uint32_t ready_set);
-/* The same, for a caller that has disarmed the sleeper. */
+/*
+ * Wakes sleepers that the caller has already disarmed. With READY_SET_ON_ENDPOINT, @ready_set is an
+ * endpoint.
+ */
 void ready_set_wake(uint32_t ready_set, enum ready_set_sleep how);
 
 void ready_set_watch(uint32_t ready_set, uint32_t endpoint);
 void ready_set_unwatch(uint32_t ready_set, uint32_t endpoint);
 
-/* Marks @endpoint as changed in one ready set, or in all that watch it. */
+/* Records in one ready set that @endpoint has changed, and wakes that set's sleeper. */
 void ready_set_mark(uint32_t ready_set, uint32_t endpoint);
+/*
+ * Does so in all the ready sets that watch @endpoint, and wakes the threads that wait for it alone.
+ */
 void ready_sets_notify(uint32_t endpoint);
 
-/* Gives a new acceld the doorbells, and makes up for the rings that were missed. */
+/* Sends the doorbells to a new acceld, and rings those whose sets have pending events. */
 void ready_sets_show_doorbells(void);
 
 /* In a child after fork: forgets the ready sets that it does not hold. */

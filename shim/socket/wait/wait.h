@@ -9,33 +9,36 @@
 
 struct wait {
 	struct sleep sleep;
-	/* Returns 0 to go on waiting. Anything else is the result. */
+	/* Looks for what is awaited. Returns 0 to go on waiting, or else the wait's result. */
 	int (*check)(struct wait *wait);
 	/* Optional. Releases what the caller holds, if the thread is cancelled. */
 	void (*cancelled)(struct wait *wait);
 	struct sock **socks; /* may hold NULLs */
 	size_t sock_count;
-	struct pollfd *fds; /* with room for one more */
+	struct pollfd *fds; /* kernel descriptors, with room for the doorbell after them */
 	nfds_t fd_count;
-	bool restarts; /* after handlers that the shim does not know of, as libc's own */
-	bool accepts;  /* `fds` is the kernel's side of the one socket, a listener */
+	/* Go on after a signal handler that the shim does not know of, such as libc's own. */
+	bool restarts;
+	bool accepts; /* the one socket is a listener, and `fds` is its kernel socket */
+	/* Borrowed for this wait, or 0. */
 	uint32_t ready_set;
-	uint64_t gave_up_at; /* when its sockets were offered to the kernel, or 0 */
+	/* When it tried to hand its sockets back since nothing could wake it; or 0. */
+	uint64_t gave_up_at;
 };
 
 /* Returns check()'s result, 0 at the deadline, or -EINTR. */
 int wait_for(struct wait *wait);
-/* Fills in `revents`. Returns how many have some. */
+/* Polls `fds` without waiting. Returns how many have events, or a negative errno. */
 int wait_poll_kernel(struct wait *wait);
 
 /* What a blocking socket call keeps between its waits. */
 struct blocking {
-	uint64_t timeout; /* or 0 */
+	uint64_t timeout; /* SO_RCVTIMEO or SO_SNDTIMEO in microseconds, or 0 */
 	uint64_t deadline;
 	size_t bytes; /* for POLLIN: how many are worth waking for */
 };
 
-/* The time runs from the first wait. */
+/* Returns the call's deadline. The time-out runs from the first call of this function. */
 static inline uint64_t blocking_deadline(struct blocking *blocking)
 {
 	if (!blocking->deadline)
@@ -44,20 +47,34 @@ static inline uint64_t blocking_deadline(struct blocking *blocking)
 	return blocking->deadline;
 }
 
-/* Returns 0 when it is worth trying again, or else what the call should return. */
+/*
+ * Waits for POLLIN or POLLOUT on behalf of a blocking call. Returns 0 when the call should try
+ * again, or else what the call should return.
+ */
 int sock_block(struct sock *sock, short events, struct blocking *blocking);
 
-/* For a kernel descriptor. Returns its events, 0 at the deadline, or -EINTR. */
+/* Waits for a kernel descriptor. Returns its events, 0 at the deadline, or -EINTR. */
 int wait_for_fd(int fd, short events, uint64_t deadline);
-/* The same for the result of fd_hold(), whose descriptor may change meanwhile. */
+/* As wait_for_fd(), for the result of fd_hold(), whose descriptor may change meanwhile. */
 int wait_for_held(struct file *held, short events, uint64_t deadline);
 
-/* poll.c and select.c. They are called from outside a call, and may return USE_KERNEL. */
+/* poll.c, select.c */
+
+/*
+ * Whether a poll() or select() that names @fd needs the shim. If @fd is an epoll set, this also
+ * records that it is nested.
+ */
 bool poll_concerns_us(int fd);
-/* With USE_KERNEL, @timeout is the time that remains. */
+/*
+ * ppoll() over accel's sockets and kernel descriptors. Call it from outside a call. If it returns
+ * USE_KERNEL, @timeout is the time that remains.
+ */
 int poll_mixed(struct pollfd *entries, nfds_t count, struct timespec *timeout,
 	       const sigset_t *mask);
-/* Inside a call. With @as_select, only what select() would report ends the wait. */
+/*
+ * The wait of poll_mixed(), inside a call. With @as_select, only what select() would report ends
+ * the wait. @scratch is NULL, or the caller's memory to return if the thread is cancelled.
+ */
 int poll_until(struct pollfd *entries, nfds_t count, uint64_t deadline, const sigset_t *mask,
 	       bool as_select, void *scratch);
 /*
@@ -66,7 +83,10 @@ int poll_until(struct pollfd *entries, nfds_t count, uint64_t deadline, const si
  * made that table longer, this returns @count cut down to what the program's own would need.
  */
 int select_reach(int count);
-/* Leaves the time that remains in @timeout. */
+/*
+ * pselect() over accel's sockets and kernel descriptors. Call it from outside a call. It may return
+ * USE_KERNEL, and leaves the time that remains in @timeout.
+ */
 int select_mixed(int count, fd_set *sets[3], struct timespec *timeout, const sigset_t *mask);
 
 #endif
