@@ -1,22 +1,32 @@
-/* The few things that all of acceld's outer parts share. */
+/*
+ * The objects that make up acceld. Only the files of this folder see them all. Each object is given
+ * pointers to the others that it needs.
+ */
 #ifndef ACCEL_DAEMON_H
 #define ACCEL_DAEMON_H
 
-#include "slowpath/net/device.h"
+#include "slowpath/control/server.h"
 #include "slowpath/options.h"
-#include "slowpath/util/host.h"
 
-extern struct acceld {
+struct acceld {
 	struct options options;
-	const struct device *device;
-	struct daemon_shm *shm;
-	int shm_fd;
-	int fault_device; /* open if options.userfaultfd_users lists anyone */
+	struct run_state run_state;
 	struct stack stack;
-	uint32_t descriptor_limit;
-	bool stopping, failed;
-} acceld;
+	struct netns netns;
+	struct netdev netdev;
+	struct fd_quota fd_quota;
+	struct admission admission;
+	struct placer placer;
+	struct supervisor supervisor;
+	struct server server;
+	struct watch stop_signals, reload_signal;
+};
 
+/* Points the objects at one another, and opens nothing. @acceld is zeroed, but for its options. */
+void acceld_init(struct acceld *acceld);
+
+/* io.c: the callbacks of a stack that lies in a struct acceld. */
 extern const struct stack_io acceld_io;
+admission_fn acceld_admission;
 
 #endif

@@ -1,56 +1,121 @@
-/* Joins the slow path's TCP, which does no I/O of its own, to the port, the kernel and programs. */
-#include "slowpath/control/registry.h"
-#include "slowpath/control/server.h"
+/*
+ * Joins the slow path's TCP, which does no I/O of its own, to the network device, the kernel and
+ * programs. Each callback finds the object that does the work.
+ */
 #include "slowpath/daemon.h"
-#include "slowpath/net/diag.h"
 #include "slowpath/net/repair.h"
-#include "slowpath/net/routes.h"
-#include "slowpath/net/sysctl_reader.h"
 
-static bool steer_flow(struct stack *stack UNUSED, const struct tuple *tuple, bool on)
+static struct acceld *acceld_of(struct stack *stack)
 {
-	return !acceld.device->steer_flow || acceld.device->steer_flow(tuple, on);
+	return container_of(stack, struct acceld, stack);
 }
 
-static bool steer_listener(struct stack *stack UNUSED, const struct listen_key *key, bool on)
+static struct netdev *netdev_of(struct stack *stack)
 {
-	return !acceld.device->steer_listener || acceld.device->steer_listener(key, on);
+	return &acceld_of(stack)->netdev;
 }
 
-static void steer_cookies(struct stack *stack UNUSED, const struct listen_key *key, uint64_t until)
+static void find_route(struct stack *stack, const struct address *source,
+		       const struct address *destination, struct route *route)
 {
-	if (acceld.device->steer_cookies)
-		acceld.device->steer_cookies(key, until);
+	routes_find(netdev_of(stack), source, destination, route);
 }
 
-static bool kernel_has(struct stack *stack UNUSED, const struct tuple *tuple)
+static bool find_neighbour(struct stack *stack, const struct address *address, struct mac *mac)
 {
-	return diag_has_connection(tuple);
+	return routes_neighbour(netdev_of(stack), address, mac);
+}
+
+static bool steer_flow(struct stack *stack, const struct tuple *tuple, bool on)
+{
+	struct netdev *netdev = netdev_of(stack);
+
+	return !netdev->ops->steer_flow || netdev->ops->steer_flow(netdev, tuple, on);
+}
+
+static bool steer_listener(struct stack *stack, const struct listen_key *key, bool on)
+{
+	struct netdev *netdev = netdev_of(stack);
+
+	return !netdev->ops->steer_listener || netdev->ops->steer_listener(netdev, key, on);
+}
+
+static void steer_cookies(struct stack *stack, const struct listen_key *key, uint64_t until)
+{
+	struct netdev *netdev = netdev_of(stack);
+
+	if (netdev->ops->steer_cookies)
+		netdev->ops->steer_cookies(netdev, key, until);
+}
+
+static bool kernel_agrees(struct stack *stack, const struct listen_key *key,
+			  const struct address *address)
+{
+	struct netdev *netdev = netdev_of(stack);
+
+	return diag_kernel_agrees(&netdev->netns->diag, netdev->link.index, stack, key, address);
+}
+
+static bool kernel_has(struct stack *stack, const struct tuple *tuple)
+{
+	struct netdev *netdev = netdev_of(stack);
+
+	return diag_has_connection(&netdev->netns->diag, netdev->link.index, tuple);
+}
+
+static void refresh_sysctls(struct stack *stack, uint64_t max_age)
+{
+	sysctl_reader_refresh(&netdev_of(stack)->sysctls, max_age);
 }
 
 static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
 {
-	if (!acceld.device->to_kernel || !acceld.device->to_kernel(frame, length))
+	struct netdev *netdev = netdev_of(stack);
+
+	if (!netdev->ops->to_kernel || !netdev->ops->to_kernel(netdev, frame, length))
 		stat_add(stack->stats, dropped_queue_full, 1);
 }
 
+static int reserve_port(struct stack *stack, uint16_t *port)
+{
+	return sockets_reserve_port(&acceld_of(stack)->server, port);
+}
+
+static void release_port(struct stack *stack, int socket)
+{
+	repair_close(&acceld_of(stack)->fd_quota, socket);
+}
+
+static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+{
+	return repair_rebuild(netdev_of(stack), &acceld_of(stack)->fd_quota, ends, count);
+}
+
 const struct stack_io acceld_io = {
-	.route = routes_find,
-	.neighbour = routes_neighbour,
+	.route = find_route,
+	.neighbour = find_neighbour,
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
 	.steer_cookies = steer_cookies,
-	.kernel_agrees = diag_kernel_agrees,
+	.kernel_agrees = kernel_agrees,
 	.kernel_has = kernel_has,
-	.refresh_sysctls = sysctl_reader_refresh,
+	.refresh_sysctls = refresh_sysctls,
 	.to_kernel = to_kernel,
 	.wake_program = registry_wake,
 	.program_idle = registry_program_idle,
 	.memory_of = registry_memory_of,
-	.reserve_port = sockets_reserve_port,
+	.reserve_port = reserve_port,
 	.give_port = repair_bind,
-	.release_port = repair_close,
-	.rebuild = repair_rebuild,
+	.release_port = release_port,
+	.rebuild = rebuild,
 	.clear_error = repair_clear_error,
 	.reset_on_close = repair_reset_on_close,
 };
+
+enum reason acceld_admission(struct stack *stack, struct program *program,
+			     const struct tuple *tuple, enum approach approach)
+{
+	return admission_judge(&acceld_of(stack)->admission,
+			       program ? &registration_of(program)->cgroups : NULL, tuple,
+			       approach);
+}

@@ -8,42 +8,31 @@
 
 #include "common/base/log.h"
 #include "slowpath/control/disposal.h"
-#include "slowpath/control/drain.h"
 #include "slowpath/control/rejoin.h"
-#include "slowpath/control/server.h"
-#include "slowpath/control/trimmer.h"
 #include "slowpath/daemon.h"
-#include "slowpath/net/routes.h"
-#include "slowpath/net/sysctl_reader.h"
-#include "slowpath/place/place.h"
 #include "slowpath/place/rush.h"
-#include "slowpath/policy/admission.h"
 #include "slowpath/reload.h"
-#include "slowpath/supervisor/supervisor.h"
 #include "slowpath/util/closer.h"
-#include "slowpath/util/netlink.h"
+#include "slowpath/util/descriptors.h"
+#include "slowpath/util/memfd.h"
+#include "slowpath/util/service_manager.h"
 
 /* After an alert we look again this soon, so that the next ones need not wake us one by one. */
 #define TICK (2 * MILLISECOND)
-
-struct acceld acceld;
-
-static const struct device no_device;
 
 static void on_signal(struct watch *watch)
 {
 	struct signalfd_siginfo ignored;
 
-	/* Left unread, it would keep the loop spinning through the whole departure. */
+	/* Left unread, it would keep the loop spinning through the whole drain. */
 	if (read(watch->fd, &ignored, sizeof(ignored)) < 0)
 		return;
-	acceld.stopping = true;
+	container_of(watch, struct acceld, stop_signals)->run_state.stopping = true;
 	notify_service_manager("STOPPING=1");
 }
 
-static bool watch_signals(void)
+static bool watch_signals(struct acceld *acceld)
 {
-	static struct watch watch;
 	sigset_t signals;
 
 	signal(SIGPIPE, SIG_IGN);
@@ -52,106 +41,119 @@ static bool watch_signals(void)
 	sigaddset(&signals, SIGINT);
 	sigaddset(&signals, SIGTERM);
 	return !sigprocmask(SIG_BLOCK, &signals, NULL) &&
-	       loop_add(&watch, signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), on_signal);
+	       loop_add(&acceld->stop_signals, signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK),
+			on_signal);
 }
 
-static bool make_stack(void)
+static bool make_stack(struct acceld *acceld)
 {
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = &acceld->stack;
+	int fd = make_sealed_memory("accel-core", sizeof(struct daemon_shm));
+	struct daemon_shm *shm = map_shared(fd, sizeof(*shm));
 
-	acceld.shm_fd = make_sealed_memory("accel-core", sizeof(struct daemon_shm));
-	acceld.shm = map_shared(acceld.shm_fd, sizeof(struct daemon_shm));
-	if (acceld.shm)
-		place_memory(0, acceld.shm_fd, acceld.shm, sizeof(struct daemon_shm));
-	stack->now = clock_now();
-	if (!acceld.shm || getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
-	    getrandom(acceld.shm->hash_keys, sizeof(acceld.shm->hash_keys), 0) < 0 ||
-	    !stack_init(stack, acceld.shm, &acceld_io))
+	if (!shm)
 		return false;
-	shm_make_resident(acceld.shm);
-	place_shm_is_ready();
+	acceld->supervisor.shm_fd = fd;
+	place_memory(&acceld->placer, 0, fd, shm, sizeof(*shm));
+	stack->now = clock_now();
+	if (getrandom(stack->secret, sizeof(stack->secret), 0) < 0 ||
+	    getrandom(shm->hash_keys, sizeof(shm->hash_keys), 0) < 0 ||
+	    !stack_init(stack, shm, &acceld_io))
+		return false;
+	shm_make_resident(shm);
+	place_shm_is_ready(&acceld->placer);
 	make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
 	make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
 	return true;
 }
 
-static bool start(void)
+static void choose_netdev(struct netdev *netdev, const struct options *options)
 {
-	const struct options *options = &acceld.options;
-	const char *interface = NULL;
+	if (options->interface[0]) {
+		netdev->ops = &xdp_ops;
+		memcpy(netdev->name, options->interface, sizeof(netdev->name));
+	} else if (options->port[0]) {
+		netdev->ops = &tap_ops;
+		memcpy(netdev->name, options->tap, sizeof(netdev->name));
+		netdev->devargs = options->port;
+	} else {
+		netdev->ops = &no_device_ops;
+	}
+}
 
-	acceld.descriptor_limit = raise_descriptor_limit() - LOW_DESCRIPTORS;
+static bool start(struct acceld *acceld)
+{
+	const struct options *options = &acceld->options;
+	uint32_t descriptor_limit = raise_descriptor_limit() - LOW_DESCRIPTORS;
+	struct netns *netns = &acceld->netns;
+
 	if (!reserve_low_descriptors())
 		return fail("cannot set up: %s; check acceld's limits", strerror(errno));
-	place_start();
-	if (!loop_init() || !watch_signals() || !disposal_init() || !make_stack() ||
-	    !netlink_init() || !sockets_init())
+	place_start(&acceld->placer, options->interface, options->port, acceld->supervisor.cpus);
+	if (!loop_init() || !watch_signals(acceld) || !disposal_init(descriptor_limit) ||
+	    !make_stack(acceld) || !netns_open(netns))
 		return fail(
 			"cannot set up: %s; acceld needs Linux 6.1 and no limit on address space",
 			strerror(errno));
-	if (!reload_start() || !server_open())
+	fd_quota_init(&acceld->fd_quota, descriptor_limit, acceld->stack.stats);
+	if (!reload_start(acceld) || !server_open(&acceld->server, options->socket, options->group))
 		return false;
-	acceld.device = options->interface[0] ? &xdp_device
-			: options->port[0]    ? &tap_device
-					      : &no_device;
-	if (acceld.device->open && !(interface = acceld.device->open()))
+	choose_netdev(&acceld->netdev, options);
+	if (!netdev_open(&acceld->netdev))
 		return false;
-	sysctl_reader_init(&acceld.stack, interface);
-	if (!routes_init(interface))
-		return fail("cannot follow the kernel's routes: %s; allow netlink sockets",
-			    strerror(errno));
-	if (!admission_start())
+	acceld->stack.admission = acceld_admission;
+	if (!firewall_start(&netns->firewall, &netns->netfilter, acceld->stack.stats))
 		return fail("cannot watch the firewall: %s; allow acceld to handle signals",
 			    strerror(errno));
-	if (!supervisor_start() || !server_listen())
+	if (!supervisor_start(&acceld->supervisor) || !server_listen(&acceld->server))
 		return false;
-	server_open_to_rejoin();
+	server_open_to_rejoin(&acceld->server);
 	return true;
 }
 
-static void wait_for_work(uint64_t deadline, bool ticking)
+static void wait_for_work(struct stack *stack, uint64_t deadline, bool ticking)
 {
-	struct stack *stack = &acceld.stack;
 	uint64_t timeout = deadline > stack->now ? deadline - stack->now : 0;
 
 	/* The fast path adds work and then reads the state. One of us sees the other. */
-	atomic_store(&acceld.shm->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
+	atomic_store(&stack->shm->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
 	full_fence();
 	loop_wait(stack_has_work(stack) ? 0 : ticking ? min_of(timeout, TICK) : timeout);
-	store_relaxed(&acceld.shm->slow_state, SLOW_AWAKE);
+	store_relaxed(&stack->shm->slow_state, SLOW_AWAKE);
 }
 
-static void run(void)
+static void run(struct acceld *acceld)
 {
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = &acceld->stack;
+	struct server *server = &acceld->server;
 	struct rush rush = { 0 };
 
-	while (!acceld.stopping || !drain_is_over()) {
-		bool ticking = bitset_pending(&acceld.shm->attention);
+	while (!acceld->run_state.stopping || !drain_is_over(server)) {
+		bool ticking = bitset_pending(&stack->shm->attention);
 		uint64_t deadline;
 
-		if (acceld.stopping)
-			drain_begin();
+		if (acceld->run_state.stopping)
+			drain_begin(server);
 		stack_serve(stack);
-		ticking |= registry_collect();
+		ticking |= registry_collect(server);
 		deadline =
 			rush_follow(&rush, stack->now, stat_get(stack->stats, connections_opened));
-		if (!supervisor_is_ready())
+		if (!supervisor_is_ready(&acceld->supervisor))
 			rush_end(&rush);
-		deadline = min_of(deadline, supervisor_serve(stack->now));
-		deadline = min_of(deadline, drain_serve(stack->now));
-		deadline = min_of(deadline, rejoin_serve(stack->now));
-		deadline = min_of(deadline, server_serve(stack->now));
+		deadline = min_of(deadline, supervisor_serve(&acceld->supervisor, stack->now));
+		deadline = min_of(deadline, drain_serve(server, stack->now));
+		deadline = min_of(deadline, rejoin_serve(server, stack->now));
+		deadline = min_of(deadline, server_serve(server, stack->now));
 		deadline = min_of(deadline, service_keep_alive(stack->now));
-		deadline = min_of(deadline, place_serve(stack->now));
-		deadline = min_of(deadline, trimmer_serve(stack->now));
-		deadline = min_of(deadline, admission_serve(stack->now));
+		deadline = min_of(deadline, place_serve(&acceld->placer, stack->now));
+		deadline = min_of(deadline, trimmer_serve(server, stack->now));
+		deadline = min_of(deadline, admission_serve(&acceld->admission, stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)
-			supervisor_wake_fast_path();
+			supervisor_wake_fast_path(&acceld->supervisor);
 		stack->fast_path_needed = false;
 
-		wait_for_work(deadline, ticking);
+		wait_for_work(stack, deadline, ticking);
 		stack->now = clock_now();
 		loop_dispatch();
 	}
@@ -160,6 +162,7 @@ static void run(void)
 
 int main(int argc, char **argv)
 {
+	static struct acceld acceld; /* too large for the stack */
 	enum options_result parsed;
 
 	reload_defer();
@@ -167,16 +170,16 @@ int main(int argc, char **argv)
 	parsed = options_parse(&acceld.options, argc, argv);
 	if (parsed != OPTIONS_RUN)
 		return parsed == OPTIONS_DONE ? EXIT_SUCCESS : 2;
-	if (start()) {
+	acceld_init(&acceld);
+	if (start(&acceld)) {
 		notify_service_manager("READY=1");
-		run();
+		run(&acceld);
 	} else {
-		acceld.failed = true;
+		acceld.run_state.failed = true;
 	}
-	server_close();
-	supervisor_stop();
-	if (acceld.device && acceld.device->close)
-		acceld.device->close();
+	server_close(&acceld.server);
+	supervisor_stop(&acceld.supervisor);
+	netdev_close(&acceld.netdev);
 	closers_finish();
-	return acceld.failed ? EXIT_FAILURE : EXIT_SUCCESS;
+	return acceld.run_state.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -190,7 +190,7 @@ static const char *read_user(const char *text, size_t length, uid_t *uid)
 
 static const char *set_userfaultfd_users(struct options *options, const char *value)
 {
-	uint32_t *count = &options->userfaultfd_user_count;
+	uint32_t *count = &options->policy.userfaultfd_user_count;
 
 	*count = 0;
 	while (*(value += strspn(value, LIST_SEPARATORS))) {
@@ -199,7 +199,7 @@ static const char *set_userfaultfd_users(struct options *options, const char *va
 
 		if (*count == USERFAULTFD_USERS_MAX)
 			return "list at most 64 users";
-		remedy = read_user(value, length, &options->userfaultfd_users[*count]);
+		remedy = read_user(value, length, &options->policy.userfaultfd_users[*count]);
 		if (remedy)
 			return remedy;
 		++*count;

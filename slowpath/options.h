@@ -11,7 +11,6 @@
 #include "slowpath/supervisor/scaling.h"
 
 #define DEVARGS_MAX 400
-#define USERFAULTFD_USERS_MAX 64
 
 struct options {
 	char interface[IFNAMSIZ];
@@ -24,8 +23,6 @@ struct options {
 	char socket[sizeof(((struct sockaddr_un *)0)->sun_path)];
 	gid_t group; /* or -1 */
 	uint64_t time_wait;
-	uid_t userfaultfd_users[USERFAULTFD_USERS_MAX];
-	uint32_t userfaultfd_user_count;
 	struct policy policy;
 
 	/* For a reload, which applies the same command line again. */

@@ -9,48 +9,45 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/daemon.h"
-#include "slowpath/policy/admission.h"
-#include "slowpath/supervisor/supervisor.h"
-#include "slowpath/util/loop.h"
+#include "slowpath/util/service_manager.h"
 
 static sigset_t hang_up;
 
 /* Whatever may fail, before anything has changed. */
-static bool prepare(const struct options *options)
+static bool prepare(struct acceld *acceld, const struct options *options)
 {
-	if (!options->userfaultfd_user_count || acceld.fault_device >= 0)
+	if (!options->policy.userfaultfd_user_count || acceld->server.fault_device >= 0)
 		return true;
-	acceld.fault_device = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
-	return acceld.fault_device >= 0 ||
+	acceld->server.fault_device = open("/dev/userfaultfd", O_RDWR | O_CLOEXEC);
+	return acceld->server.fault_device >= 0 ||
 	       fail("cannot open /dev/userfaultfd: %s; %s, or drop --userfaultfd-users",
 		    strerror(errno),
 		    errno == ENOENT ? "use a kernel or container that has it"
 				    : "run acceld as root with access to that device");
 }
 
-/* Acts on acceld.options. At the start there is no port, program or fast path yet. */
-static void apply(void)
+/* Acts on acceld->options. At the start there is no device, program or fast path yet. */
+static void apply(struct acceld *acceld)
 {
-	const struct options *options = &acceld.options;
+	const struct options *options = &acceld->options;
 
-	acceld.stack.cc = options->cc;
-	acceld.stack.time_wait = options->time_wait;
-	supervisor_rescale();
-	accounts_set_limits(&acceld.stack, &options->policy.limits);
-	admission_review();
+	acceld->stack.cc = options->cc;
+	acceld->stack.time_wait = options->time_wait;
+	supervisor_rescale(&acceld->supervisor);
+	accounts_set_limits(&acceld->stack, &options->policy.limits);
+	admission_review(&acceld->admission);
 }
 
-static bool reload(void)
+static bool reload(struct acceld *acceld)
 {
 	static struct options fresh;
 	struct setting_names waiting;
 
-	if (!options_reread(&fresh, &acceld.options, &waiting) || !prepare(&fresh))
+	if (!options_reread(&fresh, &acceld->options, &waiting) || !prepare(acceld, &fresh))
 		return fail("the reload has failed, and the old settings stay; correct the fault "
 			    "above and reload again");
-	acceld.options = fresh;
-	apply();
+	acceld->options = fresh;
+	apply(acceld);
 	if (waiting.text[0])
 		log_line("reloaded; restart acceld for the change of %s", waiting.text);
 	else
@@ -60,6 +57,7 @@ static bool reload(void)
 
 static void on_hang_up(struct watch *watch)
 {
+	struct acceld *acceld = container_of(watch, struct acceld, reload_signal);
 	struct signalfd_siginfo ignored;
 	char state[64];
 
@@ -67,10 +65,10 @@ static void on_hang_up(struct watch *watch)
 		return;
 	snprintf(state, sizeof(state), "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now());
 	notify_service_manager(state);
-	if (reload())
-		stat_add(acceld.stack.stats, reloads, 1);
+	if (reload(acceld))
+		stat_add(acceld->stack.stats, reloads, 1);
 	else
-		stat_add(acceld.stack.stats, reloads_failed, 1);
+		stat_add(acceld->stack.stats, reloads_failed, 1);
 	notify_service_manager("READY=1");
 }
 
@@ -84,15 +82,13 @@ void reload_defer(void)
 	sigprocmask(SIG_BLOCK, &hang_up, NULL);
 }
 
-bool reload_start(void)
+bool reload_start(struct acceld *acceld)
 {
-	static struct watch watch;
-
-	acceld.fault_device = -1;
-	if (!loop_add(&watch, signalfd(-1, &hang_up, SFD_CLOEXEC | SFD_NONBLOCK), on_hang_up))
+	if (!loop_add(&acceld->reload_signal, signalfd(-1, &hang_up, SFD_CLOEXEC | SFD_NONBLOCK),
+		      on_hang_up))
 		return fail("cannot watch for SIGHUP: %s; check acceld's limits", strerror(errno));
-	if (!prepare(&acceld.options))
+	if (!prepare(acceld, &acceld->options))
 		return false;
-	apply();
+	apply(acceld);
 	return true;
 }

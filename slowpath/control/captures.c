@@ -4,39 +4,35 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "slowpath/daemon.h"
-#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/control/server.h"
+#include "slowpath/util/memfd.h"
 
 /* Other users together cannot keep root from capturing, nor one of them the rest. */
 #define SLOTS_FOR_ROOT 2u
 #define CAPTURES_PER_USER 2
 
-static struct slot {
-	const struct client *reader; /* NULL while it is free */
-	int fd;
-	/* It stays free until the fast path has let go. That bounds the messages in between. */
-	uint32_t end_ticket;
-	bool ending;
-} slots[MAX_CAPTURES];
-
-static void tell_fast_path(uint32_t slot)
+static void tell_fast_path(struct server *server, uint32_t slot)
 {
-	supervisor_send(LINK_CAPTURE, slot, slots[slot].reader->user,
-			&(struct fd_list){ 1, { slots[slot].fd } });
+	supervisor_send(server->supervisor, LINK_CAPTURE, slot,
+			server->capture_slots[slot].reader->user,
+			&(struct fd_list){ 1, { server->capture_slots[slot].fd } });
 }
 
 static int find_slot(const struct client *reader)
 {
+	struct server *server = reader->server;
+	struct capture_slot *slots = server->capture_slots;
 	bool root = reader->user == ROOT_USER;
 	int found = -EBUSY;
 
-	if (!root && __builtin_popcount(captures_of(&acceld.stack.captures, reader->user)) >=
+	if (!root && __builtin_popcount(captures_of(&server->stack->captures, reader->user)) >=
 			     CAPTURES_PER_USER)
 		return -EDQUOT;
 	for (uint32_t slot = root ? 0 : SLOTS_FOR_ROOT; slot < MAX_CAPTURES; slot++) {
 		if (slots[slot].reader == reader)
 			return -EALREADY;
-		slots[slot].ending &= !supervisor_has_read(slots[slot].end_ticket);
+		slots[slot].ending &=
+			!supervisor_has_read(server->supervisor, slots[slot].end_ticket);
 		if (found < 0 && !slots[slot].reader && !slots[slot].ending)
 			found = (int)slot;
 	}
@@ -45,13 +41,14 @@ static int find_slot(const struct client *reader)
 
 int captures_begin(const struct client *reader)
 {
+	struct server *server = reader->server;
 	int slot = find_slot(reader), fd;
 	struct capture_area *area;
 
 	/* The user is whoever made the connection, and an attached one outlives setuid. */
 	if (reader->registration)
 		return -EPERM;
-	if (!acceld.device->to_kernel)
+	if (!server->netdev->ops->to_kernel)
 		return -ENODEV;
 	if (slot < 0)
 		return slot;
@@ -62,37 +59,41 @@ int captures_begin(const struct client *reader)
 			close(fd);
 		return -ENOMEM;
 	}
-	slots[slot] = (struct slot){ reader, fd };
-	captures_set(&acceld.stack.captures, (uint32_t)slot, area, reader->user);
-	stat_add(acceld.stack.stats, captures, 1);
-	tell_fast_path((uint32_t)slot);
+	server->capture_slots[slot] = (struct capture_slot){ reader, fd };
+	captures_set(&server->stack->captures, (uint32_t)slot, area, reader->user);
+	stat_add(server->stack->stats, captures, 1);
+	tell_fast_path(server, (uint32_t)slot);
 	return fd;
 }
 
 void captures_end(const struct client *reader)
 {
-	for_each_bit(slot, acceld.stack.captures.active) {
-		struct capture_area *area = acceld.stack.captures.each[slot].area;
+	struct server *server = reader->server;
+	struct capture_slot *slots = server->capture_slots;
+
+	for_each_bit(slot, server->stack->captures.active) {
+		struct capture_area *area = server->stack->captures.each[slot].area;
 
 		if (slots[slot].reader != reader)
 			continue;
 		/* Or the fast path, which lets go last, would be the one to free the pages. */
 		store_relaxed(&area->filter_steps, 0);
-		if (!acceld.stopping)
+		if (!server->run_state->stopping)
 			free_whole_pages(area->lanes, sizeof(area->lanes));
 		munmap(area, sizeof(*area));
 		close(slots[slot].fd);
-		captures_set(&acceld.stack.captures, (uint32_t)slot, NULL, ROOT_USER);
-		stat_add(acceld.stack.stats, captures, -1);
-		slots[slot] = (struct slot){
-			.end_ticket = supervisor_send(LINK_CAPTURE, (uint32_t)slot, 0, NULL),
+		captures_set(&server->stack->captures, (uint32_t)slot, NULL, ROOT_USER);
+		stat_add(server->stack->stats, captures, -1);
+		slots[slot] = (struct capture_slot){
+			.end_ticket = supervisor_send(server->supervisor, LINK_CAPTURE,
+						      (uint32_t)slot, 0, NULL),
 			.ending = true,
 		};
 	}
 }
 
-void captures_resend(void)
+void captures_resend(struct server *server)
 {
-	for_each_bit(slot, acceld.stack.captures.active)
-		tell_fast_path((uint32_t)slot);
+	for_each_bit(slot, server->stack->captures.active)
+		tell_fast_path(server, (uint32_t)slot);
 }

@@ -7,8 +7,9 @@
 
 #include "common/base/log.h"
 #include "common/base/sysfs.h"
-#include "slowpath/daemon.h"
 #include "slowpath/util/closer.h"
+#include "slowpath/util/linger.h"
+#include "slowpath/util/sockets.h"
 
 /* Of each kind. */
 #define CLOSERS 16u
@@ -45,14 +46,16 @@ struct load {
 static struct list batches = { &batches, &batches };
 static struct load totals[KINDS];
 static uint64_t due = NEVER;
+static uint32_t room; /* for descriptors that wait to be closed */
 
 static void look_again(void)
 {
 	due = 0;
 }
 
-bool disposal_init(void)
+bool disposal_init(uint32_t descriptor_limit)
 {
+	room = max_of(descriptor_limit / 8, LEAST_ROOM);
 	return closers_init(look_again);
 }
 
@@ -114,7 +117,7 @@ bool dispose_of_file(int fd, uid_t sender)
 	bool harmless = is_harmless(fd);
 
 	if (harmless)
-		close_impatiently(fd);
+		close_without_lingering(fd);
 	else
 		put_off(fd, sender, KIND_FILE);
 	return harmless;
@@ -131,14 +134,14 @@ bool disposal_admits(uid_t sender, bool in_good_standing)
 	       (in_good_standing ? FILES_IN_GOOD_STANDING : FILES_PER_SENDER);
 }
 
-void disposal_note_refusal(uid_t sender)
+void disposal_note_refusal(struct stack *stack, uid_t sender)
 {
 	static uint64_t quiet_until;
 
-	stat_add(acceld.stack.stats, control_over_share, 1);
-	if (acceld.stack.now < quiet_until)
+	stat_add(stack->stats, control_over_share, 1);
+	if (stack->now < quiet_until)
 		return;
-	quiet_until = acceld.stack.now + LOG_INTERVAL;
+	quiet_until = stack->now + LOG_INTERVAL;
 	log_line("refusing %s, as too many files from there are still being closed; look for a "
 		 "FUSE server that does not answer",
 		 sender == STRANGERS ? "the abstract socket's clients" : PATH("user %u", sender));
@@ -146,8 +149,6 @@ void disposal_note_refusal(uid_t sender)
 
 bool disposal_has_room(bool for_stranger)
 {
-	uint32_t room = max_of(acceld.descriptor_limit / 8, LEAST_ROOM);
-
 	return totals[KIND_FILE].descriptors + totals[KIND_CONNECTION].descriptors <
 	       (for_stranger ? room / 2 : room);
 }

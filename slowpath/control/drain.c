@@ -7,29 +7,21 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/control/gradual_drain.h"
 #include "slowpath/control/server.h"
-#include "slowpath/daemon.h"
-#include "slowpath/supervisor/supervisor.h"
 #include "slowpath/tcp/conn.h"
+#include "slowpath/util/service_manager.h"
 
 /* For handshakes that are under way. The kernel would answer their last step with a reset. */
 #define GRACE_TIME (500 * MILLISECOND)
 
-/* The kernel charges about a KiB for each parcel, and doubles this. */
+/* The kernel charges about a KiB for each handoff, and doubles this. */
 #define FD_HANDOFF_BYTES (MAX_ENDPOINTS * KIB)
 /* Where it allows less, a process gets this long to make room, once. */
 #define FD_HANDOFF_TIMEOUT_MS 1000
 
-/* How long a departure waits in all for the kernel to have memory, and the pause between tries. */
+/* How long a drain waits in all for the kernel to have memory, and the pause between tries. */
 #define MEMORY_WAIT_MS 2000u
 #define MEMORY_PAUSE_MS 20u
-
-static bool drained; /* every connection has been handed back, and acceld has not been resumed */
-static uint64_t grace_ends;
-static struct gradual_drain gradual_drain;
-static uint64_t handed_back_before;
-static uint32_t lost, waited_for_memory_ms;
 
 static void make_room_for_fd_handoff(int fd)
 {
@@ -74,9 +66,13 @@ static bool fd_handoff_to_holders(const struct owner *owner, enum control_op op,
 	return delivered;
 }
 
-/* The copies in the mail keep the socket open. One that waits to be accepted has no holder yet. */
-static void deliver(struct stack *stack, struct program *program, uint32_t endpoint)
+/*
+ * Sends the rebuilt socket to its holders. The copies in their control connections keep it open. A
+ * connection that waits to be accepted has no holder yet.
+ */
+static void deliver(struct server *server, struct program *program, uint32_t endpoint)
 {
+	struct stack *stack = server->stack;
 	struct conn *conn = program ? conn_of_endpoint(program, endpoint) : NULL;
 	bool delivered;
 
@@ -87,21 +83,22 @@ static void deliver(struct stack *stack, struct program *program, uint32_t endpo
 	if (!delivered ||
 	    (owner_endpoint(&conn->owner)->settings.reset_on_close && !conn->collected))
 		stack->io->reset_on_close(conn->replacement);
-	lost += !delivered;
+	server->drain.lost += !delivered;
 	stack->io->release_port(stack, conn->replacement);
 	conn->replacement = -1;
 }
 
 /* As conn_hand_back(). Between the attempts the fast path goes on emptying the send queue. */
-static int hand_back_patiently(struct stack *stack, struct conn *conn)
+static int hand_back_with_retries(struct server *server, struct conn *conn)
 {
+	struct stack *stack = server->stack;
 	int result;
 
 	while ((result = conn_hand_back(stack, conn, -1, REASON_stopping)) == -ENOBUFS &&
-	       waited_for_memory_ms < MEMORY_WAIT_MS) {
-		supervisor_wake_fast_path();
+	       server->drain.waited_for_memory_ms < MEMORY_WAIT_MS) {
+		supervisor_wake_fast_path(server->supervisor);
 		poll(NULL, 0, MEMORY_PAUSE_MS);
-		waited_for_memory_ms += MEMORY_PAUSE_MS;
+		server->drain.waited_for_memory_ms += MEMORY_PAUSE_MS;
 		stack->now = max_of(stack->now, clock_now());
 		service_keep_alive(stack->now);
 	}
@@ -109,23 +106,24 @@ static int hand_back_patiently(struct stack *stack, struct conn *conn)
 }
 
 /* This may free @conn, if its program has closed it. Its other end goes with it. */
-static void move(struct stack *stack, struct conn *conn)
+static void move(struct server *server, struct conn *conn)
 {
 	struct owner peer = conn->peer ? conn->peer->owner : (struct owner){ 0 };
 
 	if (conn->handed_back)
 		return;
-	if (!hand_back_patiently(stack, conn)) {
-		deliver(stack, peer.program, peer.endpoint);
+	if (!hand_back_with_retries(server, conn)) {
+		deliver(server, peer.program, peer.endpoint);
 	} else if (conn_is_synchronized(conn)) {
-		lost++;
-		conn_abort(stack, conn, ECONNRESET);
+		server->drain.lost++;
+		conn_abort(server->stack, conn, ECONNRESET);
 	}
 }
 
 /* The kernel's accept queue cannot be added to, so the clients go into a socket pair instead. */
 static void park_clients(struct stack *stack, struct listener *listener)
 {
+	struct server *server = registration_of(listener->owner.program)->server;
 	uint32_t parked = 0;
 	struct conn *conn;
 	int pair[2] = { -1, -1 };
@@ -138,12 +136,12 @@ static void park_clients(struct stack *stack, struct listener *listener)
 		const struct handoff client = { .address = conn->tuple.remote,
 						.port = conn->tuple.remote_port };
 
-		move(stack, conn);
+		move(server, conn);
 		conn->collected = conn->replacement >= 0 &&
 				  send_handoff(pair[0], client, conn->replacement) > 0;
 		conn->owner.settings.reset_on_close = true;
 		parked += conn->collected;
-		lost += conn->replacement >= 0 && !conn->collected;
+		server->drain.lost += conn->replacement >= 0 && !conn->collected;
 		conn_close(stack, conn);
 	}
 	if (pair[0] < 0)
@@ -165,7 +163,7 @@ static void for_each_listener(struct stack *stack, struct program *program,
 	}
 }
 
-static void give_notice(struct stack *stack, struct registration *registration)
+static void notify_of_drain(struct stack *stack, struct registration *registration)
 {
 	struct program *program = &registration->program;
 
@@ -180,8 +178,9 @@ static void give_notice(struct stack *stack, struct registration *registration)
 	for_each_listener(stack, program, listener_seize_queue);
 }
 
-static void see_off(struct stack *stack, struct registration *registration)
+static void drain_program(struct server *server, struct registration *registration)
 {
+	struct stack *stack = server->stack;
 	struct program *program = &registration->program;
 
 	for_each_listener(stack, program, park_clients);
@@ -196,79 +195,81 @@ static void see_off(struct stack *stack, struct registration *registration)
 		service_keep_alive(stack->now);
 		/* What is left of one that has ended can be read without us. */
 		if (conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT)
-			move(stack, conn);
-		deliver(stack, program, id);
+			move(server, conn);
+		deliver(server, program, id);
 	}
 	registry_abandon(registration);
 	for_each_client(client, registration)
 		server_drop(client);
 }
 
-static void set_drained(struct stack *stack, bool value)
+static void set_drained(struct server *server, bool value)
 {
-	drained = value;
-	stat_set(stack->stats, drained, value);
+	server->drain.is_over = value;
+	stat_set(server->stack->stats, drained, value);
 }
 
-static void depart(struct stack *stack)
+static void hand_over_all(struct server *server)
 {
+	struct stack *stack = server->stack;
 	uint64_t moved;
 
-	lost = waited_for_memory_ms = 0;
-	for_each_registration(registration)
-		give_notice(stack, registration);
-	for_each_registration(registration)
-		see_off(stack, registration);
-	supervisor_wake_fast_path();
-	moved = stat_get(stack->stats, connections_handed_back) - handed_back_before;
-	if (moved || lost)
+	server->drain.lost = server->drain.waited_for_memory_ms = 0;
+	for_each_registration(registration, server)
+		notify_of_drain(stack, registration);
+	for_each_registration(registration, server)
+		drain_program(server, registration);
+	supervisor_wake_fast_path(server->supervisor);
+	moved = stat_get(stack->stats, connections_handed_back) - server->drain.handed_back_before;
+	if (moved || server->drain.lost)
 		log_line("handed %" PRIu64 " connections to the kernel, and had to reset %u", moved,
-			 lost);
-	stat_add(stack->stats, connections_lost, lost);
-	set_drained(stack, true);
+			 server->drain.lost);
+	stat_add(stack->stats, connections_lost, server->drain.lost);
+	set_drained(server, true);
 }
 
-void drain_begin(void)
+void drain_begin(struct server *server)
 {
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = server->stack;
 
 	if (stack->departing)
 		return;
 	stack->departing = true;
-	grace_ends = stack->now + GRACE_TIME;
-	handed_back_before = stat_get(stack->stats, connections_handed_back);
-	gradual_drain = (struct gradual_drain){ 0 };
+	server->drain.grace_ends = stack->now + GRACE_TIME;
+	server->drain.handed_back_before = stat_get(stack->stats, connections_handed_back);
+	server->drain.gradual = (struct gradual_drain){ 0 };
 	spares_recall_all(stack);
-	for_each_registration(registration)
+	for_each_registration(registration, server)
 		for_each_listener(stack, &registration->program, listener_wind_up);
 }
 
-uint64_t drain_serve(uint64_t now)
+uint64_t drain_serve(struct server *server, uint64_t now)
 {
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = server->stack;
 	uint64_t next;
 
-	if (!stack->departing || drain_is_over())
+	if (!stack->departing || drain_is_over(server))
 		return NEVER;
-	next = gradual_drain_serve(&gradual_drain, stack, acceld.descriptor_limit / 2);
+	next = gradual_drain_serve(&server->drain.gradual, stack,
+				   server->fd_quota->descriptor_limit / 2);
 	if (next != NEVER)
 		return next;
-	if (stat_get(stack->stats, connections_half_open) && now < grace_ends)
-		return grace_ends;
-	depart(stack);
+	if (stat_get(stack->stats, connections_half_open) && now < server->drain.grace_ends)
+		return server->drain.grace_ends;
+	hand_over_all(server);
 	return now;
 }
 
-bool drain_is_over(void)
+bool drain_is_over(const struct server *server)
 {
-	return drained;
+	return server->drain.is_over;
 }
 
-int drain_revoke(void)
+int drain_revoke(struct server *server)
 {
-	if (acceld.stopping || (acceld.stack.departing && !drain_is_over()))
+	if (server->run_state->stopping || (server->stack->departing && !drain_is_over(server)))
 		return -EBUSY;
-	acceld.stack.departing = false;
-	set_drained(&acceld.stack, false);
+	server->stack->departing = false;
+	set_drained(server, false);
 	return 0;
 }

@@ -6,14 +6,25 @@
 #ifndef ACCEL_DRAIN_H
 #define ACCEL_DRAIN_H
 
-#include "common/base/base.h"
+#include "slowpath/control/gradual_drain.h"
+
+struct server;
+
+struct drain {
+	uint64_t grace_ends; /* until then, handshakes that are under way may finish */
+	struct gradual_drain gradual;
+	uint64_t handed_back_before; /* connections_handed_back when the drain began */
+	uint32_t lost;		     /* connections that had to be reset */
+	uint32_t waited_for_memory_ms;
+	bool is_over; /* every connection has been handed back, and acceld has not been resumed */
+};
 
 /* From now on programs, listeners and connections are refused. It may be called again. */
-void drain_begin(void);
+void drain_begin(struct server *server);
 /* Call it outside loop_dispatch(). Returns when to call again. */
-uint64_t drain_serve(uint64_t now);
-bool drain_is_over(void);
+uint64_t drain_serve(struct server *server, uint64_t now);
+bool drain_is_over(const struct server *server);
 /* Serves again, unless it is too late. Returns 0 or a negative errno. */
-int drain_revoke(void);
+int drain_revoke(struct server *server);
 
 #endif

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/disposal.h"
-#include "slowpath/util/host.h"
+#include "slowpath/util/linger.h"
 
 /* A longer queue is left to a closer. */
 #define MOST_DISCARDS 16
@@ -94,7 +94,7 @@ static bool drain(int connection)
 void intake_close(int connection, uid_t sender)
 {
 	if (drain(connection))
-		close_impatiently(connection);
+		close_without_lingering(connection);
 	else
 		dispose_of_connection(connection, sender);
 }

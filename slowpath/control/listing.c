@@ -22,6 +22,7 @@ _Static_assert(sizeof(struct program_entry) + MAX_PROCESSES * sizeof(int32_t) +
 	       "any entry fits an empty page");
 
 struct page {
+	struct server *server;
 	struct stack *stack;
 	struct listing_filter filter;
 	uint32_t used, work;
@@ -146,7 +147,7 @@ static int fill(struct page *page, uid_t asker, bool sockets, uint32_t cursor)
 	uint32_t endpoint = cursor % MAX_ENDPOINTS;
 
 	for (uint32_t index = cursor / MAX_ENDPOINTS; index < MAX_PROGRAMS; index++, endpoint = 0) {
-		struct registration *registration = registry_find(index);
+		struct registration *registration = registry_find(page->server, index);
 
 		if (!registration || (asker != ROOT_USER && asker != registration->program.user))
 			continue;
@@ -170,6 +171,7 @@ int listing_fill(struct stack *stack, const struct client *asker,
 	/* The user is whoever made the connection, and an attached one outlives setuid. */
 	if (asker->registration)
 		return -EPERM;
+	page.server = asker->server;
 	page.stack = stack;
 	page.filter = request->filter;
 	page.used = page.work = 0;

@@ -4,48 +4,50 @@
 #include <unistd.h>
 
 #include "common/daemons/pool_guard.h"
-#include "slowpath/control/registry.h"
-#include "slowpath/daemon.h"
-#include "slowpath/policy/fd_quota.h"
-#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/control/server.h"
 
 /* The whole pool counts against its user: holes could be punched in it, for us to fill. */
 static int map(struct registration *registration, int fd, uint32_t chunks)
 {
+	struct server *server = registration->server;
 	struct program *program = &registration->program;
 
 	if (registration->pool.chunks)
 		return -EEXIST;
 	if (!account_has_room_for_memory(program, (uint64_t)chunks * LARGE_CHUNK))
 		return -EDQUOT;
-	if (!fd_quota_allows(FD_QUOTA_POOL_FILE, program->user, 0))
+	if (!fd_quota_allows(server->fd_quota, FD_QUOTA_POOL_FILE, program->user, 0))
 		return -EMFILE;
-	return pool_guard_map(acceld.shm, program->index, program->arena, fd, chunks);
+	return pool_guard_map(server->stack->shm, program->index, program->arena, fd, chunks);
 }
 
 int pools_accept(struct registration *registration, int *fd, uint32_t chunks)
 {
+	struct server *server = registration->server;
 	struct program *program = &registration->program;
 	int error = map(registration, *fd, chunks);
 
 	if (error) {
-		program_count(&acceld.stack, program, pool_files_refused, 1);
+		program_count(server->stack, program, pool_files_refused, 1);
 		return error;
 	}
 	registration->pool = (struct pool_file){ chunks, *fd };
-	fd_quota_charge(*fd, FD_QUOTA_POOL_FILE, program->user, 0);
-	program_count(&acceld.stack, program, pool_files, 1);
-	supervisor_send(LINK_POOL, program->index, chunks, &(struct fd_list){ 1, { *fd } });
+	fd_quota_charge(server->fd_quota, *fd, FD_QUOTA_POOL_FILE, program->user, 0);
+	program_count(server->stack, program, pool_files, 1);
+	supervisor_send(server->supervisor, LINK_POOL, program->index, chunks,
+			&(struct fd_list){ 1, { *fd } });
 	*fd = -1;
 	return 0;
 }
 
 void pools_forget(struct registration *registration)
 {
+	struct server *server = registration->server;
+
 	if (!registration->pool.chunks)
 		return;
 	pool_guard_forget(registration->program.index);
-	fd_quota_release(registration->pool.fd);
+	fd_quota_release(server->fd_quota, registration->pool.fd);
 	close(registration->pool.fd);
-	program_count(&acceld.stack, &registration->program, pool_files, -1);
+	program_count(server->stack, &registration->program, pool_files, -1);
 }

@@ -14,10 +14,8 @@
 #include "common/base/log.h"
 #include "common/base/sysfs.h"
 #include "slowpath/control/rejoin.h"
-#include "slowpath/daemon.h"
-#include "slowpath/place/place.h"
-#include "slowpath/policy/fd_quota.h"
-#include "slowpath/supervisor/supervisor.h"
+#include "slowpath/control/server.h"
+#include "slowpath/util/memfd.h"
 
 /* A token fits in 30 bits, since the shim keeps it in a lock word. */
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
@@ -25,9 +23,12 @@
 /* Followed by the id of the user who attached. */
 #define ARENA_NAME "accel-arena "
 
-static struct id_alloc programs = { .limit = MAX_PROGRAMS };
-static uint32_t doorbell_count;
-static struct list finished = { &finished, &finished }, forgotten = { &forgotten, &forgotten };
+void registry_init(struct registry *registry)
+{
+	registry->programs.limit = MAX_PROGRAMS;
+	list_init(&registry->finished);
+	list_init(&registry->forgotten);
+}
 
 static void send_program(const struct registration *registration)
 {
@@ -36,7 +37,8 @@ static void send_program(const struct registration *registration)
 				     { registration->arena_fd, registration->fast_doorbell,
 				       pool->fd } };
 
-	supervisor_send(LINK_PROGRAM, registration->program.index, pool->chunks, &fds);
+	supervisor_send(registration->server->supervisor, LINK_PROGRAM, registration->program.index,
+			pool->chunks, &fds);
 }
 
 static void send_doorbell(const struct registration *registration, uint32_t ready_set)
@@ -44,7 +46,8 @@ static void send_doorbell(const struct registration *registration, uint32_t read
 	const struct fd_list fds = { 1, { doorbells_get(&registration->ready_sets, ready_set) } };
 
 	if (fds.fds[0] >= 0)
-		supervisor_send(LINK_DOORBELL, registration->program.index, ready_set, &fds);
+		supervisor_send(registration->server->supervisor, LINK_DOORBELL,
+				registration->program.index, ready_set, &fds);
 }
 
 /* A fast path marks a ready set as awake well before it wakes it, and may have died in between. */
@@ -62,10 +65,10 @@ static void wake_all_ready_sets(struct registration *registration)
 	}
 }
 
-void registry_resend(void)
+void registry_resend(struct server *server)
 {
-	for (uint32_t index = 1; index <= programs.highest; index++) {
-		struct registration *registration = id_owner(&programs, index);
+	for (uint32_t index = 1; index <= server->registry.programs.highest; index++) {
+		struct registration *registration = id_owner(&server->registry.programs, index);
 
 		if (!registration || registration->link.next)
 			continue;
@@ -79,32 +82,35 @@ void registry_resend(void)
 
 static void free_registration(struct registration *registration)
 {
+	struct server *server = registration->server;
 	struct program *program = &registration->program;
 
 	pools_forget(registration);
 	if (program->arena) {
 		/* Leaves it zeroed for the next program, and gives its memory back. */
 		wipe_and_free(program->rx_allocator, sizeof(*program->rx_allocator));
-		place_forget(program->index);
+		place_forget(server->placer, program->index);
 		munmap(program->arena, sizeof(*program->arena));
 	}
 	if (program->index)
-		id_return(&programs, program->index);
-	fd_quota_release(registration->arena_fd);
+		id_return(&server->registry.programs, program->index);
+	fd_quota_release(server->fd_quota, registration->arena_fd);
 	if (registration->arena_fd >= 0)
 		close(registration->arena_fd);
 	if (registration->fast_doorbell >= 0)
 		close(registration->fast_doorbell);
 	for (uint32_t ready_set = 0; ready_set < registration->ready_sets.count; ready_set++) {
-		doorbell_count -= doorbells_get(&registration->ready_sets, ready_set) >= 0;
-		fd_quota_release(doorbells_get(&registration->ready_sets, ready_set));
+		server->registry.doorbell_count -=
+			doorbells_get(&registration->ready_sets, ready_set) >= 0;
+		fd_quota_release(server->fd_quota,
+				 doorbells_get(&registration->ready_sets, ready_set));
 	}
 	doorbells_free(&registration->ready_sets);
 	cgroups_free(&registration->cgroups);
 	id_alloc_free(&registration->processes);
 	program_free(program);
 	free(registration);
-	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
+	stat_set(server->stack->stats, programs, ids_in_use(&server->registry.programs));
 }
 
 /* No one can rename a memfd, so a later acceld can believe its name. */
@@ -132,25 +138,26 @@ uid_t registry_user_of(int arena_fd)
 	return (uid_t)strtoul(name + strlen(lead), NULL, 10);
 }
 
-struct registration *registry_open(uid_t user, int arena_fd)
+struct registration *registry_open(struct server *server, uid_t user, int arena_fd)
 {
 	struct registration *registration = calloc(1, sizeof(*registration));
 	struct arena *arena = NULL;
 	struct stat status;
 
-	if (!registration || !fd_quota_allows(FD_QUOTA_PROGRAM, user, 0) ||
+	if (!registration || !fd_quota_allows(server->fd_quota, FD_QUOTA_PROGRAM, user, 0) ||
 	    fstat(arena_fd, &status)) {
 		close(arena_fd);
 		free(registration);
 		return NULL;
 	}
+	registration->server = server;
 	registration->inode = status.st_ino;
 	/* So that a slot does not get a token that an earlier acceld gave it. */
-	registration->tokens_issued = (uint32_t)acceld.stack.now;
+	registration->tokens_issued = (uint32_t)server->stack->now;
 	registration->processes.limit = MAX_PROCESSES;
-	registration->program.index = id_take(&programs, registration);
+	registration->program.index = id_take(&server->registry.programs, registration);
 	registration->arena_fd = arena_fd;
-	fd_quota_charge(arena_fd, FD_QUOTA_PROGRAM, user, 0);
+	fd_quota_charge(server->fd_quota, arena_fd, FD_QUOTA_PROGRAM, user, 0);
 	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (registration->program.index && registration->fast_doorbell >= 0)
 		arena = map_shared(registration->arena_fd, sizeof(*arena));
@@ -158,31 +165,32 @@ struct registration *registry_open(uid_t user, int arena_fd)
 		free_registration(registration);
 		return NULL;
 	}
-	place_memory(registration->program.index, registration->arena_fd, arena, sizeof(*arena));
-	program_init(&registration->program, &acceld.stack, registration->program.index, arena);
+	place_memory(server->placer, registration->program.index, registration->arena_fd, arena,
+		     sizeof(*arena));
+	program_init(&registration->program, server->stack, registration->program.index, arena);
 	program_set_user(&registration->program, user);
-	if (!account_join(&acceld.stack, &registration->program)) {
+	if (!account_join(server->stack, &registration->program)) {
 		free_registration(registration);
 		return NULL;
 	}
-	stat_set(acceld.stack.stats, programs, ids_in_use(&programs));
+	stat_set(server->stack->stats, programs, ids_in_use(&server->registry.programs));
 	send_program(registration);
 	return registration;
 }
 
-struct registration *registry_next(const struct registration *after)
+struct registration *registry_next(struct server *server, const struct registration *after)
 {
-	for (uint32_t index = after ? after->program.index + 1 : 1; index <= programs.highest;
-	     index++) {
-		if (id_owner(&programs, index))
-			return id_owner(&programs, index);
+	for (uint32_t index = after ? after->program.index + 1 : 1;
+	     index <= server->registry.programs.highest; index++) {
+		if (id_owner(&server->registry.programs, index))
+			return id_owner(&server->registry.programs, index);
 	}
 	return NULL;
 }
 
-struct registration *registry_find(uint32_t index)
+struct registration *registry_find(struct server *server, uint32_t index)
 {
-	struct registration *registration = id_owner(&programs, index);
+	struct registration *registration = id_owner(&server->registry.programs, index);
 
 	return registration && !registration->link.next ? registration : NULL;
 }
@@ -209,7 +217,7 @@ void registry_seat(struct registration *registration, struct client *client, uin
 	client->registration = registration;
 	client->slot = slot;
 	registry_note_pid(client);
-	stat_add(acceld.stack.stats, processes, 1);
+	stat_add(client->server->stack->stats, processes, 1);
 }
 
 int registry_add_process(struct registration *registration, struct client *client)
@@ -228,12 +236,13 @@ int registry_add_process(struct registration *registration, struct client *clien
 
 int registry_attach(struct client *client)
 {
+	struct server *server = client->server;
 	struct registration *registration;
 	int token;
 
-	if (!account_admits_program(&acceld.stack, client->user))
+	if (!account_admits_program(server->stack, client->user))
 		return -EDQUOT;
-	registration = registry_open(client->user, make_arena(client->user));
+	registration = registry_open(server, client->user, make_arena(client->user));
 	if (!registration)
 		return -EMFILE;
 	registration->program.arena->pid_space = registry_pid_space();
@@ -246,7 +255,7 @@ int registry_attach(struct client *client)
 static void give_up(struct registration *registration)
 {
 	registration->given_up = true;
-	stack_release_all(&acceld.stack, &registration->program);
+	stack_release_all(registration->server->stack, &registration->program);
 	registry_program_idle(&registration->program);
 }
 
@@ -274,7 +283,7 @@ void registry_abandon(struct registration *registration)
 	/* We are about to lose sight of the loans, and flows may receive until they are closed. */
 	rx_allocator_lose_pool_file(program->rx_allocator, program->arena);
 	/* What letting go would write there now falls on blank memory. */
-	place_forget(program->index);
+	place_forget(registration->server->placer, program->index);
 	if (!blank_out(program->arena)) {
 		log_line("cannot let go of an arena: %s; allow memory to be overcommitted",
 			 strerror(errno));
@@ -291,6 +300,7 @@ void registry_abandon(struct registration *registration)
 /* Closes the doorbells of ready sets that no process holds, here and in the fast path. */
 static void drop_unused_doorbells(struct registration *registration)
 {
+	struct server *server = registration->server;
 	struct doorbells *doorbells = &registration->ready_sets;
 	uint64_t held = 0;
 
@@ -300,25 +310,27 @@ static void drop_unused_doorbells(struct registration *registration)
 					       offsetof(struct holder, ready_sets[ready_set / 64]));
 		if (held & bit_of(ready_set) || doorbells_get(doorbells, ready_set) < 0)
 			continue;
-		doorbell_count--;
-		fd_quota_release(doorbells_get(doorbells, ready_set));
+		server->registry.doorbell_count--;
+		fd_quota_release(server->fd_quota, doorbells_get(doorbells, ready_set));
 		doorbells_set(doorbells, ready_set, -1);
-		supervisor_send(LINK_DOORBELL, registration->program.index, ready_set, NULL);
+		supervisor_send(server->supervisor, LINK_DOORBELL, registration->program.index,
+				ready_set, NULL);
 	}
 }
 
 void registry_vacate(struct registration *registration, uint32_t slot)
 {
+	struct server *server = registration->server;
 	struct program *program = &registration->program;
 
 	atomic_store(&program->arena->tokens[slot], 0);
 	id_return(&registration->processes, slot);
 	/* Processes that were forked while no acceld ran may yet have the arena adopted anew. */
 	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0])) {
-		stack_release_holder(&acceld.stack, program, slot);
+		stack_release_holder(server->stack, program, slot);
 		drop_unused_doorbells(registration);
 		/* If it died between disarming a mailbox and ringing, no other will ring. */
-		supervisor_send(LINK_LOOK, program->index, 0, NULL);
+		supervisor_send(server->supervisor, LINK_LOOK, program->index, 0, NULL);
 	}
 	if (!ids_in_use(&registration->processes))
 		give_up(registration);
@@ -326,12 +338,14 @@ void registry_vacate(struct registration *registration, uint32_t slot)
 
 void registry_detach(struct client *client)
 {
+	struct server *server = client->server;
 	struct registration *registration = client->registration;
 
 	registration->program.attached[client->slot / 64] &= ~bit_of(client->slot);
 	registration->attached--;
-	stat_add(acceld.stack.stats, processes, -1);
-	stat_add(acceld.stack.stats, threads_pinned, -(uint64_t)pins_return_all(&client->pins));
+	stat_add(server->stack->stats, processes, -1);
+	stat_add(server->stack->stats, threads_pinned,
+		 -(uint64_t)pins_return_all(&server->pin_totals, &client->pins));
 	if (client->on_trial && !registration->given_up)
 		rejoin_undo(client);
 	else
@@ -361,27 +375,27 @@ void registry_program_idle(struct program *program)
 
 	if (!ids_in_use(&registration->processes) && !ids_in_use(&program->endpoints) &&
 	    !registration->link.next)
-		list_append(&finished, &registration->link);
+		list_append(&registration->server->registry.finished, &registration->link);
 }
 
 /* An index is not used again until the fast path has let go of the old arena. */
-bool registry_collect(void)
+bool registry_collect(struct server *server)
 {
-	list_for_each(registration, &finished, struct registration, link) {
-		registration->forget_ticket =
-			supervisor_send(LINK_FORGET, registration->program.index, 0, NULL);
+	list_for_each(registration, &server->registry.finished, struct registration, link) {
+		registration->forget_ticket = supervisor_send(server->supervisor, LINK_FORGET,
+							      registration->program.index, 0, NULL);
 		list_remove(&registration->link);
-		list_append(&forgotten, &registration->link);
+		list_append(&server->registry.forgotten, &registration->link);
 	}
-	list_for_each(registration, &forgotten, struct registration, link) {
-		if (!supervisor_has_read(registration->forget_ticket))
+	list_for_each(registration, &server->registry.forgotten, struct registration, link) {
+		if (!supervisor_has_read(server->supervisor, registration->forget_ticket))
 			break;
 		list_remove(&registration->link);
 		free_registration(registration);
-		if (!ids_in_use(&programs))
+		if (!ids_in_use(&server->registry.programs))
 			malloc_trim(0);
 	}
-	return !list_is_empty(&forgotten);
+	return !list_is_empty(&server->registry.forgotten);
 }
 
 /* The new descriptor has flags of its own. */
@@ -392,6 +406,7 @@ static int reopen(int fd, int access)
 
 int registry_set_doorbell(struct registration *registration, uint32_t ready_set, int fd)
 {
+	struct server *server = registration->server;
 	int old = doorbells_get(&registration->ready_sets, ready_set), ours;
 	uid_t user = registration->program.user;
 	bool is_new = old < 0;
@@ -399,15 +414,15 @@ int registry_set_doorbell(struct registration *registration, uint32_t ready_set,
 	if (ready_set >= MAX_READY_SETS)
 		return -EINVAL;
 	/* Each costs both daemons a descriptor, and connections need theirs. */
-	if ((is_new && (doorbell_count >= acceld.descriptor_limit / 8 ||
-			!fd_quota_allows(FD_QUOTA_DOORBELL, user, 0))) ||
+	if ((is_new && (server->registry.doorbell_count >= server->fd_quota->descriptor_limit / 8 ||
+			!fd_quota_allows(server->fd_quota, FD_QUOTA_DOORBELL, user, 0))) ||
 	    (ours = reopen(fd, O_WRONLY)) < 0)
 		return -EMFILE;
 	if (!doorbells_set(&registration->ready_sets, ready_set, ours))
 		return -ENOMEM;
-	doorbell_count += is_new;
-	fd_quota_release(old);
-	fd_quota_charge(ours, FD_QUOTA_DOORBELL, user, 0);
+	server->registry.doorbell_count += is_new;
+	fd_quota_release(server->fd_quota, old);
+	fd_quota_charge(server->fd_quota, ours, FD_QUOTA_DOORBELL, user, 0);
 	send_doorbell(registration, ready_set);
 	return 0;
 }

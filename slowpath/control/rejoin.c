@@ -7,12 +7,10 @@
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
-#include "slowpath/daemon.h"
+#include "slowpath/control/server.h"
 
-#define LOOK_INTERVAL SECOND
+#define ABSENT_CHECK_INTERVAL SECOND
 #define LOOKS_PER_PROGRAM 256u
-
-static uint64_t next_look = NEVER;
 
 /* No other user can make a file that is ours, so it also proves that the program was admitted. */
 static bool is_arena(int fd, struct stat *status)
@@ -26,9 +24,9 @@ static bool is_arena(int fd, struct stat *status)
 	       registry_user_of(fd) != (uid_t)-1;
 }
 
-static struct registration *find(ino_t inode)
+static struct registration *find(struct server *server, ino_t inode)
 {
-	for_each_registration(registration) {
+	for_each_registration(registration, server) {
 		if (registration->inode == inode)
 			return registration;
 	}
@@ -58,20 +56,20 @@ static bool reserve_slots(struct registration *registration, bool ids_hold)
 	return true;
 }
 
-static struct registration *adopt(int arena_fd)
+static struct registration *adopt(struct server *server, int arena_fd)
 {
-	struct registration *registration =
-		registry_open(registry_user_of(arena_fd), fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
+	struct registration *registration = registry_open(server, registry_user_of(arena_fd),
+							  fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
 	struct arena *arena;
 
 	if (!registration)
 		return NULL;
 	arena = registration->program.arena;
-	next_look = acceld.stack.now;
+	server->next_rejoin_look = server->stack->now;
 	if (reserve_slots(registration, arena->pid_space == registry_pid_space()) &&
 	    stack_reattach(&registration->program)) {
 		arena->pid_space = registry_pid_space();
-		stat_add(acceld.stack.stats, programs_rejoined, 1);
+		stat_add(server->stack->stats, programs_rejoined, 1);
 		return registration;
 	}
 	registry_abandon(registration);
@@ -80,6 +78,7 @@ static struct registration *adopt(int arena_fd)
 
 int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 {
+	struct server *server = client->server;
 	uint32_t slot = token % MAX_PROCESSES;
 	struct registration *registration;
 	struct stat status;
@@ -87,7 +86,7 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 
 	if (!is_arena(arena_fd, &status))
 		return -EPERM;
-	registration = find(status.st_ino) ?: adopt(arena_fd);
+	registration = find(server, status.st_ino) ?: adopt(server, arena_fd);
 	/* One that has been given up must first be forgotten by the fast path. */
 	if (!registration || registration->given_up)
 		return -EAGAIN;
@@ -113,10 +112,13 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 
 void rejoin_undo(struct client *client)
 {
+	struct server *server = client->server;
+
 	client->registration->processes.slots[client->slot].owner = NULL;
 	client->registration->absent[client->slot / 64] |= bit_of(client->slot);
-	next_look = min_of(next_look, acceld.stack.now + LOOK_INTERVAL);
-	stack_review_listeners(&acceld.stack, &client->registration->program);
+	server->next_rejoin_look =
+		min_of(server->next_rejoin_look, server->stack->now + ABSENT_CHECK_INTERVAL);
+	stack_review_listeners(server->stack, &client->registration->program);
 }
 
 /* By its name: a FIFO may lie on a file system that would keep fstatfs() waiting. */
@@ -169,21 +171,21 @@ static bool look_for_absent(struct registration *registration)
 	if (ids_in_use(&registration->processes) == registration->attached)
 		return false;
 	/* They post, but cannot wake us. */
-	stack_serve_program(&acceld.stack, program);
+	stack_serve_program(registration->server->stack, program);
 	/* Whoever comes later can have it adopted anew. */
 	if (!registration->attached && !program_has_connections(program))
 		registry_abandon(registration);
 	return true;
 }
 
-uint64_t rejoin_serve(uint64_t now)
+uint64_t rejoin_serve(struct server *server, uint64_t now)
 {
-	if (now < next_look)
-		return next_look;
-	next_look = NEVER;
-	for_each_registration(registration) {
+	if (now < server->next_rejoin_look)
+		return server->next_rejoin_look;
+	server->next_rejoin_look = NEVER;
+	for_each_registration(registration, server) {
 		if (look_for_absent(registration))
-			next_look = now + LOOK_INTERVAL;
+			server->next_rejoin_look = now + ABSENT_CHECK_INTERVAL;
 	}
-	return next_look;
+	return server->next_rejoin_look;
 }

@@ -20,6 +20,6 @@ void rejoin_undo(struct client *client);
 int rejoin_doorbell(struct registration *registration, uint32_t ready_set, int *fd);
 
 /* Lets go of absent processes that have ended. Returns when to call again. */
-uint64_t rejoin_serve(uint64_t now);
+uint64_t rejoin_serve(struct server *server, uint64_t now);
 
 #endif

@@ -12,14 +12,10 @@
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/control/statistics.h"
-#include "slowpath/daemon.h"
-#include "slowpath/place/place.h"
-#include "slowpath/policy/admission.h"
-#include "slowpath/policy/firewall.h"
-#include "slowpath/supervisor/supervisor.h"
 
 /* One request and its reply. */
 struct exchange {
+	struct server *server;
 	struct client *client;
 	struct program *program;
 	uid_t sender;
@@ -53,12 +49,13 @@ static int give_endpoint(struct exchange *exchange, int id)
 
 static int do_attach(struct exchange *exchange)
 {
+	struct server *server = exchange->server;
 	struct client *client = exchange->client;
 	int token;
 
 	/* It would be cut off at its first socket. */
 	if (!disposal_admits(exchange->sender, false)) {
-		disposal_note_refusal(exchange->sender);
+		disposal_note_refusal(server->stack, exchange->sender);
 		return -EMFILE;
 	}
 	token = client->registration ? -EISCONN : registry_attach(client);
@@ -67,7 +64,7 @@ static int do_attach(struct exchange *exchange)
 			2, { client->registration->arena_fd, client->registration->fast_doorbell }
 		};
 	else if (token != -EDQUOT)
-		stat_add(acceld.stack.stats, kernel_at_limit, 1);
+		stat_add(server->stack->stats, kernel_at_limit, 1);
 	return token;
 }
 
@@ -89,14 +86,15 @@ static int do_rejoin(struct exchange *exchange)
 
 static int do_drain(struct exchange *exchange)
 {
+	struct server *server = exchange->server;
 	struct client *client = exchange->client;
 
 	/* An attached connection outlives setuid. */
 	if (client->registration || (client->user && client->user != geteuid()))
 		return -EPERM;
 	if (!exchange->message.id)
-		return drain_revoke();
-	drain_begin();
+		return drain_revoke(server);
+	drain_begin(server);
 	return 0;
 }
 
@@ -113,16 +111,23 @@ static int do_fork(struct exchange *exchange)
 	return child ? registry_add_process(exchange->client->registration, child) : -ENOMEM;
 }
 
+static void follow_cgroup(struct client *client, bool listening)
+{
+	admission_follow(client->server->admission, &client->registration->cgroups, client->pid,
+			 &client->followed_at, listening);
+}
+
 static int do_listen(struct exchange *exchange)
 {
-	admission_follow(exchange->client, true);
-	return give_endpoint(exchange, sockets_listen(exchange->program, &exchange->message,
-						      exchange->received.fds[0]));
+	follow_cgroup(exchange->client, true);
+	return give_endpoint(exchange,
+			     sockets_listen(exchange->server, exchange->program, &exchange->message,
+					    exchange->received.fds[0]));
 }
 
 static int do_connect(struct exchange *exchange)
 {
-	admission_follow(exchange->client, false);
+	follow_cgroup(exchange->client, false);
 	return give_endpoint(exchange, sockets_connect(exchange->client, &exchange->message,
 						       &exchange->received.fds[0]));
 }
@@ -143,7 +148,7 @@ static int do_collect(struct exchange *exchange)
 static int do_left(struct exchange *exchange)
 {
 	if (exchange->message.reason < REASON_COUNT)
-		program_count_reason(&acceld.stack, exchange->program, STAT_kernel_stdio,
+		program_count_reason(exchange->server->stack, exchange->program, STAT_kernel_stdio,
 				     exchange->message.reason);
 	return 0;
 }
@@ -171,7 +176,7 @@ static int do_ring(struct exchange *exchange)
 
 static int do_review(struct exchange *exchange)
 {
-	stack_review_endpoint(&acceld.stack, exchange->program, exchange->message.id);
+	stack_review_endpoint(exchange->server->stack, exchange->program, exchange->message.id);
 	return 0;
 }
 
@@ -190,20 +195,25 @@ static int do_reap(struct exchange *exchange)
 
 static int do_info(struct exchange *exchange)
 {
-	return stack_info(&acceld.stack, exchange->program, exchange->message.id,
+	return stack_info(exchange->server->stack, exchange->program, exchange->message.id,
 			  &exchange->message.info);
 }
 
 static int do_stats(struct exchange *exchange)
 {
-	firewall_now(); /* for its gauges */
-	exchange->list = statistics_of_daemons(acceld.shm);
-	return acceld.stack.departing ? -ESHUTDOWN : supervisor_is_ready() ? 0 : -EAGAIN;
+	struct server *server = exchange->server;
+
+	firewall_now(&server->netdev->netns->firewall); /* for its gauges */
+	exchange->list = statistics_of_daemons(server->stack->shm);
+	return server->stack->departing			 ? -ESHUTDOWN
+	       : supervisor_is_ready(server->supervisor) ? 0
+							 : -EAGAIN;
 }
 
 static int do_list(struct exchange *exchange)
 {
-	return listing_fill(&acceld.stack, exchange->client, &exchange->message, &exchange->list);
+	return listing_fill(exchange->server->stack, exchange->client, &exchange->message,
+			    &exchange->list);
 }
 
 static int do_capture(struct exchange *exchange)
@@ -216,36 +226,40 @@ static int do_capture(struct exchange *exchange)
 
 static int do_placement(struct exchange *exchange)
 {
-	exchange->message.placement = placement;
+	exchange->message.placement = exchange->server->placer->placement;
 	return 0;
 }
 
 static int do_pin(struct exchange *exchange)
 {
-	int cpu = pins_take(&exchange->client->pins, &placement, &exchange->message.cpus,
-			    exchange->message.id - 1);
+	struct server *server = exchange->server;
+	int cpu =
+		pins_take(&server->pin_totals, &exchange->client->pins, &server->placer->placement,
+			  &exchange->message.cpus, exchange->message.id - 1);
 
-	stat_add(acceld.stack.stats, threads_pinned, cpu >= 0);
+	stat_add(server->stack->stats, threads_pinned, cpu >= 0);
 	return cpu;
 }
 
 static int do_unpin(struct exchange *exchange)
 {
-	uint64_t gone = pins_return(&exchange->client->pins, exchange->message.id);
+	struct server *server = exchange->server;
+	uint64_t gone =
+		pins_return(&server->pin_totals, &exchange->client->pins, exchange->message.id);
 
-	stat_add(acceld.stack.stats, threads_pinned, -gone);
+	stat_add(server->stack->stats, threads_pinned, -gone);
 	return 0;
 }
 
 static bool may_handle_faults(const struct client *client)
 {
-	const struct options *options = &acceld.options;
+	const struct policy *policy = client->server->policy;
 
 	/* The user is whoever made the connection, and an attached one outlives setuid. */
 	if (client->registration)
 		return false;
-	for (uint32_t i = 0; i < options->userfaultfd_user_count; i++) {
-		if (options->userfaultfd_users[i] == client->user)
+	for (uint32_t i = 0; i < policy->userfaultfd_user_count; i++) {
+		if (policy->userfaultfd_users[i] == client->user)
 			return true;
 	}
 	return false;
@@ -253,12 +267,14 @@ static bool may_handle_faults(const struct client *client)
 
 static int do_userfaultfd(struct exchange *exchange)
 {
+	struct server *server = exchange->server;
+
 	if (!may_handle_faults(exchange->client)) {
-		stat_add(acceld.stack.stats, userfaultfd_refused, 1);
+		stat_add(server->stack->stats, userfaultfd_refused, 1);
 		return -EPERM;
 	}
-	stat_add(acceld.stack.stats, userfaultfd_granted, 1);
-	exchange->reply_fds = (struct fd_list){ 1, { acceld.fault_device } };
+	stat_add(server->stack->stats, userfaultfd_granted, 1);
+	exchange->reply_fds = (struct fd_list){ 1, { server->fault_device } };
 	return 0;
 }
 
@@ -298,13 +314,14 @@ static const struct handler {
 /* A client that does not read its replies is not waited for. */
 static bool reply(struct exchange *exchange, int result)
 {
+	struct server *server = exchange->server;
 	struct control_message *message = &exchange->message;
 	struct iovec parts[] = { { message, CONTROL_HEADER_BYTES }, exchange->list };
 	ssize_t sent;
 
 	/* Its own end of a connection must be able to start the moment that it knows of it. */
-	if (acceld.stack.fast_path_needed)
-		supervisor_wake_fast_path();
+	if (server->stack->fast_path_needed)
+		supervisor_wake_fast_path(server->supervisor);
 	message->version = PROTOCOL_VERSION;
 	message->result = min_of(result, 0);
 	message->id = (uint32_t)max_of(result, 0);
@@ -338,6 +355,7 @@ static bool has_right_length(const struct control_message *request, size_t size)
 /* Returns false when the client has broken the protocol. */
 static bool handle(struct exchange *exchange, ssize_t length)
 {
+	struct server *server = exchange->server;
 	const struct control_message *message = &exchange->message;
 	const struct handler *handler =
 		message->op < CONTROL_OPS ? &handlers[message->op] : handlers;
@@ -353,19 +371,19 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		return false;
 	exchange->client->on_trial = false;
 	if (exchange->program)
-		stack_serve_program(&acceld.stack, exchange->program);
+		stack_serve_program(server->stack, exchange->program);
 	/* The socket is also missing when we have no descriptor left to receive it in. */
 	if (handler->with_socket && exchange->received.count != 1) {
-		program_count(&acceld.stack, exchange->program, kernel_at_limit, 1);
+		program_count(server->stack, exchange->program, kernel_at_limit, 1);
 		result = CONTROL_USE_KERNEL;
-	} else if (handler->opens && acceld.stack.departing) {
-		program_count(&acceld.stack, exchange->program, kernel_stopping,
+	} else if (handler->opens && server->stack->departing) {
+		program_count(server->stack, exchange->program, kernel_stopping,
 			      exchange->program != NULL);
 		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
 	} else if (handler->opens && !exchange->program &&
-		   !sockets_in_our_namespace(exchange->client->watch.fd)) {
+		   !netns_has_socket(server->netdev->netns, exchange->client->watch.fd)) {
 		/* Our end of a connection is made in the namespace of the other. */
-		stat_add(acceld.stack.stats, kernel_other_namespace, 1);
+		stat_add(server->stack->stats, kernel_other_namespace, 1);
 		result = CONTROL_OTHER_NAMESPACE;
 	} else {
 		result = handler->run(exchange);
@@ -377,7 +395,9 @@ static bool handle(struct exchange *exchange, ssize_t length)
 
 bool requests_serve(struct client *client)
 {
-	struct exchange exchange = { .client = client,
+	struct server *server = client->server;
+	struct exchange exchange = { .server = server,
+				     .client = client,
 				     .sender = server_sender_of(client),
 				     .close_afterwards = -1 };
 	bool admitted = disposal_admits(exchange.sender, client->registration && !client->suspect);
@@ -387,14 +407,14 @@ bool requests_serve(struct client *client)
 	bool keep = length == -EAGAIN;
 
 	if (length == -ETOOMANYREFS && !admitted)
-		disposal_note_refusal(exchange.sender);
+		disposal_note_refusal(server->stack, exchange.sender);
 	else if (length == -ETOOMANYREFS)
-		stat_add(acceld.stack.stats, control_errors, 1);
+		stat_add(server->stack->stats, control_errors, 1);
 	if (client->registration)
 		exchange.program = &client->registration->program;
 	if (length > 0 && !client->reaped) {
 		keep = handle(&exchange, length);
-		stat_add(acceld.stack.stats, control_errors, !keep);
+		stat_add(server->stack->stats, control_errors, !keep);
 	}
 	close_received(&exchange);
 	if (exchange.close_afterwards >= 0)

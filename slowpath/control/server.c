@@ -2,43 +2,38 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/control/captures.h"
 #include "slowpath/control/disposal.h"
 #include "slowpath/control/intake.h"
 #include "slowpath/control/requests.h"
-#include "slowpath/daemon.h"
-#include "slowpath/policy/fd_quota.h"
+#include "slowpath/util/sockets.h"
 
 /* A flood of connections must not keep the next program waiting in the backlog. */
 #define ACCEPTS_PER_ROUND 256
-
-static struct watch listening = { .fd = -1 };
-
-/* Anyone may connect to this one, so only a few may be kept waiting for. */
-static struct watch rejoining = { .fd = -1 };
-static struct client *strangers[64];
 
 static void on_request(struct watch *watch);
 
 void server_stop_waiting_for(struct client *client)
 {
-	for (size_t i = 0; client->may_only_rejoin && i < ARRAY_SIZE(strangers); i++) {
-		if (strangers[i] == client)
-			strangers[i] = NULL;
+	struct server *server = client->server;
+
+	for (size_t i = 0; client->may_only_rejoin && i < MAX_STRANGERS; i++) {
+		if (server->strangers[i] == client)
+			server->strangers[i] = NULL;
 	}
 	client->may_only_rejoin = false;
 }
 
 static void wait_for_stranger(struct client *client)
 {
-	static size_t hand;
-	struct client **place = &strangers[hand++ % ARRAY_SIZE(strangers)];
+	struct server *server = client->server;
+	struct client **place = &server->strangers[server->strangers_seen++ % MAX_STRANGERS];
 
 	/* Its own handler drops it. */
 	if (*place)
@@ -52,9 +47,9 @@ uid_t server_sender_of(const struct client *client)
 	return client->may_only_rejoin ? STRANGERS : client->user;
 }
 
-static struct client *new_client(int fd, struct ucred peer, uid_t sender)
+static struct client *new_client(struct server *server, int fd, struct ucred peer, uid_t sender)
 {
-	bool allowed = fd_quota_allows(FD_QUOTA_CONNECTION, peer.uid, peer.pid);
+	bool allowed = fd_quota_allows(server->fd_quota, FD_QUOTA_CONNECTION, peer.uid, peer.pid);
 	struct client *client = allowed ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client || !loop_add(&client->watch, fd, on_request)) {
@@ -62,7 +57,8 @@ static struct client *new_client(int fd, struct ucred peer, uid_t sender)
 		intake_close(fd, sender);
 		return NULL;
 	}
-	fd_quota_charge(fd, FD_QUOTA_CONNECTION, peer.uid, peer.pid);
+	fd_quota_charge(server->fd_quota, fd, FD_QUOTA_CONNECTION, peer.uid, peer.pid);
+	client->server = server;
 	client->pid = peer.pid;
 	client->user = peer.uid;
 	return client;
@@ -76,8 +72,8 @@ static void ask_for_sender(int fd, bool on)
 struct client *server_add_child(const struct client *parent, int fd)
 {
 	/* It counts as the parent's until the child has spoken. */
-	struct client *child =
-		new_client(fd, (struct ucred){ parent->pid, parent->user }, parent->user);
+	struct client *child = new_client(
+		parent->server, fd, (struct ucred){ parent->pid, parent->user }, parent->user);
 
 	if (child) {
 		child->pid = 0;
@@ -103,7 +99,8 @@ static void learn_pid(struct client *client)
 	memcpy(&sender, space.bytes + CMSG_LEN(0), sizeof(sender));
 	client->pid = sender.pid;
 	client->awaits_pid = false;
-	fd_quota_charge(client->watch.fd, FD_QUOTA_CONNECTION, client->user, client->pid);
+	fd_quota_charge(client->server->fd_quota, client->watch.fd, FD_QUOTA_CONNECTION,
+			client->user, client->pid);
 	if (client->registration)
 		registry_note_pid(client);
 	ask_for_sender(client->watch.fd, false);
@@ -117,7 +114,7 @@ void server_drop(struct client *client)
 	server_stop_waiting_for(client);
 	if (client->registration)
 		registry_detach(client);
-	fd_quota_release(client->watch.fd);
+	fd_quota_release(client->server->fd_quota, client->watch.fd);
 	intake_close(loop_forget(&client->watch), sender);
 	free(client);
 }
@@ -132,7 +129,7 @@ static void on_request(struct watch *watch)
 		server_drop(client);
 }
 
-static bool admit(struct watch *watch, bool refuse)
+static bool admit(struct server *server, struct watch *watch, bool refuse)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
 	struct ucred peer = { 0, (uid_t)-1, (gid_t)-1 };
@@ -143,43 +140,53 @@ static bool admit(struct watch *watch, bool refuse)
 	if (fd < 0)
 		return false;
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-	sender = watch == &rejoining ? STRANGERS : peer.uid;
+	sender = watch == &server->rejoining ? STRANGERS : peer.uid;
 	if (refuse) {
 		intake_close(fd, sender);
 		return true;
 	}
-	client = new_client(fd, peer, sender);
-	if (client && watch == &rejoining)
+	client = new_client(server, fd, peer, sender);
+	if (client && watch == &server->rejoining)
 		wait_for_stranger(client);
 	return true;
 }
 
-static void on_connection(struct watch *watch)
+static void accept_clients(struct server *server, struct watch *watch)
 {
-	bool strange = watch == &rejoining;
+	bool strange = watch == &server->rejoining;
 	int accepted = 0;
 
 	errno = 0;
 	while (accepted < (strange ? 1 : ACCEPTS_PER_ROUND) && disposal_has_room(strange) &&
-	       admit(watch, false))
+	       admit(server, watch, false))
 		accepted++;
 	if (!accepted && (errno == EMFILE || errno == ENFILE)) {
 		/* Refuses at once, where the program would otherwise wait and we would spin. */
 		intake_free_spare();
-		admit(watch, true);
+		admit(server, watch, true);
 		intake_keep_spare();
-		stat_add(acceld.stack.stats, control_errors, 1);
+		stat_add(server->stack->stats, control_errors, 1);
 	}
 }
 
-uint64_t server_serve(uint64_t now)
+static void on_connection(struct watch *watch)
+{
+	accept_clients(container_of(watch, struct server, listening), watch);
+}
+
+static void on_stranger(struct watch *watch)
+{
+	accept_clients(container_of(watch, struct server, rejoining), watch);
+}
+
+uint64_t server_serve(struct server *server, uint64_t now)
 {
 	uint64_t due = disposal_serve(now);
 	bool can_refuse = intake_keep_spare();
 
 	/* Even to refuse a connection we must accept it, with whatever it has queued. */
-	loop_pause(&listening, !can_refuse || !disposal_has_room(false));
-	loop_pause(&rejoining, !can_refuse || !disposal_has_room(true));
+	loop_pause(&server->listening, !can_refuse || !disposal_has_room(false));
+	loop_pause(&server->rejoining, !can_refuse || !disposal_has_room(true));
 	return due;
 }
 
@@ -197,13 +204,21 @@ static int bind_privately(int fd, const struct sockaddr_un *address)
 	return result;
 }
 
-bool server_open(void)
+void server_init(struct server *server)
+{
+	server->listening.fd = server->rejoining.fd = server->fault_device = -1;
+	server->next_rejoin_look = server->trimmer.next_pass = NEVER;
+	registry_init(&server->registry);
+}
+
+bool server_open(struct server *server, const char *path, gid_t group)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	const char *path = acceld.options.socket;
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	memcpy(address.sun_path, path, sizeof(address.sun_path));
+	server->path = path;
+	sockets_read_port_range(server);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
 	remove_stale_socket(&address);
 	if (fd < 0 || bind_privately(fd, &address))
 		return fail("cannot use the control socket %s: %s; %s", path, strerror(errno),
@@ -212,31 +227,31 @@ bool server_open(void)
 			    : errno == EACCES
 				    ? "run acceld as root, or choose another with --socket"
 				    : "choose a path in a writable directory with --socket");
-	listening.fd = fd;
-	if (lchown(path, (uid_t)-1, acceld.options.group) && !geteuid())
+	server->listening.fd = fd;
+	if (lchown(path, (uid_t)-1, group) && !geteuid())
 		return fail("cannot give %s to its group: %s; give acceld CAP_CHOWN", path,
 			    strerror(errno));
 	intake_keep_spare();
 	return true;
 }
 
-bool server_listen(void)
+bool server_listen(struct server *server)
 {
-	int fd = listening.fd;
+	int fd = server->listening.fd;
 
-	return (!listen(fd, SOMAXCONN) && loop_add(&listening, fd, on_connection)) ||
-	       fail("cannot listen on %s: %s; check acceld's limits", acceld.options.socket,
+	return (!listen(fd, SOMAXCONN) && loop_add(&server->listening, fd, on_connection)) ||
+	       fail("cannot listen on %s: %s; check acceld's limits", server->path,
 		    strerror(errno));
 }
 
-void server_open_to_rejoin(void)
+void server_open_to_rejoin(struct server *server)
 {
 	struct sockaddr_un address;
-	socklen_t size = rejoin_address(&address, acceld.options.socket);
+	socklen_t size = rejoin_address(&address, server->path);
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (!bind(fd, (struct sockaddr *)&address, size) && !listen(fd, SOMAXCONN) &&
-	    loop_add(&rejoining, fd, on_connection))
+	    loop_add(&server->rejoining, fd, on_stranger))
 		return;
 	log_line("cannot listen on @%s: %s; programs that cannot reach the control socket will not "
 		 "rejoin",
@@ -244,8 +259,8 @@ void server_open_to_rejoin(void)
 	close(fd);
 }
 
-void server_close(void)
+void server_close(struct server *server)
 {
-	if (listening.fd >= 0)
-		unlink(acceld.options.socket);
+	if (server->listening.fd >= 0)
+		unlink(server->path);
 }

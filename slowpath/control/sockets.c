@@ -10,10 +10,6 @@
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
-#include "slowpath/daemon.h"
-#include "slowpath/net/diag.h"
-#include "slowpath/net/routes.h"
-#include "slowpath/policy/fd_quota.h"
 
 #define KERNEL_STATE_CLOSE 7
 #define KERNEL_STATE_LISTEN 10
@@ -27,13 +23,10 @@ struct shown_socket {
 	struct tcp_info info;
 };
 
-static uint64_t own_namespace;
-static uint32_t port_limit;
-
 /* The rest is for programs, their doorbells and hand-back. */
-static uint32_t port_descriptors(void)
+static uint32_t port_descriptors(const struct server *server)
 {
-	return acceld.descriptor_limit / 8 * 7;
+	return server->fd_quota->descriptor_limit / 8 * 7;
 }
 
 static bool get_option(int fd, int level, int name, void *value, socklen_t size)
@@ -59,15 +52,8 @@ static bool read_name(int fd, struct shown_socket *shown)
 	return true;
 }
 
-bool sockets_in_our_namespace(int fd)
-{
-	uint64_t namespace = 0;
-
-	return get_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &namespace, sizeof(namespace)) &&
-	       namespace == own_namespace;
-}
-
-static bool inspect(struct program *program, int fd, uint8_t state, struct shown_socket *shown)
+static bool inspect(struct server *server, struct program *program, int fd, uint8_t state,
+		    struct shown_socket *shown)
 {
 	shown->family = int_option(fd, SOL_SOCKET, SO_DOMAIN);
 	shown->device = int_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX);
@@ -76,20 +62,21 @@ static bool inspect(struct program *program, int fd, uint8_t state, struct shown
 	if ((shown->family == AF_INET || shown->family == AF_INET6) &&
 	    int_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
 	    get_option(fd, IPPROTO_TCP, TCP_INFO, &shown->info, sizeof(shown->info)) &&
-	    shown->info.tcpi_state == state && sockets_in_our_namespace(fd) &&
-	    (!shown->device || shown->device == routes_port_index()) && read_name(fd, shown))
+	    shown->info.tcpi_state == state && netns_has_socket(server->netdev->netns, fd) &&
+	    (!shown->device || shown->device == server->netdev->link.index) && read_name(fd, shown))
 		return true;
-	program_count(&acceld.stack, program, kernel_unsuitable, 1);
+	program_count(server->stack, program, kernel_unsuitable, 1);
 	return false;
 }
 
-int sockets_listen(struct program *program, const struct control_message *request, int fd)
+int sockets_listen(struct server *server, struct program *program,
+		   const struct control_message *request, int fd)
 {
 	struct shown_socket shown;
 	struct listen_key key;
 	struct stat status;
 
-	if (!inspect(program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
+	if (!inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
 	    !get_option(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
 	key = (struct listen_key){ shown.address,
@@ -101,9 +88,9 @@ int sockets_listen(struct program *program, const struct control_message *reques
 		key.cookie = shown.cookie;
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
 	if (request->id)
-		return stack_listen_again(&acceld.stack, program, request->id, &key,
+		return stack_listen_again(server->stack, program, request->id, &key,
 					  shown.info.tcpi_sacked);
-	return stack_listen(&acceld.stack, program, &key, shown.info.tcpi_sacked, shown.cookie,
+	return stack_listen(server->stack, program, &key, shown.info.tcpi_sacked, shown.cookie,
 			    &request->open.settings);
 }
 
@@ -124,44 +111,43 @@ static bool may_see_repair(const struct client *client, int fd)
 
 int sockets_hand_back(struct client *client, const struct control_message *request, int fd)
 {
+	struct server *server = client->server;
 	struct program *program = &client->registration->program;
 	struct shown_socket shown;
 
-	if (!inspect(program, fd, KERNEL_STATE_CLOSE, &shown))
+	if (!inspect(server, program, fd, KERNEL_STATE_CLOSE, &shown))
 		return -EINVAL;
 	if (!may_see_repair(client, fd))
 		fd = -1;
-	if (fd < 0 && !fd_quota_allows(FD_QUOTA_SOCKET, program->user, 0))
+	if (fd < 0 && !fd_quota_allows(server->fd_quota, FD_QUOTA_SOCKET, program->user, 0))
 		return -EMFILE;
-	return stack_hand_back(&acceld.stack, program, request->id, fd, request->reason);
+	return stack_hand_back(server->stack, program, request->id, fd, request->reason);
 }
 
 /* The kernel's own connections cannot use a port that is bound, so a quarter is left to them. */
-static void read_port_range(void)
+void sockets_read_port_range(struct server *server)
 {
-	uint32_t low = 32768, high = 60999;
-
-	read_sysctl("net/ipv4/ip_local_port_range", &low, &high);
-	port_limit = (high - low + 1) / 4 * 3;
-	acceld.stack.ports.round = min_of(port_limit, acceld.descriptor_limit) / 4;
+	server->port_limit = count_ephemeral_ports() / 4 * 3;
+	server->stack->ports.round =
+		min_of(server->port_limit, server->fd_quota->descriptor_limit) / 4;
 }
 
-static bool may_take_port(void)
+static bool may_take_port(struct server *server)
 {
-	if (stat_get(acceld.stack.stats, ports_reserved) >= port_limit)
-		read_port_range();
-	return stat_get(acceld.stack.stats, ports_reserved) < port_limit;
+	if (stat_get(server->stack->stats, ports_reserved) >= server->port_limit)
+		sockets_read_port_range(server);
+	return stat_get(server->stack->stats, ports_reserved) < server->port_limit;
 }
 
-/* Beyond a round of placeholder sockets, TIME_WAIT goes early. */
-static bool may_keep_placeholder(void)
+/* When placeholder sockets hold a quarter of the port budget, the oldest TIME_WAIT ends early. */
+static bool may_keep_placeholder(struct server *server)
 {
-	struct stats *stats = acceld.stack.stats;
+	struct stats *stats = server->stack->stats;
 
 	if (stat_get(stats, ports_reserved) - stat_get(stats, ports_shared) >=
-	    acceld.stack.ports.round)
-		stack_shed_port(&acceld.stack);
-	return stat_get(stats, ports_reserved) < port_descriptors();
+	    server->stack->ports.round)
+		stack_shed_port(server->stack);
+	return stat_get(stats, ports_reserved) < port_descriptors(server);
 }
 
 static bool bind_some_port(int fd, struct shown_socket *shown)
@@ -175,12 +161,12 @@ static bool bind_some_port(int fd, struct shown_socket *shown)
 	return !bind(fd, &name.any, size) && read_name(fd, shown) && shown->port;
 }
 
-int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
+int sockets_reserve_port(struct server *server, uint16_t *port)
 {
 	struct shown_socket any = { .family = AF_INET6 };
 	int fd;
 
-	if (!may_take_port())
+	if (!may_take_port(server))
 		return -1;
 	fd = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (fd >= 0) {
@@ -190,7 +176,7 @@ int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
 		fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	}
 	/* All the numbers below a new one are in use. */
-	if (fd >= 0 && ((uint32_t)fd >= port_descriptors() || !bind_some_port(fd, &any))) {
+	if (fd >= 0 && ((uint32_t)fd >= port_descriptors(server) || !bind_some_port(fd, &any))) {
 		close(fd);
 		fd = -1;
 	}
@@ -199,14 +185,15 @@ int sockets_reserve_port(struct stack *stack UNUSED, uint16_t *port)
 }
 
 /* One whose connection has failed or been dissolved still tells its port, but no longer has it. */
-static bool secure_port(int fd, struct shown_socket *shown, struct tuple *tuple, bool *chosen)
+static bool secure_port(struct netdev *netdev, int fd, struct shown_socket *shown,
+			struct tuple *tuple, bool *chosen)
 {
 	*chosen = !bind_some_port(fd, shown);
 	if (*chosen && (errno != EINVAL || !shown->port))
 		return false;
 	tuple->local_port = shown->port;
 	/* With SO_REUSEADDR it can share the port of a connection that is the kernel's. */
-	return !*chosen || !diag_has_connection(tuple);
+	return !*chosen || !diag_has_connection(&netdev->netns->diag, netdev->link.index, tuple);
 }
 
 /* A socket loses a port that the kernel chose for it only as it goes back to being closed. */
@@ -216,15 +203,16 @@ static bool unbind(int fd)
 }
 
 /* acceld keeps the placeholder socket open until the port is no longer needed. */
-static int connect_on_own_port(struct program *program, struct opening *opening,
-			       struct shown_socket *shown, int *fd)
+static int connect_on_own_port(struct server *server, struct program *program,
+			       struct opening *opening, struct shown_socket *shown, int *fd)
 {
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = server->stack;
 	bool chosen;
 	int result;
 
-	if (!fd_quota_allows(FD_QUOTA_SOCKET, program->user, 0) || !may_keep_placeholder() ||
-	    !secure_port(*fd, shown, &opening->tuple, &chosen)) {
+	if (!fd_quota_allows(server->fd_quota, FD_QUOTA_SOCKET, program->user, 0) ||
+	    !may_keep_placeholder(server) ||
+	    !secure_port(server->netdev, *fd, shown, &opening->tuple, &chosen)) {
 		program_count(stack, program, kernel_no_ports, 1);
 		return CONTROL_USE_KERNEL;
 	}
@@ -234,11 +222,11 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
 	    unbind(*fd))
 		return stack_connect_shared(stack, program, opening);
 	/* Beforehand, since a connection that goes straight to the kernel closes it. */
-	fd_quota_charge(*fd, FD_QUOTA_SOCKET, program->user, 0);
+	fd_quota_charge(server->fd_quota, *fd, FD_QUOTA_SOCKET, program->user, 0);
 	result = stack_connect(stack, program, &opening->tuple, &opening->route, &opening->settings,
 			       *fd);
 	if (result <= 0) {
-		fd_quota_release(*fd);
+		fd_quota_release(server->fd_quota, *fd);
 		return result;
 	}
 	stack_set_origin(program, (uint32_t)result, &opening->origin);
@@ -250,25 +238,27 @@ static int connect_on_own_port(struct program *program, struct opening *opening,
  * While ports are plentiful the placeholder socket gets one to itself. Then its options decide who
  * else may bind that port, and any hand-back can use it.
  */
-static bool wants_own_port(const struct shown_socket *shown, uint32_t spares)
+static bool wants_own_port(const struct server *server, const struct shown_socket *shown,
+			   uint32_t spares)
 {
 	return shown->port || shown->device ||
 	       (!spares &&
-		stat_get(acceld.stack.stats, ports_reserved) <= acceld.stack.ports.round / 4);
+		stat_get(server->stack->stats, ports_reserved) <= server->stack->ports.round / 4);
 }
 
 int sockets_connect(struct client *client, struct control_message *message, int *fd)
 {
+	struct server *server = client->server;
 	struct program *program = &client->registration->program;
 	struct opening opening = { .settings = message->open.settings };
 	uint32_t wanted = min_of((uint32_t)message->open.spares, MAX_SPARES);
 	struct spares *spares = &message->spares;
-	struct stack *stack = &acceld.stack;
+	struct stack *stack = server->stack;
 	struct shown_socket shown;
 	struct stat status;
 	int result;
 
-	if (!inspect(program, *fd, KERNEL_STATE_CLOSE, &shown))
+	if (!inspect(server, program, *fd, KERNEL_STATE_CLOSE, &shown))
 		return CONTROL_USE_KERNEL;
 	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
 					message->open.port };
@@ -277,7 +267,7 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	if (address_is_v4(&opening.tuple.remote) ? shown.v6_only : shown.family == AF_INET)
 		return CONTROL_USE_KERNEL;
 	/* The program may have added the address that it now uses. */
-	routes_catch_up();
+	routes_catch_up(server->netdev);
 	if (stack_plan_connect(stack, program, &opening.tuple, &opening.route) ||
 	    (shown.device && opening.route.kind != ROUTE_NETDEV) ||
 	    !stack_may_connect(stack, program, &opening.tuple, &opening.route) ||
@@ -288,25 +278,12 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	if (fstat(*fd, &status))
 		return CONTROL_USE_KERNEL;
 	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device };
-	if (wants_own_port(&shown, wanted))
-		return connect_on_own_port(program, &opening, &shown, fd);
+	if (wants_own_port(server, &shown, wanted))
+		return connect_on_own_port(server, program, &opening, &shown, fd);
 	result = stack_connect_shared(stack, program, &opening);
 	while (result > 0 && spares->count < wanted &&
 	       stack_make_spare(stack, program, client->slot, &opening,
 				&spares->list[spares->count]))
 		spares->count++;
 	return result;
-}
-
-bool sockets_init(void)
-{
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool known =
-		get_option(fd, SOL_SOCKET, SO_NETNS_COOKIE, &own_namespace, sizeof(own_namespace));
-
-	if (fd >= 0)
-		close(fd);
-	read_port_range();
-	diag_init();
-	return known;
 }

@@ -4,7 +4,17 @@
 
 #include "common/base/base.h"
 
+struct server;
+
+struct trimmer {
+	uint64_t next_pass;	   /* or NEVER */
+	uint64_t most_connections; /* since the heap was last trimmed */
+	uint32_t heap_trims_due;   /* bit n is for the pass n after this one */
+	bool has_spare_pages;	   /* a later pass may find something to free */
+	bool is_releasing;	   /* what the last pass found cold is not all freed yet */
+};
+
 /* Does what is due. Returns when to call it again. */
-uint64_t trimmer_serve(uint64_t now);
+uint64_t trimmer_serve(struct server *server, uint64_t now);
 
 #endif

@@ -7,8 +7,6 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/policy/firewall.h"
-#include "slowpath/util/nfnetlink.h"
 
 /*
  * Nothing says whether the rules track this connection. If they do, its first packet gives the
@@ -16,9 +14,10 @@
  */
 #define UNCONFIRMED_SECONDS 10
 
-static struct nlmsghdr *begin(uint8_t type, uint16_t flags, const struct tuple *tuple)
+static struct nlmsghdr *begin(struct nfnetlink *netfilter, uint8_t type, uint16_t flags,
+			      const struct tuple *tuple)
 {
-	return nfnetlink_begin(NFNL_SUBSYS_CTNETLINK, type, NLM_F_ACK | flags,
+	return nfnetlink_begin(netfilter, NFNL_SUBSYS_CTNETLINK, type, NLM_F_ACK | flags,
 			       address_is_v4(&tuple->local) ? AF_INET : AF_INET6);
 }
 
@@ -59,70 +58,69 @@ static void put_tcp_state(struct nlmsghdr *request)
 	mnl_attr_nest_end(request, protocol);
 }
 
-static int create_with(const struct tuple *original, uint32_t status)
+static int create_with(struct nfnetlink *netfilter, const struct tuple *original, uint32_t status)
 {
 	const struct tuple reply = tuple_reversed(original);
-	struct nlmsghdr *request = begin(IPCTNL_MSG_CT_NEW, NLM_F_CREATE | NLM_F_EXCL, original);
+	struct nlmsghdr *request =
+		begin(netfilter, IPCTNL_MSG_CT_NEW, NLM_F_CREATE | NLM_F_EXCL, original);
 
 	put_tuple(request, CTA_TUPLE_ORIG, original);
 	put_tuple(request, CTA_TUPLE_REPLY, &reply);
 	mnl_attr_put_u32(request, CTA_STATUS, htonl(status | IPS_SEEN_REPLY | IPS_ASSURED));
 	mnl_attr_put_u32(request, CTA_TIMEOUT, htonl(UNCONFIRMED_SECONDS));
 	put_tcp_state(request);
-	return nfnetlink_ask(request, NULL, NULL);
+	return nfnetlink_ask(netfilter, request, NULL, NULL);
 }
 
 /* A request may not change IPS_CONFIRMED, and kernels differ in whether a new entry has it. */
-static int create(const struct tuple *original)
+static int create(struct nfnetlink *netfilter, const struct tuple *original)
 {
-	int result = create_with(original, IPS_CONFIRMED);
+	int result = create_with(netfilter, original, IPS_CONFIRMED);
 
-	return result == -EBUSY ? create_with(original, 0) : result;
+	return result == -EBUSY ? create_with(netfilter, original, 0) : result;
 }
 
-static void remove_entry(const struct tuple *tuple)
+static void remove_entry(struct nfnetlink *netfilter, const struct tuple *tuple)
 {
-	struct nlmsghdr *request = begin(IPCTNL_MSG_CT_DELETE, 0, tuple);
+	struct nlmsghdr *request = begin(netfilter, IPCTNL_MSG_CT_DELETE, 0, tuple);
 
 	put_tuple(request, CTA_TUPLE_ORIG, tuple);
-	nfnetlink_ask(request, NULL, NULL);
+	nfnetlink_ask(netfilter, request, NULL, NULL);
 }
 
-static void explain_failure(int error)
+static void explain_failure(struct netns *netns, int error)
 {
-	static int last;
-
-	if (error != last)
+	if (error != netns->conntrack_error)
 		log_line("cannot tell connection tracking of a connection that is handed back: %s; "
 			 "%s, or a stateful firewall may stall it",
 			 strerror(error),
 			 error == ENOMEM  ? "raise net.netfilter.nf_conntrack_max"
 			 : error == EPERM ? "give acceld CAP_NET_ADMIN"
 					  : "load the module nf_conntrack_netlink");
-	last = error;
+	netns->conntrack_error = error;
 }
 
-bool conntrack_introduce(struct stack *stack, const struct snapshot *end)
+bool conntrack_introduce(struct netns *netns, struct stack *stack, const struct snapshot *end)
 {
 	const struct tuple reverse = tuple_reversed(&end->tuple);
 	const struct tuple *original = end->origin.outgoing ? &end->tuple : &reverse;
 	int result;
 
 	/* Only rules turn tracking on. An entry does not, but asking would load the module. */
-	if (firewall_now() == FILTERS_NONE ||
+	if (firewall_now(&netns->firewall) == FILTERS_NONE ||
 	    access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
 		return false;
-	result = create(original);
+	result = create(&netns->netfilter, original);
 	/* An earlier connection of the kernel's had these ports. Its state does not fit this one.
 	 */
 	if (result == -EEXIST) {
-		remove_entry(&end->tuple);
-		remove_entry(&reverse);
-		result = create(original);
+		remove_entry(&netns->netfilter, &end->tuple);
+		remove_entry(&netns->netfilter, &reverse);
+		result = create(&netns->netfilter, original);
 	}
 	stat_add(stack->stats, tracking_entries, !result);
 	stat_add(stack->stats, tracking_failures, result != 0);
 	if (result)
-		explain_failure(-result);
+		explain_failure(netns, -result);
 	return !result;
 }

@@ -2,12 +2,12 @@
 #ifndef ACCEL_CONNTRACK_H
 #define ACCEL_CONNTRACK_H
 
-#include "slowpath/tcp/stack.h"
+#include "slowpath/net/netns.h"
 
 /*
  * Returns whether it has made an entry. That lapses in a few seconds unless a packet confirms it,
  * so the caller sends one. For a connection inside this host, one end stands for both.
  */
-bool conntrack_introduce(struct stack *stack, const struct snapshot *end);
+bool conntrack_introduce(struct netns *netns, struct stack *stack, const struct snapshot *end);
 
 #endif

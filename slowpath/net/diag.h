@@ -6,21 +6,38 @@
 #define ACCEL_DIAG_H
 
 #include "slowpath/tcp/stack.h"
+#include "slowpath/util/netlink.h"
 
-/* Warns if the kernel cannot tell. The shown sockets are then all that we go by. */
-void diag_init(void);
+#define DIAG_VERDICTS 64u
+
+struct diag {
+	struct netlink netlink; /* its socket is NULL if the kernel cannot answer */
+	/* A cache of the answers of diag_kernel_agrees(). */
+	struct diag_verdict {
+		struct listen_key key;
+		struct address address;
+		int ifindex;
+		uint64_t until;
+		bool agrees, has_other;
+	} verdicts[DIAG_VERDICTS];
+};
+
+/* Warns if the kernel cannot answer. acceld then goes only by the sockets that it is shown. */
+void diag_open(struct diag *diag);
+
+/* Below, @ifindex is the device by which segments arrive, unless their address is loopback's. */
 
 /* Whether a kernel socket, other than one in TIME_WAIT, is connected with @tuple. */
-bool diag_has_connection(const struct tuple *tuple);
+bool diag_has_connection(struct diag *diag, int ifindex, const struct tuple *tuple);
 
 /*
  * Removes the kernel's TIME_WAIT entry for @tuple. Returns false if there is none, or if the kernel
  * was built without CONFIG_INET_DIAG_DESTROY.
  */
-bool diag_end_time_wait(const struct tuple *tuple);
+bool diag_end_time_wait(struct diag *diag, int ifindex, const struct tuple *tuple);
 
 /* For struct stack_io. */
-bool diag_kernel_agrees(struct stack *stack, const struct listen_key *key,
-			const struct address *address);
+bool diag_kernel_agrees(struct diag *diag, int ifindex, struct stack *stack,
+			const struct listen_key *key, const struct address *address);
 
 #endif

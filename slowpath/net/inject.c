@@ -6,33 +6,30 @@
 
 #include "common/base/log.h"
 #include "slowpath/net/tap.h"
-#include "slowpath/util/netlink.h"
 
 /* Too small for IPv6, so the tap gets no address and no route. It does not limit what we write. */
 #define TAP_MTU 576
 
-static int tap;
-
-bool inject_open(int program)
+bool inject_open(struct netdev *netdev, int program)
 {
 	char name[IFNAMSIZ] = "accel-back%d";
 	struct link_info link;
 	LIBBPF_OPTS(bpf_tc_hook, hook, .attach_point = BPF_TC_INGRESS);
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = program);
 
-	tap = tap_attach(name, &link);
-	if (tap < 0)
+	netdev->xdp.inject_tap = tap_attach(&netdev->netns->rtnetlink, name, &link);
+	if (netdev->xdp.inject_tap < 0)
 		return false;
 	hook.ifindex = link.index;
 	link.mtu = TAP_MTU;
 	return (!bpf_tc_hook_create(&hook) && !bpf_tc_attach(&hook, &filter) &&
-		link_bring_up(&link)) ||
+		link_bring_up(&netdev->netns->rtnetlink, &link)) ||
 	       fail("cannot put a filter on the tap %s: %s; load the modules sch_ingress and "
 		    "cls_bpf",
 		    name, strerror(errno));
 }
 
-bool inject(const uint8_t *frame, uint32_t length)
+bool inject(struct netdev *netdev, const uint8_t *frame, uint32_t length)
 {
-	return write(tap, frame, length) > 0;
+	return write(netdev->xdp.inject_tap, frame, length) > 0;
 }

@@ -8,10 +8,10 @@
 #ifndef ACCEL_INJECT_H
 #define ACCEL_INJECT_H
 
-#include "common/base/base.h"
+#include "slowpath/net/netdev.h"
 
 /* @program is give_back of steer.bpf.c. Logs a failure. */
-bool inject_open(int program);
-bool inject(const uint8_t *frame, uint32_t length);
+bool inject_open(struct netdev *netdev, int program);
+bool inject(struct netdev *netdev, const uint8_t *frame, uint32_t length);
 
 #endif

@@ -6,9 +6,7 @@
 
 #include "common/base/log.h"
 #include "slowpath/net/conntrack.h"
-#include "slowpath/net/diag.h"
-#include "slowpath/policy/fd_quota.h"
-#include "slowpath/util/host.h"
+#include "slowpath/util/linger.h"
 
 /* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
 #define SEND_SLACK (256 * KIB)
@@ -93,16 +91,17 @@ static bool give_name(int fd, typeof(bind) *give, const struct address *address,
  * An earlier kernel connection may have left the tuple in TIME_WAIT. The kernel reuses such a tuple
  * only if that connection had timestamps, but the peer has long since opened this one on it.
  */
-static bool connect_to_peer(int fd, const struct tuple *tuple)
+static bool connect_to_peer(struct netdev *netdev, int fd, const struct tuple *tuple)
 {
 	if (give_name(fd, connect, &tuple->remote, tuple->remote_port))
 		return true;
-	return errno == EADDRNOTAVAIL && diag_end_time_wait(tuple) &&
+	return errno == EADDRNOTAVAIL &&
+	       diag_end_time_wait(&netdev->netns->diag, netdev->link.index, tuple) &&
 	       give_name(fd, connect, &tuple->remote, tuple->remote_port);
 }
 
 /* A placeholder socket may have been bound or connected meanwhile, so the outcome is checked. */
-static bool take_tuple(const struct snapshot *end)
+static bool take_tuple(struct netdev *netdev, const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
 	int fd = end->socket;
@@ -110,7 +109,7 @@ static bool take_tuple(const struct snapshot *end)
 	/* A placeholder socket that connected may have its port already. */
 	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
-	if (!connect_to_peer(fd, tuple))
+	if (!connect_to_peer(netdev, fd, tuple))
 		return false;
 	errno = EADDRNOTAVAIL;
 	return has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
@@ -182,14 +181,14 @@ static bool queue_unsent(const struct snapshot *end)
 	return set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_ON) && written;
 }
 
-static void make_socket(struct snapshot *end)
+static void make_socket(struct fd_quota *quota, struct snapshot *end)
 {
 	end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	if (end->socket < 0)
 		return;
 	if (end->origin.family == AF_INET6)
 		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
-	fd_quota_charge(end->socket, FD_QUOTA_SOCKET, end->origin.owner, 0);
+	fd_quota_charge(quota, end->socket, FD_QUOTA_SOCKET, end->origin.owner, 0);
 	if (end->origin.device)
 		set_int(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
 	/* Routing rules and the firewall go by the owner. Without CAP_CHOWN it stays ours. */
@@ -216,7 +215,7 @@ static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t
 }
 
 /* Leaves the socket in repair mode, where it sends nothing. */
-static bool restore(struct snapshot *end)
+static bool restore(struct netdev *netdev, struct snapshot *end)
 {
 	uint32_t queued = end->unsent.end - end->unacknowledged.start;
 	uint32_t unread = end->unread.end - end->unread.start;
@@ -235,7 +234,7 @@ static bool restore(struct snapshot *end)
 	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&
 	       set_tcp(fd, TCP_QUEUE_SEQ, end->unacknowledged.start) &&
 	       set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) &&
-	       set_tcp(fd, TCP_QUEUE_SEQ, end->unread.start) && take_tuple(end) &&
+	       set_tcp(fd, TCP_QUEUE_SEQ, end->unread.start) && take_tuple(netdev, end) &&
 	       restore_options(end) && restore_queues(end);
 }
 
@@ -265,7 +264,7 @@ static void put_options_back(int fd, struct placeholder_options options)
 	set_tcp(fd, TCP_NOTSENT_LOWAT, options.notsent_lowat);
 }
 
-static void abandon(const struct snapshot *end, bool made)
+static void abandon(struct fd_quota *quota, const struct snapshot *end, bool made)
 {
 	if (end->socket < 0)
 		return;
@@ -273,7 +272,7 @@ static void abandon(const struct snapshot *end, bool made)
 	repair_clear_error(end->socket);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 	if (made)
-		repair_close(NULL, end->socket);
+		repair_close(quota, end->socket);
 }
 
 static bool is_corked(int fd)
@@ -339,24 +338,23 @@ static const char *advice_for(int error)
 	return error == EPERM ? "; acceld needs CAP_NET_ADMIN" : "";
 }
 
-static void explain_failure(int error)
+static void explain_failure(struct netns *netns, int error)
 {
-	static int last;
-
-	if (error != last)
+	if (error != netns->repair_error)
 		log_line("cannot hand a connection back to the kernel: %s%s", strerror(error),
 			 advice_for(error));
-	last = error;
+	netns->repair_error = error;
 }
 
 /* Does all that can fail, and sends nothing. */
-static bool prepare(struct snapshot *ends, size_t count, const bool *made)
+static bool prepare(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
+		    size_t count, const bool *made)
 {
 	/* Two ends on one host must both be there before either could speak. */
 	for (size_t i = 0; i < count; i++) {
 		if (made[i])
-			make_socket(&ends[i]);
-		if (ends[i].socket < 0 || !restore(&ends[i]))
+			make_socket(quota, &ends[i]);
+		if (ends[i].socket < 0 || !restore(netdev, &ends[i]))
 			return false;
 	}
 	for (size_t i = 0; i < count; i++) {
@@ -367,8 +365,10 @@ static bool prepare(struct snapshot *ends, size_t count, const bool *made)
 	return true;
 }
 
-bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
+		    size_t count)
 {
+	struct stack *stack = netdev->stack;
 	const bool made[2] = { (ends[0].socket < 0), (count > 1 && ends[1].socket < 0) };
 	/* Only the first end can have a placeholder socket. */
 	struct placeholder_options options =
@@ -379,17 +379,17 @@ bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count)
 
 	for (size_t i = 0; i < count; i++)
 		ends[i].timestamp += (uint32_t)(lag / MILLISECOND);
-	if (!prepare(ends, count, made)) {
+	if (!prepare(netdev, quota, ends, count, made)) {
 		ends[0].lacked_memory = means_no_memory(errno);
-		explain_failure(errno);
+		explain_failure(netdev->netns, errno);
 		for (size_t i = 0; i < count; i++)
-			abandon(&ends[i], made[i]);
+			abandon(quota, &ends[i], made[i]);
 		if (!made[0])
 			put_options_back(ends[0].socket, options);
 		return false;
 	}
 	/* The entry needs a packet. Inside this host that is the probe of the last end to leave. */
-	if (conntrack_introduce(stack, &ends[0]) && ends[0].local)
+	if (conntrack_introduce(netdev->netns, stack, &ends[0]) && ends[0].local)
 		ends[count - 1].quiet = false;
 	for (size_t i = 0; i < count; i++)
 		leave_repair(&ends[i], made[i]);
@@ -417,8 +417,8 @@ void repair_reset_on_close(int socket)
 	set_linger(socket, true);
 }
 
-void repair_close(struct stack *stack UNUSED, int socket)
+void repair_close(struct fd_quota *quota, int socket)
 {
-	fd_quota_release(socket);
-	close_impatiently(socket);
+	fd_quota_release(quota, socket);
+	close_without_lingering(socket);
 }

@@ -5,13 +5,15 @@
 #ifndef ACCEL_REPAIR_H
 #define ACCEL_REPAIR_H
 
-#include "slowpath/tcp/stack.h"
+#include "slowpath/net/netdev.h"
+#include "slowpath/policy/fd_quota.h"
 
-/* These are members of struct stack_io. */
-bool repair_rebuild(struct stack *stack, struct snapshot *ends, size_t count);
+/* These serve struct stack_io. The sockets that are made here are charged to @quota. */
+bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
+		    size_t count);
 void repair_bind(int socket, const struct tuple *tuple);
 void repair_clear_error(int socket);
 void repair_reset_on_close(int socket);
-void repair_close(struct stack *stack, int socket);
+void repair_close(struct fd_quota *quota, int socket);
 
 #endif

@@ -4,36 +4,15 @@
 #include <linux/neighbour.h>
 
 #include "common/base/log.h"
-#include "slowpath/daemon.h"
-#include "slowpath/util/loop.h"
-#include "slowpath/util/netlink.h"
-
-#define CACHE_SLOTS 1024u
+#include "slowpath/net/netdev.h"
 
 /* The states in which an entry has an address, and those in which it needs no confirming. */
 #define NUD_SETTLED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
 #define NUD_USABLE (NUD_SETTLED | NUD_STALE)
 
-static struct cached_route {
-	bool valid;
-	struct address source, destination;
-	struct route route;
-} routes[CACHE_SLOTS];
-
-static struct cached_neighbour {
-	struct address address;
-	uint16_t state;
-	struct mac mac;
-} neighbours[CACHE_SLOTS];
-
-static const char *port_name;
-static struct link_info port;
-static struct mnl_socket *events;
-static struct watch events_watch;
-
 static uint32_t slot_of(const struct address *address)
 {
-	return ntohl(address->words[3]) % CACHE_SLOTS;
+	return ntohl(address->words[3]) % ROUTE_CACHE_SLOTS;
 }
 
 static void put_address(struct nlmsghdr *request, uint16_t type, const struct address *address)
@@ -95,14 +74,15 @@ static struct route_metrics read_metrics(const struct nlattr *metrics)
 	};
 }
 
-static struct route ask_route(const struct address *source, const struct address *destination)
+static struct route ask_route(struct netdev *netdev, const struct address *source,
+			      const struct address *destination)
 {
 	const struct nlattr *attributes[ATTRIBUTES_MAX];
 	bool v4 = address_is_v4(destination);
 	struct route route = { .kind = ROUTE_NONE };
 	struct rtmsg *header;
-	struct nlmsghdr *request =
-		netlink_begin(RTM_GETROUTE, 0, sizeof(*header), (void **)&header);
+	struct nlmsghdr *request = netlink_begin(&netdev->netns->rtnetlink, RTM_GETROUTE, 0,
+						 sizeof(*header), (void **)&header);
 	const struct nlmsghdr *answer;
 
 	header->rtm_family = v4 ? AF_INET : AF_INET6;
@@ -114,7 +94,7 @@ static struct route ask_route(const struct address *source, const struct address
 		header->rtm_src_len = header->rtm_dst_len;
 		put_address(request, RTA_SRC, source);
 	}
-	answer = netlink_ask(request);
+	answer = netlink_ask(&netdev->netns->rtnetlink, request);
 	if (!answer)
 		return route;
 	header = mnl_nlmsg_get_payload(answer);
@@ -128,9 +108,10 @@ static struct route ask_route(const struct address *source, const struct address
 		route.kind = ROUTE_LOCAL;
 	} else if (header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
 		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
-		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == port.index) {
+		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == netdev->link.index) {
 		route.kind = ROUTE_NETDEV;
-		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, port.mtu) ?: port.mtu;
+		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, netdev->link.mtu)
+				    ?: netdev->link.mtu;
 		route.metrics = read_metrics(attributes[RTA_METRICS]);
 	}
 	/* A link-local address means nothing without the scope that a tuple lacks. */
@@ -140,51 +121,54 @@ static struct route ask_route(const struct address *source, const struct address
 }
 
 /* Unlike IPv4, IPv6 gives a route from any address, ours or not. */
-static struct route ask_route_from_us(const struct address *source,
+static struct route ask_route_from_us(struct netdev *netdev, const struct address *source,
 				      const struct address *destination)
 {
 	const struct address any = { { 0 } };
 
 	if (!address_is_v4(source) && !address_is_any(source) &&
-	    ask_route(&any, source).kind != ROUTE_LOCAL)
+	    ask_route(netdev, &any, source).kind != ROUTE_LOCAL)
 		return (struct route){ .kind = ROUTE_NONE };
-	return ask_route(source, destination);
+	return ask_route(netdev, source, destination);
 }
 
-void routes_find(struct stack *stack UNUSED, const struct address *source,
+void routes_find(struct netdev *netdev, const struct address *source,
 		 const struct address *destination, struct route *route)
 {
 	struct cached_route *cached =
-		&routes[(slot_of(source) * 31 + slot_of(destination)) % CACHE_SLOTS];
+		&netdev->routes
+			 .cache[(slot_of(source) * 31 + slot_of(destination)) % ROUTE_CACHE_SLOTS];
 
 	if (!cached->valid || !address_equal(&cached->source, source) ||
 	    !address_equal(&cached->destination, destination))
 		*cached = (struct cached_route){ true, *source, *destination,
-						 ask_route_from_us(source, destination) };
+						 ask_route_from_us(netdev, source, destination) };
 	*route = cached->route;
 }
 
-static struct nlmsghdr *begin_neighbour(uint16_t type, uint16_t flags, uint8_t entry_flags,
-					const struct address *address)
+static struct nlmsghdr *begin_neighbour(struct netdev *netdev, uint16_t type, uint16_t flags,
+					uint8_t entry_flags, const struct address *address)
 {
 	struct ndmsg *header;
-	struct nlmsghdr *request = netlink_begin(type, flags, sizeof(*header), (void **)&header);
+	struct nlmsghdr *request = netlink_begin(&netdev->netns->rtnetlink, type, flags,
+						 sizeof(*header), (void **)&header);
 
 	header->ndm_family = address_is_v4(address) ? AF_INET : AF_INET6;
-	header->ndm_ifindex = port.index;
+	header->ndm_ifindex = netdev->link.index;
 	header->ndm_flags = entry_flags;
 	put_address(request, NDA_DST, address);
 	return request;
 }
 
-static bool parse_neighbour(const struct nlmsghdr *message, struct cached_neighbour *neighbour)
+static bool parse_neighbour(const struct netdev *netdev, const struct nlmsghdr *message,
+			    struct cached_neighbour *neighbour)
 {
 	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
 	const struct nlattr *attributes[ATTRIBUTES_MAX];
 
 	netlink_attributes(message, sizeof(*header), attributes);
 	if ((header->ndm_family != AF_INET && header->ndm_family != AF_INET6) ||
-	    header->ndm_ifindex != port.index || !attributes[NDA_DST])
+	    header->ndm_ifindex != netdev->link.index || !attributes[NDA_DST])
 		return false;
 	*neighbour = (struct cached_neighbour){
 		.address = get_address(attributes[NDA_DST], &(struct address){ { 0 } }),
@@ -199,21 +183,23 @@ static bool parse_neighbour(const struct nlmsghdr *message, struct cached_neighb
 	return true;
 }
 
-bool routes_neighbour(struct stack *stack UNUSED, const struct address *address, struct mac *mac)
+bool routes_neighbour(struct netdev *netdev, const struct address *address, struct mac *mac)
 {
-	struct cached_neighbour *cached = &neighbours[slot_of(address)];
+	struct cached_neighbour *cached = &netdev->routes.neighbours[slot_of(address)];
 
 	if (!address_equal(&cached->address, address)) {
 		const struct nlmsghdr *answer =
-			netlink_ask(begin_neighbour(RTM_GETNEIGH, 0, 0, address));
+			netlink_ask(&netdev->netns->rtnetlink,
+				    begin_neighbour(netdev, RTM_GETNEIGH, 0, 0, address));
 
-		if (!answer || !parse_neighbour(answer, cached))
+		if (!answer || !parse_neighbour(netdev, answer, cached))
 			*cached = (struct cached_neighbour){ .address = *address };
 	}
 	/* The kernel sees none of our traffic, so it must be told that the entry is in use. */
 	if (!(cached->state & NUD_SETTLED)) {
-		netlink_ask(
-			begin_neighbour(RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_ACK, NTF_USE, address));
+		netlink_ask(&netdev->netns->rtnetlink,
+			    begin_neighbour(netdev, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_ACK, NTF_USE,
+					    address));
 		if (cached->state == NUD_STALE)
 			cached->state = NUD_DELAY;
 	}
@@ -221,87 +207,86 @@ bool routes_neighbour(struct stack *stack UNUSED, const struct address *address,
 	return cached->state & NUD_USABLE;
 }
 
-static void on_neighbour(const struct nlmsghdr *message)
+static void on_neighbour(struct netdev *netdev, const struct nlmsghdr *message)
 {
 	struct cached_neighbour neighbour, *cached;
 	bool known;
 
-	if (!parse_neighbour(message, &neighbour))
+	if (!parse_neighbour(netdev, message, &neighbour))
 		return;
-	cached = &neighbours[slot_of(&neighbour.address)];
+	cached = &netdev->routes.neighbours[slot_of(&neighbour.address)];
 	known = address_equal(&cached->address, &neighbour.address) && cached->state & NUD_USABLE &&
 		!memcmp(&cached->mac, &neighbour.mac, sizeof(neighbour.mac));
 	*cached = neighbour;
 	if (neighbour.state & NUD_USABLE && !known)
-		stack_neighbour(&acceld.stack, &neighbour.address, &neighbour.mac);
+		stack_neighbour(netdev->stack, &neighbour.address, &neighbour.mac);
 	else if (neighbour.state & NUD_FAILED)
-		stack_neighbour(&acceld.stack, &neighbour.address, NULL);
+		stack_neighbour(netdev->stack, &neighbour.address, NULL);
 }
 
-static void refresh_link(void)
+static void refresh_link(struct netdev *netdev)
 {
-	int index = port.index;
+	int index = netdev->link.index;
 
-	memset(routes, 0, sizeof(routes));
-	if (!port_name || acceld.stopping)
+	memset(netdev->routes.cache, 0, sizeof(netdev->routes.cache));
+	if (!netdev->name[0] || netdev->run_state->stopping)
 		return;
 	/* What was attached to it is gone, also if another now has its name. */
-	if (link_get(port_name, &port) ? index && port.index != index : errno == ENODEV) {
-		log_line("the interface %s was deleted or renamed; start acceld again", port_name);
-		acceld.stopping = acceld.failed = true;
-	} else if (acceld.options.interface[0]) {
-		acceld.shm->mac = port.mac;
+	if (link_get(&netdev->netns->rtnetlink, netdev->name, &netdev->link)
+		    ? index && netdev->link.index != index
+		    : errno == ENODEV) {
+		log_line("the interface %s was deleted or renamed; start acceld again",
+			 netdev->name);
+		stop_with_failure(netdev->run_state);
+	} else if (netdev->ops->kernel_owned) {
+		netdev->stack->shm->mac = netdev->link.mac;
 	}
 }
 
-void routes_catch_up(void)
+void routes_catch_up(struct netdev *netdev)
 {
 	_Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
 	bool changed = false;
 	int left;
 
-	while ((left = (int)mnl_socket_recvfrom(events, buffer, sizeof(buffer))) > 0 ||
+	while ((left = (int)mnl_socket_recvfrom(netdev->routes.events, buffer, sizeof(buffer))) >
+		       0 ||
 	       errno == ENOBUFS) {
-		/* Announcements were lost. */
+		/* Notifications were lost. */
 		if (left <= 0) {
-			memset(neighbours, 0, sizeof(neighbours));
+			memset(netdev->routes.neighbours, 0, sizeof(netdev->routes.neighbours));
 			changed = true;
 		}
 		for (const struct nlmsghdr *message = (void *)buffer; mnl_nlmsg_ok(message, left);
 		     message = mnl_nlmsg_next(message, &left)) {
 			if (message->nlmsg_type == RTM_NEWNEIGH ||
 			    message->nlmsg_type == RTM_DELNEIGH)
-				on_neighbour(message);
+				on_neighbour(netdev, message);
 			else
 				changed = true;
 		}
 	}
 	if (changed) {
-		refresh_link();
-		stack_routes_changed(&acceld.stack);
+		refresh_link(netdev);
+		stack_routes_changed(netdev->stack);
 	}
 }
 
-static void on_events(struct watch *watch UNUSED)
+static void on_events(struct watch *watch)
 {
-	routes_catch_up();
+	routes_catch_up(container_of(watch, struct netdev, routes.watch));
 }
 
-int routes_port_index(void)
-{
-	return port.index;
-}
-
-bool routes_init(const char *interface)
+bool routes_init(struct netdev *netdev)
 {
 	const unsigned groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
 				RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE | RTMGRP_IPV6_IFADDR |
 				RTMGRP_IPV6_ROUTE;
 
-	port_name = interface;
-	events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	if (!events || mnl_socket_bind(events, groups, MNL_SOCKET_AUTOPID))
+	netdev->routes.events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (!netdev->routes.events ||
+	    mnl_socket_bind(netdev->routes.events, groups, MNL_SOCKET_AUTOPID))
 		return false;
-	refresh_link();
-	return loop_add(&events_watch, mnl_socket_get_fd(events), on_events);
+	refresh_link(netdev);
+	return loop_add(&netdev->routes.watch, mnl_socket_get_fd(netdev->routes.events), on_events);
 }

@@ -1,17 +1,40 @@
-/* The kernel's routes and neighbours, cached until it announces a change. */
+/*
+ * The kernel's routes as one network device sees them, and that device's neighbours. Both are
+ * cached until the kernel notifies of a change.
+ */
 #ifndef ACCEL_ROUTES_H
 #define ACCEL_ROUTES_H
 
 #include "slowpath/tcp/stack.h"
+#include "slowpath/util/loop.h"
 
-/* @interface is the kernel's name for our port, or NULL when there is none. */
-bool routes_init(const char *interface);
+#define ROUTE_CACHE_SLOTS 1024u
+
+struct netdev;
+
+struct routes {
+	struct mnl_socket *events; /* receives the kernel's notifications */
+	struct watch watch;
+	struct cached_route {
+		bool valid;
+		struct address source, destination;
+		struct route route;
+	} cache[ROUTE_CACHE_SLOTS];
+	struct cached_neighbour {
+		struct address address;
+		uint16_t state;
+		struct mac mac;
+	} neighbours[ROUTE_CACHE_SLOTS];
+};
+
+/* Returns false with errno set. If the device goes away later, the daemon stops. */
+bool routes_init(struct netdev *netdev);
 /* Takes in changes that the event loop has not got to yet. */
-void routes_catch_up(void);
-int routes_port_index(void);
+void routes_catch_up(struct netdev *netdev);
 
-void routes_find(struct stack *stack, const struct address *source,
+/* For struct stack_io. */
+void routes_find(struct netdev *netdev, const struct address *source,
 		 const struct address *destination, struct route *route);
-bool routes_neighbour(struct stack *stack, const struct address *address, struct mac *mac);
+bool routes_neighbour(struct netdev *netdev, const struct address *address, struct mac *mac);
 
 #endif

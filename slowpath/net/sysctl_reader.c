@@ -15,7 +15,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "slowpath/util/host.h"
+#include "slowpath/util/descriptors.h"
 
 static const struct sysctl_file {
 	const char *directory, *name;
@@ -26,11 +26,6 @@ static const struct sysctl_file {
 	SYSCTLS(X)
 #undef X
 };
-
-/* Kept open, so that a reading needs neither a path lookup nor a free descriptor. */
-static int descriptors[ARRAY_SIZE(files)];
-static int writes = -1;
-static uint64_t read_at;
 
 /* The numbers keep their values if the file is missing or unreadable. */
 static void read_numbers(int fd, uint32_t *numbers, size_t count)
@@ -48,43 +43,44 @@ static void read_numbers(int fd, uint32_t *numbers, size_t count)
 	}
 }
 
-static void read_all(struct stack *stack)
+static void read_all(struct sysctl_reader *reader)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++)
-		read_numbers(descriptors[i],
-			     (uint32_t *)((char *)&stack->sysctls + files[i].offset),
+		read_numbers(reader->descriptors[i],
+			     (uint32_t *)((char *)&reader->stack->sysctls + files[i].offset),
 			     files[i].size / sizeof(uint32_t));
-	read_at = stack->now;
+	reader->read_at = reader->stack->now;
 }
 
-static bool any_was_written(void)
+static bool any_was_written(const struct sysctl_reader *reader)
 {
 	_Alignas(struct inotify_event) char events[1024];
 	bool any = false;
 
-	while (writes >= 0 && read(writes, events, sizeof(events)) > 0)
+	while (reader->inotify >= 0 && read(reader->inotify, events, sizeof(events)) > 0)
 		any = true;
 	return any;
 }
 
-void sysctl_reader_refresh(struct stack *stack, uint64_t max_age)
+void sysctl_reader_refresh(struct sysctl_reader *reader, uint64_t max_age)
 {
-	if (any_was_written() || stack->now - read_at >= max_age)
-		read_all(stack);
+	if (any_was_written(reader) || reader->stack->now - reader->read_at >= max_age)
+		read_all(reader);
 }
 
-void sysctl_reader_init(struct stack *stack, const char *interface)
+void sysctl_reader_init(struct sysctl_reader *reader, struct stack *stack, const char *interface)
 {
-	writes = move_to_low_descriptor(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+	reader->stack = stack;
+	reader->inotify = move_to_low_descriptor(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
 	for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
 		const char *directory = files[i].directory;
 		int fixed = (int)strcspn(directory, "%");
 		char path[PATH_MAX];
 
 		snprintf(path, sizeof(path), "/proc/sys/net/%.*s%s/%s", fixed, directory,
-			 directory[fixed] ? interface ?: "lo" : "", files[i].name);
-		descriptors[i] = move_to_low_descriptor(open(path, O_RDONLY | O_CLOEXEC));
-		inotify_add_watch(writes, path, IN_MODIFY);
+			 directory[fixed] ? interface : "", files[i].name);
+		reader->descriptors[i] = move_to_low_descriptor(open(path, O_RDONLY | O_CLOEXEC));
+		inotify_add_watch(reader->inotify, path, IN_MODIFY);
 	}
-	read_all(stack);
+	read_all(reader);
 }

@@ -1,11 +1,27 @@
-/* Keeps the stack's copy of the sysctls (slowpath/tcp/sysctls.h) current. */
+/* Keeps a stack's copy of the sysctls (slowpath/tcp/sysctls.h) current. */
 #ifndef ACCEL_SYSCTL_READER_H
 #define ACCEL_SYSCTL_READER_H
 
 #include "slowpath/tcp/stack.h"
 
-/* @interface is the kernel's name for our port, or NULL when there is none. */
-void sysctl_reader_init(struct stack *stack, const char *interface);
-void sysctl_reader_refresh(struct stack *stack, uint64_t max_age);
+enum {
+#define X(field, ...) SYSCTL_FILE_##field,
+	SYSCTLS(X)
+#undef X
+	SYSCTL_FILES
+};
+
+struct sysctl_reader {
+	struct stack *stack;
+	/* Kept open, so that a reading needs neither a path lookup nor a free descriptor. */
+	int descriptors[SYSCTL_FILES];
+	int inotify;
+	uint64_t read_at;
+};
+
+/* The sysctls that each device has for itself are read for @interface. */
+void sysctl_reader_init(struct sysctl_reader *reader, struct stack *stack, const char *interface);
+/* Reads them again if one has been written, or if the copy is @max_age old. */
+void sysctl_reader_refresh(struct sysctl_reader *reader, uint64_t max_age);
 
 #endif

@@ -1,4 +1,4 @@
-/* The kernel's way onto a port that DPDK owns. */
+/* The kernel's way onto a device that DPDK owns. */
 #include "slowpath/net/tap.h"
 
 #include <errno.h>
@@ -10,20 +10,17 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/daemon.h"
-#include "slowpath/net/device.h"
-#include "slowpath/util/loop.h"
+#include "slowpath/net/netdev.h"
+#include "slowpath/util/sockets.h"
 
 #define FRAMES_PER_ROUND 128
 #define MEMIF_DEFAULT_SOCKET "/run/memif.sock"
 
-static struct watch tap;
-static struct link_info tap_link;
-
 static void on_frames(struct watch *watch)
 {
-	struct ring *ring = &acceld.shm->outgoing;
-	struct stats *stats = acceld.stack.stats;
+	struct stack *stack = container_of(watch, struct netdev, tap.watch)->stack;
+	struct ring *ring = &stack->shm->outgoing;
+	struct stats *stats = stack->stats;
 	uint8_t frame[FRAME_MAX + 1];
 	ssize_t length;
 
@@ -32,18 +29,19 @@ static void on_frames(struct watch *watch)
 		stat_add(stats, frames_from_kernel, 1);
 		if (!ring_push(ring, frame, (uint32_t)length))
 			stat_add(stats, dropped_queue_full, 1);
-		acceld.stack.fast_path_needed = true;
+		stack->fast_path_needed = true;
 	}
 }
 
-int tap_attach(char name[IFNAMSIZ], struct link_info *link)
+int tap_attach(struct netlink *rtnetlink, char name[IFNAMSIZ], struct link_info *link)
 {
 	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI };
 	int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC | O_NONBLOCK);
 	const char *remedy = "the name is taken, so choose another with --tap";
 
 	memcpy(request.ifr_name, name, IFNAMSIZ);
-	if (fd >= 0 && !ioctl(fd, TUNSETIFF, &request) && link_get(request.ifr_name, link)) {
+	if (fd >= 0 && !ioctl(fd, TUNSETIFF, &request) &&
+	    link_get(rtnetlink, request.ifr_name, link)) {
 		memcpy(name, request.ifr_name, IFNAMSIZ);
 		return fd;
 	}
@@ -58,32 +56,30 @@ int tap_attach(char name[IFNAMSIZ], struct link_info *link)
 	return -1;
 }
 
-static const char *tap_open(void)
+static bool tap_open(struct netdev *netdev)
 {
-	int fd = tap_attach(acceld.options.tap, &tap_link);
+	int fd = tap_attach(&netdev->netns->rtnetlink, netdev->name, &netdev->tap.link);
 
 	if (fd < 0)
-		return NULL;
-	/* The port carries no more, whatever an earlier tap of this name was given. */
-	tap_link.mtu = min_of(tap_link.mtu, NETDEV_MTU);
-	if (loop_add(&tap, fd, on_frames))
-		return acceld.options.tap;
-	log_line("cannot watch the tap: %s; check acceld's limits", strerror(errno));
-	return NULL;
+		return false;
+	/* The DPDK port carries no more, whatever an earlier tap of this name was given. */
+	netdev->tap.link.mtu = min_of(netdev->tap.link.mtu, NETDEV_MTU);
+	return loop_add(&netdev->tap.watch, fd, on_frames) ||
+	       fail("cannot watch the tap: %s; check acceld's limits", strerror(errno));
 }
 
-static bool is_memif(void)
+static bool is_memif(const struct netdev *netdev)
 {
-	return !strncmp(acceld.options.port, "net_memif", strlen("net_memif"));
+	return !strncmp(netdev->devargs, "net_memif", strlen("net_memif"));
 }
 
 /* A memif server that was killed, or has dropped its privileges, leaves its socket file behind. */
-static void remove_stale_memif_socket(void)
+static void remove_stale_memif_socket(struct netdev *netdev)
 {
-	const char *devargs = acceld.options.port, *given = strstr(devargs, ",socket=");
+	const char *devargs = netdev->devargs, *given = strstr(devargs, ",socket=");
 	struct sockaddr_un address = { AF_UNIX, MEMIF_DEFAULT_SOCKET };
 
-	if (!is_memif() || !strstr(devargs, "role=server") ||
+	if (!is_memif(netdev) || !strstr(devargs, "role=server") ||
 	    !strstr(devargs, "socket-abstract=no"))
 		return;
 	if (given) {
@@ -95,47 +91,49 @@ static void remove_stale_memif_socket(void)
 }
 
 /* Left to itself, memif picks a new address at each start, which no neighbour would know. */
-static bool gives_address(void)
+static bool gives_address(const struct netdev *netdev)
 {
-	return is_memif() && !strstr(acceld.options.port, ",mac=");
+	return is_memif(netdev) && !strstr(netdev->devargs, ",mac=");
 }
 
-static void tap_prepare(char devargs[LINK_TEXT_MAX])
+static void tap_prepare(struct netdev *netdev, char devargs[LINK_TEXT_MAX])
 {
-	const uint8_t *mac = tap_link.mac.bytes;
-	int length = snprintf(devargs, LINK_TEXT_MAX, "%s", acceld.options.port);
+	const uint8_t *mac = netdev->tap.link.mac.bytes;
+	int length = snprintf(devargs, LINK_TEXT_MAX, "%s", netdev->devargs);
 
-	if (gives_address())
+	if (gives_address(netdev))
 		snprintf(devargs + length, LINK_TEXT_MAX - (size_t)length,
 			 ",mac=%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3],
 			 mac[4], mac[5]);
-	remove_stale_memif_socket();
+	remove_stale_memif_socket(netdev);
 }
 
 /* Only now does the tap become permanent, so that a failed start leaves none. */
-static bool tap_started(void)
+static bool tap_started(struct netdev *netdev)
 {
-	static bool done;
-	bool same_address = !memcmp(&tap_link.mac, &acceld.shm->mac, sizeof(tap_link.mac));
+	bool same_address = !memcmp(&netdev->tap.link.mac, &netdev->stack->shm->mac,
+				    sizeof(netdev->tap.link.mac));
 
 	/* One argument that memif does not know makes it ignore them all, in silence. */
-	if (gives_address() && !same_address)
+	if (gives_address(netdev) && !same_address)
 		return fail("memif ignored the arguments in '%s'; check how their names are spelt",
-			    acceld.options.port);
-	if (done && same_address)
+			    netdev->devargs);
+	if (netdev->tap.is_set_up && same_address)
 		return true;
-	tap_link.mac = acceld.shm->mac;
-	done = link_bring_up(&tap_link) && !ioctl(tap.fd, TUNSETPERSIST, 1);
-	return done || fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN",
-			    acceld.options.tap, strerror(errno));
+	netdev->tap.link.mac = netdev->stack->shm->mac;
+	netdev->tap.is_set_up = link_bring_up(&netdev->netns->rtnetlink, &netdev->tap.link) &&
+				!ioctl(netdev->tap.watch.fd, TUNSETPERSIST, 1);
+	return netdev->tap.is_set_up ||
+	       fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN", netdev->name,
+		    strerror(errno));
 }
 
-static bool tap_write(const uint8_t *frame, uint32_t length)
+static bool tap_write(struct netdev *netdev, const uint8_t *frame, uint32_t length)
 {
-	return write(tap.fd, frame, length) > 0;
+	return write(netdev->tap.watch.fd, frame, length) > 0;
 }
 
-const struct device tap_device = {
+const struct netdev_ops tap_ops = {
 	.open = tap_open,
 	.prepare = tap_prepare,
 	.started = tap_started,

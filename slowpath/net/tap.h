@@ -9,6 +9,6 @@
  * Opens the tap @name, and makes it if need be. The kernel replaces a "%d" in the name.
  * Returns its descriptor, or -1 after logging why.
  */
-int tap_attach(char name[IFNAMSIZ], struct link_info *link);
+int tap_attach(struct netlink *rtnetlink, char name[IFNAMSIZ], struct link_info *link);
 
 #endif

@@ -6,11 +6,9 @@
 #include <stdio.h>
 
 #include "common/base/log.h"
-#include "slowpath/daemon.h"
-#include "slowpath/net/device.h"
 #include "slowpath/net/inject.h"
+#include "slowpath/net/netdev.h"
 #include "slowpath/net/steer.h"
-#include "slowpath/util/netlink.h"
 #include "steer.skel.h"
 
 _Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
@@ -23,40 +21,34 @@ _Static_assert(STEER_FLOWS >= MAX_CONNECTIONS, "the map holds every connection")
 	"run acceld as root, or give it CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and " \
 	"CAP_IPC_LOCK"
 
-static struct link_info interface;
-static struct steer_bpf *skeleton;
-static int flows, listeners;
-
-static bool load(const char *name)
+static bool load(struct xdp_state *xdp, const char *name)
 {
 	libbpf_set_print(NULL);
-	skeleton = steer_bpf__open();
-	if (skeleton)
-		skeleton->rodata->interface_index = (uint32_t)interface.index;
-	if (!skeleton || steer_bpf__load(skeleton))
+	xdp->skeleton = steer_bpf__open();
+	if (xdp->skeleton)
+		xdp->skeleton->rodata->interface_index = (uint32_t)xdp->link.index;
+	if (!xdp->skeleton || steer_bpf__load(xdp->skeleton))
 		return fail("cannot load the XDP program for %s: %s; %s", name, strerror(errno),
 			    errno == EPERM ? GIVE_PRIVILEGES
 					   : "use a kernel with XDP sockets, 6.1 or later");
-	flows = bpf_map__fd(skeleton->maps.flows);
-	listeners = bpf_map__fd(skeleton->maps.listeners);
 	return true;
 }
 
-static bool attach(const char *name)
+static bool attach(struct xdp_state *xdp, const char *name)
 {
 	/*
 	 * The kernel's generic XDP suits a NIC. On a bridge, a VLAN or a macvlan it would bring us
 	 * merged segments that fit no buffer, and connections would hang.
 	 */
-	LIBBPF_OPTS(bpf_link_create_opts, how, .flags = interface.kind[0] ? XDP_FLAGS_DRV_MODE : 0);
+	LIBBPF_OPTS(bpf_link_create_opts, how, .flags = xdp->link.kind[0] ? XDP_FLAGS_DRV_MODE : 0);
 
 	/* The link's descriptor stays open for as long as we live. */
-	if (bpf_link_create(bpf_program__fd(skeleton->progs.xsk_def_prog), interface.index, BPF_XDP,
-			    &how) >= 0)
+	if (bpf_link_create(bpf_program__fd(xdp->skeleton->progs.xsk_def_prog), xdp->link.index,
+			    BPF_XDP, &how) >= 0)
 		return true;
-	if (errno == EOPNOTSUPP && interface.kind[0])
+	if (errno == EOPNOTSUPP && xdp->link.kind[0])
 		return fail("%s is a %s device, which has no XDP; choose a NIC or a veth", name,
-			    interface.kind);
+			    xdp->link.kind);
 	return fail("cannot attach the XDP program to %s: %s; %s", name, strerror(errno),
 		    errno == EBUSY || errno == EEXIST
 			    ? "stop the acceld or other XDP program that uses it"
@@ -64,46 +56,50 @@ static bool attach(const char *name)
 				     : "lower its MTU, and that of a veth's peer, to 1500");
 }
 
-static const char *xdp_open(void)
+static bool xdp_open(struct netdev *netdev)
 {
-	const char *name = acceld.options.interface;
+	struct xdp_state *xdp = &netdev->xdp;
+	const char *name = netdev->name;
 
-	if (!link_get(name, &interface))
+	if (!link_get(&netdev->netns->rtnetlink, name, &xdp->link))
 		log_line("cannot use the interface %s: %s; choose one that 'ip link' lists", name,
 			 strerror(errno));
-	else if (!interface.ethernet)
+	else if (!xdp->link.ethernet)
 		log_line("%s is not an Ethernet interface; choose one, or none for local "
 			 "connections",
 			 name);
-	else if (!interface.up)
+	else if (!xdp->link.up)
 		log_line("the interface %s is down; run 'ip link set %s up'", name, name);
-	else if (interface.rx_queues > XDP_QUEUES_MAX)
+	else if (xdp->link.rx_queues > XDP_QUEUES_MAX)
 		log_line("%s has %u receive queues, and the limit is %u; lower them with 'ethtool "
 			 "-L'",
-			 name, interface.rx_queues, XDP_QUEUES_MAX);
-	else if (load(name) && inject_open(bpf_program__fd(skeleton->progs.give_back)) &&
-		 attach(name))
-		return name;
-	return NULL;
+			 name, xdp->link.rx_queues, XDP_QUEUES_MAX);
+	else
+		return load(xdp, name) &&
+		       inject_open(netdev, bpf_program__fd(xdp->skeleton->progs.give_back)) &&
+		       attach(xdp, name);
+	return false;
 }
 
-static void xdp_prepare(char devargs[LINK_TEXT_MAX])
+static void xdp_prepare(struct netdev *netdev, char devargs[LINK_TEXT_MAX])
 {
 	/* Between the two ends of a veth the kernel never finishes a checksum. */
-	acceld.shm->partial_checksums = !strcmp(interface.kind, "veth");
-	snprintf(devargs, LINK_TEXT_MAX, "net_af_xdp0,iface=%s,queue_count=%u",
-		 acceld.options.interface, interface.rx_queues);
+	netdev->stack->shm->partial_checksums = !strcmp(netdev->xdp.link.kind, "veth");
+	snprintf(devargs, LINK_TEXT_MAX, "net_af_xdp0,iface=%s,queue_count=%u", netdev->name,
+		 netdev->xdp.link.rx_queues);
 }
 
-static bool steer_flow(const struct tuple *tuple, bool on)
+static bool steer_flow(struct netdev *netdev, const struct tuple *tuple, bool on)
 {
 	const uint32_t present = 1;
+	int flows = bpf_map__fd(netdev->xdp.skeleton->maps.flows);
 
 	return !(on ? bpf_map_update_elem(flows, tuple, &present, BPF_ANY)
 		    : bpf_map_delete_elem(flows, tuple));
 }
 
-static bool change_entry(const struct address *address, uint16_t port, int change, uint64_t until)
+static bool change_entry(int listeners, const struct address *address, uint16_t port, int change,
+			 uint64_t until)
 {
 	struct steer_listener entry = { .port = port };
 	struct steer_listening value = { 0 };
@@ -118,30 +114,33 @@ static bool change_entry(const struct address *address, uint16_t port, int chang
 }
 
 /* A dual-stack wildcard has an entry for each family. */
-static bool change_listener(const struct listen_key *key, int change, uint64_t until)
+static bool change_listener(struct netdev *netdev, const struct listen_key *key, int change,
+			    uint64_t until)
 {
 	const struct address any_v4 = address_from_v4(0);
+	int listeners = bpf_map__fd(netdev->xdp.skeleton->maps.listeners);
 
-	if (!change_entry(&key->address, key->port, change, until))
+	if (!change_entry(listeners, &key->address, key->port, change, until))
 		return false;
 	if (key->v6_only || address_is_v4(&key->address) || !address_is_any(&key->address) ||
-	    change_entry(&any_v4, key->port, change, until))
+	    change_entry(listeners, &any_v4, key->port, change, until))
 		return true;
-	change_entry(&key->address, key->port, -change, 0);
+	change_entry(listeners, &key->address, key->port, -change, 0);
 	return false;
 }
 
-static bool steer_listener(const struct listen_key *key, bool on)
+static bool steer_listener(struct netdev *netdev, const struct listen_key *key, bool on)
 {
-	return change_listener(key, on ? 1 : -1, 0);
+	return change_listener(netdev, key, on ? 1 : -1, 0);
 }
 
-static void steer_cookies(const struct listen_key *key, uint64_t until)
+static void steer_cookies(struct netdev *netdev, const struct listen_key *key, uint64_t until)
 {
-	change_listener(key, 0, until);
+	change_listener(netdev, key, 0, until);
 }
 
-const struct device xdp_device = {
+const struct netdev_ops xdp_ops = {
+	.kernel_owned = true,
 	.open = xdp_open,
 	.prepare = xdp_prepare,
 	.steer_flow = steer_flow,

@@ -7,8 +7,6 @@
 
 #include "common/base/log.h"
 #include "common/base/topology.h"
-#include "slowpath/daemon.h"
-#include "slowpath/place/huge.h"
 
 /* Huge pages pay only under traffic, so each round of looking has to be earned by this much. */
 #define BYTES_PER_ROUND (256 * MIB)
@@ -17,126 +15,130 @@
 #define PAUSE_FACTOR 200
 #define PAUSE_WHEN_SHORT (60 * SECOND)
 
-struct placement placement = { .node = NO_NODE };
-
-static struct bitmask *preferred;
-static bool use_huge_pages;
-static struct huge_memory memories[MAX_PROGRAMS];
-static uint32_t memory_end;
-static uint32_t turn = MAX_PROGRAMS; /* the memory that this round has come to */
-static uint64_t next_step, bytes_at_round;
-
-static void prefer_node(void)
+static void prefer_node(struct placer *placer)
 {
 	if (numa_available() < 0)
 		return;
 	/* Whatever we inherited: with no node, memory should lie near whoever first touches it. */
 	set_mempolicy(MPOL_DEFAULT, NULL, 0);
-	if (placement.node == NO_NODE)
+	if (placer->placement.node == NO_NODE)
 		return;
 	/* The kernel's own size of mask may have no bit for it, and an empty mask is accepted. */
-	preferred = numa_bitmask_setbit(numa_bitmask_alloc((unsigned)placement.node + 1),
-					(unsigned)placement.node);
-	if (!set_mempolicy(MPOL_PREFERRED, preferred->maskp, preferred->size + 1))
+	placer->preferred =
+		numa_bitmask_setbit(numa_bitmask_alloc((unsigned)placer->placement.node + 1),
+				    (unsigned)placer->placement.node);
+	if (!set_mempolicy(MPOL_PREFERRED, placer->preferred->maskp, placer->preferred->size + 1))
 		return;
-	log_line("cannot prefer the memory of node %d, the port's: %s; using any", placement.node,
-		 strerror(errno));
-	numa_bitmask_free(preferred);
-	preferred = NULL;
+	log_line("cannot prefer the memory of node %d, the port's: %s; using any",
+		 placer->placement.node, strerror(errno));
+	numa_bitmask_free(placer->preferred);
+	placer->preferred = NULL;
 }
 
-static void choose_cpus(const struct options *options)
+static void choose_cpus(struct placer *placer, const cpu_set_t *cpus)
 {
 	cpu_set_t own;
 
 	if (sched_getaffinity(0, sizeof(own), &own))
 		return;
-	placement.fast_cpus =
-		options->has_cpus ? options->cpus : topology_near_cpus(&placement, &own);
-	if (CPU_EQUAL(&own, &placement.fast_cpus))
+	placer->placement.fast_cpus = cpus ? *cpus : topology_near_cpus(&placer->placement, &own);
+	if (CPU_EQUAL(&own, &placer->placement.fast_cpus))
 		return;
 	/* The kernel leaves out those that are offline, or outside our cpuset. */
-	sched_setaffinity(0, sizeof(own), &placement.fast_cpus);
-	sched_getaffinity(0, sizeof(own), &placement.fast_cpus);
-	if (options->has_cpus)
+	sched_setaffinity(0, sizeof(own), &placer->placement.fast_cpus);
+	sched_getaffinity(0, sizeof(own), &placer->placement.fast_cpus);
+	if (cpus)
 		sched_setaffinity(0, sizeof(own), &own);
 }
 
-void place_start(void)
+void place_init(struct placer *placer, struct stack *stack)
 {
-	placement = topology_locate("", acceld.options.interface, acceld.options.port);
-	choose_cpus(&acceld.options);
-	prefer_node();
-	use_huge_pages = topology_allows_thp("");
+	placer->stack = stack;
+	placer->placement.node = NO_NODE;
+	placer->current = MAX_PROGRAMS;
 }
 
-void place_memory(uint32_t index, int fd, void *mapping, size_t size)
+void place_start(struct placer *placer, const char *interface, const char *devargs,
+		 const cpu_set_t *cpus)
+{
+	placer->placement = topology_locate("", interface, devargs);
+	choose_cpus(placer, cpus);
+	prefer_node(placer);
+	placer->use_huge_pages = topology_allows_thp("");
+}
+
+void place_memory(struct placer *placer, uint32_t index, int fd, void *mapping, size_t size)
 {
 	/* The policy stays with the memfd, so it holds whichever process touches a page first. */
-	if (preferred)
-		mbind(mapping, size, MPOL_PREFERRED, preferred->maskp, preferred->size + 1, 0);
-	/* Ledgers are given back one by one, which would split a huge page. */
+	if (placer->preferred)
+		mbind(mapping, size, MPOL_PREFERRED, placer->preferred->maskp,
+		      placer->preferred->size + 1, 0);
+	/* Receive allocators are given back one by one, which would split a huge page. */
 	if (!index)
 		size = offsetof(struct daemon_shm, rx_allocators);
-	memories[index] = (struct huge_memory){ fd, mapping, size };
-	memory_end = max_of(memory_end, index + 1);
+	placer->memories[index] = (struct huge_memory){ fd, mapping, size };
+	placer->memory_end = max_of(placer->memory_end, index + 1);
 }
 
-void place_forget(uint32_t index)
+void place_forget(struct placer *placer, uint32_t index)
 {
-	stat_add(acceld.stack.stats, huge_pages, -(uint64_t)memories[index].count);
-	memories[index] = (struct huge_memory){ 0 };
+	stat_add(placer->stack->stats, huge_pages, -(uint64_t)placer->memories[index].count);
+	placer->memories[index] = (struct huge_memory){ 0 };
 }
 
-void place_note_trimmed(uint32_t index)
+void place_note_trimmed(struct placer *placer, uint32_t index)
 {
-	stat_add(acceld.stack.stats, huge_pages, -(uint64_t)huge_recount(&memories[index]));
+	stat_add(placer->stack->stats, huge_pages,
+		 -(uint64_t)huge_recount(&placer->memories[index]));
 }
 
-static enum huge_result take_step(struct huge_memory *memory)
+static enum huge_result take_step(struct placer *placer, struct huge_memory *memory)
 {
 	enum huge_result result = huge_step(memory);
 
-	stat_add(acceld.stack.stats, huge_pages, result == HUGE_MADE);
+	stat_add(placer->stack->stats, huge_pages, result == HUGE_MADE);
 	return result;
 }
 
-void place_shm_is_ready(void)
+void place_shm_is_ready(struct placer *placer)
 {
-	while (use_huge_pages && take_step(&memories[0]) == HUGE_MADE)
+	while (placer->use_huge_pages && take_step(placer, &placer->memories[0]) == HUGE_MADE)
 		continue;
-	stat_set(acceld.stack.stats, numa_placed, preferred != NULL);
-	stat_set(acceld.stack.stats, numa_node, preferred ? (uint64_t)placement.node : 0);
+	stat_set(placer->stack->stats, numa_placed, placer->preferred != NULL);
+	stat_set(placer->stack->stats, numa_node,
+		 placer->preferred ? (uint64_t)placer->placement.node : 0);
 }
 
-static uint64_t bytes_carried(void)
+static uint64_t bytes_carried(struct placer *placer)
 {
-	return shm_stat(acceld.shm, STAT_rx_bytes) + shm_stat(acceld.shm, STAT_tx_bytes);
+	return shm_stat(placer->stack->shm, STAT_rx_bytes) +
+	       shm_stat(placer->stack->shm, STAT_tx_bytes);
 }
 
-static void go_on_with_round(uint64_t now)
+static void go_on_with_round(struct placer *placer, uint64_t now)
 {
-	enum huge_result result = take_step(&memories[turn]);
+	enum huge_result result = take_step(placer, &placer->memories[placer->current]);
 
-	if (result == HUGE_AT_END && ++turn >= memory_end)
-		turn = MAX_PROGRAMS;
-	next_step = now +
-		    (result == HUGE_SHORT ? PAUSE_WHEN_SHORT : PAUSE_FACTOR * (clock_now() - now));
+	if (result == HUGE_AT_END && ++placer->current >= placer->memory_end)
+		placer->current = MAX_PROGRAMS;
+	placer->next_step = now + (result == HUGE_SHORT ? PAUSE_WHEN_SHORT
+							: PAUSE_FACTOR * (clock_now() - now));
 }
 
-uint64_t place_serve(uint64_t now)
+uint64_t place_serve(struct placer *placer, uint64_t now)
 {
-	if (!use_huge_pages || (turn == MAX_PROGRAMS && !stat_get(acceld.stack.stats, connections)))
+	if (!placer->use_huge_pages ||
+	    (placer->current == MAX_PROGRAMS && !stat_get(placer->stack->stats, connections)))
 		return NEVER;
-	if (now < next_step)
-		return next_step;
-	if (turn < MAX_PROGRAMS) {
-		go_on_with_round(clock_now());
-	} else if (bytes_carried() - bytes_at_round >= BYTES_PER_ROUND) {
-		bytes_at_round = bytes_carried();
-		turn = 0;
+	if (now < placer->next_step)
+		return placer->next_step;
+	if (placer->current < MAX_PROGRAMS) {
+		go_on_with_round(placer, clock_now());
+	} else if (bytes_carried(placer) - placer->bytes_at_round >= BYTES_PER_ROUND) {
+		placer->bytes_at_round = bytes_carried(placer);
+		placer->current = 0;
 	} else {
-		next_step = now + CHECK_INTERVAL;
+		placer->next_step = now + CHECK_INTERVAL;
 	}
-	return next_step;
+	return placer->next_step;
 }

@@ -1,18 +1,14 @@
 #include "slowpath/policy/admission.h"
 
-#include "slowpath/daemon.h"
-#include "slowpath/policy/firewall.h"
-
 /* To find a process's cgroup costs about as much as a connection, and processes seldom move. */
 #define FOLLOW_INTERVAL (10 * MILLISECOND)
 
 /* A hand-back takes a tenth of a millisecond or more, and other work must not wait for all. */
 #define EVICTIONS_PER_ROUND 64
 
-static bool is_listed(const struct tuple *tuple, enum approach approach)
+static bool is_listed(const struct policy *policy, const struct tuple *tuple,
+		      enum approach approach)
 {
-	const struct policy *policy = &acceld.options.policy;
-
 	return approach == APPROACH_IN
 		       ? allow_has(&policy->allow_in, tuple->local_port, &tuple->remote)
 		       : allow_has(&policy->allow_out, tuple->remote_port, &tuple->remote);
@@ -25,44 +21,43 @@ static enum reason objection_to(enum filters found, enum reason if_present)
 					  : REASON_unknown_rules;
 }
 
-static enum reason judge(struct stack *stack UNUSED, struct program *program,
-			 const struct tuple *tuple, enum approach approach)
+enum reason admission_judge(const struct admission *admission, struct cgroups *cgroups,
+			    const struct tuple *tuple, enum approach approach)
 {
 	enum reason reason = NO_OBJECTION;
 
-	if (is_listed(tuple, approach))
+	if (is_listed(admission->policy, tuple, approach))
 		return NO_OBJECTION;
 	/* Inside this host, the listener's end answers to the firewall for both. */
 	if (approach != APPROACH_LOCAL_OUT)
-		reason = objection_to(firewall_now(), REASON_firewall);
-	if (reason != NO_OBJECTION || !program)
+		reason = objection_to(firewall_now(admission->firewall), REASON_firewall);
+	if (reason != NO_OBJECTION || !cgroups)
 		return reason;
-	return objection_to(
-		cgroups_now(&container_of(program, struct registration, program)->cgroups),
-		REASON_cgroup_filter);
+	return objection_to(cgroups_now(cgroups), REASON_cgroup_filter);
 }
 
-void admission_follow(struct client *client, bool listening)
+void admission_follow(const struct admission *admission, struct cgroups *cgroups, pid_t pid,
+		      uint64_t *followed_at, bool listening)
 {
-	uint64_t now = acceld.stack.now;
+	uint64_t now = admission->stack->now;
 
-	if (!acceld.stack.admission || (!listening && now - client->followed_at < FOLLOW_INTERVAL))
+	if (!admission->stack->admission || (!listening && now - *followed_at < FOLLOW_INTERVAL))
 		return;
-	client->followed_at = now;
-	cgroups_follow(&client->registration->cgroups, client->pid);
+	*followed_at = now;
+	cgroups_follow(cgroups, pid);
 }
 
-void admission_review(void)
+void admission_review(const struct admission *admission)
 {
-	stat_set(acceld.stack.stats, allow_in_entries, acceld.options.policy.allow_in.count);
-	stat_set(acceld.stack.stats, allow_out_entries, acceld.options.policy.allow_out.count);
-	stack_begin_review(&acceld.stack);
+	stat_set(admission->stack->stats, allow_in_entries, admission->policy->allow_in.count);
+	stat_set(admission->stack->stats, allow_out_entries, admission->policy->allow_out.count);
+	stack_begin_review(admission->stack);
 }
 
-uint64_t admission_serve(uint64_t now)
+uint64_t admission_serve(const struct admission *admission, uint64_t now)
 {
-	struct stack *stack = &acceld.stack;
-	uint64_t deadline = firewall_serve(now, ids_in_use(&stack->flows));
+	struct stack *stack = admission->stack;
+	uint64_t deadline = firewall_serve(admission->firewall, now, ids_in_use(&stack->flows));
 	bool more = stack->buckets_to_review;
 
 	for (int i = 0; more && i < EVICTIONS_PER_ROUND; i++) {
@@ -71,13 +66,7 @@ uint64_t admission_serve(uint64_t now)
 		more = stack_review(stack);
 	}
 	/* Afterwards, as the review may itself be the first to find a rule. */
-	if (firewall_take_closing())
+	if (firewall_take_closing(admission->firewall))
 		more = stack_begin_review(stack);
 	return more ? now : deadline;
-}
-
-bool admission_start(void)
-{
-	acceld.stack.admission = judge;
-	return firewall_start(acceld.stack.stats);
 }

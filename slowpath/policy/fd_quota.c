@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "slowpath/daemon.h"
+#include "common/daemons/shm.h"
 
 #define TIMES_WHAT_IS_LEFT 3
 
@@ -16,36 +16,38 @@ struct holding {
 	uint32_t connections[1 + PROCESS_BUCKETS];
 };
 
-static struct charge {
+struct fd_charge {
 	struct holding *holding; /* or NULL */
 	uint16_t bucket;	 /* or 0 */
 	uint8_t kind;
-} * charges;
-static size_t charge_count;
+};
 
-static struct list holdings = { &holdings, &holdings };
-static struct holding everyone;
+void fd_quota_init(struct fd_quota *quota, uint32_t descriptor_limit, struct stats *stats)
+{
+	*quota = (struct fd_quota){ .descriptor_limit = descriptor_limit, .stats = stats };
+	list_init(&quota->holdings);
+}
 
 static uint16_t bucket_of(pid_t process)
 {
 	return process > 0 ? 1 + (uint32_t)process % PROCESS_BUCKETS : 0;
 }
 
-static struct holding *find_holding(uid_t user)
+static struct holding *find_holding(struct fd_quota *quota, uid_t user)
 {
-	list_for_each(holding, &holdings, struct holding, link) {
+	list_for_each(holding, &quota->holdings, struct holding, link) {
 		if (holding->user == user)
 			return holding;
 	}
 	return NULL;
 }
 
-static uint32_t descriptors_of(const struct holding *holding)
+static uint32_t descriptors_of(const uint32_t held[FD_QUOTA_KINDS])
 {
-	uint32_t count = holding->held[FD_QUOTA_PROGRAM];
+	uint32_t count = held[FD_QUOTA_PROGRAM];
 
 	for (int kind = 0; kind < FD_QUOTA_KINDS; kind++)
-		count += holding->held[kind];
+		count += held[kind];
 	return count;
 }
 
@@ -54,80 +56,85 @@ static bool is_fair(uint32_t own, uint32_t all, uint32_t limit)
 	return own < TIMES_WHAT_IS_LEFT * (uint64_t)(limit - min_of(all, limit));
 }
 
-static bool user_may_have(const struct holding *holding, enum fd_quota_kind kind)
+static bool user_may_have(struct fd_quota *quota, const struct holding *holding,
+			  enum fd_quota_kind kind)
 {
 	uint32_t limit = kind == FD_QUOTA_PROGRAM    ? MAX_PROGRAMS - 1
-			 : kind == FD_QUOTA_DOORBELL ? acceld.descriptor_limit / 8
-						     : acceld.descriptor_limit;
+			 : kind == FD_QUOTA_DOORBELL ? quota->descriptor_limit / 8
+						     : quota->descriptor_limit;
 
-	return is_fair(holding->held[kind], everyone.held[kind], limit) &&
-	       is_fair(descriptors_of(holding), descriptors_of(&everyone), acceld.descriptor_limit);
+	return is_fair(holding->held[kind], quota->held[kind], limit) &&
+	       is_fair(descriptors_of(holding->held), descriptors_of(quota->held),
+		       quota->descriptor_limit);
 }
 
-bool fd_quota_allows(enum fd_quota_kind kind, uid_t user, pid_t process)
+bool fd_quota_allows(struct fd_quota *quota, enum fd_quota_kind kind, uid_t user, pid_t process)
 {
-	const struct holding *holding = user || process > 0 ? find_holding(user) : NULL;
-	bool allowed = !holding || ((!user || user_may_have(holding, kind)) &&
+	const struct holding *holding = user || process > 0 ? find_holding(quota, user) : NULL;
+	bool allowed = !holding || ((!user || user_may_have(quota, holding, kind)) &&
 				    (process <= 0 || holding->connections[bucket_of(process)] <
 							     CONNECTIONS_PER_PROCESS));
 
-	stat_add(acceld.stack.stats, control_over_share, !allowed);
+	stat_add(quota->stats, control_over_share, !allowed);
 	return allowed;
 }
 
-static bool make_room_for(size_t fd)
+static bool make_room_for(struct fd_quota *quota, size_t fd)
 {
 	size_t count = 2 * fd + 64;
-	struct charge *grown;
+	struct fd_charge *grown;
 
-	if (fd < charge_count)
+	if (fd < quota->charge_count)
 		return true;
-	grown = reallocarray(charges, count, sizeof(*charges));
+	grown = reallocarray(quota->charges, count, sizeof(*quota->charges));
 	if (!grown)
 		return false;
-	memset(grown + charge_count, 0, (count - charge_count) * sizeof(*grown));
-	charges = grown;
-	charge_count = count;
+	memset(grown + quota->charge_count, 0, (count - quota->charge_count) * sizeof(*grown));
+	quota->charges = grown;
+	quota->charge_count = count;
 	return true;
 }
 
-static struct holding *open_holding(uid_t user)
+static struct holding *open_holding(struct fd_quota *quota, uid_t user)
 {
-	struct holding *holding = find_holding(user);
+	struct holding *holding = find_holding(quota, user);
 
 	if (!holding && (holding = calloc(1, sizeof(*holding)))) {
 		holding->user = user;
-		list_append(&holdings, &holding->link);
+		list_append(&quota->holdings, &holding->link);
 	}
 	return holding;
 }
 
-static void count(const struct charge *charge, int change)
+static void count(struct fd_quota *quota, const struct fd_charge *charge, int change)
 {
 	charge->holding->held[charge->kind] += (uint32_t)change;
-	everyone.held[charge->kind] += (uint32_t)change;
+	quota->held[charge->kind] += (uint32_t)change;
 	charge->holding->connections[charge->bucket] += (uint32_t)change;
 }
 
-void fd_quota_charge(int fd, enum fd_quota_kind kind, uid_t user, pid_t process)
+void fd_quota_charge(struct fd_quota *quota, int fd, enum fd_quota_kind kind, uid_t user,
+		     pid_t process)
 {
-	fd_quota_release(fd);
-	if (fd < 0 || !make_room_for((size_t)fd))
+	fd_quota_release(quota, fd);
+	if (fd < 0 || !make_room_for(quota, (size_t)fd))
 		return;
-	charges[fd] = (struct charge){ open_holding(user), bucket_of(process), (uint8_t)kind };
-	if (charges[fd].holding)
-		count(&charges[fd], 1);
+	quota->charges[fd] =
+		(struct fd_charge){ open_holding(quota, user), bucket_of(process), (uint8_t)kind };
+	if (quota->charges[fd].holding)
+		count(quota, &quota->charges[fd], 1);
 }
 
-void fd_quota_release(int fd)
+void fd_quota_release(struct fd_quota *quota, int fd)
 {
-	struct holding *holding = (size_t)fd < charge_count ? charges[fd].holding : NULL;
+	struct holding *holding =
+		(size_t)fd < quota->charge_count ? quota->charges[fd].holding : NULL;
 
 	if (!holding)
 		return;
-	count(&charges[fd], -1);
-	charges[fd].holding = NULL;
-	if (!descriptors_of(holding)) {
+	count(quota, &quota->charges[fd], -1);
+	quota->charges[fd].holding = NULL;
+	if (!descriptors_of(holding->held)) {
 		list_remove(&holding->link);
 		free(holding);
 	}

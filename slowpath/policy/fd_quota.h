@@ -9,7 +9,8 @@
 
 #include <sys/types.h>
 
-#include "common/base/base.h"
+#include "common/daemons/counters.h"
+#include "slowpath/util/list.h"
 
 /* A process needs one, and one more for each child that has not run yet. */
 #define CONNECTIONS_PER_PROCESS 256u
@@ -24,12 +25,24 @@ enum fd_quota_kind {
 	FD_QUOTA_KINDS
 };
 
+struct fd_quota {
+	uint32_t descriptor_limit; /* how many descriptors acceld can use for its clients */
+	struct stats *stats;
+	uint32_t held[FD_QUOTA_KINDS]; /* by all users together */
+	struct list holdings;	       /* one for each user who holds anything */
+	struct fd_charge *charges;     /* indexed by descriptor */
+	size_t charge_count;
+};
+
+void fd_quota_init(struct fd_quota *quota, uint32_t descriptor_limit, struct stats *stats);
+
 /* Counts a refusal. @process is 0 if it is not known, and for any kind but a connection. */
-bool fd_quota_allows(enum fd_quota_kind kind, uid_t user, pid_t process);
+bool fd_quota_allows(struct fd_quota *quota, enum fd_quota_kind kind, uid_t user, pid_t process);
 
 /* Replaces any charge that @fd has. */
-void fd_quota_charge(int fd, enum fd_quota_kind kind, uid_t user, pid_t process);
+void fd_quota_charge(struct fd_quota *quota, int fd, enum fd_quota_kind kind, uid_t user,
+		     pid_t process);
 /* @fd need not have been charged, and may be -1. */
-void fd_quota_release(int fd);
+void fd_quota_release(struct fd_quota *quota, int fd);
 
 #endif

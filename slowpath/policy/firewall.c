@@ -1,8 +1,8 @@
 /*
  * nftables announces a change before the command that made it returns. The announcement raises
- * SIGIO, whose handler runs before we can look at a SYN that was sent afterwards. So one flag tells
- * whether our knowledge is current, where the event loop would be a round late, and a read of the
- * socket would cost each connection a system call.
+ * SIGIO, whose handler runs before we can look at a SYN that was sent afterwards. So one counter
+ * tells whether our knowledge is current, where the event loop would be a round late, and a read of
+ * the socket would cost each connection a system call.
  *
  * Legacy iptables announces nothing, and is read again when the last look is too old.
  */
@@ -17,8 +17,6 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/policy/firewall_readers.h"
-#include "slowpath/util/loop.h"
 
 /* How long open connections may outlast a rule that is not announced. */
 #define WATCH_INTERVAL (250 * MILLISECOND)
@@ -30,40 +28,31 @@
 #define READING_SHARE 20
 #define LONG_READING (2 * MILLISECOND)
 
-static struct stats *gauges;
-static volatile sig_atomic_t announced;
-static bool closing;
-static enum filters overall;
-
-static struct {
-	enum filters found;
-	struct evidence evidence;
-	struct watch events;
-	bool built_in, changed;
-	uint64_t rested_at, recheck_at;
-} nftables = { .events.fd = -1 };
-
-static struct {
-	enum filters found;
-	struct evidence evidence;
-	uint64_t read_at;
-} iptables;
+/* All firewalls share SIGIO, so each compares this count with the one that it has seen. */
+static atomic_uint signal_count;
 
 static void on_signal(int number UNUSED)
 {
-	announced = true;
+	atomic_fetch_add(&signal_count, 1);
 }
 
-/* In this order, so that whatever the next reading misses raises the signal again. */
-static void take_announcements(struct watch *events)
+static bool was_signalled(const struct firewall *firewall)
 {
-	announced = false;
+	return atomic_load(&signal_count) != firewall->signals_seen;
+}
+
+/* The count is read first, so that whatever the next reading misses raises it again. */
+static void take_notifications(struct watch *events)
+{
+	struct firewall *firewall = container_of(events, struct firewall, nftables.events);
+
+	firewall->signals_seen = atomic_load(&signal_count);
 	while (recv(events->fd, NULL, 0, MSG_TRUNC) >= 0 || errno == ENOBUFS)
 		;
-	nftables.changed = true;
+	firewall->nftables.changed = true;
 }
 
-static int subscribe(void)
+static int subscribe(struct firewall *firewall)
 {
 	const struct f_owner_ex owner = { F_OWNER_TID, gettid() };
 	int fd = nftables_subscribe(), error;
@@ -71,45 +60,46 @@ static int subscribe(void)
 	if (fd < 0)
 		return fd;
 	if (!fcntl(fd, F_SETOWN_EX, &owner) && !fcntl(fd, F_SETFL, O_NONBLOCK | O_ASYNC) &&
-	    loop_add(&nftables.events, fd, take_announcements))
+	    loop_add(&firewall->nftables.events, fd, take_notifications))
 		return 0;
 	error = errno;
 	close(fd);
-	nftables.events.fd = -1;
+	firewall->nftables.events.fd = -1;
 	return -error;
 }
 
 /* Until the module comes. It shows there before it can take its first rule. */
-static bool nftables_is_absent(void)
+static bool nftables_is_absent(const struct firewall *firewall)
 {
-	return nftables.events.fd < 0 && !nftables.built_in &&
+	return firewall->nftables.events.fd < 0 && !firewall->nftables.built_in &&
 	       access("/sys/module/nf_tables", F_OK) && errno == ENOENT;
 }
 
-static enum filters read_nftables(void)
+static enum filters read_nftables(struct firewall *firewall)
 {
 	int result;
 
-	if (nftables_is_absent())
+	if (nftables_is_absent(firewall))
 		return FILTERS_NONE;
-	result = nftables.events.fd < 0 ? subscribe() : 0;
+	result = firewall->nftables.events.fd < 0 ? subscribe(firewall) : 0;
 	if (!result)
-		return nftables_read(&nftables.evidence);
+		return nftables_read(firewall->netfilter, &firewall->nftables.evidence);
 	/* This kernel has no netlink for netfilter at all. */
 	if (result == -EPROTONOSUPPORT) {
-		nftables.built_in = false;
+		firewall->nftables.built_in = false;
 		return FILTERS_NONE;
 	}
-	nftables.evidence = (struct evidence){ "the rules of nftables", -result };
+	firewall->nftables.evidence = (struct evidence){ "the rules of nftables", -result };
 	return FILTERS_UNKNOWN;
 }
 
 /* To be late in seeing rules go costs only speed. To be late in seeing them come opens a port. */
-static bool nftables_is_due(uint64_t now, bool polling)
+static bool nftables_is_due(const struct firewall *firewall, uint64_t now, bool polling)
 {
-	if (nftables.found == FILTERS_NONE)
-		return nftables.changed || (polling && nftables.events.fd < 0);
-	return now >= (nftables.changed ? nftables.rested_at : nftables.recheck_at);
+	if (firewall->nftables.found == FILTERS_NONE)
+		return firewall->nftables.changed || (polling && firewall->nftables.events.fd < 0);
+	return now >= (firewall->nftables.changed ? firewall->nftables.rested_at
+						  : firewall->nftables.recheck_at);
 }
 
 static uint64_t cpu_time(void)
@@ -120,16 +110,16 @@ static uint64_t cpu_time(void)
 	return (uint64_t)used.tv_sec * SECOND + (uint64_t)used.tv_nsec / 1000;
 }
 
-static void refresh_nftables(void)
+static void refresh_nftables(struct firewall *firewall)
 {
 	uint64_t start = clock_now(), used = cpu_time(), rest;
 
-	nftables.changed = false;
-	nftables.found = read_nftables();
+	firewall->nftables.changed = false;
+	firewall->nftables.found = read_nftables(firewall);
 	used = cpu_time() - used;
 	rest = used >= LONG_READING ? used * READING_SHARE : 0;
-	nftables.rested_at = start + rest;
-	nftables.recheck_at = start + max_of(rest, RECHECK_INTERVAL);
+	firewall->nftables.rested_at = start + rest;
+	firewall->nftables.recheck_at = start + max_of(rest, RECHECK_INTERVAL);
 }
 
 static const char *remedy_for(int error)
@@ -148,14 +138,15 @@ static const char *remedy_for(int error)
 	}
 }
 
-static void explain(void)
+static void explain(const struct firewall *firewall)
 {
-	const struct evidence *evidence =
-		nftables.found == overall ? &nftables.evidence : &iptables.evidence;
+	const struct evidence *evidence = firewall->nftables.found == firewall->overall
+						  ? &firewall->nftables.evidence
+						  : &firewall->iptables.evidence;
 
-	if (overall == FILTERS_NONE)
+	if (firewall->overall == FILTERS_NONE)
 		log_line("the firewall has no rules now, so all connections can be accelerated");
-	else if (overall == FILTERS_PRESENT)
+	else if (firewall->overall == FILTERS_PRESENT)
 		log_line("the firewall has rules (%s), so connections stay with the kernel unless "
 			 "they are listed; list them with allow-in and allow-out",
 			 evidence->text);
@@ -166,60 +157,63 @@ static void explain(void)
 			 evidence->text, strerror(evidence->error), remedy_for(evidence->error));
 }
 
-static void conclude(void)
+static void conclude(struct firewall *firewall)
 {
-	enum filters before = overall;
+	enum filters before = firewall->overall;
 
-	overall = max_of(nftables.found, iptables.found);
-	stat_set(gauges, firewall_nftables, nftables.found == FILTERS_PRESENT);
-	stat_set(gauges, firewall_iptables, iptables.found == FILTERS_PRESENT);
-	stat_set(gauges, firewall_unreadable,
-		 nftables.found == FILTERS_UNKNOWN || iptables.found == FILTERS_UNKNOWN);
-	closing |= before == FILTERS_NONE && overall != FILTERS_NONE;
-	if (overall != before)
-		explain();
+	firewall->overall = max_of(firewall->nftables.found, firewall->iptables.found);
+	stat_set(firewall->gauges, firewall_nftables, firewall->nftables.found == FILTERS_PRESENT);
+	stat_set(firewall->gauges, firewall_iptables, firewall->iptables.found == FILTERS_PRESENT);
+	stat_set(firewall->gauges, firewall_unreadable,
+		 firewall->nftables.found == FILTERS_UNKNOWN ||
+			 firewall->iptables.found == FILTERS_UNKNOWN);
+	firewall->rules_appeared |= before == FILTERS_NONE && firewall->overall != FILTERS_NONE;
+	if (firewall->overall != before)
+		explain(firewall);
 }
 
-enum filters firewall_now(void)
+enum filters firewall_now(struct firewall *firewall)
 {
 	uint64_t now = clock_now();
-	bool polling = now - iptables.read_at >= FILTERS_LAG, due;
+	bool polling = now - firewall->iptables.read_at >= FILTERS_LAG, due;
 
-	if (!gauges)
+	if (!firewall->gauges)
 		return FILTERS_NONE;
-	if (announced)
-		take_announcements(&nftables.events);
-	due = nftables_is_due(now, polling);
+	if (was_signalled(firewall))
+		take_notifications(&firewall->nftables.events);
+	due = nftables_is_due(firewall, now, polling);
 	if (due)
-		refresh_nftables();
+		refresh_nftables(firewall);
 	if (polling) {
-		iptables.read_at = now;
-		iptables.found = iptables_read(&iptables.evidence);
+		firewall->iptables.read_at = now;
+		firewall->iptables.found =
+			iptables_read(&firewall->iptables.reader, &firewall->iptables.evidence);
 	}
 	if (due || polling)
-		conclude();
-	return overall;
+		conclude(firewall);
+	return firewall->overall;
 }
 
-uint64_t firewall_serve(uint64_t now, bool watchful)
+uint64_t firewall_serve(struct firewall *firewall, uint64_t now, bool watchful)
 {
-	watchful &= overall == FILTERS_NONE;
-	if (announced || (nftables.changed && nftables_is_due(now, false)) ||
-	    (watchful && now >= iptables.read_at + WATCH_INTERVAL))
-		firewall_now();
-	return min_of(watchful ? iptables.read_at + WATCH_INTERVAL : NEVER,
-		      nftables.changed ? nftables.rested_at : NEVER);
+	watchful &= firewall->overall == FILTERS_NONE;
+	if (was_signalled(firewall) ||
+	    (firewall->nftables.changed && nftables_is_due(firewall, now, false)) ||
+	    (watchful && now >= firewall->iptables.read_at + WATCH_INTERVAL))
+		firewall_now(firewall);
+	return min_of(watchful ? firewall->iptables.read_at + WATCH_INTERVAL : NEVER,
+		      firewall->nftables.changed ? firewall->nftables.rested_at : NEVER);
 }
 
-bool firewall_take_closing(void)
+bool firewall_take_closing(struct firewall *firewall)
 {
-	bool was = closing;
+	bool was = firewall->rules_appeared;
 
-	closing = false;
+	firewall->rules_appeared = false;
 	return was;
 }
 
-bool firewall_start(struct stats *stats)
+bool firewall_start(struct firewall *firewall, struct nfnetlink *netfilter, struct stats *stats)
 {
 	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
 	struct utsname system;
@@ -230,8 +224,11 @@ bool firewall_start(struct stats *stats)
 	if (sigaction(SIGIO, &action, NULL) || sigprocmask(SIG_UNBLOCK, &signals, NULL) ||
 	    uname(&system))
 		return false;
-	gauges = stats;
-	nftables.built_in = nftables_may_be_built_in("", system.release);
-	nftables.changed = true;
+	firewall->netfilter = netfilter;
+	firewall->gauges = stats;
+	iptables_init(&firewall->iptables.reader);
+	firewall->nftables.events.fd = -1;
+	firewall->nftables.built_in = nftables_may_be_built_in("", system.release);
+	firewall->nftables.changed = true;
 	return true;
 }

@@ -24,20 +24,25 @@ _Static_assert(sizeof(struct ipt_getinfo) == sizeof(struct ip6t_getinfo) &&
 		       sizeof(struct ipt_get_entries) == sizeof(struct ip6t_get_entries),
 	       "one reader serves both");
 
-/* The descriptors stay open, which makes a look cheap. */
-static struct family {
-	const char *tool, *list_path;
-	int domain, level;
-	size_t entry_size;
-	int list, socket;
-} families[] = {
-	{ "iptables-legacy", "/proc/self/net/ip_tables_names", AF_INET, IPPROTO_IP,
-	  sizeof(struct ipt_entry), -1, -1 },
-	{ "ip6tables-legacy", "/proc/self/net/ip6_tables_names", AF_INET6, IPPROTO_IPV6,
-	  sizeof(struct ip6t_entry), -1, -1 },
-};
+void iptables_init(struct iptables_reader *reader)
+{
+	reader->families[0] = (struct iptables_family){ "iptables-legacy",
+							"/proc/self/net/ip_tables_names",
+							AF_INET,
+							IPPROTO_IP,
+							sizeof(struct ipt_entry),
+							-1,
+							-1 };
+	reader->families[1] = (struct iptables_family){ "ip6tables-legacy",
+							"/proc/self/net/ip6_tables_names",
+							AF_INET6,
+							IPPROTO_IPV6,
+							sizeof(struct ip6t_entry),
+							-1,
+							-1 };
+}
 
-static int ask(const struct family *family, int what, void *request, size_t size)
+static int ask(const struct iptables_family *family, int what, void *request, size_t size)
 {
 	socklen_t length = (socklen_t)size;
 
@@ -45,7 +50,8 @@ static int ask(const struct family *family, int what, void *request, size_t size
 }
 
 /* A policy is the last entry of its chain: it has no match, and a standard target. */
-static bool accepts(const struct family *family, const struct ipt_get_entries *table, size_t offset)
+static bool accepts(const struct iptables_family *family, const struct ipt_get_entries *table,
+		    size_t offset)
 {
 	struct xt_standard_target target;
 
@@ -58,7 +64,7 @@ static bool accepts(const struct family *family, const struct ipt_get_entries *t
 
 /* The next three return 1 if there is something that filters, 0 if not, or -errno. */
 
-static int any_policy_drops(const struct family *family, const struct ipt_getinfo *info)
+static int any_policy_drops(const struct iptables_family *family, const struct ipt_getinfo *info)
 {
 	struct ipt_get_entries *table = calloc(1, sizeof(*table) + info->size);
 	int result;
@@ -76,7 +82,7 @@ static int any_policy_drops(const struct family *family, const struct ipt_getinf
 }
 
 /* The user's own chains are reached only from a rule in one of the built-in ones. */
-static int table_filters(const struct family *family, const char *name)
+static int table_filters(const struct iptables_family *family, const char *name)
 {
 	struct ipt_getinfo info = { 0 };
 	int result;
@@ -89,7 +95,7 @@ static int table_filters(const struct family *family, const char *name)
 	return result ?: any_policy_drops(family, &info);
 }
 
-static int any_table_filters(struct family *family, char *names, struct evidence *evidence)
+static int any_table_filters(struct iptables_family *family, char *names, struct evidence *evidence)
 {
 	char *rest;
 
@@ -113,7 +119,7 @@ static int any_table_filters(struct family *family, char *names, struct evidence
 }
 
 /* The file is missing while the family's module is not loaded, and fails once that has gone. */
-static int list_tables(struct family *family, char *names, size_t size)
+static int list_tables(struct iptables_family *family, char *names, size_t size)
 {
 	ssize_t length = family->list < 0 ? -1 : pread(family->list, names, size - 1, 0);
 
@@ -133,9 +139,10 @@ static int list_tables(struct family *family, char *names, size_t size)
 	return 0;
 }
 
-enum filters iptables_read(struct evidence *evidence)
+enum filters iptables_read(struct iptables_reader *reader, struct evidence *evidence)
 {
-	for (struct family *family = families; family < families + ARRAY_SIZE(families); family++) {
+	for (size_t i = 0; i < ARRAY_SIZE(reader->families); i++) {
+		struct iptables_family *family = &reader->families[i];
 		char names[1024];
 		int result = list_tables(family, names, sizeof(names))
 				     ?: any_table_filters(family, names, evidence);

@@ -46,9 +46,10 @@ int nftables_subscribe(void)
 	return -error;
 }
 
-static struct nlmsghdr *begin(uint8_t type, uint16_t flags, uint8_t family)
+static struct nlmsghdr *begin(struct nfnetlink *netfilter, uint8_t type, uint16_t flags,
+			      uint8_t family)
 {
-	return nfnetlink_begin(NFNL_SUBSYS_NFTABLES, type, flags, family);
+	return nfnetlink_begin(netfilter, NFNL_SUBSYS_NFTABLES, type, flags, family);
 }
 
 struct wanted_number {
@@ -66,19 +67,20 @@ static void take_number(const struct nlmsghdr *answer, void *context)
 		wanted->value = ntohl(mnl_attr_get_u32(attributes[wanted->type]));
 }
 
-static int ask_number(const struct nlmsghdr *request, uint16_t type, uint32_t *value)
+static int ask_number(struct nfnetlink *netfilter, const struct nlmsghdr *request, uint16_t type,
+		      uint32_t *value)
 {
 	struct wanted_number wanted = { type, 0 };
-	int result = nfnetlink_ask(request, take_number, &wanted);
+	int result = nfnetlink_ask(netfilter, request, take_number, &wanted);
 
 	*value = wanted.value;
 	return result;
 }
 
-static int ask_generation(uint32_t *generation)
+static int ask_generation(struct nfnetlink *netfilter, uint32_t *generation)
 {
-	return ask_number(begin(NFT_MSG_GETGEN, NLM_F_ACK, NFPROTO_UNSPEC), NFTA_GEN_ID,
-			  generation);
+	return ask_number(netfilter, begin(netfilter, NFT_MSG_GETGEN, NLM_F_ACK, NFPROTO_UNSPEC),
+			  NFTA_GEN_ID, generation);
 }
 
 static void take_chain(const struct nlmsghdr *answer, void *context)
@@ -113,35 +115,36 @@ static void take_rule(const struct nlmsghdr *answer UNUSED, void *found)
 }
 
 /* Returns 1, 0 or -errno. A chain's own count of its rules includes changes not yet committed. */
-static int chain_filters(const struct base_chain *chain)
+static int chain_filters(struct nfnetlink *netfilter, const struct base_chain *chain)
 {
-	struct nlmsghdr *request = begin(NFT_MSG_GETTABLE, NLM_F_ACK, chain->family);
+	struct nlmsghdr *request = begin(netfilter, NFT_MSG_GETTABLE, NLM_F_ACK, chain->family);
 	bool has_rule = false;
 	uint32_t flags;
 	int result;
 
 	mnl_attr_put_strz(request, NFTA_TABLE_NAME, chain->table);
-	result = ask_number(request, NFTA_TABLE_FLAGS, &flags);
+	result = ask_number(netfilter, request, NFTA_TABLE_FLAGS, &flags);
 	if (result || flags & NFT_TABLE_F_DORMANT)
 		return result;
 	if (chain->drops)
 		return 1;
-	request = begin(NFT_MSG_GETRULE, NLM_F_DUMP, chain->family);
+	request = begin(netfilter, NFT_MSG_GETRULE, NLM_F_DUMP, chain->family);
 	mnl_attr_put_strz(request, NFTA_RULE_TABLE, chain->table);
 	mnl_attr_put_strz(request, NFTA_RULE_CHAIN, chain->name);
-	return nfnetlink_ask(request, take_rule, &has_rule) ?: has_rule;
+	return nfnetlink_ask(netfilter, request, take_rule, &has_rule) ?: has_rule;
 }
 
-static int any_chain_filters(struct evidence *evidence)
+static int any_chain_filters(struct nfnetlink *netfilter, struct evidence *evidence)
 {
 	struct base_chains chains = { 0 };
-	int result = nfnetlink_ask(begin(NFT_MSG_GETCHAIN, NLM_F_DUMP, NFPROTO_UNSPEC), take_chain,
-				   &chains);
+	int result = nfnetlink_ask(netfilter,
+				   begin(netfilter, NFT_MSG_GETCHAIN, NLM_F_DUMP, NFPROTO_UNSPEC),
+				   take_chain, &chains);
 
 	if (!result && chains.incomplete)
 		result = -ENOMEM;
 	for (size_t i = 0; !result && i < chains.count; i++) {
-		result = chain_filters(&chains.list[i]);
+		result = chain_filters(netfilter, &chains.list[i]);
 		if (result > 0)
 			snprintf(evidence->text, sizeof(evidence->text),
 				 "nftables, table %.64s, chain %.64s", chains.list[i].table,
@@ -152,28 +155,28 @@ static int any_chain_filters(struct evidence *evidence)
 }
 
 /* Parts of two rule sets, each with rules, could add up to one with none. */
-static int read_one_generation(struct evidence *evidence)
+static int read_one_generation(struct nfnetlink *netfilter, struct evidence *evidence)
 {
 	uint32_t before, after;
-	int result = ask_generation(&before), found;
+	int result = ask_generation(netfilter, &before), found;
 
 	/* This kernel has no nftables. */
 	if (result == -EINVAL)
 		return 0;
 	if (result)
 		return result;
-	found = any_chain_filters(evidence);
+	found = any_chain_filters(netfilter, evidence);
 	if (found > 0)
 		return found;
-	return ask_generation(&after) ?: before != after ? -EAGAIN : found;
+	return ask_generation(netfilter, &after) ?: before != after ? -EAGAIN : found;
 }
 
-enum filters nftables_read(struct evidence *evidence)
+enum filters nftables_read(struct nfnetlink *netfilter, struct evidence *evidence)
 {
 	int result = -EAGAIN;
 
 	for (int tries = 0; tries < MOST_TRIES && result == -EAGAIN; tries++)
-		result = read_one_generation(evidence);
+		result = read_one_generation(netfilter, evidence);
 	if (result >= 0)
 		return result ? FILTERS_PRESENT : FILTERS_NONE;
 	*evidence = (struct evidence){ "the rules of nftables", -result };

@@ -14,48 +14,33 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
-#include "slowpath/control/captures.h"
-#include "slowpath/control/registry.h"
-#include "slowpath/daemon.h"
-#include "slowpath/supervisor/watchdog.h"
-#include "slowpath/util/loop.h"
-
-#define PROGRAM "accel-fastpath"
+#include "slowpath/util/descriptors.h"
+#include "slowpath/util/service_manager.h"
 
 #define START_TIMEOUT_MS 60000
 #define STOP_TIME (2 * SECOND)
 #define FIRST_BACK_OFF (10 * MILLISECOND)
 #define LONGEST_BACK_OFF (5 * SECOND)
 
-/* The fast path of a killed acceld, and then the kernel, let go of the port a little later. */
+/* The fast path of a killed acceld, and then the kernel, let go of the device a little later. */
 #define START_TRIES 5
 
-static char path[PATH_MAX + sizeof(PROGRAM)];
-static pid_t child;
-static bool ready;
-static struct watch link_watch = { .fd = -1 }, doorbell_watch;
-static int fast_doorbell;
-static uint64_t started_at, restart_at = NEVER, back_off;
-static struct scaling scaling;
-static struct watchdog watchdog;
-static char failure[LINK_TEXT_MAX];
-
-static bool find_program(void)
+static bool find_program(struct supervisor *supervisor)
 {
-	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX);
-	char *slash = length > 0 ? memrchr(path, '/', (size_t)length) : NULL;
+	ssize_t length = readlink("/proc/self/exe", supervisor->path, PATH_MAX);
+	char *slash = length > 0 ? memrchr(supervisor->path, '/', (size_t)length) : NULL;
 
 	if (slash)
-		memcpy(slash + 1, PROGRAM, sizeof(PROGRAM));
-	return (slash && !access(path, X_OK)) || fail("cannot run %s: %s; install it beside acceld",
-						      slash ? path : PROGRAM, strerror(errno));
+		memcpy(slash + 1, FAST_PATH_PROGRAM, sizeof(FAST_PATH_PROGRAM));
+	return (slash && !access(supervisor->path, X_OK)) ||
+	       fail("cannot run %s: %s; install it beside acceld",
+		    slash ? supervisor->path : FAST_PATH_PROGRAM, strerror(errno));
 }
 
 /* Runs in the child. SIGINT stays blocked: on Ctrl-C we still need it, to send our resets. */
-static void exec_fast_path(int link_fd, pid_t parent)
+static void exec_fast_path(struct supervisor *supervisor, int link_fd, pid_t parent)
 {
 	struct link_message message = { .version = LINK_VERSION, .op = LINK_FAILED };
-	const struct options *options = &acceld.options;
 	sigset_t signals;
 
 	/* One that is stopped or hung would not see the link close, and would keep the arenas. */
@@ -66,158 +51,181 @@ static void exec_fast_path(int link_fd, pid_t parent)
 	sigaddset(&signals, SIGINT);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	/* libxdp and libbpf would print their own lines. */
-	if (options->interface[0] && !getenv("ACCEL_DPDK_LOG"))
+	if (supervisor->netdev->ops->kernel_owned && !getenv("ACCEL_DPDK_LOG"))
 		dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
 	unsetenv("LD_PRELOAD");
 	unsetenv("NOTIFY_SOCKET");
 
-	if (options->has_cpus)
-		sched_setaffinity(0, sizeof(options->cpus), &options->cpus);
+	if (supervisor->cpus)
+		sched_setaffinity(0, sizeof(*supervisor->cpus), supervisor->cpus);
 	/* It gets nothing that we inherited. */
 	close_range(LINK_FD, ~0u, CLOSE_RANGE_CLOEXEC);
 	if (dup2(link_fd, LINK_FD) == LINK_FD && !fcntl(LINK_FD, F_SETFD, 0))
-		execl(path, PROGRAM, (char *)NULL);
-	snprintf(message.text, sizeof(message.text), "cannot run " PROGRAM ": %s; reinstall accel",
-		 strerror(errno));
+		execl(supervisor->path, FAST_PATH_PROGRAM, (char *)NULL);
+	snprintf(message.text, sizeof(message.text),
+		 "cannot run " FAST_PATH_PROGRAM ": %s; reinstall accel", strerror(errno));
 	message_send(link_fd, &message, sizeof(message), NULL, 0);
 	_exit(EXIT_FAILURE);
 }
 
 static void on_link(struct watch *watch);
 
-static bool spawn(void)
+static bool spawn(struct supervisor *supervisor)
 {
 	struct link_message start = { .version = LINK_VERSION, .op = LINK_START };
-	const struct fd_list fds = { 3, { acceld.shm_fd, fast_doorbell, doorbell_watch.fd } };
-	const struct timeval patience = { .tv_usec = LOOK_INTERVAL };
+	const struct fd_list fds = {
+		3, { supervisor->shm_fd, supervisor->fast_doorbell, supervisor->doorbell_watch.fd }
+	};
+	const struct timeval send_timeout = { .tv_usec = LOOK_INTERVAL };
+	struct netdev *netdev = supervisor->netdev;
 	pid_t parent = getpid();
 	int pair[2];
 
-	if (acceld.device->prepare)
-		acceld.device->prepare(start.text);
-	failure[0] = '\0';
-	started_at = clock_now();
-	scaling_start(&scaling, &acceld.options.scaling, acceld.shm, started_at);
+	if (netdev->ops->prepare)
+		netdev->ops->prepare(netdev, start.text);
+	supervisor->failure[0] = '\0';
+	supervisor->started_at = clock_now();
+	scaling_start(&supervisor->scaling, supervisor->scaling_policy, supervisor->stack->shm,
+		      supervisor->started_at);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
 		return false;
-	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	child = loop_add(&link_watch, pair[0], on_link) &&
+	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &send_timeout, sizeof(send_timeout));
+	supervisor->child =
+		loop_add(&supervisor->link_watch, pair[0], on_link) &&
 				message_send(pair[0], &start, sizeof(start), &fds, 0) > 0
 			? fork_with_descriptor(&pair[1])
 			: -1;
-	if (!child)
-		exec_fast_path(pair[1], parent);
+	if (!supervisor->child)
+		exec_fast_path(supervisor, pair[1], parent);
 	close(pair[1]);
-	if (child < 0) {
-		snprintf(failure, sizeof(failure),
-			 "cannot start " PROGRAM ": %s; check acceld's limits", strerror(errno));
-		loop_remove(&link_watch);
-		child = 0;
+	if (supervisor->child < 0) {
+		snprintf(supervisor->failure, sizeof(supervisor->failure),
+			 "cannot start " FAST_PATH_PROGRAM ": %s; check acceld's limits",
+			 strerror(errno));
+		loop_remove(&supervisor->link_watch);
+		supervisor->child = 0;
 	}
-	watchdog_start(&watchdog, acceld.shm, child, probe_thread, started_at);
-	stat_set(acceld.stack.stats, fastpath_pid, (uint64_t)child);
-	captures_resend();
-	return child;
+	watchdog_start(&supervisor->watchdog, supervisor->stack->shm, supervisor->child,
+		       probe_thread, supervisor->started_at);
+	stat_set(supervisor->stack->stats, fastpath_pid, (uint64_t)supervisor->child);
+	supervisor->on_spawn(supervisor);
+	return supervisor->child;
 }
 
 /* Once this returns the fast path runs no more. It stays to be reaped. */
-static void kill_child(void)
+static void kill_child(struct supervisor *supervisor)
 {
 	siginfo_t ignored;
 
-	kill(child, SIGKILL);
-	waitid(P_PID, (id_t)child, &ignored, WEXITED | WNOWAIT);
+	kill(supervisor->child, SIGKILL);
+	waitid(P_PID, (id_t)supervisor->child, &ignored, WEXITED | WNOWAIT);
 }
 
-static bool child_is_gone(void)
+static bool child_is_gone(struct supervisor *supervisor)
 {
 	siginfo_t exited = { 0 };
 
-	return !child || waitid(P_PID, (id_t)child, &exited, WEXITED | WNOWAIT | WNOHANG) ||
+	return !supervisor->child ||
+	       waitid(P_PID, (id_t)supervisor->child, &exited, WEXITED | WNOWAIT | WNOHANG) ||
 	       exited.si_pid;
 }
 
 /* @waited is how long it has kept us waiting. Its hang-up brings the restart. */
-static void kill_child_if_hung(uint64_t waited, uint64_t now)
+static void kill_child_if_hung(struct supervisor *supervisor, uint64_t waited, uint64_t now)
 {
-	if ((!watchdog_look(&watchdog, ready, now) &&
-	     !watchdog_is_overdue(&watchdog, waited, now)) ||
-	    child_is_gone())
+	if ((!watchdog_look(&supervisor->watchdog, supervisor->ready, now) &&
+	     !watchdog_is_overdue(&supervisor->watchdog, waited, now)) ||
+	    child_is_gone(supervisor))
 		return;
-	snprintf(failure, sizeof(failure), "the fast path has hung; starting another");
-	stat_add(acceld.stack.stats, fastpath_hangs, 1);
-	kill_child();
+	snprintf(supervisor->failure, sizeof(supervisor->failure),
+		 "the fast path has hung; starting another");
+	stat_add(supervisor->stack->stats, fastpath_hangs, 1);
+	kill_child(supervisor);
 }
 
-static bool holder_is_gone(uint64_t waited)
+static bool holder_is_gone(struct supervisor *supervisor, uint64_t waited)
 {
 	uint64_t now = clock_now();
 
 	service_keep_alive(now);
-	if (child)
-		kill_child_if_hung(waited, now);
-	return child_is_gone();
+	if (supervisor->child)
+		kill_child_if_hung(supervisor, waited, now);
+	return child_is_gone(supervisor);
 }
 
-static int reap(void)
+/* Supervises the fast path with which this process shares spinlocks. */
+static struct supervisor *lock_supervisor;
+
+static bool lock_holder_is_gone(uint64_t waited)
 {
+	return holder_is_gone(lock_supervisor, waited);
+}
+
+static int reap(struct supervisor *supervisor)
+{
+	struct daemon_shm *shm = supervisor->stack->shm;
 	int status = 0;
 
-	kill(child, SIGKILL);
-	waitpid(child, &status, 0);
-	loop_remove(&link_watch);
-	child = 0;
-	ready = false;
-	store_relaxed(&acceld.shm->messages_done, load_relaxed(&acceld.shm->messages_sent));
-	store_relaxed(&acceld.shm->cores_active, 0);
-	stat_set(&acceld.shm->fast[0].stats, link_up, 0);
-	stat_set(acceld.stack.stats, fastpath_pid, 0);
-	stack_fast_path_died(&acceld.stack);
+	kill(supervisor->child, SIGKILL);
+	waitpid(supervisor->child, &status, 0);
+	loop_remove(&supervisor->link_watch);
+	supervisor->child = 0;
+	supervisor->ready = false;
+	store_relaxed(&shm->messages_done, load_relaxed(&shm->messages_sent));
+	store_relaxed(&shm->cores_active, 0);
+	stat_set(&shm->fast[0].stats, link_up, 0);
+	stat_set(supervisor->stack->stats, fastpath_pid, 0);
+	stack_fast_path_died(supervisor->stack);
 	return status;
 }
 
-static void schedule_restart(void)
+static void schedule_restart(struct supervisor *supervisor)
 {
 	uint64_t now = clock_now();
+	uint64_t back_off = supervisor->ready ? supervisor->back_off : 2 * supervisor->back_off;
 
-	back_off = now - started_at > LONGEST_BACK_OFF ? 0
-						       : clamp(ready ? back_off : 2 * back_off,
-							       FIRST_BACK_OFF, LONGEST_BACK_OFF);
-	restart_at = now + back_off;
+	supervisor->back_off = now - supervisor->started_at > LONGEST_BACK_OFF
+				       ? 0
+				       : clamp(back_off, FIRST_BACK_OFF, LONGEST_BACK_OFF);
+	supervisor->restart_at = now + supervisor->back_off;
 }
 
 /* Returns false once the fast path has hung up. */
-static bool read_link(void)
+static bool read_link(struct supervisor *supervisor)
 {
+	struct netdev *netdev = supervisor->netdev;
 	struct link_message message;
-	ssize_t got = message_receive(link_watch.fd, &message, sizeof(message), NULL, MSG_DONTWAIT);
+	ssize_t got = message_receive(supervisor->link_watch.fd, &message, sizeof(message), NULL,
+				      MSG_DONTWAIT);
 
 	if (got != sizeof(message))
 		return got == -EAGAIN || got == -ECONNRESET;
 	if (message.op == LINK_FAILED) {
-		snprintf(failure, sizeof(failure), "%.*s", LINK_TEXT_MAX - 1, message.text);
-	} else if (message.op == LINK_READY && !ready) {
-		if (acceld.device->started && !acceld.device->started()) {
-			acceld.stopping = acceld.failed = true;
+		snprintf(supervisor->failure, sizeof(supervisor->failure), "%.*s",
+			 LINK_TEXT_MAX - 1, message.text);
+	} else if (message.op == LINK_READY && !supervisor->ready) {
+		if (netdev->ops->started && !netdev->ops->started(netdev)) {
+			stop_with_failure(supervisor->run_state);
 			return true;
 		}
-		ready = true;
-		registry_resend();
-		stack_fast_path_started(&acceld.stack);
+		supervisor->ready = true;
+		supervisor->on_ready(supervisor);
+		stack_fast_path_started(supervisor->stack);
 	}
 	return true;
 }
 
-static void on_link(struct watch *watch UNUSED)
+static void on_link(struct watch *watch)
 {
+	struct supervisor *supervisor = container_of(watch, struct supervisor, link_watch);
 	int status;
 
-	if (read_link())
+	if (read_link(supervisor))
 		return;
-	schedule_restart();
-	status = reap();
-	if (failure[0])
-		log_line("%s", failure);
+	schedule_restart(supervisor);
+	status = reap(supervisor);
+	if (supervisor->failure[0])
+		log_line("%s", supervisor->failure);
 	else if (WIFSIGNALED(status))
 		log_line("the fast path has stopped (%s); starting another",
 			 strsignal(WTERMSIG(status)));
@@ -230,113 +238,119 @@ static void on_doorbell(struct watch *watch)
 	eventfd_read(watch->fd, &count);
 }
 
-static bool start_and_wait(void)
+static bool start_and_wait(struct supervisor *supervisor)
 {
-	if (!spawn())
+	if (!spawn(supervisor))
 		return false;
-	while (!ready && !acceld.failed) {
-		struct pollfd link = { .fd = link_watch.fd, .events = POLLIN };
+	while (!supervisor->ready && !supervisor->run_state->failed) {
+		struct pollfd link = { .fd = supervisor->link_watch.fd, .events = POLLIN };
 
-		if (TEMP_FAILURE_RETRY(poll(&link, 1, START_TIMEOUT_MS)) != 1 || !read_link()) {
-			reap();
+		if (TEMP_FAILURE_RETRY(poll(&link, 1, START_TIMEOUT_MS)) != 1 ||
+		    !read_link(supervisor)) {
+			reap(supervisor);
 			return false;
 		}
 	}
 	return true;
 }
 
-bool supervisor_start(void)
+bool supervisor_start(struct supervisor *supervisor)
 {
-	if (!find_program())
+	if (!find_program(supervisor))
 		return false;
-	spin_holder_is_gone = holder_is_gone;
-	fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (fast_doorbell < 0 ||
-	    !loop_add(&doorbell_watch, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_doorbell))
+	supervisor->link_watch.fd = -1;
+	supervisor->restart_at = NEVER;
+	lock_supervisor = supervisor;
+	spin_holder_is_gone = lock_holder_is_gone;
+	supervisor->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (supervisor->fast_doorbell < 0 ||
+	    !loop_add(&supervisor->doorbell_watch, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+		      on_doorbell))
 		return fail("cannot make an eventfd: %s; check acceld's limits", strerror(errno));
 	for (int tries = 0; tries < START_TRIES; tries++) {
-		if (start_and_wait())
-			return ready;
+		if (start_and_wait(supervisor))
+			return supervisor->ready;
 	}
-	return fail("%s", failure[0] ? failure
-				     : PROGRAM
+	return fail("%s", supervisor->failure[0] ? supervisor->failure
+						 : FAST_PATH_PROGRAM
 				  " did not start; run again with ACCEL_DPDK_LOG=1 to see why");
 }
 
-uint64_t supervisor_serve(uint64_t now)
+uint64_t supervisor_serve(struct supervisor *supervisor, uint64_t now)
 {
-	if (now >= restart_at) {
-		restart_at = NEVER;
-		stat_add(acceld.stack.stats, fastpath_restarts, 1);
-		if (!spawn())
-			schedule_restart();
+	if (now >= supervisor->restart_at) {
+		supervisor->restart_at = NEVER;
+		stat_add(supervisor->stack->stats, fastpath_restarts, 1);
+		if (!spawn(supervisor))
+			schedule_restart(supervisor);
 	}
-	if (!child)
-		return restart_at;
-	kill_child_if_hung(0, now);
-	if (!ready)
-		return watchdog.next_look;
-	if (scaling_serve(&scaling, now))
-		eventfd_write(fast_doorbell, 1);
-	return min_of(scaling_deadline(&scaling), watchdog.next_look);
+	if (!supervisor->child)
+		return supervisor->restart_at;
+	kill_child_if_hung(supervisor, 0, now);
+	if (!supervisor->ready)
+		return supervisor->watchdog.next_look;
+	if (scaling_serve(&supervisor->scaling, now))
+		eventfd_write(supervisor->fast_doorbell, 1);
+	return min_of(scaling_deadline(&supervisor->scaling), supervisor->watchdog.next_look);
 }
 
-void supervisor_stop(void)
+void supervisor_stop(struct supervisor *supervisor)
 {
 	const struct timespec nap = to_timespec(MILLISECOND);
 	uint64_t deadline = clock_now() + STOP_TIME;
 
-	if (!child)
+	if (!supervisor->child)
 		return;
-	supervisor_wake_fast_path();
-	while (ready && ring_peek(&acceld.shm->outgoing) && clock_now() < deadline)
+	supervisor_wake_fast_path(supervisor);
+	while (supervisor->ready && ring_peek(&supervisor->stack->shm->outgoing) &&
+	       clock_now() < deadline)
 		nanosleep(&nap, NULL);
-	shutdown(link_watch.fd, SHUT_WR);
-	while (!child_is_gone() && clock_now() < deadline)
+	shutdown(supervisor->link_watch.fd, SHUT_WR);
+	while (!child_is_gone(supervisor) && clock_now() < deadline)
 		nanosleep(&nap, NULL);
-	reap();
+	reap(supervisor);
 }
 
-bool supervisor_is_ready(void)
+bool supervisor_is_ready(const struct supervisor *supervisor)
 {
-	return ready;
+	return supervisor->ready;
 }
 
-void supervisor_rescale(void)
+void supervisor_rescale(struct supervisor *supervisor)
 {
-	scaling_adjust(&scaling, &acceld.options.scaling);
+	scaling_adjust(&supervisor->scaling, supervisor->scaling_policy);
 }
 
-void supervisor_wake_fast_path(void)
+void supervisor_wake_fast_path(struct supervisor *supervisor)
 {
-	_Atomic uint32_t *asleep = &acceld.shm->fast[0].asleep;
+	_Atomic uint32_t *asleep = &supervisor->stack->shm->fast[0].asleep;
 
 	/* It sets the flag and then looks for work. One of us sees the other. */
 	full_fence();
 	if (atomic_load(asleep) && atomic_exchange(asleep, 0))
-		eventfd_write(fast_doorbell, 1);
+		eventfd_write(supervisor->fast_doorbell, 1);
 }
 
-uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
-			 const struct fd_list *fds)
+uint32_t supervisor_send(struct supervisor *supervisor, enum link_op op, uint32_t program,
+			 uint32_t ready_set, const struct fd_list *fds)
 {
 	const struct link_message message = { LINK_VERSION, op, program, ready_set, "" };
 	uint64_t start = clock_now();
 	ssize_t sent;
 
 	/* Captures are few, and must be waiting for it when it takes its first frame. */
-	if (op == LINK_CAPTURE ? !child : !ready)
-		return atomic_load(&acceld.shm->messages_sent);
+	if (op == LINK_CAPTURE ? !supervisor->child : !supervisor->ready)
+		return atomic_load(&supervisor->stack->shm->messages_sent);
 	do
-		sent = message_send(link_watch.fd, &message, sizeof(message), fds, 0);
-	while (sent == -EAGAIN && !holder_is_gone(clock_now() - start));
+		sent = message_send(supervisor->link_watch.fd, &message, sizeof(message), fds, 0);
+	while (sent == -EAGAIN && !holder_is_gone(supervisor, clock_now() - start));
 	/* One that has missed a message must not go on. Its hang-up brings the restart. */
 	if (sent < 0)
-		kill_child();
-	return atomic_fetch_add(&acceld.shm->messages_sent, 1) + 1;
+		kill_child(supervisor);
+	return atomic_fetch_add(&supervisor->stack->shm->messages_sent, 1) + 1;
 }
 
-bool supervisor_has_read(uint32_t ticket)
+bool supervisor_has_read(const struct supervisor *supervisor, uint32_t ticket)
 {
-	return !seq_before(atomic_load(&acceld.shm->messages_done), ticket);
+	return !seq_before(atomic_load(&supervisor->stack->shm->messages_done), ticket);
 }

@@ -16,8 +16,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "slowpath/util/host.h"
+#include "slowpath/util/descriptors.h"
+#include "slowpath/util/linger.h"
 #include "slowpath/util/loop.h"
+#include "slowpath/util/sockets.h"
 
 /* A signal ends the wait of a socket with SO_LINGER. */
 #define SIGNAL_INTERVAL 200
@@ -208,9 +210,9 @@ void closers_finish(void)
 	if (!owner)
 		return;
 	/* Not left to the heir: the next acceld must find the port free once we have gone. */
-	impatience_begin();
+	linger_limit_begin();
 	close_own();
-	impatience_end();
+	linger_limit_end();
 	atomic_store(&finishing, true);
 	if (heir.pid)
 		kill(heir.pid, SIGTERM);

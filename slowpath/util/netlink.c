@@ -8,37 +8,42 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-static struct mnl_socket *requests;
-static _Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
-
-bool netlink_init(void)
+bool netlink_open(struct netlink *netlink, int protocol)
 {
-	requests = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	return requests && !mnl_socket_bind(requests, 0, MNL_SOCKET_AUTOPID);
+	netlink->socket = mnl_socket_open2(protocol, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	return netlink->socket && !mnl_socket_bind(netlink->socket, 0, MNL_SOCKET_AUTOPID);
 }
 
-struct nlmsghdr *netlink_begin(uint16_t type, uint16_t flags, size_t size, void **header)
+void netlink_close(struct netlink *netlink)
 {
-	static uint32_t sequence;
-	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
+	if (netlink->socket)
+		mnl_socket_close(netlink->socket);
+	netlink->socket = NULL;
+}
+
+struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, uint16_t flags, size_t size,
+			       void **header)
+{
+	struct nlmsghdr *request = mnl_nlmsg_put_header(netlink->buffer);
 
 	request->nlmsg_type = type;
 	request->nlmsg_flags = NLM_F_REQUEST | flags;
-	request->nlmsg_seq = ++sequence;
+	request->nlmsg_seq = ++netlink->sequence;
 	*header = mnl_nlmsg_put_extra_header(request, size);
 	return request;
 }
 
-const struct nlmsghdr *netlink_ask(struct nlmsghdr *request)
+const struct nlmsghdr *netlink_ask(struct netlink *netlink, struct nlmsghdr *request)
 {
-	const struct nlmsghdr *answer = (const struct nlmsghdr *)buffer;
+	const struct nlmsghdr *answer = (const struct nlmsghdr *)netlink->buffer;
 	uint32_t sequence = request->nlmsg_seq;
 
-	if (mnl_socket_sendto(requests, request, request->nlmsg_len) < 0)
+	if (mnl_socket_sendto(netlink->socket, request, request->nlmsg_len) < 0)
 		return NULL;
 	/* The kernel has answered by the time the send returns. */
 	do {
-		if (mnl_socket_recvfrom(requests, buffer, sizeof(buffer)) < 0)
+		if (mnl_socket_recvfrom(netlink->socket, netlink->buffer, sizeof(netlink->buffer)) <
+		    0)
 			return NULL;
 	} while (answer->nlmsg_seq != sequence);
 	if (answer->nlmsg_type != NLMSG_ERROR)
@@ -74,26 +79,27 @@ const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type)
 }
 
 /* Netlink tells how many queues there could be. This is how many are in use. */
-static uint32_t count_rx_queues(const char *name)
+static uint32_t count_rx_queues(struct netlink *netlink, const char *name)
 {
-	struct ethtool_channels ready_sets = { .cmd = ETHTOOL_GCHANNELS };
-	struct ifreq request = { .ifr_data = (char *)&ready_sets };
+	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };
+	struct ifreq request = { .ifr_data = (char *)&channels };
 
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", name);
-	if (ioctl(mnl_socket_get_fd(requests), SIOCETHTOOL, &request))
+	if (ioctl(mnl_socket_get_fd(netlink->socket), SIOCETHTOOL, &request))
 		return 1;
-	return max_of(ready_sets.rx_count + ready_sets.combined_count, 1u);
+	return max_of(channels.rx_count + channels.combined_count, 1u);
 }
 
-bool link_get(const char *name, struct link_info *info)
+bool link_get(struct netlink *netlink, const char *name, struct link_info *info)
 {
 	const struct nlattr *attributes[ATTRIBUTES_MAX], *kind;
 	struct ifinfomsg *link;
-	struct nlmsghdr *request = netlink_begin(RTM_GETLINK, 0, sizeof(*link), (void **)&link);
+	struct nlmsghdr *request =
+		netlink_begin(netlink, RTM_GETLINK, 0, sizeof(*link), (void **)&link);
 	const struct nlmsghdr *answer;
 
 	mnl_attr_put_strz(request, IFLA_IFNAME, name);
-	answer = netlink_ask(request);
+	answer = netlink_ask(netlink, request);
 	if (!answer)
 		return false;
 	link = mnl_nlmsg_get_payload(answer);
@@ -102,7 +108,7 @@ bool link_get(const char *name, struct link_info *info)
 	*info = (struct link_info){
 		.index = link->ifi_index,
 		.mtu = attributes[IFLA_MTU] ? mnl_attr_get_u32(attributes[IFLA_MTU]) : NETDEV_MTU,
-		.rx_queues = count_rx_queues(name),
+		.rx_queues = count_rx_queues(netlink, name),
 		.up = link->ifi_flags & IFF_UP,
 		.ethernet = link->ifi_type == ARPHRD_ETHER && attributes[IFLA_ADDRESS],
 	};
@@ -114,15 +120,15 @@ bool link_get(const char *name, struct link_info *info)
 	return true;
 }
 
-bool link_bring_up(const struct link_info *info)
+bool link_bring_up(struct netlink *netlink, const struct link_info *info)
 {
 	struct ifinfomsg *link;
 	struct nlmsghdr *request =
-		netlink_begin(RTM_NEWLINK, NLM_F_ACK, sizeof(*link), (void **)&link);
+		netlink_begin(netlink, RTM_NEWLINK, NLM_F_ACK, sizeof(*link), (void **)&link);
 
 	link->ifi_index = info->index;
 	link->ifi_flags = link->ifi_change = IFF_UP;
 	mnl_attr_put(request, IFLA_ADDRESS, sizeof(info->mac), &info->mac);
 	mnl_attr_put_u32(request, IFLA_MTU, info->mtu);
-	return netlink_ask(request);
+	return netlink_ask(netlink, request);
 }

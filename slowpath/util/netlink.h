@@ -1,4 +1,4 @@
-/* Requests to the kernel's routing netlink. */
+/* Netlink requests that have one answer, and the rtnetlink requests about network devices. */
 #ifndef ACCEL_NETLINK_H
 #define ACCEL_NETLINK_H
 
@@ -18,21 +18,31 @@ struct link_info {
 	char kind[16]; /* of a device made in software, such as "veth"; else empty */
 };
 
-bool netlink_init(void);
+/* A socket for requests, with room for one request or its answer. */
+struct netlink {
+	struct mnl_socket *socket;
+	uint32_t sequence;
+	_Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
+};
+
+/* Opens it in the caller's network namespace. @protocol is NETLINK_ROUTE, for example. */
+bool netlink_open(struct netlink *netlink, int protocol);
+void netlink_close(struct netlink *netlink);
 
 /* Starts a request with a zeroed header of @size bytes, which *@header then points at. */
-struct nlmsghdr *netlink_begin(uint16_t type, uint16_t flags, size_t size, void **header);
+struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, uint16_t flags, size_t size,
+			       void **header);
 /* Sends it. Returns the answer, valid until the next request, or NULL with errno set. */
-const struct nlmsghdr *netlink_ask(struct nlmsghdr *request);
+const struct nlmsghdr *netlink_ask(struct netlink *netlink, struct nlmsghdr *request);
 
 /* Indexes the attributes after a header of @size bytes by type. */
 void netlink_attributes(const struct nlmsghdr *message, size_t size,
 			const struct nlattr *table[ATTRIBUTES_MAX]);
 const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type);
 
-/* These return false with errno set. */
-bool link_get(const char *name, struct link_info *info);
+/* These need NETLINK_ROUTE. They return false with errno set. */
+bool link_get(struct netlink *netlink, const char *name, struct link_info *info);
 /* Also sets its address and MTU. */
-bool link_bring_up(const struct link_info *info);
+bool link_bring_up(struct netlink *netlink, const struct link_info *info);
 
 #endif

@@ -2,48 +2,46 @@
 
 #include <errno.h>
 
-/* The kernel fills no more than this at a time. */
-#define DUMP_BYTES (32 * KIB)
-
-static struct mnl_socket *requests;
-static _Alignas(struct nlmsghdr) char buffer[DUMP_BYTES];
-
-struct nlmsghdr *nfnetlink_begin(uint8_t subsystem, uint8_t type, uint16_t flags, uint8_t family)
+struct nlmsghdr *nfnetlink_begin(struct nfnetlink *netfilter, uint8_t subsystem, uint8_t type,
+				 uint16_t flags, uint8_t family)
 {
-	static uint32_t sequence;
-	struct nlmsghdr *request = mnl_nlmsg_put_header(buffer);
+	struct nlmsghdr *request = mnl_nlmsg_put_header(netfilter->buffer);
 	struct nfgenmsg *header = mnl_nlmsg_put_extra_header(request, sizeof(*header));
 
 	request->nlmsg_type = (uint16_t)(subsystem << 8 | type);
 	request->nlmsg_flags = NLM_F_REQUEST | flags;
-	request->nlmsg_seq = ++sequence;
+	request->nlmsg_seq = ++netfilter->sequence;
 	header->nfgen_family = family;
 	return request;
 }
 
 /* A dump that is left half read would block the next one, so the socket goes with it. */
-static int give_up(void)
+static int give_up(struct nfnetlink *netfilter)
 {
 	int error = errno;
 
-	mnl_socket_close(requests);
-	requests = NULL;
+	mnl_socket_close(netfilter->socket);
+	netfilter->socket = NULL;
 	return -error;
 }
 
-int nfnetlink_ask(const struct nlmsghdr *request, nfnetlink_fn *take, void *context)
+int nfnetlink_ask(struct nfnetlink *netfilter, const struct nlmsghdr *request, nfnetlink_fn *take,
+		  void *context)
 {
 	uint32_t sequence = request->nlmsg_seq;
 	int left;
 
-	if (!requests)
-		requests = mnl_socket_open2(NETLINK_NETFILTER, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	if (!requests || mnl_socket_sendto(requests, request, request->nlmsg_len) < 0)
+	if (!netfilter->socket)
+		netfilter->socket =
+			mnl_socket_open2(NETLINK_NETFILTER, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	if (!netfilter->socket ||
+	    mnl_socket_sendto(netfilter->socket, request, request->nlmsg_len) < 0)
 		return -errno;
 	/* The kernel answers inside the send, and continues a dump inside each receive. */
-	while ((left = (int)mnl_socket_recvfrom(requests, buffer, sizeof(buffer))) >= 0) {
-		for (const struct nlmsghdr *answer = (void *)buffer; mnl_nlmsg_ok(answer, left);
-		     answer = mnl_nlmsg_next(answer, &left)) {
+	while ((left = (int)mnl_socket_recvfrom(netfilter->socket, netfilter->buffer,
+						sizeof(netfilter->buffer))) >= 0) {
+		for (const struct nlmsghdr *answer = (void *)netfilter->buffer;
+		     mnl_nlmsg_ok(answer, left); answer = mnl_nlmsg_next(answer, &left)) {
 			if (answer->nlmsg_seq != sequence)
 				continue;
 			/* Both begin with the result. */
@@ -53,5 +51,5 @@ int nfnetlink_ask(const struct nlmsghdr *request, nfnetlink_fn *take, void *cont
 				take(answer, context);
 		}
 	}
-	return give_up();
+	return give_up(netfilter);
 }

@@ -16,7 +16,8 @@ control_server = []
 foreach path : ['control/captures', 'control/listing', 'control/statistics', 'control/pools',
   'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag',
   'control/drain', 'control/rejoin', 'control/requests', 'control/gradual_drain',
-  'control/registry', 'control/server', 'control/sockets', 'util/host', 'io', '../common/base/log',
+  'control/registry', 'control/server', 'control/sockets', 'daemon', 'io', 'net/netns',
+  'util/linger', 'util/memfd', 'util/service_manager', 'util/sockets', '../common/base/log',
   'util/loop', 'util/netlink', 'net/repair', 'net/routes', 'place/huge', 'place/pins', 'place/place']
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
 endforeach

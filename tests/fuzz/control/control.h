@@ -25,6 +25,8 @@ void daemon_start(void);
 /* Before each input. */
 void daemon_reset(void);
 int daemon_connect(void);
+/* The index of its network device. */
+int daemon_ifindex(void);
 /* Whether our user is among its userfaultfd-users. */
 bool daemon_lists_us(void);
 /* Lets it work until it sleeps, with at most @spare descriptors to open, if that is not -1. */

@@ -13,14 +13,10 @@
 #include "common/abi/pool_file.h"
 #include "fastpath/engine/engine.h"
 #include "slowpath/control/disposal.h"
-#include "slowpath/control/drain.h"
 #include "slowpath/control/rejoin.h"
-#include "slowpath/control/server.h"
-#include "slowpath/net/routes.h"
-#include "slowpath/net/sysctl_reader.h"
-#include "slowpath/supervisor/supervisor.h"
 #include "slowpath/util/closer.h"
-#include "slowpath/util/netlink.h"
+#include "slowpath/util/linger.h"
+#include "slowpath/util/memfd.h"
 #include "tests/fuzz/control/control.h"
 
 #define MOST_ROUNDS 10000
@@ -29,8 +25,7 @@
 /* Low, so that an input can reach the limit on reserved ports. */
 #define DESCRIPTOR_LIMIT 16
 
-struct acceld acceld;
-
+static struct acceld acceld;
 static struct engine engine;
 static struct sockaddr_un socket_name = { AF_UNIX };
 static bool fast_path_ready, steering_fails;
@@ -48,8 +43,8 @@ static void forget(uint32_t program)
 	state->arena = NULL;
 }
 
-uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
-			 const struct fd_list *fds)
+uint32_t supervisor_send(struct supervisor *supervisor UNUSED, enum link_op op, uint32_t program,
+			 uint32_t ready_set, const struct fd_list *fds)
 {
 	require(op == LINK_CAPTURE
 			? program < MAX_CAPTURES
@@ -68,22 +63,23 @@ uint32_t supervisor_send(enum link_op op, uint32_t program, uint32_t ready_set,
 		struct arena *arena = engine.programs[program].arena;
 
 		require(!pool_file_map(arena, fds->fds[fds->count - 1], ready_set));
-		rx_allocator_open_pool_file(&acceld.shm->rx_allocators[program], arena, ready_set);
+		rx_allocator_open_pool_file(&acceld.stack.shm->rx_allocators[program], arena,
+					    ready_set);
 	}
 	return 0;
 }
 
-bool supervisor_has_read(uint32_t ticket UNUSED)
+bool supervisor_has_read(const struct supervisor *supervisor UNUSED, uint32_t ticket UNUSED)
 {
 	return true;
 }
 
-bool supervisor_is_ready(void)
+bool supervisor_is_ready(const struct supervisor *supervisor UNUSED)
 {
 	return fast_path_ready;
 }
 
-void supervisor_wake_fast_path(void)
+void supervisor_wake_fast_path(struct supervisor *supervisor UNUSED)
 {
 }
 
@@ -102,10 +98,10 @@ void closer_mark(int fd)
 
 struct closer *closer_start(const int *fds, unsigned count)
 {
-	impatience_begin();
+	linger_limit_begin();
 	for (unsigned i = 0; i < count; i++)
 		require(!close(fds[i]));
-	impatience_end();
+	linger_limit_end();
 	on_closer_end();
 	return (struct closer *)fds;
 }
@@ -116,7 +112,7 @@ bool closer_reap(struct closer *closer UNUSED)
 }
 
 /* The defaults stay in force, so that an input does the same on every machine. */
-void sysctl_reader_refresh(struct stack *stack UNUSED, uint64_t max_age UNUSED)
+void sysctl_reader_refresh(struct sysctl_reader *reader UNUSED, uint64_t max_age UNUSED)
 {
 }
 
@@ -125,12 +121,12 @@ static void flush(struct engine *unused UNUSED)
 	static uint8_t buffers[BURST][FRAME_MAX];
 
 	for (uint32_t i = 0; i < engine.tx.count; i++) {
-		struct segment sent =
-			check_sent_frame(buffers[i], engine.tx.frames[i].length, &acceld.shm->mac);
+		struct segment sent = check_sent_frame(buffers[i], engine.tx.frames[i].length,
+						       &acceld.stack.shm->mac);
 
 		if (answer_count < BURST)
 			answer_count +=
-				peer_answer(&sent, &acceld.shm->mac, &answers[answer_count]);
+				peer_answer(&sent, &acceld.stack.shm->mac, &answers[answer_count]);
 	}
 	engine.tx.count = 0;
 	engine.tx.room = BURST;
@@ -157,23 +153,24 @@ static bool steer(bool on)
 	return true;
 }
 
-static bool steer_flow(const struct tuple *tuple UNUSED, bool on)
+static bool steer_flow(struct netdev *netdev UNUSED, const struct tuple *tuple UNUSED, bool on)
 {
 	return steer(on);
 }
 
-static bool steer_listener(const struct listen_key *key UNUSED, bool on)
+static bool steer_listener(struct netdev *netdev UNUSED, const struct listen_key *key UNUSED,
+			   bool on)
 {
 	return steer(on);
 }
 
-static bool to_kernel(const uint8_t *frame UNUSED, uint32_t length)
+static bool to_kernel(struct netdev *netdev UNUSED, const uint8_t *frame UNUSED, uint32_t length)
 {
 	require(length <= FRAME_MAX);
 	return true;
 }
 
-static const struct device device = {
+static const struct netdev_ops netdev_ops = {
 	.steer_flow = steer_flow,
 	.steer_listener = steer_listener,
 	.to_kernel = to_kernel,
@@ -186,37 +183,39 @@ static void open_server(void)
 
 	require(mkdtemp(directory));
 	snprintf(acceld.options.socket, sizeof(acceld.options.socket), "%s/socket", directory);
-	acceld.options.group = (gid_t)-1;
-	require(server_open() && server_listen());
+	require(server_open(&acceld.server, acceld.options.socket, (gid_t)-1) &&
+		server_listen(&acceld.server));
 	snprintf(socket_name.sun_path, sizeof(socket_name.sun_path), "/proc/self/fd/%d",
 		 open(acceld.options.socket, O_PATH | O_CLOEXEC));
-	server_close();
+	server_close(&acceld.server);
 	rmdir(directory);
 }
 
 void daemon_start(void)
 {
 	struct stack *stack = &acceld.stack;
+	struct daemon_shm *shm =
+		map_shared(make_sealed_memory("accel-core", sizeof(*shm)), sizeof(*shm));
 	uint64_t seed = 1;
 
 	signal(SIGPIPE, SIG_IGN);
-	acceld.device = &device;
-	acceld.descriptor_limit = DESCRIPTOR_LIMIT;
-	acceld.options.userfaultfd_user_count = 1;
-	acceld.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
-	acceld.shm_fd = make_sealed_memory("accel-core", sizeof(struct daemon_shm));
-	acceld.shm = map_shared(acceld.shm_fd, sizeof(struct daemon_shm));
-	require(acceld.shm);
-	acceld.shm->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
-	for (size_t i = 0; i < ARRAY_SIZE(acceld.shm->hash_keys); i++)
-		acceld.shm->hash_keys[i] = random_next(&seed);
+	acceld_init(&acceld);
+	acceld.netdev.ops = &netdev_ops;
+	memcpy(acceld.netdev.name, PORT_NAME, sizeof(PORT_NAME));
+	acceld.options.policy.userfaultfd_user_count = 1;
+	acceld.server.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
+	require(shm);
+	shm->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
+	for (size_t i = 0; i < ARRAY_SIZE(shm->hash_keys); i++)
+		shm->hash_keys[i] = random_next(&seed);
 	stack->cc = &cc_cubic;
 	stack->time_wait = 60 * SECOND;
 	stack->now = SECOND;
-	require(loop_init() && stack_init(stack, acceld.shm, &acceld_io) && netlink_init());
-	require(disposal_init() && sockets_init() && routes_init(PORT_NAME));
+	require(loop_init() && stack_init(stack, shm, &acceld_io) && netns_open(&acceld.netns));
+	fd_quota_init(&acceld.fd_quota, DESCRIPTOR_LIMIT, stack->stats);
+	require(disposal_init(DESCRIPTOR_LIMIT) && routes_init(&acceld.netdev));
 	open_server();
-	engine_init(&engine, acceld.shm, &engine_io);
+	engine_init(&engine, shm, &engine_io);
 	flush(&engine);
 }
 
@@ -225,7 +224,7 @@ static void start_fast_path(void)
 	if (fast_path_ready)
 		return;
 	fast_path_ready = true;
-	registry_resend();
+	registry_resend(&acceld.server);
 	stack_fast_path_started(&acceld.stack);
 }
 
@@ -243,7 +242,7 @@ static void stop_fast_path(void)
 void daemon_reset(void)
 {
 	steering_fails = false;
-	acceld.options.userfaultfd_users[0] = geteuid();
+	acceld.options.policy.userfaultfd_users[0] = geteuid();
 	start_fast_path();
 }
 
@@ -255,7 +254,7 @@ void daemon_trouble(void)
 		break;
 	case 1:
 		steering_fails = true;
-		acceld.options.userfaultfd_users[0] = geteuid() + 1;
+		acceld.options.policy.userfaultfd_users[0] = geteuid() + 1;
 		break;
 	default:
 		stop_fast_path();
@@ -264,7 +263,12 @@ void daemon_trouble(void)
 
 bool daemon_lists_us(void)
 {
-	return acceld.options.userfaultfd_users[0] == geteuid();
+	return acceld.options.policy.userfaultfd_users[0] == geteuid();
+}
+
+int daemon_ifindex(void)
+{
+	return acceld.netdev.link.index;
 }
 
 int daemon_connect(void)
@@ -301,9 +305,9 @@ static void run_daemons(void)
 	for (int rounds = 0;; rounds++) {
 		require(rounds < MOST_ROUNDS);
 		stack_serve(&acceld.stack);
-		rejoin_serve(acceld.stack.now);
-		registry_collect();
-		while (server_serve(acceld.stack.now) != NEVER)
+		rejoin_serve(&acceld.server, acceld.stack.now);
+		registry_collect(&acceld.server);
+		while (server_serve(&acceld.server, acceld.stack.now) != NEVER)
 			;
 		if (!(fast_path_ready && run_fast_path()) && !stack_has_work(&acceld.stack))
 			return;
@@ -336,12 +340,12 @@ void daemon_run(int spare)
 
 void daemon_depart(void)
 {
-	drain_begin();
+	drain_begin(&acceld.server);
 	run_daemons();
-	drain_serve(NEVER);
+	drain_serve(&acceld.server, NEVER);
 	run_daemons();
-	require(drain_is_over() && !stat_get(acceld.stack.stats, programs));
-	require(!drain_revoke());
+	require(drain_is_over(&acceld.server) && !stat_get(acceld.stack.stats, programs));
+	require(!drain_revoke(&acceld.server));
 }
 
 void daemon_pass(uint64_t duration)
@@ -366,5 +370,5 @@ void daemon_assert_idle(void)
 	require(!stat_get(stats, programs) && !stat_get(stats, connections));
 	require(!stat_get(stats, ports_reserved) && !steered && !engine.polled_count);
 	require(!acceld.stack.timers.count && !ids_in_use(&acceld.stack.flows));
-	require(!acceld.stopping && !stat_get(stats, pool_files));
+	require(!acceld.run_state.stopping && !stat_get(stats, pool_files));
 }

@@ -2,7 +2,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "slowpath/net/routes.h"
 #include "tests/fuzz/control/control.h"
 
 static struct shown pool[12], foreign[2];
@@ -94,7 +93,7 @@ static int make_tcp(bool listening)
 	set_option(fd, SOL_SOCKET, SO_REUSEPORT, !(quirks & 2));
 	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, !!(quirks & 4));
 	if (quirks & 8)
-		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, quirks & 16 ? 1 : routes_port_index());
+		set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, quirks & 16 ? 1 : daemon_ifindex());
 	set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, !!(quirks & 32));
 	if (listening || quirks & 64)
 		name_socket(fd, bind, !(quirks & 128));

@@ -22,32 +22,61 @@ static void nft(const char *script)
 	assert_int_equal(status, 0);
 }
 
-static void await_no_rules(void)
+static void await_no_rules(struct firewall *firewall)
 {
 	uint64_t deadline = clock_now() + 20 * SECOND;
 
-	while (firewall_now() != FILTERS_NONE)
+	while (firewall_now(firewall) != FILTERS_NONE)
 		assert_true(clock_now() < deadline);
+}
+
+struct namespace
+{
+	struct firewall firewall;
+	struct nfnetlink netfilter;
+	struct stats stats;
+};
+
+/* Moves into a new network namespace, with one empty base chain. */
+static struct firewall *enter(struct namespace *namespace)
+{
+	if (access(NFT, X_OK) || unshare(CLONE_NEWNET))
+		skip();
+	require(firewall_start(&namespace->firewall, &namespace->netfilter, &namespace->stats));
+	nft("add table inet t; add chain inet t c { type filter hook input priority 0; }");
+	return &namespace->firewall;
 }
 
 TEST(each_rule_counts_when_the_command_that_adds_it_returns)
 {
-	static struct stats stats;
+	static struct namespace namespace;
+	struct firewall *firewall = enter(&namespace);
 
-	/* The rules must be those of a namespace of our own. */
-	if (access(NFT, X_OK) || unshare(CLONE_NEWNET))
-		skip();
-	require(loop_init() && firewall_start(&stats));
-	nft("add table inet t; add chain inet t c { type filter hook input priority 0; }");
+	require(loop_init());
 	for (int round = 0; round < 3; round++) {
-		await_no_rules();
-		assert_false(firewall_take_closing());
+		await_no_rules(firewall);
+		assert_false(firewall_take_closing(firewall));
 		/* In later rounds, the socket is too full for the announcement that matters. */
 		for (int i = 0; i < 2 * round; i++)
 			nft("add chain inet t idle; add rule inet t idle drop");
 		nft("add rule inet t c drop");
-		assert_int_equal(firewall_now(), FILTERS_PRESENT);
-		assert_true(firewall_take_closing());
+		assert_int_equal(firewall_now(firewall), FILTERS_PRESENT);
+		assert_true(firewall_take_closing(firewall));
 		nft("flush chain inet t c");
 	}
+}
+
+TEST(two_namespaces_have_their_own_rules_and_share_the_signal)
+{
+	static struct namespace namespaces[2];
+	struct firewall *open = enter(&namespaces[0]), *closed;
+
+	require(loop_init());
+	await_no_rules(open);
+	closed = enter(&namespaces[1]);
+	await_no_rules(closed);
+	nft("add rule inet t c drop");
+	assert_int_equal(firewall_now(open), FILTERS_NONE);
+	assert_int_equal(firewall_now(closed), FILTERS_PRESENT);
+	assert_false(firewall_take_closing(open));
 }

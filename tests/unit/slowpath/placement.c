@@ -123,6 +123,8 @@ TREE_TEST(transparent_huge_pages_are_used_unless_forbidden)
 	assert_false(topology_allows_thp(tree));
 }
 
+static struct pin_totals totals;
+
 TREE_TEST(pins_go_to_the_node_then_beyond_it_and_last_beside_the_fast_path)
 {
 	static const int order[] = { 3, 6, 7, 0, 1, 4, 5, 2, 3, 6 };
@@ -132,17 +134,22 @@ TREE_TEST(pins_go_to_the_node_then_beyond_it_and_last_beside_the_fast_path)
 
 	where.fast_cpus = one;
 	for (size_t i = 0; i < ARRAY_SIZE(order); i++)
-		assert_int_equal(pins_take(&processes[i % 2], &where, &all, NO_CPU), order[i]);
-	assert_int_equal(pins_take(&processes[0], &where, &none, NO_CPU), -EINVAL);
+		assert_int_equal(pins_take(&totals, &processes[i % 2], &where, &all, NO_CPU),
+				 order[i]);
+	assert_int_equal(pins_take(&totals, &processes[0], &where, &none, NO_CPU), -EINVAL);
 
 	/* A process can give back only what it has. */
-	assert_int_equal(pins_return(&processes[0], 4) + pins_return(&processes[0], UINT32_MAX), 0);
-	assert_int_equal(pins_return(&processes[1], 4), 1);
-	assert_int_equal(pins_take(&processes[0], &where, &all, NO_CPU), 4);
-	assert_int_equal(pins_return_all(&processes[0]) + pins_return_all(&processes[1]), 10);
-	assert_int_equal(pins_take(&processes[0], &where, &all, NO_CPU), 3);
-	assert_int_equal(pins_take(&processes[0], &where, &one, NO_CPU), 2);
-	pins_return_all(&processes[0]);
+	assert_int_equal(pins_return(&totals, &processes[0], 4) +
+				 pins_return(&totals, &processes[0], UINT32_MAX),
+			 0);
+	assert_int_equal(pins_return(&totals, &processes[1], 4), 1);
+	assert_int_equal(pins_take(&totals, &processes[0], &where, &all, NO_CPU), 4);
+	assert_int_equal(pins_return_all(&totals, &processes[0]) +
+				 pins_return_all(&totals, &processes[1]),
+			 10);
+	assert_int_equal(pins_take(&totals, &processes[0], &where, &all, NO_CPU), 3);
+	assert_int_equal(pins_take(&totals, &processes[0], &where, &one, NO_CPU), 2);
+	pins_return_all(&totals, &processes[0]);
 }
 
 TREE_TEST(a_pin_moves_only_for_a_gain)
@@ -152,15 +159,15 @@ TREE_TEST(a_pin_moves_only_for_a_gain)
 	struct pins old = { 0 }, new = { 0 };
 
 	where.fast_cpus = cpus_of("2");
-	assert_int_equal(pins_take(&old, &where, &three, NO_CPU), 3);
-	assert_int_equal(pins_take(&old, &where, &three, NO_CPU), 6);
-	assert_int_equal(pins_take(&new, &where, &three, NO_CPU), 2);
-	assert_int_equal(pins_take(&new, &where, &three, 2), -EALREADY);
-	pins_return_all(&old);
-	assert_int_equal(pins_take(&new, &where, &three, 2), 3);
-	pins_return(&new, 2);
-	assert_int_equal(pins_take(&new, &where, &three, 3), -EALREADY);
-	pins_return_all(&new);
+	assert_int_equal(pins_take(&totals, &old, &where, &three, NO_CPU), 3);
+	assert_int_equal(pins_take(&totals, &old, &where, &three, NO_CPU), 6);
+	assert_int_equal(pins_take(&totals, &new, &where, &three, NO_CPU), 2);
+	assert_int_equal(pins_take(&totals, &new, &where, &three, 2), -EALREADY);
+	pins_return_all(&totals, &old);
+	assert_int_equal(pins_take(&totals, &new, &where, &three, 2), 3);
+	pins_return(&totals, &new, 2);
+	assert_int_equal(pins_take(&totals, &new, &where, &three, 3), -EALREADY);
+	pins_return_all(&totals, &new);
 }
 
 /* Whether the kernel then grants a huge page is its own affair. */

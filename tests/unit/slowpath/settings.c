@@ -143,8 +143,8 @@ FILE_TEST(unusual_spellings_are_understood)
 	assert_int_equal(options.cc->id, CONGESTION_DCTCP);
 	assert_int_equal(options.time_wait, 2 * SECOND);
 	assert_string_equal(options.socket, "/run/a#b;c");
-	assert_int_equal(options.userfaultfd_user_count, 2);
-	assert_int_equal(options.userfaultfd_users[1], 8);
+	assert_int_equal(options.policy.userfaultfd_user_count, 2);
+	assert_int_equal(options.policy.userfaultfd_users[1], 8);
 	assert_int_equal(options.group, 0);
 }
 

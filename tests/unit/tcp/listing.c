@@ -133,7 +133,7 @@ static struct registration *crowds[CROWDS];
 static struct client processes[MAX_PROCESSES];
 static struct stack_io io;
 
-struct registration *registry_find(uint32_t index)
+struct registration *registry_find(struct server *server UNUSED, uint32_t index)
 {
 	return index - HOST_APPS < CROWDS ? crowds[index - HOST_APPS] : NULL;
 }

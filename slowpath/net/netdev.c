@@ -1,0 +1,23 @@
+#include "slowpath/net/netdev.h"
+
+#include <errno.h>
+
+#include "common/base/log.h"
+
+const struct netdev_ops no_device_ops;
+
+bool netdev_open(struct netdev *netdev)
+{
+	if (netdev->ops->open && !netdev->ops->open(netdev))
+		return false;
+	sysctl_reader_init(&netdev->sysctls, netdev->stack, netdev->name[0] ? netdev->name : "lo");
+	return routes_init(netdev) ||
+	       fail("cannot follow the kernel's routes: %s; allow netlink sockets",
+		    strerror(errno));
+}
+
+void netdev_close(struct netdev *netdev)
+{
+	if (netdev->ops && netdev->ops->close)
+		netdev->ops->close(netdev);
+}

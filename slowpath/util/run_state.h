@@ -1,0 +1,17 @@
+/* Whether the daemon is on its way out. Each part that can end it, or must know, shares this. */
+#ifndef ACCEL_RUN_STATE_H
+#define ACCEL_RUN_STATE_H
+
+#include <stdbool.h>
+
+struct run_state {
+	bool stopping; /* the event loop drains the connections, and then ends */
+	bool failed;   /* the exit status is a failure */
+};
+
+static inline void stop_with_failure(struct run_state *state)
+{
+	state->stopping = state->failed = true;
+}
+
+#endif
