@@ -30,7 +30,7 @@ static long write_at_end(const struct wlog_file *file, const struct iovec *iov, 
 
 static long write_cached(const struct wlog_file *file, struct stretch stretch)
 {
-	static struct iovec iov[SEGMENTS] SPARSE; /* under the digest's lock */
+	static struct iovec iov[SEGMENTS] SPARSE; /* under the write-back lock */
 	size_t count = 0;
 	long put;
 

@@ -1,4 +1,4 @@
-/* Makes a covered file ready for a call that the kernel will serve. */
+/* File barriers, which make a logged file ready for a call that the kernel will serve. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -46,7 +46,10 @@ int file_barrier_begin(struct file_barrier *barrier, int fd, enum use use, off_t
 	barrier->wal_file = NULL;
 	if (opening) {
 		atomic_fetch_add(&opening->wal_file->refs, 1);
-		/* A truncation that the kernel will refuse must cost no record. */
+		/*
+		 * The kernel will refuse to truncate through a read-only descriptor, so no record
+		 * may be dropped.
+		 */
 		error = make_ready(barrier, opening->wal_file, use,
 				   is_writable(atomic_load(&opening->flags)) ? kept : KEEPS_ALL);
 	}
@@ -54,7 +57,10 @@ int file_barrier_begin(struct file_barrier *barrier, int fd, enum use use, off_t
 	return error;
 }
 
-/* A file that a crash has left short, or that another process has in its log. */
+/*
+ * Handles a path in a process that does not own the log: the file may need recovery after a crash,
+ * or be in another process's log.
+ */
 static int visit_path(int directory, const char *path, int flags, const struct stat *status,
 		      enum use use)
 {
@@ -96,7 +102,10 @@ int file_barrier_begin_path(struct file_barrier *barrier, int directory, const c
 	return error;
 }
 
-/* Recovery could not find the file by a name that it has in another directory. */
+/*
+ * A file with further links leaves the log first, since recovery could not find it by a name in
+ * another directory.
+ */
 int file_barrier_begin_unlink(struct file_barrier *barrier, int directory, const char *path)
 {
 	struct stat status = { 0 };
@@ -121,7 +130,7 @@ void file_barrier_end(struct file_barrier *barrier)
 	call_leave();
 }
 
-/* The log knows a file by its path, which a directory's new name changes too. */
+/* The log records each file's path, which renaming a directory changes too. */
 static bool is_directory(int directory, const char *path)
 {
 	struct stat status = { 0 };

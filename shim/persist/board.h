@@ -1,6 +1,7 @@
 /*
- * The page of the lock file, by which the other processes under the shim reach the owner. It is the
- * user's own, and nothing in it is used as an index or a length.
+ * The board is the shared page of the log's lock file. Other processes under the shim use it to ask
+ * the log's owner to write a file back, or to take it out of the log. Only the same user can write
+ * to it, and nothing in it is used as an index or a length.
  */
 #ifndef ACCEL_SHIM_PERSIST_BOARD_H
 #define ACCEL_SHIM_PERSIST_BOARD_H
@@ -10,19 +11,23 @@
 #include "wlog/format.h"
 
 struct board {
-	_Atomic int32_t owner;	   /* its process id */
-	_Atomic uint32_t doorbell; /* of its digest's thread */
-	/* Numbered. An answer says that the bytes are shown, and wanted files let go. */
+	_Atomic int32_t owner;	   /* the owner's process id */
+	_Atomic uint32_t doorbell; /* the futex on which the owner's write-back thread sleeps */
+	/*
+	 * The numbers of the last request and the last answer. An answer means that all pending
+	 * bytes are in their files, and that each `wanted` file has left the log.
+	 */
 	_Atomic uint32_t asked, answered;
 	struct listing {
-		_Atomic uint64_t device, inode; /* 0 if there is none */
+		/* Of the file with this number in the log, or 0. */
+		_Atomic uint64_t device, inode;
 		_Atomic uint32_t wanted;
 	} files[WLOG_FILES];
 };
 
 _Static_assert(sizeof(struct board) <= WLOG_LOCK_BYTES, "it fits");
 
-/* NULL until the directory has been visited. Children inherit it. */
+/* NULL until this process has opened the log's directory. Children inherit the mapping. */
 extern struct board *_Atomic the_board;
 
 static inline void board_ring(struct board *board)

@@ -5,20 +5,22 @@
 #include "shim/runtime/report.h"
 
 /*
- * What a hold adds to a chunk's references. A process that acceld has dropped may have a lock taken
- * from it, and a send stream's reference be dropped twice. That must not cancel a hold.
+ * What a hold adds to a chunk's refcount. It is more than 1 because a send stream's reference can
+ * be dropped twice, when a lock is taken from a process that acceld has dropped. That must not
+ * cancel a hold.
  */
 #define HOLD 1024u
 
-/* Children inherit all of this, and so every process of an arena knows whether it has a pool. */
+/* Children inherit this state, so every process of an arena knows whether it has a pool file. */
 static _Atomic enum {
 	POOL_NONE,
 	POOL_UNFIT, /* this log's file could not be mapped */
 	POOL_OURS,
 	POOL_DISOWNED,
 } state;
-static uint32_t mapped;		  /* chunks. The change to POOL_OURS publishes it. */
-static _Atomic uint32_t answered; /* 1 more than the era of acceld's last final answer */
+static uint32_t mapped; /* how many chunks; published by the change to POOL_OURS */
+/* The daemon generation that last accepted or refused the offer, plus 1. */
+static _Atomic uint32_t answered;
 
 bool chunks_are_wanted(void)
 {
@@ -27,7 +29,10 @@ bool chunks_are_wanted(void)
 	       !session_is_stale();
 }
 
-/* No other process can be given the mapping. The process lock keeps new ones from being forked. */
+/*
+ * Whether this is the arena's only process. The pool file cannot be mapped into others. The process
+ * lock keeps new ones from being forked.
+ */
 static bool is_alone(void)
 {
 	uint32_t slots = min_of(atomic_load(&session.arena->process_slots), MAX_PROCESSES);
@@ -60,14 +65,14 @@ static bool map(int fd, uint32_t count)
 	static bool explained;
 	int error;
 
-	/* The others may yet end, as the parent of a daemon does. */
+	/* The other processes may yet end, as the parent of a daemon does, so try again later. */
 	if (!is_alone()) {
 		if (!explained)
 			explain("other processes share this one's sockets");
 		explained = true;
 		return false;
 	}
-	/* That makes sure that nothing else lies where the file goes. */
+	/* arena_reach() makes sure that nothing else is mapped where the file goes. */
 	error = arena_reach(pool_file_place(session.arena), (size_t)count * LARGE_CHUNK)
 			? pool_file_map(session.arena, fd, count)
 			: -ENOMEM;
@@ -92,7 +97,7 @@ COLD void chunks_offer(int fd, uint32_t count)
 		return;
 	message.id = mapped;
 	result = session_request(&message, fd, NULL);
-	/* Shortages of descriptors pass. */
+	/* A shortage of descriptors may pass, so this answer is not final. */
 	if (result == USE_KERNEL || result == -EMFILE)
 		return;
 	store_relaxed(&answered, daemon_generation + 1);
@@ -117,8 +122,9 @@ int64_t chunks_hold(const void *bytes, size_t length)
 	if (offset / LARGE_CHUNK >= mapped || length > LARGE_CHUNK - offset % LARGE_CHUNK)
 		return -1;
 	/*
-	 * A borrowed chunk is safe only while acceld keeps our token. It withdraws that before it
-	 * looks at the references, so one of us sees the other.
+	 * A borrowed chunk is safe only while our process's token is valid. acceld clears the token
+	 * before it reads the refcounts, and we add to the refcount before we read the token, so
+	 * one side sees the other.
 	 */
 	if (atomic_fetch_add(references_at(offset), HOLD) <= INT32_MAX &&
 	    atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) == session.token)

@@ -9,10 +9,13 @@
 
 #include "common/base/base.h"
 
-/* Whether chunks_offer() might change anything. Needs no lock. */
+/* Whether a call of chunks_offer() might change anything. It needs no lock. */
 bool chunks_are_wanted(void);
 
-/* Offers acceld the first @count chunks of @fd, which is allocated, and always the same file. */
+/*
+ * Offers acceld the first @count chunks of the pool file @fd, whose blocks are allocated. Every
+ * call passes the same file.
+ */
 void chunks_offer(int fd, uint32_t count);
 
 /*
@@ -25,8 +28,9 @@ int64_t chunks_hold(const void *bytes, size_t length);
 void chunks_release(uint64_t offset);
 
 /*
- * In a forked child, and when the log ends. A mapping stays, but gives no more holds, and no other
- * pool is offered. The fast path goes on writing to the file, which must not be cut or used again.
+ * Gives up the pool file, in a forked child and when the log ends. An existing mapping stays, but
+ * no more holds are taken and no other file is offered. The fast path goes on writing to the file,
+ * so it must not be truncated or reused.
  */
 void chunks_disown(void);
 

@@ -1,4 +1,7 @@
-/* How a process comes to own the directory, and how it gives it up. */
+/*
+ * How a process becomes the owner of the log's directory and starts a log, and how it gives that
+ * up.
+ */
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <pthread.h>
@@ -22,7 +25,10 @@ static bool is_owners_child;
 /* Under the claim lock. */
 static struct wlog_directory directory SPARSE;
 
-/* A mapping holds the owner's lock. It ends with this program, and no child inherits it. */
+/*
+ * A mapping of the lock file keeps the owner lock held. Unlike a descriptor it ends at exec, and no
+ * child inherits it.
+ */
 static void *ownership;
 static ino_t logs_inode;
 
@@ -54,7 +60,10 @@ static void drop_ownership(void)
 	ownership = NULL;
 }
 
-/* A log in a directory that a power cut could take with it would promise nothing. */
+/*
+ * Creates the directory if it is missing, and syncs it. Otherwise a power cut could lose it, with
+ * the log in it.
+ */
 static void make_directory(void)
 {
 	long parent;
@@ -67,7 +76,10 @@ static void make_directory(void)
 	sys(SYS_close, parent);
 }
 
-/* Takes the process lock, so that no child is born with the descriptors of the locks. */
+/*
+ * Recovers the directory and takes its owner lock. The process lock keeps a fork from copying the
+ * locks' descriptors meanwhile.
+ */
 static int lock_directory(void)
 {
 	int error;
@@ -92,7 +104,10 @@ static int create_log(int fd)
 	memset(log, 0, sizeof(*log));
 	log->view.ring_bytes = settings.pmem_size;
 	log->release = store_release_piece;
-	/* A store to a hole in a full file system would kill the program. */
+	/*
+	 * Allocate every block now. A store to a hole would raise SIGBUS if the file system were
+	 * full.
+	 */
 	error = (int)(sys(SYS_fallocate, fd, 0, 0, image_bytes()) ?: sys(SYS_fstat, fd, &status));
 	if (error)
 		return wlog_directory_cannot(&directory, error, "allocate", WLOG_LOG);
@@ -177,7 +192,10 @@ static void try_claim(void)
 	process_lock();
 	if (claimed)
 		atomic_store(&persistence.owner, true);
-	/* A pause that has come meanwhile found nothing to stop. The log is empty. */
+	/*
+	 * A pause that came while we claimed the directory found nothing to stop, so undo the claim
+	 * here. The log is still empty.
+	 */
 	if (claimed && (atomic_load(&persistence.pauses) ||
 			atomic_load(&persistence.withdrawals) != withdrawals))
 		claim_give_up(true);
@@ -196,7 +214,10 @@ void claim_log(void)
 	if (atomic_load(&persistence.accepting) || atomic_load(&persistence.pauses) ||
 	    clock_now() < load_relaxed(&next_try) || in_vfork_child())
 		return;
-	/* open() and write() are safe in a handler, but dlopen() and libpmem allocate. */
+	/*
+	 * A signal handler may call open() and write(), but starting the log is not safe there:
+	 * dlopen() and libpmem allocate.
+	 */
 	if (signals_in_handler())
 		return;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
@@ -212,7 +233,10 @@ void claim_log(void)
 	errno = saved;
 }
 
-/* By name, which after a chroot or a clean-up may lead to another's. */
+/*
+ * Removes the log if it is still ours. It is found by its path, which after a chroot or a clean-up
+ * may lead to another process's log.
+ */
 static void remove_log(void)
 {
 	static struct wlog_directory ours SPARSE;
@@ -230,7 +254,10 @@ void claim_give_up(bool clean)
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	mutex_lock(&persistence.sync_lock, RANK_WAL_SYNC);
 	write_back_lock();
-	/* A sync that is under way will find no log, and count on this. */
+	/*
+	 * An fsync() that is in progress will find no log and report success, so make the records
+	 * durable now.
+	 */
 	if (!clean)
 		wlog_sync(&persistence.log, atomic_load(&persistence.log.head));
 	atomic_store(&persistence.owner, false);

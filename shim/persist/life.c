@@ -6,7 +6,10 @@
 #include "shim/persist/store.h"
 #include "shim/runtime/report.h"
 
-/* Any program may start with these variables, so what cannot be placed waits for one that cares. */
+/*
+ * Any program may inherit the log's environment variables. So this recovers only records that still
+ * fit their files, and leaves the others for a program that opens a logged file.
+ */
 void persist_prepare(void)
 {
 	static struct wlog_directory directory SPARSE;
@@ -14,7 +17,10 @@ void persist_prepare(void)
 	if (settings.pmem_off)
 		return;
 	store_install();
-	/* Even a stat() may take locks now, which no handler must meet or jump out of. */
+	/*
+	 * With a log, even stat() may take the shim's locks. Signals must be deferred, so that no
+	 * handler meets a held lock or jumps out of one.
+	 */
 	signals_take_over();
 	if (!visit_is_needed())
 		return;
@@ -47,7 +53,7 @@ void persist_before_spawn(void)
 	}
 }
 
-/* Returns the digest's error. */
+/* Stops logging, and takes all files out of the log. Returns write-back's error. */
 static int stop(void)
 {
 	bool was_accepting;
@@ -115,7 +121,10 @@ void persist_resume(void)
 		atomic_fetch_sub(&persistence.pauses, 1);
 }
 
-/* The child is any other process to the log. The threads that held locks and gates are gone. */
+/*
+ * To the log, a forked child is just another process. The threads that held locks and barriers do
+ * not exist in it.
+ */
 void persist_after_fork_in_child(void)
 {
 	assert_holds(RANK_PROCESS);

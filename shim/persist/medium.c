@@ -1,4 +1,7 @@
-/* libpmem. It brings a dozen libraries with it, so only a process that keeps a log loads it. */
+/*
+ * The log's use of libpmem. That library depends on a dozen others, so only a process that keeps a
+ * log loads it.
+ */
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -22,8 +25,9 @@ static struct {
 
 #ifdef __x86_64__
 /*
- * libpmem prefers CLWB, which on some processors takes ten times as long over many lines. Its gain,
- * that the line may stay in the cache, is none for bytes that only the digest will read.
+ * libpmem prefers CLWB, which on some processors takes ten times as long as CLFLUSHOPT over many
+ * lines. Its advantage, that the line may stay in the cache, is worth nothing for bytes that only
+ * write-back will read.
  */
 __attribute__((target("clflushopt"))) static void flush_and_evict(const void *bytes, size_t length)
 {
@@ -54,7 +58,10 @@ static void choose_flush(struct wlog_medium *medium UNUSED)
 }
 #endif
 
-/* Two threads may load it at once, as neither may wait for the other's dlopen(). */
+/*
+ * Two threads may run this at once. There is no lock, because neither may wait for the other's
+ * dlopen().
+ */
 bool medium_load(void)
 {
 	static _Atomic bool loaded;
@@ -81,7 +88,10 @@ static int sync_pages(const void *bytes, size_t length)
 	size_t lead = (uintptr_t)bytes % PAGE_BYTES;
 	int saved = errno, state, error;
 
-	/* A failure makes libpmem allocate, which neither our thread nor any lock's holder may. */
+	/*
+	 * libpmem allocates when msync() fails, which neither the write-back thread nor a holder of
+	 * a lock may do.
+	 */
 	if (self.is_helper || self.lock_depth)
 		return (int)sys(SYS_msync, (const char *)bytes - lead, lead + length, MS_SYNC);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
@@ -92,9 +102,9 @@ static int sync_pages(const void *bytes, size_t length)
 }
 
 /*
- * libpmem lists its mappings of persistent memory, and refuses an address that is still listed.
- * Ours end where it cannot be told: under locks, and in a child. So we keep a copy that it does not
- * know.
+ * Moves a mapping to an address that libpmem does not know. libpmem keeps a list of its mappings,
+ * and refuses a new one at an address that is still listed. Ours end in places where libpmem cannot
+ * be called: under locks, and in a forked child.
  */
 static void *unlisted(void *address, size_t length)
 {
@@ -118,7 +128,7 @@ void *medium_map(int fd, struct wlog_medium *medium)
 					sync_pages };
 	if (is_pmem)
 		choose_flush(medium);
-	/* Once the file is unlinked, a core dump would take it in, with its holes. */
+	/* Once the file is unlinked, a core dump would include the whole mapping, holes and all. */
 	if (address)
 		sys(SYS_madvise, address, length, MADV_DONTDUMP);
 	return address ? unlisted(address, length) : NULL;

@@ -1,4 +1,4 @@
-/* Which files are covered. */
+/* Decides which files are logged, by the patterns of ACCEL_PMEM_FILES. */
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <locale.h>
@@ -8,7 +8,10 @@
 #include "shim/runtime/memory.h"
 #include "wlog/files.h"
 
-/* A relative pattern may stand for the end of the path from any of its slashes. */
+/*
+ * A relative pattern matches the part of the path after any of its slashes. One with no slash
+ * matches only the file's name.
+ */
 static bool matches(const char *pattern, const char *path)
 {
 	if (pattern[0] == '/')
@@ -23,7 +26,10 @@ static bool matches(const char *pattern, const char *path)
 
 static bool matches_any(const char *path)
 {
-	/* In another locale fnmatch() may allocate. glibc has this one ready-made. */
+	/*
+	 * Use the C locale, since in others fnmatch() may allocate. glibc has this one built in, so
+	 * newlocale() does not allocate either.
+	 */
 	locale_t before = uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0));
 	bool found = false;
 
@@ -34,7 +40,10 @@ static bool matches_any(const char *path)
 	return found;
 }
 
-/* A pattern such as "*" must not catch the log itself. */
+/*
+ * Whether @path lies in the log's own directory. A pattern such as "*" must not match the log's
+ * files.
+ */
 static bool is_in_directory(char *path)
 {
 	struct stat parent = { 0 }, directory = { 0 };

@@ -1,4 +1,4 @@
-/* Follows the descriptors of covered files. */
+/* Tracks the descriptors of logged files. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@ static void release(struct file *file)
 	process_unlock();
 }
 
-/* A descriptor that cannot be followed keeps the file out of the log. */
+/* Enters @fd in the descriptor table. If that fails, the file is barred from the log. */
 static void add_opening(int fd, struct wal_file *wal_file, int flags, bool unseen)
 {
 	struct opening *opening = fd < MAX_FDS ? slab_take(&slab) : NULL;
@@ -61,7 +61,10 @@ static void add_if_unknown(struct wal_file *wal_file, const char *name)
 		add_opening(fd, wal_file, flags, true);
 }
 
-/* Those that were inherited, received, or opened inside libc. Returns false if it cannot tell. */
+/*
+ * Finds the file's descriptors that no hook has seen: inherited, received, or opened inside libc.
+ * Returns false if /proc cannot be read.
+ */
 static bool find_other_descriptors(struct wal_file *wal_file)
 {
 	static _Alignas(struct dirent64) char names[PAGE_BYTES] SPARSE;
@@ -77,7 +80,10 @@ static bool find_other_descriptors(struct wal_file *wal_file)
 	return !got;
 }
 
-/* By the inode alone: some file systems show another device here than to stat(). */
+/*
+ * Compares only the inode, since some file systems show another device in /proc/PID/maps than in
+ * stat().
+ */
 static bool is_not_wal_file(const struct mapping *mapping, void *context)
 {
 	ino_t *inode = context;
@@ -97,7 +103,10 @@ static bool is_mapped(const struct wal_file *wal_file)
 	return error || !inode;
 }
 
-/* Closing any descriptor of a file drops the process's record locks on it. */
+/*
+ * Whether the file may have a POSIX record lock. Closing any descriptor of a file drops the
+ * process's locks on it, so the shim must then not close one.
+ */
 static bool has_record_lock(int fd)
 {
 	struct flock lock = { .l_type = F_WRLCK };
@@ -105,7 +114,10 @@ static bool has_record_lock(int fd)
 	return sys(SYS_fcntl, fd, F_OFD_GETLK, &lock) || (lock.l_type != F_UNLCK && lock.l_pid > 0);
 }
 
-/* The digest needs its own offset and errors, so no dup(). */
+/*
+ * Opens write-back's own descriptor. It is not a dup(), since it needs its own offset and its own
+ * record of write errors.
+ */
 static void prepare_write_back(struct wal_file *wal_file, int fd)
 {
 	struct fd_path path = fd_path_of(fd);
@@ -123,7 +135,10 @@ static void prepare_write_back(struct wal_file *wal_file, int fd)
 		own_adopt(&wal_file->own, own);
 }
 
-/* A vfork child has no locks, and may have overwritten our descriptors. */
+/*
+ * The logged file that @fd refers to, or NULL. It is NULL in a vfork child, which has no record
+ * locks and may have overwritten the shim's descriptors.
+ */
 static struct wal_file *wal_file_behind(int fd)
 {
 	struct stat status = { 0 };
@@ -139,7 +154,9 @@ int descriptor_lend(const struct stat *status)
 	assert_holds(RANK_PROCESS);
 	if (own < 0 || wal_file_behind(own) != wal_file)
 		return -1;
-	/* A parent that shared the description may have died in a direct write. */
+	/*
+	 * Clear O_DIRECT. A parent that shared the open file may have died during a direct write.
+	 */
 	sys(SYS_fcntl, own, F_SETFL, 0);
 	return own;
 }
@@ -150,14 +167,20 @@ bool descriptor_keep(int fd)
 
 	assert_holds(RANK_PROCESS);
 	if (wal_file && own_fd(&wal_file->own) < 0 && has_record_lock(fd)) {
-		/* It has not passed the checks of prepare_write_back(). */
+		/*
+		 * The descriptor has not passed the checks of prepare_write_back(), so the file may
+		 * not be logged.
+		 */
 		wal_file_bar(wal_file);
 		own_adopt_in_place(&wal_file->own, fd);
 	}
 	return wal_file && own_fd(&wal_file->own) == fd;
 }
 
-/* Others may be about to write to it where no hook sees them. */
+/*
+ * Takes the file out of this or another process's log, since it may now be used where no hook sees
+ * that.
+ */
 static void give_way(struct wal_file *wal_file, int flags)
 {
 	wal_file_leave(wal_file, KEEPS_ALL);
@@ -169,7 +192,7 @@ static void follow(struct wal_file *wal_file, int fd, int flags, bool by_stdio)
 	bool in_child = in_vfork_child(), unseen = by_stdio || fd <= STDERR_FILENO || in_child;
 
 	process_lock();
-	/* Its table is not ours to change, and it is about to exec. */
+	/* A vfork child must not change the parent's table, and is about to exec. */
 	if (in_child)
 		wal_file_bar(wal_file);
 	else
@@ -227,7 +250,10 @@ int persist_before_close(int fd)
 	struct opening *opening = opening_enter(fd);
 	int error = 0;
 
-	/* The last is digested here, outside the process lock, where a failure can be told. */
+	/*
+	 * At the last close, write the records back here: the process lock is not held, and close()
+	 * can report a failure.
+	 */
 	if (opening && is_owner() && !in_vfork_child())
 		error = opening->file.fd_count == 1 && atomic_load(&opening->wal_file->refs) == 1
 				? wal_file_write_back(opening->wal_file)

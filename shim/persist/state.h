@@ -13,24 +13,26 @@
 
 #define NOT_IN_LOG (-1)
 
-/* A covered file that this process has open. */
+/* A file that ACCEL_PMEM_FILES names, and that this process has open. */
 struct wal_file {
 	/* Under the process lock. */
-	struct own_fd own; /* for the digest */
+	struct own_fd own; /* write-back's own descriptor */
 	struct wal_file *next;
-	_Atomic uint32_t refs; /* whoever has one may take another with no lock */
+	_Atomic uint32_t refs; /* a refcount; a holder may add to it with no lock */
 	dev_t device;
 	ino_t inode;
 
 	/* Under the append lock. */
-	_Atomic int number; /* in the log, or NOT_IN_LOG */
-	uint32_t holds;	    /* changes in progress, and descriptors that no hook sees */
-	bool barred;	    /* for as long as it stays open */
-	uint32_t appends;   /* since it entered */
+	_Atomic int number; /* its number in the log, or NOT_IN_LOG */
+	/* Reasons to keep it out: changes in progress, and unseen descriptors. */
+	uint32_t holds;
+	bool barred;	  /* it may not enter the log again while it stays open */
+	uint32_t appends; /* appends since it last entered the log */
+	/* After short stays in the log, the next `to_bypass` appends go to the kernel. */
 	uint32_t penalty, to_bypass;
 };
 
-/* One open file description of a target. */
+/* One open file description of a wal_file. */
 struct opening {
 	struct file file;
 	struct wal_file *wal_file;
@@ -48,7 +50,10 @@ static inline bool is_writable(int flags)
 	return (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR;
 }
 
-/* Begins a call. Returns NULL if @fd is not covered after all. */
+/*
+ * Enters the shim, and takes a reference to the opening of @fd. Returns NULL if @fd turns out not
+ * to be a logged file's. opening_leave() follows in either case.
+ */
 static inline struct opening *opening_enter(int fd)
 {
 	call_enter();
@@ -64,13 +69,13 @@ static inline void opening_leave(struct opening *opening)
 
 struct persistence {
 	struct mutex append_lock, sync_lock, write_back_lock;
-	_Atomic bool owner;	/* of the directory, so that `log` is in use */
-	_Atomic bool accepting; /* records; it is cleared under the append lock */
+	_Atomic bool owner;	/* this process owns the directory, so `log` is in use */
+	_Atomic bool accepting; /* appends may enter the log; cleared under the append lock */
 	_Atomic unsigned pauses;
-	_Atomic unsigned withdrawals; /* so far */
+	_Atomic unsigned withdrawals; /* how often persist_withdraw() has been called */
 	_Atomic unsigned files_in_log;
-	_Atomic int failure;	/* of the last digest */
-	_Atomic int unreported; /* failure that no write or sync has returned yet */
+	_Atomic int failure;	/* the error of the last write-back, or 0 */
+	_Atomic int unreported; /* an error that no write or sync has returned yet */
 	_Atomic bool has_wal_files;
 	struct wal_file *wal_files;		/* under the process lock */
 	struct wal_file *by_number[WLOG_FILES]; /* under the append lock */
@@ -86,7 +91,7 @@ static inline bool is_owner(void)
 
 /* names.c */
 
-/* Whether ACCEL_PMEM_FILES covers the open file @fd, which the program called @path. */
+/* Whether ACCEL_PMEM_FILES names the open file @fd, which the program opened as @path. */
 bool name_is_logged(int fd, const char *path);
 
 /* openings.c. They serve as `lend` and `keep` of a struct wlog_recovery. */
@@ -94,32 +99,48 @@ bool name_is_logged(int fd, const char *path);
 int descriptor_lend(const struct stat *status);
 bool descriptor_keep(int fd);
 
-/* targets.c */
+/* wal_files.c */
 
-/* It takes no reference. */
+/* Returns the file with this device and inode, or NULL. It takes no reference. */
 struct wal_file *wal_file_find(const struct stat *status);
-/* These two take the process lock. The first returns NULL if there is none, or no memory. */
+/*
+ * These two take and drop a reference, under the process lock. The first returns NULL if there is
+ * no such file and @create is false, or if memory has run out.
+ */
 struct wal_file *wal_file_get(const struct stat *status, bool create);
 void wal_file_put(struct wal_file *wal_file);
 
-/* Then nothing is logged: past the limit, the write itself must fail. */
+/*
+ * Whether RLIMIT_FSIZE is set. Nothing is logged then, because a write past the limit must itself
+ * fail.
+ */
 bool file_size_is_limited(void);
-/* Returns whether the file is in the log. */
+/* Puts the file into the log if it may be there. Returns whether an append may be logged. */
 bool wal_file_enter(struct wal_file *wal_file, bool appending);
-/* Keeps it out of the log from now on. It must still be made to leave. */
+/*
+ * These two keep the file from entering the log: a hold until it is released, a bar for good. If it
+ * is in the log, the caller must still call wal_file_leave().
+ */
 void wal_file_hold(struct wal_file *wal_file);
 void wal_file_bar(struct wal_file *wal_file);
-/* It is held or barred, or nothing can append to it. Returns 0 or the digest's error. */
+/*
+ * Takes the file out of the log. It is held or barred, or nothing can append to it. Returns 0 or
+ * write-back's error.
+ */
 int wal_file_leave(struct wal_file *wal_file, off_t kept);
-/* Has its pending bytes written, by this process or by the owner. */
+/* Has the file's pending bytes written to it, by this process or by the log's owner. */
 int wal_file_look(struct wal_file *wal_file);
+/* Writes the file's records back, and syncs them. */
 int wal_file_write_back(struct wal_file *wal_file);
-/* Takes the file out of the log for good, if it has the number @number. For the digest's thread. */
+/*
+ * Takes the file with @number out of the log for good. The write-back thread calls this when
+ * another process asks.
+ */
 void wal_file_expel(unsigned number);
-/* Call it once no record is accepted. */
+/* Takes all files out of the log. Call it once `accepting` is clear. */
 int wal_files_leave_all(void);
 
-/* digester.c */
+/* write_back.c */
 
 bool write_back_thread_start(void);
 void write_back_thread_stop(void);
@@ -127,20 +148,24 @@ void write_back_thread_stop(void);
 void write_back_thread_forget(void);
 void write_back_thread_note_record(size_t length);
 
-/* The caller does the work, or waits for whoever is doing it. They return 0 or its error. */
+/*
+ * These write records back in the calling thread, or wait for whoever is doing so, and return 0 or
+ * the error. The first makes the records before @position readable in their files, and the second
+ * also syncs them.
+ */
 int write_back_show(uint64_t position);
 int write_back_commit(uint64_t position);
 int write_back_make_room(size_t length);
 
-/* Ahead of the thread, which would otherwise take it again at once. */
+/* Takes the write-back lock ahead of the thread, which would otherwise retake it at once. */
 void write_back_lock(void);
 void write_back_unlock(void);
 
 /* claim.c */
 
-/* Tries to make the log accept records. */
+/* Tries to become the directory's owner and start the log, unless it is running. */
 void claim_log(void);
-/* Unless @clean, the log stays for recovery. */
+/* Gives up the directory. The log is removed if @clean, and otherwise stays for recovery. */
 void claim_give_up(bool clean);
 /* In a child after fork. */
 void claim_forget(void);
@@ -149,23 +174,30 @@ void claim_forget(void);
 
 /* Loads libpmem. */
 bool medium_load(void);
-/* Returns NULL with errno set. It calls malloc(), so not with the process lock. */
+/*
+ * Maps the file @fd through libpmem. Returns NULL with errno set on failure. It calls malloc(), so
+ * the caller must not hold the process lock.
+ */
 void *medium_map(int fd, struct wlog_medium *medium);
 
-/* visit.c: what a process does that is not the owner. */
+/* wal_client.c: what a process does that does not own the log. */
 
 /*
- * Opens the directory, and recovers it if it has no owner. Returns as
- * wlog_directory_open() does. With @in_earnest, records that have lost their file are set aside.
+ * Opens the directory, and recovers it if it has no owner. Returns as wlog_directory_open() does.
+ * With @may_set_aside, records whose file is gone are saved to a file of their own. Without it they
+ * stay in the log.
  */
 int visit_directory(struct wlog_directory *directory, bool in_earnest);
 /* Whether the directory may hold records. */
 bool visit_is_needed(void);
-/* Before a covered file is used by name. Returns -EIO if records may be out of reach. */
+/*
+ * Makes a logged file ready before it is used by name. Returns -EIO if the log may have records for
+ * it that cannot be written.
+ */
 int visit_for(const struct stat *status, enum use use);
-/* Before a use of an open file. It is cheap unless the owner has that file in its log. */
+/* Makes an open file ready for a use. This is cheap unless the owner has the file in its log. */
 int visit_if_listed(const struct wal_file *wal_file, enum use use);
-/* Says it once, even without ACCEL_LOG. */
+/* Prints a message once, even without ACCEL_LOG. */
 void complain(const char *problem, const char *consequence);
 
 #endif

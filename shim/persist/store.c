@@ -1,7 +1,9 @@
 /*
- * The pool is shared memory, so a child's views of it are not private copies. Each fork has a
- * number, and its child keeps that byte of the file locked, through a mapping that ends when it and
- * its own children have ended. An extent is used again only when no fork of its lifetime is locked.
+ * The pool file is mapped shared, so a forked child's views of an extent are not private copies,
+ * and the parent must not reuse the extent while the child lives. Each fork therefore gets a
+ * number. The child holds a lock on that byte of the file, through a mapping that ends when it and
+ * its own children have ended. An extent is reused only when no fork that happened during its
+ * lifetime is still locked.
  */
 #include "shim/persist/store.h"
 
@@ -18,7 +20,10 @@
 #include "shim/runtime/runs.h"
 #include "wlog/files.h"
 
-/* Of each part, in sizes of the log: room for what waits, and for the program's own views. */
+/*
+ * The size of each part of the pool file, as a multiple of the log's: room for the records that
+ * wait, and for the program's own views.
+ */
 #define PART_FACTOR 3
 #define OFFER_INTERVAL SECOND
 #define PROBE_INTERVAL (100 * MILLISECOND)
@@ -39,10 +44,11 @@ static struct store {
 	_Atomic uint64_t next_offer;
 
 	struct runs runs;
-	struct extent *kept; /* retired, and still needed when last looked at */
+	/* Retired extents that a record or a child still needed at the last check. */
+	struct extent *kept;
 	uint64_t seen_tail, next_probe;
 	uint32_t forks;
-	uint32_t unwatched; /* the last fork whose child has no lock */
+	uint32_t unwatched; /* the last fork for which no lock could be taken */
 	void *childs_lock;
 } store;
 
@@ -103,7 +109,10 @@ void store_close(void)
 	store_unlock();
 }
 
-/* A store to a hole in a full file system would kill the program. */
+/*
+ * Allocates a part of the file at its first use. A store to a hole would raise SIGBUS if the file
+ * system were full.
+ */
 static bool allocate(enum allocation *part, size_t start, size_t length)
 {
 	int fd = own_fd(&store.file), error;
@@ -130,7 +139,9 @@ static void store_offer_chunks(void)
 	process_lock();
 	if (atomic_load(&store.bytes) && allocate(&store.chunks, 0, store.chunk_bytes))
 		chunks_offer(own_fd(&store.file), (uint32_t)(store.chunk_bytes / LARGE_CHUNK));
-	/* One that was answered must not hold up the offer to the next acceld. */
+	/*
+	 * Wait before repeating an unanswered offer, but let the next acceld get its offer at once.
+	 */
 	store_relaxed(&store.next_offer, chunks_are_wanted() ? now + OFFER_INTERVAL : 0);
 	process_unlock();
 }
@@ -182,6 +193,7 @@ static void free_extent(struct extent *extent)
 	extent_destroy(extent);
 }
 
+/* Frees the retired extents that no record and no child needs any more. */
 static void reap(void)
 {
 	uint64_t tail = atomic_load(&persistence.log.tail), now = store.forks ? clock_now() : 0;
@@ -195,7 +207,10 @@ static void reap(void)
 	for (struct extent **link = &store.kept, *extent; (extent = *link);) {
 		struct stored *stored = &extent->stored;
 
-		/* Many have lived through the same forks. */
+		/*
+		 * Many extents have lived through the same forks, so skip the system call for one
+		 * whose lifetime includes that of an extent just found busy.
+		 */
 		if (probing && stored->born != stored->died &&
 		    !(busy && stored->born <= busy->stored.born &&
 		      stored->died >= busy->stored.died)) {

@@ -11,14 +11,20 @@ struct wlog_directory;
 
 /* Has copy elision take extents from the pool file, whenever a file is in the log. */
 void store_install(void);
-/* Makes a new file, as a child or a daemon may still use the last. Returns its mapping or NULL. */
+/*
+ * Creates and maps the pool file. It is always a new file, since a child or a daemon may still use
+ * the last one. Returns the mapping, or NULL.
+ */
 const uint8_t *store_open(struct wlog_directory *directory);
-/* The mapping stays if extents may be in use. */
+/* Closes the pool file. Its mapping stays if extents may still be in use. */
 void store_close(void);
 
-/* For the next record. Returns the offset, or WLOG_INLINE if it must copy. */
+/*
+ * Keeps @bytes of @extent in place for the next record. Returns their offset in the pool file, or
+ * WLOG_INLINE if the record must copy them.
+ */
 uint64_t store_hold_piece(struct extent *extent, const void *bytes, size_t length);
-/* Follows once that record has been appended. */
+/* Call this once that record has been appended. */
 void store_note_record(struct extent *extent, size_t length);
 void store_release_piece(uint64_t offset);
 

@@ -1,4 +1,7 @@
-/* A process that does not own the directory recovers it, or has the owner make a file ready. */
+/*
+ * A process that does not own the log is its client. Before it uses a logged file, it recovers the
+ * log if the owner is dead, or asks the owner to make the file ready.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
@@ -10,7 +13,10 @@
 #include "shim/runtime/report.h"
 #include "wlog/recovery.h"
 
-/* For an owner that is stopped, or whose digest fails. After that we are any other process. */
+/*
+ * How long to wait for an owner that is stopped, or whose write-back fails. After that, the process
+ * sees the file as one without the shim would.
+ */
 #define PATIENCE (5 * SECOND)
 #define NAP (10 * MILLISECOND)
 
@@ -31,7 +37,7 @@ void complain(const char *problem, const char *consequence)
 			return;
 	}
 	store_relaxed(&said[next++ % ARRAY_SIZE(said)], sum);
-	/* Standard error may have been closed, and be one of the files by now. */
+	/* Standard error may have been closed, and its number reused for a logged file. */
 	if (!settings.silent && (settings.log_file[0] || !file_peek(STDERR_FILENO, FILE_LOGGED)))
 		log_line("%s%s", problem, consequence);
 }
@@ -43,7 +49,9 @@ static void map_board(int lock)
 
 	if (sys(SYS_fstat, lock, &status) || (the_board && status.st_ino == boards_inode))
 		return;
-	/* A store to a hole in a full file system would kill the program. */
+	/*
+	 * Allocate the page now. A store to a hole would raise SIGBUS if the file system were full.
+	 */
 	if (sys(SYS_fallocate, lock, 0, 0, WLOG_LOCK_BYTES))
 		return;
 	address = sys(SYS_mmap, NULL, WLOG_LOCK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, lock, 0);
@@ -113,7 +121,10 @@ static struct listing *listing_of(dev_t device, ino_t inode)
 	return NULL;
 }
 
-/* For a child that has given up its parent's rights, and cannot see the lock. */
+/*
+ * Checks the owner by its process id, for a child that has dropped its parent's privileges and
+ * cannot open the lock file.
+ */
 static bool owner_seems_alive(void)
 {
 	pid_t owner = the_board ? atomic_load(&the_board->owner) : 0;
@@ -121,7 +132,10 @@ static bool owner_seems_alive(void)
 	return owner > 0 && sys(SYS_kill, owner, 0) != -ESRCH;
 }
 
-/* Returns 0 if nothing is left to recover, -EBUSY if there is an owner, or -EIO. */
+/*
+ * Recovers the log if it has no owner. Returns 0 if nothing is left to recover, -EBUSY if there is
+ * an owner, or -EIO.
+ */
 static int look_in(void)
 {
 	int error = 0;

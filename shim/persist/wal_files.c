@@ -1,4 +1,4 @@
-/* The covered files of this process, and how each enters and leaves the log. */
+/* The logged files of this process, and how each enters and leaves the log. */
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -8,7 +8,10 @@
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 
-/* Entering and leaving cost three syncs, which so few appends do not earn back. */
+/*
+ * Entering and leaving the log cost three syncs, which a stay of fewer than this many appends does
+ * not earn back. Each such stay doubles the number of appends that then bypass the log.
+ */
 #define SHORT_STAY 16u
 #define MOST_PENALTY 1024u
 
@@ -54,7 +57,10 @@ static bool is_deleted(struct wal_file *wal_file)
 	return !sys(SYS_fstat, own_fd(&wal_file->own), &status) && !status.st_nlink;
 }
 
-/* One whose digest fails stays, unused, until a later call finds that it can go. */
+/*
+ * Also frees every file that has no references. One whose write-back fails stays on the list until
+ * a later call succeeds.
+ */
 void wal_file_put(struct wal_file *put)
 {
 	process_lock();
@@ -81,7 +87,10 @@ bool file_size_is_limited(void)
 	return sys(SYS_prlimit64, 0, RLIMIT_FSIZE, NULL, &limit) || limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* The user's rights, or the file's mode, may have changed since @fd was opened. */
+/*
+ * Whether recovery could open the file. The user's rights, or the file's mode, may have changed
+ * since @fd was opened.
+ */
 static bool could_be_recovered(int fd)
 {
 	return sys(SYS_faccessat2, fd, "", R_OK | W_OK, AT_EMPTY_PATH | AT_EACCESS) != -EACCES;
@@ -114,7 +123,10 @@ static void note_entry(struct wal_file *wal_file, unsigned number)
 	       log->view.image->names[number][log->state.files[number].name].path);
 }
 
-/* Entering takes several syncs, during which no other process knew that it must ask. */
+/*
+ * Whether another process has changed the file while it entered the log. That takes several syncs,
+ * during which the board does not list the file yet.
+ */
 static bool has_changed_meanwhile(unsigned number)
 {
 	struct stat status = { 0 };
@@ -141,7 +153,10 @@ bool wal_file_enter(struct wal_file *wal_file, bool appending)
 	if (number >= 0)
 		note_entry(wal_file, (unsigned)number);
 	write_back_unlock();
-	/* If that was an earlier write's failure, the program's own sync must meet it too. */
+	/*
+	 * The error may come from an earlier write of the program. Barring the file lets the
+	 * program's own fsync() report it.
+	 */
 	wal_file->barred = number < 0 && number != -EMFILE;
 	if (wal_file->barred)
 		log_at(LOG_ERROR, "not logging appends to a file: %s", strerrordesc_np(-number));
@@ -180,7 +195,10 @@ int wal_file_write_back(struct wal_file *wal_file)
 	return write_back_commit(last_record(atomic_load(&wal_file->number)));
 }
 
-/* A truncation must work on a full disk: it is the way out. */
+/*
+ * Whether a truncation to @kept bytes makes the file's records irrelevant. It must succeed even if
+ * they cannot be written, since it is how a full disk is freed.
+ */
 static bool needs_no_records(int number, off_t kept)
 {
 	assert_holds(RANK_WAL_WRITE_BACK);
@@ -188,7 +206,7 @@ static bool needs_no_records(int number, off_t kept)
 	return (uint64_t)kept <= persistence.log.state.files[number].size;
 }
 
-/* @error is that of the digest, if it has not reached the last record. */
+/* @error is write-back's, and is returned if the file still has records that are needed. */
 static int remove_from_log(struct wal_file *wal_file, int error, off_t kept)
 {
 	int number = atomic_load(&wal_file->number);
@@ -200,10 +218,16 @@ static int remove_from_log(struct wal_file *wal_file, int error, off_t kept)
 	write_back_lock();
 	written_back = last_record(number) <= atomic_load(&persistence.log.tail);
 	if (written_back || needs_no_records(number, kept)) {
-		/* No later write is to be told of a failure that concerns nothing any more. */
+		/*
+		 * Forget a failure that no longer concerns any file, so that no later write reports
+		 * it.
+		 */
 		if (!written_back || atomic_load(&persistence.files_in_log) == 1)
 			atomic_store(&persistence.unreported, 0);
-		/* If that fails, recovery finds nothing for it, or finds it changed. */
+		/*
+		 * If this fails, recovery will find no records for the file, or find the file
+		 * changed.
+		 */
 		wlog_leave(&persistence.log, (unsigned)number);
 		atomic_store(&the_board->files[number].inode, 0);
 		atomic_store(&wal_file->number, NOT_IN_LOG);
@@ -227,7 +251,10 @@ int wal_file_leave(struct wal_file *wal_file, off_t kept)
 
 	if (atomic_load(&wal_file->number) == NOT_IN_LOG)
 		return 0;
-	/* Without the append lock, so that other files' appends go on. */
+	/*
+	 * Write most records back before taking the append lock, so that appends to other files can
+	 * go on.
+	 */
 	error = wal_file_write_back(wal_file);
 	mutex_lock(&persistence.append_lock, RANK_WAL_APPEND);
 	error = remove_from_log(wal_file, error ?: wal_file_write_back(wal_file), kept);

@@ -1,4 +1,4 @@
-/* Writes and syncs of covered files. */
+/* write() and fsync() on logged files. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -10,7 +10,7 @@
 
 /* Linux's MAX_RW_COUNT. */
 #define LONGEST_WRITE ((size_t)0x7ffff000)
-/* A shorter piece is cheaper to copy than to keep its chunk for. */
+/* A piece shorter than this is cheaper to copy than to keep its whole chunk for. */
 #define SHORTEST_REFERENCE 512u
 
 #define AT_OFFSET (-1)
@@ -27,7 +27,10 @@ struct request {
 	size_t index, skip;
 };
 
-/* Returns 0 for what only the kernel can judge. */
+/*
+ * The total length of @iov. Returns 0 for invalid arguments, which are left for the kernel to
+ * refuse.
+ */
 static size_t length_of(const struct iovec *iov, int count)
 {
 	size_t length = 0;
@@ -80,7 +83,10 @@ static void add_record(struct request *request, unsigned number, size_t room, si
 	*added += length;
 }
 
-/* A failure is told once even if it has passed, and again for as long as it lasts. */
+/*
+ * Returns the write-back error that the program's call should report, or 0. A failure is reported
+ * once even if it has passed, and again for as long as it lasts.
+ */
 static int write_back_trouble(void)
 {
 	int error = atomic_load(&persistence.unreported)
@@ -94,7 +100,10 @@ static int write_back_trouble(void)
 	return error;
 }
 
-/* Moving the offset is one step, so a process that shares it cannot be given the same place. */
+/*
+ * Whether the write goes to the file's @end. A write at the shared file offset first reserves its
+ * place with one lseek(), so that another process cannot be given the same place.
+ */
 static bool is_at_end(struct request *request, bool appending, uint64_t end)
 {
 	long after;
@@ -110,7 +119,10 @@ static bool is_at_end(struct request *request, bool appending, uint64_t end)
 	return request->reserved && (uint64_t)request->offset == end;
 }
 
-/* A descriptor that was closed past the hooks may be anything by now. Then it returns -1. */
+/*
+ * The file's size, by way of @fd. Returns -1 if @fd was closed past the hooks and is now another
+ * file.
+ */
 static off_t size_through(int fd, const struct wal_file *wal_file)
 {
 	struct stat status = { 0 };
@@ -121,7 +133,7 @@ static off_t size_through(int fd, const struct wal_file *wal_file)
 		       : -1;
 }
 
-/* So that a file does not enter the log for a write that goes elsewhere. */
+/* Whether this write appends. A file does not enter the log for any other. */
 static bool may_begin(const struct request *request, const struct wal_file *wal_file,
 		      bool appending)
 {
@@ -134,9 +146,9 @@ static bool may_begin(const struct request *request, const struct wal_file *wal_
 }
 
 /*
- * Bars a file whose size another process has changed: recovery would not
- * place a record in it, and the log cannot sync that change. Returns whether @fd is still the
- * file's.
+ * Returns whether @fd still refers to the file. Also bars the file if another process has changed
+ * its size, since recovery would then refuse its records, and syncing the log would not sync that
+ * change.
  */
 static bool may_go_on(int fd, struct wal_file *wal_file)
 {
@@ -198,7 +210,7 @@ static int make_durable(void)
 	if (is_owner())
 		error = wlog_sync(log, min_of(head, atomic_load(&log->head)));
 	mutex_unlock(&persistence.sync_lock);
-	/* Where the log fails, the file may not. */
+	/* If the log cannot be synced, syncing the files may still work. */
 	return error ? write_back_commit(head) : 0;
 }
 
@@ -261,7 +273,7 @@ ssize_t persist_write(int fd, const struct iovec *iov, int count, off_t offset, 
 	ssize_t result;
 
 	pthread_testcancel();
-	/* O_DIRECT cares for the alignment. */
+	/* Extents are not substituted under O_DIRECT, which depends on the buffer's alignment. */
 	lazy = elision_runs() && request.length && opening && !(opening->flags & O_DIRECT) &&
 	       output_begin(&output, -1, iov, (size_t)count);
 	if (lazy) {

@@ -1,4 +1,6 @@
-/* Who digests, and when: a thread in the background, and any caller that cannot wait for it. */
+/*
+ * Who writes the log back, and when: a background thread, and any caller that cannot wait for it.
+ */
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,17 +13,17 @@
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
 
-/* A pass begins when a record has waited this long, or this share of the log is full. */
+/* A pass begins when a record has waited for DELAY, or when 1/START_DIVISOR of the log is full. */
 #define DELAY (100 * MILLISECOND)
 #define START_SHARE 8
-/* It takes up to this share, so that space comes back in steps. */
+/* A pass writes back at most 1/PASS_DIVISOR of the log, so that space is freed in steps. */
 #define PASS_SHARE 4
 #define RETRY_INTERVAL SECOND
 
 static struct helper helper;
 static struct board *board;
 static _Atomic bool stopping, idle;
-static _Atomic uint32_t callers; /* that want the digest lock */
+static _Atomic uint32_t callers; /* threads of the program that wait for the write-back lock */
 
 #define the_log (&persistence.log)
 
@@ -48,7 +50,10 @@ static int note_outcome(int error)
 	return error;
 }
 
-/* What was written before a failure is still worth freeing. */
+/*
+ * One pass: writes records back and syncs them. It syncs even after a failed write, so that the
+ * space of the earlier records is freed.
+ */
 static int pass(uint64_t position, uint64_t budget)
 {
 	uint64_t before = atomic_load(&the_log->bytes_written_back);
@@ -147,7 +152,10 @@ static int pass_in_turn(uint64_t head)
 	return error;
 }
 
-/* Does a pass if one is *@due, which is NEVER while nothing waits. Returns when to look again. */
+/*
+ * Runs a pass if one is due. *@due is when that is, or NEVER while no record waits. Returns when to
+ * look again.
+ */
 static uint64_t step(uint64_t now, uint64_t *due)
 {
 	uint64_t head = atomic_load(&the_log->head);
@@ -190,7 +198,9 @@ static int run(void *argument UNUSED)
 	}
 }
 
-/* In huge pages where it can, so that a write is a few large requests to the disk. */
+/*
+ * Maps the buffer for direct writes. Huge pages make each write a few large requests to the disk.
+ */
 static uint8_t *map_staging(void)
 {
 	uint8_t *room = map_apart(WLOG_STAGING_BYTES + HUGE_PAGE_BYTES), *start;
@@ -200,7 +210,7 @@ static uint8_t *map_staging(void)
 	start = room + -(uintptr_t)room % HUGE_PAGE_BYTES;
 	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_HUGEPAGE);
 	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_DONTDUMP);
-	/* A child would copy the pages, as the disk may be reading them. */
+	/* The disk may have these pages pinned, and fork() would then have to copy them. */
 	sys(SYS_madvise, start, WLOG_STAGING_BYTES, MADV_WIPEONFORK);
 	return start;
 }
