@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,38 +15,82 @@
 static const struct command_option socket_option = { "--socket", NULL, "PATH",
 						     "acceld's control socket" };
 static const struct command_option json_option = { "--json", NULL, NULL, "write JSON" };
+static const struct command_option help_option = { "--help", "-h" };
+static const struct command_option version_option = { "--version" };
 
-/* If **@words is @option, takes it and its value: "--count 3", "--count=3" or "-c 3". */
-static bool take_option(const struct command_option *option, char ***words, const char **value)
+/* The options of every command. Those of one command are numbered from 0, and these follow. */
+enum {
+	OPTION_SOCKET = MAX_COMMAND_OPTIONS,
+	OPTION_JSON,
+	OPTION_HELP,
+	OPTION_VERSION,
+	OPTION_COUNT,
+	OPTION_REFUSED = -1,
+};
+
+/* Returns NULL for a number that @command, which may be NULL, does not use. */
+static const struct command_option *option_numbered(const struct command *command, int number)
 {
-	const char *word = **words;
-	size_t length = strlen(option->name);
+	static const struct command_option *const common[OPTION_COUNT] = {
+		[OPTION_SOCKET] = &socket_option,
+		[OPTION_JSON] = &json_option,
+		[OPTION_HELP] = &help_option,
+		[OPTION_VERSION] = &version_option,
+	};
 
-	if (option->value && !strncmp(word, option->name, length) && word[length] == '=') {
-		*value = word + length + 1;
-		return true;
-	}
-	if (strcmp(word, option->name) != 0 && (!option->brief || strcmp(word, option->brief) != 0))
-		return false;
-	if (option->value && !(*words)[1])
-		return false;
-	*value = option->value ? *++*words : "";
-	return true;
+	if (number < MAX_COMMAND_OPTIONS && command && command->options[number].name)
+		return &command->options[number];
+	return common[number];
 }
 
-static bool take_any_option(struct invocation *call, char ***words)
+/*
+ * Takes the option at argv[optind] with getopt_long(). Returns its number, with its value in
+ * optarg, or OPTION_REFUSED.
+ */
+static int take_option(const struct command *command, int argc, char **argv)
 {
-	const char *none;
+	struct option long_options[OPTION_COUNT + 1] = { 0 }, *next = long_options;
+	char letters[2 * OPTION_COUNT + 2] = "+", *letter = letters + 1;
+	const char *word = argv[optind];
+	int found;
 
-	if (take_option(&json_option, words, &none))
-		return call->json = true;
-	for (int i = 0; call->command && i < MAX_COMMAND_OPTIONS; i++) {
-		const struct command_option *option = &call->command->options[i];
+	for (int number = 0; number < OPTION_COUNT; number++) {
+		const struct command_option *option = option_numbered(command, number);
 
-		if (option->name && take_option(option, words, &call->values[i]))
-			return true;
+		if (!option)
+			continue;
+		*next++ = (struct option){ option->name + strlen("--"),
+					   option->value ? required_argument : no_argument, NULL,
+					   number };
+		if (option->brief)
+			*letter++ = option->brief[1];
+		if (option->brief && option->value)
+			*letter++ = ':';
 	}
-	return take_option(&socket_option, words, &call->socket);
+	found = getopt_long(argc, argv, letters, long_options, NULL);
+	for (int number = 0; number < OPTION_COUNT; number++) {
+		const struct command_option *option = option_numbered(command, number);
+
+		if (option && option->brief && found == option->brief[1])
+			return number;
+		/* An abbreviation is refused, since a later option could make it ambiguous. */
+		if (option && found == number && strcspn(word, "=") == strlen(option->name))
+			return number;
+	}
+	return OPTION_REFUSED;
+}
+
+/* Returns the number of arguments, and leaves optind at the first. */
+static int start_getopt(char **argv)
+{
+	int argc = 0;
+
+	while (argv[argc])
+		argc++;
+	/* An optind of 0 resets glibc's parser. The "+" keeps it from reordering the arguments. */
+	optind = opterr = 0;
+	getopt_long(min_of(argc, 1), argv, "+", NULL, NULL);
+	return argc;
 }
 
 static const struct command *find(const struct command *const *commands, const char *name)
@@ -66,25 +111,47 @@ enum parsed command_parse(const struct command *const *commands, char **argv,
 			  struct invocation *call)
 {
 	char **operand = call->operands = argv + 1;
+	int argc = start_getopt(argv);
 	bool options_ended = false;
 
-	for (char **word = argv + 1; argv[0] && *word; word++) {
+	/* Which options exist depends on the command, so the other words are taken here, in order.
+	 */
+	while (optind < argc) {
 		const struct command *command = call->command;
+		char *word = argv[optind];
+		int option;
 
-		if (options_ended || (*word)[0] != '-' || !(*word)[1]) {
-			if (command ? !command->operands : !(call->command = find(commands, *word)))
-				return refuse(command, *word);
+		if (options_ended || word[0] != '-' || !word[1]) {
+			if (command ? !command->operands : !(call->command = find(commands, word)))
+				return refuse(command, word);
 			if (command)
-				*operand++ = *word;
+				*operand++ = word;
 			options_ended |= command && command->takes_command_line;
-		} else if (!strcmp(*word, "--help") || !strcmp(*word, "-h")) {
-			return PARSED_HELP;
-		} else if (!strcmp(*word, "--version")) {
-			return PARSED_VERSION;
-		} else if (!strcmp(*word, "--") && command && command->operands) {
+			optind++;
+			continue;
+		}
+		if (!strcmp(word, "--")) {
+			if (!command || !command->operands)
+				return refuse(command, word);
 			options_ended = true;
-		} else if (!take_any_option(call, &word)) {
-			return refuse(command, *word);
+			optind++;
+			continue;
+		}
+		switch (option = take_option(command, argc, argv)) {
+		case OPTION_REFUSED:
+			return refuse(command, word);
+		case OPTION_HELP:
+			return PARSED_HELP;
+		case OPTION_VERSION:
+			return PARSED_VERSION;
+		case OPTION_SOCKET:
+			call->socket = optarg;
+			break;
+		case OPTION_JSON:
+			call->json = true;
+			break;
+		default:
+			call->values[option] = optarg ?: "";
 		}
 	}
 	if (!call->command) {

@@ -232,15 +232,28 @@ TEST(options_may_stand_on_either_side_of_the_command)
 	assert_int_equal(parse("launch --socket s ls --json --help"), PARSED_COMMAND);
 	assert_string_equal(call.operands[2], "--help");
 	assert_null(call.operands[3]);
+	assert_int_equal(parse("launch -- --json"), PARSED_COMMAND);
+	assert_string_equal(call.operands[0], "--json");
 	assert_int_equal(parse("top --help nonsense"), PARSED_HELP);
 	assert_int_equal(parse("--version"), PARSED_VERSION);
 }
 
 TEST(a_bad_command_line_is_refused)
 {
-	static const char *const lines[] = { "",	 "--json",	    "tip",
-					     "top top",	 "top -c",	    "top --socket",
-					     "-c 3 top", "top --counter 3", "metrics --json" };
+	static const char *const lines[] = { "",
+					     "--json",
+					     "tip",
+					     "top top",
+					     "top -c",
+					     "top --socket",
+					     "-c 3 top",
+					     "top --counter 3",
+					     "metrics --json",
+					     "top --cou 3",
+					     "top --json=1",
+					     "top -x",
+					     "top --",
+					     "-- top" };
 	static const char *const numbers[] = { "top -c -1", "top -c 1x",
 					       "top --count=", "top -c 99999999999999999999" };
 	uint64_t count;
