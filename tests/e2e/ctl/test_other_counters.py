@@ -4,14 +4,14 @@ import contextlib
 import json
 import re
 import socket
-from pathlib import Path
 
 import pytest
 
+from lab import REPOSITORY
 from lab.waiting import TIMEOUT
 from support import protocol
 
-CTL_SOURCES = Path(__file__).parents[3] / "ctl"
+CTL_SOURCES = REPOSITORY / "ctl"
 
 
 def record(name, value, meaning="new", is_gauge=False):
@@ -60,7 +60,7 @@ def test_a_malformed_record_is_refused(host):
     endless = record("n" * 39, 1), record("n", 1, "m" * 112)
     for body in (*endless, record('a"b', 1), record("n", 1, "\033[2J"), record("n", 1)[:-1]):
         process = control_with_stats(host, body, "stats")
-        assert process.wait() == 1 and "malformed reply" in process.output
+        assert process.wait() == 1 and "malformed reply" in process.errors
 
 
 def test_acceld_has_each_statistic_that_accelctl_looks_up_by_name(host):
