@@ -138,7 +138,7 @@ cc.has_header('libpmem.h', required: true)
 shim_c_args = [
   # libc's headers must declare each hook under its own name, and not assume what it is given.
   '-U_FORTIFY_SOURCE', '-U_FILE_OFFSET_BITS', '-fno-delete-null-pointer-checks',
-  '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt', '-DACCEL_SHIM',
+  '-ftls-model=initial-exec', '-fno-semantic-interposition', '-fno-plt',
 ] + cc.get_supported_arguments('-Wno-nonnull-compare', '-Wno-pointer-bool-conversion')
 
 shim_link_args = [
