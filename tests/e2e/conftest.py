@@ -23,7 +23,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_firewall test_reload test_user_limits test_buffers test_tuning
     test_persistence_faults test_persistence_recovery test_persistence_files
     test_persistence_edges test_persistence_habits test_other_counters
-    test_layers test_tally test_quick_list""".split()
+    test_abi_layout test_layers test_tally test_quick_list""".split()
 
 
 @pytest.hookimpl(tryfirst=True)
