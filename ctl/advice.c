@@ -12,7 +12,9 @@ struct adviser {
 	const struct survey *survey;
 	const struct placement *place;
 	struct findings findings;
-	/* Where other work should go: off the fast path's cores and on its node, as far as can be.
+	/*
+	 * Where other work should go: if possible, off the fast path's CPUs and their SMT siblings,
+	 * and on its NUMA node.
 	 */
 	cpu_set_t elsewhere;
 };
@@ -51,7 +53,10 @@ static bool is_off_node(const struct placement *place, const cpu_set_t *cpus)
 	return CPU_COUNT(&place->node_cpus) && !cpus_within(cpus, &place->node_cpus);
 }
 
-/* The first CPUs are the kernel's favourites for its own work. */
+/*
+ * The CPU to suggest for the fast path: the last on its NUMA node, and an isolated one if possible.
+ * The kernel prefers the first CPUs for its own work.
+ */
 static unsigned best_cpu(const struct survey *survey)
 {
 	cpu_set_t near = topology_near_cpus(&survey->placement, &survey->online);
@@ -153,16 +158,16 @@ static void advise_on_memory(struct adviser *to)
 
 static void advise_on_interrupt(struct adviser *to, const struct interrupt *interrupt)
 {
-	/* The interrupt of a port that DPDK owns does nothing but wake the fast path. */
-	bool harmless = interrupt->of_port && !to->place->interface[0];
+	/* The interrupt of a network device that DPDK owns does nothing but wake the fast path. */
+	bool harmless = interrupt->of_netdev && !to->place->interface[0];
 
 	if (!harmless && survey_has_reserved_cpus(to->survey) &&
 	    cpus_overlap(&interrupt->cpus, &to->place->fast_cpus))
 		problem(to, "interrupt_conflict",
 			"%sinterrupt %ld (%s) goes to CPUs %s, where the fast path runs",
-			interrupt->of_port ? "the port's " : "", interrupt->number, interrupt->name,
-			LIST(&interrupt->cpus));
-	else if (interrupt->of_port && is_off_node(to->place, &interrupt->cpus))
+			interrupt->of_netdev ? "the port's " : "", interrupt->number,
+			interrupt->name, LIST(&interrupt->cpus));
+	else if (interrupt->of_netdev && is_off_node(to->place, &interrupt->cpus))
 		problem(to, "interrupt_off_node",
 			"the port's interrupt %ld (%s) goes to CPUs %s, beyond its node %d",
 			interrupt->number, interrupt->name, LIST(&interrupt->cpus),
@@ -173,7 +178,10 @@ static void advise_on_interrupt(struct adviser *to, const struct interrupt *inte
 	       interrupt->number);
 }
 
-/* @told is the last process that has been told to keep off. Its threads lie side by side. */
+/*
+ * *@told is the last process that was advised to keep off the fast path's CPUs. A process's threads
+ * are adjacent in the survey, so it gets that advice once.
+ */
 static void advise_on_task(struct adviser *to, const struct task *task, pid_t *told)
 {
 	const cpu_set_t *fast = &to->place->fast_cpus;

@@ -4,7 +4,9 @@
 
 #include "ctl/survey.h"
 
-/* A problem may quote other programs' names. A remedy, which may be pasted, never does. */
+/*
+ * `problem` may quote other programs' names. `remedy` may be pasted into a shell, so it never does.
+ */
 struct finding {
 	const char *kind;
 	char problem[512], remedy[512];

@@ -10,7 +10,10 @@
 #define DEFAULT_SEARCH "/bin:/usr/bin"
 /* The kernel reads no more of a #! line. */
 #define LINE_BYTES 256
-/* The kernel follows five interpreters, and env can stand between any two. */
+/*
+ * How many files to follow. The kernel follows five interpreters, and env can stand between any
+ * two.
+ */
 #define MOST_STEPS 12
 #define MOST_WORDS 64
 #define BLANKS " \t"
@@ -45,7 +48,7 @@ static bool read_at(int fd, void *to, size_t size, uint64_t offset)
 	return pread(fd, to, size, (off_t)offset) == (ssize_t)size;
 }
 
-/* Stripping leaves this section, and so does an external linker. */
+/* Looks for .go.buildinfo, which a Go binary keeps even if it is stripped or linked externally. */
 static bool has_go_section(int fd, const Elf64_Ehdr *header)
 {
 	static const char wanted[] = ".go.buildinfo";
@@ -65,7 +68,10 @@ static bool has_go_section(int fd, const Elf64_Ehdr *header)
 	return false;
 }
 
-/* Returns false if the file is cut short. @loader stays empty for one that needs none. */
+/*
+ * Returns false if the file is cut short. @loader stays empty for a file that needs no dynamic
+ * loader.
+ */
 static bool read_loader(int fd, const Elf64_Ehdr *header, struct path *loader)
 {
 	Elf64_Phdr segment;
@@ -88,7 +94,7 @@ static bool is_glibc_loader(const char *path)
 
 static const struct obstacle *examine_elf(int fd, const char *path)
 {
-	extern const Elf64_Ehdr __ehdr_start; /* our own, from the linker */
+	extern const Elf64_Ehdr __ehdr_start; /* accelctl's own ELF header, from the linker */
 	struct path loader = { "" };
 	Elf64_Ehdr header;
 
@@ -126,7 +132,7 @@ static bool is_program(const char *path)
 	return !stat(path, &status) && S_ISREG(status.st_mode) && !access(path, X_OK);
 }
 
-/* As execvp() does. */
+/* Finds the program @name in the folders of @search, as execvp() does. */
 static bool locate(const char *name, const char *search, struct path *file)
 {
 	*file = make_path("%s", name);
@@ -162,7 +168,10 @@ static char *const *behind_env(char *const *words, const char **search)
 	return NULL;
 }
 
-/* Only env -S gets the line in words, and only env's arguments matter here. */
+/*
+ * Splits a #! line into words, and returns false if there is none. The kernel does not split the
+ * arguments, but env -S does, and only env's arguments matter here.
+ */
 static bool read_script(int fd, char line[LINE_BYTES], char *words[MOST_WORDS])
 {
 	ssize_t length = pread(fd, line, LINE_BYTES - 1, 0);

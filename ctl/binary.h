@@ -6,7 +6,7 @@
 
 struct obstacle {
 	const char *kind;
-	const char *problem; /* follows the file's name */
+	const char *problem; /* a phrase to print after the file's name */
 	const char *remedy;
 };
 

@@ -15,13 +15,16 @@
 #include "ctl/ask.h"
 #include "ctl/commands.h"
 
-/* The most that tcpdump takes, and what its 0 means. */
+/* The largest snap length that tcpdump takes. As in tcpdump, a length of 0 means this. */
 #define LONGEST_SNAP 262144u
 
-/* A lane takes 3 ms to fill at 10 Gbit/s. Without frames, the naps grow to the second length. */
-#define SHORTEST_NAP_MS 1
-#define LONGEST_NAP_MS 8
-#define FRAMES_BETWEEN_LOOKS 4096u
+/*
+ * The sleep between polls of the lanes. A lane takes 3 ms to fill at 10 Gbit/s. While no frames
+ * come, the sleep grows from the shortest to the longest.
+ */
+#define SHORTEST_SLEEP_MS 1
+#define LONGEST_SLEEP_MS 8
+#define FRAMES_BETWEEN_POLLS 4096u
 #define LAST_WRITE_SECONDS 1
 
 enum {
@@ -55,7 +58,9 @@ static volatile sig_atomic_t interrupted;
 static void on_signal(int number UNUSED)
 {
 	interrupted = true;
-	/* What is left is still written, but a pipe that takes none of it is not waited for. */
+	/*
+	 * The remaining frames are still written. The alarm ends that write if the pipe is stalled.
+	 */
 	alarm(LAST_WRITE_SECONDS);
 }
 
@@ -83,7 +88,7 @@ static char *join_words(char *const *words)
 	return text;
 }
 
-/* The filter returns the snap length, and so carries that to the daemons too. */
+/* The compiled filter returns the snap length for a match, which is how the daemons learn it. */
 static bool compile_filter(struct reader *reader, char *const *words, uint32_t snap)
 {
 	char *expression = join_words(words);
@@ -136,7 +141,10 @@ static bool get_area(struct reader *reader)
 	if (!reader->area)
 		return fail("cannot map the capture's memory; raise this process's limits");
 	cores = stat_value(stats_of_reply(&counters), STAT(cores_limit));
-	/* So that it is our memory, and the fast path need not stop to allocate it. */
+	/*
+	 * Fault the lanes in here, so that we are charged for the memory and the fast path takes no
+	 * page faults.
+	 */
 	for (uint32_t core = 0; core < min_of(cores, (uint64_t)MAX_CORES); core++)
 		make_resident(&reader->area->lanes[core], sizeof(struct capture_lane));
 	return true;
@@ -160,8 +168,11 @@ static bool open_output(struct reader *reader, const char *path)
 		    path ?: "standard output", strerror(errno));
 }
 
-/* Waits for up to @milliseconds. With no frames coming, a closed pipe shows only here. */
-static enum outcome look_around(struct reader *reader, int milliseconds)
+/*
+ * Waits up to @milliseconds for a signal, or for acceld or the output to hang up. While no frames
+ * come, this is the only place that notices a closed pipe.
+ */
+static enum outcome wait_for_end(struct reader *reader, int milliseconds)
 {
 	struct pollfd ends[] = { { reader->link.fd, POLLIN }, { fileno(reader->file), 0 } };
 
@@ -179,7 +190,7 @@ static bool begin(struct reader *reader)
 	       reader->filter.bf_len * sizeof(*area->filter));
 	/* Publishes the filter. Pairs with the acquire in captures_offer(). */
 	store_release(&area->filter_steps, reader->filter.bf_len);
-	while (!load_acquire(&area->begun) && look_around(reader, SHORTEST_NAP_MS) == GOING_ON) {
+	while (!load_acquire(&area->begun) && wait_for_end(reader, SHORTEST_SLEEP_MS) == GOING_ON) {
 		if (clock_now() > deadline)
 			return fail(
 				"the fast path has not taken up the capture; look at acceld's log");
@@ -227,17 +238,17 @@ static uint64_t write_waiting(struct reader *reader, uint64_t most)
 static enum outcome follow(struct reader *reader)
 {
 	enum outcome outcome = GOING_ON;
-	int nap = 0;
+	int sleep_ms = 0;
 
 	while (outcome == GOING_ON) {
-		uint64_t count = write_waiting(reader, FRAMES_BETWEEN_LOOKS);
+		uint64_t count = write_waiting(reader, FRAMES_BETWEEN_POLLS);
 
-		nap = count == FRAMES_BETWEEN_LOOKS ? 0
-		      : count			    ? SHORTEST_NAP_MS
-						    : min_of(nap + SHORTEST_NAP_MS, LONGEST_NAP_MS);
+		sleep_ms = count == FRAMES_BETWEEN_POLLS ? 0
+			   : count			 ? SHORTEST_SLEEP_MS
+				   : min_of(sleep_ms + SHORTEST_SLEEP_MS, LONGEST_SLEEP_MS);
 		outcome = reader->error || reader->written == reader->wanted
 				  ? DONE
-				  : look_around(reader, nap);
+				  : wait_for_end(reader, sleep_ms);
 	}
 	store_relaxed(&reader->area->filter_steps, 0);
 	write_waiting(reader, UINT64_MAX);

@@ -20,7 +20,10 @@ struct invocation {
 	const struct command *command;
 	const char *socket;
 	bool json;
-	/* By place in command->options: NULL if not given, and "" for one that takes no value. */
+	/*
+	 * The value of each of command->options: NULL if it was not given, and "" for an option
+	 * that takes no value.
+	 */
 	const char *values[MAX_COMMAND_OPTIONS];
 	char **operands; /* ends with NULL */
 };
@@ -34,13 +37,14 @@ struct command {
 	const char *operands; /* as the usage line shows them, or NULL if it takes none */
 	struct command_option options[MAX_COMMAND_OPTIONS];
 	bool has_json;
-	bool takes_command_line; /* all from the first operand on is another program's */
+	/* from the first operand on, all words belong to another program */
+	bool takes_command_line;
 };
 
 enum parsed {
-	PARSED_REFUSED, /* and the reason logged */
+	PARSED_REFUSED, /* the reason has been logged */
 	PARSED_COMMAND,
-	PARSED_HELP, /* on call->command, if that is set */
+	PARSED_HELP, /* help on call->command, or on accelctl if that is NULL */
 	PARSED_VERSION,
 };
 
@@ -51,7 +55,10 @@ enum parsed command_parse(const struct command *const *commands, char **argv,
 void command_list(const struct command *const *commands, FILE *file);
 void command_help(const struct command *command, FILE *file);
 
-/* Leaves *@number alone if the option was not given. Logs why if it is not within the bounds. */
+/*
+ * Parses the value of @option into *@number, which stays as it is if the option was not given. Logs
+ * an error and returns false unless it is a number from @least to @most.
+ */
 bool command_number(const struct invocation *call, int option, uint64_t least, uint64_t most,
 		    uint64_t *number);
 

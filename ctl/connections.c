@@ -1,3 +1,4 @@
+/* accelctl connections: lists sockets, in the manner of ss. */
 #include <arpa/inet.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* `drain` and `resume`. */
+/* accelctl drain and accelctl resume. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "ctl/ask.h"
 #include "ctl/commands.h"
 
-#define NAP (10 * MILLISECOND)
+#define POLL_INTERVAL (10 * MILLISECOND)
 
 static bool set_draining(struct daemon_link *link, bool on)
 {
@@ -29,7 +29,7 @@ static uint64_t growth(const union reply *before, const union reply *after, cons
 
 static int drain(const struct invocation *call)
 {
-	const struct timespec nap = to_timespec(NAP);
+	const struct timespec interval = to_timespec(POLL_INTERVAL);
 	union reply before, after;
 	struct daemon_link link;
 	uint64_t moved, lost;
@@ -37,10 +37,10 @@ static int drain(const struct invocation *call)
 	if (!ask_open(&link, call->socket) || !ask_stats(&link, &before) ||
 	    !set_draining(&link, true))
 		return EXIT_FAILURE;
-	/* acceld answers nothing while it moves them. */
+	/* acceld answers nothing while it hands the connections back, however long that takes. */
 	ask_set_timeout(&link, NEVER);
 	do {
-		nanosleep(&nap, NULL);
+		nanosleep(&interval, NULL);
 		if (!ask_stats(&link, &after))
 			return EXIT_FAILURE;
 	} while (!stat_value(stats_of_reply(&after), STAT(drained)) &&

@@ -14,11 +14,11 @@ struct listing {
 bool listing_fetch(struct daemon_link *link, enum control_op op, struct listing_filter filter,
 		   struct listing *listing);
 
-/* The same, on a connection of its own. */
+/* listing_fetch(), on a connection of its own. */
 bool listing_ask(const char *path, enum control_op op, struct listing_filter filter,
 		 struct listing *listing);
 
-/* The daemon's figures and its programs at one time. */
+/* acceld's statistics and its list of programs, taken together. */
 struct sample {
 	uint64_t time;
 	union reply daemon; /* the reply to CONTROL_STATS */
@@ -44,7 +44,7 @@ static inline struct stat_list stats_of_program(const struct program_entry *prog
 	return (struct stat_list){ end - program->stat_count, end };
 }
 
-/* The JSON members that say whose an entry is. */
+/* Writes the JSON members that name the program, processes and user of an entry. */
 void listing_write_owner(struct writer *out, const struct listing_entry *entry,
 			 const int32_t *pids);
 

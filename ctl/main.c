@@ -31,7 +31,10 @@ int main(int argc UNUSED, char **argv)
 		if (!call.socket || !call.socket[0])
 			call.socket = DEFAULT_CONTROL_SOCKET;
 		status = call.command->run(&call);
-		/* Its status is its answer, whether or not anyone reads the words. */
+		/*
+		 * `accelctl status` answers by its exit status, so a failure to write its output
+		 * must not change that.
+		 */
 		if (call.command == &status_command)
 			return status;
 		break;

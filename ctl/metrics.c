@@ -1,4 +1,4 @@
-/* The text format of Prometheus, version 0.0.4. */
+/* accelctl metrics: the statistics in the text format of Prometheus, version 0.0.4. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -46,7 +46,10 @@ static struct metric declare(FILE *file, const char *scope, const char *name, bo
 	return metric;
 }
 
-/* A scraper refuses a whole page for one byte that is not UTF-8, and a terminal obeys escapes. */
+/*
+ * Replaces invalid and control characters: a scraper refuses a whole page for one byte that is not
+ * UTF-8, and a terminal obeys escapes.
+ */
 static void put_label_value(FILE *file, const char *text)
 {
 	while (*text) {
@@ -149,7 +152,10 @@ static void put_daemon(FILE *file, const union reply *reply)
 	}
 }
 
-/* Only those that have occurred: thirty series of zeros for each program would cost too much. */
+/*
+ * Writes only the reasons that have occurred: thirty series of zeros for each program would cost
+ * too much.
+ */
 static void put_program_reasons(FILE *file, const struct listing *programs,
 				const struct family *family)
 {

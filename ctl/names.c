@@ -4,7 +4,7 @@
 #include <pwd.h>
 #include <stdio.h>
 
-/* RFC 3629. */
+/* Decodes UTF-8 as RFC 3629 defines it. */
 uint32_t name_next_character(const char **text)
 {
 	static const uint32_t least[] = { 0, 0, 0x80, 0x800, 0x10000 };
@@ -30,7 +30,9 @@ uint32_t name_next_character(const char **text)
 
 const char *name_of_user(uid_t user)
 {
-	/* A look-up may go to a directory server, and a listing has one user many times in a row.
+	/*
+	 * Cache the last name: a look-up may go to a directory server, and a listing has one user
+	 * many times in a row.
 	 */
 	static char name[LOGIN_NAME_MAX];
 	static uid_t known;

@@ -11,7 +11,10 @@
 /* Takes one character of UTF-8 from a string, or one byte as REPLACEMENT_CHARACTER. */
 uint32_t name_next_character(const char **text);
 
-/* Its number, if it has no name. The text is good until the next call. */
+/*
+ * The user's name, or the user id as text if there is no name. The text is good until the next
+ * call.
+ */
 const char *name_of_user(uid_t user);
 
 #endif

@@ -1,3 +1,4 @@
+/* accelctl programs: lists the attached programs, and why their sockets went to the kernel. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* `recover`. */
+/* accelctl recover: replays a crashed program's write log (a write-ahead log) into its files. */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -41,7 +41,10 @@ static void note_unplaced(void *context, const struct wlog_unplaced *unplaced)
 		 finding->saved_as);
 }
 
-/* The log names the files to write, so root must not follow it with more rights than its author. */
+/*
+ * Root takes on the identity of the log's owner. The log names the files to write, so it must not
+ * be replayed with more rights than its author had.
+ */
 static bool become_owner(const struct stat *log)
 {
 	const struct passwd *user = getpwuid(log->st_uid);

@@ -1,4 +1,4 @@
-/* accelctl run: becomes a program, with the shim preloaded. */
+/* accelctl run: execs a program, with the shim preloaded. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #include "ctl/commands.h"
 #include "ctl/shim_path.h"
 
-/* As env(1) has them, apart from the program's own. */
+/* The exit statuses for our own failures, as in env(1). Any other status is the program's. */
 #define EXIT_OUR_FAULT 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -21,7 +21,10 @@ static bool set_variable(const char *name, const char *value)
 	return (value && !setenv(name, value, 1)) || fail("no memory for %s", name);
 }
 
-/* Ours goes last, since a sanitizer must be first. Two shims in one process would not work. */
+/*
+ * Puts @shim last in LD_PRELOAD, since a sanitizer's library must be first. Removes any other shim,
+ * since two in one process would not work.
+ */
 static bool add_to_preload(const char *shim)
 {
 	const char *at = getenv("LD_PRELOAD") ?: "";
@@ -77,7 +80,10 @@ static bool preload(void)
 	return add_to_preload(shim.text);
 }
 
-/* The program may change its folder and then start another. */
+/*
+ * Sets ACCEL_SOCKET, to an absolute path if that fits: the program may change its directory and
+ * then start another program.
+ */
 static bool pass_socket(const char *socket)
 {
 	char folder[PATH_MAX];

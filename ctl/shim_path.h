@@ -10,7 +10,10 @@
 /* What separates the entries of LD_PRELOAD. The loader knows no quoting. */
 #define PRELOAD_SEPARATORS ": "
 
-/* Beside accelctl, or in the installation that it belongs to. An empty path if there is none. */
+/*
+ * Looks beside accelctl, and then in the installation that accelctl belongs to. Returns an empty
+ * path if there is no shim.
+ */
 struct path shim_find(void);
 
 /* Whether the @length bytes at @entry name a shim, in whatever folder. */

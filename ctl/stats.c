@@ -1,3 +1,4 @@
+/* accelctl stats: prints every counter and gauge that acceld sends. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -1,3 +1,4 @@
+/* accelctl status: one line on acceld, and an exit status that says whether it can serve. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -35,13 +35,13 @@ bool survey_has_reserved_cpus(const struct survey *survey)
 
 static void survey_cpu(struct survey *survey, unsigned cpu)
 {
-	cpu_set_t core = sysfs_cpus(
+	cpu_set_t siblings = sysfs_cpus(
 		PATH(CPU_FOLDER "/cpu%u/topology/thread_siblings_list", survey->root, cpu));
 	char governor[sizeof(survey->governor)];
 	bool slowed;
 
-	core = cpus_without(&core, &survey->placement.fast_cpus);
-	CPU_OR(&survey->siblings, &survey->siblings, &core);
+	siblings = cpus_without(&siblings, &survey->placement.fast_cpus);
+	CPU_OR(&survey->siblings, &survey->siblings, &siblings);
 	if (!sysfs_text(PATH(CPU_FOLDER "/cpu%u/cpufreq/scaling_governor", survey->root, cpu),
 			governor, sizeof(governor)))
 		return;
@@ -69,7 +69,10 @@ static void survey_machine(struct survey *survey)
 	survey->node_free_huge_mib = topology_free_huge_mib(root, survey->placement.node);
 }
 
-/* As in "eth1-TxRx-0" or "i40e-eth1-rx", but not "eth10-0" or "veth1". */
+/*
+ * Whether an interrupt's name mentions @interface. For eth1 that is "eth1-TxRx-0" or
+ * "i40e-eth1-rx", but not "eth10-0" or "veth1".
+ */
 static bool names_interface(const char *name, const char *interface)
 {
 	for (const char *at = name; interface[0] && (at = strstr(at, interface)); at++) {
@@ -79,20 +82,23 @@ static bool names_interface(const char *name, const char *interface)
 	return false;
 }
 
-static bool is_of_port(const struct survey *survey, long number, const char *name)
+static bool is_of_netdev(const struct survey *survey, long number, const char *name)
 {
-	const struct placement *port = &survey->placement;
-	struct path device = make_path("%s/sys/bus/pci/devices/%s", survey->root, port->device);
+	const struct placement *netdev = &survey->placement;
+	struct path device = make_path("%s/sys/bus/pci/devices/%s", survey->root, netdev->device);
 
-	if (!port->device[0])
-		return names_interface(name, port->interface);
-	/* With MSI the device's old line is unused, and may be another's. */
+	if (!netdev->device[0])
+		return names_interface(name, netdev->interface);
+	/* With MSI the device's legacy interrupt line is unused, and may be another device's. */
 	if (!access(PATH("%s/msi_irqs", device.text), F_OK))
 		return !access(PATH("%s/msi_irqs/%ld", device.text, number), F_OK);
 	return number && sysfs_number(PATH("%s/irq", device.text), 0) == number;
 }
 
-/* " 41:  7199  0 PCI-MSIX-0000:00:04.0   1-edge      virtio3-rx", with a count for each CPU. */
+/*
+ * Parses a line of /proc/interrupts, such as " 41: 7199 0 PCI-MSIX-0000:00:04.0 1-edge virtio3-rx",
+ * with a count for each CPU.
+ */
 static void survey_interrupt(struct survey *survey, char *line, unsigned columns)
 {
 	struct interrupt found = { 0 };
@@ -107,15 +113,18 @@ static void survey_interrupt(struct survey *survey, char *line, unsigned columns
 	while ((gap = strstr(rest, "  ")))
 		rest = gap + 2;
 	snprintf(found.name, sizeof(found.name), "%s", rest + (*rest == ' '));
-	found.of_port = is_of_port(survey, found.number, rest);
-	/* Of the CPUs that it is allowed, the hardware often uses only one. */
+	found.of_netdev = is_of_netdev(survey, found.number, rest);
+	/*
+	 * Prefer the effective affinity: of the CPUs that an interrupt is allowed, the hardware
+	 * often uses only one.
+	 */
 	found.cpus = sysfs_cpus(
 		PATH("%s/proc/irq/%ld/effective_affinity_list", survey->root, found.number));
 	if (!CPU_COUNT(&found.cpus))
 		found.cpus = sysfs_cpus(
 			PATH("%s/proc/irq/%ld/smp_affinity_list", survey->root, found.number));
-	if (found.of_port || (found.count && survey_has_reserved_cpus(survey) &&
-			      cpus_overlap(&found.cpus, &survey->placement.fast_cpus)))
+	if (found.of_netdev || (found.count && survey_has_reserved_cpus(survey) &&
+				cpus_overlap(&found.cpus, &survey->placement.fast_cpus)))
 		*(struct interrupt *)survey_grow(&survey->interrupts, &survey->interrupt_count,
 						 sizeof(found)) = found;
 }

@@ -10,7 +10,7 @@
 
 struct column {
 	const char *title;
-	bool right; /* aligned */
+	bool right; /* aligned to the right */
 };
 
 struct table {
@@ -24,13 +24,16 @@ struct table {
 void table_print(FILE *file, const struct column *columns, size_t count,
 		 void (*rows)(struct table *table, const void *context), const void *context);
 
-/* Bytes outside printable ASCII are shown as \xNN, and no text at all as a dash. */
+/*
+ * Adds the next cell. Bytes outside printable ASCII are shown as \xNN, and no text at all as a
+ * dash.
+ */
 void table_cell(struct table *table, const char *format, ...) PRINTF(2, 3);
 
-/* 999, 1.00k, 12.3M. */
+/* Adds a number with three digits and an SI prefix: 999, 1.00k, 12.3M. */
 void table_amount(struct table *table, double amount);
 
-/* The first few, and how many more there are. */
+/* Adds the first few process ids, and how many more there are. */
 void table_pids(struct table *table, const int32_t *pids, uint32_t count);
 
 #endif

@@ -1,4 +1,7 @@
-/* The survey's look at processes and threads. Any of them may end while it is being read. */
+/*
+ * The part of the survey that reads processes and threads. Any of them may end while it is being
+ * read.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
@@ -9,19 +12,22 @@
 #include "common/base/sysfs.h"
 #include "ctl/survey.h"
 
-/* A thread that takes less of a CPU is no rival to the fast path. */
+/* A thread that uses less than this much of a CPU does not compete with the fast path. */
 #define BUSY_PERCENT 20
 
 /* In a stat file, the fields from the state up to utime. */
 #define FIELDS_BEFORE_TIMES 11
 
 enum role {
-	BYSTANDER,
+	UNRELATED,
 	PROGRAM,
 	DAEMON
 };
 
-/* Returns 0 at the end, and closes the folder. */
+/*
+ * The next process or thread id in a folder of /proc. At the end it closes the folder and returns
+ * 0.
+ */
 static pid_t next_id(DIR *folder)
 {
 	struct dirent *entry;
@@ -58,7 +64,7 @@ static cpu_set_t cpus_of(const struct survey *survey, pid_t process, pid_t threa
 	return cpus;
 }
 
-static void adopt_fast_path(struct survey *survey, pid_t process)
+static void record_fast_path(struct survey *survey, pid_t process)
 {
 	DIR *threads = opendir(PATH("%s/proc/%d/task", survey->root, process));
 
@@ -88,13 +94,13 @@ void survey_find_daemons(struct survey *survey)
 		}
 	}
 	if (!survey->has_daemon && fast_paths == 1)
-		adopt_fast_path(survey, fast_path);
+		record_fast_path(survey, fast_path);
 }
 
 static enum role role_of(struct survey *survey, pid_t process)
 {
 	FILE *maps = fopen(PATH("%s/proc/%d/maps", survey->root, process), "re");
-	enum role role = BYSTANDER;
+	enum role role = UNRELATED;
 	char line[256];
 
 	if (!maps) {
@@ -111,7 +117,10 @@ static enum role role_of(struct survey *survey, pid_t process)
 	return role;
 }
 
-/* "12 (name) S 1 ...", where the name may hold anything, brackets and newlines included. */
+/*
+ * Reads the name and CPU time from a stat file: "12 (name) S 1 ...", where the name may hold
+ * anything, brackets and newlines included.
+ */
 static bool read_stat(const struct survey *survey, struct task *task)
 {
 	char text[KIB], *name, *rest;
@@ -137,7 +146,10 @@ static void survey_process(struct survey *survey, pid_t process)
 	enum role role = role_of(survey, process);
 	DIR *threads;
 
-	/* acceld belongs beside its fast path. Another's fast path is a rival like any other. */
+	/*
+	 * Skip our fast path, and acceld, which is meant to share its CPUs. The fast path of
+	 * another acceld competes like any other process.
+	 */
 	if (process == survey->fast_path || (role == DAEMON && is_named(survey, process, "acceld")))
 		return;
 	threads = opendir(PATH("%s/proc/%d/task", survey->root, process));
@@ -162,7 +174,7 @@ void survey_tasks(struct survey *survey, uint64_t (*pause)(void))
 
 	for (pid_t process; (process = next_id(processes));)
 		survey_process(survey, process);
-	/* The search may have taken long, so the clock starts only now. */
+	/* The search may have taken long, so read the starting CPU times again now. */
 	for (size_t i = 0; i < survey->task_count; i++)
 		read_stat(survey, &survey->tasks[i]);
 	elapsed = survey->task_count ? pause() : 0;

@@ -1,4 +1,7 @@
-/* Writes a report once, as JSON or for a terminal. In both, any string stays a string. */
+/*
+ * Writes a report as JSON or for a terminal, from the same calls. Strings are escaped in both, so
+ * they may hold any bytes.
+ */
 #ifndef ACCEL_TEXT_H
 #define ACCEL_TEXT_H
 

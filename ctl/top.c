@@ -1,3 +1,4 @@
+/* accelctl top: rates of traffic by program, from the difference between two samples. */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,7 +12,10 @@
 #include "ctl/table.h"
 
 #define CLEAR_SCREEN "\033[H\033[J"
-/* The titles, the row of all programs, and the cursor's line. */
+/*
+ * The lines of the screen that show no program: the titles, the row of totals, and the cursor's
+ * line.
+ */
 #define OTHER_LINES 3u
 
 enum {
@@ -122,7 +126,10 @@ static void write_screen(FILE *file, const struct screen *screen, double seconds
 	write_end(&out);
 }
 
-/* Of the daemon's `connections`, those that the programs' figures count too. */
+/*
+ * acceld's `connections` without the half-open ones and TIME_WAIT, which the programs' own gauges
+ * leave out too.
+ */
 static uint64_t synchronized_connections(struct stat_list stats)
 {
 	return stat_value(stats, STAT(connections)) -
@@ -212,7 +219,7 @@ static int run(const struct invocation *call)
 	if (!command_number(call, COUNT, 1, INT64_MAX, &count) ||
 	    !read_interval(call->values[INTERVAL], &interval))
 		return EXIT_USAGE;
-	/* A screen in one write does not flicker. */
+	/* Buffer the output: a screen that is sent in one write does not flicker. */
 	setvbuf(stdout, NULL, _IOFBF, 0);
 	well = ask_open(&link, call->socket) && sample_take(&link, &before);
 	for (uint64_t shown = 0; well && shown < count; shown++) {

@@ -33,13 +33,13 @@ static void write_facts(struct writer *out, const struct survey *survey)
 	write_string(out, "thp_shmem", survey->shared_thp);
 }
 
-static void write_interrupts(struct writer *out, const struct survey *survey, bool of_port)
+static void write_interrupts(struct writer *out, const struct survey *survey, bool of_netdev)
 {
-	write_list(out, of_port ? "port_interrupts" : "other_interrupts");
+	write_list(out, of_netdev ? "port_interrupts" : "other_interrupts");
 	for (size_t i = 0; i < survey->interrupt_count; i++) {
 		const struct interrupt *interrupt = &survey->interrupts[i];
 
-		if (interrupt->of_port != of_port)
+		if (interrupt->of_netdev != of_netdev)
 			continue;
 		write_row(out);
 		write_number(out, "irq", interrupt->number);

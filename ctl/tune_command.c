@@ -1,10 +1,13 @@
+/* accelctl tune: asks acceld where it runs, surveys the machine, and prints the report. */
 #include <stdlib.h>
 
 #include "ctl/ask.h"
 #include "ctl/commands.h"
 #include "ctl/tune.h"
 
-/* Long enough for a busy thread to show in clock ticks. */
+/*
+ * The pause between two readings of CPU time: long enough for a busy thread to show in clock ticks.
+ */
 #define SAMPLE_TIME (250 * MILLISECOND)
 
 static uint64_t let_threads_run(void)

@@ -37,7 +37,11 @@ uint64_t arena_lent_chunks(struct arena *arena, uint32_t word, uint64_t among)
 
 	if (likely(!load_relaxed(&arena->loans.begun)))
 		return 0;
-	/* A hold can pass from parent to child behind one look, and then into a reference. */
+	/*
+	 * While we scan the holders, a chunk can pass from a parent that we have yet to read to a
+	 * child that we have read. So scan twice. A hold can also become a reference, so read those
+	 * last.
+	 */
 	lent = arena_held_word(arena, offset) & among;
 	if (lent != among)
 		lent |= arena_held_word(arena, offset) & among;

@@ -3,7 +3,8 @@
  *
  * It is a sealed, sparse memfd: only the pages in use cost memory, and the program maps little more
  * (shim/daemon/mapping.h). To the daemons all of it is untrusted, their own fields included. They
- * read a value once, check it, and keep whatever they rely on in the core (core.h).
+ * read a value once, check it, and keep whatever they rely on in their own shared memory
+ * (common/daemons/shm.h).
  */
 #ifndef ACCEL_ARENA_H
 #define ACCEL_ARENA_H
@@ -23,17 +24,19 @@
 /* Ready sets below this number keep their doorbells when they fall out of use. */
 #define KEPT_READY_SETS 64u
 
-/* Of the fast path. */
+/* The most cores (threads) that the fast path can have. */
 #define MAX_CORES 8u
 
 /* Room for the shim's own allocators. The daemons never read or write it. */
 #define ARENA_PROGRAM_BYTES (212 * MIB)
 
+/* How a thread sleeps on a ready set, and so how to wake it. */
 enum ready_set_sleep {
 	READY_SET_AWAKE,
 	READY_SET_ON_FUTEX,
 	READY_SET_ON_DOORBELL,
-	READY_SET_ON_ENDPOINT, /* only in a wake-up, whose ready set is then an endpoint's id */
+	/* Only passed to a wake_fn, whose @ready_set is then an endpoint's id. */
+	READY_SET_ON_ENDPOINT,
 };
 
 /* Where an epoll set, or one waiting thread, learns which endpoints have changed. */
@@ -51,7 +54,10 @@ struct holder {
 	_Atomic uint64_t chunks[LENDABLE_CHUNKS / 64]; /* receive chunks that it has borrowed */
 };
 
-/* The shim borrows no more, so that most of the pool is always there for the windows. */
+/*
+ * The most chunks that the shim borrows, so that most of the chunk pool always backs the receive
+ * windows.
+ */
 #define MAX_LENT_CHUNKS (LARGE_CHUNKS / 4)
 
 /*
@@ -60,30 +66,36 @@ struct holder {
  * other program. Nothing may reset `references`: a log relies on them after its process has died.
  */
 struct loans {
-	_Alignas(CACHE_LINE) _Atomic bool begun;
-	_Atomic uint32_t parked;     /* how many ordinary ones the daemons are waiting for */
-	_Atomic uint32_t persistent; /* how many of the others they can read, and so send from */
+	_Alignas(CACHE_LINE) _Atomic bool begun; /* set before the first chunk is borrowed */
+	/* How many ordinary large chunks the daemons are waiting to get back. */
+	_Atomic uint32_t parked;
+	/* How many persistent chunks the daemons have mapped, and so can send from. */
+	_Atomic uint32_t persistent;
 	_Alignas(CACHE_LINE) _Atomic uint32_t references[LENDABLE_CHUNKS];
 };
 
+/* A listener's connections that wait for accept(): a ring that acceld fills. */
 struct accept_queue {
 	_Alignas(CACHE_LINE) _Atomic uint32_t produced;
-	_Atomic uint32_t parked; /* by departing daemons, in kernel sockets */
+	/* How many waiting clients a draining acceld has moved into kernel sockets. */
+	_Atomic uint32_t parked;
 	_Alignas(CACHE_LINE) _Atomic uint32_t consumed;
-	_Atomic uint32_t unparked;
+	_Atomic uint32_t unparked; /* how many of `parked` the program has taken */
 	struct {
 		uint32_t endpoint, generation;
 	} entries[MAX_BACKLOG];
 };
 
 #define MAILBOX_LANES 64u
+/* How many words of the lanes one call of mailbox_gather() moves before it stops. */
 #define GATHERED_WORDS 2048u
 
 /*
- * Endpoints that a daemon should look at. While `armed`, it must also be woken.
+ * The endpoints that have work pending for a daemon. While `armed` is set the daemon sleeps, and
+ * whoever posts an endpoint must also wake it.
  *
  * Lane 0 is for anyone. A pinned thread posts to the lane of its CPU, so that no other CPU of the
- * program writes those cache lines. The fast path gathers the others into lane 0.
+ * program writes those cache lines. The fast path gathers the other lanes into lane 0.
  */
 struct mailbox {
 	_Alignas(CACHE_LINE) _Atomic uint32_t armed; /* 0, or a number that differs each time */
@@ -105,44 +117,65 @@ struct mailbox {
 struct advice {
 	_Alignas(CACHE_LINE) _Atomic uint32_t buffer_cap; /* for each stream, or 0 */
 	_Atomic uint32_t notsent_lowat; /* the sysctl, or 0 if no send queue can reach it */
+	/* The user is short of memory, so the shim borrows no chunks. */
 	_Atomic bool short_of_memory;
-	_Atomic bool rationed;
+	_Atomic bool rationed; /* the user's bandwidth is limited */
 };
 
-/* In arena.era: its acceld is handing everything back, or has done so. */
+/*
+ * A bit of arena.daemon_generation: the arena's acceld is handing everything back, or has done so.
+ */
 #define DAEMON_DRAINING 1u
 
-/* Slot 0 stands for all processes that were forked while no acceld ran. It is never let go. */
+/*
+ * The token of slot 0, which stands for all processes that were forked while no acceld ran. That
+ * slot is never freed.
+ */
 #define UNKNOWN_TOKEN MAX_PROCESSES
 
 struct arena {
-	/* First, so that a file mapped over some of its chunks is aligned for pages of any size. */
+	/*
+	 * The chunks come first, so that a file mapped over some of them is aligned for pages of
+	 * any size.
+	 */
 	struct chunk_store store;
 
-	/* Goes up with each acceld that takes the arena over. */
+	/* Goes up with each acceld that reattaches the arena. */
 	_Atomic uint32_t daemon_generation;
-	/* Each live process has a token, never 0, which is congruent to its slot. */
+	/*
+	 * Each live process has a slot below `process_slots`, and there a token. A token is never
+	 * 0, and equals its slot modulo MAX_PROCESSES.
+	 */
 	_Atomic uint32_t process_slots;
 	_Atomic uint32_t tokens[MAX_PROCESSES];
-	/* For the next acceld: their ids, or 0, and the inode of the namespace that those are in.
+	/*
+	 * For the next acceld: the process id in each slot, or 0, and the inode of the pid
+	 * namespace that the ids belong to.
 	 */
 	_Atomic int32_t pids[MAX_PROCESSES];
 	uint64_t pid_space;
 
-	/* For the shim, which maps these tables only as far as they are used. */
+	/*
+	 * How far the endpoints, accept queues and receive chunk pools are in use. The shim maps
+	 * them only that far.
+	 */
 	_Atomic uint32_t highest_endpoint, highest_queue;
 	_Atomic uint32_t receive_pool_ends[2]; /* small, large */
-	/* An endpoint that trimming has zeroed goes on from this generation. */
+	/* An endpoint that trimming has zeroed continues counting from this generation. */
 	_Atomic uint32_t generation_floor;
 
 	struct mailbox to_fast[MAX_CORES], to_slow;
-	/* Whose mailbox each endpoint belongs in. A core that finds it wrong corrects it. */
+	/*
+	 * For each endpoint, the core whose mailbox it belongs in. A core that finds the entry
+	 * wrong corrects it.
+	 */
 	_Alignas(CACHE_LINE) _Atomic uint8_t core_of[MAX_ENDPOINTS];
 	struct loans loans;
 	struct advice advice;
 	struct handover handovers[HANDOVER_CPUS];
-	struct chunk_pool send_pools[2];		      /* small, large */
-	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT]; /* endpoints, by id less TX_POOL */
+	struct chunk_pool send_pools[2]; /* small, large */
+	/* The endpoint that has each send chunk, indexed by the chunk's id minus TX_POOL. */
+	_Atomic uint32_t send_chunk_owners[FIRST_PERSISTENT];
 	_Alignas(PAGE_BYTES) struct endpoint endpoints[MAX_ENDPOINTS];
 	_Atomic uint64_t more_watchers[MAX_ENDPOINTS][MAX_READY_SETS / 64];
 	struct ready_set ready_sets[MAX_READY_SETS];
@@ -169,8 +202,9 @@ static inline bool mailbox_post_in(struct mailbox *mailbox, uint32_t lane, uint3
 }
 
 /*
- * Spares later posters the wake-up. The caller has read @armed and then woken the daemon. It must
- * not disarm first: if it were stopped in between, no other process would wake the daemon either.
+ * Clears `armed`, so that later posters need not wake the daemon. The caller has read @armed and
+ * then woken the daemon. It must not disarm first: if it were stopped in between, no other process
+ * would wake the daemon either.
  */
 static inline void mailbox_disarm(struct mailbox *mailbox, uint32_t armed)
 {
@@ -193,8 +227,8 @@ static inline bool mailbox_pending(struct mailbox *mailbox)
 }
 
 /*
- * Moves what has been posted into `endpoints`. After GATHERED_WORDS it stops and returns false, and
- * *@first_lane is then where the next call begins.
+ * Moves the endpoints that were posted in other lanes into lane 0. After GATHERED_WORDS it stops
+ * and returns false, and *@first_lane is then where the next call begins.
  */
 static inline bool mailbox_gather(struct mailbox *mailbox, uint8_t *first_lane)
 {
@@ -231,7 +265,10 @@ static inline uint32_t arena_open_lane(struct arena *arena, uint32_t cpu)
 	return lane;
 }
 
-/* Asks to be woken. Returns false when there is work already, which may come with no wake-up. */
+/*
+ * The daemon asks to be woken. Returns false if work is pending already: no wake-up may come for
+ * that, so it must not sleep.
+ */
 static inline bool mailbox_arm(struct mailbox *mailbox)
 {
 	uint32_t times = load_relaxed(&mailbox->times_armed) + 1;
@@ -241,10 +278,15 @@ static inline bool mailbox_arm(struct mailbox *mailbox)
 	return !mailbox_pending(mailbox);
 }
 
-/* Of the 64 bits of struct holder at byte @offset, those set by a live process below @slots. */
+/*
+ * The OR of the 64-bit words at byte @offset of struct holder, over the live processes in the slots
+ * below @slots.
+ */
 uint64_t arena_held_word_below(struct arena *arena, uint32_t slots, size_t offset);
 
-/* The same for all processes. The shim may not have mapped all of their holders. */
+/*
+ * arena_held_word_below() for all processes. In the shim, some of their holders may not be mapped.
+ */
 static inline uint64_t arena_held_word(struct arena *arena, size_t offset)
 {
 	return arena_held_word_below(
@@ -252,8 +294,8 @@ static inline uint64_t arena_held_word(struct arena *arena, size_t offset)
 }
 
 /*
- * A process clears its own bit and then asks this. Of two that let go at once, at least one is
- * told that the endpoint is free.
+ * Whether any process holds endpoint @id. A process clears its own bit and then calls this. Of two
+ * that let go at once, at least one is told that the endpoint is free.
  */
 static inline bool endpoint_is_held(struct arena *arena, uint32_t id)
 {
@@ -271,7 +313,7 @@ static inline _Atomic uint64_t *watcher_word(struct arena *arena, uint32_t id, u
 	return word ? &arena->more_watchers[id][word] : &arena->endpoints[id].watchers;
 }
 
-/* Visits each ready set that watches endpoint @id. */
+/* Loops over each ready set that watches endpoint @id. */
 #define for_each_watcher(ready_set, arena, id)                                       \
 	for_each_bit(word_, load_relaxed(&(arena)->endpoints[id].watcher_words) | 1) \
 		for_each_bit(bit_, load_relaxed(watcher_word(arena, id, word_)))     \
@@ -301,31 +343,35 @@ static inline void ready_set_notify(struct arena *arena, uint32_t ready_set, uin
 }
 
 /*
- * A program can have every ready set watch every endpoint. So the daemons count the marks for those
- * with more than a few watchers, and put off a program's news once it has had its marks of a round.
+ * A program can have every ready set watch every endpoint. So for endpoints with more than
+ * FEW_WATCHERS, the daemons count one event for each watcher. Once a program has had
+ * EVENTS_PER_ROUND in one iteration of the poll loop, its further events are deferred.
  */
 #define FEW_WATCHERS 8u
 #define EVENTS_PER_ROUND 1024u
 
-/* endpoint_notify() without its fence. Returns how many ready sets it has marked. */
+/* endpoint_notify() without its fence. Returns how many ready sets it has notified. */
 static inline uint32_t endpoint_notify_unfenced(struct arena *arena, uint32_t id, wake_fn *wake,
 						void *context)
 {
-	uint32_t marks = 0;
+	uint32_t events = 0;
 
 	if (endpoint_disarm(&arena->endpoints[id]))
 		wake(context, id, READY_SET_ON_ENDPOINT);
 	for_each_watcher(ready_set, arena, id) {
 		ready_set_notify(arena, ready_set, id, wake, context);
-		marks++;
+		events++;
 	}
-	return marks;
+	return events;
 }
 
-/* Tells every ready set that watches endpoint @id. Call it after the change has been stored. */
+/* Notifies every ready set that watches endpoint @id. Call it after the change has been stored. */
 static inline void endpoint_notify(struct arena *arena, uint32_t id, wake_fn *wake, void *context)
 {
-	/* A watcher sets its bit and then reads the state. One of us sees the other's write. */
+	/*
+	 * A watcher sets its bit and then reads the state. So at least one side sees the other's
+	 * write.
+	 */
 	full_fence();
 	endpoint_notify_unfenced(arena, id, wake, context);
 }

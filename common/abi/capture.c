@@ -11,7 +11,10 @@ struct capture_record *capture_peek(struct capture_area *area, uint32_t *lane)
 {
 	struct capture_record *oldest = NULL, *before;
 
-	/* What a frame answers may have come into a lane just after we looked. So we look again. */
+	/*
+	 * A request may have come into a lane just after we read that lane, and its answer into a
+	 * later one. So repeat until the oldest record stays the same.
+	 */
 	do {
 		before = oldest;
 		for (uint32_t index = 0; index < CAPTURE_LANES; index++) {

@@ -19,8 +19,8 @@
 #define NO_CHUNK UINT32_MAX
 
 enum pool_access {
-	POOL_LOCKED, /* the caller keeps all others out */
-	POOL_SHARED,
+	POOL_LOCKED, /* the caller holds a lock on the chunk pool */
+	POOL_SHARED, /* others may change it at the same time */
 };
 
 struct chunk_pool {
@@ -28,7 +28,9 @@ struct chunk_pool {
 	/* No chunk at or above this index is taken, or has pages. Only acceld lowers it. */
 	_Atomic uint32_t end;
 	_Atomic uint32_t first_group; /* a hint: the groups below it are full */
-	/* The low half has a bit for each chunk that is taken, the high half while it is trimmed.
+	/*
+	 * One word for each GROUP_CHUNKS chunks. The low half has a bit for each chunk that is
+	 * taken, and the high half for each that is being trimmed.
 	 */
 	_Atomic uint64_t groups[SMALL_CHUNKS / GROUP_CHUNKS];
 	_Atomic uint8_t warmth[SMALL_CHUNKS]; /* see WARM in common/abi/trim.h */
@@ -52,7 +54,7 @@ ALWAYS_INLINE void chunk_pool_count(struct chunk_pool *pool, int change, enum po
 		store_relaxed(&pool->used, load_relaxed(&pool->used) + (uint32_t)change);
 }
 
-/* Takes chunk @index, if its group still holds @seen. */
+/* Takes chunk @index, if its group's word still equals @seen. */
 ALWAYS_INLINE bool chunk_pool_try(struct chunk_pool *pool, uint32_t index, uint64_t seen,
 				  enum pool_access access)
 {
@@ -71,7 +73,10 @@ ALWAYS_INLINE bool chunk_pool_try(struct chunk_pool *pool, uint32_t index, uint6
 	return true;
 }
 
-/* The lowest free index from @lowest, which is 0 or 1, up to @limit. NO_CHUNK if there is none. */
+/*
+ * Takes the lowest free index from @lowest, which is 0 or 1, up to @limit. NO_CHUNK if there is
+ * none.
+ */
 ALWAYS_INLINE uint32_t chunk_pool_take(struct chunk_pool *pool, uint32_t lowest, uint32_t limit,
 				       enum pool_access access)
 {
@@ -95,7 +100,10 @@ ALWAYS_INLINE uint32_t chunk_pool_take(struct chunk_pool *pool, uint32_t lowest,
 		if (likely(chunk_pool_try(pool, index, seen, access)))
 			return index;
 	}
-	/* The count says that one is free, so the hint has lost a race. The next call finds it. */
+	/*
+	 * `used` says that a chunk is free, so a race has left the hint too high. Reset the hint,
+	 * and the next call finds the chunk.
+	 */
 	store_relaxed(&pool->first_group, 0);
 	return NO_CHUNK;
 }
@@ -122,7 +130,7 @@ ALWAYS_INLINE bool chunk_pool_put(struct chunk_pool *pool, uint32_t index, enum 
 	return true;
 }
 
-/* The id, in the direction's pool, of the chunk with index 0. */
+/* The id of the first small or large chunk, counted from the start of its direction's chunks. */
 static inline uint32_t first_of_class(bool large)
 {
 	return large ? SMALL_CHUNKS : 0;

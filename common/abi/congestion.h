@@ -9,14 +9,14 @@
 #define CONGESTION_NAME_BYTES 16
 
 enum congestion {
-	CONGESTION_DEFAULT, /* the daemon's */
+	CONGESTION_DEFAULT, /* whichever acceld's --cc names */
 	CONGESTION_CUBIC,
 	CONGESTION_DCTCP,
 	CONGESTION_TIMELY,
 	CONGESTION_END
 };
 
-/* The name is padded with zeros. */
+/* The result is padded with zeros to CONGESTION_NAME_BYTES. */
 static inline const char *congestion_name(uint32_t id)
 {
 	static const char names[CONGESTION_END][CONGESTION_NAME_BYTES] = { "", "cubic", "dctcp",

@@ -13,17 +13,26 @@ enum endpoint_status {
 	STATUS_LISTENER = 1 << 0,
 	STATUS_CONNECTED = 1 << 1, /* the handshake has completed */
 	STATUS_PEER_FIN = 1 << 2,  /* rx.written is final */
-	STATUS_ENDED = 1 << 3,	   /* TCP is done with it: both FINs, a reset or a time-out */
+	STATUS_ENDED = 1 << 3,	   /* the connection is over: both FINs, a reset or a time-out */
 	STATUS_LOCAL = 1 << 4,	   /* the other end is on this host */
 	STATUS_FIN_ACKED = 1 << 5,
 
-	/* Hand-back. MOVING comes first, and is cleared again if the kernel will not have it. */
+	/*
+	 * Hand-back. STATUS_MOVING is set first, and is cleared again if the kernel refuses the
+	 * connection.
+	 */
 	STATUS_MOVING = 1 << 6,
 	STATUS_KERNEL = 1 << 7, /* a kernel socket is the connection now */
 	STATUS_REPLACED =
-		1 << 8, /* not the placeholder socket, but one to fetch with CONTROL_COLLECT */
+		/*
+		 * That socket is not the placeholder, but a new one to fetch with CONTROL_COLLECT.
+		 */
+		1 << 8,
 
-	/* The answer to REQUEST_RETIRE, or to a later post: no more clients will join the queue. */
+	/*
+	 * The answer to REQUEST_RETIRE, or to a later post to the mailbox: no more clients will
+	 * join the queue.
+	 */
 	STATUS_RETIRED = 1 << 9,
 };
 
@@ -36,7 +45,7 @@ enum endpoint_request {
 	/* Notify when tx_consumed reaches space_at. The fast path clears it. */
 	REQUEST_SPACE = 1 << 4,
 	REQUEST_RETIRE = 1 << 5,  /* a listener leaves new connections to the kernel */
-	REQUEST_CONNECT = 1 << 6, /* a spare has been claimed */
+	REQUEST_CONNECT = 1 << 6, /* the program has claimed this spare connection */
 	/* Keep tx_sent up to date, and hold REQUEST_SPACE until it reaches sent_at. */
 	REQUEST_TRACK_SENT = 1 << 7,
 };
@@ -76,13 +85,13 @@ enum chain_claim {
 struct endpoint {
 	/* Written by the daemons. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t status;
-	_Atomic uint32_t error; /* an errno, which the program takes */
-	_Atomic uint32_t generation;
+	_Atomic uint32_t error;	     /* an errno, which the program reads and clears */
+	_Atomic uint32_t generation; /* tells one use of this endpoint from the next */
 	struct stream rx;
-	_Atomic uint32_t tx_consumed; /* acknowledged by the peer */
-	_Atomic uint32_t space_grants;
+	_Atomic uint32_t tx_consumed;	 /* acknowledged by the peer */
+	_Atomic uint32_t space_grants;	 /* goes up to tell a writer to look for room again */
 	uint32_t accept_queue;		 /* of a listener */
-	_Atomic uint32_t peer;		 /* the other end, if it is in this arena */
+	_Atomic uint32_t peer;		 /* the other end's endpoint, if it is in this arena */
 	_Atomic uint32_t congestion;	 /* the algorithm in use */
 	_Atomic uint32_t send_buffer;	 /* applies unless the program sets SO_SNDBUF */
 	_Atomic uint32_t receive_buffer; /* the size that the flow has now */
@@ -94,14 +103,18 @@ struct endpoint {
 	_Alignas(CACHE_LINE) _Atomic uint32_t requests;
 	_Atomic uint32_t tx_pushed; /* REQUEST_CORK does not hold back the bytes before this */
 	struct stream tx;
-	_Atomic uint32_t space_at;
+	_Atomic uint32_t space_at; /* see REQUEST_SPACE */
 	union {
 		struct {
 			_Atomic uint32_t rx_consumed, rx_cursor;
 		};
 		_Atomic uint64_t rx_progress; /* both, for endpoint_consume() */
 	};
-	_Atomic uint32_t rx_epoch; /* a daemon reads it and rx_cursor only to adopt the arena */
+	/*
+	 * The rx.epoch that rx_cursor belongs to. The daemons read these two only to reattach the
+	 * arena.
+	 */
+	_Atomic uint32_t rx_epoch;
 	_Atomic uint32_t tx_head;  /* the oldest send chunk, or 0 */
 	_Atomic uint32_t tx_claim; /* an enum chain_claim */
 	_Atomic uint32_t sleepers; /* the futex of the threads that wait for this endpoint alone */
@@ -112,13 +125,16 @@ struct endpoint {
 
 	struct tuple tuple;
 	struct tcp_settings settings;
-	/* rx_consumed and tx.written as hand-back found them. The shim makes up the difference. */
+	/*
+	 * rx_consumed and tx.written as hand-back found them. The shim repeats on the kernel socket
+	 * whatever was read or written since.
+	 */
 	uint32_t moved_rx, moved_tx;
 
 	/* Written by the program, but seldom. */
 	_Atomic bool
 		has_more_epitems; /* `program` leads to other memory, so trimming must keep it */
-	_Atomic uint32_t sent_at;
+	_Atomic uint32_t sent_at; /* see REQUEST_TRACK_SENT */
 };
 
 /* Whether any of the send stream's bytes from @start to @end must leave in spite of a cork. */
@@ -127,7 +143,10 @@ static inline bool endpoint_has_pushed(struct endpoint *endpoint, uint32_t start
 	return load_relaxed(&endpoint->tx_pushed) - start - 1 < end - start;
 }
 
-/* A lock holds its owner's token, or one of these and a process id. */
+/*
+ * A lock in the arena holds its owner's token, or one of these flags ORed with the owner's process
+ * id.
+ */
 #define SIGNED_BY_PID (1u << 30)
 #define SIGNED_BY_ACCELD (SIGNED_BY_PID | 1u << 29) /* while it frees the endpoint's page */
 
@@ -156,8 +175,9 @@ static inline void endpoint_request_close(struct endpoint *endpoint, uint32_t ge
 #define ENDPOINT_ARMED 1u
 
 /*
- * From now on a change wakes those who sleep on `sleepers`. Returns the value to sleep on. The
- * notifier stores its change and then reads the word; the caller, after this, looks for changes.
+ * From now on a change wakes the threads that sleep on `sleepers`. Returns the value to sleep on.
+ * The notifier stores its change and then reads the word; the caller, after this, looks for
+ * changes.
  */
 static inline uint32_t endpoint_arm(struct endpoint *endpoint)
 {
@@ -167,7 +187,10 @@ static inline uint32_t endpoint_arm(struct endpoint *endpoint)
 	return armed;
 }
 
-/* Returns whether the caller must wake the sleepers. If the word has changed, another will. */
+/*
+ * Returns whether the caller must wake the sleepers. If the word changes meanwhile, another
+ * notifier wakes them.
+ */
 static inline bool endpoint_disarm(struct endpoint *endpoint)
 {
 	uint32_t word = load_relaxed(&endpoint->sleepers);
@@ -176,7 +199,7 @@ static inline bool endpoint_disarm(struct endpoint *endpoint)
 	       atomic_compare_exchange_strong(&endpoint->sleepers, &word, word + 1);
 }
 
-/* Where the unread bytes begin. There are some. */
+/* The chunk from which to seek the first unread byte. Call it only while there are unread bytes. */
 static inline uint32_t endpoint_read_cursor(struct endpoint *endpoint)
 {
 	bool current = load_acquire(&endpoint->rx_epoch) == load_relaxed(&endpoint->rx.epoch);
@@ -188,7 +211,8 @@ static inline uint32_t endpoint_read_cursor(struct endpoint *endpoint)
 /*
  * The reader has finished with the bytes before @end, the last of which is in chunk @cursor. It is
  * one store, since a reader that was killed between two would leave a cursor that is of no use to
- * the socket's other holders. Pairs with the acquire that begins the fast path's visit.
+ * the socket's other holders. Pairs with the acquire that the fast path makes as it opens a flow
+ * context.
  */
 static inline void endpoint_consume(struct endpoint *endpoint, uint32_t cursor, uint32_t end)
 {
@@ -200,7 +224,10 @@ static inline void endpoint_consume(struct endpoint *endpoint, uint32_t cursor, 
 	store_release(&endpoint->rx_progress, progress.whole);
 }
 
-/* Its acceld is gone. Unless it has been handed back or has ended, it is reset. */
+/*
+ * For an endpoint whose acceld is gone. Resets the connection, unless it has been handed back or
+ * has ended.
+ */
 static inline void endpoint_orphan(struct endpoint *endpoint)
 {
 	uint32_t status = load_acquire(&endpoint->status);
@@ -214,7 +241,7 @@ static inline void endpoint_orphan(struct endpoint *endpoint)
 	store_relaxed(&endpoint->peer, 0);
 }
 
-/* Returns false if acceld has taken the spare back. */
+/* Claims a spare connection. Returns false if acceld has taken it back. */
 static inline bool endpoint_claim(struct endpoint *endpoint, uint32_t generation)
 {
 	uint32_t untouched = generation << REQUEST_BITS;

@@ -20,21 +20,24 @@
 /* An arena has one record for each CPU. CPUs beyond this number share records. */
 #define HANDOVER_CPUS 1024u
 
-/* A side counts as present on a CPU for this long after it was last seen there. */
+/* A side counts as present on a CPU for this many microseconds after it was last seen there. */
 #define PRESENCE_TIME 1000u
 
 enum handover_state {
 	NO_THREAD,	  /* no thread is known to want this CPU */
 	THREAD_YIELDED,	  /* a thread with no work is runnable here */
-	THREADS_TURN,	  /* the fast path has given it work, and it has not waited again since */
-	FAST_PATH_PARKED, /* the same, and the fast path sleeps on this word */
+	THREADS_TURN,	  /* the fast path has given a thread work, and that has not waited since */
+	FAST_PATH_PARKED, /* as THREADS_TURN, and the fast path sleeps on this word */
 };
 
 struct handover {
 	_Alignas(CACHE_LINE) _Atomic uint32_t state;
-	/* The low bits of the time at which each side was last seen on this CPU. */
+	/*
+	 * The low 32 bits of the time, in microseconds, at which each side was last seen on this
+	 * CPU.
+	 */
 	_Atomic uint32_t thread_seen_at, fast_path_seen_at;
-	/* A thread that last waited on this CPU has posted to the fast path since that parked. */
+	/* A thread that last waited on this CPU has posted work since the fast path parked. */
 	_Atomic bool thread_posted;
 };
 

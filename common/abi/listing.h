@@ -12,10 +12,10 @@
 #define LISTING_PAGE_BYTES (64 * KIB)
 #define PROCESS_NAME_BYTES 16
 
-/* Numbered as in Linux. */
+/* The `state` of a listener. States have Linux's numbers, so this is TCP_LISTEN. */
 #define LISTED_LISTENER 10
 
-/* Zero asks for all. */
+/* Which entries to list. A member that is zero matches every entry. */
 struct listing_filter {
 	int32_t pid;
 	uint16_t port; /* at either end, in network byte order */
@@ -23,7 +23,7 @@ struct listing_filter {
 };
 
 struct listing_entry {
-	uint64_t program; /* one acceld never gives two the same number */
+	uint64_t program; /* the program's number, never reused while acceld runs */
 	uint32_t size;	  /* of the entry with all that follows it: a multiple of 8 */
 	uint32_t pid_count;
 	uint32_t user;
@@ -47,7 +47,7 @@ struct socket_entry {
 	/* For a listener: the connections that wait to be accepted, and the backlog. */
 	uint32_t receive_queue, send_queue;
 	uint32_t half_open;
-	uint32_t rtt, retransmissions; /* the first in microseconds, or 0 if not known */
+	uint32_t rtt, retransmissions; /* `rtt` is in microseconds, or 0 if not known */
 	uint64_t bytes_received, bytes_acked;
 };
 

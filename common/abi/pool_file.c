@@ -10,7 +10,9 @@
 
 #include "common/base/message.h"
 
-/* The seals come first: only files in memory have them, and FUSE might never answer fstatfs(). */
+/*
+ * Ask for the seals first: only files in memory have them, and FUSE might never answer fstatfs().
+ */
 static bool is_on_tmpfs(int fd)
 {
 	struct statfs system;
@@ -20,8 +22,9 @@ static bool is_on_tmpfs(int fd)
 }
 
 /*
- * A page fault in any other file could wait for a disk or a server. The kernel refuses MAP_SYNC
- * without asking a file system that does not know it.
+ * Maps @fd wherever the kernel likes, if it is on tmpfs or persistent memory. A page fault in any
+ * other file could wait for a disk or a server. The kernel refuses MAP_SYNC without asking a file
+ * system that does not know it.
  */
 static long map_anywhere(int fd, size_t size)
 {
@@ -46,7 +49,10 @@ int pool_file_map(struct arena *arena, int fd, uint32_t count)
 
 	if (!count || count > PERSISTENT_CHUNKS)
 		return -EINVAL;
-	/* With MAP_FIXED, a refusal could leave a hole in the arena. */
+	/*
+	 * Map it elsewhere and then move it: with MAP_FIXED, a refusal could leave a hole in the
+	 * arena.
+	 */
 	address = map_anywhere(fd, size);
 	if (address < 0)
 		return (int)address;

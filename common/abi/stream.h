@@ -1,5 +1,5 @@
 /*
- * One direction of a connection: a linked chain of chunks from the arena's pool.
+ * One direction of a connection: a linked chain of chunks from the arena's chunk pools.
  *
  * Positions are TCP sequence numbers. The producer (the fast path for received bytes, the shim for
  * sent ones) owns the chunks, appends to the chain and publishes `written`. The consumer only
@@ -7,7 +7,7 @@
  *
  *  - The cursor rests on the chunk that holds byte `consumed - 1`, so the producer frees a chunk
  *    only when `consumed` is beyond its end, not merely at it.
- *  - When consumed == written the producer may drop the whole chain. It announces the next one
+ *  - When consumed == written the producer may drop the whole chain. It publishes the next one
  *    through `first` and `epoch`, which the consumer reads only while there are bytes to read.
  *
  * So a request-reply connection keeps reusing the start of one small chunk, an idle one can be
@@ -27,8 +27,8 @@
 #define LENDABLE_CHUNKS (LARGE_CHUNKS + PERSISTENT_CHUNKS)
 
 /*
- * Each direction has a pool: small chunks, then large ones. Id 0 means none, and is not used. The
- * send pool comes last, and ends where its persistent chunks would begin.
+ * Each direction has a range of chunk ids: small chunks, then large ones, then persistent ones. Id
+ * 0 means none, and is not used. The send range comes last, and has no persistent chunks.
  */
 #define POOL_CHUNKS (SMALL_CHUNKS + LENDABLE_CHUNKS)
 #define POOL_BYTES (SMALL_CHUNKS * SMALL_CHUNK + LENDABLE_CHUNKS * LARGE_CHUNK)
@@ -39,7 +39,10 @@
 /* The most bytes that one stream may hold. */
 #define STREAM_MAX (16 * MIB)
 
-/* Says where its bytes lie, so that a chain may refer to memory that another chunk brought. */
+/*
+ * One link of a chain. It says where its bytes lie, so a send chunk can refer to a receive chunk's
+ * memory with no copy.
+ */
 struct chunk {
 	_Atomic uint32_t offset; /* into chunk_store.bytes */
 	_Atomic uint32_t start;	 /* the position of its first byte */
@@ -86,7 +89,10 @@ static inline uint32_t lendable_chunk(uint64_t offset)
 				(uint64_t)LENDABLE_CHUNKS);
 }
 
-/* Describes chunk @id as the end of a chain. The release of `written` publishes this. */
+/*
+ * Makes chunk @id the empty end of a chain, from position @start. The release of `written`
+ * publishes this.
+ */
 static inline void chunk_describe(struct chunk_store *store, uint32_t id, uint32_t start)
 {
 	struct chunk *chunk = &store->chunks[id];
@@ -127,7 +133,9 @@ static inline const uint8_t *stream_seek(struct chunk_store *store, uint32_t *cu
 			*length = min_of(*length, size - skip);
 			return store->bytes + offset + skip;
 		}
-		/* A chain only leads forward. One that did not could be walked anew for each byte.
+		/*
+		 * The chunk starts after @position, so the chain is corrupt. Allowing that would
+		 * let a program make us walk the whole chain for each byte.
 		 */
 		if (unlikely(skip > INT32_MAX))
 			break;

@@ -15,9 +15,10 @@
 #define TRIM_INTERVAL SECOND
 
 /*
- * Each chunk, endpoint and flow has a warmth. Using it sets WARM, and each TRIM_INTERVAL in which
- * acceld finds it free takes one off. At COLD_PAGES, after two to three seconds, its pages are
- * freed. A steady load reuses its memory sooner, and so takes no page faults.
+ * Each chunk, endpoint and flow has a countdown, called its warmth. Using it sets WARM, and each
+ * TRIM_INTERVAL in which acceld finds it free takes one off. At COLD_PAGES, after two to three
+ * seconds, its pages are freed. A steady load reuses its memory sooner, and so takes no page
+ * faults.
  */
 enum warmth {
 	NO_PAGES,
@@ -26,8 +27,8 @@ enum warmth {
 };
 
 /*
- * Of shared memory. madvise() alone would round the end up, to a page that may exceed 4 KiB.
- * Returns whether it has freed any.
+ * Frees the pages that lie wholly within a range of shared memory, and returns whether it has freed
+ * any. madvise() alone would round the end up, to a page that may exceed 4 KiB.
  */
 static inline bool free_whole_pages(void *memory, size_t size)
 {
@@ -38,7 +39,7 @@ static inline bool free_whole_pages(void *memory, size_t size)
 	return end > start && !sys(SYS_madvise, start, end - start, MADV_REMOVE);
 }
 
-/* The same, and what is left at either end is zeroed too. */
+/* free_whole_pages(), and also zeroes the partial pages at either end. */
 static inline void wipe_and_free(void *memory, size_t size)
 {
 	size_t edge = min_of(size, (size_t)getpagesize());

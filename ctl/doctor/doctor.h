@@ -14,7 +14,10 @@ enum severity {
 	BLOCKER, /* none is accelerated, or the program would be harmed */
 };
 
-/* A problem may quote others' text. Advice, which may be pasted, has only plain_word()s of it. */
+/*
+ * `problem` may quote text from outside, such as a unit's settings. `advice` may be pasted into a
+ * shell, so such text gets there only through plain_word().
+ */
 struct diagnosis {
 	const char *kind;
 	enum severity severity;
@@ -30,7 +33,7 @@ struct doctor {
 	size_t count;
 };
 
-/* Each diagnose() is followed by its prescribe(). */
+/* diagnose() adds a finding. The caller must then give its advice with prescribe(). */
 void diagnose(struct doctor *doctor, enum severity severity, const char *kind, const char *format,
 	      ...) PRINTF(4, 5);
 void prescribe(struct doctor *doctor, const char *format, ...) PRINTF(2, 3);
@@ -39,7 +42,7 @@ void prescribe(struct doctor *doctor, const char *format, ...) PRINTF(2, 3);
 const char *plain_word(const char *text, const char *placeholder);
 
 void examine_host(struct doctor *doctor);
-/* After examine_host(). Logs why if there is no such unit. */
+/* Call it after examine_host(). Logs an error and returns false if there is no such unit. */
 bool examine_unit(struct doctor *doctor, const char *name);
 
 /* Whether @process is known to be in another network namespace than acceld. */

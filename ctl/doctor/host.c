@@ -1,4 +1,4 @@
-/* The doctor's look at the installation and the daemon. */
+/* The doctor's checks of the installation and of acceld. */
 #include <errno.h>
 #include <grp.h>
 #include <inttypes.h>

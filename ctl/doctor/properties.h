@@ -10,10 +10,10 @@ struct properties {
 	size_t size;
 };
 
-/* Logs why it fails. */
+/* Runs `systemctl show` for the unit @name. Logs the reason if it fails. */
 bool properties_fetch(struct properties *unit, const char *name);
 
-/* Empty for one that this systemd does not have. */
+/* The value of a property, or an empty string if this systemd does not have it. */
 const char *property(const struct properties *unit, const char *name);
 
 /* Takes the next word of a list, without its quotes. Returns false at the end. */

@@ -1,4 +1,4 @@
-/* The doctor's look at a unit's confinement. */
+/* The doctor's checks of a unit's sandboxing settings. */
 #include <grp.h>
 #include <pwd.h>
 #include <stdlib.h>
@@ -36,7 +36,9 @@ static size_t depth_in(const char *folder, const char *path)
 	return folder[length - 1] == '/' || !path[length] || path[length] == '/' ? length : 0;
 }
 
-/* The same for the closest of a list, whose entries may be like "-/run" or "/run:ro". */
+/*
+ * The greatest depth_in() over a list of folders, whose entries may be like "-/run" or "/run:ro".
+ */
 static size_t depth_in_any(const char *list, const char *path)
 {
 	size_t deepest = 0;
@@ -113,7 +115,7 @@ static void examine_files(struct doctor *doctor, const struct unit *unit)
 {
 	struct path shim = resolve(unit->shim.text), socket = resolve(unit->socket.text);
 
-	/* Its folder, since each start of acceld makes a new socket. */
+	/* Advise binding the socket's folder, since each start of acceld makes a new socket. */
 	examine_view(doctor, unit, "socket_hidden", socket, folder_of(socket));
 	if (!shim.text[0])
 		return;
@@ -202,7 +204,10 @@ static void examine_network(struct doctor *doctor, const struct unit *unit)
 	}
 }
 
-/* systemd carries out each of these with a program on the unit's cgroup, which accel bypasses. */
+/*
+ * systemd implements each of these settings with a BPF program on the unit's cgroup, which accel
+ * bypasses.
+ */
 static void examine_filters(struct doctor *doctor, const struct unit *unit)
 {
 	static const char *const filters[] = {
@@ -211,7 +216,7 @@ static void examine_filters(struct doctor *doctor, const struct unit *unit)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(filters); i++) {
-		/* An empty list of what is denied shows as a tilde. */
+		/* A lone tilde is an empty deny list, which filters nothing. */
 		if (!is_on(unit, filters[i]) || !strcmp(setting(unit, filters[i]), "~"))
 			continue;
 		diagnose(doctor, doctor->has_allow_list ? NOTE : BLOCKER, "cgroup_filter",

@@ -1,4 +1,4 @@
-/* The doctor's look at what a unit runs, with what environment, and at its processes. */
+/* The doctor's checks of a unit's command, environment and running processes. */
 #include "ctl/doctor/unit.h"
 
 #include <stdio.h>

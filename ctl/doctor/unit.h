@@ -7,8 +7,8 @@
 
 struct unit {
 	struct properties properties;
-	const char *name; /* fit for advice */
-	struct path shim; /* the one that it preloads, or else ours */
+	const char *name; /* safe to paste into a shell */
+	struct path shim; /* the shim that the unit preloads, or else accelctl's own */
 	struct path socket;
 };
 
@@ -19,7 +19,7 @@ struct unit {
 	prescribe(doctor, "systemctl edit %s  # add to [Service]: " format, (unit)->name, \
 		  ##__VA_ARGS__)
 
-/* What its confinement denies the shim. */
+/* Reports whatever the unit's sandboxing settings deny the shim. */
 void examine_sandbox(struct doctor *doctor, const struct unit *unit);
 
 #endif

@@ -48,7 +48,7 @@ static uint64_t let_a_second_pass(void)
 	return SECOND;
 }
 
-/* A machine with nothing to improve: the fast path has both halves of an isolated core. */
+/* A machine with nothing to improve: the fast path has two isolated CPUs that are SMT siblings. */
 static struct survey good_machine(const char *interface, const char *devargs)
 {
 	struct survey survey = { tree, .has_daemon = true, .port_huge_pages = true,
@@ -138,7 +138,7 @@ TREE_TEST(interrupts_are_sent_off_the_fast_path_and_to_the_node)
 	assert_says("    echo 2,6 > /proc/irq/50/smp_affinity_list\n");
 	assert_says("* interrupt 51 (eth10-\\x1bc, b) goes to CPUs 1-3");
 
-	/* DPDK's own interrupt may be there. */
+	/* The interrupt of a device that DPDK owns may go to the fast path's CPUs. */
 	survey.placement.interface[0] = '\0';
 	tree_put("/proc/irq/51/smp_affinity_list", "0");
 	tune(survey, false);
