@@ -9,7 +9,7 @@
 #include "shim/elide/pages.h"
 #include "shim/runtime/libc.h"
 #include "shim/runtime/memory.h"
-#include "shim/runtime/runs.h"
+#include "shim/runtime/page_alloc.h"
 
 #define SMALLEST_REGION ((size_t)16 * MIB)
 /* The pool may take one part in this many of a limit on the address space. */
@@ -23,7 +23,7 @@ struct region {
 	struct region *next;
 	size_t mapped_bytes;
 	uint8_t *bytes;
-	struct runs runs;
+	struct page_alloc allocator;
 	size_t longest_free; /* no free run has more pages */
 	uint64_t *resident;  /* free pages that have been used, and not given back since */
 	uint64_t *recent;    /* pages that were freed since the last pool_age() */
@@ -63,7 +63,7 @@ static struct region *map_region(size_t least_pages)
 	sys(SYS_madvise, region, size, MADV_DONTDUMP);
 	*region = (struct region){ .mapped_bytes = size,
 				   .bytes = (uint8_t *)region + header,
-				   .runs = { region->bitmaps, pages },
+				   .allocator = { region->bitmaps, pages },
 				   .longest_free = pages,
 				   .resident = region->bitmaps + words,
 				   .recent = region->bitmaps + 2 * words,
@@ -85,8 +85,8 @@ void *pool_take(size_t size)
 			return NULL;
 		if (pages > region->longest_free)
 			continue;
-		first = runs_take(&region->runs, pages);
-		if (first != NO_RUN) {
+		first = page_alloc_take(&region->allocator, pages);
+		if (first != NO_PAGES) {
 			size_t reused = bitmap_assign(region->resident, first, pages, false);
 
 			resident_pages -= reused;
@@ -104,7 +104,7 @@ static struct region *region_of(const void *memory, size_t *page)
 	struct region *region = regions;
 
 	while ((*page = ((uintptr_t)memory - (uintptr_t)region->bytes) / PAGE_BYTES) >=
-	       region->runs.pages)
+	       region->allocator.pages)
 		region = region->next;
 	return region;
 }
@@ -119,8 +119,8 @@ void pool_return(void *memory, size_t size, size_t written)
 		return;
 	region = region_of(memory, &first);
 	bitmap_assign(region->dirty, first, page_up(written) / PAGE_BYTES, true);
-	runs_return(&region->runs, first, pages);
-	region->longest_free = region->runs.pages;
+	page_alloc_return(&region->allocator, first, pages);
+	region->longest_free = region->allocator.pages;
 	resident_pages += bitmap_assign(region->resident, first, pages, true);
 	bitmap_assign(region->recent, first, pages, true);
 	/* A call may outlast the fault thread, which is what ages the pool. */
@@ -154,7 +154,7 @@ void pool_clear_free(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	for (struct region *region = regions; region; region = region->next) {
-		size_t end = region->runs.pages;
+		size_t end = region->allocator.pages;
 
 		for (size_t page = 0, stop;
 		     (page = bitmap_find(region->resident, true, page, end)) < end; page = stop) {
@@ -183,12 +183,12 @@ static void release(bool spare_recent)
 	for (struct region **link = &regions, *region; (region = *link);) {
 		uint64_t kept = 0;
 
-		for (size_t word = 0; word < region->runs.pages / 64; word++) {
+		for (size_t word = 0; word < region->allocator.pages / 64; word++) {
 			uint64_t spared = spare_recent ? region->recent[word] : 0;
 
 			purge(region, word, region->resident[word] & ~spared);
 			region->recent[word] = 0;
-			kept |= region->resident[word] | region->runs.taken[word];
+			kept |= region->resident[word] | region->allocator.taken[word];
 		}
 		if (kept) {
 			link = &region->next;
@@ -216,7 +216,7 @@ void pool_trim(void)
 static void purge_beyond(size_t kept)
 {
 	for (struct region *region = regions; region; region = region->next) {
-		for (size_t word = 0; word < region->runs.pages / 64; word++) {
+		for (size_t word = 0; word < region->allocator.pages / 64; word++) {
 			uint64_t pages = region->resident[word];
 
 			if (kept)

@@ -16,8 +16,8 @@
 #include "shim/persist/chunks.h"
 #include "shim/persist/state.h"
 #include "shim/runtime/memory.h"
+#include "shim/runtime/page_alloc.h"
 #include "shim/runtime/report.h"
-#include "shim/runtime/runs.h"
 #include "wlog/files.h"
 
 /*
@@ -43,7 +43,7 @@ static struct store {
 	enum allocation chunks, extents;
 	_Atomic uint64_t next_offer;
 
-	struct runs runs;
+	struct page_alloc allocator;
 	/* Retired extents that a record or a child still needed at the last check. */
 	struct extent *kept;
 	uint64_t seen_tail, next_probe;
@@ -85,8 +85,9 @@ const uint8_t *store_open(struct wlog_directory *directory)
 		store.chunk_bytes = chunk_bytes;
 		store.extent_bytes = part;
 		sparse_note(bytes, chunk_bytes + part);
-		store.runs = (struct runs){ map_apart(bitmap_bytes()), part / PAGE_BYTES };
-		atomic_store(&store.bytes, store.runs.taken ? bytes : NULL);
+		store.allocator =
+			(struct page_alloc){ map_apart(bitmap_bytes()), part / PAGE_BYTES };
+		atomic_store(&store.bytes, store.allocator.taken ? bytes : NULL);
 		store_unlock();
 	}
 	process_unlock();
@@ -103,8 +104,8 @@ void store_close(void)
 		sparse_forget(store.bytes);
 		sys(SYS_munmap, store.bytes, store.chunk_bytes + store.extent_bytes);
 	}
-	if (store.runs.taken)
-		unmap_apart(store.runs.taken, bitmap_bytes());
+	if (store.allocator.taken)
+		unmap_apart(store.allocator.taken, bitmap_bytes());
 	store = (struct store){ 0 };
 	store_unlock();
 }
@@ -189,7 +190,7 @@ static bool has_living_child(uint32_t born, uint32_t died)
 
 static void free_extent(struct extent *extent)
 {
-	runs_return(&store.runs, first_page(extent), extent->stored.pages);
+	page_alloc_return(&store.allocator, first_page(extent), extent->stored.pages);
 	extent_destroy(extent);
 }
 
@@ -230,7 +231,7 @@ static void reap(void)
 
 static bool store_fill(struct extent *extent, size_t size)
 {
-	size_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, first = NO_RUN;
+	size_t pages = (size + PAGE_BYTES - 1) / PAGE_BYTES, first = NO_PAGES;
 
 	assert_lacks(RANK_ELIDE_INDEX);
 	if (likely(settings.pmem_off) || !load_relaxed(&store.bytes) ||
@@ -239,14 +240,14 @@ static bool store_fill(struct extent *extent, size_t size)
 	store_lock();
 	if (store.bytes && allocate(&store.extents, store.chunk_bytes, store.extent_bytes)) {
 		reap();
-		first = runs_take(&store.runs, pages);
+		first = page_alloc_take(&store.allocator, pages);
 	}
-	if (first != NO_RUN) {
+	if (first != NO_PAGES) {
 		extent->bytes = store.bytes + store.chunk_bytes + first * PAGE_BYTES;
 		extent->stored = (struct stored){ .pages = (uint32_t)pages, .born = store.forks };
 	}
 	store_unlock();
-	return first != NO_RUN;
+	return first != NO_PAGES;
 }
 
 static size_t store_shrink(struct extent *extent, size_t size)
@@ -256,7 +257,8 @@ static size_t store_shrink(struct extent *extent, size_t size)
 	assert_lacks(RANK_ELIDE_INDEX);
 	store_lock();
 	if (store_owns(extent))
-		runs_return(&store.runs, first_page(extent) + pages, extent->stored.pages - pages);
+		page_alloc_return(&store.allocator, first_page(extent) + pages,
+				  extent->stored.pages - pages);
 	extent->stored.pages = pages;
 	store_unlock();
 	return (size_t)pages * PAGE_BYTES;

@@ -3,11 +3,11 @@ wlog_code = static_library('wlog', wlog_sources,
   include_directories: root,
   override_options: ['optimization=0'])
 wlog_rig = static_library('wlog_rig', '../rig/test.c', wlog_recovery_sources,
-  '../../../shim/runtime/runs.c',
+  '../../../shim/runtime/page_alloc.c',
   include_directories: root,
   dependencies: cmocka_dep)
 
-foreach name : ['checkpoints', 'direct', 'power_loss', 'runs', 'stored']
+foreach name : ['checkpoints', 'direct', 'page_alloc', 'power_loss', 'stored']
   program = executable(name, name + '.c', name in ['checkpoints', 'direct'] ? [] : 'machine.c',
     c_args: '-DSAMPLES="@0@"'.format(meson.current_source_dir() / 'samples'),
     include_directories: root,

@@ -1,4 +1,4 @@
-#include "shim/runtime/runs.h"
+#include "shim/runtime/page_alloc.h"
 
 size_t bitmap_find(const uint64_t *bitmap, bool value, size_t bit, size_t end)
 {
@@ -27,25 +27,26 @@ size_t bitmap_assign(uint64_t *bitmap, size_t bit, size_t count, bool value)
 	return changed;
 }
 
-size_t runs_take(struct runs *runs, size_t count)
+size_t page_alloc_take(struct page_alloc *allocator, size_t count)
 {
-	size_t first = runs->lowest = bitmap_find(runs->taken, false, runs->lowest, runs->pages);
+	size_t first = allocator->lowest =
+		bitmap_find(allocator->taken, false, allocator->lowest, allocator->pages);
 
-	while (count <= runs->pages - first) {
-		size_t end = bitmap_find(runs->taken, true, first, first + count);
+	while (count <= allocator->pages - first) {
+		size_t end = bitmap_find(allocator->taken, true, first, first + count);
 
 		if (end == first + count) {
-			bitmap_assign(runs->taken, first, count, true);
+			bitmap_assign(allocator->taken, first, count, true);
 			return first;
 		}
-		first = bitmap_find(runs->taken, false, end, runs->pages);
+		first = bitmap_find(allocator->taken, false, end, allocator->pages);
 	}
-	return NO_RUN;
+	return NO_PAGES;
 }
 
-void runs_return(struct runs *runs, size_t first, size_t count)
+void page_alloc_return(struct page_alloc *allocator, size_t first, size_t count)
 {
-	bitmap_assign(runs->taken, first, count, false);
+	bitmap_assign(allocator->taken, first, count, false);
 	if (count)
-		runs->lowest = min_of(runs->lowest, first);
+		allocator->lowest = min_of(allocator->lowest, first);
 }

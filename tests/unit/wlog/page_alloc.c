@@ -1,5 +1,5 @@
 /* The pool's allocator against a byte for each page. */
-#include "shim/runtime/runs.h"
+#include "shim/runtime/page_alloc.h"
 
 #include <string.h>
 
@@ -14,13 +14,13 @@ static size_t lowest_fit(const bool *taken, size_t count)
 		if (free == count)
 			return page + 1 - count;
 	}
-	return NO_RUN;
+	return NO_PAGES;
 }
 
 static void agree_with_model(uint64_t seed)
 {
 	uint64_t words[PAGES / 64] = { 0 };
-	struct runs runs = { words, PAGES };
+	struct page_alloc allocator = { words, PAGES };
 	struct {
 		size_t first, count;
 	} held[12] = { 0 };
@@ -33,13 +33,13 @@ static void agree_with_model(uint64_t seed)
 		if (run->count) {
 			count = min_of(count, run->count);
 			run->count -= count;
-			runs_return(&runs, run->first + run->count, count);
+			page_alloc_return(&allocator, run->first + run->count, count);
 			memset(taken + run->first + run->count, false, count);
 			continue;
 		}
-		run->first = runs_take(&runs, count);
+		run->first = page_alloc_take(&allocator, count);
 		assert_int_equal(run->first, lowest_fit(taken, count));
-		if (run->first != NO_RUN)
+		if (run->first != NO_PAGES)
 			memset(taken + run->first, true, run->count = count);
 	}
 }
