@@ -6,9 +6,10 @@
 
 #include "tests/unit/rig/scene.h"
 
-#define assert_share(app, name, value) assert_int_equal(share_of(app, STAT_##name), value)
+#define assert_program_stat(app, name, value) \
+	assert_int_equal(program_stat_of(app, STAT_##name), value)
 
-static uint64_t share_of(const struct app *app, enum stat_id id)
+static uint64_t program_stat_of(const struct app *app, enum stat_id id)
 {
 	uint64_t stats[STAT_COUNT];
 
@@ -42,15 +43,15 @@ TEST_IN(established, a_connection_has_its_queues_round_trip_and_retransmissions)
 	assert_int_equal(entry.retransmissions, 1);
 	assert_int_equal(entry.bytes_received, 300);
 	assert_int_equal(entry.bytes_acked, 20);
-	assert_share(scene.app, rx_bytes, 300);
-	assert_share(scene.app, tx_bytes, 70);
-	assert_share(scene.app, connections, 1);
+	assert_program_stat(scene.app, rx_bytes, 300);
+	assert_program_stat(scene.app, tx_bytes, 70);
+	assert_program_stat(scene.app, connections, 1);
 
 	SEND(RST, 301);
 	host_discard_frames(scene.host);
 	assert_false(describe(scene.sock, &entry));
-	assert_share(scene.app, connections, 0);
-	assert_share(scene.app, connections_opened, 1);
+	assert_program_stat(scene.app, connections, 0);
+	assert_program_stat(scene.app, connections_opened, 1);
 }
 
 TEST_IN(established, a_fin_shows_before_the_slow_path_has_had_cause_to_look)
@@ -90,12 +91,12 @@ TEST_IN(syn_received, a_listener_has_its_handshakes_and_its_accept_queue)
 	require(sock_accept(scene.listener));
 	require(describe(scene.listener, &entry));
 	assert_int_equal(entry.receive_queue, 0);
-	assert_share(scene.app, listeners, 1);
+	assert_program_stat(scene.app, listeners, 1);
 
 	sock_request(scene.listener, REQUEST_RETIRE);
 	SILENCE(0);
 	assert_false(describe(scene.listener, &entry));
-	assert_share(scene.app, listeners, 0);
+	assert_program_stat(scene.app, listeners, 0);
 }
 
 TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
@@ -115,16 +116,19 @@ TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 	for (int is_other = 0; is_other <= 1; is_other++) {
 		const struct app *app = is_other ? other : scene.app;
 
-		assert_share(app, tx_bytes, is_other ? 10 : 0);
-		assert_share(app, rx_bytes, is_other ? 0 : 10);
-		assert_share(app, kernel_no_listener, is_other);
-		assert_share(app, handed_back_exec, is_other);
-		assert_share(app, handed_back_peer, !is_other);
-		assert_share(app, connections, 0);
+		assert_program_stat(app, tx_bytes, is_other ? 10 : 0);
+		assert_program_stat(app, rx_bytes, is_other ? 0 : 10);
+		assert_program_stat(app, kernel_no_listener, is_other);
+		assert_program_stat(app, handed_back_exec, is_other);
+		assert_program_stat(app, handed_back_peer, !is_other);
+		assert_program_stat(app, connections, 0);
 	}
 }
 
-/* The rest has programs as acceld keeps them. Each has sockets that are still connecting. */
+/*
+ * The remaining tests use programs as acceld's registry keeps them. Their sockets are all still
+ * connecting.
+ */
 
 #define CROWDS 2u
 #define FIRST_USER 1000u
@@ -171,7 +175,7 @@ static int crowds_end(void **state)
 	return scene_end(state);
 }
 
-/* Socket @number has a peer and a port of its own, from which number_of() gets that back. */
+/* Adds sockets. Each number has a peer and port of its own, from which number_of() recovers it. */
 static void add_sockets(uint32_t crowd, uint32_t first, uint32_t count)
 {
 	for (uint32_t number = first; number < first + count; number++) {
@@ -245,7 +249,9 @@ TEST_WITH(a_full_table_comes_in_small_pages_with_each_socket_once, in_crowds, cr
 	assert_int_equal(all.entries, CROWDS * each);
 	assert_in_range(all.fullest, 100, 1000);
 
-	/* A search that finds nothing must not go on for long either. */
+	/*
+	 * A search that finds nothing must also be cut into pages, so that no request takes long.
+	 */
 	none = tally_of(ROOT_USER, CONTROL_SOCKETS, (struct listing_filter){ .listeners_only = 1 });
 	assert_int_equal(none.entries, 0);
 	assert_true(none.pages >= CROWDS * each / 2000);
@@ -285,7 +291,7 @@ TEST_WITH(the_most_processes_that_can_hold_a_socket_are_all_listed, in_crowds, c
 	for (uint32_t slot = 1; slot <= count; slot++) {
 		processes[slot].pid = slot == 1 ? getpid() : INT32_MAX - (pid_t)slot;
 		require(id_take(&crowds[0]->processes, &processes[slot]) == slot);
-		/* The first has all nine, and the others the first five. */
+		/* The first process holds all nine sockets, and the others the first five. */
 		crowds[0]->program.arena->holders[slot].endpoints[0] = slot == 1 ? 0x3fe : 0x3e;
 	}
 	assert_int_equal(tally_of(ROOT_USER, CONTROL_PROGRAMS, ALL).pids, count);
