@@ -1,4 +1,7 @@
-/* listen() and accept(). A listener has two queues: accel's, and the kernel's for all others. */
+/*
+ * listen() and accept(). A listener has two queues: accel's, and the kernel's for the clients that
+ * do not come through accel.
+ */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -7,8 +10,8 @@
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/wait.h"
 
-/* While accel's queue never empties, the kernel's gets one turn in this many. */
-#define KERNELS_TURN 16
+/* While accel's queue has clients, one accept in this many tries the kernel's queue first. */
+#define KERNEL_QUEUE_EVERY 16
 
 int listener_show(struct sock *sock, int fd, const struct options *options)
 {
@@ -29,7 +32,7 @@ void listener_begin(struct sock *sock, int fd)
 	if (sock->family == AF_INET6)
 		options_note_v6only(&sock->options, fd);
 	log_at(LOG_DEBUG, "descriptor %d listens %s", fd, id > 0 ? "under accel" : "in the kernel");
-	/* Either way it stays known, so that its connections are counted. */
+	/* Either way the listener stays in the table, so that its connections are counted. */
 	if (id > 0)
 		sock_open(sock, (uint32_t)id, FILE_LISTENER);
 	else
@@ -70,7 +73,9 @@ static uint32_t pop(struct sock *listener, struct options *inherited)
 		uint64_t before;
 
 		id = queue->entries[head % MAX_BACKLOG].endpoint % MAX_ENDPOINTS;
-		/* First, so that it is closed if we die. acceld competes when the listener stops.
+		/*
+		 * Hold the endpoint before taking it, so that acceld closes it if we die. The
+		 * exchange can fail, since acceld empties the queue when the listener stops.
 		 */
 		word = &session.holder->endpoints[id / 64];
 		before = atomic_fetch_or(word, bit_of(id));
@@ -103,7 +108,7 @@ static int open_accepted(struct sock *sock, int fd, uint32_t id, struct sockaddr
 static int accept_from_accel(struct sock *listener, struct sockaddr *address, socklen_t *length,
 			     int flags)
 {
-	/* Before the connection is taken, which stays queued if there is no descriptor for it. */
+	/* Make the placeholder socket first, so that the client stays queued if that fails. */
 	int fd = (int)sys(SYS_socket, listener->family, SOCK_STREAM | flags, 0), result = -EAGAIN;
 	struct options options;
 	struct sock *sock;
@@ -136,7 +141,10 @@ static int take_parked(struct sock *listener, struct handoff *client, struct opt
 	uint32_t parked = load_acquire(&queue->parked);
 	int fd;
 
-	/* Those were mailed before they were counted. */
+	/*
+	 * acceld sends the clients before it counts them, so this reads any handoff that is
+	 * counted.
+	 */
 	session_attach();
 	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	fd = fd_handoff_take_client(listener, client);
@@ -149,7 +157,7 @@ static int take_parked(struct sock *listener, struct handoff *client, struct opt
 	return fd;
 }
 
-/* A client that waited in the queue of an acceld which has left. */
+/* Accepts a client that a draining acceld has handed off. */
 static int accept_parked(struct sock *listener, struct sockaddr *address, socklen_t *length,
 			 int flags)
 {
@@ -180,7 +188,9 @@ static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *ad
 	struct timespec no_wait = { 0, 0 };
 	int result = -EAGAIN;
 
-	/* Another thread has closed it. As on Linux, we go on waiting. */
+	/*
+	 * If another thread has closed @fd, go on with the shim's copy, as the call would on Linux.
+	 */
 	if (file_peek(fd, FILE_LISTENER) != &listener->file)
 		fd = file_kernel_fd(&listener->file);
 	if (fd < 0)
@@ -188,7 +198,10 @@ static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *ad
 	entry.fd = fd;
 	if (!sock_may_block(listener, 0))
 		return (int)sys(SYS_accept4, fd, address, length, flags);
-	/* No one may come between the look and the accept, or it would block. */
+	/*
+	 * The lock keeps other holders from taking the client after the poll, or accept4() would
+	 * block.
+	 */
 	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
 	if (sys(SYS_ppoll, &entry, 1, &no_wait) > 0)
 		result = load_relaxed(&listener->endpoint->requests) & REQUEST_RETIRE
@@ -212,7 +225,7 @@ int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *
 		if (unlikely(listener_parked(sock->endpoint) || sock->parked))
 			result = accept_parked(sock, address, length, flags);
 		if (result == -EAGAIN && (!listener_queued(sock->endpoint) ||
-					  ++sock_state(sock)->accepts % KERNELS_TURN == 0)) {
+					  ++sock_state(sock)->accepts % KERNEL_QUEUE_EVERY == 0)) {
 			result = accept_from_kernel(sock, fd, address, length, flags);
 			if (result >= 0)
 				note_kernel_accept(result);

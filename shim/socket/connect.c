@@ -7,7 +7,10 @@
 /* An IPv6 address may come without its last field, the scope. */
 #define SHORTEST_V6_NAME offsetof(struct sockaddr_in6, sin6_scope_id)
 
-/* The kernel judges, in its own words, whatever is not plainly a destination. */
+/*
+ * Copies the destination into @request. Returns false for anything but a well-formed address of the
+ * socket's family, which is left to the kernel to judge.
+ */
 static bool read_destination(const struct sock *sock, const struct sockaddr *address,
 			     socklen_t length, struct control_message *request)
 {
@@ -42,7 +45,7 @@ static void replace_wildcard(int fd, struct address *to)
 		memcpy(to, &in6addr_loopback, sizeof(*to));
 }
 
-/* Returns 0 once the handshake has begun. */
+/* Has acceld start the handshake. Returns 0, a negative errno or USE_KERNEL. */
 static int begin(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
 {
 	struct control_message request = { .op = CONTROL_CONNECT };
@@ -72,7 +75,9 @@ void note_kernel_connect(int fd, int error)
 {
 	struct file *file;
 
-	/* After any other error it is still fresh, and the next try may be accel's. */
+	/*
+	 * After any other error the socket is still fresh, and accel may serve the next connect().
+	 */
 	if (error && error != EINPROGRESS && error != EINTR)
 		return;
 	process_lock();
@@ -87,7 +92,10 @@ void note_kernel_connect(int fd, int error)
 	process_unlock();
 }
 
-/* A socket whose connect() has failed can be used again. Other threads keep the old object. */
+/*
+ * Makes a socket fresh again after a failed connect(), so that it can be reused. Its descriptors
+ * get a new object, since other threads may still use the old one.
+ */
 static void make_fresh(struct sock *sock)
 {
 	struct sock_state *state = sock_state(sock);
@@ -113,7 +121,10 @@ static void make_fresh(struct sock *sock)
 	process_unlock();
 }
 
-/* The connection was handed back while connect() waited, and its descriptor has been closed. */
+/*
+ * Finishes a connect() whose connection was handed back, and whose descriptor was closed, as it
+ * waited.
+ */
 COLD static int conclude_in_kernel(struct sock *sock, struct blocking *blocking, int pending)
 {
 	const struct tuple *tuple = &sock->endpoint->tuple;
@@ -132,17 +143,18 @@ COLD static int conclude_in_kernel(struct sock *sock, struct blocking *blocking,
 	return result == -EISCONN ? 0 : result;
 }
 
+/* Waits for the handshake if the socket may block, and returns what connect() should. */
 static int conclude(struct sock *sock, int fd, bool just_begun)
 {
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
 	int pending = just_begun ? -EINPROGRESS : -EALREADY, result;
 
-	/* Linux says so even on loopback, where it has finished by then. */
+	/* Linux returns EINPROGRESS even on loopback, where the handshake has finished by then. */
 	if (just_begun && !sock_may_block(sock, 0))
 		return pending;
 	while (!(sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED))) {
 		if (sock_has_left(sock))
-			return sock_is_behind(sock, fd)
+			return sock_is_at_fd(sock, fd)
 				       ? USE_KERNEL
 				       : conclude_in_kernel(sock, &blocking, pending);
 		result = sock_may_block(sock, 0) ? sock_block(sock, POLLOUT, &blocking) : -EAGAIN;
@@ -150,7 +162,10 @@ static int conclude(struct sock *sock, int fd, bool just_begun)
 			return result == -EAGAIN ? pending : result;
 	}
 	sock_state(sock)->connecting = false;
-	/* A server may accept and reset before this thread runs again. Its connect() worked. */
+	/*
+	 * A server may accept and reset before this thread runs again. connect() has then
+	 * succeeded.
+	 */
 	if (!(sock_status(sock) & STATUS_ENDED) ||
 	    (just_begun && sock_status(sock) & STATUS_CONNECTED))
 		return 0;
@@ -173,7 +188,10 @@ int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, sock
 
 	if (!address || length < sizeof(sa_family_t) || length > sizeof(struct sockaddr_storage))
 		return address ? -EINVAL : -EFAULT;
-	/* A listener refuses, unless this dissolves it or it has been shut down. */
+	/*
+	 * A listener refuses connect(), unless the family is AF_UNSPEC or it has been shut down.
+	 * Those two cases change its state, so it goes to the kernel.
+	 */
 	if (address->sa_family == AF_UNSPEC ||
 	    (sock_kind(sock) == FILE_LISTENER && sock_status(sock) & STATUS_ENDED))
 		return sock_escape(sock, fd, REASON_call);

@@ -3,8 +3,8 @@
 #include "shim/socket/wait/ready_set.h"
 
 /*
- * Applies a new value to what waits in a connection's send queue. Returns
- * whether the fast path must look at it.
+ * Applies the new value of option @id to a connection's send queue. Returns whether to kick the
+ * fast path.
  */
 static bool review_send_queue(struct sock *sock, enum option_id id)
 {
@@ -19,7 +19,10 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 		sock_set_cork(sock, false);
 		return requests & REQUEST_CORK;
 	}
-	/* A waiting writer asked for space by the old size. Granting that makes it ask again. */
+	/*
+	 * A waiting writer has asked for space by the old limit. Have that request granted at once,
+	 * so that the writer asks again.
+	 */
 	if ((id == OPT_SNDBUF || id == OPT_NOTSENT_LOWAT) && requests & REQUEST_SPACE) {
 		store_relaxed(&endpoint->sent_at, load_relaxed(&endpoint->tx_consumed));
 		store_relaxed(&endpoint->space_at, load_relaxed(&endpoint->tx_consumed));
@@ -28,7 +31,10 @@ static bool review_send_queue(struct sock *sock, enum option_id id)
 	return false;
 }
 
-/* Returns whether acceld has something new to read. */
+/*
+ * Copies the options that the daemons act on into the endpoint. Returns whether acceld must be
+ * told.
+ */
 static bool publish(struct sock *sock, enum option_id id)
 {
 	struct tcp_settings wanted;
@@ -47,22 +53,22 @@ static bool publish(struct sock *sock, enum option_id id)
 static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int name,
 			   const void *value, socklen_t length)
 {
-	bool connection = sock_kind(sock) == FILE_CONNECTION, news, kick;
+	bool connection = sock_kind(sock) == FILE_CONNECTION, changed, kick;
 	int result;
 
-	/* A bound socket refuses it, but an accepted one's placeholder socket is not bound. */
+	/* A bound socket refuses IPV6_V6ONLY, but a placeholder socket may be unbound. */
 	if (id == OPT_V6ONLY && sock->family == AF_INET6)
 		return -EINVAL;
 	if (!sock_lock(sock))
 		return USE_KERNEL;
 	result = option_set(&sock_state(sock)->options, fd, id, name, value, length, connection);
-	news = !result && publish(sock, id);
+	changed = !result && publish(sock, id);
 	kick = !result && connection && review_send_queue(sock, id);
 	sock_unlock(sock);
-	if (news)
+	if (changed)
 		session_post(sock->id);
-	/* The next client must not overtake it. */
-	if (news && !connection)
+	/* A listener's new setting must apply to the very next client. */
+	if (changed && !connection)
 		session_sync();
 	if (kick) {
 		sock_note_action(sock);

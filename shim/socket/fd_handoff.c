@@ -15,7 +15,10 @@ struct parked_clients {
 static struct slab slab = { .size = sizeof(struct parked_clients) };
 static uint32_t queue_count;
 
-/* Returns false at the end. *@fd is -1 for a message with none, or if no number is free. */
+/*
+ * Reads one handoff, and returns false if there is none. *@fd is -1 if the message has no
+ * descriptor, or no number was free for it.
+ */
 static bool read_handoff(int from, struct handoff *handoff, int *fd, int flags)
 {
 	struct fd_list received;
@@ -119,13 +122,13 @@ static uint32_t clients_in(struct parked_clients *parked)
 	return (uint32_t)bytes / sizeof(struct handoff);
 }
 
-void fd_handoff_drop_clients(struct sock *listener, bool only_spent)
+void fd_handoff_drop_clients(struct sock *listener, bool only_empty)
 {
 	struct parked_clients **link = &listener->parked, *parked;
 
 	assert_holds(RANK_PROCESS);
 	while ((parked = *link)) {
-		if (only_spent && clients_in(parked)) {
+		if (only_empty && clients_in(parked)) {
 			link = &parked->next;
 			continue;
 		}

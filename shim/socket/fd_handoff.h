@@ -14,8 +14,8 @@ bool fd_handoff_peek(int control, struct sock *sock);
 
 /* Takes a client that waited in accel's queue. Returns its kernel socket or a negative errno. */
 int fd_handoff_take_client(struct sock *listener, struct handoff *client);
-/* Closes the listener's queues of handed-off clients, or with @only_spent just the empty ones. */
-void fd_handoff_drop_clients(struct sock *listener, bool only_spent);
+/* Closes the listener's queues of handed-off clients, or with @only_empty just the empty ones. */
+void fd_handoff_drop_clients(struct sock *listener, bool only_empty);
 /*
  * Corrects each listener's count of handed-off clients, which makes it readable again. The count
  * can be too low, because a process that was not sent the queue finds no client and zeroes it.

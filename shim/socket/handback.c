@@ -1,7 +1,7 @@
 /*
- * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket: in the
- * placeholder socket if it has been shown that, or else in a new one, which each process fetches
- * and puts in place.
+ * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket. That is the
+ * placeholder socket if a privileged process has sent it with the request. Otherwise it is a new
+ * socket, which each process fetches and puts in place of the placeholder.
  */
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -14,16 +14,19 @@
 #include "shim/socket/wait/ready_set.h"
 #include "shim/socket/wait/sleep.h"
 
-/* How long a retired listener's queue may stand still before we stop waiting for it to empty. */
-#define DRAIN_TIMEOUT (100 * MILLISECOND)
+/* We stop waiting for a retired listener's queue to empty once it has not changed for this long. */
+#define RETIRED_QUEUE_TIMEOUT (100 * MILLISECOND)
 
-/* How long a hand-back waits for kernel memory, and the longest pause between its attempts. */
+/* How long a hand-back waits for kernel memory. */
 #define MEMORY_WAIT (2 * SECOND)
+/* The longest pause between its attempts. */
 #define LONGEST_MEMORY_PAUSE (64 * MILLISECOND)
 /* After waiting in vain, a process does not wait again for this long. It may have many sockets. */
 #define MEMORY_WAIT_HOLD_OFF (10 * SECOND)
 
-/* acceld has dropped the handshake. The kernel starts it again, without our waiting for it. */
+/*
+ * Has the kernel start again a handshake that acceld has dropped. It does not wait for the result.
+ */
 static void connect_in_kernel(struct sock *sock, int fd)
 {
 	const struct tuple *tuple = &sock->endpoint->tuple;
@@ -36,7 +39,10 @@ static void connect_in_kernel(struct sock *sock, int fd)
 	sys(SYS_fcntl, fd, F_SETFL, flags);
 }
 
-/* Another process has queued @bytes, and this one may have no address space to map them. */
+/*
+ * Sends some of a chunk's @bytes. If another process queued them, this one may have no address
+ * space to map them, and then reads them from the arena's file.
+ */
 static long send_chunk(int fd, const uint8_t *bytes, uint32_t length)
 {
 	uint8_t copy[KIB];
@@ -51,16 +57,19 @@ static long send_chunk(int fd, const uint8_t *bytes, uint32_t length)
 	return sys(SYS_sendto, fd, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-/* Later bytes must not follow a gap in the stream, so both ends get a reset. */
+/* Resets the connection after a failed resend, since later bytes must not follow a gap. */
 static void abort_after_gap(int fd, long error)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
 
-	/* With these the connection can send no more, and what it has received is still of use. */
+	/*
+	 * After these errors it can send no more anyway, and its received bytes are still of use.
+	 */
 	if (error != -EPIPE && error != -ECONNRESET)
 		sys(SYS_connect, fd, &nowhere, sizeof(nowhere));
 }
 
+/* Writes the send stream from @position to its end into the kernel's socket @fd. */
 static void resend(struct sock *sock, int fd, uint32_t position)
 {
 	uint32_t end = load_relaxed(&sock->endpoint->tx.written),
@@ -73,7 +82,7 @@ static void resend(struct sock *sock, int fd, uint32_t position)
 			stream_seek(&session.arena->store, &cursor, position, &length);
 		long sent = bytes ? send_chunk(fd, bytes, length) : -EIO;
 
-		/* acceld leaves room for this, so it is rare. */
+		/* This is rare, since acceld leaves room in the send buffer. */
 		if (sent == -EAGAIN) {
 			sys(SYS_ppoll, &entry, 1, NULL);
 		} else if (sent < 0) {
@@ -87,22 +96,25 @@ static void resend(struct sock *sock, int fd, uint32_t position)
 void options_restore(struct options *options, int fd)
 {
 	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ 0 }, sizeof(int));
-	/* acceld has changed some, and a new socket has none. */
+	/* Set them all again: acceld changes some as it rebuilds, and a new socket has none. */
 	options->pending = options->set & ~(1u << OPT_QUICKACK);
 	options_flush(options, fd, true);
 }
 
-/* Repeats in the kernel what this program did while acceld was taking its copy. */
-static void make_up(struct sock *sock, int fd)
+/*
+ * Repeats on the kernel's socket the reads, writes and shutdowns that the program made after acceld
+ * took its copy of the connection. Only the first process to follow does this.
+ */
+static void catch_up(struct sock *sock, int fd)
 {
 	struct endpoint *endpoint = sock->endpoint;
 	struct sock_state *state = sock_state(sock);
 	uint32_t requests = load_relaxed(&endpoint->requests);
 	uint32_t read_since = load_relaxed(&endpoint->rx_consumed) - endpoint->moved_rx;
 
-	if (state->made_up)
+	if (state->caught_up)
 		return;
-	state->made_up = true;
+	state->caught_up = true;
 	if (sock_status(sock) & STATUS_REPLACED)
 		sys(SYS_ioctl, fd, FIONBIO, &(int){ load_relaxed(&state->nonblocking) });
 	if (sock_status(sock) & STATUS_CONNECTED) {
@@ -110,7 +122,10 @@ static void make_up(struct sock *sock, int fd)
 			sys(SYS_recvfrom, fd, NULL, read_since, MSG_TRUNC | MSG_DONTWAIT);
 		resend(sock, fd, endpoint->moved_tx);
 	} else if (!(sock_status(sock) & STATUS_ENDED) || load_relaxed(&endpoint->error)) {
-		/* That is also how the kernel comes by a refusal that has not been collected. */
+		/*
+		 * If the handshake has failed and the program has not yet read the error,
+		 * connecting again gives the kernel's socket that error too.
+		 */
 		connect_in_kernel(sock, fd);
 	}
 	options_restore(&state->options, fd);
@@ -120,6 +135,7 @@ static void make_up(struct sock *sock, int fd)
 		sys(SYS_shutdown, fd, SHUT_RD);
 }
 
+/* Makes @fd a copy of @socket, and keeps its close-on-exec flag. */
 static void copy_over(int socket, int fd)
 {
 	if (!fd_is_forgotten(fd))
@@ -176,7 +192,7 @@ int collect_replacement(uint32_t id)
 	return socket;
 }
 
-static bool fetch(struct sock *sock)
+static bool fetch_replacement(struct sock *sock)
 {
 	int socket = collect_replacement(sock->id);
 
@@ -190,8 +206,10 @@ static bool fetch(struct sock *sock)
 
 static bool put_in_place(struct sock *sock)
 {
-	/* If acceld is leaving, asking is what reads the mail. */
-	if (!sock->replaced && fetch(sock))
+	/*
+	 * If acceld is draining, the request fails but reads the handoffs, which sets `replaced`.
+	 */
+	if (!sock->replaced && fetch_replacement(sock))
 		return true;
 	if (sock->replaced || (in_vfork_child() && fd_handoff_peek(own_fd(&session.control), sock)))
 		return true;
@@ -209,20 +227,20 @@ static uint64_t cookie_of(int fd)
 	return cookie;
 }
 
-bool sock_is_behind(struct sock *sock, int fd)
+bool sock_is_at_fd(struct sock *sock, int fd)
 {
-	return sock_is_dispossessed(sock) || (sock->cookie && sock->cookie == cookie_of(fd));
+	return sock_endpoint_is_reused(sock) || (sock->cookie && sock->cookie == cookie_of(fd));
 }
 
 int sock_kernel_fd(struct sock *sock, int fd)
 {
-	int kept = sock_is_dispossessed(sock) ? -1 : own_fd(&sock->kept);
+	int kept = sock_endpoint_is_reused(sock) ? -1 : own_fd(&sock->kept);
 
-	/* The copy comes first: a wait on @fd would never end if another file took that number. */
-	return kept >= 0 ? kept : sock_is_behind(sock, fd) ? fd : -1;
+	/* Prefer the copy: a wait on @fd would never end if another file took that number. */
+	return kept >= 0 ? kept : sock_is_at_fd(sock, fd) ? fd : -1;
 }
 
-/* @fd is a descriptor of the socket, or -1 to use the table's. */
+/* The work of sock_follow(). @fd is a descriptor of the socket, or -1 to use the table's. */
 static bool follow(struct sock *sock, int fd)
 {
 	bool ours = !in_vfork_child(), in_place = true;
@@ -231,7 +249,7 @@ static bool follow(struct sock *sock, int fd)
 		session_sync();
 	if (!(sock_status(sock) & STATUS_KERNEL))
 		return false;
-	/* Another thread of this process has done all that follows. */
+	/* Another thread of this process has followed the hand-back already. */
 	if (!sock->file.fd_count && sock->cookie)
 		return true;
 	if (sock_status(sock) & STATUS_REPLACED)
@@ -246,7 +264,7 @@ static bool follow(struct sock *sock, int fd)
 	sock->cookie = cookie_of(fd);
 	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	if (in_place)
-		make_up(sock, fd);
+		catch_up(sock, fd);
 	if (ours && sock->file.fd_count)
 		registrations_restore(sock, false);
 	shared_unlock(&sock_state(sock)->lock);
@@ -287,8 +305,9 @@ static int request_hand_back(struct sock *sock, int fd, enum reason reason)
 }
 
 /*
- * The kernel had no memory for the queues, and the connection goes on in accel. That is of no use
- * to stdio, another program or a sandbox, so the call waits a little for the shortage to pass.
+ * Retries a hand-back for which the kernel had no memory. The connection goes on in accel, but that
+ * is of no use to stdio, another program or a sandbox. So the call waits a little for the shortage
+ * to pass.
  */
 static void retry_hand_back(struct sock *sock, int fd, enum reason reason)
 {
@@ -316,7 +335,10 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 		       reason_text(reason));
 }
 
-/* Whoever else gets the listener sees only the kernel's queue. So all new clients must go there. */
+/*
+ * Leaves all of a listener's new clients to the kernel, since a program that is given the listener
+ * sees only the kernel's queue. Returns false if it was retired already.
+ */
 static bool retire(struct sock *sock, int fd, enum reason reason)
 {
 	if (atomic_fetch_or(&sock->endpoint->requests, REQUEST_RETIRE) & REQUEST_RETIRE)
@@ -329,9 +351,9 @@ static bool retire(struct sock *sock, int fd, enum reason reason)
 }
 
 /*
- * Clients in accel's queue cannot follow the listener, nor can those in the handshake, and its old
- * holders often close it as soon as the new one is up. So other threads and processes get time to
- * accept them first.
+ * Clients that are in accel's queue or in the handshake cannot follow a listener to the kernel, and
+ * its old holders often close it as soon as the new one is up. So other threads and processes get
+ * time to accept them first.
  */
 void listener_await_empty_queue(struct sock *sock)
 {
@@ -340,14 +362,14 @@ void listener_await_empty_queue(struct sock *sock)
 
 	assert_may_lock(RANK_WAL_CLAIM);
 	for (;;) {
-		/* First, since a client joins the queue before this is set. */
+		/* Read the status first: the last client joins the queue before acceld sets it. */
 		bool no_more = sock_status(sock) & (STATUS_RETIRED | STATUS_ENDED);
 		uint32_t waiting = listener_waiting(sock->endpoint);
 
 		if (no_more && !waiting)
 			return;
 		if (waiting != before)
-			deadline = clock_now() + DRAIN_TIMEOUT;
+			deadline = clock_now() + RETIRED_QUEUE_TIMEOUT;
 		before = waiting;
 		if (!no_more)
 			session_post(sock->id);
@@ -387,7 +409,7 @@ void fd_escape(int fd, enum reason reason)
 	if (file) {
 		struct file *outer = self.held;
 
-		/* For the parent, should this be a vfork child that is killed. */
+		/* If this is a vfork child that gets killed, its parent puts the reference. */
 		self.held = file;
 		sock_escape(as_sock(file), fd, reason);
 		self.held = outer;

@@ -20,7 +20,10 @@ static const struct option {
 	[OPT_TLS] = { IPPROTO_TCP, TCP_ULP, OWN },
 };
 
-/* Without a daemon, accel's names for congestion control mean nothing. */
+/*
+ * Whether accel honours this value of the option. Its algorithms for congestion control count only
+ * while an acceld runs.
+ */
 static bool is_known_value(enum option_id id, const char *value, socklen_t length)
 {
 	if (id == OPT_CONGESTION)
@@ -54,7 +57,10 @@ static int read_int(int fd, enum option_id id)
 	return value;
 }
 
-/* Linux takes a negative time as "never wait", and a huge one as "for ever". */
+/*
+ * Converts a struct timeval to microseconds, with 0 for no time-out. Linux takes a negative time as
+ * "never wait", and a huge one as "for ever".
+ */
 static uint64_t timeout_from(const void *value)
 {
 	struct timeval time;
@@ -104,14 +110,17 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 			options_flush(options, fd, false);
 		result = (int)sys(SYS_setsockopt, fd, table[id].level, name, value, length);
 		if (id == OPT_CONGESTION) {
-			/* The kernel need not have it. If it does, it takes over at a hand-back. */
+			/*
+			 * The kernel may lack this algorithm. If it has it, it uses it after a
+			 * hand-back.
+			 */
 			options->congestion = congestion_named(value, length);
 			result = 0;
 		} else if (id == OPT_TLS && may_wait && result == -ENOTCONN) {
 			result = options->set & bit ? -EEXIST : 0;
 			options->pending |= bit;
 		} else if (!result) {
-			/* With no bytes, a few are taken as zero. */
+			/* Linux accepts a missing value for a few options, and takes it as zero. */
 			record(options, fd, id, value ?: &(struct timeval){ 0 });
 			options->pending &= ~bit;
 		}
@@ -120,6 +129,7 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 	return result;
 }
 
+/* Sets an option on the kernel's socket @fd to the value that @options records. */
 static void replay(const struct options *options, int fd, enum option_id id)
 {
 	uint64_t timeout = id == OPT_RCVTIMEO ? options->receive_timeout : options->send_timeout;

@@ -1,4 +1,7 @@
-/* Questions about a socket that its placeholder socket would answer wrongly. */
+/*
+ * getsockopt(), getsockname(), getpeername() and the ioctls that count bytes, where the placeholder
+ * socket would answer wrongly.
+ */
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tls.h>
@@ -147,7 +150,7 @@ static int put_path_mtu(uint32_t mtu, void *value, socklen_t *length)
 	return put_value(value, length, &path, sizeof(path));
 }
 
-/* The options for which acceld must be asked. */
+/* Answers the options for which acceld must be asked. */
 static int get_from_info(struct sock *sock, int fd, uint64_t option, void *value, socklen_t *length)
 {
 	struct conn_info info;
@@ -179,7 +182,7 @@ static int get_listener_info(struct sock *sock, int fd, void *value, socklen_t *
 	return result ?: put_value(value, length, info.bytes, info.length);
 }
 
-/* The one in use, or before that the one that was asked for. */
+/* TCP_CONGESTION: the algorithm in use or, until the socket is connected, the one that was set. */
 static int get_congestion(struct sock *sock, void *value, socklen_t *length)
 {
 	uint32_t id =
@@ -213,7 +216,7 @@ static int get_buffer_size(struct sock *sock, enum option_id id, void *value, so
 	return size ? put_int(value, length, (int)size) : USE_KERNEL;
 }
 
-/* The queues count payload, where Linux adds its own overhead. */
+/* SO_MEMINFO. accel's queues count only payload, where Linux adds its own overhead. */
 static int get_memory_info(struct sock *sock, int fd, void *value, socklen_t *length)
 {
 	uint32_t figures[2 * SK_MEMINFO_VARS] = { 0 };
@@ -242,7 +245,9 @@ static int get_error(struct sock *sock, void *value, socklen_t *length)
 				  sock_status(sock) & STATUS_ENDED ? -sock_take_error(sock) : 0);
 }
 
-/* Unlike getpeername(), this works during the handshake and after the end, and wants no room over.
+/*
+ * SO_PEERNAME. Unlike getpeername(), it works during the handshake and after the connection has
+ * ended, and refuses a buffer that is longer than the address.
  */
 static int get_peer_name(struct sock *sock, void *value, socklen_t *length)
 {
@@ -253,7 +258,10 @@ static int get_peer_name(struct sock *sock, void *value, socklen_t *length)
 	return length && *length > size ? -EINVAL : put_value(value, length, &name, size);
 }
 
-/* Linux may always answer that no byte can be mapped, and that recv() must fetch them all. */
+/*
+ * TCP_ZEROCOPY_RECEIVE. Answers that no byte can be mapped and that recv() must fetch them all, as
+ * Linux is always free to.
+ */
 static int get_zerocopy_receive(struct sock *sock, int fd, void *value, socklen_t *length)
 {
 	int result = (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE, value, length);
@@ -271,7 +279,7 @@ static int get_zerocopy_receive(struct sock *sock, int fd, void *value, socklen_
 	return !answer.inq && status & STATUS_PEER_FIN ? -EIO : 0;
 }
 
-/* Returns USE_KERNEL if the answer does not depend on the connection, or that has left accel. */
+/* Returns USE_KERNEL if the placeholder socket can answer, or the connection has left accel. */
 static int get_from_connection(struct sock *sock, int fd, uint64_t option, void *value,
 			       socklen_t *length)
 {
@@ -291,8 +299,7 @@ static int get_from_connection(struct sock *sock, int fd, uint64_t option, void 
 	case OPTION(SOL_SOCKET, SO_PEERNAME):
 		return get_peer_name(sock, value, length);
 	case OPTION(SOL_SOCKET, SO_INCOMING_CPU):
-		/* As with receive flow steering, where packets follow the thread that reads them.
-		 */
+		/* Report the caller's CPU, as under RFS, where packets follow their reader. */
 		return connected ? put_int(value, length, sched_getcpu()) : USE_KERNEL;
 	case OPTION(IPPROTO_TCP, TCP_CC_INFO):
 		/* Linux's CUBIC has nothing to report either. */
@@ -303,7 +310,7 @@ static int get_from_connection(struct sock *sock, int fd, uint64_t option, void 
 		return tls ? put_value(value, length, (char[16]){ "tls" }, 16) : USE_KERNEL;
 	case OPTION(SOL_TLS, TLS_TX):
 	case OPTION(SOL_TLS, TLS_RX):
-		/* With keys, the connection would be the kernel's. */
+		/* No keys are set, since setting them causes a hand-back. */
 		return tls ? -EBUSY : USE_KERNEL;
 	case OPTION(IPPROTO_IP, IP_LOCAL_NUMBER):
 		/* The placeholder socket says whether this kernel has the option. */

@@ -1,12 +1,13 @@
 #include "shim/socket/readiness.h"
 
-/* Normally it takes microseconds. This bounds it should the daemons be stuck. */
+/* The longest wait in endpoint_await_peer(). It takes microseconds unless a daemon is stuck. */
 #define SETTLE_LIMIT (200 * MILLISECOND)
-/* Bytes that wait for their user's bandwidth are as slow as those on a wire. */
-#define SETTLE_LIMIT_IF_RATIONED MILLISECOND
+/* The same under a bandwidth limit, where bytes may rightly be as late as those on a wire. */
+#define SETTLE_LIMIT_IF_RATE_LIMITED MILLISECOND
+/* Microseconds between two looks, once the busy-polling is over. */
 #define SETTLE_NAP 50
 
-_Atomic uint32_t last_to_act;
+_Atomic uint32_t last_active_endpoint;
 
 static uint32_t endpoint_id(const struct endpoint *endpoint)
 {
@@ -17,7 +18,7 @@ struct accept_queue *listener_queue(struct endpoint *endpoint)
 {
 	struct accept_queue *queue = &session.arena->accept_queues[endpoint->accept_queue];
 
-	/* Queue 0 is never used. */
+	/* Queue 0 is never used, and so is always empty. */
 	return arena_reach(queue, sizeof(*queue)) ? queue : session.arena->accept_queues;
 }
 
@@ -30,7 +31,7 @@ bool endpoint_has_space(struct endpoint *endpoint)
 	if ((likely(!lowat) || sendq_unsent(endpoint) <= most_unsent) &&
 	    endpoint_unacknowledged(endpoint) <= most_queued)
 		return true;
-	/* A request that stands is for an earlier position. When it is granted we ask again. */
+	/* A pending request is for an earlier position. Once it is granted, we ask again. */
 	if (!(atomic_load(&endpoint->requests) & REQUEST_SPACE)) {
 		uint32_t written = load_relaxed(&endpoint->tx.written);
 
@@ -62,7 +63,10 @@ uint32_t endpoint_unusual_events(struct endpoint *endpoint, uint32_t interest, u
 	return events & (interest | ALWAYS_REPORTED);
 }
 
-/* @sent is how far the peer had written when the wait began. */
+/*
+ * Whether bytes, a FIN or a reset are on their way from @peer to @endpoint. @sent is the peer's
+ * tx.written when the wait began.
+ */
 static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint32_t sent)
 {
 	uint32_t status = load_acquire(&endpoint->status), theirs = load_acquire(&peer->requests);
@@ -73,7 +77,7 @@ static bool is_in_transit(struct endpoint *endpoint, struct endpoint *peer, uint
 
 	if (status & (STATUS_ENDED | STATUS_MOVING) || !load_relaxed(&endpoint->peer))
 		return false;
-	/* A reset is due. */
+	/* The peer has closed, and a reset is coming unless our cork holds our bytes back. */
 	if (theirs & REQUEST_CLOSE && (sending || peer->settings.reset_on_close))
 		return !(load_relaxed(&endpoint->requests) & REQUEST_CORK);
 	if (status & STATUS_PEER_FIN)
@@ -99,10 +103,13 @@ void endpoint_await_peer(struct endpoint *endpoint)
 		now = clock_now();
 		if (!start) {
 			start = now;
-			/* The window may have opened by less than is worth a kick. */
+			/*
+			 * Reads may have opened the window by too little to have kicked the fast
+			 * path.
+			 */
 			session_kick(endpoint_id(endpoint));
 		}
-		if (now - start > (rationed ? SETTLE_LIMIT_IF_RATIONED : SETTLE_LIMIT))
+		if (now - start > (rationed ? SETTLE_LIMIT_IF_RATE_LIMITED : SETTLE_LIMIT))
 			return;
 		if (now - start < SPIN_TIME && now >= self.busy_poll.resume_at) {
 			sys(SYS_sched_yield);
@@ -115,7 +122,7 @@ void endpoint_await_peer(struct endpoint *endpoint)
 
 void settle_last_action(void)
 {
-	uint32_t id = load_relaxed(&last_to_act);
+	uint32_t id = load_relaxed(&last_active_endpoint);
 	struct endpoint *actor = endpoint_at(id);
 	uint32_t peer = load_relaxed(&actor->peer);
 
@@ -124,5 +131,5 @@ void settle_last_action(void)
 		if (!(load_relaxed(&actor->requests) & REQUEST_CLOSE))
 			endpoint_settle(actor);
 	}
-	atomic_compare_exchange_strong(&last_to_act, &id, 0);
+	atomic_compare_exchange_strong(&last_active_endpoint, &id, 0);
 }

@@ -123,12 +123,12 @@ static inline void endpoint_settle(struct endpoint *endpoint)
  * The endpoint that last wrote to, shut down or closed a connection whose peer is in this program,
  * or 0. epoll_wait() names no socket, so it settles this connection.
  */
-extern _Atomic uint32_t last_to_act;
+extern _Atomic uint32_t last_active_endpoint;
 
 static inline void sock_note_action(struct sock *sock)
 {
 	if (unlikely(load_relaxed(&sock->endpoint->peer)))
-		store_relaxed(&last_to_act, sock->id);
+		store_relaxed(&last_active_endpoint, sock->id);
 }
 
 /* Calls endpoint_settle() for both ends of that connection, and clears the variable. */

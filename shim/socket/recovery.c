@@ -14,10 +14,10 @@ void sockets_orphan_all(void)
 		for_each_bit(bit, load_relaxed(&session.holder->endpoints[word])) {
 			uint32_t id = word * 64 + (uint32_t)bit;
 
-			/* It is a spare that has never been looked at. */
+			/* Only a spare that this process has never used can be unmapped. */
 			if (!arena_reach_endpoint(id))
 				continue;
-			/* A listener goes on through the kernel. */
+			/* A listener is not reset: it still gets clients through the kernel. */
 			if (!(load_relaxed(&endpoint_at(id)->status) & STATUS_LISTENER))
 				endpoint_orphan(endpoint_at(id));
 			ready_sets_notify(id);
@@ -62,8 +62,8 @@ void listeners_show_all(void)
 }
 
 /*
- * A thread that already waits for it in the kernel would miss accel's clients, unless it waits in
- * an epoll set.
+ * A thread that already waits for the listener in the kernel would miss accel's clients. So this is
+ * done only if the listener is in an epoll set, or the process has one thread.
  */
 void listener_promote(int fd)
 {

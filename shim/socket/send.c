@@ -3,8 +3,11 @@
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/wait.h"
 
-/* Linux ignores the other flags, and MSG_ZEROCOPY too unless an option has sent us away. */
-#define KERNELS_FLAGS (MSG_OOB | MSG_FASTOPEN)
+/*
+ * The flags that only the kernel can serve. Linux ignores those that accel does not know. That
+ * includes MSG_ZEROCOPY unless SO_ZEROCOPY is set, which causes a hand-back.
+ */
+#define KERNEL_ONLY_FLAGS (MSG_OOB | MSG_FASTOPEN)
 
 void sock_set_cork(struct sock *sock, bool more)
 {
@@ -71,8 +74,10 @@ FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t l
 	return length;
 }
 
-/* Linux refuses MSG_FASTOPEN on an open connection. The placeholder socket tells if the host allows
- * it. */
+/*
+ * Returns the error for MSG_FASTOPEN on an open connection. It is EISCONN unless the host forbids
+ * Fast Open, which a setsockopt() on the placeholder socket reveals.
+ */
 static int refuse_fast_open(int fd)
 {
 	return (int)sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){ 0 },
@@ -89,7 +94,7 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 	    !(sock_status(sock) & (STATUS_ENDED | STATUS_MOVING)))
 		return refuse_fast_open(fd);
 	/* On a connection that can send no more, urgent data fails as any other would. */
-	if (unlikely(flags & KERNELS_FLAGS) &&
+	if (unlikely(flags & KERNEL_ONLY_FLAGS) &&
 	    (flags & MSG_FASTOPEN || !is_closed_for_sending(sock)))
 		return sock_escape(sock, fd, flags & MSG_OOB ? REASON_urgent_data : REASON_call);
 	endpoint_settle(endpoint);
@@ -107,13 +112,17 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 				return transfer_result(from, from->error);
 			continue;
 		}
-		if (unlikely(result == -ENOBUFS) && (sock_give_up(sock) || sendq_starve(endpoint)))
+		if (unlikely(result == -ENOBUFS) &&
+		    (sock_hand_back_for_shortage(sock) || sendq_starve(endpoint)))
 			continue;
 		if (result == -EPIPE && !from->done)
 			return broken_pipe(sock, flags);
 		if (result == -EAGAIN && sock_may_block(sock, flags))
 			result = sock_block(sock, POLLOUT, &blocking);
-		/* This also asks for the edge that an epoll set is owed after a short write. */
+		/*
+		 * endpoint_events() also asks for an event when there is room again, which an
+		 * edge-triggered epoll set needs after a short write.
+		 */
 		else if (result == -EAGAIN && endpoint_events(endpoint, POLLOUT))
 			continue;
 		if (result)

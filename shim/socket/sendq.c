@@ -1,21 +1,31 @@
+/*
+ * The send queue: copies a program's bytes into a chain of send chunks, or refers to borrowed
+ * receive chunks in place, and frees the chunks that the peer has acknowledged.
+ */
 #include "shim/socket/sendq.h"
 
 #include "shim/runtime/report.h"
 
-/* Linux checks its limit only before it begins a packet, and then fills that up to this size. */
+/*
+ * A write may exceed the send buffer by this much. Linux checks its limit only before it begins a
+ * packet, and then fills the packet up to this size.
+ */
 #define OVERSHOOT (64 * KIB)
 
-/* With no large chunk left, a queue of up to this size takes small ones. Longer ones find none. */
+/*
+ * When no large chunk is left, a queue of up to this size takes small ones. A longer one gets none.
+ */
 #define LONGEST_SMALL_QUEUE (16 * KIB)
 
-/* The fast path can start on one batch while the next is copied. */
+/* The most bytes copied between two kicks, so that the fast path can send while we copy more. */
 #define BATCH (128 * KIB)
 
-/* Fewer bytes of a borrowed chunk are copied. */
+/* The fewest bytes of a borrowed chunk that are sent by reference. Fewer are copied. */
 #define LEAST_REFERENCE (8 * KIB)
 
-/* Up to this many chunks of each size stay with idle sockets. Beyond it they are asked back. */
+/* A pool grows to this many chunks before sweep() takes any back from idle sockets. */
 #define IDLE_CHUNKS 256u
+/* How many chunks sweep() looks at for one allocation: usually, and after that has failed. */
 #define SWEEP_STEPS 4u
 #define SWEEP_STEPS_WHEN_EMPTY 64u
 
@@ -70,7 +80,10 @@ uint32_t sendq_unsent(struct endpoint *endpoint)
 	uint32_t written = load_acquire(&endpoint->tx.written);
 
 	if (!(load_relaxed(&endpoint->requests) & REQUEST_TRACK_SENT)) {
-		/* A request for space may stand, and must not wait for an old socket's position. */
+		/*
+		 * A REQUEST_SPACE may be pending, and must not wait for a `sent_at` that the
+		 * endpoint's previous socket has left.
+		 */
 		store_relaxed(&endpoint->sent_at, consumed);
 		atomic_fetch_or(&endpoint->requests, REQUEST_TRACK_SENT);
 	}
@@ -96,6 +109,7 @@ bool sendq_starve(struct endpoint *endpoint)
 	return true;
 }
 
+/* Refuses acceld's claim on the send chain, or forgets the chain if acceld has taken it. */
 COLD static void answer_claim(struct endpoint *endpoint)
 {
 	uint32_t claim = CHAIN_ASKED;
@@ -114,7 +128,9 @@ static uint32_t keep_chain(struct endpoint *endpoint)
 	return load_relaxed(&endpoint->tx_head);
 }
 
-/* Frees the chain up to, but without, @stop. A process that dies here leaks at most one chunk. */
+/*
+ * Frees the chunks before @stop, or all if that is 0. A process that dies here leaks at most one.
+ */
 NOINLINE static void free_chunks(struct endpoint *endpoint, uint32_t stop)
 {
 	for (uint32_t id; (id = keep_chain(endpoint)) != stop;) {
@@ -160,7 +176,10 @@ static uint32_t owner_of(uint32_t id)
 	return load_relaxed(&session.arena->send_chunk_owners[id - TX_POOL]);
 }
 
-/* Looks for chunks that idle or closed sockets have kept, before the pool grows. */
+/*
+ * While the pool has no free chunk short of growing, frees the chunks that idle or closed sockets
+ * have kept. It goes round the pool like a clock hand, for at most @steps chunks.
+ */
 static void sweep(bool large, uint32_t steps)
 {
 	struct chunk_pool *pool = &session.arena->send_pools[large];
@@ -172,7 +191,7 @@ static void sweep(bool large, uint32_t steps)
 		uint32_t id = owner_of(nth_chunk(large, hand % end));
 		struct endpoint *owner = endpoint_at(id), *later = endpoint_at(owner_of(ahead));
 
-		/* With many sockets, all that a step touches is cold. */
+		/* With many sockets, everything that a step touches misses the cache. */
 		__builtin_prefetch(&later->tx_consumed);
 		__builtin_prefetch(&later->tx, 1);
 		__builtin_prefetch(later->program, 1);
@@ -201,9 +220,9 @@ static uint32_t take_from(bool large, uint32_t sweep_steps)
 }
 
 /*
- * Once the large pool has run out, long queues get nothing until an eighth of it is free again.
- * Otherwise each slow reader in turn would fill the chunks that the last one's hand-back has freed,
- * and take all those bytes into the kernel.
+ * Once the pool of large chunks has run out, long queues get nothing until an eighth of it is free
+ * again. Otherwise one connection with a slow reader after another would fill the chunks that the
+ * last one's hand-back has freed, and take all those bytes into the kernel.
  */
 static _Atomic bool large_pool_has_run_out;
 
@@ -217,7 +236,10 @@ static bool large_pool_is_closed(void)
 	return false;
 }
 
-/* For a queue that will be @queue_length bytes long. Returns 0 if there is no chunk for it. */
+/*
+ * Returns a chunk that begins at stream position @start, for a queue that will be @queue_length
+ * bytes long; or 0.
+ */
 NOINLINE static uint32_t new_chunk(struct sock *sock, bool large, uint32_t start,
 				   uint32_t queue_length)
 {
@@ -245,7 +267,7 @@ static uint32_t restart(struct sock *sock, uint32_t position, uint32_t wanted)
 	uint32_t head = keep_chain(endpoint);
 	bool large = wanted > SMALL_CHUNK;
 
-	/* Another process may have taken the chunk, so this one may not have mapped it yet. */
+	/* Another process may have allocated the chunk, so this one may have yet to map it. */
 	if (likely(head && head == state->tx_tail && chunk_is_large(head) == large &&
 		   referent(head) == LENDABLE_CHUNKS && arena_reach_byte(chunk_memory(head)))) {
 		store_relaxed(&chunk_at(head)->start, position);
@@ -272,8 +294,8 @@ static bool extend(struct sock *sock, uint32_t position, uint32_t queue_length)
 }
 
 /*
- * The chain has chunks after the one that holds the last published byte, as a writer leaves it that
- * is killed in the middle of a call. Frees those, so that the stream can go on at @written.
+ * Frees the chunks after the one that holds the last published byte, so that the stream can go on
+ * at @written. A writer that is killed in the middle of a call leaves such chunks.
  */
 COLD static void drop_unpublished(struct endpoint *endpoint, uint32_t written)
 {
@@ -281,7 +303,7 @@ COLD static void drop_unpublished(struct endpoint *endpoint, uint32_t written)
 
 	while (seq_before(chunk_end(last), written))
 		last = load_relaxed(&chunk_at(last)->next);
-	/* refer() may have cut it short. */
+	/* Restore the chunk's size, which refer() may have cut. */
 	if (referent(last) == LENDABLE_CHUNKS)
 		store_relaxed(&chunk_at(last)->size, chunk_capacity(last));
 	rest = atomic_exchange(&chunk_at(last)->next, 0);
@@ -300,7 +322,10 @@ static void resume(struct endpoint *endpoint, uint32_t consumed, uint32_t writte
 	free_acknowledged(endpoint, consumed);
 }
 
-/* Unread bytes outlive an acceld, and the next has no pool file until it is offered one. */
+/*
+ * Whether the daemons have mapped this receive chunk. One in the pool file may hold unread bytes
+ * from before a restart, and the new acceld lacks that file until it is offered again.
+ */
 static bool daemons_can_read(uint32_t lendable)
 {
 	return lendable < LARGE_CHUNKS ||
@@ -308,23 +333,30 @@ static bool daemons_can_read(uint32_t lendable)
 		lendable - LARGE_CHUNKS < load_acquire(&session.arena->loans.persistent));
 }
 
-/* How many of the next @most bytes of @from lie in a borrowed chunk, if they are worth a reference.
+/*
+ * Cuts *@most down to the next contiguous range of @from. Returns its length if it lies in a
+ * borrowed chunk and is worth sending by reference, and otherwise 0. *@offset is its place in the
+ * chunk store.
  */
-static uint32_t borrowed_run(const struct transfer *from, size_t *most, uint32_t *offset)
+static uint32_t borrowed_range(const struct transfer *from, size_t *most, uint32_t *offset)
 {
 	struct transfer ahead = *from;
 	uintptr_t at =
 		(uintptr_t)transfer_next(&ahead, most) - (uintptr_t)session.arena->store.bytes;
 
 	*offset = (uint32_t)at;
-	/* Where the arena is not mapped, the program's own memory could lie. */
+	/* The program's own memory could lie in a hole of the arena's mapping. */
 	if (*most < LEAST_REFERENCE || !daemons_can_read(lendable_chunk(at)) ||
 	    !load_relaxed(&granule_is_mapped[at / GRANULE]))
 		return 0;
 	return (uint32_t)*most;
 }
 
-/* The caller holds the chunk for now. The count keeps it unchanged until it is acknowledged. */
+/*
+ * Appends a send chunk that refers to @length borrowed bytes at @offset, with no copy. The caller
+ * holds the receive chunk during this call, and its refcount then keeps it unchanged until the
+ * bytes are acknowledged.
+ */
 static bool refer(struct sock *sock, struct transfer *from, uint32_t position, uint32_t offset,
 		  size_t length)
 {
@@ -351,7 +383,7 @@ static void publish(struct endpoint *endpoint, uint32_t end)
 	store_release(&endpoint->tx.written, end);
 }
 
-/* No limit is below SMALL_CHUNK, but that of a starved socket. */
+/* This need not check the send buffer's size: only a starved socket's is below SMALL_CHUNK. */
 bool sendq_put_first(struct sock *sock, const void *bytes, uint32_t length)
 {
 	struct endpoint *endpoint = sock->endpoint;
@@ -373,11 +405,14 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	struct sock_state *state = sock_state(sock);
 	uint32_t start = load_relaxed(&endpoint->tx.written), position = start, copied = 0;
 	uint32_t consumed, queued, end, limit, allowed;
-	/* Only the shim knows an address in a chunk: it has put these in place of lazy pages. */
+	/* Only the shim knows addresses in chunks: elision puts them in @from for lazy pages. */
 	bool may_refer = from->left >= LEAST_REFERENCE && !from->move && !session.lost;
 
 	assert_locked(&sock_state(sock)->lock);
-	/* First, or acceld could take a chain that we have just found bytes in. */
+	/*
+	 * Keep the chain before reading tx_consumed, or acceld could take it after we found bytes
+	 * in it.
+	 */
 	keep_chain(endpoint);
 	/* Pairs with the release in the fast path, once it has finished reading. */
 	consumed = load_acquire(&endpoint->tx_consumed);
@@ -396,19 +431,20 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 
 	while (position != end && likely(!from->stopped) && copied < BATCH) {
 		uint32_t room = chunk_end(state->tx_tail) - position, tail = state->tx_tail, offset;
-		size_t run = end - position;
+		size_t range = end - position;
 
-		if (unlikely(may_refer) && borrowed_run(from, &run, &offset)) {
-			if (!refer(sock, from, position, offset, run))
+		if (unlikely(may_refer) && borrowed_range(from, &range, &offset)) {
+			if (!refer(sock, from, position, offset, range))
 				break;
-			position += run;
+			position += range;
 		} else if (likely(room)) {
 			if (unlikely(!arena_reach_byte(chunk_memory(tail))))
 				break;
-			run = transfer_copy(from, chunk_memory(tail) + chunk_capacity(tail) - room,
-					    min_of(run, room), true, NULL);
-			position += run;
-			copied += run;
+			range = transfer_copy(from,
+					      chunk_memory(tail) + chunk_capacity(tail) - room,
+					      min_of(range, room), true, NULL);
+			position += range;
+			copied += range;
 		} else if (!extend(sock, position, end - consumed)) {
 			break;
 		}
@@ -416,8 +452,7 @@ ssize_t sendq_append(struct sock *sock, struct transfer *from)
 	if (unlikely(position == start))
 		return from->stopped ? 0 : -ENOBUFS;
 	publish(endpoint, position);
-	/* As on Linux, a writer that has filled the queue does not wait for bytes under its cork.
-	 */
+	/* As on Linux, a write that fills the queue also pushes out what a cork holds back. */
 	if (unlikely(position - start == allowed))
 		store_relaxed(&endpoint->tx_pushed, position);
 	return position - start;

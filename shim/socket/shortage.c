@@ -1,7 +1,7 @@
 /*
- * What becomes of a connection when the send pool is empty, or when the process has no address
+ * What becomes of a connection when there is no send chunk, or when the process has no address
  * space left to map what the connection needs (shim/daemon/mapping.h). It goes to the kernel, which
- * needs neither. If the kernel is the one that has no room, the connection stays.
+ * needs neither. If the kernel has no memory for it either, it stays in accel.
  */
 #include <fcntl.h>
 
@@ -9,11 +9,14 @@
 #include "shim/runtime/report.h"
 #include "shim/socket/sock.h"
 
-/* Between a look at the tables and acceld's reply, other sockets may take this many entries. */
+/*
+ * How far to map beyond the endpoints and accept queues in use. Other sockets may take this many
+ * between our look at the tables and acceld's reply.
+ */
 #define ENDPOINTS_AHEAD (2 * MAX_SPARES)
 #define QUEUES_AHEAD 2u
 
-bool sock_give_up(struct sock *sock)
+bool sock_hand_back_for_shortage(struct sock *sock)
 {
 	int fd;
 
@@ -37,7 +40,9 @@ bool fd_escape_or_fail(int fd, enum reason reason)
 	call_enter();
 	file = file_get(fd, FILE_CONNECTION);
 	if (file) {
-		/* With its acceld gone, no later attempt could do better. */
+		/*
+		 * With acceld gone, a later attempt could do no better, so the call does not fail.
+		 */
 		stayed = !(sock_status(as_sock(file)) & STATUS_KERNEL) && !session.lost;
 		file_put(file);
 	}
@@ -61,7 +66,7 @@ bool next_endpoint_is_in_reach(void)
 	       reach_accept_queue(load_relaxed(&session.arena->highest_queue) + QUEUES_AHEAD);
 }
 
-/* Closing an endpoint means writing to it, so acceld does that for us. */
+/* Releases an endpoint that we cannot map. Closing it means writing to it, so acceld does that. */
 static void drop_unmapped(uint32_t id)
 {
 	atomic_fetch_and(&session.holder->endpoints[id / 64], ~bit_of(id));

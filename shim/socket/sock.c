@@ -15,7 +15,10 @@ static struct sock *by_endpoint[MAX_ENDPOINTS] SPARSE;
 /* Why every new socket is left to the kernel, or NO_REASON. Under the process lock. */
 static enum reason reason_for_all = NO_REASON;
 
-/* SO_LINGER: close() waits until the peer has everything, for a signal, or for the time. */
+/*
+ * SO_LINGER: close() waits until the peer has acknowledged everything, a signal comes, or the
+ * linger time is over.
+ */
 static void linger(struct endpoint *endpoint, uint32_t id)
 {
 	const struct linger *option = &endpoint_state(endpoint)->options.linger;
@@ -41,7 +44,7 @@ static bool is_in_a_set(struct endpoint *endpoint)
 	return false;
 }
 
-/* Lets go of the endpoint, and has it closed if no other process holds it. */
+/* Gives up this process's hold on the endpoint, and has acceld close it if that was the last. */
 static void endpoint_release(uint32_t id)
 {
 	struct endpoint *endpoint = endpoint_at(id);
@@ -57,9 +60,9 @@ static void endpoint_release(uint32_t id)
 		linger(endpoint, id);
 
 	/*
-	 * Once our bit is clear, acceld may close the endpoint on another holder's death and use it
-	 * again. The lock keeps its next user waiting, and the generation tells acceld whom we
-	 * mean.
+	 * Once our holder bit is clear, acceld may close the endpoint when another holder dies, and
+	 * reuse it. The lock keeps the endpoint's next user waiting, and the generation keeps our
+	 * close request from hitting that user's socket.
 	 */
 	shared_lock(&state->lock, RANK_SOCKET);
 	atomic_fetch_and(&session.holder->endpoints[id / 64], ~bit_of(id));
@@ -69,7 +72,7 @@ static void endpoint_release(uint32_t id)
 			  bit_of(id));
 	if (last) {
 		epitems_drop_all(endpoint);
-		/* Its acceld may be gone, and never say that the send chunks are free. */
+		/* After a hand-back, acceld may be gone and never release the send chunks. */
 		if (status & STATUS_KERNEL)
 			sendq_discard(endpoint);
 		else
@@ -78,21 +81,30 @@ static void endpoint_release(uint32_t id)
 	}
 	watched = is_in_a_set(endpoint);
 	shared_unlock(&state->lock);
+	/* We could not map the other holders' records, so acceld must decide on the close. */
 	if (!slots)
 		session_tell(CONTROL_REVIEW, id, 0);
-	/* The other holder may be a child that has been reaped. Then no event may follow. */
+	/*
+	 * The other holder may be a child that has been reaped. acceld must find that out now,
+	 * since the epoll sets must report no event for a closed socket.
+	 */
 	if (watched)
 		session_reap();
-	/* Our mail may hold the socket open. */
+	/* An unread descriptor handoff on our control connection may hold the socket open. */
 	if (session_is_stale())
 		session_sync();
-	/* A listener's other holders may all be absent, and then it must take no more clients. */
+	/*
+	 * A listener is posted even if we were not its last holder. After a restart of acceld the
+	 * others may all have yet to rejoin, and then it must take no more clients.
+	 */
 	if (!last && !(status & STATUS_LISTENER && load_relaxed(&session.daemon_generation)))
 		return;
 	if (load_relaxed(&endpoint->peer))
-		store_relaxed(&last_to_act, id);
+		store_relaxed(&last_active_endpoint, id);
 	session_post(id);
-	/* From now on a client must be refused, or acceld must not hold the kernel's socket open.
+	/*
+	 * Wait for acceld. When close() returns, a listener must refuse new clients, and acceld
+	 * must have closed its own copy of a handed-back socket.
 	 */
 	if (status & (STATUS_LISTENER | STATUS_REPLACED))
 		session_sync();
@@ -102,7 +114,7 @@ static void release(struct file *file)
 {
 	struct sock *sock = as_sock(file);
 
-	if (sock->endpoint && !sock_is_dispossessed(sock))
+	if (sock->endpoint && !sock_endpoint_is_reused(sock))
 		endpoint_release(sock->id);
 	process_lock();
 	if (by_endpoint[sock->id] == sock)
@@ -169,7 +181,10 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	struct sock_state *state = endpoint_state(endpoint);
 
 	shared_lock(&state->lock, RANK_SOCKET);
-	/* The endpoint's last socket may have died with its process. */
+	/*
+	 * The endpoint's previous socket may have died with its process, and left epitems and
+	 * chunks.
+	 */
 	epitems_drop_all(endpoint);
 	sendq_trim(endpoint);
 	memset(&state->nonblocking, 0, sizeof(*state) - offsetof(struct sock_state, nonblocking));
@@ -210,7 +225,7 @@ int sock_shutdown(struct sock *sock, int fd, int how)
 	if (!sock_lock(sock))
 		return USE_KERNEL;
 	status = sock_status(sock);
-	/* After the last bytes, which the fast path takes as final on seeing this. */
+	/* This follows the last write: on seeing it, the fast path takes tx.written as final. */
 	atomic_fetch_or(&sock->endpoint->requests,
 			(how == SHUT_WR ? 0 : REQUEST_SHUT_READ) |
 				(how == SHUT_RD ? 0 : REQUEST_SHUT_WRITE));

@@ -24,10 +24,10 @@ struct sock_state {
 	/* Equals the endpoint's generation once sock_open() has filled this struct in. */
 	_Atomic uint32_t generation;
 	_Atomic bool nonblocking;
-	_Atomic bool starved; /* see sendq_starve() */
-	bool connecting;      /* connect() has not yet reported the handshake's outcome */
-	bool made_up;	      /* catch_up() in handback.c has run */
-	uint32_t rx_told;     /* rx_consumed when a read last kicked the fast path */
+	_Atomic bool starved;	  /* see sendq_starve() */
+	bool connecting;	  /* connect() has not yet reported the handshake's outcome */
+	bool caught_up;		  /* catch_up() in handback.c has run */
+	uint32_t rx_at_last_kick; /* rx_consumed when a read last kicked the fast path */
 	/* The last chunk of the send chain. */
 	uint32_t tx_tail;
 	uint32_t tx_epoch; /* tx.epoch of the last send chain that had bytes */
@@ -128,39 +128,33 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 
 /* sock.c */
 
-/*
- * Makes @fd a fresh socket. Returns NULL if memory is short or @fd is beyond the table. Needs the
- * process lock.
- */
+/* Makes @fd a fresh socket. Returns NULL if memory is short or @fd is beyond the table. */
 struct sock *sock_create(int fd, int family, bool nonblocking);
 /* Opens a fresh socket as a @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
 /*
  * Returns the open socket on endpoint @id or NULL, even if its descriptors are closed and only a
- * call keeps it alive. Needs the process lock.
+ * call keeps it alive.
  */
 struct sock *sock_of_endpoint(uint32_t id);
 /*
  * Whether accel may take a fresh socket that is about to listen or connect. Attaches to acceld if
- * need be. Needs the process lock.
+ * need be.
  */
 bool sock_may_open(struct sock *sock, int fd);
-/* Moves all sockets to the kernel, and leaves future ones there. Needs the process lock. */
+/* Moves all sockets to the kernel, and leaves future ones there. */
 void sockets_leave_to_kernel(enum reason reason);
 int sock_shutdown(struct sock *sock, int fd, int how);
 
 /* recovery.c */
 
-/* Resets the connections that a lost acceld has not handed back. Needs the process lock. */
+/* Resets the connections that a lost acceld has not handed back. */
 void sockets_orphan_all(void);
-/*
- * Follows every hand-back that acceld has made. Needs the process lock, and the caller holds no
- * lock of the arena.
- */
+/* Follows every hand-back that acceld has made. The caller holds no lock of the arena. */
 void sockets_follow_all(void);
-/* Has every listener leave new clients to the kernel. Needs the process lock. */
+/* Has every listener leave new clients to the kernel. */
 void listeners_retire_all(void);
-/* Calls listener_show() for each listener, after a rejoin. Needs the process lock. */
+/* Calls listener_show() for each listener, after a rejoin. */
 void listeners_show_all(void);
 /* Offers acceld a listener that was opened while none ran. */
 void listener_promote(int fd);
@@ -179,11 +173,11 @@ static inline void sockets_check_session(uint64_t now)
 
 /* connect.c, accept.c */
 
-/* For a socket that is fresh and listens in the kernel. */
+/* Offers acceld a fresh socket that already listens in the kernel. */
 void listener_begin(struct sock *sock, int fd);
 /*
  * Sends the listening @fd to acceld, as proof that the program may have the port. Returns the
- * listener's endpoint, a negative errno or USE_KERNEL. Needs the process lock.
+ * listener's endpoint, a negative errno or USE_KERNEL.
  */
 int listener_show(struct sock *sock, int fd, const struct options *options);
 int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length);
@@ -213,14 +207,14 @@ size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room, int fl
 size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, int flags);
 /*
  * Tells the fast path to hold back a last, short segment if @more (MSG_MORE) or TCP_CORK is set,
- * and otherwise not to. The socket is locked.
+ * and otherwise not to.
  */
 void sock_set_cork(struct sock *sock, bool more);
 
 /* shortage.c */
 
 /* Hands a connection back for lack of a chunk or a mapping. Returns whether that worked. */
-COLD bool sock_give_up(struct sock *sock);
+COLD bool sock_hand_back_for_shortage(struct sock *sock);
 /*
  * fd_escape() for a call that can fail. Returns false, with ENOMEM in errno, if the connection has
  * stayed in accel. The call must then fail too: it would get only the placeholder socket.
@@ -233,7 +227,7 @@ bool next_endpoint_is_in_reach(void);
  * be mapped, closes it and returns USE_KERNEL. An error in @id is returned unchanged.
  */
 int endpoint_reach_or_drop(int id);
-/* Hands the accepted endpoint @id back into @fd, without mapping it. Needs the process lock. */
+/* Hands the accepted endpoint @id back into @fd, without mapping it. */
 COLD int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options);
 
 /* splice.c */
@@ -241,7 +235,7 @@ ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_
 ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t count,
 		    unsigned flags);
 /* Whether another thread has closed the file or pipe of @transfer, which must have `move` set. */
-bool file_transfer_lost_its_number(struct transfer *transfer);
+bool file_transfer_fd_was_closed(struct transfer *transfer);
 /*
  * After a hand-back, moves some bytes between the file or pipe of @transfer and the kernel's
  * @socket, which is ready. May return -EAGAIN.
@@ -279,7 +273,7 @@ int sock_escape(struct sock *sock, int fd, enum reason reason);
  * caller holds no lock.
  */
 void listener_await_empty_queue(struct sock *sock);
-/* Makes each descriptor of @sock a copy of the kernel's @socket. Needs the process lock. */
+/* Makes each descriptor of @sock a copy of the kernel's @socket. */
 void sock_replace(struct sock *sock, int socket);
 /*
  * Returns the kernel socket that acceld has made for endpoint @id, or -1. It may use up the
@@ -300,17 +294,17 @@ NOINLINE bool sock_follow(struct sock *sock);
  * After sock_follow(), whether @fd still refers to the connection. While a call waited, another
  * thread may have closed its descriptor and opened something else under that number.
  */
-COLD bool sock_is_behind(struct sock *sock, int fd);
+COLD bool sock_is_at_fd(struct sock *sock, int fd);
 /* After sock_follow(), returns a descriptor of the connection: `kept`, the program's @fd, or -1. */
 COLD int sock_kernel_fd(struct sock *sock, int fd);
-/* Copies @socket to `kept`, unless that is open already. Needs the process lock. */
+/* Copies @socket to `kept`, unless that is open already. */
 void sock_keep(struct sock *sock, int socket);
 
 /*
  * True if acceld has reused this socket's endpoint. That happens only in a process that acceld does
  * not track, such as a child of clone().
  */
-static inline bool sock_is_dispossessed(struct sock *sock)
+static inline bool sock_endpoint_is_reused(struct sock *sock)
 {
 	return load_relaxed(&sock->endpoint->generation) != sock->generation;
 }
@@ -326,10 +320,10 @@ static inline bool sock_lock(struct sock *sock)
 {
 	for (;;) {
 		shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
-		if (likely(!(sock_status(sock) & STATUS_MOVING) && !sock_is_dispossessed(sock)))
+		if (likely(!(sock_status(sock) & STATUS_MOVING) && !sock_endpoint_is_reused(sock)))
 			return true;
 		shared_unlock(&sock_state(sock)->lock);
-		if (sock_is_dispossessed(sock) || sock_follow(sock))
+		if (sock_endpoint_is_reused(sock) || sock_follow(sock))
 			return false;
 	}
 }
@@ -346,7 +340,7 @@ static inline bool sock_lock_if_plain(struct sock *sock)
 		     !shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
 		return false;
 	if (likely(endpoint_is_plain(sock_status(sock), load_relaxed(&endpoint->requests)) &&
-		   !sock_is_dispossessed(sock)))
+		   !sock_endpoint_is_reused(sock)))
 		return true;
 	shared_unlock(&sock_state(sock)->lock);
 	return false;

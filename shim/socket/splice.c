@@ -30,28 +30,35 @@ static void release_held(void *held)
 	held_release(held);
 }
 
-/* A call that does not wait needs no hold: a close during it might as well have come first. */
+/*
+ * Keeps the file open in case another thread closes it while this call waits. A call that does not
+ * wait needs no hold: a close during it might as well have come first.
+ */
 static void hold(struct file_transfer *file, bool may_wait)
 {
 	if (may_wait && !__libc_single_threaded && (file->held = fd_hold(file->fd)))
 		_pthread_cleanup_push(&file->cleanup, release_held, file->held);
 }
 
-static void let_go(struct file_transfer *file)
+static void release_hold(struct file_transfer *file)
 {
 	if (file->held)
 		_pthread_cleanup_pop(&file->cleanup, true);
 }
 
-/* Evaluates @call, a system call in which `fd` is a descriptor of @file. */
-#define WITH_FD(file, call)                                                  \
-	({                                                                   \
-		int fd = (file)->held ? held_pin((file)->held) : (file)->fd; \
-		long result_ = (call);                                       \
-		if ((file)->held)                                            \
-			held_unpin((file)->held);                            \
-		result_;                                                     \
-	})
+/* Returns a descriptor of @file for one system call. It stays valid until unpin(). */
+static int pin(struct file_transfer *file)
+{
+	return file->held ? held_pin(file->held) : file->fd;
+}
+
+/* Returns @result, which is that of the system call. */
+static long unpin(struct file_transfer *file, long result)
+{
+	if (file->held)
+		held_unpin(file->held);
+	return result;
+}
 
 static int wait_for_pipe(struct file_transfer *pipe, bool sending, uint64_t deadline)
 {
@@ -61,7 +68,7 @@ static int wait_for_pipe(struct file_transfer *pipe, bool sending, uint64_t dead
 			  : wait_for_fd(pipe->fd, events, deadline);
 }
 
-bool file_transfer_lost_its_number(struct transfer *transfer)
+bool file_transfer_fd_was_closed(struct transfer *transfer)
 {
 	struct file *held = file_of(transfer)->held;
 
@@ -69,8 +76,9 @@ bool file_transfer_lost_its_number(struct transfer *transfer)
 }
 
 /*
- * Neither system call can be told not to wait for room in @socket, and signals are put off
- * meanwhile. A writable socket has a third of its buffer free, so it takes this much at once.
+ * How many bytes the writable @socket takes without blocking, given that a third of its buffer is
+ * free. sendfile() and splice() cannot be told not to wait for room, and must not block while
+ * signals are deferred.
  */
 static size_t room_in_socket(int socket)
 {
@@ -86,12 +94,14 @@ long file_transfer_in_kernel(struct transfer *transfer, int socket, int flags, b
 	struct file_transfer *file = file_of(transfer);
 	size_t length = sending ? min_of(transfer->left, room_in_socket(socket)) : transfer->left;
 	long moved;
+	int pipe;
 
 	if (!file->is_pipe)
-		return WITH_FD(file, sys(SYS_sendfile, socket, fd, file->offset, length));
-	moved = WITH_FD(file,
-			sys(SYS_splice, sending ? fd : socket, NULL, sending ? socket : fd, NULL,
-			    length, SPLICE_F_NONBLOCK | (flags & MSG_MORE ? SPLICE_F_MORE : 0)));
+		return unpin(file, sys(SYS_sendfile, socket, pin(file), file->offset, length));
+	pipe = pin(file);
+	moved = unpin(file,
+		      sys(SYS_splice, sending ? pipe : socket, NULL, sending ? socket : pipe, NULL,
+			  length, SPLICE_F_NONBLOCK | (flags & MSG_MORE ? SPLICE_F_MORE : 0)));
 	/* Another user of the pipe has emptied or filled it since we looked. */
 	return moved == -EAGAIN && !wait_for_pipe(file, sending, 0) ? RESTART_CALL : moved;
 }
@@ -99,15 +109,16 @@ long file_transfer_in_kernel(struct transfer *transfer, int socket, int flags, b
 static ssize_t read_file(struct transfer *transfer, uint8_t *bytes, size_t length)
 {
 	struct file_transfer *file = file_of(transfer);
-	long got = WITH_FD(file, file->offset ? sys(SYS_pread64, fd, bytes, length, *file->offset)
-					      : sys(SYS_read, fd, bytes, length));
+	int fd = pin(file);
+	long got = unpin(file, file->offset ? sys(SYS_pread64, fd, bytes, length, *file->offset)
+					    : sys(SYS_read, fd, bytes, length));
 
 	if (file->offset && got > 0)
 		*file->offset += got;
 	return got;
 }
 
-/* Returns a negative errno if @fd is not open for @access. */
+/* Returns the file's status flags and fills in @status. Fails if @fd is not open for @access. */
 static int open_flags(int fd, int access, struct stat *status)
 {
 	int flags = (int)sys(SYS_fcntl, fd, F_GETFL);
@@ -118,8 +129,9 @@ static int open_flags(int fd, int access, struct stat *status)
 }
 
 /*
- * Three system calls are a third of what a small page costs a web server. A read that is whole, and
- * did not have to wait, makes the other two needless. Returns 0 if it was not.
+ * Sends a small range of a file that is in the page cache, or returns 0 having sent nothing.
+ * send_any_file() makes three system calls, which are a third of what a small page costs a web
+ * server. A whole read that did not have to wait makes the other two needless.
  */
 NOINLINE static ssize_t send_cached(struct sock *sock, int fd, int file, off_t *offset,
 				    size_t count)
@@ -160,7 +172,7 @@ static ssize_t send_any_file(struct sock *sock, int fd, int file, off_t *offset,
 	if (!S_ISREG(status.st_mode) || flags & O_DIRECT)
 		return sock_escape(sock, fd, REASON_call);
 
-	/* At the end of the file it returns 0, whatever the state of the socket. */
+	/* At the end of the file, sendfile() returns 0 whatever the state of the socket. */
 	position = offset ? *offset : sys(SYS_lseek, file, 0, SEEK_CUR);
 	if (status.st_size)
 		count = min_of(count, (size_t)max_of(status.st_size - position, 0));
@@ -169,13 +181,13 @@ static ssize_t send_any_file(struct sock *sock, int fd, int file, off_t *offset,
 		return 0;
 	hold(&from, sock_may_block(sock, 0));
 	result = sock_send(sock, fd, &from.transfer, 0);
-	let_go(&from);
+	release_hold(&from);
 	return result;
 }
 
 ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_t count)
 {
-	/* A call that is going to wait must hold the file. */
+	/* The short cut does not hold the file, so it is only for a call that will not wait. */
 	bool is_small = offset && *offset >= 0 && count && count <= SMALL_FILE &&
 			(!sock_may_block(sock, 0) || endpoint_events(sock->endpoint, POLLOUT));
 
@@ -183,28 +195,34 @@ ssize_t sock_send_file(struct sock *sock, int fd, int file, off_t *offset, size_
 		       ?: send_any_file(sock, fd, file, offset, count);
 }
 
-/* This copies out of a pipe, and unlike read() it can be told not to wait. */
+/* vmsplice() copies out of a pipe, and unlike read() it can be told not to wait. */
 static ssize_t read_pipe(struct transfer *transfer, uint8_t *bytes, size_t length)
 {
+	struct file_transfer *pipe = file_of(transfer);
 	const struct iovec to = { bytes, length };
 
-	return WITH_FD(file_of(transfer), sys(SYS_vmsplice, fd, &to, 1, SPLICE_F_NONBLOCK));
+	return unpin(pipe, sys(SYS_vmsplice, pin(pipe), &to, 1, SPLICE_F_NONBLOCK));
 }
 
 static ssize_t write_pipe(struct transfer *transfer, uint8_t *bytes, size_t length)
 {
-	return WITH_FD(file_of(transfer), sys(SYS_write, fd, bytes, length));
+	struct file_transfer *pipe = file_of(transfer);
+
+	return unpin(pipe, sys(SYS_write, pin(pipe), bytes, length));
 }
 
 static size_t bytes_in(struct file_transfer *pipe)
 {
 	int count = 0;
 
-	WITH_FD(pipe, sys(SYS_ioctl, fd, FIONREAD, &count));
+	unpin(pipe, sys(SYS_ioctl, pin(pipe), FIONREAD, &count));
 	return (size_t)count;
 }
 
-/* What a writable pipe takes without blocking. Its slots may be partly used. */
+/*
+ * How many bytes a writable pipe takes without blocking. Unless it is empty, only one of its slots
+ * is sure to be free.
+ */
 static size_t room_in(struct file_transfer *pipe, int pipe_flags)
 {
 	long size;
@@ -213,11 +231,11 @@ static size_t room_in(struct file_transfer *pipe, int pipe_flags)
 		return LONGEST_TRANSFER;
 	if (bytes_in(pipe))
 		return PIPE_BUF;
-	size = WITH_FD(pipe, sys(SYS_fcntl, fd, F_GETPIPE_SZ));
+	size = unpin(pipe, sys(SYS_fcntl, pin(pipe), F_GETPIPE_SZ));
 	return (size_t)max_of(size, 0);
 }
 
-/* These two are given the pipe's poll events. */
+/* In these two, @ready is the pipe's poll events. */
 static ssize_t splice_to_socket(struct sock *sock, int fd, struct file_transfer *pipe, int ready,
 				size_t count, unsigned flags)
 {
@@ -252,7 +270,7 @@ ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t co
 
 	if (pipe_flags < 0 || !S_ISFIFO(status.st_mode))
 		return pipe_flags < 0 ? pipe_flags : -EINVAL;
-	/* vmsplice() would write to one that is open for both. */
+	/* vmsplice() would write to a pipe that is open for both reading and writing. */
 	if (sending && pipe_flags & O_RDWR)
 		return sock_escape(sock, fd, REASON_call);
 	hold(&other, may_wait || sock_may_block(sock, 0));
@@ -265,6 +283,6 @@ ssize_t sock_splice(struct sock *sock, int fd, int pipe, bool sending, size_t co
 		result = splice_to_socket(sock, fd, &other, ready, count, flags);
 	else
 		result = splice_from_socket(sock, fd, &other, ready, count, pipe_flags);
-	let_go(&other);
+	release_hold(&other);
 	return result;
 }

@@ -6,25 +6,31 @@
 #include "shim/socket/sock.h"
 #include "shim/socket/wait/wait.h"
 
-/* A seccomp filter has come, and may allow no wait. So the program's own call has to block. */
-static long move_blocking(int fd, uint8_t *run, size_t length, int flags, bool sending)
+/*
+ * Moves one range with a blocking system call. A seccomp filter has disabled the shim, and may
+ * allow no call but the one that the program made.
+ */
+static long move_blocking(int fd, uint8_t *range, size_t length, int flags, bool sending)
 {
 	long moved =
-		sys(sending ? SYS_sendto : SYS_recvfrom, fd, run, length, flags & ~MSG_DONTWAIT);
+		sys(sending ? SYS_sendto : SYS_recvfrom, fd, range, length, flags & ~MSG_DONTWAIT);
 
-	if (moved == -ENOSYS && run)
-		moved = sys(sending ? SYS_write : SYS_read, fd, run, length);
+	if (moved == -ENOSYS && range)
+		moved = sys(sending ? SYS_write : SYS_read, fd, range, length);
 	/* The socket's time-out has run out. */
 	return moved == -EAGAIN ? 0 : moved;
 }
 
-/* Waits for the kernel's socket and moves one run. Returns a count, or a negative errno. */
-static long move_run(struct transfer *transfer, struct sock *sock, int fd, int flags, bool sending,
-		     uint64_t deadline)
+/*
+ * Waits for the kernel's socket and moves one contiguous range. Returns a count or a negative
+ * errno.
+ */
+static long move_range(struct transfer *transfer, struct sock *sock, int fd, int flags,
+		       bool sending, uint64_t deadline)
 {
 	const short events = sending ? POLLOUT : POLLIN;
 	size_t length = transfer->left;
-	uint8_t *run =
+	uint8_t *range =
 		flags & MSG_TRUNC || transfer->move ? NULL : transfer_next(transfer, &length);
 	long moved = -EAGAIN;
 
@@ -35,7 +41,7 @@ static long move_run(struct transfer *transfer, struct sock *sock, int fd, int f
 		if (socket >= 0 && call_is_recalled(ready))
 			moved = transfer->move
 					? file_transfer_in_kernel(transfer, socket, flags, sending)
-					: move_blocking(socket, run, length, flags, sending);
+					: move_blocking(socket, range, length, flags, sending);
 		else if (ready <= 0)
 			return ready == -EINTR ? call_interruption(deadline != NEVER)
 					       : ready ?: -EAGAIN;
@@ -46,21 +52,24 @@ static long move_run(struct transfer *transfer, struct sock *sock, int fd, int f
 		else if (sock_kernel_fd(sock, fd) == socket)
 			moved = transfer->move
 					? file_transfer_in_kernel(transfer, socket, flags, sending)
-					: sys(sending ? SYS_sendto : SYS_recvfrom, socket, run,
+					: sys(sending ? SYS_sendto : SYS_recvfrom, socket, range,
 					      length, flags);
 	}
-	transfer->skip -= run ? length - (size_t)max_of(moved, 0) : 0;
+	transfer->skip -= range ? length - (size_t)max_of(moved, 0) : 0;
 	transfer_count(transfer, (size_t)max_of(moved, 0));
 	return moved;
 }
 
-/* The table no longer has @fd, so the shim would not notice if another thread closed it. */
+/*
+ * Keeps a copy of @fd before a wait. The table no longer has @fd, so the shim would not notice if
+ * another thread closed it.
+ */
 static void guard_against_close(struct sock *sock, int fd)
 {
 	if (__libc_single_threaded || load_relaxed(&shim_is_disabled))
 		return;
 	process_lock();
-	if (own_has_room() && sock_is_behind(sock, fd))
+	if (own_has_room() && sock_is_at_fd(sock, fd))
 		sock_keep(sock, fd);
 	process_unlock();
 }
@@ -71,8 +80,8 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, 
 	int own_flags = (flags & ~MSG_WAITALL) | MSG_DONTWAIT | MSG_NOSIGNAL;
 	long moved = -EBADF;
 
-	if (!transfer->done && sock_is_behind(sock, fd) &&
-	    !(transfer->move && file_transfer_lost_its_number(transfer)))
+	if (!transfer->done && sock_is_at_fd(sock, fd) &&
+	    !(transfer->move && file_transfer_fd_was_closed(transfer)))
 		return USE_KERNEL;
 	if (sock_may_block(sock, flags)) {
 		guard_against_close(sock, fd);
@@ -81,12 +90,12 @@ ssize_t transfer_finish_in_kernel(struct transfer *transfer, struct sock *sock, 
 		deadline = 0;
 	}
 	while (transfer->done < wanted && transfer->left) {
-		moved = move_run(transfer, sock, fd, own_flags, sending, deadline);
+		moved = move_range(transfer, sock, fd, own_flags, sending, deadline);
 		/* A second peek would see the same bytes again. */
 		if (moved <= 0 || flags & MSG_PEEK)
 			break;
 	}
-	/* For sendfile() and splice() the kernel has raised it. */
+	/* For sendfile() and splice() the kernel has raised SIGPIPE itself. */
 	if (moved == -EPIPE && sending && !transfer->done && !(flags & MSG_NOSIGNAL) &&
 	    !transfer->move)
 		signals_raise_pipe();

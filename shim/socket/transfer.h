@@ -55,16 +55,16 @@ static inline int transfer_init(struct transfer *transfer, const struct iovec *i
  */
 static inline uint8_t *transfer_next(struct transfer *transfer, size_t *length)
 {
-	uint8_t *run;
+	uint8_t *range;
 
 	while (transfer->skip == transfer->iov->iov_len) {
 		transfer->iov++;
 		transfer->skip = 0;
 	}
-	run = (uint8_t *)transfer->iov->iov_base + transfer->skip;
+	range = (uint8_t *)transfer->iov->iov_base + transfer->skip;
 	*length = min_of(*length, transfer->iov->iov_len - transfer->skip);
 	transfer->skip += *length;
-	return run;
+	return range;
 }
 
 static inline void transfer_count(struct transfer *transfer, size_t length)
@@ -88,14 +88,14 @@ static inline size_t transfer_copy(struct transfer *transfer, uint8_t *bytes, si
 		length = (size_t)max_of(moved, 0);
 	} else {
 		for (size_t at = 0, part; at < length; at += part) {
-			uint8_t *run;
+			uint8_t *range;
 
 			part = length - at;
-			run = transfer_next(transfer, &part);
+			range = transfer_next(transfer, &part);
 			if (intake)
-				intake_add(intake, run, bytes + at, part);
+				intake_add(intake, range, bytes + at, part);
 			else
-				memcpy(sending ? bytes + at : run, sending ? run : bytes + at,
+				memcpy(sending ? bytes + at : range, sending ? range : bytes + at,
 				       part);
 		}
 	}

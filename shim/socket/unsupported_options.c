@@ -1,7 +1,6 @@
 /*
  * setsockopt() for an option that accel does not honour. The socket goes to the kernel, but only if
- * the call succeeds and changes the option. The placeholder socket is asked first, to find that
- * out.
+ * the call succeeds and changes the option. Trying the call on the placeholder socket shows that.
  */
 #include <linux/net_tstamp.h>
 
@@ -38,8 +37,10 @@ static struct reading read_from_kernel(int fd, int level, int name)
 	return reading;
 }
 
-/* Whether a call that the placeholder socket has accepted left the option as the program saw it
- * @before. */
+/*
+ * Whether a call that succeeded on the placeholder socket has left the option as the program saw
+ * it.
+ */
 static bool changed_nothing(struct sock *sock, const struct option_call *call,
 			    const struct reading *before)
 {
@@ -48,15 +49,16 @@ static bool changed_nothing(struct sock *sock, const struct option_call *call,
 	/* The placeholder socket's default is not an algorithm that accel would use. */
 	if (call->level == IPPROTO_TCP && call->name == TCP_CONGESTION)
 		return false;
-	/* Where the shim answers for the connection, the placeholder socket's value says nothing.
-	 */
+	/* If the shim answers for this option, compare with that and not the placeholder. */
 	now.result =
 		sock_get_option(sock, call->fd, call->level, call->name, now.bytes, &now.length);
 	if (now.result != USE_KERNEL)
 		return !now.result && call->value && call->length >= now.length &&
 		       !memcmp(now.bytes, call->value, now.length);
 	now = read_from_kernel(call->fd, call->level, call->name);
-	/* An empty reading after a value that is not empty shows something else than was set. */
+	/*
+	 * If a value was set and the reading is empty, the reading says nothing about that value.
+	 */
 	return !now.result && (now.length || !call->length) && !memcmp(&now, before, sizeof(now));
 }
 
@@ -68,8 +70,7 @@ static int int_value(const struct option_call *call)
 	return number;
 }
 
-/* The error with which an open connection refuses what its placeholder socket would accept, or 0.
- */
+/* The error that an open connection gives for a call that its placeholder would accept, or 0. */
 static int refusal_when_open(const struct option_call *call)
 {
 	struct option_call off = { call->fd, call->level, call->name, &(int){ 0 }, sizeof(int) };
@@ -96,8 +97,9 @@ static int refusal_when_open(const struct option_call *call)
 	}
 }
 
-/* Whether the placeholder socket cannot judge the call, so that the kernel must have the connection
- * first. */
+/*
+ * Whether the call can be tried only on a connected socket, so that the hand-back must come first.
+ */
 static bool needs_connected_socket(struct sock *sock, const struct option_call *call)
 {
 	static const char ipsec[] = "espintcp";
@@ -113,7 +115,7 @@ static bool needs_connected_socket(struct sock *sock, const struct option_call *
 	       call->length >= strlen(ipsec) && !memcmp(call->value, ipsec, strlen(ipsec));
 }
 
-/* acceld reads these from the socket when it listens or connects. */
+/* Whether acceld reads the option from the socket itself, when that listens or connects. */
 static bool is_read_at_opening(int level, int name)
 {
 	return level == SOL_SOCKET && (name == SO_BINDTODEVICE || name == SO_BINDTOIFINDEX);

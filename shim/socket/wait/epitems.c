@@ -17,8 +17,11 @@ struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd
 	return NULL;
 }
 
-/* An item stays with its socket once it is removed, to be used again. */
-static struct epitem *spare_epitem(struct endpoint *endpoint)
+/*
+ * Returns an unused epitem of the socket, or NULL if none is left. A removed epitem stays with its
+ * socket, to be used again.
+ */
+static struct epitem *unused_epitem(struct endpoint *endpoint)
 {
 	struct epitem *first = &endpoint_state(endpoint)->epitem;
 	uint32_t id;
@@ -44,7 +47,10 @@ static struct epitem *spare_epitem(struct endpoint *endpoint)
 	return &shared()->epitems[id];
 }
 
-/* Copies of a descriptor are separate entries of a set, but share a place on its ready list. */
+/*
+ * Whether the set has an armed epitem of this socket. Copies of a descriptor are separate entries
+ * of a set, but share one place on its ready list.
+ */
 static bool is_armed_in(struct endpoint *endpoint, uint32_t ready_set)
 {
 	for_each_epitem(epitem, endpoint)
@@ -57,7 +63,7 @@ static bool is_armed_in(struct endpoint *endpoint, uint32_t ready_set)
 
 static void arm_epitem(struct sock *sock, struct epitem *epitem, const struct epoll_event *event)
 {
-	/* On Linux, an entry that is new or has been spent has no place on the list yet. */
+	/* On Linux, a new entry or a one-shot that has fired is not on the ready list. */
 	if (!is_armed_in(sock->endpoint, epitem->ready_set))
 		ready_list_withdraw(epitem->ready_set, sock->id);
 	epitem->data = event->data.u64;
@@ -67,13 +73,13 @@ static void arm_epitem(struct sock *sock, struct epitem *epitem, const struct ep
 	store_relaxed(&epitem->events, event->events);
 	ready_set_watch(epitem->ready_set, sock->id);
 	if (endpoint_events(sock->endpoint, event->events))
-		ready_set_mark(epitem->ready_set, sock->id);
+		ready_set_add_change(epitem->ready_set, sock->id);
 }
 
 static int add_epitem(struct sock *sock, uint32_t ready_set, int fd,
 		      const struct epoll_event *event)
 {
-	struct epitem *epitem = spare_epitem(sock->endpoint);
+	struct epitem *epitem = unused_epitem(sock->endpoint);
 
 	if (!epitem)
 		return -ENOSPC;
@@ -96,7 +102,9 @@ int epitem_put(struct sock *sock, uint32_t ready_set, int fd, const struct epoll
 	return 0;
 }
 
-/* The ready set goes on watching until a scan finds it needless, as many are added again at once.
+/*
+ * The ready set goes on watching the endpoint until a scan finds no epitem for it, since programs
+ * often add the socket again at once.
  */
 void epitem_remove(struct epitem *epitem)
 {
@@ -146,14 +154,19 @@ static int change_epitems(struct sock *sock, uint32_t ready_set, int op, int fd,
 	return 0;
 }
 
-/* Returns the set's ready set, 0 if it can have none, or the kernel's error for a bad @set_fd. */
+/*
+ * Promotes the set. Returns its ready set, 0 if it can have none, or the error for a bad @set_fd.
+ */
 static int promote(struct sock *sock, int set_fd, int fd)
 {
 	struct epoll_set *set;
 	int result = 0;
 
 	process_lock();
-	/* A set that we have not seen made. Removing what is not in it shows whether it is one. */
+	/*
+	 * If we did not see @set_fd made, find out whether it is an epoll set: removing a
+	 * descriptor that is not a member then gives ENOENT.
+	 */
 	if (!file_peek(set_fd, FILE_EPOLL))
 		result = (int)sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL,
 				  sock_kind(sock) == FILE_LISTENER ? own_fd(&session.control) : fd);
@@ -182,7 +195,7 @@ static int control_connection(struct sock *sock, uint32_t ready_set, int op, int
 	return result == -ENOSPC ? sock_escape(sock, fd, REASON_resources) : result;
 }
 
-/* The kernel judges the call, and the item follows. */
+/* Makes the call on the kernel's half under a tag, and if that succeeds, on the epitem too. */
 static int control_listener(struct sock *sock, uint32_t ready_set, int set_fd, int op, int fd,
 			    const struct epoll_event *event)
 {
@@ -202,7 +215,10 @@ static int control_listener(struct sock *sock, uint32_t ready_set, int set_fd, i
 	return result;
 }
 
-/* The set can have no second half, or has lost it. */
+/*
+ * Moves the socket to the kernel, because the set cannot be promoted or has gone to another
+ * program.
+ */
 static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
 {
 	struct epoll_set *set = as_set(file_peek(set_fd, FILE_EPOLL));
@@ -213,7 +229,7 @@ static int leave_to_kernel(struct sock *sock, int set_fd, int op, int fd)
 	if (ready_set)
 		epoll_escape(set_fd, REASON_passed);
 	reason = set ? load_relaxed(&set->kernel_reason) : NO_REASON;
-	/* A listener has kept its item, for the clients that were left in accel's queue. */
+	/* A retired listener keeps its epitem, for the clients that are left in accel's queue. */
 	if (ready_set && op == EPOLL_CTL_DEL && sock_kind(sock) == FILE_LISTENER) {
 		shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 		epitem = epitem_find(sock->endpoint, ready_set, fd);
@@ -239,7 +255,7 @@ int epoll_control(struct sock *sock, int set_fd, int op, int fd, struct epoll_ev
 		process_unlock();
 		return result;
 	}
-	/* With no reference: if another thread closes the set, this call may count for nothing. */
+	/* We take no reference. If another thread closes the set, this call may have no effect. */
 	set = as_set(file_peek(set_fd, FILE_EPOLL));
 	ready_set = set ? (int)load_acquire(&set->ready_set) : 0;
 	if (unlikely(!ready_set || load_relaxed(&ready_set_state((uint32_t)ready_set)->escaped))) {

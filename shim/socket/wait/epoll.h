@@ -36,7 +36,7 @@ struct epoll_set {
 	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before the promotion */
 
 	/* The rest are hints on when to ask the kernel's half. Threads may race on them. */
-	_Atomic bool accels_turn;	/* the kernel's events filled the last wait's array */
+	_Atomic bool accel_goes_first;	/* the kernel's events filled the last wait's array */
 	_Atomic uint32_t activity_seen; /* kernel_activity when the kernel was last asked */
 	_Atomic uint64_t kernel_asked_at, kernel_answered_at;
 };
@@ -51,7 +51,7 @@ static inline struct epoll_set *as_set(struct file *file)
  * holds a magic number that no pointer or small integer has, an endpoint (0 for the doorbell), and
  * a descriptor.
  */
-#define TAG_MARK UINT64_C(0x5acce1b)
+#define TAG_MAGIC UINT64_C(0x5acce1b)
 #define TAG_FD_BITS 20
 #define TAG_ENDPOINT_BITS 17
 
@@ -59,12 +59,12 @@ _Static_assert(MAX_FDS >> TAG_FD_BITS == 1 && MAX_ENDPOINTS >> TAG_ENDPOINT_BITS
 
 static inline uint64_t make_tag(uint32_t endpoint, int fd)
 {
-	return (TAG_MARK << TAG_ENDPOINT_BITS | endpoint) << TAG_FD_BITS | (uint32_t)fd;
+	return (TAG_MAGIC << TAG_ENDPOINT_BITS | endpoint) << TAG_FD_BITS | (uint32_t)fd;
 }
 
 static inline bool is_tag(uint64_t data)
 {
-	return data >> (TAG_ENDPOINT_BITS + TAG_FD_BITS) == TAG_MARK;
+	return data >> (TAG_ENDPOINT_BITS + TAG_FD_BITS) == TAG_MAGIC;
 }
 
 /* Goes up when this process does something that may make a kernel descriptor ready. */
@@ -79,21 +79,16 @@ static inline void note_kernel_activity(void)
 /* set.c */
 
 /*
- * Makes an object for @fd if it has none. Unless the caller has just created the set, and says so
- * in the object, it counts as another program's.
+ * Returns the object for the set @fd, and makes one if there is none; NULL if it cannot. A new
+ * object counts as another program's set, so a caller that has just created the set resets
+ * `kernel_reason`.
  */
 struct epoll_set *epoll_set_for(int fd);
-/*
- * Gives the set accel's half if it has none. Returns its ready set, or 0 if it can have none. Needs
- * the process lock.
- */
+/* Gives the set accel's half if it has none. Returns its ready set, or 0 if it can have none. */
 uint32_t epoll_promote(struct epoll_set *set);
-/* Adds the doorbells to the sets that were promoted while no acceld ran. Needs the process lock. */
+/* Adds the doorbells to the sets that were promoted while no acceld ran. */
 void epoll_fit_doorbells(void);
-/*
- * Returns the set that an epitem belongs to, or NULL if this process does not have that set. Needs
- * the process lock.
- */
+/* Returns the set that an epitem belongs to, or NULL if this process does not have that set. */
 struct epoll_set *epoll_set_of(const struct epitem *epitem);
 /*
  * Adds each doorbell that own_begin_move() has renumbered to its set again, under the new number.
@@ -147,7 +142,10 @@ int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct 
 bool registrations_can_move(struct sock *sock);
 /* Turns the registrations into epitems, now that the socket has an endpoint. */
 void registrations_move(struct sock *sock);
-/* The reverse. They are remembered if it is to be @fresh again. */
+/*
+ * Moves the socket's epitems back into the kernel's halves. If the socket is to be @fresh again,
+ * they are also recorded as registrations.
+ */
 void registrations_restore(struct sock *sock, bool fresh);
 void registrations_drop(struct sock *sock);
 

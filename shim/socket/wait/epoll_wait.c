@@ -6,12 +6,12 @@
 #include "shim/socket/wait/ready_list.h"
 #include "shim/socket/wait/sleep.h"
 
-/* While accel's half keeps the program busy, the kernel's is asked this often. */
+/* While accel's half keeps the program busy, the kernel's is asked every so many microseconds. */
 #define KERNEL_INTERVAL 100
-/* For this long after it had something to say, it is asked every time. */
+/* For this many microseconds after the kernel's half had an event, every wait asks it. */
 #define KERNEL_FAVOUR 500
 
-/* A wait looks this often at a ready list that it cannot empty. */
+/* How often a wait rescans a ready list that holds a socket which this process cannot map. */
 #define UNMAPPED_INTERVAL (10 * MILLISECOND)
 
 #define MOST_EVENTS ((int)(INT_MAX / sizeof(struct epoll_event)))
@@ -25,8 +25,9 @@ struct epoll_call {
 	int room;
 	int older; /* how many of the kernel's events came before accel's first, if that is known */
 	struct scan_notes notes; /* of the last scan */
+	/* The last scan found events in accel's half. */
 	bool from_accel;
-	bool counted; /* among the ready set's sleepers */
+	bool counted; /* this thread is counted in the ready set's `sleepers` */
 };
 
 static bool kernel_is_due(const struct epoll_call *call)
@@ -51,7 +52,7 @@ static int ask_kernel(struct epoll_call *call)
 	if (unlikely(load_relaxed(&ready_set_state(call->ready_set)->escaped)) &&
 	    load_relaxed(&set->kernel_reason) == NO_REASON)
 		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
-	/* The doorbell may have taken the only place. */
+	/* Try again if the array was full and held nothing but tags, such as the doorbell's. */
 	for (int tries = 0; tries < 2 && !kept; tries++) {
 		count = (int)sys(SYS_epoll_pwait, file_kernel_fd(&set->file), call->events,
 				 call->room, 0);
@@ -78,8 +79,9 @@ static void reverse(struct epoll_event *events, int from, int to)
 }
 
 /*
- * The doorbell's place among the kernel's @count events shows when accel's first came. This moves
- * the @more events of accel, which follow those, to that place.
+ * Puts the events in their order of arrival. The array holds @count events of the kernel and then
+ * @more of accel's. The doorbell's place among the kernel's shows when accel's first came, so
+ * accel's are rotated to that place.
  */
 static void merge(const struct epoll_call *call, int count, int more)
 {
@@ -90,15 +92,16 @@ static void merge(const struct epoll_call *call, int count, int more)
 	reverse(call->events, call->older, count + more);
 }
 
+/* Gathers events from both halves without waiting. Returns how many, or a negative errno. */
 static int collect(struct epoll_call *call, bool must_ask_kernel)
 {
 	struct epoll_set *set = call->set;
 	int count = 0, more;
 
 	call->notes.followed = false;
-	/* Last time the kernel's half left no room. */
-	if (unlikely(load_relaxed(&set->accels_turn))) {
-		store_relaxed(&set->accels_turn, false);
+	/* Last time the kernel's events filled the array, so accel's half goes first now. */
+	if (unlikely(load_relaxed(&set->accel_goes_first))) {
+		store_relaxed(&set->accel_goes_first, false);
 		count = epoll_scan(call->ready_set, call->events, call->room, &call->notes);
 		if (count)
 			return count;
@@ -109,7 +112,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 		if (count < 0)
 			return count;
 		if (count == call->room) {
-			store_relaxed(&set->accels_turn, true);
+			store_relaxed(&set->accel_goes_first, true);
 			break;
 		}
 		more = epoll_scan(call->ready_set, call->events + count, call->room - count,
@@ -136,7 +139,10 @@ static void abandon(struct sleep *sleep)
 	epoll_pass_on(call->ready_set);
 }
 
-/* Another process could take a ring that was meant for this thread, or die with an event. */
+/*
+ * Whether the thread may sleep with no time limit. If the set is shared, another process could
+ * drain a ring of the doorbell that was meant for this thread, or die holding an event.
+ */
 static bool is_sure_to_wake(uint32_t ready_set)
 {
 	return ready_set_doorbell(ready_set) >= 0 &&
@@ -191,7 +197,9 @@ static int sleep_once(struct epoll_call *call)
 		call->spin.now = clock_now();
 	else
 		result = sleep_on_set(call);
-	/* With no one asleep the fast path need not ring. epoll_pass_on() sees to any others. */
+	/*
+	 * Disarm, so that the fast path need not ring. epoll_pass_on() arms it for other sleepers.
+	 */
 	store_relaxed(&ready_set_at(call->ready_set)->sleep, READY_SET_AWAKE);
 	stop_sleeping(call);
 	return result;
@@ -202,13 +210,13 @@ static int wait_on_set(struct epoll_call *call)
 	bool woken = false;
 	int result;
 
-	if (unlikely(load_relaxed(&last_to_act)))
+	if (unlikely(load_relaxed(&last_active_endpoint)))
 		settle_last_action();
 	for (;;) {
 		bool last = call->spin.now >= call->sleep.deadline;
 
 		result = collect(call, woken);
-		/* "Nothing" is only ever said with the kernel's consent. */
+		/* Never report a time-out without having just asked the kernel's half. */
 		if (!result && last && load_relaxed(&call->set->kernel_asked_at) != call->spin.now)
 			result = collect(call, true);
 		if (result || last)
@@ -226,6 +234,7 @@ static int wait_on_set(struct epoll_call *call)
 	return result;
 }
 
+/* Begins a call on the set @fd if it has both halves. Otherwise returns NULL. */
 static struct epoll_set *enter_if_promoted(int fd)
 {
 	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
@@ -241,7 +250,10 @@ static struct epoll_set *enter_if_promoted(int fd)
 	return set;
 }
 
-/* The set may have gained its second half while the thread slept in the kernel. */
+/*
+ * Removes the tags from the result of a wait in the kernel. There can be some if the set was
+ * promoted while the thread slept.
+ */
 static int remove_tags(int fd, struct epoll_event *events, int count)
 {
 	struct epoll_set *set;
@@ -260,7 +272,10 @@ static int remove_tags(int fd, struct epoll_event *events, int count)
 	return count;
 }
 
-/* It holds no reference, since a signal handler may jump out of the wait. */
+/*
+ * A thread that is counted in a set's `kernel_sleepers`. It holds no reference to the set, since a
+ * signal handler may jump out of the wait.
+ */
 struct kernel_sleeper {
 	struct epoll_set *set;
 	uint32_t serial;
@@ -274,7 +289,7 @@ static void leave_kernel(void *argument)
 		atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
 }
 
-/* Returns RESTART_CALL if the set has just been given a ready set. */
+/* Waits on the kernel's half alone. Returns RESTART_CALL if the set has just been promoted. */
 static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
 			  kernel_wait_fn *kernel_wait)
 {
@@ -320,7 +335,10 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 
 	if (room <= 0 || room > MOST_EVENTS || !events || (timeout && !timespec_is_valid(timeout)))
 		return kernel_wait(fd, events, room, timeout, mask);
-	/* A set that is all the kernel's needs the time only to end a wait. */
+	/*
+	 * Read the clock only if a deadline needs it. A wait in the kernel alone has no other use
+	 * for it.
+	 */
 	if (timeout && (timeout->tv_sec || timeout->tv_nsec))
 		call.spin.now = clock_now();
 	call.sleep.deadline = deadline_after(call.spin.now, timeout);

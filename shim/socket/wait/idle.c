@@ -5,11 +5,15 @@
 #include "shim/runtime/mutex.h"
 #include "shim/socket/wait/ready_set.h"
 
-/* A little less than the longest sleep, so that one such sleep is enough. */
+/*
+ * A thread is idle after waiting this long. It is a little less than the longest sleep, so that one
+ * such sleep is enough.
+ */
 #define IDLE_AFTER (SESSION_CHECK_INTERVAL / 8 * 7)
 
-/* How long idle_evict() waits for a thread that does not run, and how often it looks. */
+/* How long idle_evict() waits for a thread that does not run. */
 #define EVICTION_TIMEOUT SECOND
+/* Microseconds between its looks. */
 #define EVICTION_NAP 100
 
 /* Over the lists, and the leaders and followers of all files. It is taken after any other. */
@@ -92,7 +96,10 @@ static void pass_lead_on(struct file *file)
 	sys(SYS_futex, &heir->follows, FUTEX_WAKE, 1);
 }
 
-/* A waker first disarms the sleeper and then wakes it. It may have been killed in between. */
+/*
+ * Wakes the idle threads that are disarmed but may still sleep. A waker first disarms the sleeper
+ * and then wakes it, and may have been killed in between.
+ */
 static void repeat_lost_wakes(const struct waiter *own, uint64_t now)
 {
 	static uint64_t due;
@@ -127,7 +134,10 @@ uint64_t idle_longest_sleep(struct waiter *waiter, uint64_t now)
 	return monitors ? SESSION_CHECK_INTERVAL : NEVER;
 }
 
-/* The newest idle thread is likely to stay the longest. */
+/*
+ * If there is no monitor, wakes the newest idle thread to be it. That is likely to stay idle
+ * longest.
+ */
 static void find_monitor(void)
 {
 	atomic_store(&monitor_wanted, !load_relaxed(&monitor) && idlers);
@@ -138,7 +148,10 @@ static void find_monitor(void)
 void idle_leave(struct waiter *waiter, uint64_t now)
 {
 	last_wait_was_long = now - waiter->since >= IDLE_AFTER;
-	/* Only this thread sets `file`, and only a follower's `link` changes under it. */
+	/*
+	 * No lock is needed here: only this thread sets `file`, and other threads change `link`
+	 * only for a follower.
+	 */
 	if (!waiter->file && !waiter->link)
 		return;
 	mutex_lock(&lock, RANK_IDLE_THREADS);

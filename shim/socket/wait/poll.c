@@ -16,7 +16,7 @@ struct poll_wait {
 	struct wait wait;
 	struct pollfd *entries;
 	bool as_select, has_sets;
-	void *scratch[2]; /* ours and the caller's */
+	void *scratch[2]; /* scratch memory: this file's, and the caller's */
 };
 
 bool poll_concerns_us(int fd)
@@ -52,7 +52,7 @@ static int check(struct wait *wait)
 		uint32_t events =
 			sock ? endpoint_events(sock->endpoint, (uint16_t)entry->events) : 0;
 
-		/* Another thread may have closed it, and Linux would look the number up again. */
+		/* If another thread has closed the descriptor, look it up again as Linux would. */
 		if (unlikely(sock && (file_peek(entry->fd, FILE_ACCELERATED) != &sock->file)) &&
 		    events)
 			return RESTART_CALL;
@@ -90,7 +90,7 @@ static void hold_sockets(struct poll_wait *own)
 		if (is_kernels(entry, wait->socks[i]))
 			wait->fds[wait->fd_count++] = *entry;
 	}
-	if (own->has_sets && load_relaxed(&last_to_act))
+	if (own->has_sets && load_relaxed(&last_active_endpoint))
 		settle_last_action();
 }
 

@@ -1,6 +1,6 @@
 #include "shim/socket/wait/ready_list.h"
 
-/* In an entry of the ready set's log of arrivals: the endpoint has lost its place. */
+/* A flag in an entry of the ready set's log of arrivals: the endpoint has lost its place. */
 #define WITHDRAWN BITSET_IDS
 
 #define WORDS (MAX_ENDPOINTS / 64)
@@ -50,7 +50,10 @@ void ready_list_requeue(uint32_t ready_set, uint32_t id)
 	struct ready_list *list = ready_list_of(ready_set);
 
 	assert_holds(RANK_READY_SET);
-	/* A scan refills the queue from the overflow, and must not meet an endpoint twice. */
+	/*
+	 * A scan with an overflow refills the queue, and must not meet an endpoint twice. So the
+	 * endpoint goes back into the ready set, for the next scan.
+	 */
 	if (unlikely(list->overflowed))
 		bitset_add(&ready_set_at(ready_set)->changed, id);
 	else
@@ -77,12 +80,12 @@ bool ready_list_refill(struct ready_list *list)
 
 void ready_list_withdraw(uint32_t ready_set, uint32_t id)
 {
-	struct ready_set *marks = ready_set_at(ready_set);
+	struct ready_set *changes = ready_set_at(ready_set);
 
-	if (likely(!bitset_has(&marks->changed, id) && !is_queued(ready_list_of(ready_set), id)))
+	if (likely(!bitset_has(&changes->changed, id) && !is_queued(ready_list_of(ready_set), id)))
 		return;
-	bitset_remove(&marks->changed, id);
-	arrivals_append(&marks->order, id | WITHDRAWN);
+	bitset_remove(&changes->changed, id);
+	arrivals_append(&changes->order, id | WITHDRAWN);
 }
 
 static void drop(struct ready_list *list, uint32_t id)
@@ -93,19 +96,23 @@ static void drop(struct ready_list *list, uint32_t id)
 			set_queued(list, id, false);
 		}
 	}
-	/* A program that registers each ready socket anew withdraws them in the queue's order. */
+	/*
+	 * Skip withdrawn entries at the head. That keeps the search short for a program that adds
+	 * each ready socket anew, since it withdraws them in the queue's order.
+	 */
 	while (list->head != list->tail && !ready_at(list, list->head))
 		list->head++;
 }
 
-static void take_marks(struct ready_list *list, struct ready_set *marks)
+/* Moves the ready set's changed endpoints to the list, in their order of arrival. */
+static void take_changes(struct ready_list *list, struct ready_set *changes)
 {
 	struct arrivals_scan scan = { 0 };
 	bool withdrawals = false;
 	uint32_t entry;
 
-	while (arrivals_step(&marks->order, &marks->changed, &scan)) {
-		while (arrivals_next(&marks->order, &marks->changed, &scan, &entry)) {
+	while (arrivals_step(&changes->order, &changes->changed, &scan)) {
+		while (arrivals_next(&changes->order, &changes->changed, &scan, &entry)) {
 			uint32_t id = entry % MAX_ENDPOINTS;
 
 			if (likely(!(entry & WITHDRAWN))) {
@@ -113,11 +120,11 @@ static void take_marks(struct ready_list *list, struct ready_set *marks)
 				continue;
 			}
 			/*
-			 * The log is only a hint, so the endpoint is still looked at. It comes
-			 * last, unless a later entry gives it a place.
+			 * The log is only a hint, so the next pass still lists the endpoint. It
+			 * comes last, unless a later entry gives it a place.
 			 */
 			drop(list, id);
-			bitset_add(&marks->changed, id);
+			bitset_add(&changes->changed, id);
 			withdrawals = true;
 		}
 		if (unlikely(withdrawals))
@@ -126,7 +133,10 @@ static void take_marks(struct ready_list *list, struct ready_set *marks)
 	}
 }
 
-/* A process has died in the middle of a scan. Any endpoint that is in use may have been ready. */
+/*
+ * Lists every endpoint that is in use. A process has died in the middle of a scan, so any of them
+ * may have been ready.
+ */
 COLD static void rebuild(struct ready_list *list)
 {
 	uint32_t slots = arena_reach_holders();
@@ -146,7 +156,7 @@ bool ready_list_is_pending(uint32_t ready_set)
 {
 	struct shared_ready_set *state = ready_set_state(ready_set);
 
-	/* A scan sets the flag before it takes a mark, so the marks are read first. */
+	/* A scan sets `listed` before it takes a change, so read the changes first. */
 	return bitset_pending(&ready_set_at(ready_set)->changed) || atomic_load(&state->listed);
 }
 
@@ -161,7 +171,7 @@ void ready_list_begin(uint32_t ready_set)
 		rebuild(list);
 	state->scanning = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	take_marks(list, ready_set_at(ready_set));
+	take_changes(list, ready_set_at(ready_set));
 	list->overflowed = list->overflow_count;
 }
 
@@ -171,7 +181,7 @@ void ready_list_end(uint32_t ready_set)
 	struct ready_list *list = ready_list_of(ready_set);
 	bool empty = list->head == list->tail;
 
-	/* A set that is seldom busy then stays within the queue's first page. */
+	/* Rewind, so that a set that is seldom busy touches only the queue's first page. */
 	if (empty)
 		list->head = list->tail = 0;
 	store_release(&state->listed, !empty || list->overflow_count);

@@ -10,9 +10,13 @@
 #define WORDS (MAX_READY_SETS / 64)
 
 static struct own_fd doorbells[MAX_READY_SETS] SPARSE;
-static _Atomic uint64_t idle[WORDS];
+/* The ready sets that have been given back, for the next borrower. */
+static _Atomic uint64_t unused[WORDS];
 static _Atomic bool used_lately[MAX_READY_SETS] SPARSE; /* since the last trim */
-static bool doorbells_closed; /* the daemons still have theirs. Under the process lock. */
+/*
+ * Doorbells have been closed here, and the daemons still have their copies. Under the process lock.
+ */
+static bool doorbells_closed;
 
 static bool ready_set_reach(uint32_t ready_set)
 {
@@ -21,7 +25,10 @@ static bool ready_set_reach(uint32_t ready_set)
 
 uint32_t ready_set_create(void)
 {
-	/* Slot 0 never lets go, so most ready sets are kept out of its reach. */
+	/*
+	 * With no acceld this process may count as holder slot 0, which never releases what it
+	 * holds (UNKNOWN_TOKEN). So it may use only a quarter of the ready sets.
+	 */
 	uint32_t words = session.lost ? WORDS / 4 : WORDS, ready_set = 0, slots;
 
 	assert_holds(RANK_PROCESS);
@@ -65,9 +72,9 @@ void ready_set_destroy(uint32_t ready_set)
 	atomic_fetch_and(&session.holder->ready_sets[ready_set / 64], ~bit_of(ready_set));
 }
 
-static bool take_idle(uint32_t ready_set)
+static bool take_unused(uint32_t ready_set)
 {
-	return atomic_fetch_and(&idle[ready_set / 64], ~bit_of(ready_set)) & bit_of(ready_set);
+	return atomic_fetch_and(&unused[ready_set / 64], ~bit_of(ready_set)) & bit_of(ready_set);
 }
 
 uint32_t ready_set_borrow(void)
@@ -75,8 +82,8 @@ uint32_t ready_set_borrow(void)
 	uint32_t ready_set;
 
 	for (uint32_t word = 0; word < WORDS; word++) {
-		for_each_bit(bit, load_relaxed(&idle[word])) {
-			if (take_idle(word * 64 + (uint32_t)bit))
+		for_each_bit(bit, load_relaxed(&unused[word])) {
+			if (take_unused(word * 64 + (uint32_t)bit))
 				return word * 64 + (uint32_t)bit;
 		}
 	}
@@ -90,18 +97,18 @@ void ready_set_give_back(uint32_t ready_set)
 {
 	store_relaxed(&ready_set_at(ready_set)->sleep, READY_SET_AWAKE);
 	store_relaxed(&used_lately[ready_set], true);
-	atomic_fetch_or(&idle[ready_set / 64], bit_of(ready_set));
+	atomic_fetch_or(&unused[ready_set / 64], bit_of(ready_set));
 }
 
 void ready_sets_trim(void)
 {
 	assert_holds(RANK_PROCESS);
 	for (uint32_t word = KEPT_READY_SETS / 64; word < WORDS; word++) {
-		for_each_bit(bit, load_relaxed(&idle[word])) {
+		for_each_bit(bit, load_relaxed(&unused[word])) {
 			uint32_t ready_set = word * 64 + (uint32_t)bit;
 
 			if (atomic_exchange(&used_lately[ready_set], false) ||
-			    !take_idle(ready_set))
+			    !take_unused(ready_set))
 				continue;
 			sys(SYS_madvise, ready_set_at(ready_set), sizeof(struct ready_set),
 			    MADV_REMOVE);
@@ -206,20 +213,23 @@ void ready_set_unwatch(uint32_t ready_set, uint32_t endpoint)
 	atomic_fetch_and(watcher_word(session.arena, endpoint, ready_set / 64), ~bit_of(ready_set));
 }
 
-void ready_set_mark(uint32_t ready_set, uint32_t endpoint)
+void ready_set_add_change(uint32_t ready_set, uint32_t endpoint)
 {
 	ready_set_notify(session.arena, ready_set, endpoint, wake, NULL);
 }
 
 void ready_sets_notify(uint32_t endpoint)
 {
-	/* As in endpoint_notify(). A watcher may be a ready set of another process. */
+	/*
+	 * The fence is as in endpoint_notify(). A watcher may be another process's ready set, and
+	 * if we cannot map that, acceld notifies it.
+	 */
 	full_fence();
 	if (endpoint_disarm(&session.arena->endpoints[endpoint]))
 		ready_set_wake(endpoint, READY_SET_ON_ENDPOINT);
 	for_each_watcher(ready_set, session.arena, endpoint) {
 		if (ready_set_reach(ready_set))
-			ready_set_mark(ready_set, endpoint);
+			ready_set_add_change(ready_set, endpoint);
 		else
 			session_tell(CONTROL_REVIEW, endpoint, 0);
 	}
@@ -250,6 +260,6 @@ void ready_sets_inherit(void)
 			own_close(&doorbells[ready_set]);
 	}
 	for (uint32_t word = 0; word < WORDS; word++)
-		store_relaxed(&idle[word], 0);
+		store_relaxed(&unused[word], 0);
 	idle_after_fork_in_child();
 }

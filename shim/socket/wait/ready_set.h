@@ -22,10 +22,9 @@ static inline struct shared_ready_set *ready_set_state(uint32_t ready_set)
 	return &shared()->ready_sets[ready_set];
 }
 
+/* Returns a new ready set, or 0 if none is free. */
 uint32_t ready_set_create(void);
-/*
- * Gives up this process's hold on the ready set, and closes its doorbell. Needs the process lock.
- */
+/* Gives up this process's hold on the ready set, and closes its doorbell. */
 void ready_set_destroy(uint32_t ready_set);
 
 /* Returns a ready set for one wait, or 0. ready_set_give_back() keeps it for the next borrower. */
@@ -34,7 +33,7 @@ void ready_set_give_back(uint32_t ready_set);
 
 /*
  * Destroys the unused ready sets, from KEPT_READY_SETS up, that no thread has borrowed since the
- * last call. Needs the process lock.
+ * last call.
  */
 void ready_sets_trim(void);
 
@@ -73,7 +72,7 @@ void ready_set_watch(uint32_t ready_set, uint32_t endpoint);
 void ready_set_unwatch(uint32_t ready_set, uint32_t endpoint);
 
 /* Records in one ready set that @endpoint has changed, and wakes that set's sleeper. */
-void ready_set_mark(uint32_t ready_set, uint32_t endpoint);
+void ready_set_add_change(uint32_t ready_set, uint32_t endpoint);
 /*
  * Does so in all the ready sets that watch @endpoint, and wakes the threads that wait for it alone.
  */

@@ -5,7 +5,8 @@
 #define EVENT_FLAGS (EPOLLET | EPOLLONESHOT | EPOLLEXCLUSIVE | EPOLLWAKEUP)
 
 struct registration {
-	struct epoll_set *set; /* with no reference: it is gone once its serial differs */
+	/* No reference is held: the set is gone once its serial differs. */
+	struct epoll_set *set;
 	struct registration *next;
 	uint32_t serial;
 	int fd;
@@ -66,7 +67,7 @@ bool registrations_can_move(struct sock *sock)
 {
 	assert_holds(RANK_PROCESS);
 	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
-		/* An entry whose own descriptor was closed can no longer be named. */
+		/* epoll_ctl() cannot remove an entry whose own descriptor has been closed. */
 		if (is_current(entry) && (file_peek(entry->fd, FILE_SOCKET) != &sock->file ||
 					  !epoll_promote(entry->set)))
 			return false;
@@ -115,14 +116,17 @@ void registrations_restore(struct sock *sock, bool fresh)
 					     { .u64 = epitem->data } };
 		int fd = epitem->fd;
 
-		/* The process that has the set will see to it. */
+		/* The set is another process's, which will move this entry itself. */
 		if (!set)
 			continue;
 		if (file_peek(fd, FILE_SOCKET) != &sock->file)
 			fd = load_relaxed(&sock->file.fd);
 		if (epitem->state == EPITEM_SPENT)
 			event.events &= EVENT_FLAGS;
-		/* The kernel would still report an error. Under a tag, that is dropped. */
+		/*
+		 * The kernel would report an error even for a one-shot entry that has fired. Give
+		 * it the doorbell's tag, so that such an event is dropped.
+		 */
 		if (epitem->state == EPITEM_SPENT && !fresh)
 			event.data.u64 = make_tag(0, 0);
 		if (is_listener)

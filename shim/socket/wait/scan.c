@@ -3,6 +3,7 @@
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_list.h"
 
+/* The most hand-backs that one scan follows. Further ones stay listed for the next. */
 #define MOST_MOVING 16
 #define PREFETCH_DISTANCE 16u
 
@@ -23,12 +24,16 @@ struct scan {
 	} moving[MOST_MOVING];
 };
 
+/*
+ * What an edge-triggered epitem compares to find an edge: the bytes or clients that have arrived,
+ * the grants of send space, and the connection's state.
+ */
 struct progress {
 	uint32_t rx, grants;
 	uint16_t state;
 };
 
-/* Read before the events, so that a later change is an edge of its own. */
+/* Call this before reading the events, so that a later change is an edge of its own. */
 static struct progress progress_of(struct endpoint *endpoint)
 {
 	uint32_t status = load_acquire(&endpoint->status);
@@ -51,8 +56,8 @@ static bool has_edge(const struct epitem *epitem, uint32_t interest, struct prog
 	       (interest & WRITABLE && now.grants != epitem->seen_grants);
 }
 
-/* Returns whether the item must be looked at again. */
-static bool visit_epitem(struct scan *scan, struct endpoint *endpoint, struct epitem *epitem)
+/* Reports the epitem's events, if it has any. Returns whether it must stay on the ready list. */
+static bool scan_epitem(struct scan *scan, struct endpoint *endpoint, struct epitem *epitem)
 {
 	uint32_t interest = load_relaxed(&epitem->events), events;
 	struct progress now = interest & EPOLLET ? progress_of(endpoint) : (struct progress){ 0 };
@@ -64,7 +69,7 @@ static bool visit_epitem(struct scan *scan, struct endpoint *endpoint, struct ep
 		return false;
 	if (unlikely(!scan->events || scan->count == scan->room))
 		return true;
-	/* The program will name the descriptor next. */
+	/* The program's next call will probably look this descriptor up. */
 	__builtin_prefetch(load_relaxed(&file_table[(unsigned)epitem->fd % MAX_FDS]), 1);
 	scan->events[scan->count++] = (struct epoll_event){ events, { .u64 = epitem->data } };
 	epitem->seen_rx = now.rx;
@@ -77,7 +82,10 @@ static bool visit_epitem(struct scan *scan, struct endpoint *endpoint, struct ep
 	return !(interest & (EPOLLET | EPOLLONESHOT));
 }
 
-/* Most marks are for a socket that has been read since. epoll_ctl() marks whatever it changes. */
+/*
+ * A test without the lock for the usual case, a listed socket that has been read since and has no
+ * event. It can miss nothing, since epoll_ctl() lists again whatever it changes.
+ */
 static bool is_plainly_idle(struct endpoint *endpoint)
 {
 	struct epitem *epitem = &endpoint_state(endpoint)->epitem;
@@ -90,15 +98,16 @@ static bool is_plainly_idle(struct endpoint *endpoint)
 	       !endpoint_events(endpoint, interest);
 }
 
-static bool visit(struct scan *scan, uint32_t id)
+/* Reports endpoint @id's epitems in this set. Returns whether it must stay on the ready list. */
+static bool scan_endpoint(struct scan *scan, uint32_t id)
 {
 	struct endpoint *endpoint = endpoint_at(id);
 	struct sock_state *state = endpoint_state(endpoint);
 	bool again = false, watched = false;
 
 	/*
-	 * It is another process's, which will find it here if it shares the set. Otherwise the mark
-	 * is left from an earlier use of the ready set.
+	 * An endpoint that we cannot map is another process's. If that shares the set, the endpoint
+	 * stays listed for it. Otherwise the entry is left from an earlier use of the ready set.
 	 */
 	if (unlikely(!arena_reach_endpoint(id))) {
 		again = another_process_holds(offsetof(struct holder, ready_sets), scan->ready_set);
@@ -116,7 +125,7 @@ static bool visit(struct scan *scan, uint32_t id)
 		watched = true;
 		if (likely(!(load_acquire(&endpoint->status) & STATUS_MOVING)))
 			again |= epitem->state == EPITEM_ARMED &&
-				 visit_epitem(scan, endpoint, epitem);
+				 scan_epitem(scan, endpoint, epitem);
 		else if (scan->moving_count < MOST_MOVING)
 			scan->moving[scan->moving_count++] = (struct moving){ id, epitem->fd };
 		else
@@ -128,7 +137,7 @@ static bool visit(struct scan *scan, uint32_t id)
 	return again;
 }
 
-/* The fast path has touched the first two lines of each, but not the shim's own. */
+/* Prefetches the shim's part of an endpoint. The fast path has touched only the lines before it. */
 static void prefetch_state(uint32_t id)
 {
 	const uint8_t *state = endpoint_at(id)->program;
@@ -137,7 +146,7 @@ static void prefetch_state(uint32_t id)
 	__builtin_prefetch(state + CACHE_LINE, 1);
 }
 
-/* Visits the endpoints that are in the queue now, for as long as there is room for events. */
+/* Scans the endpoints that are in the queue now, for as long as there is room for events. */
 FLATTEN NOINLINE static void scan_queue(struct scan *scan, struct ready_list *list)
 {
 	uint32_t end = list->tail, fetched = list->head;
@@ -148,7 +157,7 @@ FLATTEN NOINLINE static void scan_queue(struct scan *scan, struct ready_list *li
 		for (; fetched != end && fetched - list->head < PREFETCH_DISTANCE; fetched++)
 			prefetch_state(ready_at(list, fetched));
 		id = ready_list_pop(list);
-		if (id && visit(scan, id))
+		if (id && scan_endpoint(scan, id))
 			ready_list_requeue(scan->ready_set, id);
 	}
 }
@@ -198,6 +207,7 @@ int epoll_scan(uint32_t ready_set, struct epoll_event *events, int room, struct 
 	return scan.count;
 }
 
+/* Passes the events of a listener's kernel queue to its epitem, for the scan to report. */
 static void note_kernel_client(uint32_t ready_set, uint32_t id, int fd, uint32_t events)
 {
 	struct endpoint *endpoint = endpoint_at(id);

@@ -20,7 +20,10 @@ static uint64_t *words_of(fd_set *set)
 	return (uint64_t *)set;
 }
 
-/* Of the descriptors from 64 * @word on, and below @count, those in any set. */
+/*
+ * Returns a bit for each of the 64 descriptors from 64 * @word on that is below @count and in any
+ * set.
+ */
 static uint64_t members(fd_set *sets[SETS], int word, int count)
 {
 	uint64_t bits = 0;
@@ -35,7 +38,7 @@ static uint64_t members(fd_set *sets[SETS], int word, int count)
 		for_each_bit(bit_, members(sets, word_, count)) \
 			if ((fd = word_ * 64 + (int)bit_) >= 0)
 
-/* See select_reach(). */
+/* Cuts @count down to the size of the kernel's descriptor table. See select_reach(). */
 static int within_kernels_table(int count)
 {
 	char status[512] = "", *line;

@@ -89,7 +89,10 @@ static void move_members_to_kernel(uint32_t ready_set, enum reason reason)
 
 		if (!has_epitem_in(sock, ready_set))
 			continue;
-		/* The listener stays in this process, so its queue need not empty first. */
+		/*
+		 * Not @reason: the listener stays in this process, so there is no need to wait for
+		 * its queue to empty.
+		 */
 		fd_escape(fd, is_listener ? REASON_call : reason);
 		if (is_listener) {
 			shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
@@ -134,7 +137,7 @@ void epoll_fit_doorbells(void)
 		if (ready_set && !fit_doorbell(as_set(file), ready_set)) {
 			any_lacks_doorbell = true;
 		} else if (ready_set) {
-			/* A ring that could not be heard has left the ready set as awake. */
+			/* A ring with no doorbell has left the ready set disarmed. */
 			epoll_pass_on(ready_set);
 		}
 	}
@@ -151,7 +154,9 @@ uint32_t epoll_promote(struct epoll_set *set)
 	if (ready_set || !(ready_set = ready_set_create()))
 		return ready_set;
 	if (!fit_doorbell(set, ready_set)) {
-		/* With no acceld it can wait. Failing would retire a listener for all its holders.
+		/*
+		 * With no acceld, add the doorbell later. Failing would retire a listener for all
+		 * its holders.
 		 */
 		if (!session.lost) {
 			ready_set_destroy(ready_set);
@@ -161,7 +166,10 @@ uint32_t epoll_promote(struct epoll_set *set)
 	}
 	store_relaxed(&ready_set_state(ready_set)->nested, set->nested);
 	by_ready_set[ready_set] = set;
-	/* A thread may be asleep in the kernel's half already. The first item will ring for it. */
+	/*
+	 * A thread may be asleep on the kernel's half already, so the first event must ring the
+	 * doorbell.
+	 */
 	ready_set_arm(ready_set, READY_SET_ON_DOORBELL);
 	atomic_store(&set->ready_set, ready_set);
 	return ready_set;
@@ -213,8 +221,9 @@ void epoll_note_member(int fd, int member)
 }
 
 /*
- * A member's doorbell rings for any change of its sockets, of interest or not. A wait in both
- * halves refreshes the members before it asks the kernel, and so reports none without cause.
+ * A member set's doorbell rings for any change of its sockets, of interest or not, so the kernel
+ * alone would report members that have no event. A wait in both halves refreshes the members before
+ * it asks the kernel.
  */
 bool epoll_promote_for_members(int fd)
 {
@@ -258,7 +267,7 @@ void epoll_refresh_members(void)
 	if (likely(!load_relaxed(&any_members)) || !session.arena)
 		return;
 	process_lock();
-	if (load_relaxed(&last_to_act))
+	if (load_relaxed(&last_active_endpoint))
 		settle_last_action();
 	for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++) {
 		for_each_bit(bit, load_relaxed(&session.holder->ready_sets[word])) {

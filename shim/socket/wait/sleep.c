@@ -33,13 +33,17 @@ static long cancellable(struct sleep *sleep, long number, const long arguments[5
 	return result;
 }
 
+/* Makes the sleeping system call @number, whose @arguments name self.nap as the time-out. */
 static int take_nap(struct sleep *sleep, struct spin *spin, uint64_t longest, long number,
 		    const long arguments[5])
 {
 	long result = 0;
 
 	self.nap = to_timespec(min_of(sleep->deadline - spin->now, longest));
-	/* A signal before this is seen here. One after it zeroes the nap, or interrupts it. */
+	/*
+	 * A signal that came before this is seen below. A later one zeroes self.nap, or interrupts
+	 * the sleep.
+	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	if (!call_is_interrupted(sleep->mask))
 		result = cancellable(sleep, number, arguments);
@@ -50,7 +54,10 @@ static int take_nap(struct sleep *sleep, struct spin *spin, uint64_t longest, lo
 	return result == -EINTR && !load_relaxed(&self.deferred) ? -EINTR : 0;
 }
 
-/* A second signal under a wait's mask would take that mask for the program's own. */
+/*
+ * Records the program's own signal mask. A second signal that came under the wait's mask would
+ * otherwise take that mask for the program's.
+ */
 static void note_programs_mask(uint64_t blocked)
 {
 	self.keep_blocked = blocked & ~load_relaxed(&self.held_back);

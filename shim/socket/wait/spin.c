@@ -1,4 +1,7 @@
-/* The first part of a wait, in which a thread yields and looks again. See common/abi/handover.h. */
+/*
+ * Busy-polling, the first part of a wait: the thread yields and looks again. common/abi/handover.h
+ * explains how it shares a CPU with the fast path.
+ */
 #include "shim/socket/wait/spin.h"
 
 #include <linux/futex.h>
@@ -7,7 +10,9 @@
 #include "shim/daemon/pin.h"
 #include "shim/daemon/session.h"
 
-/* How long a thread tries to let the fast path run by yielding. A sleep costs about this much. */
+/*
+ * For how many microseconds a thread yields to let the fast path run. A sleep costs about as much.
+ */
 #define YIELD_TIME 6
 
 static struct handover *own_record(void)
@@ -15,7 +20,9 @@ static struct handover *own_record(void)
 	return &session.arena->handovers[self.cpu];
 }
 
-/* Ends the thread's turn on the CPU where it last waited. Returns whether that woke the fast path.
+/*
+ * Ends the thread's turn on the CPU where it last waited. Returns true if the fast path was parked
+ * there, and has been woken.
  */
 static bool end_turn(enum handover_state state)
 {
@@ -66,8 +73,7 @@ bool spin_step(struct spin *spin)
 		end_turn(NO_THREAD);
 		return false;
 	}
-	/* A fast path that is woken usually preempts the thread, which then has work on its return.
-	 */
+	/* A woken fast path usually preempts the thread, so look for work again before yielding. */
 	if (end_turn(THREAD_YIELDED)) {
 		spin->now = clock_now();
 		return true;

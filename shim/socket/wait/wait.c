@@ -4,12 +4,15 @@
 #include "shim/socket/wait/ready_set.h"
 
 /*
- * A thread that nothing can wake must look again. That is rare, since its sockets go to the kernel
- * first. The nap is this share of the time that it has waited, within the two bounds.
+ * A thread that nothing can wake must poll. That is rare, since its sockets are first handed back.
+ * It sleeps for the time that it has waited divided by this, but for at least SHORTEST_BLIND_NAP
+ * and at most SESSION_CHECK_INTERVAL.
  */
-#define BLIND_NAP_SHARE 16
+#define BLIND_NAP_DIVISOR 16
 #define SHORTEST_BLIND_NAP MILLISECOND
-/* With no acceld all traffic is the kernel's, which wakes the thread. */
+/*
+ * The sleep can be longer with no acceld: all traffic is then the kernel's, which wakes the thread.
+ */
 #define BLIND_NAP_IF_LOST (50 * MILLISECOND)
 
 static void for_each_sock(struct wait *wait, void (*act)(uint32_t ready_set, uint32_t endpoint))
@@ -49,7 +52,10 @@ int wait_poll_kernel(struct wait *wait)
 	return (int)ready;
 }
 
-/* Needs neither a ready set nor a descriptor, so any number of threads can sleep this way. */
+/*
+ * Sleeps on the futex of the wait's one socket. That needs neither a ready set nor a descriptor, so
+ * any number of threads can do it.
+ */
 static int sleep_on_endpoint(struct wait *wait, struct spin *spin)
 {
 	struct waiter *waiter = &wait->sleep.waiter;
@@ -122,7 +128,10 @@ static bool can_be_woken(struct wait *wait)
 	       (!wait->fd_count || ready_set_fetch_doorbell(wait->ready_set) >= 0);
 }
 
-/* The program or acceld is out of ready sets or descriptors. The kernel needs none for a wait. */
+/*
+ * Sleeps with no way to be woken by accel, because the program or acceld is out of ready sets or
+ * descriptors. The first time, it hands the sockets back instead: the kernel needs neither.
+ */
 COLD static int sleep_unwatched(struct wait *wait, struct spin *spin)
 {
 	uint64_t nap = SESSION_CHECK_INTERVAL;
@@ -137,7 +146,7 @@ COLD static int sleep_unwatched(struct wait *wait, struct spin *spin)
 		}
 		return 0;
 	} else if (needs_waking(wait)) {
-		nap = clamp((spin->now - wait->gave_up_at) / BLIND_NAP_SHARE, SHORTEST_BLIND_NAP,
+		nap = clamp((spin->now - wait->gave_up_at) / BLIND_NAP_DIVISOR, SHORTEST_BLIND_NAP,
 			    nap);
 	}
 	return sleep_on_fds(&wait->sleep, spin, wait->fds, wait->fd_count, nap);
@@ -152,7 +161,10 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 				    SESSION_CHECK_INTERVAL);
 	if (wait->sock_count == 1 && wait->socks[0] && !wait->fd_count)
 		return sleep_on_endpoint(wait, spin);
-	/* Threads in accept() queue from the start, so that only one needs a doorbell. */
+	/*
+	 * Threads in accept() follow a leader from their first sleep, so that only one needs a
+	 * doorbell.
+	 */
 	if (wait->accepts && idle_follows(waiter, &wait->socks[0]->file, spin->now))
 		return sleep_as_follower(&wait->sleep, spin);
 	return can_be_woken(wait) ? sleep_on_ready_set(wait, spin) : sleep_unwatched(wait, spin);
@@ -228,7 +240,10 @@ int sock_block(struct sock *sock, short events, struct blocking *blocking)
 	int result;
 
 	own.wait.sleep.deadline = blocking_deadline(blocking);
-	/* A busy connection never has to wait, and would otherwise keep the signal out. */
+	/*
+	 * Check for a signal first. A long call on a busy connection may never sleep, and would
+	 * defer it throughout.
+	 */
 	result = call_is_interrupted(NULL) ? -EINTR : wait_for(&own.wait);
 	if (result == -EINTR)
 		return call_interruption(blocking->timeout);
@@ -245,7 +260,9 @@ static int check_fd(struct wait *wait)
 	struct file *held = container_of(wait, struct fd_wait, wait)->held;
 	int ready = wait_poll_kernel(wait);
 
-	/* If the number has been closed, the answer was about something else. */
+	/*
+	 * If the descriptor has been closed, that poll was of another file. Repeat it on the copy.
+	 */
 	if (held && wait->fds[0].fd != file_kernel_fd(held)) {
 		wait->fds[0].fd = file_kernel_fd(held);
 		ready = wait_poll_kernel(wait);
