@@ -48,7 +48,7 @@ def run(command, *words):
     if command == "listen":
         name = ("::", int(words[0]))
         start(serve, socket.create_server(name, family=socket.AF_INET6, dualstack_ipv6=True))
-    elif command == "visit":
+    elif command == "probe":
         connect(*words).close()
     elif command == "open":
         kept[words[0]] = connect(*words[1:])
