@@ -1,4 +1,5 @@
 /* Starting other programs, and self-confinement, disturb no connection that is closed on exec. */
+#include "../harness/raw.h"
 #include "../suite.h"
 
 #include <grp.h>
@@ -264,6 +265,14 @@ static void confine(int fd)
 	drop_root(fd);
 }
 
+/* Any user may reach the tests' acceld, so a chroot that no hook sees puts it out of reach. */
+static void set_user_by_number(int fd)
+{
+	(void)fd;
+	must(syscall(SYS_setuid, getuid()));
+	must(RAW(chroot, "/proc", 0, 0));
+}
+
 static struct listener remote;
 
 /* The peers' sockets are made first, since a confined process cannot enter their namespace. */
@@ -293,6 +302,11 @@ static void connects_after_chroot(void)
 static void first_connects_after_chroot_and_setuid(void)
 {
 	connect_after(confine, false);
+}
+
+static void first_connects_after_setuid_by_number(void)
+{
+	connect_after(set_user_by_number, false);
 }
 
 static void accept_and_greet(int fd)
@@ -378,6 +392,7 @@ static const struct suite_case cases[] = {
 	CASE(connects_after_setuid),
 	CASE(connects_after_chroot),
 	CASE(first_connects_after_chroot_and_setuid),
+	CASE(first_connects_after_setuid_by_number),
 	CASE(confined_worker_forks_and_accepts),
 	CASE(daemon_keeps_its_listener),
 	CASE(lower_descriptor_limit),
