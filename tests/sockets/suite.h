@@ -2,21 +2,22 @@
  * TCP socket behaviour, with Linux as the oracle: every case passes on the kernel, and must pass
  * unchanged under the shim. `socket-suite --help` tells how to run it.
  *
- * A case is a function without arguments, listed in the table at the foot of its file. It runs in
- * a process of its own under a watchdog, so it may use static variables and signal handlers, may
- * fail from any thread, and cleans nothing up. Every case runs in every placement:
+ * A case is a function without arguments, listed in the table at the foot of its file. It runs in a
+ * process of its own under a watchdog, so it may use static variables and signal handlers, may fail
+ * from any thread, and cleans nothing up.
  *
- *   loopback      both ends are made through libc, so the shim carries both
- *   over a port   the peer is a plain Linux socket in another network namespace
+ * Every case runs in two placements. On loopback, both ends are made through libc, so the shim
+ * carries both. Over a network device, the peer is a plain Linux socket in another network
+ * namespace.
  *
  * What one end does reaches the other some time later, so await it before asserting on it. Assert
  * nothing about exact buffer sizes or about speed.
  *
- * Connections are handed back to the kernel in the groups named handback_*, and in no others.
- * Some cases need root.
+ * Connections are handed back to the kernel in the groups named handback_*, and in no others. Some
+ * cases need root.
  *
- * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and
- * in meson.build.
+ * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and in
+ * meson.build.
  */
 #pragma once
 

@@ -304,7 +304,7 @@ static void listens_again_after_shutdown(void)
 
 	assert_returns(shutdown(listener.fd, SHUT_RDWR), 0);
 	assert_returns(listen(listener.fd, BACKLOG), 0);
-	/* A port that the kernel chose is chosen afresh. */
+	/* If the kernel chose the port, it chooses a new one now. */
 	listener.address = own_name(listener.fd);
 	assert_serves(listener);
 }

@@ -20,14 +20,14 @@ static void expect_all_reported(int set, int batch, const int *fds, size_t count
 	struct epoll_event events[16];
 
 	for (int64_t start = now_ms(); missing;) {
-		int ready = must(epoll_wait(set, events, batch, PATIENCE_MS));
+		int ready = must(epoll_wait(set, events, batch, WAIT_LIMIT_MS));
 
 		assert_in_range(ready, 1, batch);
 		for (int e = 0; e < ready; e++)
 			for (size_t i = 0; i < count; i++)
 				if (events[e].data.fd == fds[i])
 					missing &= ~(1U << i);
-		if (now_ms() - start > PATIENCE_MS)
+		if (now_ms() - start > WAIT_LIMIT_MS)
 			fail_at(HERE, "starved: the descriptors at indices %#x", missing);
 	}
 }
@@ -161,7 +161,7 @@ static void edges_drive_a_bulk_transfer(void)
 		struct epoll_event event;
 		ssize_t count;
 
-		assert_returns(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+		assert_returns(epoll_wait(set, &event, 1, WAIT_LIMIT_MS), 1);
 		while (event.data.fd == pair.fd && sent < TOTAL &&
 		       (count = send(pair.fd, bytes + sent, TOTAL - sent, MSG_DONTWAIT)) > 0)
 			sent += count;

@@ -80,7 +80,7 @@ static void any_data_value_comes_back(void)
 
 		must(epoll_ctl(set, i ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event));
 		event.data.u64 = ~values[i];
-		assert_returns(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+		assert_returns(epoll_wait(set, &event, 1, WAIT_LIMIT_MS), 1);
 		assert_int_equal(event.data.u64, values[i]);
 	}
 }

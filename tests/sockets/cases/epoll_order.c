@@ -32,7 +32,10 @@ static void start(const char *watched, uint32_t events)
 	control_each(EPOLL_CTL_ADD, watched, events);
 }
 
-/* A second set shows when an event has been announced, which can be later than its bytes come. */
+/*
+ * Has a byte arrive, and waits until the epoll sets have been notified of it. That can be later
+ * than the byte is readable, so a second set is used to see it.
+ */
 static void arrive_at(struct pair pair)
 {
 	int witness = watch_one(pair.fd, EPOLLIN | EPOLLET);
@@ -199,8 +202,10 @@ static void sleeper_sees_socket_and_pipe_in_order(void)
 		must(waitpid(child, NULL, WUNTRACED));
 		if (*first == 'a') {
 			arrive("a");
-			/* The wake-up may follow the announcement, and another arrival follows
-			 * both. */
+			/*
+			 * The wake-up may come after the notification. A later arrival follows
+			 * both.
+			 */
 			arrive("b");
 		}
 		assert_returns(write(ends[1], "x", 1), 1);
@@ -241,7 +246,7 @@ static void writes_leave_in_the_order_they_were_made(void)
 }
 
 enum {
-	/* More than the shim keeps in order. */
+	/* More sockets than the shim's ready list keeps in order. */
 	CROWD = 4400
 };
 
@@ -262,7 +267,7 @@ static void crowd_is_reported_once_in_each_turn(void)
 		for (int i = 0; i < CROWD; i++)
 			assert_int_equal(++turns[events[i].data.fd], turn);
 	}
-	/* In small batches none starves. */
+	/* When the events are taken in small batches, no socket starves. */
 	for (int left = CROWD, reported = 0; left; reported += 100) {
 		assert_true(reported < 3 * CROWD);
 		assert_returns(epoll_wait(set, events, 100, 0), 100);

@@ -1,7 +1,7 @@
 /* A call that succeeds leaves errno alone. */
 #include "../suite.h"
 
-/* No socket call gives this. */
+/* An errno that no socket call gives. */
 enum {
 	MARK = ENOTDIR
 };

@@ -11,12 +11,13 @@ enum {
 
 static struct pair pair;
 
-/* The set's next event is this descriptor's alone, for a program that the shim is not in. */
+/* The set's next event is for this descriptor alone, when asked for by a raw system call. */
 static void expect_raw_event(int set, int fd)
 {
 	struct epoll_event events[4];
 
-	assert_returns(raw_call(SYS_epoll_pwait, set, (long)events, COUNT(events), PATIENCE_MS), 1);
+	assert_returns(raw_call(SYS_epoll_pwait, set, (long)events, COUNT(events), WAIT_LIMIT_MS),
+		       1);
 	assert_int_equal(events[0].data.u64, fd);
 }
 

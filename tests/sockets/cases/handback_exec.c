@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-/* The shell takes only one digit. */
+/* The shell's redirections take only descriptors of one digit. */
 enum {
 	INHERITED = 9
 };
@@ -20,7 +20,7 @@ enum {
 static char *const arguments[] = { "sh", "-c", SCRIPT, NULL };
 static char *const no_environment[] = { NULL };
 
-/* The other program takes over in the middle of the stream, and we after it. */
+/* The other program takes over in the middle of the stream, and this one goes on after it. */
 static void assert_program_answers(child_main *run)
 {
 	struct pair pair = pair_cloexec();
@@ -252,7 +252,9 @@ static long call_hand_back_beside_the_child(int fd)
 static void echo_a_line_after_the_other_thread(int fd)
 {
 	child_has_begun = true;
-	/* Under the shim that thread waits for this child instead. */
+	/*
+	 * Give the other thread time to hand back. Under the shim it waits for this child instead.
+	 */
 	for (int ms = 0; ms < 2 * TIMEOUT_MS && !thread_has_finished; ms++)
 		usleep(1000);
 	if (dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)

@@ -1,4 +1,6 @@
-/* What a program wants from each way out of accel. */
+/*
+ * Each feature that causes a hand-back, such as stdio or urgent data, works as on Linux afterwards.
+ */
 #include "../harness/raw.h"
 #include "../suite.h"
 

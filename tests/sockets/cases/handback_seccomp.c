@@ -141,7 +141,7 @@ static void sleeping_threads_go_on(void)
 	listener = tested_listener(BACKLOG);
 	pid_t client = child_start(connect_when_told, -1);
 
-	set_timeout(pairs[0].fd, SO_RCVTIMEO, PATIENCE_MS);
+	set_timeout(pairs[0].fd, SO_RCVTIMEO, WAIT_LIMIT_MS);
 	struct task *tasks[] = {
 		task_block(call_recv, pairs[0].fd),	 task_block(call_poll_in, pairs[1].fd),
 		task_block(call_select_in, pairs[2].fd), task_block(call_epoll_wait, set),

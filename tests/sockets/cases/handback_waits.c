@@ -108,7 +108,7 @@ static void child_does_not_hold_a_closed_descriptors_connection(void)
 	struct task *reader = close_under(call_recv, false);
 
 	if (!must(fork()))
-		_exit(poll(&(struct pollfd){ pair.peer, POLLIN }, 1, 2 * PATIENCE_MS) != 1);
+		_exit(poll(&(struct pollfd){ pair.peer, POLLIN }, 1, 2 * WAIT_LIMIT_MS) != 1);
 	send_text(pair.peer, "abc");
 	assert_returns(task_finish(reader), 3);
 	await_events(pair.peer, POLLRDHUP);
@@ -384,7 +384,7 @@ static void set_shared_before_any_socket(void)
 
 	set = must(epoll_create1(0));
 	child_start(add_a_ready_connection, set);
-	assert_returns(epoll_wait(set, &event, 1, PATIENCE_MS), 1);
+	assert_returns(epoll_wait(set, &event, 1, WAIT_LIMIT_MS), 1);
 	assert_int_equal(event.events, EPOLLIN);
 }
 

@@ -208,7 +208,7 @@ static void signal_early_in_a_wait_gives_eintr(void)
 	sigaddset(&alarm, SIGALRM);
 	must(sigprocmask(SIG_BLOCK, &alarm, &open));
 	for (int us = 1; us <= 200; us++) {
-		/* After an exchange, a wait has reason to spin. */
+		/* After an exchange, the next wait begins by busy-polling. */
 		assert_talks(pair.fd, pair.peer);
 		set_alarm(us, 0);
 		if (us % 2)
@@ -224,14 +224,14 @@ static void signal_early_in_a_wait_gives_eintr(void)
 static void count_and_repeat(int number)
 {
 	(void)number;
-	/* Should this one have come before the call, the next ends it. */
+	/* If this alarm came before the call began, a second one ends the call. */
 	if (++runs == 1)
 		set_alarm(QUIET_MS * 1000, 0);
 }
 
 /*
  * A plain wait misses a signal that comes just before it, on Linux too, but that is a matter of a
- * few instructions. A wait that is deaf while it spins would miss most of these.
+ * few instructions. A wait that ignored signals while it busy-polls would miss most of these.
  */
 static void signal_during_the_spin_gives_eintr(void)
 {

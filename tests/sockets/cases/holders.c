@@ -1,4 +1,4 @@
-/* A connection ends when its last holder goes, however that goes. */
+/* A connection ends when the last process that holds it closes it, exits or is killed. */
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
@@ -280,7 +280,10 @@ static void killed_inside_calls_wedges_nobody(void)
 	assert_returns(task_finish(sink), 0);
 }
 
-/* As if it were killed between taking on the wake-up of a daemon and making it. */
+/*
+ * Acts as a process that is killed after it has taken on the job of waking a daemon, and before it
+ * has done so.
+ */
 static void send_and_wake_nobody(int fd)
 {
 	DIR *directory = opendir("/proc/self/fd");

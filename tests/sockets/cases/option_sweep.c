@@ -22,7 +22,7 @@ struct reading {
 	unsigned char bytes[ROOM];
 };
 
-/* Each with the first number that is not tried. */
+/* The levels, each with the first option number that is not tried. */
 static const struct option levels[] = {
 	{ SOL_SOCKET, 128 },  { IPPROTO_TCP, 64 }, { IPPROTO_IP, NETFILTER_OPTIONS },
 	{ IPPROTO_IPV6, 64 }, { SOL_TLS, 8 },
@@ -119,7 +119,7 @@ static int set_option(int fd, struct option option, const void *value, socklen_t
 	return setsockopt(fd, option.level, option.name, value, length) ? errno : 0;
 }
 
-/* If Linux refuses the call, so must the tested connection, which stays where it is. */
+/* If Linux refuses the call, so must the tested connection, without being handed back. */
 static void compare_refusal(int fd, struct option option, const void *value, socklen_t length)
 {
 	struct pair reference = kernel_pair();

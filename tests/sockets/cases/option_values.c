@@ -128,7 +128,7 @@ static void info_describes_an_established_connection(void)
 	assert_int_equal(info.tcpi_state, TCP_ESTABLISHED);
 	assert_int_equal(info.tcpi_snd_mss, int_option(pair.fd, IPPROTO_TCP, TCP_MAXSEG));
 	assert_in_range(info.tcpi_snd_mss, 536, info.tcpi_pmtu - 40);
-	assert_in_range(info.tcpi_rtt, 1, PATIENCE_MS * 1000);
+	assert_in_range(info.tcpi_rtt, 1, WAIT_LIMIT_MS * 1000);
 	assert_true(info.tcpi_rto > info.tcpi_rtt);
 	assert_true(info.tcpi_snd_cwnd > 0);
 	assert_true(info.tcpi_options & TCPI_OPT_WSCALE);

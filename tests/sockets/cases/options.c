@@ -40,7 +40,10 @@ static void shutdown_pulls_the_cork(void)
 	expect_end(pair.peer);
 }
 
-/* Held bytes arrive by themselves after 200 ms. One quick try of several shows that they left. */
+/*
+ * Asserts that `push` sends the held bytes. They would leave by themselves after 200 ms, so they
+ * must arrive sooner than that in at least one of several tries.
+ */
 static void assert_pushed_by(void (*push)(int fd))
 {
 	for (int try = 0; try < 5; try++) {
@@ -99,7 +102,7 @@ static void held_bytes_are_pushed(void)
 
 static void new_cork_does_not_catch_earlier_bytes(void)
 {
-	/* It could catch them only before they have left, so this is tried often. */
+	/* A new cork could catch the bytes only before they have left, so try many times. */
 	for (int i = 0; i < 10; i++) {
 		assert_pushed_by(uncork_then_cork_again);
 		assert_pushed_by(plain_send_then_more);
@@ -250,7 +253,7 @@ static void large_low_water_mark_is_reached(void)
 	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, MIB / 2);
 	task_start(call_send_a_mib, pair.peer);
 	await_events(pair.fd, POLLIN);
-	/* The last bytes would not reach it, and so would wake nobody. */
+	/* The last bytes would stay below the low-water mark, and so would wake nobody. */
 	set_int_option(pair.fd, SOL_SOCKET, SO_RCVLOWAT, 1);
 	stream_expect(pair.fd, 0, MIB);
 }
@@ -418,7 +421,7 @@ static void reuseport_spreads_clients(void)
 	for (int i = 0; i < 40; i++) {
 		int peer = peer_connect(first.address);
 
-		assert_returns(poll(entries, 2, PATIENCE_MS), 1);
+		assert_returns(poll(entries, 2, WAIT_LIMIT_MS), 1);
 		int which = entries[1].revents != 0;
 
 		assert_talks(tested_accept(entries[which].fd), peer);

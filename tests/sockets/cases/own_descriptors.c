@@ -1,4 +1,7 @@
-/* A program may close or overwrite every number that it did not open, and inherits no stranger. */
+/*
+ * A program may close or overwrite every descriptor number that it did not open, and the programs
+ * that it starts inherit none of the shim's descriptors.
+ */
 #include "../suite.h"
 
 #include <spawn.h>
@@ -189,7 +192,7 @@ static void assert_gets_every_number_below(int soft)
 	assert_fails(socket(AF_INET, SOCK_STREAM, 0), EMFILE);
 	must(getrlimit(RLIMIT_NOFILE, &limit));
 	assert_int_equal(limit.rlim_cur, soft);
-	/* The harness needs one. */
+	/* The harness needs a free descriptor. */
 	must(close(soft - 1));
 	assert_every_wait_wakes();
 }

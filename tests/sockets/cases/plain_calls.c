@@ -1,6 +1,6 @@
 /*
- * The edges of a plain request and reply: a read of bytes that lie together, and a small write when
- * all earlier ones are acknowledged. Over a port the shim has a short cut for each.
+ * The boundary cases of a plain request and reply: a read of contiguous bytes, and a small write
+ * when all earlier ones are acknowledged. Over a network device the shim has a short cut for each.
  */
 #include "../suite.h"
 
@@ -14,7 +14,7 @@ static char got[20 * CHUNK + 1];
 
 static void await_acknowledgement(struct pair pair)
 {
-	/* Linux would otherwise delay it. */
+	/* Linux would otherwise delay the acknowledgement. */
 	set_int_option(pair.peer, IPPROTO_TCP, TCP_QUICKACK, 1);
 	await(queued_bytes(pair.fd) == 0);
 }
@@ -106,7 +106,7 @@ static void the_low_water_mark_holds_a_read_until_it_is_met(void)
 	assert_returns(task_finish(reader), 9);
 	arrive(pair, 0, 5);
 	assert_reads(pair.fd, sizeof(got), 0, 5);
-	/* It asks for no more than there is room for. */
+	/* A read whose buffer is exactly as long as the data. */
 	arrive(pair, 0, 3);
 	assert_reads(pair.fd, 3, 0, 3);
 }

@@ -78,7 +78,7 @@ static void long_array(void)
 		entries[i] = (struct pollfd){ idle[i % COUNT(idle)], POLLIN, 0 };
 	entries[COUNT(entries) - 1].fd = pair.fd;
 	send_text(pair.peer, "x");
-	assert_returns(poll(entries, COUNT(entries), PATIENCE_MS), 1);
+	assert_returns(poll(entries, COUNT(entries), WAIT_LIMIT_MS), 1);
 	assert_int_equal(entries[COUNT(entries) - 1].revents, POLLIN);
 }
 

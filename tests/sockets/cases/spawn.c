@@ -72,7 +72,7 @@ static void overwrite_all(int fd)
 {
 	for (fd = STDERR_FILENO + 1; fd < USUAL_LIMIT; fd++)
 		dup2(STDERR_FILENO, fd);
-	/* Under the usual limit, the next program's loader would have none. */
+	/* Free a descriptor. Under the usual limit, the next program's loader would have none. */
 	close(STDERR_FILENO + 1);
 }
 
@@ -199,7 +199,7 @@ static void system_restores_the_actions_that_it_found(void)
 	struct task *caller = task_start(call_system_until_a_line_comes, ends[0]);
 
 	await(handler_of(SIGQUIT) == SIG_IGN);
-	/* Only the last caller to return restores them. */
+	/* Only the last caller of system() to return restores the signal actions. */
 	run_system(-1);
 	assert_ptr_equal(signal(SIGQUIT, other_handler), SIG_IGN);
 	assert_returns(write(ends[1], "\n", 1), 1);
@@ -341,8 +341,10 @@ static void confined_worker_forks_and_accepts(void)
 static void work_as_a_daemon(int fd)
 {
 	must(daemon(0, 1));
-	/* It has left the process group that the runner cleans up. */
-	alarm(PATIENCE_MS / 1000);
+	/*
+	 * This process has left the process group that the runner kills, so it must end by itself.
+	 */
+	alarm(WAIT_LIMIT_MS / 1000);
 	accept_and_greet(fd);
 }
 

@@ -1,6 +1,6 @@
 /*
  * Calls fit the stacks of small threads, coroutines and signal handlers. Each is the first of its
- * kind in its process, and runs on a painted stack, which shows how deep it went.
+ * kind in its process, and runs on a stack filled with a pattern, which shows how deep it went.
  */
 #include "../harness/depth.h"
 #include "../suite.h"
@@ -171,7 +171,7 @@ static void exchange_in_handler(int number)
 		exchange();
 }
 
-/* The kernel's frame takes all of the least size, so the handler's calls come on top of that. */
+/* The kernel's signal frame fills a stack of the minimum size, so the handler's calls need more. */
 static void handler_on_the_least_signal_stack(void)
 {
 	const size_t size = sysconf(_SC_MINSIGSTKSZ) + REQUEST_BYTES;

@@ -181,7 +181,7 @@ static void ping_pong_loses_no_wakeup(void)
 	struct task *server = task_start(call_echo, pair.fd);
 
 	for (int i = 0; i < ROUNDS; i++) {
-		/* Varied gaps catch the server spinning, falling asleep and asleep. */
+		/* Varied gaps find the server busy-polling, falling asleep and asleep. */
 		if (i % 8 == 0)
 			usleep(i % 300);
 		send_text(pair.peer, "x");

@@ -157,7 +157,7 @@ CALL(do_splice)
 	int ends[2];
 
 	must(pipe(ends));
-	/* A pipe holds a number of pieces, and the stacks cut the stream differently. */
+	/* A pipe holds a fixed number of buffers, and the two stacks cut the stream differently. */
 	must(fcntl(ends[1], F_SETPIPE_SZ, MIB));
 	long count = splice(FD, NULL, ends[1], NULL, step->size, SPLICE_F_NONBLOCK);
 	int error = errno;
@@ -190,7 +190,7 @@ CALL(listen_on_it)
 {
 	struct sockaddr_in name;
 
-	/* Once it has ended, the answer depends on whether its port is still taken. */
+	/* Skip a connection that has ended: the result would depend on whether its port is free. */
 	if (getpeername(FD, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }) != 0)
 		return -1;
 	return step->choice % 2 ? listen(FD, 1) : accept(FD, NULL, NULL);

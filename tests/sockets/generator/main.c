@@ -131,7 +131,7 @@ static void drain_loopback(void)
 	}
 }
 
-/* What a call sets off reaches the other end some time later. */
+/* A call's effects reach the other end some time later, so the views may differ for a while. */
 static bool views_come_to_agree(const struct world *kernel, const struct world *tested)
 {
 	struct view expected[SLOTS];

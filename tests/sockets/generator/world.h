@@ -1,6 +1,7 @@
 /*
- * Two worlds take the same calls: one of kernel sockets, made past the shim, and one made through
- * libc. Each has a listener, an epoll set, and slots for descriptors.
+ * The generator makes the same calls in two "worlds", and compares the results. One world has
+ * kernel sockets, made past the shim; the other's are made through libc. Each has a listener, an
+ * epoll set, and slots for descriptors.
  */
 #pragma once
 
@@ -17,7 +18,7 @@ struct slot {
 };
 
 struct world {
-	bool raw; /* the kernel's */
+	bool raw; /* this is the world of kernel sockets */
 	struct listener listener;
 	int set;
 	struct slot slots[SLOTS];
@@ -40,7 +41,7 @@ struct outcome {
 	uint32_t digest; /* of the bytes or the value that the call gave */
 };
 
-/* One call. Its numbers are random, and each kind of call makes of them what it needs. */
+/* One call of a sequence. Its numbers are random, and each kind of call uses them as it needs. */
 struct step {
 	const struct call *call;
 	int slot;

@@ -73,7 +73,7 @@ int64_t now_ms(void)
 
 void pause_or_give_up(struct site site, const char *condition, int64_t start)
 {
-	if (now_ms() - start > PATIENCE_MS)
+	if (now_ms() - start > WAIT_LIMIT_MS)
 		fail_at(site, "gave up waiting for %s", condition);
 	usleep(500);
 }
@@ -113,8 +113,8 @@ void wait_for_events(struct site site, int fd, int events)
 
 	/* Blocks in poll(), so that a lost wake-up fails the case. */
 	for (;;) {
-		check_succeeds(site, "poll", poll(&entry, 1, PATIENCE_MS));
-		if (now_ms() - start >= PATIENCE_MS)
+		check_succeeds(site, "poll", poll(&entry, 1, WAIT_LIMIT_MS));
+		if (now_ms() - start >= WAIT_LIMIT_MS)
 			fail_at(site, "gave up waiting for poll events %#x; the mask is %#x",
 				events, poll_mask(fd));
 		if ((entry.revents & events) == events)

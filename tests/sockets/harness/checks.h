@@ -15,8 +15,8 @@
 /* LAB_SLOWNESS, or 1. scripts/lab/waiting.py stretches its waits by the same factor. */
 int slowness(void);
 
-/* The bound on waiting for what must happen. */
-#define PATIENCE_MS (8000 * slowness())
+/* The time-out of a wait for something that must happen. */
+#define WAIT_LIMIT_MS (8000 * slowness())
 
 enum {
 	QUIET_MS = 30,	 /* how long to watch for what must not happen */
@@ -70,7 +70,10 @@ _Noreturn void fail_at(struct site site, const char *format, ...)
 #define expect_text(fd, text) check_receive(HERE, (fd), (text))
 /* The next thing to arrive is an orderly end of the stream. */
 #define expect_end(fd) check_end(HERE, (fd))
-/* The call that began at `start` lasted TIMEOUT_MS. There is no upper bound but the watchdog. */
+/*
+ * The call that began at `start`, a now_ms(), lasted at least TIMEOUT_MS. Only the watchdog sets an
+ * upper bound.
+ */
 #define assert_timed_out(start) check_timed_out(HERE, (start))
 
 int64_t now_ms(void);

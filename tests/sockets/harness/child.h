@@ -9,9 +9,12 @@ typedef void child_main(int fd);
 
 /* Runs the function in a child, which then leaves by _exit() and closes nothing first. */
 pid_t child_start(child_main *run, int fd);
-/* The same, for a child of some other kind of fork. */
+/* As child_start(), but forks by calling `split`. */
 pid_t child_start_by(pid_t (*split)(void), child_main *run, int fd);
-/* The function runs in the parent's memory, and must exec or _exit(). */
+/*
+ * As child_start(), but by vfork(). The function runs in the parent's memory, and must exec or
+ * _exit().
+ */
 pid_t child_start_by_vfork(child_main *run, int fd);
 /* Starts the child, and waits until it sleeps in the kernel. */
 pid_t child_block(child_main *run, int fd);
@@ -19,12 +22,12 @@ pid_t child_block(child_main *run, int fd);
 void child_finish(pid_t child);
 /* Ends the child with SIGKILL. It must not have ended by itself. */
 void child_kill(pid_t child);
-/* A child that only keeps what it inherited. */
+/* A child_main that does nothing but hold the descriptors that it has inherited. */
 void child_idles(int fd);
 
-/* Counters, zero at first, that a case shares with all that it forks. */
+/* Returns a new counter, zero at first, that the case shares with the processes that it forks. */
 _Atomic long *shared_counter(void);
-/* Orders a case's processes. Steps count upwards from 1. */
+/* Orders a case's processes: one reaches a step, and others await it. Steps count up from 1. */
 void step_reach(int step);
 #define step_await(step) await(step_reached() >= (step))
 int step_reached(void);

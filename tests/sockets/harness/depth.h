@@ -9,9 +9,9 @@ enum {
 	ANY_CALL_BYTES = 4096,
 };
 
-/* Runs the function on a stack of its own, of which it may use this much. */
+/* Runs the function on a stack of its own, and fails if it uses more than `bytes` of it. */
 #define assert_fits(function, bytes) check_depth(HERE, #function, function, bytes)
 
 void check_depth(struct site site, const char *name, void (*function)(void), size_t most);
-/* Memory that follows a page with no access. */
+/* Returns memory for a stack, with a guard page below it. */
 void *guarded_stack(size_t size);

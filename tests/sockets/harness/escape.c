@@ -20,7 +20,7 @@ void by_dup2(int fd)
 	assert_returns(dup2(idle_pipe(), STDIN_FILENO), STDIN_FILENO);
 }
 
-/* The program gets this socket and no other, so that its peer leaves only because it must. */
+/* Execs a program that inherits only this socket, so that no other is handed back by the exec. */
 static void exec_with_only(int fd)
 {
 	close_range(STDERR_FILENO + 1, ~0u, CLOSE_RANGE_CLOEXEC);
@@ -59,7 +59,7 @@ void by_passing(int fd)
 	must(close(receive_descriptor(channel[1])));
 }
 
-/* With no owner set, no signal comes of it. */
+/* The socket has no owner (F_SETOWN), so O_ASYNC raises no signal. */
 void by_o_async(int fd)
 {
 	assert_returns(fcntl(fd, F_SETFL, must(fcntl(fd, F_GETFL)) | O_ASYNC), 0);

@@ -1,6 +1,7 @@
 /*
- * Uses of a socket that send it from accel to the kernel. On Linux each leaves the connection as it
- * was, with no further copy of its descriptor open. Only groups named handback_* may use them.
+ * Routes: the uses of a socket that make accel hand it back to the kernel. On Linux each leaves the
+ * connection as it was, with no further copy of its descriptor open. Only groups named handback_*
+ * may use them.
  */
 #pragma once
 
@@ -17,7 +18,10 @@ typedef void escape_route(int fd);
 #define DECLARE_ROUTE(unused, route) escape_route route;
 FOR_EACH_ROUTE(DECLARE_ROUTE, )
 
-/* Makes the cases NAME_by_fdopen and so on from `void NAME(escape_route *)`, and lists them. */
+/*
+ * ON_EVERY_ROUTE defines the cases NAME_by_fdopen and so on from `void NAME(escape_route *)`.
+ * ROUTE_CASES lists them in the group's table.
+ */
 #define ON_EVERY_ROUTE(name) FOR_EACH_ROUTE(DEFINE_ROUTE_CASE, name)
 #define ROUTE_CASES(name) FOR_EACH_ROUTE(LIST_ROUTE_CASE, name)
 
@@ -28,11 +32,16 @@ FOR_EACH_ROUTE(DECLARE_ROUTE, )
 	}
 #define LIST_ROUTE_CASE(name, route) CASE(name##_##route),
 
-/* An established connection is accel's, with --expect-accel, before; and the kernel's after. */
+/*
+ * Applies the route to an established connection, and asserts that the kernel then carries it. With
+ * --expect-accel, it first asserts that accel does.
+ */
 void hand_back(int fd, escape_route *route);
 #define assert_handed_back(fd) assert_true(is_handed_back(fd))
 bool is_handed_back(int fd);
-/* The next bytes are this string for a program that the shim is not in. */
+/*
+ * The next bytes to arrive are this string, when read by raw system calls that the shim cannot see.
+ */
 void expect_raw_text(int fd, const char *text);
 
 /* SCM_RIGHTS, over a Unix socket. */

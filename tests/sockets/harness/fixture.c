@@ -3,7 +3,7 @@
 
 #include <sched.h>
 
-/* Makes a call on a peer's socket: through libc on loopback, and past the shim over a port. */
+/* Makes a call on a peer's socket: through libc on loopback, and otherwise past the shim. */
 #define PEER(name, fd, address, length)                            \
 	(placement.peer_namespace ? RAW(name, fd, address, length) \
 				  : name(fd, (struct sockaddr *)(address), length))
@@ -61,7 +61,7 @@ bool kernel_carries(int fd)
 	struct sockaddr_storage name;
 	socklen_t length = sizeof(name);
 
-	/* The kernel socket that stands in for an accelerated connection is never connected. */
+	/* The placeholder socket of an accelerated connection is never connected. */
 	if (RAW(getpeername, fd, &name, &length) == 0)
 		return true;
 	assert_int_equal(errno, ENOTCONN);
@@ -125,7 +125,10 @@ static int peer_socket(int flags)
 	if (!placement.peer_namespace)
 		return tested_socket(flags);
 
-	/* A socket stays in the namespace it was made in, so only this thread visits, briefly. */
+	/*
+	 * A socket stays in the namespace it was made in, so this thread enters that just to make
+	 * it.
+	 */
 	int home = must(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC));
 	int away = must(open(placement.peer_namespace, O_RDONLY | O_CLOEXEC));
 

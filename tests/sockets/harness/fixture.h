@@ -1,9 +1,9 @@
 /*
  * Sockets in the placement that the command line chose. "Tested" sockets are always made through
- * libc. "Peer" sockets are too on loopback; over a port they are plain Linux sockets of the other
- * namespace. Once a peer is connected, use libc on it like on any descriptor.
+ * libc. So are "peer" sockets on loopback; over a network device they are plain Linux sockets of
+ * the other namespace. Once a peer is connected, use libc on it as on any descriptor.
  *
- * All sockets are blocking unless said otherwise. Any failure here fails the case.
+ * All sockets are blocking unless a comment says otherwise. Any failure here fails the case.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ struct placement {
 	const char *peer_namespace; /* NULL on loopback */
 	struct in_addr local_address;
 	struct in_addr peer_address;
-	bool tested_connects; /* which side of pair_open() is the tested end */
+	bool tested_connects; /* in pair_open(), the tested end connects and the peer accepts */
 	bool expect_accel;
 };
 
@@ -48,7 +48,7 @@ void peer_finishes(struct pair pair);
 void peer_resets(struct pair pair);
 /* A few bytes cross in each direction. */
 void assert_talks(int fd, int peer);
-/* The same, and the tested end is still accel's. */
+/* As assert_talks(), and then assert_carried() for the tested end. */
 void assert_undisturbed(struct pair pair);
 /* Closes with a zero linger time. */
 void abort_connection(int fd);

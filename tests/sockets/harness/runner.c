@@ -82,7 +82,10 @@ int run_case_here(const char *name)
 	for (size_t i = 0; i < entry_count; i++) {
 		if (strcmp(name, entries[i].name) != 0)
 			continue;
-		/* cmocka's usual longjmp is no way out of another thread. */
+		/*
+		 * Have a failed check abort, since cmocka's usual longjmp cannot leave another
+		 * thread.
+		 */
 		setenv("CMOCKA_TEST_ABORT", "1", 1);
 		entries[i].run();
 		return EXIT_SUCCESS;
@@ -91,7 +94,7 @@ int run_case_here(const char *name)
 	return EXIT_USAGE;
 }
 
-/* Executes afresh, so that only the cases about fork depend on how the shim handles it. */
+/* Runs the case by exec, so that only the cases about fork depend on how the shim handles fork. */
 static _Noreturn void become_case(char *name)
 {
 	char *arguments[MOST_ARGUMENTS] = { command_line[0], "--in-process", name };
@@ -146,7 +149,7 @@ static void supervise_case(void **state)
 		become_case(entry->name);
 	bool in_time = ends_in_time(child, &child_signal);
 
-	/* The group holds whatever the case itself started. */
+	/* Kill the whole process group, which includes whatever the case has started. */
 	kill(-child, SIGKILL);
 	must(waitpid(child, &status, 0));
 	if (!in_time)

@@ -61,7 +61,9 @@ struct task *task_block(task_call *call, int fd)
 	struct task *task = task_start(call, fd);
 	int sightings = 0;
 
-	/* One sighting could be a short sleep on the way into the call. */
+	/*
+	 * See it asleep three times in a row: once could be a short sleep on its way into the call.
+	 */
 	await((sightings = task_sleeps(task) ? sightings + 1 : 0) == 3);
 	return task;
 }
@@ -109,9 +111,9 @@ void task_signal(struct task *task, int number)
 
 long task_interrupt(struct task *task, int number)
 {
-	/* Few and far apart, so that a call that misses most signals still fails. */
+	/* The signals are few and far apart, so that a call that misses most of them fails. */
 	for (int tries = 0; tries < 4 && !task->done; tries++) {
-		int64_t next = now_ms() + PATIENCE_MS / 8;
+		int64_t next = now_ms() + WAIT_LIMIT_MS / 8;
 
 		pthread_kill(task->thread, number);
 		await(task->done || now_ms() > next);

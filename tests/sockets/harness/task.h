@@ -12,7 +12,7 @@ void assert_still_blocked(struct task *task);
 /* Waits for the call, and passes on its result and errno. The task is gone afterwards. */
 long task_finish(struct task *task);
 
-/* Cancels the thread, which must end by that. The task is gone afterwards. */
+/* Cancels the thread, which must end by that cancellation. The task is gone afterwards. */
 void task_cancel(struct task *task);
 
 void task_kill(struct task *task, int number);

@@ -19,7 +19,7 @@ void check_event(struct site site, int set, int fd, uint32_t events)
 {
 	struct epoll_event got[4];
 
-	check_returns(site, "epoll_wait", epoll_wait(set, got, COUNT(got), PATIENCE_MS), 1);
+	check_returns(site, "epoll_wait", epoll_wait(set, got, COUNT(got), WAIT_LIMIT_MS), 1);
 	if (got[0].data.fd != fd || got[0].events != events)
 		fail_at(site, "got events %#x on descriptor %d, expected %#x on %d", got[0].events,
 			got[0].data.fd, events, fd);
