@@ -109,6 +109,9 @@ struct daemon_shm {
 	 * finished.
 	 */
 	_Atomic uint32_t messages_sent, messages_done;
+	/* How many programs acceld has. A core that polls them all need not check for a doorbell.
+	 */
+	_Atomic uint32_t program_count;
 
 	/*
 	 * acceld's settings: the most cores, and the microseconds of work between updates of

@@ -269,7 +269,7 @@ static bool may_have_rung(const struct engine *engine)
 {
 	struct daemon_shm *shm = engine->shm;
 
-	return engine->polled_count < stat_get(&shm->slow_stats, programs) ||
+	return engine->polled_count < load_relaxed(&shm->program_count) ||
 	       load_relaxed(&shm->messages_sent) != load_relaxed(&messages_read);
 }
 

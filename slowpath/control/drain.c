@@ -254,7 +254,7 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 				   server->fd_quota->descriptor_limit / 2);
 	if (next != NEVER)
 		return next;
-	if (stat_get(stack->stats, connections_half_open) && now < server->drain.grace_ends)
+	if (stack->counts.connections_half_open && now < server->drain.grace_ends)
 		return server->drain.grace_ends;
 	hand_over_all(server);
 	return now;

@@ -80,6 +80,14 @@ void registry_resend(struct server *server)
 	}
 }
 
+static void publish_program_count(const struct server *server)
+{
+	uint32_t count = ids_in_use(&server->registry.programs);
+
+	store_relaxed(&server->stack->shm->program_count, count);
+	stat_set(server->stack->stats, programs, count);
+}
+
 static void free_registration(struct registration *registration)
 {
 	struct server *server = registration->server;
@@ -110,7 +118,7 @@ static void free_registration(struct registration *registration)
 	id_alloc_free(&registration->processes);
 	program_free(program);
 	free(registration);
-	stat_set(server->stack->stats, programs, ids_in_use(&server->registry.programs));
+	publish_program_count(server);
 }
 
 /* No one can rename a memfd, so a later acceld can believe its name. */
@@ -173,7 +181,7 @@ struct registration *registry_open(struct server *server, uid_t user, int arena_
 		free_registration(registration);
 		return NULL;
 	}
-	stat_set(server->stack->stats, programs, ids_in_use(&server->registry.programs));
+	publish_program_count(server);
 	send_program(registration);
 	return registration;
 }

@@ -134,20 +134,19 @@ void sockets_read_port_range(struct server *server)
 
 static bool may_take_port(struct server *server)
 {
-	if (stat_get(server->stack->stats, ports_reserved) >= server->port_limit)
+	if (server->stack->counts.ports_reserved >= server->port_limit)
 		sockets_read_port_range(server);
-	return stat_get(server->stack->stats, ports_reserved) < server->port_limit;
+	return server->stack->counts.ports_reserved < server->port_limit;
 }
 
 /* When placeholder sockets hold a quarter of the port budget, the oldest TIME_WAIT ends early. */
 static bool may_keep_placeholder(struct server *server)
 {
-	struct stats *stats = server->stack->stats;
+	const struct stack_counts *counts = &server->stack->counts;
 
-	if (stat_get(stats, ports_reserved) - stat_get(stats, ports_shared) >=
-	    server->stack->ports.round)
+	if (counts->ports_reserved - counts->ports_shared >= server->stack->ports.round)
 		stack_shed_port(server->stack);
-	return stat_get(stats, ports_reserved) < port_descriptors(server);
+	return counts->ports_reserved < port_descriptors(server);
 }
 
 static bool bind_some_port(int fd, struct shown_socket *shown)
@@ -242,8 +241,7 @@ static bool wants_own_port(const struct server *server, const struct shown_socke
 			   uint32_t spares)
 {
 	return shown->port || shown->device ||
-	       (!spares &&
-		stat_get(server->stack->stats, ports_reserved) <= server->stack->ports.round / 4);
+	       (!spares && server->stack->counts.ports_reserved <= server->stack->ports.round / 4);
 }
 
 int sockets_connect(struct client *client, struct control_message *message, int *fd)

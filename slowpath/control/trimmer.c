@@ -15,11 +15,10 @@
 static uint64_t count_connections(struct server *server)
 {
 	struct trimmer *trimmer = &server->trimmer;
-	struct stats *stats = server->stack->stats;
+	const struct stack_counts *counts = &server->stack->counts;
 	/* One in TIME_WAIT is in the heap only while it has a flow. */
-	uint64_t connections =
-		max_of(stat_get(stats, connections) - stat_get(stats, connections_time_wait),
-		       (uint64_t)ids_in_use(&server->stack->flows));
+	uint64_t connections = max_of(counts->connections - counts->connections_time_wait,
+				      (uint64_t)ids_in_use(&server->stack->flows));
 
 	trimmer->most_connections = max_of(trimmer->most_connections, connections);
 	return connections;

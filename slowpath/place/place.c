@@ -128,7 +128,7 @@ static void go_on_with_round(struct placer *placer, uint64_t now)
 uint64_t place_serve(struct placer *placer, uint64_t now)
 {
 	if (!placer->use_huge_pages ||
-	    (placer->current == MAX_PROGRAMS && !stat_get(placer->stack->stats, connections)))
+	    (placer->current == MAX_PROGRAMS && !placer->stack->counts.connections))
 		return NEVER;
 	if (now < placer->next_step)
 		return placer->next_step;

@@ -191,7 +191,7 @@ int stack_connect(struct stack *stack, struct program *program, const struct tup
 		return CONTROL_USE_KERNEL;
 	}
 	conn->reservation = reservation;
-	stat_add(stack->stats, ports_reserved, reservation >= 0);
+	stack_count(stack, ports_reserved, reservation >= 0);
 	return begin(stack, conn);
 }
 

@@ -101,7 +101,7 @@ static struct conn *first_refused(struct stack *stack, struct conn *conn)
 
 bool stack_begin_review(struct stack *stack)
 {
-	stack->buckets_to_review = stat_get(stack->stats, connections) ? FLOW_BUCKETS : 0;
+	stack->buckets_to_review = stack->counts.connections ? FLOW_BUCKETS : 0;
 	return stack->buckets_to_review;
 }
 

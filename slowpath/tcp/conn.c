@@ -70,7 +70,7 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 {
 	struct conn *conn;
 
-	if (stat_get(stack->stats, connections) >= MAX_CONNECTIONS)
+	if (stack->counts.connections >= MAX_CONNECTIONS)
 		return NULL;
 	conn = malloc(sizeof(*conn));
 	if (!conn)
@@ -83,7 +83,7 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 	conn->state = state;
 	conn->hash_next = *bucket_of(stack, tuple);
 	*bucket_of(stack, tuple) = conn;
-	stat_add(stack->stats, connections, 1);
+	stack_count(stack, connections, 1);
 	return conn;
 }
 
@@ -101,7 +101,7 @@ void release_local_port(struct stack *stack, int reservation, struct shared_port
 {
 	if (reservation >= 0) {
 		stack->io->release_port(stack, reservation);
-		stat_add(stack->stats, ports_reserved, -1);
+		stack_count(stack, ports_reserved, -1);
 	}
 	if (port)
 		port_put(stack, port);
@@ -122,7 +122,7 @@ static void leave_network(struct stack *stack, struct conn *conn)
 	if (!conn->listener)
 		list_remove(&conn->link);
 	timer_set(&stack->timers, &conn->timer, NEVER);
-	stat_add(stack->stats, connections, -1);
+	stack_count(stack, connections, -1);
 	leave_table(stack, conn);
 }
 
@@ -155,7 +155,7 @@ static void release(struct stack *stack, struct conn *conn)
 			stack->io->reset_on_close(conn->replacement);
 		if (conn->replacement >= 0)
 			stack->io->release_port(stack, conn->replacement);
-		stat_add(stack->stats, connections_orphaned, -(int)conn->orphan);
+		stack_count(stack, connections_orphaned, -(int)conn->orphan);
 		withdraw_unread(conn);
 		flow_destroy(stack, conn);
 		if (conn->tombstone_chunks)
@@ -256,7 +256,7 @@ static void close_flow(struct stack *stack, struct conn *conn)
 	bool unread, reset = conn->owner.settings.reset_on_close;
 
 	conn->orphan = true;
-	stat_add(stack->stats, connections_orphaned, 1);
+	stack_count(stack, connections_orphaned, 1);
 	flow_lock(flow, LOCK_SLOW);
 	unread = load_acquire(&owner_endpoint(&conn->owner)->rx_consumed) != flow->rcv_nxt;
 	/* RFC 2525, section 2.17: the peer must learn that its data was lost. */
@@ -271,7 +271,7 @@ static void close_flow(struct stack *stack, struct conn *conn)
  */
 static bool shed_orphan(struct stack *stack, struct conn *conn)
 {
-	if (stat_get(stack->stats, connections_orphaned) <= MAX_ORPHANS ||
+	if (stack->counts.connections_orphaned <= MAX_ORPHANS ||
 	    conn->owner.settings.reset_on_close)
 		return false;
 	if (!conn_hand_back(stack, conn, -1, REASON_resources))

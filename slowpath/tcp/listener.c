@@ -159,7 +159,7 @@ void listener_forget(struct stack *stack, struct conn *conn)
 		return;
 	if (conn->state == CONN_SYN_RECEIVED) {
 		conn->listener->half_open_count--;
-		stat_add(stack->stats, connections_half_open, -1);
+		stack_count(stack, connections_half_open, -1);
 	}
 	if (conn->silent) {
 		conn->listener->silent_count--;

@@ -39,7 +39,7 @@ static struct conn *open_passive(struct stack *stack, struct listener *listener,
 	conn->listener = listener;
 	list_append(&listener->half_open, &conn->link);
 	listener->half_open_count++;
-	stat_add(stack->stats, connections_half_open, 1);
+	stack_count(stack, connections_half_open, 1);
 	/*
 	 * Until the kernel has resolved the next hop, reply to the MAC address that the SYN came
 	 * from.
@@ -78,7 +78,7 @@ static bool has_room_for_handshake(const struct stack *stack, const struct liste
 	if (!stack->sysctls.tcp_syncookies)
 		most = min_of(most, backlog - backlog / 4 + 1);
 	return listener->half_open_count < most &&
-	       stat_get(stack->stats, connections_half_open) < MAX_HALF_OPEN;
+	       stack->counts.connections_half_open < MAX_HALF_OPEN;
 }
 
 bool passive_on_syn(struct stack *stack, const struct segment *segment)
@@ -146,7 +146,7 @@ static bool hold_back(struct stack *stack, struct conn *conn)
 	 * Only a connection made from a SYN cookie can exceed this limit. Drop it: the peer's next
 	 * ACK recreates it.
 	 */
-	if (stat_get(stack->stats, connections_half_open) > MAX_HALF_OPEN)
+	if (stack->counts.connections_half_open > MAX_HALF_OPEN)
 		conn_end(stack, conn, 0);
 	return false;
 }

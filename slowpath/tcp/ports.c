@@ -66,8 +66,8 @@ static struct shared_port *open_port(struct stack *stack)
 		return NULL;
 	}
 	list_append(&stack->ports.turns, &port->turn);
-	stat_add(stack->stats, ports_reserved, 1);
-	stat_add(stack->stats, ports_shared, 1);
+	stack_count(stack, ports_reserved, 1);
+	stack_count(stack, ports_shared, 1);
 	return port;
 }
 
@@ -76,8 +76,8 @@ static void close_port(struct stack *stack, struct shared_port *port)
 	list_remove(&port->turn);
 	list_remove(&port->unused);
 	stack->io->release_port(stack, port->socket);
-	stat_add(stack->stats, ports_reserved, -1);
-	stat_add(stack->stats, ports_shared, -1);
+	stack_count(stack, ports_reserved, -1);
+	stack_count(stack, ports_shared, -1);
 	list_append(&stack->ports.free_records, &port->turn);
 }
 
@@ -133,7 +133,7 @@ static struct shared_port *open_free(struct stack *stack, struct tuple tuple, bo
 
 struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist)
 {
-	uint64_t count = stat_get(stack->stats, ports_shared);
+	uint64_t count = stack->counts.ports_shared;
 	struct shared_port *port = NULL;
 
 	if (count >= stack->ports.round)

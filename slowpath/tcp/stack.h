@@ -190,10 +190,23 @@ struct shared_ports {
 	struct timer timer;
 };
 
+/* What the limits and decisions of acceld go by. Change a member only with stack_count(). */
+struct stack_counts {
+	uint64_t connections; /* in any state, including the three below */
+	uint64_t connections_half_open, connections_orphaned, connections_time_wait;
+	uint64_t ports_reserved; /* local ports held for outgoing connections */
+	uint64_t ports_shared;	 /* of those, held by sockets of acceld */
+};
+
+/* Adds @change to a member of stack->counts, and copies the sum to the gauge of the same name. */
+#define stack_count(stack, name, change) \
+	stat_set((stack)->stats, name, (stack)->counts.name += (change))
+
 struct stack {
 	const struct stack_io *io;
 	struct daemon_shm *shm;
 	struct stats *stats;
+	struct stack_counts counts;
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
 	/* Acceld takes no new connections, and lets every handshake finish. */

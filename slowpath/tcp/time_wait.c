@@ -105,7 +105,7 @@ bool time_wait_make_room(struct stack *stack)
 	uint32_t most = min_of(stack->sysctls.tcp_max_tw_buckets, MAX_TIME_WAIT);
 	struct time_wait *record = oldest(stack, false) ?: oldest(stack, true);
 
-	if (record && stat_get(stack->stats, connections_time_wait) >= most)
+	if (record && stack->counts.connections_time_wait >= most)
 		time_wait_end(stack, record);
 	return most;
 }
@@ -138,7 +138,7 @@ void time_wait_add(struct stack *stack, const struct conn *conn)
 		.has_placeholder = conn->reservation >= 0,
 	};
 	*link_to(stack, &conn->tuple) = (uint32_t)(record - table->memory->records) + 1;
-	stat_add(stack->stats, connections_time_wait, 1);
+	stack_count(stack, connections_time_wait, 1);
 	start_waiting(stack, record);
 }
 
@@ -157,7 +157,7 @@ static void remove_record(struct stack *stack, struct time_wait *record)
 	*link_to(stack, &record->tuple) = record->hash_next;
 	list_remove(&record->link);
 	list_append(&table->unused, &record->link);
-	stat_add(stack->stats, connections_time_wait, -1);
+	stack_count(stack, connections_time_wait, -1);
 	arm_timer(stack);
 	if (!oldest(stack, false) && !oldest(stack, true) &&
 	    table->touched >= RECORDS_WORTH_A_TRIM) {
@@ -182,7 +182,7 @@ void time_wait_end(struct stack *stack, struct time_wait *record)
 	}
 	stack->io->steer_flow(stack, &record->tuple, false);
 	release_local_port(stack, record->reservation, record->port);
-	stat_add(stack->stats, connections, -1);
+	stack_count(stack, connections, -1);
 	remove_record(stack, record);
 }
 

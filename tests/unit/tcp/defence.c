@@ -152,10 +152,10 @@ TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
 	scene.host->kernel_rebuilds = true;
 	sock_write(scene.sock, 15 * MSS);
 	EXPECT_SEGMENTS(1, 1, 10);
-	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
+	stack_count(&scene.host->stack, connections_orphaned, MAX_ORPHANS);
 	sock_close(scene.sock);
 	SILENCE(0);
-	stat_add(scene.host->stack.stats, connections_orphaned, -(int)MAX_ORPHANS);
+	stack_count(&scene.host->stack, connections_orphaned, -(int)MAX_ORPHANS);
 	assert_int_equal(end->unsent.end - end->unacknowledged.start, 15 * MSS);
 	assert_true(end->fin_queued && !end->reset_on_close);
 	host_assert_empty(scene.host);
@@ -163,9 +163,9 @@ TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
 
 TEST_IN(established, an_excess_orphan_that_the_kernel_refuses_is_reset)
 {
-	stat_add(scene.host->stack.stats, connections_orphaned, MAX_ORPHANS);
+	stack_count(&scene.host->stack, connections_orphaned, MAX_ORPHANS);
 	sock_close(scene.sock);
 	EXPECT(FIN_ACK, 1, 1);
 	EXPECT(RST_ACK, 2, 1);
-	stat_add(scene.host->stack.stats, connections_orphaned, -(int)MAX_ORPHANS);
+	stack_count(&scene.host->stack, connections_orphaned, -(int)MAX_ORPHANS);
 }
