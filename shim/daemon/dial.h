@@ -17,8 +17,7 @@ int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list
 void dial_clear_timeouts(int control);
 /* The user that runs the other end of @control. */
 uid_t dial_peer_user(int control);
-/* Sends a request and reads no reply, with @fd unless that is -1. Returns a negative errno on
- * failure. */
+/* Only sends a request, with @fd unless that is -1. Returns a negative errno on failure. */
 ssize_t dial_send(int control, struct control_message *message, int fd);
 
 #endif

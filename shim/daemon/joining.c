@@ -126,8 +126,7 @@ void session_lose(int error)
 	bool is_draining = session_is_stale();
 
 	assert_holds(RANK_PROCESS);
-	/* A vfork child only waits for the handoffs. It leaves them, and our state, to its parent.
-	 */
+	/* A vfork child only waits for the handoffs. Reading them is left to its parent. */
 	if (in_vfork_child()) {
 		while (is_draining && sys(SYS_ppoll, &control, 1, NULL) == -EINTR)
 			continue;
@@ -147,8 +146,7 @@ void session_hang_up(int error)
 	else
 		log_at(LOG_ERROR, "lost acceld (%s); connections that it still had are reset",
 		       strerrordesc_np(-error));
-	/* An acceld that withdrew our token has closed our sockets, and may have reused our slot.
-	 */
+	/* If acceld withdrew our token, it closed our sockets and may have reused our slot. */
 	if (atomic_load(&session.arena->tokens[session.token % MAX_PROCESSES]) != session.token) {
 		session.holder = &private_holder;
 		session.shut_out = true;
@@ -248,8 +246,7 @@ void session_inherit(int control, uint32_t token)
 		session_tell(CONTROL_HELLO, 0, 0);
 		return;
 	}
-	/* acceld began to drain during the fork. We have inherited the handoffs that the parent
-	 * read. */
+	/* acceld drained during the fork. We have inherited the sockets that it handed off. */
 	if (session.lost && control >= 0) {
 		sys(SYS_close, control);
 		return;

@@ -109,8 +109,7 @@ static void plan_first_mapping(void)
 	plan_hole(ready_lists, ARENA_BYTES - ready_lists);
 }
 
-/* Finds the next range of flagged granules from *@first on and below @limit. Returns its end, or 0.
- */
+/* Finds the next range of flagged granules from *@first to @limit. Returns its end, or 0. */
 static size_t next_range(size_t *first, size_t limit)
 {
 	size_t end;

@@ -259,8 +259,7 @@ void pin_note_choice(pid_t id, pthread_t handle, size_t size, const cpu_set_t *c
 	assert_holds(RANK_PIN);
 	CPU_ZERO(&chosen);
 	memcpy(&chosen, cpus, min_of(size, sizeof(chosen)));
-	/* A thread that was given all CPUs looks like one that nobody has placed, so remember this.
-	 */
+	/* Remember this: a thread that was given all CPUs looks like one that nobody placed. */
 	if (cpus_within(&inherited, &chosen))
 		wants_all_cpus = true;
 	for (struct pin *pin = pins; pin < pins_end; pin++) {

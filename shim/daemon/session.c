@@ -22,8 +22,7 @@ int session_request(struct control_message *message, int fd, struct fd_list *rec
 	process_lock();
 	if (!is_cut_off()) {
 		error = dial_exchange(own_fd(&session.control), message, fd, received);
-		/* These errors concern @fd or a passing shortage. Nothing was sent, and acceld is
-		 * fine. */
+		/* These errors concern @fd or a passing shortage, and nothing was sent. */
 		if (error == -EBADF || error == -ETOOMANYREFS || error == -ENOBUFS ||
 		    error == -ENOMEM)
 			result = USE_KERNEL;

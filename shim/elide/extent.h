@@ -54,8 +54,7 @@ struct extent_store {
 	size_t (*shrink)(struct extent *extent, size_t size);
 	/* @extent has lost its last reference. The store calls extent_destroy(), now or later. */
 	void (*retire)(struct extent *extent);
-	/* Whether the rest of @extent may be written to. A child must not, in its parent's store.
-	 */
+	/* Whether the rest of @extent may be written. Not by a child, in its parent's store. */
 	bool (*owns)(const struct extent *extent);
 	/* The program is about to borrow receive chunks. No lock is held. */
 	void (*before_borrowing)(void);

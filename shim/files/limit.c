@@ -46,8 +46,7 @@ bool limit_raise(void)
 		    raised.programs.rlim_cur == raised.programs.rlim_max)
 			return false;
 		raised.ours = (struct rlimit){ raised.programs.rlim_max, raised.programs.rlim_max };
-		/* We write `sequence` and read `pins`, and limit_pin() the reverse: one sees the
-		 * other. */
+		/* We write `sequence` and then read `pins`. limit_pin() does the reverse. */
 		atomic_fetch_add(&sequence, 1);
 		wait_for_pins();
 		if (sys(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised.ours, &raised.programs)) {

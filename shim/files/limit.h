@@ -9,8 +9,7 @@
 
 #include "common/base/base.h"
 
-/* Raises the soft limit to the hard one. Calls may be nested. If true, limit_restore() must follow.
- */
+/* Raises the soft limit to the hard one. Calls may nest. On true, limit_restore() must follow. */
 bool limit_raise(void);
 void limit_restore(void);
 bool limit_is_raised(void);

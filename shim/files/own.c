@@ -12,8 +12,7 @@
 /* Free numbers kept between the program's and ours, for opens that no hook sees. */
 #define MARGIN 4
 
-/* Descriptors that the shim could do without take at most one in this many of the program's
- * numbers. */
+/* The shim's optional descriptors take at most one in this many of the program's numbers. */
 #define OPTIONAL_ONE_IN 8
 
 _Atomic int own_crowded_from = INT_MAX;

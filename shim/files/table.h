@@ -80,8 +80,7 @@ static inline struct file *file_get(int fd, uint32_t kinds)
 
 		if (unlikely(!refs || !atomic_compare_exchange_weak(&file->refs, &refs, refs + 1)))
 			continue;
-		/* The file may have been freed, and reused for another descriptor, since we looked.
-		 */
+		/* The file may have been freed and reused since we looked. */
 		if (likely(file_peek(fd, kinds) == file))
 			break;
 		file_put(file);
@@ -89,8 +88,7 @@ static inline struct file *file_get(int fd, uint32_t kinds)
 	return file;
 }
 
-/* Begins a call on @fd if it is of one of @kinds. Unless it returns NULL, file_leave() must follow.
- */
+/* Begins a call on @fd if it is of one of @kinds. On success, file_leave() must follow. */
 static inline struct file *file_enter(int fd, uint32_t kinds)
 {
 	struct file *file;

@@ -117,8 +117,7 @@ EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_act
 		      REAL(posix_spawnp)(pid, file, actions, attributes, argv, envp));
 }
 
-/* The list of actions is opaque, so this is the last chance to see which descriptor is passed on.
- */
+/* The list of actions is opaque, so this is the last chance to see that @fd is passed on. */
 EXPORT int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int target)
 {
 	fd_escape(fd, REASON_exec);

@@ -32,8 +32,7 @@ long serve_clone(long number, const long *arguments, uint64_t flags, uint64_t st
 {
 	long child;
 
-	/* Such a child has no descriptor table to itself, or would never come back to this frame.
-	 */
+	/* Such a child shares our state, or would never come back to this frame. */
 	if (stack || flags & (CLONE_VM | CLONE_FILES)) {
 		process_before_raw_clone();
 		return USE_KERNEL;

@@ -139,15 +139,13 @@ void disable_shim(enum reason reason)
 	empty_table(reason);
 	put_files(&list);
 	session_leave();
-	/* With a write log, close none: closing its copy of a file drops the program's record
-	 * locks. */
+	/* With a write log, close none: that would drop the program's record locks. */
 	for_each_fd(fd, file, settings.pmem_directory ? 0 : FILE_OWN)
 		own_close(container_of(file, struct own_fd, file));
 	signals_give_back();
 	process_unlock();
 	call_leave();
-	/* A thread that has just released its socket may have one call left, to unblock a signal.
-	 */
+	/* A thread that has just released its socket may still have to unblock a signal. */
 	if (list.count && !__libc_single_threaded)
 		nap();
 }
@@ -170,8 +168,7 @@ bool give_up_descriptors(void)
 	/* With a write log, disable_shim() closes no descriptor, so it would not help. */
 	may = !begun && !settings.pmem_directory && !load_relaxed(&shim_is_disabled) &&
 	      !has_waiting_clients();
-	/* Clients can join an accept queue until its listener is retired, so look again after that.
-	 */
+	/* Clients can join an accept queue until its listener is retired, so look twice. */
 	for_each_fd(fd, file, may ? FILE_LISTENER : 0)
 		fd_escape(fd, REASON_resources);
 	may = may && !has_waiting_clients();

@@ -60,8 +60,7 @@ static void share_sockets(void)
 	childs_token = 0;
 	if (load_relaxed(&shim_is_disabled))
 		return;
-	/* Unopened sockets go to the kernel: if one process opened one, the other would not know.
-	 */
+	/* Fresh sockets go to the kernel: if one process opened one, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);
 	/* Attach now if an epoll set exists, so that parent and child share one arena. */
@@ -252,8 +251,7 @@ struct paused process_before_clone(int flags)
 void process_before_raw_clone(void)
 {
 	process_before_thread();
-	/* Elision: as above, but the child may come back through the hook, so nothing is resumed.
-	 */
+	/* Elision: as above, but for good, since the child may also return through the hook. */
 	elide_forbid(REFUSED_confined);
 }
 

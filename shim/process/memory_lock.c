@@ -67,8 +67,7 @@ static int lock_current(int flags)
 	/* Without /proc, or under a filter that forbids mlock2(), lock the shim's mappings too. */
 	if (sys(SYS_mlock2, NULL, 0, 0) || procfs_mappings(visit_programs_part, &walk))
 		return (int)unchecked_sys(SYS_mlockall, flags);
-	/* Have the kernel check the flags and the caller's privileges. MCL_ONFAULT fills no page.
-	 */
+	/* Have the kernel check the flags and our privileges. MCL_ONFAULT fills no page. */
 	result = (int)unchecked_sys(SYS_mlockall, flags | MCL_ONFAULT);
 	if (result && (result != -ENOMEM || !fits_limit(walk.bytes)))
 		return result;

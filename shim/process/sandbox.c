@@ -18,8 +18,7 @@
 
 static void before_filter(bool allows_sockets)
 {
-	/* Write log and elision: the filter may forbid their calls, or be applied to their threads.
-	 */
+	/* Write log and elision: the filter may forbid their calls, or reach their threads. */
 	persist_forbid();
 	elide_forbid(REFUSED_confined);
 	/* Pinning: the filter may forbid the call that would lift the pin later. */

@@ -102,8 +102,7 @@ void process_before_exit(void)
 
 void process_before_thread_exit(void)
 {
-	/* If the program's last thread ended, a thread of the shim's would keep the process alive.
-	 */
+	/* The shim's threads must not keep the process alive after the program's last one. */
 	if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid)) {
 		persist_withdraw();
 		elide_forbid(REFUSED_confined);
