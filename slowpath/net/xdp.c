@@ -9,6 +9,13 @@
 #include "slowpath/net/inject.h"
 #include "slowpath/net/netdev.h"
 #include "slowpath/net/steer.h"
+
+/*
+ * clang's analyser assumes that a function from a system header frees nothing, and would find a
+ * leak in the skeleton. Declared again here, this one is no longer taken for such a function.
+ */
+void bpf_object__destroy_skeleton(struct bpf_object_skeleton *skeleton);
+
 #include "steer.skel.h"
 
 _Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
