@@ -8,18 +8,18 @@
 /* Whether @entry, and all that belongs to it, is well formed and lies within @room bytes. */
 static bool entry_is_valid(const struct listing_entry *entry, size_t room, enum control_op op)
 {
-	const struct program_entry *program =
-		op == CONTROL_PROGRAMS ? (const struct program_entry *)entry : NULL;
-	size_t needed = program ? sizeof(*program) : sizeof(struct socket_entry);
+	const struct program_entry *program = (const struct program_entry *)entry;
+	bool has_stats = op == CONTROL_PROGRAMS;
+	size_t needed = has_stats ? sizeof(*program) : sizeof(struct socket_entry);
 
 	if (room < needed)
 		return false;
 	needed += (size_t)entry->pid_count * sizeof(int32_t);
-	if (program)
+	if (has_stats)
 		needed += (size_t)program->stat_count * sizeof(struct stat_record);
 	return entry->size >= needed && entry->size <= room && entry->size % 8 == 0 &&
 	       !entry->name[sizeof(entry->name) - 1] &&
-	       (!program || stat_list_is_valid(stats_of_program(program)));
+	       (!has_stats || stat_list_is_valid(stats_of_program(program)));
 }
 
 static bool append_page(const struct daemon_link *link, const union reply *reply,
