@@ -158,7 +158,7 @@ void sock_keep(struct sock *sock, int socket)
  */
 static void keep_for_waiting_calls(struct sock *sock, int socket)
 {
-	if (sock->file.closed_in_use && !sock->cookie)
+	if (sock->file.closed_in_use && !sock->followed)
 		sock_keep(sock, socket);
 }
 
@@ -166,7 +166,7 @@ void sock_replace(struct sock *sock, int socket)
 {
 	assert_holds(RANK_PROCESS);
 	/* What has been kept so far is the placeholder socket. */
-	if (!sock->cookie && !in_vfork_child())
+	if (!sock->followed && !in_vfork_child())
 		own_close(&sock->kept);
 	keep_for_waiting_calls(sock, socket);
 	if (sock->file.fd_count == 1) {
@@ -250,7 +250,7 @@ static bool follow(struct sock *sock, int fd)
 	if (!(sock_status(sock) & STATUS_KERNEL))
 		return false;
 	/* Another thread of this process has followed the hand-back already. */
-	if (!sock->file.fd_count && sock->cookie)
+	if (!sock->file.fd_count && sock->followed)
 		return true;
 	if (sock_status(sock) & STATUS_REPLACED)
 		in_place = put_in_place(sock);
@@ -269,6 +269,7 @@ static bool follow(struct sock *sock, int fd)
 		registrations_restore(sock, false);
 	shared_unlock(&sock_state(sock)->lock);
 	if (ours) {
+		sock->followed = true;
 		tally(connections_handed_back, 1);
 		table_replace(&sock->file, NULL);
 	}

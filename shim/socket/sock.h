@@ -55,6 +55,11 @@ struct sock {
 	 * (fd_handoff.h). Under the process lock.
 	 */
 	bool replaced;
+	/*
+	 * This process has followed the hand-back. A vfork child sets `cookie` but not this, since
+	 * its parent's descriptors may still be the placeholder socket. Under the process lock.
+	 */
+	bool followed;
 	/* A listener's clients that a draining acceld has sent. Under the process lock. */
 	struct parked_clients *parked;
 	/* SO_COOKIE of the kernel socket once sock_follow() has put that in place, or 0. */

@@ -414,6 +414,29 @@ static void profiler_samples_the_return_from_vfork(void)
 	assert_true(frames_seen > 0);
 }
 
+static int pipe_ends[2];
+
+static long call_splice_to(int fd)
+{
+	return splice(pipe_ends[0], NULL, fd, NULL, MIB, 0);
+}
+
+/* The call waits for the pipe, so the parent notices the hand-back only after the close. */
+static void waiting_call_outlives_a_vfork_and_a_close(void)
+{
+	struct pair pair = pair_open();
+
+	must(pipe2(pipe_ends, O_CLOEXEC));
+	struct task *mover = task_block(call_splice_to, pair.fd);
+
+	by_vfork(pair.fd);
+	must(close(pair.fd));
+	assert_returns(write(pipe_ends[1], "abc", 3), 3);
+	assert_returns(task_finish(mover), 3);
+	expect_text(pair.peer, "abc");
+	expect_end(pair.peer);
+}
+
 static const struct suite_case cases[] = {
 	CASE(through_execve),
 	CASE(through_execv),
@@ -440,6 +463,7 @@ static const struct suite_case cases[] = {
 	CASE(profiler_samples_the_return_from_vfork),
 	CASE(vfork_child_inherits_both_ends),
 	CASE(vfork_child_moves_one_connection_onto_another),
+	CASE(waiting_call_outlives_a_vfork_and_a_close),
 };
 
 GROUP(handback_exec, cases);
