@@ -24,8 +24,8 @@ with open("/proc/self/comm", "wb") as comm:
 listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=17)
 socket.socket().connect_ex(("127.0.0.1", 1))
 passed = socket.create_connection(listener.getsockname()), listener.accept()
-channel = socket.socketpair()
-socket.send_fds(channel[0], [b"!"], [passed[0].fileno()])
+unix_pair = socket.socketpair()
+socket.send_fds(unix_pair[0], [b"!"], [passed[0].fileno()])
 client = socket.create_connection(listener.getsockname())
 server, _ = listener.accept()
 client.sendall(bytes(1000))
@@ -193,7 +193,7 @@ def test_a_long_listing_is_whole_and_a_stalled_reader_is_not_waited_for(lab):
     assert len(ends) == 1200
 
 
-def test_on_a_terminal_and_with_no_port(lab):
+def test_on_a_terminal_and_with_no_netdev(lab):
     host = loopback_host(lab)
 
     def on_terminal(*arguments):

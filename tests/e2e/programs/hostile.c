@@ -23,9 +23,9 @@
 #define NOBODY 65534
 #define OWN_PORT 7999
 #define OWN_CONNECTIONS 16
-/* Of each large table in the arena, so that the noise takes tens of megabytes and not thousands. */
+/* How many entries of each large table in the arena get noise. All of them would take gigabytes. */
 #define ENTRIES 64
-/* More than acceld's descriptors, in the test. */
+/* More descriptors than the test allows acceld to open. */
 #define MOST_HELD 600
 #define MESSAGES 200
 
@@ -86,7 +86,7 @@ static int attach(struct fd_list *kept)
 	return control;
 }
 
-/* Past MOST_HELD, each replaces an earlier one. */
+/* Keeps @fd open. Past MOST_HELD descriptors, it closes the oldest. */
 static void hold(int fd)
 {
 	if (held_count >= MOST_HELD)
@@ -107,7 +107,7 @@ static void scribble(struct arena *arena)
 	fill(arena->store.chunks, sizeof(arena->store.chunks));
 }
 
-/* Its connections are soon reset, so each round has a new arena, and new ones. */
+/* The daemons soon reset connections in a corrupt arena, so each round starts a new arena. */
 static void fill_arena_with_noise(void)
 {
 	struct control_message connect = { .op = CONTROL_CONNECT };
@@ -162,7 +162,7 @@ static void keep_mailboxes_full(void)
 	tell(control, &(struct control_message){ .op = CONTROL_WAKE }, (struct fd_list){ 0 });
 }
 
-/* It reads no reply. The connection stays open after acceld has given up on it. */
+/* Sends messages and reads no reply. Keeps the connection open after acceld has hung up. */
 static void send_many(uint32_t op, struct fd_list fds)
 {
 	struct control_message message;
@@ -238,7 +238,7 @@ static const struct misdeed {
 	const char *name;
 	void (*commit)(void);
 } misdeeds[] = {
-	{ "noise", fill_arena_with_noise },  { "mail", keep_mailboxes_full },
+	{ "noise", fill_arena_with_noise },  { "mailboxes", keep_mailboxes_full },
 	{ "messages", flood_with_messages }, { "descriptors", flood_with_descriptors },
 	{ "deaf", never_read_replies },	     { "connections", flood_with_connections },
 	{ "attaches", flood_with_attaches }, { "forks", flood_with_forks },

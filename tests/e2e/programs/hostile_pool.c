@@ -91,7 +91,7 @@ static void connect_to_itself(void)
 	receiver_id = queue->entries[queue->consumed++].endpoint;
 }
 
-/* Sends a large chunk of one value. Returns where that has arrived, or 0 after a reset. */
+/* Sends a large chunk of one value. Returns the chunk that received it, or 0 after a reset. */
 static uint32_t transfer(void)
 {
 	struct endpoint *sender = &arena->endpoints[sender_id];
@@ -153,7 +153,7 @@ static void offer_twice(void)
 	connect_to_itself();
 }
 
-/* It has not mapped the file, so only the fast path can have put the bytes there. */
+/* This program has not mapped the pool file, so only the fast path can have written the bytes. */
 static void receive_and_hold(void)
 {
 	static uint8_t bytes[LARGE_CHUNK];
@@ -205,7 +205,7 @@ int main(int argc, char **argv)
 	char line[32];
 
 	if (argc != 2 || !path || chdir(argv[1]))
-		errx(2, "usage: ACCEL_SOCKET=PATH pool SCRATCH_DIRECTORY");
+		errx(2, "usage: ACCEL_SOCKET=PATH hostile-pool SCRATCH_DIRECTORY");
 	alarm(LONGEST_LIFE_S);
 	attach(path);
 	for (unsigned done = 1; fgets(line, sizeof(line), stdin); done++) {

@@ -19,7 +19,7 @@ def test_a_lingering_socket_is_dropped_without_waiting(lab, place):
     with host.entered(), socket.create_server(("127.0.0.1", 0)) as listener:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
             control.connect(str(host.socket))
-            # Stopped, so that acceld is left with the last descriptor.
+            # acceld is stopped until we have closed our copy, so that it holds the last reference.
             daemon.process.send_signal(signal.SIGSTOP)
             try:
                 with lingering_connection(listener) as connection:

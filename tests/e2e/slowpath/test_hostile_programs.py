@@ -21,10 +21,11 @@ DESCRIPTORS = 512
 # As in slowpath/control/disposal.c.
 CLOSERS_PER_SENDER, FILES_PER_SENDER = 4, 16
 
-# Each with its user, and the counter that must show that acceld has met it.
+# A mode of programs/hostile.c, the user that it runs as, and a counter that it must raise.
+# control_over_share counts the requests that were refused for exceeding a descriptor quota.
 MISDEEDS = [
     ("noise", ROOT, "connections_faulted"),
-    ("mail", ROOT, None),
+    ("mailboxes", ROOT, None),
     ("messages", STRANGER, None),
     ("descriptors", STRANGER, None),
     ("deaf", STRANGER, None),
@@ -61,7 +62,10 @@ class Scene:
         return sum(len(procfs.descriptors(pid)) for pid in self.daemon.pids())
 
     def wait_until_back_to(self, descriptors):
-        """The server may have got two doorbells since, which both daemons hold."""
+        """Allows for two doorbells that the server may have opened since.
+
+        Each daemon holds both.
+        """
         wait_for(lambda: self.descriptors() <= descriptors + 4, "others' descriptors to be closed")
 
     def closers(self):
@@ -102,7 +106,11 @@ def test_noise_and_floods_harm_nobody_else(lab):
 
 @pytest.fixture
 def mute_fuse():
-    """Mounts one on a host. It ends before the lab does, which could not kill those who wait."""
+    """Returns a function that mounts a MuteFuse on a host.
+
+    Its server is killed before the lab ends, because the lab cannot kill a process that is blocked
+    on FUSE.
+    """
     try:
         os.close(os.open("/dev/fuse", os.O_RDWR))
     except OSError as error:
@@ -119,7 +127,7 @@ def mute_fuse():
 
 @contextlib.contextmanager
 def stopped(daemon):
-    """So that acceld is left with the last reference to what is sent meanwhile."""
+    """Stops acceld, so that it ends up with the last reference to a file sent in the block."""
     daemon.process.send_signal(signal.SIGSTOP)
     try:
         wait_for(lambda: procfs.stat_fields(daemon.process.pid)[0] == "T", "acceld to stop")
@@ -178,7 +186,7 @@ def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
 
 
 def send_files_until_refused(caller, fuse):
-    """Returns how many acceld has taken."""
+    """Returns how many files acceld has accepted."""
     with caller.dial() as control, fuse.open() as file:
         for taken in range(2 * FILES_PER_SENDER):
             if caller.ask(control, STATS, file) is None:
@@ -199,7 +207,7 @@ def test_user_whose_files_do_not_close_is_refused_and_others_are_served(lab, mut
         assert caller.ask(innocent, STATS, harmless) == 0
     daemon.wait_for_stats(control_over_share=2)
     assert f"refusing user {STRANGER}" in daemon.process.errors
-    # One more stands by for acceld's end.
+    # One more closer process is kept ready for acceld's exit.
     wait_for(lambda: len(scene.closers()) == CLOSERS_PER_SENDER + 1, "only so many closers")
 
     # The other files are still open in acceld, and a new fast path must not inherit them.

@@ -15,7 +15,7 @@ AN_HOUR = struct.pack("ii", 1, 3600)
 
 
 def lingering_connection(listener):
-    """Its last close waits for an hour, since nobody reads what it has queued."""
+    """Returns a socket whose last close() blocks for an hour: it lingers with unread data."""
     connection = socket.create_connection(listener.getsockname())
     connection.setblocking(False)
     with contextlib.suppress(BlockingIOError):
@@ -26,7 +26,10 @@ def lingering_connection(listener):
 
 
 class MuteFuse:
-    """Any process but this one waits in close() of its files, until the server is killed."""
+    """A FUSE file system that answers only the test's process.
+
+    Any other process blocks in close() of its files, until the FUSE server is killed.
+    """
 
     def __init__(self, host):
         directory = host.directory / "fuse"
@@ -37,7 +40,7 @@ class MuteFuse:
         self._path = f"/proc/{self.server.pid}/root{directory}"
 
     def open(self, name="file"):
-        """Start no program while it is open: that would have to close it too."""
+        """Opens a file. Start no program while it is open: the child would block closing it."""
         return open(f"{self._path}/{name}", "r+b", buffering=0)
 
 
