@@ -94,9 +94,9 @@ def test_it_imports_nothing_that_other_libraries_replace(build):
 
 
 def test_the_calls_that_a_seccomp_filter_must_allow_are_all_listed():
-    listed = set(re.findall(r"X\((\w+)\)", (SOURCE / "common" / "shim_calls.h").read_text()))
-    folders = "daemon files process runtime socket wait".split()
-    files = [path for folder in folders for path in (SOURCE / "shim" / folder).iterdir()]
+    listed = set(re.findall(r"X\((\w+)\)", (SOURCE / "common/abi/shim_calls.h").read_text()))
+    folders = "daemon files process runtime socket".split()
+    files = [path for folder in folders for path in (SOURCE / "shim" / folder).rglob("*.[ch]")]
     made = {call for path in files for call in re.findall(r"\bSYS_(\w+)", path.read_text())}
 
     assert "sched_yield" in made
