@@ -5,8 +5,8 @@
 /* A smaller win than this must be repeated at once. */
 #define CLEAR_PERCENT 20
 /* Copying has lost once its first few slices have all cost this much more. */
-#define ROUT_SLICES 3u
-#define ROUT_PERCENT 50
+#define EARLY_STOP_SLICES 3u
+#define EARLY_STOP_PERCENT 50
 /* The wait is this many times what the test has lost. */
 #define WAIT_PER_LOSS 128
 /* Each test that keeps the mode doubles the wait, this many times at most. */
@@ -56,13 +56,13 @@ static void sample(struct ab_test *test, uint64_t cost)
 		if (test->slices == AB_SLICES)
 			start_half(test, AB_SECOND_HALF, !test->copying);
 	} else if (test->slices == AB_SLICES ||
-		   (test->slices == ROUT_SLICES && test->copying &&
-		    100 * test->lowest > (100 + ROUT_PERCENT) * test->eliding_cost)) {
+		   (test->slices == EARLY_STOP_SLICES && test->copying &&
+		    100 * test->lowest > (100 + EARLY_STOP_PERCENT) * test->eliding_cost)) {
 		conclude(test);
 	}
 }
 
-void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool settled)
+void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool steady)
 {
 	uint64_t kibibytes = max_of(bytes / KIB, (uint64_t)1);
 
@@ -70,7 +70,7 @@ void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool se
 		test->wait -= min_of(test->wait, cost);
 		if (!test->wait)
 			start_half(test, AB_FIRST_HALF, test->copying);
-	} else if (!settled) {
+	} else if (!steady) {
 		test->switching_cost += cost;
 	} else {
 		test->kibibytes += kibibytes;

@@ -35,6 +35,6 @@ struct ab_test {
 };
 
 /* Records a slice. It has not @settled if the change of mode was still in progress. */
-void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool settled);
+void ab_test_record(struct ab_test *test, uint64_t cost, uint64_t bytes, bool steady);
 
 #endif

@@ -2,23 +2,24 @@
 
 #include "shim/daemon/session.h"
 #include "shim/elide/index.h"
-#include "shim/elide/machinery.h"
+#include "shim/elide/lifecycle.h"
 #include "shim/elide/meter.h"
 #include "shim/runtime/report.h"
 
-struct site *borrow_plan(const void *address, size_t run, size_t length, const void *caller)
+struct site *borrow_plan(const void *address, size_t contiguous, size_t length, const void *caller)
 {
 	uintptr_t start = (uintptr_t)address;
-	bool minded = !load_relaxed(&the_index.frozen) && machinery_minds_input(start, length);
+	bool considered =
+		!load_relaxed(&the_index.frozen) && elision_considers_input(start, length);
 	struct site *site;
 
 	assert_lacks(RANK_SOCKET);
 	meter_input(length);
-	if (!minded && length < settings.elide_threshold)
+	if (!considered && length < settings.elide_threshold)
 		return NULL;
 	site = site_of(caller, SITE_INPUT);
 	if (site_is_on(site)) {
-		if (!minded || !machinery_takes_input(site, start, run))
+		if (!considered || !elision_accepts_input(site, start, contiguous))
 			return NULL;
 		if (unlikely(extent_store))
 			extent_store->before_borrowing();
@@ -26,7 +27,7 @@ struct site *borrow_plan(const void *address, size_t run, size_t length, const v
 	}
 	count_refusal(REFUSED_policy);
 	policy_gain(site, length);
-	policy_watch_input(site, start, run);
+	policy_watch_input(site, start, contiguous);
 	return NULL;
 }
 

@@ -17,7 +17,7 @@ struct intake {
  * Returns the site if @length bytes, of which the first @run are about to go to @address, are to be
  * borrowed.
  */
-struct site *borrow_plan(const void *address, size_t run, size_t length, const void *caller);
+struct site *borrow_plan(const void *address, size_t contiguous, size_t length, const void *caller);
 
 /* The chunks must stay the socket's until intake_flush() has returned. */
 void intake_add(struct intake *intake, uint8_t *to, const uint8_t *bytes, size_t length);

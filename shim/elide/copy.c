@@ -17,10 +17,10 @@ LAZY_POINTER(, plain_move, LIBC(memmove), void *, (void *to, const void *from, s
 static void credit_origins(const struct piece *pieces, size_t count, size_t saved)
 {
 	for (size_t i = 0; i < count && saved; i++) {
-		size_t share = pieces[i].extent->origin ? min_of(saved, pieces[i].length) : 0;
+		size_t credit = pieces[i].extent->origin ? min_of(saved, pieces[i].length) : 0;
 
-		policy_gain(pieces[i].extent->origin, share);
-		saved -= share;
+		policy_gain(pieces[i].extent->origin, credit);
+		saved -= credit;
 	}
 }
 

@@ -57,11 +57,11 @@ static void block_signals(uint64_t *before)
 /* Returns the signal mask. The wait is bounded, since a fork may have left the lock taken. */
 static uint64_t lock(void)
 {
-	const struct timespec patience = { 1, 0 };
+	const struct timespec timeout = { 1, 0 };
 	uint64_t mask;
 
 	block_signals(&mask);
-	if (!mutex_lock_within(&mutex, RANK_ELIDE_CRASH, &patience))
+	if (!mutex_lock_within(&mutex, RANK_ELIDE_CRASH, &timeout))
 		note_locked(&mutex, RANK_ELIDE_CRASH);
 	return mask;
 }

@@ -61,7 +61,7 @@ static struct crash_stack *create(void)
 	return has_key && dump_is_possible() ? map_apart(STACK_BYTES) : NULL;
 }
 
-static void adopt(struct crash_stack *stack)
+static void install(struct crash_stack *stack)
 {
 	const stack_t place = { .ss_sp = stack, .ss_size = STACK_BYTES };
 
@@ -78,7 +78,7 @@ void crash_stack_offer(void)
 		return;
 	stack = own ?: create();
 	if (stack)
-		adopt(stack);
+		install(stack);
 }
 
 static void *start_thread(void *stack)
@@ -89,7 +89,7 @@ static void *start_thread(void *stack)
 	/* A sanitizer's own start routine may have set one. */
 	sys(SYS_sigaltstack, NULL, &current);
 	if (current.ss_flags & SS_DISABLE)
-		adopt(stack);
+		install(stack);
 	else
 		crash_stack_destroy(stack);
 	return start.run(start.argument);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "shim/elide/elide.h"
-#include "shim/elide/machinery.h"
+#include "shim/elide/lifecycle.h"
 #include "shim/elide/procfs.h"
 #include "shim/runtime/call.h"
 #include "shim/runtime/settings.h"

@@ -11,7 +11,7 @@
 /* Tries in a row that may fill nothing. With the wait below, that takes at most a second. */
 #define ATTEMPTS 200u
 
-static const struct timespec patience = { 0, 5L * 1000 * 1000 };
+static const struct timespec timeout = { 0, 5L * 1000 * 1000 };
 
 static bool goes_to_a_program(void)
 {
@@ -40,16 +40,16 @@ static int fill_with_lock(void)
 {
 	int error;
 
-	if (!index_lock_within(&patience))
+	if (!index_lock_within(&timeout))
 		return -EAGAIN;
 	error = fill_range(own_fd(&the_index.faults), PAGE_LAZY, 0, ADDRESS_END);
 	index_unlock();
 	if (error == -EAGAIN)
-		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &patience, NULL);
+		sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &timeout, NULL);
 	return error;
 }
 
-static int fill_patiently(void)
+static int fill_with_retries(void)
 {
 	int error = -EAGAIN;
 
@@ -72,7 +72,7 @@ static void fill_without_lock(void)
 		for (; from < to; from += PAGE_BYTES) {
 			while (fill_page_as(own_fd(&the_index.faults), from, from) == -EAGAIN &&
 			       attempts++ < ATTEMPTS)
-				sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &patience, NULL);
+				sys(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &timeout, NULL);
 		}
 	}
 }
@@ -85,7 +85,7 @@ bool dump_prepare(bool is_dying)
 		return !elision_runs();
 	call_enter();
 	if (!self.has_index)
-		error = fill_patiently();
+		error = fill_with_retries();
 	if (error == -EAGAIN && is_dying)
 		fill_without_lock();
 	else if (error && error != -EAGAIN)

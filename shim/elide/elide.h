@@ -116,7 +116,7 @@ NOINLINE void elide_free(void *block);
 struct input {
 	struct iovec wanted[INPUT_SEGMENTS];
 	struct iovec iov[INPUT_SEGMENTS]; /* to give to the kernel instead */
-	struct piece landings[INPUT_SEGMENTS];
+	struct piece staging[INPUT_SEGMENTS];
 	size_t count;
 	struct site *site;
 	bool is_regular; /* it reads a regular file */

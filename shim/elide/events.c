@@ -3,21 +3,21 @@
 #include "shim/elide/policy.h"
 #include "shim/elide/views.h"
 
-void index_forget(unsigned marks, uintptr_t start, uintptr_t end)
+void index_forget(unsigned flags, uintptr_t start, uintptr_t end)
 {
 	if (!load_relaxed(&the_index.frozen))
 		views_cut(start, end);
-	pages_clear(marks | PAGE_LAZY, start, end);
+	pages_clear(flags | PAGE_LAZY, start, end);
 }
 
-static void forget_around(struct range kept, unsigned marks, uintptr_t start, uintptr_t end)
+static void forget_around(struct range kept, unsigned flags, uintptr_t start, uintptr_t end)
 {
 	if (!range_meets(kept, start, end)) {
-		index_forget(marks, start, end);
+		index_forget(flags, start, end);
 		return;
 	}
-	index_forget(marks, start, kept.start);
-	index_forget(marks, kept.end, end);
+	index_forget(flags, start, kept.start);
+	index_forget(flags, kept.end, end);
 }
 
 /*
@@ -39,7 +39,7 @@ static void unmapped(uintptr_t start, uintptr_t end)
 	pages_clear(PAGE_CANDIDATE, spared.start, spared.end);
 }
 
-static void move_run(uintptr_t start, uintptr_t end, uintptr_t distance)
+static void move_range(uintptr_t start, uintptr_t end, uintptr_t distance)
 {
 	pages_set(PAGE_ABSENT | PAGE_LAZY, start + distance, end + distance);
 	range_widen(&the_index.moved, start + distance, end + distance);
@@ -61,7 +61,7 @@ static void moved(uintptr_t source, uintptr_t target, uintptr_t length)
 	pages_prepare(target, target + length);
 	pages_set(PAGE_REGISTERED, target, target + length);
 	for_each_run(from, to, PAGE_LAZY, true, source, source + length)
-		move_run(from, to, target - source);
+		move_range(from, to, target - source);
 	/* MREMAP_DONTUNMAP leaves it registered. */
 	index_forget(PAGE_ALL_BUT_BARRED & ~PAGE_REGISTERED, source, source + length);
 }
@@ -72,11 +72,11 @@ void event_apply(const struct uffd_msg *message)
 
 	assert_holds(load_relaxed(&the_index.frozen) ? RANK_ELIDE_JOURNAL : RANK_ELIDE_INDEX);
 	atomic_fetch_add(&the_index.epoch, 1);
-	if (!range_meets(the_index.settling, start, end))
+	if (!range_meets(the_index.purging, start, end))
 		policy_cost(NULL, COST_OF_EVENT);
 	/* MADV_FREE may keep the pages, so only those that were absent are known to be. */
 	if (message->event == UFFD_EVENT_REMOVE)
-		forget_around(the_index.settling, PAGE_FILLED, start, end);
+		forget_around(the_index.purging, PAGE_FILLED, start, end);
 	else if (message->event == UFFD_EVENT_UNMAP)
 		unmapped(start, end);
 	else if (message->event == UFFD_EVENT_REMAP)
@@ -92,7 +92,7 @@ bool event_is_in_doubt(const struct uffd_msg *message)
 }
 
 /* The mover unmaps what it cuts off, which makes an event if registered, and then what it moves. */
-bool event_settle_length(struct uffd_msg *move, const struct uffd_msg *end)
+bool event_correct_length(struct uffd_msg *move, const struct uffd_msg *end)
 {
 	uintptr_t source = move->arg.remap.from, source_end = source + move->arg.remap.len, cut = 0;
 

@@ -19,7 +19,7 @@ bool event_is_in_doubt(const struct uffd_msg *message);
  * The mover's next events tell the true length. Corrects @move and returns true if they are among
  * the messages that follow it, up to @end. With MREMAP_DONTUNMAP there are none, and no shrinking.
  */
-bool event_settle_length(struct uffd_msg *move, const struct uffd_msg *end);
+bool event_correct_length(struct uffd_msg *move, const struct uffd_msg *end);
 
 /* Where the page that is at @page after the event was before it, or 0 if it is a new one. */
 uintptr_t event_trace_back(const struct uffd_msg *message, uintptr_t page);
@@ -28,6 +28,6 @@ uintptr_t event_trace_back(const struct uffd_msg *message, uintptr_t page);
  * Forgets the views of whole pages, and takes @marks and PAGE_LAZY from them. A frozen index keeps
  * the views, which no longer count.
  */
-void index_forget(unsigned marks, uintptr_t start, uintptr_t end);
+void index_forget(unsigned flags, uintptr_t start, uintptr_t end);
 
 #endif

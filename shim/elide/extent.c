@@ -1,8 +1,8 @@
 #include "shim/elide/extent.h"
 
 #include "shim/daemon/mapping.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/index.h"
-#include "shim/elide/pool.h"
 #include "shim/elide/scrub.h"
 #include "shim/runtime/memory.h"
 
@@ -34,13 +34,13 @@ struct extent *extent_create(size_t size, bool for_input, struct site *origin)
 	index_unlock();
 	if (!extent)
 		return NULL;
-	*extent = (struct extent){ .refs = 1, .origin = origin, .is_landing = for_input };
+	*extent = (struct extent){ .refs = 1, .origin = origin, .is_staging = for_input };
 	if (for_input && unlikely(extent_store) && extent_store->fill(extent, size))
 		return extent;
 	extent->room = page_up(size);
 	extent->may_clear = true;
 	index_lock();
-	extent->bytes = pool_take(extent->room);
+	extent->bytes = extent_pool_take(extent->room);
 	index_unlock();
 	if (extent->bytes)
 		return extent;
@@ -67,12 +67,12 @@ void extent_trim(struct extent *extent, size_t used)
 	size_t kept = page_up(used);
 
 	assert_holds(RANK_ELIDE_INDEX);
-	pool_return(extent->bytes + kept, extent->room - kept, 0);
+	extent_pool_return(extent->bytes + kept, extent->room - kept, 0);
 	extent->room = kept;
 	resize(extent, kept);
 }
 
-void extent_settle(struct extent *extent, size_t used, bool final)
+void extent_commit(struct extent *extent, size_t used, bool final)
 {
 	assert_lacks(RANK_ELIDE_INDEX);
 	if (!final) {
@@ -118,7 +118,7 @@ void extent_retire(struct extent *extent)
 	count_held(extent, -extent->size);
 	scrub_retire(extent);
 	if (extent->room) {
-		pool_return(extent->bytes, extent->room, extent->size);
+		extent_pool_return(extent->bytes, extent->room, extent->size);
 		slab_return(&descriptors, extent);
 	} else if (extent->bytes) {
 		/* The store's lock cannot be taken under the index's, so it waits for a sweep. */
@@ -138,7 +138,7 @@ void extent_clear_rest(struct extent *extent)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	if (extent->room)
-		pool_clear(extent->bytes + extent->size, extent->room - extent->size);
+		extent_pool_clear(extent->bytes + extent->size, extent->room - extent->size);
 }
 
 struct extent *extent_borrow(const struct piece *piece, bool consumed, struct site *origin)

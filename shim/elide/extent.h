@@ -18,7 +18,7 @@ struct extent {
 	/* For scrub.c, under the index lock. */
 	struct view *views;
 	size_t view_count;
-	bool is_landing; /* one reference is for further reads, which go behind `size` */
+	bool is_staging; /* one reference is for further reads, which go behind `size` */
 	bool may_clear;
 	uint32_t forks; /* the number of forks when it was borrowed */
 	/* Around the bytes that may have lost their last view. */
@@ -70,12 +70,12 @@ extern struct extent zeros;
 /* These need no lock, and must not have the index lock. */
 
 /*
- * It has one reference, starts on a page, and counts against the cap only after extent_settle().
+ * It has one reference, starts on a page, and counts against the cap only after extent_commit().
  * May be NULL. One that is @for_input may lie in the write log's pool.
  */
 struct extent *extent_create(size_t size, bool for_input, struct site *origin);
 /* Counts its first @used bytes against the cap. With @final it gives the rest back. */
-void extent_settle(struct extent *extent, size_t used, bool final);
+void extent_commit(struct extent *extent, size_t used, bool final);
 /* Hands the write log's extents that have lost their last reference back to it. */
 void extents_sweep(void);
 /* Frees the descriptor of such an extent. */
@@ -94,7 +94,7 @@ static inline void extent_get(struct extent *extent)
 	extent->refs++;
 }
 
-/* A final extent_settle(), for an extent that is not in the write log's pool. */
+/* A final extent_commit(), for an extent that is not in the write log's pool. */
 void extent_trim(struct extent *extent, size_t used);
 
 void extent_retire(struct extent *extent);

@@ -5,12 +5,12 @@
 #include <sys/ioctl.h>
 
 #include "shim/elide/events.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/fill.h"
-#include "shim/elide/landing.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/policy.h"
-#include "shim/elide/pool.h"
 #include "shim/elide/scrub.h"
+#include "shim/elide/staging.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -26,7 +26,7 @@
 #define ZEROS_AHEAD ((uintptr_t)512 * KIB)
 
 /* How soon the thread looks whether it is a fork that keeps the lock. */
-static const struct timespec glance = { 0, 200 * 1000 };
+static const struct timespec fork_check_interval = { 0, 200 * 1000 };
 
 /* How often unused memory is aged. It goes back to the kernel after at most four of these. */
 static const struct timespec ageing_period = { 1, 0 };
@@ -34,11 +34,11 @@ static const struct timespec ageing_period = { 1, 0 };
 static struct range streams[STREAMS];
 
 /* Around the faults that were read and not served. Woken, they come again. */
-static struct range put_off;
+static struct range deferred;
 
 /* The page whose purge stops the thread. With a mere flag it could end before reading that event.
  */
-static uintptr_t bell;
+static uintptr_t stop_page;
 
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room)
 {
@@ -46,7 +46,7 @@ size_t faults_read(int fd, struct uffd_msg *messages, size_t room)
 	       sizeof(*messages);
 }
 
-bool faults_are_still(int fd)
+bool no_event_is_pending(int fd)
 {
 	struct uffdio_zeropage nothing = { 0 };
 
@@ -56,10 +56,10 @@ bool faults_are_still(int fd)
 /* Reads on until the length of @move is sure, and returns the new number of messages. */
 static size_t read_ahead(int fd, struct uffd_msg *messages, size_t count, struct uffd_msg *move)
 {
-	for (unsigned attempt = 0; !event_settle_length(move, messages + count); attempt++) {
-		if (count == MOST_MESSAGES || faults_are_still(fd))
+	for (unsigned attempt = 0; !event_correct_length(move, messages + count); attempt++) {
+		if (count == MOST_MESSAGES || no_event_is_pending(fd))
 			break;
-		index_give_way(attempt);
+		index_yield(attempt);
 		count += faults_read(fd, messages + count, MOST_MESSAGES - count);
 	}
 	return count;
@@ -79,10 +79,10 @@ static size_t take_messages(int fd, uintptr_t pages[BATCH])
 		if (messages[i].event == UFFD_EVENT_PAGEFAULT && faults < BATCH)
 			pages[faults++] = page;
 		else if (messages[i].event == UFFD_EVENT_PAGEFAULT)
-			range_widen(&put_off, page, page + PAGE_BYTES);
+			range_widen(&deferred, page, page + PAGE_BYTES);
 		else if (messages[i].event == UFFD_EVENT_REMOVE &&
-			 messages[i].arg.remove.start == bell)
-			bell = 0;
+			 messages[i].arg.remove.start == stop_page)
+			stop_page = 0;
 		else
 			event_apply(&messages[i]);
 	}
@@ -90,14 +90,14 @@ static size_t take_messages(int fd, uintptr_t pages[BATCH])
 }
 
 /* The kernel fills nothing until each event has been read, and its thread has run again. */
-static void await_stillness(int fd, unsigned attempt)
+static void await_pending_events(int fd, unsigned attempt)
 {
 	uintptr_t pages[BATCH];
 	size_t count = take_messages(fd, pages);
 
 	for (size_t i = 0; i < count; i++)
-		range_widen(&put_off, pages[i], pages[i] + PAGE_BYTES);
-	index_give_way(attempt);
+		range_widen(&deferred, pages[i], pages[i] + PAGE_BYTES);
+	index_yield(attempt);
 }
 
 static struct range *stream_for(uintptr_t page)
@@ -113,28 +113,28 @@ static struct range *stream_for(uintptr_t page)
 }
 
 /* A purge counts on nothing being mapped behind it. */
-static uintptr_t short_of_settling(uintptr_t page, uintptr_t end)
+static uintptr_t stop_before_purging(uintptr_t page, uintptr_t end)
 {
-	return range_meets(the_index.settling, page, end) ? the_index.settling.start : end;
+	return range_meets(the_index.purging, page, end) ? the_index.purging.start : end;
 }
 
 /* @mark is PAGE_LAZY, or PAGE_ABSENT for a page of zeros. */
-static bool is_alike(unsigned mark, uintptr_t page)
+static bool is_alike(unsigned flag, uintptr_t page)
 {
-	return page_has(mark, page) && (mark == PAGE_LAZY || !page_has(PAGE_LAZY, page)) &&
-	       !range_meets(the_index.settling, page, page + 1);
+	return page_has(flag, page) && (flag == PAGE_LAZY || !page_has(PAGE_LAZY, page)) &&
+	       !range_meets(the_index.purging, page, page + 1);
 }
 
 /* The pages like @page from there on, in the stream's direction. memmove() may go backwards. */
-static struct range window_for(const struct range *stream, unsigned mark, uintptr_t page)
+static struct range window_for(const struct range *stream, unsigned flag, uintptr_t page)
 {
 	uintptr_t size = min_of(4 * (stream->end - stream->start), MOST_AHEAD);
 	struct range window = { page, page + PAGE_BYTES };
 
 	while (window.end - window.start < size) {
-		if (page == stream->end && is_alike(mark, window.end))
+		if (page == stream->end && is_alike(flag, window.end))
 			window.end += PAGE_BYTES;
-		else if (page != stream->end && is_alike(mark, window.start - PAGE_BYTES))
+		else if (page != stream->end && is_alike(flag, window.start - PAGE_BYTES))
 			window.start -= PAGE_BYTES;
 		else
 			break;
@@ -144,15 +144,15 @@ static struct range window_for(const struct range *stream, unsigned mark, uintpt
 
 static int serve_absent(int fd, uintptr_t page)
 {
-	unsigned mark = page_has(PAGE_LAZY, page) ? PAGE_LAZY : PAGE_ABSENT;
-	struct view *view = mark == PAGE_LAZY ? views_from(page) : NULL;
+	unsigned flag = page_has(PAGE_LAZY, page) ? PAGE_LAZY : PAGE_ABSENT;
+	struct view *view = flag == PAGE_LAZY ? views_from(page) : NULL;
 	struct site *site = view ? view->site : NULL;
-	struct range *stream = stream_for(page), window = window_for(stream, mark, page);
+	struct range *stream = stream_for(page), window = window_for(stream, flag, page);
 	int error;
 
 	if (view)
 		scrub_before_touch();
-	error = fill_range(fd, mark, window.start, window.end);
+	error = fill_range(fd, flag, window.start, window.end);
 	if (view)
 		scrub_after_touch();
 	if (error == -EAGAIN)
@@ -172,7 +172,7 @@ static uintptr_t zeros_behind(int fd, uintptr_t page)
 
 		if (pages_all(PAGE_REGISTERED, start, page) &&
 		    !pages_any(PAGE_ABSENT, start, page) &&
-		    !range_meets(the_index.settling, start, page) &&
+		    !range_meets(the_index.purging, start, page) &&
 		    !fill_with_zeros(fd, start, page))
 			return start;
 	}
@@ -185,7 +185,7 @@ static int serve_first_touch(int fd, uintptr_t page)
 	struct range *stream = stream_for(page);
 	uintptr_t start = stream->start == page + PAGE_BYTES ? zeros_behind(fd, page) : page;
 	uintptr_t end =
-		pages_find(PAGE_ABSENT, true, page, short_of_settling(page, page + ZEROS_AHEAD));
+		pages_find(PAGE_ABSENT, true, page, stop_before_purging(page, page + ZEROS_AHEAD));
 	int error;
 
 	/* Beyond what was examined, the mapping may be another one. */
@@ -200,8 +200,8 @@ static int serve_first_touch(int fd, uintptr_t page)
 
 static int serve(int fd, uintptr_t page)
 {
-	if (range_meets(the_index.settling, page, page + 1)) {
-		the_index.settling_awaited = true;
+	if (range_meets(the_index.purging, page, page + 1)) {
+		the_index.purging_has_waiters = true;
 		return 0;
 	}
 	return page_has(PAGE_ABSENT, page) ? serve_absent(fd, page) : serve_first_touch(fd, page);
@@ -225,12 +225,12 @@ static int fill_everything(int fd)
 }
 
 /* With memory short it keeps trying, as the kernel would in a fault of its own. */
-static void persist(int (*fill)(int fd), int fd)
+static void fill_until_done(int (*fill)(int fd), int fd)
 {
 	int error;
 
 	for (unsigned attempt = 0; (error = fill(fd)) == -EAGAIN || error == -ENOMEM; attempt++)
-		await_stillness(fd, attempt);
+		await_pending_events(fd, attempt);
 }
 
 static void serve_round(int fd)
@@ -242,51 +242,51 @@ static void serve_round(int fd)
 		int error;
 
 		for (unsigned attempt = 0; (error = serve(fd, pages[i])) == -EAGAIN; attempt++)
-			await_stillness(fd, attempt);
+			await_pending_events(fd, attempt);
 		if (error)
-			range_widen(&put_off, pages[i], pages[i] + PAGE_BYTES);
+			range_widen(&deferred, pages[i], pages[i] + PAGE_BYTES);
 	}
 	tally(elision_faults, count);
 	if (the_index.moved.end) {
-		persist(fill_moved, fd);
+		fill_until_done(fill_moved, fd);
 		the_index.moved = (struct range){ 0 };
 	}
-	wake_faults(fd, put_off);
-	put_off = (struct range){ 0 };
+	wake_faults(fd, deferred);
+	deferred = (struct range){ 0 };
 }
 
 static void finish(int fd)
 {
-	persist(fill_everything, fd);
+	fill_until_done(fill_everything, fd);
 	store_relaxed(&elision.running, false);
 	mappings_release_all(fd);
 	index_forget(PAGE_ALL_BUT_BARRED, 0, ADDRESS_END);
 }
 
-void faults_serve(int fd, uintptr_t stop_bell)
+void faults_serve(int fd, uintptr_t page_to_stop_on)
 {
 	struct pollfd readable = { fd, POLLIN };
 	struct timespec until_ageing = ageing_period; /* ppoll() counts it down */
 	bool done = false, ageing_is_due = false;
 
-	bell = stop_bell;
+	stop_page = page_to_stop_on;
 	while (!done) {
 		if (load_acquire(&the_index.frozen) && journal_serve(fd)) {
-			struct timespec patience = glance;
+			struct timespec timeout = fork_check_interval;
 
-			sys(SYS_ppoll, &readable, 1, &patience);
+			sys(SYS_ppoll, &readable, 1, &timeout);
 			continue;
 		}
-		if (!mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, &glance))
+		if (!mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, &fork_check_interval))
 			continue;
 		serve_round(fd);
 		if (ageing_is_due) {
-			landings_age();
+			staging_age();
 			scrub_live_extents();
-			pool_age();
+			extent_pool_age();
 			until_ageing = ageing_period;
 		}
-		done = !bell;
+		done = !stop_page;
 		if (done)
 			finish(fd);
 		index_unlock();

@@ -15,15 +15,15 @@ void fault_thread_stop(void);
 
 /* faults.c */
 
-/* Serves faults and events. Returns, with every page ordinary, once the page at @stop_bell is
+/* Serves faults and events. Returns, with every page ordinary, once the page at @page_to_stop_on is
  * purged. */
-void faults_serve(int fd, uintptr_t stop_bell);
+void faults_serve(int fd, uintptr_t page_to_stop_on);
 
 /* Returns how many messages were waiting. */
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room);
 
 /* Whether no thread is between a change to registered memory and the reading of its last event. */
-bool faults_are_still(int fd);
+bool no_event_is_pending(int fd);
 
 /* journal.c: serves the userfaultfd while a fork keeps the index frozen. */
 

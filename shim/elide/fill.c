@@ -7,9 +7,9 @@
 
 #include "common/abi/arena.h"
 #include "shim/elide/events.h"
-#include "shim/elide/landing.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/policy.h"
-#include "shim/elide/pool.h"
+#include "shim/elide/staging.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -94,11 +94,11 @@ void fill_record(uintptr_t start, uintptr_t end)
 	tally(bytes_materialized, lazy);
 	if (lazy)
 		index_forget(PAGE_ABSENT, start, end);
-	pages_clear(PAGE_ABSENT | PAGE_SPENT, start, end);
+	pages_clear(PAGE_ABSENT | PAGE_EDGE, start, end);
 	pages_set(PAGE_FILLED, start, end);
 	/* During a fork only marks may change, or the child could inherit half of a purge. */
 	if (!load_relaxed(&the_index.frozen))
-		pool_make_way(end - start);
+		extent_pool_offset_growth(end - start);
 }
 
 void wake_faults(int fd, struct range range)
@@ -110,7 +110,7 @@ void wake_faults(int fd, struct range range)
 }
 
 /* The pages are all absent. */
-static int fill_run(int fd, uintptr_t start, uintptr_t end)
+static int fill_absent_range(int fd, uintptr_t start, uintptr_t end)
 {
 	while (start < end) {
 		bool lazy = page_has(PAGE_LAZY, start);
@@ -132,15 +132,15 @@ static int fill_run(int fd, uintptr_t start, uintptr_t end)
 	return 0;
 }
 
-int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end)
+int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	start = page_down(start);
 	end = page_up(end);
-	if (range_meets(the_index.settling, start, end))
+	if (range_meets(the_index.purging, start, end))
 		return -EAGAIN;
-	for_each_run(from, to, mark, true, start, end) {
-		int error = fill_run(fd, from, to);
+	for_each_run(from, to, flag, true, start, end) {
+		int error = fill_absent_range(fd, from, to);
 
 		if (error)
 			return error;
@@ -148,23 +148,23 @@ int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end)
 	return 0;
 }
 
-void make_ordinary(unsigned mark, uintptr_t start, uintptr_t end, bool insist)
+void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist)
 {
 	assert_lacks(RANK_ELIDE_INDEX);
-	for (unsigned attempt = 0; pages_any(mark, start, end); attempt++) {
+	for (unsigned attempt = 0; pages_any(flag, start, end); attempt++) {
 		int error;
 
 		index_lock();
-		error = fill_range(own_fd(&the_index.faults), mark, start, end);
+		error = fill_range(own_fd(&the_index.faults), flag, start, end);
 		index_unlock();
 		if (!error || !insist)
 			return;
 		if (error != -EAGAIN)
 			break;
-		index_give_way(attempt);
+		index_yield(attempt);
 	}
 	/* Our descriptor is gone, but the fault thread has its own. */
-	for_each_run(from, to, mark, true, page_down(start), page_up(end))
+	for_each_run(from, to, flag, true, page_down(start), page_up(end))
 		sys(SYS_madvise, from, to - from, MADV_POPULATE_READ);
 }
 
@@ -196,7 +196,7 @@ void collect(bool anyway)
 	assert_lacks(RANK_ELIDE_INDEX);
 	if (likely(!anyway && !wants_collection()))
 		return;
-	landings_close();
+	staging_release_kept();
 	index_lock();
 	for (unsigned done = 0; done < COLLECT_VIEWS && bytes < COLLECT_BYTES &&
 				(view = views_oldest()) && (anyway || wants_collection());

@@ -8,7 +8,7 @@
 #include "shim/elide/index.h"
 
 /* Fills the pages of the range that have @mark, PAGE_LAZY or PAGE_ABSENT. */
-int fill_range(int fd, unsigned mark, uintptr_t start, uintptr_t end);
+int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end);
 
 /* Gives @page what the index says of @source, or zeros if that is 0, and changes no record. */
 int fill_page_as(int fd, uintptr_t page, uintptr_t source);
@@ -22,7 +22,7 @@ void wake_faults(int fd, struct range range);
 /* The rest are for the program's threads, without the lock. */
 
 /* With @insist it does not leave the work to later faults. */
-void make_ordinary(unsigned mark, uintptr_t start, uintptr_t end, bool insist);
+void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist);
 
 /* Whether extents may be added. */
 bool collect_has_room(void);

@@ -5,11 +5,11 @@
 #include <sys/mman.h>
 
 #include "shim/elide/events.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/faults.h"
-#include "shim/elide/machinery.h"
+#include "shim/elide/lifecycle.h"
 #include "shim/elide/mappings.h"
 #include "shim/elide/meter.h"
-#include "shim/elide/pool.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -66,7 +66,7 @@ void elide_after_fork_in_parent(void)
 }
 
 /* Nothing is registered, so plain stores will do. Another thread may have been unmapping. */
-static void fill_by_hand(void)
+static void fill_without_userfaultfd(void)
 {
 	for (struct view *view = views_from(0); view; view = view->next[0]) {
 		for_each_run(from, to, PAGE_LAZY, true, view->start, view->end) {
@@ -82,9 +82,9 @@ static void fill_by_hand(void)
 	the_index.moved = (struct range){ 0 };
 }
 
-static bool carry_on(void)
+static bool keep_eliding_in_child(void)
 {
-	return load_relaxed(&views.count) && !machinery_open() &&
+	return load_relaxed(&views.count) && !userfaultfd_open() &&
 	       mappings_inherit(own_fd(&the_index.faults)) &&
 	       fault_thread_start(own_fd(&the_index.faults));
 }
@@ -98,10 +98,10 @@ void elide_after_fork_in_child(void)
 		journal_close(true);
 		/* It still stands for the parent's memory. */
 		own_close(&the_index.faults);
-		if (!carry_on()) {
-			machinery_close();
-			fill_by_hand();
-			pool_trim();
+		if (!keep_eliding_in_child()) {
+			userfaultfd_close();
+			fill_without_userfaultfd();
+			extent_pool_trim();
 		}
 	}
 	index_unlock();

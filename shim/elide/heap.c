@@ -24,16 +24,16 @@ void heap_prepare(void)
 	static const char *const names[] = { "free", "realloc", "malloc_usable_size" };
 	static bool prepared;
 	const struct link_map *allocator;
-	bool is_whole = true;
+	bool is_one_allocator = true;
 
 	if (prepared)
 		return;
 	prepared = true;
 	allocator = symbol_next("malloc").object;
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		is_whole &= symbol_next(names[i]).object == allocator;
-	knows_sizes = is_whole;
-	is_glibcs = is_whole && allocator == symbol_next("_Fork").object;
+		is_one_allocator &= symbol_next(names[i]).object == allocator;
+	knows_sizes = is_one_allocator;
+	is_glibcs = is_one_allocator && allocator == symbol_next("_Fork").object;
 }
 
 /* Where glibc puts a block that has a mapping to itself, which it unmaps and moves past our hooks.
@@ -45,7 +45,7 @@ static bool may_have_own_mapping(void *block)
 }
 
 /* glibc keeps a block's size just before it, with flags in the low bits. */
-static size_t reach_of(void *block)
+static size_t length_to_search(void *block)
 {
 	return is_glibcs ? min_of(((size_t *)block)[-1], ADDRESS_END) : NEAR;
 }
@@ -54,12 +54,13 @@ static size_t reach_of(void *block)
  * Returns 0 unless the block seems to have lazy pages. With glibc none may be missed: it trims its
  * heap past our hooks, and a child that is being forked might not hear of that.
  */
-static size_t size_of_interest(void *block)
+static size_t size_if_lazy(void *block)
 {
 	uintptr_t start = (uintptr_t)block;
 
 	if (!block || !knows_sizes ||
-	    !(may_have_own_mapping(block) || pages_any(PAGE_LAZY, start, start + reach_of(block))))
+	    !(may_have_own_mapping(block) ||
+	      pages_any(PAGE_LAZY, start, start + length_to_search(block))))
 		return 0;
 	return REAL(malloc_usable_size)(block);
 }
@@ -87,7 +88,7 @@ static void release_views(void *block, size_t size)
 
 void elide_free(void *block)
 {
-	release_views(block, size_of_interest(block));
+	release_views(block, size_if_lazy(block));
 	REAL(free)(block);
 }
 
@@ -109,7 +110,7 @@ static void *reallocate_plainly(void *block, size_t size, size_t old_size)
 
 void *elide_reallocate(void *block, size_t size, const void *caller)
 {
-	size_t old_size = size_of_interest(block);
+	size_t old_size = size_if_lazy(block);
 	uintptr_t start = (uintptr_t)block;
 	void *moved;
 

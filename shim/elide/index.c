@@ -70,14 +70,14 @@ void elide_note_signal_stack(void)
 	stack.present.end = 0;
 }
 
-bool index_lock_within(const struct timespec *patience)
+bool index_lock_within(const struct timespec *timeout)
 {
 	/* If the stack is about to overflow, let it be now, while a handler can still be served. */
 	(void)*((volatile char *)__builtin_frame_address(0) - HOLDER_STACK);
 	index_prepare_stack();
 	self.has_index = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	if (likely(mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, patience)))
+	if (likely(mutex_lock_within(&the_index.lock, RANK_ELIDE_INDEX, timeout)))
 		return true;
 	index_leave();
 	return false;
@@ -95,7 +95,7 @@ void index_lock(void)
 static bool is_current(void)
 {
 	return !the_index.moved.end &&
-	       (__libc_single_threaded || faults_are_still(own_fd(&the_index.faults)));
+	       (__libc_single_threaded || no_event_is_pending(own_fd(&the_index.faults)));
 }
 
 bool index_lock_current(void)
@@ -105,7 +105,7 @@ bool index_lock_current(void)
 		if (likely(is_current()))
 			return true;
 		index_unlock();
-		index_give_way(attempt);
+		index_yield(attempt);
 	}
 	return false;
 }
@@ -114,7 +114,7 @@ bool index_lock_current(void)
  * A yield does not reach a thread of lower priority. And beside one that purges without a pause,
  * only a timer can bring us back between two of its events.
  */
-void index_give_way(unsigned attempt)
+void index_yield(unsigned attempt)
 {
 	const struct timespec nap = { 0, 1000 + attempt * 769 % 16000 };
 

@@ -41,8 +41,8 @@ struct index {
 	_Atomic bool frozen;
 
 	/* Being purged (purge.h). */
-	struct range settling;
-	bool settling_awaited;
+	struct range purging;
+	bool purging_has_waiters;
 	/* Around the views that mremap() has moved, until the fault thread has filled them. */
 	struct range moved;
 };
@@ -52,7 +52,7 @@ extern struct index the_index;
 /* For the program's threads, inside a call (call.h). */
 void index_lock(void);
 /* Returns false after waiting for @patience, unless that is NULL. */
-bool index_lock_within(const struct timespec *patience);
+bool index_lock_within(const struct timespec *timeout);
 /* Also makes sure that no event is on its way. Returns false, without the lock, if one stays so. */
 bool index_lock_current(void);
 
@@ -80,7 +80,7 @@ static inline bool index_is_ours(void)
 void index_prepare_stack(void);
 
 /* Lets the threads run that an operation on the userfaultfd waits for. */
-void index_give_way(unsigned attempt);
+void index_yield(unsigned attempt);
 
 /* Whether a hook may look for lazy pages. The shim's own calls, and those during a fork, do not. */
 static inline bool may_elide(void)

@@ -7,16 +7,16 @@
 
 #include "shim/elide/cleanup.h"
 #include "shim/elide/index.h"
-#include "shim/elide/landing.h"
-#include "shim/elide/machinery.h"
+#include "shim/elide/lifecycle.h"
 #include "shim/elide/meter.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/scrub.h"
+#include "shim/elide/staging.h"
 #include "shim/runtime/report.h"
 
 /* A read that asks for more than this share of the cap is left alone. */
-#define SHARE_OF_CAP 4
-#define USES_OF_AN_ANSWER 16
+#define CAP_DIVISOR 4
+#define BLOCKING_CACHE_USES 16
 
 /* A device may read the buffer, or remember its address. */
 static bool is_plain_file(struct input *input, int fd)
@@ -31,33 +31,33 @@ static bool is_plain_file(struct input *input, int fd)
 	return input->is_regular || S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode);
 }
 
-static struct piece landing_for(struct input *input, int *fd, struct iovec buffer,
+static struct piece staging_for(struct input *input, int *fd, struct iovec buffer,
 				const void *caller)
 {
 	uintptr_t address = (uintptr_t)buffer.iov_base;
-	struct piece landing = { 0 };
+	struct piece staging = { 0 };
 
-	if (!machinery_minds_input(address, buffer.iov_len))
-		return landing;
+	if (!elision_considers_input(address, buffer.iov_len))
+		return staging;
 	input->site = site_of(caller, SITE_INPUT);
 	if (!site_is_on(input->site))
-		return landing;
-	policy_cost(input->site, COST_OF_LANDING);
+		return staging;
+	policy_cost(input->site, COST_OF_STAGING);
 	if (!is_plain_file(input, *fd) ||
-	    !machinery_takes_input(input->site, address, buffer.iov_len))
-		return landing;
+	    !elision_accepts_input(input->site, address, buffer.iov_len))
+		return staging;
 	*fd = -1;
-	if (buffer.iov_len <= settings.elide_memory / SHARE_OF_CAP)
-		landing = landing_take(address, buffer.iov_len, input->site);
-	if (!landing.extent)
+	if (buffer.iov_len <= settings.elide_memory / CAP_DIVISOR)
+		staging = staging_take(address, buffer.iov_len, input->site);
+	if (!staging.extent)
 		count_refusal(REFUSED_memory);
-	return landing;
+	return staging;
 }
 
 /* Returns whether views were made. */
 static bool deliver(struct input *input, size_t segment, size_t length)
 {
-	struct piece piece = input->landings[segment];
+	struct piece piece = input->staging[segment];
 	uintptr_t to = (uintptr_t)input->wanted[segment].iov_base;
 
 	piece.length = length;
@@ -75,11 +75,11 @@ static void complete(struct input *input, size_t left)
 {
 	call_enter();
 	for (size_t i = 0, length; i < input->count; i++, left -= length) {
-		struct piece landing = input->landings[i];
+		struct piece staging = input->staging[i];
 
 		length = min_of(left, input->iov[i].iov_len);
-		if (landing.extent)
-			landing_return(landing, (uintptr_t)input->wanted[i].iov_base,
+		if (staging.extent)
+			staging_return(staging, (uintptr_t)input->wanted[i].iov_base,
 				       length && deliver(input, i, length) ? length : 0);
 	}
 	call_leave();
@@ -115,18 +115,18 @@ static bool is_blocking(int fd, const struct site *site)
 		bool is_blocking;
 	} last;
 
-	if (last.site != site || ++last.uses == USES_OF_AN_ANSWER)
+	if (last.site != site || ++last.uses == BLOCKING_CACHE_USES)
 		last = (struct answer){ site, 0, !(sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK) };
 	return last.is_blocking;
 }
 
 /* A read that may sleep would keep the old messages there for as long. */
-static bool needs_clean_landings(const struct input *input, int fd, int flags)
+static bool must_clear_staging(const struct input *input, int fd, int flags)
 {
 	int waiting = 0;
 
 	if (input->is_regular || flags & MSG_DONTWAIT || !is_blocking(fd, input->site) ||
-	    !scrub_minds_sleep())
+	    !scrub_may_clear_before_sleep())
 		return false;
 	return flags & MSG_WAITALL || sys(SYS_ioctl, fd, FIONREAD, &waiting) || !waiting;
 }
@@ -144,14 +144,14 @@ bool input_begin(struct input *input, int fd, int flags, const struct iovec *iov
 	input->is_regular = false;
 	for (size_t i = 0; i < count; i++) {
 		input->wanted[i] = input->iov[i] = iov[i];
-		input->landings[i] = landing_for(input, &unchecked, iov[i], caller);
-		if (input->landings[i].extent) {
-			input->iov[i].iov_base = (void *)input->landings[i].bytes;
+		input->staging[i] = staging_for(input, &unchecked, iov[i], caller);
+		if (input->staging[i].extent) {
+			input->iov[i].iov_base = (void *)input->staging[i].bytes;
 			any = true;
 		}
 	}
-	if (any && needs_clean_landings(input, fd, flags == ANY_FILE ? 0 : flags))
-		scrub_before_sleep(input->landings, count);
+	if (any && must_clear_staging(input, fd, flags == ANY_FILE ? 0 : flags))
+		scrub_before_sleep(input->staging, count);
 	if (any)
 		_pthread_cleanup_push(&input->cleanup, abandon, input);
 	call_leave();

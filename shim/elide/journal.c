@@ -56,7 +56,7 @@ static void apply(const struct uffd_msg *entry)
 }
 
 /* Returns false if marks cannot tell it. A child may apply the entry again, which does no harm. */
-static bool apply_to_marks(const struct uffd_msg *entry)
+static bool apply_to_flags(const struct uffd_msg *entry)
 {
 	struct range range = { entry->arg.remove.start, entry->arg.remove.end };
 
@@ -77,7 +77,7 @@ static bool apply_to_marks(const struct uffd_msg *entry)
 }
 
 /* @entry may be the unmapping of what an earlier one has moved. */
-static void settle_move_before(struct uffd_msg *entry)
+static void correct_earlier_move(struct uffd_msg *entry)
 {
 	if (entry->event != UFFD_EVENT_UNMAP)
 		return;
@@ -85,14 +85,14 @@ static void settle_move_before(struct uffd_msg *entry)
 		move--;
 		if (move->event == UFFD_EVENT_REMAP &&
 		    move->arg.remap.from == entry->arg.remove.start) {
-			event_settle_length(move, entry + 1);
+			event_correct_length(move, entry + 1);
 			return;
 		}
 	}
 }
 
-/* Returns false if nothing was waiting. A fault that fails is left in @put_off. */
-static bool take_step(int fd, struct range *put_off)
+/* Returns false if nothing was waiting. A fault that fails is left in @deferred. */
+static bool take_step(int fd, struct range *deferred)
 {
 	size_t count = load_relaxed(&used);
 	struct uffd_msg *entry = &entries[count];
@@ -105,13 +105,13 @@ static bool take_step(int fd, struct range *put_off)
 		atomic_store(&used, count);
 		return false;
 	}
-	settle_move_before(entry);
+	correct_earlier_move(entry);
 	page = page_of(entry);
 	if (entry->event == UFFD_EVENT_PAGEFAULT &&
 	    fill_page_as(fd, page, trace_back(page, count))) {
 		atomic_store(&used, count);
-		range_widen(put_off, page, page + PAGE_BYTES);
-	} else if (!count && apply_to_marks(entry)) {
+		range_widen(deferred, page, page + PAGE_BYTES);
+	} else if (!count && apply_to_flags(entry)) {
 		atomic_store(&used, count);
 	}
 	return true;
@@ -119,17 +119,17 @@ static bool take_step(int fd, struct range *put_off)
 
 bool journal_serve(int fd)
 {
-	struct range put_off = { 0 };
+	struct range deferred = { 0 };
 	bool frozen;
 
 	mutex_lock(&serving, RANK_ELIDE_JOURNAL);
 	frozen = load_acquire(&the_index.frozen);
-	while (frozen && load_relaxed(&used) < ENTRIES && take_step(fd, &put_off))
+	while (frozen && load_relaxed(&used) < ENTRIES && take_step(fd, &deferred))
 		continue;
 	mutex_unlock(&serving);
-	wake_faults(fd, put_off);
-	if (put_off.end || load_relaxed(&used) == ENTRIES)
-		index_give_way(UINT16_MAX);
+	wake_faults(fd, deferred);
+	if (deferred.end || load_relaxed(&used) == ENTRIES)
+		index_yield(UINT16_MAX);
 	return frozen;
 }
 

@@ -17,7 +17,7 @@
 #define LARGEST_MAPPING ((uintptr_t)256 << 30)
 /* Marks take a 4,096th of their range, even in a program that never elides. */
 #define LARGEST_BARRED ((uintptr_t)8 << 30)
-#define MOST_LOOKS 4u
+#define MAX_SCANS 4u
 
 int mapping_register(int fd, uintptr_t start, uintptr_t end)
 {
@@ -28,28 +28,28 @@ int mapping_register(int fd, uintptr_t start, uintptr_t end)
 }
 
 struct walk {
-	bool (*visit)(const struct mapping *mapping, void *context);
+	bool (*callback)(const struct mapping *mapping, void *context);
 	void *context;
 };
 
 /* The shim's data may have merged with its neighbours, and must never fault. */
-static bool visit_around_own_data(const struct mapping *mapping, void *context)
+static bool call_around_own_data(const struct mapping *mapping, void *context)
 {
 	const struct range own = { page_down((uintptr_t)__bss_start), page_up((uintptr_t)_end) };
 	struct mapping below = *mapping, above = *mapping;
 	struct walk *walk = context;
 
 	if (!range_meets(own, mapping->start, mapping->end))
-		return walk->visit(mapping, walk->context);
+		return walk->callback(mapping, walk->context);
 	below.end = own.start;
 	above.start = own.end;
-	return (below.start >= below.end || walk->visit(&below, walk->context)) &&
-	       (above.start >= above.end || walk->visit(&above, walk->context));
+	return (below.start >= below.end || walk->callback(&below, walk->context)) &&
+	       (above.start >= above.end || walk->callback(&above, walk->context));
 }
 
-static int walk_mappings(bool (*visit)(const struct mapping *, void *), void *context)
+static int walk_mappings(bool (*callback)(const struct mapping *, void *), void *context)
 {
-	return procfs_mappings(visit_around_own_data, &(struct walk){ visit, context });
+	return procfs_mappings(call_around_own_data, &(struct walk){ callback, context });
 }
 
 struct survey {
@@ -109,7 +109,7 @@ static enum refusal examine_and_register(struct range wanted, struct range *whol
 {
 	int error = -EAGAIN;
 
-	for (unsigned look = 0; look < MOST_LOOKS && error == -EAGAIN; look++) {
+	for (unsigned scan = 0; scan < MAX_SCANS && error == -EAGAIN; scan++) {
 		uint32_t count = apart_count();
 		enum refusal refusal;
 
@@ -140,18 +140,18 @@ static void promote(uintptr_t start, uintptr_t end)
  */
 static enum refusal admit(struct range wanted)
 {
-	struct range whole, sure = wanted;
+	struct range whole, confirmed = wanted;
 	enum refusal refusal = examine_and_register(wanted, &whole);
 
 	if (__libc_single_threaded)
-		sure = whole;
+		confirmed = whole;
 	else
-		refusal = refusal ?: examine(&sure);
+		refusal = refusal ?: examine(&confirmed);
 	if (refusal)
 		return refusal;
 	if (!index_lock_current())
 		return REFUSED_mapping;
-	promote(max_of(whole.start, sure.start), min_of(whole.end, sure.end));
+	promote(max_of(whole.start, confirmed.start), min_of(whole.end, confirmed.end));
 	index_unlock();
 	return pages_all(PAGE_ELIGIBLE, wanted.start, wanted.end) ? REFUSED_NOTHING
 								  : REFUSED_mapping;
@@ -163,7 +163,7 @@ enum refusal mappings_admit(uintptr_t start, uintptr_t end, struct site *site)
 
 	if (likely(pages_all(PAGE_ELIGIBLE, start, end)) && start < end)
 		return REFUSED_NOTHING;
-	policy_cost(site, COST_OF_LOOK);
+	policy_cost(site, COST_OF_MAPS_SCAN);
 	if (start >= end || pages_any(PAGE_BARRED, start, end) || in_vfork_child())
 		return refusal;
 	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
@@ -222,28 +222,28 @@ struct inheritance {
 
 static bool inherit_mapping(const struct mapping *mapping, void *context)
 {
-	struct inheritance *heir = context;
+	struct inheritance *inheritance = context;
 
 	if (!mapping->anonymous || !pages_any(PAGE_LAZY, mapping->start, mapping->end))
 		return true;
-	index_forget(PAGE_ALL_BUT_BARRED, heir->done, mapping->start);
-	heir->done = mapping->end;
-	heir->error = mapping_register(heir->fd, mapping->start, mapping->end);
+	index_forget(PAGE_ALL_BUT_BARRED, inheritance->done, mapping->start);
+	inheritance->done = mapping->end;
+	inheritance->error = mapping_register(inheritance->fd, mapping->start, mapping->end);
 	/* libc may have touched them since the fork. */
 	for_each_run(from, to, PAGE_LAZY, false, mapping->start, mapping->end)
 		pages_clear(PAGE_ABSENT, from, to);
-	return !heir->error;
+	return !inheritance->error;
 }
 
 bool mappings_inherit(int fd)
 {
-	struct inheritance heir = { .fd = fd };
+	struct inheritance inheritance = { .fd = fd };
 
 	assert_holds(RANK_ELIDE_INDEX);
 	assert_holds(RANK_ELIDE_LAYOUT);
-	if (walk_mappings(inherit_mapping, &heir) || heir.error)
+	if (walk_mappings(inherit_mapping, &inheritance) || inheritance.error)
 		return false;
-	index_forget(PAGE_ALL_BUT_BARRED, heir.done, ADDRESS_END);
+	index_forget(PAGE_ALL_BUT_BARRED, inheritance.done, ADDRESS_END);
 	return true;
 }
 

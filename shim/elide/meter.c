@@ -26,7 +26,7 @@ static struct mutex lock;
 static struct ab_test test;
 static struct moment {
 	uint64_t wall, cpu;
-	bool settled;
+	bool steady;
 } slice_start;
 
 static uint64_t nanoseconds(clockid_t clock)
@@ -71,14 +71,14 @@ static void end_slice(size_t bytes)
 {
 	struct moment now = { nanoseconds(CLOCK_MONOTONIC), nanoseconds(CLOCK_PROCESS_CPUTIME_ID) };
 	enum ab_phase before = test.phase;
-	bool settled = !is_warming_up(bytes) && slice_start.settled;
+	bool steady = !is_warming_up(bytes) && slice_start.steady;
 
 	if (atomic_exchange(&restarting, false))
 		test = (struct ab_test){ 0 };
 	else if (slice_start.wall)
-		ab_test_record(&test, cost_between(slice_start, now), bytes, settled);
+		ab_test_record(&test, cost_between(slice_start, now), bytes, steady);
 	slice_start = now;
-	slice_start.settled = test.copying != elision_runs();
+	slice_start.steady = test.copying != elision_runs();
 	if (!test.copying && elision_runs())
 		store_relaxed(&slice_bytes, slice_for(load_relaxed(&views.bytes)));
 	if (before == AB_SECOND_HALF && test.phase == AB_WAITING) {

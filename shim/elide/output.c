@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 
 #include "shim/elide/cleanup.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
-#include "shim/elide/pool.h"
 #include "shim/files/stored.h"
 
 /* A first guess at the number of pieces, so that most lists are small allocations. */
@@ -33,7 +33,7 @@ static void release(void *argument)
 	call_enter();
 	pieces_release(output->pieces, output->count);
 	index_lock();
-	pool_return(output->pieces, output->list_bytes, 0);
+	extent_pool_return(output->pieces, output->list_bytes, 0);
 	index_unlock();
 	call_leave();
 }
@@ -63,7 +63,7 @@ bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t
 	call_enter();
 	output->list_bytes = room * (sizeof(struct piece) + sizeof(struct iovec));
 	index_lock();
-	output->pieces = pool_take(output->list_bytes);
+	output->pieces = extent_pool_take(output->list_bytes);
 	index_unlock();
 	if (output->pieces) {
 		output->iov = (struct iovec *)(output->pieces + room);

@@ -6,14 +6,14 @@
 
 /* No page at or beyond it has a mark. */
 #define ADDRESS_END ((uintptr_t)1 << 48)
-#define PAGE_MARKS 8
+#define PAGE_FLAG_COUNT 8
 
 #define GROUP_BYTES ((uintptr_t)64 * PAGE_BYTES)
 #define LEAF_BYTES ((uintptr_t)1 << 32)
 
 /* 64 pages, in one cache line. */
 struct group {
-	_Alignas(CACHE_LINE) _Atomic uint64_t words[PAGE_MARKS];
+	_Alignas(CACHE_LINE) _Atomic uint64_t words[PAGE_FLAG_COUNT];
 };
 
 #define STRETCH_BYTES (256 * LEAF_BYTES)
@@ -55,16 +55,16 @@ static inline struct step step_at(uintptr_t start, uintptr_t end)
 	for (struct step step; (start) < (limit) && (step = step_at(start, limit), true); \
 	     (start) = step.end)
 
-static inline uint64_t pages_with(const struct step *step, unsigned marks)
+static inline uint64_t pages_with(const struct step *step, unsigned flags)
 {
 	uint64_t pages = step->pages;
 
 	if (!step->group)
 		return 0;
 #pragma GCC unroll 8
-	for (unsigned mark = 0; mark < PAGE_MARKS; mark++) {
-		if (marks >> mark & 1)
-			pages &= load_relaxed(&step->group->words[mark]);
+	for (unsigned flag = 0; flag < PAGE_FLAG_COUNT; flag++) {
+		if (flags >> flag & 1)
+			pages &= load_relaxed(&step->group->words[flag]);
 	}
 	return pages;
 }

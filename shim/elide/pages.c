@@ -26,11 +26,11 @@ bool pages_prepare(uintptr_t start, uintptr_t end)
 }
 
 /* Writes only what changes, so that the table stays sparse and its lines shared. */
-static inline void change(unsigned marks, bool set, uintptr_t start, uintptr_t end)
+static inline void change(unsigned flags, bool set, uintptr_t start, uintptr_t end)
 {
 	for_each_step(step, start, end) {
-		for_each_bit(mark, step.group ? marks : 0) {
-			_Atomic uint64_t *word = &step.group->words[mark];
+		for_each_bit(flag, step.group ? flags : 0) {
+			_Atomic uint64_t *word = &step.group->words[flag];
 
 			if (set && ~load_relaxed(word) & step.pages)
 				atomic_fetch_or(word, step.pages);
@@ -40,12 +40,12 @@ static inline void change(unsigned marks, bool set, uintptr_t start, uintptr_t e
 	}
 }
 
-void pages_set(unsigned marks, uintptr_t start, uintptr_t end)
+void pages_set(unsigned flags, uintptr_t start, uintptr_t end)
 {
-	change(marks, true, start, end);
+	change(flags, true, start, end);
 }
 
-void pages_clear(unsigned marks, uintptr_t start, uintptr_t end)
+void pages_clear(unsigned flags, uintptr_t start, uintptr_t end)
 {
-	change(marks, false, start, end);
+	change(flags, false, start, end);
 }

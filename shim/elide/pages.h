@@ -7,14 +7,14 @@
 
 #include "shim/elide/page_table.h"
 
-enum page_mark {
+enum page_flag {
 	PAGE_REGISTERED = 1 << 0, /* with the userfaultfd */
 	PAGE_CANDIDATE = 1 << 1,  /* unchanged since its mapping began to be examined */
 	PAGE_ELIGIBLE = 1 << 2,	  /* registered, private, anonymous, readable and writable */
 	PAGE_ABSENT = 1 << 3,	  /* for certain. Unless it is lazy it holds zeros */
 	PAGE_LAZY = 1 << 4,	  /* absent, and views describe all of it */
 	PAGE_FILLED = 1 << 5,	  /* by us, so most likely present */
-	PAGE_SPENT = 1 << 6,  /* filled as the edge of a range, not for a fault; only with FILLED */
+	PAGE_EDGE = 1 << 6,   /* filled as the edge of a range, not for a fault; only with FILLED */
 	PAGE_BARRED = 1 << 7, /* never eligible */
 };
 
@@ -32,14 +32,14 @@ static inline uintptr_t page_up(uintptr_t address)
 
 /* Makes room for marks. Where there is none, setting them does nothing. */
 bool pages_prepare(uintptr_t start, uintptr_t end);
-void pages_set(unsigned marks, uintptr_t start, uintptr_t end);
-void pages_clear(unsigned marks, uintptr_t start, uintptr_t end);
+void pages_set(unsigned flags, uintptr_t start, uintptr_t end);
+void pages_clear(unsigned flags, uintptr_t start, uintptr_t end);
 
 /* The first address whose page has all of @marks, or with !@having lacks one; else @end. */
-ALWAYS_INLINE uintptr_t pages_find(unsigned marks, bool having, uintptr_t start, uintptr_t end)
+ALWAYS_INLINE uintptr_t pages_find(unsigned flags, bool having, uintptr_t start, uintptr_t end)
 {
 	for_each_step(step, start, end) {
-		uint64_t found = pages_with(&step, marks) ^ (having ? 0 : step.pages);
+		uint64_t found = pages_with(&step, flags) ^ (having ? 0 : step.pages);
 
 		if (found)
 			return max_of(start,
@@ -49,12 +49,12 @@ ALWAYS_INLINE uintptr_t pages_find(unsigned marks, bool having, uintptr_t start,
 	return end;
 }
 
-ALWAYS_INLINE size_t pages_count(unsigned marks, uintptr_t start, uintptr_t end)
+ALWAYS_INLINE size_t pages_count(unsigned flags, uintptr_t start, uintptr_t end)
 {
 	size_t count = 0;
 
 	for_each_step(step, start, end) {
-		uint64_t pages = pages_with(&step, marks);
+		uint64_t pages = pages_with(&step, flags);
 
 		count += pages == step.pages && pages
 				 ? (page_up(step.end) - page_down(start)) / PAGE_BYTES
@@ -63,24 +63,24 @@ ALWAYS_INLINE size_t pages_count(unsigned marks, uintptr_t start, uintptr_t end)
 	return count;
 }
 
-ALWAYS_INLINE bool pages_any(unsigned marks, uintptr_t start, uintptr_t end)
+ALWAYS_INLINE bool pages_any(unsigned flags, uintptr_t start, uintptr_t end)
 {
-	return pages_find(marks, true, start, end) != end;
+	return pages_find(flags, true, start, end) != end;
 }
 
-ALWAYS_INLINE bool pages_all(unsigned marks, uintptr_t start, uintptr_t end)
+ALWAYS_INLINE bool pages_all(unsigned flags, uintptr_t start, uintptr_t end)
 {
-	return pages_find(marks, false, start, end) == end;
+	return pages_find(flags, false, start, end) == end;
 }
 
-static inline bool page_has(unsigned marks, uintptr_t address)
+static inline bool page_has(unsigned flags, uintptr_t address)
 {
-	return pages_any(marks, address, address + 1);
+	return pages_any(flags, address, address + 1);
 }
 
 /* Visits each run [from, to) of the range whose pages have, or with !@having lack, @marks. */
-#define for_each_run(from, to, marks, having, start, end)                                          \
-	for (uintptr_t from, to = (start); (from = pages_find(marks, having, to, end)) != (end) && \
-					   (to = pages_find(marks, !(having), from, end), true);)
+#define for_each_run(from, to, flags, having, start, end)                                          \
+	for (uintptr_t from, to = (start); (from = pages_find(flags, having, to, end)) != (end) && \
+					   (to = pages_find(flags, !(having), from, end), true);)
 
 #endif

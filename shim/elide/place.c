@@ -12,7 +12,7 @@
 #include "shim/runtime/report.h"
 
 /* Up to one page in this many stays present. The program may well touch it again. */
-#define KEPT_SHARE 3
+#define KEPT_DIVISOR 3
 /* Memory that is made absent for the first time is likely to stay so for many uses. */
 #define FIRST_DROP_DISCOUNT 4
 /*
@@ -24,7 +24,7 @@
 
 struct placing {
 	struct range bytes;
-	struct range core; /* the whole pages */
+	struct range inner; /* the whole pages */
 	struct piece *pieces;
 	size_t count;
 	struct site *site;
@@ -61,7 +61,7 @@ static bool capture(struct piece *pieces, size_t count)
 	extent = extent_create(length, false, NULL);
 	if (!extent)
 		return false;
-	extent_settle(extent, length, true);
+	extent_commit(extent, length, true);
 	extent->refs = 0;
 	for (size_t i = 0, at = 0; i < count; i++) {
 		if (pieces[i].extent)
@@ -78,40 +78,40 @@ static bool capture(struct piece *pieces, size_t count)
  * The edges of earlier ranges pile up, and each costs a little at every use. Dropping them by a
  * chance in proportion to that cost needs no history, and comes close to the best interval.
  */
-static bool have_cost_enough(size_t spent, size_t touched)
+static bool edges_are_worth_dropping(size_t edges, size_t touched)
 {
-	static _Atomic uint32_t dice;
-	uint32_t roll = load_relaxed(&dice) + UINT32_C(0x9e3779b9);
+	static _Atomic uint32_t random_state;
+	uint32_t roll = load_relaxed(&random_state) + UINT32_C(0x9e3779b9);
 
-	store_relaxed(&dice, roll);
+	store_relaxed(&random_state, roll);
 	return (uint64_t)roll * (COST_OF_DROP + touched * COST_OF_FAULT) >> 32 <
-	       spent * COST_OF_GAP * (extents_held_in_store() ? LOGGED_GAP_FACTOR : 1);
+	       edges * COST_OF_GAP * (extents_held_in_store() ? LOGGED_GAP_FACTOR : 1);
 }
 
-static bool is_worth_dropping(struct range core)
+static bool is_worth_dropping(struct range inner)
 {
-	size_t pages = (core.end - core.start) / PAGE_BYTES, filled, spent;
-	size_t others = pages - pages_count(PAGE_ABSENT, core.start, core.end);
+	size_t pages = (inner.end - inner.start) / PAGE_BYTES, filled, edges;
+	size_t others = pages - pages_count(PAGE_ABSENT, inner.start, inner.end);
 
 	if (likely(!others))
 		return false;
-	filled = pages_count(PAGE_FILLED, core.start, core.end);
-	spent = min_of(pages_count(PAGE_FILLED | PAGE_SPENT, core.start, core.end), filled);
+	filled = pages_count(PAGE_FILLED, inner.start, inner.end);
+	edges = min_of(pages_count(PAGE_FILLED | PAGE_EDGE, inner.start, inner.end), filled);
 	/* A page of which nothing is known may be absent, and copying to it would fault. */
 	if (filled < others)
 		return true;
 	return (pages + 1) * PAGE_BYTES >= settings.elide_threshold &&
-	       ((filled > 1 && filled * KEPT_SHARE > pages) ||
-		have_cost_enough(spent, filled - spent));
+	       ((filled > 1 && filled * KEPT_DIVISOR > pages) ||
+		edges_are_worth_dropping(edges, filled - edges));
 }
 
 /* An estimate, from the first pages. */
-static size_t backed_pages(struct range core, size_t pages)
+static size_t backed_pages(struct range inner, size_t pages)
 {
 	static uint8_t resident[SAMPLED_PAGES] SPARSE;
 	size_t sampled = min_of(pages, SAMPLED_PAGES), backed = 0;
 
-	if (procfs_resident(core.start, sampled, resident))
+	if (procfs_resident(inner.start, sampled, resident))
 		return pages;
 	for (size_t i = 0; i < sampled; i++)
 		backed += resident[i] & 1;
@@ -119,12 +119,12 @@ static size_t backed_pages(struct range core, size_t pages)
 }
 
 /* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
-static void charge_drop(struct range core, struct site *site)
+static void charge_drop(struct range inner, struct site *site)
 {
-	size_t pages = (core.end - core.start) / PAGE_BYTES;
-	size_t absent = pages_count(PAGE_ABSENT, core.start, core.end);
-	size_t filled = pages_count(PAGE_FILLED, core.start, core.end);
-	size_t backed = absent + filled < pages ? backed_pages(core, pages) : filled;
+	size_t pages = (inner.end - inner.start) / PAGE_BYTES;
+	size_t absent = pages_count(PAGE_ABSENT, inner.start, inner.end);
+	size_t filled = pages_count(PAGE_FILLED, inner.start, inner.end);
+	size_t backed = absent + filled < pages ? backed_pages(inner, pages) : filled;
 	bool first = 2 * (absent + filled) < pages;
 
 	policy_gain(site, (pages - min_of(pages, backed + absent)) * PAGE_BYTES * BACKING_FACTOR);
@@ -136,17 +136,17 @@ static enum refusal plan_drop(struct placing *placing)
 {
 	enum refusal refusal;
 
-	if (likely(!is_worth_dropping(placing->core)))
+	if (likely(!is_worth_dropping(placing->inner)))
 		return REFUSED_NOTHING;
 	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	refusal = mappings_check_pins();
 	placing->dropping = !refusal;
 	if (refusal) {
 		mutex_unlock(&the_index.layout);
-		policy_cost(placing->site, COST_OF_LOOK);
+		policy_cost(placing->site, COST_OF_MAPS_SCAN);
 		return refusal;
 	}
-	charge_drop(placing->core, placing->site);
+	charge_drop(placing->inner, placing->site);
 	return REFUSED_NOTHING;
 }
 
@@ -159,18 +159,18 @@ static void prepare_edge(struct placing *placing, uintptr_t address)
 	if (address % PAGE_BYTES && page_has(PAGE_ABSENT, address) &&
 	    (!page_has(PAGE_LAZY, address) || load_relaxed(&placing->site->touched)) &&
 	    !fill_range(own_fd(&the_index.faults), PAGE_ABSENT, address, address + 1))
-		pages_set(PAGE_SPENT, address, address + 1);
+		pages_set(PAGE_EDGE, address, address + 1);
 }
 
 static enum refusal install(struct placing *placing)
 {
-	const struct range bytes = placing->bytes, core = placing->core;
+	const struct range bytes = placing->bytes, inner = placing->inner;
 	struct cursor cursor = { placing->pieces, bytes.start };
 	size_t gaps = (page_up(bytes.end) - page_down(bytes.start)) / PAGE_BYTES -
 		      pages_count(PAGE_ABSENT, bytes.start, bytes.end);
 
 	if (!pages_all(PAGE_ELIGIBLE, bytes.start, bytes.end) ||
-	    range_meets(the_index.settling, bytes.start, bytes.end))
+	    range_meets(the_index.purging, bytes.start, bytes.end))
 		return REFUSED_mapping;
 	if (!crash_is_guarded())
 		return REFUSED_policy;
@@ -179,10 +179,10 @@ static enum refusal install(struct placing *placing)
 	prepare_edge(placing, bytes.start);
 	prepare_edge(placing, bytes.end);
 	if (placing->dropping) {
-		pages_clear(PAGE_FILLED, core.start, core.end);
-		pages_set(PAGE_ABSENT, core.start, core.end);
+		pages_clear(PAGE_FILLED, inner.start, inner.end);
+		pages_set(PAGE_ABSENT, inner.start, inner.end);
 	}
-	for_each_run(from, to, PAGE_ABSENT, true, core.start, core.end)
+	for_each_run(from, to, PAGE_ABSENT, true, inner.start, inner.end)
 		pages_set(PAGE_LAZY, from, to);
 	for_each_run(from, to, PAGE_LAZY, true, bytes.start, bytes.end) {
 		struct piece first = part_at(&cursor, from, to);
@@ -200,14 +200,14 @@ static enum refusal install(struct placing *placing)
 	return REFUSED_NOTHING;
 }
 
-static void drop(struct range core)
+static void drop(struct range inner)
 {
-	bool dropped = settling_purge(core);
+	bool dropped = purge_begin(inner);
 
 	/* It fails on locked memory. */
 	if (!dropped)
-		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, core.start, core.end);
-	settling_end();
+		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, inner.start, inner.end);
+	purge_end();
 	tally(elision_drops, dropped);
 	if (!dropped)
 		count_refusal(REFUSED_mapping);
@@ -249,7 +249,7 @@ static enum refusal place(struct placing *placing)
 	if (index_lock_current()) {
 		refusal = install(placing);
 		if (!refusal && placing->dropping)
-			drop(placing->core);
+			drop(placing->inner);
 		index_unlock();
 	}
 	if (placing->dropping)

@@ -5,7 +5,7 @@
 
 #define SITES 512u
 #define SITE_PROBES 16u
-#define TRAILS 64u
+#define TRACKED_RANGES 64u
 /* After this many large copies in a row that move no input, none is followed until the next read.
  */
 #define MOST_UNTRACED 256u
@@ -25,7 +25,7 @@
 #define COPY_ALLOWANCE MOST_CREDIT
 /* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
 #define FIRST_WAIT (48 * ALLOWANCE)
-#define MOST_STRIKES 6
+#define MAX_BACKOFFS 6
 /*
  * The fixed rates may understate what a trial has cost. So once every input has backed off, none
  * starts for this many times as long as elision ran, of which only so much counts.
@@ -40,7 +40,7 @@ struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX };
 
 static struct site sites[SITES] SPARSE;
 /* For the callers that find no room, by kind. */
-static struct site crowds[SITE_COPY + 1];
+static struct site overflow_sites[SITE_COPY + 1];
 static struct site *_Atomic latest_input;
 static _Atomic unsigned untraced_copies;
 static _Atomic int inputs_on;
@@ -49,10 +49,10 @@ static _Atomic bool watching, metering, untimed;
 _Atomic bool policy_suspended;
 
 /* Where the bytes of inputs that are off have lately been. */
-static struct trail {
+static struct tracked_range {
 	_Atomic uintptr_t start, end;
 	struct site *_Atomic site;
-} trails[TRAILS] SPARSE;
+} tracked_ranges[TRACKED_RANGES] SPARSE;
 
 static bool is_forced(void)
 {
@@ -135,7 +135,7 @@ static void count_input(bool on)
 	policy_publish();
 }
 
-static bool turn(struct site *site, bool on, int64_t balance)
+static bool switch_site(struct site *site, bool on, int64_t balance)
 {
 	if (atomic_exchange(&site->on, on) == on)
 		return false;
@@ -145,12 +145,12 @@ static bool turn(struct site *site, bool on, int64_t balance)
 	return true;
 }
 
-static struct site *claim(struct site *site, enum site_kind kind)
+static struct site *use_site(struct site *site, enum site_kind kind)
 {
 	if (unlikely(!load_relaxed(&site->kind)) && !atomic_exchange(&site->kind, kind)) {
 		store_relaxed(&site->balance, -FIRST_EVIDENCE);
 		if (kind == SITE_COPY || (kind == SITE_INPUT && is_forced()))
-			turn(site, true, kind == SITE_COPY ? COPY_ALLOWANCE : ALLOWANCE);
+			switch_site(site, true, kind == SITE_COPY ? COPY_ALLOWANCE : ALLOWANCE);
 	}
 	if (kind == SITE_INPUT && site_is_on(site) && load_relaxed(&latest_input) != site)
 		store_relaxed(&latest_input, site);
@@ -169,9 +169,9 @@ struct site *site_of(const void *caller, enum site_kind kind)
 
 		if ((!found && atomic_compare_exchange_strong(&site->caller, &found, key)) ||
 		    found == key)
-			return claim(site, kind);
+			return use_site(site, kind);
 	}
-	return claim(&crowds[kind], kind);
+	return use_site(&overflow_sites[kind], kind);
 }
 
 void policy_gain(struct site *site, size_t gain)
@@ -182,22 +182,22 @@ void policy_gain(struct site *site, size_t gain)
 		return;
 	balance = min_of(load_relaxed(&site->balance) + (int64_t)gain, MOST_CREDIT);
 	store_relaxed(&site->balance, balance);
-	if (!site_is_on(site) && balance >= 0 && load_relaxed(&site->strikes) &&
+	if (!site_is_on(site) && balance >= 0 && load_relaxed(&site->backoffs) &&
 	    time_now() < load_relaxed(&rest_until))
 		store_relaxed(&site->balance, -ALLOWANCE);
 	else if (!site_is_on(site) && balance >= 0)
-		turn(site, true, clamp((int64_t)gain * TRIAL_CALLS, ALLOWANCE, MOST_CREDIT));
+		switch_site(site, true, clamp((int64_t)gain * TRIAL_CALLS, ALLOWANCE, MOST_CREDIT));
 	else if (balance == MOST_CREDIT)
-		store_relaxed(&site->strikes, 0);
+		store_relaxed(&site->backoffs, 0);
 }
 
 static void back_off(struct site *site)
 {
-	uint8_t strikes = load_relaxed(&site->strikes);
+	uint8_t backoffs = load_relaxed(&site->backoffs);
 
-	if (is_forced() || !turn(site, false, -(FIRST_WAIT << strikes)))
+	if (is_forced() || !switch_site(site, false, -(FIRST_WAIT << backoffs)))
 		return;
-	store_relaxed(&site->strikes, min_of(strikes + 1, MOST_STRIKES));
+	store_relaxed(&site->backoffs, min_of(backoffs + 1, MAX_BACKOFFS));
 	store_relaxed(&site->touched, false);
 	tally(elision_backoffs, 1);
 }
@@ -221,24 +221,24 @@ void policy_back_off_all(void)
 		if (load_relaxed(&sites[i].kind) == SITE_INPUT)
 			back_off(&sites[i]);
 	}
-	back_off(&crowds[SITE_INPUT]);
+	back_off(&overflow_sites[SITE_INPUT]);
 }
 
-static void leave_trail(struct site *site, uintptr_t start, uintptr_t end)
+static void track_range(struct site *site, uintptr_t start, uintptr_t end)
 {
 	static _Atomic uint32_t next;
-	struct trail *trail = trails;
+	struct tracked_range *tracked = tracked_ranges;
 
 	/* A read that goes on where the last one stopped, or a buffer that is used again. */
-	while (trail != trails + TRAILS && load_relaxed(&trail->end) != start &&
-	       load_relaxed(&trail->start) != start)
-		trail++;
-	if (trail == trails + TRAILS)
-		trail = &trails[atomic_fetch_add(&next, 1) % TRAILS];
-	if (load_relaxed(&trail->end) != start)
-		store_relaxed(&trail->start, start);
-	store_relaxed(&trail->end, end);
-	store_relaxed(&trail->site, site);
+	while (tracked != tracked_ranges + TRACKED_RANGES && load_relaxed(&tracked->end) != start &&
+	       load_relaxed(&tracked->start) != start)
+		tracked++;
+	if (tracked == tracked_ranges + TRACKED_RANGES)
+		tracked = &tracked_ranges[atomic_fetch_add(&next, 1) % TRACKED_RANGES];
+	if (load_relaxed(&tracked->end) != start)
+		store_relaxed(&tracked->start, start);
+	store_relaxed(&tracked->end, end);
+	store_relaxed(&tracked->site, site);
 	store_relaxed(&untraced_copies, 0);
 }
 
@@ -246,7 +246,7 @@ void policy_watch_input(struct site *site, uintptr_t start, size_t length)
 {
 	if (load_relaxed(&policy_suspended))
 		return;
-	leave_trail(site, start, start + length);
+	track_range(site, start, start + length);
 	if (unlikely(!load_relaxed(&watching))) {
 		atomic_store(&watching, true);
 		policy_publish();
@@ -258,12 +258,13 @@ void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
 	struct site *source = NULL;
 	size_t traced = 0;
 
-	for (struct trail *trail = trails; trail != trails + TRAILS; trail++) {
-		uintptr_t start = max_of(from, load_relaxed(&trail->start));
-		uintptr_t end = min_of(from + length, load_relaxed(&trail->end));
+	for (struct tracked_range *tracked = tracked_ranges;
+	     tracked != tracked_ranges + TRACKED_RANGES; tracked++) {
+		uintptr_t start = max_of(from, load_relaxed(&tracked->start));
+		uintptr_t end = min_of(from + length, load_relaxed(&tracked->end));
 
 		if (start < end) {
-			source = load_relaxed(&trail->site);
+			source = load_relaxed(&tracked->site);
 			traced += end - start;
 		}
 	}
@@ -275,7 +276,7 @@ void policy_watch_copy(uintptr_t to, uintptr_t from, size_t length)
 	if (!source || site_is_on(source))
 		return;
 	policy_gain(source, is_shift(to, from, length) ? 0 : min_of(traced, length));
-	leave_trail(source, to, to + length);
+	track_range(source, to, to + length);
 }
 
 void count_refusal(enum refusal why)

@@ -10,13 +10,13 @@
 /* What each step costs, from the time it takes beside a copy that misses the first caches. */
 #define COST_OF_CHECKS (8 * KIB) /* that a small request meets while pages may be lazy */
 #define COST_OF_CALL (6 * KIB)
-#define COST_OF_LANDING (56 * KIB) /* a read by the kernel, and the write that follows */
+#define COST_OF_STAGING (56 * KIB) /* a read by the kernel, and the write that follows */
 #define COST_OF_GAP (16 * KIB)	   /* ordinary pages between lazy ones */
 #define COST_OF_FILL (32 * KIB)
 #define COST_OF_FAULT (192 * KIB)
 #define COST_OF_EVENT (128 * KIB)
 #define COST_OF_DROP (512 * KIB)
-#define COST_OF_LOOK (2 * MIB) /* at the list of mappings */
+#define COST_OF_MAPS_SCAN (2 * MIB) /* at the list of mappings */
 #define COST_OF_START (16 * MIB)
 /* A page that must first be backed costs this many copies more, whoever backs it. */
 #define BACKING_FACTOR 5
@@ -38,7 +38,7 @@ enum site_kind {
 struct site {
 	_Atomic uintptr_t caller;
 	_Atomic int64_t balance; /* while it is off: minus the gain that it must yet forgo */
-	_Atomic uint8_t kind, strikes;
+	_Atomic uint8_t kind, backoffs;
 	_Atomic bool on;
 	_Atomic bool touched; /* the program has faulted on its views */
 };

@@ -58,7 +58,7 @@ static bool starts_with(const char *text, const char *start)
 }
 
 struct walk {
-	bool (*visit)(const struct mapping *mapping, void *context);
+	bool (*callback)(const struct mapping *mapping, void *context);
 	void *context;
 };
 
@@ -89,15 +89,16 @@ static bool take_mapping(const char *line, void *context)
 		mapping.anonymous =
 			!*line || starts_with(line, "[heap]") || starts_with(line, "[anon:");
 	}
-	return walk->visit(&mapping, walk->context);
+	return walk->callback(&mapping, walk->context);
 }
 
 /* /proc/self is empty once the first thread has ended. */
-int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context), void *context)
+int procfs_mappings(bool (*callback)(const struct mapping *mapping, void *context), void *context)
 {
 	/* The fault thread's last step runs while the thread that stops it has the layout lock. */
 	assert_holds(self.is_helper ? RANK_ELIDE_INDEX : RANK_ELIDE_LAYOUT);
-	return read_lines("/proc/thread-self/maps", take_mapping, &(struct walk){ visit, context });
+	return read_lines("/proc/thread-self/maps", take_mapping,
+			  &(struct walk){ callback, context });
 }
 
 struct search {

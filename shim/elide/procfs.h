@@ -13,7 +13,7 @@ struct mapping {
 };
 
 /* Calls @visit in the order of addresses until it returns false. Returns 0 or a negative errno. */
-int procfs_mappings(bool (*visit)(const struct mapping *mapping, void *context), void *context);
+int procfs_mappings(bool (*callback)(const struct mapping *mapping, void *context), void *context);
 
 /* As mincore(). Returns 0 or a negative errno. */
 int procfs_resident(uintptr_t start, size_t pages, uint8_t *resident);

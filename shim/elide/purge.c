@@ -10,13 +10,13 @@
 /* How much of the stack around a hook's frame its own work may use. */
 #define NEAR_STACK ((uintptr_t)32 * KIB)
 
-bool settling_purge(struct range pages)
+bool purge_begin(struct range pages)
 {
 	long error;
 
 	assert_holds(RANK_ELIDE_INDEX);
 	assert_holds(RANK_ELIDE_LAYOUT);
-	the_index.settling = pages;
+	the_index.purging = pages;
 	atomic_fetch_add(&the_index.epoch, 1);
 	/* Not index_unlock(): a handler that touched these pages would wait for us. */
 	mutex_unlock(&the_index.lock);
@@ -26,14 +26,14 @@ bool settling_purge(struct range pages)
 	return !error;
 }
 
-void settling_end(void)
+void purge_end(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	assert_holds(RANK_ELIDE_LAYOUT);
-	if (the_index.settling_awaited)
-		wake_faults(own_fd(&the_index.faults), the_index.settling);
-	the_index.settling = (struct range){ 0 };
-	the_index.settling_awaited = false;
+	if (the_index.purging_has_waiters)
+		wake_faults(own_fd(&the_index.faults), the_index.purging);
+	the_index.purging = (struct range){ 0 };
+	the_index.purging_has_waiters = false;
 }
 
 /* A failure may come half-way. The caller's own try then tells of that by its events. */
@@ -43,14 +43,14 @@ static bool purge(struct range pages)
 
 	if (!index_lock_current())
 		return false;
-	done = pages_all(PAGE_ELIGIBLE, pages.start, pages.end) && settling_purge(pages);
+	done = pages_all(PAGE_ELIGIBLE, pages.start, pages.end) && purge_begin(pages);
 	policy_cost(NULL, COST_OF_EVENT);
 	if (done) {
 		index_forget(PAGE_FILLED, pages.start, pages.end);
 		for_each_run(from, to, PAGE_ELIGIBLE, true, pages.start, pages.end)
 			pages_set(PAGE_ABSENT, from, to);
 	}
-	settling_end();
+	purge_end();
 	index_unlock();
 	return done;
 }

@@ -8,7 +8,7 @@
 #include "shim/elide/index.h"
 
 /* Returns whether the pages are gone. It lets go of the index lock meanwhile. */
-bool settling_purge(struct range pages);
-void settling_end(void);
+bool purge_begin(struct range pages);
+void purge_end(void);
 
 #endif

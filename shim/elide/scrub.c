@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "shim/elide/elide.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/index.h"
-#include "shim/elide/landing.h"
-#include "shim/elide/pool.h"
+#include "shim/elide/staging.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/settings.h"
 
@@ -13,7 +13,7 @@
  * A program that touches each message, or sleeps before each, must lose next to nothing. So each
  * kind of clearing may take one part in this many of the time, and this long in one go.
  */
-#define TIME_SHARE 200
+#define TIME_DIVISOR 200
 #define BURST (20 * MILLISECOND)
 
 static struct budget {
@@ -80,10 +80,10 @@ static void clear_gaps(struct extent *extent, uintptr_t end)
 static bool scrub(struct extent *extent)
 {
 	struct stale *stale = &extent->stale;
-	uintptr_t settled = (uintptr_t)extent->bytes + extent->size;
+	uintptr_t used_end = (uintptr_t)extent->bytes + extent->size;
 
 	/* A piece that is on its way may refer to any of it. */
-	if (extent->refs > extent->view_count + extent->is_landing)
+	if (extent->refs > extent->view_count + extent->is_staging)
 		return false;
 	if (!extent->bytes) {
 		if (!extent_is_chunk_ours_alone(extent))
@@ -91,10 +91,10 @@ static bool scrub(struct extent *extent)
 		clear_gaps(extent, stale->end);
 		return true;
 	}
-	clear_gaps(extent, min_of(stale->end, settled));
+	clear_gaps(extent, min_of(stale->end, used_end));
 	/* The kernel may be writing to the rest of a landing. */
-	stale->start = max_of(stale->start, settled);
-	return !extent->is_landing;
+	stale->start = max_of(stale->start, used_end);
+	return !extent->is_staging;
 }
 
 void scrub_retire(struct extent *extent)
@@ -121,8 +121,8 @@ void scrub_live_extents(void)
 static void scrub_everything(void)
 {
 	scrub_live_extents();
-	landings_clear();
-	pool_clear_free();
+	staging_clear_kept();
+	extent_pool_clear_free();
 }
 
 void scrub_before_touch(void)
@@ -142,14 +142,14 @@ static uint64_t cpu_time(void)
 
 static bool can_afford(const struct budget *budget)
 {
-	return load_relaxed(&budget->paid_until) <= clock_now() + BURST * TIME_SHARE;
+	return load_relaxed(&budget->paid_until) <= clock_now() + BURST * TIME_DIVISOR;
 }
 
 /* For the work since cpu_time() gave @began. */
 static void charge(struct budget *budget, uint64_t began)
 {
 	store_relaxed(&budget->paid_until, max_of(load_relaxed(&budget->paid_until), clock_now()) +
-						   (cpu_time() - began) * TIME_SHARE);
+						   (cpu_time() - began) * TIME_DIVISOR);
 }
 
 void scrub_after_touch(void)
@@ -165,19 +165,19 @@ void scrub_after_touch(void)
 	charge(&after_touches, began);
 }
 
-bool scrub_minds_sleep(void)
+bool scrub_may_clear_before_sleep(void)
 {
 	return load_relaxed(&program_wipes) || can_afford(&before_sleeps);
 }
 
-void scrub_before_sleep(const struct piece *landings, size_t count)
+void scrub_before_sleep(const struct piece *staging, size_t count)
 {
 	uint64_t began = cpu_time();
 
 	index_lock();
 	for (size_t i = 0; i < count; i++) {
-		if (landings[i].extent)
-			extent_clear_rest(landings[i].extent);
+		if (staging[i].extent)
+			extent_clear_rest(staging[i].extent);
 	}
 	index_unlock();
 	charge(&before_sleeps, began);

@@ -21,14 +21,14 @@ void scrub_retire(struct extent *extent);
 /* Around the filling of lazy pages that the program has touched. */
 void scrub_before_touch(void);
 void scrub_after_touch(void);
-/* Clears the extents that are still in use. Free pages are left to pool_age(). */
+/* Clears the extents that are still in use. Free pages are left to extent_pool_age(). */
 void scrub_live_extents(void);
 
 /* For a read by the kernel. */
 
 /* Whether to find out if it will sleep. */
-bool scrub_minds_sleep(void);
+bool scrub_may_clear_before_sleep(void);
 /* Clears the old messages in its landings, which nothing can while the kernel may write there. */
-void scrub_before_sleep(const struct piece *landings, size_t count);
+void scrub_before_sleep(const struct piece *staging, size_t count);
 
 #endif

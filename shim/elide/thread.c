@@ -17,7 +17,7 @@ enum {
 
 static struct helper helper;
 /* A registered page, so that purging it makes an event that wakes the thread. */
-static uint8_t *bell;
+static uint8_t *stop_page;
 static _Atomic uint32_t state;
 
 static int run(void *argument)
@@ -32,7 +32,7 @@ static int run(void *argument)
 	atomic_store(&state, alone ? SERVING : FAILED);
 	sys(SYS_futex, &state, FUTEX_WAKE_PRIVATE, 1);
 	if (alone) {
-		faults_serve(fd, (uintptr_t)bell);
+		faults_serve(fd, (uintptr_t)stop_page);
 		sys(SYS_close, fd);
 	}
 	return 0;
@@ -41,10 +41,11 @@ static int run(void *argument)
 bool fault_thread_start(int fd)
 {
 	assert_holds(RANK_ELIDE_LAYOUT);
-	bell = bell ?: map_apart(PAGE_BYTES);
+	stop_page = stop_page ?: map_apart(PAGE_BYTES);
 	atomic_store(&state, STARTING);
 	pin_lift();
-	if (!bell || mapping_register(fd, (uintptr_t)bell, (uintptr_t)bell + PAGE_BYTES) ||
+	if (!stop_page ||
+	    mapping_register(fd, (uintptr_t)stop_page, (uintptr_t)stop_page + PAGE_BYTES) ||
 	    !helper_start(&helper, run, (void *)(intptr_t)fd))
 		return false;
 	while (atomic_load(&state) == STARTING)
@@ -58,7 +59,7 @@ void fault_thread_stop(void)
 {
 	assert_holds(RANK_ELIDE_LAYOUT);
 	/* mlockall() would have made the kernel refuse. */
-	sys(SYS_munlock, bell, PAGE_BYTES);
-	sys(SYS_madvise, bell, PAGE_BYTES, MADV_DONTNEED);
+	sys(SYS_munlock, stop_page, PAGE_BYTES);
+	sys(SYS_madvise, stop_page, PAGE_BYTES, MADV_DONTNEED);
 	helper_join(&helper);
 }

@@ -10,7 +10,7 @@ struct view_totals views;
 
 static struct view head = { .older = &head, .newer = &head };
 static unsigned levels = 1;
-static uint32_t dice = 1;
+static uint32_t random_state = 1;
 
 static struct view *unused, *fresh, *fresh_end;
 static size_t capacity;
@@ -92,13 +92,13 @@ struct view *views_oldest(void)
 	return head.newer == &head ? NULL : head.newer;
 }
 
-static void leave_history(struct view *view)
+static void lru_remove(struct view *view)
 {
 	view->older->newer = view->newer;
 	view->newer->older = view->older;
 }
 
-static void enter_history(struct view *view, struct view *older)
+static void lru_insert(struct view *view, struct view *older)
 {
 	view->older = older;
 	view->newer = older->newer;
@@ -108,8 +108,8 @@ static void enter_history(struct view *view, struct view *older)
 void views_use(struct view *view)
 {
 	assert_holds(RANK_ELIDE_INDEX);
-	leave_history(view);
-	enter_history(view, head.older);
+	lru_remove(view);
+	lru_insert(view, head.older);
 }
 
 static void link_sibling(struct view *view, struct view **link)
@@ -188,10 +188,11 @@ void views_sort_of(struct extent *extent)
 /* One in four goes up a level. */
 static unsigned roll_height(void)
 {
-	dice ^= dice << 13;
-	dice ^= dice >> 17;
-	dice ^= dice << 5;
-	return min_of(1 + (unsigned)__builtin_ctz(dice) / 2, min_of(levels + 1, VIEW_LEVELS + 0u));
+	random_state ^= random_state << 13;
+	random_state ^= random_state >> 17;
+	random_state ^= random_state << 5;
+	return min_of(1 + (unsigned)__builtin_ctz(random_state) / 2,
+		      min_of(levels + 1, VIEW_LEVELS + 0u));
 }
 
 static void insert(struct view *path[VIEW_LEVELS], const struct view *model, struct view *older)
@@ -206,7 +207,7 @@ static void insert(struct view *path[VIEW_LEVELS], const struct view *model, str
 		view->next[level] = path[level]->next[level];
 		path[level]->next[level] = view;
 	}
-	enter_history(view, older);
+	lru_insert(view, older);
 	join_extent(view);
 	add_total(&views.count, 1);
 	add_total(&views.bytes, view->end - view->start);
@@ -218,7 +219,7 @@ static void erase(struct view *path[VIEW_LEVELS], struct view *view)
 		path[level]->next[level] = view->next[level];
 	while (levels > 1 && !head.next[levels - 1])
 		levels--;
-	leave_history(view);
+	lru_remove(view);
 	leave_extent(view);
 	add_total(&views.count, -1);
 	add_total(&views.bytes, view->start - view->end);

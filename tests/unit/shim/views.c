@@ -159,7 +159,7 @@ TEST(with_no_memory_a_view_is_left_whole_once_the_spares_are_gone)
 
 static void run_marks(uint64_t seed)
 {
-	uint8_t marks[PAGES] = { 0 };
+	uint8_t flags[PAGES] = { 0 };
 
 	require(pages_prepare(FIRST_PAGE, FIRST_PAGE + PAGES * PAGE_BYTES));
 	pages_clear(UINT8_MAX, 0, UINTPTR_MAX);
@@ -168,17 +168,17 @@ static void run_marks(uint64_t seed)
 		uint32_t end = min_of(start + 1 + random_below(&seed, 200 * PAGE_BYTES),
 				      PAGES * PAGE_BYTES);
 		uint32_t first = start / PAGE_BYTES, stop = (end - 1) / PAGE_BYTES + 1;
-		unsigned one = 1u << random_below(&seed, PAGE_MARKS);
-		unsigned some = one | 1u << random_below(&seed, PAGE_MARKS);
+		unsigned one = 1u << random_below(&seed, PAGE_FLAG_COUNT);
+		unsigned some = one | 1u << random_below(&seed, PAGE_FLAG_COUNT);
 		bool having = random_chance(&seed, 50);
 		uint32_t found = end, count = 0;
 
 		for (uint32_t page = stop; page-- > first;) {
-			bool has = (marks[page] & some) == some;
+			bool has = (flags[page] & some) == some;
 
 			count += has;
 			found = has == having ? max_of(start, page * PAGE_BYTES) : found;
-			marks[page] = having ? marks[page] | some : marks[page] & ~some;
+			flags[page] = having ? flags[page] | some : flags[page] & ~some;
 		}
 		require(pages_find(some, having, FIRST_PAGE + start, FIRST_PAGE + end) ==
 			FIRST_PAGE + found);

@@ -1,4 +1,4 @@
-#include "shim/elide/pool.h"
+#include "shim/elide/extent_pool.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -13,8 +13,9 @@
 
 #define SMALLEST_REGION ((size_t)16 * MIB)
 /* The pool may take one part in this many of a limit on the address space. */
-#define SHARE_OF_LIMIT 32
-/* The free pages that pool_make_way() leaves resident, and the least that it gives back at once. */
+#define LIMIT_DIVISOR 32
+/* The free pages that extent_pool_offset_growth() leaves resident, and the least that it gives back
+ * at once. */
 #define RESERVE_PAGES (16 * MIB / PAGE_BYTES)
 #define BATCH_PAGES (MIB / PAGE_BYTES)
 
@@ -26,7 +27,7 @@ struct region {
 	struct page_alloc allocator;
 	size_t longest_free; /* no free run has more pages */
 	uint64_t *resident;  /* free pages that have been used, and not given back since */
-	uint64_t *recent;    /* pages that were freed since the last pool_age() */
+	uint64_t *recent;    /* pages that were freed since the last extent_pool_age() */
 	uint64_t *dirty;     /* pages, free or taken again, that an earlier user has written */
 	uint64_t bitmaps[];
 };
@@ -41,10 +42,10 @@ static bool fits_limits(size_t size)
 
 	sys(SYS_prlimit64, 0, RLIMIT_AS, NULL, &space);
 	sys(SYS_prlimit64, 0, RLIMIT_DATA, NULL, &data);
-	return size <= min_of(space.rlim_cur, data.rlim_cur) / SHARE_OF_LIMIT;
+	return size <= min_of(space.rlim_cur, data.rlim_cur) / LIMIT_DIVISOR;
 }
 
-bool pool_exceeds_limits(void)
+bool extent_pool_exceeds_limits(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	return regions && !fits_limits(mapped_bytes);
@@ -72,7 +73,7 @@ static struct region *map_region(size_t least_pages)
 	return region;
 }
 
-void *pool_take(size_t size)
+void *extent_pool_take(size_t size)
 {
 	size_t pages = page_up(size) / PAGE_BYTES;
 
@@ -91,7 +92,7 @@ void *pool_take(size_t size)
 
 			resident_pages -= reused;
 			/* Free pages in runs that are too short to be of use must not pile up. */
-			pool_make_way((pages - reused) * PAGE_BYTES);
+			extent_pool_offset_growth((pages - reused) * PAGE_BYTES);
 			return region->bytes + first * PAGE_BYTES;
 		}
 		region->longest_free = pages - 1;
@@ -109,7 +110,7 @@ static struct region *region_of(const void *memory, size_t *page)
 	return region;
 }
 
-void pool_return(void *memory, size_t size, size_t written)
+void extent_pool_return(void *memory, size_t size, size_t written)
 {
 	size_t pages = page_up(size) / PAGE_BYTES, first;
 	struct region *region;
@@ -125,7 +126,7 @@ void pool_return(void *memory, size_t size, size_t written)
 	bitmap_assign(region->recent, first, pages, true);
 	/* A call may outlast the fault thread, which is what ages the pool. */
 	if (!elision_runs())
-		pool_trim();
+		extent_pool_trim();
 }
 
 static void clear_pages(struct region *region, size_t page, size_t end)
@@ -137,7 +138,7 @@ static void clear_pages(struct region *region, size_t page, size_t end)
 	}
 }
 
-void pool_clear(uint8_t *memory, size_t size)
+void extent_pool_clear(uint8_t *memory, size_t size)
 {
 	size_t partial = size % PAGE_BYTES, first;
 	struct region *region;
@@ -150,7 +151,7 @@ void pool_clear(uint8_t *memory, size_t size)
 	clear_pages(region, first, first + size / PAGE_BYTES);
 }
 
-void pool_clear_free(void)
+void extent_pool_clear_free(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	for (struct region *region = regions; region; region = region->next) {
@@ -200,19 +201,20 @@ static void release(bool spare_recent)
 	}
 }
 
-void pool_age(void)
+void extent_pool_age(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	release(true);
 }
 
-void pool_trim(void)
+void extent_pool_trim(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	release(false);
 }
 
-/* Keeps the first @kept free pages resident, which are the ones that pool_take() will use next. */
+/* Keeps the first @kept free pages resident, which are the ones that extent_pool_take() will use
+ * next. */
 static void purge_beyond(size_t kept)
 {
 	for (struct region *region = regions; region; region = region->next) {
@@ -227,14 +229,14 @@ static void purge_beyond(size_t kept)
 	}
 }
 
-void pool_make_way(size_t size)
+void extent_pool_offset_growth(size_t size)
 {
-	static size_t owed_pages;
+	static size_t pages_to_purge;
 
 	assert_holds(RANK_ELIDE_INDEX);
-	owed_pages = resident_pages > RESERVE_PAGES ? owed_pages + size / PAGE_BYTES : 0;
-	if (owed_pages < BATCH_PAGES)
+	pages_to_purge = resident_pages > RESERVE_PAGES ? pages_to_purge + size / PAGE_BYTES : 0;
+	if (pages_to_purge < BATCH_PAGES)
 		return;
-	purge_beyond(resident_pages - min_of(owed_pages, resident_pages - RESERVE_PAGES));
-	owed_pages = 0;
+	purge_beyond(resident_pages - min_of(pages_to_purge, resident_pages - RESERVE_PAGES));
+	pages_to_purge = 0;
 }

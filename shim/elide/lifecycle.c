@@ -1,17 +1,17 @@
-#include "shim/elide/machinery.h"
+#include "shim/elide/lifecycle.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/ioctl.h>
 
 #include "shim/daemon/session.h"
+#include "shim/elide/extent_pool.h"
 #include "shim/elide/faults.h"
 #include "shim/elide/fill.h"
 #include "shim/elide/heap.h"
-#include "shim/elide/landing.h"
 #include "shim/elide/mappings.h"
-#include "shim/elide/pool.h"
 #include "shim/elide/procfs.h"
+#include "shim/elide/staging.h"
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
@@ -65,7 +65,7 @@ static int create_userfaultfd(void)
 	return fd < 0 ? create_from(session_fetch_fault_device()) : fd;
 }
 
-enum refusal machinery_open(void)
+enum refusal userfaultfd_open(void)
 {
 	struct uffdio_api api = { UFFD_API, UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_UNMAP |
 						    UFFD_FEATURE_EVENT_REMAP };
@@ -83,7 +83,7 @@ enum refusal machinery_open(void)
 	return own_adopt(&the_index.faults, fd) ? REFUSED_NOTHING : REFUSED_memory;
 }
 
-void machinery_close(void)
+void userfaultfd_close(void)
 {
 	assert_holds(RANK_ELIDE_LAYOUT);
 	assert_holds(RANK_PROCESS);
@@ -95,12 +95,12 @@ void machinery_close(void)
 
 static enum refusal start_locked(void)
 {
-	enum refusal refusal = mappings_check_pins() ?: debugger_check() ?: machinery_open();
+	enum refusal refusal = mappings_check_pins() ?: debugger_check() ?: userfaultfd_open();
 
 	if (refusal)
 		return refusal;
 	if (!fault_thread_start(own_fd(&the_index.faults))) {
-		machinery_close();
+		userfaultfd_close();
 		return REFUSED_memory;
 	}
 	heap_prepare();
@@ -143,12 +143,12 @@ static void stop(void)
 		return;
 	mutex_lock(&the_index.layout, RANK_ELIDE_LAYOUT);
 	fault_thread_stop();
-	machinery_close();
+	userfaultfd_close();
 	mutex_unlock(&the_index.layout);
-	landings_close();
+	staging_release_kept();
 	extents_sweep();
 	index_lock();
-	pool_trim();
+	extent_pool_trim();
 	index_unlock();
 	log_at(LOG_INFO, "no longer eliding copies");
 }
@@ -187,7 +187,7 @@ void elide_heed_limits(void)
 		return;
 	call_enter();
 	index_lock();
-	exceeds = pool_exceeds_limits();
+	exceeds = extent_pool_exceeds_limits();
 	index_unlock();
 	call_leave();
 	if (exceeds) {
@@ -230,7 +230,7 @@ static void charge_small_read(void)
 		policy_cost(NULL, (UINT8_MAX + 1) * COST_OF_CHECKS);
 }
 
-bool machinery_minds_input(uintptr_t start, size_t length)
+bool elision_considers_input(uintptr_t start, size_t length)
 {
 	if (unlikely(!policy_is_active())) {
 		if (elision_runs())
@@ -243,7 +243,7 @@ bool machinery_minds_input(uintptr_t start, size_t length)
 	return false;
 }
 
-bool machinery_takes_input(struct site *site, uintptr_t address, size_t length)
+bool elision_accepts_input(struct site *site, uintptr_t address, size_t length)
 {
 	enum refusal refusal;
 

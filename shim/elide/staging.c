@@ -1,4 +1,4 @@
-#include "shim/elide/landing.h"
+#include "shim/elide/staging.h"
 
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
@@ -11,10 +11,10 @@
 static struct kept {
 	uintptr_t address;
 	struct piece rest;
-	bool is_old; /* landings_age() has seen it */
+	bool is_old; /* staging_age() has seen it */
 } kept[KEPT] SPARSE;
 static _Atomic size_t kept_bytes;
-static unsigned hand;
+static unsigned next_victim;
 
 static struct piece take_out(struct kept *entry)
 {
@@ -29,13 +29,13 @@ static void give_up(struct piece rest)
 {
 	if (!rest.extent)
 		return;
-	rest.extent->is_landing = false;
+	rest.extent->is_staging = false;
 	if (rest.extent->size)
-		extent_settle(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), true);
+		extent_commit(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), true);
 	pieces_release(&rest, 1);
 }
 
-struct piece landing_take(uintptr_t address, size_t length, struct site *origin)
+struct piece staging_take(uintptr_t address, size_t length, struct site *origin)
 {
 	/* O_DIRECT cares for the alignment. */
 	size_t offset = address % PAGE_BYTES;
@@ -69,7 +69,7 @@ static struct piece keep(struct piece rest, uintptr_t address)
 	while (entry != kept + KEPT && entry->address)
 		entry++;
 	if (entry == kept + KEPT || kept_bytes + rest.length > KEPT_BYTES)
-		entry = &kept[hand++ % KEPT];
+		entry = &kept[next_victim++ % KEPT];
 	if (kept_bytes - entry->rest.length + rest.length > KEPT_BYTES)
 		return rest;
 	evicted = take_out(entry);
@@ -78,12 +78,12 @@ static struct piece keep(struct piece rest, uintptr_t address)
 	return evicted;
 }
 
-void landing_return(struct piece landing, uintptr_t address, size_t used)
+void staging_return(struct piece staging, uintptr_t address, size_t used)
 {
-	struct piece rest = { landing.bytes + used, landing.length - used, landing.extent };
+	struct piece rest = { staging.bytes + used, staging.length - used, staging.extent };
 
 	if (used)
-		extent_settle(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), false);
+		extent_commit(rest.extent, (size_t)(rest.bytes - rest.extent->bytes), false);
 	if (rest.length && rest.extent->size) {
 		index_lock();
 		rest = elision_runs() ? keep(rest, address + used) : rest;
@@ -92,14 +92,14 @@ void landing_return(struct piece landing, uintptr_t address, size_t used)
 	give_up(rest);
 }
 
-void landings_age(void)
+void staging_age(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
 		struct piece rest = entry->rest;
 
 		if (entry->is_old) {
-			rest.extent->is_landing = false;
+			rest.extent->is_staging = false;
 			extent_trim(rest.extent, (size_t)(rest.bytes - rest.extent->bytes));
 			extent_put(take_out(entry).extent);
 		} else {
@@ -108,7 +108,7 @@ void landings_age(void)
 	}
 }
 
-void landings_clear(void)
+void staging_clear_kept(void)
 {
 	assert_holds(RANK_ELIDE_INDEX);
 	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
@@ -117,7 +117,7 @@ void landings_clear(void)
 	}
 }
 
-void landings_close(void)
+void staging_release_kept(void)
 {
 	for (struct kept *entry = kept; load_relaxed(&kept_bytes) && entry != kept + KEPT;
 	     entry++) {
