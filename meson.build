@@ -9,7 +9,7 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-DACCEL_VERSION="@0@"'.format(meson.project_version()),
   '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wno-missing-field-initializers',
   language: 'c')
-lock_checks = get_option('lock_checks').enabled()
+lock_checks = get_option('lock_checks').disable_auto_if(get_option('b_sanitize') == 'none').allowed()
 if lock_checks
   add_project_arguments('-DLOCK_CHECKS=1', language: 'c')
 endif
@@ -26,25 +26,26 @@ subdir('shim')
 # The hot paths cross files, and rely on being inlined across them.
 lto_args = get_option('b_sanitize') == 'none' ? ['-flto=auto'] : []
 
-executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sources,
+products = []
+products += executable('accel-fastpath', fastpath_sources, engine_sources, daemon_common_sources,
   c_args: lto_args,
   link_args: lto_args,
   dependencies: [dependency('libdpdk'), dependency('threads'), dependency('numa')],
   install: true,
   install_dir: get_option('sbindir'))
 
-executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer_header,
+products += executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer_header,
   dependencies: [stack_deps, dependency('libmnl'), dependency('libbpf'), dependency('inih'),
     dependency('numa')],
   install: true,
   install_dir: get_option('sbindir'))
 
-executable('accelctl', accelctl_sources, ctl_common_sources, wlog_recovery_sources,
+products += executable('accelctl', accelctl_sources, ctl_common_sources, wlog_recovery_sources,
   dependencies: dependency('libpcap'),
   c_args: layout_args,
   install: true)
 
-shared_library('accel', shim_sources, shim_common_sources, wlog_sources,
+products += shared_library('accel', shim_sources, shim_common_sources, wlog_sources,
   wlog_recovery_sources,
   c_args: lto_args + shim_c_args,
   link_args: lto_args + shim_link_args,

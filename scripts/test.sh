@@ -7,7 +7,8 @@ cd "$(dirname "$(realpath "$0")")/.."
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
 	echo "usage: scripts/test.sh [--quick | --long] [PYTEST_OPTION...]"
 	echo "Runs the unit tests, plain and under ASan and UBSan, the fuzzers briefly, and then the"
-	echo "end-to-end tests, which use sudo when not run as root."
+	echo "end-to-end tests, which use sudo when not run as root. Those that are listed in"
+	echo "tests/e2e/lock_checks.txt run once more, on a build that checks the order of locks."
 	echo "Options such as '-k redis' go to pytest, which then runs one test at a time."
 	echo "  --quick  run only the plain unit tests and the end-to-end tests that are listed in"
 	echo "           tests/e2e/quick.txt, which touch every part: under three minutes once built"
@@ -20,9 +21,14 @@ as_root=()
 ((EUID == 0)) || as_root=(sudo)
 
 selection=(tests/e2e)
+tested_build=build
+
+select_from() {
+	mapfile -t selection < <(sed -n 's|^[^#]|tests/e2e/&|p' "tests/e2e/$1")
+}
 
 pytest() {
-	"${as_root[@]}" env ACCEL_BUILD="$PWD/build" \
+	"${as_root[@]}" env ACCEL_BUILD="$PWD/$tested_build" \
 		/usr/bin/python3 -B -m pytest "${selection[@]}" "$@"
 }
 
@@ -45,10 +51,17 @@ scripts/build.sh build
 
 # Each of meson's runs, as DIRECTORY:SUITE.
 suites=(build:unit)
+check_locks=false
 if [[ ${1:-} == --quick ]]; then
 	shift
-	mapfile -t selection < <(sed -n 's|^[^#]|tests/e2e/&|p' tests/e2e/quick.txt)
+	select_from quick.txt
 else
+	# The sanitizer build has the lock checks too, but its shim would elide nothing.
+	if (($# == 0)); then
+		check_locks=true
+		scripts/build.sh build-lock-checks lock-check-programs -Dlock_checks=enabled \
+			-Doptimization=1
+	fi
 	scripts/build.sh build-sanitize unit-tests -Db_sanitize=address,undefined
 	FUZZ_BUILD=build-fuzz scripts/fuzz.sh 0
 	suites+=(build-sanitize:unit build-fuzz:fuzz)
@@ -75,6 +88,12 @@ else
 	# The default scheduler would give several of the slowest tests to one worker.
 	end_to_end e2e-side-by-side -m 'side_by_side and not long' --numprocesses=4 --dist=loadgroup
 	end_to_end e2e -m 'not side_by_side and not long'
+fi
+
+if $check_locks; then
+	tested_build=build-lock-checks
+	select_from lock_checks.txt
+	end_to_end e2e-lock-checks
 fi
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1

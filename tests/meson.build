@@ -5,3 +5,6 @@ subdir('unit')
 subdir('bench')
 subdir('fuzz')
 subdir('e2e/programs')
+
+# What the tests in e2e/lock_checks.txt run.
+alias_target('lock-check-programs', products, suites, file_programs)

@@ -6,6 +6,7 @@
 #include "common/base/lock_order.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,8 +22,7 @@ static const char *const rank_names[] = {
 
 static void print(const char *text)
 {
-	for (; *text; text++)
-		sys(SYS_write, STDERR_FILENO, text, 1);
+	sys(SYS_write, STDERR_FILENO, text, strlen(text));
 }
 
 /* Ends the process with SIGABRT, past any handler and signal mask. */

@@ -10,6 +10,9 @@
  * of its locks, and a breach of the order or a failed assertion aborts the process. In any other
  * build the macros below produce no code. No build stores anything in a lock.
  *
+ * Signals are deferred inside the shim, so no handler meets a held lock, unless the shim itself
+ * faults. A hook that is called by the handler for such a fault may breach the order.
+ *
  * Outside the order are the flags that nobody waits for (shim/socket/splice.c), the arena's socket
  * locks as acceld takes them (it only tries), and the locks on files (wlog/directory.h).
  */
@@ -48,10 +51,15 @@
 	 * and a file that leaves the log is synced and written back first.                       \
 	 */                                                                                       \
 	X(WAL_APPEND)                                                                             \
-	/* Making records durable. Giving the log up stops appends, then syncs, then write-back.  \
+	/*                                                                                        \
+	 * Making records durable. Giving the log up stops appends first, then syncs, and then    \
+	 * write-back.                                                                            \
 	 */                                                                                       \
 	X(WAL_SYNC)                                                                               \
-	/* The tail of the write log. Write-back releases the extents that records refer to. */   \
+	/*                                                                                        \
+	 * The tail of the write log. Giving the log up closes its pool file under this lock, so  \
+	 * it comes before RANK_WAL_STORE.                                                        \
+	 */                                                                                       \
 	X(WAL_WRITE_BACK)                                                                         \
 	/*                                                                                        \
 	 * Examining, registering and purging the program's mappings, and starting and stopping   \
@@ -69,7 +77,9 @@
 	 * fault, so it comes after every lock whose holder may touch the program's memory.       \
 	 */                                                                                       \
 	X(ELIDE_INDEX)                                                                            \
-	/* The faults served during a fork. The forking thread replays them under the index lock. \
+	/*                                                                                        \
+	 * The journal of the faults that are served during a fork. The forking thread replays it \
+	 * under the index lock.                                                                  \
 	 */                                                                                       \
 	X(ELIDE_JOURNAL)                                                                          \
 	/*                                                                                        \
@@ -82,10 +92,13 @@
 	X(ELIDE_CRASH)                                                                            \
 	/* The list of idle threads. They are woken when a descriptor of the shim's must move. */ \
 	X(IDLE_THREADS)                                                                           \
+	/*                                                                                        \
+	 * The threads' CPU pins. Starting a helper thread lifts a pin, under elision's or the    \
+	 * log's locks. Pinning a thread maps its mailbox lane.                                   \
+	 */                                                                                       \
+	X(PIN)                                                                                    \
 	/* The mapped part of the arena. It grows wherever an unmapped entry is first met. */     \
 	X(ARENA_MAPPING)                                                                          \
-	/* The threads' CPU pins. A pin is lifted whenever a helper thread starts. */             \
-	X(PIN)                                                                                    \
 	/*                                                                                        \
 	 * THE DAEMONS. acceld takes only RANK_FLOW and RANK_RX_ALLOCATOR.                        \
 	 *                                                                                        \
@@ -99,11 +112,14 @@
 	 */                                                                                       \
 	X(WORKER)                                                                                 \
 	/*                                                                                        \
-	 * One flow. Its holder allocates chunks, sends frames and wakes programs, so it comes    \
-	 * before the locks for those. A second flow's lock may only be tried.                    \
+	 * One flow. Its holder may look up the program's arena, allocate chunks and send frames, \
+	 * so it comes before the locks for those. A second flow's lock may only be tried.        \
 	 */                                                                                       \
 	X(FLOW)                                                                                   \
-	/* The fast path's table of programs. Waking a program reads its doorbell from there. */  \
+	/*                                                                                        \
+	 * The fast path's table of programs, and the reading of acceld's messages that change    \
+	 * it. The first use of a new program's flow reads those.                                 \
+	 */                                                                                       \
 	X(PROGRAM_TABLE)                                                                          \
 	/*                                                                                        \
 	 * The holders of the last three take no other lock.                                      \
@@ -164,5 +180,7 @@ void lock_order_require_rank(enum lock_rank rank, bool held, const char *functio
 #define note_locked(lock, rank) IF_LOCK_CHECKS(lock_order_add(lock, rank))
 /* For the same code: this thread is about to release @lock, which it must hold. */
 #define note_unlocked(lock) IF_LOCK_CHECKS(lock_order_remove(lock))
+/* Empties this thread's record, after the code that held the locks has died. */
+#define forget_held_locks() IF_LOCK_CHECKS(held_locks = (struct held_locks){ 0 })
 
 #endif

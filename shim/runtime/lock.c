@@ -86,7 +86,7 @@ void process_lock_inherit(void)
 	if (self.lock_depth++)
 		return;
 	/* The child shared this thread's record of locks, and may have died in changing it. */
-	IF_LOCK_CHECKS(held_locks = (struct held_locks){ 0 });
+	forget_held_locks();
 	if ((atomic_load(&mutex.state) & ~(uint32_t)MUTEX_CONTENDED) == own_tag())
 		note_locked(&mutex, RANK_PROCESS);
 	else

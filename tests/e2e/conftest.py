@@ -51,6 +51,9 @@ def lab(build, request):
     with make_lab(build, request.node.get_closest_marker("forced")) as lab:
         yield lab
         print(lab.report())  # pytest shows it when the test has failed
+        # A test may outlive a process that a lock check has aborted, such as a fast path.
+        for host in lab.hosts:
+            assert not any("lock check failed" in process.errors for process in host.processes)
 
 
 @pytest.fixture(params=(IPV4, IPV6), ids=lambda family: family.name)

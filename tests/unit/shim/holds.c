@@ -129,6 +129,7 @@ TEST(a_pool_is_offered_held_and_disowned)
 	session.arena->loans.begun = true;
 	seat(1);
 	session.token = session.arena->tokens[1];
+	note_locked(&session, RANK_PROCESS);
 	offer_when_alone(file);
 	offer_again_in_each_era(file);
 	hold(file);

@@ -45,6 +45,7 @@ static int setup(void **state UNUSED)
 		socks[i].id = 1 + i;
 		socks[i].endpoint = endpoint_at(1 + i);
 		socks[i].endpoint->send_buffer = sizeof(pattern);
+		note_locked(&sock_state(&socks[i])->lock, RANK_SOCKET);
 	}
 	bystander->endpoint->tx.written = bystander->endpoint->tx_consumed = sizeof(pattern) / 2;
 	return 0;
@@ -52,6 +53,7 @@ static int setup(void **state UNUSED)
 
 static int teardown(void **state UNUSED)
 {
+	forget_held_locks();
 	sparse_free(session.arena, sizeof(struct arena));
 	return 0;
 }

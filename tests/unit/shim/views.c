@@ -21,6 +21,12 @@ static struct {
 	uint32_t used;
 } model[SPACE];
 
+/* There is one thread, which counts as holding the index lock throughout. */
+__attribute__((constructor)) static void hold_the_index_lock(void)
+{
+	note_locked(&views, RANK_ELIDE_INDEX);
+}
+
 void *map_apart(size_t size)
 {
 	return out_of_memory ? NULL : sparse_alloc(size);

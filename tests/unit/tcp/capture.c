@@ -116,7 +116,13 @@ CAPTURE_TEST(a_segment_that_acceld_replays_shows_once)
 
 static void serve_and_catch_up(struct engine *engine)
 {
+	/* This thread plays both daemons, and acceld does not hold the fast path's locks. */
+	struct held_locks fast_paths;
+
+	IF_LOCK_CHECKS(fast_paths = held_locks);
+	forget_held_locks();
 	stack_serve(&scene.host->stack);
+	IF_LOCK_CHECKS(held_locks = fast_paths);
 	host_engine_io.catch_up(engine);
 }
 

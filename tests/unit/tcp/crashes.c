@@ -34,6 +34,7 @@ static void crash_at(void *address, int allowed, const struct frame *frame)
 	}
 	require(!mprotect(page, size, PROT_READ | PROT_WRITE));
 	require(!sigaction(SIGSEGV, &before, NULL));
+	forget_held_locks();
 	host_restart_fast_path(scene.host);
 }
 

@@ -27,7 +27,13 @@ static int in_scanned(void **state)
 
 static uint64_t present_rto(void)
 {
-	return conn_rto(conn_of_endpoint(&scene.app->program, scene.sock->id));
+	struct conn *conn = conn_of_endpoint(&scene.app->program, scene.sock->id);
+	uint64_t rto;
+
+	flow_lock(conn->flow, LOCK_SLOW);
+	rto = conn_rto(conn);
+	flow_unlock(conn->flow);
+	return rto;
 }
 
 static bool next_send_alerts(void)
