@@ -116,6 +116,6 @@ enum reason acceld_admission(struct stack *stack, struct program *program,
 			     const struct tuple *tuple, enum approach approach)
 {
 	return admission_judge(&acceld_of(stack)->admission,
-			       program ? &registration_of(program)->cgroups : NULL, tuple,
+			       program ? &attached_program_of(program)->cgroups : NULL, tuple,
 			       approach);
 }

@@ -7,8 +7,9 @@
 #include "slowpath/control/server.h"
 #include "slowpath/util/memfd.h"
 
-/* Other users together cannot keep root from capturing, nor one of them the rest. */
+/* The first slots are reserved for root, so that other users cannot keep root from capturing. */
 #define SLOTS_FOR_ROOT 2u
+/* Keeps one user other than root from taking all the remaining slots. */
 #define CAPTURES_PER_USER 2
 
 static void tell_fast_path(struct server *server, uint32_t slot)
@@ -45,8 +46,10 @@ int captures_begin(const struct client *reader)
 	int slot = find_slot(reader), fd;
 	struct capture_area *area;
 
-	/* The user is whoever made the connection, and an attached one outlives setuid. */
-	if (reader->registration)
+	/*
+	 * client->user is the user who connected. An attached process may have called setuid since.
+	 */
+	if (reader->attached)
 		return -EPERM;
 	if (!server->netdev->ops->to_kernel)
 		return -ENODEV;
@@ -76,7 +79,10 @@ void captures_end(const struct client *reader)
 
 		if (slots[slot].reader != reader)
 			continue;
-		/* Or the fast path, which lets go last, would be the one to free the pages. */
+		/*
+		 * Free the pages here. Otherwise the fast path, which unmaps last, would spend the
+		 * time.
+		 */
 		store_relaxed(&area->filter_steps, 0);
 		if (!server->run_state->stopping)
 			free_whole_pages(area->lanes, sizeof(area->lanes));

@@ -1,4 +1,7 @@
-/* Grants captures (common/abi/capture.h), and ends each with its reader's control connection. */
+/*
+ * Grants packet captures (common/abi/capture.h). A capture ends when its reader's control
+ * connection does.
+ */
 #ifndef ACCEL_CAPTURES_H
 #define ACCEL_CAPTURES_H
 
@@ -7,18 +10,21 @@
 struct capture_slot {
 	const struct client *reader; /* NULL while the slot is free */
 	int fd;
-	/* A slot is reused only once the fast path has let go, which bounds the messages to it. */
+	/*
+	 * After a capture ends, `ending` is set until the fast path has read the message with this
+	 * ticket. The slot is not reused before then, which bounds the messages to the fast path.
+	 */
 	uint32_t end_ticket;
 	bool ending;
 };
 
-/* Returns the area's descriptor, which stays ours, or a negative errno. */
+/* Returns the descriptor of the capture's area, which the caller must not close, or -errno. */
 int captures_begin(const struct client *reader);
 
-/* Does nothing if it has none. */
+/* Ends the capture of @reader, if it has one. */
 void captures_end(const struct client *reader);
 
-/* Tells a new fast path of each. */
+/* Tells a new fast path of each capture that is running. */
 void captures_resend(struct server *server);
 
 #endif

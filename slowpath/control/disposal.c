@@ -11,28 +11,34 @@
 #include "slowpath/util/linger.h"
 #include "slowpath/util/sockets.h"
 
-/* Of each kind. */
+/* The most closers that run at once for each enum kind. */
 #define CLOSERS 16u
 #define CLOSERS_PER_SENDER 4u
 
+/* A sender is refused once this many of its files wait to be closed. */
 #define FILES_PER_SENDER 16u
-#define FILES_IN_GOOD_STANDING 64u
+/* The higher limit for a well-behaved client of that sender. */
+#define FILES_IF_WELL_BEHAVED 64u
 #define LEAST_ROOM 128u
 
 #define BATCH 64u
 #define RETRY_INTERVAL (100 * MILLISECOND)
 #define LOG_INTERVAL (60 * SECOND)
 
-/* Each has its own closers, so that those stuck on files cannot keep refused connections open. */
+/*
+ * Each kind has its own closers, so that closers stuck on files cannot keep refused connections
+ * open.
+ */
 enum kind {
 	KIND_FILE,
 	KIND_CONNECTION,
 	KINDS
 };
 
+/* Descriptors of one sender and kind, which one closer closes. */
 struct batch {
 	struct list link;
-	struct closer *closer; /* NULL while it waits for one, and can be added to */
+	struct closer *closer; /* NULL until a closer starts; until then the batch can grow */
 	uid_t sender;
 	enum kind kind;
 	unsigned count;
@@ -46,7 +52,7 @@ struct load {
 static struct list batches = { &batches, &batches };
 static struct load totals[KINDS];
 static uint64_t due = NEVER;
-static uint32_t room; /* for descriptors that wait to be closed */
+static uint32_t room; /* how many descriptors may wait to be closed */
 
 static void look_again(void)
 {
@@ -89,12 +95,12 @@ static struct batch *open_batch(uid_t sender, enum kind kind)
 	return fresh;
 }
 
-static void put_off(int fd, uid_t sender, enum kind kind)
+static void defer_close(int fd, uid_t sender, enum kind kind)
 {
 	struct batch *batch = open_batch(sender, kind);
 
 	closer_mark(fd);
-	/* With no memory it stays open, which is better than to wait. */
+	/* Without memory the descriptor is leaked, which is better than to block in close(). */
 	if (!batch)
 		return;
 	batch->fds[batch->count++] = fd;
@@ -102,7 +108,10 @@ static void put_off(int fd, uid_t sender, enum kind kind)
 	look_again();
 }
 
-/* A TCP socket can only linger, which a signal ends. Only files in memory have seals. */
+/*
+ * Whether acceld can close @fd itself. Closing a TCP socket can only linger, which a signal ends. A
+ * file that has seals lies in memory, and so has no file system to wait for.
+ */
 static bool is_harmless(int fd)
 {
 	int family = socket_option(fd, SO_DOMAIN);
@@ -119,19 +128,19 @@ bool dispose_of_file(int fd, uid_t sender)
 	if (harmless)
 		close_without_lingering(fd);
 	else
-		put_off(fd, sender, KIND_FILE);
+		defer_close(fd, sender, KIND_FILE);
 	return harmless;
 }
 
 void dispose_of_connection(int fd, uid_t sender)
 {
-	put_off(fd, sender, KIND_CONNECTION);
+	defer_close(fd, sender, KIND_CONNECTION);
 }
 
-bool disposal_admits(uid_t sender, bool in_good_standing)
+bool disposal_admits(uid_t sender, bool well_behaved)
 {
 	return load_of(sender, KIND_FILE).descriptors <
-	       (in_good_standing ? FILES_IN_GOOD_STANDING : FILES_PER_SENDER);
+	       (well_behaved ? FILES_IF_WELL_BEHAVED : FILES_PER_SENDER);
 }
 
 void disposal_note_refusal(struct stack *stack, uid_t sender)
@@ -144,13 +153,14 @@ void disposal_note_refusal(struct stack *stack, uid_t sender)
 	quiet_until = stack->now + LOG_INTERVAL;
 	log_line("refusing %s, as too many files from there are still being closed; look for a "
 		 "FUSE server that does not answer",
-		 sender == STRANGERS ? "the abstract socket's clients" : PATH("user %u", sender));
+		 sender == UNPROVEN_SENDER ? "the abstract socket's clients"
+					   : PATH("user %u", sender));
 }
 
-bool disposal_has_room(bool for_stranger)
+bool disposal_has_room(bool for_rejoin_socket)
 {
 	return totals[KIND_FILE].descriptors + totals[KIND_CONNECTION].descriptors <
-	       (for_stranger ? room / 2 : room);
+	       (for_rejoin_socket ? room / 2 : room);
 }
 
 uint64_t disposal_serve(uint64_t now)

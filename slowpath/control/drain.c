@@ -11,12 +11,21 @@
 #include "slowpath/tcp/conn.h"
 #include "slowpath/util/service_manager.h"
 
-/* For handshakes that are under way. The kernel would answer their last step with a reset. */
+/*
+ * How long a drain waits for handshakes that are under way. The kernel would answer their last step
+ * with a reset.
+ */
 #define GRACE_TIME (500 * MILLISECOND)
 
-/* The kernel charges about a KiB for each handoff, and doubles this. */
+/*
+ * The send buffer of a socket that carries handoffs. The kernel charges about a KiB for each
+ * handoff, and doubles this size.
+ */
 #define FD_HANDOFF_BYTES (MAX_ENDPOINTS * KIB)
-/* Where it allows less, a process gets this long to make room, once. */
+/*
+ * If the kernel grants a smaller buffer and that fills, acceld waits this long for the process to
+ * read. After one time-out it does not wait for that process again.
+ */
 #define FD_HANDOFF_TIMEOUT_MS 1000
 
 /* How long a drain waits in all for the kernel to have memory, and the pause between tries. */
@@ -39,14 +48,14 @@ static ssize_t send_handoff(int to, struct handoff handoff, int fd)
 			    MSG_DONTWAIT);
 }
 
-/* Returns false if a process that lives has not got it. */
+/* Sends @fd to a process. Returns false if the process is alive and could not be sent it. */
 static bool fd_handoff(struct client *client, struct handoff handoff, int fd)
 {
 	struct pollfd room = { client->watch.fd, POLLOUT };
 	ssize_t sent = send_handoff(client->watch.fd, handoff, fd);
 
-	while (sent == -EAGAIN && !client->was_waited_for) {
-		client->was_waited_for = !poll(&room, 1, FD_HANDOFF_TIMEOUT_MS);
+	while (sent == -EAGAIN && !client->handoff_timed_out) {
+		client->handoff_timed_out = !poll(&room, 1, FD_HANDOFF_TIMEOUT_MS);
 		sent = send_handoff(client->watch.fd, handoff, fd);
 	}
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
@@ -54,12 +63,12 @@ static bool fd_handoff(struct client *client, struct handoff handoff, int fd)
 
 static bool fd_handoff_to_holders(const struct owner *owner, enum control_op op, int fd)
 {
-	struct registration *registration = registration_of(owner->program);
+	struct attached_program *attached = attached_program_of(owner->program);
 	const struct holder *holders = owner->program->arena->holders;
 	uint32_t id = owner->endpoint;
 	bool delivered = true;
 
-	for_each_client(client, registration) {
+	for_each_client(client, attached) {
 		if (atomic_load(&holders[client->slot].endpoints[id / 64]) & bit_of(id))
 			delivered &= fd_handoff(client, (struct handoff){ .op = op, .id = id }, fd);
 	}
@@ -105,7 +114,10 @@ static int hand_back_with_retries(struct server *server, struct conn *conn)
 	return result;
 }
 
-/* This may free @conn, if its program has closed it. Its other end goes with it. */
+/*
+ * Hands @conn back, or resets it if that fails. A local connection's other end moves too, and is
+ * delivered here. This may free @conn, if its program has closed it.
+ */
 static void move(struct server *server, struct conn *conn)
 {
 	struct owner peer = conn->peer ? conn->peer->owner : (struct owner){ 0 };
@@ -120,10 +132,13 @@ static void move(struct server *server, struct conn *conn)
 	}
 }
 
-/* The kernel's accept queue cannot be added to, so the clients go into a socket pair instead. */
+/*
+ * Hands back the connections that wait in a listener's accept queue. Nothing can be added to the
+ * kernel's accept queue, so they are queued in a socket pair, which the listener's holders get.
+ */
 static void park_clients(struct stack *stack, struct listener *listener)
 {
-	struct server *server = registration_of(listener->owner.program)->server;
+	struct server *server = attached_program_of(listener->owner.program)->server;
 	uint32_t parked = 0;
 	struct conn *conn;
 	int pair[2] = { -1, -1 };
@@ -163,14 +178,17 @@ static void for_each_listener(struct stack *stack, struct program *program,
 	}
 }
 
-static void notify_of_drain(struct stack *stack, struct registration *registration)
+static void notify_of_drain(struct stack *stack, struct attached_program *attached)
 {
-	struct program *program = &registration->program;
+	struct program *program = &attached->program;
 
-	/* Before any holder is read. A process changes what it holds, and then reads this. */
+	/*
+	 * Set the flag before reading what any process holds. A process first changes what it holds
+	 * and then reads the flag, so at least one side sees the other's write.
+	 */
 	atomic_fetch_or(&program->arena->daemon_generation, DAEMON_DRAINING);
 	full_fence();
-	for_each_client(client, registration) {
+	for_each_client(client, attached) {
 		make_room_for_fd_handoff(client->watch.fd);
 		fd_handoff(client, (struct handoff){ .op = CONTROL_DRAINING }, -1);
 	}
@@ -178,10 +196,10 @@ static void notify_of_drain(struct stack *stack, struct registration *registrati
 	for_each_listener(stack, program, listener_seize_queue);
 }
 
-static void drain_program(struct server *server, struct registration *registration)
+static void drain_program(struct server *server, struct attached_program *attached)
 {
 	struct stack *stack = server->stack;
-	struct program *program = &registration->program;
+	struct program *program = &attached->program;
 
 	for_each_listener(stack, program, park_clients);
 	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
@@ -193,13 +211,16 @@ static void drain_program(struct server *server, struct registration *registrati
 		conn = container_of(owner, struct conn, owner);
 		stack->now = max_of(stack->now, clock_now());
 		service_keep_alive(stack->now);
-		/* What is left of one that has ended can be read without us. */
+		/*
+		 * A connection that has ended stays put: the program can read the rest without
+		 * acceld.
+		 */
 		if (conn->state != CONN_CLOSED && conn->state != CONN_TIME_WAIT)
 			move(server, conn);
 		deliver(server, program, id);
 	}
-	registry_abandon(registration);
-	for_each_client(client, registration)
+	registry_abandon(attached);
+	for_each_client(client, attached)
 		server_drop(client);
 }
 
@@ -209,16 +230,16 @@ static void set_drained(struct server *server, bool value)
 	stat_set(server->stack->stats, drained, value);
 }
 
-static void hand_over_all(struct server *server)
+static void hand_back_all(struct server *server)
 {
 	struct stack *stack = server->stack;
 	uint64_t moved;
 
 	server->drain.lost = server->drain.waited_for_memory_ms = 0;
-	for_each_registration(registration, server)
-		notify_of_drain(stack, registration);
-	for_each_registration(registration, server)
-		drain_program(server, registration);
+	for_each_registration(attached, server)
+		notify_of_drain(stack, attached);
+	for_each_registration(attached, server)
+		drain_program(server, attached);
 	supervisor_wake_fast_path(server->supervisor);
 	moved = stat_get(stack->stats, connections_handed_back) - server->drain.handed_back_before;
 	if (moved || server->drain.lost)
@@ -239,8 +260,8 @@ void drain_begin(struct server *server)
 	server->drain.handed_back_before = stat_get(stack->stats, connections_handed_back);
 	server->drain.gradual = (struct gradual_drain){ 0 };
 	spares_recall_all(stack);
-	for_each_registration(registration, server)
-		for_each_listener(stack, &registration->program, listener_wind_up);
+	for_each_registration(attached, server)
+		for_each_listener(stack, &attached->program, listener_wind_up);
 }
 
 uint64_t drain_serve(struct server *server, uint64_t now)
@@ -256,7 +277,7 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 		return next;
 	if (stack->counts.connections_half_open && now < server->drain.grace_ends)
 		return server->drain.grace_ends;
-	hand_over_all(server);
+	hand_back_all(server);
 	return now;
 }
 
@@ -265,7 +286,7 @@ bool drain_is_over(const struct server *server)
 	return server->drain.is_over;
 }
 
-int drain_revoke(struct server *server)
+int drain_resume(struct server *server)
 {
 	if (server->run_state->stopping || (server->stack->departing && !drain_is_over(server)))
 		return -EBUSY;

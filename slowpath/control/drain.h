@@ -1,7 +1,8 @@
 /*
- * How acceld stops serving and loses nothing. Each connection is rebuilt in a kernel socket, which
- * is sent down the control connection of every process that holds it (common/abi/control.h). There
- * it outlives acceld, and lives exactly as long as that process, whether or not it ever looks.
+ * The drain, by which acceld stops serving and loses nothing. Each connection is rebuilt in a
+ * kernel socket, which is sent down the control connection of every process that holds it
+ * (common/abi/control.h). Queued there, the socket outlives acceld and lives exactly as long as
+ * that process, whether or not the process ever reads the message.
  */
 #ifndef ACCEL_DRAIN_H
 #define ACCEL_DRAIN_H
@@ -19,12 +20,12 @@ struct drain {
 	bool is_over; /* every connection has been handed back, and acceld has not been resumed */
 };
 
-/* From now on programs, listeners and connections are refused. It may be called again. */
+/* Starts a drain, unless one has begun. New programs, listeners and connections are refused. */
 void drain_begin(struct server *server);
-/* Call it outside loop_dispatch(). Returns when to call again. */
+/* Advances a drain that has begun. Call it outside loop_dispatch(). Returns when to call again. */
 uint64_t drain_serve(struct server *server, uint64_t now);
 bool drain_is_over(const struct server *server);
-/* Serves again, unless it is too late. Returns 0 or a negative errno. */
-int drain_revoke(struct server *server);
+/* Resumes service after a drain. Returns -EBUSY during a drain or if acceld is stopping, else 0. */
+int drain_resume(struct server *server);
 
 #endif

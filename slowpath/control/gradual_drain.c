@@ -2,13 +2,14 @@
 
 #include "slowpath/tcp/conn.h"
 
-/* So few take some tens of milliseconds. */
+/* Up to this many connections are drained in one go, which takes some tens of milliseconds. */
 #define FEW_CONNECTIONS 256
 
-/* A program that takes longer to fetch a socket is not waited for. */
-#define FETCH_TIME (5 * MILLISECOND)
+/* How long to wait for a program to collect a kernel socket before moving the next connection. */
+#define COLLECT_TIME (5 * MILLISECOND)
 
-static bool will_be_fetched(struct stack *stack, uint32_t flow)
+/* Whether a kernel socket waits to be collected, and a ready set watches its endpoint. */
+static bool will_be_collected(struct stack *stack, uint32_t flow)
 {
 	struct conn *conn = id_owner(&stack->flows, flow);
 
@@ -36,12 +37,15 @@ uint64_t gradual_drain_serve(struct gradual_drain *gradual_drain, struct stack *
 
 	if (!gradual_drain->last_flow && ids_in_use(&stack->flows) <= FEW_CONNECTIONS)
 		return NEVER;
-	if (stack->now < oldest->at + FETCH_TIME && will_be_fetched(stack, oldest->flow))
-		return oldest->at + FETCH_TIME;
+	if (stack->now < oldest->at + COLLECT_TIME && will_be_collected(stack, oldest->flow))
+		return oldest->at + COLLECT_TIME;
 	conn = next_to_move(gradual_drain, stack);
 	if (!conn)
 		return NEVER;
-	/* Sockets that nobody fetches pile up here. The departure itself keeps none. */
+	/*
+	 * Sockets that nobody collects use up acceld's descriptors. In that case, or after a
+	 * failure, leave the rest to drain.c, which keeps no socket open.
+	 */
 	if (conn_hand_back(stack, conn, -1, REASON_stopping) ||
 	    conn->replacement >= (int)fd_limit) {
 		gradual_drain->last_flow = MAX_FLOWS;

@@ -8,26 +8,29 @@
 #include "slowpath/control/disposal.h"
 #include "slowpath/util/linger.h"
 
-/* A longer queue is left to a closer. */
+/* The most messages that are discarded at a close. A connection with more goes to a closer. */
 #define MOST_DISCARDS 16
 
-static int spare = -1;
+static int reserved_fd = -1;
 
-bool intake_keep_spare(void)
+bool intake_reserve_fd(void)
 {
-	if (spare < 0)
-		spare = eventfd(0, EFD_CLOEXEC);
-	return spare >= 0;
+	if (reserved_fd < 0)
+		reserved_fd = eventfd(0, EFD_CLOEXEC);
+	return reserved_fd >= 0;
 }
 
-void intake_free_spare(void)
+void intake_release_fd(void)
 {
-	if (spare >= 0)
-		close(spare);
-	spare = -1;
+	if (reserved_fd >= 0)
+		close(reserved_fd);
+	reserved_fd = -1;
 }
 
-/* Sets *@more if the message has descriptors besides those in @fds, which may be NULL. */
+/*
+ * Reads the next message, and leaves it queued. Sets *@more if the message has descriptors besides
+ * those in @fds, which may be NULL.
+ */
 static ssize_t peek(int connection, void *message, size_t length, struct fd_list *fds, bool *more)
 {
 	int flags = MSG_PEEK | MSG_DONTWAIT;
@@ -37,7 +40,10 @@ static ssize_t peek(int connection, void *message, size_t length, struct fd_list
 	return got;
 }
 
-/* A peer that has left replies unread causes one error, ahead of the queue. */
+/*
+ * Removes the next message. If the peer has closed with replies unread, the first recv() only
+ * reports ECONNRESET, so a second one is needed.
+ */
 static void discard(int connection)
 {
 	if (recv(connection, NULL, 0, MSG_DONTWAIT) < 0 && errno == ECONNRESET)
@@ -50,9 +56,10 @@ ssize_t intake_receive(int connection, uid_t sender, void *message, size_t lengt
 	bool more, borrowed;
 	ssize_t got = peek(connection, message, length, fds, &more);
 
+	/* If not even one descriptor arrived, the table is full: use the reserved number. */
 	borrowed = more && fds && !fds->count;
 	if (borrowed) {
-		intake_free_spare();
+		intake_release_fd();
 		got = peek(connection, message, length, fds, &more);
 	}
 	if (got >= 0 && !more)
@@ -60,15 +67,18 @@ ssize_t intake_receive(int connection, uid_t sender, void *message, size_t lengt
 	if (borrowed) {
 		while (fds->count)
 			dispose_of_file(fds->fds[--fds->count], sender);
-		intake_keep_spare();
+		intake_reserve_fd();
 	}
 	return more ? -ETOOMANYREFS : got;
 }
 
-/* Returns whether the queue is empty now, and will stay so. */
-static bool drain(int connection)
+/*
+ * Shuts the connection down and discards its messages, up to the first that has descriptors.
+ * Returns whether the queue is empty now, and will stay so.
+ */
+static bool discard_queue(int connection)
 {
-	/* Only its credentials tell an empty message from the end. */
+	/* An empty message and the end both read as 0 bytes, but only a message has credentials. */
 	if (shutdown(connection, SHUT_RDWR) ||
 	    setsockopt(connection, SOL_SOCKET, SO_PASSCRED, &(int){ true }, sizeof(int)))
 		return false;
@@ -90,10 +100,13 @@ static bool drain(int connection)
 	return false;
 }
 
-/* Before Linux 6.9 this may also release others' sockets that were lost in flight. */
+/*
+ * Before Linux 6.9, closing a Unix socket runs the kernel's garbage collector, which may release
+ * other processes' sockets that were lost in flight. Those may linger.
+ */
 void intake_close(int connection, uid_t sender)
 {
-	if (drain(connection))
+	if (discard_queue(connection))
 		close_without_lingering(connection);
 	else
 		dispose_of_connection(connection, sender);

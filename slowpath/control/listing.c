@@ -7,12 +7,12 @@
 
 #include "slowpath/control/statistics.h"
 
-/* A page ends after this much work, full or not. A unit is about one miss of the cache. */
+/* A page ends after this much work, full or not. A unit of work is about one cache miss. */
 #define WORK_PER_PAGE 4096u
 #define WORK_PER_SOCKET 4u
 #define WORK_PER_NAME 64u
 
-/* A cursor is the next program's index, and below that the next of its endpoints. */
+/* A cursor holds the next program's index in its high part, and the next endpoint in its low. */
 #define CURSOR(index, endpoint) ((int)((index)*MAX_ENDPOINTS + (endpoint)))
 
 _Static_assert((uint64_t)MAX_PROGRAMS *MAX_ENDPOINTS < INT32_MAX, "a cursor is a result");
@@ -26,28 +26,31 @@ struct page {
 	struct stack *stack;
 	struct listing_filter filter;
 	uint32_t used, work;
-	struct registration *named; /* whose `name` this is */
+	struct attached_program *named; /* the program whose name is cached in `name` */
 	char name[PROCESS_NAME_BYTES];
 	int32_t pids[MAX_PROCESSES];
 	struct stat_record stats[STAT_COUNT]; /* of the program that is being added */
 	uint8_t bytes[LISTING_PAGE_BYTES];
 };
 
-/* The program's processes, or those that hold @endpoint if it is not 0. Returns how many. */
-static uint32_t gather_pids(struct page *page, struct registration *registration, uint32_t endpoint)
+/*
+ * Fills page->pids with the program's processes, or with those that hold @endpoint if that is not
+ * 0. Returns how many.
+ */
+static uint32_t gather_pids(struct page *page, struct attached_program *attached, uint32_t endpoint)
 {
-	struct holder *holders = registration->program.arena->holders;
+	struct holder *holders = attached->program.arena->holders;
 	uint32_t count = 0;
 
-	for (uint32_t slot = 1; slot <= registration->processes.highest; slot++) {
-		const struct client *process = id_owner(&registration->processes, slot);
+	for (uint32_t slot = 1; slot <= attached->processes.highest; slot++) {
+		const struct client *process = id_owner(&attached->processes, slot);
 
 		if (process && process->pid > 0 &&
 		    (!endpoint ||
 		     load_relaxed(&holders[slot].endpoints[endpoint / 64]) & bit_of(endpoint)))
 			page->pids[count++] = process->pid;
 	}
-	page->work += registration->processes.highest;
+	page->work += attached->processes.highest;
 	return count;
 }
 
@@ -60,17 +63,17 @@ static bool has_wanted_pid(const struct page *page, uint32_t count)
 	return !page->filter.pid;
 }
 
-/* That of its first process. Unlike cmdline, this file never waits for the process. */
-static void read_name(struct page *page, struct registration *registration)
+/* Reads the name of the program's first process. Unlike cmdline, comm never blocks the reader. */
+static void read_name(struct page *page, struct attached_program *attached)
 {
 	char path[32];
 	ssize_t length;
 	int fd;
 
-	page->named = registration;
+	page->named = attached;
 	page->work += WORK_PER_NAME;
 	memset(page->name, 0, sizeof(page->name));
-	if (!gather_pids(page, registration, 0))
+	if (!gather_pids(page, attached, 0))
 		return;
 	snprintf(path, sizeof(path), "/proc/%d/comm", page->pids[0]);
 	fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -86,15 +89,15 @@ static void read_name(struct page *page, struct registration *registration)
  * Adds the entry, its process ids and the first @stat_count of page->stats, if the filter lets the
  * entry through. Returns false if it must go on the next page.
  */
-static bool add_entry(struct page *page, struct registration *registration, uint32_t endpoint,
+static bool add_entry(struct page *page, struct attached_program *attached, uint32_t endpoint,
 		      struct listing_entry *entry, size_t size, uint32_t stat_count)
 {
 	size_t stat_bytes = stat_count * sizeof(struct stat_record);
 	uint8_t *to = page->bytes + page->used;
 
-	if (page->named != registration)
-		read_name(page, registration);
-	entry->pid_count = gather_pids(page, registration, endpoint);
+	if (page->named != attached)
+		read_name(page, attached);
+	entry->pid_count = gather_pids(page, attached, endpoint);
 	if (!has_wanted_pid(page, entry->pid_count))
 		return true;
 	entry->size =
@@ -102,10 +105,10 @@ static bool add_entry(struct page *page, struct registration *registration, uint
 			   stat_bytes);
 	if (entry->size > sizeof(page->bytes) - page->used)
 		return false;
-	entry->program = registration->program.serial;
-	entry->user = registration->program.user;
+	entry->program = attached->program.serial;
+	entry->user = attached->program.user;
 	memcpy(entry->name, page->name, sizeof(entry->name));
-	/* The last page may have been another user's. */
+	/* Clear the padding too: the buffer may still hold another user's page. */
 	memset(to, 0, entry->size);
 	memcpy(to, entry, size);
 	memcpy(to + size, page->pids, entry->pid_count * sizeof(int32_t));
@@ -114,32 +117,32 @@ static bool add_entry(struct page *page, struct registration *registration, uint
 	return true;
 }
 
-static bool add_program(struct page *page, struct registration *registration)
+static bool add_program(struct page *page, struct attached_program *attached)
 {
 	struct program_entry entry;
 	uint64_t values[STAT_COUNT];
 
 	memset(&entry, 0, sizeof(entry));
-	program_read_stats(&registration->program, values);
+	program_read_stats(&attached->program, values);
 	for (int id = 0; id < STAT_COUNT; id++) {
 		if (values[id])
 			page->stats[entry.stat_count++] = statistics_record(id, values[id]);
 	}
-	return add_entry(page, registration, 0, &entry.entry, sizeof(entry), entry.stat_count);
+	return add_entry(page, attached, 0, &entry.entry, sizeof(entry), entry.stat_count);
 }
 
-static bool add_socket(struct page *page, struct registration *registration, uint32_t endpoint)
+static bool add_socket(struct page *page, struct attached_program *attached, uint32_t endpoint)
 {
 	const struct listing_filter *filter = &page->filter;
 	struct socket_entry entry;
 
 	page->work += WORK_PER_SOCKET;
-	if (!stack_describe(page->stack, &registration->program, endpoint, &entry) ||
+	if (!stack_describe(page->stack, &attached->program, endpoint, &entry) ||
 	    (filter->listeners_only && entry.state != LISTED_LISTENER) ||
 	    (filter->port && filter->port != entry.tuple.local_port &&
 	     filter->port != entry.tuple.remote_port))
 		return true;
-	return add_entry(page, registration, endpoint, &entry.entry, sizeof(entry), 0);
+	return add_entry(page, attached, endpoint, &entry.entry, sizeof(entry), 0);
 }
 
 static int fill(struct page *page, uid_t asker, bool sockets, uint32_t cursor)
@@ -147,15 +150,14 @@ static int fill(struct page *page, uid_t asker, bool sockets, uint32_t cursor)
 	uint32_t endpoint = cursor % MAX_ENDPOINTS;
 
 	for (uint32_t index = cursor / MAX_ENDPOINTS; index < MAX_PROGRAMS; index++, endpoint = 0) {
-		struct registration *registration = registry_find(page->server, index);
+		struct attached_program *attached = registry_find(page->server, index);
 
-		if (!registration || (asker != ROOT_USER && asker != registration->program.user))
+		if (!attached || (asker != ROOT_USER && asker != attached->program.user))
 			continue;
-		if (!sockets && (page->work >= WORK_PER_PAGE || !add_program(page, registration)))
+		if (!sockets && (page->work >= WORK_PER_PAGE || !add_program(page, attached)))
 			return CURSOR(index, 0);
-		for (; sockets && endpoint <= registration->program.endpoints.highest; endpoint++) {
-			if (page->work >= WORK_PER_PAGE ||
-			    !add_socket(page, registration, endpoint))
+		for (; sockets && endpoint <= attached->program.endpoints.highest; endpoint++) {
+			if (page->work >= WORK_PER_PAGE || !add_socket(page, attached, endpoint))
 				return CURSOR(index, endpoint);
 		}
 	}
@@ -168,8 +170,10 @@ int listing_fill(struct stack *stack, const struct client *asker,
 	static struct page page;
 	int next;
 
-	/* The user is whoever made the connection, and an attached one outlives setuid. */
-	if (asker->registration)
+	/*
+	 * client->user is the user who connected. An attached process may have called setuid since.
+	 */
+	if (asker->attached)
 		return -EPERM;
 	page.server = asker->server;
 	page.stack = stack;

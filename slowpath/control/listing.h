@@ -1,4 +1,4 @@
-/* Fills the pages of common/abi/listing.h with what the asker may see. */
+/* Fills the pages of common/abi/listing.h. Root sees every program, and other users their own. */
 #ifndef ACCEL_CONTROL_LISTING_H
 #define ACCEL_CONTROL_LISTING_H
 

@@ -17,10 +17,13 @@
 #include "slowpath/control/server.h"
 #include "slowpath/util/memfd.h"
 
-/* A token fits in 30 bits, since the shim keeps it in a lock word. */
+/*
+ * A token is a round number times MAX_PROCESSES, plus the slot. It must fit in 30 bits, since the
+ * shim keeps it in a lock word.
+ */
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
 
-/* Followed by the id of the user who attached. */
+/* An arena's memfd has this name, followed by the id of the user who attached. */
 #define ARENA_NAME "accel-arena "
 
 void registry_init(struct registry *registry)
@@ -30,30 +33,32 @@ void registry_init(struct registry *registry)
 	list_init(&registry->forgotten);
 }
 
-static void send_program(const struct registration *registration)
+static void send_program(const struct attached_program *attached)
 {
-	const struct pool_file *pool = &registration->pool;
+	const struct pool_file *pool = &attached->pool;
 	const struct fd_list fds = { pool->chunks ? 3 : 2,
-				     { registration->arena_fd, registration->fast_doorbell,
-				       pool->fd } };
+				     { attached->arena_fd, attached->fast_doorbell, pool->fd } };
 
-	supervisor_send(registration->server->supervisor, LINK_PROGRAM, registration->program.index,
+	supervisor_send(attached->server->supervisor, LINK_PROGRAM, attached->program.index,
 			pool->chunks, &fds);
 }
 
-static void send_doorbell(const struct registration *registration, uint32_t ready_set)
+static void send_doorbell(const struct attached_program *attached, uint32_t ready_set)
 {
-	const struct fd_list fds = { 1, { doorbells_get(&registration->ready_sets, ready_set) } };
+	const struct fd_list fds = { 1, { doorbells_get(&attached->ready_sets, ready_set) } };
 
 	if (fds.fds[0] >= 0)
-		supervisor_send(registration->server->supervisor, LINK_DOORBELL,
-				registration->program.index, ready_set, &fds);
+		supervisor_send(attached->server->supervisor, LINK_DOORBELL,
+				attached->program.index, ready_set, &fds);
 }
 
-/* A fast path marks a ready set as awake well before it wakes it, and may have died in between. */
-static void wake_all_ready_sets(struct registration *registration)
+/*
+ * Wakes every ready set that is in use. A fast path flags a ready set as awake well before it wakes
+ * it, and the last one may have died in between.
+ */
+static void wake_all_ready_sets(struct attached_program *attached)
 {
-	struct program *program = &registration->program;
+	struct program *program = &attached->program;
 
 	for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++) {
 		size_t offset = offsetof(struct holder, ready_sets[word]);
@@ -68,15 +73,14 @@ static void wake_all_ready_sets(struct registration *registration)
 void registry_resend(struct server *server)
 {
 	for (uint32_t index = 1; index <= server->registry.programs.highest; index++) {
-		struct registration *registration = id_owner(&server->registry.programs, index);
+		struct attached_program *attached = id_owner(&server->registry.programs, index);
 
-		if (!registration || registration->link.next)
+		if (!attached || attached->link.next)
 			continue;
-		send_program(registration);
-		for (uint32_t ready_set = 0; ready_set < registration->ready_sets.count;
-		     ready_set++)
-			send_doorbell(registration, ready_set);
-		wake_all_ready_sets(registration);
+		send_program(attached);
+		for (uint32_t ready_set = 0; ready_set < attached->ready_sets.count; ready_set++)
+			send_doorbell(attached, ready_set);
+		wake_all_ready_sets(attached);
 	}
 }
 
@@ -88,40 +92,39 @@ static void publish_program_count(const struct server *server)
 	stat_set(server->stack->stats, programs, count);
 }
 
-static void free_registration(struct registration *registration)
+static void free_attached_program(struct attached_program *attached)
 {
-	struct server *server = registration->server;
-	struct program *program = &registration->program;
+	struct server *server = attached->server;
+	struct program *program = &attached->program;
 
-	pools_forget(registration);
+	pools_forget(attached);
 	if (program->arena) {
-		/* Leaves it zeroed for the next program, and gives its memory back. */
+		/* Zeroes the receive allocator for the next program, and frees its memory. */
 		wipe_and_free(program->rx_allocator, sizeof(*program->rx_allocator));
 		place_forget(server->placer, program->index);
 		munmap(program->arena, sizeof(*program->arena));
 	}
 	if (program->index)
 		id_return(&server->registry.programs, program->index);
-	fd_quota_release(server->fd_quota, registration->arena_fd);
-	if (registration->arena_fd >= 0)
-		close(registration->arena_fd);
-	if (registration->fast_doorbell >= 0)
-		close(registration->fast_doorbell);
-	for (uint32_t ready_set = 0; ready_set < registration->ready_sets.count; ready_set++) {
+	fd_quota_release(server->fd_quota, attached->arena_fd);
+	if (attached->arena_fd >= 0)
+		close(attached->arena_fd);
+	if (attached->fast_doorbell >= 0)
+		close(attached->fast_doorbell);
+	for (uint32_t ready_set = 0; ready_set < attached->ready_sets.count; ready_set++) {
 		server->registry.doorbell_count -=
-			doorbells_get(&registration->ready_sets, ready_set) >= 0;
-		fd_quota_release(server->fd_quota,
-				 doorbells_get(&registration->ready_sets, ready_set));
+			doorbells_get(&attached->ready_sets, ready_set) >= 0;
+		fd_quota_release(server->fd_quota, doorbells_get(&attached->ready_sets, ready_set));
 	}
-	doorbells_free(&registration->ready_sets);
-	cgroups_free(&registration->cgroups);
-	id_alloc_free(&registration->processes);
+	doorbells_free(&attached->ready_sets);
+	cgroups_free(&attached->cgroups);
+	id_alloc_free(&attached->processes);
 	program_free(program);
-	free(registration);
+	free(attached);
 	publish_program_count(server);
 }
 
-/* No one can rename a memfd, so a later acceld can believe its name. */
+/* A memfd cannot be renamed, so a later acceld can trust the user id in the arena's name. */
 static int make_arena(uid_t user)
 {
 	char name[sizeof(ARENA_NAME) + 16];
@@ -146,47 +149,47 @@ uid_t registry_user_of(int arena_fd)
 	return (uid_t)strtoul(name + strlen(lead), NULL, 10);
 }
 
-struct registration *registry_open(struct server *server, uid_t user, int arena_fd)
+struct attached_program *registry_open(struct server *server, uid_t user, int arena_fd)
 {
-	struct registration *registration = calloc(1, sizeof(*registration));
+	struct attached_program *attached = calloc(1, sizeof(*attached));
 	struct arena *arena = NULL;
 	struct stat status;
 
-	if (!registration || !fd_quota_allows(server->fd_quota, FD_QUOTA_PROGRAM, user, 0) ||
+	if (!attached || !fd_quota_allows(server->fd_quota, FD_QUOTA_PROGRAM, user, 0) ||
 	    fstat(arena_fd, &status)) {
 		close(arena_fd);
-		free(registration);
+		free(attached);
 		return NULL;
 	}
-	registration->server = server;
-	registration->inode = status.st_ino;
-	/* So that a slot does not get a token that an earlier acceld gave it. */
-	registration->tokens_issued = (uint32_t)server->stack->now;
-	registration->processes.limit = MAX_PROCESSES;
-	registration->program.index = id_take(&server->registry.programs, registration);
-	registration->arena_fd = arena_fd;
+	attached->server = server;
+	attached->inode = status.st_ino;
+	/* Start from the clock, so that a slot does not repeat a token from an earlier acceld. */
+	attached->tokens_issued = (uint32_t)server->stack->now;
+	attached->processes.limit = MAX_PROCESSES;
+	attached->program.index = id_take(&server->registry.programs, attached);
+	attached->arena_fd = arena_fd;
 	fd_quota_charge(server->fd_quota, arena_fd, FD_QUOTA_PROGRAM, user, 0);
-	registration->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (registration->program.index && registration->fast_doorbell >= 0)
-		arena = map_shared(registration->arena_fd, sizeof(*arena));
+	attached->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (attached->program.index && attached->fast_doorbell >= 0)
+		arena = map_shared(attached->arena_fd, sizeof(*arena));
 	if (!arena) {
-		free_registration(registration);
+		free_attached_program(attached);
 		return NULL;
 	}
-	place_memory(server->placer, registration->program.index, registration->arena_fd, arena,
+	place_memory(server->placer, attached->program.index, attached->arena_fd, arena,
 		     sizeof(*arena));
-	program_init(&registration->program, server->stack, registration->program.index, arena);
-	program_set_user(&registration->program, user);
-	if (!account_join(server->stack, &registration->program)) {
-		free_registration(registration);
+	program_init(&attached->program, server->stack, attached->program.index, arena);
+	program_set_user(&attached->program, user);
+	if (!account_join(server->stack, &attached->program)) {
+		free_attached_program(attached);
 		return NULL;
 	}
 	publish_program_count(server);
-	send_program(registration);
-	return registration;
+	send_program(attached);
+	return attached;
 }
 
-struct registration *registry_next(struct server *server, const struct registration *after)
+struct attached_program *registry_next(struct server *server, const struct attached_program *after)
 {
 	for (uint32_t index = after ? after->program.index + 1 : 1;
 	     index <= server->registry.programs.highest; index++) {
@@ -196,11 +199,11 @@ struct registration *registry_next(struct server *server, const struct registrat
 	return NULL;
 }
 
-struct registration *registry_find(struct server *server, uint32_t index)
+struct attached_program *registry_find(struct server *server, uint32_t index)
 {
-	struct registration *registration = id_owner(&server->registry.programs, index);
+	struct attached_program *attached = id_owner(&server->registry.programs, index);
 
-	return registration && !registration->link.next ? registration : NULL;
+	return attached && !attached->link.next ? attached : NULL;
 }
 
 uint64_t registry_pid_space(void)
@@ -214,30 +217,30 @@ uint64_t registry_pid_space(void)
 
 void registry_note_pid(const struct client *client)
 {
-	store_relaxed(&client->registration->program.arena->pids[client->slot], client->pid);
+	store_relaxed(&client->attached->program.arena->pids[client->slot], client->pid);
 }
 
-void registry_seat(struct registration *registration, struct client *client, uint32_t slot)
+void registry_assign_slot(struct attached_program *attached, struct client *client, uint32_t slot)
 {
-	registration->processes.slots[slot].owner = client;
-	registration->program.attached[slot / 64] |= bit_of(slot);
-	registration->attached++;
-	client->registration = registration;
+	attached->processes.slots[slot].owner = client;
+	attached->program.attached[slot / 64] |= bit_of(slot);
+	attached->connected++;
+	client->attached = attached;
 	client->slot = slot;
 	registry_note_pid(client);
 	stat_add(client->server->stack->stats, processes, 1);
 }
 
-int registry_add_process(struct registration *registration, struct client *client)
+int registry_add_process(struct attached_program *attached, struct client *client)
 {
-	struct arena *arena = registration->program.arena;
-	uint32_t slot = id_take(&registration->processes, client), token;
+	struct arena *arena = attached->program.arena;
+	uint32_t slot = id_take(&attached->processes, client), token;
 
 	if (!slot)
 		return -EMFILE;
-	registry_seat(registration, client, slot);
-	token = registration->tokens_issued++ % TOKEN_ROUNDS * MAX_PROCESSES + slot;
-	atomic_store(&arena->process_slots, registration->processes.highest + 1);
+	registry_assign_slot(attached, client, slot);
+	token = attached->tokens_issued++ % TOKEN_ROUNDS * MAX_PROCESSES + slot;
+	atomic_store(&arena->process_slots, attached->processes.highest + 1);
 	atomic_store(&arena->tokens[slot], token);
 	return (int)token;
 }
@@ -245,31 +248,32 @@ int registry_add_process(struct registration *registration, struct client *clien
 int registry_attach(struct client *client)
 {
 	struct server *server = client->server;
-	struct registration *registration;
+	struct attached_program *attached;
 	int token;
 
 	if (!account_admits_program(server->stack, client->user))
 		return -EDQUOT;
-	registration = registry_open(server, client->user, make_arena(client->user));
-	if (!registration)
+	attached = registry_open(server, client->user, make_arena(client->user));
+	if (!attached)
 		return -EMFILE;
-	registration->program.arena->pid_space = registry_pid_space();
-	token = registry_add_process(registration, client);
+	attached->program.arena->pid_space = registry_pid_space();
+	token = registry_add_process(attached, client);
 	if (token < 0)
-		registry_abandon(registration);
+		registry_abandon(attached);
 	return token;
 }
 
-static void give_up(struct registration *registration)
+static void give_up(struct attached_program *attached)
 {
-	registration->given_up = true;
-	stack_release_all(registration->server->stack, &registration->program);
-	registry_program_idle(&registration->program);
+	attached->given_up = true;
+	stack_release_all(attached->server->stack, &attached->program);
+	registry_program_idle(&attached->program);
 }
 
 /*
- * Under strict overcommit all of a private mapping is charged at once, and a memfd only by the
- * page. But that takes a descriptor.
+ * Replaces the mapping of @arena with zeroed memory. A memfd is preferred: under strict overcommit
+ * it is charged by the page, and a private mapping all at once. The private mapping is for when no
+ * descriptor is free.
  */
 static bool blank_out(struct arena *arena)
 {
@@ -284,85 +288,96 @@ static bool blank_out(struct arena *arena)
 	return blank != MAP_FAILED;
 }
 
-void registry_abandon(struct registration *registration)
+void registry_abandon(struct attached_program *attached)
 {
-	struct program *program = &registration->program;
+	struct program *program = &attached->program;
 
-	/* We are about to lose sight of the loans, and flows may receive until they are closed. */
+	/*
+	 * acceld will no longer see which chunks of the pool file are on loan, and flows may
+	 * receive until they are closed. So stop receiving into the pool file.
+	 */
 	rx_allocator_lose_pool_file(program->rx_allocator, program->arena);
-	/* What letting go would write there now falls on blank memory. */
-	place_forget(registration->server->placer, program->index);
+	/*
+	 * Releasing the endpoints writes to the arena. Send those writes to blank memory instead.
+	 */
+	place_forget(attached->server->placer, program->index);
 	if (!blank_out(program->arena)) {
 		log_line("cannot let go of an arena: %s; allow memory to be overcommitted",
 			 strerror(errno));
 		_exit(EXIT_FAILURE);
 	}
-	for (uint32_t word = 0; word < ARRAY_SIZE(registration->absent); word++) {
-		for_each_bit(bit, registration->absent[word])
-			id_return(&registration->processes, word * 64 + bit);
-		registration->absent[word] = 0;
+	for (uint32_t word = 0; word < ARRAY_SIZE(attached->absent); word++) {
+		for_each_bit(bit, attached->absent[word])
+			id_return(&attached->processes, word * 64 + bit);
+		attached->absent[word] = 0;
 	}
-	give_up(registration);
+	give_up(attached);
 }
 
 /* Closes the doorbells of ready sets that no process holds, here and in the fast path. */
-static void drop_unused_doorbells(struct registration *registration)
+static void drop_unused_doorbells(struct attached_program *attached)
 {
-	struct server *server = registration->server;
-	struct doorbells *doorbells = &registration->ready_sets;
+	struct server *server = attached->server;
+	struct doorbells *doorbells = &attached->ready_sets;
 	uint64_t held = 0;
 
 	for (uint32_t ready_set = KEPT_READY_SETS; ready_set < doorbells->count; ready_set++) {
 		if (ready_set % 64 == 0)
-			held = arena_held_word(registration->program.arena,
+			held = arena_held_word(attached->program.arena,
 					       offsetof(struct holder, ready_sets[ready_set / 64]));
 		if (held & bit_of(ready_set) || doorbells_get(doorbells, ready_set) < 0)
 			continue;
 		server->registry.doorbell_count--;
 		fd_quota_release(server->fd_quota, doorbells_get(doorbells, ready_set));
 		doorbells_set(doorbells, ready_set, -1);
-		supervisor_send(server->supervisor, LINK_DOORBELL, registration->program.index,
+		supervisor_send(server->supervisor, LINK_DOORBELL, attached->program.index,
 				ready_set, NULL);
 	}
 }
 
-void registry_vacate(struct registration *registration, uint32_t slot)
+void registry_free_slot(struct attached_program *attached, uint32_t slot)
 {
-	struct server *server = registration->server;
-	struct program *program = &registration->program;
+	struct server *server = attached->server;
+	struct program *program = &attached->program;
 
 	atomic_store(&program->arena->tokens[slot], 0);
-	id_return(&registration->processes, slot);
-	/* Processes that were forked while no acceld ran may yet have the arena adopted anew. */
-	if (ids_in_use(&registration->processes) || atomic_load(&program->arena->tokens[0])) {
+	id_return(&attached->processes, slot);
+	/*
+	 * Clean up the arena only if someone may still use it: another process, or one that was
+	 * forked while no acceld ran (slot 0) and may yet have the arena reattached.
+	 */
+	if (ids_in_use(&attached->processes) || atomic_load(&program->arena->tokens[0])) {
 		stack_release_holder(server->stack, program, slot);
-		drop_unused_doorbells(registration);
-		/* If it died between disarming a mailbox and ringing, no other will ring. */
+		drop_unused_doorbells(attached);
+		/*
+		 * The process may have died after disarming a mailbox and before ringing the
+		 * doorbell. No other process would ring then, so have the fast path look.
+		 */
 		supervisor_send(server->supervisor, LINK_LOOK, program->index, 0, NULL);
 	}
-	if (!ids_in_use(&registration->processes))
-		give_up(registration);
+	if (!ids_in_use(&attached->processes))
+		give_up(attached);
 }
 
 void registry_detach(struct client *client)
 {
 	struct server *server = client->server;
-	struct registration *registration = client->registration;
+	struct attached_program *attached = client->attached;
 
-	registration->program.attached[client->slot / 64] &= ~bit_of(client->slot);
-	registration->attached--;
+	attached->program.attached[client->slot / 64] &= ~bit_of(client->slot);
+	attached->connected--;
 	stat_add(server->stack->stats, processes, -1);
 	stat_add(server->stack->stats, threads_pinned,
 		 -(uint64_t)pins_return_all(&server->pin_totals, &client->pins));
-	if (client->on_trial && !registration->given_up)
+	if (client->rejoin_unconfirmed && !attached->given_up)
 		rejoin_undo(client);
 	else
-		registry_vacate(registration, client->slot);
+		registry_free_slot(attached, client->slot);
 }
 
 void registry_reap(struct client *asker)
 {
-	struct id_alloc *processes = &asker->registration->processes;
+	struct id_alloc *processes = &asker->attached->processes;
 
 	for (uint32_t slot = 1; slot <= processes->highest; slot++) {
 		struct client *client = id_owner(processes, slot);
@@ -370,74 +385,76 @@ void registry_reap(struct client *asker)
 
 		if (client && client != asker && poll(&end, 1, 0) > 0) {
 			registry_detach(client);
-			client->registration = NULL;
+			client->attached = NULL;
 			client->reaped = true;
 		}
 	}
-	drop_unused_doorbells(asker->registration);
+	drop_unused_doorbells(asker->attached);
 }
 
 void registry_program_idle(struct program *program)
 {
-	struct registration *registration = container_of(program, struct registration, program);
+	struct attached_program *attached = container_of(program, struct attached_program, program);
 
-	if (!ids_in_use(&registration->processes) && !ids_in_use(&program->endpoints) &&
-	    !registration->link.next)
-		list_append(&registration->server->registry.finished, &registration->link);
+	if (!ids_in_use(&attached->processes) && !ids_in_use(&program->endpoints) &&
+	    !attached->link.next)
+		list_append(&attached->server->registry.finished, &attached->link);
 }
 
-/* An index is not used again until the fast path has let go of the old arena. */
+/* A program's index is not reused until the fast path has unmapped the old arena. */
 bool registry_collect(struct server *server)
 {
-	list_for_each(registration, &server->registry.finished, struct registration, link) {
-		registration->forget_ticket = supervisor_send(server->supervisor, LINK_FORGET,
-							      registration->program.index, 0, NULL);
-		list_remove(&registration->link);
-		list_append(&server->registry.forgotten, &registration->link);
+	list_for_each(attached, &server->registry.finished, struct attached_program, link) {
+		attached->forget_ticket = supervisor_send(server->supervisor, LINK_FORGET,
+							  attached->program.index, 0, NULL);
+		list_remove(&attached->link);
+		list_append(&server->registry.forgotten, &attached->link);
 	}
-	list_for_each(registration, &server->registry.forgotten, struct registration, link) {
-		if (!supervisor_has_read(server->supervisor, registration->forget_ticket))
+	list_for_each(attached, &server->registry.forgotten, struct attached_program, link) {
+		if (!supervisor_has_read(server->supervisor, attached->forget_ticket))
 			break;
-		list_remove(&registration->link);
-		free_registration(registration);
+		list_remove(&attached->link);
+		free_attached_program(attached);
 		if (!ids_in_use(&server->registry.programs))
 			malloc_trim(0);
 	}
 	return !list_is_empty(&server->registry.forgotten);
 }
 
-/* The new descriptor has flags of its own. */
+/* Opens the file of @fd again. Unlike with dup(), the two descriptors do not share their flags. */
 static int reopen(int fd, int access)
 {
 	return open(path_of(fd).text, access | O_CLOEXEC | O_NONBLOCK);
 }
 
-int registry_set_doorbell(struct registration *registration, uint32_t ready_set, int fd)
+int registry_set_doorbell(struct attached_program *attached, uint32_t ready_set, int fd)
 {
-	struct server *server = registration->server;
-	int old = doorbells_get(&registration->ready_sets, ready_set), ours;
-	uid_t user = registration->program.user;
+	struct server *server = attached->server;
+	int old = doorbells_get(&attached->ready_sets, ready_set), ours;
+	uid_t user = attached->program.user;
 	bool is_new = old < 0;
 
 	if (ready_set >= MAX_READY_SETS)
 		return -EINVAL;
-	/* Each costs both daemons a descriptor, and connections need theirs. */
+	/*
+	 * Each doorbell costs both daemons a descriptor, so doorbells get an eighth of the limit.
+	 */
 	if ((is_new && (server->registry.doorbell_count >= server->fd_quota->descriptor_limit / 8 ||
 			!fd_quota_allows(server->fd_quota, FD_QUOTA_DOORBELL, user, 0))) ||
 	    (ours = reopen(fd, O_WRONLY)) < 0)
 		return -EMFILE;
-	if (!doorbells_set(&registration->ready_sets, ready_set, ours))
+	if (!doorbells_set(&attached->ready_sets, ready_set, ours))
 		return -ENOMEM;
 	server->registry.doorbell_count += is_new;
 	fd_quota_release(server->fd_quota, old);
 	fd_quota_charge(server->fd_quota, ours, FD_QUOTA_DOORBELL, user, 0);
-	send_doorbell(registration, ready_set);
+	send_doorbell(attached, ready_set);
 	return 0;
 }
 
-int registry_new_doorbell(struct registration *registration, uint32_t ready_set)
+int registry_new_doorbell(struct attached_program *attached, uint32_t ready_set)
 {
-	int present = doorbells_get(&registration->ready_sets, ready_set), ends[2], theirs, result;
+	int present = doorbells_get(&attached->ready_sets, ready_set), ends[2], theirs, result;
 
 	/* Processes that came to share an epoll set while no acceld ran each ask for its doorbell.
 	 */
@@ -451,7 +468,7 @@ int registry_new_doorbell(struct registration *registration, uint32_t ready_set)
 	close(ends[1]);
 	if (theirs < 0)
 		return -EMFILE;
-	result = registry_set_doorbell(registration, ready_set, theirs);
+	result = registry_set_doorbell(attached, ready_set, theirs);
 	if (result)
 		close(theirs);
 	return result ?: theirs;
@@ -459,19 +476,19 @@ int registry_new_doorbell(struct registration *registration, uint32_t ready_set)
 
 uint64_t registry_memory_of(struct program *program)
 {
-	struct registration *registration = container_of(program, struct registration, program);
+	struct attached_program *attached = container_of(program, struct attached_program, program);
 	struct stat status;
 
-	if (fstat(registration->arena_fd, &status))
+	if (fstat(attached->arena_fd, &status))
 		return 0;
 	return (uint64_t)status.st_blocks * S_BLKSIZE +
-	       (uint64_t)registration->pool.chunks * LARGE_CHUNK;
+	       (uint64_t)attached->pool.chunks * LARGE_CHUNK;
 }
 
 void registry_wake(struct program *program, uint32_t ready_set, enum ready_set_sleep how)
 {
-	struct registration *registration = container_of(program, struct registration, program);
+	struct attached_program *attached = container_of(program, struct attached_program, program);
 
 	wake_ready_set(program->arena, ready_set, how,
-		       doorbells_get(&registration->ready_sets, ready_set));
+		       doorbells_get(&attached->ready_sets, ready_set));
 }

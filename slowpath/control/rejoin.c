@@ -10,69 +10,76 @@
 #include "slowpath/control/server.h"
 
 #define ABSENT_CHECK_INTERVAL SECOND
-#define LOOKS_PER_PROGRAM 256u
+/* How many of a program's slots are checked in each ABSENT_CHECK_INTERVAL. */
+#define CHECKS_PER_PROGRAM 256u
 
-/* No other user can make a file that is ours, so it also proves that the program was admitted. */
+/*
+ * Whether @fd is an arena that some acceld made. No other user can make a file that acceld's user
+ * owns, so this also proves that the program was once allowed to attach.
+ */
 static bool is_arena(int fd, struct stat *status)
 {
 	const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 	int found = fcntl(fd, F_GET_SEALS);
 
-	/* The seals come first: a file of any other kind might keep us waiting. */
+	/* Check the seals first: fstat() might block on a file that is not in memory. */
 	return found >= 0 && (found & seals) == seals && !fstat(fd, status) &&
 	       status->st_uid == geteuid() && status->st_size == sizeof(struct arena) &&
 	       registry_user_of(fd) != (uid_t)-1;
 }
 
-static struct registration *find(struct server *server, ino_t inode)
+static struct attached_program *find(struct server *server, ino_t inode)
 {
-	for_each_registration(registration, server) {
-		if (registration->inode == inode)
-			return registration;
+	for_each_registration(attached, server) {
+		if (attached->inode == inode)
+			return attached;
 	}
 	return NULL;
 }
 
-static bool is_absent(const struct registration *registration, uint32_t slot)
+static bool is_absent(const struct attached_program *attached, uint32_t slot)
 {
-	return registration->absent[slot / 64] & bit_of(slot);
+	return attached->absent[slot / 64] & bit_of(slot);
 }
 
-/* Process ids mean something only in the namespace of the acceld that noted them. */
-static bool reserve_slots(struct registration *registration, bool ids_hold)
+/*
+ * Reserves the slots of the arena's processes, as absent. Their recorded ids are erased unless
+ * @pids_are_valid: they hold only in the PID namespace of the acceld that recorded them.
+ */
+static bool reserve_slots(struct attached_program *attached, bool pids_are_valid)
 {
-	struct arena *arena = registration->program.arena;
+	struct arena *arena = attached->program.arena;
 	uint32_t slots = min_of(atomic_load(&arena->process_slots), MAX_PROCESSES);
 
 	for (uint32_t slot = 1; slot < slots; slot++) {
 		if (!atomic_load(&arena->tokens[slot]))
 			continue;
-		if (!id_claim(&registration->processes, slot, NULL))
+		if (!id_claim(&attached->processes, slot, NULL))
 			return false;
-		registration->absent[slot / 64] |= bit_of(slot);
-		if (!ids_hold)
+		attached->absent[slot / 64] |= bit_of(slot);
+		if (!pids_are_valid)
 			store_relaxed(&arena->pids[slot], 0);
 	}
 	return true;
 }
 
-static struct registration *adopt(struct server *server, int arena_fd)
+static struct attached_program *reattach(struct server *server, int arena_fd)
 {
-	struct registration *registration = registry_open(server, registry_user_of(arena_fd),
+	struct attached_program *attached = registry_open(server, registry_user_of(arena_fd),
 							  fcntl(arena_fd, F_DUPFD_CLOEXEC, 0));
 	struct arena *arena;
 
-	if (!registration)
+	if (!attached)
 		return NULL;
-	arena = registration->program.arena;
-	server->next_rejoin_look = server->stack->now;
-	if (reserve_slots(registration, arena->pid_space == registry_pid_space()) &&
-	    stack_reattach(&registration->program)) {
+	arena = attached->program.arena;
+	server->next_absent_check = server->stack->now;
+	if (reserve_slots(attached, arena->pid_space == registry_pid_space()) &&
+	    stack_reattach(&attached->program)) {
 		arena->pid_space = registry_pid_space();
 		stat_add(server->stack->stats, programs_rejoined, 1);
-		return registration;
+		return attached;
 	}
-	registry_abandon(registration);
+	registry_abandon(attached);
 	return NULL;
 }
 
@@ -80,33 +87,35 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 {
 	struct server *server = client->server;
 	uint32_t slot = token % MAX_PROCESSES;
-	struct registration *registration;
+	struct attached_program *attached;
 	struct stat status;
 	int result;
 
 	if (!is_arena(arena_fd, &status))
 		return -EPERM;
-	registration = find(server, status.st_ino) ?: adopt(server, arena_fd);
-	/* One that has been given up must first be forgotten by the fast path. */
-	if (!registration || registration->given_up)
+	attached = find(server, status.st_ino) ?: reattach(server, arena_fd);
+	/*
+	 * A program that was given up can be reattached only once the fast path has forgotten it.
+	 */
+	if (!attached || attached->given_up)
 		return -EAGAIN;
 	if (!slot) {
-		result = registry_add_process(registration, client);
-	} else if (atomic_load(&registration->program.arena->tokens[slot]) != token) {
+		result = registry_add_process(attached, client);
+	} else if (atomic_load(&attached->program.arena->tokens[slot]) != token) {
 		result = -ESTALE;
-	} else if (!is_absent(registration, slot)) {
-		const struct client *seated = id_owner(&registration->processes, slot);
+	} else if (!is_absent(attached, slot)) {
+		const struct client *occupant = id_owner(&attached->processes, slot);
 
-		/* The end of its last try may not have been read yet. */
-		result = seated && seated->on_trial ? -EAGAIN : -ESTALE;
+		/* The slot may belong to this process's last try, whose hang-up is still unread. */
+		result = occupant && occupant->rejoin_unconfirmed ? -EAGAIN : -ESTALE;
 	} else {
-		client->on_trial = true;
-		registration->absent[slot / 64] &= ~bit_of(slot);
-		registry_seat(registration, client, slot);
+		client->rejoin_unconfirmed = true;
+		attached->absent[slot / 64] &= ~bit_of(slot);
+		registry_assign_slot(attached, client, slot);
 		result = (int)token;
 	}
-	if (!ids_in_use(&registration->processes))
-		registry_abandon(registration);
+	if (!ids_in_use(&attached->processes))
+		registry_abandon(attached);
 	return result;
 }
 
@@ -114,14 +123,14 @@ void rejoin_undo(struct client *client)
 {
 	struct server *server = client->server;
 
-	client->registration->processes.slots[client->slot].owner = NULL;
-	client->registration->absent[client->slot / 64] |= bit_of(client->slot);
-	server->next_rejoin_look =
-		min_of(server->next_rejoin_look, server->stack->now + ABSENT_CHECK_INTERVAL);
-	stack_review_listeners(server->stack, &client->registration->program);
+	client->attached->processes.slots[client->slot].owner = NULL;
+	client->attached->absent[client->slot / 64] |= bit_of(client->slot);
+	server->next_absent_check =
+		min_of(server->next_absent_check, server->stack->now + ABSENT_CHECK_INTERVAL);
+	stack_review_listeners(server->stack, &client->attached->program);
 }
 
-/* By its name: a FIFO may lie on a file system that would keep fstatfs() waiting. */
+/* Goes by the name in /proc, since a FIFO may lie on a file system where fstatfs() would block. */
 static bool is_nameless_pipe(int fd)
 {
 	static const char lead[] = "pipe:[";
@@ -131,17 +140,20 @@ static bool is_nameless_pipe(int fd)
 	       !strcmp(name, lead);
 }
 
-int rejoin_doorbell(struct registration *registration, uint32_t ready_set, int *fd)
+int rejoin_doorbell(struct attached_program *attached, uint32_t ready_set, int *fd)
 {
 	struct stat status;
 	int result;
 
-	/* We are about to open it with our own rights, so it must be a nameless pipe of ours. */
+	/*
+	 * acceld reopens @fd with its own privileges, so it must be a nameless pipe that acceld's
+	 * user owns.
+	 */
 	if (!is_nameless_pipe(*fd) || fstat(*fd, &status) || status.st_uid != geteuid() ||
 	    (fcntl(*fd, F_GETFL) & O_ACCMODE) != O_RDWR)
 		return -EINVAL;
-	result = registry_set_doorbell(registration, ready_set, *fd);
-	/* A program may bring hundreds, and they need no closer. */
+	result = registry_set_doorbell(attached, ready_set, *fd);
+	/* Close it here: a program may bring hundreds, and a pipe needs no closer. */
 	close(*fd);
 	*fd = -1;
 	return result;
@@ -154,38 +166,38 @@ static bool has_ended(struct arena *arena, uint32_t slot)
 	return pid > 0 && kill(pid, 0) && errno == ESRCH;
 }
 
-/* Returns whether any is still absent. */
-static bool look_for_absent(struct registration *registration)
+/* Frees the slots of absent processes that have ended. Returns whether any is still absent. */
+static bool check_absent_processes(struct attached_program *attached)
 {
-	struct program *program = &registration->program;
-	uint32_t slots = registration->processes.highest + 1;
+	struct program *program = &attached->program;
+	uint32_t slots = attached->processes.highest + 1;
 
-	for (uint32_t look = 0; look < min_of(slots, LOOKS_PER_PROGRAM); look++) {
-		uint32_t slot = registration->absent_hand++ % slots;
+	for (uint32_t look = 0; look < min_of(slots, CHECKS_PER_PROGRAM); look++) {
+		uint32_t slot = attached->absent_cursor++ % slots;
 
-		if (is_absent(registration, slot) && has_ended(program->arena, slot)) {
-			registration->absent[slot / 64] &= ~bit_of(slot);
-			registry_vacate(registration, slot);
+		if (is_absent(attached, slot) && has_ended(program->arena, slot)) {
+			attached->absent[slot / 64] &= ~bit_of(slot);
+			registry_free_slot(attached, slot);
 		}
 	}
-	if (ids_in_use(&registration->processes) == registration->attached)
+	if (ids_in_use(&attached->processes) == attached->connected)
 		return false;
-	/* They post, but cannot wake us. */
-	stack_serve_program(registration->server->stack, program);
-	/* Whoever comes later can have it adopted anew. */
-	if (!registration->attached && !program_has_connections(program))
-		registry_abandon(registration);
+	/* Absent processes post to the mailbox, but have no connection by which to wake acceld. */
+	stack_serve_program(attached->server->stack, program);
+	/* Nothing is left to serve. A process that rejoins later has the arena reattached. */
+	if (!attached->connected && !program_has_connections(program))
+		registry_abandon(attached);
 	return true;
 }
 
 uint64_t rejoin_serve(struct server *server, uint64_t now)
 {
-	if (now < server->next_rejoin_look)
-		return server->next_rejoin_look;
-	server->next_rejoin_look = NEVER;
-	for_each_registration(registration, server) {
-		if (look_for_absent(registration))
-			server->next_rejoin_look = now + ABSENT_CHECK_INTERVAL;
+	if (now < server->next_absent_check)
+		return server->next_absent_check;
+	server->next_absent_check = NEVER;
+	for_each_registration(attached, server) {
+		if (check_absent_processes(attached))
+			server->next_absent_check = now + ABSENT_CHECK_INTERVAL;
 	}
-	return server->next_rejoin_look;
+	return server->next_absent_check;
 }

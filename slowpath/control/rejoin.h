@@ -1,6 +1,7 @@
 /*
- * Programs that an earlier acceld served come back with their arenas, one process at a time. Until
- * a process has come it is absent: it keeps its slot, and what it holds stays reserved.
+ * Programs that an earlier acceld served rejoin with their arenas, one process at a time. The first
+ * process has the arena reattached. Until a process has rejoined it is absent: it keeps its slot,
+ * and the sockets that it holds stay reserved.
  */
 #ifndef ACCEL_REJOIN_H
 #define ACCEL_REJOIN_H
@@ -10,16 +11,19 @@
 /* @token is the one that the process had. Returns its token now, or a negative errno. */
 int rejoin_process(struct client *client, int arena_fd, uint32_t token);
 
-/* It has hung up before its next message. It may only have lost patience, so it is absent again. */
+/*
+ * Makes a process absent again that has hung up between its rejoin and its next message. It may
+ * only have timed out waiting for the reply, and will then try again.
+ */
 void rejoin_undo(struct client *client);
 
 /*
- * Rings a doorbell that an earlier acceld made. Returns 0 or a negative errno. If this closes *@fd,
- * it sets it to -1.
+ * Takes over a doorbell that an earlier acceld made. Returns 0 or a negative errno. If this closes
+ * *@fd, it sets it to -1.
  */
-int rejoin_doorbell(struct registration *registration, uint32_t ready_set, int *fd);
+int rejoin_doorbell(struct attached_program *attached, uint32_t ready_set, int *fd);
 
-/* Lets go of absent processes that have ended. Returns when to call again. */
+/* Frees the slots of absent processes that have ended. Returns when to call again. */
 uint64_t rejoin_serve(struct server *server, uint64_t now);
 
 #endif

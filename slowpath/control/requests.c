@@ -18,11 +18,13 @@ struct exchange {
 	struct server *server;
 	struct client *client;
 	struct program *program;
+	/* Whom the received descriptors count against (disposal.h). */
 	uid_t sender;
 	struct control_message message;
 	struct fd_list received;
 	struct fd_list reply_fds;
 	struct iovec list; /* the body of the reply, if control_reply_is_list() */
+	/* A descriptor to close once the reply has been sent, or -1. */
 	int close_afterwards;
 };
 
@@ -35,7 +37,10 @@ static int give_fd(struct exchange *exchange, int fd)
 	return 0;
 }
 
-/* Marked here, so that the endpoint is released even if the process dies before it reads this. */
+/*
+ * Records that the client holds endpoint @id. acceld does that, and not the shim, so that the
+ * endpoint is released even if the process dies before it reads the reply.
+ */
 static int give_endpoint(struct exchange *exchange, int id)
 {
 	struct holder *holder = &exchange->program->arena->holders[exchange->client->slot];
@@ -45,7 +50,7 @@ static int give_endpoint(struct exchange *exchange, int id)
 	return id;
 }
 
-/* A handler returns the reply's id, or a negative errno. */
+/* Each do_*() handles one op, and returns the reply's id or a negative errno. */
 
 static int do_attach(struct exchange *exchange)
 {
@@ -53,15 +58,15 @@ static int do_attach(struct exchange *exchange)
 	struct client *client = exchange->client;
 	int token;
 
-	/* It would be cut off at its first socket. */
+	/* Refuse now a program whose connection would be closed when it sent its first socket. */
 	if (!disposal_admits(exchange->sender, false)) {
 		disposal_note_refusal(server->stack, exchange->sender);
 		return -EMFILE;
 	}
-	token = client->registration ? -EISCONN : registry_attach(client);
+	token = client->attached ? -EISCONN : registry_attach(client);
 	if (token > 0)
 		exchange->reply_fds = (struct fd_list){
-			2, { client->registration->arena_fd, client->registration->fast_doorbell }
+			2, { client->attached->arena_fd, client->attached->fast_doorbell }
 		};
 	else if (token != -EDQUOT)
 		stat_add(server->stack->stats, kernel_at_limit, 1);
@@ -71,16 +76,16 @@ static int do_attach(struct exchange *exchange)
 static int do_rejoin(struct exchange *exchange)
 {
 	struct client *client = exchange->client;
-	int token = client->registration ? -EISCONN
-					 : rejoin_process(client, exchange->received.fds[0],
-							  exchange->message.id);
+	int token = client->attached ? -EISCONN
+				     : rejoin_process(client, exchange->received.fds[0],
+						      exchange->message.id);
 
 	if (token < 0)
 		return token;
-	server_stop_waiting_for(client);
-	exchange->reply_fds = (struct fd_list){ 1, { client->registration->fast_doorbell } };
+	server_remove_unproven(client);
+	exchange->reply_fds = (struct fd_list){ 1, { client->attached->fast_doorbell } };
 	exchange->message.daemon_generation =
-		load_relaxed(&client->registration->program.arena->daemon_generation);
+		load_relaxed(&client->attached->program.arena->daemon_generation);
 	return token;
 }
 
@@ -89,11 +94,13 @@ static int do_drain(struct exchange *exchange)
 	struct server *server = exchange->server;
 	struct client *client = exchange->client;
 
-	/* An attached connection outlives setuid. */
-	if (client->registration || (client->user && client->user != geteuid()))
+	/*
+	 * client->user is the user who connected. An attached process may have called setuid since.
+	 */
+	if (client->attached || (client->user && client->user != geteuid()))
 		return -EPERM;
 	if (!exchange->message.id)
-		return drain_revoke(server);
+		return drain_resume(server);
 	drain_begin(server);
 	return 0;
 }
@@ -108,12 +115,12 @@ static int do_fork(struct exchange *exchange)
 	/* On failure the child's connection ends as soon as this end is closed. */
 	give_fd(exchange, pair[1]);
 	child = server_add_child(exchange->client, pair[0]);
-	return child ? registry_add_process(exchange->client->registration, child) : -ENOMEM;
+	return child ? registry_add_process(exchange->client->attached, child) : -ENOMEM;
 }
 
 static void follow_cgroup(struct client *client, bool listening)
 {
-	admission_follow(client->server->admission, &client->registration->cgroups, client->pid,
+	admission_follow(client->server->admission, &client->attached->cgroups, client->pid,
 			 &client->followed_at, listening);
 }
 
@@ -156,15 +163,15 @@ static int do_left(struct exchange *exchange)
 static int do_doorbell(struct exchange *exchange)
 {
 	if (exchange->received.count)
-		return rejoin_doorbell(exchange->client->registration, exchange->message.id,
+		return rejoin_doorbell(exchange->client->attached, exchange->message.id,
 				       &exchange->received.fds[0]);
 	return give_fd(exchange,
-		       registry_new_doorbell(exchange->client->registration, exchange->message.id));
+		       registry_new_doorbell(exchange->client->attached, exchange->message.id));
 }
 
 static int do_pool(struct exchange *exchange)
 {
-	return pools_accept(exchange->client->registration, &exchange->received.fds[0],
+	return pools_accept(exchange->client->attached, &exchange->received.fds[0],
 			    exchange->message.id);
 }
 
@@ -180,13 +187,13 @@ static int do_review(struct exchange *exchange)
 	return 0;
 }
 
-/* The program's mailbox is served before every request. */
+/* For requests that only need the program's mailbox served, which handle() does for all. */
 static int do_nothing(struct exchange *exchange UNUSED)
 {
 	return 0;
 }
 
-/* A parent may have seen its child end before the child's connection has had its turn here. */
+/* A parent may have seen its child end before the event loop has seen the child's hang-up. */
 static int do_reap(struct exchange *exchange)
 {
 	registry_reap(exchange->client);
@@ -203,7 +210,7 @@ static int do_stats(struct exchange *exchange)
 {
 	struct server *server = exchange->server;
 
-	firewall_now(&server->netdev->netns->firewall); /* for its gauges */
+	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
 	exchange->list = statistics_of_daemons(server->stack->shm);
 	return server->stack->departing			 ? -ESHUTDOWN
 	       : supervisor_is_ready(server->supervisor) ? 0
@@ -255,8 +262,10 @@ static bool may_handle_faults(const struct client *client)
 {
 	const struct policy *policy = client->server->policy;
 
-	/* The user is whoever made the connection, and an attached one outlives setuid. */
-	if (client->registration)
+	/*
+	 * client->user is the user who connected. An attached process may have called setuid since.
+	 */
+	if (client->attached)
 		return false;
 	for (uint32_t i = 0; i < policy->userfaultfd_user_count; i++) {
 		if (policy->userfaultfd_users[i] == client->user)
@@ -280,8 +289,9 @@ static int do_userfaultfd(struct exchange *exchange)
 
 static const struct handler {
 	int (*run)(struct exchange *exchange);
+	/* for_anyone: the client need not be attached. with_socket: it must send one descriptor. */
 	bool for_anyone, with_socket, no_reply;
-	bool opens; /* and so is refused by a departing acceld */
+	bool opens; /* it starts something new, so a draining acceld refuses it */
 } handlers[CONTROL_OPS] = {
 	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .opens = true },
 	[CONTROL_FORK] = { do_fork },
@@ -311,7 +321,7 @@ static const struct handler {
 	[CONTROL_REVIEW] = { do_review, .no_reply = true },
 };
 
-/* A client that does not read its replies is not waited for. */
+/* Sends the reply without waiting. Returns false if the client has let its queue fill up. */
 static bool reply(struct exchange *exchange, int result)
 {
 	struct server *server = exchange->server;
@@ -319,7 +329,7 @@ static bool reply(struct exchange *exchange, int result)
 	struct iovec parts[] = { { message, CONTROL_HEADER_BYTES }, exchange->list };
 	ssize_t sent;
 
-	/* Its own end of a connection must be able to start the moment that it knows of it. */
+	/* Wake the fast path first, so that a new connection works as soon as the client has it. */
 	if (server->stack->fast_path_needed)
 		supervisor_wake_fast_path(server->supervisor);
 	message->version = PROTOCOL_VERSION;
@@ -331,7 +341,7 @@ static bool reply(struct exchange *exchange, int result)
 	message->length = (uint32_t)parts[1].iov_len;
 	sent = message_send_parts(exchange->client->watch.fd, parts, ARRAY_SIZE(parts),
 				  result < 0 ? NULL : &exchange->reply_fds, MSG_DONTWAIT);
-	/* One that was killed while it waited has broken no rule. The next read finds it gone. */
+	/* A client that was killed while it waited broke no rule. The next read finds it gone. */
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
 
@@ -341,7 +351,7 @@ static void close_received(struct exchange *exchange)
 		int fd = exchange->received.fds[--exchange->received.count];
 
 		if (fd >= 0 && !dispose_of_file(fd, exchange->sender))
-			exchange->client->suspect = true;
+			exchange->client->needed_closer = true;
 	}
 }
 
@@ -361,6 +371,10 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		message->op < CONTROL_OPS ? &handlers[message->op] : handlers;
 	int result;
 
+	/*
+	 * A message shorter than a header reads as zeros from there on, and fails one of these
+	 * checks.
+	 */
 	if (message->version != PROTOCOL_VERSION) {
 		reply(exchange, -EPROTO);
 		return false;
@@ -369,7 +383,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	    (!handler->for_anyone && !exchange->program) ||
 	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
 		return false;
-	exchange->client->on_trial = false;
+	exchange->client->rejoin_unconfirmed = false;
 	if (exchange->program)
 		stack_serve_program(server->stack, exchange->program);
 	/* The socket is also missing when we have no descriptor left to receive it in. */
@@ -382,13 +396,15 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;
 	} else if (handler->opens && !exchange->program &&
 		   !netns_has_socket(server->netdev->netns, exchange->client->watch.fd)) {
-		/* Our end of a connection is made in the namespace of the other. */
+		/* acceld's end of a control connection is made in the client's namespace. */
 		stat_add(server->stack->stats, kernel_other_namespace, 1);
 		result = CONTROL_OTHER_NAMESPACE;
 	} else {
 		result = handler->run(exchange);
 	}
-	/* Before the reply: a listener must not stay open here once its owner has closed it. */
+	/*
+	 * Close before replying: a listener must not stay open here after its owner has closed it.
+	 */
 	close_received(exchange);
 	return handler->no_reply || reply(exchange, result);
 }
@@ -400,7 +416,8 @@ bool requests_serve(struct client *client)
 				     .client = client,
 				     .sender = server_sender_of(client),
 				     .close_afterwards = -1 };
-	bool admitted = disposal_admits(exchange.sender, client->registration && !client->suspect);
+	bool admitted =
+		disposal_admits(exchange.sender, client->attached && !client->needed_closer);
 	ssize_t length =
 		intake_receive(client->watch.fd, exchange.sender, &exchange.message,
 			       sizeof(exchange.message), admitted ? &exchange.received : NULL);
@@ -410,8 +427,8 @@ bool requests_serve(struct client *client)
 		disposal_note_refusal(server->stack, exchange.sender);
 	else if (length == -ETOOMANYREFS)
 		stat_add(server->stack->stats, control_errors, 1);
-	if (client->registration)
-		exchange.program = &client->registration->program;
+	if (client->attached)
+		exchange.program = &client->attached->program;
 	if (length > 0 && !client->reaped) {
 		keep = handle(&exchange, length);
 		stat_add(server->stack->stats, control_errors, !keep);

@@ -4,7 +4,10 @@
 
 #include "slowpath/control/registry.h"
 
-/* Reads one and answers it. Returns false if the client has gone, or has broken the protocol. */
+/*
+ * Reads one request and answers it. Returns false if the client has gone, or has broken the
+ * protocol.
+ */
 bool requests_serve(struct client *client);
 
 #endif

@@ -14,28 +14,31 @@
 #include "slowpath/control/requests.h"
 #include "slowpath/util/sockets.h"
 
-/* A flood of connections must not keep the next program waiting in the backlog. */
+/*
+ * Accept many at once, so that a flood of connections does not keep the next program waiting in the
+ * backlog.
+ */
 #define ACCEPTS_PER_ROUND 256
 
 static void on_request(struct watch *watch);
 
-void server_stop_waiting_for(struct client *client)
+void server_remove_unproven(struct client *client)
 {
 	struct server *server = client->server;
 
-	for (size_t i = 0; client->may_only_rejoin && i < MAX_STRANGERS; i++) {
-		if (server->strangers[i] == client)
-			server->strangers[i] = NULL;
+	for (size_t i = 0; client->may_only_rejoin && i < MAX_UNPROVEN_CLIENTS; i++) {
+		if (server->unproven[i] == client)
+			server->unproven[i] = NULL;
 	}
 	client->may_only_rejoin = false;
 }
 
-static void wait_for_stranger(struct client *client)
+static void add_unproven(struct client *client)
 {
 	struct server *server = client->server;
-	struct client **place = &server->strangers[server->strangers_seen++ % MAX_STRANGERS];
+	struct client **place = &server->unproven[server->unproven_seen++ % MAX_UNPROVEN_CLIENTS];
 
-	/* Its own handler drops it. */
+	/* Evict the oldest. Only its own handler may drop it, which the shutdown brings about. */
 	if (*place)
 		shutdown((*place)->watch.fd, SHUT_RDWR);
 	*place = client;
@@ -44,7 +47,7 @@ static void wait_for_stranger(struct client *client)
 
 uid_t server_sender_of(const struct client *client)
 {
-	return client->may_only_rejoin ? STRANGERS : client->user;
+	return client->may_only_rejoin ? UNPROVEN_SENDER : client->user;
 }
 
 static struct client *new_client(struct server *server, int fd, struct ucred peer, uid_t sender)
@@ -71,20 +74,23 @@ static void ask_for_sender(int fd, bool on)
 
 struct client *server_add_child(const struct client *parent, int fd)
 {
-	/* It counts as the parent's until the child has spoken. */
+	/* The connection counts against the parent's quota until the child's first message. */
 	struct client *child = new_client(
 		parent->server, fd, (struct ucred){ parent->pid, parent->user }, parent->user);
 
 	if (child) {
 		child->pid = 0;
 		child->awaits_pid = true;
-		child->suspect = parent->suspect;
+		child->needed_closer = parent->needed_closer;
 		ask_for_sender(fd, true);
 	}
 	return child;
 }
 
-/* We made a child's connection, so SO_PEERCRED would name us. */
+/*
+ * Reads a child's process id from the credentials on its first message. acceld made the socket
+ * pair, so SO_PEERCRED would name acceld.
+ */
 static void learn_pid(struct client *client)
 {
 	union {
@@ -101,7 +107,7 @@ static void learn_pid(struct client *client)
 	client->awaits_pid = false;
 	fd_quota_charge(client->server->fd_quota, client->watch.fd, FD_QUOTA_CONNECTION,
 			client->user, client->pid);
-	if (client->registration)
+	if (client->attached)
 		registry_note_pid(client);
 	ask_for_sender(client->watch.fd, false);
 }
@@ -111,8 +117,8 @@ void server_drop(struct client *client)
 	uid_t sender = server_sender_of(client);
 
 	captures_end(client);
-	server_stop_waiting_for(client);
-	if (client->registration)
+	server_remove_unproven(client);
+	if (client->attached)
 		registry_detach(client);
 	fd_quota_release(client->server->fd_quota, client->watch.fd);
 	intake_close(loop_forget(&client->watch), sender);
@@ -140,31 +146,34 @@ static bool admit(struct server *server, struct watch *watch, bool refuse)
 	if (fd < 0)
 		return false;
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-	sender = watch == &server->rejoining ? STRANGERS : peer.uid;
+	sender = watch == &server->rejoining ? UNPROVEN_SENDER : peer.uid;
 	if (refuse) {
 		intake_close(fd, sender);
 		return true;
 	}
 	client = new_client(server, fd, peer, sender);
 	if (client && watch == &server->rejoining)
-		wait_for_stranger(client);
+		add_unproven(client);
 	return true;
 }
 
 static void accept_clients(struct server *server, struct watch *watch)
 {
-	bool strange = watch == &server->rejoining;
+	bool is_rejoin_socket = watch == &server->rejoining;
 	int accepted = 0;
 
 	errno = 0;
-	while (accepted < (strange ? 1 : ACCEPTS_PER_ROUND) && disposal_has_room(strange) &&
-	       admit(server, watch, false))
+	while (accepted < (is_rejoin_socket ? 1 : ACCEPTS_PER_ROUND) &&
+	       disposal_has_room(is_rejoin_socket) && admit(server, watch, false))
 		accepted++;
 	if (!accepted && (errno == EMFILE || errno == ENFILE)) {
-		/* Refuses at once, where the program would otherwise wait and we would spin. */
-		intake_free_spare();
+		/*
+		 * Out of descriptors: accept on the reserved number and close at once. Otherwise
+		 * the program would wait, and the event loop would spin.
+		 */
+		intake_release_fd();
 		admit(server, watch, true);
-		intake_keep_spare();
+		intake_reserve_fd();
 		stat_add(server->stack->stats, control_errors, 1);
 	}
 }
@@ -174,7 +183,7 @@ static void on_connection(struct watch *watch)
 	accept_clients(container_of(watch, struct server, listening), watch);
 }
 
-static void on_stranger(struct watch *watch)
+static void on_rejoin_connection(struct watch *watch)
 {
 	accept_clients(container_of(watch, struct server, rejoining), watch);
 }
@@ -182,9 +191,12 @@ static void on_stranger(struct watch *watch)
 uint64_t server_serve(struct server *server, uint64_t now)
 {
 	uint64_t due = disposal_serve(now);
-	bool can_refuse = intake_keep_spare();
+	bool can_refuse = intake_reserve_fd();
 
-	/* Even to refuse a connection we must accept it, with whatever it has queued. */
+	/*
+	 * To refuse a connection acceld must accept it, with whatever descriptors it has queued.
+	 * Stop listening while there is no room for that.
+	 */
 	loop_pause(&server->listening, !can_refuse || !disposal_has_room(false));
 	loop_pause(&server->rejoining, !can_refuse || !disposal_has_room(true));
 	return due;
@@ -207,7 +219,7 @@ static int bind_privately(int fd, const struct sockaddr_un *address)
 void server_init(struct server *server)
 {
 	server->listening.fd = server->rejoining.fd = server->fault_device = -1;
-	server->next_rejoin_look = server->trimmer.next_pass = NEVER;
+	server->next_absent_check = server->trimmer.next_pass = NEVER;
 	registry_init(&server->registry);
 }
 
@@ -231,7 +243,7 @@ bool server_open(struct server *server, const char *path, gid_t group)
 	if (lchown(path, (uid_t)-1, group) && !geteuid())
 		return fail("cannot give %s to its group: %s; give acceld CAP_CHOWN", path,
 			    strerror(errno));
-	intake_keep_spare();
+	intake_reserve_fd();
 	return true;
 }
 
@@ -251,7 +263,7 @@ void server_open_to_rejoin(struct server *server)
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (!bind(fd, (struct sockaddr *)&address, size) && !listen(fd, SOMAXCONN) &&
-	    loop_add(&server->rejoining, fd, on_stranger))
+	    loop_add(&server->rejoining, fd, on_rejoin_connection))
 		return;
 	log_line("cannot listen on @%s: %s; programs that cannot reach the control socket will not "
 		 "rejoin",

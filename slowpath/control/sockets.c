@@ -14,6 +14,7 @@
 #define KERNEL_STATE_CLOSE 7
 #define KERNEL_STATE_LISTEN 10
 
+/* What inspect() has read from a program's socket. */
 struct shown_socket {
 	int family, device;
 	bool v6_only;
@@ -23,7 +24,10 @@ struct shown_socket {
 	struct tcp_info info;
 };
 
-/* The rest is for programs, their doorbells and hand-back. */
+/*
+ * The most descriptors that may hold ports. The last eighth is for programs, their doorbells and
+ * hand-back.
+ */
 static uint32_t port_descriptors(const struct server *server)
 {
 	return server->fd_quota->descriptor_limit / 8 * 7;
@@ -52,6 +56,10 @@ static bool read_name(int fd, struct shown_socket *shown)
 	return true;
 }
 
+/*
+ * Reads @fd into @shown. Returns false, and counts that, unless it is a TCP socket in @state that
+ * accel can serve.
+ */
 static bool inspect(struct server *server, struct program *program, int fd, uint8_t state,
 		    struct shown_socket *shown)
 {
@@ -95,9 +103,10 @@ int sockets_listen(struct server *server, struct program *program,
 }
 
 /*
- * Whoever holds a socket in repair mode can bind any port, and connect with any tuple. So that is
- * only for a process that could turn the mode on itself. One in a user namespace has capabilities
- * that mean nothing here, but does not make sockets as our root.
+ * Whether the client's own socket may be put in repair mode. Whoever holds such a socket can bind
+ * any port, and connect with any tuple, so the process must be able to turn the mode on itself. A
+ * process in a user namespace has capabilities that mean nothing here, but its sockets are not
+ * owned by acceld's root.
  */
 static bool may_see_repair(const struct client *client, int fd)
 {
@@ -112,7 +121,7 @@ static bool may_see_repair(const struct client *client, int fd)
 int sockets_hand_back(struct client *client, const struct control_message *request, int fd)
 {
 	struct server *server = client->server;
-	struct program *program = &client->registration->program;
+	struct program *program = &client->attached->program;
 	struct shown_socket shown;
 
 	if (!inspect(server, program, fd, KERNEL_STATE_CLOSE, &shown))
@@ -174,7 +183,7 @@ int sockets_reserve_port(struct server *server, uint16_t *port)
 		any = (struct shown_socket){ .family = AF_INET, .address = address_from_v4(0) };
 		fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	}
-	/* All the numbers below a new one are in use. */
+	/* The kernel picks the lowest free number, so a high one means that few are left. */
 	if (fd >= 0 && ((uint32_t)fd >= port_descriptors(server) || !bind_some_port(fd, &any))) {
 		close(fd);
 		fd = -1;
@@ -183,7 +192,11 @@ int sockets_reserve_port(struct server *server, uint16_t *port)
 	return fd;
 }
 
-/* One whose connection has failed or been dissolved still tells its port, but no longer has it. */
+/*
+ * Binds the socket to an ephemeral port. If it has a port already, this sets *@chosen. Only bind()
+ * can tell: a socket whose connection has failed or been dissolved still reports its port, but no
+ * longer has it.
+ */
 static bool secure_port(struct netdev *netdev, int fd, struct shown_socket *shown,
 			struct tuple *tuple, bool *chosen)
 {
@@ -191,11 +204,13 @@ static bool secure_port(struct netdev *netdev, int fd, struct shown_socket *show
 	if (*chosen && (errno != EINVAL || !shown->port))
 		return false;
 	tuple->local_port = shown->port;
-	/* With SO_REUSEADDR it can share the port of a connection that is the kernel's. */
+	/*
+	 * With SO_REUSEADDR, the socket may share its port with a kernel connection on this tuple.
+	 */
 	return !*chosen || !diag_has_connection(&netdev->netns->diag, netdev->link.index, tuple);
 }
 
-/* A socket loses a port that the kernel chose for it only as it goes back to being closed. */
+/* Releases an ephemeral port, which the kernel does only when the socket returns to CLOSED. */
 static bool unbind(int fd)
 {
 	return !listen(fd, 0) && !shutdown(fd, SHUT_RD);
@@ -220,7 +235,7 @@ static int connect_on_own_port(struct server *server, struct program *program,
 	    !stack_tuple_is_free(stack, &opening->tuple, opening->route.kind == ROUTE_LOCAL) &&
 	    unbind(*fd))
 		return stack_connect_shared(stack, program, opening);
-	/* Beforehand, since a connection that goes straight to the kernel closes it. */
+	/* Charge first: a connection that goes straight to the kernel closes the descriptor. */
 	fd_quota_charge(server->fd_quota, *fd, FD_QUOTA_SOCKET, program->user, 0);
 	result = stack_connect(stack, program, &opening->tuple, &opening->route, &opening->settings,
 			       *fd);
@@ -247,7 +262,7 @@ static bool wants_own_port(const struct server *server, const struct shown_socke
 int sockets_connect(struct client *client, struct control_message *message, int *fd)
 {
 	struct server *server = client->server;
-	struct program *program = &client->registration->program;
+	struct program *program = &client->attached->program;
 	struct opening opening = { .settings = message->open.settings };
 	uint32_t wanted = min_of((uint32_t)message->open.spares, MAX_SPARES);
 	struct spares *spares = &message->spares;
@@ -261,7 +276,7 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
 					message->open.port };
 	spares->count = 0;
-	/* What the kernel would refuse, it may refuse in its own words. */
+	/* Leave a mismatch of address families to the kernel, which returns its own error. */
 	if (address_is_v4(&opening.tuple.remote) ? shown.v6_only : shown.family == AF_INET)
 		return CONTROL_USE_KERNEL;
 	/* The program may have added the address that it now uses. */

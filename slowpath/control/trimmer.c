@@ -9,14 +9,17 @@
 
 /* The heap is trimmed when the connections have fallen by this many, and by a quarter. */
 #define CONNECTIONS_WORTH_A_TRIM UINT64_C(1024)
-/* In passes. Shared ports outlive their connections, and lie among them in the heap. */
+/*
+ * How many passes a trim of the heap is delayed. Shared ports outlive their connections, and lie
+ * among them in the heap.
+ */
 #define HEAP_TRIM_DELAY 2
 
 static uint64_t count_connections(struct server *server)
 {
 	struct trimmer *trimmer = &server->trimmer;
 	const struct stack_counts *counts = &server->stack->counts;
-	/* One in TIME_WAIT is in the heap only while it has a flow. */
+	/* A connection in TIME_WAIT is in the heap only while it has a flow. */
 	uint64_t connections = max_of(counts->connections - counts->connections_time_wait,
 				      (uint64_t)ids_in_use(&server->stack->flows));
 
@@ -38,8 +41,8 @@ static void age_all(struct server *server)
 	struct trimmer *trimmer = &server->trimmer;
 
 	trimmer->has_spare_pages = trim_age_flows(server->stack);
-	for_each_registration(registration, server)
-		trimmer->has_spare_pages |= trim_age_program(server->stack, &registration->program);
+	for_each_registration(attached, server)
+		trimmer->has_spare_pages |= trim_age_program(server->stack, &attached->program);
 	trimmer->is_releasing = true;
 	trimmer->heap_trims_due >>= 1;
 	if (heap_is_worth_trimming(server)) {
@@ -51,7 +54,7 @@ static void age_all(struct server *server)
 	trimmer->has_spare_pages |= trimmer->heap_trims_due > 1;
 }
 
-/* Returns whether it has freed all that is cold. */
+/* Frees up to BYTES_PER_STEP of cold memory. Returns whether none is left. */
 static bool release_some(struct server *server)
 {
 	int64_t budget = BYTES_PER_STEP, before = budget;
@@ -59,22 +62,22 @@ static bool release_some(struct server *server)
 
 	if (budget != before)
 		place_note_trimmed(server->placer, 0);
-	for_each_registration(registration, server) {
+	for_each_registration(attached, server) {
 		before = budget;
-		done = done && trim_release_program(server->stack, &registration->program, &budget);
+		done = done && trim_release_program(server->stack, &attached->program, &budget);
 		if (budget != before)
-			place_note_trimmed(server->placer, registration->program.index);
+			place_note_trimmed(server->placer, attached->program.index);
 	}
 	return done;
 }
 
-/* Returns whether some pool is still nearly full. */
+/* Returns whether some program's chunk pool is still nearly full. */
 static bool relieve_all(struct server *server)
 {
 	bool more = false;
 
-	for_each_registration(registration, server)
-		more |= relieve_receive_pools(server->stack, &registration->program);
+	for_each_registration(attached, server)
+		more |= relieve_receive_pools(server->stack, &attached->program);
 	return more;
 }
 

@@ -1,4 +1,7 @@
-/* Runs slowpath/tcp/trim.c and relief.c from the event loop, in steps that keep it responsive. */
+/*
+ * Gives unused memory back to the kernel. It runs slowpath/tcp/trim.c and relief.c from the event
+ * loop, in steps short enough to keep the loop responsive.
+ */
 #ifndef ACCEL_TRIMMER_H
 #define ACCEL_TRIMMER_H
 

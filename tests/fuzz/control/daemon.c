@@ -345,7 +345,7 @@ void daemon_depart(void)
 	drain_serve(&acceld.server, NEVER);
 	run_daemons();
 	require(drain_is_over(&acceld.server) && !stat_get(acceld.stack.stats, programs));
-	require(!drain_revoke(&acceld.server));
+	require(!drain_resume(&acceld.server));
 }
 
 void daemon_pass(uint64_t duration)
