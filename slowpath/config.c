@@ -18,7 +18,7 @@ struct reader {
 	void *context;
 	int line;
 	bool line_has_ended, after_return;
-	/* The first line of which libinih will see less than an editor shows, and why. */
+	/* The first line that libinih would cut short of what an editor shows, and the reason. */
 	int hiding_line;
 	const char *hiding_cause;
 	char complaint[768];
@@ -41,7 +41,9 @@ static void note_byte(struct reader *reader, int byte)
 	reader->after_return = byte == '\r';
 }
 
-/* A no-break space, which comes with text copied from a web page, is a space. */
+/*
+ * Reads a byte. A no-break space, which comes with text copied from a web page, reads as a space.
+ */
 static int next_byte(FILE *file)
 {
 	int byte = getc(file), next;
@@ -55,7 +57,7 @@ static int next_byte(FILE *file)
 	return byte;
 }
 
-/* fgets(), which also counts the lines and sees the bytes that a C string would hide. */
+/* Like fgets(), but also counts lines, and notes the bytes that would hide the rest of a line. */
 static char *read_part(char *to, int size, void *context)
 {
 	struct reader *reader = context;
@@ -100,11 +102,11 @@ static int on_setting(void *context, const char *section, const char *name, cons
 /* Returns the number of the first bad line, or 0. */
 static int parse(struct reader *reader)
 {
-	/* Or an indented setting would continue the one before. */
+	/* Otherwise an indented setting would continue the one before. */
 	ini_allow_multiline = false;
 	ini_inline_comment_prefixes = "#;";
 	ini_stop_on_first_error = true;
-	/* Or the rest of a long line would be read as the next. */
+	/* Let the line buffer grow. Otherwise the rest of a long line would be read as the next. */
 	ini_use_stack = false;
 	ini_allow_realloc = true;
 	ini_max_line = LONGEST_LINE;

@@ -14,7 +14,10 @@ typedef const char *config_fn(void *context, const struct config_line *line);
 
 enum config_flag {
 	CONFIG_OPTIONAL = 1 << 0,
-	/* It has been read before, so a pipe would now be empty, or hold the caller up. */
+	/*
+	 * This is a reload. A pipe or terminal is refused, since it would now be empty or would
+	 * block.
+	 */
 	CONFIG_AGAIN = 1 << 1,
 };
 

@@ -17,14 +17,17 @@
 #include "slowpath/util/memfd.h"
 #include "slowpath/util/service_manager.h"
 
-/* After an alert we look again this soon, so that the next ones need not wake us one by one. */
+/*
+ * After the fast path has asked for attention, acceld polls again within this time. Meanwhile the
+ * fast path need not wake it for each further request.
+ */
 #define TICK (2 * MILLISECOND)
 
 static void on_signal(struct watch *watch)
 {
 	struct signalfd_siginfo ignored;
 
-	/* Left unread, it would keep the loop spinning through the whole drain. */
+	/* Consume the signal, or it would keep the loop spinning through the whole drain. */
 	if (read(watch->fd, &ignored, sizeof(ignored)) < 0)
 		return;
 	container_of(watch, struct acceld, stop_signals)->run_state.stopping = true;
@@ -81,6 +84,11 @@ static void choose_netdev(struct netdev *netdev, const struct options *options)
 	}
 }
 
+/*
+ * Opens everything, and logs any failure. The low descriptors and the memory policy come before all
+ * that would use them. The control socket is bound before the device is touched, so that a second
+ * acceld fails early, and listens only once the fast path is ready.
+ */
 static bool start(struct acceld *acceld)
 {
 	const struct options *options = &acceld->options;
@@ -115,7 +123,9 @@ static void wait_for_work(struct stack *stack, uint64_t deadline, bool ticking)
 {
 	uint64_t timeout = deadline > stack->now ? deadline - stack->now : 0;
 
-	/* The fast path adds work and then reads the state. One of us sees the other. */
+	/*
+	 * The fast path adds work and then reads this state, so at least one side sees the other.
+	 */
 	atomic_store(&stack->shm->slow_state, ticking ? SLOW_TICKING : SLOW_ASLEEP);
 	full_fence();
 	loop_wait(stack_has_work(stack) ? 0 : ticking ? min_of(timeout, TICK) : timeout);

@@ -18,13 +18,17 @@
 #define DEFAULT_CONFIG "/etc/accel/accel.conf"
 #define DEFAULT_TAP "accel0"
 #define DEFAULT_GROUP "accel"
+/* In seconds. */
 #define LONGEST_TIME_WAIT 3600
 #define LIST_SEPARATORS ", \t"
 
 /* A setter returns NULL, or what the value should have been. */
 typedef const char *setter_fn(struct options *options, const char *value);
 
-/* Nothing of an earlier value stays, since a reload compares all the bytes. */
+/*
+ * Copies a string that must fit and not be empty. It clears the rest, since a reload compares all
+ * the bytes.
+ */
 static bool copy(char *to, size_t size, const char *value)
 {
 	memset(to, 0, size);
@@ -58,7 +62,10 @@ static const char *set_port(struct options *options, const char *value)
 	return "give a PCI address or a DPDK virtual device, in fewer than 400 characters";
 }
 
-/* Only the kernel knows what our cpuset allows, which may be more than our affinity. */
+/*
+ * Tests @cpus by moving there: only the kernel knows what our cpuset allows, which may be more than
+ * our affinity.
+ */
 static const char *check_cpus(const cpu_set_t *cpus)
 {
 	cpu_set_t own;
@@ -281,6 +288,7 @@ static void clear_allow_out(struct options *options)
 	options->policy.allow_out.count = 0;
 }
 
+/* For a setting that only a restart can change, and that lies in the members @first to @last. */
 #define FIXED(first, last)                             \
 	.fixed_from = offsetof(struct options, first), \
 	.fixed_to = offsetof(struct options, last) + sizeof(((struct options *)0)->last)
@@ -382,7 +390,10 @@ struct reading {
 	int lines[ARRAY_SIZE(settings)];	 /* where the file last has it, unless a flag won */
 };
 
-/* It would seem to be for one user, and be for all. */
+/*
+ * Whether a limit that names no user stands in a section such as [user alice]. It would seem to
+ * apply to that user, but would apply to all.
+ */
 static bool is_in_user_section(const struct config_line *line)
 {
 	const char *section = line->section + strspn(line->section, " \t");
@@ -547,7 +558,7 @@ static bool check_together(const struct reading *reading)
 			    tap);
 	if (options->tap[0] && !options->port[0])
 		return fail("--tap is set without --port; add --port, or drop --tap");
-	/* Removing a core takes a whole idle one away. */
+	/* Removing a core lowers the number of idle cores by one, which must not add it back. */
 	if (options->scaling.remove_above < options->scaling.add_below + 1)
 		log_line("cores may come and go under a steady load; set --remove-core-above at "
 			 "least 1 higher than --add-core-below");

@@ -37,7 +37,7 @@ enum options_result {
 	OPTIONS_BAD
 };
 
-/* Prints the help, the version, the result of --check or the error itself. It keeps @argv. */
+/* Prints the help, the version, the result of --check or any error. @argv must outlive @options. */
 enum options_result options_parse(struct options *options, int argc, char **argv);
 
 struct setting_names {
@@ -46,7 +46,7 @@ struct setting_names {
 
 /*
  * Reads the file again, under the same flags. In @fresh, a setting that only a restart can change
- * keeps its @running value, and is named in @waiting if it differed. Logs the error itself.
+ * keeps its @running value, and is named in @waiting if it differed. Logs any error.
  */
 bool options_reread(struct options *fresh, const struct options *running,
 		    struct setting_names *waiting);

@@ -13,7 +13,7 @@
 
 static sigset_t hang_up;
 
-/* Whatever may fail, before anything has changed. */
+/* Does the part of applying @options that can fail, before anything has changed. */
 static bool prepare(struct acceld *acceld, const struct options *options)
 {
 	if (!options->policy.userfaultfd_user_count || acceld->server.fault_device >= 0)
@@ -76,7 +76,9 @@ void reload_defer(void)
 {
 	sigemptyset(&hang_up);
 	sigaddset(&hang_up, SIGHUP);
-	/* Ignored for the fast path to inherit. While it is blocked, Linux queues it all the same.
+	/*
+	 * SIG_IGN is for the fast path to inherit. Linux still queues the signal while it is
+	 * blocked.
 	 */
 	signal(SIGHUP, SIG_IGN);
 	sigprocmask(SIG_BLOCK, &hang_up, NULL);

@@ -9,8 +9,9 @@
 #include "common/base/log.h"
 
 /*
- * Nothing says whether the rules track this connection. If they do, its first packet gives the
- * entry the usual life of days. If not, no packet would ever end it, and the table would fill.
+ * The time-out of a new entry. acceld cannot tell whether the rules track this connection. If they
+ * do, its first packet gives the entry the usual life of days. If not, no packet would ever end the
+ * entry, and with a long time-out the table would fill.
  */
 #define UNCONFIRMED_SECONDS 10
 
@@ -21,7 +22,7 @@ static struct nlmsghdr *begin(struct nfnetlink *netfilter, uint8_t type, uint16_
 			       address_is_v4(&tuple->local) ? AF_INET : AF_INET6);
 }
 
-/* For packets from the local end of @tuple to its remote end. */
+/* Adds the attribute for packets from the local end of @tuple to its remote end. */
 static void put_tuple(struct nlmsghdr *request, uint16_t type, const struct tuple *tuple)
 {
 	struct nlattr *whole = mnl_attr_nest_start(request, type);
@@ -43,7 +44,10 @@ static void put_tuple(struct nlmsghdr *request, uint16_t type, const struct tupl
 	mnl_attr_nest_end(request, whole);
 }
 
-/* It cannot be told the windows, so it must not judge by them: as when it picks up a flow. */
+/*
+ * Conntrack cannot be told the windows, so the entry is liberal, as when conntrack picks up a
+ * connection midway.
+ */
 static void put_tcp_state(struct nlmsghdr *request)
 {
 	const uint8_t lenient = IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_SACK_PERM;
@@ -100,19 +104,21 @@ static void explain_failure(struct netns *netns, int error)
 	netns->conntrack_error = error;
 }
 
-bool conntrack_introduce(struct netns *netns, struct stack *stack, const struct snapshot *end)
+bool conntrack_add_entry(struct netns *netns, struct stack *stack, const struct snapshot *end)
 {
 	const struct tuple reverse = tuple_reversed(&end->tuple);
 	const struct tuple *original = end->origin.outgoing ? &end->tuple : &reverse;
 	int result;
 
-	/* Only rules turn tracking on. An entry does not, but asking would load the module. */
+	/*
+	 * Only rules turn tracking on, so without them no entry is needed. Nor is one if conntrack
+	 * is not loaded, and a request would load it.
+	 */
 	if (firewall_now(&netns->firewall) == FILTERS_NONE ||
 	    access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
 		return false;
 	result = create(&netns->netfilter, original);
-	/* An earlier connection of the kernel's had these ports. Its state does not fit this one.
-	 */
+	/* An earlier kernel connection had this tuple. Its entry does not fit, so replace it. */
 	if (result == -EEXIST) {
 		remove_entry(&netns->netfilter, &end->tuple);
 		remove_entry(&netns->netfilter, &reverse);

@@ -12,7 +12,10 @@
 #define KERNEL_TIMER_TIME_WAIT 3
 #define LOOPBACK_INDEX 1
 
-/* A listener that has been closed draws clients for this long, as if it had been closed later. */
+/*
+ * How long an answer about a listener is cached. A listener that has been closed may get clients
+ * for this long, as if it had been closed later.
+ */
 #define VERDICT_LIFE (2 * MILLISECOND)
 
 /* Returns the first message of the answer, or NULL if that is an error. */
@@ -102,7 +105,7 @@ static uint64_t cookie_of(const struct inet_diag_msg *found)
 	return (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0];
 }
 
-/* Of an SO_REUSEPORT group the kernel names any one member. */
+/* Whether @found is in the SO_REUSEPORT group of @key. The kernel names any one member. */
 static bool is_in_group(const struct inet_diag_msg *found, const struct listen_key *key)
 {
 	struct address address = address_from_v4(found->id.idiag_src[0]);
@@ -134,7 +137,7 @@ bool diag_kernel_agrees(struct diag *diag, int ifindex, struct stack *stack,
 		return true;
 	if (stack->now >= verdict->until || verdict->ifindex != ifindex ||
 	    !is_about(verdict, key, address)) {
-		/* No connection has the remote port 0. */
+		/* No connection has the remote port 0, so this finds the listener. */
 		const struct inet_diag_msg *found =
 			look_up(diag, ifindex, &(struct tuple){ *address, *address, key->port, 0 });
 

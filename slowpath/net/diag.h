@@ -1,6 +1,7 @@
 /*
- * Asks the kernel who has a port or a tuple now. A program can close or change a socket the moment
- * after it has shown it, and the kernel shares ports among sockets that we are never shown.
+ * Asks the kernel (sock_diag) which socket has a port or a tuple now. A program can close or change
+ * a socket just after showing it to acceld, and the kernel shares ports among sockets that acceld
+ * is never shown.
  */
 #ifndef ACCEL_DIAG_H
 #define ACCEL_DIAG_H
@@ -36,7 +37,7 @@ bool diag_has_connection(struct diag *diag, int ifindex, const struct tuple *tup
  */
 bool diag_end_time_wait(struct diag *diag, int ifindex, const struct tuple *tuple);
 
-/* For struct stack_io. */
+/* Whether the kernel would give a SYN for @address to the listener of @key. */
 bool diag_kernel_agrees(struct diag *diag, int ifindex, struct stack *stack,
 			const struct listen_key *key, const struct address *address);
 

@@ -7,7 +7,10 @@
 #include "common/base/log.h"
 #include "slowpath/net/tap.h"
 
-/* Too small for IPv6, so the tap gets no address and no route. It does not limit what we write. */
+/*
+ * Too small for IPv6, so the tap gets no address and no route. It does not limit the frames that
+ * acceld writes.
+ */
 #define TAP_MTU 576
 
 bool inject_open(struct netdev *netdev, int program)

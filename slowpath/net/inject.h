@@ -10,7 +10,7 @@
 
 #include "slowpath/net/netdev.h"
 
-/* @program is give_back of steer.bpf.c. Logs a failure. */
+/* @program is the descriptor of give_back() in steer.bpf.c. Logs a failure. */
 bool inject_open(struct netdev *netdev, int program);
 bool inject(struct netdev *netdev, const uint8_t *frame, uint32_t length);
 

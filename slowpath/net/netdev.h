@@ -20,7 +20,7 @@ struct netdev_ops {
 	/* The kernel drives the device and chooses its address. The fast path uses AF_XDP. */
 	bool kernel_owned;
 
-	/* Nothing that this does outlives acceld. */
+	/* Whatever open() attaches to the device goes away when acceld ends. */
 	bool (*open)(struct netdev *netdev);
 	/* Called before each start of the fast path, to name the DPDK port that it must open. */
 	void (*prepare)(struct netdev *netdev, char devargs[LINK_TEXT_MAX]);

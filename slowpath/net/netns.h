@@ -1,7 +1,7 @@
 /*
- * A network namespace: the sockets through which acceld asks the kernel about it, and what it has
- * learnt. Some sockets are opened at their first use, so the calling thread must be in the
- * namespace whenever it uses this.
+ * A network namespace: the sockets through which acceld asks the kernel about it, and the cached
+ * answers. Some sockets are opened at their first use, so the calling thread must be in the
+ * namespace whenever it uses this object.
  */
 #ifndef ACCEL_NETNS_H
 #define ACCEL_NETNS_H

@@ -8,10 +8,16 @@
 #include "slowpath/net/conntrack.h"
 #include "slowpath/util/linger.h"
 
-/* Room for what a sender was queueing at the moment of the freeze, which the shim then writes. */
+/*
+ * Extra send buffer for what a sender was queueing when the flow was frozen. The shim writes that
+ * to the kernel socket afterwards.
+ */
 #define SEND_SLACK (256 * KIB)
 
-/* Each piece of a queue costs a system call, and the program chooses their sizes. */
+/*
+ * Bounds the writes for one queue. Each piece costs a system call, and the program chooses their
+ * sizes.
+ */
 #define MOST_PIECES (4 * STREAM_MAX / SMALL_CHUNK)
 
 /*
@@ -53,7 +59,7 @@ static bool write_span(const struct snapshot *end, struct span span)
 		const uint8_t *bytes = pieces < MOST_PIECES ? stream_seek(end->store, &span.cursor,
 									  span.start, &length)
 							    : NULL;
-		/* Writes to the receive queue are short. */
+		/* The kernel may take only a part, as it does for the receive queue. */
 		ssize_t written =
 			bytes ? send(end->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
 
@@ -79,7 +85,7 @@ static bool has_name(int fd, typeof(getsockname) *ask, const struct address *add
 	return actual_port == port && address_equal(&actual, address);
 }
 
-static bool give_name(int fd, typeof(bind) *give, const struct address *address, uint16_t port)
+static bool set_name(int fd, typeof(bind) *give, const struct address *address, uint16_t port)
 {
 	union socket_name name;
 	socklen_t size = name_join(&name, (int)get_int(fd, SOL_SOCKET, SO_DOMAIN), address, port);
@@ -93,21 +99,24 @@ static bool give_name(int fd, typeof(bind) *give, const struct address *address,
  */
 static bool connect_to_peer(struct netdev *netdev, int fd, const struct tuple *tuple)
 {
-	if (give_name(fd, connect, &tuple->remote, tuple->remote_port))
+	if (set_name(fd, connect, &tuple->remote, tuple->remote_port))
 		return true;
 	return errno == EADDRNOTAVAIL &&
 	       diag_end_time_wait(&netdev->netns->diag, netdev->link.index, tuple) &&
-	       give_name(fd, connect, &tuple->remote, tuple->remote_port);
+	       set_name(fd, connect, &tuple->remote, tuple->remote_port);
 }
 
-/* A placeholder socket may have been bound or connected meanwhile, so the outcome is checked. */
+/*
+ * Binds and connects the socket. The program may have bound or connected its placeholder socket
+ * meanwhile, so the outcome is checked.
+ */
 static bool take_tuple(struct netdev *netdev, const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
 	int fd = end->socket;
 
 	/* A placeholder socket that connected may have its port already. */
-	if (!give_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
+	if (!set_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
 		return false;
 	if (!connect_to_peer(netdev, fd, tuple))
 		return false;
@@ -131,7 +140,9 @@ static bool restore_options(const struct snapshot *end)
 	if (end->options & OPTION_SACK)
 		options[count++].opt_code = KIND_SACK_PERMITTED;
 
-	/* The clock must not step back. Newer kernels read an odd value as asking for microseconds.
+	/*
+	 * Round the timestamp clock up, so that it does not step back, and keep it even: newer
+	 * kernels read an odd value as asking for microseconds.
 	 */
 	return !setsockopt(end->socket, IPPROTO_TCP, TCP_REPAIR_OPTIONS, options,
 			   count * sizeof(options[0])) &&
@@ -198,7 +209,7 @@ static void make_socket(struct fd_quota *quota, struct snapshot *end)
 
 /*
  * Sizes a buffer for @bytes and @slack more, and to no less than @least. The kernel doubles what it
- * is given. In a user namespace only the ordinary limit is to be had.
+ * is given. In a user namespace the @forced option fails, and the @ordinary one is capped.
  */
 static bool make_room(int fd, int forced, int ordinary, uint32_t bytes, uint32_t slack,
 		      uint32_t least)
@@ -223,7 +234,7 @@ static bool restore(struct netdev *netdev, struct snapshot *end)
 
 	if (!set_tcp(fd, TCP_REPAIR, TCP_REPAIR_ON))
 		return false;
-	/* The shim puts this back. */
+	/* Let the whole send queue be written. The shim restores the program's value. */
 	set_tcp(fd, TCP_NOTSENT_LOWAT, INT32_MAX);
 	if (!make_room(fd, SO_SNDBUFFORCE, SO_SNDBUF, queued, SEND_SLACK, end->send_buffer) ||
 	    !make_room(fd, SO_RCVBUFFORCE, SO_RCVBUF, unread, max_of(end->rcv_wnd, 64 * KIB),
@@ -295,11 +306,11 @@ static void shrink_send_buffer(const struct snapshot *end)
 		set_int(end->socket, SOL_SOCKET, SO_SNDBUF, size / 2);
 }
 
-/* The shim gives it the program's options again. */
+/* Takes the socket out of repair mode. The shim then sets the program's options on it again. */
 static void leave_repair(const struct snapshot *end, bool made)
 {
 	int fd = end->socket;
-	/* carry_on() cannot push a corked socket. The answer to a window probe does. */
+	/* resume_sending() cannot push a corked socket. The answer to a window probe does. */
 	bool probe = !end->quiet || (has_unsent(end) && is_corked(fd));
 
 	set_tcp(fd, TCP_REPAIR, probe ? TCP_REPAIR_OFF : TCP_REPAIR_OFF_NO_WP);
@@ -307,14 +318,14 @@ static void leave_repair(const struct snapshot *end, bool made)
 	if (!end->writer_active && !end->local)
 		shrink_send_buffer(end);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
-	/* Leaving has cleared it. Without it the server could not bind its port again. */
+	/* Leaving repair mode clears SO_REUSEADDR, which a server needs to bind its port again. */
 	if (made && !end->origin.outgoing)
 		set_int(fd, SOL_SOCKET, SO_REUSEADDR, true);
 	if (end->reset_on_close)
 		set_linger(fd, true);
 }
 
-static void carry_on(const struct snapshot *end)
+static void resume_sending(const struct snapshot *end)
 {
 	/* Clearing this option sends what is queued, even if it was not set. */
 	if (has_unsent(end) && !is_corked(end->socket))
@@ -323,7 +334,7 @@ static void carry_on(const struct snapshot *end)
 		shutdown(end->socket, SHUT_WR);
 }
 
-/* Without memory, a write to the receive queue gives one of the first two, and others the last. */
+/* Short of memory, a write to the receive queue gives ENOBUFS or ENOMEM, and any other EAGAIN. */
 static bool means_no_memory(int error)
 {
 	return error == ENOBUFS || error == ENOMEM || error == EAGAIN;
@@ -350,7 +361,7 @@ static void explain_failure(struct netns *netns, int error)
 static bool prepare(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
 		    size_t count, const bool *made)
 {
-	/* Two ends on one host must both be there before either could speak. */
+	/* Both ends of a local connection must exist before either can send. */
 	for (size_t i = 0; i < count; i++) {
 		if (made[i])
 			make_socket(quota, &ends[i]);
@@ -388,22 +399,25 @@ bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapsh
 			put_options_back(ends[0].socket, options);
 		return false;
 	}
-	/* The entry needs a packet. Inside this host that is the probe of the last end to leave. */
-	if (conntrack_introduce(netdev->netns, stack, &ends[0]) && ends[0].local)
+	/*
+	 * A packet must confirm the conntrack entry. For a local connection, that is the window
+	 * probe of the last end to leave repair mode.
+	 */
+	if (conntrack_add_entry(netdev->netns, stack, &ends[0]) && ends[0].local)
 		ends[count - 1].quiet = false;
 	for (size_t i = 0; i < count; i++)
 		leave_repair(&ends[i], made[i]);
 	for (size_t i = 0; i < count; i++)
-		carry_on(&ends[i]);
+		resume_sending(&ends[i]);
 	return true;
 }
 
-/* If this fails, the kernel chooses another port. */
+/* Binds in repair mode, which ignores conflicts. If this fails, the kernel chooses another port. */
 void repair_bind(int socket, const struct tuple *tuple)
 {
 	if (!set_tcp(socket, TCP_REPAIR, TCP_REPAIR_ON))
 		return;
-	give_name(socket, bind, &tuple->local, tuple->local_port);
+	set_name(socket, bind, &tuple->local, tuple->local_port);
 	set_tcp(socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 }
 

@@ -6,7 +6,7 @@
 #include "common/base/log.h"
 #include "slowpath/net/netdev.h"
 
-/* The states in which an entry has an address, and those in which it needs no confirming. */
+/* Neighbour states: a settled entry needs no confirming, and a usable one has a MAC address. */
 #define NUD_SETTLED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
 #define NUD_USABLE (NUD_SETTLED | NUD_STALE)
 
@@ -39,7 +39,7 @@ static bool is_link_local(const struct address *address)
 	return (ntohl(address->words[0]) & 0xffc00000) == 0xfe800000;
 }
 
-/* 0 if the route does not have it. */
+/* Returns a metric of a route, capped at @most, or 0 if the route does not have it. */
 static uint32_t metric(const struct nlattr *metrics, uint16_t type, uint32_t most)
 {
 	const struct nlattr *attribute = netlink_nested(metrics, type);
@@ -56,7 +56,7 @@ static struct route_metrics read_metrics(const struct nlattr *metrics)
 	uint32_t locks = metric(metrics, RTAX_LOCK, UINT32_MAX);
 
 	return (struct route_metrics){
-		/* Linux heeds it only if it is locked, which `ip route` does by itself. */
+		/* Linux heeds rto_min only if it is locked, which `ip route` does by itself. */
 		.rto_min_ms =
 			locks & 1u << RTAX_RTO_MIN ? metric(metrics, RTAX_RTO_MIN, UINT32_MAX) : 0,
 		.advmss = (uint16_t)metric(metrics, RTAX_ADVMSS, UINT16_MAX),
@@ -120,7 +120,7 @@ static struct route ask_route(struct netdev *netdev, const struct address *sourc
 	return route;
 }
 
-/* Unlike IPv4, IPv6 gives a route from any address, ours or not. */
+/* As ask_route(), but @source must be local. Linux checks that only for IPv4. */
 static struct route ask_route_from_us(struct netdev *netdev, const struct address *source,
 				      const struct address *destination)
 {
@@ -231,7 +231,10 @@ static void refresh_link(struct netdev *netdev)
 	memset(netdev->routes.cache, 0, sizeof(netdev->routes.cache));
 	if (!netdev->name[0] || netdev->run_state->stopping)
 		return;
-	/* What was attached to it is gone, also if another now has its name. */
+	/*
+	 * Stop if the device has gone, even if another has its name: the XDP program or the tap
+	 * went with it.
+	 */
 	if (link_get(&netdev->netns->rtnetlink, netdev->name, &netdev->link)
 		    ? index && netdev->link.index != index
 		    : errno == ENODEV) {

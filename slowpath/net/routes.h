@@ -29,7 +29,7 @@ struct routes {
 
 /* Returns false with errno set. If the device goes away later, the daemon stops. */
 bool routes_init(struct netdev *netdev);
-/* Takes in changes that the event loop has not got to yet. */
+/* Applies the notifications that the event loop has not read yet. */
 void routes_catch_up(struct netdev *netdev);
 
 /* For struct stack_io. */

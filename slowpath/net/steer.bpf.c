@@ -1,4 +1,7 @@
-/* On a shared interface: takes accel's segments, and passes all else to the kernel. */
+/*
+ * The XDP program of a shared interface. It redirects accel's segments to the fast path, and passes
+ * all else to the kernel.
+ */
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
 #include <linux/in.h>
@@ -117,7 +120,10 @@ static __always_inline int kernel_has(struct xdp_md *context, const struct steer
 	return found;
 }
 
-/* A SYN, or while cookies are out any segment that may answer one. */
+/*
+ * Whether the segment is for one of accel's listeners: a SYN or, while SYN cookies are outstanding,
+ * an ACK that may answer one.
+ */
 static __always_inline int is_for_listener(struct xdp_md *context, const struct steer_flow *flow,
 					   int v6, int syn)
 {

@@ -1,4 +1,4 @@
-/* The kernel's way onto a device that DPDK owns. */
+/* tap_ops: the kernel sends and receives through a tap, on a device that DPDK owns. */
 #include "slowpath/net/tap.h"
 
 #include <errno.h>
@@ -62,7 +62,7 @@ static bool tap_open(struct netdev *netdev)
 
 	if (fd < 0)
 		return false;
-	/* The DPDK port carries no more, whatever an earlier tap of this name was given. */
+	/* Cap the MTU at the DPDK port's, whatever an earlier tap of this name was given. */
 	netdev->tap.link.mtu = min_of(netdev->tap.link.mtu, NETDEV_MTU);
 	return loop_add(&netdev->tap.watch, fd, on_frames) ||
 	       fail("cannot watch the tap: %s; check acceld's limits", strerror(errno));
@@ -90,7 +90,10 @@ static void remove_stale_memif_socket(struct netdev *netdev)
 	remove_stale_socket(&address);
 }
 
-/* Left to itself, memif picks a new address at each start, which no neighbour would know. */
+/*
+ * Whether acceld chooses the MAC address. By default memif picks a new one at each start, which no
+ * neighbour would know.
+ */
 static bool gives_address(const struct netdev *netdev)
 {
 	return is_memif(netdev) && !strstr(netdev->devargs, ",mac=");

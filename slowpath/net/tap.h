@@ -1,3 +1,4 @@
+/* Opens tap devices, for tap_ops and for inject.c. */
 #ifndef ACCEL_TAP_H
 #define ACCEL_TAP_H
 

@@ -1,4 +1,4 @@
-/* Loads and feeds steer.bpf.c. */
+/* xdp_ops: loads the XDP program (steer.bpf.c), and keeps its maps current. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -21,7 +21,7 @@ void bpf_object__destroy_skeleton(struct bpf_object_skeleton *skeleton);
 _Static_assert(sizeof(struct steer_flow) == sizeof(struct tuple), "a tuple is the map's key");
 _Static_assert(STEER_FLOWS >= MAX_CONNECTIONS, "the map holds every connection");
 
-/* The fast path opens no more. */
+/* The most receive queues that the fast path opens. */
 #define XDP_QUEUES_MAX 16u
 
 #define GIVE_PRIVILEGES                                                                 \

@@ -12,18 +12,22 @@
 
 #define HUGE_PAGES_MAX 1024u
 
-/* Zero-initialise what follows `size`. All zeros is a memory with nothing in it. */
+/* One mapped memfd. Zero the members after `size`. With all zero, there is nothing to collapse. */
 struct huge_memory {
 	int fd;
 	uint8_t *mapping;
 	size_t size;
+	/*
+	 * The next 2 MiB span to try, and how many are huge pages. `made` has a bit for each of
+	 * those.
+	 */
 	uint32_t next, count;
 	uint64_t made[HUGE_PAGES_MAX / 64];
 };
 
 enum huge_result {
 	HUGE_MADE,
-	HUGE_REFUSED, /* this one, for now */
+	HUGE_REFUSED, /* the kernel has refused this span, for now */
 	HUGE_SHORT,   /* the kernel has no huge page to spare */
 	HUGE_AT_END,  /* the next step starts again at the beginning */
 };

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* It outweighs all that cost_of() adds. */
+/* One pinned thread outweighs both of the preferences in cost_of(). */
 #define THREAD_COST 4
 
 static uint64_t cost_of(const struct pin_totals *totals, const struct placement *where,

@@ -8,10 +8,12 @@
 #include "common/base/log.h"
 #include "common/base/topology.h"
 
-/* Huge pages pay only under traffic, so each round of looking has to be earned by this much. */
+/* Huge pages pay only under traffic, so a new round starts only after this many bytes. */
 #define BYTES_PER_ROUND (256 * MIB)
 #define CHECK_INTERVAL SECOND
-/* A step holds up acceld, and whoever uses that memory. The pause is this many times as long. */
+/*
+ * A step stalls acceld and whoever uses that memory. The pause after it is this many times as long.
+ */
 #define PAUSE_FACTOR 200
 #define PAUSE_WHEN_SHORT (60 * SECOND)
 
@@ -19,11 +21,16 @@ static void prefer_node(struct placer *placer)
 {
 	if (numa_available() < 0)
 		return;
-	/* Whatever we inherited: with no node, memory should lie near whoever first touches it. */
+	/*
+	 * Drop any inherited policy: with no node, memory should lie near whoever first touches it.
+	 */
 	set_mempolicy(MPOL_DEFAULT, NULL, 0);
 	if (placer->placement.node == NO_NODE)
 		return;
-	/* The kernel's own size of mask may have no bit for it, and an empty mask is accepted. */
+	/*
+	 * Size the mask for the node. One of the default size may have no bit for it, and the
+	 * kernel would accept the empty mask.
+	 */
 	placer->preferred =
 		numa_bitmask_setbit(numa_bitmask_alloc((unsigned)placer->placement.node + 1),
 				    (unsigned)placer->placement.node);

@@ -31,7 +31,7 @@ void place_start(struct placer *placer, const char *interface, const char *devar
 		 const cpu_set_t *cpus);
 
 /*
- * Takes on a memfd that nobody has touched yet. @index is a program's, or 0 for the daemons' shared
+ * Places a memfd that nobody has touched yet. @index is a program's, or 0 for the daemons' shared
  * memory.
  */
 void place_memory(struct placer *placer, uint32_t index, int fd, void *mapping, size_t size);

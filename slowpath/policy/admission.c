@@ -1,9 +1,12 @@
 #include "slowpath/policy/admission.h"
 
-/* To find a process's cgroup costs about as much as a connection, and processes seldom move. */
+/*
+ * Before a connect, a process's cgroup is looked up at most this often. A lookup costs about as
+ * much as a connection, and processes seldom move.
+ */
 #define FOLLOW_INTERVAL (10 * MILLISECOND)
 
-/* A hand-back takes a tenth of a millisecond or more, and other work must not wait for all. */
+/* A hand-back takes 0.1 ms or more, so a review is spread over rounds of the event loop. */
 #define EVICTIONS_PER_ROUND 64
 
 static bool is_listed(const struct policy *policy, const struct tuple *tuple,
@@ -28,7 +31,9 @@ enum reason admission_judge(const struct admission *admission, struct cgroups *c
 
 	if (is_listed(admission->policy, tuple, approach))
 		return NO_OBJECTION;
-	/* Inside this host, the listener's end answers to the firewall for both. */
+	/*
+	 * For a connection inside this host, the firewall is checked once, at the listener's end.
+	 */
 	if (approach != APPROACH_LOCAL_OUT)
 		reason = objection_to(firewall_now(admission->firewall), REASON_firewall);
 	if (reason != NO_OBJECTION || !cgroups)
@@ -61,12 +66,15 @@ uint64_t admission_serve(const struct admission *admission, uint64_t now)
 	bool more = stack->buckets_to_review;
 
 	for (int i = 0; more && i < EVICTIONS_PER_ROUND; i++) {
-		/* The kernel's timestamps go on from this, and must not lag the fast path's. */
+		/*
+		 * A rebuilt socket's TCP timestamps continue from stack->now, so that must not lag
+		 * the fast path's clock.
+		 */
 		stack->now = max_of(stack->now, clock_now());
 		more = stack_review(stack);
 	}
-	/* Afterwards, as the review may itself be the first to find a rule. */
-	if (firewall_take_closing(admission->firewall))
+	/* Check this last, since the review may itself be the first to find a rule. */
+	if (firewall_rules_appeared(admission->firewall))
 		more = stack_begin_review(stack);
 	return more ? now : deadline;
 }

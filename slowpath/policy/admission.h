@@ -1,6 +1,6 @@
 /*
- * accel bypasses the kernel's packet filters. So where there are any, it takes only the connections
- * that the operator has listed.
+ * Decides which connections accel may take. accel bypasses the kernel's packet filters, so where
+ * there are any, it takes only the connections that allow-in or allow-out lists.
  */
 #ifndef ACCEL_ADMISSION_H
 #define ACCEL_ADMISSION_H

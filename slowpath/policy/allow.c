@@ -10,7 +10,7 @@
 #define DIGITS "0123456789"
 #define V4_PREFIX 96u
 
-/* Longer than any word that can be right, so one that is cut short is still wrong. */
+/* Longer than any valid word, so a word that is truncated to this is still invalid. */
 #define WORD_MAX 64
 
 struct scanner {
@@ -43,7 +43,7 @@ PRINTF(1, 2) static const char *remedy(const char *format, ...)
 	return text;
 }
 
-/* Returns what follows the number, or NULL. */
+/* Reads a number from @least to @most. Returns the text that follows it, or NULL. */
 static const char *read_number(const char *text, uint32_t least, uint32_t most, uint32_t *number)
 {
 	size_t digits = strspn(text, DIGITS);
@@ -111,7 +111,10 @@ static const char *read_network(const char *word, struct allow_entry *entry)
 	entry->families = address_is_v4(&entry->network) ? ALLOW_V4 : ALLOW_V6;
 	if (address_equal(&entry->network, &address))
 		return NULL;
-	/* One host or its whole network may be meant, and a guess could open the port. */
+	/*
+	 * Refuse host bits: one host or its whole network may be meant, and a guess could open the
+	 * port.
+	 */
 	inet_ntop(v4 ? AF_INET : AF_INET6, &entry->network.words[v4 ? 3 : 0], text, sizeof(text));
 	return remedy("'%s' has bits beyond its prefix, so write %s/%u, or the address alone", word,
 		      text, length);

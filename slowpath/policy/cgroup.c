@@ -15,7 +15,10 @@
 
 #define RECENT_COMPLAINTS 64
 
-/* Each costs a descriptor and slows every look, and a user with a subtree can make any number. */
+/*
+ * The most cgroups of one program. Each costs a descriptor and slows every check, and a user with a
+ * delegated subtree can make any number.
+ */
 #define MOST_CGROUPS 32u
 
 struct cgroup {
@@ -32,8 +35,11 @@ static const enum bpf_attach_type hooks[] = {
 	BPF_CGROUP_INET6_CONNECT, BPF_CGROUP_SOCK_OPS,
 };
 
-/* Short-lived programs would repeat a line without end. */
-static bool is_news(const char *name, int error)
+/*
+ * Whether this cgroup and error have not been logged lately. Otherwise short-lived programs would
+ * repeat a line without end.
+ */
+static bool is_new_complaint(const char *name, int error)
 {
 	static uint64_t recent[RECENT_COMPLAINTS], count;
 	uint64_t hash = (uint64_t)error + 1;
@@ -67,14 +73,15 @@ static const char *remedy_for(int error)
 }
 
 /*
- * Inside a container the filters are out of sight for good. But a cgroup that holds acceld has been
- * given the raw network, which they do not confine, so accel opens nothing there.
+ * What to assume of a cgroup whose filters cannot be read. Inside a container they can never be
+ * read. But a cgroup that holds acceld (@ours) has been given raw access to the network, which such
+ * filters do not confine, so accel bypasses nothing there.
  */
 static enum filters unreadable(const char *name, bool ours, int error)
 {
 	if (ours && (error == EPERM || error == ENOSYS || error == ENODEV))
 		return FILTERS_NONE;
-	if (is_news(name, error))
+	if (is_new_complaint(name, error))
 		log_line(
 			"cannot read the network filters of cgroup %s: %s, so its connections stay "
 			"with the kernel unless allow-in or allow-out lists them; %s",
@@ -83,7 +90,7 @@ static enum filters unreadable(const char *name, bool ours, int error)
 	return FILTERS_UNKNOWN;
 }
 
-/* Returns how many programs there are, its ancestors' included, or -errno. */
+/* Returns how many BPF programs apply at @hook, those of ancestor cgroups included, or -errno. */
 static int count_programs(int fd, enum bpf_attach_type hook)
 {
 	union bpf_attr request;
@@ -98,17 +105,17 @@ static int count_programs(int fd, enum bpf_attach_type hook)
 	return errno == EINVAL ? 0 : -errno;
 }
 
-/* Returns false when the cgroup is of no more interest. */
-static bool look_at(struct cgroup *cgroup)
+/* Updates cgroup->found. Returns false if the cgroup can be dropped from the list. */
+static bool check_cgroup(struct cgroup *cgroup)
 {
 	int result = 0;
 
 	for (size_t i = 0; !result && i < ARRAY_SIZE(hooks); i++)
 		result = count_programs(cgroup->fd, hooks[i]);
-	/* It has been removed. Its sockets keep the filters that they had. */
+	/* The cgroup has been removed. Its sockets keep the filters that they had. */
 	if (result == -ENOENT)
 		return cgroup->found != FILTERS_NONE;
-	if (result > 0 && cgroup->found != FILTERS_PRESENT && is_news(cgroup->name, 0))
+	if (result > 0 && cgroup->found != FILTERS_PRESENT && is_new_complaint(cgroup->name, 0))
 		log_line("cgroup %s has network filters, so its connections stay with the kernel "
 			 "unless they are listed; list them with allow-in and allow-out",
 			 cgroup->name);
@@ -150,7 +157,7 @@ static int add(struct cgroups *cgroups, int fd, const struct path *path)
 	list += cgroups->count++;
 	*list = (struct cgroup){ .fd = fd, .id = status.st_ino, .ours = is_ours(path) };
 	snprintf(list->name, sizeof(list->name), "%.127s", path->text);
-	cgroups->looked_at = 0;
+	cgroups->checked_at = 0;
 	return 0;
 }
 
@@ -159,15 +166,18 @@ static bool has_ended(pid_t pid)
 	return pid > 0 && kill(pid, 0) && errno == ESRCH;
 }
 
-static bool place(struct cgroups *cgroups, pid_t pid)
+/* Adds the cgroup of @pid. Returns false if that fails and the process may have filters. */
+static bool resolve(struct cgroups *cgroups, pid_t pid)
 {
 	struct path path;
 	int result = cgroup_path_of(pid, &path), fd;
 
 	if (result) {
-		/* It was killed while it asked, which says nothing about the rest of the program.
+		/*
+		 * A process that was killed during its request says nothing about the rest of the
+		 * program.
 		 */
-		if (cgroups->any_placed && has_ended(pid))
+		if (cgroups->any_resolved && has_ended(pid))
 			return true;
 		return unreadable("(unknown)", false, -result) == FILTERS_NONE;
 	}
@@ -178,38 +188,43 @@ static bool place(struct cgroups *cgroups, pid_t pid)
 	return !result || unreadable(path.text, is_ours(&path), -result) == FILTERS_NONE;
 }
 
-/* One process that is found says nothing about another, whose listener may still be open. */
+/*
+ * Each unresolved process is remembered: finding another's cgroup says nothing about its own, and
+ * its listener may still be open.
+ */
 void cgroups_follow(struct cgroups *cgroups, pid_t pid)
 {
-	bool placed = place(cgroups, pid);
+	bool resolved = resolve(cgroups, pid);
 	uint32_t kept = 0;
 
-	for (uint32_t i = 0; i < cgroups->stray_count; i++) {
-		if (cgroups->strays[i] != pid && (placed || !has_ended(cgroups->strays[i])))
-			cgroups->strays[kept++] = cgroups->strays[i];
+	for (uint32_t i = 0; i < cgroups->unresolved_count; i++) {
+		if (cgroups->unresolved[i] != pid &&
+		    (resolved || !has_ended(cgroups->unresolved[i])))
+			cgroups->unresolved[kept++] = cgroups->unresolved[i];
 	}
-	cgroups->stray_count = kept;
-	if (placed)
-		cgroups->any_placed = true;
-	else if (kept < MOST_STRAYS)
-		cgroups->strays[cgroups->stray_count++] = pid;
+	cgroups->unresolved_count = kept;
+	if (resolved)
+		cgroups->any_resolved = true;
+	else if (kept < MOST_UNRESOLVED)
+		cgroups->unresolved[cgroups->unresolved_count++] = pid;
 	else
 		cgroups->has_lost_track = true;
 }
 
-static void look(struct cgroups *cgroups)
+static void check_all(struct cgroups *cgroups)
 {
 	uint32_t kept = 0;
 
-	while (cgroups->stray_count && place(cgroups, cgroups->strays[cgroups->stray_count - 1])) {
-		cgroups->stray_count--;
-		cgroups->any_placed = true;
+	while (cgroups->unresolved_count &&
+	       resolve(cgroups, cgroups->unresolved[cgroups->unresolved_count - 1])) {
+		cgroups->unresolved_count--;
+		cgroups->any_resolved = true;
 	}
 	cgroups->found = FILTERS_NONE;
 	for (uint32_t i = 0; i < cgroups->count; i++) {
 		struct cgroup *cgroup = &cgroups->list[i];
 
-		if (look_at(cgroup)) {
+		if (check_cgroup(cgroup)) {
 			cgroups->found = max_of(cgroups->found, cgroup->found);
 			cgroups->list[kept++] = *cgroup;
 		} else {
@@ -223,11 +238,11 @@ enum filters cgroups_now(struct cgroups *cgroups)
 {
 	uint64_t now = clock_now();
 
-	if (now - cgroups->looked_at >= FILTERS_LAG) {
-		look(cgroups);
-		cgroups->looked_at = now;
+	if (now - cgroups->checked_at >= FILTERS_LAG) {
+		check_all(cgroups);
+		cgroups->checked_at = now;
 	}
-	if (cgroups->stray_count || cgroups->has_lost_track)
+	if (cgroups->unresolved_count || cgroups->has_lost_track)
 		return max_of(cgroups->found, (enum filters)FILTERS_UNKNOWN);
 	return cgroups->found;
 }

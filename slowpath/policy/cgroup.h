@@ -6,7 +6,7 @@
 
 #include "slowpath/policy/filters.h"
 
-#define MOST_STRAYS 64u
+#define MOST_UNRESOLVED 64u
 
 /*
  * A socket stays in the cgroup where it was made. So these are all the cgroups in which a process
@@ -15,18 +15,20 @@
 struct cgroups {
 	struct cgroup *list;
 	uint32_t count;
-	bool any_placed;
-	bool has_lost_track; /* there were more strays than fit */
-	uint32_t stray_count;
-	pid_t strays[MOST_STRAYS]; /* processes whose cgroups could not be found */
+	/* Whether the cgroup of some process has been resolved. */
+	bool any_resolved;
+	bool has_lost_track; /* more processes were unresolved than fit below */
+	uint32_t unresolved_count;
+	pid_t unresolved[MOST_UNRESOLVED]; /* processes whose cgroups could not be found */
+	/* The result of the last check, and its time. */
 	enum filters found;
-	uint64_t looked_at;
+	uint64_t checked_at;
 };
 
 /* Adds the present cgroup of @pid, which is 0 for a process that we cannot see. */
 void cgroups_follow(struct cgroups *cgroups, pid_t pid);
 
-/* Makes system calls only once in each FILTERS_LAG. */
+/* Whether any of the cgroups has filters. It asks the kernel at most once in each FILTERS_LAG. */
 enum filters cgroups_now(struct cgroups *cgroups);
 
 void cgroups_free(struct cgroups *cgroups);

@@ -34,7 +34,10 @@ static int read_field(const char *name, const char *start, struct path *value)
 	return result;
 }
 
-/* /proc may be that of an outer PID namespace, where the same number is another process. */
+/*
+ * Translates @pid to its number in /proc. That may be the /proc of an outer PID namespace, where
+ * the same number is another process.
+ */
 static int number_in_proc(pid_t pid)
 {
 	static int same_numbers = -1;
@@ -60,7 +63,10 @@ int cgroup_path_of(pid_t pid, struct path *path)
 	return number < 0 ? number : read_field(PATH("/proc/%d/cgroup", number), "0::", path);
 }
 
-/* Only a mount of the top that our own cgroup namespace has will fit the paths that we read. */
+/*
+ * Opens the mount that a line of mountinfo describes, if it is cgroup2 at the root of acceld's
+ * cgroup namespace. The paths that acceld reads fit no other.
+ */
 static int open_mount(const char *process, const char *line)
 {
 	char root[2 + 1], place[255 + 1];
@@ -95,8 +101,9 @@ static int open_mount_of(const char *process)
 }
 
 /*
- * `ip netns exec` hides the mount, but whoever ran that has it. To mount the hierarchy ourselves
- * would reset its options for the whole machine.
+ * Returns a descriptor for the cgroup2 hierarchy, or -1. `ip netns exec` hides the mount, but the
+ * parent process or init still has it. acceld does not mount the hierarchy itself, since that would
+ * reset its options for the whole machine.
  */
 static int hierarchy(void)
 {
@@ -119,7 +126,7 @@ int cgroup_open(const struct path *path)
 	const char *text = path->text;
 	int top = hierarchy(), fd;
 
-	/* The second lies outside our cgroup namespace. */
+	/* A path that begins with /.. lies outside acceld's cgroup namespace. */
 	if (top < 0 || (!strncmp(text, "/..", 3) && (!text[3] || text[3] == '/')))
 		return -ENODEV;
 	fd = openat(top, text[1] ? text + 1 : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);

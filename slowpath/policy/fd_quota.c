@@ -6,9 +6,13 @@
 
 #define TIMES_WHAT_IS_LEFT 3
 
-/* A user's processes in one bucket share their limit, which is far above what they need. */
+/*
+ * Processes are hashed into buckets. A user's processes in one bucket share one limit, which is far
+ * above what they need.
+ */
 #define PROCESS_BUCKETS 4093u
 
+/* What one user holds. `connections` is indexed by bucket, with 0 for no known process. */
 struct holding {
 	struct list link;
 	uid_t user;
@@ -44,6 +48,7 @@ static struct holding *find_holding(struct fd_quota *quota, uid_t user)
 
 static uint32_t descriptors_of(const uint32_t held[FD_QUOTA_KINDS])
 {
+	/* A program counts twice: for its arena, and for its doorbell. */
 	uint32_t count = held[FD_QUOTA_PROGRAM];
 
 	for (int kind = 0; kind < FD_QUOTA_KINDS; kind++)

@@ -1,8 +1,7 @@
 /*
- * What each user and process has of the things that acceld can run out of. A user other than root
- * gets no more once it has three times what is left, so there is always some for the next.
- *
- * Each thing is a descriptor of acceld's, and is charged and released by its number.
+ * Quotas on acceld's descriptors, for each user and process. A user other than root gets no more
+ * once it holds three times what is still free, so some are always left for the next user. Each
+ * descriptor is charged and released by its number.
  */
 #ifndef ACCEL_FD_QUOTA_H
 #define ACCEL_FD_QUOTA_H
@@ -17,7 +16,7 @@
 
 enum fd_quota_kind {
 	FD_QUOTA_CONNECTION, /* to the control socket */
-	FD_QUOTA_PROGRAM,    /* by its arena. It stands for the program's doorbell too. */
+	FD_QUOTA_PROGRAM,    /* a program's arena, and with it the fast path's doorbell */
 	FD_QUOTA_DOORBELL,   /* of a ready set */
 	FD_QUOTA_SOCKET, /* a placeholder socket that has a port, or one that waits to be collected
 			  */
@@ -36,7 +35,10 @@ struct fd_quota {
 
 void fd_quota_init(struct fd_quota *quota, uint32_t descriptor_limit, struct stats *stats);
 
-/* Counts a refusal. @process is 0 if it is not known, and for any kind but a connection. */
+/*
+ * Whether @user may have one more of @kind. It counts a refusal. @process is 0 if it is not known,
+ * and for any kind but a connection.
+ */
 bool fd_quota_allows(struct fd_quota *quota, enum fd_quota_kind kind, uid_t user, pid_t process);
 
 /* Replaces any charge that @fd has. */

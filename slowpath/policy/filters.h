@@ -1,4 +1,4 @@
-/* What a look at packet filters, of whatever kind, can find. */
+/* The result of checking for packet filters: netfilter rules, or BPF programs on cgroups. */
 #ifndef ACCEL_FILTERS_H
 #define ACCEL_FILTERS_H
 
@@ -11,7 +11,7 @@ enum filters {
 	FILTERS_PRESENT,
 };
 
-/* Where the kernel announces no changes, a connection is admitted on a look of at most this age. */
+/* Where the kernel sends no notification of changes, a check is trusted for this long. */
 #define FILTERS_LAG MILLISECOND
 
 #endif

@@ -1,10 +1,10 @@
 /*
- * nftables announces a change before the command that made it returns. The announcement raises
- * SIGIO, whose handler runs before we can look at a SYN that was sent afterwards. So one counter
- * tells whether our knowledge is current, where the event loop would be a round late, and a read of
- * the socket would cost each connection a system call.
+ * nftables sends a notification of a change before the command that made it returns. The
+ * notification raises SIGIO, whose handler runs before acceld can look at a SYN that was sent
+ * afterwards. So one counter tells whether the last reading of the rules is current. The event loop
+ * would be a round late, and a read of the socket would cost each connection a system call.
  *
- * Legacy iptables announces nothing, and is read again when the last look is too old.
+ * Legacy iptables sends no notifications, and is read again when the last reading is too old.
  */
 #include "slowpath/policy/firewall.h"
 
@@ -18,14 +18,20 @@
 
 #include "common/base/log.h"
 
-/* How long open connections may outlast a rule that is not announced. */
+/* How long open connections may stay accelerated after a rule has come with no notification. */
 #define WATCH_INTERVAL (250 * MILLISECOND)
 
-/* Rules also go unannounced, with the device or the process that they belong to. */
+/*
+ * How often rules are read while there are any. They can vanish with no notification, along with
+ * the device or the process that they belong to.
+ */
 #define RECHECK_INTERVAL SECOND
 
-/* A large rule set that keeps changing gets at most one part in so many of our time. */
-#define READING_SHARE 20
+/*
+ * After a reading that used LONG_READING of CPU time or more, the next waits this many times as
+ * long. That bounds the cost of a large rule set that keeps changing.
+ */
+#define REST_FACTOR 20
 #define LONG_READING (2 * MILLISECOND)
 
 /* All firewalls share SIGIO, so each compares this count with the one that it has seen. */
@@ -41,7 +47,7 @@ static bool was_signalled(const struct firewall *firewall)
 	return atomic_load(&signal_count) != firewall->signals_seen;
 }
 
-/* The count is read first, so that whatever the next reading misses raises it again. */
+/* Empties the socket. The count is read first, so any later notification raises it again. */
 static void take_notifications(struct watch *events)
 {
 	struct firewall *firewall = container_of(events, struct firewall, nftables.events);
@@ -68,7 +74,10 @@ static int subscribe(struct firewall *firewall)
 	return -error;
 }
 
-/* Until the module comes. It shows there before it can take its first rule. */
+/*
+ * Whether nftables is a module that is not loaded. The module appears in /sys/module before it can
+ * take its first rule.
+ */
 static bool nftables_is_absent(const struct firewall *firewall)
 {
 	return firewall->nftables.events.fd < 0 && !firewall->nftables.built_in &&
@@ -93,7 +102,10 @@ static enum filters read_nftables(struct firewall *firewall)
 	return FILTERS_UNKNOWN;
 }
 
-/* To be late in seeing rules go costs only speed. To be late in seeing them come opens a port. */
+/*
+ * Whether to read the rules now. To see late that rules have gone costs only speed, so that can
+ * wait. To see late that they have come would open a port.
+ */
 static bool nftables_is_due(const struct firewall *firewall, uint64_t now, bool polling)
 {
 	if (firewall->nftables.found == FILTERS_NONE)
@@ -117,7 +129,7 @@ static void refresh_nftables(struct firewall *firewall)
 	firewall->nftables.changed = false;
 	firewall->nftables.found = read_nftables(firewall);
 	used = cpu_time() - used;
-	rest = used >= LONG_READING ? used * READING_SHARE : 0;
+	rest = used >= LONG_READING ? used * REST_FACTOR : 0;
 	firewall->nftables.rested_at = start + rest;
 	firewall->nftables.recheck_at = start + max_of(rest, RECHECK_INTERVAL);
 }
@@ -157,7 +169,7 @@ static void explain(const struct firewall *firewall)
 			 evidence->text, strerror(evidence->error), remedy_for(evidence->error));
 }
 
-static void conclude(struct firewall *firewall)
+static void update_overall(struct firewall *firewall)
 {
 	enum filters before = firewall->overall;
 
@@ -190,22 +202,22 @@ enum filters firewall_now(struct firewall *firewall)
 			iptables_read(&firewall->iptables.reader, &firewall->iptables.evidence);
 	}
 	if (due || polling)
-		conclude(firewall);
+		update_overall(firewall);
 	return firewall->overall;
 }
 
-uint64_t firewall_serve(struct firewall *firewall, uint64_t now, bool watchful)
+uint64_t firewall_serve(struct firewall *firewall, uint64_t now, bool polls)
 {
-	watchful &= firewall->overall == FILTERS_NONE;
+	polls &= firewall->overall == FILTERS_NONE;
 	if (was_signalled(firewall) ||
 	    (firewall->nftables.changed && nftables_is_due(firewall, now, false)) ||
-	    (watchful && now >= firewall->iptables.read_at + WATCH_INTERVAL))
+	    (polls && now >= firewall->iptables.read_at + WATCH_INTERVAL))
 		firewall_now(firewall);
-	return min_of(watchful ? firewall->iptables.read_at + WATCH_INTERVAL : NEVER,
+	return min_of(polls ? firewall->iptables.read_at + WATCH_INTERVAL : NEVER,
 		      firewall->nftables.changed ? firewall->nftables.rested_at : NEVER);
 }
 
-bool firewall_take_closing(struct firewall *firewall)
+bool firewall_rules_appeared(struct firewall *firewall)
 {
 	bool was = firewall->rules_appeared;
 

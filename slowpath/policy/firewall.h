@@ -6,13 +6,13 @@
 #include "slowpath/policy/firewall_readers.h"
 #include "slowpath/util/loop.h"
 
-/* While it is zeroed, before firewall_start(), it reports no rules. */
+/* A zeroed firewall, before firewall_start(), reports no rules. */
 struct firewall {
 	struct nfnetlink *netfilter;
 	struct stats *gauges;
 	unsigned signals_seen; /* the count of SIGIO when the notifications were last read */
 	enum filters overall;  /* of nftables and iptables together */
-	bool rules_appeared;   /* for firewall_take_closing() */
+	bool rules_appeared;   /* for firewall_rules_appeared() */
 	struct {
 		enum filters found;
 		struct evidence evidence;
@@ -33,16 +33,19 @@ struct firewall {
 /* @netfilter belongs to the same namespace. The firewall's gauges are kept in @stats. */
 bool firewall_start(struct firewall *firewall, struct nfnetlink *netfilter, struct stats *stats);
 
-/* Takes in changes first. With none, it makes system calls only once in each FILTERS_LAG. */
+/*
+ * Returns whether there are rules now. While nothing changes, it makes system calls only once in
+ * each FILTERS_LAG.
+ */
 enum filters firewall_now(struct firewall *firewall);
 
 /*
- * For the event loop. While @watchful, it also polls for changes of which the kernel sends no
- * notification. Returns when to call it again.
+ * For the event loop. If accel has flows (@polls) and there are no rules, it also polls for changes
+ * of which the kernel sends no notification. Returns when to call it again.
  */
-uint64_t firewall_serve(struct firewall *firewall, uint64_t now, bool watchful);
+uint64_t firewall_serve(struct firewall *firewall, uint64_t now, bool polls);
 
 /* Whether rules have appeared, where there were none, since the last call. */
-bool firewall_take_closing(struct firewall *firewall);
+bool firewall_rules_appeared(struct firewall *firewall);
 
 #endif

@@ -62,7 +62,7 @@ static bool accepts(const struct iptables_family *family, const struct ipt_get_e
 	return target.verdict == VERDICT_ACCEPT;
 }
 
-/* The next three return 1 if there is something that filters, 0 if not, or -errno. */
+/* The next three functions return 1 if something filters, 0 if not, or -errno. */
 
 static int any_policy_drops(const struct iptables_family *family, const struct ipt_getinfo *info)
 {
@@ -106,7 +106,7 @@ static int any_table_filters(struct iptables_family *family, char *names, struct
 			family->socket = socket(family->domain, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 		if (family->socket < 0)
 			return -errno;
-		/* It was replaced between the two requests. */
+		/* -EAGAIN means that the table was replaced between the two requests. */
 		for (int tries = 0; tries < MOST_TRIES && result == -EAGAIN; tries++)
 			result = table_filters(family, name);
 		if (result > 0)
@@ -118,7 +118,10 @@ static int any_table_filters(struct iptables_family *family, char *names, struct
 	return 0;
 }
 
-/* The file is missing while the family's module is not loaded, and fails once that has gone. */
+/*
+ * Reads the names of the family's tables. The file in /proc is missing while the family's module is
+ * not loaded, and an open one fails to read once the module has gone.
+ */
 static int list_tables(struct iptables_family *family, char *names, size_t size)
 {
 	ssize_t length = family->list < 0 ? -1 : pread(family->list, names, size - 1, 0);
@@ -128,7 +131,7 @@ static int list_tables(struct iptables_family *family, char *names, size_t size)
 			close(family->list);
 		family->list = -1;
 		names[0] = '\0';
-		/* Unlike open(), this gives its answer when we are out of descriptors. */
+		/* Unlike open(), access() works when acceld is out of descriptors. */
 		if (access(family->list_path, F_OK) && errno == ENOENT)
 			return access("/proc/self/net", F_OK) ? -errno : 0;
 		family->list = open(family->list_path, O_RDONLY | O_CLOEXEC);

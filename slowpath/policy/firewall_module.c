@@ -1,4 +1,7 @@
-/* Asking nftables anything, or listening to it, makes the kernel load it. So this comes first. */
+/*
+ * Finds out whether nftables is built into the kernel, without asking it. Any request or
+ * subscription would make the kernel load the module.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -23,7 +26,9 @@ static int has_line_with(const char *path, const char *text)
 	return found;
 }
 
-/* What is built in does not show under /sys/module. In doubt it is better to load it. */
+/*
+ * Built-in code does not show under /sys/module. In doubt say yes, though that may load the module.
+ */
 bool nftables_may_be_built_in(const char *root, const char *release)
 {
 	int built_in;

@@ -37,7 +37,7 @@ int nftables_subscribe(void)
 
 	if (fd < 0)
 		return -errno;
-	/* That something has changed is all we need, so there is room for little. */
+	/* Only the fact of a change matters, so the smallest receive buffer will do. */
 	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){ 0 }, sizeof(int));
 	if (!bind(fd, (const struct sockaddr *)&address, sizeof(address)))
 		return fd;
@@ -114,7 +114,10 @@ static void take_rule(const struct nlmsghdr *answer UNUSED, void *found)
 	*(bool *)found = true;
 }
 
-/* Returns 1, 0 or -errno. A chain's own count of its rules includes changes not yet committed. */
+/*
+ * Returns 1 if the chain filters, 0 if not, or -errno. It lists the rules, since a chain's own
+ * count of them includes changes that are not yet committed.
+ */
 static int chain_filters(struct nfnetlink *netfilter, const struct base_chain *chain)
 {
 	struct nlmsghdr *request = begin(netfilter, NFT_MSG_GETTABLE, NLM_F_ACK, chain->family);
@@ -154,7 +157,10 @@ static int any_chain_filters(struct nfnetlink *netfilter, struct evidence *evide
 	return result;
 }
 
-/* Parts of two rule sets, each with rules, could add up to one with none. */
+/*
+ * Returns -EAGAIN if the rule set changed meanwhile: parts of two generations, each with rules,
+ * could add up to one with none.
+ */
 static int read_one_generation(struct nfnetlink *netfilter, struct evidence *evidence)
 {
 	uint32_t before, after;

@@ -1,4 +1,4 @@
-/* The two kinds of rule set. */
+/* The readers of nftables and of legacy iptables, for firewall.c. */
 #ifndef ACCEL_FIREWALL_READERS_H
 #define ACCEL_FIREWALL_READERS_H
 
@@ -11,7 +11,10 @@ struct evidence {
 	int error;
 };
 
-/* firewall_module.c. If not, nftables has no rules until /sys/module has it. @root is "". */
+/*
+ * firewall_module.c. If this is false, nftables has no rules until it appears in /sys/module. @root
+ * is "" except in tests.
+ */
 bool nftables_may_be_built_in(const char *root, const char *release);
 
 /* firewall_nftables.c. The first returns a socket that is readable after each change, or -errno. */

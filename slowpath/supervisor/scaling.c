@@ -1,6 +1,6 @@
 #include "slowpath/supervisor/scaling.h"
 
-/* A core reports its work in steps of this part of an interval, and at least each millisecond. */
+/* A core publishes its busy time in steps of an interval divided by this, or of 1 ms if less. */
 #define STEPS 16
 
 void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
@@ -19,7 +19,7 @@ void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
 void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy)
 {
 	scaling->policy = *policy;
-	/* The alarms were set for the old ones. */
+	/* The alarms were set for the old thresholds, so go back to the timer. */
 	scaling->dormant = false;
 }
 
@@ -32,7 +32,7 @@ static bool alarm_has_rung(const struct scaling *scaling)
 	return false;
 }
 
-/* Begins the next measurement, and returns the work of all cores in the last. */
+/* Begins the next measurement, and returns the busy time of all cores in the last. */
 static uint64_t take_work(struct scaling *scaling, uint64_t now)
 {
 	uint64_t work = 0;
@@ -47,7 +47,10 @@ static uint64_t take_work(struct scaling *scaling, uint64_t now)
 	return work;
 }
 
-/* No core is needed before one of them has done its part of what would leave too little idle. */
+/*
+ * Replaces the timer with an alarm for each core: a threshold of busy time at which the core wakes
+ * acceld. Idle time cannot fall below add_below before some core has passed its threshold.
+ */
 static void set_alarms(struct scaling *scaling, uint32_t active)
 {
 	double part = max_of(1 - scaling->policy.add_below / active, 0.0);
@@ -85,7 +88,9 @@ bool scaling_serve(struct scaling *scaling, uint64_t now)
 		store_relaxed(&shm->cores_wanted, active - 1);
 		return true;
 	}
-	/* Less work could not remove a core now, so an idle daemon has nothing to wake for. */
+	/*
+	 * No core can be removed now, so only more work matters, and an idle acceld need not wake.
+	 */
 	if (active == 1 || !work)
 		set_alarms(scaling, active);
 	return false;

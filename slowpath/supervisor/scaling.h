@@ -1,4 +1,4 @@
-/* Decides on how many cores the fast path runs, from the time for which they are idle. */
+/* Chooses the number of fast-path cores, from the time for which they are idle. */
 #ifndef ACCEL_SCALING_H
 #define ACCEL_SCALING_H
 
@@ -14,21 +14,21 @@ struct scaling {
 	struct scaling_policy policy;
 	struct daemon_shm *shm;
 	uint64_t since;		  /* when the measurement began */
-	uint64_t busy[MAX_CORES]; /* the cores' own figures then */
+	uint64_t busy[MAX_CORES]; /* each core's busy time at that moment */
 	bool dormant;		  /* there is no timer: only a core's alarm ends the measurement */
 };
 
-/* Call it before each new fast path starts. That has one core. */
+/* Call it before each new fast path starts, which it does with one core. */
 void scaling_start(struct scaling *scaling, const struct scaling_policy *policy,
 		   struct daemon_shm *shm, uint64_t now);
 
 /* Takes the thresholds of @policy. The rest of it must be as at the start. */
 void scaling_adjust(struct scaling *scaling, const struct scaling_policy *policy);
 
-/* Returns true when it has set core.cores_wanted, and the fast path must be rung. */
+/* Returns true if it has set shm->cores_wanted. The caller must then wake the fast path. */
 bool scaling_serve(struct scaling *scaling, uint64_t now);
 
-/* When scaling_serve() must next be called, unless the fast path rings before. */
+/* When scaling_serve() must next be called, unless a core's alarm wakes acceld before. */
 uint64_t scaling_deadline(const struct scaling *scaling);
 
 #endif

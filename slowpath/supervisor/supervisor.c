@@ -22,7 +22,10 @@
 #define FIRST_BACK_OFF (10 * MILLISECOND)
 #define LONGEST_BACK_OFF (5 * SECOND)
 
-/* The fast path of a killed acceld, and then the kernel, let go of the device a little later. */
+/*
+ * The first start is retried, since the fast path of a killed acceld, and then the kernel, release
+ * the device a little late.
+ */
 #define START_TRIES 5
 
 static bool find_program(struct supervisor *supervisor)
@@ -37,13 +40,19 @@ static bool find_program(struct supervisor *supervisor)
 		    slash ? supervisor->path : FAST_PATH_PROGRAM, strerror(errno));
 }
 
-/* Runs in the child. SIGINT stays blocked: on Ctrl-C we still need it, to send our resets. */
+/*
+ * Runs in the child. SIGINT stays blocked: after Ctrl-C, acceld still needs the fast path to send
+ * its last segments.
+ */
 static void exec_fast_path(struct supervisor *supervisor, int link_fd, pid_t parent)
 {
 	struct link_message message = { .version = LINK_VERSION, .op = LINK_FAILED };
 	sigset_t signals;
 
-	/* One that is stopped or hung would not see the link close, and would keep the arenas. */
+	/*
+	 * Die with acceld. A stopped or hung fast path would not see the link close, and would keep
+	 * the arenas.
+	 */
 	prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
 	if (getppid() != parent)
 		_exit(EXIT_FAILURE);
@@ -58,7 +67,7 @@ static void exec_fast_path(struct supervisor *supervisor, int link_fd, pid_t par
 
 	if (supervisor->cpus)
 		sched_setaffinity(0, sizeof(*supervisor->cpus), supervisor->cpus);
-	/* It gets nothing that we inherited. */
+	/* Pass on no descriptor that acceld inherited. */
 	close_range(LINK_FD, ~0u, CLOSE_RANGE_CLOEXEC);
 	if (dup2(link_fd, LINK_FD) == LINK_FD && !fcntl(LINK_FD, F_SETFD, 0))
 		execl(supervisor->path, FAST_PATH_PROGRAM, (char *)NULL);
@@ -76,7 +85,7 @@ static bool spawn(struct supervisor *supervisor)
 	const struct fd_list fds = {
 		3, { supervisor->shm_fd, supervisor->fast_doorbell, supervisor->doorbell_watch.fd }
 	};
-	const struct timeval send_timeout = { .tv_usec = LOOK_INTERVAL };
+	const struct timeval send_timeout = { .tv_usec = WATCHDOG_INTERVAL };
 	struct netdev *netdev = supervisor->netdev;
 	pid_t parent = getpid();
 	int pair[2];
@@ -112,7 +121,7 @@ static bool spawn(struct supervisor *supervisor)
 	return supervisor->child;
 }
 
-/* Once this returns the fast path runs no more. It stays to be reaped. */
+/* Kills the fast path and waits until it has ended, but leaves it to be reaped. */
 static void kill_child(struct supervisor *supervisor)
 {
 	siginfo_t ignored;
@@ -130,10 +139,12 @@ static bool child_is_gone(struct supervisor *supervisor)
 	       exited.si_pid;
 }
 
-/* @waited is how long it has kept us waiting. Its hang-up brings the restart. */
+/*
+ * @waited is how long the fast path has kept acceld waiting. After a kill, on_link() restarts it.
+ */
 static void kill_child_if_hung(struct supervisor *supervisor, uint64_t waited, uint64_t now)
 {
-	if ((!watchdog_look(&supervisor->watchdog, supervisor->ready, now) &&
+	if ((!watchdog_check(&supervisor->watchdog, supervisor->ready, now) &&
 	     !watchdog_is_overdue(&supervisor->watchdog, waited, now)) ||
 	    child_is_gone(supervisor))
 		return;
@@ -153,7 +164,7 @@ static bool holder_is_gone(struct supervisor *supervisor, uint64_t waited)
 	return child_is_gone(supervisor);
 }
 
-/* Supervises the fast path with which this process shares spinlocks. */
+/* The supervisor of the fast path with which this process shares spinlocks. */
 static struct supervisor *lock_supervisor;
 
 static bool lock_holder_is_gone(uint64_t waited)
@@ -288,10 +299,10 @@ uint64_t supervisor_serve(struct supervisor *supervisor, uint64_t now)
 		return supervisor->restart_at;
 	kill_child_if_hung(supervisor, 0, now);
 	if (!supervisor->ready)
-		return supervisor->watchdog.next_look;
+		return supervisor->watchdog.next_check;
 	if (scaling_serve(&supervisor->scaling, now))
 		eventfd_write(supervisor->fast_doorbell, 1);
-	return min_of(scaling_deadline(&supervisor->scaling), supervisor->watchdog.next_look);
+	return min_of(scaling_deadline(&supervisor->scaling), supervisor->watchdog.next_check);
 }
 
 void supervisor_stop(struct supervisor *supervisor)
@@ -325,7 +336,7 @@ void supervisor_wake_fast_path(struct supervisor *supervisor)
 {
 	_Atomic uint32_t *asleep = &supervisor->stack->shm->fast[0].asleep;
 
-	/* It sets the flag and then looks for work. One of us sees the other. */
+	/* The core sets `asleep` and then looks for work, so at least one side sees the other. */
 	full_fence();
 	if (atomic_load(asleep) && atomic_exchange(asleep, 0))
 		eventfd_write(supervisor->fast_doorbell, 1);
@@ -338,13 +349,16 @@ uint32_t supervisor_send(struct supervisor *supervisor, enum link_op op, uint32_
 	uint64_t start = clock_now();
 	ssize_t sent;
 
-	/* Captures are few, and must be waiting for it when it takes its first frame. */
+	/*
+	 * Captures are sent before the fast path is ready, so that they get its first frame. They
+	 * are too few to fill the link.
+	 */
 	if (op == LINK_CAPTURE ? !supervisor->child : !supervisor->ready)
 		return atomic_load(&supervisor->stack->shm->messages_sent);
 	do
 		sent = message_send(supervisor->link_watch.fd, &message, sizeof(message), fds, 0);
 	while (sent == -EAGAIN && !holder_is_gone(supervisor, clock_now() - start));
-	/* One that has missed a message must not go on. Its hang-up brings the restart. */
+	/* A fast path that has missed a message must not go on. on_link() restarts it. */
 	if (sent < 0)
 		kill_child(supervisor);
 	return atomic_fetch_add(&supervisor->stack->shm->messages_sent, 1) + 1;

@@ -5,14 +5,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* An idle core sleeps through this many. */
-#define QUIET_LOOKS (LONGEST_SLEEP / LOOK_INTERVAL)
+/* An idle core may sleep through this many checks. */
+#define QUIET_CHECKS (LONGEST_SLEEP / WATCHDOG_INTERVAL)
 
-#define MOST_BLAME (3 * LOOK_INTERVAL)
+/* A core has hung once this much of its silence has no excuse. */
+#define LONGEST_STALL (3 * WATCHDOG_INTERVAL)
 #define LONGEST_WAIT (5 * SECOND)
-#define LONGEST_START_LOOKS (60 * SECOND / LOOK_INTERVAL)
+#define LONGEST_START_CHECKS (60 * SECOND / WATCHDOG_INTERVAL)
 
-/* Of a stat file in /proc, counted from the state. The system time follows. */
+/* The field of user time in /proc/PID/stat, counted from the state. The system time follows. */
 #define USER_TIME_FIELD 11
 
 struct thread_report probe_thread(pid_t process, pid_t thread)
@@ -31,7 +32,7 @@ struct thread_report probe_thread(pid_t process, pid_t thread)
 	if (!at || strlen(at) < strlen(") R"))
 		return report;
 	at += strlen(") ");
-	report.state = strchr("RD", *at)   ? THREAD_WANTS_MACHINE
+	report.state = strchr("RD", *at)   ? THREAD_RUNNABLE
 		       : strchr("Tt", *at) ? THREAD_STOPPED
 					   : THREAD_ASLEEP;
 	for (int field = 0; at && field < USER_TIME_FIELD; field++)
@@ -47,80 +48,88 @@ struct thread_report probe_thread(pid_t process, pid_t thread)
 void watchdog_start(struct watchdog *watchdog, struct daemon_shm *shm, pid_t process,
 		    thread_probe *probe, uint64_t now)
 {
-	*watchdog = (struct watchdog){ shm, process, probe, now + LOOK_INTERVAL, now };
+	*watchdog = (struct watchdog){ shm, process, probe, now + WATCHDOG_INTERVAL, now };
 }
 
-/* Opening a NIC can take seconds of sleeping and of spinning. */
+/*
+ * Opening a NIC can take seconds of sleeping and of spinning. So a starting fast path has hung only
+ * if it stays stopped, or takes a minute.
+ */
 static bool start_has_hung(struct watchdog *watchdog)
 {
-	uint64_t *blame = &watchdog->cores[0].blame;
+	uint64_t *stalled = &watchdog->cores[0].stalled;
 	struct thread_report report = watchdog->probe(watchdog->process, watchdog->process);
 
-	*blame = report.state == THREAD_STOPPED ? *blame + LOOK_INTERVAL : 0;
-	return *blame >= MOST_BLAME || ++watchdog->looks_starting > LONGEST_START_LOOKS;
+	*stalled = report.state == THREAD_STOPPED ? *stalled + WATCHDOG_INTERVAL : 0;
+	return *stalled >= LONGEST_STALL ||
+	       ++watchdog->checks_while_starting > LONGEST_START_CHECKS;
 }
 
 /* Returns a bit for each active core that has been silent for longer than it may sleep. */
-static uint32_t take_pulses(struct watchdog *watchdog)
+static uint32_t find_silent_cores(struct watchdog *watchdog)
 {
 	uint32_t active = max_of(load_relaxed(&watchdog->shm->cores_active), 1u), silent = 0;
 
 	for (uint32_t index = 0; index < MAX_CORES; index++) {
 		uint32_t pulse = load_relaxed(&watchdog->shm->fast[index].pulse);
-		struct vitals *vitals = &watchdog->cores[index];
+		struct core_health *health = &watchdog->cores[index];
 
-		if (pulse != vitals->pulse || index >= active)
-			*vitals = (struct vitals){ .pulse = pulse };
-		else if (++vitals->silent_looks > QUIET_LOOKS)
+		if (pulse != health->pulse || index >= active)
+			*health = (struct core_health){ .pulse = pulse };
+		else if (++health->silent_checks > QUIET_CHECKS)
 			silent |= 1u << index;
 	}
 	return silent;
 }
 
-static uint64_t blame_for(const struct vitals *vitals, const struct thread_report *report,
-			  bool one_is_starved)
+/* How much of the last interval counts against a silent core. */
+static uint64_t stall_time(const struct core_health *health, const struct thread_report *report,
+			   bool one_is_starved)
 {
-	/* It may have spun for a lock of acceld's, all the time that acceld was stopped. */
-	if (report->state == THREAD_WANTS_MACHINE)
-		return vitals->silent_looks > QUIET_LOOKS + 1
-			       ? min_of(report->cpu_time - vitals->cpu_time, LOOK_INTERVAL)
+	/*
+	 * A runnable core is charged the CPU time that it has used. The first check is free: the
+	 * core may have spun for a lock of acceld's for as long as acceld was stopped.
+	 */
+	if (report->state == THREAD_RUNNABLE)
+		return health->silent_checks > QUIET_CHECKS + 1
+			       ? min_of(report->cpu_time - health->cpu_time, WATCHDOG_INTERVAL)
 			       : 0;
 	if (report->state == THREAD_UNKNOWN)
-		return LOOK_INTERVAL / 8;
-	/* Cores wait for each other. */
-	return report->state == THREAD_ASLEEP && one_is_starved ? 0 : LOOK_INTERVAL;
+		return WATCHDOG_INTERVAL / 8;
+	/* Cores wait for each other, so one may sleep while another is starved of CPU. */
+	return report->state == THREAD_ASLEEP && one_is_starved ? 0 : WATCHDOG_INTERVAL;
 }
 
 static bool a_core_has_hung(struct watchdog *watchdog, uint64_t now)
 {
 	struct thread_report reports[MAX_CORES];
-	uint32_t silent = take_pulses(watchdog);
+	uint32_t silent = find_silent_cores(watchdog);
 	bool starved = false, hung = false;
 
 	for_each_bit(index, silent) {
 		reports[index] = watchdog->probe(watchdog->process,
 						 load_relaxed(&watchdog->shm->fast[index].thread));
-		starved |= reports[index].state == THREAD_WANTS_MACHINE;
+		starved |= reports[index].state == THREAD_RUNNABLE;
 	}
 	if (starved)
 		watchdog->steady_since = now;
 	for_each_bit(index, silent) {
-		struct vitals *vitals = &watchdog->cores[index];
+		struct core_health *health = &watchdog->cores[index];
 
-		vitals->blame += blame_for(vitals, &reports[index], starved);
-		vitals->cpu_time = reports[index].cpu_time;
-		hung |= vitals->blame >= MOST_BLAME;
+		health->stalled += stall_time(health, &reports[index], starved);
+		health->cpu_time = reports[index].cpu_time;
+		hung |= health->stalled >= LONGEST_STALL;
 	}
 	return hung;
 }
 
-bool watchdog_look(struct watchdog *watchdog, bool ready, uint64_t now)
+bool watchdog_check(struct watchdog *watchdog, bool ready, uint64_t now)
 {
-	if (now < watchdog->next_look)
+	if (now < watchdog->next_check)
 		return false;
-	if (now - watchdog->next_look > LOOK_INTERVAL)
+	if (now - watchdog->next_check > WATCHDOG_INTERVAL)
 		watchdog->steady_since = now;
-	watchdog->next_look = now + LOOK_INTERVAL;
+	watchdog->next_check = now + WATCHDOG_INTERVAL;
 	return ready ? a_core_has_hung(watchdog, now) : start_has_hung(watchdog);
 }
 

@@ -21,8 +21,9 @@
 #include "slowpath/util/loop.h"
 #include "slowpath/util/sockets.h"
 
-/* A signal ends the wait of a socket with SO_LINGER. */
+/* Microseconds between the signals that interrupt a close which lingers (SO_LINGER). */
 #define SIGNAL_INTERVAL 200
+/* How long an exiting acceld waits for its closers. */
 #define FINISH_TIME (200 * MILLISECOND)
 
 struct closer {
@@ -33,10 +34,11 @@ struct closer {
 };
 
 /*
- * A closer that outlives acceld keeps the whole table open: the port, and every program's
- * connection. So while there are closers, one more stands by to empty it.
+ * A closer that outlives acceld would keep the whole descriptor table open, with the network device
+ * and every program's control connection. So while there are closers, one more process, the
+ * sweeper, stands by to empty the table when acceld ends.
  */
-static struct closer heir;
+static struct closer sweeper;
 static unsigned running;
 static pid_t owner;
 static atomic_bool finishing;
@@ -71,7 +73,10 @@ static int run_closer(void *argument)
 	return 0;
 }
 
-/* All our own are close-on-exec. This mark goes with the descriptor, however acceld ends. */
+/*
+ * acceld's own descriptors are all close-on-exec, so a descriptor is flagged for a closer by
+ * clearing FD_CLOEXEC. The sweeper can read that flag however acceld ends.
+ */
 void closer_mark(int fd)
 {
 	fcntl(fd, F_SETFD, 0);
@@ -96,7 +101,7 @@ static void for_each_unmarked(void (*act)(int fd))
 	close(directory);
 }
 
-/* A control socket may have anything in its queue, so for now its peer is only told. */
+/* Closing a control socket may block on what is in its queue, so for now it is only shut down. */
 static void close_or_hang_up(int fd)
 {
 	if (socket_option(fd, SO_TYPE) == SOCK_SEQPACKET)
@@ -107,7 +112,7 @@ static void close_or_hang_up(int fd)
 
 static void close_own(void)
 {
-	/* These are only placeholders, and the listing needs a number. */
+	/* The low descriptors are quick to close, and listing /proc/self/fd needs a free number. */
 	close_range(STDERR_FILENO + 1, LOW_DESCRIPTORS - 1, 0);
 	for_each_unmarked(close_or_hang_up);
 }
@@ -117,7 +122,7 @@ static void close_one(int fd)
 	close(fd);
 }
 
-static int run_heir(void *argument UNUSED)
+static int run_sweeper(void *argument UNUSED)
 {
 	sigset_t signals;
 
@@ -128,7 +133,10 @@ static int run_heir(void *argument UNUSED)
 	while (getppid() == owner && !atomic_load(&finishing))
 		sigwaitinfo(&signals, NULL);
 
-	/* errno is ours now. What is likeliest to keep us waiting comes last. */
+	/*
+	 * acceld no longer uses errno, so calls may fail. What is likeliest to block is closed
+	 * last.
+	 */
 	keep_interrupting();
 	if (!atomic_load(&finishing))
 		close_range(0, STDERR_FILENO, 0);
@@ -145,20 +153,20 @@ static bool launch(struct closer *closer, int (*run)(void *))
 	return closer->pid;
 }
 
-static void dismiss_idle_heir(void)
+static void stop_idle_sweeper(void)
 {
-	if (running || !heir.pid)
+	if (running || !sweeper.pid)
 		return;
-	kill(heir.pid, SIGKILL);
-	waitpid(heir.pid, NULL, 0);
-	heir.pid = 0;
+	kill(sweeper.pid, SIGKILL);
+	waitpid(sweeper.pid, NULL, 0);
+	sweeper.pid = 0;
 }
 
 struct closer *closer_start(const int *fds, unsigned count)
 {
 	struct closer *closer = malloc(sizeof(*closer));
 
-	if (closer && (heir.pid || launch(&heir, run_heir))) {
+	if (closer && (sweeper.pid || launch(&sweeper, run_sweeper))) {
 		closer->fds = fds;
 		closer->count = count;
 		if (launch(closer, run_closer)) {
@@ -167,7 +175,7 @@ struct closer *closer_start(const int *fds, unsigned count)
 		}
 	}
 	free(closer);
-	dismiss_idle_heir();
+	stop_idle_sweeper();
 	return NULL;
 }
 
@@ -177,7 +185,7 @@ bool closer_reap(struct closer *closer)
 		return false;
 	free(closer);
 	running--;
-	dismiss_idle_heir();
+	stop_idle_sweeper();
 	return true;
 }
 
@@ -209,15 +217,15 @@ void closers_finish(void)
 
 	if (!owner)
 		return;
-	/* Not left to the heir: the next acceld must find the port free once we have gone. */
+	/* Do not leave this to the sweeper: the next acceld must find the device free. */
 	linger_limit_begin();
 	close_own();
 	linger_limit_end();
 	atomic_store(&finishing, true);
-	if (heir.pid)
-		kill(heir.pid, SIGTERM);
+	if (sweeper.pid)
+		kill(sweeper.pid, SIGTERM);
 	else
-		launch(&heir, run_heir);
+		launch(&sweeper, run_sweeper);
 	for (deadline = clock_now() + FINISH_TIME; clock_now() < deadline;) {
 		pid_t ended = waitpid(-1, NULL, WNOHANG);
 
@@ -226,6 +234,6 @@ void closers_finish(void)
 		if (!ended)
 			nanosleep(&nap, NULL);
 	}
-	/* Whoever reads our log would wait for the closers that are left. */
+	/* Close the log, or its reader would wait for the closers that are stuck. */
 	close_range(0, STDERR_FILENO, 0);
 }

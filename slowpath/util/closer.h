@@ -1,7 +1,7 @@
 /*
- * Processes that close descriptors for acceld, and do any waiting for it. They share its memory and
- * its table of descriptors. Threads would not do: no signal ends the wait for a FUSE server, and a
- * process cannot end before all its threads have.
+ * Closers: processes that close descriptors for acceld, and block in its place. They share its
+ * memory and its table of descriptors. Threads would not do: no signal ends the wait for a FUSE
+ * server, and a process cannot end before all its threads have.
  */
 #ifndef ACCEL_CLOSER_H
 #define ACCEL_CLOSER_H
@@ -10,14 +10,14 @@
 
 struct closer;
 
-/* The loop calls @on_end when one may have ended. SIGTERM must be blocked. */
+/* The event loop calls @on_end when a closer may have ended. SIGTERM must be blocked. */
 bool closers_init(void (*on_end)(void));
 
 /* Call it for each descriptor as soon as it is meant for a closer. */
 void closer_mark(int fd);
-/* @fds must stay as they are until it has been reaped. Returns NULL on failure. */
+/* Starts a closer, or returns NULL. @fds must stay unchanged until the closer has been reaped. */
 struct closer *closer_start(const int *fds, unsigned count);
-/* Frees it and returns true, if it has ended. */
+/* If the closer has ended, frees it and returns true. */
 bool closer_reap(struct closer *closer);
 
 /* Closes every descriptor without waiting for any client. acceld can only exit afterwards. */

@@ -22,7 +22,7 @@ void fill_standard_descriptors(void)
 
 /* The low number by which a descriptor reaches a child. */
 static int child_fd = -1;
-/* The other low numbers that hold only a copy of standard input, as bits. */
+/* A bit for each other low number that still holds only a copy of standard input. */
 static uint64_t unused_low_fds;
 
 bool reserve_low_descriptors(void)

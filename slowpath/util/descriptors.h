@@ -15,7 +15,10 @@
 /* Raises RLIMIT_NOFILE as far as allowed, and returns it. */
 uint32_t raise_descriptor_limit(void);
 
-/* Opens those of 0 to 2 that are closed, or the log could be written into shared memory. */
+/*
+ * Opens those of descriptors 0 to 2 that are closed. Otherwise the log could be written into shared
+ * memory that had got number 2.
+ */
 void fill_standard_descriptors(void);
 
 /* Fills the numbers below LOW_DESCRIPTORS, so that no client's descriptor ever gets one. */

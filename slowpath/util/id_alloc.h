@@ -1,4 +1,7 @@
-/* Hands out small numbers, the last returned first, so that the memory they index stays warm. */
+/*
+ * Allocates small ids. The last one returned is reused first, so that the memory it indexes is
+ * still resident and cached.
+ */
 #ifndef ACCEL_ID_ALLOC_H
 #define ACCEL_ID_ALLOC_H
 
@@ -17,28 +20,28 @@ struct id_alloc {
 };
 
 /* Returns 0 when there is no id, or no memory. */
-uint32_t id_take(struct id_alloc *pool, void *owner);
-/* Takes @id, which may be any number, if it is free. It is quick only above all earlier ones. */
-bool id_claim(struct id_alloc *pool, uint32_t id, void *owner);
-void id_return(struct id_alloc *pool, uint32_t id);
-void id_alloc_free(struct id_alloc *pool);
+uint32_t id_take(struct id_alloc *ids, void *owner);
+/* Takes @id if it is in range and free. This is quick only for an id above all earlier ones. */
+bool id_claim(struct id_alloc *ids, uint32_t id, void *owner);
+void id_return(struct id_alloc *ids, uint32_t id);
+void id_alloc_free(struct id_alloc *ids);
 /* Takes one off the warmth of each free id. Returns false, at no cost, if all were cold already. */
-bool ids_cool(struct id_alloc *pool);
+bool ids_cool(struct id_alloc *ids);
 
-/* @id may be any number. */
-static inline void *id_owner(const struct id_alloc *pool, uint32_t id)
+/* Returns NULL if @id is free or out of range. */
+static inline void *id_owner(const struct id_alloc *ids, uint32_t id)
 {
-	return id && id <= pool->highest ? pool->slots[id].owner : NULL;
+	return id && id <= ids->highest ? ids->slots[id].owner : NULL;
 }
 
-static inline bool id_is_cold(const struct id_alloc *pool, uint32_t id)
+static inline bool id_is_cold(const struct id_alloc *ids, uint32_t id)
 {
-	return pool->slots[id].warmth <= COLD_PAGES;
+	return ids->slots[id].warmth <= COLD_PAGES;
 }
 
-static inline uint32_t ids_in_use(const struct id_alloc *pool)
+static inline uint32_t ids_in_use(const struct id_alloc *ids)
 {
-	return pool->highest - pool->free_count;
+	return ids->highest - ids->free_count;
 }
 
 #endif

@@ -5,7 +5,10 @@
 
 #include "common/base/base.h"
 
-/* More than a scheduler tick, so that arming the timer seldom reprograms the hardware. */
+/*
+ * The longest that a close may linger. It exceeds a scheduler tick, so that arming the timer seldom
+ * reprograms the hardware.
+ */
 #define LINGER_LIMIT (5 * MILLISECOND)
 
 /*

@@ -1,4 +1,4 @@
-/* The descriptors that acceld waits on. */
+/* acceld's event loop: the descriptors that it waits on, and their handlers. */
 #ifndef ACCEL_LOOP_H
 #define ACCEL_LOOP_H
 
@@ -13,11 +13,11 @@ struct watch {
 
 bool loop_init(void);
 bool loop_add(struct watch *watch, int fd, void (*on_readable)(struct watch *watch));
-/* Closes the descriptor too. */
+/* Ends the watch, and closes its descriptor. */
 void loop_remove(struct watch *watch);
-/* Returns the descriptor, still open. */
+/* Ends the watch, and returns its descriptor, still open. */
 int loop_forget(struct watch *watch);
-/* For a listening socket. */
+/* Stops or resumes reporting a listening socket as readable. */
 void loop_pause(struct watch *watch, bool paused);
 
 /* Waits up to @timeout, which may be NEVER. loop_dispatch() then runs the handlers. */

@@ -78,7 +78,7 @@ const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type)
 	return NULL;
 }
 
-/* Netlink tells how many queues there could be. This is how many are in use. */
+/* How many receive queues are in use. Netlink would only tell how many there could be. */
 static uint32_t count_rx_queues(struct netlink *netlink, const char *name)
 {
 	struct ethtool_channels channels = { .cmd = ETHTOOL_GCHANNELS };

@@ -25,14 +25,14 @@ struct netlink {
 	_Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
 };
 
-/* Opens it in the caller's network namespace. @protocol is NETLINK_ROUTE, for example. */
+/* Opens the socket in the caller's network namespace. @protocol is NETLINK_ROUTE, for example. */
 bool netlink_open(struct netlink *netlink, int protocol);
 void netlink_close(struct netlink *netlink);
 
 /* Starts a request with a zeroed header of @size bytes, which *@header then points at. */
 struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, uint16_t flags, size_t size,
 			       void **header);
-/* Sends it. Returns the answer, valid until the next request, or NULL with errno set. */
+/* Sends @request. Returns the answer, valid until the next request, or NULL with errno set. */
 const struct nlmsghdr *netlink_ask(struct netlink *netlink, struct nlmsghdr *request);
 
 /* Indexes the attributes after a header of @size bytes by type. */
@@ -42,7 +42,7 @@ const struct nlattr *netlink_nested(const struct nlattr *nest, uint16_t type);
 
 /* These need NETLINK_ROUTE. They return false with errno set. */
 bool link_get(struct netlink *netlink, const char *name, struct link_info *info);
-/* Also sets its address and MTU. */
+/* Brings the device up, with the address and MTU in @info. */
 bool link_bring_up(struct netlink *netlink, const struct link_info *info);
 
 #endif

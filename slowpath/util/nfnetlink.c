@@ -15,7 +15,7 @@ struct nlmsghdr *nfnetlink_begin(struct nfnetlink *netfilter, uint8_t subsystem,
 	return request;
 }
 
-/* A dump that is left half read would block the next one, so the socket goes with it. */
+/* Closes the socket after an error, since a dump that is left half read would block the next. */
 static int give_up(struct nfnetlink *netfilter)
 {
 	int error = errno;
@@ -44,7 +44,7 @@ int nfnetlink_ask(struct nfnetlink *netfilter, const struct nlmsghdr *request, n
 		     mnl_nlmsg_ok(answer, left); answer = mnl_nlmsg_next(answer, &left)) {
 			if (answer->nlmsg_seq != sequence)
 				continue;
-			/* Both begin with the result. */
+			/* The payload of either message begins with the result. */
 			if (answer->nlmsg_type == NLMSG_ERROR || answer->nlmsg_type == NLMSG_DONE)
 				return min_of(*(const int *)mnl_nlmsg_get_payload(answer), 0);
 			if (take)

@@ -1,4 +1,4 @@
-/* Whether the daemon is on its way out. Each part that can end it, or must know, shares this. */
+/* Whether acceld is stopping. The objects that can stop it, or must know, share one of these. */
 #ifndef ACCEL_RUN_STATE_H
 #define ACCEL_RUN_STATE_H
 

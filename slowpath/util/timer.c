@@ -6,7 +6,7 @@ static void put(struct timers *timers, uint32_t place, struct timer *timer)
 	timer->place = place;
 }
 
-/* Finds the place of @timer, starting from the hole at @place. */
+/* Sifts @timer up or down to its place in the heap, starting from the hole at @place. */
 static void settle(struct timers *timers, uint32_t place, struct timer *timer)
 {
 	struct timer **heap = timers->heap;

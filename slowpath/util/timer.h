@@ -9,7 +9,7 @@ struct timer {
 	uint32_t place; /* in the heap, from 1; 0 while it is not set */
 };
 
-/* @heap has room for one more than the timers there can be, so setting one never fails. */
+/* @heap has one more entry than there can be timers, so setting a timer never fails. */
 struct timers {
 	struct timer **heap;
 	uint32_t count;

@@ -16,7 +16,7 @@ bool units_size(const char *text, uint64_t *bytes);
  */
 bool units_rate(const char *text, uint64_t *bytes_a_second);
 
-/* Seconds, unless it ends in ms or min. */
+/* A time in seconds, unless it ends in ms or min. */
 bool units_time(const char *text, double *seconds);
 
 #endif

@@ -42,7 +42,7 @@ long syscall(long number UNUSED, ...)
 
 static enum filters look(void)
 {
-	cgroups.looked_at = 0;
+	cgroups.checked_at = 0;
 	return cgroups_now(&cgroups);
 }
 

@@ -55,13 +55,13 @@ TEST(each_rule_counts_when_the_command_that_adds_it_returns)
 	require(loop_init());
 	for (int round = 0; round < 3; round++) {
 		await_no_rules(firewall);
-		assert_false(firewall_take_closing(firewall));
+		assert_false(firewall_rules_appeared(firewall));
 		/* In later rounds, the socket is too full for the announcement that matters. */
 		for (int i = 0; i < 2 * round; i++)
 			nft("add chain inet t idle; add rule inet t idle drop");
 		nft("add rule inet t c drop");
 		assert_int_equal(firewall_now(firewall), FILTERS_PRESENT);
-		assert_true(firewall_take_closing(firewall));
+		assert_true(firewall_rules_appeared(firewall));
 		nft("flush chain inet t c");
 	}
 }
@@ -78,5 +78,5 @@ TEST(two_namespaces_have_their_own_rules_and_share_the_signal)
 	nft("add rule inet t c drop");
 	assert_int_equal(firewall_now(open), FILTERS_NONE);
 	assert_int_equal(firewall_now(closed), FILTERS_PRESENT);
-	assert_false(firewall_take_closing(open));
+	assert_false(firewall_rules_appeared(open));
 }

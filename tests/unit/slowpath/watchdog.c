@@ -31,7 +31,7 @@ static int with_two_busy_cores(void **state UNUSED)
 	shm->cores_active = 2;
 	for (int index = 0; index < 2; index++) {
 		shm->fast[index].thread = index;
-		threads[index] = (struct thread){ { THREAD_WANTS_MACHINE, 0 }, 1, 0, 100 };
+		threads[index] = (struct thread){ { THREAD_RUNNABLE, 0 }, 1, 0, 100 };
 	}
 	now = probes = 0;
 	watchdog_start(&watchdog, shm, 0, probe, now);
@@ -63,13 +63,13 @@ static bool look_after(uint64_t time, bool ready)
 		if (thread->beats_every && now - thread->beaten_at >= thread->beats_every)
 			shm->fast[index].pulse = (uint32_t)(thread->beaten_at = now);
 	}
-	return watchdog_look(&watchdog, ready, now);
+	return watchdog_check(&watchdog, ready, now);
 }
 
 static uint64_t time_to_alarm(bool ready)
 {
 	for (uint64_t start = now; now - start < FAR_LONGER;) {
-		if (look_after(LOOK_INTERVAL, ready))
+		if (look_after(WATCHDOG_INTERVAL, ready))
 			return now - start;
 	}
 	return NEVER;
@@ -87,13 +87,13 @@ WATCHDOG_TEST(idle_and_parked_cores_are_not_even_probed)
 
 WATCHDOG_TEST(one_core_that_spins_is_a_hang)
 {
-	silence(1, THREAD_WANTS_MACHINE, 100);
+	silence(1, THREAD_RUNNABLE, 100);
 	assert_int_equal(time_to_alarm(true), 3 * SECOND);
 }
 
 WATCHDOG_TEST(so_it_is_with_a_tenth_of_a_cpu)
 {
-	silence(1, THREAD_WANTS_MACHINE, 10);
+	silence(1, THREAD_RUNNABLE, 10);
 	assert_in_range(time_to_alarm(true), 15 * SECOND, 17 * SECOND);
 }
 
@@ -106,7 +106,7 @@ WATCHDOG_TEST(one_core_that_sleeps_for_good_is_a_hang)
 WATCHDOG_TEST(a_starved_core_is_none_and_nor_is_one_that_waits_for_it)
 {
 	silence(0, THREAD_ASLEEP, 0);
-	silence(1, THREAD_WANTS_MACHINE, 0);
+	silence(1, THREAD_RUNNABLE, 0);
 	assert_int_equal(time_to_alarm(true), NEVER);
 	assert_false(watchdog_is_overdue(&watchdog, FAR_LONGER, now));
 }
@@ -152,7 +152,7 @@ TEST(proc_tells_the_state_and_the_cpu_time)
 	while ((uint64_t)clock() < 5 * tick)
 		continue;
 	report = probe_thread(getpid(), gettid());
-	assert_int_equal(report.state, THREAD_WANTS_MACHINE);
+	assert_int_equal(report.state, THREAD_RUNNABLE);
 	assert_in_range(report.cpu_time, 2 * tick, (uint64_t)clock() + tick);
 	assert_int_equal(probe_thread(getpid(), 0).state, THREAD_UNKNOWN);
 }
