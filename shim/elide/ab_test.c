@@ -2,12 +2,12 @@
 
 /* Elision must save this much, so that noise seldom makes it win where it loses. */
 #define MARGIN_PERCENT 5
-/* A smaller win than this must be repeated at once. */
+/* A first win by less than this is tested again at once. */
 #define CLEAR_PERCENT 20
-/* Copying has lost once its first few slices have all cost this much more. */
+/* A test ends early if the first EARLY_STOP_SLICES of copying all cost this much more. */
 #define EARLY_STOP_SLICES 3u
 #define EARLY_STOP_PERCENT 50
-/* The wait is this many times what the test has lost. */
+/* The wait for the next test is this many times what the last one is estimated to have lost. */
 #define WAIT_PER_LOSS 128
 /* Each test that keeps the mode doubles the wait, this many times at most. */
 #define MOST_DOUBLINGS 4u
@@ -41,7 +41,9 @@ static void conclude(struct ab_test *test)
 	};
 }
 
-/* Warming up, idleness and other programs only ever add to a cost, so the low ones are the truth.
+/*
+ * Keeps the half's second lowest cost as its result. Warming up, idleness and other programs only
+ * ever add to a cost, so the low samples are the accurate ones.
  */
 static void sample(struct ab_test *test, uint64_t cost)
 {

@@ -41,12 +41,12 @@ void intake_add(struct intake *intake, uint8_t *to, const uint8_t *bytes, size_t
 	intake->length += length;
 }
 
-/* Returns how many bytes now have an extent. */
+/* Takes a reference on each piece's chunk where it can. Returns how many bytes were borrowed. */
 static size_t borrow_chunks(struct intake *intake)
 {
 	size_t borrowed = 0;
 
-	/* A chunk on loan counts against the user's limit. */
+	/* A borrowed chunk counts against the user's memory limit. */
 	if (load_relaxed(&session.arena->advice.short_of_memory))
 		return 0;
 	index_lock();
@@ -59,6 +59,7 @@ static size_t borrow_chunks(struct intake *intake)
 	return borrowed;
 }
 
+/* Makes the destination a view of the batch. Returns false if the caller must copy instead. */
 static bool place(struct intake *intake)
 {
 	size_t borrowed, saved;
@@ -68,7 +69,10 @@ static bool place(struct intake *intake)
 	if (intake->length < settings.elide_threshold && !absent)
 		return false;
 	borrowed = borrow_chunks(intake);
-	/* Where the pages are absent, a copy into an extent is still the cheaper one. */
+	/*
+	 * Give up if under half was borrowed. Not if destination pages are absent: copying the rest
+	 * into an extent is then cheaper than filling those pages.
+	 */
 	if (!absent && 2 * borrowed < intake->length) {
 		count_refusal(REFUSED_memory);
 		policy_cost(intake->site, COST_OF_CALL);

@@ -7,13 +7,13 @@
 #include "shim/elide/pieces.h"
 #include "shim/runtime/report.h"
 
-/* A long copy goes in steps that end on the destination's pages. */
+/* A long copy goes in steps of about this size, which end on page boundaries of the destination. */
 #define STEP ((uintptr_t)MIB)
 
 LAZY_POINTER(, plain_move, LIBC(memmove), void *, (void *to, const void *from, size_t length),
 	     (to, from, length))
 
-/* The reads that brought the bytes share in what their copies save. */
+/* Credits the bytes that a copy has saved to the call sites that read them in. */
 static void credit_origins(const struct piece *pieces, size_t count, size_t saved)
 {
 	for (size_t i = 0; i < count && saved; i++) {
@@ -24,12 +24,16 @@ static void credit_origins(const struct piece *pieces, size_t count, size_t save
 	}
 }
 
-/* There even ordinary bytes are cheaper to copy into an extent, than to back the pages for. */
+/*
+ * For such a destination it is cheaper to copy even ordinary bytes into an extent than to have the
+ * kernel allocate the pages.
+ */
 static bool is_mostly_absent(uintptr_t start, size_t length)
 {
 	return 2 * pages_count(PAGE_ABSENT, start, start + length) * PAGE_BYTES > length;
 }
 
+/* Makes @to a view of the pieces, if that pays and is allowed. Returns whether it did. */
 static bool try_lazily(uintptr_t to, uintptr_t from, size_t length, struct piece *pieces,
 		       size_t count, struct site *site)
 {
@@ -100,7 +104,10 @@ static void move(uintptr_t to, uintptr_t from, size_t length, const void *caller
 	}
 }
 
-/* A copy that faults on a bad address must do so outside the shim, where a handler may jump. */
+/*
+ * Whether both ranges are known to be valid memory, so that the copy may run inside the shim. A
+ * copy that faults on a bad address must do so outside, where the program's handler may longjmp().
+ */
 static bool is_safe(uintptr_t to, uintptr_t from, size_t length, const void *caller)
 {
 	enum refusal refusal;
@@ -121,7 +128,10 @@ static bool is_safe(uintptr_t to, uintptr_t from, size_t length, const void *cal
 	return !refusal;
 }
 
-/* The destination may be anything, so this runs outside a call, and a jump must free the pieces. */
+/*
+ * Copies from lazy pages without filling them. The destination may be invalid, so this runs outside
+ * call_enter(). If a handler jumps away, the clean-up of output_begin() releases the pieces.
+ */
 static void read_out(uintptr_t to, uintptr_t from, size_t length)
 {
 	struct output output;

@@ -10,8 +10,9 @@
 #include "shim/elide/elide.h"
 #include "shim/elide/index.h"
 
-/* The program may be busy dying for this long. Meanwhile no page becomes lazy. */
+/* After a signal, the program may take this long to die. Meanwhile no page becomes lazy. */
 #define PAUSE (2 * SECOND)
+/* Elision pauses for at most this long while a handler fills the pages. */
 #define LONGEST_FILL (60 * SECOND)
 
 #define SA_RESTORER 0x04000000
@@ -29,7 +30,7 @@ static struct mutex mutex;
 
 #define BIT(number) (UINT64_C(1) << ((number)-1))
 #define FAULTS (BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE))
-/* signals.c puts off the handlers of these, as it does those of signals that dump no core. */
+/* signals.c defers the program's handlers for these, as it does for signals that dump no core. */
 #define RELAYED (BIT(SIGQUIT) | BIT(SIGXCPU) | BIT(SIGXFSZ))
 #define DUMPING (FAULTS | RELAYED | BIT(SIGABRT) | BIT(SIGTRAP) | BIT(SIGSYS))
 
@@ -38,7 +39,10 @@ static struct mutex mutex;
 		if (BIT(number) & DUMPING)
 
 #ifdef __x86_64__
-/* Here a handler returns through code of the process's own. A default action names none. */
+/*
+ * On x86-64 a handler returns through a restorer that the process supplies. A default action has
+ * none, so this is the one for our handler.
+ */
 void return_from_signal(void) __attribute__((visibility("hidden")));
 
 __attribute__((naked)) void return_from_signal(void)
@@ -54,7 +58,10 @@ static void block_signals(uint64_t *before)
 	sys(SYS_rt_sigprocmask, SIG_SETMASK, &all, before, SIGNAL_BYTES);
 }
 
-/* Returns the signal mask. The wait is bounded, since a fork may have left the lock taken. */
+/*
+ * Blocks all signals, takes the mutex, and returns the old signal mask. It waits at most a second,
+ * since a fork may have left the mutex taken.
+ */
 static uint64_t lock(void)
 {
 	const struct timespec timeout = { 1, 0 };
@@ -85,17 +92,20 @@ static bool is_default(const struct kernel_action *action)
 	return (uintptr_t)action->handler == (uintptr_t)SIG_DFL;
 }
 
+/* Whether the signal must be caught, given that @action is the program's. */
 static bool is_wanted(int number, const struct kernel_action *action)
 {
 	if ((uintptr_t)action->handler == (uintptr_t)SIG_IGN)
 		return false;
-	/* The first process of a namespace ignores a signal that it does not catch, bar a fault. */
+	/*
+	 * Process 1 of a pid namespace ignores any signal that it does not catch, except a fault.
+	 */
 	if (is_default(action))
 		return BIT(number) & FAULTS || sys(SYS_getpid) != 1;
 	return !(BIT(number) & RELAYED) || action->flags & SA_RESETHAND;
 }
 
-/* Whether the process dies of the signal, or says that it soon will. */
+/* Whether the signal kills the process, or has a one-shot handler, which suggests that it will. */
 static bool is_final(const struct kernel_action *action)
 {
 	return is_default(action) || action->flags & SA_RESETHAND;
@@ -108,6 +118,7 @@ static bool is_ours(const struct kernel_action *action)
 	return action->handler == fill_first || action->handler == pass_on;
 }
 
+/* Saves the program's action for the signal, and installs one of our two handlers instead. */
 static void wrap(int number)
 {
 	struct guard *guard = &guards[number];
@@ -178,7 +189,10 @@ static bool dumps_core(int number)
 	return number > 0 && number <= SIGSYS && BIT(number) & DUMPING;
 }
 
-/* This and crash_guard() each write and then read, so at least one sees the other. */
+/*
+ * This function writes `changers` and then reads `has_guarded`. crash_guard() does the reverse, so
+ * at least one of them sees the other.
+ */
 void crash_before_action(int number)
 {
 	uint64_t mask;
@@ -208,13 +222,19 @@ void crash_after_action(int number)
 	}
 }
 
-/* The kernel delivers it when our handler returns, with the registers of the first delivery. */
+/*
+ * Sends the signal to this thread again. The kernel delivers it when our handler returns, with the
+ * registers of the first delivery.
+ */
 static void queue_again(int number, siginfo_t *info)
 {
 	sys(SYS_rt_tgsigqueueinfo, sys(SYS_getpid), sys(SYS_gettid), number, info);
 }
 
-/* A handler that ran now could touch an absent page, and wait for the lock that its thread has. */
+/*
+ * Whether a signal that was sent, and is no fault, must be postponed. The program's handler could
+ * touch an absent page, and so wait for the index lock that its own thread holds.
+ */
 static bool must_wait(const siginfo_t *info)
 {
 	return self.has_index && info->si_code <= 0;
@@ -236,9 +256,10 @@ void crash_deliver_postponed(void)
 }
 
 /*
- * A fault that is left to repeat gets its line in the kernel's log, which x86 prints by default.
- * A program can also queue a fault's details to itself. That signal comes as a system call
- * returns, which leaves the return address in RCX.
+ * Whether the signal is a real fault, which comes again if the handler just returns. That is better
+ * than sending it again, because the kernel then logs it, as x86 does by default. A program can
+ * also queue a fault's details to itself. Such a signal comes as a system call returns, which
+ * leaves the return address in RCX.
  */
 static bool will_repeat(int number UNUSED, const siginfo_t *info UNUSED,
 			const ucontext_t *context UNUSED)
@@ -264,8 +285,9 @@ static void pause_eliding(uint64_t duration)
 }
 
 /*
- * With no lazy page left, default actions need no catching until crash_guard(). That matters where
- * a handler calls abort() on a signal stack that has no room for a second signal.
+ * Fills every lazy page if a core dump is possible. After that, default actions need no catching
+ * until the next crash_guard(), so they are restored. That matters where a handler calls abort() on
+ * a signal stack that has no room for a second signal.
  */
 static void fill_pages(bool is_dying)
 {
@@ -277,7 +299,7 @@ static void fill_pages(bool is_dying)
 	pause_eliding(LONGEST_FILL);
 	filled = dump_prepare(is_dying);
 	pause_eliding(PAUSE);
-	/* The return from a handler takes back a signal stack that the filling has set. */
+	/* Filling may have installed a signal stack, which the return from this handler undoes. */
 	elide_note_signal_stack();
 	mask = lock();
 	for_each_dumping_signal(number)
@@ -288,10 +310,10 @@ static void fill_pages(bool is_dying)
 	unlock(mask);
 }
 
-/* Leaves the next delivery to the kernel's action, or to pass_on(). */
+/* Arranges for the signal's next delivery to go to the program's action, or to pass_on(). */
 static void step_aside(int number, const struct kernel_action *action)
 {
-	/* Such a child shares our records with its parent, but not its actions. */
+	/* A vfork child shares our variables with its parent, but not its signal actions. */
 	bool is_own = !in_vfork_child();
 	uint64_t mask;
 
@@ -306,7 +328,11 @@ static void step_aside(int number, const struct kernel_action *action)
 	unlock(mask);
 }
 
-/* Calls no code of the program's, so it may have other flags, mask and stack than that would. */
+/*
+ * The handler for a signal that may be fatal. It fills the pages, and has the signal delivered
+ * again. It calls none of the program's code, so its flags, mask and stack may differ from those of
+ * the program's action.
+ */
 static void fill_first(int number, siginfo_t *info, void *context)
 {
 	const struct kernel_action action = guards[number].action;
@@ -315,7 +341,10 @@ static void fill_first(int number, siginfo_t *info, void *context)
 
 	if (is_dying && info->si_code <= 0 && sys(SYS_getpid) == 1)
 		return;
-	/* A fork keeps the index lock while it waits for libc's, which may be for ever. */
+	/*
+	 * A fork holds the index lock while it waits for libc's locks, possibly for ever. So a
+	 * fatal signal does not wait for a fork.
+	 */
 	if (must_wait(info) && !(is_dying && load_relaxed(&the_index.frozen) && index_is_ours())) {
 		postpone(number, info, context);
 		return;
@@ -325,7 +354,9 @@ static void fill_first(int number, siginfo_t *info, void *context)
 	if (is_dying && will_repeat(number, info, context))
 		return;
 	queue_again(number, info);
-	/* The thread may block the signal except in the call that we have ended, as sigsuspend().
+	/*
+	 * The thread may block the signal everywhere but in the call that it has interrupted, such
+	 * as sigsuspend(). Unblock it, so that it is delivered again.
 	 */
 	if (is_dying)
 		*mask &= ~BIT(number);
@@ -334,7 +365,10 @@ static void fill_first(int number, siginfo_t *info, void *context)
 		    SIGNAL_BYTES);
 }
 
-/* For a program that lives on after such signals, as a virtual machine does after SIGSEGV. */
+/*
+ * The handler once the program's own has run before. Such a program survives the signal, as a
+ * virtual machine does SIGSEGV, so only SIGABRT fills the pages.
+ */
 static void pass_on(int number, siginfo_t *info, void *context)
 {
 	if (must_wait(info)) {

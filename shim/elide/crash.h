@@ -14,22 +14,27 @@
 
 extern _Atomic bool crash_guarded;
 
-/* Whether pages may become lazy. Under the index lock, a true result holds until the unlock. */
+/*
+ * Whether the signals are caught, so that pages may become lazy. Under the index lock, a true
+ * result holds until the unlock.
+ */
 static inline bool crash_is_guarded(void)
 {
 	return likely(load_relaxed(&crash_guarded));
 }
 
-/* Starts catching. It fails for a moment after a signal that is likely to end the process. */
+/* Starts catching the signals. It fails for a while after one that is likely to end the process. */
 bool crash_guard(void);
 /* Gives the kernel the program's own actions again. */
 void crash_unguard(void);
 
-/* Around a call by which the program reads or sets the action for a signal. */
+/*
+ * These two bracket a call that reads or sets a signal's action, so that the program sees its own.
+ */
 void crash_before_action(int number);
 void crash_after_action(int number);
 
-/* Lets in the signals that came while this thread had the index lock. */
+/* Unblocks the signals that were postponed because this thread held the index lock. */
 void crash_deliver_postponed(void);
 
 /* dump.c */
@@ -39,22 +44,26 @@ bool dump_is_possible(void);
 
 /*
  * Fills every lazy page, and returns whether it could. Its waits are bounded. If the process
- * @is_dying it does without the index lock where it must, which leaves the index wrong.
+ * @is_dying and the index lock cannot be had, it fills without the lock, and the index is wrong
+ * afterwards.
  */
 bool dump_prepare(bool is_dying);
 
 /* crash_stack.c: signal stacks, without which no handler can run after a stack overflow. */
 
-/* At the shim's start. */
+/* Call once, when the shim starts. */
 void crash_stack_prepare(void);
 
-/* For a thread that has no signal stack. It gets the shim's if a core dump is possible. */
+/*
+ * Gives the calling thread, which has no signal stack, one of the shim's if a core dump is
+ * possible.
+ */
 void crash_stack_offer(void);
-/* Whether the kernel's description of this thread's signal stack is that of the shim's. */
+/* Whether @stack, as sigaltstack() has reported it, is the one that the shim gave this thread. */
 bool crash_stack_is(const stack_t *stack);
 
 /*
- * Changes the start routine and argument of a new thread, so that it takes a signal stack first.
+ * Changes the start routine and argument of a new thread, so that it installs a signal stack first.
  * Returns NULL if it has changed nothing. If no thread starts, the result must be destroyed.
  */
 struct crash_stack *crash_stack_for_thread(void *(**run)(void *), void **argument);

@@ -10,13 +10,18 @@
 #include "shim/runtime/call.h"
 #include "shim/runtime/memory.h"
 
-/* With a higher key, glibc would call the program's calloc(). */
+/* For a higher thread-specific key, glibc would call the program's calloc(). */
 #define KEYS_WITHOUT_ALLOCATION 32
 
-/* Generous, since the program's handlers with SA_ONSTACK run here too. Untouched, it is free. */
+/*
+ * Generous, since the program's handlers with SA_ONSTACK run here too. Untouched pages cost
+ * nothing.
+ */
 #define STACK_BYTES (256 * KIB)
 
-/* Lies at the stack's low end, until the new thread has read it. */
+/*
+ * A new thread's real start routine. It lies at the stack's low end until the thread has read it.
+ */
 struct crash_stack {
 	void *(*run)(void *);
 	void *argument;

@@ -16,7 +16,10 @@ enum refusal debugger_check(void)
 										: REFUSED_NOTHING;
 }
 
-/* The name may be relative to a directory in /proc. Another process's file counts too. */
+/*
+ * Ends elision if @path may be a `mem` file in /proc, of this or another process. The path may be
+ * relative to a directory there.
+ */
 void elide_note_open(const char *path)
 {
 	const char *slash = strrchr(path, '/');
@@ -26,7 +29,9 @@ void elide_note_open(const char *path)
 		elide_forbid(REFUSED_confined);
 }
 
-/* For a debugger to call. Returns 0 if it has stopped the thread at a bad moment. */
+/*
+ * For a debugger to call. Returns 0, and does nothing, if the thread holds one of the shim's locks.
+ */
 int accel_stop_eliding(void);
 
 EXPORT int accel_stop_eliding(void)

@@ -8,11 +8,14 @@
 #include "shim/elide/fill.h"
 #include "shim/elide/views.h"
 
-/* Tries in a row that may fill nothing. With the wait below, that takes at most a second. */
+/*
+ * Give up after this many tries in a row that fill nothing. At 5 ms each, that is about a second.
+ */
 #define ATTEMPTS 200u
 
 static const struct timespec timeout = { 0, 5L * 1000 * 1000 };
 
+/* Whether core_pattern sends core dumps to a pipe or a socket. If it is unreadable, assume so. */
 static bool goes_to_a_program(void)
 {
 	long fd = sys(SYS_openat, AT_FDCWD, "/proc/sys/kernel/core_pattern", O_RDONLY | O_CLOEXEC);
@@ -25,7 +28,7 @@ static bool goes_to_a_program(void)
 	return first == '|' || first == '@';
 }
 
-/* A limit under a page stops a core file. Only a limit of exactly 1 stops a pipe. */
+/* An RLIMIT_CORE below a page prevents a core file. Only a limit of exactly 1 prevents a pipe. */
 bool dump_is_possible(void)
 {
 	struct rlimit limit = { RLIM_INFINITY };
@@ -63,7 +66,7 @@ static int fill_with_retries(void)
 	return error;
 }
 
-/* The lock's holder is this thread, or is stuck. Either way the views hold still. */
+/* The last resort. The index lock's holder is this thread, or is stuck, so no view changes. */
 static void fill_without_lock(void)
 {
 	unsigned attempts = 0;

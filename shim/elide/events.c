@@ -22,7 +22,8 @@ static void forget_around(struct range kept, unsigned flags, uintptr_t start, ui
 
 /*
  * Events of different threads come in any order, so the unmapping that made room for a move may be
- * heard of after it. What has moved is spared: filling it will show whether it is still there.
+ * read after that move. Pages that have just moved here are therefore kept: filling them will show
+ * whether they are still mapped.
  */
 static void unmapped(uintptr_t start, uintptr_t end)
 {
@@ -62,7 +63,7 @@ static void moved(uintptr_t source, uintptr_t target, uintptr_t length)
 	pages_set(PAGE_REGISTERED, target, target + length);
 	for_each_run(from, to, PAGE_LAZY, true, source, source + length)
 		move_range(from, to, target - source);
-	/* MREMAP_DONTUNMAP leaves it registered. */
+	/* With MREMAP_DONTUNMAP the source stays registered. */
 	index_forget(PAGE_ALL_BUT_BARRED & ~PAGE_REGISTERED, source, source + length);
 }
 
@@ -91,7 +92,10 @@ bool event_is_in_doubt(const struct uffd_msg *message)
 	       pages_any(PAGE_REGISTERED, target, target + message->arg.remap.len);
 }
 
-/* The mover unmaps what it cuts off, which makes an event if registered, and then what it moves. */
+/*
+ * mremap() first unmaps the tail that it cuts off, which makes an event if the tail is registered.
+ * Then it unmaps the source of what it has moved.
+ */
 bool event_correct_length(struct uffd_msg *move, const struct uffd_msg *end)
 {
 	uintptr_t source = move->arg.remap.from, source_end = source + move->arg.remap.len, cut = 0;

@@ -10,8 +10,10 @@ static _Alignas(PAGE_BYTES) uint8_t zero_bytes[ZERO_BYTES] SPARSE;
 struct extent zeros = { .bytes = zero_bytes, .refs = 1 };
 const struct extent_store *extent_store;
 
+/* One extent for each chunk that can be borrowed. It is borrowed while it has references. */
 static struct extent chunks[LENDABLE_CHUNKS] SPARSE;
 static struct slab descriptors = { .size = sizeof(struct extent), .apart = true };
+/* The store's extents that wait for extents_sweep(). */
 static struct extent *_Atomic retired;
 static _Atomic size_t held, held_in_store;
 static _Atomic uint32_t borrowed;
@@ -121,14 +123,20 @@ void extent_retire(struct extent *extent)
 		extent_pool_return(extent->bytes, extent->room, extent->size);
 		slab_return(&descriptors, extent);
 	} else if (extent->bytes) {
-		/* The store's lock cannot be taken under the index's, so it waits for a sweep. */
+		/*
+		 * The store's lock cannot be taken under the index lock, so leave the extent for
+		 * extents_sweep().
+		 */
 		extent->next_retired = load_relaxed(&retired);
 		while (!atomic_compare_exchange_weak(&retired, &extent->next_retired, extent))
 			continue;
 	} else {
 		uint32_t index = (uint32_t)(extent - chunks);
 
-		/* We have finished reading it. Pairs with the load in arena_held_word(). */
+		/*
+		 * Gives the chunk back, after our last read. Pairs with the load in
+		 * arena_held_word().
+		 */
 		atomic_fetch_and(&session.holder->chunks[index / 64], ~bit_of(index));
 		store_relaxed(&borrowed, load_relaxed(&borrowed) - 1);
 	}
@@ -154,7 +162,7 @@ struct extent *extent_borrow(const struct piece *piece, bool consumed, struct si
 		if (load_relaxed(&loans->parked) >= MAX_LENT_CHUNKS ||
 		    load_relaxed(&borrowed) >= MAX_LENT_CHUNKS || session.lost)
 			return NULL;
-		/* The release of rx_consumed publishes both. */
+		/* The release store of rx_consumed publishes the next two writes. */
 		if (!load_relaxed(&loans->begun))
 			store_relaxed(&loans->begun, true);
 		atomic_fetch_or(&session.holder->chunks[index / 64], bit_of(index));
@@ -162,7 +170,7 @@ struct extent *extent_borrow(const struct piece *piece, bool consumed, struct si
 		extent->size = LARGE_CHUNK;
 		count_held(extent, extent->size);
 		extent->forks = forks;
-		/* The others lie in the write log's pool. */
+		/* Higher chunks lie in the write log's pool file, which is never cleared. */
 		extent->may_clear = index < LARGE_CHUNKS;
 	}
 	extent->may_clear &= consumed;
@@ -172,7 +180,10 @@ struct extent *extent_borrow(const struct piece *piece, bool consumed, struct si
 	return extent;
 }
 
-/* A child that was forked while no acceld ran has no record of the chunks that it holds. */
+/*
+ * A chunk that was borrowed before a fork never counts as ours alone: a child that was forked while
+ * no acceld ran has no record of the chunks that it holds.
+ */
 bool extent_is_chunk_ours_alone(const struct extent *extent)
 {
 	uint32_t index = (uint32_t)(extent - chunks);
@@ -192,7 +203,9 @@ bool extent_is_chunk_ours_alone(const struct extent *extent)
 		if (holds != (holder == session.holder))
 			return false;
 	}
-	/* Last, since a holder makes its reference before it lets go. */
+	/*
+	 * Check the send queues' references last, since a holder adds one before it clears its bit.
+	 */
 	return !atomic_load(&session.arena->loans.references[index]);
 }
 

@@ -1,6 +1,7 @@
 /*
- * The memory behind views: pages from the pool or from the write log's, or a receive chunk
- * borrowed from the daemons. Bytes that a view or a piece refers to never change.
+ * An extent is a reference-counted block of memory that holds the bytes of lazy pages. It is pages
+ * from the extent pool, pages from the write log's pool file, or a receive chunk borrowed from the
+ * daemons. Bytes that a view or a piece refers to never change.
  */
 #ifndef ACCEL_SHIM_EXTENT_H
 #define ACCEL_SHIM_EXTENT_H
@@ -8,34 +9,40 @@
 #include "common/base/lock_order.h"
 
 struct extent {
-	uint8_t *bytes;	     /* NULL if it is borrowed */
-	size_t room;	     /* taken from the pool */
-	size_t size;	     /* as counted against the cap */
+	uint8_t *bytes;	     /* NULL for a borrowed chunk */
+	size_t room;	     /* bytes taken from the extent pool, or 0 */
+	size_t size;	     /* bytes counted against ACCEL_ELIDE_MEMORY */
 	size_t refs;	     /* under the index lock */
-	struct site *origin; /* the call that read it, which gains by each copy that is saved */
+	struct site *origin; /* the call site that read it, credited for saved copies */
 	struct extent *next_retired;
 
 	/* For scrub.c, under the index lock. */
 	struct view *views;
 	size_t view_count;
-	bool is_staging; /* one reference is for further reads, which go behind `size` */
+	bool is_staging; /* one reference is for further reads, which go after `size` */
 	bool may_clear;
 	uint32_t forks; /* the number of forks when it was borrowed */
-	/* Around the bytes that may have lost their last view. */
+	/*
+	 * A range that covers all bytes that may have lost their last view, and so may need
+	 * clearing. Extents that have one are on a list.
+	 */
 	struct stale {
 		uintptr_t start, end;
-		struct extent *next, **link; /* `link` is NULL if there are none */
+		struct extent *next, **link; /* `link` is NULL if there is no range */
 	} stale;
 
 	/* The extent store's record of it. `pages` is 0 if it does not lie in the store. */
 	struct stored {
 		uint32_t pages;
-		uint32_t born, died;   /* in forks */
-		uint64_t needed_until; /* a position in the log */
+		uint32_t born, died;   /* the fork count at its creation and its retirement */
+		uint64_t needed_until; /* the log position up to which records need it */
 	} stored;
 };
 
-/* Some bytes on their way. With an extent, it holds a reference; without, they are ordinary. */
+/*
+ * A contiguous part of a transfer in progress. If `extent` is set, the piece holds a reference on
+ * it. Otherwise the bytes are the program's ordinary memory.
+ */
 struct piece {
 	const uint8_t *bytes;
 	size_t length;
@@ -43,7 +50,7 @@ struct piece {
 };
 
 /*
- * Another source of memory for the extents that input lands in. The write log installs its pool
+ * Another source of memory for the extents that input is read into. The write log installs its pool
  * file as one, so that a record can refer to received bytes and need not copy them. Each function
  * is called without the index lock.
  */
@@ -54,7 +61,9 @@ struct extent_store {
 	size_t (*shrink)(struct extent *extent, size_t size);
 	/* @extent has lost its last reference. The store calls extent_destroy(), now or later. */
 	void (*retire)(struct extent *extent);
-	/* Whether the rest of @extent may be written. Not by a child, in its parent's store. */
+	/*
+	 * Whether the rest of @extent may be written. A child may not write in its parent's store.
+	 */
 	bool (*owns)(const struct extent *extent);
 	/* The program is about to borrow receive chunks. No lock is held. */
 	void (*before_borrowing)(void);
@@ -63,27 +72,31 @@ struct extent_store {
 /* NULL without a write log. It is set at the start, and never changes. */
 extern const struct extent_store *extent_store;
 
-/* Stands for absent pages that are not lazy. It is never written, and so takes no memory. */
+/* The extent for absent pages that are not lazy. It is never written, and so takes no memory. */
 #define ZERO_BYTES ((size_t)MIB)
 extern struct extent zeros;
 
-/* These need no lock, and must not have the index lock. */
+/* The next functions must be called without the index lock. */
 
 /*
- * It has one reference, starts on a page, and counts against the cap only after extent_commit().
- * May be NULL. One that is @for_input may lie in the write log's pool.
+ * Returns an extent with one reference, or NULL. It starts on a page boundary, and counts against
+ * ACCEL_ELIDE_MEMORY only after extent_commit(). One @for_input may lie in the extent store.
  */
 struct extent *extent_create(size_t size, bool for_input, struct site *origin);
-/* Counts its first @used bytes against the cap. With @final it gives the rest back. */
+/* Counts the first @used bytes against ACCEL_ELIDE_MEMORY. With @final it frees the rest. */
 void extent_commit(struct extent *extent, size_t used, bool final);
-/* Hands the write log's extents that have lost their last reference back to it. */
+/* Hands the store's extents that have lost their last reference back to the store. */
 void extents_sweep(void);
-/* Frees the descriptor of such an extent. */
+/* Frees the struct of an extent that has no memory any more. */
 void extent_destroy(struct extent *extent);
 
+/* The bytes that all extents count against ACCEL_ELIDE_MEMORY. */
 size_t extents_held(void);
-/* Of those, the ones in the write log's pool, whose memory is taken whether they use it or not. */
+/*
+ * Of those bytes, the ones in the write log's pool file, which takes its memory even when unused.
+ */
 size_t extents_held_in_store(void);
+/* The number of borrowed chunks. */
 uint32_t extents_borrowed(void);
 
 /* The rest need the index lock. */
@@ -94,9 +107,10 @@ static inline void extent_get(struct extent *extent)
 	extent->refs++;
 }
 
-/* A final extent_commit(), for an extent that is not in the write log's pool. */
+/* A final extent_commit() under the lock, for an extent from the extent pool. */
 void extent_trim(struct extent *extent, size_t used);
 
+/* Frees an extent that has lost its last reference. */
 void extent_retire(struct extent *extent);
 
 static inline void extent_put(struct extent *extent)
@@ -110,8 +124,8 @@ static inline void extent_put(struct extent *extent)
 void extent_clear_rest(struct extent *extent);
 
 /*
- * A reference on the receive chunk that holds the piece's bytes, or NULL if that cannot be lent.
- * Unless they are @consumed, the socket still needs them.
+ * Returns a reference on the receive chunk that holds the piece's bytes, or NULL if it cannot be
+ * borrowed. Bytes that are not @consumed were only peeked at, so the chunk must not be cleared.
  */
 struct extent *extent_borrow(const struct piece *piece, bool consumed, struct site *origin);
 /* Whether no other process and no send queue can refer to the chunk's consumed bytes. */

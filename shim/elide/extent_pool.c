@@ -12,11 +12,11 @@
 #include "shim/runtime/page_alloc.h"
 
 #define SMALLEST_REGION ((size_t)16 * MIB)
-/* The pool may take one part in this many of a limit on the address space. */
+/* The extent pool may take RLIMIT_AS or RLIMIT_DATA, whichever is lower, divided by this. */
 #define LIMIT_DIVISOR 32
-/* The free pages that extent_pool_offset_growth() leaves resident, and the least that it gives back
- * at once. */
+/* extent_pool_shrink_by() leaves this many free pages resident. */
 #define RESERVE_PAGES (16 * MIB / PAGE_BYTES)
+/* It purges nothing until at least this many are due. */
 #define BATCH_PAGES (MIB / PAGE_BYTES)
 
 /* One mapping. It starts with this header and four bitmaps, each with a bit for every page. */
@@ -25,15 +25,16 @@ struct region {
 	size_t mapped_bytes;
 	uint8_t *bytes;
 	struct page_alloc allocator;
-	size_t longest_free; /* no free run has more pages */
-	uint64_t *resident;  /* free pages that have been used, and not given back since */
+	size_t longest_free; /* an upper bound on the longest free range, in pages */
+	uint64_t *resident;  /* free pages that have been used, and not purged since */
 	uint64_t *recent;    /* pages that were freed since the last extent_pool_age() */
 	uint64_t *dirty;     /* pages, free or taken again, that an earlier user has written */
 	uint64_t bitmaps[];
 };
 
-/* The oldest comes first and is preferred, so that later ones drain. */
+/* The oldest region comes first and is preferred, so that later ones become empty. */
 static struct region *regions;
+/* Totals over all regions. `resident_pages` counts only free pages. */
 static size_t mapped_bytes, resident_pages;
 
 static bool fits_limits(size_t size)
@@ -91,15 +92,18 @@ void *extent_pool_take(size_t size)
 			size_t reused = bitmap_assign(region->resident, first, pages, false);
 
 			resident_pages -= reused;
-			/* Free pages in runs that are too short to be of use must not pile up. */
-			extent_pool_offset_growth((pages - reused) * PAGE_BYTES);
+			/*
+			 * New pages add to the resident memory. Purge as many free ones, so that
+			 * free ranges which are too short to be of use do not pile up.
+			 */
+			extent_pool_shrink_by((pages - reused) * PAGE_BYTES);
 			return region->bytes + first * PAGE_BYTES;
 		}
 		region->longest_free = pages - 1;
 	}
 }
 
-/* Also gives the number of the @page there. */
+/* The region that holds @memory, and in *@page the number of its page there. */
 static struct region *region_of(const void *memory, size_t *page)
 {
 	struct region *region = regions;
@@ -124,7 +128,10 @@ void extent_pool_return(void *memory, size_t size, size_t written)
 	region->longest_free = region->allocator.pages;
 	resident_pages += bitmap_assign(region->resident, first, pages, true);
 	bitmap_assign(region->recent, first, pages, true);
-	/* A call may outlast the fault thread, which is what ages the pool. */
+	/*
+	 * A read or write may end after the fault thread has, and then nothing would age these
+	 * pages.
+	 */
 	if (!elision_runs())
 		extent_pool_trim();
 }
@@ -165,7 +172,7 @@ void extent_pool_clear_free(void)
 	}
 }
 
-/* Gives back the free pages that are set in @pages, which stands for one word of the bitmaps. */
+/* Purges the free pages that are set in @pages, which corresponds to @word of the bitmaps. */
 static void purge(struct region *region, size_t word, uint64_t pages)
 {
 	region->resident[word] &= ~pages;
@@ -213,8 +220,7 @@ void extent_pool_trim(void)
 	release(false);
 }
 
-/* Keeps the first @kept free pages resident, which are the ones that extent_pool_take() will use
- * next. */
+/* Purges all but about the first @kept resident free pages, which will be allocated next. */
 static void purge_beyond(size_t kept)
 {
 	for (struct region *region = regions; region; region = region->next) {
@@ -229,7 +235,7 @@ static void purge_beyond(size_t kept)
 	}
 }
 
-void extent_pool_offset_growth(size_t size)
+void extent_pool_shrink_by(size_t size)
 {
 	static size_t pages_to_purge;
 

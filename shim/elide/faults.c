@@ -18,25 +18,30 @@
 /* The most messages that are read ahead of a move that is in doubt. */
 #define MOST_MESSAGES 4096
 
-/* A fault next to the last pages filled gets four times as many, up to this. */
+/*
+ * Read-ahead: a fault next to the range that was last filled gets four times as many bytes, up to
+ * this. The last range is remembered for each of STREAMS sequential access patterns.
+ */
 #define MOST_AHEAD ((uintptr_t)512 * KIB)
 #define STREAMS 8
 
-/* First touches get the zero page this far ahead, which costs no memory and no further visit. */
+/* A first touch maps the zero page this far ahead, which costs no memory and saves later faults. */
 #define ZEROS_AHEAD ((uintptr_t)512 * KIB)
 
-/* How soon the thread looks whether it is a fork that keeps the lock. */
+/* While the thread waits for the index lock, it checks every 200 us whether a fork holds it. */
 static const struct timespec fork_check_interval = { 0, 200 * 1000 };
 
-/* How often unused memory is aged. It goes back to the kernel after at most four of these. */
+/* Unused memory is aged once a second. It goes back to the kernel after at most four periods. */
 static const struct timespec ageing_period = { 1, 0 };
 
 static struct range streams[STREAMS];
 
-/* Around the faults that were read and not served. Woken, they come again. */
+/* Covers the faults that were read and not served. Their threads are woken, and fault again. */
 static struct range deferred;
 
-/* The page whose purge stops the thread. With a mere flag it could end before reading that event.
+/*
+ * The page whose purge stops the thread, or 0 once that has happened. With a flag instead, the
+ * thread could end before it has read the purge's event.
  */
 static uintptr_t stop_page;
 
@@ -89,7 +94,10 @@ static size_t take_messages(int fd, uintptr_t pages[BATCH])
 	return faults;
 }
 
-/* The kernel fills nothing until each event has been read, and its thread has run again. */
+/*
+ * Waits a little after EAGAIN. The kernel fills no page until each pending event has been read, and
+ * the thread that caused it has run again. Faults that are read meanwhile are deferred.
+ */
 static void await_pending_events(int fd, unsigned attempt)
 {
 	uintptr_t pages[BATCH];
@@ -100,6 +108,7 @@ static void await_pending_events(int fd, unsigned attempt)
 	index_yield(attempt);
 }
 
+/* The stream that @page continues, upwards or downwards, or else an empty one. */
 static struct range *stream_for(uintptr_t page)
 {
 	static unsigned next;
@@ -112,20 +121,23 @@ static struct range *stream_for(uintptr_t page)
 	return &streams[next % STREAMS];
 }
 
-/* A purge counts on nothing being mapped behind it. */
+/* Cuts the range short of a purge in progress, which relies on its pages staying unmapped. */
 static uintptr_t stop_before_purging(uintptr_t page, uintptr_t end)
 {
 	return range_meets(the_index.purging, page, end) ? the_index.purging.start : end;
 }
 
-/* @mark is PAGE_LAZY, or PAGE_ABSENT for a page of zeros. */
+/* Whether @page is of the kind @flag: PAGE_LAZY, or PAGE_ABSENT for a page of zeros. */
 static bool is_alike(unsigned flag, uintptr_t page)
 {
 	return page_has(flag, page) && (flag == PAGE_LAZY || !page_has(PAGE_LAZY, page)) &&
 	       !range_meets(the_index.purging, page, page + 1);
 }
 
-/* The pages like @page from there on, in the stream's direction. memmove() may go backwards. */
+/*
+ * The range to fill: @page, and the next pages of its kind in the stream's direction. That may be
+ * downwards, as in memmove().
+ */
 static struct range window_for(const struct range *stream, unsigned flag, uintptr_t page)
 {
 	uintptr_t size = min_of(4 * (stream->end - stream->start), MOST_AHEAD);
@@ -164,7 +176,7 @@ static int serve_absent(int fd, uintptr_t page)
 	return error;
 }
 
-/* Returns where the zero pages that it has mapped below @page start. */
+/* Maps zero pages below @page, and returns where they start. */
 static uintptr_t zeros_behind(int fd, uintptr_t page)
 {
 	for (uintptr_t size = min_of(ZEROS_AHEAD, page); size >= PAGE_BYTES; size /= 2) {
@@ -179,7 +191,10 @@ static uintptr_t zeros_behind(int fd, uintptr_t page)
 	return page;
 }
 
-/* libc's memcpy() runs backwards at some alignments, so first touches may come in either order. */
+/*
+ * Serves a fault on a page that the program has never used. libc's memcpy() runs backwards at some
+ * alignments, so such faults may come in either order.
+ */
 static int serve_first_touch(int fd, uintptr_t page)
 {
 	struct range *stream = stream_for(page);
@@ -207,7 +222,10 @@ static int serve(int fd, uintptr_t page)
 	return page_has(PAGE_ABSENT, page) ? serve_absent(fd, page) : serve_first_touch(fd, page);
 }
 
-/* Moved pages are the lazy ones that are not eligible. Those that are settling always are. */
+/*
+ * Fills the lazy pages that mremap() has moved. They are the ones that are not eligible, so this
+ * skips pages that are being purged, which always are.
+ */
 static int fill_moved(int fd)
 {
 	for_each_run(from, to, PAGE_ELIGIBLE, false, the_index.moved.start, the_index.moved.end) {
@@ -224,7 +242,9 @@ static int fill_everything(int fd)
 	return fill_range(fd, PAGE_LAZY, 0, ADDRESS_END);
 }
 
-/* With memory short it keeps trying, as the kernel would in a fault of its own. */
+/*
+ * Repeats @fill until it is done, even when memory is short, as the kernel would in a page fault.
+ */
 static void fill_until_done(int (*fill)(int fd), int fd)
 {
 	int error;

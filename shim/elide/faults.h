@@ -1,4 +1,4 @@
-/* The thread that reads the userfaultfd. */
+/* The fault thread, which reads the userfaultfd and serves its page faults and events. */
 #ifndef ACCEL_SHIM_FAULTS_H
 #define ACCEL_SHIM_FAULTS_H
 
@@ -15,11 +15,13 @@ void fault_thread_stop(void);
 
 /* faults.c */
 
-/* Serves faults and events. Returns, with every page ordinary, once the page at @page_to_stop_on is
- * purged. */
+/*
+ * Serves faults and events until the page at @page_to_stop_on is purged. Every page is ordinary
+ * when it returns.
+ */
 void faults_serve(int fd, uintptr_t page_to_stop_on);
 
-/* Returns how many messages were waiting. */
+/* Reads up to @room messages without blocking, and returns how many. */
 size_t faults_read(int fd, struct uffd_msg *messages, size_t room);
 
 /* Whether no thread is between a change to registered memory and the reading of its last event. */
@@ -27,10 +29,11 @@ bool no_event_is_pending(int fd);
 
 /* journal.c: serves the userfaultfd while a fork keeps the index frozen. */
 
+/* Freezes the index. */
 void journal_open(void);
-/* Returns false if the index has thawed. */
+/* Serves the waiting messages. Returns false if the index is no longer frozen. */
 bool journal_serve(int fd);
-/* Brings the index up to date, and thaws it. */
+/* Applies the journal to the index, and unfreezes it. */
 void journal_close(bool in_child);
 
 #endif

@@ -13,13 +13,16 @@
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
-/* What extents may hold beyond the bytes that views show: this, and a sixteenth. */
+/* Extents may hold this much more than their views show, plus a sixteenth of what those show. */
 #define SLACK (16 * MIB)
 /* One call collects no more, so that the program never stalls for long. */
 #define COLLECT_BYTES (4 * MIB)
 #define COLLECT_VIEWS 128u
 
-/* Returns the bytes done, of which there may be fewer, or a negative errno. */
+/*
+ * Copies to absent pages, or maps the zero page if @from is NULL. Returns the bytes done, which may
+ * be fewer than @length, or a negative errno.
+ */
 static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 {
 	/* After a fork that the shim has not seen, the descriptor stands for the parent's memory.
@@ -39,7 +42,7 @@ static long copy_pages(int fd, uintptr_t to, const uint8_t *from, size_t length)
 	}
 }
 
-/* Where a page is put together from several views. It is cleared after each use. */
+/* A buffer for a page that is assembled from several views. It is cleared after each use. */
 static _Alignas(CACHE_LINE) uint8_t assembly[PAGE_BYTES] SPARSE;
 
 static void done_with(const uint8_t *bytes)
@@ -48,7 +51,10 @@ static void done_with(const uint8_t *bytes)
 		memset(assembly, 0, sizeof(assembly));
 }
 
-/* The bytes of the page at @source, and in *@length how many whole pages follow there. */
+/*
+ * Returns the bytes for the page at @source, and cuts *@length down to the whole pages that are
+ * contiguous there. Pass the result to done_with() afterwards.
+ */
 static const uint8_t *contents(uintptr_t source, size_t *length)
 {
 	struct view *view = page_has(PAGE_LAZY, source) ? views_from(source) : NULL;
@@ -89,16 +95,19 @@ void fill_record(uintptr_t start, uintptr_t end)
 	size_t lazy = pages_count(PAGE_LAZY, start, end) * PAGE_BYTES;
 	struct view *view = lazy ? views_from(start) : NULL;
 
-	/* Pages of zeros have mostly been purged by the program, which would back them anyway. */
+	/*
+	 * Only lazy pages are charged for their allocation. Pages of zeros have mostly been purged
+	 * by the program, which would have had to allocate them again anyway.
+	 */
 	policy_cost(view ? view->site : NULL, COST_OF_FILL + (end - start) + BACKING_FACTOR * lazy);
 	tally(bytes_materialized, lazy);
 	if (lazy)
 		index_forget(PAGE_ABSENT, start, end);
 	pages_clear(PAGE_ABSENT | PAGE_EDGE, start, end);
 	pages_set(PAGE_FILLED, start, end);
-	/* During a fork only marks may change, or the child could inherit half of a purge. */
+	/* During a fork only page flags may change, or the child could inherit half of a purge. */
 	if (!load_relaxed(&the_index.frozen))
-		extent_pool_offset_growth(end - start);
+		extent_pool_shrink_by(end - start);
 }
 
 void wake_faults(int fd, struct range range)
@@ -163,7 +172,10 @@ void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist)
 			break;
 		index_yield(attempt);
 	}
-	/* Our descriptor is gone, but the fault thread has its own. */
+	/*
+	 * The program has closed our descriptor. The fault thread has its own, so fault the pages
+	 * in.
+	 */
 	for_each_run(from, to, flag, true, page_down(start), page_up(end))
 		sys(SYS_madvise, from, to - from, MADV_POPULATE_READ);
 }

@@ -1,32 +1,37 @@
 /*
- * Makes absent pages ordinary, through the userfaultfd @fd. Those that return a result need the
- * index lock, and give 0 or a negative errno: -EAGAIN while an event is on its way.
+ * Fills absent pages through the userfaultfd @fd, which makes them ordinary. The functions that
+ * return an int need the index lock. They return 0 or a negative errno, which is -EAGAIN while an
+ * event is pending.
  */
 #ifndef ACCEL_SHIM_FILL_H
 #define ACCEL_SHIM_FILL_H
 
 #include "shim/elide/index.h"
 
-/* Fills the pages of the range that have @mark, PAGE_LAZY or PAGE_ABSENT. */
+/* Fills the pages of the range that have @flag, which is PAGE_LAZY or PAGE_ABSENT. */
 int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end);
 
-/* Gives @page what the index says of @source, or zeros if that is 0, and changes no record. */
+/* Fills @page with the bytes of @source's views, or zeros if that is 0. The index is unchanged. */
 int fill_page_as(int fd, uintptr_t page, uintptr_t source);
 /* Maps the zero page from @start, as far towards @end as pages are missing. */
 int fill_with_zeros(int fd, uintptr_t start, uintptr_t end);
 /* Records that the pages are present. */
 void fill_record(uintptr_t start, uintptr_t end);
 
+/* Wakes the threads that wait in faults in @range. */
 void wake_faults(int fd, struct range range);
 
 /* The rest are for the program's threads, without the lock. */
 
-/* With @insist it does not leave the work to later faults. */
+/* Fills the pages that have @flag. Without @insist it tries once, and leaves the rest to faults. */
 void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist);
 
-/* Whether extents may be added. */
+/* Whether the limits on extents and views leave room for more. */
 bool collect_has_room(void);
-/* Fills the least recently used views while there are too many, or with @anyway a few more. */
+/*
+ * Reclaims extents by filling the least recently used views, if a limit is near or with @anyway.
+ * One call does a bounded amount.
+ */
 void collect(bool anyway);
 
 #endif

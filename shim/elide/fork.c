@@ -14,8 +14,9 @@
 #include "shim/runtime/report.h"
 
 /*
- * The child will never hear of an event that is on its way. Events that keep coming are a reason to
- * go ahead, but on a busy machine the fault thread may not have had a turn yet.
+ * Takes the index lock when no event is pending, since the child would never get that event. If
+ * events keep being applied, it goes ahead. If none is, it waits for up to a second, since on a
+ * busy machine the fault thread may not have run yet.
  */
 static void lock_after_events(void)
 {
@@ -42,7 +43,7 @@ void elide_unlock_layout(void)
 	mutex_unlock(&the_index.layout);
 }
 
-/* Starting and stopping need the process lock, so elision_runs() holds still across the fork. */
+/* Starting and stopping need the process lock, so elision_runs() cannot change across the fork. */
 void elide_before_fork(void)
 {
 	assert_holds(RANK_ELIDE_LAYOUT);
@@ -65,7 +66,10 @@ void elide_after_fork_in_parent(void)
 	index_unlock();
 }
 
-/* Nothing is registered, so plain stores will do. Another thread may have been unmapping. */
+/*
+ * Fills the child's lazy pages. Nothing is registered, so plain stores will do. A range is skipped
+ * if it cannot be populated, since another thread may have been unmapping it.
+ */
 static void fill_without_userfaultfd(void)
 {
 	for (struct view *view = views_from(0); view; view = view->next[0]) {
@@ -96,7 +100,7 @@ void elide_after_fork_in_child(void)
 	meter_after_fork_in_child();
 	if (elision_runs()) {
 		journal_close(true);
-		/* It still stands for the parent's memory. */
+		/* The inherited userfaultfd still acts on the parent's memory. */
 		own_close(&the_index.faults);
 		if (!keep_eliding_in_child()) {
 			userfaultfd_close();

@@ -1,3 +1,4 @@
+/* Describes a range of the program's memory as pieces, without touching its lazy pages. */
 #include "shim/elide/fill.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/views.h"
@@ -21,12 +22,18 @@ static struct piece piece_at(uintptr_t start, uintptr_t end)
 	return (struct piece){ view_bytes(view, start), end - start, view->extent };
 }
 
-/* Leaves room for one more piece, and *@done at the first byte that it has not described. */
+/*
+ * Adds pieces from *@done on, and returns how many. It leaves room for one more piece, and *@done
+ * at the first byte that it has not described.
+ */
 static size_t describe(struct piece *pieces, size_t room, uintptr_t *done, uintptr_t end)
 {
 	size_t count = 0;
 
-	/* Only a touch can tell what a page does that is no longer eligible. */
+	/*
+	 * A page that is no longer eligible counts as ordinary: only a touch shows if it is
+	 * readable.
+	 */
 	for_each_run(from, to, PAGE_ABSENT | PAGE_ELIGIBLE, true, *done, end) {
 		for (; from < to; *done = from += pieces[count++].length) {
 			if (count + 3 > room)
@@ -46,7 +53,10 @@ size_t pieces_gather(struct piece *pieces, size_t room, uintptr_t start, size_t 
 	size_t count = 0;
 
 	assert_lacks(RANK_ELIDE_INDEX);
-	/* An array on the stack is smaller than a page, and must not fault under the lock. */
+	/*
+	 * Touch both ends of the array, which must not fault under the lock. One that lies on the
+	 * stack is smaller than a page.
+	 */
 	pieces[0].length = pieces[min_of(room, (size_t)PIECES) - 1].length = 0;
 	if (end > start && pages_any(PAGE_ABSENT, start, end) && index_lock_current()) {
 		count = describe(pieces, room, &start, end);

@@ -13,8 +13,7 @@
 #include "shim/elide/fill.h"
 #include "shim/runtime/symbols.h"
 
-/* Another allocator's block with no lazy page this near its start is not worth asking for its size.
- */
+/* With an allocator other than glibc's, only this much of a block is searched for lazy pages. */
 #define NEAR ((uintptr_t)64 * KIB)
 
 static bool knows_sizes, is_glibcs;
@@ -36,7 +35,9 @@ void heap_prepare(void)
 	is_glibcs = is_one_allocator && allocator == symbol_next("_Fork").object;
 }
 
-/* Where glibc puts a block that has a mapping to itself, which it unmaps and moves past our hooks.
+/*
+ * Whether @block lies where glibc puts one that has a mapping to itself. glibc unmaps and moves
+ * those without passing our hooks.
  */
 static bool may_have_own_mapping(void *block)
 {
@@ -51,8 +52,9 @@ static size_t length_to_search(void *block)
 }
 
 /*
- * Returns 0 unless the block seems to have lazy pages. With glibc none may be missed: it trims its
- * heap past our hooks, and a child that is being forked might not hear of that.
+ * The block's size, or 0 if it seems to have no lazy page. With glibc no lazy page may be missed:
+ * glibc trims its heap without passing our hooks, and a child that is being forked might miss the
+ * event.
  */
 static size_t size_if_lazy(void *block)
 {
@@ -65,7 +67,9 @@ static size_t size_if_lazy(void *block)
 	return REAL(malloc_usable_size)(block);
 }
 
-/* The pages stay absent, ready for their next use. It waits for a fork: they may be unmapped next.
+/*
+ * Releases the views of the block's whole pages, which stay absent for their next use. This waits
+ * for a fork in progress, because the allocator may unmap the pages next.
  */
 static void release_views(void *block, size_t size)
 {
@@ -74,7 +78,9 @@ static void release_views(void *block, size_t size)
 	if (start >= end || self.depth || !pages_any(PAGE_LAZY, start, end))
 		return;
 	call_enter();
-	/* Until the event of a move is heard, the views here may be those of the pages that left.
+	/*
+	 * While the event of a move is pending, the views here may belong to pages that have moved
+	 * away.
 	 */
 	if (index_lock_current()) {
 		index_forget(0, start, end);
@@ -96,7 +102,9 @@ static void *reallocate_plainly(void *block, size_t size, size_t old_size)
 {
 	uintptr_t start = (uintptr_t)block;
 
-	/* As in the hook of mremap(). */
+	/*
+	 * The allocator may call mremap(), so fill the pages first, as the hook of mremap() does.
+	 */
 	if (size > old_size && old_size && may_have_own_mapping(block) && !self.depth) {
 		call_enter();
 		make_ordinary(PAGE_LAZY, start, start + old_size, true);

@@ -4,7 +4,7 @@
 
 #include "common/base/base.h"
 
-/* Before the first page becomes lazy. */
+/* Finds out which allocator the program uses. Call before the first page becomes lazy. */
 void heap_prepare(void);
 
 #endif

@@ -6,9 +6,9 @@
 #include "shim/elide/elide.h"
 #include "shim/elide/faults.h"
 
-/* Our own frames, and one signal's with the largest register set. */
+/* The stack for our own frames, and for one signal frame with the largest register set. */
 #define STACK_NEED ((uintptr_t)16 * KIB)
-/* Our own frames alone. */
+/* The stack for our own frames alone. */
 #define HOLDER_STACK KIB
 
 #define ATTEMPTS 24u
@@ -16,14 +16,14 @@
 
 struct index the_index;
 
-/* The stack that was present in `epoch`. */
+/* The part of this thread's stack that was known to be present when the index had this `epoch`. */
 static _Thread_local struct {
 	struct range present;
 	uint32_t epoch;
-	bool has_no_signal_stack; /* of the program's */
+	bool has_no_signal_stack; /* none of the program's own */
 } stack;
 
-/* Unlike a touch, this is harmless at a guard page. */
+/* Faults in @length bytes below @top. Unlike a touch, this is harmless at a guard page. */
 static void populate_below(uintptr_t top, uintptr_t length, int advice)
 {
 	uintptr_t end = page_up(top), start = page_down(top - min_of(length, top));
@@ -55,7 +55,9 @@ void index_prepare_stack(void)
 	if (likely(stack.epoch == epoch && here - STACK_NEED >= stack.present.start &&
 		   here < stack.present.end))
 		return;
-	/* The callers' frames, and room for deeper calls, so that this is seldom repeated. */
+	/*
+	 * Include the callers' frames, and room for deeper calls, so that this is seldom repeated.
+	 */
 	stack.present = (struct range){ here - STACK_NEED - PAGE_BYTES, here + PAGE_BYTES };
 	stack.epoch = epoch;
 	/* After MADV_FREE, the kernel may take a page that has not been written, with no event. */
@@ -89,8 +91,9 @@ void index_lock(void)
 }
 
 /*
- * The event for munmap() comes after the fact, and by then another thread may have mapped the same
- * addresses. The kernel counts such events from before the change, and tells by EAGAIN.
+ * Whether the index matches the address space. The event for munmap() comes after the change, and
+ * by then another thread may have mapped the same addresses. But the kernel counts an event as
+ * pending from before its change, and reports that as EAGAIN.
  */
 static bool is_current(void)
 {
@@ -111,8 +114,8 @@ bool index_lock_current(void)
 }
 
 /*
- * A yield does not reach a thread of lower priority. And beside one that purges without a pause,
- * only a timer can bring us back between two of its events.
+ * Later attempts sleep for 1 to 17 us. A yield does not let a thread of lower priority run. And if
+ * another thread purges without a pause, only a timer can wake us between two of its events.
  */
 void index_yield(unsigned attempt)
 {

@@ -1,9 +1,11 @@
 /*
- * The lock over the views, the marks and the extents' counts.
+ * The index is all that elision records about the program's memory: the views, the page flags and
+ * the extents' reference counts. One lock protects it.
  *
- * The fault thread holds it from reading an event until it has applied it, and needs it to serve a
- * fault. So its holder must never wait for that thread: it touches none of the program's memory,
- * and neither unmaps nor purges any.
+ * The fault thread holds the lock from reading an event until it has applied it, and needs it to
+ * serve a fault. So a holder must never wait for that thread: it touches none of the program's
+ * memory, and neither unmaps nor purges any. To purge is to discard pages with madvise(). To drop
+ * pages is to purge them so that they can become lazy.
  */
 #ifndef ACCEL_SHIM_INDEX_H
 #define ACCEL_SHIM_INDEX_H
@@ -30,20 +32,26 @@ static inline void range_widen(struct range *range, uintptr_t start, uintptr_t e
 
 struct index {
 	struct mutex lock;
-	/* Over examining, registering and dropping mappings, and starting and stopping. */
+	/*
+	 * The layout lock, for examining and registering mappings, dropping pages, and starting and
+	 * stopping elision.
+	 */
 	struct mutex layout;
 	/* The userfaultfd, as the program's threads reach it. Only the fault thread reads it. */
 	struct own_fd faults;
-	pid_t owner; /* the process whose memory it stands for */
+	pid_t owner; /* the process whose memory `faults` acts on */
 	/* Goes up whenever a present page may become absent. */
 	_Atomic uint32_t epoch;
-	/* A fork has the lock, and only marks may change (journal.c). */
+	/* A fork holds the lock, and only page flags may change (journal.c). */
 	_Atomic bool frozen;
 
-	/* Being purged (purge.h). */
+	/*
+	 * The range that the shim is purging (purge.h), and whether a fault there waits for the
+	 * end.
+	 */
 	struct range purging;
 	bool purging_has_waiters;
-	/* Around the views that mremap() has moved, until the fault thread has filled them. */
+	/* Covers the views that mremap() has moved, until the fault thread has filled them. */
 	struct range moved;
 };
 
@@ -51,12 +59,15 @@ extern struct index the_index;
 
 /* For the program's threads, inside a call (call.h). */
 void index_lock(void);
-/* Returns false after waiting for @patience, unless that is NULL. */
+/* Returns false if the lock is not free within @timeout. NULL means no time-out. */
 bool index_lock_within(const struct timespec *timeout);
-/* Also makes sure that no event is on its way. Returns false, without the lock, if one stays so. */
+/*
+ * Takes the lock at a moment when no event is pending, so that the index matches the address space.
+ * Returns false, without the lock, if several tries find no such moment.
+ */
 bool index_lock_current(void);
 
-/* Lets in the signals that have waited for this thread to be done with the lock. */
+/* Delivers the signals that were postponed while this thread held or waited for the lock. */
 static inline void index_leave(void)
 {
 	self.has_index = false;
@@ -76,10 +87,10 @@ static inline bool index_is_ours(void)
 	return the_index.owner == sys(SYS_getpid);
 }
 
-/* Makes the stack that the lock's holder and its signals may use present. */
+/* Faults in the stack that this thread and its signal handlers may use while it holds the lock. */
 void index_prepare_stack(void);
 
-/* Lets the threads run that an operation on the userfaultfd waits for. */
+/* Yields or sleeps before a retry, so that the threads with pending events can run. */
 void index_yield(unsigned attempt);
 
 /* Whether a hook may look for lazy pages. The shim's own calls, and those during a fork, do not. */

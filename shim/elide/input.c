@@ -14,11 +14,12 @@
 #include "shim/elide/staging.h"
 #include "shim/runtime/report.h"
 
-/* A read that asks for more than this share of the cap is left alone. */
+/* A read that asks for more than ACCEL_ELIDE_MEMORY divided by this is not elided. */
 #define CAP_DIVISOR 4
+/* is_blocking() asks the kernel once in this many calls from one site. */
 #define BLOCKING_CACHE_USES 16
 
-/* A device may read the buffer, or remember its address. */
+/* Only files, sockets and pipes qualify: a device may read the buffer, or remember its address. */
 static bool is_plain_file(struct input *input, int fd)
 {
 	struct stat status;
@@ -31,6 +32,10 @@ static bool is_plain_file(struct input *input, int fd)
 	return input->is_regular || S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode);
 }
 
+/*
+ * A staging buffer to read into instead of @buffer. Its extent is NULL if the read is not to be
+ * elided. *@fd becomes -1 once the file's type has been checked.
+ */
 static struct piece staging_for(struct input *input, int *fd, struct iovec buffer,
 				const void *caller)
 {
@@ -54,7 +59,7 @@ static struct piece staging_for(struct input *input, int *fd, struct iovec buffe
 	return staging;
 }
 
-/* Returns whether views were made. */
+/* Passes @length staged bytes to the program. Returns true if by views, and false if by a copy. */
 static bool deliver(struct input *input, size_t segment, size_t length)
 {
 	struct piece piece = input->staging[segment];
@@ -106,7 +111,7 @@ static bool overlap(const struct iovec *iov, size_t count)
 	return false;
 }
 
-/* A place in the program keeps to blocking descriptors or to others, so few calls need to ask. */
+/* One call site keeps to blocking or to non-blocking descriptors, so the answer is cached. */
 static bool is_blocking(int fd, const struct site *site)
 {
 	static _Thread_local struct answer {
@@ -120,7 +125,10 @@ static bool is_blocking(int fd, const struct site *site)
 	return last.is_blocking;
 }
 
-/* A read that may sleep would keep the old messages there for as long. */
+/*
+ * Whether to clear the staging buffers before the read. They may hold old messages, which would
+ * otherwise stay in memory for as long as the read sleeps.
+ */
 static bool must_clear_staging(const struct input *input, int fd, int flags)
 {
 	int waiting = 0;

@@ -1,11 +1,11 @@
 /*
- * A child must get whole views, so nothing may change them during a fork. But faults cannot wait
- * either: libc goes on to take the allocator's locks, whose holders may fault or unmap. So the
- * fault thread changes only marks, and notes each step before it takes it. Whenever the fork
- * happens, the child finds every step that its pages show.
+ * A child must inherit consistent views, so the index is frozen during a fork. But faults cannot
+ * wait: libc goes on to take the allocator's locks, whose holders may fault or unmap. So the fault
+ * thread changes only page flags, and writes each fault or event to a journal before it acts on it.
+ * Whenever the fork happens, the child's journal has every step that its pages show.
  *
- * A note is dropped once the marks tell the same. Only a move of lazy pages needs new views, so it
- * stays in the journal, with all that follows it.
+ * An entry is removed as soon as the page flags record the same. Only a move of lazy pages needs
+ * new views, so it stays in the journal, with all that follows it.
  */
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
@@ -16,14 +16,14 @@
 #include "shim/elide/procfs.h"
 #include "shim/elide/views.h"
 
-/* With more, faults and events wait for the end of the fork. */
+/* When the journal is full, faults and events wait for the end of the fork. */
 #define ENTRIES 16384u
 
 static struct mutex serving;
 static struct uffd_msg entries[ENTRIES] SPARSE;
 static _Atomic size_t used;
 static bool has_other_threads;
-/* Around the views that have stopped counting. */
+/* Covers the views whose pages have lost PAGE_LAZY. journal_close() removes those views. */
 static struct range stale;
 
 void journal_open(void)
@@ -38,6 +38,7 @@ static uintptr_t page_of(const struct uffd_msg *fault)
 	return page_down(fault->arg.pagefault.address);
 }
 
+/* Where the contents of @page were before the first @count entries, or 0 if they are gone. */
 static uintptr_t trace_back(uintptr_t page, size_t count)
 {
 	while (page && count--) {
@@ -55,7 +56,10 @@ static void apply(const struct uffd_msg *entry)
 		event_apply(entry);
 }
 
-/* Returns false if marks cannot tell it. A child may apply the entry again, which does no harm. */
+/*
+ * Returns false if page flags alone cannot record @entry. A child may apply the entry again, which
+ * does no harm.
+ */
 static bool apply_to_flags(const struct uffd_msg *entry)
 {
 	struct range range = { entry->arg.remove.start, entry->arg.remove.end };
@@ -76,7 +80,7 @@ static bool apply_to_flags(const struct uffd_msg *entry)
 	return true;
 }
 
-/* @entry may be the unmapping of what an earlier one has moved. */
+/* If @entry unmaps the source of an earlier move, corrects the length of that move (events.h). */
 static void correct_earlier_move(struct uffd_msg *entry)
 {
 	if (entry->event != UFFD_EVENT_UNMAP)
@@ -91,14 +95,16 @@ static void correct_earlier_move(struct uffd_msg *entry)
 	}
 }
 
-/* Returns false if nothing was waiting. A fault that fails is left in @deferred. */
+/* Handles one message, or returns false if none waits. A fault that fails is added to @deferred. */
 static bool take_step(int fd, struct range *deferred)
 {
 	size_t count = load_relaxed(&used);
 	struct uffd_msg *entry = &entries[count];
 	uintptr_t page;
 
-	/* The kernel lets the event's thread go on before it writes, so the entry counts first. */
+	/*
+	 * read() wakes the event's thread before it writes the message, so count the entry first.
+	 */
 	*entry = (struct uffd_msg){ 0 };
 	atomic_store(&used, count + 1);
 	if (!faults_read(fd, entry, 1)) {
@@ -165,7 +171,10 @@ void journal_close(bool in_child)
 	size_t count;
 
 	assert_holds(RANK_ELIDE_INDEX);
-	/* In a child, nothing serves faults yet: a lazy page beside the stack would get zeros. */
+	/*
+	 * A child must not prepare its stack: nothing serves faults yet, so a lazy page beside the
+	 * stack would get zeros.
+	 */
 	if (in_child)
 		serving = (struct mutex){ MUTEX_FREE };
 	else

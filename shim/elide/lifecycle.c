@@ -17,7 +17,7 @@
 
 #define RETRY_INTERVAL SECOND
 
-/* Both under the process lock. */
+/* Both are written under the process lock. `pauses` counts the elide_pause() calls in force. */
 static unsigned pauses;
 static _Atomic uint64_t next_try;
 
@@ -59,7 +59,7 @@ static int create_userfaultfd(void)
 	int fd =
 		create_from((int)sys(SYS_openat, AT_FDCWD, "/dev/userfaultfd", O_RDWR | O_CLOEXEC));
 
-	/* A filter may kill for the mere attempt. */
+	/* A seccomp filter may kill the process for the mere attempt. */
 	if (fd < 0 && procfs_status("Seccomp:") == 0)
 		fd = (int)sys(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
 	return fd < 0 ? create_from(session_fetch_fault_device()) : fd;
@@ -209,7 +209,10 @@ void elide_forbid(enum refusal why)
 	process_unlock();
 }
 
-/* Registered mappings make first touches and purges dearer, so they are not kept for nothing. */
+/*
+ * Fills some views, and stops elision once none is left. Registered mappings make first touches and
+ * purges slower, so they are not kept for nothing.
+ */
 static void wind_down(void)
 {
 	collect(true);
@@ -221,7 +224,10 @@ static void wind_down(void)
 	process_unlock();
 }
 
-/* So that elision ends in a program that has gone over to small requests. */
+/*
+ * Charges small reads for their checks, 256 at a time, so that elision ends in a program that has
+ * gone over to small requests.
+ */
 static void charge_small_read(void)
 {
 	static _Thread_local uint8_t uncharged;
@@ -253,7 +259,10 @@ bool elision_accepts_input(struct site *site, uintptr_t address, size_t length)
 	if (refusal) {
 		policy_back_off_all();
 	} else {
-		/* The fault thread may still be applying an event that has replaced the buffer. */
+		/*
+		 * Wait for the fault thread, which may be applying an event that replaced the
+		 * buffer.
+		 */
 		index_lock();
 		index_unlock();
 		collect(false);

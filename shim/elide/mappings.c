@@ -15,7 +15,10 @@
  */
 #define MOST_MAPPINGS 16384u
 #define LARGEST_MAPPING ((uintptr_t)256 << 30)
-/* Marks take a 4,096th of their range, even in a program that never elides. */
+/*
+ * The largest range that can be barred. Page flags take a 4,096th of their range in memory, even in
+ * a program that never elides.
+ */
 #define LARGEST_BARRED ((uintptr_t)8 << 30)
 #define MAX_SCANS 4u
 
@@ -32,7 +35,10 @@ struct walk {
 	void *context;
 };
 
-/* The shim's data may have merged with its neighbours, and must never fault. */
+/*
+ * Passes a mapping on to the callback without the shim's own static data. That may have merged with
+ * a neighbouring mapping, and must never fault.
+ */
 static bool call_around_own_data(const struct mapping *mapping, void *context)
 {
 	const struct range own = { page_down((uintptr_t)__bss_start), page_up((uintptr_t)_end) };
@@ -65,7 +71,7 @@ static bool survey_mapping(const struct mapping *mapping, void *context)
 		return false;
 	if (mapping->end <= survey->wanted.start)
 		return true;
-	/* Beside a change, the kernel may list a range twice. */
+	/* While mappings change, the kernel may list a range twice, so overlaps are allowed. */
 	if (!mapping->anonymous || !mapping->read_write ||
 	    mapping->start > max_of(survey->found.end, survey->wanted.start) ||
 	    mapping->end - mapping->start > LARGEST_MAPPING)
@@ -93,7 +99,10 @@ static int register_whole(struct range whole, uint32_t count)
 
 	if (!pages_prepare(whole.start, whole.end))
 		return -ENOMEM;
-	/* A stack in it may have been purged while nobody listened. */
+	/*
+	 * A thread's stack in this range may have been purged before it was registered, with no
+	 * event.
+	 */
 	atomic_fetch_add(&the_index.epoch, 1);
 	index_lock();
 	if (apart_hold(count)) {
@@ -122,7 +131,10 @@ static enum refusal examine_and_register(struct range wanted, struct range *whol
 	return !error ? REFUSED_NOTHING : error == -ENOMEM ? REFUSED_memory : REFUSED_mapping;
 }
 
-/* elide_withdraw() clears marks without the lock, so we look again after setting them. */
+/*
+ * Makes the candidate pages eligible. elide_withdraw() changes page flags without the lock, so they
+ * are checked again afterwards.
+ */
 static void promote(uintptr_t start, uintptr_t end)
 {
 	for_each_run(from, to, PAGE_CANDIDATE, true, start, end)
@@ -135,8 +147,9 @@ static void promote(uintptr_t start, uintptr_t end)
 }
 
 /*
- * Other threads may change the mappings between the look and the registration, unheard. The second
- * look is one that events and hooks keep true, by clearing PAGE_CANDIDATE.
+ * Other threads may change the mappings between the scan and the registration, with no event. So a
+ * second scan follows. Its result stays valid, because from the registration on, events and hooks
+ * clear PAGE_CANDIDATE on whatever changes.
  */
 static enum refusal admit(struct range wanted)
 {
@@ -208,7 +221,9 @@ static bool release_mapping(const struct mapping *mapping, void *fd)
 	return true;
 }
 
-/* Closing would do this too, but not while a child that is yet to exec has the descriptor. */
+/*
+ * Closing the userfaultfd would do this too, but not while a child that is yet to exec has it open.
+ */
 void mappings_release_all(int fd)
 {
 	assert_holds(RANK_ELIDE_INDEX);
@@ -229,7 +244,7 @@ static bool inherit_mapping(const struct mapping *mapping, void *context)
 	index_forget(PAGE_ALL_BUT_BARRED, inheritance->done, mapping->start);
 	inheritance->done = mapping->end;
 	inheritance->error = mapping_register(inheritance->fd, mapping->start, mapping->end);
-	/* libc may have touched them since the fork. */
+	/* libc may have touched absent pages of zeros since the fork. */
 	for_each_run(from, to, PAGE_LAZY, false, mapping->start, mapping->end)
 		pages_clear(PAGE_ABSENT, from, to);
 	return !inheritance->error;
@@ -254,8 +269,9 @@ static bool find_ring(const struct mapping *mapping, void *found)
 }
 
 /*
- * Newer kernels do not count what an io_uring pins for a process with CAP_IPC_LOCK. So any ring
- * counts. The mappings are slow to read, and can have gained one only if their size has changed.
+ * Newer kernels do not count what an io_uring pins for a process with CAP_IPC_LOCK, so any ring
+ * counts as a pin. The list of mappings is slow to read, so it is searched for a ring only when the
+ * size of the non-data mappings has changed.
  */
 enum refusal mappings_check_pins(void)
 {

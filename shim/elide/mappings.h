@@ -8,19 +8,24 @@
 #include "shim/elide/elide.h"
 #include "shim/elide/index.h"
 
-/* Makes the range eligible if it can be. It takes the layout lock, and charges @site. */
+/*
+ * Makes the range eligible for lazy pages, if its mappings are suitable. It may take the layout
+ * lock, and charges @site for the work.
+ */
 enum refusal mappings_admit(uintptr_t start, uintptr_t end, struct site *site);
 
-/* Returns 0 or a negative errno. */
+/* Registers the range with the userfaultfd @fd. Returns 0 or a negative errno. */
 int mapping_register(int fd, uintptr_t start, uintptr_t end);
 
-/* The fault thread's last step. */
+/* Unregisters every mapping. This is the fault thread's last step. */
 void mappings_release_all(int fd);
 
-/* In a child: registers what holds lazy pages, and forgets the rest. */
+/* In a child: registers the mappings that hold lazy pages, and forgets all other pages. */
 bool mappings_inherit(int fd);
 
-/* A device may go on using a pinned page after we have dropped it. */
+/*
+ * Refuses if the process has pinned pages: a device may go on using one after we have dropped it.
+ */
 enum refusal mappings_check_pins(void);
 
 #endif

@@ -9,7 +9,7 @@
 #include "shim/runtime/mutex.h"
 #include "shim/runtime/report.h"
 
-/* Slices of the input, which need to span several rounds of a server's loop. */
+/* The sizes of a slice of the input. One must span several rounds of a server's event loop. */
 #define SHORTEST_SLICE ((size_t)4 * MIB)
 #define USUAL_SLICE ((size_t)16 * MIB)
 /* Elapsed time beyond this many times the CPU time is idleness, which neither mode can change. */
@@ -21,7 +21,7 @@
 static _Atomic size_t copied_since_input, input_bytes, slice_bytes = SHORTEST_SLICE;
 static _Atomic bool restarting = true;
 
-/* Over the rest. Nobody waits for it. */
+/* Protects `test` and `slice_start`. It is only ever tried, so no thread waits for it. */
 static struct mutex lock;
 static struct ab_test test;
 static struct moment {
@@ -38,8 +38,9 @@ static uint64_t nanoseconds(clockid_t clock)
 }
 
 /*
- * Elapsed time shows the throughput of a server that is the bottleneck, with the work of the kernel
- * and the fast path. Where the clients set the pace, only the CPU time differs.
+ * A slice's cost, in nanoseconds. Elapsed time shows the throughput of a server that is the
+ * bottleneck, including the work of the kernel and the fast path. Where the clients set the pace,
+ * only the CPU time differs between the modes.
  */
 static uint64_t cost_between(struct moment start, struct moment end)
 {
@@ -49,8 +50,9 @@ static uint64_t cost_between(struct moment start, struct moment end)
 }
 
 /*
- * The lazy memory tells how many buffers the program goes through. Where they are few, shorter
- * slices will do. Where they are many, half a test must still use each of them about twice.
+ * The size of a slice, given @lazy bytes of lazy memory. That tells how many buffers the program
+ * goes through. Where they are few, shorter slices will do. Where they are many, half a test must
+ * still use each of them about twice.
  */
 static size_t slice_for(size_t lazy)
 {
@@ -96,7 +98,10 @@ static bool is_metering(void)
 		return false;
 	if (!policy_is_active())
 		return true;
-	/* References into a write log's pool also save the log's room and the medium's wear. */
+	/*
+	 * No test while extents lie in the write log's pool file: references to them also save log
+	 * space and wear, which time does not show.
+	 */
 	return !extents_held_in_store() && (elision_runs() || !load_relaxed(&restarting));
 }
 

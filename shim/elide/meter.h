@@ -4,7 +4,9 @@
 
 #include "common/base/base.h"
 
-/* While a test runs, reads of this size count even if they are copied. Either mode has short ones.
+/*
+ * While a test runs, reads of at least this size are counted, even below the elision threshold,
+ * since short reads occur in either mode.
  */
 #define METERED_READ ((size_t)4 * KIB)
 

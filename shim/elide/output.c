@@ -12,7 +12,10 @@
 /* A first guess at the number of pieces, so that most lists are small allocations. */
 #define BYTES_PER_PIECE (8 * KIB)
 
-/* Devices and files such as those in /proc take each segment as a write of its own. */
+/*
+ * Whether a write to @fd may be split into segments. Devices, and files such as those in /proc,
+ * take each segment as a write of its own.
+ */
 static bool takes_segments(int fd)
 {
 	struct stat status;
@@ -81,7 +84,10 @@ bool output_begin(struct output *output, int fd, const struct iovec *iov, size_t
 	return output->pieces;
 }
 
-/* Borrowed chunks are sent by reference, which may go on paying long after the last read. */
+/*
+ * Credits the sent bytes of borrowed chunks to the sites that read them. They are sent by
+ * reference, which may go on saving copies long after the last read.
+ */
 static void credit_borrowers(const struct output *output, size_t sent)
 {
 	for (size_t i = 0, length; i < output->count && sent; i++, sent -= length) {

@@ -1,17 +1,20 @@
-/* Where the marks of pages.h lie. Its look-ups are inline, as an elided copy makes many. */
+/*
+ * The two-level table that stores the page flags of pages.h. A leaf covers 4 GiB, and is an array
+ * of groups. Look-ups are inline, as an elided copy makes many.
+ */
 #ifndef ACCEL_SHIM_PAGE_TABLE_H
 #define ACCEL_SHIM_PAGE_TABLE_H
 
 #include "common/base/base.h"
 
-/* No page at or beyond it has a mark. */
+/* No page at or beyond this address has a flag. */
 #define ADDRESS_END ((uintptr_t)1 << 48)
 #define PAGE_FLAG_COUNT 8
 
 #define GROUP_BYTES ((uintptr_t)64 * PAGE_BYTES)
 #define LEAF_BYTES ((uintptr_t)1 << 32)
 
-/* 64 pages, in one cache line. */
+/* The flags of 64 pages, in one cache line: a word for each flag, with a bit for each page. */
 struct group {
 	_Alignas(CACHE_LINE) _Atomic uint64_t words[PAGE_FLAG_COUNT];
 };
@@ -20,13 +23,13 @@ struct group {
 
 extern struct page_table {
 	struct group *_Atomic leaves[ADDRESS_END / LEAF_BYTES];
-	/* Which stretches have any leaf, so that a walk over all addresses is short. */
+	/* Which stretches of 1 TiB have any leaf, so that a walk over all addresses is short. */
 	_Atomic bool stretches[ADDRESS_END / STRETCH_BYTES];
 } page_table __attribute__((visibility("hidden")));
 
-/* The pages of a range that lie in one group, or in a stretch that has no marks. */
+/* One step of a walk: the part of a range that lies in one group, or in a gap that has no leaf. */
 struct step {
-	struct group *group; /* NULL in such a stretch */
+	struct group *group; /* NULL in such a gap */
 	uint64_t pages;
 	uintptr_t end;
 };
@@ -55,6 +58,7 @@ static inline struct step step_at(uintptr_t start, uintptr_t end)
 	for (struct step step; (start) < (limit) && (step = step_at(start, limit), true); \
 	     (start) = step.end)
 
+/* The bitmap of the step's pages that have all of @flags. */
 static inline uint64_t pages_with(const struct step *step, unsigned flags)
 {
 	uint64_t pages = step->pages;

@@ -25,7 +25,7 @@ bool pages_prepare(uintptr_t start, uintptr_t end)
 	return true;
 }
 
-/* Writes only what changes, so that the table stays sparse and its lines shared. */
+/* Writes only the words that change, so that the table stays sparse and its cache lines shared. */
 static inline void change(unsigned flags, bool set, uintptr_t start, uintptr_t end)
 {
 	for_each_step(step, start, end) {

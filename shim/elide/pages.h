@@ -1,6 +1,6 @@
 /*
- * What is known of each page of the program, as bits. They may be read without a lock, as a hint.
- * Ranges are in bytes, and stand for every page that they touch.
+ * Flags for each page of the program. They may be read without a lock, as a hint. Ranges are in
+ * bytes, and stand for every page that they touch.
  */
 #ifndef ACCEL_SHIM_PAGES_H
 #define ACCEL_SHIM_PAGES_H
@@ -10,12 +10,12 @@
 enum page_flag {
 	PAGE_REGISTERED = 1 << 0, /* with the userfaultfd */
 	PAGE_CANDIDATE = 1 << 1,  /* unchanged since its mapping began to be examined */
-	PAGE_ELIGIBLE = 1 << 2,	  /* registered, private, anonymous, readable and writable */
-	PAGE_ABSENT = 1 << 3,	  /* for certain. Unless it is lazy it holds zeros */
+	PAGE_ELIGIBLE = 1 << 2,	  /* may be lazy: registered, private, anonymous, read-write */
+	PAGE_ABSENT = 1 << 3,	  /* known to have no page; reads as zeros unless lazy */
 	PAGE_LAZY = 1 << 4,	  /* absent, and views describe all of it */
-	PAGE_FILLED = 1 << 5,	  /* by us, so most likely present */
-	PAGE_EDGE = 1 << 6,   /* filled as the edge of a range, not for a fault; only with FILLED */
-	PAGE_BARRED = 1 << 7, /* never eligible */
+	PAGE_FILLED = 1 << 5,	  /* filled by the shim, so most likely present */
+	PAGE_EDGE = 1 << 6,	  /* FILLED as the edge of a buffer, not for a fault */
+	PAGE_BARRED = 1 << 7,	  /* never eligible */
 };
 
 #define PAGE_ALL_BUT_BARRED (PAGE_BARRED - 1)
@@ -30,12 +30,12 @@ static inline uintptr_t page_up(uintptr_t address)
 	return page_down(address + PAGE_BYTES - 1);
 }
 
-/* Makes room for marks. Where there is none, setting them does nothing. */
+/* Allocates the table for the range. Setting flags does nothing where it is not allocated. */
 bool pages_prepare(uintptr_t start, uintptr_t end);
 void pages_set(unsigned flags, uintptr_t start, uintptr_t end);
 void pages_clear(unsigned flags, uintptr_t start, uintptr_t end);
 
-/* The first address whose page has all of @marks, or with !@having lacks one; else @end. */
+/* The first address whose page has all of @flags, or with !@having lacks one; else @end. */
 ALWAYS_INLINE uintptr_t pages_find(unsigned flags, bool having, uintptr_t start, uintptr_t end)
 {
 	for_each_step(step, start, end) {
@@ -78,7 +78,7 @@ static inline bool page_has(unsigned flags, uintptr_t address)
 	return pages_any(flags, address, address + 1);
 }
 
-/* Visits each run [from, to) of the range whose pages have, or with !@having lack, @marks. */
+/* Loops over each maximal range [from, to) whose pages have, or with !@having lack, @flags. */
 #define for_each_run(from, to, flags, having, start, end)                                          \
 	for (uintptr_t from, to = (start); (from = pages_find(flags, having, to, end)) != (end) && \
 					   (to = pages_find(flags, !(having), from, end), true);)

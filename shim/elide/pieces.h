@@ -8,19 +8,19 @@
 #include "shim/elide/extent.h"
 #include "shim/elide/policy.h"
 
-/* As many as a caller keeps on its stack. */
+/* The length of the array of pieces that a caller keeps on its stack. */
 #define PIECES 64
 
 /* gather.c */
 
 /*
- * Describes the range in at most @room pieces, at least one, and returns how many. What does not
- * fit, or cannot be looked up now, is called ordinary: touching it gives the same bytes.
+ * Describes the range in at least one and at most @room pieces, and returns how many. What does not
+ * fit, or cannot be looked up now, is described as ordinary: touching it gives the same bytes.
  */
 size_t pieces_gather(struct piece *pieces, size_t room, uintptr_t start, size_t length);
 void pieces_release(struct piece *pieces, size_t count);
 
-/* The plain way. No ordinary piece may overlap the destination. */
+/* Copies the pieces to @to, with no elision. No ordinary piece may overlap the destination. */
 void pieces_copy(uintptr_t to, const struct piece *pieces, size_t count);
 
 /* place.c */

@@ -11,20 +11,23 @@
 #include "shim/elide/views.h"
 #include "shim/runtime/report.h"
 
-/* Up to one page in this many stays present. The program may well touch it again. */
+/* Up to one page in this many is left present, since the program may well touch it again. */
 #define KEPT_DIVISOR 3
-/* Memory that is made absent for the first time is likely to stay so for many uses. */
+/*
+ * A first drop's cost is divided by this, since the memory is likely to stay absent for many uses.
+ */
 #define FIRST_DROP_DISCOUNT 4
 /*
- * Where a write log refers to the bytes, a gap is also copied onwards, and into the log. This is
- * more than that costs: it keeps nine tenths of a 512 KiB value by reference, even in short reads.
+ * A gap of ordinary pages is charged this many times over where the write log refers to the bytes,
+ * since it is also copied onwards, and into the log. The factor exceeds the true cost. It is chosen
+ * to keep nine tenths of a 512 KiB value by reference, even in short reads.
  */
 #define LOGGED_GAP_FACTOR 32
 #define SAMPLED_PAGES 1024u
 
 struct placing {
 	struct range bytes;
-	struct range inner; /* the whole pages */
+	struct range inner; /* the whole pages within `bytes` */
 	struct piece *pieces;
 	size_t count;
 	struct site *site;
@@ -34,7 +37,7 @@ struct placing {
 /* Walks the pieces in step with ascending ranges of the destination. */
 struct cursor {
 	const struct piece *piece;
-	uintptr_t start; /* where it goes */
+	uintptr_t start; /* the destination address of `piece` */
 };
 
 static struct piece part_at(struct cursor *cursor, uintptr_t start, uintptr_t end)
@@ -48,7 +51,7 @@ static struct piece part_at(struct cursor *cursor, uintptr_t start, uintptr_t en
 			       cursor->piece->extent };
 }
 
-/* The program may change its ordinary bytes, so views need a copy of them. */
+/* Copies the ordinary pieces into a new extent, since the program may change its own memory. */
 static bool capture(struct piece *pieces, size_t count)
 {
 	struct extent *extent;
@@ -75,8 +78,9 @@ static bool capture(struct piece *pieces, size_t count)
 }
 
 /*
- * The edges of earlier ranges pile up, and each costs a little at every use. Dropping them by a
- * chance in proportion to that cost needs no history, and comes close to the best interval.
+ * The filled edge pages of earlier buffers pile up, and each costs a little at every use. They are
+ * dropped at random, with a probability in proportion to that cost. That needs no history, and
+ * comes close to the best interval. The @touched pages would fault again after a drop.
  */
 static bool edges_are_worth_dropping(size_t edges, size_t touched)
 {
@@ -105,7 +109,7 @@ static bool is_worth_dropping(struct range inner)
 		edges_are_worth_dropping(edges, filled - edges));
 }
 
-/* An estimate, from the first pages. */
+/* Estimates how many of the pages are backed by memory, from the first SAMPLED_PAGES. */
 static size_t backed_pages(struct range inner, size_t pages)
 {
 	static uint8_t resident[SAMPLED_PAGES] SPARSE;
@@ -118,7 +122,10 @@ static size_t backed_pages(struct range inner, size_t pages)
 	return backed * pages / sampled;
 }
 
-/* Dropping a backed page costs about its copy. One that was not backed has that spared too. */
+/*
+ * Dropping a backed page costs about as much as copying it. A page that was never backed is a gain,
+ * since a copy would have had to allocate it.
+ */
 static void charge_drop(struct range inner, struct site *site)
 {
 	size_t pages = (inner.end - inner.start) / PAGE_BYTES;
@@ -131,7 +138,10 @@ static void charge_drop(struct range inner, struct site *site)
 	policy_cost(site, (COST_OF_DROP + backed * PAGE_BYTES) / (first ? FIRST_DROP_DISCOUNT : 1));
 }
 
-/* On success with `dropping` set, the layout lock is held. */
+/*
+ * Decides whether to drop the destination's present pages. If it sets `dropping`, it returns with
+ * the layout lock held.
+ */
 static enum refusal plan_drop(struct placing *placing)
 {
 	enum refusal refusal;
@@ -151,8 +161,9 @@ static enum refusal plan_drop(struct placing *placing)
 }
 
 /*
- * A page that the range shares with other bytes can stay lazy only if it is so already. But headers
- * and terminators lie there, so once the program has touched such views it is filled ahead.
+ * An edge page, which the range shares with other bytes, can be lazy only if it is so already.
+ * Otherwise it is filled. Headers and terminators lie in such pages, so even a lazy one is filled
+ * in advance once the program has touched this site's views.
  */
 static void prepare_edge(struct placing *placing, uintptr_t address)
 {
@@ -162,6 +173,7 @@ static void prepare_edge(struct placing *placing, uintptr_t address)
 		pages_set(PAGE_EDGE, address, address + 1);
 }
 
+/* Adds the views, and makes the destination's absent pages lazy. It needs the index lock. */
 static enum refusal install(struct placing *placing)
 {
 	const struct range bytes = placing->bytes, inner = placing->inner;
@@ -204,7 +216,7 @@ static void drop(struct range inner)
 {
 	bool dropped = purge_begin(inner);
 
-	/* It fails on locked memory. */
+	/* A purge fails on locked memory. */
 	if (!dropped)
 		index_forget(PAGE_ABSENT | PAGE_ELIGIBLE, inner.start, inner.end);
 	purge_end();
@@ -213,7 +225,10 @@ static void drop(struct range inner)
 		count_refusal(REFUSED_mapping);
 }
 
-/* A page that has been filled since the views went in gets the same bytes again. */
+/*
+ * Copies to the pages that are not lazy, and returns how many bytes. A page that has been filled
+ * since the views were added just gets the same bytes again.
+ */
 static size_t copy_the_rest(const struct placing *placing)
 {
 	struct cursor cursor = { placing->pieces, placing->bytes.start };

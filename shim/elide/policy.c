@@ -6,40 +6,45 @@
 #define SITES 512u
 #define SITE_PROBES 16u
 #define TRACKED_RANGES 64u
-/* After this many large copies in a row that move no input, none is followed until the next read.
- */
+/* After this many large copies in a row of untracked bytes, tracking stops until the next read. */
 #define MOST_UNTRACED 256u
 
-/* An input starts once it could have saved this much. */
+/* A read site starts to elide once it could have saved this much. */
 #define FIRST_EVIDENCE ((int64_t)(4 * MIB))
 /* A trial may lose this much, mostly in making buffers absent for the first time. */
 #define ALLOWANCE ((int64_t)(64 * MIB))
-/* Or this many times its gain from one call, since large buffers take as many calls to settle. */
+/*
+ * A trial may instead lose this many times one call's gain, since large buffers need as many calls
+ * as small ones before they stay absent.
+ */
 #define TRIAL_CALLS 64
-/* Savings count up to here, so that a change in the program's ways shows soon. */
+/* A balance is capped here, so that a change in the program's behaviour shows soon. */
 #define MOST_CREDIT (4 * ALLOWANCE)
 /*
- * A copy's first trial is longer. Its destination may take as long to settle as all the inputs'
- * buffers together, and where nothing gains, the input's own trial ends it sooner.
+ * A copy site's first trial is longer. Its destination may take as long to become absent as all the
+ * read buffers together, and where nothing gains, the read site's own trial ends it sooner.
  */
 #define COPY_ALLOWANCE MOST_CREDIT
-/* The wait for the next trial doubles, so that failed ones cost 2% at first and then ever less. */
+/*
+ * The gain that a site must miss before its next trial. It doubles with each back-off, up to
+ * MAX_BACKOFFS times, so that failed trials cost 2% at first and then ever less.
+ */
 #define FIRST_WAIT (48 * ALLOWANCE)
 #define MAX_BACKOFFS 6
 /*
- * The fixed rates may understate what a trial has cost. So once every input has backed off, none
- * starts for this many times as long as elision ran, of which only so much counts.
+ * The fixed rates may understate what a trial has cost. So once every read site has backed off,
+ * none starts again for REST_FACTOR times as long as elision ran, counting at most LONGEST_TRIAL.
  */
 #define REST_FACTOR 64
 #define LONGEST_TRIAL (250 * MILLISECOND)
 
-/* While pages are lazy, a copy of this size is checked, lest it fault. */
+/* While pages may be lazy, copies of this size or more are checked, so that they do not fault. */
 #define CHECKED_COPY KIB
 
 struct elision elision = { SIZE_MAX, SIZE_MAX, SIZE_MAX };
 
 static struct site sites[SITES] SPARSE;
-/* For the callers that find no room, by kind. */
+/* One site of each kind, shared by the callers that find no room in `sites`. */
 static struct site overflow_sites[SITE_COPY + 1];
 static struct site *_Atomic latest_input;
 static _Atomic unsigned untraced_copies;
@@ -48,7 +53,9 @@ static _Atomic uint64_t on_since, rest_until;
 static _Atomic bool watching, metering, untimed;
 _Atomic bool policy_suspended;
 
-/* Where the bytes of inputs that are off have lately been. */
+/*
+ * The ranges that have lately received bytes from a read site that is off, directly or by a copy.
+ */
 static struct tracked_range {
 	_Atomic uintptr_t start, end;
 	struct site *_Atomic site;
@@ -92,7 +99,10 @@ void policy_publish(void)
 {
 	struct elision_sizes sizes, since = wanted_sizes();
 
-	/* Of two threads that publish at once, the last to write looks again. */
+	/*
+	 * Another thread may publish at the same time, so repeat until what was stored is still
+	 * right.
+	 */
 	do {
 		sizes = since;
 		atomic_store(&elision.watch_size, sizes.watch);
@@ -229,7 +239,7 @@ static void track_range(struct site *site, uintptr_t start, uintptr_t end)
 	static _Atomic uint32_t next;
 	struct tracked_range *tracked = tracked_ranges;
 
-	/* A read that goes on where the last one stopped, or a buffer that is used again. */
+	/* Reuse the entry of a range that this one continues, or of the same buffer. */
 	while (tracked != tracked_ranges + TRACKED_RANGES && load_relaxed(&tracked->end) != start &&
 	       load_relaxed(&tracked->start) != start)
 		tracked++;

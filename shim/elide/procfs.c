@@ -9,7 +9,7 @@
 
 typedef bool line_fn(const char *line, void *context);
 
-/* Of a line that is too long, @take gets the start. */
+/* Calls @take for each line until it returns false. A line longer than a page is cut short. */
 static int read_lines(const char *path, line_fn *take, void *context)
 {
 	static char text[PAGE_BYTES + 1] SPARSE;
@@ -117,7 +117,7 @@ static bool take_status(const char *line, void *context)
 	return false;
 }
 
-/* Each stands in the file before the next. */
+/* Fills an array of searches, whose labels must be in the order of the file. */
 static bool take_statuses(const char *line, void *context)
 {
 	struct search **next = context;
@@ -157,7 +157,10 @@ static int read_pagemap(uintptr_t start, size_t pages, uint8_t *resident)
 	return got > 0 ? 0 : -EIO;
 }
 
-/* systemd's usual filter kills for mincore(). One that comes later ends elision. */
+/*
+ * Under a seccomp filter this reads pagemap, since systemd's usual filter kills for mincore(). One
+ * check is enough, because a filter that is installed later ends elision.
+ */
 int procfs_resident(uintptr_t start, size_t pages, uint8_t *resident)
 {
 	static long filtered = -1;

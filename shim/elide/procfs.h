@@ -7,12 +7,15 @@
 struct mapping {
 	uintptr_t start, end;
 	uint64_t inode; /* of its file, or 0 */
-	bool anonymous; /* and private, and not the main stack */
+	bool anonymous; /* private and anonymous, and not the main stack */
 	bool read_write;
 	bool io_ring;
 };
 
-/* Calls @visit in the order of addresses until it returns false. Returns 0 or a negative errno. */
+/*
+ * Calls @callback for each mapping, in ascending order, until it returns false. Returns 0 or a
+ * negative errno.
+ */
 int procfs_mappings(bool (*callback)(const struct mapping *mapping, void *context), void *context);
 
 /* As mincore(). Returns 0 or a negative errno. */

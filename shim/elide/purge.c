@@ -18,7 +18,10 @@ bool purge_begin(struct range pages)
 	assert_holds(RANK_ELIDE_LAYOUT);
 	the_index.purging = pages;
 	atomic_fetch_add(&the_index.epoch, 1);
-	/* Not index_unlock(): a handler that touched these pages would wait for us. */
+	/*
+	 * Not index_unlock(), which delivers signals: a handler that touched these pages would
+	 * deadlock.
+	 */
 	mutex_unlock(&the_index.lock);
 	error = sys(SYS_madvise, pages.start, pages.end - pages.start, MADV_DONTNEED);
 	/* Not index_lock(): it touches the stack above us, where the pages may lie. */
@@ -36,7 +39,7 @@ void purge_end(void)
 	the_index.purging_has_waiters = false;
 }
 
-/* A failure may come half-way. The caller's own try then tells of that by its events. */
+/* If the purge fails half-way, the caller repeats it, and its events bring the index up to date. */
 static bool purge(struct range pages)
 {
 	bool done;

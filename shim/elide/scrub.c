@@ -16,11 +16,12 @@
 #define TIME_DIVISOR 200
 #define BURST (20 * MILLISECOND)
 
+/* Rate limits. Each microsecond of clearing moves `paid_until` on by TIME_DIVISOR microseconds. */
 static struct budget {
 	_Atomic uint64_t paid_until;
 } after_touches, before_sleeps;
 
-/* It has called explicit_bzero() on elided bytes. */
+/* The program has called explicit_bzero() on elided bytes. */
 static _Atomic bool program_wipes;
 
 /* The extents that have a stale range. */
@@ -76,13 +77,13 @@ static void clear_gaps(struct extent *extent, uintptr_t end)
 	clear(at, end);
 }
 
-/* Returns whether it is done with the stale range. */
+/* Clears what it can of the extent's stale range, and returns whether nothing is left to do. */
 static bool scrub(struct extent *extent)
 {
 	struct stale *stale = &extent->stale;
 	uintptr_t used_end = (uintptr_t)extent->bytes + extent->size;
 
-	/* A piece that is on its way may refer to any of it. */
+	/* A transfer in progress holds a piece, which may refer to any of the bytes. */
 	if (extent->refs > extent->view_count + extent->is_staging)
 		return false;
 	if (!extent->bytes) {
@@ -92,7 +93,7 @@ static bool scrub(struct extent *extent)
 		return true;
 	}
 	clear_gaps(extent, min_of(stale->end, used_end));
-	/* The kernel may be writing to the rest of a landing. */
+	/* The kernel may be writing to the rest of a staging buffer. */
 	stale->start = max_of(stale->start, used_end);
 	return !extent->is_staging;
 }
@@ -102,7 +103,10 @@ void scrub_retire(struct extent *extent)
 	assert_holds(RANK_ELIDE_INDEX);
 	if (!extent->stale.link)
 		return;
-	/* A chunk is about to leave our hands. The pool's pages can be cleared later. */
+	/*
+	 * A chunk is about to go back to the daemons, so clear it now. The extent pool's pages can
+	 * wait.
+	 */
 	if (is_touching && !extent->bytes && extent->may_clear)
 		scrub(extent);
 	leave_queue(extent);
@@ -131,7 +135,10 @@ void scrub_before_touch(void)
 	is_touching = true;
 }
 
-/* In microseconds. The clock would also count the turns of the thread that a fill has woken. */
+/*
+ * This thread's CPU time in microseconds. Elapsed time would also count the thread that a fill has
+ * woken, if that runs on the same CPU.
+ */
 static uint64_t cpu_time(void)
 {
 	struct timespec time = { 0 };
@@ -145,7 +152,7 @@ static bool can_afford(const struct budget *budget)
 	return load_relaxed(&budget->paid_until) <= clock_now() + BURST * TIME_DIVISOR;
 }
 
-/* For the work since cpu_time() gave @began. */
+/* Charges @budget for the work done since cpu_time() returned @began. */
 static void charge(struct budget *budget, uint64_t began)
 {
 	store_relaxed(&budget->paid_until, max_of(load_relaxed(&budget->paid_until), clock_now()) +

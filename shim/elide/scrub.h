@@ -11,14 +11,16 @@
 
 #include "shim/elide/extent.h"
 
-/* These bytes of the extent may have no view, now or once it has been placed. */
+/*
+ * Adds these bytes to the extent's stale range. They may have no view, now or after their transfer.
+ */
 void scrub_note(struct extent *extent, const uint8_t *bytes, size_t length);
-/* The extent has lost its last reference. */
+/* Call when the extent has lost its last reference. */
 void scrub_retire(struct extent *extent);
 
 /* For the fault thread. */
 
-/* Around the filling of lazy pages that the program has touched. */
+/* These two bracket the filling of lazy pages that the program has touched. */
 void scrub_before_touch(void);
 void scrub_after_touch(void);
 /* Clears the extents that are still in use. Free pages are left to extent_pool_age(). */
@@ -26,9 +28,13 @@ void scrub_live_extents(void);
 
 /* For a read by the kernel. */
 
-/* Whether to find out if it will sleep. */
+/*
+ * Whether clearing is wanted or affordable now, so that it is worth asking if the read will sleep.
+ */
 bool scrub_may_clear_before_sleep(void);
-/* Clears the old messages in its landings, which nothing can while the kernel may write there. */
+/*
+ * Clears the old messages in a read's staging buffers. That is impossible once the read has begun.
+ */
 void scrub_before_sleep(const struct piece *staging, size_t count);
 
 #endif

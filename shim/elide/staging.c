@@ -4,10 +4,10 @@
 #include "shim/elide/pieces.h"
 
 #define KEPT 64u
-/* The most room that they may have between them. */
+/* At most KEPT remainders of staging buffers are kept, with this many bytes in all. */
 #define KEPT_BYTES (16 * MIB)
 
-/* Under the index lock. */
+/* A remainder, and the program's address at which its read would go on. Under the index lock. */
 static struct kept {
 	uintptr_t address;
 	struct piece rest;
@@ -37,14 +37,14 @@ static void give_up(struct piece rest)
 
 struct piece staging_take(uintptr_t address, size_t length, struct site *origin)
 {
-	/* O_DIRECT cares for the alignment. */
+	/* Keep the buffer's offset in its page, because O_DIRECT depends on the alignment. */
 	size_t offset = address % PAGE_BYTES;
 	struct piece rest = { 0 };
 	struct extent *extent;
 
 	index_lock();
 	for (struct kept *entry = kept; kept_bytes && entry != kept + KEPT; entry++) {
-		/* With no view of it left, its message is over. */
+		/* Only our reference is left, so the program is done with that message. */
 		if (entry->address && entry->rest.extent->refs == 1)
 			extent_put(take_out(entry).extent);
 		else if (entry->address == address && !rest.extent)
@@ -60,7 +60,9 @@ struct piece staging_take(uintptr_t address, size_t length, struct site *origin)
 	return (struct piece){ extent ? extent->bytes + offset : NULL, length, extent };
 }
 
-/* Returns what is not kept: an older entry that has made room, or @rest, or nothing. */
+/*
+ * Tries to keep @rest. Returns what the caller must release: an evicted entry, @rest, or nothing.
+ */
 static struct piece keep(struct piece rest, uintptr_t address)
 {
 	struct kept *entry = kept;

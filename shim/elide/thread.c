@@ -1,4 +1,4 @@
-/* The fault thread's life. */
+/* Starts and stops the fault thread. */
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -16,14 +16,14 @@ enum {
 };
 
 static struct helper helper;
-/* A registered page, so that purging it makes an event that wakes the thread. */
+/* Purging this registered page makes an event, which wakes the thread and tells it to stop. */
 static uint8_t *stop_page;
 static _Atomic uint32_t state;
 
 static int run(void *argument)
 {
 	int fd = (int)(intptr_t)argument;
-	/* A table of its own, with nothing else in it. */
+	/* Give the thread a descriptor table of its own, with only the userfaultfd in it. */
 	bool alone = !sys(SYS_close_range, fd + 1, ~0u, CLOSE_RANGE_UNSHARE) &&
 		     !sys(SYS_close_range, 0, fd - 1, 0);
 
@@ -58,7 +58,7 @@ bool fault_thread_start(int fd)
 void fault_thread_stop(void)
 {
 	assert_holds(RANK_ELIDE_LAYOUT);
-	/* mlockall() would have made the kernel refuse. */
+	/* After mlockall() the kernel would refuse the purge. */
 	sys(SYS_munlock, stop_page, PAGE_BYTES);
 	sys(SYS_madvise, stop_page, PAGE_BYTES, MADV_DONTNEED);
 	helper_join(&helper);

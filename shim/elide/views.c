@@ -3,7 +3,7 @@
 #include "shim/elide/scrub.h"
 #include "shim/runtime/memory.h"
 
-/* Kept for faults and events, which cannot be refused. */
+/* Views that are kept in reserve for faults and events, which cannot be refused. */
 #define SPARE_VIEWS 512u
 
 struct view_totals views;
@@ -125,7 +125,10 @@ static void join_extent(struct view *view)
 {
 	struct extent *extent = view->extent;
 
-	/* Some of its bytes may have been copied, and its last page may hold another's. */
+	/*
+	 * With its first view, all of an extent becomes stale: some bytes may have been copied and
+	 * get no view, and its last page may hold an earlier extent's bytes.
+	 */
 	if (!extent->view_count++ && extent->room)
 		scrub_note(extent, extent->bytes, extent->room);
 	link_sibling(view, &extent->views);
@@ -164,7 +167,7 @@ static struct view *merge(struct view *one, struct view *other)
 	return first;
 }
 
-/* A merge sort. Each of `runs` is empty, or has twice as many views as the one before would. */
+/* A bottom-up merge sort. runs[i] is empty, or a sorted list of 2^i views. */
 void views_sort_of(struct extent *extent)
 {
 	struct view *runs[32] = { NULL }, *sorted = NULL, **link = &extent->views;
@@ -185,7 +188,7 @@ void views_sort_of(struct extent *extent)
 		(*link)->sibling_link = link;
 }
 
-/* One in four goes up a level. */
+/* A random height in the skip list. One view in four reaches each next level. */
 static unsigned roll_height(void)
 {
 	random_state ^= random_state << 13;
