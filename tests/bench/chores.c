@@ -38,7 +38,7 @@ static uint8_t *blocks[SLOTS], *source, *target;
 static int pipe_ends[2];
 static uint64_t jobs, time_taken;
 
-/* Each doubling is as likely as the next, so most sizes are small, as in real programs. */
+/* Sizes are log-uniform, so most are small, as in real programs. */
 static void draw_sizes(void)
 {
 	srand48(1);
@@ -128,13 +128,16 @@ int main(UNUSED int argc, char **argv)
 	source = new_buffer(LARGEST_BLOCK);
 	target = new_buffer(LARGEST_BLOCK);
 	must(pipe(pipe_ends), "pipe");
-	/* The first children show that they have the shim. The timed ones write no such file. */
+	/*
+	 * The first job's children write statistics, which prove that they have the shim. The timed
+	 * ones must not.
+	 */
 	do_job();
 	unsetenv("ACCEL_STATS");
 	work(WARM_UP_MS);
 	jobs = time_taken = 0;
 	report();
-	for (uint64_t ms; (ms = read_turn()); report())
+	for (uint64_t ms; (ms = read_run_length()); report())
 		work(ms);
 	report();
 	return EXIT_SUCCESS;

@@ -30,7 +30,9 @@ static const struct setting settings[] = {
 };
 
 static int epoll;
-/* The buffers between a connection's own two are free again at once, so all share them. */
+/*
+ * Buffers for the intermediate copies. They are free again at once, so all connections share them.
+ */
 static uint8_t *stages[MOST_COPIES];
 static volatile uint64_t sum_of_touched;
 

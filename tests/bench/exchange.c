@@ -106,7 +106,7 @@ static void make_batch(struct exchange *exchange, size_t connection)
 	exchange->reply = plain(batch->reply);
 }
 
-/* With no key, an echo. */
+/* Makes a SET of @key, or an echo if @key is NULL. */
 static void make_store(struct exchange *exchange, struct key *key, struct iovec payload)
 {
 	if (!key) {
@@ -119,10 +119,10 @@ static void make_store(struct exchange *exchange, struct key *key, struct iovec 
 }
 
 void exchange_make(struct exchange *exchange, enum purpose purpose, size_t connection,
-		   uint64_t turn)
+		   uint64_t sequence)
 {
 	struct key *key =
-		settings.keys ? &keys[connection * settings.keys + turn % settings.keys] : NULL;
+		settings.keys ? &keys[connection * settings.keys + sequence % settings.keys] : NULL;
 
 	if (settings.pipeline && purpose == LOAD)
 		make_batch(exchange, connection);

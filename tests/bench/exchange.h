@@ -10,6 +10,7 @@ struct message {
 	size_t length, left;
 };
 
+/* Whether a reply's bytes are only counted, are compared, or are kept to be sent again. */
 enum reply_use {
 	COUNTED,
 	CHECKED,
@@ -38,11 +39,11 @@ enum purpose {
 
 void exchanges_init(const struct exchange_settings *settings, size_t connections);
 
-/* @turn counts the connection's exchanges, so that a run of them visits each of its keys. */
+/* @sequence counts the connection's exchanges, so that consecutive ones use each of its keys. */
 void exchange_make(struct exchange *exchange, enum purpose purpose, size_t connection,
-		   uint64_t turn);
+		   uint64_t sequence);
 
-/* Makes the next of those that fetch the payloads to recycle. Returns false after the last. */
+/* Makes the next exchange that fetches a payload to recycle. Returns false after the last. */
 bool exchange_make_recycling(struct exchange *exchange);
 
 void message_skip(struct message *message, size_t length);

@@ -33,7 +33,7 @@ static const struct setting settings[] = {
 static struct connection {
 	struct sock *at_client, *at_server;
 } * connections;
-static uint64_t wake_batch, requests, bytes_to_server, bytes_to_client;
+static uint64_t next_flow, requests, bytes_to_server, bytes_to_client;
 
 static void connect_all(void)
 {
@@ -49,7 +49,7 @@ static void connect_all(void)
 	}
 }
 
-/* As a program would, it reads only what it has been told of. */
+/* Reads only after an event, as a program would. */
 static uint32_t take(struct sock *sock)
 {
 	return sock_take_event(sock) ? sock_read(sock, UINT32_MAX) : 0;
@@ -57,26 +57,26 @@ static uint32_t take(struct sock *sock)
 
 static void answer_a_burst(void)
 {
-	uint64_t first = wake_batch;
+	uint64_t first = next_flow;
 
-	wake_batch += min_of(flows, BURST);
-	for (uint64_t i = first; i < wake_batch; i++)
+	next_flow += min_of(flows, BURST);
+	for (uint64_t i = first; i < next_flow; i++)
 		sock_write(connections[i % flows].at_client, MESSAGE_BYTES);
 	ends_exchange(&client);
-	for (uint64_t i = first; i < wake_batch; i++) {
+	for (uint64_t i = first; i < next_flow; i++) {
 		bytes_to_server += take(connections[i % flows].at_server);
 		sock_write(connections[i % flows].at_server, MESSAGE_BYTES);
 	}
 	ends_exchange(&server);
-	for (uint64_t i = first; i < wake_batch; i++)
+	for (uint64_t i = first; i < next_flow; i++)
 		bytes_to_client += take(connections[i % flows].at_client);
-	requests += wake_batch - first;
-	ends_pass_time((wake_batch - first) * REQUEST_MICROSECONDS);
+	requests += next_flow - first;
+	ends_pass_time((next_flow - first) * REQUEST_MICROSECONDS);
 }
 
 static void stream_a_while(void)
 {
-	struct connection *connection = &connections[wake_batch++ % flows];
+	struct connection *connection = &connections[next_flow++ % flows];
 
 	while (sock_unacked(connection->at_client) + PATTERN_BYTES <= STREAM_BYTES)
 		sock_write(connection->at_client, PATTERN_BYTES);
@@ -86,15 +86,15 @@ static void stream_a_while(void)
 	ends_pass_time(STREAM_MICROSECONDS);
 }
 
-static void work(uint64_t ms, uint64_t least_turns)
+static void work(uint64_t ms, uint64_t least_steps)
 {
 	uint64_t end = nanoseconds_now() + ms * MILLION;
 
-	while (wake_batch < least_turns || nanoseconds_now() < end)
+	while (next_flow < least_steps || nanoseconds_now() < end)
 		(stream ? stream_a_while : answer_a_burst)();
 }
 
-/* A stream may have had more delivered than its program has come round to reading. */
+/* Checks the counters. For a stream, more may have been delivered than the program has read yet. */
 static void require_carried(void)
 {
 	uint64_t resent = host_stat(client.host, fast_retransmits) +
@@ -127,14 +127,14 @@ int main(UNUSED int argc, char **argv)
 	earlier_requests = requests;
 	earlier_bytes = bytes_to_server;
 
-	work(run_ms, wake_batch + 1);
+	work(run_ms, next_flow + 1);
 	require_carried();
 	in = frames_sent(&client) - in;
 	out = frames_sent(&server) - out;
 	printf("{\"requests\": %" PRIu64 ", \"bytes_to_server\": %" PRIu64
 	       ", \"packets_to_server\": %" PRIu64 ", \"packets_to_client\": %" PRIu64,
 	       requests - earlier_requests, bytes_to_server - earlier_bytes, in, out);
-	/* A stream's cost is that of its full segments, with the acknowledgements thrown in. */
+	/* A stream's time is divided by its data segments only, and so includes the ACKs' cost. */
 	packets = (double)(stream ? in : in + out);
 	if (!stream)
 		printf(", \"server_ns_per_request\": %.1f",

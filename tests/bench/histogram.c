@@ -17,11 +17,11 @@ static uint64_t top_of(uint64_t bucket)
 	return ((bucket - (dropped_bits << HISTOGRAM_BITS) + 1) << dropped_bits) - 1;
 }
 
-uint64_t histogram_quantile(const struct histogram *histogram, double share)
+uint64_t histogram_quantile(const struct histogram *histogram, double fraction)
 {
 	uint64_t bucket = 0, seen = histogram->counts[0];
 
-	while ((double)seen < share * (double)histogram->total)
+	while ((double)seen < fraction * (double)histogram->total)
 		seen += histogram->counts[++bucket];
 	return top_of(bucket);
 }

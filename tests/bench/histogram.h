@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* A bucket is told by a value's leading one and this many bits after it. */
+/* A value's bucket is chosen by its leading one and this many bits after it. */
 #define HISTOGRAM_BITS 7
 
 struct histogram {
@@ -14,7 +14,7 @@ struct histogram {
 
 void histogram_add(struct histogram *histogram, uint64_t value);
 
-/* The top of the first bucket that @share of the values do not exceed; 0 if there are none. */
-uint64_t histogram_quantile(const struct histogram *histogram, double share);
+/* The upper bound of the bucket that holds the @fraction quantile, or 0 if there are no values. */
+uint64_t histogram_quantile(const struct histogram *histogram, double fraction);
 
 #endif

@@ -18,7 +18,7 @@
 struct connection {
 	struct watched socket;
 	struct exchange exchange;
-	uint64_t turn;
+	uint64_t sequence;
 	uint64_t due; /* when its request should have left; 0 if it is not timed */
 };
 
@@ -50,7 +50,7 @@ static void open_and_wait(struct connection *connection)
 	watch(epoll, &connection->socket, EPOLLIN);
 }
 
-/* The request leaves once the socket is writable. If the handshake fails, so does that. */
+/* The request is sent once the socket is writable. If the handshake fails, that send fails. */
 static void start_opening(struct connection *connection)
 {
 	int fd = new_socket(server, SOCK_NONBLOCK);
@@ -151,7 +151,7 @@ static void begin(enum purpose purpose, uint64_t due)
 	struct connection *connection = next_idle();
 
 	exchange_make(&connection->exchange, purpose, (size_t)(connection - connections),
-		      connection->turn++);
+		      connection->sequence++);
 	launch(due);
 }
 

@@ -23,7 +23,7 @@ struct tally {
 	struct histogram latencies;
 };
 
-/* Since the start, whatever the purpose. */
+/* Totals since the start, of timed and untimed exchanges alike. */
 struct traffic {
 	uint64_t requests, bytes_sent, bytes_received, replies_checked;
 };

@@ -48,9 +48,9 @@ static const struct setting settings[] = {
 
 static struct tally tally;
 
-static double quantile_us(double share)
+static double quantile_us(double fraction)
 {
-	return (double)histogram_quantile(&tally.latencies, share) / 1000;
+	return (double)histogram_quantile(&tally.latencies, fraction) / 1000;
 }
 
 static void report(void)
@@ -96,7 +96,7 @@ int main(UNUSED int argc, char **argv)
 	if (run_ms)
 		run(run_ms);
 	else
-		for (uint64_t ms; (ms = read_turn());)
+		for (uint64_t ms; (ms = read_run_length());)
 			run(ms);
 	sweep_keys(READ_BACK);
 	report();

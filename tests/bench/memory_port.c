@@ -18,7 +18,7 @@ static void flush(struct engine *engine)
 	for (uint32_t i = 0; i < batch->count; i++)
 		end->frames[end->count++] = (struct rx_frame){ batch->frames[i].bytes,
 							       batch->frames[i].length, checksums };
-	require(end->count + BURST <= PORT_SLOTS);
+	require(end->count + BURST <= FRAME_SLOTS);
 	for (uint32_t i = 0; i < BURST; i++)
 		batch->frames[i].bytes = end->slots[end->count + i];
 	batch->count = 0;
@@ -50,7 +50,7 @@ void ends_init(bool offload)
 	}
 }
 
-/* The loop of accel-fastpath. */
+/* Runs one fast path as accel-fastpath's loop would, until it has no work. */
 static void run(struct end *end)
 {
 	struct engine *engine = &end->host->engine;
@@ -70,7 +70,7 @@ static void run(struct end *end)
 	}
 	taken = nanoseconds_now() - start;
 	end->nanoseconds += taken - min_of(taken, clock_cost);
-	/* Starting again at the first slot keeps the port in the cache. */
+	/* Reusing the slots from the first keeps the frames in the cache. */
 	from->count = 0;
 	flush(&from->host->engine);
 }
@@ -103,7 +103,7 @@ void ends_pass_time(uint64_t microseconds)
 	if (unsettled < SLOW_PATH_INTERVAL)
 		return;
 	unsettled = 0;
-	/* What the clock has made due is the fast paths' own work, and so timed. */
+	/* Run the fast paths' timers here, so that their work is timed. */
 	ends_exchange(&client);
 	ends_exchange(&server);
 	ends_settle();

@@ -14,7 +14,9 @@ static uint8_t *block;
 static size_t block_size;
 static int block_file;
 
-/* The block again, as the server returned it. Replies are still checked against the first. */
+/*
+ * A copy of the block, as the server returned it. Replies are still checked against the original.
+ */
 static uint8_t *recycled;
 static bool use_recycled;
 

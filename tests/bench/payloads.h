@@ -23,7 +23,7 @@ struct payload_settings {
 void payloads_init(const struct payload_settings *settings);
 struct iovec payload_random(void);
 
-/* The block, cut into payloads. Beyond the last, and without `recycle`, they are empty. */
+/* The block's @index'th payload. It is empty beyond the last, and without `recycle`. */
 struct iovec payload_to_recycle(size_t index);
 
 /* Where to receive @part, so that it is sent from there later. NULL if it is no payload. */

@@ -76,7 +76,7 @@ struct addrinfo *read_command_line(char **argv, const char *purpose, const struc
 	return address;
 }
 
-uint64_t read_turn(void)
+uint64_t read_run_length(void)
 {
 	char line[32], *end;
 	uint64_t ms;

@@ -28,15 +28,21 @@ struct addrinfo *read_command_line(char **argv, const char *purpose,
 /* The same, for a program that takes no address. */
 void read_options(char **argv, const char *purpose, const struct setting *settings);
 
-/* Lets a script give rivals short turns: reads the next one's milliseconds, or 0 for the end. */
-uint64_t read_turn(void);
+/*
+ * Reads the length of the next run from standard input, in milliseconds, or 0 for the end. So a
+ * script can interleave short runs of the programs that it compares.
+ */
+uint64_t read_run_length(void);
 
 uint64_t nanoseconds_now(void);
 
-/* Returns @result unless it is negative, when errno tells why @what failed. */
+/* Returns @result. If that is negative, reports errno for @what, and exits. */
 long must(long result, const char *what);
 
-/* Zeroed. From a page upwards it is page-aligned: some CPUs copy slowly at other distances. */
+/*
+ * Returns zeroed memory. A buffer of a page or more is page-aligned, since some CPUs copy slowly
+ * between other offsets.
+ */
 void *new_buffer(size_t size);
 
 /* Maps @file, or with -1 new memory. Copy elision leaves shared memory alone. */

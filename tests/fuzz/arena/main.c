@@ -87,7 +87,7 @@ static void peer_acts(void)
 	remote->window = take_one_in(8) ? 0 : 0xffff;
 	if (take_one_in(8))
 		remote->next = take_one_in(2) ? remote->host_ack : remote->next + length;
-	/* Part of what is in flight. */
+	/* Acknowledge only a part of what is in flight. */
 	if (take_one_in(4))
 		remote->received = remote_heard(remote, take_below(8)).end;
 	do
@@ -105,7 +105,7 @@ static void take_end(uint32_t index, struct sock *sock)
 		old->closed = true;
 		sock_close(old->sock);
 	}
-	neighbour_ends[index] = honest_adopt(sock);
+	neighbour_ends[index] = honest_track(sock);
 	neighbour_ends[index]->trusts_peer = false;
 }
 
@@ -138,8 +138,11 @@ static void neighbour_acts(void)
 	}
 }
 
-/* Endpoint 1 listens, 2 and 3 have peers, 4 and 5 the neighbour, and 6 and 7 each other. */
-static void set_scene(void)
+/*
+ * Opens the scribbler's sockets. Endpoint 1 listens. 2 and 3 are connected to remote peers, 4 and 5
+ * to the neighbouring program, and 6 and 7 to each other.
+ */
+static void open_sockets(void)
 {
 	const struct address *own = &world.host->address;
 
@@ -185,7 +188,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	world_begin();
 	next_port = 2000;
 	neighbour = bystander_begin();
-	set_scene();
+	open_sockets();
 
 	input_play(actions, ARRAY_SIZE(actions), after_step);
 

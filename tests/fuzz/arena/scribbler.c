@@ -63,7 +63,7 @@ static uint32_t take_chunk(void)
 		&(object), sizeof(object) \
 	}
 
-/* The places that the daemons read are a speck in the arena, so most writes are aimed. */
+/* Picks a word of the arena. The daemons read only a tiny part of it, so most picks are there. */
 static uint32_t *take_place(void)
 {
 	uint32_t id = take_endpoint(), slot = take_below(4);
@@ -148,7 +148,9 @@ void scribble(void)
 	ring_as_chosen();
 }
 
-/* The rig's calls trust the arena. These do what they do, whatever it holds. */
+/*
+ * The rig's own calls trust the arena, so the following ones do the same work without trusting it.
+ */
 
 void append(uint32_t id, uint32_t length)
 {
@@ -170,7 +172,10 @@ void write_some(void)
 	uint32_t id = take_endpoint();
 
 	append(id, 1 + take_size(take_one_in(16) ? 24 : 16));
-	/* A chunk is read so soon that a later step would seldom be in time. */
+	/*
+	 * Corrupt the chunk now: the fast path reads it so soon that a later step would be too
+	 * late.
+	 */
 	if (take_one_in(4))
 		spoil((uint32_t *)&arena->store.chunks[tails[id]] +
 		      take_below(sizeof(struct chunk) / sizeof(uint32_t)));

@@ -8,13 +8,13 @@ extern struct app *scribbler;
 extern struct arena *arena;
 
 void scribbler_begin(void);
-/* Mostly the same as last time, so that steps add up to a story. */
+/* Mostly returns the same endpoint as last time, so that steps build on each other. */
 uint32_t take_endpoint(void);
 void ring(uint32_t id, bool fast, bool slow);
 void ring_as_chosen(void);
-/* Changes one word, and tells nobody. */
+/* Corrupts one word, and rings no doorbell. */
 void overwrite(void);
-/* Queues bytes to send. More than a chunk holds is a lie that the daemons must survive. */
+/* Queues bytes to send. @length may exceed a chunk, which the daemons must survive. */
 void append(uint32_t id, uint32_t length);
 
 /* Actions. */

@@ -1,4 +1,4 @@
-/* The clients, and what they may expect in answer. */
+/* The clients: they send requests, and check acceld's replies against the protocol. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -53,8 +53,8 @@ struct request {
 	uint8_t excess[8];
 	size_t length;
 	struct fd_list fds;
-	bool unsuitable; /* the first of them */
-	bool pool_file;	 /* the first is one */
+	bool unsuitable; /* the first descriptor is no TCP socket that acceld may accept */
+	bool pool_file;	 /* the first descriptor is a pool file */
 	int spare;	 /* for daemon_run() */
 };
 
@@ -165,7 +165,7 @@ static void take_request(struct request *request, uint32_t op)
 	}
 }
 
-static bool is_lawful(const struct request *request)
+static bool is_valid(const struct request *request)
 {
 	uint32_t op = request->message.op;
 
@@ -188,7 +188,7 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		end_process(current);
 		return;
 	}
-	if (!is_lawful(request)) {
+	if (!is_valid(request)) {
 		require(!length || (reply.result == -EPROTO && !fds.count));
 		require(!recv(current->fd, &reply, sizeof(reply), MSG_DONTWAIT));
 		end_process(current);
@@ -242,11 +242,11 @@ static void exchange(uint32_t op)
 	request.spare = take_spare();
 	daemon_run(request.spare);
 	check_outcome(&request, fds_sent);
-	/* It sees the end of a child's connection that nobody took. */
+	/* Let acceld see the end of a child's connection that no process took. */
 	daemon_run(-1);
 }
 
-/* Returns false if acceld has turned it away. */
+/* Picks `current`, and connects it if need be. Returns false if acceld has refused it. */
 static bool take_process(void)
 {
 	char byte;
@@ -273,7 +273,7 @@ static uint32_t take_op(void)
 	if (take_one_in(2))
 		return take_from(deepest);
 	op = take_one_in(32) ? take32() : take_below(CONTROL_OPS + 1);
-	/* It concerns every client, and so has an action of its own. */
+	/* A drain concerns every client, and so has an action of its own. */
 	return op == CONTROL_DRAIN ? CONTROL_SYNC : op;
 }
 
@@ -283,8 +283,8 @@ void ask(void)
 		exchange(take_op());
 }
 
-/* It reads no replies, and may be gone before acceld reads the requests. */
-void babble_and_die(void)
+/* A client sends requests and reads no replies. It may be gone before acceld reads them. */
+void send_and_die(void)
 {
 	uint32_t count = 1 + take_below(4);
 	struct request request;
@@ -309,7 +309,7 @@ void use_endpoint(void)
 		endpoint_use(current->arena, take_id() % MAX_ENDPOINTS);
 }
 
-/* The requests in the order that gets furthest. */
+/* Sends the requests of a connection's life in order, which reaches the deepest code. */
 void live_a_connection(void)
 {
 	static const uint32_t life[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_HAND_BACK,
@@ -323,8 +323,8 @@ void live_a_connection(void)
 	}
 }
 
-/* A farewell, then only parcels, and then the end. */
-static void read_mail(struct process *process)
+/* Checks what a drain sends: CONTROL_DRAINING, then only handoffs, and then the hang-up. */
+static void read_handoffs(struct process *process)
 {
 	struct handoff handoff;
 	struct fd_list fds;
@@ -346,7 +346,7 @@ static void read_mail(struct process *process)
 	process->fd = 0;
 }
 
-/* What the next acceld reads of it may be anything. */
+/* Corrupts the parts of an arena that acceld reads when it reattaches that. */
 static void scramble(struct arena *arena)
 {
 	uint32_t id = take_id() % MAX_ENDPOINTS, slot = take_below(6);
@@ -390,11 +390,11 @@ void outlive_daemon(void)
 {
 	struct process *end = processes + ARRAY_SIZE(processes);
 
-	daemon_depart();
+	daemon_drain();
 	for (struct process *process = processes; process < end; process++) {
 		if (!process->attached)
 			continue;
-		read_mail(process);
+		read_handoffs(process);
 		for (uint32_t times = take_below(4); times; times--)
 			scramble(process->arena);
 	}

@@ -7,15 +7,15 @@
 #include "common/base/message.h"
 #include "tests/fuzz/harness/packet.h"
 
-#define PORT_NAME "port"
+#define NETDEV_NAME "port"
 
 /* namespace.c */
 
 /* Moves into a new network namespace. Returns false, with errno set, if that is not allowed. */
 bool namespace_enter(void);
-/* Gives it loopback, and an interface with neighbours that leads nowhere. */
-void namespace_furnish(void);
-/* One of the addresses that mean something there. */
+/* Sets up loopback, and a veth with routes and neighbours behind which no host answers. */
+void namespace_configure(void);
+/* Picks an address that is local, a neighbour's, routed or unreachable in that namespace. */
 struct address take_address(void);
 uint32_t count_descriptors(void);
 
@@ -25,17 +25,17 @@ void daemon_start(void);
 /* Before each input. */
 void daemon_reset(void);
 int daemon_connect(void);
-/* The index of its network device. */
+/* The index of acceld's network device. */
 int daemon_ifindex(void);
-/* Whether our user is among its userfaultfd-users. */
+/* Whether the fuzzer's user is among acceld's userfaultfd-users. */
 bool daemon_lists_us(void);
-/* Lets it work until it sleeps, with at most @spare descriptors to open, if that is not -1. */
+/* Runs acceld until it sleeps. Unless @spare is -1, only that many descriptors are free. */
 void daemon_run(int spare);
 void daemon_pass(uint64_t duration);
 void daemon_trouble(void);
-/* Drains it, and resumes it. */
-void daemon_depart(void);
-/* Fails unless it comes to hold nothing, now that its clients are gone. */
+/* Drains acceld, and resumes it. */
+void daemon_drain(void);
+/* Call it once all clients are gone. Fails unless acceld releases everything in time. */
 void daemon_assert_idle(void);
 
 /* descriptors.c: what programs show to acceld. */
@@ -53,7 +53,7 @@ struct shown {
 
 /* Call it in another namespace than the daemon's. */
 void descriptors_make_foreign(void);
-/* Mostly a new socket of kind @usual, else any descriptor, old or new. */
+/* Picks a descriptor: mostly a new socket of kind @usual, else any, old or new. */
 struct shown *take_descriptor(enum socket_kind usual);
 /* Keeps @fd for take_descriptor(). */
 void descriptors_keep(int fd, enum socket_kind kind);
@@ -65,7 +65,7 @@ uint16_t take_port(void);
 /* clients.c: all but the last are actions. */
 
 void ask(void);
-void babble_and_die(void);
+void send_and_die(void);
 void use_endpoint(void);
 void live_a_connection(void);
 void outlive_daemon(void);

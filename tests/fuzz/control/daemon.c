@@ -1,4 +1,6 @@
-/* Stands in for main.c, supervisor.c, closer.c and sysctl_reader.c. The rest is as it ships. */
+/*
+ * Replaces main.c, supervisor.c, closer.c and sysctl_reader.c. The rest of acceld is as it ships.
+ */
 #include "slowpath/daemon.h"
 
 #include <fcntl.h>
@@ -20,7 +22,7 @@
 #include "tests/fuzz/control/control.h"
 
 #define MOST_ROUNDS 10000
-#define LONGEST_AFTERLIFE (600 * SECOND)
+#define LONGEST_CLEANUP (600 * SECOND)
 
 /* Low, so that an input can reach the limit on reserved ports. */
 #define DESCRIPTOR_LIMIT 16
@@ -201,7 +203,7 @@ void daemon_start(void)
 	signal(SIGPIPE, SIG_IGN);
 	acceld_init(&acceld);
 	acceld.netdev.ops = &netdev_ops;
-	memcpy(acceld.netdev.name, PORT_NAME, sizeof(PORT_NAME));
+	memcpy(acceld.netdev.name, NETDEV_NAME, sizeof(NETDEV_NAME));
 	acceld.options.policy.userfaultfd_user_count = 1;
 	acceld.server.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
 	require(shm);
@@ -338,7 +340,7 @@ void daemon_run(int spare)
 	run_daemons();
 }
 
-void daemon_depart(void)
+void daemon_drain(void)
 {
 	drain_begin(&acceld.server);
 	run_daemons();
@@ -366,7 +368,7 @@ void daemon_assert_idle(void)
 	daemon_reset();
 	daemon_run(-1);
 	require(!stat_get(stats, processes) && !stat_get(stats, listeners));
-	daemon_pass(LONGEST_AFTERLIFE);
+	daemon_pass(LONGEST_CLEANUP);
 	require(!stat_get(stats, programs) && !stat_get(stats, connections));
 	require(!stat_get(stats, ports_reserved) && !steered && !engine.polled_count);
 	require(!acceld.stack.timers.count && !ids_in_use(&acceld.stack.flows));

@@ -1,10 +1,11 @@
+/* Makes the descriptors that clients send to acceld: TCP sockets in any state, and other files. */
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "tests/fuzz/control/control.h"
 
-static struct shown pool[12], foreign[2];
+static struct shown kept[12], foreign[2];
 static uint32_t made;
 
 uint16_t take_port(void)
@@ -37,7 +38,7 @@ void descriptors_make_foreign(void)
 	require(!listen(foreign[1].fd, 1));
 }
 
-/* With a reset, so that the kernel keeps nothing for the next input to run into. */
+/* Closes with a reset, so that the kernel keeps nothing for the next input to run into. */
 static void discard(struct shown *shown)
 {
 	if (shown->fd > 0) {
@@ -49,7 +50,7 @@ static void discard(struct shown *shown)
 
 static struct shown *keep(int fd, enum socket_kind kind)
 {
-	struct shown *shown = &pool[made++ % ARRAY_SIZE(pool)];
+	struct shown *shown = &kept[made++ % ARRAY_SIZE(kept)];
 
 	require(fd > 0);
 	discard(shown);
@@ -64,12 +65,12 @@ void descriptors_keep(int fd, enum socket_kind kind)
 
 void descriptors_close_all(void)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(pool); i++)
-		discard(&pool[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
+		discard(&kept[i]);
 	made = 0;
 }
 
-/* Failures are left be: the socket is then merely of another sort. */
+/* Binds or connects. A failure is ignored, as it only gives a socket in another state. */
 static void name_socket(int fd, typeof(bind) *call, bool wildcard)
 {
 	const struct address address = wildcard ? (struct address){ { 0 } } : take_address();
@@ -120,7 +121,7 @@ static int make_unsuitable(void)
 
 static struct shown *take_old(void)
 {
-	return &pool[(made - 1 - take_below(ARRAY_SIZE(pool))) % ARRAY_SIZE(pool)];
+	return &kept[(made - 1 - take_below(ARRAY_SIZE(kept))) % ARRAY_SIZE(kept)];
 }
 
 struct shown *take_descriptor(enum socket_kind usual)

@@ -30,12 +30,12 @@ static action_fn *const actions[] = {
 	use_endpoint,
 	use_endpoint,
 	wait_a_while,
-	babble_and_die,
+	send_and_die,
 	descriptors_meddle,
 	daemon_trouble,
 };
 
-/* The bystander is served whatever the others do. */
+/* Checks that the bystander, a well-behaved client, is served whatever the others do. */
 static void ask_as_bystander(void)
 {
 	struct control_message message = { .op = CONTROL_STATS };
@@ -55,7 +55,7 @@ int LLVMFuzzerInitialize(int *argc UNUSED, char ***argv UNUSED)
 	}
 	descriptors_make_foreign();
 	require(namespace_enter());
-	namespace_furnish();
+	namespace_configure();
 	daemon_start();
 	return 0;
 }

@@ -1,3 +1,4 @@
+/* The network namespace in which the control target runs. */
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,19 +10,20 @@
 
 #include "tests/fuzz/control/control.h"
 
-/* Sockets in TIME_WAIT would carry over from one input to the next. */
-static const char furniture[] = "set -e; PATH=$PATH:/usr/sbin:/sbin\n"
-				"echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets\n"
-				"ip link set lo up\n"
-				"ip link add " PORT_NAME " type veth peer name far\n"
-				"ip link set far addrgenmode none up\n"
-				"ip link set " PORT_NAME " addrgenmode none up\n"
-				"ip address add 198.18.0.1/24 dev " PORT_NAME "\n"
-				"ip address add 2001:db8::1/64 dev " PORT_NAME " nodad\n"
-				"for peer in 198.18.0.2 2001:db8::2; do\n"
-				"  ip neighbour add $peer lladdr 2:0:0:0:0:2 dev " PORT_NAME "\n"
-				"done\n"
-				"ip route add 198.18.1.0/24 via 198.18.0.2 mtu 1300\n";
+/* TIME_WAIT is turned off, or its sockets would carry over from one input to the next. */
+static const char setup_script[] =
+	"set -e; PATH=$PATH:/usr/sbin:/sbin\n"
+	"echo 0 >/proc/sys/net/ipv4/tcp_max_tw_buckets\n"
+	"ip link set lo up\n"
+	"ip link add " NETDEV_NAME " type veth peer name far\n"
+	"ip link set far addrgenmode none up\n"
+	"ip link set " NETDEV_NAME " addrgenmode none up\n"
+	"ip address add 198.18.0.1/24 dev " NETDEV_NAME "\n"
+	"ip address add 2001:db8::1/64 dev " NETDEV_NAME " nodad\n"
+	"for peer in 198.18.0.2 2001:db8::2; do\n"
+	"  ip neighbour add $peer lladdr 2:0:0:0:0:2 dev " NETDEV_NAME "\n"
+	"done\n"
+	"ip route add 198.18.1.0/24 via 198.18.0.2 mtu 1300\n";
 
 static bool write_file(const char *path, const char *format, unsigned number)
 {
@@ -42,9 +44,9 @@ bool namespace_enter(void)
 					  write_file("/proc/self/uid_map", "0 %u 1", user));
 }
 
-void namespace_furnish(void)
+void namespace_configure(void)
 {
-	char *const arguments[] = { "sh", "-c", (char *)furniture, NULL };
+	char *const arguments[] = { "sh", "-c", (char *)setup_script, NULL };
 	int status = -1;
 	pid_t child;
 

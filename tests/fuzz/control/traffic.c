@@ -1,4 +1,4 @@
-/* Enough life in the connections to give the requests something to work on. */
+/* Generates enough traffic on the connections to give the requests something to work on. */
 #include "tests/fuzz/control/control.h"
 
 void endpoint_use(struct arena *arena, uint32_t id)

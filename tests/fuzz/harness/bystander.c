@@ -14,12 +14,12 @@ struct app *bystander_begin(void)
 	struct sock *listener = app_listen(app, BYSTANDER_PORT, 2);
 
 	peer = remote_create(STATION, false, BYSTANDER_PORT + 1, BYSTANDER_PORT);
-	peer->obliging = true;
+	peer->auto_ack = true;
 	remote_send(peer, SEG_SYN, 0);
-	served = honest_adopt(sock_accept(listener));
-	pair[0] = honest_adopt(
+	served = honest_track(sock_accept(listener));
+	pair[0] = honest_track(
 		app_connect(app, BYSTANDER_PORT + 2, &world.host->address, BYSTANDER_PORT));
-	pair[1] = honest_adopt(sock_accept(listener));
+	pair[1] = honest_track(sock_accept(listener));
 	require(honest_is_usable(served) && honest_is_usable(pair[0]) && honest_is_usable(pair[1]));
 	sock_close(listener);
 	world_settle();
@@ -59,7 +59,7 @@ void bystander_finish(void)
 {
 	world_calm();
 	talk(100);
-	/* A port that was stalled has made the timers back off. */
+	/* A stalled network device may have made the timers back off. */
 	for (uint64_t wait = MILLISECOND; !all_arrived(); wait *= 2) {
 		require(wait < 600 * SECOND);
 		world_pass(wait);

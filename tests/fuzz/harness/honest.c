@@ -16,7 +16,7 @@ void honest_forget_all(void)
 	record_count = 0;
 }
 
-struct honest *honest_adopt(struct sock *sock)
+struct honest *honest_track(struct sock *sock)
 {
 	if (!sock)
 		return NULL;
@@ -50,7 +50,7 @@ void honest_write(struct honest *honest, uint32_t length)
 		sock_write(honest->sock, length);
 }
 
-/* The bytes may be any, but their chain must be sound. */
+/* Reads from a peer that may send any bytes, and checks only that the chain of chunks is sound. */
 static void read_unchecked(struct sock *sock, uint32_t length)
 {
 	static uint8_t bytes[STREAM_MAX];

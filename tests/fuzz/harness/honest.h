@@ -1,6 +1,6 @@
 /*
- * Sockets of programs that keep the rules. Every byte that one reads, that leaves the port for it,
- * or that the kernel is handed for it, is checked.
+ * Sockets of programs that keep the rules. Every byte is checked that such a socket reads, that is
+ * sent on the wire for it, or that a hand-back gives to the kernel.
  */
 #ifndef FUZZ_HONEST_H
 #define FUZZ_HONEST_H
@@ -16,12 +16,12 @@ struct honest {
 };
 
 void honest_forget_all(void);
-/* Returns NULL if @sock is. */
-struct honest *honest_adopt(struct sock *sock);
-/* Whether it has been connected, and is still the program's and accel's. @honest may be NULL. */
+/* Starts checking @sock. Returns NULL if @sock is NULL. */
+struct honest *honest_track(struct sock *sock);
+/* Whether the socket has connected, and is neither closed nor handed back. @honest may be NULL. */
 bool honest_is_usable(struct honest *honest);
 
-/* These do nothing unless it is usable. */
+/* These two do nothing unless the socket is usable. */
 void honest_write(struct honest *honest, uint32_t length);
 void honest_read(struct honest *honest, uint32_t limit);
 

@@ -27,7 +27,7 @@ uint32_t take_size(uint32_t bits);
 /* What to add to a plausible number: mostly nothing or little, either way, and at times anything.
  */
 uint32_t take_error(void);
-/* From nothing to some minutes. */
+/* From 0 to some minutes, in microseconds. */
 uint64_t take_duration(void);
 
 /* @limit is from 1 to 256. */

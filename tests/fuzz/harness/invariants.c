@@ -1,4 +1,7 @@
-/* What holds for each flow while the daemons rest. ASan cannot see an overrun inside the core. */
+/*
+ * The invariants of each flow, checked while the daemons are idle. ASan cannot see an overrun
+ * inside the daemons' shared memory.
+ */
 #include "tests/fuzz/harness/world.h"
 
 static void check_scoreboard(const struct flow *flow, const struct run *runs)

@@ -74,7 +74,7 @@ void draft_option(struct draft *draft, enum option_kind kind, const uint32_t *va
 		at = put_number(at, values[i], width);
 }
 
-/* The memory is zero. Returns where the @length bytes of payload go. */
+/* Writes an IP header into zeroed memory. Returns where the @length bytes of payload go. */
 static uint8_t *put_ip(uint8_t *ip, const struct address *from, const struct address *to,
 		       uint8_t protocol, uint8_t ecn, uint32_t length)
 {

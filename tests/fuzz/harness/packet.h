@@ -5,7 +5,7 @@
 #include "common/wire/wire.h"
 #include "tests/fuzz/harness/input.h"
 
-/* A port can deliver more than FRAME_MAX. */
+/* A network device can deliver more than FRAME_MAX. */
 #define PACKET_MAX 2048u
 #define OPTIONS_MAX 40u
 
@@ -33,10 +33,10 @@ void packet_from_draft(struct packet *packet, const struct mac *to, const struct
 /* An ICMP or ICMPv6 error that quotes @quoted bytes of the host's segment at @seq. */
 void packet_from_error(struct packet *packet, const struct mac *to, const struct tuple *tuple,
 		       uint32_t seq, uint16_t type_and_code, uint32_t mtu, uint32_t quoted);
-/* Sets every checksum that the frame's lengths, which may be anything, let it find. */
+/* Fills in the checksums, as far as the frame's length fields allow. Those may hold anything. */
 void packet_seal(struct packet *packet);
 
-/* Of the transport header and data, @length bytes, behind the IP header at @ip. 0 is right. */
+/* The checksum of the @length bytes at @transport, behind the IP header at @ip. 0 means valid. */
 uint16_t transport_checksum(const uint8_t *ip, const uint8_t *transport, uint32_t length);
 uint16_t plain_checksum(const uint8_t *bytes, uint32_t length);
 

@@ -39,7 +39,7 @@ static void hear(struct remote *remote, const struct segment *sent)
 	if (end == sent->seq)
 		return;
 	remote->heard[remote->heard_count++ % HEARD_KEPT] = (struct interval){ sent->seq, end };
-	remote->owes_ack = true;
+	remote->ack_pending = true;
 	if (seq_after(end, remote->host_next))
 		remote->host_next = end;
 	if (!seq_after(sent->seq, remote->received) && seq_after(end, remote->received))
@@ -68,7 +68,7 @@ bool remotes_answer(void)
 	bool any = false;
 
 	for (struct remote *remote = remotes; remote < remotes + remote_count; remote++) {
-		if (remote->obliging && remote->owes_ack) {
+		if (remote->auto_ack && remote->ack_pending) {
 			queue_next(remote, SEG_ACK, 0);
 			any = true;
 		}
@@ -108,7 +108,7 @@ void remote_queue(struct remote *remote, const struct draft *draft)
 	if (draft->flags & SEG_ACK &&
 	    draft->ack - remote->acked <= remote->host_next - remote->acked)
 		remote->acked = draft->ack;
-	remote->owes_ack = false;
+	remote->ack_pending = false;
 	packet_from_draft(&packet, &world.host->shm->mac, draft);
 	world_queue(&packet, true, CHECKSUM_UNCHECKED);
 }

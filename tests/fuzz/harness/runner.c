@@ -1,11 +1,14 @@
-/* What the rig asks of whoever runs it, in place of tests/unit/rig/test.c. */
+/* The functions that the unit tests' rig needs, in place of tests/unit/rig/test.c. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "tests/fuzz/harness/input.h"
 
-/* ASan does not watch mappings. No 32-bit offset from inside one gets across this. */
+/*
+ * ASan does not watch mappings, so each gets a guard area on both sides that no 32-bit offset can
+ * cross.
+ */
 #define GUARD (UINT64_C(1) << 32)
 
 /* Outside a test, cmocka's assertions would otherwise exit without a word. */

@@ -1,4 +1,4 @@
-/* What can go wrong around a host. */
+/* Faults that the input can inject around a host: stalls, lost routes, limits, a dead fast path. */
 #include "tests/fuzz/harness/remote.h"
 
 void world_calm(void)
@@ -24,7 +24,7 @@ void world_wait(void)
 	world_calm();
 }
 
-static void announce_neighbour(void)
+static void report_neighbour(void)
 {
 	uint8_t station = FIRST_STATION + take_below(2);
 	const struct address address = world_address(station, take_one_in(2));
@@ -48,14 +48,14 @@ static void change_routes(void)
 static void reach_limit(struct host *host)
 {
 	struct app *app = host->apps[take_below(3)];
-	struct id_alloc *pool = app ? &app->program.endpoints : &host->stack.flows;
+	struct id_alloc *ids = app ? &app->program.endpoints : &host->stack.flows;
 
-	pool->limit = pool->highest + 1;
+	ids->limit = ids->highest + 1;
 	world.at_limit = true;
 	world.steering_fails = take_one_in(3);
 }
 
-/* It may die in the middle of a visit. */
+/* The fast path may die while it holds a flow's lock. */
 static void kill_fast_path(struct host *host)
 {
 	world_deliver();
@@ -78,7 +78,7 @@ void world_trouble(void)
 		host->neighbours_unknown = true;
 		break;
 	case 3:
-		announce_neighbour();
+		report_neighbour();
 		break;
 	case 4:
 		host->kernel_rebuilds = false;

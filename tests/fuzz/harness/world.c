@@ -9,7 +9,7 @@
 #define MOST_EXCHANGES 10000
 
 /* An orphan's tries to send, its wait for a FIN, and TIME_WAIT fit in this with room to spare. */
-#define LONGEST_AFTERLIFE (600 * SECOND)
+#define LONGEST_CLEANUP (600 * SECOND)
 
 struct world world;
 
@@ -33,7 +33,10 @@ static void find_route(struct stack *stack UNUSED, const struct address *source,
 	struct address station = world_address(number, v6);
 
 	*route = (struct route){ ROUTE_NONE, own, *destination, world.mtu };
-	/* A route below the floor is the kernel's, and only the first station may be lost so. */
+	/*
+	 * A route with an MTU below the floor is the kernel's. Only FIRST_STATION may get such a
+	 * route.
+	 */
 	if (number != FIRST_STATION)
 		route->mtu = max_of(route->mtu, v6 ? 1280u : 552u);
 	if (!address_is_any(source) && !address_equal(source, &own))
@@ -121,7 +124,7 @@ void world_end(void)
 		if (host->apps[index])
 			app_die(host->apps[index]);
 	}
-	world_pass(LONGEST_AFTERLIFE);
+	world_pass(LONGEST_CLEANUP);
 	require(world.has_scribbler || !host_stat(host, connections_faulted));
 	free_empty_host(host);
 }

@@ -1,4 +1,4 @@
-/* The rig's host, with every frame that it sends checked, and the troubles that can befall it. */
+/* The rig's host, with every frame that it sends checked, and the faults that can be injected. */
 #ifndef FUZZ_WORLD_H
 #define FUZZ_WORLD_H
 
@@ -12,7 +12,7 @@ extern struct world {
 	/* What peers send is the rig's pattern, at the sequence number less this. */
 	uint32_t origin;
 	uint32_t mtu;
-	/* The way to FIRST_STATION, which may change. */
+	/* The route to FIRST_STATION, which may change. */
 	enum route_kind way;
 	bool by_gateway;
 	/* A new connection may find no endpoint or flow, or no room in the steering table. */
@@ -26,23 +26,23 @@ extern struct world {
 struct address world_address(uint8_t station, bool v6);
 
 void world_begin(void);
-/* At times its receive pool is all but used up. */
+/* Creates a program. At times its receive chunk pool is all but used up. */
 struct app *world_create_app(void);
-/* The programs die. With no word from any peer, all that they leave must go in good time. */
+/* Kills the programs. All their state must then be freed in time, though no peer answers. */
 void world_end(void);
 
 /* Runs the daemons, and the peers that answer by themselves, until all are quiet. */
 void world_settle(void);
 void world_pass(uint64_t duration);
 
-/* Queues a frame for the next burst, with its payload put right if the host will see one. */
+/* Queues a frame for the next burst. If it parses as TCP, its payload is set to the pattern. */
 void world_queue(struct packet *packet, bool seal, enum checksum_state checksum);
 void world_deliver(void);
 
 /* Hands back whatever @endpoint is, which may be nothing. */
 void world_hand_back(struct app *app, uint32_t endpoint);
 
-/* trouble.c. A trouble lasts until world_calm(), or the end of the next wait. */
+/* trouble.c. An injected fault lasts until world_calm(), or the end of the next wait. */
 void world_calm(void);
 /* Actions. */
 void world_wait(void);

@@ -17,7 +17,7 @@ struct party *take_party(bool remote_only)
 	return &parties[remote_only ? current % REMOTES : current];
 }
 
-static void choose_manners(struct remote *remote)
+static void choose_options(struct remote *remote)
 {
 	static const uint16_t sizes[] = { 1460, 1012, 536, 200, 64, 1, 0, 9000, 0xffff };
 
@@ -53,7 +53,7 @@ static void open_with(struct party *party)
 	struct remote *remote = party->remote;
 	bool active = take_one_in(3);
 
-	choose_manners(remote);
+	choose_options(remote);
 	if (active) {
 		world.host->neighbours_unknown |= take_one_in(8);
 		program_connect(party);
@@ -99,10 +99,11 @@ static void behave(void)
 }
 
 static action_fn *const actions[] = {
-	send_crafted,  send_crafted,	send_crafted,	send_acks,     send_acks,    send_comb,
-	send_run,      send_mangled,	send_raw,	send_error,    send_flood,   behave,
-	program_write, program_write,	program_read,	program_call,  program_call, world_wait,
-	world_wait,    open_connection, end_connection, world_trouble,
+	send_crafted,	   send_crafted,  send_crafted,	 send_acks,	send_acks,
+	send_spaced_sacks, send_bulk,	  send_mangled,	 send_raw,	send_error,
+	send_flood,	   behave,	  program_write, program_write, program_read,
+	program_call,	   program_call,  world_wait,	 world_wait,	open_connection,
+	end_connection,	   world_trouble,
 };
 
 /* At times the next step comes in the same burst, or before the daemons have run. */
@@ -128,8 +129,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input_play(actions, ARRAY_SIZE(actions), after_step);
 
 	bystander_finish();
-	program_reform_peer(take_party(true));
-	program_outwait_peers();
+	program_check_recovery(take_party(true));
+	program_check_timeouts();
 	world_end();
 	return 0;
 }

@@ -9,7 +9,10 @@
 #define SERVERS 2u
 #define REMOTES 8u
 
-/* A peer, and the program's latest socket to it. Those beyond REMOTES are inside the host. */
+/*
+ * A peer, and the program's latest socket to it. The parties from index REMOTES on are the ends of
+ * a connection inside the host.
+ */
 struct party {
 	struct remote *remote;
 	struct honest *honest;
@@ -17,7 +20,7 @@ struct party {
 
 extern struct party parties[REMOTES + 2];
 
-/* Mostly the same as last time, so that steps add up to a story. */
+/* Mostly returns the same party as last time, so that steps build on each other. */
 struct party *take_party(bool remote_only);
 
 /* program.c */
@@ -27,9 +30,9 @@ void program_accept_all(void);
 void program_shut_down(struct party *party);
 void program_close(struct party *party);
 /* Fails if the connection stays stuck although its peer now behaves. */
-void program_reform_peer(struct party *party);
+void program_check_recovery(struct party *party);
 /* Fails if a connection with bytes to send outlives its peer's silence. */
-void program_outwait_peers(void);
+void program_check_timeouts(void);
 /* Actions. */
 void program_write(void);
 void program_read(void);
@@ -38,8 +41,8 @@ void program_call(void);
 /* segments.c: actions. */
 void send_crafted(void);
 void send_acks(void);
-void send_comb(void);
-void send_run(void);
+void send_spaced_sacks(void);
+void send_bulk(void);
 void send_mangled(void);
 void send_raw(void);
 void send_error(void);

@@ -2,8 +2,11 @@
 #include "slowpath/tcp/conn.h"
 #include "tests/fuzz/packets/packets.h"
 
-/* Unanswered probes of a closed window take longest. */
-#define LONGEST_PATIENCE (3600 * SECOND)
+/*
+ * The longest that a connection may wait for a silent peer. Unanswered zero-window probes take
+ * longest.
+ */
+#define LONGEST_SILENCE (3600 * SECOND)
 
 static struct app *app;
 static struct sock *listeners[SERVERS];
@@ -88,7 +91,7 @@ void program_connect(struct party *party)
 	    stack_plan_connect(stack, &app->program, &tuple, &route))
 		return;
 	app->settings = take_settings();
-	party->honest = honest_adopt(
+	party->honest = honest_track(
 		app_connect(app, ntohs(tuple.local_port), &tuple.remote, ntohs(tuple.remote_port)));
 }
 
@@ -107,7 +110,7 @@ void program_accept_all(void)
 		struct honest *honest;
 
 		while (listeners[server] &&
-		       (honest = honest_adopt(sock_accept(listeners[server])))) {
+		       (honest = honest_track(sock_accept(listeners[server])))) {
 			struct party *party = party_of(&honest->tuple);
 
 			program_close(party);
@@ -213,7 +216,7 @@ static bool waits_for_peer(struct honest *honest)
 	       !sock_has(honest->sock, STATUS_ENDED) && sock_unacked(honest->sock);
 }
 
-void program_reform_peer(struct party *party)
+void program_check_recovery(struct party *party)
 {
 	struct remote *remote = party->remote;
 	const struct flow *flow;
@@ -223,7 +226,7 @@ void program_reform_peer(struct party *party)
 	if (!waits_for_peer(party->honest))
 		return;
 	sock = party->honest->sock;
-	/* It takes up the numbers that the host has been led to believe. */
+	/* The peer continues from the sequence numbers that the host has accepted. */
 	flow = conn_of_endpoint(&app->program, sock->id)->flow;
 	remote->next =
 		seq_after(flow->snd_wl1, flow_wire_ack(flow)) ? flow->snd_wl1 : flow_wire_ack(flow);
@@ -231,7 +234,7 @@ void program_reform_peer(struct party *party)
 	remote->offers &= ~OFFER_TIMESTAMP;
 	remote->stamps = false;
 	remote->window = 0xffff;
-	remote->obliging = true;
+	remote->auto_ack = true;
 	remote_send(remote, SEG_ACK, 0);
 	for (int round = 0; round < 2 && waits_for_peer(party->honest); round++) {
 		uint32_t before = sock_unacked(sock);
@@ -239,12 +242,12 @@ void program_reform_peer(struct party *party)
 		world_pass(MAX_RTO + SECOND);
 		require(!waits_for_peer(party->honest) || sock_unacked(sock) < before);
 	}
-	remote->obliging = false;
+	remote->auto_ack = false;
 }
 
-void program_outwait_peers(void)
+void program_check_timeouts(void)
 {
-	uint64_t limit = world.host->now + LONGEST_PATIENCE;
+	uint64_t limit = world.host->now + LONGEST_SILENCE;
 
 	program_accept_all();
 	for (struct party *party = parties; party < parties + ARRAY_SIZE(parties); party++) {

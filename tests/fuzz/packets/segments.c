@@ -1,4 +1,6 @@
-/* What the peers send: from nearly right, which gets furthest, to bytes with no form at all. */
+/*
+ * What the peers send: from nearly valid segments, which reach the deepest code, to random bytes.
+ */
 #include "tests/fuzz/harness/bystander.h"
 #include "tests/fuzz/packets/packets.h"
 
@@ -24,7 +26,7 @@ static uint32_t take_ack(const struct remote *remote)
 	return ack + take_error();
 }
 
-/* Blocks mostly begin and end where the host's segments did. */
+/* Adds SACK blocks, which mostly begin and end where the host's segments did. */
 static void add_blocks(const struct remote *remote, struct draft *draft)
 {
 	uint32_t edges[8], count = 2 * (1 + take_below(remote->stamps ? 3 : 4));
@@ -85,7 +87,7 @@ void send_crafted(void)
 	remote_queue(remote, &draft);
 }
 
-/* What a receiver sends around losses and marks: duplicate, partial and selective ACKs. */
+/* What a receiver sends around losses and ECN marks: duplicate, partial and selective ACKs. */
 void send_acks(void)
 {
 	struct remote *remote = take_party(true)->remote;
@@ -104,8 +106,8 @@ void send_acks(void)
 	}
 }
 
-/* Evenly spaced blocks, enough to fill the scoreboard. */
-void send_comb(void)
+/* Sends evenly spaced SACK blocks, enough to fill the scoreboard. */
+void send_spaced_sacks(void)
 {
 	struct remote *remote = take_party(true)->remote;
 	uint32_t width = 1 + take_size(9), step = width + 1 + take_size(9);
@@ -128,7 +130,7 @@ void send_comb(void)
 }
 
 /* Data in bulk, with some segments lost or marked. It may start again from the host's ACK. */
-void send_run(void)
+void send_bulk(void)
 {
 	struct party *party = take_party(true);
 	struct remote *remote = party->remote;
@@ -157,7 +159,7 @@ void send_run(void)
 	}
 }
 
-/* The bystander's peer is not the input's to play. */
+/* Drops a frame that might be for the bystander, whose peer the input must not impersonate. */
 static void queue_unless_forged(struct packet *packet)
 {
 	const uint16_t ports[] = { htons(BYSTANDER_PORT), htons(BYSTANDER_PORT + 2) };

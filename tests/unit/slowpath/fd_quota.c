@@ -1,4 +1,4 @@
-/* What one user takes of acceld is never counted against another. */
+/* The descriptors that acceld holds for one user never count against another. */
 #include "slowpath/policy/fd_quota.h"
 
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-/* A change of nftables is known at once, with no turn of the event loop. */
+/* A change of nftables is known at once, without a round of the event loop. */
 #include "slowpath/policy/firewall.h"
 
 #include <sched.h>
@@ -56,7 +56,7 @@ TEST(each_rule_counts_when_the_command_that_adds_it_returns)
 	for (int round = 0; round < 3; round++) {
 		await_no_rules(firewall);
 		assert_false(firewall_rules_appeared(firewall));
-		/* In later rounds, the socket is too full for the announcement that matters. */
+		/* In later rounds, overflow the socket so that the next notification is dropped. */
 		for (int i = 0; i < 2 * round; i++)
 			nft("add chain inet t idle; add rule inet t idle drop");
 		nft("add rule inet t c drop");

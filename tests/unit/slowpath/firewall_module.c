@@ -1,4 +1,4 @@
-/* nftables is left alone only where it is certain to be a module. */
+/* acceld refrains from querying nftables only where that is certain to be a module. */
 #include "slowpath/policy/firewall_readers.h"
 #include "tests/unit/rig/tree.h"
 
@@ -25,7 +25,7 @@ TREE_TEST(the_list_of_what_is_built_in_decides)
 	assert_true(is_asked());
 }
 
-TREE_TEST(or_else_the_configuration)
+TREE_TEST(without_that_list_the_kernel_configuration_decides)
 {
 	have_modules();
 	tree_put(CONFIG, "CONFIG_NF_TABLES=m\nCONFIG_NF_TABLES_INET=y");
@@ -41,7 +41,7 @@ TREE_TEST(the_files_of_another_kernel_say_nothing)
 	assert_true(is_asked());
 }
 
-TREE_TEST(it_is_asked_where_its_loading_would_not_show)
+TREE_TEST(nftables_is_queried_where_its_loading_would_not_show)
 {
 	tree_put("/proc/modules", "");
 	tree_put(CONFIG, "CONFIG_NF_TABLES=m");

@@ -6,30 +6,30 @@
 
 static void compare_ids(uint64_t seed)
 {
-	struct id_alloc pool = { .limit = ITEMS };
+	struct id_alloc ids = { .limit = ITEMS };
 	void *model[ITEMS + 1] = { 0 };
 	uint32_t used = 0;
 
 	for (uintptr_t step = 1; step < 2000; step++) {
 		uint32_t id = random_below(&seed, ITEMS + 1);
 
-		assert_ptr_equal(id_owner(&pool, id), model[id]);
+		assert_ptr_equal(id_owner(&ids, id), model[id]);
 		if (model[id] && random_chance(&seed, step / 20)) {
-			id_return(&pool, id);
+			id_return(&ids, id);
 			model[id] = NULL;
 			used--;
 		} else if (used == ITEMS - 1) {
-			assert_int_equal(id_take(&pool, &pool), 0);
+			assert_int_equal(id_take(&ids, &ids), 0);
 		} else {
-			id = id_take(&pool, (void *)step);
+			id = id_take(&ids, (void *)step);
 			require(id && id < ITEMS && !model[id]);
 			model[id] = (void *)step;
 			used++;
 		}
-		assert_int_equal(ids_in_use(&pool), used);
+		assert_int_equal(ids_in_use(&ids), used);
 	}
-	assert_null(id_owner(&pool, UINT32_MAX));
-	id_alloc_free(&pool);
+	assert_null(id_owner(&ids, UINT32_MAX));
+	id_alloc_free(&ids);
 }
 
 TEST(ids_are_unique_and_bounded)

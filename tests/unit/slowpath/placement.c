@@ -47,7 +47,7 @@ TEST(cpu_lists_are_read_and_written)
 	}
 }
 
-static void assert_port(const char *interface, const char *devargs, const char *device, int node)
+static void assert_located(const char *interface, const char *devargs, const char *device, int node)
 {
 	struct placement found = topology_locate(tree, interface, devargs);
 
@@ -61,11 +61,11 @@ TREE_TEST(a_pci_address_has_its_node_in_any_spelling)
 	tree_put("/sys/bus/pci/devices/0000:0a:00.1/numa_node", "0");
 	tree_put("/sys/bus/pci/devices/0001:00:02.0/numa_node", "-1");
 
-	assert_port("", NIC, NIC, 1);
-	assert_port("", "81:00.0,rxq=2", NIC, 1);
-	assert_port("", "A:0.1", "0000:0a:00.1", 0);
-	assert_port("", "1:00:02.0", "0001:00:02.0", NO_NODE);
-	assert_port("", "0000:55:00.0", "0000:55:00.0", NO_NODE);
+	assert_located("", NIC, NIC, 1);
+	assert_located("", "81:00.0,rxq=2", NIC, 1);
+	assert_located("", "A:0.1", "0000:0a:00.1", 0);
+	assert_located("", "1:00:02.0", "0001:00:02.0", NO_NODE);
+	assert_located("", "0000:55:00.0", "0000:55:00.0", NO_NODE);
 }
 
 TREE_TEST(an_interface_has_the_node_of_its_device)
@@ -74,21 +74,21 @@ TREE_TEST(an_interface_has_the_node_of_its_device)
 	tree_link("/sys/class/net/virt0/device", "/sys/bus/pci/devices/" NIC "/virtio3");
 	tree_put("/sys/class/net/soc0/device/numa_node", "0");
 
-	assert_port("eth1", "", NIC, 1);
-	assert_port("virt0", "", NIC, 1);
-	assert_port("soc0", "", "", 0);
+	assert_located("eth1", "", NIC, 1);
+	assert_located("virt0", "", NIC, 1);
+	assert_located("soc0", "", "", 0);
 }
 
 TREE_TEST(virtual_devices_have_no_node)
 {
-	assert_port("veth0", "", "", NO_NODE);
-	assert_port("", "net_memif0,mac=02:00:00:00:00:01", "", NO_NODE);
-	assert_port("", "eth_af_packet0,iface=eth1", "", NO_NODE);
-	assert_port("", "81:00", "", NO_NODE);
-	assert_port("", "", "", NO_NODE);
+	assert_located("veth0", "", "", NO_NODE);
+	assert_located("", "net_memif0,mac=02:00:00:00:00:01", "", NO_NODE);
+	assert_located("", "eth_af_packet0,iface=eth1", "", NO_NODE);
+	assert_located("", "81:00", "", NO_NODE);
+	assert_located("", "", "", NO_NODE);
 }
 
-TREE_TEST(cpus_are_near_the_port_but_never_beyond_the_affinity)
+TREE_TEST(cpus_are_near_the_device_but_never_beyond_the_affinity)
 {
 	struct placement nic = topology_locate(tree, "eth1", ""),
 			 none = topology_locate(tree, "", "");
@@ -170,7 +170,7 @@ TREE_TEST(a_pin_moves_only_for_a_gain)
 	pins_return_all(&totals, &new);
 }
 
-/* Whether the kernel then grants a huge page is its own affair. */
+/* The kernel may refuse a huge page, so the test checks only which spans are offered. */
 TEST(only_full_spans_are_offered_for_huge_pages_and_memory_does_not_grow)
 {
 	const size_t span = HUGE_PAGE_BYTES, size = 100 * span;

@@ -1,4 +1,4 @@
-/* The controller, against a fast path that works as much as it is told and obeys each request. */
+/* The scaling of cores, against a model fast path with a given load that obeys each request. */
 #include "slowpath/supervisor/scaling.h"
 
 #include "tests/unit/rig/test.h"
@@ -35,7 +35,7 @@ static int end(void **state UNUSED)
 	return 0;
 }
 
-/* Returns whether it rings. */
+/* Adds busy time to a core. Returns whether it passes its alarm, and so wakes acceld. */
 static bool work(struct core_state *own, uint64_t time)
 {
 	own->busy += time;

@@ -1,4 +1,4 @@
-/* acceld's settings: how they may be written, who wins, and what a reload takes. */
+/* acceld's settings: how they may be written, which source wins, and what a reload applies. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -15,7 +15,7 @@ static uint32_t probes;
 /* A thread's id is its core's index. */
 static struct thread {
 	struct thread_report report;
-	uint64_t beats_every, beaten_at; /* never, if the first is 0 */
+	uint64_t beats_every, beaten_at; /* no heartbeat if beats_every is 0 */
 	uint32_t cpu_percent;
 } threads[MAX_CORES];
 
@@ -53,7 +53,7 @@ static void silence(int index, enum thread_state state, uint32_t cpu_percent)
 	threads[index].cpu_percent = cpu_percent;
 }
 
-static bool look_after(uint64_t time, bool ready)
+static bool check_after(uint64_t time, bool ready)
 {
 	now += time;
 	for (int index = 0; index < 2; index++) {
@@ -69,7 +69,7 @@ static bool look_after(uint64_t time, bool ready)
 static uint64_t time_to_alarm(bool ready)
 {
 	for (uint64_t start = now; now - start < FAR_LONGER;) {
-		if (look_after(WATCHDOG_INTERVAL, ready))
+		if (check_after(WATCHDOG_INTERVAL, ready))
 			return now - start;
 	}
 	return NEVER;
@@ -91,7 +91,7 @@ WATCHDOG_TEST(one_core_that_spins_is_a_hang)
 	assert_int_equal(time_to_alarm(true), 3 * SECOND);
 }
 
-WATCHDOG_TEST(so_it_is_with_a_tenth_of_a_cpu)
+WATCHDOG_TEST(a_core_that_spins_on_a_tenth_of_a_cpu_is_a_hang)
 {
 	silence(1, THREAD_RUNNABLE, 10);
 	assert_in_range(time_to_alarm(true), 15 * SECOND, 17 * SECOND);
@@ -103,7 +103,7 @@ WATCHDOG_TEST(one_core_that_sleeps_for_good_is_a_hang)
 	assert_int_equal(time_to_alarm(true), 2500 * MILLISECOND);
 }
 
-WATCHDOG_TEST(a_starved_core_is_none_and_nor_is_one_that_waits_for_it)
+WATCHDOG_TEST(a_starved_core_is_no_hang_and_nor_is_one_that_waits_for_it)
 {
 	silence(0, THREAD_ASLEEP, 0);
 	silence(1, THREAD_RUNNABLE, 0);
@@ -111,16 +111,16 @@ WATCHDOG_TEST(a_starved_core_is_none_and_nor_is_one_that_waits_for_it)
 	assert_false(watchdog_is_overdue(&watchdog, FAR_LONGER, now));
 }
 
-WATCHDOG_TEST(a_pause_of_any_length_is_one_look)
+WATCHDOG_TEST(a_pause_of_any_length_counts_as_one_check)
 {
 	silence(0, THREAD_ASLEEP, 0);
 	silence(1, THREAD_ASLEEP, 0);
 	for (int pauses = 0; pauses < 4; pauses++)
-		assert_false(look_after(FAR_LONGER, true));
+		assert_false(check_after(FAR_LONGER, true));
 	assert_false(watchdog_is_overdue(&watchdog, FAR_LONGER, now));
 }
 
-WATCHDOG_TEST(one_that_runs_rounds_must_still_not_keep_acceld_waiting)
+WATCHDOG_TEST(a_live_fast_path_must_still_not_keep_acceld_waiting)
 {
 	assert_int_equal(time_to_alarm(true), NEVER);
 	assert_false(watchdog_is_overdue(&watchdog, SECOND, now));
@@ -138,7 +138,7 @@ WATCHDOG_TEST(a_start_may_take_a_minute)
 	assert_in_range(time_to_alarm(false), 60 * SECOND, 61 * SECOND);
 }
 
-WATCHDOG_TEST(unless_it_is_stopped)
+WATCHDOG_TEST(a_start_that_is_stopped_is_a_hang)
 {
 	silence(0, THREAD_STOPPED, 0);
 	assert_int_equal(time_to_alarm(false), 1500 * MILLISECOND);
