@@ -121,7 +121,7 @@ static struct range *stream_for(uintptr_t page)
 	return &streams[next % STREAMS];
 }
 
-/* Cuts the range short of a purge in progress, which relies on its pages staying unmapped. */
+/* Cuts the range short of a purge in progress, which relies on its pages staying absent. */
 static uintptr_t stop_before_purging(uintptr_t page, uintptr_t end)
 {
 	return range_meets(the_index.purging, page, end) ? the_index.purging.start : end;

@@ -173,8 +173,8 @@ void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist)
 		index_yield(attempt);
 	}
 	/*
-	 * The program has closed our descriptor. The fault thread has its own, so fault the pages
-	 * in.
+	 * Our descriptor fails, as it does once the program has closed it. The fault thread has its
+	 * own, so fault the pages in.
 	 */
 	for_each_run(from, to, flag, true, page_down(start), page_up(end))
 		sys(SYS_madvise, from, to - from, MADV_POPULATE_READ);

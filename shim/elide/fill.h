@@ -11,7 +11,10 @@
 /* Fills the pages of the range that have @flag, which is PAGE_LAZY or PAGE_ABSENT. */
 int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end);
 
-/* Fills @page with the bytes of @source's views, or zeros if that is 0. The index is unchanged. */
+/*
+ * Fills @page with the bytes of the views at @source, or with zeros if @source is 0. The index is
+ * unchanged.
+ */
 int fill_page_as(int fd, uintptr_t page, uintptr_t source);
 /* Maps the zero page from @start, as far towards @end as pages are missing. */
 int fill_with_zeros(int fd, uintptr_t start, uintptr_t end);

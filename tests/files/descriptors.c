@@ -65,7 +65,9 @@ CALL(open_anyhow, 5)
 	return fill_slot(any_slot(), open_somehow(any_name(), flags));
 }
 
-/* Such a descriptor is not followed, so it shows only what was written before it was opened. */
+/*
+ * The shim does not track an O_PATH descriptor, so it shows only what was written before the open.
+ */
 CALL(open_for_status, 1)
 {
 	int fd = (int)open_somehow(any_name(), O_PATH);

@@ -20,7 +20,9 @@ static int number(const char *text)
 	return (int)strtol(text, NULL, 10);
 }
 
-/* Appends come before most calls, so that these meet bytes which the file does not have yet. */
+/*
+ * Most calls follow some appends, so that they meet bytes which are only in the write log so far.
+ */
 static void take_step(void)
 {
 	int *slot = any_slot();
@@ -74,7 +76,10 @@ static void run_seed(int seed)
 	if (pid < 0 || waitpid(pid, &status, 0) != pid)
 		err(2, "fork");
 	printf("\n%d ended with status %d:", seed, status);
-	/* Only a kill may leave records, and only a covered name sets off their recovery. */
+	/*
+	 * Only a kill may leave records in the log, and only using a logged name starts their
+	 * recovery.
+	 */
 	if (!WIFEXITED(status) && (mknod("last.log", S_IFREG | 0600, 0) || stat("last.log", &last)))
 		err(2, "last.log");
 	for (int i = 0; i < NAMES; i++)

@@ -66,7 +66,7 @@ static long write_at(int fd, size_t size, off_t offset)
 	}
 }
 
-/* Often enough of them for a file that has left the log to come back. */
+/* Makes some appends, often enough for a file that has left the write log to be logged again. */
 long append_some(int fd)
 {
 	uint32_t how = pick(6);

@@ -35,7 +35,7 @@ struct call {
 	long (*make)(int *slot);
 };
 
-/* All that exec has to carry over. */
+/* The state of a sequence, which is all that must be carried across exec. */
 struct world {
 	int seed;
 	int step;
@@ -59,7 +59,7 @@ int *any_slot(void);
 const char *any_name(void);
 size_t any_size(void);
 off_t any_offset(void);
-/* MOST_BYTES of them, or more. */
+/* Random bytes, at least MOST_BYTES of them. */
 char *any_bytes(void);
 
 /* Prints a result, or its error, and returns it. */
@@ -74,5 +74,5 @@ long fill_slot(int *slot, long fd);
 long open_for_appends(int *slot);
 long append_some(int fd);
 
-/* For what the program is run with by its own calls. */
+/* The main function when one of the calls has run this program as a child. */
 int act_as_child(int fd, const char *name);

@@ -152,7 +152,7 @@ static void others_work_during_a_write(void)
 	set_int_option(ends[1], SOL_SOCKET, SO_SNDBUF, 16 * KIB);
 	struct task *task = task_block(call_write, ends[1]);
 
-	/* Nothing else refers to the extent after these two. */
+	/* After these two steps, only the blocked write refers to the extent. */
 	assert_reads(bytes, 0, SIZE);
 	copy_into(got, 1, SIZE);
 	churn(8 * MIB);

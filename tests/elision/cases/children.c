@@ -114,7 +114,7 @@ static void read_and_leave(int unused)
 	_exit(EXIT_SUCCESS);
 }
 
-/* Machinery that the child started would die with it, and leave its pages absent. */
+/* A fault thread that the child started would die with it, and leave its pages absent. */
 static void first_read_in_a_vfork_child(void)
 {
 	bytes = map_pages(SIZE);
@@ -142,12 +142,12 @@ static void spawn_with_lazy_arguments(void)
 	assert_holds(bytes, 1, SIZE);
 }
 
-static void beget_and_leave(int generations)
+static void fork_and_exit(int generations)
 {
 	if (generations == 0)
 		check_then_reuse(1);
 	else
-		child_start(beget_and_leave, generations - 1);
+		child_start(fork_and_exit, generations - 1);
 }
 
 static void parents_exit_first(void)
@@ -156,7 +156,7 @@ static void parents_exit_first(void)
 
 	must(prctl(PR_SET_CHILD_SUBREAPER, 1));
 	bytes = lazy_pages(1);
-	child_start(beget_and_leave, 2);
+	child_start(fork_and_exit, 2);
 	for (int ended = 0; ended < 3; ended++) {
 		step_reach(ended == 2);
 		must(wait(&status));

@@ -19,7 +19,7 @@ static char *receive(struct pair pair, char *to)
 	struct task *sender = task_start(send_source, pair.peer);
 
 	for (size_t have = 0; have < PIECE;) {
-		/* Reading a trickle would borrow nothing. */
+		/* Wait for enough bytes, since a small read would borrow nothing. */
 		await(unread_bytes(pair.fd) >= (int)MIN(PIECE - have, 16 * KIB));
 		have += must(recv(pair.fd, to + have, PIECE - have, 0));
 	}
@@ -212,7 +212,7 @@ static void children_drop_their_share(void)
 	assert_holds(bytes, 1, PIECE);
 }
 
-static void beget_a_checker(int step)
+static void start_a_checker(int step)
 {
 	pair_with_received_bytes();
 	child_start(check_after_step, step);
@@ -225,14 +225,14 @@ static void borrower_exits_before_its_child_reads(void)
 
 	must(prctl(PR_SET_CHILD_SUBREAPER, 1));
 	pair_open();
-	child_finish(child_start(beget_a_checker, 1));
+	child_finish(child_start(start_a_checker, 1));
 	recycle_chunks();
 	step_reach(1);
 	must(wait(&status));
 	assert_int_equal(status, 0);
 }
 
-/* The connection leaves with a borrowed chunk half read, and references not yet sent. */
+/* The connection goes back to the kernel with a borrowed chunk half read, and references unsent. */
 static void handed_back(void)
 {
 	struct pair pair = pair_with_received_bytes();
@@ -338,7 +338,10 @@ static void receive_overwrite_and_abort(int unused)
 	abort();
 }
 
-/* The arena holds old traffic, and a core that took it in would also fill its holes. */
+/*
+ * The arena must stay out of a core dump: it holds old traffic, and dumping it would fill its
+ * holes.
+ */
 static void stay_out_of_the_core(void)
 {
 	cores_enable();

@@ -1,4 +1,4 @@
-/* The program closes descriptors, gives up privileges, or shuts itself in. */
+/* The program closes descriptors, gives up privileges, or sandboxes itself. */
 #include "../suite.h"
 
 #include <grp.h>
@@ -8,7 +8,7 @@
 
 static char *bytes;
 
-/* The old bytes are there, and new ones arrive, lazily or not. */
+/* Asserts that the old bytes are there, and that new ones arrive, lazily or not. */
 static void assert_carries_on(int unused)
 {
 	(void)unused;

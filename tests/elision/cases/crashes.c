@@ -252,7 +252,7 @@ static void stack_overflow(void)
 	assert_in_range(core.pc - (uintptr_t)overflow, 0, FUNCTION_BYTES);
 	core_after(overflow_in_a_c11_thread, SIGSEGV);
 	core_after(overflow_while_eliding, SIGSEGV);
-	/* It has no stack to run on, and so never makes this a SIGABRT. */
+	/* The handler has no stack to run on, so the process still dies of SIGSEGV. */
 	handle(SIGSEGV, call_abort, 0);
 	core_after(overflow, SIGSEGV);
 }

@@ -157,7 +157,7 @@ static void partial_reads_with_terminators(void)
 	assert_lazy(value, length - header);
 }
 
-/* 200 rounds, after which the buffers have never been backed. */
+/* The buffer is reused 200 times, and its pages stay absent throughout. */
 static void reused_buffers_stay_absent(void)
 {
 	char *bytes = map_pages(SIZE);

@@ -58,7 +58,9 @@ static void assert_ring_writes(struct ring *ring, size_t offset)
 	assert_reads(map_with(SIZE, MAP_SHARED, file), offset, SIZE);
 }
 
-/* A page that the shim dropped would part the program's view from the ring's for good. */
+/*
+ * If the shim dropped a pinned page, the program and the ring would see different memory for good.
+ */
 static void assert_one_view(struct ring *ring)
 {
 	read_into(ring->buffer, 1, SIZE);
@@ -106,7 +108,7 @@ static void pin_lazy_pages(bool bare)
 	struct ring ring = ring_create(lazy_pages(7), bare);
 
 	if (ring_pin(&ring, bare) < 0) {
-		/* A documented difference. It harms no byte, and ends once they are touched. */
+		/* A documented difference: pinning lazy pages fails until they are touched. */
 		assert_int_equal(errno, EFAULT);
 		assert_true(bare);
 		assert_kernel_cannot_pin_absent_pages();

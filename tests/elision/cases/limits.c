@@ -34,7 +34,7 @@ static void use_up_address_space(void)
 {
 	const struct rlimit limit = { status_bytes("VmSize:"), RLIM_INFINITY };
 
-	/* Unseen, so that the shim gives up nothing. */
+	/* Bypass the hook, so that the shim does not free its extents. */
 	must(BARE(prlimit64, 0, RLIMIT_AS, &limit, NULL));
 	assert_ptr_equal(mmap(NULL, MIB, READ_WRITE, PRIVATE, -1, 0), MAP_FAILED);
 }

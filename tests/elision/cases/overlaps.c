@@ -36,13 +36,15 @@ static void first_touch_beside_a_purge(void)
 	task_finish(rival);
 }
 
-static long stop_the_machinery(int unused)
+static long stop_elision(int unused)
 {
 	(void)unused;
 	return unshare(0);
 }
 
-/* Linux 6.9 and later call a page that mremap() is taking away unmapped, and not yet busy. */
+/*
+ * For a page that mremap() is taking away, Linux 6.9 and later fail a fill with ENOENT, not EAGAIN.
+ */
 static void move_while_pages_are_filled(void)
 {
 	for (size_t round = 0; round < ROUNDS / 5; round++) {
@@ -51,7 +53,7 @@ static void move_while_pages_are_filled(void)
 		/* Each page comes from another place, and so is filled by itself. */
 		for (size_t at = 0; at < MIB; at += PAGE)
 			read_into(source + at, at / 2, PAGE);
-		struct task *rival = task_start(stop_the_machinery, 0);
+		struct task *rival = task_start(stop_elision, 0);
 
 		for (int64_t end = now_ms() + 10; absent_pages(source, PAGE) && now_ms() < end;)
 			continue;
@@ -78,7 +80,7 @@ static void check_the_new_mapping(int unused)
 	assert_filled(bytes, 'n', SIZE);
 }
 
-/* The addresses are free before the shim has heard of the munmap(). */
+/* The addresses are free before the shim has read the event of the munmap(). */
 static void fork_after_addresses_change_hands(void)
 {
 	stay_on_one_cpu();
@@ -200,7 +202,7 @@ static void first_read_beside_a_hole(int unused)
 	assert_reads(bytes, 1, SIZE);
 }
 
-/* The shim's own tables may land in a range that it has just examined, and must not fault. */
+/* The shim may map its own tables in a range that it has just examined, and they must not fault. */
 static void mapping_shrinks_while_it_is_examined(void)
 {
 	for (size_t round = 0; round < ROUNDS / 5; round++)
@@ -220,7 +222,7 @@ static void check_short_copy(const struct copy_call *call, size_t to, size_t fro
 		assert_int_equal((uint8_t)bytes[i], i - to < length ? i - to + from : i);
 }
 
-/* The hooks make these themselves. The first byte of the mapping follows a guard page. */
+/* The hooks make short copies without libc. The first byte of the mapping follows a guard page. */
 static void short_copies_at_every_distance(void)
 {
 	bytes = lazy_pages(0);

@@ -24,10 +24,10 @@ static void prepare(void)
 	} while (0)
 
 /*
- * Decides the A/B test by so wide a margin that no machine or noise can change the result: a round
- * is many times as much work if its bytes are lazy, or if they are not.
+ * Decides the A/B test by so wide a margin that no machine or noise can change the result. It makes
+ * a round many times as much work if its bytes are lazy, or with !@lazy if they are not.
  */
-static void toil_if_lazy_is(bool lazy)
+static void add_work_if_lazy_is(bool lazy)
 {
 	static char scratch[SIZE];
 
@@ -61,7 +61,7 @@ static void forwards(void)
 	prepare();
 	for (size_t round = 0; round < ROUNDS; round++) {
 		forward(round);
-		toil_if_lazy_is(false);
+		add_work_if_lazy_is(false);
 	}
 	assert_forwarded();
 }
@@ -72,7 +72,7 @@ static void pays_elsewhere(void)
 	prepare();
 	for (size_t round = 0; round < ROUNDS; round++) {
 		forward(round);
-		toil_if_lazy_is(true);
+		add_work_if_lazy_is(true);
 	}
 	assert_int_equal(thread_count(), 1);
 	assert_forwarded();
@@ -98,7 +98,7 @@ static void goes_over_to_small_requests(void)
 	answer_small_requests(false);
 }
 
-/* As a cache does that is only read. No A/B test can check those copies. */
+/* Like a cache that is only read. With no input, no A/B test can check its copies. */
 static void goes_over_to_copying_what_it_has(void)
 {
 	answer_small_requests(true);
@@ -116,7 +116,7 @@ static void does_both_in_different_places(void)
 	prepare();
 	for (size_t round = 0; round < ROUNDS; round++) {
 		forward(round);
-		toil_if_lazy_is(false);
+		add_work_if_lazy_is(false);
 		inspect(round);
 	}
 	assert_forwarded();

@@ -12,7 +12,7 @@ static atomic_bool done;
 static char *bytes;
 static pthread_barrier_t barrier;
 
-/* The rivals run until the function has returned. */
+/* Calls @run while other threads, the rivals, run @rival. */
 static void race(task_call *rival, int argument, void (*run)(void))
 {
 	struct task *rivals[RIVALS];
@@ -190,7 +190,7 @@ static void pause_often(void)
 }
 
 /* The shim stops its thread for unshare(), while that thread is busy with the others' events. */
-static void machinery_stops_under_load(void)
+static void elision_stops_under_load(void)
 {
 	lazy_pages(0);
 	race(purge, BY_BARE_MADVISE, pause_often);
@@ -221,7 +221,7 @@ static long hog_the_cpu(int milliseconds)
 	return 0;
 }
 
-/* At a real-time priority the shim's thread gets no turn to read the event before the fork. */
+/* At a real-time priority, we fork before the shim's thread can run and read the event. */
 static void pass_the_address_and_fork(int busy_milliseconds)
 {
 	stay_on_one_cpu();
@@ -264,7 +264,7 @@ static const struct suite_case cases[] = {
 	CASE(address_passes_before_a_fork_on_a_busy_cpu),
 	CASE(neighbours_keep_their_stores),
 	CASE(faults_on_one_page),
-	CASE(machinery_stops_under_load),
+	CASE(elision_stops_under_load),
 };
 
 GROUP(races, cases);

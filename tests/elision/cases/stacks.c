@@ -5,7 +5,7 @@
 
 static char *bytes;
 
-/* Goes through the shim at many depths, so that its own frames land on untouched pages. */
+/* Calls into the shim at many stack depths, so that its frames lie on untouched pages. */
 static void work_at_depth(size_t depth)
 {
 	volatile char *gap = alloca(depth);

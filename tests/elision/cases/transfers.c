@@ -110,7 +110,7 @@ static void every_copy_is_lazy(void)
 	}
 }
 
-/* Starting the machinery, a refused mapping and a fault all make system calls that can fail. */
+/* Starting elision, a refused mapping and a fault all make system calls that can fail. */
 static void errno_is_kept(void)
 {
 	char *bytes = map_pages(SIZE), *shared = map_with(SIZE, MAP_SHARED | MAP_ANONYMOUS, -1);
@@ -231,7 +231,7 @@ static void descriptors_travel_with_the_bytes(void)
 	assert_holds(part.iov_base, 4, 20 * KIB);
 }
 
-/* The later part wins. */
+/* Where the parts of a vector overlap, the later part's bytes stay. */
 static void overlapping_parts(void)
 {
 	char *bytes = lazy_pages(9);

@@ -85,7 +85,10 @@ static void many_faults_and_purges_hold_up_a_fork(void)
 static char *other;
 static sem_t turn;
 
-/* It begins with sem_wait(). From now on the shim's thread runs only while all of ours sleep. */
+/*
+ * Starts a rival thread, whose @call must begin with sem_wait(). From now on the shim's thread runs
+ * only while all of ours sleep.
+ */
 static struct task *start_rival(task_call *call)
 {
 	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 }))
@@ -119,7 +122,7 @@ static void free_where_pages_have_just_left(void)
 	char *blocks[64];
 	size_t count = 0;
 
-	/* Higher gaps are used first. */
+	/* mmap() uses higher gaps first, so allocate until a block gets the old addresses. */
 	do
 		blocks[count] = malloc(3 * MIB - PAGE / 2);
 	while (blocks[count++] > bytes + SIZE && count < COUNT(blocks));
@@ -153,7 +156,7 @@ static void check_the_tail(int unused)
 		assert_filled(other, 0, SIZE);
 }
 
-/* glibc unmaps the tail past the hooks, and the child never hears of it. */
+/* glibc unmaps the tail without passing the hooks, and the child never gets the event. */
 static void block_shrinks_during_a_fork(void)
 {
 	stay_on_one_cpu();
@@ -211,7 +214,9 @@ static void replacement_during_a_fork(void)
 	assert_returns(task_finish(rival), (long)(bytes + PAGE));
 }
 
-/* glibc trims its heap past the hooks. That does no harm only if no view is left by then. */
+/*
+ * glibc trims its heap without passing the hooks. That is harmless only if no view is left by then.
+ */
 static void block_that_is_lazy_far_from_its_start(void)
 {
 	mallopt(M_MMAP_THRESHOLD, 4 * MIB);

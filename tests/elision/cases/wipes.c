@@ -3,7 +3,10 @@
 
 #include <strings.h>
 
-/* Vector registers hold a few, and end up on stacks and in cores. */
+/*
+ * The copies of the secret that are tolerated. Vector registers hold a few, which end up on stacks
+ * and in core dumps.
+ */
 #define STRAYS 64
 
 /* Freed pages go back to the kernel only after a second, so a sooner end is the work of a wipe. */
@@ -119,7 +122,7 @@ static long read_next(int fd)
 	return read(fd, in, SIZE);
 }
 
-/* It would land where earlier messages have been. */
+/* The waiting read has a staging buffer in which earlier messages have been. */
 static void beside_a_read_that_waits(void)
 {
 	int ends[2];

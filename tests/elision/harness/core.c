@@ -8,7 +8,7 @@
 
 static char directory[] = P_tmpdir "/cores.XXXXXX";
 
-/* A limit of 1 also keeps a core from a program that core_pattern names, which 0 does not. */
+/* Switches core dumps off. A limit of 1, unlike 0, also stops those that core_pattern pipes. */
 __attribute__((constructor)) static void cores_disable(void)
 {
 	set_limit(RLIMIT_CORE, 1);
@@ -38,7 +38,7 @@ void cores_enable(void)
 	must(atexit(remove_directory));
 }
 
-/* Returns NULL after the last. */
+/* The core dump's program header at @index, or NULL after the last. */
 static const Elf64_Phdr *segment_of(const struct core *core, size_t index)
 {
 	const Elf64_Ehdr *header = (const Elf64_Ehdr *)core->file;
@@ -62,7 +62,7 @@ static void read_thread(struct core *core, const char *note)
 #endif
 }
 
-/* The notes come first, and among the threads the one that took the signal. */
+/* The notes are the first segment, and the thread that took the signal is the first in them. */
 static void read_notes(struct core *core)
 {
 	const Elf64_Phdr *notes = segment_of(core, 0);
@@ -99,7 +99,7 @@ struct core core_collect(pid_t child, int signal)
 	core.size = (size_t)file.st_size;
 	core.file = mmap(NULL, core.size, PROT_READ, MAP_PRIVATE, fd, 0);
 	assert_true(core.file != MAP_FAILED);
-	/* Or the next child's core would hold this one. */
+	/* Otherwise the next child's core dump would contain this one. */
 	must(madvise((void *)core.file, core.size, MADV_DONTFORK));
 	must(close(fd));
 	read_notes(&core);

@@ -1,4 +1,4 @@
-/* Short names for memory. */
+/* Short names for sizes and for the arguments of mmap(). */
 #pragma once
 
 #include <sys/mman.h>

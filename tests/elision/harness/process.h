@@ -1,4 +1,4 @@
-/* What the process has, and how it ends. */
+/* Checks on the process's resources, and on how it ends. */
 #pragma once
 
 #include <stddef.h>
@@ -12,7 +12,7 @@ int descriptor_count(void);
 int mapping_count(void);
 /* A line of /proc/self/status that is in kB, such as "VmRSS:", in bytes. */
 size_t status_bytes(const char *name);
-/* Every thread's status has this line. */
+/* Asserts that every thread's status in /proc has this line. */
 void assert_every_thread(const char *line);
 
 void set_limit(int resource, size_t value);

@@ -39,7 +39,7 @@ size_t secrets_in(const char *bytes, size_t length)
 	return count;
 }
 
-/* It touches no absent page, which the shim could take for a wipe. */
+/* Searches only resident pages, since the shim could take a touch of an absent one for a wipe. */
 static size_t secrets_in_mapping(const char *start, const char *end)
 {
 	unsigned char resident[4096];

@@ -3,11 +3,11 @@
 
 #include <stddef.h>
 
-/* Writes that many bytes of it, a multiple of the page size, in small writes. */
+/* Writes @length bytes of the repeated secret, a multiple of the page size, in small writes. */
 void secret_write(int fd, size_t length);
-/* A new file that holds that many bytes of it. */
+/* A new file that holds @length bytes of the repeated secret. */
 int secret_file(size_t length);
-/* How many times it occurs in these bytes. */
+/* How many times the secret occurs in these bytes. */
 size_t secrets_in(const char *bytes, size_t length);
 /* The same for the resident memory of the process: what is private, or also what is shared. */
 size_t secrets_in_private_memory(void);

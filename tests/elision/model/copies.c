@@ -23,7 +23,7 @@ void do_copy_small(void)
 	copy(pick(copy_calls), claim_destination(from.length), from);
 }
 
-/* Half the time the two ends are a few bytes or pages apart, or are the same. */
+/* A copy within one buffer. Half the time its ends are the same, or a few bytes or pages apart. */
 void do_copy_within(void)
 {
 	struct span from = claim_destination(random_length());
@@ -44,7 +44,7 @@ void do_copy_within(void)
 	copy(call, to, from);
 }
 
-/* An input, copied back and forth. Each link is overwritten by later ones. */
+/* Reads an input, and copies it back and forth. Each copy is overwritten by later ones. */
 void do_copy_chain(void)
 {
 	struct buffer *ends[] = { claim(TO_WRITE), claim(TO_WRITE) };
@@ -60,7 +60,7 @@ void do_copy_chain(void)
 	check_by_writing(from);
 }
 
-/* From ordinary memory, onto what may be lazy. */
+/* A copy from ordinary memory onto memory that may be lazy. */
 void do_copy_noise(void)
 {
 	struct span to = claim_destination(random_length());

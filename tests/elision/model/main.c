@@ -57,7 +57,10 @@ static void finish_child(void)
 	assert_int_equal(status, 0);
 }
 
-/* The child goes on by itself for a while, as the parent reuses all that they had in common. */
+/*
+ * Forks. The child goes on by itself for a while, as the parent reuses all the memory that they had
+ * in common.
+ */
 void do_split(void)
 {
 	if (in_child)
@@ -68,17 +71,17 @@ void do_split(void)
 		return;
 	in_child = true;
 	watch_this_child();
-	channels_open();
+	descriptors_open();
 	for (int i = 0; i < CHILD_OPERATIONS; i++) {
 		number++;
 		run_one();
 	}
-	channels_drain();
+	streams_drain();
 	check_all();
 	_exit(EXIT_SUCCESS);
 }
 
-/* It changes nothing, but the shim stops its machinery for it, under the other threads. */
+/* The call changes nothing, but the shim stops elision for it while the other threads run. */
 void do_restart(void)
 {
 	must(unshare(0));
@@ -87,10 +90,10 @@ void do_restart(void)
 static void *work(void *first)
 {
 	watch_this_thread((long)first - 1);
-	channels_open();
+	descriptors_open();
 	for (number = (long)first; number <= operation_count; number += thread_count)
 		run_one();
-	channels_drain();
+	streams_drain();
 	finish_child();
 	check_all();
 	return NULL;

@@ -42,7 +42,7 @@ static void allocate_block(struct buffer *buffer)
 void allocate(struct buffer *buffer, bool mapped)
 {
 	buffer->mapped = mapped;
-	buffer->seamed = false;
+	buffer->is_split = false;
 	buffer->size = mapped ? roundup(random_size(), PAGE) : random_size();
 	if (!mapped) {
 		allocate_block(buffer);
@@ -64,7 +64,7 @@ void do_replace(void)
 	allocate(buffer, buffer->mapped);
 }
 
-/* Returns the part that is new. */
+/* Records that the buffer has moved or changed its size, and returns the part that is new. */
 static struct span moved(struct buffer *buffer, const char *what, char *bytes, size_t size)
 {
 	size_t kept = MIN(size, buffer->size);
@@ -102,7 +102,7 @@ static void move_and_keep(struct buffer *buffer)
 	must(ANY_WAY(munmap, old, size));
 }
 
-/* Takes the place of another buffer, which starts afresh. */
+/* Moves the buffer over another one, which is then allocated anew. */
 static void move_onto_another(struct buffer *buffer)
 {
 	struct buffer *victim = claim_mapped();
@@ -118,11 +118,11 @@ void do_remap(void)
 	struct buffer *buffer = claim_mapped();
 	size_t size = roundup(random_size(), PAGE);
 
-	if (buffer->seamed)
+	if (buffer->is_split)
 		size = MIN(size, buffer->size);
-	if (!buffer->seamed && one_in(6)) {
+	if (!buffer->is_split && one_in(6)) {
 		move_and_keep(buffer);
-	} else if (!buffer->seamed && one_in(4)) {
+	} else if (!buffer->is_split && one_in(4)) {
 		move_onto_another(buffer);
 	} else {
 		long bytes = ANY_WAY(mremap, buffer->bytes, buffer->size, size, MREMAP_MAYMOVE);
@@ -138,7 +138,7 @@ void do_map_over(void)
 	if (span.length == 0)
 		return;
 	map(BYTES_OF(span), span.length, MAP_FIXED);
-	span.buffer->seamed = true;
+	span.buffer->is_split = true;
 	cleared(span, "mmap FIXED");
 }
 
@@ -169,7 +169,7 @@ void do_discard(void)
 	cleared(span, "MADV_DONTNEED");
 }
 
-/* Until it is next written, each page may turn into zeros. */
+/* MADV_FREE: until it is next written, each page may turn into zeros. */
 void do_free_lazily(void)
 {
 	struct span span = pages_of(claim_destination(random_length()));
@@ -206,7 +206,7 @@ void do_protect(void)
 		file = stream_file(PAGE);
 	note(span, readable ? "PROT_READ" : "PROT_NONE", NULL);
 	must(mprotect(BYTES_OF(span), span.length, readable ? PROT_READ : PROT_NONE));
-	span.buffer->seamed = true;
+	span.buffer->is_split = true;
 	assert_fails(pread(file, BYTES_OF(span), span.length, 0), EFAULT);
 	if (readable)
 		check_by_writing(span);

@@ -14,7 +14,7 @@
 #include "../harness/calls.h"
 #include "../harness/pages.h"
 
-#define LARGEST (640 * KIB) /* buffer */
+#define LARGEST (640 * KIB) /* the largest buffer */
 
 enum {
 	MOST_THREADS = 6,
@@ -34,13 +34,14 @@ struct buffer {
 	size_t size;
 	char *shadow;
 	bool mapped;			     /* by mmap(), not by the allocator */
-	bool seamed;			     /* perhaps several mappings, which mremap() refuses */
+	bool is_split;			     /* perhaps several mappings, which mremap() refuses */
 	atomic_int claims;		     /* the number of readers, or -1 for a writer */
 	size_t latest_offset, latest_length; /* what an input or a copy filled last */
 	atomic_uint event_count;
 	struct event history[HISTORY];
 };
 
+/* A part of a buffer. */
 struct span {
 	struct buffer *buffer;
 	size_t offset;
@@ -72,19 +73,22 @@ size_t random_length(void);
 
 struct buffer *claim(enum claim kind);
 struct buffer *claim_mapped(void);
-/* Random parts. A source is mostly one that was filled lately, and so is likely to be lazy. */
+/*
+ * These claim random spans. A source is mostly one that was filled lately, and so is likely to be
+ * lazy.
+ */
 struct span claim_source(void);
 struct span claim_destination(size_t length);
 struct span whole(struct buffer *buffer);
 struct span part_of(struct buffer *buffer, size_t length);
-/* The whole pages within. There may be none. */
+/* The whole pages within the span. There may be none. */
 struct span pages_of(struct span span);
 
 void note(struct span span, const char *what, const void *other);
-/* The span has been given these bytes. */
+/* Records in the shadow that the span has been given these bytes. */
 void filled(struct span span, const char *what, const char *bytes, const void *other);
 void cleared(struct span span, const char *what);
-/* `got` is the span's own memory, or what came of writing it somewhere. */
+/* Compares `got` with the shadow. It is the span's own memory, or what a write of it gave. */
 void compare(struct span span, const char *got);
 /* Checks every buffer that no thread is writing, through write() and then by touching. */
 void check_all(void);
@@ -95,11 +99,13 @@ void watch_this_thread(long index);
 void watch_this_child(void);
 void watch_operation(long number, const char *name);
 
-/* transfers.c. Each thread has its own descriptors. */
+/*
+ * transfers.c. "Noise" is the random bytes that inputs read. Each thread has its own descriptors.
+ */
 void noise_open(void);
 const char *random_noise(size_t length);
-void channels_open(void);
-void channels_drain(void);
+void descriptors_open(void);
+void streams_drain(void);
 void read_noise(struct span span);
 void check_by_writing(struct span span);
 
@@ -107,7 +113,7 @@ void check_by_writing(struct span span);
 void allocate(struct buffer *buffer, bool mapped);
 
 /* clang-format off */
-/* Each with its share of 10,000 operations. */
+/* Each kind of operation, and how many of every 10,000 are of that kind. */
 #define OPERATIONS(X) \
 	X(read_file, 600) X(read_on, 100) X(read_stream, 400) X(write_stream, 400) \
 	X(write_file, 1500) X(unhooked_read, 60) X(unhooked_write, 60) X(unhooked_copy, 20) \

@@ -54,7 +54,7 @@ static struct stream stream_open(enum medium medium, int out, int in)
 	return (struct stream){ medium, in, out, file_open(MOST_QUEUED).contents };
 }
 
-void channels_open(void)
+void descriptors_open(void)
 {
 	struct pair pair = pair_open();
 	int ends[2];
@@ -157,7 +157,7 @@ void do_read_file(void)
 	received(&plan, bytes);
 }
 
-/* A message in pieces. Each read asks for all the rest, and some get a terminator. */
+/* Reads a message in pieces. Each read asks for all the rest, and some pieces get a terminator. */
 void do_read_on(void)
 {
 	struct span message = claim_destination(4 * random_length()), rest = message;
@@ -206,7 +206,7 @@ static void drain(struct stream *stream)
 	stream->head = stream->tail = 0;
 }
 
-void channels_drain(void)
+void streams_drain(void)
 {
 	for (size_t i = 0; i < COUNT(streams); i++)
 		drain(&streams[i]);

@@ -1,4 +1,4 @@
-/* A hang is watched for from another process, since the shim puts off signals inside its calls. */
+/* Another process watches for a hang, since the shim defers signals inside its calls. */
 #include "model.h"
 
 #include <sys/prctl.h>

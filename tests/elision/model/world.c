@@ -23,7 +23,7 @@ static _Thread_local struct {
 	int claim_count;
 } operation;
 
-/* Any thread's, so that bytes pass between threads while they are fresh. */
+/* The buffer that any thread filled last, so that bytes pass between threads while still lazy. */
 static struct buffer *_Atomic last_filled = buffers;
 
 void world_open(void)

@@ -14,7 +14,7 @@ struct program {
 	uint64_t slices;
 };
 
-/* Returns what they cost. The slice after a change of mode costs double. */
+/* Runs @slices slices, and returns their cost. The slice after a change of mode costs double. */
 static uint64_t run(struct program *program, unsigned slices)
 {
 	uint64_t total = 0;

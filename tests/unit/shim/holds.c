@@ -34,7 +34,7 @@ void log_line(const char *format UNUSED, ...)
 	lines++;
 }
 
-static void seat(uint32_t slot)
+static void add_process(uint32_t slot)
 {
 	session.arena->tokens[slot] = MAX_PROCESSES + slot;
 	session.arena->process_slots = slot + 1;
@@ -45,7 +45,7 @@ static bool is_lent(uint32_t chunk)
 	return arena_lent_chunks(session.arena, LARGE_CHUNKS / 64, bit_of(chunk));
 }
 
-static void next_era(void)
+static void next_generation(void)
 {
 	session.arena->daemon_generation += 2;
 	assert_false(chunks_are_wanted());
@@ -56,14 +56,14 @@ static void offer_when_alone(int file)
 {
 	int zero = open("/dev/zero", O_RDWR | O_CLOEXEC);
 
-	seat(2);
+	add_process(2);
 	chunks_offer(file, CHUNKS);
 	chunks_offer(file, CHUNKS);
 	assert_true(chunks_are_wanted() && !requests && lines == 1);
 	assert_int_equal(chunks_hold(pool_file_place(session.arena), 1), -1);
 	session.arena->tokens[2] = 0;
 
-	/* A log that has had no mapping does not keep the next from one. */
+	/* A pool file that could not be mapped does not prevent the mapping of the next. */
 	chunks_offer(zero, CHUNKS);
 	assert_true(!chunks_are_wanted() && !requests);
 	chunks_disown();
@@ -78,15 +78,15 @@ static void offer_when_alone(int file)
 	assert_true(!chunks_are_wanted() && requests == 2);
 }
 
-static void offer_again_in_each_era(int file)
+static void offer_again_in_each_generation(int file)
 {
 	/* A child has inherited the mapping. */
-	seat(2);
-	next_era();
+	add_process(2);
+	next_generation();
 	answer = -EDQUOT;
 	chunks_offer(file, CHUNKS);
 	assert_true(!chunks_are_wanted() && requests == 3);
-	next_era();
+	next_generation();
 	assert_true(chunks_are_wanted());
 }
 
@@ -104,7 +104,7 @@ static void hold(int file)
 	assert_int_equal(chunks_hold(pool + at, 5), at);
 	assert_int_equal(chunks_hold(pool + LARGE_CHUNK, LARGE_CHUNK), LARGE_CHUNK);
 	chunks_release(LARGE_CHUNK);
-	/* A send stream's reference that is dropped twice does not take the hold with it. */
+	/* A send queue's reference that is dropped twice does not release the log's hold. */
 	session.arena->loans.references[LARGE_CHUNKS + 1]--;
 	assert_true(is_lent(1));
 	session.arena->loans.references[LARGE_CHUNKS + 1]++;
@@ -118,7 +118,7 @@ static void hold(int file)
 	session.arena->tokens[1] = session.token;
 }
 
-/* One test, since a process cannot go back to having had no pool. */
+/* This is one test, since a process cannot go back to never having had a pool file. */
 TEST(a_pool_is_offered_held_and_disowned)
 {
 	int file = memfd_create("pool", MFD_CLOEXEC);
@@ -127,11 +127,11 @@ TEST(a_pool_is_offered_held_and_disowned)
 	assert_false(chunks_are_wanted());
 	session.arena = sparse_alloc(sizeof(struct arena));
 	session.arena->loans.begun = true;
-	seat(1);
+	add_process(1);
 	session.token = session.arena->tokens[1];
 	note_locked(&session, RANK_PROCESS);
 	offer_when_alone(file);
-	offer_again_in_each_era(file);
+	offer_again_in_each_generation(file);
 	hold(file);
 	chunks_disown();
 	assert_false(chunks_are_wanted());

@@ -1,4 +1,6 @@
-/* It is linked with only the old hash table, and comes before libc with a name of libc's. */
+/*
+ * A library for symbols.c. It has only the old ELF hash table, and overrides a function of libc's.
+ */
 #include <unistd.h>
 
 long gethostid(void)

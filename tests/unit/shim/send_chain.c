@@ -28,7 +28,7 @@ void shared_lock_wake(struct shared_lock *lock UNUSED)
 	fail();
 }
 
-/* Each byte of a stream is the one of this at its position. */
+/* Each byte of a stream equals the byte of this array at the same position. */
 static uint8_t pattern[MIB];
 static struct sock socks[2], *const writer = &socks[0], *const bystander = &socks[1];
 
@@ -173,7 +173,9 @@ static void acknowledge_and_take_chain(void)
 TEST_WITH(a_chain_is_not_taken_from_a_writer_that_has_found_bytes_in_it, setup, teardown)
 {
 	send_pattern(writer, 100);
-	/* acceld has asked, and has seen the socket unlocked, just before the next call. */
+	/*
+	 * acceld has asked for the chain, and has seen the socket unlocked, just before this call.
+	 */
 	writer->endpoint->tx_claim = CHAIN_ASKED;
 	/* The call reads its limit after the length of the queue. */
 	trap(&session.arena->advice.buffer_cap, acknowledge_and_take_chain);

@@ -47,7 +47,7 @@ TEST(a_library_with_only_the_old_hash_table)
 	assert_int_equal(gethostid(), getpid());
 	assert_found_like_dlsym("gethostid");
 	assert_non_null(strstr(symbol_next("gethostid").object->l_name, "libold.so"));
-	/* That library only uses it. */
+	/* libold.so uses getpid(), but does not define it. */
 	assert_found_like_dlsym("getpid");
 }
 
@@ -61,7 +61,7 @@ int strcmp(const char *a, const char *b)
 	return (uint8_t)*a - (uint8_t)*b;
 }
 
-/* One that allocates or copies would ask for the very look-up that it serves. */
+/* A strcmp() that allocates or copies would need the very look-up that has called it. */
 TEST(the_programs_own_strcmp_is_not_called)
 {
 	unsigned before = comparisons;

@@ -1,4 +1,4 @@
-/* Elision's index and page marks, each against a plain array. */
+/* Checks elision's views and page flags, each against a plain array. */
 #include <string.h>
 
 #include "shim/elide/pages.h"
@@ -160,10 +160,10 @@ TEST(with_no_memory_a_view_is_left_whole_once_the_spares_are_gone)
 }
 
 #define PAGES 700u
-/* Across the border of two leaves. */
+/* The pages lie across the border between two leaves of the page table. */
 #define FIRST_PAGE (((uintptr_t)1 << 32) - 300 * PAGE_BYTES)
 
-static void run_marks(uint64_t seed)
+static void run_page_flags(uint64_t seed)
 {
 	uint8_t flags[PAGES] = { 0 };
 
@@ -193,12 +193,12 @@ static void run_marks(uint64_t seed)
 	}
 }
 
-TEST(marks_match_a_plain_array)
+TEST(page_flags_match_a_plain_array)
 {
-	for_each_seed(40, run_marks);
+	for_each_seed(40, run_page_flags);
 }
 
-TEST(addresses_without_room_have_no_marks)
+TEST(addresses_without_room_have_no_flags)
 {
 	const uintptr_t far = (uintptr_t)1 << 45;
 

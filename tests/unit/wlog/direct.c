@@ -1,4 +1,4 @@
-/* The digest's writes past the page cache, on the disk that has /var/tmp. */
+/* The write-back's direct I/O, which bypasses the page cache, on the disk that has /var/tmp. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>

@@ -23,12 +23,15 @@
 
 struct machine machine;
 
-/* The log and then the pool: as the CPU sees them, as last flushed, and as the medium has them. */
+/*
+ * Three copies of the log followed by the pool file: as the CPU sees them, as last flushed, and as
+ * the medium has them.
+ */
 static _Alignas(PAGE_BYTES) uint8_t cached[MEMORY_BYTES], flushed[MEMORY_BYTES],
 	durable[MEMORY_BYTES];
 static bool awaits_fence[LINES];
 
-/* What recovery is given. It removes the names, so the files have second ones. */
+/* The log and pool file that recovery is given. It unlinks them, so each has a second link. */
 static uint8_t *left_image, *left_pool;
 static char folder[40];
 static int folder_fd;
@@ -99,7 +102,7 @@ static void model_drain(void)
 		fence();
 }
 
-/* It would write whole pages, but no caller may count on more than it has asked for. */
+/* A real msync() writes whole pages, but no caller may count on more than it has asked for. */
 static int model_msync(const void *bytes, size_t length)
 {
 	if (takes_effect(CALLER, "msync")) {
@@ -147,7 +150,7 @@ long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
 		return model_sync(file, CALLER);
 	if (file && number == SYS_pwritev2) {
 		machine_cut_power();
-		/* A full disk takes a little first. */
+		/* A full disk accepts a few bytes before it fails. */
 		if (machine.failing_write && c == 1) {
 			result = -machine.failing_write;
 			machine.failing_write = 0;
@@ -159,7 +162,10 @@ long raw_syscall(long number, long a, long b, long c, long d, long e, long f)
 	return result < 0 ? -errno : result;
 }
 
-/* The size may have got anywhere. Where the log must mend it, any sector may also be a hole. */
+/*
+ * Damages a file as a power cut might. Any part of the unsynced tail may be lost. Among the bytes
+ * that recovery must restore, any sector may also be a hole.
+ */
 static void lose_pages(const struct data_file *file, size_t size)
 {
 	size_t kept = file->on_disk + random_below(&dice, 3) * (size - file->on_disk) / 2;
@@ -214,7 +220,10 @@ static void recover_once(void)
 	}
 }
 
-/* Subset 0 keeps none, and 1 all. Then each line is lost alone, and then it is chance. */
+/*
+ * Whether an unflushed cache line survives. Subset 0 keeps none, and subset 1 all. The next ones
+ * each lose one line, and the rest are random.
+ */
 static bool is_kept(size_t subset, size_t index, size_t count)
 {
 	if (count <= EXHAUSTIVE_LINES)
@@ -277,7 +286,7 @@ static uint8_t *map_new(const char *name, size_t size)
 
 void machine_start(bool is_pmem, bool with_cuts, uint64_t seed, void (*release)(uint64_t offset))
 {
-	/* Recovery syncs, which would take hours on a disk. */
+	/* Use tmpfs: each recovery syncs, which would take hours in all on a disk. */
 	snprintf(folder, sizeof(folder), "/dev/shm/accel-wlog-XXXXXX");
 	require(mkdtemp(folder));
 	folder_fd = open(folder, O_RDONLY | O_DIRECTORY);
@@ -304,7 +313,7 @@ void machine_start(bool is_pmem, bool with_cuts, uint64_t seed, void (*release)(
 		snprintf(file->path, sizeof(file->path), "%s/%u", folder, i);
 		file->fd = open(file->path, O_RDWR | O_CREAT, S_IRUSR | S_IWUSR);
 	}
-	/* A log gets its name only after this. */
+	/* No power cut while formatting: a real log gets its file name only afterwards. */
 	cutting = false;
 	require(!wlog_format(&machine.log));
 	flush_lines(cached, offsetof(struct wlog_image, names));

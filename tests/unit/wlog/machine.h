@@ -19,9 +19,9 @@
 struct data_file {
 	char path[64];
 	_Atomic int fd;
-	size_t on_disk; /* of its bytes, how many a power cut cannot take */
-	size_t written; /* by the program, which is or was in the middle of the last of them */
-	size_t synced;	/* and promised to it */
+	size_t on_disk; /* the bytes that survive any power cut */
+	size_t written; /* the bytes that the program has begun to write */
+	size_t synced;	/* the bytes that a sync has promised to keep */
 };
 
 /* A call in the log's code that makes something durable. */
@@ -41,7 +41,7 @@ struct machine {
 	size_t site_count;
 
 	uint64_t cuts, torn;
-	char violation[160]; /* the first */
+	char violation[160]; /* the first that was found */
 };
 
 extern struct machine machine;

@@ -1,4 +1,4 @@
-/* The pool's allocator against a byte for each page. */
+/* Checks the page allocator against a model that has a byte for each page. */
 #include "shim/runtime/page_alloc.h"
 
 #include <string.h>

@@ -18,7 +18,7 @@ static unsigned holds[SLOTS];
 static void release(uint64_t offset)
 {
 	require(holds[offset / SLOT_BYTES]-- > 0);
-	/* The next segment arrives at once. */
+	/* A released slot is overwritten at once, as by the next TCP segment. */
 	if (!holds[offset / SLOT_BYTES])
 		memset(machine.pool + offset / SLOT_BYTES * SLOT_BYTES, 0xee, 2 * CACHE_LINE);
 }
@@ -45,7 +45,9 @@ static int write_back(uint64_t position)
 	return wlog_commit(&machine.log) ?: error;
 }
 
-/* The first few records only, so that later ones must outlive the space of these. */
+/*
+ * Writes back only the first few records, so that later ones must survive the reuse of their space.
+ */
 static void write_back_some(void)
 {
 	uint64_t position = machine.log.shown;
@@ -86,7 +88,10 @@ static void append(unsigned index)
 	wlog_append(&machine.log, (unsigned)numbers[index], parts, count);
 }
 
-/* Those bytes are synced by the next sync of the log, once the file is back in it. */
+/*
+ * Takes the file out of the log, and writes to it directly. Once the file is logged again, the
+ * log's next sync must cover those bytes.
+ */
 static void write_past_log(unsigned index)
 {
 	struct data_file *file = &machine.files[index];

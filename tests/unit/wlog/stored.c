@@ -16,7 +16,7 @@
 
 /*
  * Version 1 has a ring that has wrapped, with padding, inline pieces and references, a record that
- * is partly digested, and a renamed file. Its files do not exist here, so they are set aside.
+ * is partly written back, and a renamed file. Its files do not exist here, so they are set aside.
  */
 static const struct {
 	const char *path;
@@ -160,7 +160,7 @@ SAMPLE_TEST(a_flipped_bit_never_gives_a_wrong_byte)
 		uint8_t bit = (uint8_t)(1u << random_below(&seed, 8));
 		int error;
 
-		/* All of the header, and a share of whatever else is in use. */
+		/* Damage every byte of the header, and 15% of the other bytes that are in use. */
 		if (at >= sizeof(struct wlog_header) && (!image[at] || !random_chance(&seed, 15)))
 			continue;
 		image[at] ^= bit;
