@@ -183,12 +183,25 @@ static bool vacate(int target)
 	return true;
 }
 
+/*
+ * Whether @target has a table entry, but lies at or above the soft limit. The kernel then refuses
+ * to overwrite it, which must be known before vacate() drops the entry.
+ */
+static bool is_entry_beyond_limit(int target)
+{
+	struct rlimit limit = { 0 };
+
+	return file_peek(target, ~0u) && !sys(SYS_prlimit64, 0, RLIMIT_NOFILE, NULL, &limit) &&
+	       (rlim_t)target >= limit.rlim_cur;
+}
+
 long fd_copy_to(int fd, int target, int flags)
 {
 	long result;
 
 	begin_copy(fd);
-	if (file_peek(fd, FILE_OWN) || sys(SYS_fcntl, fd, F_GETFD) < 0)
+	if (file_peek(fd, FILE_OWN) || sys(SYS_fcntl, fd, F_GETFD) < 0 ||
+	    (fd != target && is_entry_beyond_limit(target)))
 		result = -EBADF;
 	else if (fd == target)
 		result = fd;

@@ -47,6 +47,45 @@ static void accept_outlives_close_for_a_client_of_the_kernel(void)
 	assert_refuses(listener.address);
 }
 
+/* Moves @fd to a high number, on which @call then blocks. A dup2() onto that number must fail. */
+static struct task *block_through_a_failed_dup2(task_call *call, int fd, int high)
+{
+	struct rlimit limit;
+
+	must(dup2(fd, high));
+	must(close(fd));
+	struct task *task = task_block(call, high);
+
+	must(getrlimit(RLIMIT_NOFILE, &limit));
+	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ high, limit.rlim_max }));
+	assert_fails(dup2(idle_pipe(), high), EBADF);
+	assert_returns(dup2(high, high), high);
+	must(setrlimit(RLIMIT_NOFILE, &limit));
+	return task;
+}
+
+static void set_outlives_a_dup2_beyond_the_limit(void)
+{
+	pair = pair_open();
+	struct task *waiter =
+		block_through_a_failed_dup2(call_epoll_wait, watch_one(pair.fd, EPOLLIN), 100);
+
+	send_text(pair.peer, "x");
+	assert_returns(task_finish(waiter), pair.fd);
+	expect_event(100, pair.fd, EPOLLIN);
+}
+
+static void listener_outlives_a_dup2_beyond_the_limit(void)
+{
+	struct listener listener = tested_listener(BACKLOG);
+	struct task *acceptor = block_through_a_failed_dup2(call_accept, listener.fd, 100);
+	int peer = peer_connect(listener.address);
+
+	assert_talks(must(task_finish(acceptor)), peer);
+	peer = peer_connect(listener.address);
+	assert_talks(tested_accept(100), peer);
+}
+
 static void child_does_not_keep_a_closed_listener_open(void)
 {
 	struct listener listener = tested_listener(BACKLOG);
@@ -99,6 +138,8 @@ static void inner_set_is_silent_about_what_it_does_not_watch(void)
 static const struct suite_case cases[] = {
 	CASE(wait_outlives_the_close_of_its_set),
 	CASE(accept_outlives_close_for_a_client_of_the_kernel),
+	CASE(set_outlives_a_dup2_beyond_the_limit),
+	CASE(listener_outlives_a_dup2_beyond_the_limit),
 	CASE(child_does_not_keep_a_closed_listener_open),
 	CASE(process_that_dies_in_a_wait_takes_no_event_with_it),
 	CASE(inner_set_is_silent_about_what_it_does_not_watch),
