@@ -34,16 +34,16 @@ static long end_open(struct file_barrier *barrier, const char *path, int flags, 
 }
 
 /* Evaluates @call, which opens @path. Both yield a descriptor or a negative errno. */
-#define OPENING(directory, path, flags, call)                                          \
-	({                                                                             \
-		struct file_barrier barrier_;                                          \
-		long fd_ = paths_may_be_logged()                                       \
-				   ? begin_open(&barrier_, directory, path, flags)     \
-					     ?: end_open(&barrier_, path, flags, call) \
-				   : NEW_FD(call);                                     \
-		if (fd_ >= 0)                                                          \
-			elide_note_open(path);                                         \
-		fd_;                                                                   \
+#define OPENING(directory, path, flags, call)                                                  \
+	({                                                                                     \
+		struct file_barrier barrier_;                                                  \
+		long fd_ = paths_may_be_logged()                                               \
+				   ? begin_open(&barrier_, directory, path, flags)             \
+					     ?: end_open(&barrier_, path, flags, NEW_FD(call)) \
+				   : NEW_FD(call);                                             \
+		if (fd_ >= 0)                                                                  \
+			elide_note_open(path);                                                 \
+		fd_;                                                                           \
 	})
 
 /* Whether open() has been given its optional argument. */
@@ -150,20 +150,19 @@ static FILE *end_stream_open(struct file_barrier *barrier, const char *path, con
 	if (stream && paths_may_be_logged())
 		persist_note_open(fileno(stream), path, flags_of(mode), true);
 	file_barrier_end(barrier);
+	/* With no path, freopen() opens the stream's own file again. */
+	if (stream && path)
+		elide_note_open(path);
 	return stream;
 }
 
 EXPORT FILE *fopen(const char *path, const char *mode)
 {
 	struct file_barrier barrier;
-	FILE *stream;
 
 	if (!begin_stream_open(&barrier, path, mode))
 		return NULL;
-	stream = end_stream_open(&barrier, path, mode, REAL(fopen)(path, mode));
-	if (stream)
-		elide_note_open(path);
-	return stream;
+	return end_stream_open(&barrier, path, mode, REAL(fopen)(path, mode));
 }
 
 EXPORT FILE *freopen(const char *path, const char *mode, FILE *stream)

@@ -1,5 +1,6 @@
 """Ordinary habits of programs, which must turn out with the write log as they do on Linux."""
 
+import errno
 import os
 import signal
 
@@ -7,9 +8,12 @@ import pytest
 
 from lab import wait_for
 from support.mounts import Disk, Full
-from support.write_log import HELLO, LIBC, as_nobody, is_locked
+from support.write_log import HELLO, LIBC, Store, as_nobody, is_locked
 
 with_and_without = pytest.mark.parametrize("shim", (False, True), ids=("linux", "accel"))
+only_x86_64 = pytest.mark.skipif(
+    os.uname().machine != "x86_64", reason="only for x86-64: it uses the numbers of system calls"
+)
 # Enough appends to avoid a penalty: when a file leaves the log after only a few, some of its next
 # appends bypass the log.
 MANY = "append(fd, *20 * [b'!'])"
@@ -171,11 +175,10 @@ def test_a_handler_that_has_interrupted_malloc_may_open_and_append(store, shim):
     assert not shim or actor.finish()["log_bytes_copied"] == 1
 
 
+@only_x86_64
 @with_and_without
 @pytest.mark.parametrize("call", ("74, fd", "18, fd, b'!', 1, 5"), ids=("fsync", "pwrite"))
 def test_a_raw_call_is_no_cancellation_point(store, shim, call):
-    if os.uname().machine != "x86_64":
-        pytest.skip("only for x86-64: it uses the numbers of system calls")
     actor = store.actor(shim)
 
     result = actor.do(
@@ -189,3 +192,48 @@ def test_a_raw_call_is_no_cancellation_point(store, shim, call):
 
     assert result >= 0
     assert not shim or actor.finish()["log_bytes_copied"] == 5 + result
+
+
+@only_x86_64
+@with_and_without
+def test_a_raw_lchown_of_a_link_leaves_its_target_in_the_log(store, shim):
+    (store.files / "link").symlink_to("a.log")
+    actor = store.actor(shim)
+
+    actor.do(
+        LIBC,
+        "fd = start()",
+        "for _ in range(10): append(fd, b'!'); assert not libc.syscall(94, b'link', 7, 8)",
+    )
+
+    link = (store.files / "link").lstat()
+    assert (link.st_uid, link.st_gid, (store.files / "a.log").stat().st_uid) == (7, 8, 0)
+    assert not shim or actor.finish()["log_bytes_copied"] == 10
+
+
+@with_and_without
+def test_a_raw_openat2_refuses_a_wild_pointer(store, shim):
+    actor = store.actor(shim)
+    call = "libc.syscall(437, -100, b'a.log', c.c_void_p(8), c.c_size_t(24))"
+
+    assert actor.do(LIBC, HELLO, f"return {call}, c.get_errno()") == (-1, errno.EFAULT)
+    assert not shim or actor.finish()["log_bytes_copied"] == 5
+
+
+@with_and_without
+def test_opens_get_every_number_below_the_limit(lab, shim):
+    """The descriptors that the shim has for acceld must make way, as they do without a log."""
+    host = lab.host("alone")
+    daemon = host.start_daemon()
+    actor = Store(lab, host).actor(shim, ACCEL_NET="1")
+    actor.do(
+        "import resource, socket; resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 4096))",
+        "listener = socket.create_server(('127.0.0.1', 0)); numbers = []",
+    )
+    daemon.wait_for_stats(listeners=int(shim))
+
+    assert actor.attempt("while True: numbers.append(os.open('/', os.O_RDONLY))") == errno.EMFILE
+    numbers = actor.do("return numbers")
+    assert numbers == list(range(numbers[0], 2048))
+    actor.do("os.closerange(100, 2048)", HELLO)
+    assert not shim or actor.finish()["log_bytes_copied"] == 5

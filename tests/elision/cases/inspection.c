@@ -2,6 +2,7 @@
 #include "../suite.h"
 
 #include <dlfcn.h>
+#include <linux/openat2.h>
 #include <sys/ptrace.h>
 
 static void assert_reads_through(int fd, const char *bytes, size_t offset)
@@ -12,15 +13,33 @@ static void assert_reads_through(int fd, const char *bytes, size_t offset)
 	assert_reads(got, offset, SIZE);
 }
 
+static long open_own_memory(int way)
+{
+	const char *path = "/proc/self/mem";
+	const struct open_how how = { .flags = O_RDONLY };
+
+	switch (way) {
+	case 0:
+		return open(path, O_RDONLY);
+	case 1:
+		return openat(must(open("/proc/self", O_PATH)), "mem", O_RDONLY);
+	case 2:
+		return syscall(SYS_openat, AT_FDCWD, path, O_RDONLY);
+	case 3:
+		return syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+	case 4:
+		return fileno(fopen("/proc/thread-self/mem", "re"));
+	default:
+		return fileno(freopen(path, "r", freopen(NULL, "r", fopen("/dev/null", "r"))));
+	}
+}
+
 static void read_own_memory(int way)
 {
 	char *bytes = load(map_pages(2 * SIZE), 1, SIZE), untouched;
-	int fd = way == 0   ? open("/proc/self/mem", O_RDONLY)
-		 : way == 1 ? openat(must(open("/proc/self", O_PATH)), "mem", O_RDONLY)
-		 : way == 2 ? syscall(SYS_openat, AT_FDCWD, "/proc/self/mem", O_RDONLY)
-			    : fileno(fopen("/proc/thread-self/mem", "re"));
+	int fd = must(open_own_memory(way));
 
-	assert_reads_through(must(fd), bytes, 1);
+	assert_reads_through(fd, bytes, 1);
 	assert_returns(pread(fd, &untouched, 1, (off_t)bytes + 2 * SIZE - 1), 1);
 	copy_into(bytes, 2, SIZE);
 	assert_reads_through(fd, bytes, 2);
@@ -29,7 +48,7 @@ static void read_own_memory(int way)
 static void own_memory_file(void)
 {
 	lazy_pages(0);
-	for (int way = 0; way < 4; way++)
+	for (int way = 0; way < 6; way++)
 		child_finish(child_start(read_own_memory, way));
 }
 
