@@ -50,7 +50,7 @@ CALL(status_of_name, 8)
 	const char *name = any_name();
 	struct stat status;
 
-	switch (variant(7)) {
+	switch (variant(8)) {
 	case 0:
 		return show_status(stat(name, &status), &status);
 	case 1:
@@ -63,6 +63,10 @@ CALL(status_of_name, 8)
 		return show_status(syscall(SYS_newfstatat, AT_FDCWD, name, &status, 0), &status);
 	case 5:
 		return stat(name, (struct stat *)8);
+#ifdef SYS_lstat
+	case 6:
+		return show_status(syscall(SYS_lstat, name, &status), &status);
+#endif
 	default:
 		return extended_status(AT_FDCWD, name, 0);
 	}

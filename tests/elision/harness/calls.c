@@ -2,9 +2,11 @@
 
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define BYTES t.parts->iov_base, t.parts->iov_len
+#define PARTS t.parts, t.count
 #define ROOM t.parts->iov_len
 #define MESSAGE (&(struct msghdr){ .msg_iov = t.parts, .msg_iovlen = t.count })
 
@@ -17,6 +19,8 @@
 	X(pread,	 ON_FILE,   false, true,  pread(t.fd, BYTES, t.offset)) \
 	X(pread_chk,	 ON_FILE,   false, true,  __pread_chk(t.fd, BYTES, t.offset, ROOM)) \
 	X(preadv,	 ON_FILE,   true,  true,  preadv(t.fd, t.parts, t.count, t.offset)) \
+	X(raw_pread,	 ON_FILE,   false, true,  syscall(SYS_pread64, t.fd, BYTES, t.offset)) \
+	X(raw_preadv,	 ON_FILE,   true,  true,  syscall(SYS_preadv, t.fd, PARTS, t.offset, 0)) \
 	X(preadv2,	 ON_FILE,   true,  true,  preadv2(t.fd, t.parts, t.count, t.offset, 0)) \
 	X(preadv2_next,	 ON_ANY,    true,  false, preadv2(t.fd, t.parts, t.count, -1, 0)) \
 	X(recv,		 ON_SOCKET, false, false, recv(t.fd, BYTES, 0)) \
@@ -30,6 +34,8 @@
 	X(writev,	 ON_ANY,    true,  false, writev(t.fd, t.parts, t.count)) \
 	X(pwrite,	 ON_FILE,   false, true,  pwrite(t.fd, BYTES, t.offset)) \
 	X(pwritev,	 ON_FILE,   true,  true,  pwritev(t.fd, t.parts, t.count, t.offset)) \
+	X(raw_pwrite,	 ON_FILE,   false, true,  syscall(SYS_pwrite64, t.fd, BYTES, t.offset)) \
+	X(raw_pwritev,	 ON_FILE,   true,  true,  syscall(SYS_pwritev, t.fd, PARTS, t.offset, 0)) \
 	X(pwritev2,	 ON_FILE,   true,  true,  pwritev2(t.fd, t.parts, t.count, t.offset, 0)) \
 	X(pwritev2_next, ON_ANY,    true,  false, pwritev2(t.fd, t.parts, t.count, -1, 0)) \
 	X(send,		 ON_SOCKET, false, false, send(t.fd, BYTES, 0)) \

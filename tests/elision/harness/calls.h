@@ -34,8 +34,8 @@ struct copy_call {
 };
 
 enum {
-	INPUT_CALLS = 13,
-	OUTPUT_CALLS = 9,
+	INPUT_CALLS = 15,
+	OUTPUT_CALLS = 11,
 	COPY_CALLS = 6
 };
 

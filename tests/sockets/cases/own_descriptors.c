@@ -376,11 +376,16 @@ static void select_takes_the_limit_as_its_count(void)
 	deliver(pair, "x");
 	const int fds[] = { ready_pipe(), pair.fd };
 
-	for (size_t i = 0; i < COUNT(fds); i++) {
+	for (size_t i = 0; i < 2 * COUNT(fds); i++) {
+		fd_set *readable = &memory.readable;
+
 		memset(&memory, 0xff, sizeof(memory));
-		FD_ZERO(&memory.readable);
-		FD_SET(fds[i], &memory.readable);
-		assert_returns(select(4 * LIMIT, &memory.readable, NULL, NULL, NULL), 1);
+		FD_ZERO(readable);
+		FD_SET(fds[i / 2], readable);
+		assert_returns(
+			i % 2 ? syscall(SYS_pselect6, 4 * LIMIT, readable, NULL, NULL, NULL, NULL)
+			      : select(4 * LIMIT, readable, NULL, NULL, NULL),
+			1);
 		assert_int_equal(memory.beyond[0], (char)0xff);
 	}
 }
