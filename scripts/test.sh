@@ -82,18 +82,22 @@ end_to_end() {
 	pytest --junitxml="${reports[-1]}" "${@:2}" || status=1
 }
 
+in_two_rounds() {
+	# The default scheduler would give several of the slowest tests to one worker.
+	end_to_end "$1-side-by-side" -m 'side_by_side and not long' --numprocesses=4 --dist=loadgroup
+	end_to_end "$1" -m 'not side_by_side and not long'
+}
+
 if (($#)); then
 	end_to_end e2e -m 'not long' "$@"
 else
-	# The default scheduler would give several of the slowest tests to one worker.
-	end_to_end e2e-side-by-side -m 'side_by_side and not long' --numprocesses=4 --dist=loadgroup
-	end_to_end e2e -m 'not side_by_side and not long'
+	in_two_rounds e2e
 fi
 
 if $check_locks; then
 	tested_build=build-lock-checks
 	select_from lock_checks.txt
-	end_to_end e2e-lock-checks
+	in_two_rounds e2e-lock-checks
 fi
 
 /usr/bin/python3 scripts/tally.py "${reports[@]}" || status=1
