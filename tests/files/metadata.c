@@ -4,7 +4,7 @@
 #include <sys/time.h>
 #include <utime.h>
 
-/* The calls set times before this one, and a write sets the present. */
+/* The calls set times before this one, in seconds since 1970. A write sets the present time. */
 #define LONG_AGO 1000000
 
 static long show_status(long result, const struct stat *status)
@@ -145,7 +145,7 @@ CALL(change_mode, 1)
 	return variant(2) ? fchmod(*slot, ONE_OF(0600, 0640)) : chmod(any_name(), 0660);
 }
 
-/* A late digest must not move the time on. */
+/* A later write-back must not change the times that were set. */
 CALL(set_times, 3)
 {
 	time_t time = pick(LONG_AGO);
