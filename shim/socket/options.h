@@ -48,7 +48,7 @@ enum option_trait {
 	X(FREEBIND, IPPROTO_IP, IP_FREEBIND, 0)                       \
 	X(NO_PORT, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, OWN)          \
 	X(V6ONLY, IPPROTO_IPV6, IPV6_V6ONLY, 0)                       \
-	X(TCLASS, IPPROTO_IPV6, IPV6_TCLASS, 0)
+	X(TCLASS, IPPROTO_IPV6, IPV6_TCLASS, SETTING)
 
 enum option_id {
 #define X(id, level, name, traits) OPT_##id,

@@ -7,7 +7,7 @@ import socket
 import sys
 import time
 
-from lab import IPV4, bridged_pair, drop_packets, veth_pair
+from lab import IPV4, bridged_pair, drop_packets, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 from support.ends import KIB, PORT, PROGRAMS, attach, echo
 from support.frames import ETH_P_ALL, IP, SYN
@@ -126,3 +126,34 @@ def test_metrics_decide_who_carries_a_connection(lab):
     echo(accel, linux, KIB)
 
     accel.assert_carried(connections=1, received=KIB, sent=KIB)
+
+
+def test_traffic_class_that_is_set_on_an_open_connection(lab, family):
+    pair = veth_pair(lab)
+    host = attach(pair, "xdp", "accel-linux")[0].host
+    option = "IPPROTO_IP, s.IP_TOS" if family is IPV4 else "IPPROTO_IPV6, s.IPV6_TCLASS"
+    program = (
+        "import socket as s, sys, time\n"
+        f"c = s.create_connection((sys.argv[1], {PORT}))\n"
+        f"c.setsockopt(s.{option}, int(sys.argv[2]))\n"
+        "while c.send(b'x'): time.sleep(0.01)"
+    )
+    domain = socket.AF_INET if family is IPV4 else socket.AF_INET6
+    with pair.client.entered():
+        listener = socket.create_server((pair.client.address, PORT), family=domain)
+        raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
+        raw.bind((pair.client.link, ETH_P_ALL))
+
+    def class_of_next_frame():
+        start = int.from_bytes(raw.recv(2048)[IP:IP + 2], "big")
+        return (start if family is IPV4 else start >> 4) & 0xFF
+
+    with listener, raw:
+        raw.settimeout(TIMEOUT)
+        for shim, wanted in ((False, 0x28), (True, 0x48)):
+            command = [sys.executable, "-I", "-c", program, pair.client.address, wanted]
+            sender = host.start(command, shim=shim)
+            wait_for(lambda: class_of_next_frame() == wanted, "that class", longest_pause=0)
+            sender.stop()
+    stats = host.stats()
+    assert stats["connections_opened"] == 1 and not stats["connections_handed_back"]
