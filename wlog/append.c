@@ -9,14 +9,14 @@ static size_t whole_lines(size_t length)
 	return (length + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
 }
 
-static uint64_t left_in_lap(const struct wlog *log, uint64_t position)
+static uint64_t room_before_wrap(const struct wlog *log, uint64_t position)
 {
 	return log->view.ring_bytes - position % log->view.ring_bytes;
 }
 
 bool wlog_has_room(struct wlog *log, size_t length)
 {
-	uint64_t head = load_relaxed(&log->head), left = left_in_lap(log, head);
+	uint64_t head = load_relaxed(&log->head), left = room_before_wrap(log, head);
 	uint64_t size = whole_lines(wlog_head_bytes(WLOG_PIECES) + length);
 
 	/* The acquire pairs with the release in free_space(). */
@@ -38,7 +38,7 @@ static void seal(struct wlog *log, struct wlog_record *record)
  */
 static uint64_t pad_for(struct wlog *log, size_t size)
 {
-	uint64_t head = load_relaxed(&log->head), left = left_in_lap(log, head);
+	uint64_t head = load_relaxed(&log->head), left = room_before_wrap(log, head);
 	struct wlog_record *record = wlog_record_at(&log->view, head);
 
 	if (left >= size)
@@ -127,7 +127,7 @@ int wlog_sync(struct wlog *log, uint64_t position)
 	uint64_t from = max_of(atomic_load(&log->durable), atomic_load(&log->tail));
 
 	for (uint64_t length; from < position; from += length) {
-		length = min_of(position - from, left_in_lap(log, from));
+		length = min_of(position - from, room_before_wrap(log, from));
 		if (log->medium.msync(wlog_record_at(&log->view, from), length))
 			atomic_store(&log->unreliable, true);
 		if (atomic_load(&log->unreliable))

@@ -85,7 +85,7 @@ static int check_name(const struct wlog_file *file, const char *path)
 	return error ?: is_same(file, &status) ? 0 : -ENOENT;
 }
 
-int wlog_follow(struct wlog *log, unsigned file)
+int wlog_track_path(struct wlog *log, unsigned file)
 {
 	struct wlog_entry *entry = &log->state.files[file];
 	struct wlog_name *names = log->view.image->names[file], *name = &log->scratch;
@@ -154,7 +154,7 @@ int wlog_enter(struct wlog *log, const _Atomic int *fd, bool appending)
 	entry->size = size;
 	error = error
 			?: file_recent(load_relaxed(fd), size, log->view.seed, &entry->recent)
-			?: min_of(wlog_follow(log, (unsigned)file), 0);
+			?: min_of(wlog_track_path(log, (unsigned)file), 0);
 	entry->used = !error;
 	error = error ?: wlog_checkpoint(log);
 	entry->used = !error;

@@ -129,7 +129,7 @@ int wlog_status(const struct wlog *log, unsigned file, struct stat *status);
  * Records the file's present path in `state`. Returns 1 if it has changed, 0 if not, or a negative
  * errno.
  */
-int wlog_follow(struct wlog *log, unsigned file);
+int wlog_track_path(struct wlog *log, unsigned file);
 
 /* batch.c */
 

@@ -6,7 +6,7 @@
 #include "wlog/files.h"
 #include "wlog/wlog.h"
 
-static bool is_void(const struct wlog *log, const struct wlog_record *record)
+static bool is_ignored(const struct wlog *log, const struct wlog_record *record)
 {
 	return record->file == WLOG_PADDING || !log->state.files[record->file].used;
 }
@@ -41,7 +41,7 @@ static int note_size(struct wlog *log, unsigned number)
  * Checks whether another process has appended to the file or truncated it. If so, a checkpoint
  * tells recovery at which offset the remaining records now belong.
  */
-static int mind_others(struct wlog *log, unsigned number)
+static int check_outside_writes(struct wlog *log, unsigned number)
 {
 	struct wlog_file *file = &log->files[number];
 	struct stat status = { 0 };
@@ -67,12 +67,12 @@ static int write_out(struct wlog *log, uint64_t position, uint64_t budget, bool 
 		struct wlog_file *file;
 		long put;
 
-		if (is_void(log, record)) {
+		if (is_ignored(log, record)) {
 			log->shown_skip = 0;
 			atomic_fetch_add(&log->shown, record->size);
 			continue;
 		}
-		put = mind_others(log, record->file)
+		put = check_outside_writes(log, record->file)
 			      ?: wlog_write_batch(log, record->file, position, for_reading);
 		if (put < 0)
 			return (int)put;
@@ -133,7 +133,7 @@ static int sync_files(struct wlog *log, struct wlog_cursor shown)
 		log->state.files[number].recent = recent[number];
 	}
 	/*
-	 * wlog_follow() may write a checkpoint, so the tail and the sizes must be consistent by
+	 * wlog_track_path() may write a checkpoint, so the tail and the sizes must be consistent by
 	 * now.
 	 */
 	for_each_bit(number, synced) {
@@ -141,7 +141,7 @@ static int sync_files(struct wlog *log, struct wlog_cursor shown)
 		 * If this fails the old path stays in the log, from which recovery can still search
 		 * for the file.
 		 */
-		if (wlog_follow(log, (unsigned)number) < 0)
+		if (wlog_track_path(log, (unsigned)number) < 0)
 			atomic_store(&log->files[number].disturbed, true);
 	}
 	return 0;

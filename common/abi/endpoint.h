@@ -132,8 +132,8 @@ struct endpoint {
 	uint32_t moved_rx, moved_tx;
 
 	/* Written by the program, but seldom. */
-	_Atomic bool
-		has_more_epitems; /* `program` leads to other memory, so trimming must keep it */
+	/* The shim's state of this socket links to further epitems, so trimming must keep it. */
+	_Atomic bool has_more_epitems;
 	_Atomic uint32_t sent_at; /* see REQUEST_TRACK_SENT */
 };
 

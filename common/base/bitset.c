@@ -60,7 +60,7 @@ static bool take_first(struct bitset *set, uint32_t from, uint32_t *id)
 	return wanted;
 }
 
-bool bitset_take_in_turn(struct bitset *set, uint32_t *cursor, uint32_t *id)
+bool bitset_take_round_robin(struct bitset *set, uint32_t *cursor, uint32_t *id)
 {
 	if (!take_first(set, *cursor, id) && !take_first(set, 0, id))
 		return false;

@@ -65,7 +65,7 @@ uint64_t bitset_take(struct bitset *set, uint32_t *base);
  * Removes one member, round robin: the first at or after *@cursor, or else the lowest. Moves
  * *@cursor past that member. Returns false if the set is empty.
  */
-bool bitset_take_in_turn(struct bitset *set, uint32_t *cursor, uint32_t *id);
+bool bitset_take_round_robin(struct bitset *set, uint32_t *cursor, uint32_t *id);
 
 /* Moves every member of @from to @to. Returns how many words it read, empty ones included. */
 uint32_t bitset_move(struct bitset *from, struct bitset *to);

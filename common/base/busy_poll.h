@@ -13,7 +13,7 @@
 #include "common/base/base.h"
 
 /* How long to busy-poll before going to sleep, in microseconds. */
-#define SPIN_TIME 100
+#define BUSY_POLL_TIME 100
 
 /* A yield that takes this many microseconds has given the CPU to a CPU-bound task. */
 #define BUSY_POLL_SLOW_YIELD 700
@@ -38,7 +38,7 @@ static inline uint64_t busy_poll_begin(struct busy_poll *busy_poll, uint64_t now
 	if (now < busy_poll->resume_at || (busy_poll->misses >= BUSY_POLL_MAX_MISSES &&
 					   ++busy_poll->misses % BUSY_POLL_PROBE_PERIOD))
 		return now;
-	return now + SPIN_TIME;
+	return now + BUSY_POLL_TIME;
 }
 
 /* Records a yield that lasted from @before to @after. */

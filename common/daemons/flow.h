@@ -38,7 +38,7 @@ enum flow_flag {
 	FLOW_DUPLICATE = FLAG(19),   /* `duplicate` is yet to be reported in a D-SACK */
 	FLOW_MARKED = FLAG(20),	     /* the last data came with an ECN mark (CE) */
 
-	FLOW_SCOREBOARD = FLAG(21),   /* run_count or dupacks is not zero */
+	FLOW_SCOREBOARD = FLAG(21),   /* range_count or dupacks is not zero */
 	FLOW_RECOVERING = FLAG(22),   /* in fast recovery, until `recover` is acknowledged */
 	FLOW_TIMED_OUT = FLAG(23),    /* recovering from an RTO, until `recover` is acknowledged */
 	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may be resent, whatever cwnd says */
@@ -71,8 +71,8 @@ enum flow_flag {
 	FLOW_NOTIFY_DELAYED = FLAG(45),
 
 	/* The flow's user has a limit (common/daemons/quota.h). */
-	FLOW_RATIONED = FLAG(46), /* on bandwidth */
-	FLOW_CAPPED = FLAG(47),	  /* on memory */
+	FLOW_RATE_LIMITED = FLAG(46), /* on bandwidth */
+	FLOW_CAPPED = FLAG(47),	      /* on memory */
 
 	/* A time-out has doubled the RTO, and no RTT has been measured since. */
 	FLOW_BACKED_OFF = FLAG(48),
@@ -150,7 +150,7 @@ struct flow {
 	uint32_t peer; /* the other end of a local flow, or 0 once that is gone */
 
 	/* Loss recovery, with common/daemons/losses.h. */
-	uint32_t run_count, dupacks;
+	uint32_t range_count, dupacks;
 	uint32_t departed; /* bytes in flight that are SACKed, or lost and not yet resent */
 	uint32_t recover;
 	uint32_t retransmits;
@@ -189,8 +189,8 @@ struct flow {
 	struct address local, remote; /* with FLOW_V6 */
 
 	/*
-	 * With FLOW_RATIONED: bytes are booked against the user's rate limit, before they are sent
-	 * and after they are received (fastpath/engine/tcp/quota.c).
+	 * With FLOW_RATE_LIMITED: bytes are booked against the user's rate limit, before they are
+	 * sent and after they are received (fastpath/engine/tcp/quota.c).
 	 */
 	uint64_t tx_due, rx_due; /* when the rate will have paid for the booked bytes */
 	uint32_t tx_booked;	 /* bytes that are booked and not yet sent */

@@ -9,20 +9,20 @@
 #include "common/daemons/flow.h"
 
 #define MAX_INTERVALS 128u
-#define MAX_RUNS 190u
+#define MAX_RANGES 190u
 
 enum range_kind {
-	RUN_SACKED,
-	RUN_OVERTAKEN, /* something that was sent later has arrived */
-	RUN_LOST,
-	RUN_RESENT,
+	RANGE_SACKED,
+	RANGE_OVERTAKEN, /* something that was sent later has arrived */
+	RANGE_LOST,
+	RANGE_RESENT,
 };
 
 /*
  * A range of sent bytes that are all in the same state. It starts where the range before it ends,
  * and the first starts at snd_una.
  */
-struct run {
+struct sent_range {
 	uint32_t end;
 	uint32_t time;	  /* when it was overtaken, or resent */
 	uint32_t sent_to; /* snd_nxt when it was resent */
@@ -44,7 +44,7 @@ struct losses {
 	/* The out-of-order data: sorted intervals that do not touch one another. */
 	_Alignas(PAGE_BYTES) struct interval beyond[MAX_INTERVALS];
 	/* The SACK scoreboard. Bytes beyond its last range are in flight for the first time. */
-	struct run runs[MAX_RUNS];
+	struct sent_range ranges[MAX_RANGES];
 	struct undo undo;
 };
 

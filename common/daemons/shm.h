@@ -67,7 +67,7 @@ struct rx_allocator {
 	 * Endpoints whose events the fast path has deferred, because the program has used up its
 	 * notifications for one round (EVENTS_PER_ROUND).
 	 */
-	_Alignas(CACHE_LINE) struct bitset postponed;
+	_Alignas(CACHE_LINE) struct bitset deferred_events;
 	_Alignas(CACHE_LINE) _Atomic uint32_t flow_of[MAX_ENDPOINTS];
 	struct rx_chunk chunks[POOL_CHUNKS];
 };
@@ -94,7 +94,7 @@ struct core_state {
 	 * For acceld's watchdog: a number that keeps changing while the core runs, and its thread
 	 * id.
 	 */
-	_Atomic uint32_t pulse;
+	_Atomic uint32_t heartbeat;
 	_Atomic int32_t thread;
 	struct stats stats;
 };

@@ -164,7 +164,7 @@ void engine_serve_inactive_mailboxes(struct engine *engine, uint32_t program)
 			return;
 		}
 	}
-	if (arena && unlikely(bitset_pending(&engine->shm->rx_allocators[program].postponed)))
+	if (arena && unlikely(bitset_pending(&engine->shm->rx_allocators[program].deferred_events)))
 		engine_defer_work(engine, program);
 }
 

@@ -32,11 +32,12 @@ static void defer_wake(void *context, uint32_t ready_set, enum ready_set_sleep h
 
 COLD static void defer_event(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
-	bitset_add(&engine->shm->rx_allocators[program].postponed, endpoint);
+	bitset_add(&engine->shm->rx_allocators[program].deferred_events, endpoint);
 	engine_defer_work(engine, program);
 }
 
-COLD static void charge(struct engine *engine, uint32_t program, uint32_t notifications)
+COLD static void count_notifications(struct engine *engine, uint32_t program,
+				     uint32_t notifications)
 {
 	engine->programs[program].notifications += notifications;
 	engine_defer_work(engine, program);
@@ -54,19 +55,19 @@ ALWAYS_INLINE void notify_watchers(struct engine *engine, uint32_t program, uint
 	notifications = endpoint_notify_unfenced(state->arena, endpoint, defer_wake,
 						 &(struct waking){ engine, program });
 	if (unlikely(notifications > FEW_WATCHERS))
-		charge(engine, program, notifications);
+		count_notifications(engine, program, notifications);
 }
 
 void engine_deliver_deferred(struct engine *engine, uint32_t program)
 {
-	struct bitset *postponed = &engine->shm->rx_allocators[program].postponed;
+	struct bitset *deferred_events = &engine->shm->rx_allocators[program].deferred_events;
 	struct engine_program *state = &engine->programs[program];
 
 	state->notifications = 0;
 	while (state->notifications < EVENTS_PER_ROUND) {
 		uint32_t endpoint;
 
-		if (!bitset_take_in_turn(postponed, &state->first_deferred, &endpoint))
+		if (!bitset_take_round_robin(deferred_events, &state->first_deferred, &endpoint))
 			return;
 		notify_watchers(engine, program, endpoint % MAX_ENDPOINTS);
 	}

@@ -78,7 +78,7 @@ static bool serve_netdev(struct worker *worker)
 static void check_events(struct worker *worker)
 {
 	worker->next_event_check = worker->engine.now + EVENT_INTERVAL;
-	store_relaxed(&worker->engine.own->pulse, (uint32_t)worker->engine.now);
+	store_relaxed(&worker->engine.own->heartbeat, (uint32_t)worker->engine.now);
 	link_check_events(worker);
 	handover_update_presence(worker);
 	if (worker->engine.index)

@@ -35,7 +35,7 @@ static void unmapped(uintptr_t start, uintptr_t end)
 		return;
 	}
 	forget_around(spared, PAGE_ALL_BUT_BARRED, start, end);
-	for_each_run(from, to, PAGE_ELIGIBLE, true, spared.start, spared.end)
+	for_each_page_range(from, to, PAGE_ELIGIBLE, true, spared.start, spared.end)
 		index_forget(PAGE_ALL_BUT_BARRED, from, to);
 	pages_clear(PAGE_CANDIDATE, spared.start, spared.end);
 }
@@ -61,7 +61,7 @@ static void moved(uintptr_t source, uintptr_t target, uintptr_t length)
 	index_forget(PAGE_ALL_BUT_BARRED, target, target + length);
 	pages_prepare(target, target + length);
 	pages_set(PAGE_REGISTERED, target, target + length);
-	for_each_run(from, to, PAGE_LAZY, true, source, source + length)
+	for_each_page_range(from, to, PAGE_LAZY, true, source, source + length)
 		move_range(from, to, target - source);
 	/* With MREMAP_DONTUNMAP the source stays registered. */
 	index_forget(PAGE_ALL_BUT_BARRED & ~PAGE_REGISTERED, source, source + length);

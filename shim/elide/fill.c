@@ -148,7 +148,8 @@ int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end)
 	end = page_up(end);
 	if (range_meets(the_index.purging, start, end))
 		return -EAGAIN;
-	for_each_run(from, to, flag, true, start, end) {
+	for_each_page_range(from, to, flag, true, start, end)
+	{
 		int error = fill_absent_range(fd, from, to);
 
 		if (error)
@@ -176,7 +177,7 @@ void make_ordinary(unsigned flag, uintptr_t start, uintptr_t end, bool insist)
 	 * Our descriptor fails, as it does once the program has closed it. The fault thread has its
 	 * own, so fault the pages in.
 	 */
-	for_each_run(from, to, flag, true, page_down(start), page_up(end))
+	for_each_page_range(from, to, flag, true, page_down(start), page_up(end))
 		sys(SYS_madvise, from, to - from, MADV_POPULATE_READ);
 }
 

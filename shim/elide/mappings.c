@@ -137,12 +137,12 @@ static enum refusal examine_and_register(struct range wanted, struct range *whol
  */
 static void promote(uintptr_t start, uintptr_t end)
 {
-	for_each_run(from, to, PAGE_CANDIDATE, true, start, end)
+	for_each_page_range(from, to, PAGE_CANDIDATE, true, start, end)
 		pages_set(PAGE_ELIGIBLE, from, to);
 	full_fence();
-	for_each_run(from, to, PAGE_CANDIDATE, false, start, end)
+	for_each_page_range(from, to, PAGE_CANDIDATE, false, start, end)
 		pages_clear(PAGE_ELIGIBLE, from, to);
-	for_each_run(from, to, PAGE_BARRED, true, start, end)
+	for_each_page_range(from, to, PAGE_BARRED, true, start, end)
 		pages_clear(PAGE_ELIGIBLE, from, to);
 }
 
@@ -245,7 +245,7 @@ static bool inherit_mapping(const struct mapping *mapping, void *context)
 	inheritance->done = mapping->end;
 	inheritance->error = mapping_register(inheritance->fd, mapping->start, mapping->end);
 	/* libc may have touched absent pages of zeros since the fork. */
-	for_each_run(from, to, PAGE_LAZY, false, mapping->start, mapping->end)
+	for_each_page_range(from, to, PAGE_LAZY, false, mapping->start, mapping->end)
 		pages_clear(PAGE_ABSENT, from, to);
 	return !inheritance->error;
 }

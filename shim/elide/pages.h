@@ -79,7 +79,7 @@ static inline bool page_has(unsigned flags, uintptr_t address)
 }
 
 /* Loops over each maximal range [from, to) whose pages have, or with !@having lack, @flags. */
-#define for_each_run(from, to, flags, having, start, end)                                          \
+#define for_each_page_range(from, to, flags, having, start, end)                                   \
 	for (uintptr_t from, to = (start); (from = pages_find(flags, having, to, end)) != (end) && \
 					   (to = pages_find(flags, !(having), from, end), true);)
 

@@ -50,7 +50,7 @@ static bool purge(struct range pages)
 	policy_cost(NULL, COST_OF_EVENT);
 	if (done) {
 		index_forget(PAGE_FILLED, pages.start, pages.end);
-		for_each_run(from, to, PAGE_ELIGIBLE, true, pages.start, pages.end)
+		for_each_page_range(from, to, PAGE_ELIGIBLE, true, pages.start, pages.end)
 			pages_set(PAGE_ABSENT, from, to);
 	}
 	purge_end();

@@ -10,7 +10,7 @@
 #define PTR(word) ((void *)(word))
 
 /* X(name, call): the system call SYS_name is decided by `call`, given its arguments at @a. */
-#define SERVED_CALLS(X, a)                                                                        \
+#define DISPATCHED_CALLS(X, a)                                                                    \
 	X(socket, serve_socket(FRONT_RAW, INT(a[0]), INT(a[1]), INT(a[2])))                       \
 	X(bind, serve_bind(INT(a[0])))                                                            \
 	X(listen, serve_listen(INT(a[0]), INT(a[1])))                                             \
@@ -128,7 +128,7 @@ bool is_served_by_number(long number)
 {
 	switch (number) {
 #define X(name, call) case SYS_##name:
-		SERVED_CALLS(X, NULL)
+		DISPATCHED_CALLS(X, NULL)
 #undef X
 		return true;
 	default:
@@ -146,7 +146,7 @@ long serve_by_number(long number, const long *a)
 		result = (call); \
 		break;
 		/* NOLINTNEXTLINE(bugprone-branch-clone): some calls share a decision. */
-		SERVED_CALLS(X, a)
+		DISPATCHED_CALLS(X, a)
 #undef X
 	}
 	return result;

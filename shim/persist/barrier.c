@@ -22,7 +22,7 @@ static int make_ready(struct file_barrier *barrier, struct wal_file *wal_file, e
 		wal_file_hold(wal_file);
 	else if (use == USE_MAP)
 		wal_file_bar(wal_file);
-	error = use == USE_LOOK ? wal_file_look(wal_file) : wal_file_leave(wal_file, kept) ?: visit_if_listed(wal_file, use);
+	error = use == USE_LOOK ? wal_file_look(wal_file) : wal_file_leave(wal_file, kept) ?: wal_client_prepare_file(wal_file, use);
 	*barrier = (struct file_barrier){ wal_file, use };
 	if (error || use != USE_CHANGE)
 		file_barrier_end(barrier);
@@ -61,8 +61,8 @@ int file_barrier_begin(struct file_barrier *barrier, int fd, enum use use, off_t
  * Handles a path in a process that does not own the log: the file may need recovery after a crash,
  * or be in another process's log.
  */
-static int visit_path(int directory, const char *path, int flags, const struct stat *status,
-		      enum use use)
+static int prepare_path(int directory, const char *path, int flags, const struct stat *status,
+			enum use use)
 {
 	int fd = (int)sys(SYS_openat, directory, path,
 			  O_PATH | O_CLOEXEC | (flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0));
@@ -70,7 +70,7 @@ static int visit_path(int directory, const char *path, int flags, const struct s
 
 	if (fd >= 0)
 		sys(SYS_close, fd);
-	return logged ? visit_for(status, use) : 0;
+	return logged ? wal_client_prepare_path(status, use) : 0;
 }
 
 int file_barrier_begin_path(struct file_barrier *barrier, int directory, const char *path,
@@ -78,20 +78,20 @@ int file_barrier_begin_path(struct file_barrier *barrier, int directory, const c
 {
 	struct stat status = { 0 };
 	struct wal_file *wal_file;
-	bool visiting;
+	bool is_client;
 	int error = 0;
 
 	barrier->wal_file = NULL;
 	if (flags & AT_EMPTY_PATH && (!path || !*path))
 		return file_barrier_begin(barrier, directory, use, kept);
-	visiting = !is_owner() && visit_is_needed();
-	if ((!visiting && !atomic_load(&persistence.has_wal_files)) ||
+	is_client = !is_owner() && wal_client_is_needed();
+	if ((!is_client && !atomic_load(&persistence.has_wal_files)) ||
 	    sys(SYS_newfstatat, directory, path, &status, flags & AT_SYMLINK_NOFOLLOW) ||
 	    !S_ISREG(status.st_mode))
 		return 0;
 	call_enter();
-	if (visiting)
-		error = visit_path(directory, path, flags, &status, use);
+	if (is_client)
+		error = prepare_path(directory, path, flags, &status, use);
 	wal_file = error ? NULL : wal_file_get(&status, false);
 	if (wal_file && use == USE_CHANGE && kept != KEEPS_ALL &&
 	    sys(SYS_faccessat2, directory, path, W_OK, AT_EACCESS))

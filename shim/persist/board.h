@@ -18,7 +18,7 @@ struct board {
 	 * bytes are in their files, and that each `wanted` file has left the log.
 	 */
 	_Atomic uint32_t asked, answered;
-	struct listing {
+	struct board_entry {
 		/* Of the file with this number in the log, or 0. */
 		_Atomic uint64_t device, inode;
 		_Atomic uint32_t wanted;

@@ -86,7 +86,7 @@ static int lock_directory(void)
 
 	make_directory();
 	process_lock();
-	error = visit_directory(&directory, true);
+	error = wal_client_open_directory(&directory, true);
 	if (!error && !the_board)
 		error = wlog_directory_cannot(&directory, -ENOSPC, "allocate", WLOG_LOCK);
 	error = error ?: take_ownership();
@@ -127,7 +127,7 @@ static int create_log(int fd)
 	return error ? wlog_directory_cannot(&directory, error, "write", WLOG_LOG) : 0;
 }
 
-static void announce(int fd)
+static void report_start(int fd)
 {
 	bool is_pmem = persistence.log.medium.is_pmem;
 	struct statfs system = { 0 };
@@ -151,7 +151,7 @@ static int start_log(void)
 		return fd;
 	error = create_log(fd);
 	if (!error)
-		announce(fd);
+		report_start(fd);
 	sys(SYS_close, fd);
 	if (!error)
 		return 0;

@@ -22,9 +22,9 @@ void persist_prepare(void)
 	 * handler meets a held lock or jumps out of one.
 	 */
 	signals_take_over();
-	if (!visit_is_needed())
+	if (!wal_client_is_needed())
 		return;
-	visit_directory(&directory, false);
+	wal_client_open_directory(&directory, false);
 	wlog_directory_close(&directory);
 }
 

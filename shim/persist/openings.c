@@ -184,7 +184,7 @@ bool descriptor_keep(int fd)
 static void give_way(struct wal_file *wal_file, int flags)
 {
 	wal_file_leave(wal_file, KEEPS_ALL);
-	visit_if_listed(wal_file, is_writable(flags) ? USE_CHANGE : USE_LOOK);
+	wal_client_prepare_file(wal_file, is_writable(flags) ? USE_CHANGE : USE_LOOK);
 }
 
 static void follow(struct wal_file *wal_file, int fd, int flags, bool by_stdio)

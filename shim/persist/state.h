@@ -187,16 +187,16 @@ void *medium_map(int fd, struct wlog_medium *medium);
  * With @may_set_aside, records whose file is gone are saved to a file of their own. Without it they
  * stay in the log.
  */
-int visit_directory(struct wlog_directory *directory, bool in_earnest);
+int wal_client_open_directory(struct wlog_directory *directory, bool may_set_aside);
 /* Whether the directory may hold records. */
-bool visit_is_needed(void);
+bool wal_client_is_needed(void);
 /*
  * Makes a logged file ready before it is used by name. Returns -EIO if the log may have records for
  * it that cannot be written.
  */
-int visit_for(const struct stat *status, enum use use);
+int wal_client_prepare_path(const struct stat *status, enum use use);
 /* Makes an open file ready for a use. This is cheap unless the owner has the file in its log. */
-int visit_if_listed(const struct wal_file *wal_file, enum use use);
+int wal_client_prepare_file(const struct wal_file *wal_file, enum use use);
 /* Prints a message once, even without ACCEL_LOG. */
 void complain(const char *problem, const char *consequence);
 

@@ -17,13 +17,13 @@
  * How long to wait for an owner that is stopped, or whose write-back fails. After that, the process
  * sees the file as one without the shim would.
  */
-#define PATIENCE (5 * SECOND)
+#define OWNER_TIMEOUT (5 * SECOND)
 #define NAP (10 * MILLISECOND)
 
 struct board *_Atomic the_board;
 
 /* Under the process lock. */
-static struct wlog_directory visited SPARSE;
+static struct wlog_directory client_directory SPARSE;
 static ino_t boards_inode;
 
 void complain(const char *problem, const char *consequence)
@@ -70,7 +70,7 @@ static void report_unplaced(void *context UNUSED, const struct wlog_unplaced *un
 			 settings.pmem_directory, unplaced->saved_as);
 }
 
-static int recover(struct wlog_directory *directory, bool in_earnest)
+static int recover(struct wlog_directory *directory, bool may_set_aside)
 {
 	static struct wlog_recovery recovery SPARSE;
 	bool found = !sys(SYS_faccessat, directory->fd, WLOG_LOG, F_OK);
@@ -78,7 +78,7 @@ static int recover(struct wlog_directory *directory, bool in_earnest)
 
 	if (found)
 		log_at(LOG_INFO, "recovering the log in %s", directory->path);
-	recovery.set_aside = in_earnest ? report_unplaced : NULL;
+	recovery.set_aside = may_set_aside ? report_unplaced : NULL;
 	recovery.lend = descriptor_lend;
 	recovery.keep = descriptor_keep;
 	error = wlog_recover(&recovery, directory);
@@ -94,22 +94,22 @@ static int recover(struct wlog_directory *directory, bool in_earnest)
 	return 0;
 }
 
-int visit_directory(struct wlog_directory *directory, bool in_earnest)
+int wal_client_open_directory(struct wlog_directory *directory, bool may_set_aside)
 {
 	int error = wlog_directory_open(directory, settings.pmem_directory);
 
 	assert_holds(RANK_PROCESS);
 	if (!error || error == -EBUSY)
 		map_board(directory->lock);
-	return error ?: recover(directory, in_earnest);
+	return error ?: recover(directory, may_set_aside);
 }
 
-bool visit_is_needed(void)
+bool wal_client_is_needed(void)
 {
 	return !sys(SYS_faccessat, AT_FDCWD, settings.pmem_log, F_OK);
 }
 
-static struct listing *listing_of(dev_t device, ino_t inode)
+static struct board_entry *board_entry_of(dev_t device, ino_t inode)
 {
 	struct board *board = atomic_load(&the_board);
 
@@ -136,21 +136,22 @@ static bool owner_seems_alive(void)
  * Recovers the log if it has no owner. Returns 0 if nothing is left to recover, -EBUSY if there is
  * an owner, or -EIO.
  */
-static int look_in(void)
+static int recover_if_unowned(void)
 {
 	int error = 0;
 
 	process_lock();
 	if (!is_owner()) {
-		error = visit_directory(&visited, true);
-		if (visited.lock < 0 && owner_seems_alive())
+		error = wal_client_open_directory(&client_directory, true);
+		if (client_directory.lock < 0 && owner_seems_alive())
 			error = -EBUSY;
-		wlog_directory_close(&visited);
+		wlog_directory_close(&client_directory);
 	}
 	if (error && error != -EBUSY)
-		error = visit_is_needed() ? -EIO : 0;
+		error = wal_client_is_needed() ? -EIO : 0;
 	if (error == -EIO)
-		complain(visited.problem, "; meanwhile the covered files cannot be opened");
+		complain(client_directory.problem,
+			 "; meanwhile the covered files cannot be opened");
 	process_unlock();
 	return error;
 }
@@ -158,35 +159,35 @@ static int look_in(void)
 static int ask_owner(dev_t device, ino_t inode, enum use use)
 {
 	const struct timespec nap = to_timespec(NAP);
-	struct listing *listing = listing_of(device, inode);
+	struct board_entry *board_entry = board_entry_of(device, inode);
 	struct board *board = atomic_load(&the_board);
 	uint32_t question, answered;
 	uint64_t deadline;
 	int error = -EBUSY;
 
-	if (!listing)
+	if (!board_entry)
 		return 0;
 	if (use != USE_LOOK)
-		atomic_store(&listing->wanted, true);
+		atomic_store(&board_entry->wanted, true);
 	question = atomic_fetch_add(&board->asked, 1) + 1;
 	board_ring(board);
-	deadline = clock_now() + PATIENCE;
+	deadline = clock_now() + OWNER_TIMEOUT;
 	while (seq_before(answered = atomic_load(&board->answered), question) && error == -EBUSY &&
 	       clock_now() < deadline) {
 		if (sys(SYS_futex, &board->answered, FUTEX_WAIT, answered, &nap) == -ETIMEDOUT)
-			error = listing_of(device, inode) ? look_in() : 0;
+			error = board_entry_of(device, inode) ? recover_if_unowned() : 0;
 	}
 	return error == -EBUSY ? 0 : error;
 }
 
-int visit_for(const struct stat *status, enum use use)
+int wal_client_prepare_path(const struct stat *status, enum use use)
 {
-	int error = look_in();
+	int error = recover_if_unowned();
 
 	return error == -EBUSY ? ask_owner(status->st_dev, status->st_ino, use) : error;
 }
 
-int visit_if_listed(const struct wal_file *wal_file, enum use use)
+int wal_client_prepare_file(const struct wal_file *wal_file, enum use use)
 {
 	return is_owner() ? 0 : ask_owner(wal_file->device, wal_file->inode, use);
 }

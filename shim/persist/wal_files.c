@@ -109,16 +109,16 @@ static bool may_enter(struct wal_file *wal_file)
 
 static void note_entry(struct wal_file *wal_file, unsigned number)
 {
-	struct listing *listing = &the_board->files[number];
+	struct board_entry *board_entry = &the_board->files[number];
 	const struct wlog *log = &persistence.log;
 
 	persistence.by_number[number] = wal_file;
 	atomic_fetch_add(&persistence.files_in_log, 1);
 	atomic_store(&wal_file->number, (int)number);
 	wal_file->appends = 0;
-	atomic_store(&listing->wanted, false);
-	atomic_store(&listing->device, wal_file->device);
-	atomic_store(&listing->inode, wal_file->inode);
+	atomic_store(&board_entry->wanted, false);
+	atomic_store(&board_entry->device, wal_file->device);
+	atomic_store(&board_entry->inode, wal_file->inode);
 	log_at(LOG_INFO, "logging appends to %s",
 	       log->view.image->names[number][log->state.files[number].name].path);
 }
@@ -187,7 +187,7 @@ static uint64_t last_record(int number)
 int wal_file_look(struct wal_file *wal_file)
 {
 	return write_back_show(last_record(atomic_load(&wal_file->number)))
-		       ?: visit_if_listed(wal_file, USE_LOOK);
+		       ?: wal_client_prepare_file(wal_file, USE_LOOK);
 }
 
 int wal_file_write_back(struct wal_file *wal_file)

@@ -87,7 +87,7 @@ static void add_record(struct request *request, unsigned number, size_t room, si
  * Returns the write-back error that the program's call should report, or 0. A failure is reported
  * once even if it has passed, and again for as long as it lasts.
  */
-static int write_back_trouble(void)
+static int pending_write_back_error(void)
 {
 	int error = atomic_load(&persistence.unreported)
 			    ? atomic_exchange(&persistence.unreported, 0)
@@ -167,7 +167,7 @@ static ssize_t append(struct request *request, struct wal_file *wal_file, bool a
 {
 	struct wlog *log = &persistence.log;
 	bool in_log = atomic_load(&wal_file->number) != NOT_IN_LOG;
-	int error = in_log ? write_back_trouble() : 0;
+	int error = in_log ? pending_write_back_error() : 0;
 	size_t added = 0;
 	unsigned number;
 
@@ -306,7 +306,7 @@ int persist_sync(int fd, long number)
 	pthread_testcancel();
 	opening = opening_enter(fd);
 	if (opening && has_only_records(fd, opening->wal_file))
-		result = write_back_trouble() ?: make_durable();
+		result = pending_write_back_error() ?: make_durable();
 	else if (opening)
 		result = wal_file_look(opening->wal_file) ?: USE_KERNEL;
 	opening_leave(opening);

@@ -15,9 +15,9 @@
 
 /* A pass begins when a record has waited for DELAY, or when 1/START_DIVISOR of the log is full. */
 #define DELAY (100 * MILLISECOND)
-#define START_SHARE 8
+#define START_DIVISOR 8
 /* A pass writes back at most 1/PASS_DIVISOR of the log, so that space is freed in steps. */
-#define PASS_SHARE 4
+#define PASS_DIVISOR 4
 #define RETRY_INTERVAL SECOND
 
 static struct helper helper;
@@ -104,14 +104,14 @@ int write_back_make_room(size_t length)
 	tally(log_waits, 1);
 	write_back_lock();
 	while (!error && !wlog_has_room(the_log, length))
-		error = pass(atomic_load(&the_log->head), the_log->view.ring_bytes / PASS_SHARE);
+		error = pass(atomic_load(&the_log->head), the_log->view.ring_bytes / PASS_DIVISOR);
 	write_back_unlock();
 	return error;
 }
 
 static uint64_t enough(void)
 {
-	return the_log->view.ring_bytes / START_SHARE;
+	return the_log->view.ring_bytes / START_DIVISOR;
 }
 
 void write_back_thread_note_record(size_t length)
@@ -139,7 +139,7 @@ static void answer(void)
 	sys(SYS_futex, &board->answered, FUTEX_WAKE, INT_MAX);
 }
 
-static int pass_in_turn(uint64_t head)
+static int pass_after_callers(uint64_t head)
 {
 	uint32_t waiting;
 	int error;
@@ -147,7 +147,7 @@ static int pass_in_turn(uint64_t head)
 	while ((waiting = atomic_load(&callers)))
 		sys(SYS_futex, &callers, FUTEX_WAIT_PRIVATE, waiting);
 	mutex_lock(&persistence.write_back_lock, RANK_WAL_WRITE_BACK);
-	error = pass(head, the_log->view.ring_bytes / PASS_SHARE);
+	error = pass(head, the_log->view.ring_bytes / PASS_DIVISOR);
 	write_back_unlock();
 	return error;
 }
@@ -168,7 +168,7 @@ static uint64_t step(uint64_t now, uint64_t *due)
 	*due = min_of(*due, now + (atomic_load(&persistence.failure) ? RETRY_INTERVAL : DELAY));
 	if (now < *due && (wlog_waiting(the_log) < enough() || atomic_load(&persistence.failure)))
 		return *due;
-	if (pass_in_turn(head))
+	if (pass_after_callers(head))
 		*due = clock_now() + RETRY_INTERVAL;
 	else if (atomic_load(&the_log->tail) >= head)
 		*due = now + DELAY;

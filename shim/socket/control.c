@@ -6,7 +6,7 @@
  * Applies the new value of option @id to a connection's send queue. Returns whether to kick the
  * fast path.
  */
-static bool review_send_queue(struct sock *sock, enum option_id id)
+static bool apply_to_send_queue(struct sock *sock, enum option_id id)
 {
 	struct endpoint *endpoint = sock->endpoint;
 	const int *values = sock_state(sock)->options.values;
@@ -63,7 +63,7 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 		return USE_KERNEL;
 	result = option_set(&sock_state(sock)->options, fd, id, name, value, length, connection);
 	changed = !result && publish(sock, id);
-	kick = !result && connection && review_send_queue(sock, id);
+	kick = !result && connection && apply_to_send_queue(sock, id);
 	sock_unlock(sock);
 	if (changed)
 		session_post(sock->id);

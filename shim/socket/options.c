@@ -17,7 +17,7 @@ static const struct option {
 	[OPT_RCVTIMEO] = { SOL_SOCKET, SO_RCVTIMEO, 0 },
 	[OPT_SNDTIMEO] = { SOL_SOCKET, SO_SNDTIMEO, 0 },
 	[OPT_CONGESTION] = { IPPROTO_TCP, TCP_CONGESTION, SETTING },
-	[OPT_TLS] = { IPPROTO_TCP, TCP_ULP, OWN },
+	[OPT_TLS] = { IPPROTO_TCP, TCP_ULP, NOT_INHERITED },
 };
 
 /*
@@ -95,12 +95,12 @@ static void record(struct options *options, int fd, enum option_id id, const voi
 }
 
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
-	       socklen_t length, bool may_wait)
+	       socklen_t length, bool may_defer)
 {
 	uint32_t bit = 1u << id;
 	int result = 0;
 
-	if (may_wait && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(int)) {
+	if (may_defer && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(int)) {
 		options->values[id] = is_on(value);
 		options->pending |= bit;
 	} else {
@@ -116,7 +116,7 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 			 */
 			options->congestion = congestion_named(value, length);
 			result = 0;
-		} else if (id == OPT_TLS && may_wait && result == -ENOTCONN) {
+		} else if (id == OPT_TLS && may_defer && result == -ENOTCONN) {
 			result = options->set & bit ? -EEXIST : 0;
 			options->pending |= bit;
 		} else if (!result) {
@@ -175,7 +175,7 @@ void options_inherit(struct options *options, const struct options *listeners)
 {
 	*options = *listeners;
 	for_each_bit(id, options->set) {
-		if (!(table[id].traits & OWN))
+		if (!(table[id].traits & NOT_INHERITED))
 			continue;
 		options->set &= ~(1u << id);
 		if (id < INT_OPTION_COUNT)

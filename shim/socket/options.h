@@ -17,37 +17,37 @@ enum option_trait {
 	/* The kernel stores twice what it is given. */
 	DOUBLED = 1 << 2,
 	/* Accepted sockets do not inherit it. */
-	OWN = 1 << 3,
+	NOT_INHERITED = 1 << 3,
 };
 
 /*
  * The options whose value is an int, as X(id, level, name, traits). TCP_NODELAY and TCP_QUICKACK
  * change little: accel has no Nagle's algorithm, and acknowledges within a millisecond.
  */
-#define INT_OPTIONS(X)                                                \
-	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                        \
-	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                     \
-	X(RCVLOWAT, SOL_SOCKET, SO_RCVLOWAT, SETTING)                 \
-	X(NOTSENT_LOWAT, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 0)           \
-	X(NODELAY, IPPROTO_TCP, TCP_NODELAY, SWITCH)                  \
-	X(QUICKACK, IPPROTO_TCP, TCP_QUICKACK, SWITCH | OWN)          \
-	X(KEEPALIVE, SOL_SOCKET, SO_KEEPALIVE, SWITCH | SETTING)      \
-	X(KEEPIDLE, IPPROTO_TCP, TCP_KEEPIDLE, SETTING)               \
-	X(KEEPINTVL, IPPROTO_TCP, TCP_KEEPINTVL, SETTING)             \
-	X(KEEPCNT, IPPROTO_TCP, TCP_KEEPCNT, SETTING)                 \
-	X(USER_TIMEOUT, IPPROTO_TCP, TCP_USER_TIMEOUT, SETTING)       \
-	X(SYNCNT, IPPROTO_TCP, TCP_SYNCNT, SETTING)                   \
-	X(MAXSEG, IPPROTO_TCP, TCP_MAXSEG, SETTING)                   \
-	X(DEFER_ACCEPT, IPPROTO_TCP, TCP_DEFER_ACCEPT, SETTING | OWN) \
-	X(RCVBUF, SOL_SOCKET, SO_RCVBUF, DOUBLED | SETTING)           \
-	X(REUSEADDR, SOL_SOCKET, SO_REUSEADDR, 0)                     \
-	X(REUSEPORT, SOL_SOCKET, SO_REUSEPORT, 0)                     \
-	X(OOBINLINE, SOL_SOCKET, SO_OOBINLINE, SWITCH)                \
-	X(TTL, IPPROTO_IP, IP_TTL, SETTING)                           \
-	X(TOS, IPPROTO_IP, IP_TOS, SETTING)                           \
-	X(FREEBIND, IPPROTO_IP, IP_FREEBIND, 0)                       \
-	X(NO_PORT, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, OWN)          \
-	X(V6ONLY, IPPROTO_IPV6, IPV6_V6ONLY, 0)                       \
+#define INT_OPTIONS(X)                                                          \
+	X(CORK, IPPROTO_TCP, TCP_CORK, SWITCH)                                  \
+	X(SNDBUF, SOL_SOCKET, SO_SNDBUF, DOUBLED)                               \
+	X(RCVLOWAT, SOL_SOCKET, SO_RCVLOWAT, SETTING)                           \
+	X(NOTSENT_LOWAT, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 0)                     \
+	X(NODELAY, IPPROTO_TCP, TCP_NODELAY, SWITCH)                            \
+	X(QUICKACK, IPPROTO_TCP, TCP_QUICKACK, SWITCH | NOT_INHERITED)          \
+	X(KEEPALIVE, SOL_SOCKET, SO_KEEPALIVE, SWITCH | SETTING)                \
+	X(KEEPIDLE, IPPROTO_TCP, TCP_KEEPIDLE, SETTING)                         \
+	X(KEEPINTVL, IPPROTO_TCP, TCP_KEEPINTVL, SETTING)                       \
+	X(KEEPCNT, IPPROTO_TCP, TCP_KEEPCNT, SETTING)                           \
+	X(USER_TIMEOUT, IPPROTO_TCP, TCP_USER_TIMEOUT, SETTING)                 \
+	X(SYNCNT, IPPROTO_TCP, TCP_SYNCNT, SETTING)                             \
+	X(MAXSEG, IPPROTO_TCP, TCP_MAXSEG, SETTING)                             \
+	X(DEFER_ACCEPT, IPPROTO_TCP, TCP_DEFER_ACCEPT, SETTING | NOT_INHERITED) \
+	X(RCVBUF, SOL_SOCKET, SO_RCVBUF, DOUBLED | SETTING)                     \
+	X(REUSEADDR, SOL_SOCKET, SO_REUSEADDR, 0)                               \
+	X(REUSEPORT, SOL_SOCKET, SO_REUSEPORT, 0)                               \
+	X(OOBINLINE, SOL_SOCKET, SO_OOBINLINE, SWITCH)                          \
+	X(TTL, IPPROTO_IP, IP_TTL, SETTING)                                     \
+	X(TOS, IPPROTO_IP, IP_TOS, SETTING)                                     \
+	X(FREEBIND, IPPROTO_IP, IP_FREEBIND, 0)                                 \
+	X(NO_PORT, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, NOT_INHERITED)          \
+	X(V6ONLY, IPPROTO_IPV6, IPV6_V6ONLY, 0)                                 \
 	X(TCLASS, IPPROTO_IPV6, IPV6_TCLASS, SETTING)
 
 enum option_id {
@@ -97,11 +97,11 @@ enum option_id option_find(int level, int name, const void *value, socklen_t len
 uint32_t option_traits(enum option_id id);
 
 /*
- * Sets an option in @options and on the kernel's socket @fd. With @may_wait, a SWITCH skips the
+ * Sets an option in @options and on the kernel's socket @fd. With @may_defer, a SWITCH skips the
  * system call and becomes pending, as does TLS if @fd is not connected.
  */
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
-	       socklen_t length, bool may_wait);
+	       socklen_t length, bool may_defer);
 /*
  * Sets the pending options on the kernel's socket @fd. TLS stays pending unless @fd is @connected.
  */

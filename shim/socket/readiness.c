@@ -111,7 +111,7 @@ void endpoint_await_peer(struct endpoint *endpoint)
 		}
 		if (now - start > (rationed ? SETTLE_LIMIT_IF_RATE_LIMITED : SETTLE_LIMIT))
 			return;
-		if (now - start < SPIN_TIME && now >= self.busy_poll.resume_at) {
+		if (now - start < BUSY_POLL_TIME && now >= self.busy_poll.resume_at) {
 			sys(SYS_sched_yield);
 			busy_poll_yielded(&self.busy_poll, now, clock_now());
 		} else {

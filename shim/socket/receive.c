@@ -10,7 +10,6 @@
  */
 #define KICK_EVERY KIB
 
-/* The socket has unread bytes. */
 /*
  * Returns the chunk from which to seek the next unread byte, and records it as the cursor of the
  * present chain. There must be unread bytes.

@@ -164,7 +164,7 @@ static void park_clients(struct stack *stack, struct listener *listener)
 	close(pair[0]);
 	fd_handoff_to_holders(&listener->owner, CONTROL_CLIENTS, pair[1]);
 	close(pair[1]);
-	listener_announce_parked(stack, listener, parked);
+	listener_notify_parked(stack, listener, parked);
 }
 
 static void for_each_listener(struct stack *stack, struct program *program,
@@ -236,9 +236,9 @@ static void hand_back_all(struct server *server)
 	uint64_t moved;
 
 	server->drain.lost = server->drain.waited_for_memory_ms = 0;
-	for_each_registration(attached, server)
+	for_each_program(attached, server)
 		notify_of_drain(stack, attached);
-	for_each_registration(attached, server)
+	for_each_program(attached, server)
 		drain_program(server, attached);
 	supervisor_wake_fast_path(server->supervisor);
 	moved = stat_get(stack->stats, connections_handed_back) - server->drain.handed_back_before;
@@ -253,14 +253,14 @@ void drain_begin(struct server *server)
 {
 	struct stack *stack = server->stack;
 
-	if (stack->departing)
+	if (stack->draining)
 		return;
-	stack->departing = true;
+	stack->draining = true;
 	server->drain.grace_ends = stack->now + GRACE_TIME;
 	server->drain.handed_back_before = stat_get(stack->stats, connections_handed_back);
 	server->drain.gradual = (struct gradual_drain){ 0 };
 	spares_recall_all(stack);
-	for_each_registration(attached, server)
+	for_each_program(attached, server)
 		for_each_listener(stack, &attached->program, listener_wind_up);
 }
 
@@ -269,7 +269,7 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 	struct stack *stack = server->stack;
 	uint64_t next;
 
-	if (!stack->departing || drain_is_over(server))
+	if (!stack->draining || drain_is_over(server))
 		return NEVER;
 	next = gradual_drain_serve(&server->drain.gradual, stack,
 				   server->fd_quota->descriptor_limit / 2);
@@ -288,9 +288,9 @@ bool drain_is_over(const struct server *server)
 
 int drain_resume(struct server *server)
 {
-	if (server->run_state->stopping || (server->stack->departing && !drain_is_over(server)))
+	if (server->run_state->stopping || (server->stack->draining && !drain_is_over(server)))
 		return -EBUSY;
-	server->stack->departing = false;
+	server->stack->draining = false;
 	set_drained(server, false);
 	return 0;
 }

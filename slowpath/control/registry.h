@@ -80,7 +80,7 @@ void registry_init(struct registry *registry);
 /* The first program with an index above that of @after, or the very first if @after is NULL. */
 struct attached_program *registry_next(struct server *server, const struct attached_program *after);
 
-#define for_each_registration(item, server)                                     \
+#define for_each_program(item, server)                                          \
 	for (struct attached_program *item = registry_next(server, NULL); item; \
 	     (item) = registry_next(server, item))
 

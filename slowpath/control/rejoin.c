@@ -30,7 +30,7 @@ static bool is_arena(int fd, struct stat *status)
 
 static struct attached_program *find(struct server *server, ino_t inode)
 {
-	for_each_registration(attached, server) {
+	for_each_program(attached, server) {
 		if (attached->inode == inode)
 			return attached;
 	}
@@ -195,7 +195,7 @@ uint64_t rejoin_serve(struct server *server, uint64_t now)
 	if (now < server->next_absent_check)
 		return server->next_absent_check;
 	server->next_absent_check = NEVER;
-	for_each_registration(attached, server) {
+	for_each_program(attached, server) {
 		if (check_absent_processes(attached))
 			server->next_absent_check = now + ABSENT_CHECK_INTERVAL;
 	}

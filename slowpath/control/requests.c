@@ -212,7 +212,7 @@ static int do_stats(struct exchange *exchange)
 
 	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
 	exchange->list = statistics_of_daemons(server->stack->shm);
-	return server->stack->departing			 ? -ESHUTDOWN
+	return server->stack->draining			 ? -ESHUTDOWN
 	       : supervisor_is_ready(server->supervisor) ? 0
 							 : -EAGAIN;
 }
@@ -390,7 +390,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	if (handler->with_socket && exchange->received.count != 1) {
 		program_count(server->stack, exchange->program, kernel_at_limit, 1);
 		result = CONTROL_USE_KERNEL;
-	} else if (handler->opens && server->stack->departing) {
+	} else if (handler->opens && server->stack->draining) {
 		program_count(server->stack, exchange->program, kernel_stopping,
 			      exchange->program != NULL);
 		result = exchange->program ? CONTROL_USE_KERNEL : -ESHUTDOWN;

@@ -41,7 +41,7 @@ static void age_all(struct server *server)
 	struct trimmer *trimmer = &server->trimmer;
 
 	trimmer->has_spare_pages = trim_age_flows(server->stack);
-	for_each_registration(attached, server)
+	for_each_program(attached, server)
 		trimmer->has_spare_pages |= trim_age_program(server->stack, &attached->program);
 	trimmer->is_releasing = true;
 	trimmer->heap_trims_due >>= 1;
@@ -62,7 +62,7 @@ static bool release_some(struct server *server)
 
 	if (budget != before)
 		place_note_trimmed(server->placer, 0);
-	for_each_registration(attached, server) {
+	for_each_program(attached, server) {
 		before = budget;
 		done = done && trim_release_program(server->stack, &attached->program, &budget);
 		if (budget != before)
@@ -76,7 +76,7 @@ static bool relieve_all(struct server *server)
 {
 	bool more = false;
 
-	for_each_registration(attached, server)
+	for_each_program(attached, server)
 		more |= relieve_receive_pools(server->stack, &attached->program);
 	return more;
 }

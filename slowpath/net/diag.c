@@ -113,7 +113,7 @@ static bool is_in_group(const struct inet_diag_msg *found, const struct listen_k
 	if (found->idiag_family == AF_INET6)
 		memcpy(&address, found->id.idiag_src, sizeof(address));
 	return found->idiag_uid == key->origin.owner && address_equal(&address, &key->address) &&
-	       (found->id.idiag_if != 0) == key->port_only;
+	       (found->id.idiag_if != 0) == key->netdev_only;
 }
 
 static bool is_about(const struct diag_verdict *verdict, const struct listen_key *key,
@@ -122,7 +122,7 @@ static bool is_about(const struct diag_verdict *verdict, const struct listen_key
 	const struct listen_key *known = &verdict->key;
 
 	return known->port == key->port && known->cookie == key->cookie &&
-	       known->origin.owner == key->origin.owner && known->port_only == key->port_only &&
+	       known->origin.owner == key->origin.owner && known->netdev_only == key->netdev_only &&
 	       address_equal(&known->address, &key->address) &&
 	       address_equal(&verdict->address, address);
 }

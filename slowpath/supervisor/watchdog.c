@@ -71,11 +71,11 @@ static uint32_t find_silent_cores(struct watchdog *watchdog)
 	uint32_t active = max_of(load_relaxed(&watchdog->shm->cores_active), 1u), silent = 0;
 
 	for (uint32_t index = 0; index < MAX_CORES; index++) {
-		uint32_t pulse = load_relaxed(&watchdog->shm->fast[index].pulse);
+		uint32_t heartbeat = load_relaxed(&watchdog->shm->fast[index].heartbeat);
 		struct core_health *health = &watchdog->cores[index];
 
-		if (pulse != health->pulse || index >= active)
-			*health = (struct core_health){ .pulse = pulse };
+		if (heartbeat != health->heartbeat || index >= active)
+			*health = (struct core_health){ .heartbeat = heartbeat };
 		else if (++health->silent_checks > QUIET_CHECKS)
 			silent |= 1u << index;
 	}

@@ -36,7 +36,7 @@ struct watchdog {
 	uint64_t steady_since; /* no check has been late, and no core starved, since then */
 	uint32_t checks_while_starting;
 	struct core_health {
-		uint32_t pulse, silent_checks;
+		uint32_t heartbeat, silent_checks;
 		uint64_t cpu_time, stalled;
 	} cores[MAX_CORES];
 };

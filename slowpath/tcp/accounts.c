@@ -78,7 +78,7 @@ static void advise(const struct account *account)
  * Divides the memory left under the user's limit among both streams of every connection, as a cap
  * on each stream. Returns whether the cap has changed.
  */
-static bool share_memory(const struct account *account)
+static bool cap_buffers(const struct account *account)
 {
 	uint64_t limit = account->limits[LIMIT_MEMORY];
 	uint64_t share =
@@ -117,7 +117,7 @@ static void review(struct account *account)
 	over = account->memory >= account->limits[LIMIT_MEMORY];
 	stat_add(stack->stats, users_over_memory, over - account->over_memory);
 	account->over_memory = over;
-	share_memory(account);
+	cap_buffers(account);
 	advise(account);
 	if (has_limit(account, LIMIT_MEMORY) && !timer->place)
 		timer_set(&stack->timers, timer, stack->now + MEMORY_INTERVAL);
@@ -150,19 +150,19 @@ static void take_limits(struct account *account)
 	review(account);
 }
 
-void account_mark_flow(const struct conn *conn)
+void account_limit_flow(const struct conn *conn)
 {
 	const struct account *account = conn->account;
 	struct flow *flow = conn->flow;
 	uint64_t backlog;
 
 	assert_locked(&conn->flow->lock);
-	flow->flags &= ~(FLOW_RATIONED | FLOW_CAPPED);
-	flow->flags |= (has_limit(account, LIMIT_BANDWIDTH) ? FLOW_RATIONED : 0) |
+	flow->flags &= ~(FLOW_RATE_LIMITED | FLOW_CAPPED);
+	flow->flags |= (has_limit(account, LIMIT_BANDWIDTH) ? FLOW_RATE_LIMITED : 0) |
 		       (has_limit(account, LIMIT_MEMORY) ? FLOW_CAPPED : 0);
 	flow->tx_booked = 0;
 	flow->tx_due = 0;
-	if (!flow_has(flow, FLOW_RATIONED))
+	if (!flow_has(flow, FLOW_RATE_LIMITED))
 		return;
 	backlog = quota_backlog(quota_of(account), RECEIVING, account->stack->now);
 	flow->rx_due = backlog ? account->stack->now + backlog : 0;
@@ -188,7 +188,7 @@ void accounts_set_limits(struct stack *stack, const struct limits *limits)
 		if (!conn || !(has_changed(conn) || has_changed(conn->peer)))
 			continue;
 		flow_lock(conn->flow, LOCK_SLOW);
-		account_mark_flow(conn);
+		account_limit_flow(conn);
 		flow_unlock(conn->flow);
 		flow_kick(stack, conn->flow);
 	}
@@ -292,14 +292,14 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 			bool needs_cookie)
 {
 	/* The fingerprint is never 0, which means an unused slot. */
-	uint32_t hash = tuple_hash(stack->shm, &syn->tuple), mark = (syn->seq + hash) ?: 1;
+	uint32_t hash = tuple_hash(stack->shm, &syn->tuple), fingerprint = (syn->seq + hash) ?: 1;
 	uint32_t *declined = &stack->accounts.declined[hash % DECLINED_SYNS];
 
 	/*
 	 * This SYN was left to the kernel before, which may have answered it. If we took the
 	 * retransmission, we would reset a peer that goes on with the kernel's handshake.
 	 */
-	if (*declined == mark)
+	if (*declined == fingerprint)
 		return false;
 	/*
 	 * SYN cookies keep no state, so any number of them could turn into connections. Under a
@@ -309,7 +309,7 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 		program_count(stack, program, kernel_user_connections, 1);
 	else if (admits(stack, program, program->account, 1))
 		return true;
-	*declined = mark;
+	*declined = fingerprint;
 	return false;
 }
 
@@ -339,7 +339,7 @@ void account_add_conn(struct conn *conn, const struct program *program)
 	conn->account = account;
 	account->connections++;
 	if (has_limit(account, LIMIT_MEMORY)) {
-		if (share_memory(account))
+		if (cap_buffers(account))
 			advise(account);
 		window = min_of(window, load_relaxed(&quota_of(account)->buffer_cap));
 	}

@@ -73,6 +73,6 @@ void account_add_conn(struct conn *conn, const struct program *program);
 void account_remove_conn(struct conn *conn);
 
 /* Sets the flags and the bandwidth state by which the fast path enforces the limits on a flow. */
-void account_mark_flow(const struct conn *conn);
+void account_limit_flow(const struct conn *conn);
 
 #endif

@@ -60,7 +60,7 @@ bool active_input(struct stack *stack, struct conn *conn, const struct segment *
 void active_try(struct stack *stack, struct conn *conn)
 {
 	/* The firewall may have changed since a spare, or the first SYN, was admitted. */
-	if (!gate_lets_try(stack, conn))
+	if (!admission_allows_connect(stack, conn))
 		return;
 	if (conn->local) {
 		if (local_connect(stack, conn))

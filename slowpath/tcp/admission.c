@@ -19,7 +19,7 @@ static bool counted(struct stack *stack, struct program *program, enum reason ob
 	return objection == NO_OBJECTION;
 }
 
-bool gate_admits(struct stack *stack, struct listener *listener, const struct tuple *tuple)
+bool admission_allows_syn(struct stack *stack, struct listener *listener, const struct tuple *tuple)
 {
 	return counted(stack, listener->owner.program,
 		       ask(stack, listener->owner.program, tuple, APPROACH_IN));
@@ -45,7 +45,7 @@ bool stack_may_connect(struct stack *stack, struct program *program, const struc
 		       objection_to_connect(stack, program, tuple, route->kind == ROUTE_LOCAL));
 }
 
-bool gate_lets_try(struct stack *stack, struct conn *conn)
+bool admission_allows_connect(struct stack *stack, struct conn *conn)
 {
 	enum reason objection =
 		objection_to_connect(stack, conn->owner.program, &conn->tuple, conn->local);
@@ -73,7 +73,7 @@ static void evict(struct stack *stack, struct conn *conn, enum reason objection)
 		conn_abort(stack, conn, ECONNRESET);
 }
 
-bool gate_keeps(struct stack *stack, struct conn *conn)
+bool admission_keeps(struct stack *stack, struct conn *conn)
 {
 	enum reason objection = objection_to_keep(stack, conn);
 
@@ -125,6 +125,6 @@ bool stack_review(struct stack *stack)
 		conn_review(stack, conn);
 	conn = conn_find(stack, &tuple);
 	if (conn && is_in_use(conn))
-		gate_keeps(stack, conn);
+		admission_keeps(stack, conn);
 	return true;
 }

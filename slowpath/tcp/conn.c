@@ -177,7 +177,7 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 {
 	flow_deactivate(stack, conn);
 	/* TCP_DEFER_ACCEPT has kept it from the accept queue, so no program will ever close it. */
-	if (conn->silent) {
+	if (conn->awaiting_data) {
 		conn->closed = true;
 		listener_forget(stack, conn);
 	}

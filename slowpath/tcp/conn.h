@@ -46,10 +46,10 @@ struct listener {
 	 * The places in the accept queue, its index in the arena, and a trusted copy of its tail.
 	 */
 	uint32_t backlog, queue, produced;
-	uint32_t half_open_count, silent_count;
+	uint32_t half_open_count, awaiting_data_count;
 	uint64_t cookie_sent_at; /* when it last sent a SYN cookie, to within a second */
 	struct list half_open;
-	struct list silent; /* established connections that TCP_DEFER_ACCEPT holds back */
+	struct list awaiting_data; /* established connections that TCP_DEFER_ACCEPT holds back */
 	/* The accept queue, oldest first; some may have been accepted already. */
 	struct list queued;
 };
@@ -90,9 +90,9 @@ struct conn {
 	 */
 	bool local, closed, deferred, handed_back, collected;
 	bool orphan;
-	bool counted;	   /* included in its program's counter `connections` */
-	bool silent;	   /* established, but TCP_DEFER_ACCEPT keeps it from the accept queue */
-	bool simultaneous; /* in SYN_SENT: the peer's own SYN has come */
+	bool counted;	    /* included in its program's counter `connections` */
+	bool awaiting_data; /* established, but TCP_DEFER_ACCEPT keeps it from the accept queue */
+	bool simultaneous;  /* in SYN_SENT: the peer's own SYN has come */
 
 	struct address next_hop;
 	uint16_t route_mtu, path_mtu; /* the second is from ICMP, or 0 */
@@ -170,8 +170,8 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted);
 /* notify.c */
 /* Notifies the ready sets that watch @endpoint, now or in a later round. */
 void program_notify(struct stack *stack, struct program *program, uint32_t endpoint);
-void notices_end_round(struct stack *stack);
-void notices_forget(struct program *program);
+void deferred_events_deliver(struct stack *stack);
+void deferred_events_free(struct program *program);
 
 /* conn.c */
 struct conn *conn_find(struct stack *stack, const struct tuple *tuple);
@@ -270,7 +270,7 @@ void listener_seize_queue(struct stack *stack, struct listener *listener);
  * Tells the program that @count of the listener's clients await it as kernel sockets, after a
  * drain.
  */
-void listener_announce_parked(struct stack *stack, struct listener *listener, uint32_t count);
+void listener_notify_parked(struct stack *stack, struct listener *listener, uint32_t count);
 void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
 void listener_forget(struct stack *stack, struct conn *conn);
@@ -279,13 +279,14 @@ void listener_forget(struct stack *stack, struct conn *conn);
 bool listener_is_attended(const struct listener *listener);
 
 /* admission.c. Each returns false for a connection that must go through the kernel. */
-bool gate_admits(struct stack *stack, struct listener *listener, const struct tuple *tuple);
+bool admission_allows_syn(struct stack *stack, struct listener *listener,
+			  const struct tuple *tuple);
 /*
  * These two also hand a refused connection back. The first is for SYN_SENT. The second is for an
  * open connection, and may free @conn.
  */
-bool gate_lets_try(struct stack *stack, struct conn *conn);
-bool gate_keeps(struct stack *stack, struct conn *conn);
+bool admission_allows_connect(struct stack *stack, struct conn *conn);
+bool admission_keeps(struct stack *stack, struct conn *conn);
 
 /* handshake.c */
 void handshake_arm_timer(struct stack *stack, struct conn *conn);

@@ -112,7 +112,7 @@ struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint)
 static void retire(struct stack *stack, struct listener *listener)
 {
 	listener_retire(stack, listener);
-	if (!listener->half_open_count && !listener->silent_count)
+	if (!listener->half_open_count && !listener->awaiting_data_count)
 		atomic_fetch_or(&owner_endpoint(&listener->owner)->status, STATUS_RETIRED);
 }
 
@@ -269,7 +269,7 @@ void program_add(struct stack *stack, struct program *program, enum stat_id id, 
 void program_free(struct program *program)
 {
 	account_leave(program);
-	notices_forget(program);
+	deferred_events_free(program);
 	id_alloc_free(&program->endpoints);
 	id_alloc_free(&program->accept_queues);
 }

@@ -32,7 +32,7 @@ static void note_progress(struct stack *stack, struct conn *conn, struct flow *f
 }
 
 /* Calls the congestion control algorithm if there has been a loss, or the flow asks for it. */
-static void steer_window(struct stack *stack, struct conn *conn, struct flow *flow)
+static void run_congestion_control(struct stack *stack, struct conn *conn, struct flow *flow)
 {
 	bool lost;
 
@@ -144,12 +144,12 @@ void conn_review(struct stack *stack, struct conn *conn)
 	flow->tuning = tuning_of(stack, conn);
 	flow->ttl = ttl_of(stack, conn);
 	note_progress(stack, conn, flow);
-	steer_window(stack, conn, flow);
+	run_congestion_control(stack, conn, flow);
 	run_timers(stack, conn, &verdict);
 	flags = flow->flags;
 	flow_unlock(flow);
 
-	if (conn->silent) {
+	if (conn->awaiting_data) {
 		uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
 
 		if (flags & FLOW_AWAITED && stack->now < until)

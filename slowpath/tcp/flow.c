@@ -141,7 +141,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->ssthresh = STREAM_MAX;
 	conn->algorithm = NULL;
 	apply_settings(stack, conn, flow);
-	account_mark_flow(conn);
+	account_limit_flow(conn);
 }
 
 /*
@@ -195,7 +195,7 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->heard_at = stack->now;
 	flow_set_home(stack->shm, id, &conn->tuple, conn->local);
 	flow_lock(flow, LOCK_SLOW);
-	flow->flags |= FLOW_ACTIVE | (conn->silent ? FLOW_AWAITED : 0);
+	flow->flags |= FLOW_ACTIVE | (conn->awaiting_data ? FLOW_AWAITED : 0);
 	flow->peer = conn->peer ? flow_id(stack->shm, conn->peer->flow) : 0;
 	flow_unlock(flow);
 	store_release(&conn->owner.program->rx_allocator->flow_of[conn->owner.endpoint], id);

@@ -14,18 +14,19 @@ static uint32_t segments_in(const struct flow *flow, uint32_t bytes)
 static void describe_losses(const struct stack *stack, const struct flow *flow,
 			    struct tcp_info *info)
 {
-	const struct run *runs = stack->shm->losses[flow_id(stack->shm, flow)].runs;
+	const struct sent_range *ranges = stack->shm->losses[flow_id(stack->shm, flow)].ranges;
 	uint32_t start = flow->snd_una;
 
 	/* Without SACK, Linux counts duplicate acknowledgements here. */
 	info->tcpi_sacked = flow->dupacks;
-	for (uint32_t i = 0; i < min_of(flow->run_count, MAX_RUNS); start = runs[i++].end) {
-		uint32_t segments = segments_in(flow, runs[i].end - start);
+	for (uint32_t i = 0; i < min_of(flow->range_count, MAX_RANGES); start = ranges[i++].end) {
+		uint32_t segments = segments_in(flow, ranges[i].end - start);
 
-		info->tcpi_sacked += runs[i].kind == RUN_SACKED ? segments : 0;
-		info->tcpi_lost +=
-			runs[i].kind == RUN_LOST || runs[i].kind == RUN_RESENT ? segments : 0;
-		info->tcpi_retrans += runs[i].kind == RUN_RESENT ? segments : 0;
+		info->tcpi_sacked += ranges[i].kind == RANGE_SACKED ? segments : 0;
+		info->tcpi_lost += ranges[i].kind == RANGE_LOST || ranges[i].kind == RANGE_RESENT
+					   ? segments
+					   : 0;
+		info->tcpi_retrans += ranges[i].kind == RANGE_RESENT ? segments : 0;
 	}
 }
 

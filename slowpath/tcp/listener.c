@@ -12,7 +12,7 @@ static struct accept_queue *queue_of(const struct listener *listener)
 /* As on Linux, an exact address beats a wildcard, and an IPv4 socket a dual-stack one. */
 static int match_score(const struct listen_key *key, const struct address *address, bool local)
 {
-	if (local && key->port_only)
+	if (local && key->netdev_only)
 		return 0;
 	if (!address_is_any(&key->address))
 		return address_equal(&key->address, address) ? 3 : 0;
@@ -132,7 +132,7 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 		goto stop_steering;
 
 	list_init(&listener->half_open);
-	list_init(&listener->silent);
+	list_init(&listener->awaiting_data);
 	list_init(&listener->queued);
 	store_relaxed(&queue_of(listener)->produced, 0);
 	store_relaxed(&queue_of(listener)->consumed, 0);
@@ -161,9 +161,9 @@ void listener_forget(struct stack *stack, struct conn *conn)
 		conn->listener->half_open_count--;
 		stack_count(stack, connections_half_open, -1);
 	}
-	if (conn->silent) {
-		conn->listener->silent_count--;
-		conn->silent = false;
+	if (conn->awaiting_data) {
+		conn->listener->awaiting_data_count--;
+		conn->awaiting_data = false;
 	}
 	conn->listener = NULL;
 	list_remove(&conn->link);
@@ -188,10 +188,10 @@ uint32_t listener_prune(struct stack *stack, struct listener *listener)
 
 bool listener_is_full(struct stack *stack, struct listener *listener)
 {
-	uint32_t places = stack->departing ? MAX_BACKLOG : listener->backlog;
+	uint32_t places = stack->draining ? MAX_BACKLOG : listener->backlog;
 
 	return listener_prune(stack, listener) >=
-	       min_of(places, MAX_BACKLOG - listener->silent_count);
+	       min_of(places, MAX_BACKLOG - listener->awaiting_data_count);
 }
 
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn)
@@ -214,16 +214,16 @@ void listener_defer(struct listener *listener, struct conn *conn)
 {
 	conn->origin = listener->key.origin;
 	conn->listener = listener;
-	conn->silent = true;
-	listener->silent_count++;
-	list_append(&listener->silent, &conn->link);
+	conn->awaiting_data = true;
+	listener->awaiting_data_count++;
+	list_append(&listener->awaiting_data, &conn->link);
 }
 
 void listener_admit(struct stack *stack, struct conn *conn)
 {
 	struct listener *listener = conn->listener;
 
-	if (!conn->silent)
+	if (!conn->awaiting_data)
 		return;
 	listener_forget(stack, conn);
 	listener_enqueue(stack, listener, conn);
@@ -255,7 +255,7 @@ void listener_seize_queue(struct stack *stack, struct listener *listener)
 {
 	struct conn *conn;
 
-	while ((conn = list_first(&listener->silent, struct conn, link)))
+	while ((conn = list_first(&listener->awaiting_data, struct conn, link)))
 		listener_admit(stack, conn);
 	while ((conn = list_first(&listener->half_open, struct conn, link)))
 		conn_end(stack, conn, 0);
@@ -267,7 +267,7 @@ void listener_seize_queue(struct stack *stack, struct listener *listener)
 		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
 }
 
-void listener_announce_parked(struct stack *stack, struct listener *listener, uint32_t count)
+void listener_notify_parked(struct stack *stack, struct listener *listener, uint32_t count)
 {
 	atomic_fetch_add(&queue_of(listener)->parked, count);
 	owner_report(stack, &listener->owner, 0, 0);
@@ -279,7 +279,7 @@ void listener_stop(struct stack *stack, struct listener *listener)
 
 	listener_retire(stack, listener);
 	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
-	while ((conn = list_first(&listener->silent, struct conn, link)))
+	while ((conn = list_first(&listener->awaiting_data, struct conn, link)))
 		conn_abort(stack, conn, 0);
 	listener_seize_queue(stack, listener);
 	while ((conn = list_first(&listener->queued, struct conn, link))) {

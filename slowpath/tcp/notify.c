@@ -19,51 +19,51 @@ static void wake(void *context, uint32_t ready_set, enum ready_set_sleep how)
 	waker->stack->io->wake_program(waker->program, ready_set, how);
 }
 
-static bool postpone(struct program *program, uint32_t endpoint)
+static bool defer(struct program *program, uint32_t endpoint)
 {
-	if (!program->postponed)
-		program->postponed = calloc(1, sizeof(*program->postponed));
-	if (program->postponed)
-		bitset_add(program->postponed, endpoint);
-	return program->postponed;
+	if (!program->deferred)
+		program->deferred = calloc(1, sizeof(*program->deferred));
+	if (program->deferred)
+		bitset_add(program->deferred, endpoint);
+	return program->deferred;
 }
 
 void program_notify(struct stack *stack, struct program *program, uint32_t endpoint)
 {
-	uint32_t marks;
+	uint32_t events;
 
-	if (program->marks >= EVENTS_PER_ROUND && postpone(program, endpoint))
+	if (program->events >= EVENTS_PER_ROUND && defer(program, endpoint))
 		return;
 	/* This is endpoint_notify()'s fence, between the change and the look at the watchers. */
 	full_fence();
-	marks = endpoint_notify_unfenced(program->arena, endpoint, wake,
-					 &(struct waker){ stack, program });
-	if (marks <= FEW_WATCHERS)
+	events = endpoint_notify_unfenced(program->arena, endpoint, wake,
+					  &(struct waker){ stack, program });
+	if (events <= FEW_WATCHERS)
 		return;
-	program->marks += marks;
-	if (!program->creditor.next)
-		list_append(&stack->creditors, &program->creditor);
+	program->events += events;
+	if (!program->throttled_link.next)
+		list_append(&stack->throttled_programs, &program->throttled_link);
 }
 
-void notices_end_round(struct stack *stack)
+void deferred_events_deliver(struct stack *stack)
 {
-	list_for_each(program, &stack->creditors, struct program, creditor) {
+	list_for_each(program, &stack->throttled_programs, struct program, throttled_link) {
 		uint32_t endpoint;
 
-		program->marks = 0;
-		while (program->postponed && program->marks < EVENTS_PER_ROUND &&
-		       bitset_take_in_turn(program->postponed, &program->first_postponed,
-					   &endpoint))
+		program->events = 0;
+		while (program->deferred && program->events < EVENTS_PER_ROUND &&
+		       bitset_take_round_robin(program->deferred, &program->first_deferred,
+					       &endpoint))
 			program_notify(stack, program, endpoint);
-		if (program->marks < EVENTS_PER_ROUND)
-			notices_forget(program);
+		if (program->events < EVENTS_PER_ROUND)
+			deferred_events_free(program);
 	}
 }
 
-void notices_forget(struct program *program)
+void deferred_events_free(struct program *program)
 {
-	list_remove(&program->creditor);
-	free(program->postponed);
-	program->postponed = NULL;
-	program->marks = 0;
+	list_remove(&program->throttled_link);
+	free(program->deferred);
+	program->deferred = NULL;
+	program->events = 0;
 }

@@ -90,7 +90,7 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 
 	if (!listener || !find_way_back(stack, listener, &segment->tuple, &route))
 		return false;
-	if (!gate_admits(stack, listener, &segment->tuple))
+	if (!admission_allows_syn(stack, listener, &segment->tuple))
 		return false;
 	needs_cookie = stack->sysctls.tcp_syncookies == COOKIES_ALWAYS ||
 		       !has_room_for_handshake(stack, listener);
@@ -123,7 +123,7 @@ struct conn *passive_on_cookie(struct stack *stack, const struct segment *segmen
 	    !find_way_back(stack, listener, &segment->tuple, &route))
 		return NULL;
 	/* A cookie is valid for minutes, and the firewall may have changed since the SYN. */
-	if (!gate_admits(stack, listener, &segment->tuple))
+	if (!admission_allows_syn(stack, listener, &segment->tuple))
 		return NULL;
 	conn = open_passive(stack, listener, &route, &syn);
 	if (conn) {
@@ -156,7 +156,7 @@ static bool should_defer(struct stack *stack, struct conn *conn, const struct se
 {
 	uint64_t until = conn->opened_at + conn->owner.settings.defer_accept_s * SECOND;
 
-	if (segment->length || segment->flags & SEG_FIN || stack->now >= until || stack->departing)
+	if (segment->length || segment->flags & SEG_FIN || stack->now >= until || stack->draining)
 		return false;
 	conn->deferred = true;
 	timer_set(&stack->timers, &conn->timer, until);
@@ -204,7 +204,7 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	 * If firewall rules have appeared since the SYN, the connection is handed back, and the
 	 * peer retransmits its data to the kernel.
 	 */
-	return gate_keeps(stack, conn) && has_more;
+	return admission_keeps(stack, conn) && has_more;
 }
 
 /*

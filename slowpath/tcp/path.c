@@ -143,7 +143,7 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 		conn_hand_back(stack, conn, -1, REASON_route);
 }
 
-static struct conn *conn_on_port(struct stack *stack, uint32_t flow)
+static struct conn *conn_on_netdev(struct stack *stack, uint32_t flow)
 {
 	struct conn *conn = id_owner(&stack->flows, flow);
 
@@ -153,7 +153,7 @@ static struct conn *conn_on_port(struct stack *stack, uint32_t flow)
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
 {
 	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
-		struct conn *conn = conn_on_port(stack, id);
+		struct conn *conn = conn_on_netdev(stack, id);
 
 		if (conn && address_equal(&conn->next_hop, address)) {
 			conn->peer_mac = *mac;
@@ -215,7 +215,7 @@ void stack_routes_changed(struct stack *stack)
 {
 	spares_recall_all(stack);
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
-		struct conn *conn = conn_on_port(stack, id);
+		struct conn *conn = conn_on_netdev(stack, id);
 
 		if (conn)
 			follow_route(stack, conn);

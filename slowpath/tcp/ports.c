@@ -23,7 +23,7 @@
 
 struct shared_port {
 	/* On `rotation`; on no list once retired; on free_records once closed. */
-	struct list turn;
+	struct list rotation_link;
 	struct list unused; /* while it has no users */
 	uint64_t unused_since;
 	uint32_t users;
@@ -33,7 +33,7 @@ struct shared_port {
 
 bool ports_init(struct shared_ports *ports)
 {
-	list_init(&ports->turns);
+	list_init(&ports->rotation);
 	list_init(&ports->unused);
 	list_init(&ports->free_records);
 	ports->records = calloc(UINT16_MAX, sizeof(*ports->records));
@@ -42,10 +42,11 @@ bool ports_init(struct shared_ports *ports)
 
 static struct shared_port *take_record(struct shared_ports *ports)
 {
-	struct shared_port *port = list_first(&ports->free_records, struct shared_port, turn);
+	struct shared_port *port =
+		list_first(&ports->free_records, struct shared_port, rotation_link);
 
 	if (port)
-		list_remove(&port->turn);
+		list_remove(&port->rotation_link);
 	else if (ports->touched < UINT16_MAX)
 		port = &ports->records[ports->touched++];
 	return port;
@@ -62,10 +63,10 @@ static struct shared_port *open_port(struct stack *stack)
 		port->socket = stack->io->reserve_port(stack, &port->number);
 	while (port->socket < 0 && stack_shed_port(stack));
 	if (port->socket < 0) {
-		list_append(&stack->ports.free_records, &port->turn);
+		list_append(&stack->ports.free_records, &port->rotation_link);
 		return NULL;
 	}
-	list_append(&stack->ports.turns, &port->turn);
+	list_append(&stack->ports.rotation, &port->rotation_link);
 	stack_count(stack, ports_reserved, 1);
 	stack_count(stack, ports_shared, 1);
 	return port;
@@ -73,12 +74,12 @@ static struct shared_port *open_port(struct stack *stack)
 
 static void close_port(struct stack *stack, struct shared_port *port)
 {
-	list_remove(&port->turn);
+	list_remove(&port->rotation_link);
 	list_remove(&port->unused);
 	stack->io->release_port(stack, port->socket);
 	stack_count(stack, ports_reserved, -1);
 	stack_count(stack, ports_shared, -1);
-	list_append(&stack->ports.free_records, &port->turn);
+	list_append(&stack->ports.free_records, &port->rotation_link);
 }
 
 static void rest(struct stack *stack, struct shared_port *port)
@@ -100,13 +101,13 @@ bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool lo
 static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bool local,
 				     uint64_t probes)
 {
-	struct list *turns = &stack->ports.turns;
+	struct list *rotation = &stack->ports.rotation;
 
-	while (probes-- && !list_is_empty(turns)) {
-		struct shared_port *port = list_first(turns, struct shared_port, turn);
+	while (probes-- && !list_is_empty(rotation)) {
+		struct shared_port *port = list_first(rotation, struct shared_port, rotation_link);
 
-		list_remove(&port->turn);
-		list_append(turns, &port->turn);
+		list_remove(&port->rotation_link);
+		list_append(rotation, &port->rotation_link);
 		tuple.local_port = port->number;
 		if (stack_tuple_is_free(stack, &tuple, local))
 			return port;
@@ -154,7 +155,7 @@ void port_put(struct stack *stack, struct shared_port *port)
 {
 	if (--port->users)
 		return;
-	if (port->turn.next)
+	if (port->rotation_link.next)
 		rest(stack, port);
 	else
 		close_port(stack, port);
@@ -162,7 +163,7 @@ void port_put(struct stack *stack, struct shared_port *port)
 
 void port_retire(struct shared_port *port)
 {
-	list_remove(&port->turn);
+	list_remove(&port->rotation_link);
 }
 
 void ports_expire(struct stack *stack, uint64_t now)

@@ -101,7 +101,7 @@ static bool reattach_listener(struct program *program, uint32_t id)
 		return false;
 	}
 	list_init(&listener->half_open);
-	list_init(&listener->silent);
+	list_init(&listener->awaiting_data);
 	list_init(&listener->queued);
 	/* Connections that a killed acceld has left in the accept queue are lost. */
 	queue = &program->arena->accept_queues[listener->queue];
@@ -139,7 +139,7 @@ bool stack_reattach(struct program *program)
 		     (load_relaxed(&arena->daemon_generation) | DAEMON_DRAINING) + 1);
 	atomic_store(&arena->loans.persistent, 0);
 	full_fence();
-	program->trimming.adopted = true;
+	program->trimming.reattached = true;
 	wipe_and_free(arena->core_of, sizeof(arena->core_of));
 	/*
 	 * Listeners go first: once their accept queues are empty, no process can come to hold

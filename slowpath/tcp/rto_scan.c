@@ -34,7 +34,7 @@ bool rto_scan_add(struct stack *stack, struct conn *conn)
 	if (conn->closed || (limit && limit < MIN_RTO) || conn->flow->tuning.rto_min < MIN_RTO ||
 	    !has_sent_lately(stack, conn->flow))
 		return false;
-	bitset_add(&stack->patrolled, flow_id(stack->shm, conn->flow));
+	bitset_add(&stack->rto_scan_flows, flow_id(stack->shm, conn->flow));
 	if (!stack->rto_scan_timer.place)
 		timer_set(&stack->timers, &stack->rto_scan_timer, stack->now + RTO_SCAN_INTERVAL);
 	return true;
@@ -44,7 +44,7 @@ bool rto_scan_add(struct stack *stack, struct conn *conn)
  * Returns whether the flow stays in the scan. Otherwise its connection is reviewed, which sets a
  * timer if one is needed.
  */
-static bool visit(struct stack *stack, uint32_t id)
+static bool scan_flow(struct stack *stack, uint32_t id)
 {
 	struct flow *flow = &stack->shm->flows[id];
 	struct conn *conn;
@@ -64,7 +64,7 @@ void rto_scan(struct stack *stack)
 {
 	uint64_t word;
 
-	for (uint32_t base = 0; (word = bitset_take(&stack->patrolled, &base)); base += 64) {
+	for (uint32_t base = 0; (word = bitset_take(&stack->rto_scan_flows, &base)); base += 64) {
 		uint64_t staying = 0;
 
 		for_each_bit(bit, word) {
@@ -72,10 +72,10 @@ void rto_scan(struct stack *stack)
 			__builtin_prefetch(&stack->shm->flows[base + bit].timer_start);
 		}
 		for_each_bit(bit, word)
-			staying |= visit(stack, base + bit) ? bit_of(bit) : 0;
+			staying |= scan_flow(stack, base + bit) ? bit_of(bit) : 0;
 		if (staying)
-			bitset_add_word(&stack->patrolled, base, staying);
+			bitset_add_word(&stack->rto_scan_flows, base, staying);
 	}
-	if (bitset_pending(&stack->patrolled) && ids_in_use(&stack->flows))
+	if (bitset_pending(&stack->rto_scan_flows) && ids_in_use(&stack->flows))
 		timer_set(&stack->timers, &stack->rto_scan_timer, stack->now + RTO_SCAN_INTERVAL);
 }

@@ -21,7 +21,7 @@ bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
 	list_init(&stack->spares);
-	list_init(&stack->creditors);
+	list_init(&stack->throttled_programs);
 	stack->conns = calloc(FLOW_BUCKETS, sizeof(struct conn *));
 	stack->listeners = calloc(PORTS, sizeof(struct listener *));
 	stack->timers.heap = calloc(1 + MAX_CONNECTIONS + OWN_TIMERS, sizeof(struct timer *));
@@ -92,13 +92,13 @@ void stack_serve(struct stack *stack)
 		else
 			on_timer(stack, container_of(timer, struct conn, timer));
 	}
-	notices_end_round(stack);
+	deferred_events_deliver(stack);
 }
 
 bool stack_has_work(struct stack *stack)
 {
 	return bitset_pending(&stack->shm->attention) || ring_peek(&stack->shm->exceptions) ||
-	       !list_is_empty(&stack->creditors);
+	       !list_is_empty(&stack->throttled_programs);
 }
 
 void stack_fast_path_died(struct stack *stack)
@@ -114,7 +114,7 @@ void stack_fast_path_died(struct stack *stack)
 		 * half written. Drop it: both sides retransmit.
 		 */
 		if (load_relaxed(&flow->lock.owner)) {
-			flow->gap_count = flow->run_count = 0;
+			flow->gap_count = flow->range_count = 0;
 			flow->flags &= ~FLOW_GAPS;
 			flow->flags |= flow_has(flow, FLOW_LOCAL) ? 0 : FLOW_RESEND_ALL;
 		}

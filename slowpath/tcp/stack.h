@@ -58,7 +58,7 @@ struct listen_key {
 	uint16_t port;
 	bool v6_only;
 	/* Bound to the network device, so it takes no connections from this host. */
-	bool port_only;
+	bool netdev_only;
 	struct socket_origin origin;
 	uint64_t
 		/*
@@ -83,9 +83,9 @@ struct program {
 	uint64_t serial;
 	uint64_t stats[STAT_COUNT]; /* what program_count() has added */
 	/* For notify.c: the events of this round, and the endpoints whose events are deferred. */
-	uint32_t marks, first_postponed;
-	struct bitset *postponed;
-	struct list creditor;
+	uint32_t events, first_deferred;
+	struct bitset *deferred;
+	struct list throttled_link;
 };
 
 /* A request for an outgoing connection whose ephemeral port acceld may choose. */
@@ -177,9 +177,9 @@ struct path_memory {
 
 /* The ephemeral ports that outgoing connections share (ports.c). */
 struct shared_ports {
-	uint32_t round;	    /* how many ports are reserved before any is used again */
-	struct list turns;  /* the ports in the order in which they will be used */
-	struct list unused; /* the ports with no connection, longest unused first */
+	uint32_t round;	      /* how many ports are reserved before any is used again */
+	struct list rotation; /* the ports in the order in which they will be used */
+	struct list unused;   /* the ports with no connection, longest unused first */
 	/*
 	 * The records have an array of their own. Allocated one by one, they would keep heap pages
 	 * of freed connections resident.
@@ -210,7 +210,7 @@ struct stack {
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
 	/* Acceld takes no new connections, and lets every handshake finish. */
-	bool departing;
+	bool draining;
 
 	const struct cc_algorithm *cc; /* NULL unless the operator has chosen one */
 	uint64_t time_wait;
@@ -235,14 +235,14 @@ struct stack {
 	struct list unresolved; /* connections that wait for their next hop's MAC address */
 	struct time_wait_table time_waits;
 	struct list spares;
-	struct list creditors; /* programs near or over EVENTS_PER_ROUND (notify.c) */
+	struct list throttled_programs; /* programs near or over EVENTS_PER_ROUND (notify.c) */
 	struct shared_ports ports;
 	struct accounts accounts;
 	struct captures captures;
 	uint64_t programs_made;
 	struct timer rto_scan_timer;
-	struct timer routes_timer; /* repeats stack_routes_changed() after a failed hand-back */
-	struct bitset patrolled;   /* the flows for rto_scan(), some of which may have ended */
+	struct timer routes_timer;    /* repeats stack_routes_changed() after a failed hand-back */
+	struct bitset rto_scan_flows; /* the flows for rto_scan(), some of which may have ended */
 };
 
 /* The caller has zeroed @stack, and then set the fields from `cc` to `secret`. */

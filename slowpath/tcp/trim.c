@@ -147,7 +147,7 @@ static void take_back_if_idle(struct stack *stack, const struct pool_view *view,
 		return;
 	}
 	owner = load_relaxed(&program->arena->send_chunk_owners[id - TX_POOL]) % MAX_ENDPOINTS;
-	if ((owner <= program->endpoints.highest || program->trimming.adopted) &&
+	if ((owner <= program->endpoints.highest || program->trimming.reattached) &&
 	    load_relaxed(&program->arena->endpoints[owner].tx_head) == id)
 		take_send_chain(program, owner);
 }
@@ -442,8 +442,8 @@ static bool follows_a_freed_page(struct id_alloc *ids, uint32_t end)
  * Frees the pages of the endpoints, or flows, from @first up to @end. Returns how many bytes to
  * count as trimmed for each id.
  */
-static size_t release_id_run(struct stack *stack, struct program *program, uint32_t first,
-			     uint32_t end)
+static size_t release_id_range(struct stack *stack, struct program *program, uint32_t first,
+			       uint32_t end)
 {
 	size_t count = end - first;
 
@@ -482,7 +482,7 @@ static bool release_ids(struct stack *stack, struct program *program, uint32_t *
 		}
 		if (with_pages)
 			count_trimmed(stack, program,
-				      with_pages * release_id_run(stack, program, start, stop),
+				      with_pages * release_id_range(stack, program, start, stop),
 				      budget);
 		*next = start - 1;
 	}

@@ -20,7 +20,7 @@ struct trimming {
 	uint32_t frees_left; /* bounds the send chunks that one pass frees */
 	/* Where relief.c has last sampled the chunks. */
 	uint32_t relief_hand;
-	bool adopted; /* endpoints that this acceld has never used may have send chunks */
+	bool reattached; /* endpoints that this acceld has never used may have send chunks */
 };
 
 /*

@@ -35,7 +35,7 @@ static inline struct losses *flow_ctx_losses(const struct flow_ctx *ctx)
 
 static inline struct scoreboard flow_ctx_scoreboard(const struct flow_ctx *ctx)
 {
-	return (struct scoreboard){ ctx->flow, flow_ctx_losses(ctx)->runs,
+	return (struct scoreboard){ ctx->flow, flow_ctx_losses(ctx)->ranges,
 				    (uint32_t)ctx->engine->now };
 }
 
@@ -226,8 +226,8 @@ void window_on_timed_segment(struct flow_ctx *ctx, uint32_t acked_to);
 void window_forget_min_rtt(struct flow_ctx *ctx);
 
 /*
- * quota.c, for flows with FLOW_RATIONED or FLOW_CAPPED. If a flow must wait, these functions set
- * its timer.
+ * quota.c, for flows with FLOW_RATE_LIMITED or FLOW_CAPPED. If a flow must wait, these functions
+ * set its timer.
  */
 
 /* Whether @length new bytes may leave. If they do, the caller takes them from tx_booked. */

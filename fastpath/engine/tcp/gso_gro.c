@@ -9,7 +9,7 @@
 /* With any of these flags, each segment needs a decision of its own. */
 #define NO_GSO                                                                                   \
 	(FLOW_SCOREBOARD | FLOW_PACED | FLOW_REPORTING | FLOW_ECN | FLOW_GAPS | FLOW_DUPLICATE | \
-	 FLOW_RATIONED)
+	 FLOW_RATE_LIMITED)
 #define NO_GRO (FLOW_GAPS | FLOW_FIN_SEEN | FLOW_FIN_RECEIVED)
 
 uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)

@@ -52,7 +52,7 @@ static void transfer(struct flow_ctx *from, struct flow_ctx *to)
 			length = BYTE_BUDGET;
 			flow_ctx_again(from);
 		}
-		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATIONED | FLOW_CAPPED)))
+		if (unlikely((flow->flags | to->flow->flags) & (FLOW_RATE_LIMITED | FLOW_CAPPED)))
 			length = quota_take_local(from, to, length);
 		copy_across(from, to, length);
 	}

@@ -78,7 +78,7 @@ void tcp_send_probe(struct flow_ctx *ctx)
 	uint32_t length = within_window(flow, flow->snd_nxt, sendq_ready(flow));
 
 	/* A probe cannot wait for the user's rate limit, so a rate-limited flow resends instead. */
-	if (length && !flow_has(flow, FLOW_RATIONED)) {
+	if (length && !flow_has(flow, FLOW_RATE_LIMITED)) {
 		send_new(ctx, length, 0);
 	} else if (resend(ctx, flow->snd_nxt - flow->mss, flow->mss) &&
 		   !flow_has(flow, FLOW_RECOVERING)) {
@@ -176,12 +176,12 @@ NOINLINE static enum progress send_unusual(struct flow_ctx *ctx, bool in_burst)
 
 	if (progress != NOTHING_TO_SEND)
 		return progress;
-	return send_fresh(ctx, in_burst, flow_has(ctx->flow, FLOW_RATIONED));
+	return send_fresh(ctx, in_burst, flow_has(ctx->flow, FLOW_RATE_LIMITED));
 }
 
 static enum progress send_next(struct flow_ctx *ctx, bool in_burst)
 {
-	if (unlikely(flow_has(ctx->flow, FLOW_SCOREBOARD | FLOW_RATIONED)))
+	if (unlikely(flow_has(ctx->flow, FLOW_SCOREBOARD | FLOW_RATE_LIMITED)))
 		return send_unusual(ctx, in_burst);
 	return send_fresh(ctx, in_burst, false);
 }

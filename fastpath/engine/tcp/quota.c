@@ -24,7 +24,8 @@ static struct quota *quota_of(const struct flow_ctx *ctx)
 
 static uint64_t rate_of(const struct flow_ctx *ctx)
 {
-	return ctx && flow_has(ctx->flow, FLOW_RATIONED) ? load_relaxed(&quota_of(ctx)->rate) : 0;
+	return ctx && flow_has(ctx->flow, FLOW_RATE_LIMITED) ? load_relaxed(&quota_of(ctx)->rate)
+							     : 0;
 }
 
 /*
@@ -111,7 +112,7 @@ uint32_t quota_take_local(struct flow_ctx *from, const struct flow_ctx *to, uint
 	struct flow *flow = from->flow;
 
 	length = within_cap(to, length);
-	if (!length || !((flow->flags | to->flow->flags) & FLOW_RATIONED))
+	if (!length || !((flow->flags | to->flow->flags) & FLOW_RATE_LIMITED))
 		return length;
 	if (!may_send(from, to, 1, length))
 		return 0;
@@ -141,7 +142,7 @@ uint32_t quota_window(struct flow_ctx *ctx, uint32_t space)
 	struct flow *flow = ctx->flow;
 
 	space = within_cap(ctx, space);
-	if (!flow_has(flow, FLOW_RATIONED))
+	if (!flow_has(flow, FLOW_RATE_LIMITED))
 		return space;
 	open_if_paid(ctx);
 	if (seq_after(flow->rcv_nxt, flow->rx_booked_to)) {

@@ -40,12 +40,12 @@ static uint32_t reordering_window(const struct flow *flow)
 	return min_of(max_of(flow->reorder_steps, 1u) * (flow->min_rtt / 4), flow->srtt);
 }
 
-static bool is_overtaken(const struct scoreboard *board, const struct run *range)
+static bool is_overtaken(const struct scoreboard *board, const struct sent_range *range)
 {
-	const struct run *newest = &board->newest;
+	const struct sent_range *newest = &board->newest;
 
 	return seq_after(scoreboard_top(board), range->sent_to) ||
-	       (newest->kind == RUN_RESENT &&
+	       (newest->kind == RANGE_RESENT &&
 		(range->time == newest->time ? seq_before(range->end, newest->end)
 					     : seq_before(range->time, newest->time)));
 }
@@ -56,15 +56,16 @@ static void detect_losses(struct flow_ctx *ctx, struct scoreboard *board)
 	uint32_t window = reordering_window(flow), wait = UINT32_MAX;
 	bool any = false;
 
-	for (struct run *range = board->runs; range < board->runs + flow->run_count; range++) {
-		if (range->kind == RUN_RESENT && is_overtaken(board, range)) {
-			range->kind = RUN_OVERTAKEN;
+	for (struct sent_range *range = board->ranges; range < board->ranges + flow->range_count;
+	     range++) {
+		if (range->kind == RANGE_RESENT && is_overtaken(board, range)) {
+			range->kind = RANGE_OVERTAKEN;
 			range->time = board->now;
 		}
-		if (range->kind != RUN_OVERTAKEN)
+		if (range->kind != RANGE_OVERTAKEN)
 			continue;
 		if (board->now - range->time >= window) {
-			range->kind = RUN_LOST;
+			range->kind = RANGE_LOST;
 			any = true;
 		} else {
 			wait = min_of(wait, range->time + window - board->now);
@@ -109,7 +110,7 @@ static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const str
 	struct flow *flow = ctx->flow;
 
 	/* The peer has reneged: it has dropped bytes that it had SACKed. */
-	if (flow->run_count && board->runs[0].kind == RUN_SACKED) {
+	if (flow->range_count && board->ranges[0].kind == RANGE_SACKED) {
 		scoreboard_lose_up_to(board, scoreboard_top(board));
 		begin_episode(ctx);
 	}
@@ -131,7 +132,7 @@ static void read_sacks(struct flow_ctx *ctx, struct scoreboard *board, const str
 	 * A retransmission that has arrived has overtaken all that was sent before it, including
 	 * bytes above the highest SACK block.
 	 */
-	if (board->newest.kind == RUN_RESENT &&
+	if (board->newest.kind == RANGE_RESENT &&
 	    seq_after(board->newest.sent_to, scoreboard_top(board)))
 		scoreboard_sack(board,
 				(struct interval){ board->newest.sent_to, board->newest.sent_to });
@@ -251,7 +252,7 @@ static uint32_t time_to_probe(const struct flow_ctx *ctx)
 
 	if ((flow->flags & (FLOW_SACK | FLOW_PROBED | FLOW_TIMED_OUT)) != FLOW_SACK ||
 	    !flow->srtt || !flow->snd_wnd ||
-	    (flow->snd_nxt - flow->snd_una <= flow->mss && !flow->run_count) ||
+	    (flow->snd_nxt - flow->snd_una <= flow->mss && !flow->range_count) ||
 	    !flow->tuning.tail_probe)
 		return UINT32_MAX;
 	return wait - min_of(wait, min_of(now - flow->timer_start, now - flow->quiet_since));
@@ -274,11 +275,11 @@ static void probe(struct flow_ctx *ctx, struct scoreboard *board)
 
 	flow->flags |= FLOW_PROBED;
 	stat_add(ctx->engine->stats, tail_probes, 1);
-	if (!flow->run_count) {
+	if (!flow->range_count) {
 		tcp_send_probe(ctx);
 		return;
 	}
-	board->runs[0].kind = RUN_LOST;
+	board->ranges[0].kind = RANGE_LOST;
 	scoreboard_tidy(board);
 	begin_episode(ctx);
 	flow->flags |= FLOW_RESEND_NOW;
@@ -290,7 +291,7 @@ void recovery_on_time(struct flow_ctx *ctx)
 
 	if (flow_has(ctx->flow, FLOW_RESEND_ALL))
 		return;
-	if (ctx->flow->run_count && flow_has(ctx->flow, FLOW_SACK))
+	if (ctx->flow->range_count && flow_has(ctx->flow, FLOW_SACK))
 		detect_losses(ctx, &board);
 	if (!time_to_probe(ctx))
 		probe(ctx, &board);

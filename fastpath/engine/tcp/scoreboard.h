@@ -10,30 +10,30 @@
 
 struct scoreboard {
 	struct flow *flow;
-	struct run *runs;
+	struct sent_range *ranges;
 	uint32_t now;
 
 	/* What one acknowledgement has shown. */
 	bool progress, reordering;
-	/* The last retransmission known to have arrived, if its kind is RUN_RESENT. */
-	struct run newest;
+	/* The last retransmission known to have arrived, if its kind is RANGE_RESENT. */
+	struct sent_range newest;
 };
 
 static inline uint32_t range_start(const struct scoreboard *board, uint32_t index)
 {
-	return index ? board->runs[index - 1].end : board->flow->snd_una;
+	return index ? board->ranges[index - 1].end : board->flow->snd_una;
 }
 
 static inline uint32_t scoreboard_top(const struct scoreboard *board)
 {
-	return range_start(board, board->flow->run_count);
+	return range_start(board, board->flow->range_count);
 }
 
 /*
  * Whether an ACK now is too soon to be for the retransmission of @range, and so must be for the
  * first copy. The bound is 3/4 of min_rtt, since a lone segment can be faster than min_rtt.
  */
-static inline bool is_too_soon(const struct scoreboard *board, const struct run *range)
+static inline bool is_too_soon(const struct scoreboard *board, const struct sent_range *range)
 {
 	return board->now - range->time < board->flow->min_rtt / 4 * 3;
 }

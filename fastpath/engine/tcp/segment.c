@@ -16,7 +16,7 @@ static uint32_t possible_edge(struct flow_ctx *ctx)
 	const struct flow *flow = ctx->flow;
 	uint32_t space = min_of(recvq_space(ctx), 0xffffu << flow->rcv_scale);
 
-	if (unlikely(flow_has(flow, FLOW_RATIONED | FLOW_CAPPED)))
+	if (unlikely(flow_has(flow, FLOW_RATE_LIMITED | FLOW_CAPPED)))
 		space = quota_window(ctx, space);
 	/*
 	 * Offer no window smaller than a segment, to avoid silly window syndrome (RFC 9293,

@@ -49,10 +49,11 @@ static bool can_send_new_data(const struct flow *flow)
 static bool first_copy_was_acked(struct flow_ctx *ctx)
 {
 	const struct scoreboard board = flow_ctx_scoreboard(ctx);
-	const struct run *range = &board.runs[0];
+	const struct sent_range *range = &board.ranges[0];
 
-	return board.flow->run_count && (range->kind == RUN_LOST ||
-					 (range->kind == RUN_RESENT && is_too_soon(&board, range)));
+	return board.flow->range_count &&
+	       (range->kind == RANGE_LOST ||
+		(range->kind == RANGE_RESENT && is_too_soon(&board, range)));
 }
 
 /* F-RTO, for each acknowledgement of new data until it has a verdict. */

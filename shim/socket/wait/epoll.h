@@ -153,8 +153,9 @@ void registrations_drop(struct sock *sock);
 
 /* What a scan has met besides events. */
 struct scan_notes {
-	bool followed; /* it followed a hand-back, so the kernel's half may have more events */
-	bool unmapped; /* another process's socket stays listed, since we cannot map it */
+	bool followed_hand_back; /* it followed a hand-back, so the kernel's half may have more
+				    events */
+	bool unmapped;		 /* another process's socket stays listed, since we cannot map it */
 };
 
 /*

@@ -52,7 +52,7 @@ static int ask_kernel(struct epoll_call *call)
 	if (unlikely(load_relaxed(&ready_set_state(call->ready_set)->escaped)) &&
 	    load_relaxed(&set->kernel_reason) == NO_REASON)
 		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
-	/* Try again if the array was full and held nothing but tags, such as the doorbell's. */
+	/* Try again if the array was full of the shim's own entries, such as the doorbell's. */
 	for (int tries = 0; tries < 2 && !kept; tries++) {
 		count = (int)sys(SYS_epoll_pwait, file_kernel_fd(&set->file), call->events,
 				 call->room, 0);
@@ -98,7 +98,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	struct epoll_set *set = call->set;
 	int count = 0, more;
 
-	call->notes.followed = false;
+	call->notes.followed_hand_back = false;
 	/* Last time the kernel's events filled the array, so accel's half goes first now. */
 	if (unlikely(load_relaxed(&set->accel_goes_first))) {
 		store_relaxed(&set->accel_goes_first, false);
@@ -107,7 +107,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 			return count;
 	}
 	do {
-		if (must_ask_kernel || call->notes.followed || kernel_is_due(call))
+		if (must_ask_kernel || call->notes.followed_hand_back || kernel_is_due(call))
 			count = ask_kernel(call);
 		if (count < 0)
 			return count;
@@ -120,7 +120,7 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 		call->from_accel = more;
 		merge(call, count, more);
 		count += more;
-	} while (!count && call->notes.followed);
+	} while (!count && call->notes.followed_hand_back);
 	return count;
 }
 

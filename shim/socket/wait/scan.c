@@ -203,7 +203,7 @@ int epoll_scan(uint32_t ready_set, struct epoll_event *events, int room, struct 
 	ready_list_end(ready_set);
 	for (int i = 0; i < scan.moving_count; i++)
 		follow(&scan.moving[i]);
-	notes->followed = scan.moving_count;
+	notes->followed_hand_back = scan.moving_count;
 	return scan.count;
 }
 

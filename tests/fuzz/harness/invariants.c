@@ -4,15 +4,15 @@
  */
 #include "tests/fuzz/harness/world.h"
 
-static void check_scoreboard(const struct flow *flow, const struct run *runs)
+static void check_scoreboard(const struct flow *flow, const struct sent_range *ranges)
 {
 	uint32_t start = flow->snd_una, departed = 0;
 
-	require(flow->run_count <= MAX_RUNS);
-	require(flow_has(flow, FLOW_SCOREBOARD) == (flow->run_count || flow->dupacks));
-	for (const struct run *range = runs; range < runs + flow->run_count; range++) {
+	require(flow->range_count <= MAX_RANGES);
+	require(flow_has(flow, FLOW_SCOREBOARD) == (flow->range_count || flow->dupacks));
+	for (const struct sent_range *range = ranges; range < ranges + flow->range_count; range++) {
 		require(seq_after(range->end, start) && !seq_after(range->end, flow->snd_nxt));
-		if (range->kind == RUN_SACKED || range->kind == RUN_LOST)
+		if (range->kind == RANGE_SACKED || range->kind == RANGE_LOST)
 			departed += range->end - start;
 		start = range->end;
 	}
@@ -45,7 +45,7 @@ void check_flows(const struct host *host)
 			continue;
 		require(flow->mss && flow->mss < NETDEV_MTU);
 		require(flow->cwnd && flow->cwnd <= 2 * STREAM_MAX);
-		check_scoreboard(flow, host->shm->losses[id].runs);
+		check_scoreboard(flow, host->shm->losses[id].ranges);
 		check_gaps(flow, host->shm->losses[id].beyond);
 	}
 }

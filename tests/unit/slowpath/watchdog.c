@@ -61,7 +61,7 @@ static bool check_after(uint64_t time, bool ready)
 
 		thread->report.cpu_time += time * thread->cpu_percent / 100;
 		if (thread->beats_every && now - thread->beaten_at >= thread->beats_every)
-			shm->fast[index].pulse = (uint32_t)(thread->beaten_at = now);
+			shm->fast[index].heartbeat = (uint32_t)(thread->beaten_at = now);
 	}
 	return watchdog_check(&watchdog, ready, now);
 }

@@ -155,12 +155,12 @@ TEST(a_member_that_keeps_coming_back_waits_for_the_others)
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
 		bitset_add(&set, ids[i]);
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(ids); i++) {
-		assert_true(bitset_take_in_turn(&set, &cursor, &id));
+		assert_true(bitset_take_round_robin(&set, &cursor, &id));
 		assert_int_equal(id, ids[i % ARRAY_SIZE(ids)]);
 		if (i < ARRAY_SIZE(ids))
 			bitset_add(&set, id);
 	}
-	assert_false(bitset_take_in_turn(&set, &cursor, &id));
+	assert_false(bitset_take_round_robin(&set, &cursor, &id));
 }
 
 TEST_IN(closed, a_chain_that_leads_backward_is_corrupt)

@@ -133,11 +133,11 @@ TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 #define CROWDS 2u
 #define FIRST_USER 1000u
 
-static struct registration *crowds[CROWDS];
+static struct attached_program *crowds[CROWDS];
 static struct client processes[MAX_PROCESSES];
 static struct stack_io io;
 
-struct registration *registry_find(struct server *server UNUSED, uint32_t index)
+struct attached_program *registry_find(struct server *server UNUSED, uint32_t index)
 {
 	return index - HOST_APPS < CROWDS ? crowds[index - HOST_APPS] : NULL;
 }
