@@ -4,12 +4,26 @@
 
 #include "shim/hooks/serve.h"
 
-/* The shim's waits and logged writes are cancellation points, but syscall() is none. */
+static bool opens_a_file(long number)
+{
+#ifdef SYS_open
+	if (number == SYS_open || number == SYS_creat)
+		return true;
+#endif
+	return number == SYS_openat || number == SYS_openat2;
+}
+
+/*
+ * The shim's waits and logged writes are cancellation points, but syscall() is none. An open has no
+ * such point, and keeps the cancel state because it may block for good on a FIFO.
+ */
 static long serve_uncancellably(long number, const long *a)
 {
 	long result;
 	int state;
 
+	if (opens_a_file(number))
+		return serve_by_number(number, a);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	result = serve_by_number(number, a);
 	pthread_setcancelstate(state, NULL);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <sys/select.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 static char bytes[64];
@@ -185,6 +186,30 @@ static void many_cancellations_use_nothing_up(void)
 	assert_works_and_closes(pair);
 }
 
+static long open_fifo_by_number(int directory)
+{
+	/* NOLINTNEXTLINE(cert-pos47-c): only this kind of cancellation can end syscall(). */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
+	return syscall(SYS_openat, directory, "fifo", O_RDONLY);
+}
+
+static void asynchronously_in_a_raw_open(void)
+{
+	char path[] = "/tmp/fifo-XXXXXX";
+	struct pair pair = pair_open();
+	struct task *task;
+	int directory;
+
+	assert_non_null(mkdtemp(path));
+	directory = must(open(path, O_RDONLY));
+	must(mkfifoat(directory, "fifo", S_IRUSR));
+	task = task_block(open_fifo_by_number, directory);
+	must(unlinkat(directory, "fifo", 0));
+	must(rmdir(path));
+	task_cancel(task);
+	assert_works_and_closes(pair);
+}
+
 static const struct suite_case cases[] = {
 	CASE(in_read),
 	CASE(in_readv),
@@ -202,6 +227,7 @@ static const struct suite_case cases[] = {
 	CASE(in_connect),
 	CASE(pending_request_acts_before_a_ready_call),
 	CASE(syscall_is_no_cancellation_point),
+	CASE(asynchronously_in_a_raw_open),
 	CASE(disabled_cancellation_waits),
 	CASE(many_cancellations_use_nothing_up),
 };
