@@ -71,8 +71,7 @@ static void fill_without_lock(void)
 {
 	unsigned attempts = 0;
 
-	for_each_page_range(from, to, PAGE_LAZY, true, 0, ADDRESS_END)
-	{
+	for_each_page_range(from, to, PAGE_LAZY, true, 0, ADDRESS_END) {
 		for (; from < to; from += PAGE_BYTES) {
 			while (fill_page_as(own_fd(&the_index.faults), from, from) == -EAGAIN &&
 			       attempts++ < ATTEMPTS)

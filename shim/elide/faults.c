@@ -229,8 +229,7 @@ static int serve(int fd, uintptr_t page)
 static int fill_moved(int fd)
 {
 	for_each_page_range(from, to, PAGE_ELIGIBLE, false, the_index.moved.start,
-			    the_index.moved.end)
-	{
+			    the_index.moved.end) {
 		int error = fill_range(fd, PAGE_LAZY, from, to);
 
 		if (error)

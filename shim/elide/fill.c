@@ -148,8 +148,7 @@ int fill_range(int fd, unsigned flag, uintptr_t start, uintptr_t end)
 	end = page_up(end);
 	if (range_meets(the_index.purging, start, end))
 		return -EAGAIN;
-	for_each_page_range(from, to, flag, true, start, end)
-	{
+	for_each_page_range(from, to, flag, true, start, end) {
 		int error = fill_absent_range(fd, from, to);
 
 		if (error)

@@ -73,8 +73,7 @@ void elide_after_fork_in_parent(void)
 static void fill_without_userfaultfd(void)
 {
 	for (struct view *view = views_from(0); view; view = view->next[0]) {
-		for_each_page_range(from, to, PAGE_LAZY, true, view->start, view->end)
-		{
+		for_each_page_range(from, to, PAGE_LAZY, true, view->start, view->end) {
 			uintptr_t start = page_down(from);
 
 			if (sys(SYS_madvise, start, page_up(to) - start, MADV_POPULATE_WRITE))

@@ -34,8 +34,7 @@ static size_t describe(struct piece *pieces, size_t room, uintptr_t *done, uintp
 	 * A page that is no longer eligible counts as ordinary: only a touch shows if it is
 	 * readable.
 	 */
-	for_each_page_range(from, to, PAGE_ABSENT | PAGE_ELIGIBLE, true, *done, end)
-	{
+	for_each_page_range(from, to, PAGE_ABSENT | PAGE_ELIGIBLE, true, *done, end) {
 		for (; from < to; *done = from += pieces[count++].length) {
 			if (count + 3 > room)
 				return count;

@@ -148,8 +148,7 @@ static void forget_present_pages(void)
 	uint8_t resident[256];
 	int error;
 
-	for_each_page_range(from, to, PAGE_LAZY, true, 0, ADDRESS_END)
-	{
+	for_each_page_range(from, to, PAGE_LAZY, true, 0, ADDRESS_END) {
 		for (size_t length; from < to; from += length) {
 			length = min_of(to - from, sizeof(resident) * PAGE_BYTES);
 			error = procfs_resident(from, length / PAGE_BYTES, resident);
@@ -182,7 +181,8 @@ void journal_close(bool in_child)
 		index_prepare_stack();
 	mutex_lock(&serving, RANK_ELIDE_JOURNAL);
 	store_release(&the_index.frozen, false);
-	for_each_page_range(from, to, PAGE_LAZY, false, stale.start, stale.end) views_cut(from, to);
+	for_each_page_range(from, to, PAGE_LAZY, false, stale.start, stale.end)
+		views_cut(from, to);
 	stale = (struct range){ 0 };
 	count = atomic_exchange(&used, 0);
 	for (const struct uffd_msg *entry = entries; entry != entries + count; entry++) {

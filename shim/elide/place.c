@@ -196,8 +196,7 @@ static enum refusal install(struct placing *placing)
 	}
 	for_each_page_range(from, to, PAGE_ABSENT, true, inner.start, inner.end)
 		pages_set(PAGE_LAZY, from, to);
-	for_each_page_range(from, to, PAGE_LAZY, true, bytes.start, bytes.end)
-	{
+	for_each_page_range(from, to, PAGE_LAZY, true, bytes.start, bytes.end) {
 		struct piece first = part_at(&cursor, from, to);
 
 		if (first.length == to - from && views_replace(from, &first, placing->site))
@@ -235,8 +234,7 @@ static size_t copy_the_rest(const struct placing *placing)
 	struct cursor cursor = { placing->pieces, placing->bytes.start };
 	size_t copied = 0;
 
-	for_each_page_range(from, to, PAGE_LAZY, false, placing->bytes.start, placing->bytes.end)
-	{
+	for_each_page_range(from, to, PAGE_LAZY, false, placing->bytes.start, placing->bytes.end) {
 		copied += to - from;
 		if (from > placing->bytes.start && to < placing->bytes.end)
 			policy_cost(placing->site, COST_OF_GAP);

@@ -36,8 +36,7 @@ static void linger(struct endpoint *endpoint, uint32_t id)
 
 static bool is_in_a_set(struct endpoint *endpoint)
 {
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (epitem_is_in(epitem, epitem->ready_set))
 			return true;
 	}

@@ -9,8 +9,7 @@
 struct epitem *epitem_find(struct endpoint *endpoint, uint32_t ready_set, int fd)
 {
 	assert_locked(&endpoint_state(endpoint)->lock);
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (epitem->fd == fd && epitem_is_in(epitem, ready_set))
 			return epitem;
 	}
@@ -26,8 +25,7 @@ static struct epitem *unused_epitem(struct endpoint *endpoint)
 	struct epitem *first = &endpoint_state(endpoint)->epitem;
 	uint32_t id;
 
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (!epitem_is_in(epitem, epitem->ready_set))
 			return epitem;
 	}
@@ -53,8 +51,7 @@ static struct epitem *unused_epitem(struct endpoint *endpoint)
  */
 static bool is_armed_in(struct endpoint *endpoint, uint32_t ready_set)
 {
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (epitem->state == EPITEM_ARMED && epitem_is_in(epitem, ready_set))
 			return true;
 	}
@@ -119,8 +116,7 @@ void epitems_drop_all(struct endpoint *endpoint)
 	uint32_t id;
 
 	assert_locked(&endpoint_state(endpoint)->lock);
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (epitem->state != EPITEM_UNUSED)
 			ready_set_unwatch(epitem->ready_set,
 					  (uint32_t)(endpoint - session.arena->endpoints));

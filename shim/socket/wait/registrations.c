@@ -109,8 +109,7 @@ void registrations_restore(struct sock *sock, bool fresh)
 
 	assert_locked(&sock_state(sock)->lock);
 	assert_holds(RANK_PROCESS);
-	for_each_epitem(epitem, sock->endpoint)
-	{
+	for_each_epitem(epitem, sock->endpoint) {
 		struct epoll_set *set = epoll_set_of(epitem);
 		struct epoll_event event = { load_relaxed(&epitem->events),
 					     { .u64 = epitem->data } };

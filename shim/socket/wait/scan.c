@@ -118,8 +118,7 @@ static bool scan_endpoint(struct scan *scan, uint32_t id)
 	    load_relaxed(&endpoint->requests) & REQUEST_CLOSE || is_plainly_idle(endpoint))
 		return false;
 	shared_lock(&state->lock, RANK_SOCKET);
-	for_each_epitem(epitem, endpoint)
-	{
+	for_each_epitem(epitem, endpoint) {
 		if (!epitem_is_in(epitem, scan->ready_set))
 			continue;
 		watched = true;

@@ -76,7 +76,8 @@ static bool has_epitem_in(struct sock *sock, uint32_t ready_set)
 	bool found = false;
 
 	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
-	for_each_epitem(epitem, sock->endpoint) found |= epitem_is_in(epitem, ready_set);
+	for_each_epitem(epitem, sock->endpoint)
+		found |= epitem_is_in(epitem, ready_set);
 	shared_unlock(&sock_state(sock)->lock);
 	return found;
 }

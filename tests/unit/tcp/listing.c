@@ -271,8 +271,7 @@ TEST_WITH(users_see_their_own_and_attached_processes_nothing, in_crowds, crowds_
 		tally_of(ROOT_USER, CONTROL_SOCKETS, (struct listing_filter){ .port = htons(80) })
 			.entries,
 		3);
-	assert_int_equal(listing_fill(&scene.host->stack,
-				      &(struct client){ .registration = crowds[0] },
+	assert_int_equal(listing_fill(&scene.host->stack, &(struct client){ .attached = crowds[0] },
 				      &(struct control_message){ .op = CONTROL_SOCKETS }, &page),
 			 -EPERM);
 	assert_int_equal(
