@@ -65,6 +65,7 @@ static void choose_flush(struct wlog_medium *medium UNUSED)
 bool medium_load(void)
 {
 	static _Atomic bool loaded;
+	bool complete = true;
 	void *library;
 
 	assert_may_lock(RANK_WAL_CLAIM);
@@ -75,12 +76,12 @@ bool medium_load(void)
 		return false;
 #define X(name)                                    \
 	pmem.name = dlsym(library, "pmem_" #name); \
-	if (!pmem.name)                            \
-		return false;
+	complete &= pmem.name != NULL;
 	FUNCTIONS(X)
 #undef X
-	atomic_store(&loaded, true);
-	return true;
+	if (complete)
+		atomic_store(&loaded, true);
+	return complete;
 }
 
 static int sync_pages(const void *bytes, size_t length)
