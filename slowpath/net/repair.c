@@ -1,12 +1,16 @@
 #include "slowpath/net/repair.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
 #include "slowpath/net/conntrack.h"
 #include "slowpath/util/linger.h"
+
+/* The longest wait for an injected reset to take effect. A packet filter may have dropped it. */
+#define INJECTION_TIMEOUT_MS 250
 
 /*
  * Extra send buffer for what a sender was queueing when the flow was frozen. The shim writes that
@@ -280,7 +284,7 @@ static void abandon(struct fd_quota *quota, const struct snapshot *end, bool mad
 	if (end->socket < 0)
 		return;
 	disconnect(end->socket);
-	repair_clear_error(end->socket);
+	get_int(end->socket, SOL_SOCKET, SO_ERROR);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 	if (made)
 		repair_close(quota, end->socket);
@@ -423,6 +427,8 @@ void repair_bind(int socket, const struct tuple *tuple)
 
 void repair_clear_error(int socket)
 {
+	/* The kernel may handle an injected segment later: on another CPU, or in ksoftirqd. */
+	poll(&(struct pollfd){ socket, 0 }, 1, INJECTION_TIMEOUT_MS);
 	get_int(socket, SOL_SOCKET, SO_ERROR);
 }
 

@@ -162,6 +162,7 @@ struct stack_io {
 	 * Either all succeed or none does.
 	 */
 	bool (*rebuild)(struct stack *stack, struct snapshot *ends, size_t count);
+	/* Waits for the reset that has just been injected into @socket, and discards its error. */
 	void (*clear_error)(int socket);
 	void (*reset_on_close)(int socket);
 };

@@ -81,6 +81,16 @@ def test_hand_back_from_shared_ports(lab, suite, placement):
     assert daemon.stats()["hand_back_failures"] == 0
 
 
+def test_hand_back_of_a_reset_that_the_kernel_takes_in_later(lab, suite):
+    """With RPS, another CPU handles the reset that acceld injects."""
+    host, options = place(lab, "netdev")
+    share_link(host)
+    host.run(["sh", "-c", f"echo 3 | tee /sys/class/net/{host.link}/queues/rx-*/rps_cpus"])
+    names = ["handback_states/reset_already_reported_*"]
+    for _ in range(3):
+        assert_all_pass(host, suite, [*options, "--expect-accel"], names, shim=True)
+
+
 @every_placement
 def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
     host, options = place(lab, placement)
