@@ -41,6 +41,7 @@ PARTS: list[tuple[list[str], list[str]]] = [
             "shim/daemon",
             "shim/elide",
             "shim/persist",
+            "shim/ring",
             "shim/socket",
             "shim/process",
             "shim/hooks",
