@@ -3,8 +3,9 @@
  * shim/ring/ring.h has the protocol.
  *
  * Each connection has memory of its own, so a process that holds no descriptor of it maps none of
- * its bytes. Either program can write all of it, and neither trusts any of it. The memory starts
- * zeroed, and serves one stay: a connection that leaves the kernel again gets new memory.
+ * its bytes. Either program can write all of it, and neither trusts any of it. It must be sealed
+ * against shrinking, or one program could kill the other with SIGBUS. The memory starts zeroed, and
+ * serves one stay: a connection that leaves the kernel again gets new memory.
  */
 #ifndef ACCEL_DIRECT_RINGS_H
 #define ACCEL_DIRECT_RINGS_H
@@ -24,7 +25,10 @@ enum direct_flag {
 	DIRECT_LEAVING = 1 << 3,
 };
 
-/* In direct_side.consumed: the writer has ended the ring, and the position below is final. */
+/*
+ * In direct_side.consumed: the writer has ended the ring, and resends from the position in the
+ * other bits. The reader moves that position again only once the kernel can deliver nothing more.
+ */
 #define DIRECT_ENDED (UINT64_C(1) << 63)
 
 /*

@@ -85,8 +85,18 @@ bool ring_peer_wants_space(struct ring_pair pair)
 
 void ring_leave(struct ring_pair pair)
 {
-	/* We then load `written`, and ring_commit() loads the flag after it has stored that. */
+	/* ring_has_unread() then loads `written`, which ring_commit() stores before it looks. */
 	atomic_fetch_or(&ours(pair)->flags, DIRECT_LEAVING);
+}
+
+bool ring_has_unread(struct ring_pair pair, uint64_t kernel_read)
+{
+	uint64_t consumed = atomic_load(&ours(pair)->consumed) & ~DIRECT_ENDED;
+	uint64_t unread = atomic_load(&theirs(pair)->written) - consumed;
+	/* The writer stores this before its first commit, so it is valid if `unread` is not 0. */
+	uint64_t start = load_relaxed(&theirs(pair)->kernel_bytes);
+
+	return unread > kernel_read - min_of(kernel_read, start);
 }
 
 bool ring_must_end(struct ring_pair pair)
@@ -141,9 +151,14 @@ void ring_want_space(struct ring_pair pair, bool on)
 
 enum ring_result ring_end(struct ring_pair pair, uint64_t kernel_written, struct ring_span *span)
 {
-	uint64_t consumed = atomic_fetch_or(&theirs(pair)->consumed, DIRECT_ENDED) & ~DIRECT_ENDED;
-	uint64_t start = load_relaxed(&ours(pair)->kernel_bytes);
+	uint64_t start = load_relaxed(&ours(pair)->kernel_bytes), consumed;
 
+	/*
+	 * If its result were used, this would be a compare-and-swap loop on x86-64, which the other
+	 * side could keep going. The position is fixed once the bit is set, so a load will do.
+	 */
+	atomic_fetch_or(&theirs(pair)->consumed, DIRECT_ENDED);
+	consumed = atomic_load(&theirs(pair)->consumed) & ~DIRECT_ENDED;
 	*span = (struct ring_span){ 0 };
 	if (kernel_written < start)
 		return RING_CORRUPT;
@@ -152,7 +167,13 @@ enum ring_result ring_end(struct ring_pair pair, uint64_t kernel_written, struct
 
 bool ring_peer_died_unread(struct ring_pair pair)
 {
-	/* A side that closes or shuts down has ended its own ring first. */
-	return !(atomic_load(&ours(pair)->consumed) & DIRECT_ENDED) &&
-	       load_relaxed(&ours(pair)->written) != atomic_load(&theirs(pair)->consumed);
+	uint64_t consumed = atomic_load(&theirs(pair)->consumed);
+
+	/*
+	 * A side that closes or shuts down has ended its own ring first. If we have ended ours, its
+	 * unread bytes go to the kernel, which sends the reset itself.
+	 */
+	if ((atomic_load(&ours(pair)->consumed) | consumed) & DIRECT_ENDED)
+		return false;
+	return load_relaxed(&ours(pair)->written) != consumed;
 }

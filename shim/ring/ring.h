@@ -15,15 +15,27 @@
  * from the ring, and a read from the kernel can never overtake the ring.
  *
  * A side ends its ring before shutdown() or close(), and as soon as it finds that the other side
- * has ended its own or is leaving. FINs and resets are therefore the kernel's, as on Linux. Only a
- * writer that dies leaves bytes behind, and the reader gets those before the end of the stream.
+ * has ended its own or is leaving. FINs are therefore the kernel's. A writer that dies leaves bytes
+ * behind, and the reader gets those before the end of the stream. Only the kernel's socket shows a
+ * death, so whoever waits for bytes or for room must watch that socket too.
  *
- * The other side may write anything at any time. Each call reads a value once and checks it, so
- * the worst that can follow is wrong bytes on this connection, or RING_CORRUPT.
+ * Linux sends a reset when a socket is closed with unread bytes, but it cannot see those in a ring.
+ * ring_has_unread() covers that for a close, and ring_peer_died_unread() for a death.
  *
- * The threads and processes of one side call these functions under one lock. Each change is a
- * single atomic step, so a holder that dies leaves nothing half done. After a call that changes
- * something, the caller notifies the other side, unless a comment says when.
+ * Unlike on Linux, bytes that were readable are not so between ring_end() and their resend. A read
+ * can then fail with EAGAIN although poll() has reported them.
+ *
+ * The other side may write anything at any time, also in this side's half. Each call checks the
+ * values from which it works out a span, so the worst that can follow is wrong bytes or a stall on
+ * this connection, or RING_CORRUPT. The caller keeps its own record of having started or ended.
+ *
+ * The threads and processes of one side call these functions under one lock. Each change takes
+ * effect in a single atomic step, so a holder that dies leaves nothing half done here. The next
+ * holder must still notify in its place, and needs exact counts of the kernel's bytes. Those counts
+ * run from the start of the connection, through all stays. After a call that changes something, the
+ * caller notifies the other side, unless a comment says when.
+ *
+ * tests/model/ring.pml is a model of this protocol. Change the two together.
  */
 #ifndef ACCEL_SHIM_RING_H
 #define ACCEL_SHIM_RING_H
@@ -55,7 +67,10 @@ struct ring_span {
 
 /* Reading */
 
-/* Lets the other side start its ring. From now on no read of the kernel's socket may block. */
+/*
+ * Lets the other side start its ring. No thread may be blocked in a read of the kernel's socket,
+ * now or later.
+ */
 void ring_invite(struct ring_pair pair);
 
 /*
@@ -63,7 +78,8 @@ void ring_invite(struct ring_pair pair);
  * far. RING_OK with an empty span means that there are none yet.
  *
  * When the kernel reports the end of the stream or an error, call this again with @kernel_ended.
- * Report that end only once this returns no bytes.
+ * Report that end only once this returns no bytes. The 0 that read() returns after SHUT_RD is not
+ * such an end: Linux still delivers later bytes, so the resent ones would be read twice.
  */
 enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool kernel_ended,
 			   struct ring_span *span);
@@ -77,10 +93,22 @@ enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *spa
 bool ring_peer_wants_space(struct ring_pair pair);
 
 /*
- * Asks the other side to end its ring. Any byte that ring_peek() does not find afterwards comes
- * through the kernel. Those that it does find come that way only once the writer has run.
+ * Asks the other side to end its ring. The writer may be idle or dead, so keep reading as before
+ * until ring_has_unread() returns false.
  */
 void ring_leave(struct ring_pair pair);
+
+/*
+ * Whether the other side's ring holds bytes that this side has had neither from it nor from the
+ * kernel. ring_peek() does not tell, since it finds none while the kernel's bytes come first.
+ *
+ * After ring_leave() or ring_end(), false means that all further bytes come through the kernel. The
+ * memory can then be unmapped, once this side has ended its own ring and resent all of it.
+ *
+ * If this returns true at the last close(), after ring_end(), close with a linger time of 0. The
+ * other side would otherwise read a clean end of the stream where Linux gives ECONNRESET.
+ */
+bool ring_has_unread(struct ring_pair pair, uint64_t kernel_read);
 
 /* Writing */
 
@@ -93,14 +121,15 @@ bool ring_start(struct ring_pair pair, uint64_t kernel_written);
 
 /*
  * Finds the room in a started ring that holds at most @capacity unread bytes. The caller chooses a
- * capacity that the kernel's send buffer has room for, so that ring_end() cannot block. The span is
- * empty if the ring is full. RING_USE_KERNEL means that the caller must first call ring_end().
+ * capacity that the kernel's send buffer has room for, so that the resend does not block. The span
+ * is empty if the ring is full. RING_USE_KERNEL means that the caller must first call ring_end().
  */
 enum ring_result ring_reserve(struct ring_pair pair, uint32_t capacity, struct ring_span *span);
 
 /*
  * Publishes the first @length bytes of @span, which the caller has filled. They count as written in
- * any case, but after RING_USE_KERNEL the caller must call ring_end() at once.
+ * any case. After RING_USE_KERNEL the reader may have left without them, so the caller must call
+ * ring_end() and resend before it returns to the program.
  */
 enum ring_result ring_commit(struct ring_pair pair, const struct ring_span *span, uint32_t length);
 
@@ -113,13 +142,18 @@ bool ring_must_end(struct ring_pair pair);
 /*
  * Ends this side's ring, started or not, and finds the bytes that the caller must write to the
  * kernel before any others. @kernel_written is how many it has written there so far, so a second
- * call after a short write or a death finds only the rest.
+ * call after a short write or a death finds only the rest. An honest reader never makes the calls
+ * find more than DIRECT_RING_BYTES in all. A hostile one can, so the caller stops at that many.
  */
 enum ring_result ring_end(struct ring_pair pair, uint64_t kernel_written, struct ring_span *span);
 
 /*
- * Call this when the kernel reports the end of the stream, before ring_end(). It returns whether
+ * When the kernel reports the end of the stream, call this and then ring_end(). It returns whether
  * the other side has died with bytes of ours unread, for which Linux would have sent a reset.
+ *
+ * Two cases differ from Linux. Bytes that were committed after the death count as unread, so the
+ * program gets ECONNRESET where Linux gives a clean end and then EPIPE. The reverse happens if the
+ * other side dies after either ring has been ended, but before our unread bytes have been resent.
  */
 bool ring_peer_died_unread(struct ring_pair pair);
 
