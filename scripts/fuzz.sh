@@ -4,7 +4,7 @@ set -euo pipefail
 
 cd "$(dirname "$(realpath "$0")")/.."
 build=${FUZZ_BUILD:-build-fuzz}
-targets=(packets control arena)
+targets=(packets control arena ring)
 
 usage() {
 	cat <<-END

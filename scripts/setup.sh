@@ -13,6 +13,7 @@ tested_programs=(curl golang-1.19-go haproxy libfaketime libjemalloc-dev libpyth
 	libseccomp2 libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client
 	openssh-server openssl socat vsftpd)
 fuzzers=(libclang-rt-dev)
+model_checker=(spin)
 virtual_machine=(debootstrap qemu-system-x86)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
@@ -24,7 +25,7 @@ usage() {
 	echo "  --vm         add what scripts/test-vm.sh needs"
 }
 
-wanted=("${build[@]}" "${fuzzers[@]}" "${test_hosts[@]}" "${workloads[@]}")
+wanted=("${build[@]}" "${fuzzers[@]}" "${model_checker[@]}" "${test_hosts[@]}" "${workloads[@]}")
 for argument; do
 	case $argument in
 	--no-tests) tested_programs=() ;;

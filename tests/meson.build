@@ -4,6 +4,7 @@ subdir('files')
 subdir('unit')
 subdir('bench')
 subdir('fuzz')
+subdir('model')
 subdir('e2e/programs')
 
 # What the tests in e2e/lock_checks.txt run.

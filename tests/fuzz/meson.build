@@ -22,6 +22,10 @@ foreach path : ['control/captures', 'control/listing', 'control/statistics', 'co
   control_server += meson.project_source_root() / 'slowpath' / path + '.c'
 endforeach
 
+hooked_ring = static_library('hooked_ring', meson.project_source_root() / 'shim/ring/ring.c',
+  c_args: ['-include', meson.current_source_dir() / 'ring/accesses.h'],
+  include_directories: root)
+
 fuzz_targets = []
 foreach name, sources : {
   'arena': files('arena/main.c', 'arena/scribbler.c'),
@@ -29,11 +33,12 @@ foreach name, sources : {
     'control/main.c', 'control/namespace.c', 'control/traffic.c') + files(control_server) +
     admission_sources,
   'packets': files('packets/main.c', 'packets/program.c', 'packets/segments.c'),
+  'ring': files('ring/main.c'),
 }
   program = executable('fuzz_' + name, sources, fuzz_runner,
     include_directories: root,
     link_args: fuzz_link_args,
-    link_with: [fuzz_harness, rig],
+    link_with: [fuzz_harness, name == 'ring' ? hooked_ring : rig],
     dependencies: [test_deps, dependency('libmnl'), dependency('numa')])
   if get_option('fuzz')
     test(name, find_program('run.sh'), args: [program.full_path(), '-seed=1', '-runs=2000'],
