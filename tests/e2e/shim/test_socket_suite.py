@@ -108,8 +108,12 @@ def test_under_the_shim(lab, suite, placement, role):
     cases, stats = run_under_the_shim(lab, suite, placement, role, handed_back=False)
 
     assert stats["connections_opened"] >= cases
-    # The suite checks a connection as it opens. None may have left accel after that.
-    assert stats["connections_handed_back"] == 0
+    # The suite checks a connection as it opens. None may have left accel after that. On loopback,
+    # `peer` as the only reason is a connect that still waited for a full listener as its case
+    # exited. For an open connection, the other end would have a reason of its own.
+    reasons = {name for name, count in stats.items() if count and name.startswith("handed_back_")}
+    assert reasons <= ({"handed_back_peer"} if placement == "loopback" else set())
+    assert stats["connections_handed_back"] == stats["handed_back_peer"]
     # The bulk cases alone move more than this in each direction.
     assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
 
