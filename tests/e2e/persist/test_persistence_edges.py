@@ -118,7 +118,8 @@ def test_write_back_writes_to_no_file_that_has_taken_its_descriptor(store):
         "(own,) = (int(n) for n in links if links[n].endswith('a.log') and int(n) != fd)",
         "c.CDLL('libc.so.6').dup2(other, own)",
     )
-    actor.attempt("append(fd, b'more')")
+    # If the write-back thread meets the descriptor first, the append itself fails.
+    error = actor.attempt("append(fd, b'more')") or actor.attempt("os.fstat(fd)")
 
-    assert actor.attempt("os.fstat(fd)") == errno.EBADF
+    assert error == errno.EBADF
     assert (store.files / "other").read_bytes() == b""
