@@ -116,10 +116,12 @@ def test_write_back_writes_to_no_file_that_has_taken_its_descriptor(store):
         "os.fchmod(fd, 0o644); append(fd, b'!'); os.fstat(fd); other = start('other')",
         "links = {n: os.path.realpath(f'/proc/self/fd/{n}') for n in os.listdir('/proc/self/fd')}",
         "(own,) = (int(n) for n in links if links[n].endswith('a.log') and int(n) != fd)",
-        "c.CDLL('libc.so.6').dup2(other, own)",
+        # Under a low soft limit, write-back's descriptor lies above it, out of dup2's reach.
+        "import resource as r; hard = r.getrlimit(r.RLIMIT_NOFILE)[1]",
+        "r.setrlimit(r.RLIMIT_NOFILE, (hard, hard))",
+        "assert c.CDLL('libc.so.6').dup2(other, own) == own",
     )
-    # If the write-back thread meets the descriptor first, the append itself fails.
-    error = actor.attempt("append(fd, b'more')") or actor.attempt("os.fstat(fd)")
+    actor.attempt("append(fd, b'more')")
 
-    assert error == errno.EBADF
+    assert actor.attempt("os.fstat(fd)") == errno.EBADF
     assert (store.files / "other").read_bytes() == b""

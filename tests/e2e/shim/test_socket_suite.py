@@ -1,5 +1,6 @@
 """The cmocka suite in tests/sockets gives the same results on Linux and under the shim."""
 
+import os
 import sys
 
 import pytest
@@ -85,7 +86,8 @@ def test_hand_back_of_a_reset_that_the_kernel_takes_in_later(lab, suite):
     """With RPS, another CPU handles the reset that acceld injects."""
     host, options = place(lab, "netdev")
     share_link(host)
-    host.run(["sh", "-c", f"echo 3 | tee /sys/class/net/{host.link}/queues/rx-*/rps_cpus"])
+    cpus = 1 if os.cpu_count() == 1 else 3
+    host.run(["sh", "-c", f"echo {cpus} | tee /sys/class/net/{host.link}/queues/rx-*/rps_cpus"])
     names = ["handback_states/reset_already_reported_*"]
     for _ in range(3):
         assert_all_pass(host, suite, [*options, "--expect-accel"], names, shim=True)
