@@ -91,6 +91,7 @@ acceld_sources = admission_sources + log_sources + files(
   'place/rush.c',
   'policy/fd_quota.c',
   'reload.c',
+  'settings.c',
   'supervisor/supervisor.c',
   'supervisor/watchdog.c',
   'util/closer.c',

@@ -20,6 +20,7 @@ more_sources = {
   'shim/seccomp': files('../../shim/runtime/seccomp.c'),
   'shim/send_chain': files('../../shim/socket/sendq.c'),
   'slowpath/settings': files('../../slowpath/config.c', '../../slowpath/options.c',
+    '../../slowpath/settings.c',
     '../../slowpath/policy/allow.c', '../../slowpath/util/units.c'),
   'slowpath/fd_quota': files('../../slowpath/policy/fd_quota.c'),
   'shim/slab': files('../../shim/runtime/memory.c'),
