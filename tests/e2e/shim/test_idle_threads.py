@@ -91,9 +91,10 @@ def test_idle_threads_follow_descriptors_that_move(pair, dial):
     actor, peers = start_idlers(pair, dial, WAYS)
     wait_until_asleep(actor)
 
+    # The first few may fill gaps, left where a thread was receiving its doorbell during an accept.
     actor.do(
         "more = [socket.socket() for _ in range(1100)]",
-        "assert more[-1].fileno() == more[0].fileno() + 1099",
+        "assert more[-1].fileno() == more[99].fileno() + 1000",
     )
 
     assert_echo(peers)
