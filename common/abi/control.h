@@ -114,6 +114,27 @@ enum control_op {
 	 */
 	CONTROL_REVIEW,
 
+	/*
+	 * Direct connections (direct_rings.h) use a control connection of their own, with no arena.
+	 * When it ends, so do the process's offers. A draining acceld ends it.
+	 *
+	 * This is its first request. Reply: a ticket, which is a sealed file. A process that can no
+	 * longer reach the control socket sends the ticket with this request to the rejoin socket,
+	 * of this acceld or a later one, and gets none back.
+	 */
+	CONTROL_JOIN_DIRECT,
+	/* Does nothing but reply. A socket that is sent to a stopped acceld could not be closed. */
+	CONTROL_PING,
+	/*
+	 * With an established socket, of which acceld keeps no copy, and any `id`. Asks for rings,
+	 * which come as CONTROL_GRANT if the other end is offered too within OFFER_LIFE. A grant
+	 * that this offer completes is sent to both ends before the reply. The reply's result is 0,
+	 * CONTROL_USE_KERNEL if the connection can never be direct, or -EAGAIN if it cannot be now.
+	 */
+	CONTROL_OFFER,
+	/* Sent unasked by acceld: the memory of the rings, the offer's `id`, and `grant`. */
+	CONTROL_GRANT,
+
 	/* A draining acceld sends the rest unasked, as a struct handoff, and then hangs up. */
 
 	/* Comes first, in place of any reply that is due. */
@@ -142,6 +163,14 @@ struct spare {
 struct spares {
 	uint32_t count;
 	struct spare list[MAX_SPARES];
+};
+
+#define OFFER_LIFE (5 * SECOND)
+
+struct grant {
+	uint64_t cookie; /* SO_COOKIE of the socket that was offered */
+	uint32_t side;	 /* of the rings: 0 or 1 */
+	uint32_t unused;
 };
 
 /* What acceld knows about a connection, for getsockopt(). */
@@ -191,6 +220,7 @@ struct control_message {
 		uint32_t daemon_generation;
 		struct conn_info info;
 		struct placement placement;
+		struct grant grant;
 	};
 };
 
@@ -247,6 +277,8 @@ static inline uint32_t control_reply_length(uint32_t op, int32_t result)
 		return CONTROL_BODY_BYTES(info);
 	case CONTROL_PLACEMENT:
 		return CONTROL_BODY_BYTES(placement);
+	case CONTROL_GRANT:
+		return CONTROL_BODY_BYTES(grant);
 	case CONTROL_REJOIN:
 		return CONTROL_BODY_BYTES(daemon_generation);
 	default:

@@ -1,11 +1,11 @@
 /*
- * The memory of one connection between two programs on this host: a byte ring in each direction.
- * shim/ring/ring.h has the protocol.
+ * The memory of one direct connection: a TCP connection between two programs on this host, with a
+ * byte ring in each direction. shim/ring/ring.h has the protocol.
  *
- * Each connection has memory of its own, so a process that holds no descriptor of it maps none of
- * its bytes. Either program can write all of it, and neither trusts any of it. It must be sealed
- * against shrinking, or one program could kill the other with SIGBUS. The memory starts zeroed, and
- * serves one stay: a connection that leaves the kernel again gets new memory.
+ * Each connection has memory of its own, which acceld makes and one process at each end maps.
+ * Either can write all of it, so neither of them, nor acceld, trusts any of it. It is sealed
+ * against shrinking, or one program could kill the other with SIGBUS. It starts zeroed and serves
+ * one takeover: a connection that is handed back and taken over again gets new memory.
  */
 #ifndef ACCEL_DIRECT_RINGS_H
 #define ACCEL_DIRECT_RINGS_H
@@ -14,31 +14,52 @@
 
 #define DIRECT_RING_BYTES (256 * KIB)
 
+/* Flags are only ever set, but for DIRECT_WANTS_FLUSH. */
 enum direct_flag {
-	/* This side reads the ring as well as the kernel's socket, so the other may start on it. */
-	DIRECT_INVITES = 1 << 0,
-	/* This side's bytes after the first `kernel_bytes` are in its ring. */
-	DIRECT_STARTED = 1 << 1,
-	/* This side wants to be notified when the other has read from its ring. */
-	DIRECT_WANTS_SPACE = 1 << 2,
-	/* This side is about to stop reading the ring, so the other must end it. */
-	DIRECT_LEAVING = 1 << 3,
+	/* This side updates `kernel_bytes` after each write to the kernel's socket. */
+	DIRECT_COUNTS = 1 << 0,
+	/* This side wants the bytes that it has not read from the ring sent through the kernel. */
+	DIRECT_WANTS_FLUSH = 1 << 1,
+	/* This side is going back to the kernel, so the other must too. */
+	DIRECT_LEAVING = 1 << 2,
+	/* This side has unmapped the memory, and its `report` is final. */
+	DIRECT_GONE = 1 << 3,
+	/* acceld sets this on both sides. They must go back to the kernel. */
+	DIRECT_REVOKED = 1 << 4,
 };
 
 /*
- * In direct_side.consumed: the writer has ended the ring, and resends from the position in the
- * other bits. The reader moves that position again only once the kernel can deliver nothing more.
+ * In direct_side.consumed: the writer is flushing, that is, sending the ring's bytes from this
+ * position on through the kernel. The reader takes them from the ring only if the kernel's stream
+ * ends first.
  */
-#define DIRECT_ENDED (UINT64_C(1) << 63)
+#define DIRECT_FLUSHING (UINT64_C(1) << 63)
+
+/* What one side tells acceld, for the counters. The other side does not read it. */
+struct direct_report {
+	/* Payload that the program has written and read since the takeover, by either path. */
+	_Alignas(CACHE_LINE) _Atomic uint64_t sent, received;
+	/* Of `received`, what came through the ring. */
+	_Atomic uint64_t received_by_ring;
+	/*
+	 * Stored before DIRECT_LEAVING: an enum reason plus 1 for a hand-back, or 0 if the
+	 * connection is closing or acceld has revoked it.
+	 */
+	_Atomic uint32_t left_for;
+};
 
 /*
- * What one side publishes about both directions. It is one cache line, so a request and its reply
- * move two lines of control between the CPUs. Positions count the bytes that have gone through a
- * ring, and do not wrap.
+ * What one side publishes about both directions. The other side reads one cache line of it, so a
+ * request and its reply move two lines of control between the CPUs. Positions count the bytes that
+ * have gone into a ring, and do not wrap.
  */
 struct direct_side {
-	_Alignas(CACHE_LINE) _Atomic uint32_t flags; /* enum direct_flag */
-	/* How many bytes this side had written to the kernel's socket when it started its ring. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t flags; /* enum direct_flag */
+	_Atomic uint32_t cpu; /* where this side last waited, plus 1. It is only a hint. */
+	/*
+	 * How many bytes it has written to the kernel's socket since the connection was opened.
+	 * They all come before the unread bytes in its ring.
+	 */
 	_Atomic uint64_t kernel_bytes;
 	/* The end of the bytes in its ring. */
 	_Atomic uint64_t written;
@@ -47,8 +68,16 @@ struct direct_side {
 	 * whenever the ring is empty, so that small messages reuse the same few cache lines.
 	 */
 	_Atomic uint64_t origin;
-	/* How far it has read the other side's ring. The other side sets DIRECT_ENDED here. */
+	/* How far it has read the other side's ring. The other side changes this when it flushes.
+	 */
 	_Atomic uint64_t consumed;
+	/*
+	 * Its lease: until when it expects to poll the other side's ring, in microseconds of
+	 * CLOCK_MONOTONIC. While this is 0 it may be asleep in the kernel.
+	 */
+	_Atomic uint64_t polls_until;
+
+	struct direct_report report;
 };
 
 struct direct_rings {

@@ -24,6 +24,10 @@
 	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
 	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \
 	R(X, stopping, "acceld was stopped or drained")                                         \
+	R(X, idle, "too little of its traffic went through the rings")                          \
+	R(X, shared, "another process that holds it has used it")                               \
+	R(X, capture, "accelctl capture wants to see its packets")                              \
+	R(X, seeded, "moved at random, for a test")                                             \
 	R(X, peer, "the other end, on this host, had to go")
 
 #define REASON_ID_(X, name, meaning) REASON_##name,

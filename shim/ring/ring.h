@@ -1,39 +1,30 @@
 /*
- * Moves a connection's bytes through shared memory (common/abi/direct_rings.h), while its kernel
- * socket stays open and idle. This file has only the protocol: it makes no system call and keeps no
- * state. The shim's sockets do not use it yet.
+ * Moves a connection's bytes through shared memory (common/abi/direct_rings.h), beside its kernel
+ * socket. This file has only the protocol: it makes no system call and keeps no state.
  *
- * Each direction goes through three stages on its own:
+ * The writer uses the ring while the reader holds a lease, which says that it is polling. Before
+ * the reader sleeps it ends the lease, and the writer then uses the kernel's socket. So that socket
+ * is the doorbell: a sleeper needs no other, and gets its events in the kernel's own order.
  *
- *  1. The kernel. The reader invites the writer once it watches both the socket and the ring.
- *  2. The ring. The writer starts it after the Nth byte that it has written to the kernel. The
- *     reader takes those N bytes from the kernel first.
- *  3. The kernel again. Only the writer ends a ring. One atomic step fixes the reader's position,
- *     and the writer then sends the bytes beyond it through the kernel.
+ * The writer writes to the kernel only while its ring is empty. So the unread part of the stream is
+ * always some bytes in the kernel followed by some in the ring. To empty its ring without the
+ * reader, the writer flushes it: one atomic step fixes the reader's position, and the writer sends
+ * the bytes beyond that through the kernel. It does so when
  *
- * So the kernel's stream is always the connection's stream less the bytes that the reader has taken
- * from the ring, and a read from the kernel can never overtake the ring.
+ *  - the lease has been ended during a write;
+ *  - it has bytes that only the kernel can take, as when the ring stays full;
+ *  - either side leaves the rings, which a side does before shutdown() and close();
+ *  - the reader asks, or has left bytes unread for long.
  *
- * A side ends its ring before shutdown() or close(), and as soon as it finds that the other side
- * has ended its own or is leaving. FINs are therefore the kernel's. A writer that dies leaves bytes
- * behind, and the reader gets those before the end of the stream. Only the kernel's socket shows a
- * death, so whoever waits for bytes or for room must watch that socket too.
- *
- * Linux sends a reset when a socket is closed with unread bytes, but it cannot see those in a ring.
- * ring_has_unread() covers that for a close, and ring_peer_died_unread() for a death.
- *
- * Unlike on Linux, bytes that were readable are not so between ring_end() and their resend. A read
- * can then fail with EAGAIN although poll() has reported them.
+ * FINs and resets are therefore the kernel's. A writer that dies leaves bytes behind, and the
+ * reader gets those before the end of the stream. Only the kernel's socket shows a death.
  *
  * The other side may write anything at any time, also in this side's half. Each call checks the
  * values from which it works out a span, so the worst that can follow is wrong bytes or a stall on
- * this connection, or RING_CORRUPT. The caller keeps its own record of having started or ended.
+ * this connection, or RING_CORRUPT.
  *
- * The threads and processes of one side call these functions under one lock. Each change takes
- * effect in a single atomic step, so a holder that dies leaves nothing half done here. The next
- * holder must still notify in its place, and needs exact counts of the kernel's bytes. Those counts
- * run from the start of the connection, through all stays. After a call that changes something, the
- * caller notifies the other side, unless a comment says when.
+ * The threads of one side take a lock around reading and writing. The lease and the functions that
+ * only look need none. Counts of the kernel's bytes run from the opening of the connection.
  *
  * tests/model/ring.pml is a model of this protocol. Change the two together.
  */
@@ -49,6 +40,16 @@ struct ring_pair {
 	struct direct_rings *memory;
 	uint32_t side; /* 0 or 1 */
 };
+
+static inline struct direct_side *ring_ours(struct ring_pair pair)
+{
+	return &pair.memory->sides[pair.side];
+}
+
+static inline struct direct_side *ring_theirs(struct ring_pair pair)
+{
+	return &pair.memory->sides[!pair.side];
+}
 
 enum ring_result {
 	RING_OK,
@@ -67,94 +68,107 @@ struct ring_span {
 
 /* Reading */
 
+/* Takes a lease. No thread may be relying on the kernel's socket to wake it for reading. */
+void ring_take_lease(struct ring_pair pair, uint64_t until);
+/* Extends a lease. Returns false, and does nothing, if it has been ended. */
+bool ring_extend_lease(struct ring_pair pair, uint64_t until);
 /*
- * Lets the other side start its ring. No thread may be blocked in a read of the kernel's socket,
- * now or later.
+ * Ends the lease. Look at the ring once more afterwards: any byte that is not in it by then will
+ * come through the kernel.
  */
-void ring_invite(struct ring_pair pair);
+void ring_end_lease(struct ring_pair pair);
 
 /*
- * Finds the next bytes of the stream, given that @kernel_read bytes have come from the kernel so
- * far. RING_OK with an empty span means that there are none yet.
+ * Finds the ring's unread bytes, given that @kernel_read bytes have come from the kernel so far.
+ * RING_USE_KERNEL means that the writer has sent bytes through the kernel that come first. RING_OK
+ * with an empty span means that it has reported no unread bytes at all.
  *
  * When the kernel reports the end of the stream or an error, call this again with @kernel_ended.
  * Report that end only once this returns no bytes. The 0 that read() returns after SHUT_RD is not
- * such an end: Linux still delivers later bytes, so the resent ones would be read twice.
+ * such an end: Linux still delivers later bytes, so flushed ones would be read twice.
  */
 enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool kernel_ended,
 			   struct ring_span *span);
 
 /*
  * Takes the first @length bytes of @span, which the caller has copied out. RING_USE_KERNEL means
- * that the writer has ended the ring meanwhile: the bytes were not taken, and the kernel will
- * deliver them. Notify the other side only if ring_peer_wants_space() then says so.
+ * that the writer has flushed meanwhile: the copy is void, and the kernel will deliver the bytes.
+ * A @length of 0 only makes that check, as MSG_PEEK needs.
  */
 enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *span, uint32_t length);
-bool ring_peer_wants_space(struct ring_pair pair);
+
+/* Whether the other side's ring has bytes that are neither read nor completely flushed. */
+static inline bool ring_has_unread(struct ring_pair pair)
+{
+	return atomic_load(&ring_theirs(pair)->written) != atomic_load(&ring_ours(pair)->consumed);
+}
+
+/* Whether the other side is in the middle of a flush, or has died there. */
+static inline bool ring_is_being_flushed(struct ring_pair pair)
+{
+	return atomic_load(&ring_ours(pair)->consumed) & DIRECT_FLUSHING;
+}
+
+/* Asks the other side for one flush. It may be idle or dead, so keep reading as before. */
+void ring_ask_for_flush(struct ring_pair pair);
 
 /*
- * Asks the other side to end its ring. The writer may be idle or dead, so keep reading as before
- * until ring_has_unread() returns false.
+ * Ends the lease for good, and asks the other side to leave too. Once ring_has_unread() then
+ * returns false, all further bytes come through the kernel. The memory can be unmapped when this
+ * side has also flushed its own ring.
  */
 void ring_leave(struct ring_pair pair);
 
-/*
- * Whether the other side's ring holds bytes that this side has had neither from it nor from the
- * kernel. ring_peek() does not tell, since it finds none while the kernel's bytes come first.
- *
- * After ring_leave() or ring_end(), false means that all further bytes come through the kernel. The
- * memory can then be unmapped, once this side has ended its own ring and resent all of it.
- *
- * If this returns true at the last close(), after ring_end(), close with a linger time of 0. The
- * other side would otherwise read a clean end of the stream where Linux gives ECONNRESET.
- */
-bool ring_has_unread(struct ring_pair pair, uint64_t kernel_read);
+/* Whether the other side or acceld has asked this side to leave. */
+static inline bool ring_must_leave(struct ring_pair pair)
+{
+	return atomic_load(&ring_theirs(pair)->flags) & (DIRECT_LEAVING | DIRECT_REVOKED);
+}
 
 /* Writing */
 
 /*
- * Starts this side's ring after @kernel_written bytes, if the other side has invited it. No write
- * to the kernel's socket may be in progress. Returns whether it has started. Call it until then,
- * and no further.
+ * Publishes how many bytes this side has written to the kernel's socket. Call it before the first
+ * ring_reserve(), and after each write to the kernel. The ring must be empty.
  */
-bool ring_start(struct ring_pair pair, uint64_t kernel_written);
+void ring_count_kernel_bytes(struct ring_pair pair, uint64_t kernel_written);
+
+/* Whether this side's ring has bytes that are neither read nor completely flushed. */
+static inline bool ring_has_unsent(struct ring_pair pair)
+{
+	return load_relaxed(&ring_ours(pair)->written) != atomic_load(&ring_theirs(pair)->consumed);
+}
 
 /*
- * Finds the room in a started ring that holds at most @capacity unread bytes. The caller chooses a
- * capacity that the kernel's send buffer has room for, so that the resend does not block. The span
- * is empty if the ring is full. RING_USE_KERNEL means that the caller must first call ring_end().
+ * Finds the room in a ring that is to hold at most @capacity unread bytes. The span is empty if the
+ * ring is full. RING_USE_KERNEL means that the caller must flush, and then write to the kernel.
+ *
+ * A lease that has run out at the time @now counts as ended only if the ring is empty. Otherwise
+ * the reader has bytes to come back for anyway.
  */
-enum ring_result ring_reserve(struct ring_pair pair, uint32_t capacity, struct ring_span *span);
+enum ring_result ring_reserve(struct ring_pair pair, uint32_t capacity, uint64_t now,
+			      struct ring_span *span);
 
 /*
  * Publishes the first @length bytes of @span, which the caller has filled. They count as written in
- * any case. After RING_USE_KERNEL the reader may have left without them, so the caller must call
- * ring_end() and resend before it returns to the program.
+ * any case. After RING_USE_KERNEL the reader may have gone to sleep or left without them, so the
+ * caller must flush before it returns to the program.
  */
 enum ring_result ring_commit(struct ring_pair pair, const struct ring_span *span, uint32_t length);
 
-/* Turns the request for a notification on or off. After turning it on, try ring_reserve() again. */
-void ring_want_space(struct ring_pair pair, bool on);
-
-/* Whether ring_end() is due, or has been called. */
-bool ring_must_end(struct ring_pair pair);
-
-/*
- * Ends this side's ring, started or not, and finds the bytes that the caller must write to the
- * kernel before any others. @kernel_written is how many it has written there so far, so a second
- * call after a short write or a death finds only the rest. An honest reader never makes the calls
- * find more than DIRECT_RING_BYTES in all. A hostile one can, so the caller stops at that many.
+/* Whether the reader has called ring_ask_for_flush() since the last time that this returned true.
  */
-enum ring_result ring_end(struct ring_pair pair, uint64_t kernel_written, struct ring_span *span);
+bool ring_take_flush_request(struct ring_pair pair);
 
 /*
- * When the kernel reports the end of the stream, call this and then ring_end(). It returns whether
- * the other side has died with bytes of ours unread, for which Linux would have sent a reset.
+ * Begins or continues a flush, and finds the bytes that the caller must write to the kernel. @sent
+ * is how many of this flush it has written there so far. Once it has written them all, it calls
+ * ring_finish_flush() with its new count of the kernel's bytes. Until then it must not reserve.
  *
- * Two cases differ from Linux. Bytes that were committed after the death count as unread, so the
- * program gets ECONNRESET where Linux gives a clean end and then EPIPE. The reverse happens if the
- * other side dies after either ring has been ended, but before our unread bytes have been resent.
+ * A flush that is never finished loses nothing: the reader takes the rest from the ring after the
+ * end of the kernel's stream.
  */
-bool ring_peer_died_unread(struct ring_pair pair);
+enum ring_result ring_flush(struct ring_pair pair, uint32_t sent, struct ring_span *span);
+void ring_finish_flush(struct ring_pair pair, uint64_t kernel_written);
 
 #endif
