@@ -47,6 +47,7 @@ class Host:
         self.link = "lo"  # the interface that holds the address
         self.daemon: Daemon | None = None
         self.bystander = False  # if true, benchmarks run without the shim, despite a daemon
+        self.takeover = ""  # ACCEL_TAKEOVER for the preloaded programs that start from now on
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
         self._shim_stats = directory / "shim-counters.json"
@@ -131,6 +132,7 @@ class Host:
         settings = {"ACCEL_SOCKET": str(self.socket)}
         if shim:
             settings |= {"LD_PRELOAD": str(self.build.shim), "ACCEL_REQUIRE": "1"}
+            settings["ACCEL_TAKEOVER"] = self.takeover
         settings |= env or {}
 
         # The parent-death signal ends the program if the lab itself dies of SIGKILL.
