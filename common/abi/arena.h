@@ -119,7 +119,7 @@ struct advice {
 	_Atomic uint32_t notsent_lowat; /* the sysctl, or 0 if no send queue can reach it */
 	/* The user is short of memory, so the shim borrows no chunks. */
 	_Atomic bool short_of_memory;
-	_Atomic bool rationed; /* the user's bandwidth is limited */
+	_Atomic bool has_device; /* acceld has a network device, and so a fast path */
 };
 
 /*

@@ -41,7 +41,9 @@ static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *
  * of struct control_message. Sockets, files and doorbells travel as descriptors (SCM_RIGHTS).
  */
 enum control_op {
-	/* Makes an arena. Reply: the process's token as `id`; the arena; the fast path's doorbell.
+	/*
+	 * Makes an arena. With an enum attach_condition as `id`. Reply: the process's token as
+	 * `id`; the arena; the fast path's doorbell.
 	 */
 	CONTROL_ATTACH = 1,
 	/* Prepares for a child. Reply: the child's token as `id`; the child's connection. */
@@ -151,6 +153,13 @@ enum control_op {
 #define CONTROL_USE_KERNEL (-EXDEV)
 /* The result of attaching from another network namespace than acceld's. */
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
+/* The result of ATTACH_IF_DEVICE, from an acceld that has no network device. */
+#define CONTROL_NO_DEVICE (-ENODEV)
+
+enum attach_condition {
+	ATTACH_ALWAYS,	  /* the program also wants its threads pinned */
+	ATTACH_IF_DEVICE, /* it wants only the fast path */
+};
 
 /* A connection that acceld has made ready. It is taken back after SPARE_LIFE. */
 struct spare {

@@ -39,6 +39,15 @@ static inline bool address_is_any(const struct address *address)
 	       (!address->words[2] || address_is_v4(address));
 }
 
+/* 127.0.0.0/8 or ::1. */
+static inline bool address_is_loopback(const struct address *address)
+{
+	if (address_is_v4(address))
+		return ntohl(address->words[3]) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return !address->words[0] && !address->words[1] && !address->words[2] &&
+	       address->words[3] == htonl(1);
+}
+
 static inline bool address_equal(const struct address *a, const struct address *b)
 {
 	return !memcmp(a, b, sizeof(*a));

@@ -1,6 +1,8 @@
 /* Attaches this process to acceld, notices when that acceld is lost, and rejoins the next one. */
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "shim/daemon/dial.h"
 #include "shim/daemon/mapping.h"
@@ -33,7 +35,8 @@ static void compare_pids(void)
 
 static int attach(void)
 {
-	struct control_message message = { .op = CONTROL_ATTACH };
+	struct control_message message = { .op = CONTROL_ATTACH,
+					   .id = settings.pin ? ATTACH_ALWAYS : ATTACH_IF_DEVICE };
 	struct fd_list fds = { 0 };
 	int control = dial_daemon(&message, &fds), result = -EMFILE;
 
@@ -153,6 +156,33 @@ void session_hang_up(int error)
 	}
 }
 
+/*
+ * Tells one acceld from the next without asking either, since each makes the control socket's file
+ * anew. Returns 0 if that file is out of reach.
+ */
+static uint64_t control_file_stamp(void)
+{
+	int fd = (int)sys(SYS_openat, AT_FDCWD, settings.socket, O_PATH | O_CLOEXEC);
+	struct stat status = { 0 };
+
+	if (fd < 0)
+		return 0;
+	sys(SYS_fstat, fd, &status);
+	sys(SYS_close, fd);
+	return (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
+}
+
+/* As attach(), but does not ask an acceld again that has said that it has no network device. */
+static int attach_unless_refused(void)
+{
+	static uint64_t refused_by;
+	uint64_t stamp = control_file_stamp();
+	int result = stamp && stamp == refused_by ? CONTROL_NO_DEVICE : attach();
+
+	refused_by = result == CONTROL_NO_DEVICE ? stamp : 0;
+	return result;
+}
+
 int session_find_daemon(void)
 {
 	static uint64_t next_try;
@@ -163,11 +193,14 @@ int session_find_daemon(void)
 	assert_holds(RANK_PROCESS);
 	if (clock_now() < next_try)
 		return result;
-	result = session.arena ? rejoin() : attach();
+	result = session.arena ? rejoin() : attach_unless_refused();
 	next_try =
 		!result ? 0 : clock_now() + (result == -ETIMEDOUT ? RETRY_AFTER_TIMEOUT : interval);
 	if (!result)
 		log_at(LOG_INFO, "attached to acceld at %s", settings.socket);
+	else if (result != before && result == CONTROL_NO_DEVICE)
+		log_at(LOG_INFO, "acceld at %s has no network device, and serves only this host",
+		       settings.socket);
 	else if (result != before)
 		log_at(LOG_ERROR, "using the kernel, not acceld at %s: %s", settings.socket,
 		       session_error_text(result));

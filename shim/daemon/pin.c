@@ -165,7 +165,7 @@ static int ask_for_cpu(void)
 
 static void take_pin(void)
 {
-	int cpu = is_ours_to_place() ? ask_for_cpu() : -1;
+	int cpu = is_ours_to_place() && !session_attach() ? ask_for_cpu() : -1;
 
 	pin_lock();
 	if (cpu >= 0 && !record_pin((uint32_t)cpu))

@@ -55,6 +55,21 @@ static inline bool session_knows_pids(void)
  */
 int session_attach(void);
 
+/*
+ * Whether the process has an arena whose acceld has a network device, or had one when it was lost.
+ * Without a device there is no fast path, and so no use for endpoints or ready sets.
+ */
+static inline bool session_has_device(void)
+{
+	return session.arena && load_relaxed(&session.arena->advice.has_device);
+}
+
+/* As session_attach(), but returns whether an acceld with a network device serves this process. */
+static inline bool session_reaches_network(void)
+{
+	return !session_attach() && session_has_device();
+}
+
 /* Calls session_lose() if acceld has closed the control connection. */
 void session_poll(void);
 /* Marks the session as lost, because the control connection has failed with @error. */

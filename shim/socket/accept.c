@@ -22,9 +22,24 @@ int listener_show(struct sock *sock, int fd, const struct options *options)
 	return session_request(&request, fd, NULL);
 }
 
+static bool is_bound_to_loopback(int fd)
+{
+	union socket_name name;
+	socklen_t length = sizeof(name);
+	struct address address;
+	uint16_t port;
+
+	if (sys(SYS_getsockname, fd, &name, &length))
+		return false;
+	name_split(&name, &address, &port);
+	return address_is_loopback(&address);
+}
+
 void listener_begin(struct sock *sock, int fd)
 {
-	int id = sock_may_open(sock, fd)
+	/* Clients of a loopback address are on this host, so they come through the kernel. */
+	bool faces_network = !is_bound_to_loopback(fd);
+	int id = faces_network && sock_may_open(sock, fd)
 			 ? endpoint_reach_or_drop(listener_show(sock, fd, &sock->options))
 			 : USE_KERNEL;
 
@@ -37,7 +52,7 @@ void listener_begin(struct sock *sock, int fd)
 		sock_open(sock, (uint32_t)id, FILE_LISTENER);
 	else
 		sock->listens_in_kernel = true;
-	sock->awaits_daemon = id <= 0 && (!session.arena || session.lost);
+	sock->awaits_daemon = faces_network && id <= 0 && (!session_has_device() || session.lost);
 }
 
 int sock_listen(struct sock *sock, int fd, int backlog)

@@ -27,24 +27,6 @@ static bool read_destination(const struct sock *sock, const struct sockaddr *add
 	return true;
 }
 
-/* A wildcard stands for the socket's own address, or else for loopback. */
-static void replace_wildcard(int fd, struct address *to)
-{
-	union socket_name name;
-	socklen_t length = sizeof(name);
-	struct address own = *to;
-	uint16_t port;
-
-	if (!sys(SYS_getsockname, fd, &name, &length))
-		name_split(&name, &own, &port);
-	if (!address_is_any(&own) && name.any.sa_family == AF_INET)
-		*to = own;
-	else if (address_is_v4(to))
-		*to = address_from_v4(htonl(INADDR_LOOPBACK));
-	else
-		memcpy(to, &in6addr_loopback, sizeof(*to));
-}
-
 /* Has acceld start the handshake. Returns 0, a negative errno or USE_KERNEL. */
 static int begin(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
 {
@@ -52,11 +34,11 @@ static int begin(struct sock *sock, int fd, const struct sockaddr *address, sock
 	bool claimed = false;
 	int id = USE_KERNEL;
 
-	if (!read_destination(sock, address, length, &request))
+	/* A wildcard stands for an address of this host, and the kernel opens such connections. */
+	if (!read_destination(sock, address, length, &request) ||
+	    address_is_loopback(&request.open.address) || address_is_any(&request.open.address))
 		return USE_KERNEL;
 	if (sock_may_open(sock, fd)) {
-		if (address_is_any(&request.open.address))
-			replace_wildcard(fd, &request.open.address);
 		request.open.settings = options_settings(&sock->options);
 		id = endpoint_reach_or_drop(spares_connect(sock, fd, &request, &claimed));
 	}
@@ -149,7 +131,7 @@ static int conclude(struct sock *sock, int fd, bool just_begun)
 	struct blocking blocking = { .timeout = sock_state(sock)->options.send_timeout };
 	int pending = just_begun ? -EINPROGRESS : -EALREADY, result;
 
-	/* Linux returns EINPROGRESS even on loopback, where the handshake has finished by then. */
+	/* Linux returns EINPROGRESS even if the handshake has finished by then. */
 	if (just_begun && !sock_may_block(sock, 0))
 		return pending;
 	while (!(sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED))) {

@@ -70,10 +70,8 @@ static int set_on_endpoint(struct sock *sock, int fd, enum option_id id, int nam
 	/* A listener's new setting must apply to the very next client. */
 	if (changed && !connection)
 		session_sync();
-	if (kick) {
-		sock_note_action(sock);
+	if (kick)
 		session_kick(sock->id);
-	}
 	if (id == OPT_RCVLOWAT || id == OPT_SNDBUF || id == OPT_NOTSENT_LOWAT)
 		ready_sets_notify(sock->id);
 	return result;

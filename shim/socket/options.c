@@ -22,12 +22,12 @@ static const struct option {
 
 /*
  * Whether accel honours this value of the option. Its algorithms for congestion control count only
- * while an acceld runs.
+ * while an acceld with a network device runs.
  */
 static bool is_known_value(enum option_id id, const char *value, socklen_t length)
 {
 	if (id == OPT_CONGESTION)
-		return congestion_named(value, length) && !session_attach();
+		return congestion_named(value, length) && session_reaches_network();
 	return id != OPT_TLS ||
 	       (value && strnlen(value, length) == strlen(TLS) && !memcmp(value, TLS, strlen(TLS)));
 }

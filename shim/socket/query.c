@@ -70,8 +70,6 @@ int sock_put_name(struct sock *sock, bool peer, struct sockaddr *address, sockle
 
 int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, socklen_t *length)
 {
-	if (peer)
-		endpoint_settle(sock->endpoint);
 	if (sock_has_left(sock))
 		return USE_KERNEL;
 	if (peer && (sock_status(sock) & (STATUS_CONNECTED | STATUS_ENDED)) != STATUS_CONNECTED)
@@ -95,7 +93,6 @@ int sock_count_bytes(struct sock *sock, unsigned long request, int *count)
 	struct conn_info info;
 	uint32_t status, value = 0;
 
-	endpoint_settle(endpoint);
 	if (sock_has_left(sock))
 		return USE_KERNEL;
 	status = sock_status(sock);
@@ -155,7 +152,6 @@ static int get_from_info(struct sock *sock, int fd, uint64_t option, void *value
 {
 	struct conn_info info;
 
-	endpoint_settle(sock->endpoint);
 	if (ask_info(sock, &info))
 		return USE_KERNEL;
 	switch (option) {
@@ -224,7 +220,6 @@ static int get_memory_info(struct sock *sock, int fd, void *value, socklen_t *le
 	int result = (int)sys(SYS_getsockopt, fd, SOL_SOCKET, SO_MEMINFO, figures, &size);
 	uint32_t status;
 
-	endpoint_settle(sock->endpoint);
 	status = sock_status(sock);
 	if (status & STATUS_CONNECTED)
 		figures[SK_MEMINFO_RMEM_ALLOC] = endpoint_unread(sock->endpoint);
@@ -237,7 +232,6 @@ static int get_memory_info(struct sock *sock, int fd, void *value, socklen_t *le
 
 static int get_error(struct sock *sock, void *value, socklen_t *length)
 {
-	endpoint_settle(sock->endpoint);
 	if (sock_has_left(sock))
 		return USE_KERNEL;
 	return put_int(value, length, 0)
@@ -270,7 +264,6 @@ static int get_zerocopy_receive(struct sock *sock, int fd, void *value, socklen_
 
 	if (result)
 		return result;
-	endpoint_settle(sock->endpoint);
 	status = sock_status(sock);
 	memcpy(&answer, value, min_of(*length, sizeof(answer)));
 	answer.recv_skip_hint = answer.inq =

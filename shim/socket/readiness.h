@@ -103,35 +103,4 @@ ALWAYS_INLINE uint32_t endpoint_events(struct endpoint *endpoint, uint32_t inter
 		       : endpoint_unusual_events(endpoint, interest, status, requests);
 }
 
-/*
- * Waits briefly for the bytes, FIN or reset that the peer has sent to @endpoint, where both are in
- * this program. On Linux's loopback, what one end does has reached the other when the call returns,
- * and programs that talk to themselves rely on that.
- */
-void endpoint_await_peer(struct endpoint *endpoint);
-
-/*
- * Call this before reading an endpoint's state. It does nothing unless the peer is in this program.
- */
-static inline void endpoint_settle(struct endpoint *endpoint)
-{
-	if (unlikely(load_relaxed(&endpoint->peer)))
-		endpoint_await_peer(endpoint);
-}
-
-/*
- * The endpoint that last wrote to, shut down or closed a connection whose peer is in this program,
- * or 0. epoll_wait() names no socket, so it settles this connection.
- */
-extern _Atomic uint32_t last_active_endpoint;
-
-static inline void sock_note_action(struct sock *sock)
-{
-	if (unlikely(load_relaxed(&sock->endpoint->peer)))
-		store_relaxed(&last_active_endpoint, sock->id);
-}
-
-/* Calls endpoint_settle() for both ends of that connection, and clears the variable. */
-void settle_last_action(void);
-
 #endif

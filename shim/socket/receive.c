@@ -163,7 +163,6 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 		bool kick = false;
 		int result;
 
-		endpoint_settle(sock->endpoint);
 		if (unlikely(flags & MSG_PEEK))
 			*to = untouched;
 		if (elision_runs() ||

@@ -49,10 +49,8 @@ static ssize_t queue_some(struct sock *sock, struct transfer *from, int flags)
 	sock_set_cork(sock, flags & MSG_MORE);
 	if (likely(from->left))
 		queued = sendq_append(sock, from);
-	if (likely(queued >= 0)) {
+	if (likely(queued >= 0))
 		tally(tx_bytes, queued);
-		sock_note_action(sock);
-	}
 	return queued || !from->left || from->stopped ? queued : -EAGAIN;
 }
 
@@ -97,7 +95,6 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 	if (unlikely(flags & KERNEL_ONLY_FLAGS) &&
 	    (flags & MSG_FASTOPEN || !is_closed_for_sending(sock)))
 		return sock_escape(sock, fd, flags & MSG_OOB ? REASON_urgent_data : REASON_call);
-	endpoint_settle(endpoint);
 	for (;;) {
 		ssize_t result;
 

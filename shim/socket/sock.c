@@ -98,8 +98,6 @@ static void endpoint_release(uint32_t id)
 	 */
 	if (!last && !(status & STATUS_LISTENER && load_relaxed(&session.daemon_generation)))
 		return;
-	if (load_relaxed(&endpoint->peer))
-		store_relaxed(&last_active_endpoint, id);
 	session_post(id);
 	/*
 	 * Wait for acceld. When close() returns, a listener must refuse new clients, and acceld
@@ -157,7 +155,7 @@ void sockets_leave_to_kernel(enum reason reason)
 bool sock_may_open(struct sock *sock, int fd)
 {
 	assert_holds(RANK_PROCESS);
-	if (session_attach() || in_vfork_child())
+	if (!session_reaches_network() || in_vfork_child())
 		return false;
 	if (reason_for_all != NO_REASON)
 		sock->kernel_reason = reason_for_all;
@@ -220,7 +218,6 @@ int sock_shutdown(struct sock *sock, int fd, int how)
 		return stop_listening(sock, fd, how);
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
 		return -EINVAL;
-	endpoint_settle(sock->endpoint);
 	if (!sock_lock(sock))
 		return USE_KERNEL;
 	status = sock_status(sock);
@@ -235,7 +232,6 @@ int sock_shutdown(struct sock *sock, int fd, int how)
 		session_post(sock->id);
 		session_sync();
 	}
-	sock_note_action(sock);
 	session_kick(sock->id);
 	ready_sets_notify(sock->id);
 	return 0;

@@ -74,7 +74,7 @@ struct sock {
 	/* The rest applies while the socket is fresh, and is under the process lock. */
 	bool nonblocking;
 	bool listens_in_kernel;
-	bool awaits_daemon;	   /* it began to listen while no acceld ran */
+	bool awaits_daemon;	   /* it began to listen while no acceld had a device */
 	bool names_device;	   /* the program has set SO_BINDTODEVICE or SO_BINDTOIFINDEX */
 	enum reason kernel_reason; /* why it must not open in accel, or NO_REASON */
 	struct registration *registrations; /* its epoll entries (wait/epoll.h) */
@@ -114,8 +114,7 @@ static inline uint32_t sock_status(struct sock *sock)
 /* Whether the endpoint is a connection that is open both ways and is not being handed back. */
 static inline bool endpoint_is_plain(uint32_t status, uint32_t requests)
 {
-	return (status & ~STATUS_LOCAL) == STATUS_CONNECTED &&
-	       !(requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE));
+	return status == STATUS_CONNECTED && !(requests & (REQUEST_SHUT_READ | REQUEST_SHUT_WRITE));
 }
 
 /* Returns the pending error as a negative errno and clears it, or returns 0. */
@@ -161,7 +160,7 @@ void sockets_follow_all(void);
 void listeners_retire_all(void);
 /* Calls listener_show() for each listener, after a rejoin. */
 void listeners_show_all(void);
-/* Offers acceld a listener that was opened while none ran. */
+/* Offers acceld a listener that was opened while no acceld had a network device. */
 void listener_promote(int fd);
 /*
  * Finds out whether acceld has gone or come back, and unmaps the memory that acceld has trimmed.
@@ -333,16 +332,12 @@ static inline bool sock_lock(struct sock *sock)
 	}
 }
 
-/*
- * Locks the socket only if that needs no wait, the connection is open both ways, and its peer is
- * not in this program. Returns whether it has.
- */
+/* Locks the socket if that needs no wait and it is open both ways. Returns whether it has. */
 static inline bool sock_lock_if_plain(struct sock *sock)
 {
 	struct endpoint *endpoint = sock->endpoint;
 
-	if (unlikely(load_relaxed(&endpoint->peer) ||
-		     !shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
+	if (unlikely(!shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
 		return false;
 	if (likely(endpoint_is_plain(sock_status(sock), load_relaxed(&endpoint->requests)) &&
 		   !sock_endpoint_is_reused(sock)))

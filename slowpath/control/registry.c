@@ -180,6 +180,7 @@ struct attached_program *registry_open(struct server *server, uid_t user, int ar
 		     sizeof(*arena));
 	program_init(&attached->program, server->stack, attached->program.index, arena);
 	program_set_user(&attached->program, user);
+	store_relaxed(&arena->advice.has_device, netdev_is_present(server->netdev));
 	if (!account_join(server->stack, &attached->program)) {
 		free_attached_program(attached);
 		return NULL;

@@ -58,6 +58,8 @@ static int do_attach(struct exchange *exchange)
 	struct client *client = exchange->client;
 	int token;
 
+	if (exchange->message.id == ATTACH_IF_DEVICE && !netdev_is_present(server->netdev))
+		return CONTROL_NO_DEVICE;
 	/* Refuse now a program whose connection would be closed when it sent its first socket. */
 	if (!disposal_admits(exchange->sender, false)) {
 		disposal_note_refusal(server->stack, exchange->sender);

@@ -71,6 +71,11 @@ struct netdev {
 	};
 };
 
+static inline bool netdev_is_present(const struct netdev *netdev)
+{
+	return netdev->ops != &no_device_ops;
+}
+
 /* Opens the device, and starts to follow its routes and sysctls. Logs a failure. */
 bool netdev_open(struct netdev *netdev);
 /* Also for a device that has failed to open, or has no ops yet. */

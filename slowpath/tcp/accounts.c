@@ -70,7 +70,6 @@ static void advise(const struct account *account)
 
 		store_relaxed(&advice->buffer_cap, load_relaxed(&quota_of(account)->buffer_cap));
 		store_relaxed(&advice->short_of_memory, is_short_of_memory(account));
-		store_relaxed(&advice->rationed, has_limit(account, LIMIT_BANDWIDTH));
 	}
 }
 

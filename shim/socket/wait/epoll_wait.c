@@ -210,8 +210,6 @@ static int wait_on_set(struct epoll_call *call)
 	bool woken = false;
 	int result;
 
-	if (unlikely(load_relaxed(&last_active_endpoint)))
-		settle_last_action();
 	for (;;) {
 		bool last = call->spin.now >= call->sleep.deadline;
 

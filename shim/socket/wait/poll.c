@@ -83,15 +83,11 @@ static void hold_sockets(struct poll_wait *own)
 		struct pollfd *entry = &own->entries[i];
 
 		wait->socks[i] = as_sock(file_get(entry->fd, FILE_ACCELERATED));
-		if (wait->socks[i])
-			endpoint_settle(wait->socks[i]->endpoint);
-		else
+		if (!wait->socks[i])
 			own->has_sets |= file_peek(entry->fd, FILE_EPOLL) && epoll_nest(entry->fd);
 		if (is_kernels(entry, wait->socks[i]))
 			wait->fds[wait->fd_count++] = *entry;
 	}
-	if (own->has_sets && load_relaxed(&last_active_endpoint))
-		settle_last_action();
 }
 
 static void put_sockets(struct wait *wait)

@@ -152,7 +152,7 @@ uint32_t epoll_promote(struct epoll_set *set)
 	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
 	    (ready_set && load_relaxed(&ready_set_state(ready_set)->escaped)))
 		return 0;
-	if (ready_set || !(ready_set = ready_set_create()))
+	if (ready_set || !session_has_device() || !(ready_set = ready_set_create()))
 		return ready_set;
 	if (!fit_doorbell(set, ready_set)) {
 		/*
@@ -268,8 +268,6 @@ void epoll_refresh_members(void)
 	if (likely(!load_relaxed(&any_members)) || !session.arena)
 		return;
 	process_lock();
-	if (load_relaxed(&last_active_endpoint))
-		settle_last_action();
 	for (uint32_t word = 0; word < MAX_READY_SETS / 64; word++) {
 		for_each_bit(bit, load_relaxed(&session.holder->ready_sets[word])) {
 			if (load_relaxed(&ready_set_state(word * 64 + bit)->nested))
