@@ -13,7 +13,7 @@ from pathlib import Path
 from lab import REPOSITORY, Build, LabError
 
 from . import arguments, catalogue, chart, cpu, report, scheduling
-from .columns import tuning
+from .columns import TAKEOVER, takeover, tuning
 from .measure import Settings
 from .scenario import Result, Scenario, run_round
 
@@ -36,7 +36,7 @@ def _become_root() -> None:
     """Runs this script again under sudo. Call it after building, so root owns no built file."""
     if os.geteuid() != 0:
         _progress("Making network namespaces needs root: going on under sudo.")
-        kept = tuning() | {"ACCEL_BUILD": str(Build.default().directory)}
+        kept = tuning() | {TAKEOVER: takeover(), "ACCEL_BUILD": str(Build.default().directory)}
         env = [f"{name}={value}" for name, value in kept.items()]
         os.execvp("sudo", ["sudo", "env", *env, str(SCRIPTS / "compare.sh"), *sys.argv[1:]])
 

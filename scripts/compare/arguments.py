@@ -10,7 +10,7 @@ from lab import Build
 
 from .against import Against
 from .catalogue import DEFAULT_GROUP, GROUPS, SCENARIOS, named
-from .columns import ELISION_COLUMNS, PERSISTENCE_COLUMNS, TUNABLES, Column
+from .columns import ELISION_COLUMNS, PERSISTENCE_COLUMNS, TAKEOVER, TUNABLES, UNIX_SOCKET, Column
 from .persistence.disk import LARGEST_FILE
 from .persistence.experiment import Persistence
 from .persistence.measure import SyncedSets
@@ -18,7 +18,8 @@ from .scenario import Scenario
 from .studies.profile import Profile
 from .throughput import Throughput
 
-COLUMN_NAMES = list(dict.fromkeys(c.name for c in ELISION_COLUMNS + PERSISTENCE_COLUMNS))
+COLUMNS = (*ELISION_COLUMNS, *PERSISTENCE_COLUMNS, UNIX_SOCKET)
+COLUMN_NAMES = list(dict.fromkeys(column.name for column in COLUMNS))
 ROUNDS = 6
 ROUNDS_AGAINST = 24
 SECONDS = 0.5
@@ -143,7 +144,8 @@ def parse() -> argparse.Namespace:
         "on test hosts in network namespaces. Uses sudo when not run as root. "
         "The default run takes four minutes on a fast machine, and more on a slow one.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
-        f"{' and '.join(TUNABLES)} reach the servers of the columns that elide.",
+        f"{' and '.join(TUNABLES)} reach the servers of the columns that elide, and "
+        f"{TAKEOVER} the programs of the same-host-* scenarios.",
     )
     add = parser.add_argument
     add(
@@ -205,7 +207,8 @@ def parse() -> argparse.Namespace:
         metavar="NAME,...",
         help=f"for the elide-* and grid-* scenarios, only these of {_names(ELISION_COLUMNS)}. "
         f"For persist-*, of {_names(PERSISTENCE_COLUMNS)}. "
-        "The scenarios of many connections and of idleness can do without linux or accel",
+        "The scenarios of many connections and of idleness can do without linux or accel, "
+        f"and same-host-redis-get-* without {UNIX_SOCKET.name}",
     )
     _add_persistence_options(parser)
     arguments = parser.parse_intermixed_args()

@@ -19,14 +19,16 @@ from .persistence.measure import SyncedSets
 from .postgres import Pgbench
 from .redis import CheckedRedis, Redis
 from .report import aligned
-from .scenario import Experiment, Scenario
+from .same_host import BESIDE_BUSY, CROWD, FIXED_RATE, SameHost, throughput
+from .scenario import Experiment, Figure, Scenario
+from .steady import ConnectBesideBusy, FixedRate, SlowCrowd
 from .studies.crowds import BusyCrowd, IdleCrowd
 from .studies.fast_path import FastPathAlone
 from .studies.idle import IdleRedis
 from .studies.open_loop import OpenLoop
 from .studies.unserved import Chores, Starts, UnservedRedis
 from .testbeds import BOTTLENECK, BYSTANDER, DELAYED, FASTPATH, LINUX_CLIENT, LOSSLESS, LOSSY
-from .testbeds import SAME_HOST, UNSERVED, WIRE, Testbed
+from .testbeds import ONE_CPU, SAME_HOST, UNSERVED, WIRE, Testbed
 from .throughput import Throughput
 from .workload import KIB, MIB, Workload
 
@@ -45,9 +47,20 @@ def _load(
     return _on(testbed, label, Throughput(workload, sysctls or {}))
 
 
-def _same_host_redis(connections: int) -> Scenario:
+def _same_host(
+    label: str,
+    workload: Workload,
+    judged: Sequence[Figure] = throughput(),
+    sysctls: Mapping[str, str] | None = None,
+    slow: bool = False,
+) -> Scenario:
+    return _on(SAME_HOST, label, SameHost(workload, sysctls or {}, judged=judged), slow)
+
+
+def _same_host_redis(connections: int, aim: float, testbed: Testbed = SAME_HOST) -> Scenario:
     tcp, unix = (Redis("GET", connections, unix_socket) for unix_socket in (False, True))
-    return _on(SAME_HOST, f"redis-get-{connections}", Throughput(tcp, unix_socket=unix))
+    experiment = SameHost(tcp, unix_socket=unix, judged=throughput(aim))
+    return _on(testbed, f"redis-get-{connections}", experiment)
 
 
 def _large_sets(kib: int, connections: int) -> Scenario:
@@ -137,18 +150,23 @@ SCENARIOS = [
     _load(BYSTANDER, "redis-get-50", CheckedRedis("GET", size=3, connections=50)),
     _load(BYSTANDER, "iperf3-send", Bulk(flows=1, server_sends=True)),
     _load(BYSTANDER, "iperf3-receive", Bulk(flows=1, server_sends=False)),
-    _same_host_redis(50),
-    _same_host_redis(1),
-    _load(SAME_HOST, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
-    _load(SAME_HOST, "redis-pipeline-50", PIPELINED),
-    _load(SAME_HOST, "pgbench-1", Pgbench(clients=1)),
-    _load(SAME_HOST, "pgbench-8", Pgbench(clients=8)),
-    _load(SAME_HOST, "pgbench-64", Pgbench(clients=64)),
-    _load(SAME_HOST, "proxy-keepalive-50", NginxProxy(connections=50, keep_alive=True)),
-    _load(SAME_HOST, "proxy-close-50", NginxProxy(50, keep_alive=False), PORT_REUSE),
-    _load(SAME_HOST, "echo-50", SmallEcho(connections=50)),
-    _connect(SAME_HOST),
-    _load(SAME_HOST, "iperf3-1", Bulk(flows=1, server_sends=False)),
+    _same_host_redis(1, aim=9),
+    _same_host_redis(50, aim=16),
+    _same_host("redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
+    _same_host("redis-pipeline-50", PIPELINED),
+    _same_host("echo-50", SmallEcho(connections=50)),
+    _same_host("pgbench-1", Pgbench(clients=1), throughput(2.6)),
+    _same_host("pgbench-8", Pgbench(clients=8)),
+    _same_host("pgbench-64", Pgbench(clients=64), throughput(2)),
+    _same_host("proxy-keepalive-50", NginxProxy(50, keep_alive=True), throughput(2.5)),
+    _same_host("proxy-close-50", NginxProxy(50, keep_alive=False), throughput(0.97), PORT_REUSE),
+    _same_host("iperf3-1", Bulk(flows=1, server_sends=False), throughput(3)),
+    _same_host("connect-50", Connect(connections=50), throughput(0.97), PORT_REUSE),
+    _same_host("connect-50-beside-busy", ConnectBesideBusy(50, busy=50), BESIDE_BUSY, PORT_REUSE),
+    _same_host("slow-10000", SlowCrowd(10_000, rate=10_000), CROWD, PORT_REUSE, slow=True),
+    _same_host("connect-50-x20", Connect(50, requests_each=20), sysctls=PORT_REUSE),
+    _same_host("echo-rate-5k", FixedRate(connections=50, rate=5_000), FIXED_RATE),
+    _same_host_redis(1, aim=2, testbed=ONE_CPU),
     _load(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
     _load(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),
     _load(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True)),
@@ -207,6 +225,11 @@ GROUPS = {
         "wire-connect-50 wire-iperf3-1 wire-redis-get-50-neighbour same-host-redis-get-50 "
         "same-host-connect-50 linux-client-redis-get-50 linux-client-redis-set-64k-50 "
         "bystander-iperf3-receive unserved-redis unserved-mixed unserved-start elide-echo-64k",
+    ),
+    "direct": Group(
+        "direct connections against Linux's loopback, with the cases in which they could lose",
+        "same-host-*",
+        without="same-host-*-bursts same-host-*-pipeline-* same-host-echo-50 same-host-pgbench-8",
     ),
     "speed": Group(
         "every figure of docs/performance.md",

@@ -16,6 +16,7 @@ Document = dict[str, Any]
 
 HEADINGS = {
     "wire": "accel on both hosts, over a virtual wire",
+    "same-host-one-cpu": "Both programs on one CPU",
     "same-host": "Both programs on one host",
     "linux-client": "accel on the server, with a Linux client",
     "bystander": "Not preloaded, on an interface that acceld shares",

@@ -8,6 +8,7 @@ from lab import Build
 
 # The shim's settings that a user may vary. The lab hides all other ACCEL_* variables from servers.
 TUNABLES = ("ACCEL_ELIDE_THRESHOLD", "ACCEL_ELIDE_MEMORY")
+TAKEOVER = "ACCEL_TAKEOVER"
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ Comparison = tuple[Column, Column]
 
 def tuning() -> dict[str, str]:
     return {name: os.environ[name] for name in TUNABLES if os.environ.get(name)}
+
+
+def takeover() -> str:
+    """The user's choice for the programs of the same-host scenarios. Empty for the default."""
+    return os.environ.get(TAKEOVER, "")
 
 
 def legend(columns: Iterable[Column]) -> list[str]:

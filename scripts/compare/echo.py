@@ -1,12 +1,13 @@
 """The echo server of tests/bench/ under its load client."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lab import Host, Pair, Process
 
 from .load_client import checked_load, load_of, run_load_client
 from .turns import Totals
-from .workload import WARM_UP_SECONDS, Load, accelerated, plural, size_text
+from .workload import ALL_KERNEL, MOSTLY_KERNEL, WARM_UP_SECONDS, Load, accelerated, plural
+from .workload import size_text
 
 PORT = 7000
 MESSAGE_BYTES = 64
@@ -45,28 +46,34 @@ class SmallEcho:
         return self.drive(pair, WARM_UP_SECONDS, 0).rate
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        return load_of(self.run_client(pair, seconds), self.connections)
+        return load_of(self.run_client(pair, seconds))
 
-    def run_client(self, pair: Pair, seconds: float, more_options: str = "") -> Totals:
-        options = f"{CLIENT_OPTIONS} --connections {self.connections} --warm-up-ms 0 {more_options}"
-        return run_load_client(pair, PORT, seconds, options)
+    def run_client(
+        self, pair: Pair, seconds: float, more: str = "", counting: bool = False
+    ) -> Totals:
+        options = f"{CLIENT_OPTIONS} --connections {self.connections} --warm-up-ms 0 {more}"
+        return run_load_client(pair, PORT, seconds, options, counting)
 
 
 @dataclass(frozen=True)
 class Connect(SmallEcho):
-    """A new connection for each request. The client closes first, so it has the TIME_WAIT."""
+    """Short connections. The client closes first, so it has the TIME_WAIT."""
+
+    requests_each: int = 1
 
     @property
     def description(self) -> str:
-        return f"connect, echo {MESSAGE_BYTES} bytes and close, {self.connections} at a time"
+        times = f" {self.requests_each} times" if self.requests_each > 1 else ""
+        return f"connect, echo {MESSAGE_BYTES} bytes{times} and close, {self.connections} at a time"
 
     @property
     def caveat(self) -> str:
         return f"connect: {PORT_REUSE_NOTE}"
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        totals = self.run_client(pair, seconds, "--reconnect 1")
-        return load_of(totals, totals["all_requests"])
+        totals = self.run_client(pair, seconds, f"--reconnect {self.requests_each}", counting=True)
+        direct = ALL_KERNEL if self.requests_each == 1 else MOSTLY_KERNEL
+        return replace(load_of(totals), direct=direct)
 
 
 @dataclass(frozen=True)

@@ -22,30 +22,36 @@ class Sending(enum.Enum):
     RECYCLE = "sends bytes that it once received, which spares it a copy on accel"
 
 
-def load_of(totals: Totals, connections: int) -> Load:
+def load_of(totals: Totals) -> Load:
     """Converts one of the client's reports."""
     return Load(
         requests=totals["requests"],
         seconds=totals["seconds"],
         p50_us=totals["p50_us"],
         p99_us=totals["p99_us"],
-        connections=connections,
+        connections=totals["connections"],
         bytes_to_server=totals["bytes_sent"],
         bytes_to_client=totals["bytes_received"],
+        client_shim=totals.get("shim", {}),
     )
 
 
-def run_load_client(pair: Pair, port: int, seconds: float, options: str) -> Totals:
-    """One run from start to end. `options` must set the length of its warm-up."""
+def run_load_client(
+    pair: Pair, port: int, seconds: float, options: str, counting: bool = False
+) -> Totals:
+    """One run from start to end. `options` must set the length of its warm-up.
+
+    With `counting`, the totals have the counters of the client's shim, which cost it a little time.
+    """
     host = pair.client
     options += f" --run-ms {round(1000 * seconds)} {pair.server.address} {port}"
-    output = host.run(
+    process = host.start(
         [host.build.bench_program("load-client"), *options.split()],
         shim=accelerated(host),
-        timeout=60 + seconds,
+        env=host.counting_shim() if counting else None,
     )
-    totals: Totals = json.loads(output.splitlines()[-1])
-    return totals
+    totals: Totals = json.loads(process.finish(60 + seconds).splitlines()[-1])
+    return totals | {"shim": host.shim_counters(process)}
 
 
 def checked_load(pair: Pair, port: int, seconds: float, connections: int, options: str) -> Load:
@@ -53,7 +59,7 @@ def checked_load(pair: Pair, port: int, seconds: float, connections: int, option
     options += f" --connections {connections} --check-every 1 --warm-up-ms {CHECKED_WARM_UP_MS}"
     totals = run_load_client(pair, port, seconds, options)
     untimed = totals["all_requests"] - totals["requests"]
-    return replace(load_of(totals, connections), untimed_requests=untimed)
+    return replace(load_of(totals), untimed_requests=untimed)
 
 
 class LoadClient(TurnTaker):
@@ -84,7 +90,7 @@ class LoadClient(TurnTaker):
             env=env,
         )
         super().__init__(process)
-        self.connections = connections
+        self._host = host
 
     def finish(self) -> tuple[Load, int]:
         """Ends the client. Returns the load, and the count of all requests, timed or not.
@@ -92,4 +98,5 @@ class LoadClient(TurnTaker):
         The load's bytes include those of the untimed requests too.
         """
         totals = self.end()
-        return load_of(totals, self.connections), totals["all_requests"]
+        totals["shim"] = self._host.shim_counters(self.process)
+        return load_of(totals), totals["all_requests"]

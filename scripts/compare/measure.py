@@ -11,6 +11,7 @@ from typing import Any
 
 from lab import Lab, LabError, Stats
 
+from . import direct
 from .columns import Column
 from .testbeds import Testbed
 from .workload import Load
@@ -52,6 +53,7 @@ class Sample:
             "p99_us": load.p99_us,
             CPU: 1e6 * busy / (load.requests + load.untimed_requests),
         }
+        figures |= load.own_figures
         fractions = {"share": load.share, "neighbour_share": load.neighbour_share}
         known = {key: value for key, value in (figures | fractions).items() if value is not None}
         details |= {"figures": figures, "load": asdict(load)}
@@ -104,7 +106,10 @@ class Hosts:
         }
         if self._column.on_accel and not growths:
             raise LabError("the run was to have accel, but no host has a daemon")
-        if self._testbed.accel_carries:
+        if "host" in growths:
+            if fault := direct.fault(loads, growths["host"]):
+                raise LabError(fault + _fallbacks(growths))
+        elif self._testbed.accel_carries:
             _require_carried(loads, growths)
         else:
             _require_not_carried(growths)
@@ -128,7 +133,6 @@ def _require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
     least = {
         "server": (connections, to_server, to_client),
         "client": (connections, to_client, to_server),
-        "host": (2 * connections, to_server + to_client, to_server + to_client),
     }
     for role, grown in growths.items():
         for name, wanted in zip(CARRIED, least[role]):

@@ -9,7 +9,7 @@ from pathlib import Path
 from lab import Host, LabError, Pair, Process
 from lab.waiting import TIMEOUT
 
-from .workload import Load, accelerated
+from .workload import MOSTLY_DIRECT, DirectShare, Load, accelerated
 
 PROGRAM = "/usr/sbin/nginx"
 PORT = 80
@@ -44,6 +44,8 @@ PROXY = f"""
     server {{{{ listen {PROXY_PORT}; location / {{{{ proxy_pass http://origin; {{headers}} }}}} }}}}
 """
 KEEP_ALIVE = 'proxy_http_version 1.1; proxy_set_header Connection "";'
+# Without keep-alive, the half of the bytes that passes between the two nginx stays in the kernel.
+ONE_LEG_DIRECT = DirectShare(0.25, 0.75)
 
 WARM_UP_REQUESTS = 500
 # After SIGINT, wrk goes on until its 100 ms timer next fires: this long on average.
@@ -63,7 +65,7 @@ SUMMARY = """
 io.stdout:setvbuf("line")
 function done(run, latency)
     local e = run.errors
-    print(run.requests, run.duration, latency:percentile(50), latency:percentile(99),
+    print(run.requests, run.bytes, run.duration, latency:percentile(50), latency:percentile(99),
           e.connect + e.read + e.write + e.status + e.timeout)
 end
 """
@@ -122,7 +124,7 @@ class Nginx:
         time.sleep(seconds - STOP_LAG_SECONDS)
         wrk.send_signal(signal.SIGINT)
         output = wrk.finish()
-        requests, microseconds, p50, p99, errors = map(int, output.split()[-5:])
+        requests, received, microseconds, p50, p99, errors = map(int, output.split()[-6:])
         if errors or not requests:
             raise LabError(f"wrk met errors:\n{output}")
         return Load(
@@ -132,7 +134,7 @@ class Nginx:
             p99_us=p99,
             connections=self.connections,
             bytes_to_server=requests * len(REQUEST),
-            bytes_to_client=requests * PAGE_BYTES,
+            bytes_to_client=received,
         )
 
 
@@ -162,4 +164,5 @@ class NginxProxy(Nginx):
             connections=load.connections + (0 if self.keep_alive else load.requests),
             bytes_to_server=2 * load.bytes_to_server,
             bytes_to_client=2 * load.bytes_to_client,
+            direct=MOSTLY_DIRECT if self.keep_alive else ONE_LEG_DIRECT,
         )

@@ -4,6 +4,7 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from .columns import ACCEL, LINUX, Column, Comparison
 from .measure import CPU, THROUGHPUT, Round, Sample, Settings
@@ -27,7 +28,7 @@ class Experiment(ABC):
 
     # The headings of each table, separated by "|". A heading that starts with ">" is aligned
     # right. Experiments that have the same headings share their tables.
-    tables: tuple[str, ...]
+    tables: ClassVar[tuple[str, ...]]
     # The throughput ratios to show after each round, and a line that explains them.
     progress: tuple[Comparison, ...] = ()
     progress_heading = ""

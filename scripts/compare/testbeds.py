@@ -8,6 +8,8 @@ from lab import Lab, Pair, bridged_pair, drop_packets, limit_rate, memif_pair, r
 from lab import share_link, veth_pair
 from lab.networks import MIDDLE_LINKS, Cpus
 
+from .columns import takeover
+
 PairMaker = Callable[[Lab, Cpus], Pair]
 
 LOSS_PERCENT = 1
@@ -45,9 +47,9 @@ def _bystanders(lab: Lab, cpus: Cpus) -> Pair:
     return pair
 
 
-def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False) -> Pair:
-    """Nothing is pinned, so `cpus` does not apply."""
-    host = lab.host("alone")
+def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False, pinned: bool = False) -> Pair:
+    host = lab.host("alone", cpus[0] if pinned else None)
+    host.takeover = takeover()
     if daemon:
         host.start_daemon()
     return Pair(host, host)
@@ -82,6 +84,12 @@ SAME_HOST = Testbed(
     "both programs on one host, unpinned: accel against Linux's loopback",
     linux=_one_host,
     accel=partial(_one_host, daemon=True),
+)
+ONE_CPU = Testbed(
+    "same-host-one-cpu",
+    "as same-host, with both programs and the daemons on the server's CPU",
+    linux=partial(_one_host, pinned=True),
+    accel=partial(_one_host, daemon=True, pinned=True),
 )
 BYSTANDER = Testbed(
     "bystander",

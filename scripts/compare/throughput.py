@@ -3,6 +3,9 @@
 import statistics
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
+
+from lab import Stats
 
 from . import report
 from .columns import ACCEL, LINUX, UNIX_SOCKET, Column
@@ -10,9 +13,10 @@ from .cpu import BusyClock
 from .measure import CPU, Round, Sample, Settings
 from .ratios import range_text, spread
 from .scenario import Experiment, Result, Rows
-from .workload import Workload, plural
+from .workload import Load, Workload, plural
 
 LABELS = {LINUX: "Linux", ACCEL: "accel", UNIX_SOCKET: "Unix socket"}
+HEADINGS = "scenario|stack|>requests/s|>p50 us|>p99 us|>CPU us/request|ratio"
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Throughput(Experiment):
     sysctls: Mapping[str, str] = field(default_factory=dict)
     unix_socket: Workload | None = None  # the same load without TCP, run on Linux for reference
 
-    tables = ("scenario|stack|>requests/s|>p50 us|>p99 us|>CPU us/request|ratio",)
+    tables: ClassVar[tuple[str, ...]] = (HEADINGS,)
     progress = ((ACCEL, LINUX),)
     progress_heading = "accel's throughput over Linux's, round by round:"
 
@@ -34,8 +38,8 @@ class Throughput(Experiment):
         return (LINUX, ACCEL, UNIX_SOCKET) if self.unix_socket else (LINUX, ACCEL)
 
     def chosen_columns(self, names: Collection[str]) -> Sequence[Column]:
-        """--columns does not apply."""
-        return self.columns
+        """--columns can only leave out the Unix socket."""
+        return [c for c in self.columns if c != UNIX_SOCKET or c.name in names]
 
     def samples(self, this: Round) -> Iterator[Sample]:
         return (self.run(this, column) for column in this.columns)
@@ -48,7 +52,10 @@ class Throughput(Experiment):
             clock = BusyClock(hosts.pair.cpus)
             load = workload.drive(hosts.pair, this.settings.seconds, rate)
             busy = clock.seconds()
-            return Sample.of_load(column, load, busy, hosts.checked_counters([load]))
+            return self.sample_of(column, load, busy, hosts.checked_counters(load.parts))
+
+    def sample_of(self, column: Column, load: Load, busy: float, grown: dict[str, Stats]) -> Sample:
+        return Sample.of_load(column, load, busy, grown)
 
     def rows(self, result: Result) -> Sequence[Rows]:
         return [[_row(result, column) for column in result.columns]]

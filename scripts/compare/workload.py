@@ -1,13 +1,27 @@
 """What the comparison needs from a server and its load generator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from lab import Host, Pair
+from lab import Host, Pair, Stats
 
 KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_SECONDS = 0.1
 FIRST_GUESS = 10_000  # the rate that the warm-up starts from, in requests a second
+
+
+@dataclass(frozen=True)
+class DirectShare:
+    """Inside one host: the fractions of a load's bytes that direct connections may carry."""
+
+    least: float
+    most: float | None
+
+
+# Even a busy connection begins in the kernel, and stays there until it has been taken over.
+MOSTLY_DIRECT = DirectShare(0.5, None)
+MOSTLY_KERNEL = DirectShare(0, 0.5)
+ALL_KERNEL = DirectShare(0, 0)
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,24 @@ class Load:
     untimed_requests: int = 0
     share: float | None = None  # the fraction of a link that the load won against rival flows
     neighbour_share: float | None = None  # the fraction of a CPU that a competing task got
+    direct: DirectShare = MOSTLY_DIRECT
+    client_shim: Stats = field(default_factory=dict)  # needed if `direct` allows a share of 0
+    beside: "Load | None" = None  # another load that ran at the same time
+    # Figures that the workload measured itself, by JSON key. They replace the usual ones.
+    own_figures: dict[str, float] = field(default_factory=dict)
+    ended: float | None = None  # by time.monotonic, if the timed part ended well before the run
 
     @property
     def rate(self) -> float:
         return self.requests / self.seconds
+
+    @property
+    def total_bytes(self) -> int:
+        return self.bytes_to_server + self.bytes_to_client
+
+    @property
+    def parts(self) -> list["Load"]:
+        return [self, self.beside] if self.beside else [self]
 
 
 class Workload(Protocol):

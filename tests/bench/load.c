@@ -18,8 +18,8 @@
 struct connection {
 	struct watched socket;
 	struct exchange exchange;
-	uint64_t sequence;
-	uint64_t due; /* when its request should have left; 0 if it is not timed */
+	uint64_t sequence; /* how many requests it has begun, over all of its sockets */
+	uint64_t due;	   /* when its request should have left; 0 if it is not timed */
 };
 
 struct traffic traffic;
@@ -47,6 +47,7 @@ static void open_and_wait(struct connection *connection)
 	must(connect(fd, server->ai_addr, server->ai_addrlen), "connect");
 	must(fcntl(fd, F_SETFL, O_NONBLOCK), "fcntl");
 	connection->socket.fd = fd;
+	traffic.connections++;
 	watch(epoll, &connection->socket, EPOLLIN);
 }
 
@@ -58,6 +59,7 @@ static void start_opening(struct connection *connection)
 	if (connect(fd, server->ai_addr, server->ai_addrlen) < 0 && errno != EINPROGRESS)
 		err(EXIT_FAILURE, "connect");
 	connection->socket = (struct watched){ .fd = fd };
+	traffic.connections++;
 	watch(epoll, &connection->socket, EPOLLOUT);
 }
 
@@ -76,7 +78,9 @@ void load_connect(const struct load_settings *wanted, const struct addrinfo *add
 	connections = new_buffer(settings.connections * sizeof(*connections));
 	idle = new_buffer(settings.connections * sizeof(struct connection *));
 	for (size_t i = 0; i < settings.connections; i++) {
-		if (!settings.reconnect)
+		if (settings.reconnect)
+			connections[i].socket.fd = -1;
+		else
 			open_and_wait(&connections[i]);
 		idle[i] = &connections[i];
 	}
@@ -140,7 +144,7 @@ static void launch(uint64_t due)
 	begun++;
 	idle_head = after(idle_head);
 	connection->due = due;
-	if (settings.reconnect)
+	if (connection->socket.fd < 0)
 		start_opening(connection);
 	else
 		send_more(connection);
@@ -157,8 +161,10 @@ static void begin(enum purpose purpose, uint64_t due)
 
 static void finish(struct connection *connection, struct tally *tally)
 {
-	if (settings.reconnect)
+	if (settings.reconnect && connection->sequence % settings.reconnect == 0) {
 		must(close(connection->socket.fd), "close");
+		connection->socket.fd = -1;
+	}
 	if (tally)
 		tally->requests++;
 	if (tally && connection->due)

@@ -14,7 +14,7 @@ struct load_settings {
 	uint64_t in_flight;  /* 0 for one on every connection */
 	uint64_t rate;	     /* 0 for a closed loop */
 	uint64_t time_every; /* in a closed loop, one request in this many is timed */
-	uint64_t reconnect;  /* 1 for a new connection for each request */
+	uint64_t reconnect;  /* requests on a connection before it is closed; 0 for no limit */
 };
 
 struct tally {
@@ -25,7 +25,7 @@ struct tally {
 
 /* Totals since the start, of timed and untimed exchanges alike. */
 struct traffic {
-	uint64_t requests, bytes_sent, bytes_received, replies_checked;
+	uint64_t connections, requests, bytes_sent, bytes_received, replies_checked;
 };
 
 extern struct traffic traffic;

@@ -29,8 +29,8 @@ static const struct setting settings[] = {
 	{ "--in-flight", &load.in_flight, 0, MILLION, "most requests at once; 0 for no limit" },
 	{ "--rate", &load.rate, 0, 100 * MILLION,
 	  "requests a second, at random times; 0 for a closed loop" },
-	{ "--reconnect", &load.reconnect, 0, 1,
-	  "1 connects before each request, and closes after its reply" },
+	{ "--reconnect", &load.reconnect, 0, MILLION,
+	  "closes each connection after this many requests, and opens another; 0 never does" },
 	{ "--warm-up-ms", &warm_up_ms, 0, LONGEST_MS, "length of the load that is not timed" },
 	{ "--run-ms", &run_ms, 0, LONGEST_MS,
 	  "length of the run; with 0, each input line gives one, and 0 ends them" },
@@ -59,6 +59,7 @@ static void report(void)
 	       ", \"p50_us\": %.1f, \"p99_us\": %.1f, \"p999_us\": %.1f, ",
 	       tally.requests, (double)tally.time / NANOSECONDS, tally.unsent, quantile_us(0.5),
 	       quantile_us(0.99), quantile_us(0.999));
+	printf("\"connections\": %" PRIu64 ", ", traffic.connections);
 	printf("\"all_requests\": %" PRIu64 ", \"replies_checked\": %" PRIu64
 	       ", \"bytes_sent\": %" PRIu64 ", \"bytes_received\": %" PRIu64 "}\n",
 	       traffic.requests, traffic.replies_checked, traffic.bytes_sent,

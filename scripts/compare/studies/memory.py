@@ -2,13 +2,16 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Collection
 from pathlib import Path
 
-from lab import LabError
+from lab import LabError, wait_for
 
 BLOCK_BYTES = 512
 MOST_READINGS = 100
+# The slab counts as settled once it shrinks by less than this many bytes in this many seconds.
+SETTLED_BYTES, SETTLED_SECONDS = 256 << 10, 0.2
 
 
 def _sum_of(path: Path, *names: str) -> int:
@@ -42,3 +45,21 @@ def shared(pids: Collection[int]) -> int:
 def kernel_objects() -> int:
     """The whole machine's slab, which holds sockets, files and epoll entries."""
     return _sum_of(Path("/proc/meminfo"), "Slab")
+
+
+def socket_buffers() -> int:
+    """The pages that the whole machine's TCP sockets have reserved for their queues."""
+    rows = (line.split() for line in Path("/proc/net/sockstat").read_text().splitlines())
+    row = next(row for row in rows if row[0] == "TCP:")
+    return int(row[row.index("mem") + 1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def wait_for_kernel_to_free() -> None:
+    """The kernel frees the sockets of an earlier run some time after their host has gone."""
+
+    def settled() -> bool:
+        before = kernel_objects()
+        time.sleep(SETTLED_SECONDS)
+        return before - kernel_objects() < SETTLED_BYTES
+
+    wait_for(settled, "the kernel's slab to stop shrinking")

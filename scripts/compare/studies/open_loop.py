@@ -36,7 +36,7 @@ class OpenLoop(Study):
             echo.prepare(hosts.pair)
             hosts.reset_counters()
             totals = echo.run_client(hosts.pair, this.settings.seconds, f"--rate {self.rate}")
-            load = load_of(totals, CONNECTIONS)
+            load = load_of(totals)
             counters = hosts.checked_counters([load])
         values = {key: totals[key] for key in ("p50_us", "p99_us", "p999_us")}
         return Sample(column, values | {"answered_per_second": load.rate}, counters)

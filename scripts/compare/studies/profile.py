@@ -111,7 +111,7 @@ class _Sampled:
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         with perf.recording(pair.server, self.cpus) as path:
             load = self.workload.drive(pair, seconds, rate)
-            end = time.monotonic() - TRIMMED * load.seconds
+            end = (load.ended or time.monotonic()) - TRIMMED * load.seconds
         window = (1 - 2 * TRIMMED) * load.seconds
         hits = [hit for hit in perf.hits(path) if end - window <= hit.time < end]
         if not hits:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ import pytest
 from compare import scheduling
 from compare.against import Against
 from compare.catalogue import named
+from compare.echo import start_server
 from compare.measure import Sample, Settings
 from compare.neighbour import SPIN
 from compare.ratios import interval
@@ -31,7 +33,6 @@ SCENARIOS = [
     "wire-memcached-50",
     "wire-nginx-50",
     "linux-client-redis-set-1",
-    "same-host-redis-get-50",
 ]
 BRIEFLY = ("--rounds", "1", "--seconds", "0.1")
 RATIOS_OF = {"throughput": "requests_per_second", "server_cpu": "server_cpu_us_per_request"}
@@ -128,7 +129,6 @@ def test_table_and_json_agree(lab, compare):
             assert figure in table
         assert entry["linux"]["runs"][0]["counters"] == {}
         assert 0 < entry["accel"]["p50_us"] <= entry["accel"]["p99_us"]
-    assert f"{entries[-1]['unix_socket']['requests_per_second']:,.0f}" in table
     assert namespaces(process) == []
 
 
@@ -157,7 +157,7 @@ def test_each_request_has_a_connection_of_its_own(lab, compare):
 
 
 def test_large_and_pipelined_requests_are_counted_as_they_were_sent(lab, compare):
-    names = ("linux-client-redis-set-64k-8", "wire-echo-64k-8", "same-host-redis-pipeline-50")
+    names = ("linux-client-redis-set-64k-8", "wire-echo-64k-8", "wire-redis-pipeline-50")
     _, entries = figures_of(lab, compare, *names)
 
     sets, echo, piped = (entry["accel"]["runs"][0] for entry in entries)
@@ -168,28 +168,8 @@ def test_large_and_pipelined_requests_are_counted_as_they_were_sent(lab, compare
     assert piped["load"]["requests"] % 16 == 0
 
 
-def test_proxy_connects_for_each_request_only_without_keep_alive(lab, compare):
-    _, entries = figures_of(lab, compare, "same-host-proxy-*", seconds=0.5)
-
-    kept, closed = (entry["accel"]["runs"][0] for entry in entries)
-    # Both ends count. wrk makes one connection more than it uses, and the proxy's pool may grow.
-    assert 2 * 50 <= kept["counters"]["host"]["connections_opened"] <= 2 * (51 + 2 * 50)
-    assert closed["counters"]["host"]["connections_opened"] >= 2 * closed["load"]["requests"] > 0
-
-
-def test_pgbench_is_carried_and_leaves_no_shared_memory(lab, compare):
-    segments = Path("/proc/sysvipc/shm").read_text()
-    _, (entry,) = figures_of(lab, compare, "same-host-pgbench-8")
-
-    (run,) = entry["accel"]["runs"]
-    # Both ends count, and pgbench connects once before its clients do.
-    assert run["counters"]["host"]["connections_opened"] == 2 * (1 + 8)
-    assert run["load"]["requests"] >= 8
-    assert Path("/proc/sysvipc/shm").read_text() == segments
-
-
 def test_bystanders_and_neighbours_are_what_they_are_said_to_be(lab, compare):
-    names = ("bystander-redis-get-50", "same-host-redis-get-50-bursts")
+    names = ("bystander-redis-get-50", "wire-redis-get-50-bursts")
     _, (bystander, disturbed) = figures_of(lab, compare, *names)
 
     (run,) = bystander["accel"]["runs"]
@@ -362,8 +342,10 @@ def test_persistence_refuses_a_disk_in_memory(lab, compare):
         ("elide-echo-64k --columns linux-elide", "did not run under the shim"),
         ("linux-client-idle-redis --columns accel", "accel did not carry the traffic"),
         ("unserved-mixed", "did not run under the shim"),
+        ("same-host-echo-50", "accel did not carry the traffic"),
+        ("same-host-connect-50", "did not run under the shim"),
     ),
-    ids=("not carried", "elision not carried", "no counters", "idle", "unserved"),
+    ids=("not carried", "elision not carried", "no counters", "idle", "unserved", "busy", "short"),
 )
 def test_fails_when_the_shim_did_nothing(lab, compare, arguments, complaint):
     process = compare(*arguments.split(), *BRIEFLY, build=hollow_build(lab))
@@ -465,6 +447,19 @@ def test_load_client_finds_pipelined_replies_out_of_order(lab):
 
         assert client.wait() == 1
     assert "wrong byte at 4 of a reply of 28" in client.errors
+
+
+@pytest.mark.parametrize("each", (1, 20))
+def test_load_client_reconnects_after_so_many_requests(lab, each):
+    host = lab.host("alone")
+    start_server(host, PORT)
+    options = f"--reconnect {each} --warm-up-ms 0 --run-ms 50".split()
+
+    output = host.run([lab.build.bench_program("load-client"), *options, host.address, PORT])
+
+    totals = json.loads(output.splitlines()[-1])
+    assert totals["connections"] == math.ceil(totals["all_requests"] / each)
+    assert totals["connections"] == host.kernel_counter("TcpActiveOpens")
 
 
 def test_open_loop_offers_its_rate_over_many_connections(lab):

@@ -1,0 +1,151 @@
+"""The same-host scenarios of scripts/compare.sh say truly who carried their traffic."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from compare import direct
+from compare.catalogue import named
+from compare.columns import ACCEL, LINUX, UNIX_SOCKET
+from compare.measure import CPU, Settings
+from compare.nginx import ONE_LEG_DIRECT, NginxProxy
+from compare.report import as_json, as_text
+from compare.scenario import Result, run_round
+from compare.steady import SlowCrowd
+from compare.workload import ALL_KERNEL, MOSTLY_DIRECT, MOSTLY_KERNEL, Load
+from lab import LabError, Pair, wait_for
+
+pytestmark = pytest.mark.usefixtures("build")
+
+CPUS = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
+SETTINGS = Settings(CPUS, rounds=1, seconds=0.2, separate_scheduler_groups=True)
+
+
+def one_round(scenario, columns=(ACCEL,)):
+    result = Result(scenario, columns)
+    run_round(result, SETTINGS)
+    return result
+
+
+def carried_round(name, columns=(ACCEL,), wanted="direct_share"):
+    """A round in which the figure `wanted` is above 0.
+
+    Takeovers and rings need a pace that an overloaded machine may miss in so short a run. The
+    comparison rightly refuses such a run, so this one tries again.
+    """
+    (scenario,) = named(name)
+
+    def attempt():
+        try:
+            result = one_round(scenario, columns)
+        except LabError as error:
+            if not str(error).startswith(direct.TOO_LITTLE):
+                raise
+            print(error)
+            return None
+        return result.medians(ACCEL)[wanted] > 0 and result
+
+    return wait_for(attempt, f"a round of {name} with a {wanted}", timeout=60)
+
+
+def test_tables_and_json_show_the_share_in_rings():
+    result = carried_round("same-host-redis-get-50", (LINUX, ACCEL, UNIX_SOCKET), "ring_share")
+
+    table = as_text([result], SETTINGS)
+    (entry,) = json.loads(as_json([result], SETTINGS))["scenarios"]
+    (run,) = entry["accel"]["runs"]
+    counted, load = run["counters"]["host"], run["load"]
+    share = counted["direct_ring_bytes"] / (load["bytes_to_server"] + load["bytes_to_client"])
+    # The client asks for two of the server's settings too, and may send more than it awaits.
+    assert entry["accel"]["ring_share"] == pytest.approx(share, rel=0.05)
+    linux, accel, unix = (entry[column.key]["requests_per_second"] for column in result.columns)
+    assert entry["figures"]["requests_per_second"]["ratio"]["median"] == accel / linux
+    for text in (f"{entry['accel']['ring_share']:.1%}", f"{accel / linux:.3f}x", f"{unix:,.0f}"):
+        assert text in table
+
+
+def test_pgbench_is_carried_and_leaves_no_shared_memory():
+    segments = Path("/proc/sysvipc/shm").read_text()
+
+    assert carried_round("same-host-pgbench-8").medians(ACCEL)["takeovers"] > 0
+    assert Path("/proc/sysvipc/shm").read_text() == segments
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ("proxy-keepalive-50", "proxy-close-50", "iperf3-1", "one-cpu-*"))
+def test_other_busy_scenarios_are_carried(name):
+    assert carried_round(f"same-host-{name}").medians(ACCEL)["takeovers"] > 0
+
+
+def test_short_connections_stay_with_the_kernel_beside_busy_ones():
+    (sample,) = carried_round("same-host-connect-50-beside-busy").samples
+
+    short = sample.details["load"]
+    assert short["client_shim"]["connections_kernel"] >= short["requests"] > 0
+    assert short["client_shim"]["connections_accelerated"] == 0
+    assert short["beside"]["client_shim"]["connections_accelerated"] > 0
+    assert sample.values["requests_per_second"] == short["requests"] / short["seconds"]
+
+
+def test_a_fixed_rate_has_no_ratio_of_throughput():
+    result = carried_round("same-host-echo-rate-5k", (LINUX, ACCEL))
+
+    (entry,) = json.loads(as_json([result], SETTINGS))["scenarios"]
+    assert "ratio" not in entry
+    assert entry["figures"][CPU]["ratio"]["median"] == entry["accel"][CPU] / entry["linux"][CPU]
+
+
+def test_slow_connections_stay_with_the_kernel_and_the_daemons_are_weighed():
+    (scenario,) = named("same-host-slow-10000")
+    fewer = replace(scenario.experiment, workload=SlowCrowd(500, rate=2000))
+
+    (sample,) = one_round(replace(scenario, experiment=fewer)).samples
+
+    assert sample.details["load"]["client_shim"]["connections_kernel"] == 500
+    assert sample.values["takeovers"] == 0
+    # The kernel's part is the whole machine's, so other work can give it any value.
+    parts = ("programs", "daemons", "kernel")
+    programs, daemons, kernel = (sample.values[f"{part}_mib"] for part in parts)
+    assert min(programs, daemons) > 0
+    assert sample.values["memory_mib"] == pytest.approx(programs + daemons + kernel)
+
+
+def test_short_connections_that_are_taken_over_are_refused(monkeypatch):
+    monkeypatch.setenv("ACCEL_TAKEOVER", "eager")
+
+    with pytest.raises(LabError, match=direct.TOO_MUCH):
+        one_round(named("same-host-connect-50")[0])
+
+
+@pytest.mark.parametrize(
+    "share, opened, carried, complaint",
+    (
+        (MOSTLY_DIRECT, 2, 500, None),
+        (MOSTLY_DIRECT, 2, 499, direct.TOO_LITTLE),
+        (MOSTLY_KERNEL, 2, 500, None),
+        (MOSTLY_KERNEL, 2, 501, direct.TOO_MUCH),
+        (ONE_LEG_DIRECT, 2, 0, direct.TOO_LITTLE),
+        (ONE_LEG_DIRECT, 2, 1000, direct.TOO_MUCH),
+        (ALL_KERNEL, 0, 0, None),
+        (ALL_KERNEL, 2, 0, direct.TOO_MUCH),
+    ),
+)
+def test_each_bound_on_the_direct_share_is_enforced(share, opened, carried, complaint):
+    load = Load(10, 1, None, None, 1, 400, 600, direct=share, client_shim={"connections_kernel": 1})
+
+    fault = direct.fault([load], {"connections_opened": opened, "rx_bytes": carried})
+
+    assert (fault and fault.partition(":")[0]) == complaint
+
+
+@pytest.mark.parametrize("keep_alive", (True, False))
+def test_proxy_connects_for_each_request_only_without_keep_alive(lab, keep_alive):
+    host = lab.host("alone")
+
+    NginxProxy(5, keep_alive).prepare(Pair(host, host))
+
+    # The warm-up has 500 requests.
+    assert (host.kernel_counter("TcpActiveOpens") < 500) == keep_alive
