@@ -34,8 +34,10 @@ bool ring_extend_lease(struct ring_pair pair, uint64_t until)
 {
 	uint64_t before = load_relaxed(&ring_ours(pair)->polls_until);
 
-	return before &&
-	       atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before, until);
+	/* If this fails, another thread has just extended or ended the lease. */
+	if (before)
+		atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before, until);
+	return before;
 }
 
 void ring_end_lease(struct ring_pair pair)
@@ -68,7 +70,7 @@ enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *spa
 {
 	uint64_t found = span->found;
 
-	/* This gives the room back, so it follows the copy. It races only with a flush. */
+	/* This gives the room back, so it follows the copy. Only the writer races with it. */
 	return atomic_compare_exchange_strong(&ring_ours(pair)->consumed, &found, found + length)
 		       ? RING_OK
 		       : RING_USE_KERNEL;
@@ -120,6 +122,18 @@ enum ring_result ring_commit(struct ring_pair pair, const struct ring_span *span
 	return atomic_load(&ring_theirs(pair)->polls_until) && !ring_must_leave(pair)
 		       ? RING_OK
 		       : RING_USE_KERNEL;
+}
+
+bool ring_withdraw(struct ring_pair pair, const struct ring_span *span, uint32_t length)
+{
+	uint64_t start = span->found;
+
+	/*
+	 * The writer skips its own bytes. If it moved `written` back instead, a reader that had
+	 * copied them could still consume them. This fails if the reader has taken some of them, or
+	 * has earlier bytes left. Either way it looks at the ring again before it leaves.
+	 */
+	return atomic_compare_exchange_strong(&ring_theirs(pair)->consumed, &start, start + length);
 }
 
 bool ring_take_flush_request(struct ring_pair pair)

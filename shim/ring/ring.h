@@ -80,8 +80,9 @@ void ring_end_lease(struct ring_pair pair);
 
 /*
  * Finds the ring's unread bytes, given that @kernel_read bytes have come from the kernel so far.
- * RING_USE_KERNEL means that the writer has sent bytes through the kernel that come first. RING_OK
- * with an empty span means that it has reported no unread bytes at all.
+ * RING_USE_KERNEL means that any bytes in the kernel come first. There may be none, so a reader
+ * must still end its lease and look again before it sleeps. RING_OK with an empty span means that
+ * the writer has reported no unread bytes at all.
  *
  * When the kernel reports the end of the stream or an error, call this again with @kernel_ended.
  * Report that end only once this returns no bytes. The 0 that read() returns after SHUT_RD is not
@@ -92,8 +93,8 @@ enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool ker
 
 /*
  * Takes the first @length bytes of @span, which the caller has copied out. RING_USE_KERNEL means
- * that the writer has flushed meanwhile: the copy is void, and the kernel will deliver the bytes.
- * A @length of 0 only makes that check, as MSG_PEEK needs.
+ * that the writer has flushed or withdrawn them meanwhile, so the copy is void. A @length of 0 only
+ * makes that check, as MSG_PEEK needs.
  */
 enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *span, uint32_t length);
 
@@ -150,14 +151,22 @@ enum ring_result ring_reserve(struct ring_pair pair, uint32_t capacity, uint64_t
 			      struct ring_span *span);
 
 /*
- * Publishes the first @length bytes of @span, which the caller has filled. They count as written in
- * any case. After RING_USE_KERNEL the reader may have gone to sleep or left without them, so the
- * caller must flush before it returns to the program.
+ * Publishes the first @length bytes of @span, which the caller has filled. After RING_USE_KERNEL
+ * the reader may have gone to sleep or left without them, so the caller must call ring_withdraw().
  */
 enum ring_result ring_commit(struct ring_pair pair, const struct ring_span *span, uint32_t length);
 
-/* Whether the reader has called ring_ask_for_flush() since the last time that this returned true.
+/*
+ * Tries to undo a ring_commit() with the same arguments. If this returns true, the ring is empty
+ * and the bytes are not written. Otherwise they are written, and the caller must flush to wake the
+ * reader. That reader is sure to see the bytes, so the flush may stop where the kernel is full.
+ *
+ * A flush alone would not do. If the reader had unmapped the rings, and the writer died before the
+ * kernel had room, the reader would see a clean end with bytes missing.
  */
+bool ring_withdraw(struct ring_pair pair, const struct ring_span *span, uint32_t length);
+
+/* Whether the reader has called ring_ask_for_flush() since this last returned true. */
 bool ring_take_flush_request(struct ring_pair pair);
 
 /*
@@ -166,7 +175,7 @@ bool ring_take_flush_request(struct ring_pair pair);
  * ring_finish_flush() with its new count of the kernel's bytes. Until then it must not reserve.
  *
  * A flush that is never finished loses nothing: the reader takes the rest from the ring after the
- * end of the kernel's stream.
+ * end of the kernel's stream. So if the kernel reports an error, leave the flush unfinished.
  */
 enum ring_result ring_flush(struct ring_pair pair, uint32_t sent, struct ring_span *span);
 void ring_finish_flush(struct ring_pair pair, uint64_t kernel_written);

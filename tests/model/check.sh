@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Searches all states of a spin model, and reports in TAP. The model must hold, and must break an
 # assertion in each wrong variant that it names with WRONG(name).
-# usage: tests/model/check.sh MODEL
+# usage: tests/model/check.sh MODEL [-DNAME=VALUE...]
 set -euo pipefail
 
 model=$(realpath "$1")
@@ -15,8 +15,8 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 cd "$work"
 cp "$model" model.pml
-spin -a model.pml >&2
-# Partial order reduction is not valid for a process with a `provided` clause.
+spin "${@:2}" -a model.pml >&2
+# Nearly every step of a model is global, so partial order reduction would gain nothing.
 cc -O1 -w -DSAFETY -DNOREDUCE -o pan pan.c
 
 mapfile -t variants < <(grep -v '^#define' model.pml | grep -oP 'WRONG\(\K\w+' | sort -u)
@@ -24,7 +24,7 @@ echo "1..$((1 + ${#variants[@]}))"
 
 # -E: the model judges its own end states. -b: a search that is cut short at its depth is an error.
 search() {
-	VARIANT=$1 ./pan -E -b -n -w22 >log || true
+	VARIANT=$1 ./pan -E -b -n -m100000 -w22 >log || true
 }
 
 status=0

@@ -1,24 +1,27 @@
 /*
- * One direction of one stay of shim/ring/ring.h, with the doorbell of ready_set_notify() in
- * common/abi/arena.h. The writer may start the ring, end it, and die at any step, and the reader
- * may leave at any time. No byte may be lost, repeated or reordered, and no wake-up may be lost.
+ * One direction of a direct connection (shim/ring/ring.h). The stream switches between the kernel
+ * and the ring any number of times, as leases begin and end. The writer may flush at any time, may
+ * close with a flush unfinished, and may die at any step. Either side may leave, and the connection
+ * may then be taken over again.
+ *
+ * No byte may be lost, repeated or reordered. A stream that ends cleanly must be complete. A reader
+ * that sleeps on the kernel's socket must be woken by every later write, with no help from a timer.
  *
  * The model assumes:
- *  - Sequential consistency. Each statement is one access to shared memory or one system call. It
- *    does not check the memory orders that the C code chooses.
- *  - Honest sides of one thread each, which move one byte a call. A sleeper waits on its doorbell
- *    and on the kernel's socket together.
- *  - A kernel that loses nothing, and ends the stream when the writer closes or dies.
+ *  - Sequential consistency. Each statement is one access to shared memory or one system call. The
+ *    variants that swap two accesses show which orders the C code must keep.
+ *  - Honest sides of one thread each. A write has one or two bytes, and a read one.
+ *  - A kernel that loses bytes only together with a reset.
  *
- * `leaving` also stands for the reader's having ended its own ring, which ring_must_end() treats
- * alike. check.sh runs the model, and then each wrong variant, which must fail.
+ * `leaving` stands for every flag that ring_must_leave() tests. check.sh runs the model, and then
+ * each wrong variant, which must fail. With -DSTREAM_BYTES=4 it has 14 million states, and needs
+ * a gigabyte.
  */
-#define STREAM_BYTES 4
+#ifndef STREAM_BYTES
+#define STREAM_BYTES 3
+#endif
 #define RING_BYTES 2
 #define KERNEL_BUFFER 1
-
-#define WRITER 0
-#define READER 1
 
 /*
  * True in the wrong variant that the environment names, so one verifier serves them all. Without
@@ -27,122 +30,140 @@
 #define WRONG(name) c_expr { !(strcmp)(variant, #name) }
 c_code { static const char *variant; }
 
-/* struct direct_rings, where `ended` and `consumed` are one word. Each byte is its own position. */
-bool invites, started, wants_space, leaving, ended;
+/* struct direct_rings. `flushing` and `consumed` are one word. Each byte is its stream position. */
+bool lease, leaving, flushing;
 byte kernel_bytes, written, origin, consumed;
 byte ring[RING_BYTES];
+#define INDEX(position) ((position + STREAM_BYTES * RING_BYTES - origin) % RING_BYTES)
 
-/* Each side's struct ready_set, and whether its doorbell is readable. */
-bool changed[2], asleep[2], doorbell[2];
+/* acceld grants new memory only when both sides have given up the old. */
+mtype = { GRANTED, MAPPED, UNMAPPED };
+mtype writer_memory = GRANTED, reader_memory = MAPPED;
+bool taken_over_again;
 
 chan kernel = [KERNEL_BUFFER] of { byte };
-bool fin, dead;
+bool closed, reset, dead;
 
 /* What the programs have seen. `sent` counts the bytes whose write() has returned. */
 byte sent, received;
 bool writer_done, reader_done;
 
-inline notify(side)
+/* ring_count_kernel_bytes(). The writer skips this when it has no memory. */
+inline count_kernel_bytes()
 {
 	if
-	:: WRONG(notifier_wakes_before_its_change)
-	:: else -> changed[side] = true
-	fi;
-	if
-	:: asleep[side] ->
-		if
-		:: atomic { asleep[side] -> asleep[side] = false }; doorbell[side] = true
-		:: else
-		fi
-	:: else
-	fi;
-	if
-	:: WRONG(notifier_wakes_before_its_change) -> changed[side] = true
+	:: atomic { writer_memory == MAPPED -> kernel_bytes = kernel_written }
 	:: else
 	fi
 }
 
-/* Returns once the ready set or the kernel has an event, as epoll_wait() does. */
-inline wait(side, kernel_event)
+/* ring_flush(). The writer's main loop sends the bytes. */
+inline begin_flush()
 {
-	do
-	:: atomic { changed[side] -> changed[side] = false }; break
-	:: kernel_event -> break
+	if
+	:: WRONG(flush_reads_the_position_before_fixing_it) -> next = consumed; flushing = true
+	:: else -> flushing = true; next = consumed
+	fi
+}
+
+inline finish_flush()
+{
+	if
+	:: WRONG(flush_counts_before_it_ends) -> count_kernel_bytes()
+	:: else
+	fi;
+	atomic { consumed = written; flushing = false; next = 0 };
+	count_kernel_bytes()
+}
+
+inline write_to_ring()
+{
+	if /* ring_reserve() */
+	:: atomic { written == consumed -> length = 1 }; origin = written
+	:: atomic { written == consumed && sent + 2 <= STREAM_BYTES -> length = 2 }; origin = written
+	:: atomic { written != consumed -> length = 1 };
+		if
+		:: WRONG(origin_moves_under_unread_bytes) -> origin = written
+		:: else
+		fi
+	fi;
+	atomic {
+		ring[INDEX(written)] = sent;
+		if
+		:: length == 2 -> ring[INDEX(written + 1)] = sent + 1
+		:: else
+		fi
+	};
+	if /* ring_commit() */
+	:: WRONG(commit_checks_the_lease_first) -> polled = lease; written = written + length
+	:: else -> written = written + length; polled = lease
+	fi;
+	if
+	:: atomic { polled && !leaving -> polled = false }
 	:: else ->
-		asleep[side] = true;
-		if
-		:: changed[side] && !WRONG(sleeper_does_not_look_again)
-		:: else -> doorbell[side] || kernel_event; doorbell[side] = false
-		fi;
-		asleep[side] = false
-	od
-}
-
-/* ring_end(), and the resend. */
-inline end_ring()
-{
-	ended = true;
-	position = consumed;
-	do
-	:: position < written ->
-		kernel ! ring[(position - origin) % RING_BYTES];
-		position++
-	:: else -> break
-	od;
-	position = 0;
-	on_ring = false
-}
-
-proctype writer() provided (!dead)
-{
-	byte position;
-	bool on_ring;
-
-	do
-	:: !started && !ended && invites && !leaving -> /* ring_start() */
-		kernel_bytes = sent;
-		started = true;
-		on_ring = true
-	:: !ended -> end_ring()
-	:: !on_ring && sent < STREAM_BYTES -> atomic { kernel ! sent; sent++ }
-	:: on_ring && sent < STREAM_BYTES ->
-reserve:	position = consumed; /* ring_reserve() */
-		if
-		:: leaving -> wants_space = false; end_ring()
+		if /* ring_withdraw() */
+		:: atomic {
+			consumed == written - length && !WRONG(late_commit_is_only_flushed) ->
+			if
+			:: WRONG(withdrawal_moves_written_back) -> written = consumed
+			:: else -> consumed = written
+			fi;
+			length = 0
+		}
 		:: else ->
 			if
-			:: written - position == RING_BYTES ->
-				if
-				:: wants_space -> wait(WRITER, false)
-				:: else ->
-					wants_space = true;
-					if
-					:: WRONG(writer_does_not_reserve_again) ->
-						wait(WRITER, false)
-					:: else
-					fi
-				fi;
-				goto reserve
-			:: written == position -> origin = written
-			:: else
-			fi;
-			atomic { wants_space = false; position = 0 };
-			ring[(written - origin) % RING_BYTES] = sent;
-			written++; /* ring_commit() */
-			if
-			:: leaving && !WRONG(commit_does_not_check_for_leaving) -> end_ring()
-			:: else -> notify(READER)
-			fi;
-			sent++
+			:: WRONG(late_commit_is_only_withdrawn)
+			:: else -> begin_flush()
+			fi
 		fi
-	:: ended && sent == STREAM_BYTES -> fin = true; break /* close() */
-	:: sent == STREAM_BYTES -> break /* The program makes no further call. */
-	od;
-	writer_done = true
+	fi;
+	atomic { sent = sent + length; length = 0; polled = false }
 }
 
-/* How many of the ring's bytes the reader has had from the kernel. */
-#define RESENT (kernel_read > kernel_bytes -> kernel_read - kernel_bytes : 0)
+#define RING_IS_EMPTY (writer_memory != MAPPED || written == consumed)
+
+proctype writer()
+{
+	byte kernel_written, next, length;
+	bool polled;
+
+	{ do
+	:: atomic { writer_memory == GRANTED -> writer_memory = MAPPED };
+		if
+		:: WRONG(earlier_kernel_bytes_are_not_counted)
+		:: else -> count_kernel_bytes()
+		fi
+	/* The writer may always choose the kernel, as when the lease has run out. */
+	:: !flushing && sent < STREAM_BYTES && len(kernel) < KERNEL_BUFFER &&
+	   (RING_IS_EMPTY || WRONG(kernel_overtakes_the_ring)) ->
+		atomic { kernel ! sent; kernel_written++; sent++ };
+		count_kernel_bytes()
+	/* Withdrawn bytes use up positions but not the stream, so `written` needs its own bound. */
+	:: !flushing && sent < STREAM_BYTES && writer_memory == MAPPED && lease && !leaving &&
+	   written - consumed < RING_BYTES && written < STREAM_BYTES ->
+		write_to_ring()
+	:: !flushing && !RING_IS_EMPTY -> begin_flush()
+	/* While the kernel is full, the flush stays partial and the program goes on. */
+	:: atomic {
+		flushing && next < written && len(kernel) < KERNEL_BUFFER ->
+		kernel ! ring[INDEX(next)];
+		kernel_written++;
+		next++
+	};
+		if
+		:: WRONG(partial_flush_is_counted) -> count_kernel_bytes()
+		:: else
+		fi
+	:: flushing && next >= written -> finish_flush()
+	:: atomic { writer_memory == MAPPED && !flushing && written == consumed ->
+		writer_memory = UNMAPPED }
+	:: closed = true; break
+	:: !flushing -> break /* The program makes no further call. */
+	od } unless { dead };
+	atomic { writer_done = true; kernel_written = 0; next = 0; length = 0; polled = false }
+}
+
+#define KERNEL_EVENT (len(kernel) > 0 || closed)
 
 inline deliver()
 {
@@ -151,66 +172,136 @@ inline deliver()
 	value = 0
 }
 
-proctype reader()
+/* ring_peek(). Sets `has_byte`, and copies that byte to `value`. */
+inline peek()
 {
-	byte kernel_read, position, value;
-	bool mapped = true, kernel_ended, found_ended;
-
-	invites = true;
-	do
-	:: !leaving -> leaving = true; notify(WRITER)
-	:: leaving && mapped ->
+	atomic { found = consumed; found_flushing = flushing };
+	if
+	:: WRONG(peek_loads_the_count_first) -> count = kernel_bytes; end = written
+	:: else -> end = written; count = kernel_bytes
+	fi;
+	atomic {
+		position = found + (found_flushing && kernel_read > count -> kernel_read - count : 0);
 		if
-		:: WRONG(leaver_trusts_peek) && (kernel_read < kernel_bytes || ended) ->
-			mapped = false
-		:: else
-		fi;
-		/* ring_has_unread(). Only this process moves `consumed`. */
-		position = written;
-		atomic {
-			mapped = mapped && position - consumed > RESENT;
-			position = 0
-		};
-		goto read
-	:: !leaving || !mapped ->
-read:		if /* ring_peek() */
-		:: mapped && started && !(kernel_ended && WRONG(end_of_stream_ignores_the_ring))
-		:: else -> goto use_kernel
-		fi;
-		found_ended = ended;
-		if
-		:: kernel_read < kernel_bytes && !WRONG(ring_overtakes_the_kernel) ->
-			goto use_kernel
-		:: found_ended && !kernel_ended -> goto use_kernel
-		:: else -> assert(kernel_read <= kernel_bytes || found_ended)
-		fi;
-		position = consumed + RESENT;
-		if
-		:: position < written
-		:: else -> goto use_kernel
-		fi;
-		position = (position - origin) % RING_BYTES;
-		atomic { value = ring[position]; position = 0 };
-		if /* ring_consume() */
-		:: atomic {
-			ended == found_ended || WRONG(consume_ignores_the_end) ->
-			consumed++;
-			deliver()
-		};
+		:: kernel_read < count && !WRONG(ring_overtakes_the_kernel) &&
+		   !(kernel_ended && WRONG(ring_is_read_after_a_gap))
+		:: found_flushing && !kernel_ended && !WRONG(ring_is_read_during_a_flush)
+		:: kernel_ended && WRONG(end_of_stream_ignores_the_ring)
+		:: else ->
 			if
-			:: wants_space -> notify(WRITER)
+			:: end < found || end - found > RING_BYTES ->
+				/* An honest writer never gets RING_CORRUPT. */
+				assert(consumed != found || flushing != found_flushing)
+			:: else -> has_byte = position < end
+			fi
+		fi;
+		count = 0;
+		end = 0
+	};
+	if
+	:: has_byte ->
+		position = INDEX(position);
+		atomic { value = ring[position]; position = 0 }
+	:: atomic { !has_byte -> position = 0; found = 0; found_flushing = false }
+	fi
+}
+
+/* ring_consume() */
+inline consume()
+{
+	atomic {
+		if
+		:: consumed == found && flushing == found_flushing -> consumed++; deliver()
+		:: else ->
+			if
+			:: WRONG(consume_ignores_a_flush) -> deliver()
 			:: else
 			fi
-		:: else ->
-use_kernel:		atomic { position = 0; value = 0; found_ended = false };
-			if
-			:: kernel_ended -> break
-			:: atomic { kernel ? value -> kernel_read++; deliver() }
-			:: !kernel_ended && len(kernel) == 0 && fin -> kernel_ended = true
-			:: len(kernel) == 0 && !fin -> wait(READER, (len(kernel) > 0 || fin))
-			fi
+		fi;
+		has_byte = false;
+		value = 0;
+		found = 0;
+		found_flushing = false
+	}
+}
+
+inline read_kernel()
+{
+	if
+	:: atomic { kernel ? value -> kernel_read++; deliver() }
+	:: atomic { len(kernel) == 0 && closed -> kernel_ended = true }
+	fi
+}
+
+proctype reader()
+{
+	byte kernel_read, found, count, end, position, value;
+	bool found_flushing, has_byte, kernel_ended, left;
+
+	do
+	:: atomic { reader_memory == GRANTED -> reader_memory = MAPPED; left = false }
+	:: atomic { reader_memory == MAPPED && !left && !lease -> lease = true }
+	/* Reading the kernel's socket is safe at any time. */
+	:: !kernel_ended && KERNEL_EVENT -> read_kernel()
+	:: !kernel_ended && reader_memory != MAPPED -> read_kernel()
+	:: kernel_ended && reader_memory != MAPPED -> break
+	/* A read that does not wait. */
+	:: reader_memory == MAPPED ->
+		peek();
+		if
+		:: has_byte -> consume()
+		:: !has_byte && kernel_ended -> break
+		:: else
 		fi
+	/* A read that sleeps. */
+	:: reader_memory == MAPPED && !kernel_ended ->
+		if
+		:: WRONG(sleeper_looks_before_ending_its_lease)
+		:: else -> lease = false
+		fi;
+		peek();
+		if
+		:: has_byte -> consume()
+		:: else -> lease = false; read_kernel()
+		fi
+	/* An edge-triggered wait. It leaves unread bytes in the ring, and waits for new ones. */
+	:: atomic { reader_memory == MAPPED && !kernel_ended -> lease = false };
+		end = written;
+		if
+		:: atomic { KERNEL_EVENT -> end = 0 }
+		:: atomic {
+			!KERNEL_EVENT && writer_done ->
+			assert(written == end || written == consumed);
+			end = 0
+		}
+		fi
+	:: atomic { reader_memory == MAPPED && !left -> lease = false }; /* ring_leave() */
+		atomic { leaving = true; left = true }
+	:: atomic { reader_memory == MAPPED && left -> end = written }; /* ring_has_unread() */
+		atomic {
+			if
+			:: end == consumed && !flushing -> reader_memory = UNMAPPED
+			:: flushing && WRONG(leaver_trusts_a_flush) -> reader_memory = UNMAPPED
+			:: else
+			fi;
+			end = 0
+		}
+	:: d_step { /* acceld grants new memory. */
+		reader_memory == UNMAPPED && writer_memory == UNMAPPED && !taken_over_again ->
+		taken_over_again = true;
+		leaving = false;
+		kernel_bytes = 0;
+		written = 0;
+		origin = 0;
+		consumed = 0;
+		ring[0] = 0;
+		ring[1] = 0;
+		reader_memory = GRANTED;
+		writer_memory = GRANTED
+	}
 	od;
+	/* The program is told that the stream has ended. */
+	assert(received >= sent || reset);
 	reader_done = true
 }
 
@@ -219,12 +310,18 @@ init
 	c_code { variant = getenv("VARIANT") ?: "none"; };
 	atomic { run writer(); run reader() };
 	if
-	:: atomic { dead = true; fin = true }
-	:: skip /* The writer never dies, so no FIN can cover for a lost wake-up. */
+	:: atomic { !writer_done -> dead = true; closed = true }
+	:: atomic { /* A reset discards the bytes that the kernel has not delivered. */
+		!writer_done && len(kernel) > 0 ->
+		kernel ? _;
+		dead = true;
+		closed = true;
+		reset = true
+	}
+	:: timeout /* The writer has not died, so no FIN can cover for a lost wake-up. */
 	fi;
 	/* Nothing can move now, so whatever has not happened never will. */
 	timeout;
-	assert(received >= sent);
-	assert(writer_done || dead);
-	assert(reader_done || !fin)
+	assert(received >= sent || reset);
+	assert(reader_done || !closed)
 }

@@ -10,15 +10,19 @@
 void before_access(void);
 
 #undef load_relaxed
+#undef load_acquire
 #undef store_relaxed
+#undef store_release
 #undef atomic_load
 #undef atomic_store
 #undef atomic_fetch_or
 #undef atomic_fetch_and
 #undef atomic_compare_exchange_strong
 #define load_relaxed(p) (before_access(), *(p))
+#define load_acquire(p) (before_access(), *(p))
 #define atomic_load(p) (before_access(), *(p))
 #define store_relaxed(p, v) (before_access(), *(p) = (v))
+#define store_release(p, v) (before_access(), *(p) = (v))
 #define atomic_store(p, v) (before_access(), *(p) = (v))
 #define atomic_fetch_or(p, v) \
 	(before_access(), atomic_fetch_or_explicit(p, v, memory_order_relaxed))

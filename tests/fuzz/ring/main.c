@@ -2,19 +2,22 @@
  * One side of a pair of direct rings keeps to the protocol. The other writes anything to both
  * halves of the control memory, between the honest side's calls and before each atomic access
  * within them. Every span must lie inside the ring that it belongs to, and no call may loop.
+ * No flush may go on for more bytes than a ring holds.
  */
 #include <string.h>
 
-#include "shim/ring/ring.h"
 #include "tests/fuzz/harness/input.h"
 #include "tests/fuzz/ring/accesses.h"
+/* After accesses.h, so that its inline functions are hooked too. */
+#include "shim/ring/ring.h"
 
 /* No function of ring.c has a loop, so none makes more atomic accesses than this. */
 #define MOST_ACCESSES_IN_A_CALL 8
+#define NOW 1000
 
 static struct ring_pair honest;
 static uint64_t kernel_read, kernel_written;
-static uint32_t accesses;
+static uint32_t flushed, accesses;
 
 /* Mostly a number near one that the honest side will compare it with. */
 static uint64_t take_position(void)
@@ -27,7 +30,7 @@ static uint64_t take_position(void)
 				       DIRECT_RING_BYTES,
 				       -(uint64_t)DIRECT_RING_BYTES,
 				       UINT64_C(1) << 32,
-				       DIRECT_ENDED };
+				       DIRECT_FLUSHING };
 	uint64_t position = take_from(bases);
 
 	if (take_one_in(16)) {
@@ -41,14 +44,14 @@ static uint64_t take_position(void)
 static void scribble(void)
 {
 	struct direct_side *half = &honest.memory->sides[take_below(2)];
-	_Atomic uint64_t *const words[] = { &half->written, &half->consumed, &half->origin,
-					    &half->kernel_bytes, NULL };
+	_Atomic uint64_t *const words[] = { &half->written,	 &half->consumed,    &half->origin,
+					    &half->kernel_bytes, &half->polls_until, NULL };
 	_Atomic uint64_t *word = take_from(words);
 
 	if (word)
 		*word = take_position();
 	else
-		half->flags = take_one_in(8) ? take32() : take_below(16);
+		half->flags = take_one_in(8) ? take32() : take_below(32);
 }
 
 void before_access(void)
@@ -87,8 +90,23 @@ static void read_ring(void)
 	enum ring_result result = ring_peek(honest, kernel_read, take_one_in(4), &span);
 	uint32_t length = check_span(result, &span, !honest.side);
 
-	if (length && ring_consume(honest, &span, length) == RING_OK)
-		ring_peer_wants_space(honest);
+	if (result == RING_OK)
+		ring_consume(honest, &span, length);
+}
+
+static void flush_ring(void)
+{
+	struct ring_span span;
+	enum ring_result result = ring_flush(honest, flushed, &span);
+	uint32_t length = check_span(result, &span, honest.side);
+
+	require(flushed + span.length <= DIRECT_RING_BYTES);
+	flushed += length;
+	kernel_written += length;
+	if (result == RING_OK && length == span.length) {
+		ring_finish_flush(honest, kernel_written);
+		flushed = 0;
+	}
 }
 
 static void write_ring(void)
@@ -96,56 +114,65 @@ static void write_ring(void)
 	uint32_t capacity = take_one_in(2) ? take_size(19) : UINT32_MAX, length;
 	struct ring_span span;
 
-	length = check_span(ring_reserve(honest, capacity, &span), &span, honest.side);
+	length = check_span(ring_reserve(honest, capacity, NOW, &span), &span, honest.side);
 	require(span.length <= capacity);
-	if (length)
-		ring_commit(honest, &span, length);
+	if (!length || ring_commit(honest, &span, length) == RING_OK)
+		return;
+	end_call();
+	if (!ring_withdraw(honest, &span, length))
+		flush_ring();
 }
 
-static void end_ring(void)
+static void change_lease(void)
 {
-	struct ring_span span;
-
-	kernel_written += check_span(ring_end(honest, kernel_written, &span), &span, honest.side);
+	if (take_one_in(4))
+		ring_end_lease(honest);
+	else if (!ring_extend_lease(honest, NOW))
+		ring_take_lease(honest, NOW);
 }
 
-static void start_ring(void)
+static void ask_for_flush(void)
 {
-	ring_invite(honest);
-	ring_start(honest, kernel_written);
+	ring_ask_for_flush(honest);
+	ring_is_being_flushed(honest);
+}
+
+static void serve_requests(void)
+{
+	bool due = ring_take_flush_request(honest) && ring_has_unsent(honest);
+
+	end_call();
+	if (due)
+		flush_ring();
 }
 
 static void leave_ring(void)
 {
 	ring_leave(honest);
-	ring_has_unread(honest, kernel_read);
-}
-
-static void wait_for_space(void)
-{
-	ring_want_space(honest, take_one_in(2));
-	ring_peer_died_unread(honest);
+	ring_has_unread(honest);
 }
 
 static void use_kernel(void)
 {
 	kernel_read += take_size(19);
 	kernel_written += take_size(19);
+	ring_count_kernel_bytes(honest, kernel_written);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static action_fn *const actions[] = { read_ring, write_ring, scribble,	     start_ring,
-					      end_ring,	 leave_ring, wait_for_space, use_kernel };
+	static action_fn *const actions[] = { read_ring,      write_ring, scribble,
+					      change_lease,   flush_ring, ask_for_flush,
+					      serve_requests, leave_ring, use_kernel };
 	static struct direct_rings memory;
 
 	input_begin(data, size);
 	memset(memory.sides, 0, sizeof(memory.sides));
 	honest = (struct ring_pair){ &memory, take_below(2) };
-	kernel_read = kernel_written = 0;
-	/* Otherwise most inputs would be spent on getting the other side to start. */
+	kernel_read = kernel_written = flushed = 0;
+	/* Otherwise most inputs would be spent on getting the other side to take a lease. */
 	if (!take_one_in(4))
-		memory.sides[!honest.side].flags = DIRECT_INVITES | DIRECT_STARTED;
+		memory.sides[!honest.side].polls_until = NOW;
 	input_play(actions, ARRAY_SIZE(actions), end_call);
 	return 0;
 }

@@ -1,7 +1,7 @@
 /*
- * Two honest sides move their connections to direct rings and back, with single steps of the
- * protocol interleaved at random. A simulated kernel stream with a bounded buffer joins them. Each
- * connection lasts until one side closes or dies, and the other must then have had every byte.
+ * Two honest sides switch their streams between the kernel and direct rings, with single steps of
+ * the protocol interleaved at random. A simulated kernel stream with a bounded buffer joins them.
+ * Each connection lasts until one side closes or dies, and the other must then have had every byte.
  */
 #include <string.h>
 
@@ -9,23 +9,19 @@
 #include "tests/unit/rig/test.h"
 
 #define SEEDS 10
-/* For each seed and each direction, this many moves to a ring and as many back. */
+/* For each seed and each direction, this many switches to a ring and as many back. */
 #define MOVES 10000
 #define PERIOD 65521 /* a prime, so that no lost or repeated block can hide */
+#define NOW 1000
 #define KERNEL_BUFFER 8192
 #define MOST_STEPS_TO_DRAIN 1000000
 
-enum stage {
-	BEFORE_RING,
-	ON_RING,
-	RESENDING,
-	AFTER_RING
-};
 /* How far a read or a write of a ring has got. */
 enum progress {
 	IDLE,
 	HAS_SPAN,
-	HAS_COPIED
+	HAS_COPIED,
+	HAS_COMMITTED_LATE
 };
 
 struct call {
@@ -36,34 +32,33 @@ struct call {
 
 struct side {
 	struct side *peer;
-	struct ring_pair pair; /* its `memory` is NULL between stays */
-	uint32_t stays;	       /* how many it has completed */
-	bool leaving, closing, gone;
+	struct ring_pair pair; /* its `memory` is NULL between takeovers */
+	uint32_t takeovers;    /* how many memories it has given up */
+	bool leaving, gone;
 
-	enum stage stage;
 	struct call write;
-	uint64_t sent;		/* the position in its stream */
-	uint64_t promised;	/* the part of that for which write() has returned */
-	uint64_t ring_limit[2]; /* for each memory, `sent` after its last commit there, or 0 */
+	bool on_ring, flushing;
+	uint32_t flushed; /* the bytes of this flush that the kernel has taken */
+	uint64_t sent;	  /* the bytes for which write() has returned */
 	uint64_t kernel_written;
 	uint8_t kernel[KERNEL_BUFFER]; /* the bytes on their way to the peer */
 
 	struct call read;
-	bool copy_is_right, kernel_ended, saw_end;
+	bool asleep, copy_is_right, kernel_ended, saw_end;
 	uint64_t received, kernel_read;
 };
 
 static uint8_t pattern[PERIOD + DIRECT_RING_BYTES];
-/* One side can be a stay ahead of the other. */
-static struct direct_rings memories[2];
+static struct direct_rings memory;
 static struct side sides[2];
 static uint64_t seed;
 static uint32_t largest_call;
 
 /* How often each case has come up, so that the test cannot pass without them. */
 static struct {
-	uint32_t moves[2], wraps, full_rings, short_resends, reads_taken_back, late_commits;
-	uint32_t reads_after_death, resends_completed_by_reader, resets, closes;
+	uint32_t moves[2], wraps, full_rings, partial_flushes, void_reads, takeovers, sleeps;
+	uint32_t withdrawals_after_unmapping, failed_withdrawals;
+	uint32_t reads_after_death, flushes_completed_by_reader;
 } seen;
 
 static bool one_in(uint32_t count)
@@ -106,36 +101,77 @@ static void kernel_read(struct side *side)
 	side->kernel_read += length;
 	side->received += length;
 	side->kernel_ended = !length && peer->gone;
+	side->asleep = side->asleep && !length && !peer->gone;
 }
 
-static void resend(struct side *side)
+static void write_kernel(struct side *side)
+{
+	uint32_t length = kernel_write(side, stream_at(side, side->sent), PERIOD);
+
+	side->sent += length;
+	if (side->pair.memory)
+		ring_count_kernel_bytes(side->pair, side->kernel_written);
+	if (length && side->on_ring) {
+		side->on_ring = false;
+		seen.moves[side->pair.side]++;
+	}
+}
+
+static void flush(struct side *side)
 {
 	struct ring_span span;
+	uint32_t length;
 
-	require(ring_end(side->pair, side->kernel_written, &span) == RING_OK);
+	side->flushing = true;
+	require(ring_flush(side->pair, side->flushed, &span) == RING_OK);
 	if (span.length) {
-		seen.short_resends += kernel_write(side, span.parts[0].iov_base,
-						   span.parts[0].iov_len) < span.length;
+		length = kernel_write(side, span.parts[0].iov_base, span.parts[0].iov_len);
+		side->flushed += length;
+		seen.partial_flushes += length < span.length;
 		return;
 	}
-	seen.moves[side->pair.side] += side->ring_limit[side->stays % 2] != 0;
-	side->stage = AFTER_RING;
-	side->promised = side->sent;
+	ring_finish_flush(side->pair, side->kernel_written);
+	side->flushing = false;
+	side->flushed = 0;
 }
 
-static void write_ring(struct side *side)
+static void begin_write(struct side *side)
+{
+	struct call *call = &side->write;
+	enum ring_result result = ring_reserve(side->pair, 4 * largest_call, NOW, &call->span);
+
+	require(result != RING_CORRUPT);
+	call->length = some_of(call->span.length);
+	seen.full_rings += result == RING_OK && !call->length;
+	if (call->length)
+		call->progress = HAS_SPAN;
+	else if (!ring_has_unsent(side->pair))
+		write_kernel(side);
+	else if (result == RING_USE_KERNEL || one_in(8))
+		flush(side);
+}
+
+static void complete_write(struct side *side)
+{
+	side->sent += side->write.length;
+	side->on_ring = true;
+	side->write.progress = IDLE;
+}
+
+static void write_step(struct side *side)
 {
 	struct call *call = &side->write;
 	const uint8_t *bytes = stream_at(side, side->sent);
-	enum ring_result result = RING_OK;
 	size_t first;
 
 	switch (call->progress) {
 	case IDLE:
-		result = ring_reserve(side->pair, 4 * largest_call, &call->span);
-		call->length = some_of(call->span.length);
-		call->progress = call->length ? HAS_SPAN : IDLE;
-		seen.full_rings += result == RING_OK && !call->length;
+		if (!side->pair.memory)
+			write_kernel(side);
+		else if (side->flushing)
+			flush(side);
+		else
+			begin_write(side);
 		break;
 	case HAS_SPAN:
 		first = min_of(call->length, call->span.parts[0].iov_len);
@@ -145,46 +181,48 @@ static void write_ring(struct side *side)
 		call->progress = HAS_COPIED;
 		break;
 	case HAS_COPIED:
-		result = ring_commit(side->pair, &call->span, call->length);
-		side->sent += call->length;
-		side->ring_limit[side->stays % 2] = side->sent;
-		if (result == RING_OK)
-			side->promised = side->sent;
-		seen.late_commits += !side->peer->pair.memory;
-		call->progress = IDLE;
+		if (ring_commit(side->pair, &call->span, call->length) == RING_OK)
+			complete_write(side);
+		else
+			call->progress = HAS_COMMITTED_LATE;
+		break;
+	case HAS_COMMITTED_LATE:
+		if (ring_withdraw(side->pair, &call->span, call->length)) {
+			seen.withdrawals_after_unmapping += !side->peer->pair.memory;
+			call->progress = IDLE;
+			break;
+		}
+		seen.failed_withdrawals++;
+		complete_write(side);
+		flush(side);
 	}
-	require(result != RING_CORRUPT);
-	if (result == RING_USE_KERNEL)
-		side->stage = RESENDING;
 }
 
-static void write_step(struct side *side)
+/* A side that sleeps on the kernel's socket must not be owed any byte that is only in the ring. */
+static void check_sleeper(const struct side *side)
 {
-	if (side->stage == RESENDING) {
-		resend(side);
-	} else if (side->stage == ON_RING) {
-		write_ring(side);
-	} else if (side->stage == BEFORE_RING && !one_in(4) &&
-		   ring_start(side->pair, side->kernel_written)) {
-		side->stage = ON_RING;
-	} else if (side->closing && side->stage == AFTER_RING) {
-		side->gone = true;
-		seen.closes++;
-	} else if (one_in(4)) {
-		side->sent += kernel_write(side, stream_at(side, side->sent), PERIOD);
-		side->promised = side->sent;
-	}
+	const struct side *peer = side->peer;
+
+	if (side->asleep && peer->kernel_written == side->kernel_read && !peer->flushing)
+		require(side->received >= peer->sent);
 }
 
 static void begin_read(struct side *side)
 {
 	struct call *call = &side->read;
+	bool may_sleep = one_in(8);
 
 	call->length = 0;
-	if (side->pair.memory) {
+	if (side->pair.memory && !side->asleep) {
+		if (may_sleep)
+			ring_end_lease(side->pair);
+		else if (!side->leaving && !ring_extend_lease(side->pair, NOW))
+			ring_take_lease(side->pair, one_in(8) ? NOW - 1 : NOW);
 		require(ring_peek(side->pair, side->kernel_read, side->kernel_ended, &call->span) !=
 			RING_CORRUPT);
 		call->length = some_of(call->span.length);
+		side->asleep = may_sleep && !call->length && !side->kernel_ended;
+		seen.sleeps += side->asleep;
 	}
 	/* A read of the kernel's socket is safe at any time, also when the ring has bytes. */
 	if (!side->kernel_ended && (!call->length || one_in(8)))
@@ -213,60 +251,59 @@ static void read_step(struct side *side)
 			!memcmp(call->span.parts[1].iov_base, bytes + first, call->length - first);
 		call->progress = HAS_COPIED;
 		break;
-	case HAS_COPIED:
+	default:
 		result = ring_consume(side->pair, &call->span, call->length);
 		call->progress = IDLE;
 		if (result == RING_USE_KERNEL) {
-			seen.reads_taken_back++;
+			seen.void_reads++;
 			break;
 		}
 		require(result == RING_OK && side->copy_is_right);
 		side->received += call->length;
 		seen.reads_after_death += side->kernel_ended;
-		seen.resends_completed_by_reader += (call->span.found & DIRECT_ENDED) != 0;
+		seen.flushes_completed_by_reader += (call->span.found & DIRECT_FLUSHING) != 0;
 	}
 }
 
-static void begin_stay(struct side *side)
+/* As acceld does, this grants new memory only when both sides have given up the old. */
+static void map_memory(struct side *side)
 {
-	/* This memory served the stay before last, which the peer must have completed too. */
-	if (side->peer->stays + 1 < side->stays)
+	if (side->peer->takeovers < side->takeovers)
 		return;
-	side->pair.memory = &memories[side->stays % 2];
-	side->stage = BEFORE_RING;
+	side->pair.memory = &memory;
 	side->leaving = false;
+	ring_count_kernel_bytes(side->pair, side->kernel_written);
 }
 
-static void try_to_complete_stay(struct side *side)
+static void try_to_unmap_memory(struct side *side)
 {
-	uint32_t index = side->stays % 2;
-	bool unread = ring_has_unread(side->pair, side->kernel_read);
-
-	require(unread == (side->peer->ring_limit[index] > side->received));
-	if (unread || side->stage != AFTER_RING || side->read.progress != IDLE)
+	if (ring_has_unread(side->pair) || ring_has_unsent(side->pair) ||
+	    side->read.progress != IDLE || side->write.progress != IDLE)
 		return;
 	side->pair.memory = NULL;
-	if (side->stays++ < side->peer->stays) {
-		memset(memories[index].sides, 0, sizeof(memories[index].sides));
-		side->ring_limit[index] = side->peer->ring_limit[index] = 0;
+	if (side->takeovers++ < side->peer->takeovers) {
+		memset(memory.sides, 0, sizeof(memory.sides));
+		seen.takeovers++;
 	}
 }
 
+/* What the shim does between the program's calls. */
 static void control_step(struct side *side)
 {
 	if (!side->pair.memory) {
-		begin_stay(side);
+		map_memory(side);
 		return;
 	}
-	ring_invite(side->pair);
-	if (one_in(32)) {
+	if (one_in(32))
+		ring_ask_for_flush(side->pair);
+	if (one_in(64) || ring_must_leave(side->pair)) {
 		ring_leave(side->pair);
 		side->leaving = true;
 	}
-	if (side->stage < RESENDING && side->write.progress == IDLE &&
-	    (one_in(32) || side->leaving || side->closing || ring_must_end(side->pair)))
-		side->stage = RESENDING;
-	try_to_complete_stay(side);
+	if (side->write.progress == IDLE && (ring_take_flush_request(side->pair) || side->leaving))
+		flush(side);
+	if (side->leaving)
+		try_to_unmap_memory(side);
 }
 
 static void step(struct side *side)
@@ -279,49 +316,27 @@ static void step(struct side *side)
 		read_step(side);
 	else
 		control_step(side);
-}
-
-/* Lets @side run until it reports the end of the stream, after its peer has closed or died. */
-static void drain(struct side *side)
-{
-	struct side *peer = side->peer;
-	uint32_t index;
-
-	for (uint32_t steps = 0; !side->saw_end; steps++) {
-		require(steps < MOST_STEPS_TO_DRAIN);
-		step(side);
-	}
-	require(side->received >= peer->promised && side->received <= peer->sent);
-	if (!side->pair.memory)
-		return;
-	index = side->stays % 2;
-	if (ring_peer_died_unread(side->pair)) {
-		require(side->ring_limit[index] > peer->received);
-		seen.resets++;
-	} else {
-		require(side->ring_limit[index] <= peer->received || ring_must_end(side->pair));
-	}
+	check_sleeper(side->peer);
 }
 
 static void run_connection(void)
 {
-	struct side *first_to_go = &sides[random_below(&seed, 2)];
-	bool closes = one_in(4);
+	struct side *survivor = &sides[random_below(&seed, 2)];
 
-	for (uint32_t i = 0; i < 2; i++) {
-		memset(memories[i].sides, 0, sizeof(memories[i].sides));
-		sides[i] = (struct side){ .peer = &sides[!i], .pair.side = i, .stage = AFTER_RING };
-	}
+	memset(memory.sides, 0, sizeof(memory.sides));
+	for (uint32_t i = 0; i < 2; i++)
+		sides[i] = (struct side){ .peer = &sides[!i], .pair.side = i };
 	largest_call = one_in(128) ? DIRECT_RING_BYTES / 2 : 1u << random_below(&seed, 12);
 	for (uint32_t steps = random_below(&seed, 2000); steps; steps--)
 		step(&sides[random_below(&seed, 2)]);
-	first_to_go->closing = closes;
-	for (uint32_t steps = 0; closes && !first_to_go->gone; steps++) {
+
+	/* A close may leave a flush unfinished, so it is one of the ways to die. */
+	survivor->peer->gone = true;
+	for (uint32_t steps = 0; !survivor->saw_end; steps++) {
 		require(steps < MOST_STEPS_TO_DRAIN);
-		step(&sides[random_below(&seed, 2)]);
+		step(survivor);
 	}
-	first_to_go->gone = true;
-	drain(first_to_go->peer);
+	require(survivor->received >= survivor->peer->sent);
 }
 
 static void run_seed(uint64_t first_seed)
@@ -335,10 +350,10 @@ static void run_seed(uint64_t first_seed)
 		require(connections < MOVES);
 		run_connection();
 	}
-	require(seen.wraps && seen.full_rings && seen.short_resends);
-	require(seen.reads_taken_back && seen.late_commits);
-	require(seen.reads_after_death && seen.resends_completed_by_reader);
-	require(seen.resets && seen.closes);
+	require(seen.wraps && seen.full_rings && seen.partial_flushes && seen.void_reads);
+	require(seen.takeovers && seen.sleeps);
+	require(seen.withdrawals_after_unmapping && seen.failed_withdrawals);
+	require(seen.reads_after_death && seen.flushes_completed_by_reader);
 }
 
 TEST(moves_to_the_rings_and_back_lose_repeat_and_reorder_no_byte)
