@@ -79,6 +79,12 @@ struct accept_queue {
 	_Alignas(CACHE_LINE) _Atomic uint32_t produced;
 	/* How many waiting clients a draining acceld has moved into kernel sockets. */
 	_Atomic uint32_t parked;
+	/*
+	 * Processes of other arenas hold the listener too, or once did. Its clients then wait in
+	 * acceld for CONTROL_ACCEPT. `pending` counts them, and `pending_edges` goes up for each.
+	 */
+	_Atomic bool has_siblings;
+	_Atomic uint32_t pending, pending_edges;
 	_Alignas(CACHE_LINE) _Atomic uint32_t consumed;
 	_Atomic uint32_t unparked; /* how many of `parked` the program has taken */
 	struct {

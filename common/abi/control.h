@@ -115,6 +115,15 @@ enum control_op {
 	 * and otherwise notifies the ready sets that watch it. No reply.
 	 */
 	CONTROL_REVIEW,
+	/*
+	 * For a process that is about to give up its arena. Reply: a new connection, which takes
+	 * only CONTROL_ATTACH at first. It works where the control socket is out of reach.
+	 */
+	CONTROL_SEPARATE,
+	/* Reply: as `id`, a connection that was pending on listener `id`; or -EAGAIN. */
+	CONTROL_ACCEPT,
+	/* As REQUEST_RETIRE for listener `id`, from a process that no longer maps the arena. */
+	CONTROL_RETIRE,
 
 	/*
 	 * Direct connections (direct_rings.h) use a control connection of their own, with no arena.

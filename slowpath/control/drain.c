@@ -162,9 +162,11 @@ static void park_clients(struct stack *stack, struct listener *listener)
 	if (pair[0] < 0)
 		return;
 	close(pair[0]);
-	fd_handoff_to_holders(&listener->owner, CONTROL_CLIENTS, pair[1]);
+	for (struct listener *at = listener; at; at = sibling_after(at, listener)) {
+		fd_handoff_to_holders(&at->owner, CONTROL_CLIENTS, pair[1]);
+		listener_notify_parked(stack, at, parked);
+	}
 	close(pair[1]);
-	listener_notify_parked(stack, listener, parked);
 }
 
 static void for_each_listener(struct stack *stack, struct program *program,
@@ -193,6 +195,7 @@ static void notify_of_drain(struct stack *stack, struct attached_program *attach
 		fd_handoff(client, (struct handoff){ .op = CONTROL_DRAINING }, -1);
 	}
 	stack_serve_program(stack, program);
+	for_each_listener(stack, program, siblings_flush);
 	for_each_listener(stack, program, listener_seize_queue);
 }
 
@@ -201,7 +204,6 @@ static void drain_program(struct server *server, struct attached_program *attach
 	struct stack *stack = server->stack;
 	struct program *program = &attached->program;
 
-	for_each_listener(stack, program, park_clients);
 	for (uint32_t id = 1; id <= program->endpoints.highest; id++) {
 		struct owner *owner = id_owner(&program->endpoints, id);
 		struct conn *conn;
@@ -238,6 +240,9 @@ static void hand_back_all(struct server *server)
 	server->drain.lost = server->drain.waited_for_memory_ms = 0;
 	for_each_program(attached, server)
 		notify_of_drain(stack, attached);
+	/* A listener's siblings are in other programs, which must still be connected for this. */
+	for_each_program(attached, server)
+		for_each_listener(stack, &attached->program, park_clients);
 	for_each_program(attached, server)
 		drain_program(server, attached);
 	supervisor_wake_fast_path(server->supervisor);

@@ -64,6 +64,7 @@ struct client {
 	uint64_t followed_at; /* when its cgroup was last looked up */
 	bool awaits_pid;
 	bool may_only_rejoin;	 /* it came by the rejoin socket, which is open to all */
+	bool may_only_attach;	 /* it came by CONTROL_SEPARATE, so `user` may be out of date */
 	bool rejoin_unconfirmed; /* it has rejoined, but has not shown that it got the reply */
 	bool handoff_timed_out;	 /* a drain has waited in vain for it to read */
 	bool reaped;		 /* detached by registry_reap(), before its hang-up was read */

@@ -107,17 +107,43 @@ static int do_drain(struct exchange *exchange)
 	return 0;
 }
 
-static int do_fork(struct exchange *exchange)
+/* Makes a control connection, whose other end the reply carries. Returns NULL on failure. */
+static struct client *give_connection(struct exchange *exchange)
 {
-	struct client *child;
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
-		return -errno;
-	/* On failure the child's connection ends as soon as this end is closed. */
+		return NULL;
+	/* If the request fails, the connection ends as soon as this end is closed. */
 	give_fd(exchange, pair[1]);
-	child = server_add_child(exchange->client, pair[0]);
-	return child ? registry_add_process(exchange->client->attached, child) : -ENOMEM;
+	return server_add_child(exchange->client, pair[0]);
+}
+
+static int do_fork(struct exchange *exchange)
+{
+	struct client *child = give_connection(exchange);
+
+	return child ? registry_add_process(exchange->client->attached, child) : -EMFILE;
+}
+
+static int do_separate(struct exchange *exchange)
+{
+	struct client *successor = give_connection(exchange);
+
+	if (successor)
+		successor->may_only_attach = true;
+	return successor ? 0 : -EMFILE;
+}
+
+static int do_accept(struct exchange *exchange)
+{
+	return give_endpoint(exchange, stack_accept(exchange->server->stack, exchange->program,
+						    exchange->message.id));
+}
+
+static int do_retire(struct exchange *exchange)
+{
+	return stack_retire(exchange->server->stack, exchange->program, exchange->message.id);
 }
 
 static void follow_cgroup(struct client *client, bool listening)
@@ -321,6 +347,9 @@ static const struct handler {
 	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
 	[CONTROL_POOL] = { do_pool, .with_socket = true },
 	[CONTROL_REVIEW] = { do_review, .no_reply = true },
+	[CONTROL_SEPARATE] = { do_separate },
+	[CONTROL_ACCEPT] = { do_accept },
+	[CONTROL_RETIRE] = { do_retire },
 };
 
 /* Sends the reply without waiting. Returns false if the client has let its queue fill up. */
@@ -384,6 +413,9 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	if (!has_right_length(message, (size_t)length) || !handler->run ||
 	    (!handler->for_anyone && !exchange->program) ||
 	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
+		return false;
+	if (exchange->client->may_only_attach && !exchange->program &&
+	    message->op != CONTROL_ATTACH)
 		return false;
 	exchange->client->rejoin_unconfirmed = false;
 	if (exchange->program)

@@ -97,7 +97,7 @@ int sockets_listen(struct server *server, struct program *program,
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
 	if (request->id)
 		return stack_listen_again(server->stack, program, request->id, &key,
-					  shown.info.tcpi_sacked);
+					  shown.info.tcpi_sacked, shown.cookie);
 	return stack_listen(server->stack, program, &key, shown.info.tcpi_sacked, shown.cookie,
 			    &request->open.settings);
 }

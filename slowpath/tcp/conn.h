@@ -52,7 +52,30 @@ struct listener {
 	struct list awaiting_data; /* established connections that TCP_DEFER_ACCEPT holds back */
 	/* The accept queue, oldest first; some may have been accepted already. */
 	struct list queued;
+
+	/* The ring of siblings, and their leader (siblings.c). With none, both are this listener.
+	 */
+	struct listener *next_sibling, *leader;
+	struct list pending; /* of the leader: the siblings' common accept queue, oldest first */
+	uint32_t pending_count;
 };
+
+/* One step round the ring of siblings. Returns NULL once it is back at @first. */
+static inline struct listener *sibling_after(const struct listener *at,
+					     const struct listener *first)
+{
+	return at->next_sibling == first ? NULL : at->next_sibling;
+}
+
+static inline bool listener_is_shared(const struct listener *listener)
+{
+	return listener->next_sibling != listener;
+}
+
+static inline struct accept_queue *listener_queue(const struct listener *listener)
+{
+	return &listener->owner.program->arena->accept_queues[listener->queue];
+}
 
 /*
  * A connection is in use in two ways, and is freed when both have ended.
@@ -73,7 +96,8 @@ struct conn {
 	struct timer timer;
 	struct list link; /* on a list of its listener or of the stack, by state */
 	struct listener *listener;
-	uint32_t ticket; /* its place in the accept queue */
+	struct pending *pending; /* in SYN_RECEIVED: set once the handshake is over (pending.c) */
+	uint32_t ticket;	 /* its place in the accept queue */
 	struct flow *flow;
 	struct conn *peer;
 	struct account *account;
@@ -245,6 +269,13 @@ uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
 const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn);
 
 /* listener.c */
+/* Gives a zeroed listener its empty lists. */
+void listener_init(struct listener *listener);
+/* The listener at @endpoint, or NULL. */
+struct listener *listener_of_endpoint(struct program *program, uint32_t endpoint);
+/* These two only add to stack->listeners and remove from it. The port's steering is unchanged. */
+void listener_enlist(struct stack *stack, struct listener *listener);
+void listener_delist(struct stack *stack, struct listener *listener);
 struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local);
 /*
  * Drops the connections that have been accepted from listener->queued. Returns how many still wait.
@@ -255,16 +286,25 @@ void listener_enqueue(struct stack *stack, struct listener *listener, struct con
 /* TCP_DEFER_ACCEPT: keeps a connection out of the queue until listener_admit(). */
 void listener_defer(struct listener *listener, struct conn *conn);
 void listener_admit(struct stack *stack, struct conn *conn);
-/* Stops taking new connections, which then go to the kernel's listener. */
+/* Has the listener and its siblings leave new connections to the kernel's listener. */
 void listener_retire(struct stack *stack, struct listener *listener);
-/* As listener_retire(), and also resets the connections that wait to be accepted. */
+/*
+ * Ends this arena's part in the listener. Unless siblings carry on, that retires it and resets the
+ * connections that wait to be accepted.
+ */
 void listener_stop(struct stack *stack, struct listener *listener);
+/* The kernel's socket has stopped listening, which stops all siblings. */
+void listener_shut_down(struct stack *stack, struct listener *listener);
+/* Resets @conn, which is on listener->queued and no longer in the arena's accept queue. */
+void listener_refuse(struct stack *stack, struct conn *conn);
 /* As listener_retire(), and prompts the peers of unfinished handshakes to complete them. */
 void listener_wind_up(struct stack *stack, struct listener *listener);
 /*
  * Empties the accept queue in the arena. The connections that waited there stay on
  * listener->queued.
  */
+void listener_take_queue(struct stack *stack, struct listener *listener);
+/* As listener_take_queue(), and also drops the unfinished handshakes. */
 void listener_seize_queue(struct stack *stack, struct listener *listener);
 /*
  * Tells the program that @count of the listener's clients await it as kernel sockets, after a
@@ -274,6 +314,29 @@ void listener_notify_parked(struct stack *stack, struct listener *listener, uint
 void listener_close(struct stack *stack, struct listener *listener);
 /* Takes @conn off its listener's lists, if it is on one. */
 void listener_forget(struct stack *stack, struct conn *conn);
+
+/* siblings.c */
+/* Makes @listener a sibling of another arena's that has the same kernel socket, if there is one. */
+bool siblings_join(struct stack *stack, struct listener *listener);
+void siblings_leave(struct stack *stack, struct listener *listener);
+/* Tells each sibling's arena how many connections are pending, and wakes it if @has_grown. */
+void siblings_publish(struct stack *stack, struct listener *leader, bool has_grown);
+/* For a drain: moves the connections that are pending on @listener to its arena's accept queue. */
+void siblings_flush(struct stack *stack, struct listener *listener);
+
+/* pending.c */
+/* Makes @conn pending, at the @ack that ends its handshake. With no memory it does nothing. */
+void pending_begin(struct stack *stack, struct conn *conn, const struct segment *ack);
+/*
+ * Takes the flow and the endpoint from @conn, which is on listener->queued, and makes it pending.
+ * Returns false, and leaves it there, if it has ended. Otherwise it may free @conn.
+ */
+bool pending_from_queued(struct stack *stack, struct conn *conn);
+void pending_input(struct stack *stack, struct conn *conn, const struct segment *segment);
+/* Opens @conn in @listener's arena. On failure it resets and frees @conn. */
+bool pending_assign(struct stack *stack, struct conn *conn, struct listener *listener);
+/* Only for listener_forget(). */
+void pending_free(struct stack *stack, struct conn *conn);
 
 /* reattach.c: whether a process that has a control connection holds @listener. */
 bool listener_is_attended(const struct listener *listener);
@@ -292,6 +355,10 @@ bool admission_keeps(struct stack *stack, struct conn *conn);
 void handshake_arm_timer(struct stack *stack, struct conn *conn);
 /* Gives the new flow its first RTT sample, from the @ack that has ended the handshake. */
 void handshake_measure(struct stack *stack, struct conn *conn, const struct segment *ack);
+/* The time since our only SYN or SYN-ACK, or 0 if that is no RTT sample. */
+uint32_t handshake_round_trip(const struct stack *stack, const struct conn *conn);
+/* Gives the new flow its first RTT @sample, unless that is 0. */
+void handshake_seed_rtt(struct conn *conn, uint32_t sample);
 void handshake_learn(struct conn *conn, const struct segment *syn);
 
 /* passive.c. passive_on_syn() returns false to leave the segment to the kernel. */

@@ -109,11 +109,28 @@ struct conn *conn_of_endpoint(struct program *program, uint32_t endpoint)
 	return conn && !conn->closed ? conn : NULL;
 }
 
+/* Some holder of the socket sees only the kernel's queue, so the siblings retire too. */
 static void retire(struct stack *stack, struct listener *listener)
 {
+	const struct listener *leader = listener->leader;
+
 	listener_retire(stack, listener);
-	if (!listener->half_open_count && !listener->awaiting_data_count)
-		atomic_fetch_or(&owner_endpoint(&listener->owner)->status, STATUS_RETIRED);
+	for (struct listener *at = listener; at; at = sibling_after(at, listener)) {
+		struct endpoint *endpoint = owner_endpoint(&at->owner);
+
+		atomic_fetch_or(&endpoint->requests, REQUEST_RETIRE);
+		if (!leader->half_open_count && !leader->awaiting_data_count)
+			atomic_fetch_or(&endpoint->status, STATUS_RETIRED);
+	}
+}
+
+int stack_retire(struct stack *stack, struct program *program, uint32_t endpoint)
+{
+	struct listener *listener = listener_of_endpoint(program, endpoint);
+
+	if (listener)
+		retire(stack, listener);
+	return listener ? 0 : -EINVAL;
 }
 
 static void close_owner(struct stack *stack, struct owner *owner)
@@ -146,7 +163,9 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 	if (requests & REQUEST_CLOSE) {
 		close_owner(stack, owner);
 	} else if (owner->is_listener) {
-		if (requests & REQUEST_SHUT_READ || is_deserted(owner))
+		if (requests & REQUEST_SHUT_READ)
+			listener_shut_down(stack, container_of(owner, struct listener, owner));
+		else if (is_deserted(owner))
 			listener_stop(stack, container_of(owner, struct listener, owner));
 		else if (requests & REQUEST_RETIRE)
 			retire(stack, container_of(owner, struct listener, owner));

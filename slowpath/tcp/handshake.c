@@ -31,25 +31,41 @@ void handshake_arm_timer(struct stack *stack, struct conn *conn)
 	timer_set(&stack->timers, &conn->timer, at);
 }
 
-void handshake_measure(struct stack *stack, struct conn *conn, const struct segment *ack)
+/* After a SYN cookie or TCP_DEFER_ACCEPT, the time until the last ACK says nothing of the RTT. */
+static bool is_timed(const struct conn *conn)
+{
+	return !conn->deferred && !conn->untimed;
+}
+
+uint32_t handshake_round_trip(const struct stack *stack, const struct conn *conn)
+{
+	if (!is_timed(conn) || conn->syns_sent > 1 || conn->retries)
+		return 0;
+	return max_of((uint32_t)(stack->now - conn->opened_at), 1u);
+}
+
+void handshake_seed_rtt(struct conn *conn, uint32_t sample)
 {
 	struct flow *flow = conn->flow;
-	uint32_t sample = 0;
 
-	/*
-	 * After a SYN cookie or TCP_DEFER_ACCEPT, the time until @ack says nothing about the RTT.
-	 */
-	if (conn->deferred || conn->untimed)
+	if (!sample)
 		return;
 	flow_lock(flow, LOCK_SLOW);
-	if (conn->syns_sent > 1)
-		sample = flow_echoed_rtt(flow, ack, stack->now);
-	else if (!conn->retries)
-		sample = max_of((uint32_t)(stack->now - conn->opened_at), 1u);
-	if (sample)
-		flow_sample_rtt(flow, sample);
+	flow_sample_rtt(flow, sample);
 	flow->min_rtt = flow->next_min_rtt = flow->srtt;
 	flow_unlock(flow);
+}
+
+void handshake_measure(struct stack *stack, struct conn *conn, const struct segment *ack)
+{
+	uint32_t sample = handshake_round_trip(stack, conn);
+
+	if (is_timed(conn) && conn->syns_sent > 1) {
+		flow_lock(conn->flow, LOCK_SLOW);
+		sample = flow_echoed_rtt(conn->flow, ack, stack->now);
+		flow_unlock(conn->flow);
+	}
+	handshake_seed_rtt(conn, sample);
 }
 
 /* Takes the peer's numbers and options from @syn. An option is used only if both sides sent it. */

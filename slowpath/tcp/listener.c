@@ -4,9 +4,21 @@
 
 #include "slowpath/tcp/conn.h"
 
-static struct accept_queue *queue_of(const struct listener *listener)
+void listener_init(struct listener *listener)
 {
-	return &listener->owner.program->arena->accept_queues[listener->queue];
+	listener->owner.is_listener = true;
+	listener->next_sibling = listener->leader = listener;
+	list_init(&listener->half_open);
+	list_init(&listener->awaiting_data);
+	list_init(&listener->queued);
+	list_init(&listener->pending);
+}
+
+struct listener *listener_of_endpoint(struct program *program, uint32_t endpoint)
+{
+	struct owner *owner = id_owner(&program->endpoints, endpoint);
+
+	return owner && owner->is_listener ? container_of(owner, struct listener, owner) : NULL;
 }
 
 /* As on Linux, an exact address beats a wildcard, and an IPv4 socket a dual-stack one. */
@@ -50,11 +62,13 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 static struct listener *find_by_cookie(struct stack *stack, const struct program *program,
 				       uint16_t port, uint64_t cookie)
 {
-	struct listener *at = stack->listeners[port];
-
-	while (at && (at->cookie != cookie || at->owner.program != program))
-		at = at->next;
-	return at;
+	for (struct listener *at = stack->listeners[port]; at; at = at->next) {
+		for (struct listener *sibling = at; sibling; sibling = sibling_after(sibling, at)) {
+			if (sibling->cookie == cookie && sibling->owner.program == program)
+				return sibling;
+		}
+	}
+	return NULL;
 }
 
 /* As on Linux, the accept queue holds one more connection than the backlog. */
@@ -72,7 +86,7 @@ static struct listener **link_to(struct stack *stack, const struct listener *lis
 	return link;
 }
 
-static void enlist(struct stack *stack, struct listener *listener)
+void listener_enlist(struct stack *stack, struct listener *listener)
 {
 	listener->next = stack->listeners[listener->key.port];
 	stack->listeners[listener->key.port] = listener;
@@ -80,31 +94,55 @@ static void enlist(struct stack *stack, struct listener *listener)
 	program_count(stack, listener->owner.program, listeners, 1);
 }
 
-int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
-		       const struct listen_key *key, uint32_t backlog)
+void listener_delist(struct stack *stack, struct listener *listener)
 {
-	struct owner *owner = id_owner(&program->endpoints, endpoint);
-	struct listener *listener;
+	*link_to(stack, listener) = listener->next;
+	listener->enlisted = false;
+	program_count(stack, listener->owner.program, listeners, -1);
+}
 
-	if (!owner || !owner->is_listener)
+/* Has a listener that takes no new connections take them, by itself or through a leader. */
+static bool start(struct stack *stack, struct listener *listener)
+{
+	struct listener *leader = listener->leader;
+
+	if (!siblings_join(stack, listener)) {
+		leader->key = listener->key;
+		if (!stack->io->steer_listener(stack, &leader->key, true))
+			return false;
+		listener_enlist(stack, leader);
+	}
+	for (struct listener *at = listener; at; at = sibling_after(at, listener)) {
+		struct endpoint *endpoint = owner_endpoint(&at->owner);
+
+		atomic_fetch_and(&endpoint->requests, ~REQUEST_SHUT_READ);
+		atomic_fetch_and(&endpoint->status, ~STATUS_ENDED);
+	}
+	return true;
+}
+
+int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
+		       const struct listen_key *key, uint32_t backlog, uint64_t cookie)
+{
+	struct listener *listener = listener_of_endpoint(program, endpoint);
+
+	/* A program must not put another socket in the place of the one that its siblings have. */
+	if (!listener || (listener_is_shared(listener) && cookie != listener->cookie))
 		return -EINVAL;
-	listener = container_of(owner, struct listener, owner);
-	listener->backlog = places_for(backlog);
-	if (*link_to(stack, listener))
+	listener->backlog = listener->leader->backlog = places_for(backlog);
+	if (listener->leader->enlisted)
 		return (int)endpoint;
 	/*
 	 * Take the key anew: shutdown() changes a port that the kernel chose, and the tombstone of
 	 * a reattached listener has no key yet.
 	 */
-	owner->settings = settings_checked(&owner_endpoint(owner)->settings);
+	listener->owner.settings = settings_checked(&owner_endpoint(&listener->owner)->settings);
 	listener->key = *key;
-	if (!stack->io->steer_listener(stack, key, true)) {
-		program_count(stack, program, kernel_at_limit, 1);
-		return CONTROL_USE_KERNEL;
-	}
-	enlist(stack, listener);
-	atomic_fetch_and(&owner_endpoint(owner)->status, ~STATUS_ENDED);
-	return (int)endpoint;
+	listener->cookie = cookie;
+	if (start(stack, listener))
+		return (int)endpoint;
+	program_count(stack, program, kernel_at_limit, 1);
+	return CONTROL_USE_KERNEL;
 }
 
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
@@ -114,36 +152,27 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 	struct listener *listener = find_by_cookie(stack, program, key->port, cookie);
 
 	if (listener)
-		return stack_listen_again(stack, program, listener->owner.endpoint, key, backlog);
+		return stack_listen_again(stack, program, listener->owner.endpoint, key, backlog,
+					  cookie);
 	listener = malloc(sizeof(*listener));
 	if (!listener)
 		goto refuse;
-	*listener = (struct listener){ .owner = { .is_listener = true,
-						  .settings = settings_checked(settings) },
+	*listener = (struct listener){ .owner.settings = settings_checked(settings),
 				       .key = *key,
 				       .cookie = cookie,
 				       .backlog = places_for(backlog),
 				       .queue = id_take(&program->accept_queues, listener) };
+	listener_init(listener);
 	if (!listener->queue)
 		goto free_listener;
-	if (!stack->io->steer_listener(stack, key, true))
-		goto return_queue;
 	if (!owner_attach(&listener->owner, program, &tuple))
-		goto stop_steering;
-
-	list_init(&listener->half_open);
-	list_init(&listener->awaiting_data);
-	list_init(&listener->queued);
-	store_relaxed(&queue_of(listener)->produced, 0);
-	store_relaxed(&queue_of(listener)->consumed, 0);
-	store_relaxed(&queue_of(listener)->parked, 0);
-	store_relaxed(&queue_of(listener)->unparked, 0);
+		goto return_queue;
+	memset(listener_queue(listener), 0, offsetof(struct accept_queue, entries));
 	owner_endpoint(&listener->owner)->accept_queue = listener->queue;
-	enlist(stack, listener);
-	return (int)listener->owner.endpoint;
+	if (start(stack, listener))
+		return (int)listener->owner.endpoint;
 
-stop_steering:
-	stack->io->steer_listener(stack, key, false);
+	owner_detach(stack, &listener->owner);
 return_queue:
 	id_return(&program->accept_queues, listener->queue);
 free_listener:
@@ -157,7 +186,9 @@ void listener_forget(struct stack *stack, struct conn *conn)
 {
 	if (!conn->listener)
 		return;
-	if (conn->state == CONN_SYN_RECEIVED) {
+	if (conn->pending) {
+		pending_free(stack, conn);
+	} else if (conn->state == CONN_SYN_RECEIVED) {
 		conn->listener->half_open_count--;
 		stack_count(stack, connections_half_open, -1);
 	}
@@ -183,7 +214,8 @@ static uint32_t drop_accepted(struct stack *stack, struct listener *listener, ui
 
 uint32_t listener_prune(struct stack *stack, struct listener *listener)
 {
-	return drop_accepted(stack, listener, load_acquire(&queue_of(listener)->consumed));
+	return drop_accepted(stack, listener, load_acquire(&listener_queue(listener)->consumed)) +
+	       listener->pending_count;
 }
 
 bool listener_is_full(struct stack *stack, struct listener *listener)
@@ -196,7 +228,7 @@ bool listener_is_full(struct stack *stack, struct listener *listener)
 
 void listener_enqueue(struct stack *stack, struct listener *listener, struct conn *conn)
 {
-	struct accept_queue *queue = queue_of(listener);
+	struct accept_queue *queue = listener_queue(listener);
 
 	conn->origin = listener->key.origin;
 	conn->listener = listener;
@@ -231,14 +263,12 @@ void listener_admit(struct stack *stack, struct conn *conn)
 
 void listener_retire(struct stack *stack, struct listener *listener)
 {
-	struct listener **link = link_to(stack, listener);
+	struct listener *leader = listener->leader;
 
-	if (!*link)
+	if (!leader->enlisted)
 		return;
-	*link = listener->next;
-	stack->io->steer_listener(stack, &listener->key, false);
-	listener->enlisted = false;
-	program_count(stack, listener->owner.program, listeners, -1);
+	listener_delist(stack, leader);
+	stack->io->steer_listener(stack, &leader->key, false);
 }
 
 void listener_wind_up(struct stack *stack, struct listener *listener)
@@ -251,29 +281,42 @@ void listener_wind_up(struct stack *stack, struct listener *listener)
 		send_segment(stack, conn, SEG_SYN | SEG_ACK);
 }
 
-void listener_seize_queue(struct stack *stack, struct listener *listener)
+void listener_take_queue(struct stack *stack, struct listener *listener)
 {
 	struct conn *conn;
 
 	while ((conn = list_first(&listener->awaiting_data, struct conn, link)))
 		listener_admit(stack, conn);
-	while ((conn = list_first(&listener->half_open, struct conn, link)))
-		conn_end(stack, conn, 0);
 	/*
 	 * Take all remaining entries in one atomic step, so that each goes either to a racing
 	 * accept() or to us.
 	 */
 	drop_accepted(stack, listener,
-		      atomic_exchange(&queue_of(listener)->consumed, listener->produced));
+		      atomic_exchange(&listener_queue(listener)->consumed, listener->produced));
+}
+
+void listener_seize_queue(struct stack *stack, struct listener *listener)
+{
+	struct conn *conn;
+
+	while ((conn = list_first(&listener->half_open, struct conn, link)))
+		conn_end(stack, conn, 0);
+	listener_take_queue(stack, listener);
 }
 
 void listener_notify_parked(struct stack *stack, struct listener *listener, uint32_t count)
 {
-	atomic_fetch_add(&queue_of(listener)->parked, count);
+	atomic_fetch_add(&listener_queue(listener)->parked, count);
 	owner_report(stack, &listener->owner, 0, 0);
 }
 
-void listener_stop(struct stack *stack, struct listener *listener)
+void listener_refuse(struct stack *stack, struct conn *conn)
+{
+	conn->owner.settings.reset_on_close = true;
+	conn_close(stack, conn);
+}
+
+static void stop(struct stack *stack, struct listener *listener)
 {
 	struct conn *conn;
 
@@ -281,11 +324,23 @@ void listener_stop(struct stack *stack, struct listener *listener)
 	owner_report(stack, &listener->owner, STATUS_ENDED, 0);
 	while ((conn = list_first(&listener->awaiting_data, struct conn, link)))
 		conn_abort(stack, conn, 0);
+	while ((conn = list_first(&listener->pending, struct conn, link)))
+		conn_abort(stack, conn, 0);
 	listener_seize_queue(stack, listener);
-	while ((conn = list_first(&listener->queued, struct conn, link))) {
-		conn->owner.settings.reset_on_close = true;
-		conn_close(stack, conn);
-	}
+	while ((conn = list_first(&listener->queued, struct conn, link)))
+		listener_refuse(stack, conn);
+}
+
+void listener_stop(struct stack *stack, struct listener *listener)
+{
+	siblings_leave(stack, listener);
+	stop(stack, listener);
+}
+
+void listener_shut_down(struct stack *stack, struct listener *listener)
+{
+	for (struct listener *at = listener; at; at = sibling_after(at, listener))
+		stop(stack, at);
 }
 
 void listener_close(struct stack *stack, struct listener *listener)

@@ -182,6 +182,10 @@ static bool complete_passive(struct stack *stack, struct conn *conn, const struc
 	}
 	conn->owner.settings = listener->owner.settings;
 	conn->snd_wnd = (uint32_t)segment->window << conn->snd_scale;
+	if (listener_is_shared(listener)) {
+		pending_begin(stack, conn, segment);
+		return false;
+	}
 	if (!owner_attach(&conn->owner, listener->owner.program, &conn->tuple) ||
 	    !flow_create(stack, conn)) {
 		conn->closed = true;
@@ -226,7 +230,9 @@ bool passive_yields(struct stack *stack, struct conn *conn, const struct segment
 
 bool passive_input(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
-	if (segment->flags & SEG_RST) {
+	if (conn->pending) {
+		pending_input(stack, conn, segment);
+	} else if (segment->flags & SEG_RST) {
 		if (segment->seq == conn->rcv_nxt)
 			conn_end(stack, conn, 0);
 	} else if (segment->flags & SEG_SYN) {

@@ -100,7 +100,7 @@ static bool is_in_flight(struct conn *conn, uint32_t seq)
 	bool found;
 
 	if (!flow)
-		return seq == conn->snd_nxt - 1;
+		return !conn->pending && seq == conn->snd_nxt - 1;
 	flow_lock(flow, LOCK_SLOW);
 	found = seq - flow->snd_una < flow->snd_nxt - flow->snd_una;
 	flow_unlock(flow);

@@ -89,7 +89,8 @@ static bool reattach_listener(struct program *program, uint32_t id)
 
 	if (!listener)
 		return false;
-	listener->owner = (struct owner){ program, id, .is_listener = true };
+	listener->owner = (struct owner){ program, id };
+	listener_init(listener);
 	listener->queue = program->arena->endpoints[id].accept_queue;
 	if (!id_claim(&program->accept_queues, listener->queue, listener)) {
 		free(listener);
@@ -100,13 +101,11 @@ static bool reattach_listener(struct program *program, uint32_t id)
 		free(listener);
 		return false;
 	}
-	list_init(&listener->half_open);
-	list_init(&listener->awaiting_data);
-	list_init(&listener->queued);
 	/* Connections that a killed acceld has left in the accept queue are lost. */
-	queue = &program->arena->accept_queues[listener->queue];
+	queue = listener_queue(listener);
 	listener->produced = load_relaxed(&queue->produced);
 	atomic_store(&queue->consumed, listener->produced);
+	atomic_store(&queue->pending, 0);
 	return true;
 }
 

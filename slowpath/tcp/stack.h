@@ -208,6 +208,7 @@ struct stack {
 	struct daemon_shm *shm;
 	struct stats *stats;
 	struct stack_counts counts;
+	uint64_t pending_bytes; /* the payload that is kept for pending connections (pending.c) */
 	uint64_t now;
 	bool fast_path_needed; /* the caller wakes the fast path, and clears this */
 	/* Acceld takes no new connections, and lets every handshake finish. */
@@ -304,7 +305,14 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 		 uint32_t backlog, uint64_t cookie, const struct tcp_settings *settings);
 /* For listen() on a socket that has @endpoint, and may have been shut down since. */
 int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
-		       const struct listen_key *key, uint32_t backlog);
+		       const struct listen_key *key, uint32_t backlog, uint64_t cookie);
+/*
+ * Opens the oldest pending connection of the listener at @endpoint in @program's arena. Returns its
+ * endpoint, -EAGAIN if there is none, or -EINVAL.
+ */
+int stack_accept(struct stack *stack, struct program *program, uint32_t endpoint);
+/* Does what REQUEST_RETIRE asks for. Returns 0, or -EINVAL if @endpoint is no listener. */
+int stack_retire(struct stack *stack, struct program *program, uint32_t endpoint);
 /*
  * Finds the route for an outgoing connection, and fills in the local address if that is a wildcard.
  * Returns 0, or CONTROL_USE_KERNEL if accel cannot serve it.

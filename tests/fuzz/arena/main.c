@@ -60,7 +60,7 @@ static void call(void)
 		connect_to(scribbler, take_from(stations), port);
 		break;
 	case 3:
-		stack_listen_again(stack, &scribbler->program, id, &key, take8());
+		stack_listen_again(stack, &scribbler->program, id, &key, take8(), take8());
 		break;
 	case 4:
 		stack_info(stack, &scribbler->program, id, &info);

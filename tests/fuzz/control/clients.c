@@ -46,6 +46,7 @@ static const struct rule {
 	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
 	[CONTROL_POOL] = { .with_socket = true },
 	[CONTROL_REVIEW] = { .no_reply = true },
+	[CONTROL_SEPARATE] = { .reply_fds = 1 },
 };
 
 struct request {
