@@ -17,7 +17,8 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_redis_persistence test_persistence_model
     test_faults test_hostile_programs test_isolation
     test_trimming test_memory_limits
-    test_socket_suite test_daemon test_loss test_dead_peers test_netdevs test_streams
+    test_socket_suite test_socket_stress
+    test_daemon test_loss test_dead_peers test_netdevs test_streams
     test_paths test_wire test_ipv6 test_bad_frames test_bad_start test_config
     test_install test_doctor test_run test_manuals test_capture test_monitoring
     test_firewall test_reload test_user_limits test_buffers test_tuning

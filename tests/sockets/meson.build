@@ -11,6 +11,8 @@ suite_harness = static_library(
     'harness/escape.c',
     'harness/filter.c',
     'harness/fixture.c',
+    'harness/loopback.c',
+    'harness/placement.c',
     'harness/raw.c',
     'harness/settings.c',
     'harness/stream.c',
@@ -48,6 +50,8 @@ suites += executable(
     'cases/handlers.c',
     'cases/holders.c',
     'cases/ipv6.c',
+    'cases/local_endings.c',
+    'cases/local_order.c',
     'cases/masks.c',
     'cases/names.c',
     'cases/option_sweep.c',
@@ -72,6 +76,7 @@ suites += executable(
     'cases/variants.c',
     'cases/workers.c',
     'harness/main.c',
+    'harness/puppet.c',
     'harness/runner.c',
   ),
   # Binding a function at its first call would take more stack than the call.
@@ -84,6 +89,14 @@ suites += executable(
 executable(
   'socket-generator',
   files('generator/calls.c', 'generator/main.c', 'generator/world.c'),
+  c_args: suite_args,
+  dependencies: suite_deps,
+  link_with: suite_harness,
+)
+
+executable(
+  'socket-stress',
+  files('stress/main.c', 'stress/pump.c'),
   c_args: suite_args,
   dependencies: suite_deps,
   link_with: suite_harness,

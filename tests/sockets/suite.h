@@ -6,15 +6,16 @@
  * process of its own under a watchdog, so it may use static variables and signal handlers, may fail
  * from any thread, and cleans nothing up.
  *
- * Every case runs in two placements. On loopback, both ends are made through libc, so the shim
- * carries both. Over a network device, the peer is a plain Linux socket in another network
- * namespace.
+ * Cases run in two placements. On loopback, both ends are made through libc, so their connection
+ * can become a direct one. Over a network device, the fast path carries the tested end, and the
+ * peer is a plain Linux socket in another network namespace. The groups named local_* need
+ * loopback.
  *
  * What one end does reaches the other some time later, so await it before asserting on it. Assert
  * nothing about exact buffer sizes or about speed.
  *
- * Connections are handed back to the kernel in the groups named handback_*, and in no others. Some
- * cases need root.
+ * The fast path hands connections back to the kernel in the groups named handback_*, and in no
+ * others. Some cases need root.
  *
  * To add a group, write cases/NAME.c ending in GROUP(NAME, ...), and name it in SUITE_GROUPS and in
  * meson.build.
@@ -34,14 +35,16 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "harness/checks.h"   /* assertions and bounded waits */
-#include "harness/child.h"    /* other processes */
-#include "harness/escape.h"   /* ways to have a socket handed back */
-#include "harness/fixture.h"  /* connections and listeners in the chosen placement */
-#include "harness/settings.h" /* many options at once */
-#include "harness/stream.h"   /* bulk data that shows any lost or repeated byte */
-#include "harness/task.h"     /* a blocking call in another thread */
-#include "harness/watch.h"    /* epoll sets */
+#include "harness/checks.h"    /* assertions and bounded waits */
+#include "harness/child.h"     /* other processes */
+#include "harness/escape.h"    /* ways to have a socket handed back */
+#include "harness/fixture.h"   /* connections and listeners in the chosen placement */
+#include "harness/loopback.h"  /* what the kernel itself has carried */
+#include "harness/placement.h" /* the options that choose it */
+#include "harness/settings.h"  /* many options at once */
+#include "harness/stream.h"    /* bulk data that shows any lost or repeated byte */
+#include "harness/task.h"      /* a blocking call in another thread */
+#include "harness/watch.h"     /* epoll sets */
 
 /* clang-format off */
 #define SUITE_GROUPS(X) \
@@ -52,7 +55,8 @@
 	X(handlers) X(sendfile) X(plain_calls) X(epoll_order) X(handback_exec) X(handback_routes) \
 	X(epoll_sharing) X(handback_descriptors) X(handback_closes) \
 	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic) \
-	X(seccomp) X(handback_seccomp) X(stack) X(option_sweep)
+	X(seccomp) X(handback_seccomp) X(stack) X(option_sweep) X(local_endings) \
+	X(local_order)
 /* clang-format on */
 
 struct suite_case {

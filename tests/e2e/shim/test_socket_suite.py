@@ -1,139 +1,243 @@
 """The cmocka suite in tests/sockets gives the same results on Linux and under the shim."""
 
 import os
+import random
+import socket
 import sys
 
 import pytest
 
-from lab import share_link
-from support.ends import MIB, PROGRAMS
-from support.suites import place
+from lab import loopback_host, share_link
+from support.ends import MIB
+from support.suites import place, socket_program
 
 SUITE_TIMEOUT = 300
 REASONS = "stdio standard_stream exec passed async_io urgent_data option call seccomp".split()
+IN_ANY_PLACE = ("plain", "handback")
+HOLD_CONNECTIONS = """
+import socket, sys
+held = [socket.create_connection(tuple(sys.argv[1:])) for _ in range(100)]
+print("connected", flush=True)
+sys.stdin.read()
+"""
 
-every_placement = pytest.mark.parametrize("placement", ("loopback", "netdev"))
 every_role = pytest.mark.parametrize("role", ("accept", "connect"))
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 @pytest.fixture
 def suite(build):
-    path = build.shim.parent / "tests" / "sockets" / "socket-suite"
-    assert path.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
-    return path
+    return socket_program(build, "suite")
 
 
-def groups_of(host, suite, handed_back):
-    groups = {name.partition("/")[0] for name in host.run([suite, "--list"]).splitlines()}
-    return sorted(group for group in groups if group.startswith("handback_") == handed_back)
+def list_cases(host, suite, names=()):
+    return host.run([suite, "--list", *names]).splitlines()
 
 
-def assert_all_pass(host, suite, options, groups=(), shim=False):
+def kind_of(group):
+    prefix = group.partition("_")[0]
+    return prefix if prefix in ("handback", "local") else "plain"
+
+
+def groups_of(host, suite, *kinds):
+    groups = {name.partition("/")[0] for name in list_cases(host, suite)}
+    return sorted(group for group in groups if kind_of(group) in kinds)
+
+
+def share_of(host, suite, groups, one_in, seed):
+    """Returns a seeded choice of the groups' cases, with at least one from each group."""
+    if one_in == 1:
+        return groups
+    cases, chosen = list_cases(host, suite, groups), []
+    for group in groups:
+        members = [case for case in cases if case.startswith(f"{group}/")]
+        chosen += random.Random(seed).sample(members, max(1, len(members) // one_in))
+    return chosen
+
+
+def assert_all_pass(host, suite, options, names, shim=False):
     """Returns the number of cases."""
-    cases = len(host.run([suite, "--list", *groups]).splitlines())
-    process = host.start([suite, *options, *groups], shim=shim)
+    cases = len(list_cases(host, suite, names))
+    process = host.start([suite, *options, *names], shim=shim)
     assert process.wait(SUITE_TIMEOUT) == 0, process.errors
     assert process.output.count("[       OK ]") == cases > 0
     return cases
 
 
-def run_under_the_shim(lab, suite, placement, role, handed_back):
-    """Returns the number of cases, and the counters once they have all gone."""
-    host, options = place(lab, placement)
-    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
-    options += [f"--role={role}", "--expect-accel"]
-    cases = assert_all_pass(host, suite, options, groups_of(host, suite, handed_back), shim=True)
-
-    # The cases close nothing, so this also shows that the daemon cleans up after them.
-    return cases, daemon.wait_for_stats(listeners=0, processes=0)
-
-
 @every_role
-@every_placement
+@pytest.mark.parametrize("placement", ("loopback", "netdev"))
 def test_on_linux(lab, suite, placement, role):
     host, options = place(lab, placement)
-    assert_all_pass(host, suite, [*options, f"--role={role}"])
+    groups = groups_of(host, suite, *IN_ANY_PLACE)
+    assert_all_pass(host, suite, [*options, f"--role={role}"], groups)
+
+
+@pytest.mark.parametrize("one_in", (8, long(1)))
+def test_two_processes_on_linux(lab, suite, one_in):
+    host = lab.host("alone")
+    names = share_of(host, suite, groups_of(host, suite, "local"), one_in, seed=1)
+    assert_all_pass(host, suite, [], names)
+
+
+def run_on_one_host(lab, suite, kinds, takeover, options, one_in=1):
+    """Returns the number of cases, and the counters once they have all gone."""
+    host = loopback_host(lab)
+    host.takeover = takeover
+    names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, takeover)
+    cases = assert_all_pass(host, suite, options, names, shim=True)
+
+    # The cases close nothing, so this also shows that the daemon cleans up after them.
+    stats = host.daemon.wait_for_stats(connections_direct=0, processes=0)
+    assert stats["hand_back_failures"] == 0
+    return cases, stats
+
+
+@pytest.mark.parametrize("role", ("connect", long("accept")))
+def test_one_host_by_default(lab, suite, role):
+    cases, stats = run_on_one_host(lab, suite, IN_ANY_PLACE, "", [f"--role={role}"])
+
+    # Few cases keep a connection busy for long enough, and some of those open many.
+    assert 0 < stats["connections_opened"] < cases
 
 
 @every_role
-@every_placement
-def test_hand_back_under_the_shim(lab, suite, placement, role):
-    cases, stats = run_under_the_shim(lab, suite, placement, role, handed_back=True)
+def test_one_host_eager(lab, suite, role):
+    cases, stats = run_on_one_host(lab, suite, IN_ANY_PLACE, "eager", [f"--role={role}"])
 
-    assert stats["connections_handed_back"] >= cases
-    assert stats["hand_back_failures"] == 0
-    for reason in REASONS + (["peer"] if placement == "loopback" else []):
+    assert stats["connections_opened"] >= cases
+    assert stats["direct_ring_bytes"] >= MIB
+    for reason in REASONS + ["peer"]:
         assert stats[f"handed_back_{reason}"] > 0, reason
 
 
-@every_placement
-def test_hand_back_from_shared_ports(lab, suite, placement):
-    host, options = place(lab, placement)
+@pytest.mark.parametrize(
+    "seed, role, one_in",
+    [(1, "accept", 4), long(2, "accept", 1), long(3, "connect", 1), long(4, "accept", 1)],
+)
+def test_one_host_with_random_moves(lab, suite, seed, role, one_in):
+    kinds = (*IN_ANY_PLACE, "local")
+    _, stats = run_on_one_host(lab, suite, kinds, f"random:{seed}", [f"--role={role}"], one_in)
+
+    assert stats["direct_ring_bytes"] > 0
+    assert stats["handed_back_seeded"] > 0
+
+
+@pytest.mark.parametrize(
+    "takeover, role, one_in",
+    [
+        ("eager", "accept", 1),
+        ("", "connect", 8),
+        long("eager", "connect", 1),
+        long("", "accept", 1),
+    ],
+    ids=lambda value: value or "default",
+)
+def test_two_processes_with_bytes_in_rings(lab, suite, takeover, role, one_in):
+    options = [f"--role={role}", "--expect-rings"]
+    cases, stats = run_on_one_host(lab, suite, ("local",), takeover, options, one_in)
+
+    assert stats["connections_opened"] >= 2 * cases
+    assert stats["direct_ring_bytes"] > 0
+
+
+def fast_path(lab):
+    """Returns a host whose link accel shares, and the options that put the tested ends on it."""
+    host, options = place(lab, "netdev")
+    share_link(host)
+    return host, [*options, "--expect-accel"]
+
+
+def run_on_the_fast_path(lab, suite, kind, role):
+    """Returns the number of cases, and the counters once they have all gone."""
+    host, options = fast_path(lab)
+    groups = groups_of(host, suite, kind)
+    cases = assert_all_pass(host, suite, [*options, f"--role={role}"], groups, shim=True)
+
+    return cases, host.daemon.wait_for_stats(listeners=0, processes=0)
+
+
+@every_role
+def test_fast_path(lab, suite, role):
+    cases, stats = run_on_the_fast_path(lab, suite, "plain", role)
+
+    assert stats["connections_opened"] >= cases
+    # The suite checks a connection as it opens. None may have left accel after that.
+    assert stats["connections_handed_back"] == 0
+    # The bulk cases alone move more than this in each direction.
+    assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
+
+
+@every_role
+def test_hand_back_from_the_fast_path(lab, suite, role):
+    cases, stats = run_on_the_fast_path(lab, suite, "handback", role)
+
+    assert stats["connections_handed_back"] >= cases
+    assert stats["hand_back_failures"] == 0
+    for reason in REASONS:
+        assert stats[f"handed_back_{reason}"] > 0, reason
+
+
+def test_hand_back_from_shared_ports(lab, suite):
+    host, options = place(lab, "netdev")
     host.sysctl("net.ipv4.ip_local_port_range", "40000 41999")
-    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    daemon = share_link(host)
     # These connections use up the ports that placeholder sockets may hold alone, so later
     # connections share ports.
-    host.start([sys.executable, "-I", PROGRAMS / "burst.py", 100], shim=True).wait_for_text("idle")
+    peer = next(other for other in lab.hosts if other is not host)
+    with peer.entered():
+        listener = socket.create_server((peer.address, 0), backlog=128)
+    command = [sys.executable, "-I", "-c", HOLD_CONNECTIONS, *listener.getsockname()]
+    host.start(command, shim=True).wait_for_text("connected")
     assert daemon.stats()["ports_shared"] > 0
     options += ["--role=connect", "--expect-accel"]
 
     assert_all_pass(host, suite, options, ["handback_states", "handback_routes"], shim=True)
 
     assert daemon.stats()["hand_back_failures"] == 0
+    listener.close()
 
 
 def test_hand_back_of_a_reset_that_the_kernel_takes_in_later(lab, suite):
     """With RPS, another CPU handles the reset that acceld injects."""
-    host, options = place(lab, "netdev")
-    share_link(host)
+    host, options = fast_path(lab)
     cpus = 1 if os.cpu_count() == 1 else 3
     host.run(["sh", "-c", f"echo {cpus} | tee /sys/class/net/{host.link}/queues/rx-*/rps_cpus"])
     names = ["handback_states/reset_already_reported_*"]
     for _ in range(3):
-        assert_all_pass(host, suite, [*options, "--expect-accel"], names, shim=True)
+        assert_all_pass(host, suite, options, names, shim=True)
 
 
-@every_placement
+@pytest.mark.parametrize("placement", ("loopback", "netdev"))
 def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
     host, options = place(lab, placement)
     host.sysctl("net.ipv4.tcp_notsent_lowat", 16384)
-    daemon = host.start_daemon() if placement == "loopback" else share_link(host)
+    if placement == "loopback":
+        host.start_daemon()
+        host.takeover = "eager"
+    else:
+        share_link(host)
+        options.append("--expect-accel")
     names = ["handback_states/full_both_ways_*", "handback_traffic"]
-    cases = assert_all_pass(host, suite, [*options, "--expect-accel"], names, shim=True)
+    cases = assert_all_pass(host, suite, options, names, shim=True)
 
-    assert daemon.stats()["connections_handed_back"] >= cases
-
-
-@every_role
-@every_placement
-def test_under_the_shim(lab, suite, placement, role):
-    cases, stats = run_under_the_shim(lab, suite, placement, role, handed_back=False)
-
-    assert stats["connections_opened"] >= cases
-    # The suite checks a connection as it opens. None may have left accel after that. On loopback,
-    # `peer` as the only reason is a connect that still waited for a full listener as its case
-    # exited. For an open connection, the other end would have a reason of its own.
-    reasons = {name for name, count in stats.items() if count and name.startswith("handed_back_")}
-    assert reasons <= ({"handed_back_peer"} if placement == "loopback" else set())
-    assert stats["connections_handed_back"] == stats["handed_back_peer"]
-    # The bulk cases alone move more than this in each direction.
-    assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
+    assert host.stats()["connections_handed_back"] >= cases
 
 
 @pytest.mark.forced("socket-suite")
 def test_transfers_with_every_copy_elided(lab, suite):
-    host = lab.host("alone")
-    host.start_daemon()
+    host, options = fast_path(lab)
     groups = "receive send variants splice threads fork cancel stack handback_traffic".split()
 
-    assert_all_pass(host, suite, ["--expect-accel"], groups, shim=True)
+    assert_all_pass(host, suite, options, groups, shim=True)
 
 
 @every_role
-@every_placement
-def test_expect_accel_fails_on_linux(lab, suite, placement, role):
+def test_expect_accel_fails_on_linux(lab, suite, role):
     """A silent fall-back to the kernel cannot pass, and a failure stops only its own case."""
-    host, options = place(lab, placement)
+    host, options = place(lab, "netdev")
     names = ["masks/idle", "errno_kept/by_a_client", "select/waits_for_a_client", "masks/fresh"]
     process = host.start([suite, *options, f"--role={role}", "--expect-accel", *names])
 
@@ -141,6 +245,15 @@ def test_expect_accel_fails_on_linux(lab, suite, placement, role):
     assert process.errors.count("is a kernel connection") == 3
     assert "[  FAILED  ] masks/idle" in process.output + process.errors
     assert "[       OK ] masks/fresh" in process.output
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", ("local_endings/close_then_read", "local_order/reader_is_busy"))
+def test_expect_rings_fails_on_linux(lab, suite, case):
+    process = lab.host("alone").start([suite, "--expect-rings", case])
+
+    assert process.wait() == 1
+    assert "gave up waiting for" in process.errors
 
 
 @pytest.mark.parametrize(

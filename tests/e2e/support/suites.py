@@ -2,12 +2,24 @@
 
 from lab import veth_pair
 
+# Followed by a host's IPv4 address, it makes the IPv6 address that the suites expect.
+IPV6_PREFIX = "2001:db8:4::"
+
+
+def socket_program(build, name):
+    path = build.shim.parent / "tests" / "sockets" / f"socket-{name}"
+    assert path.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
+    return path
+
 
 def place(lab, placement):
     """Returns the host of the tested ends, and the options that say where their peers are."""
     if placement == "loopback":
         return lab.host("alone"), []
     tested, peer = veth_pair(lab).ends
+    for host in (tested, peer):
+        host.add_address(IPV6_PREFIX + host.address, host.link, "noprefixroute")
+        host.ip(f"route add {IPV6_PREFIX}/64 dev {host.link} congctl cubic")
     return tested, [
         f"--peer-netns=/run/netns/{peer.namespace}",
         f"--local-address={tested.address}",

@@ -7,7 +7,6 @@
 #include <sys/wait.h>
 
 enum {
-	EXIT_USAGE = 2,
 	ALL_SHARES = 10000,
 	CHILD_OPERATIONS = 100
 };

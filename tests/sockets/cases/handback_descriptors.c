@@ -16,8 +16,8 @@ static void expect_raw_event(int set, int fd)
 {
 	struct epoll_event events[4];
 
-	assert_returns(raw_call(SYS_epoll_pwait, set, (long)events, COUNT(events), WAIT_LIMIT_MS),
-		       1);
+	assert_returns(
+		raw_call(SYS_epoll_pwait, set, (long)events, COUNT(events), WAIT_LIMIT_MS, 0), 1);
 	assert_int_equal(events[0].data.u64, fd);
 }
 

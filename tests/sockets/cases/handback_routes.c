@@ -267,17 +267,11 @@ static void assert_ipv6_socket_goes(struct sockaddr_in6 name, bool ipv4_peer)
 	int listener = must(socket(AF_INET6, SOCK_STREAM, 0));
 	struct sockaddr_in6 after;
 	socklen_t length = sizeof(name);
-	int peer;
 
 	must(bind(listener, (struct sockaddr *)&name, length));
 	must(listen(listener, BACKLOG));
 	must(getsockname(listener, (struct sockaddr *)&name, &length));
-	if (ipv4_peer) {
-		peer = peer_connect(local_endpoint(name.sin6_port));
-	} else {
-		peer = must(socket(AF_INET6, SOCK_STREAM, 0));
-		must(connect(peer, (struct sockaddr *)&name, length));
-	}
+	int peer = ipv4_peer ? peer_connect(local_endpoint(name.sin6_port)) : peer_connect6(name);
 	int fd = must(accept(listener, (struct sockaddr *)&name, &length));
 
 	send_text(peer, "kept");
@@ -294,10 +288,10 @@ static void dual_stack_socket(void)
 	assert_ipv6_socket_goes((struct sockaddr_in6){ .sin6_family = AF_INET6 }, true);
 }
 
-static void ipv6_loopback_socket(void)
+static void ipv6_socket(void)
 {
 	assert_ipv6_socket_goes(
-		(struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_addr = in6addr_loopback },
+		(struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_addr = placement.local_ipv6 },
 		false);
 }
 
@@ -331,7 +325,7 @@ static const struct suite_case cases[] = {
 	CASE(connect_to_no_address_disconnects),
 	CASE(only_the_one_connection_goes),
 	CASE(dual_stack_socket),
-	CASE(ipv6_loopback_socket),
+	CASE(ipv6_socket),
 	CASE(sendfile_from_a_device),
 };
 

@@ -4,8 +4,6 @@
  */
 #include "../suite.h"
 
-#include "../harness/raw.h"
-
 enum {
 	ROOM = 512,
 	NETFILTER_OPTIONS = 64, /* from here on, IP's numbers configure the firewall */
@@ -60,19 +58,11 @@ static bool is_individual(struct option option)
 }
 
 /* A connection that the shim knows nothing of, opened from the same side as the tested one. */
-static struct pair kernel_pair(void)
+static struct pair reference_pair(void)
 {
-	struct sockaddr_in address = local_endpoint(0);
-	int listener = must(RAW(socket, AF_INET, SOCK_STREAM, 0));
+	struct pair pair = kernel_pair();
 
-	must(RAW(bind, listener, &address, sizeof(address)));
-	must(RAW(listen, listener, BACKLOG, 0));
-	int client = kernel_connect(own_name(listener));
-	int server = must(RAW(accept, listener, NULL, NULL));
-
-	must(close(listener));
-	return placement.tested_connects ? (struct pair){ client, server }
-					 : (struct pair){ server, client };
+	return placement.tested_connects ? (struct pair){ pair.peer, pair.fd } : pair;
 }
 
 static struct reading read_option(int fd, struct option option, socklen_t room)
@@ -104,7 +94,7 @@ static void compare_readings(int fd, int reference, struct option option, sockle
 static void reading_gives_the_kernels_answers(void)
 {
 	static const socklen_t rooms[] = { 0, 1, sizeof(int), 16, ROOM };
-	struct pair pair = pair_open(), reference = kernel_pair();
+	struct pair pair = pair_open(), reference = reference_pair();
 
 	for_each_option(option)
 	{
@@ -122,7 +112,7 @@ static int set_option(int fd, struct option option, const void *value, socklen_t
 /* If Linux refuses the call, so must the tested connection, without being handed back. */
 static void compare_refusal(int fd, struct option option, const void *value, socklen_t length)
 {
-	struct pair reference = kernel_pair();
+	struct pair reference = reference_pair();
 	int expected = set_option(reference.fd, option, value, length);
 	int error = expected ? set_option(fd, option, value, length) : 0;
 

@@ -54,21 +54,23 @@ static long vacate(struct world *world, int index)
 	return close(old.fd);
 }
 
+static int prepared(int fd)
+{
+	/* Nagle's algorithm would make what has arrived depend on a timer. */
+	set_int_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_nonblocking(fd, true);
+	read_nothing(fd);
+	return fd;
+}
+
 CALL(open_pair)
 {
 	if (step->slot == step->other || FD >= 0 || world->slots[step->other].fd >= 0)
 		return 0;
-	FD = world_socket(world);
-	set_int_option(FD, IPPROTO_TCP, TCP_NODELAY, 1);
-	must(connect_to(FD, world->listener.address));
-	int accepted = must(accept4(world->listener.fd, NULL, NULL, SOCK_NONBLOCK));
+	struct pair pair = world_pair(world);
 
-	set_nonblocking(FD, true);
-	world->slots[step->other].fd = accepted;
-	if (world->raw)
-		assert_true(kernel_carries(FD) && kernel_carries(accepted));
-	else
-		assert_carried(accepted);
+	FD = prepared(pair.fd);
+	world->slots[step->other].fd = prepared(pair.peer);
 	return 1;
 }
 

@@ -2,11 +2,9 @@
 #include "world.h"
 
 #include <getopt.h>
-#include <sched.h>
 #include <stdio.h>
 
 enum {
-	EXIT_USAGE = 2,
 	STEPS = 150,
 	WATCHDOG_SECONDS = 30,
 	SETTLE_MS = 2000
@@ -17,10 +15,9 @@ static const char usage[] =
 	"Runs one random sequence of socket calls for each seed, on the kernel's sockets and on\n"
 	"libc's, and stops at the first difference. Preload the shim, in a network namespace of\n"
 	"its own with the loopback interface up.\n"
-	"\n"
-	"  --expect-accel  fail if libc's connections are the kernel's from the start\n"
-	"  --hand-back     include calls that send a connection to the kernel\n"
-	"  --verbose       print every sequence\n";
+	"\n" PLACEMENT_USAGE
+	"  --hand-back            include calls that the fast path leaves to the kernel\n"
+	"  --verbose              print every sequence\n";
 
 static int hand_back_too;
 static int verbose;
@@ -101,34 +98,9 @@ static struct outcome make(struct world *world, const struct step *step)
 
 static void print_view(const char *whose, const struct view *view)
 {
-	printf("  %s: poll %#x, select %#x, epoll %#x, unread %d, peer %d, flags %#x\n", whose,
-	       view->poll_mask, view->select_mask, view->epoll_mask, view->unread, view->has_peer,
-	       view->flags);
-}
-
-/*
- * On a busy machine the kernel may put off a loopback packet, and both worlds would agree too soon.
- * One CPU delivers them in order, so these datagrams follow the segments, and the answers to those.
- */
-static void drain_loopback(void)
-{
-	static int echo = -1;
-	char byte = 0;
-
-	if (echo < 0) {
-		cpu_set_t here;
-
-		CPU_ZERO(&here);
-		CPU_SET(must(sched_getcpu()), &here);
-		must(sched_setaffinity(0, sizeof(here), &here));
-		echo = must(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-		must(bind_to(echo, local_endpoint(0)));
-		must(connect_to(echo, own_name(echo)));
-	}
-	for (int round = 0; round < 3; round++) {
-		must(send(echo, &byte, 1, 0));
-		must(recv(echo, &byte, 1, 0));
-	}
+	printf("  %s: poll %#x, select %#x, epoll %#x, unread %d, peer %d, FIN %d, flags %#x\n",
+	       whose, view->poll_mask, view->select_mask, view->epoll_mask, view->unread,
+	       view->has_peer, view->peer_has_finished, view->flags);
 }
 
 /* A call's effects reach the other end some time later, so the views may differ for a while. */
@@ -203,9 +175,8 @@ static bool parse_number(const char *text, unsigned long *number)
 
 int main(int argc, char **argv)
 {
-	static int expect_accel;
 	static const struct option options[] = {
-		{ "expect-accel", no_argument, &expect_accel, 1 },
+		PLACEMENT_OPTIONS,
 		{ "hand-back", no_argument, &hand_back_too, 1 },
 		{ "verbose", no_argument, &verbose, 1 },
 		{ "help", no_argument, NULL, 'h' },
@@ -214,7 +185,8 @@ int main(int argc, char **argv)
 	unsigned long count = 1;
 	int option;
 
-	while ((option = getopt_long(argc, argv, "", options, NULL)) == 0)
+	while ((option = getopt_long(argc, argv, "", options, NULL)) == 0 ||
+	       placement_take_option(option))
 		continue;
 	int given = argc - optind;
 
@@ -223,13 +195,12 @@ int main(int argc, char **argv)
 		(void)fputs(usage, option == 'h' ? stdout : stderr);
 		return option == 'h' ? EXIT_SUCCESS : EXIT_USAGE;
 	}
-	placement.expect_accel = expect_accel;
-	placement.local_address.s_addr = htonl(INADDR_LOOPBACK);
+	placement_settle();
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	count_signal(SIGPIPE, 0);
 	must(sigaction(SIGABRT, &(struct sigaction){ .sa_handler = on_failure }, NULL));
 	must(sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_failure }, NULL));
-	drain_loopback();
+	stay_on_this_cpu();
 	for (unsigned long done = 0; done < count; done++, seed++)
 		if (!sequence_agrees())
 			return EXIT_FAILURE;

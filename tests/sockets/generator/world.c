@@ -3,22 +3,33 @@
 
 #include <sys/select.h>
 
-int world_socket(const struct world *world)
+struct pair world_pair(const struct world *world)
 {
-	/* The shim leaves alone a socket that it did not see made. */
-	return world->raw ? must(RAW(socket, AF_INET, SOCK_STREAM, 0)) : tested_socket(0);
+	struct listener listener = world->listener;
+	int client, server;
+
+	if (world->raw) {
+		client = kernel_connect(listener.address);
+		server = kernel_accept(listener.fd);
+	} else if (placement.tested_connects) {
+		client = tested_connect(listener.address);
+		server = peer_accept(listener.fd);
+	} else {
+		client = peer_connect(listener.address);
+		server = tested_accept(listener.fd);
+	}
+	return (struct pair){ client, server };
 }
 
 void world_open(struct world *world, bool raw)
 {
 	world->raw = raw;
 	world->set = must(raw ? RAW(epoll_create1, 0, 0, 0) : epoll_create1(0));
-	world->listener.fd = world_socket(world);
-	/* Nagle's algorithm would make what has arrived depend on a timer. */
-	set_int_option(world->listener.fd, IPPROTO_TCP, TCP_NODELAY, 1);
-	must(bind_to(world->listener.fd, local_endpoint(0)));
-	must(listen(world->listener.fd, BACKLOG));
-	world->listener.address = own_name(world->listener.fd);
+	if (raw)
+		world->listener = kernel_listener();
+	else
+		world->listener =
+			placement.tested_connects ? peer_listener() : tested_listener(BACKLOG);
 	for (int i = 0; i < SLOTS; i++)
 		world->slots[i] = (struct slot){ .fd = -1 };
 }
@@ -50,6 +61,7 @@ static int select_mask(int fd)
 static struct view view_of(int fd)
 {
 	struct sockaddr_in name;
+	int state = tcp_info_of(fd).tcpi_state;
 
 	return (struct view){
 		.poll_mask = poll_mask(fd),
@@ -57,6 +69,9 @@ static struct view view_of(int fd)
 		.unread = unread_bytes(fd),
 		.has_peer =
 			!getpeername(fd, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }),
+		/* After SHUT_RD, nothing else shows whether a FIN is still on its way. */
+		.peer_has_finished = state != TCP_ESTABLISHED && state != TCP_FIN_WAIT1 &&
+				     state != TCP_FIN_WAIT2,
 		.flags = must(fcntl(fd, F_GETFL)),
 	};
 }

@@ -1,7 +1,7 @@
 /*
  * The generator makes the same calls in two "worlds", and compares the results. One world has
- * kernel sockets, made past the shim; the other's are made through libc. Each has a listener, an
- * epoll set, and slots for descriptors.
+ * kernel sockets on loopback, made past the shim; the other's are in the chosen placement. Each has
+ * a listener, an epoll set, and slots for descriptors.
  */
 #pragma once
 
@@ -31,6 +31,7 @@ struct view {
 	int epoll_mask;
 	int unread;
 	int has_peer;
+	int peer_has_finished;
 	int flags;
 };
 
@@ -62,6 +63,6 @@ extern const size_t call_count;
 
 void world_open(struct world *world, bool raw);
 void world_close(struct world *world);
-/* A socket of this world's kind. */
-int world_socket(const struct world *world);
+/* A connection of this world's kind. Its `fd` is the client. */
+struct pair world_pair(const struct world *world);
 void world_view(const struct world *world, struct view views[SLOTS]);

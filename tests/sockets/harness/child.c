@@ -6,13 +6,17 @@
 
 static _Atomic long *steps;
 
+void *shared_memory(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	assert_true(memory != MAP_FAILED);
+	return memory;
+}
+
 _Atomic long *shared_counter(void)
 {
-	void *page =
-		mmap(NULL, sizeof(long), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-
-	assert_true(page != MAP_FAILED);
-	return page;
+	return shared_memory(sizeof(long));
 }
 
 __attribute__((constructor)) static void share_steps(void)

@@ -25,7 +25,9 @@ void child_kill(pid_t child);
 /* A child_main that does nothing but hold the descriptors that it has inherited. */
 void child_idles(int fd);
 
-/* Returns a new counter, zero at first, that the case shares with the processes that it forks. */
+/* Returns new memory, zero at first, that the case shares with the processes that it forks. */
+void *shared_memory(size_t size);
+/* Returns a new counter in such memory. */
 _Atomic long *shared_counter(void);
 /* Orders a case's processes: one reaches a step, and others await it. Steps count up from 1. */
 void step_reach(int step);

@@ -39,9 +39,3 @@ void filter_unseen(const struct sock_fprog *filter)
 {
 	must(RAW(seccomp, SECCOMP_SET_MODE_FILTER, 0, filter));
 }
-
-void exec_case(const char *name, bool expect_accel)
-{
-	must(execl("/proc/self/exe", "socket-suite", "--in-process", name,
-		   expect_accel ? "--expect-accel" : NULL, NULL));
-}

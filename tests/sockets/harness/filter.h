@@ -22,6 +22,3 @@ void filter_by_prctl(const struct sock_fprog *filter);
 void filter_all_threads(const struct sock_fprog *filter);
 /* Installs the filter without the shim seeing it, as systemd or a container runtime would. */
 void filter_unseen(const struct sock_fprog *filter);
-
-/* Execs the suite to run the case `name` on loopback, under the filters installed so far. */
-void exec_case(const char *name, bool expect_accel);

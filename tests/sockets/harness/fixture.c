@@ -120,10 +120,10 @@ int tested_connect_start(struct sockaddr_in address)
 	return fd;
 }
 
-static int peer_socket(int flags)
+static int peer_socket_of(int family, int flags)
 {
 	if (!placement.peer_namespace)
-		return tested_socket(flags);
+		return must(socket(family, SOCK_STREAM | flags, 0));
 
 	/*
 	 * A socket stays in the namespace it was made in, so this thread enters that just to make
@@ -133,7 +133,7 @@ static int peer_socket(int flags)
 	int away = must(open(placement.peer_namespace, O_RDONLY | O_CLOEXEC));
 
 	must(RAW(setns, away, CLONE_NEWNET, 0));
-	int fd = must(RAW(socket, AF_INET, SOCK_STREAM | flags, 0));
+	int fd = must(RAW(socket, family, SOCK_STREAM | flags, 0));
 
 	must(RAW(setns, home, CLONE_NEWNET, 0));
 	close(away);
@@ -141,7 +141,29 @@ static int peer_socket(int flags)
 	return fd;
 }
 
-static void peer_listen(int fd, int backlog)
+static int peer_socket(int flags)
+{
+	return peer_socket_of(AF_INET, flags);
+}
+
+int peer_bound6(struct in6_addr address)
+{
+	struct sockaddr_in6 name = { .sin6_family = AF_INET6, .sin6_addr = address };
+	int fd = peer_socket_of(AF_INET6, 0);
+
+	must(PEER(bind, fd, &name, sizeof(name)));
+	return fd;
+}
+
+int peer_connect6(struct sockaddr_in6 address)
+{
+	int fd = peer_socket_of(AF_INET6, 0);
+
+	must(PEER(connect, fd, &address, sizeof(address)));
+	return fd;
+}
+
+void peer_listen(int fd, int backlog)
 {
 	must(placement.peer_namespace ? RAW(listen, fd, backlog, 0) : listen(fd, backlog));
 }
@@ -169,7 +191,6 @@ struct listener peer_full_listener(void)
 
 	/* Linux queues one more than the backlog. Starting at zero would bring in SYN cookies. */
 	tested_connect(listener.address);
-	/* Under the shim, clients that come through the kernel have a queue of their own. */
 	kernel_connect(listener.address);
 	await(tcp_info_of(listener.fd).tcpi_unacked == 2);
 	peer_listen(listener.fd, 0);
@@ -229,6 +250,36 @@ int kernel_connect(struct sockaddr_in address)
 	return fd;
 }
 
+struct listener kernel_listener(void)
+{
+	struct sockaddr_in address = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int fd = must(RAW(socket, AF_INET, SOCK_STREAM, 0));
+
+	must(RAW(bind, fd, &address, sizeof(address)));
+	must(RAW(listen, fd, BACKLOG, 0));
+	return (struct listener){ fd, own_name(fd) };
+}
+
+int kernel_accept(int listener)
+{
+	return must(RAW(accept, listener, NULL, NULL));
+}
+
+struct pair kernel_pair(void)
+{
+	struct listener listener = kernel_listener();
+	struct pair pair = { .peer = kernel_connect(listener.address) };
+
+	pair.fd = kernel_accept(listener.fd);
+	must(close(listener.fd));
+	return pair;
+}
+
+void read_nothing(int fd)
+{
+	assert_fails(recv(fd, &(char){ 0 }, 1, MSG_DONTWAIT), EAGAIN);
+}
+
 struct pair pair_open(void)
 {
 	struct listener listener;
@@ -244,6 +295,10 @@ struct pair pair_open(void)
 		pair.fd = tested_accept(listener.fd);
 	}
 	assert_returns(close(listener.fd), 0);
+	if (!placement.peer_namespace) {
+		read_nothing(pair.fd);
+		read_nothing(pair.peer);
+	}
 	return pair;
 }
 

@@ -14,8 +14,11 @@ struct placement {
 	const char *peer_namespace; /* NULL on loopback */
 	struct in_addr local_address;
 	struct in_addr peer_address;
+	struct in6_addr local_ipv6;
+	struct in6_addr peer_ipv6;
 	bool tested_connects; /* in pair_open(), the tested end connects and the peer accepts */
-	bool expect_accel;
+	bool expect_accel;    /* the fast path must carry the tested ends */
+	bool expect_rings;    /* where a case means bytes to lie in a ring, they must */
 };
 
 extern struct placement placement;
@@ -34,7 +37,10 @@ enum {
 	BACKLOG = 64
 };
 
-/* An established, idle connection. Its listener is already closed. */
+/*
+ * An established, idle connection. Its listener is already closed. On loopback both ends have tried
+ * a read, so that with ACCEL_TAKEOVER=eager the first bytes go through the rings.
+ */
 struct pair pair_open(void);
 /* The same, with both ends closed on exec. */
 struct pair pair_cloexec(void);
@@ -46,6 +52,8 @@ void deliver(struct pair pair, const char *text);
 void peer_finishes(struct pair pair);
 /* Closes the peer with a zero linger time, and waits for its reset. */
 void peer_resets(struct pair pair);
+/* Reads without waiting, and finds nothing. On a direct connection that takes a lease. */
+void read_nothing(int fd);
 /* A few bytes cross in each direction. */
 void assert_talks(int fd, int peer);
 /* As assert_talks(), and then assert_carried() for the tested end. */
@@ -64,6 +72,10 @@ int tested_connect(struct sockaddr_in address);
 /* A non-blocking socket whose connect() has just given EINPROGRESS. */
 int tested_connect_start(struct sockaddr_in address);
 
+/* A peer's socket that is bound to a free port of this IPv6 address. */
+int peer_bound6(struct in6_addr address);
+int peer_connect6(struct sockaddr_in6 address);
+void peer_listen(int fd, int backlog);
 /* A port of the peer that refuses connections, and that nobody else can take. */
 struct listener peer_bound(void);
 struct listener peer_listener(void);
@@ -81,10 +93,16 @@ void assert_refuses(struct sockaddr_in address);
 
 /* Connects as a program on this host that runs without the shim. */
 int kernel_connect(struct sockaddr_in address);
+/* A listener on 127.0.0.1 that the shim knows nothing of. */
+struct listener kernel_listener(void);
+/* Accepts past the shim. */
+int kernel_accept(int listener);
+/* A connection of which the shim knows neither end. Its `fd` is the end that has accepted. */
+struct pair kernel_pair(void);
 
 /* Whether the kernel itself holds this established connection, as after a hand-back. */
 bool kernel_carries(int fd);
-/* With --expect-accel, this established connection is accel's. Checks nothing otherwise. */
+/* With --expect-accel, the fast path has this established connection. Checks nothing otherwise. */
 void assert_carried(int fd);
 
 /* The local address with a port in network byte order. */

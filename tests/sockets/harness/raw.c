@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-long raw_call(long number, long first, long second, long third, long fourth)
+long raw_call(long number, long first, long second, long third, long fourth, long fifth)
 {
 #if defined(__x86_64__)
 	register long r10 __asm__("r10") = fourth;
-	register long r8 __asm__("r8") = 0;
+	register long r8 __asm__("r8") = fifth;
 	long result = number;
 
 	__asm__ volatile("syscall"
@@ -19,7 +19,7 @@ long raw_call(long number, long first, long second, long third, long fourth)
 	register long x1 __asm__("x1") = second;
 	register long x2 __asm__("x2") = third;
 	register long x3 __asm__("x3") = fourth;
-	register long x4 __asm__("x4") = 0;
+	register long x4 __asm__("x4") = fifth;
 
 	__asm__ volatile("svc 0"
 			 : "+r"(x0)

@@ -3,10 +3,6 @@
 
 #include <stdbool.h>
 
-enum {
-	EXIT_USAGE = 2
-};
-
 struct selection {
 	char **patterns; /* each a group, or a glob over GROUP/CASE; none selects every case */
 	int count;

@@ -3,26 +3,22 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
-enum {
-	PERIOD = 65521
-};
-
 /* Two periods, so that one whole period can be read from any phase. */
-static char pattern[2 * PERIOD];
+static char pattern[2 * STREAM_PERIOD];
 
 __attribute__((constructor)) static void make_pattern(void)
 {
 	uint32_t state = 1;
 
-	for (size_t i = 0; i < PERIOD; i++) {
+	for (size_t i = 0; i < STREAM_PERIOD; i++) {
 		state = state * 1664525 + 1013904223;
-		pattern[i] = pattern[PERIOD + i] = (char)(state >> 24);
+		pattern[i] = pattern[STREAM_PERIOD + i] = (char)(state >> 24);
 	}
 }
 
-static const char *pattern_at(size_t offset)
+const char *stream_at(size_t offset)
 {
-	return pattern + offset % PERIOD;
+	return pattern + offset % STREAM_PERIOD;
 }
 
 char *stream_make(size_t length)
@@ -31,8 +27,8 @@ char *stream_make(size_t length)
 
 	if (!bytes)
 		fail_at(HERE, "no memory for %zu bytes", length);
-	for (size_t done = 0; done < length; done += PERIOD)
-		memcpy(bytes + done, pattern, MIN(length - done, PERIOD));
+	for (size_t done = 0; done < length; done += STREAM_PERIOD)
+		memcpy(bytes + done, pattern, MIN(length - done, STREAM_PERIOD));
 	return bytes;
 }
 
@@ -48,17 +44,24 @@ int stream_file(size_t length)
 
 void stream_check(const char *bytes, size_t offset, size_t length)
 {
-	for (size_t i = 0; i < length; i++)
-		if (bytes[i] != *pattern_at(offset + i))
+	size_t i = 0;
+
+	for (size_t piece; i < length; i += piece) {
+		piece = MIN(length - i, STREAM_PERIOD);
+		if (memcmp(bytes + i, stream_at(offset + i), piece) != 0)
+			break;
+	}
+	for (; i < length; i++)
+		if (bytes[i] != *stream_at(offset + i))
 			fail_at(HERE, "the stream is wrong at offset %zu", offset + i);
 }
 
 void stream_send(int fd, size_t offset, size_t length)
 {
-	for (size_t end = offset + length; offset < end; offset += PERIOD) {
-		size_t piece = MIN(end - offset, PERIOD);
+	for (size_t end = offset + length; offset < end; offset += STREAM_PERIOD) {
+		size_t piece = MIN(end - offset, STREAM_PERIOD);
 
-		assert_returns(send(fd, pattern_at(offset), piece, MSG_NOSIGNAL), (long)piece);
+		assert_returns(send(fd, stream_at(offset), piece, MSG_NOSIGNAL), (long)piece);
 	}
 }
 
@@ -97,7 +100,8 @@ size_t stream_fill(int fd, size_t offset)
 	struct pollfd entry = { .fd = fd, .events = POLLOUT };
 
 	for (size_t limit = offset + BEYOND_BUFFERS; offset < limit;) {
-		ssize_t count = send(fd, pattern_at(offset), PERIOD, MSG_DONTWAIT | MSG_NOSIGNAL);
+		ssize_t count =
+			send(fd, stream_at(offset), STREAM_PERIOD, MSG_DONTWAIT | MSG_NOSIGNAL);
 
 		if (count > 0) {
 			offset += count;

@@ -6,12 +6,15 @@
 
 #include <stddef.h>
 
+#define STREAM_PERIOD 65521
 #define MIB ((size_t)1 << 20)
 /* More than both ends of a connection will buffer while nobody reads. */
 #define BEYOND_BUFFERS (64 * MIB)
 
 /* The first `length` bytes of the stream, in fresh memory. */
 char *stream_make(size_t length);
+/* The stream from `offset` on, of which the next STREAM_PERIOD bytes can be read. */
+const char *stream_at(size_t offset);
 void stream_check(const char *bytes, size_t offset, size_t length);
 
 /* A file that holds the first `length` bytes, open at its start. */

@@ -74,6 +74,12 @@ void assert_still_blocked(struct task *task)
 	assert_unfinished(task);
 }
 
+bool task_comes_to_rest(struct task *task)
+{
+	await(task->done || is_asleep(task->tid));
+	return task->done;
+}
+
 long task_finish(struct task *task)
 {
 	await(task->done);

@@ -1,6 +1,8 @@
 /* One call on one descriptor, made in a thread of its own so that it may block. */
 #pragma once
 
+#include <stdbool.h>
+
 struct task;
 typedef long task_call(int fd);
 
@@ -9,6 +11,8 @@ struct task *task_start(task_call *call, int fd);
 struct task *task_block(task_call *call, int fd);
 /* The call is still blocked after QUIET_MS. */
 void assert_still_blocked(struct task *task);
+/* Waits until the call has returned or sleeps in the kernel. Returns whether it has returned. */
+bool task_comes_to_rest(struct task *task);
 /* Waits for the call, and passes on its result and errno. The task is gone afterwards. */
 long task_finish(struct task *task);
 

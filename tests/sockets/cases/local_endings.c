@@ -1,0 +1,288 @@
+/*
+ * Each way in which a process can end a connection to another, with unread bytes and blocked calls
+ * on either side. Every scenario runs first on sockets that the shim knows nothing of, and then on
+ * libc's. All that the two processes observe afterwards must be the same.
+ */
+#include "../harness/puppet.h"
+#include "../suite.h"
+
+#include <stdio.h>
+
+enum ending {
+	CLOSE,
+	SHUTDOWN_READ,
+	SHUTDOWN_WRITE,
+	SHUTDOWN_BOTH,
+	LINGER_0,
+	LINGER_5,
+	EXIT,
+	KILL
+};
+
+enum side {
+	ENDER,
+	SURVIVOR
+};
+
+/* An error is reported only once, so it matters which call the survivor makes first. */
+enum probe {
+	LOOK,
+	READ,
+	WRITE,
+	TAKE_ERROR,
+	PROBES
+};
+
+static struct scenario {
+	enum ending ending;
+	enum probe first;
+	bool unread[2]; /* by side */
+	enum side blocker;
+	enum blocked_call blocked;
+	bool watched; /* the sockets are in epoll sets before the ending */
+} scenario;
+
+static const char *const side_names[] = { "ender", "survivor" };
+static struct puppet *puppets;
+
+/* What the run on the kernel's sockets has observed. */
+static struct observation {
+	enum side side;
+	const char *call;
+	char answer[sizeof(puppets->answer)];
+} expected[128];
+static size_t observed;
+static bool recording;
+
+static _Noreturn void fail_with(const char *answer)
+{
+	static const char *const calls[] = { "nothing", "read", "write", "poll", "epoll" };
+
+	print_error("unread bytes at the ender: %d, at the survivor: %d; in epoll sets: %d; "
+		    "the %s blocks in %s. Linux gives:\n",
+		    scenario.unread[ENDER], scenario.unread[SURVIVOR], scenario.watched,
+		    side_names[scenario.blocker], calls[scenario.blocked]);
+	for (const struct observation *at = expected; at <= expected + observed; at++)
+		print_error("  %s, %s: %s\n", side_names[at->side], at->call, at->answer);
+	fail_at(HERE, "but on the tested sockets the last is: %s", answer);
+}
+
+static void observe(enum side side, const char *call, const char *answer)
+{
+	assert_true(observed < COUNT(expected));
+	struct observation *entry = &expected[observed];
+
+	if (recording) {
+		*entry = (struct observation){ .side = side, .call = call };
+		(void)snprintf(entry->answer, sizeof(entry->answer), "%s", answer);
+	} else if (strcmp(answer, entry->answer) != 0) {
+		fail_with(answer);
+	}
+	observed++;
+}
+
+/* Lets the last call have all its effects. Those can include the return of the blocked call. */
+static void settle(void)
+{
+	struct puppet *blocker = &puppets[scenario.blocker];
+
+	drain_loopback();
+	if (!blocker->blocked)
+		return;
+	bool must_return = !recording && expected[observed].answer[0];
+
+	puppet_ask(blocker, order_rest, must_return);
+	/* A close that a blocked call has held up lingers in that call, until its FIN is
+	 * acknowledged. */
+	if (blocker->blocked && scenario.ending == LINGER_5 && scenario.blocker == ENDER) {
+		drain_loopback();
+		puppet_ask(&puppets[SURVIVOR], order_acknowledge, 0);
+		drain_loopback();
+		puppet_ask(blocker, order_rest, false);
+	}
+	observe(scenario.blocker, "blocked call", blocker->answer);
+	drain_loopback();
+}
+
+static void look(enum side side)
+{
+	struct puppet *puppet = &puppets[side];
+	int64_t start = now_ms();
+
+	if (puppet->fd < 0)
+		return;
+	/* A thread that seems to be at rest may only be waiting for a lock of the shim. */
+	while (strcmp(puppet_ask(puppet, order_look, 0), expected[observed].answer) != 0 &&
+	       !recording && puppets[scenario.blocker].blocked &&
+	       now_ms() - start < WAIT_LIMIT_MS / 4)
+		usleep(500);
+	observe(side, "look", puppet->answer);
+}
+
+/* Linux's own results of these calls depend on timing. */
+static bool is_left_to_chance(enum side side, enum probe probe)
+{
+	bool reads_no_more = side == ENDER && scenario.ending != SHUTDOWN_WRITE;
+
+	return (probe == WRITE && puppets[side].still_floods) ||
+	       (probe == READ && reads_no_more && puppets[!side].floods);
+}
+
+static void probe_with(enum side side, enum probe probe)
+{
+	static const char *const names[] = { [READ] = "read", "write", "SO_ERROR" };
+	puppet_order *const orders[] = { [READ] = order_read, order_write, order_take_error };
+
+	if (puppets[side].fd < 0 || is_left_to_chance(side, probe))
+		return;
+	if (probe != LOOK) {
+		observe(side, names[probe], puppet_ask(&puppets[side], orders[probe], 0));
+		settle();
+	}
+	look(SURVIVOR);
+	look(ENDER);
+}
+
+static void end_it(struct puppet *ender)
+{
+	static const int arguments[] = { [CLOSE] = -1,
+					 [SHUTDOWN_READ] = SHUT_RD,
+					 [SHUTDOWN_WRITE] = SHUT_WR,
+					 [SHUTDOWN_BOTH] = SHUT_RDWR,
+					 [LINGER_0] = 0,
+					 [LINGER_5] = 5 };
+	enum ending ending = scenario.ending;
+
+	if (ending == KILL)
+		puppet_kill(ender);
+	else if (ending == EXIT)
+		puppet_exit(ender);
+	else if (ending >= SHUTDOWN_READ && ending <= SHUTDOWN_BOTH)
+		observe(ENDER, "shutdown", puppet_ask(ender, order_shutdown, arguments[ending]));
+	else
+		observe(ENDER, "close",
+			puppet_ask_acknowledged(ender, order_close, arguments[ending]));
+}
+
+static uint64_t kernel_bytes_at(enum side side)
+{
+	drain_loopback();
+	return strtoull(puppet_ask(&puppets[side], order_count_kernel_bytes, 0), NULL, 10);
+}
+
+/* Leaves a few unread bytes at each side. Returns whether they all lie in rings. */
+static bool exchange(uint64_t kernel_bytes[2])
+{
+	for (enum side side = ENDER; side <= SURVIVOR; side++) {
+		kernel_bytes[side] = kernel_bytes_at(side);
+		puppet_ask(&puppets[side], order_catch_up, 0);
+		puppet_ask(&puppets[!side], order_write, 0);
+	}
+	return kernel_bytes_at(ENDER) == kernel_bytes[ENDER] &&
+	       kernel_bytes_at(SURVIVOR) == kernel_bytes[SURVIVOR];
+}
+
+/*
+ * Returns false if unread bytes have left a ring before the ending, as they do when the machine
+ * holds up a process for long.
+ */
+static bool set_the_stage(void)
+{
+	bool needs_rings = placement.expect_rings && !recording;
+	uint64_t kernel_bytes[2];
+
+	await(exchange(kernel_bytes) || !needs_rings);
+	for (enum side side = ENDER; side <= SURVIVOR; side++) {
+		if (!scenario.unread[side])
+			puppet_ask(&puppets[side], order_catch_up, 0);
+		if (scenario.watched)
+			puppet_ask(&puppets[side], order_watch, 0);
+	}
+	if (scenario.blocked)
+		puppet_ask(&puppets[scenario.blocker], order_block, scenario.blocked);
+	for (enum side side = ENDER; needs_rings && side <= SURVIVOR; side++) {
+		/* A writer flushes a ring that stays full, and a sleeper may ask for a flush. */
+		bool may_flush = scenario.blocked && (side == scenario.blocker) !=
+							     (scenario.blocked == BLOCKED_IN_WRITE);
+
+		if (!may_flush && kernel_bytes_at(side) != kernel_bytes[side])
+			return false;
+	}
+	return true;
+}
+
+static bool play(bool on_the_kernel)
+{
+	recording = on_the_kernel;
+	observed = 0;
+	puppets_start(puppets, on_the_kernel);
+	bool staged = set_the_stage();
+
+	if (staged) {
+		end_it(&puppets[ENDER]);
+		settle();
+		for (int i = 0; i < PROBES; i++)
+			probe_with(SURVIVOR, (scenario.first + i) % PROBES);
+		for (enum side side = ENDER; side <= SURVIVOR; side++)
+			for (enum probe probe = READ; probe < PROBES; probe++)
+				probe_with(side, probe);
+	}
+	for (enum side side = ENDER; side <= SURVIVOR; side++)
+		if (puppets[side].pid)
+			puppet_kill(&puppets[side]);
+	return staged;
+}
+
+static void compare_all(enum ending ending, enum probe first)
+{
+	static const struct {
+		enum side side;
+		enum blocked_call call;
+	} blockings[] = {
+		{ SURVIVOR, BLOCKED_IN_NOTHING }, { SURVIVOR, BLOCKED_IN_READ },
+		{ SURVIVOR, BLOCKED_IN_WRITE },	  { SURVIVOR, BLOCKED_IN_POLL },
+		{ SURVIVOR, BLOCKED_IN_EPOLL },	  { ENDER, BLOCKED_IN_READ },
+		{ ENDER, BLOCKED_IN_WRITE },
+	};
+
+	stay_on_this_cpu();
+	puppets = shared_memory(2 * sizeof(*puppets));
+	for (size_t i = 0; i < COUNT(blockings); i++) {
+		for (int unread = 0; unread < 4; unread++) {
+			scenario = (struct scenario){
+				.ending = ending,
+				.first = first,
+				.unread = { unread & 1, unread & 2 },
+				.blocker = blockings[i].side,
+				.blocked = blockings[i].call,
+				.watched = (i + first + unread + unread / 2) % 2,
+			};
+			/* A blocked writer's peer has unread bytes in any case. */
+			if (scenario.blocked == BLOCKED_IN_WRITE &&
+			    !scenario.unread[!scenario.blocker])
+				continue;
+			play(true);
+			await(play(false));
+		}
+	}
+}
+
+/* clang-format off */
+#define FOR_EACH_PROBE(X, name, ending) \
+	X(name##_then_look, ending, LOOK) X(name##_then_read, ending, READ) \
+	X(name##_then_write, ending, WRITE) X(name##_then_take_error, ending, TAKE_ERROR)
+#define FOR_EACH_CASE(X) \
+	FOR_EACH_PROBE(X, close, CLOSE) FOR_EACH_PROBE(X, shutdown_read, SHUTDOWN_READ) \
+	FOR_EACH_PROBE(X, shutdown_write, SHUTDOWN_WRITE) \
+	FOR_EACH_PROBE(X, shutdown_both, SHUTDOWN_BOTH) FOR_EACH_PROBE(X, linger_0, LINGER_0) \
+	FOR_EACH_PROBE(X, linger_5, LINGER_5) FOR_EACH_PROBE(X, exit, EXIT) \
+	FOR_EACH_PROBE(X, sigkill, KILL)
+#define DEFINE_CASE(name, ending, first) static void name(void) { compare_all(ending, first); }
+#define LIST_CASE(name, ending, first) CASE(name),
+
+FOR_EACH_CASE(DEFINE_CASE)
+
+static const struct suite_case cases[] = { FOR_EACH_CASE(LIST_CASE) };
+/* clang-format on */
+
+GROUP(local_endings, cases);
