@@ -105,6 +105,7 @@ foreach path : [
   'tcp/sack',
   'tcp/sending',
   'tcp/shared_ports',
+  'tcp/siblings',
   'tcp/timeouts',
   'tcp/trimming',
   'tcp/tuning',

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "slowpath/tcp/conn.h"
+
 struct app *app_create(struct host *host)
 {
 	struct app *app = calloc(1, sizeof(*app));
@@ -100,6 +102,22 @@ struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32
 struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog)
 {
 	return app_listen_on(app, &(struct listen_key){ { { 0 } }, htons(port) }, backlog);
+}
+
+struct sock *app_listen_beside(struct app *app, struct sock *listener)
+{
+	const struct listener *first = listener_of_endpoint(&listener->app->program, listener->id);
+
+	return wrap_endpoint(app, stack_listen(&app->host->stack, &app->program, &first->key,
+					       first->backlog - 1, first->cookie, &app->settings));
+}
+
+struct sock *sock_accept_pending(struct sock *listener)
+{
+	struct app *app = listener->app;
+	int id = stack_accept(&app->host->stack, &app->program, listener->id);
+
+	return id == -EAGAIN ? NULL : wrap_endpoint(app, id);
 }
 
 int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port)

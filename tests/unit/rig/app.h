@@ -56,12 +56,16 @@ void app_lose_process(struct app *app, uint32_t slot);
 /* Ports are in host byte order. */
 struct sock *app_listen(struct app *app, uint16_t port, uint32_t backlog);
 struct sock *app_listen_on(struct app *app, const struct listen_key *key, uint32_t backlog);
+/* Listens with the same kernel socket as @listener, which is another program's. */
+struct sock *app_listen_beside(struct app *app, struct sock *listener);
 /* Returns an endpoint or a negative errno, as the slow path does. */
 int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port);
 struct sock *app_connect(struct app *app, uint16_t from, const struct address *address,
 			 uint16_t port);
 /* Returns NULL when the queue is empty. */
 struct sock *sock_accept(struct sock *listener);
+/* The same for the queue that acceld keeps for a listener with siblings. */
+struct sock *sock_accept_pending(struct sock *listener);
 
 /* Sets bits of enum endpoint_request, and tells both daemons. */
 void sock_request(struct sock *sock, uint32_t requests);
