@@ -46,6 +46,10 @@
 	X(SOCKET)                                                                                 \
 	/* The arena's free epitems and ready sets. A locked socket takes and frees epitems. */   \
 	X(EPOLL_ALLOCATOR)                                                                        \
+	/* A tracked connection. Its holder touches the program's buffers, as a socket's does. */ \
+	X(TRACKED)                                                                                \
+	/* The direct connections that an epoll set polls. A locked connection lists itself. */   \
+	X(POLL_LIST)                                                                              \
 	/*                                                                                        \
 	 * The head of the write log. An append that finds the log full writes back to make room, \
 	 * and a file that leaves the log is synced and written back first.                       \

@@ -11,9 +11,6 @@
  */
 #define ATTACH_TIMEOUT_S 2
 
-/* The kernel's overflow uid, which stands for any user that our user namespace does not map. */
-#define UNMAPPED_USER 65534
-
 static void set_timeouts(int fd, long seconds)
 {
 	const struct timeval limit = { seconds, 0 };
@@ -68,9 +65,9 @@ int dial_discard_replies(int control)
 	return error;
 }
 
-static int dial(const struct sockaddr_un *address, socklen_t size)
+static int dial(const struct sockaddr_un *address, socklen_t size, int flags)
 {
-	int fd = (int)sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), result;
+	int fd = (int)sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0), result;
 
 	if (fd < 0)
 		return fd;
@@ -83,7 +80,7 @@ static int dial(const struct sockaddr_un *address, socklen_t size)
 	return result == -EAGAIN ? -ETIMEDOUT : result ?: fd;
 }
 
-static int dial_path(void)
+static int dial_path(int flags)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	size_t length = strlen(settings.socket);
@@ -91,7 +88,7 @@ static int dial_path(void)
 	if (length >= sizeof(address.sun_path))
 		return -ENAMETOOLONG;
 	memcpy(address.sun_path, settings.socket, length);
-	return dial(&address, sizeof(address));
+	return dial(&address, sizeof(address), flags);
 }
 
 uid_t dial_peer_user(int control)
@@ -107,15 +104,15 @@ uid_t dial_peer_user(int control)
  * Connects by the socket's path, or else by its abstract name. Any user can bind an abstract name,
  * and would be sent our arena, so that peer must run as the same user as our last acceld.
  */
-static int dial_path_or_name(void)
+static int dial_path_or_name(uid_t daemons_user, int flags)
 {
 	struct sockaddr_un address;
-	int error = dial_path(), fd;
+	int error = dial_path(flags), fd;
 
-	if (error >= 0 || error == -ETIMEDOUT || session.daemons_user == UNMAPPED_USER)
+	if (error >= 0 || error == -ETIMEDOUT || daemons_user == UNMAPPED_USER)
 		return error;
-	fd = dial(&address, rejoin_address(&address, settings.socket));
-	if (fd >= 0 && dial_peer_user(fd) == session.daemons_user)
+	fd = dial(&address, rejoin_address(&address, settings.socket), flags);
+	if (fd >= 0 && dial_peer_user(fd) == daemons_user)
 		return fd;
 	if (fd >= 0)
 		sys(SYS_close, fd);
@@ -141,12 +138,17 @@ static int open_with(int control, struct control_message *message, int fd, struc
 
 int dial_daemon(struct control_message *message, struct fd_list *received)
 {
-	return open_with(dial_path(), message, -1, received);
+	return open_with(dial_path(0), message, -1, received);
 }
 
 int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list *received)
 {
-	return open_with(dial_path_or_name(), message, arena_fd, received);
+	return open_with(dial_path_or_name(session.daemons_user, 0), message, arena_fd, received);
+}
+
+int dial_without_waiting(uid_t daemons_user)
+{
+	return dial_path_or_name(daemons_user, SOCK_NONBLOCK);
 }
 
 int session_probe(void)

@@ -24,7 +24,7 @@ static bool is_plain_file(struct input *input, int fd)
 {
 	struct stat status;
 
-	if (fd < 0 || file_peek(fd, FILE_SOCKET))
+	if (fd < 0 || file_peek(fd, FILE_SOCKET | FILE_TRACKED))
 		return true;
 	if (sys(SYS_fstat, fd, &status))
 		return false;

@@ -20,7 +20,7 @@ static bool takes_segments(int fd)
 {
 	struct stat status;
 
-	if (fd < 0 || file_peek(fd, FILE_SOCKET))
+	if (fd < 0 || file_peek(fd, FILE_SOCKET | FILE_TRACKED))
 		return true;
 	if (sys(SYS_fstat, fd, &status))
 		return false;

@@ -67,8 +67,7 @@ static _Thread_local struct {
 /* The next entry after @fd that a vfork child could pass on, or table_end. */
 static int next_entry(int fd)
 {
-	while (++fd < load_relaxed(&table_end) &&
-	       !file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED))
+	while (++fd < load_relaxed(&table_end) && !file_peek(fd, FILE_COPYABLE))
 		continue;
 	return fd;
 }
@@ -102,7 +101,7 @@ void fd_forget(int fd)
 	if (!file_peek(fd, ~0u))
 		return;
 	if (in_vfork_child()) {
-		if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED))
+		if (file_peek(fd, FILE_COPYABLE))
 			forget_in_child(fd);
 		return;
 	}

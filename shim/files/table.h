@@ -17,13 +17,16 @@ enum file_kind {
 	FILE_CONNECTION = 1 << 1,
 	FILE_LISTENER = 1 << 2,
 	FILE_EPOLL = 1 << 3,
-	FILE_OWN = 1 << 4,    /* the shim's own (own.h) */
-	FILE_LOGGED = 1 << 5, /* a file whose writes may go to the write log */
-	FILE_HELD = 1 << 6,   /* the file or pipe of a sendfile() or splice() that may wait */
+	FILE_OWN = 1 << 4,     /* the shim's own (own.h) */
+	FILE_LOGGED = 1 << 5,  /* a file whose writes may go to the write log */
+	FILE_HELD = 1 << 6,    /* the file or pipe of a sendfile() or splice() that may wait */
+	FILE_TRACKED = 1 << 7, /* a connection that the kernel has opened, with or without rings */
 };
 
 #define FILE_ACCELERATED (FILE_CONNECTION | FILE_LISTENER)
 #define FILE_SOCKET (FILE_FRESH | FILE_ACCELERATED)
+/* The kinds whose entries follow the program's dup(). */
+#define FILE_COPYABLE (FILE_SOCKET | FILE_TRACKED | FILE_EPOLL | FILE_LOGGED)
 
 /* One open file, as this process sees it. A struct sock, epoll_set or opening begins with it. */
 struct file {

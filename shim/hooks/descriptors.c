@@ -111,6 +111,17 @@ static long set_mode(struct sock *sock, long number, int fd, long command, long 
 	return result;
 }
 
+/* The same for a tracked connection. */
+static long set_tracked_mode(long number, int fd, long command, long argument)
+{
+	long result = sys(number, fd, command, argument);
+
+	if (!result)
+		tracked_set_nonblocking(fd, number == SYS_ioctl ? *(const int *)argument
+								: argument & O_NONBLOCK);
+	return result;
+}
+
 static long fcntl_on_logged(enum front front, int fd, int command, long argument)
 {
 	struct file_barrier barrier;
@@ -142,6 +153,8 @@ INLINED long serve_fcntl(enum front front, int fd, int command, long argument)
 	if ((command == F_SETFL && argument & O_ASYNC) || command == F_SETOWN ||
 	    command == F_SETOWN_EX)
 		fd_escape(fd, REASON_async_io);
+	if (command == F_SETFL && file_peek(fd, FILE_TRACKED))
+		return set_tracked_mode(SYS_fcntl, fd, command, argument);
 	if (command == F_SETFL)
 		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
 				     set_mode(sock, SYS_fcntl, fd, command, argument));
@@ -178,8 +191,13 @@ INLINED long serve_ioctl(enum front front, int fd, unsigned long request, int *a
 	if (command == VFIO_IOMMU_MAP_DMA)
 		process_pins_memory();
 	if ((command == FIOASYNC || command == FIOSETOWN || command == SIOCSPGRP) &&
-	    file_peek(fd, FILE_SOCKET) && probe_can_read(argument, sizeof(*argument)) && *argument)
+	    file_peek(fd, FILE_SOCKET | FILE_TRACKED) &&
+	    probe_can_read(argument, sizeof(*argument)) && *argument)
 		fd_escape(fd, REASON_async_io);
+	if (command == FIONBIO && file_peek(fd, FILE_TRACKED))
+		return set_tracked_mode(SYS_ioctl, fd, command, (long)argument);
+	if (command == FIONREAD && file_peek(fd, FILE_TRACKED))
+		return tracked_count_unread(fd, argument);
 	if (command == FIONBIO)
 		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
 				     set_mode(sock, SYS_ioctl, fd, command, (long)argument));

@@ -19,6 +19,7 @@
 
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/sock.h"
 
 /* For a serve_ function that must become part of libc's front, so that the front adds no call. */
@@ -108,6 +109,29 @@ static inline uint32_t kinds_for_v2(off_t offset, int flags)
 		       ? FILE_CONNECTION
 		       : 0;
 }
+
+/*
+ * Evaluates @kernel_call for a descriptor that is not one of the fast path's. If @fd is a tracked
+ * connection, @begin comes first: one of the functions of direct/tracked.h, applied to the struct
+ * tracked_call that @call names. That may serve the call from the rings instead.
+ */
+#define TRACKING(call, front, fd, is_file_call, begin, kernel_call)                              \
+	({                                                                                       \
+		struct tracked_call call;                                                        \
+		long tracked_ = USE_KERNEL;                                                      \
+		call.conn = NULL;                                                                \
+		if (file_peek(fd, FILE_TRACKED)) {                                               \
+			call = (struct tracked_call){ fd, (front) == FRONT_LIBC, is_file_call }; \
+			tracked_ = (begin);                                                      \
+		}                                                                                \
+		if (tracked_ == USE_KERNEL)                                                      \
+			tracked_ = (kernel_call);                                                \
+		call.conn ? tracked_end(&call, tracked_) : tracked_;                             \
+	})
+
+/* A message for tracked_receive() or tracked_send() that has only buffers. */
+#define BUFFERS(iov, count) \
+	(&(struct msghdr){ .msg_iov = (struct iovec *)(iov), .msg_iovlen = (size_t)(count) })
 
 /* Starts a hook on a cache line, for those that programs call millions of times a second. */
 #define HOT __attribute__((aligned(CACHE_LINE)))

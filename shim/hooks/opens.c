@@ -33,17 +33,26 @@ static long end_open(struct file_barrier *barrier, const char *path, int flags, 
 	return fd;
 }
 
+/* A socket that has been closed past the hooks is still in the table when its number is reused. */
+static int forgetting_socket(int fd)
+{
+	if (unlikely(file_peek(fd, FILE_SOCKET | FILE_TRACKED)))
+		fd_forget(fd);
+	return fd;
+}
+
 /* Evaluates @call, which opens @path. Both yield a descriptor or a negative errno. */
-#define OPENING(directory, path, flags, call)                                                  \
-	({                                                                                     \
-		struct file_barrier barrier_;                                                  \
-		long fd_ = paths_may_be_logged()                                               \
-				   ? begin_open(&barrier_, directory, path, flags)             \
-					     ?: end_open(&barrier_, path, flags, NEW_FD(call)) \
-				   : NEW_FD(call);                                             \
-		if (fd_ >= 0)                                                                  \
-			elide_note_open(path);                                                 \
-		fd_;                                                                           \
+#define OPENING(directory, path, flags, call)                                             \
+	({                                                                                \
+		struct file_barrier barrier_;                                             \
+		long fd_ = paths_may_be_logged()                                          \
+				   ? begin_open(&barrier_, directory, path, flags)        \
+					     ?: end_open(&barrier_, path, flags,          \
+							 forgetting_socket(NEW_FD(call))) \
+				   : forgetting_socket(NEW_FD(call));                     \
+		if (fd_ >= 0)                                                             \
+			elide_note_open(path);                                            \
+		fd_;                                                                      \
 	})
 
 /* Whether open() has been given its optional argument. */

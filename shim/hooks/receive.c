@@ -171,6 +171,21 @@ ALWAYS_INLINE long large_read_finish(struct large_read *large, long got)
 	return got;
 }
 
+/* Whether the hook has anything to do about a read of up to @size bytes that the kernel would
+ * serve. */
+static inline bool is_watched(int fd, size_t size)
+{
+	return is_large(size) || file_peek(fd, FILE_TRACKED);
+}
+
+/* read() or readv() into the buffers at @iov, from a ring or else by @kernel_call. */
+#define READING(front, fd, iov, count, kernel_call)                                       \
+	TRACKING(call_, front, fd, true, tracked_receive(&call_, BUFFERS(iov, count), 0), \
+		 kernel_call)
+/* The same for recvmsg(). */
+#define RECEIVING_MESSAGE(front, fd, message, flags, kernel_call) \
+	TRACKING(call_, front, fd, false, tracked_receive(&call_, message, flags), kernel_call)
+
 INLINED long serve_read(enum front front, int fd, void *buffer, size_t length)
 {
 	long result =
@@ -179,10 +194,12 @@ INLINED long serve_read(enum front front, int fd, void *buffer, size_t length)
 
 	if (result == USE_KERNEL)
 		result = look_at_fd(fd);
-	if (result != USE_KERNEL || !is_large(length))
+	if (result != USE_KERNEL || !is_watched(fd, length))
 		return result;
 	large_read_begin(&large, fd, ANY_FILE, IOV(buffer, length), 1, length);
-	return large_read_finish(&large, PASS_ON(front, read, fd, large.iov->iov_base, length));
+	return large_read_finish(&large,
+				 READING(front, fd, large.iov, 1,
+					 PASS_ON(front, read, fd, large.iov->iov_base, length)));
 }
 
 EXPORT ssize_t read(int fd, void *buffer, size_t length)
@@ -199,10 +216,11 @@ INLINED long serve_readv(enum front front, int fd, const struct iovec *iov, int 
 
 	if (result == USE_KERNEL)
 		result = look_at_fd(fd);
-	if (result != USE_KERNEL || !is_large(SSIZE_MAX))
+	if (result != USE_KERNEL || !is_watched(fd, SSIZE_MAX))
 		return result;
 	large_readv_begin(&large, fd, ANY_FILE, iov, (size_t)count);
-	return large_read_finish(&large, PASS_ON(front, readv, fd, large.iov, count));
+	return large_read_finish(&large, READING(front, fd, large.iov, count,
+						 PASS_ON(front, readv, fd, large.iov, count)));
 }
 
 EXPORT ssize_t readv(int fd, const struct iovec *iov, int count)
@@ -255,6 +273,8 @@ INLINED long serve_preadv2(enum front front, int fd, const struct iovec *iov, in
 								flags ? MSG_DONTWAIT : 0));
 	struct large_read large;
 
+	if (offset == -1)
+		tracked_escape(fd, REASON_call);
 	if (result == USE_KERNEL)
 		result = look_at_fd(fd);
 	if (result != USE_KERNEL || !is_large(SSIZE_MAX))
@@ -281,17 +301,21 @@ ALWAYS_INLINE long receive_from(enum front front, bool is_recv, int fd, void *bu
 	long result = RECEIVING(front, sock, fd, FILE_CONNECTION,
 				with_no_name(receive_buffer(sock, fd, buffer, length, flags),
 					     address, address_length));
+	struct msghdr message = { .msg_name = address, .msg_namelen = 1, .msg_iovlen = 1 };
 	struct large_read large;
 
-	if (result != USE_KERNEL || !is_large(length))
+	if (result != USE_KERNEL || !is_watched(fd, length))
 		return result;
 	large_read_begin(&large, fd, flags, IOV(buffer, length), !(flags & ~PLAIN_FLAGS), length);
-	if (is_recv)
-		result = from_libc(REAL(recv)(fd, large.iov->iov_base, length, flags));
-	else
-		result = PASS_ON(front, recvfrom, fd, large.iov->iov_base, length, flags, address,
-				 address_length);
-	return large_read_finish(&large, result);
+	message.msg_iov = IOV(large.iov->iov_base, min_of(length, LONGEST_TRANSFER));
+	result = RECEIVING_MESSAGE(
+		front, fd, &message, flags,
+		is_recv ? from_libc(REAL(recv)(fd, large.iov->iov_base, length, flags))
+			: PASS_ON(front, recvfrom, fd, large.iov->iov_base, length, flags, address,
+				  address_length));
+	result = large_read_finish(&large, result);
+	/* The length is cleared only if a direct connection has served the call. */
+	return message.msg_namelen ? result : with_no_name(result, address, address_length);
 }
 
 INLINED long serve_recvfrom(enum front front, int fd, void *buffer, size_t length, int flags,
@@ -314,7 +338,13 @@ EXPORT ssize_t recv(int fd, void *buffer, size_t length, int flags)
 			 REAL(recv)(fd, buffer, length, flags));
 }
 
-/* The kernel's recvmsg(), into @iov in place of the buffers that @message lists. */
+static long tracked_recvmsg(enum front front, int fd, struct msghdr *message, int flags)
+{
+	return RECEIVING_MESSAGE(front, fd, message, flags,
+				 PASS_ON(front, recvmsg, fd, message, flags));
+}
+
+/* tracked_recvmsg(), into @iov in place of the buffers that @message lists. */
 static long kernel_recvmsg(enum front front, int fd, struct msghdr *message,
 			   const struct iovec *iov, int flags)
 {
@@ -322,7 +352,7 @@ static long kernel_recvmsg(enum front front, int fd, struct msghdr *message,
 	long result;
 
 	copy.msg_iov = (struct iovec *)iov;
-	result = PASS_ON(front, recvmsg, fd, iov == message->msg_iov ? message : &copy, flags);
+	result = tracked_recvmsg(front, fd, iov == message->msg_iov ? message : &copy, flags);
 	if (iov != message->msg_iov) {
 		copy.msg_iov = message->msg_iov;
 		*message = copy;
@@ -336,15 +366,17 @@ INLINED long serve_recvmsg(enum front front, int fd, struct msghdr *message, int
 				receive_message(sock, fd, message, flags));
 	struct large_read large;
 
-	if (result != USE_KERNEL || !message || flags & ~PLAIN_FLAGS || !is_large(SSIZE_MAX))
+	if (result != USE_KERNEL || !message || !is_watched(fd, SSIZE_MAX))
 		return result;
+	if (flags & ~PLAIN_FLAGS)
+		return tracked_recvmsg(front, fd, message, flags);
 	if (elision_wants(SSIZE_MAX, input_size) && probe_can_write(message, sizeof(*message))) {
 		large_readv_begin(&large, fd, flags, message->msg_iov, message->msg_iovlen);
 		return large_read_finish(&large,
 					 kernel_recvmsg(front, fd, message, large.iov, flags));
 	}
 	/* @message may be a wild pointer, so it is read only once the kernel has accepted it. */
-	result = PASS_ON(front, recvmsg, fd, message, flags);
+	result = tracked_recvmsg(front, fd, message, flags);
 	if (result > 0)
 		watch_input(message->msg_iov, result, CALLER);
 	return result;
@@ -359,6 +391,7 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 INLINED long serve_recvmmsg(enum front front, int fd, struct mmsghdr *messages, unsigned count,
 			    int flags, struct timespec *timeout)
 {
+	tracked_escape(fd, REASON_call);
 	return RECEIVING(front, sock, fd, FILE_CONNECTION,
 			 receive_messages(sock, fd, messages, count, flags, timeout));
 }

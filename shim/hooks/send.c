@@ -77,14 +77,29 @@ static long send_messages(struct sock *sock, int fd, struct mmsghdr *messages, u
 
 /*
  * Takes the result of the kernel's write, and returns it. The write may have made a pipe or an
- * eventfd ready, so the next epoll_wait() must ask the kernel. Without an arena every wait does
- * that, and a hook yields USE_KERNEL instead of coming here.
+ * eventfd ready, so the next epoll_wait() must ask the kernel. With no arena and no rings every
+ * wait does that.
  */
 static long noting_activity(long result)
 {
 	note_kernel_activity();
 	return result;
 }
+
+/* Whether the hook has anything to do about a write that the kernel would serve. */
+static inline bool is_watched(int fd)
+{
+	return kernel_activity_matters() || file_peek(fd, FILE_TRACKED);
+}
+
+/* Sends @message to a ring, or else evaluates @kernel_call. */
+#define SENDING(front, fd, message, flags, kernel_call)                         \
+	TRACKING(call_, front, fd, false, tracked_send(&call_, message, flags), \
+		 noting_activity(kernel_call))
+/* Evaluates @kernel_call, a sendfile() or splice() to @fd, after the bytes in any ring. */
+#define SENDING_IN_KERNEL(front, fd, more, kernel_call)                         \
+	TRACKING(call_, front, fd, false, tracked_send_in_kernel(&call_, more), \
+		 noting_activity(kernel_call))
 
 /* With MSG_FASTOPEN the kernel connects a fresh socket itself, so the shim gives the socket up. */
 static void prepare_kernel_send(int fd, int flags)
@@ -153,8 +168,8 @@ static long write_output(enum front front, int fd, struct output *output)
 	long result = writev_on_socket(front, fd, output->iov, (int)output->count);
 
 	if (result == USE_KERNEL)
-		result = noting_activity(
-			PASS_ON(front, writev, fd, output->iov, (int)output->count));
+		result = SENDING(front, fd, BUFFERS(output->iov, output->count), 0,
+				 PASS_ON(front, writev, fd, output->iov, (int)output->count));
 	return output_finish(output, result);
 }
 
@@ -169,9 +184,10 @@ INLINED long serve_write(enum front front, int fd, const void *buffer, size_t le
 		return write_output(front, fd, &output);
 	result = WITH_SOCKET_OR_CANCEL(front, sock, fd, FILE_CONNECTION,
 				       send_buffer(sock, fd, buffer, length, 0));
-	if (result != USE_KERNEL || !session.arena)
+	if (result != USE_KERNEL || !is_watched(fd))
 		return result;
-	return noting_activity(PASS_ON(front, write, fd, buffer, length));
+	return SENDING(front, fd, BUFFERS(IOV(buffer, length), 1), 0,
+		       PASS_ON(front, write, fd, buffer, length));
 }
 
 EXPORT ssize_t write(int fd, const void *buffer, size_t length)
@@ -190,9 +206,9 @@ INLINED long serve_writev(enum front front, int fd, const struct iovec *iov, int
 	if (begin_if_lazy_vector(&output, fd, iov, (size_t)count, 0))
 		return write_output(front, fd, &output);
 	result = writev_on_socket(front, fd, iov, count);
-	if (result != USE_KERNEL || !session.arena)
+	if (result != USE_KERNEL || !is_watched(fd))
 		return result;
-	return noting_activity(PASS_ON(front, writev, fd, iov, count));
+	return SENDING(front, fd, BUFFERS(iov, count), 0, PASS_ON(front, writev, fd, iov, count));
 }
 
 EXPORT ssize_t writev(int fd, const struct iovec *iov, int count)
@@ -252,6 +268,8 @@ INLINED long serve_pwritev2(enum front front, int fd, const struct iovec *iov, i
 
 	if (is_logged(fd) && offset >= -1)
 		return persist_write(fd, iov, count, offset, flags);
+	if (offset == -1)
+		tracked_escape(fd, REASON_call);
 	lazy = begin_if_lazy_vector(&output, fd, iov, (size_t)count, 0);
 	if (lazy) {
 		iov = output.iov;
@@ -261,7 +279,7 @@ INLINED long serve_pwritev2(enum front front, int fd, const struct iovec *iov, i
 		front, sock, fd, kinds_for_v2(offset, flags),
 		flags & ~RWF_NOWAIT ? sock_escape(sock, fd, REASON_call)
 				    : write_from(sock, fd, iov, count, flags ? MSG_DONTWAIT : 0));
-	if (result == USE_KERNEL && (lazy || session.arena))
+	if (result == USE_KERNEL && (lazy || kernel_activity_matters()))
 		result =
 			noting_activity(PASS_ON_V2(front, pwritev2, fd, iov, count, offset, flags));
 	return lazy ? output_finish(&output, result) : result;
@@ -300,7 +318,8 @@ static long send_output(enum front front, int fd, const struct msghdr *header,
 	message.msg_iovlen = output->count;
 	result = sendmsg_on_socket(front, fd, &message, flags);
 	if (result == USE_KERNEL)
-		result = noting_activity(PASS_ON(front, sendmsg, fd, &message, flags));
+		result = SENDING(front, fd, &message, flags,
+				 PASS_ON(front, sendmsg, fd, &message, flags));
 	return output_finish(output, result);
 }
 
@@ -313,9 +332,9 @@ INLINED long serve_sendmsg(enum front front, int fd, const struct msghdr *messag
 	    begin_if_lazy_vector(&output, -1, message->msg_iov, message->msg_iovlen, flags))
 		return send_output(front, fd, message, &output, flags);
 	result = sendmsg_on_socket(front, fd, message, flags);
-	if (result != USE_KERNEL || !session.arena)
+	if (result != USE_KERNEL || !is_watched(fd))
 		return result;
-	return noting_activity(PASS_ON(front, sendmsg, fd, message, flags));
+	return SENDING(front, fd, message, flags, PASS_ON(front, sendmsg, fd, message, flags));
 }
 
 EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
@@ -348,11 +367,12 @@ ALWAYS_INLINE long send_to(enum front front, bool is_send, int fd, const void *b
 		return result;
 	if (!is_send)
 		prepare_kernel_send(fd, flags);
-	if (!session.arena)
+	if (!is_watched(fd) || too_long)
 		return USE_KERNEL;
-	return noting_activity(is_send ? from_libc(REAL(send)(fd, buffer, length, flags))
-				       : PASS_ON(front, sendto, fd, buffer, length, flags, address,
-						 address_length));
+	return SENDING(front, fd, BUFFERS(IOV(buffer, min_of(length, LONGEST_TRANSFER)), 1), flags,
+		       is_send ? from_libc(REAL(send)(fd, buffer, length, flags))
+			       : PASS_ON(front, sendto, fd, buffer, length, flags, address,
+					 address_length));
 }
 
 INLINED long serve_sendto(enum front front, int fd, const void *buffer, size_t length, int flags,
@@ -384,11 +404,12 @@ INLINED long serve_sendmmsg(enum front front, int fd, struct mmsghdr *messages, 
 	if (result != USE_KERNEL)
 		return result;
 	prepare_kernel_send(fd, flags);
+	tracked_escape(fd, REASON_call);
 	for (unsigned i = 0; messages && i < min_of(count, (unsigned)IOV_MAX); i++) {
 		if (!release_passed_sockets(&messages[i].msg_hdr))
 			return -ENOMEM;
 	}
-	if (!session.arena)
+	if (!kernel_activity_matters())
 		return USE_KERNEL;
 	return noting_activity(PASS_ON(front, sendmmsg, fd, messages, count, flags));
 }
@@ -413,9 +434,11 @@ INLINED long serve_sendfile(enum front front, int to, int from, off_t *offset, s
 				     sock_splice(sock, from, to, false, count, 0));
 	if (result != USE_KERNEL)
 		return result;
+	tracked_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
-	if (result == USE_KERNEL && session.arena)
-		return noting_activity(PASS_ON(front, sendfile, to, from, offset, count));
+	if (result == USE_KERNEL && is_watched(to))
+		return SENDING_IN_KERNEL(FRONT_RAW, to, false,
+					 PASS_ON(front, sendfile, to, from, offset, count));
 	return result ?: end_change(&barrier, PASS_ON(front, sendfile, to, from, offset, count));
 }
 
@@ -448,9 +471,11 @@ INLINED long serve_splice(enum front front, int from, off_t *from_offset, int to
 					       sock_splice(sock, from, to, false, count, flags));
 	if (result != USE_KERNEL)
 		return result;
+	tracked_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
-	if (result == USE_KERNEL && session.arena)
-		return noting_activity(
+	if (result == USE_KERNEL && is_watched(to))
+		return SENDING_IN_KERNEL(
+			front, to, flags & SPLICE_F_MORE,
 			PASS_ON(front, splice, from, from_offset, to, to_offset, count, flags));
 	return result
 		       ?: end_change(&barrier, PASS_ON(front, splice, from, from_offset, to,

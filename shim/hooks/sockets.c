@@ -2,6 +2,7 @@
 #include "shim/hooks/serve.h"
 #include "shim/process/descriptors.h"
 #include "shim/process/process.h"
+#include "shim/runtime/probe.h"
 #include "shim/socket/wait/epoll.h"
 
 long serve_socket(enum front front, int family, int type, int protocol)
@@ -59,6 +60,8 @@ ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
 					sock_accept(sock, listener, address, length, flags));
 	struct sock *fresh;
 
+	if (fd >= 0 && !file_peek((int)fd, FILE_CONNECTION))
+		tracked_accepted((int)fd, flags, true);
 	if (fd != USE_KERNEL)
 		return fd;
 	fd = number == SYS_accept ? PASS_ON(front, accept, listener, address, length)
@@ -66,6 +69,9 @@ ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
 	fresh = as_sock(file_peek(listener, FILE_FRESH));
 	if (fd >= 0 && file_peek(listener, FILE_SOCKET))
 		note_kernel_accept((int)fd);
+	/* A listener that was inherited or passed is not in the table, and may be of any family. */
+	if (fd >= 0 && process_wants_sockets())
+		tracked_accepted((int)fd, flags, file_peek(listener, FILE_SOCKET));
 	if (fd >= 0 && fresh && fresh->awaits_daemon)
 		listener_promote(listener);
 	return fd;
@@ -98,6 +104,10 @@ long serve_connect(enum front front, int fd, const struct sockaddr *address, soc
 
 	if (result != USE_KERNEL)
 		return result;
+	/* AF_UNSPEC dissolves a connection. */
+	if (file_peek(fd, FILE_TRACKED) && probe_can_read(address, sizeof(address->sa_family)) &&
+	    address->sa_family == AF_UNSPEC)
+		tracked_escape(fd, REASON_call);
 	result = PASS_ON(front, connect, fd, address, length);
 	if (file_peek(fd, FILE_FRESH))
 		note_kernel_connect(fd, (int)-result);
@@ -114,6 +124,8 @@ long serve_shutdown(enum front front, int fd, int how)
 {
 	long result = WITH_SOCKET(sock, fd, FILE_ACCELERATED, sock_shutdown(sock, fd, how));
 
+	if (result == USE_KERNEL)
+		result = tracked_shutdown(fd, how);
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, shutdown, fd, how);
@@ -150,6 +162,8 @@ EXPORT int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
 
 INLINED long serve_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
+	if (file_peek(fd, FILE_TRACKED))
+		return tracked_set_option(fd, level, name, value, length);
 	return WITH_SOCKET(sock, fd, FILE_SOCKET,
 			   sock_set_option(sock, fd, level, name, value, length));
 }
@@ -162,6 +176,8 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 
 INLINED long serve_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
+	if (file_peek(fd, FILE_TRACKED))
+		return tracked_get_option(fd, level, name, value, length);
 	return WITH_SOCKET(sock, fd, FILE_SOCKET,
 			   sock_get_option(sock, fd, level, name, value, length));
 }

@@ -149,8 +149,10 @@ static int note_set(int fd)
 		fd_forget(fd);
 		process_lock();
 		set = epoll_set_for(fd);
-		if (set)
+		if (set) {
 			store_relaxed(&set->kernel_reason, NO_REASON);
+			set->poll_list.has_escaped = false;
+		}
 		process_unlock();
 	}
 	return fd;
@@ -180,6 +182,8 @@ INLINED long serve_epoll_ctl(enum front front, int set, int op, int fd, struct e
 {
 	long result = WITH_SOCKET(sock, fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event));
 
+	if (result == USE_KERNEL)
+		result = tracked_epoll_control(set, op, fd, event);
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, epoll_ctl, set, op, fd, event);

@@ -2,6 +2,7 @@
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
 #include "shim/process/internal.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/sock.h"
 
 /* A ring can use any descriptor and any buffer at any time, so all of this is for good. */
@@ -14,6 +15,7 @@ void process_goes_asynchronous(void)
 	persist_withdraw();
 	/* Sockets: a ring would reach only the placeholder sockets. */
 	sockets_leave_to_kernel(REASON_async_io);
+	tracked_escape_all(REASON_async_io, true);
 	process_unlock();
 }
 

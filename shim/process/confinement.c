@@ -4,6 +4,7 @@
 #include "shim/persist/persist.h"
 #include "shim/process/descriptors.h"
 #include "shim/process/internal.h"
+#include "shim/socket/direct/tracked.h"
 
 static const struct {
 	bool hides_daemon; /* acceld's control socket may be out of reach afterwards */
@@ -22,8 +23,10 @@ struct paused process_before_confinement(enum confinement change)
 	struct paused paused = { 0 };
 
 	/* Sockets: attach now, since a server may open its first socket only afterwards. */
-	if (effects[change].hides_daemon && process_wants_sockets())
+	if (effects[change].hides_daemon && process_wants_sockets()) {
 		session_attach();
+		tracked_before_hiding();
+	}
 	/*
 	 * Write log: the next recovery would still have the old rights, and writes whatever the log
 	 * tells it to. So the process must not keep its access to the log.
@@ -42,7 +45,9 @@ struct paused process_before_unsharing_descriptors(void)
 {
 	/* Write log: its thread would be left with the old descriptors, and keep them open. */
 	persist_pause();
-	return (struct paused){ .log = true };
+	/* Direct connections: so would the keeper. */
+	keeper_pause();
+	return (struct paused){ .log = true, .keeper = true };
 }
 
 struct limit_change process_before_limit(pid_t pid, int resource, const struct rlimit *limit)

@@ -17,6 +17,13 @@ void fd_before_close(int fd)
 	struct file *file = file_peek(fd, kinds);
 	uint32_t kind;
 
+	tracked_before_close(fd);
+	if (file && load_relaxed(&file->kind) == FILE_EPOLL && file->fd_count == 1 &&
+	    !in_vfork_child()) {
+		call_enter();
+		poll_list_close(&as_set(file)->poll_list);
+		call_leave();
+	}
 	if (likely(!file || atomic_load(&file->refs) <= 1) || in_vfork_child())
 		return;
 	process_lock();
@@ -71,7 +78,7 @@ static struct file *record_copy(int fd, int copy)
 			fd_forget(copy);
 		return NULL;
 	}
-	displaced = table_set(copy, file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED));
+	displaced = table_set(copy, file_peek(fd, FILE_COPYABLE));
 	if (copy <= STDERR_FILENO || copy >= MAX_FDS)
 		fd_escape(fd, copy < MAX_FDS ? REASON_standard_stream : REASON_resources);
 	return displaced;
@@ -97,7 +104,7 @@ static long finish_copy(int fd, long copy)
 static void begin_copy(int fd)
 {
 	process_lock();
-	if (file_peek(fd, FILE_SOCKET | FILE_EPOLL | FILE_LOGGED) && in_vfork_child())
+	if (file_peek(fd, FILE_COPYABLE) && in_vfork_child())
 		fd_escape(fd, REASON_exec);
 }
 

@@ -119,6 +119,8 @@ void disable_shim(enum reason reason)
 
 	log_at(LOG_INFO, "leaving all to the kernel: %s", reason_text(reason));
 	call_enter();
+	tracked_escape_all(reason, true);
+	keeper_pause();
 	process_lock();
 	list = get_files();
 	sockets_leave_to_kernel(reason);

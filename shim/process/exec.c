@@ -8,6 +8,7 @@
 #include "shim/files/limit.h"
 #include "shim/persist/persist.h"
 #include "shim/process/internal.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/sock.h"
 
 static void prepare_inheritance(void)
@@ -17,7 +18,7 @@ static void prepare_inheritance(void)
 	/* Write log: it must find all writes in the files, and may write to those it inherits. */
 	persist_before_spawn();
 	/* Sockets: it can use only the kernel's, so hand back all that are not close-on-exec. */
-	for_each_fd(fd, file, FILE_SOCKET | FILE_EPOLL) {
+	for_each_fd(fd, file, FILE_SOCKET | FILE_TRACKED | FILE_EPOLL) {
 		if (!sys(SYS_fcntl, fd, F_GETFD))
 			fd_escape(fd, REASON_exec);
 	}
@@ -35,6 +36,8 @@ struct paused process_before_exec(void)
 	struct paused paused = { .log_withdrawn = persist_withdraw() };
 
 	prepare_inheritance();
+	/* Direct connections: exec unmaps the rings of those that it closes. */
+	tracked_before_end(false);
 	/* In a vfork child, this lets the parent's other threads go on. */
 	process_lock_unreserve();
 	/* If exec closed the write log's descriptors, the program would lose its record locks. */

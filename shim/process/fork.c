@@ -125,6 +125,7 @@ void process_before_fork(void)
 	/* Sockets. */
 	share_sockets();
 	leave_plain_sets_to_kernel();
+	tracked_before_fork();
 	/* Elision: a child that acceld does not know cannot hold receive chunks. */
 	if (childs_control < 0 && session.arena && !session.lost)
 		elide_return_chunks();
@@ -168,6 +169,8 @@ static void after_fork_in_child(void)
 	table_owner = (pid_t)sys(SYS_getpid);
 	memset(&counters, 0, sizeof(counters));
 	inherit_descriptors();
+	/* Direct connections: the rings stay the parent's, and are not mapped here. */
+	tracked_after_fork_in_child();
 	/* Sockets: switch to the child's own control connection and holder. */
 	if (session.arena)
 		session_inherit(childs_control, childs_token);
@@ -240,6 +243,8 @@ struct paused process_before_clone(int flags)
 	if (!(flags & CLONE_VM)) {
 		/* Elision: the child gets no fault thread, so its memory must have no lazy page. */
 		pause_log_and_elision(&paused);
+		/* Direct connections: the child would take the parent's rings for its own. */
+		tracked_escape_all(REASON_fork, false);
 	} else if (!(flags & CLONE_VFORK)) {
 		/* Elision: the child runs beside us, perhaps with our thread-local storage. */
 		elide_forbid(REFUSED_confined);
@@ -253,6 +258,8 @@ void process_before_raw_clone(void)
 	process_before_thread();
 	/* Elision: as above, but for good, since the child may also return through the hook. */
 	elide_forbid(REFUSED_confined);
+	/* Direct connections: the child may have a copy of our memory, but not of the rings. */
+	tracked_escape_all(REASON_fork, false);
 }
 
 void process_before_thread(void)

@@ -3,12 +3,14 @@
 #include "shim/files/limit.h"
 #include "shim/persist/persist.h"
 #include "shim/process/internal.h"
+#include "shim/socket/direct/tracked.h"
 
 void pause_log_and_elision(struct paused *paused)
 {
 	persist_pause();
 	elide_pause();
-	paused->log = paused->elision = true;
+	keeper_pause();
+	paused->log = paused->elision = paused->keeper = true;
 }
 
 void process_resume(struct paused paused)
@@ -17,6 +19,8 @@ void process_resume(struct paused paused)
 		limit_unpin();
 	if (paused.locks_bequeathed)
 		persist_bequeath_locks(false);
+	if (paused.keeper)
+		keeper_resume();
 	if (paused.elision)
 		elide_resume();
 	/* The write log counts a pause and a withdrawal separately. */

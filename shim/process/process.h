@@ -21,6 +21,7 @@ struct paused {
 	bool log_withdrawn;    /* persist_withdraw() */
 	bool log;	       /* persist_pause() */
 	bool elision;	       /* elide_pause() */
+	bool keeper;	       /* keeper_pause() */
 	bool locks_bequeathed; /* persist_bequeath_locks() */
 	bool limit_pinned;     /* limit_pin() */
 };

@@ -15,6 +15,7 @@
 #include "shim/process/internal.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/seccomp.h"
+#include "shim/socket/direct/tracked.h"
 
 static void before_filter(bool allows_sockets)
 {
@@ -53,10 +54,15 @@ static long prepare_and_install(long number, const long *arguments, const struct
 	struct sock_fprog marked = { 0 };
 	long result;
 
-	if (!in_parents_memory)
+	if (!in_parents_memory) {
+		/* Direct connections: the filter may forbid a new keeper, or not reach the present
+		 * one. */
+		tracked_escape_all(REASON_seccomp, true);
+		keeper_pause();
 		before_filter(allows_sockets);
-	else if (!allows_sockets)
+	} else if (!allows_sockets) {
 		cut_off_vfork_child();
+	}
 	/* The added steps let the shim in a later exec ask whether the filter allows sockets. */
 	if (filter && filter->len <= BPF_MAXINSNS - SECCOMP_MARK_STEPS) {
 		marked.len = filter->len + SECCOMP_MARK_STEPS;

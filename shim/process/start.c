@@ -10,6 +10,7 @@
 #include "shim/process/internal.h"
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/direct/tracked.h"
 
 static _Atomic bool started;
 
@@ -98,6 +99,8 @@ void process_before_exit(void)
 {
 	/* Write log: write all records back now. Otherwise they would wait for a recovery. */
 	persist_withdraw();
+	/* Direct connections: a reader that has the bytes in its kernel socket needs us no more. */
+	tracked_before_end(true);
 }
 
 void process_before_thread_exit(void)
@@ -106,6 +109,8 @@ void process_before_thread_exit(void)
 	if (__libc_single_threaded || sys(SYS_gettid) == sys(SYS_getpid)) {
 		persist_withdraw();
 		elide_forbid(REFUSED_confined);
+		tracked_escape_all(REASON_call, true);
+		keeper_pause();
 	}
 }
 

@@ -63,13 +63,17 @@ COLD static void wait_out_reservation(void)
 	}
 }
 
-void process_lock(void)
+void process_lock_past_reservation(void)
 {
 	call_enter();
-	if (self.lock_depth++)
-		return;
-	take_mutex();
-	if (unlikely(load_relaxed(&reservation.owner)))
+	if (!self.lock_depth++)
+		take_mutex();
+}
+
+void process_lock(void)
+{
+	process_lock_past_reservation();
+	if (unlikely(load_relaxed(&reservation.owner)) && self.lock_depth == 1)
 		wait_out_reservation();
 }
 

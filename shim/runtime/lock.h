@@ -24,5 +24,7 @@ void process_lock_inherit(void);
 void process_lock_reserve(void);
 /* Does nothing unless this thread has the reservation. */
 void process_lock_unreserve(void);
+/* process_lock() for a helper thread whose work the owner of a reservation may be waiting for. */
+void process_lock_past_reservation(void);
 
 #endif

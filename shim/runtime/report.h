@@ -11,6 +11,7 @@
 	X(connections_handed_back) \
 	X(rx_bytes)                \
 	X(tx_bytes)                \
+	X(direct_ring_bytes)       \
 	X(bytes_elided)            \
 	X(bytes_materialized)      \
 	X(bytes_borrowed)          \

@@ -83,6 +83,26 @@ static enum elide_mode read_elide_mode(void)
 	return ELIDE_WHERE_IT_PAYS;
 }
 
+static enum takeover_mode read_takeover_mode(uint64_t *seed)
+{
+	static const char random[] = "random:";
+	const char *value = variable("ACCEL_TAKEOVER"), *digits;
+	char *rest;
+
+	if (!value || !strcasecmp(value, "auto"))
+		return TAKEOVER_AUTO;
+	if (!strcasecmp(value, "eager"))
+		return TAKEOVER_EAGER;
+	if (!strncasecmp(value, random, strlen(random))) {
+		digits = value + strlen(random);
+		*seed = strtoull(digits, &rest, 10);
+		if (rest != digits && !*rest)
+			return TAKEOVER_RANDOM;
+	}
+	log_at(LOG_ERROR, "ACCEL_TAKEOVER=%s is ignored; use auto, eager or random:SEED", value);
+	return TAKEOVER_AUTO;
+}
+
 /* Parses a size such as 65536, 64K, 64KB or 64 KiB. Returns 0 for anything else. */
 static size_t parse_size(const char *text)
 {
@@ -181,6 +201,7 @@ void settings_read(void)
 	settings.net = read_switch("ACCEL_NET", true);
 	settings.require = read_switch("ACCEL_REQUIRE", false);
 	settings.pin = read_pin(&settings.pin_cpus) && settings.net;
+	settings.takeover = read_takeover_mode(&settings.takeover_seed);
 	settings.elide = read_elide_mode();
 	settings.elide_threshold =
 		read_size("ACCEL_ELIDE_THRESHOLD", PAGE_BYTES,

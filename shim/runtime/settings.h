@@ -23,6 +23,13 @@ enum elide_mode {
 	ELIDE_FORCE,
 };
 
+enum takeover_mode {
+	TAKEOVER_AUTO,
+	/* The other two are for tests. */
+	TAKEOVER_EAGER,
+	TAKEOVER_RANDOM, /* as eager, and connections are also handed back at random calls */
+};
+
 struct settings {
 	bool net, require, pin;
 	/*
@@ -30,6 +37,8 @@ struct settings {
 	 * false does not mean that the log is on.
 	 */
 	bool pmem_off;
+	enum takeover_mode takeover;
+	uint64_t takeover_seed;
 	enum elide_mode elide;
 	size_t elide_threshold, elide_memory;
 	enum log_level log_level;

@@ -67,11 +67,12 @@ void note_kernel_connect(int fd, int error)
 	if (file && !in_vfork_child()) {
 		log_at(LOG_DEBUG, "descriptor %d connects through the kernel", fd);
 		tally(connections_kernel, 1);
-		table_replace(file, NULL);
+		tracked_connecting(as_sock(file));
 	}
 	if (file)
 		file_put(file);
 	process_unlock();
+	tracked_opened(fd);
 }
 
 /*

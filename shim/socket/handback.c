@@ -8,6 +8,7 @@
 
 #include "shim/persist/persist.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
@@ -218,18 +219,9 @@ static bool put_in_place(struct sock *sock)
 	return false;
 }
 
-static uint64_t cookie_of(int fd)
-{
-	socklen_t size = sizeof(uint64_t);
-	uint64_t cookie = 0;
-
-	sys(SYS_getsockopt, fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
-	return cookie;
-}
-
 bool sock_is_at_fd(struct sock *sock, int fd)
 {
-	return sock_endpoint_is_reused(sock) || (sock->cookie && sock->cookie == cookie_of(fd));
+	return sock_endpoint_is_reused(sock) || (sock->cookie && sock->cookie == socket_cookie(fd));
 }
 
 int sock_kernel_fd(struct sock *sock, int fd)
@@ -261,7 +253,7 @@ static bool follow(struct sock *sock, int fd)
 	if (fd < 0)
 		return true;
 	keep_for_waiting_calls(sock, fd);
-	sock->cookie = cookie_of(fd);
+	sock->cookie = socket_cookie(fd);
 	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
 	if (in_place)
 		catch_up(sock, fd);
@@ -388,7 +380,7 @@ int sock_escape(struct sock *sock, int fd, enum reason reason)
 		hand_back(sock, fd, reason);
 	else if (sock_kind(sock) == FILE_LISTENER)
 		retired = retire(sock, fd, reason);
-	else if (sock->kernel_reason == NO_REASON)
+	else if (sock->kernel_reason == NO_REASON || sock->kernel_reason == REASON_option)
 		sock->kernel_reason = reason;
 	process_unlock();
 	if (retired && reason == REASON_passed)
@@ -401,6 +393,7 @@ void fd_escape(int fd, enum reason reason)
 	struct file *file;
 
 	persist_escape(fd);
+	tracked_escape(fd, reason);
 	if (reason == REASON_exec || reason == REASON_passed)
 		epoll_escape(fd, reason);
 	if (!file_peek(fd, FILE_SOCKET) || fd_is_forgotten(fd))

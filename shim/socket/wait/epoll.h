@@ -12,16 +12,22 @@
  *
  * A fresh socket is in the kernel's half. It records its entries as registrations, which move to
  * accel's half when it opens.
+ *
+ * A direct connection needs no promotion (direct/poll_list.c). A wait looks at its
+ * ring first, and at the two halves then.
  */
 #ifndef ACCEL_SHIM_EPOLL_H
 #define ACCEL_SHIM_EPOLL_H
 
 #include <sys/epoll.h>
 
+#include "shim/socket/direct/tracked.h"
+#include "shim/socket/direct/waits.h"
 #include "shim/socket/sock.h"
 
 struct epoll_set {
 	struct file file;
+	struct poll_list poll_list; /* its direct connections that hold a lease */
 	_Atomic uint32_t ready_set; /* 0 until the set is promoted */
 	/* Tells apart the uses of this memory; 0 once the set is released. */
 	uint32_t serial;
@@ -70,9 +76,15 @@ static inline bool is_tag(uint64_t data)
 /* Goes up when this process does something that may make a kernel descriptor ready. */
 extern _Atomic uint32_t kernel_activity;
 
+/* Whether some waits do without asking the kernel, so that this must be kept up. */
+static inline bool kernel_activity_matters(void)
+{
+	return session.arena || load_relaxed(&direct_count);
+}
+
 static inline void note_kernel_activity(void)
 {
-	if (session.arena)
+	if (kernel_activity_matters())
 		store_relaxed(&kernel_activity, load_relaxed(&kernel_activity) + 1);
 }
 
@@ -148,6 +160,12 @@ void registrations_move(struct sock *sock);
  */
 void registrations_restore(struct sock *sock, bool fresh);
 void registrations_drop(struct sock *sock);
+
+typedef void registration_fn(void *context, struct epoll_set *set, int fd,
+			     const struct epoll_event *event);
+
+/* Calls @each for the socket's entries in the sets that are still open. */
+void registrations_list(struct sock *sock, registration_fn *each, void *context);
 
 /* scan.c */
 

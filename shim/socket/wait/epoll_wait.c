@@ -6,8 +6,6 @@
 #include "shim/socket/wait/ready_list.h"
 #include "shim/socket/wait/sleep.h"
 
-/* While accel's half keeps the program busy, the kernel's is asked every so many microseconds. */
-#define KERNEL_INTERVAL 100
 /* For this many microseconds after the kernel's half had an event, every wait asks it. */
 #define KERNEL_FAVOUR 500
 
@@ -20,7 +18,7 @@ struct epoll_call {
 	struct sleep sleep;
 	struct spin spin;
 	struct epoll_set *set;
-	uint32_t ready_set;
+	uint32_t ready_set; /* 0 if the set is not promoted, and only has direct connections */
 	struct epoll_event *events;
 	int room;
 	int older; /* how many of the kernel's events came before accel's first, if that is known */
@@ -37,7 +35,7 @@ static bool kernel_is_due(const struct epoll_call *call)
 	return call->spin.now - load_relaxed(&set->kernel_asked_at) >= KERNEL_INTERVAL ||
 	       call->spin.now - load_relaxed(&set->kernel_answered_at) < KERNEL_FAVOUR ||
 	       load_relaxed(&kernel_activity) != load_relaxed(&set->activity_seen) ||
-	       load_relaxed(&ready_set_state(call->ready_set)->nested);
+	       (call->ready_set && load_relaxed(&ready_set_state(call->ready_set)->nested));
 }
 
 static int ask_kernel(struct epoll_call *call)
@@ -45,11 +43,12 @@ static int ask_kernel(struct epoll_call *call)
 	struct epoll_set *set = call->set;
 	int count, kept = 0;
 
-	sockets_check_session(call->spin.now);
+	if (session.arena)
+		sockets_check_session(call->spin.now);
 	store_relaxed(&set->activity_seen, load_relaxed(&kernel_activity));
 	store_relaxed(&set->kernel_asked_at, call->spin.now);
 	epoll_refresh_members();
-	if (unlikely(load_relaxed(&ready_set_state(call->ready_set)->escaped)) &&
+	if (call->ready_set && unlikely(load_relaxed(&ready_set_state(call->ready_set)->escaped)) &&
 	    load_relaxed(&set->kernel_reason) == NO_REASON)
 		epoll_escape(load_relaxed(&set->file.fd), REASON_passed);
 	/* Try again if the array was full of the shim's own entries, such as the doorbell's. */
@@ -93,11 +92,13 @@ static void merge(const struct epoll_call *call, int count, int more)
 }
 
 /* Gathers events from both halves without waiting. Returns how many, or a negative errno. */
-static int collect(struct epoll_call *call, bool must_ask_kernel)
+static int collect_from_halves(struct epoll_call *call, bool must_ask_kernel)
 {
 	struct epoll_set *set = call->set;
 	int count = 0, more;
 
+	if (!call->ready_set)
+		return must_ask_kernel || kernel_is_due(call) ? ask_kernel(call) : 0;
 	call->notes.followed_hand_back = false;
 	/* Last time the kernel's events filled the array, so accel's half goes first now. */
 	if (unlikely(load_relaxed(&set->accel_goes_first))) {
@@ -124,6 +125,41 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	return count;
 }
 
+/* As collect_from_halves(), with the events of the direct connections' rings before the others. */
+static int collect(struct epoll_call *call, bool must_ask_kernel)
+{
+	struct poll_list *list = &call->set->poll_list;
+	int count, more;
+
+	if (poll_list_is_empty(list))
+		return collect_from_halves(call, must_ask_kernel);
+	if (unlikely(load_relaxed(&list->kernel_goes_first))) {
+		store_relaxed(&list->kernel_goes_first, false);
+		count = collect_from_halves(call, true);
+		if (count)
+			return count;
+	}
+	count = poll_list_scan(list, call->events, call->room, call->spin.now, &must_ask_kernel);
+	if (count == call->room) {
+		store_relaxed(&list->kernel_goes_first,
+			      must_ask_kernel || call->ready_set || kernel_is_due(call));
+		call->from_accel = true;
+		return count;
+	}
+	call->from_accel = false;
+	call->events += count;
+	call->room -= count;
+	more = collect_from_halves(call, must_ask_kernel);
+	call->events -= count;
+	call->room += count;
+	/* A connection's first bytes after a sleep come through the kernel, and polling finds those
+	 * too. */
+	call->from_accel |= count || (more > 0 && must_ask_kernel);
+	if (!count || more <= 0)
+		return count ?: more;
+	return poll_list_merge(call->events, count, more);
+}
+
 static void stop_sleeping(struct epoll_call *call)
 {
 	if (call->counted)
@@ -136,6 +172,7 @@ static void abandon(struct sleep *sleep)
 	struct epoll_call *call = container_of(sleep, struct epoll_call, sleep);
 
 	stop_sleeping(call);
+	poll_list_end_sleep(&call->set->poll_list);
 	epoll_pass_on(call->ready_set);
 }
 
@@ -205,6 +242,22 @@ static int sleep_once(struct epoll_call *call)
 	return result;
 }
 
+/* Returns USE_KERNEL if the set has only the kernel's half, where the program's own call can sleep.
+ */
+static int go_to_sleep(struct epoll_call *call)
+{
+	struct poll_list *list = &call->set->poll_list;
+	int result;
+
+	if (!call->ready_set)
+		return USE_KERNEL;
+	if (!poll_list_begin_sleep(list))
+		return 0;
+	result = sleep_once(call);
+	poll_list_end_sleep(list);
+	return result;
+}
+
 static int wait_on_set(struct epoll_call *call)
 {
 	bool woken = false;
@@ -215,33 +268,44 @@ static int wait_on_set(struct epoll_call *call)
 
 		result = collect(call, woken);
 		/* Never report a time-out without having just asked the kernel's half. */
-		if (!result && last && load_relaxed(&call->set->kernel_asked_at) != call->spin.now)
+		if (!result && last &&
+		    (poll_list_lower_entries(&call->set->poll_list) ||
+		     load_relaxed(&call->set->kernel_asked_at) != call->spin.now))
 			result = collect(call, true);
 		if (result || last)
 			break;
 		if (call_is_interrupted(call->sleep.mask))
 			result = -EINTR;
 		else if ((woken = !spin_step(&call->spin)))
-			result = sleep_once(call);
+			result = go_to_sleep(call);
 		if (result)
 			break;
 	}
 	spin_end(&call->spin, call->from_accel);
 	idle_end(&call->sleep.waiter, call->spin.now);
-	epoll_pass_on(call->ready_set);
+	if (call->ready_set)
+		epoll_pass_on(call->ready_set);
 	return result;
 }
 
-/* Begins a call on the set @fd if it has both halves. Otherwise returns NULL. */
-static struct epoll_set *enter_if_promoted(int fd)
+/* Whether the set has any events that the kernel's half would not report. */
+static bool needs_shim(struct epoll_set *set)
+{
+	return load_acquire(&set->ready_set) || !poll_list_is_empty(&set->poll_list);
+}
+
+/* Begins a call on the set @fd if it needs the shim. Otherwise returns NULL. */
+static struct epoll_set *enter_if_needed(int fd)
 {
 	struct epoll_set *set = as_set(file_peek(fd, FILE_EPOLL));
 
-	if (!set || !load_relaxed(&set->ready_set))
+	if (set)
+		poll_list_note_wait(&set->poll_list);
+	if (!set || !needs_shim(set))
 		return NULL;
 	pthread_testcancel();
 	set = as_set(file_enter(fd, FILE_EPOLL));
-	if (set && !load_acquire(&set->ready_set)) {
+	if (set && !needs_shim(set)) {
 		file_leave(&set->file);
 		return NULL;
 	}
@@ -283,11 +347,16 @@ static void leave_kernel(void *argument)
 {
 	struct kernel_sleeper *sleeper = argument;
 
-	if (sleeper->set && sleeper->set->serial == sleeper->serial)
-		atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
+	if (!sleeper->set || sleeper->set->serial != sleeper->serial)
+		return;
+	atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
+	poll_list_end_sleep(&sleeper->set->poll_list);
+	if (load_relaxed(&direct_count))
+		store_relaxed(&sleeper->set->kernel_asked_at, clock_now());
 }
 
-/* Waits on the kernel's half alone. Returns RESTART_CALL if the set has just been promoted. */
+/* Waits on the kernel's half alone. Returns RESTART_CALL if the set has just come to need the shim.
+ */
 static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
 			  kernel_wait_fn *kernel_wait)
 {
@@ -296,6 +365,8 @@ static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec
 
 	if (sleeper.set) {
 		sleeper.serial = sleeper.set->serial;
+		if (!poll_list_begin_sleep(&sleeper.set->poll_list))
+			return RESTART_CALL;
 		atomic_fetch_add(&sleeper.set->kernel_sleepers, 1);
 	}
 	pthread_cleanup_push(leave_kernel, &sleeper);
@@ -306,7 +377,7 @@ static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec
 	return result;
 }
 
-/* Ends the call that enter_if_promoted() began. It may return USE_KERNEL. */
+/* Ends the call that enter_if_needed() began. It may return USE_KERNEL. */
 static int wait_in_both_halves(struct epoll_call *call)
 {
 	int result;
@@ -328,6 +399,7 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 	struct epoll_call call = { .sleep = { .mask = mask, .abandon = abandon },
 				   .events = events,
 				   .room = room };
+	bool has_spun = false; /* and found nothing, so the next step is a sleep in the kernel */
 	struct timespec rest;
 	int result;
 
@@ -341,18 +413,19 @@ int epoll_wait_mixed(int fd, struct epoll_event *events, int room, const struct 
 		call.spin.now = clock_now();
 	call.sleep.deadline = deadline_after(call.spin.now, timeout);
 	for (;;) {
-		if (likely(call.set = enter_if_promoted(fd))) {
+		if (likely(!has_spun && (call.set = enter_if_needed(fd)))) {
 			result = wait_in_both_halves(&call);
 			if (likely(result != USE_KERNEL))
 				return result;
+			has_spun = true;
 		} else {
+			has_spun = false;
 			if (epoll_promote_for_members(fd))
 				continue;
 			epoll_refresh_members();
 			result = wait_in_kernel(fd, &call, timeout, kernel_wait);
-			if (result == RESTART_CALL)
-				continue;
-			if (result <= 0 || (result = remove_tags(fd, events, result)))
+			if (result != RESTART_CALL &&
+			    (result <= 0 || (result = remove_tags(fd, events, result))))
 				return result;
 		}
 		call.spin.now = clock_now();

@@ -146,3 +146,12 @@ void registrations_drop(struct sock *sock)
 	while (sock->registrations)
 		remove_entry(&sock->registrations);
 }
+
+void registrations_list(struct sock *sock, registration_fn *each, void *context)
+{
+	assert_holds(RANK_PROCESS);
+	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
+		if (is_current(entry))
+			each(context, entry->set, entry->fd, &entry->event);
+	}
+}

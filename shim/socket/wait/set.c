@@ -22,6 +22,7 @@ static void release(struct file *file)
 		by_ready_set[ready_set] = NULL;
 		ready_set_destroy(ready_set);
 	}
+	poll_list_close(&set->poll_list);
 	set->serial = 0;
 	slab_return(&slab, set);
 	process_unlock();
@@ -38,6 +39,7 @@ struct epoll_set *epoll_set_for(int fd)
 	memset(&set->ready_set, 0, sizeof(*set) - offsetof(struct epoll_set, ready_set));
 	set->kernel_reason = REASON_passed;
 	set->serial = ++serials ?: ++serials;
+	poll_list_open(&set->poll_list, set->serial);
 	table_add(fd, &set->file, FILE_EPOLL, release);
 	return set;
 }
@@ -113,6 +115,8 @@ void epoll_escape(int fd, enum reason reason)
 	process_lock();
 	set = as_set(file_peek(fd, FILE_EPOLL));
 	ready_set = set ? load_relaxed(&set->ready_set) : 0;
+	if (set)
+		poll_list_escape(&set->poll_list, reason);
 	if (ready_set && load_relaxed(&set->kernel_reason) == NO_REASON) {
 		/* The other processes that share the set see this at their next wait. */
 		atomic_store(&ready_set_state(ready_set)->escaped, true);
@@ -198,6 +202,8 @@ bool epoll_nest(int fd)
 
 	process_lock();
 	set = as_set(file_peek(fd, FILE_EPOLL));
+	if (set && !set->nested)
+		poll_list_escape(&set->poll_list, REASON_call);
 	if (set) {
 		set->nested = true;
 		ready_set = load_relaxed(&set->ready_set);

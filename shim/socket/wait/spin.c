@@ -26,9 +26,9 @@ static struct handover *own_record(void)
  */
 static bool end_turn(enum handover_state state)
 {
-	struct handover *handover = own_record();
+	struct handover *handover = session.arena ? own_record() : NULL;
 
-	if (load_relaxed(&handover->state) == state ||
+	if (!handover || load_relaxed(&handover->state) == state ||
 	    atomic_exchange(&handover->state, state) != FAST_PATH_PARKED)
 		return false;
 	sys(SYS_futex, &handover->state, FUTEX_WAKE, 1);
@@ -66,8 +66,9 @@ bool spin_step(struct spin *spin)
 		spin->until = busy_poll_begin(&self.busy_poll, before);
 	}
 	follow_migration();
-	store_relaxed(&own_record()->thread_seen_at, (uint32_t)before);
-	if (before >= spin->until || holds_up_fast_path(spin)) {
+	if (session.arena)
+		store_relaxed(&own_record()->thread_seen_at, (uint32_t)before);
+	if (before >= spin->until || (session.arena && holds_up_fast_path(spin))) {
 		spin_end(spin, false);
 		spin->until = 0;
 		end_turn(NO_THREAD);

@@ -156,9 +156,13 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 {
 	struct waiter *waiter = &wait->sleep.waiter;
 
-	if (!wait->sock_count)
+	if (wait->before_sleep && !wait->before_sleep(wait))
+		return 0;
+	if (!wait->sock_count) {
+		wait->has_slept_on_fds = true;
 		return sleep_on_fds(&wait->sleep, spin, wait->fds, wait->fd_count,
 				    SESSION_CHECK_INTERVAL);
+	}
 	if (wait->sock_count == 1 && wait->socks[0] && !wait->fd_count)
 		return sleep_on_endpoint(wait, spin);
 	/*
@@ -184,7 +188,7 @@ int wait_for(struct wait *wait)
 			result = -EINTR;
 		if (result || spin.now >= wait->sleep.deadline)
 			break;
-		if (wait->sock_count && spin_step(&spin))
+		if ((wait->sock_count || wait->before_sleep) && spin_step(&spin))
 			continue;
 		result = sleep_once(wait, &spin);
 		if (result && !(result == -EINTR && wait->restarts))

@@ -13,13 +13,19 @@ struct wait {
 	int (*check)(struct wait *wait);
 	/* Optional. Releases what the caller holds, if the thread is cancelled. */
 	void (*cancelled)(struct wait *wait);
+	/*
+	 * For a wait that polls rings, until it first wants to sleep. Returns false if the wait
+	 * must check again first.
+	 */
+	bool (*before_sleep)(struct wait *wait);
 	struct sock **socks; /* may hold NULLs */
 	size_t sock_count;
 	struct pollfd *fds; /* kernel descriptors, with room for the doorbell after them */
 	nfds_t fd_count;
 	/* Go on after a signal handler that the shim does not know of, such as libc's own. */
 	bool restarts;
-	bool accepts; /* the one socket is a listener, and `fds` is its kernel socket */
+	bool accepts;	       /* the one socket is a listener, and `fds` is its kernel socket */
+	bool has_slept_on_fds; /* since the last check, so their `revents` are up to date */
 	/* Borrowed for this wait, or 0. */
 	uint32_t ready_set;
 	/* When it tried to hand its sockets back since nothing could wake it; or 0. */

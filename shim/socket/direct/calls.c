@@ -1,0 +1,258 @@
+/* Reads and writes of a tracked connection: each goes to the rings, or is counted and goes to the
+ * kernel. */
+#include "shim/socket/direct/conn.h"
+
+/* With any other flag, only the kernel can serve a write. */
+#define RING_SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR)
+
+/* Under ACCEL_TAKEOVER=random, one call in this many hands its connection back. */
+#define RANDOM_MOVE_EVERY 8
+
+static uint64_t unit_of(const struct tracked_call *call)
+{
+	return call->sending ? ONE_WRITER : ONE_READER;
+}
+
+void call_begin_in_kernel(struct tracked_call *call)
+{
+	custody_count(&call->conn->custody, unit_of(call));
+	call->is_in_kernel = true;
+}
+
+static void stop_counting(struct tracked_call *call)
+{
+	if (call->is_in_kernel)
+		custody_count(&call->conn->custody, -unit_of(call));
+	call->is_in_kernel = false;
+}
+
+void direct_count_kernel_bytes(struct tracked *conn, size_t bytes, bool sending)
+{
+	struct direct *direct = &conn->direct;
+	struct direct_report *report = &ring_ours(direct->rings)->report;
+
+	gain_add(&direct->gain.by_kernel, bytes);
+	report_add(sending ? &report->sent : &report->received, bytes);
+	if (!sending) {
+		tally(rx_bytes, bytes);
+		return;
+	}
+	tally(tx_bytes, bytes);
+	store_relaxed(&direct->writable, false);
+	if (direct->knows_written)
+		ring_count_kernel_bytes(direct->rings, load_relaxed(&conn->kernel_written));
+}
+
+void call_end_in_kernel(struct tracked_call *call, size_t bytes)
+{
+	struct tracked *conn = call->conn;
+
+	if (bytes)
+		atomic_fetch_add(call->sending ? &conn->kernel_written : &conn->kernel_read, bytes);
+	/* The ring stays empty for as long as the call is counted, so report the bytes before that
+	 * ends. */
+	if (bytes && has_rings(conn)) {
+		conn_lock(conn);
+		if (has_rings(conn))
+			direct_count_kernel_bytes(conn, bytes, call->sending);
+		conn_unlock(conn);
+	}
+	stop_counting(call);
+}
+
+long transfer_in_kernel(struct tracked_call *call, struct transfer *transfer, int flags,
+			bool may_block)
+{
+	struct transfer rest = *transfer;
+	struct iovec range = { NULL, transfer->left };
+	struct msghdr message = { .msg_iov = &range, .msg_iovlen = 1 };
+	long moved;
+
+	/* The program's list of buffers will do unless the first has been used in part. */
+	if (transfer->left && !transfer->skip && !(flags & MSG_TRUNC)) {
+		message.msg_iov = (struct iovec *)transfer->iov;
+		for (size_t sum = transfer->iov->iov_len; sum < transfer->left;
+		     message.msg_iovlen++)
+			sum += transfer->iov[message.msg_iovlen].iov_len;
+	} else if (transfer->left) {
+		range.iov_base = transfer_next(&rest, &range.iov_len);
+	}
+	call->asked = message.msg_iov == &range ? range.iov_len : transfer->left;
+	if (may_block && call->is_cancellable) {
+		moved = call->sending ? LIBC(sendmsg)(call->fd, &message, flags)
+				      : LIBC(recvmsg)(call->fd, &message, flags);
+		moved = moved < 0 ? -errno : moved;
+	} else {
+		moved = sys(call->sending ? SYS_sendmsg : SYS_recvmsg, call->fd, &message, flags);
+	}
+	for (size_t left = (size_t)max_of(moved, 0), part; left; left -= part) {
+		part = left;
+		transfer_next(transfer, &part);
+		transfer_count(transfer, part);
+	}
+	return moved;
+}
+
+/* Also runs if the thread is cancelled in the kernel, or a signal handler jumps out of the call. */
+static void release(void *argument)
+{
+	struct tracked_call *call = argument;
+
+	call_enter();
+	stop_counting(call);
+	file_put(&call->conn->file);
+	call->conn = NULL;
+	call_leave();
+}
+
+static void move_at_random(struct tracked *conn, int fd)
+{
+	static _Atomic uint64_t calls;
+	uint64_t hash = (atomic_fetch_add(&calls, 1) + settings.takeover_seed) *
+			UINT64_C(0x9e3779b97f4a7c15);
+
+	if ((hash ^ hash >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 32 & (RANDOM_MOVE_EVERY - 1))
+		return;
+	conn_lock(conn);
+	if (has_rings(conn))
+		direct_leave(conn, fd, REASON_seeded);
+	conn_unlock(conn);
+}
+
+/* Under the modes for tests, a call first moves its connection to where it should be. */
+COLD static void move_first(struct tracked *conn, int fd)
+{
+	if (settings.takeover == TAKEOVER_RANDOM)
+		move_at_random(conn, fd);
+	if (has_rings(conn) && !is_direct(conn)) {
+		process_lock();
+		direct_reap(conn);
+		process_unlock();
+	}
+	if (!has_rings(conn))
+		offer_consider(conn, fd, true);
+}
+
+bool call_try_kernel(struct tracked_call *call)
+{
+	struct tracked *conn = call->conn;
+
+	while (!has_rings(conn)) {
+		/* We count the call and then look for rings. A takeover does the reverse. */
+		call_begin_in_kernel(call);
+		if (likely(!has_rings(conn) && !custody_is_elsewhere(&conn->custody)))
+			return true;
+		stop_counting(call);
+		if (!has_rings(conn))
+			custody_await(conn, call->fd);
+	}
+	return false;
+}
+
+/* Returns true if the connection has rings. Otherwise the call is the kernel's, and has begun. */
+static bool begin(struct tracked_call *call)
+{
+	bool is_ours = false;
+
+	call_enter();
+	call->conn = as_tracked(file_get(call->fd, FILE_TRACKED));
+	if (call->conn) {
+		_pthread_cleanup_push(&call->cleanup, release, call);
+		if (unlikely(settings.takeover != TAKEOVER_AUTO))
+			move_first(call->conn, call->fd);
+		is_ours = !call_try_kernel(call);
+	}
+	call_leave();
+	if (is_ours && call->is_cancellable)
+		pthread_testcancel();
+	return is_ours;
+}
+
+static long finish(struct tracked_call *call, long result)
+{
+	call_enter();
+	_pthread_cleanup_pop(&call->cleanup, false);
+	release(call);
+	call_leave();
+	return result;
+}
+
+long tracked_end(struct tracked_call *call, long result)
+{
+	struct tracked *conn = call->conn;
+	size_t bytes = call->counts && result > 0 ? (size_t)result : 0;
+
+	if (!conn)
+		return result;
+	call_enter();
+	call_end_in_kernel(call, bytes);
+	if (bytes && !has_rings(conn) && settings.takeover == TAKEOVER_AUTO) {
+		bool is_due = evidence_add(&conn->evidence, bytes, call->sending);
+
+		if (unlikely(is_due || load_relaxed(&conn->stage) != STAGE_KERNEL))
+			offer_consider(conn, call->fd, is_due);
+	}
+	finish(call, result);
+	call_leave();
+	return result;
+}
+
+long tracked_receive(struct tracked_call *call, struct msghdr *message, int flags)
+{
+	struct transfer to;
+	long result;
+
+	/* Neither of these reads the stream, and a connection with rings has neither to give. */
+	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
+		return USE_KERNEL;
+	call->counts = !(flags & MSG_PEEK);
+	if (!begin(call))
+		return USE_KERNEL;
+	if (unlikely(!message || message->msg_iovlen > IOV_MAX))
+		return finish(call, !message ? -EFAULT : call->is_file_call ? -EINVAL : -EMSGSIZE);
+	result = transfer_init(&to, message->msg_iov, message->msg_iovlen);
+	/* MSG_TRUNC discards the bytes, so the buffer may be NULL. */
+	if (unlikely(flags & MSG_TRUNC) && to.error) {
+		to.error = 0;
+		to.left = min_of(message->msg_iov->iov_len, LONGEST_TRANSFER);
+	}
+	if (likely(!result) && (to.left || to.error || !call->is_file_call))
+		result = direct_receive(call, &to, flags);
+	if (result >= 0) {
+		message->msg_controllen = 0;
+		message->msg_namelen = message->msg_name ? 0 : message->msg_namelen;
+		message->msg_flags = flags & MSG_CMSG_CLOEXEC;
+	}
+	return finish(call, result);
+}
+
+static long send_in_kernel(struct tracked_call *call)
+{
+	long result = direct_before_kernel_send(call);
+
+	return result ? finish(call, result) : USE_KERNEL;
+}
+
+long tracked_send(struct tracked_call *call, const struct msghdr *message, int flags)
+{
+	struct transfer from;
+
+	/* The kernel's counts skip an urgent byte, so they are of no use from then on. */
+	if (unlikely(flags & MSG_OOB))
+		tracked_escape(call->fd, REASON_urgent_data);
+	call->sending = call->counts = true;
+	call->flags = flags;
+	if (!begin(call))
+		return USE_KERNEL;
+	if (unlikely(!message || message->msg_controllen || flags & ~RING_SEND_FLAGS ||
+		     transfer_init(&from, message->msg_iov, message->msg_iovlen) || !from.left))
+		return send_in_kernel(call);
+	return finish(call, direct_send(call, &from, flags));
+}
+
+long tracked_send_in_kernel(struct tracked_call *call, bool more)
+{
+	call->flags = more ? MSG_MORE : 0;
+	call->sending = call->counts = true;
+	return begin(call) ? send_in_kernel(call) : USE_KERNEL;
+}

@@ -1,0 +1,142 @@
+/* The poll events of a direct connection: those of its kernel socket, and the ring's unread bytes.
+ */
+#include "shim/socket/direct/conn.h"
+
+bool direct_has_bytes(struct tracked *conn)
+{
+	struct direct *direct = &conn->direct;
+
+	return ring_has_unread(direct->rings) && direct->knows_read &&
+	       load_relaxed(&conn->kernel_read) >=
+		       load_acquire(&ring_theirs(direct->rings)->kernel_bytes) &&
+	       !(load_relaxed(&direct->flush_is_stuck) && ring_is_being_flushed(direct->rings));
+}
+
+bool direct_has_kernel_news(struct tracked *conn)
+{
+	struct direct_side *theirs = ring_theirs(conn->direct.rings);
+	const uint32_t telling = DIRECT_COUNTS | DIRECT_LEAVING | DIRECT_REVOKED;
+
+	return (load_acquire(&theirs->flags) & telling) != DIRECT_COUNTS ||
+	       load_acquire(&theirs->kernel_bytes) != load_relaxed(&conn->kernel_read) ||
+	       !is_direct(conn) || ring_is_being_flushed(conn->direct.rings);
+}
+
+void direct_note_kernel(struct tracked *conn, uint32_t asked, uint32_t events, uint64_t now)
+{
+	if (asked & WRITABLE)
+		store_relaxed(&conn->direct.writable, events & WRITABLE);
+	if (events & ~WRITABLE)
+		store_relaxed(&conn->direct.kernel_quiet_at, 0);
+	else if (asked & READABLE)
+		store_relaxed(&conn->direct.kernel_quiet_at, now);
+}
+
+uint32_t direct_ask_kernel(struct tracked *conn, int fd, uint64_t now)
+{
+	uint32_t events = socket_events(fd);
+
+	if (events & (POLLRDHUP | POLLERR) && is_direct(conn)) {
+		direct_leave(conn, fd, NO_REASON);
+		events = socket_events(fd);
+	}
+	direct_note_kernel(conn, READABLE | WRITABLE, events, now);
+	return events;
+}
+
+bool tracked_is_polled(int fd)
+{
+	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
+
+	/* We take no reference. If another thread closes it, we may mark the next user of its
+	 * memory. */
+	if (!conn)
+		return false;
+	if (!load_relaxed(&conn->was_polled))
+		store_relaxed(&conn->was_polled, true);
+	if (unlikely(load_relaxed(&conn->custody.record)) && !has_rings(conn))
+		tracked_await_custody(fd);
+	return has_rings(conn);
+}
+
+bool polled_begin(struct polled_direct *polled, int fd)
+{
+	*polled = (struct polled_direct){ tracked_is_polled(fd)
+						  ? as_tracked(file_get(fd, FILE_TRACKED))
+						  : NULL };
+	return polled->conn;
+}
+
+bool polled_look(struct polled_direct *polled, int fd, uint32_t interest, uint64_t now)
+{
+	struct tracked *conn = polled->conn;
+	struct direct *direct = &conn->direct;
+	bool is_complete = false;
+
+	polled->events = 0;
+	conn_lock(conn);
+	if (has_rings(conn)) {
+		direct_serve(conn, fd);
+		direct->met_by_poll = true;
+		if (interest & READABLE)
+			lease_renew(conn, now);
+		polled->events = (direct_has_bytes(conn) ? READABLE : 0) |
+				 (load_relaxed(&direct->error) ? POLLERR : 0);
+		is_complete = now - load_relaxed(&direct->kernel_quiet_at) < KERNEL_INTERVAL &&
+			      !direct_has_kernel_news(conn) &&
+			      (!(interest & WRITABLE) || load_relaxed(&direct->writable));
+	}
+	conn_unlock(conn);
+	polled->events = (polled->events | (is_complete ? WRITABLE : 0)) & (interest | POLLERR);
+	return is_complete;
+}
+
+uint32_t polled_merge(struct polled_direct *polled, int fd, uint32_t interest, uint32_t kernels,
+		      uint64_t now)
+{
+	struct tracked *conn = polled->conn;
+
+	conn_lock(conn);
+	if (has_rings(conn)) {
+		direct_note_kernel(conn, interest, kernels, now);
+		/* The peer may have died with our bytes unread, which turns its FIN into a reset.
+		 */
+		if (kernels && is_direct(conn) && ring_has_unsent(conn->direct.rings) &&
+		    kernels & ~WRITABLE)
+			kernels = direct_ask_kernel(conn, fd, now) & (interest | ALWAYS_REPORTED);
+	}
+	conn_unlock(conn);
+	return kernels | (polled->events & ~WRITABLE);
+}
+
+bool polled_before_sleep(struct polled_direct *polled, uint32_t interest)
+{
+	struct tracked *conn = polled->conn;
+	bool may_sleep = true;
+
+	if (!(interest & READABLE))
+		return true;
+	conn_lock(conn);
+	polled->sleeps = true;
+	conn->pollers++;
+	if (has_rings(conn)) {
+		ring_end_lease(conn->direct.rings);
+		may_sleep = !direct_has_bytes(conn);
+	}
+	conn_unlock(conn);
+	return may_sleep;
+}
+
+void polled_end(struct polled_direct *polled)
+{
+	struct tracked *conn = polled->conn;
+
+	if (!conn)
+		return;
+	if (polled->sleeps) {
+		conn_lock(conn);
+		conn->pollers--;
+		conn_unlock(conn);
+	}
+	file_put(&conn->file);
+}

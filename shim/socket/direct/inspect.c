@@ -1,0 +1,187 @@
+/* Questions to a tracked connection's kernel socket. */
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "shim/socket/direct/conn.h"
+
+/* Linux's numbers, which <netinet/tcp.h> has but cannot be included beside <linux/tcp.h>. */
+#define STATE_ESTABLISHED 1
+#define STATE_FIN_WAIT1 4
+#define STATE_FIN_WAIT2 5
+
+/* Only the loopback device has a path MTU this large. */
+#define LOOPBACK_MTU 65535
+
+#define COUNT_ATTEMPTS 4
+
+/* The options that change what a read or write does, each with the value that changes nothing. */
+static const struct {
+	int level, name, harmless;
+} ruling_options[] = {
+	{ SOL_SOCKET, SO_RCVLOWAT, 1 },
+	{ SOL_SOCKET, SO_PEEK_OFF, -1 },
+	{ SOL_SOCKET, SO_TIMESTAMP_OLD, 0 },
+	{ SOL_SOCKET, SO_TIMESTAMPNS_OLD, 0 },
+	{ SOL_SOCKET, SO_TIMESTAMP_NEW, 0 },
+	{ SOL_SOCKET, SO_TIMESTAMPNS_NEW, 0 },
+	{ SOL_SOCKET, SO_TIMESTAMPING_OLD, 0 },
+	{ SOL_SOCKET, SO_TIMESTAMPING_NEW, 0 },
+	{ SOL_SOCKET, SO_MAX_PACING_RATE, -1 },
+	{ IPPROTO_TCP, TCP_INQ, 0 },
+	{ IPPROTO_TCP, TCP_ULP, 0 },
+	{ IPPROTO_TCP, TCP_REPAIR, 0 },
+	{ IPPROTO_TCP, TCP_TX_DELAY, 0 },
+};
+
+static int read_info(int fd, struct tcp_info *info)
+{
+	socklen_t size = sizeof(*info);
+
+	*info = (struct tcp_info){ 0 };
+	return (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, info, &size);
+}
+
+bool socket_read_counts(int fd, struct byte_counts *counts)
+{
+	struct tcp_info before, after;
+
+	if (read_info(fd, &after))
+		return false;
+	for (int attempt = 0; attempt < COUNT_ATTEMPTS; attempt++) {
+		int unread = 0, unacknowledged = 0;
+
+		before = after;
+		if (sys(SYS_ioctl, fd, FIONREAD, &unread) ||
+		    sys(SYS_ioctl, fd, SIOCOUTQ, &unacknowledged) || read_info(fd, &after) ||
+		    after.tcpi_state != STATE_ESTABLISHED)
+			return false;
+		if (before.tcpi_bytes_received != after.tcpi_bytes_received ||
+		    before.tcpi_bytes_acked != after.tcpi_bytes_acked)
+			continue;
+		counts->read = after.tcpi_bytes_received - (uint32_t)unread;
+		counts->written =
+			after.tcpi_bytes_sent - after.tcpi_bytes_retrans + after.tcpi_notsent_bytes;
+		/*
+		 * A segment that failed to go out makes that sum wrong. This second sum is always
+		 * right, but for the SYN, which it counts at some ends.
+		 */
+		return after.tcpi_bytes_acked + (uint32_t)unacknowledged - counts->written <= 1;
+	}
+	return false;
+}
+
+int socket_has_received(int fd, uint64_t bytes)
+{
+	struct tcp_info info;
+	bool has_ended;
+
+	if (read_info(fd, &info))
+		return -EPIPE;
+	has_ended = info.tcpi_state != STATE_ESTABLISHED && info.tcpi_state != STATE_FIN_WAIT1 &&
+		    info.tcpi_state != STATE_FIN_WAIT2;
+	/* A FIN counts as a byte. After a reset the program gets an error in any case. */
+	if (has_ended && !(socket_events(fd) & POLLERR))
+		return info.tcpi_bytes_received > bytes ? true : -EPIPE;
+	return has_ended || info.tcpi_bytes_received >= bytes;
+}
+
+uint64_t socket_cookie(int fd)
+{
+	socklen_t size = sizeof(uint64_t);
+	uint64_t cookie = 0;
+
+	sys(SYS_getsockopt, fd, SOL_SOCKET, SO_COOKIE, &cookie, &size);
+	return cookie;
+}
+
+static int int_option_or(int fd, int level, int name, int value)
+{
+	socklen_t size = sizeof(value);
+
+	sys(SYS_getsockopt, fd, level, name, &value, &size);
+	return value;
+}
+
+int socket_int_option(int fd, int level, int name)
+{
+	return int_option_or(fd, level, name, 0);
+}
+
+uint32_t socket_events(int fd)
+{
+	struct pollfd entry = { fd, READABLE | WRITABLE | POLLRDHUP | POLLPRI };
+	struct timespec no_wait = { 0, 0 };
+
+	while (sys(SYS_ppoll, &entry, 1, &no_wait) == -EINTR)
+		continue;
+	return (uint16_t)entry.revents;
+}
+
+static bool read_address(long number, int fd, struct address *address)
+{
+	union socket_name name;
+	socklen_t size = sizeof(name);
+	uint16_t port;
+
+	if (sys(number, fd, &name, &size))
+		return false;
+	name_split(&name, address, &port);
+	return true;
+}
+
+/* A guess that spares acceld the offers of remote connections. acceld makes the proof. */
+static bool seems_local(int fd, const struct tcp_info *info)
+{
+	struct address own, peer;
+
+	return info->tcpi_pmtu >= LOOPBACK_MTU ||
+	       (read_address(SYS_getsockname, fd, &own) &&
+		read_address(SYS_getpeername, fd, &peer) &&
+		(address_is_loopback(&peer) || !memcmp(&own, &peer, sizeof(own))));
+}
+
+static bool has_filter(int fd)
+{
+	socklen_t instructions = 0;
+
+	/* A filter in eBPF cannot be read, and gives an error. */
+	return sys(SYS_getsockopt, fd, SOL_SOCKET, SO_GET_FILTER, NULL, &instructions) ||
+	       instructions;
+}
+
+int socket_suits_rings(int fd)
+{
+	struct tcp_info info;
+
+	if (socket_int_option(fd, SOL_SOCKET, SO_PROTOCOL) != IPPROTO_TCP || read_info(fd, &info))
+		return USE_KERNEL;
+	if (info.tcpi_state != STATE_ESTABLISHED)
+		return -EAGAIN;
+	if (!seems_local(fd, &info) || has_filter(fd) || sys(SYS_fcntl, fd, F_GETFL) & O_ASYNC)
+		return USE_KERNEL;
+	for (size_t i = 0; i < ARRAY_SIZE(ruling_options); i++) {
+		if (int_option_or(fd, ruling_options[i].level, ruling_options[i].name,
+				  ruling_options[i].harmless) != ruling_options[i].harmless)
+			return USE_KERNEL;
+	}
+	return 0;
+}
+
+bool option_rules_out_rings(int level, int name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(ruling_options); i++) {
+		if (ruling_options[i].level == level && ruling_options[i].name == name)
+			return true;
+	}
+	return level == SOL_SOCKET && (name == SO_ATTACH_FILTER || name == SO_ATTACH_BPF);
+}
+
+void socket_reset(int fd)
+{
+	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	sys(SYS_connect, fd, &nowhere, sizeof(nowhere));
+	/* This fails, but has reads after the error return 0, as they do after a reset. */
+	sys(SYS_shutdown, fd, SHUT_RDWR);
+}

@@ -1,0 +1,215 @@
+/*
+ * The keeper is a helper thread that runs while the process has rings. It does what cannot wait for
+ * the program's next call, since the program may be busy elsewhere for ever: it flushes for a
+ * reader that asks or has stopped reading, hands back the connections that have gone idle or that
+ * another holder wants, and notices when acceld has gone.
+ *
+ * It opens no descriptor, since that would take the lowest free number from under the program.
+ */
+#include "shim/daemon/pin.h"
+#include "shim/runtime/helper.h"
+#include "shim/socket/direct/conn.h"
+
+#define TICK (10 * MILLISECOND)
+/* Microseconds of one keeper_nap(). */
+#define NAP 300
+/* The keeper ends after this many ticks with no connection. */
+#define IDLE_TICKS 20
+
+/*
+ * Bytes that have lain unread for this long are flushed. The reader may have begun to wait or read
+ * past its hooks. Tests get longer, since they leave bytes in a ring on purpose.
+ */
+#define STALL_TIME (50 * MILLISECOND)
+#define STALL_TIME_IN_TESTS SECOND
+
+/* All under the process lock. */
+static struct {
+	struct helper thread;
+	struct tracked *conns;
+	bool is_running; /* it will look at `conns` again */
+	uint32_t pauses;
+	_Atomic uint32_t must_end; /* the futex on which it sleeps */
+} keeper;
+
+struct tracked *keeper_first(void)
+{
+	assert_holds(RANK_PROCESS);
+	return keeper.conns;
+}
+
+static void watch_reader(struct tracked *conn, int fd, uint64_t now)
+{
+	struct direct *direct = &conn->direct;
+	uint64_t position = load_relaxed(&ring_theirs(direct->rings)->consumed);
+	uint64_t limit = settings.takeover == TAKEOVER_AUTO ? STALL_TIME : STALL_TIME_IN_TESTS;
+
+	if (!ring_has_unsent(direct->rings) || position != direct->peer_position ||
+	    !direct->peer_stalled_at) {
+		direct->peer_position = position;
+		direct->peer_stalled_at = ring_has_unsent(direct->rings) ? now : 0;
+		return;
+	}
+	/* The reader may have died. */
+	direct_ask_kernel(conn, fd, now);
+	if (now - direct->peer_stalled_at >= limit) {
+		direct_flush(conn, fd);
+		direct->stalls++;
+	}
+}
+
+static void review_gain(struct tracked *conn, int fd, uint64_t now)
+{
+	struct direct *direct = &conn->direct;
+	const struct gain in_period = {
+		direct->gain.accelerated - direct->gain_at_review.accelerated,
+		direct->gain.by_kernel - direct->gain_at_review.by_kernel,
+	};
+
+	if (now - direct->reviewed_at < BUSY_PERIOD || settings.takeover != TAKEOVER_AUTO)
+		return;
+	if (direct->stalls > 1)
+		evidence_note_stalls(&conn->evidence, now);
+	if (direct->stalls > 1 || !evidence_still_pays(in_period))
+		direct_leave(conn, fd, REASON_idle);
+	direct->gain_at_review = direct->gain;
+	direct->reviewed_at = now;
+	direct->stalls = 0;
+}
+
+static void tend(struct tracked *conn, uint64_t now)
+{
+	int fd = load_relaxed(&conn->file.fd);
+
+	if (fd < 0 || custody_is_wanted(&conn->custody)) {
+		direct_give_up(conn, fd, fd < 0 ? NO_REASON : REASON_shared, false);
+		return;
+	}
+	conn_lock(conn);
+	direct_serve(conn, fd);
+	if (is_direct(conn)) {
+		watch_reader(conn, fd, now);
+		review_gain(conn, fd, now);
+	}
+	conn_unlock(conn);
+	direct_reap(conn);
+}
+
+static void keeper_work(void)
+{
+	const uint64_t now = clock_now();
+
+	assert_holds(RANK_PROCESS);
+	offers_check_daemon();
+	for (struct tracked *conn = keeper.conns, *next; conn; conn = next) {
+		next = conn->next;
+		tend(conn, now);
+	}
+}
+
+void keeper_nap(_Atomic uint32_t *word, uint32_t value)
+{
+	const struct timespec time = to_timespec(NAP);
+	uint32_t depth = 0;
+
+	process_lock();
+	/*
+	 * A vfork child may have closed the descriptors that the work needs, so it lets the keeper
+	 * have the lock. The program's other threads are kept out by a reservation
+	 * (runtime/lock.h).
+	 */
+	if (in_vfork_child())
+		depth = self.lock_depth - 1;
+	else
+		keeper_work();
+	process_unlock();
+	for (uint32_t i = 0; i < depth; i++)
+		call_enter(), process_unlock();
+	sys(SYS_futex, word ?: &(_Atomic uint32_t){ 0 }, FUTEX_WAIT, value, &time);
+	for (uint32_t i = 0; i < depth; i++)
+		process_lock(), call_leave();
+}
+
+static int run(void *argument UNUSED)
+{
+	const struct timespec tick = to_timespec(TICK);
+	uint32_t idle_ticks = 0;
+	bool goes_on = true;
+
+	while (goes_on) {
+		sys(SYS_futex, &keeper.must_end, FUTEX_WAIT_PRIVATE, false, &tick);
+		process_lock_past_reservation();
+		keeper_work();
+		idle_ticks = keeper.conns ? 0 : idle_ticks + 1;
+		if (idle_ticks >= IDLE_TICKS)
+			offers_rest();
+		goes_on = keeper.is_running =
+			idle_ticks < IDLE_TICKS && !load_relaxed(&keeper.must_end);
+		process_unlock();
+	}
+	return 0;
+}
+
+static bool start(void)
+{
+	if (keeper.is_running)
+		return true;
+	if (keeper.thread.last_id > 0)
+		helper_join(&keeper.thread);
+	pin_lift();
+	store_relaxed(&keeper.must_end, false);
+	keeper.is_running = helper_start(&keeper.thread, run, NULL);
+	return keeper.is_running;
+}
+
+bool keeper_start(void)
+{
+	assert_holds(RANK_PROCESS);
+	return !keeper.pauses && start();
+}
+
+void keeper_adopt(struct tracked *conn)
+{
+	conn_list_add(&keeper.conns, conn);
+}
+
+void keeper_pause(void)
+{
+	const struct timespec nap = to_timespec(50);
+
+	if (in_vfork_child())
+		return;
+	process_lock();
+	keeper.pauses++;
+	store_relaxed(&keeper.must_end, true);
+	while (keeper.is_running) {
+		sys(SYS_futex, &keeper.must_end, FUTEX_WAKE_PRIVATE, 1);
+		process_unlock();
+		sys(SYS_nanosleep, &nap, NULL);
+		process_lock();
+	}
+	if (keeper.thread.last_id > 0)
+		helper_join(&keeper.thread);
+	keeper.thread.last_id = 0;
+	process_unlock();
+}
+
+void keeper_resume(void)
+{
+	if (in_vfork_child())
+		return;
+	process_lock();
+	if (keeper.pauses && !--keeper.pauses && keeper.conns && !start()) {
+		for_each_fd(fd, file, FILE_TRACKED)
+			direct_hand_back(as_tracked(file), fd, REASON_resources);
+	}
+	process_unlock();
+}
+
+void keeper_after_fork_in_child(void)
+{
+	keeper.conns = NULL;
+	keeper.is_running = false;
+	keeper.thread.last_id = 0;
+	store_relaxed(&keeper.thread.id, 0);
+}

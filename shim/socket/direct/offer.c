@@ -1,0 +1,411 @@
+/*
+ * Offers busy connections to acceld, and takes the rings that it grants.
+ *
+ * The program never waits for acceld, but under the modes for tests. A request is only sent, and a
+ * later read or write of a waiting connection looks for the reply. All state is under the process
+ * lock.
+ */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "shim/daemon/dial.h"
+#include "shim/socket/direct/conn.h"
+#include "shim/socket/wait/epoll.h"
+
+/* The time from a failed try to reach acceld to the next, and from a refused offer to the next. */
+#define RETRY_INTERVAL (250 * MILLISECOND)
+/* Sockets are sent only this soon after a ping that acceld has answered. */
+#define PING_LIFE (20 * MILLISECOND)
+/* How long a close waits for acceld to drop its copy of the socket. */
+#define WITHDRAWAL_WAIT (50 * MILLISECOND)
+/* How long a call waits for acceld under the modes for tests. */
+#define EAGER_WAIT (2 * SECOND)
+
+/* A connection that waits for acceld looks for messages at least once in this many calls. */
+#define LOOK_EVERY 32
+
+#define MOST_UNANSWERED 32
+
+static struct {
+	struct own_fd control, ticket;
+	uint64_t next_dial;
+	uint64_t pinged_at; /* if a ping or the first request is unanswered; else 0 */
+	uint64_t last_offer_at;
+	bool is_unresponsive; /* a wait for acceld has run out, and it has not answered since */
+	struct tracked *wanted;
+	/* The offers that acceld has yet to answer, oldest first. Each holds a reference. */
+	struct tracked *unanswered[MOST_UNANSWERED];
+	uint32_t sent, answered;
+} offers = { .control.movable = true, .control.closed_at_fork = true, .ticket.movable = true };
+
+static void set_stage(struct tracked *conn, enum stage stage)
+{
+	atomic_store(&conn->stage, stage);
+	store_relaxed(&conn->calls_in_stage, 0);
+}
+
+static void take_answer(int result)
+{
+	struct tracked *conn = offers.unanswered[offers.answered++ % MOST_UNANSWERED];
+
+	conn->offer_is_unanswered = false;
+	if (result && load_relaxed(&conn->stage) == STAGE_OFFERED) {
+		set_stage(conn, STAGE_KERNEL);
+		evidence_hold_off(&conn->evidence, clock_now(), RETRY_INTERVAL);
+		if (result == CONTROL_USE_KERNEL)
+			conn_untrack(conn);
+	}
+	file_put(&conn->file);
+}
+
+static void hang_up(void)
+{
+	own_close(&offers.control);
+	offers.pinged_at = 0;
+	offers.is_unresponsive = false;
+	while (offers.answered != offers.sent)
+		take_answer(-EAGAIN);
+	while (offers.wanted) {
+		set_stage(offers.wanted, STAGE_KERNEL);
+		conn_list_remove(offers.wanted);
+	}
+	for_each_fd(fd, file, FILE_TRACKED) {
+		if (load_relaxed(&as_tracked(file)->stage) == STAGE_OFFERED)
+			set_stage(as_tracked(file), STAGE_KERNEL);
+	}
+}
+
+static void lose_daemon(void)
+{
+	hang_up();
+	offers.next_dial = clock_now() + RETRY_INTERVAL;
+	for (struct tracked *conn = keeper_first(); conn; conn = conn->next) {
+		conn_lock(conn);
+		/* Nobody watches the firewall any more. */
+		direct_leave(conn, load_relaxed(&conn->file.fd), REASON_stopping);
+		conn_unlock(conn);
+	}
+}
+
+static bool await_control(short events, uint64_t time)
+{
+	struct pollfd control = { own_fd(&offers.control), events };
+	struct timespec timeout = to_timespec(time);
+
+	return sys(SYS_ppoll, &control, 1, &timeout) > 0;
+}
+
+void offers_check_daemon(void)
+{
+	assert_holds(RANK_PROCESS);
+	if (await_control(POLLRDHUP, 0))
+		lose_daemon();
+}
+
+void offers_rest(void)
+{
+	assert_holds(RANK_PROCESS);
+	if (!offers.wanted && clock_now() - offers.last_offer_at >= OFFER_LIFE)
+		hang_up();
+}
+
+static bool send_request(int control, enum control_op op, uint32_t id, int fd)
+{
+	struct control_message message = { .op = op, .id = id };
+	const struct fd_list shown = { fd >= 0, { fd } };
+
+	return message_send(control, &message, control_finish_request(&message), &shown,
+			    MSG_DONTWAIT) > 0;
+}
+
+/* Connects to acceld and sends the first request, without waiting. */
+static int begin_dial(void)
+{
+	int ticket = own_fd(&offers.ticket);
+	struct stat status = { .st_uid = UNMAPPED_USER };
+	int control;
+
+	/* The ticket's owner is the user that acceld runs as. */
+	sys(SYS_fstat, ticket, &status);
+	control = dial_without_waiting(status.st_uid);
+	if (control < 0 || send_request(control, CONTROL_JOIN_DIRECT, 0, ticket))
+		return control;
+	sys(SYS_close, control);
+	return -ECONNRESET;
+}
+
+/* Returns the connection once acceld has answered. @received gets the ticket, and may be NULL. */
+static int dial_and_wait(struct fd_list *received)
+{
+	struct pollfd control = { begin_dial(), POLLIN };
+	struct timespec timeout = to_timespec(EAGER_WAIT);
+	struct control_message reply;
+	struct fd_list unwanted = { 0 };
+	ssize_t length = 0;
+
+	if (control.fd < 0)
+		return control.fd;
+	while (sys(SYS_ppoll, &control, 1, &timeout) == -EINTR)
+		continue;
+	length = message_receive(control.fd, &reply, sizeof(reply), received ?: &unwanted,
+				 MSG_DONTWAIT);
+	fd_list_close(&unwanted);
+	if (length > 0 && control_reply_is_valid(&reply, (size_t)length) && !reply.result)
+		return control.fd;
+	sys(SYS_close, control.fd);
+	return -ECONNREFUSED;
+}
+
+int offers_dial(void)
+{
+	return dial_and_wait(NULL);
+}
+
+void tracked_before_hiding(void)
+{
+	struct fd_list received = { 0 };
+	int control;
+
+	process_lock();
+	control = own_fd(&offers.ticket) < 0 ? dial_and_wait(&received) : -1;
+	if (control >= 0 && received.count)
+		own_adopt(&offers.ticket, received.fds[--received.count]);
+	if (control >= 0)
+		sys(SYS_close, control);
+	fd_list_close(&received);
+	process_unlock();
+}
+
+static void send_offers(uint64_t now)
+{
+	while (offers.wanted && offers.sent - offers.answered < MOST_UNANSWERED) {
+		struct tracked *conn = offers.wanted;
+		int fd = load_relaxed(&conn->file.fd);
+		bool is_sent =
+			fd >= 0 && socket_cookie(fd) == conn->cookie &&
+			send_request(own_fd(&offers.control), CONTROL_OFFER, (uint32_t)fd, fd);
+
+		set_stage(conn, is_sent ? STAGE_OFFERED : STAGE_KERNEL);
+		if (is_sent) {
+			atomic_fetch_add(&conn->file.refs, 1);
+			offers.unanswered[offers.sent++ % MOST_UNANSWERED] = conn;
+			conn->offer_is_unanswered = true;
+			conn->offered_at = offers.last_offer_at = now;
+		}
+		conn_list_remove(conn);
+	}
+}
+
+static void take_grant(const struct control_message *message, int memory_fd)
+{
+	long memory = sys(SYS_mmap, NULL, sizeof(struct direct_rings), PROT_READ | PROT_WRITE,
+			  MAP_SHARED, memory_fd, 0);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	struct ring_pair rings = { (struct direct_rings *)memory, message->grant.side % 2 };
+	int fd = (int)(message->id % MAX_FDS);
+	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
+	bool is_awaited = conn && conn->cookie == message->grant.cookie &&
+			  load_relaxed(&conn->stage) == STAGE_OFFERED;
+
+	if (is_awaited)
+		set_stage(conn, STAGE_KERNEL);
+	if (memory < 0)
+		return;
+	/* A child must not see the bytes of a connection that it has closed. */
+	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTFORK);
+	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTDUMP);
+	if (is_awaited && direct_attach(conn, fd, rings))
+		return;
+	store_relaxed(&ring_ours(rings)->report.left_for, is_awaited ? REASON_shared + 1 : 0);
+	rings_release(rings);
+	if (is_awaited)
+		evidence_hold_off(&conn->evidence, clock_now(), RETRY_INTERVAL);
+}
+
+/* Returns false if acceld has gone, or has refused this process. */
+static bool take_message(const struct control_message *message, struct fd_list *received)
+{
+	uint64_t now = clock_now();
+
+	offers.is_unresponsive = false;
+	if (message->op == CONTROL_GRANT) {
+		take_grant(message, received->count ? received->fds[0] : -1);
+	} else if (message->op == CONTROL_OFFER && offers.answered != offers.sent) {
+		take_answer(message->result);
+	} else {
+		/* Under the modes for tests the caller has waited, so the answer is fresh. */
+		if (!message->result &&
+		    (now - offers.pinged_at < PING_LIFE || settings.takeover != TAKEOVER_AUTO))
+			send_offers(now);
+		offers.pinged_at = 0;
+		return !message->result;
+	}
+	return true;
+}
+
+static void read_messages(void)
+{
+	while (own_fd(&offers.control) >= 0) {
+		struct control_message message;
+		struct fd_list received = { 0 };
+		ssize_t length = message_receive(own_fd(&offers.control), &message, sizeof(message),
+						 &received, MSG_DONTWAIT);
+		bool is_good = length > 0 && control_reply_is_valid(&message, (size_t)length) &&
+			       take_message(&message, &received);
+
+		fd_list_close(&received);
+		if (length == -EAGAIN)
+			return;
+		if (!is_good) {
+			log_at(LOG_INFO, "acceld at %s gives no rings: %s", settings.socket,
+			       length > 0 && message.version != PROTOCOL_VERSION
+				       ? session_error_text(-EPROTO)
+				       : "it has stopped, is draining, or refuses this process");
+			lose_daemon();
+		}
+	}
+}
+
+/* Reads what acceld has sent, and takes the next step for the connections that are wanted. */
+static void advance(uint64_t now)
+{
+	int control;
+
+	read_messages();
+	if (!offers.wanted || offers.pinged_at || offers.answered != offers.sent)
+		return;
+	offers.pinged_at = now;
+	if (own_fd(&offers.control) >= 0) {
+		if (!send_request(own_fd(&offers.control), CONTROL_PING, 0, -1))
+			lose_daemon();
+		return;
+	}
+	control = own_has_room() ? begin_dial() : -EMFILE;
+	if (control < 0 || !own_adopt(&offers.control, control))
+		lose_daemon();
+}
+
+/* Whether the hooks and the kernel agree that the connection can be taken over. */
+static bool is_ready(struct tracked *conn, int fd)
+{
+	struct observation seen = {
+		.by_hooks = { load_relaxed(&conn->kernel_read),
+			      load_relaxed(&conn->kernel_written) },
+		.nonblocking_by_hooks = load_relaxed(&conn->nonblocking),
+		.nonblocking_by_kernel = sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK,
+	};
+	bool ready;
+
+	conn_lock(conn);
+	seen.is_waited_for = load_relaxed(&conn->was_polled) || entry_is_waited_for(conn);
+	ready = entry_suits_rings(conn) && !conn->is_shut_down &&
+		(settings.takeover != TAKEOVER_AUTO ||
+		 (socket_read_counts(fd, &seen.by_kernel) &&
+		  evidence_hooks_see_all(&conn->evidence, &seen)));
+	conn_unlock(conn);
+	/* Another holder may have changed the flag, by a hook of its own. */
+	if (custody_record(&conn->custody))
+		store_relaxed(&conn->nonblocking, seen.nonblocking_by_kernel);
+	return ready;
+}
+
+static void want(struct tracked *conn, int fd)
+{
+	struct custody_record *record = custody_record(&conn->custody);
+	int result =
+		record && atomic_load(&record->has_escaped) ? USE_KERNEL : socket_suits_rings(fd);
+
+	if (result == USE_KERNEL)
+		conn_untrack(conn);
+	if (result || custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd))
+		return;
+	conn->cookie = socket_cookie(fd);
+	set_stage(conn, STAGE_WANTED);
+	conn_list_add(&offers.wanted, conn);
+}
+
+/* Waits until acceld has answered the offer of @conn, or @time has passed. */
+static void await_answer(struct tracked *conn, uint64_t time)
+{
+	uint64_t now = clock_now(), deadline = now + time;
+
+	while ((conn->offer_is_unanswered || load_relaxed(&conn->stage) == STAGE_WANTED) &&
+	       !offers.is_unresponsive) {
+		await_control(POLLIN, deadline - now);
+		now = clock_now();
+		advance(now);
+		offers.is_unresponsive = now >= deadline;
+	}
+}
+
+static bool is_time_to_look(struct tracked *conn)
+{
+	uint32_t calls = load_relaxed(&conn->calls_in_stage) + 1;
+
+	store_relaxed(&conn->calls_in_stage, calls);
+	return load_relaxed(&conn->stage) != STAGE_KERNEL &&
+	       (!(calls & (calls - 1)) || calls % LOOK_EVERY == 0 ||
+		settings.takeover != TAKEOVER_AUTO);
+}
+
+void offer_consider(struct tracked *conn, int fd, bool is_due)
+{
+	const bool is_eager = settings.takeover != TAKEOVER_AUTO;
+	uint64_t now = clock_now();
+	bool is_busy = is_eager ? now >= load_relaxed(&conn->evidence.not_before)
+				: is_due && evidence_is_busy(&conn->evidence, now);
+
+	if ((!is_time_to_look(conn) && !is_busy) || in_vfork_child())
+		return;
+	process_lock();
+	/* acceld may have forgotten the offer. */
+	if (load_relaxed(&conn->stage) == STAGE_OFFERED && !conn->offer_is_unanswered &&
+	    now >= conn->offered_at + OFFER_LIFE) {
+		read_messages();
+		if (load_relaxed(&conn->stage) == STAGE_OFFERED)
+			set_stage(conn, STAGE_KERNEL);
+	}
+	if (is_busy && load_relaxed(&conn->stage) == STAGE_KERNEL && now >= offers.next_dial &&
+	    !conn->offer_is_unanswered && file_peek(fd, FILE_TRACKED) == &conn->file)
+		want(conn, fd);
+	if (load_relaxed(&conn->stage) != STAGE_KERNEL || conn->offer_is_unanswered)
+		advance(now);
+	if (is_eager)
+		await_answer(conn, EAGER_WAIT);
+	process_unlock();
+}
+
+void offer_withdraw(struct tracked *conn)
+{
+	assert_holds(RANK_PROCESS);
+	if (has_rings(conn))
+		return;
+	if (load_relaxed(&conn->stage) == STAGE_WANTED)
+		conn_list_remove(conn);
+	set_stage(conn, STAGE_KERNEL);
+	if (!in_vfork_child())
+		await_answer(conn, WITHDRAWAL_WAIT);
+}
+
+bool offers_wake_sleeper(int set_fd)
+{
+	/* The control connection is always writable. The wait drops events with this tag. */
+	struct epoll_event event = { EPOLLOUT | EPOLLONESHOT, { .u64 = make_tag(0, 0) } };
+	int control = own_pin(&offers.control);
+	bool has_woken;
+
+	if (control < 0)
+		return false;
+	has_woken = !sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_MOD, control, &event) ||
+		    !sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_ADD, control, &event);
+	own_unpin(&offers.control);
+	return has_woken;
+}
+
+void offers_after_fork_in_child(void)
+{
+	offers.wanted = NULL;
+	offers.pinged_at = offers.sent = offers.answered = 0;
+	offers.is_unresponsive = false;
+}

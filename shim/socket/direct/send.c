@@ -1,0 +1,187 @@
+/*
+ * send() and its kin on a direct connection. Nothing waits for room in a ring for longer than it
+ * spins: the ring is then flushed, and the kernel's buffers, blocking and events take over.
+ */
+#include "shim/socket/direct/conn.h"
+#include "shim/socket/wait/wait.h"
+
+/* A long write is published in pieces of this size, so that the reader copies at the same time. */
+#define PIECE_BYTES (64 * KIB)
+
+enum ring_outcome {
+	WROTE,
+	IS_FULL,
+	NEEDS_KERNEL,
+};
+
+/* Whether the kernel must have this write, whatever the reader does. */
+static bool is_for_kernel(struct tracked *conn, int flags)
+{
+	const struct direct *direct = &conn->direct;
+
+	return !is_direct(conn) || !direct->knows_written || direct->is_flushing ||
+	       direct->is_corked || direct->kernel_holds || flags & MSG_MORE ||
+	       custody_has_calls(&conn->custody, ONE_WRITER);
+}
+
+static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transfer *from, int flags,
+				     uint64_t now)
+{
+	struct direct *direct = &conn->direct;
+	const struct transfer before = *from;
+	enum ring_result result;
+	struct ring_span span;
+	uint32_t length;
+	size_t first;
+
+	/* Any other lease runs out soon after its holder has died. */
+	if (unlikely(load_relaxed(&ring_theirs(direct->rings)->polls_until) == NEVER) &&
+	    now - load_relaxed(&direct->kernel_quiet_at) >= KERNEL_INTERVAL)
+		direct_ask_kernel(conn, fd, now);
+	if (unlikely(is_for_kernel(conn, flags)))
+		return NEEDS_KERNEL;
+	result = ring_reserve(direct->rings, direct->capacity, now, &span);
+	if (unlikely(result == RING_CORRUPT))
+		direct_abort(conn, fd);
+	if (result != RING_OK)
+		return NEEDS_KERNEL;
+	length = (uint32_t)min_of(from->left, (size_t)PIECE_BYTES);
+	/* Linux delivers a message of this size whole, and some programs rely on that. */
+	if (span.length < min_of(length, direct->capacity))
+		return IS_FULL;
+	length = min_of(length, span.length);
+	first = min_of((size_t)length, span.parts[0].iov_len);
+	transfer_copy(from, span.parts[0].iov_base, first, true, NULL);
+	transfer_copy(from, span.parts[1].iov_base, length - first, true, NULL);
+	if (likely(ring_commit(direct->rings, &span, length) == RING_OK)) {
+		gain_add(&direct->gain.accelerated, length);
+	} else if (ring_withdraw(direct->rings, &span, length)) {
+		*from = before;
+		return NEEDS_KERNEL;
+	} else {
+		gain_add(&direct->gain.by_kernel, length);
+		direct_flush(conn, fd);
+	}
+	report_add(&ring_ours(direct->rings)->report.sent, length);
+	tally(tx_bytes, length);
+	return WROTE;
+}
+
+/* Returns an error that the kernel's socket would not give, once; or 0. Under the lock. */
+static long take_error(struct tracked *conn, int fd)
+{
+	if (likely(!load_relaxed(&conn->direct.error)))
+		return 0;
+	socket_int_option(fd, SOL_SOCKET, SO_ERROR);
+	return -atomic_exchange(&conn->direct.error, 0);
+}
+
+/* Waits for room for a flush. Returns 0 to try again, or what the write must return. */
+COLD static long await_room(struct tracked_call *call)
+{
+	struct timeval limit = { 0 };
+	socklen_t size = sizeof(limit);
+	uint64_t timeout;
+	int result;
+
+	if (!conn_may_block(call->conn, call->flags))
+		return -EAGAIN;
+	sys(SYS_getsockopt, call->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, &size);
+	timeout = (uint64_t)limit.tv_sec * SECOND + (uint64_t)limit.tv_usec;
+	result = wait_for_fd(call->fd, POLLOUT, timeout ? clock_now() + timeout : NEVER);
+	if (result == -EINTR)
+		return call_interruption(timeout) == -EINTR ? -EINTR : 0;
+	return !result ? -EAGAIN : result & POLLNVAL ? -EBADF : 0;
+}
+
+/* As direct_before_kernel_send(). With @has_sent, an error is left for the next call. */
+static long enter_kernel(struct tracked_call *call, bool has_sent)
+{
+	struct tracked *conn = call->conn;
+	long result = 0;
+
+	while (!result && !call->is_in_kernel) {
+		bool is_full = false;
+
+		call_enter();
+		if (!call_try_kernel(call)) {
+			conn_lock(conn);
+			if (has_rings(conn)) {
+				direct_serve(conn, call->fd);
+				is_full = !direct_flush(conn, call->fd);
+				if (load_relaxed(&conn->direct.error))
+					result = has_sent ? -EPIPE : take_error(conn, call->fd);
+				if (!is_full && !result) {
+					conn->direct.kernel_holds = call->flags & MSG_MORE;
+					call_begin_in_kernel(call);
+				}
+			}
+			conn_unlock(conn);
+		}
+		if (is_full && !result)
+			result =
+				socket_cookie(call->fd) == conn->cookie ? await_room(call) : -EBADF;
+		call_leave();
+	}
+	return result;
+}
+
+long direct_before_kernel_send(struct tracked_call *call)
+{
+	return enter_kernel(call, false);
+}
+
+/* Writes to the ring for as long as that is possible. */
+static void write_to_ring(struct tracked_call *call, struct transfer *from, int flags)
+{
+	struct tracked *conn = call->conn;
+	struct spin spin = { .now = clock_now() };
+	enum ring_outcome outcome;
+
+	do {
+		conn_lock(conn);
+		outcome = NEEDS_KERNEL;
+		if (likely(has_rings(conn))) {
+			direct_serve(conn, call->fd);
+			/* The reply may come before the program waits for it. */
+			lease_renew(conn, spin.now);
+			outcome = write_piece(conn, call->fd, from, flags, spin.now);
+		}
+		conn_unlock(conn);
+		if (outcome == WROTE && from->left) {
+			spin_end(&spin, true);
+			spin = (struct spin){ .now = clock_now() };
+		}
+	} while (from->left && outcome != NEEDS_KERNEL && !load_relaxed(&self.deferred) &&
+		 (outcome == WROTE || spin_step(&spin)));
+	spin_end(&spin, outcome == WROTE);
+}
+
+long direct_send(struct tracked_call *call, struct transfer *from, int flags)
+{
+	long result = 0;
+	bool is_interrupted;
+
+	call_enter();
+	write_to_ring(call, from, flags);
+	is_interrupted =
+		from->done && load_relaxed(&self.deferred) && conn_may_block(call->conn, flags);
+	call_leave();
+	while (from->left && !is_interrupted && !(result = enter_kernel(call, from->done))) {
+		/* As on Linux, a write that has sent some bytes raises no SIGPIPE. */
+		result = transfer_in_kernel(call, from, flags | (from->done ? MSG_NOSIGNAL : 0),
+					    true);
+		call_enter();
+		call_end_in_kernel(call, (size_t)max_of(result, 0));
+		/* Nor does it report an error, so that must be kept for the next call. */
+		if (from->done && (result == -ECONNRESET || result == -ETIMEDOUT))
+			store_relaxed(&call->conn->direct.error, (int)-result);
+		call_leave();
+		if (result != (long)call->asked)
+			break;
+	}
+	/* The descriptor has been closed past the hooks, and its number is another file's. */
+	if (unlikely(result == -ENOTSOCK) && !from->done)
+		fd_forget(call->fd);
+	return transfer_result(from, result);
+}

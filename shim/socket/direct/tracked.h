@@ -1,0 +1,90 @@
+/*
+ * What hooks and process events tell the shim about the kernel's connections (conn.h). The
+ * functions take any descriptor, and are called from outside a call unless a comment says
+ * otherwise.
+ */
+#ifndef ACCEL_SHIM_TRACKED_H
+#define ACCEL_SHIM_TRACKED_H
+
+#include <sys/socket.h>
+
+#include "common/abi/reasons.h"
+#include "shim/elide/cleanup.h"
+#include "shim/files/table.h"
+
+/* How many connections of this process have rings. */
+extern _Atomic uint32_t direct_count;
+
+/* Returns the SO_COOKIE of any socket, or 0. */
+uint64_t socket_cookie(int fd);
+
+/* Opening and closing */
+
+struct sock;
+
+/* The kernel has accepted a connection as @fd, with the @flags of accept4(). @is_counted says that
+ * it has been counted as the kernel's. */
+void tracked_accepted(int fd, int flags, bool is_counted);
+/* The kernel has begun to connect the fresh @sock. Under the process lock. */
+void tracked_connecting(struct sock *sock);
+/* Call this after tracked_connecting(), without that lock. */
+void tracked_opened(int fd);
+/* The program is about to close @fd. */
+void tracked_before_close(int fd);
+/* Hands the connection back if it is direct, and leaves it to the kernel for good. */
+void tracked_escape(int fd, enum reason reason);
+
+/* Reading and writing */
+
+/* One read or write of the program. The hook sets the first three members, and zeroes the rest. */
+struct tracked_call {
+	int fd;
+	bool is_cancellable;
+	bool is_file_call; /* read() or readv(), whose errors differ a little from recvmsg()'s */
+
+	bool sending;
+	bool counts;	      /* its result is a number of bytes that have left the stream */
+	bool is_in_kernel;    /* it is counted in the connection's custody */
+	int flags;	      /* of a write */
+	size_t asked;	      /* how many bytes its last system call was for */
+	struct tracked *conn; /* on which it holds a reference; or NULL */
+	struct _pthread_cleanup_buffer cleanup;
+};
+
+/*
+ * These serve recvmsg() and sendmsg() on a direct connection, and return the result. Otherwise they
+ * return USE_KERNEL without looking at @message. The hook must then make the call itself, and pass
+ * the result through tracked_end().
+ */
+long tracked_receive(struct tracked_call *call, struct msghdr *message, int flags);
+long tracked_send(struct tracked_call *call, const struct msghdr *message, int flags);
+/* The same for a write that only the kernel can serve, such as sendfile(). @more is MSG_MORE. */
+long tracked_send_in_kernel(struct tracked_call *call, bool more);
+long tracked_end(struct tracked_call *call, long result);
+
+/* Other calls. Those that return a value return the call's result, or USE_KERNEL. */
+
+/* The program has set or cleared O_NONBLOCK. */
+void tracked_set_nonblocking(int fd, bool on);
+long tracked_shutdown(int fd, int how);
+long tracked_set_option(int fd, int level, int name, const void *value, socklen_t length);
+long tracked_get_option(int fd, int level, int name, void *value, socklen_t *length);
+/* The ioctl FIONREAD. */
+long tracked_count_unread(int fd, int *count);
+
+/* Process events */
+
+/* These two are called under the process lock, which is held across the fork. */
+void tracked_before_fork(void);
+void tracked_after_fork_in_child(void);
+/* The process is about to end or, without @is_exit, to exec. */
+void tracked_before_end(bool is_exit);
+/* Hands all connections back. With @for_good, none is tracked again. */
+void tracked_escape_all(enum reason reason, bool for_good);
+/* Gets a ticket from acceld, because its control socket is about to be out of reach. */
+void tracked_before_hiding(void);
+/* Between these two the process has no keeper thread. They may nest. */
+void keeper_pause(void);
+void keeper_resume(void);
+
+#endif

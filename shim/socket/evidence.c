@@ -1,0 +1,71 @@
+#include "shim/socket/evidence.h"
+
+/* The most doublings of the points needed. A busy connection earns that many within a second. */
+#define MOST_FAILURES 8
+
+/* The calls of half a dozen exchanges. */
+#define FEWEST_CALLS_IN_PERIOD 12
+/* A call that goes through the kernel all the same costs a little more than without a takeover. */
+#define MOST_KERNEL_CALLS_FOR_EACH 4
+/* A takeover has paid for itself, with a margin, after this many accelerated calls. */
+#define PAYING_CALLS 64
+
+bool evidence_is_busy(struct evidence *evidence, uint64_t now)
+{
+	uint32_t doublings = load_relaxed(&evidence->failures);
+	uint64_t since = load_relaxed(&evidence->since) ?: now;
+
+	if (load_relaxed(&evidence->points) < BUSY_POINTS << doublings) {
+		store_relaxed(&evidence->since, since);
+		return false;
+	}
+	store_relaxed(&evidence->points, 0);
+	store_relaxed(&evidence->since, 0);
+	return now - since <= BUSY_PERIOD << doublings &&
+	       now >= load_relaxed(&evidence->not_before);
+}
+
+bool evidence_hooks_see_all(struct evidence *evidence, const struct observation *seen)
+{
+	const struct byte_counts before = evidence->unseen;
+
+	evidence->unseen = (struct byte_counts){ seen->by_kernel.read - seen->by_hooks.read,
+						 seen->by_kernel.written - seen->by_hooks.written };
+	if (evidence->unseen.read != before.read || evidence->unseen.written != before.written ||
+	    seen->nonblocking_by_hooks != seen->nonblocking_by_kernel)
+		return false;
+	/* A program that reads without blocking must wait somewhere. */
+	return seen->is_waited_for || !seen->nonblocking_by_kernel || !seen->by_kernel.read;
+}
+
+static bool is_mostly_kernels(struct gain gain)
+{
+	return gain.by_kernel > MOST_KERNEL_CALLS_FOR_EACH * gain.accelerated;
+}
+
+bool evidence_still_pays(struct gain in_period)
+{
+	return in_period.accelerated >= FEWEST_CALLS_IN_PERIOD / 2 &&
+	       in_period.accelerated + in_period.by_kernel >= FEWEST_CALLS_IN_PERIOD &&
+	       !is_mostly_kernels(in_period);
+}
+
+void evidence_note_end(struct evidence *evidence, struct gain in_all)
+{
+	bool has_paid = in_all.accelerated >= PAYING_CALLS && !is_mostly_kernels(in_all);
+
+	store_relaxed(&evidence->failures,
+		      has_paid ? 0 : min_of(load_relaxed(&evidence->failures) + 1, MOST_FAILURES));
+	store_relaxed(&evidence->points, 0);
+	store_relaxed(&evidence->since, 0);
+}
+
+void evidence_hold_off(struct evidence *evidence, uint64_t now, uint64_t time)
+{
+	store_relaxed(&evidence->not_before, now + time);
+}
+
+void evidence_note_stalls(struct evidence *evidence, uint64_t now)
+{
+	evidence_hold_off(evidence, now, SECOND << load_relaxed(&evidence->failures));
+}
