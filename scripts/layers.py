@@ -29,6 +29,7 @@ PARTS: list[tuple[list[str], list[str]]] = [
             "slowpath/net",
             "slowpath/place",
             "slowpath/supervisor",
+            "slowpath/direct",
             "slowpath/control",
             "slowpath",
         ],

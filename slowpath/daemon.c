@@ -34,11 +34,16 @@ void acceld_init(struct acceld *acceld)
 		.on_spawn = resend_captures,
 		.on_ready = resend_programs,
 	};
+	acceld->broker.stack = stack;
+	acceld->broker.netdev = &acceld->netdev;
+	acceld->broker.admission = &acceld->admission;
+	broker_init(&acceld->broker);
 	acceld->server = (struct server){
 		.stack = stack,
 		.netdev = &acceld->netdev,
 		.supervisor = &acceld->supervisor,
 		.placer = &acceld->placer,
+		.broker = &acceld->broker,
 		.admission = &acceld->admission,
 		.fd_quota = &acceld->fd_quota,
 		.policy = &options->policy,

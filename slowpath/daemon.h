@@ -18,6 +18,7 @@ struct acceld {
 	struct admission admission;
 	struct placer placer;
 	struct supervisor supervisor;
+	struct broker broker;
 	struct server server;
 	struct watch stop_signals, reload_signal;
 };

@@ -158,6 +158,7 @@ static void run(struct acceld *acceld)
 		deadline = min_of(deadline, place_serve(&acceld->placer, stack->now));
 		deadline = min_of(deadline, trimmer_serve(server, stack->now));
 		deadline = min_of(deadline, admission_serve(&acceld->admission, stack->now));
+		deadline = min_of(deadline, broker_serve(&acceld->broker, stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)
 			supervisor_wake_fast_path(&acceld->supervisor);

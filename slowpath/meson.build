@@ -58,7 +58,16 @@ admission_sources = firewall_sources + files(
   'policy/cgroup_paths.c',
 )
 
-acceld_sources = admission_sources + log_sources + files(
+direct_sources = files(
+  'direct/broker.c',
+  'direct/members.c',
+  'direct/offers.c',
+  'direct/pairs.c',
+  'direct/proof.c',
+  'direct/verdict.c',
+)
+
+acceld_sources = admission_sources + direct_sources + log_sources + files(
   'config.c',
   'control/captures.c',
   'control/disposal.c',

@@ -36,6 +36,7 @@ static void apply(struct acceld *acceld)
 	supervisor_rescale(&acceld->supervisor);
 	accounts_set_limits(&acceld->stack, &options->policy.limits);
 	admission_review(&acceld->admission);
+	broker_review(&acceld->broker);
 }
 
 static bool reload(struct acceld *acceld)

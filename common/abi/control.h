@@ -19,7 +19,8 @@
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
 
-/* This and the control socket's path name an abstract socket that takes only CONTROL_REJOIN. */
+/* This and the control socket's path name an abstract socket. The first request there must be
+ * CONTROL_REJOIN, or CONTROL_JOIN_DIRECT with a ticket. */
 #define REJOIN_PREFIX "accel:"
 
 /* Fills in the address of that abstract socket, and returns the address's length. */
@@ -127,7 +128,9 @@ enum control_op {
 
 	/*
 	 * Direct connections (direct_rings.h) use a control connection of their own, with no arena.
-	 * When it ends, so do the process's offers. A draining acceld ends it.
+	 * It takes no other requests than those below. When it ends, so do the process's offers,
+	 * and the process must leave all rings. acceld ends it to drain, and may when its policy
+	 * changes.
 	 *
 	 * This is its first request. Reply: a ticket, which is a sealed file. A process that can no
 	 * longer reach the control socket sends the ticket with this request to the rejoin socket,

@@ -38,7 +38,8 @@ enum direct_flag {
 /* What one side tells acceld, for the counters. The other side does not read it. */
 struct direct_report {
 	/* Payload that the program has written and read since the takeover, by either path. */
-	_Alignas(CACHE_LINE) _Atomic uint64_t sent, received;
+	_Alignas(CACHE_LINE) _Atomic uint64_t sent;
+	_Atomic uint64_t received;
 	/* Of `received`, what came through the ring. */
 	_Atomic uint64_t received_by_ring;
 	/*

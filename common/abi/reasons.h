@@ -27,6 +27,7 @@
 	R(X, idle, "too little of its traffic went through the rings")                          \
 	R(X, shared, "another process that holds it has used it")                               \
 	R(X, capture, "accelctl capture wants to see its packets")                              \
+	R(X, bandwidth, "a user with a limit on bandwidth gets no rings")                       \
 	R(X, seeded, "moved at random, for a test")                                             \
 	R(X, peer, "the other end, on this host, had to go")
 

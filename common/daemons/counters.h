@@ -22,6 +22,10 @@
 	X(tracking_failures, "such entries that the kernel refused")                              \
 	X(rx_bytes, "payload delivered to programs")                                              \
 	X(tx_bytes, "payload sent, without retransmissions")                                      \
+	X(direct_ring_bytes, "of rx_bytes, read from the rings of direct connections")            \
+	X(direct_offers, "ends of kernel connections for which a program has asked for rings")    \
+	X(direct_offers_expired, "of those, whose other end was not offered in time")             \
+	X(direct_bad_reports, "direct connections whose byte counts were impossible")             \
 	X(rx_packets, "frames received from the port")                                            \
 	X(tx_packets, "frames given to the port")                                                 \
 	X(rx_coalesced, "segments taken together with the one before")                            \
@@ -50,6 +54,7 @@
 	X(dropped_old_timestamp, "segments with a timestamp from the past")                       \
 	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
+	X(kernel_not_local, "left to the kernel: offered for rings, but the peer is not local")   \
 	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
 	X(kernel_other_listener, "left to the kernel: it prefers another listener to accel's")    \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
@@ -107,6 +112,9 @@
 	X(connections_half_open, "of those, waiting for the last step of the handshake")          \
 	X(connections_orphaned, "of those, closed by their program and still sending or closing") \
 	X(connections_time_wait, "of those, in TIME_WAIT")                                        \
+	X(connections_direct, "ends of connections that have rings; not in `connections`")        \
+	X(direct_offers_waiting, "ends that wait for their other end to be offered")              \
+	X(processes_direct, "processes that have direct connections, or ask for them")            \
 	X(ports_reserved, "local ports held for outgoing connections")                            \
 	X(ports_shared, "of those, held by sockets of acceld, for any number of peers")
 

@@ -10,6 +10,7 @@
 #include "slowpath/control/server.h"
 #include "slowpath/tcp/conn.h"
 #include "slowpath/util/service_manager.h"
+#include "slowpath/util/sockets.h"
 
 /*
  * How long a drain waits for handshakes that are under way. The kernel would answer their last step
@@ -31,14 +32,6 @@
 /* How long a drain waits in all for the kernel to have memory, and the pause between tries. */
 #define MEMORY_WAIT_MS 2000u
 #define MEMORY_PAUSE_MS 20u
-
-static void make_room_for_fd_handoff(int fd)
-{
-	const int bytes = FD_HANDOFF_BYTES;
-
-	if (setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)))
-		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
-}
 
 static ssize_t send_handoff(int to, struct handoff handoff, int fd)
 {
@@ -146,7 +139,7 @@ static void park_clients(struct stack *stack, struct listener *listener)
 	if (list_is_empty(&listener->queued))
 		return;
 	if (!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
-		make_room_for_fd_handoff(pair[0]);
+		socket_force_send_buffer(pair[0], FD_HANDOFF_BYTES);
 	while ((conn = list_first(&listener->queued, struct conn, link))) {
 		const struct handoff client = { .address = conn->tuple.remote,
 						.port = conn->tuple.remote_port };
@@ -191,7 +184,7 @@ static void notify_of_drain(struct stack *stack, struct attached_program *attach
 	atomic_fetch_or(&program->arena->daemon_generation, DAEMON_DRAINING);
 	full_fence();
 	for_each_client(client, attached) {
-		make_room_for_fd_handoff(client->watch.fd);
+		socket_force_send_buffer(client->watch.fd, FD_HANDOFF_BYTES);
 		fd_handoff(client, (struct handoff){ .op = CONTROL_DRAINING }, -1);
 	}
 	stack_serve_program(stack, program);
@@ -264,6 +257,7 @@ void drain_begin(struct server *server)
 	server->drain.grace_ends = stack->now + GRACE_TIME;
 	server->drain.handed_back_before = stat_get(stack->stats, connections_handed_back);
 	server->drain.gradual = (struct gradual_drain){ 0 };
+	broker_drain(server->broker);
 	spares_recall_all(stack);
 	for_each_program(attached, server)
 		for_each_listener(stack, &attached->program, listener_wind_up);
@@ -282,6 +276,9 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 		return next;
 	if (stack->counts.connections_half_open && now < server->drain.grace_ends)
 		return server->drain.grace_ends;
+	/* broker_serve() keeps the loop turning until then. */
+	if (broker_is_draining(server->broker))
+		return NEVER;
 	hand_back_all(server);
 	return now;
 }

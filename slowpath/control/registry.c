@@ -24,7 +24,7 @@
 #define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
 
 /* An arena's memfd has this name, followed by the id of the user who attached. */
-#define ARENA_NAME "accel-arena "
+#define ARENA_NAME "accel-arena"
 
 void registry_init(struct registry *registry)
 {
@@ -124,15 +124,6 @@ static void free_attached_program(struct attached_program *attached)
 	publish_program_count(server);
 }
 
-/* A memfd cannot be renamed, so a later acceld can trust the user id in the arena's name. */
-static int make_arena(uid_t user)
-{
-	char name[sizeof(ARENA_NAME) + 16];
-
-	snprintf(name, sizeof(name), ARENA_NAME "%u", user);
-	return make_sealed_memory(name, sizeof(struct arena));
-}
-
 static struct path path_of(int fd)
 {
 	return make_path("/proc/self/fd/%d", fd);
@@ -140,13 +131,7 @@ static struct path path_of(int fd)
 
 uid_t registry_user_of(int arena_fd)
 {
-	static const char lead[] = "/memfd:" ARENA_NAME;
-	char name[64] = "";
-
-	if (readlink(path_of(arena_fd).text, name, sizeof(name) - 1) < 0 ||
-	    strncmp(name, lead, strlen(lead)) != 0)
-		return (uid_t)-1;
-	return (uid_t)strtoul(name + strlen(lead), NULL, 10);
+	return user_of_memory(arena_fd, ARENA_NAME, sizeof(struct arena));
 }
 
 struct attached_program *registry_open(struct server *server, uid_t user, int arena_fd)
@@ -254,7 +239,9 @@ int registry_attach(struct client *client)
 
 	if (!account_admits_program(server->stack, client->user))
 		return -EDQUOT;
-	attached = registry_open(server, client->user, make_arena(client->user));
+	attached =
+		registry_open(server, client->user,
+			      make_memory_for_user(ARENA_NAME, client->user, sizeof(struct arena)));
 	if (!attached)
 		return -EMFILE;
 	attached->program.arena->pid_space = registry_pid_space();

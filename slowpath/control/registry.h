@@ -10,6 +10,7 @@
 #include "slowpath/tcp/stack.h"
 #include "slowpath/util/loop.h"
 
+struct member;
 struct server;
 
 struct registry {
@@ -53,6 +54,7 @@ struct client {
 	struct watch watch;
 	struct server *server;
 	struct attached_program *attached;
+	struct member *member; /* set instead of `attached` by CONTROL_JOIN_DIRECT */
 	uint32_t slot;
 	/*
 	 * The peer's credentials, from the kernel. A child has its parent's user, and a pid of 0
@@ -96,7 +98,7 @@ struct attached_program *registry_next(struct server *server, const struct attac
  * be -1.
  */
 struct attached_program *registry_open(struct server *server, uid_t user, int arena_fd);
-/* The user for whom some acceld made this arena, or -1 if the file is not named as an arena. */
+/* The user for whom some acceld made this arena, or -1 if the file is not an arena. */
 uid_t registry_user_of(int arena_fd);
 /*
  * Stops serving the program, and leaves its arena untouched so that it can be reattached. The

@@ -13,21 +13,6 @@
 /* How many of a program's slots are checked in each ABSENT_CHECK_INTERVAL. */
 #define CHECKS_PER_PROGRAM 256u
 
-/*
- * Whether @fd is an arena that some acceld made. No other user can make a file that acceld's user
- * owns, so this also proves that the program was once allowed to attach.
- */
-static bool is_arena(int fd, struct stat *status)
-{
-	const int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-	int found = fcntl(fd, F_GET_SEALS);
-
-	/* Check the seals first: fstat() might block on a file that is not in memory. */
-	return found >= 0 && (found & seals) == seals && !fstat(fd, status) &&
-	       status->st_uid == geteuid() && status->st_size == sizeof(struct arena) &&
-	       registry_user_of(fd) != (uid_t)-1;
-}
-
 static struct attached_program *find(struct server *server, ino_t inode)
 {
 	for_each_program(attached, server) {
@@ -91,7 +76,7 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 	struct stat status;
 	int result;
 
-	if (!is_arena(arena_fd, &status))
+	if (registry_user_of(arena_fd) == (uid_t)-1 || fstat(arena_fd, &status))
 		return -EPERM;
 	attached = find(server, status.st_ino) ?: reattach(server, arena_fd);
 	/*

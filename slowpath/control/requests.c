@@ -37,6 +37,16 @@ static int give_fd(struct exchange *exchange, int fd)
 	return 0;
 }
 
+static void close_received(struct exchange *exchange)
+{
+	while (exchange->received.count) {
+		int fd = exchange->received.fds[--exchange->received.count];
+
+		if (fd >= 0 && !dispose_of_file(fd, exchange->sender))
+			exchange->client->needed_closer = true;
+	}
+}
+
 /*
  * Records that the client holds endpoint @id. acceld does that, and not the shim, so that the
  * endpoint is released even if the process dies before it reads the reply.
@@ -89,6 +99,39 @@ static int do_rejoin(struct exchange *exchange)
 	exchange->message.daemon_generation =
 		load_relaxed(&client->attached->program.arena->daemon_generation);
 	return token;
+}
+
+static int do_join_direct(struct exchange *exchange)
+{
+	struct client *client = exchange->client;
+	bool has_ticket = exchange->received.count;
+	uid_t user = has_ticket ? broker_ticket_user(exchange->received.fds[0]) : client->user;
+
+	if (client->attached)
+		return -EISCONN;
+	if (user == (uid_t)-1 || (client->may_only_rejoin && !has_ticket))
+		return -EPERM;
+	if (has_ticket || !give_fd(exchange, broker_make_ticket(user)))
+		client->member =
+			broker_join(exchange->server->broker, client->watch.fd, client->pid, user);
+	if (!client->member) {
+		stat_add(exchange->server->stack->stats, kernel_at_limit, 1);
+		return -EMFILE;
+	}
+	server_remove_unproven(client);
+	return 0;
+}
+
+static int do_offer(struct exchange *exchange)
+{
+	struct member *member = exchange->client->member;
+	struct proven_end proven;
+	int result = broker_inspect(
+		member, exchange->received.count == 1 ? exchange->received.fds[0] : -1, &proven);
+
+	/* A program that has its grant may close the socket, and that must be the last close. */
+	close_received(exchange);
+	return result ?: broker_offer(member, &proven, exchange->message.id);
 }
 
 static int do_drain(struct exchange *exchange)
@@ -239,6 +282,7 @@ static int do_stats(struct exchange *exchange)
 	struct server *server = exchange->server;
 
 	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
+	broker_collect(server->broker);
 	exchange->list = statistics_of_daemons(server->stack->shm);
 	return server->stack->draining			 ? -ESHUTDOWN
 	       : supervisor_is_ready(server->supervisor) ? 0
@@ -319,7 +363,9 @@ static const struct handler {
 	int (*run)(struct exchange *exchange);
 	/* for_anyone: the client need not be attached. with_socket: it must send one descriptor. */
 	bool for_anyone, with_socket, no_reply;
-	bool opens; /* it starts something new, so a draining acceld refuses it */
+	bool for_members; /* it is for clients that have done CONTROL_JOIN_DIRECT, and only they */
+	bool proves_user; /* it may come by the rejoin socket */
+	bool opens;	  /* it starts something new, so a draining acceld refuses it */
 } handlers[CONTROL_OPS] = {
 	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .opens = true },
 	[CONTROL_FORK] = { do_fork },
@@ -343,13 +389,18 @@ static const struct handler {
 	[CONTROL_PIN] = { do_pin },
 	[CONTROL_UNPIN] = { do_unpin, .no_reply = true },
 	[CONTROL_HELLO] = { do_nothing, .no_reply = true },
-	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true, .opens = true },
+	[CONTROL_REJOIN] = { do_rejoin, .for_anyone = true, .with_socket = true,
+			     .proves_user = true, .opens = true },
 	[CONTROL_DRAIN] = { do_drain, .for_anyone = true },
 	[CONTROL_POOL] = { do_pool, .with_socket = true },
 	[CONTROL_REVIEW] = { do_review, .no_reply = true },
 	[CONTROL_SEPARATE] = { do_separate },
 	[CONTROL_ACCEPT] = { do_accept },
 	[CONTROL_RETIRE] = { do_retire },
+	[CONTROL_JOIN_DIRECT] = { do_join_direct, .for_anyone = true, .proves_user = true,
+				  .opens = true },
+	[CONTROL_PING] = { do_nothing, .for_members = true },
+	[CONTROL_OFFER] = { do_offer, .for_members = true },
 };
 
 /* Sends the reply without waiting. Returns false if the client has let its queue fill up. */
@@ -376,21 +427,23 @@ static bool reply(struct exchange *exchange, int result)
 	return sent > 0 || sent == -EPIPE || sent == -ECONNRESET;
 }
 
-static void close_received(struct exchange *exchange)
-{
-	while (exchange->received.count) {
-		int fd = exchange->received.fds[--exchange->received.count];
-
-		if (fd >= 0 && !dispose_of_file(fd, exchange->sender))
-			exchange->client->needed_closer = true;
-	}
-}
-
 /* Whether the header, the op and the @size of what has arrived agree on the body's length. */
 static bool has_right_length(const struct control_message *request, size_t size)
 {
 	return size == CONTROL_HEADER_BYTES + request->length &&
 	       request->length == control_request_length(request->op);
+}
+
+static bool may_ask(const struct client *client, const struct handler *handler)
+{
+	/* A member may have given up its privileges since it connected, or got its ticket. */
+	if (client->member)
+		return handler->for_members;
+	if (client->may_only_rejoin)
+		return handler->proves_user;
+	if (client->may_only_attach && !client->attached)
+		return handler == &handlers[CONTROL_ATTACH];
+	return handler->for_anyone || (client->attached && !handler->for_members);
 }
 
 /* Returns false when the client has broken the protocol. */
@@ -411,11 +464,7 @@ static bool handle(struct exchange *exchange, ssize_t length)
 		return false;
 	}
 	if (!has_right_length(message, (size_t)length) || !handler->run ||
-	    (!handler->for_anyone && !exchange->program) ||
-	    (exchange->client->may_only_rejoin && message->op != CONTROL_REJOIN))
-		return false;
-	if (exchange->client->may_only_attach && !exchange->program &&
-	    message->op != CONTROL_ATTACH)
+	    !may_ask(exchange->client, handler))
 		return false;
 	exchange->client->rejoin_unconfirmed = false;
 	if (exchange->program)
@@ -450,8 +499,8 @@ bool requests_serve(struct client *client)
 				     .client = client,
 				     .sender = server_sender_of(client),
 				     .close_afterwards = -1 };
-	bool admitted =
-		disposal_admits(exchange.sender, client->attached && !client->needed_closer);
+	bool admitted = disposal_admits(exchange.sender, (client->attached || client->member) &&
+								 !client->needed_closer);
 	ssize_t length =
 		intake_receive(client->watch.fd, exchange.sender, &exchange.message,
 			       sizeof(exchange.message), admitted ? &exchange.received : NULL);

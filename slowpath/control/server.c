@@ -120,6 +120,8 @@ void server_drop(struct client *client)
 	server_remove_unproven(client);
 	if (client->attached)
 		registry_detach(client);
+	if (client->member)
+		broker_leave(client->member);
 	fd_quota_release(client->server->fd_quota, client->watch.fd);
 	intake_close(loop_forget(&client->watch), sender);
 	free(client);

@@ -6,6 +6,7 @@
 #include "slowpath/control/drain.h"
 #include "slowpath/control/registry.h"
 #include "slowpath/control/trimmer.h"
+#include "slowpath/direct/broker.h"
 #include "slowpath/place/place.h"
 #include "slowpath/policy/admission.h"
 #include "slowpath/policy/fd_quota.h"
@@ -20,6 +21,7 @@ struct server {
 	struct netdev *netdev;
 	struct supervisor *supervisor;
 	struct placer *placer;
+	struct broker *broker;
 	const struct admission *admission;
 	struct fd_quota *fd_quota;
 	const struct policy *policy;

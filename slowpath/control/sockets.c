@@ -10,9 +10,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
-
-#define KERNEL_STATE_CLOSE 7
-#define KERNEL_STATE_LISTEN 10
+#include "slowpath/util/sockets.h"
 
 /* What inspect() has read from a program's socket. */
 struct shown_socket {
@@ -33,16 +31,11 @@ static uint32_t port_descriptors(const struct server *server)
 	return server->fd_quota->descriptor_limit / 8 * 7;
 }
 
-static bool get_option(int fd, int level, int name, void *value, socklen_t size)
-{
-	return !getsockopt(fd, level, name, value, &size);
-}
-
 static int int_option(int fd, int level, int name)
 {
 	int value;
 
-	return get_option(fd, level, name, &value, sizeof(value)) ? value : -1;
+	return socket_get(fd, level, name, &value, sizeof(value)) ? value : -1;
 }
 
 static bool read_name(int fd, struct shown_socket *shown)
@@ -66,11 +59,8 @@ static bool inspect(struct server *server, struct program *program, int fd, uint
 	shown->family = int_option(fd, SOL_SOCKET, SO_DOMAIN);
 	shown->device = int_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX);
 	shown->v6_only = shown->family == AF_INET6 && int_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
-	/* A raw socket can have this protocol too, but it has no TCP_INFO. */
-	if ((shown->family == AF_INET || shown->family == AF_INET6) &&
-	    int_option(fd, SOL_SOCKET, SO_PROTOCOL) == IPPROTO_TCP &&
-	    get_option(fd, IPPROTO_TCP, TCP_INFO, &shown->info, sizeof(shown->info)) &&
-	    shown->info.tcpi_state == state && netns_has_socket(server->netdev->netns, fd) &&
+	if (socket_read_tcp_info(fd, &shown->info) && shown->info.tcpi_state == state &&
+	    netns_has_socket(server->netdev->netns, fd) &&
 	    (!shown->device || shown->device == server->netdev->link.index) && read_name(fd, shown))
 		return true;
 	program_count(server->stack, program, kernel_unsuitable, 1);
@@ -85,7 +75,7 @@ int sockets_listen(struct server *server, struct program *program,
 	struct stat status;
 
 	if (!inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
-	    !get_option(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
+	    !socket_get(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
 	key = (struct listen_key){ shown.address,
 				   shown.port,

@@ -5,9 +5,8 @@
 #include <linux/sock_diag.h>
 
 #include "common/base/log.h"
+#include "slowpath/util/sockets.h"
 
-#define KERNEL_STATE_TIME_WAIT 6
-#define KERNEL_STATE_LISTEN 10
 /* In idiag_timer. It also marks the remains of a closed socket in FIN_WAIT_2. */
 #define KERNEL_TIMER_TIME_WAIT 3
 #define LOOPBACK_INDEX 1
@@ -41,7 +40,7 @@ void diag_open(struct diag *diag)
 	    !*(const int *)mnl_nlmsg_get_payload(answer))
 		return;
 	log_line("cannot ask the kernel about its sockets, so a program could keep a port that it "
-		 "has closed; load the module tcp_diag");
+		 "has closed, and no connection can be direct; load the module tcp_diag");
 	netlink_close(&diag->netlink);
 }
 
@@ -103,6 +102,14 @@ bool diag_end_time_wait(struct diag *diag, int ifindex, const struct tuple *tupl
 static uint64_t cookie_of(const struct inet_diag_msg *found)
 {
 	return (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0];
+}
+
+bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
+{
+	const struct inet_diag_msg *found = diag->netlink.socket ? look_up(diag, 0, tuple) : NULL;
+
+	return found && found->idiag_state == KERNEL_STATE_ESTABLISHED && !found->id.idiag_if &&
+	       cookie_of(found) == cookie;
 }
 
 /* Whether @found is in the SO_REUSEPORT group of @key. The kernel names any one member. */

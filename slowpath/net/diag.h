@@ -26,6 +26,9 @@ struct diag {
 /* Warns if the kernel cannot answer. acceld then goes only by the sockets that it is shown. */
 void diag_open(struct diag *diag);
 
+/* Whether the socket with @cookie is established on @tuple, and is not bound to a device. */
+bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
+
 /* Below, @ifindex is the device by which segments arrive, unless their address is loopback's. */
 
 /* Whether a kernel socket, other than one in TIME_WAIT, is connected with @tuple. */

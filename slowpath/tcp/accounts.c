@@ -17,9 +17,11 @@ struct account {
 	uid_t user;
 	uint32_t id;
 	struct list programs;
+	uint32_t holds; /* one for each program, and each other account_hold() */
 	uint64_t limits[LIMIT_KINDS];
 	uint32_t connections;
-	uint64_t memory; /* as last measured; 0 with no limit */
+	uint64_t ring_memory; /* of its direct connections */
+	uint64_t memory;      /* as last measured; 0 with no limit */
 	bool over_memory;
 	bool changed; /* a limit has changed in a way that the user's flows must be told of */
 };
@@ -95,6 +97,7 @@ static void measure(struct account *account)
 	account->memory = 0;
 	if (!has_limit(account, LIMIT_MEMORY))
 		return;
+	account->memory = account->ring_memory;
 	list_for_each(program, &account->programs, struct program, account_link)
 		account->memory += account->stack->io->memory_of(program);
 }
@@ -210,10 +213,30 @@ static struct account *new_account(struct stack *stack, uid_t user)
 	return account;
 }
 
+struct account *account_hold(struct stack *stack, uid_t user)
+{
+	struct account *account = find_account(stack, user) ?: new_account(stack, user);
+
+	if (account)
+		account->holds++;
+	return account;
+}
+
+void account_release(struct account *account)
+{
+	struct stack *stack = account->stack;
+
+	if (--account->holds)
+		return;
+	stat_add(stack->stats, users_over_memory, -(int)account->over_memory);
+	memset(quota_of(account), 0, sizeof(struct quota));
+	id_return(&stack->accounts.quotas, account->id);
+	free(account);
+}
+
 bool account_join(struct stack *stack, struct program *program)
 {
-	struct account *account =
-		find_account(stack, program->user) ?: new_account(stack, program->user);
+	struct account *account = account_hold(stack, program->user);
 
 	if (!account)
 		return false;
@@ -227,19 +250,12 @@ bool account_join(struct stack *stack, struct program *program)
 void account_leave(struct program *program)
 {
 	struct account *account = program->account;
-	struct stack *stack;
 
 	if (!account)
 		return;
-	stack = account->stack;
 	program->account = NULL;
 	list_remove(&program->account_link);
-	if (!list_is_empty(&account->programs))
-		return;
-	stat_add(stack->stats, users_over_memory, -(int)account->over_memory);
-	memset(quota_of(account), 0, sizeof(struct quota));
-	id_return(&stack->accounts.quotas, account->id);
-	free(account);
+	account_release(account);
 }
 
 static bool has_room(const struct account *account, uint32_t more)
@@ -318,14 +334,35 @@ bool account_has_room_for_spare(const struct program *program)
 	return has_room(program->account, 1 + MAX_SPARES);
 }
 
-bool account_has_room_for_memory(const struct program *program, uint64_t bytes)
+static bool has_room_for_memory(struct account *account, uint64_t bytes)
 {
-	struct account *account = program->account;
-
 	if (!has_limit(account, LIMIT_MEMORY))
 		return true;
 	measure(account);
 	return account->memory + bytes <= account->limits[LIMIT_MEMORY] / 2;
+}
+
+bool account_has_room_for_memory(const struct program *program, uint64_t bytes)
+{
+	return has_room_for_memory(program->account, bytes);
+}
+
+bool account_is_rationed(const struct account *account)
+{
+	return has_limit(account, LIMIT_BANDWIDTH);
+}
+
+enum stat_id account_refusal_of_direct(struct account *account, uint32_t ends, uint64_t bytes)
+{
+	if (account->connections + ends > account->limits[LIMIT_CONNECTIONS])
+		return STAT_kernel_user_connections;
+	return has_room_for_memory(account, ends * bytes) ? STAT_COUNT : STAT_kernel_user_memory;
+}
+
+void account_add_direct(struct account *account, int ends, uint64_t bytes)
+{
+	account->connections += ends;
+	account->ring_memory += ends * bytes;
 }
 
 void account_add_conn(struct conn *conn, const struct program *program)

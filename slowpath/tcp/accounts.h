@@ -6,6 +6,7 @@
 #ifndef ACCEL_ACCOUNTS_H
 #define ACCEL_ACCOUNTS_H
 
+#include "common/daemons/counters.h"
 #include "slowpath/tcp/limits.h"
 #include "slowpath/util/id_alloc.h"
 #include "slowpath/util/timer.h"
@@ -27,6 +28,7 @@ struct accounts {
 	uint32_t declined[DECLINED_SYNS];
 };
 
+struct account;
 struct conn;
 struct program;
 struct route;
@@ -45,6 +47,19 @@ void accounts_review(struct stack *stack);
  */
 bool account_join(struct stack *stack, struct program *program);
 void account_leave(struct program *program);
+
+/* Keeps the account of @user, who may have no program, for direct connections. May return NULL. */
+struct account *account_hold(struct stack *stack, uid_t user);
+void account_release(struct account *account);
+/* Whether the user has a limit on bandwidth, which nothing could enforce on rings. */
+bool account_is_rationed(const struct account *account);
+/*
+ * The counter of the limit that refuses @ends more ends of direct connections, each with @bytes of
+ * rings. STAT_COUNT if none does.
+ */
+enum stat_id account_refusal_of_direct(struct account *account, uint32_t ends, uint64_t bytes);
+/* Counts such ends against the user, or takes them off if @ends is negative. */
+void account_add_direct(struct account *account, int ends, uint64_t bytes);
 
 /*
  * Each account_admits function says whether the user's limits allow one more program or connection.

@@ -36,3 +36,17 @@ uint64_t limits_get(const struct limits *limits, uid_t user, enum limit_kind kin
 		return limits->users[place].own.values[kind];
 	return limits->all.given[kind] ? limits->all.values[kind] : NO_LIMIT;
 }
+
+static bool is_limited(const struct limit_set *set, enum limit_kind kind)
+{
+	return set->given[kind] && set->values[kind] != NO_LIMIT;
+}
+
+bool limits_has_any(const struct limits *limits, enum limit_kind kind)
+{
+	bool found = is_limited(&limits->all, kind);
+
+	for (uint32_t place = 0; place < limits->user_count; place++)
+		found |= is_limited(&limits->users[place].own, kind);
+	return found;
+}

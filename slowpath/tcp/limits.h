@@ -41,4 +41,7 @@ bool limits_set(struct limits *limits, const uid_t *user, enum limit_kind kind, 
 /* Returns the user's own limit, or else the limit for all users, or else NO_LIMIT. */
 uint64_t limits_get(const struct limits *limits, uid_t user, enum limit_kind kind);
 
+/* Whether any user has a limit of @kind. */
+bool limits_has_any(const struct limits *limits, enum limit_kind kind);
+
 #endif

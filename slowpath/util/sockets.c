@@ -1,7 +1,7 @@
 #include "slowpath/util/sockets.h"
 
 #include <errno.h>
-#include <sys/socket.h>
+#include <netinet/in.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -20,10 +20,30 @@ void remove_stale_socket(const struct sockaddr_un *address)
 	close(probe);
 }
 
+bool socket_get(int fd, int level, int name, void *value, socklen_t size)
+{
+	return !getsockopt(fd, level, name, value, &size);
+}
+
 int socket_option(int fd, int name)
 {
 	int value;
-	socklen_t size = sizeof(value);
 
-	return getsockopt(fd, SOL_SOCKET, name, &value, &size) ? -1 : value;
+	return socket_get(fd, SOL_SOCKET, name, &value, sizeof(value)) ? value : -1;
+}
+
+bool socket_read_tcp_info(int fd, struct tcp_info *info)
+{
+	int family = socket_option(fd, SO_DOMAIN);
+
+	/* A raw socket can have this protocol too, but it has no TCP_INFO. */
+	return (family == AF_INET || family == AF_INET6) &&
+	       socket_option(fd, SO_PROTOCOL) == IPPROTO_TCP &&
+	       socket_get(fd, IPPROTO_TCP, TCP_INFO, info, sizeof(*info));
+}
+
+void socket_force_send_buffer(int fd, int bytes)
+{
+	if (setsockopt(fd, SOL_SOCKET, SO_SNDBUFFORCE, &bytes, sizeof(bytes)))
+		setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof(bytes));
 }

@@ -2,12 +2,33 @@
 #ifndef ACCEL_SOCKETS_H
 #define ACCEL_SOCKETS_H
 
+#include <linux/tcp.h>
+#include <stdbool.h>
+#include <sys/socket.h>
 #include <sys/un.h>
+
+/* Linux's numbers for the states of TCP. libc's header for them clashes with linux/tcp.h. */
+enum kernel_state {
+	KERNEL_STATE_ESTABLISHED = 1,
+	KERNEL_STATE_SYN_SENT = 2,
+	KERNEL_STATE_SYN_RECV = 3,
+	KERNEL_STATE_TIME_WAIT = 6,
+	KERNEL_STATE_CLOSE = 7,
+	KERNEL_STATE_CLOSE_WAIT = 8,
+	KERNEL_STATE_LISTEN = 10,
+};
 
 /* Removes a socket file that nobody listens on. Any other file stays. */
 void remove_stale_socket(const struct sockaddr_un *address);
 
 /* Returns an integer option at SOL_SOCKET, or -1. */
 int socket_option(int fd, int name);
+bool socket_get(int fd, int level, int name, void *value, socklen_t size);
+
+/* Returns false unless @fd is a TCP socket of IPv4 or IPv6. */
+bool socket_read_tcp_info(int fd, struct tcp_info *info);
+
+/* Sets SO_SNDBUF, beyond net.core.wmem_max if acceld may. */
+void socket_force_send_buffer(int fd, int bytes);
 
 #endif
