@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from lab import wait_for
 from support.deployment import AtLeast, Deployment, everywhere
 from support.web import NGINX, Fetcher, configure_nginx, make_files
 
@@ -15,7 +16,7 @@ global
     chroot {directory}/empty
     user nobody
     group nogroup
-    nbthread 2
+    nbthread {threads}
     maxconn 200
     stats socket {directory}/admin.sock
 defaults
@@ -25,6 +26,7 @@ defaults
     timeout server 15s
     retries 0
     option splice-response
+    option idle-close-on-response
 listen front
     bind :80
     maxconn 8
@@ -45,8 +47,9 @@ def site(lab, placement, installed):
     return site
 
 
-def configure(site, generation):
-    return site.write("haproxy.cfg", CONFIG.format(directory=site.directory, generation=generation))
+def configure(site, generation, threads=2):
+    text = CONFIG.format(directory=site.directory, generation=generation, threads=threads)
+    return site.write("haproxy.cfg", text)
 
 
 def spliced_bytes(site):
@@ -112,3 +115,34 @@ def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
         kernel_passed=1,
         kernel_no_listener=AtLeast(20) if site.local else 0,
     )
+
+
+@pytest.mark.parametrize("placement", ["loopback"])
+@pytest.mark.parametrize("reloads", [5, pytest.param(100, marks=pytest.mark.long)])
+def test_one_thread_fails_no_request_in_reloads_and_is_accelerated_afterwards(
+    site, installed, reloads
+):
+    """The fetcher's connections are short, and wrk's are busy enough to be direct."""
+    master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0, threads=1)])
+    load = [installed("/usr/bin/wrk"), "-t1", "-c3", "--timeout=20", f"http://{site.address}/1448"]
+    wrk = site.start_client([*load, "-d600"])
+    fetcher = Fetcher(site, 80)
+    site.wait_for_ring_traffic()
+
+    for generation in range(1, reloads + 1):
+        configure(site, generation, threads=1)
+        master.send_signal(signal.SIGUSR2)
+        fetcher.wait_for_answers(20, generation)
+        wait_for(lambda: master.errors.count("Former worker (") == generation, "the old to end")
+
+    fetcher.finish()
+    assert wrk.stop(signal.SIGINT) == 0
+    assert "Socket errors" not in wrk.output and "Non-2xx" not in wrk.output
+
+    def a_new_client_reads_from_rings():
+        host = site.client.host
+        client = host.start([*load, "-d1"], shim=True, env=host.counting_shim())
+        assert "Socket errors" not in client.finish()
+        return host.shim_counters(client)["direct_ring_bytes"]
+
+    wait_for(a_new_client_reads_from_rings, "a client to be accelerated")

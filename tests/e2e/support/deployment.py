@@ -11,9 +11,13 @@ from lab import LabError, loopback_host, wait_for
 from support.ends import End, fallbacks, make_ends
 from support.forcing import forced
 
-# loopback: the clients are preloaded too, on the server's host. xdp: they are plain Linux.
-PLACEMENTS = ("loopback", "xdp")
+# Where a server's clients are:
+#   loopback  on its host, and preloaded too. Only busy connections become direct.
+#   eager     the same with ACCEL_TAKEOVER=eager, for connections that are too short or too slow.
+#   xdp       on another host, with plain Linux. Connections inside the server's host are eager.
+PLACEMENTS = ("eager", "xdp")
 everywhere = pytest.mark.parametrize("placement", PLACEMENTS)
+everywhere_busy = pytest.mark.parametrize("placement", ("loopback", "xdp"))
 
 PROGRAMS = Path(__file__).parents[1] / "applications" / "programs"
 LOAD_TIMEOUT = 90
@@ -38,11 +42,13 @@ def content(size, seed=0):
 
 class Deployment:
     def __init__(self, lab, placement, *options):
-        self.local = placement == "loopback"
+        self.local = placement != "xdp"
         if self.local:
             self.server = self.client = End(loopback_host(lab, *options), accel=True)
         else:
             self.server, self.client = make_ends(lab, placement, "accel-linux", *options)
+        self.exact = placement != "loopback"  # whether it is known which connections accel takes
+        self.server.host.takeover = "eager" if self.exact else ""
         self.address = self.server.host.address
         self.directory = self.server.host.directory
         self.stats = self.server.host.stats
@@ -54,16 +60,27 @@ class Deployment:
         return path
 
     def serve(self, command, listeners=1, env=None):
-        """Starts a server, and waits until accel has that many more listeners."""
-        wanted = self.stats()["listeners"] + listeners
+        """Starts a server, and waits until there are that many more listeners."""
+        wanted = self._listeners() + listeners
         process = self.server.host.start(command, shim=True, env=env)
 
         def listening():
             process.require_running()
-            return self.stats()["listeners"] >= wanted
+            return self._listeners() >= wanted
 
         wait_for(listening, f"`{process.title}` to listen")
         return process
+
+    def _listeners(self):
+        """Counts the fast path's listeners, and the kernel's that only this host can reach."""
+        kernels = self.server.host.run(["ss", "-Hltn"]).splitlines()
+        if self.local:
+            return len(kernels)
+        return self.stats()["listeners"] + sum(" 127.0.0.1:" in line for line in kernels)
+
+    def wait_for_ring_traffic(self):
+        before = self.stats()["direct_ring_bytes"]
+        wait_for(lambda: self.stats()["direct_ring_bytes"] > before, "rings to carry traffic")
 
     def start_client(self, command):
         return self.client.host.start(command, shim=self.client.accel)
