@@ -6,6 +6,8 @@
  *
  * It opens no descriptor, since that would take the lowest free number from under the program.
  */
+#include <sys/prctl.h>
+
 #include "shim/daemon/pin.h"
 #include "shim/runtime/helper.h"
 #include "shim/socket/direct/conn.h"
@@ -136,6 +138,7 @@ static int run(void *argument UNUSED)
 	uint32_t idle_ticks = 0;
 	bool goes_on = true;
 
+	sys(SYS_prctl, PR_SET_NAME, "accel-keeper");
 	while (goes_on) {
 		sys(SYS_futex, &keeper.must_end, FUTEX_WAIT_PRIVATE, false, &tick);
 		process_lock_past_reservation();
