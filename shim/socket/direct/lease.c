@@ -8,8 +8,9 @@ bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t
 	uint64_t before = load_relaxed(&ring_ours(rings)->polls_until);
 
 	/* Each store costs the peer a cache miss. */
-	return before &&
-	       (before >= min_of(now + length / 2, until) || ring_extend_lease(rings, until));
+	if (before >= min_of(now + length / 2, until) && (before != NEVER || until == NEVER))
+		return before;
+	return ring_extend_lease(rings, until);
 }
 
 static bool may_take(struct tracked *conn)

@@ -13,8 +13,10 @@ struct reading {
 	struct tracked *conn;
 	struct transfer *to;
 	int flags;
-	size_t wanted;	/* how many bytes a blocking read waits for */
-	bool has_ended; /* the kernel has reported the end of the stream, or an error */
+	size_t wanted;	    /* how many bytes a blocking read waits for */
+	bool has_ended;	    /* the kernel has reported the end of the stream, or an error */
+	bool has_met_flush; /* in its last attempt */
+	uint64_t flush_deadline;
 	struct spin spin;
 };
 
@@ -106,6 +108,7 @@ static long take_available(struct reading *reading, bool trusts_peer)
 				  reading->has_ended && !direct->shut_read, &span);
 		long got;
 
+		reading->has_met_flush |= (span.found & DIRECT_FLUSHING) != 0;
 		if (unlikely(result == RING_CORRUPT)) {
 			direct_abort(conn, reading->call->fd);
 			break;
@@ -141,22 +144,16 @@ static long report_end(struct tracked *conn, int fd)
 }
 
 /* Whether to look again, because the peer is moving readable bytes from the ring to the kernel. */
-static bool awaits_flush(struct reading *reading, uint64_t *deadline)
+static bool awaits_flush(struct reading *reading)
 {
 	struct direct *direct = &reading->conn->direct;
 
-	if (!direct_has_bytes(reading->conn) &&
-	    !(*deadline && direct_has_kernel_news(reading->conn)))
+	if (!reading->has_met_flush || load_relaxed(&direct->flush_is_stuck))
 		return false;
-	if (!direct_has_bytes(reading->conn)) {
-		*deadline = 0;
-		return true;
-	}
-	*deadline = *deadline ?: reading->spin.now + FLUSH_WAIT;
-	if (reading->spin.now < *deadline && !load_relaxed(&direct->flush_is_stuck))
-		return true;
-	store_relaxed(&direct->flush_is_stuck, true);
-	return false;
+	reading->has_met_flush = false;
+	reading->flush_deadline = reading->flush_deadline ?: reading->spin.now + FLUSH_WAIT;
+	store_relaxed(&direct->flush_is_stuck, reading->spin.now >= reading->flush_deadline);
+	return true;
 }
 
 /*
@@ -196,8 +193,7 @@ enum next_step {
 };
 
 /* One attempt, under the lock. Sets *@result if the read is over. */
-static enum next_step attempt(struct reading *reading, bool may_spin, uint64_t *flush_deadline,
-			      long *result)
+static enum next_step attempt(struct reading *reading, bool may_spin, long *result)
 {
 	struct tracked *conn = reading->conn;
 	struct direct *direct = &conn->direct;
@@ -229,7 +225,7 @@ static enum next_step attempt(struct reading *reading, bool may_spin, uint64_t *
 	}
 	if (!may_block) {
 		*result = -EAGAIN;
-		return awaits_flush(reading, flush_deadline) ? STEP_YIELD : STEP_RETURN;
+		return awaits_flush(reading) ? STEP_YIELD : STEP_RETURN;
 	}
 	if (!sleeps && load_relaxed(&ring_ours(direct->rings)->polls_until))
 		return STEP_SPIN;
@@ -246,7 +242,6 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 	const struct transfer untouched = *to;
 	struct reading reading = { call, conn, to, flags,
 				   flags & MSG_WAITALL ? max_of(to->left, 1u) : 1 };
-	uint64_t flush_deadline = 0;
 	long result = RESTART_CALL;
 	bool may_spin = true;
 
@@ -262,8 +257,7 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 			continue;
 		}
 		conn_lock(conn);
-		step = has_rings(conn) ? attempt(&reading, may_spin, &flush_deadline, &result)
-				       : STEP_YIELD;
+		step = has_rings(conn) ? attempt(&reading, may_spin, &result) : STEP_YIELD;
 		if (step == STEP_KERNEL)
 			call_begin_in_kernel(call);
 		/* The entry may have come off its list while the ring's bytes lay behind the

@@ -238,6 +238,9 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 	conn = enter_locked(fd);
 	if (!conn)
 		return USE_KERNEL;
+	/* A cork must not catch the bytes that were written before it. */
+	if (level == IPPROTO_TCP && name == TCP_CORK && is_direct(conn))
+		direct_flush(conn, fd);
 	result = sys(SYS_setsockopt, fd, level, name, value, length);
 	if (result || !is_direct(conn))
 		return leave_locked(conn, result);
