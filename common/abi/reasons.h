@@ -17,6 +17,7 @@
 	R(X, call, "a call or flag that accel does not model")                                  \
 	R(X, fork, "shared with a child before it was opened")                                  \
 	R(X, seccomp, "the program has installed a seccomp filter that would stop the shim")    \
+	R(X, confined, "a process that shared an arena has given up privileges")                \
 	R(X, resources, "the program ran out of descriptors, addresses or buffers")             \
 	R(X, route, "the route to the peer no longer leads through accel's port")               \
 	R(X, tuning, "a sysctl or a metric of the route that accel does not model")             \

@@ -1,5 +1,6 @@
 #include "shim/daemon/dial.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "shim/runtime/report.h"
@@ -139,6 +140,22 @@ static int open_with(int control, struct control_message *message, int fd, struc
 int dial_daemon(struct control_message *message, struct fd_list *received)
 {
 	return open_with(dial_path(0), message, -1, received);
+}
+
+int dial_by_entry(int entry, struct control_message *message, struct fd_list *received)
+{
+	set_timeouts(entry, ATTACH_TIMEOUT_S);
+	return open_with((int)sys(SYS_fcntl, entry, F_DUPFD_CLOEXEC, 0), message, -1, received);
+}
+
+void dial_hang_up(int control)
+{
+	struct control_message unread;
+
+	set_timeouts(control, ATTACH_TIMEOUT_S);
+	sys(SYS_shutdown, control, SHUT_WR);
+	while (message_receive(control, &unread, sizeof(unread), NULL, 0) > 0)
+		continue;
 }
 
 int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list *received)

@@ -22,6 +22,11 @@ int dial_to_rejoin(struct control_message *message, int arena_fd, struct fd_list
  */
 int dial_without_waiting(uid_t daemons_user);
 
+/* The same on a copy of @entry, a connection that CONTROL_SEPARATE has made. */
+int dial_by_entry(int entry, struct control_message *message, struct fd_list *received);
+/* Ends @control, and waits until acceld has released all that it stood for. */
+void dial_hang_up(int control);
+
 /* From now on, requests on @control wait for their reply for as long as acceld lives. */
 void dial_clear_timeouts(int control);
 /* The user that runs the other end of @control. */

@@ -16,6 +16,8 @@
 /* Takes the place of our holder in the arena while this process has no slot there. */
 static struct holder private_holder SPARSE;
 
+static uint64_t next_try; /* to attach or rejoin */
+
 static void use_token(uint32_t token)
 {
 	session.token = session.signature = token;
@@ -33,12 +35,27 @@ static void compare_pids(void)
 	session.pid_space = noted == sys(SYS_getpid) ? session.arena->pid_space : 0;
 }
 
+/* An entry serves once, and only with the acceld that made it. */
+static int dial_to_attach(struct control_message *message, struct fd_list *fds)
+{
+	const struct control_message request = *message;
+	int control = -ENOENT;
+
+	if (own_fd(&session.entry) >= 0)
+		control = dial_by_entry(own_fd(&session.entry), message, fds);
+	own_close(&session.entry);
+	if (control >= 0 || control == -ETIMEDOUT)
+		return control;
+	*message = request;
+	return dial_daemon(message, fds);
+}
+
 static int attach(void)
 {
 	struct control_message message = { .op = CONTROL_ATTACH,
 					   .id = settings.pin ? ATTACH_ALWAYS : ATTACH_IF_DEVICE };
 	struct fd_list fds = { 0 };
-	int control = dial_daemon(&message, &fds), result = -EMFILE;
+	int control = dial_to_attach(&message, &fds), result = -EMFILE;
 
 	if (control < 0) {
 		fd_list_close(&fds);
@@ -185,7 +202,6 @@ static int attach_unless_refused(void)
 
 int session_find_daemon(void)
 {
-	static uint64_t next_try;
 	static int result;
 	uint64_t interval = session.arena ? REJOIN_INTERVAL : RETRY_INTERVAL;
 	int before = result;
@@ -231,12 +247,54 @@ int session_attach(void)
 	return result;
 }
 
+/* Closes each descriptor that leads to the arena. The reserve is a copy of the arena's. */
+static void close_descriptors(void)
+{
+	session.holder = &private_holder;
+	store_relaxed(&session.was_shared, false);
+	own_close(&session.control);
+	own_close(&session.fast_doorbell);
+	own_close(&session.arena_fd);
+	own_drop_reserve();
+}
+
 void session_leave(void)
 {
 	assert_holds(RANK_PROCESS);
 	session.lost = session.shut_out = true;
-	session.holder = &private_holder;
-	own_close(&session.control);
+	close_descriptors();
+	own_close(&session.entry);
+	if (session.arena)
+		arena_blank_out();
+}
+
+void session_detach(void)
+{
+	assert_holds(RANK_PROCESS);
+	close_descriptors();
+	arena_unmap();
+	memset(&private_holder, 0, sizeof(private_holder));
+	session.lost = session.shut_out = false;
+	store_relaxed(&session.daemon_generation, 0);
+	next_try = 0;
+}
+
+int session_fetch_entry(void)
+{
+	struct control_message request = { .op = CONTROL_SEPARATE };
+	struct fd_list received = { 0 };
+
+	return session_request(&request, -1, &received) >= 0 && received.count ? received.fds[0]
+									       : -1;
+}
+
+void session_ask_for_entry(void)
+{
+	int entry = session_fetch_entry();
+
+	assert_holds(RANK_PROCESS);
+	if (entry >= 0)
+		own_adopt(&session.entry, entry);
 }
 
 void session_poll(void)

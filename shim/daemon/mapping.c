@@ -183,6 +183,30 @@ int arena_map(int fd, uint32_t token)
 	return 0;
 }
 
+void arena_unmap(void)
+{
+	unmap_ranges((uint8_t *)session.arena, GRANULES);
+	sparse_forget(session.arena);
+	session.arena = NULL;
+	is_whole = false;
+}
+
+void arena_blank_out(void)
+{
+	mutex_lock(&lock, RANK_ARENA_MAPPING);
+	for (size_t first = 0, end; (end = next_range(&first, GRANULES)); first = end) {
+		uint8_t *start = (uint8_t *)session.arena + first * GRANULE;
+		size_t size = (end - first) * GRANULE;
+
+		/* With no memory for that, it is still better to lose the mapping than to keep it.
+		 */
+		if (sys(SYS_mmap, start, size, PROT_READ | PROT_WRITE,
+			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)
+			sys(SYS_munmap, start, size);
+	}
+	mutex_unlock(&lock);
+}
+
 bool arena_grow_to(size_t granule)
 {
 	size_t first = granule + 1;

@@ -21,6 +21,10 @@ extern _Atomic bool granule_is_mapped[GRANULES];
 
 /* Maps the arena of @fd as session.arena, with the holder of @token. Returns 0 or -errno. */
 int arena_map(int fd, uint32_t token);
+/* Undoes arena_map(). No other thread may be using the arena. */
+void arena_unmap(void);
+/* Puts private, zeroed memory in the place of all that is mapped. */
+void arena_blank_out(void);
 
 /*
  * Maps all from the nearest mapped granule below up to @granule. Any lock may be held. It is not

@@ -7,6 +7,7 @@ struct session session = {
 	.control.movable = true,
 	.fast_doorbell.movable = true,
 	.arena_fd.movable = true,
+	.entry.movable = true,
 };
 
 /* Whether the caller must not use the control connection. */

@@ -9,7 +9,7 @@
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
 
 struct session {
-	struct arena *arena;   /* NULL until attached, and then for good */
+	struct arena *arena;   /* NULL until attached, and after session_detach() */
 	struct holder *holder; /* the record of what this process holds */
 	uint32_t token; /* acceld's name for this process. Modulo MAX_PROCESSES, it is its slot */
 	/*
@@ -24,6 +24,10 @@ struct session {
 	uint64_t pid_space; /* acceld's PID namespace, if this process is known to be in it; or 0 */
 	_Atomic uint64_t next_check; /* for sockets_check_session() */
 	struct own_fd control, fast_doorbell, arena_fd;
+
+	_Atomic bool was_shared;  /* a fork has given another process this arena too */
+	_Atomic bool is_confined; /* the control socket may be out of reach */
+	struct own_fd entry;	  /* with no arena: a connection by which to get one anyway */
 
 	/* What the features do when acceld is lost, and until it is back (process/daemon.c). */
 	void (*on_lost)(int error, bool is_draining);
@@ -114,8 +118,34 @@ static inline void session_keep_reserve(void)
 	own_keep_reserve(own_fd(&session.arena_fd));
 }
 
-/* Hangs up for good, so that acceld releases all that we held. */
+/* Whether no other process is known to have this arena. */
+static inline bool session_is_alone(void)
+{
+	uint32_t slots = min_of(atomic_load(&session.arena->process_slots), MAX_PROCESSES);
+
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		uint32_t token = atomic_load(&session.arena->tokens[slot]);
+
+		if (token && (token != session.token || token == UNKNOWN_TOKEN))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Hangs up for good, so that acceld releases all that we held. Blank memory takes the arena's
+ * place, since other threads may still look there.
+ */
 void session_leave(void);
+/*
+ * Hangs up and unmaps the arena, in a process with one thread that has no more use for it. The next
+ * session_attach() gets a new one.
+ */
+void session_detach(void);
+/* Returns a connection for session.entry, which is close-on-exec, or -1. */
+int session_fetch_entry(void);
+/* Fills in session.entry, if acceld answers. */
+void session_ask_for_entry(void);
 
 /* Sets up a forked child. @control is its own connection, or -1. @token is 0 if it got none. */
 void session_inherit(int control, uint32_t token);

@@ -248,6 +248,11 @@ void own_spend_reserve(void)
 		has_spent_limit = limit_raise();
 }
 
+void own_drop_reserve(void)
+{
+	own_close(&reserve);
+}
+
 static bool move_to(struct own_fd *own, int copy)
 {
 	struct file *stale;

@@ -64,6 +64,8 @@ bool own_has_room(void);
  */
 void own_keep_reserve(int fd);
 void own_spend_reserve(void);
+/* Closes the copy that own_keep_reserve() may have made. */
+void own_drop_reserve(void);
 
 /* Once the program is given this number or a higher one, the shim's are about to be in its way. */
 extern _Atomic int own_crowded_from;

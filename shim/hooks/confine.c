@@ -16,7 +16,14 @@
 
 int capset(cap_user_header_t header, cap_user_data_t data);
 
-#define CONFINING(change, call) DURING(process_before_confinement(change), call)
+/* Yields the result of @call, which is negative if it has failed. */
+#define CONFINING(change, call)                                                         \
+	({                                                                              \
+		const struct confining confining_ = process_before_confinement(change); \
+		__auto_type result_ = (call);                                           \
+		process_after_confinement(&confining_, result_ >= 0);                   \
+		result_;                                                                \
+	})
 
 long serve_setuid(enum front front, uid_t user)
 {
@@ -117,7 +124,11 @@ EXPORT int chroot(const char *path)
 
 long serve_unshare(enum front front, int flags)
 {
-	return CONFINING(CONFINE_NAMESPACES, PASS_ON(front, unshare, flags));
+	const int harmless =
+		CLONE_FILES | CLONE_FS | CLONE_SYSVSEM | CLONE_THREAD | CLONE_SIGHAND | CLONE_VM;
+
+	return CONFINING(flags & ~harmless ? CONFINE_NAMESPACES : CONFINE_NOTHING,
+			 PASS_ON(front, unshare, flags));
 }
 
 EXPORT int unshare(int flags)

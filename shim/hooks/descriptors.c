@@ -17,6 +17,7 @@
 
 INLINED long serve_close(enum front front, int fd)
 {
+	bool was_in_arena = file_peek(fd, FILE_ACCELERATED | FILE_EPOLL);
 	long result, error = 0;
 
 	if (file_peek(fd, FILE_OWN))
@@ -31,6 +32,8 @@ INLINED long serve_close(enum front front, int fd)
 	}
 	result = PASS_ON(front, close, fd);
 	note_kernel_activity();
+	if (was_in_arena)
+		process_after_close();
 	return error ?: result;
 }
 
@@ -41,10 +44,12 @@ EXPORT int close(int fd)
 
 long serve_close_range(unsigned first, unsigned last, int flags)
 {
-	if (flags & CLOSE_RANGE_UNSHARE)
-		return DURING(process_before_unsharing_descriptors(),
-			      fd_close_range(first, last, flags));
-	return fd_close_range(first, last, flags);
+	long result = flags & CLOSE_RANGE_UNSHARE ? DURING(process_before_unsharing_descriptors(),
+							   fd_close_range(first, last, flags))
+						  : fd_close_range(first, last, flags);
+
+	process_after_close();
+	return result;
 }
 
 EXPORT int close_range(unsigned first, unsigned last, int flags)

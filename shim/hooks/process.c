@@ -28,6 +28,20 @@ EXPORT pid_t _Fork(void)
 	return child;
 }
 
+/* Ends a clone that was treated as a fork. A child in new namespaces is confined from birth. */
+static void finish_clone(pid_t child, uint64_t flags)
+{
+	const uint64_t namespaces = CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC |
+				    CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
+	struct confining confining;
+
+	process_after_fork(child);
+	if (child || !(flags & namespaces))
+		return;
+	confining = process_before_confinement(CONFINE_NAMESPACES);
+	process_after_confinement(&confining, true);
+}
+
 long serve_clone(long number, const long *arguments, uint64_t flags, uint64_t stack)
 {
 	long child;
@@ -40,7 +54,7 @@ long serve_clone(long number, const long *arguments, uint64_t flags, uint64_t st
 	process_before_fork();
 	child = unchecked_sys(number, arguments[0], arguments[1], arguments[2], arguments[3],
 			      arguments[4]);
-	process_after_fork((pid_t)child);
+	finish_clone((pid_t)child, flags);
 	return child;
 }
 
@@ -53,18 +67,41 @@ long serve_clone3(const struct clone_args *request, size_t size)
 	return serve_clone(SYS_clone3, arguments, request->flags, request->stack);
 }
 
+struct clone_start {
+	int (*run)(void *);
+	void *argument;
+	unsigned flags;
+};
+
+static int start_child(void *argument)
+{
+	const struct clone_start *start = argument;
+
+	finish_clone(0, start->flags);
+	return start->run(start->argument);
+}
+
 /* Unlike the system call, this starts its child in @run. */
 EXPORT int clone(int (*run)(void *), void *stack, int flags, void *argument, ...)
 {
 	va_list arguments;
+	struct clone_start start = { run, argument, (unsigned)flags };
 	void *rest[3];
+	int child, error;
 
 	va_start(arguments, argument);
 	for (size_t i = 0; i < ARRAY_SIZE(rest); i++)
 		rest[i] = va_arg(arguments, void *);
 	va_end(arguments);
-	return DURING(process_before_clone(flags),
-		      REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]));
+	if (!run || flags & (CLONE_VM | CLONE_FILES | CLONE_SETTLS))
+		return DURING(process_before_clone(flags),
+			      REAL(clone)(run, stack, flags, argument, rest[0], rest[1], rest[2]));
+	process_before_fork();
+	child = REAL(clone)(start_child, stack, flags, &start, rest[0], rest[1], rest[2]);
+	error = errno;
+	finish_clone(child, start.flags);
+	errno = error;
+	return child;
 }
 
 /* Ends one thread. libc has no function for this call. */

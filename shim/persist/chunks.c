@@ -29,23 +29,6 @@ bool chunks_are_wanted(void)
 	       !session_is_stale();
 }
 
-/*
- * Whether this is the arena's only process. The pool file cannot be mapped into others. The process
- * lock keeps new ones from being forked.
- */
-static bool is_alone(void)
-{
-	uint32_t slots = min_of(atomic_load(&session.arena->process_slots), MAX_PROCESSES);
-
-	for (uint32_t slot = 0; slot < slots; slot++) {
-		uint32_t token = atomic_load(&session.arena->tokens[slot]);
-
-		if (token && token != session.token)
-			return false;
-	}
-	return true;
-}
-
 static void explain(const char *why)
 {
 	log_at(LOG_INFO, "received bytes will be copied into the log: %s", why);
@@ -65,8 +48,11 @@ static bool map(int fd, uint32_t count)
 	static bool explained;
 	int error;
 
-	/* The other processes may yet end, as the parent of a daemon does, so try again later. */
-	if (!is_alone()) {
+	/*
+	 * The pool file cannot be mapped into other processes. They may yet end, as the parent of a
+	 * daemon does, so try again later. The process lock keeps new ones from being forked.
+	 */
+	if (!session_is_alone()) {
 		if (!explained)
 			explain("other processes share this one's sockets");
 		explained = true;
@@ -136,6 +122,13 @@ int64_t chunks_hold(const void *bytes, size_t length)
 void chunks_release(uint64_t offset)
 {
 	atomic_fetch_sub(references_at(offset), HOLD);
+}
+
+void chunks_forget(void)
+{
+	state = POOL_NONE;
+	mapped = 0;
+	store_relaxed(&answered, 0);
 }
 
 void chunks_disown(void)

@@ -33,5 +33,7 @@ void chunks_release(uint64_t offset);
  * so it must not be truncated or reused.
  */
 void chunks_disown(void);
+/* The process has given up its arena, and with it any pool file that was mapped there. */
+void chunks_forget(void);
 
 #endif

@@ -52,6 +52,43 @@ static struct store {
 	void *childs_lock;
 } store;
 
+/* Mappings of pool files that this process has closed. Under the process lock. */
+static struct leftover {
+	struct leftover *next;
+	void *start;
+	size_t size;
+} * leftovers;
+static struct slab leftover_slab = { .size = sizeof(struct leftover) };
+
+static void note_leftover(void *start, size_t size)
+{
+	struct leftover *leftover = slab_take(&leftover_slab);
+
+	if (!leftover)
+		return;
+	*leftover = (struct leftover){ leftovers, start, size };
+	leftovers = leftover;
+}
+
+bool store_has_leftovers(void)
+{
+	assert_holds(RANK_PROCESS);
+	return leftovers;
+}
+
+void store_unmap_leftovers(void)
+{
+	assert_holds(RANK_PROCESS);
+	while (leftovers) {
+		struct leftover *leftover = leftovers;
+
+		leftovers = leftover->next;
+		sparse_forget(leftover->start);
+		sys(SYS_munmap, leftover->start, leftover->size);
+		slab_return(&leftover_slab, leftover);
+	}
+}
+
 void store_lock(void)
 {
 	mutex_lock(&lock, RANK_WAL_STORE);
@@ -103,6 +140,8 @@ void store_close(void)
 	if (store.bytes && store.extents != ALLOCATED) {
 		sparse_forget(store.bytes);
 		sys(SYS_munmap, store.bytes, store.chunk_bytes + store.extent_bytes);
+	} else if (store.bytes) {
+		note_leftover(store.bytes, store.chunk_bytes + store.extent_bytes);
 	}
 	if (store.allocator.taken)
 		unmap_apart(store.allocator.taken, bitmap_bytes());
@@ -327,6 +366,8 @@ void store_after_fork(bool in_child)
 		return;
 	if (store.childs_lock && !in_child)
 		sys(SYS_munmap, store.childs_lock, PAGE_BYTES);
+	else if (store.childs_lock)
+		note_leftover(store.childs_lock, PAGE_BYTES);
 	store.childs_lock = NULL;
 	store_unlock();
 	if (in_child)

@@ -18,6 +18,10 @@ void store_install(void);
 const uint8_t *store_open(struct wlog_directory *directory);
 /* Closes the pool file. Its mapping stays if extents may still be in use. */
 void store_close(void);
+/* Whether such a mapping has stayed, here or in an ancestor. */
+bool store_has_leftovers(void);
+/* Unmaps them all. No extent may be in use. */
+void store_unmap_leftovers(void);
 
 /*
  * Keeps @bytes of @extent in place for the next record. Returns their offset in the pool file, or

@@ -9,19 +9,42 @@
 static const struct {
 	bool hides_daemon; /* acceld's control socket may be out of reach afterwards */
 	bool is_for_good;  /* the process may give up rights that it cannot get back */
+	bool separates;	   /* its relatives may rely on the change, to be safe from it */
 } effects[] = {
 	[CONFINE_GROUPS] = { 0 },
 	[CONFINE_EFFECTIVE_USER] = { .hides_daemon = true },
-	[CONFINE_USER] = { .hides_daemon = true, .is_for_good = true },
-	[CONFINE_ROOT_DIRECTORY] = { .hides_daemon = true, .is_for_good = true },
-	[CONFINE_RIGHTS] = { .is_for_good = true },
-	[CONFINE_NAMESPACES] = { .is_for_good = true },
+	[CONFINE_USER] = { .hides_daemon = true, .is_for_good = true, .separates = true },
+	[CONFINE_ROOT_DIRECTORY] = { .hides_daemon = true, .is_for_good = true, .separates = true },
+	[CONFINE_RIGHTS] = { .is_for_good = true, .separates = true },
+	[CONFINE_NAMESPACES] = { .is_for_good = true, .separates = true },
+	[CONFINE_NOTHING] = { .is_for_good = true },
 };
 
-struct paused process_before_confinement(enum confinement change)
+static bool read_users(uid_t users[3])
 {
-	struct paused paused = { 0 };
+	return !sys(SYS_getresuid, &users[0], &users[1], &users[2]);
+}
 
+/* Whether the process can no longer become one of the users that it could @before. */
+static bool has_lost_a_user(const uid_t before[3])
+{
+	uid_t now[3];
+
+	if (!read_users(now))
+		return true;
+	for (int i = 0; i < 3; i++) {
+		if (before[i] != now[0] && before[i] != now[1] && before[i] != now[2])
+			return true;
+	}
+	return false;
+}
+
+struct confining process_before_confinement(enum confinement change)
+{
+	struct confining confining = { .change = change };
+
+	if (change == CONFINE_USER && !load_relaxed(&shim_is_disabled))
+		read_users(confining.users);
 	/* Sockets: attach now, since a server may open its first socket only afterwards. */
 	if (effects[change].hides_daemon && process_wants_sockets()) {
 		session_attach();
@@ -32,13 +55,29 @@ struct paused process_before_confinement(enum confinement change)
 	 * tells it to. So the process must not keep its access to the log.
 	 */
 	if (effects[change].is_for_good)
-		paused.log_withdrawn = persist_withdraw();
+		confining.paused.log_withdrawn = persist_withdraw();
 	/*
 	 * Write log and elision: their threads would keep the old credentials, or make the call
 	 * fail, as unshare(CLONE_NEWUSER) does in a process with threads.
 	 */
-	pause_log_and_elision(&paused);
-	return paused;
+	pause_log_and_elision(&confining.paused);
+	return confining;
+}
+
+void process_after_confinement(const struct confining *confining, bool succeeded)
+{
+	enum confinement change = confining->change;
+	int saved = errno;
+
+	if (succeeded && (effects[change].hides_daemon || effects[change].separates) &&
+	    !load_relaxed(&shim_is_disabled) && !in_vfork_child()) {
+		store_relaxed(&session.is_confined, true);
+		if (effects[change].separates &&
+		    (change != CONFINE_USER || has_lost_a_user(confining->users)))
+			separate_for_confinement();
+	}
+	process_resume(confining->paused);
+	errno = saved;
 }
 
 struct paused process_before_unsharing_descriptors(void)

@@ -214,5 +214,7 @@ long fd_copy_to(int fd, int target, int flags)
 		result = fd;
 	else
 		result = vacate(target) ? sys(SYS_dup3, fd, target, flags) : -EMFILE;
-	return finish_copy(fd, result);
+	result = finish_copy(fd, result);
+	process_after_close();
+	return result;
 }

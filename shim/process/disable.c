@@ -1,7 +1,8 @@
 /*
  * Disables the shim for good: it gives all sockets to the kernel, and from then on each hook makes
  * the program's own call and no other. This is for a seccomp filter that forbids the shim's system
- * calls (sandbox.c), and for a program that needs every number below its descriptor limit.
+ * calls (sandbox.c), for a program that needs every number below its descriptor limit, and for a
+ * process with threads that must give up its arena (separation.c).
  */
 #include <sys/single_threaded.h>
 
@@ -48,19 +49,6 @@ static void put_files(const struct file_list *list)
 		scratch_return(list->files);
 }
 
-/*
- * The doorbell stays in the kernel's set, which another process may share. This one will no longer
- * drain it, so it must report each ring only once.
- */
-static void quiet_doorbell(struct epoll_set *set, int fd)
-{
-	struct epoll_event event = { EPOLLIN | EPOLLET, { .u64 = make_tag(0, 0) } };
-	uint32_t ready_set = load_relaxed(&set->ready_set);
-
-	if (ready_set)
-		sys(SYS_epoll_ctl, fd, EPOLL_CTL_MOD, ready_set_doorbell(ready_set), &event);
-}
-
 /* Hands all sockets and epoll entries to the kernel, and takes them out of the table. */
 static void empty_table(enum reason reason)
 {
@@ -77,7 +65,7 @@ static void empty_table(enum reason reason)
 		file_put(file);
 	}
 	for_each_fd(fd, file, FILE_EPOLL) {
-		quiet_doorbell(as_set(file_get(fd, FILE_EPOLL)), fd);
+		epoll_quiet_doorbell(as_set(file_get(fd, FILE_EPOLL)));
 		table_replace(file, NULL);
 		file_put(file);
 	}
@@ -141,9 +129,11 @@ void disable_shim(enum reason reason)
 	empty_table(reason);
 	put_files(&list);
 	session_leave();
-	/* With a write log, close none: that would drop the program's record locks. */
-	for_each_fd(fd, file, settings.pmem_directory ? 0 : FILE_OWN)
-		own_close(container_of(file, struct own_fd, file));
+	/* With a write log, close only doorbells, or the program would lose its record locks. */
+	for_each_fd(fd, file, FILE_OWN) {
+		if (!settings.pmem_directory || ready_set_of_doorbell(file))
+			own_close(container_of(file, struct own_fd, file));
+	}
 	signals_give_back();
 	process_unlock();
 	call_leave();

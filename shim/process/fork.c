@@ -3,7 +3,7 @@
  *
  * A forked child shares the arena, and holds every socket and epoll set that it has a descriptor
  * for. The parent records them as the child's before the fork, so that it may close its own
- * descriptors at once.
+ * descriptors at once. A child that inherits none of those gives the arena up (separation.c).
  */
 #include <sched.h>
 #include <sys/single_threaded.h>
@@ -24,9 +24,11 @@ void _IO_list_lock(void);
 void _IO_list_unlock(void);
 void _IO_list_resetlock(void);
 
-/* These two are under the process lock, which is held across the fork. */
+/* These three are under the process lock, which is held across the fork. */
 static int childs_control;    /* the child's connection to acceld, or -1 */
 static uint32_t childs_token; /* UNKNOWN_TOKEN if no acceld runs; 0 if the child gets none */
+/* The child will leave the arena at once. Its connection is then an entry (session.h), if any. */
+static bool child_separates;
 
 static struct holder *childs_holder(void)
 {
@@ -50,6 +52,13 @@ static void hold_all(struct holder *child)
 	}
 }
 
+static bool has_anything_to_share(void)
+{
+	for_each_fd(fd, file, FILE_ACCELERATED | FILE_EPOLL)
+		return true;
+	return false;
+}
+
 static void share_sockets(void)
 {
 	struct control_message request = { .op = CONTROL_FORK };
@@ -58,6 +67,7 @@ static void share_sockets(void)
 
 	childs_control = -1;
 	childs_token = 0;
+	child_separates = false;
 	if (load_relaxed(&shim_is_disabled))
 		return;
 	/* Fresh sockets go to the kernel: if one process opened one, the other would not know. */
@@ -66,10 +76,21 @@ static void share_sockets(void)
 	/* Attach now if an epoll set exists, so that parent and child share one arena. */
 	for_each_fd(fd, file, session.arena ? 0 : FILE_EPOLL)
 		session_attach();
+	/* An entry serves only one process. With an arena, the parent can get the child another. */
+	if (own_fd(&session.entry) >= 0)
+		session_attach();
 	if (!session.arena)
+		return;
+	child_separates = !has_anything_to_share();
+	if (child_separates && !session.is_confined)
 		return;
 	/* Rejoin first, if acceld has been replaced. */
 	session_attach();
+	if (child_separates) {
+		childs_control = session_fetch_entry();
+		return;
+	}
+	store_relaxed(&session.was_shared, true);
 	token = session_request(&request, -1, &received);
 	if (token > 0 && !arena_reach_holder((uint32_t)token))
 		fd_list_close(&received);
@@ -127,14 +148,14 @@ void process_before_fork(void)
 	leave_plain_sets_to_kernel();
 	tracked_before_fork();
 	/* Elision: a child that acceld does not know cannot hold receive chunks. */
-	if (childs_control < 0 && session.arena && !session.lost)
+	if (!childs_token && session.arena && !session.lost)
 		elide_return_chunks();
 	/* Elision and the log's pool file: lock them, so that the child gets a consistent copy. */
 	elide_lock_layout();
 	store_before_fork();
 	elide_before_fork();
 	/* This comes last, when no thread can borrow another chunk. */
-	if (childs_control >= 0)
+	if (childs_control >= 0 && !child_separates)
 		share_chunks();
 }
 
@@ -173,7 +194,9 @@ static void after_fork_in_child(void)
 	tracked_after_fork_in_child();
 	/* Sockets: switch to the child's own control connection and holder. */
 	if (session.arena)
-		session_inherit(childs_control, childs_token);
+		session_inherit(child_separates ? -1 : childs_control, childs_token);
+	if (child_separates && childs_control >= 0)
+		own_adopt(&session.entry, childs_control);
 	/* A child with no slot keeps a private record of what it holds, for when it rejoins. */
 	if (session.arena && childs_token == UNKNOWN_TOKEN)
 		hold_all(session.holder);
@@ -187,6 +210,7 @@ static void after_fork_in_child(void)
 	elide_unlock_layout();
 	if (session.arena)
 		ready_sets_inherit();
+	separate_after_fork(child_separates);
 	process_unlock();
 }
 
@@ -264,6 +288,7 @@ void process_before_raw_clone(void)
 
 void process_before_thread(void)
 {
+	separation_note_thread();
 	/* Pinning: the new thread inherits this one's affinity. */
 	pin_lift();
 }

@@ -34,6 +34,17 @@ void clean_up_after_killed_child(const struct thread *before);
 /* At the start: gets ready for a seccomp filter that was installed before exec. */
 void heed_inherited_filter(void);
 
+/* separation.c */
+
+/*
+ * The process gives up privileges, and so any arena and pool file that relatives use too. The write
+ * log must have been withdrawn.
+ */
+void separate_for_confinement(void);
+/* In a forked child, once all else is set up. It leaves the arena if it @holds_nothing there. */
+void separate_after_fork(bool holds_nothing);
+void separation_note_thread(void);
+
 /* disable.c */
 
 /* Gives all sockets to the kernel, closes the shim's descriptors, and sets shim_is_disabled. */

@@ -67,7 +67,7 @@ void process_watch_forks(void);
 void process_before_fork(void);
 void process_after_fork(pid_t child);
 
-/* For libc's clone(), whose child starts in a function of the program's. */
+/* For libc's clone(), if the child shares memory or descriptors, or has other thread storage. */
 struct paused process_before_clone(int flags);
 /* For a clone system call whose child shares memory or descriptors, or has a stack of its own. */
 void process_before_raw_clone(void);
@@ -93,9 +93,19 @@ enum confinement {
 	CONFINE_ROOT_DIRECTORY,
 	CONFINE_RIGHTS, /* capabilities, or Landlock */
 	CONFINE_NAMESPACES,
+	CONFINE_NOTHING, /* unshare() with no new namespace */
 };
 
-struct paused process_before_confinement(enum confinement change);
+/* What process_before_confinement() passes on to process_after_confinement(). */
+struct confining {
+	struct paused paused;
+	enum confinement change;
+	uid_t users[3]; /* real, effective and saved, before the call */
+};
+
+/* These two go around the call that makes the change. */
+struct confining process_before_confinement(enum confinement change);
+void process_after_confinement(const struct confining *confining, bool succeeded);
 /* The calling thread is about to get a descriptor table of its own. */
 struct paused process_before_unsharing_descriptors(void);
 
@@ -109,6 +119,11 @@ struct limit_change {
 /* These two go around prlimit(). @limit is NULL if that call only reads the limit. */
 struct limit_change process_before_limit(pid_t pid, int resource, const struct rlimit *limit);
 void process_after_limit(struct limit_change change);
+
+/* separation.c */
+
+/* The program has closed a descriptor that the shim knew, or a range of them. */
+void process_after_close(void);
 
 /* sandbox.c: seccomp */
 

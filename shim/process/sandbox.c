@@ -24,9 +24,13 @@ static void before_filter(bool allows_sockets)
 	elide_forbid(REFUSED_confined);
 	/* Pinning: the filter may forbid the call that would lift the pin later. */
 	pin_lift();
+	if (load_relaxed(&shim_is_disabled))
+		return;
 	/* Sockets: a hand-back needs system calls, so it cannot wait until one is refused. */
-	if (!allows_sockets && !load_relaxed(&shim_is_disabled))
+	if (!allows_sockets)
 		disable_shim(REASON_seccomp);
+	/* The same goes for leaving an arena that relatives share. */
+	separate_for_confinement();
 }
 
 void heed_inherited_filter(void)

@@ -104,6 +104,38 @@ static uint32_t pop(struct sock *listener, struct options *inherited)
 	return id;
 }
 
+/* As pop(), for a client that waits in acceld. It is older than any in the arena's queue. */
+static uint32_t fetch_pending(struct sock *listener, struct options *inherited)
+{
+	struct control_message request = { .op = CONTROL_ACCEPT, .id = listener->id };
+	int id = session_request(&request, -1, NULL);
+
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
+	options_inherit(inherited, &sock_state(listener)->options);
+	shared_unlock(&sock_state(listener)->lock);
+	return (uint32_t)max_of(id, 0);
+}
+
+/*
+ * Takes a listener's lock, and keeps out its holders in other arenas too. Those share only the
+ * kernel's socket @fd, so that carries a record lock.
+ */
+static void lock_among_siblings(struct sock *listener, int fd)
+{
+	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
+	if (unlikely(load_relaxed(&listener_queue(listener->endpoint)->has_siblings))) {
+		while (sys(SYS_fcntl, fd, F_SETLKW, &(struct flock){ .l_type = F_WRLCK }) == -EINTR)
+			continue;
+	}
+}
+
+static void unlock_among_siblings(struct sock *listener, int fd)
+{
+	if (unlikely(load_relaxed(&listener_queue(listener->endpoint)->has_siblings)))
+		sys(SYS_fcntl, fd, F_SETLK, &(struct flock){ .l_type = F_UNLCK });
+	shared_unlock(&sock_state(listener)->lock);
+}
+
 /* Makes @fd the connection of endpoint @id. Returns 0 or a negative errno. */
 static int open_accepted(struct sock *sock, int fd, uint32_t id, struct sockaddr *address,
 			 socklen_t *length)
@@ -132,7 +164,7 @@ static int accept_from_accel(struct sock *listener, struct sockaddr *address, so
 	if (fd < 0)
 		return fd;
 	process_lock();
-	id = pop(listener, &options);
+	id = (listener_pending(listener->endpoint) ? fetch_pending : pop)(listener, &options);
 	if (id && arena_reach_endpoint(id) &&
 	    (sock = sock_create(fd, listener->family, flags & SOCK_NONBLOCK))) {
 		sock->options = options;
@@ -161,13 +193,13 @@ static int take_parked(struct sock *listener, struct handoff *client, struct opt
 	 * counted.
 	 */
 	session_attach();
-	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
+	lock_among_siblings(listener, file_kernel_fd(&listener->file));
 	fd = fd_handoff_take_client(listener, client);
 	if (seq_before(load_relaxed(&queue->unparked), parked) && fd != -EMFILE)
 		store_release(&queue->unparked,
 			      fd >= 0 ? load_relaxed(&queue->unparked) + 1 : parked);
 	options_inherit(inherited, &sock_state(listener)->options);
-	shared_unlock(&sock_state(listener)->lock);
+	unlock_among_siblings(listener, file_kernel_fd(&listener->file));
 	fd_handoff_drop_clients(listener, true);
 	return fd;
 }
@@ -217,13 +249,18 @@ static int accept_from_kernel(struct sock *listener, int fd, struct sockaddr *ad
 	 * The lock keeps other holders from taking the client after the poll, or accept4() would
 	 * block.
 	 */
-	shared_lock(&sock_state(listener)->lock, RANK_SOCKET);
+	lock_among_siblings(listener, fd);
 	if (sys(SYS_ppoll, &entry, 1, &no_wait) > 0)
 		result = load_relaxed(&listener->endpoint->requests) & REQUEST_RETIRE
 				 ? USE_KERNEL
 				 : (int)sys(SYS_accept4, fd, address, length, flags);
-	shared_unlock(&sock_state(listener)->lock);
+	unlock_among_siblings(listener, fd);
 	return result;
+}
+
+static bool accel_has_clients(struct sock *listener)
+{
+	return listener_queued(listener->endpoint) || listener_pending(listener->endpoint);
 }
 
 int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *length, int flags)
@@ -239,13 +276,13 @@ int sock_accept(struct sock *sock, int fd, struct sockaddr *address, socklen_t *
 			session_attach();
 		if (unlikely(listener_parked(sock->endpoint) || sock->parked))
 			result = accept_parked(sock, address, length, flags);
-		if (result == -EAGAIN && (!listener_queued(sock->endpoint) ||
+		if (result == -EAGAIN && (!accel_has_clients(sock) ||
 					  ++sock_state(sock)->accepts % KERNEL_QUEUE_EVERY == 0)) {
 			result = accept_from_kernel(sock, fd, address, length, flags);
 			if (result >= 0)
 				note_kernel_accept(result);
 		}
-		if (result == -EAGAIN && listener_queued(sock->endpoint))
+		if (result == -EAGAIN && accel_has_clients(sock))
 			result = accept_from_accel(sock, address, length, flags);
 		if (result != -EAGAIN || !sock_may_block(sock, 0))
 			return result;

@@ -55,9 +55,15 @@ static inline uint32_t listener_parked(struct endpoint *endpoint)
 	return load_acquire(&listener_queue(endpoint)->parked) - unparked;
 }
 
+/* How many clients wait in acceld, because other arenas have this listener too. */
+static inline uint32_t listener_pending(struct endpoint *endpoint)
+{
+	return session.lost ? 0 : load_acquire(&listener_queue(endpoint)->pending);
+}
+
 static inline uint32_t listener_waiting(struct endpoint *endpoint)
 {
-	return listener_queued(endpoint) + listener_parked(endpoint);
+	return listener_queued(endpoint) + listener_pending(endpoint) + listener_parked(endpoint);
 }
 
 /* How many unread bytes make the socket readable: SO_RCVLOWAT, within limits. */

@@ -198,6 +198,14 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	registrations_move(sock);
 }
 
+void sock_forget_endpoint(struct sock *sock)
+{
+	assert_holds(RANK_PROCESS);
+	by_endpoint[sock->id] = NULL;
+	sock->endpoint = NULL;
+	store_release(&sock->file.kind, FILE_FRESH);
+}
+
 static int stop_listening(struct sock *sock, int fd, int how)
 {
 	int result = (int)sys(SYS_shutdown, fd, how);

@@ -74,6 +74,7 @@ struct sock {
 	/* The rest applies while the socket is fresh, and is under the process lock. */
 	bool nonblocking;
 	bool listens_in_kernel;
+	bool is_moving;		   /* it is a listener between two arenas (listener_move.c) */
 	bool awaits_daemon;	   /* it began to listen while no acceld had a device */
 	bool names_device;	   /* the program has set SO_BINDTODEVICE or SO_BINDTOIFINDEX */
 	enum reason kernel_reason; /* why it must not open in accel, or NO_REASON */
@@ -136,6 +137,8 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 struct sock *sock_create(int fd, int family, bool nonblocking);
 /* Opens a fresh socket as a @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
+/* Makes an open socket fresh, with no change to its endpoint. No call may be using the socket. */
+void sock_forget_endpoint(struct sock *sock);
 /*
  * Returns the open socket on endpoint @id or NULL, even if its descriptors are closed and only a
  * call keeps it alive.
@@ -174,6 +177,13 @@ static inline void sockets_check_session(uint64_t now)
 	if (unlikely(now >= load_relaxed(&session.next_check)))
 		sockets_check_session_now(now);
 }
+
+/* listener_move.c. Both are for a process with one thread. */
+
+/* Makes every listener a fresh socket that listens in the kernel. */
+void listeners_make_fresh(void);
+/* Opens those in a new arena, and then hangs up the old arena's control connection. */
+void listeners_reopen(int former_control);
 
 /* connect.c, accept.c */
 

@@ -35,6 +35,11 @@ struct epoll_set {
 	bool nested;
 	bool has_member_sets;
 	/*
+	 * accel's half lies in an arena that this process has given up, and relatives still use.
+	 * Until the process first uses the set, its listeners keep their entries as registrations.
+	 */
+	bool is_left_behind;
+	/*
 	 * Why the set must stay wholly in the kernel, or NO_REASON. Another program may wait on
 	 * such a set, and could not see accel's half.
 	 */
@@ -124,6 +129,16 @@ void epoll_note_member(int fd, int member);
  */
 bool epoll_promote_for_members(int fd);
 
+/*
+ * These two take all sets out of the arena, in a process with one thread. In between, the caller
+ * takes its sockets out.
+ */
+void epoll_mark_shared_sets(void);
+void epoll_demote_all(void);
+/* Keeps the doorbell from making the kernel's half of @set ready for ever, as we stop draining it.
+ */
+void epoll_quiet_doorbell(struct epoll_set *set);
+
 /* epitems.c */
 
 #define for_each_epitem(epitem, endpoint)                                           \
@@ -159,6 +174,8 @@ void registrations_move(struct sock *sock);
  * they are also recorded as registrations.
  */
 void registrations_restore(struct sock *sock, bool fresh);
+/* The process now uses @set, which was left behind. Gives the socket's entries to the kernel. */
+void registrations_reclaim(struct sock *sock, struct epoll_set *set);
 void registrations_drop(struct sock *sock);
 
 typedef void registration_fn(void *context, struct epoll_set *set, int fd,

@@ -68,8 +68,9 @@ bool registrations_can_move(struct sock *sock)
 	assert_holds(RANK_PROCESS);
 	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
 		/* epoll_ctl() cannot remove an entry whose own descriptor has been closed. */
-		if (is_current(entry) && (file_peek(entry->fd, FILE_SOCKET) != &sock->file ||
-					  !epoll_promote(entry->set)))
+		if (is_current(entry) && !entry->set->is_left_behind &&
+		    (file_peek(entry->fd, FILE_SOCKET) != &sock->file ||
+		     !epoll_promote(entry->set)))
 			return false;
 	}
 	return true;
@@ -95,9 +96,14 @@ static void move(struct sock *sock, struct registration *entry)
 void registrations_move(struct sock *sock)
 {
 	assert_holds(RANK_PROCESS);
-	for (; sock->registrations; remove_entry(&sock->registrations)) {
-		if (is_current(sock->registrations))
-			move(sock, sock->registrations);
+	for (struct registration **link = &sock->registrations; *link;) {
+		if (is_current(*link) && (*link)->set->is_left_behind) {
+			link = &(*link)->next;
+			continue;
+		}
+		if (is_current(*link))
+			move(sock, *link);
+		remove_entry(link);
 	}
 	if (sock->kernel_reason != NO_REASON)
 		sock_escape(sock, load_relaxed(&sock->file.fd), sock->kernel_reason);
@@ -128,9 +134,11 @@ void registrations_restore(struct sock *sock, bool fresh)
 		 */
 		if (epitem->state == EPITEM_SPENT && !fresh)
 			event.data.u64 = make_tag(0, 0);
-		if (is_listener)
+		/* The relatives that use a set which is left behind still need the tagged entry. */
+		if (is_listener && !set->is_left_behind)
 			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_DEL, fd);
-		sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
+		if (!set->is_left_behind)
+			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
 		if (fresh)
 			remember(sock, set, fd, &event);
 		/* Other processes that share the set still take clients from accel's queue. */
@@ -138,6 +146,20 @@ void registrations_restore(struct sock *sock, bool fresh)
 			epitem_remove(epitem);
 	}
 	note_kernel_activity();
+}
+
+void registrations_reclaim(struct sock *sock, struct epoll_set *set)
+{
+	assert_holds(RANK_PROCESS);
+	for (struct registration *entry = sock->registrations; entry; entry = entry->next) {
+		int set_fd = load_relaxed(&set->file.fd);
+
+		if (entry->set != set || !is_current(entry))
+			continue;
+		sock_escape(sock, entry->fd, REASON_confined);
+		if (!sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd))
+			sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_ADD, entry->fd, &entry->event);
+	}
 }
 
 void registrations_drop(struct sock *sock)

@@ -40,6 +40,7 @@ static struct progress progress_of(struct endpoint *endpoint)
 
 	if (status & STATUS_LISTENER)
 		return (struct progress){ load_acquire(&listener_queue(endpoint)->produced) +
+					  load_acquire(&listener_queue(endpoint)->pending_edges) +
 					  load_acquire(&listener_queue(endpoint)->parked) };
 	return (struct progress){
 		load_acquire(&endpoint->rx.written),

@@ -9,7 +9,7 @@ _Atomic uint32_t kernel_activity;
 
 static struct slab slab = { .size = sizeof(struct epoll_set) };
 static struct epoll_set *_Atomic by_ready_set[MAX_READY_SETS] SPARSE;
-static _Atomic bool any_members;
+static _Atomic bool any_members, any_left_behind;
 static bool any_lacks_doorbell; /* under the process lock */
 
 static void release(struct file *file)
@@ -105,6 +105,19 @@ static void move_members_to_kernel(uint32_t ready_set, enum reason reason)
 	}
 }
 
+/*
+ * The process is about to use a set that was left behind, and sees only its kernel half. So the
+ * listeners in it retire. That waits until now, since most children only close such a set, or exec.
+ */
+static void reclaim(struct epoll_set *set)
+{
+	if (!set || !set->is_left_behind || in_vfork_child())
+		return;
+	set->is_left_behind = false;
+	for_each_fd(fd, file, FILE_SOCKET)
+		registrations_reclaim(as_sock(file), set);
+}
+
 void epoll_escape(int fd, enum reason reason)
 {
 	struct epoll_set *set;
@@ -114,6 +127,7 @@ void epoll_escape(int fd, enum reason reason)
 		return;
 	process_lock();
 	set = as_set(file_peek(fd, FILE_EPOLL));
+	reclaim(set);
 	ready_set = set ? load_relaxed(&set->ready_set) : 0;
 	if (set)
 		poll_list_escape(&set->poll_list, reason);
@@ -148,11 +162,60 @@ void epoll_fit_doorbells(void)
 	}
 }
 
+void epoll_quiet_doorbell(struct epoll_set *set)
+{
+	struct epoll_event event = { EPOLLIN | EPOLLET, { .u64 = make_tag(0, 0) } };
+	uint32_t ready_set = load_relaxed(&set->ready_set);
+
+	if (ready_set)
+		sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_MOD,
+		    ready_set_doorbell(ready_set), &event);
+}
+
+void epoll_mark_shared_sets(void)
+{
+	assert_holds(RANK_PROCESS);
+	for_each_fd(fd, file, FILE_EPOLL) {
+		uint32_t ready_set = load_relaxed(&as_set(file)->ready_set);
+
+		if (!ready_set || !ready_set_is_shared(ready_set))
+			continue;
+		/* The other holder may have just ended, as the parent of a daemon does. */
+		session_reap();
+		as_set(file)->is_left_behind = ready_set_is_shared(ready_set);
+	}
+}
+
+void epoll_demote_all(void)
+{
+	assert_holds(RANK_PROCESS);
+	for_each_fd(fd, file, FILE_EPOLL) {
+		struct epoll_set *set = as_set(file);
+		uint32_t ready_set = load_relaxed(&set->ready_set);
+
+		if (!ready_set)
+			continue;
+		if (set->is_left_behind) {
+			epoll_quiet_doorbell(set);
+			store_relaxed(&set->kernel_reason, REASON_confined);
+			store_relaxed(&any_left_behind, true);
+		} else {
+			remove_doorbell(set, ready_set_doorbell(ready_set));
+			set->has_member_sets = load_relaxed(&any_members);
+		}
+		if (load_relaxed(&ready_set_state(ready_set)->escaped))
+			store_relaxed(&set->kernel_reason, REASON_passed);
+		by_ready_set[ready_set] = NULL;
+		store_relaxed(&set->ready_set, 0);
+	}
+}
+
 uint32_t epoll_promote(struct epoll_set *set)
 {
 	uint32_t ready_set = load_relaxed(&set->ready_set);
 
 	assert_holds(RANK_PROCESS);
+	reclaim(set);
 	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
 	    (ready_set && load_relaxed(&ready_set_state(ready_set)->escaped)))
 		return 0;
@@ -204,6 +267,7 @@ bool epoll_nest(int fd)
 	set = as_set(file_peek(fd, FILE_EPOLL));
 	if (set && !set->nested)
 		poll_list_escape(&set->poll_list, REASON_call);
+	reclaim(set);
 	if (set) {
 		set->nested = true;
 		ready_set = load_relaxed(&set->ready_set);
@@ -237,6 +301,11 @@ bool epoll_promote_for_members(int fd)
 	struct epoll_set *set;
 	bool promoted = false;
 
+	if (unlikely(load_relaxed(&any_left_behind))) {
+		process_lock();
+		reclaim(as_set(file_peek(fd, FILE_EPOLL)));
+		process_unlock();
+	}
 	if (likely(!load_relaxed(&any_members)) || !session.arena || session.lost)
 		return false;
 	process_lock();

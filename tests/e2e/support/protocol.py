@@ -6,6 +6,7 @@ from collections import namedtuple
 
 ATTACH, LISTEN, CONNECT, DOORBELL, STATS, HAND_BACK = 1, 3, 4, 5, 10, 11
 PROGRAMS, SOCKETS, REJOIN, DRAIN, POOL = 20, 21, 23, 24, 25
+INFO, COLLECT, CAPTURE, ACCEPT = 9, 12, 22, 28
 
 Header = namedtuple("Header", "version result op id length")
 HEADER = struct.Struct("IiIII4x")
