@@ -49,4 +49,6 @@ def _fault_of_client(load: Load) -> str | None:
         )
     if load.direct == ALL_KERNEL and taken_over:
         return f"{TOO_MUCH}: the client's shim counted connections_accelerated={taken_over:,}"
+    if load.direct != ALL_KERNEL and not taken_over:
+        return f"{TOO_LITTLE}: the client's shim counted no takeover"
     return None

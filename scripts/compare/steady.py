@@ -15,7 +15,8 @@ from .load_client import LoadClient
 from .measure import CPU
 from .studies import memory
 from .turns import take_turn
-from .workload import ALL_KERNEL, MIB, MOSTLY_DIRECT, WARM_UP_SECONDS, DirectShare, Load, plural
+from .workload import ALL_KERNEL, MAYBE_HANDED_BACK, MIB, MOSTLY_DIRECT, WARM_UP_SECONDS
+from .workload import DirectShare, Load, plural
 
 # Without a limit, a crowd's first and last requests would all be under way at once.
 MOST_IN_FLIGHT = 200
@@ -28,7 +29,7 @@ class _Client:
 
     def __init__(self, pair: Pair, connections: int, options: str, direct: DirectShare) -> None:
         words = f"{echo.CLIENT_OPTIONS} {options}".split()
-        warm_up = TAKEOVER_SECONDS if direct.least else WARM_UP_SECONDS
+        warm_up = WARM_UP_SECONDS if direct == ALL_KERNEL else TAKEOVER_SECONDS
         self.program = LoadClient(pair, echo.PORT, connections, words, warm_up_seconds=warm_up)
         self._direct = direct
         self._before = self.program.totals()
@@ -95,7 +96,7 @@ class FixedRate:
     rate: int
     _client: _Client = field(init=False)
 
-    direct = MOSTLY_DIRECT
+    direct = MAYBE_HANDED_BACK
     caveat = (
         "At a fixed rate, latency counts from when a request was due, and the CPU per request is "
         "that of both programs and the daemons, by their own clocks."

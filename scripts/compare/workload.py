@@ -12,7 +12,10 @@ FIRST_GUESS = 10_000  # the rate that the warm-up starts from, in requests a sec
 
 @dataclass(frozen=True)
 class DirectShare:
-    """Inside one host: the fractions of a load's bytes that direct connections may carry."""
+    """Inside one host: the fractions of a load's bytes that direct connections may carry.
+
+    Unless `most` is 0, at least one connection must be taken over.
+    """
 
     least: float
     most: float | None
@@ -21,6 +24,8 @@ class DirectShare:
 # Even a busy connection begins in the kernel, and stays there until it has been taken over.
 MOSTLY_DIRECT = DirectShare(0.5, None)
 MOSTLY_KERNEL = DirectShare(0, 0.5)
+# The shim hands a connection back if its readers sleep so much that the rings are hardly used.
+MAYBE_HANDED_BACK = DirectShare(0, None)
 ALL_KERNEL = DirectShare(0, 0)
 
 

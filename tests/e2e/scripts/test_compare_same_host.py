@@ -30,8 +30,8 @@ def one_round(scenario, columns=(ACCEL,)):
     return result
 
 
-def carried_round(name, columns=(ACCEL,), wanted="direct_share"):
-    """A round in which the figure `wanted` is above 0.
+def carried_round(name, columns=(ACCEL,), wanted="requests_per_second"):
+    """A round that the comparison accepts, and in which the figure `wanted` is above 0.
 
     Takeovers and rings need a pace that an overloaded machine may miss in so short a run. The
     comparison rightly refuses such a run, so this one tries again.
@@ -59,8 +59,7 @@ def test_tables_and_json_show_the_share_in_rings():
     (run,) = entry["accel"]["runs"]
     counted, load = run["counters"]["host"], run["load"]
     share = counted["direct_ring_bytes"] / (load["bytes_to_server"] + load["bytes_to_client"])
-    # The client asks for two of the server's settings too, and may send more than it awaits.
-    assert entry["accel"]["ring_share"] == pytest.approx(share, rel=0.05)
+    assert entry["accel"]["ring_share"] == pytest.approx(share)
     linux, accel, unix = (entry[column.key]["requests_per_second"] for column in result.columns)
     assert entry["figures"]["requests_per_second"]["ratio"]["median"] == accel / linux
     for text in (f"{entry['accel']['ring_share']:.1%}", f"{accel / linux:.3f}x", f"{unix:,.0f}"):
@@ -126,6 +125,7 @@ def test_short_connections_that_are_taken_over_are_refused(monkeypatch):
         (MOSTLY_DIRECT, 2, 500, None),
         (MOSTLY_DIRECT, 2, 499, direct.TOO_LITTLE),
         (MOSTLY_KERNEL, 2, 500, None),
+        (MOSTLY_KERNEL, 0, 0, direct.TOO_LITTLE),
         (MOSTLY_KERNEL, 2, 501, direct.TOO_MUCH),
         (ONE_LEG_DIRECT, 2, 0, direct.TOO_LITTLE),
         (ONE_LEG_DIRECT, 2, 1000, direct.TOO_MUCH),
@@ -134,7 +134,8 @@ def test_short_connections_that_are_taken_over_are_refused(monkeypatch):
     ),
 )
 def test_each_bound_on_the_direct_share_is_enforced(share, opened, carried, complaint):
-    load = Load(10, 1, None, None, 1, 400, 600, direct=share, client_shim={"connections_kernel": 1})
+    shim = {"connections_accelerated" if opened else "connections_kernel": 1}
+    load = Load(10, 1, None, None, 1, 400, 600, direct=share, client_shim=shim)
 
     fault = direct.fault([load], {"connections_opened": opened, "rx_bytes": carried})
 
