@@ -222,6 +222,7 @@ uint64_t broker_serve(struct broker *broker, uint64_t now)
 	if (broker->pair_count && now >= broker->next_sweep) {
 		broker->next_sweep = now + SWEEP_INTERVAL;
 		broker_collect(broker);
+		pairs_finish_deserted(broker);
 		revoke_refused(broker);
 	}
 	if (now >= broker->next_hang_up) {

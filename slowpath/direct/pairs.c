@@ -157,6 +157,28 @@ void pairs_collect(struct broker *broker, uint32_t count)
 	}
 }
 
+/* Whether @end may yet read bytes that its @peer has left in the ring. */
+static bool has_bytes_to_read(const struct pair_end *end, const struct pair_end *peer)
+{
+	struct diag *diag = &end->pair->broker->netdev->netns->diag;
+
+	return load_relaxed(&side_of(peer)->written) != load_relaxed(&side_of(end)->consumed) &&
+	       diag_is_held(diag, &end->proven.tuple, end->proven.cookie);
+}
+
+void pairs_finish_deserted(struct broker *broker)
+{
+	list_for_each(pair, &broker->pairs, struct pair, link) {
+		uint32_t side = !pair->ends[0].member;
+		struct pair_end *end = &pair->ends[side], *peer = &pair->ends[!side];
+		bool was_deserted = pair->was_deserted;
+
+		pair->was_deserted = !peer->member;
+		if (was_deserted && !has_bytes_to_read(end, peer))
+			pair_finish_end(end);
+	}
+}
+
 void pair_revoke(struct pair *pair, enum reason reason)
 {
 	pair->revoked = true;

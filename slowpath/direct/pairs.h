@@ -30,7 +30,8 @@ struct pair {
 	struct pair_end ends[2];
 	uint64_t granted_at;
 	bool revoked;
-	bool garbled; /* a report was impossible, so the byte counts are no longer read */
+	bool was_deserted; /* at the last sweep, one end had no member */
+	bool garbled;	   /* a report was impossible, so the byte counts are no longer read */
 	struct list link;
 };
 
@@ -47,6 +48,12 @@ void pair_revoke(struct pair *pair, enum reason reason);
 void pair_collect(struct pair *pair);
 /* For an end that will report no more. */
 void pair_finish_end(struct pair_end *end);
+/*
+ * Finishes the ends that have outlived their peer since the last call, and have no use for their
+ * rings. DIRECT_GONE cannot be relied on for those: a program that has not read its grant never
+ * sets it, and a hostile peer can clear it.
+ */
+void pairs_finish_deserted(struct broker *broker);
 
 /* Collects the @count pairs that have waited longest for it. */
 void pairs_collect(struct broker *broker, uint32_t count);

@@ -104,6 +104,13 @@ static uint64_t cookie_of(const struct inet_diag_msg *found)
 	return (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0];
 }
 
+bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
+{
+	const struct inet_diag_msg *found = diag->netlink.socket ? look_up(diag, 0, tuple) : NULL;
+
+	return found && cookie_of(found) == cookie && found->idiag_inode;
+}
+
 bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
 {
 	const struct inet_diag_msg *found = diag->netlink.socket ? look_up(diag, 0, tuple) : NULL;

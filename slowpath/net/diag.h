@@ -28,6 +28,8 @@ void diag_open(struct diag *diag);
 
 /* Whether the socket with @cookie is established on @tuple, and is not bound to a device. */
 bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
+/* Whether that socket is in any state on @tuple, and some process still holds it. */
+bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
 
 /* Below, @ifindex is the device by which segments arrive, unless their address is loopback's. */
 

@@ -163,6 +163,7 @@ def test_reports_feed_the_counters_and_never_lower_them(broker):
 
     first.report(sent=5, received=40, by_ring=2**60)
     second.report(sent=30, received=1000, by_ring=800, reason=REASON_EXEC)
+    second.write_a_byte()
     second.leave()
     for _ in range(2):
         assert_stats(broker, tx_bytes=1030, rx_bytes=1040, direct_ring_bytes=840)
@@ -183,6 +184,21 @@ def test_the_sweep_frees_the_rings_of_a_closed_connection(broker):
 
     wait_for(lambda: not mapped_rings(broker), "acceld to unmap the rings")
     assert_stats(broker, connections_handed_back=0, connections_direct=0)
+
+
+def test_an_end_outlives_its_peer_only_while_it_has_bytes_to_read(broker):
+    """One end never reports, as when its grant lies unread or its peer wipes the report."""
+    member, ends = broker.join(), broker.connection()
+    with_bytes, _ = broker.take_over(member, member, ends)
+    with_bytes.write_a_byte()
+    with_bytes.leave()
+    broker.take_over(member, member)[0].leave()
+
+    broker.host.daemon.wait_for_stats(connections_opened=4, connections_direct=1)
+
+    ends[1].close()
+    broker.host.daemon.wait_for_stats(connections_direct=0)
+    assert not mapped_rings(broker)
 
 
 def test_a_new_offer_ends_the_rings_that_its_socket_had(broker):
@@ -210,7 +226,7 @@ def test_a_grant_that_cannot_be_sent_leaves_nobody_waiting(broker):
     wait_for(lambda: broker.host.stats()["connections_opened"], "the grant")
     (grant,) = member.take_grants()
     assert grant.flags == REVOKED
-    assert_stats(broker, connections_opened=1, connections_direct=1, handed_back_peer=1)
+    assert_stats(broker, connections_opened=1, handed_back_peer=1)
 
 
 def test_a_flood_of_offers_harms_only_its_user_and_expires(broker):

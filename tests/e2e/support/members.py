@@ -19,6 +19,7 @@ SO_COOKIE = 57
 # As in common/abi/direct_rings.h and reasons.h.
 LEAVING, GONE, REVOKED = 4, 8, 16
 SIDE_BYTES, REPORT_OFFSET, REPORT = 128, 64, struct.Struct("QQQI")
+WRITTEN_OFFSET = 16
 REASON_EXEC = 2
 
 
@@ -59,6 +60,9 @@ class Grant:
     def report(self, sent=0, received=0, by_ring=0, reason=-1):
         start = self.side * SIDE_BYTES + REPORT_OFFSET
         self.memory[start:start + REPORT.size] = REPORT.pack(sent, received, by_ring, reason + 1)
+
+    def write_a_byte(self):
+        struct.pack_into("Q", self.memory, self.side * SIDE_BYTES + WRITTEN_OFFSET, 1)
 
     def leave(self):
         self.flags |= LEAVING | GONE
