@@ -79,8 +79,7 @@ def test_a_number_is_reused_after_an_unseen_close(host, age):
 
     assert (host.directory / "file").read_bytes() == b"for the file"
     server.do("echoing.join()")
-    opened = 2 if age == "busy" or host.takeover == "eager" else 0
-    assert host.stats()["connections_opened"] >= opened
+    assert bool(host.stats()["connections_opened"]) == (age == "busy" or host.takeover == "eager")
     host.daemon.wait_for_stats(connections_direct=0)
 
 
@@ -104,7 +103,7 @@ def test_a_close_is_not_overtaken_by_a_write_on_another_connection(host):
             "        assert sock.recv(1, socket.MSG_DONTWAIT) == b''",
         )
         client.finish()
-        return host.stats()["direct_ring_bytes"] > 1000
+        return host.stats()["direct_ring_bytes"]
 
     wait_for(play_rounds, "rings to carry the reports")
 

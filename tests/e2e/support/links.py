@@ -23,8 +23,8 @@ in_both_modes = pytest.mark.parametrize("takeover", ("auto", "eager"))
 class Program(Actor):
     """An Actor that has the names of programs/links.py."""
 
-    def __init__(self, host, *lines):
-        super().__init__(host)
+    def __init__(self, host, *lines, env=None):
+        super().__init__(host, env)
         self.pid = self.process.pid
         self.do(
             f"import signal, sys; sys.dont_write_bytecode = True; sys.path += ['{PROGRAMS}']",
@@ -100,18 +100,18 @@ def connect(reader, writer):
     reader.do("inlet = Link(listener.accept()[0])", "listener.close()")
 
 
-def leave_unread(reader, writer):
-    """Leaves UNREAD bytes in the ring from `outlet` to `inlet`. It needs ACCEL_TAKEOVER=eager.
+def leave_unread(reader, writer, length=UNREAD):
+    """Leaves bytes in the ring from `outlet` to `inlet`. It needs ACCEL_TAKEOVER=eager.
 
     The writer's keeper flushes them after a second, unless the writer is stopped or killed first.
     """
 
     def in_ring():
         reader.do("inlet.find_nothing()")
-        if writer.ask(f"outlet.put_in_ring({UNREAD})"):
+        if writer.ask(f"outlet.put_in_ring({length})"):
             return True
         # One end had not yet taken up its grant.
-        reader.do(f"inlet.take({UNREAD})")
+        reader.do(f"inlet.take({length})")
         return False
 
     wait_for(in_ring, "a write to go into the ring")

@@ -15,9 +15,9 @@ LISTEN = "listener = socket.create_server(ADDRESS)"
 class Actor:
     """programs/actor.py under the shim: it runs the lines of Python that a test sends it."""
 
-    def __init__(self, host):
+    def __init__(self, host, env=None):
         command = [sys.executable, "-I", PROGRAMS / "actor.py", host.address, PORT]
-        self.process = host.start(command, shim=True, env={"ACCEL_REQUIRE": ""})
+        self.process = host.start(command, shim=True, env={"ACCEL_REQUIRE": ""} | (env or {}))
         self.lines = 0
 
     def begin(self, *lines):
