@@ -29,8 +29,7 @@ int main(int argc, char **argv)
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 
 	size = workers_limit(shm);
-	fastpath.has_netdev = devargs[0];
-	if (fastpath.has_netdev && !netdev_open(&fastpath.netdev, devargs, shm, size)) {
+	if (!netdev_open(&fastpath.netdev, devargs, shm, size)) {
 		link_report(LINK_FAILED, fastpath.netdev.error);
 		return EXIT_FAILURE;
 	}
@@ -40,13 +39,12 @@ int main(int argc, char **argv)
 			    "or lower --max-cores");
 		return EXIT_FAILURE;
 	}
-	if (!fastpath.has_netdev || fastpath.netdev.started)
+	if (fastpath.netdev.started)
 		drop_privileges();
 	stat_set(&shm->fast[0].stats, port_huge_pages, fastpath.netdev.huge_pages);
 	link_report(LINK_READY, "");
 	worker_run(&fastpath.workers[0]);
 	workers_stop();
-	if (fastpath.has_netdev)
-		netdev_close(&fastpath.netdev);
+	netdev_close(&fastpath.netdev);
 	return EXIT_SUCCESS;
 }

@@ -11,7 +11,6 @@ engine_sources = files(
   'engine/tcp/gso_gro.c',
   'engine/tcp/hystart.c',
   'engine/tcp/input.c',
-  'engine/tcp/local.c',
   'engine/tcp/output.c',
   'engine/tcp/pacing.c',
   'engine/tcp/quota.c',

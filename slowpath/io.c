@@ -86,9 +86,9 @@ static void release_port(struct stack *stack, int socket)
 	repair_close(&acceld_of(stack)->fd_quota, socket);
 }
 
-static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+static bool rebuild(struct stack *stack, struct snapshot *end)
 {
-	return repair_rebuild(netdev_of(stack), &acceld_of(stack)->fd_quota, ends, count);
+	return repair_rebuild(netdev_of(stack), &acceld_of(stack)->fd_quota, end);
 }
 
 const struct stack_io acceld_io = {

@@ -20,7 +20,6 @@ stack_sources = files(
   'tcp/input.c',
   'tcp/limits.c',
   'tcp/listener.c',
-  'tcp/local.c',
   'tcp/notify.c',
   'tcp/output.c',
   'tcp/passive.c',

@@ -68,7 +68,7 @@ enum control_op {
 	CONTROL_INFO,
 	/*
 	 * Reply: an array of struct stat_record, whatever the result. The result is 0 if acceld can
-	 * serve, -EAGAIN while it has no fast path, and -ESHUTDOWN during and after a drain.
+	 * serve, -EAGAIN while its fast path is down, and -ESHUTDOWN during and after a drain.
 	 */
 	CONTROL_STATS,
 	/* With the placeholder socket of endpoint `id`, and `reason`. Hands the connection back. */
@@ -163,6 +163,8 @@ enum control_op {
 
 /* The result that leaves a socket to the kernel. Any other failure is passed on to the program. */
 #define CONTROL_USE_KERNEL (-EXDEV)
+/* The same for a connection to one of this host's own addresses, which the kernel always opens. */
+#define CONTROL_ON_THIS_HOST (-ELOOP)
 /* The result of attaching from another network namespace than acceld's. */
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
 /* The result of ATTACH_IF_DEVICE, from an acceld that has no network device. */

@@ -14,26 +14,25 @@ enum endpoint_status {
 	STATUS_CONNECTED = 1 << 1, /* the handshake has completed */
 	STATUS_PEER_FIN = 1 << 2,  /* rx.written is final */
 	STATUS_ENDED = 1 << 3,	   /* the connection is over: both FINs, a reset or a time-out */
-	STATUS_LOCAL = 1 << 4,	   /* the other end is on this host */
-	STATUS_FIN_ACKED = 1 << 5,
+	STATUS_FIN_ACKED = 1 << 4,
 
 	/*
 	 * Hand-back. STATUS_MOVING is set first, and is cleared again if the kernel refuses the
 	 * connection.
 	 */
-	STATUS_MOVING = 1 << 6,
-	STATUS_KERNEL = 1 << 7, /* a kernel socket is the connection now */
+	STATUS_MOVING = 1 << 5,
+	STATUS_KERNEL = 1 << 6, /* a kernel socket is the connection now */
 	STATUS_REPLACED =
 		/*
 		 * That socket is not the placeholder, but a new one to fetch with CONTROL_COLLECT.
 		 */
-		1 << 8,
+		1 << 7,
 
 	/*
 	 * The answer to REQUEST_RETIRE, or to a later post to the mailbox: no more clients will
 	 * join the queue.
 	 */
-	STATUS_RETIRED = 1 << 9,
+	STATUS_RETIRED = 1 << 8,
 };
 
 /* Set by the program. */
@@ -91,7 +90,6 @@ struct endpoint {
 	_Atomic uint32_t tx_consumed;	 /* acknowledged by the peer */
 	_Atomic uint32_t space_grants;	 /* goes up to tell a writer to look for room again */
 	uint32_t accept_queue;		 /* of a listener */
-	_Atomic uint32_t peer;		 /* the other end's endpoint, if it is in this arena */
 	_Atomic uint32_t congestion;	 /* the algorithm in use */
 	_Atomic uint32_t send_buffer;	 /* applies unless the program sets SO_SNDBUF */
 	_Atomic uint32_t receive_buffer; /* the size that the flow has now */
@@ -238,7 +236,6 @@ static inline void endpoint_orphan(struct endpoint *endpoint)
 		atomic_store(&endpoint->error, ECONNRESET);
 		atomic_fetch_or(&endpoint->status, STATUS_ENDED);
 	}
-	store_relaxed(&endpoint->peer, 0);
 }
 
 /* Claims a spare connection. Returns false if acceld has taken it back. */

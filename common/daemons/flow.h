@@ -14,77 +14,76 @@
 
 enum flow_flag {
 	FLOW_ACTIVE = FLAG(0), /* without this flag the fast path leaves the flow alone */
-	FLOW_LOCAL = FLAG(1),  /* both ends are on this host, and no packets are built */
-	FLOW_V6 = FLAG(2),
-	FLOW_TIMESTAMPS = FLAG(3),
-	FLOW_SACK = FLAG(4),
-	FLOW_ECN = FLAG(5),
-	FLOW_FIXED_BUFFER = FLAG(6), /* the program set rcv_buffer, so it does not grow */
+	FLOW_V6 = FLAG(1),
+	FLOW_TIMESTAMPS = FLAG(2),
+	FLOW_SACK = FLAG(3),
+	FLOW_ECN = FLAG(4),
+	FLOW_FIXED_BUFFER = FLAG(5), /* the program set rcv_buffer, so it does not grow */
 
-	FLOW_FIN_QUEUED = FLAG(7),    /* the stream has ended: snd_end is final */
-	FLOW_FIN_SENT = FLAG(8),      /* our FIN has been sent at least once */
-	FLOW_FIN_IN_FLIGHT = FLAG(9), /* our FIN has been sent since the last RTO */
-	FLOW_FIN_ACKED = FLAG(10),
-	FLOW_FIN_SEEN = FLAG(11), /* the peer's FIN is at fin_at, maybe beyond a gap */
-	FLOW_FIN_RECEIVED = FLAG(12),
+	FLOW_FIN_QUEUED = FLAG(6),    /* the stream has ended: snd_end is final */
+	FLOW_FIN_SENT = FLAG(7),      /* our FIN has been sent at least once */
+	FLOW_FIN_IN_FLIGHT = FLAG(8), /* our FIN has been sent since the last RTO */
+	FLOW_FIN_ACKED = FLAG(9),
+	FLOW_FIN_SEEN = FLAG(10), /* the peer's FIN is at fin_at, maybe beyond a gap */
+	FLOW_FIN_RECEIVED = FLAG(11),
 	/* Our FIN was queued before the peer's came: TIME_WAIT is ours. */
-	FLOW_FIN_FIRST = FLAG(13),
+	FLOW_FIN_FIRST = FLAG(12),
 
-	FLOW_ACK_PENDING = FLAG(14), /* received data has not been acknowledged yet */
-	FLOW_ACK_NOW = FLAG(15),     /* the next ACK must not be delayed */
-	FLOW_ACK_LISTED = FLAG(16),  /* the flow is on the fast path's delayed-ACK list */
-	FLOW_ACK_AGED = FLAG(17),    /* the pending ACK has waited one tick, and goes at the next */
-	FLOW_GAPS = FLAG(18),	     /* there is out-of-order data, beyond a gap */
-	FLOW_DUPLICATE = FLAG(19),   /* `duplicate` is yet to be reported in a D-SACK */
-	FLOW_MARKED = FLAG(20),	     /* the last data came with an ECN mark (CE) */
+	FLOW_ACK_PENDING = FLAG(13), /* received data has not been acknowledged yet */
+	FLOW_ACK_NOW = FLAG(14),     /* the next ACK must not be delayed */
+	FLOW_ACK_LISTED = FLAG(15),  /* the flow is on the fast path's delayed-ACK list */
+	FLOW_ACK_AGED = FLAG(16),    /* the pending ACK has waited one tick, and goes at the next */
+	FLOW_GAPS = FLAG(17),	     /* there is out-of-order data, beyond a gap */
+	FLOW_DUPLICATE = FLAG(18),   /* `duplicate` is yet to be reported in a D-SACK */
+	FLOW_MARKED = FLAG(19),	     /* the last data came with an ECN mark (CE) */
 
-	FLOW_SCOREBOARD = FLAG(21),   /* range_count or dupacks is not zero */
-	FLOW_RECOVERING = FLAG(22),   /* in fast recovery, until `recover` is acknowledged */
-	FLOW_TIMED_OUT = FLAG(23),    /* recovering from an RTO, until `recover` is acknowledged */
-	FLOW_RESEND_NOW = FLAG(24),   /* one lost segment may be resent, whatever cwnd says */
-	FLOW_PROBED = FLAG(25),	      /* a tail loss probe has gone since the last progress */
-	FLOW_TAIL_RESENT = FLAG(26),  /* that probe resent the bytes before `recover` */
-	FLOW_TIMING = FLAG(27),	      /* the round trip of rtt_seq is being measured */
-	FLOW_CWND_LIMITED = FLAG(28), /* cwnd was full, so acknowledgements may grow it */
-	FLOW_SEND_CWR = FLAG(29),
-	FLOW_CORKED = FLAG(30),
+	FLOW_SCOREBOARD = FLAG(20),   /* range_count or dupacks is not zero */
+	FLOW_RECOVERING = FLAG(21),   /* in fast recovery, until `recover` is acknowledged */
+	FLOW_TIMED_OUT = FLAG(22),    /* recovering from an RTO, until `recover` is acknowledged */
+	FLOW_RESEND_NOW = FLAG(23),   /* one lost segment may be resent, whatever cwnd says */
+	FLOW_PROBED = FLAG(24),	      /* a tail loss probe has gone since the last progress */
+	FLOW_TAIL_RESENT = FLAG(25),  /* that probe resent the bytes before `recover` */
+	FLOW_TIMING = FLAG(26),	      /* the round trip of rtt_seq is being measured */
+	FLOW_CWND_LIMITED = FLAG(27), /* cwnd was full, so acknowledgements may grow it */
+	FLOW_SEND_CWR = FLAG(28),
+	FLOW_CORKED = FLAG(29),
 
 	/* Set by the slow path, for the fast path. */
-	FLOW_CLOSED = FLAG(31),	    /* the program is gone: send the rest, then a FIN */
-	FLOW_ABORTING = FLAG(32),   /* send what the windows allow, then ask for a reset */
-	FLOW_WATCHED = FLAG(33),    /* the slow path runs a timer, so new data needs no alert */
-	FLOW_PUSH = FLAG(34),	    /* the cork has timed out: send the partial segment */
-	FLOW_RESEND_ALL = FLAG(35), /* all that is in flight counts as lost */
-	FLOW_AWAITED = FLAG(36),    /* alert the slow path when the first byte or FIN comes */
-	FLOW_PACED = FLAG(37),	    /* `rate` applies */
-	FLOW_REPORTING = FLAG(38),  /* congestion control wants ECN marks and RTT samples */
+	FLOW_CLOSED = FLAG(30),	    /* the program is gone: send the rest, then a FIN */
+	FLOW_ABORTING = FLAG(31),   /* send what the windows allow, then ask for a reset */
+	FLOW_WATCHED = FLAG(32),    /* the slow path runs a timer, so new data needs no alert */
+	FLOW_PUSH = FLAG(33),	    /* the cork has timed out: send the partial segment */
+	FLOW_RESEND_ALL = FLAG(34), /* all that is in flight counts as lost */
+	FLOW_AWAITED = FLAG(35),    /* alert the slow path when the first byte or FIN comes */
+	FLOW_PACED = FLAG(36),	    /* `rate` applies */
+	FLOW_REPORTING = FLAG(37),  /* congestion control wants ECN marks and RTT samples */
 
 	/* Mostly set by the fast path, for the slow path. */
-	FLOW_HEARD = FLAG(39),	      /* a segment has come since the slow path cleared this */
-	FLOW_NO_READER = FLAG(40),    /* new data can never be read */
-	FLOW_WANTS_RESET = FLAG(41),  /* aborted, or data came with no reader */
-	FLOW_FAULT = FLAG(42),	      /* the program's arena held invalid values */
-	FLOW_WANTS_WINDOW = FLAG(43), /* cwnd has reached cwnd_target */
-	FLOW_REPORT = FLAG(44),	      /* there are new samples for congestion control */
+	FLOW_HEARD = FLAG(38),	      /* a segment has come since the slow path cleared this */
+	FLOW_NO_READER = FLAG(39),    /* new data can never be read */
+	FLOW_WANTS_RESET = FLAG(40),  /* aborted, or data came with no reader */
+	FLOW_FAULT = FLAG(41),	      /* the program's arena held invalid values */
+	FLOW_WANTS_WINDOW = FLAG(42), /* cwnd has reached cwnd_target */
+	FLOW_REPORT = FLAG(43),	      /* there are new samples for congestion control */
 
 	/* The event for the latest bytes waits for the next ACK tick. */
-	FLOW_NOTIFY_DELAYED = FLAG(45),
+	FLOW_NOTIFY_DELAYED = FLAG(44),
 
 	/* The flow's user has a limit (common/daemons/quota.h). */
-	FLOW_RATE_LIMITED = FLAG(46), /* on bandwidth */
-	FLOW_CAPPED = FLAG(47),	      /* on memory */
+	FLOW_RATE_LIMITED = FLAG(45), /* on bandwidth */
+	FLOW_CAPPED = FLAG(46),	      /* on memory */
 
 	/* A time-out has doubled the RTO, and no RTT has been measured since. */
-	FLOW_BACKED_OFF = FLAG(48),
+	FLOW_BACKED_OFF = FLAG(47),
 
 	/* For undoing a needless reduction of cwnd (fastpath/engine/tcp/undo.c). */
-	FLOW_UNDOABLE = FLAG(49), /* struct undo describes the last reduction */
-	FLOW_IN_DOUBT = FLAG(50), /* it followed an RTO, which the next ACK may prove spurious */
-	FLOW_FRTO = FLAG(51),	  /* F-RTO: send new data first, until the next ACK */
-	FLOW_UNDONE = FLAG(52),	  /* the reduction was undone, unknown to congestion control */
+	FLOW_UNDOABLE = FLAG(48), /* struct undo describes the last reduction */
+	FLOW_IN_DOUBT = FLAG(49), /* it followed an RTO, which the next ACK may prove spurious */
+	FLOW_FRTO = FLAG(50),	  /* F-RTO: send new data first, until the next ACK */
+	FLOW_UNDONE = FLAG(51),	  /* the reduction was undone, unknown to congestion control */
 
-	FLOW_HYSTART = FLAG(53),       /* struct hystart is valid */
-	FLOW_HYSTART_TIMES = FLAG(54), /* HyStart wants to time the next new segments */
+	FLOW_HYSTART = FLAG(52),       /* struct hystart is valid */
+	FLOW_HYSTART_TIMES = FLAG(53), /* HyStart wants to time the next new segments */
 };
 
 /* The value 1.0 in cwnd_gain and cwnd_beta, which are fixed-point numbers. */
@@ -147,7 +146,6 @@ struct flow {
 	 * rcv_buffer, and the time of that attempt.
 	 */
 	uint32_t grown_at, grown_time;
-	uint32_t peer; /* the other end of a local flow, or 0 once that is gone */
 
 	/* Loss recovery, with common/daemons/losses.h. */
 	uint32_t range_count, dupacks;

@@ -227,16 +227,6 @@ static inline uint32_t home_core(uint16_t home, bool by_queue, uint32_t cores)
 	return (uint32_t)(by_queue ? home & 0xff : home >> 8) % cores;
 }
 
-/* Call it before a flow becomes active. The two ends of a @local connection get the same home. */
-static inline void flow_set_home(struct daemon_shm *shm, uint32_t id, const struct tuple *tuple,
-				 bool local)
-{
-	uint32_t either = scatter((uint32_t)tuple->local_port + tuple->remote_port);
-
-	store_relaxed(&shm->homes[id],
-		      local ? home_with_queue(either, either >> 8) : tuple_home(shm, tuple));
-}
-
 /* One figure of `accelctl stats`, over all threads of both daemons. */
 uint64_t shm_stat(const struct daemon_shm *shm, enum stat_id id);
 

@@ -42,14 +42,10 @@ FLATTEN static void serve_flow(struct engine *engine, uint32_t id, bool by_timer
 		return;
 	sendq_refresh(&ctx);
 	recvq_reclaim(&ctx);
-	if (flow_has(flow, FLOW_LOCAL)) {
-		local_exchange(&ctx);
-	} else {
-		if (unlikely(by_timer) && flow_has(flow, FLOW_ACTIVE))
-			recovery_on_time(&ctx);
-		tcp_consider_window_update(&ctx);
-		tcp_output(&ctx);
-	}
+	if (unlikely(by_timer) && flow_has(flow, FLOW_ACTIVE))
+		recovery_on_time(&ctx);
+	tcp_consider_window_update(&ctx);
+	tcp_output(&ctx);
 	flow_ctx_end(&ctx);
 }
 

@@ -211,12 +211,8 @@ void engine_flush(struct engine *engine);
 /* Prefetches what serving these flows will need. Any id may be 0. */
 void engine_prefetch(struct engine *engine, const uint32_t *ids, uint32_t count);
 
-/*
- * notify.c. engine_notify() queues an event for the socket, and engine_notify_now() delivers one at
- * once.
- */
+/* notify.c. Queues an event for the socket. */
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint);
-NOINLINE void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint);
 /*
  * Adds the sockets of up to @most queued events, oldest first, to the ready sets that watch them.
  * Sleeping threads are woken only by engine_wake().

@@ -73,16 +73,6 @@ void engine_deliver_deferred(struct engine *engine, uint32_t program)
 	}
 }
 
-void engine_notify_now(struct engine *engine, uint32_t program, uint32_t endpoint)
-{
-	/*
-	 * Orders the endpoint's new state before the reads of its watchers, as in
-	 * endpoint_notify().
-	 */
-	full_fence();
-	notify_watchers(engine, program, endpoint);
-}
-
 void engine_notify(struct engine *engine, uint32_t program, uint32_t endpoint)
 {
 	struct event_queue *events = &engine->events;

@@ -61,10 +61,7 @@ uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
 	if (!flow)
 		return 0;
 	flow_lock(flow, LOCK_FAST);
-	program = flow_matches(flow, tuple) &&
-				  (flow->flags & (FLOW_ACTIVE | FLOW_LOCAL)) == FLOW_ACTIVE
-			  ? flow->program
-			  : 0;
+	program = flow_matches(flow, tuple) && flow_has(flow, FLOW_ACTIVE) ? flow->program : 0;
 	flow_unlock(flow);
 	return program;
 }
@@ -104,7 +101,7 @@ static bool deliver(struct engine *engine, struct flow_ctx *ctx, const struct ar
 		if (unlikely(!flow))
 			return false;
 		flow_lock(flow, LOCK_FAST);
-		if (unlikely(!flow_matches(flow, tuple) || flow_has(flow, FLOW_LOCAL))) {
+		if (unlikely(!flow_matches(flow, tuple))) {
 			flow_unlock(flow);
 			return false;
 		}

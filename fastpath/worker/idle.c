@@ -19,7 +19,7 @@ static uint64_t sleep_time(const struct worker *worker)
 	const struct engine *engine = &worker->engine;
 	uint64_t deadline = engine_deadline(engine), time = LONGEST_SLEEP;
 
-	if (fastpath.has_netdev && (!engine->tx.room || worker->blocked))
+	if (!engine->tx.room || worker->blocked)
 		time = SHORTEST_NAP;
 	else if (worker->queues.queue_count && !fastpath.netdev.wake_count)
 		time = clamp((engine->now - worker->idle_since) / BACK_OFF, SHORTEST_NAP,

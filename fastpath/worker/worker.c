@@ -13,8 +13,7 @@
 
 static void flush_netdev(struct engine *engine)
 {
-	if (fastpath.has_netdev)
-		netdev_flush(&worker_of(engine)->queues, &engine->tx, engine->now);
+	netdev_flush(&worker_of(engine)->queues, &engine->tx, engine->now);
 }
 
 void worker_init(struct worker *worker, struct daemon_shm *shm)
@@ -83,8 +82,7 @@ static void check_events(struct worker *worker)
 	handover_update_presence(worker);
 	if (worker->engine.index)
 		return;
-	if (fastpath.has_netdev)
-		watch_link(&worker->engine);
+	watch_link(&worker->engine);
 	workers_manage();
 }
 
@@ -139,7 +137,7 @@ void worker_run(struct worker *worker)
 		 */
 		worked = !engine->held_count && engine_serve(engine);
 		engine_flush(engine);
-		if ((fastpath.has_netdev && serve_netdev(worker)) || engine->held_count) {
+		if (serve_netdev(worker) || engine->held_count) {
 			engine_serve(engine);
 			engine_flush(engine);
 			worked = true;

@@ -51,7 +51,6 @@ struct worker {
 /* The state that all workers share. */
 extern struct fastpath {
 	struct netdev netdev;
-	bool has_netdev;
 	_Atomic bool stopping;
 	_Atomic bool pausing;
 	struct flow_steering steering;
@@ -114,10 +113,7 @@ void capture_areas_apply(void);
 
 /* link.c */
 
-/*
- * Reads acceld's first message, and maps the daemons' shared memory. @devargs is empty when there
- * is no network device.
- */
+/* Reads acceld's first message, with the device's @devargs, and maps the daemons' shared memory. */
 struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX]);
 /* Gives a worker its doorbell and its epoll set. */
 bool link_join(struct worker *worker);

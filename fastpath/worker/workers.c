@@ -30,8 +30,7 @@ static void *run_thread(void *argument)
 {
 	struct worker *worker = argument;
 
-	if (fastpath.has_netdev)
-		netdev_enter_thread();
+	netdev_enter_thread();
 	worker_lock(worker);
 	worker_run(worker);
 	worker_unlock(worker);
@@ -140,7 +139,7 @@ static void separate_threads(uint32_t cores)
 static void change_cores(uint32_t before, uint32_t cores)
 {
 	flow_steering_settle(&fastpath.steering, clock_now());
-	if (fastpath.has_netdev && !wait_until_sent(before))
+	if (!wait_until_sent(before))
 		return;
 	flow_steering_set_cores(&fastpath.steering, cores);
 	/* Our CPU affinity may have been changed since the start. */
@@ -168,7 +167,7 @@ void workers_manage(void)
 	pause_others();
 	link_apply_in_pause();
 	/* If the network device is too full for a change now, acceld will ask again. */
-	if (wanted && wanted != before && (!fastpath.has_netdev || fastpath.netdev.started))
+	if (wanted && wanted != before && fastpath.netdev.started)
 		change_cores(before, wanted);
 	resume_others();
 	for (uint32_t index = 1; wanted && index < before; index++)

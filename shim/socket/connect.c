@@ -27,20 +27,43 @@ static bool read_destination(const struct sock *sock, const struct sockaddr *add
 	return true;
 }
 
+/* For how long acceld's word that an address is this host's own is trusted. */
+#define OWN_ADDRESS_LIFE SECOND
+
+/* The last such address, which saves asking acceld at each connect(). Under the process lock. */
+static struct {
+	struct address address;
+	uint64_t until;
+} own_address;
+
+/* Whether @to is known to be on this host, as a wildcard always is. */
+static bool is_on_this_host(const struct address *to)
+{
+	return address_is_loopback(to) || address_is_any(to) ||
+	       (address_equal(to, &own_address.address) && clock_now() < own_address.until);
+}
+
 /* Has acceld start the handshake. Returns 0, a negative errno or USE_KERNEL. */
 static int begin(struct sock *sock, int fd, const struct sockaddr *address, socklen_t length)
 {
 	struct control_message request = { .op = CONTROL_CONNECT };
+	struct address destination;
 	bool claimed = false;
 	int id = USE_KERNEL;
 
-	/* A wildcard stands for an address of this host, and the kernel opens such connections. */
 	if (!read_destination(sock, address, length, &request) ||
-	    address_is_loopback(&request.open.address) || address_is_any(&request.open.address))
+	    is_on_this_host(&request.open.address))
 		return USE_KERNEL;
+	/* The reply overwrites the request. */
+	destination = request.open.address;
 	if (sock_may_open(sock, fd)) {
 		request.open.settings = options_settings(&sock->options);
 		id = endpoint_reach_or_drop(spares_connect(sock, fd, &request, &claimed));
+	}
+	if (id == CONTROL_ON_THIS_HOST) {
+		own_address.address = destination;
+		own_address.until = clock_now() + OWN_ADDRESS_LIFE;
+		return USE_KERNEL;
 	}
 	if (id < 0)
 		return id;

@@ -51,7 +51,7 @@ int captures_begin(const struct client *reader)
 	 */
 	if (reader->attached)
 		return -EPERM;
-	if (!server->netdev->ops->to_kernel)
+	if (!netdev_is_present(server->netdev))
 		return -ENODEV;
 	if (slot < 0)
 		return slot;

@@ -75,7 +75,7 @@ static bool fd_handoff_to_holders(const struct owner *owner, enum control_op op,
 static void deliver(struct server *server, struct program *program, uint32_t endpoint)
 {
 	struct stack *stack = server->stack;
-	struct conn *conn = program ? conn_of_endpoint(program, endpoint) : NULL;
+	struct conn *conn = conn_of_endpoint(program, endpoint);
 	bool delivered;
 
 	if (!conn || conn->replacement < 0 || conn->listener)
@@ -107,19 +107,12 @@ static int hand_back_with_retries(struct server *server, struct conn *conn)
 	return result;
 }
 
-/*
- * Hands @conn back, or resets it if that fails. A local connection's other end moves too, and is
- * delivered here. This may free @conn, if its program has closed it.
+/* Hands @conn back, or resets it if that fails. This may free @conn, if its program has closed it.
  */
 static void move(struct server *server, struct conn *conn)
 {
-	struct owner peer = conn->peer ? conn->peer->owner : (struct owner){ 0 };
-
-	if (conn->handed_back)
-		return;
-	if (!hand_back_with_retries(server, conn)) {
-		deliver(server, peer.program, peer.endpoint);
-	} else if (conn_is_synchronized(conn)) {
+	if (!conn->handed_back && hand_back_with_retries(server, conn) &&
+	    conn_is_synchronized(conn)) {
 		server->drain.lost++;
 		conn_abort(server->stack, conn, ECONNRESET);
 	}

@@ -284,9 +284,11 @@ static int do_stats(struct exchange *exchange)
 	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
 	broker_collect(server->broker);
 	exchange->list = statistics_of_daemons(server->stack->shm);
-	return server->stack->draining			 ? -ESHUTDOWN
-	       : supervisor_is_ready(server->supervisor) ? 0
-							 : -EAGAIN;
+	if (server->stack->draining)
+		return -ESHUTDOWN;
+	return supervisor_is_ready(server->supervisor) || !netdev_is_present(server->netdev)
+		       ? 0
+		       : -EAGAIN;
 }
 
 static int do_list(struct exchange *exchange)

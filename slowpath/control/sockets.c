@@ -221,9 +221,7 @@ static int connect_on_own_port(struct server *server, struct program *program,
 		return CONTROL_USE_KERNEL;
 	}
 	/* The kernel has picked the port with no knowledge of our connections. */
-	if (!chosen &&
-	    !stack_tuple_is_free(stack, &opening->tuple, opening->route.kind == ROUTE_LOCAL) &&
-	    unbind(*fd))
+	if (!chosen && !stack_tuple_is_free(stack, &opening->tuple) && unbind(*fd))
 		return stack_connect_shared(stack, program, opening);
 	/* Charge first: a connection that goes straight to the kernel closes the descriptor. */
 	fd_quota_charge(server->fd_quota, *fd, FD_QUOTA_SOCKET, program->user, 0);
@@ -271,14 +269,11 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 		return CONTROL_USE_KERNEL;
 	/* The program may have added the address that it now uses. */
 	routes_catch_up(server->netdev);
-	if (stack_plan_connect(stack, program, &opening.tuple, &opening.route) ||
-	    (shown.device && opening.route.kind != ROUTE_NETDEV) ||
-	    !stack_may_connect(stack, program, &opening.tuple, &opening.route) ||
-	    !account_admits_connect(stack, program, &opening.tuple, &opening.route))
-		return CONTROL_USE_KERNEL;
-	if (opening.route.kind != ROUTE_NETDEV)
-		wanted = 0;
-	if (fstat(*fd, &status))
+	result = stack_plan_connect(stack, program, &opening.tuple, &opening.route);
+	if (result)
+		return result;
+	if (!stack_may_connect(stack, program, &opening.tuple) ||
+	    !account_admits_connection(stack, program) || fstat(*fd, &status))
 		return CONTROL_USE_KERNEL;
 	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device };
 	if (wants_own_port(server, &shown, wanted))

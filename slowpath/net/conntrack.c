@@ -104,7 +104,7 @@ static void explain_failure(struct netns *netns, int error)
 	netns->conntrack_error = error;
 }
 
-bool conntrack_add_entry(struct netns *netns, struct stack *stack, const struct snapshot *end)
+void conntrack_add_entry(struct netns *netns, struct stack *stack, const struct snapshot *end)
 {
 	const struct tuple reverse = tuple_reversed(&end->tuple);
 	const struct tuple *original = end->origin.outgoing ? &end->tuple : &reverse;
@@ -116,7 +116,7 @@ bool conntrack_add_entry(struct netns *netns, struct stack *stack, const struct 
 	 */
 	if (firewall_now(&netns->firewall) == FILTERS_NONE ||
 	    access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
-		return false;
+		return;
 	result = create(&netns->netfilter, original);
 	/* An earlier kernel connection had this tuple. Its entry does not fit, so replace it. */
 	if (result == -EEXIST) {
@@ -128,5 +128,4 @@ bool conntrack_add_entry(struct netns *netns, struct stack *stack, const struct 
 	stat_add(stack->stats, tracking_failures, result != 0);
 	if (result)
 		explain_failure(netns, -result);
-	return !result;
 }

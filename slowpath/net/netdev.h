@@ -15,7 +15,8 @@
 
 struct netdev;
 
-/* What differs between kinds of device. Any function may be NULL. Those that can fail log why. */
+/* What differs between kinds of device. Any function may be NULL, except that a real device has
+ * prepare(). Those that can fail log why. */
 struct netdev_ops {
 	/* The kernel drives the device and chooses its address. The fast path uses AF_XDP. */
 	bool kernel_owned;
@@ -73,7 +74,7 @@ struct netdev {
 
 static inline bool netdev_is_present(const struct netdev *netdev)
 {
-	return netdev->ops != &no_device_ops;
+	return netdev->name[0];
 }
 
 /* Opens the device, and starts to follow its routes and sysctls. Logs a failure. */

@@ -319,7 +319,7 @@ static void leave_repair(const struct snapshot *end, bool made)
 
 	set_tcp(fd, TCP_REPAIR, probe ? TCP_REPAIR_OFF : TCP_REPAIR_OFF_NO_WP);
 	set_tcp(fd, TCP_MAXSEG, 0);
-	if (!end->writer_active && !end->local)
+	if (!end->writer_active)
 		shrink_send_buffer(end);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	/* Leaving repair mode clears SO_REUSEADDR, which a server needs to bind its port again. */
@@ -362,57 +362,35 @@ static void explain_failure(struct netns *netns, int error)
 }
 
 /* Does all that can fail, and sends nothing. */
-static bool prepare(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
-		    size_t count, const bool *made)
+static bool prepare(struct netdev *netdev, struct snapshot *end)
 {
-	/* Both ends of a local connection must exist before either can send. */
-	for (size_t i = 0; i < count; i++) {
-		if (made[i])
-			make_socket(quota, &ends[i]);
-		if (ends[i].socket < 0 || !restore(netdev, &ends[i]))
-			return false;
-	}
-	for (size_t i = 0; i < count; i++) {
-		if (!queue_unsent(&ends[i]) ||
-		    !set_window(&ends[i], ends[i].snd_wnd, ends[i].snd_wnd))
-			return false;
-	}
-	return true;
+	return end->socket >= 0 && restore(netdev, end) && queue_unsent(end) &&
+	       set_window(end, end->snd_wnd, end->snd_wnd);
 }
 
-bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
-		    size_t count)
+bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *end)
 {
 	struct stack *stack = netdev->stack;
-	const bool made[2] = { (ends[0].socket < 0), (count > 1 && ends[1].socket < 0) };
-	/* Only the first end can have a placeholder socket. */
+	const bool made = end->socket < 0;
 	struct placeholder_options options =
-		made[0] ? (struct placeholder_options){ 0 } : save_options(ends[0].socket);
-	/* The fast path went on stamping segments until the freeze, perhaps long after stack->now.
-	 */
+		made ? (struct placeholder_options){ 0 } : save_options(end->socket);
+	/* The fast path stamped segments until the freeze, perhaps long after stack->now. */
 	uint64_t lag = max_of(clock_now(), stack->now) - stack->now;
 
-	for (size_t i = 0; i < count; i++)
-		ends[i].timestamp += (uint32_t)(lag / MILLISECOND);
-	if (!prepare(netdev, quota, ends, count, made)) {
-		ends[0].lacked_memory = means_no_memory(errno);
+	end->timestamp += (uint32_t)(lag / MILLISECOND);
+	if (made)
+		make_socket(quota, end);
+	if (!prepare(netdev, end)) {
+		end->lacked_memory = means_no_memory(errno);
 		explain_failure(netdev->netns, errno);
-		for (size_t i = 0; i < count; i++)
-			abandon(quota, &ends[i], made[i]);
-		if (!made[0])
-			put_options_back(ends[0].socket, options);
+		abandon(quota, end, made);
+		if (!made)
+			put_options_back(end->socket, options);
 		return false;
 	}
-	/*
-	 * A packet must confirm the conntrack entry. For a local connection, that is the window
-	 * probe of the last end to leave repair mode.
-	 */
-	if (conntrack_add_entry(netdev->netns, stack, &ends[0]) && ends[0].local)
-		ends[count - 1].quiet = false;
-	for (size_t i = 0; i < count; i++)
-		leave_repair(&ends[i], made[i]);
-	for (size_t i = 0; i < count; i++)
-		resume_sending(&ends[i]);
+	conntrack_add_entry(netdev->netns, stack, end);
+	leave_repair(end, made);
+	resume_sending(end);
 	return true;
 }
 

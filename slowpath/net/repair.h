@@ -9,8 +9,7 @@
 #include "slowpath/policy/fd_quota.h"
 
 /* These serve struct stack_io. The sockets that are made here are charged to @quota. */
-bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *ends,
-		    size_t count);
+bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *end);
 void repair_bind(int socket, const struct tuple *tuple);
 void repair_clear_error(int socket);
 void repair_reset_on_close(int socket);

@@ -72,8 +72,8 @@ static bool xdp_open(struct netdev *netdev)
 		log_line("cannot use the interface %s: %s; choose one that 'ip link' lists", name,
 			 strerror(errno));
 	else if (!xdp->link.ethernet)
-		log_line("%s is not an Ethernet interface; choose one, or none for local "
-			 "connections",
+		log_line("%s is not an Ethernet interface; choose one, or none to serve only this "
+			 "host",
 			 name);
 	else if (!xdp->link.up)
 		log_line("the interface %s is down; run 'ip link set %s up'", name, name);

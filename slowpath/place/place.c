@@ -69,7 +69,9 @@ void place_start(struct placer *placer, const char *interface, const char *devar
 		 const cpu_set_t *cpus)
 {
 	placer->placement = topology_locate("", interface, devargs);
-	choose_cpus(placer, cpus);
+	/* With no device there is no fast path to keep CPUs for. */
+	if (interface[0] || devargs[0])
+		choose_cpus(placer, cpus);
 	prefer_node(placer);
 	placer->use_huge_pages = topology_allows_thp("");
 }

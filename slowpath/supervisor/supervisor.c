@@ -90,8 +90,7 @@ static bool spawn(struct supervisor *supervisor)
 	pid_t parent = getpid();
 	int pair[2];
 
-	if (netdev->ops->prepare)
-		netdev->ops->prepare(netdev, start.text);
+	netdev->ops->prepare(netdev, start.text);
 	supervisor->failure[0] = '\0';
 	supervisor->started_at = clock_now();
 	scaling_start(&supervisor->scaling, supervisor->scaling_policy, supervisor->stack->shm,
@@ -267,10 +266,12 @@ static bool start_and_wait(struct supervisor *supervisor)
 
 bool supervisor_start(struct supervisor *supervisor)
 {
-	if (!find_program(supervisor))
-		return false;
 	supervisor->link_watch.fd = -1;
 	supervisor->restart_at = NEVER;
+	if (!netdev_is_present(supervisor->netdev))
+		return true;
+	if (!find_program(supervisor))
+		return false;
 	lock_supervisor = supervisor;
 	spin_holder_is_gone = lock_holder_is_gone;
 	supervisor->fast_doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

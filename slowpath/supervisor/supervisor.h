@@ -37,8 +37,9 @@ struct supervisor {
 };
 
 /*
- * Returns once the first fast path is ready, or has failed and that has been logged. A process can
- * start only one supervisor, since spin_holder_is_gone asks about one fast path.
+ * Returns once the first fast path is ready, or has failed and that has been logged. With no
+ * network device it starts none. A process can start only one supervisor, since spin_holder_is_gone
+ * asks about one fast path.
  */
 bool supervisor_start(struct supervisor *supervisor);
 void supervisor_stop(struct supervisor *supervisor);

@@ -172,11 +172,6 @@ void account_limit_flow(const struct conn *conn)
 	flow->rx_allowed_to = flow->rcv_edge;
 }
 
-static bool has_changed(const struct conn *conn)
-{
-	return conn && conn->account && conn->account->changed;
-}
-
 void accounts_set_limits(struct stack *stack, const struct limits *limits)
 {
 	stack->accounts.limits = limits;
@@ -186,8 +181,7 @@ void accounts_set_limits(struct stack *stack, const struct limits *limits)
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
 		struct conn *conn = id_owner(&stack->flows, id);
 
-		/* On a connection inside this host, the sending flow is charged for both ends. */
-		if (!conn || !(has_changed(conn) || has_changed(conn->peer)))
+		if (!conn || !conn->account || !conn->account->changed)
 			continue;
 		flow_lock(conn->flow, LOCK_SLOW);
 		account_limit_flow(conn);
@@ -264,15 +258,14 @@ static bool has_room(const struct account *account, uint32_t more)
 			    account->connections + more <= account->limits[LIMIT_CONNECTIONS]);
 }
 
-static bool admits(struct stack *stack, struct program *asker, const struct account *account,
-		   uint32_t more)
+bool account_admits_connection(struct stack *stack, struct program *program)
 {
-	if (has_room(account, more))
+	if (has_room(program->account, 1))
 		return true;
-	if (account->over_memory)
-		program_count(stack, asker, kernel_user_memory, 1);
+	if (program->account->over_memory)
+		program_count(stack, program, kernel_user_memory, 1);
 	else
-		program_count(stack, asker, kernel_user_connections, 1);
+		program_count(stack, program, kernel_user_connections, 1);
 	return false;
 }
 
@@ -283,24 +276,6 @@ bool account_admits_program(struct stack *stack, uid_t user)
 
 	stat_add(stack->stats, kernel_user_memory, over);
 	return !over;
-}
-
-bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
-			    const struct route *route)
-{
-	struct tuple far_end = tuple_reversed(tuple);
-	const struct listener *listener =
-		route->kind == ROUTE_LOCAL ? listener_find(stack, &far_end, true) : NULL;
-	const struct account *other = listener ? listener->owner.program->account : NULL;
-
-	if (other == program->account)
-		return admits(stack, program, other, 2);
-	return admits(stack, program, program->account, 1) && admits(stack, program, other, 1);
-}
-
-bool account_admits_accept(struct stack *stack, struct program *program)
-{
-	return admits(stack, program, program->account, 1);
 }
 
 bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
@@ -322,7 +297,7 @@ bool account_admits_syn(struct stack *stack, struct program *program, const stru
 	 */
 	if (needs_cookie && has_limit(program->account, LIMIT_CONNECTIONS))
 		program_count(stack, program, kernel_user_connections, 1);
-	else if (admits(stack, program, program->account, 1))
+	else if (account_admits_connection(stack, program))
 		return true;
 	*declined = fingerprint;
 	return false;

@@ -66,10 +66,7 @@ void account_add_direct(struct account *account, int ends, uint64_t bytes);
  * If not, it counts the refusal, and the caller leaves the socket to the kernel.
  */
 bool account_admits_program(struct stack *stack, uid_t user);
-bool account_admits_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
-			    const struct route *route);
-/* For the listener's end of a connection inside this host. */
-bool account_admits_accept(struct stack *stack, struct program *program);
+bool account_admits_connection(struct stack *stack, struct program *program);
 bool account_admits_syn(struct stack *stack, struct program *program, const struct segment *syn,
 			bool needs_cookie);
 

@@ -62,10 +62,7 @@ void active_try(struct stack *stack, struct conn *conn)
 	/* The firewall may have changed since a spare, or the first SYN, was admitted. */
 	if (!admission_allows_connect(stack, conn))
 		return;
-	if (conn->local) {
-		if (local_connect(stack, conn))
-			return;
-	} else if (conn->simultaneous) {
+	if (conn->simultaneous) {
 		send_segment(stack, conn, SEG_SYN | SEG_ACK);
 	} else {
 		/* Some middleboxes drop a SYN that asks for ECN (RFC 3168, section 6.1.1.1). */
@@ -98,24 +95,17 @@ void active_on_timer(struct stack *stack, struct conn *conn)
 int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
 		       struct route *route)
 {
-	const struct listener *listener = NULL;
-	struct tuple far_end;
-
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
 	stack->io->route(stack, &tuple->local, &tuple->remote, route);
-	if (route->kind != ROUTE_NETDEV && route->kind != ROUTE_LOCAL) {
+	if (route->kind == ROUTE_LOCAL)
+		return CONTROL_ON_THIS_HOST;
+	if (route->kind != ROUTE_NETDEV) {
 		program_count(stack, program, kernel_no_route, 1);
 		return CONTROL_USE_KERNEL;
 	}
 	if (address_is_any(&tuple->local))
 		tuple->local = route->source;
-	far_end = tuple_reversed(tuple);
-	if (route->kind == ROUTE_LOCAL && !(listener = listener_find(stack, &far_end, true))) {
-		program_count(stack, program, kernel_no_listener, 1);
-		return CONTROL_USE_KERNEL;
-	}
-	return tuning_allows(stack, program, route, &tuple->remote, listener) ? 0
-									      : CONTROL_USE_KERNEL;
+	return tuning_allows(stack, program, route, &tuple->remote, NULL) ? 0 : CONTROL_USE_KERNEL;
 }
 
 /* Creates a connection in SYN_SENT, with its endpoint. @tuple is free, or in TIME_WAIT. */
@@ -144,8 +134,7 @@ struct conn *active_open_shared(struct stack *stack, struct program *program,
 				const struct opening *opening, bool insist)
 {
 	struct tuple tuple = opening->tuple;
-	struct shared_port *port =
-		port_take(stack, &tuple, opening->route.kind == ROUTE_LOCAL, insist);
+	struct shared_port *port = port_take(stack, &tuple, insist);
 	struct conn *conn =
 		port ? open_active(stack, program, &tuple, &opening->route, &opening->settings)
 		     : NULL;
@@ -173,18 +162,10 @@ static int begin(struct stack *stack, struct conn *conn)
 int stack_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
 		  const struct route *route, const struct tcp_settings *settings, int reservation)
 {
-	struct conn *conn = conn_find(stack, tuple);
+	struct conn *conn;
 
-	if (conn && conn->state != CONN_TIME_WAIT)
+	if (!stack_tuple_is_free(stack, tuple))
 		return -EADDRNOTAVAIL;
-	/*
-	 * The far end of an earlier connection with this tuple is still open. The kernel has its
-	 * own table, so it can use the tuple.
-	 */
-	if (!stack_tuple_is_free(stack, tuple, route->kind == ROUTE_LOCAL)) {
-		program_count(stack, program, kernel_no_ports, 1);
-		return CONTROL_USE_KERNEL;
-	}
 	conn = open_active(stack, program, tuple, route, settings);
 	if (!conn) {
 		program_count(stack, program, kernel_at_limit, 1);

@@ -25,30 +25,14 @@ bool admission_allows_syn(struct stack *stack, struct listener *listener, const 
 		       ask(stack, listener->owner.program, tuple, APPROACH_IN));
 }
 
-static enum reason objection_to_connect(struct stack *stack, struct program *program,
-					const struct tuple *tuple, bool local)
+bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple)
 {
-	const struct tuple far_end = tuple_reversed(tuple);
-	struct listener *listener = local ? listener_find(stack, &far_end, true) : NULL;
-	enum reason objection =
-		ask(stack, program, tuple, local ? APPROACH_LOCAL_OUT : APPROACH_OUT);
-
-	if (objection != NO_OBJECTION || !listener)
-		return objection;
-	return ask(stack, listener->owner.program, &far_end, APPROACH_IN);
-}
-
-bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
-		       const struct route *route)
-{
-	return counted(stack, program,
-		       objection_to_connect(stack, program, tuple, route->kind == ROUTE_LOCAL));
+	return counted(stack, program, ask(stack, program, tuple, APPROACH_OUT));
 }
 
 bool admission_allows_connect(struct stack *stack, struct conn *conn)
 {
-	enum reason objection =
-		objection_to_connect(stack, conn->owner.program, &conn->tuple, conn->local);
+	enum reason objection = ask(stack, conn->owner.program, &conn->tuple, APPROACH_OUT);
 
 	if (objection != NO_OBJECTION)
 		conn_hand_back(stack, conn, -1, objection);
@@ -57,10 +41,7 @@ bool admission_allows_connect(struct stack *stack, struct conn *conn)
 
 static enum reason objection_to_keep(struct stack *stack, const struct conn *conn)
 {
-	return ask(stack, NULL, &conn->tuple,
-		   !conn->origin.outgoing ? APPROACH_IN
-		   : conn->local	  ? APPROACH_LOCAL_OUT
-					  : APPROACH_OUT);
+	return ask(stack, NULL, &conn->tuple, conn->origin.outgoing ? APPROACH_OUT : APPROACH_IN);
 }
 
 /*
@@ -110,9 +91,7 @@ bool stack_review(struct stack *stack)
 	struct conn *conn = NULL;
 	struct tuple tuple;
 
-	/*
-	 * Search from the start of the bucket each time, because handing back a connection inside
-	 * this host also removes its peer from the table.
+	/* Search from the start of the bucket each time: it may have changed since the last call.
 	 */
 	while (stack->buckets_to_review &&
 	       !(conn = first_refused(stack, stack->conns[stack->buckets_to_review - 1])))

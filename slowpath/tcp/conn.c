@@ -46,7 +46,6 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.tuple = *tuple,
 		.reservation = -1,
 		.replacement = -1,
-		.local = route->kind == ROUTE_LOCAL,
 		.next_hop = route->next_hop,
 		.route_mtu = mtu,
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
@@ -76,7 +75,7 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 	if (!conn)
 		return NULL;
 	conn_init(stack, conn, tuple, route, settings);
-	if (!conn->local && !stack->io->steer_flow(stack, tuple, true)) {
+	if (!stack->io->steer_flow(stack, tuple, true)) {
 		free(conn);
 		return NULL;
 	}
@@ -109,8 +108,7 @@ void release_local_port(struct stack *stack, int reservation, struct shared_port
 
 static void leave_network(struct stack *stack, struct conn *conn)
 {
-	if (!conn->local)
-		stack->io->steer_flow(stack, &conn->tuple, false);
+	stack->io->steer_flow(stack, &conn->tuple, false);
 	release_local_port(stack, conn->reservation, conn->port);
 	conn->reservation = -1;
 	conn->port = NULL;
@@ -185,12 +183,6 @@ void conn_finish(struct stack *stack, struct conn *conn, uint32_t status, int er
 		leave_network(stack, conn);
 	conn->handed_back = status & STATUS_KERNEL;
 	owner_report(stack, &conn->owner, status, error);
-	/*
-	 * Separate the two ends only after the report. The shim waits for the report only while the
-	 * endpoint still names a peer.
-	 */
-	if (conn->peer)
-		local_part(stack, conn);
 	release(stack, conn);
 }
 
@@ -216,12 +208,8 @@ void conn_on_reset(struct stack *stack, struct conn *conn)
 
 void conn_abort(struct stack *stack, struct conn *conn, int error)
 {
-	struct conn *peer = conn->peer;
-
 	flow_deactivate(stack, conn);
-	if (peer)
-		conn_on_reset(stack, peer);
-	else if (!conn->local && conn->state != CONN_SYN_SENT && conn->state != CONN_TIME_WAIT)
+	if (conn->state != CONN_SYN_SENT && conn->state != CONN_TIME_WAIT)
 		send_segment(stack, conn, SEG_RST | SEG_ACK);
 	stat_add(stack->stats, connections_reset, conn_is_synchronized(conn));
 	conn_end(stack, conn, error);

@@ -99,7 +99,6 @@ struct conn {
 	struct pending *pending; /* in SYN_RECEIVED: set once the handshake is over (pending.c) */
 	uint32_t ticket;	 /* its place in the accept queue */
 	struct flow *flow;
-	struct conn *peer;
 	struct account *account;
 	struct shared_port *port; /* the shared ephemeral port that it uses, or NULL */
 	int reservation;	  /* the placeholder socket, if that reserves the port, or -1 */
@@ -109,10 +108,10 @@ struct conn {
 	uint32_t tombstone_chunks;
 	uint16_t spare_for; /* in SYN_SENT: the slot of the process that may yet claim it, or 0 */
 	/*
-	 * `local`: the peer is on this host. `closed`: by the program. `deferred`: TCP_DEFER_ACCEPT
+	 * `closed`: by the program. `deferred`: TCP_DEFER_ACCEPT
 	 * has held back its final ACK. `collected`: a process has fetched `replacement`.
 	 */
-	bool local, closed, deferred, handed_back, collected;
+	bool closed, deferred, handed_back, collected;
 	bool orphan;
 	bool counted;	    /* included in its program's counter `connections` */
 	bool awaiting_data; /* established, but TCP_DEFER_ACCEPT keeps it from the accept queue */
@@ -236,7 +235,7 @@ void flow_deactivate(struct stack *stack, struct conn *conn);
  * Finishes or undoes the step on this flow in which a fast path may have died. No fast path is
  * running.
  */
-void flow_mend(struct stack *stack, struct conn *conn);
+void flow_mend(struct conn *conn);
 void flow_destroy(struct stack *stack, struct conn *conn);
 void flow_apply_settings(struct stack *stack, struct conn *conn);
 /* Asks the fast path to look at @flow. */
@@ -276,7 +275,7 @@ struct listener *listener_of_endpoint(struct program *program, uint32_t endpoint
 /* These two only add to stack->listeners and remove from it. The port's steering is unchanged. */
 void listener_enlist(struct stack *stack, struct listener *listener);
 void listener_delist(struct stack *stack, struct listener *listener);
-struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local);
+struct listener *listener_find(struct stack *stack, const struct tuple *tuple);
 /*
  * Drops the connections that have been accepted from listener->queued. Returns how many still wait.
  */
@@ -395,7 +394,7 @@ bool ports_init(struct shared_ports *ports);
  * Chooses a shared port that is free towards the peer, and stores its number in @tuple. With
  * @insist it tries every port before it returns NULL.
  */
-struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist);
+struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool insist);
 void port_put(struct stack *stack, struct shared_port *port);
 /* Gives @port no new connections, because a hand-back has left the kernel with one on it. */
 void port_retire(struct shared_port *port);
@@ -429,11 +428,6 @@ void path_on_error(struct stack *stack, const struct path_error *error);
 void path_recall(struct stack *stack, struct conn *conn);
 /* Forgets a path MTU that has expired, so that larger segments are tried again. */
 void path_review(struct stack *stack, struct conn *conn);
-
-/* local.c. Returns false when the listener cannot take the connection yet. */
-bool local_connect(struct stack *stack, struct conn *conn);
-/* Leaves the other end on its own. */
-void local_part(struct stack *stack, struct conn *conn);
 
 /*
  * handback.c: moves @conn into @socket, its placeholder, or into a new kernel socket if that is -1.

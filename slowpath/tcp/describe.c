@@ -40,7 +40,7 @@ static void describe_flow(const struct conn *conn, struct socket_entry *entry)
 		entry->state = (uint8_t)state_of_flags(PEEK(flow->flags));
 	entry->receive_queue = queued_between(consumed, received);
 	entry->send_queue = queued_between(acked, written);
-	entry->rtt = conn->local ? 0 : PEEK(flow->srtt);
+	entry->rtt = PEEK(flow->srtt);
 	entry->retransmissions = PEEK(flow->retransmits);
 	entry->bytes_received = conn->bytes_received + (received - conn->rcv_seen);
 	entry->bytes_acked = conn->bytes_acked + (acked - conn->una_seen);
@@ -50,10 +50,9 @@ static bool describe_conn(const struct conn *conn, struct socket_entry *entry)
 {
 	entry->tuple = conn->tuple;
 	entry->state = (uint8_t)conn->state;
-	entry->local = conn->local;
 	if (conn->flow)
 		describe_flow(conn, entry);
-	else if (!conn->local)
+	else
 		entry->retransmissions = conn->retries;
 	return conn->state != CONN_CLOSED && !conn->spare_for;
 }
@@ -102,8 +101,8 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 		return NULL;
 	conn = conn_find(stack, &segment.tuple);
 	if (conn && !(opens && conn->state == CONN_TIME_WAIT))
-		return conn->local || conn->spare_for ? NULL : conn_program(conn);
-	listener = opens ? listener_find(stack, &segment.tuple, false) : NULL;
+		return conn->spare_for ? NULL : conn_program(conn);
+	listener = opens ? listener_find(stack, &segment.tuple) : NULL;
 	if (!listener)
 		return NULL;
 	/*

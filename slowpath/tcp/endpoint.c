@@ -59,7 +59,6 @@ bool owner_attach(struct owner *owner, struct program *program, const struct tup
 	for_each_bit(word, atomic_exchange(&endpoint->watcher_words, 0) | 1)
 		store_relaxed(watcher_word(program->arena, owner->endpoint, word), 0);
 	store_relaxed(&endpoint->error, 0);
-	store_relaxed(&endpoint->peer, 0);
 	store_relaxed(&endpoint->rx.written, 0);
 	store_relaxed(&endpoint->rx_consumed, 0);
 	store_relaxed(&endpoint->rx_cursor, 0);

@@ -100,7 +100,7 @@ static void run_timers(struct stack *stack, struct conn *conn, struct verdict *v
 		verdict->deadline = max_of(conn->waiting_since, conn->heard_at) +
 				    stack->sysctls.tcp_fin_timeout * SECOND;
 		verdict->timed_out = stack->now >= verdict->deadline;
-	} else if (conn->owner.settings.keepalive && !conn->local) {
+	} else if (conn->owner.settings.keepalive) {
 		run_keepalive(stack, conn, verdict);
 	}
 }
@@ -161,10 +161,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 		stat_add(stack->stats, connections_faulted, 1);
 		conn_abort(stack, conn, ECONNABORTED);
 	} else if ((flags & finished) == finished) {
-		/*
-		 * A connection inside this host has no delayed packets, so it needs no TIME_WAIT.
-		 */
-		if (flags & FLOW_FIN_FIRST && !conn->local)
+		if (flags & FLOW_FIN_FIRST)
 			conn_enter_time_wait(stack, conn);
 		else
 			conn_end(stack, conn, 0);

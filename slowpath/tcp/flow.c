@@ -105,7 +105,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	 * through this flow.
 	 */
 	memset(&flow->local_low, 0, sizeof(*flow) - offsetof(struct flow, local_low));
-	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) | (conn->local ? FLOW_LOCAL : 0) |
+	flow->flags = (timestamps ? FLOW_TIMESTAMPS : 0) |
 		      (conn->options & OPTION_SACK ? FLOW_SACK : 0) | (conn->ecn ? FLOW_ECN : 0) |
 		      (address_is_v4(&conn->tuple.remote) ? 0 : FLOW_V6);
 	flow->local = conn->tuple.local;
@@ -133,9 +133,6 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->snd_wl1 = conn->rcv_nxt;
 	flow->timer_start = flow->quiet_since = flow->grown_time = (uint32_t)stack->now;
 	flow->min_rtt_renewed_at = (uint32_t)stack->now;
-	/* A connection inside this host has no handshake to measure. */
-	if (conn->local)
-		flow->srtt = flow->min_rtt = 1;
 	flow->tuning = tuning_of(stack, conn);
 	flow->cwnd = (uint32_t)flow->tuning.initial_window * flow->mss;
 	flow->ssthresh = STREAM_MAX;
@@ -186,6 +183,7 @@ bool flow_create(struct stack *stack, struct conn *conn)
 void flow_activate(struct stack *stack, struct conn *conn)
 {
 	struct flow *flow = conn->flow;
+	_Atomic uint32_t *bucket = flow_bucket(stack->shm, &conn->tuple);
 	uint32_t id = flow_id(stack->shm, flow);
 
 	conn->state = CONN_ESTABLISHED;
@@ -193,19 +191,14 @@ void flow_activate(struct stack *stack, struct conn *conn)
 	conn->una_seen = conn->snd_nxt;
 	conn->rcv_seen = conn->rcv_nxt;
 	conn->heard_at = stack->now;
-	flow_set_home(stack->shm, id, &conn->tuple, conn->local);
+	store_relaxed(&stack->shm->homes[id], tuple_home(stack->shm, &conn->tuple));
 	flow_lock(flow, LOCK_SLOW);
 	flow->flags |= FLOW_ACTIVE | (conn->awaiting_data ? FLOW_AWAITED : 0);
-	flow->peer = conn->peer ? flow_id(stack->shm, conn->peer->flow) : 0;
 	flow_unlock(flow);
 	store_release(&conn->owner.program->rx_allocator->flow_of[conn->owner.endpoint], id);
-	if (!conn->local) {
-		_Atomic uint32_t *bucket = flow_bucket(stack->shm, &conn->tuple);
-
-		store_relaxed(&flow->hash_next, load_relaxed(bucket));
-		/* Pairs with the acquire in the fast path's lookup. */
-		store_release(bucket, id);
-	}
+	store_relaxed(&flow->hash_next, load_relaxed(bucket));
+	/* Pairs with the acquire in the fast path's lookup. */
+	store_release(bucket, id);
 	program_count(stack, conn->owner.program, connections_opened, 1);
 	conn->owner.program->stats[STAT_connections]++;
 	conn->counted = true;
@@ -238,41 +231,27 @@ void flow_deactivate(struct stack *stack, struct conn *conn)
 	conn->ts_recent = flow->ts_recent;
 	conn->ts_recent_at = flow->ts_recent_at;
 	flow_unlock(flow);
-	if (!conn->local)
-		unhash(stack->shm, conn);
+	unhash(stack->shm, conn);
 }
 
-static void mend_sending(struct daemon_shm *shm, struct flow *flow, struct chunk_store *store)
+/* nxt_chunk runs ahead of snd_nxt while a segment is being built, so find it again. */
+static void mend_sending(struct flow *flow, struct chunk_store *store)
 {
-	bool local = flow_has(flow, FLOW_LOCAL);
 	uint32_t one = 1;
 
-	/*
-	 * On a connection inside this host, bytes and a FIN are delivered before they are recorded
-	 * as sent.
-	 */
-	if (local && flow->peer)
-		flow->snd_nxt = shm->flows[flow->peer].rcv_nxt;
-	if (local && !flow_has(flow, FLOW_FIN_ACKED))
-		flow->flags &= ~FLOW_FIN_SENT;
-	/* nxt_chunk runs ahead of snd_nxt while a segment is being built, so find it again. */
 	flow->nxt_chunk = flow->una_chunk;
 	if (flow->snd_nxt != flow->snd_una)
 		stream_seek(store, &flow->nxt_chunk, flow->snd_nxt - 1, &one);
-	if (local) {
-		flow->una_chunk = flow->nxt_chunk;
-		flow->snd_una = flow->snd_nxt;
-	}
 }
 
-void flow_mend(struct stack *stack, struct conn *conn)
+void flow_mend(struct conn *conn)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	struct flow *flow = conn->flow;
 
 	if (!flow_has(flow, FLOW_ACTIVE))
 		return;
-	mend_sending(stack->shm, flow, &conn->owner.program->arena->store);
+	mend_sending(flow, &conn->owner.program->arena->store);
 	/* The fast path updates the flow before the endpoint, so bring the endpoint up to date. */
 	store_release(&endpoint->tx_consumed, flow->snd_una);
 	store_release(&endpoint->rx.written, flow->rcv_nxt);

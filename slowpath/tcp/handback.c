@@ -1,17 +1,8 @@
-/*
- * Moves a connection to the kernel. The flow is frozen, rebuilt in a kernel socket, and forgotten.
- * A connection inside this host has no packets that could cross over, so both ends go together.
+/* Moves a connection to the kernel. The flow is frozen, rebuilt in a kernel socket, and forgotten.
  */
 #include <errno.h>
 
 #include "slowpath/tcp/conn.h"
-
-/*
- * The MSS and window given to the kernel for a connection inside this host. Loopback takes larger
- * segments than any network device, and 32767 is the largest MSS that can be set.
- */
-#define LOCAL_MSS 32767
-#define LOCAL_WINDOW (64 * KIB)
 
 /* The size to which Linux grows a send buffer at the end of the handshake: twice ten segments. */
 #define FIRST_SEND_BUFFER (85 * KIB)
@@ -62,26 +53,22 @@ static bool still_owns(const struct owner *was, const struct conn *conn)
 }
 
 /*
- * Freezes @conn, and its peer if that is on this host. Returns false if the program had closed
- * @conn and it has turned out to be finished, in which case it may have been freed.
+ * Reviews and freezes @conn. Returns false if the program had closed @conn and it has turned out to
+ * be finished, in which case it may have been freed.
  */
-static bool freeze_both_ends(struct stack *stack, struct conn *conn)
+static bool review_and_freeze(struct stack *stack, struct conn *conn)
 {
 	const struct owner owner = conn->owner;
 
 	for (;;) {
 		if (conn_is_synchronized(conn))
 			conn_review(stack, conn);
-		if (still_owns(&owner, conn) && conn->peer)
-			conn_review(stack, conn->peer);
 		if (!still_owns(&owner, conn))
 			return false;
-		if (freeze(conn) && (!conn->peer || freeze(conn->peer)))
+		if (freeze(conn))
 			return true;
-		/* One of the flows has just failed. The review at the top of the loop ends it. */
+		/* The flow has just failed. The review at the top of the loop ends it. */
 		thaw(stack, conn);
-		if (conn->peer)
-			thaw(stack, conn->peer);
 	}
 }
 
@@ -99,7 +86,7 @@ static bool describe_sending(const struct conn *conn, struct snapshot *end)
 	uint32_t last = flow_has(flow, FLOW_FIN_QUEUED) ? flow->snd_end : written;
 
 	endpoint->moved_tx = written;
-	end->fin_sent = flow_has(flow, FLOW_FIN_SENT) && !conn->local;
+	end->fin_sent = flow_has(flow, FLOW_FIN_SENT);
 	if (!conn_is_synchronized(conn)) {
 		end->fin_queued = flow_has(flow, FLOW_FIN_SENT);
 		end->unacknowledged = end->unsent =
@@ -116,31 +103,11 @@ static bool describe_sending(const struct conn *conn, struct snapshot *end)
 	return !seq_before(last, flow->snd_end) && last - flow->snd_una <= STREAM_MAX;
 }
 
-static void describe_local(struct snapshot *end)
+/* The send buffer to start with. Linux then grows it with the congestion window. */
+static uint32_t first_send_buffer(const struct sysctls *sysctls)
 {
-	end->local = end->quiet = true;
-	end->mss = LOCAL_MSS;
-	/*
-	 * Without timestamps, the kernel's TIME_WAIT for this connection would block the hand-back
-	 * of the next one with the same tuple.
-	 */
-	end->options = OPTION_SCALE | OPTION_TIMESTAMP | OPTION_SACK;
-	end->snd_scale = end->rcv_scale = RECEIVE_SCALE;
-	end->snd_wnd = end->rcv_wnd = LOCAL_WINDOW;
-	end->snd_wl1 = end->unread.end;
-}
-
-/*
- * The send buffer to start with. On loopback Linux starts near its maximum, and elsewhere it grows
- * the buffer with the congestion window.
- */
-static uint32_t first_send_buffer(const struct sysctls *sysctls, bool local)
-{
-	uint32_t largest = sysctls->tcp_wmem[BUFFER_MAX];
-
-	return local ? largest
-		     : max_of(sysctls->tcp_wmem[BUFFER_DEFAULT],
-			      min_of(largest, FIRST_SEND_BUFFER));
+	return max_of(sysctls->tcp_wmem[BUFFER_DEFAULT],
+		      min_of(sysctls->tcp_wmem[BUFFER_MAX], FIRST_SEND_BUFFER));
 }
 
 /*
@@ -170,7 +137,7 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		/* The window must leave room for the FIN that replay_ending() injects. */
 		.rcv_wnd =
 			max_of(flow->rcv_edge - flow->rcv_nxt, flow_has(flow, FLOW_FIN_RECEIVED)),
-		.send_buffer = first_send_buffer(&stack->sysctls, conn->local),
+		.send_buffer = first_send_buffer(&stack->sysctls),
 		.receive_buffer = flow->rcv_buffer,
 		.timestamp = (uint32_t)(stack->now / MILLISECOND) + flow->ts_offset,
 		.mss = min_of(conn->own_mss, conn->peer_mss),
@@ -181,8 +148,6 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		.quiet = !conn_is_synchronized(conn),
 		.reset_on_close = flow_has(flow, FLOW_ABORTING),
 	};
-	if (conn->local)
-		describe_local(end);
 	endpoint->moved_rx = consumed;
 	return describe_sending(conn, end) && flow->rcv_nxt - consumed <= STREAM_MAX;
 }
@@ -190,27 +155,6 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 static bool was_reset(const struct conn *conn)
 {
 	return !conn_is_synchronized(conn) && (conn->flow->flags & BOTH_FINS) != BOTH_FINS;
-}
-
-/*
- * A snapshot for the missing end of a connection inside this host. The kernel socket built from it
- * lives just long enough to send the FIN or reset that the real peer had sent.
- */
-static struct snapshot phantom_of(const struct conn *conn, const struct snapshot *end)
-{
-	struct snapshot phantom = {
-		.socket = -1,
-		.origin.family = address_is_v4(&end->tuple.local) ? AF_INET : AF_INET6,
-		.tuple = tuple_reversed(&end->tuple),
-		.unread = { 0, end->unsent.start, end->unsent.start },
-		.unacknowledged = { 0, end->unread.end, end->unread.end },
-		.unsent = { 0, end->unread.end, end->unread.end },
-		.fin_queued = flow_has(conn->flow, FLOW_FIN_RECEIVED),
-		.reset_on_close = was_reset(conn),
-	};
-
-	describe_local(&phantom);
-	return phantom;
 }
 
 /* Injects a segment into the kernel as if it came from the peer. */
@@ -275,34 +219,20 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
  */
 static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason, bool asked)
 {
-	struct conn *peer = conn->peer;
-	struct snapshot ends[2];
-	bool sound = describe(stack, conn, socket, &ends[0]), made[2];
+	struct snapshot end;
+	bool sound = describe(stack, conn, socket, &end);
 	bool error_was_taken = !load_relaxed(&owner_endpoint(&conn->owner)->error);
 
-	ends[0].writer_active &= !asked;
-	if (peer)
-		sound &= describe(stack, peer, -1, &ends[1]);
-	else
-		ends[1] = phantom_of(conn, &ends[0]);
-	made[0] = ends[0].socket < 0;
-	made[1] = ends[1].socket < 0;
-	if (!sound || !stack->io->rebuild(stack, ends, conn->local ? 2 : 1)) {
+	end.writer_active &= !asked;
+	if (!sound || !stack->io->rebuild(stack, &end)) {
 		stat_add(stack->stats, hand_back_failures, 1);
 		thaw(stack, conn);
-		if (peer)
-			thaw(stack, peer);
-		return ends[0].lacked_memory ? -ENOBUFS : -EIO;
+		return end.lacked_memory ? -ENOBUFS : -EIO;
 	}
-	if (!conn->local)
-		replay_ending(stack, conn);
-	else if (!peer)
-		stack->io->release_port(stack, ends[1].socket);
+	replay_ending(stack, conn);
 	if (was_reset(conn) && error_was_taken)
-		stack->io->clear_error(ends[0].socket);
-	if (peer)
-		let_go(stack, peer, made[1] ? ends[1].socket : -1, REASON_peer);
-	let_go(stack, conn, made[0] ? ends[0].socket : -1, reason);
+		stack->io->clear_error(end.socket);
+	let_go(stack, conn, socket < 0 ? end.socket : -1, reason);
 	return 0;
 }
 
@@ -310,7 +240,8 @@ static int hand_back(struct stack *stack, struct conn *conn, int socket, enum re
 		     bool asked)
 {
 	if (conn->flow)
-		return freeze_both_ends(stack, conn) ? move(stack, conn, socket, reason, asked) : 0;
+		return review_and_freeze(stack, conn) ? move(stack, conn, socket, reason, asked)
+						      : 0;
 	/*
 	 * The handshake is unfinished, so there is nothing to rebuild. The shim repeats connect()
 	 * in the kernel.

@@ -10,12 +10,6 @@
 /* The MSS that fits IPv6's minimum MTU (RFC 8200). */
 #define DEFAULT_MSS_V6 1220
 
-/*
- * A connect to a full accept queue on this host is retried this often during its first second. A
- * retry sends no packet, so it is cheap.
- */
-#define LOCAL_RETRY (20 * MILLISECOND)
-
 void handshake_arm_timer(struct stack *stack, struct conn *conn)
 {
 	uint32_t linear = conn->state == CONN_SYN_SENT ? stack->sysctls.tcp_syn_linear_timeouts : 0;
@@ -24,8 +18,6 @@ void handshake_arm_timer(struct stack *stack, struct conn *conn)
 	uint64_t limit = conn->owner.settings.user_timeout_ms * MILLISECOND;
 	uint64_t at = stack->now + wait;
 
-	if (conn->local && stack->now - conn->opened_at < INITIAL_RTO)
-		at = stack->now + LOCAL_RETRY;
 	if (limit && conn->state == CONN_SYN_SENT)
 		at = min_of(at, conn->opened_at + limit);
 	timer_set(&stack->timers, &conn->timer, at);

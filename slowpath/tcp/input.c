@@ -74,7 +74,7 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	}
 	if (!conn && (segment->flags & (SEG_SYN | SEG_ACK | SEG_RST)) == SEG_ACK)
 		conn = passive_on_cookie(stack, segment);
-	if (conn && (conn->local || conn->spare_for))
+	if (conn && conn->spare_for)
 		return false;
 	if (conn && conn->state == CONN_SYN_RECEIVED && passive_yields(stack, conn, segment))
 		return false;

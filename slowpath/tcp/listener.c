@@ -22,10 +22,8 @@ struct listener *listener_of_endpoint(struct program *program, uint32_t endpoint
 }
 
 /* As on Linux, an exact address beats a wildcard, and an IPv4 socket a dual-stack one. */
-static int match_score(const struct listen_key *key, const struct address *address, bool local)
+static int match_score(const struct listen_key *key, const struct address *address)
 {
-	if (local && key->netdev_only)
-		return 0;
 	if (!address_is_any(&key->address))
 		return address_equal(&key->address, address) ? 3 : 0;
 	if (address_is_v4(&key->address))
@@ -33,7 +31,7 @@ static int match_score(const struct listen_key *key, const struct address *addre
 	return !address_is_v4(address) || !key->v6_only;
 }
 
-struct listener *listener_find(struct stack *stack, const struct tuple *tuple, bool local)
+struct listener *listener_find(struct stack *stack, const struct tuple *tuple)
 {
 	struct listener *best = NULL;
 	uint64_t best_rank = 0;
@@ -43,7 +41,7 @@ struct listener *listener_find(struct stack *stack, const struct tuple *tuple, b
 	 * retransmitted SYN finds the same one.
 	 */
 	for (struct listener *at = stack->listeners[tuple->local_port]; at; at = at->next) {
-		uint64_t score = (uint64_t)match_score(&at->key, &tuple->local, local);
+		uint64_t score = (uint64_t)match_score(&at->key, &tuple->local);
 		uint64_t mix =
 			(tuple_hash(stack->shm, tuple) ^ (uintptr_t)at) * 0x9e3779b97f4a7c15u;
 		uint64_t rank = score << 32 | ((mix ^ mix >> 32) * 0xd6e8feb86659fd93u) >> 32;

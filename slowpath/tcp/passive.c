@@ -83,7 +83,7 @@ static bool has_room_for_handshake(const struct stack *stack, const struct liste
 
 bool passive_on_syn(struct stack *stack, const struct segment *segment)
 {
-	struct listener *listener = listener_find(stack, &segment->tuple, false);
+	struct listener *listener = listener_find(stack, &segment->tuple);
 	struct route route;
 	struct conn *conn;
 	bool needs_cookie;
@@ -112,7 +112,7 @@ bool passive_on_syn(struct stack *stack, const struct segment *segment)
 
 struct conn *passive_on_cookie(struct stack *stack, const struct segment *segment)
 {
-	struct listener *listener = listener_find(stack, &segment->tuple, false);
+	struct listener *listener = listener_find(stack, &segment->tuple);
 	struct segment syn;
 	struct route route;
 	struct conn *conn;

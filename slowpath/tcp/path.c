@@ -113,7 +113,7 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 	uint32_t least = address_is_v4(&error->tuple.remote) ? stack->sysctls.min_pmtu : 0;
 	uint16_t mtu = path_checked_mtu(&error->tuple.remote, max_of(error->mtu, least));
 
-	if (!conn || conn->local || conn->spare_for || conn->state == CONN_TIME_WAIT ||
+	if (!conn || conn->spare_for || conn->state == CONN_TIME_WAIT ||
 	    !is_in_flight(conn, error->seq))
 		return;
 	if (error->error != EMSGSIZE) {
@@ -143,17 +143,17 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 		conn_hand_back(stack, conn, -1, REASON_route);
 }
 
-static struct conn *conn_on_netdev(struct stack *stack, uint32_t flow)
+static struct conn *synchronized_conn(struct stack *stack, uint32_t flow)
 {
 	struct conn *conn = id_owner(&stack->flows, flow);
 
-	return conn && !conn->local && conn_is_synchronized(conn) ? conn : NULL;
+	return conn && conn_is_synchronized(conn) ? conn : NULL;
 }
 
 void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
 {
 	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
-		struct conn *conn = conn_on_netdev(stack, id);
+		struct conn *conn = synchronized_conn(stack, id);
 
 		if (conn && address_equal(&conn->next_hop, address)) {
 			conn->peer_mac = *mac;
@@ -215,7 +215,7 @@ void stack_routes_changed(struct stack *stack)
 {
 	spares_recall_all(stack);
 	for (uint32_t id = 1; id <= stack->flows.highest; id++) {
-		struct conn *conn = conn_on_netdev(stack, id);
+		struct conn *conn = synchronized_conn(stack, id);
 
 		if (conn)
 			follow_route(stack, conn);

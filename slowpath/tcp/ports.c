@@ -90,16 +90,14 @@ static void rest(struct stack *stack, struct shared_port *port)
 		timer_set(&stack->timers, &stack->ports.timer, stack->now + KEEP_UNUSED);
 }
 
-bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool local)
+bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple)
 {
-	const struct tuple far_end = tuple_reversed(tuple);
 	const struct conn *conn = conn_find(stack, tuple);
 
-	return (!conn || conn->state == CONN_TIME_WAIT) && !(local && conn_find(stack, &far_end));
+	return !conn || conn->state == CONN_TIME_WAIT;
 }
 
-static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bool local,
-				     uint64_t probes)
+static struct shared_port *next_free(struct stack *stack, struct tuple tuple, uint64_t probes)
 {
 	struct list *rotation = &stack->ports.rotation;
 
@@ -109,7 +107,7 @@ static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bo
 		list_remove(&port->rotation_link);
 		list_append(rotation, &port->rotation_link);
 		tuple.local_port = port->number;
-		if (stack_tuple_is_free(stack, &tuple, local))
+		if (stack_tuple_is_free(stack, &tuple))
 			return port;
 	}
 	return NULL;
@@ -119,30 +117,30 @@ static struct shared_port *next_free(struct stack *stack, struct tuple tuple, bo
  * Reserves new ports until one is free towards the peer. The kernel may offer a port on which accel
  * still has connections from a closed listener.
  */
-static struct shared_port *open_free(struct stack *stack, struct tuple tuple, bool local)
+static struct shared_port *open_free(struct stack *stack, struct tuple tuple)
 {
 	struct shared_port *port;
 
 	while ((port = open_port(stack))) {
 		tuple.local_port = port->number;
-		if (stack_tuple_is_free(stack, &tuple, local))
+		if (stack_tuple_is_free(stack, &tuple))
 			break;
 		rest(stack, port);
 	}
 	return port;
 }
 
-struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool local, bool insist)
+struct shared_port *port_take(struct stack *stack, struct tuple *tuple, bool insist)
 {
 	uint64_t count = stack->counts.ports_shared;
 	struct shared_port *port = NULL;
 
 	if (count >= stack->ports.round)
-		port = next_free(stack, *tuple, local, PROBES);
+		port = next_free(stack, *tuple, PROBES);
 	if (!port)
-		port = open_free(stack, *tuple, local);
+		port = open_free(stack, *tuple);
 	if (!port)
-		port = next_free(stack, *tuple, local, insist ? count : PROBES);
+		port = next_free(stack, *tuple, insist ? count : PROBES);
 	if (port) {
 		list_remove(&port->unused);
 		port->users++;

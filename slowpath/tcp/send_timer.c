@@ -86,7 +86,7 @@ void send_timer_note_progress(struct conn *conn, bool acknowledged)
 uint32_t conn_doublings(const struct conn *conn)
 {
 	assert_locked(&conn->flow->lock);
-	return conn->backoff + (conn->probing || conn->local ? conn->retries : 0);
+	return conn->backoff + (conn->probing ? conn->retries : 0);
 }
 
 static uint64_t current_wait(const struct conn *conn)
@@ -154,7 +154,7 @@ static bool is_out_of_retries(const struct stack *stack, const struct conn *conn
 		limit = stack->sysctls.tcp_orphan_retries
 				?: still_backing_off ? DEFAULT_ORPHAN_RETRIES
 						     : 0;
-	if (!conn->local && !window_is_closed(conn->flow))
+	if (!window_is_closed(conn->flow))
 		return by_retries && has_retried(stack, conn, limit);
 	/* A peer that answers may keep its window closed for ever (RFC 9293, section 3.8.6.1). */
 	if (conn->closed && !still_backing_off && conn->retries >= limit)
@@ -182,9 +182,7 @@ static void expire(struct stack *stack, struct conn *conn, struct verdict *verdi
 {
 	struct flow *flow = conn->flow;
 
-	if (conn->local) {
-		/* Either the reader is slow, or its pool was empty. */
-	} else if (window_is_closed(flow)) {
+	if (window_is_closed(flow)) {
 		probe_window(stack, conn, flow);
 		verdict->probe = true;
 	} else {

@@ -28,7 +28,6 @@ struct snapshot {
 	int socket;
 	struct socket_origin origin;
 	struct tuple tuple;
-	bool local;
 
 	struct chunk_store *store;
 	struct span unread, unacknowledged, unsent;
@@ -44,7 +43,7 @@ struct snapshot {
 	bool quiet;	     /* the peer is gone, and must not be probed */
 	bool reset_on_close; /* closing this end, which no program holds, must send a reset */
 
-	/* Set in the first snapshot if the rebuild failed for lack of TCP memory. */
+	/* Set if the rebuild failed for lack of TCP memory. */
 	bool lacked_memory;
 };
 

@@ -108,7 +108,7 @@ void stack_fast_path_died(struct stack *stack)
 		struct flow *flow = &stack->shm->flows[id];
 
 		if (conn)
-			flow_mend(stack, conn);
+			flow_mend(conn);
 		/*
 		 * The fast path died with this flow locked, so the record of gaps and SACKs may be
 		 * half written. Drop it: both sides retransmit.
@@ -116,7 +116,7 @@ void stack_fast_path_died(struct stack *stack)
 		if (load_relaxed(&flow->lock.owner)) {
 			flow->gap_count = flow->range_count = 0;
 			flow->flags &= ~FLOW_GAPS;
-			flow->flags |= flow_has(flow, FLOW_LOCAL) ? 0 : FLOW_RESEND_ALL;
+			flow->flags |= FLOW_RESEND_ALL;
 		}
 		spin_force_unlock(&flow->lock);
 		flow->flags &= ~FLOW_ACK_LISTED;

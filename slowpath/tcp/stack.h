@@ -31,7 +31,7 @@ enum route_kind {
 	ROUTE_ELSEWHERE, /* through another device, or a route that accel cannot follow */
 	/* Through accel's network device. */
 	ROUTE_NETDEV,
-	/* To an address of this host. */
+	/* To an address of this host. The kernel opens such connections. */
 	ROUTE_LOCAL,
 };
 
@@ -57,7 +57,7 @@ struct listen_key {
 	struct address address; /* the IPv6 wildcard matches IPv4 too, unless v6_only */
 	uint16_t port;
 	bool v6_only;
-	/* Bound to the network device, so it takes no connections from this host. */
+	/* Bound to the network device. */
 	bool netdev_only;
 	struct socket_origin origin;
 	uint64_t
@@ -157,11 +157,8 @@ struct stack_io {
 	void (*give_port)(int socket, const struct tuple *tuple);
 	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
 	void (*release_port)(struct stack *stack, int socket);
-	/*
-	 * Rebuilds one end in a kernel socket, or both ends of a connection inside this host.
-	 * Either all succeed or none does.
-	 */
-	bool (*rebuild)(struct stack *stack, struct snapshot *ends, size_t count);
+	/* Rebuilds a connection in a kernel socket. */
+	bool (*rebuild)(struct stack *stack, struct snapshot *end);
 	/* Waits for the reset that has just been injected into @socket, and discards its error. */
 	void (*clear_error)(int socket);
 	void (*reset_on_close)(int socket);
@@ -315,15 +312,14 @@ int stack_accept(struct stack *stack, struct program *program, uint32_t endpoint
 int stack_retire(struct stack *stack, struct program *program, uint32_t endpoint);
 /*
  * Finds the route for an outgoing connection, and fills in the local address if that is a wildcard.
- * Returns 0, or CONTROL_USE_KERNEL if accel cannot serve it.
+ * Returns 0, CONTROL_ON_THIS_HOST, or CONTROL_USE_KERNEL if accel cannot serve it.
  */
 int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
 		       struct route *route);
 /* Puts a planned connection to the admission check, and counts a refusal. */
-bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple,
-		       const struct route *route);
-/* Whether a new connection may have @tuple. Inside this host its far end must be free too. */
-bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple, bool local);
+bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple);
+/* Whether a new connection may have @tuple. */
+bool stack_tuple_is_free(struct stack *stack, const struct tuple *tuple);
 /*
  * Starts an outgoing connection, and returns its endpoint or a negative errno. @reservation is a
  * kernel socket that keeps the local port taken. On success the stack owns it, and finally passes

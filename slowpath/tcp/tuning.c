@@ -56,8 +56,6 @@ static bool is_modelled(const struct stack *stack, const struct route *route,
 	 */
 	if (listener && !listener->key.cookie && sysctls->tcp_migrate_req)
 		return false;
-	if (route->kind == ROUTE_LOCAL)
-		return true;
 	if (!tuning_allows_route(stack, route, peer) ||
 	    sysctls->tcp_mtu_probing == MTU_PROBING_ALWAYS)
 		return false;
@@ -84,12 +82,9 @@ void tuning_begin(const struct stack *stack, struct conn *conn, const struct rou
 	conn->metrics = route->metrics;
 	conn->rto_min = sysctls->tcp_rto_min_us;
 	conn->rto_max = (uint32_t)clamp(sysctls->tcp_rto_max_ms * MILLISECOND, SECOND, MAX_RTO);
-	/*
-	 * Inside this host there are no headers, so the window is scaled whatever the sysctl says.
-	 */
 	conn->options = OPTION_MSS | (sysctls->tcp_timestamps ? OPTION_TIMESTAMP : 0) |
 			(sysctls->tcp_sack ? OPTION_SACK : 0) |
-			(sysctls->tcp_window_scaling || conn->local ? OPTION_SCALE : 0);
+			(sysctls->tcp_window_scaling ? OPTION_SCALE : 0);
 	/* This value asks for timestamps without a random offset. */
 	if (sysctls->tcp_timestamps == 2)
 		conn->ts_offset = 0;

@@ -95,7 +95,6 @@ foreach path : [
   'tcp/isolation',
   'tcp/limits',
   'tcp/listing',
-  'tcp/local',
   'tcp/passive_open',
   'tcp/path',
   'tcp/pool_file',

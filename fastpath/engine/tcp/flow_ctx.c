@@ -76,11 +76,7 @@ void flow_ctx_end(struct flow_ctx *ctx)
 		 * doorbell.
 		 */
 		engine_poll_program(ctx->engine, flow->program);
-		/* Notify at once: on Linux's loopback the event comes together with the bytes. */
-		if (flow_has(flow, FLOW_LOCAL))
-			engine_notify_now(ctx->engine, flow->program, flow->endpoint);
-		else
-			engine_notify(ctx->engine, flow->program, flow->endpoint);
+		engine_notify(ctx->engine, flow->program, flow->endpoint);
 	}
 	flow_unlock(flow);
 }

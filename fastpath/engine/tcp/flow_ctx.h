@@ -78,8 +78,6 @@ uint32_t tx_backlog_pop(struct engine *engine);
 void tcp_input(struct flow_ctx *ctx, const struct segment *segment);
 /* Accepts the in-order bytes up to @end. They are already stored, and the last came in @segment. */
 void tcp_accept_in_order(struct flow_ctx *ctx, const struct segment *segment, uint32_t end);
-NOINLINE void tcp_accept_fin(struct flow_ctx *ctx);
-NOINLINE void tcp_fin_acked(struct flow_ctx *ctx);
 
 /* output.c */
 
@@ -118,9 +116,6 @@ NOINLINE uint32_t gso_send(struct flow_ctx *ctx, uint32_t most);
  */
 NOINLINE uint32_t gro_receive(struct flow_ctx *ctx, struct segment *lead,
 			      const struct rx_frame *frames, uint32_t count);
-
-/* local.c: moves bytes both ways between the two ends of a connection inside this host. */
-NOINLINE void local_exchange(struct flow_ctx *ctx);
 
 /* sendq.c */
 
@@ -232,9 +227,6 @@ void window_forget_min_rtt(struct flow_ctx *ctx);
 
 /* Whether @length new bytes may leave. If they do, the caller takes them from tx_booked. */
 NOINLINE bool quota_allows(struct flow_ctx *ctx, uint32_t length);
-/* Returns how many of @length bytes may go from one end of a local connection to the other. */
-NOINLINE uint32_t quota_take_local(struct flow_ctx *from, const struct flow_ctx *to,
-				   uint32_t length);
 /* Books the received bytes, and returns how much of @space may be offered as the window. */
 NOINLINE uint32_t quota_window(struct flow_ctx *ctx, uint32_t space);
 

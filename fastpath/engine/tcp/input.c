@@ -38,7 +38,7 @@ static bool is_from_the_past(const struct flow_ctx *ctx, const struct segment *s
 			    ctx->engine->now);
 }
 
-void tcp_fin_acked(struct flow_ctx *ctx)
+NOINLINE static void tcp_fin_acked(struct flow_ctx *ctx)
 {
 	ctx->flow->flags |= FLOW_FIN_ACKED;
 	atomic_fetch_or(&ctx->endpoint->status, STATUS_FIN_ACKED);
@@ -216,7 +216,7 @@ static void process_payload(struct flow_ctx *ctx, const struct segment *segment)
 	}
 }
 
-void tcp_accept_fin(struct flow_ctx *ctx)
+NOINLINE static void tcp_accept_fin(struct flow_ctx *ctx)
 {
 	ctx->flow->flags |= FLOW_FIN_RECEIVED;
 	atomic_fetch_or(&ctx->endpoint->status, STATUS_PEER_FIN);

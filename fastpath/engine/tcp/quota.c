@@ -24,8 +24,7 @@ static struct quota *quota_of(const struct flow_ctx *ctx)
 
 static uint64_t rate_of(const struct flow_ctx *ctx)
 {
-	return ctx && flow_has(ctx->flow, FLOW_RATE_LIMITED) ? load_relaxed(&quota_of(ctx)->rate)
-							     : 0;
+	return flow_has(ctx->flow, FLOW_RATE_LIMITED) ? load_relaxed(&quota_of(ctx)->rate) : 0;
 }
 
 /*
@@ -62,40 +61,30 @@ static bool time_has_come(struct flow_ctx *ctx, uint64_t due)
 	return due <= now;
 }
 
-/*
- * Whether @least bytes may leave now. Books up to @wanted bytes if fewer than @least are booked.
- * @to is the other end of a local connection, or NULL.
- */
-static bool may_send(struct flow_ctx *from, const struct flow_ctx *to, uint32_t least,
-		     uint32_t wanted)
+/* If fewer than @length bytes are booked, this books what is ready to send, within bounds. */
+bool quota_allows(struct flow_ctx *ctx, uint32_t length)
 {
-	struct flow *flow = from->flow;
+	struct flow *flow = ctx->flow;
 	uint64_t grace = flow_has(flow, FLOW_ABORTING) ? ABORT_GRACE : 0;
 
-	if (flow->tx_booked < least) {
-		uint64_t rate = min_of(rate_of(from) ?: MOST_RATE, rate_of(to) ?: MOST_RATE);
+	if (flow->tx_booked < length) {
+		uint64_t rate = rate_of(ctx) ?: MOST_RATE;
 		uint32_t booking =
 			(uint32_t)clamp(rate * (grace / 2 ?: BOOKING_TIME) / SECOND,
 					(uint64_t)LEAST_GRANT, (uint64_t)LARGEST_BOOKING);
-		uint32_t more = min_of(wanted, booking) - flow->tx_booked;
+		uint32_t more = min_of(sendq_ready(flow), booking) - flow->tx_booked;
 
-		flow->tx_due = max_of(book(from, SENDING, more, QUOTA_BURST),
-				      book(to, RECEIVING, more, QUOTA_BURST));
+		flow->tx_due = book(ctx, SENDING, more, QUOTA_BURST);
 		flow->tx_booked += more;
 	}
-	if (time_has_come(from, flow->tx_due - min_of(grace, flow->tx_due)))
+	if (time_has_come(ctx, flow->tx_due - min_of(grace, flow->tx_due)))
 		return true;
 	/*
 	 * With nothing in flight, waiting for the rate is no loss, so keep the RTO from expiring.
 	 */
 	if (flow->snd_una == flow->snd_nxt)
-		flow->timer_start = (uint32_t)from->engine->now;
+		flow->timer_start = (uint32_t)ctx->engine->now;
 	return false;
-}
-
-bool quota_allows(struct flow_ctx *ctx, uint32_t length)
-{
-	return may_send(ctx, NULL, length, sendq_ready(ctx->flow));
 }
 
 static uint32_t within_cap(const struct flow_ctx *ctx, uint32_t space)
@@ -105,23 +94,6 @@ static uint32_t within_cap(const struct flow_ctx *ctx, uint32_t space)
 	if (!flow_has(ctx->flow, FLOW_CAPPED) || !cap)
 		return space;
 	return min_of(space, cap - min_of(ctx->flow->rcv_nxt - ctx->rx_consumed, cap));
-}
-
-uint32_t quota_take_local(struct flow_ctx *from, const struct flow_ctx *to, uint32_t length)
-{
-	struct flow *flow = from->flow;
-
-	length = within_cap(to, length);
-	if (!length || !((flow->flags | to->flow->flags) & FLOW_RATE_LIMITED))
-		return length;
-	if (!may_send(from, to, 1, length))
-		return 0;
-	if (length > flow->tx_booked) {
-		length = flow->tx_booked;
-		flow_ctx_again(from);
-	}
-	flow->tx_booked -= length;
-	return length;
 }
 
 static void open_if_paid(struct flow_ctx *ctx)

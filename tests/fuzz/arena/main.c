@@ -41,7 +41,7 @@ static void lose_child(uint32_t id)
 
 static void call(void)
 {
-	static const uint8_t stations[] = { HOST_STATION, FIRST_STATION };
+	static const uint8_t stations[] = { MIRROR_STATION, FIRST_STATION };
 	uint32_t id = take_endpoint(), port = OWN_PORT + take_below(2);
 	const struct listen_key key = { address_from_v4(0), htons(OWN_PORT) };
 	struct stack *stack = &world.host->stack;
@@ -134,7 +134,7 @@ static void neighbour_acts(void)
 		take_end(index, sock_accept(neighbour_listener));
 		break;
 	default:
-		connect_to(neighbour, HOST_STATION, OWN_PORT);
+		connect_to(neighbour, MIRROR_STATION, OWN_PORT);
 	}
 }
 
@@ -144,8 +144,6 @@ static void neighbour_acts(void)
  */
 static void open_sockets(void)
 {
-	const struct address *own = &world.host->address;
-
 	scribbler_begin();
 	app_listen(scribbler, OWN_PORT, 8);
 	neighbour_listener = app_listen(neighbour, NEIGHBOUR_PORT, 4);
@@ -156,10 +154,10 @@ static void open_sockets(void)
 		remote_send(remotes[i], SEG_ACK, 100);
 		neighbour_ends[i] = NULL;
 	}
-	take_end(0, app_connect(neighbour, next_port++, own, OWN_PORT));
-	app_connect(scribbler, next_port++, own, NEIGHBOUR_PORT);
+	take_end(0, app_connect_by_mirror(neighbour, next_port++, OWN_PORT));
+	app_connect_by_mirror(scribbler, next_port++, NEIGHBOUR_PORT);
 	take_end(1, sock_accept(neighbour_listener));
-	app_connect(scribbler, next_port++, own, OWN_PORT);
+	app_connect_by_mirror(scribbler, next_port++, OWN_PORT);
 	require(ids_in_use(&scribbler->program.endpoints) == 7);
 	arena->accept_queues[1].consumed = 3;
 	for (uint32_t id = 2; id <= 6; id += 2) {

@@ -6,7 +6,7 @@
 #define STATION 9
 
 static struct remote *peer;
-static struct honest *served, *pair[2];
+static struct honest *served;
 
 struct app *bystander_begin(void)
 {
@@ -17,29 +17,17 @@ struct app *bystander_begin(void)
 	peer->auto_ack = true;
 	remote_send(peer, SEG_SYN, 0);
 	served = honest_track(sock_accept(listener));
-	pair[0] = honest_track(
-		app_connect(app, BYSTANDER_PORT + 2, &world.host->address, BYSTANDER_PORT));
-	pair[1] = honest_track(sock_accept(listener));
-	require(honest_is_usable(served) && honest_is_usable(pair[0]) && honest_is_usable(pair[1]));
+	require(honest_is_usable(served));
 	sock_close(listener);
 	world_settle();
 	return app;
 }
 
-static void read_all(void)
-{
-	honest_read(served, STREAM_MAX);
-	honest_read(pair[0], STREAM_MAX);
-	honest_read(pair[1], STREAM_MAX);
-}
-
 static void talk(uint32_t length)
 {
-	read_all();
+	honest_read(served, STREAM_MAX);
 	remote_send(peer, SEG_ACK, length % 1400);
 	honest_write(served, length);
-	honest_write(pair[0], length);
-	honest_write(pair[1], length / 2);
 }
 
 void bystander_talk(void)
@@ -50,9 +38,7 @@ void bystander_talk(void)
 static bool all_arrived(void)
 {
 	return served->sock->endpoint->rx_consumed == peer->next &&
-	       peer->received - served->first_seq == served->sock->bytes_written &&
-	       pair[0]->sock->bytes_read == pair[1]->sock->bytes_written &&
-	       pair[1]->sock->bytes_read == pair[0]->sock->bytes_written;
+	       peer->received - served->first_seq == served->sock->bytes_written;
 }
 
 void bystander_finish(void)
@@ -63,9 +49,7 @@ void bystander_finish(void)
 	for (uint64_t wait = MILLISECOND; !all_arrived(); wait *= 2) {
 		require(wait < 600 * SECOND);
 		world_pass(wait);
-		read_all();
+		honest_read(served, STREAM_MAX);
 	}
 	require(served->sock->endpoint->status == STATUS_CONNECTED);
-	for (int side = 0; side < 2; side++)
-		require(pair[side]->sock->endpoint->status == (STATUS_CONNECTED | STATUS_LOCAL));
 }

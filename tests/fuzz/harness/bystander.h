@@ -1,6 +1,6 @@
 /*
- * A program that has nothing to do with what the input does. It has a connection to a peer and one
- * to itself, and both must carry their streams whole and exact.
+ * A program that has nothing to do with what the input does. It has a connection to a peer, which
+ * must carry its streams whole and exact.
  */
 #ifndef FUZZ_BYSTANDER_H
 #define FUZZ_BYSTANDER_H

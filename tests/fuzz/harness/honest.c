@@ -35,8 +35,7 @@ bool honest_is_usable(struct honest *honest)
 	if (!honest->started) {
 		honest->started = true;
 		honest->first_seq = sock->endpoint->tx.written;
-		if (!sock_has(sock, STATUS_LOCAL))
-			sock->bytes_read = sock->endpoint->rx_consumed - world.origin;
+		sock->bytes_read = sock->endpoint->rx_consumed - world.origin;
 	}
 	require(sock_unread(sock) <= STREAM_MAX && sock_unacked(sock) <= sock->bytes_written);
 	require(sock->endpoint->error != ECONNABORTED);
@@ -129,8 +128,7 @@ void honest_check_snapshot(const struct snapshot *end)
 	{
 		struct sock *sock = honest->sock;
 
-		/* The end that stands for a peer that is gone has no store. */
-		if (!end->store || !honest_is_usable(honest) || !sock_has(sock, STATUS_MOVING))
+		if (!honest_is_usable(honest) || !sock_has(sock, STATUS_MOVING))
 			continue;
 		require(end->unread.start == sock->endpoint->rx_consumed);
 		require(end->unread.end == sock->endpoint->rx.written);

@@ -63,19 +63,17 @@ static bool read_span(const struct snapshot *end, struct span span)
 }
 
 /* Reads the queues, as the rebuilding of a kernel socket does. */
-static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+static bool rebuild(struct stack *stack, struct snapshot *end)
 {
 	if (world.during_hand_back)
 		world.during_hand_back();
-	for (struct snapshot *end = ends; end < ends + count; end++) {
-		honest_check_snapshot(end);
-		if (!read_span(end, end->unread) || !read_span(end, end->unacknowledged) ||
-		    !read_span(end, end->unsent)) {
-			require(world.has_scribbler);
-			return false;
-		}
+	honest_check_snapshot(end);
+	if (!read_span(end, end->unread) || !read_span(end, end->unacknowledged) ||
+	    !read_span(end, end->unsent)) {
+		require(world.has_scribbler);
+		return false;
 	}
-	return host_stack_io.rebuild(stack, ends, count);
+	return host_stack_io.rebuild(stack, end);
 }
 
 void world_begin(void)

@@ -5,7 +5,7 @@
 #include "tests/fuzz/harness/bystander.h"
 #include "tests/fuzz/packets/packets.h"
 
-struct party parties[REMOTES + 2];
+struct party parties[REMOTES + 1];
 static uint32_t current;
 
 struct party *take_party(bool remote_only)

@@ -10,15 +10,15 @@
 #define REMOTES 8u
 
 /*
- * A peer, and the program's latest socket to it. The parties from index REMOTES on are the ends of
- * a connection inside the host.
+ * A peer, and the program's latest socket to it. The party at index REMOTES has no peer: it gets
+ * each connection that a mangled frame has opened.
  */
 struct party {
 	struct remote *remote;
 	struct honest *honest;
 };
 
-extern struct party parties[REMOTES + 2];
+extern struct party parties[REMOTES + 1];
 
 /* Mostly returns the same party as last time, so that steps build on each other. */
 struct party *take_party(bool remote_only);

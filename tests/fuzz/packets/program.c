@@ -72,19 +72,14 @@ void program_close(struct party *party)
 
 void program_connect(struct party *party)
 {
-	static const uint16_t inner_ports[] = { 2000, 2001, 2002 };
 	struct stack *stack = &world.host->stack;
 	const struct conn *old;
 	struct route route;
 	struct tuple tuple;
 
-	if (party->remote) {
-		tuple = party->remote->tuple;
-	} else {
-		tuple.local = tuple.remote = world_address(HOST_STATION, take_one_in(2));
-		tuple.local_port = htons(take_from(inner_ports));
-		tuple.remote_port = htons(SERVER_PORT);
-	}
+	if (!party->remote)
+		return;
+	tuple = party->remote->tuple;
 	program_close(party);
 	old = conn_find(stack, &tuple);
 	if (world.at_limit || (old && old->state != CONN_TIME_WAIT) ||
@@ -101,7 +96,7 @@ static struct party *party_of(const struct tuple *tuple)
 		if (!memcmp(&party->remote->tuple, tuple, sizeof(*tuple)))
 			return party;
 	}
-	return &parties[REMOTES + 1];
+	return &parties[REMOTES];
 }
 
 void program_accept_all(void)
@@ -212,8 +207,8 @@ void program_call(void)
 
 static bool waits_for_peer(struct honest *honest)
 {
-	return honest_is_usable(honest) && !sock_has(honest->sock, STATUS_LOCAL) &&
-	       !sock_has(honest->sock, STATUS_ENDED) && sock_unacked(honest->sock);
+	return honest_is_usable(honest) && !sock_has(honest->sock, STATUS_ENDED) &&
+	       sock_unacked(honest->sock);
 }
 
 void program_check_recovery(struct party *party)

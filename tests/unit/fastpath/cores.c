@@ -1,11 +1,10 @@
-/* Streams to and inside a host whose cores run in any order, and change in number at any moment. */
+/* Streams to a host whose cores run in any order, and change in number at any moment. */
 #include <stdlib.h>
 
 #include "slowpath/cc/cc.h"
 #include "tests/unit/rig/cores.h"
 
-#define WIRE_FLOWS 10u
-#define FLOWS (WIRE_FLOWS + 3u)
+#define FLOWS 13u
 #define WRITES 12u
 #define SERVER_PORT 80
 #define MOST_STEPS 1000000
@@ -131,7 +130,7 @@ static bool is_finished(void)
 
 static void begin(uint64_t seed)
 {
-	struct app *clients[2];
+	struct app *clients;
 
 	world = (struct world){ seed, host_create(1, seed), host_create(2, ~seed) };
 	world.far->now = world.host->now = max_of(world.far->now, world.host->now);
@@ -140,12 +139,11 @@ static void begin(uint64_t seed)
 	world.cores = cores_create(world.host, 1 + roll(RIG_CORES));
 	world.cores->tx_slots = roll(2) ? BURST : UINT32_MAX;
 	world.listener = app_listen(app_create(world.host), SERVER_PORT, FLOWS);
-	clients[0] = app_create(world.far);
-	clients[1] = app_create(world.host);
+	clients = app_create(world.far);
 	world.far->stack.now = world.host->stack.now = world.host->now;
 	for (uint32_t i = 0; i < FLOWS; i++)
-		world.ends[i][0].sock = app_connect(clients[i >= WIRE_FLOWS], (uint16_t)(i + 1),
-						    &world.host->address, SERVER_PORT);
+		world.ends[i][0].sock =
+			app_connect(clients, (uint16_t)(i + 1), &world.host->address, SERVER_PORT);
 }
 
 /*

@@ -127,7 +127,7 @@ int app_try_connect(struct app *app, uint16_t from, const struct address *addres
 	struct route route;
 	int result = stack_plan_connect(stack, &app->program, &tuple, &route);
 
-	if (!result && !account_admits_connect(stack, &app->program, &tuple, &route))
+	if (!result && !account_admits_connection(stack, &app->program))
 		result = CONTROL_USE_KERNEL;
 	if (!result)
 		result = stack_connect(stack, &app->program, &tuple, &route, &app->settings, from);
@@ -139,6 +139,15 @@ struct sock *app_connect(struct app *app, uint16_t from, const struct address *a
 			 uint16_t port)
 {
 	return wrap_endpoint(app, app_try_connect(app, from, address, port));
+}
+
+struct sock *app_connect_by_mirror(struct app *app, uint16_t from, uint16_t port)
+{
+	const struct address mirror = station_address(MIRROR_STATION);
+	struct sock *sock = app_connect(app, from, &mirror, port);
+
+	host_run(app->host);
+	return sock;
 }
 
 struct sock *sock_accept(struct sock *listener)

@@ -62,6 +62,11 @@ struct sock *app_listen_beside(struct app *app, struct sock *listener);
 int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port);
 struct sock *app_connect(struct app *app, uint16_t from, const struct address *address,
 			 uint16_t port);
+/*
+ * Connects to a listener of the app's own host through MIRROR_STATION. Unlike the other calls, it
+ * runs the daemons, so the handshake is over when it returns.
+ */
+struct sock *app_connect_by_mirror(struct app *app, uint16_t from, uint16_t port);
 /* Returns NULL when the queue is empty. */
 struct sock *sock_accept(struct sock *listener);
 /* The same for the queue that acceld keeps for a listener with siblings. */

@@ -28,6 +28,7 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	 */
 	host->now = (UINT64_C(1) << 33) - random_below(&seed, SECOND);
 	list_init(&host->sent);
+	list_init(&host->reflected);
 	host->slow_path_due = NEVER;
 	host->seed = seed;
 
@@ -92,9 +93,23 @@ void host_destroy(struct host *host)
 			app_free(host->apps[index]);
 	}
 	host_discard_frames(host);
+	list_for_each(frame, &host->reflected, struct frame, link)
+		free(frame);
 	stack_free(&host->stack);
 	sparse_free(host->shm, sizeof(*host->shm));
 	sparse_free(host, sizeof(*host));
+}
+
+void host_receive_reflected(struct host *host)
+{
+	struct frame *frame;
+
+	while ((frame = list_first(&host->reflected, struct frame, link))) {
+		list_remove(&frame->link);
+		engine_receive(&host->engine, &(struct rx_frame){ frame->bytes, frame->length }, 1);
+		free(frame);
+		host->fast_rung = true;
+	}
 }
 
 static bool run_fast_path(struct host *host)
@@ -156,8 +171,10 @@ void host_run(struct host *host)
 {
 	host->engine.now = host->stack.now = host->now;
 	for (int rounds = 0;; rounds++) {
-		bool fast_ran = run_fast_path(host);
+		bool fast_ran;
 
+		host_receive_reflected(host);
+		fast_ran = run_fast_path(host);
 		if (!host_run_slow_path(host) && !fast_ran)
 			return;
 		require(rounds < MOST_ROUNDS);
@@ -224,7 +241,7 @@ void host_discard_frames(struct host *host)
 
 void host_aim_isn(struct host *host, const struct tuple *tuple, uint32_t isn)
 {
-	const struct route route = { .kind = ROUTE_LOCAL, .mtu = NETDEV_MTU };
+	const struct route route = { .kind = ROUTE_NETDEV, .mtu = NETDEV_MTU };
 	const struct tcp_settings settings = { 0 };
 	struct conn *trial = conn_create(&host->stack, tuple, &route, &settings, CONN_SYN_SENT);
 	uint32_t distance;

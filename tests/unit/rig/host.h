@@ -13,6 +13,12 @@
 #define HOST_TIME_WAIT (60 * SECOND)
 #define HOST_APPS 8
 
+/*
+ * This station sends every frame back at once with its addresses swapped, and no test sees those
+ * frames. So a connection to one of its ports reaches the sending host's own listener on that port.
+ */
+#define MIRROR_STATION 200
+
 /* Whoever takes a frame off a list frees it with free(). */
 struct frame {
 	struct list link;
@@ -30,6 +36,7 @@ struct host {
 	struct app *apps[HOST_APPS];
 	struct list sent; /* frames that have left the network device, oldest first */
 	uint32_t sent_count;
+	struct list reflected; /* frames on their way back from MIRROR_STATION */
 
 	/* For a test to set. */
 	bool netdev_stalled;
@@ -47,10 +54,10 @@ struct host {
 	bool kernel_lacks_memory; /* it refuses them for lack of memory */
 
 	/*
-	 * The last connections that were handed back to the kernel, and the segments given to it
+	 * The last connection that was handed back to the kernel, and the segments given to it
 	 * since.
 	 */
-	struct snapshot rebuilt[2];
+	struct snapshot rebuilt;
 	struct segment given[2];
 	uint32_t given_count;
 
@@ -88,6 +95,8 @@ void host_run(struct host *host);
 bool host_run_slow_path(struct host *host);
 /* Gives the fast path one burst, and then does host_run(). */
 void host_receive(struct host *host, const struct rx_frame *frames, uint32_t count);
+/* Gives the fast path what MIRROR_STATION has sent back, as host_run() does in each round. */
+void host_receive_reflected(struct host *host);
 /* How long the host would sleep, or NEVER. */
 uint64_t host_idle_time(const struct host *host);
 /* Lets @duration pass, running the daemons at each deadline. */

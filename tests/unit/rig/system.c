@@ -1,6 +1,7 @@
 /* Mocks of what surrounds a host's daemons: a network device, a kernel and doorbells. */
 #include <stdlib.h>
 
+#include "common/wire/headers.h"
 #include "tests/unit/rig/app.h"
 
 #define STATION_NETWORK 0xc6120000u
@@ -44,9 +45,27 @@ uint32_t host_netdev_room(const struct host *host)
 	return host->netdev_slots && host->sent_count + BURST > host->netdev_slots ? 0 : BURST;
 }
 
+/* Takes the IPv4 @frame off the list of those sent, and turns it round. The checksums still hold.
+ */
+static void reflect(struct host *host, struct frame *frame)
+{
+	struct ethernet_header *ethernet = (struct ethernet_header *)frame->bytes;
+	struct ipv4_header *ip = (struct ipv4_header *)(ethernet + 1);
+	const struct ipv4_header sent = *ip;
+
+	ethernet->source = ethernet->destination;
+	ethernet->destination = host->shm->mac;
+	ip->source = sent.destination;
+	ip->destination = sent.source;
+	list_remove(&frame->link);
+	host->sent_count--;
+	list_append(&host->reflected, &frame->link);
+}
+
 static void flush(struct engine *engine)
 {
 	struct host *host = container_of(engine, struct host, engine);
+	const struct mac mirror = station_mac(MIRROR_STATION);
 
 	for (uint32_t i = 0; i < engine->tx.count; i++) {
 		const struct tx_frame *from = &engine->tx.frames[i];
@@ -57,6 +76,8 @@ static void flush(struct engine *engine)
 		memcpy(frame->bytes, from->bytes, from->length);
 		if (from->partial_checksum)
 			wire_finish_checksum(frame->bytes);
+		if (!memcmp(frame->bytes, &mirror, sizeof(mirror)))
+			reflect(host, frame);
 	}
 	engine->tx.count = 0;
 	engine->tx.room = host_netdev_room(host);
@@ -172,17 +193,17 @@ static void release_port(struct stack *stack, int reservation UNUSED)
 	host_of(stack)->reserved_ports--;
 }
 
-static bool rebuild(struct stack *stack, struct snapshot *ends, size_t count)
+static bool rebuild(struct stack *stack, struct snapshot *end)
 {
 	struct host *host = host_of(stack);
 
 	host->given_count = 0;
-	for (size_t i = 0; host->kernel_rebuilds && i < count; i++) {
-		host->rebuilt[i] = ends[i];
-		host->reserved_ports += ends[i].socket < 0;
-		ends[i].socket = max_of(ends[i].socket, 0);
+	if (host->kernel_rebuilds) {
+		host->rebuilt = *end;
+		host->reserved_ports += end->socket < 0;
+		end->socket = max_of(end->socket, 0);
 	}
-	ends[0].lacked_memory = host->kernel_lacks_memory;
+	end->lacked_memory = host->kernel_lacks_memory;
 	return host->kernel_rebuilds;
 }
 

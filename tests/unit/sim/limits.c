@@ -1,4 +1,4 @@
-/* Users' limits on bandwidth and memory, under checked streams to, from and inside one host. */
+/* Users' limits on bandwidth and memory, under checked streams to and from one host. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -15,9 +15,6 @@
 enum way {
 	OUT,
 	IN,
-	INSIDE_FROM, /* the limited user sends to another */
-	INSIDE_TO,
-	INSIDE_BOTH,
 	WAYS
 };
 
@@ -116,14 +113,11 @@ static void add_pairs(enum way way, uint32_t count)
 {
 	for (uint32_t i = 0; i < count; i++) {
 		struct app *alices = world.alices[i % 2];
-		struct app *other = way == OUT || way == IN ? world.remote
-				    : way == INSIDE_BOTH    ? world.alices[1]
-							    : world.bobs;
 
-		if (way == IN || way == INSIDE_TO)
-			add_pair(other, alices);
+		if (way == IN)
+			add_pair(world.remote, alices);
 		else
-			add_pair(alices, other);
+			add_pair(alices, world.remote);
 	}
 }
 
@@ -317,46 +311,41 @@ TEST(short_connections_pay_for_their_first_windows)
 
 TEST(the_last_bytes_go_before_a_reset)
 {
-	for (enum way way = OUT; way <= INSIDE_FROM; way += INSIDE_FROM) {
-		struct pair *pair = world.pairs;
+	struct pair *pair = world.pairs;
 
-		begin(200);
-		world.send_buffer = 0;
-		limit_alice(LIMIT_BANDWIDTH, 20000);
-		add_pairs(way, 1);
-		sock_write(pair->sender, 3000);
-		pair->sender->endpoint->settings.reset_on_close = true;
-		sock_close(pair->sender);
-		while (!sock_has(pair->receiver, STATUS_ENDED))
-			require(link_step(&world.link, NEVER) ||
-				sock_has(pair->receiver, STATUS_ENDED));
-		assert_int_equal(sock_read(pair->receiver, MIB), 3000);
-		end();
-	}
+	begin(200);
+	world.send_buffer = 0;
+	limit_alice(LIMIT_BANDWIDTH, 20000);
+	add_pairs(OUT, 1);
+	sock_write(pair->sender, 3000);
+	pair->sender->endpoint->settings.reset_on_close = true;
+	sock_close(pair->sender);
+	while (!sock_has(pair->receiver, STATUS_ENDED))
+		require(link_step(&world.link, NEVER) || sock_has(pair->receiver, STATUS_ENDED));
+	assert_int_equal(sock_read(pair->receiver, MIB), 3000);
+	end();
 }
 
-static void fill_stalled_readers(enum way way, uint64_t limit)
+static void fill_stalled_readers(uint64_t limit)
 {
 	begin(200);
 	world.alices[0]->settings.receive_buffer = world.alices[1]->settings.receive_buffer = MIB;
 	world.readers_stall = true;
 	limit_alice(LIMIT_MEMORY, limit);
-	add_pairs(way, 16);
+	add_pairs(IN, 16);
 	run(SECOND / 2);
 }
 
 TEST(stalled_readers_keep_within_the_limit_and_lose_nothing)
 {
-	for (enum way way = IN; way <= INSIDE_TO; way += INSIDE_TO - IN) {
-		fill_stalled_readers(way, NO_LIMIT);
-		assert_true(world.most_memory >= 15 * MIB);
-		end();
-		fill_stalled_readers(way, 4 * MIB);
-		assert_in_range(world.most_memory, MIB, 4 * MIB);
-		assert_int_equal(host_stat(world.host, dropped_no_buffer), 0);
-		finish_streams();
-		end();
-	}
+	fill_stalled_readers(NO_LIMIT);
+	assert_true(world.most_memory >= 15 * MIB);
+	end();
+	fill_stalled_readers(4 * MIB);
+	assert_in_range(world.most_memory, MIB, 4 * MIB);
+	assert_int_equal(host_stat(world.host, dropped_no_buffer), 0);
+	finish_streams();
+	end();
 }
 
 static int try_connect(struct app *app)
@@ -370,7 +359,7 @@ TEST(past_the_limit_the_kernel_serves_until_the_pages_have_gone_back)
 {
 	struct stack *stack;
 
-	fill_stalled_readers(IN, NO_LIMIT);
+	fill_stalled_readers(NO_LIMIT);
 	stack = &world.host->stack;
 	limit_alice(LIMIT_MEMORY, 4 * MIB);
 	assert_int_equal(host_stat(world.host, users_over_memory), 1);

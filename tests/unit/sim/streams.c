@@ -25,8 +25,7 @@ struct talker {
 
 struct plan {
 	struct link_faults faults;
-	bool narrow; /* the lines are slow, and their queues short */
-	bool local;
+	bool narrow;   /* the lines are slow, and their queues short */
 	bool restarts; /* of the fast paths */
 	bool limited;  /* in bandwidth, memory or both */
 	bool abrupt;   /* ends close at any time, with or without a reset */
@@ -245,7 +244,7 @@ static void converse(uint64_t seed, struct plan plan)
 		hosts[side]->slow_path_delay = random_below(&run.seed, 100);
 		hosts[side]->engine.has_tso = seed >> side & 1;
 	}
-	start(&run, hosts[0], hosts[!plan.local]);
+	start(&run, hosts[0], hosts[1]);
 	for (int steps = 0; step(&run); steps++) {
 		require(steps < MOST_STEPS);
 		/*
@@ -341,20 +340,9 @@ TEST(streams_are_exact_while_the_delay_changes)
 	require(total.undone || getenv("SEED"));
 }
 
-static void run_local(uint64_t seed)
-{
-	converse(seed, (struct plan){ .local = true, .restarts = seed % 2 });
-}
-
-TEST(streams_are_exact_inside_one_host)
-{
-	for_each_seed(60, run_local);
-}
-
 static void run_limited(uint64_t seed)
 {
 	converse(seed, (struct plan){ { .loss = seed % 7, .reordering = seed % 2 * 10 },
-				      .local = seed % 3 == 0,
 				      .restarts = seed % 5 == 0,
 				      .limited = true });
 }
@@ -368,9 +356,7 @@ TEST(streams_are_exact_under_users_limits)
 
 static void run_abrupt(uint64_t seed)
 {
-	converse(seed, (struct plan){ { .loss = seed % 11, .reordering = 10 },
-				      .local = seed % 3 == 0,
-				      .abrupt = true });
+	converse(seed, (struct plan){ { .loss = seed % 11, .reordering = 10 }, .abrupt = true });
 }
 
 TEST(abrupt_ends_leave_nobody_waiting_and_nothing_behind)

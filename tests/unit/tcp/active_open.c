@@ -120,9 +120,8 @@ TEST_IN(closed, other_destinations_are_left_to_the_kernel)
 
 	assert_int_equal(app_try_connect(scene.app, 1, &far, 2), CONTROL_USE_KERNEL);
 	assert_int_equal(app_try_connect(scene.app, 1, &scene.host->address, 2),
-			 CONTROL_USE_KERNEL);
+			 CONTROL_ON_THIS_HOST);
 	assert_stat(kernel_no_route, 1);
-	assert_stat(kernel_no_listener, 1);
 }
 
 TEST_IN(syn_sent, a_tuple_in_use_is_refused)

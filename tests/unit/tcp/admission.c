@@ -49,7 +49,7 @@ TEST_IN(time_wait, a_syn_that_ends_time_wait_goes_to_the_kernel)
 
 TEST_IN(syn_received, a_handshake_is_finished_for_the_kernel_and_its_bytes_are_not_taken)
 {
-	const struct snapshot *end = scene.host->rebuilt;
+	const struct snapshot *end = &scene.host->rebuilt;
 
 	refuse(APPROACH_IN);
 	review();
@@ -86,7 +86,7 @@ TEST_IN(established, an_open_connection_is_judged_by_how_it_was_opened)
 	refuse(APPROACH_IN);
 	review();
 	assert_true(sock_has(scene.sock, MOVED));
-	assert_false(scene.host->rebuilt[0].origin.outgoing);
+	assert_false(scene.host->rebuilt.origin.outgoing);
 	assert_stat(handed_back_firewall, 1);
 }
 
@@ -100,7 +100,7 @@ TEST_IN(syn_sent, an_outgoing_connection_is_judged_as_outgoing)
 	refuse(APPROACH_OUT);
 	review();
 	assert_true(sock_has(scene.sock, MOVED));
-	assert_true(scene.host->rebuilt[0].origin.outgoing);
+	assert_true(scene.host->rebuilt.origin.outgoing);
 }
 
 TEST_IN(syn_sent, a_handshake_of_ours_is_left_for_the_kernel_to_repeat)
@@ -127,29 +127,15 @@ TEST_IN(established, a_connection_that_the_kernel_refuses_is_reset)
 	assert_stat(hand_back_failures, 1);
 }
 
-TEST_IN(listen, inside_the_host_either_end_can_refuse)
-{
-	const struct route route = { .kind = ROUTE_LOCAL };
-	const struct tuple tuple = { scene.host->address, scene.host->address, htons(CLIENT_PORT),
-				     htons(SERVER_PORT) };
-
-	for (enum approach approach = APPROACH_IN; approach <= APPROACH_LOCAL_OUT; approach++) {
-		refuse(approach);
-		assert_int_equal(
-			stack_may_connect(&scene.host->stack, &scene.app->program, &tuple, &route),
-			approach == APPROACH_OUT);
-	}
-	assert_stat(kernel_firewall, 2);
-}
-
 TEST_IN(closed, many_connections_are_handed_back_and_the_admitted_one_stays)
 {
 	struct app *clients = app_create(scene.host);
-	struct sock *socks[CROWD];
+	struct sock *listener = app_listen(scene.app, SERVER_PORT, CROWD), *socks[CROWD];
 
-	app_listen(scene.app, SERVER_PORT, CROWD);
-	for (uint16_t i = 0; i < CROWD; i++)
-		socks[i] = app_connect(clients, CLIENT_PORT + i, &scene.host->address, SERVER_PORT);
+	for (uint16_t i = 0; i < CROWD; i++) {
+		app_connect_by_mirror(clients, CLIENT_PORT + i, SERVER_PORT);
+		socks[i] = sock_accept(listener);
+	}
 	SILENCE(0);
 	refuse(APPROACH_IN);
 	spared_port = CLIENT_PORT;
@@ -157,5 +143,4 @@ TEST_IN(closed, many_connections_are_handed_back_and_the_admitted_one_stays)
 	for (uint16_t i = 0; i < CROWD; i++)
 		assert_int_equal(sock_has(socks[i], MOVED), i > 0);
 	assert_stat(handed_back_firewall, CROWD - 1);
-	assert_stat(handed_back_peer, CROWD - 1);
 }

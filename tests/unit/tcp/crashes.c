@@ -86,34 +86,3 @@ TEST_IN(established, a_segment_that_was_half_built_from_two_chunks_is_built_agai
 	crash_at(store->bytes + chunk_offset(scene.sock->tx_tail), PROT_NONE, NULL);
 	EXPECT_SEGMENTS(1, 1, 3);
 }
-
-static struct sock *client, *server;
-
-static int in_pair(void **state)
-{
-	in_listen(state);
-	client =
-		app_connect(app_create(scene.host), CLIENT_PORT, &scene.host->address, SERVER_PORT);
-	server = sock_accept(scene.listener);
-	require(server);
-	SILENCE(0);
-	return 0;
-}
-
-TEST_IN(pair, bytes_inside_the_host_arrive_once)
-{
-	sock_write(client, 10);
-	SILENCE(0);
-	sock_write(client, 10);
-	crash_at(server->endpoint, PROT_READ, NULL);
-	assert_int_equal(sock_read(server, MIB), 20);
-	assert_int_equal(sock_unacked(client), 0);
-}
-
-TEST_IN(pair, a_fin_inside_the_host_arrives_and_is_acknowledged)
-{
-	sock_request(client, REQUEST_SHUT_WRITE);
-	crash_at(server->endpoint, PROT_READ, NULL);
-	assert_true(sock_has(server, STATUS_PEER_FIN));
-	assert_true(sock_has(client, STATUS_FIN_ACKED));
-}

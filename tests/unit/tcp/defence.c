@@ -147,7 +147,7 @@ TEST_IN(established, a_busy_connection_stays_protected)
 
 TEST_IN(established, beyond_the_limit_of_orphans_the_kernel_sends_the_rest)
 {
-	const struct snapshot *end = &scene.host->rebuilt[0];
+	const struct snapshot *end = &scene.host->rebuilt;
 
 	scene.host->kernel_rebuilds = true;
 	sock_write(scene.sock, 15 * MSS);

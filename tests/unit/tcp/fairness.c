@@ -22,7 +22,7 @@ static void one_fast_round(void)
 static void connect_pairs(void)
 {
 	for (uint32_t i = 0; i < PAIRS; i++) {
-		clients[i] = app_connect(scene.app, 1 + i, &scene.host->address, SERVER_PORT);
+		clients[i] = app_connect_by_mirror(scene.app, 1 + i, SERVER_PORT);
 		servers[i] = sock_accept(scene.listener);
 	}
 	host_engine_io.catch_up(&scene.host->engine);
@@ -67,6 +67,7 @@ TEST_IN(listen, a_full_mailbox_is_emptied_a_little_in_each_round)
 	fill(mailbox);
 
 	one_fast_round();
+	host_receive_reflected(scene.host);
 	assert_int_equal(sock_read(servers[0], MIB), 10);
 	assert_in_range(BITSET_IDS - members(&mailbox->endpoints), 1, BITSET_IDS / 32);
 	assert_int_equal(members(&mailbox->lanes[2].endpoints), BITSET_IDS);
@@ -120,6 +121,8 @@ TEST_IN(listen, the_fast_path_spreads_events_for_many_watchers_over_rounds)
 	watch_from_every_ready_set(servers);
 	for (uint32_t i = 0; i < PAIRS; i++)
 		sock_write(clients[i], 10);
+	one_fast_round();
+	host_receive_reflected(scene.host);
 
 	for (uint32_t round = 1; round <= 2; round++) {
 		one_fast_round();

@@ -15,7 +15,7 @@ static const struct snapshot *handed_back(struct sock *sock)
 	scene.host->kernel_rebuilds = true;
 	assert_int_equal(hand_back(sock), 0);
 	assert_true(sock_has(sock, MOVED));
-	return scene.host->rebuilt;
+	return &scene.host->rebuilt;
 }
 
 static void assert_span(const struct snapshot *end, struct span span, uint16_t sender,
@@ -129,19 +129,4 @@ TEST_IN(established, urgent_data_in_the_window_moves_it_to_a_new_socket)
 	assert_true(stack_collect(&scene.app->program, scene.sock->id) >= 0);
 	assert_int_equal(scene.host->given[0].flags, ACK | SEG_URG);
 	assert_stat(handed_back_urgent_data, 1);
-}
-
-TEST_IN(listen, a_local_peer_that_is_still_queued_goes_too)
-{
-	struct sock *client =
-		app_connect(app_create(scene.host), CLIENT_PORT, &scene.host->address, SERVER_PORT);
-	const struct snapshot *ends;
-
-	sock_write(client, 40);
-	SILENCE(0);
-	ends = handed_back(client);
-	assert_span(&ends[1], ends[1].unread, htons(CLIENT_PORT), 0, 40);
-	assert_int_equal(ends[0].unsent.start, ends[1].unread.end);
-	assert_true(sock_has(sock_accept(scene.listener), MOVED | STATUS_REPLACED));
-	assert_stat(handed_back_peer, 1);
 }

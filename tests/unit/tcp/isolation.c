@@ -128,20 +128,21 @@ static void scribble_somewhere(uint64_t *seed, struct arena *arena)
 	scribble(seed, places[choice].memory, places[choice].size);
 }
 
-/* The scribbler has a listener, a peer, and a local connection to the other program. */
+/* The scribbler has a listener, a peer, and a connection to the other program. */
 static void scribble_beside_a_neighbour(uint64_t seed)
 {
+	const struct address mirror = station_address(MIRROR_STATION);
 	struct sock *listener, *sender, *receiver, *socks[3];
 	struct app *neighbour;
 
 	in_established(NULL);
 	neighbour = app_create(scene.host);
 	listener = app_listen(neighbour, SERVER_PORT + 1, BACKLOG);
-	sender = app_connect(neighbour, 1, &scene.host->address, SERVER_PORT + 1);
+	sender = app_connect_by_mirror(neighbour, 1, SERVER_PORT + 1);
 	receiver = sock_accept(listener);
 	socks[0] = scene.listener;
 	socks[1] = scene.sock;
-	socks[2] = app_connect(scene.app, 2, &scene.host->address, SERVER_PORT + 1);
+	socks[2] = app_connect_by_mirror(scene.app, 2, SERVER_PORT + 1);
 	sock_write(sock_accept(listener), 200 * MSS);
 	sock_write(socks[1], 8 * MSS);
 	sock_write(socks[2], 8 * MSS);
@@ -156,7 +157,7 @@ static void scribble_beside_a_neighbour(uint64_t seed)
 		}
 		SEND(ACK, 1 + (step ^ 1) * MSS, 1 + step * 200, MSS);
 		peer_send(&newcomer, SYN);
-		app_try_connect(neighbour, 100 + step, &scene.host->address, SERVER_PORT);
+		app_try_connect(neighbour, 100 + step, &mirror, SERVER_PORT);
 		sock_write(sender, 3000);
 		host_advance(scene.host, 100 * MILLISECOND);
 		assert_int_equal(sock_read(receiver, MIB), 3000);

@@ -63,11 +63,6 @@ static uint32_t connect_all(struct app *app)
 	return taken;
 }
 
-static int connect_inside(struct app *app, uint16_t port)
-{
-	return app_try_connect(app, port, &scene.host->address, SERVER_PORT);
-}
-
 TEST_IN(alices, nobody_is_limited_by_default)
 {
 	accounts_set_limits(&scene.host->stack, &limits);
@@ -156,33 +151,6 @@ TEST_IN(alices, a_lower_limit_ends_no_connection)
 	assert_int_equal(connect_all(scene.app), 0);
 	sock_write(scene.sock, 10);
 	EXPECT(ACK, 1, 1, 10);
-}
-
-TEST_IN(alices, inside_the_host_each_end_needs_a_place)
-{
-	struct app *bobs = join(app_create(scene.host), BOB);
-
-	limit_connections(&(uid_t){ ALICE }, 3);
-	assert_true(connect_inside(scene.app, 1) > 0);
-	assert_int_equal(connect_inside(scene.app, 2), CONTROL_USE_KERNEL);
-	assert_true(connect_inside(bobs, 3) > 0);
-	assert_int_equal(connect_inside(bobs, 4), CONTROL_USE_KERNEL);
-	assert_stat(connections, 4);
-	assert_stat(kernel_user_connections, 2);
-}
-
-TEST_IN(alices, a_client_that_waited_for_the_backlog_goes_to_the_kernel_if_the_place_is_gone)
-{
-	struct app *bobs = join(app_create(scene.host), BOB);
-	struct sock *last = NULL;
-
-	for (uint16_t port = 1; port <= BACKLOG + 2; port++)
-		last = app_connect(bobs, port, &scene.host->address, SERVER_PORT);
-	limit_connections(&(uid_t){ ALICE }, BACKLOG + 1);
-	sock_accept(scene.listener);
-	SILENCE(100 * MILLISECOND);
-	assert_true(sock_has(last, STATUS_KERNEL));
-	assert_stat(kernel_user_connections, 1);
 }
 
 TEST_IN(alices, spares_leave_the_last_places_free)

@@ -101,13 +101,14 @@ TEST_IN(syn_received, a_listener_has_its_handshakes_and_its_accept_queue)
 
 TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 {
+	const struct address far = address_from_v4(htonl(0xc6130001));
 	struct app *other = app_create(scene.host);
-	struct sock *client = app_connect(other, CLIENT_PORT, &scene.host->address, SERVER_PORT);
+	struct sock *client = app_connect_by_mirror(other, CLIENT_PORT, SERVER_PORT);
 
 	require(sock_accept(scene.listener));
 	sock_write(client, 10);
 	SILENCE(0);
-	assert_int_equal(app_try_connect(other, 1, &scene.host->address, 1), CONTROL_USE_KERNEL);
+	assert_int_equal(app_try_connect(other, 1, &far, 1), CONTROL_USE_KERNEL);
 	scene.host->kernel_rebuilds = true;
 	assert_int_equal(
 		stack_hand_back(&scene.host->stack, &other->program, client->id, 7, REASON_exec),
@@ -118,10 +119,9 @@ TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 
 		assert_program_stat(app, tx_bytes, is_other ? 10 : 0);
 		assert_program_stat(app, rx_bytes, is_other ? 0 : 10);
-		assert_program_stat(app, kernel_no_listener, is_other);
+		assert_program_stat(app, kernel_no_route, is_other);
 		assert_program_stat(app, handed_back_exec, is_other);
-		assert_program_stat(app, handed_back_peer, !is_other);
-		assert_program_stat(app, connections, 0);
+		assert_program_stat(app, connections, !is_other);
 	}
 }
 

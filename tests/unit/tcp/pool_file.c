@@ -34,7 +34,7 @@ static void offer(void)
 
 static void connect_pair(uint16_t port)
 {
-	client = app_connect(app_create(scene.host), port, &scene.host->address, SERVER_PORT);
+	client = app_connect_by_mirror(app_create(scene.host), port, SERVER_PORT);
 	server = sock_accept(scene.listener);
 	require(server);
 	SILENCE(0);
@@ -71,14 +71,21 @@ static _Atomic uint32_t *references(uint32_t id)
 }
 
 /*
- * Sends @length bytes. Returns the chunk in which they begin, provided that all earlier bytes were
- * read.
+ * Sends @length bytes, and returns the chunk in which they begin. All earlier bytes must have been
+ * read. A new chain starts with a small chunk, so this first fills that, and reads those bytes.
  */
 static uint32_t deliver(uint32_t length)
 {
-	sock_write(client, length);
+	uint32_t tail = conn_of_endpoint(&scene.app->program, server->id)->flow->rx_tail;
+	uint32_t lead = chunk_is_large(tail) && chunk_is_lent(arena, tail) ? 0 : SMALL_CHUNK;
+	uint32_t cursor, one = 1;
+
+	sock_write(client, lead + length);
 	SILENCE(0);
-	return server->endpoint->rx.first;
+	sock_read(server, lead);
+	cursor = server->endpoint->rx.first;
+	stream_seek(&arena->store, &cursor, server->endpoint->rx_consumed, &one);
+	return cursor;
 }
 
 static void read_all(void)
@@ -116,7 +123,9 @@ POOL_TEST(large_chunks_lie_in_the_file_until_it_is_full)
 	assert_in_range(deliver(LARGE_CHUNK), SMALL_CHUNKS, FIRST_PERSISTENT - 1);
 	read_all();
 	offer();
-	assert_in_range(deliver(100), 1, SMALL_CHUNKS - 1);
+	sock_write(client, 100);
+	SILENCE(0);
+	assert_in_range(server->endpoint->rx.first, 1, SMALL_CHUNKS - 1);
 	read_all();
 	for (uint32_t i = 0; i < CHUNKS; i++) {
 		uint32_t id;
@@ -155,7 +164,7 @@ POOL_TEST(held_bytes_outlast_their_process_a_fast_path_and_trimming)
 		read_all();
 		trim_squeeze(&scene.host->stack, &scene.app->program);
 	}
-	assert_in_file(id, server, 0, length);
+	assert_in_file(id, server, SMALL_CHUNK, length);
 	/*
 	 * Chunks are taken lowest first, so the file's first hole is in the last one that was used.
 	 */

@@ -39,7 +39,7 @@ static struct sock *connect_pair(uint16_t port, struct sock **client)
 {
 	struct sock *server;
 
-	*client = app_connect(clients, port, &scene.host->address, SERVER_PORT);
+	*client = app_connect_by_mirror(clients, port, SERVER_PORT);
 	server = sock_accept(scene.listener);
 	require(server);
 	SILENCE(0);
