@@ -17,14 +17,15 @@ from .daemon import Daemon, Stats
 from .host import Host
 from .impairments import drop_packets, limit_rate, mark_packets, packets_dropped, packets_marked
 from .lab import Lab
-from .netdevs import loopback_host, memif_pair, own_link, share_link
-from .networks import Pair, bridged_pair, routed_pair, veth_pair
+from .netdevs import loopback_host, memif_pair, mirrored_host, own_link, share_link
+from .networks import MIRROR, Pair, add_mirror, bridged_pair, routed_pair, veth_pair
 from .process import Process
 from .waiting import LabError, wait_for
 
 __all__ = [
     "IPV4",
     "IPV6",
+    "MIRROR",
     "REPOSITORY",
     "Build",
     "Daemon",
@@ -34,12 +35,14 @@ __all__ = [
     "Pair",
     "Process",
     "Stats",
+    "add_mirror",
     "bridged_pair",
     "drop_packets",
     "limit_rate",
     "loopback_host",
     "mark_packets",
     "memif_pair",
+    "mirrored_host",
     "own_link",
     "packets_dropped",
     "packets_marked",

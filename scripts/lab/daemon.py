@@ -55,8 +55,8 @@ class Daemon:
         return stats
 
     def pids(self) -> list[int]:
-        """The pid of acceld, then that of the fast path."""
-        return [self.process.pid, self.stats()["fastpath_pid"]]
+        """The pid of acceld, then that of the fast path if one runs."""
+        return [pid for pid in (self.process.pid, self.stats()["fastpath_pid"]) if pid]
 
     def stop(self) -> None:
         if self.process.stop() != 0:

@@ -45,6 +45,7 @@ class Host:
         self.address = "127.0.0.1"
         self.gateway: str | None = None
         self.link = "lo"  # the interface that holds the address
+        self.has_mirror = False  # see add_mirror()
         self.daemon: Daemon | None = None
         self.bystander = False  # if true, benchmarks run without the shim, despite a daemon
         self.takeover = ""  # ACCEL_TAKEOVER for the preloaded programs that start from now on

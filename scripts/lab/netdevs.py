@@ -3,7 +3,7 @@
 from .daemon import Daemon
 from .host import Host
 from .lab import Lab
-from .networks import ANY_CPUS, LINK, Cpus, Pair, unwired_pair
+from .networks import ANY_CPUS, LINK, Cpus, Pair, add_mirror, unwired_pair, veth_pair
 
 TAP = "accel0"
 
@@ -12,6 +12,13 @@ def loopback_host(lab: Lab, *options: str, cpu: int | None = None) -> Host:
     """A host with no network, whose daemon has no network device."""
     host = lab.host("alone", cpu)
     host.start_daemon(*options)
+    return host
+
+
+def mirrored_host(lab: Lab, *options: str, cpu: int | None = None) -> Host:
+    """A host whose fast path carries both ends of the connections that it makes to MIRROR."""
+    host = add_mirror(veth_pair(lab, (cpu, None))).server
+    share_link(host, *options)
     return host
 
 

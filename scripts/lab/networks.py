@@ -1,15 +1,18 @@
 """Two hosts joined by kernel links. They run plain Linux until netdevs.py attaches accel."""
 
+import json
 import os
 from dataclasses import dataclass
 
-from .addresses import ROUTER
+from .addresses import IPV4, ROUTER
 from .host import Host
 from .lab import Lab
 from .waiting import wait_for
 
 LINK = "eth0"
 MIDDLE_LINKS = ("to-server", "to-client")
+
+MIRROR = IPV4.address(0, 3)  # see add_mirror()
 
 # The server's CPU, then the client's.
 Cpus = tuple[int | None, int | None]
@@ -67,6 +70,33 @@ def veth_pair(lab: Lab, cpus: Cpus = ANY_CPUS, queues: int = 1) -> Pair:
     pair = unwired_pair(lab, cpus)
     _cable(pair.server, pair.client, LINK, queues)
     return _bring_up(pair)
+
+
+def add_mirror(pair: Pair) -> Pair:
+    """Has the client of an IPv4 veth pair send TCP segments for MIRROR back, addresses swapped.
+
+    The server then reaches its own listeners at MIRROR, and both ends of such a connection cross
+    its link. This gives the client a firewall rule, so the client should run plain Linux.
+    """
+    server_mac, client_mac = (
+        json.loads(host.ip(f"-json link show {LINK}"))[0]["address"] for host in pair.ends
+    )
+    rules = f"""
+        table netdev mirror {{
+            chain reflect {{
+                type filter hook ingress device {LINK} priority 0
+                ip daddr {MIRROR} ip protocol tcp jump turn_round
+            }}
+            chain turn_round {{
+                ether daddr set {server_mac} ether saddr set {client_mac}
+                ip daddr set {pair.server.address} ip saddr set {MIRROR} fwd to {LINK}
+            }}
+        }}
+    """
+    pair.client.add_address(MIRROR, LINK, "noprefixroute")
+    pair.client.run(["nft", rules])
+    pair.server.has_mirror = True
+    return pair
 
 
 def bridged_pair(lab: Lab, cpus: Cpus = ANY_CPUS) -> Pair:

@@ -8,7 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compare import nginx
-from lab import Daemon, Host, Lab, LabError, Process, share_link, veth_pair, wait_for
+from lab import (
+    MIRROR,
+    Daemon,
+    Host,
+    Lab,
+    LabError,
+    Process,
+    add_mirror,
+    share_link,
+    veth_pair,
+    wait_for,
+)
 
 from . import traffic
 
@@ -19,7 +30,7 @@ LISTENERS = 4
 
 @dataclass
 class Load:
-    """A client. It runs under accel if it is on the server's host."""
+    """A client. On the server's host it runs under accel, and connects through the mirror."""
 
     kind: str
     host: Host
@@ -35,7 +46,7 @@ class Load:
 
 class Site:
     def __init__(self, lab: Lab, rate: float) -> None:
-        self.server, self.client = veth_pair(lab).ends
+        self.server, self.client = add_mirror(veth_pair(lab)).ends
         self.client.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
         self.daemon: Daemon = share_link(self.server, "--time-wait", "1")
         self._seeds = iter(range(1, sys.maxsize))
@@ -64,7 +75,8 @@ class Site:
         ]
 
     def _start(self, kind: str, host: Host, port: int, rate: float = 0) -> Process:
-        arguments = [kind, self.server.address, str(port), str(rate), str(next(self._seeds))]
+        address = MIRROR if host is self.server and kind != "fork" else self.server.address
+        arguments = [kind, address, str(port), str(rate), str(next(self._seeds))]
         command = [sys.executable, "-I", traffic.__file__, *arguments]
         return host.start(command, shim=host is self.server)
 
@@ -140,7 +152,7 @@ class Site:
     def lasting_programs(self) -> dict[str, list[int]]:
         pids = {name: [process.pid] for name, process in self.servers.items()}
         pids["nginx"] += self._nginx_workers()
-        return pids | {"local client": [self.loads[0].process.pid]}
+        return pids | {"client": [self.loads[0].process.pid]}
 
     def _replace_fast_path(self, number: int) -> None:
         before = self.daemon.stats()

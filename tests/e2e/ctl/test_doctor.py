@@ -8,16 +8,17 @@ import sys
 
 import pytest
 
-from lab import Daemon, Lab, loopback_host
+from lab import Daemon, Lab, loopback_host, mirrored_host
 from support.binaries import elf, write_program
+from support.ends import NO_ROUTE
 
 LISTEN = """
 import socket, sys
-listener = socket.create_server(("127.0.0.1", 0))
+listener = socket.create_server(("", 0))
 print("listening", flush=True)
 sys.stdin.readline()
 """
-CONNECT = "import socket; socket.socket().connect_ex(('127.0.0.1', 9))"
+CONNECT = f"import socket; socket.socket().connect_ex(('{NO_ROUTE}', 9))"
 RULES = "add table inet t; add chain inet t c { type filter hook input priority 0; policy drop; }"
 
 
@@ -139,10 +140,10 @@ def test_a_firewall_blocks_until_a_port_is_listed(lab):
 
 
 def test_sockets_that_were_left_to_the_kernel_and_a_drain(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     host.run([sys.executable, "-IS", "-c", CONNECT], shim=True)
 
-    assert severities(doctor(host, "--json")) == {"kernel_no_listener": "note"}
+    assert severities(doctor(host, "--json")) == {"kernel_no_route": "note"}
     assert host.daemon.control("drain").returncode == 0
     assert severities(doctor(host, "--json"))["drained"] == "blocker"
 

@@ -8,9 +8,9 @@ import socket
 import subprocess
 import sys
 
-from lab import IPV6, loopback_host, wait_for
+from lab import IPV6, MIRROR, loopback_host, mirrored_host, wait_for
 from support import protocol
-from support.ends import PORT, make_ends
+from support.ends import NO_ROUTE, PORT, make_ends
 from support.users import OPEN_TO_USERS, User
 
 NAME = b'"\x1b[2J\n\\ \xc3\xa9\xff'
@@ -21,16 +21,17 @@ SERVER = f"""
 import os, socket, sys
 with open("/proc/self/comm", "wb") as comm:
     comm.write({NAME})
-listener = socket.create_server(("127.0.0.1", int(sys.argv[1])), backlog=17)
-socket.socket().connect_ex(("127.0.0.1", 1))
-passed = socket.create_connection(listener.getsockname()), listener.accept()
+listener = socket.create_server(("", int(sys.argv[1])), backlog=17)
+itself = "{MIRROR}", int(sys.argv[1])
+socket.socket().connect_ex(("{NO_ROUTE}", 1))
+passed = socket.create_connection(itself), listener.accept()
 unix_pair = socket.socketpair()
-socket.send_fds(unix_pair[0], [b"!"], [passed[0].fileno()])
-client = socket.create_connection(listener.getsockname())
+socket.send_fds(unix_pair[0], [b"!"], [passed[0].fileno(), passed[1][0].fileno()])
+client = socket.create_connection(itself)
 server, _ = listener.accept()
 client.sendall(bytes(1000))
 server.recv(300, socket.MSG_WAITALL)
-waiting = socket.create_connection(listener.getsockname())
+waiting = socket.create_connection(itself)
 if child := os.fork():
     print("child", child, "ready", flush=True)
     while sys.stdin.readline():
@@ -40,11 +41,12 @@ else:
     os.read(os.pipe()[0], 1)
 """
 
-CROWD = """
+CROWD = f"""
 import resource, socket, sys
 resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
-listener = socket.create_server(("127.0.0.1", 0))
-ends = [(socket.create_connection(listener.getsockname()), listener.accept()) for _ in range(600)]
+listener = socket.create_server(("", 0))
+itself = "{MIRROR}", listener.getsockname()[1]
+ends = [(socket.create_connection(itself), listener.accept()) for _ in range(600)]
 print("ready", flush=True)
 sys.stdin.readline()
 """
@@ -58,6 +60,10 @@ def ask(host, *arguments):
 
 def listed(host, *arguments):
     return json.loads(ask(host, *arguments, "--json"))
+
+
+def connections(host):
+    return listed(host, "connections")["connections"]
 
 
 def parse_metrics(text):
@@ -82,23 +88,24 @@ def start_server(start, port):
 
 
 def test_a_program_in_each_listing(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     server, pids = start_server(host.start, PORT)
     wait_for(lambda: listed(host, "programs")["programs"][0]["pids"] == pids, "the child's pid")
-    stats = host.daemon.wait_for_stats(connections_opened=6, rx_bytes=1000, handed_back_passed=1)
+    stats = host.daemon.wait_for_stats(connections_opened=6, rx_bytes=1000, handed_back_passed=2)
+    wait_for(lambda: sum(one["bytes_acked"] for one in connections(host)) == 1000, "the ACK")
 
     owner = {"program": 1, "name": TEXT, "pids": pids, "uid": 0, "user": "root"}
     assert listed(host, "programs")["programs"] == [
         owner
         | {"listeners": 1, "connections": 4, "connections_opened": 6}
         | {"rx_bytes": 1000, "tx_bytes": 1000}
-        | {"left_to_kernel": {"no_listener": 1}, "handed_back": {"passed": 1, "peer": 1}}
+        | {"left_to_kernel": {"no_route": 1}, "handed_back": {"passed": 2}}
     ]
 
     sockets = listed(host, "connections")
     assert sockets["listeners"] == [
         owner
-        | {"state": "LISTEN", "local_address": "127.0.0.1", "local_port": PORT}
+        | {"state": "LISTEN", "local_address": "0.0.0.0", "local_port": PORT}
         | {"accept_queue": 1, "backlog": 17, "half_open": 0}
     ]
     assert sorted(
@@ -117,8 +124,8 @@ def test_a_program_in_each_listing(lab):
     metrics = parse_metrics(ask(host, "metrics"))
     labels = 'program="1",name="\\"\ufffd[2J\\n\\\\ \xe9\ufffd",user="root"'
     assert metrics["accel_program_rx_bytes_total", labels] == 1000
-    assert metrics["accel_program_handed_back_total", f'{labels},reason="passed"'] == 1
-    assert metrics["accel_left_to_kernel_total", 'reason="no_listener"'] == 1
+    assert metrics["accel_program_handed_back_total", f'{labels},reason="passed"'] == 2
+    assert metrics["accel_left_to_kernel_total", 'reason="no_route"'] == 1
     assert metrics["accel_connections", None] == stats["connections"]
 
     top = host.start([host.build.accelctl, "top", "--json", "--interval", "0.05"])
@@ -145,7 +152,7 @@ def test_a_connection_to_another_host_is_what_its_peer_sees(lab):
         server.assert_carried(connections=1, received=123, sent=0)
         wait_for(lambda: "CLOSE-WAIT" in ask(server.host, "connections"), "the FIN")
 
-        (one,) = listed(server.host, "connections")["connections"]
+        (one,) = connections(server.host)
         assert (one["peer_address"], one["peer_port"]) == peer.getsockname()[:2]
         assert (one["local_address"], one["local_port"]) == peer.getpeername()[:2]
         assert (one["receive_queue"], one["pids"]) == (123, [listener.pid])
@@ -153,7 +160,7 @@ def test_a_connection_to_another_host_is_what_its_peer_sees(lab):
 
 
 def test_users_see_only_their_own(lab):
-    host = loopback_host(lab, *OPEN_TO_USERS)
+    host = mirrored_host(lab, *OPEN_TO_USERS)
     user, stranger = User(host, 60001), User(host, 60002)
     start_server(host.start, PORT)
     start_server(user.start, PORT + 1)
@@ -167,7 +174,7 @@ def test_users_see_only_their_own(lab):
 
 
 def test_a_long_listing_is_whole_and_a_stalled_reader_is_not_waited_for(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     host.start([sys.executable, "-IS", "-c", CROWD], shim=True).wait_for_text("ready")
     host.daemon.wait_for_stats(connections_opened=1200)
 
@@ -187,9 +194,9 @@ def test_a_long_listing_is_whole_and_a_stalled_reader_is_not_waited_for(lab):
         wait_for(dropped, "acceld to hang up on a client that reads nothing")
     host.daemon.wait_for_stats(control_errors=2)
 
-    connections = listed(host, "connections")["connections"]
-    ends = {(one["local_port"], one["peer_port"]) for one in connections}
-    assert len(connections) == 1200 and ends == {(there, here) for here, there in ends}
+    found = connections(host)
+    ends = {(one["local_port"], one["peer_port"]) for one in found}
+    assert len(found) == 1200 and ends == {(there, here) for here, there in ends}
     assert len(ends) == 1200
 
 

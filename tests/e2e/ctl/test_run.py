@@ -8,15 +8,15 @@ import sys
 
 import pytest
 
-from lab import Lab, loopback_host
+from lab import MIRROR, Lab, mirrored_host
 from support.binaries import elf, write_program
 
 # Debian's ldconfig is statically linked. With --version it changes nothing.
 STATIC = "/sbin/ldconfig"
-TALK = """
+TALK = f"""
 import socket
-listener = socket.create_server(("127.0.0.1", 0))
-socket.create_connection(listener.getsockname()).sendall(b"hello")
+listener = socket.create_server(("", 0))
+socket.create_connection(("{MIRROR}", listener.getsockname()[1])).sendall(b"hello")
 print(listener.accept()[0].recv(5).decode())
 """
 
@@ -24,7 +24,7 @@ print(listener.accept()[0].recv(5).decode())
 @pytest.fixture(scope="module")
 def host(build):
     with Lab(build) as lab:
-        yield loopback_host(lab)
+        yield mirrored_host(lab)
 
 
 @pytest.fixture

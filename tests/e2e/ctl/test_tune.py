@@ -7,14 +7,14 @@ import sys
 
 import pytest
 
-from lab import loopback_host
+from lab import loopback_host, mirrored_host
 
 NAME = b'"\x1b[2J\n) \xff'
 PROGRAM = f"""
 import socket, sys
 with open("/proc/self/comm", "wb") as comm:
     comm.write({NAME})
-listener = socket.create_server(("127.0.0.1", 0))
+listener = socket.create_server(("", 0))
 print("listening", flush=True)
 sys.stdin.readline()
 """
@@ -24,7 +24,7 @@ def test_it_names_a_program_on_the_fast_paths_cpu_and_changes_nothing(lab):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("one CPU cannot be reserved")
     cpu = max(os.sched_getaffinity(0))
-    host = loopback_host(lab, cpu=cpu)
+    host = mirrored_host(lab, cpu=cpu)
     program = host.start([sys.executable, "-IS", "-c", PROGRAM], shim=True)
     program.wait_for_text("listening")
     host.daemon.wait_for_stats(listeners=1)

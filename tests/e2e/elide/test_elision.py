@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import REPOSITORY, Lab, share_link
+from lab import MIRROR, REPOSITORY, Lab, mirrored_host, share_link
 from lab.waiting import SLOWNESS
 from support.ends import MIB
 from support.forcing import FORCE, Reports
@@ -96,11 +96,11 @@ def host(shared_lab):
     return shared_lab.host("alone")
 
 
-@pytest.fixture(scope="module", params=("loopback", "netdev"))
-def served(request, shared_lab):
+@pytest.fixture(scope="module")
+def served(shared_lab):
     """A host with a daemon, and the options that say where the peers are."""
-    host, options = place(shared_lab, request.param)
-    daemon = host.start_daemon() if request.param == "loopback" else share_link(host)
+    host, options = place(shared_lab, "netdev")
+    daemon = share_link(host)
     yield host, options
     daemon.stop()
 
@@ -186,9 +186,10 @@ def test_on_accels_sockets(run_case, served, case):
 
 
 def test_borrowed_bytes_outlive_the_daemon(lab):
-    host = lab.host("alone")
-    daemon = host.start_daemon()
+    host, options = place(lab, "netdev")
+    daemon = share_link(host)
     command = [program(lab.build, "elision-suite"), "--in-process", "chunks/outlive_the_daemon"]
+    command += options
     counters = run_counted(host, command, FORCE | {"DAEMON_TO_KILL": str(daemon.process.pid)})
 
     assert counters["bytes_borrowed"] > 0
@@ -279,11 +280,10 @@ def test_model(lab, run):
     seed, allocator, operations, threads, with_daemon, settings = run
     # Under emulation the whole million takes most of an hour.
     operations = int(operations / SLOWNESS)
-    host = lab.host("alone")
+    host = mirrored_host(lab) if with_daemon else lab.host("alone")
     command = [program(lab.build, f"elision-model-{allocator}"), seed, operations, threads]
     if with_daemon:
-        host.start_daemon()
-        command.append("--expect-accel")
+        command += ["--mirror", MIRROR]
     env = FORCE | settings | ({} if with_daemon else NO_DAEMON)
     counters = run_counted(host, command, env, MODEL_TIMEOUT)
 

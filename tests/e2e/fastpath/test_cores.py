@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lab import loopback_host, memif_pair, own_link, share_link, veth_pair, wait_for
+from lab import add_mirror, memif_pair, mirrored_host, own_link, share_link, veth_pair, wait_for
 from support import procfs
 from support.ends import End
 
@@ -23,8 +23,6 @@ LOSS_COUNTERS = ("rx_out_of_order", "fast_retransmits", "retransmit_timeouts")
 
 def make_hosts(lab, netdev, options):
     """Returns the server's host and the client's."""
-    if netdev == "none":
-        return (loopback_host(lab, *options),) * 2
     if netdev == "memif":
         return memif_pair(lab, *options).ends
     kind, queues = netdev.split("-")
@@ -66,7 +64,7 @@ def both_have_carried(stats):
     return min(stats["core0_bytes"], stats["core1_bytes"]) > 100_000
 
 
-@pytest.mark.parametrize("netdev", ("memif", "xdp-4", "xdp-1", "packet-2", "none"))
+@pytest.mark.parametrize("netdev", ("memif", "xdp-4", "xdp-1", "packet-2"))
 def test_cores_come_and_go_under_traffic(lab, netdev):
     streams = Streams(*make_hosts(lab, netdev, ALWAYS_RESCALING))
     before = {host: host.stats() for host in streams.hosts}
@@ -81,7 +79,7 @@ def test_cores_come_and_go_under_traffic(lab, netdev):
         stats = host.daemon.wait_for_stats(rx_bytes=carried, tx_bytes=carried)
         assert stats["cores_added"] >= before[host]["cores_added"] + CHANGES
         assert both_have_carried(stats)
-        assert (stats["core1_packets"] > 0) == (netdev != "none")
+        assert stats["core1_packets"] > 0
         faults = [name for name in stats if name.startswith("dropped_") or name in LOSS_COUNTERS]
         faults += ["core_follows", "fastpath_restarts", "connections_handed_back"]
         # What the kernel sent before the link was up may have been dropped.
@@ -117,10 +115,10 @@ def test_two_cores_keep_apart_survive_a_crash_and_rest(lab):
 
 
 def test_a_core_that_a_load_brought_goes_with_it(lab):
-    host = lab.host("alone")
+    host = add_mirror(veth_pair(lab)).server
     settings = "max-cores = 2\nadd-core-below = 0.99\nremove-core-above = 1.99\n"
     (host.directory / "accel.conf").write_text(f"{settings}scale-interval = 0.02\n")
-    host.start_daemon("--config", "accel.conf")
+    share_link(host, "--config", "accel.conf")
     streams = Streams(host, host)
 
     streams.wait_for_each_host(both_have_carried, "both cores to carry traffic")
@@ -134,7 +132,7 @@ def test_a_core_that_a_load_brought_goes_with_it(lab):
 
 def test_cores_are_limited_by_the_cpus(lab):
     cpu = min(os.sched_getaffinity(0))
-    host = loopback_host(lab, *ALWAYS_TWO, "--cpus", str(cpu))
+    host = mirrored_host(lab, *ALWAYS_TWO, "--cpus", str(cpu))
 
     stats = host.stats()
 

@@ -26,11 +26,14 @@ def assert_kernel_works(pair):
     echo(End(pair.server, accel=False), End(pair.client, accel=False), MIB)
 
 
-def test_daemon_with_no_netdev_serves_and_stops(lab):
+def test_daemon_with_no_netdev_runs_no_fast_path(lab):
     host = loopback_host(lab)
     assert host.stats()["link_up"] == 0
     assert attachments(host) == (["lo"], {})
-    assert_unprivileged(host.daemon.pids()[1], NOBODY)
+    assert host.stats()["fastpath_pid"] == 0
+    assert "accel-fastpath" not in map(procfs.name, host.pids())
+    for command in ("status", "tune", "drain", "resume", "status"):
+        assert host.daemon.control(command).returncode == 0, command
 
     host.daemon.stop()
 

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from lab import wait_for
+from lab import mirrored_host, wait_for
 from support.mounts import Disk, Full
 from support.write_log import HELLO, LIBC, Store, as_nobody, is_locked
 
@@ -223,14 +223,13 @@ def test_a_raw_openat2_refuses_a_wild_pointer(store, shim):
 @with_and_without
 def test_opens_get_every_number_below_the_limit(lab, shim):
     """The descriptors that the shim has for acceld must make way, as they do without a log."""
-    host = lab.host("alone")
-    daemon = host.start_daemon()
+    host = mirrored_host(lab)
     actor = Store(lab, host).actor(shim, ACCEL_NET="1")
     actor.do(
         "import resource, socket; resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 4096))",
-        "listener = socket.create_server(('127.0.0.1', 0)); numbers = []",
+        "listener = socket.create_server(('', 0)); numbers = []",
     )
-    daemon.wait_for_stats(listeners=int(shim))
+    host.daemon.wait_for_stats(listeners=int(shim))
 
     assert actor.attempt("while True: numbers.append(os.open('/', os.O_RDONLY))") == errno.EMFILE
     numbers = actor.do("return numbers")

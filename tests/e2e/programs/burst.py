@@ -1,8 +1,8 @@
-"""Connects to itself, and then idles. With `send`, all sockets first exchange a message.
+"""Connects to itself at ADDRESS, and idles. With `send`, all sockets first exchange a message.
 
 When another client connects, all sockets exchange a message and the program ends.
 
-usage: burst.py CONNECTIONS [send]
+usage: burst.py CONNECTIONS ADDRESS [send]
 """
 
 import resource
@@ -11,10 +11,11 @@ import socket
 import sys
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-listener = socket.create_server(("127.0.0.1", 0))
+listener = socket.create_server(("", 0))
+port = listener.getsockname()[1]
 sockets = []
 for _ in range(int(sys.argv[1])):
-    sockets += [socket.create_connection(listener.getsockname()), listener.accept()[0]]
+    sockets += [socket.create_connection((sys.argv[2], port)), listener.accept()[0]]
 
 
 def exchange(text):
@@ -28,6 +29,6 @@ if "send" in sys.argv:
     exchange(b"first")
 with select.epoll() as waiting:
     waiting.register(listener, select.EPOLLIN)
-    print("idle on", listener.getsockname()[1], flush=True)
+    print("idle on", port, flush=True)
     waiting.poll()
 exchange(b"again")

@@ -5,7 +5,7 @@ Between commands it sleeps in a read of its input, which the shim does not see.
 listen ADDRESS PORT
 accept COUNT
 connect ADDRESS PORT COUNT
-pairs COUNT             connects to its own listener; the accepted ends come second
+pairs COUNT ADDRESS     connects to its own listener there; the accepted ends come second
 send SIZE [SLICE]       sends that much on each socket, or on those of a slice such as 0:5
 receive SIZE [SLICE]    receives and checks that much on each
 stuff [SLICE]           sends on each until it would block
@@ -91,10 +91,10 @@ def do_connect(address, port, count):
     sockets.extend(Stream(socket.create_connection((address, port))) for _ in range(int(count)))
 
 
-def do_pairs(count):
+def do_pairs(count, address):
     for _ in range(int(count)):
         sock = socket.socket()
-        sock.connect(listener.getsockname())
+        sock.connect((address, listener.getsockname()[1]))
         sockets.append(Stream(sock))
         do_accept(1)
 

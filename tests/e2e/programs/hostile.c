@@ -3,6 +3,7 @@
  * misdeed, says "under way" after the first full round, and ends when its standard input has a
  * line.
  */
+#include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
 #include <poll.h>
@@ -21,6 +22,8 @@
 
 #define LONGEST_LIFE_S 120
 #define NOBODY 65534
+/* Sends segments back to this host: MIRROR in scripts/lab. */
+#define MIRROR "198.18.0.3"
 #define OWN_PORT 7999
 #define OWN_CONNECTIONS 16
 /* How many entries of each large table in the arena get noise. All of them would take gigabytes. */
@@ -110,19 +113,19 @@ static void scribble(struct arena *arena)
 /* The daemons soon reset connections in a corrupt arena, so each round starts a new arena. */
 static void fill_arena_with_noise(void)
 {
+	const struct address any = address_from_v4(0);
 	struct control_message connect = { .op = CONTROL_CONNECT };
 	int listener = socket(AF_INET, SOCK_STREAM, 0), control;
 	union socket_name name;
 	struct arena *arena;
 	struct fd_list fds;
 
-	connect.open.address = address_from_v4(htonl(INADDR_LOOPBACK));
+	connect.open.address = address_from_v4(inet_addr(MIRROR));
 	connect.open.port = htons(OWN_PORT);
 	control = attach(&fds);
 	arena = fds.count == 2 ? map_shared(fds.fds[0], sizeof(*arena)) : NULL;
 	if (!arena ||
-	    bind(listener, &name.any,
-		 name_join(&name, AF_INET, &connect.open.address, connect.open.port)) ||
+	    bind(listener, &name.any, name_join(&name, AF_INET, &any, connect.open.port)) ||
 	    listen(listener, SOMAXCONN) ||
 	    ask(control, (struct control_message){ .op = CONTROL_LISTEN }, listener, NULL) < 0)
 		errx(EXIT_FAILURE, "cannot listen under accel");

@@ -2,6 +2,7 @@
  * A program that mistreats its pool file, for tests/e2e. It attaches to the acceld at
  * $ACCEL_SOCKET, takes a step for each line of its standard input, and says "done N" after each.
  */
+#include <arpa/inet.h>
 #include <err.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -19,6 +20,8 @@
 #include "common/base/system.h"
 
 #define LONGEST_LIFE_S 60
+/* Sends segments back to this host: MIRROR in scripts/lab. */
+#define MIRROR "198.18.0.3"
 #define OWN_PORT 7998
 #define CHUNKS 16u
 #define POOL_SIZE ((off_t)CHUNKS * LARGE_CHUNK)
@@ -31,6 +34,7 @@
 static int control, doorbell, pool;
 static struct arena *arena;
 static uint32_t listener, sender_id, receiver_id;
+static uint32_t held_tail;		   /* the receiver's last chunk if that is held, or 0 */
 static uint8_t round_number, held[CHUNKS]; /* the byte that each held chunk is full of */
 
 /* Returns the reply's id, or a negative errno. */
@@ -55,7 +59,7 @@ static int allocated(int fd)
 
 static void attach(const char *path)
 {
-	struct address loopback = address_from_v4(htonl(INADDR_LOOPBACK));
+	struct address any = address_from_v4(0);
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int fd = socket(AF_INET, SOCK_STREAM, 0), id;
 	union socket_name name;
@@ -67,7 +71,7 @@ static void attach(const char *path)
 	check(ask((struct control_message){ .op = CONTROL_ATTACH }, -1, &fds) > 0);
 	arena = map_shared(fds.fds[0], sizeof(*arena));
 	doorbell = fds.fds[1];
-	check(arena && !bind(fd, &name.any, name_join(&name, AF_INET, &loopback, htons(OWN_PORT))));
+	check(arena && !bind(fd, &name.any, name_join(&name, AF_INET, &any, htons(OWN_PORT))));
 	check(!listen(fd, SOMAXCONN));
 	id = ask((struct control_message){ .op = CONTROL_LISTEN }, fd, NULL);
 	check(id > 0);
@@ -82,37 +86,56 @@ static void connect_to_itself(void)
 	struct accept_queue *queue = &arena->accept_queues[arena->endpoints[listener].accept_queue];
 	int id;
 
-	message.open.address = address_from_v4(htonl(INADDR_LOOPBACK));
+	message.open.address = address_from_v4(inet_addr(MIRROR));
 	message.open.port = htons(OWN_PORT);
 	id = ask(message, socket(AF_INET, SOCK_STREAM, 0), NULL);
 	check(id > 0);
 	sender_id = (uint32_t)id;
 	await(queue->produced != queue->consumed);
+	await(arena->endpoints[sender_id].status & STATUS_CONNECTED);
 	receiver_id = queue->entries[queue->consumed++].endpoint;
+	held_tail = 0;
+}
+
+/* Sends @length bytes of this round's value, and waits until they have arrived, or for a reset. */
+static void send_bytes(uint32_t length)
+{
+	static uint32_t chunk = TX_POOL + SMALL_CHUNKS;
+	struct endpoint *sender = &arena->endpoints[sender_id];
+
+	memset(arena->store.bytes + chunk_offset(++chunk), round_number, length);
+	chunk_describe(&arena->store, chunk, sender->tx.written);
+	stream_restart(&sender->tx, chunk);
+	sender->tx.written += length;
+	mailbox_post(arena_mailbox(arena, sender_id), sender_id);
+	eventfd_write(doorbell, 1);
+	await(sender->tx_consumed == sender->tx.written ||
+	      arena->endpoints[receiver_id].status & STATUS_ENDED);
 }
 
 /* Sends a large chunk of one value. Returns the chunk that received it, or 0 after a reset. */
 static uint32_t transfer(void)
 {
-	struct endpoint *sender = &arena->endpoints[sender_id];
 	struct endpoint *receiver = &arena->endpoints[receiver_id];
-	uint32_t chunk = TX_POOL + SMALL_CHUNKS + ++round_number, length = LARGE_CHUNK, cursor;
+	/* A chain goes on after a held chunk. Otherwise a new one starts, with a small chunk. */
+	uint32_t lead = held_tail ? 0 : SMALL_CHUNK, length = LARGE_CHUNK, cursor;
 
-	memset(arena->store.bytes + chunk_offset(chunk), round_number, LARGE_CHUNK);
-	chunk_describe(&arena->store, chunk, sender->tx.written);
-	stream_restart(&sender->tx, chunk);
-	sender->tx.written += LARGE_CHUNK;
-	mailbox_post(arena_mailbox(arena, sender_id), sender_id);
-	eventfd_write(doorbell, 1);
-	await(sender->tx_consumed == sender->tx.written || receiver->status & STATUS_ENDED);
-	if (receiver->rx.written == receiver->rx_consumed)
+	round_number++;
+	if (lead)
+		send_bytes(lead);
+	send_bytes(LARGE_CHUNK);
+	if (receiver->status & STATUS_ENDED) {
+		check(receiver->rx.written - receiver->rx_consumed <= lead);
 		return 0;
-	cursor = receiver->rx.first;
+	}
+	cursor = held_tail ?: receiver->rx.first;
+	receiver->rx_consumed += lead;
 	check(stream_seek(&arena->store, &cursor, receiver->rx_consumed, &length));
 	if (cursor >= FIRST_PERSISTENT) {
 		check(!held[cursor - FIRST_PERSISTENT]);
 		held[cursor - FIRST_PERSISTENT] = round_number;
 		arena->loans.references[cursor - SMALL_CHUNKS]++;
+		held_tail = cursor;
 	}
 	receiver->rx_consumed += LARGE_CHUNK;
 	return cursor;

@@ -2,10 +2,12 @@
  * An unprivileged program locks all its memory under the usual RLIMIT_MEMLOCK of 8 MiB. It is a
  * program of its own because the suite, and Python, are too large for that limit.
  *
- * usage: locked-memory before|after     when it opens its connection
+ * usage: locked-memory before|after ADDRESS
+ * The first argument says when it opens its connection, which goes to itself at ADDRESS.
  */
 #include "../../sockets/suite.h"
 
+#include <arpa/inet.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -18,14 +20,15 @@ enum {
 static char untouched[LIMIT / 8], bytes[LIMIT / 16];
 static int ends[2];
 
-static void open_connection(void)
+static void open_connection(const char *address)
 {
-	struct sockaddr_in name = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	struct sockaddr_in name = { AF_INET };
 	int listener = must(socket(AF_INET, SOCK_STREAM, 0));
 
 	must(bind(listener, &name, sizeof(name)));
 	must(getsockname(listener, &name, &(socklen_t){ sizeof(name) }));
 	must(listen(listener, 1));
+	assert_true(inet_aton(address, &name.sin_addr));
 	ends[0] = must(socket(AF_INET, SOCK_STREAM, 0));
 	must(connect(ends[0], &name, sizeof(name)));
 	ends[1] = must(accept(listener, NULL, NULL));
@@ -46,11 +49,12 @@ static bool is_resident(char *byte)
 
 int main(int count, char **arguments)
 {
-	bool opens_first = count > 1 && !strcmp(arguments[1], "before");
+	bool opens_first = count == 3 && !strcmp(arguments[1], "before");
 
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
+	assert_int_equal(count, 3);
 	if (opens_first)
-		open_connection();
+		open_connection(arguments[2]);
 	limit_locked_memory(LIMIT);
 	must(setuid(NOBODY));
 
@@ -60,7 +64,7 @@ int main(int count, char **arguments)
 	assert_true(mmap(NULL, LIMIT, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED);
 	assert_int_equal(errno, EAGAIN);
 	if (!opens_first)
-		open_connection();
+		open_connection(arguments[2]);
 	for (int round = 0; round < ROUNDS; round++) {
 		ssize_t sent = must(send(ends[0], bytes, sizeof(bytes), MSG_DONTWAIT));
 

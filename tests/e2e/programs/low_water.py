@@ -1,4 +1,7 @@
-"""Reads a stream from itself, each time waiting for more bytes than a small buffer can hold."""
+"""Reads a stream from itself, each time waiting for more bytes than a small buffer can hold.
+
+usage: low_water.py MARK ADDRESS
+"""
 
 import select
 import socket
@@ -8,8 +11,8 @@ import threading
 MARK = int(sys.argv[1])
 SIZE = 2 * MARK
 
-listener = socket.create_server(("127.0.0.1", 0))
-sender = socket.create_connection(listener.getsockname())
+listener = socket.create_server(("", 0))
+sender = socket.create_connection((sys.argv[2], listener.getsockname()[1]))
 receiver, _ = listener.accept()
 receiver.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, MARK)
 

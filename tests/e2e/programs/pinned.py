@@ -1,4 +1,7 @@
-"""Prints the CPUs of its threads and children as they use sockets. usage: pinned.py SCENARIO"""
+"""Prints the CPUs of its threads and children as they use sockets.
+
+usage: pinned.py SCENARIO ADDRESS     at which it reaches itself
+"""
 
 import contextlib
 import ctypes
@@ -14,10 +17,10 @@ from pathlib import Path
 ALL = os.sched_getaffinity(0)
 REPORT = ["grep", "Cpus_allowed_list", "/proc/self/status"]
 
-listener = socket.create_server(("127.0.0.1", 0))
+listener = socket.create_server(("", 0))
 connection = socket.socket()
 connection.setblocking(False)
-connection.connect_ex(listener.getsockname())
+connection.connect_ex((sys.argv[2], listener.getsockname()[1]))
 
 
 def cpus():

@@ -6,7 +6,7 @@ from select import EPOLLIN, EPOLLOUT
 
 import pytest
 
-from lab import loopback_host
+from lab import MIRROR, mirrored_host
 from support.ends import MIB, PORT, fallbacks
 from support.footprint import Program
 
@@ -14,12 +14,16 @@ from support.footprint import Program
 SHIM_MIB = 32
 MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT = 1, 2, 4
 SIZE = 1_000_000
-OPEN = ("listen 127.0.0.1 0", "pairs 2")
+OPEN = ("listen 0.0.0.0 0", f"pairs 2 {MIRROR}")
+MANY_PAIRS = f"pairs 600 {MIRROR}"
 
 
 @pytest.fixture
 def host(lab):
-    return loopback_host(lab)
+    host = mirrored_host(lab)
+    # A program here writes all before it reads, which needs as large a buffer as on loopback.
+    host.sysctl("net.ipv4.tcp_wmem", f"4096 {2 * SIZE} {4 * MIB}")
+    return host
 
 
 def assert_carried(host, pairs=2, size=SIZE):
@@ -65,7 +69,7 @@ def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, stac
     program = Program(host, shim=stack == "accel")
     program.do(*OPEN, "limit AS 0")
 
-    program.do(f"exchange {SIZE}", "pairs 600", "exchange 100", "fork", "exchange 100")
+    program.do(f"exchange {SIZE}", MANY_PAIRS, "exchange 100", "fork", "exchange 100")
 
     if stack == "accel":
         stats = host.stats()
@@ -75,8 +79,8 @@ def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, stac
 
 def test_a_program_that_can_map_nothing_more_still_accepts_and_receives(host):
     server, client, count = Program(host), Program(host), 1000
-    server.do(f"listen 127.0.0.1 {PORT}", "limit AS 0")
-    client.do(f"connect 127.0.0.1 {PORT} {count}", f"send {SIZE} :2", "send 100 2:")
+    server.do(f"listen 0.0.0.0 {PORT}", "limit AS 0")
+    client.do(f"connect {MIRROR} {PORT} {count}", f"send {SIZE} :2", "send 100 2:")
 
     server.do(f"accept {count}", f"receive {SIZE} :2", "receive 100 2:", "send 100", "close")
 
@@ -89,7 +93,7 @@ def test_a_program_that_can_map_nothing_more_still_accepts_and_receives(host):
 def test_a_set_sleeps_in_spite_of_old_events_for_sockets_that_cannot_be_mapped(host):
     program = Program(host)
     # All three epoll sets use the same ready set, one after the other.
-    program.do(*OPEN, f"watch {EPOLLIN} :", "unwatch", f"aside pairs 600; watch {EPOLLOUT} -1:")
+    program.do(*OPEN, f"watch {EPOLLIN} :", "unwatch", f"aside {MANY_PAIRS}; watch {EPOLLOUT} -1:")
     host.daemon.wait_for_stats(processes=1)
 
     program.do("limit AS 0", f"watch {EPOLLIN} :", "idle")
@@ -100,7 +104,7 @@ def test_a_set_sleeps_in_spite_of_old_events_for_sockets_that_cannot_be_mapped(h
 
 def test_a_wait_sleeps_while_a_shared_set_lists_a_socket_that_cannot_be_mapped(host):
     program = Program(host)
-    program.do(*OPEN, f"watch {EPOLLIN} :", f"aside pairs 600; watch {EPOLLOUT} -1:")
+    program.do(*OPEN, f"watch {EPOLLIN} :", f"aside {MANY_PAIRS}; watch {EPOLLOUT} -1:")
     host.daemon.wait_for_stats(processes=1)
 
     program.do("fork", "limit AS 0", "idle")
@@ -129,7 +133,7 @@ def test_locking_all_memory_takes_what_it_takes_on_linux(host, flags, attached):
 def test_the_limit_on_locked_memory_counts_only_the_programs_own(host, stack, opened):
     program = host.build.shim.parent / "tests/e2e/programs/locked-memory"
 
-    host.run([program, opened], shim=stack == "accel")
+    host.run([program, opened, MIRROR], shim=stack == "accel")
 
     if stack == "accel":
         assert host.daemon.wait_for_stats(connections_opened=2)["rx_bytes"] >= 4 * MIB

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from lab import loopback_host
+from lab import MIRROR, mirrored_host
 from support import procfs
 from support.ends import MIB, PROGRAMS, End, assert_verified
 
@@ -15,12 +15,13 @@ class Site:
     def __init__(self, lab, fast, free):
         self.fast, self.free = str(fast), str(free)
         self.both = f"{fast}{'-' if free == fast + 1 else ','}{free}"
-        self.host = loopback_host(lab, "--cpus", self.fast)
+        self.host = mirrored_host(lab, "--cpus", self.fast)
 
     def start(self, scenario, pin="auto"):
         command = ["taskset", "--cpu-list", self.both, sys.executable, "-IS"]
         env = {"ACCEL_PIN": pin, "ACCEL_LOG": "error"}
-        return self.host.start([*command, PROGRAMS / "pinned.py", scenario], shim=True, env=env)
+        command += [PROGRAMS / "pinned.py", scenario, MIRROR]
+        return self.host.start(command, shim=True, env=env)
 
     def affinities(self, scenario, pin="auto", complaint=""):
         opened = self.host.stats()["connections_opened"]

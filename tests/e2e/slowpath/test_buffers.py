@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from lab import MIRROR, mirrored_host
 from support.ends import MIB, PORT, PROGRAMS, make_ends
 
 WRITE_SIZES = (100, 1448, 65536, 8 * MIB)
@@ -16,19 +17,13 @@ def start_filler(host, accel, *arguments):
 
 def measure(sender, receiver, *jobs):
     """Each end is a host and whether it uses accel. Returns the sender's figures for each job."""
-    address = receiver[0].address
-    listener = start_filler(*receiver, "listen", address, PORT)
+    address = MIRROR if sender[0] is receiver[0] else receiver[0].address
+    listener = start_filler(*receiver, "listen", receiver[0].address, PORT)
     listener.wait_for_text("listening")
     try:
         return json.loads(start_filler(*sender, "connect", address, PORT, *jobs).finish())
     finally:
         listener.stop()
-
-
-def alone(lab):
-    host = lab.host("alone")
-    host.start_daemon()
-    return host
 
 
 JOBS = [f"size={size}{option}" for size in WRITE_SIZES for option in ("", ",send_buffer=20000")]
@@ -43,13 +38,6 @@ def assert_holds_what_linux_does(sender, receiver, receiver_uses_accel):
         assert our_job["taken"] >= linux_job["taken"], (our_job, linux_job)
 
 
-def test_inside_one_host(lab):
-    host = alone(lab)
-
-    assert_holds_what_linux_does(host, host, True)
-    host.daemon.wait_for_stats(connections_opened=2 * len(JOBS), connections_handed_back=0)
-
-
 @pytest.mark.parametrize("stacks", ("linux-accel", "accel-accel"))
 def test_between_hosts(lab, stacks):
     server, client = make_ends(lab, "xdp", stacks)
@@ -59,18 +47,18 @@ def test_between_hosts(lab, stacks):
 
 
 def test_a_connection_that_is_handed_back_keeps_its_buffers(lab):
-    host = alone(lab)
+    host = mirrored_host(lab)
     host.sysctl("net.ipv4.tcp_rmem", f"4096 {MIB} {MIB}")
     (job,) = measure((host, True), (host, True), f"size=65536,hand_back=1,at_least={4 * MIB}")
 
     assert job["send_buffer"] >= 4 * MIB and job["receive_buffer"] >= MIB
     assert job["taken"] >= 4 * MIB
-    host.daemon.wait_for_stats(connections_handed_back=2)
+    host.daemon.wait_for_stats(connections_handed_back=1)
 
 
 @pytest.mark.parametrize("accel", (True, False), ids=("accel", "linux"))
 def test_sysctls_apply_without_a_restart(lab, accel):
-    host = alone(lab)
+    host = mirrored_host(lab)
 
     def job_with(text, **sysctls):
         for name, value in sysctls.items():

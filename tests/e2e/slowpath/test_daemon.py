@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import descriptors, loopback_host, share_link, veth_pair, wait_for
+from lab import descriptors, mirrored_host, share_link, veth_pair, wait_for
 from support import procfs
 from support.attachments import hooks
 from support.ends import (
@@ -116,7 +116,7 @@ def jam_doorbell(program):
 
 
 def test_program_with_a_jammed_doorbell_does_not_stop_a_new_fast_path(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     end = End(host, accel=True)
     idler = end.listen("echo")
     fast_path = host.daemon.wait_for_stats(listeners=1)["fastpath_pid"]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import IPV6, Daemon, loopback_host, memif_pair, share_link, veth_pair, wait_for
+from lab import IPV6, MIRROR, Daemon, memif_pair, mirrored_host, share_link, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 from support import cgroups
 from support.ends import MIB, PROGRAMS, End
@@ -114,20 +114,19 @@ def test_rule_from_before_listen_closes_its_port_and_no_other(lab, netdev):
     if netdev == "xdp":
         share_link(server)
     Agent(server, CLOSED, OPEN)
-    remote, neighbour = Agent(client, shim=False), Agent(server)
+    remote = Agent(client, shim=False)
     server.daemon.wait_for_stats(listeners=2, firewall_nftables=1, firewall_unreadable=0)
     assert "nftables, table guard, chain base" in server.daemon.process.errors
-    ways = [(remote, server.address), (remote, SERVER6), (neighbour, "127.0.0.1")]
 
-    with to_kernel(server, 6):
-        for agent, address in ways:
-            assert agent("probe", address, CLOSED) == "ECONNREFUSED"
-            assert agent("probe", address, OPEN) == "ok"
+    with to_kernel(server, 4):
+        for address in (server.address, SERVER6):
+            assert remote("probe", address, CLOSED) == "ECONNREFUSED"
+            assert remote("probe", address, OPEN) == "ok"
 
     set_rules(server)
-    with accelerated(server, 4):
-        for agent, address in ways:
-            assert agent("probe", address, CLOSED) == "ok"
+    with accelerated(server, 2):
+        for address in (server.address, SERVER6):
+            assert remote("probe", address, CLOSED) == "ok"
 
 
 def test_rule_from_after_listen_holds_at_once(lab):
@@ -135,14 +134,14 @@ def test_rule_from_after_listen_holds_at_once(lab):
     daemon = share_link(server)
     Agent(server, CLOSED, OPEN)
     remote, caller = Agent(client, CLOSED, OPEN, shim=False), Agent(server)
-    kept = [(remote, server.address), (caller, "::1"), (caller, client.address)]
-    with accelerated(server, 8):
+    kept = [(remote, server.address), (remote, SERVER6), (caller, client.address)]
+    with accelerated(server, 6):
         for agent, address in kept:
             for port in (CLOSED, OPEN):
                 assert agent("open", f"{address}:{port}", address, port) == "ok"
 
     # acceld is stopped meanwhile, so it finds the new rule and the SYN pending at the same time.
-    with counting(server, connections_opened=0, kernel_firewall=1, connections_handed_back=8):
+    with counting(server, connections_opened=0, kernel_firewall=1, connections_handed_back=6):
         with stopped(daemon.process):
             set_rules(server, base_chain("input", REJECT) + base_chain("output", REJECT, "ip"))
             early = begin_connect(client, server.address, CLOSED)
@@ -156,7 +155,7 @@ def test_rule_from_after_listen_holds_at_once(lab):
     with to_kernel(server, 2):
         assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
         assert caller("probe", client.address, OPEN) == "ok"
-    daemon.wait_for_stats(handed_back_firewall=6, handed_back_peer=2, hand_back_failures=0)
+    daemon.wait_for_stats(handed_back_firewall=6, hand_back_failures=0)
 
     # A SYN that acceld passes to the kernel also goes through the interface's ingress hook.
     drop = f"tcp dport {CLOSED} counter drop"
@@ -165,11 +164,11 @@ def test_rule_from_after_listen_holds_at_once(lab):
         wait_for(lambda: "packets 0 " not in server.run(["nft", "list ruleset"]), "the drop")
         assert remote("probe", server.address, OPEN) == "ok"
         assert not is_settled(dropped)
-    assert server.stats()["connections_opened"] == 8
+    assert server.stats()["connections_opened"] == 6
 
 
 def test_what_counts_as_a_rule(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     agent = Agent(host, OPEN)
     unreached = "table inet spare {\nchain idle {\ndrop\n}\n}\n"
     redirect = f"tcp dport {CLOSED} redirect to {OPEN}"
@@ -191,7 +190,7 @@ def test_what_counts_as_a_rule(lab):
     # A listener under accel has the port, but the rule sends its clients elsewhere.
     Agent(host, CLOSED).process.send_signal(signal.SIGSTOP)
     with to_kernel(host, 1):
-        assert agent("probe", "127.0.0.1", CLOSED) == "ok"
+        assert agent("probe", MIRROR, CLOSED) == "ok"
 
 
 def test_legacy_iptables(lab):
@@ -238,7 +237,7 @@ def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
     set_rules(server, base_chain("input", reject) + base_chain("output", reject, "ip"))
     config = server.directory / "accel.conf"
     config.write_text(
-        f"allow-in = {LISTED}-{LISTED + 9} from 198.18.0.0/24, ::1\n"
+        f"allow-in = {LISTED}-{LISTED + 9} from 198.18.0.0/24, 2001:db8:ffff::1\n"
         f"allow-in = {OPEN} from 2001:db8::/32\n"
         f"allow-out = {LISTED} to {client.address}\n"
     )
@@ -246,16 +245,14 @@ def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
     Agent(server, CLOSED, OPEN, LISTED)
     remote, caller = Agent(client, CLOSED, LISTED, shim=False), Agent(server)
 
-    with accelerated(server, 5):
+    with accelerated(server, 3):
         assert remote("open", "dropped", server.address, LISTED) == "ok"
         assert remote("open", "stays", SERVER6, OPEN) == "ok"
-        assert caller("probe", "::1", LISTED) == "ok"
         assert caller("probe", client.address, LISTED) == "ok"
-    with to_kernel(server, 5):
+    with to_kernel(server, 4):
         assert remote("probe", SERVER6, LISTED) == "ECONNREFUSED"
         assert remote("probe", server.address, CLOSED) == "ECONNREFUSED"
         assert remote("probe", server.address, OPEN) == "ok"
-        assert caller("probe", "127.0.0.1", LISTED) == "ECONNREFUSED"
         assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
 
     config.write_text(f"allow-in = {OPEN} from 198.18.0.2/24\n")
@@ -296,17 +293,17 @@ def test_hand_back_behind_a_stateful_firewall(lab):
 
     # Stateless rules do not start tracking either: the conntrack entry is never confirmed.
     set_rules(server, base_chain("input", REJECT))
-    assert agent("open", "stateless", "127.0.0.2", LISTED) == "ok"
+    assert agent("open", "stateless", client.address, LISTED) == "ok"
     assert agent("pass", "stateless") == agent("use", "stateless") == "ok"
     assert all(seconds <= 10 for seconds in tracked(server).values())
 
     set_rules(server)
     server.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
-    incoming, outgoing = (server.address, SERVER6), (client.address, CLIENT6, "127.0.0.1", "::1")
+    incoming, outgoing = (server.address, SERVER6), (client.address, CLIENT6)
     with accelerated(server, 2):
         for address in incoming:
             assert remote("open", address, address, OPEN) == "ok"
-    with counting(server, tracking_entries=6, tracking_failures=0, connections_handed_back=8):
+    with counting(server, tracking_entries=4, tracking_failures=0, connections_handed_back=4):
         set_rules(server, rules)
         for address in outgoing:
             assert agent("open", address, address, LISTED) == agent("pass", address) == "ok"
@@ -391,7 +388,8 @@ def cgroup(build):
 def test_cgroup_filters(lab, cgroup):
     server, client = veth_pair(lab).ends
     share_link(server, "--allow-in", f"{LISTED} from any")
-    remote, outsider = Agent(client, OPEN, shim=False), Agent(server, CLOSED)
+    remote = Agent(client, OPEN, shim=False)
+    Agent(server, CLOSED)
 
     with cgroups.new_cgroup(cgroup) as unit:
         service = Agent(server, OPEN, LISTED, cgroup=unit)
@@ -410,10 +408,9 @@ def test_cgroup_filters(lab, cgroup):
         assert f"{unit.name} has network filters" in server.daemon.process.errors
 
         with cgroups.filtered(unit, cgroups.CONNECT4, passes=False):
-            with to_kernel(server, 3, "cgroup_filter"):
+            with to_kernel(server, 1, "cgroup_filter"):
                 assert service("probe", client.address, OPEN) == "EPERM"
                 assert service("probe", "127.0.0.1", LISTED) == "EPERM"
-                assert outsider("probe", "127.0.0.1", OPEN) == "ok"
             latecomer = Agent(server)
             assert latecomer("probe", client.address, OPEN) == "ok"
             latecomer.move_to(unit)

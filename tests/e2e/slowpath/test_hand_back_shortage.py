@@ -18,9 +18,9 @@ UNREAD = 50_000
 TCP_WINDOW = TCP + 14
 
 
-def start_short_of_memory(lab, placement):
+def start_short_of_memory(lab):
     """Returns both hosts. The first one's acceld has programs/tcp_memory.c preloaded."""
-    host, other = veth_pair(lab).ends if placement == "netdev" else [lab.host("alone")] * 2
+    host, other = veth_pair(lab).ends
     library = host.build.shim.parent / "tests/e2e/programs/tcp-memory.so"
     assert library.exists(), "run scripts/build.sh first, or set ACCEL_BUILD"
 
@@ -31,17 +31,13 @@ def start_short_of_memory(lab, placement):
         return host.daemon
 
     host.start_daemon = start_daemon
-    if placement == "netdev":
-        share_link(host)
-    else:
-        start_daemon()
+    share_link(host)
     return host, other
 
 
 @pytest.mark.parametrize("room", (0, MIB // 2), ids=("for nothing", "for half the unsent bytes"))
-@pytest.mark.parametrize("placement", ("loopback", "netdev"))
-def test_connection_goes_on_in_accel_and_can_move_later(lab, placement, room):
-    host, other = start_short_of_memory(lab, placement)
+def test_connection_goes_on_in_accel_and_can_move_later(lab, room):
+    host, other = start_short_of_memory(lab)
     host.sysctl("net.ipv4.tcp_wmem", f"4096 {4 * MIB} {4 * MIB}")
     actor, peer = Actor(host), Actor(other)
     actor.do(SAME_DATA, LISTEN)
@@ -67,25 +63,9 @@ def test_connection_goes_on_in_accel_and_can_move_later(lab, placement, room):
     host.daemon.wait_for_stats(hand_back_failures=1, handed_back_option=1)
 
 
-def test_program_that_is_given_the_socket_waits_for_the_shortage_to_pass(lab):
-    host, _ = start_short_of_memory(lab, "loopback")
-    actor = Actor(host)
-    actor.do(LISTEN, "peer = socket.create_connection(ADDRESS)", "sock, _ = listener.accept()")
-    actor.do("peer.sendall(b'kept')", "peer.shutdown(socket.SHUT_WR)")
-    actor.do("sock.recv(1, socket.MSG_PEEK)")
-    (host.directory / "tcp-memory").write_text("0")
-
-    actor.begin("assert subprocess.check_output(['cat'], stdin=sock) == b'kept'")
-    wait_for(lambda: "tcp_mem" in host.daemon.process.errors, "a hand-back to fail")
-    (host.directory / "tcp-memory").unlink()
-
-    actor.finish()
-    assert host.daemon.wait_for_stats(connections_handed_back=2)["hand_back_failures"] > 0
-
-
-def stall_with_unread_bytes(lab, placement):
+def stall_with_unread_bytes(lab):
     """Returns a host whose kernel has no memory, and a program on it whose `sock` holds b'kept'."""
-    host, other = start_short_of_memory(lab, placement)
+    host, other = start_short_of_memory(lab)
     actor, peer = Actor(host), Actor(other)
     actor.do(LISTEN)
     peer.do(f"sock = socket.create_connection(('{host.address}', {PORT}))", "sock.sendall(b'kept')")
@@ -94,8 +74,19 @@ def stall_with_unread_bytes(lab, placement):
     return host, actor
 
 
+def test_program_that_is_given_the_socket_waits_for_the_shortage_to_pass(lab):
+    host, actor = stall_with_unread_bytes(lab)
+
+    actor.begin("assert subprocess.check_output(['head', '-c4'], stdin=sock) == b'kept'")
+    wait_for(lambda: "tcp_mem" in host.daemon.process.errors, "a hand-back to fail")
+    (host.directory / "tcp-memory").unlink()
+
+    actor.finish()
+    assert host.daemon.wait_for_stats(connections_handed_back=1)["hand_back_failures"] > 0
+
+
 def test_failed_hand_back_leaves_the_options_as_they_were(lab):
-    host, actor = stall_with_unread_bytes(lab, "loopback")
+    host, actor = stall_with_unread_bytes(lab)
     actor.do(HAND_BACK.format(1))
     host.daemon.wait_for_stats(hand_back_failures=1)
 
@@ -104,7 +95,7 @@ def test_failed_hand_back_leaves_the_options_as_they_were(lab):
 
 
 def test_calls_that_give_the_socket_away_fail_while_the_shortage_lasts(lab):
-    host, actor = stall_with_unread_bytes(lab, "loopback")
+    host, actor = stall_with_unread_bytes(lab)
     actor.do("import ctypes, errno", "libc = ctypes.CDLL(None, use_errno=True)")
     actor.do("here, there = socket.socketpair()")
     send = "socket.send_fds(here, [b'x'], [sock.fileno()])"
@@ -121,7 +112,7 @@ def test_calls_that_give_the_socket_away_fail_while_the_shortage_lasts(lab):
 
 
 def test_stop_waits_for_the_shortage_to_pass(lab):
-    host, actor = stall_with_unread_bytes(lab, "netdev")
+    host, actor = stall_with_unread_bytes(lab)
     daemon = host.daemon.process
     os.kill(daemon.pid, signal.SIGTERM)
     wait_for(lambda: "tcp_mem" in daemon.errors, "a hand-back to fail")

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from lab import Daemon, veth_pair, wait_for
+from lab import Daemon, add_mirror, mirrored_host, veth_pair, wait_for
 from support import procfs, protocol
 from support.ends import KIB, MIB, PORT, End, assert_verified
 from support.protocol import ATTACH, STATS
@@ -40,7 +40,7 @@ class Scene:
     """An echo server under accel, with a client on another host that talks to it throughout."""
 
     def __init__(self, lab):
-        pair = veth_pair(lab)
+        pair = add_mirror(veth_pair(lab))
         self.host = pair.server
         self.ours, self.theirs = End(pair.server, accel=True), End(pair.client, accel=False)
         command = self.host.daemon_command("--interface", self.host.link, "--group", "nogroup")
@@ -280,8 +280,8 @@ def test_unfit_or_truncated_pool_file_harms_only_its_owner(lab, tmp_path):
 
 
 def test_next_fast_path_takes_over_a_pool_file_or_does_without(lab, tmp_path):
-    host = veth_pair(lab).server
-    daemon = host.start_daemon()
+    host = mirrored_host(lab)
+    daemon = host.daemon
     owner = PoolOwner(lab, host, tmp_path)
 
     def kill_fast_path(times):
@@ -299,8 +299,8 @@ def test_next_fast_path_takes_over_a_pool_file_or_does_without(lab, tmp_path):
 
 
 def test_pool_file_must_fit_in_its_users_limit_on_memory(lab, tmp_path):
-    host = veth_pair(lab).server
-    daemon = host.start_daemon("--user-memory", "2M")
+    host = mirrored_host(lab, "--user-memory", "2M")
+    daemon = host.daemon
     owner = PoolOwner(lab, host, tmp_path)
 
     owner.take("over", "elsewhere")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from lab import descriptors, loopback_host, wait_for
+from lab import MIRROR, add_mirror, descriptors, mirrored_host, share_link, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 from support.ends import KIB, NETDEVS, PORT, PROGRAMS, End, assert_verified, echo, make_ends
 from support.frames import Forger
+from support.suites import place
 
 STATE_ESTABLISHED, STATE_CLOSE, STATE_LISTEN = 1, 7, 10
 WITHOUT_NET_ADMIN = ["setpriv", "--bounding-set", "-net_admin"]
@@ -37,7 +38,7 @@ def kernel_socket(process, state):
 
 
 def test_program_in_another_namespace_is_refused_and_runs_on_the_kernel(lab):
-    host, elsewhere = loopback_host(lab), End(lab.host("elsewhere"), accel=True)
+    host, elsewhere = mirrored_host(lab), End(add_mirror(veth_pair(lab)).server, accel=True)
     settings = {"ACCEL_SOCKET": str(host.socket), "ACCEL_LOG": "error"}
     server = elsewhere.listen("echo", env=settings)
 
@@ -64,11 +65,10 @@ def test_listener_that_has_given_up_its_port_draws_no_clients(lab, family):
     with kernel_socket(squatter, STATE_LISTEN) as listener:
         listener.shutdown(socket.SHUT_RD)
 
-    for client in (remote, server):
-        echo(End(server.host, accel=False), client, KIB)
+    echo(End(server.host, accel=False), remote, KIB)
 
     stats = server.host.stats()
-    assert (stats["kernel_other_listener"], stats["connections_opened"]) == (2, 0)
+    assert (stats["kernel_other_listener"], stats["connections_opened"]) == (1, 0)
 
 
 def test_more_specific_listener_without_the_shim_gets_its_clients(lab):
@@ -76,18 +76,16 @@ def test_more_specific_listener_without_the_shim_gets_its_clients(lab):
     host = server.host
     start_idle_listener(host, "0.0.0.0", shares=True)
 
-    def connect(end, address):
-        end.start_peer("connect", address, "ignore").wait_for_text("ignoring")
+    def connect():
+        remote.start_peer("connect", host.address, "ignore").wait_for_text("ignoring")
 
     with host.entered(), socket.create_server((host.address, PORT), reuse_port=True) as exact:
         exact.settimeout(TIMEOUT)
-        for client in (remote, server):
-            connect(client, host.address)
-            host.daemon.wait_for_stats(connections_opened=0)
-            exact.accept()[0].close()
-        connect(server, "127.0.0.1")
+        connect()
+        exact.accept()[0].close()
+    host.daemon.wait_for_stats(kernel_other_listener=1, connections_opened=0)
 
-    host.daemon.wait_for_stats(kernel_other_listener=2, connections_opened=2)
+    wait_for(lambda: connect() or host.stats()["connections_opened"], "the wildcard's turn")
 
 
 def start_claimant(end, way, peer, port):
@@ -177,14 +175,14 @@ def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, netdev
 
 @pytest.mark.parametrize("privileged", (True, False))
 def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged):
-    host, size = loopback_host(lab), 64 * KIB
+    host, size = mirrored_host(lab), 64 * KIB
     peer = [sys.executable, "-I", PROGRAMS / "peer.py"]
     launcher = [] if privileged else WITHOUT_NET_ADMIN
     command = [*launcher, *peer, "listen", host.address, PORT, "echo_and_pass_on", size, 0]
     server = host.start(command, shim=True)
     server.wait_for_text("listening")
     talk = (
-        f"import socket; s = socket.create_connection(('{host.address}', {PORT})); input();"
+        f"import socket; s = socket.create_connection(('{MIRROR}', {PORT})); input();"
         f"s.sendall(b'x' * {size}); assert s.recv({size}, socket.MSG_WAITALL) == b'x' * {size};"
         "print('echoed', flush=True); input()"
     )
@@ -197,18 +195,22 @@ def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged
         client.tell("go\n")
         client.wait_for_text("echoed")
 
-        host.daemon.wait_for_stats(handed_back_passed=1, handed_back_peer=1)
+        host.daemon.wait_for_stats(handed_back_passed=1)
         assert state_of(ours) == (STATE_ESTABLISHED if privileged else STATE_CLOSE)
+        assert host.daemon.control("drain").returncode == 0
+        host.daemon.wait_for_stats(handed_back_stopping=1)
         # The client did not ask for the hand-back, so acceld cannot check its privileges.
         assert state_of(theirs) == STATE_CLOSE
 
 
 def test_hand_back_into_new_sockets_is_as_on_linux(lab):
-    host = loopback_host(lab)
+    host, options = place(lab, "netdev")
+    share_link(host)
     suite = lab.build.shim.parent / "tests/sockets/socket-suite"
     groups = ["handback_exec", "handback_routes"]
 
-    process = host.start([*WITHOUT_NET_ADMIN, suite, "--expect-accel", *groups], shim=True)
+    command = [*WITHOUT_NET_ADMIN, suite, "--expect-accel", *options, *groups]
+    process = host.start(command, shim=True)
 
     assert process.wait(120) == 0, process.errors
     stats = host.stats()

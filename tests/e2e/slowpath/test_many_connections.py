@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from compare.studies import memory
-from lab import loopback_host, share_link, veth_pair, wait_for
+from lab import MIRROR, mirrored_host, share_link, veth_pair, wait_for
 from support.ends import PORT, PROGRAMS, make_ends
 
 
@@ -40,15 +40,15 @@ def test_connections_outnumber_the_ports(lab):
 
 
 def test_an_idle_connection_takes_under_two_kib_after_a_burst(lab):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     connections = 3000
 
     def bytes_used():
         return memory.shared(host.daemon_pids()) + memory.private(host.daemon_pids())
 
     before = bytes_used()
-    program = host.start([sys.executable, "-I", PROGRAMS / "burst.py", connections, "send"],
-                         shim=True)
+    command = [sys.executable, "-I", PROGRAMS / "burst.py", connections, MIRROR, "send"]
+    program = host.start(command, shim=True)
     program.wait_for_text("idle on")
 
     # Both ends of each connection are on this host.

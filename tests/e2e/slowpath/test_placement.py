@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import Daemon, loopback_host, veth_pair, wait_for
+from lab import MIRROR, Daemon, mirrored_host, veth_pair, wait_for
 from support import procfs
 from support.ends import MIB, PROGRAMS, End, assert_echo_carried, assert_verified
 
@@ -117,7 +117,7 @@ def test_no_huge_pages_are_made_where_they_are_turned_off(lab, transparent_huge_
 
 
 def test_only_memory_that_is_full_becomes_huge_pages(lab, transparent_huge_pages):
-    host = loopback_host(lab)
+    host = mirrored_host(lab)
     at_rest = host.stats()["huge_pages"]
     if not at_rest:
         assert "compact_fail 0\n" not in Path("/proc/vmstat").read_text()
@@ -126,7 +126,7 @@ def test_only_memory_that_is_full_becomes_huge_pages(lab, transparent_huge_pages
     assert huge_kib(host.daemon.pids()[1], "accel-core") == at_rest * 2048
     idler = End(host, accel=True).listen("echo", port=7001)
 
-    busy = host.start([sys.executable, "-IS", PROGRAMS / "hoarder.py"], shim=True)
+    busy = host.start([sys.executable, "-IS", PROGRAMS / "hoarder.py", MIRROR], shim=True)
     wait_for(lambda: huge_kib(busy.pid, "accel-arena"), "a huge page in the arena")
     busy.tell("\n")
 

@@ -15,7 +15,7 @@ import sys
 import pytest
 
 from compare import nginx, redis
-from lab import Daemon, loopback_host, share_link, veth_pair, wait_for
+from lab import Daemon, share_link, veth_pair, wait_for
 from programs.peer import two_periods
 from support.ends import PORT, PROGRAMS, End, make_ends
 from support.restarts import Actor, receive, restart
@@ -65,16 +65,15 @@ def test_twenty_kills_of_the_fast_path_and_twenty_restarts_lose_nothing(lab):
     load.finish()
 
 
-@pytest.mark.parametrize("netdev", ("memif", "local"))
-def test_restarts_with_accel_at_both_ends(lab, netdev):
-    server, client = local_ends(lab) if netdev == "local" else make_ends(lab, netdev, "accel-accel")
+def test_restarts_with_accel_at_both_ends(lab):
+    server, client = make_ends(lab, "memif", "accel-accel")
     server.listen("echo", flows=0)
     load = Steady(client, server)
 
     for host in (server.host, client.host, server.host):
         wait_for(lambda: server.host.stats()["listeners"], "the listener to be back")
         for end in (server, client):
-            end.host.daemon.wait_for_stats(link_up=int(netdev == "memif"))
+            end.host.daemon.wait_for_stats(link_up=1)
         opened = host.stats()["connections_opened"]
         wait_for(lambda: host.stats()["connections_opened"] > opened, "accel to take new ones")
         load.add(2)
@@ -83,11 +82,6 @@ def test_restarts_with_accel_at_both_ends(lab, netdev):
         assert "connections to the kernel, and had to reset 0" in old.errors
 
     load.finish()
-
-
-def local_ends(lab):
-    end = End(loopback_host(lab), accel=True)
-    return end, end
 
 
 def test_drain_and_resume(lab):

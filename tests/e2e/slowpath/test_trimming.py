@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lab import loopback_host, wait_for
+from lab import MIRROR, mirrored_host, wait_for
 from support.ends import MIB, MIXED, PORT, End, fallbacks, make_ends
 from support.footprint import LEFT_OVER, Gauge, Program
 
@@ -17,8 +17,8 @@ MAX_TIME_WAIT = 32768
 
 
 def make_site(lab, placement):
-    if placement == "loopback":
-        return [End(loopback_host(lab), accel=True)] * 2
+    if placement == "mirror":
+        return [End(mirrored_host(lab), accel=True)] * 2
     return make_ends(lab, placement, "accel-linux" if placement == "xdp" else "accel-accel")
 
 
@@ -30,8 +30,9 @@ def start_programs(server_end, client_end):
 
 
 def connect(server_end, server, client, count, port=PORT):
+    address = MIRROR if server_end.host.has_mirror else server_end.host.address
     server.begin(f"accept {count}")
-    client.do(f"connect {server_end.host.address} {port} {count}")
+    client.do(f"connect {address} {port} {count}")
     assert server.wait() == "ok"
 
 
@@ -45,7 +46,7 @@ def converse(first, second, size, among=":"):
 
 @pytest.mark.parametrize(
     "placement, afterwards",
-    [("loopback", "close"), ("loopback", "lock"), ("xdp", "stop"), ("memif", "stop")],
+    [("mirror", "close"), ("mirror", "lock"), ("xdp", "stop"), ("memif", "stop")],
 )
 def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     ends = make_site(lab, placement)
@@ -56,7 +57,7 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     connect(ends[0], server, client, CLIENTS)
     if afterwards == "lock":
         server.do("lock 3")
-    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "loopback"))
+    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "mirror"))
     mapped = server.mib("VmSize")
 
     for sender, receiver in ((client, server), (server, client)):
@@ -85,7 +86,7 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
 @pytest.mark.parametrize(
     "placement, count",
     [
-        ("loopback", 8000),
+        ("mirror", 8000),
         *(pytest.param(where, 8000, marks=pytest.mark.long) for where in ("xdp", "memif")),
     ],
 )
@@ -94,7 +95,7 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
     host = ends[0].host
     server, client = start_programs(*ends)
     connect(ends[0], server, client, 1)
-    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "loopback"))
+    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "mirror"))
 
     connect(ends[0], server, client, count)
     converse(client, server, 100)
@@ -134,7 +135,7 @@ def test_connections_in_time_wait_keep_little_memory(lab, stacks):
 
 
 def test_a_steady_load_keeps_its_pages_while_those_of_a_burst_go(lab):
-    ends = make_site(lab, "loopback")
+    ends = make_site(lab, "mirror")
     host = ends[0].host
     server, client = start_programs(*ends)
     connect(ends[0], server, client, CLIENTS)
@@ -185,7 +186,7 @@ def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
 
 
 def test_unread_connections_that_fill_the_receive_pool_go_to_the_kernel(lab):
-    ends = make_site(lab, "loopback")
+    ends = make_site(lab, "xdp")
     host, each = ends[0].host, 6 * MIB
     unread = POOL_MIB * MIB // each + 10
     host.sysctl("net.ipv4.tcp_rmem", f"4096 {2 * each} {2 * each}")
@@ -195,9 +196,9 @@ def test_unread_connections_that_fill_the_receive_pool_go_to_the_kernel(lab):
     client.do(f"send {each} 1:")
 
     converse(client, server, 3 * MIB, ":1")
-    wait_for(lambda: host.stats()["handed_back_peer"], "both ends of a connection to go")
+    wait_for(lambda: host.stats()["handed_back_resources"], "a connection to go")
     stats = host.stats()
     assert 0 < stats["handed_back_resources"] < unread / 2
-    assert set(fallbacks(stats)) == {"handed_back_resources", "handed_back_peer"}
+    assert set(fallbacks(stats)) == {"handed_back_resources"}
     server.do(f"receive {each} 1:")
     assert host.stats()["rx_bytes"] > POOL_MIB * MIB * 3 / 4

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from lab import share_link, veth_pair, wait_for
+from lab import MIRROR, mirrored_host, share_link, veth_pair, wait_for
 from support.ends import KIB, MIB, PROGRAMS, End, assert_verified
 
 
@@ -30,8 +30,8 @@ def test_connections_beyond_the_limit_are_the_kernels(pair):
     reload(ours.host, "user-connections = 1\nuser-connections = root: 2\n")
     reload(ours.host, "user-connections = none\nnonsense\n", "reloads_failed")
 
-    # Incoming, outgoing, and then inside the host, where one connection counts as two.
-    rounds = ((ours, theirs, 2, 3), (theirs, ours, 4, 6), (ours, ours, 6, 10))
+    # Incoming, and then outgoing.
+    rounds = ((ours, theirs, 2, 3), (theirs, ours, 4, 6))
     for server, client, opened, left in rounds:
         listener = server.listen("echo", flows=5)
         talker = client.connect(server, "converse", flows=5)
@@ -44,11 +44,11 @@ def test_connections_beyond_the_limit_are_the_kernels(pair):
         )
 
 
-def test_bandwidth_is_paced_each_way_and_inside_the_host(pair):
+def test_bandwidth_is_paced_each_way(pair):
     ours, theirs = End(pair.server, True), End(pair.client, False)
     reload(ours.host, "user-bandwidth = 2 MiB/s\n")
 
-    for receiver, sender in ((ours, theirs), (theirs, ours), (ours, ours)):
+    for receiver, sender in ((ours, theirs), (theirs, ours)):
         waits = ours.host.stats()["bandwidth_waits"]
         listener = receiver.listen("receive", MIB, flows=2)
         start = time.monotonic()
@@ -58,7 +58,7 @@ def test_bandwidth_is_paced_each_way_and_inside_the_host(pair):
         # A slow machine can only make it longer.
         assert time.monotonic() - start > 0.85
         assert ours.host.stats()["bandwidth_waits"] > waits
-    ours.assert_carried(connections=8, received=4 * MIB, sent=4 * MIB)
+    ours.assert_carried(connections=4, received=2 * MIB, sent=2 * MIB)
 
 
 def queued(stats):
@@ -78,7 +78,8 @@ def test_past_the_limit_on_memory_the_kernel_serves_and_no_byte_is_lost(pair):
     reload(ours.host, "user-memory = 2M\n")
     daemon.wait_for_stats(users_over_memory=1)
     assert_verified(theirs.connect(ours, "exchange", KIB), KIB)
-    assert_verified(ours.connect(ours, "exchange", KIB), KIB)
+    theirs.listen("echo")
+    assert_verified(ours.connect(theirs, "exchange", KIB), KIB)
     daemon.wait_for_stats(kernel_user_memory=2, connections_opened=flows, programs=1)
 
     for client in stalled:
@@ -91,9 +92,8 @@ def test_past_the_limit_on_memory_the_kernel_serves_and_no_byte_is_lost(pair):
 
 
 def test_a_low_water_mark_beyond_the_limit_does_not_hang(lab):
-    host = lab.host("alone")
-    host.start_daemon("--user-memory", "2M")
+    host = mirrored_host(lab, "--user-memory", "2M")
 
-    output = host.run([sys.executable, "-I", PROGRAMS / "low_water.py", 2 * MIB], shim=True)
+    output = host.run([sys.executable, "-I", PROGRAMS / "low_water.py", 2 * MIB, MIRROR], shim=True)
 
     assert int(output) == host.stats()["rx_bytes"] == 4 * MIB

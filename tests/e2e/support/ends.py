@@ -10,10 +10,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import Host, memif_pair, own_link, share_link, veth_pair
+from lab import MIRROR, Host, memif_pair, own_link, share_link, veth_pair
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 PORT = 7000
+NO_ROUTE = "198.19.0.1"  # an address to which a test host with no gateway has no route
 KIB = 1 << 10
 MIB = 1 << 20
 STREAM_TIMEOUT = 90
@@ -49,7 +50,10 @@ class End:
         return process
 
     def connect(self, server, role, size=0, **options):
-        return self.start_peer("connect", server.host.address, role, size, **options)
+        """A server on this same host is reached through the mirror, if the host has one."""
+        by_mirror = server.host is self.host and self.host.has_mirror
+        address = MIRROR if by_mirror else server.host.address
+        return self.start_peer("connect", address, role, size, **options)
 
     def assert_carried(self, *, connections, received, sent):
         """Checks that accel carried exactly this traffic, or none if this end is on Linux."""

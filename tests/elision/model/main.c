@@ -1,6 +1,7 @@
 /* Runs random operations on memory in several threads, and compares the bytes with a shadow. */
 #include "model.h"
 
+#include <arpa/inet.h>
 #include <getopt.h>
 #include <pthread.h>
 #include <sched.h>
@@ -11,13 +12,16 @@ enum {
 	CHILD_OPERATIONS = 100
 };
 
+struct in_addr mirror;
+
 static const char usage[] =
 	"usage: elision-model [OPTION]... SEED OPERATIONS THREADS\n"
 	"Reads, copies, writes, frees and remaps at random, and stops at the first wrong byte.\n"
 	"Preload the shim with ACCEL_ELIDE=force, in a network namespace of its own with the\n"
 	"loopback interface up. THREADS is 1 to 6.\n"
 	"\n"
-	"  --expect-accel  fail if the TCP connections are the kernel's\n"
+	"  --mirror IPV4   connect to itself at this address, and fail unless the fast path\n"
+	"                  carries both ends\n"
 	"  --trace         print what happens to each buffer\n";
 
 #define LIST_OPERATION(name, share) { #name, do_##name, share },
@@ -108,14 +112,18 @@ static long parse(const char *text, long most)
 
 int main(int argc, char **argv)
 {
-	const struct option options[] = { { "expect-accel", no_argument, NULL, 'x' },
+	const struct option options[] = { { "mirror", required_argument, NULL, 'm' },
 					  { "trace", no_argument, NULL, 't' },
 					  { 0 } };
 	pthread_t threads[MOST_THREADS] = { 0 };
 	int option;
 
-	while ((option = getopt_long(argc, argv, "", options, NULL)) > 0 && option != '?')
-		*(option == 'x' ? &placement.expect_accel : &tracing) = true;
+	while ((option = getopt_long(argc, argv, "", options, NULL)) > 0 && option != '?') {
+		if (option == 't')
+			tracing = true;
+		else if (!(placement.expect_accel = inet_aton(optarg, &mirror)))
+			break;
+	}
 	if (option == -1 && argc - optind == 3) {
 		seed = parse(argv[optind], INT32_MAX);
 		operation_count = parse(argv[optind + 1], INT32_MAX);

@@ -59,6 +59,7 @@ enum claim {
 /* world.c */
 extern unsigned long seed;
 extern bool tracing;
+extern struct in_addr mirror; /* where the program reaches itself through a device, or 0 */
 /* libc's own memmove(), which the shim does not see. */
 extern void *(*plain_move)(void *to, const void *from, size_t length);
 

@@ -54,9 +54,24 @@ static struct stream stream_open(enum medium medium, int out, int in)
 	return (struct stream){ medium, in, out, file_open(MOST_QUEUED).contents };
 }
 
+static struct pair pair_through_mirror(void)
+{
+	struct sockaddr_in name = { AF_INET };
+	int listener = tested_socket(0);
+	struct pair pair;
+
+	must(listen(listener, 1));
+	must(getsockname(listener, &name, &(socklen_t){ sizeof(name) }));
+	name.sin_addr = mirror;
+	pair.peer = tested_connect(name);
+	pair.fd = tested_accept(listener);
+	must(close(listener));
+	return pair;
+}
+
 void descriptors_open(void)
 {
-	struct pair pair = pair_open();
+	struct pair pair = mirror.s_addr ? pair_through_mirror() : pair_open();
 	int ends[2];
 
 	sink = file_open(LARGEST);
