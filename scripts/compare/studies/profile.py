@@ -54,7 +54,8 @@ class _Classifier:
 
     def __init__(self, pair: Pair, hits: Sequence[Hit]) -> None:
         daemons = [pids for host in pair.ends if (pids := host.daemon_pids())]
-        self._slow_paths, self._fast_paths = ({pids[i] for pids in daemons} for i in (0, 1))
+        self._slow_paths = {pids[0] for pids in daemons}
+        self._fast_paths = {pid for pids in daemons for pid in pids[1:]}  # none without a device
         started = [process for host in pair.ends for process in host.processes]
         self._ours = {process.pid for process in started}
         self._ours |= {pid for host in pair.ends for pid in host.pids()}

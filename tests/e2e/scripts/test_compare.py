@@ -231,6 +231,14 @@ def test_profile_finds_each_part_where_it_runs(lab, compare):
         assert linux[f"server_{part}_us"] == 0 < accel[f"server_{part}_us"]
 
 
+def test_profile_of_one_host_has_no_fast_path(lab, compare):
+    _, (entry,) = figures_of(lab, compare, "--profile", "same-host-connect-50")
+
+    accel = medians(entry, "accel")
+    assert accel["server_fast_path_us"] == accel["client_fast_path_us"] == 0
+    assert accel["server_kernel_us"] + accel["client_kernel_us"] > 0
+
+
 def test_profile_knows_where_the_sources_are():
     for path in (*profile.WAITING_SOURCES, profile.PORT_SOURCES[0]):
         assert (REPOSITORY / path).exists()
