@@ -17,6 +17,12 @@
 	X(rt_sigprocmask) X(rt_tgsigqueueinfo) X(sched_yield) X(sendmsg) X(sendto) X(setsockopt) \
 	X(shutdown) X(socket) X(vmsplice) X(write)
 
+/*
+ * What direct connections need besides, mostly for their keeper thread. Under a filter that the shim
+ * has seen, only they are lost without these.
+ */
+#define KEEPER_CALLS(X) X(clone) X(exit) X(getpeername) X(prctl) X(restart_syscall) X(tgkill)
+
 /* The program's other calls that the shim serves itself, where a filter could not stop them. */
 #define SERVED_CALLS(X) \
 	X(accept) X(dup) X(getpeername) X(listen) X(pselect6) X(pwritev2) X(readv) X(recvmmsg) \

@@ -13,7 +13,7 @@
 #define MOST_GROUPS 1024
 
 #define NAME_OF(call) #call,
-static const char *const shim_calls[] = { SHIM_CALLS(NAME_OF) };
+static const char *const shim_calls[] = { SHIM_CALLS(NAME_OF) KEEPER_CALLS(NAME_OF) };
 
 static bool is_on(const struct unit *unit, const char *name)
 {

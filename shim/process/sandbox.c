@@ -3,7 +3,7 @@
  *
  * Copy elision and the write log always end first. Sockets stay accelerated if the filter allows
  * every call in common/abi/shim_calls.h. Otherwise the shim gives them to the kernel while it still
- * can, and disables itself (disable.c).
+ * can. Unless only direct connections are affected, it also disables itself (disable.c).
  */
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -17,28 +17,29 @@
 #include "shim/runtime/seccomp.h"
 #include "shim/socket/direct/tracked.h"
 
-static void before_filter(bool allows_sockets)
+static void before_filter(enum spared spared)
 {
 	/* Write log and elision: the filter may forbid their calls, or reach their threads. */
 	persist_forbid();
 	elide_forbid(REFUSED_confined);
 	/* Pinning: the filter may forbid the call that would lift the pin later. */
 	pin_lift();
-	if (load_relaxed(&shim_is_disabled))
-		return;
 	/* Sockets: a hand-back needs system calls, so it cannot wait until one is refused. */
-	if (!allows_sockets)
+	if (spared == SPARES_FAST_PATH)
+		tracked_escape_all(REASON_seccomp, true);
+	if (spared == SPARES_NOTHING && !load_relaxed(&shim_is_disabled))
 		disable_shim(REASON_seccomp);
-	/* The same goes for leaving an arena that relatives share. */
-	separate_for_confinement();
 }
 
 void heed_inherited_filter(void)
 {
+	enum spared spared;
+
 	if (!seccomp_is_inherited())
 		return;
-	atomic_store(&shim_is_disabled, !seccomp_spares_sockets(NULL));
-	before_filter(true);
+	spared = seccomp_spares(NULL);
+	atomic_store(&shim_is_disabled, spared == SPARES_NOTHING);
+	before_filter(spared);
 }
 
 /* Both system calls take the filter as their third argument. */
@@ -52,19 +53,17 @@ static long install(long number, const long *arguments, const struct sock_fprog 
 static long prepare_and_install(long number, const long *arguments, const struct sock_fprog *filter)
 {
 	const struct call_set stopped = seccomp_calls_stopped_by(filter);
-	const bool allows_sockets = seccomp_spares_sockets(&stopped);
+	const enum spared spared = seccomp_spares(&stopped);
 	/* A vfork child must leave its parent's state alone, and will soon exec. */
 	const bool in_parents_memory = !load_relaxed(&shim_is_disabled) && in_vfork_child();
 	struct sock_fprog marked = { 0 };
 	long result;
 
 	if (!in_parents_memory) {
-		/* Direct connections: the filter may forbid a new keeper, or not reach the present
-		 * one. */
-		tracked_escape_all(REASON_seccomp, true);
+		before_filter(spared);
+		/* A thread that ran on would escape the filter, and a new one inherits it. */
 		keeper_pause();
-		before_filter(allows_sockets);
-	} else if (!allows_sockets) {
+	} else if (spared == SPARES_NOTHING) {
 		cut_off_vfork_child();
 	}
 	/* The added steps let the shim in a later exec ask whether the filter allows sockets. */
@@ -73,12 +72,14 @@ static long prepare_and_install(long number, const long *arguments, const struct
 		marked.filter = scratch_take(marked.len * sizeof(*marked.filter));
 	}
 	if (marked.filter)
-		seccomp_mark(marked.filter, filter, allows_sockets);
+		seccomp_mark(marked.filter, filter, spared);
 	if (!in_parents_memory)
 		seccomp_forbid(&stopped);
 	result = install(number, arguments, marked.filter ? &marked : filter);
 	if (result < 0 && !in_parents_memory)
 		seccomp_allow_again(&stopped);
+	if (!in_parents_memory && spared == SPARES_ALL)
+		keeper_resume();
 	if (marked.filter)
 		scratch_return(marked.filter);
 	return result;

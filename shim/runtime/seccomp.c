@@ -18,16 +18,17 @@
 
 /*
  * How a filter is marked. Linux fails munmap() of this unaligned address with EINVAL, but a marked
- * filter fails it with one of two errnos that Linux does not use. The mark is part of the filter,
+ * filter fails it with an errno that Linux does not use: MARK_ERRNO plus an enum spared.
+ * The mark is part of the filter,
  * so it is inherited with it, whatever becomes of the environment. The dynamic linker calls
  * munmap() too, so any filter under which a program can start allows that call.
  */
 #define MARK_ADDRESS 0x5acce1
-#define MARK_STOPS_SOCKETS 3900
-#define MARK_SPARES_SOCKETS 3901
+#define MARK_ERRNO 3900
 
 #define NUMBER(name) SYS_##name,
 static const uint16_t socket_calls[] = { SHIM_CALLS(NUMBER) SERVED_CALLS(NUMBER) };
+static const uint16_t keeper_calls[] = { KEEPER_CALLS(NUMBER) };
 #undef NUMBER
 
 /*
@@ -44,18 +45,35 @@ static bool contains(const struct call_set *set, uint32_t number)
 	return set->words[number / 64] & bit_of(number);
 }
 
+static void add_all(struct call_set *set, const uint16_t *calls, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		set->words[calls[i] / 64] |= bit_of(calls[i]);
+}
+
+/* The calls that a filter is known to allow, given what it has @spared. */
+static struct call_set calls_for(enum spared spared)
+{
+	struct call_set calls = { { 0 } };
+
+	if (spared >= SPARES_FAST_PATH)
+		add_all(&calls, socket_calls, ARRAY_SIZE(socket_calls));
+	if (spared == SPARES_ALL)
+		add_all(&calls, keeper_calls, ARRAY_SIZE(keeper_calls));
+	return calls;
+}
+
 /*
  * Looks for an inherited filter. Hooks may run before the constructor, so the first system call
  * does this.
  */
 COLD static void read_mark(void)
 {
-	long error = -unchecked_sys(SYS_munmap, MARK_ADDRESS, 0);
-	struct call_set allowed = { { 0 } };
+	long spared = -unchecked_sys(SYS_munmap, MARK_ADDRESS, 0) - MARK_ERRNO;
 
-	for (size_t i = 0; error == MARK_SPARES_SOCKETS && i < ARRAY_SIZE(socket_calls); i++)
-		allowed.words[socket_calls[i] / 64] |= bit_of(socket_calls[i]);
-	if (error == MARK_SPARES_SOCKETS || error == MARK_STOPS_SOCKETS) {
+	if (spared >= SPARES_NOTHING && spared <= SPARES_ALL) {
+		const struct call_set allowed = calls_for((enum spared)spared);
+
 		for (uint32_t number = 0; number < CALL_COUNT; number++) {
 			if (!contains(&allowed, number))
 				atomic_store(&forbidden[number], FORBIDDEN_FOR_GOOD);
@@ -158,26 +176,33 @@ struct call_set seccomp_calls_stopped_by(const struct sock_fprog *filter)
 	return stopped;
 }
 
-bool seccomp_spares_sockets(const struct call_set *stopped)
+static bool is_spared(enum spared spared, const struct call_set *stopped)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(socket_calls); i++) {
-		if (!seccomp_allows(socket_calls[i]) ||
-		    (stopped && contains(stopped, socket_calls[i])))
+	const struct call_set needed = calls_for(spared);
+
+	for (uint32_t number = 0; number < CALL_COUNT; number++) {
+		if (contains(&needed, number) &&
+		    (!seccomp_allows(number) || (stopped && contains(stopped, number))))
 			return false;
 	}
 	return true;
 }
 
-void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, bool spares_sockets)
+enum spared seccomp_spares(const struct call_set *stopped)
+{
+	if (is_spared(SPARES_ALL, stopped))
+		return SPARES_ALL;
+	return is_spared(SPARES_FAST_PATH, stopped) ? SPARES_FAST_PATH : SPARES_NOTHING;
+}
+
+void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, enum spared spared)
 {
 	const struct sock_filter mark[SECCOMP_MARK_STEPS] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_munmap, 0, 3),
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MARK_ADDRESS, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K,
-			 SECCOMP_RET_ERRNO |
-				 (spares_sockets ? MARK_SPARES_SOCKETS : MARK_STOPS_SOCKETS)),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | (MARK_ERRNO + spared)),
 		/*
 		 * A filter expects its accumulator to start as 0. Clearing it with BPF_LD | BPF_IMM
 		 * would keep the kernel from caching the filter's results.

@@ -30,18 +30,23 @@ void seccomp_allow_again(const struct call_set *calls);
 
 /* The calls that @filter might not let through, for some arguments. NULL stands for strict mode. */
 struct call_set seccomp_calls_stopped_by(const struct sock_fprog *filter);
-/*
- * Whether sockets can still be accelerated once the calls in @stopped are forbidden too. @stopped
- * may be NULL.
- */
-bool seccomp_spares_sockets(const struct call_set *stopped);
+
+/* Which sockets can be accelerated under the filters. */
+enum spared {
+	SPARES_NOTHING,
+	SPARES_FAST_PATH,
+	SPARES_ALL, /* direct connections too */
+};
+
+/* What is left once the calls in @stopped are forbidden too. @stopped may be NULL. */
+enum spared seccomp_spares(const struct call_set *stopped);
 
 #define SECCOMP_MARK_STEPS 6
 
 /*
  * Copies @filter to @steps, after a mark of SECCOMP_MARK_STEPS instructions. After an exec, the
- * mark tells the shim that there is a filter, and whether it @spares_sockets.
+ * mark tells the shim that there is a filter, and what it has @spared.
  */
-void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, bool spares_sockets);
+void seccomp_mark(struct sock_filter *steps, const struct sock_fprog *filter, enum spared spared);
 
 #endif
