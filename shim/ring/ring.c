@@ -66,6 +66,25 @@ enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool ker
 	return atomic_load(&ring_ours(pair)->consumed) == found ? RING_CORRUPT : RING_USE_KERNEL;
 }
 
+bool ring_has_next_bytes(struct ring_pair pair, uint64_t kernel_read)
+{
+	uint64_t found = atomic_load(&ring_ours(pair)->consumed);
+	uint64_t unread = atomic_load(&ring_theirs(pair)->written) - (found & ~DIRECT_FLUSHING);
+	uint64_t kernel_bytes;
+
+	if (!unread)
+		return false;
+	kernel_bytes = load_acquire(&ring_theirs(pair)->kernel_bytes);
+	if (kernel_read < kernel_bytes)
+		return false;
+	/*
+	 * A flush wakes the reader, which may read all its bytes before the writer has finished it.
+	 * If it is finished between our loads, `kernel_bytes` no longer tells where it began.
+	 */
+	return !(found & DIRECT_FLUSHING) || (unread > kernel_read - kernel_bytes &&
+					      atomic_load(&ring_ours(pair)->consumed) == found);
+}
+
 enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *span, uint32_t length)
 {
 	uint64_t found = span->found;

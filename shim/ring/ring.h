@@ -98,6 +98,12 @@ enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool ker
  */
 enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *span, uint32_t length);
 
+/*
+ * Whether the next bytes of the stream have been written to the ring, so that a read will get them.
+ * During a flush it gets them from the kernel, and may have to wait for that.
+ */
+bool ring_has_next_bytes(struct ring_pair pair, uint64_t kernel_read);
+
 /* Whether the other side's ring has bytes that are neither read nor completely flushed. */
 static inline bool ring_has_unread(struct ring_pair pair)
 {

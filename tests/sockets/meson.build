@@ -51,6 +51,7 @@ suites += executable(
     'cases/holders.c',
     'cases/ipv6.c',
     'cases/local_endings.c',
+    'cases/local_hazards.c',
     'cases/local_order.c',
     'cases/masks.c',
     'cases/names.c',

@@ -60,6 +60,13 @@ void call_end_in_kernel(struct tracked_call *call, size_t bytes)
 	stop_counting(call);
 }
 
+bool call_has_lost_fd(struct tracked_call *call)
+{
+	/* A connection that has been left to the kernel for good is open, but not in the table. */
+	return unlikely(file_peek(call->fd, FILE_TRACKED) != &call->conn->file) &&
+	       socket_cookie(call->fd) != call->conn->cookie;
+}
+
 long transfer_in_kernel(struct tracked_call *call, struct transfer *transfer, int flags,
 			bool may_block)
 {
@@ -93,12 +100,23 @@ long transfer_in_kernel(struct tracked_call *call, struct transfer *transfer, in
 	return moved;
 }
 
+static void leave_rings(struct tracked *conn, int fd, enum reason reason)
+{
+	conn_lock(conn);
+	if (has_rings(conn))
+		direct_leave(conn, fd, reason);
+	conn_unlock(conn);
+}
+
 /* Also runs if the thread is cancelled in the kernel, or a signal handler jumps out of the call. */
 static void release(void *argument)
 {
 	struct tracked_call *call = argument;
 
 	call_enter();
+	/* Nobody will learn how many bytes the kernel moved, and the rings' order rests on that. */
+	if (unlikely(call->is_in_kernel))
+		leave_rings(call->conn, call->fd, REASON_call);
 	stop_counting(call);
 	file_put(&call->conn->file);
 	call->conn = NULL;
@@ -113,10 +131,7 @@ static void move_at_random(struct tracked *conn, int fd)
 
 	if ((hash ^ hash >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 32 & (RANDOM_MOVE_EVERY - 1))
 		return;
-	conn_lock(conn);
-	if (has_rings(conn))
-		direct_leave(conn, fd, REASON_seeded);
-	conn_unlock(conn);
+	leave_rings(conn, fd, REASON_seeded);
 }
 
 /* Under the modes for tests, a call first moves its connection to where it should be. */
@@ -136,15 +151,19 @@ COLD static void move_first(struct tracked *conn, int fd)
 bool call_try_kernel(struct tracked_call *call)
 {
 	struct tracked *conn = call->conn;
+	bool has_waited = false;
 
 	while (!has_rings(conn)) {
 		/* We count the call and then look for rings. A takeover does the reverse. */
 		call_begin_in_kernel(call);
-		if (likely(!has_rings(conn) && !custody_is_elsewhere(&conn->custody)))
+		if (likely(!has_rings(conn) &&
+			   !(has_waited ? custody_has_owner(&conn->custody)
+					: custody_is_elsewhere(&conn->custody))))
 			return true;
 		stop_counting(call);
 		if (!has_rings(conn))
 			custody_await(conn, call->fd);
+		has_waited = true;
 	}
 	return false;
 }

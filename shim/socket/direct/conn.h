@@ -59,7 +59,8 @@ struct epoll_entry {
 /* What a connection has from its takeover until its rings are unmapped. Under its lock. */
 struct direct {
 	struct ring_pair rings;
-	uint32_t capacity; /* of our ring: no more than a flush can put into the send buffer */
+	uint32_t send_buffer;  /* the payload that the kernel's socket is sure to have room for */
+	uint64_t acknowledged; /* at least this many of the kernel's bytes have left that buffer */
 	/* The count of the kernel's bytes in that direction has been set from the kernel's own. */
 	bool knows_read, knows_written;
 	bool is_corked;	    /* by TCP_CORK */
@@ -67,8 +68,9 @@ struct direct {
 	bool wants_nodelay; /* the program's TCP_NODELAY. The socket's own is on. */
 	bool shut_read;	    /* the program has called shutdown() for reading */
 	bool is_flushing;
-	uint32_t flushed; /* of the flush in progress, the bytes that the kernel has taken */
-	/* A read has waited in vain for the peer's flush, so that none will wait again. */
+	uint32_t flushed;     /* of the flush in progress, the bytes that the kernel has taken */
+	uint64_t flush_waits; /* microseconds that reads have waited for the peer's flushes */
+	/* That has been too long, so none will wait again. */
 	_Atomic bool flush_is_stuck;
 	/* An error that the program is yet to get, and that the kernel's socket does not have. */
 	_Atomic int error;
@@ -166,6 +168,9 @@ void conn_untrack(struct tracked *conn);
 bool socket_read_counts(int fd, struct byte_counts *counts);
 /* Whether @bytes bytes have arrived in all. -EPIPE means that they have not, and never will. */
 int socket_has_received(int fd, uint64_t bytes);
+/* How many bytes wait to be read, and how many written ones wait to be acknowledged. */
+uint32_t socket_unread(int fd);
+uint32_t socket_unacknowledged(int fd);
 int socket_int_option(int fd, int level, int name);
 /* Returns all its poll events. */
 uint32_t socket_events(int fd);
@@ -300,6 +305,11 @@ bool call_try_kernel(struct tracked_call *call);
 void call_begin_in_kernel(struct tracked_call *call);
 /* Ends that, and counts the bytes that it has moved. Without the lock. */
 void call_end_in_kernel(struct tracked_call *call, size_t bytes);
+/*
+ * Whether another thread has closed the descriptor since @call found rings there. A call that has
+ * waited must check this before it goes on, since the number may be another file's by now.
+ */
+bool call_has_lost_fd(struct tracked_call *call);
 /*
  * Makes one system call for what is left of @transfer, and advances that. Returns the call's
  * result. If it @may_block, call this from outside a call.

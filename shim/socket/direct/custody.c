@@ -9,6 +9,8 @@
  * unless that process is dead or stopped.
  */
 #define LONGEST_WAIT SECOND
+/* How long it waits for an owner that has failed before, until that owner answers again. */
+#define SLOW_OWNER_WAIT (50 * MILLISECOND)
 
 /* The records that one fork has made. */
 struct record_block {
@@ -19,52 +21,75 @@ struct record_block {
 
 static struct slab slab = { .size = sizeof(struct record_block) };
 
-/* Whether to stop waiting for @owner. It may be a zombie, or stopped, and own many connections. */
-static bool owner_has_failed(uint32_t owner, uint64_t deadline)
+/* The last owner that was waited for in vain. It may be stopped, and own many connections. */
+static _Atomic uint32_t slow_owner;
+
+/* Waits until the owner has given up its rings, has died, or has taken too long. */
+static void await_owner(struct custody_record *record, uint32_t owner)
 {
-	static _Atomic uint32_t last_failed;
+	const bool is_slow = owner == load_relaxed(&slow_owner);
+	const uint64_t deadline = clock_now() + (is_slow ? SLOW_OWNER_WAIT : LONGEST_WAIT);
 
-	if (owner != load_relaxed(&last_failed) && clock_now() < deadline &&
-	    sys(SYS_kill, owner, 0) != -ESRCH)
-		return false;
-	store_relaxed(&last_failed, owner);
-	return true;
-}
-
-void custody_await(struct tracked *conn, int fd)
-{
-	struct custody_record *record = custody_record(&conn->custody);
-	uint64_t deadline = clock_now() + LONGEST_WAIT, complete_at;
-	uint32_t owner;
-	int result = 0;
-
-	while ((owner = atomic_load(&record->owner))) {
-		/* Another thread of this process is taking the connection over, or has done so. */
-		if (owner == (uint32_t)table_owner) {
-			process_lock();
-			if (!has_rings(conn))
-				atomic_compare_exchange_strong(&record->owner, &owner, 0);
-			process_unlock();
-			return;
-		}
+	while (atomic_load(&record->owner) == owner) {
 		atomic_store(&record->is_wanted, true);
-		if (owner_has_failed(owner, deadline)) {
+		if (clock_now() >= deadline || sys(SYS_tgkill, owner, owner, 0) == -ESRCH) {
+			store_relaxed(&slow_owner, owner);
 			atomic_compare_exchange_strong(&record->owner, &owner, 0);
-			break;
+			return;
 		}
 		keeper_nap(&record->owner, owner);
 	}
-	deadline = clock_now() + LONGEST_WAIT;
-	complete_at = atomic_load(&record->complete_at);
-	while (complete_at && !(result = socket_has_received(fd, complete_at)) &&
-	       clock_now() < deadline)
+	if (is_slow)
+		store_relaxed(&slow_owner, 0);
+}
+
+/*
+ * Waits for the peer's flush of what the last owner left unread. If the receive buffer is in the
+ * way, the program must read first, and its next call waits again.
+ */
+static void await_flush(struct custody_record *record, int fd, uint64_t complete_at)
+{
+	const uint32_t much = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_RCVBUF) / 4;
+	const uint64_t deadline = clock_now() + LONGEST_WAIT;
+	int result;
+
+	while (!(result = socket_has_received(fd, complete_at))) {
+		uint32_t unread = socket_unread(fd);
+		bool is_late = clock_now() >= deadline;
+
+		if (unread && (unread >= much || is_late))
+			return;
+		if (is_late)
+			break;
 		keeper_nap(&record->owner, 0);
-	if (complete_at && result <= 0) {
+	}
+	if (result <= 0) {
 		log_at(LOG_ERROR, "descriptor %d is reset: its peer has not sent its last bytes",
 		       fd);
 		socket_reset(fd);
 	}
 	atomic_compare_exchange_strong(&record->complete_at, &complete_at, 0);
+}
+
+void custody_await(struct tracked *conn, int fd)
+{
+	struct custody_record *record = custody_record(&conn->custody);
+	uint32_t owner = atomic_load(&record->owner);
+	uint64_t complete_at;
+
+	/* Another thread of this process is taking the connection over, or has done so. */
+	if (owner == (uint32_t)table_owner) {
+		process_lock();
+		if (!has_rings(conn))
+			atomic_compare_exchange_strong(&record->owner, &owner, 0);
+		process_unlock();
+		return;
+	}
+	if (owner)
+		await_owner(record, owner);
+	complete_at = atomic_load(&record->complete_at);
+	if (complete_at)
+		await_flush(record, fd, complete_at);
 }
 
 bool custody_claim(struct custody *custody)

@@ -72,11 +72,19 @@ static inline bool custody_is_elsewhere(struct custody *custody)
 	       (atomic_load(&record->owner) || atomic_load(&record->complete_at));
 }
 
+static inline bool custody_has_owner(struct custody *custody)
+{
+	struct custody_record *record = custody_record(custody);
+
+	return record && atomic_load(&record->owner);
+}
+
 struct tracked;
 
 /*
- * Returns once no other process has rings for @conn and the kernel's socket @fd has their bytes. If
- * those are lost, it resets the connection. The caller does not hold the connection's lock.
+ * Returns once no other process has rings for @conn, and the kernel's socket @fd has their bytes or
+ * no room for more. If those are lost, it resets the connection. The caller does not hold the
+ * connection's lock.
  */
 COLD void custody_await(struct tracked *conn, int fd);
 

@@ -6,9 +6,8 @@ bool direct_has_bytes(struct tracked *conn)
 {
 	struct direct *direct = &conn->direct;
 
-	return ring_has_unread(direct->rings) && direct->knows_read &&
-	       load_relaxed(&conn->kernel_read) >=
-		       load_acquire(&ring_theirs(direct->rings)->kernel_bytes) &&
+	return ring_has_next_bytes(direct->rings, load_relaxed(&conn->kernel_read)) &&
+	       direct->knows_read &&
 	       !(load_relaxed(&direct->flush_is_stuck) && ring_is_being_flushed(direct->rings));
 }
 
@@ -77,9 +76,10 @@ bool polled_look(struct polled_direct *polled, int fd, uint32_t interest, uint64
 	conn_lock(conn);
 	if (has_rings(conn)) {
 		direct_serve(conn, fd);
-		direct->met_by_poll = true;
-		if (interest & READABLE)
+		if (interest & READABLE) {
+			direct->met_by_poll = true;
 			lease_renew(conn, now);
+		}
 		polled->events = (direct_has_bytes(conn) ? READABLE : 0) |
 				 (load_relaxed(&direct->error) ? POLLERR : 0);
 		is_complete = now - load_relaxed(&direct->kernel_quiet_at) < KERNEL_INTERVAL &&

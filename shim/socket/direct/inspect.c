@@ -42,6 +42,24 @@ static int read_info(int fd, struct tcp_info *info)
 	return (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, info, &size);
 }
 
+static uint32_t queue_length(int fd, int request)
+{
+	int length = 0;
+
+	sys(SYS_ioctl, fd, request, &length);
+	return (uint32_t)length;
+}
+
+uint32_t socket_unread(int fd)
+{
+	return queue_length(fd, SIOCINQ);
+}
+
+uint32_t socket_unacknowledged(int fd)
+{
+	return queue_length(fd, SIOCOUTQ);
+}
+
 bool socket_read_counts(int fd, struct byte_counts *counts)
 {
 	struct tcp_info before, after;
@@ -49,24 +67,22 @@ bool socket_read_counts(int fd, struct byte_counts *counts)
 	if (read_info(fd, &after))
 		return false;
 	for (int attempt = 0; attempt < COUNT_ATTEMPTS; attempt++) {
-		int unread = 0, unacknowledged = 0;
+		uint32_t unread = socket_unread(fd), unacknowledged = socket_unacknowledged(fd);
 
 		before = after;
-		if (sys(SYS_ioctl, fd, FIONREAD, &unread) ||
-		    sys(SYS_ioctl, fd, SIOCOUTQ, &unacknowledged) || read_info(fd, &after) ||
-		    after.tcpi_state != STATE_ESTABLISHED)
+		if (read_info(fd, &after) || after.tcpi_state != STATE_ESTABLISHED)
 			return false;
 		if (before.tcpi_bytes_received != after.tcpi_bytes_received ||
 		    before.tcpi_bytes_acked != after.tcpi_bytes_acked)
 			continue;
-		counts->read = after.tcpi_bytes_received - (uint32_t)unread;
+		counts->read = after.tcpi_bytes_received - unread;
 		counts->written =
 			after.tcpi_bytes_sent - after.tcpi_bytes_retrans + after.tcpi_notsent_bytes;
 		/*
 		 * A segment that failed to go out makes that sum wrong. This second sum is always
 		 * right, but for the SYN, which it counts at some ends.
 		 */
-		return after.tcpi_bytes_acked + (uint32_t)unacknowledged - counts->written <= 1;
+		return after.tcpi_bytes_acked + unacknowledged - counts->written <= 1;
 	}
 	return false;
 }

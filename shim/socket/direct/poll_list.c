@@ -565,7 +565,7 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 		list_unlock(old);
 	if (list) {
 		list_lock(list);
-		result = change_entry(conn, list, set_fd, op, fd, event);
+		result = list->serial ? change_entry(conn, list, set_fd, op, fd, event) : -EBADF;
 		list_unlock(list);
 	} else {
 		result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);

@@ -2,7 +2,11 @@
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/spin.h"
 
-/* How long a read waits for bytes that the peer is flushing. They were readable a moment ago. */
+/*
+ * How long non-blocking reads wait for bytes that the peer is flushing, which were readable a
+ * moment ago. This is the sum for a whole takeover, or a peer could hold up an event loop again and
+ * again.
+ */
 #define FLUSH_WAIT (20 * MILLISECOND)
 
 /* How many times in a row a read copies bytes that the peer then turns out to have flushed. */
@@ -17,6 +21,7 @@ struct reading {
 	bool has_ended;	    /* the kernel has reported the end of the stream, or an error */
 	bool has_met_flush; /* in its last attempt */
 	uint64_t flush_deadline;
+	uint64_t flush_seen_at; /* by the last attempt; or 0 */
 	struct spin spin;
 };
 
@@ -147,13 +152,17 @@ static long report_end(struct tracked *conn, int fd)
 static bool awaits_flush(struct reading *reading)
 {
 	struct direct *direct = &reading->conn->direct;
+	const uint64_t since = reading->flush_seen_at, now = reading->spin.now;
+	bool is_flushing = direct_has_bytes(reading->conn);
 
-	if (!reading->has_met_flush || load_relaxed(&direct->flush_is_stuck))
+	reading->flush_seen_at = is_flushing ? now : 0;
+	direct->flush_waits += since ? now - since : 0;
+	if (direct->flush_waits >= FLUSH_WAIT) {
+		store_relaxed(&direct->flush_is_stuck, true);
 		return false;
-	reading->has_met_flush = false;
-	reading->flush_deadline = reading->flush_deadline ?: reading->spin.now + FLUSH_WAIT;
-	store_relaxed(&direct->flush_is_stuck, reading->spin.now >= reading->flush_deadline);
-	return true;
+	}
+	/* The flush may have ended since the kernel was last asked. */
+	return is_flushing || (since && direct_has_kernel_news(reading->conn));
 }
 
 /*
@@ -283,7 +292,7 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 			may_spin = spin_step(&reading.spin);
 		}
 		/* Another thread has closed the descriptor, as it might have before this call. */
-		if (result == RESTART_CALL && load_relaxed(&conn->file.fd) < 0)
+		if (result == RESTART_CALL && call_has_lost_fd(call))
 			result = transfer_result(to, reading.has_ended ? 0 : -EBADF);
 	}
 	spin_end(&reading.spin, true);

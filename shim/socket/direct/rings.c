@@ -1,5 +1,6 @@
 /* The life of a connection's rings, from its takeover until it is back in the kernel. */
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
 
@@ -13,9 +14,9 @@
 
 _Atomic uint32_t direct_count;
 
-static void set_tcp_switch(int fd, int name, bool on)
+static void set_tcp_option(int fd, int name, int value)
 {
-	sys(SYS_setsockopt, fd, IPPROTO_TCP, name, &(int){ on }, sizeof(int));
+	sys(SYS_setsockopt, fd, IPPROTO_TCP, name, &value, sizeof(value));
 }
 
 /* Whether @fd is still the connection. It may have been closed past the hooks, and reused. */
@@ -27,9 +28,7 @@ static bool is_at(struct tracked *conn, int fd)
 void direct_read_options(struct tracked *conn, int fd)
 {
 	/* The kernel counts about twice the payload against its buffer. */
-	uint32_t room = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
-
-	conn->direct.capacity = min_of(room, DIRECT_RING_BYTES);
+	conn->direct.send_buffer = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
 	conn->direct.is_corked = socket_int_option(fd, IPPROTO_TCP, TCP_CORK);
 }
 
@@ -54,7 +53,7 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings)
 		 * A reply that goes through the ring acknowledges nothing. So Nagle's algorithm
 		 * would hold the next write to the kernel back until the delayed ACK.
 		 */
-		set_tcp_switch(fd, TCP_NODELAY, true);
+		set_tcp_option(fd, TCP_NODELAY, true);
 		direct_read_options(conn, fd);
 		/* Another holder may have changed this since the offer. */
 		store_relaxed(&conn->nonblocking, sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK);
@@ -146,6 +145,21 @@ static void stop_using_rings(struct tracked *conn, enum reason reason)
 }
 
 /* Sends the bytes of a flush. Returns how many, or a negative errno. */
+/*
+ * A limit on unsent bytes, from TCP_NOTSENT_LOWAT or its sysctl, can stop a flush for which the
+ * send buffer has room. So the last flush, which a hand-back waits for, lifts that limit.
+ */
+static long send_past_limit(int fd, const struct msghdr *message)
+{
+	int limit = socket_int_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT);
+	long sent;
+
+	set_tcp_option(fd, TCP_NOTSENT_LOWAT, INT_MAX);
+	sent = sys(SYS_sendmsg, fd, message, MSG_DONTWAIT | MSG_NOSIGNAL);
+	set_tcp_option(fd, TCP_NOTSENT_LOWAT, limit);
+	return sent;
+}
+
 static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 {
 	struct msghdr message = { .msg_iov = span->parts, .msg_iovlen = ARRAY_SIZE(span->parts) };
@@ -155,7 +169,8 @@ static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 	/* A write to a socket that has been reset would take the error, which is the program's. */
 	if (before & POLLHUP)
 		return -EPIPE;
-	sent = sys(SYS_sendmsg, fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+	sent = is_direct(conn) ? sys(SYS_sendmsg, fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+			       : send_past_limit(fd, &message);
 	if (sent == -ECONNRESET || sent == -ETIMEDOUT)
 		store_relaxed(&conn->direct.error, (int)-sent);
 	/*
@@ -222,10 +237,10 @@ void direct_leave(struct tracked *conn, int fd, enum reason reason)
 		return;
 	direct_flush(conn, fd);
 	if (!conn->direct.wants_nodelay)
-		set_tcp_switch(fd, TCP_NODELAY, false);
+		set_tcp_option(fd, TCP_NODELAY, false);
 	/* The peer goes back to Nagle's algorithm too, so send any ACK that is being delayed. */
 	if (reason != NO_REASON || is_revoked)
-		set_tcp_switch(fd, TCP_QUICKACK, true);
+		set_tcp_option(fd, TCP_QUICKACK, true);
 }
 
 void direct_abort(struct tracked *conn, int fd)

@@ -24,6 +24,25 @@ static bool is_for_kernel(struct tracked *conn, int flags)
 	       custody_has_calls(&conn->custody, ONE_WRITER);
 }
 
+/*
+ * How many bytes our ring may hold, or 0 if the kernel must have the write. A flush must fit into
+ * the send buffer, since a reader that hands the connection back waits for it without reading.
+ */
+static uint32_t ring_capacity(struct tracked *conn, int fd)
+{
+	struct direct *direct = &conn->direct;
+	const uint64_t written = load_relaxed(&conn->kernel_written);
+	uint64_t queued = written - direct->acknowledged;
+
+	if (unlikely(queued > direct->send_buffer / 2)) {
+		queued = socket_unacknowledged(fd);
+		direct->acknowledged = written - queued;
+		if (queued > direct->send_buffer / 2)
+			return 0;
+	}
+	return min_of(direct->send_buffer - (uint32_t)queued, DIRECT_RING_BYTES);
+}
+
 static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transfer *from, int flags,
 				     uint64_t now)
 {
@@ -31,23 +50,24 @@ static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transf
 	const struct transfer before = *from;
 	enum ring_result result;
 	struct ring_span span;
-	uint32_t length;
+	uint32_t capacity, length;
 	size_t first;
 
 	/* Any other lease runs out soon after its holder has died. */
 	if (unlikely(load_relaxed(&ring_theirs(direct->rings)->polls_until) == NEVER) &&
 	    now - load_relaxed(&direct->kernel_quiet_at) >= KERNEL_INTERVAL)
 		direct_ask_kernel(conn, fd, now);
-	if (unlikely(is_for_kernel(conn, flags)))
+	capacity = likely(!is_for_kernel(conn, flags)) ? ring_capacity(conn, fd) : 0;
+	if (unlikely(!capacity))
 		return NEEDS_KERNEL;
-	result = ring_reserve(direct->rings, direct->capacity, now, &span);
+	result = ring_reserve(direct->rings, capacity, now, &span);
 	if (unlikely(result == RING_CORRUPT))
 		direct_abort(conn, fd);
 	if (result != RING_OK)
 		return NEEDS_KERNEL;
 	length = (uint32_t)min_of(from->left, (size_t)PIECE_BYTES);
 	/* Linux delivers a message of this size whole, and some programs rely on that. */
-	if (span.length < min_of(length, direct->capacity))
+	if (span.length < min_of(length, capacity))
 		return IS_FULL;
 	length = min_of(length, span.length);
 	first = min_of((size_t)length, span.parts[0].iov_len);
@@ -103,6 +123,8 @@ static long enter_kernel(struct tracked_call *call, bool has_sent)
 	while (!result && !call->is_in_kernel) {
 		bool is_full = false;
 
+		if (call_has_lost_fd(call))
+			return -EBADF;
 		call_enter();
 		if (!call_try_kernel(call)) {
 			conn_lock(conn);

@@ -135,6 +135,7 @@ static void ask_for_flush(void)
 {
 	ring_ask_for_flush(honest);
 	ring_is_being_flushed(honest);
+	ring_has_next_bytes(honest, kernel_read);
 }
 
 static void serve_requests(void)

@@ -7,7 +7,7 @@
 const struct sock_fprog *filter_of(uint32_t if_listed, uint32_t otherwise, const int *calls,
 				   size_t count)
 {
-	static struct sock_filter steps[64];
+	static struct sock_filter steps[128];
 	static struct sock_fprog filter = { .filter = steps };
 	struct sock_filter *step = steps;
 

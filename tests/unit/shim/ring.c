@@ -228,6 +228,20 @@ TEST_LEASED(bytes_are_pending_until_they_are_read_or_completely_flushed)
 	assert_bytes_are_pending(false);
 }
 
+TEST_LEASED(bytes_of_a_flush_are_readable_only_until_they_have_been_read)
+{
+	assert_false(ring_has_next_bytes(reader, START));
+	write_text("abc");
+	assert_false(ring_has_next_bytes(reader, START - 1));
+	assert_true(ring_has_next_bytes(reader, START));
+	assert_string_equal(text_of(ring_flush(writer, 0, &span)), "abc");
+	assert_true(ring_has_next_bytes(reader, START + 2));
+	assert_false(ring_has_next_bytes(reader, START + 3));
+	ring_finish_flush(writer, START + 3);
+	assert_string_equal(text_of(ring_flush(writer, 0, &span)), "");
+	assert_false(ring_has_next_bytes(reader, START + 3));
+}
+
 TEST_LEASED(a_request_for_a_flush_is_taken_once)
 {
 	assert_false(ring_take_flush_request(writer));

@@ -220,6 +220,10 @@ static void begin_read(struct side *side)
 			ring_take_lease(side->pair, one_in(8) ? NOW - 1 : NOW);
 		require(ring_peek(side->pair, side->kernel_read, side->kernel_ended, &call->span) !=
 			RING_CORRUPT);
+		/* After poll() has reported bytes, a blocking read must not hang. */
+		if (ring_has_next_bytes(side->pair, side->kernel_read))
+			require(side->received < side->peer->sent ||
+				side->peer->write.progress == HAS_COMMITTED_LATE);
 		call->length = some_of(call->span.length);
 		side->asleep = may_sleep && !call->length && !side->kernel_ended;
 		seen.sleeps += side->asleep;
