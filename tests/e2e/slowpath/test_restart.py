@@ -254,7 +254,8 @@ def test_child_that_was_forked_while_no_daemon_ran_takes_over_the_listener(pair,
 def test_listener_that_only_an_absent_process_holds_goes_to_the_kernel(pair, dial, served):
     actor, _ = served
     actor.do(
-        "go, tell = os.pipe()",
+        # The shared epoll set keeps the child in the arena after its close.
+        "go, tell, shared = *os.pipe(), select.epoll()",
         "if not os.fork():",
         "  select.select([go, listener], [], [])",
         "  listener.close()",
@@ -301,7 +302,7 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
     (host.directory / "page").write_bytes(b"a page")
     (host.directory / "page").chmod(0o644)
     server = host.start(nginx.configure(host.directory, nginx.SITE, workers=2), shim=True)
-    host.daemon.wait_for_stats(listeners=1, processes=3)
+    host.daemon.wait_for_stats(listeners=1, processes=3, programs=3)
 
     def fetch(sock):
         sock.sendall(b"GET /page HTTP/1.1\r\nHost: a\r\n\r\n")
@@ -317,13 +318,13 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
             fetch(sock)
         host.daemon.wait_for_stats(connections_opened=4)
         # The master sleeps in sigsuspend(), so it does not rejoin.
-        restart(host).wait_for_stats(listeners=1, processes=2, programs=1)
-        (program,) = json.loads(host.daemon.control("programs", "--json").stdout)["programs"]
-        assert program["user"] == "root"
+        restart(host).wait_for_stats(listeners=1, processes=2, programs=2)
+        programs = json.loads(host.daemon.control("programs", "--json").stdout)["programs"]
+        assert [program["user"] for program in programs] == ["root", "root"]
 
     os.kill(server.pid, signal.SIGHUP)
     wait_for(lambda: server.errors.count("exited with code 0") == 2, "the old workers to go")
-    host.daemon.wait_for_stats(listeners=1, processes=3, programs=1)
+    host.daemon.wait_for_stats(listeners=1, processes=3, programs=3)
     fetch(dial(nginx.PORT))
     host.daemon.wait_for_stats(connections_opened=1)
 

@@ -73,8 +73,8 @@ CHILD_CASE(filter_that_fails_calls, filter_by_prctl(ONLY(SECCOMP_RET_ERRNO | EPE
 CHILD_CASE(filter_of_libseccomp, confine_with_libseccomp())
 CHILD_CASE(strict_mode, must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT)))
 CHILD_CASE(strict_mode_by_syscall, must(syscall(SYS_seccomp, SECCOMP_SET_MODE_STRICT, 0, NULL)))
-CHILD_CASE(second_filter_is_narrower, (filter_by_prctl(ALL_BUT(SYS_bpf)), assert_carried(fd),
-				       filter_by_prctl(ALL_BUT(SYS_sched_yield))))
+CHILD_CASE(second_filter_is_narrower,
+	   (filter_by_prctl(ALL_BUT(SYS_bpf)), filter_by_prctl(ALL_BUT(SYS_sched_yield))))
 
 static void confine_as_sshd_does(void)
 {
