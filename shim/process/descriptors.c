@@ -145,6 +145,8 @@ bool fd_before_limit(pid_t pid, const struct rlimit *limit)
 
 void fd_after_limit(void)
 {
+	if (!load_relaxed(&shim_is_disabled))
+		own_heed_limit();
 	if (session.arena && !load_relaxed(&shim_is_disabled))
 		session_keep_reserve();
 	process_unlock();

@@ -14,6 +14,17 @@ from support.suites import place, socket_program
 SUITE_TIMEOUT = 300
 REASONS = "stdio standard_stream exec passed async_io urgent_data option call seccomp".split()
 IN_ANY_PLACE = ("plain", "handback")
+# What these cases check does not hold for a direct connection, as docs/compatibility.md says.
+NOT_WITH_RINGS = {
+    # The order of events that are microseconds apart, or were there before epoll_ctl().
+    "epoll_order/ready_sockets_join_as_they_are_added",
+    "epoll_order/ready_sockets_join_as_they_are_modified",
+    "epoll_order/writes_leave_in_the_order_they_were_made",
+    # The statistics of the kernel's socket.
+    "option_values/info_counts_bytes",
+    "option_values/info_tells_how_long_each_direction_has_been_idle",
+    "option_values/memory_info_describes_both_queues",
+}
 HOLD_CONNECTIONS = """
 import socket, sys
 held = [socket.create_connection(tuple(sys.argv[1:])) for _ in range(100)]
@@ -49,8 +60,6 @@ def groups_of(host, suite, *kinds):
 
 def share_of(host, suite, groups, one_in, seed):
     """Returns a seeded choice of the groups' cases, with at least one from each group."""
-    if one_in == 1:
-        return groups
     cases, chosen = list_cases(host, suite, groups), []
     for group in groups:
         members = [case for case in cases if case.startswith(f"{group}/")]
@@ -87,6 +96,8 @@ def run_on_one_host(lab, suite, kinds, takeover, options, one_in=1):
     host = loopback_host(lab)
     host.takeover = takeover
     names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, takeover)
+    if takeover:
+        names = [name for name in names if name not in NOT_WITH_RINGS]
     cases = assert_all_pass(host, suite, options, names, shim=True)
 
     # The cases close nothing, so this also shows that the daemon cleans up after them.

@@ -67,6 +67,19 @@ static _Noreturn void fail_with(const char *answer)
 	fail_at(HERE, "but on the tested sockets the last is: %s", answer);
 }
 
+/*
+ * The one difference that is allowed (docs/compatibility.md). The kernel does not know that a
+ * process has died with unread bytes in a ring. So it wakes a sleeper in epoll_wait() as for a FIN,
+ * and the error shows from the next call on.
+ */
+static bool is_known_difference(const char *call, const char *answer, const char *linux_answer)
+{
+	return scenario.ending == KILL && scenario.unread[ENDER] &&
+	       scenario.blocked == BLOCKED_IN_EPOLL && strcmp(call, "blocked call") == 0 &&
+	       strtol(answer, NULL, 10) ==
+		       (strtol(linux_answer, NULL, 10) & ~(EPOLLERR | EPOLLHUP));
+}
+
 static void observe(enum side side, const char *call, const char *answer)
 {
 	assert_true(observed < COUNT(expected));
@@ -75,7 +88,8 @@ static void observe(enum side side, const char *call, const char *answer)
 	if (recording) {
 		*entry = (struct observation){ .side = side, .call = call };
 		(void)snprintf(entry->answer, sizeof(entry->answer), "%s", answer);
-	} else if (strcmp(answer, entry->answer) != 0) {
+	} else if (strcmp(answer, entry->answer) != 0 &&
+		   !is_known_difference(call, answer, entry->answer)) {
 		fail_with(answer);
 	}
 	observed++;
@@ -153,15 +167,19 @@ static void end_it(struct puppet *ender)
 					 [LINGER_5] = 5 };
 	enum ending ending = scenario.ending;
 
-	if (ending == KILL)
+	if (ending == KILL) {
 		puppet_kill(ender);
-	else if (ending == EXIT)
+		/* Until the dead process's lease has run out, a write to its ring still succeeds.
+		 */
+		usleep(1000);
+	} else if (ending == EXIT) {
 		puppet_exit(ender);
-	else if (ending >= SHUTDOWN_READ && ending <= SHUTDOWN_BOTH)
+	} else if (ending >= SHUTDOWN_READ && ending <= SHUTDOWN_BOTH) {
 		observe(ENDER, "shutdown", puppet_ask(ender, order_shutdown, arguments[ending]));
-	else
+	} else {
 		observe(ENDER, "close",
 			puppet_ask_acknowledged(ender, order_close, arguments[ending]));
+	}
 }
 
 static uint64_t kernel_bytes_at(enum side side)

@@ -1,20 +1,20 @@
 /*
- * Another process causes two events, a millisecond apart. epoll_wait() reports them in that order,
- * whether each comes through a ring or through the kernel.
+ * Two events happen a millisecond apart. epoll_wait() reports them in that order, whether each
+ * comes through a ring or through the kernel.
  *
- * A busy machine can hold up the reader inside a call, between its looks at the two. So a round
- * counts only if the reader's own time stamps show no such gap, and rounds go on until enough
- * count.
+ * Unless it is asleep, the reader causes the events itself, between its calls. So a busy machine
+ * can only move them further apart, or let a lease run out. A round is repeated if an event has
+ * missed its ring for that reason.
  */
+#include "../harness/raw.h"
 #include "../suite.h"
 
-#include <sched.h>
 #include <time.h>
 
 enum {
 	APART_US = 1000,
-	LONGEST_GAP_US = APART_US / 3,
-	ROUNDS = 8 /* that must count, for each pair of sources */
+	ROUNDS = 8, /* for each pair of sources */
+	EXCHANGES = 20
 };
 
 enum source {
@@ -27,20 +27,18 @@ enum source {
 
 /* Where the reader is while the two events happen. */
 enum reader {
-	AWAY,	/* in no call at all */
+	AWAY,	/* in no wait */
 	BUSY,	/* serving another connection of the same set, which never lets it sleep */
 	ASLEEP, /* in epoll_wait() */
 };
 
-static struct board {
-	_Atomic long started, finished; /* rounds */
-	_Atomic enum source sources[2];
-	_Atomic bool wait_for_sleep;
-} * board;
-
-static struct pair pairs[SOURCES]; /* The reader has `fd`, and the writer `peer`. */
+static struct pair pairs[SOURCES]; /* The set has `fd`. */
 static struct pair busy;
 static int set;
+
+/* The round in progress. */
+static enum source order[2];
+static int reported[2], reports;
 
 static int64_t now_us(void)
 {
@@ -50,136 +48,120 @@ static int64_t now_us(void)
 	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-/* Does not sleep, since a lease would run out meanwhile. The watchdog sets the limit. */
-static void yield_until(_Atomic long *counter, long value)
+static void cause(enum source source)
 {
-	while (*counter < value)
-		sched_yield();
-}
+	int fd = pairs[source].peer;
 
-static void write_byte(int fd)
-{
-	assert_returns(write(fd, "x", 1), 1);
+	/* The shim must not learn of the kernel's event from the call that causes it. */
+	assert_returns(source <= OTHER_RING ? write(fd, "x", 1) : RAW(write, fd, "x", 1), 1);
 	drain_loopback();
 }
 
-static void read_byte(int fd)
+static void cause_both(void)
 {
-	assert_returns(read(fd, &(char){ 0 }, 1), 1);
+	cause(order[0]);
+	usleep(APART_US);
+	cause(order[1]);
 }
 
-static struct listener listener;
-
-static void write_rounds(int reader)
+/* Waits once, and reads what is reported. Returns whether that includes the busy connection. */
+static bool serve(void)
 {
-	stay_on_this_cpu();
-	for (enum source source = RING; source <= OTHER_RING; source++) {
-		pairs[source].peer = peer_connect(listener.address);
-		set_int_option(pairs[source].peer, IPPROTO_TCP, TCP_NODELAY, 1);
-		/* These exchanges are the evidence for a takeover. */
-		for (int i = 0; i < 20; i++) {
-			write_byte(pairs[source].peer);
-			read_byte(pairs[source].peer);
-		}
+	struct epoll_event events[SOURCES + 1];
+	int count = must(epoll_wait(set, events, COUNT(events), WAIT_LIMIT_MS));
+	bool has_busy = false;
+
+	assert_true(count > 0);
+	for (int i = 0; i < count; i++) {
+		int fd = events[i].data.fd;
+
+		assert_returns(read(fd, &(char){ 0 }, 1), 1);
+		has_busy |= fd == busy.fd;
+		if (fd == busy.fd)
+			continue;
+		assert_true(reports < 2);
+		reported[reports++] = fd;
 	}
-	for (long round = 1;; round++) {
-		yield_until(&board->started, round);
-		if (board->wait_for_sleep)
-			await(is_asleep(reader));
-		write_byte(pairs[board->sources[0]].peer);
-		usleep(APART_US);
-		write_byte(pairs[board->sources[1]].peer);
-		board->finished = round;
+	return has_busy;
+}
+
+static long call_serve_both(int unused)
+{
+	(void)unused;
+	while (reports < 2)
+		serve();
+	return 0;
+}
+
+static void serve_a_request(void)
+{
+	send_text(busy.peer, "x");
+	while (!serve())
+		continue;
+}
+
+static void cause_both_while_busy(void)
+{
+	cause(order[0]);
+	for (int64_t start = now_us(); now_us() - start < APART_US;)
+		serve_a_request();
+	cause(order[1]);
+	for (int64_t start = now_ms(); reports < 2; serve_a_request())
+		assert_true(now_ms() - start < WAIT_LIMIT_MS);
+}
+
+static void expect_nothing_ready(void)
+{
+	assert_returns(epoll_wait(set, &(struct epoll_event){ 0 }, 1, 0), 0);
+}
+
+/* By default, a connection has rings only while it is busy. */
+static void warm_up(struct pair pair)
+{
+	for (int i = 0; i < EXCHANGES; i++) {
+		/* The lease of a connection in an epoll set runs from the last wait on that set. */
+		expect_nothing_ready();
+		assert_talks(pair.fd, pair.peer);
 	}
 }
 
-static pid_t start_writer(uint32_t events)
+/* Returns false if an event that should have gone through a ring has not. */
+static bool play_round(enum reader reader)
 {
-	int ends[2];
+	/* Only an event that comes soon after a wait can find a lease. */
+	enum source ringed = order[0] <= OTHER_RING ? order[0] : order[1];
+	bool can_use_ring = reader == BUSY || (reader == AWAY && ringed == order[0]);
 
-	board = shared_memory(sizeof(*board));
-	listener = tested_listener(BACKLOG);
-	pairs[KERNEL_SOCKET] = kernel_pair();
-	set_int_option(pairs[KERNEL_SOCKET].peer, IPPROTO_TCP, TCP_NODELAY, 1);
-	must(pipe(ends));
-	pairs[PIPE] = (struct pair){ ends[0], ends[1] };
-	pid_t writer = child_start(write_rounds, getpid());
-
-	for (enum source source = RING; source <= OTHER_RING; source++) {
-		pairs[source].fd = tested_accept(listener.fd);
-		for (int i = 0; i < 20; i++) {
-			read_byte(pairs[source].fd);
-			assert_returns(write(pairs[source].fd, "x", 1), 1);
-		}
-	}
-	busy = pair_open();
-	set_int_option(busy.peer, IPPROTO_TCP, TCP_NODELAY, 1);
-	set = watch_one(busy.fd, events);
-	for (enum source source = 0; source < SOURCES; source++)
-		must(watch(set, EPOLL_CTL_ADD, pairs[source].fd, events));
-	return writer;
-}
-
-/* Returns the descriptor that was reported first. Sets `held_up` if it has seen a gap till then. */
-static int read_both(enum reader reader, bool *held_up)
-{
-	int first = -1;
-	bool busy_has_a_byte = false;
-	int64_t last = now_us();
-
-	for (int left = 2; left || busy_has_a_byte;) {
-		struct epoll_event events[SOURCES + 1];
-
-		if (reader == BUSY && left && !busy_has_a_byte) {
-			send_text(busy.peer, "x");
-			busy_has_a_byte = true;
-		}
-		int count = must(epoll_wait(set, events, COUNT(events), WAIT_LIMIT_MS));
-		int64_t now = now_us();
-
-		assert_true(count > 0);
-		*held_up |= reader == BUSY && first < 0 && now - last > LONGEST_GAP_US;
-		last = now;
-		for (int i = 0; i < count; i++) {
-			int fd = events[i].data.fd;
-
-			read_byte(fd);
-			if (fd == busy.fd)
-				busy_has_a_byte = false;
-			else if (left-- == 2)
-				first = fd;
-		}
-	}
-	return first;
-}
-
-static bool round_counts(enum reader reader, enum source first, enum source second)
-{
-	struct epoll_event event;
-	bool held_up = false;
-	/* Only an event that comes soon after a wait can find a lease, and so go through a ring. */
-	enum source ringed = first <= OTHER_RING ? first : second;
-	bool needs_ring =
-		placement.expect_rings && (reader == BUSY || (reader == AWAY && ringed == first));
+	warm_up(busy);
+	warm_up(pairs[RING]);
+	warm_up(pairs[OTHER_RING]);
 	uint64_t kernel_bytes = kernel_received(pairs[ringed].fd);
 
-	board->sources[0] = first;
-	board->sources[1] = second;
-	board->wait_for_sleep = reader == ASLEEP;
 	/* A level-triggered entry keeps its place in the order until a wait has found it idle. */
-	assert_returns(epoll_wait(set, &event, 1, 0), 0);
-	long round = ++board->started;
+	expect_nothing_ready();
+	reports = 0;
+	if (reader == AWAY) {
+		cause_both();
+		call_serve_both(0);
+	} else if (reader == BUSY) {
+		cause_both_while_busy();
+	} else {
+		struct task *sleeper = task_block(call_serve_both, 0);
 
-	if (reader == AWAY)
-		yield_until(&board->finished, round);
-	int reported = read_both(reader, &held_up);
+		cause_both();
+		task_finish(sleeper);
+	}
+	if (reported[0] != pairs[order[0]].fd || reported[1] != pairs[order[1]].fd)
+		fail_at(HERE, "source %d was not reported before source %d", order[0], order[1]);
+	return !placement.expect_rings || !can_use_ring ||
+	       kernel_received(pairs[ringed].fd) == kernel_bytes;
+}
 
-	yield_until(&board->finished, round);
-	if (held_up)
-		return false;
-	if (reported != pairs[first].fd)
-		fail_at(HERE, "source %d was reported before source %d", second, first);
-	return !needs_ring || kernel_received(pairs[ringed].fd) == kernel_bytes;
+static struct pair without_delay(struct pair pair)
+{
+	set_int_option(pair.fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	set_int_option(pair.peer, IPPROTO_TCP, TCP_NODELAY, 1);
+	return pair;
 }
 
 static void check_order(enum reader reader, uint32_t events)
@@ -188,12 +170,23 @@ static void check_order(enum reader reader, uint32_t events)
 		{ RING, KERNEL_SOCKET }, { KERNEL_SOCKET, RING }, { RING, PIPE },
 		{ PIPE, RING },		 { RING, OTHER_RING },	  { OTHER_RING, RING },
 	};
-	pid_t writer = start_writer(events);
+	int ends[2];
 
-	for (size_t i = 0; i < COUNT(orders); i++)
+	stay_on_this_cpu();
+	must(pipe(ends));
+	pairs[PIPE] = (struct pair){ ends[0], ends[1] };
+	pairs[KERNEL_SOCKET] = without_delay(kernel_pair());
+	pairs[RING] = without_delay(pair_open());
+	pairs[OTHER_RING] = without_delay(pair_open());
+	busy = without_delay(pair_open());
+	set = watch_one(busy.fd, events);
+	for (enum source source = 0; source < SOURCES; source++)
+		must(watch(set, EPOLL_CTL_ADD, pairs[source].fd, events));
+	for (size_t i = 0; i < COUNT(orders); i++) {
+		memcpy(order, orders[i], sizeof(order));
 		for (int round = 0; round < ROUNDS; round++)
-			await(round_counts(reader, orders[i][0], orders[i][1]));
-	child_kill(writer);
+			await(play_round(reader));
+	}
 }
 
 static void reader_is_away(void)

@@ -25,8 +25,8 @@ void drain_loopback(void)
 		must(connect_to(echo, own_name(echo)));
 	}
 	for (int round = 0; round < 3; round++) {
-		must(send(echo, &byte, 1, 0));
-		must(recv(echo, &byte, 1, 0));
+		must(RAW(write, echo, &byte, 1));
+		must(RAW(read, echo, &byte, 1));
 	}
 }
 
