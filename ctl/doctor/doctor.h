@@ -28,7 +28,7 @@ struct doctor {
 	const char *socket;
 	struct path shim;
 	pid_t daemon; /* 0 if it does not answer, or is in another pid namespace */
-	bool serves, has_allow_list;
+	bool serves, has_fast_path, has_allow_list;
 	struct diagnosis *findings;
 	size_t count;
 };

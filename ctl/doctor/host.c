@@ -192,6 +192,7 @@ void examine_host(struct doctor *doctor)
 		return;
 	}
 	doctor->serves = !reply.message.result;
+	doctor->has_fast_path = stat_value(stats_of_reply(&reply), STAT(fastpath_pid));
 	examine_state(doctor, &reply);
 	examine_firewall(doctor, stats_of_reply(&reply));
 	examine_counters(doctor, stats_of_reply(&reply));

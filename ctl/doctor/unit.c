@@ -226,9 +226,10 @@ static void examine_processes(struct doctor *doctor, const struct unit *unit,
 			 "it runs a shim that has since been replaced, and uses the kernel if that "
 			 "one speaks another protocol");
 		prescribe(doctor, "systemctl restart %s", unit->name);
-	} else if (found->have_shim && !found->have_arena) {
+	} else if (doctor->has_fast_path && found->have_shim && !found->have_arena) {
 		diagnose(doctor, NOTE, "not_attached",
-			 "it has the shim, but has opened no socket yet or was refused");
+			 "it has the shim, but has opened no socket to the network yet, or was "
+			 "refused");
 		prescribe_line(doctor, unit, "Environment=ACCEL_LOG=info");
 	}
 }

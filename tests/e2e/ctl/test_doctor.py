@@ -205,7 +205,6 @@ def test_what_its_processes_have_loaded(host, examine, tmp_path):
     old = shutil.copy(host.build.shim, tmp_path)
     programs = {
         "not_loaded": start_listener(host),
-        "not_attached": start_listener(host, shim=True, env={"ACCEL_NET": "0"}),
         "old_shim": start_listener(host, shim=True, env={"LD_PRELOAD": old}),
     }
     (tmp_path / "libaccel.so").unlink()
@@ -214,11 +213,19 @@ def test_what_its_processes_have_loaded(host, examine, tmp_path):
         assert set(findings(examine({"MainPID": str(program.pid)}))) == {kind}
 
 
+def test_a_process_needs_an_arena_only_where_there_is_a_fast_path(lab, examine):
+    with_device = mirrored_host(lab, "--group", "nogroup")
+
+    assert findings(examine({})) == {}
+    assert "not_attached" in findings(examine({}, ("--json", "--socket", with_device.socket)))
+
+
 def test_a_process_that_has_an_arena_and_is_unknown_to_this_daemon(host, examine):
     path = str(host.directory / "earlier.sock")
     earlier = host.start([*host.daemon_command(), "--socket", path])
     Daemon(earlier, host.build, path).wait_until_ready()
-    program = start_listener(host, shim=True, env={"ACCEL_SOCKET": path})
+    # With no device, only a program that pins its threads gets an arena.
+    program = start_listener(host, shim=True, env={"ACCEL_SOCKET": path, "ACCEL_PIN": "auto"})
     assert earlier.stop() == 0
 
     assert severities(examine({"MainPID": str(program.pid)})) == {"not_rejoined": "blocker"}

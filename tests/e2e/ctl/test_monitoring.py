@@ -116,7 +116,7 @@ def test_a_program_in_each_listing(lab):
     assert len(listed(host, "connections", "--pid", pids[1])["connections"]) == 3
     assert listed(host, "connections", "--port", 1) == {"listeners": [], "connections": []}
 
-    for command, lines in (("connections", 6), ("programs", 7), ("top -c 2 -i 0.01", 7)):
+    for command, lines in (("connections", 6), ("programs", 6), ("top -c 2 -i 0.01", 7)):
         table = ask(host, *command.split())
         assert table.isascii() and table.replace("\n", "").isprintable()
         assert table.count("\n") == lines and r'"\x1b[2J\x0a\x5c \xc3\xa9\xff' in table

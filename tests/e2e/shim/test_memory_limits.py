@@ -20,7 +20,7 @@ MANY_PAIRS = f"pairs 600 {MIRROR}"
 
 @pytest.fixture
 def host(lab):
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, "--time-wait", "1")
     # A program here writes all before it reads, which needs as large a buffer as on loopback.
     host.sysctl("net.ipv4.tcp_wmem", f"4096 {2 * SIZE} {4 * MIB}")
     return host

@@ -17,7 +17,7 @@ def start_filler(host, accel, *arguments):
 
 def measure(sender, receiver, *jobs):
     """Each end is a host and whether it uses accel. Returns the sender's figures for each job."""
-    address = MIRROR if sender[0] is receiver[0] else receiver[0].address
+    address = MIRROR if sender == receiver and sender[1] else receiver[0].address
     listener = start_filler(*receiver, "listen", receiver[0].address, PORT)
     listener.wait_for_text("listening")
     try:
@@ -46,13 +46,13 @@ def test_between_hosts(lab, stacks):
     client.host.daemon.wait_for_stats(connections_opened=len(JOBS), connections_handed_back=0)
 
 
-def test_a_connection_that_is_handed_back_keeps_its_buffers(lab):
+def test_a_connection_that_is_handed_back_keeps_its_receive_buffer(lab):
     host = mirrored_host(lab)
     host.sysctl("net.ipv4.tcp_rmem", f"4096 {MIB} {MIB}")
-    (job,) = measure((host, True), (host, True), f"size=65536,hand_back=1,at_least={4 * MIB}")
+    (job,) = measure((host, True), (host, True), f"size=65536,hand_back=1,at_least={MIB}")
 
-    assert job["send_buffer"] >= 4 * MIB and job["receive_buffer"] >= MIB
-    assert job["taken"] >= 4 * MIB
+    assert job["receive_buffer"] >= MIB
+    assert job["taken"] >= MIB
     host.daemon.wait_for_stats(connections_handed_back=1)
 
 

@@ -426,6 +426,8 @@ def test_rules_that_cannot_be_read_count_as_closed(lab, cgroup):
     process = host.start(["setpriv", "--bounding-set", "-net_admin,-sys_admin", *command])
     host.daemon = Daemon(process, lab.build, host.socket)
     host.daemon.wait_until_ready()
+    # Without those capabilities acceld can have no device, so these are direct connections.
+    host.takeover = "eager"
     agent = Agent(host, OPEN, LISTED)
 
     host.daemon.wait_for_stats(firewall_unreadable=1, firewall_nftables=0)

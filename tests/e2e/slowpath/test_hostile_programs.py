@@ -44,6 +44,7 @@ class Scene:
         self.host = pair.server
         self.ours, self.theirs = End(pair.server, accel=True), End(pair.client, accel=False)
         command = self.host.daemon_command("--interface", self.host.link, "--group", "nogroup")
+        command += ["--time-wait", "1"]  # TIME_WAIT holds a descriptor for a client's port
         process = self.host.start(["prlimit", f"--nofile={DESCRIPTORS}", *command])
         self.daemon = self.host.daemon = Daemon(process, lab.build, self.host.socket)
         self.daemon.wait_until_ready()

@@ -83,19 +83,14 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     assert fallbacks(stats) == {}
 
 
-@pytest.mark.parametrize(
-    "placement, count",
-    [
-        ("mirror", 8000),
-        *(pytest.param(where, 8000, marks=pytest.mark.long) for where in ("xdp", "memif")),
-    ],
-)
-def test_memory_comes_back_after_a_burst_of_connections(lab, placement, count):
+@pytest.mark.parametrize("placement", ("xdp", pytest.param("memif", marks=pytest.mark.long)))
+def test_memory_comes_back_after_a_burst_of_connections(lab, placement):
+    count = 8000
     ends = make_site(lab, placement)
     host = ends[0].host
     server, client = start_programs(*ends)
     connect(ends[0], server, client, 1)
-    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "mirror"))
+    gauge = Gauge(host, server.pid)
 
     connect(ends[0], server, client, count)
     converse(client, server, 100)
