@@ -23,12 +23,12 @@ def figures(loads: Sequence[Load], grown: Stats) -> dict[str, float]:
 
 def fault(loads: Sequence[Load], grown: Stats) -> str | None:
     """Says what is wrong, unless direct connections carried the share that each load expects."""
+    opened, carried = grown["connections_opened"], grown["rx_bytes"]
+    if opened and all(load.direct == ALL_KERNEL for load in loads):
+        return f"{TOO_MUCH}: connections_opened grew by {opened:,}"
     for load in loads:
-        if not load.direct.least and (found := _fault_of_client(load)):
+        if found := _fault_of_takeovers(load, opened):
             return found
-    if all(load.direct == ALL_KERNEL for load in loads) and grown["connections_opened"]:
-        return f"{TOO_MUCH}: connections_opened grew by {grown['connections_opened']:,}"
-    carried = grown["rx_bytes"]
     least = sum(load.direct.least * load.total_bytes for load in loads)
     if carried < least:
         return f"{TOO_LITTLE}: rx_bytes grew by {carried:,}, where the load needs {least:,.0f}"
@@ -38,17 +38,16 @@ def fault(loads: Sequence[Load], grown: Stats) -> str | None:
     return None
 
 
-def _fault_of_client(load: Load) -> str | None:
-    """A load that the daemon need not see at all must show that its client had the shim."""
-    shim = load.client_shim
-    taken_over = shim.get("connections_accelerated", 0)
-    if (seen := taken_over + shim.get("connections_kernel", 0)) < load.connections:
-        return (
-            f"the client did not run under the shim: that counted {seen:,} of its "
-            f"{load.connections:,} connections"
-        )
-    if load.direct == ALL_KERNEL and taken_over:
+def _fault_of_takeovers(load: Load, opened: int) -> str | None:
+    # Only the client's shim knows of takeovers in a warm-up, and of connections never offered.
+    taken_over = load.client_shim.get("connections_accelerated", 0)
+    if load.direct != ALL_KERNEL:
+        return None if opened or taken_over else f"{TOO_LITTLE}: no connection was taken over"
+    if taken_over:
         return f"{TOO_MUCH}: the client's shim counted connections_accelerated={taken_over:,}"
-    if load.direct != ALL_KERNEL and not taken_over:
-        return f"{TOO_LITTLE}: the client's shim counted no takeover"
+    if (seen := load.client_shim.get("connections_kernel", 0)) < load.connections:
+        return (
+            f"the client did not run under the shim: connections_kernel is {seen:,}, where the "
+            f"load needs {load.connections:,}"
+        )
     return None

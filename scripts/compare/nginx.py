@@ -45,7 +45,8 @@ PROXY = f"""
 """
 KEEP_ALIVE = 'proxy_http_version 1.1; proxy_set_header Connection "";'
 # Without keep-alive, the half of the bytes that passes between the two nginx stays in the kernel.
-ONE_LEG_DIRECT = DirectShare(0.25, 0.75)
+# The shim may hand the other half back too, if the readers sleep too much to use the rings.
+ONE_LEG_DIRECT = DirectShare(0, 0.75)
 
 WARM_UP_REQUESTS = 500
 # After SIGINT, wrk goes on until its 100 ms timer next fires: this long on average.

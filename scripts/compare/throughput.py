@@ -73,7 +73,7 @@ class Throughput(Experiment):
             f" {settings.cpus[1]}. One host alone has all. CPU per request is their busy time.",
         ]
         own = [f"{result.scenario.name}: {'; '.join(remarks)}."] if remarks else []
-        return own, [result.scenario.testbed.legend], method, [self.workload.caveat]
+        return own, [result.scenario.testbed.legend], method, self.workload.caveat.splitlines()
 
     def json_fields(self, result: Result) -> dict[str, object]:
         columns = {column.key: report.column_fields(result, column) for column in result.columns}

@@ -46,7 +46,7 @@ class Load:
     share: float | None = None  # the fraction of a link that the load won against rival flows
     neighbour_share: float | None = None  # the fraction of a CPU that a competing task got
     direct: DirectShare = MOSTLY_DIRECT
-    client_shim: Stats = field(default_factory=dict)  # needed if `direct` allows a share of 0
+    client_shim: Stats = field(default_factory=dict)  # its counters, if the client kept them
     beside: "Load | None" = None  # another load that ran at the same time
     # Figures that the workload measured itself, by JSON key. They replace the usual ones.
     own_figures: dict[str, float] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The same-host scenarios of scripts/compare.sh say truly who carried their traffic."""
 
+import itertools
 import json
 import os
 from dataclasses import replace
@@ -24,9 +25,9 @@ CPUS = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
 SETTINGS = Settings(CPUS, rounds=1, seconds=0.2, separate_scheduler_groups=True)
 
 
-def one_round(scenario, columns=(ACCEL,)):
+def one_round(scenario, columns=(ACCEL,), seconds=SETTINGS.seconds):
     result = Result(scenario, columns)
-    run_round(result, SETTINGS)
+    run_round(result, replace(SETTINGS, seconds=seconds))
     return result
 
 
@@ -34,13 +35,14 @@ def carried_round(name, columns=(ACCEL,), wanted="requests_per_second"):
     """A round that the comparison accepts, and in which the figure `wanted` is above 0.
 
     Takeovers and rings need a pace that an overloaded machine may miss in so short a run. The
-    comparison rightly refuses such a run, so this one tries again.
+    comparison rightly refuses such a run, so this tries again with longer ones.
     """
     (scenario,) = named(name)
+    lengths = itertools.chain((SETTINGS.seconds, 0.5, 1), itertools.repeat(2))
 
     def attempt():
         try:
-            result = one_round(scenario, columns)
+            result = one_round(scenario, columns, next(lengths))
         except LabError as error:
             if not str(error).startswith(direct.TOO_LITTLE):
                 raise
@@ -127,7 +129,7 @@ def test_short_connections_that_are_taken_over_are_refused(monkeypatch):
         (MOSTLY_KERNEL, 2, 500, None),
         (MOSTLY_KERNEL, 0, 0, direct.TOO_LITTLE),
         (MOSTLY_KERNEL, 2, 501, direct.TOO_MUCH),
-        (ONE_LEG_DIRECT, 2, 0, direct.TOO_LITTLE),
+        (ONE_LEG_DIRECT, 0, 0, direct.TOO_LITTLE),
         (ONE_LEG_DIRECT, 2, 1000, direct.TOO_MUCH),
         (ALL_KERNEL, 0, 0, None),
         (ALL_KERNEL, 2, 0, direct.TOO_MUCH),
