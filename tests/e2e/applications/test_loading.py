@@ -120,7 +120,7 @@ def test_it_carries_traffic_on_the_oldest_glibc(lab, tmp_path):
     package = f"sysroot_linux-{'64' if machine == 'x86_64' else machine}=2.34"
     output_of("micromamba", "create", "--yes", "--prefix", root, "--channel=conda-forge", package)
     (loader,) = root.glob("*/sysroot/lib64/ld-linux-*")
-    site = Deployment(lab, "loopback")
+    site = Deployment(lab, "eager")
 
     assert "version 2.34" in output_of(loader, "--version")
     assert_talks(site, [loader, "--library-path", loader.parent, build_talker(site)], {})
@@ -138,7 +138,7 @@ SANITIZERS = [
 
 @pytest.mark.parametrize("compiler, sanitizer, order", SANITIZERS)
 def test_it_carries_a_sanitized_program(lab, compiler, sanitizer, order):
-    site = Deployment(lab, "loopback")
+    site = Deployment(lab, "eager")
     talker = build_talker(site, f"-fsanitize={sanitizer}", compiler=compiler)
     preload = order.format(shim=lab.build.shim)
     # Older sanitizers cannot cope with all the layouts that newer kernels choose.
@@ -152,7 +152,7 @@ def test_its_time_outs_end_beside_a_stopped_clock(lab, installed, order):
     faketime = installed(LIBRARIES / "faketime" / "libfaketime.so.1")
     env = {"LD_PRELOAD": order.format(shim=lab.build.shim, faketime=faketime)}
     env["FAKETIME"] = "2020-01-01 00:00:00"
-    site = Deployment(lab, "loopback")
+    site = Deployment(lab, "eager")
 
     assert site.server.host.run(["date", "+%Y"], shim=True, env=env) == "2020\n"
     assert_talks(site, [build_talker(site)], env)
@@ -163,7 +163,7 @@ def test_its_time_outs_end_beside_a_stopped_clock(lab, installed, order):
 def test_it_starts_in_silence_beside_an_allocator(lab, installed, allocator, order):
     preload = order.format(shim=lab.build.shim, allocator=installed(LIBRARIES / allocator))
     env = {"LD_PRELOAD": preload}
-    site = Deployment(lab, "loopback")
+    site = Deployment(lab, "eager")
 
     shell = site.server.host.start(["/bin/sh", "-c", "/bin/true | /bin/cat"], shim=True, env=env)
     server = site.server.listen("echo", env=env)

@@ -13,7 +13,7 @@ def figures(text):
     return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)$", text, re.M)}
 
 
-@everywhere_and_forced("loopback", "memcached")
+@everywhere_and_forced("eager", "memcached")
 def test_four_threads_return_what_was_stored(lab, placement, installed):
     site = Deployment(lab, placement)
     options = ["--user=nobody", "--threads=4", f"--listen={site.address}", "--memory-limit=256"]
@@ -40,7 +40,7 @@ def test_four_threads_return_what_was_stored(lab, placement, installed):
 
 
 def test_locking_its_memory_takes_what_it_takes_on_linux(lab, installed):
-    site = Deployment(lab, "loopback")
+    site = Deployment(lab, "eager")
     command = [installed("/usr/bin/memcached"), "--user=root", "--lock-memory", "--memory-limit=64"]
     value = site.write("value", content(900_000))
 

@@ -41,7 +41,7 @@ def stop(nginx):
     assert_no_complaint(nginx)
 
 
-@pytest.mark.parametrize("placement", ["loopback"])
+@pytest.mark.parametrize("placement", ["eager"])
 def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
     allowed = os.sched_getaffinity(0)
     if len(allowed) < 2:
@@ -90,7 +90,7 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
 
 # The forced run uses 64k buffers: nginx's usual 4k seldom hold a whole page to elide.
 @pytest.mark.parametrize(
-    "placement, each", [("loopback", "4k"), ("xdp", "4k"), forced("xdp", "64k", program="nginx")]
+    "placement, each", [("eager", "4k"), ("xdp", "4k"), forced("xdp", "64k", program="nginx")]
 )
 def test_proxy_pass(site, each):
     buffers = f"proxy_buffer_size {each}; proxy_buffers 8 {each};"

@@ -107,7 +107,7 @@ def test_saving_and_rewriting_under_load_lose_nothing(site):
     assert Redis(site, "--appendonly", "yes").ask("DEBUG", "DIGEST") == digest
 
 
-@everywhere_and_forced("loopback", "redis-server")
+@everywhere_and_forced("eager", "redis-server")
 def test_io_threads(site):
     redis = Redis(site, "--io-threads", 2, "--io-threads-do-reads", "yes")
 

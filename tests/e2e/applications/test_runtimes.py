@@ -62,7 +62,7 @@ def test_node_cluster_that_shares_its_listener(site, node):
     )
 
 
-@everywhere_and_forced("loopback", "java")
+@everywhere_and_forced("eager", "java")
 def test_java_nio(site, installed):
     java = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), Path("/usr/lib/jvm/java-17"))
     installed(java / "bin/javac")
