@@ -86,8 +86,9 @@ long transfer_in_kernel(struct tracked_call *call, struct transfer *transfer, in
 	}
 	call->asked = message.msg_iov == &range ? range.iov_len : transfer->left;
 	if (may_block && call->is_cancellable) {
-		moved = call->sending ? LIBC(sendmsg)(call->fd, &message, flags)
-				      : LIBC(recvmsg)(call->fd, &message, flags);
+		/* ThreadSanitizer runs signal handlers only in calls that it sees. */
+		moved = call->sending ? REAL(sendmsg)(call->fd, &message, flags)
+				      : REAL(recvmsg)(call->fd, &message, flags);
 		moved = moved < 0 ? -errno : moved;
 	} else {
 		moved = sys(call->sending ? SYS_sendmsg : SYS_recvmsg, call->fd, &message, flags);
