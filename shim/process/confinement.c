@@ -4,6 +4,7 @@
 #include "shim/persist/persist.h"
 #include "shim/process/descriptors.h"
 #include "shim/process/internal.h"
+#include "shim/runtime/probe.h"
 #include "shim/socket/direct/tracked.h"
 
 static const struct {
@@ -89,6 +90,13 @@ struct paused process_before_unsharing_descriptors(void)
 	return (struct paused){ .log = true, .keeper = true };
 }
 
+/* Whether a @limit on processes leaves no room for another thread. */
+static bool forbids_threads(const struct rlimit *limit)
+{
+	return limit && process_wants_sockets() && probe_can_read(limit, sizeof(*limit)) &&
+	       limit->rlim_cur <= 1;
+}
+
 struct limit_change process_before_limit(pid_t pid, int resource, const struct rlimit *limit)
 {
 	struct limit_change change = { 0 };
@@ -99,6 +107,9 @@ struct limit_change process_before_limit(pid_t pid, int resource, const struct r
 	/* Sockets: the shim raises this limit for moments, and has descriptors beyond it. */
 	if (resource == RLIMIT_NOFILE)
 		change.locks_descriptor_limit = fd_before_limit(pid, limit);
+	/* Direct connections: haproxy, for one, hardens itself like this before it serves. */
+	if (resource == RLIMIT_NPROC && (!pid || pid == table_owner) && forbids_threads(limit))
+		keeper_before_last_thread();
 	change.sets_memory_limit = limit && (resource == RLIMIT_AS || resource == RLIMIT_DATA);
 	return change;
 }

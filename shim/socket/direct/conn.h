@@ -220,7 +220,7 @@ void keeper_after_fork_in_child(void);
 
 /*
  * Takes the connection over with @rings, which are mapped. Returns false if it no longer can be.
- * Under the process lock.
+ * Under the process lock, while the keeper runs.
  */
 bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings);
 /* Tells the peer and acceld that this side has finished with @rings, and unmaps them. */

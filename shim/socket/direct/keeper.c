@@ -30,9 +30,18 @@ static struct {
 	struct helper thread;
 	struct tracked *conns;
 	bool is_running; /* it will look at `conns` again */
+	bool must_end;
+	bool is_resident; /* it could not be started again, so it sleeps where it would end */
+	bool is_dormant;  /* that sleep has begun */
 	uint32_t pauses;
-	_Atomic uint32_t must_end; /* the futex on which it sleeps */
+	_Atomic uint32_t wakes; /* the futex on which it sleeps */
 } keeper;
+
+static void wake(void)
+{
+	atomic_fetch_add(&keeper.wakes, 1);
+	sys(SYS_futex, &keeper.wakes, FUTEX_WAKE_PRIVATE, 1);
+}
 
 struct tracked *keeper_first(void)
 {
@@ -136,20 +145,24 @@ static int run(void *argument UNUSED)
 {
 	const struct timespec tick = to_timespec(TICK);
 	uint32_t idle_ticks = 0;
-	bool goes_on = true;
 
 	sys(SYS_prctl, PR_SET_NAME, "accel-keeper");
-	while (goes_on) {
-		sys(SYS_futex, &keeper.must_end, FUTEX_WAIT_PRIVATE, false, &tick);
+	process_lock_past_reservation();
+	while (!keeper.must_end && (idle_ticks < IDLE_TICKS || keeper.is_resident)) {
+		const uint32_t wakes = load_relaxed(&keeper.wakes);
+		const struct timespec *timeout = idle_ticks < IDLE_TICKS ? &tick : NULL;
+
+		keeper.is_dormant = !timeout;
+		process_unlock();
+		sys(SYS_futex, &keeper.wakes, FUTEX_WAIT_PRIVATE, wakes, timeout);
 		process_lock_past_reservation();
 		keeper_work();
-		idle_ticks = keeper.conns ? 0 : idle_ticks + 1;
+		idle_ticks = keeper.conns || !timeout ? 0 : idle_ticks + 1;
 		if (idle_ticks >= IDLE_TICKS)
 			offers_rest();
-		goes_on = keeper.is_running =
-			idle_ticks < IDLE_TICKS && !load_relaxed(&keeper.must_end);
-		process_unlock();
 	}
+	keeper.is_running = keeper.is_dormant = false;
+	process_unlock();
 	return 0;
 }
 
@@ -160,7 +173,7 @@ static bool start(void)
 	if (keeper.thread.last_id > 0)
 		helper_join(&keeper.thread);
 	pin_lift();
-	store_relaxed(&keeper.must_end, false);
+	keeper.must_end = false;
 	keeper.is_running = helper_start(&keeper.thread, run, NULL);
 	return keeper.is_running;
 }
@@ -174,6 +187,19 @@ bool keeper_start(void)
 void keeper_adopt(struct tracked *conn)
 {
 	conn_list_add(&keeper.conns, conn);
+	if (keeper.is_dormant)
+		wake();
+}
+
+void keeper_before_last_thread(void)
+{
+	process_lock();
+	/* A process that has no use for sockets gets no thread. */
+	for_each_fd(fd, file, FILE_FRESH | FILE_LISTENER | FILE_EPOLL | FILE_TRACKED)
+		keeper.is_resident = true;
+	if (keeper.is_resident)
+		keeper_start();
+	process_unlock();
 }
 
 void keeper_pause(void)
@@ -184,9 +210,9 @@ void keeper_pause(void)
 		return;
 	process_lock();
 	keeper.pauses++;
-	store_relaxed(&keeper.must_end, true);
+	keeper.must_end = true;
 	while (keeper.is_running) {
-		sys(SYS_futex, &keeper.must_end, FUTEX_WAKE_PRIVATE, 1);
+		wake();
 		process_unlock();
 		sys(SYS_nanosleep, &nap, NULL);
 		process_lock();
@@ -202,7 +228,7 @@ void keeper_resume(void)
 	if (in_vfork_child())
 		return;
 	process_lock();
-	if (keeper.pauses && !--keeper.pauses && keeper.conns && !start()) {
+	if (keeper.pauses && !--keeper.pauses && (keeper.conns || keeper.is_resident) && !start()) {
 		for_each_fd(fd, file, FILE_TRACKED)
 			direct_hand_back(as_tracked(file), fd, REASON_resources);
 	}
@@ -212,7 +238,7 @@ void keeper_resume(void)
 void keeper_after_fork_in_child(void)
 {
 	keeper.conns = NULL;
-	keeper.is_running = false;
+	keeper.is_running = keeper.is_resident = keeper.is_dormant = false;
 	keeper.thread.last_id = 0;
 	store_relaxed(&keeper.thread.id, 0);
 }

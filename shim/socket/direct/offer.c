@@ -207,6 +207,7 @@ static void take_grant(const struct control_message *message, int memory_fd)
 	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
 	bool is_awaited = conn && conn->cookie == message->grant.cookie &&
 			  load_relaxed(&conn->stage) == STAGE_OFFERED;
+	bool has_keeper;
 
 	if (is_awaited)
 		set_stage(conn, STAGE_KERNEL);
@@ -215,9 +216,12 @@ static void take_grant(const struct control_message *message, int memory_fd)
 	/* A child must not see the bytes of a connection that it has closed. */
 	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTFORK);
 	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTDUMP);
-	if (is_awaited && direct_attach(conn, fd, rings))
+	has_keeper = is_awaited && keeper_start();
+	if (has_keeper && direct_attach(conn, fd, rings))
 		return;
-	store_relaxed(&ring_ours(rings)->report.left_for, is_awaited ? REASON_shared + 1 : 0);
+	if (is_awaited)
+		store_relaxed(&ring_ours(rings)->report.left_for,
+			      (has_keeper ? REASON_shared : REASON_resources) + 1);
 	rings_release(rings);
 	if (is_awaited)
 		evidence_hold_off(&conn->evidence, clock_now(), RETRY_INTERVAL);

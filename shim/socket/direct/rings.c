@@ -38,7 +38,7 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings)
 	bool attached;
 
 	assert_holds(RANK_PROCESS);
-	if (!is_at(conn, fd) || !keeper_start() || !custody_claim(&conn->custody))
+	if (!is_at(conn, fd) || !custody_claim(&conn->custody))
 		return false;
 	conn_lock(conn);
 	attached = entry_suits_rings(conn) && !conn->is_shut_down;

@@ -83,6 +83,8 @@ void tracked_before_end(bool is_exit);
 void tracked_escape_all(enum reason reason, bool for_good);
 /* Gets a ticket from acceld, because its control socket is about to be out of reach. */
 void tracked_before_hiding(void);
+/* The process is about to forbid itself new threads, so the keeper starts now, and stays. */
+void keeper_before_last_thread(void);
 /* Between these two the process has no keeper thread. They may nest. */
 void keeper_pause(void);
 void keeper_resume(void);

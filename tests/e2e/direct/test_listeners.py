@@ -2,8 +2,11 @@
 
 import pytest
 
+from lab import wait_for
+from support import procfs
 from support.ends import PROGRAMS
-from support.links import Program, echo_server, host_with, talker, wait_for_ring_traffic
+from support.links import Program, echo_server, host_with, ring_mappings, talker
+from support.links import wait_for_ring_traffic
 from support.restarts import LISTEN
 
 CONFINEMENTS = {
@@ -45,6 +48,25 @@ def test_a_listener_that_was_passed_and_that_its_sender_still_holds(lab):
     server.do("start(serve, socket.socket(fileno=socket.recv_fds(mailbox.accept()[0], 1, 1)[1][0]))")
 
     assert_a_client_is_accelerated(host)
+
+
+def test_a_server_that_has_forbidden_itself_new_threads(lab):
+    host = host_with(lab, "auto")
+    server = Program(
+        host,
+        "import resource",
+        LISTEN,
+        "start(serve, listener), become_nobody()",
+        "resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))",
+    )
+    procfs.wait_until_quiet({server.pid: 5})
+
+    client = talker(host)
+
+    wait_for(lambda: ring_mappings(server.pid), "the server to have rings")
+    wait_for_ring_traffic(host)
+    client.do("link.hush()")
+    wait_for(lambda: not ring_mappings(server.pid), "its keeper to unmap the idle rings")
 
 
 def test_a_server_and_a_busy_client_that_started_before_acceld(lab):
