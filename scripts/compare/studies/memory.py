@@ -43,8 +43,12 @@ def shared(pids: Collection[int]) -> int:
 
 
 def kernel_objects() -> int:
-    """The whole machine's slab, which holds sockets, files and epoll entries."""
-    return _sum_of(Path("/proc/meminfo"), "Slab")
+    """The objects in use in the whole machine's slab: sockets, files, epoll entries and more.
+
+    The slab's size would grow by less, since new objects first fill the gaps in its pages.
+    """
+    rows = (line.split() for line in Path("/proc/slabinfo").read_text().splitlines()[2:])
+    return sum(int(in_use) * int(size) for _, in_use, _, size, *_ in rows)
 
 
 def socket_buffers() -> int:
