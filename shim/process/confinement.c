@@ -74,8 +74,10 @@ void process_after_confinement(const struct confining *confining, bool succeeded
 	    !load_relaxed(&shim_is_disabled) && !in_vfork_child()) {
 		store_relaxed(&session.is_confined, true);
 		if (effects[change].separates &&
-		    (change != CONFINE_USER || has_lost_a_user(confining->users)))
+		    (change != CONFINE_USER || has_lost_a_user(confining->users))) {
+			tracked_after_confinement();
 			separate_for_confinement();
+		}
 	}
 	process_resume(confining->paused);
 	errno = saved;

@@ -95,6 +95,16 @@ enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *spa
 		       : RING_USE_KERNEL;
 }
 
+uint64_t ring_end_of_flush(struct ring_pair pair, uint64_t kernel_read)
+{
+	/* In this order a flush that ends meanwhile makes the sum too low, and never too high. */
+	uint64_t kernel_bytes = atomic_load(&ring_theirs(pair)->kernel_bytes);
+	uint64_t consumed = atomic_load(&ring_ours(pair)->consumed) & ~DIRECT_FLUSHING;
+	uint64_t unread = atomic_load(&ring_theirs(pair)->written) - consumed;
+
+	return unread && kernel_bytes + unread > kernel_read ? kernel_bytes + unread : 0;
+}
+
 void ring_ask_for_flush(struct ring_pair pair)
 {
 	atomic_fetch_or(&ring_ours(pair)->flags, DIRECT_WANTS_FLUSH);

@@ -110,6 +110,12 @@ static inline bool ring_has_unread(struct ring_pair pair)
 	return atomic_load(&ring_theirs(pair)->written) != atomic_load(&ring_ours(pair)->consumed);
 }
 
+/*
+ * For a side that has left: how many bytes the kernel will have delivered once the ring is flushed.
+ * Returns 0 if no byte of the ring is unread, even if the writer has yet to finish its flush.
+ */
+uint64_t ring_end_of_flush(struct ring_pair pair, uint64_t kernel_read);
+
 /* Whether the other side is in the middle of a flush, or has died there. */
 static inline bool ring_is_being_flushed(struct ring_pair pair)
 {
@@ -120,8 +126,8 @@ static inline bool ring_is_being_flushed(struct ring_pair pair)
 void ring_ask_for_flush(struct ring_pair pair);
 
 /*
- * Ends the lease for good, and asks the other side to leave too. Once ring_has_unread() then
- * returns false, all further bytes come through the kernel. The memory can be unmapped when this
+ * Ends the lease for good, and asks the other side to leave too. Once ring_end_of_flush() then
+ * returns 0, all further bytes come through the kernel. The memory can be unmapped when this
  * side has also flushed its own ring.
  */
 void ring_leave(struct ring_pair pair);

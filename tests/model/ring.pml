@@ -277,14 +277,17 @@ proctype reader()
 		fi
 	:: atomic { reader_memory == MAPPED && !left -> lease = false }; /* ring_leave() */
 		atomic { leaving = true; left = true }
-	:: atomic { reader_memory == MAPPED && left -> end = written }; /* ring_has_unread() */
+	:: atomic { reader_memory == MAPPED && left -> count = kernel_bytes }; /* ring_end_of_flush() */
+		found = consumed;
 		atomic {
 			if
-			:: end == consumed && !flushing -> reader_memory = UNMAPPED
+			:: written == found || count + written - found <= kernel_read ->
+				reader_memory = UNMAPPED
 			:: flushing && WRONG(leaver_trusts_a_flush) -> reader_memory = UNMAPPED
 			:: else
 			fi;
-			end = 0
+			count = 0;
+			found = 0
 		}
 	:: d_step { /* acceld grants new memory. */
 		reader_memory == UNMAPPED && writer_memory == UNMAPPED && !taken_over_again ->

@@ -124,6 +124,24 @@ static void release(void *argument)
 	call_leave();
 }
 
+void calls_after_fork_in_child(void)
+{
+	struct _pthread_cleanup_buffer top;
+
+	/* libc's chain of clean-ups has each call that this thread is in. */
+	_pthread_cleanup_push(&top, NULL, NULL);
+	_pthread_cleanup_pop(&top, false);
+	for (struct _pthread_cleanup_buffer *link = top.__prev; link; link = link->__prev) {
+		struct tracked_call *call = link->__arg;
+
+		if (link->__routine != release)
+			continue;
+		atomic_fetch_add(&call->conn->file.refs, 1);
+		if (call->is_in_kernel)
+			call_begin_in_kernel(call);
+	}
+}
+
 static void move_at_random(struct tracked *conn, int fd)
 {
 	static _Atomic uint64_t calls;

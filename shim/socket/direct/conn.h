@@ -299,6 +299,11 @@ long direct_before_kernel_send(struct tracked_call *call);
 
 /* calls.c */
 
+/*
+ * If a signal handler has forked, the child may return into the call that it interrupted. This
+ * gives the child's copy of that call a reference and a count of its own.
+ */
+void calls_after_fork_in_child(void);
 /* Counts @call as in the kernel and returns true, unless the connection has rings. */
 bool call_try_kernel(struct tracked_call *call);
 /* Counts @call as in the kernel. Needs the connection's lock if it has rings. */

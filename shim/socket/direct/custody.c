@@ -16,7 +16,8 @@
 struct record_block {
 	struct custody_record *records;
 	size_t count;
-	size_t used; /* by this process's connections */
+	size_t used;	 /* by this process's connections */
+	bool has_others; /* records of connections that this process no longer holds */
 };
 
 static struct slab slab = { .size = sizeof(struct record_block) };
@@ -186,12 +187,28 @@ void custody_share_all(void)
 	}
 }
 
+void tracked_after_confinement(void)
+{
+	process_lock();
+	/* Once the last connection of a block has left, the block is unmapped. */
+	for_each_fd(fd, file, FILE_TRACKED) {
+		const struct record_block *block = as_tracked(file)->custody.block;
+
+		if (block && block->has_others)
+			tracked_escape(fd, REASON_confined);
+	}
+	process_unlock();
+}
+
 void custody_drop(struct custody *custody)
 {
 	struct record_block *block = custody->block;
 
 	assert_holds(RANK_PROCESS);
-	if (!block || --block->used)
+	if (!block)
+		return;
+	block->has_others = true;
+	if (--block->used)
 		return;
 	sys(SYS_munmap, block->records, block->count * sizeof(*block->records));
 	slab_return(&slab, block);

@@ -6,7 +6,7 @@
  * the owner give the rings up. For that the holders share a record, which the first fork makes.
  *
  * A holder can write anything there. That makes the others wait for a bounded time, or disturbs a
- * connection that it holds itself.
+ * connection that it has held since it last gave up privileges.
  */
 #ifndef ACCEL_SHIM_CUSTODY_H
 #define ACCEL_SHIM_CUSTODY_H

@@ -124,9 +124,17 @@ void direct_serve(struct tracked *conn, int fd)
 		learn_counts(conn, fd);
 }
 
+/* ring_end_of_flush(), or 0 if the peer's ring is ignored. */
+static uint64_t end_of_peers_flush(struct tracked *conn)
+{
+	return conn->direct.knows_read
+		       ? ring_end_of_flush(conn->direct.rings, load_relaxed(&conn->kernel_read))
+		       : 0;
+}
+
 static bool has_bytes_to_read(struct tracked *conn)
 {
-	return conn->direct.knows_read && ring_has_unread(conn->direct.rings);
+	return end_of_peers_flush(conn);
 }
 
 static bool has_bytes_to_flush(struct tracked *conn)
@@ -283,19 +291,6 @@ void direct_reap(struct tracked *conn)
 	conn_unlock(conn);
 	if (is_done)
 		conn_list_remove(conn);
-}
-
-/* How many bytes the kernel's socket will have received once the peer has flushed; or 0 if it has.
- */
-static uint64_t end_of_peers_flush(struct tracked *conn)
-{
-	struct ring_pair rings = conn->direct.rings;
-	/* In this order a flush that ends meanwhile makes the sum too low, and never too high. */
-	uint64_t kernel_bytes = atomic_load(&ring_theirs(rings)->kernel_bytes);
-	uint64_t consumed = atomic_load(&ring_ours(rings)->consumed) & ~DIRECT_FLUSHING;
-	uint64_t unread = atomic_load(&ring_theirs(rings)->written) - consumed;
-
-	return unread && conn->direct.knows_read ? kernel_bytes + unread : 0;
 }
 
 void direct_give_up(struct tracked *conn, int fd, enum reason reason, bool is_closing)

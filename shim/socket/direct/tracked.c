@@ -316,6 +316,7 @@ void tracked_after_fork_in_child(void)
 {
 	keeper_after_fork_in_child();
 	offers_after_fork_in_child();
+	calls_after_fork_in_child();
 	store_relaxed(&direct_count, 0);
 	for_each_fd(fd, file, FILE_EPOLL)
 		poll_list_after_fork_in_child(&as_set(file)->poll_list);

@@ -85,6 +85,12 @@ void tracked_escape_all(enum reason reason, bool for_good);
 void tracked_before_hiding(void);
 /* The process is about to forbid itself new threads, so the keeper starts now, and stays. */
 void keeper_before_last_thread(void);
+/*
+ * The process has given up privileges. It must lose its access to the custody records of
+ * connections that it has closed, so the connections whose records share that memory go to the
+ * kernel.
+ */
+void tracked_after_confinement(void);
 /* Between these two the process has no keeper thread. They may nest. */
 void keeper_pause(void);
 void keeper_resume(void);

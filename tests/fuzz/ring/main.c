@@ -151,6 +151,7 @@ static void leave_ring(void)
 {
 	ring_leave(honest);
 	ring_has_unread(honest);
+	ring_end_of_flush(honest, kernel_read);
 }
 
 static void use_kernel(void)

@@ -48,6 +48,12 @@ static struct pair busy_pair(void)
 	return warm_up(pair);
 }
 
+/* Only the kernel's own call can have queued more than a ring holds. */
+static void await_large_write(int fd)
+{
+	await(queued_bytes(fd) > 2 * NEARLY_A_RING);
+}
+
 static sigjmp_buf way_out;
 
 static void jump_out(int number)
@@ -85,9 +91,9 @@ static void jump_out_of_a_write_keeps_the_order(void)
 	struct pair pair = busy_pair();
 	struct task *writer = task_block(send_zeros_until_a_jump, pair.fd);
 
-	await(queued_bytes(pair.fd) > 0);
+	await_large_write(pair.fd);
 	make_it_jump(writer);
-	while (queued_bytes(pair.fd) && unread_bytes(pair.peer))
+	while (queued_bytes(pair.fd) > NEARLY_A_RING / 2)
 		read_some(pair.peer);
 	send_text(pair.fd, "!");
 	while (read_some(pair.peer) != '!')
@@ -119,6 +125,90 @@ static void jump_out_of_a_read_hides_no_later_bytes(void)
 	assert_returns(recv(pair.fd, (char[64]){ 0 }, 64, MSG_DONTWAIT), 3);
 }
 
+static pid_t forked_by_handler = -1;
+static _Atomic pid_t reading_thread;
+
+static void fork_in_handler(int number)
+{
+	(void)number;
+	forked_by_handler = fork();
+}
+
+static long read_until_a_handler_forks(int fd)
+{
+	reading_thread = gettid();
+	assert_fails(recv(fd, &(char){ 0 }, 1, 0), EINTR);
+	if (forked_by_handler)
+		return forked_by_handler;
+	expect_text(fd, "abc");
+	_exit(close(fd));
+}
+
+/* A thread that sleeps may still be short of the kernel's call. */
+static bool is_in_receive_call(pid_t thread)
+{
+	char path[64], call[32] = "";
+
+	(void)snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", thread);
+	int file = must(open(path, O_RDONLY));
+
+	must(read(file, call, sizeof(call) - 1));
+	must(close(file));
+	long number = strtol(call, NULL, 10);
+
+	return number == SYS_recvfrom || number == SYS_recvmsg;
+}
+
+/* Both processes return from the handler into the same call. */
+static void handler_forks_during_a_read(void)
+{
+	struct pair pair = busy_pair();
+
+	must(sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = fork_in_handler }, NULL));
+	struct task *reader = task_block(read_until_a_handler_forks, pair.fd);
+
+	await(reading_thread && is_in_receive_call(reading_thread) && is_asleep(reading_thread));
+	task_kill(reader, SIGUSR1);
+	pid_t child = must(task_finish(reader));
+
+	send_text(pair.peer, "abc");
+	child_finish(child);
+	assert_talks(pair.fd, pair.peer);
+}
+
+static int count_shared_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[512];
+	int count = 0;
+
+	assert_non_null(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, " /dev/zero (deleted)") != NULL;
+	must(fclose(maps));
+	return count;
+}
+
+static int mappings_before_the_fork;
+
+static void close_and_drop_privileges(int others)
+{
+	must(close(others));
+	must(setuid(65534));
+	assert_int_equal(count_shared_mappings(), mappings_before_the_fork);
+}
+
+/* Whoever can write the record that a connection's holders share can have it reset. */
+static void child_without_privilege_keeps_no_record_of_others(void)
+{
+	struct pair kept = busy_pair(), others = busy_pair();
+
+	mappings_before_the_fork = count_shared_mappings();
+	child_finish(child_start(close_and_drop_privileges, others.fd));
+	assert_talks(kept.fd, kept.peer);
+	assert_talks(others.fd, others.peer);
+}
+
 static long write_two_buffers(int fd)
 {
 	char *bytes = stream_make(BEYOND_BUFFERS / 4 + 100);
@@ -135,7 +225,7 @@ static void write_does_not_follow_a_reused_number(void)
 	struct task *writer = task_block(write_two_buffers, pair.fd);
 	int stranger[2];
 
-	await(queued_bytes(pair.fd) > 0);
+	await_large_write(pair.fd);
 	must(socketpair(AF_UNIX, SOCK_STREAM, 0, stranger));
 	assert_returns(dup2(stranger[0], pair.fd), pair.fd);
 	long received = stream_drain(pair.peer);
@@ -292,6 +382,8 @@ static void listed_calls_are_enough(void)
 static const struct suite_case cases[] = {
 	CASE(jump_out_of_a_write_keeps_the_order),
 	CASE(jump_out_of_a_read_hides_no_later_bytes),
+	CASE(handler_forks_during_a_read),
+	CASE(child_without_privilege_keeps_no_record_of_others),
 	CASE(write_does_not_follow_a_reused_number),
 	CASE(read_goes_on_after_another_threads_hand_back),
 	CASE(child_reads_more_than_the_receive_buffer_holds),

@@ -242,6 +242,20 @@ TEST_LEASED(bytes_of_a_flush_are_readable_only_until_they_have_been_read)
 	assert_false(ring_has_next_bytes(reader, START + 3));
 }
 
+TEST_LEASED(a_side_that_leaves_is_owed_only_what_it_has_not_read)
+{
+	assert_int_equal(ring_end_of_flush(reader, START - 1), 0);
+	write_text("abc");
+	take(1);
+	ring_leave(reader);
+	assert_int_equal(ring_end_of_flush(reader, START), START + 2);
+	assert_string_equal(text_of(ring_flush(writer, 0, &span)), "bc");
+	assert_int_equal(ring_end_of_flush(reader, START + 1), START + 2);
+	assert_int_equal(ring_end_of_flush(reader, START + 2), 0);
+	ring_finish_flush(writer, START + 2);
+	assert_int_equal(ring_end_of_flush(reader, START), 0);
+}
+
 TEST_LEASED(a_request_for_a_flush_is_taken_once)
 {
 	assert_false(ring_take_flush_request(writer));

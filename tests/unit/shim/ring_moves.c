@@ -281,7 +281,7 @@ static void map_memory(struct side *side)
 
 static void try_to_unmap_memory(struct side *side)
 {
-	if (ring_has_unread(side->pair) || ring_has_unsent(side->pair) ||
+	if (ring_end_of_flush(side->pair, side->kernel_read) || ring_has_unsent(side->pair) ||
 	    side->read.progress != IDLE || side->write.progress != IDLE)
 		return;
 	side->pair.memory = NULL;
