@@ -220,7 +220,8 @@ def test_confidence_interval_has_the_ranks_of_the_sign_test(count, ranks):
 
 
 def test_profile_finds_each_part_where_it_runs(lab, compare):
-    _, (entry,) = figures_of(lab, compare, "--profile", "wire-echo-50")
+    names = ("wire-echo-50", "same-host-connect-50")
+    _, (entry, one_host) = figures_of(lab, compare, "--profile", *names)
 
     linux, accel = medians(entry, "linux"), medians(entry, "accel")
     for parts in (linux, accel):
@@ -229,14 +230,9 @@ def test_profile_finds_each_part_where_it_runs(lab, compare):
     assert linux["server_kernel_us"] > 0
     for part in ("shim", "fast_path", "port"):
         assert linux[f"server_{part}_us"] == 0 < accel[f"server_{part}_us"]
-
-
-def test_profile_of_one_host_has_no_fast_path(lab, compare):
-    _, (entry,) = figures_of(lab, compare, "--profile", "same-host-connect-50")
-
-    accel = medians(entry, "accel")
-    assert accel["server_fast_path_us"] == accel["client_fast_path_us"] == 0
-    assert accel["server_kernel_us"] + accel["client_kernel_us"] > 0
+    alone = medians(one_host, "accel")
+    assert alone["server_fast_path_us"] == alone["client_fast_path_us"] == 0
+    assert alone["server_kernel_us"] + alone["client_kernel_us"] > 0
 
 
 def test_profile_knows_where_the_sources_are():
