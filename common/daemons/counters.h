@@ -55,7 +55,7 @@
 	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
 	X(kernel_not_local, "left to the kernel: offered for rings, but the peer is not local")   \
-	X(kernel_no_listener, "left to the kernel: no listener under accel matches")              \
+	X(kernel_no_listener, "left to the kernel: always 0, see direct_offers_expired")          \
 	X(kernel_other_listener, "left to the kernel: it prefers another listener to accel's")    \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
 	X(kernel_at_limit, "left to the kernel: one of accel's limits was reached")               \

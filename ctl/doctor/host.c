@@ -133,8 +133,6 @@ static const char *advice_on(const struct stat_record *counter)
 	} advice[] = {
 		{ STAT(kernel_no_route),
 		  "ip route get PEER  # it must name accel's interface or tap" },
-		{ STAT(kernel_no_listener),
-		  "preload the server too, or ignore this if it is not meant to be" },
 		{ STAT(kernel_no_ports), "widen net.ipv4.ip_local_port_range" },
 		{ STAT(kernel_at_limit),
 		  "raise acceld's LimitNOFILE=, if descriptors were what it lacked" },

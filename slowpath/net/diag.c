@@ -44,12 +44,6 @@ void diag_open(struct diag *diag)
 	netlink_close(&diag->netlink);
 }
 
-static bool is_loopback(const struct address *address)
-{
-	return address_is_v4(address) ? ntohl(address->words[3]) >> 24 == IN_LOOPBACKNET
-				      : !memcmp(address, &in6addr_loopback, sizeof(*address));
-}
-
 /* The socket that would get a segment of @tuple, valid until the next question. Or NULL. */
 static const struct inet_diag_msg *look_up(struct diag *diag, int ifindex,
 					   const struct tuple *tuple)
@@ -62,7 +56,7 @@ static const struct inet_diag_msg *look_up(struct diag *diag, int ifindex,
 		.idiag_states = UINT32_MAX,
 		.id = { .idiag_sport = tuple->local_port,
 			.idiag_dport = tuple->remote_port,
-			.idiag_if = is_loopback(&tuple->local) ? LOOPBACK_INDEX : ifindex,
+			.idiag_if = address_is_loopback(&tuple->local) ? LOOPBACK_INDEX : ifindex,
 			.idiag_cookie = { INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE } },
 	};
 	const struct nlmsghdr *answer;

@@ -30,18 +30,18 @@ def test_installing_starts_the_daemon_and_leaves_redis_alone():
     assert shell("stat --format='%G %a' /run/accel/accel.sock") == "accel 660"
     assert shell("systemd-analyze verify --man=no accel.service 2>&1") == ""
     assert not redis_has_shim()
-    assert_fast_path_has_no_privileges()
+    assert stats()["fastpath_pid"] == 0
     assert set(doctor("redis-server", status=1)) == {"no_link", "not_preloaded", "not_in_group"}
 
 
-def test_one_drop_in_accelerates_the_stock_unit():
+def test_one_drop_in_accelerates_the_stock_unit(start_load):
     put_redis_on_accel()
 
     assert shell("dpkg --verify redis-server") == ""
     assert shell("accelctl run redis-cli ping") == "PONG"
-    assert stats()["connections_opened"] == 2
     assert set(doctor("redis-server")) == {"no_link"}
-    assert "redis-server" in shell("accelctl programs")
+    start_load(local=True).add_connections()
+    until(lambda: "redis-server" in shell("accelctl programs"), "Redis to be listed")
     # Looking for a firewall must not load one.
     assert not list(Path("/sys/module").glob("nf_*"))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import REPOSITORY, Build
+from lab import REPOSITORY, Build, wait_for
 from lab.waiting import TIMEOUT
 from support.ends import MIB, NETDEVS, assert_echo_carried, make_ends
 from support.overlay import Overlay
@@ -21,6 +21,7 @@ from support.overlay import Overlay
 CONFIG = "/etc/accel/accel.conf"
 DROP_IN = "/usr/share/accel/redis-server.conf"
 UNIT = "/usr/lib/systemd/system/accel.service"
+EAGER = "ACCEL_TAKEOVER=eager"
 EDIT = "time-wait = 5\n"
 
 # One worker builds the package, and one at a time writes meson's log.
@@ -68,7 +69,7 @@ def start_redis(overlay, environment, port):
     group = overlay.run("getent", "group", "accel").split(":")[2]
     redis = overlay.start(
         *("setpriv", "--reuid=nobody", "--regid=nogroup", f"--groups={group}"),
-        *("env", environment, "redis-server", "--port", port, "--save", ""),
+        *("env", environment, EAGER, "redis-server", "--port", port, "--save", ""),
     )
     redis.wait_for_text("Ready to accept connections")
     return redis
@@ -86,12 +87,16 @@ def assert_accelerates_redis(overlay):
         assert b"READY=1" in manager.recv(4096).splitlines()
     redis = start_redis(overlay, environment, 7000)
 
-    client = "accelctl run -- redis-benchmark -p 7000 -q -c 5 -n 1000 incr count"
+    client = f"env {EAGER} accelctl run -- redis-benchmark -p 7000 -q -c 5 -n 1000 incr count"
     overlay.run(*client.split())
 
     assert overlay.run("redis-cli", "-p", 7000, "get", "count") == "1000\n"
-    stats = json.loads(overlay.run("accelctl", "stats", "--json"))
-    assert stats["connections_opened"] >= 10 and stats["rx_bytes"] > 1000 * len("incr count")
+
+    def has_carried():
+        stats = json.loads(overlay.run("accelctl", "stats", "--json"))
+        return stats["connections_opened"] >= 10 and stats["rx_bytes"] > 1000 * len("incr count")
+
+    wait_for(has_carried, "the direct connections to be counted")
     assert redis.stop() == 0
     daemon.stop()
 
