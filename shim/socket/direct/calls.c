@@ -199,6 +199,7 @@ static bool begin(struct tracked_call *call)
 		if (unlikely(settings.takeover != TAKEOVER_AUTO))
 			move_first(call->conn, call->fd);
 		is_ours = !call_try_kernel(call);
+		call->was_interrupted = load_relaxed(&self.interrupting);
 	}
 	call_leave();
 	if (is_ours && call->is_cancellable)
@@ -235,16 +236,35 @@ long tracked_end(struct tracked_call *call, long result)
 	return result;
 }
 
+/* Whether a read with @flags would have been asleep on Linux. */
+COLD static bool would_sleep(struct tracked_call *call, int flags)
+{
+	struct tracked *conn = call->conn;
+	bool has_bytes;
+
+	call_enter();
+	conn_lock(conn);
+	has_bytes = has_rings(conn) && direct_has_bytes(conn);
+	conn_unlock(conn);
+	call_leave();
+	return conn_may_block(conn, flags) && !has_bytes && !(socket_events(call->fd) & READABLE);
+}
+
 long tracked_receive(struct tracked_call *call, struct msghdr *message, int flags)
 {
 	struct transfer to;
+	bool is_ours;
 	long result;
 
 	/* Neither of these reads the stream, and a connection with rings has neither to give. */
 	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
 		return USE_KERNEL;
 	call->counts = !(flags & MSG_PEEK);
-	if (!begin(call))
+	is_ours = begin(call);
+	/* Waiting for another holder to give up its rings takes milliseconds. */
+	if (unlikely(call->was_interrupted) && would_sleep(call, flags))
+		return tracked_end(call, -EINTR);
+	if (!is_ours)
 		return USE_KERNEL;
 	if (unlikely(!message || message->msg_iovlen > IOV_MAX))
 		return finish(call, !message ? -EFAULT : call->is_file_call ? -EINVAL : -EMSGSIZE);

@@ -226,7 +226,7 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings);
 /* Tells the peer and acceld that this side has finished with @rings, and unmaps them. */
 void rings_release(struct ring_pair rings);
 
-/* The next five need the connection's lock, and a connection that has rings. */
+/* The next six need the connection's lock, and a connection that has rings. */
 
 /* Acts on what the peer or acceld has asked for, and goes on with an unfinished flush. */
 void direct_serve(struct tracked *conn, int fd);
@@ -236,6 +236,8 @@ bool direct_flush(struct tracked *conn, int fd);
 void direct_leave(struct tracked *conn, int fd, enum reason reason);
 /* The peer has broken the protocol, or bytes are lost. Resets the connection. */
 COLD void direct_abort(struct tracked *conn, int fd);
+/* Leaves the rings, and waits briefly for the peer's flush. It lets go of the lock meanwhile. */
+void direct_await_flush(struct tracked *conn, int fd);
 /* Takes over the program's options that the rings stand in for. */
 void direct_read_options(struct tracked *conn, int fd);
 

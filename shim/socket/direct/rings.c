@@ -8,6 +8,8 @@
 
 /* How long a hand-back waits for the peer's flush, and for room for our own. */
 #define LAST_WAIT (2 * SECOND)
+/* How long a shutdown waits for the peer's flush. If that comes later, it draws a reset. */
+#define SHUTDOWN_WAIT (100 * MILLISECOND)
 
 /* After another holder has wanted the connection, this one does not take it over for this long. */
 #define SHARED_HOLD_OFF SECOND
@@ -339,6 +341,20 @@ static bool await_empty_rings(struct tracked *conn, int fd, uint64_t deadline)
 		keeper_nap(NULL, 0);
 	}
 	return true;
+}
+
+void direct_await_flush(struct tracked *conn, int fd)
+{
+	const uint64_t limit = settings.takeover == TAKEOVER_AUTO ? SHUTDOWN_WAIT : LAST_WAIT;
+
+	direct_leave(conn, fd, NO_REASON);
+	if (!has_bytes_to_read(conn))
+		return;
+	conn_unlock(conn);
+	process_lock();
+	await_empty_rings(conn, fd, clock_now() + limit);
+	process_unlock();
+	conn_lock(conn);
 }
 
 void direct_hand_back(struct tracked *conn, int fd, enum reason reason)

@@ -43,6 +43,15 @@ static uint32_t ring_capacity(struct tracked *conn, int fd)
 	return min_of(direct->send_buffer - (uint32_t)queued, DIRECT_RING_BYTES);
 }
 
+/* Whether a write could go to the ring although the reader has shown no sign of life for a lease.
+ */
+static bool may_have_died(struct ring_pair rings, uint64_t now)
+{
+	uint64_t lease = load_relaxed(&ring_theirs(rings)->polls_until);
+
+	return lease == NEVER || (lease && lease < now && ring_has_unsent(rings));
+}
+
 static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transfer *from, int flags,
 				     uint64_t now)
 {
@@ -53,8 +62,7 @@ static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transf
 	uint32_t capacity, length;
 	size_t first;
 
-	/* Any other lease runs out soon after its holder has died. */
-	if (unlikely(load_relaxed(&ring_theirs(direct->rings)->polls_until) == NEVER) &&
+	if (unlikely(may_have_died(direct->rings, now)) &&
 	    now - load_relaxed(&direct->kernel_quiet_at) >= KERNEL_INTERVAL)
 		direct_ask_kernel(conn, fd, now);
 	capacity = likely(!is_for_kernel(conn, flags)) ? ring_capacity(conn, fd) : 0;

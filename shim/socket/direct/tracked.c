@@ -208,6 +208,11 @@ long tracked_shutdown(int fd, int how)
 		return USE_KERNEL;
 	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
 		return leave_locked(conn, -EINVAL);
+	/* Linux resets a connection if bytes arrive once both directions are shut down. */
+	if (has_rings(conn) && (how == SHUT_RDWR || conn->is_shut_down)) {
+		conn->is_shut_down = true;
+		direct_await_flush(conn, fd);
+	}
 	/* A grant may be on its way. */
 	conn->is_shut_down = true;
 	if (has_rings(conn)) {
@@ -261,6 +266,9 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 	long result;
 	int ours;
 
+	/* This option reads the stream. */
+	if (level == IPPROTO_TCP && name == TCP_ZEROCOPY_RECEIVE)
+		tracked_escape(fd, REASON_call);
 	if (!conn)
 		return USE_KERNEL;
 	if (is_error && has_rings(conn)) {

@@ -44,6 +44,7 @@ struct tracked_call {
 
 	bool sending;
 	bool counts;	      /* its result is a number of bytes that have left the stream */
+	bool was_interrupted; /* by a signal without SA_RESTART, while the shim prepared it */
 	bool is_in_kernel;    /* it is counted in the connection's custody */
 	int flags;	      /* of a write */
 	size_t asked;	      /* how many bytes its last system call was for */

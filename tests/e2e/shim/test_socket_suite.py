@@ -14,7 +14,7 @@ from support.suites import place, socket_program
 SUITE_TIMEOUT = 300
 REASONS = "stdio standard_stream exec passed async_io urgent_data option call seccomp".split()
 IN_ANY_PLACE = ("plain", "handback")
-# What these cases check does not hold for a direct connection, as docs/compatibility.md says.
+# What these cases check does not hold for a direct connection, as docs/direct.md says.
 NOT_WITH_RINGS = {
     # The order of events that are microseconds apart, or were there before epoll_ctl().
     "epoll_order/ready_sockets_join_as_they_are_added",
@@ -24,6 +24,8 @@ NOT_WITH_RINGS = {
     "option_values/info_counts_bytes",
     "option_values/info_tells_how_long_each_direction_has_been_idle",
     "option_values/memory_info_describes_both_queues",
+    # SA_RESTART continues a read that has taken some bytes from a ring.
+    "signals/waitall_returns_its_part",
 }
 HOLD_CONNECTIONS = """
 import socket, sys

@@ -68,7 +68,7 @@ static _Noreturn void fail_with(const char *answer)
 }
 
 /*
- * The one difference that is allowed (docs/compatibility.md). The kernel does not know that a
+ * The one difference that is allowed (docs/direct.md). The kernel does not know that a
  * process has died with unread bytes in a ring. So it wakes a sleeper in epoll_wait() as for a FIN,
  * and the error shows from the next call on.
  */
