@@ -32,6 +32,7 @@ def test_daemon_with_no_netdev_runs_no_fast_path(lab):
     assert attachments(host) == (["lo"], {})
     assert host.stats()["fastpath_pid"] == 0
     assert "accel-fastpath" not in map(procfs.name, host.pids())
+    assert procfs.status_sum(f"/proc/{host.daemon.process.pid}", "RssShmem") < 2048
     for command in ("status", "tune", "drain", "resume", "status"):
         assert host.daemon.control(command).returncode == 0, command
 

@@ -108,11 +108,13 @@ def transparent_huge_pages():
 
 
 def test_no_huge_pages_are_made_where_they_are_turned_off(lab, transparent_huge_pages):
-    host = lab.host("alone")
+    host = veth_pair(lab).server
+    mounts = {THP / "enabled": put(host, "enabled", "always madvise [never]")}
 
-    daemon = start_seeing(host, {THP / "enabled": put(host, "enabled", "always madvise [never]")})
+    daemon = start_seeing(host, mounts, "--interface", host.link)
 
-    assert status(daemon) == dict(ready=True, link_up=False, numa_node=None, huge_pages=False)
+    daemon.wait_for_stats(link_up=1)
+    assert status(daemon) == dict(ready=True, link_up=True, numa_node=None, huge_pages=False)
     assert huge_kib(daemon.process.pid, "accel-core") == 0
 
 
