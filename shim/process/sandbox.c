@@ -27,8 +27,12 @@ static void before_filter(enum spared spared)
 	/* Sockets: a hand-back needs system calls, so it cannot wait until one is refused. */
 	if (spared == SPARES_FAST_PATH)
 		tracked_escape_all(REASON_seccomp, true);
-	if (spared == SPARES_NOTHING && !load_relaxed(&shim_is_disabled))
+	if (load_relaxed(&shim_is_disabled))
+		return;
+	if (spared == SPARES_NOTHING)
 		disable_shim(REASON_seccomp);
+	/* The same goes for leaving an arena that relatives share. */
+	separate_for_confinement();
 }
 
 void heed_inherited_filter(void)
