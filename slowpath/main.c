@@ -64,7 +64,7 @@ static bool make_stack(struct acceld *acceld)
 	    !stack_init(stack, shm, &acceld_io))
 		return false;
 	/* With no device, the tables of flows and listeners stay empty. */
-	if (netdev_is_present(&acceld->netdev)) {
+	if (acceld->options.interface[0] || acceld->options.port[0]) {
 		shm_make_resident(shm);
 		make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
 		make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
@@ -100,7 +100,6 @@ static bool start(struct acceld *acceld)
 
 	if (!reserve_low_descriptors())
 		return fail("cannot set up: %s; check acceld's limits", strerror(errno));
-	choose_netdev(&acceld->netdev, options);
 	place_start(&acceld->placer, options->interface, options->port, acceld->supervisor.cpus);
 	if (!loop_init() || !watch_signals(acceld) || !disposal_init(descriptor_limit) ||
 	    !make_stack(acceld) || !netns_open(netns))
@@ -110,6 +109,7 @@ static bool start(struct acceld *acceld)
 	fd_quota_init(&acceld->fd_quota, descriptor_limit, acceld->stack.stats);
 	if (!reload_start(acceld) || !server_open(&acceld->server, options->socket, options->group))
 		return false;
+	choose_netdev(&acceld->netdev, options);
 	if (!netdev_open(&acceld->netdev))
 		return false;
 	acceld->stack.admission = acceld_admission;
