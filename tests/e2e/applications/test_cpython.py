@@ -100,6 +100,7 @@ class Run:
 
     def __init__(self, lab, module, shim):
         self.host = loopback_host(lab) if shim else lab.host("linux")
+        self.host.takeover = "eager"
         # A namespace does not confine VSOCK. Only test_socketserver means loopback by "network".
         command = ["/usr/bin/python3.11", "-E", "-m", "test", "-v", "--ignore=*VSOCK*"]
         # Newer kernels have no UDP-Lite, and the failure of those tests ends the whole run.

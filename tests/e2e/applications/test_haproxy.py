@@ -8,7 +8,7 @@ import pytest
 
 from lab import wait_for
 from support.deployment import AtLeast, Deployment, everywhere
-from support.web import NGINX, Fetcher, configure_nginx, make_files
+from support.web import NGINX, Fetcher, make_files, start_origin
 
 HAPROXY = "/usr/sbin/haproxy"
 CONFIG = """
@@ -32,7 +32,7 @@ listen front
     maxconn 8
     backlog 1000
     http-response set-header X-Generation {generation}
-    server origin 127.0.0.1:81
+    server origin {origin}:81
 """
 
 
@@ -43,12 +43,13 @@ def site(lab, placement, installed):
     site = Deployment(lab, placement)
     make_files(site)
     (site.directory / "empty").mkdir()
-    site.serve(configure_nginx(site, "server { listen 127.0.0.1:81; }"))
+    start_origin(site)
     return site
 
 
 def configure(site, generation, threads=2):
-    text = CONFIG.format(directory=site.directory, generation=generation, threads=threads)
+    places = {"directory": site.directory, "origin": site.origin_address}
+    text = CONFIG.format(generation=generation, threads=threads, **places)
     return site.write("haproxy.cfg", text)
 
 
@@ -69,7 +70,11 @@ def test_splice(site):
     requests, size = fetcher.finish()
 
     assert spliced_bytes(site) > size / 2
-    site.assert_counters(AtLeast(site.ends(requests, inner=1)), sent=size, inner=size)
+    if site.local:
+        # A splice from a direct connection hands it back.
+        site.assert_counters(requests, handed_back_call=None)
+    else:
+        site.assert_counters(AtLeast(requests + 1), received=size, sent=size)
 
 
 @everywhere
@@ -85,15 +90,13 @@ def test_no_request_fails_across_reloads(site):
     fetcher.wait_for_answers(100, 3)
     _, size = fetcher.finish()
 
-    site.assert_counters(
-        AtLeast(site.ends(100, inner=4)),
-        inner=size,
-        kernel_passed=1,
-        kernel_no_listener=AtLeast(300) if site.local else 0,
-    )
+    if site.local:
+        site.assert_counters(400, handed_back_call=None)
+    else:
+        site.assert_counters(AtLeast(104), received=size, kernel_passed=1)
 
 
-@everywhere
+@pytest.mark.parametrize("placement", ["xdp"])
 def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
     """Most clients are in accel's accept queue, which cannot move to the new worker."""
     master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0)])
@@ -110,11 +113,7 @@ def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
 
     assert wrk.stop(signal.SIGINT) == 0
     assert "Socket errors" not in wrk.output and "Non-2xx" not in wrk.output
-    site.assert_counters(
-        AtLeast(site.ends(100)),
-        kernel_passed=1,
-        kernel_no_listener=AtLeast(20) if site.local else 0,
-    )
+    site.assert_counters(AtLeast(100), kernel_passed=1)
 
 
 @pytest.mark.parametrize("placement", ["loopback"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from lab import loopback_host
 from support.deployment import PROGRAMS, Deployment
 from support.ends import MIB, assert_verified
 
@@ -55,18 +56,21 @@ def exports(library):
     return symbols(library, "--defined-only")
 
 
-def build_talker(site, *options, compiler="cc"):
-    program = site.directory / "talker"
+def build_talker(lab, *options, compiler="cc"):
+    program = lab.directory / "talker"
     options += ("-O1", "-pthread", "-D_GNU_SOURCE")
     output_of(compiler, *options, PROGRAMS / "talker.c", "-o", program)
     return program
 
 
-def assert_talks(site, command, env):
-    process = site.server.host.start(command, shim=True, env=env)
+def assert_talks(lab, command, env):
+    """The talker has both ends on the fast path, and then both on rings."""
+    for placement in ("mirror", "eager"):
+        site = Deployment(lab, placement)
+        process = site.server.host.start([*command, site.address], shim=True, env=env)
 
-    assert (process.finish(), process.errors) == ("done\n", "")
-    site.assert_counters(site.ends(1), received=TALKER_BYTES)
+        assert (process.finish(), process.errors) == ("done\n", "")
+        site.assert_counters(1, received=TALKER_BYTES)
 
 
 def test_it_exports_only_names_from_libc_and_liburing(build, installed):
@@ -120,10 +124,9 @@ def test_it_carries_traffic_on_the_oldest_glibc(lab, tmp_path):
     package = f"sysroot_linux-{'64' if machine == 'x86_64' else machine}=2.34"
     output_of("micromamba", "create", "--yes", "--prefix", root, "--channel=conda-forge", package)
     (loader,) = root.glob("*/sysroot/lib64/ld-linux-*")
-    site = Deployment(lab, "eager")
 
     assert "version 2.34" in output_of(loader, "--version")
-    assert_talks(site, [loader, "--library-path", loader.parent, build_talker(site)], {})
+    assert_talks(lab, [loader, "--library-path", loader.parent, build_talker(lab)], {})
 
 
 SANITIZERS = [
@@ -138,13 +141,12 @@ SANITIZERS = [
 
 @pytest.mark.parametrize("compiler, sanitizer, order", SANITIZERS)
 def test_it_carries_a_sanitized_program(lab, compiler, sanitizer, order):
-    site = Deployment(lab, "eager")
-    talker = build_talker(site, f"-fsanitize={sanitizer}", compiler=compiler)
+    talker = build_talker(lab, f"-fsanitize={sanitizer}", compiler=compiler)
     preload = order.format(shim=lab.build.shim)
     # Older sanitizers cannot cope with all the layouts that newer kernels choose.
     command = ["setarch", "--addr-no-randomize", "env", f"LD_PRELOAD={preload}", talker]
 
-    assert_talks(site, command, {"LD_PRELOAD": "", "ACCEL_ELIDE": "force"})
+    assert_talks(lab, command, {"LD_PRELOAD": "", "ACCEL_ELIDE": "force"})
 
 
 @pytest.mark.parametrize("order", ("{shim} {faketime}", "{faketime} {shim}"))
@@ -152,10 +154,9 @@ def test_its_time_outs_end_beside_a_stopped_clock(lab, installed, order):
     faketime = installed(LIBRARIES / "faketime" / "libfaketime.so.1")
     env = {"LD_PRELOAD": order.format(shim=lab.build.shim, faketime=faketime)}
     env["FAKETIME"] = "2020-01-01 00:00:00"
-    site = Deployment(lab, "eager")
 
-    assert site.server.host.run(["date", "+%Y"], shim=True, env=env) == "2020\n"
-    assert_talks(site, [build_talker(site)], env)
+    assert loopback_host(lab).run(["date", "+%Y"], shim=True, env=env) == "2020\n"
+    assert_talks(lab, [build_talker(lab)], env)
 
 
 @pytest.mark.parametrize("order", ("{shim} {allocator}", "{allocator} {shim}"))
@@ -163,7 +164,7 @@ def test_its_time_outs_end_beside_a_stopped_clock(lab, installed, order):
 def test_it_starts_in_silence_beside_an_allocator(lab, installed, allocator, order):
     preload = order.format(shim=lab.build.shim, allocator=installed(LIBRARIES / allocator))
     env = {"LD_PRELOAD": preload}
-    site = Deployment(lab, "eager")
+    site = Deployment(lab, "mirror")
 
     shell = site.server.host.start(["/bin/sh", "-c", "/bin/true | /bin/cat"], shim=True, env=env)
     server = site.server.listen("echo", env=env)
@@ -173,4 +174,4 @@ def test_it_starts_in_silence_beside_an_allocator(lab, installed, allocator, ord
     assert_verified(client, MIB)
     assert (shell.finish(), server.finish()) == ("", "listening\nconnected\n")
     assert shell.errors == server.errors == client.errors == ""
-    site.assert_counters(site.ends(1), received=MIB, sent=MIB)
+    site.assert_counters(1, received=MIB, sent=MIB)

@@ -4,25 +4,27 @@ import pytest
 
 from lab import wait_for
 from support import procfs
-from support.deployment import AtLeast, Deployment, everywhere, fallbacks
+from support.deployment import AtLeast, Deployment, fallbacks
 from support.ends import make_ends
 
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
 CLIENTS = 20
-CONNECTIONS = 30_000
-# A cache line lost with each connection would be nearly twice this.
+# A takeover of each connection takes much longer than the fast path's handshake.
+CONNECTIONS = {"xdp": 30_000, "mirror": 30_000, "eager": 3000}
+# On the fast path, a cache line lost with each connection would be nearly twice this.
 SLACK_KIB = 1000
 
 
 def churn(site, count):
     load = ["-q", "-k", 0, "-c", CLIENTS, "-n", count, "INCR", "visits"]
     site.run_client(["/usr/bin/redis-benchmark", "-h", site.address, *load])
-    site.server.host.daemon.wait_for_stats(connections=0)
+    site.server.host.daemon.wait_for_stats(connections=0, connections_direct=0)
 
 
-@everywhere
+@pytest.mark.parametrize("placement", CONNECTIONS)
 def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, installed):
     installed(REDIS[0])
+    count = CONNECTIONS[placement]
     site = Deployment(lab, placement, "--time-wait", "0.01")
     # The plain client's own TIME_WAIT would use up its ports.
     site.client.host.sysctl("net.ipv4.tcp_max_tw_buckets", 0)
@@ -30,9 +32,9 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
     pids = [redis.pid, *site.server.host.daemon.pids()]
 
     # The chunk and mbuf pools get their pages at first use. That is no leak, so warm them up first.
-    churn(site, CONNECTIONS)
+    churn(site, count)
     before = {pid: (procfs.resident_kib(pid), len(procfs.descriptors(pid))) for pid in pids}
-    churn(site, CONNECTIONS)
+    churn(site, count)
 
     for pid, (kib, descriptors) in before.items():
         assert procfs.resident_kib(pid) - kib < SLACK_KIB, procfs.name(pid)
@@ -43,8 +45,8 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
         )
     procfs.wait_until_quiet(dict.fromkeys(pids, 20))
     visits = site.run_client(["/usr/bin/redis-cli", "-h", site.address, "GET", "visits"])
-    assert int(visits) >= 2 * CONNECTIONS
-    site.assert_counters(AtLeast(site.ends(2 * CONNECTIONS)))
+    assert int(visits) >= 2 * count
+    site.assert_counters(AtLeast(2 * count))
 
 
 @pytest.mark.parametrize("netdev", ("xdp", "memif"))

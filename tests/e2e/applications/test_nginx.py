@@ -11,12 +11,7 @@ from lab import wait_for
 from support import procfs
 from support.deployment import AtLeast, Deployment, everywhere
 from support.forcing import forced
-from support.web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files
-
-PROXY = """
-    server { listen 80; location / { proxy_pass http://127.0.0.1:81; } }
-    server { listen 127.0.0.1:81; }
-"""
+from support.web import FILE_SIZES, NGINX, Fetcher, configure_nginx, make_files, start_origin
 
 
 @pytest.fixture
@@ -41,7 +36,7 @@ def stop(nginx):
     assert_no_complaint(nginx)
 
 
-@pytest.mark.parametrize("placement", ["eager"])
+@everywhere
 def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
     allowed = os.sched_getaffinity(0)
     if len(allowed) < 2:
@@ -65,7 +60,7 @@ def test_pinned_workers_have_a_cpu_each_also_after_a_reload(site):
             nginx.send_signal(signal.SIGHUP)
 
     _, sent = fetcher.finish()
-    site.assert_counters(AtLeast(site.ends(1)), sent=sent)
+    site.assert_counters(AtLeast(1), sent=sent)
     stop(nginx)
 
 
@@ -84,7 +79,7 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
     for size in FILE_SIZES:
         copy, original = site.directory / f"copy{size}", site.directory / f"files/{size}"
         assert copy.read_bytes() == original.read_bytes()
-    site.assert_counters(AtLeast(site.ends(33)), sent=65537 * requests + sum(FILE_SIZES))
+    site.assert_counters(AtLeast(33), sent=65537 * requests + sum(FILE_SIZES))
     stop(nginx)
 
 
@@ -94,13 +89,14 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
 )
 def test_proxy_pass(site, each):
     buffers = f"proxy_buffer_size {each}; proxy_buffers 8 {each};"
-    nginx = site.serve(configure_nginx(site, buffers + PROXY), listeners=2)
+    proxy = f"server {{ listen 80; location / {{ proxy_pass http://{start_origin(site)}; }} }}"
+    nginx = site.serve(configure_nginx(site, buffers + proxy))
 
     fetcher = Fetcher(site, 80)
     fetcher.wait_for_answers(600)
     requests, size = fetcher.finish()
 
-    site.assert_counters(site.ends(requests, inner=requests), sent=size, inner=size)
+    site.assert_counters(2 * requests, received=size, sent=size)
     stop(nginx)
 
 
@@ -118,7 +114,7 @@ def test_no_request_fails_across_reloads(site, listen, listeners):
     fetcher.wait_for_answers(60, 5)
     requests, size = fetcher.finish()
 
-    site.assert_counters(site.ends(requests), sent=size)
+    site.assert_counters(requests, sent=size)
     stop(nginx)
 
 
@@ -146,13 +142,12 @@ def test_no_request_fails_across_a_binary_upgrade(site):
     os.kill(old, signal.SIGUSR2)
     fetcher.wait_for_answers(1, "new")
     stop_master(old)
+    before = site.stats()["connections_opened"]
     fetcher.wait_for_answers(100, "new")
     fetcher.finish()
 
+    # The fast path loses an inherited listener, but its clients can still be direct.
+    assert (site.stats()["connections_opened"] > before) == site.local
     stop_master(master(site))
     assert_no_complaint(starter)
-    site.assert_counters(
-        AtLeast(site.ends(100)),
-        kernel_exec=1,
-        kernel_no_listener=AtLeast(100) if site.local else 0,
-    )
+    site.assert_counters(AtLeast(100), kernel_exec=1)

@@ -4,7 +4,7 @@ import shutil
 import signal
 from pathlib import Path
 
-from support.deployment import Deployment, everywhere
+from support.deployment import Deployment, everywhere_busy
 
 BIN = Path("/usr/lib/postgresql/15/bin")
 AS_NOBODY = "setpriv --reuid=nobody --regid=nogroup --clear-groups --pdeathsig=keep".split()
@@ -41,7 +41,7 @@ def start_server(site):
     return server
 
 
-@everywhere
+@everywhere_busy
 def test_the_books_balance_after_pgbench(lab, placement, installed):
     installed(BIN / "pgbench")
     site = Deployment(lab, placement, "--group", "nogroup")
@@ -51,13 +51,17 @@ def test_the_books_balance_after_pgbench(lab, placement, installed):
     pgbench = [BIN / "pgbench", "--no-vacuum", "--random-seed=1", "--jobs=2", f"--client={CLIENTS}"]
 
     site.run_client([BIN / "pgbench", "--initialize", database])
-    site.run_client([*pgbench, f"--transactions={TRANSACTIONS}", database])
+    runs = []
+    site.run_accelerated(
+        lambda: runs.append(site.run_client([*pgbench, f"--transactions={TRANSACTIONS}", database]))
+    )
     site.run_client([*pgbench, f"--transactions={RECONNECTIONS}", "--connect", database])
 
-    assert site.run_client([*psql, BOOKS]) == f"{CLIENTS * (TRANSACTIONS + RECONNECTIONS)}|t\n"
+    transactions = CLIENTS * (len(runs) * TRANSACTIONS + RECONNECTIONS)
+    assert site.run_client([*psql, BOOKS]) == f"{transactions}|t\n"
     numbers = site.run_client([*psql, "SELECT aid FROM pgbench_accounts ORDER BY aid"])
     assert numbers.split() == [str(number + 1) for number in range(ROWS)]
     # Each run of pgbench also opens one connection to look at the tables.
     connections = 3 + CLIENTS * (1 + RECONNECTIONS) + 2
-    site.assert_counters(site.ends(connections), received=len(numbers), sent=len(numbers))
+    site.assert_counters(connections, received=len(numbers), sent=len(numbers))
     assert server.stop(signal.SIGINT) == 0

@@ -1,5 +1,6 @@
 """The commands that the README gives for trying accel by hand."""
 
+import json
 import re
 
 from lab import REPOSITORY, wait_for
@@ -28,5 +29,12 @@ def test_they_accelerate_redis_and_show_it(lab, installed):
     wait_for(lambda: host.start([host.build.accelctl, "status"]).wait() == 0, "acceld to serve")
     host.start(["sh", "-c", f"exec env {server[:-2]}"]).wait_for_text("Ready to accept")
 
-    assert "requests per second" in host.run(["sh", "-c", benchmark], timeout=90)
-    print(host.run(["sh", "-c", listing]))
+    def listing_shows_traffic():
+        assert "requests per second" in host.run(["sh", "-c", benchmark], timeout=90)
+        heads, *rows = map(str.split, host.run(["sh", "-c", listing]).splitlines())
+        print(heads, rows)
+        received = [row[heads.index("RX-BYTES")] for row in rows if "redis-server" in row[-1]]
+        return received and received != ["0"]
+
+    wait_for(listing_shows_traffic, "the listing to show Redis's traffic", timeout=90)
+    assert json.loads(host.run([host.build.accelctl, "stats", "--json"]))["direct_ring_bytes"]

@@ -6,7 +6,8 @@ import re
 import pytest
 
 from lab import wait_for
-from support.deployment import Deployment, content, everywhere, everywhere_and_forced
+from support.deployment import Deployment, content, everywhere_and_forced, everywhere_busy
+from support.links import ring_mappings
 from support.redis_server import SERVER
 
 CLIENTS = 50
@@ -39,14 +40,19 @@ class Redis:
         """redis-benchmark ends at the first error, closed connection or garbled reply."""
         load = self.benchmark(10_000_000, "-r", KEYS, "INCR", "count:__rand_int__")
         wait_for(lambda: int(self.info()["connected_clients"]) > CLIENTS, "the load to start")
+        self.site.wait_for_ring_traffic()
         yield
+        self.site.wait_for_ring_traffic()
         load.require_running()
         load.stop()
         wait_for(lambda: int(self.info()["connected_clients"]) == 1, "the load to end")
 
-    def check_requests_and_values(self):
+    def count_requests(self):
         self.benchmark(20_000, "INCR", "counter").finish(60)
-        assert self.ask("GET", "counter") == "20000"
+        assert self.ask("GETDEL", "counter") == "20000"
+
+    def check_requests_and_values(self):
+        self.site.run_accelerated(self.count_requests)
         value = content(50_000).hex()
         assert self.ask("SET", "value", value) == "OK"
         assert self.ask("-r", 20, "GET", "value").split() == [value] * 20
@@ -54,7 +60,7 @@ class Redis:
     def assert_all_carried(self):
         info = self.info()
         self.site.assert_counters(
-            self.site.ends(int(info["total_connections_received"])),
+            int(info["total_connections_received"]),
             received=int(info["total_net_input_bytes"]),
             sent=int(info["total_net_output_bytes"]),
         )
@@ -66,7 +72,7 @@ def site(lab, placement, installed):
     return Deployment(lab, placement)
 
 
-@everywhere
+@everywhere_busy
 @pytest.mark.parametrize("diskless", ("yes", "no"))
 def test_a_replica_that_joins_under_load_ends_up_equal(site, diskless):
     redis = Redis(site, "--repl-diskless-sync", diskless, "--repl-diskless-sync-delay", 0)
@@ -87,7 +93,7 @@ def test_a_replica_that_joins_under_load_ends_up_equal(site, diskless):
     redis.assert_all_carried()
 
 
-@everywhere
+@everywhere_busy
 def test_saving_and_rewriting_under_load_lose_nothing(site):
     redis = Redis(site, "--appendonly", "yes")
     redis.ask("DEBUG", "POPULATE", KEYS, "key", 200)
@@ -107,7 +113,23 @@ def test_saving_and_rewriting_under_load_lose_nothing(site):
     assert Redis(site, "--appendonly", "yes").ask("DEBUG", "DIGEST") == digest
 
 
-@everywhere_and_forced("eager", "redis-server")
+@pytest.mark.parametrize("placement", ["eager"])
+def test_connections_keep_their_rings_while_a_child_saves(site):
+    """Under eager no connection is handed back for being idle, so any hand-back is the fork's."""
+    redis = Redis(site, "--rdb-key-save-delay", 1_000_000)
+    redis.ask("DEBUG", "POPULATE", 1000)
+
+    with redis.under_load():
+        redis.ask("BGSAVE")
+        site.wait_for_ring_traffic()
+        child = int(re.search(r"saving started by pid (\d+)", redis.process.output)[1])
+        wait_for(lambda: len(ring_mappings(redis.process.pid)) >= CLIENTS, "the clients' rings")
+        assert not ring_mappings(child)
+        assert redis.info()["rdb_bgsave_in_progress"] == "1"
+        assert site.stats()["connections_handed_back"] == 0
+
+
+@everywhere_and_forced("loopback", "redis-server", local="loopback")
 def test_io_threads(site):
     redis = Redis(site, "--io-threads", 2, "--io-threads-do-reads", "yes")
 
@@ -118,7 +140,7 @@ def test_io_threads(site):
     redis.assert_all_carried()
 
 
-@everywhere
+@everywhere_busy
 def test_tls(site, installed):
     key, certificate = site.directory / "key.pem", site.directory / "certificate.pem"
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis"

@@ -1,4 +1,4 @@
-"""node, Java and Go each relay streams between their clients and an echo server beside them."""
+"""node, Java and Go each relay streams between their clients and an echo server."""
 
 from pathlib import Path
 
@@ -16,18 +16,30 @@ TOTAL = FLOWS * SIZE
 @pytest.fixture
 def site(lab, placement):
     site = Deployment(lab, placement)
-    site.server.start_peer("listen", "127.0.0.1", "echo", flows=0, port=ECHO_PORT)
-    site.server.host.wait_for_listener(ECHO_PORT, shim=True)
+    site.client.listen("echo", flows=0, port=ECHO_PORT)
     return site
 
 
-def relay_through(site, command, *arguments):
-    relay = site.server.host.start([*command, PORT, ECHO_PORT, *arguments], shim=True)
+def relay_through(site, command, *arguments, direct_ends=4):
+    """Inside one host, `direct_ends` is how many ends of the two connections get rings."""
+    command = [*command, PORT, site.origin_address, ECHO_PORT, *arguments]
+    relay = site.server.host.start(command, shim=True)
     relay.wait_for_text("listening", timeout=60)
+    site.converse(direct_ends)
     assert_verified(site.client.connect(site.server, "exchange", SIZE, flows=FLOWS), SIZE, FLOWS)
     relay.require_running()
     assert relay.errors == ""
     return relay
+
+
+def assert_carried(site, legs, others=0, **expected):
+    """`legs` is how many of the two connections of each flow stay on the fast path."""
+    if site.local:
+        # A stream's half-close hands it back, and may come before its takeover.
+        site.assert_counters(legs, **expected)
+    else:
+        connections = legs * FLOWS + others + sum(expected.values())
+        site.assert_counters(connections, received=legs * TOTAL, sent=legs * TOTAL, **expected)
 
 
 @pytest.fixture
@@ -39,30 +51,24 @@ def node(installed):
 def test_node(site, node):
     relay_through(site, node, "single")
 
-    site.assert_counters(site.ends(FLOWS, inner=FLOWS), received=TOTAL, sent=TOTAL, inner=2 * TOTAL)
+    assert_carried(site, 2)
 
 
 @everywhere
 def test_node_cluster_that_passes_connections(site, node):
-    relay_through(site, node, "passed")
+    relay_through(site, node, "passed", direct_ends=2)
 
-    site.assert_counters(
-        site.ends(FLOWS, inner=FLOWS), inner=2 * TOTAL, **site.handed_back("passed", FLOWS)
-    )
+    assert_carried(site, 1, handed_back_passed=FLOWS)
 
 
 @everywhere
 def test_node_cluster_that_shares_its_listener(site, node):
     relay_through(site, node, "shared")
 
-    site.assert_counters(
-        site.ends(0, inner=FLOWS),
-        inner=2 * TOTAL,
-        kernel_no_listener=FLOWS if site.local else 0,
-    )
+    assert_carried(site, 2 if site.local else 1)
 
 
-@everywhere_and_forced("eager", "java")
+@everywhere_and_forced("xdp", "java")
 def test_java_nio(site, installed):
     java = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), Path("/usr/lib/jvm/java-17"))
     installed(java / "bin/javac")
@@ -70,9 +76,7 @@ def test_java_nio(site, installed):
     relay = relay_through(site, [java / "bin/java", "-XX:-UsePerfData", PROGRAMS / "Relay.java"])
 
     assert relay.output == "reader released\nlistening\n"
-    site.assert_counters(
-        site.ends(FLOWS, inner=FLOWS + 1), received=TOTAL, sent=TOTAL, inner=2 * TOTAL
-    )
+    assert_carried(site, 2, others=1)
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +92,9 @@ def test_go_runs_unharmed_on_the_kernel(site, installed, go_cache, linking):
     go = ["env", "--unset=GOROOT", installed("/usr/lib/go-1.19/bin/go")]
     site.server.host.run([*go, "build", PROGRAMS / "relay.go"], env=settings, timeout=120)
 
-    relay = relay_through(site, [site.directory / "relay"])
+    relay = relay_through(site, [site.directory / "relay"], direct_ends=0)
 
     loaded = "libaccel.so" in Path(f"/proc/{relay.pid}/maps").read_text()
     assert loaded == (linking == "dynamic")
-    site.assert_counters(0, kernel_no_listener=FLOWS if site.local else 0)
+    assert site.stats()["connections_opened"] == 0
+    site.assert_counters(0)

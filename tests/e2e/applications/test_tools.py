@@ -61,11 +61,12 @@ def test_iperf3(site, installed, option):
     moved = client["end"]["sum_received"]["bytes"]
     assert moved > MIB
     direction = "sent" if "--reverse" in option else "received"
-    site.assert_counters(site.ends(streams + 1), **{direction: moved})
+    site.assert_counters(streams + 1, **{direction: moved})
 
 
-def echo_through_socat(site, program):
+def echo_through_socat(site, program, direct_ends):
     server = site.serve([SOCAT, "-t", 20, f"TCP4-LISTEN:{PORT},fork", program])
+    site.converse(direct_ends)
     assert_verified(site.client.connect(site.server, "exchange", SIZE, flows=FLOWS), SIZE, FLOWS)
     assert server.errors == ""
 
@@ -73,17 +74,19 @@ def echo_through_socat(site, program):
 @everywhere_and_forced("xdp", "socat")
 def test_socat_between_a_connection_and_a_program(site, installed):
     installed(SOCAT)
-    echo_through_socat(site, "EXEC:/bin/cat")
+    echo_through_socat(site, "EXEC:/bin/cat", direct_ends=2)
 
-    site.assert_counters(site.ends(FLOWS), received=FLOWS * SIZE, sent=FLOWS * SIZE)
+    # Inside one host, a stream's half-close hands it back, and may come before its takeover.
+    flows, size = (1, 0) if site.local else (FLOWS, FLOWS * SIZE)
+    site.assert_counters(flows, received=size, sent=size)
 
 
 @everywhere
 def test_socat_gives_a_program_the_connection_itself(site, installed):
     installed(SOCAT)
-    echo_through_socat(site, "EXEC:/bin/cat,nofork")
+    echo_through_socat(site, "EXEC:/bin/cat,nofork", direct_ends=0)
 
-    site.assert_counters(site.ends(FLOWS), **site.handed_back("standard_stream", FLOWS))
+    site.assert_counters(1 if site.local else FLOWS, handed_back_standard_stream=FLOWS)
 
 
 @everywhere
@@ -102,7 +105,7 @@ def test_bash_dev_tcp(site):
 
     assert site.server.host.run(["/bin/bash", "-ec", script], shim=True) == "hello\n"
 
-    site.assert_counters(site.ends(1), **site.handed_back("standard_stream", 1))
+    site.assert_counters(1, handed_back_standard_stream=1)
 
 
 @everywhere
@@ -124,4 +127,4 @@ def test_ssh_login(site, installed):
 
     assert data.with_suffix(".copy").read_bytes() == data.read_bytes()
     assert server.errors.count("Accepted publickey for visitor") == 2
-    site.assert_counters(site.ends(2), **site.handed_back("standard_stream", 2))
+    site.assert_counters(2, handed_back_standard_stream=2)

@@ -61,8 +61,8 @@ class Scene:
     def outcome(self):
         """Returns the number of bytes that the heir has read and checked, and how they ended."""
         self.reader.process.wait_for_text("heir read")
-        count, ending = re.search(r"heir read (\d+), then (\w+)", self.reader.process.output).groups()
-        return int(count), ending
+        said = re.search(r"heir read (\d+), then (\w+)", self.reader.process.output)
+        return int(said[1]), said[2]
 
 
 @every_way
@@ -142,8 +142,9 @@ def test_with_the_writer_and_acceld_dead_a_short_stream_ends_in_a_reset(lab, way
 )
 def test_a_writer_that_ends_leaves_its_bytes_to_the_reader(lab, last_line):
     scene = Scene(lab)
+    scene.writer.do("import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))")
 
-    scene.writer.begin("import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))", last_line)
+    scene.writer.begin(last_line)
 
     scene.writer.process.wait()
     assert scene.reader.ask("inlet.take_rest()") == (UNREAD, "end")

@@ -45,7 +45,10 @@ def test_a_listener_that_was_passed_and_that_its_sender_still_holds(lab):
         "post = socket.socket(socket.AF_UNIX); post.connect('mailbox')",
         "socket.send_fds(post, [b'!'], [listener.fileno()])",
     )
-    server.do("start(serve, socket.socket(fileno=socket.recv_fds(mailbox.accept()[0], 1, 1)[1][0]))")
+    server.do(
+        "_, (fd,), _, _ = socket.recv_fds(mailbox.accept()[0], 1, 1)",
+        "start(serve, socket.socket(fileno=fd))",
+    )
 
     assert_a_client_is_accelerated(host)
 

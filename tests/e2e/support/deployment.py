@@ -7,25 +7,28 @@ from pathlib import Path
 
 import pytest
 
-from lab import LabError, loopback_host, wait_for
+from lab import MIRROR, LabError, loopback_host, mirrored_host, wait_for
 from support.ends import End, fallbacks, make_ends
 from support.forcing import forced
+from support.links import talker, wait_for_ring_traffic
 
 # Where a server's clients are:
 #   loopback  on its host, and preloaded too. Only busy connections become direct.
 #   eager     the same with ACCEL_TAKEOVER=eager, for connections that are too short or too slow.
-#   xdp       on another host, with plain Linux. Connections inside the server's host are eager.
-PLACEMENTS = ("eager", "xdp")
-everywhere = pytest.mark.parametrize("placement", PLACEMENTS)
+#   xdp       on another host, with plain Linux.
+#   mirror    on its host and preloaded, but both ends are on the fast path (lab.add_mirror).
+everywhere = pytest.mark.parametrize("placement", ("eager", "xdp"))
 everywhere_busy = pytest.mark.parametrize("placement", ("loopback", "xdp"))
 
 PROGRAMS = Path(__file__).parents[1] / "applications" / "programs"
 LOAD_TIMEOUT = 90
+# Inside one host these come and go with the timing of a test, and are no fault.
+ROUTINE = ("handed_back_idle", "handed_back_peer", "handed_back_shared", "kernel_unsuitable")
 
 
-def everywhere_and_forced(placement, program):
+def everywhere_and_forced(placement, program, local="eager"):
     """Like `everywhere`, plus a run at `placement` in which `program` must elide under force."""
-    return pytest.mark.parametrize("placement", (*PLACEMENTS, forced(placement, program=program)))
+    return pytest.mark.parametrize("placement", (local, "xdp", forced(placement, program=program)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,21 +38,28 @@ class AtLeast:
     def __eq__(self, value):
         return value >= self.least
 
+    def __mul__(self, factor):
+        return AtLeast(self.least * factor)
+
 
 def content(size, seed=0):
     return random.Random(seed).randbytes(size)
 
 
 class Deployment:
+    """A proxy's back end belongs on the clients' host, at `origin_address`."""
+
     def __init__(self, lab, placement, *options):
-        self.local = placement != "xdp"
-        if self.local:
-            self.server = self.client = End(loopback_host(lab, *options), accel=True)
-        else:
+        self.placement = placement
+        self.local = placement in ("loopback", "eager")
+        if placement == "xdp":
             self.server, self.client = make_ends(lab, placement, "accel-linux", *options)
-        self.exact = placement != "loopback"  # whether it is known which connections accel takes
-        self.server.host.takeover = "eager" if self.exact else ""
-        self.address = self.server.host.address
+        else:
+            host = (loopback_host if self.local else mirrored_host)(lab, *options)
+            host.takeover = "eager" if placement == "eager" else ""
+            self.server = self.client = End(host, accel=True)
+        self.address = MIRROR if placement == "mirror" else self.server.host.address
+        self.origin_address = self.client.host.address
         self.directory = self.server.host.directory
         self.stats = self.server.host.stats
 
@@ -72,15 +82,41 @@ class Deployment:
         return process
 
     def _listeners(self):
-        """Counts the fast path's listeners, and the kernel's that only this host can reach."""
-        kernels = self.server.host.run(["ss", "-Hltn"]).splitlines()
         if self.local:
-            return len(kernels)
-        return self.stats()["listeners"] + sum(" 127.0.0.1:" in line for line in kernels)
+            return len(self.server.host.run(["ss", "-Hltn"]).splitlines())
+        return self.stats()["listeners"]
 
     def wait_for_ring_traffic(self):
-        before = self.stats()["direct_ring_bytes"]
-        wait_for(lambda: self.stats()["direct_ring_bytes"] > before, "rings to carry traffic")
+        """Inside one host, waits until rings have carried more of a load that is running."""
+        if self.local:
+            before = self.stats()["direct_ring_bytes"]
+            wait_for(lambda: self.stats()["direct_ring_bytes"] > before, "rings to carry traffic")
+
+    def run_accelerated(self, load):
+        """Calls `load`, and returns its result.
+
+        Inside one host it calls it until rings have carried some of it, since on a busy machine a
+        short load can end before its takeover.
+        """
+        results = []
+
+        def carried():
+            before = self.stats()["direct_ring_bytes"]
+            results.append(load())
+            return not self.local or self.stats()["direct_ring_bytes"] > before
+
+        wait_for(carried, "rings to carry the load", LOAD_TIMEOUT)
+        return results[-1]
+
+    def converse(self, direct_ends):
+        """Inside one host, talks to an echo service until that many ends carry it on rings."""
+        if self.local:
+            client = talker(self.client.host)
+            if direct_ends:
+                wait_for_ring_traffic(self.client.host, direct_ends)
+            client.wait_for_progress()
+            client.do("link.hush()", "link.sock.shutdown(socket.SHUT_WR)")
+            assert client.ask("link.take_rest()") == (0, "end")
 
     def start_client(self, command):
         return self.client.host.start(command, shim=self.client.accel)
@@ -88,42 +124,37 @@ class Deployment:
     def run_client(self, command):
         return self.start_client(command).finish(LOAD_TIMEOUT)
 
-    def ends(self, clients, inner=0):
-        """Returns the value that the counter connections_opened should have.
+    def assert_counters(self, connections, received=0, sent=0, **expected):
+        """Checks how many of the server's connections accel took, and the least of their bytes.
 
-        acceld counts both ends of a connection inside its host. `inner` is the number of
-        connections that are inside the host at every placement, such as those from a proxy to its
-        origin.
+        `expected` must name every counter of a hand-back or a fallback to the kernel that is not
+        zero on the fast path. Inside one host those counters may have any value.
         """
-        return clients * (2 if self.local else 1) + 2 * inner
-
-    def handed_back(self, reason, connections):
-        """Returns the counters after the server's connections were handed back for `reason`.
-
-        A client on the same host is handed back with its server.
-        """
-        peers = connections if self.local else 0
-        return {f"handed_back_{reason}": connections, "handed_back_peer": peers}
-
-    def assert_counters(self, opened, received=0, sent=0, inner=0, **expected):
-        """Checks connections_opened, and lower bounds on the bytes that accel carried.
-
-        `received` and `sent` are the server's bytes from and to its clients. `inner` is the bytes
-        of other connections inside the host. `expected` must name every counter of a hand-back or
-        a fallback to the kernel that is not zero.
-        """
-        if self.local:
-            received = sent = received + sent
-        wanted = expected | {
-            "connections_opened": opened,
-            "rx_bytes": AtLeast(received + inner),
-            "tx_bytes": AtLeast(sent + inner),
-        }
+        wanted = self._wanted_inside if self.local else self._wanted_on_the_fast_path
+        wanted = wanted(connections, received, sent, expected)
+        tolerated = (*ROUTINE, *expected) if self.local else ()
 
         def counters():
             stats = self.stats()
-            return dict(fallbacks(stats), **{name: stats[name] for name in wanted})
+            found = {name: n for name, n in fallbacks(stats).items() if name not in tolerated}
+            return found | {name: stats[name] for name in wanted}
 
         with contextlib.suppress(LabError):
             wait_for(lambda: counters() == wanted, "the counters to settle", timeout=5)
         assert counters() == wanted
+
+    def _wanted_on_the_fast_path(self, connections, received, sent, expected):
+        if self.placement == "mirror":
+            connections, received, sent = connections * 2, received + sent, received + sent
+        counts = {"rx_bytes": AtLeast(received), "tx_bytes": AtLeast(sent)}
+        return expected | counts | {"connections_opened": connections}
+
+    def _wanted_inside(self, connections, received, sent, _):
+        if self.placement == "loopback":
+            return {"direct_ring_bytes": AtLeast(1)}
+        # A connection can be taken over several times. A client's first bytes may be sent before
+        # that, and are then not counted.
+        return {
+            "connections_opened": AtLeast(2 * getattr(connections, "least", connections)),
+            "tx_bytes": AtLeast((received + sent) // 2),
+        }

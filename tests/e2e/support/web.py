@@ -22,6 +22,16 @@ def configure_nginx(site, servers, daemon="off"):
     return nginx.configure(site.directory, f"root files; {servers}", workers=2, daemon=daemon)
 
 
+def start_origin(site):
+    """Starts the nginx that a proxy fetches the files from, and returns its address and port."""
+    directory, origin = site.directory / "origin", f"{site.origin_address}:81"
+    directory.mkdir()
+    servers = f"root {site.directory}/files; server {{ listen {origin}; }}"
+    site.start_client(nginx.configure(directory, servers, workers=2, daemon="off"))
+    site.client.host.wait_for_listener(81)
+    return origin
+
+
 class Fetcher:
     def __init__(self, site, port):
         command = [sys.executable, "-I", PROGRAMS / "fetcher.py", site.address, port]

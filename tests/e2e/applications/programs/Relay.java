@@ -10,8 +10,8 @@ import java.util.Arrays;
 import java.util.concurrent.FutureTask;
 
 /**
- * Relays each connection to a port on this host: one way through a selector, and back through a
- * thread that blocks. usage: Relay.java PORT TARGET_PORT
+ * Relays each connection to a target: one way through a selector, and back through a thread that
+ * blocks. usage: Relay.java PORT TARGET_ADDRESS TARGET_PORT
  */
 public class Relay {
     record Route(SocketChannel from, SocketChannel to, ByteBuffer buffer) {
@@ -79,7 +79,7 @@ public class Relay {
     }
 
     public static void main(String[] arguments) throws Exception {
-        var target = new InetSocketAddress("127.0.0.1", Integer.parseInt(arguments[1]));
+        var target = new InetSocketAddress(arguments[1], Integer.parseInt(arguments[2]));
         closeUnderAReader(target);
 
         Selector selector = Selector.open();

@@ -1,4 +1,4 @@
-// Relays each connection to a port on this host. usage: relay PORT TARGET_PORT
+// Relays each connection to a target. usage: relay PORT TARGET_ADDRESS TARGET_PORT
 package main
 
 import (
@@ -28,7 +28,7 @@ func main() {
 	for {
 		client, err := listener.Accept()
 		check(err)
-		origin, err := net.Dial("tcp", "127.0.0.1:"+os.Args[2])
+		origin, err := net.Dial("tcp", os.Args[2]+":"+os.Args[3])
 		check(err)
 		go pour(client, origin)
 		go pour(origin, client)

@@ -1,5 +1,5 @@
-// Relays each connection to a port on this host.
-// usage: relay.js PORT TARGET_PORT single|passed|shared
+// Relays each connection to a target.
+// usage: relay.js PORT TARGET_ADDRESS TARGET_PORT single|passed|shared
 // passed: a cluster whose primary accepts, and sends each connection to a worker.
 // shared: a cluster whose workers are sent the listener.
 "use strict";
@@ -8,11 +8,11 @@ const { execFileSync } = require("child_process");
 const cluster = require("cluster");
 const net = require("net");
 
-const [port, target, mode] = process.argv.slice(2);
+const [port, host, target, mode] = process.argv.slice(2);
 const WORKERS = 2;
 
 function relay(client) {
-  const origin = net.connect({ host: "127.0.0.1", port: target, allowHalfOpen: true });
+  const origin = net.connect({ host, port: target, allowHalfOpen: true });
   client.pipe(origin).pipe(client);
   // A child must neither take the connections nor keep them open.
   execFileSync("/bin/true");

@@ -1,6 +1,8 @@
 /*
- * Talks to itself over loopback, lets each kind of wait time out, and has a signal end one. Prints
- * "done" if all went as on Linux. The tests build it with sanitizers, and run it beside libraries.
+ * Talks to itself, lets each kind of wait time out, and has a signal end one. Prints "done" if all
+ * went as on Linux. The tests build it with sanitizers, and run it beside libraries.
+ *
+ * usage: talker ADDRESS    at which it reaches its own host
  */
 #include <arpa/inet.h>
 #include <errno.h>
@@ -32,16 +34,17 @@ static volatile sig_atomic_t alarms;
 /* Never freed, so that a leak checker reads it. */
 static char *received;
 
-static void open_pair(void)
+static void open_pair(const char *host)
 {
-	struct sockaddr_in name = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+	struct sockaddr_in name = { AF_INET };
 	struct sockaddr *address = (struct sockaddr *)&name;
 	socklen_t size = sizeof(name);
 	int listener = socket(AF_INET, SOCK_STREAM, 0);
 
 	client = socket(AF_INET, SOCK_STREAM, 0);
 	check(!bind(listener, address, size) && !listen(listener, 1));
-	check(!getsockname(listener, address, &size) && !connect(client, address, size));
+	check(!getsockname(listener, address, &size) && inet_aton(host, &name.sin_addr));
+	check(!connect(client, address, size));
 	server = accept(listener, NULL, NULL);
 	check(server >= 0 && !close(listener));
 }
@@ -124,9 +127,10 @@ static void hear_from_a_child(void)
 	check(poll(&(struct pollfd){ server, POLLIN }, 1, -1) == 1 && read(server, &byte, 1) == 1);
 }
 
-int main(void)
+int main(int count, char **arguments)
 {
-	open_pair();
+	check(count == 2);
+	open_pair(arguments[1]);
 	receive_rounds();
 	be_interrupted();
 	time_out();
