@@ -116,9 +116,6 @@ static bool compile_filter(struct reader *reader, char *const *words, uint32_t s
 
 static bool explain_refusal(int error)
 {
-	if (error == ENODEV)
-		return fail("acceld has no port, and connections inside this host have no packets; "
-			    "use accelctl connections, or run the program with ACCEL_NET=0");
 	if (error == EBUSY || error == EDQUOT)
 		return fail("%s as many captures as are allowed; end one of them",
 			    error == EBUSY ? "acceld has" : "this user has");
@@ -190,12 +187,14 @@ static bool begin(struct reader *reader)
 	       reader->filter.bf_len * sizeof(*area->filter));
 	/* Publishes the filter. Pairs with the acquire in captures_offer(). */
 	store_release(&area->filter_steps, reader->filter.bf_len);
-	while (!load_acquire(&area->begun) && wait_for_end(reader, SHORTEST_SLEEP_MS) == GOING_ON) {
+	while (!(load_acquire(&area->begun) && load_acquire(&area->direct_revoked)) &&
+	       wait_for_end(reader, SHORTEST_SLEEP_MS) == GOING_ON) {
 		if (clock_now() > deadline)
 			return fail(
-				"the fast path has not taken up the capture; look at acceld's log");
+				"the daemons have not taken up the capture; look at acceld's log");
 	}
-	log_line("capturing %s; connections inside this host have no packets",
+	log_line("capturing %s; matching connections inside this host stay with the kernel "
+		 "meanwhile, so run tcpdump -i lo to see those",
 		 geteuid() ? "this user's frames" : "the frames of accel's port");
 	return true;
 }
@@ -308,8 +307,8 @@ const struct command capture_command = {
 	.operands = "[FILTER]...",
 	.details = "FILTER is an expression of tcpdump's: see pcap-filter(7). The capture runs until\n"
 		   "Ctrl-C, and then says how many frames it missed. Users other than root get only\n"
-		   "the frames of their own sockets. Connections inside this host have no packets,\n"
-		   "so they never show.\n\n"
+		   "the frames of their own sockets. Connections inside this host never show here.\n"
+		   "Those that match stay with the kernel meanwhile, so that tcpdump -i lo sees them.\n\n"
 		   "  accelctl capture tcp port 6379 | tcpdump -nr -",
 	.options = {
 		[WRITE] = { "--write", "-w", "FILE", "write to this file, not standard output" },

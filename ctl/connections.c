@@ -59,7 +59,7 @@ static void add_rows(struct table *table, const void *context)
 		if (item->rtt)
 			table_cell(table, "%u.%03u", item->rtt / 1000, item->rtt % 1000);
 		else
-			table_cell(table, "%s", item->local ? "local" : "");
+			table_cell(table, "%s", item->local ? "direct" : "");
 		table_cell(table, "%u", item->retransmissions);
 		table_cell(table, "%s", name_of_user(item->entry.user));
 		table_pids(table, pids_of(item), item->entry.pid_count);

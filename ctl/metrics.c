@@ -25,8 +25,10 @@ static const struct program_stat {
 } program_stats[] = {
 	{ STAT(listeners), "listening sockets of the program under accel", true },
 	{ STAT(connections), "its connections, from the handshake's end to TIME_WAIT", true },
+	{ STAT(connections_direct), "of those, ends of direct connections", true },
 	{ STAT(connections_opened), "ends of connections that accel has carried for it" },
 	{ STAT(rx_bytes), "payload delivered to it" },
+	{ STAT(direct_ring_bytes), "of that, read from the rings of direct connections" },
 	{ STAT(tx_bytes), "payload sent for it, without retransmissions" },
 };
 

@@ -8,8 +8,10 @@
 #include "ctl/table.h"
 
 /* The statistics of a program that are members of its JSON object. */
-static const char *const own_stats[] = { STAT(listeners), STAT(connections),
-					 STAT(connections_opened), STAT(rx_bytes), STAT(tx_bytes) };
+static const char *const own_stats[] = { STAT(listeners),	   STAT(connections),
+					 STAT(connections_direct), STAT(connections_opened),
+					 STAT(rx_bytes),	   STAT(tx_bytes),
+					 STAT(direct_ring_bytes) };
 
 static uint64_t total_of(const struct program_entry *program, const char *prefix)
 {
@@ -33,6 +35,7 @@ static void add_programs(struct table *table, const void *context)
 		table_pids(table, pids_of(program), program->entry.pid_count);
 		table_cell(table, "%" PRIu64, stat_value(stats, STAT(listeners)));
 		table_cell(table, "%" PRIu64, stat_value(stats, STAT(connections)));
+		table_cell(table, "%" PRIu64, stat_value(stats, STAT(connections_direct)));
 		table_cell(table, "%" PRIu64, stat_value(stats, STAT(connections_opened)));
 		table_amount(table, (double)stat_value(stats, STAT(rx_bytes)));
 		table_amount(table, (double)stat_value(stats, STAT(tx_bytes)));
@@ -64,10 +67,18 @@ static void add_reasons(struct table *table, const void *context)
 static void print_tables(FILE *file, const struct listing *programs)
 {
 	static const struct column columns[] = {
-		{ "PROGRAM", true },	 { "USER" },	       { "PIDS" },
-		{ "LISTENERS", true },	 { "CONNS", true },    { "OPENED", true },
-		{ "RX-BYTES", true },	 { "TX-BYTES", true }, { "KERNEL", true },
-		{ "HANDED-BACK", true }, { "NAME" },
+		{ "PROGRAM", true },
+		{ "USER" },
+		{ "PIDS" },
+		{ "LISTENERS", true },
+		{ "CONNS", true },
+		{ "DIRECT", true },
+		{ "OPENED", true },
+		{ "RX-BYTES", true },
+		{ "TX-BYTES", true },
+		{ "KERNEL", true },
+		{ "HANDED-BACK", true },
+		{ "NAME" },
 	};
 	static const struct column reason_columns[] = {
 		{ "PROGRAM", true }, { "SOCKETS", true }, { "REASON" }, { "MEANING" }
@@ -135,10 +146,11 @@ static int run(const struct invocation *call)
 const struct command programs_command = {
 	.name = "programs",
 	.summary = "the attached programs, and why their sockets went to the kernel",
-	.details =
-		"A program is a process with the children that it has forked. KERNEL counts the\n"
-		"sockets that were left to the kernel, and HANDED-BACK the connections that moved\n"
-		"there while open. Users other than root see only their own.",
+	.details = "A program is a process with the children that it has forked. The DIRECT\n"
+		   "connections of each process, those inside this host, have a row of their own.\n"
+		   "KERNEL counts the sockets that were left to the kernel, and HANDED-BACK the\n"
+		   "connections that moved there while open. Users other than root see only their "
+		   "own.",
 	.run = run,
 	.has_json = true,
 };

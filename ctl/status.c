@@ -27,12 +27,13 @@ static bool print_status(const union reply *reply, bool json)
 		return fail("acceld runs, but its fast path does not; look at its log");
 	if (!json)
 		printf("ready: %s, %" PRIu64 " programs, %" PRIu64 " listeners, %" PRIu64
-		       " connections; NUMA node: %s; huge pages: %s\n",
+		       " connections, %" PRIu64 " direct; NUMA node: %s; huge pages: %s\n",
 		       stat_value(stats, STAT(link_up))
 			       ? "link up"
 			       : "no link, so only connections inside this host",
 		       stat_value(stats, STAT(programs)), stat_value(stats, STAT(listeners)),
-		       stat_value(stats, STAT(connections)), node, huge ? "in use" : "none");
+		       stat_value(stats, STAT(connections)),
+		       stat_value(stats, STAT(connections_direct)), node, huge ? "in use" : "none");
 	return true;
 }
 

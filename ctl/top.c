@@ -128,11 +128,11 @@ static void write_screen(FILE *file, const struct screen *screen, double seconds
 
 /*
  * acceld's `connections` without the half-open ones and TIME_WAIT, which the programs' own gauges
- * leave out too.
+ * leave out too, and with the direct ones, which they include.
  */
 static uint64_t synchronized_connections(struct stat_list stats)
 {
-	return stat_value(stats, STAT(connections)) -
+	return stat_value(stats, STAT(connections)) + stat_value(stats, STAT(connections_direct)) -
 	       stat_value(stats, STAT(connections_half_open)) -
 	       stat_value(stats, STAT(connections_time_wait));
 }

@@ -113,6 +113,7 @@ shim_sources = files(
   'socket/direct/offer.c',
   'socket/direct/poll_list.c',
   'socket/direct/receive.c',
+  'socket/direct/rescue.c',
   'socket/direct/rings.c',
   'socket/direct/send.c',
   'socket/direct/tracked.c',

@@ -59,10 +59,12 @@ admission_sources = firewall_sources + files(
 
 direct_sources = files(
   'direct/broker.c',
+  'direct/describe.c',
   'direct/members.c',
   'direct/offers.c',
   'direct/pairs.c',
   'direct/proof.c',
+  'direct/rescue.c',
   'direct/verdict.c',
 )
 

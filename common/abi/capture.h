@@ -47,6 +47,8 @@ struct capture_lane {
 
 struct capture_area {
 	_Atomic bool begun; /* a fast path has begun to write to the area */
+	/* acceld has revoked the rings of the direct connections that the filter matches. */
+	_Atomic bool direct_revoked;
 	/* The reader sets a classic BPF filter. While it has no steps, no frame matches. */
 	_Atomic uint32_t filter_steps;
 	struct sock_filter filter[MAX_FILTER_STEPS];

@@ -148,6 +148,17 @@ enum control_op {
 	CONTROL_OFFER,
 	/* Sent unasked by acceld: the memory of the rings, the offer's `id`, and `grant`. */
 	CONTROL_GRANT,
+	/*
+	 * With a socket that has rings, whose unread bytes must go to the kernel. Reply: a file of
+	 * RESCUE_BYTES. The result is -EBUSY while any process holds the other end.
+	 */
+	CONTROL_BEGIN_RESCUE,
+	/*
+	 * With that socket, read to its end; that file, filled; and `rescue`. Disconnects the
+	 * socket. Reply: a new one on the same tuple, which delivers the file's bytes and then the
+	 * ending.
+	 */
+	CONTROL_RESCUE,
 
 	/* A draining acceld sends the rest unasked, as a struct handoff, and then hangs up. */
 
@@ -196,6 +207,21 @@ struct grant {
 	uint32_t unused;
 };
 
+/* Room for what the kernel's buffers at both ends had, and for a ring. */
+#define RESCUE_BYTES (16 * MIB)
+
+enum rescue_ending {
+	RESCUE_FIN,
+	RESCUE_RESET,
+	RESCUE_FIN_THEN_RESET,
+	RESCUE_ENDINGS
+};
+
+struct rescue_request {
+	uint32_t length; /* of the bytes in the file */
+	uint32_t ending; /* an enum rescue_ending */
+};
+
 /* What acceld knows about a connection, for getsockopt(). */
 struct conn_info {
 	uint32_t receive_window; /* tcpi_rcv_wnd, which the headers of Linux 6.1 lack */
@@ -237,6 +263,7 @@ struct control_message {
 		uint32_t reason; /* an enum reason */
 		uint32_t echo;
 		cpu_set_t cpus;
+		struct rescue_request rescue;
 
 		/* Bodies of replies. */
 		struct spares spares;
@@ -278,6 +305,8 @@ static inline uint32_t control_request_length(uint32_t op)
 	case CONTROL_PROGRAMS:
 	case CONTROL_SOCKETS:
 		return CONTROL_BODY_BYTES(filter);
+	case CONTROL_RESCUE:
+		return CONTROL_BODY_BYTES(rescue);
 	default:
 		return 0;
 	}

@@ -43,7 +43,7 @@ struct socket_entry {
 	struct listing_entry entry;
 	struct tuple tuple;
 	uint8_t state;
-	bool local; /* the other end is on this host */
+	bool local; /* a direct connection: the other end is on this host */
 	/* For a listener: the connections that wait to be accepted, and the backlog. */
 	uint32_t receive_queue, send_queue;
 	uint32_t half_open;

@@ -25,6 +25,8 @@
 	X(direct_ring_bytes, "of rx_bytes, read from the rings of direct connections")            \
 	X(direct_offers, "ends of kernel connections for which a program has asked for rings")    \
 	X(direct_offers_expired, "of those, whose other end was not offered in time")             \
+	X(direct_rescues, "sockets made anew to hold the last bytes of a dead writer's ring")     \
+	X(direct_rescues_failed, "times that was refused or failed, so that a reader was reset")  \
 	X(direct_bad_reports, "direct connections whose byte counts were impossible")             \
 	X(rx_packets, "frames received from the port")                                            \
 	X(tx_packets, "frames given to the port")                                                 \

@@ -133,6 +133,12 @@ static const char *advice_on(const struct stat_record *counter)
 	} advice[] = {
 		{ STAT(kernel_no_route),
 		  "ip route get PEER  # it must name accel's interface or tap" },
+		{ STAT(direct_offers_expired), "preload the program at the other end too, or "
+					       "ignore this if it is not meant to be" },
+		{ STAT(kernel_bandwidth),
+		  "lift user-bandwidth for that user in " CONFIG_FILE ", and reload accel" },
+		{ STAT(direct_rescues_failed), SEE_PROGRAMS },
+		{ STAT(direct_bad_reports), SEE_PROGRAMS },
 		{ STAT(kernel_no_ports), "widen net.ipv4.ip_local_port_range" },
 		{ STAT(kernel_at_limit),
 		  "raise acceld's LimitNOFILE=, if descriptors were what it lacked" },
@@ -152,6 +158,9 @@ static const char *advice_on(const struct stat_record *counter)
 		if (!strcmp(counter->name, advice[i].name))
 			return advice[i].advice;
 	}
+	/* This is how every direct connection ends that stays open. */
+	if (!strcmp(counter->name, STAT(handed_back_idle)))
+		return NULL;
 	if (stat_reason(counter, LEFT_PREFIX) || stat_reason(counter, HANDED_BACK_PREFIX))
 		return SEE_PROGRAMS;
 	return NULL;

@@ -1,5 +1,6 @@
 #include "shim/socket/options.h"
 
+#include <linux/socket.h>
 #include <sys/time.h>
 
 #include "shim/daemon/session.h"
@@ -163,6 +164,32 @@ void options_flush(struct options *options, int fd, bool connected)
 	for_each_bit(id, due)
 		replay(options, fd, (enum option_id)id);
 	options->pending &= ~due;
+}
+
+void options_copy(int from, int to)
+{
+	/* Reading a buffer's size does not tell whether the program has chosen it. */
+	int chosen = 0;
+
+	sys(SYS_getsockopt, from, SOL_SOCKET, SO_BUF_LOCK, &chosen, &(socklen_t){ sizeof(chosen) });
+	for (enum option_id id = 0; id < OPT_TLS; id++) {
+		const struct option *option = &table[id];
+		int value[4] = { 0 }, present[4] = { 0 };
+		socklen_t length = sizeof(value);
+
+		sys(SYS_getsockopt, to, option->level, option->name, present,
+		    &(socklen_t){ sizeof(present) });
+		if (id == OPT_MAXSEG ||
+		    sys(SYS_getsockopt, from, option->level, option->name, value, &length) ||
+		    !memcmp(value, present, sizeof(value)))
+			continue;
+		if (option->traits & DOUBLED) {
+			if (!(chosen & (id == OPT_SNDBUF ? SOCK_SNDBUF_LOCK : SOCK_RCVBUF_LOCK)))
+				continue;
+			value[0] /= 2;
+		}
+		sys(SYS_setsockopt, to, option->level, option->name, value, length);
+	}
 }
 
 void options_note_v6only(struct options *options, int fd)

@@ -106,6 +106,8 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
  * Sets the pending options on the kernel's socket @fd. TLS stays pending unless @fd is @connected.
  */
 void options_flush(struct options *options, int fd, bool connected);
+/* Gives the kernel's socket @to the values that @from has of these options. */
+void options_copy(int from, int to);
 /* Binding to one IPv6 address turns IPV6_V6ONLY on. Records that, for accepted sockets. */
 void options_note_v6only(struct options *options, int fd);
 /* Gives an accepted socket its listener's options, all of them pending. */

@@ -51,8 +51,6 @@ int captures_begin(const struct client *reader)
 	 */
 	if (reader->attached)
 		return -EPERM;
-	if (!netdev_is_present(server->netdev))
-		return -ENODEV;
 	if (slot < 0)
 		return slot;
 	fd = make_sealed_memory("accel-capture", sizeof(*area));
@@ -64,6 +62,9 @@ int captures_begin(const struct client *reader)
 	}
 	server->capture_slots[slot] = (struct capture_slot){ reader, fd };
 	captures_set(&server->stack->captures, (uint32_t)slot, area, reader->user);
+	server->broker->captures_applied &= ~(1u << slot);
+	/* With no device no frame will come, and the capture only keeps connections off rings. */
+	store_relaxed(&area->begun, !netdev_is_present(server->netdev));
 	stat_add(server->stack->stats, captures, 1);
 	tell_fast_path(server, (uint32_t)slot);
 	return fd;

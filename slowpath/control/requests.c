@@ -12,6 +12,8 @@
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/control/statistics.h"
+#include "slowpath/direct/rescue.h"
+#include "slowpath/util/linger.h"
 
 /* One request and its reply. */
 struct exchange {
@@ -132,6 +134,22 @@ static int do_offer(struct exchange *exchange)
 	/* A program that has its grant may close the socket, and that must be the last close. */
 	close_received(exchange);
 	return result ?: broker_offer(member, &proven, exchange->message.id);
+}
+
+static int do_begin_rescue(struct exchange *exchange)
+{
+	if (exchange->received.count != 1)
+		return -EMFILE;
+	return give_fd(exchange, rescue_begin(exchange->client->member, exchange->received.fds[0]));
+}
+
+static int do_rescue(struct exchange *exchange)
+{
+	if (exchange->received.count != 2)
+		return -EMFILE;
+	return give_fd(exchange, rescue_finish(exchange->client->member, exchange->server->fd_quota,
+					       exchange->received.fds[0], exchange->received.fds[1],
+					       exchange->message.rescue));
 }
 
 static int do_drain(struct exchange *exchange)
@@ -293,6 +311,8 @@ static int do_stats(struct exchange *exchange)
 
 static int do_list(struct exchange *exchange)
 {
+	if (!exchange->message.id)
+		broker_collect(exchange->server->broker);
 	return listing_fill(exchange->server->stack, exchange->client, &exchange->message,
 			    &exchange->list);
 }
@@ -403,6 +423,8 @@ static const struct handler {
 				  .opens = true },
 	[CONTROL_PING] = { do_nothing, .for_members = true },
 	[CONTROL_OFFER] = { do_offer, .for_members = true },
+	[CONTROL_BEGIN_RESCUE] = { do_begin_rescue, .for_members = true },
+	[CONTROL_RESCUE] = { do_rescue, .for_members = true },
 };
 
 /* Sends the reply without waiting. Returns false if the client has let its queue fill up. */
@@ -519,7 +541,8 @@ bool requests_serve(struct client *client)
 		stat_add(server->stack->stats, control_errors, !keep);
 	}
 	close_received(&exchange);
+	/* The program may already have made a rescued socket linger, and closed it. */
 	if (exchange.close_afterwards >= 0)
-		close(exchange.close_afterwards);
+		close_without_lingering(exchange.close_afterwards);
 	return keep;
 }

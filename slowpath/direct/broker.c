@@ -17,6 +17,12 @@
 #define REPORT_WAIT (200 * MILLISECOND)
 #define REPORT_INTERVAL (2 * MILLISECOND)
 
+/* Legacy iptables sends no notification, and a new rule must apply within 50 ms. */
+#define FIREWALL_INTERVAL (25 * MILLISECOND)
+
+/* How often a new capture is checked for its filter. */
+#define FILTER_INTERVAL (10 * MILLISECOND)
+
 #define for_each_member(item, broker)                                                              \
 	for (uint32_t item##_index = 1; item##_index <= (broker)->members.highest; item##_index++) \
 		for (struct member *item = id_owner(&(broker)->members, item##_index); item;       \
@@ -199,9 +205,47 @@ static void dismiss_exposed(struct broker *broker)
 	}
 }
 
+/*
+ * Rings have no packets to capture. So once the reader of a capture has set its filter, the
+ * connections that it matches go back to the kernel. Returns whether some capture has none yet.
+ */
+static bool apply_captures(struct broker *broker)
+{
+	const struct captures *captures = &broker->stack->captures;
+
+	for_each_bit(slot, captures->active & ~broker->captures_applied) {
+		struct capture_area *area = captures->each[slot].area;
+
+		if (!load_acquire(&area->filter_steps))
+			continue;
+		list_for_each(pair, &broker->pairs, struct pair, link) {
+			if (!pair->revoked && verdict_is_captured(pair, 1u << slot))
+				pair_revoke(pair, REASON_capture);
+		}
+		broker->captures_applied |= 1u << slot;
+		store_release(&area->direct_revoked, true);
+	}
+	return captures->active & ~broker->captures_applied;
+}
+
 void broker_review(struct broker *broker)
 {
 	broker->policy_changed = true;
+}
+
+/* Returns when to look again. */
+static uint64_t watch_firewall(struct broker *broker, uint64_t now)
+{
+	struct firewall *firewall = broker->admission->firewall;
+	uint64_t deadline = firewall_serve(firewall, now, true);
+
+	if (!broker->pair_count || firewall->overall != FILTERS_NONE)
+		return deadline;
+	if (now >= broker->next_firewall_check) {
+		broker->next_firewall_check = now + FIREWALL_INTERVAL;
+		firewall_now(firewall);
+	}
+	return min_of(deadline, broker->next_firewall_check);
 }
 
 uint64_t broker_serve(struct broker *broker, uint64_t now)
@@ -210,7 +254,7 @@ uint64_t broker_serve(struct broker *broker, uint64_t now)
 	uint64_t deadline = offers_expire(broker, now);
 
 	if (ids_in_use(&broker->members))
-		deadline = min_of(deadline, firewall_serve(firewall, now, true));
+		deadline = min_of(deadline, watch_firewall(broker, now));
 	if (broker->policy_changed || broker->firewall_seen != firewall->overall) {
 		broker->policy_changed = false;
 		broker->firewall_seen = firewall->overall;
@@ -219,6 +263,8 @@ uint64_t broker_serve(struct broker *broker, uint64_t now)
 		/* If the broker was the first to find a rule, admission_serve() must see it too. */
 		deadline = now;
 	}
+	if (apply_captures(broker))
+		deadline = min_of(deadline, now + FILTER_INTERVAL);
 	if (broker->pair_count && now >= broker->next_sweep) {
 		broker->next_sweep = now + SWEEP_INTERVAL;
 		broker_collect(broker);

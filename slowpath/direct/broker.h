@@ -25,6 +25,17 @@
 
 #define DIRECT_BUCKETS 4096u
 
+#define MAX_STRANDED 256u
+
+/*
+ * An end whose peer has left bytes in the ring, and whose socket the kernel no longer lists. It may
+ * have been closed, or only reset. So its pair is freed, and this much is kept for a rescue.
+ */
+struct stranded_reader {
+	struct proven_end reader, writer;
+	bool rescued;
+};
+
 /* What the members of one user have together. */
 struct direct_user {
 	struct list link;
@@ -69,12 +80,16 @@ struct broker {
 	struct list ends_by_cookie[DIRECT_BUCKETS];
 	struct id_alloc ends; /* numbers the ends for listings */
 	uint32_t pair_count;
+	struct stranded_reader stranded[MAX_STRANDED]; /* the latest */
+	uint32_t stranded_count;
 	uint64_t collected_at; /* when all reports were last read */
 
-	uint64_t next_sweep;
+	uint64_t next_sweep, next_firewall_check;
 	uint64_t next_hang_up;	    /* NEVER unless a dismissed member is still connected */
 	enum filters firewall_seen; /* the state of the firewall that all grants agree with */
 	bool policy_changed;
+	/* The slots of the captures that have a filter, and have had their connections revoked. */
+	uint32_t captures_applied;
 };
 
 void broker_init(struct broker *broker);

@@ -130,9 +130,18 @@ static void free_if_unused(struct pair *pair)
 	free(pair);
 }
 
+static void set_revoked(struct pair *pair)
+{
+	pair->revoked = true;
+	atomic_fetch_or(&pair->sides[0].flags, DIRECT_REVOKED);
+	atomic_fetch_or(&pair->sides[1].flags, DIRECT_REVOKED);
+}
+
 void pair_finish_end(struct pair_end *end)
 {
 	read_report(end);
+	if (!end->has_left)
+		set_revoked(end->pair);
 	release_end(end);
 	free_if_unused(end->pair);
 }
@@ -157,31 +166,31 @@ void pairs_collect(struct broker *broker, uint32_t count)
 	}
 }
 
-/* Whether @end may yet read bytes that its @peer has left in the ring. */
-static bool has_bytes_to_read(const struct pair_end *end, const struct pair_end *peer)
-{
-	struct diag *diag = &end->pair->broker->netdev->netns->diag;
-
-	return load_relaxed(&side_of(peer)->written) != load_relaxed(&side_of(end)->consumed) &&
-	       diag_is_held(diag, &end->proven.tuple, end->proven.cookie);
-}
-
 void pairs_finish_deserted(struct broker *broker)
 {
 	list_for_each(pair, &broker->pairs, struct pair, link) {
-		uint32_t side = !pair->ends[0].member;
-		struct pair_end *end = &pair->ends[side], *peer = &pair->ends[!side];
+		struct pair_end *end = &pair->ends[!pair->ends[0].member];
+		const struct pair_end *peer = pair_other_end(end);
 		bool was_deserted = pair->was_deserted;
 
 		pair->was_deserted = !peer->member;
-		if (was_deserted && !has_bytes_to_read(end, peer))
-			pair_finish_end(end);
+		if (!was_deserted)
+			continue;
+		if (load_relaxed(&side_of(peer)->written) !=
+		    load_relaxed(&side_of(end)->consumed)) {
+			if (diag_is_held(&broker->netdev->netns->diag, &end->proven.tuple,
+					 end->proven.cookie))
+				continue;
+			if (!end->rescued)
+				broker->stranded[broker->stranded_count++ % MAX_STRANDED] =
+					(struct stranded_reader){ end->proven, peer->proven };
+		}
+		pair_finish_end(end);
 	}
 }
 
 void pair_revoke(struct pair *pair, enum reason reason)
 {
-	pair->revoked = true;
 	for (struct pair_end *end = pair->ends; end < pair->ends + 2; end++) {
 		if (end->member)
 			read_report(end);
@@ -189,8 +198,7 @@ void pair_revoke(struct pair *pair, enum reason reason)
 			count_hand_back(end, reason);
 		end->has_left = true;
 	}
-	atomic_fetch_or(&pair->sides[0].flags, DIRECT_REVOKED);
-	atomic_fetch_or(&pair->sides[1].flags, DIRECT_REVOKED);
+	set_revoked(pair);
 }
 
 /* Grants leave a quarter of the send buffer free, since a client whose reply fails is dropped. */

@@ -21,6 +21,7 @@ struct pair_end {
 	/* How much of its report the counters have. */
 	uint64_t sent, received, received_by_ring;
 	bool has_left; /* it is closing, or its hand-back has been counted */
+	bool rescued;
 };
 
 /* One takeover of one connection. It is freed when neither end has a member. */
@@ -35,6 +36,14 @@ struct pair {
 	struct list link;
 };
 
+static inline struct pair_end *pair_other_end(struct pair_end *end)
+{
+	return &end->pair->ends[end == end->pair->ends];
+}
+
+/* Describes an end that has a member, except for entry->entry. */
+void pair_describe_end(const struct pair_end *end, struct socket_entry *entry);
+
 /* Makes rings, and sends them to both members. Returns NULL if neither has got them. */
 struct pair *pair_grant(const struct offer *const offers[2]);
 
@@ -46,7 +55,7 @@ void pair_revoke(struct pair *pair, enum reason reason);
 
 /* Each of these reads reports, and may free the pair. */
 void pair_collect(struct pair *pair);
-/* For an end that will report no more. */
+/* For an end that will report no more. Unless it has left the rings, the other must now. */
 void pair_finish_end(struct pair_end *end);
 /*
  * Finishes the ends that have outlived their peer since the last call, and have no use for their

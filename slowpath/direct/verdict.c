@@ -49,12 +49,50 @@ static enum reason objection_to(struct broker *broker, const struct party partie
 	return objection_of_filters(broker, parties);
 }
 
+/* Whether the capture's filter matches a segment of data, as `lo` would carry it from @party. */
+static bool matches(const struct capture *capture, struct party party)
+{
+	const struct segment segment = { .tuple = party.proven->tuple,
+					 .flags = SEG_ACK | SEG_PSH,
+					 .length = 1,
+					 .payload = (const uint8_t *)"" };
+	uint32_t steps = min_of(load_acquire(&capture->area->filter_steps), MAX_FILTER_STEPS);
+	uint8_t frame[FRAME_MAX];
+
+	return filter_run(capture->area->filter, steps, frame,
+			  wire_write_frame(frame, &(struct mac){ { 0 } }, &segment));
+}
+
+static bool may_see(const struct capture *capture, struct party party)
+{
+	return capture->user == ROOT_USER ||
+	       (party.member && party.member->user->id == capture->user);
+}
+
+static bool is_captured(struct broker *broker, const struct party parties[2], uint32_t which)
+{
+	for_each_bit(slot, which) {
+		const struct capture *capture = &broker->stack->captures.each[slot];
+
+		if ((may_see(capture, parties[0]) || may_see(capture, parties[1])) &&
+		    (matches(capture, parties[0]) || matches(capture, parties[1])))
+			return true;
+	}
+	return false;
+}
+
+#define PARTIES_OF(pair)                                                               \
+	((const struct party[2]){ { (pair)->ends[0].member, &(pair)->ends[0].proven }, \
+				  { (pair)->ends[1].member, &(pair)->ends[1].proven } })
+
+bool verdict_is_captured(struct pair *pair, uint32_t which)
+{
+	return is_captured(pair->broker, PARTIES_OF(pair), which);
+}
+
 enum reason verdict_on_pair(struct pair *pair)
 {
-	const struct party parties[2] = { { pair->ends[0].member, &pair->ends[0].proven },
-					  { pair->ends[1].member, &pair->ends[1].proven } };
-
-	return objection_to(pair->broker, parties);
+	return objection_to(pair->broker, PARTIES_OF(pair));
 }
 
 /* The counter of the limit that leaves no room for the two ends, or STAT_COUNT. */
@@ -80,7 +118,9 @@ bool verdict_allows_grant(const struct offer *const offers[2])
 	const struct party parties[2] = { { offers[0]->member, &offers[0]->proven },
 					  { offers[1]->member, &offers[1]->proven } };
 	struct broker *broker = offers[0]->member->broker;
-	enum reason objection = objection_to(broker, parties);
+	enum reason objection = is_captured(broker, parties, broker->stack->captures.active)
+					? REASON_capture
+					: objection_to(broker, parties);
 	enum stat_id refusal = objection == NO_OBJECTION ? limit_reached(broker, parties)
 							 : STAT_kernel_stdio + objection;
 

@@ -61,6 +61,8 @@ static const struct inet_diag_msg *look_up(struct diag *diag, int ifindex,
 	};
 	const struct nlmsghdr *answer;
 
+	if (!diag->netlink.socket)
+		return NULL;
 	memcpy(question.id.idiag_src, tuple->local.words + skip, size);
 	memcpy(question.id.idiag_dst, tuple->remote.words + skip, size);
 	answer = ask(diag, SOCK_DIAG_BY_FAMILY, &question, 0);
@@ -70,8 +72,7 @@ static const struct inet_diag_msg *look_up(struct diag *diag, int ifindex,
 
 bool diag_has_connection(struct diag *diag, int ifindex, const struct tuple *tuple)
 {
-	const struct inet_diag_msg *found =
-		diag->netlink.socket ? look_up(diag, ifindex, tuple) : NULL;
+	const struct inet_diag_msg *found = look_up(diag, ifindex, tuple);
 
 	return found && found->idiag_state != KERNEL_STATE_LISTEN &&
 	       found->idiag_state != KERNEL_STATE_TIME_WAIT;
@@ -79,8 +80,7 @@ bool diag_has_connection(struct diag *diag, int ifindex, const struct tuple *tup
 
 bool diag_end_time_wait(struct diag *diag, int ifindex, const struct tuple *tuple)
 {
-	const struct inet_diag_msg *found =
-		diag->netlink.socket ? look_up(diag, ifindex, tuple) : NULL;
+	const struct inet_diag_msg *found = look_up(diag, ifindex, tuple);
 	struct inet_diag_req_v2 order = { .sdiag_protocol = IPPROTO_TCP };
 	const struct nlmsghdr *answer;
 
@@ -100,17 +100,28 @@ static uint64_t cookie_of(const struct inet_diag_msg *found)
 
 bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
 {
-	const struct inet_diag_msg *found = diag->netlink.socket ? look_up(diag, 0, tuple) : NULL;
+	const struct inet_diag_msg *found = look_up(diag, 0, tuple);
 
 	return found && cookie_of(found) == cookie && found->idiag_inode;
 }
 
 bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
 {
-	const struct inet_diag_msg *found = diag->netlink.socket ? look_up(diag, 0, tuple) : NULL;
+	const struct inet_diag_msg *found = look_up(diag, 0, tuple);
 
 	return found && found->idiag_state == KERNEL_STATE_ESTABLISHED && !found->id.idiag_if &&
 	       cookie_of(found) == cookie;
+}
+
+void diag_describe(struct diag *diag, uint64_t cookie, struct socket_entry *entry)
+{
+	const struct inet_diag_msg *found = look_up(diag, 0, &entry->tuple);
+
+	if (!found || cookie_of(found) != cookie)
+		return;
+	entry->state = found->idiag_state;
+	entry->receive_queue = found->idiag_rqueue;
+	entry->send_queue = found->idiag_wqueue;
 }
 
 /* Whether @found is in the SO_REUSEPORT group of @key. The kernel names any one member. */

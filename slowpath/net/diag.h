@@ -30,6 +30,8 @@ void diag_open(struct diag *diag);
 bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
 /* Whether that socket is in any state on @tuple, and some process still holds it. */
 bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
+/* Fills in the state and the queues of the socket with @cookie, if that is on entry->tuple. */
+void diag_describe(struct diag *diag, uint64_t cookie, struct socket_entry *entry);
 
 /* Below, @ifindex is the device by which segments arrive, unless their address is loopback's. */
 

@@ -60,9 +60,10 @@ static bool write_span(const struct snapshot *end, struct span span)
 {
 	for (uint32_t pieces = 0; span.start != span.end; pieces++) {
 		uint32_t length = span.end - span.start;
-		const uint8_t *bytes = pieces < MOST_PIECES ? stream_seek(end->store, &span.cursor,
-									  span.start, &length)
-							    : NULL;
+		const uint8_t *bytes =
+			pieces >= MOST_PIECES ? NULL
+			: end->store ? stream_seek(end->store, &span.cursor, span.start, &length)
+				     : end->received + span.start;
 		/* The kernel may take only a part, as it does for the receive queue. */
 		ssize_t written =
 			bytes ? send(end->socket, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL) : -1;
@@ -253,11 +254,11 @@ static bool restore(struct netdev *netdev, struct snapshot *end)
 	       restore_options(end) && restore_queues(end);
 }
 
-static void disconnect(int fd)
+void repair_disconnect(int socket)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
 
-	if (connect(fd, &nowhere, sizeof(nowhere)))
+	if (connect(socket, &nowhere, sizeof(nowhere)))
 		errno = 0;
 }
 
@@ -283,7 +284,7 @@ static void abandon(struct fd_quota *quota, const struct snapshot *end, bool mad
 {
 	if (end->socket < 0)
 		return;
-	disconnect(end->socket);
+	repair_disconnect(end->socket);
 	get_int(end->socket, SOL_SOCKET, SO_ERROR);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 	if (made)

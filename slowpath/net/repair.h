@@ -15,4 +15,7 @@ void repair_clear_error(int socket);
 void repair_reset_on_close(int socket);
 void repair_close(struct fd_quota *quota, int socket);
 
+/* Ends the connection of any TCP socket with a reset, which frees its tuple. */
+void repair_disconnect(int socket);
+
 #endif

@@ -31,6 +31,8 @@ struct snapshot {
 
 	struct chunk_store *store;
 	struct span unread, unacknowledged, unsent;
+	/* Used if there is no store: the unread bytes, whose span then starts at 0. */
+	const uint8_t *received;
 
 	uint32_t snd_wnd, snd_wl1, rcv_wnd;
 	uint32_t send_buffer, receive_buffer; /* minimum sizes, in the units of getsockopt() */

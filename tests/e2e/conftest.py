@@ -8,6 +8,7 @@ from lab import IPV4, IPV6, Build
 pytest.register_assert_rewrite("support")
 
 from support.forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
+from support.members import broker_fixture  # noqa: E402, F401
 from support.restarts import dial_fixture, pair_fixture, served_fixture  # noqa: E402, F401
 from support.write_log import shared_host_fixture, store_fixture  # noqa: E402, F401
 
@@ -23,6 +24,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_daemon test_loss test_dead_peers test_netdevs test_streams
     test_paths test_wire test_ipv6 test_bad_frames test_bad_start test_config
     test_install test_doctor test_run test_manuals test_capture test_monitoring
+    test_broker test_broker_policy test_rescue
     test_firewall test_reload test_user_limits test_buffers test_tuning
     test_persistence_faults test_persistence_recovery test_persistence_files
     test_persistence_edges test_persistence_habits test_other_counters

@@ -253,6 +253,15 @@ void direct_give_up(struct tracked *conn, int fd, enum reason reason, bool is_cl
 /* Leaves the rings, and returns once the kernel's socket has all their bytes, or is reset. */
 void direct_hand_back(struct tracked *conn, int fd, enum reason reason);
 
+/* rescue.c */
+
+/*
+ * If the peer has died, puts a new kernel socket that has the ring's unread bytes in place of the
+ * connection's. After a failure the caller must reset it, since it may have been read. Under the
+ * process lock, and not the connection's.
+ */
+COLD bool direct_rescue(struct tracked *conn, int fd);
+
 /* lease.c. All need the connection's lock, and a connection that has rings. */
 
 /* Takes or extends the lease, unless some thread relies on the kernel's socket to wake it. */

@@ -365,7 +365,8 @@ void direct_hand_back(struct tracked *conn, int fd, enum reason reason)
 	conn_lock(conn);
 	direct_leave(conn, fd, reason);
 	conn_unlock(conn);
-	if (!await_empty_rings(conn, fd, clock_now() + LAST_WAIT)) {
+	if (!await_empty_rings(conn, fd, clock_now() + LAST_WAIT) &&
+	    !(has_bytes_to_read(conn) && direct_rescue(conn, fd))) {
 		conn_lock(conn);
 		direct_abort(conn, fd);
 		conn_unlock(conn);

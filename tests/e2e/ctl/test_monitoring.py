@@ -98,7 +98,7 @@ def test_a_program_in_each_listing(lab):
     assert listed(host, "programs")["programs"] == [
         owner
         | {"listeners": 1, "connections": 4, "connections_opened": 6}
-        | {"rx_bytes": 1000, "tx_bytes": 1000}
+        | {"rx_bytes": 1000, "tx_bytes": 1000, "connections_direct": 0, "direct_ring_bytes": 0}
         | {"left_to_kernel": {"no_route": 1}, "handed_back": {"passed": 2}}
     ]
 
@@ -222,9 +222,6 @@ def test_on_a_terminal_and_with_no_netdev(lab):
     assert status == 0 and text.count(b"\x1b[H\x1b[JPROGRAM") == 2
     status, text = on_terminal("capture")
     assert status == 2 and b"not for a terminal" in text
-    refused = host.daemon.control("capture", "-w", str(host.directory / "none.pcap"))
-    assert refused.returncode == 1 and "have no packets" in refused.stderr
-    assert not (host.directory / "none.pcap").exists()
 
 
 def test_each_command_has_help_and_refuses_bad_values(build, tmp_path):

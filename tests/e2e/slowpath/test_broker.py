@@ -11,26 +11,11 @@ import pytest
 
 from lab import veth_pair, wait_for
 from support import protocol
-from support.members import JOIN_DIRECT, LEAVING, NOT_NOW, OFFER, PING, REASON_EXEC, REVOKED
-from support.members import USE_KERNEL, Broker, acting_as, cookie_of
-from support.users import OPEN_TO_USERS
+from support.members import JOIN_DIRECT, LEAVING, NOT_NOW, OFFER, OTHER_USER, PING, REASON_EXEC
+from support.members import USE_KERNEL, USER, Broker, acting_as, cookie_of
 
-USER, OTHER_USER = 61001, 61002
 OFFERS_PER_USER = 4096  # as in slowpath/direct/broker.h
 SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-
-
-@pytest.fixture
-def broker(lab):
-    host = lab.host("alone")
-    host.start_daemon(*OPEN_TO_USERS)
-    with Broker(host) as broker:
-        yield broker
-
-
-def assert_stats(broker, **wanted):
-    stats = broker.host.stats()
-    assert {name: stats[name] for name in wanted} == wanted
 
 
 def mapped_rings(broker):
@@ -57,10 +42,18 @@ def test_peers_get_the_same_rings_in_every_family(broker):
         # acceld has no copy, so the close is seen.
         client.close()
         assert server.recv(1) == b""
-    assert_stats(broker, connections_opened=10, connections_direct=10, direct_offers_waiting=0)
+    broker.assert_stats(connections_opened=10, connections_direct=10, direct_offers_waiting=0)
+
+
+def test_when_one_process_goes_the_other_must_leave(broker):
+    one, other = broker.join(), broker.join()
+    dying, survivor = broker.take_over(one, other)
+    dying.write_a_byte()
 
     one.control.close()
-    broker.host.daemon.wait_for_stats(connections_direct=5, processes_direct=1)
+
+    broker.host.daemon.wait_for_stats(connections_direct=1, processes_direct=1)
+    assert survivor.is_revoked
     other.control.close()
     broker.host.daemon.wait_for_stats(connections_direct=0, connections_handed_back=0)
     assert not mapped_rings(broker)
@@ -94,8 +87,8 @@ def test_sockets_that_cannot_be_direct_are_refused(lab):
             assert member.offer(sock) == USE_KERNEL, sock
 
         assert member.ask(OFFER) == NOT_NOW
-        assert_stats(broker, kernel_unsuitable=len(unsuitable), kernel_not_local=1)
-        assert_stats(broker, direct_offers_waiting=0, connections_opened=0)
+        broker.assert_stats(kernel_unsuitable=len(unsuitable), kernel_not_local=1)
+        broker.assert_stats(direct_offers_waiting=0, connections_opened=0)
 
 
 def test_ends_of_different_connections_are_never_paired(broker):
@@ -151,7 +144,7 @@ def test_members_and_other_clients_keep_to_their_own_requests(broker):
         assert broker.join().ask(op, id=1) is None
     assert broker.dial().ask(PING) is None
     assert broker.dial().offer(broker.connection()[0]) is None
-    assert_stats(broker, processes_direct=0, drained=0, direct_offers=0)
+    broker.assert_stats(processes_direct=0, drained=0, direct_offers=0)
 
 
 def test_reports_feed_the_counters_and_never_lower_them(broker):
@@ -159,19 +152,19 @@ def test_reports_feed_the_counters_and_never_lower_them(broker):
     first, second = broker.take_over(member, member)
     first.report(sent=1000, received=30, by_ring=20)
     second.report(sent=30, received=900, by_ring=800)
-    assert_stats(broker, tx_bytes=1030, rx_bytes=930, direct_ring_bytes=820)
+    broker.assert_stats(tx_bytes=1030, rx_bytes=930, direct_ring_bytes=820)
 
     first.report(sent=5, received=40, by_ring=2**60)
     second.report(sent=30, received=1000, by_ring=800, reason=REASON_EXEC)
     second.write_a_byte()
     second.leave()
     for _ in range(2):
-        assert_stats(broker, tx_bytes=1030, rx_bytes=1040, direct_ring_bytes=840)
-        assert_stats(broker, connections_handed_back=1, handed_back_exec=1, connections_direct=1)
+        broker.assert_stats(tx_bytes=1030, rx_bytes=1040, direct_ring_bytes=840)
+        broker.assert_stats(connections_handed_back=1, handed_back_exec=1, connections_direct=1)
 
     first.memory[:4096] = b"\xff" * 4096
-    assert_stats(broker, tx_bytes=1030, rx_bytes=1040, direct_bad_reports=1)
-    assert_stats(broker, connections_handed_back=1, connections_direct=0)
+    broker.assert_stats(tx_bytes=1030, rx_bytes=1040, direct_bad_reports=1)
+    broker.assert_stats(connections_handed_back=1, connections_direct=0)
 
 
 def test_the_sweep_frees_the_rings_of_a_closed_connection(broker):
@@ -183,7 +176,7 @@ def test_the_sweep_frees_the_rings_of_a_closed_connection(broker):
         grant.leave()
 
     wait_for(lambda: not mapped_rings(broker), "acceld to unmap the rings")
-    assert_stats(broker, connections_handed_back=0, connections_direct=0)
+    broker.assert_stats(connections_handed_back=0, connections_direct=0)
 
 
 def test_an_end_outlives_its_peer_only_while_it_has_bytes_to_read(broker):
@@ -207,9 +200,9 @@ def test_a_new_offer_ends_the_rings_that_its_socket_had(broker):
 
     new = broker.take_over(member, member, ends)
 
-    assert [grant.flags for grant in old + new] == [REVOKED, REVOKED, 0, 0]
+    assert [grant.is_revoked for grant in old + new] == [True, True, False, False]
     assert mapped_rings(broker) == 1
-    assert_stats(broker, connections_opened=4, connections_direct=2, handed_back_shared=2)
+    broker.assert_stats(connections_opened=4, connections_direct=2, handed_back_shared=2)
 
 
 def test_a_grant_that_cannot_be_sent_leaves_nobody_waiting(broker):
@@ -225,8 +218,8 @@ def test_a_grant_that_cannot_be_sent_leaves_nobody_waiting(broker):
 
     wait_for(lambda: broker.host.stats()["connections_opened"], "the grant")
     (grant,) = member.take_grants()
-    assert grant.flags == REVOKED
-    assert_stats(broker, connections_opened=1, handed_back_peer=1)
+    assert grant.is_revoked
+    broker.assert_stats(connections_opened=1, handed_back_peer=1)
 
 
 def test_a_flood_of_offers_harms_only_its_user_and_expires(broker):
@@ -261,13 +254,13 @@ def test_a_drain_revokes_and_hangs_up_and_resume_lets_members_join(broker):
 
     assert daemon.control("drain").returncode == 0
 
-    assert [grant.flags for grant in grants] == [REVOKED, REVOKED]
+    assert all(grant.is_revoked for grant in grants)
     assert member.has_ended() and silent.has_ended() and idle.has_ended()
-    assert_stats(broker, handed_back_stopping=2, connections_direct=0, tx_bytes=77)
+    broker.assert_stats(handed_back_stopping=2, connections_direct=0, tx_bytes=77)
     assert broker.dial().ask(JOIN_DIRECT) == -errno.ESHUTDOWN
 
     assert daemon.control("resume").returncode == 0
     member = broker.join()
     grants = broker.take_over(member, member)
     daemon.stop()
-    assert [grant.flags for grant in grants] == [REVOKED, REVOKED]
+    assert all(grant.is_revoked for grant in grants)

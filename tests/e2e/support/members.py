@@ -9,10 +9,15 @@ import select
 import socket
 import struct
 
+import pytest
+
 from lab.waiting import TIMEOUT
 from support import protocol
+from support.users import OPEN_TO_USERS
 
-JOIN_DIRECT, PING, OFFER, GRANT = 30, 31, 32, 33
+USER, OTHER_USER = 61001, 61002
+
+JOIN_DIRECT, PING, OFFER, GRANT, BEGIN_RESCUE, RESCUE = range(30, 36)
 USE_KERNEL, NOT_NOW = -errno.EXDEV, -errno.EAGAIN
 SO_COOKIE = 57
 
@@ -48,6 +53,10 @@ class Grant:
         self.inode = os.fstat(fd).st_ino
         self.memory = mmap.mmap(fd, 0)
         os.close(fd)
+
+    @property
+    def is_revoked(self):
+        return bool(self.flags & REVOKED)
 
     @property
     def flags(self):
@@ -87,11 +96,12 @@ class Member:
             self.fds = fds
         return header
 
-    def ask(self, op, *files, id=0):
+    def ask(self, op, *files, id=0, body=None):
         """Returns the result, or None if acceld has hung up."""
         fds = [file if isinstance(file, int) else file.fileno() for file in files]
+        body = body or bytes(protocol.BODY_BYTES.get(op, 0))
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-            socket.send_fds(self.control, [protocol.request(self.version, op, id)], fds)
+            socket.send_fds(self.control, [protocol.message(self.version, op, body, id)], fds)
             while header := self.receive():
                 if header.op == op:
                     return header.result
@@ -173,3 +183,17 @@ class Broker:
         assert (first.offer(ends[0]), second.offer(ends[1])) == (0, 0)
         one, other = first.take_grants() + second.take_grants()
         return one, other
+
+    def assert_stats(self, **wanted):
+        stats = self.host.stats()
+        assert {name: stats[name] for name in wanted} == wanted
+
+
+@pytest.fixture(name="broker")
+def broker_fixture(lab):
+    """A host with no device, whose acceld is open to users and reads accel.conf."""
+    host = lab.host("alone")
+    (host.directory / "accel.conf").touch()
+    host.start_daemon("--config", "accel.conf", *OPEN_TO_USERS)
+    with Broker(host) as broker:
+        yield broker

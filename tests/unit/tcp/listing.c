@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "slowpath/control/server.h"
+#include "slowpath/direct/pairs.h"
 #include "tests/unit/rig/scene.h"
 
 #define assert_program_stat(app, name, value) \
@@ -136,10 +138,17 @@ TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 static struct attached_program *crowds[CROWDS];
 static struct client processes[MAX_PROCESSES];
 static struct stack_io io;
+static struct broker broker;
+static struct server server = { .broker = &broker };
 
-struct attached_program *registry_find(struct server *server UNUSED, uint32_t index)
+struct attached_program *registry_find(struct server *unused UNUSED, uint32_t index)
 {
 	return index - HOST_APPS < CROWDS ? crowds[index - HOST_APPS] : NULL;
+}
+
+void pair_describe_end(const struct pair_end *end, struct socket_entry *entry)
+{
+	*entry = (struct socket_entry){ .tuple = end->proven.tuple, .local = true };
 }
 
 static void ignore(struct program *program UNUSED)
@@ -208,7 +217,8 @@ static void list(uid_t user, enum control_op op, struct listing_filter filter, s
 		const struct listing_entry *entry;
 		uint32_t before = tally->entries;
 		struct iovec page;
-		int next = listing_fill(&scene.host->stack, &(struct client){ .user = user },
+		int next = listing_fill(&scene.host->stack,
+					&(struct client){ .server = &server, .user = user },
 					&request, &page);
 
 		require(page.iov_len <= LISTING_PAGE_BYTES && (!next || next > (int)request.id));
@@ -275,7 +285,8 @@ TEST_WITH(users_see_their_own_and_attached_processes_nothing, in_crowds, crowds_
 				      &(struct control_message){ .op = CONTROL_SOCKETS }, &page),
 			 -EPERM);
 	assert_int_equal(
-		listing_fill(&scene.host->stack, &(struct client){ .user = ROOT_USER },
+		listing_fill(&scene.host->stack,
+			     &(struct client){ .server = &server, .user = ROOT_USER },
 			     &(struct control_message){ .op = CONTROL_SOCKETS, .id = UINT32_MAX },
 			     &page),
 		0);
@@ -299,4 +310,37 @@ TEST_WITH(the_most_processes_that_can_hold_a_socket_are_all_listed, in_crowds, c
 				  (struct listing_filter){ .pid = processes[9].pid })
 				 .entries,
 			 5);
+}
+
+TEST_WITH(direct_connections_follow_the_programs_and_keep_to_their_users, in_crowds, crowds_end)
+{
+	static struct direct_user users[] = { { .id = FIRST_USER }, { .id = FIRST_USER + 1 } };
+	static struct member members[] = { { .user = &users[0], .serial = 91, .pid = INT32_MAX },
+					   { .user = &users[1], .serial = 92 } };
+	static struct pair_end ends[3000];
+	struct tally all = { .seen = calloc(1, 1 + ARRAY_SIZE(ends)) };
+
+	broker.members.limit = broker.ends.limit = MAX_MEMBERS;
+	require(all.seen && id_take(&broker.members, &members[0]) &&
+		id_take(&broker.members, &members[1]));
+	add_sockets(0, ARRAY_SIZE(ends), 1);
+	for (uint32_t i = 0; i < ARRAY_SIZE(ends); i++) {
+		ends[i].member = &members[i % 3 == 0];
+		ends[i].proven.tuple =
+			(struct tuple){ .remote = station_address(10), htons(1000 + i), htons(90) };
+		require(id_take(&broker.ends, &ends[i]));
+	}
+
+	list(ROOT_USER, CONTROL_SOCKETS, ALL, &all);
+	assert_int_equal(all.entries, 3001);
+	assert_in_range(all.fullest, 10, 100);
+	assert_int_equal(tally_of(FIRST_USER + 1, CONTROL_SOCKETS, ALL).entries, 1000);
+	assert_int_equal(tally_of(FIRST_USER + 1, CONTROL_PROGRAMS, ALL).entries, 2);
+	assert_int_equal(
+		tally_of(ROOT_USER, CONTROL_SOCKETS, (struct listing_filter){ .pid = INT32_MAX })
+			.entries,
+		2000);
+	free(all.seen);
+	id_alloc_free(&broker.members);
+	id_alloc_free(&broker.ends);
 }
