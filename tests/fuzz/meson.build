@@ -30,7 +30,7 @@ fuzz_targets = []
 foreach name, sources : {
   'arena': files('arena/main.c', 'arena/scribbler.c'),
   'control': files('control/clients.c', 'control/daemon.c', 'control/descriptors.c',
-    'control/main.c', 'control/namespace.c', 'control/traffic.c') + files(control_server) +
+    'control/main.c', 'control/members.c', 'control/namespace.c', 'control/traffic.c') + files(control_server) +
     admission_sources + direct_sources,
   'packets': files('packets/main.c', 'packets/program.c', 'packets/segments.c'),
   'ring': files('ring/main.c'),

@@ -12,7 +12,7 @@
 
 static struct process {
 	int fd; /* 0 while it has no connection */
-	bool attached;
+	bool attached, joined;
 	uint32_t token;
 	int arena_fd;
 	struct arena *arena;
@@ -22,7 +22,7 @@ static uint32_t last_endpoint;
 
 /* What the protocol says of each request. */
 static const struct rule {
-	bool for_anyone, no_reply, with_socket;
+	bool for_anyone, for_members, no_reply, with_socket;
 	unsigned reply_fds;
 } rules[CONTROL_OPS] = {
 	[CONTROL_ATTACH] = { .for_anyone = true, .reply_fds = 2 },
@@ -46,6 +46,11 @@ static const struct rule {
 	[CONTROL_REJOIN] = { .for_anyone = true, .with_socket = true },
 	[CONTROL_POOL] = { .with_socket = true },
 	[CONTROL_REVIEW] = { .no_reply = true },
+	[CONTROL_JOIN_DIRECT] = { .for_anyone = true, .reply_fds = 1 },
+	[CONTROL_PING] = { .for_members = true },
+	[CONTROL_OFFER] = { .for_members = true, .with_socket = true },
+	[CONTROL_BEGIN_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
+	[CONTROL_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
 	[CONTROL_SEPARATE] = { .reply_fds = 1 },
 };
 
@@ -96,6 +101,9 @@ static void take_over(uint32_t op, uint32_t id, struct fd_list *fds)
 	} else if (op == CONTROL_LISTEN || op == CONTROL_CONNECT) {
 		require(id && id < MAX_ENDPOINTS);
 		last_endpoint = id;
+	} else if (op == CONTROL_JOIN_DIRECT) {
+		require(!current->attached);
+		current->joined = true;
 	} else if (op == CONTROL_COLLECT) {
 		descriptors_keep(dup(fds->fds[0]), FRESH_SOCKET);
 	}
@@ -174,7 +182,8 @@ static bool is_valid(const struct request *request)
 	       request->message.length == control_request_length(op) &&
 	       request->message.version == PROTOCOL_VERSION && op && op < CONTROL_OPS &&
 	       op != CONTROL_DRAINING && op != CONTROL_HANDOFF && op != CONTROL_CLIENTS &&
-	       (current->attached || rules[op].for_anyone);
+	       op != CONTROL_GRANT && rules[op].for_members == current->joined &&
+	       (current->attached || current->joined || rules[op].for_anyone);
 }
 
 static void check_outcome(const struct request *request, unsigned fds_sent)
@@ -200,7 +209,9 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		return;
 	}
 	require(length > 0 && control_reply_is_valid(&reply, (size_t)length) && reply.op == op);
-	require(reply.result <= 0 && fds.count == (reply.result ? 0 : rules[op].reply_fds));
+	/* A client that shows a ticket gets none. */
+	require(reply.result <= 0 && (fds.count == (reply.result ? 0 : rules[op].reply_fds) ||
+				      (op == CONTROL_JOIN_DIRECT && fds_sent)));
 	if (rules[op].with_socket && (fds_sent != 1 || request->unsuitable))
 		require(reply.result);
 	/* None of the descriptors that are shown is an arena. */
@@ -393,6 +404,8 @@ void outlive_daemon(void)
 
 	daemon_drain();
 	for (struct process *process = processes; process < end; process++) {
+		if (process->joined)
+			end_process(process);
 		if (!process->attached)
 			continue;
 		read_handoffs(process);

@@ -71,6 +71,12 @@ void live_a_connection(void);
 void outlive_daemon(void);
 void clients_end_all(void);
 
+/* members.c */
+
+/* An action. */
+void use_broker(void);
+void members_end_all(void);
+
 /* traffic.c */
 
 void endpoint_use(struct arena *arena, uint32_t id);

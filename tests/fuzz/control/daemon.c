@@ -309,6 +309,7 @@ static void run_daemons(void)
 		stack_serve(&acceld.stack);
 		rejoin_serve(&acceld.server, acceld.stack.now);
 		registry_collect(&acceld.server);
+		broker_serve(&acceld.broker, acceld.stack.now);
 		while (server_serve(&acceld.server, acceld.stack.now) != NEVER)
 			;
 		if (!(fast_path_ready && run_fast_path()) && !stack_has_work(&acceld.stack))
@@ -344,6 +345,8 @@ void daemon_drain(void)
 {
 	drain_begin(&acceld.server);
 	run_daemons();
+	while (broker_is_draining(&acceld.broker))
+		daemon_pass(100 * MILLISECOND);
 	drain_serve(&acceld.server, NEVER);
 	run_daemons();
 	require(drain_is_over(&acceld.server) && !stat_get(acceld.stack.stats, programs));
@@ -368,6 +371,9 @@ void daemon_assert_idle(void)
 	daemon_reset();
 	daemon_run(-1);
 	require(!stat_get(stats, processes) && !stat_get(stats, listeners));
+	require(!stat_get(stats, processes_direct) && !stat_get(stats, connections_direct));
+	require(!acceld.broker.pair_count && !ids_in_use(&acceld.broker.ends));
+	require(!acceld.broker.offer_count && list_is_empty(&acceld.broker.users));
 	daemon_pass(LONGEST_CLEANUP);
 	require(!stat_get(stats, programs) && !stat_get(stats, connections));
 	require(!stat_get(stats, ports_reserved) && !steered && !engine.polled_count);

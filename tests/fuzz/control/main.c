@@ -24,7 +24,7 @@ static action_fn *const actions[] = {
 	ask,
 	ask,
 	ask,
-	ask,
+	use_broker,
 	outlive_daemon,
 	live_a_connection,
 	use_endpoint,
@@ -83,6 +83,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input_play(actions, ARRAY_SIZE(actions), ask_as_bystander);
 
 	clients_end_all();
+	members_end_all();
 	close(bystander);
 	descriptors_close_all();
 	daemon_assert_idle();
