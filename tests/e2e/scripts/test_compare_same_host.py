@@ -8,21 +8,26 @@ from pathlib import Path
 
 import pytest
 
-from compare import direct
+from compare import direct, steady
 from compare.catalogue import named
 from compare.columns import ACCEL, LINUX, UNIX_SOCKET
 from compare.measure import CPU, Settings
 from compare.nginx import ONE_LEG_DIRECT, NginxProxy
 from compare.report import as_json, as_text
 from compare.scenario import Result, run_round
-from compare.steady import SlowCrowd
-from compare.workload import ALL_KERNEL, MOSTLY_DIRECT, MOSTLY_KERNEL, Load
+from compare.workload import ALL_KERNEL, MAYBE_HANDED_BACK, MOSTLY_DIRECT, MOSTLY_KERNEL, Load
 from lab import LabError, Pair, wait_for
 
 pytestmark = pytest.mark.usefixtures("build")
 
 CPUS = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
 SETTINGS = Settings(CPUS, rounds=1, seconds=0.2, separate_scheduler_groups=True)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """By default the shim hands connections back when CPUs are short, which fails a busy load."""
+    monkeypatch.setenv("ACCEL_TAKEOVER", "eager")
 
 
 def one_round(scenario, columns=(ACCEL,), seconds=SETTINGS.seconds):
@@ -53,22 +58,23 @@ def carried_round(name, columns=(ACCEL,), wanted="requests_per_second"):
     return wait_for(attempt, f"a round of {name} with a {wanted}", timeout=60)
 
 
-def test_tables_and_json_show_the_share_in_rings():
+def test_tables_and_json_show_the_share_in_rings(eager):
     result = carried_round("same-host-redis-get-50", (LINUX, ACCEL, UNIX_SOCKET), "ring_share")
 
     table = as_text([result], SETTINGS)
     (entry,) = json.loads(as_json([result], SETTINGS))["scenarios"]
     (run,) = entry["accel"]["runs"]
     counted, load = run["counters"]["host"], run["load"]
-    share = counted["direct_ring_bytes"] / (load["bytes_to_server"] + load["bytes_to_client"])
-    assert entry["accel"]["ring_share"] == pytest.approx(share)
+    total = max(counted["rx_bytes"], load["bytes_to_server"] + load["bytes_to_client"])
+    assert entry["accel"]["ring_share"] == counted["direct_ring_bytes"] / total
+    assert "Not the default: ACCEL_TAKEOVER=eager" in table
     linux, accel, unix = (entry[column.key]["requests_per_second"] for column in result.columns)
     assert entry["figures"]["requests_per_second"]["ratio"]["median"] == accel / linux
     for text in (f"{entry['accel']['ring_share']:.1%}", f"{accel / linux:.3f}x", f"{unix:,.0f}"):
         assert text in table
 
 
-def test_pgbench_is_carried_and_leaves_no_shared_memory():
+def test_pgbench_is_carried_and_leaves_no_shared_memory(eager):
     segments = Path("/proc/sysvipc/shm").read_text()
 
     assert carried_round("same-host-pgbench-8").medians(ACCEL)["takeovers"] > 0
@@ -76,12 +82,20 @@ def test_pgbench_is_carried_and_leaves_no_shared_memory():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ("proxy-keepalive-50", "proxy-close-50", "iperf3-1", "one-cpu-*"))
-def test_other_busy_scenarios_are_carried(name):
+@pytest.mark.parametrize("name", ("proxy-keepalive-50", "iperf3-1", "one-cpu-*"))
+def test_other_busy_scenarios_are_carried(eager, name):
     assert carried_round(f"same-host-{name}").medians(ACCEL)["takeovers"] > 0
 
 
-def test_short_connections_stay_with_the_kernel_beside_busy_ones():
+@pytest.mark.long
+@pytest.mark.parametrize("name", ("proxy-close-50", "connect-50-x20"))
+def test_mixed_scenarios_see_a_takeover(name):
+    assert carried_round(f"same-host-{name}").medians(ACCEL)["takeovers"] > 0
+
+
+def test_short_connections_stay_with_the_kernel_beside_busy_ones(monkeypatch):
+    monkeypatch.setattr(steady, "MOSTLY_DIRECT", MAYBE_HANDED_BACK)  # as when CPUs are short
+
     (sample,) = carried_round("same-host-connect-50-beside-busy").samples
 
     short = sample.details["load"]
@@ -101,7 +115,7 @@ def test_a_fixed_rate_has_no_ratio_of_throughput():
 
 def test_slow_connections_stay_with_the_kernel_and_the_daemons_are_weighed():
     (scenario,) = named("same-host-slow-10000")
-    fewer = replace(scenario.experiment, workload=SlowCrowd(500, rate=2000))
+    fewer = replace(scenario.experiment, workload=steady.SlowCrowd(500, rate=2000))
 
     (sample,) = one_round(replace(scenario, experiment=fewer)).samples
 
@@ -114,9 +128,7 @@ def test_slow_connections_stay_with_the_kernel_and_the_daemons_are_weighed():
     assert sample.values["memory_mib"] == pytest.approx(programs + daemons + kernel)
 
 
-def test_short_connections_that_are_taken_over_are_refused(monkeypatch):
-    monkeypatch.setenv("ACCEL_TAKEOVER", "eager")
-
+def test_short_connections_that_are_taken_over_are_refused(eager):
     with pytest.raises(LabError, match=direct.TOO_MUCH):
         one_round(named("same-host-connect-50")[0])
 
