@@ -154,6 +154,8 @@ void entry_unlist(struct tracked *conn, bool is_open)
 		ring_end_lease(conn->direct.rings);
 		take_off(list, &conn->entry);
 	}
+	/* The positions in the next takeover's ring start again. */
+	conn->entry.seen_written = 0;
 	list_unlock(list);
 }
 

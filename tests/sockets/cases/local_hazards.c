@@ -304,6 +304,42 @@ static void hand_back_with_a_limit_on_unsent_bytes(void)
 	assert_int_equal(int_option(pair.peer, IPPROTO_TCP, TCP_NOTSENT_LOWAT), 4096);
 }
 
+/* Its one byte ends at the same position in each takeover's ring. */
+static void expect_an_edge(struct pair pair, int set)
+{
+	struct epoll_event event;
+
+	assert_returns(epoll_wait(set, &event, 1, 0), 0);
+	read_nothing(pair.peer);
+	read_nothing(pair.fd);
+	read_nothing(pair.peer);
+	assert_returns(epoll_wait(set, &event, 1, 0), 0);
+	send_text(pair.peer, "x");
+	drain_loopback();
+	assert_returns(epoll_wait(set, &event, 1, 0), 1);
+	expect_text(pair.fd, "x");
+}
+
+static void edge_is_reported_in_each_takeover(void)
+{
+	stay_on_this_cpu();
+	struct pair pair = pair_open();
+	int set = watch_one(pair.fd, EPOLLIN | EPOLLET);
+
+	set_int_option(pair.peer, IPPROTO_TCP, TCP_NODELAY, 1);
+	for (int round = 0; round < 10; round++) {
+		expect_an_edge(pair, set);
+		/* A second set has the connection handed back for as long as it watches. */
+		int second = watch_one(pair.peer, 0), third = watch_one(pair.peer, 0);
+
+		must(watch(second, EPOLL_CTL_DEL, pair.peer, 0));
+		must(watch(third, EPOLL_CTL_DEL, pair.peer, 0));
+		read_nothing(pair.fd);
+	}
+	must(close(set));
+	warm_up(pair);
+}
+
 static void assert_every_thread_is_filtered(void)
 {
 	DIR *threads = opendir("/proc/self/task");
@@ -389,6 +425,7 @@ static const struct suite_case cases[] = {
 	CASE(child_reads_more_than_the_receive_buffer_holds),
 	CASE(hand_back_behind_full_buffers),
 	CASE(hand_back_with_a_limit_on_unsent_bytes),
+	CASE(edge_is_reported_in_each_takeover),
 	CASE(no_thread_escapes_a_filter),
 	CASE(filter_forbids_new_threads),
 	CASE(inherited_filter_forbids_new_threads),
