@@ -1,6 +1,7 @@
 /* Reads and writes of a tracked connection: each goes to the rings, or is counted and goes to the
  * kernel. */
 #include "shim/socket/direct/conn.h"
+#include "shim/socket/wait/wait.h"
 
 /* With any other flag, only the kernel can serve a write. */
 #define RING_SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR)
@@ -65,6 +66,25 @@ bool call_has_lost_fd(struct tracked_call *call)
 	/* A connection that has been left to the kernel for good is open, but not in the table. */
 	return unlikely(file_peek(call->fd, FILE_TRACKED) != &call->conn->file) &&
 	       socket_cookie(call->fd) != call->conn->cookie;
+}
+
+long call_await_kernel(struct tracked_call *call)
+{
+	struct timeval limit = { 0 };
+	socklen_t size = sizeof(limit);
+	uint64_t timeout;
+	int result;
+
+	if (!conn_may_block(call->conn, call->flags))
+		return -EAGAIN;
+	sys(SYS_getsockopt, call->fd, SOL_SOCKET, call->sending ? SO_SNDTIMEO : SO_RCVTIMEO, &limit,
+	    &size);
+	timeout = (uint64_t)limit.tv_sec * SECOND + (uint64_t)limit.tv_usec;
+	result = wait_for_fd(call->fd, call->sending ? POLLOUT : POLLIN,
+			     timeout ? clock_now() + timeout : NEVER);
+	if (result == -EINTR)
+		return call_interruption(timeout) == -EINTR ? -EINTR : 0;
+	return !result ? -EAGAIN : result & POLLNVAL ? -EBADF : 0;
 }
 
 long transfer_in_kernel(struct tracked_call *call, struct transfer *transfer, int flags,
@@ -260,6 +280,7 @@ long tracked_receive(struct tracked_call *call, struct msghdr *message, int flag
 	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
 		return USE_KERNEL;
 	call->counts = !(flags & MSG_PEEK);
+	call->flags = flags;
 	is_ours = begin(call);
 	/* Waiting for another holder to give up its rings takes milliseconds. */
 	if (unlikely(call->was_interrupted) && would_sleep(call, flags))

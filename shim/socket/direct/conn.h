@@ -327,6 +327,11 @@ void call_end_in_kernel(struct tracked_call *call, size_t bytes);
  */
 bool call_has_lost_fd(struct tracked_call *call);
 /*
+ * Waits, as long as @call may, until the kernel's socket is ready for it. Returns 0 to try again,
+ * or what the call must return.
+ */
+COLD long call_await_kernel(struct tracked_call *call);
+/*
  * Makes one system call for what is left of @transfer, and advances that. Returns the call's
  * result. If it @may_block, call this from outside a call.
  */

@@ -54,6 +54,9 @@ static void await_flush(struct custody_record *record, int fd, uint64_t complete
 	const uint64_t deadline = clock_now() + LONGEST_WAIT;
 	int result;
 
+	if (atomic_exchange(&record->must_restore_linger, false))
+		sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, &record->linger,
+		    sizeof(record->linger));
 	while (!(result = socket_has_received(fd, complete_at))) {
 		uint32_t unread = socket_unread(fd);
 		bool is_late = clock_now() >= deadline;
@@ -117,6 +120,18 @@ bool custody_is_wanted(struct custody *custody)
 
 	return record && (load_relaxed(&record->is_wanted) ||
 			  load_relaxed(&record->owner) != (uint32_t)table_owner);
+}
+
+void custody_reset_at_close(struct custody *custody, int fd)
+{
+	struct custody_record *record = custody_record(custody);
+	const struct linger abortive = { true, 0 };
+	socklen_t size = sizeof(abortive);
+
+	if (record)
+		atomic_store(&record->must_restore_linger, !sys(SYS_getsockopt, fd, SOL_SOCKET,
+								SO_LINGER, &record->linger, &size));
+	sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive));
 }
 
 void custody_release(struct custody *custody, uint64_t complete_at)

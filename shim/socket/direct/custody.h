@@ -11,6 +11,8 @@
 #ifndef ACCEL_SHIM_CUSTODY_H
 #define ACCEL_SHIM_CUSTODY_H
 
+#include <sys/socket.h>
+
 #include "common/base/base.h"
 
 /* The units in which reads and writes that are in the kernel are counted, in one word. */
@@ -26,6 +28,10 @@ struct custody_record {
 	 * it has received this many in all.
 	 */
 	_Atomic uint64_t complete_at;
+	/* If `must_restore_linger`, that owner has replaced this value of SO_LINGER as it closed.
+	 */
+	struct linger linger;
+	_Atomic bool must_restore_linger;
 	_Atomic uint32_t owner;	  /* a process id, or 0. It is also a futex. */
 	_Atomic bool is_wanted;	  /* by another holder */
 	_Atomic bool has_escaped; /* to a program or library that does not look here */
@@ -94,6 +100,11 @@ COLD void custody_await(struct tracked *conn, int fd);
 bool custody_claim(struct custody *custody);
 /* Whether an owner must give up its rings. */
 bool custody_is_wanted(struct custody *custody);
+/*
+ * Has the last close of the socket @fd send a reset, as Linux does for unread bytes. It cannot see
+ * those in a ring. Another holder that goes on to use the socket undoes this.
+ */
+void custody_reset_at_close(struct custody *custody, int fd);
 void custody_release(struct custody *custody, uint64_t complete_at);
 /* Gives every tracked connection a record. Those for which there is no memory are left to the
  * kernel. */

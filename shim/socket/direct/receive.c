@@ -77,12 +77,27 @@ static bool is_connection_error(long result)
 	       result == -ECONNABORTED;
 }
 
+/*
+ * Whether a read that has some bytes already would now take the socket's error. Linux leaves that
+ * for the next call.
+ */
+static bool would_take_error(const struct reading *reading)
+{
+	int fd = reading->call->fd;
+
+	return unlikely(reading->to->done) && !is_peek(reading) && socket_events(fd) & POLLERR &&
+	       !socket_unread(fd);
+}
+
 /* Reads the kernel's socket without waiting. Returns as recv() does. */
 static long take_from_kernel(struct reading *reading)
 {
 	struct tracked *conn = reading->conn;
-	long got = transfer_in_kernel(reading->call, reading->to,
-				      (reading->flags & ~MSG_WAITALL) | MSG_DONTWAIT, false);
+	long got =
+		would_take_error(reading)
+			? 0
+			: transfer_in_kernel(reading->call, reading->to,
+					     (reading->flags & ~MSG_WAITALL) | MSG_DONTWAIT, false);
 
 	if (got > 0 && !is_peek(reading)) {
 		atomic_fetch_add(&conn->kernel_read, (uint64_t)got);
@@ -176,6 +191,14 @@ static long read_in_kernel(struct reading *reading)
 	long got;
 
 	spin_end(&reading->spin, false);
+	/* The kernel does not know of the bytes so far, for which any signal or error ends the
+	 * read. */
+	if (unlikely(to->done) &&
+	    (call_await_kernel(reading->call) || load_relaxed(&self.deferred) ||
+	     call_has_lost_fd(reading->call) || would_take_error(reading))) {
+		call_end_in_kernel(reading->call, 0);
+		return (long)to->done;
+	}
 	call_leave();
 	got = transfer_in_kernel(reading->call, to, reading->flags, true);
 	call_enter();

@@ -297,7 +297,6 @@ void direct_reap(struct tracked *conn)
 
 void direct_give_up(struct tracked *conn, int fd, enum reason reason, bool is_closing)
 {
-	const struct linger abortive = { true, 0 };
 	bool is_forked = custody_record(&conn->custody);
 	uint64_t complete_at;
 
@@ -310,9 +309,8 @@ void direct_give_up(struct tracked *conn, int fd, enum reason reason, bool is_cl
 	if (!direct_flush(conn, fd) && is_forked)
 		direct_abort(conn, fd);
 	complete_at = end_of_peers_flush(conn);
-	/* Linux sends a reset for a last close with unread bytes. */
-	if (complete_at && is_closing && !is_forked && is_at(conn, fd))
-		sys(SYS_setsockopt, fd, SOL_SOCKET, SO_LINGER, &abortive, sizeof(abortive));
+	if (complete_at && is_closing && is_at(conn, fd))
+		custody_reset_at_close(&conn->custody, fd);
 	if (reason == REASON_shared)
 		evidence_hold_off(&conn->evidence, clock_now(), SHARED_HOLD_OFF);
 	drop_rings(conn, fd >= 0 && (is_forked || !is_closing), complete_at);

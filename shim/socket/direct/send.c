@@ -104,24 +104,6 @@ static long take_error(struct tracked *conn, int fd)
 	return -atomic_exchange(&conn->direct.error, 0);
 }
 
-/* Waits for room for a flush. Returns 0 to try again, or what the write must return. */
-COLD static long await_room(struct tracked_call *call)
-{
-	struct timeval limit = { 0 };
-	socklen_t size = sizeof(limit);
-	uint64_t timeout;
-	int result;
-
-	if (!conn_may_block(call->conn, call->flags))
-		return -EAGAIN;
-	sys(SYS_getsockopt, call->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, &size);
-	timeout = (uint64_t)limit.tv_sec * SECOND + (uint64_t)limit.tv_usec;
-	result = wait_for_fd(call->fd, POLLOUT, timeout ? clock_now() + timeout : NEVER);
-	if (result == -EINTR)
-		return call_interruption(timeout) == -EINTR ? -EINTR : 0;
-	return !result ? -EAGAIN : result & POLLNVAL ? -EBADF : 0;
-}
-
 /* As direct_before_kernel_send(). With @has_sent, an error is left for the next call. */
 static long enter_kernel(struct tracked_call *call, bool has_sent)
 {
@@ -149,8 +131,8 @@ static long enter_kernel(struct tracked_call *call, bool has_sent)
 			conn_unlock(conn);
 		}
 		if (is_full && !result)
-			result =
-				socket_cookie(call->fd) == conn->cookie ? await_room(call) : -EBADF;
+			result = socket_cookie(call->fd) == conn->cookie ? call_await_kernel(call)
+									 : -EBADF;
 		call_leave();
 	}
 	return result;

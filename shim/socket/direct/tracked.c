@@ -200,19 +200,8 @@ void tracked_set_nonblocking(int fd, bool on)
 	leave_locked(conn, 0);
 }
 
-long tracked_shutdown(int fd, int how)
+static long shut_down(struct tracked *conn, int fd, int how)
 {
-	struct tracked *conn = enter_locked(fd);
-
-	if (!conn)
-		return USE_KERNEL;
-	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
-		return leave_locked(conn, -EINVAL);
-	/* Linux resets a connection if bytes arrive once both directions are shut down. */
-	if (has_rings(conn) && (how == SHUT_RDWR || conn->is_shut_down)) {
-		conn->is_shut_down = true;
-		direct_await_flush(conn, fd);
-	}
 	/* A grant may be on its way. */
 	conn->is_shut_down = true;
 	if (has_rings(conn)) {
@@ -223,7 +212,29 @@ long tracked_shutdown(int fd, int how)
 			conn->direct.knows_written = conn->direct.is_flushing = false;
 	}
 	note_kernel_activity();
-	return leave_locked(conn, sys(SYS_shutdown, fd, how));
+	return sys(SYS_shutdown, fd, how);
+}
+
+long tracked_shutdown(int fd, int how)
+{
+	struct tracked *conn = enter_locked(fd);
+	bool has_sent_fin = false;
+	long result;
+
+	if (!conn)
+		return USE_KERNEL;
+	if (how != SHUT_RD && how != SHUT_WR && how != SHUT_RDWR)
+		return leave_locked(conn, -EINVAL);
+	/* Linux resets a connection if bytes arrive once both directions are shut down. */
+	if (has_rings(conn) && (how == SHUT_RDWR || conn->is_shut_down)) {
+		conn->is_shut_down = true;
+		/* The FIN wakes a peer that waits for us, which then flushes at once. */
+		if (how == SHUT_RDWR && !conn->direct.shut_read && direct_has_bytes(conn))
+			has_sent_fin = !shut_down(conn, fd, SHUT_WR);
+		direct_await_flush(conn, fd);
+	}
+	result = shut_down(conn, fd, how);
+	return leave_locked(conn, has_sent_fin ? 0 : result);
 }
 
 static bool is_nodelay(int level, int name)

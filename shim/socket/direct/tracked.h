@@ -46,7 +46,7 @@ struct tracked_call {
 	bool counts;	      /* its result is a number of bytes that have left the stream */
 	bool was_interrupted; /* by a signal without SA_RESTART, while the shim prepared it */
 	bool is_in_kernel;    /* it is counted in the connection's custody */
-	int flags;	      /* of a write */
+	int flags;
 	size_t asked;	      /* how many bytes its last system call was for */
 	struct tracked *conn; /* on which it holds a reference; or NULL */
 	struct _pthread_cleanup_buffer cleanup;

@@ -24,8 +24,6 @@ NOT_WITH_RINGS = {
     "option_values/info_counts_bytes",
     "option_values/info_tells_how_long_each_direction_has_been_idle",
     "option_values/memory_info_describes_both_queues",
-    # SA_RESTART continues a read that has taken some bytes from a ring.
-    "signals/waitall_returns_its_part",
 }
 HOLD_CONNECTIONS = """
 import socket, sys

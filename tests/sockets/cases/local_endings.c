@@ -68,7 +68,7 @@ static _Noreturn void fail_with(const char *answer)
 }
 
 /*
- * The one difference that is allowed (docs/direct.md). The kernel does not know that a
+ * A difference that docs/direct.md lists. The kernel does not know that a
  * process has died with unread bytes in a ring. So it wakes a sleeper in epoll_wait() as for a FIN,
  * and the error shows from the next call on.
  */
@@ -95,6 +95,19 @@ static void observe(enum side side, const char *call, const char *answer)
 	observed++;
 }
 
+/*
+ * Whether to ask again, because the blocked thread may not be at rest yet. On the tested sockets it
+ * also sleeps when it waits for a lock of the shim.
+ */
+static bool may_still_change(const char *answer, int64_t start)
+{
+	if (recording || !puppets[scenario.blocker].blocked ||
+	    strcmp(answer, expected[observed].answer) == 0)
+		return false;
+	usleep(500);
+	return now_ms() - start < WAIT_LIMIT_MS;
+}
+
 /* Lets the last call have all its effects. Those can include the return of the blocked call. */
 static void settle(void)
 {
@@ -103,17 +116,17 @@ static void settle(void)
 	drain_loopback();
 	if (!blocker->blocked)
 		return;
-	bool must_return = !recording && expected[observed].answer[0];
-
-	puppet_ask(blocker, order_rest, must_return);
-	/* A close that a blocked call has held up lingers in that call, until its FIN is
-	 * acknowledged. */
-	if (blocker->blocked && scenario.ending == LINGER_5 && scenario.blocker == ENDER) {
+	/* A close that the blocked call has held up lingers in it, until the FIN is acknowledged.
+	 */
+	if (scenario.ending == LINGER_5 && scenario.blocker == ENDER &&
+	    !*puppet_ask(blocker, order_rest, 0)) {
 		drain_loopback();
 		puppet_ask(&puppets[SURVIVOR], order_acknowledge, 0);
 		drain_loopback();
-		puppet_ask(blocker, order_rest, false);
 	}
+	for (int64_t start = now_ms();
+	     blocker->blocked && may_still_change(puppet_ask(blocker, order_rest, 0), start);)
+		continue;
 	observe(scenario.blocker, "blocked call", blocker->answer);
 	drain_loopback();
 }
@@ -121,15 +134,11 @@ static void settle(void)
 static void look(enum side side)
 {
 	struct puppet *puppet = &puppets[side];
-	int64_t start = now_ms();
 
 	if (puppet->fd < 0)
 		return;
-	/* A thread that seems to be at rest may only be waiting for a lock of the shim. */
-	while (strcmp(puppet_ask(puppet, order_look, 0), expected[observed].answer) != 0 &&
-	       !recording && puppets[scenario.blocker].blocked &&
-	       now_ms() - start < WAIT_LIMIT_MS / 4)
-		usleep(500);
+	for (int64_t start = now_ms(); may_still_change(puppet_ask(puppet, order_look, 0), start);)
+		continue;
 	observe(side, "look", puppet->answer);
 }
 
@@ -157,6 +166,13 @@ static void probe_with(enum side side, enum probe probe)
 	look(ENDER);
 }
 
+/* Another listed difference: the FIN is stuck behind the flood, so only a flush draws the reset. */
+static bool is_reset_late(void)
+{
+	return scenario.ending == KILL && scenario.unread[ENDER] && scenario.blocker == ENDER &&
+	       scenario.blocked == BLOCKED_IN_WRITE;
+}
+
 static void end_it(struct puppet *ender)
 {
 	static const int arguments[] = { [CLOSE] = -1,
@@ -172,6 +188,8 @@ static void end_it(struct puppet *ender)
 		/* Until the dead process's lease has run out, a write to its ring still succeeds.
 		 */
 		usleep(1000);
+		if (is_reset_late())
+			puppet_ask(ender->other, order_await_reset, 0);
 	} else if (ending == EXIT) {
 		puppet_exit(ender);
 	} else if (ending >= SHUTDOWN_READ && ending <= SHUTDOWN_BOTH) {
@@ -251,6 +269,22 @@ static bool play(bool on_the_kernel)
 	return staged;
 }
 
+static bool is_left_out(void)
+{
+	bool closes = scenario.ending == CLOSE || scenario.ending == LINGER_0 ||
+		      scenario.ending == LINGER_5;
+
+	/* A blocked writer's peer has unread bytes in any case. */
+	if (scenario.blocked == BLOCKED_IN_WRITE && !scenario.unread[!scenario.blocker])
+		return true;
+	/* docs/direct.md lists a close under a read that has part of its bytes. */
+	if (closes && scenario.blocker == ENDER && scenario.blocked == BLOCKED_IN_READ &&
+	    scenario.unread[ENDER])
+		return true;
+	/* That takes a second with ACCEL_TAKEOVER=eager. */
+	return is_reset_late() && scenario.first != READ;
+}
+
 static void compare_all(enum ending ending, enum probe first)
 {
 	static const struct {
@@ -275,9 +309,7 @@ static void compare_all(enum ending ending, enum probe first)
 				.blocked = blockings[i].call,
 				.watched = (i + first + unread + unread / 2) % 2,
 			};
-			/* A blocked writer's peer has unread bytes in any case. */
-			if (scenario.blocked == BLOCKED_IN_WRITE &&
-			    !scenario.unread[!scenario.blocker])
+			if (is_left_out())
 				continue;
 			play(true);
 			await(play(false));

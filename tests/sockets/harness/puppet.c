@@ -221,6 +221,11 @@ ORDER(order_write)
 	self->sent += MAX(count, 0);
 }
 
+ORDER(order_await_reset)
+{
+	await_reset(self->fd);
+}
+
 ORDER(order_take_error)
 {
 	answer("%s", error_name(take_error(self->fd)));
@@ -238,14 +243,14 @@ ORDER(order_look)
 	int ignored = self->still_floods ? WRITABLE : 0;
 	int mask = poll_mask(self->fd);
 	int unread = unread_bytes(self->fd);
-	struct epoll_event event = { 0 };
+	struct epoll_event events[2] = { 0 };
 
 	/* A thread that blocks in the set has it to itself. */
 	if (blocked_call != BLOCKED_IN_EPOLL || !self->blocked) {
 		order_watch(self, 0);
-		must(epoll_wait(self->set, &event, 1, 0));
+		must(epoll_wait(self->set, events, COUNT(events), 0));
 	}
-	answer("poll %#x, epoll %#x, FIONREAD %d", mask & ~ignored, event.events & ~ignored,
+	answer("poll %#x, epoll %#x, FIONREAD %d", mask & ~ignored, events[0].events & ~ignored,
 	       self->other->floods ? !!unread : unread);
 }
 
@@ -326,7 +331,7 @@ ORDER(order_block)
 
 ORDER(order_rest)
 {
-	if (!argument && !task_comes_to_rest(self->blocked))
+	if (!task_comes_to_rest(self->blocked))
 		return;
 	answer_result(task_finish(self->blocked));
 	self->blocked = NULL;

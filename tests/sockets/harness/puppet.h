@@ -55,6 +55,7 @@ puppet_order order_catch_up;
 /* Sends a few bytes without blocking. */
 puppet_order order_write;
 puppet_order order_take_error;
+puppet_order order_await_reset;
 /* Answers with the results of poll(), epoll_wait() and FIONREAD. */
 puppet_order order_look;
 /* Puts the socket in an epoll set now. Otherwise the first order_look does. */
@@ -69,8 +70,5 @@ puppet_order order_shutdown;
 puppet_order order_close;
 /* Starts a thread that blocks. The argument is an enum blocked_call. */
 puppet_order order_block;
-/*
- * Waits until that thread's call has returned, or, if the argument is 0, until it sleeps. The
- * answer is empty while it sleeps.
- */
+/* Waits until that thread's call has returned or sleeps. The answer is empty while it sleeps. */
 puppet_order order_rest;
