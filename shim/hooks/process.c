@@ -76,9 +76,13 @@ struct clone_start {
 static int start_child(void *argument)
 {
 	const struct clone_start *start = argument;
+	int status;
 
 	finish_clone(0, start->flags);
-	return start->run(start->argument);
+	status = start->run(start->argument);
+	/* libc now ends only this thread. */
+	process_before_thread_exit();
+	return status;
 }
 
 /* Unlike the system call, this starts its child in @run. */

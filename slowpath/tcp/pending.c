@@ -111,6 +111,8 @@ static void input_after_reset(struct stack *stack, struct conn *conn, const stru
 
 void pending_input(struct stack *stack, struct conn *conn, const struct segment *segment)
 {
+	bool fits =
+		(segment->flags & (SEG_SYN | SEG_ACK)) == SEG_ACK && segment->ack == conn->snd_nxt;
 	struct pending *pending = conn->pending;
 
 	if (pending->reset) {
@@ -120,14 +122,11 @@ void pending_input(struct stack *stack, struct conn *conn, const struct segment 
 		pending->reset = conn->rcv_nxt - segment->seq <= pending->fin;
 		if (!pending->reset && segment->seq - conn->rcv_nxt <= conn->first_window)
 			send_challenge(stack, conn);
-	} else if (segment->flags & SEG_SYN || !(segment->flags & SEG_ACK) ||
-		   segment->ack != conn->snd_nxt) {
-		send_challenge(stack, conn);
-	} else if (segment->length || segment->flags & SEG_FIN) {
+	} else if (fits && (segment->length || segment->flags & SEG_FIN)) {
 		take_payload(stack, conn, segment);
 		send_segment(stack, conn, SEG_ACK);
-	} else if (seq_before(segment->seq, conn->rcv_nxt)) {
-		/* A keep-alive probe, or one of a closed window. */
+	} else if (!fits || seq_before(segment->seq, conn->rcv_nxt)) {
+		/* This also answers a keep-alive probe, or one of a closed window. */
 		send_challenge(stack, conn);
 	}
 }
