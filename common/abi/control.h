@@ -204,7 +204,7 @@ struct spares {
 struct grant {
 	uint64_t cookie; /* SO_COOKIE of the socket that was offered */
 	uint32_t side;	 /* of the rings: 0 or 1 */
-	uint32_t unused;
+	uint32_t peer;	 /* the same for all connections to one process, and for no other's */
 };
 
 /* Room for what the kernel's buffers at both ends had, and for a ring. */

@@ -35,6 +35,13 @@ enum direct_flag {
  */
 #define DIRECT_FLUSHING (UINT64_C(1) << 63)
 
+/*
+ * The upper half of direct_side.polls_until for a reader that sleeps on several connections, and
+ * will look at all their rings when any of them wakes it. The lower half names that sleep, and is
+ * not 0.
+ */
+#define DIRECT_ASLEEP (UINT64_C(1) << 63)
+
 /* What one side tells acceld, for the counters. The other side does not read it. */
 struct direct_report {
 	/* Payload that the program has written and read since the takeover, by either path. */
@@ -74,7 +81,7 @@ struct direct_side {
 	_Atomic uint64_t consumed;
 	/*
 	 * Its lease: until when it expects to poll the other side's ring, in microseconds of
-	 * CLOCK_MONOTONIC. While this is 0 it may be asleep in the kernel.
+	 * CLOCK_MONOTONIC. While this is 0 it may be asleep in the kernel. See also DIRECT_ASLEEP.
 	 */
 	_Atomic uint64_t polls_until;
 

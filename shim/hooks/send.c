@@ -96,10 +96,6 @@ static inline bool is_watched(int fd)
 #define SENDING(front, fd, message, flags, kernel_call)                         \
 	TRACKING(call_, front, fd, false, tracked_send(&call_, message, flags), \
 		 noting_activity(kernel_call))
-/* Evaluates @kernel_call, a sendfile() or splice() to @fd, after the bytes in any ring. */
-#define SENDING_IN_KERNEL(front, fd, more, kernel_call)                         \
-	TRACKING(call_, front, fd, false, tracked_send_in_kernel(&call_, more), \
-		 noting_activity(kernel_call))
 
 /* With MSG_FASTOPEN the kernel connects a fresh socket itself, so the shim gives the socket up. */
 static void prepare_kernel_send(int fd, int flags)
@@ -437,8 +433,9 @@ INLINED long serve_sendfile(enum front front, int to, int from, off_t *offset, s
 	tracked_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
 	if (result == USE_KERNEL && is_watched(to))
-		return SENDING_IN_KERNEL(FRONT_RAW, to, false,
-					 PASS_ON(front, sendfile, to, from, offset, count));
+		return TRACKING(call, FRONT_RAW, to, false,
+				tracked_send_file(&call, from, offset, count),
+				noting_activity(PASS_ON(front, sendfile, to, from, offset, count)));
 	return result ?: end_change(&barrier, PASS_ON(front, sendfile, to, from, offset, count));
 }
 
@@ -474,9 +471,10 @@ INLINED long serve_splice(enum front front, int from, off_t *from_offset, int to
 	tracked_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
 	if (result == USE_KERNEL && is_watched(to))
-		return SENDING_IN_KERNEL(
-			front, to, flags & SPLICE_F_MORE,
-			PASS_ON(front, splice, from, from_offset, to, to_offset, count, flags));
+		return TRACKING(call, front, to, false,
+				tracked_send_in_kernel(&call, flags & SPLICE_F_MORE),
+				noting_activity(PASS_ON(front, splice, from, from_offset, to,
+							to_offset, count, flags)));
 	return result
 		       ?: end_change(&barrier, PASS_ON(front, splice, from, from_offset, to,
 						       to_offset, count, flags));

@@ -46,6 +46,21 @@ void ring_end_lease(struct ring_pair pair)
 	atomic_store(&ring_ours(pair)->polls_until, 0);
 }
 
+bool ring_name_sleep(struct ring_pair pair, uint32_t name)
+{
+	uint64_t before = load_relaxed(&ring_ours(pair)->polls_until);
+
+	/* This orders as ring_end_lease() does. */
+	return before && atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before,
+							DIRECT_ASLEEP | name);
+}
+
+/* Whether a reader with @lease will look at the ring without being woken again. */
+static bool reader_will_look(struct ring_pair pair, uint64_t lease)
+{
+	return lease && (!sleep_in_lease(lease) || sleep_in_lease(lease) == pair.woken);
+}
+
 enum ring_result ring_peek(struct ring_pair pair, uint64_t kernel_read, bool kernel_ended,
 			   struct ring_span *span)
 {
@@ -134,7 +149,7 @@ enum ring_result ring_reserve(struct ring_pair pair, uint32_t capacity, uint64_t
 	*span = (struct ring_span){ .found = written };
 	if (unlikely(unread > DIRECT_RING_BYTES))
 		return RING_CORRUPT;
-	if (!lease || (!unread && lease < now) || ring_must_leave(pair))
+	if (!reader_will_look(pair, lease) || (!unread && lease < now) || ring_must_leave(pair))
 		return RING_USE_KERNEL;
 	/* A reader uses `origin` only while there are unread bytes. */
 	if (!unread)
@@ -148,7 +163,8 @@ enum ring_result ring_commit(struct ring_pair pair, const struct ring_span *span
 {
 	/* Either a reader that ends its lease sees these bytes, or we see that it has. */
 	atomic_store(&ring_ours(pair)->written, span->found + length);
-	return atomic_load(&ring_theirs(pair)->polls_until) && !ring_must_leave(pair)
+	return reader_will_look(pair, atomic_load(&ring_theirs(pair)->polls_until)) &&
+			       !ring_must_leave(pair)
 		       ? RING_OK
 		       : RING_USE_KERNEL;
 }

@@ -6,6 +6,10 @@
  * the reader sleeps it ends the lease, and the writer then uses the kernel's socket. So that socket
  * is the doorbell: a sleeper needs no other, and gets its events in the kernel's own order.
  *
+ * A busy reader may sleep on many connections to one writer. It then names its sleep in place of
+ * each lease. Once the writer has woken it through one socket, that counts as a lease on all of
+ * them.
+ *
  * The writer writes to the kernel only while its ring is empty. So the unread part of the stream is
  * always some bytes in the kernel followed by some in the ring. To empty its ring without the
  * reader, the writer flushes it: one atomic step fixes the reader's position, and the writer sends
@@ -38,7 +42,8 @@
 /* One side's handle on the two rings. */
 struct ring_pair {
 	struct direct_rings *memory;
-	uint32_t side; /* 0 or 1 */
+	uint32_t side;	/* 0 or 1 */
+	uint32_t woken; /* a sleep of the other side that this process has ended, or 0 */
 };
 
 static inline struct direct_side *ring_ours(struct ring_pair pair)
@@ -77,6 +82,18 @@ bool ring_extend_lease(struct ring_pair pair, uint64_t until);
  * come through the kernel.
  */
 void ring_end_lease(struct ring_pair pair);
+/*
+ * The same, for a reader that will look at this ring as soon as it wakes from the sleep that @name
+ * stands for. Bytes in the kernel's socket must end that sleep. Returns false, and does nothing, if
+ * there is no lease.
+ */
+bool ring_name_sleep(struct ring_pair pair, uint32_t name);
+
+/* The name of the sleep in a side's `polls_until`, or 0. */
+static inline uint32_t sleep_in_lease(uint64_t lease)
+{
+	return lease >> 32 == DIRECT_ASLEEP >> 32 ? (uint32_t)lease : 0;
+}
 
 /*
  * Finds the ring's unread bytes, given that @kernel_read bytes have come from the kernel so far.

@@ -211,8 +211,10 @@ static bool has_room_for_grant(const struct member *member)
 }
 
 /* Sends the rings to one side, and if that works, counts the end as that member's. */
-static bool grant_end(struct pair *pair, uint32_t side, const struct offer *offer, int memory)
+static bool grant_end(struct pair *pair, uint32_t side, const struct offer *const offers[2],
+		      int memory)
 {
+	const struct offer *offer = offers[side];
 	struct pair_end *end = &pair->ends[side];
 	struct member *member = offer->member;
 	const struct control_message message = {
@@ -220,7 +222,7 @@ static bool grant_end(struct pair *pair, uint32_t side, const struct offer *offe
 		.op = CONTROL_GRANT,
 		.id = offer->id,
 		.length = CONTROL_BODY_BYTES(grant),
-		.grant = { offer->proven.cookie, side },
+		.grant = { offer->proven.cookie, side, (uint32_t)offers[!side]->member->serial },
 	};
 
 	if (message_send(member->control, &message, CONTROL_HEADER_BYTES + message.length,
@@ -255,8 +257,8 @@ struct pair *pair_grant(const struct offer *const offers[2])
 	}
 	memory = ready ? make_sealed_memory("accel-rings", sizeof(struct direct_rings)) : -1;
 	pair->sides = memory < 0 ? NULL : map_shared(memory, MAPPED_BYTES);
-	ready = pair->sides && grant_end(pair, 0, offers[0], memory);
-	if (ready && !grant_end(pair, 1, offers[1], memory))
+	ready = pair->sides && grant_end(pair, 0, offers, memory);
+	if (ready && !grant_end(pair, 1, offers, memory))
 		pair_revoke(pair, REASON_peer);
 	if (memory >= 0)
 		close(memory);

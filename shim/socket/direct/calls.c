@@ -36,6 +36,7 @@ void direct_count_kernel_bytes(struct tracked *conn, size_t bytes, bool sending)
 	report_add(sending ? &report->sent : &report->received, bytes);
 	if (!sending) {
 		tally(rx_bytes, bytes);
+		entry_note_kernel_read(conn);
 		return;
 	}
 	tally(tx_bytes, bytes);
@@ -56,6 +57,8 @@ void call_end_in_kernel(struct tracked_call *call, size_t bytes)
 		conn_lock(conn);
 		if (has_rings(conn))
 			direct_count_kernel_bytes(conn, bytes, call->sending);
+		if (call->ends_sleep)
+			peer_note_woken(conn, call->ends_sleep);
 		conn_unlock(conn);
 	}
 	stop_counting(call);
@@ -334,4 +337,15 @@ long tracked_send_in_kernel(struct tracked_call *call, bool more)
 	call->flags = more ? MSG_MORE : 0;
 	call->sending = call->counts = true;
 	return begin(call) ? send_in_kernel(call) : USE_KERNEL;
+}
+
+long tracked_send_file(struct tracked_call *call, int file, off_t *offset, size_t count)
+{
+	long result;
+
+	call->sending = call->counts = true;
+	if (!begin(call))
+		return USE_KERNEL;
+	result = direct_send_file(call, file, offset, count);
+	return result == USE_KERNEL ? send_in_kernel(call) : finish(call, result);
 }

@@ -29,9 +29,6 @@ enum stage {
 	STAGE_LEAVING, /* it takes no new bytes into them, and waits for them to empty */
 };
 
-/* How long a lease lasts, in microseconds. Events that lie further apart keep their order. */
-#define LEASE_TIME 500
-
 /* The connection's one entry in an epoll set. Under the connection's lock and the list's. */
 struct epoll_entry {
 	struct poll_list *list; /* of the set, or NULL if no entry is known */
@@ -53,17 +50,21 @@ struct epoll_entry {
 	bool is_untried;       /* it has been added or changed, which counts as an edge */
 	uint64_t seen_written; /* the ring's end at the last event, for edge triggering */
 	uint64_t active_at;    /* when it was listed, or last had an event */
+	uint8_t quiet_sleeps;  /* of the set, since then */
 	struct epoll_entry *next, *previous;
 };
 
 /* What a connection has from its takeover until its rings are unmapped. Under its lock. */
 struct direct {
 	struct ring_pair rings;
+	uint32_t peer;	       /* acceld's name for the process at the other end */
+	uint32_t lease_time;   /* outside an epoll set, as its last poll() has set it */
 	uint32_t send_buffer;  /* the payload that the kernel's socket is sure to have room for */
 	uint64_t acknowledged; /* at least this many of the kernel's bytes have left that buffer */
 	/* The count of the kernel's bytes in that direction has been set from the kernel's own. */
 	bool knows_read, knows_written;
-	bool is_corked;	    /* by TCP_CORK */
+	bool wants_cork;    /* the program's TCP_CORK */
+	bool is_corked;	    /* the socket's own, which is set only when a write needs it */
 	bool kernel_holds;  /* the last write had MSG_MORE, so the next must push its bytes out */
 	bool wants_nodelay; /* the program's TCP_NODELAY. The socket's own is on. */
 	bool shut_read;	    /* the program has called shutdown() for reading */
@@ -222,7 +223,7 @@ void keeper_after_fork_in_child(void);
  * Takes the connection over with @rings, which are mapped. Returns false if it no longer can be.
  * Under the process lock, while the keeper runs.
  */
-bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings);
+bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings, uint32_t peer);
 /* Tells the peer and acceld that this side has finished with @rings, and unmaps them. */
 void rings_release(struct ring_pair rings);
 
@@ -238,6 +239,8 @@ void direct_leave(struct tracked *conn, int fd, enum reason reason);
 COLD void direct_abort(struct tracked *conn, int fd);
 /* Leaves the rings, and waits briefly for the peer's flush. It lets go of the lock meanwhile. */
 void direct_await_flush(struct tracked *conn, int fd);
+/* Sets the socket's own TCP_CORK. */
+void direct_set_cork(struct tracked *conn, int fd, bool on);
 /* Takes over the program's options that the rings stand in for. */
 void direct_read_options(struct tracked *conn, int fd);
 
@@ -269,6 +272,16 @@ void lease_renew(struct tracked *conn, uint64_t now);
 /* Extends a lease to @until, but spares the store while over half of @length is left at @now. */
 bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t length);
 
+/* Returns a name for a sleep on several connections, for ring_name_sleep(). */
+uint32_t sleep_name(void);
+/* Sets `woken` in the connection's rings, before a write. Returns the peer's present sleep, or 0.
+ */
+uint32_t peer_sleep(struct tracked *conn);
+/* Whether the peer is a crowded reader (waits.h). */
+bool peer_is_crowded(struct tracked *conn, uint64_t now);
+/* Notes that a write to the kernel's socket has ended that @sleep. */
+void peer_note_woken(struct tracked *conn, uint32_t sleep);
+
 /* events.c. These need the connection's lock, or that of the list on which its entry is. */
 
 /* Whether the next bytes of the stream are in the ring. */
@@ -298,6 +311,8 @@ int entry_set_fd(struct tracked *conn);
 bool entry_renew_lease(struct tracked *conn, uint64_t now);
 /* Sees to it that the entry's set reports the bytes that are in the ring now. */
 void entry_show_bytes(struct tracked *conn, uint64_t now);
+/* The program has read bytes from the kernel's socket. */
+void entry_note_kernel_read(struct tracked *conn);
 /* Takes the entry off its list, and gives it to the kernel. Without @is_open it only drops it. */
 void entry_unlist(struct tracked *conn, bool is_open);
 
@@ -307,6 +322,9 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags);
 long direct_send(struct tracked_call *call, struct transfer *from, int flags);
 /* Empties our ring before a write that the kernel serves. Returns 0 or the write's result. */
 long direct_before_kernel_send(struct tracked_call *call);
+/* Serves a small sendfile() by a read and a write, if that would go to the ring. Else USE_KERNEL.
+ */
+long direct_send_file(struct tracked_call *call, int file, off_t *offset, size_t count);
 
 /* calls.c */
 

@@ -2,6 +2,8 @@
  */
 #include "shim/socket/direct/conn.h"
 
+static _Thread_local struct crowding polling;
+
 bool direct_has_bytes(struct tracked *conn)
 {
 	struct direct *direct = &conn->direct;
@@ -78,6 +80,7 @@ bool polled_look(struct polled_direct *polled, int fd, uint32_t interest, uint64
 		direct_serve(conn, fd);
 		if (interest & READABLE) {
 			direct->met_by_poll = true;
+			direct->lease_time = crowding_lease_time(&polling);
 			lease_renew(conn, now);
 		}
 		polled->events = (direct_has_bytes(conn) ? READABLE : 0) |
@@ -109,7 +112,17 @@ uint32_t polled_merge(struct polled_direct *polled, int fd, uint32_t interest, u
 	return kernels | (polled->events & ~WRITABLE);
 }
 
-bool polled_before_sleep(struct polled_direct *polled, uint32_t interest)
+void polled_note_result(int events, uint32_t connections, uint64_t now)
+{
+	crowding_note(&polling, (uint32_t)events, connections, now);
+}
+
+uint32_t polled_sleep_name(void)
+{
+	return load_relaxed(&polling.is_crowded) ? sleep_name() : 0;
+}
+
+bool polled_before_sleep(struct polled_direct *polled, uint32_t interest, uint32_t name)
 {
 	struct tracked *conn = polled->conn;
 	bool may_sleep = true;
@@ -120,7 +133,10 @@ bool polled_before_sleep(struct polled_direct *polled, uint32_t interest)
 	polled->sleeps = true;
 	conn->pollers++;
 	if (has_rings(conn)) {
-		ring_end_lease(conn->direct.rings);
+		/* Another sleeper relies on the kernel's socket for every byte. */
+		if (!name || conn->pollers > 1 || conn->entry.list ||
+		    !ring_name_sleep(conn->direct.rings, name))
+			ring_end_lease(conn->direct.rings);
 		may_sleep = !direct_has_bytes(conn);
 	}
 	conn_unlock(conn);
@@ -136,6 +152,9 @@ void polled_end(struct polled_direct *polled)
 	if (polled->sleeps) {
 		conn_lock(conn);
 		conn->pollers--;
+		if (has_rings(conn) &&
+		    sleep_in_lease(load_relaxed(&ring_ours(conn->direct.rings)->polls_until)))
+			lease_renew(conn, clock_now());
 		conn_unlock(conn);
 	}
 	file_put(&conn->file);

@@ -12,17 +12,20 @@
 #include "shim/runtime/helper.h"
 #include "shim/socket/direct/conn.h"
 
-#define TICK (10 * MILLISECOND)
+/* A server may have hundreds of processes, each with a keeper. Tests have few, and wait for them.
+ */
+#define TICK (40 * MILLISECOND)
+#define TICK_IN_TESTS (10 * MILLISECOND)
 /* Microseconds of one keeper_nap(). */
 #define NAP 300
 /* The keeper ends after this many ticks with no connection. */
-#define IDLE_TICKS 20
+#define IDLE_TICKS 8
 
 /*
  * Bytes that have lain unread for this long are flushed. The reader may have begun to wait or read
  * past its hooks. Tests get longer, since they leave bytes in a ring on purpose.
  */
-#define STALL_TIME (50 * MILLISECOND)
+#define STALL_TIME (30 * MILLISECOND)
 #define STALL_TIME_IN_TESTS SECOND
 
 /* All under the process lock. */
@@ -143,7 +146,8 @@ void keeper_nap(_Atomic uint32_t *word, uint32_t value)
 
 static int run(void *argument UNUSED)
 {
-	const struct timespec tick = to_timespec(TICK);
+	const struct timespec tick =
+		to_timespec(settings.takeover == TAKEOVER_AUTO ? TICK : TICK_IN_TESTS);
 	uint32_t idle_ticks = 0;
 
 	sys(SYS_prctl, PR_SET_NAME, "accel-keeper");

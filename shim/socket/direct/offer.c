@@ -217,7 +217,7 @@ static void take_grant(const struct control_message *message, int memory_fd)
 	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTFORK);
 	sys(SYS_madvise, memory, sizeof(struct direct_rings), MADV_DONTDUMP);
 	has_keeper = is_awaited && keeper_start();
-	if (has_keeper && direct_attach(conn, fd, rings))
+	if (has_keeper && direct_attach(conn, fd, rings, message->grant.peer))
 		return;
 	if (is_awaited)
 		store_relaxed(&ring_ours(rings)->report.left_for,

@@ -15,12 +15,8 @@
 /* An entry comes off the list when it has had no event for this long. */
 #define QUIET_TIME (20 * MILLISECOND)
 
-/*
- * A program that gets many events at once takes long to come back. For each event beyond
- * EVENTS_IN_LEASE, its leases last this many microseconds longer.
- */
-#define LEASE_FOR_EVENT 30
-#define EVENTS_IN_LEASE 12
+/* The same after this many sleeps of its set, each of which costs it two stores. */
+#define QUIET_SLEEPS 32
 
 #define EVENT_FLAGS (EPOLLET | EPOLLONESHOT | EPOLLEXCLUSIVE | EPOLLWAKEUP)
 
@@ -68,6 +64,7 @@ static void add(struct poll_list *list, struct epoll_entry *entry, uint64_t now)
 	struct epoll_entry *first = list->first ?: entry;
 
 	entry->active_at = now;
+	entry->quiet_sleeps = 0;
 	if (load_relaxed(&entry->is_listed))
 		return;
 	entry->previous = list->first ? first->previous : entry;
@@ -142,12 +139,37 @@ static void retire_all(struct poll_list *list)
 	}
 }
 
+/*
+ * A thread is using a listed connection while another sleeps on the set. It may take the very bytes
+ * that were to end that sleep for all the rings, so each must have its own wake-up from now on.
+ */
+static void disturb_sleep(struct poll_list *list)
+{
+	if (!list->sleep || !atomic_load(&list->sleepers))
+		return;
+	list->sleep = 0;
+	retire_all(list);
+	if (list->first)
+		offers_wake_sleeper(file_kernel_fd(&set_of(list)->file));
+}
+
+void entry_note_kernel_read(struct tracked *conn)
+{
+	struct poll_list *list = conn->entry.list;
+
+	if (!list || !atomic_load(&list->sleepers) || !lock_list_of(conn))
+		return;
+	disturb_sleep(list);
+	list_unlock(list);
+}
+
 void entry_unlist(struct tracked *conn, bool is_open)
 {
 	struct poll_list *list = lock_list_of(conn);
 
 	if (!list)
 		return;
+	disturb_sleep(list);
 	if (is_open)
 		lower(list, &conn->entry);
 	if (load_relaxed(&conn->entry.is_listed)) {
@@ -190,13 +212,13 @@ int entry_set_fd(struct tracked *conn)
  */
 static uint64_t lease_end(struct poll_list *list)
 {
-	return load_relaxed(&set_of(list)->kernel_asked_at) + load_relaxed(&list->lease_time);
+	return load_relaxed(&set_of(list)->kernel_asked_at) + crowding_lease_time(&list->crowding);
 }
 
 static bool extend_lease(struct poll_list *list, struct tracked *conn, uint64_t now)
 {
 	return lease_extend(conn->direct.rings, now, lease_end(list),
-			    load_relaxed(&list->lease_time));
+			    crowding_lease_time(&list->crowding));
 }
 
 /* Whether a one-shot entry has fired is known only while it is lifted. */
@@ -260,10 +282,10 @@ static uint32_t entry_events(struct poll_list *list, struct epoll_entry *entry, 
 		return 0;
 	}
 	/* A lifted entry that is always writable stays listed, and must still show a death. */
-	if (has_news ||
-	    (interest & WRITABLE && (!load_relaxed(&direct->writable) ||
-				     (!readable && now - load_relaxed(&direct->kernel_quiet_at) >=
-							   load_relaxed(&list->lease_time))))) {
+	if (has_news || (interest & WRITABLE &&
+			 (!load_relaxed(&direct->writable) ||
+			  (!readable && now - load_relaxed(&direct->kernel_quiet_at) >=
+						crowding_lease_time(&list->crowding))))) {
 		kernels = socket_events(entry->fd) & ~POLLNVAL;
 		direct_note_kernel(conn, READABLE | WRITABLE, kernels, now);
 		/* The kernel's set has an edge for this too, which must be taken now. */
@@ -280,7 +302,7 @@ int poll_list_scan(struct poll_list *list, struct epoll_event *events, int room,
 		   bool *ask_kernel)
 {
 	struct epoll_entry *entry, *next;
-	uint32_t left, lease_time;
+	uint32_t left;
 	int count = 0;
 
 	list_lock(list);
@@ -292,6 +314,7 @@ int poll_list_scan(struct poll_list *list, struct epoll_event *events, int room,
 		if (found) {
 			events[count++] = (struct epoll_event){ found, entry->event.data };
 			entry->active_at = now;
+			entry->quiet_sleeps = 0;
 			if (entry->event.events & EPOLLONESHOT)
 				entry->state = ENTRY_SPENT;
 		}
@@ -305,14 +328,6 @@ int poll_list_scan(struct poll_list *list, struct epoll_event *events, int room,
 	/* The entries that found no room come first next time. */
 	if (left)
 		list->first = entry;
-	/* The lease grows at once, and shrinks slowly, since large and small batches alternate. */
-	lease_time = load_relaxed(&list->lease_time);
-	if (count)
-		store_relaxed(
-			&list->lease_time,
-			max_of(lease_time - lease_time / 16,
-			       LEASE_TIME + LEASE_FOR_EVENT *
-						    (uint32_t)max_of(count - EVENTS_IN_LEASE, 0)));
 	list_unlock(list);
 	return count;
 }
@@ -366,23 +381,66 @@ bool poll_list_lower_entries(struct poll_list *list)
 	return any;
 }
 
+/* Keeps the entry listed during the sleep @name, or else retires it. Returns whether it has an
+ * event. */
+static bool prepare_for_sleep(struct poll_list *list, struct epoll_entry *entry, uint32_t name)
+{
+	struct tracked *conn = conn_of(entry);
+
+	/* Any byte in the kernel's socket must end the sleep. */
+	if (name && entry->quiet_sleeps++ < QUIET_SLEEPS && entry->event.events & READABLE &&
+	    !(entry->event.events & EPOLLONESHOT) && ring_name_sleep(conn->direct.rings, name)) {
+		if (ring_has_event(entry))
+			return true;
+		lower(list, entry);
+		return false;
+	}
+	retire(list, entry);
+	return load_relaxed(&entry->is_listed);
+}
+
 bool poll_list_begin_sleep(struct poll_list *list)
 {
-	bool may_sleep;
+	bool is_alone = !atomic_fetch_add(&list->sleepers, 1), has_event = false;
+	struct epoll_entry *entry, *next;
 
-	atomic_fetch_add(&list->sleepers, 1);
 	if (likely(poll_list_is_empty(list)))
 		return true;
 	call_enter();
 	list_lock(list);
-	retire_all(list);
-	store_relaxed(&list->lease_time, LEASE_TIME);
-	may_sleep = !list->first;
+	list->sleep = is_alone && load_relaxed(&list->crowding.is_crowded) ? sleep_name() : 0;
+	entry = list->first;
+	for (uint32_t left = load_relaxed(&list->length); left && !has_event;
+	     left--, entry = next) {
+		next = entry->next;
+		has_event = prepare_for_sleep(list, entry, list->sleep);
+	}
 	list_unlock(list);
-	if (!may_sleep)
+	if (has_event)
 		poll_list_end_sleep(list);
 	call_leave();
-	return may_sleep;
+	return !has_event;
+}
+
+void poll_list_end_sleep(struct poll_list *list)
+{
+	struct epoll_entry *entry;
+
+	if (atomic_fetch_sub(&list->sleepers, 1) > 1 || poll_list_is_empty(list))
+		return;
+	call_enter();
+	list_lock(list);
+	entry = list->first;
+	for (uint32_t left = load_relaxed(&list->length);
+	     left && list->sleep && !atomic_load(&list->sleepers); left--, entry = entry->next)
+		ring_extend_lease(conn_of(entry)->direct.rings, lease_end(list));
+	list_unlock(list);
+	call_leave();
+}
+
+void poll_list_note_result(struct poll_list *list, int events, uint64_t now)
+{
+	crowding_note(&list->crowding, (uint32_t)events, load_relaxed(&list->length), now);
 }
 
 void poll_list_open(struct poll_list *list, uint32_t serial)
@@ -391,7 +449,6 @@ void poll_list_open(struct poll_list *list, uint32_t serial)
 	memset(&list->serial, 0, sizeof(*list) - offsetof(struct poll_list, serial));
 	list->serial = serial;
 	list->has_escaped = true;
-	store_relaxed(&list->lease_time, LEASE_TIME);
 	list_unlock(list);
 }
 
@@ -567,6 +624,8 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 		list_unlock(old);
 	if (list) {
 		list_lock(list);
+		if (load_relaxed(&conn->entry.is_listed))
+			disturb_sleep(list);
 		result = list->serial ? change_entry(conn, list, set_fd, op, fd, event) : -EBADF;
 		list_unlock(list);
 	} else {

@@ -17,10 +17,9 @@ struct reading {
 	struct tracked *conn;
 	struct transfer *to;
 	int flags;
-	size_t wanted;	    /* how many bytes a blocking read waits for */
-	bool has_ended;	    /* the kernel has reported the end of the stream, or an error */
-	bool has_met_flush; /* in its last attempt */
-	uint64_t flush_deadline;
+	size_t wanted;		/* how many bytes a blocking read waits for */
+	bool has_ended;		/* the kernel has reported the end of the stream, or an error */
+	bool has_met_flush;	/* in its last attempt */
 	uint64_t flush_seen_at; /* by the last attempt; or 0 */
 	struct spin spin;
 };
@@ -168,8 +167,9 @@ static bool awaits_flush(struct reading *reading)
 {
 	struct direct *direct = &reading->conn->direct;
 	const uint64_t since = reading->flush_seen_at, now = reading->spin.now;
-	bool is_flushing = direct_has_bytes(reading->conn);
+	bool is_flushing = reading->has_met_flush || direct_has_bytes(reading->conn);
 
+	reading->has_met_flush = false;
 	reading->flush_seen_at = is_flushing ? now : 0;
 	direct->flush_waits += since ? now - since : 0;
 	if (direct->flush_waits >= FLUSH_WAIT) {
@@ -278,7 +278,7 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 	bool may_spin = true;
 
 	call_enter();
-	reading.spin.now = clock_now();
+	reading.spin = (struct spin){ .now = clock_now(), .is_for_rings = true };
 	while (result == RESTART_CALL) {
 		enum next_step step;
 

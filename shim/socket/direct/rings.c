@@ -27,14 +27,20 @@ static bool is_at(struct tracked *conn, int fd)
 	return fd >= 0 && socket_cookie(fd) == conn->cookie;
 }
 
+void direct_set_cork(struct tracked *conn, int fd, bool on)
+{
+	if (conn->direct.is_corked != on)
+		set_tcp_option(fd, TCP_CORK, on);
+	conn->direct.is_corked = on;
+}
+
 void direct_read_options(struct tracked *conn, int fd)
 {
 	/* The kernel counts about twice the payload against its buffer. */
 	conn->direct.send_buffer = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
-	conn->direct.is_corked = socket_int_option(fd, IPPROTO_TCP, TCP_CORK);
 }
 
-bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings)
+bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings, uint32_t peer)
 {
 	const uint64_t now = clock_now();
 	bool attached;
@@ -48,9 +54,13 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings)
 		keeper_adopt(conn);
 		conn->direct = (struct direct){
 			.rings = rings,
+			.peer = peer,
+			.lease_time = LEASE_TIME,
 			.wants_nodelay = socket_int_option(fd, IPPROTO_TCP, TCP_NODELAY),
+			.is_corked = socket_int_option(fd, IPPROTO_TCP, TCP_CORK),
 			.reviewed_at = now,
 		};
+		conn->direct.wants_cork = conn->direct.is_corked;
 		/*
 		 * A reply that goes through the ring acknowledges nothing. So Nagle's algorithm
 		 * would hold the next write to the kernel back until the delayed ACK.
@@ -246,6 +256,7 @@ void direct_leave(struct tracked *conn, int fd, enum reason reason)
 	if (!is_at(conn, fd))
 		return;
 	direct_flush(conn, fd);
+	direct_set_cork(conn, fd, conn->direct.wants_cork);
 	if (!conn->direct.wants_nodelay)
 		set_tcp_option(fd, TCP_NODELAY, false);
 	/* The peer goes back to Nagle's algorithm too, so send any ACK that is being delayed. */

@@ -2,11 +2,16 @@
  * send() and its kin on a direct connection. Nothing waits for room in a ring for longer than it
  * spins: the ring is then flushed, and the kernel's buffers, blocking and events take over.
  */
+#include "shim/runtime/memory.h"
+#include "shim/runtime/probe.h"
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/wait.h"
 
 /* A long write is published in pieces of this size, so that the reader copies at the same time. */
 #define PIECE_BYTES (64 * KIB)
+
+/* sendfile() copies no more than this through the ring. For more, the kernel saves a copy. */
+#define SMALL_FILE (32 * KIB)
 
 enum ring_outcome {
 	WROTE,
@@ -14,13 +19,22 @@ enum ring_outcome {
 	NEEDS_KERNEL,
 };
 
+/*
+ * Whether the write must be held back for more, which only the kernel can do. A crowded reader gets
+ * it at once, since holding it back would spare that reader neither a segment nor a wake-up.
+ */
+static bool must_hold_back(struct tracked *conn, int flags, uint64_t now)
+{
+	return unlikely(conn->direct.wants_cork || flags & MSG_MORE) && !peer_is_crowded(conn, now);
+}
+
 /* Whether the kernel must have this write, whatever the reader does. */
-static bool is_for_kernel(struct tracked *conn, int flags)
+static bool is_for_kernel(struct tracked *conn, int flags, uint64_t now)
 {
 	const struct direct *direct = &conn->direct;
 
 	return !is_direct(conn) || !direct->knows_written || direct->is_flushing ||
-	       direct->is_corked || direct->kernel_holds || flags & MSG_MORE ||
+	       direct->is_corked || direct->kernel_holds || must_hold_back(conn, flags, now) ||
 	       custody_has_calls(&conn->custody, ONE_WRITER);
 }
 
@@ -65,9 +79,10 @@ static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transf
 	if (unlikely(may_have_died(direct->rings, now)) &&
 	    now - load_relaxed(&direct->kernel_quiet_at) >= KERNEL_INTERVAL)
 		direct_ask_kernel(conn, fd, now);
-	capacity = likely(!is_for_kernel(conn, flags)) ? ring_capacity(conn, fd) : 0;
+	capacity = likely(!is_for_kernel(conn, flags, now)) ? ring_capacity(conn, fd) : 0;
 	if (unlikely(!capacity))
 		return NEEDS_KERNEL;
+	peer_sleep(conn);
 	result = ring_reserve(direct->rings, capacity, now, &span);
 	if (unlikely(result == RING_CORRUPT))
 		direct_abort(conn, fd);
@@ -104,6 +119,19 @@ static long take_error(struct tracked *conn, int fd)
 	return -atomic_exchange(&conn->direct.error, 0);
 }
 
+/* The ring is empty, and the caller has the lock. */
+static void begin_kernel_write(struct tracked_call *call)
+{
+	struct tracked *conn = call->conn;
+	struct direct *direct = &conn->direct;
+
+	if (is_direct(conn) && direct->wants_cork && must_hold_back(conn, 0, clock_now()))
+		direct_set_cork(conn, call->fd, true);
+	direct->kernel_holds = call->flags & MSG_MORE;
+	call->ends_sleep = direct->is_corked || direct->kernel_holds ? 0 : peer_sleep(conn);
+	call_begin_in_kernel(call);
+}
+
 /* As direct_before_kernel_send(). With @has_sent, an error is left for the next call. */
 static long enter_kernel(struct tracked_call *call, bool has_sent)
 {
@@ -123,10 +151,8 @@ static long enter_kernel(struct tracked_call *call, bool has_sent)
 				is_full = !direct_flush(conn, call->fd);
 				if (load_relaxed(&conn->direct.error))
 					result = has_sent ? -EPIPE : take_error(conn, call->fd);
-				if (!is_full && !result) {
-					conn->direct.kernel_holds = call->flags & MSG_MORE;
-					call_begin_in_kernel(call);
-				}
+				if (!is_full && !result)
+					begin_kernel_write(call);
 			}
 			conn_unlock(conn);
 		}
@@ -147,7 +173,7 @@ long direct_before_kernel_send(struct tracked_call *call)
 static void write_to_ring(struct tracked_call *call, struct transfer *from, int flags)
 {
 	struct tracked *conn = call->conn;
-	struct spin spin = { .now = clock_now() };
+	struct spin spin = { .now = clock_now(), .is_for_rings = true };
 	enum ring_outcome outcome;
 
 	do {
@@ -162,7 +188,7 @@ static void write_to_ring(struct tracked_call *call, struct transfer *from, int 
 		conn_unlock(conn);
 		if (outcome == WROTE && from->left) {
 			spin_end(&spin, true);
-			spin = (struct spin){ .now = clock_now() };
+			spin = (struct spin){ .now = clock_now(), .is_for_rings = true };
 		}
 	} while (from->left && outcome != NEEDS_KERNEL && !load_relaxed(&self.deferred) &&
 		 (outcome == WROTE || spin_step(&spin)));
@@ -196,4 +222,44 @@ long direct_send(struct tracked_call *call, struct transfer *from, int flags)
 	if (unlikely(result == -ENOTSOCK) && !from->done)
 		fd_forget(call->fd);
 	return transfer_result(from, result);
+}
+
+static bool ring_takes_write(struct tracked *conn, int fd)
+{
+	const uint64_t now = clock_now();
+	struct ring_span span = { 0 };
+
+	conn_lock(conn);
+	if (has_rings(conn) && !is_for_kernel(conn, 0, now)) {
+		peer_sleep(conn);
+		ring_reserve(conn->direct.rings, ring_capacity(conn, fd), now, &span);
+	}
+	conn_unlock(conn);
+	return span.length >= SMALL_FILE;
+}
+
+long direct_send_file(struct tracked_call *call, int file, off_t *offset, size_t count)
+{
+	struct _pthread_cleanup_buffer cleanup;
+	struct iovec bytes = { 0 };
+	struct transfer from = { &bytes };
+	long result = USE_KERNEL;
+
+	if (!offset || !count || count > SMALL_FILE || !probe_can_write(offset, sizeof(*offset)))
+		return USE_KERNEL;
+	call_enter();
+	bytes.iov_base = ring_takes_write(call->conn, call->fd) ? scratch_take(count) : NULL;
+	if (bytes.iov_base)
+		_pthread_cleanup_push(&cleanup, scratch_return, bytes.iov_base);
+	call_leave();
+	if (!bytes.iov_base)
+		return USE_KERNEL;
+	/* The kernel's sendfile() deals with any error, and with the end of the file. */
+	if (sys(SYS_pread64, file, bytes.iov_base, count, *offset) == (long)count) {
+		from.left = bytes.iov_len = count;
+		result = direct_send(call, &from, 0);
+		*offset += max_of(result, 0);
+	}
+	_pthread_cleanup_pop(&cleanup, true);
+	return result;
 }

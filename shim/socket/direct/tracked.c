@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "shim/runtime/memory.h"
+#include "shim/runtime/probe.h"
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/epoll.h"
 
@@ -242,6 +243,25 @@ static bool is_nodelay(int level, int name)
 	return level == IPPROTO_TCP && name == TCP_NODELAY;
 }
 
+static bool is_cork(int level, int name)
+{
+	return level == IPPROTO_TCP && name == TCP_CORK;
+}
+
+static int set_cork(struct tracked *conn, int fd, const void *value)
+{
+	int on;
+
+	memcpy(&on, value, sizeof(on));
+	conn->direct.wants_cork = on;
+	if (on)
+		return 0;
+	/* This also pushes out what MSG_MORE has held back. */
+	conn->direct.is_corked |= conn->direct.kernel_holds;
+	direct_set_cork(conn, fd, false);
+	return 0;
+}
+
 long tracked_set_option(int fd, int level, int name, const void *value, socklen_t length)
 {
 	struct tracked *conn;
@@ -254,9 +274,9 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 	conn = enter_locked(fd);
 	if (!conn)
 		return USE_KERNEL;
-	/* A cork must not catch the bytes that were written before it. */
-	if (level == IPPROTO_TCP && name == TCP_CORK && is_direct(conn))
-		direct_flush(conn, fd);
+	if (is_cork(level, name) && is_direct(conn) && (int)length >= (int)sizeof(int) &&
+	    probe_can_read(value, sizeof(int)))
+		return leave_locked(conn, set_cork(conn, fd, value));
 	result = sys(SYS_setsockopt, fd, level, name, value, length);
 	if (result || !is_direct(conn))
 		return leave_locked(conn, result);
@@ -264,8 +284,7 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 		conn->direct.wants_nodelay = socket_int_option(fd, level, name);
 		sys(SYS_setsockopt, fd, level, name, &(int){ true }, sizeof(int));
 	}
-	if ((level == IPPROTO_TCP && name == TCP_CORK) ||
-	    (level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE)))
+	if (level == SOL_SOCKET && (name == SO_SNDBUF || name == SO_SNDBUFFORCE))
 		direct_read_options(conn, fd);
 	return leave_locked(conn, 0);
 }
@@ -273,7 +292,9 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 long tracked_get_option(int fd, int level, int name, void *value, socklen_t *length)
 {
 	bool is_error = level == SOL_SOCKET && name == SO_ERROR;
-	struct tracked *conn = is_error || is_nodelay(level, name) ? enter_locked(fd) : NULL;
+	struct tracked *conn = is_error || is_nodelay(level, name) || is_cork(level, name)
+				       ? enter_locked(fd)
+				       : NULL;
 	long result;
 	int ours;
 
@@ -289,7 +310,9 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 	result = sys(SYS_getsockopt, fd, level, name, value, length);
 	if (result || !has_rings(conn))
 		return leave_locked(conn, result);
-	ours = is_error ? atomic_exchange(&conn->direct.error, 0) : conn->direct.wants_nodelay;
+	ours = is_error		      ? atomic_exchange(&conn->direct.error, 0)
+	       : is_cork(level, name) ? conn->direct.wants_cork
+				      : conn->direct.wants_nodelay;
 	if (is_error ? ours : is_direct(conn))
 		memcpy(value, &ours, min_of(*length, (socklen_t)sizeof(ours)));
 	return leave_locked(conn, 0);

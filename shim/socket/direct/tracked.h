@@ -47,6 +47,7 @@ struct tracked_call {
 	bool was_interrupted; /* by a signal without SA_RESTART, while the shim prepared it */
 	bool is_in_kernel;    /* it is counted in the connection's custody */
 	int flags;
+	uint32_t ends_sleep;  /* the peer's sleep that a write to the kernel will end, or 0 */
 	size_t asked;	      /* how many bytes its last system call was for */
 	struct tracked *conn; /* on which it holds a reference; or NULL */
 	struct _pthread_cleanup_buffer cleanup;
@@ -59,8 +60,9 @@ struct tracked_call {
  */
 long tracked_receive(struct tracked_call *call, struct msghdr *message, int flags);
 long tracked_send(struct tracked_call *call, const struct msghdr *message, int flags);
-/* The same for a write that only the kernel can serve, such as sendfile(). @more is MSG_MORE. */
+/* The same for a write that only the kernel can serve, such as splice(). @more is MSG_MORE. */
 long tracked_send_in_kernel(struct tracked_call *call, bool more);
+long tracked_send_file(struct tracked_call *call, int file, off_t *offset, size_t count);
 long tracked_end(struct tracked_call *call, long result);
 
 /* Other calls. Those that return a value return the call's result, or USE_KERNEL. */

@@ -15,6 +15,30 @@
  * microseconds. */
 #define KERNEL_INTERVAL 100
 
+/* How long a lease lasts, in microseconds. Events that lie further apart keep their order. */
+#define LEASE_TIME 500
+/* The same for a crowded reader. It covers a long batch of events, or another task's time slice. */
+#define CROWDED_LEASE_TIME (20 * MILLISECOND)
+
+/*
+ * lease.c. A reader is crowded while it gets thousands of events a second, from many connections.
+ * It then gives up the exact order of events for long leases, and for one wake-up for all its
+ * rings.
+ */
+struct crowding {
+	_Atomic uint64_t since;
+	_Atomic uint32_t events, most_connections; /* since then */
+	_Atomic bool is_crowded;
+};
+
+/* Notes a wait that has returned @events, with @connections active. Threads may race here. */
+void crowding_note(struct crowding *crowding, uint32_t events, uint32_t connections, uint64_t now);
+
+static inline uint32_t crowding_lease_time(struct crowding *crowding)
+{
+	return load_relaxed(&crowding->is_crowded) ? CROWDED_LEASE_TIME : LEASE_TIME;
+}
+
 /* events.c: poll() and select(). All but the first are called inside a call. */
 
 struct tracked;
@@ -38,7 +62,11 @@ bool polled_look(struct polled_direct *polled, int fd, uint32_t interest, uint64
 uint32_t polled_merge(struct polled_direct *polled, int fd, uint32_t interest, uint32_t kernels,
 		      uint64_t now);
 /* Ends the lease until polled_end(). Returns false if the ring has become readable. */
-bool polled_before_sleep(struct polled_direct *polled, uint32_t interest);
+bool polled_before_sleep(struct polled_direct *polled, uint32_t interest, uint32_t name);
+/* Returns the @name for those calls. */
+uint32_t polled_sleep_name(void);
+/* The wait has returned @events, and has had @connections that are direct. */
+void polled_note_result(int events, uint32_t connections, uint64_t now);
 void polled_end(struct polled_direct *polled);
 
 /* poll_list.c: epoll */
@@ -56,7 +84,8 @@ struct poll_list {
 	struct epoll_entry *first;
 	_Atomic uint32_t length;
 	_Atomic uint32_t sleepers; /* threads that rely on the kernel's set to wake them */
-	_Atomic uint32_t lease_time;
+	struct crowding crowding;
+	uint32_t sleep; /* the name of its last sleep, if the listed rings were given that; or 0 */
 	_Atomic bool is_waited_for; /* by a hooked call */
 	/* Another process may wait on the set, so the kernel must have every entry. */
 	bool is_forked;
@@ -104,10 +133,9 @@ bool poll_list_lower_entries(struct poll_list *list);
  */
 bool poll_list_begin_sleep(struct poll_list *list);
 
-static inline void poll_list_end_sleep(struct poll_list *list)
-{
-	atomic_fetch_sub(&list->sleepers, 1);
-}
+void poll_list_end_sleep(struct poll_list *list);
+/* A wait has returned @events. */
+void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 
 /* epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked connection.
  */

@@ -341,6 +341,7 @@ static int remove_tags(int fd, struct epoll_event *events, int count)
 struct kernel_sleeper {
 	struct epoll_set *set;
 	uint32_t serial;
+	int result;
 };
 
 static void leave_kernel(void *argument)
@@ -350,9 +351,13 @@ static void leave_kernel(void *argument)
 	if (!sleeper->set || sleeper->set->serial != sleeper->serial)
 		return;
 	atomic_fetch_sub(&sleeper->set->kernel_sleepers, 1);
+	if (load_relaxed(&direct_count)) {
+		const uint64_t now = clock_now();
+
+		store_relaxed(&sleeper->set->kernel_asked_at, now);
+		poll_list_note_result(&sleeper->set->poll_list, max_of(sleeper->result, 0), now);
+	}
 	poll_list_end_sleep(&sleeper->set->poll_list);
-	if (load_relaxed(&direct_count))
-		store_relaxed(&sleeper->set->kernel_asked_at, clock_now());
 }
 
 /* Waits on the kernel's half alone. Returns RESTART_CALL if the set has just come to need the shim.
@@ -373,6 +378,7 @@ static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec
 	result = sleeper.set && atomic_load(&sleeper.set->ready_set)
 			 ? RESTART_CALL
 			 : kernel_wait(fd, call->events, call->room, timeout, call->sleep.mask);
+	sleeper.result = result;
 	pthread_cleanup_pop(true);
 	return result;
 }
@@ -384,7 +390,10 @@ static int wait_in_both_halves(struct epoll_call *call)
 
 	call->spin.now = call->spin.now ?: clock_now();
 	call->ready_set = load_relaxed(&call->set->ready_set);
+	call->spin.is_for_rings = !call->ready_set;
 	result = wait_on_set(call);
+	if (result > 0 && !poll_list_is_empty(&call->set->poll_list))
+		poll_list_note_result(&call->set->poll_list, result, call->spin.now);
 	if (call_is_recalled(result))
 		result = USE_KERNEL;
 	file_leave(&call->set->file);

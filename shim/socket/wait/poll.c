@@ -59,13 +59,14 @@ static bool look_at_rings(struct poll_wait *own, uint64_t now)
 static bool before_sleep(struct wait *wait)
 {
 	struct poll_wait *own = container_of(wait, struct poll_wait, wait);
+	const uint32_t name = polled_sleep_name();
 	bool may_sleep = true;
 
 	wait->before_sleep = NULL;
 	for (nfds_t i = 0; i < own->count; i++) {
 		if (own->directs[i].conn)
 			may_sleep &= polled_before_sleep(&own->directs[i],
-							 (uint16_t)own->entries[i].events);
+							 (uint16_t)own->entries[i].events, name);
 	}
 	return may_sleep;
 }
@@ -131,6 +132,8 @@ static int check(struct wait *wait)
 			own->as_select ? selected((short)events, entry->events) : (short)events;
 		ready += entry->revents != 0;
 	}
+	if (ready && own->direct_count)
+		polled_note_result(ready, (uint32_t)own->direct_count, now);
 	return ready;
 }
 

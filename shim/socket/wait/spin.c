@@ -56,9 +56,68 @@ static bool holds_up_fast_path(const struct spin *spin)
 	       !seen_within(seen_at, spin->now, YIELD_TIME);
 }
 
+/*
+ * Polling rings is paid for from a credit, in microseconds. A spin that finds work earns what it
+ * has saved: a segment through the kernel, a sleep and a wake-up, in CPU time and delay together.
+ * So a thread spins only while that pays, and not through the gaps of light traffic or while other
+ * tasks use its turns.
+ */
+#define CREDIT_FOR_WORK 50
+#define MOST_CREDIT 1000
+/* A shorter spin is not begun. Each wait without one earns a microsecond, towards another try. */
+#define LEAST_CREDIT 40
+
+/* A thread that has its CPU to itself yields only this often, since a look costs less than a yield.
+ */
+#define YIELD_INTERVAL 5
+/* A yield that takes this long has let another task run. */
+#define SWITCH_TIME 3
+
+static _Thread_local struct {
+	int credit;
+	bool shares_cpu;
+	uint64_t yielded_at;
+} rings;
+
+static void begin_ring_spin(struct spin *spin)
+{
+	pin_on_wait(spin->now);
+	spin->began_at = rings.yielded_at = spin->now;
+	if (rings.credit < LEAST_CREDIT)
+		rings.credit++;
+	else if (spin->now >= self.busy_poll.resume_at)
+		spin->until = spin->now + (uint64_t)min_of(rings.credit, BUSY_POLL_TIME);
+}
+
+static bool ring_spin_step(struct spin *spin)
+{
+	const uint64_t before = spin->now;
+	bool yields;
+
+	if (!spin->began_at)
+		begin_ring_spin(spin);
+	spin->yielded = before < spin->until;
+	if (!spin->yielded)
+		return false;
+	yields = rings.shares_cpu || before - rings.yielded_at >= YIELD_INTERVAL;
+	if (yields)
+		sys(SYS_sched_yield);
+	spin->now = clock_now();
+	rings.credit -= (int)min_of(spin->now - before, (uint64_t)BUSY_POLL_TIME);
+	if (yields) {
+		rings.yielded_at = spin->now;
+		rings.shares_cpu = spin->now - before >= SWITCH_TIME;
+		busy_poll_yielded(&self.busy_poll, before, spin->now);
+	}
+	return true;
+}
+
 bool spin_step(struct spin *spin)
 {
 	uint64_t before = spin->now;
+
+	if (spin->is_for_rings)
+		return ring_spin_step(spin);
 
 	if (!spin->began_at) {
 		pin_on_wait(before);
@@ -88,9 +147,11 @@ bool spin_step(struct spin *spin)
 
 void spin_end(struct spin *spin, bool found_work)
 {
-	if (spin->yielded)
+	if (spin->yielded && spin->is_for_rings)
+		rings.credit = min_of(rings.credit + found_work * CREDIT_FOR_WORK, MOST_CREDIT);
+	else if (spin->yielded)
 		busy_poll_end(&self.busy_poll, found_work);
 	spin->yielded = false;
-	if (spin->began_at)
+	if (spin->began_at && !spin->is_for_rings)
 		follow_migration();
 }

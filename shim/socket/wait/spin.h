@@ -4,11 +4,13 @@
 
 #include "common/base/base.h"
 
-/* The busy-polling of one wait. The caller sets `now`, and leaves the rest zero. */
+/* The busy-polling of one wait. The caller sets `now` and `is_for_rings`, and leaves the rest zero.
+ */
 struct spin {
 	uint64_t now;
 	uint64_t began_at, until;
 	bool yielded;
+	bool is_for_rings; /* and for none of the fast path's sockets */
 };
 
 /* Yields the CPU once, and updates `now`. Returns false when it is time to sleep instead. */

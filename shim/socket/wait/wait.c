@@ -176,7 +176,7 @@ static int sleep_once(struct wait *wait, struct spin *spin)
 
 int wait_for(struct wait *wait)
 {
-	struct spin spin = { 0 };
+	struct spin spin = { .is_for_rings = !wait->sock_count };
 	int result;
 
 	wait->sleep.abandon = abandon;
