@@ -21,6 +21,9 @@ for _ in range(int(sys.argv[1])):
 def exchange(text):
     for index, sock in enumerate(sockets):
         sock.sendall(b"%s %5d" % (text, index))
+        # Let the segments arrive now and then, or they would overflow the link.
+        if index % 200 == 0:
+            sockets[index ^ 1].recv(1, socket.MSG_PEEK)
     for index, sock in enumerate(sockets):
         assert sock.recv(100) == b"%s %5d" % (text, index ^ 1)
 
