@@ -63,8 +63,11 @@ static void jump_out(int number)
 
 static long send_zeros_until_a_jump(int fd)
 {
+	static const char *zeros;
+
+	zeros = calloc(1, BEYOND_BUFFERS);
 	if (!sigsetjmp(way_out, true))
-		return send(fd, calloc(1, BEYOND_BUFFERS), BEYOND_BUFFERS, 0);
+		return send(fd, zeros, BEYOND_BUFFERS, 0);
 	return 0;
 }
 
