@@ -102,10 +102,12 @@ uint32_t polled_merge(struct polled_direct *polled, int fd, uint32_t interest, u
 	conn_lock(conn);
 	if (has_rings(conn)) {
 		direct_note_kernel(conn, interest, kernels, now);
-		/* The peer may have died with our bytes unread, which turns its FIN into a reset.
+		/*
+		 * If the peer has died with our bytes unread, their flush turns its FIN into a
+		 * reset. That flush may have come after the kernel's answer.
 		 */
-		if (kernels && is_direct(conn) && ring_has_unsent(conn->direct.rings) &&
-		    kernels & ~WRITABLE)
+		if (kernels & ~WRITABLE &&
+		    (ring_has_unsent(conn->direct.rings) || load_relaxed(&conn->direct.error)))
 			kernels = direct_ask_kernel(conn, fd, now) & (interest | ALWAYS_REPORTED);
 	}
 	conn_unlock(conn);

@@ -277,6 +277,10 @@ static bool is_left_out(void)
 	/* A blocked writer's peer has unread bytes in any case. */
 	if (scenario.blocked == BLOCKED_IN_WRITE && !scenario.unread[!scenario.blocker])
 		return true;
+	/* Whether Linux resets this one depends on whether the window has a few bytes left. */
+	if (scenario.ending == SHUTDOWN_BOTH && scenario.blocker == SURVIVOR &&
+	    scenario.blocked == BLOCKED_IN_WRITE)
+		return true;
 	/* docs/direct.md lists a close under a read that has part of its bytes. */
 	if (closes && scenario.blocker == ENDER && scenario.blocked == BLOCKED_IN_READ &&
 	    scenario.unread[ENDER])
