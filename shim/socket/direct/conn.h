@@ -264,6 +264,8 @@ void direct_hand_back(struct tracked *conn, int fd, enum reason reason);
  * process lock, and not the connection's.
  */
 COLD bool direct_rescue(struct tracked *conn, int fd);
+/* Does that for all connections that need it, since a child cannot read its parent's rings. */
+void direct_rescue_before_fork(void);
 
 /* lease.c. All need the connection's lock, and a connection that has rings. */
 

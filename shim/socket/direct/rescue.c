@@ -165,14 +165,20 @@ static void replace_socket(struct tracked *conn, int socket)
 		conn->cookie = socket_cookie(socket);
 }
 
-bool direct_rescue(struct tracked *conn, int fd)
+enum outcome {
+	RESCUED,
+	REFUSED, /* nothing has changed */
+	FAILED,	 /* the old socket may have been read */
+};
+
+static enum outcome try_rescue(struct tracked *conn, int fd)
 {
 	struct rescue rescue = { conn, fd, offers_dial(), .ending = RESCUE_FIN };
 	int socket;
 
 	assert_holds(RANK_PROCESS);
 	if (rescue.control < 0)
-		return false;
+		return REFUSED;
 	rescue.file = ask_for_file(&rescue);
 	conn_lock(conn);
 	socket = rescue.file < 0 ? rescue.file : make_socket(&rescue);
@@ -185,5 +191,48 @@ bool direct_rescue(struct tracked *conn, int fd)
 	log_at(LOG_INFO, "descriptor %d %s a new socket for its dead peer's last bytes", fd,
 	       socket < 0 ? "cannot have" : "has");
 	fd_list_close(&(struct fd_list){ 3, { socket, rescue.file, rescue.control } });
-	return socket >= 0;
+	return socket >= 0 ? RESCUED : rescue.file < 0 ? REFUSED : FAILED;
+}
+
+bool direct_rescue(struct tracked *conn, int fd)
+{
+	return try_rescue(conn, fd) == RESCUED;
+}
+
+/* Whether the kernel's stream has ended with bytes left in the ring. If so, it leaves the rings. */
+static bool is_stranded(struct tracked *conn, int fd)
+{
+	const struct direct *direct = &conn->direct;
+	bool result;
+
+	conn_lock(conn);
+	/* A peer that closes flushes first, so look at the ring again after the socket. */
+	result = direct->knows_read && !direct->shut_read && ring_has_unread(direct->rings) &&
+		 socket_cookie(fd) == conn->cookie &&
+		 direct_ask_kernel(conn, fd, clock_now()) & POLLRDHUP &&
+		 ring_has_unread(direct->rings);
+	conn_unlock(conn);
+	return result;
+}
+
+void direct_rescue_before_fork(void)
+{
+	enum outcome outcome = RESCUED;
+
+	/* Stop at the first failure, since each can take seconds. */
+	for (struct tracked *conn = keeper_first(), *next; conn && outcome == RESCUED;
+	     conn = next) {
+		int fd = load_relaxed(&conn->file.fd);
+
+		next = conn->next;
+		if (!is_stranded(conn, fd) || (outcome = try_rescue(conn, fd)) == REFUSED)
+			continue;
+		conn_lock(conn);
+		if (outcome == FAILED)
+			direct_abort(conn, fd);
+		/* The kernel's socket now has any error. */
+		store_relaxed(&conn->direct.error, 0);
+		conn_unlock(conn);
+		direct_reap(conn);
+	}
 }

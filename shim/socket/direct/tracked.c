@@ -349,6 +349,7 @@ long tracked_count_unread(int fd, int *count)
 
 void tracked_before_fork(void)
 {
+	direct_rescue_before_fork();
 	custody_share_all();
 	for_each_fd(fd, file, FILE_EPOLL)
 		poll_list_before_fork(&as_set(file)->poll_list);

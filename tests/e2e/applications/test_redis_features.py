@@ -129,7 +129,8 @@ def test_connections_keep_their_rings_while_a_child_saves(site):
         assert site.stats()["connections_handed_back"] == 0
 
 
-@everywhere_and_forced("loopback", "redis-server", local="loopback")
+# The threads spin, so on a busy machine no connection is fast enough for default settings.
+@everywhere_and_forced("eager", "redis-server")
 def test_io_threads(site):
     redis = Redis(site, "--io-threads", 2, "--io-threads-do-reads", "yes")
 

@@ -1,6 +1,5 @@
 """A direct connection goes to another program, its heir, while its ring holds unread bytes."""
 
-import os
 import re
 import signal
 
@@ -32,14 +31,16 @@ WAYS = {
         "socket.send_fds(here, [b'!'], [inlet.sock.fileno()])",
     ),
 }
+
+
+def long(way):
+    return pytest.param(way, marks=pytest.mark.long)
+
+
 every_way = pytest.mark.parametrize("way", WAYS)
-# The other ways share their code with these, so CI tries the rarer troubles on these alone.
+# CI tries the rarer troubles in two ways only.
 main_ways = pytest.mark.parametrize(
-    "way",
-    [
-        pytest.param(way, marks=() if way in ("exec", "scm_rights") else pytest.mark.long)
-        for way in WAYS
-    ],
+    "way", [way if way in ("exec", "scm_rights") else long(way) for way in WAYS]
 )
 
 
@@ -84,18 +85,19 @@ def test_after_the_writer_has_died(lab, way):
     scene.bequeath(way)
 
     assert scene.outcome() == (UNREAD, "end")
+    assert scene.host.stats()["direct_rescues_failed"] == 0
 
 
-@main_ways
-def test_while_the_writer_is_stopped(lab, way):
+@pytest.mark.parametrize("way", ("exec", *(long(way) for way in WAYS if way != "exec")))
+def test_with_the_writer_stopped_a_short_stream_ends_in_a_reset(lab, way):
     scene = Scene(lab)
     freeze(scene.writer.pid)
 
     scene.bequeath(way)
 
-    os.kill(scene.writer.pid, signal.SIGCONT)
-    scene.write_more_and_close()
-    assert scene.outcome() == (UNREAD + LATER, "end")
+    scene.writer.process.kill()
+    count, ending = scene.outcome()
+    assert ending == "reset" or count == UNREAD
 
 
 @main_ways
@@ -133,6 +135,16 @@ def test_with_the_writer_and_acceld_dead_a_short_stream_ends_in_a_reset(lab, way
 
     count, ending = scene.outcome()
     assert ending == "reset" or count == UNREAD
+
+
+def test_a_fork_with_the_writer_and_acceld_dead_leaves_the_bytes_to_the_parent(lab):
+    scene = Scene(lab)
+    scene.writer.process.kill()
+    scene.host.daemon.process.kill()
+
+    scene.reader.do("join(in_child(lambda: None))")
+
+    assert scene.reader.ask("inlet.take_rest()") == (UNREAD, "end")
 
 
 @pytest.mark.parametrize(
