@@ -40,12 +40,13 @@ struct epoll_entry {
 	enum entry_state {
 		/* The kernel has the entry, and reports the events of the kernel's socket. */
 		ENTRY_IN_KERNEL,
-		/* The kernel does not have it, so epoll_ctl() makes no system call. It is listed.
-		 */
+		/* It is listed, and epoll_ctl() changes only our copy. */
 		ENTRY_LIFTED,
 		/* The same, but it is a one-shot entry that has fired. */
 		ENTRY_SPENT,
 	} state;
+	/* While it is lifted: those of its events for which the kernel still has an entry, or 0. */
+	uint32_t kernel_events;
 	_Atomic bool is_listed;
 	bool is_untried;       /* it has been added or changed, which counts as an edge */
 	uint64_t seen_written; /* the ring's end at the last event, for edge triggering */

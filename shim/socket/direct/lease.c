@@ -5,7 +5,7 @@
 
 /* A reader is crowded if it has this many events and active connections in each period. */
 #define CROWDING_PERIOD (10 * MILLISECOND)
-#define CROWDED_EVENTS 64
+#define CROWDED_EVENTS 25
 #define CROWDED_CONNECTIONS 8
 
 /*

@@ -54,6 +54,7 @@ static struct poll_list *lock_list_of(struct tracked *conn)
 	list_unlock(list);
 	conn->entry.list = NULL;
 	conn->entry.state = ENTRY_IN_KERNEL;
+	conn->entry.kernel_events = 0;
 	conn->entry_count--;
 	return NULL;
 }
@@ -90,8 +91,10 @@ static void lower(struct poll_list *list, struct epoll_entry *entry)
 	if (entry->state == ENTRY_SPENT)
 		event = (struct epoll_event){ event.events & EVENT_FLAGS,
 					      { .u64 = make_tag(0, 0) } };
-	if (entry->state != ENTRY_IN_KERNEL)
-		control_in_kernel(list, EPOLL_CTL_ADD, entry->fd, event);
+	if (entry->state != ENTRY_IN_KERNEL && entry->kernel_events != (event.events | EPOLLERR))
+		control_in_kernel(list, entry->kernel_events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD,
+				  entry->fd, event);
+	entry->kernel_events = 0;
 	entry->state = ENTRY_IN_KERNEL;
 }
 
@@ -563,6 +566,22 @@ static bool may_lift(struct tracked *conn, struct poll_list *list, int op, bool 
 	return op == EPOLL_CTL_DEL && is_known && conn->entry.state != ENTRY_IN_KERNEL;
 }
 
+/*
+ * Deletes the kernel's entry, unless all that it reports is still right for @event, which is NULL
+ * for none. So a program that only turns EPOLLOUT on and off makes no system call at all.
+ */
+static int lift(struct epoll_entry *entry, int set_fd, const struct epoll_event *event)
+{
+	/* Every entry has EPOLLERR, so that only a missing one is 0. */
+	uint32_t kernels = entry->state == ENTRY_IN_KERNEL ? entry->event.events | EPOLLERR
+							   : entry->kernel_events;
+	bool stays = event && !(kernels & ~(event->events | EPOLLERR)) &&
+		     !(event->events & EPOLLONESHOT) && event->data.u64 == entry->event.data.u64;
+
+	entry->kernel_events = stays ? kernels : 0;
+	return kernels && !stays ? (int)sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd) : 0;
+}
+
 /* Makes the call on our copy of the entry, and on the kernel's set unless the entry is lifted. */
 static int change_entry(struct tracked *conn, struct poll_list *list, int set_fd, int op, int fd,
 			struct epoll_event *event)
@@ -576,8 +595,8 @@ static int change_entry(struct tracked *conn, struct poll_list *list, int set_fd
 		lower(list, entry);
 	if (!lifts)
 		result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);
-	else if (op == EPOLL_CTL_MOD && entry->state == ENTRY_IN_KERNEL)
-		result = (int)sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, fd);
+	else if (op != EPOLL_CTL_ADD)
+		result = lift(entry, set_fd, op == EPOLL_CTL_MOD ? event : NULL);
 	if (result)
 		return result;
 	if (op == EPOLL_CTL_ADD)
