@@ -2,10 +2,12 @@
 
 import os
 import platform
+import re
 import signal
 import socket
 import struct
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -307,11 +309,10 @@ def test_no_client_waits_for_a_worker_that_is_stopped_or_dead(pair, dial, master
 
 
 def test_workers_that_block_in_accept_serve_both_queues(pair, dial, master):
-    """A worker that blocked in the kernel's accept() would never see accel's clients."""
     workers = [worker_of(master, name) for name in ("a", "b", "c")]
     for worker in workers:
         worker.begin(f"while True:\\n {GREET}\\n if take(client): break")
-    for _ in range(100):
+    for _ in range(10):
         with pair.server.entered(), socket.create_connection((pair.server.address, PORT)) as local:
             assert local.recv(1)
 
@@ -319,6 +320,21 @@ def test_workers_that_block_in_accept_serve_both_queues(pair, dial, master):
     peers = [dial() for _ in workers]
     assert sorted(receive(peer, 1) for peer in peers) == [b"a", b"b", b"c"]
     pair.server.daemon.wait_for_stats(connections_opened=3)
+
+
+def test_blocking_accept_waits_for_its_turn_at_the_kernels_queue(pair, master):
+    """Otherwise two could see one client, and the loser would block where accel's never come."""
+    worker = worker_of(master, "worker")
+    master.do("import fcntl; fcntl.lockf(listener, fcntl.LOCK_EX)")
+
+    with pair.server.entered(), socket.create_connection((pair.server.address, PORT), 20) as local:
+        worker.begin(GREET)
+        waiter = re.compile(rf"-> POSIX +ADVISORY +WRITE {worker.pid} ")
+        wait_for(lambda: waiter.search(Path("/proc/locks").read_text()), "the worker to wait")
+        master.do("fcntl.lockf(listener, fcntl.LOCK_UN)")
+
+        assert receive(local, 6) == b"worker"
+    pair.server.daemon.wait_for_stats(programs=2, listeners=1)
 
 
 def test_own_epoll_set_moves_with_its_listener(pair, dial, master):
