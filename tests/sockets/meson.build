@@ -50,6 +50,7 @@ suites += executable(
     'cases/handlers.c',
     'cases/holders.c',
     'cases/ipv6.c',
+    'cases/local_crowds.c',
     'cases/local_endings.c',
     'cases/local_hazards.c',
     'cases/local_order.c',

@@ -56,7 +56,7 @@
 	X(epoll_sharing) X(handback_descriptors) X(handback_closes) \
 	X(handback_listeners) X(handback_waits) X(handback_states) X(handback_traffic) \
 	X(seccomp) X(handback_seccomp) X(stack) X(option_sweep) X(local_endings) \
-	X(local_order) X(local_hazards)
+	X(local_order) X(local_crowds) X(local_hazards)
 /* clang-format on */
 
 struct suite_case {

@@ -114,7 +114,7 @@ def test_one_host_by_default(lab, suite, role):
     assert 0 < stats["connections_opened"] < cases
 
 
-@every_role
+@pytest.mark.parametrize("role", ("accept", long("connect")))
 def test_one_host_eager(lab, suite, role):
     cases, stats = run_on_one_host(lab, suite, IN_ANY_PLACE, "eager", [f"--role={role}"])
 
