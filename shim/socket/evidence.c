@@ -8,13 +8,29 @@
 /* A call that goes through the kernel all the same costs a little more than without a takeover. */
 #define MOST_KERNEL_CALLS_FOR_EACH 4
 /* A takeover has paid for itself, with a margin, after this many accelerated calls. */
-#define PAYING_CALLS 64
+#define PAYING_CALLS 128
+
+/*
+ * The process's failures are its connections that have closed before their takeovers paid. One is
+ * forgotten in each BUSY_PERIOD, so they are kept as the time at which none will be left.
+ */
+static _Atomic uint64_t process_fails_until;
+
+static uint32_t process_failures(uint64_t now)
+{
+	uint64_t until = max_of(load_relaxed(&process_fails_until), now);
+
+	return (uint32_t)min_of((until - now + BUSY_PERIOD - 1) / BUSY_PERIOD,
+				(uint64_t)MOST_FAILURES);
+}
 
 bool evidence_is_busy(struct evidence *evidence, uint64_t now)
 {
-	uint32_t doublings = load_relaxed(&evidence->failures);
+	uint32_t doublings =
+		max_of((uint32_t)load_relaxed(&evidence->failures), process_failures(now));
 	uint64_t since = load_relaxed(&evidence->since) ?: now;
 
+	store_relaxed(&evidence->doublings, (uint8_t)doublings);
 	if (load_relaxed(&evidence->points) < BUSY_POINTS << doublings) {
 		store_relaxed(&evidence->since, since);
 		return false;
@@ -50,12 +66,25 @@ bool evidence_still_pays(struct gain in_period)
 	       !is_mostly_kernels(in_period);
 }
 
+static bool has_paid(struct gain in_all)
+{
+	return in_all.accelerated >= PAYING_CALLS && !is_mostly_kernels(in_all);
+}
+
+void evidence_note_close(struct gain in_all, uint64_t now)
+{
+	if (!has_paid(in_all))
+		store_relaxed(&process_fails_until,
+			      now + min_of(process_failures(now) + 1, (uint32_t)MOST_FAILURES) *
+					      BUSY_PERIOD);
+}
+
 void evidence_note_end(struct evidence *evidence, struct gain in_all)
 {
-	bool has_paid = in_all.accelerated >= PAYING_CALLS && !is_mostly_kernels(in_all);
-
 	store_relaxed(&evidence->failures,
-		      has_paid ? 0 : min_of(load_relaxed(&evidence->failures) + 1, MOST_FAILURES));
+		      has_paid(in_all)
+			      ? 0
+			      : min_of(load_relaxed(&evidence->failures) + 1, MOST_FAILURES));
 	store_relaxed(&evidence->points, 0);
 	store_relaxed(&evidence->since, 0);
 }

@@ -2,9 +2,11 @@
  * Decides when a kernel connection is worth taking over, and when it no longer is. This file only
  * weighs what its caller has observed, and makes no system call.
  *
- * A takeover and a hand-back cost as much as about ten requests through the kernel. So a connection
- * must first have shown traffic that would have paid for them. Traffic is measured in points, so
- * that one threshold covers a dozen exchanges, 1 MiB, or a few hundred messages in one direction.
+ * A takeover and a hand-back cost as much as some dozens of requests through the kernel. So a
+ * connection must first have shown traffic that is likely to go on. Traffic is measured in points,
+ * so that one threshold covers a dozen exchanges, 1 MiB, or a few hundred messages in one
+ * direction. The threshold rises for a connection whose takeovers have not paid, and for all
+ * connections of a process whose connections close soon after theirs.
  *
  * Several threads may call these functions at once. A race can only miscount some points.
  */
@@ -28,6 +30,7 @@ struct evidence {
 	_Atomic bool last_was_write;
 	/* Each takeover that has not paid doubles the points that the next one needs. */
 	_Atomic uint8_t failures;
+	_Atomic uint8_t doublings;   /* for the present count: its own failures, or the process's */
 	_Atomic uint64_t since;	     /* when the points began to be counted, or 0 */
 	_Atomic uint64_t not_before; /* no takeover comes before this time */
 	/* By how much the kernel's counts exceeded the hooks' when they were last compared. */
@@ -47,7 +50,7 @@ static inline bool evidence_add(struct evidence *evidence, size_t bytes, bool is
 
 	store_relaxed(&evidence->points, points);
 	store_relaxed(&evidence->last_was_write, is_write);
-	return !before || points >= BUSY_POINTS << load_relaxed(&evidence->failures);
+	return !before || points >= BUSY_POINTS << load_relaxed(&evidence->doublings);
 }
 
 /* Whether the traffic has been enough, and fast enough. Once it is enough, the count starts anew.
@@ -94,6 +97,10 @@ bool evidence_still_pays(struct gain in_period);
 
 /* A takeover has ended, with @in_all calls. */
 void evidence_note_end(struct evidence *evidence, struct gain in_all);
+
+/* A connection is closed while it is offered or taken over, with @in_all calls since the takeover.
+ */
+void evidence_note_close(struct gain in_all, uint64_t now);
 
 /* Bytes have repeatedly lain unread after a takeover. The reader probably waits past its hooks. */
 void evidence_note_stalls(struct evidence *evidence, uint64_t now);

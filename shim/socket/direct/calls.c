@@ -29,7 +29,7 @@ static void stop_counting(struct tracked_call *call)
 
 void direct_count_kernel_bytes(struct tracked *conn, size_t bytes, bool sending)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	struct direct_report *report = &ring_ours(direct->rings)->report;
 
 	gain_add(&direct->gain.by_kernel, bytes);

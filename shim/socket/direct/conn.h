@@ -115,7 +115,8 @@ struct tracked {
 	/* In the list of wanted connections or the keeper's, either of which holds a reference. */
 	struct tracked *next, **link;
 
-	struct direct direct;
+	/* NULL until it is first wanted, since most connections never are. */
+	struct direct *direct;
 };
 
 static inline struct tracked *as_tracked(struct file *file)
@@ -161,6 +162,8 @@ void conn_list_add(struct tracked **list, struct tracked *conn);
 void conn_list_remove(struct tracked *conn);
 /* Calls custody_await() if @fd needs it. It may be called from outside a call. */
 void tracked_await_custody(int fd);
+/* Allocates `direct` if need be. Returns false if memory is short. Under the process lock. */
+bool conn_prepare_takeover(struct tracked *conn);
 /* Stops tracking a connection that has no rings, for good. */
 void conn_untrack(struct tracked *conn);
 
@@ -301,7 +304,7 @@ uint32_t direct_ask_kernel(struct tracked *conn, int fd, uint64_t now);
 
 struct epoll_set;
 
-/* poll_list.c. These need the connection's lock. */
+/* entry.c. These need the connection's lock. */
 
 /* Whether every epoll entry of the connection is known, and in a set that can serve rings. */
 bool entry_suits_rings(struct tracked *conn);

@@ -6,7 +6,7 @@ static _Thread_local struct crowding polling;
 
 bool direct_has_bytes(struct tracked *conn)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 
 	return ring_has_next_bytes(direct->rings, load_relaxed(&conn->kernel_read)) &&
 	       direct->knows_read &&
@@ -15,22 +15,22 @@ bool direct_has_bytes(struct tracked *conn)
 
 bool direct_has_kernel_news(struct tracked *conn)
 {
-	struct direct_side *theirs = ring_theirs(conn->direct.rings);
+	struct direct_side *theirs = ring_theirs(conn->direct->rings);
 	const uint32_t telling = DIRECT_COUNTS | DIRECT_LEAVING | DIRECT_REVOKED;
 
 	return (load_acquire(&theirs->flags) & telling) != DIRECT_COUNTS ||
 	       load_acquire(&theirs->kernel_bytes) != load_relaxed(&conn->kernel_read) ||
-	       !is_direct(conn) || ring_is_being_flushed(conn->direct.rings);
+	       !is_direct(conn) || ring_is_being_flushed(conn->direct->rings);
 }
 
 void direct_note_kernel(struct tracked *conn, uint32_t asked, uint32_t events, uint64_t now)
 {
 	if (asked & WRITABLE)
-		store_relaxed(&conn->direct.writable, events & WRITABLE);
+		store_relaxed(&conn->direct->writable, events & WRITABLE);
 	if (events & ~WRITABLE)
-		store_relaxed(&conn->direct.kernel_quiet_at, 0);
+		store_relaxed(&conn->direct->kernel_quiet_at, 0);
 	else if (asked & READABLE)
-		store_relaxed(&conn->direct.kernel_quiet_at, now);
+		store_relaxed(&conn->direct->kernel_quiet_at, now);
 }
 
 uint32_t direct_ask_kernel(struct tracked *conn, int fd, uint64_t now)
@@ -71,7 +71,7 @@ bool polled_begin(struct polled_direct *polled, int fd)
 bool polled_look(struct polled_direct *polled, int fd, uint32_t interest, uint64_t now)
 {
 	struct tracked *conn = polled->conn;
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	bool is_complete = false;
 
 	polled->events = 0;
@@ -107,7 +107,7 @@ uint32_t polled_merge(struct polled_direct *polled, int fd, uint32_t interest, u
 		 * reset. That flush may have come after the kernel's answer.
 		 */
 		if (kernels & ~WRITABLE &&
-		    (ring_has_unsent(conn->direct.rings) || load_relaxed(&conn->direct.error)))
+		    (ring_has_unsent(conn->direct->rings) || load_relaxed(&conn->direct->error)))
 			kernels = direct_ask_kernel(conn, fd, now) & (interest | ALWAYS_REPORTED);
 	}
 	conn_unlock(conn);
@@ -137,8 +137,8 @@ bool polled_before_sleep(struct polled_direct *polled, uint32_t interest, uint32
 	if (has_rings(conn)) {
 		/* Another sleeper relies on the kernel's socket for every byte. */
 		if (!name || conn->pollers > 1 || conn->entry.list ||
-		    !ring_name_sleep(conn->direct.rings, name))
-			ring_end_lease(conn->direct.rings);
+		    !ring_name_sleep(conn->direct->rings, name))
+			ring_end_lease(conn->direct->rings);
 		may_sleep = !direct_has_bytes(conn);
 	}
 	conn_unlock(conn);
@@ -155,7 +155,7 @@ void polled_end(struct polled_direct *polled)
 		conn_lock(conn);
 		conn->pollers--;
 		if (has_rings(conn) &&
-		    sleep_in_lease(load_relaxed(&ring_ours(conn->direct.rings)->polls_until)))
+		    sleep_in_lease(load_relaxed(&ring_ours(conn->direct->rings)->polls_until)))
 			lease_renew(conn, clock_now());
 		conn_unlock(conn);
 	}

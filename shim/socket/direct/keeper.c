@@ -54,7 +54,7 @@ struct tracked *keeper_first(void)
 
 static void watch_reader(struct tracked *conn, int fd, uint64_t now)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	uint64_t position = load_relaxed(&ring_theirs(direct->rings)->consumed);
 	uint64_t limit = settings.takeover == TAKEOVER_AUTO ? STALL_TIME : STALL_TIME_IN_TESTS;
 
@@ -74,7 +74,7 @@ static void watch_reader(struct tracked *conn, int fd, uint64_t now)
 
 static void review_gain(struct tracked *conn, int fd, uint64_t now)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	const struct gain in_period = {
 		direct->gain.accelerated - direct->gain_at_review.accelerated,
 		direct->gain.by_kernel - direct->gain_at_review.by_kernel,

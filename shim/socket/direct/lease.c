@@ -40,12 +40,12 @@ uint32_t sleep_name(void)
 
 static _Atomic uint64_t *woken_of(struct tracked *conn)
 {
-	return &woken[conn->direct.peer % ARRAY_SIZE(woken)];
+	return &woken[conn->direct->peer % ARRAY_SIZE(woken)];
 }
 
 uint32_t peer_sleep(struct tracked *conn)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	uint32_t sleep = sleep_in_lease(load_relaxed(&ring_theirs(direct->rings)->polls_until));
 
 	direct->rings.woken =
@@ -57,14 +57,14 @@ uint32_t peer_sleep(struct tracked *conn)
 
 bool peer_is_crowded(struct tracked *conn, uint64_t now)
 {
-	uint64_t lease = load_relaxed(&ring_theirs(conn->direct.rings)->polls_until);
+	uint64_t lease = load_relaxed(&ring_theirs(conn->direct->rings)->polls_until);
 
 	return lease > now + 2 * (uint64_t)LEASE_TIME && lease != NEVER;
 }
 
 void peer_note_woken(struct tracked *conn, uint32_t sleep)
 {
-	store_relaxed(woken_of(conn), (uint64_t)conn->direct.peer << 32 | sleep);
+	store_relaxed(woken_of(conn), (uint64_t)conn->direct->peer << 32 | sleep);
 }
 
 bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t length)
@@ -81,7 +81,7 @@ bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t
 
 static bool may_take(struct tracked *conn)
 {
-	const struct direct *direct = &conn->direct;
+	const struct direct *direct = conn->direct;
 
 	/* A thread may have gone to sleep in poll() before the takeover, and is not counted. */
 	if (!direct->met_by_poll && load_relaxed(&conn->was_polled) && !__libc_single_threaded)
@@ -92,14 +92,15 @@ static bool may_take(struct tracked *conn)
 
 void lease_renew(struct tracked *conn, uint64_t now)
 {
-	struct ring_pair rings = conn->direct.rings;
+	struct ring_pair rings = conn->direct->rings;
 	/* Tests want every byte in the ring that can be. Only an epoll set keeps events in order.
 	 */
-	uint64_t until = settings.takeover == TAKEOVER_AUTO ? now + conn->direct.lease_time : NEVER;
+	uint64_t until =
+		settings.takeover == TAKEOVER_AUTO ? now + conn->direct->lease_time : NEVER;
 
 	assert_locked(&conn->lock);
 	if (!may_take(conn) || (conn->entry.list && entry_renew_lease(conn, now)))
 		return;
-	if (!lease_extend(rings, now, until, conn->direct.lease_time))
+	if (!lease_extend(rings, now, until, conn->direct->lease_time))
 		ring_take_lease(rings, until);
 }

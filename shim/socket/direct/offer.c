@@ -322,7 +322,8 @@ static void want(struct tracked *conn, int fd)
 
 	if (result == USE_KERNEL)
 		conn_untrack(conn);
-	if (result || custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd))
+	if (result || custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd) ||
+	    !conn_prepare_takeover(conn))
 		return;
 	conn->cookie = socket_cookie(fd);
 	set_stage(conn, STAGE_WANTED);
@@ -388,7 +389,7 @@ void offer_withdraw(struct tracked *conn)
 	if (load_relaxed(&conn->stage) == STAGE_WANTED)
 		conn_list_remove(conn);
 	set_stage(conn, STAGE_KERNEL);
-	if (!in_vfork_child())
+	if (conn->offer_is_unanswered && !in_vfork_child())
 		await_answer(conn, WITHDRAWAL_WAIT);
 }
 

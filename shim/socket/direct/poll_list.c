@@ -1,16 +1,5 @@
-/*
- * Direct connections in an epoll set.
- *
- * The kernel's set keeps the program's entry, and reports what comes through the kernel's socket. A
- * connection that holds a lease is also on the set's poll list, and each wait looks at its ring.
- *
- * Some programs call epoll_ctl() several times for each request. Such a call lifts a listed entry
- * out of the kernel's set, and further ones only change our copy. The kernel gets the entry back
- * when it comes off the list. Edge-triggered entries are never lifted, since putting one back makes
- * an edge.
- */
-#include "shim/socket/direct/conn.h"
-#include "shim/socket/wait/epoll.h"
+/* An epoll set's poll list: scanning it, sleeping, and its life. */
+#include "shim/socket/direct/poll_list.h"
 
 /* An entry comes off the list when it has had no event for this long. */
 #define QUIET_TIME (20 * MILLISECOND)
@@ -20,47 +9,7 @@
 
 #define EVENT_FLAGS (EPOLLET | EPOLLONESHOT | EPOLLEXCLUSIVE | EPOLLWAKEUP)
 
-static struct epoll_set *set_of(struct poll_list *list)
-{
-	return container_of(list, struct epoll_set, poll_list);
-}
-
-static struct tracked *conn_of(struct epoll_entry *entry)
-{
-	return container_of(entry, struct tracked, entry);
-}
-
-static void list_lock(struct poll_list *list)
-{
-	mutex_lock(&list->lock, RANK_POLL_LIST);
-}
-
-static void list_unlock(struct poll_list *list)
-{
-	mutex_unlock(&list->lock);
-}
-
-/* Locks the list of the connection's entry. Returns NULL if there is none, or its set is closed. */
-static struct poll_list *lock_list_of(struct tracked *conn)
-{
-	struct poll_list *list = conn->entry.list;
-
-	assert_locked(&conn->lock);
-	if (!list)
-		return NULL;
-	list_lock(list);
-	if (list->serial == conn->entry.serial)
-		return list;
-	list_unlock(list);
-	conn->entry.list = NULL;
-	conn->entry.state = ENTRY_IN_KERNEL;
-	conn->entry.kernel_events = 0;
-	conn->entry_count--;
-	return NULL;
-}
-
-/* The list is a circle, and a new entry comes last. */
-static void add(struct poll_list *list, struct epoll_entry *entry, uint64_t now)
+void poll_list_add(struct poll_list *list, struct epoll_entry *entry, uint64_t now)
 {
 	struct epoll_entry *first = list->first ?: entry;
 
@@ -82,8 +31,7 @@ static long control_in_kernel(struct poll_list *list, int op, int fd, struct epo
 	return sys(SYS_epoll_ctl, file_kernel_fd(&set_of(list)->file), op, fd, &event);
 }
 
-/* Puts a lifted entry back in the kernel's set. */
-static void lower(struct poll_list *list, struct epoll_entry *entry)
+void entry_lower(struct poll_list *list, struct epoll_entry *entry)
 {
 	struct epoll_event event = entry->event;
 
@@ -98,7 +46,7 @@ static void lower(struct poll_list *list, struct epoll_entry *entry)
 	entry->state = ENTRY_IN_KERNEL;
 }
 
-static void take_off(struct poll_list *list, struct epoll_entry *entry)
+void poll_list_remove(struct poll_list *list, struct epoll_entry *entry)
 {
 	entry->previous->next = entry->next;
 	entry->next->previous = entry->previous;
@@ -108,8 +56,7 @@ static void take_off(struct poll_list *list, struct epoll_entry *entry)
 	atomic_fetch_sub(&list->length, 1);
 }
 
-/* Whether the ring has bytes that the entry is yet to report. */
-static bool ring_has_event(struct epoll_entry *entry)
+bool entry_has_ring_event(struct epoll_entry *entry)
 {
 	struct tracked *conn = conn_of(entry);
 
@@ -117,17 +64,16 @@ static bool ring_has_event(struct epoll_entry *entry)
 	    !direct_has_bytes(conn))
 		return false;
 	return !(entry->event.events & EPOLLET) || entry->is_untried ||
-	       load_relaxed(&ring_theirs(conn->direct.rings)->written) != entry->seen_written;
+	       load_relaxed(&ring_theirs(conn->direct->rings)->written) != entry->seen_written;
 }
 
-/* Ends the lease, and leaves the entry to the kernel, unless the ring has an event. */
-static void retire(struct poll_list *list, struct epoll_entry *entry)
+void entry_retire(struct poll_list *list, struct epoll_entry *entry)
 {
-	ring_end_lease(conn_of(entry)->direct.rings);
-	if (ring_has_event(entry))
+	ring_end_lease(conn_of(entry)->direct->rings);
+	if (entry_has_ring_event(entry))
 		return;
-	lower(list, entry);
-	take_off(list, entry);
+	entry_lower(list, entry);
+	poll_list_remove(list, entry);
 }
 
 static void retire_all(struct poll_list *list)
@@ -137,16 +83,12 @@ static void retire_all(struct poll_list *list)
 	for (uint32_t left = load_relaxed(&list->length); left; left--) {
 		struct epoll_entry *next = entry->next;
 
-		retire(list, entry);
+		entry_retire(list, entry);
 		entry = next;
 	}
 }
 
-/*
- * A thread is using a listed connection while another sleeps on the set. It may take the very bytes
- * that were to end that sleep for all the rings, so each must have its own wake-up from now on.
- */
-static void disturb_sleep(struct poll_list *list)
+void poll_list_disturb_sleep(struct poll_list *list)
 {
 	if (!list->sleep || !atomic_load(&list->sleepers))
 		return;
@@ -156,127 +98,16 @@ static void disturb_sleep(struct poll_list *list)
 		offers_wake_sleeper(file_kernel_fd(&set_of(list)->file));
 }
 
-void entry_note_kernel_read(struct tracked *conn)
-{
-	struct poll_list *list = conn->entry.list;
-
-	if (!list || !atomic_load(&list->sleepers) || !lock_list_of(conn))
-		return;
-	disturb_sleep(list);
-	list_unlock(list);
-}
-
-void entry_unlist(struct tracked *conn, bool is_open)
-{
-	struct poll_list *list = lock_list_of(conn);
-
-	if (!list)
-		return;
-	disturb_sleep(list);
-	if (is_open)
-		lower(list, &conn->entry);
-	if (load_relaxed(&conn->entry.is_listed)) {
-		ring_end_lease(conn->direct.rings);
-		take_off(list, &conn->entry);
-	}
-	/* The positions in the next takeover's ring start again. */
-	conn->entry.seen_written = 0;
-	list_unlock(list);
-}
-
-bool entry_suits_rings(struct tracked *conn)
-{
-	struct poll_list *list = lock_list_of(conn);
-	bool suits = list ? conn->entry_count == 1 && !list->has_escaped : !conn->entry_count;
-
-	if (list)
-		list_unlock(list);
-	return suits;
-}
-
-bool entry_is_waited_for(struct tracked *conn)
-{
-	return conn->entry.list && load_relaxed(&conn->entry.list->is_waited_for);
-}
-
-int entry_set_fd(struct tracked *conn)
-{
-	struct poll_list *list = lock_list_of(conn);
-	int fd = list ? file_kernel_fd(&set_of(list)->file) : -1;
-
-	if (list)
-		list_unlock(list);
-	return fd;
-}
-
-/*
- * A lease runs from when the kernel's set was last asked. So an event in a ring is never much later
- * than one that waits in the kernel, and can be reported first.
- */
-static uint64_t lease_end(struct poll_list *list)
-{
-	return load_relaxed(&set_of(list)->kernel_asked_at) + crowding_lease_time(&list->crowding);
-}
-
-static bool extend_lease(struct poll_list *list, struct tracked *conn, uint64_t now)
-{
-	return lease_extend(conn->direct.rings, now, lease_end(list),
-			    crowding_lease_time(&list->crowding));
-}
-
-/* Whether a one-shot entry has fired is known only while it is lifted. */
-static bool may_list(const struct epoll_entry *entry)
-{
-	return !(entry->event.events & EPOLLONESHOT) || entry->state != ENTRY_IN_KERNEL;
-}
-
-bool entry_renew_lease(struct tracked *conn, uint64_t now)
-{
-	struct epoll_entry *entry = &conn->entry;
-	struct poll_list *list = entry->list;
-
-	if (likely(load_relaxed(&entry->is_listed)) && extend_lease(list, conn, now))
-		return true;
-	list = lock_list_of(conn);
-	if (!list)
-		return false;
-	if (may_list(entry) && !atomic_load(&list->sleepers)) {
-		add(list, entry, now);
-		if (!atomic_load(&list->sleepers))
-			ring_take_lease(conn->direct.rings, lease_end(list));
-	}
-	list_unlock(list);
-	return true;
-}
-
-void entry_show_bytes(struct tracked *conn, uint64_t now)
-{
-	struct poll_list *list = lock_list_of(conn);
-	bool is_hidden;
-
-	if (!list)
-		return;
-	is_hidden = !may_list(&conn->entry);
-	if (!is_hidden && ring_has_event(&conn->entry)) {
-		add(list, &conn->entry, now);
-		is_hidden = atomic_load(&list->sleepers) &&
-			    !offers_wake_sleeper(file_kernel_fd(&set_of(list)->file));
-	}
-	if (is_hidden && ring_has_unread(conn->direct.rings))
-		ring_ask_for_flush(conn->direct.rings);
-	list_unlock(list);
-}
-
 /* Returns the events of a listed entry, or 0 if it has none or the kernel's set reports them. */
 static uint32_t entry_events(struct poll_list *list, struct epoll_entry *entry, uint64_t now,
 			     bool *ask_kernel)
 {
 	struct tracked *conn = conn_of(entry);
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	uint32_t interest = entry->event.events, kernels = WRITABLE;
 	/* Read before the events, so that later bytes are an edge of their own. */
 	uint64_t written = load_acquire(&ring_theirs(direct->rings)->written);
-	bool readable = ring_has_event(entry), has_news = direct_has_kernel_news(conn);
+	bool readable = entry_has_ring_event(entry), has_news = direct_has_kernel_news(conn);
 
 	if (entry->state == ENTRY_SPENT)
 		return 0;
@@ -323,7 +154,7 @@ int poll_list_scan(struct poll_list *list, struct epoll_event *events, int room,
 		}
 		if (unlikely(entry->active_at + QUIET_TIME < now)) {
 			*ask_kernel |= entry->state == ENTRY_LIFTED;
-			retire(list, entry);
+			entry_retire(list, entry);
 		} else {
 			extend_lease(list, conn_of(entry), now);
 		}
@@ -376,9 +207,9 @@ bool poll_list_lower_entries(struct poll_list *list)
 			continue;
 		any = true;
 		if (entry->event.events & EPOLLONESHOT)
-			retire(list, entry);
+			entry_retire(list, entry);
 		else
-			lower(list, entry);
+			entry_lower(list, entry);
 	}
 	list_unlock(list);
 	return any;
@@ -392,13 +223,13 @@ static bool prepare_for_sleep(struct poll_list *list, struct epoll_entry *entry,
 
 	/* Any byte in the kernel's socket must end the sleep. */
 	if (name && entry->quiet_sleeps++ < QUIET_SLEEPS && entry->event.events & READABLE &&
-	    !(entry->event.events & EPOLLONESHOT) && ring_name_sleep(conn->direct.rings, name)) {
-		if (ring_has_event(entry))
+	    !(entry->event.events & EPOLLONESHOT) && ring_name_sleep(conn->direct->rings, name)) {
+		if (entry_has_ring_event(entry))
 			return true;
-		lower(list, entry);
+		entry_lower(list, entry);
 		return false;
 	}
-	retire(list, entry);
+	entry_retire(list, entry);
 	return load_relaxed(&entry->is_listed);
 }
 
@@ -436,7 +267,7 @@ void poll_list_end_sleep(struct poll_list *list)
 	entry = list->first;
 	for (uint32_t left = load_relaxed(&list->length);
 	     left && list->sleep && !atomic_load(&list->sleepers); left--, entry = entry->next)
-		ring_extend_lease(conn_of(entry)->direct.rings, lease_end(list));
+		ring_extend_lease(conn_of(entry)->direct->rings, lease_end(list));
 	list_unlock(list);
 	call_leave();
 }
@@ -460,9 +291,9 @@ void poll_list_close(struct poll_list *list)
 	list_lock(list);
 	/* Another thread may go on waiting on the kernel's set. */
 	while (list->first) {
-		ring_end_lease(conn_of(list->first)->direct.rings);
-		lower(list, list->first);
-		take_off(list, list->first);
+		ring_end_lease(conn_of(list->first)->direct->rings);
+		entry_lower(list, list->first);
+		poll_list_remove(list, list->first);
 	}
 	list->serial = 0;
 	list_unlock(list);
@@ -479,10 +310,10 @@ void poll_list_before_fork(struct poll_list *list)
 	for (uint32_t left = load_relaxed(&list->length); left; left--) {
 		entry = list->first;
 		list->first = entry->next;
-		lower(list, entry);
+		entry_lower(list, entry);
 		if (!may_list(entry)) {
-			ring_ask_for_flush(conn_of(entry)->direct.rings);
-			take_off(list, entry);
+			ring_ask_for_flush(conn_of(entry)->direct->rings);
+			poll_list_remove(list, entry);
 		}
 	}
 	list_unlock(list);
@@ -522,163 +353,4 @@ void poll_list_note_wait(struct poll_list *list)
 		if (as_tracked(file)->entry.list == list)
 			tracked_await_custody(fd);
 	}
-}
-
-static void record(struct tracked *conn, struct poll_list *list, int fd,
-		   const struct epoll_event *event)
-{
-	struct epoll_entry *entry = &conn->entry;
-
-	entry->list = list;
-	entry->serial = list->serial;
-	entry->fd = fd;
-	entry->event = *event;
-	entry->is_untried = true;
-}
-
-void entry_inherit(void *conn, struct epoll_set *set, int fd, const struct epoll_event *event)
-{
-	if (!as_tracked(conn)->entry_count++)
-		record(conn, &set->poll_list, fd, event);
-}
-
-static void forget(struct tracked *conn, struct poll_list *list)
-{
-	/* The lease goes on, since the program often adds the connection again at once. */
-	if (load_relaxed(&conn->entry.is_listed))
-		take_off(list, &conn->entry);
-	conn->entry.list = NULL;
-	conn->entry.state = ENTRY_IN_KERNEL;
-}
-
-/* Whether the call can be served by lifting the entry. Under the list's lock. */
-static bool may_lift(struct tracked *conn, struct poll_list *list, int op, bool is_known,
-		     const struct epoll_event *event)
-{
-	const uint32_t unusual = EPOLLET | EPOLLEXCLUSIVE | EPOLLWAKEUP;
-
-	if (!is_direct(conn) || list->is_forked || atomic_load(&list->sleepers))
-		return false;
-	if (op == EPOLL_CTL_ADD)
-		return !conn->entry_count && !(event->events & unusual) && !list->has_escaped;
-	if (op == EPOLL_CTL_MOD)
-		return is_known && !((event->events | conn->entry.event.events) & unusual);
-	return op == EPOLL_CTL_DEL && is_known && conn->entry.state != ENTRY_IN_KERNEL;
-}
-
-/*
- * Deletes the kernel's entry, unless all that it reports is still right for @event, which is NULL
- * for none. So a program that only turns EPOLLOUT on and off makes no system call at all.
- */
-static int lift(struct epoll_entry *entry, int set_fd, const struct epoll_event *event)
-{
-	/* Every entry has EPOLLERR, so that only a missing one is 0. */
-	uint32_t kernels = entry->state == ENTRY_IN_KERNEL ? entry->event.events | EPOLLERR
-							   : entry->kernel_events;
-	bool stays = event && !(kernels & ~(event->events | EPOLLERR)) &&
-		     !(event->events & EPOLLONESHOT) && event->data.u64 == entry->event.data.u64;
-
-	entry->kernel_events = stays ? kernels : 0;
-	return kernels && !stays ? (int)sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd) : 0;
-}
-
-/* Makes the call on our copy of the entry, and on the kernel's set unless the entry is lifted. */
-static int change_entry(struct tracked *conn, struct poll_list *list, int set_fd, int op, int fd,
-			struct epoll_event *event)
-{
-	struct epoll_entry *entry = &conn->entry;
-	bool is_known = entry->list == list && entry->serial == list->serial && entry->fd == fd;
-	bool lifts = may_lift(conn, list, op, is_known, event);
-	int result = 0;
-
-	if (!lifts && is_known)
-		lower(list, entry);
-	if (!lifts)
-		result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);
-	else if (op != EPOLL_CTL_ADD)
-		result = lift(entry, set_fd, op == EPOLL_CTL_MOD ? event : NULL);
-	if (result)
-		return result;
-	if (op == EPOLL_CTL_ADD)
-		conn->entry_count++;
-	if (op == EPOLL_CTL_DEL && conn->entry_count)
-		conn->entry_count--;
-	if (op == EPOLL_CTL_DEL && is_known)
-		forget(conn, list);
-	if (op != EPOLL_CTL_DEL && (is_known || !entry->list))
-		record(conn, list, fd, event);
-	/* An entry that was made past the hooks becomes known by its first change. */
-	conn->entry_count = max_of(conn->entry_count, (uint32_t)(entry->list != NULL));
-	if (op == EPOLL_CTL_DEL || !has_rings(conn) || entry->list != list)
-		return 0;
-	if (lifts)
-		entry->state = ENTRY_LIFTED;
-	if (may_list(entry))
-		add(list, entry, load_relaxed(&set_of(list)->kernel_asked_at));
-	else if (load_relaxed(&entry->is_listed))
-		take_off(list, entry);
-	/* A thread may have gone to sleep since may_lift(), without seeing the entry. */
-	if (!may_list(entry) || atomic_load(&list->sleepers)) {
-		ring_end_lease(conn->direct.rings);
-		if (load_relaxed(&entry->is_listed))
-			retire(list, entry);
-	}
-	if (!lifts)
-		note_kernel_activity();
-	return 0;
-}
-
-static int control(struct tracked *conn, int set_fd, int op, int fd, struct epoll_event *event)
-{
-	/* We take no reference. If another thread closes the set, its list's serial says so. */
-	struct epoll_set *set = as_set(file_peek(set_fd, FILE_EPOLL));
-	struct poll_list *list = set ? &set->poll_list : NULL, *old;
-	bool must_leave;
-	int result;
-
-	conn_lock(conn);
-	/* This forgets an entry whose set has been closed. */
-	if (conn->entry.list && (conn->entry.list != list || conn->entry.serial != list->serial) &&
-	    (old = lock_list_of(conn)))
-		list_unlock(old);
-	if (list) {
-		list_lock(list);
-		if (load_relaxed(&conn->entry.is_listed))
-			disturb_sleep(list);
-		result = list->serial ? change_entry(conn, list, set_fd, op, fd, event) : -EBADF;
-		list_unlock(list);
-	} else {
-		result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);
-		conn->entry_count += !result && op == EPOLL_CTL_ADD;
-	}
-	must_leave = has_rings(conn) && op == EPOLL_CTL_ADD && !result &&
-		     (conn->entry_count > 1 || !list || list->has_escaped);
-	if (has_rings(conn) && list && !must_leave && op != EPOLL_CTL_DEL && !result) {
-		if (conn->entry.state != ENTRY_LIFTED || atomic_load(&list->sleepers))
-			entry_show_bytes(conn, clock_now());
-		lease_renew(conn, load_relaxed(&set->kernel_asked_at));
-	}
-	conn_unlock(conn);
-	if (must_leave) {
-		process_lock();
-		direct_hand_back(conn, fd, REASON_call);
-		process_unlock();
-	}
-	if (!has_rings(conn))
-		note_kernel_activity();
-	return result;
-}
-
-int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event)
-{
-	struct tracked *conn = as_tracked(file_enter(fd, FILE_TRACKED));
-	int result;
-
-	if (!conn)
-		return USE_KERNEL;
-	if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
-		custody_await(conn, fd);
-	result = op != EPOLL_CTL_DEL && !event ? -EFAULT : control(conn, set_fd, op, fd, event);
-	file_leave(&conn->file);
-	return result;
 }

@@ -32,7 +32,7 @@ static bool is_peek(const struct reading *reading)
 /* Takes the ring's bytes in @span. Returns false if the peer has flushed them meanwhile. */
 static bool take_from_ring(struct reading *reading, const struct ring_span *span)
 {
-	struct direct *direct = &reading->conn->direct;
+	struct direct *direct = reading->conn->direct;
 	struct direct_report *report = &ring_ours(direct->rings)->report;
 	struct transfer *to = reading->to;
 	const struct transfer before = *to;
@@ -66,7 +66,7 @@ static void note_end(struct reading *reading, long result)
 
 	reading->has_ended = true;
 	if (result)
-		store_relaxed(&conn->direct.error, (int)-result);
+		store_relaxed(&conn->direct->error, (int)-result);
 	direct_leave(conn, reading->call->fd, NO_REASON);
 }
 
@@ -115,7 +115,7 @@ static long take_from_kernel(struct reading *reading)
 static long take_available(struct reading *reading, bool trusts_peer)
 {
 	struct tracked *conn = reading->conn;
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	struct transfer *to = reading->to;
 	bool is_drained = reading->has_ended && !is_peek(reading);
 	uint64_t peeked = 0;
@@ -154,7 +154,7 @@ static long take_available(struct reading *reading, bool trusts_peer)
 /* Returns the connection's error once, and otherwise 0 for the end of the stream. */
 static long report_end(struct tracked *conn, int fd)
 {
-	int error = atomic_exchange(&conn->direct.error, 0);
+	int error = atomic_exchange(&conn->direct->error, 0);
 
 	/* This takes the kernel's own error, which ours stands for. */
 	if (error)
@@ -165,7 +165,7 @@ static long report_end(struct tracked *conn, int fd)
 /* Whether to look again, because the peer is moving readable bytes from the ring to the kernel. */
 static bool awaits_flush(struct reading *reading)
 {
-	struct direct *direct = &reading->conn->direct;
+	struct direct *direct = reading->conn->direct;
 	const uint64_t since = reading->flush_seen_at, now = reading->spin.now;
 	bool is_flushing = reading->has_met_flush || direct_has_bytes(reading->conn);
 
@@ -207,7 +207,7 @@ static long read_in_kernel(struct reading *reading)
 	    !is_peek(reading))
 		return RESTART_CALL;
 	conn_lock(conn);
-	if (has_rings(conn) && conn->direct.knows_read && (!got || is_connection_error(got))) {
+	if (has_rings(conn) && conn->direct->knows_read && (!got || is_connection_error(got))) {
 		note_end(reading, got);
 		got = RESTART_CALL;
 	} else if (has_rings(conn)) {
@@ -228,7 +228,7 @@ enum next_step {
 static enum next_step attempt(struct reading *reading, bool may_spin, long *result)
 {
 	struct tracked *conn = reading->conn;
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	struct transfer *to = reading->to;
 	bool may_block = conn_may_block(conn, reading->flags);
 	bool sleeps = may_block && (!may_spin || !is_direct(conn));

@@ -87,7 +87,7 @@ static bool read_kernel(struct rescue *rescue)
 			   : -EMSGSIZE;
 		rescue->length += (uint32_t)max_of(got, 0L);
 	} while (got > 0 || (got == -EAGAIN && await_events(rescue->fd, POLLIN, LONGEST_SILENCE)));
-	if (got == -ECONNRESET || load_relaxed(&rescue->conn->direct.error) == ECONNRESET)
+	if (got == -ECONNRESET || load_relaxed(&rescue->conn->direct->error) == ECONNRESET)
 		rescue->ending = RESCUE_RESET;
 	else if (socket_int_option(rescue->fd, SOL_SOCKET, SO_ERROR))
 		rescue->ending = RESCUE_FIN_THEN_RESET;
@@ -101,7 +101,7 @@ static bool gather(struct rescue *rescue)
 	struct ring_span *span = &rescue->span;
 
 	if (!read_kernel(rescue) ||
-	    ring_peek(conn->direct.rings, load_relaxed(&conn->kernel_read) + rescue->length, true,
+	    ring_peek(conn->direct->rings, load_relaxed(&conn->kernel_read) + rescue->length, true,
 		      span) != RING_OK)
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(span->parts); i++) {
@@ -185,7 +185,7 @@ static enum outcome try_rescue(struct tracked *conn, int fd)
 	if (socket >= 0) {
 		replace_socket(conn, socket);
 		/* With neither count known, both rings are ignored from now on. */
-		conn->direct.knows_read = conn->direct.knows_written = false;
+		conn->direct->knows_read = conn->direct->knows_written = false;
 	}
 	conn_unlock(conn);
 	log_at(LOG_INFO, "descriptor %d %s a new socket for its dead peer's last bytes", fd,
@@ -202,7 +202,7 @@ bool direct_rescue(struct tracked *conn, int fd)
 /* Whether the kernel's stream has ended with bytes left in the ring. If so, it leaves the rings. */
 static bool is_stranded(struct tracked *conn, int fd)
 {
-	const struct direct *direct = &conn->direct;
+	const struct direct *direct = conn->direct;
 	bool result;
 
 	conn_lock(conn);
@@ -231,7 +231,7 @@ void direct_rescue_before_fork(void)
 		if (outcome == FAILED)
 			direct_abort(conn, fd);
 		/* The kernel's socket now has any error. */
-		store_relaxed(&conn->direct.error, 0);
+		store_relaxed(&conn->direct->error, 0);
 		conn_unlock(conn);
 		direct_reap(conn);
 	}

@@ -29,15 +29,15 @@ static bool is_at(struct tracked *conn, int fd)
 
 void direct_set_cork(struct tracked *conn, int fd, bool on)
 {
-	if (conn->direct.is_corked != on)
+	if (conn->direct->is_corked != on)
 		set_tcp_option(fd, TCP_CORK, on);
-	conn->direct.is_corked = on;
+	conn->direct->is_corked = on;
 }
 
 void direct_read_options(struct tracked *conn, int fd)
 {
 	/* The kernel counts about twice the payload against its buffer. */
-	conn->direct.send_buffer = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
+	conn->direct->send_buffer = (uint32_t)socket_int_option(fd, SOL_SOCKET, SO_SNDBUF) / 2;
 }
 
 bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings, uint32_t peer)
@@ -52,7 +52,7 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings, uint32_
 	attached = entry_suits_rings(conn) && !conn->is_shut_down;
 	if (attached) {
 		keeper_adopt(conn);
-		conn->direct = (struct direct){
+		*conn->direct = (struct direct){
 			.rings = rings,
 			.peer = peer,
 			.lease_time = LEASE_TIME,
@@ -60,7 +60,7 @@ bool direct_attach(struct tracked *conn, int fd, struct ring_pair rings, uint32_
 			.is_corked = socket_int_option(fd, IPPROTO_TCP, TCP_CORK),
 			.reviewed_at = now,
 		};
-		conn->direct.wants_cork = conn->direct.is_corked;
+		conn->direct->wants_cork = conn->direct->is_corked;
 		/*
 		 * A reply that goes through the ring acknowledges nothing. So Nagle's algorithm
 		 * would hold the next write to the kernel back until the delayed ACK.
@@ -99,7 +99,7 @@ void rings_release(struct ring_pair rings)
  */
 COLD static void learn_counts(struct tracked *conn, int fd)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	bool read = !direct->knows_read && !custody_has_calls(&conn->custody, ONE_READER);
 	bool written = !direct->knows_written && !custody_has_calls(&conn->custody, ONE_WRITER);
 	struct byte_counts counts;
@@ -125,7 +125,7 @@ static enum reason peers_reason(struct ring_pair rings)
 
 void direct_serve(struct tracked *conn, int fd)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 
 	assert_locked(&conn->lock);
 	if (unlikely(ring_must_leave(direct->rings)))
@@ -139,8 +139,8 @@ void direct_serve(struct tracked *conn, int fd)
 /* ring_end_of_flush(), or 0 if the peer's ring is ignored. */
 static uint64_t end_of_peers_flush(struct tracked *conn)
 {
-	return conn->direct.knows_read
-		       ? ring_end_of_flush(conn->direct.rings, load_relaxed(&conn->kernel_read))
+	return conn->direct->knows_read
+		       ? ring_end_of_flush(conn->direct->rings, load_relaxed(&conn->kernel_read))
 		       : 0;
 }
 
@@ -151,13 +151,13 @@ static bool has_bytes_to_read(struct tracked *conn)
 
 static bool has_bytes_to_flush(struct tracked *conn)
 {
-	return conn->direct.knows_written &&
-	       (conn->direct.is_flushing || ring_has_unsent(conn->direct.rings));
+	return conn->direct->knows_written &&
+	       (conn->direct->is_flushing || ring_has_unsent(conn->direct->rings));
 }
 
 static void stop_using_rings(struct tracked *conn, enum reason reason)
 {
-	struct ring_pair rings = conn->direct.rings;
+	struct ring_pair rings = conn->direct->rings;
 
 	store_relaxed(&ring_ours(rings)->report.left_for, reason == NO_REASON ? 0 : reason + 1);
 	ring_leave(rings);
@@ -192,7 +192,7 @@ static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 	sent = is_direct(conn) ? sys(SYS_sendmsg, fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
 			       : send_past_limit(fd, &message);
 	if (sent == -ECONNRESET || sent == -ETIMEDOUT)
-		store_relaxed(&conn->direct.error, (int)-sent);
+		store_relaxed(&conn->direct->error, (int)-sent);
 	/*
 	 * Linux resets a connection that is closed with unread bytes, but cannot see those in a
 	 * ring. So if the peer has closed or died with these, we have had a FIN, and only this
@@ -200,13 +200,13 @@ static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 	 * ECONNRESET.
 	 */
 	if (sent > 0 && before & POLLRDHUP && socket_events(fd) & POLLERR)
-		store_relaxed(&conn->direct.error, ECONNRESET);
+		store_relaxed(&conn->direct->error, ECONNRESET);
 	return sent;
 }
 
 bool direct_flush(struct tracked *conn, int fd)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	struct ring_span span;
 	long sent;
 
@@ -243,7 +243,7 @@ bool direct_flush(struct tracked *conn, int fd)
 
 void direct_leave(struct tracked *conn, int fd, enum reason reason)
 {
-	bool is_revoked = load_relaxed(&ring_ours(conn->direct.rings)->flags) & DIRECT_REVOKED;
+	bool is_revoked = load_relaxed(&ring_ours(conn->direct->rings)->flags) & DIRECT_REVOKED;
 
 	assert_locked(&conn->lock);
 	if (!is_direct(conn))
@@ -256,8 +256,8 @@ void direct_leave(struct tracked *conn, int fd, enum reason reason)
 	if (!is_at(conn, fd))
 		return;
 	direct_flush(conn, fd);
-	direct_set_cork(conn, fd, conn->direct.wants_cork);
-	if (!conn->direct.wants_nodelay)
+	direct_set_cork(conn, fd, conn->direct->wants_cork);
+	if (!conn->direct->wants_nodelay)
 		set_tcp_option(fd, TCP_NODELAY, false);
 	/* The peer goes back to Nagle's algorithm too, so send any ACK that is being delayed. */
 	if (reason != NO_REASON || is_revoked)
@@ -266,7 +266,7 @@ void direct_leave(struct tracked *conn, int fd, enum reason reason)
 
 void direct_abort(struct tracked *conn, int fd)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 
 	log_at(LOG_ERROR, "descriptor %d is reset: its rings are corrupt, or cannot be emptied",
 	       fd);
@@ -282,8 +282,8 @@ static void drop_rings(struct tracked *conn, bool is_open, uint64_t complete_at)
 {
 	entry_unlist(conn, is_open);
 	atomic_store(&conn->stage, STAGE_KERNEL);
-	evidence_note_end(&conn->evidence, conn->direct.gain);
-	rings_release(conn->direct.rings);
+	evidence_note_end(&conn->evidence, conn->direct->gain);
+	rings_release(conn->direct->rings);
 	custody_release(&conn->custody, complete_at);
 	atomic_fetch_sub(&direct_count, 1);
 }
@@ -298,7 +298,7 @@ void direct_reap(struct tracked *conn)
 		return;
 	conn_lock(conn);
 	is_done = !has_bytes_to_read(conn) && !has_bytes_to_flush(conn) &&
-		  !load_relaxed(&conn->direct.error);
+		  !load_relaxed(&conn->direct->error);
 	if (is_done)
 		drop_rings(conn, load_relaxed(&conn->file.fd) >= 0, 0);
 	conn_unlock(conn);
@@ -336,7 +336,7 @@ static bool await_empty_rings(struct tracked *conn, int fd, uint64_t deadline)
 	while (has_rings(conn)) {
 		/* A peer that has closed has flushed before, so look at the rings after the socket.
 		 */
-		bool has_ended = socket_events(fd) & POLLRDHUP && !conn->direct.shut_read;
+		bool has_ended = socket_events(fd) & POLLRDHUP && !conn->direct->shut_read;
 		bool flushed, is_empty;
 
 		conn_lock(conn);
@@ -381,6 +381,6 @@ void direct_hand_back(struct tracked *conn, int fd, enum reason reason)
 		conn_unlock(conn);
 	}
 	/* The next user gets the kernel's own error. */
-	store_relaxed(&conn->direct.error, 0);
+	store_relaxed(&conn->direct->error, 0);
 	direct_reap(conn);
 }

@@ -25,13 +25,14 @@ enum ring_outcome {
  */
 static bool must_hold_back(struct tracked *conn, int flags, uint64_t now)
 {
-	return unlikely(conn->direct.wants_cork || flags & MSG_MORE) && !peer_is_crowded(conn, now);
+	return unlikely(conn->direct->wants_cork || flags & MSG_MORE) &&
+	       !peer_is_crowded(conn, now);
 }
 
 /* Whether the kernel must have this write, whatever the reader does. */
 static bool is_for_kernel(struct tracked *conn, int flags, uint64_t now)
 {
-	const struct direct *direct = &conn->direct;
+	const struct direct *direct = conn->direct;
 
 	return !is_direct(conn) || !direct->knows_written || direct->is_flushing ||
 	       direct->is_corked || direct->kernel_holds || must_hold_back(conn, flags, now) ||
@@ -44,7 +45,7 @@ static bool is_for_kernel(struct tracked *conn, int flags, uint64_t now)
  */
 static uint32_t ring_capacity(struct tracked *conn, int fd)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	const uint64_t written = load_relaxed(&conn->kernel_written);
 	uint64_t queued = written - direct->acknowledged;
 
@@ -69,7 +70,7 @@ static bool may_have_died(struct ring_pair rings, uint64_t now)
 static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transfer *from, int flags,
 				     uint64_t now)
 {
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 	const struct transfer before = *from;
 	enum ring_result result;
 	struct ring_span span;
@@ -113,17 +114,17 @@ static enum ring_outcome write_piece(struct tracked *conn, int fd, struct transf
 /* Returns an error that the kernel's socket would not give, once; or 0. Under the lock. */
 static long take_error(struct tracked *conn, int fd)
 {
-	if (likely(!load_relaxed(&conn->direct.error)))
+	if (likely(!load_relaxed(&conn->direct->error)))
 		return 0;
 	socket_int_option(fd, SOL_SOCKET, SO_ERROR);
-	return -atomic_exchange(&conn->direct.error, 0);
+	return -atomic_exchange(&conn->direct->error, 0);
 }
 
 /* The ring is empty, and the caller has the lock. */
 static void begin_kernel_write(struct tracked_call *call)
 {
 	struct tracked *conn = call->conn;
-	struct direct *direct = &conn->direct;
+	struct direct *direct = conn->direct;
 
 	if (is_direct(conn) && direct->wants_cork && must_hold_back(conn, 0, clock_now()))
 		direct_set_cork(conn, call->fd, true);
@@ -149,7 +150,7 @@ static long enter_kernel(struct tracked_call *call, bool has_sent)
 			if (has_rings(conn)) {
 				direct_serve(conn, call->fd);
 				is_full = !direct_flush(conn, call->fd);
-				if (load_relaxed(&conn->direct.error))
+				if (load_relaxed(&conn->direct->error))
 					result = has_sent ? -EPIPE : take_error(conn, call->fd);
 				if (!is_full && !result)
 					begin_kernel_write(call);
@@ -213,7 +214,7 @@ long direct_send(struct tracked_call *call, struct transfer *from, int flags)
 		call_end_in_kernel(call, (size_t)max_of(result, 0));
 		/* Nor does it report an error, so that must be kept for the next call. */
 		if (from->done && (result == -ECONNRESET || result == -ETIMEDOUT))
-			store_relaxed(&call->conn->direct.error, (int)-result);
+			store_relaxed(&call->conn->direct->error, (int)-result);
 		call_leave();
 		if (result != (long)call->asked)
 			break;
@@ -232,7 +233,7 @@ static bool ring_takes_write(struct tracked *conn, int fd)
 	conn_lock(conn);
 	if (has_rings(conn) && !is_for_kernel(conn, 0, now)) {
 		peer_sleep(conn);
-		ring_reserve(conn->direct.rings, ring_capacity(conn, fd), now, &span);
+		ring_reserve(conn->direct->rings, ring_capacity(conn, fd), now, &span);
 	}
 	conn_unlock(conn);
 	return span.length >= SMALL_FILE;

@@ -137,7 +137,8 @@ void poll_list_end_sleep(struct poll_list *list);
 /* A wait has returned @events. */
 void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 
-/* epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked connection.
+/* entry.c: epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked
+ * connection.
  */
 int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event);
 

@@ -11,7 +11,8 @@ static uint64_t now;
 static int begin(void **state UNUSED)
 {
 	evidence = (struct evidence){ 0 };
-	now = 1000 * SECOND;
+	/* By then the process's failures in the last test are forgotten. */
+	now += 1000 * SECOND;
 	return 0;
 }
 
@@ -101,6 +102,22 @@ TEST_NEW(a_takeover_whose_calls_mostly_went_through_the_kernel_has_not_paid)
 {
 	evidence_note_end(&evidence, (struct gain){ .accelerated = 1000, .by_kernel = 5000 });
 	assert_int_equal(exchanges_until_busy(MILLISECOND), 24);
+}
+
+TEST_NEW(connections_that_close_too_soon_raise_the_threshold_for_the_next_ones_for_a_while)
+{
+	evidence_note_close((struct gain){ .accelerated = 10 }, now);
+	evidence_note_close((struct gain){ 0 }, now);
+	assert_in_range(exchanges_until_busy(100), 47, 48);
+	now += 2 * BUSY_PERIOD;
+	evidence = (struct evidence){ 0 };
+	assert_int_equal(exchanges_until_busy(100), 12);
+}
+
+TEST_NEW(a_connection_that_has_paid_before_its_close_raises_nothing)
+{
+	evidence_note_close((struct gain){ .accelerated = 1000 }, now);
+	assert_int_equal(exchanges_until_busy(100), 12);
 }
 
 TEST_NEW(a_hold_off_rules_a_takeover_out_until_it_ends)
