@@ -7,6 +7,7 @@ from lab import IPV4, IPV6, Build
 
 pytest.register_assert_rewrite("support")
 
+from support.cgroups import cgroup_fixture  # noqa: E402, F401
 from support.forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
 from support.members import broker_fixture  # noqa: E402, F401
 from support.restarts import dial_fixture, pair_fixture, served_fixture  # noqa: E402, F401

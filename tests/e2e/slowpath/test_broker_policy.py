@@ -85,17 +85,12 @@ def is_connected(sock):
     return False
 
 
-def test_filters_of_either_cgroup_keep_rings_away(broker):
-    if not cgroups.hierarchy():
-        pytest.skip("this machine has no cgroup2 hierarchy")
+def test_filters_of_either_cgroup_keep_rings_away(broker, cgroup):
     member, control = broker.join(), broker.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     # A control connection belongs to the process that has connected it.
     script = "import socket, sys; socket.socket(fileno=1).connect(sys.argv[1]); sys.stdin.read()"
     command = [sys.executable, "-IS", "-c", script, broker.host.socket]
-    with (
-        cgroups.new_cgroup(cgroups.own_cgroup()) as cgroup,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=control) as child,
-    ):
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=control) as child:
         (cgroup / "cgroup.procs").write_text(str(child.pid))
         wait_for(lambda: is_connected(control), "the child to connect")
         confined = Member(control, broker.version)

@@ -1,7 +1,6 @@
 """A closed port never opens because accel runs, and what the operator lists is accelerated."""
 
 import contextlib
-import os
 import re
 import select
 import shutil
@@ -375,14 +374,6 @@ def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
     wait_for(lambda: server.host.kernel_counter("IpExtInOctets") > MIB, "the kernel's traffic")
     talker.tell("\n")
     assert talker.finish().count("verified") == FLOWS
-
-
-@pytest.fixture
-def cgroup(build):
-    if not cgroups.hierarchy() or not os.access(cgroups.own_cgroup(), os.W_OK):
-        pytest.skip("this machine has no cgroup2 hierarchy that we may add to")
-    with cgroups.new_cgroup(cgroups.own_cgroup()) as new:
-        yield new
 
 
 def test_cgroup_filters(lab, cgroup):

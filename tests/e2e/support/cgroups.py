@@ -8,6 +8,8 @@ import struct
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from lab import wait_for
 
 SYS_BPF = {"x86_64": 321, "aarch64": 280}[platform.machine()]
@@ -62,6 +64,14 @@ def new_cgroup(parent):
 def own_cgroup():
     line = next(x for x in Path("/proc/self/cgroup").read_text().split("\n") if x.startswith("0::"))
     return hierarchy() / line.removeprefix("0::/")
+
+
+@pytest.fixture(name="cgroup")
+def cgroup_fixture(build):
+    if not hierarchy() or not os.access(own_cgroup(), os.W_OK):
+        pytest.skip("this machine has no cgroup2 hierarchy that we may add to")
+    with new_cgroup(own_cgroup()) as new:
+        yield new
 
 
 def in_root_of_cpu_controller():
