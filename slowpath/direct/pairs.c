@@ -157,9 +157,11 @@ void pair_collect(struct pair *pair)
 
 void pairs_collect(struct broker *broker, uint32_t count)
 {
-	for (count = min_of(count, broker->pair_count); count; count--) {
-		struct pair *pair = container_of(broker->pairs.next, struct pair, link);
-
+	/* Each pair moves to the end of the list, where the count keeps it from a second visit. */
+	count = min_of(count, broker->pair_count);
+	list_for_each(pair, &broker->pairs, struct pair, link) {
+		if (!count--)
+			return;
 		list_remove(&pair->link);
 		list_append(&broker->pairs, &pair->link);
 		pair_collect(pair);
