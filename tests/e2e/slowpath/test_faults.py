@@ -111,9 +111,10 @@ def test_killed_acceld_wakes_every_waiter_and_leaves_the_host_to_the_kernel(lab)
 
 
 def test_root_that_could_not_kill_its_fast_path_is_told(lab):
-    host = lab.host("alone")
+    host = veth_pair(lab).server
+    command = host.daemon_command("--interface", host.link)
 
-    process = host.start(["setpriv", "--bounding-set", "-kill", *host.daemon_command()])
+    process = host.start(["setpriv", "--bounding-set", "-kill", *command])
 
     assert process.wait() == 1
     assert "give acceld CAP_KILL" in process.errors

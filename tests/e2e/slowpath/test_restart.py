@@ -331,13 +331,14 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
 
 def test_no_program_waits_for_a_daemon_whose_netdev_is_slow_to_open(lab):
     """A NIC takes seconds. A program that gave up waiting would not look again for a minute."""
-    host = lab.host("alone")
+    host = veth_pair(lab).server
     acceld = shutil.copy(lab.build.acceld, host.directory)
     slow = host.directory / "accel-fastpath"
     real = lab.build.acceld.with_name(slow.name)
     slow.write_text(f'#!/bin/sh\necho opening\nread -r _\nexec "{real}"\n')
     slow.chmod(0o755)
-    daemon = Daemon(host.start([acceld, *host.daemon_command()[1:]]), lab.build, host.socket)
+    options = host.daemon_command("--interface", host.link)[1:]
+    daemon = Daemon(host.start([acceld, *options]), lab.build, host.socket)
     daemon.process.wait_for_text("opening")
 
     early = host.start(["true"], shim=True)
