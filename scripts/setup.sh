@@ -9,9 +9,9 @@ test_hosts=(e2fsprogs ethtool iproute2 iptables iputils-ping nftables python3 py
 	python3-pytest-xdist tcpdump util-linux)
 workloads=(iperf3 libmemcached-tools linux-perf memcached nginx postgresql-15 redis-server
 	redis-tools wrk)
-tested_programs=(curl golang-1.19-go haproxy libfaketime libjemalloc-dev libpython3.11-testsuite
-	libseccomp2 libtcmalloc-minimal4 liburing2 nodejs openjdk-17-jdk-headless openssh-client
-	openssh-server openssl socat vsftpd)
+tested_programs=(cargo curl golang-1.19-go haproxy libfaketime libjemalloc-dev
+	libpython3.11-testsuite librust-async-io-dev libseccomp2 libtcmalloc-minimal4 liburing2 nodejs
+	openjdk-17-jdk-headless openssh-client openssh-server openssl socat vsftpd)
 fuzzers=(libclang-rt-dev)
 model_checker=(spin)
 virtual_machine=(debootstrap qemu-system-x86)

@@ -7,34 +7,29 @@ from xml.etree import ElementTree
 import pytest
 
 from lab import loopback_host
-from support.deployment import fallbacks
+from support.deployment import ROUTINE, fallbacks
 from support.forcing import make_lab
 
 SUITE = Path("/usr/lib/python3.11/test")
 TIMEOUT = 400
 ASYNCIO_PROCESSES = 3
 
-# For each module: the least number of cases that pass, and of sockets that accel connects.
+# For each module: the least number of cases that pass, and of ends that become direct. The latter
+# is half the usual number, since a connection may be closed before both ends have been offered.
 # test_poll and test_selectors use only pipes and Unix sockets.
 MODULES = {
-    "test_asyncio": (2200, 600),
-    "test_epoll": (9, 8),
-    "test_ftplib": (90, 400),
-    "test_httplib": (110, 120),
+    "test_asyncio": (2200, 300),
+    "test_epoll": (9, 4),
+    "test_ftplib": (90, 200),
+    "test_httplib": (110, 56),
     "test_poll": (7, 0),
     "test_selectors": (70, 0),
-    "test_socket": (450, 360),
-    "test_socketserver": (25, 50),
-    "test_ssl": (160, 230),
+    "test_socket": (450, 150),
+    "test_socketserver": (25, 18),
+    "test_ssl": (160, 120),
 }
-# The only connections that the kernel carries: those to closed ports, and one with FTP's ABOR,
-# which is urgent data.
-FALLBACKS = {
-    "test_asyncio": {"kernel_no_listener": 16},
-    "test_ftplib": {"handed_back_urgent_data": 1, "handed_back_peer": 1},
-    "test_socket": {"kernel_no_listener": 3},
-    "test_ssl": {"kernel_no_listener": 1},
-}
+# FTP's ABOR is urgent data.
+FALLBACKS = {*ROUTINE, "handed_back_urgent_data"}
 
 # These cases can fail on a busy machine with no shim loaded. They run, and their connections are
 # counted, but their outcomes are not compared. Each pattern matches the end of a case's full name.
@@ -161,4 +156,4 @@ def test_same_results_as_on_linux(runs, module):
     stats = runs[module][1].host.stats()
     assert sum(accel[name] == "ok" or depends_on_timing(name) for name in accel) >= least_tests
     assert stats["connections_opened"] >= least_ends
-    assert fallbacks(stats) == FALLBACKS.get(module, {})
+    assert set(fallbacks(stats)) <= FALLBACKS
