@@ -121,6 +121,15 @@ enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *spa
  */
 bool ring_has_next_bytes(struct ring_pair pair, uint64_t kernel_read);
 
+/* Starts to fetch the next bytes from the other side's cache. */
+static inline void ring_prefetch(struct ring_pair pair)
+{
+	uint64_t offset =
+		load_relaxed(&ring_ours(pair)->consumed) - load_relaxed(&ring_theirs(pair)->origin);
+
+	__builtin_prefetch(&pair.memory->bytes[!pair.side][offset % DIRECT_RING_BYTES]);
+}
+
 /* Whether the other side's ring has bytes that are neither read nor completely flushed. */
 static inline bool ring_has_unread(struct ring_pair pair)
 {

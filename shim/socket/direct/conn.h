@@ -315,6 +315,15 @@ bool entry_is_waited_for(struct tracked *conn);
 int entry_set_fd(struct tracked *conn);
 /* lease_renew() for a connection that has an entry. Returns false if its set has been closed. */
 bool entry_renew_lease(struct tracked *conn, uint64_t now);
+
+/* Whether the connection has a lease that the waits on its set extend, so that a read need not. */
+static inline bool entry_keeps_lease(struct tracked *conn)
+{
+	uint64_t lease = load_relaxed(&ring_ours(conn->direct->rings)->polls_until);
+
+	return load_relaxed(&conn->entry.is_listed) && lease && !sleep_in_lease(lease);
+}
+
 /* Sees to it that the entry's set reports the bytes that are in the ring now. */
 void entry_show_bytes(struct tracked *conn, uint64_t now);
 /* The program has read bytes from the kernel's socket. */

@@ -242,7 +242,8 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 	if (has_rings(conn) && list && !must_leave && op != EPOLL_CTL_DEL && !result) {
 		if (conn->entry.state != ENTRY_LIFTED || atomic_load(&list->sleepers))
 			entry_show_bytes(conn, clock_now());
-		lease_renew(conn, load_relaxed(&set->kernel_asked_at));
+		if (!entry_keeps_lease(conn))
+			lease_renew(conn, load_relaxed(&set->kernel_asked_at));
 	}
 	conn_unlock(conn);
 	if (must_leave) {

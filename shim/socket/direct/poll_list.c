@@ -126,6 +126,7 @@ static uint32_t entry_events(struct poll_list *list, struct epoll_entry *entry, 
 		*ask_kernel |= entry->state == ENTRY_IN_KERNEL && has_news;
 	}
 	if (readable) {
+		ring_prefetch(direct->rings);
 		entry->seen_written = written;
 		entry->is_untried = false;
 	}

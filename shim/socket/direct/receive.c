@@ -24,6 +24,12 @@ struct reading {
 	struct spin spin;
 };
 
+/* Most reads need no clock, so it is read at the first use. */
+static uint64_t time_of(struct reading *reading)
+{
+	return reading->spin.now = reading->spin.now ?: clock_now();
+}
+
 static bool is_peek(const struct reading *reading)
 {
 	return reading->flags & MSG_PEEK;
@@ -166,7 +172,7 @@ static long report_end(struct tracked *conn, int fd)
 static bool awaits_flush(struct reading *reading)
 {
 	struct direct *direct = reading->conn->direct;
-	const uint64_t since = reading->flush_seen_at, now = reading->spin.now;
+	const uint64_t since = reading->flush_seen_at, now = time_of(reading);
 	bool is_flushing = reading->has_met_flush || direct_has_bytes(reading->conn);
 
 	reading->has_met_flush = false;
@@ -242,8 +248,8 @@ static enum next_step attempt(struct reading *reading, bool may_spin, long *resu
 	}
 	if (sleeps)
 		ring_end_lease(direct->rings);
-	else
-		lease_renew(conn, reading->spin.now);
+	else if (may_block || !entry_keeps_lease(conn))
+		lease_renew(conn, time_of(reading));
 	*result = take_available(reading, may_block);
 	if (unlikely(!direct->knows_read))
 		return STEP_KERNEL;
@@ -278,7 +284,7 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 	bool may_spin = true;
 
 	call_enter();
-	reading.spin = (struct spin){ .now = clock_now(), .is_for_rings = true };
+	reading.spin = (struct spin){ .is_for_rings = true };
 	while (result == RESTART_CALL) {
 		enum next_step step;
 
@@ -296,7 +302,7 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 		 * kernel's. */
 		if (step == STEP_RETURN && conn->entry.list &&
 		    !load_relaxed(&conn->entry.is_listed) && unlikely(direct_has_bytes(conn)))
-			entry_show_bytes(conn, reading.spin.now);
+			entry_show_bytes(conn, time_of(&reading));
 		conn_unlock(conn);
 		if (likely(step == STEP_RETURN))
 			break;
