@@ -115,11 +115,14 @@ static uint32_t entry_events(struct poll_list *list, struct epoll_entry *entry, 
 		*ask_kernel |= has_news;
 		return 0;
 	}
-	/* A lifted entry that is always writable stays listed, and must still show a death. */
-	if (has_news || (interest & WRITABLE &&
-			 (!load_relaxed(&direct->writable) ||
-			  (!readable && now - load_relaxed(&direct->kernel_quiet_at) >=
-						crowding_lease_time(&list->crowding))))) {
+	/*
+	 * A lifted entry that always has an event stays listed, and must still show a death. A
+	 * program that reads finds that out by itself, unless it relies on EPOLLRDHUP.
+	 */
+	if (has_news || (interest & WRITABLE && !load_relaxed(&direct->writable)) ||
+	    (entry->state == ENTRY_LIFTED && interest & (readable ? EPOLLRDHUP : WRITABLE) &&
+	     now - load_relaxed(&direct->kernel_quiet_at) >=
+		     crowding_lease_time(&list->crowding))) {
 		kernels = socket_events(entry->fd) & ~POLLNVAL;
 		direct_note_kernel(conn, READABLE | WRITABLE, kernels, now);
 		/* The kernel's set has an edge for this too, which must be taken now. */
