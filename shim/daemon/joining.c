@@ -200,6 +200,11 @@ static int attach_unless_refused(void)
 	return result;
 }
 
+bool session_may_try(void)
+{
+	return clock_now() >= next_try;
+}
+
 int session_find_daemon(void)
 {
 	static int result;
@@ -207,7 +212,7 @@ int session_find_daemon(void)
 	int before = result;
 
 	assert_holds(RANK_PROCESS);
-	if (clock_now() < next_try)
+	if (!session_may_try())
 		return result;
 	result = session.arena ? rejoin() : attach_unless_refused();
 	next_try =

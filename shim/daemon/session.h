@@ -85,6 +85,8 @@ void session_hang_up(int error);
  * Too soon after a failure, it only repeats that error.
  */
 int session_find_daemon(void);
+/* False while session_find_daemon() would only repeat an error. It makes no system call. */
+bool session_may_try(void);
 
 /* For ACCEL_REQUIRE: returns 0 if acceld answers, or a negative errno. It does not attach. */
 int session_probe(void);

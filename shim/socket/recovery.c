@@ -72,8 +72,8 @@ void listener_promote(int fd)
 	process_lock();
 	sock = as_sock(file_peek(fd, FILE_FRESH));
 	if (sock && sock->awaits_daemon && sock->kernel_reason == NO_REASON &&
-	    (sock->registrations || __libc_single_threaded) && !in_vfork_child() &&
-	    session_reaches_network())
+	    (sock->registrations || __libc_single_threaded) && session_may_try() &&
+	    !in_vfork_child() && session_reaches_network())
 		listener_begin(sock, fd);
 	process_unlock();
 }
