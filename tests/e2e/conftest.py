@@ -19,7 +19,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_redis_persistence test_persistence_model
     test_faults test_hostile_programs test_isolation test_separation
     test_async_io test_heirs test_daemon_outages test_bad_peers test_children test_costs
-    test_kernels_view test_listeners test_ring_elision
+    test_crowded_readers test_kernels_view test_listeners test_ring_elision
     test_trimming test_memory_limits test_inside_the_host
     test_socket_suite test_socket_stress
     test_daemon test_loss test_dead_peers test_netdevs test_streams

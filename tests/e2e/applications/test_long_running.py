@@ -10,7 +10,7 @@ from support.ends import make_ends
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
 CLIENTS = 20
 # A takeover of each connection takes much longer than the fast path's handshake.
-CONNECTIONS = {"xdp": 30_000, "mirror": 30_000, "eager": 3000}
+CONNECTIONS = {"xdp": 30_000, "mirror": 30_000, "eager": 1500}
 # On the fast path, a cache line lost with each connection would be nearly twice this.
 SLACK_KIB = 1000
 

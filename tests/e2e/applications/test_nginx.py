@@ -130,9 +130,11 @@ def stop_master(pid):
 
 @everywhere
 def test_no_request_fails_across_a_binary_upgrade(site):
-    """The new master inherits the listener, and starts with an empty environment."""
+    """The new master inherits the listener, and only the variables that `env` names."""
+    kept = "env LD_PRELOAD; env ACCEL_SOCKET; env ACCEL_TAKEOVER;"
     # nginx refuses to upgrade in the foreground.
-    starter = site.server.host.start(configure(site, "old", daemon="on"), shim=True)
+    command = configure(site, "old", daemon="on") + ["-g", kept] * site.local
+    starter = site.server.host.start(command, shim=True)
     starter.finish()
     old = master(site)
     fetcher = Fetcher(site, 80)

@@ -52,9 +52,11 @@ def test_logins_and_transfers_work_in_its_sandbox(lab, installed, passive):
         assert (site.directory / f"ftp/incoming/{login}").read_bytes() == upload
 
     server.require_running()
-    # The control connection becomes standard input, and a privileged process passes on the others.
+    # A confined child keeps the control connection, and a privileged process passes on the others.
+    # Two children of each login are in a network namespace of their own, and get no arena.
     site.assert_counters(
         LOGINS * (1 + TRANSFERS),
-        handed_back_standard_stream=LOGINS,
+        handed_back_confined=LOGINS,
+        kernel_other_namespace=2 * LOGINS,
         handed_back_passed=LOGINS * TRANSFERS,
     )

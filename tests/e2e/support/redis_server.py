@@ -8,7 +8,7 @@ import signal
 import socket
 
 from lab import share_link, veth_pair, wait_for
-from support.deployment import fallbacks
+from support.deployment import ROUTINE, fallbacks
 from support.forcing import Reports
 
 PROGRAM = "/usr/bin/redis-server"
@@ -119,5 +119,6 @@ class Server:
         (report,) = self.site.reports.matching(pid=self.process.pid)
         assert bool(report["connections_accelerated"]) == self.site.accelerated, report
         if self.site.accelerated:
-            assert fallbacks(self.site.host.stats()) == {}
+            # A replica's connection is inside the host.
+            assert set(fallbacks(self.site.host.stats())) <= set(ROUTINE)
         return report
