@@ -11,30 +11,32 @@
 #define PAYING_CALLS 128
 
 /*
- * The process's failures are its connections that have closed before their takeovers paid. One is
- * forgotten in each BUSY_PERIOD, so they are kept as the time at which none will be left.
+ * When a connection closes before its takeover has paid, the whole process doubles the threshold
+ * that this connection met. It undoes one doubling in each such time.
  */
-static _Atomic uint64_t process_fails_until;
+#define DOUBLING_LIFE SECOND
 
-static uint32_t process_failures(uint64_t now)
+static _Atomic uint64_t doubled_until;
+
+static uint32_t process_doublings(uint64_t now)
 {
-	uint64_t until = max_of(load_relaxed(&process_fails_until), now);
+	uint64_t left = max_of(load_relaxed(&doubled_until), now) - now;
 
-	return (uint32_t)min_of((until - now + BUSY_PERIOD - 1) / BUSY_PERIOD,
+	return (uint32_t)min_of((left + DOUBLING_LIFE - 1) / DOUBLING_LIFE,
 				(uint64_t)MOST_FAILURES);
 }
 
 bool evidence_is_busy(struct evidence *evidence, uint64_t now)
 {
 	uint32_t doublings =
-		max_of((uint32_t)load_relaxed(&evidence->failures), process_failures(now));
+		max_of((uint32_t)load_relaxed(&evidence->failures), process_doublings(now));
 	uint64_t since = load_relaxed(&evidence->since) ?: now;
 
-	store_relaxed(&evidence->doublings, (uint8_t)doublings);
 	if (load_relaxed(&evidence->points) < BUSY_POINTS << doublings) {
 		store_relaxed(&evidence->since, since);
 		return false;
 	}
+	store_relaxed(&evidence->doublings, (uint8_t)doublings);
 	store_relaxed(&evidence->points, 0);
 	store_relaxed(&evidence->since, 0);
 	return now - since <= BUSY_PERIOD << doublings &&
@@ -71,12 +73,12 @@ static bool has_paid(struct gain in_all)
 	return in_all.accelerated >= PAYING_CALLS && !is_mostly_kernels(in_all);
 }
 
-void evidence_note_close(struct gain in_all, uint64_t now)
+void evidence_note_close(struct evidence *evidence, struct gain in_all, uint64_t now)
 {
-	if (!has_paid(in_all))
-		store_relaxed(&process_fails_until,
-			      now + min_of(process_failures(now) + 1, (uint32_t)MOST_FAILURES) *
-					      BUSY_PERIOD);
+	uint64_t until = now + (load_relaxed(&evidence->doublings) + 1) * DOUBLING_LIFE;
+
+	if (!has_paid(in_all) && until > load_relaxed(&doubled_until))
+		store_relaxed(&doubled_until, until);
 }
 
 void evidence_note_end(struct evidence *evidence, struct gain in_all)

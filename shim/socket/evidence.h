@@ -30,7 +30,7 @@ struct evidence {
 	_Atomic bool last_was_write;
 	/* Each takeover that has not paid doubles the points that the next one needs. */
 	_Atomic uint8_t failures;
-	_Atomic uint8_t doublings;   /* for the present count: its own failures, or the process's */
+	_Atomic uint8_t doublings;   /* of the threshold that it last met */
 	_Atomic uint64_t since;	     /* when the points began to be counted, or 0 */
 	_Atomic uint64_t not_before; /* no takeover comes before this time */
 	/* By how much the kernel's counts exceeded the hooks' when they were last compared. */
@@ -50,7 +50,7 @@ static inline bool evidence_add(struct evidence *evidence, size_t bytes, bool is
 
 	store_relaxed(&evidence->points, points);
 	store_relaxed(&evidence->last_was_write, is_write);
-	return !before || points >= BUSY_POINTS << load_relaxed(&evidence->doublings);
+	return !before || points / BUSY_POINTS != before / BUSY_POINTS;
 }
 
 /* Whether the traffic has been enough, and fast enough. Once it is enough, the count starts anew.
@@ -100,7 +100,7 @@ void evidence_note_end(struct evidence *evidence, struct gain in_all);
 
 /* A connection is closed while it is offered or taken over, with @in_all calls since the takeover.
  */
-void evidence_note_close(struct gain in_all, uint64_t now);
+void evidence_note_close(struct evidence *evidence, struct gain in_all, uint64_t now);
 
 /* Bytes have repeatedly lain unread after a takeover. The reader probably waits past its hooks. */
 void evidence_note_stalls(struct evidence *evidence, uint64_t now);

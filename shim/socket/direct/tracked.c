@@ -126,7 +126,8 @@ void tracked_before_close(int fd)
 	conn = as_tracked(file_get(fd, FILE_TRACKED));
 	if (conn && conn->file.fd_count == 1 && !in_vfork_child()) {
 		if (load_relaxed(&conn->stage) != STAGE_KERNEL)
-			evidence_note_close(has_rings(conn) ? conn->direct->gain
+			evidence_note_close(&conn->evidence,
+					    has_rings(conn) ? conn->direct->gain
 							    : (struct gain){ 0 },
 					    clock_now());
 		offer_withdraw(conn);

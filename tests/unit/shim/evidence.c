@@ -106,17 +106,19 @@ TEST_NEW(a_takeover_whose_calls_mostly_went_through_the_kernel_has_not_paid)
 
 TEST_NEW(connections_that_close_too_soon_raise_the_threshold_for_the_next_ones_for_a_while)
 {
-	evidence_note_close((struct gain){ .accelerated = 10 }, now);
-	evidence_note_close((struct gain){ 0 }, now);
+	/* Many that have met the same threshold raise it only once. */
+	for (int i = 0; i < 50; i++)
+		evidence_note_close(&evidence, (struct gain){ .accelerated = 10 }, now);
+	assert_int_equal(exchanges_until_busy(100), 24);
+	evidence_note_close(&evidence, (struct gain){ 0 }, now);
 	assert_in_range(exchanges_until_busy(100), 47, 48);
-	now += 2 * BUSY_PERIOD;
-	evidence = (struct evidence){ 0 };
+	now += 2 * SECOND;
 	assert_int_equal(exchanges_until_busy(100), 12);
 }
 
 TEST_NEW(a_connection_that_has_paid_before_its_close_raises_nothing)
 {
-	evidence_note_close((struct gain){ .accelerated = 1000 }, now);
+	evidence_note_close(&evidence, (struct gain){ .accelerated = 1000 }, now);
 	assert_int_equal(exchanges_until_busy(100), 12);
 }
 
