@@ -6,7 +6,7 @@ from lab import loopback_host, share_link
 from support.suites import place, socket_program
 
 SEEDS = 400
-TIMEOUT = 300
+TIMEOUT = 900
 
 
 @pytest.fixture

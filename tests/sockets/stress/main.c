@@ -8,6 +8,7 @@
  */
 #include "pump.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -45,6 +46,7 @@ struct turn {
 	struct bundle *bundle;
 	int exchanges; /* of a request and its reply. With 0, both sides send at once. */
 	struct job send, receive;
+	bool dawdles;
 };
 
 /* The turn of each lane in this process. A task and a child get only an int as their argument. */
@@ -86,6 +88,7 @@ static struct turn draw_turn(struct bundle *bundle, uint64_t *common, uint64_t *
 
 	for (int i = 0; !turn.exchanges && i < 2; i++)
 		sizes[i] *= most;
+	turn.dawdles = draw(own, 4);
 	turn.send.bytes[OUT] = sizes[side];
 	turn.send.piece = draw_piece(own, sizes[side]);
 	turn.receive.bytes[IN] = sizes[!side];
@@ -101,6 +104,9 @@ static long call_send(int lane)
 
 static long call_receive(int lane)
 {
+	/* When CPUs are short, a reader that waits at once sleeps, and its bytes avoid the ring. */
+	for (int i = 0; turns[lane].dawdles && i < 2; i++)
+		sched_yield();
 	pump(turns[lane].bundle, turns[lane].receive);
 	return 0;
 }
@@ -144,10 +150,10 @@ static long call_nothing(int lane)
 	return 0;
 }
 
-static void play_turn(int lane, uint64_t *own)
+static void play_turn(int lane, bool may_fork, uint64_t *own)
 {
 	bool can_split = !turns[lane].exchanges && pump_can_split(turns[lane].bundle);
-	size_t who = draw(own, 16);
+	size_t who = may_fork ? draw(own, 16) : 7 + draw(own, 9);
 
 	if (who < 2) {
 		child_finish(in_child(call_play, lane));
@@ -212,9 +218,12 @@ static long call_run_lane(int index)
 
 	bundle->style = index;
 	while (open_bundle(lane, bundle)) {
+		/* A connection that a child has used stays with the kernel for a while. */
+		bool may_fork = draw(&own, 4) == 0;
+
 		for (int turn = 0; turn < TURNS; turn++) {
 			turns[index] = draw_turn(bundle, &common, &own);
-			play_turn(index, &own);
+			play_turn(index, may_fork, &own);
 		}
 		close_bundle(lane, bundle);
 	}
