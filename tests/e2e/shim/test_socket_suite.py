@@ -20,6 +20,8 @@ NOT_WITH_RINGS = {
     "epoll_order/ready_sockets_join_as_they_are_added",
     "epoll_order/ready_sockets_join_as_they_are_modified",
     "epoll_order/writes_leave_in_the_order_they_were_made",
+    # Small batches alternate between rings and the kernel, so they are no strict rotation.
+    "epoll/small_batches_go_round",
     # The statistics of the kernel's socket.
     "option_values/info_counts_bytes",
     "option_values/info_tells_how_long_each_direction_has_been_idle",
