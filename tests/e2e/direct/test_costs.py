@@ -28,7 +28,7 @@ def test_an_idle_connection_gives_its_rings_back_until_it_is_busy_again(lab):
         host.daemon.wait_for_stats(connections_direct=0)
         wait_for(lambda: not any(map(ring_mappings, pids)), "the rings to be unmapped")
         wait_for(lambda: not any(map(has_keeper, pids)), "the keepers to end")
-        assert not ring_mappings(host.daemon.process.pid)
+        wait_for(lambda: not ring_mappings(host.daemon.process.pid), "acceld to unmap them")
         assert host.stats()["handed_back_idle"]
         client.do("link.talk()")
 

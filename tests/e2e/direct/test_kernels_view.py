@@ -111,7 +111,7 @@ def test_a_close_is_not_overtaken_by_a_write_on_another_connection(host):
 def test_a_server_that_waits_past_the_shim_stays_with_the_kernel(lab):
     """It accepts and reads through the shim, but sets O_NONBLOCK and waits unseen, as Bun does."""
     host = host_with(lab, "auto")
-    Program(
+    server = Program(
         host,
         *UNSEEN,
         LISTEN,
@@ -126,6 +126,7 @@ def test_a_server_that_waits_past_the_shim_stays_with_the_kernel(lab):
         "        if fd == listener.fileno(): watch(hooked.accept(fd, None, None))",
         "        else: os.write(fd, os.read(fd, 65536))",
         "watch(listener.fileno()), start(serve_unseen)",
+        env=host.counting_shim(),
     )
     client = Program(
         host,
@@ -145,5 +146,7 @@ def test_a_server_that_waits_past_the_shim_stays_with_the_kernel(lab):
     wait_for_ring_traffic(host)
     client.do("converse()", "other.hush()")
 
-    listing = host.daemon.control("connections").stdout
-    assert f":{PORT}" not in listing, listing
+    server.process.end_input()
+    server.process.finish()
+    report = host.shim_counters(server.process)
+    assert (report["connections_kernel"], report["connections_accelerated"]) == (2, 0)
