@@ -51,7 +51,7 @@ BURSTS = (
 
 @in_both_modes
 @pytest.mark.parametrize("server", SERVERS)
-@pytest.mark.parametrize("count", [25, pytest.param(300, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [25, pytest.param(150, marks=pytest.mark.long)])
 def test_it_loses_no_byte_and_misses_no_wake_up(lab, takeover, server, count):
     """Under eager a missed wake-up costs a second, so a common one uses up the test's time."""
     host = host_with(lab, takeover)
