@@ -21,6 +21,9 @@ listener = socket.create_server(("", 0))
 connection = socket.socket()
 connection.setblocking(False)
 connection.connect_ex((sys.argv[2], listener.getsockname()[1]))
+# Let the handshake end, with no wait in the shim, which would pin this thread.
+while not select.select([listener], [], [], 0)[0]:
+    time.sleep(0.001)
 
 
 def cpus():
