@@ -54,7 +54,14 @@ static struct observation {
 static size_t observed;
 static bool recording;
 
-static _Noreturn void fail_with(const char *answer)
+/* The first observation on the tested sockets that differs. */
+static struct {
+	bool exists;
+	size_t index;
+	char answer[sizeof(puppets->answer)];
+} difference;
+
+static _Noreturn void fail_with_difference(void)
 {
 	static const char *const calls[] = { "nothing", "read", "write", "poll", "epoll" };
 
@@ -62,9 +69,9 @@ static _Noreturn void fail_with(const char *answer)
 		    "the %s blocks in %s. Linux gives:\n",
 		    scenario.unread[ENDER], scenario.unread[SURVIVOR], scenario.watched,
 		    side_names[scenario.blocker], calls[scenario.blocked]);
-	for (const struct observation *at = expected; at <= expected + observed; at++)
+	for (const struct observation *at = expected; at <= expected + difference.index; at++)
 		print_error("  %s, %s: %s\n", side_names[at->side], at->call, at->answer);
-	fail_at(HERE, "but on the tested sockets the last is: %s", answer);
+	fail_at(HERE, "but on the tested sockets the last is: %s", difference.answer);
 }
 
 /*
@@ -86,11 +93,14 @@ static void observe(enum side side, const char *call, const char *answer)
 	struct observation *entry = &expected[observed];
 
 	if (recording) {
-		*entry = (struct observation){ .side = side, .call = call };
+		memset(entry, 0, sizeof(*entry));
+		entry->side = side;
+		entry->call = call;
 		(void)snprintf(entry->answer, sizeof(entry->answer), "%s", answer);
-	} else if (strcmp(answer, entry->answer) != 0 &&
+	} else if (!difference.exists && strcmp(answer, entry->answer) != 0 &&
 		   !is_known_difference(call, answer, entry->answer)) {
-		fail_with(answer);
+		difference = (typeof(difference)){ .exists = true, .index = observed };
+		(void)snprintf(difference.answer, sizeof(difference.answer), "%s", answer);
 	}
 	observed++;
 }
@@ -101,11 +111,11 @@ static void observe(enum side side, const char *call, const char *answer)
  */
 static bool may_still_change(const char *answer, int64_t start)
 {
-	if (recording || !puppets[scenario.blocker].blocked ||
+	if (recording || difference.exists || !puppets[scenario.blocker].blocked ||
 	    strcmp(answer, expected[observed].answer) == 0)
 		return false;
 	usleep(500);
-	return now_ms() - start < WAIT_LIMIT_MS;
+	return now_ms() - start < WAIT_LIMIT_MS / 2;
 }
 
 /* Lets the last call have all its effects. Those can include the return of the blocked call. */
@@ -269,6 +279,27 @@ static bool play(bool on_the_kernel)
 	return staged;
 }
 
+/*
+ * Once in a great while the kernel's run takes a thread to be at rest too soon. So a difference
+ * counts once a second such run has observed the same as the first.
+ */
+static void compare(void)
+{
+	static struct observation first_run[COUNT(expected)];
+
+	play(true);
+	for (;;) {
+		difference.exists = false;
+		await(play(false));
+		if (!difference.exists)
+			return;
+		memcpy(first_run, expected, sizeof(expected));
+		play(true);
+		if (memcmp(first_run, expected, (difference.index + 1) * sizeof(*expected)) == 0)
+			fail_with_difference();
+	}
+}
+
 static bool is_left_out(void)
 {
 	bool closes = scenario.ending == CLOSE || scenario.ending == LINGER_0 ||
@@ -315,8 +346,7 @@ static void compare_all(enum ending ending, enum probe first)
 			};
 			if (is_left_out())
 				continue;
-			play(true);
-			await(play(false));
+			compare();
 		}
 	}
 }
