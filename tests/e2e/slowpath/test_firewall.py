@@ -292,7 +292,9 @@ def test_hand_back_behind_a_stateful_firewall(lab):
 
     # Stateless rules do not start tracking either: the conntrack entry is never confirmed.
     set_rules(server, base_chain("input", REJECT))
-    assert agent("open", "stateless", client.address, LISTED) == "ok"
+    spare = lab.family.address(0, 9)  # so that this entry hides no later one in tracked()
+    client.add_address(spare, client.link)
+    assert agent("open", "stateless", spare, LISTED) == "ok"
     assert agent("pass", "stateless") == agent("use", "stateless") == "ok"
     assert all(seconds <= 10 for seconds in tracked(server).values())
 
