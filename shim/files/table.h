@@ -119,6 +119,15 @@ static inline bool in_vfork_child(void)
 	return sys(SYS_getpid) != table_owner;
 }
 
+/*
+ * in_vfork_child() with no system call, which short connections would feel. It misses a child that
+ * no hook has seen made, so it is only for a step that such a child could do no harm with.
+ */
+static inline bool in_hooked_vfork_child(void)
+{
+	return process_lock_is_reserved() && in_vfork_child();
+}
+
 /* Removes any entry for @fd, which is being closed, or is new and of no interest to the shim. */
 void fd_forget(int fd);
 /* Whether we are a vfork child in which @fd is no longer what the table says. */

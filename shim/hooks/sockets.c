@@ -16,7 +16,7 @@ long serve_socket(enum front front, int family, int type, int protocol)
 		process_pins_memory();
 	if ((family == AF_INET || family == AF_INET6) &&
 	    (type & ~(SOCK_NONBLOCK | SOCK_CLOEXEC)) == SOCK_STREAM &&
-	    (!protocol || protocol == IPPROTO_TCP) && process_wants_sockets()) {
+	    (!protocol || protocol == IPPROTO_TCP) && process_wants_socket(fd)) {
 		process_lock();
 		sock_create(fd, family, type & SOCK_NONBLOCK);
 		process_unlock();
@@ -70,7 +70,7 @@ ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
 	if (fd >= 0 && file_peek(listener, FILE_SOCKET))
 		note_kernel_accept((int)fd);
 	/* A listener that was inherited or passed is not in the table, and may be of any family. */
-	if (fd >= 0 && process_wants_sockets())
+	if (fd >= 0 && process_wants_socket((int)fd))
 		tracked_accepted((int)fd, flags, file_peek(listener, FILE_SOCKET));
 	if (fd >= 0 && fresh && fresh->awaits_daemon)
 		listener_promote(listener);

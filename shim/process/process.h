@@ -45,6 +45,8 @@ void process_start(void);
 COLD bool process_start_for_log(void);
 /* A TCP socket or an epoll set has been opened. Returns false if the shim is to ignore it. */
 bool process_wants_sockets(void);
+/* The same for the new TCP socket @fd. It usually makes no system call. */
+bool process_wants_socket(int fd);
 /* The process is about to end without running destructors. */
 void process_before_exit(void);
 /* The calling thread is about to end by the exit system call, past libc. */

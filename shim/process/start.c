@@ -85,14 +85,25 @@ bool process_start_for_log(void)
 	return settings.pmem_directory;
 }
 
-bool process_wants_sockets(void)
+static bool wants_sockets(bool (*is_vfork_child)(void))
 {
 	if (unlikely(!load_acquire(&started)))
 		process_start();
-	if (!settings.net || load_relaxed(&shim_is_disabled) || in_vfork_child())
+	if (!settings.net || load_relaxed(&shim_is_disabled) || is_vfork_child())
 		return false;
 	signals_take_over();
 	return true;
+}
+
+bool process_wants_sockets(void)
+{
+	return wants_sockets(in_vfork_child);
+}
+
+bool process_wants_socket(int fd)
+{
+	/* A stray entry is harmless, as one from a close past the hooks is. A lost one is not. */
+	return wants_sockets(file_peek(fd, ~0u) ? in_vfork_child : in_hooked_vfork_child);
 }
 
 void process_before_exit(void)

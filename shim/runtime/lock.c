@@ -111,9 +111,14 @@ void process_lock_reserve(void)
 	process_unlock();
 }
 
+bool process_lock_is_reserved(void)
+{
+	return load_relaxed(&reservation.owner) == &self;
+}
+
 void process_lock_unreserve(void)
 {
-	if (load_relaxed(&reservation.owner) != &self)
+	if (!process_lock_is_reserved())
 		return;
 	process_lock();
 	end_reservation();

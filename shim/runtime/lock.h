@@ -22,6 +22,8 @@ void process_lock_inherit(void);
  * may wait for another thread that needs the lock.
  */
 void process_lock_reserve(void);
+/* Whether this thread has the reservation. */
+bool process_lock_is_reserved(void);
 /* Does nothing unless this thread has the reservation. */
 void process_lock_unreserve(void);
 /* process_lock() for a helper thread whose work the owner of a reservation may be waiting for. */

@@ -87,7 +87,7 @@ void note_kernel_connect(int fd, int error)
 		return;
 	process_lock();
 	file = file_get(fd, FILE_FRESH);
-	if (file && !in_vfork_child()) {
+	if (file && !in_hooked_vfork_child()) {
 		log_at(LOG_DEBUG, "descriptor %d connects through the kernel", fd);
 		tally(connections_kernel, 1);
 		tracked_connecting(as_sock(file));
