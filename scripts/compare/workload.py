@@ -84,7 +84,8 @@ class Workload(Protocol):
 def warm_up(workload: Workload, pair: Pair) -> float:
     """Applies growing loads until one lasts long enough to tell the rate."""
     load = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS)
-    while load.seconds < WARM_UP_SECONDS / 2:
+    # A run that ends well before its time has shown a rate that is still rising.
+    while load.seconds < WARM_UP_SECONDS * 0.8:
         load = workload.drive(pair, WARM_UP_SECONDS, load.rate)
     return load.rate
 
