@@ -57,9 +57,8 @@ struct direct_report {
 };
 
 /*
- * What one side publishes about both directions. The other side reads one cache line of it, so a
- * request and its reply move two lines of control between the CPUs. Positions count the bytes that
- * have gone into a ring, and do not wrap.
+ * What one side publishes about both directions. The other side polls its first cache line.
+ * Positions count the bytes that have gone into a ring, and do not wrap.
  */
 struct direct_side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t flags; /* enum direct_flag */
@@ -76,14 +75,18 @@ struct direct_side {
 	 * whenever the ring is empty, so that small messages reuse the same few cache lines.
 	 */
 	_Atomic uint64_t origin;
-	/* How far it has read the other side's ring. The other side changes this when it flushes.
-	 */
-	_Atomic uint64_t consumed;
 	/*
 	 * Its lease: until when it expects to poll the other side's ring, in microseconds of
 	 * CLOCK_MONOTONIC. While this is 0 it may be asleep in the kernel. See also DIRECT_ASLEEP.
 	 */
 	_Atomic uint64_t polls_until;
+
+	/*
+	 * How far it has read the other side's ring. The other side changes this when it flushes,
+	 * but does not poll it. So it has a line of its own, which both can fetch before they need
+	 * it.
+	 */
+	_Alignas(CACHE_LINE) _Atomic uint64_t consumed;
 
 	struct direct_report report;
 };

@@ -63,6 +63,16 @@
 	for (uint64_t bit##_rest = (word), bit; \
 	     bit##_rest && (bit = __builtin_ctzll(bit##_rest), 1); bit##_rest &= bit##_rest - 1)
 
+/* Starts to take a cache line from the other CPUs. On x86-64 the builtin only fetches a copy. */
+static inline void prefetch_to_write(const volatile void *address)
+{
+#ifdef __x86_64__
+	__asm__ volatile("prefetchw %0" : : "m"(*(const volatile char *)address));
+#else
+	__builtin_prefetch((const void *)address, 1);
+#endif
+}
+
 static inline uint64_t bit_of(uint32_t index)
 {
 	return UINT64_C(1) << (index % 64);

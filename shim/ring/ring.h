@@ -121,13 +121,16 @@ enum ring_result ring_consume(struct ring_pair pair, const struct ring_span *spa
  */
 bool ring_has_next_bytes(struct ring_pair pair, uint64_t kernel_read);
 
-/* Starts to fetch the next bytes from the other side's cache. */
+/* Starts to fetch what reading the next bytes and answering them will touch. */
 static inline void ring_prefetch(struct ring_pair pair)
 {
 	uint64_t offset =
 		load_relaxed(&ring_ours(pair)->consumed) - load_relaxed(&ring_theirs(pair)->origin);
 
 	__builtin_prefetch(&pair.memory->bytes[!pair.side][offset % DIRECT_RING_BYTES]);
+	__builtin_prefetch(&ring_theirs(pair)->consumed);
+	prefetch_to_write(&ring_ours(pair)->consumed);
+	prefetch_to_write(pair.memory->bytes[pair.side]);
 }
 
 /* Whether the other side's ring has bytes that are neither read nor completely flushed. */

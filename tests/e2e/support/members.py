@@ -23,7 +23,7 @@ SO_COOKIE = 57
 
 # As in common/abi/direct_rings.h and reasons.h.
 LEAVING, GONE, REVOKED = 4, 8, 16
-SIDE_BYTES, REPORT_OFFSET, REPORT = 128, 64, struct.Struct("QQQI")
+SIDE_BYTES, REPORT_OFFSET, REPORT = 256, 128, struct.Struct("QQQI")
 WRITTEN_OFFSET = 16
 REASON_EXEC = 2
 
