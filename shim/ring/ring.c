@@ -34,10 +34,11 @@ bool ring_extend_lease(struct ring_pair pair, uint64_t until)
 {
 	uint64_t before = load_relaxed(&ring_ours(pair)->polls_until);
 
+	if (!before || sleep_in_lease(before))
+		return false;
 	/* If this fails, another thread has just extended or ended the lease. */
-	if (before)
-		atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before, until);
-	return before;
+	atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before, until);
+	return true;
 }
 
 void ring_end_lease(struct ring_pair pair)
@@ -51,8 +52,16 @@ bool ring_name_sleep(struct ring_pair pair, uint32_t name)
 	uint64_t before = load_relaxed(&ring_ours(pair)->polls_until);
 
 	/* This orders as ring_end_lease() does. */
-	return before && atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before,
-							DIRECT_ASLEEP | name);
+	return before && !sleep_in_lease(before) &&
+	       atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &before,
+					      DIRECT_ASLEEP | name);
+}
+
+void ring_end_sleep(struct ring_pair pair, uint32_t name, uint64_t until)
+{
+	uint64_t asleep = DIRECT_ASLEEP | name;
+
+	atomic_compare_exchange_strong(&ring_ours(pair)->polls_until, &asleep, until);
 }
 
 /* Whether a reader with @lease will look at the ring without being woken again. */

@@ -8,7 +8,8 @@
  *
  * A busy reader may sleep on many connections to one writer. It then names its sleep in place of
  * each lease. Once the writer has woken it through one socket, that counts as a lease on all of
- * them.
+ * them. So the writer must be sure that its bytes have arrived, and no other thread of the reader
+ * may take them, or their event, and leave the sleeper asleep.
  *
  * The writer writes to the kernel only while its ring is empty. So the unread part of the stream is
  * always some bytes in the kernel followed by some in the ring. To empty its ring without the
@@ -30,7 +31,7 @@
  * The threads of one side take a lock around reading and writing. The lease and the functions that
  * only look need none. Counts of the kernel's bytes run from the opening of the connection.
  *
- * tests/model/ring.pml is a model of this protocol. Change the two together.
+ * tests/model/ring.pml and named_sleep.pml are models of this protocol. Change them with it.
  */
 #ifndef ACCEL_SHIM_RING_H
 #define ACCEL_SHIM_RING_H
@@ -75,7 +76,7 @@ struct ring_span {
 
 /* Takes a lease. No thread may be relying on the kernel's socket to wake it for reading. */
 void ring_take_lease(struct ring_pair pair, uint64_t until);
-/* Extends a lease. Returns false, and does nothing, if it has been ended. */
+/* Extends a lease. Returns false, and does nothing, if it has been ended or names a sleep. */
 bool ring_extend_lease(struct ring_pair pair, uint64_t until);
 /*
  * Ends the lease. Look at the ring once more afterwards: any byte that is not in it by then will
@@ -85,9 +86,11 @@ void ring_end_lease(struct ring_pair pair);
 /*
  * The same, for a reader that will look at this ring as soon as it wakes from the sleep that @name
  * stands for. Bytes in the kernel's socket must end that sleep. Returns false, and does nothing, if
- * there is no lease.
+ * there is no lease, or another sleep has been named in its place.
  */
 bool ring_name_sleep(struct ring_pair pair, uint32_t name);
+/* Turns the sleep @name back into a lease, if the ring still has that name. */
+void ring_end_sleep(struct ring_pair pair, uint32_t name, uint64_t until);
 
 /* The name of the sleep in a side's `polls_until`, or 0. */
 static inline uint32_t sleep_in_lease(uint64_t lease)

@@ -57,8 +57,8 @@ void call_end_in_kernel(struct tracked_call *call, size_t bytes)
 		conn_lock(conn);
 		if (has_rings(conn))
 			direct_count_kernel_bytes(conn, bytes, call->sending);
-		if (call->ends_sleep)
-			peer_note_woken(conn, call->ends_sleep);
+		if (call->ends_sleep && has_rings(conn))
+			peer_note_woken(conn, call->fd, call->ends_sleep);
 		conn_unlock(conn);
 	}
 	stop_counting(call);

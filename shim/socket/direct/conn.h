@@ -77,6 +77,10 @@ struct direct {
 	/* An error that the program is yet to get, and that the kernel's socket does not have. */
 	_Atomic int error;
 
+	bool has_named_poll; /* a poll() sleeps, and the ring has been given its name */
+	/* When another thread first read it during a poll()'s sleep, or 0. No poll() names it then.
+	 */
+	uint64_t read_in_poll_at;
 	bool met_by_poll;		  /* a poll() or select() has seen that it is direct */
 	_Atomic bool writable;		  /* the kernel's socket is known to be writable */
 	_Atomic uint64_t kernel_quiet_at; /* when that was last found to have no other event */
@@ -176,6 +180,8 @@ int socket_has_received(int fd, uint64_t bytes);
 /* How many bytes wait to be read, and how many written ones wait to be acknowledged. */
 uint32_t socket_unread(int fd);
 uint32_t socket_unacknowledged(int fd);
+/* How many written bytes the kernel has yet to send. */
+uint32_t socket_unsent(int fd);
 int socket_int_option(int fd, int level, int name);
 /* Returns all its poll events. */
 uint32_t socket_events(int fd);
@@ -285,8 +291,8 @@ uint32_t sleep_name(void);
 uint32_t peer_sleep(struct tracked *conn);
 /* Whether the peer is a crowded reader (waits.h). */
 bool peer_is_crowded(struct tracked *conn, uint64_t now);
-/* Notes that a write to the kernel's socket has ended that @sleep. */
-void peer_note_woken(struct tracked *conn, uint32_t sleep);
+/* Notes that a write to the kernel's socket has ended that @sleep, if it is sure to have. */
+void peer_note_woken(struct tracked *conn, int fd, uint32_t sleep);
 
 /* events.c. These need the connection's lock, or that of the list on which its entry is. */
 
@@ -301,6 +307,11 @@ void direct_note_kernel(struct tracked *conn, uint32_t asked, uint32_t events, u
  * events. This one needs the connection's lock.
  */
 uint32_t direct_ask_kernel(struct tracked *conn, int fd, uint64_t now);
+/*
+ * Call this before a read while another thread sleeps in poll(), under the connection's lock. It
+ * returns true if the read must wait: the socket's bytes are to wake that thread for all its rings.
+ */
+bool direct_must_wake_poller(struct tracked *conn, int fd, uint64_t now);
 
 struct epoll_set;
 

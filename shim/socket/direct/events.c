@@ -2,6 +2,9 @@
  */
 #include "shim/socket/direct/conn.h"
 
+/* How long a read waits for a thread in poll() to wake. It does so once in a takeover at most. */
+#define POLLER_WAIT (20 * MILLISECOND)
+
 static _Thread_local struct crowding polling;
 
 bool direct_has_bytes(struct tracked *conn)
@@ -43,6 +46,19 @@ uint32_t direct_ask_kernel(struct tracked *conn, int fd, uint64_t now)
 	}
 	direct_note_kernel(conn, READABLE | WRITABLE, events, now);
 	return events;
+}
+
+bool direct_must_wake_poller(struct tracked *conn, int fd, uint64_t now)
+{
+	struct direct *direct = conn->direct;
+
+	direct->read_in_poll_at = direct->read_in_poll_at ?: now;
+	if (!direct->has_named_poll)
+		return false;
+	/* A write that ends after this does not count as a wake-up (peer_note_woken()). */
+	ring_end_lease(direct->rings);
+	direct->has_named_poll = now < direct->read_in_poll_at + POLLER_WAIT && socket_unread(fd);
+	return direct->has_named_poll;
 }
 
 bool tracked_is_polled(int fd)
@@ -137,8 +153,10 @@ bool polled_before_sleep(struct polled_direct *polled, uint32_t interest, uint32
 	if (has_rings(conn)) {
 		/* Another sleeper relies on the kernel's socket for every byte. */
 		if (!name || conn->pollers > 1 || conn->entry.list ||
-		    !ring_name_sleep(conn->direct->rings, name))
+		    conn->direct->read_in_poll_at || !ring_name_sleep(conn->direct->rings, name))
 			ring_end_lease(conn->direct->rings);
+		else
+			conn->direct->has_named_poll = true;
 		may_sleep = !direct_has_bytes(conn);
 	}
 	conn_unlock(conn);
@@ -153,7 +171,8 @@ void polled_end(struct polled_direct *polled)
 		return;
 	if (polled->sleeps) {
 		conn_lock(conn);
-		conn->pollers--;
+		if (!--conn->pollers && has_rings(conn))
+			conn->direct->has_named_poll = false;
 		if (has_rings(conn) &&
 		    sleep_in_lease(load_relaxed(&ring_ours(conn->direct->rings)->polls_until)))
 			lease_renew(conn, clock_now());

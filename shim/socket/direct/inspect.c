@@ -60,6 +60,11 @@ uint32_t socket_unacknowledged(int fd)
 	return queue_length(fd, SIOCOUTQ);
 }
 
+uint32_t socket_unsent(int fd)
+{
+	return queue_length(fd, SIOCOUTQNSD);
+}
+
 bool socket_read_counts(int fd, struct byte_counts *counts)
 {
 	struct tcp_info before, after;

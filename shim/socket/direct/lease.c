@@ -62,9 +62,15 @@ bool peer_is_crowded(struct tracked *conn, uint64_t now)
 	return lease > now + 2 * (uint64_t)LEASE_TIME && lease != NEVER;
 }
 
-void peer_note_woken(struct tracked *conn, uint32_t sleep)
+void peer_note_woken(struct tracked *conn, int fd, uint32_t sleep)
 {
-	store_relaxed(woken_of(conn), (uint64_t)conn->direct->peer << 32 | sleep);
+	/*
+	 * A thread that is to read these bytes past the sleeper takes the name away first. Bytes
+	 * that wait behind a closed window have woken nobody.
+	 */
+	if (sleep_in_lease(atomic_load(&ring_theirs(conn->direct->rings)->polls_until)) == sleep &&
+	    !socket_unsent(fd))
+		store_relaxed(woken_of(conn), (uint64_t)conn->direct->peer << 32 | sleep);
 }
 
 bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t length)

@@ -98,6 +98,15 @@ void poll_list_disturb_sleep(struct poll_list *list)
 		offers_wake_sleeper(file_kernel_fd(&set_of(list)->file));
 }
 
+void poll_list_note_kernel_events(struct poll_list *list)
+{
+	if (likely(!atomic_load(&list->sleepers)) || poll_list_is_empty(list))
+		return;
+	list_lock(list);
+	poll_list_disturb_sleep(list);
+	list_unlock(list);
+}
+
 /* Returns the events of a listed entry, or 0 if it has none or the kernel's set reports them. */
 static uint32_t entry_events(struct poll_list *list, struct epoll_entry *entry, uint64_t now,
 			     bool *ask_kernel)
@@ -246,6 +255,9 @@ bool poll_list_begin_sleep(struct poll_list *list)
 		return true;
 	call_enter();
 	list_lock(list);
+	/* The loop below may stop early, and so leave another sleeper's name in some rings. */
+	if (!is_alone)
+		poll_list_disturb_sleep(list);
 	list->sleep = is_alone && load_relaxed(&list->crowding.is_crowded) ? sleep_name() : 0;
 	entry = list->first;
 	for (uint32_t left = load_relaxed(&list->length); left && !has_event;
@@ -271,7 +283,7 @@ void poll_list_end_sleep(struct poll_list *list)
 	entry = list->first;
 	for (uint32_t left = load_relaxed(&list->length);
 	     left && list->sleep && !atomic_load(&list->sleepers); left--, entry = entry->next)
-		ring_extend_lease(conn_of(entry)->direct->rings, lease_end(list));
+		ring_end_sleep(conn_of(entry)->direct->rings, list->sleep, lease_end(list));
 	list_unlock(list);
 	call_leave();
 }

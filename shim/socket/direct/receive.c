@@ -246,6 +246,9 @@ static enum next_step attempt(struct reading *reading, bool may_spin, long *resu
 		*result = to->error;
 		return direct_has_bytes(conn) ? STEP_RETURN : STEP_KERNEL;
 	}
+	if (unlikely(conn->pollers) &&
+	    direct_must_wake_poller(conn, reading->call->fd, time_of(reading)))
+		return STEP_YIELD;
 	if (sleeps)
 		ring_end_lease(direct->rings);
 	else if (may_block || !entry_keeps_lease(conn))

@@ -150,8 +150,9 @@ static void replace_socket(struct tracked *conn, int socket)
 {
 	const struct epoll_entry *entry = &conn->entry;
 	struct epoll_event event = entry->event;
+	bool is_in_kernel = entry->state == ENTRY_IN_KERNEL || entry->kernel_events;
 	/* A vfork child shares the epoll set with its parent, which keeps the old socket. */
-	int set_fd = entry->state == ENTRY_IN_KERNEL && !in_vfork_child() ? entry_set_fd(conn) : -1;
+	int set_fd = is_in_kernel && !in_vfork_child() ? entry_set_fd(conn) : -1;
 
 	if (set_fd >= 0 && sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, entry->fd, NULL))
 		set_fd = -1;

@@ -134,6 +134,8 @@ bool poll_list_lower_entries(struct poll_list *list);
 bool poll_list_begin_sleep(struct poll_list *list);
 
 void poll_list_end_sleep(struct poll_list *list);
+/* A wait has taken events from the kernel's set, which may have been another thread's wake-up. */
+void poll_list_note_kernel_events(struct poll_list *list);
 /* A wait has returned @events. */
 void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 

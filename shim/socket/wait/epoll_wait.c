@@ -57,6 +57,7 @@ static int ask_kernel(struct epoll_call *call)
 				 call->room, 0);
 		if (count <= 0)
 			return count;
+		poll_list_note_kernel_events(&set->poll_list);
 		if (count > 1 || call->events[0].data.u64 != make_tag(0, 0))
 			store_relaxed(&set->kernel_answered_at, call->spin.now);
 		call->older = count;
