@@ -7,6 +7,7 @@
 #include "shim/persist/persist.h"
 #include "shim/process/internal.h"
 #include "shim/runtime/probe.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/sock.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/idle.h"
@@ -208,6 +209,8 @@ long fd_copy_to(int fd, int target, int flags)
 {
 	long result;
 
+	if (target >= 0 && target <= STDERR_FILENO)
+		tracked_prepare_escape(fd, REASON_standard_stream);
 	begin_copy(fd);
 	if (file_peek(fd, FILE_OWN) || sys(SYS_fcntl, fd, F_GETFD) < 0 ||
 	    (fd != target && is_entry_beyond_limit(target)))

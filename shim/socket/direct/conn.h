@@ -74,6 +74,7 @@ struct direct {
 	uint64_t flush_waits; /* microseconds that reads have waited for the peer's flushes */
 	/* That has been too long, so none will wait again. */
 	_Atomic bool flush_is_stuck;
+	uint64_t hand_back_by; /* once a hand-back has begun: when it gives up on the peer */
 	/* An error that the program is yet to get, and that the kernel's socket does not have. */
 	_Atomic int error;
 
@@ -247,12 +248,25 @@ bool direct_flush(struct tracked *conn, int fd);
 void direct_leave(struct tracked *conn, int fd, enum reason reason);
 /* The peer has broken the protocol, or bytes are lost. Resets the connection. */
 COLD void direct_abort(struct tracked *conn, int fd);
-/* Leaves the rings, and waits briefly for the peer's flush. It lets go of the lock meanwhile. */
-void direct_await_flush(struct tracked *conn, int fd);
+/*
+ * Leaves the rings, and waits briefly for the peer's flush. It lets go of the lock meanwhile, and
+ * returns false if another thread has then closed @fd.
+ */
+bool direct_await_flush(struct tracked *conn, int fd);
 /* Sets the socket's own TCP_CORK. */
 void direct_set_cork(struct tracked *conn, int fd, bool on);
 /* Takes over the program's options that the rings stand in for. */
 void direct_read_options(struct tracked *conn, int fd);
+
+/* The next two are called without the connection's lock. */
+
+/* Leaves any rings, and returns until when the hand-back will wait for the peer. */
+uint64_t direct_begin_hand_back(struct tracked *conn, int fd, enum reason reason);
+/*
+ * Does that, and returns whether the rings have emptied by then. A caller that does this before it
+ * takes the process lock for direct_hand_back() holds up no other thread for a stopped peer.
+ */
+bool direct_await_hand_back(struct tracked *conn, int fd, enum reason reason);
 
 /* The rest need the process lock, and not the connection's. @fd may be -1 for a closed one. */
 

@@ -66,7 +66,8 @@ long tracked_shutdown(int fd, int how)
 		/* The FIN wakes a peer that waits for us, which then flushes at once. */
 		if (how == SHUT_RDWR && !conn->direct->shut_read && direct_has_bytes(conn))
 			has_sent_fin = !shut_down(conn, fd, SHUT_WR);
-		direct_await_flush(conn, fd);
+		if (!direct_await_flush(conn, fd))
+			return leave_locked(conn, has_sent_fin ? 0 : -EBADF);
 	}
 	result = shut_down(conn, fd, how);
 	return leave_locked(conn, has_sent_fin ? 0 : result);

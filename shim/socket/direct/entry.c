@@ -247,6 +247,7 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 	}
 	conn_unlock(conn);
 	if (must_leave) {
+		direct_await_hand_back(conn, fd, REASON_call);
 		process_lock();
 		direct_hand_back(conn, fd, REASON_call);
 		process_unlock();

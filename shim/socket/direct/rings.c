@@ -329,41 +329,63 @@ void direct_give_up(struct tracked *conn, int fd, enum reason reason, bool is_cl
 	conn_list_remove(conn);
 }
 
-/* Waits until both rings are empty, the peer has died, or the @deadline. Returns true in the first
- * case. */
+/*
+ * Waits while the connection is leaving its rings, until both are empty, the peer has died, or the
+ * @deadline. Returns false in the last two cases. It needs no lock. Without the process lock,
+ * another thread may close the connection meanwhile, or take it over again.
+ */
 static bool await_empty_rings(struct tracked *conn, int fd, uint64_t deadline)
 {
-	while (has_rings(conn)) {
-		/* A peer that has closed has flushed before, so look at the rings after the socket.
-		 */
-		bool has_ended = socket_events(fd) & POLLRDHUP && !conn->direct->shut_read;
-		bool flushed, is_empty;
+	for (;;) {
+		bool is_empty = true, is_hopeless = false;
 
 		conn_lock(conn);
-		flushed = direct_flush(conn, fd);
-		is_empty = flushed && !has_bytes_to_read(conn);
+		if (atomic_load(&conn->stage) == STAGE_LEAVING) {
+			/* A peer that closes flushes first, so look at the rings after the socket.
+			 */
+			bool has_ended = socket_events(fd) & POLLRDHUP && !conn->direct->shut_read;
+			bool flushed = direct_flush(conn, fd);
+
+			is_empty = flushed && !has_bytes_to_read(conn);
+			is_hopeless = has_ended && flushed;
+		}
 		conn_unlock(conn);
-		if (is_empty)
-			break;
-		if ((has_ended && flushed) || clock_now() >= deadline)
-			return false;
+		if (is_empty || is_hopeless || clock_now() >= deadline)
+			return is_empty;
 		keeper_nap(NULL, 0);
 	}
-	return true;
 }
 
-void direct_await_flush(struct tracked *conn, int fd)
+bool direct_await_flush(struct tracked *conn, int fd)
 {
 	const uint64_t limit = settings.takeover == TAKEOVER_AUTO ? SHUTDOWN_WAIT : LAST_WAIT;
 
 	direct_leave(conn, fd, NO_REASON);
 	if (!has_bytes_to_read(conn))
-		return;
+		return true;
 	conn_unlock(conn);
-	process_lock();
 	await_empty_rings(conn, fd, clock_now() + limit);
-	process_unlock();
 	conn_lock(conn);
+	return is_at(conn, fd);
+}
+
+uint64_t direct_begin_hand_back(struct tracked *conn, int fd, enum reason reason)
+{
+	uint64_t deadline = 0;
+
+	conn_lock(conn);
+	if (has_rings(conn)) {
+		direct_leave(conn, fd, reason);
+		deadline = conn->direct->hand_back_by ?: clock_now() + LAST_WAIT;
+		conn->direct->hand_back_by = deadline;
+	}
+	conn_unlock(conn);
+	return deadline;
+}
+
+bool direct_await_hand_back(struct tracked *conn, int fd, enum reason reason)
+{
+	return await_empty_rings(conn, fd, direct_begin_hand_back(conn, fd, reason));
 }
 
 void direct_hand_back(struct tracked *conn, int fd, enum reason reason)
@@ -371,10 +393,7 @@ void direct_hand_back(struct tracked *conn, int fd, enum reason reason)
 	assert_holds(RANK_PROCESS);
 	if (!has_rings(conn))
 		return;
-	conn_lock(conn);
-	direct_leave(conn, fd, reason);
-	conn_unlock(conn);
-	if (!await_empty_rings(conn, fd, clock_now() + LAST_WAIT) &&
+	if (!direct_await_hand_back(conn, fd, reason) &&
 	    !(has_bytes_to_read(conn) && direct_rescue(conn, fd))) {
 		conn_lock(conn);
 		direct_abort(conn, fd);

@@ -143,6 +143,21 @@ void tracked_before_close(int fd)
 	process_unlock();
 }
 
+void tracked_prepare_escape(int fd, enum reason reason)
+{
+	struct file *file;
+
+	if (fd_is_forgotten(fd))
+		return;
+	call_enter();
+	file = file_get(fd, FILE_TRACKED);
+	if (file) {
+		direct_await_hand_back(as_tracked(file), fd, reason);
+		file_put(file);
+	}
+	call_leave();
+}
+
 void tracked_escape(int fd, enum reason reason)
 {
 	struct custody_record *record;
@@ -150,6 +165,7 @@ void tracked_escape(int fd, enum reason reason)
 
 	if (!file_peek(fd, FILE_TRACKED) || fd_is_forgotten(fd))
 		return;
+	tracked_prepare_escape(fd, reason);
 	process_lock();
 	conn = as_tracked(file_get(fd, FILE_TRACKED));
 	if (conn) {
@@ -175,11 +191,12 @@ void tracked_escape_all(enum reason reason, bool for_good)
 	process_lock();
 	is_forbidden |= for_good;
 	/* Ask all peers for their flushes first, so that the waits overlap. */
-	for (struct tracked *conn = keeper_first(); conn; conn = conn->next) {
-		conn_lock(conn);
-		direct_leave(conn, load_relaxed(&conn->file.fd), reason);
-		conn_unlock(conn);
-	}
+	for (struct tracked *conn = keeper_first(); conn; conn = conn->next)
+		direct_begin_hand_back(conn, load_relaxed(&conn->file.fd), reason);
+	process_unlock();
+	for_each_fd(fd, file, FILE_TRACKED)
+		tracked_prepare_escape(fd, reason);
+	process_lock();
 	for_each_fd(fd, file, FILE_TRACKED)
 		tracked_escape(fd, reason);
 	process_unlock();

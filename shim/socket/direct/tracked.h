@@ -33,6 +33,11 @@ void tracked_opened(int fd);
 void tracked_before_close(int fd);
 /* Hands the connection back if it is direct, and leaves it to the kernel for good. */
 void tracked_escape(int fd, enum reason reason);
+/*
+ * The part of that which waits for the peer. Call it first if the process lock must be held for
+ * tracked_escape(), so that a stopped peer holds up only this thread.
+ */
+void tracked_prepare_escape(int fd, enum reason reason);
 
 /* Reading and writing */
 
