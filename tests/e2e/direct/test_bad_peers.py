@@ -9,11 +9,15 @@ import pytest
 from lab import wait_for
 from support import procfs
 from support.links import (
+    UNREAD,
     Program,
+    connect,
     echo_server,
     freeze,
     host_with,
+    leave_unread,
     ring_mappings,
+    ring_sides,
     talker,
     wait_for_ring_traffic,
 )
@@ -22,6 +26,7 @@ CONNECTIONS = 8
 # The rings begin with a page of positions and flags, in words of 8 bytes.
 WORDS = 4096 // 8
 ROUNDS = 5
+DIRECT_LEAVING = 4
 
 
 def any_word(chance):
@@ -87,3 +92,46 @@ def test_the_servers_other_clients_go_on(lab, misdeed):
     host.daemon.wait_for_stats(connections_direct=2)
     bystander.do("link.hush()")
     assert ring_mappings(bystander.pid) == first_rings
+
+
+HAND_BACKS = {
+    "passing": "socket.send_fds(pair[0], [b'!'], [fd])",
+    "option": "inlet.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2)",
+    "second_set": "[poller.register(fd) for poller in pollers]",
+    "standard_stream": "os.dup2(fd, 2)",
+    "shutdown": "inlet.sock.shutdown(socket.SHUT_RDWR)",
+}
+
+
+@pytest.mark.parametrize("way", HAND_BACKS)
+def test_a_wait_for_a_stopped_peer_holds_up_no_other_thread(lab, way):
+    host = host_with(lab, "eager")
+
+    def ends_after_the_other_threads_calls():
+        reader, writer = Program(host), Program(host)
+        connect(reader, writer)
+        leave_unread(reader, writer)
+        freeze(writer.pid)
+        reader.do(
+            "fd, pair = inlet.sock.fileno(), socket.socketpair()",
+            "pollers = select.epoll(), select.epoll()",
+            f"waiter = start(lambda: {HAND_BACKS[way]})",
+        )
+        wait_for(lambda: has_begun_to_leave(reader.pid), "the wait to begin")
+        reader.do("socket.create_server((ADDRESS[0], 0)).close()")
+        is_waiting = bool(ring_mappings(reader.pid))
+        os.kill(writer.pid, signal.SIGCONT)
+        reader.do("waiter.join()")
+        writer.do("outlet.sock.close()")
+        return is_waiting and reader.ask("inlet.take_rest()") == (UNREAD, "end")
+
+    # The wait gives up after 2 s, so a machine that stands still for that long spoils an attempt.
+    assert any(ends_after_the_other_threads_calls() for _ in range(3))
+
+
+def has_begun_to_leave(pid):
+    try:
+        sides = ring_sides(pid)
+    except OSError:  # The rings have just been unmapped.
+        return True
+    return not sides or any(flags & DIRECT_LEAVING for flags, _ in sides)

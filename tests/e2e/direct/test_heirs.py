@@ -147,6 +147,24 @@ def test_a_fork_with_the_writer_and_acceld_dead_leaves_the_bytes_to_the_parent(l
     assert scene.reader.ask("inlet.take_rest()") == (UNREAD, "end")
 
 
+def test_a_rescue_keeps_an_epoll_entry_that_has_been_changed(lab):
+    scene = Scene(lab)
+    freeze(scene.writer.pid)
+    scene.reader.do(
+        "poller = select.epoll()",
+        "poller.register(inlet.sock, select.EPOLLIN | select.EPOLLET)",
+        # The first change goes to the kernel, and the second only to the shim's copy.
+        "poller.modify(inlet.sock, select.EPOLLIN)",
+        "poller.modify(inlet.sock, select.EPOLLIN)",
+    )
+    scene.writer.process.kill()
+
+    scene.reader.do("join(in_child(lambda: None))")
+
+    assert len(scene.reader.ask("poller.poll(0)")) == 1
+    assert scene.reader.ask("inlet.take_rest()") == (UNREAD, "end")
+
+
 @pytest.mark.parametrize(
     "last_line",
     ["sys.exit()", "os._exit(0)", "os.abort()", "os.execv('/bin/true', ['true'])"],

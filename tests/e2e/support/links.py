@@ -4,6 +4,7 @@ import ast
 import os
 import re
 import signal
+import struct
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from support.restarts import LISTEN, Actor
 RINGS = "/memfd:accel-rings"
 KEEPER = "accel-keeper"
 UNREAD = 20_000
+SIDE = struct.Struct("I36xQ80x")
 
 in_both_modes = pytest.mark.parametrize("takeover", ("auto", "eager"))
 
@@ -75,6 +77,16 @@ def ring_mappings(pid):
     """Returns the address and inode of each mapping of rings in the process."""
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
     return [(int(line.split("-")[0], 16), line.split()[4]) for line in lines if RINGS in line]
+
+
+def ring_sides(pid):
+    """Returns the flags and lease of both sides of all rings (common/abi/direct_rings.h)."""
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return [
+            SIDE.unpack(os.pread(memory.fileno(), SIDE.size, start + side * SIDE.size))
+            for start, _ in ring_mappings(pid)
+            for side in (0, 1)
+        ]
 
 
 def has_keeper(pid):
