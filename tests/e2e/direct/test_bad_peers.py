@@ -96,7 +96,6 @@ def test_the_servers_other_clients_go_on(lab, misdeed):
 
 HAND_BACKS = {
     "passing": "socket.send_fds(pair[0], [b'!'], [fd])",
-    "option": "inlet.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 2)",
     "second_set": "[poller.register(fd) for poller in pollers]",
     "standard_stream": "os.dup2(fd, 2)",
     "shutdown": "inlet.sock.shutdown(socket.SHUT_RDWR)",

@@ -99,7 +99,9 @@ DIRECT_ASLEEP = 1 << 63
 FALL_ASLEEP = (
     "def fall_asleep():",
     "    end = time.monotonic() + 0.03",
-    "    while time.monotonic() < end: poller.poll(0)",
+    "    while time.monotonic() < end:",
+    "        for link in links: link.sock.recv(1, socket.MSG_PEEK)",
+    "        poller.poll(0)",
     "    for link in links: link.take(1)",
     "    has_read.set()",
     "    while links[-1].sock.fileno() not in dict(poller.poll()): pass",
@@ -186,14 +188,14 @@ def test_after_one_wake_up_corked_writes_and_files_use_the_rings(lab, wait):
         freeze(scene.reader.pid)
         scene.writer.do("links[-1].put(100)", "for write in writes: write(links[0])")
         assert scene.writer.ask("send_file(file, links[0].sent % PERIOD, 500)") == (500, 500)
-        in_ring = scene.writer.ask("links[0].put_in_ring(0)")
+        in_ring = scene.writer.ask("links[0].put_in_ring(100)")
         assert scene.writer.ask("send_file(file, len(STREAM), 500)") == (0, 0)
         assert scene.writer.ask("send_file(file, -1, 500)") == (-errno.EINVAL, 0)
         assert scene.writer.ask("send_file(999, 0, 500)") == (-errno.EBADF, 0)
         assert scene.writer.ask("os.lseek(file, 0, os.SEEK_CUR) == len(STREAM)")
         os.kill(scene.reader.pid, signal.SIGCONT)
         scene.wake()
-        scene.reader.do("links[0].take(900)")
+        scene.reader.do("links[0].take(1000)")
         return in_ring
 
     wait_for(use_rings, "the rings to carry those writes")

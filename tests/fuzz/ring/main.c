@@ -14,6 +14,8 @@
 /* No function of ring.c has a loop, so none makes more atomic accesses than this. */
 #define MOST_ACCESSES_IN_A_CALL 8
 #define NOW 1000
+/* Sleeps get few names, so that they often match. */
+#define NAMES 3
 
 static struct ring_pair honest;
 static uint64_t kernel_read, kernel_written;
@@ -48,7 +50,9 @@ static void scribble(void)
 					    &half->kernel_bytes, &half->polls_until, NULL };
 	_Atomic uint64_t *word = take_from(words);
 
-	if (word)
+	if (word == &half->polls_until && take_one_in(2))
+		*word = DIRECT_ASLEEP | take_below(NAMES + 1);
+	else if (word)
 		*word = take_position();
 	else
 		half->flags = take_one_in(8) ? take32() : take_below(32);
@@ -114,6 +118,7 @@ static void write_ring(void)
 	uint32_t capacity = take_one_in(2) ? take_size(19) : UINT32_MAX, length;
 	struct ring_span span;
 
+	honest.woken = take_below(NAMES + 1);
 	length = check_span(ring_reserve(honest, capacity, NOW, &span), &span, honest.side);
 	require(span.length <= capacity);
 	if (!length || ring_commit(honest, &span, length) == RING_OK)
@@ -129,6 +134,16 @@ static void change_lease(void)
 		ring_end_lease(honest);
 	else if (!ring_extend_lease(honest, NOW))
 		ring_take_lease(honest, NOW);
+}
+
+static void sleep_or_wake(void)
+{
+	uint32_t name = 1 + take_below(NAMES);
+
+	if (take_one_in(2))
+		ring_name_sleep(honest, name);
+	else
+		ring_end_sleep(honest, name, NOW);
 }
 
 static void ask_for_flush(void)
@@ -165,7 +180,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static action_fn *const actions[] = { read_ring,      write_ring, scribble,
 					      change_lease,   flush_ring, ask_for_flush,
-					      serve_requests, leave_ring, use_kernel };
+					      serve_requests, leave_ring, use_kernel,
+					      sleep_or_wake };
 	static struct direct_rings memory;
 
 	input_begin(data, size);

@@ -8,9 +8,12 @@
 #define START 1000
 #define NOW 5000
 #define LEASE_END 5500
+#define SLEEP 7
 
 static struct direct_rings memory;
 static const struct ring_pair writer = { &memory, 0 }, reader = { &memory, 1 };
+/* The writer, once it has ended the reader's SLEEP through another connection. */
+static const struct ring_pair waker = { &memory, 0, SLEEP };
 static struct direct_side *const writers_half = &memory.sides[0];
 static struct direct_side *const readers_half = &memory.sides[1];
 static struct ring_span span;
@@ -103,6 +106,49 @@ TEST_LEASED(a_lease_can_be_extended_until_it_is_ended)
 	assert_int_equal(ring_reserve(writer, 10, LEASE_END + 1, &span), RING_OK);
 	ring_end_lease(reader);
 	assert_false(ring_extend_lease(reader, LEASE_END + 2));
+	assert_int_equal(ring_reserve(writer, 10, NOW, &span), RING_USE_KERNEL);
+}
+
+TEST_LEASED(a_named_sleep_is_a_lease_only_for_the_writer_that_has_ended_it)
+{
+	assert_true(ring_name_sleep(reader, SLEEP));
+	assert_int_equal(ring_reserve(writer, 10, NOW, &span), RING_USE_KERNEL);
+	assert_int_equal(ring_reserve(waker, 10, LEASE_END + 1, &span), RING_OK);
+	assert_int_equal(ring_commit(waker, &span, 10), RING_OK);
+	assert_true(ring_has_next_bytes(reader, START));
+}
+
+TEST_LEASED(a_wake_up_does_not_serve_the_next_sleep)
+{
+	assert_true(ring_name_sleep(reader, SLEEP));
+	assert_int_equal(ring_reserve(waker, 10, NOW, &span), RING_OK);
+	ring_end_sleep(reader, SLEEP, LEASE_END);
+	assert_true(ring_name_sleep(reader, SLEEP + 2));
+	assert_int_equal(ring_commit(waker, &span, 10), RING_USE_KERNEL);
+	assert_true(ring_withdraw(waker, &span, 10));
+	assert_int_equal(ring_reserve(waker, 10, NOW, &span), RING_USE_KERNEL);
+}
+
+TEST_LEASED(a_sleep_is_named_only_in_place_of_a_lease)
+{
+	assert_true(ring_name_sleep(reader, SLEEP + 2));
+	assert_false(ring_name_sleep(reader, SLEEP));
+	assert_int_equal(ring_reserve(waker, 10, NOW, &span), RING_USE_KERNEL);
+	ring_end_lease(reader);
+	assert_false(ring_name_sleep(reader, SLEEP));
+	assert_int_equal(ring_reserve(waker, 10, NOW, &span), RING_USE_KERNEL);
+}
+
+TEST_LEASED(only_its_own_end_turns_a_sleep_into_a_lease)
+{
+	assert_true(ring_name_sleep(reader, SLEEP));
+	assert_false(ring_extend_lease(reader, LEASE_END));
+	ring_end_sleep(reader, SLEEP + 2, LEASE_END);
+	assert_int_equal(ring_reserve(writer, 10, NOW, &span), RING_USE_KERNEL);
+	ring_end_sleep(reader, SLEEP, LEASE_END);
+	assert_int_equal(room(10), 10);
+	ring_end_lease(reader);
+	ring_end_sleep(reader, SLEEP, LEASE_END);
 	assert_int_equal(ring_reserve(writer, 10, NOW, &span), RING_USE_KERNEL);
 }
 
