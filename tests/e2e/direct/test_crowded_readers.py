@@ -150,7 +150,8 @@ class Sleeper:
 def test_a_write_behind_a_closed_window_is_no_wake_up(lab):
     small_buffer = "listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)"
     scene = Sleeper(lab, "epoll", "select.EPOLLIN | select.EPOLLET", small_buffer)
-    scene.writer.do("links[0].put(30000)")
+    # The empty write flushes any of these bytes that have gone to the ring.
+    scene.writer.do("links[0].put(30000)", "links[0].sock.send(b'')")
     scene.fall_asleep()
 
     # The writer stops itself, so that its keeper cannot make up for a lost wake-up.
