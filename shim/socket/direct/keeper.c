@@ -124,6 +124,7 @@ static void keeper_work(void)
 void keeper_nap(_Atomic uint32_t *word, uint32_t value)
 {
 	const struct timespec time = to_timespec(NAP);
+	_Atomic uint32_t unchanging = 0;
 	uint32_t depth = 0;
 
 	process_lock();
@@ -139,7 +140,7 @@ void keeper_nap(_Atomic uint32_t *word, uint32_t value)
 	process_unlock();
 	for (uint32_t i = 0; i < depth; i++)
 		call_enter(), process_unlock();
-	sys(SYS_futex, word ?: &(_Atomic uint32_t){ 0 }, FUTEX_WAIT, value, &time);
+	sys(SYS_futex, word ?: &unchanging, FUTEX_WAIT, value, &time);
 	for (uint32_t i = 0; i < depth; i++)
 		process_lock(), call_leave();
 }
