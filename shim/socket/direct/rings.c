@@ -204,6 +204,7 @@ static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 	return sent;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): a failed flush leaves nothing for the next one. */
 bool direct_flush(struct tracked *conn, int fd)
 {
 	struct direct *direct = conn->direct;
@@ -241,6 +242,7 @@ bool direct_flush(struct tracked *conn, int fd)
 	return true;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): see direct_flush(). */
 void direct_leave(struct tracked *conn, int fd, enum reason reason)
 {
 	bool is_revoked = load_relaxed(&ring_ours(conn->direct->rings)->flags) & DIRECT_REVOKED;
