@@ -131,8 +131,8 @@ static void settle(void)
 	if (scenario.ending == LINGER_5 && scenario.blocker == ENDER &&
 	    !*puppet_ask(blocker, order_rest, 0)) {
 		drain_loopback();
-		puppet_ask(&puppets[SURVIVOR], order_acknowledge, 0);
-		drain_loopback();
+		if (*puppet_ask(&puppets[SURVIVOR], order_notice_end, 0))
+			await(*puppet_ask(blocker, order_rest, 0));
 	}
 	for (int64_t start = now_ms();
 	     blocker->blocked && may_still_change(puppet_ask(blocker, order_rest, 0), start);)
@@ -205,8 +205,7 @@ static void end_it(struct puppet *ender)
 	} else if (ending >= SHUTDOWN_READ && ending <= SHUTDOWN_BOTH) {
 		observe(ENDER, "shutdown", puppet_ask(ender, order_shutdown, arguments[ending]));
 	} else {
-		observe(ENDER, "close",
-			puppet_ask_acknowledged(ender, order_close, arguments[ending]));
+		observe(ENDER, "close", puppet_ask(ender, order_close, arguments[ending]));
 	}
 }
 
@@ -246,6 +245,9 @@ static bool set_the_stage(void)
 	}
 	if (scenario.blocked)
 		puppet_ask(&puppets[scenario.blocker], order_block, scenario.blocked);
+	/* A flood fills the kernel's buffers in the end. Until then it may not have begun. */
+	if (scenario.blocked == BLOCKED_IN_WRITE)
+		await(kernel_bytes_at(!scenario.blocker) > kernel_bytes[!scenario.blocker] + 1000);
 	for (enum side side = ENDER; needs_rings && side <= SURVIVOR; side++) {
 		/* A writer flushes a ring that stays full, and a sleeper may ask for a flush. */
 		bool may_flush = scenario.blocked && (side == scenario.blocker) !=

@@ -43,10 +43,3 @@ uint64_t kernel_received(int fd)
 	must(raw_call(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, (long)&info, (long)&length));
 	return info.bytes_received;
 }
-
-void acknowledge_now(int fd)
-{
-	static const int on = 1;
-
-	must(raw_call(SYS_setsockopt, fd, IPPROTO_TCP, TCP_QUICKACK, (long)&on, sizeof(on)));
-}

@@ -13,5 +13,3 @@ void drain_loopback(void);
 
 /* The payload that the kernel's socket has received so far. A ring's bytes are not among it. */
 uint64_t kernel_received(int fd);
-/* Sends the acknowledgement that the kernel's socket is delaying, if any. */
-void acknowledge_now(int fd);

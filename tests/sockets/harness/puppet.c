@@ -113,19 +113,6 @@ const char *puppet_ask(struct puppet *puppet, puppet_order *order, int argument)
 
 #define ORDER(name) void name(struct puppet *self, __attribute__((unused)) int argument)
 
-ORDER(order_acknowledge)
-{
-	acknowledge_now(self->fd);
-}
-
-const char *puppet_ask_acknowledged(struct puppet *puppet, puppet_order *order, int argument)
-{
-	tell(puppet, order, argument);
-	while (must(poll(&(struct pollfd){ puppet->answers, POLLIN, 0 }, 1, 1)) == 0)
-		puppet_ask(puppet->other, order_acknowledge, 0);
-	return hear(puppet);
-}
-
 static void bury(struct puppet *puppet, int expected_status)
 {
 	int status;
@@ -257,6 +244,12 @@ ORDER(order_look)
 ORDER(order_count_kernel_bytes)
 {
 	answer("%llu", (unsigned long long)kernel_received(self->fd));
+}
+
+ORDER(order_notice_end)
+{
+	if (tcp_info_of(self->fd).tcpi_state != TCP_ESTABLISHED)
+		answer("ended");
 }
 
 ORDER(order_shutdown)

@@ -37,8 +37,6 @@ void puppet_exit(struct puppet *puppet);
 
 /* Gives an order, and returns the answer. */
 const char *puppet_ask(struct puppet *puppet, puppet_order *order, int argument);
-/* The same, for an order that may wait for the other end's acknowledgement. */
-const char *puppet_ask_acknowledged(struct puppet *puppet, puppet_order *order, int argument);
 
 enum blocked_call {
 	BLOCKED_IN_NOTHING,
@@ -62,8 +60,8 @@ puppet_order order_look;
 puppet_order order_watch;
 /* Answers with kernel_received(). */
 puppet_order order_count_kernel_bytes;
-/* Calls acknowledge_now(). */
-puppet_order order_acknowledge;
+/* The answer is empty until a FIN or a reset has arrived. */
+puppet_order order_notice_end;
 /* The argument is `how`. */
 puppet_order order_shutdown;
 /* The argument is the linger time, or -1. */

@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <sys/select.h>
+#include <sys/syscall.h>
 
 struct task {
 	pthread_t thread;
@@ -50,10 +52,46 @@ static void assert_unfinished(const struct task *task)
 			strerror(task->error));
 }
 
+/*
+ * With ACCEL_TAKEOVER, a call may first wait for acceld's answer, in a ppoll() of one of the shim's
+ * own descriptors. Those lie at FD_SETSIZE or above.
+ */
+static bool waits_for_acceld(pid_t tid)
+{
+	char path[64], line[128] = "", *rest;
+
+	if (!getenv("ACCEL_TAKEOVER"))
+		return false;
+	(void)snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", tid);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+	ssize_t length = read(fd, line, sizeof(line) - 1);
+
+	close(fd);
+	if (length <= 0)
+		return false;
+	/* It may have had its answer since it was seen asleep. */
+	if (strncmp(line, "running", strlen("running")) == 0)
+		return true;
+	if (strtol(line, &rest, 10) != SYS_ppoll)
+		return false;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	const struct pollfd *entries = (const struct pollfd *)strtoul(rest, &rest, 16);
+
+	return strtoul(rest, NULL, 16) == 1 && entries->fd >= FD_SETSIZE;
+}
+
+static bool is_blocked(const struct task *task)
+{
+	return is_asleep(task->tid) && !waits_for_acceld(task->tid);
+}
+
 static bool task_sleeps(const struct task *task)
 {
 	assert_unfinished(task);
-	return is_asleep(task->tid);
+	return is_blocked(task);
 }
 
 struct task *task_block(task_call *call, int fd)
@@ -76,7 +114,7 @@ void assert_still_blocked(struct task *task)
 
 bool task_comes_to_rest(struct task *task)
 {
-	await(task->done || is_asleep(task->tid));
+	await(task->done || is_blocked(task));
 	return task->done;
 }
 
