@@ -72,6 +72,16 @@ static void watch_reader(struct tracked *conn, int fd, uint64_t now)
 	}
 }
 
+/* Whether the program has begun to write past the hooks, which can reorder the stream. */
+static bool has_unseen_writes(struct tracked *conn, int fd)
+{
+	struct byte_counts counts;
+
+	return conn->direct->knows_written && !custody_has_calls(&conn->custody, ONE_WRITER) &&
+	       socket_read_counts(fd, &counts) &&
+	       counts.written > load_relaxed(&conn->kernel_written);
+}
+
 static void review_gain(struct tracked *conn, int fd, uint64_t now)
 {
 	struct direct *direct = conn->direct;
@@ -82,6 +92,13 @@ static void review_gain(struct tracked *conn, int fd, uint64_t now)
 
 	if (now - direct->reviewed_at < BUSY_PERIOD || settings.takeover != TAKEOVER_AUTO)
 		return;
+	if (has_unseen_writes(conn, fd)) {
+		log_at(LOG_ERROR,
+		       "descriptor %d is written to past libc, so its bytes may be out of order",
+		       fd);
+		evidence_hold_off(&conn->evidence, 0, NEVER);
+		direct_leave(conn, fd, REASON_call);
+	}
 	if (direct->stalls > 1)
 		evidence_note_stalls(&conn->evidence, now);
 	if (direct->stalls > 1 || !evidence_still_pays(in_period))

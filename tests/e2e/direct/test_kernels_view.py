@@ -150,3 +150,26 @@ def test_a_server_that_waits_past_the_shim_stays_with_the_kernel(lab):
     server.process.finish()
     report = host.shim_counters(server.process)
     assert (report["connections_kernel"], report["connections_accelerated"]) == (2, 0)
+
+
+def test_writes_past_the_shim_after_a_takeover_end_it(lab):
+    host = host_with(lab, "auto")
+    echo_server(host)
+    client = talker(host)
+    # One byte at a time, each echoed before the next, so none can change places. A round in which
+    # the connection is not direct only delays its takeover.
+    client.do(
+        *UNSEEN,
+        "def write_unseen():",
+        "    link.hush()",
+        "    assert unseen.write(link.sock.fileno(), b'x', 1) == 1 and link.sock.recv(1) == b'x'",
+        "    link.talk()",
+    )
+
+    def has_ended():
+        if host.stats()["connections_direct"] == 2:
+            client.do("write_unseen()")
+        return host.stats()["handed_back_call"]
+
+    wait_for(has_ended, "the shim to notice")
+    client.wait_for_progress()
