@@ -137,8 +137,14 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	if (unlikely(load_relaxed(&list->kernel_goes_first))) {
 		store_relaxed(&list->kernel_goes_first, false);
 		count = collect_from_halves(call, true);
-		if (count)
+		if (count < 0 || count == call->room)
 			return count;
+		/* A program may take a short array to mean that nothing else is ready. */
+		if (count)
+			return poll_list_merge(call->events, count,
+					       poll_list_scan(list, call->events + count,
+							      call->room - count, call->spin.now,
+							      &must_ask_kernel));
 	}
 	count = poll_list_scan(list, call->events, call->room, call->spin.now, &must_ask_kernel);
 	if (count == call->room) {

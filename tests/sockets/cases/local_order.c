@@ -214,10 +214,23 @@ static void reader_is_asleep(void)
 	check_order(ASLEEP, EPOLLIN);
 }
 
+static void small_batches_are_full(void)
+{
+	struct epoll_event events[2];
+
+	set = watch_one(ready_pipe(), EPOLLIN);
+	for (int i = 0; i < 3; i++)
+		must(watch(set, EPOLL_CTL_ADD, pair_holding("x").fd, EPOLLIN));
+	for (int i = 0; i < 4; i++) {
+		usleep(APART_US);
+		assert_returns(epoll_wait(set, events, COUNT(events), 0), COUNT(events));
+	}
+}
+
 static const struct suite_case cases[] = {
-	CASE(reader_is_away),	CASE(reader_is_away_with_edges),
-	CASE(reader_is_busy),	CASE(reader_is_busy_with_edges),
-	CASE(reader_is_asleep),
+	CASE(small_batches_are_full),	 CASE(reader_is_away),
+	CASE(reader_is_away_with_edges), CASE(reader_is_busy),
+	CASE(reader_is_busy_with_edges), CASE(reader_is_asleep),
 };
 
 GROUP(local_order, cases);
