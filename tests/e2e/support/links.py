@@ -17,7 +17,7 @@ from support.restarts import LISTEN, Actor
 RINGS = "/memfd:accel-rings"
 KEEPER = "accel-keeper"
 UNREAD = 20_000
-SIDE = struct.Struct("I36xQ80x")
+SIDE = struct.Struct("I28xQ216x")  # struct direct_side, as in common/abi/layout.txt
 
 in_both_modes = pytest.mark.parametrize("takeover", ("auto", "eager"))
 
