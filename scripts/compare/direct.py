@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lab import Stats
 
-from .workload import ALL_KERNEL, Load
+from .workload import ALL_KERNEL, MOSTLY_KERNEL, Load
 
 TOO_LITTLE = "accel did not carry the traffic"
 TOO_MUCH = "accel took over traffic that should stay with the kernel"
@@ -41,8 +41,10 @@ def fault(loads: Sequence[Load], grown: Stats) -> str | None:
 def _fault_of_takeovers(load: Load, opened: int) -> str | None:
     # Only the client's shim knows of takeovers in a warm-up, and of connections never offered.
     taken_over = load.client_shim.get("connections_accelerated", 0)
-    if load.direct != ALL_KERNEL:
-        return None if opened or taken_over else f"{TOO_LITTLE}: no connection was taken over"
+    if load.direct != ALL_KERNEL and (opened or taken_over):
+        return None
+    if load.direct not in (ALL_KERNEL, MOSTLY_KERNEL):
+        return f"{TOO_LITTLE}: no connection was taken over"
     if taken_over:
         return f"{TOO_MUCH}: the client's shim counted connections_accelerated={taken_over:,}"
     if (seen := load.client_shim.get("connections_kernel", 0)) < load.connections:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from lab import Host, LabError, Pair
 
-from .workload import Load, accelerated, plural
+from .workload import MAYBE_HANDED_BACK, MOSTLY_DIRECT, Load, accelerated, plural
 
 BIN = Path("/usr/lib/postgresql/15/bin")
 PORT = 5432
@@ -114,4 +114,6 @@ class Pgbench:
             connections=self.clients,
             bytes_to_server=requests * len(QUERY),
             bytes_to_client=requests * LEAST_REPLY_BYTES,
+            # With more clients than CPUs, each server process sleeps between its requests.
+            direct=MOSTLY_DIRECT if self.clients == 1 else MAYBE_HANDED_BACK,
         )

@@ -14,7 +14,7 @@ FIRST_GUESS = 10_000  # the rate that the warm-up starts from, in requests a sec
 class DirectShare:
     """Inside one host: the fractions of a load's bytes that direct connections may carry.
 
-    Unless `most` is 0, at least one connection must be taken over.
+    Except for ALL_KERNEL and MOSTLY_KERNEL, at least one connection must be taken over.
     """
 
     least: float

@@ -189,6 +189,11 @@ static uint64_t control_file_stamp(void)
 	return (uint64_t)status.st_ctim.tv_sec * 1000000000 + (uint64_t)status.st_ctim.tv_nsec;
 }
 
+bool session_daemon_may_run(void)
+{
+	return control_file_stamp();
+}
+
 /* As attach(), but does not ask an acceld again that has said that it has no network device. */
 static int attach_unless_refused(void)
 {

@@ -74,6 +74,9 @@ static inline bool session_reaches_network(void)
 	return !session_attach() && session_has_device();
 }
 
+/* Whether the control socket's file is there. It does not ask acceld. */
+bool session_daemon_may_run(void);
+
 /* Calls session_lose() if acceld has closed the control connection. */
 void session_poll(void);
 /* Marks the session as lost, because the control connection has failed with @error. */

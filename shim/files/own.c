@@ -208,6 +208,14 @@ void own_close(struct own_fd *own)
 	close_number(own, fd);
 }
 
+void own_lengthen_table(int fd)
+{
+	static struct own_fd copy;
+
+	if (!own_has_lengthened_table() && own_has_room() && own_copy(&copy, fd))
+		own_close(&copy);
+}
+
 bool own_has_room(void)
 {
 	assert_holds(RANK_PROCESS);

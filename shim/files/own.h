@@ -54,6 +54,13 @@ void own_close(struct own_fd *own);
 /* dup3(), where @target may lie at or above the soft limit. */
 long own_dup_beyond_limit(int fd, int target, int flags);
 
+/*
+ * Makes the kernel's table long enough for the shim's descriptors, by way of a copy of @fd. In a
+ * process with threads that takes an RCU grace period, some 20 ms, which no request should wait
+ * for.
+ */
+void own_lengthen_table(int fd);
+
 /* Whether one more descriptor, which the shim could do without, would leave the program enough. */
 bool own_has_room(void);
 

@@ -52,6 +52,9 @@ void listener_begin(struct sock *sock, int fd)
 		sock_open(sock, (uint32_t)id, FILE_LISTENER);
 	else
 		sock->listens_in_kernel = true;
+	/* Its clients may become direct, and that needs a control connection. */
+	if (id <= 0 && session_daemon_may_run() && !in_vfork_child())
+		own_lengthen_table(fd);
 	sock->awaits_daemon = faces_network && id <= 0 && (!session_has_device() || session.lost);
 }
 

@@ -5,8 +5,8 @@
 
 /* The calls of half a dozen exchanges. */
 #define FEWEST_CALLS_IN_PERIOD 12
-/* A call that goes through the kernel all the same costs a little more than without a takeover. */
-#define MOST_KERNEL_CALLS_FOR_EACH 4
+/* The further doublings after a takeover whose readers mostly slept. That seldom changes soon. */
+#define FAILURES_FOR_SLEEPING 5
 /* A takeover has paid for itself, with a margin, after this many accelerated calls. */
 #define PAYING_CALLS 128
 
@@ -56,9 +56,10 @@ bool evidence_hooks_see_all(struct evidence *evidence, const struct observation 
 	return seen->is_waited_for || !seen->nonblocking_by_kernel || !seen->by_kernel.read;
 }
 
+/* A call that goes through the kernel all the same costs more than without a takeover. */
 static bool is_mostly_kernels(struct gain gain)
 {
-	return gain.by_kernel > MOST_KERNEL_CALLS_FOR_EACH * gain.accelerated;
+	return gain.by_kernel > gain.accelerated;
 }
 
 bool evidence_still_pays(struct gain in_period)
@@ -83,10 +84,11 @@ void evidence_note_close(struct evidence *evidence, struct gain in_all, uint64_t
 
 void evidence_note_end(struct evidence *evidence, struct gain in_all)
 {
-	store_relaxed(&evidence->failures,
-		      has_paid(in_all)
-			      ? 0
-			      : min_of(load_relaxed(&evidence->failures) + 1, MOST_FAILURES));
+	bool has_slept = in_all.by_kernel >= PAYING_CALLS / 4 && is_mostly_kernels(in_all);
+	int failures =
+		load_relaxed(&evidence->failures) + 1 + (has_slept ? FAILURES_FOR_SLEEPING : 0);
+
+	store_relaxed(&evidence->failures, has_paid(in_all) ? 0 : min_of(failures, MOST_FAILURES));
 	store_relaxed(&evidence->points, 0);
 	store_relaxed(&evidence->since, 0);
 }

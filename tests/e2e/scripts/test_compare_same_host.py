@@ -139,7 +139,7 @@ def test_short_connections_that_are_taken_over_are_refused(eager):
         (MOSTLY_DIRECT, 2, 500, None),
         (MOSTLY_DIRECT, 2, 499, direct.TOO_LITTLE),
         (MOSTLY_KERNEL, 2, 500, None),
-        (MOSTLY_KERNEL, 0, 0, direct.TOO_LITTLE),
+        (MOSTLY_KERNEL, 0, 0, "the client did not run under the shim"),
         (MOSTLY_KERNEL, 2, 501, direct.TOO_MUCH),
         (ONE_LEG_DIRECT, 0, 0, direct.TOO_LITTLE),
         (ONE_LEG_DIRECT, 2, 1000, direct.TOO_MUCH),

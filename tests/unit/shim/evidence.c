@@ -100,8 +100,8 @@ TEST_NEW(a_takeover_that_has_paid_clears_the_failures)
 
 TEST_NEW(a_takeover_whose_calls_mostly_went_through_the_kernel_has_not_paid)
 {
-	evidence_note_end(&evidence, (struct gain){ .accelerated = 1000, .by_kernel = 5000 });
-	assert_int_equal(exchanges_until_busy(MILLISECOND), 24);
+	evidence_note_end(&evidence, (struct gain){ .accelerated = 1000, .by_kernel = 1001 });
+	assert_in_range(exchanges_until_busy(MILLISECOND), 744, 746);
 }
 
 TEST_NEW(connections_that_close_too_soon_raise_the_threshold_for_the_next_ones_for_a_while)
