@@ -19,8 +19,10 @@
 
 #define DEFAULT_CONTROL_SOCKET "/run/accel/accel.sock"
 
-/* This and the control socket's path name an abstract socket. The first request there must be
- * CONTROL_REJOIN, or CONTROL_JOIN_DIRECT with a ticket. */
+/*
+ * This and the control socket's path name an abstract socket. The first request there must be
+ * CONTROL_REJOIN, or CONTROL_JOIN_DIRECT with a ticket.
+ */
 #define REJOIN_PREFIX "accel:"
 
 /* Fills in the address of that abstract socket, and returns the address's length. */

@@ -109,7 +109,8 @@ struct daemon_shm {
 	 * finished.
 	 */
 	_Atomic uint32_t messages_sent, messages_done;
-	/* How many programs acceld has. A core that polls them all need not check for a doorbell.
+	/*
+	 * How many programs acceld has. A core that polls them all need not check for a doorbell.
 	 */
 	_Atomic uint32_t program_count;
 

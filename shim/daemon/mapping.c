@@ -198,7 +198,8 @@ void arena_blank_out(void)
 		uint8_t *start = (uint8_t *)session.arena + first * GRANULE;
 		size_t size = (end - first) * GRANULE;
 
-		/* With no memory for that, it is still better to lose the mapping than to keep it.
+		/*
+		 * With no memory for that, it is still better to lose the mapping than to keep it.
 		 */
 		if (sys(SYS_mmap, start, size, PROT_READ | PROT_WRITE,
 			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) < 0)

@@ -171,8 +171,10 @@ ALWAYS_INLINE long large_read_finish(struct large_read *large, long got)
 	return got;
 }
 
-/* Whether the hook has anything to do about a read of up to @size bytes that the kernel would
- * serve. */
+/*
+ * Whether the hook has anything to do about a read of up to @size bytes that the kernel would
+ * serve.
+ */
 static inline bool is_watched(int fd, size_t size)
 {
 	return is_large(size) || file_peek(fd, FILE_TRACKED);

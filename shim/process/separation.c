@@ -63,7 +63,8 @@ static void hand_back_connections(void)
 		struct sock *sock = as_sock(file_get(fd, FILE_CONNECTION));
 
 		sock_escape(sock, fd, REASON_confined);
-		/* If that has failed, the process loses the connection rather than keep the arena.
+		/*
+		 * If that has failed, the process loses the connection rather than keep the arena.
 		 */
 		table_replace(file, NULL);
 		file_put(file);

@@ -43,7 +43,8 @@ bool helper_start(struct helper *helper, int (*run)(void *), void *argument)
 		return false;
 	thread_pointer = (void **)(helper->memory + STACK_BYTES + storage_bytes());
 	thread_pointer[0] = thread_pointer;
-	/* After a fork, the storage may still say that the parent's helper holds or awaits locks.
+	/*
+	 * After a fork, the storage may still say that the parent's helper holds or awaits locks.
 	 */
 	*(struct thread *)copy_for(thread_pointer, &self) = (struct thread){ .is_helper = true };
 	IF_LOCK_CHECKS(*(struct held_locks *)copy_for(thread_pointer, &held_locks) =

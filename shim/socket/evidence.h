@@ -53,7 +53,8 @@ static inline bool evidence_add(struct evidence *evidence, size_t bytes, bool is
 	return !before || points / BUSY_POINTS != before / BUSY_POINTS;
 }
 
-/* Whether the traffic has been enough, and fast enough. Once it is enough, the count starts anew.
+/*
+ * Whether the traffic has been enough, and fast enough. Once it is enough, the count starts anew.
  */
 bool evidence_is_busy(struct evidence *evidence, uint64_t now);
 
@@ -98,7 +99,8 @@ bool evidence_still_pays(struct gain in_period);
 /* A takeover has ended, with @in_all calls. */
 void evidence_note_end(struct evidence *evidence, struct gain in_all);
 
-/* A connection is closed while it is offered or taken over, with @in_all calls since the takeover.
+/*
+ * A connection is closed while it is offered or taken over, with @in_all calls since the takeover.
  */
 void evidence_note_close(struct evidence *evidence, struct gain in_all, uint64_t now);
 

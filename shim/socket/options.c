@@ -105,7 +105,8 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 		options->values[id] = is_on(value);
 		options->pending |= bit;
 	} else {
-		/* The kernel caps the low-water mark by the receive buffer, which may be pending.
+		/*
+		 * The kernel caps the low-water mark by the receive buffer, which may be pending.
 		 */
 		if (id == OPT_RCVLOWAT)
 			options_flush(options, fd, false);

@@ -107,7 +107,8 @@ static int hand_back_with_retries(struct server *server, struct conn *conn)
 	return result;
 }
 
-/* Hands @conn back, or resets it if that fails. This may free @conn, if its program has closed it.
+/*
+ * Hands @conn back, or resets it if that fails. This may free @conn, if its program has closed it.
  */
 static void move(struct server *server, struct conn *conn)
 {

@@ -444,7 +444,8 @@ int registry_new_doorbell(struct attached_program *attached, uint32_t ready_set)
 {
 	int present = doorbells_get(&attached->ready_sets, ready_set), ends[2], theirs, result;
 
-	/* Processes that came to share an epoll set while no acceld ran each ask for its doorbell.
+	/*
+	 * Processes that came to share an epoll set while no acceld ran each ask for its doorbell.
 	 */
 	if (present >= 0)
 		return (theirs = reopen(present, O_RDWR)) < 0 ? -EMFILE : theirs;

@@ -68,7 +68,8 @@ static void end_stand_in(struct fd_quota *quota, int stand_in, enum rescue_endin
 		shutdown(stand_in, SHUT_WR);
 	if (ending != RESCUE_FIN)
 		repair_reset_on_close(stand_in);
-	/* After a FIN it lives on as an orphan, and answers data with a reset as the writer's did.
+	/*
+	 * After a FIN it lives on as an orphan, and answers data with a reset as the writer's did.
 	 */
 	repair_close(quota, stand_in);
 }

@@ -15,8 +15,10 @@
 
 struct netdev;
 
-/* What differs between kinds of device. Any function may be NULL, except that a real device has
- * prepare(). Those that can fail log why. */
+/*
+ * What differs between kinds of device. Any function may be NULL, except that a real device has
+ * prepare(). Those that can fail log why.
+ */
 struct netdev_ops {
 	/* The kernel drives the device and chooses its address. The fast path uses AF_XDP. */
 	bool kernel_owned;

@@ -262,7 +262,8 @@ void repair_disconnect(int socket)
 		errno = 0;
 }
 
-/* The options of a placeholder socket that the repair changes, and that its program can still read.
+/*
+ * The options of a placeholder socket that the repair changes, and that its program can still read.
  */
 struct placeholder_options {
 	uint32_t reuse_address, notsent_lowat;

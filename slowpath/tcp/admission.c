@@ -91,7 +91,8 @@ bool stack_review(struct stack *stack)
 	struct conn *conn = NULL;
 	struct tuple tuple;
 
-	/* Search from the start of the bucket each time: it may have changed since the last call.
+	/*
+	 * Search from the start of the bucket each time: it may have changed since the last call.
 	 */
 	while (stack->buckets_to_review &&
 	       !(conn = first_refused(stack, stack->conns[stack->buckets_to_review - 1])))

@@ -53,7 +53,8 @@ struct listener {
 	/* The accept queue, oldest first; some may have been accepted already. */
 	struct list queued;
 
-	/* The ring of siblings, and their leader (siblings.c). With none, both are this listener.
+	/*
+	 * The ring of siblings, and their leader (siblings.c). With none, both are this listener.
 	 */
 	struct listener *next_sibling, *leader;
 	struct list pending; /* of the leader: the siblings' common accept queue, oldest first */

@@ -1,4 +1,5 @@
-/* Moves a connection to the kernel. The flow is frozen, rebuilt in a kernel socket, and forgotten.
+/*
+ * Moves a connection to the kernel. The flow is frozen, rebuilt in a kernel socket, and forgotten.
  */
 #include <errno.h>
 

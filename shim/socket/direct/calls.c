@@ -1,5 +1,7 @@
-/* Reads and writes of a tracked connection: each goes to the rings, or is counted and goes to the
- * kernel. */
+/*
+ * Reads and writes of a tracked connection: each goes to the rings, or is counted and goes to the
+ * kernel.
+ */
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/wait.h"
 
@@ -51,8 +53,10 @@ void call_end_in_kernel(struct tracked_call *call, size_t bytes)
 
 	if (bytes)
 		atomic_fetch_add(call->sending ? &conn->kernel_written : &conn->kernel_read, bytes);
-	/* The ring stays empty for as long as the call is counted, so report the bytes before that
-	 * ends. */
+	/*
+	 * The ring stays empty for as long as the call is counted, so report the bytes before that
+	 * ends.
+	 */
 	if (bytes && has_rings(conn)) {
 		conn_lock(conn);
 		if (has_rings(conn))

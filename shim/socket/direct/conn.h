@@ -79,7 +79,8 @@ struct direct {
 	_Atomic int error;
 
 	bool has_named_poll; /* a poll() sleeps, and the ring has been given its name */
-	/* When another thread first read it during a poll()'s sleep, or 0. No poll() names it then.
+	/*
+	 * When another thread first read it during a poll()'s sleep, or 0. No poll() names it then.
 	 */
 	uint64_t read_in_poll_at;
 	bool met_by_poll;		  /* a poll() or select() has seen that it is direct */
@@ -89,7 +90,8 @@ struct direct {
 	struct gain gain, gain_at_review;
 	uint64_t reviewed_at;
 	uint32_t stalls; /* flushes since then for a reader that had stopped reading */
-	/* For the keeper: how far the peer had read our ring, and since when it has not moved on.
+	/*
+	 * For the keeper: how far the peer had read our ring, and since when it has not moved on.
 	 */
 	uint64_t peer_position, peer_stalled_at;
 };
@@ -208,8 +210,10 @@ void offers_rest(void);
 void offers_after_fork_in_child(void);
 /* Returns a new control connection for direct connections, or a negative errno. */
 int offers_dial(void);
-/* Makes one thread that sleeps on the epoll set @set_fd wake, with no event for the program.
- * Returns false if it cannot. */
+/*
+ * Makes one thread that sleeps on the epoll set @set_fd wake, with no event for the program.
+ * Returns false if it cannot.
+ */
 bool offers_wake_sleeper(int set_fd);
 
 /* keeper.c. All need the process lock. */
@@ -300,7 +304,8 @@ bool lease_extend(struct ring_pair rings, uint64_t now, uint64_t until, uint64_t
 
 /* Returns a name for a sleep on several connections, for ring_name_sleep(). */
 uint32_t sleep_name(void);
-/* Sets `woken` in the connection's rings, before a write. Returns the peer's present sleep, or 0.
+/*
+ * Sets `woken` in the connection's rings, before a write. Returns the peer's present sleep, or 0.
  */
 uint32_t peer_sleep(struct tracked *conn);
 /* Whether the peer is a crowded reader (waits.h). */
@@ -362,7 +367,8 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags);
 long direct_send(struct tracked_call *call, struct transfer *from, int flags);
 /* Empties our ring before a write that the kernel serves. Returns 0 or the write's result. */
 long direct_before_kernel_send(struct tracked_call *call);
-/* Serves a small sendfile() by a read and a write, if that would go to the ring. Else USE_KERNEL.
+/*
+ * Serves a small sendfile() by a read and a write, if that would go to the ring. Else USE_KERNEL.
  */
 long direct_send_file(struct tracked_call *call, int file, off_t *offset, size_t count);
 

@@ -140,7 +140,8 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 		return USE_KERNEL;
 	if (is_error && has_rings(conn)) {
 		direct_serve(conn, fd);
-		/* The peer may have died with our bytes unread, of which the kernel knows nothing.
+		/*
+		 * The peer may have died with our bytes unread, of which the kernel knows nothing.
 		 */
 		if (ring_has_unsent(conn->direct->rings))
 			direct_ask_kernel(conn, fd, clock_now());

@@ -28,7 +28,8 @@ struct custody_record {
 	 * it has received this many in all.
 	 */
 	_Atomic uint64_t complete_at;
-	/* If `must_restore_linger`, that owner has replaced this value of SO_LINGER as it closed.
+	/*
+	 * If `must_restore_linger`, that owner has replaced this value of SO_LINGER as it closed.
 	 */
 	struct linger linger;
 	_Atomic bool must_restore_linger;
@@ -106,8 +107,10 @@ bool custody_is_wanted(struct custody *custody);
  */
 void custody_reset_at_close(struct custody *custody, int fd);
 void custody_release(struct custody *custody, uint64_t complete_at);
-/* Gives every tracked connection a record. Those for which there is no memory are left to the
- * kernel. */
+/*
+ * Gives every tracked connection a record. Those for which there is no memory are left to the
+ * kernel.
+ */
 void custody_share_all(void);
 /* Frees this process's share in the record. */
 void custody_drop(struct custody *custody);

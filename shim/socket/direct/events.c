@@ -1,4 +1,5 @@
-/* The poll events of a direct connection: those of its kernel socket, and the ring's unread bytes.
+/*
+ * The poll events of a direct connection: those of its kernel socket, and the ring's unread bytes.
  */
 #include "shim/socket/direct/conn.h"
 
@@ -65,8 +66,10 @@ bool tracked_is_polled(int fd)
 {
 	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
 
-	/* We take no reference. If another thread closes it, we may mark the next user of its
-	 * memory. */
+	/*
+	 * We take no reference. If another thread closes it, we may mark the next user of its
+	 * memory.
+	 */
 	if (!conn)
 		return false;
 	if (!load_relaxed(&conn->was_polled))

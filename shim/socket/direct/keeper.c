@@ -12,7 +12,8 @@
 #include "shim/runtime/helper.h"
 #include "shim/socket/direct/conn.h"
 
-/* A server may have hundreds of processes, each with a keeper. Tests have few, and wait for them.
+/*
+ * A server may have hundreds of processes, each with a keeper. Tests have few, and wait for them.
  */
 #define TICK (40 * MILLISECOND)
 #define TICK_IN_TESTS (10 * MILLISECOND)

@@ -99,7 +99,8 @@ static bool may_take(struct tracked *conn)
 void lease_renew(struct tracked *conn, uint64_t now)
 {
 	struct ring_pair rings = conn->direct->rings;
-	/* Tests want every byte in the ring that can be. Only an epoll set keeps events in order.
+	/*
+	 * Tests want every byte in the ring that can be. Only an epoll set keeps events in order.
 	 */
 	uint64_t until =
 		settings.takeover == TAKEOVER_AUTO ? now + conn->direct->lease_time : NEVER;

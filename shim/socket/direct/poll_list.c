@@ -228,8 +228,10 @@ bool poll_list_lower_entries(struct poll_list *list)
 	return any;
 }
 
-/* Keeps the entry listed during the sleep @name, or else retires it. Returns whether it has an
- * event. */
+/*
+ * Keeps the entry listed during the sleep @name, or else retires it. Returns whether it has an
+ * event.
+ */
 static bool prepare_for_sleep(struct poll_list *list, struct epoll_entry *entry, uint32_t name)
 {
 	struct tracked *conn = conn_of(entry);

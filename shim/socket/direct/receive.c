@@ -197,8 +197,10 @@ static long read_in_kernel(struct reading *reading)
 	long got;
 
 	spin_end(&reading->spin, false);
-	/* The kernel does not know of the bytes so far, for which any signal or error ends the
-	 * read. */
+	/*
+	 * The kernel does not know of the bytes so far, for which any signal or error ends the
+	 * read.
+	 */
 	if (unlikely(to->done) &&
 	    (call_await_kernel(reading->call) || load_relaxed(&self.deferred) ||
 	     call_has_lost_fd(reading->call) || would_take_error(reading))) {
@@ -270,8 +272,10 @@ static enum next_step attempt(struct reading *reading, bool may_spin, long *resu
 	}
 	if (!sleeps && load_relaxed(&ring_ours(direct->rings)->polls_until))
 		return STEP_SPIN;
-	/* Bytes that have only been peeked at, or that lie behind others, must reach the sleeper
-	 * too. */
+	/*
+	 * Bytes that have only been peeked at, or that lie behind others, must reach the sleeper
+	 * too.
+	 */
 	if (ring_has_unread(direct->rings))
 		ring_ask_for_flush(direct->rings);
 	return STEP_KERNEL;
@@ -301,8 +305,10 @@ long direct_receive(struct tracked_call *call, struct transfer *to, int flags)
 		step = has_rings(conn) ? attempt(&reading, may_spin, &result) : STEP_YIELD;
 		if (step == STEP_KERNEL)
 			call_begin_in_kernel(call);
-		/* The entry may have come off its list while the ring's bytes lay behind the
-		 * kernel's. */
+		/*
+		 * The entry may have come off its list while the ring's bytes lay behind the
+		 * kernel's.
+		 */
 		if (step == STEP_RETURN && conn->entry.list &&
 		    !load_relaxed(&conn->entry.is_listed) && unlikely(direct_has_bytes(conn)))
 			entry_show_bytes(conn, time_of(&reading));

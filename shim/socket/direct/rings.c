@@ -164,7 +164,6 @@ static void stop_using_rings(struct tracked *conn, enum reason reason)
 	atomic_store(&conn->stage, STAGE_LEAVING);
 }
 
-/* Sends the bytes of a flush. Returns how many, or a negative errno. */
 /*
  * A limit on unsent bytes, from TCP_NOTSENT_LOWAT or its sysctl, can stop a flush for which the
  * send buffer has room. So the last flush, which a hand-back waits for, lifts that limit.
@@ -180,6 +179,7 @@ static long send_past_limit(int fd, const struct msghdr *message)
 	return sent;
 }
 
+/* Sends the bytes of a flush. Returns how many, or a negative errno. */
 static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 {
 	struct msghdr message = { .msg_iov = span->parts, .msg_iovlen = ARRAY_SIZE(span->parts) };
@@ -226,8 +226,10 @@ bool direct_flush(struct tracked *conn, int fd)
 	if (sent == -EAGAIN || sent == -ENOMEM || sent == -ENOBUFS)
 		return false;
 	if (sent < 0) {
-		/* The connection can send no more. A reader that is left takes the rest from the
-		 * ring. */
+		/*
+		 * The connection can send no more. A reader that is left takes the rest from the
+		 * ring.
+		 */
 		direct->knows_written = direct->is_flushing = false;
 		direct_leave(conn, fd, NO_REASON);
 		return true;
@@ -343,7 +345,8 @@ static bool await_empty_rings(struct tracked *conn, int fd, uint64_t deadline)
 
 		conn_lock(conn);
 		if (atomic_load(&conn->stage) == STAGE_LEAVING) {
-			/* A peer that closes flushes first, so look at the rings after the socket.
+			/*
+			 * A peer that closes flushes first, so look at the rings after the socket.
 			 */
 			bool has_ended = socket_events(fd) & POLLRDHUP && !conn->direct->shut_read;
 			bool flushed = direct_flush(conn, fd);

@@ -58,7 +58,8 @@ static uint32_t ring_capacity(struct tracked *conn, int fd)
 	return min_of(direct->send_buffer - (uint32_t)queued, DIRECT_RING_BYTES);
 }
 
-/* Whether a write could go to the ring although the reader has shown no sign of life for a lease.
+/*
+ * Whether a write could go to the ring although the reader has shown no sign of life for a lease.
  */
 static bool may_have_died(struct ring_pair rings, uint64_t now)
 {

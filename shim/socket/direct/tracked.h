@@ -22,8 +22,10 @@ uint64_t socket_cookie(int fd);
 
 struct sock;
 
-/* The kernel has accepted a connection as @fd, with the @flags of accept4(). @is_counted says that
- * it has been counted as the kernel's. */
+/*
+ * The kernel has accepted a connection as @fd, with the @flags of accept4(). @is_counted says that
+ * it has been counted as the kernel's.
+ */
 void tracked_accepted(int fd, int flags, bool is_counted);
 /* The kernel has begun to connect the fresh @sock. Under the process lock. */
 void tracked_connecting(struct sock *sock);

@@ -11,8 +11,10 @@
 #include "shim/files/table.h"
 #include "shim/runtime/mutex.h"
 
-/* While rings or the fast path keep the program busy, the kernel is asked every so many
- * microseconds. */
+/*
+ * While rings or the fast path keep the program busy, the kernel is asked every so many
+ * microseconds.
+ */
 #define KERNEL_INTERVAL 100
 
 /* How long a lease lasts, in microseconds. Events that lie further apart keep their order. */
@@ -53,7 +55,8 @@ struct polled_direct {
 	bool sleeps;	      /* it is counted among the connection's sleeping pollers */
 };
 
-/* Begins the wait for @fd. Returns false if that has no rings. polled_end() may follow either way.
+/*
+ * Begins the wait for @fd. Returns false if that has no rings. polled_end() may follow either way.
  */
 bool polled_begin(struct polled_direct *polled, int fd);
 /* Looks at the rings, and sets `events`. Returns false if the kernel must be asked as well. */
@@ -89,8 +92,10 @@ struct poll_list {
 	_Atomic bool is_waited_for; /* by a hooked call */
 	/* Another process may wait on the set, so the kernel must have every entry. */
 	bool is_forked;
-	/* See poll_list_escape(). The maker of a set clears it, since an unknown set may be
-	 * anywhere. */
+	/*
+	 * See poll_list_escape(). The maker of a set clears it, since an unknown set may be
+	 * anywhere.
+	 */
 	bool has_escaped;
 	_Atomic bool is_inherited;	/* by this process, which has yet to wait on it */
 	_Atomic bool kernel_goes_first; /* the rings' events filled the last wait's array */
@@ -123,8 +128,10 @@ int poll_list_scan(struct poll_list *list, struct epoll_event *events, int room,
  * that are one connection's, and returns how many are left in all.
  */
 int poll_list_merge(struct epoll_event *events, int count, int more);
-/* Gives the kernel every entry, so that its set reports a death too. The leases go on. Returns
- * whether any was lifted. */
+/*
+ * Gives the kernel every entry, so that its set reports a death too. The leases go on. Returns
+ * whether any was lifted.
+ */
 bool poll_list_lower_entries(struct poll_list *list);
 
 /*
@@ -139,7 +146,8 @@ void poll_list_note_kernel_events(struct poll_list *list);
 /* A wait has returned @events. */
 void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 
-/* entry.c: epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked
+/*
+ * entry.c: epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked
  * connection.
  */
 int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event);

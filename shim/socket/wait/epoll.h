@@ -135,7 +135,8 @@ bool epoll_promote_for_members(int fd);
  */
 void epoll_mark_shared_sets(void);
 void epoll_demote_all(void);
-/* Keeps the doorbell from making the kernel's half of @set ready for ever, as we stop draining it.
+/*
+ * Keeps the doorbell from making the kernel's half of @set ready for ever, as we stop draining it.
  */
 void epoll_quiet_doorbell(struct epoll_set *set);
 

@@ -159,8 +159,10 @@ static int collect(struct epoll_call *call, bool must_ask_kernel)
 	more = collect_from_halves(call, must_ask_kernel);
 	call->events -= count;
 	call->room += count;
-	/* A connection's first bytes after a sleep come through the kernel, and polling finds those
-	 * too. */
+	/*
+	 * A connection's first bytes after a sleep come through the kernel, and polling finds those
+	 * too.
+	 */
 	call->from_accel |= count || (more > 0 && must_ask_kernel);
 	if (!count || more <= 0)
 		return count ?: more;
@@ -249,7 +251,8 @@ static int sleep_once(struct epoll_call *call)
 	return result;
 }
 
-/* Returns USE_KERNEL if the set has only the kernel's half, where the program's own call can sleep.
+/*
+ * Returns USE_KERNEL if the set has only the kernel's half, where the program's own call can sleep.
  */
 static int go_to_sleep(struct epoll_call *call)
 {
@@ -367,7 +370,8 @@ static void leave_kernel(void *argument)
 	poll_list_end_sleep(&sleeper->set->poll_list);
 }
 
-/* Waits on the kernel's half alone. Returns RESTART_CALL if the set has just come to need the shim.
+/*
+ * Waits on the kernel's half alone. Returns RESTART_CALL if the set has just come to need the shim.
  */
 static int wait_in_kernel(int fd, struct epoll_call *call, const struct timespec *timeout,
 			  kernel_wait_fn *kernel_wait)

@@ -39,7 +39,8 @@ static short selected(short revents, short events)
 				  (events & (POLLIN | POLLOUT) ? POLLERR : 0)));
 }
 
-/* Looks at the rings of the direct connections. Returns whether the kernel must be asked as well.
+/*
+ * Looks at the rings of the direct connections. Returns whether the kernel must be asked as well.
  */
 static bool look_at_rings(struct poll_wait *own, uint64_t now)
 {

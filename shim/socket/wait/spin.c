@@ -67,7 +67,8 @@ static bool holds_up_fast_path(const struct spin *spin)
 /* A shorter spin is not begun. Each wait without one earns a microsecond, towards another try. */
 #define LEAST_CREDIT 40
 
-/* A thread that has its CPU to itself yields only this often, since a look costs less than a yield.
+/*
+ * A thread that has its CPU to itself yields only this often, since a look costs less than a yield.
  */
 #define YIELD_INTERVAL 5
 /* A yield that takes this long has let another task run. */

@@ -4,7 +4,8 @@
 
 #include "common/base/base.h"
 
-/* The busy-polling of one wait. The caller sets `now` and `is_for_rings`, and leaves the rest zero.
+/*
+ * The busy-polling of one wait. The caller sets `now` and `is_for_rings`, and leaves the rest zero.
  */
 struct spin {
 	uint64_t now;

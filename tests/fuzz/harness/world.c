@@ -80,7 +80,8 @@ void world_begin(void)
 {
 	world = (struct world){ host_create(HOST_STATION, take8()), .mtu = NETDEV_MTU,
 				.way = ROUTE_NETDEV };
-	/* Peers start half the sequence space from here, so often just before their numbers wrap.
+	/*
+	 * Peers start half the sequence space from here, so often just before their numbers wrap.
 	 */
 	world.origin = (1u << 31) - take_size(22);
 	io = host_stack_io;

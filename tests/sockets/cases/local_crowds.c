@@ -13,8 +13,10 @@ enum {
 	LONGEST_REQUEST = 300,
 	FEWEST_ROUNDS = 50,
 	LEAST_MS = 300,
-	/* With ACCEL_TAKEOVER=eager, the writer's keeper makes up for a lost wake-up after a
-	 * second. */
+	/*
+	 * With ACCEL_TAKEOVER=eager, the writer's keeper makes up for a lost wake-up after a
+	 * second.
+	 */
 	STALL_MS = 700
 };
 

@@ -126,7 +126,8 @@ static void settle(void)
 	drain_loopback();
 	if (!blocker->blocked)
 		return;
-	/* A close that the blocked call has held up lingers in it, until the FIN is acknowledged.
+	/*
+	 * A close that the blocked call has held up lingers in it, until the FIN is acknowledged.
 	 */
 	if (scenario.ending == LINGER_5 && scenario.blocker == ENDER &&
 	    !*puppet_ask(blocker, order_rest, 0)) {
@@ -195,7 +196,8 @@ static void end_it(struct puppet *ender)
 
 	if (ending == KILL) {
 		puppet_kill(ender);
-		/* Until the dead process's lease has run out, a write to its ring still succeeds.
+		/*
+		 * Until the dead process's lease has run out, a write to its ring still succeeds.
 		 */
 		usleep(1000);
 		if (is_reset_late())

@@ -183,8 +183,10 @@ ORDER(order_read)
 	}
 	await(has_read_all() || (end = read_what_is_there()) != EAGAIN);
 	if (has_read_all()) {
-		/* A close that the flood has held up has taken place, and its FIN may be on its
-		 * way. */
+		/*
+		 * A close that the flood has held up has taken place, and its FIN may be on its
+		 * way.
+		 */
 		drain_loopback();
 		end = end != EAGAIN ? end : read_what_is_there();
 	}

@@ -45,7 +45,8 @@ uint32_t host_netdev_room(const struct host *host)
 	return host->netdev_slots && host->sent_count + BURST > host->netdev_slots ? 0 : BURST;
 }
 
-/* Takes the IPv4 @frame off the list of those sent, and turns it round. The checksums still hold.
+/*
+ * Takes the IPv4 @frame off the list of those sent, and turns it round. The checksums still hold.
  */
 static void reflect(struct host *host, struct frame *frame)
 {
