@@ -127,6 +127,14 @@ enum control_op {
 	CONTROL_ACCEPT,
 	/* As REQUEST_RETIRE for listener `id`, from a process that no longer maps the arena. */
 	CONTROL_RETIRE,
+	/*
+	 * With an established socket, and `open.settings`. Moves its connection to the fast path,
+	 * and leaves the socket mute and deaf. No thread or process uses the socket meanwhile.
+	 * Reply: the endpoint's `id`. After a failure the socket is as it was: -EBUSY means that it
+	 * was not idle, -EAGAIN that it cannot be taken over for now, and CONTROL_USE_KERNEL that
+	 * it never can.
+	 */
+	CONTROL_TAKE_OVER,
 
 	/*
 	 * Direct connections (direct_rings.h) use a control connection of their own, with no arena.
@@ -146,6 +154,9 @@ enum control_op {
 	 * which come as CONTROL_GRANT if the other end is offered too within OFFER_LIFE. A grant
 	 * that this offer completes is sent to both ends before the reply. The reply's result is 0,
 	 * CONTROL_USE_KERNEL if the connection can never be direct, or -EAGAIN if it cannot be now.
+	 *
+	 * For a peer on another host the result is one of those two failures, CONTROL_NO_DEVICE, or
+	 * else the kind of device on which CONTROL_TAKE_OVER would probably succeed.
 	 */
 	CONTROL_OFFER,
 	/* Sent unasked by acceld: the memory of the rings, the offer's `id`, and `grant`. */
@@ -180,8 +191,11 @@ enum control_op {
 #define CONTROL_ON_THIS_HOST (-ELOOP)
 /* The result of attaching from another network namespace than acceld's. */
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
-/* The result of ATTACH_IF_DEVICE, from an acceld that has no network device. */
+/* The result of ATTACH_IF_DEVICE or CONTROL_OFFER, from an acceld that has no network device. */
 #define CONTROL_NO_DEVICE (-ENODEV)
+/* Results of CONTROL_OFFER: the connection uses an interface that is shared, or a DPDK port. */
+#define CONTROL_ON_INTERFACE (-EREMOTE)
+#define CONTROL_ON_PORT (-EREMOTEIO)
 
 enum attach_condition {
 	ATTACH_ALWAYS,	  /* the program also wants its threads pinned */
@@ -296,6 +310,7 @@ static inline uint32_t control_request_length(uint32_t op)
 	switch (op) {
 	case CONTROL_LISTEN:
 	case CONTROL_CONNECT:
+	case CONTROL_TAKE_OVER:
 		return CONTROL_BODY_BYTES(open);
 	case CONTROL_SYNC:
 		return CONTROL_BODY_BYTES(echo);

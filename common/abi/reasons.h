@@ -29,6 +29,8 @@
 	R(X, shared, "another process that holds it has used it")                               \
 	R(X, capture, "accelctl capture wants to see its packets")                              \
 	R(X, bandwidth, "a user with a limit on bandwidth gets no rings")                       \
+	R(X, bulk, "the kernel serves its large transfers better")                              \
+	R(X, stray, "a segment came by another interface, or in fragments")                     \
 	R(X, seeded, "moved at random, for a test")                                             \
 	R(X, peer, "the other end, on this host, had to go")
 
