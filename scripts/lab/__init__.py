@@ -3,8 +3,9 @@
     with Lab() as lab:
         pair = veth_pair(lab)
         daemon = share_link(pair.server)
+        pair.server.takeover = "eager"
         pair.server.start(["redis-server", "--protected-mode", "no"], shim=True)
-        pair.server.wait_for_listener(6379, shim=True)
+        pair.server.wait_for_listener(6379)
         pair.client.run(["redis-cli", "-h", pair.server.address, "ping"])
         assert daemon.stats()["connections_opened"] == 1
 

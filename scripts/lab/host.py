@@ -49,6 +49,7 @@ class Host:
         self.daemon: Daemon | None = None
         self.bystander = False  # if true, benchmarks run without the shim, despite a daemon
         self.takeover = ""  # ACCEL_TAKEOVER for the preloaded programs that start from now on
+        self.daemon_launcher: list[str] = []  # such as prlimit, for the daemons that start later
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
         self._shim_stats = directory / "shim-counters.json"
@@ -175,7 +176,8 @@ class Host:
     def start_daemon(self, *options: str) -> Daemon:
         """Starts acceld and waits until it serves."""
         self._daemon_options = options
-        self.daemon = Daemon(self.start(self.daemon_command(*options)), self.build, self.socket)
+        process = self.start(self.daemon_launcher + self.daemon_command(*options))
+        self.daemon = Daemon(process, self.build, self.socket)
         self.daemon.wait_until_ready()
         return self.daemon
 
@@ -210,11 +212,9 @@ class Host:
                 return {name: value for name, value in line.items() if isinstance(value, int)}
         return {}
 
-    def wait_for_listener(self, port: int, *, shim: bool = False) -> None:
-        """Waits, without connecting, until the kernel listens, and with `shim` accel too."""
+    def wait_for_listener(self, port: int) -> None:
+        """Waits, without connecting, until the kernel listens."""
         wait_for(
             lambda: _ip("netns", "exec", self.namespace, "ss", "-Hltn", f"sport = :{port}"),
             f"a listener on port {port} of {self.namespace}",
         )
-        if shim:
-            wait_for(lambda: self.stats()["listeners"], f"accel to listen on {self.namespace}")

@@ -21,9 +21,10 @@ class Lab:
 
     directory: Path
 
-    def __init__(self, build: Build | None = None) -> None:
+    def __init__(self, build: Build | None = None, takeover: str = "") -> None:
         self.build = build or Build.default()
         self.family = IPV4  # the address family of networks that are made from now on
+        self.takeover = takeover  # Host.takeover for both ends of those networks
         self.sysctls: dict[str, str] = {}  # set on each host that is made from now on
         self.hosts: list[Host] = []
         self._cleanup = contextlib.ExitStack()

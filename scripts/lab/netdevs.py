@@ -15,15 +15,15 @@ def loopback_host(lab: Lab, *options: str, cpu: int | None = None) -> Host:
     return host
 
 
-def mirrored_host(lab: Lab, *options: str, cpu: int | None = None) -> Host:
-    """A host whose fast path carries both ends of the connections that it makes to MIRROR."""
+def mirrored_host(lab: Lab, *options: str, cpu: int | None = None, on_port: bool = False) -> Host:
+    """A host whose fast path can carry both ends of the connections that it makes to MIRROR."""
     host = add_mirror(veth_pair(lab, (cpu, None))).server
-    share_link(host, *options)
+    (own_link if on_port else share_link)(host, *options)
     return host
 
 
 def share_link(host: Host, *options: str) -> Daemon:
-    """Starts accel on the host's veth through AF_XDP, beside the kernel."""
+    """Starts accel on the host's veth, beside the kernel."""
     daemon = host.start_daemon("--interface", LINK, *options)
     daemon.wait_for_stats(link_up=1)
     return daemon

@@ -40,6 +40,7 @@ def unwired_pair(lab: Lab, cpus: Cpus, middle: Host | None = None) -> Pair:
     pair = Pair(lab.host("server", cpus[0]), lab.host("client", cpus[1]), middle)
     pair.server.address = lab.family.address(0, 1)
     pair.client.address = lab.family.address(0, 2)
+    pair.server.takeover = pair.client.takeover = lab.takeover
     return pair
 
 

@@ -3,6 +3,8 @@
 It fails at any error or wrong byte; unless accel's counters show that it carried the connections;
 and unless the memory and descriptors of the daemons and the lasting programs stay flat.
 
+Most connections are short, so the programs run with ACCEL_TAKEOVER=eager.
+
 A restart would hide a leak, so the run has three equal parts. The first has every fault, the
 second no restart of acceld, and the third none of the fast path either. It takes at most twice
 the given time, and a few minutes.
@@ -142,7 +144,7 @@ def main() -> int:
     if options.check_options:
         return 0
     try:
-        with Lab() as lab:
+        with Lab(takeover="eager") as lab:
             if missing := lab.build.missing():
                 raise LabError(f"{missing[0]} does not exist; run scripts/build.sh")
             site = Site(lab, HEADROOM * options.connections / options.seconds)

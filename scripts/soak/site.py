@@ -25,7 +25,6 @@ from . import traffic
 
 REDIS_PORT, HTTP_PORT, ECHO_PORT, VICTIM_PORT = 6379, 80, 7000, 7001
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--loglevel", "warning"]
-LISTENERS = 4
 
 
 @dataclass
@@ -64,7 +63,8 @@ class Site:
         }
         # kill_programs() kills this server, and its client, which must be the last of `loads`.
         self._victim_server = self._start("fork", self.server, VICTIM_PORT)
-        self.daemon.wait_for_stats(listeners=LISTENERS)
+        for port in (REDIS_PORT, HTTP_PORT, ECHO_PORT, VICTIM_PORT):
+            self.server.wait_for_listener(port)
         self.loads = [
             self._load("redis", self.server, REDIS_PORT, 0.3 * rate),
             self._load("redis", self.client, REDIS_PORT, 0.35 * rate),
@@ -173,7 +173,7 @@ class Site:
         self._earlier = self.totals()
         self.daemon.stop()
         self.daemon = self.server.start_daemon_again()
-        self.daemon.wait_for_stats(listeners=LISTENERS, link_up=1)
+        self.daemon.wait_for_stats(link_up=1)
 
     def reload_acceld(self) -> None:
         reloads = self.daemon.stats()["reloads"] + 1
@@ -187,9 +187,10 @@ class Site:
         victim.process.kill()
         self._victim_server.kill()
         self._retired.append(victim)
-        self.daemon.wait_for_stats(listeners=LISTENERS - 1)
+        listing = ["ss", "-Hltn", f"sport = :{VICTIM_PORT}"]
+        wait_for(lambda: not self.server.run(listing), "its children to close the listener")
         self._victim_server = self._start("fork", self.server, VICTIM_PORT)
-        self.daemon.wait_for_stats(listeners=LISTENERS)
+        self.server.wait_for_listener(VICTIM_PORT)
         self.loads.append(self._load(victim.kind, victim.host, victim.port, victim.rate))
 
     def fork_redis(self) -> None:

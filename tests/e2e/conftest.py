@@ -10,7 +10,8 @@ pytest.register_assert_rewrite("support")
 from support.cgroups import cgroup_fixture  # noqa: E402, F401
 from support.forcing import make_lab, pytest_configure, pytest_pyfunc_call  # noqa: E402, F401
 from support.members import broker_fixture  # noqa: E402, F401
-from support.restarts import dial_fixture, pair_fixture, served_fixture  # noqa: E402, F401
+from support.restarts import dial_fixture, netdev_fixture  # noqa: E402, F401
+from support.restarts import pair_fixture, served_fixture  # noqa: E402, F401
 from support.write_log import shared_host_fixture, store_fixture  # noqa: E402, F401
 
 # The tests in these files mostly wait, and pass on a busy machine, so scripts/test.sh runs several

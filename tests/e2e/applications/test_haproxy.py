@@ -88,15 +88,15 @@ def test_no_request_fails_across_reloads(site):
         configure(site, generation)
         master.send_signal(signal.SIGUSR2)
     fetcher.wait_for_answers(100, 3)
-    _, size = fetcher.finish()
+    requests, size = fetcher.finish()
 
     if site.local:
         site.assert_counters(400, handed_back_call=None)
     else:
-        site.assert_counters(AtLeast(104), received=size, kernel_passed=1)
+        site.assert_counters(AtLeast(requests + 4), received=size, sent=size)
 
 
-@pytest.mark.parametrize("placement", ["xdp"])
+@pytest.mark.parametrize("placement", ["port"])
 def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
     """Most clients are in accel's accept queue, which cannot move to the new worker."""
     master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0)])
@@ -116,17 +116,17 @@ def test_clients_that_wait_to_be_accepted_survive_a_reload(site, installed):
     site.assert_counters(AtLeast(100), kernel_passed=1)
 
 
-@pytest.mark.parametrize("placement", ["loopback"])
+@pytest.mark.parametrize("placement", ["loopback", "remote"])
 @pytest.mark.parametrize("reloads", [5, pytest.param(100, marks=pytest.mark.long)])
 def test_one_thread_fails_no_request_in_reloads_and_is_accelerated_afterwards(
     site, installed, reloads
 ):
-    """The fetcher's connections are short, and wrk's are busy enough to be direct."""
+    """The fetcher's connections are short, and wrk's are busy enough to be taken over."""
     master = site.serve([HAPROXY, "-W", "-db", "-f", configure(site, 0, threads=1)])
     load = [installed("/usr/bin/wrk"), "-t1", "-c3", "--timeout=20", f"http://{site.address}/1448"]
     wrk = site.start_client([*load, "-d600"])
     fetcher = Fetcher(site, 80)
-    site.wait_for_ring_traffic()
+    site.wait_for_carried_traffic()
 
     for generation in range(1, reloads + 1):
         configure(site, generation, threads=1)
@@ -134,6 +134,8 @@ def test_one_thread_fails_no_request_in_reloads_and_is_accelerated_afterwards(
         fetcher.wait_for_answers(20, generation)
         wait_for(lambda: master.errors.count("Former worker (") == generation, "the old to end")
 
+    if not site.local:
+        site.wait_for_carried_traffic()
     fetcher.finish()
     assert wrk.stop(signal.SIGINT) == 0
     assert "Socket errors" not in wrk.output and "Non-2xx" not in wrk.output
@@ -144,4 +146,5 @@ def test_one_thread_fails_no_request_in_reloads_and_is_accelerated_afterwards(
         assert "Socket errors" not in client.finish()
         return host.shim_counters(client)["direct_ring_bytes"]
 
-    wait_for(a_new_client_reads_from_rings, "a client to be accelerated")
+    if site.local:
+        wait_for(a_new_client_reads_from_rings, "a client to be accelerated")

@@ -10,8 +10,8 @@ from support.ends import make_ends
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--bind", "0.0.0.0"]
 CLIENTS = 20
 # A takeover of each connection takes much longer than the fast path's handshake.
-CONNECTIONS = {"xdp": 30_000, "mirror": 30_000, "eager": 1500}
-# On the fast path, a cache line lost with each connection would be nearly twice this.
+CONNECTIONS = {"port_mirror": 30_000, "mirror": 5000, "eager": 1500}
+# On a port, a cache line lost with each connection would be nearly twice this.
 SLACK_KIB = 1000
 
 
@@ -49,18 +49,19 @@ def test_short_connections_leave_memory_flat_and_the_cpu_idle(lab, placement, in
     site.assert_counters(AtLeast(2 * count))
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+@pytest.mark.parametrize("netdev", ("tc", "memif"))
 def test_an_address_added_after_the_start_serves_both_ways(lab, installed, netdev):
     ours, theirs = (end.host for end in make_ends(lab, netdev, "accel-linux"))
     installed(REDIS[0])
     for host in (ours, theirs):
         host.start(REDIS, shim=host is ours)
-        host.wait_for_listener(6379, shim=host is ours)
+        host.wait_for_listener(6379)
     added = "198.18.0.77"
 
     ours.ip(f"address add {added}/32 dev {ours.link}")
 
-    ask = "echo CLIENT INFO | /usr/bin/socat -t 20 - TCP4:{}"
+    # The client sends no FIN, which could come before the takeover.
+    ask = "printf 'CLIENT INFO\\nQUIT\\n' | /usr/bin/socat -t 20 - TCP4:{},shut-none"
     inward = theirs.run(["sh", "-c", ask.format(f"{added}:6379")])
     outward = ours.run(["sh", "-c", ask.format(f"{theirs.address}:6379,bind={added}")], shim=True)
     assert f" laddr={added}:6379 " in inward

@@ -3,7 +3,8 @@
 import re
 
 from support import procfs
-from support.deployment import AtLeast, Deployment, content, everywhere, everywhere_and_forced
+from support.deployment import BUSY_PLACEMENTS, AtLeast, Deployment, content, everywhere
+from support.deployment import everywhere_and_forced
 
 REQUESTS = 40_000
 VALUE_BYTES = 2000
@@ -13,7 +14,7 @@ def figures(text):
     return {name: int(value) for name, value in re.findall(r"(\w+): (\d+)$", text, re.M)}
 
 
-@everywhere_and_forced("loopback", "memcached", local="loopback")
+@everywhere_and_forced("loopback", "memcached", others=BUSY_PLACEMENTS)
 def test_four_threads_return_what_was_stored(lab, placement, installed):
     site = Deployment(lab, placement)
     options = ["--user=nobody", "--threads=4", f"--listen={site.address}", "--memory-limit=256"]

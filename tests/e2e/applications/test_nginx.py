@@ -85,7 +85,8 @@ def test_sendfile_to_curl_and_under_wrk(site, installed):
 
 # The forced run uses 64k buffers: nginx's usual 4k seldom hold a whole page to elide.
 @pytest.mark.parametrize(
-    "placement, each", [("eager", "4k"), ("xdp", "4k"), forced("xdp", "64k", program="nginx")]
+    "placement, each",
+    [("eager", "4k"), ("remote_eager", "4k"), forced("remote_eager", "64k", program="nginx")],
 )
 def test_proxy_pass(site, each):
     buffers = f"proxy_buffer_size {each}; proxy_buffers 8 {each};"
@@ -133,7 +134,7 @@ def test_no_request_fails_across_a_binary_upgrade(site):
     """The new master inherits the listener, and only the variables that `env` names."""
     kept = "env LD_PRELOAD; env ACCEL_SOCKET; env ACCEL_TAKEOVER;"
     # nginx refuses to upgrade in the foreground.
-    command = configure(site, "old", daemon="on") + ["-g", kept] * site.local
+    command = configure(site, "old", daemon="on") + ["-g", kept]
     starter = site.server.host.start(command, shim=True)
     starter.finish()
     old = master(site)
@@ -148,8 +149,7 @@ def test_no_request_fails_across_a_binary_upgrade(site):
     fetcher.wait_for_answers(100, "new")
     fetcher.finish()
 
-    # The fast path loses an inherited listener, but its clients can still be direct.
-    assert (site.stats()["connections_opened"] > before) == site.local
+    assert site.stats()["connections_opened"] > before
     stop_master(master(site))
     assert_no_complaint(starter)
-    site.assert_counters(AtLeast(100), kernel_exec=1)
+    site.assert_counters(AtLeast(200))

@@ -18,7 +18,7 @@ class Redis:
         self.process = server.host.start(
             ["redis-server", "--protected-mode", "no", "--save", ""], shim=server.accel
         )
-        server.host.wait_for_listener(REDIS_PORT, shim=server.accel)
+        server.host.wait_for_listener(REDIS_PORT)
 
     def run(self, tool, arguments):
         """`arguments` pass through a shell."""
@@ -38,7 +38,7 @@ class Redis:
         assert self.process.stop() == 0
 
 
-@pytest.fixture(params=["memif accel-accel", "xdp accel-accel", "xdp accel-linux"])
+@pytest.fixture(params=["memif accel-accel", "tc accel-accel", "tc accel-linux"])
 def redis(lab, request):
     return Redis(*make_ends(lab, *request.param.split()))
 

@@ -40,9 +40,9 @@ class Redis:
         """redis-benchmark ends at the first error, closed connection or garbled reply."""
         load = self.benchmark(10_000_000, "-r", KEYS, "INCR", "count:__rand_int__")
         wait_for(lambda: int(self.info()["connected_clients"]) > CLIENTS, "the load to start")
-        self.site.wait_for_ring_traffic()
+        self.site.wait_for_carried_traffic()
         yield
-        self.site.wait_for_ring_traffic()
+        self.site.wait_for_carried_traffic()
         load.require_running()
         load.stop()
         wait_for(lambda: int(self.info()["connected_clients"]) == 1, "the load to end")
@@ -121,7 +121,7 @@ def test_connections_keep_their_rings_while_a_child_saves(site):
 
     with redis.under_load():
         redis.ask("BGSAVE")
-        site.wait_for_ring_traffic()
+        site.wait_for_carried_traffic()
         child = int(re.search(r"saving started by pid (\d+)", redis.process.output)[1])
         wait_for(lambda: len(ring_mappings(redis.process.pid)) >= CLIENTS, "the clients' rings")
         assert not ring_mappings(child)

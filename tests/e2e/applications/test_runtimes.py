@@ -47,7 +47,7 @@ def node(installed):
     return [installed("/usr/bin/node"), PROGRAMS / "relay.js"]
 
 
-@everywhere_and_forced("xdp", "node")
+@everywhere_and_forced("remote_eager", "node")
 def test_node(site, node):
     relay_through(site, node, "single")
 
@@ -65,10 +65,10 @@ def test_node_cluster_that_passes_connections(site, node):
 def test_node_cluster_that_shares_its_listener(site, node):
     relay_through(site, node, "shared")
 
-    assert_carried(site, 2 if site.local else 1)
+    assert_carried(site, 2)
 
 
-@everywhere_and_forced("xdp", "java")
+@everywhere_and_forced("remote_eager", "java")
 def test_java_nio(site, installed):
     java = next(Path("/usr/lib/jvm").glob("java-17-openjdk-*"), Path("/usr/lib/jvm/java-17"))
     installed(java / "bin/javac")

@@ -71,7 +71,7 @@ def echo_through_socat(site, program, direct_ends):
     assert server.errors == ""
 
 
-@everywhere_and_forced("xdp", "socat")
+@everywhere_and_forced("remote_eager", "socat")
 def test_socat_between_a_connection_and_a_program(site, installed):
     installed(SOCAT)
     echo_through_socat(site, "EXEC:/bin/cat", direct_ends=2)

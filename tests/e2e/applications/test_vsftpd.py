@@ -37,7 +37,7 @@ def configure(site):
 
 @pytest.mark.parametrize("passive", [True, False], ids=["passive", "active"])
 def test_logins_and_transfers_work_in_its_sandbox(lab, installed, passive):
-    site = Deployment(lab, "xdp")
+    site = Deployment(lab, "remote_eager")
     server = site.serve([installed(VSFTPD), configure(site)])
 
     for login in range(LOGINS):

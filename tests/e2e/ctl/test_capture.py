@@ -61,7 +61,7 @@ def assert_no_capture_is_left(host):
         wait_for(lambda: "accel-capture" not in maps.read_text(), "the areas to be unmapped")
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+@pytest.mark.parametrize("netdev", ("tc", "memif"))
 def test_a_connection_is_captured_whole(lab, netdev):
     size = 200 * KIB
     server, client = make_ends(lab, netdev, "accel-accel")
@@ -77,25 +77,29 @@ def test_a_connection_is_captured_whole(lab, netdev):
     assert [whole.stop(signal.SIGINT), brief.wait(), none.stop()] == [0, 0, 0]
     segments = segments_in(whole_path)
     assert totals(whole) == (len(segments), 0) and whole_path.stat().st_mode & 0o077 == 0
-    syns = {one.flags: one for one in segments if "S" in one.flags}
-    assert segments[0].flags == "S" and syns["S."].source == host.address
-    for syn in syns.values():
-        own = [one for one in segments if one.source == syn.source]
-        end = 1
-        for start, length in sorted(((one.seq - syn.seq) % 2**32, one.length) for one in own):
-            assert start <= end or not length
-            end = max(end, start + length) if length else end
-        assert end == 1 + size and any("F" in one.flags for one in own)
+    syns = {one.flags: one.source for one in segments if "S" in one.flags}
+    if netdev == "memif":
+        assert segments[0].flags == "S" and syns["S."] == host.address
+    else:
+        assert not syns
+    for source in (host.address, client.host.address):
+        own = [one for one in segments if one.source == source]
+        data = [one for one in own if one.length]
+        end = 0
+        for start, length in sorted(((one.seq - data[0].seq) % 2**32, one.length) for one in data):
+            assert start <= end
+            end = max(end, start + length)
+        assert end == size and any("F" in one.flags for one in own)
     assert all(one.checksums_right for one in segments if one.source == host.address)
 
     assert totals(brief) == (3, 0) and brief_path.stat().st_size == 24 + 3 * (16 + 70)
-    assert len(re.findall(r"length 1\d\d\d$", decode(brief_path.read_bytes()), re.M)) == 3
+    assert len(re.findall(r"length \d{4,}$", decode(brief_path.read_bytes()), re.M)) == 3
     assert totals(none) == (0, 0) and decode(none_path.read_bytes()) == ""
     assert_no_capture_is_left(host)
 
 
 def test_a_stalled_reader_loses_frames_and_a_dead_one_its_capture(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux")
+    server, client = make_ends(lab, "tc", "accel-linux")
     host = server.host
     stalled, path = start_capture(host, "stalled")
     killed, _ = start_capture(host, "killed", "udp")
@@ -135,7 +139,7 @@ def test_a_stalled_reader_loses_frames_and_a_dead_one_its_capture(lab):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 def test_it_misses_nothing_on_two_cores_or_from_a_new_fast_path(lab):
     flows = 24
-    server, client = make_ends(lab, "xdp", "accel-linux", *ALWAYS_TWO.split())
+    server, client = make_ends(lab, "packet", "accel-linux", *ALWAYS_TWO.split())
     host, daemon = server.host, server.host.daemon
     process, path = start_capture(host, "all", "tcp")
 
@@ -160,7 +164,7 @@ def test_it_misses_nothing_on_two_cores_or_from_a_new_fast_path(lab):
 
 
 def test_users_capture_only_their_own_frames(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux", *OPEN_TO_USERS)
+    server, client = make_ends(lab, "packet", "accel-linux", *OPEN_TO_USERS)
     host = server.host
     user, stranger = User(host, 60001), User(host, 60002)
     folder = host.directory / "captures"

@@ -140,7 +140,7 @@ def test_a_firewall_blocks_until_a_port_is_listed(lab):
 
 
 def test_sockets_that_were_left_to_the_kernel_and_a_drain(lab):
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, on_port=True)
     host.run([sys.executable, "-IS", "-c", CONNECT], shim=True)
 
     assert severities(doctor(host, "--json")) == {"kernel_no_route": "note"}

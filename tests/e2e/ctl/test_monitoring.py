@@ -88,7 +88,7 @@ def start_server(start, port):
 
 
 def test_a_program_in_each_listing(lab):
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, on_port=True)
     server, pids = start_server(host.start, PORT)
     wait_for(lambda: listed(host, "programs")["programs"][0]["pids"] == pids, "the child's pid")
     stats = host.daemon.wait_for_stats(connections_opened=6, rx_bytes=1000, handed_back_passed=2)
@@ -143,7 +143,7 @@ def test_a_program_in_each_listing(lab):
 
 def test_a_connection_to_another_host_is_what_its_peer_sees(lab):
     lab.family = IPV6
-    server, client = make_ends(lab, "xdp", "accel-linux")
+    server, client = make_ends(lab, "tc", "accel-linux")
     listener = server.listen("ignore")
     with client.host.entered(), socket.create_connection((server.host.address, PORT)) as peer:
         listener.wait_for_text("ignoring")
@@ -160,7 +160,7 @@ def test_a_connection_to_another_host_is_what_its_peer_sees(lab):
 
 
 def test_users_see_only_their_own(lab):
-    host = mirrored_host(lab, *OPEN_TO_USERS)
+    host = mirrored_host(lab, *OPEN_TO_USERS, on_port=True)
     user, stranger = User(host, 60001), User(host, 60002)
     start_server(host.start, PORT)
     start_server(user.start, PORT + 1)

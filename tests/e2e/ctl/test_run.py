@@ -16,8 +16,10 @@ STATIC = "/sbin/ldconfig"
 TALK = f"""
 import socket
 listener = socket.create_server(("", 0))
-socket.create_connection(("{MIRROR}", listener.getsockname()[1])).sendall(b"hello")
-print(listener.accept()[0].recv(5).decode())
+client = socket.create_connection(("{MIRROR}", listener.getsockname()[1]))
+server, _ = listener.accept()
+client.sendall(b"hello")
+print(server.recv(5).decode())
 """
 
 
@@ -69,7 +71,7 @@ def judge(run, tmp_path):
 def test_the_program_is_accelerated_in_silence(host):
     command = [host.build.accelctl, "run", "--socket", host.socket.name, "--"]
     command += ["env", "--chdir=/", sys.executable, "-IS", "-c", TALK]
-    program = host.start(command, env={"ACCEL_SOCKET": ""})
+    program = host.start(command, env={"ACCEL_SOCKET": "", "ACCEL_TAKEOVER": "eager"})
 
     assert (program.finish(), program.errors) == ("hello\n", "")
     host.daemon.wait_for_stats(connections_opened=2, rx_bytes=5)

@@ -24,7 +24,7 @@ def test_it_names_a_program_on_the_fast_paths_cpu_and_changes_nothing(lab):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("one CPU cannot be reserved")
     cpu = max(os.sched_getaffinity(0))
-    host = mirrored_host(lab, cpu=cpu)
+    host = mirrored_host(lab, cpu=cpu, on_port=True)
     program = host.start([sys.executable, "-IS", "-c", PROGRAM], shim=True)
     program.wait_for_text("listening")
     host.daemon.wait_for_stats(listeners=1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIRROR, REPOSITORY, Lab, mirrored_host, share_link
+from lab import MIRROR, REPOSITORY, Lab, mirrored_host
 from lab.waiting import SLOWNESS
 from support.ends import MIB
 from support.forcing import FORCE, Reports
@@ -87,7 +87,7 @@ def group(name):
 @pytest.fixture(scope="module")
 def shared_lab(build):
     """Most cases take less time than making a host does."""
-    with Lab(build) as lab:
+    with Lab(build, takeover="eager") as lab:
         yield lab
 
 
@@ -99,10 +99,9 @@ def host(shared_lab):
 @pytest.fixture(scope="module")
 def served(shared_lab):
     """A host with a daemon, and the options that say where the peers are."""
-    host, options = place(shared_lab, "netdev")
-    daemon = share_link(host)
+    host, options = place(shared_lab, "tc")
     yield host, options
-    daemon.stop()
+    host.daemon.stop()
 
 
 def run_counted(host, command, env, timeout=30):
@@ -182,12 +181,12 @@ def test_on_accels_sockets(run_case, served, case):
     assert counters["bytes_borrowed"] > 0
     if case.partition("/")[2] in SENT_BY_REFERENCE:
         assert counters["bytes_sent_by_reference"] > 0
-    assert host.daemon.wait_for_stats(listeners=0, processes=0)["hand_back_failures"] == 0
+    assert host.daemon.wait_for_stats(processes=0)["hand_back_failures"] == 0
 
 
 def test_borrowed_bytes_outlive_the_daemon(lab):
-    host, options = place(lab, "netdev")
-    daemon = share_link(host)
+    host, options = place(lab, "tc")
+    daemon = host.daemon
     command = [program(lab.build, "elision-suite"), "--in-process", "chunks/outlive_the_daemon"]
     command += options
     counters = run_counted(host, command, FORCE | {"DAEMON_TO_KILL": str(daemon.process.pid)})

@@ -7,7 +7,7 @@ import pytest
 
 from lab import add_mirror, memif_pair, mirrored_host, own_link, share_link, veth_pair, wait_for
 from support import procfs
-from support.ends import End
+from support.ends import End, start_accel
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
@@ -28,8 +28,8 @@ def make_hosts(lab, netdev, options):
     kind, queues = netdev.split("-")
     pair = veth_pair(lab, queues=int(queues))
     for host in pair.ends:
-        if kind == "xdp":
-            share_link(host, *options)
+        if kind != "packet":
+            start_accel(host, kind, *options)
         else:
             # One device with several queues each way, as a NIC with RSS is.
             device = f"net_af_packet0,iface=eth0,qpairs={queues},framecnt=4096"
@@ -64,7 +64,7 @@ def both_have_carried(stats):
     return min(stats["core0_bytes"], stats["core1_bytes"]) > 100_000
 
 
-@pytest.mark.parametrize("netdev", ("memif", "xdp-4", "xdp-1", "packet-2"))
+@pytest.mark.parametrize("netdev", ("memif", "xdp-4", "tc-1", "packet-2"))
 def test_cores_come_and_go_under_traffic(lab, netdev):
     streams = Streams(*make_hosts(lab, netdev, ALWAYS_RESCALING))
     before = {host: host.stats() for host in streams.hosts}

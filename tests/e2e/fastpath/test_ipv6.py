@@ -32,7 +32,7 @@ def test_echo_beside_the_kernel(lab6, netdev, stacks):
     assert_echo_carried(server, client, SIZE, flows=4)
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 def test_peer_behind_a_gateway(lab6, netdev):
     accel, linux = attach(routed_pair(lab6), netdev, "accel-linux")
     echo(linux, accel, SIZE)
@@ -55,7 +55,7 @@ def test_one_listener_serves_both_families(lab6, netdev):
     server.assert_carried(connections=2, received=2 * SIZE, sent=2 * SIZE)
 
 
-@pytest.mark.parametrize("netdev", NETDEVS)
+@pytest.mark.parametrize("netdev", (*NETDEVS, "xdp"))
 def test_hand_back_under_traffic(lab, family, netdev):
     accel, linux = make_ends(lab, netdev, "accel-linux")
     flows = 4

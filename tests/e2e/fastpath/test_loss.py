@@ -41,7 +41,7 @@ def assert_exact_under_loss(lab, netdev, percent, peer_lacks=None):
 
 @pytest.mark.parametrize("percent", SIZES)
 def test_loss(lab, family, percent):
-    assert_exact_under_loss(lab, "xdp", percent)
+    assert_exact_under_loss(lab, "tc", percent)
 
 
 @pytest.mark.parametrize("option", ("sack", "timestamps", "window_scaling"))

@@ -15,10 +15,10 @@ from support.ends import (
     make_ends,
 )
 
-PAIRINGS = [("xdp", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
+PAIRINGS = [("tc", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
 
 
-@pytest.mark.parametrize("netdev", NETDEVS)
+@pytest.mark.parametrize("netdev", (*NETDEVS, "xdp"))
 def test_echo_beside_the_kernel(lab, netdev):
     """Ping and a plain server keep working on the address while accel's flow is open."""
     server, client = make_ends(lab, netdev, "accel-linux")
@@ -86,7 +86,7 @@ def test_stalled_reader_resumes(lab, netdev, stacks):
 
 
 @pytest.mark.parametrize("stacks", WITH_ACCEL)
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 def test_one_percent_loss(lab, netdev, stacks):
     pair = bridged_pair(lab)
     ends = attach(pair, netdev, stacks)
@@ -101,6 +101,6 @@ def test_one_percent_loss(lab, netdev, stacks):
 
 
 @pytest.mark.parametrize("stacks", WITH_ACCEL)
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 def test_peer_behind_a_gateway(lab, netdev, stacks):
     assert_echo_carried(*attach(routed_pair(lab), netdev, stacks), 4 * MIB)

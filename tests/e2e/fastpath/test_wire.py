@@ -62,7 +62,7 @@ def watch_mixed_pair(lab, netdev, stacks, configure_linux, agreed):
     server, client = make_ends(lab, netdev, stacks)
     accel, linux = (server, client) if server.accel else (client, server)
     configure_linux(linux.host)
-    if netdev == "xdp":
+    if netdev != "memif":
         accel.host.disable_offloads(accel.host.link)
     capture = Capture(linux.host, linux.host.link)
     # Or tcpdump would see Linux's segments before they are cut to size.
@@ -73,7 +73,7 @@ def watch_mixed_pair(lab, netdev, stacks, configure_linux, agreed):
 
 @pytest.mark.parametrize("lacks", ("", "TS", "wscale", "TS wscale"), ids=repr)
 @pytest.mark.parametrize("stacks", MIXED)
-@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+@pytest.mark.parametrize("netdev", ("tc", "memif"))
 def test_linux_peer_that_lacks_options(lab, netdev, stacks, lacks):
     def turn_off(host):
         for option in lacks.split():
@@ -83,7 +83,7 @@ def test_linux_peer_that_lacks_options(lab, netdev, stacks, lacks):
 
 
 @pytest.mark.parametrize("stacks", MIXED)
-@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+@pytest.mark.parametrize("netdev", ("tc", "memif"))
 def test_linux_peer_with_a_small_mss(lab, netdev, stacks):
     def shrink(host):
         host.ip(f"route replace 198.18.0.0/24 dev {host.link} advmss 536")
@@ -93,7 +93,7 @@ def test_linux_peer_with_a_small_mss(lab, netdev, stacks):
 
 # The run of Linux against itself shows that these checks ask for no more than Linux does.
 @pytest.mark.parametrize(
-    "netdev, stacks", [("xdp", "linux-linux"), ("xdp", "accel-accel"), ("packet", "accel-accel")]
+    "netdev, stacks", [("tc", "linux-linux"), ("tc", "accel-accel"), ("packet", "accel-accel")]
 )
 def test_both_ends_seen_from_a_bridge(lab, netdev, stacks):
     pair = bridged_pair(lab)

@@ -223,7 +223,7 @@ def test_a_raw_openat2_refuses_a_wild_pointer(store, shim):
 @with_and_without
 def test_opens_get_every_number_below_the_limit(lab, shim):
     """The descriptors that the shim has for acceld must make way, as they do without a log."""
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, on_port=True)
     actor = Store(lab, host).actor(shim, ACCEL_NET="1")
     actor.do(
         "import resource, socket; resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 4096))",

@@ -19,6 +19,7 @@ import threading
 PERIOD = 65521
 STREAM = random.Random(1).randbytes(PERIOD) * 2
 SIZES = (1, 1447, 100, 16384, 17, 4096, 30000)
+SMALL_SIZES = (1, 1447, 100, 17)
 
 
 def start(function, *arguments):
@@ -83,11 +84,11 @@ class Link:
         ours, theirs = self.ports
         return not (kernel_queues(ours, theirs)[0] or kernel_queues(theirs, ours)[1])
 
-    def talk(self):
+    def talk(self, sizes=SIZES):
         """Keeps an echo server busy from a thread, until hush()."""
 
         def converse():
-            for size in itertools.cycle(SIZES):
+            for size in itertools.cycle(sizes):
                 if self._hushed:
                     return
                 self.put(size)

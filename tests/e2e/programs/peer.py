@@ -11,6 +11,7 @@ import select
 import socket
 import sys
 import threading
+import time
 
 # Prime, so that no lost or repeated block of a usual size leaves the stream looking right.
 PERIOD = 65521
@@ -133,10 +134,23 @@ ROLES = (
 )
 
 
-def play(role, sock, client_port, size):
+def meet(side, marks, client_port):
+    """A listener leaves a file for each client that it has accepted, and the client awaits it."""
+    mark = f"{marks}/{client_port}"
+    if side == "listen":
+        os.close(os.open(mark, os.O_CREAT))
+        return
+    while not os.path.exists(mark):
+        time.sleep(0.002)
+    os.unlink(mark)
+
+
+def play(role, sock, client_port, args):
+    if args.marks:
+        meet(args.side, args.marks, client_port)
     # Each connection has a stream of its own, so bytes that stray into another are caught.
     with sock:
-        role(sock, client_port, size)
+        role(sock, client_port, args.size)
 
 
 def new_socket(address, congestion):
@@ -183,6 +197,7 @@ def main():
     parser.add_argument("size", type=int)
     parser.add_argument("flows", type=int, help="0 listens for ever")
     parser.add_argument("--congestion", help="asks for it, unless empty, and tells which is in use")
+    parser.add_argument("--marks", help="a directory, by which clients wait to be accepted")
     args = parser.parse_args()
 
     threading.excepthook = fail
@@ -191,7 +206,7 @@ def main():
         say("connected")
         if args.congestion is not None:
             say(f"using {congestion_of(sock)}")
-        threading.Thread(target=play, args=(roles[args.role], sock, port, args.size)).start()
+        threading.Thread(target=play, args=(roles[args.role], sock, port, args)).start()
 
 
 if __name__ == "__main__":

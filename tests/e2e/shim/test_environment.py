@@ -62,7 +62,7 @@ def test_net_off_stays_on_the_kernel(lab, netdev):
 
 
 @pytest.mark.parametrize("netdev", NETDEVS)
-def test_by_default_a_daemon_is_used_and_the_stats_say_so(lab, netdev):
+def test_a_daemon_is_used_and_the_stats_say_so(lab, netdev):
     ends = make_ends(lab, netdev, "accel-accel")
 
     for stats in echo_quietly(*ends, DEFAULTS):

@@ -41,7 +41,7 @@ def exchange(lab, habit):
     fifo = lab.directory / "fifo"
     os.mkfifo(fifo)
     process = server.start(["/usr/bin/python3", "-c", SERVER, habit, fifo], shim=True)
-    server.wait_for_listener(PORT, shim=True)
+    server.wait_for_listener(PORT)
 
     client.run(["/usr/bin/python3", "-c", CLIENT, server.address, fifo], shim=True, timeout=60)
 

@@ -7,7 +7,7 @@ import pytest
 
 from lab import wait_for
 from support import procfs
-from support.ends import PORT, PROGRAMS
+from support.ends import PORT, PROGRAMS, on_port
 from support.restarts import LISTEN, Actor, receive
 
 WAYS = 7
@@ -42,6 +42,7 @@ def pipes(pid):
     return sum(target.startswith("pipe:") for target in procfs.descriptors(pid))
 
 
+@on_port
 def test_idle_threads_sleep_and_give_their_doorbells_back(pair, dial):
     actor, peers = start_idlers(pair, dial, 60 * WAYS)
     actor.do(

@@ -3,9 +3,10 @@
 import time
 from pathlib import Path
 
-from lab import mirrored_host, share_link, veth_pair, wait_for
+from lab import mirrored_host, share_link, veth_pair
 from support import procfs
-from support.links import Program, freeze
+from support.links import Program, freeze, remote_talker, wait_for_fast_path_traffic
+from support.restarts import LISTEN
 
 # As in shim/daemon/joining.c: after this long, a program may look for acceld again.
 RETRY_SECONDS = 1
@@ -30,20 +31,21 @@ def has_arena(program):
 
 
 def test_loopback_addresses_need_no_arena_beside_a_fast_path(lab):
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, on_port=True)
     program = Program(host, *HELPERS)
 
     for address in ("127.0.0.1", "127.1.2.3", "::1", "::ffff:127.0.0.1"):
         program.do(f"request(listen('{address}'), '{address}')")
     program.do("request(listen('127.0.0.1'), '0.0.0.0')", "request(listen('::1'), '::')")
-    assert not has_arena(program) and host.stats()["programs"] == 0
+    assert not has_arena(program) and host.stats()["listeners"] == 0
 
     program.do("listener = listen('0.0.0.0')", "request(listener, '127.0.0.1')")
     assert has_arena(program)
-    host.daemon.wait_for_stats(listeners=1, connections_opened=0)
+    host.daemon.wait_for_stats(listeners=1, connections=0)
 
 
 def test_acceld_is_not_asked_at_each_connect_to_the_hosts_own_address(lab):
+    lab.takeover = ""
     host, count = mirrored_host(lab), 500
     program = Program(host, *HELPERS, "listener = listen('0.0.0.0')")
 
@@ -58,7 +60,8 @@ def test_acceld_is_not_asked_at_each_connect_to_the_hosts_own_address(lab):
 
 
 def test_an_acceld_with_no_device_is_asked_once_and_the_next_one_again(lab):
-    host = veth_pair(lab).server
+    lab.takeover = ""
+    host, other = veth_pair(lab).ends
     host.start_daemon()
     program = Program(host, *HELPERS, env={"ACCEL_LOG": "error"})
     program.do("listener = listen('0.0.0.0')", "events = select.epoll()")
@@ -74,8 +77,6 @@ def test_an_acceld_with_no_device_is_asked_once_and_the_next_one_again(lab):
     host.daemon.process.kill()
     share_link(host)
 
-    def is_served():
-        program.do("request(listener, '127.0.0.1')")
-        return host.stats()["listeners"] == 1
-
-    wait_for(is_served, "the listener to be offered to the new acceld")
+    program.do(LISTEN, "start(serve, listener)")
+    remote_talker(other, host)
+    wait_for_fast_path_traffic(host)

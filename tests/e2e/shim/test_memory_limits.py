@@ -7,7 +7,7 @@ from select import EPOLLIN, EPOLLOUT
 import pytest
 
 from lab import MIRROR, mirrored_host
-from support.ends import MIB, PORT, fallbacks
+from support.ends import MIB, PORT, fallbacks, on_port
 from support.footprint import Program
 
 # What the shim may map before there is any traffic, its own code and data included.
@@ -19,8 +19,8 @@ MANY_PAIRS = f"pairs 600 {MIRROR}"
 
 
 @pytest.fixture
-def host(lab):
-    host = mirrored_host(lab, "--time-wait", "1")
+def host(lab, netdev):
+    host = mirrored_host(lab, "--time-wait", "1", on_port=netdev == "packet")
     # A program here writes all before it reads, which needs as large a buffer as on loopback.
     host.sysctl("net.ipv4.tcp_wmem", f"4096 {2 * SIZE} {4 * MIB}")
     return host
@@ -77,6 +77,7 @@ def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, stac
         assert stats["hand_back_failures"] == 0
 
 
+@on_port
 def test_a_program_that_can_map_nothing_more_still_accepts_and_receives(host):
     server, client, count = Program(host), Program(host), 1000
     server.do(f"listen 0.0.0.0 {PORT}", "limit AS 0")

@@ -40,6 +40,12 @@ GREET = "client = listener.accept()[0]; client.sendall(name.encode())"
 
 
 @pytest.fixture
+def netdev():
+    """On a port a listener brings an arena, and its waiting clients lie in one."""
+    return "packet"
+
+
+@pytest.fixture
 def master(pair):
     master = Relative.start(pair.server)
     master.do(LISTEN, "import resource")
@@ -104,6 +110,7 @@ def reply_to(control, version, op, id=0):
     return protocol.header_of(reply) if reply else None
 
 
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 @pytest.mark.parametrize("confinement", CONFINEMENTS)
 def test_confined_child_sees_no_later_traffic_and_keeps_its_sockets(
     pair, dial, master, confinement
@@ -384,6 +391,7 @@ def test_worker_that_starts_without_a_daemon_gets_all_clients_through_the_kernel
     pair.server.daemon.stop()
     worker = worker_of(master, "worker")
     daemon = pair.server.start_daemon_again()
+    daemon.wait_for_stats(link_up=1)
     rejoin(daemon, master)
 
     assert not shared_files(worker.pid) & shared_files(master.pid)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import loopback_host, share_link
+from lab import loopback_host
 from support.suites import place, socket_program
 
 SEEDS = 400
@@ -26,18 +26,29 @@ def test_linux_agrees_with_itself(lab, generator):
 
 
 @pytest.mark.parametrize(
+    "netdev, takeover, seeds",
+    [
+        ("tc", "eager", SEEDS // 2),
+        ("tc", "random:1", SEEDS // 4),
+        ("packet", "eager", SEEDS // 4),
+        pytest.param("tc", "random:2", 5 * SEEDS, marks=pytest.mark.long),
+        pytest.param("packet", "eager", 5 * SEEDS, marks=pytest.mark.long),
+    ],
+)
+@pytest.mark.parametrize(
     "options", ([], ["--hand-back", "--role=connect"]), ids=("carried", "handed_back")
 )
-def test_the_fast_path_agrees_with_linux(lab, generator, options):
-    host, placement = place(lab, "netdev")
-    daemon = share_link(host)
-    assert_agrees(host, [generator, *placement, "--expect-accel", *options], shim=True)
+def test_the_fast_path_agrees_with_linux(lab, generator, options, netdev, takeover, seeds):
+    host, placement = place(lab, netdev)
+    host.takeover = takeover
+    placement += ["--expect-accel"] * (takeover == "eager")
+    assert_agrees(host, [generator, *placement, *options], shim=True, seeds=seeds)
 
-    stats = daemon.wait_for_stats(listeners=0, processes=0)
-    assert stats["connections_opened"] >= SEEDS
+    stats = host.daemon.wait_for_stats(listeners=0, processes=0)
+    assert stats["connections_opened"] >= seeds
     assert stats["rx_bytes"] > 0
     assert stats["hand_back_failures"] == 0
-    assert (stats["connections_handed_back"] > 0) == bool(options)
+    assert (stats["connections_handed_back"] > 0) == (bool(options) or takeover != "eager")
 
 
 def run_on_one_host(lab, generator, takeover, seeds):

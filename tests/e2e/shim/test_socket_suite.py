@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lab import loopback_host, share_link
+from lab import loopback_host
 from support.ends import MIB
 from support.suites import place, socket_program
 
@@ -79,7 +79,7 @@ def assert_all_pass(host, suite, options, names, shim=False):
 
 
 @every_role
-@pytest.mark.parametrize("placement", ("loopback", "netdev"))
+@pytest.mark.parametrize("placement", ("loopback", "veth"))
 def test_on_linux(lab, suite, placement, role):
     host, options = place(lab, placement)
     groups = groups_of(host, suite, *IN_ANY_PLACE)
@@ -156,47 +156,83 @@ def test_two_processes_with_bytes_in_rings(lab, suite, takeover, role, one_in):
     assert stats["direct_ring_bytes"] > 0
 
 
-def fast_path(lab):
-    """Returns a host whose link accel shares, and the options that put the tested ends on it."""
-    host, options = place(lab, "netdev")
-    share_link(host)
+def fast_path(lab, netdev="tc"):
+    """Returns a host with that device, and the options that put the tested ends on it."""
+    host, options = place(lab, netdev)
     return host, [*options, "--expect-accel"]
 
 
-def run_on_the_fast_path(lab, suite, kind, role):
+def run_on_a_network(lab, suite, kinds, netdev, takeover, role, one_in):
     """Returns the number of cases, and the counters once they have all gone."""
-    host, options = fast_path(lab)
-    groups = groups_of(host, suite, kind)
-    cases = assert_all_pass(host, suite, [*options, f"--role={role}"], groups, shim=True)
+    host, options = place(lab, netdev)
+    host.takeover = takeover
+    options += [f"--role={role}", *["--expect-accel"] * (takeover == "eager")]
+    names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, netdev + takeover + role)
+    cases = assert_all_pass(host, suite, options, names, shim=True)
 
-    return cases, host.daemon.wait_for_stats(listeners=0, processes=0)
+    stats = host.daemon.wait_for_stats(listeners=0, processes=0)
+    assert stats["hand_back_failures"] == 0
+    return cases, stats
 
 
-@every_role
-def test_fast_path(lab, suite, role):
-    cases, stats = run_on_the_fast_path(lab, suite, "plain", role)
+# On tc the connections are taken over, and on a port acceld opens them.
+OTHER_WAYS_IN = (("tc", "connect"), ("packet", "accept"), ("packet", "connect"))
+every_way_in = pytest.mark.parametrize(
+    "netdev, role, one_in",
+    [
+        ("tc", "accept", 1),
+        *((*way, 4) for way in OTHER_WAYS_IN),
+        *(long(*way, 1) for way in OTHER_WAYS_IN),
+    ],
+)
+
+
+@every_way_in
+def test_fast_path(lab, suite, netdev, role, one_in):
+    cases, stats = run_on_a_network(lab, suite, ["plain"], netdev, "eager", role, one_in)
 
     assert stats["connections_opened"] >= cases
     # The suite checks a connection as it opens. None may have left accel after that.
     assert stats["connections_handed_back"] == 0
     # The bulk cases alone move more than this in each direction.
-    assert min(stats["rx_bytes"], stats["tx_bytes"]) >= 32 * MIB
+    assert min(stats["rx_bytes"], stats["tx_bytes"]) >= (32 * MIB if one_in == 1 else 1)
 
 
-@every_role
-def test_hand_back_from_the_fast_path(lab, suite, role):
-    cases, stats = run_on_the_fast_path(lab, suite, "handback", role)
+@every_way_in
+def test_hand_back_from_the_fast_path(lab, suite, netdev, role, one_in):
+    cases, stats = run_on_a_network(lab, suite, ["handback"], netdev, "eager", role, one_in)
 
-    assert stats["connections_handed_back"] >= cases
-    assert stats["hand_back_failures"] == 0
-    for reason in REASONS:
+    assert stats["connections_handed_back"] >= (cases if one_in == 1 else cases / 2)
+    for reason in REASONS if one_in == 1 else ():
         assert stats[f"handed_back_{reason}"] > 0, reason
 
 
+@pytest.mark.parametrize(
+    "netdev, role, one_in",
+    [("tc", "accept", 8), long("tc", "accept", 1), long("tc", "connect", 1)]
+    + [long("packet", "accept", 1)],
+)
+def test_linux_peer_by_default(lab, suite, netdev, role, one_in):
+    cases, stats = run_on_a_network(lab, suite, IN_ANY_PLACE, netdev, "", role, one_in)
+
+    # Few cases keep a connection busy for long enough, and a share may have none of them.
+    assert (one_in == 1) <= stats["connections_opened"] < cases
+
+
+@pytest.mark.parametrize(
+    "seed, role, one_in", [(1, "connect", 4), long(2, "accept", 1), long(3, "connect", 1)]
+)
+def test_linux_peer_with_random_moves(lab, suite, seed, role, one_in):
+    cases, stats = run_on_a_network(lab, suite, IN_ANY_PLACE, "tc", f"random:{seed}", role, one_in)
+
+    assert stats["connections_opened"] >= cases
+    assert stats["handed_back_seeded"] > 0
+
+
 def test_hand_back_from_shared_ports(lab, suite):
-    host, options = place(lab, "netdev")
+    host, options = place(lab, "packet")
     host.sysctl("net.ipv4.ip_local_port_range", "40000 41999")
-    daemon = share_link(host)
+    daemon = host.daemon
     # These connections use up the ports that placeholder sockets may hold alone, so later
     # connections share ports.
     peer = next(other for other in lab.hosts if other is not host)
@@ -223,7 +259,7 @@ def test_hand_back_of_a_reset_that_the_kernel_takes_in_later(lab, suite):
         assert_all_pass(host, suite, options, names, shim=True)
 
 
-@pytest.mark.parametrize("placement", ("loopback", "netdev"))
+@pytest.mark.parametrize("placement", ("loopback", "tc"))
 def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
     host, options = place(lab, placement)
     host.sysctl("net.ipv4.tcp_notsent_lowat", 16384)
@@ -231,7 +267,6 @@ def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
         host.start_daemon()
         host.takeover = "eager"
     else:
-        share_link(host)
         options.append("--expect-accel")
     names = ["handback_states/full_both_ways_*", "handback_traffic"]
     cases = assert_all_pass(host, suite, options, names, shim=True)
@@ -250,7 +285,7 @@ def test_transfers_with_every_copy_elided(lab, suite):
 @every_role
 def test_expect_accel_fails_on_linux(lab, suite, role):
     """A silent fall-back to the kernel cannot pass, and a failure stops only its own case."""
-    host, options = place(lab, "netdev")
+    host, options = place(lab, "veth")
     names = ["masks/idle", "errno_kept/by_a_client", "select/waits_for_a_client", "masks/fresh"]
     process = host.start([suite, *options, f"--role={role}", "--expect-accel", *names])
 

@@ -11,7 +11,7 @@ from support.ends import MIB, assert_echo_carried, make_ends
 ON_VETH = ("--interface", "eth0")
 ON_DPDK_PORT = ("--port", "net_af_packet0,iface=eth0", "--tap", "spare0")
 EITHER_NETDEV = pytest.mark.parametrize(
-    "netdev_options", (ON_VETH, ON_DPDK_PORT), ids=("xdp", "packet")
+    "netdev_options", (ON_VETH, ON_DPDK_PORT), ids=("tc", "packet")
 )
 # acceld may still read and write any file, so that only its network privileges are missing.
 AS_NOBODY = (
@@ -113,14 +113,14 @@ def test_socket_path_that_holds_a_file(host):
 
 @EITHER_NETDEV
 def test_busy_control_socket(lab, netdev_options):
-    server, client = make_ends(lab, "xdp", "accel-linux")
+    server, client = make_ends(lab, "tc", "accel-linux")
     host = server.host
     assert_refused(host, host.daemon_command(*netdev_options), str(host.socket))
     assert_echo_carried(server, client, MIB)
 
 
 def test_interface_that_another_daemon_serves(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux")
+    server, client = make_ends(lab, "tc", "accel-linux")
     host = server.host
     command = host.daemon_command(*ON_VETH, "--socket", str(host.directory / "second.sock"))
     assert_refused(host, command, "eth0")

@@ -40,7 +40,7 @@ def assert_holds_what_linux_does(sender, receiver, receiver_uses_accel):
 
 @pytest.mark.parametrize("stacks", ("linux-accel", "accel-accel"))
 def test_between_hosts(lab, stacks):
-    server, client = make_ends(lab, "xdp", stacks)
+    server, client = make_ends(lab, "tc", stacks)
 
     assert_holds_what_linux_does(client.host, server.host, server.accel)
     client.host.daemon.wait_for_stats(connections_opened=len(JOBS), connections_handed_back=0)

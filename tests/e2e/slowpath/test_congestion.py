@@ -25,12 +25,16 @@ def send_both_ways(accel, linux, ask_for):
 
 
 @pytest.mark.parametrize("peer_ecn", (0, 1), ids=("peer-without-ecn", "peer-with-ecn"))
-@pytest.mark.parametrize("default", ALGORITHMS)
-def test_algorithm_of_the_daemon_and_of_a_socket(lab, default, peer_ecn):
+@pytest.mark.parametrize(
+    "netdev, default", [*(("tc", name) for name in ALGORITHMS), ("packet", "dctcp")]
+)
+def test_algorithm_of_the_daemon_and_of_a_socket(lab, netdev, default, peer_ecn):
     lab.family = IPV6 if default == "dctcp" else IPV4
     chosen = ALGORITHMS[ALGORITHMS.index(default) - 1]
     pair = bridged_pair(lab)
-    accel, linux = attach(pair, "xdp", "accel-linux", "--cc", default)
+    accel, linux = attach(pair, netdev, "accel-linux", "--cc", default)
+    if netdev == "tc":
+        accel.host.sysctl("net.ipv4.tcp_ecn", 1)  # the kernel makes the handshake
     linux.host.sysctl("net.ipv4.tcp_ecn", peer_ecn)
     drop_packets(pair, 0.5)
 

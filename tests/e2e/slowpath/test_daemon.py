@@ -23,7 +23,8 @@ from support.ends import (
 
 # On memif the two roles reconnect in different ways.
 VICTIMS = pytest.mark.parametrize(
-    "netdev, victim", [("xdp", "server"), ("memif", "server"), ("memif", "client")]
+    "netdev, victim",
+    [("tc", "server"), ("xdp", "server"), ("memif", "server"), ("memif", "client")],
 )
 
 
@@ -38,7 +39,7 @@ def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, netdev, vict
     server, client = make_ends(lab, netdev, "accel-accel")
     host = (server if victim == "server" else client).host
     assert_echo_carried(server, client, MIB)
-    assert bool(hooks(host)) == (netdev == "xdp")
+    assert bool(hooks(host)) == (netdev != "memif")
     _, fast_path = host.daemon.pids()
 
     status = host.daemon.process.stop(number)
@@ -46,7 +47,7 @@ def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, netdev, vict
     assert status == (-number if number == signal.SIGKILL else 0)
     assert number == signal.SIGKILL or not host.socket.exists()
     wait_for(lambda: not procfs.is_running(fast_path), "the fast path to end")
-    wait_for(lambda: not hooks(host), "the XDP program to go")
+    wait_for(lambda: not hooks(host), "the steering program to go")
 
     host.start_daemon_again()
     wait_for_links(server, client)
@@ -55,9 +56,10 @@ def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, netdev, vict
 
 
 def test_listener_goes_on_through_the_kernel_when_acceld_is_killed(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux")
-    server.listen("echo")
-    server.host.daemon.wait_for_stats(listeners=1)
+    server, client = make_ends(lab, "tc", "accel-linux")
+    server.listen("echo", flows=2)
+    assert_verified(client.connect(server, "exchange", MIB), MIB)
+    server.assert_carried(connections=1, received=MIB, sent=MIB)
 
     server.host.daemon.process.kill()
 
@@ -119,7 +121,9 @@ def test_program_with_a_jammed_doorbell_does_not_stop_a_new_fast_path(lab):
     host = mirrored_host(lab)
     end = End(host, accel=True)
     idler = end.listen("echo")
-    fast_path = host.daemon.wait_for_stats(listeners=1)["fastpath_pid"]
+    end.connect(end, "ignore")
+    idler.wait_for_text("connected")
+    fast_path = host.daemon.wait_for_stats(connections_opened=2)["fastpath_pid"]
     jam_doorbell(idler)
 
     os.kill(fast_path, signal.SIGKILL)

@@ -6,8 +6,6 @@ Each case runs twice on one host, on accel and on the kernel.
 import sys
 import time
 
-import pytest
-
 from lab import IPV4, bridged_pair, drop_packets, routed_pair, wait_for
 from lab.networks import MIDDLE_LINKS
 from support.ends import PORT, PROGRAMS, attach
@@ -22,11 +20,10 @@ def endings(callers):
     return [caller.finish().split()[-1] for caller in callers]
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
-def test_unreachable_host(lab, family, netdev):
+def test_unreachable_host(lab, family):
     pair = routed_pair(lab)
     host, router = pair.server, pair.middle
-    attach(pair, netdev, "accel-linux")
+    attach(pair, "packet", "accel-linux")
     host.sysctl(f"net.{family.name}.neigh.{host.link}.retrans_time_ms", 100)
     router.sysctl(f"net.{family.name}.neigh.{MIDDLE_LINKS[1]}.retrans_time_ms", 100)
     router.sysctl("net.ipv4.icmp_ratemask" if family is IPV4 else "net.ipv6.icmp.ratelimit", 0)
@@ -59,7 +56,7 @@ def connect_twice(lab, netdev, *options):
 
 def test_keep_alive_holds_a_live_peer_and_gives_up_on_a_silent_one(lab, family):
     options = ("SO_KEEPALIVE=1", "TCP_KEEPIDLE=1", "TCP_KEEPINTVL=1", "TCP_KEEPCNT=1")
-    pair, callers = connect_twice(lab, "xdp" if family is IPV4 else "packet", *options)
+    pair, callers = connect_twice(lab, "tc" if family is IPV4 else "packet", *options)
     wait_for(lambda: pair.server.stats()["keepalive_probes"] >= 2, "a probe to be answered")
     for caller in callers:
         caller.require_running()
@@ -72,7 +69,7 @@ def test_keep_alive_holds_a_live_peer_and_gives_up_on_a_silent_one(lab, family):
 
 def test_user_timeout_ends_the_wait_for_an_acknowledgement(lab, family):
     """Without TCP_USER_TIMEOUT, both callers would retransmit for a quarter of an hour."""
-    netdev = "packet" if family is IPV4 else "xdp"
+    netdev = "packet" if family is IPV4 else "tc"
     pair, callers = connect_twice(lab, netdev, "TCP_USER_TIMEOUT=700")
     drop_packets(pair, 100)
 

@@ -63,7 +63,7 @@ def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
         pytest.skip("only for x86-64: it sets a thread's registers")
     if cores > len(os.sched_getaffinity(0)):
         pytest.skip("needs two CPUs")
-    server, client = make_ends(lab, "xdp", "accel-linux", *(TWO_CORES if cores == 2 else ()))
+    server, client = make_ends(lab, "tc", "accel-linux", *(TWO_CORES if cores == 2 else ()))
     daemon, flows = server.host.daemon, 4
     server.listen("echo", flows=flows)
     talkers = client.connect(server, "converse", flows=flows)
@@ -92,7 +92,7 @@ def test_killed_acceld_wakes_every_waiter_and_leaves_the_host_to_the_kernel(lab)
     command = [sys.executable, "-I", PROGRAMS / "waiters.py", pair.client.address, PORT]
     program = pair.server.start(command, shim=True)
     program.wait_for_text("waiting")
-    fast_path = daemon.wait_for_stats(connections_opened=waiters, listeners=1)["fastpath_pid"]
+    fast_path = daemon.wait_for_stats(connections_opened=waiters)["fastpath_pid"]
     stop(fast_path)
 
     daemon.process.send_signal(signal.SIGKILL)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import IPV6, MIRROR, Daemon, memif_pair, mirrored_host, share_link, veth_pair, wait_for
+from lab import IPV6, MIRROR, Daemon, mirrored_host, wait_for
 from lab.waiting import TIMEOUT
 from support import cgroups
-from support.ends import MIB, PROGRAMS, End
+from support.ends import MIB, PROGRAMS, End, make_pair, start_accel
 
 CLOSED, OPEN, LISTED = 7001, 7002, 7003
 FLOWS = 8
@@ -50,7 +50,15 @@ class Agent:
         return line.split()[1]
 
 
-def dual_stack(pair):
+# The kernel makes the handshakes on the first, and acceld on the second.
+either_handshake = pytest.mark.parametrize("netdev", ("tc", "packet"))
+
+
+def dual_stack(lab, netdev, *options, rules=""):
+    """Returns the server's host, which has those rules before its acceld starts, and another."""
+    pair = make_pair(lab, netdev, *options)
+    set_rules(pair.server, rules)
+    start_accel(pair.server, netdev, *options)
     for host, address in zip(pair.ends, (SERVER6, CLIENT6)):
         host.add_address(address, host.link)
     return pair.ends
@@ -73,8 +81,14 @@ def counting(host, **changes):
     host.daemon.wait_for_stats(**{name: before[name] + by for name, by in changes.items()})
 
 
+@contextlib.contextmanager
 def to_kernel(host, count, reason="firewall"):
-    return counting(host, connections_opened=0, **{f"kernel_{reason}": count})
+    """A refused connection is offered again after a while, so it may be counted twice."""
+    name = f"kernel_{reason}"
+    goal = host.stats()[name] + count
+    with counting(host, connections_opened=0):
+        yield
+        wait_for(lambda: host.stats()[name] >= goal, f"{name} to reach {goal}")
 
 
 def accelerated(host, count):
@@ -105,19 +119,15 @@ def stopped(process):
         process.send_signal(signal.SIGCONT)
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "memif"))
+@pytest.mark.parametrize("netdev", ("tc", "memif"))
 def test_rule_from_before_listen_closes_its_port_and_no_other(lab, netdev):
-    pair = memif_pair(lab) if netdev == "memif" else veth_pair(lab)
-    server, client = dual_stack(pair)
-    set_rules(server, base_chain("input", REJECT))
-    if netdev == "xdp":
-        share_link(server)
+    server, client = dual_stack(lab, netdev, rules=base_chain("input", REJECT))
     Agent(server, CLOSED, OPEN)
     remote = Agent(client, shim=False)
-    server.daemon.wait_for_stats(listeners=2, firewall_nftables=1, firewall_unreadable=0)
+    server.daemon.wait_for_stats(firewall_nftables=1, firewall_unreadable=0)
     assert "nftables, table guard, chain base" in server.daemon.process.errors
 
-    with to_kernel(server, 4):
+    with to_kernel(server, 2 if netdev == "tc" else 4):
         for address in (server.address, SERVER6):
             assert remote("probe", address, CLOSED) == "ECONNREFUSED"
             assert remote("probe", address, OPEN) == "ok"
@@ -128,9 +138,10 @@ def test_rule_from_before_listen_closes_its_port_and_no_other(lab, netdev):
             assert remote("probe", address, CLOSED) == "ok"
 
 
-def test_rule_from_after_listen_holds_at_once(lab):
-    server, client = dual_stack(veth_pair(lab))
-    daemon = share_link(server)
+@either_handshake
+def test_rule_from_after_listen_holds_at_once(lab, netdev):
+    server, client = dual_stack(lab, netdev)
+    daemon, sees_syns = server.daemon, netdev == "packet"
     Agent(server, CLOSED, OPEN)
     remote, caller = Agent(client, CLOSED, OPEN, shim=False), Agent(server)
     kept = [(remote, server.address), (remote, SERVER6), (caller, client.address)]
@@ -140,7 +151,7 @@ def test_rule_from_after_listen_holds_at_once(lab):
                 assert agent("open", f"{address}:{port}", address, port) == "ok"
 
     # acceld is stopped meanwhile, so it finds the new rule and the SYN pending at the same time.
-    with counting(server, connections_opened=0, kernel_firewall=1, connections_handed_back=6):
+    with to_kernel(server, sees_syns), counting(server, connections_handed_back=6):
         with stopped(daemon.process):
             set_rules(server, base_chain("input", REJECT) + base_chain("output", REJECT, "ip"))
             early = begin_connect(client, server.address, CLOSED)
@@ -151,7 +162,7 @@ def test_rule_from_after_listen_holds_at_once(lab):
     for agent, address in kept:
         assert agent("use", f"{address}:{CLOSED}") == "ECONNRESET"
         assert agent("use", f"{address}:{OPEN}") == "ok"
-    with to_kernel(server, 2):
+    with to_kernel(server, 1 + sees_syns):
         assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
         assert caller("probe", client.address, OPEN) == "ok"
     daemon.wait_for_stats(handed_back_firewall=6, hand_back_failures=0)
@@ -192,13 +203,14 @@ def test_what_counts_as_a_rule(lab):
         assert agent("probe", MIRROR, CLOSED) == "ok"
 
 
-def test_legacy_iptables(lab):
-    server, client = dual_stack(veth_pair(lab))
+@either_handshake
+def test_legacy_iptables(lab, netdev):
+    server, client = dual_stack(lab, netdev)
     if not shutil.which("iptables-legacy"):
         pytest.skip("iptables is missing; run scripts/setup.sh")
     if client.start(["iptables-legacy", "--wait", "--list"]).wait() != 0:
         pytest.skip("this kernel has no legacy iptables")
-    daemon = share_link(server)
+    daemon = server.daemon
     Agent(server, CLOSED, OPEN)
     remote = Agent(client, shim=False)
     rule = f"INPUT -p tcp --dport {CLOSED} -j REJECT --reject-with tcp-reset"
@@ -211,7 +223,7 @@ def test_legacy_iptables(lab):
     assert not server.run(["cat", "/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"])
 
     for tool, address in (("iptables", server.address), ("ip6tables", SERVER6)):
-        with to_kernel(server, 2):
+        with to_kernel(server, 1 if netdev == "tc" else 2):
             change(tool, f"-A {rule}")
             assert remote("probe", address, CLOSED) == "ECONNREFUSED"
             assert remote("probe", address, OPEN) == "ok"
@@ -224,23 +236,30 @@ def test_legacy_iptables(lab):
         daemon.wait_for_stats(firewall_iptables=0)
 
     # With no new connection and no request, only acceld's own timer can find this rule.
-    assert remote("open", "old", server.address, CLOSED) == "ok"
+    def kernel_sockets():
+        listing = server.run(["ss", "-Htne", "state", "established", f"sport = :{CLOSED}"])
+        return set(re.findall(r" sk:(\w+)", listing))
+
+    with accelerated(server, 1):
+        assert remote("open", "old", server.address, CLOSED) == "ok"
+    before = kernel_sockets()
     change("iptables", f"-A {rule}")
-    wait_for(lambda: server.run(["ss", "-Htn", f"sport = :{CLOSED}"]), "the hand-back")
+    wait_for(lambda: kernel_sockets() - before, "the hand-back")
     assert remote("use", "old") == "ECONNRESET"
 
 
 def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
-    server, client = dual_stack(veth_pair(lab))
+    """On a port, where a listed connection's handshake does not pass the kernel."""
     reject = f"tcp dport {{ {CLOSED}, {LISTED} }} reject with tcp reset"
-    set_rules(server, base_chain("input", reject) + base_chain("output", reject, "ip"))
-    config = server.directory / "accel.conf"
+    rules = base_chain("input", reject) + base_chain("output", reject, "ip")
+    config = lab.directory / "accel.conf"
     config.write_text(
         f"allow-in = {LISTED}-{LISTED + 9} from 198.18.0.0/24, 2001:db8:ffff::1\n"
         f"allow-in = {OPEN} from 2001:db8::/32\n"
-        f"allow-out = {LISTED} to {client.address}\n"
+        f"allow-out = {LISTED} to 198.18.0.2\n"
     )
-    daemon = share_link(server, "--config", config)
+    server, client = dual_stack(lab, "packet", "--config", config, rules=rules)
+    daemon = server.daemon
     Agent(server, CLOSED, OPEN, LISTED)
     remote, caller = Agent(client, CLOSED, LISTED, shim=False), Agent(server)
 
@@ -268,6 +287,33 @@ def test_listed_connections_are_accelerated_and_the_rest_meet_the_firewall(lab):
         assert remote("probe", server.address, OPEN) == "ok"
 
 
+def test_on_an_interface_a_listed_port_also_needs_the_kernels_verdict(lab):
+    config = lab.directory / "accel.conf"
+    config.write_text(
+        f"allow-in = {CLOSED} from any\nallow-in = {LISTED} from 198.18.0.0/24\n"
+        f"allow-out = {CLOSED} to any\nallow-out = {LISTED} to any\n"
+    )
+    rules = base_chain("input", REJECT) + base_chain("output", REJECT, "ip")
+    server, client = dual_stack(lab, "tc", "--config", config, rules=rules)
+    Agent(server, CLOSED, OPEN, LISTED)
+    remote, caller = Agent(client, CLOSED, OPEN, LISTED, shim=False), Agent(server)
+
+    with accelerated(server, 2):
+        assert remote("probe", server.address, CLOSED) == "ECONNREFUSED"
+        assert caller("probe", client.address, CLOSED) == "ECONNREFUSED"
+        assert remote("open", "in", server.address, LISTED) == "ok"
+        assert caller("open", "out", client.address, LISTED) == "ok"
+    with to_kernel(server, 3):
+        assert remote("probe", SERVER6, LISTED) == "ok"
+        assert remote("probe", server.address, OPEN) == "ok"
+        assert caller("probe", client.address, OPEN) == "ok"
+
+    config.write_text("")
+    server.daemon.process.send_signal(signal.SIGHUP)
+    server.daemon.wait_for_stats(handed_back_firewall=2, hand_back_failures=0)
+    assert remote("use", "in") == caller("use", "out") == "ok"
+
+
 def tracked(host):
     """Returns the seconds left to each established conntrack entry, by original destination."""
     with host.entered():
@@ -277,11 +323,11 @@ def tracked(host):
 
 
 def test_hand_back_behind_a_stateful_firewall(lab):
-    server, client = dual_stack(veth_pair(lab))
+    listed = ("--allow-in", f"{LISTED} from any", "--allow-out", f"{LISTED} to any")
+    server, client = dual_stack(lab, "packet", *listed)
     strict = "ct state invalid drop\nct state established accept\nmeta l4proto icmpv6 accept"
     rules = base_chain("input", strict, policy="drop")
     rules += base_chain("output", strict, policy="drop").replace("base", "out")
-    share_link(server, "--allow-in", f"{LISTED} from any", "--allow-out", f"{LISTED} to any")
     agent, remote = Agent(server, LISTED, OPEN), Agent(client, LISTED, shim=False)
 
     # With no rules nothing is tracked, and hand-back leaves it so.
@@ -320,13 +366,13 @@ def test_hand_back_behind_a_stateful_firewall(lab):
 
 
 def test_an_entry_of_an_earlier_connection_is_replaced(lab):
-    server, client = veth_pair(lab).ends
+    server, client = make_pair(lab, "packet").ends
     strict = f"ct state invalid drop\nct state established accept\ntcp dport {OPEN} accept"
     set_rules(server, base_chain("input", strict, policy="drop"))
     server.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
     config = server.directory / "accel.conf"
     config.touch()
-    daemon = share_link(server, "--config", config)
+    daemon = start_accel(server, "packet", "--config", config)
     Agent(server, OPEN)
 
     def reload(text):
@@ -355,13 +401,14 @@ def test_an_entry_of_an_earlier_connection_is_replaced(lab):
 
 @pytest.mark.parametrize("cause", ("rules", "stop"))
 def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
-    pair = veth_pair(lab)
+    pair = make_pair(lab, "tc")
     server, client = End(pair.server, accel=True), End(pair.client, accel=False)
     server.host.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
-    rules = base_chain("input", "ct state established accept", policy="drop")
+    strict = "ct state established accept\ntcp flags & (syn | ack) == syn accept"
+    rules = base_chain("input", strict, policy="drop")
     if cause == "stop":
         set_rules(server.host, rules)
-    daemon = share_link(server.host, "--allow-in", "any from any" if cause == "stop" else "")
+    daemon = start_accel(server.host, "tc", "--allow-in", "any from any" * (cause == "stop"))
     server.listen("echo", flows=FLOWS)
     talker = client.connect(server, "converse", flows=FLOWS)
     daemon.wait_for_stats(connections_opened=FLOWS)
@@ -378,9 +425,21 @@ def test_streams_move_whole_behind_a_stateful_firewall(lab, cause):
     assert talker.finish().count("verified") == FLOWS
 
 
-def test_cgroup_filters(lab, cgroup):
-    server, client = veth_pair(lab).ends
-    share_link(server, "--allow-in", f"{LISTED} from any")
+def test_a_cgroup_filter_prevents_the_takeover_of_what_is_not_listed(lab, cgroup):
+    server, client = dual_stack(lab, "tc", "--allow-in", f"{LISTED} from any")
+    remote = Agent(client, OPEN, shim=False)
+
+    with cgroups.filtered(cgroup, cgroups.INGRESS, passes=True):
+        service = Agent(server, OPEN, LISTED, cgroup=cgroup)
+        with to_kernel(server, 2, "cgroup_filter"):
+            assert remote("probe", server.address, OPEN) == "ok"
+            assert service("probe", client.address, OPEN) == "ok"
+        with counting(server, connections_opened=1):
+            assert remote("probe", server.address, LISTED) == "ok"
+
+
+def test_cgroup_filters_on_a_port(lab, cgroup):
+    server, client = dual_stack(lab, "packet", "--allow-in", f"{LISTED} from any")
     remote = Agent(client, OPEN, shim=False)
     Agent(server, CLOSED)
 

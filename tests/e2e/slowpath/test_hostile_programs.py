@@ -10,9 +10,10 @@ import time
 
 import pytest
 
-from lab import Daemon, add_mirror, mirrored_host, veth_pair, wait_for
+from lab import add_mirror, mirrored_host, wait_for
 from support import procfs, protocol
-from support.ends import KIB, MIB, PORT, End, assert_verified
+from support.attachments import hooks
+from support.ends import KIB, MIB, PORT, End, assert_verified, make_pair, start_accel
 from support.protocol import ATTACH, STATS
 from support.slow_files import Caller, MuteFuse, lingering_connection, send
 
@@ -37,17 +38,18 @@ MISDEEDS = [
 
 
 class Scene:
-    """An echo server under accel, with a client on another host that talks to it throughout."""
+    """An echo server under accel, with a client on another host that talks to it throughout.
 
-    def __init__(self, lab):
-        pair = add_mirror(veth_pair(lab))
+    The hostile programs open their connections by acceld's own handshake, which needs a port.
+    """
+
+    def __init__(self, lab, netdev="packet"):
+        pair = add_mirror(make_pair(lab, netdev))
         self.host = pair.server
         self.ours, self.theirs = End(pair.server, accel=True), End(pair.client, accel=False)
-        command = self.host.daemon_command("--interface", self.host.link, "--group", "nogroup")
-        command += ["--time-wait", "1"]  # TIME_WAIT holds a descriptor for a client's port
-        process = self.host.start(["prlimit", f"--nofile={DESCRIPTORS}", *command])
-        self.daemon = self.host.daemon = Daemon(process, lab.build, self.host.socket)
-        self.daemon.wait_until_ready()
+        self.host.daemon_launcher = ["prlimit", f"--nofile={DESCRIPTORS}"]
+        # TIME_WAIT holds a descriptor for a client's port.
+        self.daemon = start_accel(self.host, netdev, "--group", "nogroup", "--time-wait", "1")
         self.server = self.ours.listen("echo", flows=0)
         self.talker = self.theirs.connect(self.ours, "converse")
         self.daemon.wait_for_stats(connections_opened=1)
@@ -139,7 +141,7 @@ def stopped(daemon):
 
 @pytest.mark.parametrize("kind", ("file", "fifo", "lingering"))
 def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
-    scene = Scene(lab)
+    scene = Scene(lab, "packet" if kind == "fifo" else "tc")
     fuse = kind != "lingering" and request.getfixturevalue("mute_fuse")(scene.host)
     with scene.host.entered():
         listener = socket.create_server(("127.0.0.1", 0))
@@ -160,7 +162,7 @@ def test_descriptor_that_is_slow_to_close_holds_up_nobody(lab, request, kind):
         return lambda control, file: send(control, caller.message(op), file)
 
     ways = [
-        *map(sends, (protocol.LISTEN, protocol.CONNECT, protocol.HAND_BACK)),
+        *map(sends, (protocol.LISTEN, protocol.CONNECT, protocol.HAND_BACK, protocol.TAKE_OVER)),
         *map(sends, (protocol.DOORBELL, protocol.POOL, protocol.REJOIN, STATS)),
         lambda control, file: send(control, b"", file),
         lambda control, file: send(control, caller.message(STATS), *[listener] * 3, file),
@@ -195,7 +197,7 @@ def send_files_until_refused(caller, fuse):
 
 
 def test_user_whose_files_do_not_close_is_refused_and_others_are_served(lab, mute_fuse):
-    scene = Scene(lab)
+    scene = Scene(lab, "tc")
     daemon, fuse = scene.daemon, mute_fuse(scene.host)
     caller = Caller(scene.host, STRANGER)
     with scene.host.entered(), caller.dial() as innocent, socket.socket() as harmless:
@@ -225,7 +227,7 @@ def test_user_whose_files_do_not_close_is_refused_and_others_are_served(lab, mut
 
 @pytest.mark.parametrize("ending", (signal.SIGTERM, signal.SIGKILL), ids=lambda end: end.name)
 def test_files_that_do_not_close_keep_no_acceld_from_ending_or_starting(lab, mute_fuse, ending):
-    scene = Scene(lab)
+    scene = Scene(lab, "tc")
     host, fuse = scene.host, mute_fuse(scene.host)
     caller = Caller(host, STRANGER)
     with caller.dial() as bystander:
@@ -237,7 +239,7 @@ def test_files_that_do_not_close_keep_no_acceld_from_ending_or_starting(lab, mut
         assert status == (0 if ending == signal.SIGTERM else -ending)
         assert time.monotonic() - began < 5
         assert bystander.recv(1) == b""
-    wait_for(lambda: "xdp" not in host.ip(f"link show {host.link}"), "the interface to be free")
+    wait_for(lambda: not hooks(host), "the interface to be free")
     scene.daemon = host.start_daemon("--interface", host.link)
     assert "cannot listen" not in scene.daemon.process.errors
     scene.ours.listen("echo", port=PORT + 1)
@@ -281,7 +283,7 @@ def test_unfit_or_truncated_pool_file_harms_only_its_owner(lab, tmp_path):
 
 
 def test_next_fast_path_takes_over_a_pool_file_or_does_without(lab, tmp_path):
-    host = mirrored_host(lab)
+    host = mirrored_host(lab, on_port=True)
     daemon = host.daemon
     owner = PoolOwner(lab, host, tmp_path)
 
@@ -300,7 +302,7 @@ def test_next_fast_path_takes_over_a_pool_file_or_does_without(lab, tmp_path):
 
 
 def test_pool_file_must_fit_in_its_users_limit_on_memory(lab, tmp_path):
-    host = mirrored_host(lab, "--user-memory", "2M")
+    host = mirrored_host(lab, "--user-memory", "2M", on_port=True)
     daemon = host.daemon
     owner = PoolOwner(lab, host, tmp_path)
 
@@ -310,8 +312,9 @@ def test_pool_file_must_fit_in_its_users_limit_on_memory(lab, tmp_path):
     owner.finish()
 
 
-def test_stopped_program_holds_up_nobody_and_loses_nothing(lab):
-    scene = Scene(lab)
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_stopped_program_holds_up_nobody_and_loses_nothing(lab, netdev):
+    scene = Scene(lab, netdev)
     size = 4 * MIB
     sleeper = scene.ours.listen("echo", flows=3, port=PORT + 1)
 
@@ -324,14 +327,15 @@ def test_stopped_program_holds_up_nobody_and_loses_nothing(lab):
     clients = [start_client(scene.ours), start_client(scene.theirs)]
     wait_for(lambda: sleeper.output.count("connected") == 2, "it to accept")
     sleeper.send_signal(signal.SIGSTOP)
-    clients.append(start_client(scene.theirs))
+    late = scene.theirs.start_peer("connect", scene.host.address, "exchange", size, port=PORT + 1)
+    late.wait_for_text("connected")
     for client in clients:
         client.tell("go\n")
 
     scene.assert_a_new_program_is_served("stopped")
 
     sleeper.send_signal(signal.SIGCONT)
-    for client in clients:
+    for client in (*clients, late):
         assert_verified(client, size)
     scene.finish()
     assert scene.daemon.stats()["rx_bytes"] > 4 * size

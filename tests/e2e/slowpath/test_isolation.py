@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import MIRROR, add_mirror, descriptors, mirrored_host, share_link, veth_pair, wait_for
+from lab import MIRROR, add_mirror, descriptors, mirrored_host, veth_pair, wait_for
 from lab.waiting import TIMEOUT
 from support.ends import KIB, NETDEVS, PORT, PROGRAMS, End, assert_verified, echo, make_ends
 from support.frames import Forger
@@ -60,7 +60,7 @@ def start_idle_listener(host, address, shares=False):
 
 
 def test_listener_that_has_given_up_its_port_draws_no_clients(lab, family):
-    server, remote = make_ends(lab, "xdp", "accel-linux")
+    server, remote = make_ends(lab, "packet", "accel-linux")
     squatter = start_idle_listener(server.host, server.host.address)
     with kernel_socket(squatter, STATE_LISTEN) as listener:
         listener.shutdown(socket.SHUT_RD)
@@ -72,7 +72,7 @@ def test_listener_that_has_given_up_its_port_draws_no_clients(lab, family):
 
 
 def test_more_specific_listener_without_the_shim_gets_its_clients(lab):
-    server, remote = make_ends(lab, "xdp", "accel-linux")
+    server, remote = make_ends(lab, "packet", "accel-linux")
     host = server.host
     start_idle_listener(host, "0.0.0.0", shares=True)
 
@@ -94,7 +94,7 @@ def start_claimant(end, way, peer, port):
 
 
 def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
-    ours, theirs = make_ends(lab, "xdp", "accel-linux")
+    ours, theirs = make_ends(lab, "packet", "accel-linux")
     theirs.listen("echo", flows=0)
     with ours.host.entered(), socket.socket() as victim, socket.socket() as next_owner:
         victim.settimeout(TIMEOUT)
@@ -122,7 +122,7 @@ def test_connect_takes_no_tuple_and_no_port_from_the_kernels_sockets(lab):
 
 
 def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
-    ours, theirs = make_ends(lab, "xdp", "accel-linux")
+    ours, theirs = make_ends(lab, "packet", "accel-linux")
     # For bind() the kernel prefers an odd port.
     free, taken = 50000, 50001
     with ours.host.entered():
@@ -175,7 +175,7 @@ def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, netdev
 
 @pytest.mark.parametrize("privileged", (True, False))
 def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged):
-    host, size = mirrored_host(lab), 64 * KIB
+    host, size = mirrored_host(lab, on_port=True), 64 * KIB
     peer = [sys.executable, "-I", PROGRAMS / "peer.py"]
     launcher = [] if privileged else WITHOUT_NET_ADMIN
     command = [*launcher, *peer, "listen", host.address, PORT, "echo_and_pass_on", size, 0]
@@ -203,9 +203,9 @@ def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged
         assert state_of(theirs) == STATE_CLOSE
 
 
-def test_hand_back_into_new_sockets_is_as_on_linux(lab):
-    host, options = place(lab, "netdev")
-    share_link(host)
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_hand_back_into_new_sockets_is_as_on_linux(lab, netdev):
+    host, options = place(lab, netdev)
     suite = lab.build.shim.parent / "tests/sockets/socket-suite"
     groups = ["handback_exec", "handback_routes"]
 
@@ -219,7 +219,7 @@ def test_hand_back_into_new_sockets_is_as_on_linux(lab):
 
 
 def test_new_socket_needs_no_free_descriptor(lab):
-    ours, theirs = make_ends(lab, "xdp", "accel-linux")
+    ours, theirs = make_ends(lab, "tc", "accel-linux")
     theirs.listen("echo")
     program = f"""if True:
         import contextlib, os, resource, socket

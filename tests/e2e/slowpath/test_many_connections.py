@@ -6,32 +6,33 @@ import sys
 import pytest
 
 from compare.studies import memory
-from lab import MIRROR, mirrored_host, share_link, veth_pair, wait_for
-from support.ends import PORT, PROGRAMS, make_ends
+from lab import MIRROR, mirrored_host, wait_for
+from support.ends import PORT, PROGRAMS, make_ends, make_pair, start_accel
 
 
 def series(mode, host, ports):
     return [sys.executable, "-I", PROGRAMS / "series.py", mode, host.address, *ports]
 
 
-@pytest.mark.parametrize("stack", ("linux", "accel"))
-def test_a_series_of_connections_behaves_as_single_ones_do(lab, family, stack):
-    server, client = make_ends(lab, "xdp", f"linux-{stack}")
+@pytest.mark.parametrize("netdev, stack", [("tc", "linux"), ("tc", "accel"), ("packet", "accel")])
+def test_a_series_of_connections_behaves_as_single_ones_do(lab, family, netdev, stack):
+    server, client = make_ends(lab, netdev, f"linux-{stack}")
     server.host.start(series("serve", server.host, [PORT])).wait_for_text("listening")
 
     client.host.run(series("connect", server.host, [PORT]), shim=client.accel)
 
     if client.accel:
         stats = client.host.daemon.wait_for_stats(processes=0, connections_handed_back=2)
-        assert stats["spares_used"] > 0
+        assert (stats["spares_used"] > 0) == (netdev == "packet")
         assert stats["kernel_no_ports"] == stats["hand_back_failures"] == 0
 
 
-def test_connections_outnumber_the_ports(lab):
-    server, client = veth_pair(lab).ends
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_connections_outnumber_the_ports(lab, netdev):
+    server, client = make_pair(lab, netdev).ends
     ports = range(PORT, PORT + 4)
     client.sysctl("net.ipv4.ip_local_port_range", "40000 40199")
-    daemon = share_link(client)
+    daemon = start_accel(client, netdev)
     server.start(series("serve", server, ports)).wait_for_text("listening")
 
     held = int(client.run(series("hold", server, ports), shim=True))

@@ -94,11 +94,11 @@ def stream_across(lab, netdev, change):
 @pytest.mark.parametrize(
     "netdev, change",
     [
-        ("xdp", announce_a_new_mac),
+        ("tc", announce_a_new_mac),
         ("packet", announce_a_new_mac),
-        ("xdp", change_the_mac_in_silence),
+        ("tc", change_the_mac_in_silence),
         ("packet", replace_the_gateway),
-        ("xdp", lower_the_routes_mtu),
+        ("tc", lower_the_routes_mtu),
         ("packet", narrow_the_far_side),
     ],
 )
@@ -106,13 +106,13 @@ def test_change_under_an_open_connection(lab, family, netdev, change):
     stream_across(lab, netdev, change).assert_carried(connections=1, received=SIZE, sent=SIZE)
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 def test_route_that_leaves_the_netdev_takes_its_connection_to_the_kernel(lab, family, netdev):
     accel = stream_across(lab, netdev, move_to_another_cable)
     accel.host.daemon.wait_for_stats(connections_opened=1, handed_back_route=1)
 
 
-@pytest.mark.parametrize("netdev", ("xdp", "packet"))
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 def test_router_with_a_smaller_mtu(lab, family, netdev):
     pair = routed_pair(lab)
     accel, linux = attach(pair, netdev, "accel-linux")
@@ -130,7 +130,7 @@ def test_router_with_a_smaller_mtu(lab, family, netdev):
 @pytest.mark.parametrize("timestamps", (0, 1))
 def test_rise_of_the_round_trip_causes_no_lasting_time_outs(lab, timestamps):
     pair = bridged_pair(lab)
-    accel, _ = attach(pair, "xdp", "accel-linux")
+    accel, _ = attach(pair, "tc", "accel-linux")
     accel.host.sysctl("net.ipv4.tcp_timestamps", timestamps)
     transfer = Transfer(pair, server_sends=True)
     before = accel.host.stats()

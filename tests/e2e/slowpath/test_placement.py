@@ -74,6 +74,8 @@ def test_daemons_and_their_memory_go_to_the_netdevs_node(lab, cpus_given):
     server = End(pair.server, accel=True)
 
     listener = server.listen("echo")
+    stream = End(pair.client, accel=False).connect(server, "exchange_when_told", 16 * MIB)
+    listener.wait_for_text("connected")
 
     slow_path, fast_path = daemon.pids()
     assert os.sched_getaffinity(slow_path) == (allowed if cpus_given else {near})
@@ -84,8 +86,9 @@ def test_daemons_and_their_memory_go_to_the_netdevs_node(lab, cpus_given):
     assert policies(listener.pid, "accel-arena") == {"prefer:0"}
     assert policies(listener.pid, "heap") == {"default"}
     assert status(daemon)["numa_node"] == 0
-    assert_verified(End(pair.client, accel=False).connect(server, "exchange", MIB), MIB)
-    server.assert_carried(connections=1, received=MIB, sent=MIB)
+    stream.tell("go\n")
+    assert_verified(stream, 16 * MIB)
+    server.assert_carried(connections=1, received=16 * MIB, sent=16 * MIB)
 
 
 def test_a_node_that_cannot_be_used_is_no_failure(lab):
@@ -126,7 +129,10 @@ def test_only_memory_that_is_full_becomes_huge_pages(lab, transparent_huge_pages
         pytest.skip("the kernel has no huge page to spare")
     assert status(host.daemon)["huge_pages"]
     assert huge_kib(host.daemon.pids()[1], "accel-core") == at_rest * 2048
-    idler = End(host, accel=True).listen("echo", port=7001)
+    end = End(host, accel=True)
+    idler = end.listen("echo")
+    end.connect(end, "ignore")
+    host.daemon.wait_for_stats(connections_opened=2)
 
     busy = host.start([sys.executable, "-IS", PROGRAMS / "hoarder.py", MIRROR], shim=True)
     wait_for(lambda: huge_kib(busy.pid, "accel-arena"), "a huge page in the arena")
@@ -135,4 +141,4 @@ def test_only_memory_that_is_full_becomes_huge_pages(lab, transparent_huge_pages
     assert busy.finish() == "verified\n"
     assert huge_kib(idler.pid, "accel-arena") == 0
     assert procfs.status_sum(f"/proc/{idler.pid}", "RssShmem") < 1024
-    host.daemon.wait_for_stats(huge_pages=at_rest, connections_opened=32, connections_handed_back=0)
+    host.daemon.wait_for_stats(huge_pages=at_rest, connections_opened=34, connections_handed_back=0)

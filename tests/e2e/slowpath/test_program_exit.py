@@ -16,7 +16,7 @@ SLACK_KIB = 1000
 
 @pytest.mark.parametrize("unread, ending", [(0, "end of file"), (100, "reset")])
 @pytest.mark.parametrize(
-    "netdev, stacks", [("xdp", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
+    "netdev, stacks", [("tc", "linux-linux")] + [(n, s) for n in NETDEVS for s in WITH_ACCEL]
 )
 def test_peer_of_a_killed_program_sees_the_end(lab, netdev, stacks, unread, ending):
     server, client = make_ends(lab, netdev, stacks)
@@ -32,9 +32,8 @@ def test_peer_of_a_killed_program_sees_the_end(lab, netdev, stacks, unread, endi
     client.assert_carried(connections=1, received=0, sent=unread)
 
 
-@pytest.mark.parametrize("netdev", NETDEVS)
-def test_port_of_a_killed_listener_is_refused_then_reusable(lab, netdev):
-    server, client = make_ends(lab, netdev, "accel-accel")
+def test_port_of_a_killed_listener_is_refused_then_reusable(lab):
+    server, client = make_ends(lab, "memif", "accel-accel")
     victim = server.listen("echo")
     server.host.daemon.wait_for_stats(listeners=1)
 
@@ -70,13 +69,13 @@ def test_a_thousand_programs_leave_nothing_behind(lab, netdev):
     server, client = make_ends(lab, netdev, "accel-accel", "--time-wait", "0.2")
     daemons = [server.host.daemon, client.host.daemon]
     resident = server.listen("echo_until_gone", flows=0)
-    daemons[0].wait_for_stats(listeners=1)
-    gauges = [{name: daemon.stats()[name] for name in GAUGES} for daemon in daemons]
+    nothing = dict.fromkeys(GAUGES, 0)
+    gauges = [nothing | dict(programs=1, processes=1, listeners=int(netdev == "memif")), nothing]
     pids = [pid for daemon in daemons for pid in daemon.pids()]
 
     def come_and_go(count):
         crowd = [sys.executable, PROGRAMS / "crowd.py", lab.build.shim, server.host.address, PORT]
-        client.host.run([*crowd, count], timeout=180)
+        client.host.run([*crowd, count], env={"ACCEL_TAKEOVER": "eager"}, timeout=180)
         for daemon, expected in zip(daemons, gauges):
             daemon.wait_for_stats(**expected)
 

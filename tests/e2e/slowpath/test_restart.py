@@ -17,8 +17,8 @@ import pytest
 from compare import nginx, redis
 from lab import Daemon, share_link, veth_pair, wait_for
 from programs.peer import two_periods
-from support.ends import PORT, PROGRAMS, End, make_ends
-from support.restarts import Actor, receive, restart
+from support.ends import PORT, PROGRAMS, End, make_ends, on_port
+from support.restarts import Actor, receive, restart, stop_serving
 
 FAULTS = 20
 STREAM = two_periods(2)
@@ -37,6 +37,17 @@ class Steady:
         self.process.tell(f"{connections}\n")
         self.process.wait_for_text(f"round {self.rounds}.")
 
+    def wait_until_carried(self, host):
+        """Waits until the fast path has all the long connections, the older ones included."""
+
+        def carried():
+            self.process.require_running()
+            stats = host.stats()
+            live = stats["connections"] - stats["connections_time_wait"]
+            return live >= self.connections and stats["rx_bytes"]
+
+        wait_for(carried, f"accel to carry {self.connections} connections")
+
     def finish(self):
         self.process.tell("\n")
         output = self.process.finish()
@@ -44,20 +55,20 @@ class Steady:
 
 
 def test_twenty_kills_of_the_fast_path_and_twenty_restarts_lose_nothing(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux")
+    server, client = make_ends(lab, "tc", "accel-linux")
     host = server.host
     server.listen("echo", flows=0)
     load = Steady(client, server)
 
     for _ in range(FAULTS):
-        host.daemon.wait_for_stats(listeners=1)
         load.add(2)
+        load.wait_until_carried(host)
         before = host.stats()
-        assert before["connections"] >= 2 and before["rx_bytes"] > 0
         os.kill(before["fastpath_pid"], signal.SIGKILL)
         host.daemon.wait_for_stats(fastpath_restarts=1, cores_active=1, link_up=1)
         load.add(0)
         assert host.stats()["rx_bytes"] > before["rx_bytes"]
+        assert host.stats()["connections_handed_back"] == 0
         old = host.daemon.process
         restart(host)
         assert "connections to the kernel, and had to reset 0" in old.errors
@@ -84,8 +95,9 @@ def test_restarts_with_accel_at_both_ends(lab):
     load.finish()
 
 
-def test_drain_and_resume(lab):
-    server, client = make_ends(lab, "xdp", "accel-linux")
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_drain_and_resume(lab, netdev):
+    server, client = make_ends(lab, netdev, "accel-linux")
     daemon = server.host.daemon
     server.listen("echo", flows=0)
     load = Steady(client, server)
@@ -93,6 +105,7 @@ def test_drain_and_resume(lab):
     # With over 256 connections the drain is gradual: it hands them back one at a time.
     for times, connections in enumerate((3, 300), start=1):
         load.add(connections)
+        load.wait_until_carried(server.host)
         report = json.loads(daemon.control("drain", "--json").stdout)
         assert report["handed_back"] >= connections and report["reset"] == 0
         assert "drained" in daemon.control("status").stderr
@@ -101,13 +114,29 @@ def test_drain_and_resume(lab):
         assert daemon.stats()["rx_bytes"] == carried
 
         assert daemon.control("resume").returncode == 0
-        daemon.wait_for_stats(programs_rejoined=times, listeners=1, drained=0)
+        daemon.wait_for_stats(programs_rejoined=times, listeners=int(netdev != "tc"), drained=0)
         load.add(1)
-        assert daemon.stats()["rx_bytes"] > carried
+        wait_for(lambda: daemon.stats()["rx_bytes"] > carried, "accel to carry more")
 
     load.finish()
 
 
+def test_program_that_makes_no_call_keeps_its_connection_until_it_dies(pair, served):
+    actor, peer = served
+    peer.sendall(b"before ")
+    pair.server.daemon.wait_for_stats(rx_bytes=7)
+
+    restart(pair.server)
+    restart(pair.server)
+    peer.sendall(b"after")
+
+    actor.do("assert sock.recv(12, socket.MSG_WAITALL) == b'before after'", "sock.sendall(b'sent')")
+    pair.server.daemon.stop()
+    actor.process.kill()
+    assert receive(peer, 5) == b"sent"
+
+
+@on_port
 def test_program_that_makes_no_call_loses_nothing_and_ends_its_connections_as_it_dies(
     pair, dial, served
 ):
@@ -127,14 +156,15 @@ def test_program_that_makes_no_call_loses_nothing_and_ends_its_connections_as_it
     pair.server.daemon.wait_for_stats(listeners=1)
     last = dial()
     actor.do("listener.settimeout(None)", "others.append(listener.accept())")
-    pair.server.daemon.wait_for_stats(connections_opened=1)
-    pair.server.daemon.stop()
+    assert pair.server.stats()["connections_opened"] >= 1
+    stop_serving(pair.server)
     actor.process.kill()
 
     assert receive(peer, 5) == b"sent"
     assert [sock.recv(1) for sock in (waiting, late, last)] == [b""] * 3
 
 
+@on_port
 @pytest.mark.parametrize("defer", (0, 30))
 def test_clients_in_the_accept_queue_are_accepted_afterwards(pair, dial, defer):
     actor = Actor(pair.server)
@@ -151,7 +181,7 @@ def test_clients_in_the_accept_queue_are_accepted_afterwards(pair, dial, defer):
     leaver.shutdown(socket.SHUT_WR)
     pair.server.daemon.wait_for_stats(connections=3, rx_bytes=8)
 
-    pair.server.daemon.stop()
+    stop_serving(pair.server)
 
     silent.sendall(b"late")
     actor.do(
@@ -213,16 +243,20 @@ def test_connection_that_two_processes_hold_stays_open_for_the_last(pair, served
     assert receive(peer, 99) == b"parent child"
 
 
-def test_after_a_kill_unread_bytes_stay_right_beside_new_connections(pair, dial, served):
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_after_a_kill_unread_bytes_stay_right_beside_new_connections(pair, dial, served, netdev):
     actor, peer = served
     peer.sendall(STREAM[:100_000])
     pair.server.daemon.wait_for_stats(rx_bytes=100_000)
     actor.do("old = sock.recv(5000, socket.MSG_WAITALL)")
     actor.begin("new, _ = listener.accept()", "assert new.recv(1 << 20, socket.MSG_WAITALL)")
 
-    restart(pair.server, signal.SIGKILL).wait_for_stats(listeners=1, programs_rejoined=1)
+    daemon = restart(pair.server, signal.SIGKILL)
+    daemon.wait_for_stats(listeners=int(netdev != "tc"))
 
-    dial().sendall(bytes(1 << 20))
+    newcomer = dial()
+    daemon.wait_for_stats(programs_rejoined=1, connections_opened=1)
+    newcomer.sendall(bytes(1 << 20))
     actor.finish()
     pair.server.daemon.wait_for_stats(rx_bytes=1 << 20)
     actor.do(
@@ -234,9 +268,10 @@ def test_after_a_kill_unread_bytes_stay_right_beside_new_connections(pair, dial,
     )
 
 
+@on_port
 def test_child_that_was_forked_while_no_daemon_ran_takes_over_the_listener(pair, dial, served):
     actor, _ = served
-    pair.server.daemon.stop()
+    stop_serving(pair.server)
     actor.do(
         "if not os.fork():",
         "  while True:",
@@ -245,12 +280,13 @@ def test_child_that_was_forked_while_no_daemon_ran_takes_over_the_listener(pair,
     )
     assert receive(dial(), 9) == b"here"
 
-    pair.server.start_daemon_again().wait_for_stats(listeners=1)
+    restart(pair.server).wait_for_stats(listeners=1)
 
     assert receive(dial(), 9) == b"here"
     pair.server.daemon.wait_for_stats(connections_opened=1, tx_bytes=4)
 
 
+@on_port
 def test_listener_that_only_an_absent_process_holds_goes_to_the_kernel(pair, dial, served):
     actor, _ = served
     actor.do(
@@ -272,6 +308,7 @@ def test_listener_that_only_an_absent_process_holds_goes_to_the_kernel(pair, dia
     assert receive(client, 4) == b"here"
 
 
+@on_port
 def test_program_is_forgotten_when_its_absent_process_has_died_too(pair, served):
     actor, _ = served
     actor.do("child = os.fork()", "if not child: select.select([listener], [], [])")
@@ -297,6 +334,7 @@ def test_listener_that_was_opened_before_any_daemon_is_taken_on(lab):
     wait_for(accelerated, "Redis to attach")
 
 
+@on_port
 def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
     host = pair.server
     (host.directory / "page").write_bytes(b"a page")
@@ -314,9 +352,9 @@ def test_workers_that_cannot_reach_the_control_socket_rejoin(pair, dial):
     clients = []
     for _ in range(2):
         clients += [dial(nginx.PORT) for _ in range(4)]
+        host.daemon.wait_for_stats(connections_opened=4)
         for sock in clients:
             fetch(sock)
-        host.daemon.wait_for_stats(connections_opened=4)
         # The master sleeps in sigsuspend(), so it does not rejoin.
         restart(host).wait_for_stats(listeners=1, processes=2, programs=2)
         programs = json.loads(host.daemon.control("programs", "--json").stdout)["programs"]

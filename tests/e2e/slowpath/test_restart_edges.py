@@ -6,8 +6,8 @@ import socket
 import pytest
 
 from lab import wait_for
-from support.ends import PORT
-from support.restarts import Actor, receive, restart
+from support.ends import PORT, on_port
+from support.restarts import Actor, receive, restart, stop_serving
 
 # Makes the process look for a daemon: the shim does that at each wake-up, and never sleeps for as
 # long as 0.6 s.
@@ -77,6 +77,7 @@ def test_thread_goes_on_reading_after_its_last_descriptor_is_closed(pair, served
     assert peer.recv(1) == b""
 
 
+@on_port
 def test_process_with_no_descriptor_to_spare_loses_nothing_and_rejoins(pair, dial, served):
     actor, peer = served
     actor.do(
@@ -128,10 +129,11 @@ def test_lock_is_taken_from_a_process_that_dies_while_no_daemon_runs(pair, serve
     pair.server.start_daemon_again()
 
 
+@on_port
 def test_epoll_set_that_was_made_while_no_daemon_ran_gets_accels_clients(pair, dial, served):
     """A worker that starts while acceld is down has such a set. Here two processes share it."""
     actor, _ = served
-    pair.server.daemon.stop()
+    stop_serving(pair.server)
     actor.do(
         "if not os.fork():",
         "  events = select.epoll()",
@@ -147,7 +149,7 @@ def test_epoll_set_that_was_made_while_no_daemon_ran_gets_accels_clients(pair, d
     )
     assert receive(dial(), 1) == b"1"
 
-    daemon = pair.server.start_daemon_again()
+    daemon = restart(pair.server)
 
     daemon.wait_for_stats(listeners=1, processes=2)
     # The listener, and one doorbell for both.
@@ -155,6 +157,7 @@ def test_epoll_set_that_was_made_while_no_daemon_ran_gets_accels_clients(pair, d
     daemon.wait_for_stats(connections_opened=1)
 
 
+@on_port
 def test_absent_process_does_not_hide_waiting_clients_from_the_others(pair, dial, served):
     actor, _ = served
     actor.do(
@@ -169,7 +172,7 @@ def test_absent_process_does_not_hide_waiting_clients_from_the_others(pair, dial
     daemon.wait_for_stats(listeners=1, processes=1)
     clients = [dial(), dial()]
     daemon.wait_for_stats(connections_opened=2)
-    daemon.stop()
+    stop_serving(pair.server)
 
     actor.do(
         "listener.setblocking(False)",
@@ -180,6 +183,7 @@ def test_absent_process_does_not_hide_waiting_clients_from_the_others(pair, dial
     assert [receive(client, 4) for client in clients] == [b"here"] * 2
 
 
+@on_port
 def test_waiting_for_clients_with_no_daemon_seldom_wakes(pair, served):
     actor, _ = served
     pair.server.daemon.stop()
@@ -194,6 +198,7 @@ def test_waiting_for_clients_with_no_daemon_seldom_wakes(pair, served):
     )
 
 
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
 @pytest.mark.parametrize("listen_on", ("ADDRESS", "('::', ADDRESS[1])"), ids=("ipv4", "mapped"))
 def test_second_hand_back_on_a_tuple_without_timestamps(pair, listen_on):
     # The answer to the hand-back's window probe goes through the daemons, and may come after the

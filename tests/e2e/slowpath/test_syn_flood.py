@@ -8,7 +8,7 @@ import pytest
 
 from lab.waiting import TIMEOUT
 from support import frames, procfs
-from support.ends import KIB, NETDEVS, PORT, assert_verified, make_ends
+from support.ends import KIB, PORT, assert_verified, make_ends
 
 SOURCES = ip_network("198.19.0.0/16")
 # A listener holds no more than its backlog, so it takes several to reach the daemon's limit.
@@ -53,7 +53,7 @@ def resident_kib(daemon):
     return sum(map(procfs.resident_kib, daemon.pids()))
 
 
-@pytest.mark.parametrize("netdev", NETDEVS)
+@pytest.mark.parametrize("netdev", ("packet", "memif"))
 def test_real_client_gets_in_by_cookie(lab, netdev):
     server, client = make_ends(lab, netdev, "accel-linux")
     daemon = server.host.daemon

@@ -19,7 +19,7 @@ MAX_TIME_WAIT = 32768
 def make_site(lab, placement):
     if placement == "mirror":
         return [End(mirrored_host(lab), accel=True)] * 2
-    return make_ends(lab, placement, "accel-linux" if placement == "xdp" else "accel-accel")
+    return make_ends(lab, placement, "accel-linux" if placement == "tc" else "accel-accel")
 
 
 def start_programs(server_end, client_end):
@@ -46,7 +46,7 @@ def converse(first, second, size, among=":"):
 
 @pytest.mark.parametrize(
     "placement, afterwards",
-    [("mirror", "close"), ("mirror", "lock"), ("xdp", "stop"), ("memif", "stop")],
+    [("mirror", "close"), ("mirror", "lock"), ("tc", "stop"), ("memif", "stop")],
 )
 def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     ends = make_site(lab, placement)
@@ -83,7 +83,7 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     assert fallbacks(stats) == {}
 
 
-@pytest.mark.parametrize("placement", ("xdp", pytest.param("memif", marks=pytest.mark.long)))
+@pytest.mark.parametrize("placement", ("tc", pytest.param("memif", marks=pytest.mark.long)))
 def test_memory_comes_back_after_a_burst_of_connections(lab, placement):
     count = 8000
     ends = make_site(lab, placement)
@@ -109,7 +109,7 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement):
 @pytest.mark.parametrize("stacks", MIXED)
 def test_connections_in_time_wait_keep_little_memory(lab, stacks):
     rounds, each = 5, 8000
-    ends = make_ends(lab, "xdp", stacks)
+    ends = make_ends(lab, "tc", stacks)
     server, client = start_programs(*ends)
     host, first, second = (
         (ends[0].host, server, client) if ends[0].accel else (ends[1].host, client, server)
@@ -160,7 +160,7 @@ def test_a_steady_load_keeps_its_pages_while_those_of_a_burst_go(lab):
 
 
 def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
-    ends = make_site(lab, "xdp")
+    ends = make_site(lab, "tc")
     host, each = ends[0].host, 8 * MIB
     slow = POOL_MIB * MIB // each + 10
     host.sysctl("net.ipv4.tcp_wmem", f"4096 16384 {each}")
@@ -181,7 +181,7 @@ def test_slow_readers_that_fill_the_send_pool_go_to_the_kernel(lab):
 
 
 def test_unread_connections_that_fill_the_receive_pool_go_to_the_kernel(lab):
-    ends = make_site(lab, "xdp")
+    ends = make_site(lab, "tc")
     host, each = ends[0].host, 6 * MIB
     unread = POOL_MIB * MIB // each + 10
     host.sysctl("net.ipv4.tcp_rmem", f"4096 {2 * each} {2 * each}")

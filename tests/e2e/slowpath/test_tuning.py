@@ -7,9 +7,11 @@ import socket
 import sys
 import time
 
+import pytest
+
 from lab import IPV4, bridged_pair, drop_packets, veth_pair, wait_for
 from lab.waiting import TIMEOUT
-from support.ends import KIB, PORT, PROGRAMS, attach, echo
+from support.ends import KIB, PORT, PROGRAMS, attach, echo, make_pair
 from support.frames import ETH_P_ALL, IP, SYN
 
 MSS, NO_OPERATION = 2, 1
@@ -58,8 +60,8 @@ def syn_of(pair, shim):
 
 
 def test_syn_follows_sysctls_and_metrics(lab, family):
-    pair = veth_pair(lab)
-    host = attach(pair, "xdp", "accel-linux")[0].host
+    pair = make_pair(lab, "packet")
+    host = attach(pair, "packet", "accel-linux")[0].host
     set_metrics(host, family, "advmss 1300 initrwnd 4")
     host.sysctl("net.ipv4.ip_default_ttl", 33)
     host.sysctl(f"net.ipv6.conf.{host.link}.hop_limit", 44)
@@ -77,8 +79,8 @@ def test_syn_follows_sysctls_and_metrics(lab, family):
 
 def test_change_through_another_mount_of_proc(lab):
     """As under systemd, where inotify does not tell acceld of it."""
-    pair = veth_pair(lab)
-    attach(pair, "xdp", "accel-linux")
+    pair = make_pair(lab, "packet")
+    attach(pair, "packet", "accel-linux")
     assert syn_of(pair, shim=True)["hops"] == 64
 
     pair.server.run(["unshare", "--mount-proc", "sysctl", "net.ipv4.ip_default_ttl=21"])
@@ -87,10 +89,11 @@ def test_change_through_another_mount_of_proc(lab):
     assert syn_of(pair, shim=True)["hops"] == 21
 
 
-def test_timers_of_open_connections(lab):
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_timers_of_open_connections(lab, netdev):
     """With the defaults these would wait for a quarter of an hour, two hours and two minutes."""
     pair = bridged_pair(lab)
-    accel, linux = attach(pair, "xdp", "accel-linux")
+    accel, linux = attach(pair, netdev, "accel-linux")
     host = accel.host
     linux.listen("ignore", flows=4)
 
@@ -111,17 +114,21 @@ def test_timers_of_open_connections(lab):
 
     callers = senders + idlers + call_twice()
     assert [caller.finish().split()[-1] for caller in callers] == ["ETIMEDOUT"] * 6
-    host.daemon.wait_for_stats(connections_opened=2, connections_timed_out=3, connections=0)
+    # The third is the handshake, which on tc is the kernel's.
+    timed_out = 2 if netdev == "tc" else 3
+    host.daemon.wait_for_stats(connections_opened=2, connections_timed_out=timed_out, connections=0)
 
 
-def test_metrics_decide_who_carries_a_connection(lab):
-    accel, linux = attach(veth_pair(lab), "xdp", "accel-linux")
+@pytest.mark.parametrize("netdev", ("tc", "packet"))
+def test_metrics_decide_who_carries_a_connection(lab, netdev):
+    accel, linux = attach(make_pair(lab, netdev), netdev, "accel-linux")
     refused = ["window 20000", "cwnd lock 4", "features ecn", "mtu lock 1400", "congctl reno"]
 
     for count, metrics in enumerate(refused, start=1):
         set_metrics(accel.host, IPV4, metrics)
+        before = accel.host.stats()["kernel_tuning"]
         echo(*((accel, linux) if count % 2 else (linux, accel)), KIB)
-        accel.host.daemon.wait_for_stats(kernel_tuning=count, connections_opened=0)
+        assert accel.host.daemon.wait_for_stats(connections_opened=0)["kernel_tuning"] > before
     set_metrics(accel.host, IPV4, "congctl cubic initcwnd 30 rto_min 50ms quickack 1 mtu 1400")
     echo(accel, linux, KIB)
 
@@ -130,7 +137,7 @@ def test_metrics_decide_who_carries_a_connection(lab):
 
 def test_traffic_class_that_is_set_on_an_open_connection(lab, family):
     pair = veth_pair(lab)
-    host = attach(pair, "xdp", "accel-linux")[0].host
+    host = attach(pair, "tc", "accel-linux")[0].host
     option = "IPPROTO_IP, s.IP_TOS" if family is IPV4 else "IPPROTO_IPV6, s.IPV6_TCLASS"
     program = (
         "import socket as s, sys, time\n"

@@ -31,17 +31,19 @@ def test_connections_beyond_the_limit_are_the_kernels(pair):
     reload(ours.host, "user-connections = none\nnonsense\n", "reloads_failed")
 
     # Incoming, and then outgoing.
-    rounds = ((ours, theirs, 2, 3), (theirs, ours, 4, 6))
-    for server, client, opened, left in rounds:
+    for server, client in ((ours, theirs), (theirs, ours)):
+        before = ours.host.stats()
         listener = server.listen("echo", flows=5)
         talker = client.connect(server, "converse", flows=5)
-        wait_for(lambda: listener.output.count("connected") == 5, "five connections")
+        for process in (listener, talker):
+            wait_for(lambda: process.output.count("connected") == 5, "five connections")
+        # The other three are offered again, and may take a place once it is free.
+        stats = ours.host.daemon.wait_for_stats(connections_opened=before["connections_opened"] + 2)
+        assert stats["kernel_user_connections"] >= before["kernel_user_connections"] + 3
         talker.tell("\n")
         assert talker.finish().count("verified") == 5
         listener.finish()
-        ours.host.daemon.wait_for_stats(
-            connections_opened=opened, kernel_user_connections=left, programs=0
-        )
+        ours.host.daemon.wait_for_stats(programs=0)
 
 
 def test_bandwidth_is_paced_each_way(pair):
@@ -80,7 +82,7 @@ def test_past_the_limit_on_memory_the_kernel_serves_and_no_byte_is_lost(pair):
     assert_verified(theirs.connect(ours, "exchange", KIB), KIB)
     theirs.listen("echo")
     assert_verified(ours.connect(theirs, "exchange", KIB), KIB)
-    daemon.wait_for_stats(kernel_user_memory=2, connections_opened=flows, programs=1)
+    assert daemon.wait_for_stats(connections_opened=flows, programs=1)["kernel_user_memory"] >= 2
 
     for client in stalled:
         client.tell("\n")

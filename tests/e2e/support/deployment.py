@@ -13,22 +13,27 @@ from support.forcing import forced
 from support.links import talker, wait_for_ring_traffic
 
 # Where a server's clients are:
-#   loopback  on its host, and preloaded too. Only busy connections become direct.
-#   eager     the same with ACCEL_TAKEOVER=eager, for connections that are too short or too slow.
-#   xdp       on another host, with plain Linux.
-#   mirror    on its host and preloaded, but both ends are on the fast path (lab.add_mirror).
-everywhere = pytest.mark.parametrize("placement", ("eager", "xdp"))
-everywhere_busy = pytest.mark.parametrize("placement", ("loopback", "xdp"))
+#   loopback      on its host, and preloaded too. Only busy connections become direct.
+#   eager         the same with ACCEL_TAKEOVER=eager, for connections that are too short or slow.
+#   remote        on another host, with plain Linux. Only busy connections are taken over.
+#   remote_eager  the same with ACCEL_TAKEOVER=eager.
+#   mirror        on its host and preloaded, but both ends are on the fast path (lab.add_mirror).
+#   port, port_mirror  as the last two, on a --port, where acceld makes the handshakes.
+everywhere = pytest.mark.parametrize("placement", ("eager", "remote_eager"))
+BUSY_PLACEMENTS = ("loopback", "remote", pytest.param("remote_eager", marks=pytest.mark.long))
+everywhere_busy = pytest.mark.parametrize("placement", BUSY_PLACEMENTS)
 
 PROGRAMS = Path(__file__).parents[1] / "applications" / "programs"
 LOAD_TIMEOUT = 90
 # Inside one host these come and go with the timing of a test, and are no fault.
 ROUTINE = ("handed_back_idle", "handed_back_peer", "handed_back_shared", "kernel_unsuitable")
+# The same on a network, under default settings.
+PLACED = ("handed_back_idle", "handed_back_bulk")
 
 
-def everywhere_and_forced(placement, program, local="eager"):
+def everywhere_and_forced(placement, program, others=("eager", "remote_eager")):
     """Like `everywhere`, plus a run at `placement` in which `program` must elide under force."""
-    return pytest.mark.parametrize("placement", (local, "xdp", forced(placement, program=program)))
+    return pytest.mark.parametrize("placement", (*others, forced(placement, program=program)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +57,18 @@ class Deployment:
     def __init__(self, lab, placement, *options):
         self.placement = placement
         self.local = placement in ("loopback", "eager")
-        if placement == "xdp":
-            self.server, self.client = make_ends(lab, placement, "accel-linux", *options)
-        else:
-            host = (loopback_host if self.local else mirrored_host)(lab, *options)
-            host.takeover = "eager" if placement == "eager" else ""
+        self.by_default = placement in ("loopback", "remote")
+        on_port = placement.startswith("port")
+        if self.local:
+            self.server = self.client = End(loopback_host(lab, *options), accel=True)
+        elif placement.endswith("mirror"):
+            host = mirrored_host(lab, *options, on_port=on_port)
             self.server = self.client = End(host, accel=True)
-        self.address = MIRROR if placement == "mirror" else self.server.host.address
+        else:
+            netdev = "packet" if on_port else "tc"
+            self.server, self.client = make_ends(lab, netdev, "accel-linux", *options)
+        self.server.host.takeover = "" if self.by_default else "eager"
+        self.address = MIRROR if self.server.host.has_mirror else self.server.host.address
         self.origin_address = self.client.host.address
         self.directory = self.server.host.directory
         self.stats = self.server.host.stats
@@ -82,30 +92,31 @@ class Deployment:
         return process
 
     def _listeners(self):
-        if self.local:
-            return len(self.server.host.run(["ss", "-Hltn"]).splitlines())
-        return self.stats()["listeners"]
+        if self.placement.startswith("port"):
+            return self.stats()["listeners"]
+        return len(self.server.host.run(["ss", "-Hltn"]).splitlines())
 
-    def wait_for_ring_traffic(self):
-        """Inside one host, waits until rings have carried more of a load that is running."""
-        if self.local:
-            before = self.stats()["direct_ring_bytes"]
-            wait_for(lambda: self.stats()["direct_ring_bytes"] > before, "rings to carry traffic")
+    def _bytes_carried(self):
+        return self.stats()["direct_ring_bytes" if self.local else "rx_bytes"]
+
+    def wait_for_carried_traffic(self):
+        """Waits until rings or the fast path have carried more of a load that is running."""
+        before = self._bytes_carried()
+        wait_for(lambda: self._bytes_carried() > before, "accel to carry traffic")
 
     def run_accelerated(self, load):
-        """Calls `load`, and returns its result.
+        """Calls `load` until accel has carried some of it, and returns its last result.
 
-        Inside one host it calls it until rings have carried some of it, since on a busy machine a
-        short load can end before its takeover.
+        On a busy machine a short load can end before its takeover.
         """
         results = []
 
         def carried():
-            before = self.stats()["direct_ring_bytes"]
+            before = self._bytes_carried()
             results.append(load())
-            return not self.local or self.stats()["direct_ring_bytes"] > before
+            return self._bytes_carried() > before
 
-        wait_for(carried, "rings to carry the load", LOAD_TIMEOUT)
+        wait_for(carried, "accel to carry the load", LOAD_TIMEOUT)
         return results[-1]
 
     def converse(self, direct_ends):
@@ -128,11 +139,12 @@ class Deployment:
         """Checks how many of the server's connections accel took, and the least of their bytes.
 
         `expected` must name every counter of a hand-back or a fallback to the kernel that is not
-        zero on the fast path. Inside one host those counters may have any value.
+        zero on the fast path. Inside one host those counters may have any value. Under default
+        settings it is enough that accel carried some of the traffic.
         """
         wanted = self._wanted_inside if self.local else self._wanted_on_the_fast_path
         wanted = wanted(connections, received, sent, expected)
-        tolerated = (*ROUTINE, *expected) if self.local else ()
+        tolerated = (*ROUTINE, *expected) if self.local else PLACED * self.by_default
 
         def counters():
             stats = self.stats()
@@ -144,7 +156,9 @@ class Deployment:
         assert counters() == wanted
 
     def _wanted_on_the_fast_path(self, connections, received, sent, expected):
-        if self.placement == "mirror":
+        if self.by_default:
+            return expected | {"rx_bytes": AtLeast(1), "tx_bytes": AtLeast(1)}
+        if self.server.host.has_mirror:
             connections, received, sent = connections * 2, received + sent, received + sent
         counts = {"rx_bytes": AtLeast(received), "tx_bytes": AtLeast(sent)}
         return expected | counts | {"connections_opened": connections}

@@ -60,10 +60,11 @@ class ForcedLab(Lab):
 
 
 def make_lab(build, forced=False):
+    """On this lab's networks accel carries every connection, however short or quiet."""
     switch = os.environ.get("ACCEL_TEST_ELIDE", "")
     if switch not in ("", "force"):
         pytest.exit(f"ACCEL_TEST_ELIDE={switch} is not understood; use force, or unset it", 2)
-    return ForcedLab(build) if forced or switch else Lab(build)
+    return (ForcedLab if forced or switch else Lab)(build, takeover="eager")
 
 
 def forced(*values, program):

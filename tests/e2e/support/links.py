@@ -11,7 +11,7 @@ import pytest
 
 from lab import loopback_host, wait_for
 from support import procfs
-from support.ends import PROGRAMS
+from support.ends import PORT, PROGRAMS
 from support.restarts import LISTEN, Actor
 
 RINGS = "/memfd:accel-rings"
@@ -57,6 +57,27 @@ def echo_server(host):
 def talker(host):
     """A client whose `link` keeps the echo server busy."""
     return Program(host, "link = dial(ADDRESS)", "link.talk()")
+
+
+def remote_talker(host, server, port=PORT, sizes="SMALL_SIZES"):
+    """The same on plain Linux, for a server on another host."""
+    lines = f"link = dial(('{server.address}', {port}))", f"link.talk({sizes})"
+    return Program(host, *lines, env={"LD_PRELOAD": ""})
+
+
+def wait_for_fast_path_traffic(host, connections=1):
+    """Waits until the fast path has that many connections, and has carried more bytes."""
+    before = host.stats()["rx_bytes"]
+
+    def carried():
+        stats = host.stats()
+        live = stats["connections"] - stats["connections_time_wait"]
+        return live == connections and stats["rx_bytes"] > before
+
+    try:
+        wait_for(carried, f"traffic on {connections} connections of the fast path")
+    finally:
+        print({name: value for name, value in host.stats().items() if value})
 
 
 def wait_for_ring_traffic(host, ends=2):

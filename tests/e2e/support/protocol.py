@@ -7,6 +7,7 @@ from collections import namedtuple
 ATTACH, LISTEN, CONNECT, DOORBELL, STATS, HAND_BACK = 1, 3, 4, 5, 10, 11
 PROGRAMS, SOCKETS, REJOIN, DRAIN, POOL = 20, 21, 23, 24, 25
 INFO, COLLECT, CAPTURE, ACCEPT = 9, 12, 22, 28
+TAKE_OVER = 30
 
 Header = namedtuple("Header", "version result op id length")
 HEADER = struct.Struct("IiIII4x")
@@ -14,7 +15,7 @@ STAT_RECORD = struct.Struct("Q?39s112s")
 LONGEST_REPLY = HEADER.size + 65536
 
 # The other requests above have no body.
-BODY_BYTES = {LISTEN: 80, CONNECT: 80, HAND_BACK: 4, PROGRAMS: 8, SOCKETS: 8}
+BODY_BYTES = {LISTEN: 80, CONNECT: 80, TAKE_OVER: 80, HAND_BACK: 4, PROGRAMS: 8, SOCKETS: 8}
 
 
 def header_of(message):

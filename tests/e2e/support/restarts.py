@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from lab import share_link, veth_pair
-from support.ends import PORT, PROGRAMS
+from lab.netdevs import TAP
+from support.ends import PORT, PROGRAMS, make_pair, start_accel
 
 LISTEN = "listener = socket.create_server(ADDRESS)"
 
@@ -36,7 +36,17 @@ def restart(host, number=signal.SIGTERM):
     status = host.daemon.process.stop(number)
     assert status == (-number if number == signal.SIGKILL else 0)
     assert "had to reset 0" in host.daemon.process.errors or not host.daemon.process.errors
-    return host.start_daemon_again()
+    daemon = host.start_daemon_again()
+    daemon.wait_for_stats(link_up=1)
+    return daemon
+
+
+def stop_serving(host):
+    """Stops acceld. A --port would then carry nothing at all, so there it only drains."""
+    if host.link == TAP:
+        assert host.daemon.control("drain").returncode == 0
+    else:
+        host.daemon.stop()
 
 
 def receive(sock, length):
@@ -46,10 +56,16 @@ def receive(sock, length):
     return data
 
 
+@pytest.fixture(name="netdev")
+def netdev_fixture():
+    """A test chooses another by a parameter of this name, as `on_port` does."""
+    return "tc"
+
+
 @pytest.fixture(name="pair")
-def pair_fixture(lab):
-    pair = veth_pair(lab)
-    share_link(pair.server)
+def pair_fixture(lab, netdev):
+    pair = make_pair(lab, netdev)
+    start_accel(pair.server, netdev)
     return pair
 
 

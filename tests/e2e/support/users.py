@@ -23,6 +23,7 @@ class User:
         launcher += ["--pdeathsig=keep", "env"]
         if shim:
             launcher += [f"LD_PRELOAD={self.copy(self.host.build.shim)}", "ACCEL_REQUIRE=1"]
+            launcher += [f"ACCEL_TAKEOVER={self.host.takeover}"] * bool(self.host.takeover)
         return self.host.start([*launcher, *command])
 
     def control(self, *arguments):
