@@ -2,6 +2,7 @@
 
 catalogue.py lists every scenario, and a new one is one more entry there. scenario.py defines a
 scenario, its result and a round; ratios.py has the statistics; report.py writes tables and JSON.
+carriers.py and direct.py check by counters that the expected stack carried a run.
 
 What differs between kinds of scenario is in the subclasses of Experiment:
 

@@ -145,7 +145,7 @@ def parse() -> argparse.Namespace:
         "The default run takes four minutes on a fast machine, and more on a slow one.",
         epilog="With ACCEL_BUILD=DIRECTORY, the programs there are measured and nothing is built. "
         f"{' and '.join(TUNABLES)} reach the servers of the columns that elide, and "
-        f"{TAKEOVER} the programs of the same-host-* scenarios.",
+        f"{TAKEOVER} all preloaded programs.",
     )
     add = parser.add_argument
     add(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .bulk import Bulk, Contest
+from .carriers import EITHER, MOSTLY_KERNEL, ONLY_ACCEL, ONLY_KERNEL
 from .columns import Comparison
 from .delay_rise import DelayRise
 from .echo import PORT_REUSE, Connect, LargeEcho, SmallEcho
@@ -19,7 +20,7 @@ from .persistence.measure import SyncedSets
 from .postgres import Pgbench
 from .redis import CheckedRedis, Redis
 from .report import aligned
-from .same_host import BESIDE_BUSY, CROWD, FIXED_RATE, SameHost, throughput
+from .same_host import BESIDE_BUSY, CROWD, FIXED_RATE, SameHost
 from .scenario import Experiment, Figure, Scenario
 from .steady import ConnectBesideBusy, FixedRate, SlowCrowd
 from .studies.crowds import BusyCrowd, IdleCrowd
@@ -27,9 +28,9 @@ from .studies.fast_path import FastPathAlone
 from .studies.idle import IdleRedis
 from .studies.open_loop import OpenLoop
 from .studies.unserved import Chores, Starts, UnservedRedis
-from .testbeds import BOTTLENECK, BYSTANDER, DELAYED, FASTPATH, LINUX_CLIENT, LOSSLESS, LOSSY
-from .testbeds import ONE_CPU, SAME_HOST, UNSERVED, WIRE, Testbed
-from .throughput import Throughput
+from .testbeds import BOTTLENECK, BYSTANDER, DELAYED, FASTPATH, INTERFACE, LINUX_CLIENT, LOSSLESS
+from .testbeds import LOSSY, ONE_CPU, PORT_LOSSLESS, PORT_LOSSY, SAME_HOST, UNSERVED, WIRE, Testbed
+from .throughput import Throughput, throughput, throughput_and_tail
 from .workload import KIB, MIB, Workload
 
 PIPELINED = CheckedRedis("GET", size=3, connections=50, pipeline=16)
@@ -42,9 +43,14 @@ def _on(testbed: Testbed, label: str, experiment: Experiment, slow: bool = False
 
 
 def _load(
-    testbed: Testbed, label: str, workload: Workload, sysctls: Mapping[str, str] | None = None
+    testbed: Testbed,
+    label: str,
+    workload: Workload,
+    sysctls: Mapping[str, str] | None = None,
+    aim: float | None = None,
 ) -> Scenario:
-    return _on(testbed, label, Throughput(workload, sysctls or {}))
+    judged = throughput(aim) if aim else ()
+    return _on(testbed, label, Throughput(workload, sysctls or {}, judged=judged))
 
 
 def _same_host(
@@ -64,12 +70,21 @@ def _same_host_redis(connections: int, aim: float, testbed: Testbed = SAME_HOST)
 
 
 def _large_sets(kib: int, connections: int) -> Scenario:
-    sets = Throughput(CheckedRedis("SET", kib * KIB, connections))
-    return _on(LINUX_CLIENT, f"redis-set-{kib}k-{connections}", sets, slow=connections >= 1000)
+    sets = Throughput(CheckedRedis("SET", kib * KIB, connections), judged=throughput_and_tail(0.95))
+    testbed = LINUX_CLIENT.expecting(MOSTLY_KERNEL)
+    return _on(testbed, f"redis-set-{kib}k-{connections}", sets, slow=connections >= 1000)
 
 
-def _connect(testbed: Testbed) -> Scenario:
-    return _load(testbed, "connect-50", Connect(connections=50), PORT_REUSE)
+def _connect(testbed: Testbed, aim: float | None = None) -> Scenario:
+    return _load(testbed, "connect-50", Connect(connections=50), PORT_REUSE, aim)
+
+
+def _streams(testbed: Testbed, label: str, flows: int, aim: float | None = None) -> list[Scenario]:
+    """One scenario for each direction, whose name takes the place of {} in `label`."""
+    return [
+        _load(testbed, label.format(direction), Bulk(flows, direction == "send"), aim=aim)
+        for direction in ("send", "receive")
+    ]
 
 
 def _delay_rise(direction: str, timestamps: bool) -> Scenario:
@@ -132,9 +147,11 @@ SCENARIOS = [
     _load(WIRE, "redis-get-50-neighbour", WithNeighbour(Redis("GET", connections=50))),
     _load(WIRE, "redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
     _load(WIRE, "redis-get-1-bursts", WithBursts(Redis("GET", connections=1))),
-    _load(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50)),
+    _load(INTERFACE, "redis-get-50", Redis("GET", connections=50), aim=3.5),
+    _load(INTERFACE, "redis-get-1", Redis("GET", connections=1), aim=1),
+    _load(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50), aim=1.3),
     _load(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
-    _load(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1)),
+    _load(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1), aim=1),
     _load(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
     _large_sets(16, connections=8),
     _large_sets(16, connections=1000),
@@ -144,12 +161,10 @@ SCENARIOS = [
     _large_sets(256, connections=8),
     _large_sets(256, connections=50),
     _large_sets(256, connections=1000),
-    _connect(LINUX_CLIENT),
-    _load(LINUX_CLIENT, "iperf3-send", Bulk(flows=1, server_sends=True)),
-    _load(LINUX_CLIENT, "iperf3-receive", Bulk(flows=1, server_sends=False)),
-    _load(BYSTANDER, "redis-get-50", CheckedRedis("GET", size=3, connections=50)),
-    _load(BYSTANDER, "iperf3-send", Bulk(flows=1, server_sends=True)),
-    _load(BYSTANDER, "iperf3-receive", Bulk(flows=1, server_sends=False)),
+    _connect(LINUX_CLIENT.expecting(ONLY_KERNEL), aim=0.95),
+    *_streams(LINUX_CLIENT.expecting(MOSTLY_KERNEL), "iperf3-{}", flows=1, aim=0.95),
+    _load(BYSTANDER, "redis-get-50", CheckedRedis("GET", size=3, connections=50), aim=0.97),
+    *_streams(BYSTANDER, "iperf3-{}", flows=1, aim=0.97),
     _same_host_redis(1, aim=9),
     _same_host_redis(50, aim=16),
     _same_host("redis-get-50-bursts", WithBursts(Redis("GET", connections=50))),
@@ -167,10 +182,10 @@ SCENARIOS = [
     _same_host("connect-50-x20", Connect(50, requests_each=20), sysctls=PORT_REUSE),
     _same_host("echo-rate-5k", FixedRate(connections=50, rate=5_000), FIXED_RATE),
     _same_host_redis(1, aim=2, testbed=ONE_CPU),
-    _load(LOSSY, "send-16", Bulk(flows=16, server_sends=True)),
-    _load(LOSSY, "receive-16", Bulk(flows=16, server_sends=False)),
-    _load(LOSSLESS, "send-16", Bulk(flows=16, server_sends=True)),
-    _load(LOSSLESS, "receive-16", Bulk(flows=16, server_sends=False)),
+    *_streams(LOSSY.expecting(MOSTLY_KERNEL), "{}-16", flows=16, aim=0.95),
+    *_streams(LOSSLESS.expecting(MOSTLY_KERNEL), "{}-16", flows=16, aim=0.95),
+    *_streams(PORT_LOSSY, "{}-16", flows=16),
+    *_streams(PORT_LOSSLESS, "{}-16", flows=16),
     _load(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True)),
     _load(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True)),
     _delay_rise("send", timestamps=True),
@@ -178,12 +193,12 @@ SCENARIOS = [
     _delay_rise("receive", timestamps=True),
     _delay_rise("receive", timestamps=False),
     _on(WIRE, "echo-rate-50k", OpenLoop(rate=50_000)),
-    _on(WIRE, "echo-8000", BusyCrowd(8_000), slow=True),
-    _on(WIRE, "echo-64000", BusyCrowd(64_000), slow=True),
-    _on(WIRE, "idle-8000", IdleCrowd(8_000), slow=True),
-    _on(WIRE, "idle-64000", IdleCrowd(64_000), slow=True),
-    _on(LINUX_CLIENT, "echo-64000", BusyCrowd(64_000), slow=True),
-    _on(LINUX_CLIENT, "idle-64000", IdleCrowd(64_000), slow=True),
+    _on(WIRE.expecting(ONLY_ACCEL), "echo-8000", BusyCrowd(8_000), slow=True),
+    _on(WIRE.expecting(ONLY_ACCEL), "echo-64000", BusyCrowd(64_000), slow=True),
+    _on(WIRE.expecting(ONLY_ACCEL), "idle-8000", IdleCrowd(8_000), slow=True),
+    _on(WIRE.expecting(ONLY_ACCEL), "idle-64000", IdleCrowd(64_000), slow=True),
+    _on(LINUX_CLIENT.expecting(EITHER), "echo-64000", BusyCrowd(64_000), slow=True),
+    _on(LINUX_CLIENT.expecting(EITHER), "idle-64000", IdleCrowd(64_000), slow=True),
     _on(LINUX_CLIENT, "idle-redis", IdleRedis(), slow=True),
     _on(FASTPATH, "alone", FastPathAlone()),
     _on(UNSERVED, "redis", UnservedRedis()),
@@ -231,10 +246,15 @@ GROUPS = {
         "same-host-*",
         without="same-host-*-bursts same-host-*-pipeline-* same-host-echo-50 same-host-pgbench-8",
     ),
+    "takeover": Group(
+        "a shared interface against Linux, with the cases in which accel could lose",
+        "interface-* linux-client-redis-get-* linux-client-redis-set-*k-* linux-client-connect-50 "
+        "linux-client-iperf3-* lossy-* bystander-*",
+    ),
     "speed": Group(
         "every figure of docs/performance.md",
-        "wire-* same-host-* linux-client-* bystander-* unserved-* fastpath-*",
-        without="wire-echo-8000 linux-client-*-64000 linux-client-redis-set-256k-1000",
+        "wire-* same-host-* interface-* linux-client-* lossy-* bystander-* unserved-* fastpath-*",
+        without="wire-echo-8000 linux-client-*-64000",
     ),
 }
 

@@ -18,6 +18,7 @@ HEADINGS = {
     "wire": "accel on both hosts, over a virtual wire",
     "same-host-one-cpu": "Both programs on one CPU",
     "same-host": "Both programs on one host",
+    "interface": "accel on both hosts, each sharing its interface with the kernel",
     "linux-client": "accel on the server, with a Linux client",
     "bystander": "Not preloaded, on an interface that acceld shares",
     "unserved": "Preloaded, and not served by accel",
@@ -26,6 +27,8 @@ HEADINGS = {
     "persist": "The write log, in emulated persistent memory",
     "lossy": "A Linux client, with packets lost",
     "lossless": "A Linux client, with offloads off",
+    "port-lossy": "A Linux client of a DPDK port, with packets lost",
+    "port-lossless": "A Linux client of a DPDK port, with offloads off",
     "bottleneck": "A Linux client, behind a bottleneck",
     "delayed": "A Linux client, as the round trip rises",
 }

@@ -52,7 +52,7 @@ def tuning() -> dict[str, str]:
 
 
 def takeover() -> str:
-    """The user's choice for the programs of the same-host scenarios. Empty for the default."""
+    """The user's choice for the preloaded programs. Empty for the default."""
     return os.environ.get(TAKEOVER, "")
 
 
@@ -62,6 +62,10 @@ def legend(columns: Iterable[Column]) -> list[str]:
 
 def tuning_notes() -> list[str]:
     return [f"Not the default, so elision was not required: {n}={v}." for n, v in tuning().items()]
+
+
+def takeover_notes() -> list[str]:
+    return [f"Not the default: {TAKEOVER}={takeover()}."] if takeover() else []
 
 
 LINUX = Column("linux", "kernel sockets, CUBIC over veth")

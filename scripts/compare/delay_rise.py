@@ -20,10 +20,13 @@ class Transfer:
     """Opens a connection, and waits until both ends have measured the short round trip."""
 
     def __init__(self, pair: Pair, server_sends: bool) -> None:
-        self.relay = DelayRelay(pair, BEFORE_MS)
+        self.relay = DelayRelay(pair, 0)
         self._server = _start(pair.server, "server", pair.server.address, server_sends)
         self._server.wait_for_text("listening")
         self._client = _start(pair.client, "client", pair.server.address, not server_sends)
+        self._client.wait_for_text("led in")
+        self.relay.set_round_trip(BEFORE_MS)
+        self._client.tell("connect\n")
         self._client.wait_for_text("ready")
 
     def begin(self) -> None:

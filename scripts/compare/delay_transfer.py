@@ -1,7 +1,11 @@
 """One end of a timed transfer: delay_transfer.py server|client ADDRESS PORT send|receive BYTES
 
-The two ends first exchange single bytes, so that both know the round trip. The client then prints
-"ready" and waits for a line of input. It times the transfer until it knows that all has arrived.
+The two ends first keep a connection busy. On a port, accel then opens their next one itself, which
+at its long round trip would never be busy enough for a takeover. The client prints "led in", and
+waits for a line of input.
+
+On that second connection they exchange single bytes, so that both know the round trip. The client
+prints "ready" and waits for another line. It times the transfer until it knows all has arrived.
 """
 
 import random
@@ -9,6 +13,7 @@ import socket
 import sys
 import time
 
+LEAD_IN_EXCHANGES = 200
 EXCHANGES = 10
 
 
@@ -17,26 +22,43 @@ def expect(sock: socket.socket, wanted: bytes) -> None:
         sys.exit("the stream is wrong")
 
 
+def answer(sock: socket.socket, times: int) -> None:
+    for _ in range(times):
+        expect(sock, b"?")
+        sock.sendall(b"!")
+
+
+def ask(sock: socket.socket, times: int) -> None:
+    for _ in range(times):
+        sock.sendall(b"?")
+        expect(sock, b"!")
+
+
+def pause(message: str) -> None:
+    time.sleep(0.1)  # for the acknowledgement of the last answer
+    print(message, flush=True)
+    sys.stdin.readline()
+
+
 def serve(name: tuple[str, int], sends: bool, payload: bytes) -> None:
     with socket.create_server(name) as listener:
         print("listening", flush=True)
+        first = listener.accept()[0]
+        answer(first, LEAD_IN_EXCHANGES)
         sock = listener.accept()[0]
-    for _ in range(EXCHANGES):
-        expect(sock, b"?")
-        sock.sendall(b"!")
+    answer(sock, EXCHANGES)
     expect(sock, b"?" if sends else payload)
     sock.sendall(payload if sends else b"!")
     expect(sock, b".")
 
 
 def call(name: tuple[str, int], sends: bool, payload: bytes) -> None:
+    first = socket.create_connection(name)
+    ask(first, LEAD_IN_EXCHANGES)
+    pause("led in")
     sock = socket.create_connection(name)
-    for _ in range(EXCHANGES):
-        sock.sendall(b"?")
-        expect(sock, b"!")
-    time.sleep(0.1)  # for the acknowledgement of the last answer
-    print("ready", flush=True)
-    sys.stdin.readline()
+    ask(sock, EXCHANGES)
+    pause("ready")
     start = time.monotonic()
     sock.sendall(payload if sends else b"?")
     expect(sock, b"!" if sends else payload)

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 
 from lab import Stats
 
+from .carriers import TOO_LITTLE, TOO_MUCH
 from .workload import ALL_KERNEL, MOSTLY_KERNEL, Load
-
-TOO_LITTLE = "accel did not carry the traffic"
-TOO_MUCH = "accel took over traffic that should stay with the kernel"
 
 
 def figures(loads: Sequence[Load], grown: Stats) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """What an experiment measures with: new hosts for each run, and checks of who did the work.
 
-Every run gets new hosts. So no daemon or XDP program exists while Linux is measured, and no
+Every run gets new hosts. So no daemon or BPF program exists while Linux is measured, and no
 run inherits a lucky or unlucky memory layout from another.
 """
 
@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from lab import Lab, LabError, Stats
+from lab import Host, Lab, LabError, Stats
 
-from . import direct
-from .columns import Column
+from . import carriers, direct
+from .columns import Column, takeover
 from .testbeds import Testbed
 from .workload import Load
 
@@ -20,9 +20,6 @@ from .workload import Load
 THROUGHPUT = "requests_per_second"
 CPU = "cpu_us_per_request"
 SERVER_CPU = "server_cpu_us_per_request"
-
-# The daemon's counters that show whether accel carried a load.
-CARRIED = ("connections_opened", "rx_bytes", "tx_bytes")
 
 
 @dataclass(frozen=True)
@@ -82,15 +79,19 @@ class Hosts:
 
     def __init__(self, this: Round, column: Column, lab: Lab) -> None:
         self.lab = lab
-        self._testbed, self._column = this.testbed, column
+        self._expected, self._column = this.testbed.carrier, column
         make_pair = this.testbed.accel if column.on_accel else this.testbed.linux
         self.pair = make_pair(lab, this.settings.cpus)
+        server, client = self.pair.ends
+        roles = {"host": server} if server is client else {"server": server, "client": client}
+        self._with_daemon = {role: host for role, host in roles.items() if host.daemon}
+        for host in self.pair.ends:
+            host.takeover = takeover()
+            host.counts_shims = host.daemon is not None and self._expected.needs_shim_counters
         self.reset_counters()
 
     def _read_counters(self) -> dict[str, Stats]:
-        server, client = self.pair.ends
-        hosts = {"host": server} if server is client else {"server": server, "client": client}
-        return {role: host.stats() for role, host in hosts.items() if host.daemon}
+        return {role: host.stats() for role, host in self._with_daemon.items()}
 
     def reset_counters(self) -> None:
         self._before = self._read_counters()
@@ -99,6 +100,7 @@ class Hosts:
         """Returns the counters' growth, and fails unless the right stack carried `loads`.
 
         The shim falls back to the kernel silently, which would otherwise pass for accel's result.
+        This may stop the hosts' programs, so call it last.
         """
         growths = {
             role: {name: value - self._before[role][name] for name, value in stats.items()}
@@ -106,41 +108,28 @@ class Hosts:
         }
         if self._column.on_accel and not growths:
             raise LabError("the run was to have accel, but no host has a daemon")
-        if "host" in growths:
-            if fault := direct.fault(loads, growths["host"]):
+        for role, grown in growths.items():
+            if role == "host":
+                fault = direct.fault(loads, grown)
+            else:
+                seen = _stop_and_count_connections(self._with_daemon[role])
+                fault = carriers.fault(self._expected, loads, role, grown, seen)
+            if fault:
                 raise LabError(fault + _fallbacks(growths))
-        elif self._testbed.accel_carries:
-            _require_carried(loads, growths)
-        else:
-            _require_not_carried(growths)
         return growths
 
 
-def _require_not_carried(growths: dict[str, Stats]) -> None:
-    for role, grown in growths.items():
-        for name in CARRIED:
-            if grown[name]:
-                raise LabError(
-                    f"accel carried a bystander's traffic: {name} on the {role} grew by "
-                    f"{grown[name]:,}"
-                )
-
-
-def _require_carried(loads: Sequence[Load], growths: dict[str, Stats]) -> None:
-    connections = sum(load.connections for load in loads)
-    to_server = sum(load.bytes_to_server for load in loads)
-    to_client = sum(load.bytes_to_client for load in loads)
-    least = {
-        "server": (connections, to_server, to_client),
-        "client": (connections, to_client, to_server),
-    }
-    for role, grown in growths.items():
-        for name, wanted in zip(CARRIED, least[role]):
-            if grown[name] < wanted:
-                raise LabError(
-                    f"accel did not carry the traffic: {name} on the {role} grew by "
-                    f"{grown[name]:,}, where the load needs {wanted:,}{_fallbacks(growths)}"
-                )
+def _stop_and_count_connections(host: Host) -> int:
+    """The connections that the host's shims have counted, which they report only at exit."""
+    if not host.daemon or not host.counts_shims:
+        return 0
+    count = 0
+    for process in host.processes:
+        if process is not host.daemon.process:
+            process.stop()
+            shim = host.shim_counters(process)
+            count += shim.get("connections_kernel", 0) + shim.get("connections_accelerated", 0)
+    return count
 
 
 def _fallbacks(growths: dict[str, Stats]) -> str:

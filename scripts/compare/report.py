@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from . import cpu, scheduling
-from .columns import Column
+from .columns import Column, takeover, takeover_notes
 from .measure import THROUGHPUT, Settings
 from .scenario import Result
 
@@ -48,7 +48,8 @@ def as_text(results: Sequence[Result], settings: Settings) -> str:
         sections.setdefault(result.scenario.experiment.tables, []).append(result)
     lines = [line for tables, some in sections.items() for line in _section(tables, some, settings)]
     groups = scheduling.APART if settings.separate_scheduler_groups else scheduling.TOGETHER
-    return "\n".join([*lines, VIRTUAL_WIRE, f"{cpu.model()}, Linux {os.uname().release}.", groups])
+    machine = f"{cpu.model()}, Linux {os.uname().release}."
+    return "\n".join([*lines, *takeover_notes(), VIRTUAL_WIRE, machine, groups])
 
 
 def as_json(results: Sequence[Result], settings: Settings) -> str:
@@ -64,7 +65,7 @@ def as_json(results: Sequence[Result], settings: Settings) -> str:
     document = {
         "machine": {"cpu": cpu.model(), "kernel": os.uname().release},
         "note": VIRTUAL_WIRE,
-        "settings": asdict(settings),
+        "settings": asdict(settings) | {"takeover": takeover()},
         "scenarios": entries,
     }
     return json.dumps(document, indent=2) + "\n"

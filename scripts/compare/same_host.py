@@ -1,35 +1,20 @@
-"""One workload inside one host, on direct connections and on Linux's loopback.
+"""One workload inside one host, on direct connections and on Linux's loopback."""
 
-It adds to the usual table who carried the bytes, and a second table of the figures that matter for
-each scenario, beside their aims.
-"""
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lab import Stats
 
 from . import direct
-from .columns import ACCEL, TAKEOVER, Column, takeover
-from .measure import CPU, THROUGHPUT, Sample, Settings
-from .scenario import Figure, Result, Rows
+from .columns import ACCEL, takeover
+from .measure import CPU, THROUGHPUT
+from .scenario import Figure, Result
 from .studies import study
-from .throughput import HEADINGS, Throughput
+from .throughput import HEADINGS, Throughput, throughput, throughput_and_tail
 from .workload import Load
 
-NOTE = (
-    "Takeovers: those during the timed run. Direct: the share of all bytes that direct connections "
-    "carried, by either path. In rings: the share of all bytes that were read from rings."
-)
-
-
-def throughput(aim: float | None = None) -> Sequence[Figure]:
-    return (Figure(THROUGHPUT, "requests/s", aim=f"{aim:g}x or more" if aim else ""),)
-
-
 BESIDE_BUSY = (
-    *throughput(0.95),
-    Figure("p99_us", "p99 us", aim="1.5x or less"),
+    *throughput_and_tail(0.95),
     Figure("busy_requests_per_second", "requests/s of the busy connections"),
 )
 FIXED_RATE = (
@@ -51,34 +36,22 @@ class SameHost(Throughput):
     judged: Sequence[Figure] = throughput()
 
     tables = (f"{HEADINGS}|>takeovers|>direct|>in rings", study.HEADINGS)
+    carried_note = (
+        "Takeovers: those during the timed run. Direct: the share of all bytes that direct "
+        "connections carried, by either path. In rings: the share of all bytes that were read from "
+        "rings."
+    )
 
-    @property
-    def figures(self) -> Sequence[Figure]:
-        return list({figure.key: figure for figure in (*super().figures, *self.judged)}.values())
+    def carried_figures(self, load: Load, grown: dict[str, Stats]) -> dict[str, float]:
+        return direct.figures(load.parts, grown["host"])
 
-    def sample_of(self, column: Column, load: Load, busy: float, grown: dict[str, Stats]) -> Sample:
-        sample = super().sample_of(column, load, busy, grown)
-        if column.on_accel:
-            sample.values.update(direct.figures(load.parts, grown["host"]))
-        return sample
-
-    def rows(self, result: Result) -> Sequence[Rows]:
-        (usual,), ours = super().rows(result), result.medians(ACCEL)
-        carried = [f"{ours['takeovers']:,.0f}"]
-        carried += [f"{ours[key]:.1%}" for key in ("direct_share", "ring_share")]
-        rows = [
-            row + (carried if column == ACCEL else [""] * len(carried))
-            for column, row in zip(result.columns, usual)
-        ]
-        return rows, [study.figure_row(result, figure) for figure in self.judged]
-
-    def notes(self, result: Result, settings: Settings) -> Sequence[Iterable[str]]:
-        unusual = [f"Not the default: {TAKEOVER}={takeover()}."] if takeover() else []
-        return *super().notes(result, settings), [NOTE, *unusual]
+    def carried_cells(self, result: Result) -> list[str]:
+        ours = result.medians(ACCEL)
+        shares = [f"{ours[key]:.1%}" for key in ("direct_share", "ring_share")]
+        return [f"{ours['takeovers']:,.0f}", *shares]
 
     def json_fields(self, result: Result) -> dict[str, object]:
         fields = super().json_fields(result)
-        figures = {figure.key: study.figure_fields(result, figure) for figure in self.judged}
-        if THROUGHPUT not in figures:
+        if all(figure.key != THROUGHPUT for figure in self.judged):
             del fields["ratio"]  # at a fixed rate it is always 1, and a chart should not draw it
-        return fields | {"figures": figures, "takeover": takeover()}
+        return fields | {"takeover": takeover()}

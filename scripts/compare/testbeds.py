@@ -1,14 +1,14 @@
 """The testbeds. Each can build its pair of hosts in two ways: for Linux, and for accel."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from lab import Lab, Pair, bridged_pair, drop_packets, limit_rate, memif_pair, routed_pair
-from lab import share_link, veth_pair
+from lab import Lab, Pair, bridged_pair, drop_packets, limit_rate, memif_pair, own_link
+from lab import routed_pair, share_link, veth_pair
 from lab.networks import MIDDLE_LINKS, Cpus
 
-from .columns import takeover
+from .carriers import MOSTLY_ACCEL, NOT_PRELOADED, ONLY_ACCEL, Carrier
 
 PairMaker = Callable[[Lab, Cpus], Pair]
 
@@ -23,22 +23,40 @@ class Testbed:
     description: str
     linux: PairMaker
     accel: PairMaker
-    accel_carries: bool = True  # if false, a run fails when accel carries any of its traffic
+    carrier: Carrier = MOSTLY_ACCEL  # between two hosts. Inside one, each load has its own bounds
 
     @property
     def legend(self) -> str:
         return f"{self.name}: {self.description}."
 
+    def expecting(self, carrier: Carrier) -> "Testbed":
+        return replace(self, carrier=carrier)
 
-def _with_xdp_server(name: str, description: str, linux: PairMaker) -> Testbed:
-    """For accel, acceld joins the server's veth through AF_XDP. The client stays on Linux."""
+
+def _with_interface(name: str, description: str, linux: PairMaker, both: bool = False) -> Testbed:
+    """For accel, acceld shares the server's veth with the kernel, and with `both` the client's."""
 
     def accel(lab: Lab, cpus: Cpus) -> Pair:
         pair = linux(lab, cpus)
-        share_link(pair.server)
+        for host in pair.ends if both else [pair.server]:
+            share_link(host)
         return pair
 
     return Testbed(name, description, linux, accel)
+
+
+def _with_port(name: str, description: str, linux: PairMaker) -> Testbed:
+    """For accel, the server's veth is a DPDK port, and the client stays on Linux.
+
+    On a shared interface streams stay with the kernel, so accel's TCP is measured here.
+    """
+
+    def accel(lab: Lab, cpus: Cpus) -> Pair:
+        pair = linux(lab, cpus)
+        own_link(pair.server)
+        return pair
+
+    return Testbed(name, description, linux, accel, ONLY_ACCEL)
 
 
 def _bystanders(lab: Lab, cpus: Cpus) -> Pair:
@@ -49,7 +67,6 @@ def _bystanders(lab: Lab, cpus: Cpus) -> Pair:
 
 def _one_host(lab: Lab, cpus: Cpus, daemon: bool = False, pinned: bool = False) -> Pair:
     host = lab.host("alone", cpus[0] if pinned else None)
-    host.takeover = takeover()
     if daemon:
         host.start_daemon()
     return Pair(host, host)
@@ -74,10 +91,13 @@ WIRE = Testbed(
     linux=veth_pair,
     accel=lambda lab, cpus: memif_pair(lab, cpus=cpus),
 )
-LINUX_CLIENT = _with_xdp_server(
+LINUX_CLIENT = _with_interface(
     "linux-client",
-    "a plain client over veth; the server on accel with AF_XDP, against Linux",
+    "a plain client over veth; the server on accel with --interface, against Linux",
     veth_pair,
+)
+INTERFACE = _with_interface(
+    "interface", "--interface on both ends of a veth, against Linux", veth_pair, both=True
 )
 SAME_HOST = Testbed(
     "same-host",
@@ -96,25 +116,29 @@ BYSTANDER = Testbed(
     "as linux-client, but the server is not preloaded: beside acceld, against no acceld",
     linux=veth_pair,
     accel=_bystanders,
-    accel_carries=False,
+    carrier=NOT_PRELOADED,
 )
-LOSSY = _with_xdp_server(
+LOSSY = _with_interface(
     "lossy",
     f"as linux-client, with offloads off, through a bridge that drops {LOSS_PERCENT}% each way",
     _lossy_pair,
 )
-LOSSLESS = _with_xdp_server(
+LOSSLESS = _with_interface(
     "lossless",
     "as lossy, with nothing dropped: tells the cost of packets from the cost of loss",
     partial(_lossy_pair, percent=0),
 )
-BOTTLENECK = _with_xdp_server(
+PORT_LOSSY = _with_port(
+    "port-lossy", "as lossy, with the server's veth as a --port of DPDK's af_packet", LOSSY.linux
+)
+PORT_LOSSLESS = _with_port("port-lossless", "as port-lossy, with nothing dropped", LOSSLESS.linux)
+BOTTLENECK = _with_port(
     "bottleneck",
-    f"as linux-client, through a router's tbf of {MEGABITS} Mbit/s that queues {QUEUE_MS} ms",
+    f"as port-lossless, through a router's tbf of {MEGABITS} Mbit/s that queues {QUEUE_MS} ms",
     _bottleneck_pair,
 )
-DELAYED = _with_xdp_server(
-    "delayed", "as lossless, through a relay that delays every frame", LOSSLESS.linux
+DELAYED = _with_port(
+    "delayed", "as port-lossless, through a relay that delays every frame", LOSSLESS.linux
 )
 UNSERVED = Testbed(
     "unserved",

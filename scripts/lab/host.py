@@ -50,6 +50,7 @@ class Host:
         self.bystander = False  # if true, benchmarks run without the shim, despite a daemon
         self.takeover = ""  # ACCEL_TAKEOVER for the preloaded programs that start from now on
         self.daemon_launcher: list[str] = []  # such as prlimit, for the daemons that start later
+        self.counts_shims = False  # if true, those programs also get counting_shim()
         self.processes: list[Process] = []
         self._daemon_options: tuple[str, ...] = ()
         self._shim_stats = directory / "shim-counters.json"
@@ -135,6 +136,7 @@ class Host:
         if shim:
             settings |= {"LD_PRELOAD": str(self.build.shim), "ACCEL_REQUIRE": "1"}
             settings["ACCEL_TAKEOVER"] = self.takeover
+            settings |= self.counting_shim() if self.counts_shims else {}
         settings |= env or {}
 
         # The parent-death signal ends the program if the lab itself dies of SIGKILL.

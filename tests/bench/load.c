@@ -63,29 +63,6 @@ static void start_opening(struct connection *connection)
 	watch(epoll, &connection->socket, EPOLLOUT);
 }
 
-void load_connect(const struct load_settings *wanted, const struct addrinfo *address)
-{
-	settings = *wanted;
-	server = address;
-	if (!settings.in_flight || settings.in_flight > settings.connections)
-		settings.in_flight = settings.connections;
-	/* The usual slack of 50 us would count as latency in an open loop. */
-	must(prctl(PR_SET_TIMERSLACK, 1), "prctl");
-	signal(SIGPIPE, SIG_IGN);
-	allow_many_sockets();
-	epoll = must(epoll_create1(0), "epoll_create1");
-	scratch = new_shared_buffer(SCRATCH_BYTES, -1);
-	connections = new_buffer(settings.connections * sizeof(*connections));
-	idle = new_buffer(settings.connections * sizeof(struct connection *));
-	for (size_t i = 0; i < settings.connections; i++) {
-		if (settings.reconnect)
-			connections[i].socket.fd = -1;
-		else
-			open_and_wait(&connections[i]);
-		idle[i] = &connections[i];
-	}
-}
-
 static void send_more(struct connection *connection)
 {
 	struct message *request = &connection->exchange.request;
@@ -203,6 +180,44 @@ static void drain(struct tally *tally)
 {
 	while (in_flight())
 		serve(NEVER, tally);
+}
+
+/* Keeps the first connection busy. It is the only entry in the ring of idle connections so far. */
+static void lead_in(void)
+{
+	uint64_t end = nanoseconds_now() + settings.lead_in_ms * MILLION;
+
+	do {
+		exchange_make(&connections->exchange, FILL, 0, 0);
+		launch(0);
+		drain(NULL);
+		idle_head = idle_tail = 0;
+	} while (nanoseconds_now() < end);
+}
+
+void load_connect(const struct load_settings *wanted, const struct addrinfo *address)
+{
+	settings = *wanted;
+	server = address;
+	if (!settings.in_flight || settings.in_flight > settings.connections)
+		settings.in_flight = settings.connections;
+	/* The usual slack of 50 us would count as latency in an open loop. */
+	must(prctl(PR_SET_TIMERSLACK, 1), "prctl");
+	signal(SIGPIPE, SIG_IGN);
+	allow_many_sockets();
+	epoll = must(epoll_create1(0), "epoll_create1");
+	scratch = new_shared_buffer(SCRATCH_BYTES, -1);
+	connections = new_buffer(settings.connections * sizeof(*connections));
+	idle = new_buffer(settings.connections * sizeof(struct connection *));
+	for (size_t i = 0; i < settings.connections; i++) {
+		if (settings.reconnect)
+			connections[i].socket.fd = -1;
+		else
+			open_and_wait(&connections[i]);
+		idle[i] = &connections[i];
+		if (i == 0 && settings.lead_in_ms)
+			lead_in();
+	}
 }
 
 void load_recycle(void)

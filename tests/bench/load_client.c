@@ -31,6 +31,8 @@ static const struct setting settings[] = {
 	  "requests a second, at random times; 0 for a closed loop" },
 	{ "--reconnect", &load.reconnect, 0, MILLION,
 	  "closes each connection after this many requests, and opens another; 0 never does" },
+	{ "--lead-in-ms", &load.lead_in_ms, 0, LONGEST_MS,
+	  "keeps the first connection busy for this long before it opens the others" },
 	{ "--warm-up-ms", &warm_up_ms, 0, LONGEST_MS, "length of the load that is not timed" },
 	{ "--run-ms", &run_ms, 0, LONGEST_MS,
 	  "length of the run; with 0, each input line gives one, and 0 ends them" },

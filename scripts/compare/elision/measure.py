@@ -11,7 +11,7 @@ from lab import Stats
 
 from ..columns import Column
 from ..cpu import BusyClock, seconds_used
-from ..load_client import LoadClient, Sending
+from ..load_client import LEAD_IN, LoadClient, Sending
 from ..measure import SERVER_CPU, Hosts, Round, Sample
 from ..turns import KEEP_WINDOWS, balanced, take_turn
 from ..workload import Load
@@ -31,7 +31,8 @@ class _Contender:
         self._pair = pair = hosts.pair
         env = column.environment() | pair.server.counting_shim()
         self._server = server.start(Launch(hosts.lab, pair.server, port, column, env))
-        self._client = LoadClient(pair, port, server.connections, server.client_options(), sending)
+        options = [*server.client_options(), *LEAD_IN]
+        self._client = LoadClient(pair, port, server.connections, options, sending)
         self._client.totals()
         self._server.tidy()
         self._daemons = [host.daemon_pids() for host in pair.ends]

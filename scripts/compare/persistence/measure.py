@@ -16,7 +16,7 @@ from lab import LabError, Process
 from ..columns import Column, tuning
 from ..cpu import BusyClock, seconds_used
 from ..elision.experiment import LEAST_ELIDED
-from ..load_client import LoadClient, Sending
+from ..load_client import LEAD_IN, LoadClient, Sending
 from ..measure import SERVER_CPU, Hosts, Round, Sample, require_shim_worked
 from ..redis import APPEND_ONLY, APPEND_ONLY_FILES, PORT, start_server
 from ..turns import KEEP_WINDOWS
@@ -108,7 +108,7 @@ def _measure(sets: SyncedSets, column: Column, hosts: Hosts, directory: Path) ->
     server = _start_redis(sets, column, hosts, directory)
     file = AppendOnlyFile(directory, sets.size)
     pids = [server.pid, *pair.server.daemon_pids()]
-    options = f"--size {sets.size} --keys {sets.keys_each}".split()
+    options = [*f"--size {sets.size} --keys {sets.keys_each}".split(), *LEAD_IN]
     client = LoadClient(pair, PORT, sets.connections, options, sets.sending, sets.warm_up_seconds)
     warm = client.totals()
     file.wait_until_durable(warm)

@@ -13,7 +13,7 @@ from lab import Stats
 from .. import echo
 from ..columns import ACCEL, LINUX, Column
 from ..cpu import fractions_used
-from ..load_client import LoadClient
+from ..load_client import LEAD_IN, LoadClient
 from ..measure import THROUGHPUT, Hosts, Round, Sample
 from ..scenario import Figure
 from ..turns import balanced, take_turn
@@ -45,7 +45,7 @@ class _Crowd:
     def connect(self, connections: int) -> list[LoadClient]:
         """Returns the new clients, once each connection has carried a request."""
         ports = self._ports[:connections]
-        options = f"{echo.CLIENT_OPTIONS} --in-flight {IN_FLIGHT}".split()
+        options = [*f"{echo.CLIENT_OPTIONS} --in-flight {IN_FLIGHT}".split(), *LEAD_IN]
         clients = [LoadClient(self.pair, p, connections // len(ports), options) for p in ports]
         for client in clients:
             client.totals()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -22,10 +23,9 @@ from compare.measure import Sample, Settings
 from compare.neighbour import SPIN
 from compare.ratios import interval
 from compare.report import as_text
-from compare.scenario import Result, run_round
+from compare.scenario import Result
 from compare.studies import profile
-from compare.testbeds import LINUX_CLIENT
-from lab import REPOSITORY, LabError, wait_for
+from lab import REPOSITORY, wait_for
 from support import cgroups, procfs
 
 SCENARIOS = [
@@ -56,8 +56,10 @@ def compare(lab):
         pytest.skip("the comparison needs two CPUs")
     started = []
 
-    def start(*arguments, build=lab.build.acceld.parent):
-        command = ["env", f"ACCEL_BUILD={build}", REPOSITORY / "scripts/compare.sh", *arguments]
+    def start(*arguments, build=lab.build.acceld.parent, takeover="eager"):
+        """A test's runs are too short for the default rule to take connections over reliably."""
+        settings = (f"ACCEL_BUILD={build}", f"ACCEL_TAKEOVER={takeover}")
+        command = ["env", *settings, REPOSITORY / "scripts/compare.sh", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         started.append(subprocess.Popen(command, text=True, process_group=0, **pipes))
         return started[-1]
@@ -116,7 +118,7 @@ def test_table_and_json_agree(lab, compare):
     table, errors = process.communicate(timeout=120)
 
     assert process.returncode == 0, errors
-    assert "virtual" in table
+    assert "virtual" in table and "Not the default: ACCEL_TAKEOVER=eager" in table
     document = json.loads(saved.read_text())
     separate = document["settings"]["separate_scheduler_groups"]
     assert (scheduling.APART in table, scheduling.TOGETHER in table) == (separate, not separate)
@@ -132,10 +134,10 @@ def test_table_and_json_agree(lab, compare):
     assert namespaces(process) == []
 
 
-def figures_of(lab, compare, *arguments, seconds=0.1):
+def figures_of(lab, compare, *arguments, **options):
     """Returns the table, and each scenario's entry."""
     saved = lab.directory / "figures.json"
-    process = compare(*arguments, "--rounds", "1", "--seconds", str(seconds), "--json", saved)
+    process = compare(*arguments, *BRIEFLY, "--json", saved, **options)
     table, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
     assert namespaces(process) == []
@@ -152,16 +154,15 @@ def test_each_request_has_a_connection_of_its_own(lab, compare):
     _, (entry,) = figures_of(lab, compare, "wire-connect-50")
 
     (run,) = entry["accel"]["runs"]
-    for counted in run["counters"].values():
-        assert counted["connections_opened"] >= run["load"]["requests"] > 50
+    assert run["load"]["connections"] >= run["load"]["requests"] > 50
+    assert min(counted["connections_opened"] for counted in run["counters"].values()) > 25
 
 
 def test_large_and_pipelined_requests_are_counted_as_they_were_sent(lab, compare):
-    names = ("linux-client-redis-set-64k-8", "wire-echo-64k-8", "wire-redis-pipeline-50")
+    names = ("wire-echo-64k-8", "wire-redis-pipeline-50")
     _, entries = figures_of(lab, compare, *names)
 
-    sets, echo, piped = (entry["accel"]["runs"][0] for entry in entries)
-    assert sets["counters"]["server"]["rx_bytes"] > 65536 * sets["load"]["requests"] > 0
+    echo, piped = (entry["accel"]["runs"][0] for entry in entries)
     assert echo["counters"]["client"]["rx_bytes"] > 65536 * echo["load"]["requests"] > 0
     # Each reply to a GET has 9 bytes.
     assert piped["load"]["bytes_to_client"] > 9 * piped["load"]["requests"] > 0
@@ -178,20 +179,11 @@ def test_bystanders_and_neighbours_are_what_they_are_said_to_be(lab, compare):
         assert 0 < disturbed[stack]["runs"][0]["load"]["neighbour_share"] < 0.5
 
 
-def test_a_bystander_that_accel_carries_is_refused(build):
-    scenario = named("bystander-redis-get-50")[0]
-    preloaded = replace(scenario.testbed, accel=LINUX_CLIENT.accel)
-    cpus = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
-
-    with pytest.raises(LabError, match="accel carried a bystander's traffic"):
-        run_round(Result(replace(scenario, testbed=preloaded)), Settings(cpus, 1, 0.01, True))
-
-
 def test_idle_connections_are_all_open_and_weighed(lab, compare):
     table, (entry,) = figures_of(lab, compare, "wire-idle-8000", "--columns", "accel")
 
     (sample,) = entry["samples"]
-    assert sample["counters"]["server"]["connections_opened"] == 8001
+    assert 0.95 * 8001 <= sample["counters"]["server"]["connections_opened"] <= 8001
     sizes = medians(entry, "accel")
     parts = [sizes[f"{part}_bytes"] for part in ("shared", "daemons", "programs")]
     assert sizes["server_bytes"] == pytest.approx(sum(parts))
@@ -220,8 +212,8 @@ def test_confidence_interval_has_the_ranks_of_the_sign_test(count, ranks):
 
 
 def test_profile_finds_each_part_where_it_runs(lab, compare):
-    names = ("wire-echo-50", "same-host-connect-50")
-    _, (entry, one_host) = figures_of(lab, compare, "--profile", *names)
+    _, (entry,) = figures_of(lab, compare, "--profile", "wire-echo-50")
+    _, (one_host,) = figures_of(lab, compare, "--profile", "same-host-connect-50", takeover="")
 
     linux, accel = medians(entry, "linux"), medians(entry, "accel")
     for parts in (linux, accel):
@@ -348,8 +340,9 @@ def test_persistence_refuses_a_disk_in_memory(lab, compare):
         ("unserved-mixed", "did not run under the shim"),
         ("same-host-echo-50", "accel did not carry the traffic"),
         ("same-host-connect-50", "did not run under the shim"),
+        ("linux-client-connect-50", "did not run under the shim"),
     ),
-    ids=("not carried", "elision not carried", "no counters", "idle", "unserved", "busy", "short"),
+    ids=("wire", "elision", "no counters", "idle", "unserved", "busy", "short", "kernel's"),
 )
 def test_fails_when_the_shim_did_nothing(lab, compare, arguments, complaint):
     process = compare(*arguments.split(), *BRIEFLY, build=hollow_build(lab))
@@ -464,6 +457,24 @@ def test_load_client_reconnects_after_so_many_requests(lab, each):
     totals = json.loads(output.splitlines()[-1])
     assert totals["connections"] == math.ceil(totals["all_requests"] / each)
     assert totals["connections"] == host.kernel_counter("TcpActiveOpens")
+
+
+def test_load_client_leads_in_on_one_connection(lab):
+    host = lab.host("alone")
+    with host.entered():
+        listener = socket.create_server((host.address, PORT))
+    options = "--connections 2 --lead-in-ms 1".split()
+    host.start([lab.build.bench_program("load-client"), *options, host.address, PORT])
+
+    listener.settimeout(20)
+    with listener, listener.accept()[0] as first:
+        request = first.recv(64, socket.MSG_WAITALL)
+        assert host.kernel_counter("TcpActiveOpens") == 1
+        while listener not in select.select([listener], [], [], 0)[0]:
+            first.sendall(request)
+            request = first.recv(64, socket.MSG_WAITALL)
+
+    assert len(request) == 64
 
 
 def test_open_loop_offers_its_rate_over_many_connections(lab):

@@ -1,8 +1,6 @@
 """The same-host scenarios of scripts/compare.sh say truly who carried their traffic."""
 
-import itertools
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,51 +9,20 @@ import pytest
 from compare import direct, steady
 from compare.catalogue import named
 from compare.columns import ACCEL, LINUX, UNIX_SOCKET
-from compare.measure import CPU, Settings
+from compare.measure import CPU
 from compare.nginx import ONE_LEG_DIRECT, NginxProxy
 from compare.report import as_json, as_text
-from compare.scenario import Result, run_round
 from compare.workload import ALL_KERNEL, MAYBE_HANDED_BACK, MOSTLY_DIRECT, MOSTLY_KERNEL, Load
-from lab import LabError, Pair, wait_for
+from lab import LabError, Pair
+from support.rounds import SETTINGS, carried_round, one_round
 
 pytestmark = pytest.mark.usefixtures("build")
-
-CPUS = (min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0)))
-SETTINGS = Settings(CPUS, rounds=1, seconds=0.2, separate_scheduler_groups=True)
 
 
 @pytest.fixture
 def eager(monkeypatch):
     """By default the shim hands connections back when CPUs are short, which fails a busy load."""
     monkeypatch.setenv("ACCEL_TAKEOVER", "eager")
-
-
-def one_round(scenario, columns=(ACCEL,), seconds=SETTINGS.seconds):
-    result = Result(scenario, columns)
-    run_round(result, replace(SETTINGS, seconds=seconds))
-    return result
-
-
-def carried_round(name, columns=(ACCEL,), wanted="requests_per_second"):
-    """A round that the comparison accepts, and in which the figure `wanted` is above 0.
-
-    Takeovers and rings need a pace that an overloaded machine may miss in so short a run. The
-    comparison rightly refuses such a run, so this tries again with longer ones.
-    """
-    (scenario,) = named(name)
-    lengths = itertools.chain((SETTINGS.seconds, 0.5, 1), itertools.repeat(2))
-
-    def attempt():
-        try:
-            result = one_round(scenario, columns, next(lengths))
-        except LabError as error:
-            if not str(error).startswith(direct.TOO_LITTLE):
-                raise
-            print(error)
-            return None
-        return result.medians(ACCEL)[wanted] > 0 and result
-
-    return wait_for(attempt, f"a round of {name} with a {wanted}", timeout=60)
 
 
 def test_tables_and_json_show_the_share_in_rings(eager):
