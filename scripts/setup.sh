@@ -14,7 +14,7 @@ tested_programs=(cargo curl golang-1.19-go haproxy libfaketime libjemalloc-dev
 	openjdk-17-jdk-headless openssh-client openssh-server openssl socat vsftpd)
 fuzzers=(libclang-rt-dev)
 model_checker=(spin)
-virtual_machine=(debootstrap qemu-system-x86)
+virtual_machine=(cpio debootstrap kmod qemu-system-x86)
 linters=(clang-format clang-tidy flake8 git mypy shellcheck)
 
 usage() {

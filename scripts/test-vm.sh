@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Tests the package on Debian's own kernels and systemd, under QEMU. The guest's side is tests/vm/.
+# Tests accel on Debian's own kernels and systemd, under QEMU. The stage `interfaces` drives a small
+# guest from tests/small_vm/. The others install the package in a whole Debian, and run tests/vm/ there.
 set -euo pipefail
 
 repository=$(realpath "$(dirname "$(realpath "$0")")/..")
@@ -25,7 +26,7 @@ declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
 	[xdp]=tests/vm/test_xdp.py
 	[sockets]=tests/e2e/shim/test_socket_suite.py
 	[elision]=tests/e2e/elide/test_elision.py [persistence]=tests/e2e/persist)
-declare -A limits=([systemd]=900 [pci]=900 [xdp]=900
+declare -A limits=([interfaces]=900 [systemd]=900 [pci]=900 [xdp]=900
 	[sockets]=3600 [elision]=3600 [persistence]=3600)
 image_limit=1800
 
@@ -36,6 +37,8 @@ usage() {
 		the outside. It uses sudo when not run as root. Without a stage, it runs them all.
 
 		  image        only make the guest's disk, from the mirror in this host's apt settings
+		  interfaces   --interface on a bond, a VLAN and an e1000e, with tc and XDP. It needs no
+		               disk and no package, has one CPU, and boots in seconds
 		  systemd      the package with Debian's redis-server.service: restart, upgrade, removal
 		  pci          emulated NICs bound to DPDK, with an IOMMU and huge pages
 		  xdp          zero-copy AF_XDP on a virtio NIC, with the kernel of $new_kernel_suite
@@ -44,7 +47,7 @@ usage() {
 		  persistence  the write log
 
 		  --package FILE     the package to test (default: scripts/package.sh builds one)
-		  --build DIRECTORY  where the suites' programs are compiled (build)
+		  --build DIRECTORY  where the test programs are compiled (build)
 		  --cache DIRECTORY  for the disk, and each stage's logs ($cache)
 		  --cpus N           the guest's CPUs ($cpus)
 		  --limit SECONDS    the longest that a stage may take (900, or 3600 for a suite)
@@ -65,7 +68,7 @@ read_arguments() {
 	while (($#)); do
 		case $1 in
 		-h | --help) usage && exit 0 ;;
-		image | systemd | pci | xdp | sockets | elision | persistence)
+		image | interfaces | systemd | pci | xdp | sockets | elision | persistence)
 			stages+=("$1") && shift && continue
 			;;
 		--) pytest_options=("${@:2}") && break ;;
@@ -80,7 +83,7 @@ read_arguments() {
 		esac
 		shift 2
 	done
-	((${#stages[@]})) || stages=(systemd pci xdp sockets elision persistence)
+	((${#stages[@]})) || stages=(interfaces systemd pci xdp sockets elision persistence)
 }
 
 # As lines of a sources.list: the release itself first, then its updates.
@@ -180,6 +183,26 @@ add_new_kernel() {
 	ln -s root/new-kernel "$cache/new-kernel"
 }
 
+# The small guest needs only the kernel and its modules, so this host just unpacks their package.
+add_stock_kernel() {
+	local release
+	[[ ! -e $cache/stock-kernel ]] || return 0
+	release=$(apt-cache depends linux-image-amd64 | sed -n 's/.*Depends: linux-image-//p')
+	[[ $release == 6.1.* ]] || die "apt offers no kernel of Debian 12; run apt-get update"
+	echo "== unpacking Linux $release in $cache"
+	(cd "$work" && apt-get -qq -o APT::Sandbox::User=root download "linux-image-$release")
+	dpkg-deb --extract "$work/linux-image-$release"_*.deb "$work/kernel"
+	depmod --basedir "$work/kernel" "$release"
+	mv "$work/kernel" "$cache/stock-kernel"
+}
+
+run_small_guest() {
+	ACCEL_BUILD=$build ACCEL_VM_KERNEL=$cache/stock-kernel \
+		timeout --foreground --signal=INT "${limit:-${limits[interfaces]}}" \
+		/usr/bin/python3 -B -m pytest --verbose --tb=short --durations=5 \
+		"$repository/tests/small_vm" "${pytest_options[@]}" | tee "$cache/interfaces.log"
+}
+
 # The second disk is an archive: the package, the tests, and what to run.
 make_job() {
 	local stage=$1 job=$work/$1 programs=()
@@ -238,16 +261,24 @@ mkdir -p "$cache"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-[[ $package || ${stages[*]} == image ]] || package=$("$repository/scripts/package.sh" --output "$work")
-make_image
+if [[ ${stages[*]} != interfaces ]]; then
+	[[ $package || ${stages[*]} == image ]] || package=$("$repository/scripts/package.sh" --output "$work")
+	make_image
+fi
 
 failed=()
 for stage in "${stages[@]}"; do
 	[[ $stage != image ]] || continue
 	echo "== $stage"
-	[[ $stage != xdp ]] || add_new_kernel
-	make_job "$stage"
-	run_stage "$stage" || failed+=("$stage")
+	if [[ $stage == interfaces ]]; then
+		add_stock_kernel
+		"$repository/scripts/build.sh" "$build" small-guest-programs
+		run_small_guest || failed+=("$stage")
+	else
+		[[ $stage != xdp ]] || add_new_kernel
+		make_job "$stage"
+		run_stage "$stage" || failed+=("$stage")
+	fi
 done
 ((${#failed[@]} == 0)) || die "failed, or ran out of time: ${failed[*]}; the logs are in $cache"
 echo "passed: ${stages[*]}"

@@ -1,13 +1,22 @@
 # Copies and allocations must be calls that a shim can see, whatever the compiler knows of them.
 bench_args = ['-fno-builtin', '-U_FORTIFY_SOURCE']
 
+echo_server = executable(
+  'echo-server',
+  files('echo_server.c', 'tool.c'),
+  c_args: bench_args,
+  include_directories: root,
+)
+load_client = executable(
+  'load-client',
+  files('exchange.c', 'histogram.c', 'load.c', 'load_client.c', 'payloads.c', 'tool.c'),
+  dependencies: cc.find_library('m'),
+  include_directories: root,
+)
+
 bench_programs = [
-  executable(
-    'echo-server',
-    files('echo_server.c', 'tool.c'),
-    c_args: bench_args,
-    include_directories: root,
-  ),
+  echo_server,
+  load_client,
   executable('bursts', files('bursts.c', 'tool.c'), include_directories: root),
   executable('chores', files('chores.c', 'tool.c'), c_args: bench_args, include_directories: root),
   # The engine is compiled again, to be inlined as in accel-fastpath. The rig has the rest.
@@ -22,12 +31,8 @@ bench_programs = [
     dependencies: cmocka_dep,
     include_directories: root,
   ),
-  executable(
-    'load-client',
-    files('exchange.c', 'histogram.c', 'load.c', 'load_client.c', 'payloads.c', 'tool.c'),
-    dependencies: cc.find_library('m'),
-    include_directories: root,
-  ),
 ]
 
 alias_target('bench-programs', bench_programs)
+# What tests/small_vm/ puts into its guest.
+alias_target('small-guest-programs', products, echo_server, load_client)

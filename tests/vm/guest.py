@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,9 @@ def redis_has_shim():
 
 
 def open_redis_to_the_client():
+    """From its next start. An emulated guest is too slow for the default rule of takeover."""
+    shell("systemctl set-environment ACCEL_TAKEOVER=eager")
+    os.environ["ACCEL_TAKEOVER"] = "eager"
     with open("/etc/redis/redis.conf", "a") as config:
         config.write('bind * -::*\nprotected-mode no\nsave ""\n')
 
@@ -73,7 +77,7 @@ def give_to_client(link):
 
 
 def wait_until_serving():
-    until(lambda: (now := stats())["listeners"] and now["link_up"], "Redis to be on acceld")
+    until(lambda: stats()["link_up"], "acceld to have a link")
 
 
 def assert_fast_path_has_no_privileges():
@@ -85,10 +89,10 @@ def assert_fast_path_has_no_privileges():
         assert int(fields["CapPrm"], 16) == 0 and "0" not in fields["Uid"].split()
 
 
-def handed_back_busy(counters):
-    """Leaves out direct connections that were idle, as they often are under emulation."""
-    idle = counters["handed_back_idle"] + counters["handed_back_peer"]
-    return counters["connections_handed_back"] - idle
+def established(counters):
+    """The fast path's connections that are still open."""
+    others = ("connections_half_open", "connections_orphaned", "connections_time_wait")
+    return counters["connections"] - sum(counters[name] for name in others)
 
 
 class Load:
@@ -96,6 +100,7 @@ class Load:
 
     def __init__(self, cleanup, local=False):
         self._local = local
+        self._connections = 0
         command = ["accelctl", "run"] if local else IN_CLIENT
         command = [*command, sys.executable, "-IS", Path(__file__).with_name("checked_client.py")]
         command += ["127.0.0.1" if local else SERVER, str(CONNECTIONS)]
@@ -109,19 +114,25 @@ class Load:
         assert self._process.stdout.readline() == "done\n", "the client has failed"
 
     def add_connections(self):
-        """Opens connections that stay busy until the end, and checks that accel carries them."""
+        """Opens connections that stay busy until the end, and checks that accel carries them.
+
+        The fast path must also have the earlier ones, even if they were once handed back.
+        """
         before = stats()
         self._order("open")
+        self._connections += CONNECTIONS
         self.go_on()
         if self._local:
             until(lambda: stats()["connections_direct"], "a takeover")
             ring_bytes = before["direct_ring_bytes"]
             until(lambda: stats()["direct_ring_bytes"] > ring_bytes, "traffic on the rings")
             return
+        until(lambda: established(stats()) >= self._connections, "the takeovers")
+        before = stats()
+        self.go_on()
+        until(lambda: stats()["tx_bytes"] > before["tx_bytes"], "traffic on the fast path")
         after = stats()
-        assert after["connections_opened"] >= before["connections_opened"] + CONNECTIONS
-        assert handed_back_busy(after) == handed_back_busy(before)
-        assert after["rx_bytes"] > before["rx_bytes"] and after["tx_bytes"] > before["tx_bytes"]
+        assert after["rx_bytes"] > before["rx_bytes"] and established(after) >= self._connections
 
     def go_on(self):
         """Waits until each connection so far has had further right answers."""

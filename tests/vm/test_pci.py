@@ -64,7 +64,7 @@ def test_it_carries_traffic_through_faults_and_restarts(nic, start_load):
     load.go_on()
     assert stats()["fastpath_restarts"] == stats()["port_huge_pages"] == 1
 
-    # The kernel has these connections from here on, and reaches the NIC through the tap.
+    # The kernel gets these connections, and reaches the NIC through the tap until they return.
     shell("systemctl restart accel")
     wait_until_serving()
     load.go_on()

@@ -166,7 +166,7 @@ def test_an_upgrade_and_then_removal_under_load_lose_nothing(start_load):
     shell("dpkg --remove accel")
     load.go_on()
     assert show("redis-server", "MainPID") == redis
-    assert "xdp" not in shell("ip link") and "accel" not in shell("ip link")
+    assert shell("tc filter show dev wire ingress") == "" and "accel" not in shell("ip link")
 
 
 def test_without_the_package_redis_is_stock_again():

@@ -35,7 +35,7 @@ def machine():
     give_to_client(link_of(CLIENT_NIC))
     link = link_of(SERVER_NIC)
     shell(f"ip address add {SERVER}/24 dev {link}; ip link set {link} up")
-    CONFIG.write_text(f"interface = {link}\n")
+    CONFIG.write_text(f"interface = {link}\nsteering = xdp\n")
     open_redis_to_the_client()
     put_redis_on_accel()
 
@@ -62,7 +62,8 @@ def test_the_nic_keeps_its_buffers(huge_pages, fragments, start_load):
 
     while (counters := stats())["rx_packets"] < FRAMES:
         shell(f"{' '.join(IN_CLIENT)} redis-benchmark -h {SERVER} -t set -d 200000 -c 40 -n 120")
-        assert stats()["rx_bytes"] >= counters["rx_bytes"] + 120 * 200_000
+        # The kernel may receive a connection's first request before the takeover.
+        assert stats()["rx_bytes"] >= counters["rx_bytes"] + (120 - 40) * 200_000
         (sock,) = xdp_sockets.of(counters["fastpath_pid"])
         assert sock.zero_copy and sock.invalid_descriptors == 0
         assert sock.unreturned <= NIC_RING_ENTRIES
@@ -77,7 +78,7 @@ def test_the_nic_keeps_its_buffers(huge_pages, fragments, start_load):
 def test_buffers_fit_in_the_huge_pages_that_the_docs_ask_for(queues, huge_pages):
     shell(f"systemctl stop accel; sysctl vm.nr_hugepages={huge_pages}")
     with Lab() as lab:
-        counters = share_link(veth_pair(lab, queues=queues).server).stats()
+        counters = share_link(veth_pair(lab, queues=queues).server, "--steering", "xdp").stats()
 
         assert counters["port_huge_pages"] == 1
         assert len(xdp_sockets.of(counters["fastpath_pid"])) == queues
