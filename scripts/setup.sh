@@ -11,7 +11,7 @@ workloads=(iperf3 libmemcached-tools linux-perf memcached nginx postgresql-15 re
 	redis-tools wrk)
 tested_programs=(cargo curl golang-1.19-go haproxy libfaketime libjemalloc-dev
 	libpython3.11-testsuite librust-async-io-dev libseccomp2 libtcmalloc-minimal4 liburing2 nodejs
-	openjdk-17-jdk-headless openssh-client openssh-server openssl socat vsftpd)
+	openjdk-17-jdk-headless openssh-client openssh-server openssl python3-uvicorn socat vsftpd)
 fuzzers=(libclang-rt-dev)
 model_checker=(spin)
 virtual_machine=(cpio debootstrap kmod qemu-system-x86)

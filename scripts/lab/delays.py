@@ -10,13 +10,17 @@ from .networks import MIDDLE_LINKS, Pair
 
 
 class DelayRelay:
-    """Replaces a pair's bridge with delay_relay.py, which carries some 100 Mbit/s without loss."""
+    """Replaces a pair's bridge with delay_relay.py, which carries some 100 Mbit/s.
 
-    def __init__(self, pair: Pair, round_trip_ms: int) -> None:
+    It drops `lost` per cent of the frames, and lets others overtake `late` per cent.
+    """
+
+    def __init__(self, pair: Pair, round_trip_ms: int, lost: float = 0, late: float = 0) -> None:
         assert pair.middle
         pair.middle.ip("link delete br0")
         program = Path(__file__).with_name("delay_relay.py")
-        self._process = pair.middle.start([sys.executable, "-I", program, *MIDDLE_LINKS])
+        arguments = [*MIDDLE_LINKS, str(lost), str(late)]
+        self._process = pair.middle.start([sys.executable, "-I", program, *arguments])
         self.set_round_trip(round_trip_ms)
 
     def set_round_trip(self, milliseconds: int) -> None:

@@ -1,5 +1,6 @@
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_faults test_hostile_programs test_isolation test_separation
     test_async_io test_heirs test_daemon_outages test_bad_peers test_children test_costs
     test_crowded_readers test_kernels_view test_listeners test_ring_elision
+    test_returns test_routing test_unseen_calls test_any_listener test_what_pays
     test_trimming test_memory_limits test_inside_the_host
     test_socket_suite test_socket_stress
     test_daemon test_loss test_dead_peers test_netdevs test_streams
@@ -68,3 +70,15 @@ def family(lab, request):
     """Runs the test on IPv4 networks, and again on IPv6 networks."""
     lab.family = request.param
     return request.param
+
+
+@pytest.fixture(scope="session")
+def installed():
+    """Returns the path of a file from one of Debian's packages."""
+
+    def check(path):
+        if not Path(path).exists():
+            pytest.skip(f"{path} is missing; scripts/setup.sh installs it")
+        return path
+
+    return check

@@ -1,5 +1,6 @@
 """TCP segments as tcpdump decodes them. tcpdump shares no code with accel."""
 
+import collections
 import re
 from dataclasses import dataclass
 
@@ -66,3 +67,30 @@ class Capture:
         segments = self._segments()
         assert f"\n{len(segments)} packets captured" in self._tcpdump.errors
         return segments
+
+
+class ResetWatch:
+    """Watches a link for resets of IPv4 connections that have not yet sent both their FINs.
+
+    A later reset is Linux's answer to a delayed segment, once the socket has gone.
+    """
+
+    def __init__(self, host, link):
+        options = "-l -n -t --immediate-mode -s 96 -B 16384 -Z root".split()
+        wanted = "tcp[tcpflags] & (tcp-syn | tcp-fin | tcp-rst) != 0"
+        self._tcpdump = host.start(["tcpdump", "-i", link, *options, wanted])
+        self._tcpdump.wait_for_text("listening on")
+
+    def assert_none(self):
+        self._tcpdump.stop()
+        assert "\n0 packets dropped by kernel" in self._tcpdump.errors
+        finished = collections.defaultdict(set)
+        lines = re.findall(r"^IP (\S+) > (\S+): Flags \[(\S+)\](.*)", self._tcpdump.output, re.M)
+        for source, destination, flags, rest in lines:
+            senders = finished[frozenset((source, destination))]
+            if flags == "S":
+                senders.clear()
+            elif "F" in flags:
+                senders.add(source)
+            assert "R" not in flags or len(senders) == 2, f"{source} > {destination}: reset{rest}"
+        assert any(len(senders) == 2 for senders in finished.values()), "it saw no connection end"

@@ -25,7 +25,11 @@ def place(lab, placement):
     for host in (tested, peer):
         host.add_address(IPV6_PREFIX + host.address, host.link, "noprefixroute")
         host.ip(f"route add {IPV6_PREFIX}/64 dev {host.link} congctl cubic")
-    return tested, [
+    return tested, peer_options(tested, peer)
+
+
+def peer_options(tested, peer):
+    return [
         f"--peer-netns=/run/netns/{peer.namespace}",
         f"--local-address={tested.address}",
         f"--peer-address={peer.address}",

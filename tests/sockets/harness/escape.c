@@ -77,10 +77,13 @@ void hand_back(int fd, escape_route *route)
 	assert_handed_back(fd);
 }
 
-/* An unprivileged program gets a new socket, which each process fetches at its next call. */
+/*
+ * A connection that was taken over, or whose program is unprivileged, gets a new socket. Each
+ * process fetches that at its next call.
+ */
 static void fetch_new_socket(int fd)
 {
-	if (geteuid() || prctl(PR_CAPBSET_READ, CAP_NET_ADMIN, 0, 0, 0) != 1)
+	if (is_taken_over(fd) || geteuid() || prctl(PR_CAPBSET_READ, CAP_NET_ADMIN, 0, 0, 0) != 1)
 		ioctl(fd, FIONREAD, &(int){ 0 });
 }
 

@@ -56,14 +56,22 @@ int bind_to(int fd, struct sockaddr_in address)
 	return bind(fd, (struct sockaddr *)&address, sizeof(address));
 }
 
+bool is_taken_over(int fd)
+{
+	/* acceld attaches an eBPF filter to such a socket, and the kernel refuses to show those. */
+	return raw_call(SYS_getsockopt, fd, SOL_SOCKET, SO_GET_FILTER, 0,
+			(long)&(socklen_t){ 0 }) &&
+	       errno == EACCES;
+}
+
 bool kernel_carries(int fd)
 {
 	struct sockaddr_storage name;
 	socklen_t length = sizeof(name);
 
-	/* The placeholder socket of an accelerated connection is never connected. */
+	/* The placeholder socket of a connection that acceld has opened is never connected. */
 	if (RAW(getpeername, fd, &name, &length) == 0)
-		return true;
+		return !is_taken_over(fd);
 	assert_int_equal(errno, ENOTCONN);
 	return false;
 }

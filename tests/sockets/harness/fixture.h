@@ -100,6 +100,8 @@ int kernel_accept(int listener);
 /* A connection of which the shim knows neither end. Its `fd` is the end that has accepted. */
 struct pair kernel_pair(void);
 
+/* Whether this is the muted socket of a connection that the fast path has taken over. */
+bool is_taken_over(int fd);
 /* Whether the kernel itself holds this established connection, as after a hand-back. */
 bool kernel_carries(int fd);
 /* With --expect-accel, the fast path has this established connection. Checks nothing otherwise. */

@@ -8,6 +8,7 @@
  */
 #include "pump.h"
 
+#include <getopt.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -15,11 +16,13 @@
 #include <sys/wait.h>
 
 static const char usage[] =
-	"usage: socket-stress SEED\n"
-	"Sends checked traffic over loopback until its standard input ends, and fails if a byte "
-	"is\n"
-	"lost, repeated or out of order, or if a connection stalls. Preload the shim with\n"
-	"ACCEL_TAKEOVER=random:SEED, in a network namespace of its own.\n";
+	"usage: socket-stress [OPTION]... SEED\n"
+	"Sends checked traffic until its standard input ends, and fails if a byte is lost,\n"
+	"repeated or out of order, or if a connection stalls. Preload the shim with\n"
+	"ACCEL_TAKEOVER=random:SEED, in a network namespace of its own.\n"
+	"\n" PLACEMENT_USAGE;
+
+static const struct option options[] = { PLACEMENT_OPTIONS, { 0 } };
 
 enum {
 	TURNS = 30 /* in the life of a connection */
@@ -182,17 +185,20 @@ static void play_turn(int lane, bool may_fork, uint64_t *own)
 	lanes[lane].turns++;
 }
 
+static int open_end(struct listener listener)
+{
+	if (placement.tested_connects)
+		return side == CLIENT ? tested_connect(listener.address) : peer_accept(listener.fd);
+	return side == CLIENT ? peer_connect(listener.address) : tested_accept(listener.fd);
+}
+
 /* Returns false when it is time to stop. The client decides, and connects once more to say so. */
 static bool open_bundle(struct lane *lane, struct bundle *bundle)
 {
 	if (side == CLIENT && *stopping && lane->turns)
 		lane->over = true;
-	for (int i = 0; i < LINKS; i++) {
-		int fd = side == CLIENT ? tested_connect(lane->listener.address)
-					: tested_accept(lane->listener.fd);
-
-		bundle->links[i] = (struct link){ .fd = fd };
-	}
+	for (int i = 0; i < LINKS; i++)
+		bundle->links[i] = (struct link){ .fd = open_end(lane->listener) };
 	pump_prepare(bundle);
 	return !lane->over;
 }
@@ -283,10 +289,13 @@ static bool check_lanes(void)
 int main(int argc, char **argv)
 {
 	char *end = NULL;
+	int option;
 
-	if (argc == 2)
-		seed = strtoull(argv[1], &end, 10);
-	if (!end || end == argv[1] || *end) {
+	while (placement_take_option(option = getopt_long(argc, argv, "", options, NULL)))
+		continue;
+	if (option == -1 && optind == argc - 1)
+		seed = strtoull(argv[optind], &end, 10);
+	if (!end || end == argv[optind] || *end) {
 		(void)fputs(usage, stderr);
 		return EXIT_USAGE;
 	}
@@ -295,7 +304,8 @@ int main(int argc, char **argv)
 	stopping = shared_counter();
 	lanes = shared_memory(STYLES * sizeof(*lanes));
 	for (int i = 0; i < STYLES; i++)
-		lanes[i].listener = tested_listener(BACKLOG);
+		lanes[i].listener =
+			placement.tested_connects ? peer_listener() : tested_listener(BACKLOG);
 	const pid_t sides[] = { child_start(run_side, CLIENT), child_start(run_side, SERVER) };
 
 	while (check_lanes()) {
