@@ -139,7 +139,7 @@ def test_a_stalled_reader_loses_frames_and_a_dead_one_its_capture(lab):
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 def test_it_misses_nothing_on_two_cores_or_from_a_new_fast_path(lab):
     flows = 24
-    server, client = make_ends(lab, "packet", "accel-linux", *ALWAYS_TWO.split())
+    server, client = make_ends(lab, "tc", "accel-linux", *ALWAYS_TWO.split())
     host, daemon = server.host, server.host.daemon
     process, path = start_capture(host, "all", "tcp")
 
@@ -156,11 +156,11 @@ def test_it_misses_nothing_on_two_cores_or_from_a_new_fast_path(lab):
     assert captured >= frames_in(stats) and not dropped
     wait_for(lambda: frames_in(host.stats()) >= captured, "the counters to cover each frame")
     assert min(stats["core0_bytes"], stats["core1_bytes"]) > 0
-    # The cores' frames are merged in order: each connection begins with its handshake.
-    flags = {}
-    for ends, one in re.findall(r"IP (\S+ > \S+): Flags \[(\S+)\]", decode(path.read_bytes())):
-        flags.setdefault(frozenset(ends.split(" > ")), []).append(one)
-    assert [list(dict.fromkeys(seen))[:2] for seen in flags.values()] == [["S", "S."]] * (1 + flows)
+    # The cores' frames are merged in order: each connection's first bytes come before their echo.
+    first_senders = {}
+    for ends in re.findall(r"IP (\S+) > (\S+): .* length [1-9]", decode(path.read_bytes())):
+        first_senders.setdefault(frozenset(ends), ends[0].rpartition(".")[0])
+    assert list(first_senders.values()) == [client.host.address] * (1 + flows)
 
 
 def test_users_capture_only_their_own_frames(lab):

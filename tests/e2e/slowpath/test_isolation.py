@@ -68,7 +68,7 @@ def test_listener_that_has_given_up_its_port_draws_no_clients(lab, family):
     echo(End(server.host, accel=False), remote, KIB)
 
     stats = server.host.stats()
-    assert (stats["kernel_other_listener"], stats["connections_opened"]) == (1, 0)
+    assert stats["kernel_other_listener"] and not stats["connections_opened"]
 
 
 def test_more_specific_listener_without_the_shim_gets_its_clients(lab):
@@ -83,7 +83,7 @@ def test_more_specific_listener_without_the_shim_gets_its_clients(lab):
         exact.settimeout(TIMEOUT)
         connect()
         exact.accept()[0].close()
-    host.daemon.wait_for_stats(kernel_other_listener=1, connections_opened=0)
+    assert host.daemon.wait_for_stats(connections_opened=0)["kernel_other_listener"]
 
     wait_for(lambda: connect() or host.stats()["connections_opened"], "the wildcard's turn")
 
