@@ -1,10 +1,12 @@
 shim_sources = files(
+  'daemon/child.c',
   'daemon/dial.c',
   'daemon/joining.c',
   'daemon/mapping.c',
   'daemon/pin.c',
   'daemon/session.c',
   'daemon/shared.c',
+  'daemon/stall.c',
   'elide/ab_test.c',
   'elide/borrow.c',
   'elide/copy.c',

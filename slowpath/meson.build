@@ -71,6 +71,7 @@ direct_sources = files(
 acceld_sources = admission_sources + direct_sources + log_sources + files(
   'config.c',
   'control/captures.c',
+  'control/children.c',
   'control/disposal.c',
   'control/drain.c',
   'control/gradual_drain.c',

@@ -1,5 +1,17 @@
 #include "common/abi/arena.h"
 
+bool arena_take_slot(struct arena *arena, uint32_t token)
+{
+	uint32_t slot = token % MAX_PROCESSES, slots = atomic_load(&arena->process_slots), none = 0;
+
+	/* Each failure means that the count has risen, unless a program is writing noise to it. */
+	for (uint32_t tries = 0; slots <= slot && tries <= slot; tries++) {
+		if (atomic_compare_exchange_strong(&arena->process_slots, &slots, slot + 1))
+			break;
+	}
+	return atomic_compare_exchange_strong(&arena->tokens[slot], &none, token);
+}
+
 uint64_t arena_held_word_below(struct arena *arena, uint32_t slots, size_t offset)
 {
 	uint64_t held = 0;

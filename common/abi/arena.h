@@ -139,6 +139,15 @@ struct advice {
  */
 #define UNKNOWN_TOKEN MAX_PROCESSES
 
+/* A token must fit in 30 bits, since the shim keeps it in a lock word. */
+static inline uint32_t make_token(uint32_t round, uint32_t slot)
+{
+	return round % (SIGNED_BY_PID / MAX_PROCESSES) * MAX_PROCESSES + slot;
+}
+
+/* In arena.pids: the slot has no token any more, but acceld has yet to clear its holder. */
+#define SLOT_BEING_FREED (-1)
+
 struct arena {
 	/*
 	 * The chunks come first, so that a file mapped over some of them is aligned for pages of
@@ -160,6 +169,8 @@ struct arena {
 	 */
 	_Atomic int32_t pids[MAX_PROCESSES];
 	uint64_t pid_space;
+	/* The serial of each process's request, until that is begun or withdrawn (control.h). */
+	_Atomic uint32_t requests[MAX_PROCESSES];
 
 	/*
 	 * How far the endpoints, accept queues and receive chunk pools are in use. The shim maps
@@ -193,6 +204,16 @@ struct arena {
 _Static_assert(MAX_ENDPOINTS <= BITSET_IDS, "a bitset holds any endpoint");
 _Static_assert(MAX_READY_SETS <= 64 * 64, "watcher_words has a bit for each word of watchers");
 _Static_assert(sizeof(struct endpoint) == 8 * CACHE_LINE, "a change needs a new PROTOCOL_VERSION");
+
+/* Gives @token its slot. Returns false if that is taken: both acceld and the shim take slots. */
+bool arena_take_slot(struct arena *arena, uint32_t token);
+
+/* Returns true to whichever comes first: acceld to begin the request, or the shim to withdraw it.
+ */
+static inline bool arena_claim_request(struct arena *arena, uint32_t slot, uint32_t serial)
+{
+	return atomic_compare_exchange_strong(&arena->requests[slot], &serial, 0);
+}
 
 /* The mailbox of the fast-path core that serves endpoint @id. */
 static inline struct mailbox *arena_mailbox(struct arena *arena, uint32_t id)

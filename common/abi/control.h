@@ -5,6 +5,15 @@
  *
  * A message is a header and a body. The op decides the body's type and length, and acceld closes
  * the connection of a client that sends any other length.
+ *
+ * A process with an arena can withdraw a request that acceld is too slow to take up. It gives the
+ * request a `serial`, which it also stores in its slot of arena.requests. acceld clears that word
+ * before it begins, and the process clears it to withdraw (arena_claim_request()). Only one of them
+ * can, and if that is the process, acceld only replies -ECANCELED.
+ *
+ * A socket cannot be closed while it lies in a message. So a request with a serial may carry its
+ * socket in an *envelope*: a Unix socket with the TCP socket in its queue, and no peer any more.
+ * The process keeps a descriptor of the envelope, and empties it when it withdraws the request.
  */
 #ifndef ACCEL_CONTROL_H
 #define ACCEL_CONTROL_H
@@ -21,7 +30,7 @@
 
 /*
  * This and the control socket's path name an abstract socket. The first request there must be
- * CONTROL_REJOIN, or CONTROL_JOIN_DIRECT with a ticket.
+ * CONTROL_REJOIN, CONTROL_ADOPT, or CONTROL_JOIN_DIRECT with a ticket.
  */
 #define REJOIN_PREFIX "accel:"
 
@@ -64,7 +73,7 @@ enum control_op {
 	CONTROL_RING,
 	/* Tells acceld that there is work in arena.to_slow. No reply. */
 	CONTROL_WAKE,
-	/* As CONTROL_WAKE, with a reply once the work is done. The reply repeats `echo`. */
+	/* As CONTROL_WAKE, with a reply once the work is done. */
 	CONTROL_SYNC,
 	/* Reply: `info` for endpoint `id`. */
 	CONTROL_INFO,
@@ -173,6 +182,13 @@ enum control_op {
 	 */
 	CONTROL_RESCUE,
 
+	/*
+	 * Takes the place of a CONTROL_FORK that has timed out. It is the first request on a
+	 * connection that the parent makes for its child, and may come by the rejoin socket. With
+	 * the arena, and as `id` a token that the parent has put into a free slot. No reply.
+	 */
+	CONTROL_ADOPT,
+
 	/* A draining acceld sends the rest unasked, as a struct handoff, and then hangs up. */
 
 	/* Comes first, in place of any reply that is due. */
@@ -262,7 +278,7 @@ _Static_assert(sizeof(struct tcp_info) <= sizeof(((struct conn_info *)0)->room),
 	uint32_t op;	 /* an enum control_op, which a reply repeats */          \
 	uint32_t id;	 /* an endpoint, token or other number, as the op says */ \
 	uint32_t length; /* of the body, in bytes */                              \
-	uint32_t unused
+	uint32_t serial	 /* of a request that can be withdrawn, or 0. A reply repeats it. */
 
 /* Room for any request, and for any reply whose body is not a list. */
 struct control_message {
@@ -277,7 +293,6 @@ struct control_message {
 		} open;
 		struct listing_filter filter;
 		uint32_t reason; /* an enum reason */
-		uint32_t echo;
 		cpu_set_t cpus;
 		struct rescue_request rescue;
 
@@ -312,8 +327,6 @@ static inline uint32_t control_request_length(uint32_t op)
 	case CONTROL_CONNECT:
 	case CONTROL_TAKE_OVER:
 		return CONTROL_BODY_BYTES(open);
-	case CONTROL_SYNC:
-		return CONTROL_BODY_BYTES(echo);
 	case CONTROL_HAND_BACK:
 	case CONTROL_LEFT:
 		return CONTROL_BODY_BYTES(reason);
@@ -340,8 +353,6 @@ static inline uint32_t control_reply_length(uint32_t op, int32_t result)
 	switch (result ? 0 : op) {
 	case CONTROL_CONNECT:
 		return CONTROL_BODY_BYTES(spares);
-	case CONTROL_SYNC:
-		return CONTROL_BODY_BYTES(echo);
 	case CONTROL_INFO:
 		return CONTROL_BODY_BYTES(info);
 	case CONTROL_PLACEMENT:

@@ -15,7 +15,7 @@
 	X(mremap) X(munlock) X(munmap) X(nanosleep) X(openat) X(ppoll) X(pread64) X(preadv2) \
 	X(prlimit64) X(read) X(recvfrom) X(recvmsg) X(rt_sigaction) X(rt_sigpending) \
 	X(rt_sigprocmask) X(rt_tgsigqueueinfo) X(sched_yield) X(sendmsg) X(sendto) X(setsockopt) \
-	X(shutdown) X(socket) X(vmsplice) X(write)
+	X(shutdown) X(socket) X(socketpair) X(vmsplice) X(write)
 
 /*
  * What direct connections need besides, mostly for their keeper thread. Under a filter that the shim

@@ -11,12 +11,15 @@
 /* The time from a failed try to the next: to attach, to rejoin, and after acceld did not answer. */
 #define RETRY_INTERVAL SECOND
 #define REJOIN_INTERVAL (SESSION_CHECK_INTERVAL / 4)
-#define RETRY_AFTER_TIMEOUT (60 * SECOND)
+#define RETRY_AFTER_TIMEOUT (10 * MILLISECOND)
 
 /* Takes the place of our holder in the arena while this process has no slot there. */
 static struct holder private_holder SPARSE;
 
 static uint64_t next_try; /* to attach or rejoin */
+
+/* A connection whose request to attach or rejoin has timed out. The next try reads the reply. */
+static struct own_fd unanswered = { .movable = true, .closed_at_fork = true };
 
 static void use_token(uint32_t token)
 {
@@ -35,19 +38,63 @@ static void compare_pids(void)
 	session.pid_space = noted == sys(SYS_getpid) ? session.arena->pid_space : 0;
 }
 
-/* An entry serves once, and only with the acceld that made it. */
-static int dial_to_attach(struct control_message *message, struct fd_list *fds)
+/* Empties @own, and returns its file as an ordinary descriptor, or a negative errno. */
+static int take_out(struct own_fd *own)
+{
+	int fd = (int)sys(SYS_fcntl, own_fd(own), F_DUPFD_CLOEXEC, 0);
+
+	own_close(own);
+	return fd;
+}
+
+/*
+ * Reads the reply to the first request on @control, and returns @control. On failure it gives the
+ * connection up, and returns a negative errno. If @control is a negative errno, it returns that.
+ */
+static int await_welcome(int control, struct control_message *message, struct fd_list *fds)
+{
+	int result;
+
+	if (control < 0)
+		return control;
+	result = dial_receive(control, message, fds, WAIT_BOUNDED) ?: message->result;
+	if (result == -ETIMEDOUT && !in_vfork_child())
+		own_adopt(&unanswered, control);
+	else if (result)
+		sys(SYS_close, control);
+	return result ?: control;
+}
+
+/* As await_welcome(), but first sends a copy of @request, with @fd unless that is -1. */
+static int introduce(int control, const struct control_message *request, int fd,
+		     struct control_message *reply, struct fd_list *fds)
+{
+	int error;
+
+	*reply = *request;
+	error = control < 0 ? 0 : dial_ask(control, reply, fd, WAIT_BOUNDED);
+	if (error)
+		sys(SYS_close, control);
+	return await_welcome(error ?: control, reply, fds);
+}
+
+/* Asks to attach, or with an arena to rejoin. Returns the connection or a negative errno. */
+static int ask_to_join(struct control_message *message, struct fd_list *fds)
 {
 	const struct control_message request = *message;
 	int control = -ENOENT;
 
+	if (own_fd(&unanswered) >= 0)
+		return await_welcome(take_out(&unanswered), message, fds);
+	if (session.arena)
+		return introduce(dial(session.daemons_user), &request, own_fd(&session.arena_fd),
+				 message, fds);
+	/* An entry serves once, and only with the acceld that made it. */
 	if (own_fd(&session.entry) >= 0)
-		control = dial_by_entry(own_fd(&session.entry), message, fds);
-	own_close(&session.entry);
+		control = introduce(take_out(&session.entry), &request, -1, message, fds);
 	if (control >= 0 || control == -ETIMEDOUT)
 		return control;
-	*message = request;
-	return dial_daemon(message, fds);
+	return introduce(dial(UNMAPPED_USER), &request, -1, message, fds);
 }
 
 static int attach(void)
@@ -55,13 +102,12 @@ static int attach(void)
 	struct control_message message = { .op = CONTROL_ATTACH,
 					   .id = settings.pin ? ATTACH_ALWAYS : ATTACH_IF_DEVICE };
 	struct fd_list fds = { 0 };
-	int control = dial_to_attach(&message, &fds), result = -EMFILE;
+	int control = ask_to_join(&message, &fds), result = -EMFILE;
 
 	if (control < 0) {
 		fd_list_close(&fds);
 		return control;
 	}
-	dial_clear_timeouts(control);
 	session.daemons_user = dial_peer_user(control);
 	if (own_adopt(&session.control, control) && fds.count == 2 &&
 	    own_adopt(&session.fast_doorbell, fds.fds[--fds.count]) &&
@@ -108,7 +154,7 @@ static int rejoin(void)
 {
 	struct control_message message = { .op = CONTROL_REJOIN, .id = session.token };
 	struct fd_list fds = { 0 };
-	int control = dial_to_rejoin(&message, own_fd(&session.arena_fd), &fds);
+	int control = ask_to_join(&message, &fds);
 
 	/* acceld does not know our token, so our slot may belong to another process by now. */
 	if (control == -ESTALE)
@@ -117,7 +163,6 @@ static int rejoin(void)
 		session.shut_out = true;
 	if (control < 0)
 		return control;
-	dial_clear_timeouts(control);
 	/* Until we have sent CONTROL_HELLO, we may hang up and try again later. */
 	if (!arena_reach_holder(message.id)) {
 		fd_list_close(&fds);
@@ -243,6 +288,17 @@ COLD static int recover(void)
 	return session.lost ? -ECONNRESET : 0;
 }
 
+/* Returns 0 if acceld answers again, and all that had to wait for it is done. */
+COLD static int catch_up(void)
+{
+	daemon_watch_stall();
+	if (!daemon_is_stalled() && !in_vfork_child()) {
+		store_relaxed(&session.is_behind, false);
+		session.catch_up();
+	}
+	return session.lost ? -ECONNRESET : load_relaxed(&session.is_behind) ? -ETIMEDOUT : 0;
+}
+
 int session_attach(void)
 {
 	int result = 0;
@@ -253,6 +309,8 @@ int session_attach(void)
 		result = session_find_daemon();
 	else if (unlikely(session.lost || session_is_stale()))
 		result = recover();
+	if (unlikely(!result && load_relaxed(&session.is_behind)))
+		result = catch_up();
 	process_unlock();
 	return result;
 }
@@ -262,6 +320,8 @@ static void close_descriptors(void)
 {
 	session.holder = &private_holder;
 	store_relaxed(&session.was_shared, false);
+	store_relaxed(&session.is_behind, false);
+	own_close(&unanswered);
 	own_close(&session.control);
 	own_close(&session.fast_doorbell);
 	own_close(&session.arena_fd);
@@ -345,6 +405,9 @@ void session_inherit(int control, uint32_t token)
 	inherit_identity(token);
 	if (!session.lost && control >= 0 && own_adopt(&session.control, control)) {
 		session_tell(CONTROL_HELLO, 0, 0);
+		/* Undo what announce_child() may have set. Credentials would hide descriptors. */
+		sys(SYS_setsockopt, own_fd(&session.control), SOL_SOCKET, SO_PASSCRED,
+		    &(int){ false }, sizeof(int));
 		return;
 	}
 	/* acceld drained during the fork. We have inherited the sockets that it handed off. */

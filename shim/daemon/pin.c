@@ -27,7 +27,7 @@ struct pin {
 };
 
 enum pin_state {
-	UNDECIDED, /* the thread has not waited yet */
+	UNDECIDED, /* the thread has not waited yet, or acceld has not answered */
 	PINNED,
 	LIFTED,	    /* it keeps its claim on the CPU, and is pinned again at its next wait */
 	LEFT_ALONE, /* for good */
@@ -158,15 +158,20 @@ static int ask_for_cpu(void)
 	struct control_message request = { .op = CONTROL_PIN,
 					   .id = this_thread.pin ? this_thread.pin->cpu + 1 : 0,
 					   .cpus = usable };
+	int cpu;
 
 	assert_lacks(RANK_PIN);
-	return session_request(&request, -1, NULL);
+	cpu = session_request(&request, -1, NULL);
+	return request.result == -ETIMEDOUT ? -ETIMEDOUT : cpu;
 }
 
-static void take_pin(void)
+/* Returns false if acceld has not answered, so that the thread is still undecided. */
+static bool take_pin(void)
 {
-	int cpu = is_ours_to_place() && !session_attach() ? ask_for_cpu() : -1;
+	int cpu = is_ours_to_place() ? session_attach() ?: ask_for_cpu() : -EPERM;
 
+	if (cpu == -ETIMEDOUT)
+		return false;
 	pin_lock();
 	if (cpu >= 0 && !record_pin((uint32_t)cpu))
 		session_tell(CONTROL_UNPIN, (uint32_t)cpu, 0);
@@ -177,6 +182,7 @@ static void take_pin(void)
 	} else {
 		log_at(LOG_INFO, "thread %ld keeps the affinity that it has", sys(SYS_gettid));
 	}
+	return true;
 }
 
 static void review_pin(void)
@@ -202,7 +208,7 @@ static void review_pin(void)
 
 void pin_apply(uint64_t now)
 {
-	if (likely(this_thread.state == PINNED && now < this_thread.review_at) ||
+	if (likely(this_thread.state != LIFTED && now < this_thread.review_at) ||
 	    this_thread.state == LEFT_ALONE || in_vfork_child())
 		return;
 	if (!this_thread.pin || now >= this_thread.review_at) {
@@ -210,7 +216,10 @@ void pin_apply(uint64_t now)
 			this_thread.pin ? min_of(2 * this_thread.review_interval, RAREST_REVIEW)
 					: FIRST_REVIEW;
 		this_thread.review_at = now + this_thread.review_interval;
-		(this_thread.pin ? review_pin : take_pin)();
+		if (this_thread.pin)
+			review_pin();
+		else if (!take_pin())
+			return;
 	}
 	if (this_thread.state == PINNED)
 		return;
@@ -247,6 +256,7 @@ void pin_after_fork_in_child(void)
 		restore_affinity();
 	this_thread.state = this_thread.pin && this_thread.pin->overruled ? LEFT_ALONE : UNDECIDED;
 	this_thread.pin = NULL;
+	this_thread.review_at = 0;
 	self.lane = 0;
 	pins_end = pins;
 	store_relaxed(&mutex.state, MUTEX_FREE);

@@ -1,6 +1,9 @@
 /* Requests to the acceld that this process has joined. */
 #include "shim/daemon/session.h"
 
+#include <poll.h>
+#include <sys/socket.h>
+
 #include "shim/daemon/dial.h"
 
 struct session session = {
@@ -16,35 +19,99 @@ static bool is_cut_off(void)
 	return session.lost || (unlikely(self.cut_off) && self.cut_off == sys(SYS_getpid));
 }
 
-int session_request(struct control_message *message, int fd, struct fd_list *received)
+/* Whether the program's call cannot go on without the request, however long acceld takes. */
+static bool is_indispensable(const struct control_message *request)
+{
+	return request->op == CONTROL_COLLECT ||
+	       (request->op == CONTROL_HAND_BACK && request->reason != REASON_idle &&
+		request->reason != REASON_bulk);
+}
+
+/* Whether it does no harm if acceld carries the request out, and its reply is dropped. */
+static bool may_drop_reply(enum control_op op)
+{
+	return op == CONTROL_SYNC || op == CONTROL_REAP || op == CONTROL_INFO ||
+	       op == CONTROL_DOORBELL || op == CONTROL_FORK || op == CONTROL_SEPARATE;
+}
+
+static bool shows_socket(enum control_op op)
+{
+	return op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER ||
+	       op == CONTROL_HAND_BACK;
+}
+
+/* Returns an envelope (control.h) that holds @socket, or -1 if descriptors are short. */
+static int make_envelope(int socket)
+{
+	int ends[2];
+	bool is_filled;
+
+	if (sys(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return -1;
+	is_filled =
+		message_send(ends[1], "", 1, &(struct fd_list){ 1, { socket } }, MSG_DONTWAIT) > 0;
+	sys(SYS_close, ends[1]);
+	if (!is_filled)
+		sys(SYS_close, ends[0]);
+	return is_filled ? ends[0] : -1;
+}
+
+static int exchange(struct control_message *message, int fd, struct fd_list *received,
+		    enum patience patience)
+{
+	static uint32_t last_serial;
+	const uint32_t op = message->op, slot = session.token % MAX_PROCESSES;
+	const int control = own_fd(&session.control);
+	int envelope = -1, error;
+
+	if (patience == WAIT_BOUNDED && daemon_is_stalled())
+		return -ETIMEDOUT;
+	if (patience == WAIT_BOUNDED && fd >= 0 && shows_socket(op))
+		envelope = make_envelope(fd);
+	message->serial = ++last_serial ?: ++last_serial;
+	atomic_store(&session.arena->requests[slot], last_serial);
+	error = dial_ask(control, message, envelope >= 0 ? envelope : fd, patience)
+			?: dial_receive(control, message, received, patience);
+	/* It is too late to withdraw a request that acceld has begun. That takes microseconds. */
+	if (error == -ETIMEDOUT && !arena_claim_request(session.arena, slot, last_serial) &&
+	    !may_drop_reply(op))
+		error = dial_receive(control, message, received, WAIT_UNBOUNDED);
+	if (envelope >= 0 && error)
+		message_receive(envelope, NULL, 0, NULL, MSG_DONTWAIT);
+	if (envelope >= 0)
+		sys(SYS_close, envelope);
+	return error;
+}
+
+static int request(struct control_message *message, int fd, struct fd_list *received,
+		   enum patience patience)
 {
 	int result = USE_KERNEL, error;
 
 	process_lock();
-	if (!is_cut_off()) {
-		error = dial_exchange(own_fd(&session.control), message, fd, received);
-		/* These errors concern @fd or a passing shortage, and nothing was sent. */
-		if (error == -EBADF || error == -ETOOMANYREFS || error == -ENOBUFS ||
-		    error == -ENOMEM)
-			result = USE_KERNEL;
-		else if (error)
+	if (session.arena && !is_cut_off()) {
+		error = exchange(message, fd, received, patience);
+		if (error == -ETIMEDOUT) {
+			message->result = error;
+			store_relaxed(&session.is_behind, true);
+		} else if (error == -EBADF || error == -ETOOMANYREFS || error == -ENOBUFS ||
+			   error == -ENOMEM) {
+			/* These errors concern @fd or a passing shortage, and nothing was sent. */
+			message->result = -EAGAIN;
+		} else if (error) {
 			session_lose(error);
-		else if (message->result != CONTROL_USE_KERNEL)
+		} else if (message->result != CONTROL_USE_KERNEL && message->result != -ECANCELED) {
 			result = message->result ?: (int)message->id;
+		}
 	}
 	process_unlock();
 	return result;
 }
 
-void session_discard_replies(void)
+int session_request(struct control_message *message, int fd, struct fd_list *received)
 {
-	int error = session.arena && !is_cut_off() && own_fd(&session.control) >= 0
-			    ? dial_discard_replies(own_fd(&session.control))
-			    : 0;
-
-	assert_holds(RANK_PROCESS);
-	if (error)
-		session_lose(error);
+	return request(message, fd, received,
+		       is_indispensable(message) ? WAIT_UNBOUNDED : WAIT_BOUNDED);
 }
 
 void session_tell(enum control_op op, uint32_t id, uint32_t reason)
@@ -54,7 +121,13 @@ void session_tell(enum control_op op, uint32_t id, uint32_t reason)
 
 	if (control < 0)
 		return;
-	dial_send(control, &message, -1);
+	/* If the queue is full, the messages in it will wake acceld. */
+	if (dial_send(control, &message, -1) == -EAGAIN && op != CONTROL_WAKE) {
+		if (daemon_await_unlocked(control, POLLOUT))
+			dial_send(control, &message, -1);
+		else
+			store_relaxed(&session.is_behind, true);
+	}
 	own_unpin(&session.control);
 }
 
@@ -73,16 +146,24 @@ void session_ring(struct mailbox *mailbox)
 	mailbox_disarm(mailbox, armed);
 }
 
-void session_sync(void)
+static bool synchronize(enum control_op op, enum patience patience)
 {
-	struct control_message message = { .op = CONTROL_SYNC };
+	struct control_message message = { .op = op };
 
-	session_request(&message, -1, NULL);
+	return request(&message, -1, NULL, patience) >= 0;
 }
 
-void session_reap(void)
+bool session_sync(void)
 {
-	struct control_message message = { .op = CONTROL_REAP };
+	return synchronize(CONTROL_SYNC, WAIT_BOUNDED);
+}
 
-	session_request(&message, -1, NULL);
+bool session_reap(void)
+{
+	return synchronize(CONTROL_REAP, WAIT_BOUNDED);
+}
+
+void session_await_hand_back(void)
+{
+	synchronize(CONTROL_SYNC, WAIT_UNBOUNDED);
 }

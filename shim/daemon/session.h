@@ -3,6 +3,7 @@
 #define ACCEL_SHIM_SESSION_H
 
 #include "common/abi/arena.h"
+#include "shim/daemon/stall.h"
 #include "shim/files/own.h"
 
 /* One waiting thread wakes this often, to notice a killed daemon (socket/wait/idle.h). */
@@ -19,7 +20,8 @@ struct session {
 	uint32_t signature;
 	_Atomic uint32_t daemon_generation; /* of the arena, when this process joined its acceld */
 	_Atomic bool lost; /* the control connection has failed, and the process has not rejoined */
-	bool shut_out;	   /* no acceld will take this process again, so it does not look for one */
+	_Atomic bool is_behind; /* a request has timed out, and `catch_up` has not run since */
+	bool shut_out; /* no acceld will take this process again, so it does not look for one */
 	uid_t daemons_user; /* the user that acceld runs as */
 	uint64_t pid_space; /* acceld's PID namespace, if this process is known to be in it; or 0 */
 	_Atomic uint64_t next_check; /* for sockets_check_session() */
@@ -32,6 +34,8 @@ struct session {
 	/* What the features do when acceld is lost, and until it is back (process/daemon.c). */
 	void (*on_lost)(int error, bool is_draining);
 	void (*recover)(void);
+	/* What they do once acceld answers again after a time-out. */
+	void (*catch_up)(void);
 };
 
 extern struct session session;
@@ -55,7 +59,7 @@ static inline bool session_knows_pids(void)
 
 /*
  * Returns 0 if an acceld serves this process. If none does, it tries to attach or rejoin, a few
- * times a second at most.
+ * times a second at most. The result is -ETIMEDOUT while acceld does not answer.
  */
 int session_attach(void);
 
@@ -95,7 +99,7 @@ bool session_may_try(void);
 int session_probe(void);
 /*
  * Returns an open /dev/userfaultfd, close-on-exec, or a negative errno: -EPERM if acceld does not
- * list this user. It needs no session, takes no lock and allocates nothing.
+ * list this user. It needs the process lock, but no session.
  */
 int session_fetch_fault_device(void);
 /* Explains a failure to reach acceld, and what to do about it. */
@@ -105,16 +109,21 @@ const char *session_error_text(int error);
  * Sends a request, with @fd unless that is -1, and leaves the reply in its place. Returns the
  * reply's id, a negative errno, or USE_KERNEL. Never call it with a lock of the arena held, unless
  * the process lock was taken first.
+ *
+ * If acceld does not answer in time (stall.h), it returns USE_KERNEL with -ETIMEDOUT in
+ * message->result. The request then has no effect that matters, now or later, and acceld has no
+ * reference to @fd. There is no bound for CONTROL_COLLECT, nor for a CONTROL_HAND_BACK whose reason
+ * is more than speed.
  */
 int session_request(struct control_message *message, int fd, struct fd_list *received);
-/* Drops any reply to a request of a vfork child that has died. */
-void session_discard_replies(void);
 /* Sends a request that has no reply. It takes no lock. */
 void session_tell(enum control_op op, uint32_t id, uint32_t reason);
-/* Returns once acceld has dealt with all that was posted to it. */
-void session_sync(void);
+/* Waits until acceld has dealt with all that was posted to it. False if it has not answered. */
+bool session_sync(void);
 /* As session_sync(), and acceld also polls the program's processes and releases the dead ones. */
-void session_reap(void);
+bool session_reap(void);
+/* As session_sync() with no bound, for a caller that needs the end of a hand-back or a drain. */
+void session_await_hand_back(void);
 
 /* Takes back the number that own_spend_reserve() may have set free. */
 static inline void session_keep_reserve(void)
@@ -152,6 +161,8 @@ int session_fetch_entry(void);
 /* Fills in session.entry, if acceld answers. */
 void session_ask_for_entry(void);
 
+/* Before a fork: returns the child's control connection and sets *@token, or returns -1. */
+int session_prepare_child(uint32_t *token);
 /* Sets up a forked child. @control is its own connection, or -1. @token is 0 if it got none. */
 void session_inherit(int control, uint32_t token);
 

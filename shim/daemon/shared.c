@@ -26,6 +26,20 @@ static bool has_ended(pid_t pid)
 	return ended;
 }
 
+bool other_holders_have_ended(uint32_t id)
+{
+	struct arena *arena = session.arena;
+	uint32_t slots = arena_reach_holders();
+
+	for (uint32_t slot = 0; slot < slots; slot++) {
+		if (atomic_load(&arena->tokens[slot]) &&
+		    atomic_load(&arena->holders[slot].endpoints[id / 64]) & bit_of(id) &&
+		    !has_ended(atomic_load(&arena->pids[slot])))
+			return false;
+	}
+	return slots;
+}
+
 /*
  * acceld withdraws the token of a dead process. But no acceld may be running, so once the lock is
  * @overdue this asks the kernel too.

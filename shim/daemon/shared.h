@@ -110,6 +110,12 @@ struct shared {
 
 _Static_assert(sizeof(struct shared) <= ARENA_PROGRAM_BYTES, "the arena has room for it");
 
+/*
+ * Whether the kernel says that every other process that holds endpoint @id has ended. acceld knows
+ * that better, so this is for when it does not answer.
+ */
+bool other_holders_have_ended(uint32_t id);
+
 static inline struct shared *shared(void)
 {
 	return (struct shared *)session.arena->program;

@@ -1,6 +1,6 @@
 /*
  * The process loses its acceld, and rejoins the next one. daemon/session.c detects the loss in the
- * middle of any feature's request, so it reaches these functions through pointers. Both run under
+ * middle of any feature's request, so it reaches these functions through pointers. They run under
  * the process lock, and never in a vfork child.
  */
 #include "shim/elide/elide.h"
@@ -35,17 +35,31 @@ static void on_lost(int error, bool is_draining)
 	has_sockets_to_follow = true;
 }
 
+/* From where on the doorbells and the listeners are yet to be shown to a new acceld. */
+static uint32_t next_doorbell = MAX_READY_SETS;
+static int next_listener = MAX_FDS;
+
 /*
  * Only sockets need anything. The write log offers its pool file again when chunks are next
- * borrowed, and a pinned thread asks for a CPU again at its next review.
+ * borrowed, and a pinned thread asks for a CPU again at its next review. If a request times out,
+ * the next call goes on from there.
  */
-static void on_rejoined(void)
+static void catch_up(void)
 {
-	ready_sets_show_doorbells();
-	listeners_show_all();
-	/* Either of those may have lost the new acceld. */
+	/* This drops late replies, with their descriptors. */
+	if (!session_sync() || !ready_sets_show_doorbells(&next_doorbell))
+		return;
+	listeners_show_all(&next_listener);
+	/* Either of those may have lost acceld. */
 	if (!session.lost)
 		epoll_fit_doorbells();
+}
+
+static void on_rejoined(void)
+{
+	next_doorbell = 0;
+	next_listener = 0;
+	catch_up();
 }
 
 /* The caller holds no lock in the arena, so this also does what on_lost() had to leave. */
@@ -67,4 +81,5 @@ void watch_daemon(void)
 {
 	session.on_lost = on_lost;
 	session.recover = recover;
+	session.catch_up = catch_up;
 }

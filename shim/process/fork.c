@@ -61,10 +61,6 @@ static bool has_anything_to_share(void)
 
 static void share_sockets(void)
 {
-	struct control_message request = { .op = CONTROL_FORK };
-	struct fd_list received = { 0 };
-	int token;
-
 	childs_control = -1;
 	childs_token = 0;
 	child_separates = false;
@@ -91,19 +87,15 @@ static void share_sockets(void)
 		return;
 	}
 	store_relaxed(&session.was_shared, true);
-	token = session_request(&request, -1, &received);
-	if (token > 0 && !arena_reach_holder((uint32_t)token))
-		fd_list_close(&received);
-	if (token > 0 && received.count) {
-		childs_control = received.fds[0];
-		childs_token = (uint32_t)token;
+	childs_control = session_prepare_child(&childs_token);
+	if (childs_control >= 0) {
 		hold_all(childs_holder());
 		/*
 		 * A draining acceld may have missed those bits, and send the child no handoff.
 		 * Collect ours now, so that the child inherits the kernel sockets.
 		 */
 		if (session_is_stale())
-			session_sync();
+			session_await_hand_back();
 	} else if (session.lost) {
 		/* Slot 0 holds the sockets of all children that no acceld has seen yet. */
 		childs_token = UNKNOWN_TOKEN;

@@ -40,7 +40,8 @@ void clean_up_after_killed_child(const struct thread *before)
 	limit_after_killed_child();
 	if (held && load_acquire(&held->kind) & FILE_ACCELERATED)
 		release_socket_lock(&sock_state(as_sock(held))->lock);
-	session_discard_replies();
+	/* This withdraws any request that the child has left, and drops its reply. */
+	session_sync();
 	process_unlock();
 	if (held) {
 		call_enter();

@@ -8,6 +8,7 @@
 #define LONGEST_RESERVATION SECOND
 
 static struct mutex mutex;
+static uint64_t holds; /* how often it has been taken */
 
 /* See process_lock_reserve(). The reservation changes only under the mutex. */
 static struct {
@@ -33,6 +34,13 @@ static uint32_t own_tag(void)
 static void take_mutex(void)
 {
 	mutex_lock_as(&mutex, RANK_PROCESS, own_tag(), NULL);
+	holds++;
+}
+
+uint64_t process_lock_holds(void)
+{
+	assert_holds(RANK_PROCESS);
+	return holds;
 }
 
 static void end_reservation(void)

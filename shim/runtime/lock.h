@@ -10,6 +10,8 @@
 
 void process_lock(void);
 void process_unlock(void);
+/* A number that tells the caller's hold of the lock from all others. It is never 0. */
+uint64_t process_lock_holds(void);
 /*
  * process_lock() for a thread whose vfork child was killed. If the child died holding the lock,
  * this thread takes it over.

@@ -64,7 +64,9 @@ void fd_handoff_collect(int control, bool wait)
 
 		if (socket < 0)
 			continue;
-		if (sock && sock_kind(sock) != kind)
+		/* The late reply to a request may come with a descriptor too. */
+		if (sock && (sock_kind(sock) != kind ||
+			     (handoff.op != CONTROL_CLIENTS && handoff.op != CONTROL_HANDOFF)))
 			sock = NULL;
 		if (sock && kind == FILE_LISTENER) {
 			keep_clients(sock, socket);

@@ -238,7 +238,7 @@ static bool follow(struct sock *sock, int fd)
 	bool ours = !in_vfork_child(), in_place = true;
 
 	if ((sock_status(sock) & (STATUS_MOVING | STATUS_KERNEL)) == STATUS_MOVING)
-		session_sync();
+		session_await_hand_back();
 	if (!(sock_status(sock) & STATUS_KERNEL))
 		return false;
 	/* Another thread of this process has followed the hand-back already. */

@@ -2,6 +2,7 @@
  * getsockopt(), getsockname(), getpeername() and the ioctls that count bytes, where the placeholder
  * socket would answer wrongly.
  */
+#include <linux/bpf.h> /* for the numbers of the TCP states */
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <linux/tls.h>
@@ -15,6 +16,10 @@
 
 /* The part of struct tcp_info that Linux 6.1 has. tcpi_rcv_wnd follows it. */
 #define INFO_OF_6_1 (offsetof(struct tcp_info, tcpi_snd_wnd) + sizeof(uint32_t))
+
+/* What is reported while acceld does not answer: IPv6's smallest MTU, and an MSS that fits it. */
+#define ASSUMED_MTU 1280
+#define ASSUMED_MSS 1208
 
 /* IP_PROTOCOL, which older headers lack. For TCP it gives the local port. */
 #define IP_LOCAL_NUMBER 52
@@ -77,13 +82,40 @@ int sock_get_name(struct sock *sock, bool peer, struct sockaddr *address, sockle
 	return sock_put_name(sock, peer, address, length);
 }
 
+/* The state of a connection, as far as its endpoint shows that. */
+static uint8_t estimate_state(struct sock *sock)
+{
+	uint32_t status = sock_status(sock);
+	bool has_shut_down = load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_WRITE;
+
+	if (status & STATUS_ENDED)
+		return BPF_TCP_CLOSE;
+	if (!(status & STATUS_CONNECTED))
+		return BPF_TCP_SYN_SENT;
+	if (status & STATUS_PEER_FIN)
+		return has_shut_down ? BPF_TCP_LAST_ACK : BPF_TCP_CLOSE_WAIT;
+	if (!has_shut_down)
+		return BPF_TCP_ESTABLISHED;
+	return status & STATUS_FIN_ACKED ? BPF_TCP_FIN_WAIT2 : BPF_TCP_FIN_WAIT1;
+}
+
 static int ask_info(struct sock *sock, struct conn_info *info)
 {
 	struct control_message request = { .op = CONTROL_INFO, .id = sock->id };
 
-	if (session_request(&request, -1, NULL) < 0)
+	if (session_request(&request, -1, NULL) >= 0) {
+		*info = request.info;
+	} else if (request.result == -ETIMEDOUT) {
+		/* The placeholder socket would call a live connection closed, or a dead one open.
+		 */
+		*info = (struct conn_info){ .room = { 0 } };
+		info->tcp.tcpi_state = estimate_state(sock);
+		info->tcp.tcpi_notsent_bytes = endpoint_unacknowledged(sock->endpoint);
+		info->tcp.tcpi_snd_mss = info->tcp.tcpi_rcv_mss = ASSUMED_MSS;
+		info->tcp.tcpi_pmtu = ASSUMED_MTU;
+	} else {
 		return USE_KERNEL;
-	*info = request.info;
+	}
 	return sock_has_left(sock) ? USE_KERNEL : 0;
 }
 

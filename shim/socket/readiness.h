@@ -55,10 +55,15 @@ static inline uint32_t listener_parked(struct endpoint *endpoint)
 	return load_acquire(&listener_queue(endpoint)->parked) - unparked;
 }
 
-/* How many clients wait in acceld, because other arenas have this listener too. */
+/*
+ * How many clients wait in acceld, because other arenas have this listener too. None can be had
+ * from a stalled acceld.
+ */
 static inline uint32_t listener_pending(struct endpoint *endpoint)
 {
-	return session.lost ? 0 : load_acquire(&listener_queue(endpoint)->pending);
+	uint32_t pending = session.lost ? 0 : load_acquire(&listener_queue(endpoint)->pending);
+
+	return pending && session.is_behind && daemon_is_stalled() ? 0 : pending;
 }
 
 static inline uint32_t listener_waiting(struct endpoint *endpoint)

@@ -46,19 +46,24 @@ void listeners_retire_all(void)
 	}
 }
 
-void listeners_show_all(void)
+void listeners_show_all(int *next)
 {
 	assert_holds(RANK_PROCESS);
 	for_each_fd(fd, file, FILE_LISTENER) {
 		struct sock *sock = as_sock(file);
 
 		fd_handoff_drop_clients(sock, true);
-		if (!(load_relaxed(&sock->endpoint->requests) &
-		      (REQUEST_RETIRE | REQUEST_SHUT_READ)))
+		if (fd >= *next && !session.is_behind &&
+		    !(load_relaxed(&sock->endpoint->requests) &
+		      (REQUEST_RETIRE | REQUEST_SHUT_READ))) {
+			*next = fd;
 			listener_show(sock, fd, &sock_state(sock)->options);
-		/* Another process may have rejoined first, and clients have come since. */
+		}
+		/* Clients may have come while this process could not take them. */
 		ready_sets_notify(sock->id);
 	}
+	if (!session.is_behind)
+		*next = MAX_FDS;
 }
 
 /*

@@ -43,6 +43,15 @@ static bool is_in_a_set(struct endpoint *endpoint)
 	return false;
 }
 
+/* Does nothing if acceld has reused the endpoint since it had @generation. */
+static void leave_all_sets(struct endpoint *endpoint, uint32_t generation)
+{
+	shared_lock(&endpoint_state(endpoint)->lock, RANK_SOCKET);
+	if (atomic_load(&endpoint->generation) == generation)
+		epitems_drop_all(endpoint);
+	shared_unlock(&endpoint_state(endpoint)->lock);
+}
+
 /* Gives up this process's hold on the endpoint, and has acceld close it if that was the last. */
 static void endpoint_release(uint32_t id)
 {
@@ -87,11 +96,11 @@ static void endpoint_release(uint32_t id)
 	 * The other holder may be a child that has been reaped. acceld must find that out now,
 	 * since the epoll sets must report no event for a closed socket.
 	 */
-	if (watched)
-		session_reap();
+	if (watched && !session_reap() && other_holders_have_ended(id))
+		leave_all_sets(endpoint, generation);
 	/* An unread descriptor handoff on our control connection may hold the socket open. */
 	if (session_is_stale())
-		session_sync();
+		session_await_hand_back();
 	/*
 	 * A listener is posted even if we were not its last holder. After a restart of acceld the
 	 * others may all have yet to rejoin, and then it must take no more clients.

@@ -161,8 +161,11 @@ void sockets_orphan_all(void);
 void sockets_follow_all(void);
 /* Has every listener leave new clients to the kernel. */
 void listeners_retire_all(void);
-/* Calls listener_show() for each listener, after a rejoin. */
-void listeners_show_all(void);
+/*
+ * Calls listener_show() for each listener from descriptor *@next on, and moves that past those that
+ * acceld has answered for. It also has the waits look at all listeners again.
+ */
+void listeners_show_all(int *next);
 /* Offers acceld a listener that was opened while no acceld had a network device. */
 void listener_promote(int fd);
 /*

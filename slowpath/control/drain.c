@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "slowpath/control/children.h"
 #include "slowpath/control/server.h"
 #include "slowpath/tcp/conn.h"
 #include "slowpath/util/service_manager.h"
@@ -257,6 +258,16 @@ void drain_begin(struct server *server)
 		for_each_listener(stack, &attached->program, listener_wind_up);
 }
 
+/* A child that has not been adopted yet would get no handoffs. */
+static bool expects_children(struct server *server)
+{
+	for_each_program(attached, server) {
+		if (children_find(attached))
+			return true;
+	}
+	return false;
+}
+
 uint64_t drain_serve(struct server *server, uint64_t now)
 {
 	struct stack *stack = server->stack;
@@ -268,7 +279,8 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 				   server->fd_quota->descriptor_limit / 2);
 	if (next != NEVER)
 		return next;
-	if (stack->counts.connections_half_open && now < server->drain.grace_ends)
+	if (now < server->drain.grace_ends &&
+	    (stack->counts.connections_half_open || expects_children(server)))
 		return server->drain.grace_ends;
 	/* broker_serve() keeps the loop turning until then. */
 	if (broker_is_draining(server->broker))

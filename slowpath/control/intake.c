@@ -7,6 +7,7 @@
 
 #include "slowpath/control/disposal.h"
 #include "slowpath/util/linger.h"
+#include "slowpath/util/sockets.h"
 
 /* The most messages that are discarded at a close. A connection with more goes to a closer. */
 #define MOST_DISCARDS 16
@@ -110,4 +111,25 @@ void intake_close(int connection, uid_t sender)
 		close_without_lingering(connection);
 	else
 		dispose_of_connection(connection, sender);
+}
+
+void intake_open_envelope(struct fd_list *fds, uid_t sender)
+{
+	int envelope = fds->fds[0], family;
+	char letter;
+
+	if (fds->count != 1 ||
+	    !socket_get(envelope, SOL_SOCKET, SO_DOMAIN, &family, sizeof(family)) ||
+	    family != AF_UNIX)
+		return;
+	/*
+	 * The sender can read the envelope too, so the message that is dropped need not be the one
+	 * that was peeked at. It may then hold the last reference to a socket that lingers.
+	 */
+	linger_limit_begin();
+	intake_receive(envelope, sender, &letter, sizeof(letter), fds);
+	/* That may have closed a socket, which ends the limit. */
+	linger_limit_begin();
+	intake_close(envelope, sender);
+	linger_limit_end();
 }

@@ -17,6 +17,11 @@
 ssize_t intake_receive(int connection, uid_t sender, void *message, size_t length,
 		       struct fd_list *fds);
 void intake_close(int connection, uid_t sender);
+/*
+ * If @fds has only an envelope (common/abi/control.h), this closes that and puts its content in its
+ * place.
+ */
+void intake_open_envelope(struct fd_list *fds, uid_t sender);
 
 /* Reserves one descriptor number for when all others are in use. Returns whether it is held. */
 bool intake_reserve_fd(void);

@@ -13,15 +13,10 @@
 
 #include "common/base/log.h"
 #include "common/base/sysfs.h"
+#include "slowpath/control/children.h"
 #include "slowpath/control/rejoin.h"
 #include "slowpath/control/server.h"
 #include "slowpath/util/memfd.h"
-
-/*
- * A token is a round number times MAX_PROCESSES, plus the slot. It must fit in 30 bits, since the
- * shim keeps it in a lock word.
- */
-#define TOKEN_ROUNDS ((1u << 30) / MAX_PROCESSES)
 
 /* An arena's memfd has this name, followed by the id of the user who attached. */
 #define ARENA_NAME "accel-arena"
@@ -192,6 +187,19 @@ struct attached_program *registry_find(struct server *server, uint32_t index)
 	return attached && !attached->link.next ? attached : NULL;
 }
 
+struct attached_program *registry_find_arena(struct server *server, int arena_fd)
+{
+	struct stat status;
+
+	if (registry_user_of(arena_fd) == (uid_t)-1 || fstat(arena_fd, &status))
+		return NULL;
+	for_each_program(attached, server) {
+		if (attached->inode == status.st_ino)
+			return attached;
+	}
+	return NULL;
+}
+
 uint64_t registry_pid_space(void)
 {
 	static struct stat status;
@@ -219,16 +227,18 @@ void registry_assign_slot(struct attached_program *attached, struct client *clie
 
 int registry_add_process(struct attached_program *attached, struct client *client)
 {
-	struct arena *arena = attached->program.arena;
-	uint32_t slot = id_take(&attached->processes, client), token;
+	uint32_t slot;
 
-	if (!slot)
-		return -EMFILE;
-	registry_assign_slot(attached, client, slot);
-	token = attached->tokens_issued++ % TOKEN_ROUNDS * MAX_PROCESSES + slot;
-	atomic_store(&arena->process_slots, attached->processes.highest + 1);
-	atomic_store(&arena->tokens[slot], token);
-	return (int)token;
+	while ((slot = id_take(&attached->processes, client))) {
+		uint32_t token = make_token(attached->tokens_issued++, slot);
+
+		if (arena_take_slot(attached->program.arena, token)) {
+			registry_assign_slot(attached, client, slot);
+			return (int)token;
+		}
+		children_expect(attached, slot);
+	}
+	return -EMFILE;
 }
 
 int registry_attach(struct client *client)
@@ -299,6 +309,7 @@ void registry_abandon(struct attached_program *attached)
 			id_return(&attached->processes, word * 64 + bit);
 		attached->absent[word] = 0;
 	}
+	children_forget(attached);
 	give_up(attached);
 }
 
@@ -328,8 +339,11 @@ void registry_free_slot(struct attached_program *attached, uint32_t slot)
 	struct server *server = attached->server;
 	struct program *program = &attached->program;
 
+	atomic_store(&program->arena->pids[slot], SLOT_BEING_FREED);
 	atomic_store(&program->arena->tokens[slot], 0);
 	id_return(&attached->processes, slot);
+	/* The process may have left a child that we have not heard of. */
+	children_find(attached);
 	/*
 	 * Clean up the arena only if someone may still use it: another process, or one that was
 	 * forked while no acceld ran (slot 0) and may yet have the arena reattached.
@@ -343,6 +357,7 @@ void registry_free_slot(struct attached_program *attached, uint32_t slot)
 		 */
 		supervisor_send(server->supervisor, LINK_LOOK, program->index, 0, NULL);
 	}
+	atomic_store(&program->arena->pids[slot], 0);
 	if (!ids_in_use(&attached->processes))
 		give_up(attached);
 }

@@ -33,7 +33,7 @@ struct attached_program {
 	struct cgroups cgroups;
 	/*
 	 * The slots of the processes. A slot's owner is a struct client, or NULL while it is
-	 * absent.
+	 * absent or expected.
 	 */
 	struct id_alloc processes;
 	uint32_t connected; /* processes that have a control connection */
@@ -41,6 +41,10 @@ struct attached_program {
 	uint64_t absent[MAX_PROCESSES / 64];
 	/* Where the search for absent processes that have ended goes on. */
 	uint32_t absent_cursor;
+	/* The slots of children that have yet to be adopted (children.h), and how long they are
+	 * kept. */
+	uint64_t expected[MAX_PROCESSES / 64];
+	uint64_t expected_until;
 	ino_t inode;   /* of the arena */
 	bool given_up; /* no process can join it any more */
 	uint32_t tokens_issued;
@@ -121,6 +125,9 @@ uint64_t registry_pid_space(void);
 
 /* The program with @index, which may be any number. NULL if there is none, or it is finished. */
 struct attached_program *registry_find(struct server *server, uint32_t index);
+
+/* The program whose arena is @arena_fd, or NULL. It may have been given up. */
+struct attached_program *registry_find_arena(struct server *server, int arena_fd);
 
 /* Removes a process that has exited, called exec or been killed. */
 void registry_detach(struct client *client);

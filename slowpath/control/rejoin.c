@@ -7,20 +7,12 @@
 #include <unistd.h>
 
 #include "common/base/sysfs.h"
+#include "slowpath/control/children.h"
 #include "slowpath/control/server.h"
 
 #define ABSENT_CHECK_INTERVAL SECOND
 /* How many of a program's slots are checked in each ABSENT_CHECK_INTERVAL. */
 #define CHECKS_PER_PROGRAM 256u
-
-static struct attached_program *find(struct server *server, ino_t inode)
-{
-	for_each_program(attached, server) {
-		if (attached->inode == inode)
-			return attached;
-	}
-	return NULL;
-}
 
 static bool is_absent(const struct attached_program *attached, uint32_t slot)
 {
@@ -73,12 +65,11 @@ int rejoin_process(struct client *client, int arena_fd, uint32_t token)
 	struct server *server = client->server;
 	uint32_t slot = token % MAX_PROCESSES;
 	struct attached_program *attached;
-	struct stat status;
 	int result;
 
-	if (registry_user_of(arena_fd) == (uid_t)-1 || fstat(arena_fd, &status))
+	if (registry_user_of(arena_fd) == (uid_t)-1)
 		return -EPERM;
-	attached = find(server, status.st_ino) ?: reattach(server, arena_fd);
+	attached = registry_find_arena(server, arena_fd) ?: reattach(server, arena_fd);
 	/*
 	 * A program that was given up can be reattached only once the fast path has forgotten it.
 	 */
@@ -155,6 +146,7 @@ static bool has_ended(struct arena *arena, uint32_t slot)
 static bool check_absent_processes(struct attached_program *attached)
 {
 	struct program *program = &attached->program;
+	bool expects_children = children_expire(attached);
 	uint32_t slots = attached->processes.highest + 1;
 
 	for (uint32_t look = 0; look < min_of(slots, CHECKS_PER_PROGRAM); look++) {
@@ -170,7 +162,7 @@ static bool check_absent_processes(struct attached_program *attached)
 	/* Absent processes post to the mailbox, but have no connection by which to wake acceld. */
 	stack_serve_program(attached->server->stack, program);
 	/* Nothing is left to serve. A process that rejoins later has the arena reattached. */
-	if (!attached->connected && !program_has_connections(program))
+	if (!attached->connected && !expects_children && !program_has_connections(program))
 		registry_abandon(attached);
 	return true;
 }

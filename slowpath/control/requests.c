@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "slowpath/control/captures.h"
+#include "slowpath/control/children.h"
 #include "slowpath/control/disposal.h"
 #include "slowpath/control/drain.h"
 #include "slowpath/control/intake.h"
@@ -101,6 +102,15 @@ static int do_rejoin(struct exchange *exchange)
 	exchange->message.daemon_generation =
 		load_relaxed(&client->attached->program.arena->daemon_generation);
 	return token;
+}
+
+/* After a refusal the child's first message is out of place, which ends the connection. */
+static int do_adopt(struct exchange *exchange)
+{
+	return exchange->client->attached
+		       ? -EISCONN
+		       : children_adopt(exchange->client, exchange->received.fds[0],
+					exchange->message.id);
 }
 
 static int do_join_direct(struct exchange *exchange)
@@ -425,6 +435,8 @@ static const struct handler {
 	[CONTROL_OFFER] = { do_offer, .for_members = true },
 	[CONTROL_BEGIN_RESCUE] = { do_begin_rescue, .for_members = true },
 	[CONTROL_RESCUE] = { do_rescue, .for_members = true },
+	[CONTROL_ADOPT] = { do_adopt, .for_anyone = true, .with_socket = true, .no_reply = true,
+			    .proves_user = true },
 };
 
 /* Sends the reply without waiting. Returns false if the client has let its queue fill up. */
@@ -470,6 +482,19 @@ static bool may_ask(const struct client *client, const struct handler *handler)
 	return handler->for_anyone || (client->attached && !handler->for_members);
 }
 
+/* Returns false if the request has been withdrawn. Otherwise it no longer can be. */
+static bool begin(struct exchange *exchange)
+{
+	bool is_ours;
+
+	if (!exchange->message.serial || !exchange->program)
+		return true;
+	is_ours = arena_claim_request(exchange->program->arena, exchange->client->slot,
+				      exchange->message.serial);
+	intake_open_envelope(&exchange->received, exchange->sender);
+	return is_ours;
+}
+
 /* Returns false when the client has broken the protocol. */
 static bool handle(struct exchange *exchange, ssize_t length)
 {
@@ -493,8 +518,10 @@ static bool handle(struct exchange *exchange, ssize_t length)
 	exchange->client->rejoin_unconfirmed = false;
 	if (exchange->program)
 		stack_serve_program(server->stack, exchange->program);
-	/* The socket is also missing when we have no descriptor left to receive it in. */
-	if (handler->with_socket && exchange->received.count != 1) {
+	if (!begin(exchange)) {
+		result = -ECANCELED;
+	} else if (handler->with_socket && exchange->received.count != 1) {
+		/* The socket is also missing when we have no descriptor left to receive it in. */
 		program_count(server->stack, exchange->program, kernel_at_limit, 1);
 		result = CONTROL_USE_KERNEL;
 	} else if (handler->opens && server->stack->draining) {

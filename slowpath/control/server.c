@@ -72,6 +72,13 @@ static void ask_for_sender(int fd, bool on)
 	setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){ on }, sizeof(int));
 }
 
+void server_await_pid(struct client *client)
+{
+	client->pid = 0;
+	client->awaits_pid = true;
+	ask_for_sender(client->watch.fd, true);
+}
+
 struct client *server_add_child(const struct client *parent, int fd)
 {
 	/* The connection counts against the parent's quota until the child's first message. */
@@ -79,17 +86,15 @@ struct client *server_add_child(const struct client *parent, int fd)
 		parent->server, fd, (struct ucred){ parent->pid, parent->user }, parent->user);
 
 	if (child) {
-		child->pid = 0;
-		child->awaits_pid = true;
 		child->needed_closer = parent->needed_closer;
-		ask_for_sender(fd, true);
+		server_await_pid(child);
 	}
 	return child;
 }
 
 /*
- * Reads a child's process id from the credentials on its first message. acceld made the socket
- * pair, so SO_PEERCRED would name acceld.
+ * Reads a child's process id from the credentials on its first message. SO_PEERCRED would name the
+ * maker of the connection, which is acceld or the parent.
  */
 static void learn_pid(struct client *client)
 {
@@ -137,6 +142,23 @@ static void on_request(struct watch *watch)
 		server_drop(client);
 }
 
+/*
+ * Serves a CONTROL_ADOPT that is waiting. Until then the connection counts against the quota of the
+ * parent, which may have forked any number of children while acceld stood still.
+ */
+static void adopt_at_once(struct client *client)
+{
+	struct control_message first = { 0 };
+
+	recv(client->watch.fd, &first, CONTROL_HEADER_BYTES, MSG_PEEK | MSG_DONTWAIT);
+	if (first.op != CONTROL_ADOPT)
+		return;
+	if (!requests_serve(client))
+		server_drop(client);
+	else if (client->awaits_pid)
+		learn_pid(client);
+}
+
 static bool admit(struct server *server, struct watch *watch, bool refuse)
 {
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC);
@@ -156,6 +178,8 @@ static bool admit(struct server *server, struct watch *watch, bool refuse)
 	client = new_client(server, fd, peer, sender);
 	if (client && watch == &server->rejoining)
 		add_unproven(client);
+	if (client)
+		adopt_at_once(client);
 	return true;
 }
 

@@ -67,6 +67,8 @@ uint64_t server_serve(struct server *server, uint64_t now);
 void server_drop(struct client *client);
 /* Takes over @fd, the connection for a child that is yet to be forked. Returns NULL on failure. */
 struct client *server_add_child(const struct client *parent, int fd);
+/* Has @client's process id read from its next message, which a child will send. */
+void server_await_pid(struct client *client);
 /* The sender that the descriptors from @client count against (disposal.h). */
 uid_t server_sender_of(const struct client *client);
 /* Takes @client out of the unproven clients, if it is one. */

@@ -19,7 +19,7 @@ from support.write_log import shared_host_fixture, store_fixture  # noqa: E402, 
 # at once. The files with the longest tests come first, so that none runs alone at the end.
 SIDE_BY_SIDE = """test_restart test_restart_edges
     test_redis_persistence test_persistence_model
-    test_faults test_hostile_programs test_isolation test_separation
+    test_faults test_hostile_programs test_isolation test_separation test_stalled_daemon
     test_async_io test_heirs test_daemon_outages test_bad_peers test_children test_costs
     test_crowded_readers test_kernels_view test_listeners test_ring_elision
     test_returns test_routing test_unseen_calls test_any_listener test_what_pays

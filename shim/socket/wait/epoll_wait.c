@@ -209,7 +209,9 @@ static int sleep_on_set(struct epoll_call *call)
 	idle_reads_fds(waiter);
 	if (longest == NEVER && !is_sure_to_wake(call->ready_set))
 		longest = SESSION_CHECK_INTERVAL;
-	if (unlikely(call->notes.unmapped))
+	/* Nothing rings for a socket that is not mapped, or before acceld has made the doorbell. */
+	if (unlikely(call->notes.unmapped ||
+		     (ready_set_doorbell(call->ready_set) < 0 && !session.lost)))
 		longest = UNMAPPED_INTERVAL;
 	kernel_half.fd = file_kernel_fd(&call->set->file);
 	return sleep_on_fds(&call->sleep, &call->spin, &kernel_half, 1, longest);

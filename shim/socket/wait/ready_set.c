@@ -115,9 +115,7 @@ void ready_sets_trim(void)
 			ready_set_destroy(ready_set);
 		}
 	}
-	if (doorbells_closed)
-		session_reap();
-	doorbells_closed = false;
+	doorbells_closed = doorbells_closed && !session_reap();
 }
 
 bool ready_set_is_shared(uint32_t ready_set)
@@ -235,21 +233,21 @@ void ready_sets_notify(uint32_t endpoint)
 	}
 }
 
-void ready_sets_show_doorbells(void)
+bool ready_sets_show_doorbells(uint32_t *next)
 {
-	for (uint32_t word = 0; word < WORDS; word++) {
-		for_each_bit(bit, load_relaxed(&session.holder->ready_sets[word])) {
-			struct control_message request = { .op = CONTROL_DOORBELL,
-							   .id = word * 64 + bit };
-			uint32_t ready_set = request.id;
+	for (; *next < MAX_READY_SETS; ++*next) {
+		struct control_message request = { .op = CONTROL_DOORBELL, .id = *next };
 
-			if (own_fd(&doorbells[ready_set]) < 0)
-				continue;
-			session_request(&request, own_fd(&doorbells[ready_set]), NULL);
-			if (ready_list_is_pending(ready_set))
-				ready_set_wake(ready_set, READY_SET_ON_DOORBELL);
-		}
+		if (!(load_relaxed(&session.holder->ready_sets[*next / 64]) & bit_of(*next)) ||
+		    ready_set_doorbell(*next) < 0)
+			continue;
+		session_request(&request, ready_set_doorbell(*next), NULL);
+		if (ready_list_is_pending(*next))
+			ready_set_wake(*next, READY_SET_ON_DOORBELL);
+		if (request.result == -ETIMEDOUT)
+			return false;
 	}
+	return true;
 }
 
 void ready_sets_inherit(void)

@@ -78,8 +78,11 @@ void ready_set_add_change(uint32_t ready_set, uint32_t endpoint);
  */
 void ready_sets_notify(uint32_t endpoint);
 
-/* Sends the doorbells to a new acceld, and rings those whose sets have pending events. */
-void ready_sets_show_doorbells(void);
+/*
+ * Sends a new acceld the doorbells from ready set *@next on, and rings those whose sets have
+ * pending events. Returns false, with *@next at the one to go on from, if acceld does not answer.
+ */
+bool ready_sets_show_doorbells(uint32_t *next);
 
 /* In a child after fork: forgets the ready sets that it does not hold. */
 void ready_sets_inherit(void);

@@ -210,6 +210,17 @@ void epoll_demote_all(void)
 	}
 }
 
+/* Wakes a thread that sleeps on the kernel's half of a set with no doorbell, so that it polls. */
+static void wake_kernel_sleeper(struct epoll_set *set)
+{
+	/* The fast path's doorbell is always writable. The wait drops events with this tag. */
+	struct epoll_event event = { EPOLLOUT | EPOLLONESHOT, { .u64 = make_tag(0, 0) } };
+
+	if (atomic_load(&set->kernel_sleepers))
+		sys(SYS_epoll_ctl, file_kernel_fd(&set->file), EPOLL_CTL_ADD,
+		    own_fd(&session.fast_doorbell), &event);
+}
+
 uint32_t epoll_promote(struct epoll_set *set)
 {
 	uint32_t ready_set = load_relaxed(&set->ready_set);
@@ -224,9 +235,10 @@ uint32_t epoll_promote(struct epoll_set *set)
 	if (!fit_doorbell(set, ready_set)) {
 		/*
 		 * With no acceld, add the doorbell later. Failing would retire a listener for all
-		 * its holders.
+		 * its holders. A nested set must be able to wake its outer one, unless acceld is
+		 * gone and so makes no events.
 		 */
-		if (!session.lost) {
+		if (!session.lost && (!session.is_behind || set->nested)) {
 			ready_set_destroy(ready_set);
 			return 0;
 		}
@@ -240,6 +252,8 @@ uint32_t epoll_promote(struct epoll_set *set)
 	 */
 	ready_set_arm(ready_set, READY_SET_ON_DOORBELL);
 	atomic_store(&set->ready_set, ready_set);
+	if (!session.lost && ready_set_doorbell(ready_set) < 0)
+		wake_kernel_sleeper(set);
 	return ready_set;
 }
 

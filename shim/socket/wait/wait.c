@@ -130,7 +130,8 @@ static bool can_be_woken(struct wait *wait)
 
 /*
  * Sleeps with no way to be woken by accel, because the program or acceld is out of ready sets or
- * descriptors. The first time, it hands the sockets back instead: the kernel needs neither.
+ * descriptors, or acceld is stalled. The first time, it hands the sockets back instead if it can:
+ * the kernel needs neither.
  */
 COLD static int sleep_unwatched(struct wait *wait, struct spin *spin)
 {
@@ -140,7 +141,8 @@ COLD static int sleep_unwatched(struct wait *wait, struct spin *spin)
 		nap = BLIND_NAP_IF_LOST;
 	} else if (needs_waking(wait) && !wait->gave_up_at) {
 		wait->gave_up_at = spin->now;
-		for (size_t i = 0; i < wait->sock_count; i++) {
+		/* A hand-back would wait for an acceld that has just failed to answer. */
+		for (size_t i = 0; i < wait->sock_count && !session.is_behind; i++) {
 			if (may_change(wait->socks[i]))
 				fd_escape(load_relaxed(&wait->socks[i]->file.fd), REASON_resources);
 		}

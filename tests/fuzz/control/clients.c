@@ -52,6 +52,7 @@ static const struct rule {
 	[CONTROL_BEGIN_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
 	[CONTROL_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
 	[CONTROL_SEPARATE] = { .reply_fds = 1 },
+	[CONTROL_ADOPT] = { .for_anyone = true, .with_socket = true, .no_reply = true },
 };
 
 struct request {
@@ -223,8 +224,7 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		require(reply.result == (daemon_lists_us() && !current->attached ? 0 : -EPERM));
 	if (op == CONTROL_PROGRAMS || op == CONTROL_SOCKETS || op == CONTROL_CAPTURE)
 		require(!current->attached || reply.result == -EPERM);
-	if (op == CONTROL_SYNC)
-		require(reply.echo == request->message.echo);
+	require(reply.serial == request->message.serial);
 	if (!reply.result)
 		take_over(op, reply.id, &fds);
 	fd_list_close(&fds);

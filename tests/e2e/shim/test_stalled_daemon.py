@@ -1,0 +1,217 @@
+"""With default settings, no call waits for an acceld that is stopped, and none leaves harm behind.
+
+Nothing here is timed. A call that waited without a bound would not return, since acceld stays
+stopped until it has.
+"""
+
+import contextlib
+import os
+import signal
+import socket
+
+import pytest
+
+from lab import wait_for
+from support.ends import PORT, make_pair, start_accel
+from support.links import freeze
+from support.relatives import Relative, shared_files
+from support.restarts import LISTEN, receive
+
+STALL = "acceld does not answer"
+ECHO = "sock.sendall(sock.recv(100))"
+ESTABLISHED = 1
+STATE = "sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[0]"
+
+
+class Scene:
+    """A process whose `sock` is on the fast path, and the kernel socket at the other end."""
+
+    def __init__(self, lab, env=None):
+        lab.takeover = ""
+        self.pair = make_pair(lab, "packet")
+        start_accel(self.pair.server, "packet")
+        self.daemon = self.pair.server.daemon
+        self.parent = Relative.start(self.pair.server, {"ACCEL_LOG": "error"} | (env or {}))
+        self.parent.do(LISTEN)
+        with self.pair.client.entered():
+            self.peer = socket.create_connection((self.pair.server.address, PORT), timeout=20)
+        self.parent.do("sock = listener.accept()[0]")
+        wait_for(self._is_accelerated, "the fast path to carry the connection")
+
+    def _is_accelerated(self):
+        self.assert_echoes(self.parent, 200)
+        return self.daemon.stats()["rx_bytes"]
+
+    def assert_echoes(self, relative, times=1):
+        relative.begin(f"for _ in range({times}): {ECHO}")
+        for _ in range(times):
+            self.peer.sendall(b"ping")
+            assert receive(self.peer, 4) == b"ping"
+        relative.finish()
+
+    def stalls(self):
+        return self.parent.process.errors.count(STALL)
+
+    @contextlib.contextmanager
+    def stopped(self):
+        """Also asserts that a wait has run out, and that no other began afterwards."""
+        before = self.stalls()
+        freeze(self.daemon.process.pid)
+        try:
+            yield
+            assert self.stalls() == before + 1
+        finally:
+            self.daemon.process.send_signal(signal.SIGCONT)
+
+
+@pytest.fixture
+def scene(lab):
+    scene = Scene(lab)
+    with scene.peer:
+        yield scene
+
+
+def test_child_uses_and_holds_a_connection_that_acceld_has_not_heard_of(scene):
+    with scene.stopped():
+        child = scene.parent.fork("child")
+        scene.assert_echoes(scene.parent)
+        scene.parent.do("sock.close()")
+        scene.assert_echoes(child)
+        grandchild = child.fork("grandchild")
+        child.begin("os._exit(0)")
+        scene.parent.do("os.wait()")
+        scene.assert_echoes(grandchild)
+
+    scene.daemon.wait_for_stats(processes=2, control_errors=0)
+    scene.assert_echoes(grandchild)
+    assert str(grandchild.pid) in scene.daemon.control("programs").stdout
+    os.kill(grandchild.pid, signal.SIGKILL)
+    assert scene.peer.recv(1) == b""
+    scene.daemon.wait_for_stats(processes=1, connections_handed_back=0)
+
+
+@pytest.mark.parametrize("drains", (False, True), ids=("goes on", "drains"))
+def test_child_outlives_its_parent_before_acceld_has_heard_of_it(scene, drains):
+    with scene.stopped():
+        child = scene.parent.fork("child")
+        scene.parent.begin("os._exit(0)")
+        wait_for(
+            lambda: not os.path.exists(f"/proc/{scene.parent.pid}/fd/0"), "the parent to end"
+        )
+        if drains:
+            command = [scene.pair.server.build.accelctl, "drain"]
+            drain = scene.pair.server.start(command)
+
+    if drains:
+        drain.finish()
+    scene.daemon.wait_for_stats(processes=not drains, connections_handed_back=drains)
+    scene.assert_echoes(child)
+    child.do("sock.close()")
+    assert scene.peer.recv(1) == b""
+
+
+def test_more_children_than_a_process_has_control_connections(scene):
+    with scene.stopped():
+        scene.parent.do(
+            "for _ in range(300): os.waitpid(os.fork() or os._exit(0), 0)",
+        )
+        child = scene.parent.fork("child")
+
+    scene.daemon.wait_for_stats(processes=2, control_errors=0, control_over_share=0)
+    scene.parent.do("sock.close()")
+    scene.assert_echoes(child)
+    child.do("sock.close()")
+    assert scene.peer.recv(1) == b""
+
+
+def test_withdrawn_request_keeps_no_socket_open_and_is_never_carried_out(scene):
+    listeners = scene.daemon.stats()["listeners"]
+    with scene.stopped():
+        for _ in range(2):
+            scene.parent.do(f"socket.create_server((ADDRESS[0], {PORT + 1})).close()")
+        scene.parent.do(f"other = socket.create_server((ADDRESS[0], {PORT + 2}))")
+
+    # acceld answers in order, so it has met the withdrawn request once the state is no estimate.
+    round_trip = "sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 72)[68:]"
+    wait_for(lambda: any(scene.parent.ask(round_trip)), "acceld to answer the process again")
+    stats = scene.daemon.stats()
+    assert (stats["listeners"], stats["control_errors"]) == (listeners, 0)
+
+
+def test_queries_and_waits_work_without_acceld(scene):
+    with scene.stopped():
+        assert scene.parent.ask(STATE) == ESTABLISHED
+        scene.parent.do("sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16)")
+        # Each of these waits needs a doorbell, which only acceld can make.
+        scene.parent.do("events = select.epoll(); events.register(sock, select.EPOLLIN)")
+        scene.parent.do("quiet = os.pipe()[0]")
+        for wait in ("events.poll(20)", "select.select([sock, quiet], [], [], 20)[0]"):
+            scene.parent.begin(f"assert {wait}; {ECHO}")
+            scene.peer.sendall(b"ping")
+            assert receive(scene.peer, 4) == b"ping"
+            scene.parent.finish()
+
+    scene.assert_echoes(scene.parent)
+    assert scene.daemon.stats()["connections_handed_back"] == 0
+
+
+def test_closed_socket_has_no_event_once_the_child_that_held_it_has_ended(scene):
+    scene.parent.do("events = select.epoll(); events.register(sock, select.EPOLLIN)")
+    with scene.stopped():
+        scene.parent.do("os.waitpid(os.fork() or os._exit(0), 0)")
+        scene.peer.sendall(b"unread")
+        assert scene.parent.ask("events.poll(20)")
+        scene.parent.do("sock.close()")
+        assert scene.parent.ask("events.poll(0)") == []
+
+
+def test_full_control_connection_holds_up_no_call(scene):
+    with scene.stopped():
+        # Each of these sockets is left to the kernel, and acceld is told so.
+        scene.parent.do(
+            "for _ in range(1000):",
+            "  with socket.socket() as other:",
+            "    other.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1); other.listen()",
+        )
+        scene.assert_echoes(scene.parent.fork("child"))
+
+    scene.daemon.wait_for_stats(processes=2, control_errors=0)
+
+
+def test_process_attaches_once_acceld_answers(lab):
+    lab.takeover = ""
+    pair = make_pair(lab, "packet")
+    start_accel(pair.server, "packet")
+    daemon = pair.server.daemon
+    cpus = ",".join(map(str, os.sched_getaffinity(0)))
+    freeze(daemon.process.pid)
+    try:
+        env = {"ACCEL_PIN": cpus, "ACCEL_REQUIRE": "", "ACCEL_LOG": "error"}
+        program = Relative.start(pair.server, env)
+        program.do(LISTEN, "os.seteuid(NOBODY)")
+        assert program.process.errors.count(STALL) == 1 and not shared_files(program.pid)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+
+    # The control socket is out of its reach now, so only the late answer can give it an arena.
+    def has_attached():
+        program.do("os.seteuid(NOBODY)")
+        return shared_files(program.pid)
+
+    wait_for(has_attached, "the program to take acceld's late answer")
+    daemon.wait_for_stats(programs=1, control_errors=0)
+
+
+def test_thread_is_pinned_once_acceld_answers(lab):
+    scene = Scene(lab, {"ACCEL_PIN": ",".join(map(str, os.sched_getaffinity(0)))})
+    with scene.peer:
+        with scene.stopped():
+            child = scene.parent.fork("child")
+            child.do("readable(sock, 0.01)")
+
+        def are_pinned():
+            for relative in (scene.parent, child):
+                relative.do("readable(sock, 0.05)")
+            return scene.daemon.stats()["threads_pinned"] == 2
+
+        wait_for(are_pinned, "both processes to be pinned")
