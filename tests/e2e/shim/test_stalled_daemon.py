@@ -12,6 +12,7 @@ import socket
 import pytest
 
 from lab import wait_for
+from support import protocol
 from support.ends import PORT, make_pair, start_accel
 from support.links import freeze
 from support.relatives import Relative, shared_files
@@ -91,34 +92,25 @@ def test_child_uses_and_holds_a_connection_that_acceld_has_not_heard_of(scene):
 
 
 @pytest.mark.parametrize("drains", (False, True), ids=("goes on", "drains"))
-def test_child_outlives_its_parent_before_acceld_has_heard_of_it(scene, drains):
-    with scene.stopped():
-        child = scene.parent.fork("child")
-        scene.parent.begin("os._exit(0)")
-        wait_for(
-            lambda: not os.path.exists(f"/proc/{scene.parent.pid}/fd/0"), "the parent to end"
-        )
-        if drains:
-            command = [scene.pair.server.build.accelctl, "drain"]
-            drain = scene.pair.server.start(command)
+def test_child_outlives_its_parent_and_a_drain_that_acceld_hears_of_first(scene, drains):
+    path = scene.pair.server.socket
+    version = protocol.learn_version(protocol.connect(path))
+    with protocol.connect(path) as operator:
+        operator.send(protocol.request(version, protocol.STATS))
+        operator.recv(protocol.LONGEST_REPLY)
+        with scene.stopped():
+            # They fill more rounds of acceld's loop than the parent's end and the drain take, and
+            # are more than one process may have control connections.
+            scene.parent.do("for _ in range(800): os.waitpid(os.fork() or os._exit(0), 0)")
+            child = scene.parent.fork("child")
+            scene.parent.begin("os._exit(0)")
+            os.waitid(os.P_PID, scene.parent.pid, os.WEXITED | os.WNOWAIT)
+            if drains:
+                operator.send(protocol.request(version, protocol.DRAIN, 1))
 
-    if drains:
-        drain.finish()
-    scene.daemon.wait_for_stats(processes=not drains, connections_handed_back=drains)
-    scene.assert_echoes(child)
-    child.do("sock.close()")
-    assert scene.peer.recv(1) == b""
-
-
-def test_more_children_than_a_process_has_control_connections(scene):
-    with scene.stopped():
-        scene.parent.do(
-            "for _ in range(300): os.waitpid(os.fork() or os._exit(0), 0)",
-        )
-        child = scene.parent.fork("child")
-
-    scene.daemon.wait_for_stats(processes=2, control_errors=0, control_over_share=0)
-    scene.parent.do("sock.close()")
+    scene.daemon.wait_for_stats(
+        processes=int(not drains), connections_handed_back=int(drains), control_over_share=0
+    )
     scene.assert_echoes(child)
     child.do("sock.close()")
     assert scene.peer.recv(1) == b""
