@@ -34,7 +34,7 @@ products += executable('accel-fastpath', fastpath_sources, engine_sources, daemo
   install: true,
   install_dir: get_option('sbindir'))
 
-products += executable('acceld', acceld_sources, stack_sources, daemon_common_sources, steer_header,
+products += executable('acceld', acceld_sources, stack_sources, daemon_common_sources, bpf_skeletons,
   dependencies: [stack_deps, dependency('libmnl'), dependency('libbpf'), dependency('inih'),
     dependency('numa')],
   install: true,

@@ -88,7 +88,20 @@ static void release_port(struct stack *stack, int socket)
 
 static bool rebuild(struct stack *stack, struct snapshot *end)
 {
-	return repair_rebuild(netdev_of(stack), &acceld_of(stack)->fd_quota, end);
+	return takeover_rebuild(&acceld_of(stack)->server, end);
+}
+
+/* A socket that is bound to a device takes no segment from the loopback device. */
+static bool replay(struct stack *stack, const struct snapshot *end, const uint8_t *frame,
+		   uint32_t length)
+{
+	return !end->origin.device &&
+	       loopback_deliver(&acceld_of(stack)->netns.loopback, frame, length);
+}
+
+static void release_muted(struct stack *stack, struct conn *conn, bool lives_on)
+{
+	takeover_release_muted(&acceld_of(stack)->server, conn, lives_on);
 }
 
 const struct stack_io acceld_io = {
@@ -105,9 +118,10 @@ const struct stack_io acceld_io = {
 	.program_idle = registry_program_idle,
 	.memory_of = registry_memory_of,
 	.reserve_port = reserve_port,
-	.give_port = repair_bind,
 	.release_port = release_port,
 	.rebuild = rebuild,
+	.replay = replay,
+	.release_muted = release_muted,
 	.clear_error = repair_clear_error,
 	.reset_on_close = repair_reset_on_close,
 };

@@ -116,6 +116,7 @@ static bool start(struct acceld *acceld)
 	if (!firewall_start(&netns->firewall, &netns->netfilter, acceld->stack.stats))
 		return fail("cannot watch the firewall: %s; allow acceld to handle signals",
 			    strerror(errno));
+	takeovers_start(&acceld->server);
 	if (!supervisor_start(&acceld->supervisor) || !server_listen(&acceld->server))
 		return false;
 	server_open_to_rejoin(&acceld->server);
@@ -162,6 +163,7 @@ static void run(struct acceld *acceld)
 		deadline = min_of(deadline, trimmer_serve(server, stack->now));
 		deadline = min_of(deadline, admission_serve(&acceld->admission, stack->now));
 		deadline = min_of(deadline, broker_serve(&acceld->broker, stack->now));
+		deadline = min_of(deadline, stock_serve(&server->takeovers.stock, stack->now));
 		deadline = min_of(deadline, timers_next(&stack->timers));
 		if (stack->fast_path_needed)
 			supervisor_wake_fast_path(&acceld->supervisor);

@@ -33,6 +33,7 @@ stack_sources = files(
   'tcp/siblings.c',
   'tcp/spares.c',
   'tcp/stack.c',
+  'tcp/takeover.c',
   'tcp/time_wait.c',
   'tcp/trim.c',
   'tcp/tuning.c',
@@ -68,7 +69,18 @@ direct_sources = files(
   'direct/verdict.c',
 )
 
-acceld_sources = admission_sources + direct_sources + log_sources + files(
+takeover_sources = files(
+  'control/strays.c',
+  'control/takeover.c',
+  'net/established.c',
+  'net/loopback.c',
+  'net/mute.c',
+  'net/mute_record.c',
+  'net/socket_options.c',
+  'net/socket_stock.c',
+)
+
+acceld_sources = admission_sources + direct_sources + takeover_sources + log_sources + files(
   'config.c',
   'control/captures.c',
   'control/children.c',
@@ -120,17 +132,20 @@ acceld_sources = admission_sources + direct_sources + log_sources + files(
 
 # clang does not search the host's asm/ headers when it compiles for BPF.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
-steer_object = custom_target('steer.bpf.o',
-  input: 'net/steer.bpf.c',
-  output: 'steer.bpf.o',
-  depend_files: 'net/steer.h',
-  command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
-    '-I', meson.project_source_root(), '-idirafter', '/usr/include' / multiarch,
-    '-c', '@INPUT@', '-o', '@OUTPUT@'])
 
-# libbpf's skeleton: the object's bytes, with typed access to its maps, programs and constants.
-steer_header = custom_target('steer.skel.h',
-  input: steer_object,
-  output: 'steer.skel.h',
-  command: [find_program('bpftool', dirs: '/usr/sbin'), 'gen', 'skeleton', '@INPUT@'],
-  capture: true)
+# libbpf's skeletons: each object's bytes, with typed access to its maps, programs and variables.
+bpf_skeletons = []
+foreach name, header : {'mute': 'net/mute_bpf.h', 'steer': 'net/steer.h'}
+  object = custom_target(name + '.bpf.o',
+    input: 'net' / name + '.bpf.c',
+    output: name + '.bpf.o',
+    depend_files: header,
+    command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+      '-I', meson.project_source_root(), '-idirafter', '/usr/include' / multiarch,
+      '-c', '@INPUT@', '-o', '@OUTPUT@'])
+  bpf_skeletons += custom_target(name + '.skel.h',
+    input: object,
+    output: name + '.skel.h',
+    command: [find_program('bpftool', dirs: '/usr/sbin'), 'gen', 'skeleton', '@INPUT@'],
+    capture: true)
+endforeach

@@ -82,7 +82,7 @@ enum control_op {
 	 * serve, -EAGAIN while its fast path is down, and -ESHUTDOWN during and after a drain.
 	 */
 	CONTROL_STATS,
-	/* With the placeholder socket of endpoint `id`, and `reason`. Hands the connection back. */
+	/* With `reason`. Hands the connection of endpoint `id` back. */
 	CONTROL_HAND_BACK,
 	/* Reply: the kernel socket that replaces endpoint `id`, which has STATUS_REPLACED. */
 	CONTROL_COLLECT,

@@ -11,11 +11,13 @@
 
 #define COUNTERS(X)                                                                               \
 	X(connections_opened, "ends of connections that accel has carried")                       \
-	X(connections_handed_back, "of those, moved to the kernel while open")                    \
+	X(connections_taken_over, "of those, taken from the kernel to the fast path")             \
+	X(connections_handed_back, "moved to the kernel while open")                              \
 	X(connections_reset, "ended by a reset, sent or received")                                \
 	X(connections_timed_out, "ended because the peer stopped answering")                      \
 	X(connections_faulted, "reset because the program corrupted its shared memory")           \
 	X(connections_lost, "reset because they could not be handed back when acceld drained")    \
+	X(takeovers_without_ecn, "connections that use CUBIC, since DCTCP found no ECN on them")  \
 	X(programs_rejoined, "programs taken over from an earlier acceld, or after a drain")      \
 	X(hand_back_failures, "connections that the kernel would not take")                       \
 	X(tracking_entries, "connection-tracking entries made for connections handed back")       \
@@ -56,7 +58,7 @@
 	X(dropped_old_timestamp, "segments with a timestamp from the past")                       \
 	X(dropped_rate_limit, "segments whose answer, a reset or a challenge, was withheld")      \
 	X(kernel_no_route, "connections left to the kernel: the peer is not behind accel's port") \
-	X(kernel_not_local, "left to the kernel: offered for rings, but the peer is not local")   \
+	X(kernel_not_local, "left to the kernel: its peer is remote, and acceld has no device")   \
 	X(kernel_no_listener, "left to the kernel: always 0, see direct_offers_expired")          \
 	X(kernel_other_listener, "left to the kernel: it prefers another listener to accel's")    \
 	X(kernel_no_ports, "left to the kernel: local ports are running short")                   \
@@ -64,6 +66,9 @@
 	X(kernel_user_connections, "left to the kernel: the user is at its limit on connections") \
 	X(kernel_user_memory, "left to the kernel: the user is at its limit on memory")           \
 	X(kernel_unsuitable, "left to the kernel: a socket that accel cannot stand in for")       \
+	X(kernel_translated, "left to the kernel: NAT changes its packets")                       \
+	X(kernel_cannot_move,                                                                     \
+	  "left to the kernel: acceld could not mute it, or make its next socket")                \
 	X(kernel_other_namespace, "left to the kernel: a program in another network namespace")   \
 	X(control_errors, "control connections refused, or closed for a bad message")             \
 	X(control_over_share, "requests refused: a user or process has its share of acceld")      \

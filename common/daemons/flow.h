@@ -84,6 +84,9 @@ enum flow_flag {
 
 	FLOW_HYSTART = FLAG(52),       /* struct hystart is valid */
 	FLOW_HYSTART_TIMES = FLAG(53), /* HyStart wants to time the next new segments */
+
+	/* Congestion control reacts to ECN marks, so data may invite them. FLOW_ECN only echoes. */
+	FLOW_ECT = FLAG(54),
 };
 
 /* The value 1.0 in cwnd_gain and cwnd_beta, which are fixed-point numbers. */

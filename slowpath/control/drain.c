@@ -97,7 +97,7 @@ static int hand_back_with_retries(struct server *server, struct conn *conn)
 	struct stack *stack = server->stack;
 	int result;
 
-	while ((result = conn_hand_back(stack, conn, -1, REASON_stopping)) == -ENOBUFS &&
+	while ((result = conn_hand_back(stack, conn, REASON_stopping)) == -ENOBUFS &&
 	       server->drain.waited_for_memory_ms < MEMORY_WAIT_MS) {
 		supervisor_wake_fast_path(server->supervisor);
 		poll(NULL, 0, MEMORY_PAUSE_MS);

@@ -46,8 +46,7 @@ uint64_t gradual_drain_serve(struct gradual_drain *gradual_drain, struct stack *
 	 * Sockets that nobody collects use up acceld's descriptors. In that case, or after a
 	 * failure, leave the rest to drain.c, which keeps no socket open.
 	 */
-	if (conn_hand_back(stack, conn, -1, REASON_stopping) ||
-	    conn->replacement >= (int)fd_limit) {
+	if (conn_hand_back(stack, conn, REASON_stopping) || conn->replacement >= (int)fd_limit) {
 		gradual_drain->last_flow = MAX_FLOWS;
 		return NEVER;
 	}

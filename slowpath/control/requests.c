@@ -14,6 +14,7 @@
 #include "slowpath/control/server.h"
 #include "slowpath/control/statistics.h"
 #include "slowpath/direct/rescue.h"
+#include "slowpath/tcp/conn.h"
 #include "slowpath/util/linger.h"
 
 /* One request and its reply. */
@@ -137,9 +138,10 @@ static int do_join_direct(struct exchange *exchange)
 static int do_offer(struct exchange *exchange)
 {
 	struct member *member = exchange->client->member;
+	int fd = exchange->received.count == 1 ? exchange->received.fds[0] : -1;
 	struct proven_end proven;
-	int result = broker_inspect(
-		member, exchange->received.count == 1 ? exchange->received.fds[0] : -1, &proven);
+	int result =
+		takeover_offer(exchange->server, member, fd) ?: broker_inspect(member, fd, &proven);
 
 	/* A program that has its grant may close the socket, and that must be the last close. */
 	close_received(exchange);
@@ -238,9 +240,27 @@ static int do_connect(struct exchange *exchange)
 						       &exchange->received.fds[0]));
 }
 
+static int do_take_over(struct exchange *exchange)
+{
+	int none = -1, *fd = exchange->received.count == 1 ? &exchange->received.fds[0] : &none;
+
+	follow_cgroup(exchange->client, false);
+	return give_endpoint(
+		exchange, takeover_request(exchange->client, &exchange->message.open.settings, fd));
+}
+
+/* A connection that was taken over has its new socket already. */
 static int do_hand_back(struct exchange *exchange)
 {
-	return sockets_hand_back(exchange->client, &exchange->message, exchange->received.fds[0]);
+	struct server *server = exchange->server;
+	struct program *program = exchange->program;
+	const struct conn *conn = conn_of_endpoint(program, exchange->message.id);
+
+	if (conn && !conn->way_back.socket &&
+	    !fd_quota_allows(server->fd_quota, FD_QUOTA_SOCKET, program->user, 0))
+		return -EMFILE;
+	return stack_hand_back(server->stack, program, exchange->message.id,
+			       exchange->message.reason);
 }
 
 static int do_collect(struct exchange *exchange)
@@ -409,7 +429,8 @@ static const struct handler {
 	[CONTROL_SYNC] = { do_nothing },
 	[CONTROL_INFO] = { do_info },
 	[CONTROL_STATS] = { do_stats, .for_anyone = true },
-	[CONTROL_HAND_BACK] = { do_hand_back, .with_socket = true },
+	[CONTROL_HAND_BACK] = { do_hand_back },
+	[CONTROL_TAKE_OVER] = { do_take_over },
 	[CONTROL_COLLECT] = { do_collect },
 	[CONTROL_LEFT] = { do_left, .no_reply = true },
 	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },

@@ -5,6 +5,7 @@
 #include "slowpath/control/captures.h"
 #include "slowpath/control/drain.h"
 #include "slowpath/control/registry.h"
+#include "slowpath/control/takeover.h"
 #include "slowpath/control/trimmer.h"
 #include "slowpath/direct/broker.h"
 #include "slowpath/place/place.h"
@@ -45,6 +46,7 @@ struct server {
 	struct pin_totals pin_totals;
 	struct drain drain;
 	struct trimmer trimmer;
+	struct takeovers takeovers;
 };
 
 void server_init(struct server *server);
@@ -77,7 +79,6 @@ void server_remove_unproven(struct client *client);
 /* sockets.c: requests that come with a program's socket. They return an id or -errno. */
 int sockets_listen(struct server *server, struct program *program,
 		   const struct control_message *request, int fd);
-int sockets_hand_back(struct client *client, const struct control_message *request, int fd);
 /* If this keeps *@fd, it sets it to -1. @message becomes the reply. */
 int sockets_connect(struct client *client, struct control_message *message, int *fd);
 

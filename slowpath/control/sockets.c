@@ -3,10 +3,8 @@
  * the port is read from that socket, and nothing is taken on the program's word.
  */
 #include <errno.h>
-#include <linux/capability.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
@@ -81,7 +79,8 @@ int sockets_listen(struct server *server, struct program *program,
 				   shown.port,
 				   shown.v6_only,
 				   shown.device != 0,
-				   { shown.family, status.st_uid, .device = shown.device } };
+				   { shown.family, status.st_uid, .device = shown.device,
+				     .group = status.st_gid } };
 	if (!int_option(fd, SOL_SOCKET, SO_REUSEPORT))
 		key.cookie = shown.cookie;
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
@@ -90,37 +89,6 @@ int sockets_listen(struct server *server, struct program *program,
 					  shown.info.tcpi_sacked, shown.cookie);
 	return stack_listen(server->stack, program, &key, shown.info.tcpi_sacked, shown.cookie,
 			    &request->open.settings);
-}
-
-/*
- * Whether the client's own socket may be put in repair mode. Whoever holds such a socket can bind
- * any port, and connect with any tuple, so the process must be able to turn the mode on itself. A
- * process in a user namespace has capabilities that mean nothing here, but its sockets are not
- * owned by acceld's root.
- */
-static bool may_see_repair(const struct client *client, int fd)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, client->pid };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
-	struct stat status;
-
-	return !client->user && client->pid > 0 && !fstat(fd, &status) && !status.st_uid &&
-	       !sys(SYS_capget, &header, sets) && sets[0].effective & 1u << CAP_NET_ADMIN;
-}
-
-int sockets_hand_back(struct client *client, const struct control_message *request, int fd)
-{
-	struct server *server = client->server;
-	struct program *program = &client->attached->program;
-	struct shown_socket shown;
-
-	if (!inspect(server, program, fd, KERNEL_STATE_CLOSE, &shown))
-		return -EINVAL;
-	if (!may_see_repair(client, fd))
-		fd = -1;
-	if (fd < 0 && !fd_quota_allows(server->fd_quota, FD_QUOTA_SOCKET, program->user, 0))
-		return -EMFILE;
-	return stack_hand_back(server->stack, program, request->id, fd, request->reason);
 }
 
 /* The kernel's own connections cannot use a port that is bound, so a quarter is left to them. */
@@ -275,7 +243,8 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	if (!stack_may_connect(stack, program, &opening.tuple) ||
 	    !account_admits_connection(stack, program) || fstat(*fd, &status))
 		return CONTROL_USE_KERNEL;
-	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device };
+	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device,
+						 status.st_gid };
 	if (wants_own_port(server, &shown, wanted))
 		return connect_on_own_port(server, program, &opening, &shown, fd);
 	result = stack_connect_shared(stack, program, &opening);

@@ -1,44 +1,6 @@
 #include "slowpath/direct/proof.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
-
-#include "slowpath/util/sockets.h"
-
-/* How often find_role() tries to see a busy socket's send queue at rest. */
-#define ROLE_TRIES 3
-
-static uint64_t bytes_written(const struct tcp_info *info)
-{
-	return info->tcpi_bytes_sent - info->tcpi_bytes_retrans + info->tcpi_notsent_bytes;
-}
-
-/*
- * Linux counts the SYN in tcpi_bytes_acked only on the side that connected. So that count exceeds
- * the acknowledged payload by 1 there, and by 0 on the side that accepted. Looking for a listener
- * would not do: it may have been closed, and a client can open one on its own port.
- */
-static enum role find_role(int fd, struct tcp_info before)
-{
-	for (int try = 0; try < ROLE_TRIES; try++) {
-		struct tcp_info after;
-		int unacknowledged;
-		uint64_t excess;
-
-		if (ioctl(fd, SIOCOUTQ, &unacknowledged) ||
-		    !socket_get(fd, IPPROTO_TCP, TCP_INFO, &after, sizeof(after)))
-			break;
-		excess = after.tcpi_bytes_acked + (uint64_t)unacknowledged - bytes_written(&after);
-		if (after.tcpi_bytes_acked == before.tcpi_bytes_acked &&
-		    bytes_written(&after) == bytes_written(&before))
-			return excess == 1 ? ROLE_CONNECTED
-			       : !excess   ? ROLE_ACCEPTED
-					   : ROLE_UNKNOWN;
-		before = after;
-	}
-	return ROLE_UNKNOWN;
-}
 
 static bool read_tuple(int fd, struct tuple *tuple)
 {
@@ -80,7 +42,7 @@ enum proof prove_end(struct netdev *netdev, int fd, struct proven_end *proven)
 	if (route.kind != ROUTE_LOCAL)
 		return PROOF_NOT_LOCAL;
 	proven->owner = status.st_uid;
-	proven->role = find_role(fd, info);
+	proven->role = socket_role(fd, socket_history(&status), info);
 	/*
 	 * The program could have connected the socket anew between the calls above, to piece
 	 * together a tuple that is somebody else's.

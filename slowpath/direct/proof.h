@@ -7,12 +7,7 @@
 #define ACCEL_PROOF_H
 
 #include "slowpath/net/netdev.h"
-
-enum role {
-	ROLE_UNKNOWN,
-	ROLE_CONNECTED,
-	ROLE_ACCEPTED,
-};
+#include "slowpath/util/sockets.h"
 
 struct proven_end {
 	struct tuple tuple;

@@ -87,7 +87,7 @@ static int rebuild(const struct rescue *rescue, enum rescue_ending ending)
 	reader.unread.end = writer.unacknowledged.start = writer.unacknowledged.end =
 		writer.unsent.start = writer.unsent.end = rescue->length;
 	/* Frees the tuple. The reset that this sends ends the writer's orphan too. */
-	repair_disconnect(rescue->old);
+	socket_disconnect(rescue->old);
 	if (!repair_rebuild(netdev, rescue->quota, &reader))
 		return -ENOBUFS;
 	if (!repair_rebuild(netdev, rescue->quota, &writer)) {

@@ -46,12 +46,13 @@ static void put_tuple(struct nlmsghdr *request, uint16_t type, const struct tupl
 
 /*
  * Conntrack cannot be told the windows, so the entry is liberal, as when conntrack picks up a
- * connection midway.
+ * connection midway. It also forgets what it has concluded from the sequence numbers so far.
  */
 static void put_tcp_state(struct nlmsghdr *request)
 {
 	const uint8_t lenient = IP_CT_TCP_FLAG_BE_LIBERAL | IP_CT_TCP_FLAG_SACK_PERM;
-	const struct nf_ct_tcp_flags flags = { .flags = lenient, .mask = lenient };
+	const uint8_t stale = IP_CT_TCP_FLAG_MAXACK_SET | IP_CT_TCP_FLAG_DATA_UNACKNOWLEDGED;
+	const struct nf_ct_tcp_flags flags = { .flags = lenient, .mask = lenient | stale };
 	struct nlattr *protocol = mnl_attr_nest_start(request, CTA_PROTOINFO);
 	struct nlattr *tcp = mnl_attr_nest_start(request, CTA_PROTOINFO_TCP);
 
@@ -92,6 +93,61 @@ static void remove_entry(struct nfnetlink *netfilter, const struct tuple *tuple)
 	nfnetlink_ask(netfilter, request, NULL, NULL);
 }
 
+static int relax(struct nfnetlink *netfilter, const struct tuple *tuple)
+{
+	struct nlmsghdr *request = begin(netfilter, IPCTNL_MSG_CT_NEW, 0, tuple);
+
+	put_tuple(request, CTA_TUPLE_ORIG, tuple);
+	put_tcp_state(request);
+	return nfnetlink_ask(netfilter, request, NULL, NULL);
+}
+
+/*
+ * Only rules turn tracking on, so without them there is no entry and none is needed. Nor is there
+ * one if conntrack is not loaded, and a request would load it.
+ */
+static bool may_be_tracking(struct netns *netns)
+{
+	return firewall_now(&netns->firewall) != FILTERS_NONE &&
+	       !access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK);
+}
+
+static void read_status(const struct nlmsghdr *answer, void *status)
+{
+	const struct nlattr *attributes[ATTRIBUTES_MAX];
+
+	netlink_attributes(answer, sizeof(struct nfgenmsg), attributes);
+	if (attributes[CTA_STATUS])
+		*(uint32_t *)status = ntohl(mnl_attr_get_u32(attributes[CTA_STATUS]));
+}
+
+/* In the functions below the kernel finds an entry by the tuple of either direction. */
+
+bool conntrack_translates(struct netns *netns, const struct tuple *tuple)
+{
+	struct nlmsghdr *request;
+	uint32_t status = 0;
+
+	if (!may_be_tracking(netns))
+		return false;
+	request = begin(&netns->netfilter, IPCTNL_MSG_CT_GET, 0, tuple);
+	put_tuple(request, CTA_TUPLE_ORIG, tuple);
+	nfnetlink_ask(&netns->netfilter, request, read_status, &status);
+	return status & (IPS_NAT_MASK | IPS_SEQ_ADJUST);
+}
+
+void conntrack_relax_entry(struct netns *netns, const struct tuple *tuple)
+{
+	if (may_be_tracking(netns))
+		relax(&netns->netfilter, tuple);
+}
+
+void conntrack_remove_entry(struct netns *netns, const struct tuple *tuple)
+{
+	if (may_be_tracking(netns))
+		remove_entry(&netns->netfilter, tuple);
+}
+
 static void explain_failure(struct netns *netns, int error)
 {
 	if (error != netns->conntrack_error)
@@ -110,12 +166,8 @@ void conntrack_add_entry(struct netns *netns, struct stack *stack, const struct 
 	const struct tuple *original = end->origin.outgoing ? &end->tuple : &reverse;
 	int result;
 
-	/*
-	 * Only rules turn tracking on, so without them no entry is needed. Nor is one if conntrack
-	 * is not loaded, and a request would load it.
-	 */
-	if (firewall_now(&netns->firewall) == FILTERS_NONE ||
-	    access("/proc/sys/net/netfilter/nf_conntrack_count", F_OK))
+	/* A connection that was taken over keeps its entry, with the mark, if it has one. */
+	if (!may_be_tracking(netns) || (end->muted && !relax(&netns->netfilter, &end->tuple)))
 		return;
 	result = create(&netns->netfilter, original);
 	/* An earlier kernel connection had this tuple. Its entry does not fit, so replace it. */

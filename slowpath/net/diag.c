@@ -3,13 +3,14 @@
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
+#include <unistd.h>
 
 #include "common/base/log.h"
+#include "slowpath/net/loopback.h"
 #include "slowpath/util/sockets.h"
 
 /* In idiag_timer. It also marks the remains of a closed socket in FIN_WAIT_2. */
 #define KERNEL_TIMER_TIME_WAIT 3
-#define LOOPBACK_INDEX 1
 
 /*
  * How long an answer about a listener is cached. A listener that has been closed may get clients
@@ -53,6 +54,7 @@ static const struct inet_diag_msg *look_up(struct diag *diag, int ifindex,
 	struct inet_diag_req_v2 question = {
 		.sdiag_family = v4 ? AF_INET : AF_INET6,
 		.sdiag_protocol = IPPROTO_TCP,
+		.idiag_ext = 1 << (INET_DIAG_INFO - 1), /* which brings the MD5 keys */
 		.idiag_states = UINT32_MAX,
 		.id = { .idiag_sport = tuple->local_port,
 			.idiag_dport = tuple->remote_port,
@@ -78,24 +80,88 @@ bool diag_has_connection(struct diag *diag, int ifindex, const struct tuple *tup
 	       found->idiag_state != KERNEL_STATE_TIME_WAIT;
 }
 
+static bool destroy(struct diag *diag, const struct inet_diag_msg *found)
+{
+	/* The id includes the socket's cookie, so no later socket on the tuple can be hit. */
+	const struct inet_diag_req_v2 order = { found->idiag_family, IPPROTO_TCP, .id = found->id };
+	const struct nlmsghdr *answer = ask(diag, SOCK_DESTROY, &order, NLM_F_ACK);
+
+	return answer && answer->nlmsg_type == NLMSG_ERROR; /* an acknowledgement */
+}
+
 bool diag_end_time_wait(struct diag *diag, int ifindex, const struct tuple *tuple)
 {
 	const struct inet_diag_msg *found = look_up(diag, ifindex, tuple);
-	struct inet_diag_req_v2 order = { .sdiag_protocol = IPPROTO_TCP };
-	const struct nlmsghdr *answer;
 
-	if (!found || found->idiag_timer != KERNEL_TIMER_TIME_WAIT)
-		return false;
-	/* The id includes the socket's cookie, so no later socket on the tuple can be hit. */
-	order.sdiag_family = found->idiag_family;
-	order.id = found->id;
-	answer = ask(diag, SOCK_DESTROY, &order, NLM_F_ACK);
-	return answer && answer->nlmsg_type == NLMSG_ERROR; /* an acknowledgement */
+	return found && found->idiag_timer == KERNEL_TIMER_TIME_WAIT && destroy(diag, found);
 }
 
 static uint64_t cookie_of(const struct inet_diag_msg *found)
 {
 	return (uint64_t)found->id.idiag_cookie[1] << 32 | found->id.idiag_cookie[0];
+}
+
+bool diag_destroy(struct diag *diag, const struct socket_id *id)
+{
+	const struct inet_diag_msg *found = look_up(diag, id->device, &id->tuple);
+
+	return found && cookie_of(found) == id->cookie && destroy(diag, found);
+}
+
+/* Reads the answer that look_up() has just returned. */
+static struct diag_socket read_answer(const struct diag *diag, const struct inet_diag_msg *found)
+{
+	const struct nlattr *attributes[ATTRIBUTES_MAX], *cgroup, *shut_down;
+
+	netlink_attributes((const struct nlmsghdr *)diag->netlink.buffer, sizeof(*found),
+			   attributes);
+	cgroup = attributes[INET_DIAG_CGROUP_ID];
+	shut_down = attributes[INET_DIAG_SHUTDOWN];
+	return (struct diag_socket){ cgroup ? mnl_attr_get_u64(cgroup) : 0, found->idiag_rqueue,
+				     found->idiag_wqueue, shut_down && mnl_attr_get_u8(shut_down),
+				     attributes[INET_DIAG_MD5SIG] };
+}
+
+bool diag_read_established(struct diag *diag, const struct socket_id *id,
+			   struct diag_socket *socket)
+{
+	const struct inet_diag_msg *found = look_up(diag, id->device, &id->tuple);
+
+	if (!found || cookie_of(found) != id->cookie ||
+	    found->idiag_state != KERNEL_STATE_ESTABLISHED)
+		return false;
+	*socket = read_answer(diag, found);
+	return true;
+}
+
+/* No connection has the remote port 0, so this finds only a listener. */
+static const struct inet_diag_msg *find_listener(struct diag *diag, int ifindex,
+						 const struct address *address, uint16_t port)
+{
+	return look_up(diag, ifindex, &(struct tuple){ *address, *address, port, 0 });
+}
+
+bool diag_has_listener(struct diag *diag, const struct socket_id *id)
+{
+	return find_listener(diag, id->device, &id->tuple.local, id->tuple.local_port);
+}
+
+/* The kernel lists only a socket that listens or is connected. */
+uint64_t diag_own_cgroup(struct diag *diag)
+{
+	const struct address loopback = address_from_v4(htonl(INADDR_LOOPBACK));
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	const struct inet_diag_msg *found = NULL;
+	union socket_name name;
+	socklen_t size = name_join(&name, AF_INET, &loopback, 0);
+
+	if (fd < 0)
+		return 0;
+	if (socket_set(fd, IPPROTO_IP, IP_FREEBIND, true) && !bind(fd, &name.any, size) &&
+	    !listen(fd, 0) && !getsockname(fd, &name.any, &size))
+		found = find_listener(diag, 0, &loopback, name.v4.sin_port);
+	close(fd);
+	return found ? read_answer(diag, found).cgroup : 0;
 }
 
 bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie)
@@ -156,9 +222,8 @@ bool diag_kernel_agrees(struct diag *diag, int ifindex, struct stack *stack,
 		return true;
 	if (stack->now >= verdict->until || verdict->ifindex != ifindex ||
 	    !is_about(verdict, key, address)) {
-		/* No connection has the remote port 0, so this finds the listener. */
 		const struct inet_diag_msg *found =
-			look_up(diag, ifindex, &(struct tuple){ *address, *address, key->port, 0 });
+			find_listener(diag, ifindex, address, key->port);
 
 		*verdict =
 			(struct diag_verdict){ *key, *address, ifindex, stack->now + VERDICT_LIFE };

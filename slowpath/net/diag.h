@@ -23,6 +23,19 @@ struct diag {
 	} verdicts[DIAG_VERDICTS];
 };
 
+/* Names one kernel socket, which no later one on its tuple can be mistaken for. */
+struct socket_id {
+	uint64_t cookie;
+	struct tuple tuple;
+	int device; /* to which it is bound, or 0 */
+};
+
+struct diag_socket {
+	uint64_t cgroup;
+	uint32_t receive_queue, send_queue;
+	bool is_shut_down, has_md5;
+};
+
 /* Warns if the kernel cannot answer. acceld then goes only by the sockets that it is shown. */
 void diag_open(struct diag *diag);
 
@@ -32,6 +45,16 @@ bool diag_is_established(struct diag *diag, const struct tuple *tuple, uint64_t 
 bool diag_is_held(struct diag *diag, const struct tuple *tuple, uint64_t cookie);
 /* Fills in the state and the queues of the socket with @cookie, if that is on entry->tuple. */
 void diag_describe(struct diag *diag, uint64_t cookie, struct socket_entry *entry);
+
+/* Returns false unless that socket is established. */
+bool diag_read_established(struct diag *diag, const struct socket_id *id,
+			   struct diag_socket *socket);
+/* Whether some socket listens on the local address and port of @id. */
+bool diag_has_listener(struct diag *diag, const struct socket_id *id);
+/* Aborts the socket's connection. Returns false if it is gone, or the kernel cannot do that. */
+bool diag_destroy(struct diag *diag, const struct socket_id *id);
+/* The id of the cgroup that acceld's own sockets get, or 0. */
+uint64_t diag_own_cgroup(struct diag *diag);
 
 /* Below, @ifindex is the device by which segments arrive, unless their address is loopback's. */
 

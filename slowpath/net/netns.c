@@ -13,6 +13,7 @@ static bool read_cookie(int fd, uint64_t *cookie)
 
 bool netns_open(struct netns *netns)
 {
+	netns->loopback = (struct loopback){ -1, -1 };
 	if (!netlink_open(&netns->rtnetlink, NETLINK_ROUTE) ||
 	    !read_cookie(mnl_socket_get_fd(netns->rtnetlink.socket), &netns->cookie))
 		return false;

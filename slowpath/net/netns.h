@@ -7,6 +7,8 @@
 #define ACCEL_NETNS_H
 
 #include "slowpath/net/diag.h"
+#include "slowpath/net/loopback.h"
+#include "slowpath/net/mute.h"
 #include "slowpath/policy/firewall.h"
 #include "slowpath/util/nfnetlink.h"
 
@@ -16,6 +18,9 @@ struct netns {
 	struct nfnetlink netfilter;
 	struct diag diag;
 	struct firewall firewall; /* started apart, by firewall_start() */
+	/* These two are opened by takeovers_start(), if there is a network device. */
+	struct muter muter;
+	struct loopback loopback;
 	/* The errors last logged, which are not logged again while they repeat. */
 	int conntrack_error, repair_error;
 };

@@ -1,13 +1,18 @@
 #include "slowpath/net/repair.h"
 
 #include <errno.h>
+#include <linux/ipv6.h>
+#include <linux/seg6.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/log.h"
 #include "slowpath/net/conntrack.h"
+#include "slowpath/net/established.h"
+#include "slowpath/net/socket_options.h"
 #include "slowpath/util/linger.h"
+#include "slowpath/util/sockets.h"
 
 /* The longest wait for an injected reset to take effect. A packet filter may have dropped it. */
 #define INJECTION_TIMEOUT_MS 250
@@ -32,7 +37,7 @@
 
 static bool set_int(int fd, int level, int name, uint32_t value)
 {
-	return !setsockopt(fd, level, name, &value, sizeof(value));
+	return socket_set(fd, level, name, (int)value);
 }
 
 static bool set_tcp(int fd, int name, uint32_t value)
@@ -112,20 +117,72 @@ static bool connect_to_peer(struct netdev *netdev, int fd, const struct tuple *t
 }
 
 /*
- * Binds and connects the socket. The program may have bound or connected its placeholder socket
- * meanwhile, so the outcome is checked.
+ * Makes connect() find a route by the loopback device, or ends that. IPv4 takes any peer to be on
+ * the link to which a socket is bound. IPv6 looks up the first hop of a routing header instead.
  */
+static bool route_by_loopback(const struct snapshot *end, bool on)
+{
+	struct {
+		struct ipv6_sr_hdr header;
+		struct in6_addr segments[2];
+	} route = { { .hdrlen = sizeof(route.segments) / 8,
+		      .type = IPV6_SRCRT_TYPE_4,
+		      .segments_left = 1,
+		      .first_segment = 1 },
+		    { IN6ADDR_LOOPBACK_INIT, IN6ADDR_LOOPBACK_INIT } };
+	bool v4 = address_is_v4(&end->tuple.remote);
+	int device = !on ? end->origin.device : v4 ? LOOPBACK_INDEX : 0;
+
+	return socket_set(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, device) &&
+	       (v4 || !setsockopt(end->socket, IPPROTO_IPV6, IPV6_RTHDR, on ? &route : NULL,
+				  on ? sizeof(route) : 0));
+}
+
+/*
+ * connect() needs a route even in repair mode. There is none while the link is down, or if a rule
+ * forbids the peer, and a kernel connection would outlast either.
+ */
+static bool connect_without_route(struct netdev *netdev, const struct snapshot *end)
+{
+	bool connected =
+		route_by_loopback(end, true) && connect_to_peer(netdev, end->socket, &end->tuple);
+
+	return route_by_loopback(end, false) && connected;
+}
+
+/* Connects the socket. A muted one first has to give up the tuple. */
+static bool connect_in_place(struct netdev *netdev, const struct snapshot *end)
+{
+	struct muter *muter = &netdev->netns->muter;
+	bool connected;
+
+	if (end->muted) {
+		muter_cover(muter, &end->tuple);
+		established_disconnect(netdev->netns, end->muted);
+	}
+	connected = connect_to_peer(netdev, end->socket, &end->tuple) ||
+		    connect_without_route(netdev, end);
+	if (end->muted)
+		muter_cover(muter, NULL);
+	return connected;
+}
+
+/* Binds and connects the socket. A cgroup's programs can change both names, so they are checked. */
 static bool take_tuple(struct netdev *netdev, const struct snapshot *end)
 {
 	const struct tuple *tuple = &end->tuple;
 	int fd = end->socket;
+	bool connected;
 
-	/* A placeholder socket that connected may have its port already. */
-	if (!set_name(fd, bind, &tuple->local, tuple->local_port) && errno != EINVAL)
+	/* The local address may have gone, as IPv6 addresses do when their link goes down. */
+	set_int(fd, IPPROTO_IP, IP_TRANSPARENT, true);
+	/* After an attempt that failed, the socket is bound already. */
+	connected = (set_name(fd, bind, &tuple->local, tuple->local_port) || errno == EINVAL) &&
+		    connect_in_place(netdev, end);
+	set_int(fd, IPPROTO_IP, IP_TRANSPARENT, false);
+	if (!connected)
 		return false;
-	if (!connect_to_peer(netdev, fd, tuple))
-		return false;
-	errno = EADDRNOTAVAIL;
+	errno = EPERM;
 	return has_name(fd, getsockname, &tuple->local, tuple->local_port) &&
 	       has_name(fd, getpeername, &tuple->remote, tuple->remote_port);
 }
@@ -197,19 +254,40 @@ static bool queue_unsent(const struct snapshot *end)
 	return set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_ON) && written;
 }
 
-static void make_socket(struct fd_quota *quota, struct snapshot *end)
+/*
+ * Only its owner can note a socket's history, unless acceld has CAP_FOWNER. Routing rules go by the
+ * owner too. Without CAP_CHOWN it stays acceld.
+ */
+static void set_owner_and_history(const struct snapshot *end)
 {
-	end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	if (end->socket < 0)
-		return;
-	if (end->origin.family == AF_INET6)
-		set_int(end->socket, IPPROTO_IPV6, IPV6_V6ONLY, false);
-	fd_quota_charge(quota, end->socket, FD_QUOTA_SOCKET, end->origin.owner, 0);
-	if (end->origin.device)
-		set_int(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
-	/* Routing rules and the firewall go by the owner. Without CAP_CHOWN it stays ours. */
+	uint32_t history = HISTORY_REBUILT | (end->origin.outgoing ? HISTORY_OUTGOING : 0) |
+			   (end->ecn ? HISTORY_ECN : 0);
+
+	if (!socket_note_history(end->socket, history) &&
+	    !fchown(end->socket, geteuid(), (gid_t)-1))
+		socket_note_history(end->socket, history);
 	if (fchown(end->socket, end->origin.owner, (gid_t)-1))
 		errno = 0;
+}
+
+/* Gives the socket what its route depends on, and a muted socket's other options. */
+static bool personalize(struct netns *netns, const struct snapshot *end)
+{
+	int fd = end->socket;
+
+	set_owner_and_history(end);
+	if (end->origin.family == AF_INET6)
+		set_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, false);
+	if (end->origin.device)
+		set_int(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
+	if (end->origin.mark)
+		set_int(fd, SOL_SOCKET, SO_MARK, end->origin.mark);
+	if (!end->muted)
+		return true;
+	if (!end->is_over)
+		socket_options_copy(end->muted, fd);
+	/* A stray must not reach the socket while it is half built. */
+	return mute_set_filter(&netns->muter, fd, true);
 }
 
 /*
@@ -254,47 +332,15 @@ static bool restore(struct netdev *netdev, struct snapshot *end)
 	       restore_options(end) && restore_queues(end);
 }
 
-void repair_disconnect(int socket)
-{
-	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
-
-	if (connect(socket, &nowhere, sizeof(nowhere)))
-		errno = 0;
-}
-
-/*
- * The options of a placeholder socket that the repair changes, and that its program can still read.
- */
-struct placeholder_options {
-	uint32_t reuse_address, notsent_lowat;
-};
-
-static struct placeholder_options save_options(int fd)
-{
-	return (struct placeholder_options){ get_int(fd, SOL_SOCKET, SO_REUSEADDR),
-					     get_int(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT) };
-}
-
-static void put_options_back(int fd, struct placeholder_options options)
-{
-	set_int(fd, SOL_SOCKET, SO_REUSEADDR, options.reuse_address);
-	set_tcp(fd, TCP_NOTSENT_LOWAT, options.notsent_lowat);
-}
-
 static void abandon(struct fd_quota *quota, const struct snapshot *end, bool made)
 {
 	if (end->socket < 0)
 		return;
-	repair_disconnect(end->socket);
+	socket_disconnect(end->socket);
 	get_int(end->socket, SOL_SOCKET, SO_ERROR);
 	set_tcp(end->socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 	if (made)
 		repair_close(quota, end->socket);
-}
-
-static bool is_corked(int fd)
-{
-	return get_int(fd, IPPROTO_TCP, TCP_CORK);
 }
 
 /*
@@ -313,19 +359,17 @@ static void shrink_send_buffer(const struct snapshot *end)
 }
 
 /* Takes the socket out of repair mode. The shim then sets the program's options on it again. */
-static void leave_repair(const struct snapshot *end, bool made)
+static void leave_repair(const struct snapshot *end)
 {
 	int fd = end->socket;
-	/* resume_sending() cannot push a corked socket. The answer to a window probe does. */
-	bool probe = !end->quiet || (has_unsent(end) && is_corked(fd));
 
-	set_tcp(fd, TCP_REPAIR, probe ? TCP_REPAIR_OFF : TCP_REPAIR_OFF_NO_WP);
+	set_tcp(fd, TCP_REPAIR, end->quiet ? TCP_REPAIR_OFF_NO_WP : TCP_REPAIR_OFF);
 	set_tcp(fd, TCP_MAXSEG, 0);
 	if (!end->writer_active)
 		shrink_send_buffer(end);
 	set_int(fd, SOL_SOCKET, SO_BUF_LOCK, 0);
 	/* Leaving repair mode clears SO_REUSEADDR, which a server needs to bind its port again. */
-	if (made && !end->origin.outgoing)
+	if (end->muted ? get_int(end->muted, SOL_SOCKET, SO_REUSEADDR) : !end->origin.outgoing)
 		set_int(fd, SOL_SOCKET, SO_REUSEADDR, true);
 	if (end->reset_on_close)
 		set_linger(fd, true);
@@ -334,7 +378,7 @@ static void leave_repair(const struct snapshot *end, bool made)
 static void resume_sending(const struct snapshot *end)
 {
 	/* Clearing this option sends what is queued, even if it was not set. */
-	if (has_unsent(end) && !is_corked(end->socket))
+	if (has_unsent(end))
 		set_tcp(end->socket, TCP_CORK, false);
 	if (end->fin_queued && !end->fin_sent)
 		shutdown(end->socket, SHUT_WR);
@@ -363,46 +407,59 @@ static void explain_failure(struct netns *netns, int error)
 	netns->repair_error = error;
 }
 
-/* Does all that can fail, and sends nothing. */
+/*
+ * Does all that can fail, and sends nothing. The kernel keeps its segments within half of the
+ * largest window, and the next takeover would keep that size for good. The MSS that a takeover has
+ * found is within that bound already.
+ */
 static bool prepare(struct netdev *netdev, struct snapshot *end)
 {
-	return end->socket >= 0 && restore(netdev, end) && queue_unsent(end) &&
-	       set_window(end, end->snd_wnd, end->snd_wnd);
+	return end->socket >= 0 && personalize(netdev->netns, end) && restore(netdev, end) &&
+	       queue_unsent(end) &&
+	       set_window(end, end->snd_wnd, max_of(end->snd_wnd, end->muted ? 2u * end->mss : 0));
+}
+
+void repair_restore_timers(int socket, const struct tcp_settings *settings)
+{
+	set_int(socket, SOL_SOCKET, SO_KEEPALIVE, settings->keepalive);
+	set_tcp(socket, TCP_USER_TIMEOUT, settings->user_timeout_ms);
+}
+
+/* Lets the socket take the place of the muted one. */
+static void succeed_muted(struct netns *netns, const struct snapshot *end)
+{
+	if (end->is_over) {
+		mute_set_policy(end->socket, &end->tuple, true);
+		set_tcp(end->socket, TCP_USER_TIMEOUT, 1);
+	} else {
+		repair_restore_timers(end->socket, &end->settings);
+	}
+	mute_set_filter(&netns->muter, end->socket, false);
 }
 
 bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *end)
 {
 	struct stack *stack = netdev->stack;
 	const bool made = end->socket < 0;
-	struct placeholder_options options =
-		made ? (struct placeholder_options){ 0 } : save_options(end->socket);
-	/* The fast path stamped segments until the freeze, perhaps long after stack->now. */
-	uint64_t lag = max_of(clock_now(), stack->now) - stack->now;
 
-	end->timestamp += (uint32_t)(lag / MILLISECOND);
 	if (made)
-		make_socket(quota, end);
+		end->socket = socket(end->origin.family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	fd_quota_charge(quota, end->socket, FD_QUOTA_SOCKET, end->origin.owner, 0);
+	/* The fast path stamped segments until the freeze, perhaps long after stack->now. */
+	end->timestamp += (uint32_t)((max_of(clock_now(), stack->now) - stack->now) / MILLISECOND);
 	if (!prepare(netdev, end)) {
 		end->lacked_memory = means_no_memory(errno);
+		end->was_forbidden = errno == EPERM;
 		explain_failure(netdev->netns, errno);
 		abandon(quota, end, made);
-		if (!made)
-			put_options_back(end->socket, options);
 		return false;
 	}
 	conntrack_add_entry(netdev->netns, stack, end);
-	leave_repair(end, made);
+	if (end->muted)
+		succeed_muted(netdev->netns, end);
+	leave_repair(end);
 	resume_sending(end);
 	return true;
-}
-
-/* Binds in repair mode, which ignores conflicts. If this fails, the kernel chooses another port. */
-void repair_bind(int socket, const struct tuple *tuple)
-{
-	if (!set_tcp(socket, TCP_REPAIR, TCP_REPAIR_ON))
-		return;
-	set_name(socket, bind, &tuple->local, tuple->local_port);
-	set_tcp(socket, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
 }
 
 void repair_clear_error(int socket)

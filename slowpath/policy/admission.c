@@ -9,9 +9,11 @@
 /* A hand-back takes 0.1 ms or more, so a review is spread over rounds of the event loop. */
 #define EVICTIONS_PER_ROUND 64
 
-static bool is_listed(const struct policy *policy, const struct tuple *tuple,
-		      enum approach approach)
+bool admission_lists(const struct admission *admission, const struct tuple *tuple,
+		     enum approach approach)
 {
+	const struct policy *policy = admission->policy;
+
 	return approach == APPROACH_IN
 		       ? allow_has(&policy->allow_in, tuple->local_port, &tuple->remote)
 		       : allow_has(&policy->allow_out, tuple->remote_port, &tuple->remote);
@@ -29,7 +31,7 @@ enum reason admission_judge(const struct admission *admission, struct cgroups *c
 {
 	enum reason reason = NO_OBJECTION;
 
-	if (is_listed(admission->policy, tuple, approach))
+	if (admission_lists(admission, tuple, approach))
 		return NO_OBJECTION;
 	/*
 	 * For a connection inside this host, the firewall is checked once, at the listener's end.

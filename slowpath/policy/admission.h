@@ -16,6 +16,10 @@ struct admission {
 	const struct policy *policy;
 };
 
+/* Whether allow-in or allow-out lists the connection. */
+bool admission_lists(const struct admission *admission, const struct tuple *tuple,
+		     enum approach approach);
+
 /*
  * Says why a connection must be the kernel's, or NO_OBJECTION. @cgroups are those of its program,
  * or NULL for a connection that is open already.

@@ -211,6 +211,28 @@ void cgroups_follow(struct cgroups *cgroups, pid_t pid)
 		cgroups->has_lost_track = true;
 }
 
+int cgroups_find(const struct cgroups *cgroups, uint64_t *id)
+{
+	for (uint32_t i = cgroups->count; i--;) {
+		if (*id && cgroups->list[i].id != *id)
+			continue;
+		*id = cgroups->list[i].id;
+		return cgroups->list[i].fd;
+	}
+	return -1;
+}
+
+int cgroups_follow_id(struct cgroups *cgroups, uint64_t id)
+{
+	int fd = id ? cgroups_find(cgroups, &id) : -1;
+	struct path path;
+
+	if (fd >= 0 || !id || !cgroup_path_with_id(id, &path))
+		return fd;
+	fd = cgroup_open(&path);
+	return fd < 0 || add(cgroups, fd, &path) ? -1 : cgroups_find(cgroups, &id);
+}
+
 static void check_all(struct cgroups *cgroups)
 {
 	uint32_t kept = 0;

@@ -28,6 +28,14 @@ struct cgroups {
 /* Adds the present cgroup of @pid, which is 0 for a process that we cannot see. */
 void cgroups_follow(struct cgroups *cgroups, pid_t pid);
 
+/* Adds the cgroup with @id. Returns a descriptor for it, which stays the list's, or -1. */
+int cgroups_follow_id(struct cgroups *cgroups, uint64_t id);
+/*
+ * Returns the list's descriptor for the cgroup with *@id, or -1. If *@id is 0 it finds the latest
+ * that was added, and stores its id.
+ */
+int cgroups_find(const struct cgroups *cgroups, uint64_t *id);
+
 /* Whether any of the cgroups has filters. It asks the kernel at most once in each FILTERS_LAG. */
 enum filters cgroups_now(struct cgroups *cgroups);
 

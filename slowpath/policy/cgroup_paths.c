@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,13 @@
 #include <unistd.h>
 
 #define SEARCH_INTERVAL SECOND
+
+/*
+ * A search by id gives up after this time. After one that failed, or was slow, the next must wait
+ * for ten times as long as it took.
+ */
+#define LONGEST_WALK (200 * MILLISECOND)
+#define SLOW_WALK (20 * MILLISECOND)
 
 /* Copies the rest of the first line that begins with @start, if any. Returns 0 or -errno. */
 static int read_field(const char *name, const char *start, struct path *value)
@@ -131,4 +139,31 @@ int cgroup_open(const struct path *path)
 		return -ENODEV;
 	fd = openat(top, text[1] ? text + 1 : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	return fd < 0 ? -errno : fd;
+}
+
+/* open_by_handle_at() would need no search, but it needs a capability that acceld may lack. */
+bool cgroup_path_with_id(uint64_t id, struct path *path)
+{
+	static uint64_t walk_at;
+	const uint64_t start = clock_now();
+	struct path top = make_path("/proc/self/fd/%d/.", hierarchy());
+	FTS *walk = start < walk_at ? NULL
+				    : fts_open((char *[]){ top.text, NULL },
+					       FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+	const FTSENT *entry;
+	bool found = false;
+	uint64_t took = 0;
+
+	if (!walk)
+		return false;
+	while (!found && took < LONGEST_WALK && (entry = fts_read(walk))) {
+		found = entry->fts_info == FTS_D && entry->fts_ino == id;
+		if (found)
+			*path = make_path(
+				"%s", entry->fts_level ? entry->fts_path + strlen(top.text) : "/");
+		took = clock_now() - start;
+	}
+	fts_close(walk);
+	walk_at = found && took < SLOW_WALK ? 0 : start + 10 * took;
+	return found;
 }

@@ -84,6 +84,15 @@ bool fd_quota_allows(struct fd_quota *quota, enum fd_quota_kind kind, uid_t user
 	return allowed;
 }
 
+bool fd_quota_has_room_for_socket(struct fd_quota *quota, uid_t user, int fd)
+{
+	const struct holding *holding = user ? find_holding(quota, user) : NULL;
+
+	/* The kernel picks the lowest free number, so a high one means that few are left. */
+	return (uint32_t)fd < quota->descriptor_limit / 8 * 7 &&
+	       (!holding || user_may_have(quota, holding, FD_QUOTA_SOCKET));
+}
+
 static bool make_room_for(struct fd_quota *quota, size_t fd)
 {
 	size_t count = 2 * fd + 64;

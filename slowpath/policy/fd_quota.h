@@ -41,6 +41,12 @@ void fd_quota_init(struct fd_quota *quota, uint32_t descriptor_limit, struct sta
  */
 bool fd_quota_allows(struct fd_quota *quota, enum fd_quota_kind kind, uid_t user, pid_t process);
 
+/*
+ * Whether acceld may keep the socket @fd, and make another, for a connection of @user. The last
+ * eighth of its descriptors is for programs and their doorbells. A refusal is not counted.
+ */
+bool fd_quota_has_room_for_socket(struct fd_quota *quota, uid_t user, int fd);
+
 /* Replaces any charge that @fd has. */
 void fd_quota_charge(struct fd_quota *quota, int fd, enum fd_quota_kind kind, uid_t user,
 		     pid_t process);

@@ -258,15 +258,20 @@ static bool has_room(const struct account *account, uint32_t more)
 			    account->connections + more <= account->limits[LIMIT_CONNECTIONS]);
 }
 
+enum stat_id account_refusal_of_connection(const struct account *account)
+{
+	if (has_room(account, 1))
+		return STAT_COUNT;
+	return account->over_memory ? STAT_kernel_user_memory : STAT_kernel_user_connections;
+}
+
 bool account_admits_connection(struct stack *stack, struct program *program)
 {
-	if (has_room(program->account, 1))
-		return true;
-	if (program->account->over_memory)
-		program_count(stack, program, kernel_user_memory, 1);
-	else
-		program_count(stack, program, kernel_user_connections, 1);
-	return false;
+	enum stat_id refusal = account_refusal_of_connection(program->account);
+
+	if (refusal != STAT_COUNT)
+		program_add(stack, program, refusal, 1);
+	return refusal == STAT_COUNT;
 }
 
 bool account_admits_program(struct stack *stack, uid_t user)

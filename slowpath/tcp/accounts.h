@@ -61,6 +61,9 @@ enum stat_id account_refusal_of_direct(struct account *account, uint32_t ends, u
 /* Counts such ends against the user, or takes them off if @ends is negative. */
 void account_add_direct(struct account *account, int ends, uint64_t bytes);
 
+/* The counter of the limit that refuses one more connection of the fast path, or STAT_COUNT. */
+enum stat_id account_refusal_of_connection(const struct account *account);
+
 /*
  * Each account_admits function says whether the user's limits allow one more program or connection.
  * If not, it counts the refusal, and the caller leaves the socket to the kernel.

@@ -35,7 +35,7 @@ bool admission_allows_connect(struct stack *stack, struct conn *conn)
 	enum reason objection = ask(stack, conn->owner.program, &conn->tuple, APPROACH_OUT);
 
 	if (objection != NO_OBJECTION)
-		conn_hand_back(stack, conn, -1, objection);
+		conn_hand_back(stack, conn, objection);
 	return objection == NO_OBJECTION;
 }
 
@@ -50,7 +50,7 @@ static enum reason objection_to_keep(struct stack *stack, const struct conn *con
  */
 static void evict(struct stack *stack, struct conn *conn, enum reason objection)
 {
-	if (conn_hand_back(stack, conn, -1, objection) && conn_is_synchronized(conn))
+	if (conn_hand_back(stack, conn, objection) && conn_is_synchronized(conn))
 		conn_abort(stack, conn, ECONNRESET);
 }
 

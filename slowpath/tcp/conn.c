@@ -51,6 +51,7 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
 		.default_receive_buffer = stack->sysctls.tcp_rmem[BUFFER_DEFAULT],
 		.first_window = UINT16_MAX,
+		.rcv_scale = RECEIVE_SCALE,
 		.opened_at = stack->now,
 		.heard_at = stack->now,
 	};
@@ -109,6 +110,7 @@ void release_local_port(struct stack *stack, int reservation, struct shared_port
 static void leave_network(struct stack *stack, struct conn *conn)
 {
 	stack->io->steer_flow(stack, &conn->tuple, false);
+	takeover_release_socket(stack, conn, false);
 	release_local_port(stack, conn->reservation, conn->port);
 	conn->reservation = -1;
 	conn->port = NULL;
@@ -153,6 +155,8 @@ static void release(struct stack *stack, struct conn *conn)
 			stack->io->reset_on_close(conn->replacement);
 		if (conn->replacement >= 0)
 			stack->io->release_port(stack, conn->replacement);
+		if (conn->way_back.socket)
+			stack->io->release_port(stack, conn->way_back.socket);
 		stack_count(stack, connections_orphaned, -(int)conn->orphan);
 		withdraw_unread(conn);
 		flow_destroy(stack, conn);
@@ -221,7 +225,10 @@ void conn_enter_time_wait(struct stack *stack, struct conn *conn)
 	/* The fast path may not have acknowledged the peer's FIN yet. */
 	if (flow_has(conn->flow, FLOW_ACK_NOW))
 		send_segment(stack, conn, SEG_ACK);
-	if (!time_wait_make_room(stack)) {
+	/* The kernel opens the next connection on this tuple, so TIME_WAIT must be its own. */
+	if (conn->way_back.muted)
+		conn_hand_back_time_wait(stack, conn);
+	if (conn->way_back.muted || !time_wait_make_room(stack)) {
 		conn_end(stack, conn, 0);
 		return;
 	}
@@ -262,7 +269,7 @@ static bool shed_orphan(struct stack *stack, struct conn *conn)
 	if (stack->counts.connections_orphaned <= MAX_ORPHANS ||
 	    conn->owner.settings.reset_on_close)
 		return false;
-	if (!conn_hand_back(stack, conn, -1, REASON_resources))
+	if (!conn_hand_back(stack, conn, REASON_resources))
 		return true;
 	flow_request(stack, conn->flow, FLOW_ABORTING);
 	return false;

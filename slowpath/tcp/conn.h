@@ -6,6 +6,9 @@
 
 #define RECEIVE_SCALE 8
 #define INITIAL_RTO SECOND
+#define SMALLEST_PEER_MSS 64
+/* The most that a stream can hold in whole chunks. */
+#define LARGEST_BUFFER (STREAM_MAX - LARGE_CHUNK)
 /* Linux's defaults for the timer's bounds. */
 #define MIN_RTO (200 * MILLISECOND)
 #define MAX_RTO (120 * SECOND)
@@ -104,6 +107,7 @@ struct conn {
 	struct shared_port *port; /* the shared ephemeral port that it uses, or NULL */
 	int reservation;	  /* the placeholder socket, if that reserves the port, or -1 */
 	int replacement; /* after hand-back: a new socket, kept for every holder to fetch; or -1 */
+	struct way_back way_back;
 	struct socket_origin origin;
 	/* A chain with unread bytes from an earlier acceld (reattach.c). */
 	uint32_t tombstone_chunks;
@@ -138,7 +142,7 @@ struct conn {
 	uint32_t default_receive_buffer; /* by tcp_rmem, when it was opened */
 	/* The largest receive window that the handshake offers. */
 	uint16_t first_window;
-	uint8_t options, snd_scale;
+	uint8_t options, snd_scale, rcv_scale;
 	uint8_t syns_sent;
 	bool untimed; /* the handshake gives no RTT sample */
 	bool ecn;
@@ -225,6 +229,11 @@ void conn_close(struct stack *stack, struct conn *conn);
 
 /* flow.c */
 bool flow_create(struct stack *stack, struct conn *conn);
+/*
+ * Makes @bytes, which end at rcv_nxt, the start of a new flow's receive stream. The flow is locked.
+ * Returns false for lack of chunks.
+ */
+bool flow_put_unread(struct stack *stack, struct conn *conn, const uint8_t *bytes, uint32_t length);
 /* Hands the flow to the fast path, which then sends and receives for it. */
 void flow_activate(struct stack *stack, struct conn *conn);
 /*
@@ -259,6 +268,9 @@ bool tuning_allows(struct stack *stack, struct program *program, const struct ro
  */
 bool tuning_allows_route(const struct stack *stack, const struct route *route,
 			 const struct address *peer);
+/* The part that does not concern the handshake, and so applies to a takeover. */
+bool tuning_allows_path(const struct stack *stack, const struct route *route,
+			const struct address *peer);
 /* Applies the settings that are fixed when a connection is opened. */
 void tuning_begin(const struct stack *stack, struct conn *conn, const struct route *route);
 struct flow_tuning tuning_of(const struct stack *stack, const struct conn *conn);
@@ -389,6 +401,20 @@ void active_try(struct stack *stack, struct conn *conn);
 struct conn *active_open_shared(struct stack *stack, struct program *program,
 				const struct opening *opening, bool insist);
 
+/*
+ * takeover.c. The first step steers the tuple, so that no segment is lost while the caller mutes
+ * and reads the kernel's socket. It returns NULL if that cannot be done now. One of the next two
+ * must follow before any other call into the stack.
+ */
+struct conn *takeover_begin(struct stack *stack, struct program *program,
+			    const struct opening *opening);
+void takeover_cancel(struct stack *stack, struct conn *conn);
+/* Returns the endpoint, and then owns @way_back. Otherwise it cancels, and returns -ENOBUFS. */
+int takeover_finish(struct stack *stack, struct program *program, struct conn *conn,
+		    const struct kernel_tcp *state, struct way_back way_back);
+/* Lets go of the muted socket, if @conn has one. @lives_on is as in struct stack_io. */
+void takeover_release_socket(struct stack *stack, struct conn *conn, bool lives_on);
+
 /* ports.c */
 bool ports_init(struct shared_ports *ports);
 /*
@@ -431,10 +457,12 @@ void path_recall(struct stack *stack, struct conn *conn);
 void path_review(struct stack *stack, struct conn *conn);
 
 /*
- * handback.c: moves @conn into @socket, its placeholder, or into a new kernel socket if that is -1.
- * Returns 0 or a negative errno. This frees @conn if the program has closed it.
+ * handback.c: moves @conn into a new kernel socket. Returns 0 or a negative errno. This frees @conn
+ * if the program has closed it.
  */
-int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason);
+int conn_hand_back(struct stack *stack, struct conn *conn, enum reason reason);
+/* Has the kernel keep TIME_WAIT for @conn, which was taken over and has just finished. */
+void conn_hand_back_time_wait(struct stack *stack, struct conn *conn);
 
 /* describe.c: copies a received frame to the captures of the user whose program it is for. */
 void stack_capture(struct stack *stack, const uint8_t *frame, uint32_t length);

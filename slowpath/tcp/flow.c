@@ -1,10 +1,9 @@
 /* Gives flows to the fast path, and takes them back. */
 #include "slowpath/tcp/conn.h"
 
-/* Linux's smallest buffer sizes, and the most that a stream can hold in whole chunks. */
+/* Linux's smallest buffer sizes. */
 #define SMALLEST_RECEIVE_BUFFER 2304u
 #define SMALLEST_SEND_BUFFER 4608u
-#define LARGEST_BUFFER (STREAM_MAX - LARGE_CHUNK)
 
 uint32_t receive_buffer_of(const struct conn *conn)
 {
@@ -66,7 +65,8 @@ static void choose_algorithm(const struct stack *stack, struct conn *conn, struc
 	if (algorithm == conn->algorithm)
 		return;
 	conn->algorithm = algorithm;
-	flow->flags &= ~(FLOW_PACED | FLOW_REPORTING | FLOW_REPORT | FLOW_WANTS_WINDOW);
+	flow->flags &= ~(FLOW_PACED | FLOW_REPORTING | FLOW_REPORT | FLOW_WANTS_WINDOW | FLOW_ECT);
+	flow->flags |= algorithm->needs_ecn ? FLOW_ECT : 0;
 	algorithm->start(&conn->cc, flow, stack->now);
 	store_relaxed(&owner_endpoint(&conn->owner)->congestion, algorithm->id);
 }
@@ -111,7 +111,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->local = conn->tuple.local;
 	flow->remote = conn->tuple.remote;
 	flow->snd_scale = scaled ? conn->snd_scale : 0;
-	flow->rcv_scale = scaled ? RECEIVE_SCALE : 0;
+	flow->rcv_scale = scaled ? conn->rcv_scale : 0;
 	flow->local_low = conn->tuple.local.words[3];
 	flow->remote_low = conn->tuple.remote.words[3];
 	flow->local_port = conn->tuple.local_port;
@@ -178,6 +178,44 @@ bool flow_create(struct stack *stack, struct conn *conn)
 	store_relaxed(&endpoint->acked_at_ms, (uint32_t)(stack->now / MILLISECOND));
 	publish_receive_buffer_max(stack);
 	return true;
+}
+
+bool flow_put_unread(struct stack *stack, struct conn *conn, const uint8_t *bytes, uint32_t length)
+{
+	struct program *program = conn->owner.program;
+	struct endpoint *endpoint = owner_endpoint(&conn->owner);
+	struct rx_chunk *chunks = program->rx_allocator->chunks;
+	struct chunk_store *store = &program->arena->store;
+	struct flow *flow = conn->flow;
+	uint32_t start = flow->rcv_nxt - length, done = 0;
+
+	while (done < length) {
+		uint32_t rest = length - done;
+		uint32_t id =
+			rx_allocator_take(program->rx_allocator, program->arena, rest > SMALL_CHUNK,
+					  flow_id(stack->shm, flow), LOCK_SLOW);
+
+		if (!id)
+			return false;
+		chunks[id].start = start + done;
+		chunk_describe(store, id, start + done);
+		memcpy(store->bytes + chunk_offset(id), bytes + done,
+		       min_of(rest, chunk_capacity(id)));
+		done += min_of(rest, chunk_capacity(id));
+		if (flow->rx_tail) {
+			chunks[flow->rx_tail].next = id;
+			store_relaxed(&store->chunks[flow->rx_tail].next, id);
+		} else {
+			flow->rx_head = id;
+			stream_restart(&endpoint->rx, id);
+		}
+		flow->rx_tail = id;
+	}
+	flow->grown_at = start;
+	store_relaxed(&endpoint->rx_consumed, start);
+	/* A write to a truncated pool file goes to blank memory (pool_guard.h). */
+	return !load_relaxed(&program->rx_allocator->pool_file_lost) ||
+	       flow->rx_head < FIRST_PERSISTENT;
 }
 
 void flow_activate(struct stack *stack, struct conn *conn)

@@ -115,8 +115,7 @@ static uint32_t first_send_buffer(const struct sysctls *sysctls)
  * Takes the snapshot of a frozen connection. Returns false if the program has written impossible
  * values into the endpoint.
  */
-static bool describe(const struct stack *stack, const struct conn *conn, int socket,
-		     struct snapshot *end)
+static bool describe(const struct stack *stack, const struct conn *conn, struct snapshot *end)
 {
 	struct endpoint *endpoint = owner_endpoint(&conn->owner);
 	const struct flow *flow = conn->flow;
@@ -128,7 +127,10 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 	uint32_t consumed = load_acquire(&endpoint->rx_consumed);
 
 	*end = (struct snapshot){
-		.socket = socket,
+		.socket = conn->way_back.socket ?: -1,
+		.muted = conn->way_back.muted,
+		.program = conn->owner.program,
+		.settings = conn->owner.settings,
 		.origin = conn->origin,
 		.tuple = conn->tuple,
 		.store = &conn->owner.program->arena->store,
@@ -145,6 +147,7 @@ static bool describe(const struct stack *stack, const struct conn *conn, int soc
 		.options = conn->options,
 		.snd_scale = flow->snd_scale,
 		.rcv_scale = flow->rcv_scale,
+		.ecn = conn->ecn,
 		.writer_active = locked,
 		.quiet = !conn_is_synchronized(conn),
 		.reset_on_close = flow_has(flow, FLOW_ABORTING),
@@ -159,7 +162,8 @@ static bool was_reset(const struct conn *conn)
 }
 
 /* Injects a segment into the kernel as if it came from the peer. */
-static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, uint8_t flags)
+static void replay(struct stack *stack, const struct conn *conn, const struct snapshot *end,
+		   uint32_t seq, uint8_t flags)
 {
 	const struct flow *flow = conn->flow;
 	const struct segment segment = {
@@ -169,6 +173,8 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 		       flow_has(flow, FLOW_FIN_ACKED),
 		.window = (uint16_t)(flow->snd_wnd >> flow->snd_scale),
 		.flags = flags,
+		.options = flow->ts_recent ? conn->options & OPTION_TIMESTAMP : 0,
+		.ts_value = flow->ts_recent,
 		.ttl = (uint8_t)stack->sysctls.ip_default_ttl,
 		.peer_mac = stack->shm->mac,
 	};
@@ -176,24 +182,25 @@ static void replay(struct stack *stack, const struct conn *conn, uint32_t seq, u
 	uint32_t length = wire_write_headers(frame, &conn->peer_mac, &segment);
 
 	wire_finish_checksum(frame);
-	stack->io->to_kernel(stack, frame, length);
+	if (!stack->io->replay || !stack->io->replay(stack, end, frame, length))
+		stack->io->to_kernel(stack, frame, length);
 }
 
 /*
  * TCP_REPAIR restores only an established connection, so the peer's FIN, its ACK of our FIN, or its
  * reset is injected afterwards.
  */
-static void replay_ending(struct stack *stack, struct conn *conn)
+static void replay_ending(struct stack *stack, struct conn *conn, const struct snapshot *end)
 {
 	const struct flow *flow = conn->flow;
 
 	if (conn_is_synchronized(conn) && flow->rcv_acked != flow->rcv_nxt)
 		send_segment(stack, conn, SEG_ACK);
 	if (flow_has(flow, BOTH_FINS))
-		replay(stack, conn, flow->rcv_nxt,
+		replay(stack, conn, end, flow->rcv_nxt,
 		       SEG_ACK | (flow_has(flow, FLOW_FIN_RECEIVED) ? SEG_FIN : 0));
 	if (was_reset(conn))
-		replay(stack, conn, flow_wire_ack(flow), SEG_RST);
+		replay(stack, conn, end, flow_wire_ack(flow), SEG_RST);
 }
 
 /*
@@ -209,6 +216,8 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
 	if (conn->port)
 		port_retire(conn->port);
 	listener_admit(stack, conn);
+	takeover_release_socket(stack, conn, true);
+	conn->way_back.socket = 0;
 	conn->replacement = new_socket;
 	conn_finish(stack, conn,
 		    STATUS_MOVING | STATUS_KERNEL | (new_socket >= 0 ? STATUS_REPLACED : 0), 0);
@@ -218,10 +227,10 @@ static void let_go(struct stack *stack, struct conn *conn, int new_socket, enum 
  * Rebuilds a frozen connection in the kernel. @asked means that a thread of the program requested
  * this. That thread holds the endpoint's lock, so the lock does not indicate a writer.
  */
-static int move(struct stack *stack, struct conn *conn, int socket, enum reason reason, bool asked)
+static int move(struct stack *stack, struct conn *conn, enum reason reason, bool asked)
 {
 	struct snapshot end;
-	bool sound = describe(stack, conn, socket, &end);
+	bool sound = describe(stack, conn, &end);
 	bool error_was_taken = !load_relaxed(&owner_endpoint(&conn->owner)->error);
 
 	end.writer_active &= !asked;
@@ -230,42 +239,56 @@ static int move(struct stack *stack, struct conn *conn, int socket, enum reason 
 		thaw(stack, conn);
 		return end.lacked_memory ? -ENOBUFS : -EIO;
 	}
-	replay_ending(stack, conn);
+	replay_ending(stack, conn, &end);
 	if (was_reset(conn) && error_was_taken)
 		stack->io->clear_error(end.socket);
-	let_go(stack, conn, socket < 0 ? end.socket : -1, reason);
+	let_go(stack, conn, end.socket, reason);
 	return 0;
 }
 
-static int hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason,
-		     bool asked)
+static int hand_back(struct stack *stack, struct conn *conn, enum reason reason, bool asked)
 {
 	if (conn->flow)
-		return review_and_freeze(stack, conn) ? move(stack, conn, socket, reason, asked)
-						      : 0;
+		return review_and_freeze(stack, conn) ? move(stack, conn, reason, asked) : 0;
 	/*
 	 * The handshake is unfinished, so there is nothing to rebuild. The shim repeats connect()
 	 * in the kernel.
 	 */
-	if (conn->port && socket >= 0)
-		stack->io->give_port(socket, &conn->tuple);
 	let_go(stack, conn, -1, reason);
 	return 0;
 }
 
-int conn_hand_back(struct stack *stack, struct conn *conn, int socket, enum reason reason)
+int conn_hand_back(struct stack *stack, struct conn *conn, enum reason reason)
 {
-	return hand_back(stack, conn, socket, reason, false);
+	return hand_back(stack, conn, reason, false);
 }
 
-int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
+/* The program may still have bytes to read, which stay in the arena. */
+void conn_hand_back_time_wait(struct stack *stack, struct conn *conn)
+{
+	const uint32_t sent = conn->flow->snd_nxt;
+	struct snapshot end;
+
+	describe(stack, conn, &end);
+	end.unread.start = end.unread.end;
+	end.unacknowledged = end.unsent = (struct span){ 0, sent, sent };
+	end.quiet = end.is_over = true;
+	end.reset_on_close = false;
+	if (!stack->io->rebuild(stack, &end))
+		return;
+	conn->way_back.socket = 0;
+	replay(stack, conn, &end, conn->flow->rcv_nxt, SEG_ACK | SEG_FIN);
+	stack->io->release_port(stack, end.socket);
+}
+
+int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint,
 		    enum reason reason)
 {
 	struct conn *conn = conn_of_endpoint(program, endpoint);
 
 	if (!conn || reason >= REASON_COUNT)
 		return -EINVAL;
-	return conn->handed_back ? 0 : hand_back(stack, conn, socket, reason, true);
+	return conn->handed_back ? 0 : hand_back(stack, conn, reason, true);
 }
 
 int stack_collect(struct program *program, uint32_t endpoint)

@@ -5,7 +5,6 @@
 #include "slowpath/tcp/conn.h"
 
 #define DEFAULT_MSS 536
-#define SMALLEST_PEER_MSS 64
 
 /* The MSS that fits IPv6's minimum MTU (RFC 8200). */
 #define DEFAULT_MSS_V6 1220

@@ -48,7 +48,7 @@ static bool hand_back_for(struct stack *stack, struct conn *conn, const struct s
 	flow_lock(flow, LOCK_SLOW);
 	in_window = urgent->seq + urgent->length - flow->rcv_nxt <= flow->rcv_edge - flow->rcv_nxt;
 	flow_unlock(flow);
-	return in_window && !conn->closed && !conn_hand_back(stack, conn, -1, REASON_urgent_data);
+	return in_window && !conn->closed && !conn_hand_back(stack, conn, REASON_urgent_data);
 }
 
 /* Returns false to leave the segment to the kernel. */

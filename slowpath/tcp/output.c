@@ -33,7 +33,7 @@ void header_without_flow(const struct stack *stack, const struct conn *conn, uin
 		.ack = flags & SEG_ACK ? conn->rcv_nxt : 0,
 		.ts_value = (uint32_t)(stack->now / MILLISECOND) + conn->ts_offset,
 		.ts_echo = conn->ts_recent,
-		.window = (uint16_t)(first_window_of(conn) >> (scaled ? RECEIVE_SCALE : 0)),
+		.window = (uint16_t)(first_window_of(conn) >> (scaled ? conn->rcv_scale : 0)),
 		.mss = advertised_mss_of(conn),
 		.options = syn ? conn->options | OPTION_MSS : conn->options & OPTION_TIMESTAMP,
 		.scale = RECEIVE_SCALE,

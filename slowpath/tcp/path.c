@@ -140,7 +140,7 @@ void path_on_error(struct stack *stack, const struct path_error *error)
 	 * cannot do.
 	 */
 	if (address_is_v4(&error->tuple.remote) && error->mtu < mtu && conn_is_synchronized(conn))
-		conn_hand_back(stack, conn, -1, REASON_route);
+		conn_hand_back(stack, conn, REASON_route);
 }
 
 static struct conn *synchronized_conn(struct stack *stack, uint32_t flow)
@@ -180,7 +180,7 @@ void stack_neighbour(struct stack *stack, const struct address *address, const s
  */
 static void hand_back_or_retry(struct stack *stack, struct conn *conn, enum reason reason)
 {
-	if (conn_hand_back(stack, conn, -1, reason) == -ENOBUFS)
+	if (conn_hand_back(stack, conn, reason) == -ENOBUFS)
 		timer_set(&stack->timers, &stack->routes_timer, stack->now + HAND_BACK_RETRY);
 }
 

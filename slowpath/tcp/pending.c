@@ -131,48 +131,6 @@ void pending_input(struct stack *stack, struct conn *conn, const struct segment 
 	}
 }
 
-/* Makes the bytes that were kept the start of the receive stream of @conn's new flow. */
-static bool fill_receive_stream(struct stack *stack, struct conn *conn,
-				const struct pending *pending)
-{
-	struct program *program = conn->owner.program;
-	struct endpoint *endpoint = owner_endpoint(&conn->owner);
-	struct rx_chunk *chunks = program->rx_allocator->chunks;
-	struct chunk_store *store = &program->arena->store;
-	struct flow *flow = conn->flow;
-	uint32_t start = flow->rcv_nxt - pending->length, done = 0;
-
-	while (done < pending->length) {
-		uint32_t rest = pending->length - done;
-		uint32_t id =
-			rx_allocator_take(program->rx_allocator, program->arena, rest > SMALL_CHUNK,
-					  flow_id(stack->shm, flow), LOCK_SLOW);
-
-		if (!id)
-			return false;
-		chunks[id].start = start + done;
-		chunk_describe(store, id, start + done);
-		memcpy(store->bytes + chunk_offset(id), pending->bytes + done,
-		       min_of(rest, chunk_capacity(id)));
-		done += min_of(rest, chunk_capacity(id));
-		if (flow->rx_tail) {
-			chunks[flow->rx_tail].next = id;
-			store_relaxed(&store->chunks[flow->rx_tail].next, id);
-		} else {
-			flow->rx_head = id;
-			stream_restart(&endpoint->rx, id);
-		}
-		flow->rx_tail = id;
-	}
-	flow->grown_at = start;
-	flow->flags |= pending->fin ? FLOW_FIN_RECEIVED : 0;
-	store_relaxed(&endpoint->rx_consumed, start);
-	conn->bytes_received = pending->length;
-	/* A write to a truncated pool file goes to blank memory (pool_guard.h). */
-	return !load_relaxed(&program->rx_allocator->pool_file_lost) ||
-	       flow->rx_head < FIRST_PERSISTENT;
-}
-
 static bool give_flow(struct stack *stack, struct conn *conn, struct program *program)
 {
 	bool filled;
@@ -180,7 +138,9 @@ static bool give_flow(struct stack *stack, struct conn *conn, struct program *pr
 	if (!owner_attach(&conn->owner, program, &conn->tuple) || !flow_create(stack, conn))
 		return false;
 	flow_lock(conn->flow, LOCK_SLOW);
-	filled = fill_receive_stream(stack, conn, conn->pending);
+	filled = flow_put_unread(stack, conn, conn->pending->bytes, conn->pending->length);
+	conn->flow->flags |= conn->pending->fin ? FLOW_FIN_RECEIVED : 0;
+	conn->bytes_received = conn->pending->length;
 	flow_unlock(conn->flow);
 	return filled;
 }

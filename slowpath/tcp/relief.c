@@ -53,7 +53,7 @@ bool relieve_receive_pools(struct stack *stack, struct program *program)
 	if (!rx_allocator_is_nearly_full(program->rx_allocator, large))
 		return true;
 	endpoint = conn->owner.endpoint;
-	if (conn_hand_back(stack, conn, -1, REASON_resources))
+	if (conn_hand_back(stack, conn, REASON_resources))
 		return false;
 	conn = conn_of_endpoint(program, endpoint);
 	if (conn)

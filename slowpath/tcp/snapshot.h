@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "common/abi/stream.h"
+#include "common/abi/endpoint.h"
 #include "common/wire/wire.h"
 
 /* The properties of the program's socket that a replacement made by acceld must have too. */
@@ -13,6 +13,31 @@ struct socket_origin {
 	uid_t owner;
 	bool outgoing;
 	int device; /* the index of the device that the socket is bound to, or 0 */
+	gid_t group;
+	uint32_t mark;
+	uint64_t cgroup; /* its id, or 0 if that is not known */
+};
+
+/* acceld's descriptors for a connection that it has taken over. Each is 0 if there is none. */
+struct way_back {
+	int muted;  /* the program's socket, for as long as the connection lasts */
+	int socket; /* a new one, in reserve for the hand-back */
+};
+
+/* The state of an idle connection, as its muted socket has it. */
+struct kernel_tcp {
+	uint32_t snd_nxt, rcv_nxt, snd_wnd, rcv_wnd;
+	uint32_t timestamp;    /* the clock of its TCP timestamps */
+	uint64_t timestamp_at; /* a time just before that was read */
+	uint16_t mss;	       /* with no room deducted for options */
+	uint8_t options, snd_scale, rcv_scale;
+	bool ecn;
+	uint32_t srtt, rttvar, min_rtt;
+	uint32_t cwnd, ssthresh; /* in segments */
+	uint32_t retransmits;
+	uint64_t bytes_acked, bytes_received;
+	const uint8_t *unread; /* the bytes before rcv_nxt that the program has yet to read */
+	uint32_t unread_length;
 };
 
 /*
@@ -24,8 +49,14 @@ struct span {
 };
 
 struct snapshot {
-	/* The placeholder socket, or -1 to have a new socket made and stored here. */
+	/*
+	 * A socket that only acceld holds, or -1. A rebuild that succeeds stores its socket here,
+	 * and has closed the given one if it has used another.
+	 */
 	int socket;
+	int muted; /* the socket that has the tuple now, or 0 */
+	struct program *program;
+	struct tcp_settings settings;
 	struct socket_origin origin;
 	struct tuple tuple;
 
@@ -39,14 +70,16 @@ struct snapshot {
 	uint32_t timestamp;
 	uint16_t mss;
 	uint8_t options, snd_scale, rcv_scale;
+	bool ecn;
 
 	bool fin_queued, fin_sent;
 	bool writer_active;  /* the shim may have more bytes to write once the socket is rebuilt */
 	bool quiet;	     /* the peer is gone, and must not be probed */
 	bool reset_on_close; /* closing this end, which no program holds, must send a reset */
+	bool is_over;	     /* only TIME_WAIT is left, and the socket must send nothing */
 
-	/* Set if the rebuild failed for lack of TCP memory. */
-	bool lacked_memory;
+	/* Why the rebuild failed: for lack of TCP memory, or because of the socket's cgroup. */
+	bool lacked_memory, was_forbidden;
 };
 
 #endif

@@ -88,7 +88,7 @@ struct program {
 	struct list throttled_link;
 };
 
-/* A request for an outgoing connection whose ephemeral port acceld may choose. */
+/* A request for an outgoing connection, whose ephemeral port acceld may choose, or a takeover. */
 struct opening {
 	struct tuple tuple;
 	struct route route;
@@ -105,6 +105,7 @@ enum approach {
 
 #define NO_OBJECTION REASON_COUNT
 
+struct conn;
 struct stack;
 
 /*
@@ -153,12 +154,16 @@ struct stack_io {
 	 * socket that holds it, or -1.
 	 */
 	int (*reserve_port)(struct stack *stack, uint16_t *port);
-	/* Binds a program's placeholder socket to the port that it has been sharing. */
-	void (*give_port)(int socket, const struct tuple *tuple);
 	/* Closes a kernel socket: one that reserved a port, or that rebuild() made. */
 	void (*release_port)(struct stack *stack, int socket);
 	/* Rebuilds a connection in a kernel socket. */
 	bool (*rebuild)(struct stack *stack, struct snapshot *end);
+	/* Gives that socket a segment, as if from its peer. Returns false to leave it to
+	 * to_kernel(). */
+	bool (*replay)(struct stack *stack, const struct snapshot *end, const uint8_t *frame,
+		       uint32_t length);
+	/* Lets go of conn->way_back.muted. With @lives_on, a rebuilt socket has its connection. */
+	void (*release_muted)(struct stack *stack, struct conn *conn, bool lives_on);
 	/* Waits for the reset that has just been injected into @socket, and discards its error. */
 	void (*clear_error)(int socket);
 	void (*reset_on_close)(int socket);
@@ -341,11 +346,8 @@ bool stack_make_spare(struct stack *stack, struct program *program, uint32_t slo
 		      const struct opening *opening, struct spare *spare);
 int stack_info(struct stack *stack, struct program *program, uint32_t endpoint,
 	       struct conn_info *whole);
-/*
- * Hands a connection back to the kernel: into @socket, its placeholder, or into a new socket if
- * that is -1. Returns 0 or a negative errno.
- */
-int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint, int socket,
+/* Hands a connection back to the kernel, in a new socket. Returns 0 or a negative errno. */
+int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpoint,
 		    enum reason reason);
 /*
  * Returns the kernel socket that has replaced a connection's placeholder, or a negative errno. The

@@ -44,6 +44,13 @@ bool tuning_allows_route(const struct stack *stack, const struct route *route,
 	return !address_is_v4(peer) || !(metrics->mtu_locked || stack->sysctls.ip_no_pmtu_disc);
 }
 
+bool tuning_allows_path(const struct stack *stack, const struct route *route,
+			const struct address *peer)
+{
+	return tuning_allows_route(stack, route, peer) &&
+	       stack->sysctls.tcp_mtu_probing != MTU_PROBING_ALWAYS;
+}
+
 /* @listener is the one that would take the connection, or NULL if that is on another host. */
 static bool is_modelled(const struct stack *stack, const struct route *route,
 			const struct address *peer, const struct listener *listener)
@@ -56,8 +63,7 @@ static bool is_modelled(const struct stack *stack, const struct route *route,
 	 */
 	if (listener && !listener->key.cookie && sysctls->tcp_migrate_req)
 		return false;
-	if (!tuning_allows_route(stack, route, peer) ||
-	    sysctls->tcp_mtu_probing == MTU_PROBING_ALWAYS)
+	if (!tuning_allows_path(stack, route, peer))
 		return false;
 	if (!listener)
 		return !(ECN_REQUESTED & bit_of(sysctls->tcp_ecn)) ||

@@ -31,15 +31,15 @@ foreach name, sources : {
   'arena': files('arena/main.c', 'arena/scribbler.c'),
   'control': files('control/clients.c', 'control/daemon.c', 'control/descriptors.c',
     'control/main.c', 'control/members.c', 'control/namespace.c', 'control/traffic.c') + files(control_server) +
-    admission_sources + direct_sources,
+    admission_sources + direct_sources + takeover_sources + bpf_skeletons,
   'packets': files('packets/main.c', 'packets/program.c', 'packets/segments.c'),
   'ring': files('ring/main.c'),
 }
   program = executable('fuzz_' + name, sources, fuzz_runner,
-    include_directories: root,
+    include_directories: [root, include_directories('../../slowpath')],
     link_args: fuzz_link_args,
     link_with: [fuzz_harness, name == 'ring' ? hooked_ring : rig],
-    dependencies: [test_deps, dependency('libmnl'), dependency('numa')])
+    dependencies: [test_deps, dependency('libbpf'), dependency('libmnl'), dependency('numa')])
   if get_option('fuzz')
     test(name, find_program('run.sh'), args: [program.full_path(), '-seed=1', '-runs=2000'],
       depends: program, suite: 'fuzz', timeout: 300)

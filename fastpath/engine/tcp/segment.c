@@ -74,7 +74,7 @@ static void add_signals(struct flow_ctx *ctx, struct segment *segment)
 	if (!segment->length || !flow_has(flow, FLOW_SACK))
 		flow->flags &= ~FLOW_DUPLICATE;
 	/* Retransmissions are not ECN-capable (RFC 3168, section 6.1.5). */
-	if (flow_has(flow, FLOW_ECN) && segment->length && segment->seq == flow->snd_nxt) {
+	if (flow_has(flow, FLOW_ECT) && segment->length && segment->seq == flow->snd_nxt) {
 		segment->tos |= ECN_CAPABLE;
 		segment->flags |= flow_has(flow, FLOW_SEND_CWR) ? SEG_CWR : 0;
 		flow->flags &= ~FLOW_SEND_CWR;

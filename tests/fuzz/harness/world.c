@@ -5,7 +5,6 @@
 #include "tests/fuzz/harness/honest.h"
 #include "tests/fuzz/harness/remote.h"
 
-#define PLACEHOLDER 7
 #define MOST_EXCHANGES 10000
 
 /* An orphan's tries to send, its wait for a FIN, and TIME_WAIT fit in this with room to spare. */
@@ -206,7 +205,7 @@ struct app *world_create_app(void)
 
 void world_hand_back(struct app *app, uint32_t endpoint)
 {
-	stack_hand_back(&world.host->stack, &app->program, endpoint, PLACEHOLDER, REASON_stdio);
+	stack_hand_back(&world.host->stack, &app->program, endpoint, REASON_stdio);
 	if (take_one_in(2))
 		stack_collect(&app->program, endpoint);
 }

@@ -1,13 +1,11 @@
 /* What the kernel is told when a connection is handed back, and what happens if it refuses. */
 #include "tests/unit/rig/scene.h"
 
-#define PLACEHOLDER 7
 #define MOVED (STATUS_MOVING | STATUS_KERNEL)
 
 static int hand_back(struct sock *sock)
 {
-	return stack_hand_back(&scene.host->stack, &sock->app->program, sock->id, PLACEHOLDER,
-			       REASON_stdio);
+	return stack_hand_back(&scene.host->stack, &sock->app->program, sock->id, REASON_stdio);
 }
 
 static const struct snapshot *handed_back(struct sock *sock)
@@ -41,7 +39,6 @@ TEST_IN(established, unread_unacknowledged_and_unsent_bytes_are_told_apart)
 	sock_write(scene.sock, 5000);
 	end = handed_back(scene.sock);
 
-	assert_int_equal(end->socket, PLACEHOLDER);
 	assert_span(end, end->unread, end->tuple.remote_port, 100, 200);
 	assert_span(end, end->unacknowledged, end->tuple.local_port, MSS, MSS);
 	assert_span(end, end->unsent, end->tuple.local_port, 2 * MSS, 5000);

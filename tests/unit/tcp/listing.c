@@ -113,8 +113,7 @@ TEST_IN(listen, each_program_has_its_own_bytes_and_reasons)
 	assert_int_equal(app_try_connect(other, 1, &far, 1), CONTROL_USE_KERNEL);
 	scene.host->kernel_rebuilds = true;
 	assert_int_equal(
-		stack_hand_back(&scene.host->stack, &other->program, client->id, 7, REASON_exec),
-		0);
+		stack_hand_back(&scene.host->stack, &other->program, client->id, REASON_exec), 0);
 
 	for (int is_other = 0; is_other <= 1; is_other++) {
 		const struct app *app = is_other ? other : scene.app;

@@ -146,8 +146,8 @@ TEST_IN(sharing, a_port_that_the_kernel_has_a_connection_on_gets_no_more)
 	scene.host->stack.ports.round = 1;
 	scene.host->kernel_rebuilds = true;
 	assert_int_equal(port_towards(1), 0);
-	assert_int_equal(
-		stack_hand_back(&scene.host->stack, &scene.app->program, id, 0, REASON_exec), 0);
+	assert_int_equal(stack_hand_back(&scene.host->stack, &scene.app->program, id, REASON_exec),
+			 0);
 	assert_int_equal(port_towards(SERVER_PORT), 1);
 	assert_stat(ports_shared, 2);
 }

@@ -1,0 +1,180 @@
+#include "slowpath/net/socket_stock.h"
+
+#include <errno.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/base/log.h"
+
+/* A batch is twice as large as the last of its kind, if that was used up within BATCH_LIFE. */
+#define SMALLEST_BATCH 4u
+#define BATCH_LIFE SECOND
+
+/*
+ * A child in a cgroup that is frozen or throttled may not run at all. acceld waits this long, and
+ * then starts none for that user for STALL_PENALTY.
+ */
+#define CHILD_TIMEOUT_MS 1000
+#define STALL_PENALTY (60 * SECOND)
+
+static int new_socket(const struct socket_origin *origin)
+{
+	return socket(origin->family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+}
+
+/* The child shares acceld's descriptors, and of its private memory only has a copy. */
+static void run_child(struct socket_batch *shared)
+{
+	syscall(SYS_setfsgid, shared->origin.group);
+	syscall(SYS_setfsuid, shared->origin.owner);
+	while (shared->count < shared->size &&
+	       (shared->fds[shared->count] = new_socket(&shared->origin)) >= 0)
+		shared->count++;
+	_exit(errno);
+}
+
+/* Containers often forbid clone3(), so it is used only where a cgroup needs it. */
+static pid_t start_child(int cgroup, int *pidfd)
+{
+	struct clone_args how = { .flags = CLONE_FILES | CLONE_PIDFD | CLONE_INTO_CGROUP,
+				  .pidfd = (uintptr_t)pidfd,
+				  .cgroup = (uint64_t)cgroup };
+
+	return (pid_t)(cgroup >= 0 ? syscall(SYS_clone3, &how, sizeof(how))
+				   : syscall(SYS_clone, CLONE_FILES | CLONE_PIDFD, 0, pidfd, 0, 0));
+}
+
+/* Returns a free record for a child of @user that may stall, or NULL if none may be started. */
+static struct stalled_child *admit_child(struct socket_stock *stock, uid_t user)
+{
+	struct stalled_child *unused = NULL;
+
+	for (struct stalled_child *at = stock->stalled; at < stock->stalled + STOCK_BATCHES; at++) {
+		if (!at->until)
+			unused = at;
+		else if (at->user == user)
+			return NULL;
+	}
+	return unused;
+}
+
+/* Has a child fill @shared. Returns the errno that explains an empty batch. */
+static int fill_by_child(struct socket_stock *stock, struct socket_batch *shared, int cgroup)
+{
+	struct stalled_child *record = admit_child(stock, shared->origin.owner);
+	struct pollfd end = { .events = POLLIN };
+	pid_t child = record ? start_child(cgroup, &end.fd) : -1;
+	int status = 0, ended;
+
+	if (!child)
+		run_child(shared);
+	if (child < 0)
+		return record ? errno : ETIMEDOUT;
+	while ((ended = poll(&end, 1, CHILD_TIMEOUT_MS)) < 0 && errno == EINTR)
+		continue;
+	close(end.fd);
+	if (ended > 0) {
+		waitpid(child, &status, __WALL);
+		return WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	}
+	kill(child, SIGKILL);
+	*record =
+		(struct stalled_child){ child, shared->origin.owner, clock_now() + STALL_PENALTY };
+	return ETIMEDOUT;
+}
+
+static void explain_failure(struct socket_stock *stock, int error)
+{
+	if (error != stock->error)
+		log_line("cannot make a socket with a program's cgroup and user: %s, so its "
+			 "connections stay with the kernel; %s",
+			 strerror(error),
+			 error == ENOSYS || error == EPERM || error == EACCES
+				 ? "allow acceld the clone3 system call, and CAP_DAC_OVERRIDE"
+				 : "check the limits of acceld and of that cgroup");
+	stock->error = error;
+}
+
+static void refill(struct socket_stock *stock, struct socket_batch *batch, int cgroup)
+{
+	struct socket_batch *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
+					   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int error;
+
+	if (shared == MAP_FAILED)
+		return;
+	*shared = *batch;
+	shared->size = clamp(2 * batch->size, SMALLEST_BATCH, LARGEST_BATCH);
+	error = fill_by_child(stock, shared, cgroup);
+	*batch = *shared;
+	batch->expires_at = clock_now() + BATCH_LIFE;
+	munmap(shared, sizeof(*shared));
+	if (!batch->count)
+		explain_failure(stock, error);
+}
+
+static void discard(struct socket_batch *batch)
+{
+	while (batch->count)
+		close(batch->fds[--batch->count]);
+	batch->size = 0;
+	batch->expires_at = 0;
+}
+
+/* Returns the batch for @origin. If there is none, the one that expires first makes way. */
+static struct socket_batch *batch_for(struct socket_stock *stock,
+				      const struct socket_origin *origin)
+{
+	struct socket_batch *oldest = stock->batches;
+
+	for (struct socket_batch *at = stock->batches; at < stock->batches + STOCK_BATCHES; at++) {
+		if (at->origin.family == origin->family && at->origin.owner == origin->owner &&
+		    at->origin.group == origin->group && at->origin.cgroup == origin->cgroup)
+			return at;
+		if (at->expires_at < oldest->expires_at)
+			oldest = at;
+	}
+	discard(oldest);
+	oldest->origin = *origin;
+	return oldest;
+}
+
+int stock_take(struct socket_stock *stock, const struct socket_origin *origin, int cgroup)
+{
+	struct socket_batch *batch;
+
+	if (origin->cgroup == stock->own_cgroup)
+		cgroup = -1;
+	if (cgroup < 0 && origin->owner == geteuid() && origin->group == getegid())
+		return new_socket(origin);
+	batch = batch_for(stock, origin);
+	if (!batch->count)
+		refill(stock, batch, cgroup);
+	return batch->count ? batch->fds[--batch->count] : -1;
+}
+
+uint64_t stock_serve(struct socket_stock *stock, uint64_t now)
+{
+	uint64_t next = NEVER;
+
+	for (size_t i = 0; i < STOCK_BATCHES; i++) {
+		struct stalled_child *stalled = &stock->stalled[i];
+		struct socket_batch *batch = &stock->batches[i];
+
+		if (now >= batch->expires_at)
+			discard(batch);
+		if (stalled->pid && waitpid(stalled->pid, NULL, __WALL | WNOHANG))
+			stalled->pid = 0;
+		if (!stalled->pid && now >= stalled->until)
+			stalled->until = 0;
+		next = min_of(next, batch->count ? batch->expires_at : NEVER);
+		next = min_of(next, stalled->until ? now + BATCH_LIFE : NEVER);
+	}
+	return next;
+}
