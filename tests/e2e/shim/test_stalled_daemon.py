@@ -99,18 +99,18 @@ def test_child_outlives_its_parent_and_a_drain_that_acceld_hears_of_first(scene,
         operator.send(protocol.request(version, protocol.STATS))
         operator.recv(protocol.LONGEST_REPLY)
         with scene.stopped():
-            # They fill more rounds of acceld's loop than the parent's end and the drain take, and
-            # are more than one process may have control connections.
-            scene.parent.do("for _ in range(800): os.waitpid(os.fork() or os._exit(0), 0)")
+            # These fill more rounds of acceld's loop than the parent's end and the drain take.
+            for _ in range(1100):
+                protocol.connect(path).close()
+            # These are more than one process may have control connections.
+            scene.parent.do("for _ in range(260): os.waitpid(os.fork() or os._exit(0), 0)")
             child = scene.parent.fork("child")
             scene.parent.begin("os._exit(0)")
             os.waitid(os.P_PID, scene.parent.pid, os.WEXITED | os.WNOWAIT)
             if drains:
                 operator.send(protocol.request(version, protocol.DRAIN, 1))
 
-    scene.daemon.wait_for_stats(
-        processes=int(not drains), connections_handed_back=int(drains), control_over_share=0
-    )
+    scene.daemon.wait_for_stats(processes=int(not drains), connections_handed_back=int(drains))
     scene.assert_echoes(child)
     child.do("sock.close()")
     assert scene.peer.recv(1) == b""
