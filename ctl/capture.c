@@ -203,7 +203,7 @@ static void write_record(struct reader *reader, struct capture_record *record)
 {
 	const struct pcap_pkthdr header = {
 		{ (time_t)(record->time / 1000 / SECOND), (long)(record->time / 1000 % SECOND) },
-		min_of((uint32_t)record->kept, FRAME_MAX),
+		record->kept,
 		record->length,
 	};
 	uint8_t *frame = (uint8_t *)(record + 1);

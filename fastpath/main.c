@@ -10,12 +10,13 @@
 int main(int argc, char **argv)
 {
 	char devargs[LINK_TEXT_MAX];
+	struct port_rings rings;
 	struct daemon_shm *shm;
 	uint32_t size;
 
 	if (argc == 2 && !strcmp(argv[1], "--version"))
 		return puts("accel-fastpath " ACCEL_VERSION) < 0;
-	shm = argc == 1 ? link_start(devargs) : NULL;
+	shm = argc == 1 ? link_start(devargs, &rings) : NULL;
 	if (!shm) {
 		bool help = argc == 2 && !strcmp(argv[1], "--help");
 
@@ -28,8 +29,9 @@ int main(int argc, char **argv)
 	/* With the default timer slack, a sleep of 20 microseconds would last 70. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 
-	size = workers_limit(shm);
-	if (!netdev_open(&fastpath.netdev, devargs, shm, size)) {
+	size = min_of(workers_limit(shm), rings.count ?: MAX_CORES);
+	if (!(rings.count ? rings_open(&fastpath.netdev, &rings, shm)
+			  : netdev_open(&fastpath.netdev, devargs, shm, size))) {
 		link_report(LINK_FAILED, fastpath.netdev.error);
 		return EXIT_FAILURE;
 	}

@@ -32,6 +32,7 @@ fastpath_sources = files(
   'port/memory.c',
   'port/nic_queues.c',
   'port/packet.c',
+  'port/rings.c',
   'port/setup.c',
   'port/tso.c',
   'worker/capture_areas.c',

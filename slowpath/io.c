@@ -21,31 +21,17 @@ static void find_route(struct stack *stack, const struct address *source,
 	routes_find(netdev_of(stack), source, destination, route);
 }
 
-static bool find_neighbour(struct stack *stack, const struct address *address, struct mac *mac)
+static bool find_neighbour(struct stack *stack, uint32_t interface, const struct address *address,
+			   struct mac *mac)
 {
-	return routes_neighbour(netdev_of(stack), address, mac);
+	return routes_neighbour(netdev_of(stack), interface, address, mac);
 }
 
-static bool steer_flow(struct stack *stack, const struct tuple *tuple, bool on)
+static bool steer_flow(struct stack *stack, const struct tuple *tuple, uint32_t interface, bool on)
 {
 	struct netdev *netdev = netdev_of(stack);
 
-	return !netdev->ops->steer_flow || netdev->ops->steer_flow(netdev, tuple, on);
-}
-
-static bool steer_listener(struct stack *stack, const struct listen_key *key, bool on)
-{
-	struct netdev *netdev = netdev_of(stack);
-
-	return !netdev->ops->steer_listener || netdev->ops->steer_listener(netdev, key, on);
-}
-
-static void steer_cookies(struct stack *stack, const struct listen_key *key, uint64_t until)
-{
-	struct netdev *netdev = netdev_of(stack);
-
-	if (netdev->ops->steer_cookies)
-		netdev->ops->steer_cookies(netdev, key, until);
+	return !netdev->ops->steer_flow || netdev->ops->steer_flow(netdev, tuple, interface, on);
 }
 
 static bool kernel_agrees(struct stack *stack, const struct listen_key *key,
@@ -53,14 +39,15 @@ static bool kernel_agrees(struct stack *stack, const struct listen_key *key,
 {
 	struct netdev *netdev = netdev_of(stack);
 
-	return diag_kernel_agrees(&netdev->netns->diag, netdev->link.index, stack, key, address);
+	return diag_kernel_agrees(&netdev->netns->diag, netdev_ifindex(netdev, 0), stack, key,
+				  address);
 }
 
 static bool kernel_has(struct stack *stack, const struct tuple *tuple)
 {
 	struct netdev *netdev = netdev_of(stack);
 
-	return diag_has_connection(&netdev->netns->diag, netdev->link.index, tuple);
+	return diag_has_connection(&netdev->netns->diag, netdev_ifindex(netdev, 0), tuple);
 }
 
 static void refresh_sysctls(struct stack *stack, uint64_t max_age)
@@ -68,11 +55,11 @@ static void refresh_sysctls(struct stack *stack, uint64_t max_age)
 	sysctl_reader_refresh(&netdev_of(stack)->sysctls, max_age);
 }
 
-static void to_kernel(struct stack *stack, uint8_t *frame, uint32_t length)
+static void to_kernel(struct stack *stack, uint32_t interface, uint8_t *frame, uint32_t length)
 {
 	struct netdev *netdev = netdev_of(stack);
 
-	if (!netdev->ops->to_kernel || !netdev->ops->to_kernel(netdev, frame, length))
+	if (!netdev->ops->to_kernel || !netdev->ops->to_kernel(netdev, interface, frame, length))
 		stat_add(stack->stats, dropped_queue_full, 1);
 }
 
@@ -108,8 +95,6 @@ const struct stack_io acceld_io = {
 	.route = find_route,
 	.neighbour = find_neighbour,
 	.steer_flow = steer_flow,
-	.steer_listener = steer_listener,
-	.steer_cookies = steer_cookies,
 	.kernel_agrees = kernel_agrees,
 	.kernel_has = kernel_has,
 	.refresh_sysctls = refresh_sysctls,

@@ -64,7 +64,7 @@ static bool make_stack(struct acceld *acceld)
 	    !stack_init(stack, shm, &acceld_io))
 		return false;
 	/* With no device, the tables of flows and listeners stay empty. */
-	if (acceld->options.interface[0] || acceld->options.port[0]) {
+	if (acceld->options.interface_count || acceld->options.port[0]) {
 		shm_make_resident(shm);
 		make_resident(stack->conns, FLOW_BUCKETS * sizeof(struct conn *));
 		make_resident(stack->listeners, (UINT16_MAX + 1) * sizeof(struct listener *));
@@ -73,14 +73,25 @@ static bool make_stack(struct acceld *acceld)
 	return true;
 }
 
-static void choose_netdev(struct netdev *netdev, const struct options *options)
+static void add_interface(struct netdev *netdev, const char name[IFNAMSIZ])
 {
-	if (options->interface[0]) {
-		netdev->ops = &xdp_ops;
-		memcpy(netdev->name, options->interface, sizeof(netdev->name));
+	memcpy(netdev->interfaces[netdev->interface_count++].link.name, name, IFNAMSIZ);
+}
+
+static void choose_netdev(struct acceld *acceld)
+{
+	const struct options *options = &acceld->options;
+	struct netdev *netdev = &acceld->netdev;
+
+	netdev->cores = clamp((uint32_t)CPU_COUNT(&acceld->placer.placement.fast_cpus), 1u,
+			      options->scaling.most);
+	if (options->interface_count) {
+		netdev->ops = options->steers_by_xdp ? &xdp_ops : &tc_ops;
+		for (uint32_t i = 0; i < options->interface_count; i++)
+			add_interface(netdev, options->interfaces[i]);
 	} else if (options->port[0]) {
 		netdev->ops = &tap_ops;
-		memcpy(netdev->name, options->tap, sizeof(netdev->name));
+		add_interface(netdev, options->tap);
 		netdev->devargs = options->port;
 	} else {
 		netdev->ops = &no_device_ops;
@@ -100,7 +111,8 @@ static bool start(struct acceld *acceld)
 
 	if (!reserve_low_descriptors())
 		return fail("cannot set up: %s; check acceld's limits", strerror(errno));
-	place_start(&acceld->placer, options->interface, options->port, acceld->supervisor.cpus);
+	place_start(&acceld->placer, options->interfaces[0], options->port,
+		    acceld->supervisor.cpus);
 	if (!loop_init() || !watch_signals(acceld) || !disposal_init(descriptor_limit) ||
 	    !make_stack(acceld) || !netns_open(netns))
 		return fail(
@@ -109,7 +121,7 @@ static bool start(struct acceld *acceld)
 	fd_quota_init(&acceld->fd_quota, descriptor_limit, acceld->stack.stats);
 	if (!reload_start(acceld) || !server_open(&acceld->server, options->socket, options->group))
 		return false;
-	choose_netdev(&acceld->netdev, options);
+	choose_netdev(acceld);
 	if (!netdev_open(&acceld->netdev))
 		return false;
 	acceld->stack.admission = acceld_admission;

@@ -101,13 +101,16 @@ acceld_sources = admission_sources + direct_sources + takeover_sources + log_sou
   'io.c',
   'main.c',
   'net/diag.c',
-  'net/inject.c',
+  'net/interfaces.c',
   'net/netdev.c',
   'net/netns.c',
   'net/repair.c',
   'net/routes.c',
+  'net/steering.c',
   'net/sysctl_reader.c',
   'net/tap.c',
+  'net/tc.c',
+  'net/tc_filter.c',
   'net/xdp.c',
   'options.c',
   'place/huge.c',
@@ -132,17 +135,20 @@ acceld_sources = admission_sources + direct_sources + takeover_sources + log_sou
 
 # clang does not search the host's asm/ headers when it compiles for BPF.
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: false).stdout().strip()
-
-# libbpf's skeletons: each object's bytes, with typed access to its maps, programs and variables.
 bpf_skeletons = []
-foreach name, header : {'mute': 'net/mute_bpf.h', 'steer': 'net/steer.h'}
+foreach name, headers : {
+  'mute': ['net/mute_bpf.h'],
+  'steer': ['net/steer.h', '../common/daemons/frame_rings.h'],
+}
   object = custom_target(name + '.bpf.o',
     input: 'net' / name + '.bpf.c',
     output: name + '.bpf.o',
-    depend_files: header,
-    command: [find_program('clang'), '-target', 'bpf', '-O2', '-g', '-Wall', '-Werror',
+    depend_files: headers,
+    command: [find_program('clang'), '-target', 'bpf', '-mcpu=v3', '-O2', '-g', '-Wall', '-Werror',
       '-I', meson.project_source_root(), '-idirafter', '/usr/include' / multiarch,
       '-c', '@INPUT@', '-o', '@OUTPUT@'])
+
+  # libbpf's skeleton: the object's bytes, with typed access to its maps, programs and variables.
   bpf_skeletons += custom_target(name + '.skel.h',
     input: object,
     output: name + '.skel.h',

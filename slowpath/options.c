@@ -179,7 +179,7 @@ static bool apply_flags(struct reading *reading)
 		memset(options->tap, 0, sizeof(options->tap));
 	}
 	if (flags[index_of("port")])
-		memset(options->interface, 0, sizeof(options->interface));
+		settings[index_of("interface")].clear(options);
 	for (size_t i = 0; i < SETTING_COUNT; i++) {
 		if (flags[i] && settings[i].set && !apply_flag(reading, &settings[i]))
 			return false;
@@ -194,17 +194,19 @@ static bool check_together(const struct reading *reading)
 	int tap = reading->lines[index_of("tap")];
 	const struct options *options = reading->options;
 
-	if (options->interface[0] && options->port[0] && interface && port)
+	if (options->interface_count && options->port[0] && interface && port)
 		return fail(
 			"%s:%d: interface and port are both set, here and in line %d; choose one",
 			reading->path, max_of(interface, port), min_of(interface, port));
-	if (options->interface[0] && options->port[0])
+	if (options->interface_count && options->port[0])
 		return fail("--interface and --port are both set; choose one");
 	if (options->tap[0] && !options->port[0] && tap)
 		return fail("%s:%d: tap is set without port; add port, or drop tap", reading->path,
 			    tap);
 	if (options->tap[0] && !options->port[0])
 		return fail("--tap is set without --port; add --port, or drop --tap");
+	if (options->steers_by_xdp && options->interface_count > 1)
+		return fail("steering by xdp takes one interface; name only one, or steer by tc");
 	/* Removing a core lowers the number of idle cores by one, which must not add it back. */
 	if (options->scaling.remove_above < options->scaling.add_below + 1)
 		log_line("cores may come and go under a steady load; set --remove-core-above at "

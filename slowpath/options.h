@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/un.h>
 
+#include "common/daemons/shm.h"
 #include "slowpath/cc/cc.h"
 #include "slowpath/policy/policy.h"
 #include "slowpath/supervisor/scaling.h"
@@ -13,7 +14,9 @@
 #define DEVARGS_MAX 400
 
 struct options {
-	char interface[IFNAMSIZ];
+	uint32_t interface_count;
+	char interfaces[MAX_INTERFACES][IFNAMSIZ];
+	bool steers_by_xdp;
 	char port[DEVARGS_MAX];
 	char tap[IFNAMSIZ];
 	bool has_cpus;

@@ -35,9 +35,42 @@ static const char *copy_interface_name(char *to, const char *value)
 	return "give an interface name of at most 15 characters";
 }
 
-static const char *set_interface(struct options *options, const char *value)
+static const char *add_interface(struct options *options, const char *name)
 {
-	return copy_interface_name(options->interface, value);
+	for (uint32_t i = 0; i < options->interface_count; i++) {
+		if (!strcmp(options->interfaces[i], name))
+			return NULL;
+	}
+	if (options->interface_count == MAX_INTERFACES)
+		return "give at most 16 interfaces";
+	return copy_interface_name(options->interfaces[options->interface_count++], name);
+}
+
+static const char *add_interfaces(struct options *options, const char *value)
+{
+	char names[strlen(value) + 1], *rest, *name;
+	const char *remedy;
+
+	memcpy(names, value, sizeof(names));
+	name = strtok_r(names, LIST_SEPARATORS, &rest);
+	if (!name)
+		return "give the names of one or more interfaces";
+	do
+		remedy = add_interface(options, name);
+	while (!remedy && (name = strtok_r(NULL, LIST_SEPARATORS, &rest)));
+	return remedy;
+}
+
+static void clear_interfaces(struct options *options)
+{
+	options->interface_count = 0;
+	memset(options->interfaces, 0, sizeof(options->interfaces));
+}
+
+static const char *set_steering(struct options *options, const char *value)
+{
+	options->steers_by_xdp = !strcasecmp(value, "xdp");
+	return options->steers_by_xdp || !strcasecmp(value, "tc") ? NULL : "choose tc or xdp";
 }
 
 static const char *set_tap(struct options *options, const char *value)
@@ -48,7 +81,7 @@ static const char *set_tap(struct options *options, const char *value)
 static const char *set_port(struct options *options, const char *value)
 {
 	if (!strncmp(value, "net_af_xdp", strlen("net_af_xdp")))
-		return "use --interface for AF_XDP";
+		return "use --interface with --steering xdp for AF_XDP";
 	if (copy(options->port, sizeof(options->port), value))
 		return NULL;
 	return "give a PCI address or a DPDK virtual device, in fewer than 400 characters";
@@ -286,8 +319,10 @@ static void clear_allow_out(struct options *options)
 	.fixed_to = offsetof(struct options, last) + sizeof(((struct options *)0)->last)
 
 const struct setting settings[] = {
-	{ "interface", "IF", set_interface, "share a kernel interface through AF_XDP",
-	  FIXED(interface, interface) },
+	{ "interface", "IF", add_interfaces, "share a kernel interface; may be repeated",
+	  FIXED(interface_count, interfaces), .clear = clear_interfaces },
+	{ "steering", "tc|xdp", set_steering, "with --interface: how frames reach accel (tc)",
+	  FIXED(steers_by_xdp, steers_by_xdp) },
 	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device",
 	  FIXED(port, port) },
 	{ "tap", "NAME", set_tap, "with --port: the kernel's interface to it (" DEFAULT_TAP ")",

@@ -22,7 +22,7 @@ struct setting {
 };
 
 /* settings.c asserts that this is the length of the table. */
-#define SETTING_COUNT 19u
+#define SETTING_COUNT 20u
 
 extern const struct setting settings[];
 

@@ -17,6 +17,8 @@
 #define MAX_CAPTURES 8u
 #define MAX_FILTER_STEPS 512u
 #define LANE_BYTES (4 * MIB)
+/* A longer frame is cut to this length. */
+#define CAPTURED_MAX 0xffffu
 
 /* The fast path's cores have the lanes before this one. */
 #define SLOW_PATH_LANE MAX_CORES
@@ -42,7 +44,8 @@ struct capture_lane {
 	 * A record that begins near LANE_BYTES runs past that instead of wrapping, so it is in one
 	 * piece.
 	 */
-	_Alignas(PAGE_BYTES) uint8_t bytes[LANE_BYTES + sizeof(struct capture_record) + FRAME_MAX];
+	_Alignas(PAGE_BYTES)
+		uint8_t bytes[LANE_BYTES + sizeof(struct capture_record) + CAPTURED_MAX + 1];
 };
 
 struct capture_area {

@@ -144,6 +144,8 @@ enum control_op {
 	 * it never can.
 	 */
 	CONTROL_TAKE_OVER,
+	/* Reply: `interface`, for the one numbered `id` from 0. Past the last, -ENODEV. */
+	CONTROL_INTERFACE,
 
 	/*
 	 * Direct connections (direct_rings.h) use a control connection of their own, with no arena.
@@ -254,6 +256,15 @@ struct rescue_request {
 	uint32_t ending; /* an enum rescue_ending */
 };
 
+#define INTERFACE_TEXT_MAX 200
+
+/* Whether acceld serves one of its interfaces. */
+struct interface_report {
+	char name[16];
+	char why[INTERFACE_TEXT_MAX]; /* it is left to the kernel, as "cause; remedy", or empty */
+	uint32_t is_proven;	      /* its frames have been seen to reach accel */
+};
+
 /* What acceld knows about a connection, for getsockopt(). */
 struct conn_info {
 	uint32_t receive_window; /* tcpi_rcv_wnd, which the headers of Linux 6.1 lack */
@@ -301,6 +312,7 @@ struct control_message {
 		uint32_t daemon_generation;
 		struct conn_info info;
 		struct placement placement;
+		struct interface_report interface;
 		struct grant grant;
 	};
 };
@@ -357,6 +369,8 @@ static inline uint32_t control_reply_length(uint32_t op, int32_t result)
 		return CONTROL_BODY_BYTES(info);
 	case CONTROL_PLACEMENT:
 		return CONTROL_BODY_BYTES(placement);
+	case CONTROL_INTERFACE:
+		return CONTROL_BODY_BYTES(interface);
 	case CONTROL_GRANT:
 		return CONTROL_BODY_BYTES(grant);
 	case CONTROL_REJOIN:

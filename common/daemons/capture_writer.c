@@ -34,19 +34,16 @@ static bool append(struct capture_lane *lane, const struct sighting *sighting, u
 void captures_offer(const struct captures *captures, uint32_t which, uint32_t lane,
 		    const struct sighting *sighting, struct stats *stats)
 {
-	bool readable = sighting->length != UINT32_MAX;
-
 	for_each_bit(slot, which) {
 		struct capture_area *area = captures->each[slot].area;
 		_Atomic uint64_t *dropped = &area->lanes[lane].dropped;
 		uint32_t kept = min_of(load_acquire(&area->filter_steps), MAX_FILTER_STEPS);
 
-		if (readable)
-			kept = filter_run(area->filter, kept, sighting->frame, sighting->length);
+		kept = filter_run(area->filter, kept, sighting->frame, sighting->length);
 		if (!kept)
 			continue;
-		kept = min_of(kept, min_of(sighting->length, FRAME_MAX));
-		if (readable && append(&area->lanes[lane], sighting, kept)) {
+		kept = min_of(kept, min_of(sighting->length, CAPTURED_MAX));
+		if (append(&area->lanes[lane], sighting, kept)) {
 			stat_add(stats, capture_frames, 1);
 		} else {
 			store_relaxed(dropped, load_relaxed(dropped) + 1);

@@ -53,6 +53,8 @@
 	X(dropped_checksum, "frames with a wrong checksum")                                       \
 	X(dropped_no_buffer, "segments that found the program's receive pool empty")              \
 	X(dropped_queue_full, "frames that found a queue between the daemons, or the tap, full")  \
+	X(dropped_port_full, "frames that found the port's receive queue full, or no fast path")  \
+	X(dropped_too_long, "frames that were too long for the port")                             \
 	X(dropped_port_stalled, "frames that the port would not take")                            \
 	X(dropped_backlog, "handshake segments that found a listener's queue full")               \
 	X(dropped_old_timestamp, "segments with a timestamp from the past")                       \
@@ -95,6 +97,7 @@
 /* Gauges are for display only. Code that needs such a number keeps its own, and copies it here. */
 #define GAUGES(X)                                                                                 \
 	X(link_up, "1 while the port has a link")                                                 \
+	X(interfaces_unserved, "interfaces left to the kernel; accelctl status says why")         \
 	X(drained, "1 once every connection has been handed back, until acceld is resumed")       \
 	X(fastpath_pid, "the process id of accel-fastpath")                                       \
 	X(numa_placed, "1 if memory is placed on the port's NUMA node")                           \

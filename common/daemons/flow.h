@@ -114,7 +114,8 @@ struct flow {
 	struct mac peer_mac;
 	uint16_t mss; /* payload per segment, options deducted */
 	uint16_t program, tx_epoch;
-	uint32_t endpoint : 24;
+	uint32_t endpoint : 20;
+	uint32_t interface : 4;
 	uint32_t ts_tick : 8; /* the low bits of ts_recent_at */
 	uint32_t ts_recent, ts_offset;
 	uint32_t rcv_nxt;
@@ -337,6 +338,7 @@ static inline void flow_header(const struct flow *flow, uint64_t now, struct seg
 	segment->ttl = flow->ttl;
 	segment->tos = flow->tos;
 	segment->peer_mac = flow->peer_mac;
+	segment->interface = flow->interface;
 	segment->length = segment->sack_count = 0;
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/abi/control.h"
 #include "common/daemons/counters.h"
+#include "common/daemons/frame_rings.h"
 
 /*
  * After an upgrade, a running acceld may start a newer fast path. The two share the arenas, and
@@ -21,10 +22,11 @@
 enum link_op {
 	/* From acceld. */
 	/*
-	 * `text` is the devargs. Descriptors: the daemons' shared memory, and each daemon's
-	 * doorbell.
+	 * `text` is the devargs, or else `program` counts the LINK_RING messages that follow.
+	 * Descriptors: the daemons' shared memory, and each daemon's doorbell.
 	 */
 	LINK_START,
+	LINK_RING, /* descriptors: a ring of `program` bytes, and the array of all rings' readers */
 	/*
 	 * A program has attached. Descriptors: its arena, its doorbell, and perhaps a pool file as
 	 * in LINK_POOL.
@@ -45,6 +47,13 @@ enum link_op {
 
 	/* From acceld. */
 	LINK_LOOK, /* check the program's mailboxes, as if it had rung its doorbell */
+};
+
+/* The descriptors of the maps in frame_rings.h. With a DPDK port there are none. */
+struct port_rings {
+	uint32_t count, bytes;
+	int fds[FRAME_RINGS_MAX];
+	int readers;
 };
 
 struct link_message {

@@ -21,6 +21,9 @@
 #define MAX_FLOWS BITSET_IDS
 #define FLOW_BUCKETS (2 * MAX_FLOWS)
 #define QUEUE_HINTS 65536u
+#define MAX_INTERFACES 16u
+
+_Static_assert(MAX_ENDPOINTS <= 1u << 20 && MAX_INTERFACES <= 1u << 4, "a flow has room for both");
 
 /* The daemons' own record of a receive chunk. The arena has a copy for the shim. */
 struct rx_chunk {
@@ -99,9 +102,22 @@ struct core_state {
 	struct stats stats;
 };
 
+/* One of the kernel's interfaces that accel shares, or else the DPDK port and its tap. */
+struct shm_interface {
+	struct mac mac; /* the fast path sets a DPDK port's */
+	bool has_ethernet;
+	_Atomic bool is_served; /* acceld knows no reason to leave it to the kernel */
+	_Atomic int32_t index;	/* the kernel's, or 0 if it has been deleted */
+	_Atomic uint32_t mtu;
+};
+
 struct daemon_shm {
 	uint64_t hash_keys[9];
-	struct mac mac;
+	uint32_t interface_count;
+	struct shm_interface interfaces[MAX_INTERFACES];
+	_Atomic uint32_t interface_changes; /* how often an MTU or `is_served` has changed */
+	uint32_t port_mtu;	/* the largest that the DPDK port can have; the fast path sets it */
+	bool shares_interfaces; /* the kernel has them too, and opens every connection */
 	bool partial_checksums; /* peers may be on this machine, and leave checksums unfinished */
 
 	/*
@@ -153,7 +169,8 @@ struct daemon_shm {
 	struct ring outgoing;
 
 	/*
-	 * By a tuple's hash, the receive queue on which its last SYN came. A new flow starts there.
+	 * By a tuple's hash, the receive queue on which its last SYN came, or the ring that acceld
+	 * has steered it to. A new flow starts there.
 	 */
 	_Atomic uint8_t queue_hints[QUEUE_HINTS];
 	/*
@@ -171,6 +188,15 @@ struct daemon_shm {
 	struct hystart hystarts[MAX_FLOWS];
 	struct rx_allocator rx_allocators[MAX_PROGRAMS];
 };
+
+/*
+ * The address to which a received frame must have been sent. It is NULL on shared interfaces, where
+ * the steering has checked that.
+ */
+static inline const struct mac *shm_receiving_mac(const struct daemon_shm *shm)
+{
+	return shm->shares_interfaces ? NULL : &shm->interfaces[0].mac;
+}
 
 static inline uint32_t flow_id(const struct daemon_shm *shm, const struct flow *flow)
 {

@@ -8,6 +8,7 @@
 #define FRAGMENT_BITS 0x3fff
 #define SCALE_MAX 14
 #define ICMP_BYTES 8u
+#define JUMBO_OPTION_BYTES 8u
 /* Of a TCP header, an ICMP message must quote the ports and the sequence number. */
 #define QUOTED_BYTES 8u
 
@@ -111,17 +112,27 @@ static enum wire_verdict parse_tcp(const struct datagram *datagram, enum checksu
 	return WIRE_TCP;
 }
 
+/*
+ * Reads an IP header's length @field, for which the frame has @room bytes. BIG TCP coalesces
+ * segments into a packet too long for the field, and leaves it 0.
+ */
+static uint32_t length_in(uint16_t field, uint32_t room)
+{
+	return unlikely(!field && room > UINT16_MAX) ? room : ntohs(field);
+}
+
 static enum wire_verdict parse_ipv4(const uint8_t *bytes, uint32_t length,
 				    enum checksum_state checksum, struct segment *segment,
 				    struct datagram *datagram)
 {
 	const struct ipv4_header *ip = (const struct ipv4_header *)bytes;
-	uint32_t header;
+	uint32_t header, total;
 
 	if (length < IPV4_BYTES || ip->version_length >> 4 != 4)
 		return WIRE_MALFORMED;
 	header = ipv4_header_length(ip);
-	if (header < IPV4_BYTES || ntohs(ip->length) < header || ntohs(ip->length) > length)
+	total = length_in(ip->length, length);
+	if (header < IPV4_BYTES || total < header || total > length)
 		return WIRE_MALFORMED;
 	if (checksum != CHECKSUM_VERIFIED &&
 	    !(likely(header == IPV4_BYTES) ? sum_holds(0, bytes, IPV4_BYTES)
@@ -133,7 +144,7 @@ static enum wire_verdict parse_ipv4(const uint8_t *bytes, uint32_t length,
 	segment->tuple.remote = address_from_v4(ip->source);
 	segment->ttl = ip->ttl;
 	segment->tos = ip->tos;
-	length = ntohs(ip->length) - header;
+	length = total - header;
 	*datagram = (struct datagram){ bytes + header, length, ip->protocol,
 				       ipv4_pseudo_sum(ip, length) };
 	return WIRE_TCP;
@@ -153,9 +164,12 @@ static enum wire_verdict parse_ipv6(const uint8_t *bytes, uint32_t length, struc
 		return WIRE_MALFORMED;
 	segment->ttl = ip->ttl;
 	segment->tos = (uint8_t)(ntohl(ip->version_class_label) >> 20);
-	length = ntohs(ip->length);
+	length = length_in(ip->length, length - IPV6_BYTES);
 	*datagram = (struct datagram){ bytes + IPV6_BYTES, length, ip->protocol,
 				       ipv6_pseudo_sum(ip, length) };
+	if (unlikely(length > UINT16_MAX) && ip->protocol == IPPROTO_HOPOPTS)
+		*datagram = (struct datagram){ datagram->bytes + JUMBO_OPTION_BYTES,
+					       length - JUMBO_OPTION_BYTES, datagram->bytes[0] };
 	return WIRE_TCP;
 }
 
@@ -166,9 +180,9 @@ static inline enum wire_verdict parse_ip(const uint8_t *frame, uint32_t length,
 {
 	const struct ethernet_header *ethernet = (const struct ethernet_header *)frame;
 
-	if (length < ETHERNET_BYTES || length > FRAME_MAX)
+	if (length < ETHERNET_BYTES)
 		return WIRE_MALFORMED;
-	if (memcmp(&ethernet->destination, own_mac, sizeof(*own_mac)) != 0)
+	if (own_mac && memcmp(&ethernet->destination, own_mac, sizeof(*own_mac)) != 0)
 		return WIRE_OTHER;
 	segment->peer_mac = ethernet->source;
 	length -= ETHERNET_BYTES;

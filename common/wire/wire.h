@@ -4,8 +4,13 @@
 
 #include "common/wire/address.h"
 
+/* Ethernet's usual MTU, and room for such a frame. */
 #define NETDEV_MTU 1500u
 #define FRAME_MAX 1536u
+/* The same for the longest packets that accel sends. Received ones may be longer still. */
+#define MTU_MAX 9216u
+#define JUMBO_FRAME_MAX 9280u
+
 #define ETHERNET_BYTES 14u
 #define IPV4_BYTES 20u
 #define IPV6_BYTES 40u
@@ -68,6 +73,7 @@ struct segment {
 	uint8_t ttl, tos;
 	struct mac peer_mac;
 	uint8_t sack_count;
+	uint8_t interface; /* by which it leaves, as an index of daemon_shm.interfaces */
 	uint32_t length;
 	const uint8_t *payload;
 	struct interval sacks[MAX_SACKS];
@@ -101,6 +107,7 @@ enum wire_verdict {
 	WIRE_BAD_CHECKSUM,
 };
 
+/* If @own_mac is NULL, the frame may be for any address. */
 enum wire_verdict wire_parse(const uint8_t *frame, uint32_t length, const struct mac *own_mac,
 			     enum checksum_state checksum, struct segment *segment);
 

@@ -22,6 +22,7 @@ void engine_init(struct engine *engine, struct daemon_shm *shm, const struct eng
 	engine->io = io;
 	engine->shm = shm;
 	engine->cores = 1;
+	engine->tx.capacity = FRAME_MAX;
 	engine->own = &shm->fast[0];
 	engine->stats = &engine->own->stats;
 	engine->replays = &shm->replays;
@@ -213,11 +214,13 @@ static bool send_outgoing(struct engine *engine)
 	struct tx_frame *frame;
 	uint32_t sent = 0;
 
-	for (; sent < 2 * BURST && (slot = ring_peek(ring)) && (frame = tx_reserve(engine));
+	for (; sent < 2 * BURST && (slot = ring_peek(ring)) &&
+	       (frame = tx_reserve(engine, slot->length));
 	     sent++) {
 		memcpy(frame->bytes, slot->frame, slot->length);
 		frame->length = slot->length;
 		frame->partial_checksum = false;
+		frame->interface = slot->interface;
 		frame->program = slot->program;
 		engine->tx.count++;
 		ring_pop(ring);
@@ -270,7 +273,7 @@ static bool serve_tx_backlog(struct engine *engine)
 {
 	uint32_t last = engine->tx_backlog_tail, id = 0;
 
-	while (engine->tx_backlog_head && id != last && tx_reserve(engine)) {
+	while (engine->tx_backlog_head && id != last && tx_reserve(engine, 0)) {
 		id = engine->tx_backlog_serving = tx_backlog_pop(engine);
 		serve_flow(engine, id, false);
 		engine->tx_backlog_serving = 0;

@@ -27,16 +27,21 @@
 struct rx_frame {
 	const uint8_t *bytes;
 	uint32_t length;
-	enum checksum_state checksum;
+	uint8_t checksum; /* an enum checksum_state */
+	uint8_t interface;
 };
 
-/* The transmit batch: frames on their way out. The network device supplies the buffers. */
+/*
+ * The transmit batch: frames on their way out. The network device supplies buffers of `capacity`
+ * bytes. A longer frame is written to engine.tx_buffers, to which `bytes` then points.
+ */
 struct tx_batch {
-	uint32_t count, room;
+	uint32_t count, room, capacity;
 	struct tx_frame {
 		uint8_t *bytes;
 		uint32_t length;
 		bool partial_checksum;
+		uint8_t interface;
 		uint16_t program; /* the program it is sent for, or 0; used by captures */
 	} frames[BURST];
 };
@@ -158,6 +163,7 @@ struct engine {
 	 */
 	uint32_t tx_backlog_next[MAX_FLOWS];
 	struct wheel wheel;
+	_Alignas(CACHE_LINE) uint8_t tx_buffers[BURST][JUMBO_FRAME_MAX];
 
 	/*
 	 * Flows that this core must serve. For those in `timers` it also checks the loss timers.

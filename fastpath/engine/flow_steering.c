@@ -40,7 +40,8 @@ void flow_steering_pass(struct engine *engine, uint32_t home, uint32_t id, bool 
 static bool find_tuple(const struct daemon_shm *shm, const uint8_t *frame, uint32_t length,
 		       struct segment *segment)
 {
-	return wire_parse(frame, length, &shm->mac, CHECKSUM_VERIFIED, segment) == WIRE_TCP;
+	return wire_parse(frame, length, shm_receiving_mac(shm), CHECKSUM_VERIFIED, segment) ==
+	       WIRE_TCP;
 }
 
 /* Records the receive queue of a SYN. acceld derives the new flow's home from it. */
@@ -62,9 +63,10 @@ bool flow_steering_forward(struct engine *engine, const struct rx_frame *frame)
 	    find_tuple(shm, frame->bytes, frame->length, &segment))
 		note_queue(engine, &segment);
 	if (!steering || engine->cores == 1)
-		return ring_push(&shm->exceptions, frame->bytes, frame->length);
+		return ring_push_on(&shm->exceptions, frame->interface, frame->bytes,
+				    frame->length);
 	spin_lock(&steering->exceptions_lock, RANK_EXCEPTION_RING, LOCK_FAST);
-	queued = ring_push(&shm->exceptions, frame->bytes, frame->length);
+	queued = ring_push_on(&shm->exceptions, frame->interface, frame->bytes, frame->length);
 	spin_unlock(&steering->exceptions_lock);
 	return queued;
 }
@@ -87,7 +89,7 @@ static uint32_t home_of_frame(const struct engine *engine, const uint8_t *frame,
 {
 	struct segment segment;
 
-	if (length > FRAME_MAX || !find_tuple(engine->shm, frame, length, &segment))
+	if (!find_tuple(engine->shm, frame, length, &segment))
 		return 0;
 	note_queue(engine, &segment);
 	return home_core(tuple_home(engine->shm, &segment.tuple), engine->by_queue, engine->cores);
@@ -96,7 +98,7 @@ static uint32_t home_of_frame(const struct engine *engine, const uint8_t *frame,
 bool flow_steering_has_room(const struct engine *engine)
 {
 	for (uint32_t index = 1; steers_in_software(engine) && index < engine->cores; index++) {
-		if (ring_count(&engine->steering->inboxes[index].frames) > RING_SLOTS - BURST)
+		if (ring_count(&engine->steering->inboxes[index].frames) > RING_SLOTS - BURST_SLOTS)
 			return false;
 	}
 	return true;
@@ -118,9 +120,9 @@ static void dispatch(struct engine *engine, const struct rx_frame *frames, uint3
 			own[counts[0]++] = *frame;
 			continue;
 		}
-		slot = ring_free_slot(&inboxes[home].frames, counts[home]++);
-		slot->length = frame->length;
-		slot->checksum = frame->checksum;
+		slot = ring_free_slot(&inboxes[home].frames, counts[home]);
+		counts[home] += RING_SLOTS_FOR(frame->length);
+		*slot = (struct ring_slot){ frame->length, 0, frame->interface, frame->checksum };
 		memcpy(slot->frame, frame->bytes, frame->length);
 	}
 	for (uint32_t index = 1; index < engine->cores; index++) {
@@ -164,18 +166,20 @@ bool flow_steering_dispatch_replays(struct engine *engine)
 uint32_t flow_steering_read_inbox(struct engine *engine)
 {
 	struct ring *ring = &engine->steering->inboxes[engine->index].frames;
-	uint32_t count = min_of(ring_count(ring), BURST);
+	uint32_t full = ring_count(ring), slots = 0, count = 0;
 	struct rx_frame frames[BURST];
 
-	if (!count)
+	if (!full)
 		return 0;
-	for (uint32_t i = 0; i < count; i++) {
-		const struct ring_slot *slot = ring_full_slot(ring, i);
+	while (slots < full && count < BURST) {
+		const struct ring_slot *slot = ring_full_slot(ring, slots);
 
-		frames[i] = (struct rx_frame){ slot->frame, slot->length, slot->checksum };
+		frames[count++] = (struct rx_frame){ slot->frame, slot->length, slot->checksum,
+						     slot->interface };
+		slots += RING_SLOTS_FOR(slot->length);
 	}
 	engine_receive(engine, frames, count);
-	ring_pop_many(ring, count);
+	ring_pop_many(ring, slots);
 	return count;
 }
 

@@ -14,6 +14,12 @@
 
 #include "fastpath/engine/engine.h"
 
+/*
+ * The most slots of an inbox that a burst takes. No longer frames are dispatched: a port that
+ * delivers coalesced ones has a receive queue for each core.
+ */
+#define BURST_SLOTS (BURST * RING_SLOTS_FOR(JUMBO_FRAME_MAX))
+
 struct flow_steering {
 	uint32_t engine_count; /* the first engine.cores of them are active */
 	uint32_t queues;       /* how many receive queues the network device has */

@@ -17,8 +17,8 @@ struct arrival {
 /* Parses @frame and prefetches its hash bucket. Returns whether it is a TCP segment. */
 static bool parse(struct daemon_shm *shm, const struct rx_frame *frame, struct arrival *arrival)
 {
-	arrival->verdict = wire_parse(frame->bytes, frame->length, &shm->mac, frame->checksum,
-				      &arrival->segment);
+	arrival->verdict = wire_parse(frame->bytes, frame->length, shm_receiving_mac(shm),
+				      frame->checksum, &arrival->segment);
 	if (unlikely(arrival->verdict != WIRE_TCP))
 		return false;
 	arrival->bucket = flow_bucket(shm, &arrival->segment.tuple);

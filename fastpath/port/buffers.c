@@ -106,12 +106,24 @@ static bool check_xdp_pool(struct netdev *netdev)
 			   usable, netdev->mbuf_pool->size);
 }
 
+static uint32_t count_buffers(uint32_t queues, uint32_t cores)
+{
+	return BUFFERS_FOR_SENDING + queues * BUFFERS_PER_QUEUE + (cores - 1) * BUFFERS_PER_CORE;
+}
+
+long buffers_jumbo_mib(uint32_t cores)
+{
+	/* That is well above an mbuf's headers, its headroom and the pool's padding. */
+	return DPDK_OWN_MIB + (long)(count_buffers(cores, cores) * (JUMBO_ROOM + KIB) / MIB);
+}
+
 bool buffers_create(struct netdev *netdev, uint32_t cores)
 {
-	uint32_t count = BUFFERS_FOR_SENDING + netdev->queues * BUFFERS_PER_QUEUE +
-			 (cores - 1) * BUFFERS_PER_CORE;
-	uint16_t room = netdev->small_buffers ? RTE_PKTMBUF_HEADROOM + FRAME_MAX
-					      : RTE_MBUF_DEFAULT_BUF_SIZE;
+	uint32_t count = count_buffers(netdev->queues, cores);
+	uint16_t room =
+		RTE_PKTMBUF_HEADROOM + (netdev->jumbo_buffers	? JUMBO_ROOM
+					: netdev->small_buffers ? FRAME_MAX
+								: RTE_MBUF_DEFAULT_DATAROOM);
 
 	netdev->mbuf_pool = netdev->is_xdp ? make_xdp_pool(count) : make_spread_pool(count, room);
 	if (!netdev->mbuf_pool)

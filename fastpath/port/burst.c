@@ -3,9 +3,6 @@
 
 #include "fastpath/port/netdev.h"
 
-/* A device that takes nothing for this long is down or stuck, and its unsent frames are dropped. */
-#define STALL_TIME (20 * MILLISECOND)
-
 /*
  * For estimating when the device has sent a frame: the most bytes that it adds to each segment, and
  * the least and the most microseconds that a frame stays in it.
@@ -24,56 +21,100 @@ static enum checksum_state checksum_of(const struct netdev *netdev, const struct
 	return netdev->shm->partial_checksums ? CHECKSUM_MAY_BE_PARTIAL : CHECKSUM_UNCHECKED;
 }
 
+/* Makes frames of the mbufs that have been received, and returns how many. */
+static uint32_t describe_received(struct nic_queues *queues, struct rx_frame frames[BURST])
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < queues->received_count; i++) {
+		const struct rte_mbuf *buffer = queues->received[i];
+
+		if (unlikely(buffer->pkt_len > JUMBO_FRAME_MAX))
+			stat_add(queues->stats, dropped_too_long, 1);
+		else
+			frames[count++] = (struct rx_frame){
+				rte_pktmbuf_read(buffer, 0, buffer->pkt_len, queues->joined[i]),
+				buffer->pkt_len, checksum_of(queues->netdev, buffer)
+			};
+	}
+	return count;
+}
+
 uint32_t netdev_receive(struct nic_queues *queues, struct rx_frame frames[BURST])
 {
 	const struct netdev *netdev = queues->netdev;
 	uint32_t count = 0;
 
+	if (netdev->has_rings)
+		return rings_receive(queues, frames);
 	if (queues->received_count)
 		rte_pktmbuf_free_bulk(queues->received, queues->received_count);
 	for (uint16_t tried = 0; netdev->started && !count && tried < queues->queue_count;
 	     tried++) {
-		uint16_t queue = queues->last_queue = queues->rx_queues[queues->next_queue];
+		uint16_t queue = queues->last_queue = nic_queues_next(queues);
 
 		count = rte_eth_rx_burst(netdev_device(netdev, queue),
 					 netdev_device_queue(netdev, queue), queues->received,
 					 BURST);
-		if (++queues->next_queue == queues->queue_count)
-			queues->next_queue = 0;
-	}
-	for (uint32_t i = 0; i < count; i++) {
-		const struct rte_mbuf *buffer = queues->received[i];
-
-		/*
-		 * A frame in several mbufs is too long. Give it a length that the parser refuses.
-		 */
-		frames[i] = (struct rx_frame){ rte_pktmbuf_mtod(buffer, const uint8_t *),
-					       buffer->nb_segs == 1 ? buffer->data_len : UINT32_MAX,
-					       checksum_of(netdev, buffer) };
 	}
 	queues->received_count = count;
-	return count;
+	return describe_received(queues, frames);
+}
+
+/*
+ * Copies a frame that was too long for the empty mbuf @head into a chain of mbufs. Only memif takes
+ * that; other drivers get larger mbufs. On failure it counts the frame, and frees @head.
+ */
+NOINLINE static bool copy_to_chain(struct nic_queues *queues, struct rte_mbuf *head,
+				   const struct tx_frame *frame)
+{
+	struct rte_mbuf *last = head;
+
+	while (queues->netdev->is_memif) {
+		uint16_t part = (uint16_t)min_of(frame->length - head->pkt_len,
+						 (uint32_t)rte_pktmbuf_tailroom(last));
+
+		memcpy(rte_pktmbuf_mtod(last, uint8_t *), frame->bytes + head->pkt_len, part);
+		last->data_len = part;
+		head->pkt_len += part;
+		if (head->pkt_len == frame->length)
+			return true;
+		last = last->next = rte_pktmbuf_alloc(queues->netdev->mbuf_pool);
+		if (!last)
+			break;
+		head->nb_segs++;
+	}
+	stat_add(queues->stats, dropped_too_long, 1);
+	rte_pktmbuf_free(head);
+	return false;
 }
 
 static void take_batch(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
 {
+	uint32_t count = 0;
+
 	for (uint32_t i = 0; i < batch->count; i++) {
+		const struct tx_frame *frame = &batch->frames[i];
 		struct rte_mbuf *buffer = queues->blank[i];
 
-		buffer->pkt_len = buffer->data_len = (uint16_t)batch->frames[i].length;
-		if (batch->frames[i].partial_checksum) {
-			bool v6 = wire_is_ipv6(batch->frames[i].bytes);
+		if (likely(frame->bytes == rte_pktmbuf_mtod(buffer, uint8_t *)))
+			buffer->pkt_len = buffer->data_len = (uint16_t)frame->length;
+		else if (!copy_to_chain(queues, buffer, frame))
+			continue;
+		if (frame->partial_checksum) {
+			bool v6 = wire_is_ipv6(frame->bytes);
 
 			buffer->ol_flags = (v6 ? RTE_MBUF_F_TX_IPV6 : RTE_MBUF_F_TX_IPV4) |
 					   RTE_MBUF_F_TX_TCP_CKSUM;
 			buffer->l2_len = ETHERNET_BYTES;
 			buffer->l3_len = v6 ? IPV6_BYTES : IPV4_BYTES;
 		}
-		queues->unsent[i] = buffer;
+		queues->unsent[count++] = buffer;
 	}
-	queues->unsent_count = queues->blank_used = batch->count;
+	queues->unsent_count = count;
+	queues->blank_used = batch->count;
 	if (queues->netdev->max_tso_segments)
-		queues->unsent_count = tso_join(queues, queues->unsent, batch->count);
+		queues->unsent_count = tso_join(queues, queues->unsent, count);
 	queues->unsent_since = now;
 	batch->count = batch->room = 0;
 }
@@ -127,26 +168,20 @@ static void send_unsent(struct nic_queues *queues, uint64_t now)
 	struct stats *stats = queues->stats;
 	uint32_t sent = 0, frames = frames_unsent(queues);
 
-	if (queues->netdev->packet_socket)
-		sent = packet_send(queues, queues->unsent, queues->unsent_count);
-	else if (queues->netdev->started)
+	if (queues->netdev->started)
 		sent = send_by_driver(queues, now);
 	queues->unsent_count -= sent;
 	for (uint32_t i = 0; i < queues->unsent_count; i++)
 		queues->unsent[i] = queues->unsent[sent + i];
 	stat_add(stats, tx_packets, frames - frames_unsent(queues));
-	if (likely(!queues->unsent_count))
-		return;
-	if (sent) {
-		queues->unsent_since = now;
-	} else if (!queues->netdev->link_up || now - queues->unsent_since > STALL_TIME) {
+	if (unlikely(queues->unsent_count) && nic_queues_have_stalled(queues, sent, now)) {
 		stat_add(stats, dropped_port_stalled, frames);
 		rte_pktmbuf_free_bulk(queues->unsent, queues->unsent_count);
 		queues->unsent_count = 0;
 	}
 }
 
-void netdev_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
+static void driver_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
 {
 	if (batch->count)
 		take_batch(queues, batch, now);
@@ -161,4 +196,13 @@ void netdev_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t no
 		batch->frames[i].bytes = rte_pktmbuf_mtod(queues->blank[i], uint8_t *);
 	queues->blank_used = 0;
 	batch->room = BURST;
+	batch->capacity = rte_pktmbuf_tailroom(queues->blank[0]);
+}
+
+void netdev_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
+{
+	if (queues->netdev->has_packet_sockets)
+		packet_flush(queues, batch, now);
+	else
+		driver_flush(queues, batch, now);
 }

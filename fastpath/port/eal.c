@@ -13,6 +13,11 @@
 
 #define XDP_DRIVER "net_af_xdp"
 #define MEMIF_DRIVER "net_memif"
+#define PACKET_DRIVER "net_af_packet"
+
+/* The af_packet driver's ring for jumbo frames. */
+#define PACKET_BLOCK_BYTES 65536u
+#define PACKET_BLOCKS 128u
 
 /* DPDK explains a failure only in its log, of which the operator should get one line. */
 static char first_complaint[200];
@@ -71,19 +76,32 @@ static int add_xdp_devices(struct netdev *netdev, const char *devargs, char **ar
 	return count;
 }
 
+static bool is_of_driver(const char *devargs, const char *driver)
+{
+	return !strncmp(devargs, driver, strlen(driver));
+}
+
 /*
- * Gives memif a smaller buffer size, unless the user has set one. Buffers that lie close together
- * move between CPUs faster than those of the default size.
+ * Chooses the sizes of a driver's own buffers, unless the user has. memif gets smaller ones, since
+ * buffers that lie close together move between CPUs faster. Its two ends must agree on the size, so
+ * it carries a jumbo frame in several.
  */
 static char *with_defaults(struct netdev *netdev, const char *devargs)
 {
-	static char fuller[LINK_TEXT_MAX + 32];
+	static char fuller[LINK_TEXT_MAX + 64];
+	uint32_t per_block = PACKET_BLOCK_BYTES / JUMBO_ROOM;
 
-	if (strncmp(devargs, MEMIF_DRIVER, strlen(MEMIF_DRIVER)) != 0 || strstr(devargs, ",bsize="))
+	if (netdev->is_memif && !strstr(devargs, ",bsize=")) {
+		/* The driver is fastest when our mbufs are the same size as its buffers. */
+		netdev->small_buffers = true;
+		snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
+	} else if (netdev->jumbo_buffers && is_of_driver(devargs, PACKET_DRIVER) &&
+		   !strstr(devargs, ",frame") && !strstr(devargs, ",blocksz=")) {
+		snprintf(fuller, sizeof(fuller), "%s,blocksz=%u,framesz=%u,framecnt=%u", devargs,
+			 PACKET_BLOCK_BYTES, JUMBO_ROOM, PACKET_BLOCKS * per_block);
+	} else {
 		return (char *)devargs;
-	/* The driver is fastest when our mbufs are the same size as its buffers. */
-	netdev->small_buffers = true;
-	snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
+	}
 	return fuller;
 }
 
@@ -93,7 +111,9 @@ static int add_devices(struct netdev *netdev, const char *devargs, char **argume
 
 	netdev->devices = 1;
 	netdev->is_pci = is_pci_address(devargs);
-	netdev->is_xdp = !strncmp(devargs, XDP_DRIVER, strlen(XDP_DRIVER));
+	netdev->is_xdp = is_of_driver(devargs, XDP_DRIVER);
+	netdev->is_memif = is_of_driver(devargs, MEMIF_DRIVER);
+	netdev->jumbo_buffers = netdev_needs_jumbo_buffers(netdev);
 	if (!netdev->is_pci)
 		arguments[count++] = "--no-pci";
 	if (netdev->is_xdp)
@@ -103,7 +123,7 @@ static int add_devices(struct netdev *netdev, const char *devargs, char **argume
 	return count;
 }
 
-bool eal_start(struct netdev *netdev, const char *devargs)
+bool eal_start(struct netdev *netdev, const char *devargs, uint32_t cores)
 {
 	char *arguments[16 + 2 * NETDEV_QUEUES_MAX], lcores[32], memory[32];
 	bool verbose = getenv("ACCEL_DPDK_LOG");
@@ -123,6 +143,8 @@ bool eal_start(struct netdev *netdev, const char *devargs)
 	arguments[count++] = verbose ? "--log-level=debug" : "--log-level=error";
 	count += add_devices(netdev, devargs, arguments + count);
 	mib = dpdk_memory_mib(netdev->is_xdp ? netdev->devices : 0);
+	if (netdev->jumbo_buffers)
+		mib = max_of(mib, buffers_jumbo_mib(cores));
 	snprintf(memory, sizeof(memory), "-m%ld", mib);
 	netdev->huge_pages = memory_has_huge_pages(mib);
 	if (netdev->huge_pages) {

@@ -1,41 +1,36 @@
 /*
- * Sends through a packet socket when AF_XDP is in copy mode, where it passes each frame through the
- * driver separately. The packet socket takes many segments as one TSO frame, which the device cuts
- * up, or else the kernel's GSO. All frames then go this way, so that they keep their order.
+ * Sends on shared interfaces through packet sockets, one for each. The frames pass the interface's
+ * egress filters and its qdisc, as the kernel's own do. Many segments go as one TSO frame, which
+ * the device cuts up, or else the kernel's GSO.
+ *
+ * AF_XDP in copy mode sends this way too, since it would pass each frame through the driver alone.
  */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
-#include <linux/if_xdp.h>
 #include <linux/virtio_net.h>
-#include <rte_mbuf.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "common/wire/headers.h"
 #include "common/wire/tso.h"
 #include "fastpath/port/netdev.h"
 
-/* The socket's send buffer. With this much queued on the interface, the device counts as full. */
+/* A socket's send buffer. With this much queued on the interface, the device counts as full. */
 #define QUEUE_BYTES MIB
 
 /* The most iovecs for one burst: virtio headers, packet headers, and each frame's payload. */
 #define MOST_PARTS (3 * BURST)
 
 struct packet {
+	/* The kernel wants room for the device's hardware address, which may be an IPv6 address. */
+	struct {
+		struct sockaddr_ll link;
+		uint8_t room[8];
+	} to;
 	struct virtio_net_hdr offload;
 	struct tso_frame tso;
 	uint32_t frames;
 };
-
-static bool is_zero_copy(int xdp_socket)
-{
-	struct xdp_options options = { 0 };
-	socklen_t size = sizeof(options);
-
-	getsockopt(xdp_socket, SOL_XDP, XDP_OPTIONS, &options, &size);
-	return options.flags & XDP_OPTIONS_ZEROCOPY;
-}
 
 static bool set_option(int fd, int level, int name, int value)
 {
@@ -43,8 +38,8 @@ static bool set_option(int fd, int level, int name, int value)
 }
 
 /*
- * Locks a filter that drops all input onto the socket. It takes no privilege to bind the socket
- * again, so a compromised fast path could otherwise read any interface.
+ * Locks a filter that drops all input onto the socket. It takes no privilege to bind the socket,
+ * so a compromised fast path could otherwise read any interface.
  */
 static bool drop_all_input(int fd)
 {
@@ -55,31 +50,38 @@ static bool drop_all_input(int fd)
 	       set_option(fd, SOL_SOCKET, SO_LOCK_FILTER, 1);
 }
 
-void packet_open(struct netdev *netdev)
+/*
+ * Without Ethernet only SOCK_DGRAM puts the IP header where every kind of tunnel expects it, and
+ * such a socket has no offloads.
+ */
+static int open_socket(bool has_ethernet)
 {
-	const struct sockaddr_ll address = { .sll_family = AF_PACKET,
-					     .sll_ifindex = (int)netdev->interface };
-	int fd;
+	int fd = socket(AF_PACKET,
+			(has_ethernet ? SOCK_RAW : SOCK_DGRAM) | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	if (!netdev->is_xdp || !netdev->wake_count || is_zero_copy(netdev->wake_fds[0]))
-		return;
-	fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (fd < 0)
-		return;
-	if (!drop_all_input(fd) || !set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1) ||
-	    bind(fd, (const struct sockaddr *)&address, sizeof(address))) {
-		close(fd);
-		return;
-	}
+	if (fd < 0 || !drop_all_input(fd) ||
+	    (has_ethernet && !set_option(fd, SOL_PACKET, PACKET_VNET_HDR, 1)))
+		return -1;
 	set_option(fd, SOL_SOCKET, SO_SNDBUFFORCE, QUEUE_BYTES);
-	netdev->packet_socket = fd;
-	netdev->tx_checksums = true;
+	return fd;
 }
 
-static struct iovec part_from(const struct rte_mbuf *buffer, uint32_t offset)
+/* Nothing is closed on failure, because the process then ends. */
+bool packet_open(struct netdev *netdev)
 {
-	return (struct iovec){ rte_pktmbuf_mtod(buffer, uint8_t *) + offset,
-			       buffer->data_len - offset };
+	for (uint32_t place = 0; place < netdev->shm->interface_count; place++) {
+		netdev->packet_sockets[place] =
+			open_socket(netdev->shm->interfaces[place].has_ethernet);
+		if (netdev->packet_sockets[place] < 0)
+			return false;
+	}
+	netdev->has_packet_sockets = netdev->tx_checksums = true;
+	return true;
+}
+
+static struct iovec part_from(const struct tx_frame *frame, uint32_t offset)
+{
+	return (struct iovec){ frame->bytes + offset, frame->length - offset };
 }
 
 static void describe(struct packet *packet)
@@ -98,49 +100,76 @@ static void describe(struct packet *packet)
 	offload->hdr_len = (uint16_t)tso->payload_offset;
 }
 
-/*
- * Makes one message of the first one or more of @buffers. Returns how many of @parts it has filled.
- */
-static uint32_t pack(struct packet *packet, struct rte_mbuf **buffers, uint32_t count,
+/* Makes one message of the first one or more of @frames. Returns how many @parts it has filled. */
+static uint32_t pack(struct packet *packet, const struct tx_frame *frames, uint32_t count,
 		     struct iovec *parts)
 {
 	struct tso_frame *tso = &packet->tso;
-	uint32_t taken;
+	uint32_t taken = 1;
 
 	packet->offload = (struct virtio_net_hdr){ 0 };
-	packet->frames = 1;
 	parts[0] = (struct iovec){ &packet->offload, sizeof(packet->offload) };
-	parts[1] = part_from(buffers[0], 0);
-	if (!mbuf_has_partial_checksum(buffers[0]))
+	parts[1] = part_from(frames, 0);
+	if (!frames->partial_checksum)
 		return 2;
-	packet->frames = taken = tso_gather(tso, buffers, count);
+	tso_frame_begin(tso, frames->bytes, frames->length);
+	while (taken < count && frames[taken].partial_checksum &&
+	       tso_frame_extend(tso, frames[taken].bytes, frames[taken].length))
+		taken++;
+	tso_frame_end(tso);
+	packet->frames = taken;
 	describe(packet);
 	if (taken == 1)
 		return 2;
 	parts[1] = (struct iovec){ tso->headers, tso->payload_offset };
 	for (uint32_t i = 0; i < taken; i++)
-		parts[2 + i] = part_from(buffers[i], tso->payload_offset);
+		parts[2 + i] = part_from(&frames[i], tso->payload_offset);
 	return 2 + taken;
 }
 
-uint32_t packet_send(struct nic_queues *queues, struct rte_mbuf **buffers, uint32_t count)
+/* As pack(), for an interface with no Ethernet header. */
+static uint32_t pack_bare(struct tx_frame *frame, struct iovec *parts)
 {
+	if (frame->partial_checksum)
+		wire_finish_checksum(frame->bytes);
+	frame->partial_checksum = false;
+	parts[0] = part_from(frame, ETHERNET_BYTES);
+	return 1;
+}
+
+/* Sends @frames, which are all for one interface. Returns how many have left or were dropped. */
+static uint32_t send_on_interface(struct nic_queues *queues, struct tx_frame *frames,
+				  uint32_t count)
+{
+	const struct netdev *netdev = queues->netdev;
+	const struct shm_interface *interface = &netdev->shm->interfaces[frames->interface];
 	struct packet packets[BURST];
 	struct mmsghdr messages[BURST];
 	struct iovec parts[MOST_PARTS], *part = parts;
 	uint32_t total = 0, done = 0, taken = 0;
 
 	for (uint32_t at = 0; at < count; at += packets[total++].frames) {
-		uint32_t used = pack(&packets[total], buffers + at, count - at, part);
+		const struct ethernet_header *ethernet = (const void *)frames[at].bytes;
+		struct packet *packet = &packets[total];
+		uint32_t used;
 
-		messages[total].msg_hdr = (struct msghdr){ .msg_iov = part, .msg_iovlen = used };
+		packet->to = (typeof(packet->to)){ { AF_PACKET, ethernet->type,
+						     load_relaxed(&interface->index) } };
+		packet->frames = 1;
+		used = interface->has_ethernet ? pack(packet, frames + at, count - at, part)
+					       : pack_bare(frames + at, part);
+		messages[total].msg_hdr = (struct msghdr){ .msg_name = &packet->to,
+							   .msg_namelen = sizeof(packet->to),
+							   .msg_iov = part,
+							   .msg_iovlen = used };
 		part += used;
 	}
 	while (done < total) {
-		int sent =
-			sendmmsg(queues->netdev->packet_socket, messages + done, total - done, 0);
+		int sent = sendmmsg(netdev->packet_sockets[frames->interface], messages + done,
+				    total - done, 0);
 
-		if (sent < 0 && errno == EAGAIN)
+		/* Waiting for one of several interfaces would hold up the others. */
+		if (sent < 0 && errno == EAGAIN && netdev->shm->interface_count == 1)
 			break;
 		/* Any other error is a loss: the link is down, or a queue has overflowed. */
 		if (sent < 0)
@@ -151,6 +180,45 @@ uint32_t packet_send(struct nic_queues *queues, struct rte_mbuf **buffers, uint3
 				stat_add(queues->stats, tx_offloaded, packets[done].frames);
 		}
 	}
-	rte_pktmbuf_free_bulk(buffers, taken);
 	return taken;
+}
+
+/* Returns how many of @frames have left or were dropped. */
+static uint32_t send_frames(struct nic_queues *queues, struct tx_frame *frames, uint32_t count)
+{
+	uint32_t taken = 0, end = 0;
+
+	while (taken == end && end < count) {
+		while (end < count && frames[end].interface == frames[taken].interface)
+			end++;
+		taken += send_on_interface(queues, frames + taken, end - taken);
+	}
+	return taken;
+}
+
+/*
+ * A socket has no buffers to offer, so the engine uses its own. Unsent frames stay there, and the
+ * batch has no room until they have gone.
+ */
+void packet_flush(struct nic_queues *queues, struct tx_batch *batch, uint64_t now)
+{
+	if (batch->count) {
+		queues->unsent_count = queues->batch_end = batch->count;
+		queues->unsent_since = now;
+		batch->count = 0;
+	}
+	if (queues->unsent_count) {
+		uint32_t sent = send_frames(
+			queues, batch->frames + queues->batch_end - queues->unsent_count,
+			queues->unsent_count);
+
+		stat_add(queues->stats, tx_packets, sent);
+		queues->unsent_count -= sent;
+		if (unlikely(queues->unsent_count) && nic_queues_have_stalled(queues, sent, now)) {
+			stat_add(queues->stats, dropped_port_stalled, queues->unsent_count);
+			queues->unsent_count = 0;
+		}
+	}
+	batch->room = queues->unsent_count ? 0 : BURST;
+	batch->capacity = 0;
 }

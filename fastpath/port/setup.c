@@ -1,5 +1,7 @@
 /* Opens the network device with the features that it offers: checksums, interrupts, queues. */
 #include <dirent.h>
+#include <linux/if_packet.h>
+#include <linux/if_xdp.h>
 #include <net/if.h>
 #include <rte_errno.h>
 #include <rte_ethdev.h>
@@ -16,6 +18,15 @@
 #define USUAL_SPEED RTE_ETH_SPEED_NUM_10G
 #define LINK_TIMEOUT SECOND
 
+/* The largest MTU that the driver can be configured with. */
+static uint32_t largest_mtu(const struct rte_eth_dev_info *info)
+{
+	uint32_t by_frame = info->max_rx_pktlen - RTE_ETHER_HDR_LEN - RTE_ETHER_CRC_LEN;
+
+	/* A driver that sets no max_mtu leaves it at its type's maximum. */
+	return clamp(info->max_mtu == UINT16_MAX ? by_frame : info->max_mtu, NETDEV_MTU, MTU_MAX);
+}
+
 static int configure(struct netdev *netdev, uint16_t id, const struct rte_eth_dev_info *info)
 {
 	const uint64_t rx_sums = RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_TCP_CKSUM;
@@ -26,6 +37,8 @@ static int configure(struct netdev *netdev, uint16_t id, const struct rte_eth_de
 	uint16_t queues = netdev->queues / netdev->devices;
 	int result;
 
+	if (netdev->jumbo_buffers)
+		conf.rxmode.mtu = largest_mtu(info);
 	netdev->rx_checksums = (info->rx_offload_capa & rx_sums) == rx_sums;
 	netdev->tx_checksums = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_TCP_CKSUM;
 	conf.rxmode.offloads = netdev->rx_checksums ? rx_sums : 0;
@@ -158,13 +171,22 @@ static uint16_t count_queues(const struct netdev *netdev, const struct rte_eth_d
 	return info->flow_type_rss_offloads & SPREAD_BY ? clamp(offered, 1u, cores) : 1;
 }
 
+static bool is_zero_copy(int xdp_socket)
+{
+	struct xdp_options options = { 0 };
+	socklen_t size = sizeof(options);
+
+	getsockopt(xdp_socket, SOL_XDP, XDP_OPTIONS, &options, &size);
+	return options.flags & XDP_OPTIONS_ZEROCOPY;
+}
+
 bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *shm, uint32_t cores)
 {
 	struct rte_eth_dev_info info;
 	int result;
 
 	netdev->shm = shm;
-	if (!eal_start(netdev, devargs))
+	if (!eal_start(netdev, devargs, cores))
 		return false;
 	netdev->id = rte_eth_find_next(0);
 	if (netdev->id == RTE_MAX_ETHPORTS || rte_eth_dev_info_get(netdev->id, &info))
@@ -178,8 +200,9 @@ bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *
 	 */
 	if (netdev->is_xdp || !strcmp(info.driver_name, "net_af_packet"))
 		netdev->interface = info.if_index;
-	netdev->is_memif_client =
-		!strcmp(info.driver_name, "net_memif") && !strstr(devargs, "role=server");
+	netdev->is_memif_client = netdev->is_memif && !strstr(devargs, "role=server");
+	/* These drivers carry longer frames than they report. */
+	shm->port_mtu = netdev->is_memif || netdev->interface ? MTU_MAX : largest_mtu(&info);
 	netdev->interrupts = netdev->is_pci;
 	netdev->queues = count_queues(netdev, &info, cores);
 	if (!buffers_create(netdev, cores))
@@ -194,8 +217,11 @@ bool netdev_open(struct netdev *netdev, const char *devargs, struct daemon_shm *
 		return netdev_fail(
 			netdev, "cannot start the port '%s': %s; check that nothing else uses it",
 			devargs, rte_strerror(abs(result)));
-	packet_open(netdev);
-	rte_eth_macaddr_get(netdev->id, (struct rte_ether_addr *)&shm->mac);
+	/* If this fails, the driver sends. */
+	if (netdev->is_xdp && netdev->wake_count && !is_zero_copy(netdev->wake_fds[0]))
+		packet_open(netdev);
+	if (!netdev->is_xdp)
+		rte_eth_macaddr_get(netdev->id, (struct rte_ether_addr *)&shm->interfaces[0].mac);
 	return true;
 }
 
@@ -208,24 +234,68 @@ void netdev_close(struct netdev *netdev)
 	}
 }
 
+static bool serves_any_interface(const struct daemon_shm *shm)
+{
+	for (uint32_t place = 0; place < shm->interface_count; place++) {
+		if (load_relaxed(&shm->interfaces[place].is_served))
+			return true;
+	}
+	return false;
+}
+
 bool netdev_watch_link(struct netdev *netdev, uint64_t now)
 {
 	struct rte_eth_link link = { 0 };
 
 	if (!netdev->started && start(netdev, now))
 		return true;
-	rte_eth_link_get_nowait(netdev->id, &link);
-	/* Drivers that work through the kernel always report the link as up, so ask the kernel. */
-	netdev->link_up =
-		netdev->interface ? interface_flags(netdev) & IFF_RUNNING : link.link_status;
-	if (netdev->queues > 1 && !netdev->packet_socket)
+	if (!netdev->has_rings)
+		rte_eth_link_get_nowait(netdev->id, &link);
+	/* Drivers that work through the kernel always report the link as up. */
+	netdev->link_up = netdev->shm->shares_interfaces ? serves_any_interface(netdev->shm)
+			  : netdev->interface		 ? interface_flags(netdev) & IFF_RUNNING
+							 : link.link_status;
+	if (netdev->queues > 1 && !netdev->has_packet_sockets)
 		netdev->speed = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
 					? link.link_speed
 					: USUAL_SPEED;
+	if (!netdev->jumbo_buffers && netdev_needs_jumbo_buffers(netdev))
+		return false;
 	/*
 	 * A memif client never reconnects by itself, and this process no longer has the privilege
 	 * to open the socket again.
 	 */
 	return netdev->link_up || !netdev->is_memif_client ||
 	       now - netdev->started_at < LINK_TIMEOUT;
+}
+
+/* The kernel keeps these counts for a driver that works through it, and DPDK reports only some. */
+static uint64_t drops_of_socket(const struct netdev *netdev, int fd)
+{
+	struct xdp_statistics xdp = { 0 };
+	struct tpacket_stats packet = { 0 };
+
+	if (netdev->is_xdp)
+		getsockopt(fd, SOL_XDP, XDP_STATISTICS, &xdp, &(socklen_t){ sizeof(xdp) });
+	else
+		getsockopt(fd, SOL_PACKET, PACKET_STATISTICS, &packet,
+			   &(socklen_t){ sizeof(packet) });
+	return xdp.rx_dropped + xdp.rx_ring_full + packet.tp_drops;
+}
+
+/* With rings it is acceld that has the count. */
+void netdev_count_drops(struct netdev *netdev, struct stats *stats)
+{
+	struct rte_eth_stats device;
+	uint64_t total = 0;
+
+	if (netdev->has_rings || !netdev->started)
+		return;
+	for (uint32_t queue = 0; netdev->interface && queue < netdev->wake_count; queue++)
+		total += drops_of_socket(netdev, netdev->wake_fds[queue]);
+	if (!netdev->interface && !rte_eth_stats_get(netdev->id, &device))
+		total = device.imissed + device.ierrors;
+	stat_add(stats, dropped_port_full, total - min_of(total, netdev->drops_counted));
+	/* A packet socket's count starts again from zero when it is read. */
+	netdev->drops_counted = netdev->interface && !netdev->is_xdp ? 0 : total;
 }

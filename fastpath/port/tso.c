@@ -11,6 +11,9 @@
 /* Intel's NICs accept no smaller segment size for TSO. */
 #define SMALLEST_SEGMENT 256u
 
+/* The engine's segments have partial checksums. The slow path's frames are complete. */
+#define mbuf_has_partial_checksum(buffer) ((buffer)->ol_flags & RTE_MBUF_F_TX_TCP_CKSUM)
+
 uint64_t tso_offloads(struct netdev *netdev, const struct rte_eth_dev_info *info)
 {
 	if ((info->tx_offload_capa & NEEDED) != NEEDED)
@@ -30,7 +33,10 @@ static bool may_begin_tso(const struct netdev *netdev, const struct rte_mbuf *bu
 	       (buffer->ol_flags & RTE_MBUF_F_TX_IPV4 && buffer->data_len <= NETDEV_MTU);
 }
 
-uint32_t tso_gather(struct tso_frame *tso, struct rte_mbuf **buffers, uint32_t count)
+/*
+ * Makes @tso of the first of @buffers and the segments that continue it. Returns how many that is.
+ */
+static uint32_t tso_gather(struct tso_frame *tso, struct rte_mbuf **buffers, uint32_t count)
 {
 	uint32_t taken = 1;
 

@@ -50,14 +50,34 @@ static bool watch(struct worker *worker, int fd, uint32_t events, uint32_t tag)
 	return !epoll_ctl(worker->epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX])
+static bool receive_rings(struct port_rings *rings, uint32_t count)
+{
+	struct link_message message;
+	struct fd_list fds;
+
+	for (rings->count = 0; rings->count < count; rings->count++) {
+		if (message_receive(LINK_FD, &message, sizeof(message), &fds, 0) !=
+			    sizeof(message) ||
+		    message.op != LINK_RING || fds.count != 2)
+			return false;
+		if (rings->count)
+			close(rings->readers);
+		rings->bytes = message.program;
+		rings->fds[rings->count] = fds.fds[0];
+		rings->readers = fds.fds[1];
+	}
+	return true;
+}
+
+struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX], struct port_rings *rings)
 {
 	struct link_message message;
 	struct fd_list fds;
 	struct daemon_shm *shm;
 
 	if (message_receive(LINK_FD, &message, sizeof(message), &fds, 0) != sizeof(message) ||
-	    message.version != LINK_VERSION || message.op != LINK_START || fds.count != 3)
+	    message.version != LINK_VERSION || message.op != LINK_START || fds.count != 3 ||
+	    !receive_rings(rings, message.program))
 		return NULL;
 	memcpy(devargs, message.text, LINK_TEXT_MAX);
 	devargs[LINK_TEXT_MAX - 1] = '\0';

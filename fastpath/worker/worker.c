@@ -25,7 +25,7 @@ void worker_init(struct worker *worker, struct daemon_shm *shm)
 	engine_init(engine, shm, &io);
 	flow_steering_join(&fastpath.steering, engine);
 	engine->checksum_offload = fastpath.netdev.tx_checksums;
-	engine->has_tso = fastpath.netdev.packet_socket || fastpath.netdev.max_tso_segments;
+	engine->has_tso = fastpath.netdev.has_packet_sockets || fastpath.netdev.max_tso_segments;
 	nic_queues_init(&worker->queues, &fastpath.netdev, engine->index, engine->stats);
 	nic_queues_assign(&worker->queues, flow_steering_queues(engine), 1);
 }
@@ -33,16 +33,20 @@ void worker_init(struct worker *worker, struct daemon_shm *shm)
 static void watch_link(struct engine *engine)
 {
 	static uint64_t next_check;
+	static uint32_t changes_seen;
+	uint32_t changes = load_acquire(&engine->shm->interface_changes);
 	struct netdev *netdev = &fastpath.netdev;
 	bool was_started = netdev->started;
 
-	if (likely(engine->now < next_check))
+	if (likely(engine->now < next_check && changes == changes_seen))
 		return;
+	changes_seen = changes;
 	if (!netdev_watch_link(netdev, engine->now))
 		store_relaxed(&fastpath.stopping, true);
 	if (netdev->started && !was_started)
 		drop_privileges();
 	stat_set(engine->stats, link_up, netdev->link_up);
+	netdev_count_drops(netdev, engine->stats);
 	next_check = engine->now + (netdev->link_up ? LINK_INTERVAL_UP : LINK_INTERVAL_DOWN);
 }
 

@@ -113,8 +113,11 @@ void capture_areas_apply(void);
 
 /* link.c */
 
-/* Reads acceld's first message, with the device's @devargs, and maps the daemons' shared memory. */
-struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX]);
+/*
+ * Reads acceld's first messages, with the device's @devargs or else its @rings, and maps the
+ * daemons' shared memory.
+ */
+struct daemon_shm *link_start(char devargs[LINK_TEXT_MAX], struct port_rings *rings);
 /* Gives a worker its doorbell and its epoll set. */
 bool link_join(struct worker *worker);
 void link_report(enum link_op op, const char *text);

@@ -30,7 +30,7 @@ static void *run_thread(void *argument)
 {
 	struct worker *worker = argument;
 
-	netdev_enter_thread();
+	netdev_enter_thread(&fastpath.netdev);
 	worker_lock(worker);
 	worker_run(worker);
 	worker_unlock(worker);

@@ -331,12 +331,25 @@ static int do_stats(struct exchange *exchange)
 
 	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
 	broker_collect(server->broker);
+	interfaces_collect(server->netdev);
 	exchange->list = statistics_of_daemons(server->stack->shm);
 	if (server->stack->draining)
 		return -ESHUTDOWN;
 	return supervisor_is_ready(server->supervisor) || !netdev_is_present(server->netdev)
 		       ? 0
 		       : -EAGAIN;
+}
+
+static int do_interface(struct exchange *exchange)
+{
+	struct netdev *netdev = exchange->server->netdev;
+	uint32_t place = exchange->message.id;
+
+	if (place >= netdev->interface_count)
+		return -ENODEV;
+	interfaces_judge(netdev, place);
+	exchange->message.interface = netdev->interfaces[place].report;
+	return 0;
 }
 
 static int do_list(struct exchange *exchange)
@@ -435,6 +448,7 @@ static const struct handler {
 	[CONTROL_LEFT] = { do_left, .no_reply = true },
 	[CONTROL_USERFAULTFD] = { do_userfaultfd, .for_anyone = true },
 	[CONTROL_REAP] = { do_reap },
+	[CONTROL_INTERFACE] = { do_interface, .for_anyone = true },
 	[CONTROL_PLACEMENT] = { do_placement, .for_anyone = true },
 	[CONTROL_PROGRAMS] = { do_list, .for_anyone = true },
 	[CONTROL_SOCKETS] = { do_list, .for_anyone = true },

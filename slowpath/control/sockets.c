@@ -59,7 +59,8 @@ static bool inspect(struct server *server, struct program *program, int fd, uint
 	shown->v6_only = shown->family == AF_INET6 && int_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
 	if (socket_read_tcp_info(fd, &shown->info) && shown->info.tcpi_state == state &&
 	    netns_has_socket(server->netdev->netns, fd) &&
-	    (!shown->device || shown->device == server->netdev->link.index) && read_name(fd, shown))
+	    (!shown->device || interfaces_find(server->netdev, shown->device) >= 0) &&
+	    read_name(fd, shown))
 		return true;
 	program_count(server->stack, program, kernel_unsuitable, 1);
 	return false;
@@ -72,7 +73,9 @@ int sockets_listen(struct server *server, struct program *program,
 	struct listen_key key;
 	struct stat status;
 
-	if (!inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
+	/* On a shared interface accel sees no SYN. */
+	if (server->netdev->ops->kernel_owned ||
+	    !inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
 	    !socket_get(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
 	key = (struct listen_key){ shown.address,
@@ -165,7 +168,8 @@ static bool secure_port(struct netdev *netdev, int fd, struct shown_socket *show
 	/*
 	 * With SO_REUSEADDR, the socket may share its port with a kernel connection on this tuple.
 	 */
-	return !*chosen || !diag_has_connection(&netdev->netns->diag, netdev->link.index, tuple);
+	return !*chosen ||
+	       !diag_has_connection(&netdev->netns->diag, netdev_ifindex(netdev, 0), tuple);
 }
 
 /* Releases an ephemeral port, which the kernel does only when the socket returns to CLOSED. */
@@ -227,7 +231,8 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	struct stat status;
 	int result;
 
-	if (!inspect(server, program, *fd, KERNEL_STATE_CLOSE, &shown))
+	if (server->netdev->ops->kernel_owned ||
+	    !inspect(server, program, *fd, KERNEL_STATE_CLOSE, &shown))
 		return CONTROL_USE_KERNEL;
 	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
 					message->open.port };

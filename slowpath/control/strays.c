@@ -81,7 +81,9 @@ static struct conn *find_live_conn(struct stack *stack, const struct tuple *tupl
 void strays_handle(struct server *server, const struct stray_report *report)
 {
 	struct stack *stack = server->stack;
-	const bool is_served = (int)report->ifindex == server->netdev->link.index;
+	const int found = interfaces_find(server->netdev, (int)report->ifindex);
+	const bool is_served = found >= 0;
+	const uint32_t interface = is_served ? (uint32_t)found : 0;
 	uint8_t frame[ETHERNET_BYTES + IPV6_BYTES + STRAY_BYTES];
 	struct segment segment = { .flags = 0 };
 	struct tuple tuple;
@@ -89,15 +91,16 @@ void strays_handle(struct server *server, const struct stray_report *report)
 	uint32_t length;
 
 	memcpy(&tuple, &report->tuple, sizeof(tuple));
-	length = build_frame(report, &tuple, &stack->shm->mac, frame, &segment);
+	length = build_frame(report, &tuple, &stack->shm->interfaces[interface].mac, frame,
+			     &segment);
 	conn = find_live_conn(stack, &tuple);
 	if (conn && length && segment.flags & SEG_SYN) {
 		send_challenge(stack, conn);
 		return;
 	}
-	if (conn && is_served && stack->now - conn->opened_at < SETTLING_TIME) {
+	if (conn && found == conn->interface && stack->now - conn->opened_at < SETTLING_TIME) {
 		if (length)
-			stack_input(stack, frame, length);
+			stack_input(stack, interface, frame, length);
 		return;
 	}
 	if (conn) {
@@ -111,5 +114,5 @@ void strays_handle(struct server *server, const struct stray_report *report)
 	    (segment.flags & SEG_SYN ||
 	     !loopback_deliver(&server->netdev->netns->loopback, frame, length)) &&
 	    is_served)
-		stack->io->to_kernel(stack, frame, length);
+		stack->io->to_kernel(stack, interface, frame, length);
 }

@@ -107,12 +107,16 @@ static bool set_name(int fd, typeof(bind) *give, const struct address *address, 
  * An earlier kernel connection may have left the tuple in TIME_WAIT. The kernel reuses such a tuple
  * only if that connection had timestamps, but the peer has long since opened this one on it.
  */
-static bool connect_to_peer(struct netdev *netdev, int fd, const struct tuple *tuple)
+static bool connect_to_peer(struct netdev *netdev, const struct snapshot *end)
 {
+	const struct tuple *tuple = &end->tuple;
+	int fd = end->socket;
+
 	if (set_name(fd, connect, &tuple->remote, tuple->remote_port))
 		return true;
 	return errno == EADDRNOTAVAIL &&
-	       diag_end_time_wait(&netdev->netns->diag, netdev->link.index, tuple) &&
+	       diag_end_time_wait(&netdev->netns->diag,
+				  end->origin.device ?: netdev_ifindex(netdev, 0), tuple) &&
 	       set_name(fd, connect, &tuple->remote, tuple->remote_port);
 }
 
@@ -144,8 +148,7 @@ static bool route_by_loopback(const struct snapshot *end, bool on)
  */
 static bool connect_without_route(struct netdev *netdev, const struct snapshot *end)
 {
-	bool connected =
-		route_by_loopback(end, true) && connect_to_peer(netdev, end->socket, &end->tuple);
+	bool connected = route_by_loopback(end, true) && connect_to_peer(netdev, end);
 
 	return route_by_loopback(end, false) && connected;
 }
@@ -160,8 +163,7 @@ static bool connect_in_place(struct netdev *netdev, const struct snapshot *end)
 		muter_cover(muter, &end->tuple);
 		established_disconnect(netdev->netns, end->muted);
 	}
-	connected = connect_to_peer(netdev, end->socket, &end->tuple) ||
-		    connect_without_route(netdev, end);
+	connected = connect_to_peer(netdev, end) || connect_without_route(netdev, end);
 	if (end->muted)
 		muter_cover(muter, NULL);
 	return connected;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/neighbour.h>
 
-#include "common/base/log.h"
 #include "slowpath/net/netdev.h"
 
 /* Neighbour states: a settled entry needs no confirming, and a usable one has a MAC address. */
@@ -84,6 +83,7 @@ static struct route ask_route(struct netdev *netdev, const struct address *sourc
 	struct nlmsghdr *request = netlink_begin(&netdev->netns->rtnetlink, RTM_GETROUTE, 0,
 						 sizeof(*header), (void **)&header);
 	const struct nlmsghdr *answer;
+	int place = -1;
 
 	header->rtm_family = v4 ? AF_INET : AF_INET6;
 	header->rtm_dst_len = v4 ? 32 : 128;
@@ -103,15 +103,18 @@ static struct route ask_route(struct netdev *netdev, const struct address *sourc
 	route.next_hop = get_address(attributes[RTA_GATEWAY], destination);
 	route.mtu = NETDEV_MTU;
 	route.kind = ROUTE_ELSEWHERE;
+	if (attributes[RTA_OIF])
+		place = interfaces_find(netdev, (int)mnl_attr_get_u32(attributes[RTA_OIF]));
 
 	if (header->rtm_type == RTN_LOCAL) {
 		route.kind = ROUTE_LOCAL;
 	} else if (header->rtm_type == RTN_UNICAST && !attributes[RTA_ENCAP] &&
-		   !attributes[RTA_VIA] && attributes[RTA_OIF] &&
-		   (int)mnl_attr_get_u32(attributes[RTA_OIF]) == netdev->link.index) {
+		   !attributes[RTA_VIA] && place >= 0) {
+		uint32_t link_mtu = netdev->interfaces[place].link.mtu;
+
 		route.kind = ROUTE_NETDEV;
-		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, netdev->link.mtu)
-				    ?: netdev->link.mtu;
+		route.interface = (uint8_t)place;
+		route.mtu = metric(attributes[RTA_METRICS], RTAX_MTU, link_mtu) ?: link_mtu;
 		route.metrics = read_metrics(attributes[RTA_METRICS]);
 	}
 	/* A link-local address means nothing without the scope that a tuple lacks. */
@@ -144,19 +147,22 @@ void routes_find(struct netdev *netdev, const struct address *source,
 		*cached = (struct cached_route){ true, *source, *destination,
 						 ask_route_from_us(netdev, source, destination) };
 	*route = cached->route;
+	if (route->kind == ROUTE_NETDEV && !interfaces_judge(netdev, route->interface))
+		route->kind = ROUTE_ELSEWHERE;
 }
 
 static struct nlmsghdr *begin_neighbour(struct netdev *netdev, uint16_t type, uint16_t flags,
-					uint8_t entry_flags, const struct address *address)
+					uint8_t entry_flags,
+					const struct cached_neighbour *neighbour)
 {
 	struct ndmsg *header;
 	struct nlmsghdr *request = netlink_begin(&netdev->netns->rtnetlink, type, flags,
 						 sizeof(*header), (void **)&header);
 
-	header->ndm_family = address_is_v4(address) ? AF_INET : AF_INET6;
-	header->ndm_ifindex = netdev->link.index;
+	header->ndm_family = address_is_v4(&neighbour->address) ? AF_INET : AF_INET6;
+	header->ndm_ifindex = netdev_ifindex(netdev, neighbour->interface);
 	header->ndm_flags = entry_flags;
-	put_address(request, NDA_DST, address);
+	put_address(request, NDA_DST, &neighbour->address);
 	return request;
 }
 
@@ -165,13 +171,15 @@ static bool parse_neighbour(const struct netdev *netdev, const struct nlmsghdr *
 {
 	const struct ndmsg *header = mnl_nlmsg_get_payload(message);
 	const struct nlattr *attributes[ATTRIBUTES_MAX];
+	int place = interfaces_find(netdev, header->ndm_ifindex);
 
 	netlink_attributes(message, sizeof(*header), attributes);
-	if ((header->ndm_family != AF_INET && header->ndm_family != AF_INET6) ||
-	    header->ndm_ifindex != netdev->link.index || !attributes[NDA_DST])
+	if ((header->ndm_family != AF_INET && header->ndm_family != AF_INET6) || place < 0 ||
+	    !attributes[NDA_DST])
 		return false;
 	*neighbour = (struct cached_neighbour){
 		.address = get_address(attributes[NDA_DST], &(struct address){ { 0 } }),
+		.interface = (uint8_t)place,
 		.state = message->nlmsg_type == RTM_NEWNEIGH ? header->ndm_state : NUD_NONE,
 	};
 	if (attributes[NDA_LLADDR] &&
@@ -183,23 +191,39 @@ static bool parse_neighbour(const struct netdev *netdev, const struct nlmsghdr *
 	return true;
 }
 
-bool routes_neighbour(struct netdev *netdev, const struct address *address, struct mac *mac)
+static struct cached_neighbour *slot_for(struct netdev *netdev, const struct cached_neighbour *key)
 {
-	struct cached_neighbour *cached = &netdev->routes.neighbours[slot_of(address)];
+	return &netdev->routes.neighbours[(slot_of(&key->address) + key->interface * 61u) %
+					  ROUTE_CACHE_SLOTS];
+}
 
-	if (!address_equal(&cached->address, address)) {
+static bool is_same_neighbour(const struct cached_neighbour *a, const struct cached_neighbour *b)
+{
+	return a->interface == b->interface && address_equal(&a->address, &b->address);
+}
+
+bool routes_neighbour(struct netdev *netdev, uint32_t interface, const struct address *address,
+		      struct mac *mac)
+{
+	const struct cached_neighbour wanted = { *address, (uint8_t)interface };
+	struct cached_neighbour *cached = slot_for(netdev, &wanted);
+
+	*mac = wanted.mac;
+	if (!netdev->interfaces[interface].link.ethernet)
+		return true;
+	if (!is_same_neighbour(cached, &wanted)) {
 		const struct nlmsghdr *answer =
 			netlink_ask(&netdev->netns->rtnetlink,
-				    begin_neighbour(netdev, RTM_GETNEIGH, 0, 0, address));
+				    begin_neighbour(netdev, RTM_GETNEIGH, 0, 0, &wanted));
 
 		if (!answer || !parse_neighbour(netdev, answer, cached))
-			*cached = (struct cached_neighbour){ .address = *address };
+			*cached = wanted;
 	}
 	/* The kernel sees none of our traffic, so it must be told that the entry is in use. */
 	if (!(cached->state & NUD_SETTLED)) {
 		netlink_ask(&netdev->netns->rtnetlink,
 			    begin_neighbour(netdev, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_ACK, NTF_USE,
-					    address));
+					    &wanted));
 		if (cached->state == NUD_STALE)
 			cached->state = NUD_DELAY;
 	}
@@ -214,42 +238,41 @@ static void on_neighbour(struct netdev *netdev, const struct nlmsghdr *message)
 
 	if (!parse_neighbour(netdev, message, &neighbour))
 		return;
-	cached = &netdev->routes.neighbours[slot_of(&neighbour.address)];
-	known = address_equal(&cached->address, &neighbour.address) && cached->state & NUD_USABLE &&
+	cached = slot_for(netdev, &neighbour);
+	known = is_same_neighbour(cached, &neighbour) && cached->state & NUD_USABLE &&
 		!memcmp(&cached->mac, &neighbour.mac, sizeof(neighbour.mac));
 	*cached = neighbour;
 	if (neighbour.state & NUD_USABLE && !known)
-		stack_neighbour(netdev->stack, &neighbour.address, &neighbour.mac);
+		stack_neighbour(netdev->stack, neighbour.interface, &neighbour.address,
+				&neighbour.mac);
 	else if (neighbour.state & NUD_FAILED)
-		stack_neighbour(netdev->stack, &neighbour.address, NULL);
+		stack_neighbour(netdev->stack, neighbour.interface, &neighbour.address, NULL);
 }
 
-static void refresh_link(struct netdev *netdev)
+void routes_review(struct netdev *netdev, bool filters)
 {
-	int index = netdev->link.index;
-
 	memset(netdev->routes.cache, 0, sizeof(netdev->routes.cache));
-	if (!netdev->name[0] || netdev->run_state->stopping)
-		return;
-	/*
-	 * Stop if the device has gone, even if another has its name: the XDP program or the tap
-	 * went with it.
-	 */
-	if (link_get(&netdev->netns->rtnetlink, netdev->name, &netdev->link)
-		    ? index && netdev->link.index != index
-		    : errno == ENODEV) {
-		log_line("the interface %s was deleted or renamed; start acceld again",
-			 netdev->name);
-		stop_with_failure(netdev->run_state);
-	} else if (netdev->ops->kernel_owned) {
-		netdev->stack->shm->mac = netdev->link.mac;
-	}
+	interfaces_refresh(netdev, filters);
+	stack_routes_changed(netdev->stack);
+}
+
+static bool is_about_filters(const struct nlmsghdr *message)
+{
+	return (message->nlmsg_type >= RTM_NEWQDISC && message->nlmsg_type <= RTM_GETTFILTER) ||
+	       (message->nlmsg_type >= RTM_NEWCHAIN && message->nlmsg_type <= RTM_GETCHAIN);
+}
+
+static bool is_about_our_filters(const struct netdev *netdev, const struct nlmsghdr *message)
+{
+	const struct tcmsg *header = mnl_nlmsg_get_payload(message);
+
+	return is_about_filters(message) && interfaces_find(netdev, header->tcm_ifindex) >= 0;
 }
 
 void routes_catch_up(struct netdev *netdev)
 {
 	_Alignas(struct nlmsghdr) char buffer[NETLINK_BUFFER];
-	bool changed = false;
+	bool changed = false, filters = false;
 	int left;
 
 	while ((left = (int)mnl_socket_recvfrom(netdev->routes.events, buffer, sizeof(buffer))) >
@@ -258,21 +281,21 @@ void routes_catch_up(struct netdev *netdev)
 		/* Notifications were lost. */
 		if (left <= 0) {
 			memset(netdev->routes.neighbours, 0, sizeof(netdev->routes.neighbours));
-			changed = true;
+			changed = filters = true;
 		}
 		for (const struct nlmsghdr *message = (void *)buffer; mnl_nlmsg_ok(message, left);
 		     message = mnl_nlmsg_next(message, &left)) {
 			if (message->nlmsg_type == RTM_NEWNEIGH ||
 			    message->nlmsg_type == RTM_DELNEIGH)
 				on_neighbour(netdev, message);
-			else
+			else if (is_about_our_filters(netdev, message))
+				changed = filters = true;
+			else if (!is_about_filters(message))
 				changed = true;
 		}
 	}
-	if (changed) {
-		refresh_link(netdev);
-		stack_routes_changed(netdev->stack);
-	}
+	if (changed)
+		routes_review(netdev, filters);
 }
 
 static void on_events(struct watch *watch)
@@ -284,12 +307,12 @@ bool routes_init(struct netdev *netdev)
 {
 	const unsigned groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
 				RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE | RTMGRP_IPV6_IFADDR |
-				RTMGRP_IPV6_ROUTE;
+				RTMGRP_IPV6_ROUTE | (netdev->ops->kernel_owned ? RTMGRP_TC : 0);
 
 	netdev->routes.events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (!netdev->routes.events ||
 	    mnl_socket_bind(netdev->routes.events, groups, MNL_SOCKET_AUTOPID))
 		return false;
-	refresh_link(netdev);
+	interfaces_refresh(netdev, false);
 	return loop_add(&netdev->routes.watch, mnl_socket_get_fd(netdev->routes.events), on_events);
 }

@@ -1,5 +1,5 @@
 /*
- * The kernel's routes as one network device sees them, and that device's neighbours. Both are
+ * The kernel's routes as a netdev sees them, and the neighbours of its interfaces. Both are
  * cached until the kernel notifies of a change.
  */
 #ifndef ACCEL_ROUTES_H
@@ -22,19 +22,23 @@ struct routes {
 	} cache[ROUTE_CACHE_SLOTS];
 	struct cached_neighbour {
 		struct address address;
+		uint8_t interface;
 		uint16_t state;
 		struct mac mac;
 	} neighbours[ROUTE_CACHE_SLOTS];
 };
 
-/* Returns false with errno set. If the device goes away later, the daemon stops. */
+/* Returns false with errno set. */
 bool routes_init(struct netdev *netdev);
 /* Applies the notifications that the event loop has not read yet. */
 void routes_catch_up(struct netdev *netdev);
+/* Reads the interfaces again, as interfaces_refresh() does, and has every connection follow. */
+void routes_review(struct netdev *netdev, bool filters);
 
 /* For struct stack_io. */
 void routes_find(struct netdev *netdev, const struct address *source,
 		 const struct address *destination, struct route *route);
-bool routes_neighbour(struct netdev *netdev, const struct address *address, struct mac *mac);
+bool routes_neighbour(struct netdev *netdev, uint32_t interface, const struct address *address,
+		      struct mac *mac);
 
 #endif

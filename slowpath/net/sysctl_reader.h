@@ -11,16 +11,19 @@ enum {
 	SYSCTL_FILES
 };
 
+struct netdev;
+
 struct sysctl_reader {
 	struct stack *stack;
 	/* Kept open, so that a reading needs neither a path lookup nor a free descriptor. */
 	int descriptors[SYSCTL_FILES];
+	int hop_limits[MAX_INTERFACES];
 	int inotify;
 	uint64_t read_at;
 };
 
-/* The sysctls that each device has for itself are read for @interface. */
-void sysctl_reader_init(struct sysctl_reader *reader, struct stack *stack, const char *interface);
+/* Sets up netdev->sysctls. */
+void sysctl_reader_init(struct netdev *netdev);
 /* Reads them again if one has been written, or if the copy is @max_age old. */
 void sysctl_reader_refresh(struct sysctl_reader *reader, uint64_t max_age);
 

@@ -1,6 +1,4 @@
 /* tap_ops: the kernel sends and receives through a tap, on a device that DPDK owns. */
-#include "slowpath/net/tap.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
@@ -21,36 +19,35 @@ static void on_frames(struct watch *watch)
 	struct stack *stack = container_of(watch, struct netdev, tap.watch)->stack;
 	struct ring *ring = &stack->shm->outgoing;
 	struct stats *stats = stack->stats;
-	uint8_t frame[FRAME_MAX + 1];
+	uint8_t frame[JUMBO_FRAME_MAX + 1];
 	ssize_t length;
 
 	for (int i = 0;
 	     i < FRAMES_PER_ROUND && (length = read(watch->fd, frame, sizeof(frame))) > 0; i++) {
 		stat_add(stats, frames_from_kernel, 1);
-		if (!ring_push(ring, frame, (uint32_t)length))
+		if (length > JUMBO_FRAME_MAX)
+			stat_add(stats, dropped_too_long, 1);
+		else if (!ring_push(ring, frame, (uint32_t)length))
 			stat_add(stats, dropped_queue_full, 1);
 		stack->fast_path_needed = true;
 	}
 }
 
-int tap_attach(struct netlink *rtnetlink, char name[IFNAMSIZ], struct link_info *link)
+/* Opens the tap @name, and makes it if need be. Returns its descriptor, or -1 after logging why. */
+static int tap_attach(struct netlink *rtnetlink, const char name[IFNAMSIZ], struct link_info *link)
 {
 	struct ifreq request = { .ifr_flags = IFF_TAP | IFF_NO_PI };
 	int fd = open("/dev/net/tun", O_RDWR | O_CLOEXEC | O_NONBLOCK);
 	const char *remedy = "the name is taken, so choose another with --tap";
 
 	memcpy(request.ifr_name, name, IFNAMSIZ);
-	if (fd >= 0 && !ioctl(fd, TUNSETIFF, &request) &&
-	    link_get(rtnetlink, request.ifr_name, link)) {
-		memcpy(name, request.ifr_name, IFNAMSIZ);
+	if (fd >= 0 && !ioctl(fd, TUNSETIFF, &request) && link_get(rtnetlink, 0, name, link))
 		return fd;
-	}
 	if (errno == EPERM || errno == EACCES)
 		remedy = "run acceld as root, or give it CAP_NET_ADMIN and access to /dev/net/tun";
 	else if (fd < 0)
 		remedy = "load the tun module, and make /dev/net/tun available";
-	log_line("cannot open the tap %.*s: %s; %s", (int)strcspn(name, "%"), name, strerror(errno),
-		 remedy);
+	log_line("cannot open the tap %s: %s; %s", name, strerror(errno), remedy);
 	if (fd >= 0)
 		close(fd);
 	return -1;
@@ -58,12 +55,13 @@ int tap_attach(struct netlink *rtnetlink, char name[IFNAMSIZ], struct link_info 
 
 static bool tap_open(struct netdev *netdev)
 {
-	int fd = tap_attach(&netdev->netns->rtnetlink, netdev->name, &netdev->tap.link);
+	int fd = tap_attach(&netdev->netns->rtnetlink, netdev->interfaces[0].link.name,
+			    &netdev->tap.link);
 
 	if (fd < 0)
 		return false;
-	/* Cap the MTU at the DPDK port's, whatever an earlier tap of this name was given. */
-	netdev->tap.link.mtu = min_of(netdev->tap.link.mtu, NETDEV_MTU);
+	netdev->interfaces[0].link = netdev->tap.link;
+	netdev->stack->shm->interfaces[0].has_ethernet = true;
 	return loop_add(&netdev->tap.watch, fd, on_frames) ||
 	       fail("cannot watch the tap: %s; check acceld's limits", strerror(errno));
 }
@@ -114,7 +112,7 @@ static void tap_prepare(struct netdev *netdev, char devargs[LINK_TEXT_MAX])
 /* Only now does the tap become permanent, so that a failed start leaves none. */
 static bool tap_started(struct netdev *netdev)
 {
-	bool same_address = !memcmp(&netdev->tap.link.mac, &netdev->stack->shm->mac,
+	bool same_address = !memcmp(&netdev->tap.link.mac, &netdev->stack->shm->interfaces[0].mac,
 				    sizeof(netdev->tap.link.mac));
 
 	/* One argument that memif does not know makes it ignore them all, in silence. */
@@ -123,15 +121,31 @@ static bool tap_started(struct netdev *netdev)
 			    netdev->devargs);
 	if (netdev->tap.is_set_up && same_address)
 		return true;
-	netdev->tap.link.mac = netdev->stack->shm->mac;
+	netdev->tap.link.mac = netdev->stack->shm->interfaces[0].mac;
+	netdev->tap.link.mtu = min_of(netdev->interfaces[0].link.mtu, netdev->stack->shm->port_mtu);
 	netdev->tap.is_set_up = link_bring_up(&netdev->netns->rtnetlink, &netdev->tap.link) &&
 				!ioctl(netdev->tap.watch.fd, TUNSETPERSIST, 1);
 	return netdev->tap.is_set_up ||
-	       fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN", netdev->name,
-		    strerror(errno));
+	       fail("cannot set up the tap %s: %s; give acceld CAP_NET_ADMIN",
+		    netdev->interfaces[0].link.name, strerror(errno));
 }
 
-static bool tap_write(struct netdev *netdev, const uint8_t *frame, uint32_t length)
+/* With a larger MTU than the port's, the kernel would ask its peers for segments that never come.
+ */
+static void tap_follow(struct netdev *netdev, uint32_t place, bool filters UNUSED)
+{
+	struct link_info *link = &netdev->interfaces[place].link;
+	uint32_t most = netdev->stack->shm->port_mtu;
+
+	if (!netdev->tap.is_set_up || link->mtu <= most || !link->running)
+		return;
+	log_line("the port takes an MTU of at most %u; giving that to %s", most, link->name);
+	link->mtu = most;
+	link_bring_up(&netdev->netns->rtnetlink, link);
+}
+
+static bool tap_write(struct netdev *netdev, uint32_t interface UNUSED, const uint8_t *frame,
+		      uint32_t length)
 {
 	return write(netdev->tap.watch.fd, frame, length) > 0;
 }
@@ -141,5 +155,6 @@ const struct netdev_ops tap_ops = {
 	.prepare = tap_prepare,
 	.started = tap_started,
 	.close = remove_stale_memif_socket,
+	.follow = tap_follow,
 	.to_kernel = tap_write,
 };

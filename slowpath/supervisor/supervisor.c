@@ -60,7 +60,7 @@ static void exec_fast_path(struct supervisor *supervisor, int link_fd, pid_t par
 	sigaddset(&signals, SIGINT);
 	sigprocmask(SIG_SETMASK, &signals, NULL);
 	/* libxdp and libbpf would print their own lines. */
-	if (supervisor->netdev->ops->kernel_owned && !getenv("ACCEL_DPDK_LOG"))
+	if (supervisor->netdev->ops == &xdp_ops && !getenv("ACCEL_DPDK_LOG"))
 		dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
 	unsetenv("LD_PRELOAD");
 	unsetenv("NOTIFY_SOCKET");
@@ -79,18 +79,34 @@ static void exec_fast_path(struct supervisor *supervisor, int link_fd, pid_t par
 
 static void on_link(struct watch *watch);
 
-static bool spawn(struct supervisor *supervisor)
+/* Queues the messages that a new fast path reads first. */
+static bool send_start(struct supervisor *supervisor, int link_fd)
 {
-	struct link_message start = { .version = LINK_VERSION, .op = LINK_START };
-	const struct fd_list fds = {
+	struct netdev *netdev = supervisor->netdev;
+	const struct port_rings *rings = &netdev->rings;
+	struct link_message message = { LINK_VERSION, LINK_START, rings->count };
+	struct fd_list fds = {
 		3, { supervisor->shm_fd, supervisor->fast_doorbell, supervisor->doorbell_watch.fd }
 	};
+	bool sent;
+
+	if (netdev->ops->prepare)
+		netdev->ops->prepare(netdev, message.text);
+	sent = message_send(link_fd, &message, sizeof(message), &fds, 0) > 0;
+	message = (struct link_message){ LINK_VERSION, LINK_RING, rings->bytes };
+	for (uint32_t i = 0; sent && i < rings->count; i++) {
+		fds = (struct fd_list){ 2, { rings->fds[i], rings->readers } };
+		sent = message_send(link_fd, &message, sizeof(message), &fds, 0) > 0;
+	}
+	return sent;
+}
+
+static bool spawn(struct supervisor *supervisor)
+{
 	const struct timeval send_timeout = { .tv_usec = WATCHDOG_INTERVAL };
-	struct netdev *netdev = supervisor->netdev;
 	pid_t parent = getpid();
 	int pair[2];
 
-	netdev->ops->prepare(netdev, start.text);
 	supervisor->failure[0] = '\0';
 	supervisor->started_at = clock_now();
 	scaling_start(&supervisor->scaling, supervisor->scaling_policy, supervisor->stack->shm,
@@ -98,11 +114,10 @@ static bool spawn(struct supervisor *supervisor)
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair))
 		return false;
 	setsockopt(pair[0], SOL_SOCKET, SO_SNDTIMEO, &send_timeout, sizeof(send_timeout));
-	supervisor->child =
-		loop_add(&supervisor->link_watch, pair[0], on_link) &&
-				message_send(pair[0], &start, sizeof(start), &fds, 0) > 0
-			? fork_with_descriptor(&pair[1])
-			: -1;
+	supervisor->child = loop_add(&supervisor->link_watch, pair[0], on_link) &&
+					    send_start(supervisor, pair[0])
+				    ? fork_with_descriptor(&pair[1])
+				    : -1;
 	if (!supervisor->child)
 		exec_fast_path(supervisor, pair[1], parent);
 	close(pair[1]);

@@ -68,7 +68,7 @@ void active_try(struct stack *stack, struct conn *conn)
 		/* Some middleboxes drop a SYN that asks for ECN (RFC 3168, section 6.1.1.1). */
 		conn->ecn &= conn->retries < 2;
 		list_remove(&conn->link);
-		if (stack->io->neighbour(stack, &conn->next_hop, &conn->peer_mac))
+		if (stack->io->neighbour(stack, conn->interface, &conn->next_hop, &conn->peer_mac))
 			send_segment(stack, conn, SEG_SYN);
 		else
 			list_append(&stack->unresolved, &conn->link);

@@ -46,6 +46,7 @@ void conn_init(struct stack *stack, struct conn *conn, const struct tuple *tuple
 		.tuple = *tuple,
 		.reservation = -1,
 		.replacement = -1,
+		.interface = route->interface,
 		.next_hop = route->next_hop,
 		.route_mtu = mtu,
 		.own_mss = (uint16_t)min_of(mss, settings->max_segment ?: mss),
@@ -76,7 +77,7 @@ struct conn *conn_create(struct stack *stack, const struct tuple *tuple, const s
 	if (!conn)
 		return NULL;
 	conn_init(stack, conn, tuple, route, settings);
-	if (!stack->io->steer_flow(stack, tuple, true)) {
+	if (!stack->io->steer_flow(stack, tuple, conn->interface, true)) {
 		free(conn);
 		return NULL;
 	}
@@ -109,7 +110,7 @@ void release_local_port(struct stack *stack, int reservation, struct shared_port
 
 static void leave_network(struct stack *stack, struct conn *conn)
 {
-	stack->io->steer_flow(stack, &conn->tuple, false);
+	stack->io->steer_flow(stack, &conn->tuple, conn->interface, false);
 	takeover_release_socket(stack, conn, false);
 	release_local_port(stack, conn->reservation, conn->port);
 	conn->reservation = -1;

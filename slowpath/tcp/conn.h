@@ -50,7 +50,7 @@ struct listener {
 	 */
 	uint32_t backlog, queue, produced;
 	uint32_t half_open_count, awaiting_data_count;
-	uint64_t cookie_sent_at; /* when it last sent a SYN cookie, to within a second */
+	uint64_t cookie_sent_at; /* when it last sent a SYN cookie */
 	struct list half_open;
 	struct list awaiting_data; /* established connections that TCP_DEFER_ACCEPT holds back */
 	/* The accept queue, oldest first; some may have been accepted already. */
@@ -122,6 +122,7 @@ struct conn {
 	bool awaiting_data; /* established, but TCP_DEFER_ACCEPT keeps it from the accept queue */
 	bool simultaneous;  /* in SYN_SENT: the peer's own SYN has come */
 
+	uint8_t interface; /* an index of shm->interfaces */
 	struct address next_hop;
 	uint16_t route_mtu, path_mtu; /* the second is from ICMP, or 0 */
 	/* A limit on the MSS that time-outs suggest (RFC 4821), or 0. */
@@ -275,7 +276,7 @@ bool tuning_allows_path(const struct stack *stack, const struct route *route,
 void tuning_begin(const struct stack *stack, struct conn *conn, const struct route *route);
 struct flow_tuning tuning_of(const struct stack *stack, const struct conn *conn);
 uint16_t advertised_mss_of(const struct conn *conn);
-uint8_t default_ttl(const struct stack *stack, const struct address *peer);
+uint8_t default_ttl(const struct stack *stack, uint32_t interface, const struct address *peer);
 uint8_t ttl_of(const struct stack *stack, const struct conn *conn);
 /* The congestion control that @conn asks for, before it is known whether the peer supports ECN. */
 const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct conn *conn);
@@ -285,7 +286,7 @@ const struct cc_algorithm *algorithm_of(const struct stack *stack, const struct 
 void listener_init(struct listener *listener);
 /* The listener at @endpoint, or NULL. */
 struct listener *listener_of_endpoint(struct program *program, uint32_t endpoint);
-/* These two only add to stack->listeners and remove from it. The port's steering is unchanged. */
+/* These two add to stack->listeners and remove from it. */
 void listener_enlist(struct stack *stack, struct listener *listener);
 void listener_delist(struct stack *stack, struct listener *listener);
 struct listener *listener_find(struct stack *stack, const struct tuple *tuple);
@@ -468,7 +469,7 @@ void conn_hand_back_time_wait(struct stack *stack, struct conn *conn);
 void stack_capture(struct stack *stack, const uint8_t *frame, uint32_t length);
 
 /* input.c */
-void stack_input(struct stack *stack, uint8_t *frame, uint32_t length);
+void stack_input(struct stack *stack, uint32_t interface, uint8_t *frame, uint32_t length);
 
 /*
  * established.c: a review updates @conn from its flow's flags, calls congestion control, and runs

@@ -93,9 +93,10 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	struct route route;
 	bool opens = false;
 
-	if (wire_parse(frame, length, &stack->shm->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP)
+	if (wire_parse(frame, length, shm_receiving_mac(stack->shm), CHECKSUM_VERIFIED, &segment) ==
+	    WIRE_TCP)
 		opens = (segment.flags & (SEG_SYN | SEG_ACK | SEG_RST | SEG_FIN)) == SEG_SYN;
-	else if (wire_parse_error(frame, length, &stack->shm->mac, &error))
+	else if (wire_parse_error(frame, length, shm_receiving_mac(stack->shm), &error))
 		segment.tuple = error.tuple;
 	else
 		return NULL;

@@ -21,7 +21,7 @@ struct tcp_settings settings_checked(const struct tcp_settings *untrusted)
 	atomic_signal_fence(memory_order_seq_cst);
 	settings.receive_low_water = min_of(settings.receive_low_water, STREAM_MAX / 4);
 	if (settings.max_segment)
-		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, NETDEV_MTU);
+		settings.max_segment = clamp(settings.max_segment, SMALLEST_MSS, MTU_MAX);
 	settings.ttl = min_of(settings.ttl, 255u);
 	/* The ECN bits are not the program's to set. */
 	settings.tos &= 0xfc;

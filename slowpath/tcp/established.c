@@ -174,7 +174,7 @@ void conn_review(struct stack *stack, struct conn *conn)
 			send_probe(stack, conn);
 		/* Looking the neighbour up makes the kernel probe it if its entry is stale. */
 		if (verdict.doubt_next_hop)
-			stack->io->neighbour(stack, &conn->next_hop, &ignored);
+			stack->io->neighbour(stack, conn->interface, &conn->next_hop, &ignored);
 		timer_set(&stack->timers, &conn->timer, verdict.deadline);
 	}
 }

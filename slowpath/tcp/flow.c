@@ -117,6 +117,7 @@ static void fill_flow(struct stack *stack, struct conn *conn, struct flow *flow)
 	flow->local_port = conn->tuple.local_port;
 	flow->remote_port = conn->tuple.remote_port;
 	flow->peer_mac = conn->peer_mac;
+	flow->interface = conn->interface;
 	flow->mss = path_segment_size(stack, conn);
 	flow->program = (uint16_t)conn->owner.program->index;
 	flow->endpoint = conn->owner.endpoint;

@@ -176,14 +176,14 @@ static void replay(struct stack *stack, const struct conn *conn, const struct sn
 		.options = flow->ts_recent ? conn->options & OPTION_TIMESTAMP : 0,
 		.ts_value = flow->ts_recent,
 		.ttl = (uint8_t)stack->sysctls.ip_default_ttl,
-		.peer_mac = stack->shm->mac,
+		.peer_mac = stack->shm->interfaces[conn->interface].mac,
 	};
 	uint8_t frame[FRAME_MAX];
 	uint32_t length = wire_write_headers(frame, &conn->peer_mac, &segment);
 
 	wire_finish_checksum(frame);
 	if (!stack->io->replay || !stack->io->replay(stack, end, frame, length))
-		stack->io->to_kernel(stack, frame, length);
+		stack->io->to_kernel(stack, conn->interface, frame, length);
 }
 
 /*

@@ -99,14 +99,15 @@ static bool input_segment(struct stack *stack, const struct segment *segment, co
 	return true;
 }
 
-void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
+void stack_input(struct stack *stack, uint32_t interface, uint8_t *frame, uint32_t length)
 {
+	const struct mac *own_mac = shm_receiving_mac(stack->shm);
+	struct segment segment = { .interface = (uint8_t)interface };
 	struct path_error error;
-	struct segment segment;
 
 	if (stack->captures.active)
 		stack_capture(stack, frame, length);
-	if (wire_parse(frame, length, &stack->shm->mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
+	if (wire_parse(frame, length, own_mac, CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
 		if (input_segment(stack, &segment, frame, length))
 			return;
 		/*
@@ -115,9 +116,14 @@ void stack_input(struct stack *stack, uint8_t *frame, uint32_t length)
 		 */
 		if (stack->shm->partial_checksums)
 			wire_finish_checksum(frame);
-	} else if (wire_parse_error(frame, length, &stack->shm->mac, &error)) {
-		path_on_error(stack, &error);
+	} else {
+		if (wire_parse_error(frame, length, own_mac, &error))
+			path_on_error(stack, &error);
+		/* On a shared interface this is an ICMP error, which could be steered to us again.
+		 */
+		if (stack->shm->shares_interfaces)
+			return;
 	}
 	stat_add(stack->stats, frames_to_kernel, 1);
-	stack->io->to_kernel(stack, frame, length);
+	stack->io->to_kernel(stack, interface, frame, length);
 }

@@ -100,14 +100,12 @@ void listener_delist(struct stack *stack, struct listener *listener)
 }
 
 /* Has a listener that takes no new connections take them, by itself or through a leader. */
-static bool start(struct stack *stack, struct listener *listener)
+static void start(struct stack *stack, struct listener *listener)
 {
 	struct listener *leader = listener->leader;
 
 	if (!siblings_join(stack, listener)) {
 		leader->key = listener->key;
-		if (!stack->io->steer_listener(stack, &leader->key, true))
-			return false;
 		listener_enlist(stack, leader);
 	}
 	for (struct listener *at = listener; at; at = sibling_after(at, listener)) {
@@ -116,7 +114,6 @@ static bool start(struct stack *stack, struct listener *listener)
 		atomic_fetch_and(&endpoint->requests, ~REQUEST_SHUT_READ);
 		atomic_fetch_and(&endpoint->status, ~STATUS_ENDED);
 	}
-	return true;
 }
 
 int stack_listen_again(struct stack *stack, struct program *program, uint32_t endpoint,
@@ -137,10 +134,8 @@ int stack_listen_again(struct stack *stack, struct program *program, uint32_t en
 	listener->owner.settings = settings_checked(&owner_endpoint(&listener->owner)->settings);
 	listener->key = *key;
 	listener->cookie = cookie;
-	if (start(stack, listener))
-		return (int)endpoint;
-	program_count(stack, program, kernel_at_limit, 1);
-	return CONTROL_USE_KERNEL;
+	start(stack, listener);
+	return (int)endpoint;
 }
 
 int stack_listen(struct stack *stack, struct program *program, const struct listen_key *key,
@@ -167,10 +162,9 @@ int stack_listen(struct stack *stack, struct program *program, const struct list
 		goto return_queue;
 	memset(listener_queue(listener), 0, offsetof(struct accept_queue, entries));
 	owner_endpoint(&listener->owner)->accept_queue = listener->queue;
-	if (start(stack, listener))
-		return (int)listener->owner.endpoint;
+	start(stack, listener);
+	return (int)listener->owner.endpoint;
 
-	owner_detach(stack, &listener->owner);
 return_queue:
 	id_return(&program->accept_queues, listener->queue);
 free_listener:
@@ -263,10 +257,8 @@ void listener_retire(struct stack *stack, struct listener *listener)
 {
 	struct listener *leader = listener->leader;
 
-	if (!leader->enlisted)
-		return;
-	listener_delist(stack, leader);
-	stack->io->steer_listener(stack, &leader->key, false);
+	if (leader->enlisted)
+		listener_delist(stack, leader);
 }
 
 void listener_wind_up(struct stack *stack, struct listener *listener)

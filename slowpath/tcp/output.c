@@ -9,16 +9,18 @@ void transmit_segment(struct stack *stack, const struct program *program,
 		      const struct segment *segment)
 {
 	struct ring *ring = &stack->shm->outgoing;
-	struct ring_slot *slot = ring_reserve(ring);
+	struct ring_slot *slot = ring_reserve(ring, FRAME_MAX);
 
 	if (!slot) {
 		stat_add(stack->stats, dropped_queue_full, 1);
 		return;
 	}
-	slot->length = wire_write_headers(slot->frame, &stack->shm->mac, segment);
+	slot->length = wire_write_headers(slot->frame,
+					  &stack->shm->interfaces[segment->interface].mac, segment);
+	slot->interface = segment->interface;
 	slot->program = program ? (uint16_t)program->index : 0;
 	wire_finish_checksum(slot->frame);
-	ring_commit(ring);
+	ring_commit_many(ring, 1);
 	stack->fast_path_needed = true;
 }
 
@@ -40,6 +42,7 @@ void header_without_flow(const struct stack *stack, const struct conn *conn, uin
 		.ttl = ttl_of(stack, conn),
 		.tos = tos_of(conn),
 		.peer_mac = conn->peer_mac,
+		.interface = conn->interface,
 	};
 }
 
@@ -86,8 +89,10 @@ void send_reset_for(struct stack *stack, const struct segment *offender)
 	const struct segment reset = { .tuple = offender->tuple,
 				       .seq = offender->ack,
 				       .flags = SEG_RST,
-				       .ttl = default_ttl(stack, &offender->tuple.remote),
-				       .peer_mac = offender->peer_mac };
+				       .ttl = default_ttl(stack, offender->interface,
+							  &offender->tuple.remote),
+				       .peer_mac = offender->peer_mac,
+				       .interface = offender->interface };
 
 	if (stack->resets_allowed_at > stack->now) {
 		stat_add(stack->stats, dropped_rate_limit, 1);

@@ -44,7 +44,7 @@ static struct conn *open_passive(struct stack *stack, struct listener *listener,
 	 * Until the kernel has resolved the next hop, reply to the MAC address that the SYN came
 	 * from.
 	 */
-	if (!stack->io->neighbour(stack, &conn->next_hop, &conn->peer_mac))
+	if (!stack->io->neighbour(stack, conn->interface, &conn->next_hop, &conn->peer_mac))
 		conn->peer_mac = syn->peer_mac;
 	handshake_learn(conn, syn);
 	handshake_arm_timer(stack, conn);
@@ -56,10 +56,7 @@ static void answer_with_cookie(struct stack *stack, struct listener *listener,
 {
 	struct conn conn;
 
-	if (stack->now - listener->cookie_sent_at >= SECOND) {
-		listener->cookie_sent_at = stack->now;
-		stack->io->steer_cookies(stack, &listener->key, stack->now + 2 * COOKIE_PERIOD);
-	}
+	listener->cookie_sent_at = stack->now;
 	conn_init(stack, &conn, &syn->tuple, route, &listener->owner.settings);
 	conn.listener = listener;
 	conn.peer_mac = syn->peer_mac;

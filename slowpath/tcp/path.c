@@ -21,7 +21,7 @@ static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn
 
 uint16_t path_segment_size(const struct stack *stack, const struct conn *conn)
 {
-	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: NETDEV_MTU);
+	uint32_t mtu = min_of(conn->route_mtu, conn->path_mtu ?: MTU_MAX);
 	uint32_t fits =
 		min_of(mtu - header_bytes_to(&conn->tuple.remote), conn->black_hole_mss ?: mtu);
 	uint32_t size = min_of((uint32_t)min_of(conn->own_mss, conn->peer_mss),
@@ -32,7 +32,7 @@ uint16_t path_segment_size(const struct stack *stack, const struct conn *conn)
 
 uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu)
 {
-	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, NETDEV_MTU);
+	return (uint16_t)clamp(mtu, address_is_v4(peer) ? LEAST_MTU_V4 : LEAST_MTU_V6, MTU_MAX);
 }
 
 /*
@@ -65,7 +65,7 @@ void path_suspect_black_hole(const struct stack *stack, struct conn *conn)
 	if (conn->black_hole_mss)
 		size = max_of(min_of(size, conn->black_hole_mss / 2u),
 			      stack->sysctls.tcp_mtu_probe_floor);
-	conn->black_hole_mss = (uint16_t)clamp(size, LEAST_MSS, NETDEV_MTU);
+	conn->black_hole_mss = (uint16_t)clamp(size, LEAST_MSS, MTU_MAX);
 	conn->flow->mss = path_segment_size(stack, conn);
 }
 
@@ -150,18 +150,20 @@ static struct conn *synchronized_conn(struct stack *stack, uint32_t flow)
 	return conn && conn_is_synchronized(conn) ? conn : NULL;
 }
 
-void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac)
+void stack_neighbour(struct stack *stack, uint32_t interface, const struct address *address,
+		     const struct mac *mac)
 {
 	for (uint32_t id = 1; mac && id <= stack->flows.highest; id++) {
 		struct conn *conn = synchronized_conn(stack, id);
 
-		if (conn && address_equal(&conn->next_hop, address)) {
+		if (conn && conn->interface == interface &&
+		    address_equal(&conn->next_hop, address)) {
 			conn->peer_mac = *mac;
 			apply_path(stack, conn);
 		}
 	}
 	list_for_each(conn, &stack->unresolved, struct conn, link) {
-		if (!address_equal(&conn->next_hop, address))
+		if (conn->interface != interface || !address_equal(&conn->next_hop, address))
 			continue;
 		list_remove(&conn->link);
 		if (mac) {
@@ -194,6 +196,9 @@ static void follow_route(struct stack *stack, struct conn *conn)
 	struct mac mac;
 
 	stack->io->route(stack, &conn->tuple.local, &conn->tuple.remote, &route);
+	/* Its segments are steered on one interface only. */
+	if (route.kind == ROUTE_NETDEV && route.interface != conn->interface)
+		route.kind = ROUTE_ELSEWHERE;
 	if (route.kind == ROUTE_ELSEWHERE && !conn->closed)
 		hand_back_or_retry(stack, conn, REASON_route);
 	if (route.kind != ROUTE_NETDEV)
@@ -202,7 +207,7 @@ static void follow_route(struct stack *stack, struct conn *conn)
 	if (!address_equal(&conn->next_hop, &route.next_hop)) {
 		conn->next_hop = route.next_hop;
 		conn->path_mtu = conn->black_hole_mss = 0;
-		if (stack->io->neighbour(stack, &conn->next_hop, &mac))
+		if (stack->io->neighbour(stack, conn->interface, &conn->next_hop, &mac))
 			conn->peer_mac = mac;
 	}
 	conn->route_mtu = path_checked_mtu(&conn->tuple.remote, route.mtu);

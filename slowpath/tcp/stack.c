@@ -18,6 +18,8 @@ bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_
 	stack->shm = shm;
 	stack->stats = &shm->slow_stats;
 	stack->sysctls = sysctls_defaults();
+	for (uint32_t place = 0; place < MAX_INTERFACES; place++)
+		stack->hop_limits[place] = DEFAULT_HOP_LIMIT;
 	stack->flows.limit = MAX_FLOWS;
 	list_init(&stack->unresolved);
 	list_init(&stack->spares);
@@ -73,7 +75,8 @@ void stack_serve(struct stack *stack)
 			conn_review(stack, conn);
 	}
 	for (int i = 0; i < FRAMES_PER_ROUND && (slot = ring_peek(&shm->exceptions)); i++) {
-		stack_input(stack, slot->frame, min_of((uint32_t)slot->length, FRAME_MAX));
+		stack_input(stack, slot->interface % MAX_INTERFACES, slot->frame,
+			    min_of(slot->length, RING_FRAME_MAX));
 		ring_pop(&shm->exceptions);
 	}
 	if (timers_next(&stack->timers) <= stack->now)

@@ -29,7 +29,7 @@
 enum route_kind {
 	ROUTE_NONE,
 	ROUTE_ELSEWHERE, /* through another device, or a route that accel cannot follow */
-	/* Through accel's network device. */
+	/* Through an interface that accel serves. */
 	ROUTE_NETDEV,
 	/* To an address of this host. The kernel opens such connections. */
 	ROUTE_LOCAL,
@@ -51,6 +51,7 @@ struct route {
 	struct address source, next_hop;
 	uint32_t mtu;
 	struct route_metrics metrics;
+	uint8_t interface; /* with ROUTE_NETDEV: an index of shm->interfaces */
 };
 
 struct listen_key {
@@ -124,18 +125,11 @@ struct stack_io {
 	 * Looks up a neighbour's MAC address. Returns false if it is not known yet, and the answer
 	 * then comes through stack_neighbour().
 	 */
-	bool (*neighbour)(struct stack *stack, const struct address *address, struct mac *mac);
-	/*
-	 * These two start or stop the steering of a connection's, or a listener's, segments to
-	 * accel. Several listeners may have the same key.
-	 */
-	bool (*steer_flow)(struct stack *stack, const struct tuple *tuple, bool on);
-	bool (*steer_listener)(struct stack *stack, const struct listen_key *key, bool on);
-	/*
-	 * Until the time @until, also steers the segments for @key that belong to no connection,
-	 * since they may answer a SYN cookie.
-	 */
-	void (*steer_cookies)(struct stack *stack, const struct listen_key *key, uint64_t until);
+	bool (*neighbour)(struct stack *stack, uint32_t interface, const struct address *address,
+			  struct mac *mac);
+	/* Starts or stops the steering to accel of a connection's segments, except for SYNs. */
+	bool (*steer_flow)(struct stack *stack, const struct tuple *tuple, uint32_t interface,
+			   bool on);
 	/* Whether the kernel too would give a client of @address to that listener. May be NULL. */
 	bool (*kernel_agrees)(struct stack *stack, const struct listen_key *key,
 			      const struct address *address);
@@ -143,7 +137,8 @@ struct stack_io {
 	bool (*kernel_has)(struct stack *stack, const struct tuple *tuple);
 	/* Brings stack->sysctls up to date. May be NULL. */
 	void (*refresh_sysctls)(struct stack *stack, uint64_t max_age);
-	void (*to_kernel)(struct stack *stack, uint8_t *frame, uint32_t length);
+	/* Has the kernel receive @frame on @interface, whether or not its tuple is steered. */
+	void (*to_kernel)(struct stack *stack, uint32_t interface, uint8_t *frame, uint32_t length);
 	void (*wake_program)(struct program *program, uint32_t ready_set, enum ready_set_sleep how);
 	/* Called when the program's last endpoint has been freed. */
 	void (*program_idle)(struct program *program);
@@ -222,6 +217,7 @@ struct stack {
 
 	/* Refreshed before a connection is opened and before timers run. */
 	struct sysctls sysctls;
+	uint32_t hop_limits[MAX_INTERFACES];
 
 	admission_fn *admission; /* NULL admits every connection */
 	/* How many buckets of `conns` stack_review() has yet to search. */
@@ -356,7 +352,8 @@ int stack_hand_back(struct stack *stack, struct program *program, uint32_t endpo
 int stack_collect(struct program *program, uint32_t endpoint);
 
 /* A neighbour's address is known or has changed. @mac is NULL when it could not be found. */
-void stack_neighbour(struct stack *stack, const struct address *address, const struct mac *mac);
+void stack_neighbour(struct stack *stack, uint32_t interface, const struct address *address,
+		     const struct mac *mac);
 void stack_routes_changed(struct stack *stack);
 /*
  * After the firewall has changed, these two hand back every connection that the admission check now

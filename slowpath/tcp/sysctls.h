@@ -10,7 +10,7 @@
 /*
  * X(field, directory under /proc/sys/net, file, default...). A file with several numbers has one
  * default for each. A default stays in force on a kernel that lacks the file, so it says what such
- * a kernel does. In a directory, %s stands for the name of the port's interface.
+ * a kernel does.
  */
 #define SYSCTLS(X)                                          \
 	X(ip_default_ttl, "ipv4", "ip_default_ttl", 64)     \
@@ -18,7 +18,6 @@
 	X(min_pmtu, "ipv4/route", "min_pmtu", 552)          \
 	X(mtu_expires_v4, "ipv4/route", "mtu_expires", 600) \
 	X(mtu_expires_v6, "ipv6/route", "mtu_expires", 600) \
-	X(hop_limit, "ipv6/conf/%s", "hop_limit", 64)       \
 	TCP_SYSCTL(X, tcp_abort_on_overflow, 0)             \
 	TCP_SYSCTL(X, tcp_base_mss, 1024)                   \
 	TCP_SYSCTL(X, tcp_dsack, 1)                         \
@@ -67,6 +66,9 @@
  */
 #define SYSCTLS_AGE_FOR_TIMERS (100 * MILLISECOND)
 #define SYSCTLS_AGE_FOR_OPENING SECOND
+
+/* The default of net.ipv6.conf.*.hop_limit, which each interface has for itself. */
+#define DEFAULT_HOP_LIMIT 64
 
 /* Indexes into tcp_rmem and tcp_wmem. */
 enum {

@@ -20,7 +20,7 @@ struct conn *takeover_begin(struct stack *stack, struct program *program,
 	if (waiting)
 		time_wait_end(stack, waiting);
 	if (conn_find(stack, &opening->tuple) ||
-	    !stack->io->neighbour(stack, &opening->route.next_hop, &mac))
+	    !stack->io->neighbour(stack, opening->route.interface, &opening->route.next_hop, &mac))
 		return NULL;
 	conn = conn_create(stack, &opening->tuple, &opening->route, &settings, CONN_ESTABLISHED);
 	if (!conn)

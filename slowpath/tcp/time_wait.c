@@ -19,7 +19,7 @@ struct time_wait {
 	uint32_t challenged_at;
 	struct mac peer_mac;
 	uint16_t window;
-	uint8_t options, ttl, tos;
+	uint8_t options, ttl, tos, interface;
 	bool has_placeholder;
 };
 
@@ -135,6 +135,7 @@ void time_wait_add(struct stack *stack, const struct conn *conn)
 		.options = ack.options,
 		.ttl = ack.ttl,
 		.tos = ack.tos,
+		.interface = ack.interface,
 		.has_placeholder = conn->reservation >= 0,
 	};
 	*link_to(stack, &conn->tuple) = (uint32_t)(record - table->memory->records) + 1;
@@ -180,7 +181,7 @@ void time_wait_end(struct stack *stack, struct time_wait *record)
 		conn_end(stack, conn, 0);
 		return;
 	}
-	stack->io->steer_flow(stack, &record->tuple, false);
+	stack->io->steer_flow(stack, &record->tuple, record->interface, false);
 	release_local_port(stack, record->reservation, record->port);
 	stack_count(stack, connections, -1);
 	remove_record(stack, record);
@@ -212,6 +213,7 @@ static void send_ack(struct stack *stack, const struct time_wait *record)
 		.options = record->options,
 		.ttl = record->ttl,
 		.tos = record->tos,
+		.interface = record->interface,
 		.peer_mac = record->peer_mac,
 	};
 

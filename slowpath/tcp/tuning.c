@@ -121,15 +121,15 @@ uint16_t advertised_mss_of(const struct conn *conn)
 	return min_of(conn->own_mss, conn->metrics.advmss ?: conn->own_mss);
 }
 
-uint8_t default_ttl(const struct stack *stack, const struct address *peer)
+uint8_t default_ttl(const struct stack *stack, uint32_t interface, const struct address *peer)
 {
 	return (uint8_t)(address_is_v4(peer) ? stack->sysctls.ip_default_ttl
-					     : stack->sysctls.hop_limit);
+					     : stack->hop_limits[interface]);
 }
 
 uint8_t ttl_of(const struct stack *stack, const struct conn *conn)
 {
 	uint8_t own = address_is_v4(&conn->tuple.remote) ? (uint8_t)conn->owner.settings.ttl : 0;
 
-	return own ?: conn->metrics.hoplimit ?: default_ttl(stack, &conn->tuple.remote);
+	return own ?: conn->metrics.hoplimit ?: default_ttl(stack, conn->interface, &conn->tuple.remote);
 }

@@ -52,6 +52,19 @@ const struct nlmsghdr *netlink_ask(struct netlink *netlink, struct nlmsghdr *req
 	return errno ? NULL : answer;
 }
 
+bool netlink_dump(struct netlink *netlink, struct nlmsghdr *request, mnl_cb_t take, void *context)
+{
+	ssize_t got = mnl_socket_sendto(netlink->socket, request, request->nlmsg_len);
+
+	while (got > 0) {
+		got = mnl_socket_recvfrom(netlink->socket, netlink->buffer,
+					  sizeof(netlink->buffer));
+		if (got > 0)
+			got = mnl_cb_run(netlink->buffer, (size_t)got, 0, 0, take, context);
+	}
+	return !got;
+}
+
 void netlink_attributes(const struct nlmsghdr *message, size_t size,
 			const struct nlattr *table[ATTRIBUTES_MAX])
 {
@@ -90,7 +103,7 @@ static uint32_t count_rx_queues(struct netlink *netlink, const char *name)
 	return max_of(channels.rx_count + channels.combined_count, 1u);
 }
 
-bool link_get(struct netlink *netlink, const char *name, struct link_info *info)
+bool link_get(struct netlink *netlink, int index, const char *name, struct link_info *info)
 {
 	const struct nlattr *attributes[ATTRIBUTES_MAX], *kind;
 	struct ifinfomsg *link;
@@ -98,7 +111,9 @@ bool link_get(struct netlink *netlink, const char *name, struct link_info *info)
 		netlink_begin(netlink, RTM_GETLINK, 0, sizeof(*link), (void **)&link);
 	const struct nlmsghdr *answer;
 
-	mnl_attr_put_strz(request, IFLA_IFNAME, name);
+	link->ifi_index = index;
+	if (!index)
+		mnl_attr_put_strz(request, IFLA_IFNAME, name);
 	answer = netlink_ask(netlink, request);
 	if (!answer)
 		return false;
@@ -108,10 +123,15 @@ bool link_get(struct netlink *netlink, const char *name, struct link_info *info)
 	*info = (struct link_info){
 		.index = link->ifi_index,
 		.mtu = attributes[IFLA_MTU] ? mnl_attr_get_u32(attributes[IFLA_MTU]) : NETDEV_MTU,
-		.rx_queues = count_rx_queues(netlink, name),
-		.up = link->ifi_flags & IFF_UP,
+		.running = link->ifi_flags & IFF_RUNNING,
+		.point_to_point = link->ifi_flags & IFF_POINTOPOINT,
+		.has_master = attributes[IFLA_MASTER],
 		.ethernet = link->ifi_type == ARPHRD_ETHER && attributes[IFLA_ADDRESS],
 	};
+	if (attributes[IFLA_IFNAME])
+		snprintf(info->name, sizeof(info->name), "%s",
+			 mnl_attr_get_str(attributes[IFLA_IFNAME]));
+	info->rx_queues = count_rx_queues(netlink, info->name);
 	if (kind)
 		snprintf(info->kind, sizeof(info->kind), "%s", mnl_attr_get_str(kind));
 	if (info->ethernet)

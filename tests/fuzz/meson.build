@@ -14,7 +14,7 @@ endif
 
 control_server = []
 foreach path : ['control/captures', 'control/listing', 'control/statistics', 'control/pools',
-  'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag',
+  'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag', 'net/interfaces',
   'control/drain', 'control/rejoin', 'control/requests', 'control/gradual_drain',
   'control/registry', 'control/server', 'control/sockets', 'daemon', 'io', 'net/netns',
   'util/linger', 'util/memfd', 'util/service_manager', 'util/sockets', '../common/base/log',

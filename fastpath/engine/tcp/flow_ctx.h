@@ -100,8 +100,12 @@ void tcp_send_ack(struct flow_ctx *ctx);
 void tcp_acknowledge(struct flow_ctx *ctx);
 /* Asks for a window update if the program has read enough to unblock the peer. */
 void tcp_consider_window_update(struct flow_ctx *ctx);
-/* Returns a free frame of the transmit batch, or NULL while the network device is full. */
-struct tx_frame *tx_reserve(struct engine *engine);
+/*
+ * Returns a free frame of the transmit batch, or NULL while the network device is full. The frame
+ * has room for @length bytes, which is at most JUMBO_FRAME_MAX, and for any segment with no
+ * payload.
+ */
+struct tx_frame *tx_reserve(struct engine *engine, uint32_t length);
 
 /* gso_gro.c */
 

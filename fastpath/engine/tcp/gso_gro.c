@@ -28,7 +28,8 @@ uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)
 		const uint8_t *payload =
 			stream_seek(&ctx->arena->store, &cursor, template.seq, &part);
 
-		if (unlikely(!payload || part != template.length || !(frame = tx_reserve(engine))))
+		if (unlikely(!payload || part != template.length ||
+			     !(frame = tx_reserve(engine, template.payload_offset + part))))
 			break;
 		/*
 		 * Prefetch the next payload. The program wrote it a whole send buffer ago, so it
@@ -39,6 +40,7 @@ uint32_t gso_send(struct flow_ctx *ctx, uint32_t most)
 		gso_template_write(&template, frame->bytes, payload, engine->checksum_offload);
 		frame->length = template.payload_offset + template.length;
 		frame->partial_checksum = engine->checksum_offload;
+		frame->interface = flow->interface;
 		frame->program = flow->program;
 		engine->tx.count++;
 		/*

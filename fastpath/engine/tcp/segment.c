@@ -1,13 +1,24 @@
 /* Builds segments, with the window and the acknowledgement that each carries. */
 #include "fastpath/engine/tcp/flow_ctx.h"
 
-struct tx_frame *tx_reserve(struct engine *engine)
+struct tx_frame *tx_reserve(struct engine *engine, uint32_t length)
 {
 	struct tx_batch *tx = &engine->tx;
 
 	if (unlikely(tx->count == tx->room))
 		engine_send(engine);
-	return tx->count < tx->room ? &tx->frames[tx->count] : NULL;
+	if (unlikely(tx->count >= tx->room))
+		return NULL;
+	if (length > tx->capacity)
+		tx->frames[tx->count].bytes = engine->tx_buffers[tx->count];
+	return &tx->frames[tx->count];
+}
+
+/* The most bytes in a frame with a payload of @length. Only pure ACKs have further options. */
+static uint32_t frame_length(const struct flow *flow, uint32_t length)
+{
+	return ETHERNET_BYTES + (flow_has(flow, FLOW_V6) ? IPV6_BYTES : IPV4_BYTES) + TCP_BYTES +
+	       TIMESTAMP_BYTES + length;
 }
 
 /* The right edge that the free space would allow. */
@@ -89,7 +100,7 @@ static uint32_t write_frame(struct flow_ctx *ctx, uint8_t *frame, struct segment
 			    uint32_t *cursor)
 {
 	struct chunk_store *store = &ctx->arena->store;
-	const struct mac *mac = &ctx->engine->shm->mac;
+	const struct mac *mac = &ctx->engine->shm->interfaces[segment->interface].mac;
 	bool offload = ctx->engine->checksum_offload;
 	uint32_t part = segment->length, headers;
 
@@ -109,7 +120,7 @@ FLATTEN NOINLINE bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cur
 {
 	struct engine *engine = ctx->engine;
 	struct flow *flow = ctx->flow;
-	struct tx_frame *frame = tx_reserve(engine);
+	struct tx_frame *frame = tx_reserve(engine, frame_length(flow, length));
 	struct segment segment;
 	uint32_t edge = possible_edge(ctx);
 
@@ -131,6 +142,7 @@ FLATTEN NOINLINE bool tcp_emit(struct flow_ctx *ctx, uint32_t seq, uint32_t *cur
 		return false;
 	}
 	frame->partial_checksum = engine->checksum_offload;
+	frame->interface = flow->interface;
 	frame->program = flow->program;
 	engine->tx.count++;
 

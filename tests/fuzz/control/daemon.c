@@ -123,12 +123,13 @@ static void flush(struct engine *unused UNUSED)
 	static uint8_t buffers[BURST][FRAME_MAX];
 
 	for (uint32_t i = 0; i < engine.tx.count; i++) {
-		struct segment sent = check_sent_frame(buffers[i], engine.tx.frames[i].length,
-						       &acceld.stack.shm->mac);
+		struct segment sent =
+			check_sent_frame(engine.tx.frames[i].bytes, engine.tx.frames[i].length,
+					 &acceld.stack.shm->interfaces[0].mac);
 
 		if (answer_count < BURST)
-			answer_count +=
-				peer_answer(&sent, &acceld.stack.shm->mac, &answers[answer_count]);
+			answer_count += peer_answer(&sent, &acceld.stack.shm->interfaces[0].mac,
+						    &answers[answer_count]);
 	}
 	engine.tx.count = 0;
 	engine.tx.room = BURST;
@@ -147,7 +148,8 @@ static void wake_nobody(struct engine *unused UNUSED, uint32_t program UNUSED,
 
 static const struct engine_io engine_io = { flush, do_nothing, wake_nobody, do_nothing };
 
-static bool steer(bool on)
+static bool steer_flow(struct netdev *netdev UNUSED, const struct tuple *tuple UNUSED,
+		       uint32_t interface UNUSED, bool on)
 {
 	if (on && steering_fails)
 		return false;
@@ -155,18 +157,8 @@ static bool steer(bool on)
 	return true;
 }
 
-static bool steer_flow(struct netdev *netdev UNUSED, const struct tuple *tuple UNUSED, bool on)
-{
-	return steer(on);
-}
-
-static bool steer_listener(struct netdev *netdev UNUSED, const struct listen_key *key UNUSED,
-			   bool on)
-{
-	return steer(on);
-}
-
-static bool to_kernel(struct netdev *netdev UNUSED, const uint8_t *frame UNUSED, uint32_t length)
+static bool to_kernel(struct netdev *netdev UNUSED, uint32_t interface UNUSED,
+		      const uint8_t *frame UNUSED, uint32_t length)
 {
 	require(length <= FRAME_MAX);
 	return true;
@@ -174,7 +166,6 @@ static bool to_kernel(struct netdev *netdev UNUSED, const uint8_t *frame UNUSED,
 
 static const struct netdev_ops netdev_ops = {
 	.steer_flow = steer_flow,
-	.steer_listener = steer_listener,
 	.to_kernel = to_kernel,
 };
 
@@ -203,11 +194,12 @@ void daemon_start(void)
 	signal(SIGPIPE, SIG_IGN);
 	acceld_init(&acceld);
 	acceld.netdev.ops = &netdev_ops;
-	memcpy(acceld.netdev.name, NETDEV_NAME, sizeof(NETDEV_NAME));
+	acceld.netdev.interface_count = 1;
+	memcpy(acceld.netdev.interfaces[0].link.name, NETDEV_NAME, sizeof(NETDEV_NAME));
 	acceld.options.policy.userfaultfd_user_count = 1;
 	acceld.server.fault_device = open("/dev/null", O_RDWR | O_CLOEXEC);
 	require(shm);
-	shm->mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
+	shm->interfaces[0].mac = (struct mac){ { 2, 0, 0, 0, 0, 1 } };
 	for (size_t i = 0; i < ARRAY_SIZE(shm->hash_keys); i++)
 		shm->hash_keys[i] = random_next(&seed);
 	stack->cc = &cc_cubic;
@@ -270,7 +262,7 @@ bool daemon_lists_us(void)
 
 int daemon_ifindex(void)
 {
-	return acceld.netdev.link.index;
+	return netdev_ifindex(&acceld.netdev, 0);
 }
 
 int daemon_connect(void)

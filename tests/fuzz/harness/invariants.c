@@ -41,7 +41,7 @@ void check_flows(const struct host *host)
 			continue;
 		require(flow->snd_nxt - flow->snd_una <= flow->snd_end - flow->snd_una);
 		require(flow->snd_end - flow->snd_una <= STREAM_MAX);
-		require(flow->mss && flow->mss < NETDEV_MTU);
+		require(flow->mss && flow->mss < MTU_MAX);
 		require(flow->cwnd && flow->cwnd <= 2 * STREAM_MAX);
 		check_scoreboard(flow, host->shm->losses[id].ranges);
 		check_gaps(flow, host->shm->losses[id].beyond);

@@ -109,7 +109,7 @@ void remote_queue(struct remote *remote, const struct draft *draft)
 	    draft->ack - remote->acked <= remote->host_next - remote->acked)
 		remote->acked = draft->ack;
 	remote->ack_pending = false;
-	packet_from_draft(&packet, &world.host->shm->mac, draft);
+	packet_from_draft(&packet, &world.host->shm->interfaces[0].mac, draft);
 	world_queue(&packet, true, CHECKSUM_UNCHECKED);
 }
 

@@ -30,7 +30,7 @@ static void report_neighbour(void)
 	const struct address address = world_address(station, take_one_in(2));
 	const struct mac mac = station_mac(station);
 
-	stack_neighbour(&world.host->stack, &address, take_one_in(2) ? NULL : &mac);
+	stack_neighbour(&world.host->stack, 0, &address, take_one_in(2) ? NULL : &mac);
 }
 
 static void change_routes(void)

@@ -80,7 +80,7 @@ struct segment check_sent_frame(const uint8_t *frame, uint32_t length, const str
 	uint32_t header;
 	struct mac to;
 
-	require(length >= ETHERNET_BYTES + IPV4_BYTES && length <= ETHERNET_BYTES + NETDEV_MTU);
+	require(length >= ETHERNET_BYTES + IPV4_BYTES && length <= ETHERNET_BYTES + MTU_MAX);
 	require(!memcmp(frame + sizeof(to), mac, sizeof(*mac)));
 	header = check_ip(ip, length - ETHERNET_BYTES, get_number(frame + 2 * sizeof(to), 2));
 	check_tcp(ip + header, length - ETHERNET_BYTES - header);

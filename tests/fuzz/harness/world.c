@@ -48,9 +48,10 @@ static void find_route(struct stack *stack UNUSED, const struct address *source,
 		route->next_hop = world_address(FIRST_STATION + 1, v6);
 }
 
-static bool steer_flow(struct stack *stack, const struct tuple *tuple, bool on)
+static bool steer_flow(struct stack *stack, const struct tuple *tuple, uint32_t interface, bool on)
 {
-	return !(on && world.steering_fails) && host_stack_io.steer_flow(stack, tuple, on);
+	return !(on && world.steering_fails) &&
+	       host_stack_io.steer_flow(stack, tuple, interface, on);
 }
 
 static bool read_span(const struct snapshot *end, struct span span)
@@ -102,7 +103,7 @@ void world_begin(void)
 static void free_empty_host(struct host *host)
 {
 	host_assert_empty(host);
-	require(!host->steered_listeners && !host_stat(host, listeners));
+	require(!host_stat(host, listeners));
 	for (uint32_t index = 0; index < HOST_APPS; index++) {
 		if (host->apps[index])
 			app_free(host->apps[index]);
@@ -134,8 +135,8 @@ void world_queue(struct packet *packet, bool seal, enum checksum_state checksum)
 
 	if (seal)
 		packet_seal(packet);
-	if (wire_parse(packet->bytes, packet->length, &world.host->shm->mac, CHECKSUM_VERIFIED,
-		       &segment) == WIRE_TCP) {
+	if (wire_parse(packet->bytes, packet->length, &world.host->shm->interfaces[0].mac,
+		       CHECKSUM_VERIFIED, &segment) == WIRE_TCP) {
 		/* A SYN takes the first number. */
 		remote_fill(packet->bytes + (segment.payload - packet->bytes),
 			    segment.tuple.remote_port, segment.seq + !!(segment.flags & SEG_SYN),
@@ -172,8 +173,8 @@ void world_settle(void)
 		host_run(host);
 		check_flows(host);
 		while ((frame = host_take_frame(host))) {
-			struct segment sent =
-				check_sent_frame(frame->bytes, frame->length, &host->shm->mac);
+			struct segment sent = check_sent_frame(frame->bytes, frame->length,
+							       &host->shm->interfaces[0].mac);
 
 			honest_check_sent(&sent);
 			remotes_hear(&sent);

@@ -190,7 +190,7 @@ void send_mangled(void)
 	struct draft draft = take_draft(take_party(true)->remote);
 	struct packet packet;
 
-	packet_from_draft(&packet, &world.host->shm->mac, &draft);
+	packet_from_draft(&packet, &world.host->shm->interfaces[0].mac, &draft);
 	mangle(&packet);
 	queue_unless_forged(&packet);
 }
@@ -200,7 +200,7 @@ void send_raw(void)
 	struct packet packet = { .length = take_below(128) };
 	size_t known = take_one_in(4) ? 0 : sizeof(struct mac);
 
-	memcpy(packet.bytes, &world.host->shm->mac, known);
+	memcpy(packet.bytes, &world.host->shm->interfaces[0].mac, known);
 	take_bytes(packet.bytes + known, packet.length);
 	packet.length += known;
 	queue_unless_forged(&packet);
@@ -222,8 +222,8 @@ void send_error(void)
 
 	seq += take_error();
 	mtu += take_error();
-	packet_from_error(&packet, &world.host->shm->mac, &remote->tuple, seq, kind, mtu,
-			  8 + take8());
+	packet_from_error(&packet, &world.host->shm->interfaces[0].mac, &remote->tuple, seq, kind,
+			  mtu, 8 + take8());
 	if (take_one_in(4))
 		mangle(&packet);
 	queue_unless_forged(&packet);

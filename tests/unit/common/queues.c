@@ -25,9 +25,29 @@ TEST(a_ring_keeps_order_and_refuses_when_full_as_its_counters_wrap)
 
 TEST(a_ring_refuses_an_oversized_frame)
 {
-	static const uint8_t frame[FRAME_MAX + 1];
+	static const uint8_t frame[RING_FRAME_MAX + 1];
 
 	assert_false(ring_push(&ring, frame, sizeof(frame)));
+	assert_null(ring_peek(&ring));
+}
+
+TEST(long_frames_stay_whole_wherever_in_the_ring_they_begin)
+{
+	static uint8_t frame[RING_FRAME_MAX + RING_SLOTS];
+
+	for (size_t i = 0; i < sizeof(frame); i++)
+		frame[i] = (uint8_t)(i % 251);
+	/* Each round takes an odd number of slots, so one begins at every slot. */
+	for (uint32_t round = 0; round < RING_SLOTS; round++) {
+		assert_true(ring_push(&ring, frame + round, RING_FRAME_MAX));
+		assert_true(ring_push_on(&ring, 3, frame, JUMBO_FRAME_MAX));
+		assert_int_equal(ring_count(&ring) % 2, 1);
+		assert_int_equal(memcmp(ring_peek(&ring)->frame, frame + round, RING_FRAME_MAX), 0);
+		ring_pop(&ring);
+		assert_int_equal(ring_peek(&ring)->interface, 3);
+		assert_int_equal(memcmp(ring_peek(&ring)->frame, frame, JUMBO_FRAME_MAX), 0);
+		ring_pop(&ring);
+	}
 	assert_null(ring_peek(&ring));
 }
 

@@ -63,8 +63,8 @@ static uint32_t queue_of(const struct frame *frame)
 {
 	struct segment segment;
 
-	require(wire_parse(frame->bytes, frame->length, &world.host->shm->mac, CHECKSUM_UNCHECKED,
-			   &segment) == WIRE_TCP);
+	require(wire_parse(frame->bytes, frame->length, &world.host->shm->interfaces[0].mac,
+			   CHECKSUM_UNCHECKED, &segment) == WIRE_TCP);
 	return (ntohs(segment.tuple.remote_port) + world.queue_shift) %
 	       world.cores->steering.queues;
 }
@@ -242,9 +242,9 @@ TEST(frames_stay_in_the_netdev_while_a_core_has_no_room_for_them)
 	cores_change(world.cores, 2);
 	inbox = &world.cores->steering.inboxes[1].frames;
 
-	ring_commit_many(inbox, RING_SLOTS - BURST);
+	ring_commit_many(inbox, RING_SLOTS - BURST_SLOTS);
 	assert_true(flow_steering_has_room(&world.host->engine));
-	ring_commit(inbox);
+	ring_commit_many(inbox, 1);
 	assert_false(flow_steering_has_room(&world.host->engine));
 
 	ring_pop_many(inbox, ring_count(inbox));

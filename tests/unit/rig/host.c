@@ -16,7 +16,7 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	struct stack *stack = &host->stack;
 
 	host->shm = sparse_alloc(sizeof(*host->shm));
-	host->shm->mac = station_mac(number);
+	host->shm->interfaces[0].mac = station_mac(number);
 	host->shm->slow_state = SLOW_ASLEEP;
 	for (size_t i = 0; i < ARRAY_SIZE(host->shm->hash_keys); i++)
 		host->shm->hash_keys[i] = random_next(&seed);
@@ -85,7 +85,7 @@ void host_destroy(struct host *host)
 	}
 	stack_abort_all(&host->stack);
 	host_assert_empty(host);
-	assert_int_equal(host->steered_listeners, 0);
+	assert_int_equal(host_stat(host, listeners), 0);
 	assert_int_equal(host_stat(host, listeners), 0);
 
 	for (uint32_t index = 0; index < HOST_APPS; index++) {

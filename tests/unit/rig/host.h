@@ -24,7 +24,7 @@ struct frame {
 	struct list link;
 	uint64_t at;
 	uint32_t length;
-	uint8_t bytes[FRAME_MAX];
+	uint8_t bytes[JUMBO_FRAME_MAX];
 };
 
 struct host {
@@ -62,8 +62,7 @@ struct host {
 	uint32_t given_count;
 
 	/* How many steering entries and port reservations the slow path holds. */
-	int steered_flows, steered_listeners, reserved_ports;
-	uint64_t cookies_until;
+	int steered_flows, reserved_ports;
 
 	bool fast_rung, slow_rung;
 	uint64_t slow_path_due, slow_path_rounds;

@@ -31,7 +31,8 @@ static uint32_t destination(const struct link *link, const struct frame *frame)
 {
 	uint32_t to = 0;
 
-	while (memcmp(frame->bytes, &link->hosts[to]->shm->mac, sizeof(struct mac)) != 0)
+	while (memcmp(frame->bytes, &link->hosts[to]->shm->interfaces[0].mac, sizeof(struct mac)) !=
+	       0)
 		require(++to < link->count);
 	return to;
 }
@@ -41,7 +42,7 @@ static struct segment parse(const struct link *link, uint32_t to, const struct f
 {
 	struct segment segment = { 0 };
 
-	require(wire_parse(frame->bytes, frame->length, &link->hosts[to]->shm->mac,
+	require(wire_parse(frame->bytes, frame->length, &link->hosts[to]->shm->interfaces[0].mac,
 			   CHECKSUM_VERIFIED, &segment) == WIRE_TCP);
 	segment.tuple = tuple_reversed(&segment.tuple);
 	return segment;
@@ -53,7 +54,7 @@ static void rewrite(const struct link *link, uint32_t to, struct frame *frame,
 	const struct mac sender = segment->peer_mac;
 	struct frame rewritten;
 
-	segment->peer_mac = link->hosts[to]->shm->mac;
+	segment->peer_mac = link->hosts[to]->shm->interfaces[0].mac;
 	frame_build(&rewritten, &sender, segment);
 	frame->length = rewritten.length;
 	memcpy(frame->bytes, rewritten.bytes, rewritten.length);

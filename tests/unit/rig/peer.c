@@ -38,7 +38,7 @@ void peer_build(const struct peer *peer, struct step step, struct frame *frame)
 		.scale = peer->scale,
 		.ttl = 64,
 		.tos = peer->tos,
-		.peer_mac = peer->host->shm->mac,
+		.peer_mac = peer->host->shm->interfaces[0].mac,
 		.length = step.length,
 		.payload = pattern_at(peer->tuple.local_port, step.seq - 1),
 	};

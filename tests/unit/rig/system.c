@@ -55,7 +55,7 @@ static void reflect(struct host *host, struct frame *frame)
 	const struct ipv4_header sent = *ip;
 
 	ethernet->source = ethernet->destination;
-	ethernet->destination = host->shm->mac;
+	ethernet->destination = host->shm->interfaces[0].mac;
 	ip->source = sent.destination;
 	ip->destination = sent.source;
 	list_remove(&frame->link);
@@ -72,7 +72,7 @@ static void flush(struct engine *engine)
 		const struct tx_frame *from = &engine->tx.frames[i];
 		struct frame *frame = new_sent_frame(host);
 
-		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + NETDEV_MTU);
+		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + MTU_MAX);
 		frame->length = from->length;
 		memcpy(frame->bytes, from->bytes, from->length);
 		if (from->partial_checksum)
@@ -136,7 +136,8 @@ static void find_route(struct stack *stack, const struct address *source UNUSED,
 		route->kind = ROUTE_NETDEV;
 }
 
-static bool find_neighbour(struct stack *stack, const struct address *address, struct mac *mac)
+static bool find_neighbour(struct stack *stack, uint32_t interface UNUSED,
+			   const struct address *address, struct mac *mac)
 {
 	if (host_of(stack)->neighbours_unknown)
 		return false;
@@ -144,30 +145,22 @@ static bool find_neighbour(struct stack *stack, const struct address *address, s
 	return true;
 }
 
-static bool steer_flow(struct stack *stack, const struct tuple *tuple UNUSED, bool on)
+static bool steer_flow(struct stack *stack, const struct tuple *tuple UNUSED,
+		       uint32_t interface UNUSED, bool on)
 {
 	host_of(stack)->steered_flows += on ? 1 : -1;
 	return true;
 }
 
-static bool steer_listener(struct stack *stack, const struct listen_key *key UNUSED, bool on)
-{
-	host_of(stack)->steered_listeners += on ? 1 : -1;
-	return true;
-}
-
-static void steer_cookies(struct stack *stack, const struct listen_key *key UNUSED, uint64_t until)
-{
-	host_of(stack)->cookies_until = until;
-}
-
 /* The mock kernel records a segment, and resets it as a closed port would (RFC 9293, 3.10.7.1). */
-static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
+static void to_kernel(struct stack *stack, uint32_t interface UNUSED, uint8_t *bytes,
+		      uint32_t length)
 {
 	struct host *host = host_of(stack);
 	struct segment stray, reset;
 
-	if (wire_parse(bytes, length, &host->shm->mac, CHECKSUM_UNCHECKED, &stray) != WIRE_TCP)
+	if (wire_parse(bytes, length, &host->shm->interfaces[0].mac, CHECKSUM_UNCHECKED, &stray) !=
+	    WIRE_TCP)
 		return;
 	host->given[host->given_count++ % ARRAY_SIZE(host->given)] = stray;
 	if (!host->kernel_resets || stray.flags & SEG_RST)
@@ -181,7 +174,7 @@ static void to_kernel(struct stack *stack, uint8_t *bytes, uint32_t length)
 		reset.flags |= SEG_ACK;
 		reset.ack = stray.seq + stray.length + !!(stray.flags & SEG_SYN);
 	}
-	frame_build(new_sent_frame(host), &host->shm->mac, &reset);
+	frame_build(new_sent_frame(host), &host->shm->interfaces[0].mac, &reset);
 }
 
 static void program_idle(struct program *program)
@@ -223,8 +216,6 @@ const struct stack_io host_stack_io = {
 	.route = find_route,
 	.neighbour = find_neighbour,
 	.steer_flow = steer_flow,
-	.steer_listener = steer_listener,
-	.steer_cookies = steer_cookies,
 	.to_kernel = to_kernel,
 	.wake_program = wake_from_slow_path,
 	.program_idle = program_idle,

@@ -135,11 +135,13 @@ FILE_TEST(names_and_times_are_read_as_people_write_them)
 
 FILE_TEST(unusual_spellings_are_understood)
 {
-	save("[user root]\ninterface = eth0\nINTERFACE: eth1 ; the last one counts\n"
+	save("[user root]\ninterface = eth0\nINTERFACE: eth1,eth0  eth2 ; all count\n"
 	     "[]\n  cc = \"DCTCP\"\ntime-wait = 0x1p1\nsocket = /run/a#b;c\n"
 	     "userfaultfd-users = 7\nuserfaultfd-users = root,\t8\ngroup = root");
 	assert_true(START());
-	assert_string_equal(options.interface, "eth1");
+	assert_int_equal(options.interface_count, 3);
+	assert_string_equal(options.interfaces[1], "eth1");
+	assert_string_equal(options.interfaces[2], "eth2");
 	assert_int_equal(options.cc->id, CONGESTION_DCTCP);
 	assert_int_equal(options.time_wait, 2 * SECOND);
 	assert_string_equal(options.socket, "/run/a#b;c");
@@ -268,7 +270,7 @@ FILE_TEST(lines_add_to_a_list_and_flags_replace_it)
 
 FILE_TEST(a_reload_keeps_and_names_what_needs_a_restart)
 {
-	save("interface = longer0\ninterface = eth0\nmax-cores = 2\nuser-memory = 1G\n");
+	save("interface = eth0\ninterface = eth0\nmax-cores = 2\nuser-memory = 1G\n");
 	assert_true(START());
 	save("interface = eth0\nmax-cores = 2\n");
 	assert_true(reload());
@@ -278,7 +280,7 @@ FILE_TEST(a_reload_keeps_and_names_what_needs_a_restart)
 	save("port = net_null0\ncpus = 0-1023\nsocket = /a\nadd-core-below = 0.1\n");
 	assert_true(reload());
 	assert_string_equal(waiting.text, "interface, port, cpus, max-cores, socket");
-	assert_string_equal(fresh.interface, "eth0");
+	assert_string_equal(fresh.interfaces[0], "eth0");
 	assert_string_equal(fresh.port, "");
 	assert_false(fresh.has_cpus);
 	assert_int_equal(fresh.scaling.most, 2);

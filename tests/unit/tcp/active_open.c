@@ -101,7 +101,7 @@ TEST_IN(closed, the_syn_waits_for_the_neighbour)
 	scene.host->neighbours_unknown = true;
 	scene_connect();
 	SILENCE(RTT);
-	stack_neighbour(&scene.host->stack, &scene.peer.tuple.local, &mac);
+	stack_neighbour(&scene.host->stack, 0, &scene.peer.tuple.local, &mac);
 	EXPECT(SYN);
 }
 
@@ -110,7 +110,7 @@ TEST_IN(closed, a_missing_neighbour_is_unreachable)
 	scene.host->neighbours_unknown = true;
 	scene_connect();
 	SILENCE(3 * SECOND);
-	stack_neighbour(&scene.host->stack, &scene.peer.tuple.local, NULL);
+	stack_neighbour(&scene.host->stack, 0, &scene.peer.tuple.local, NULL);
 	assert_ended(scene.sock, EHOSTUNREACH);
 }
 

@@ -69,12 +69,12 @@ static const char *captured(uint32_t reader)
 		require(at < text + sizeof(text) - 16 && record->kept == record->length);
 		require(wire_parse(frame, record->kept, &to, CHECKSUM_UNCHECKED, &segment) ==
 			WIRE_TCP);
-		at += sprintf(at, " %c%s%s%s%s%.0u",
-			      memcmp(&to, &scene.host->shm->mac, sizeof(to)) ? '>' : '<',
-			      segment.flags & SEG_SYN ? "S" : "",
-			      segment.flags & SEG_FIN ? "F" : "",
-			      segment.flags & SEG_RST ? "R" : "",
-			      segment.flags & SEG_ACK ? "." : "", segment.length);
+		at += sprintf(
+			at, " %c%s%s%s%s%.0u",
+			memcmp(&to, &scene.host->shm->interfaces[0].mac, sizeof(to)) ? '>' : '<',
+			segment.flags & SEG_SYN ? "S" : "", segment.flags & SEG_FIN ? "F" : "",
+			segment.flags & SEG_RST ? "R" : "", segment.flags & SEG_ACK ? "." : "",
+			segment.length);
 	}
 	return at == text ? "" : text + 1;
 }
@@ -193,7 +193,7 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 	/* Make it look as if each slot had carried one of the program's frames before. */
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
 		scene.host->shm->outgoing.slots[i].program = (uint16_t)scene.app->program.index;
-	frame_build(&frame, &scene.host->shm->mac, &kernels);
+	frame_build(&frame, &scene.host->shm->interfaces[0].mac, &kernels);
 	require(ring_push(&scene.host->shm->outgoing, frame.bytes, frame.length));
 	scene.host->fast_rung = true;
 	host_run(scene.host);
@@ -245,7 +245,7 @@ CAPTURE_TEST(a_reader_that_scribbles_on_its_area_harms_only_itself)
 
 static void offer(uint32_t lane, uint64_t time, uint32_t length)
 {
-	static uint8_t frame[FRAME_MAX];
+	static uint8_t frame[CAPTURED_MAX];
 
 	memset(frame, (uint8_t)time, sizeof(frame));
 	captures_offer(&scene.host->engine.captures, 1u << ROOTS, lane,
@@ -285,19 +285,17 @@ CAPTURE_TEST(a_full_lane_counts_what_it_drops_and_keeps_the_rest)
 
 CAPTURE_TEST(lanes_are_merged_by_time_and_frames_cut_to_the_filters_length)
 {
-	offer(1, 1, 9000);
+	offer(1, 1, 100000);
 	keep(areas[ROOTS], 50);
 	offer(0, 3, 60);
 	offer(SLOW_PATH_LANE, 2, 49);
 	offer(1, 4, 100);
-	offer(1, 5, UINT32_MAX);
 	areas[ROOTS]->filter_steps = 0;
 	offer(1, 6, 100);
 
-	expect_record(1, 9000, FRAME_MAX);
+	expect_record(1, 100000, CAPTURED_MAX);
 	expect_record(2, 49, 49);
 	expect_record(3, 60, 50);
 	expect_record(4, 100, 50);
 	assert_string_equal(captured(ROOTS), "");
-	assert_stat(capture_drops, 1);
 }

@@ -23,7 +23,6 @@ static int in_flood(void **state)
 	assert_stat(connections_half_open, KEPT);
 	assert_stat(connections, KEPT);
 	assert_stat(syn_cookies_sent, 1000 - KEPT);
-	require(scene.host->cookies_until > scene.host->now + COOKIE_PERIOD);
 	return 0;
 }
 

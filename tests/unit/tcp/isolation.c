@@ -7,7 +7,7 @@ TEST_IN(established, a_dead_programs_data_is_sent_before_its_arena_goes)
 	app_die(scene.app);
 	EXPECT(FIN_ACK, 1, 1, 10);
 	EXPECT_AFTER(RTO, FIN_ACK, 1, 1, 10);
-	assert_int_equal(scene.host->steered_listeners, 0);
+	assert_stat(listeners, 0);
 	assert_int_equal(scene.app->times_idle, 0);
 	SEND(FIN_ACK, 1, 12);
 	EXPECT(ACK, 12, 2);

@@ -261,7 +261,7 @@ TEST_IN(syn_received, closing_the_listener_resets_what_was_not_accepted)
 	sock_close(scene.listener);
 	peer_expect(&queued, RST_ACK, 1, 1);
 	host_assert_empty(scene.host);
-	assert_int_equal(scene.host->steered_listeners, 0);
+	assert_stat(listeners, 0);
 }
 
 TEST_IN(established, closing_the_listener_spares_what_was_accepted)

@@ -38,7 +38,7 @@ static void send_icmp(uint8_t type, uint8_t code, uint32_t mtu, uint32_t seq)
 	uint8_t *ip = frame.bytes + ETHERNET_BYTES, *icmp = ip + ip_bytes;
 	uint64_t pseudo_sum = 0;
 
-	frame_build(&inner, &scene.host->shm->mac, &quoted);
+	frame_build(&inner, &scene.host->shm->interfaces[0].mac, &quoted);
 	peer_build(&scene.peer, (struct step){ .length = length - TCP_BYTES - TIMESTAMP_BYTES + 8 },
 		   &frame);
 	memset(icmp, 0, length + 8);
