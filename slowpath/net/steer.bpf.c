@@ -203,13 +203,15 @@ static __always_inline __u8 judge_checksum(struct __sk_buff *skb, const struct p
 static __always_inline struct frame_record *copy_to_ring(struct __sk_buff *skb, __u32 ip_at,
 							 void *ring)
 {
-	__u64 length = skb->len - ip_at, size = SMALLEST_RECORD;
+	__u64 last_byte = skb->len - ip_at - 1, size = SMALLEST_RECORD;
 	struct frame_record *record;
 
-	/* The verifier wants a constant size on each path, and the length to be compared with it.
+	/*
+	 * The verifier wants a constant size on each path, and the length to be compared with it.
+	 * It also wants a length above 0, which on Linux 6.1 it cannot learn from a test for 0.
 	 */
-	barrier_var(length);
-	while (length > size - RECORD_OVERHEAD) {
+	barrier_var(last_byte);
+	while (last_byte >= size - RECORD_OVERHEAD) {
 		if (size == LARGEST_RECORD) {
 			__sync_fetch_and_add(&dropped_too_long, 1);
 			return NULL;
@@ -217,13 +219,13 @@ static __always_inline struct frame_record *copy_to_ring(struct __sk_buff *skb, 
 		size *= 2;
 		barrier_var(size);
 	}
-	record = length ? bpf_ringbuf_reserve(ring, size - BPF_RINGBUF_HDR_SZ, 0) : NULL;
+	record = bpf_ringbuf_reserve(ring, size - BPF_RINGBUF_HDR_SZ, 0);
 	if (!record) {
 		__sync_fetch_and_add(&dropped_port_full, 1);
 		return NULL;
 	}
-	record->length = ETH_HLEN + length;
-	bpf_skb_load_bytes(skb, ip_at, record->frame + ETH_HLEN, length);
+	record->length = ETH_HLEN + last_byte + 1;
+	bpf_skb_load_bytes(skb, ip_at, record->frame + ETH_HLEN, last_byte + 1);
 	return record;
 }
 
