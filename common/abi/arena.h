@@ -126,6 +126,7 @@ struct advice {
 	/* The user is short of memory, so the shim borrows no chunks. */
 	_Atomic bool short_of_memory;
 	_Atomic bool has_device; /* acceld has a network device, and so a fast path */
+	_Atomic bool has_port;	 /* that is a DPDK port, on which acceld opens connections itself */
 };
 
 /*

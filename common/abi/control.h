@@ -30,7 +30,7 @@
 
 /*
  * This and the control socket's path name an abstract socket. The first request there must be
- * CONTROL_REJOIN, CONTROL_ADOPT, or CONTROL_JOIN_DIRECT with a ticket.
+ * CONTROL_REJOIN or CONTROL_ADOPT, or have a ticket (CONTROL_JOIN_DIRECT).
  */
 #define REJOIN_PREFIX "accel:"
 
@@ -54,8 +54,8 @@ static inline socklen_t rejoin_address(struct sockaddr_un *address, const char *
  */
 enum control_op {
 	/*
-	 * Makes an arena. With an enum attach_condition as `id`. Reply: the process's token as
-	 * `id`; the arena; the fast path's doorbell.
+	 * Makes an arena. With an enum attach_condition as `id`, and on the rejoin socket a ticket.
+	 * Reply: the process's token as `id`; the arena; the fast path's doorbell.
 	 */
 	CONTROL_ATTACH = 1,
 	/* Prepares for a child. Reply: the child's token as `id`; the child's connection. */
@@ -183,6 +183,8 @@ enum control_op {
 	 * ending.
 	 */
 	CONTROL_RESCUE,
+	/* Takes back the offer `id`, of a socket that stays open. Any grant precedes the reply. */
+	CONTROL_WITHDRAW,
 
 	/*
 	 * Takes the place of a CONTROL_FORK that has timed out. It is the first request on a
@@ -209,7 +211,7 @@ enum control_op {
 #define CONTROL_ON_THIS_HOST (-ELOOP)
 /* The result of attaching from another network namespace than acceld's. */
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
-/* The result of ATTACH_IF_DEVICE or CONTROL_OFFER, from an acceld that has no network device. */
+/* The result of CONTROL_ATTACH or CONTROL_OFFER, from an acceld that lacks the network device. */
 #define CONTROL_NO_DEVICE (-ENODEV)
 /* Results of CONTROL_OFFER: the connection uses an interface that is shared, or a DPDK port. */
 #define CONTROL_ON_INTERFACE (-EREMOTE)
@@ -218,6 +220,7 @@ enum control_op {
 enum attach_condition {
 	ATTACH_ALWAYS,	  /* the program also wants its threads pinned */
 	ATTACH_IF_DEVICE, /* it wants only the fast path */
+	ATTACH_IF_PORT,	  /* it wants only acceld's own handshake, which needs a DPDK port */
 };
 
 /* A connection that acceld has made ready. It is taken back after SPARE_LIFE. */

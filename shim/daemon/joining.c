@@ -17,6 +17,8 @@
 static struct holder private_holder SPARSE;
 
 static uint64_t next_try; /* to attach or rejoin */
+/* The condition of the attach that is under way. Under the process lock. */
+static enum attach_condition wanted;
 
 /* A connection whose request to attach or rejoin has timed out. The next try reads the reply. */
 static struct own_fd unanswered = { .movable = true, .closed_at_fork = true };
@@ -94,13 +96,13 @@ static int ask_to_join(struct control_message *message, struct fd_list *fds)
 		control = introduce(take_out(&session.entry), &request, -1, message, fds);
 	if (control >= 0 || control == -ETIMEDOUT)
 		return control;
-	return introduce(dial(UNMAPPED_USER), &request, -1, message, fds);
+	return introduce(dial(dial_tickets_owner()), &request, own_fd(&session.ticket), message,
+			 fds);
 }
 
 static int attach(void)
 {
-	struct control_message message = { .op = CONTROL_ATTACH,
-					   .id = settings.pin ? ATTACH_ALWAYS : ATTACH_IF_DEVICE };
+	struct control_message message = { .op = CONTROL_ATTACH, .id = wanted };
 	struct fd_list fds = { 0 };
 	int control = ask_to_join(&message, &fds), result = -EMFILE;
 
@@ -239,14 +241,14 @@ bool session_daemon_may_run(void)
 	return control_file_stamp();
 }
 
-/* As attach(), but does not ask an acceld again that has said that it has no network device. */
+/* As attach(), but does not ask an acceld again that has said that it lacks the network device. */
 static int attach_unless_refused(void)
 {
-	static uint64_t refused_by;
+	static uint64_t refused_by[ATTACH_IF_PORT + 1];
 	uint64_t stamp = control_file_stamp();
-	int result = stamp && stamp == refused_by ? CONTROL_NO_DEVICE : attach();
+	int result = stamp && stamp == refused_by[wanted] ? CONTROL_NO_DEVICE : attach();
 
-	refused_by = result == CONTROL_NO_DEVICE ? stamp : 0;
+	refused_by[wanted] = result == CONTROL_NO_DEVICE ? stamp : 0;
 	return result;
 }
 
@@ -299,20 +301,32 @@ COLD static int catch_up(void)
 	return session.lost ? -ECONNRESET : load_relaxed(&session.is_behind) ? -ETIMEDOUT : 0;
 }
 
-int session_attach(void)
+int session_attach_if(enum attach_condition condition)
 {
 	int result = 0;
 
 	assert_may_lock(RANK_READY_SET);
 	process_lock();
+	wanted = settings.pin ? ATTACH_ALWAYS : condition;
+	/* Having no port is no fault, so it is not logged and delays no attach for a takeover. */
 	if (unlikely(!session.arena))
-		result = session_find_daemon();
+		result = wanted == ATTACH_IF_PORT && session_may_try() ? attach_unless_refused()
+								       : session_find_daemon();
 	else if (unlikely(session.lost || session_is_stale()))
 		result = recover();
 	if (unlikely(!result && load_relaxed(&session.is_behind)))
 		result = catch_up();
 	process_unlock();
 	return result;
+}
+
+int session_attach(void)
+{
+	/* An entry serves only one process, so it must not be left for a fork to copy. */
+	return session.arena || session_takes_short_cut() || settings.pin ||
+			       own_fd(&session.entry) >= 0
+		       ? session_attach_if(ATTACH_IF_DEVICE)
+		       : CONTROL_NO_DEVICE;
 }
 
 /* Closes each descriptor that leads to the arena. The reserve is a copy of the arena's. */

@@ -11,6 +11,7 @@ struct session session = {
 	.fast_doorbell.movable = true,
 	.arena_fd.movable = true,
 	.entry.movable = true,
+	.ticket.movable = true,
 };
 
 /* Whether the caller must not use the control connection. */

@@ -5,6 +5,7 @@
 #include "common/abi/arena.h"
 #include "shim/daemon/stall.h"
 #include "shim/files/own.h"
+#include "shim/runtime/settings.h"
 
 /* One waiting thread wakes this often, to notice a killed daemon (socket/wait/idle.h). */
 #define SESSION_CHECK_INTERVAL (500 * MILLISECOND)
@@ -30,6 +31,10 @@ struct session {
 	_Atomic bool was_shared;  /* a fork has given another process this arena too */
 	_Atomic bool is_confined; /* the control socket may be out of reach */
 	struct own_fd entry;	  /* with no arena: a connection by which to get one anyway */
+	struct own_fd ticket;	  /* by which a confined process is let in (CONTROL_JOIN_DIRECT) */
+
+	/* A connection of this process has shown that the hooks see all that it does. */
+	_Atomic bool has_earned_short_cut;
 
 	/* What the features do when acceld is lost, and until it is back (process/daemon.c). */
 	void (*on_lost)(int error, bool is_draining);
@@ -58,10 +63,22 @@ static inline bool session_knows_pids(void)
 }
 
 /*
- * Returns 0 if an acceld serves this process. If none does, it tries to attach or rejoin, a few
- * times a second at most. The result is -ETIMEDOUT while acceld does not answer.
+ * Whether the process lets acceld open its connections, where that has a DPDK port. Otherwise the
+ * kernel opens them, and they may be taken over.
+ */
+static inline bool session_takes_short_cut(void)
+{
+	return load_relaxed(&session.has_earned_short_cut) || settings.takeover != TAKEOVER_AUTO;
+}
+
+/*
+ * Returns 0 if an acceld serves this process. If none does, it tries to rejoin, a few times a
+ * second at most. A process with no arena gets one only if it takes the short cut or pins threads.
+ * The result is -ETIMEDOUT while acceld does not answer.
  */
 int session_attach(void);
+/* The same, but any process gets an arena if acceld meets the @condition. */
+int session_attach_if(enum attach_condition condition);
 
 /*
  * Whether the process has an arena whose acceld has a network device, or had one when it was lost.
@@ -72,10 +89,15 @@ static inline bool session_has_device(void)
 	return session.arena && load_relaxed(&session.arena->advice.has_device);
 }
 
-/* As session_attach(), but returns whether an acceld with a network device serves this process. */
-static inline bool session_reaches_network(void)
+static inline bool session_has_port(void)
 {
-	return !session_attach() && session_has_device();
+	return session.arena && load_relaxed(&session.arena->advice.has_port);
+}
+
+/* As session_attach(), but returns whether acceld opens this process's connections. */
+static inline bool session_reaches_port(void)
+{
+	return session_takes_short_cut() && !session_attach() && session_has_port();
 }
 
 /* Whether the control socket's file is there. It does not ask acceld. */

@@ -121,10 +121,14 @@ static long set_tracked_mode(long number, int fd, long command, long argument)
 {
 	long result = sys(number, fd, command, argument);
 
-	if (!result)
-		tracked_set_nonblocking(fd, number == SYS_ioctl ? *(const int *)argument
-								: argument & O_NONBLOCK);
-	return result;
+	if (result)
+		return result;
+	tracked_set_nonblocking(fd, number == SYS_ioctl ? *(const int *)argument
+							: argument & O_NONBLOCK);
+	/* Another thread may have just moved the connection to the fast path. */
+	result = WITH_SOCKET(sock, fd, FILE_CONNECTION,
+			     set_mode(sock, number, fd, command, argument));
+	return result == USE_KERNEL && !file_peek(fd, FILE_CONNECTION) ? 0 : result;
 }
 
 static long fcntl_on_logged(enum front front, int fd, int command, long argument)
@@ -202,7 +206,9 @@ INLINED long serve_ioctl(enum front front, int fd, unsigned long request, int *a
 	if (command == FIONBIO && file_peek(fd, FILE_TRACKED))
 		return set_tracked_mode(SYS_ioctl, fd, command, (long)argument);
 	if (command == FIONREAD && file_peek(fd, FILE_TRACKED))
-		return tracked_count_unread(fd, argument);
+		result = tracked_count_unread(fd, argument);
+	if (result != USE_KERNEL)
+		return result;
 	if (command == FIONBIO)
 		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
 				     set_mode(sock, SYS_ioctl, fd, command, (long)argument));

@@ -94,10 +94,27 @@ static inline void cancellation_point(enum front front)
 		result_;                                                        \
 	})
 
+/* Whether @fd is a socket of one of @kinds. The modes for tests first try to make it one. */
+static inline bool is_or_becomes(int fd, uint32_t kinds)
+{
+	return file_peek(fd, kinds) || (unlikely(settings.takeover != TAKEOVER_AUTO) &&
+					kinds & FILE_CONNECTION && tracked_take_over_now(fd));
+}
+
 /* WITH_SOCKET() for a call that is a cancellation point. */
-#define WITH_SOCKET_OR_CANCEL(front, socket, fd, kinds, call)                                     \
-	(file_peek(fd, kinds) ? (cancellation_point(front), WITH_SOCKET(socket, fd, kinds, call)) \
-			      : USE_KERNEL)
+#define WITH_SOCKET_OR_CANCEL(front, socket, fd, kinds, call)                        \
+	(is_or_becomes(fd, kinds)                                                    \
+		 ? (cancellation_point(front), WITH_SOCKET(socket, fd, kinds, call)) \
+		 : USE_KERNEL)
+
+/*
+ * For a call that has found no connection of the fast path. Whether it must go by way of
+ * TRACKING(), because @fd is tracked or has been until a moment ago.
+ */
+static inline bool may_be_tracked(int fd)
+{
+	return file_peek(fd, FILE_TRACKED | FILE_CONNECTION);
+}
 
 /*
  * The kinds of socket on which the shim serves preadv2() or pwritev2(). There are none if the
@@ -120,7 +137,7 @@ static inline uint32_t kinds_for_v2(off_t offset, int flags)
 		struct tracked_call call;                                                        \
 		long tracked_ = USE_KERNEL;                                                      \
 		call.conn = NULL;                                                                \
-		if (file_peek(fd, FILE_TRACKED)) {                                               \
+		if (may_be_tracked(fd)) {                                                        \
 			call = (struct tracked_call){ fd, (front) == FRONT_LIBC, is_file_call }; \
 			tracked_ = (begin);                                                      \
 		}                                                                                \

@@ -177,7 +177,7 @@ ALWAYS_INLINE long large_read_finish(struct large_read *large, long got)
  */
 static inline bool is_watched(int fd, size_t size)
 {
-	return is_large(size) || file_peek(fd, FILE_TRACKED);
+	return is_large(size) || may_be_tracked(fd);
 }
 
 /* read() or readv() into the buffers at @iov, from a ring or else by @kernel_call. */
@@ -275,8 +275,9 @@ INLINED long serve_preadv2(enum front front, int fd, const struct iovec *iov, in
 								flags ? MSG_DONTWAIT : 0));
 	struct large_read large;
 
-	if (offset == -1)
-		tracked_escape(fd, REASON_call);
+	if (offset == -1 && result == USE_KERNEL &&
+	    (kinds_for_v2(offset, flags) || !file_peek(fd, FILE_CONNECTION)))
+		connection_escape(fd, REASON_call);
 	if (result == USE_KERNEL)
 		result = look_at_fd(fd);
 	if (result != USE_KERNEL || !is_large(SSIZE_MAX))

@@ -89,7 +89,7 @@ static long noting_activity(long result)
 /* Whether the hook has anything to do about a write that the kernel would serve. */
 static inline bool is_watched(int fd)
 {
-	return kernel_activity_matters() || file_peek(fd, FILE_TRACKED);
+	return kernel_activity_matters() || may_be_tracked(fd);
 }
 
 /* Sends @message to a ring, or else evaluates @kernel_call. */
@@ -400,7 +400,7 @@ INLINED long serve_sendmmsg(enum front front, int fd, struct mmsghdr *messages, 
 	if (result != USE_KERNEL)
 		return result;
 	prepare_kernel_send(fd, flags);
-	tracked_escape(fd, REASON_call);
+	connection_escape(fd, REASON_call);
 	for (unsigned i = 0; messages && i < min_of(count, (unsigned)IOV_MAX); i++) {
 		if (!release_passed_sockets(&messages[i].msg_hdr))
 			return -ENOMEM;
@@ -430,7 +430,8 @@ INLINED long serve_sendfile(enum front front, int to, int from, off_t *offset, s
 				     sock_splice(sock, from, to, false, count, 0));
 	if (result != USE_KERNEL)
 		return result;
-	tracked_escape(from, REASON_call);
+	if (!offset && count)
+		connection_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
 	if (result == USE_KERNEL && is_watched(to))
 		return TRACKING(call, FRONT_RAW, to, false,
@@ -468,9 +469,10 @@ INLINED long serve_splice(enum front front, int from, off_t *from_offset, int to
 					       sock_splice(sock, from, to, false, count, flags));
 	if (result != USE_KERNEL)
 		return result;
-	tracked_escape(from, REASON_call);
+	if (kinds)
+		connection_escape(from, REASON_call);
 	result = begin_fd_change(&barrier, to, KEEPS_ALL);
-	if (result == USE_KERNEL && is_watched(to))
+	if (result == USE_KERNEL && kinds && is_watched(to))
 		return TRACKING(call, front, to, false,
 				tracked_send_in_kernel(&call, flags & SPLICE_F_MORE),
 				noting_activity(PASS_ON(front, splice, from, from_offset, to,

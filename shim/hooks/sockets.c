@@ -61,7 +61,7 @@ ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
 	struct sock *fresh;
 
 	if (fd >= 0 && !file_peek((int)fd, FILE_CONNECTION))
-		tracked_accepted((int)fd, flags, true);
+		tracked_accepted((int)fd, flags, listener);
 	if (fd != USE_KERNEL)
 		return fd;
 	fd = number == SYS_accept ? PASS_ON(front, accept, listener, address, length)
@@ -71,8 +71,8 @@ ALWAYS_INLINE long accept_once(enum front front, long number, int listener,
 		note_kernel_accept((int)fd);
 	/* A listener that was inherited or passed is not in the table, and may be of any family. */
 	if (fd >= 0 && process_wants_socket((int)fd))
-		tracked_accepted((int)fd, flags, file_peek(listener, FILE_SOCKET));
-	if (fd >= 0 && fresh && fresh->awaits_daemon)
+		tracked_accepted((int)fd, flags, listener);
+	if (fd >= 0 && fresh && fresh->awaits_daemon && session_takes_short_cut())
 		listener_promote(listener);
 	return fd;
 }
@@ -107,7 +107,7 @@ long serve_connect(enum front front, int fd, const struct sockaddr *address, soc
 	/* AF_UNSPEC dissolves a connection. */
 	if (file_peek(fd, FILE_TRACKED) && probe_can_read(address, sizeof(address->sa_family)) &&
 	    address->sa_family == AF_UNSPEC)
-		tracked_escape(fd, REASON_call);
+		connection_escape(fd, REASON_call);
 	result = PASS_ON(front, connect, fd, address, length);
 	if (file_peek(fd, FILE_FRESH))
 		note_kernel_connect(fd, (int)-result);
@@ -126,6 +126,9 @@ long serve_shutdown(enum front front, int fd, int how)
 
 	if (result == USE_KERNEL)
 		result = tracked_shutdown(fd, how);
+	/* Another thread may have just moved the connection to the fast path. */
+	if (result == USE_KERNEL)
+		result = WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_shutdown(sock, fd, how));
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, shutdown, fd, how);
@@ -162,8 +165,10 @@ EXPORT int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
 
 INLINED long serve_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
-	if (file_peek(fd, FILE_TRACKED))
-		return tracked_set_option(fd, level, name, value, length);
+	long result = tracked_set_option(fd, level, name, value, length);
+
+	if (result != USE_KERNEL)
+		return result;
 	return WITH_SOCKET(sock, fd, FILE_SOCKET,
 			   sock_set_option(sock, fd, level, name, value, length));
 }
@@ -176,8 +181,12 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 
 INLINED long serve_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
-	if (file_peek(fd, FILE_TRACKED))
-		return tracked_get_option(fd, level, name, value, length);
+	long result = file_peek(fd, FILE_TRACKED)
+			      ? tracked_get_option(fd, level, name, value, length)
+			      : USE_KERNEL;
+
+	if (result != USE_KERNEL)
+		return result;
 	return WITH_SOCKET(sock, fd, FILE_SOCKET,
 			   sock_get_option(sock, fd, level, name, value, length));
 }

@@ -29,9 +29,9 @@ long serve_poll(enum front front, struct pollfd *entries, nfds_t count, int mill
 	int result = poll_mixed(entries, count, timeout, NULL);
 
 	/* poll_mixed() has left in `timeout` the time that remains. */
-	return result == USE_KERNEL
-		       ? PASS_ON_OLD(front, poll, entries, count, milliseconds_in(timeout))
-		       : result;
+	return tracked_poll_ends(result == USE_KERNEL ? PASS_ON_OLD(front, poll, entries, count,
+								    milliseconds_in(timeout))
+						      : result);
 }
 
 EXPORT int poll(struct pollfd *entries, nfds_t count, int milliseconds)
@@ -46,7 +46,13 @@ long serve_ppoll(enum front front, struct pollfd *entries, nfds_t count, struct 
 	uint64_t start = front == FRONT_RAW ? clock_now() : 0, deadline;
 	int result = poll_mixed(entries, count, timeout, mask);
 
-	if (result == USE_KERNEL || front == FRONT_LIBC)
+	if (result == USE_KERNEL)
+		return tracked_poll_ends(
+			front == FRONT_LIBC ? from_libc(REAL(ppoll)(entries, count, timeout, mask))
+					    : unchecked_sys(SYS_ppoll, entries, count, timeout,
+							    mask, SIGNAL_BYTES));
+	tracked_poll_ends(result);
+	if (front == FRONT_LIBC)
 		return result;
 	deadline = deadline_after(start, timeout);
 	if (deadline != NEVER)
@@ -60,8 +66,7 @@ EXPORT int ppoll(struct pollfd *entries, nfds_t count, const struct timespec *ti
 	struct timespec time = timeout ? *timeout : (struct timespec){ 0, 0 };
 	struct timespec *copy = timeout ? &time : NULL;
 
-	return SERVED_OR(serve_ppoll(FRONT_LIBC, entries, count, copy, mask),
-			 REAL(ppoll)(entries, count, copy, mask));
+	return (int)libc_result(serve_ppoll(FRONT_LIBC, entries, count, copy, mask));
 }
 
 /* Programs built with _FORTIFY_SOURCE call these two. @room is the array's real size. */
@@ -99,9 +104,9 @@ long serve_select(enum front front, int count, fd_set *readable, fd_set *writabl
 		if (timeout)
 			*timeout = (struct timeval){ time.tv_sec, time.tv_nsec / 1000 };
 	}
-	return result == USE_KERNEL
-		       ? PASS_ON_OLD(front, select, count, readable, writable, urgent, timeout)
-		       : result;
+	return tracked_poll_ends(result == USE_KERNEL ? PASS_ON_OLD(front, select, count, readable,
+								    writable, urgent, timeout)
+						      : result);
 }
 
 EXPORT int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
@@ -121,13 +126,13 @@ long serve_pselect6(enum front front, int count, fd_set *readable, fd_set *writa
 		return USE_KERNEL;
 	count = select_reach(count);
 	result = select_mixed(count, sets, timeout, mask ? mask->signals : NULL);
-	if (result != USE_KERNEL)
-		return result;
-	if (front == FRONT_RAW)
-		return unchecked_sys(SYS_pselect6, count, readable, writable, urgent, timeout,
-				     mask);
-	return from_libc(REAL(pselect)(count, readable, writable, urgent, timeout,
-				       mask ? mask->signals : NULL));
+	if (result == USE_KERNEL && front == FRONT_RAW)
+		result = (int)unchecked_sys(SYS_pselect6, count, readable, writable, urgent,
+					    timeout, mask);
+	else if (result == USE_KERNEL)
+		result = (int)from_libc(REAL(pselect)(count, readable, writable, urgent, timeout,
+						      mask ? mask->signals : NULL));
+	return tracked_poll_ends(result);
 }
 
 EXPORT int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
@@ -183,7 +188,11 @@ INLINED long serve_epoll_ctl(enum front front, int set, int op, int fd, struct e
 	long result = WITH_SOCKET(sock, fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event));
 
 	if (result == USE_KERNEL)
-		result = tracked_epoll_control(set, op, fd, event);
+		result = tracked_epoll_control(set, &op, fd, event);
+	/* The connection may have just moved to the fast path. */
+	if (result == USE_KERNEL)
+		result = WITH_SOCKET(sock, fd, FILE_CONNECTION,
+				     epoll_control(sock, set, op, fd, event));
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, epoll_ctl, set, op, fd, event);

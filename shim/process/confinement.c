@@ -46,7 +46,7 @@ struct confining process_before_confinement(enum confinement change)
 
 	if (change == CONFINE_USER && !load_relaxed(&shim_is_disabled))
 		read_users(confining.users);
-	/* Sockets: attach now, since a server may open its first socket only afterwards. */
+	/* Sockets: a server may open its first socket only afterwards, so keep a way to acceld. */
 	if (effects[change].hides_daemon && process_wants_sockets()) {
 		session_attach();
 		tracked_before_hiding();

@@ -38,6 +38,10 @@ struct paused process_before_exec(void)
 	prepare_inheritance();
 	/* Direct connections: exec unmaps the rings of those that it closes. */
 	tracked_before_end(false);
+	/* Sockets: relatives may take over the connections that exec closes here. */
+	paused.holds_nothing = !in_vfork_child();
+	if (paused.holds_nothing)
+		for_each_holders(holders_leave);
 	/* In a vfork child, this lets the parent's other threads go on. */
 	process_lock_unreserve();
 	/* If exec closed the write log's descriptors, the program would lose its record locks. */

@@ -69,7 +69,8 @@ static void share_sockets(void)
 	/* Fresh sockets go to the kernel: if one process opened one, the other would not know. */
 	for_each_fd(fd, file, FILE_FRESH)
 		fd_escape(fd, REASON_fork);
-	/* Attach now if an epoll set exists, so that parent and child share one arena. */
+	/* If the process wants an arena at all, attach now if an epoll set exists, so that parent
+	 * and child share one arena. */
 	for_each_fd(fd, file, session.arena ? 0 : FILE_EPOLL)
 		session_attach();
 	/* An entry serves only one process. With an arena, the parent can get the child another. */
@@ -107,16 +108,18 @@ static void share_sockets(void)
 	}
 }
 
-/*
- * An epoll set that has no ready set by now must stay the kernel's. If one process gave it a ready
- * set later, the other would not know.
- */
-static void leave_plain_sets_to_kernel(void)
+void for_each_holders(void (*act)(struct holders *holders))
 {
-	for_each_fd(fd, file, FILE_EPOLL) {
-		if (!load_relaxed(&as_set(file)->ready_set))
-			store_relaxed(&as_set(file)->kernel_reason, REASON_fork);
+	process_lock();
+	for_each_fd(fd, file, FILE_TRACKED | FILE_EPOLL) {
+		struct holders *holders = load_relaxed(&file->kind) == FILE_EPOLL
+						  ? as_set(file)->holders
+						  : tracked_holders(file);
+
+		if (holders)
+			act(holders);
 	}
+	process_unlock();
 }
 
 /* The child inherits the lazy pages, so it must also hold the receive chunks that they rest on. */
@@ -137,8 +140,9 @@ void process_before_fork(void)
 	persist_show_all();
 	/* Sockets. */
 	share_sockets();
-	leave_plain_sets_to_kernel();
+	epoll_before_fork();
 	tracked_before_fork();
+	for_each_holders(holders_add);
 	/* Elision: a child that acceld does not know cannot hold receive chunks. */
 	if (!childs_token && session.arena && !session.lost)
 		elide_return_chunks();
@@ -184,6 +188,8 @@ static void after_fork_in_child(void)
 	inherit_descriptors();
 	/* Direct connections: the rings stay the parent's, and are not mapped here. */
 	tracked_after_fork_in_child();
+	holders_after_fork_in_child();
+	for_each_holders(holders_name_self);
 	/* Sockets: switch to the child's own control connection and holder. */
 	if (session.arena)
 		session_inherit(child_separates ? -1 : childs_control, childs_token);

@@ -5,6 +5,7 @@
 #include "common/abi/reasons.h"
 #include "shim/process/process.h"
 #include "shim/runtime/call.h"
+#include "shim/socket/holders.h"
 
 /* pause.c */
 
@@ -54,5 +55,8 @@ void disable_shim(enum reason reason);
  * Returns false, and closes nothing, if that would lose a client or the write log's record locks.
  */
 bool give_up_descriptors(void);
+
+/* fork.c: calls @act for the record of each tracked connection and epoll set that has one. */
+void for_each_holders(void (*act)(struct holders *holders));
 
 #endif

@@ -19,6 +19,8 @@ void process_resume(struct paused paused)
 		limit_unpin();
 	if (paused.locks_bequeathed)
 		persist_bequeath_locks(false);
+	if (paused.holds_nothing)
+		for_each_holders(holders_join);
 	if (paused.keeper)
 		keeper_resume();
 	if (paused.elision)

@@ -22,6 +22,7 @@ struct paused {
 	bool log;	       /* persist_pause() */
 	bool elision;	       /* elide_pause() */
 	bool keeper;	       /* keeper_pause() */
+	bool holds_nothing;    /* holders_leave() */
 	bool locks_bequeathed; /* persist_bequeath_locks() */
 	bool limit_pinned;     /* limit_pin() */
 };

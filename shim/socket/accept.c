@@ -55,7 +55,9 @@ void listener_begin(struct sock *sock, int fd)
 	/* Its clients may become direct, and that needs a control connection. */
 	if (id <= 0 && session_daemon_may_run() && !in_vfork_child())
 		own_lengthen_table(fd);
-	sock->awaits_daemon = faces_network && id <= 0 && (!session_has_device() || session.lost);
+	sock->awaits_daemon = faces_network && id <= 0 &&
+			      (!session_takes_short_cut() || !session_has_port() || session.lost ||
+			       load_relaxed(&session.is_behind));
 }
 
 int sock_listen(struct sock *sock, int fd, int backlog)

@@ -16,6 +16,9 @@
  */
 #define DOUBLING_LIFE SECOND
 
+/* Under ACCEL_TAKEOVER=random, one call in this many hands its connection back. */
+#define RANDOM_MOVE_EVERY 8
+
 static _Atomic uint64_t doubled_until;
 
 static uint32_t process_doublings(uint64_t now)
@@ -37,10 +40,22 @@ bool evidence_is_busy(struct evidence *evidence, uint64_t now)
 		return false;
 	}
 	store_relaxed(&evidence->doublings, (uint8_t)doublings);
+	store_relaxed(&evidence->is_bulk,
+		      load_relaxed(&evidence->bytes) >=
+			      (uint64_t)SMALL_CALL_BYTES * load_relaxed(&evidence->calls));
 	store_relaxed(&evidence->points, 0);
 	store_relaxed(&evidence->since, 0);
 	return now - since <= BUSY_PERIOD << doublings &&
 	       now >= load_relaxed(&evidence->not_before);
+}
+
+bool evidence_draws_move(uint64_t seed)
+{
+	static _Atomic uint64_t calls;
+	uint64_t hash = (atomic_fetch_add(&calls, 1) + seed) * UINT64_C(0x9e3779b97f4a7c15);
+
+	return !((hash ^ hash >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 32 &
+		 (RANDOM_MOVE_EVERY - 1));
 }
 
 bool evidence_hooks_see_all(struct evidence *evidence, const struct observation *seen)

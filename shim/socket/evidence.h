@@ -19,6 +19,16 @@
 #define BUSY_POINTS 256u
 #define BUSY_PERIOD (250 * MILLISECOND)
 
+/*
+ * On an interface that is shared with the kernel, the fast path saves a fixed cost for each call,
+ * but copies each byte more often. So a connection is taken over there only if its calls move less
+ * than the first of these on average. It goes back once they have moved BULK_LIMIT more than the
+ * second allows.
+ */
+#define SMALL_CALL_BYTES (2 * KIB)
+#define LARGE_CALL_BYTES (4 * KIB)
+#define BULK_LIMIT (4 * MIB)
+
 /* Payload that the program has read and written. */
 struct byte_counts {
 	uint64_t read, written;
@@ -27,7 +37,10 @@ struct byte_counts {
 /* It starts zeroed. */
 struct evidence {
 	_Atomic uint32_t points;
+	_Atomic uint32_t calls;
+	_Atomic uint64_t bytes; /* of those calls */
 	_Atomic bool last_was_write;
+	_Atomic bool is_bulk; /* its calls were not small when it was last found busy */
 	/* Each takeover that has not paid doubles the points that the next one needs. */
 	_Atomic uint8_t failures;
 	_Atomic uint8_t doublings;   /* of the threshold that it last met */
@@ -49,6 +62,8 @@ static inline bool evidence_add(struct evidence *evidence, size_t bytes, bool is
 			  (load_relaxed(&evidence->last_was_write) != is_write ? turn_points : 0);
 
 	store_relaxed(&evidence->points, points);
+	store_relaxed(&evidence->calls, (before ? load_relaxed(&evidence->calls) : 0) + 1);
+	store_relaxed(&evidence->bytes, (before ? load_relaxed(&evidence->bytes) : 0) + bytes);
 	store_relaxed(&evidence->last_was_write, is_write);
 	return !before || points / BUSY_POINTS != before / BUSY_POINTS;
 }
@@ -57,6 +72,19 @@ static inline bool evidence_add(struct evidence *evidence, size_t bytes, bool is
  * Whether the traffic has been enough, and fast enough. Once it is enough, the count starts anew.
  */
 bool evidence_is_busy(struct evidence *evidence, uint64_t now);
+
+/*
+ * Counts a call that has moved @bytes through the fast path, in *@bulk. Returns whether the
+ * connection should go back to the kernel.
+ */
+static inline bool evidence_add_bulk(uint32_t *bulk, uint32_t bytes)
+{
+	*bulk = max_of(*bulk + bytes, (uint32_t)LARGE_CALL_BYTES) - LARGE_CALL_BYTES;
+	return *bulk > BULK_LIMIT;
+}
+
+/* Under ACCEL_TAKEOVER=random: whether a call is to hand its connection back. */
+bool evidence_draws_move(uint64_t seed);
 
 /* What the hooks and the kernel say about a busy connection. */
 struct observation {

@@ -235,7 +235,8 @@ int sock_kernel_fd(struct sock *sock, int fd)
 /* The work of sock_follow(). @fd is a descriptor of the socket, or -1 to use the table's. */
 static bool follow(struct sock *sock, int fd)
 {
-	bool ours = !in_vfork_child(), in_place = true;
+	struct options *options = &sock_state(sock)->options;
+	bool ours = !in_vfork_child(), in_place = true, may_return, wants_tls;
 
 	if ((sock_status(sock) & (STATUS_MOVING | STATUS_KERNEL)) == STATUS_MOVING)
 		session_await_hand_back();
@@ -255,6 +256,9 @@ static bool follow(struct sock *sock, int fd)
 	keep_for_waiting_calls(sock, fd);
 	sock->cookie = socket_cookie(fd);
 	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
+	may_return = ours && in_place && !sock_state(sock)->caught_up && placement_may_return(sock);
+	wants_tls = may_return && option_is_set(options, OPT_TLS);
+	options->set &= ~((uint32_t)wants_tls << OPT_TLS);
 	if (in_place)
 		catch_up(sock, fd);
 	if (ours && sock->file.fd_count)
@@ -263,7 +267,10 @@ static bool follow(struct sock *sock, int fd)
 	if (ours) {
 		sock->followed = true;
 		tally(connections_handed_back, 1);
-		table_replace(&sock->file, NULL);
+		if (may_return)
+			tracked_handed_back(sock, wants_tls);
+		else
+			table_replace(&sock->file, NULL);
 	}
 	return true;
 }
@@ -285,7 +292,9 @@ static int request_hand_back(struct sock *sock, int fd, enum reason reason)
 	int result = 0;
 
 	request.reason = reason;
+	sock->has_chosen_to_leave = reason != REASON_resources;
 	shared_lock(&sock_state(sock)->lock, RANK_SOCKET);
+	sock_state(sock)->stays_in_kernel |= !reason_may_pass(reason);
 	if (!(sock_status(sock) & STATUS_MOVING)) {
 		options_flush(&sock_state(sock)->options, fd, false);
 		result = session_request(&request, fd, NULL);
@@ -307,7 +316,8 @@ static void retry_hand_back(struct sock *sock, int fd, enum reason reason)
 	static uint64_t no_wait_before;
 	uint64_t start = clock_now(), pause = MILLISECOND;
 
-	if (reason == REASON_resources || reason == REASON_option || start < no_wait_before)
+	if ((reason_may_pass(reason) && reason != REASON_shared) || reason == REASON_option ||
+	    start < no_wait_before)
 		return;
 	for (; clock_now() - start < MEMORY_WAIT; pause = min_of(2 * pause, LONGEST_MEMORY_PAUSE)) {
 		struct timespec time = to_timespec(pause);
@@ -388,18 +398,14 @@ int sock_escape(struct sock *sock, int fd, enum reason reason)
 	return USE_KERNEL;
 }
 
-void fd_escape(int fd, enum reason reason)
+static void escape_socket(int fd, uint32_t kinds, enum reason reason)
 {
 	struct file *file;
 
-	persist_escape(fd);
-	tracked_escape(fd, reason);
-	if (reason == REASON_exec || reason == REASON_passed)
-		epoll_escape(fd, reason);
-	if (!file_peek(fd, FILE_SOCKET) || fd_is_forgotten(fd))
+	if (!file_peek(fd, kinds) || fd_is_forgotten(fd))
 		return;
 	call_enter();
-	file = file_get(fd, FILE_SOCKET);
+	file = file_get(fd, kinds);
 	if (file) {
 		struct file *outer = self.held;
 
@@ -410,4 +416,24 @@ void fd_escape(int fd, enum reason reason)
 		file_put(file);
 	}
 	call_leave();
+}
+
+void connection_escape(int fd, enum reason reason)
+{
+	if (!file_peek(fd, FILE_TRACKED | FILE_CONNECTION))
+		return;
+	/* Another thread may move the connection either way meanwhile. */
+	tracked_escape(fd, reason);
+	escape_socket(fd, FILE_CONNECTION, reason);
+	if (!in_vfork_child())
+		tracked_escape(fd, reason);
+}
+
+void fd_escape(int fd, enum reason reason)
+{
+	persist_escape(fd);
+	if (reason == REASON_exec || reason == REASON_passed)
+		epoll_escape(fd, reason);
+	escape_socket(fd, FILE_FRESH | FILE_LISTENER, reason);
+	connection_escape(fd, reason);
 }

@@ -6,6 +6,7 @@
 #include "shim/daemon/session.h"
 
 #define TLS "tls"
+#define ECN_BITS 3
 
 static const struct option {
 	int level, name;
@@ -28,7 +29,8 @@ static const struct option {
 static bool is_known_value(enum option_id id, const char *value, socklen_t length)
 {
 	if (id == OPT_CONGESTION)
-		return congestion_named(value, length) && session_reaches_network();
+		return congestion_named(value, length) && !session_attach_if(ATTACH_IF_DEVICE) &&
+		       session_has_device();
 	return id != OPT_TLS ||
 	       (value && strnlen(value, length) == strlen(TLS) && !memcmp(value, TLS, strlen(TLS)));
 }
@@ -73,7 +75,7 @@ static uint64_t timeout_from(const void *value)
 					: (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec;
 }
 
-static bool is_on(const void *value)
+static int int_at(const void *value)
 {
 	int number;
 
@@ -84,7 +86,7 @@ static bool is_on(const void *value)
 static void record(struct options *options, int fd, enum option_id id, const void *value)
 {
 	if (table[id].traits & SWITCH)
-		options->values[id] = is_on(value);
+		options->values[id] = int_at(value) != 0;
 	else if (id < INT_OPTION_COUNT)
 		options->values[id] = read_int(fd, id);
 	else if (id == OPT_LINGER)
@@ -106,6 +108,11 @@ int option_try_tls(void)
 	return result == -ENOTCONN ? 0 : result;
 }
 
+void option_apply_tls(int fd)
+{
+	sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_ULP, TLS, strlen(TLS));
+}
+
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
 	       socklen_t length, bool may_defer)
 {
@@ -113,8 +120,15 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 	int result = 0;
 
 	if (may_defer && table[id].traits & SWITCH && value && (int)length >= (int)sizeof(int)) {
-		options->values[id] = is_on(value);
+		options->values[id] = int_at(value) != 0;
 		options->pending |= bit;
+	} else if (may_defer && id == OPT_USER_TIMEOUT && value &&
+		   (int)length >= (int)sizeof(int) && int_at(value) >= 0) {
+		options->values[id] = int_at(value);
+		options->pending |= bit;
+	} else if (may_defer && id == OPT_TLS) {
+		result = options->set & bit ? -EEXIST : option_try_tls();
+		options->pending |= result ? 0 : bit;
 	} else {
 		/*
 		 * The kernel caps the low-water mark by the receive buffer, which may be pending.
@@ -129,9 +143,6 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
 			 */
 			options->congestion = congestion_named(value, length);
 			result = 0;
-		} else if (id == OPT_TLS && may_defer && result == -ENOTCONN) {
-			result = options->set & bit ? -EEXIST : 0;
-			options->pending |= bit;
 		} else if (!result) {
 			/* Linux accepts a missing value for a few options, and takes it as zero. */
 			record(options, fd, id, value ?: &(struct timeval){ 0 });
@@ -171,37 +182,78 @@ static void replay(const struct options *options, int fd, enum option_id id)
 
 void options_flush(struct options *options, int fd, bool connected)
 {
-	uint32_t due = options->pending & ~(connected ? 0 : 1u << OPT_TLS);
+	uint32_t due =
+		options->pending &
+		~(connected ? 0 : 1u << OPT_TLS | 1u << OPT_KEEPALIVE | 1u << OPT_USER_TIMEOUT);
 
 	for_each_bit(id, due)
 		replay(options, fd, (enum option_id)id);
 	options->pending &= ~due;
 }
 
+/* An option's value as getsockopt() gives it. */
+struct option_value {
+	int words[4];
+	socklen_t length;
+};
+
+/* Reads an option of @fd, and returns whether the program has made it differ from @other's. */
+static bool differs(int fd, int other, enum option_id id, struct option_value *value)
+{
+	const struct option *option = &table[id];
+	int others[ARRAY_SIZE(value->words)] = { 0 }, chosen = 0;
+
+	*value = (struct option_value){ .length = sizeof(value->words) };
+	if (id == OPT_MAXSEG ||
+	    sys(SYS_getsockopt, fd, option->level, option->name, value->words, &value->length))
+		return false;
+	/* Reading a buffer's size does not tell whether the program has chosen it. */
+	if (option->traits & DOUBLED) {
+		sys(SYS_getsockopt, fd, SOL_SOCKET, SO_BUF_LOCK, &chosen,
+		    &(socklen_t){ sizeof(chosen) });
+		return chosen & (id == OPT_SNDBUF ? SOCK_SNDBUF_LOCK : SOCK_RCVBUF_LOCK);
+	}
+	/* The kernel keeps a connection's ECN bits in these two. */
+	if (id == OPT_TOS || id == OPT_TCLASS)
+		value->words[0] &= ~ECN_BITS;
+	sys(SYS_getsockopt, other, option->level, option->name, others,
+	    &(socklen_t){ sizeof(others) });
+	return memcmp(value->words, others, sizeof(others)) != 0;
+}
+
 void options_copy(int from, int to)
 {
-	/* Reading a buffer's size does not tell whether the program has chosen it. */
-	int chosen = 0;
-
-	sys(SYS_getsockopt, from, SOL_SOCKET, SO_BUF_LOCK, &chosen, &(socklen_t){ sizeof(chosen) });
 	for (enum option_id id = 0; id < OPT_TLS; id++) {
-		const struct option *option = &table[id];
-		int value[4] = { 0 }, present[4] = { 0 };
-		socklen_t length = sizeof(value);
+		struct option_value value;
 
-		sys(SYS_getsockopt, to, option->level, option->name, present,
-		    &(socklen_t){ sizeof(present) });
-		if (id == OPT_MAXSEG ||
-		    sys(SYS_getsockopt, from, option->level, option->name, value, &length) ||
-		    !memcmp(value, present, sizeof(value)))
+		if (!differs(from, to, id, &value))
 			continue;
-		if (option->traits & DOUBLED) {
-			if (!(chosen & (id == OPT_SNDBUF ? SOCK_SNDBUF_LOCK : SOCK_RCVBUF_LOCK)))
-				continue;
-			value[0] /= 2;
-		}
-		sys(SYS_setsockopt, to, option->level, option->name, value, length);
+		if (table[id].traits & DOUBLED)
+			value.words[0] /= 2;
+		sys(SYS_setsockopt, to, table[id].level, table[id].name, value.words, value.length);
 	}
+}
+
+int options_read(struct options *options, int fd, int family)
+{
+	int blank = (int)sys(SYS_socket, family, SOCK_STREAM | SOCK_CLOEXEC, 0), result;
+
+	if (blank < 0)
+		return -EAGAIN;
+	for (enum option_id id = 0; id < OPT_CONGESTION; id++) {
+		struct option_value value;
+
+		if (table[id].traits & NOT_INHERITED || !differs(fd, blank, id, &value))
+			continue;
+		if (id < INT_OPTION_COUNT)
+			options->values[id] = value.words[0];
+		else
+			record(options, fd, id, value.words);
+		options->set |= 1u << id;
+	}
+	result = socket_has_unsupported_option(fd, blank, options) ? USE_KERNEL : 0;
+	sys(SYS_close, blank);
+	return result;
 }
 
 void options_note_v6only(struct options *options, int fd)

@@ -107,12 +107,22 @@ int option_set(struct options *options, int fd, enum option_id id, int name, con
  * socket, and a socket that has it can no longer be disconnected. So it waits for the first key.
  */
 int option_try_tls(void);
+void option_apply_tls(int fd);
 /*
- * Sets the pending options on the kernel's socket @fd. TLS stays pending unless @fd is @connected.
+ * Sets the pending options on the kernel's socket @fd. TLS, keep-alive and the user time-out stay
+ * pending unless @fd is @connected, since each would disturb a placeholder socket that is only
+ * muted.
  */
 void options_flush(struct options *options, int fd, bool connected);
 /* Gives the kernel's socket @to the values that @from has of these options. */
 void options_copy(int from, int to);
+/*
+ * Fills in the zeroed @options from the established socket @fd, but for TLS and congestion control.
+ * Returns 0, -EAGAIN if no descriptor is free, or USE_KERNEL if it has an option that accel lacks.
+ */
+int options_read(struct options *options, int fd, int family);
+/* unsupported_options.c. @blank is a new socket of the same family. */
+bool socket_has_unsupported_option(int fd, int blank, const struct options *options);
 /* Binding to one IPv6 address turns IPV6_V6ONLY on. Records that, for accepted sockets. */
 void options_note_v6only(struct options *options, int fd);
 /* Gives an accepted socket its listener's options, all of them pending. */

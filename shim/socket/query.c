@@ -213,8 +213,7 @@ static int get_listener_info(struct sock *sock, int fd, void *value, socklen_t *
 /* TCP_CONGESTION: the algorithm in use or, until the socket is connected, the one that was set. */
 static int get_congestion(struct sock *sock, void *value, socklen_t *length)
 {
-	uint32_t id =
-		sock->endpoint ? sock_state(sock)->options.congestion : sock->options.congestion;
+	uint32_t id = sock_options(sock)->congestion;
 
 	if (sock_kind(sock) == FILE_CONNECTION) {
 		session_sync();
@@ -314,6 +313,11 @@ static int get_from_connection(struct sock *sock, int fd, uint64_t option, void 
 	switch (option) {
 	case OPTION(SOL_SOCKET, SO_ERROR):
 		return get_error(sock, value, length);
+	/* acceld changes these two on a socket that it mutes. */
+	case OPTION(SOL_SOCKET, SO_KEEPALIVE):
+		return put_int(value, length, sock_state(sock)->options.values[OPT_KEEPALIVE]);
+	case OPTION(IPPROTO_TCP, TCP_USER_TIMEOUT):
+		return put_int(value, length, sock_state(sock)->options.values[OPT_USER_TIMEOUT]);
 	case OPTION(SOL_SOCKET, SO_SNDBUF):
 		return get_buffer_size(sock, OPT_SNDBUF, value, length);
 	case OPTION(SOL_SOCKET, SO_RCVBUF):

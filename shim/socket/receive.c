@@ -70,6 +70,7 @@ static inline bool take(struct sock *sock, struct transfer *to, uint32_t length,
 	}
 	if (intake)
 		intake_flush(intake);
+	placement_count(sock, position - start);
 	return likely(!(flags & MSG_PEEK)) && consume(endpoint, cursor, start, position);
 }
 
@@ -139,6 +140,7 @@ FLATTEN size_t sock_receive_at_once(struct sock *sock, void *buffer, size_t room
 	if (likely(bytes && part == length && arena_reach_byte(bytes))) {
 		memcpy(buffer, bytes, length);
 		kick = consume(endpoint, cursor, start, start + length);
+		placement_count(sock, length);
 	} else {
 		length = 0;
 	}
@@ -157,6 +159,8 @@ ssize_t sock_receive(struct sock *sock, int fd, struct transfer *to, int flags)
 	/* Urgent data causes a hand-back, so a connection in accel never has any. */
 	if (unlikely(flags & (MSG_OOB | MSG_ERRQUEUE)))
 		return sock_has_left(sock) ? USE_KERNEL : flags & MSG_ERRQUEUE ? -EAGAIN : -EINVAL;
+	if (unlikely(load_relaxed(&sock->wants_review)))
+		placement_review(sock, fd);
 	for (;;) {
 		uint32_t status, unread = 0;
 		struct site *site = NULL;

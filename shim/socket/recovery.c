@@ -1,11 +1,24 @@
 /* What becomes of a process's sockets when acceld goes, and when another comes. */
+#include <fcntl.h>
 #include <sys/single_threaded.h>
 
 #include "shim/runtime/report.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
 #include "shim/socket/wait/ready_set.h"
+
+static void orphan(uint32_t id)
+{
+	struct sock *sock = sock_of_endpoint(id);
+
+	endpoint_orphan(endpoint_at(id));
+	/* A muted socket would keep its tuple, and swallow the segments that should draw a reset.
+	 */
+	if (sock && sock->taken_over_at && !(sock_status(sock) & STATUS_KERNEL))
+		socket_reset(load_relaxed(&sock->file.fd));
+}
 
 void sockets_orphan_all(void)
 {
@@ -19,7 +32,7 @@ void sockets_orphan_all(void)
 				continue;
 			/* A listener is not reset: it still gets clients through the kernel. */
 			if (!(load_relaxed(&endpoint_at(id)->status) & STATUS_LISTENER))
-				endpoint_orphan(endpoint_at(id));
+				orphan(id);
 			ready_sets_notify(id);
 		}
 	}
@@ -78,8 +91,10 @@ void listener_promote(int fd)
 	sock = as_sock(file_peek(fd, FILE_FRESH));
 	if (sock && sock->awaits_daemon && sock->kernel_reason == NO_REASON &&
 	    (sock->registrations || __libc_single_threaded) && session_may_try() &&
-	    !in_vfork_child() && session_reaches_network())
+	    !in_vfork_child() && session_reaches_port()) {
+		sock->nonblocking = sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK;
 		listener_begin(sock, fd);
+	}
 	process_unlock();
 }
 

@@ -49,8 +49,10 @@ static ssize_t queue_some(struct sock *sock, struct transfer *from, int flags)
 	sock_set_cork(sock, flags & MSG_MORE);
 	if (likely(from->left))
 		queued = sendq_append(sock, from);
-	if (likely(queued >= 0))
+	if (likely(queued >= 0)) {
 		tally(tx_bytes, queued);
+		placement_count(sock, (uint32_t)queued);
+	}
 	return queued || !from->left || from->stopped ? queued : -EAGAIN;
 }
 
@@ -64,6 +66,7 @@ FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t l
 		return 0;
 	sock_set_cork(sock, false);
 	sent = sendq_put_first(sock, buffer, (uint32_t)length);
+	placement_count(sock, (uint32_t)length);
 	sock_unlock(sock);
 	if (unlikely(!sent))
 		return 0;
@@ -78,9 +81,10 @@ FLATTEN size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t l
  */
 static int refuse_fast_open(int fd)
 {
-	return (int)sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){ 0 },
-			sizeof(int))
-		       ?: -EISCONN;
+	long result = sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &(int){ 0 },
+			  sizeof(int));
+
+	return result == -EOPNOTSUPP ? -EOPNOTSUPP : -EISCONN;
 }
 
 ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
@@ -95,6 +99,8 @@ ssize_t sock_send(struct sock *sock, int fd, struct transfer *from, int flags)
 	if (unlikely(flags & KERNEL_ONLY_FLAGS) &&
 	    (flags & MSG_FASTOPEN || !is_closed_for_sending(sock)))
 		return sock_escape(sock, fd, flags & MSG_OOB ? REASON_urgent_data : REASON_call);
+	if (unlikely(load_relaxed(&sock->wants_review)))
+		placement_review(sock, fd);
 	for (;;) {
 		ssize_t result;
 

@@ -3,6 +3,7 @@
 
 #include "shim/runtime/memory.h"
 #include "shim/runtime/report.h"
+#include "shim/socket/direct/tracked.h"
 #include "shim/socket/fd_handoff.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
@@ -126,6 +127,8 @@ static void release(struct file *file)
 	if (by_endpoint[sock->id] == sock)
 		by_endpoint[sock->id] = NULL;
 	own_close(&sock->kept);
+	if (sock->heir)
+		tracked_outlive(sock->heir);
 	registrations_drop(sock);
 	fd_handoff_drop_clients(sock, false);
 	slab_return(&socks, sock);
@@ -164,7 +167,7 @@ void sockets_leave_to_kernel(enum reason reason)
 bool sock_may_open(struct sock *sock, int fd)
 {
 	assert_holds(RANK_PROCESS);
-	if (!session_reaches_network() || in_vfork_child())
+	if (!session_reaches_port() || in_vfork_child())
 		return false;
 	if (reason_for_all != NO_REASON)
 		sock->kernel_reason = reason_for_all;
@@ -203,6 +206,7 @@ void sock_open(struct sock *sock, uint32_t id, enum file_kind kind)
 	by_endpoint[id] = sock;
 	sock->generation = load_relaxed(&endpoint->generation);
 	sock->endpoint = endpoint;
+	store_relaxed(&sock->wants_review, settings.takeover == TAKEOVER_RANDOM);
 	store_release(&sock->file.kind, kind);
 	registrations_move(sock);
 }

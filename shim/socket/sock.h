@@ -4,7 +4,8 @@
  * A socket is "fresh" until it listens or connects, and the kernel does all its work. If accel then
  * takes it, it is "open": it gets an endpoint in the arena, which holds all state that other
  * processes must see. An open connection's descriptor is only a placeholder socket, which is not
- * connected. A hand-back moves the connection into a kernel socket, and each process "follows" that
+ * connected or, after a takeover (direct/takeover.c), is mute and deaf.
+ * A hand-back moves the connection into a kernel socket, and each process "follows" that
  * move at its next call or wait.
  *
  * These functions run between call_enter() and call_leave() (runtime/call.h), with a reference on
@@ -15,6 +16,7 @@
 #define ACCEL_SHIM_SOCK_H
 
 #include "shim/daemon/shared.h"
+#include "shim/socket/evidence.h"
 #include "shim/socket/options.h"
 #include "shim/socket/transfer.h"
 
@@ -32,7 +34,8 @@ struct sock_state {
 	uint32_t tx_tail;
 	uint32_t tx_epoch; /* tx.epoch of the last send chain that had bytes */
 	/* Counts a listener's accepts, so that the kernel's queue is served now and then. */
-	uint32_t accepts;
+	uint16_t accepts;
+	bool stays_in_kernel; /* once it has been handed back, it is not tracked again */
 	/* The socket's first epoll entry. Any others are chained to it. */
 	struct epitem epitem;
 	struct options options;
@@ -49,7 +52,15 @@ struct sock {
 	struct file file;
 	int family;
 	uint32_t id, generation;
+	bool is_weighed;	   /* `bulk` is kept up to date */
+	_Atomic bool wants_review; /* the next read or write calls placement_review() */
 	struct endpoint *endpoint;
+	uint32_t bulk; /* for evidence_add_bulk(). Under the socket's lock. */
+	/* These four are for placement.c and for tracking it again, under the process lock. */
+	uint8_t brief_stays;
+	bool has_chosen_to_leave;
+	uint64_t taken_over_at;
+	struct tracked *heir;
 	/*
 	 * A draining acceld has sent this connection's kernel socket, and that is in place
 	 * (fd_handoff.h). Under the process lock.
@@ -74,10 +85,10 @@ struct sock {
 	/* The rest applies while the socket is fresh, and is under the process lock. */
 	bool nonblocking;
 	bool listens_in_kernel;
-	bool is_moving;		   /* it is a listener between two arenas (listener_move.c) */
-	bool awaits_daemon;	   /* it began to listen while no acceld had a device */
-	bool names_device;	   /* the program has set SO_BINDTODEVICE or SO_BINDTOIFINDEX */
-	enum reason kernel_reason; /* why it must not open in accel, or NO_REASON */
+	bool is_moving;	    /* it is a listener between two arenas (listener_move.c) */
+	bool awaits_daemon; /* it listens in the kernel until the process takes the short cut */
+	bool names_device;  /* the program has set SO_BINDTODEVICE or SO_BINDTOIFINDEX */
+	enum reason kernel_reason;	    /* why it must not open in accel, or NO_REASON */
 	struct registration *registrations; /* its epoll entries (wait/epoll.h) */
 	struct options options;
 };
@@ -107,6 +118,11 @@ static inline struct sock_state *sock_state(struct sock *sock)
 	return endpoint_state(sock->endpoint);
 }
 
+static inline struct options *sock_options(struct sock *sock)
+{
+	return sock->endpoint ? &sock_state(sock)->options : &sock->options;
+}
+
 static inline uint32_t sock_status(struct sock *sock)
 {
 	return load_acquire(&sock->endpoint->status);
@@ -133,7 +149,10 @@ static inline bool sock_may_block(struct sock *sock, int flags)
 
 /* sock.c */
 
-/* Makes @fd a fresh socket. Returns NULL if memory is short or @fd is beyond the table. */
+/*
+ * Makes @fd a fresh socket, or with -1 makes one that has no descriptor yet. Returns NULL if memory
+ * is short or @fd is beyond the table.
+ */
 struct sock *sock_create(int fd, int family, bool nonblocking);
 /* Opens a fresh socket as a @kind, on endpoint @id, which this process holds. */
 void sock_open(struct sock *sock, uint32_t id, enum file_kind kind);
@@ -166,7 +185,7 @@ void listeners_retire_all(void);
  * acceld has answered for. It also has the waits look at all listeners again.
  */
 void listeners_show_all(int *next);
-/* Offers acceld a listener that was opened while no acceld had a network device. */
+/* Offers acceld a listener that was opened before the process could take the short cut. */
 void listener_promote(int fd);
 /*
  * Finds out whether acceld has gone or come back, and unmaps the memory that acceld has trimmed.
@@ -227,6 +246,26 @@ size_t sock_send_at_once(struct sock *sock, const void *buffer, size_t length, i
  * and otherwise not to.
  */
 void sock_set_cork(struct sock *sock, bool more);
+
+/* placement.c */
+
+/* Notes the takeover of @sock. */
+void placement_begin(struct sock *sock, bool is_on_interface, uint8_t brief_stays);
+/* Hands the connection back if that is due. The socket is not locked. */
+COLD void placement_review(struct sock *sock, int fd);
+/* Whether a connection that is handed back for @reason may be taken over again. */
+bool reason_may_pass(enum reason reason);
+/* Whether a connection whose hand-back this process is following may be. The socket is locked. */
+bool placement_may_return(struct sock *sock);
+/* Returns how many microseconds it must then stay in the kernel, and updates `brief_stays`. */
+uint64_t placement_wait(struct sock *sock, uint64_t now);
+
+/* Counts a read or write of @bytes. The socket is locked. */
+static inline void placement_count(struct sock *sock, uint32_t bytes)
+{
+	if (sock->is_weighed && unlikely(evidence_add_bulk(&sock->bulk, bytes)))
+		store_relaxed(&sock->wants_review, true);
+}
 
 /* shortage.c */
 
@@ -299,6 +338,8 @@ void sock_replace(struct sock *sock, int socket);
 int collect_replacement(uint32_t id);
 /* Gives a socket that acceld has made the program's options. */
 void options_restore(struct options *options, int fd);
+/* Leaves @fd to the kernel for good if it is a connection, whether tracked or in the fast path. */
+void connection_escape(int fd, enum reason reason);
 /* As sock_escape(), for any descriptor. It may be called from outside a call. */
 void fd_escape(int fd, enum reason reason);
 /*
@@ -345,12 +386,14 @@ static inline bool sock_lock(struct sock *sock)
 	}
 }
 
-/* Locks the socket if that needs no wait and it is open both ways. Returns whether it has. */
+/* Locks the socket if that needs no wait or review, and it is open both ways. Returns whether it
+ * has. */
 static inline bool sock_lock_if_plain(struct sock *sock)
 {
 	struct endpoint *endpoint = sock->endpoint;
 
-	if (unlikely(!shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
+	if (unlikely(load_relaxed(&sock->wants_review) ||
+		     !shared_trylock(&sock_state(sock)->lock, RANK_SOCKET)))
 		return false;
 	if (likely(endpoint_is_plain(sock_status(sock), load_relaxed(&endpoint->requests)) &&
 		   !sock_endpoint_is_reused(sock)))

@@ -13,6 +13,41 @@
 #define TCP_AUTHENTICATION_ADD_KEY 38
 #define TCP_AUTHENTICATION_INFO 40
 
+/* From Linux 6.15. */
+#define TCP_LONGEST_RTO 44
+#define TCP_SHORTEST_RTO 45
+#define TCP_LONGEST_ACK_DELAY 46
+
+/*
+ * The options that change a connection's segments or results, and that it may have got unseen, as
+ * from an inherited listener. shim/socket/direct/inspect.c has those that rule out rings too.
+ */
+static const struct {
+	int level, name;
+} kernels_own[] = {
+	{ SOL_SOCKET, SO_DONTROUTE },
+	{ SOL_SOCKET, SO_ZEROCOPY },
+	{ SOL_SOCKET, SO_TXTIME },
+	{ SOL_SOCKET, SO_LOCK_FILTER },
+	{ IPPROTO_IP, IP_OPTIONS },
+	{ IPPROTO_IP, IP_MINTTL },
+	{ IPPROTO_IP, IP_TRANSPARENT },
+	{ IPPROTO_IP, IP_RECVERR },
+	{ IPPROTO_IP, IP_MTU_DISCOVER },
+	{ IPPROTO_IPV6, IPV6_UNICAST_HOPS },
+	{ IPPROTO_IPV6, IPV6_MINHOPCOUNT },
+	{ IPPROTO_IPV6, IPV6_RECVERR },
+	{ IPPROTO_IPV6, IPV6_MTU_DISCOVER },
+	{ IPPROTO_IPV6, IPV6_HOPOPTS },
+	{ IPPROTO_IPV6, IPV6_DSTOPTS },
+	{ IPPROTO_IPV6, IPV6_RTHDR },
+	{ IPPROTO_TCP, TCP_LINGER2 },
+	{ IPPROTO_TCP, TCP_THIN_LINEAR_TIMEOUTS },
+	{ IPPROTO_TCP, TCP_LONGEST_RTO },
+	{ IPPROTO_TCP, TCP_SHORTEST_RTO },
+	{ IPPROTO_TCP, TCP_LONGEST_ACK_DELAY },
+};
+
 /* The outcome of a getsockopt(). */
 struct reading {
 	int result;
@@ -35,6 +70,29 @@ static struct reading read_from_kernel(int fd, int level, int name)
 		reading.result =
 			(int)sys(SYS_getsockopt, fd, level, name, reading.bytes, &reading.length);
 	return reading;
+}
+
+static bool is_changed(int fd, int blank, int level, int name)
+{
+	const struct reading now = read_from_kernel(fd, level, name);
+	const struct reading usual = read_from_kernel(blank, level, name);
+
+	return memcmp(&now, &usual, sizeof(now)) != 0;
+}
+
+bool socket_has_unsupported_option(int fd, int blank, const struct options *options)
+{
+	const struct reading algorithm = read_from_kernel(fd, IPPROTO_TCP, TCP_CONGESTION);
+
+	for (size_t i = 0; i < ARRAY_SIZE(kernels_own); i++) {
+		if (is_changed(fd, blank, kernels_own[i].level, kernels_own[i].name))
+			return true;
+	}
+	/* IP_TOS sets the priority too. */
+	if (!option_is_set(options, OPT_TOS) && is_changed(fd, blank, SOL_SOCKET, SO_PRIORITY))
+		return true;
+	return !congestion_named((const char *)algorithm.bytes, algorithm.length) &&
+	       is_changed(fd, blank, IPPROTO_TCP, TCP_CONGESTION);
 }
 
 /*

@@ -161,6 +161,7 @@ struct attached_program *registry_open(struct server *server, uid_t user, int ar
 	program_init(&attached->program, server->stack, attached->program.index, arena);
 	program_set_user(&attached->program, user);
 	store_relaxed(&arena->advice.has_device, netdev_is_present(server->netdev));
+	store_relaxed(&arena->advice.has_port, netdev_is_port(server->netdev));
 	if (!account_join(server->stack, &attached->program)) {
 		free_attached_program(attached);
 		return NULL;
@@ -241,17 +242,16 @@ int registry_add_process(struct attached_program *attached, struct client *clien
 	return -EMFILE;
 }
 
-int registry_attach(struct client *client)
+int registry_attach(struct client *client, uid_t user)
 {
 	struct server *server = client->server;
 	struct attached_program *attached;
 	int token;
 
-	if (!account_admits_program(server->stack, client->user))
+	if (!account_admits_program(server->stack, user))
 		return -EDQUOT;
-	attached =
-		registry_open(server, client->user,
-			      make_memory_for_user(ARENA_NAME, client->user, sizeof(struct arena)));
+	attached = registry_open(server, user,
+				 make_memory_for_user(ARENA_NAME, user, sizeof(struct arena)));
 	if (!attached)
 		return -EMFILE;
 	attached->program.arena->pid_space = registry_pid_space();

@@ -111,7 +111,7 @@ uid_t registry_user_of(int arena_fd);
 void registry_abandon(struct attached_program *attached);
 
 /* These return the new process's token, or a negative errno. */
-int registry_attach(struct client *client);
+int registry_attach(struct client *client, uid_t user);
 int registry_add_process(struct attached_program *attached, struct client *client);
 
 /* Gives @client a slot that is already allocated in attached->processes. */

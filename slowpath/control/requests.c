@@ -66,20 +66,37 @@ static int give_endpoint(struct exchange *exchange, int id)
 
 /* Each do_*() handles one op, and returns the reply's id or a negative errno. */
 
+/*
+ * The user whose limits apply to the client, or -1 if it has not proved any. A ticket names the
+ * user that a process was before it lost its way to the control socket.
+ */
+static uid_t proven_user(const struct exchange *exchange)
+{
+	if (exchange->received.count)
+		return broker_ticket_user(exchange->received.fds[0]);
+	return exchange->client->may_only_rejoin ? (uid_t)-1 : exchange->client->user;
+}
+
 static int do_attach(struct exchange *exchange)
 {
 	struct server *server = exchange->server;
 	struct client *client = exchange->client;
+	uid_t user = proven_user(exchange);
 	int token;
 
-	if (exchange->message.id == ATTACH_IF_DEVICE && !netdev_is_present(server->netdev))
+	if (user == (uid_t)-1)
+		return -EPERM;
+	if ((exchange->message.id == ATTACH_IF_DEVICE && !netdev_is_present(server->netdev)) ||
+	    (exchange->message.id == ATTACH_IF_PORT && !netdev_is_port(server->netdev)))
 		return CONTROL_NO_DEVICE;
 	/* Refuse now a program whose connection would be closed when it sent its first socket. */
 	if (!disposal_admits(exchange->sender, false)) {
 		disposal_note_refusal(server->stack, exchange->sender);
 		return -EMFILE;
 	}
-	token = client->attached ? -EISCONN : registry_attach(client);
+	token = client->attached ? -EISCONN : registry_attach(client, user);
+	if (token > 0)
+		server_remove_unproven(client);
 	if (token > 0)
 		exchange->reply_fds = (struct fd_list){
 			2, { client->attached->arena_fd, client->attached->fast_doorbell }
@@ -118,11 +135,11 @@ static int do_join_direct(struct exchange *exchange)
 {
 	struct client *client = exchange->client;
 	bool has_ticket = exchange->received.count;
-	uid_t user = has_ticket ? broker_ticket_user(exchange->received.fds[0]) : client->user;
+	uid_t user = proven_user(exchange);
 
 	if (client->attached)
 		return -EISCONN;
-	if (user == (uid_t)-1 || (client->may_only_rejoin && !has_ticket))
+	if (user == (uid_t)-1)
 		return -EPERM;
 	if (has_ticket || !give_fd(exchange, broker_make_ticket(user)))
 		client->member =
@@ -146,6 +163,12 @@ static int do_offer(struct exchange *exchange)
 	/* A program that has its grant may close the socket, and that must be the last close. */
 	close_received(exchange);
 	return result ?: broker_offer(member, &proven, exchange->message.id);
+}
+
+static int do_withdraw(struct exchange *exchange)
+{
+	broker_withdraw(exchange->client->member, exchange->message.id);
+	return 0;
 }
 
 static int do_begin_rescue(struct exchange *exchange)
@@ -432,7 +455,7 @@ static const struct handler {
 	bool proves_user; /* it may come by the rejoin socket */
 	bool opens;	  /* it starts something new, so a draining acceld refuses it */
 } handlers[CONTROL_OPS] = {
-	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .opens = true },
+	[CONTROL_ATTACH] = { do_attach, .for_anyone = true, .proves_user = true, .opens = true },
 	[CONTROL_FORK] = { do_fork },
 	[CONTROL_LISTEN] = { do_listen, .with_socket = true, .opens = true },
 	[CONTROL_CONNECT] = { do_connect, .with_socket = true, .opens = true },
@@ -468,6 +491,7 @@ static const struct handler {
 				  .opens = true },
 	[CONTROL_PING] = { do_nothing, .for_members = true },
 	[CONTROL_OFFER] = { do_offer, .for_members = true },
+	[CONTROL_WITHDRAW] = { do_withdraw, .for_members = true },
 	[CONTROL_BEGIN_RESCUE] = { do_begin_rescue, .for_members = true },
 	[CONTROL_RESCUE] = { do_rescue, .for_members = true },
 	[CONTROL_ADOPT] = { do_adopt, .for_anyone = true, .with_socket = true, .no_reply = true,

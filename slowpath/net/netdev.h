@@ -103,6 +103,11 @@ static inline bool netdev_is_present(const struct netdev *netdev)
 	return netdev->interface_count && !netdev->is_unusable;
 }
 
+static inline bool netdev_is_port(const struct netdev *netdev)
+{
+	return netdev_is_present(netdev) && !netdev->ops->kernel_owned;
+}
+
 /* The kernel's index of an interface, or 0. */
 static inline int netdev_ifindex(const struct netdev *netdev, uint32_t interface)
 {

@@ -8,9 +8,6 @@
 /* With any other flag, only the kernel can serve a write. */
 #define RING_SEND_FLAGS (MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE | MSG_EOR)
 
-/* Under ACCEL_TAKEOVER=random, one call in this many hands its connection back. */
-#define RANDOM_MOVE_EVERY 8
-
 static uint64_t unit_of(const struct tracked_call *call)
 {
 	return call->sending ? ONE_WRITER : ONE_READER;
@@ -169,22 +166,11 @@ void calls_after_fork_in_child(void)
 	}
 }
 
-static void move_at_random(struct tracked *conn, int fd)
-{
-	static _Atomic uint64_t calls;
-	uint64_t hash = (atomic_fetch_add(&calls, 1) + settings.takeover_seed) *
-			UINT64_C(0x9e3779b97f4a7c15);
-
-	if ((hash ^ hash >> 29) * UINT64_C(0xbf58476d1ce4e5b9) >> 32 & (RANDOM_MOVE_EVERY - 1))
-		return;
-	leave_rings(conn, fd, REASON_seeded);
-}
-
 /* Under the modes for tests, a call first moves its connection to where it should be. */
 COLD static void move_first(struct tracked *conn, int fd)
 {
-	if (settings.takeover == TAKEOVER_RANDOM)
-		move_at_random(conn, fd);
+	if (settings.takeover == TAKEOVER_RANDOM && evidence_draws_move(settings.takeover_seed))
+		leave_rings(conn, fd, REASON_seeded);
 	if (has_rings(conn) && !is_direct(conn)) {
 		process_lock();
 		direct_reap(conn);
@@ -214,19 +200,41 @@ bool call_try_kernel(struct tracked_call *call)
 	return false;
 }
 
+/*
+ * Takes a reference on the connection, if @call's descriptor is tracked. If another thread has
+ * moved it to the fast path since the hook found it in the kernel, it is first handed back. The
+ * hook has chosen the kernel's way for this call, and the two threads seldom meet like that.
+ */
+static struct tracked *find_conn(struct tracked_call *call)
+{
+	struct file *file = file_get(call->fd, FILE_TRACKED | FILE_CONNECTION);
+
+	if (likely(!file || load_relaxed(&file->kind) == FILE_TRACKED))
+		return as_tracked(file);
+	if (!fd_is_forgotten(call->fd))
+		sock_escape(as_sock(file), call->fd, REASON_shared);
+	file_put(file);
+	return as_tracked(file_get(call->fd, FILE_TRACKED));
+}
+
 /* Returns true if the connection has rings. Otherwise the call is the kernel's, and has begun. */
 static bool begin(struct tracked_call *call)
 {
 	bool is_ours = false;
 
 	call_enter();
-	call->conn = as_tracked(file_get(call->fd, FILE_TRACKED));
-	if (call->conn) {
+	while ((call->conn = find_conn(call))) {
 		_pthread_cleanup_push(&call->cleanup, release, call);
 		if (unlikely(settings.takeover != TAKEOVER_AUTO))
 			move_first(call->conn, call->fd);
 		is_ours = !call_try_kernel(call);
 		call->was_interrupted = load_relaxed(&self.interrupting);
+		if (likely(atomic_load(&call->conn->stage) != STAGE_MOVING))
+			break;
+		_pthread_cleanup_pop(&call->cleanup, false);
+		stop_counting(call);
+		file_put(&call->conn->file);
+		takeover_await();
 	}
 	call_leave();
 	if (is_ours && call->is_cancellable)
@@ -257,6 +265,7 @@ long tracked_end(struct tracked_call *call, long result)
 
 		if (unlikely(is_due || load_relaxed(&conn->stage) != STAGE_KERNEL))
 			offer_consider(conn, call->fd, is_due);
+		takeover_try(conn, call->fd);
 	}
 	finish(call, result);
 	call_leave();
@@ -325,7 +334,7 @@ long tracked_send(struct tracked_call *call, const struct msghdr *message, int f
 
 	/* The kernel's counts skip an urgent byte, so they are of no use from then on. */
 	if (unlikely(flags & MSG_OOB))
-		tracked_escape(call->fd, REASON_urgent_data);
+		connection_escape(call->fd, REASON_urgent_data);
 	call->sending = call->counts = true;
 	call->flags = flags;
 	if (!begin(call))

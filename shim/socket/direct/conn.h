@@ -1,7 +1,8 @@
 /*
  * A tracked connection is one that the kernel has opened, and whose calls the shim observes. If it
  * is busy and its peer is a preloaded program on this host, it is taken over and becomes a direct
- * connection: it gets rings (shim/ring/ring.h) beside its kernel socket.
+ * connection: it gets rings (shim/ring/ring.h) beside its kernel socket. If its peer is on another
+ * host, the fast path may take it over (takeover.c).
  *
  * This header is for the files of this folder. The rest of the shim uses tracked.h and waits.h.
  * Unless a comment says otherwise, the functions run inside a call (runtime/call.h), and @fd is a
@@ -22,11 +23,25 @@
 
 enum stage {
 	STAGE_KERNEL,
-	STAGE_WANTED,  /* it is to be offered to acceld */
-	STAGE_OFFERED, /* it waits for its peer to be offered too */
+	STAGE_WANTED,	/* it is to be offered to acceld */
+	STAGE_OFFERED,	/* it waits for its peer to be offered too */
+	STAGE_ELIGIBLE, /* acceld could serve it in the fast path, so it waits to be idle */
+	STAGE_MOVING,	/* it is going there, under the process lock, or has gone */
 	/* In the last two it has rings. */
 	STAGE_DIRECT,
 	STAGE_LEAVING, /* it takes no new bytes into them, and waits for them to empty */
+};
+
+/* The time from a failed try to reach acceld to the next, and from a refusal to the next offer. */
+#define RETRY_INTERVAL (250 * MILLISECOND)
+
+enum peer_place {
+	PEER_UNKNOWN,
+	PEER_LOCAL,
+	PEER_REMOTE,
+	/* A remote one, once acceld has said which kind of device leads there. */
+	PEER_ON_INTERFACE,
+	PEER_ON_PORT,
 };
 
 /* The connection's one entry in an epoll set. Under the connection's lock and the list's. */
@@ -101,12 +116,16 @@ struct tracked {
 	struct mutex lock;
 	_Atomic enum stage stage;
 	_Atomic bool nonblocking;
-	_Atomic bool was_polled; /* by a hooked poll() or select() */
-	bool counts_as_kernels;	 /* in the counter connections_kernel, until its first takeover */
+	_Atomic bool was_polled;	  /* by a hooked poll() or select() */
+	_Atomic bool has_unknown_pollers; /* more threads have polled it at once than there are
+					     tickets */
+	bool was_in_waited_set; /* it has had an entry in an epoll set that a hook has waited on */
+	bool counts_as_kernels; /* in the counter connections_kernel, until its first takeover */
 	bool wants_tls; /* the program has set TCP_ULP to "tls", which is yet to reach the socket */
 	bool is_shut_down; /* in either direction, so it is not taken over again */
 	/* Payload that has gone through the kernel's socket, as far as the hooks know. */
 	_Atomic uint64_t kernel_read, kernel_written;
+	_Atomic uint64_t poll_tickets[2]; /* pollers.c */
 	struct custody custody;
 	struct evidence evidence;
 
@@ -118,7 +137,11 @@ struct tracked {
 	/* These are under the process lock. */
 	uint64_t cookie; /* SO_COOKIE, once it has been wanted */
 	uint64_t offered_at;
-	bool offer_is_unanswered; /* so acceld may still have a copy of the socket */
+	int offered_as; /* the descriptor, which is the offer's id */
+	enum peer_place peer;
+	enum congestion congestion; /* the program's choice for the fast path, or 0 */
+	uint8_t brief_stays;	    /* placement.c */
+	bool offer_is_unanswered;   /* so acceld may still have a copy of the socket */
 	_Atomic uint32_t calls_in_stage;
 	/* In the list of wanted connections or the keeper's, either of which holds a reference. */
 	struct tracked *next, **link;
@@ -165,6 +188,9 @@ static inline void report_add(_Atomic uint64_t *field, size_t bytes)
 
 /* tracked.c */
 
+/* Begins a call on @fd, with custody. Returns NULL unless @fd is tracked, and not being moved. */
+struct tracked *conn_enter_locked(int fd);
+
 /* These two need the process lock. A connection is in one list at most. */
 void conn_list_add(struct tracked **list, struct tracked *conn);
 void conn_list_remove(struct tracked *conn);
@@ -182,6 +208,11 @@ void conn_leave_to_kernel(struct tracked *conn, int fd);
 bool socket_is_established(int fd);
 /* Returns false if the connection is not established, or its counts do not hold still. */
 bool socket_read_counts(int fd, struct byte_counts *counts);
+/*
+ * The same, also after the peer's FIN or a hand-back. `written` may be off by a constant, so only
+ * its growth is sure.
+ */
+bool socket_read_rough_counts(int fd, struct byte_counts *counts);
 /* Whether @bytes bytes have arrived in all. -EPIPE means that they have not, and never will. */
 int socket_has_received(int fd, uint64_t bytes);
 /* How many bytes wait to be read, and how many written ones wait to be acknowledged. */
@@ -192,21 +223,24 @@ uint32_t socket_unsent(int fd);
 int socket_int_option(int fd, int level, int name);
 /* Returns all its poll events. */
 uint32_t socket_events(int fd);
+/* A guess that acceld checks. */
+bool socket_seems_local(int fd);
 /*
- * Returns 0 if it is a connection within this host whose options the rings can honour, -EAGAIN if
- * it is not established, or else USE_KERNEL.
+ * Returns 0 if it is a connection whose options allow a takeover, -EAGAIN if it is not established,
+ * or else USE_KERNEL.
  */
-int socket_suits_rings(int fd);
+int socket_suits_takeover(int fd);
 /* Whether the rings cannot honour any but the default value of this option. */
 bool option_rules_out_rings(int level, int name);
-void socket_reset(int fd);
 
 /* offer.c */
 
 /* Weighs a takeover of a connection that has no rings. @is_due comes from evidence_add(). */
 void offer_consider(struct tracked *conn, int fd, bool is_due);
+/* Whether the hooks have seen all that the program has lately done with it, and its waits. */
+bool conn_is_seen_whole(struct tracked *conn, int fd);
 /* Takes back an offer, and waits briefly until acceld has closed its copy of the socket. */
-void offer_withdraw(struct tracked *conn);
+void offer_withdraw(struct tracked *conn, bool stays_open);
 /* Has all connections leave their rings if acceld has gone. Under the process lock. */
 void offers_check_daemon(void);
 /* Closes the control connection unless an offer needs it. Under the process lock. */
@@ -219,6 +253,29 @@ int offers_dial(void);
  * Returns false if it cannot.
  */
 bool offers_wake_sleeper(int set_fd);
+
+/* takeover.c. The caller has a reference, and not the connection's lock. */
+
+/* Whether this process could move the connection to the fast path. Under the process lock. */
+bool takeover_is_possible(struct tracked *conn);
+/* Moves an eligible connection there if it is idle. Returns whether it has. */
+bool takeover_try(struct tracked *conn, int fd);
+/*
+ * The same before an EPOLL_CTL_MOD, which is the only moment for a connection with a one-shot
+ * entry. After a takeover that entry is gone, and the caller must add it.
+ */
+bool takeover_before_rearming(struct tracked *conn, int set_fd, int fd,
+			      const struct epoll_event *event);
+/* For a thread that has found STAGE_MOVING. Returns once the table shows the outcome. */
+void takeover_await(void);
+/* Call it before a close, under the process lock. The process may then take the short cut. */
+void short_cut_consider(struct tracked *conn, int fd);
+
+/* pollers.c */
+
+/* Notes that this thread may sleep on the kernel's socket, until tracked_poll_ends(). */
+void pollers_mark(struct tracked *conn);
+bool pollers_may_sleep_on(struct tracked *conn);
 
 /* keeper.c. All need the process lock. */
 
@@ -345,7 +402,9 @@ bool entry_suits_rings(struct tracked *conn);
 /* Records an entry that the connection @conn had while it was a fresh socket. It needs no lock. */
 void entry_inherit(void *conn, struct epoll_set *set, int fd, const struct epoll_event *event);
 bool entry_is_waited_for(struct tracked *conn);
-/* The descriptor of the set that has the entry, or -1. */
+/* The set that has the entry, or NULL. Only the process lock keeps it from being closed. */
+struct epoll_set *entry_set(struct tracked *conn);
+/* The descriptor of that set, or -1. */
 int entry_set_fd(struct tracked *conn);
 /* lease_renew() for a connection that has an entry. Returns false if its set has been closed. */
 bool entry_renew_lease(struct tracked *conn, uint64_t now);

@@ -5,19 +5,6 @@
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/epoll.h"
 
-/* Begins a call on @fd, if that is tracked. It returns with the lock, and with custody. */
-static struct tracked *enter_locked(int fd)
-{
-	struct tracked *conn = as_tracked(file_enter(fd, FILE_TRACKED));
-
-	if (!conn)
-		return NULL;
-	if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
-		custody_await(conn, fd);
-	conn_lock(conn);
-	return conn;
-}
-
 static long leave_locked(struct tracked *conn, long result)
 {
 	conn_unlock(conn);
@@ -27,7 +14,7 @@ static long leave_locked(struct tracked *conn, long result)
 
 void tracked_set_nonblocking(int fd, bool on)
 {
-	struct tracked *conn = enter_locked(fd);
+	struct tracked *conn = conn_enter_locked(fd);
 
 	if (!conn)
 		return;
@@ -52,7 +39,7 @@ static long shut_down(struct tracked *conn, int fd, int how)
 
 long tracked_shutdown(int fd, int how)
 {
-	struct tracked *conn = enter_locked(fd);
+	struct tracked *conn = conn_enter_locked(fd);
 	bool has_sent_fin = false;
 	long result;
 
@@ -105,7 +92,7 @@ static bool is_tls(int level, int name, const void *value, socklen_t length)
 
 static long defer_tls(int fd)
 {
-	struct tracked *conn = enter_locked(fd);
+	struct tracked *conn = conn_enter_locked(fd);
 	int result;
 
 	if (!conn)
@@ -117,6 +104,23 @@ static long defer_tls(int fd)
 	return leave_locked(conn, result);
 }
 
+/* The fast path's algorithms apply from the takeover on, and the kernel need not have them. */
+static long set_congestion(int fd, const void *value, socklen_t length)
+{
+	const bool is_ours =
+		probe_can_read(value, min_of(length, (socklen_t)CONGESTION_NAME_BYTES)) &&
+		option_find(IPPROTO_TCP, TCP_CONGESTION, value, length) == OPT_CONGESTION;
+	struct tracked *conn = conn_enter_locked(fd);
+	long result;
+
+	if (!conn)
+		return USE_KERNEL;
+	result = sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_CONGESTION, value, length);
+	if (is_ours || !result)
+		conn->congestion = is_ours ? congestion_named(value, length) : CONGESTION_DEFAULT;
+	return leave_locked(conn, is_ours ? 0 : result);
+}
+
 long tracked_set_option(int fd, int level, int name, const void *value, socklen_t length)
 {
 	struct tracked *conn;
@@ -124,11 +128,13 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 
 	if (!file_peek(fd, FILE_TRACKED))
 		return USE_KERNEL;
+	if (level == IPPROTO_TCP && name == TCP_CONGESTION)
+		return set_congestion(fd, value, length);
 	if (is_tls(level, name, value, length))
 		return defer_tls(fd);
 	if (option_rules_out_rings(level, name))
 		tracked_escape(fd, REASON_option);
-	conn = enter_locked(fd);
+	conn = conn_enter_locked(fd);
 	if (!conn)
 		return USE_KERNEL;
 	if (is_cork(level, name) && is_direct(conn) && (int)length >= (int)sizeof(int) &&
@@ -149,9 +155,11 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 long tracked_get_option(int fd, int level, int name, void *value, socklen_t *length)
 {
 	bool is_error = level == SOL_SOCKET && name == SO_ERROR;
-	struct tracked *conn = is_error || is_nodelay(level, name) || is_cork(level, name)
-				       ? enter_locked(fd)
-				       : NULL;
+	bool is_congestion = level == IPPROTO_TCP && name == TCP_CONGESTION;
+	struct tracked *conn =
+		is_error || is_congestion || is_nodelay(level, name) || is_cork(level, name)
+			? conn_enter_locked(fd)
+			: NULL;
 	long result;
 	int ours;
 
@@ -171,7 +179,9 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 			direct_ask_kernel(conn, fd, clock_now());
 	}
 	result = sys(SYS_getsockopt, fd, level, name, value, length);
-	if (result || !has_rings(conn))
+	if (!result && is_congestion && conn->congestion)
+		memcpy(value, congestion_name(conn->congestion), *length);
+	if (result || is_congestion || !has_rings(conn))
 		return leave_locked(conn, result);
 	ours = is_error		      ? atomic_exchange(&conn->direct->error, 0)
 	       : is_cork(level, name) ? conn->direct->wants_cork
@@ -193,7 +203,7 @@ static uint32_t bytes_in_ring(struct tracked *conn, uint32_t in_kernel)
 
 long tracked_count_unread(int fd, int *count)
 {
-	struct tracked *conn = enter_locked(fd);
+	struct tracked *conn = conn_enter_locked(fd);
 	long result;
 
 	if (!conn)

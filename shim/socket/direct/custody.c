@@ -174,6 +174,7 @@ static void share(struct tracked *conn, struct record_block *block)
 	uint64_t calls = atomic_load(&custody->calls);
 
 	custody->block = block;
+	holders_join(&record->holders);
 	store_relaxed(&record->owner, has_rings(conn) ? (uint32_t)table_owner : 0);
 	atomic_store(&custody->record, record);
 	do
@@ -222,6 +223,7 @@ void custody_drop(struct custody *custody)
 	assert_holds(RANK_PROCESS);
 	if (!block)
 		return;
+	holders_leave(&custody_record(custody)->holders);
 	block->has_others = true;
 	if (--block->used)
 		return;

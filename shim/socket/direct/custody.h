@@ -13,7 +13,7 @@
 
 #include <sys/socket.h>
 
-#include "common/base/base.h"
+#include "shim/socket/holders.h"
 
 /* The units in which reads and writes that are in the kernel are counted, in one word. */
 #define ONE_READER UINT64_C(1)
@@ -36,6 +36,7 @@ struct custody_record {
 	_Atomic uint32_t owner;	  /* a process id, or 0. It is also a futex. */
 	_Atomic bool is_wanted;	  /* by another holder */
 	_Atomic bool has_escaped; /* to a program or library that does not look here */
+	struct holders holders;
 };
 
 /* It starts zeroed. */

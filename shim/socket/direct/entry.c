@@ -60,17 +60,25 @@ bool entry_suits_rings(struct tracked *conn)
 
 bool entry_is_waited_for(struct tracked *conn)
 {
-	return conn->entry.list && load_relaxed(&conn->entry.list->is_waited_for);
+	return conn->entry.list ? load_relaxed(&conn->entry.list->is_waited_for)
+				: conn->was_in_waited_set;
+}
+
+struct epoll_set *entry_set(struct tracked *conn)
+{
+	struct poll_list *list = lock_list_of(conn);
+
+	if (!list)
+		return NULL;
+	list_unlock(list);
+	return set_of(list);
 }
 
 int entry_set_fd(struct tracked *conn)
 {
-	struct poll_list *list = lock_list_of(conn);
-	int fd = list ? file_kernel_fd(&set_of(list)->file) : -1;
+	struct epoll_set *set = entry_set(conn);
 
-	if (list)
-		list_unlock(list);
-	return fd;
+	return set ? file_kernel_fd(&set->file) : -1;
 }
 
 bool entry_renew_lease(struct tracked *conn, uint64_t now)
@@ -133,6 +141,7 @@ static void forget(struct tracked *conn, struct poll_list *list)
 	/* The lease goes on, since the program often adds the connection again at once. */
 	if (load_relaxed(&conn->entry.is_listed))
 		poll_list_remove(list, &conn->entry);
+	conn->was_in_waited_set = load_relaxed(&list->is_waited_for);
 	conn->entry.list = NULL;
 	conn->entry.state = ENTRY_IN_KERNEL;
 }
@@ -214,6 +223,7 @@ static int change_entry(struct tracked *conn, struct poll_list *list, int set_fd
 	return 0;
 }
 
+/* It is called with the connection's lock, and lets go of that. */
 static int control(struct tracked *conn, int set_fd, int op, int fd, struct epoll_event *event)
 {
 	/* We take no reference. If another thread closes the set, its list's serial says so. */
@@ -222,7 +232,6 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 	bool must_leave;
 	int result;
 
-	conn_lock(conn);
 	/* This forgets an entry whose set has been closed. */
 	if (conn->entry.list && (conn->entry.list != list || conn->entry.serial != list->serial) &&
 	    (old = lock_list_of(conn)))
@@ -257,16 +266,32 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 	return result;
 }
 
-int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event)
+static bool takes_over_first(int set_fd, int fd, const struct epoll_event *event)
 {
-	struct tracked *conn = as_tracked(file_enter(fd, FILE_TRACKED));
+	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
+	bool is_taken;
+
+	if (likely(!conn || load_relaxed(&conn->stage) != STAGE_ELIGIBLE) ||
+	    !(conn = as_tracked(file_enter(fd, FILE_TRACKED))))
+		return false;
+	is_taken = takeover_before_rearming(conn, set_fd, fd, event);
+	file_leave(&conn->file);
+	return is_taken;
+}
+
+int tracked_epoll_control(int set_fd, int *op, int fd, struct epoll_event *event)
+{
+	struct tracked *conn;
 	int result;
 
+	if (*op != EPOLL_CTL_DEL && !event)
+		return USE_KERNEL;
+	if (*op == EPOLL_CTL_MOD && takes_over_first(set_fd, fd, event))
+		*op = EPOLL_CTL_ADD;
+	conn = conn_enter_locked(fd);
 	if (!conn)
 		return USE_KERNEL;
-	if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
-		custody_await(conn, fd);
-	result = op != EPOLL_CTL_DEL && !event ? -EFAULT : control(conn, set_fd, op, fd, event);
+	result = control(conn, set_fd, *op, fd, event);
 	file_leave(&conn->file);
 	return result;
 }

@@ -64,14 +64,20 @@ bool direct_must_wake_poller(struct tracked *conn, int fd, uint64_t now)
 
 bool tracked_is_polled(int fd)
 {
-	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
+	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED | FILE_CONNECTION));
 
 	/*
 	 * We take no reference. If another thread closes it, we may mark the next user of its
 	 * memory.
 	 */
-	if (!conn)
-		return false;
+	if (!conn || load_relaxed(&conn->file.kind) != FILE_TRACKED)
+		return conn;
+	if (conn->peer != PEER_LOCAL)
+		pollers_mark(conn);
+	if (unlikely(atomic_load(&conn->stage) == STAGE_MOVING)) {
+		takeover_await();
+		return true;
+	}
 	if (!load_relaxed(&conn->was_polled))
 		store_relaxed(&conn->was_polled, true);
 	if (unlikely(load_relaxed(&conn->custody.record)) && !has_rings(conn))
@@ -81,9 +87,14 @@ bool tracked_is_polled(int fd)
 
 bool polled_begin(struct polled_direct *polled, int fd)
 {
-	*polled = (struct polled_direct){ tracked_is_polled(fd)
-						  ? as_tracked(file_get(fd, FILE_TRACKED))
-						  : NULL };
+	const bool is_ours = tracked_is_polled(fd);
+	struct tracked *conn = is_ours ? as_tracked(file_get(fd, FILE_TRACKED)) : NULL;
+
+	if (unlikely(conn && !has_rings(conn))) {
+		file_put(&conn->file);
+		conn = NULL;
+	}
+	*polled = (struct polled_direct){ conn, .must_retry = is_ours && !conn };
 	return polled->conn;
 }
 

@@ -9,6 +9,7 @@
 #define STATE_ESTABLISHED 1
 #define STATE_FIN_WAIT1 4
 #define STATE_FIN_WAIT2 5
+#define STATE_CLOSE_WAIT 8
 
 /* Only the loopback device has a path MTU this large. */
 #define LOOPBACK_MTU 65535
@@ -72,7 +73,7 @@ uint32_t socket_unsent(int fd)
 	return queue_length(fd, SIOCOUTQNSD);
 }
 
-bool socket_read_counts(int fd, struct byte_counts *counts)
+static bool read_counts(int fd, struct byte_counts *counts, bool may_be_rough)
 {
 	struct tcp_info before, after;
 
@@ -80,23 +81,41 @@ bool socket_read_counts(int fd, struct byte_counts *counts)
 		return false;
 	for (int attempt = 0; attempt < COUNT_ATTEMPTS; attempt++) {
 		uint32_t unread = socket_unread(fd), unacknowledged = socket_unacknowledged(fd);
+		bool has_fin;
 
 		before = after;
-		if (read_info(fd, &after) || after.tcpi_state != STATE_ESTABLISHED)
+		if (read_info(fd, &after))
+			return false;
+		has_fin = may_be_rough && after.tcpi_state == STATE_CLOSE_WAIT;
+		if (after.tcpi_state != STATE_ESTABLISHED && !has_fin)
 			return false;
 		if (before.tcpi_bytes_received != after.tcpi_bytes_received ||
 		    before.tcpi_bytes_acked != after.tcpi_bytes_acked)
 			continue;
-		counts->read = after.tcpi_bytes_received - unread;
+		counts->read = after.tcpi_bytes_received - has_fin - unread;
 		counts->written =
 			after.tcpi_bytes_sent - after.tcpi_bytes_retrans + after.tcpi_notsent_bytes;
 		/*
-		 * A segment that failed to go out makes that sum wrong. This second sum is always
-		 * right, but for the SYN, which it counts at some ends.
+		 * A segment that failed to go out, or was sent before a hand-back, makes that sum
+		 * wrong. This second sum is always right, but for the SYN, which it counts at some
+		 * ends.
 		 */
-		return after.tcpi_bytes_acked + unacknowledged - counts->written <= 1;
+		if (after.tcpi_bytes_acked + unacknowledged - counts->written <= 1)
+			return true;
+		counts->written = after.tcpi_bytes_acked + unacknowledged;
+		return may_be_rough;
 	}
 	return false;
+}
+
+bool socket_read_counts(int fd, struct byte_counts *counts)
+{
+	return read_counts(fd, counts, false);
+}
+
+bool socket_read_rough_counts(int fd, struct byte_counts *counts)
+{
+	return read_counts(fd, counts, true);
 }
 
 int socket_has_received(int fd, uint64_t bytes)
@@ -158,12 +177,12 @@ static bool read_address(long number, int fd, struct address *address)
 	return true;
 }
 
-/* A guess that spares acceld the offers of remote connections. acceld makes the proof. */
-static bool seems_local(int fd, const struct tcp_info *info)
+bool socket_seems_local(int fd)
 {
 	struct address own, peer;
+	struct tcp_info info;
 
-	return info->tcpi_pmtu >= LOOPBACK_MTU ||
+	return read_info(fd, &info) || info.tcpi_pmtu >= LOOPBACK_MTU ||
 	       (read_address(SYS_getsockname, fd, &own) &&
 		read_address(SYS_getpeername, fd, &peer) &&
 		(address_is_loopback(&peer) || !memcmp(&own, &peer, sizeof(own))));
@@ -178,7 +197,7 @@ static bool has_filter(int fd)
 	       instructions;
 }
 
-int socket_suits_rings(int fd)
+int socket_suits_takeover(int fd)
 {
 	struct tcp_info info;
 
@@ -186,7 +205,7 @@ int socket_suits_rings(int fd)
 		return USE_KERNEL;
 	if (info.tcpi_state != STATE_ESTABLISHED)
 		return -EAGAIN;
-	if (!seems_local(fd, &info) || has_filter(fd) || sys(SYS_fcntl, fd, F_GETFL) & O_ASYNC)
+	if (has_filter(fd) || sys(SYS_fcntl, fd, F_GETFL) & O_ASYNC)
 		return USE_KERNEL;
 	for (size_t i = 0; i < ARRAY_SIZE(ruling_options); i++) {
 		if (int_option_or(fd, ruling_options[i].level, ruling_options[i].name,

@@ -1,5 +1,6 @@
 /*
- * Offers busy connections to acceld, and takes the rings that it grants.
+ * Offers busy connections to acceld, and takes the rings that it grants. For a remote peer acceld
+ * only says whether the fast path could serve the connection, and takeover.c does the rest.
  *
  * The program never waits for acceld, but under the modes for tests. A request is only sent, and a
  * later read or write of a waiting connection looks for the reply. All state is under the process
@@ -7,14 +8,13 @@
  */
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include "shim/daemon/dial.h"
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/epoll.h"
 
-/* The time from a failed try to reach acceld to the next, and from a refused offer to the next. */
-#define RETRY_INTERVAL (250 * MILLISECOND)
+/* After acceld has refused a remote connection, no other is offered for this long. */
+#define REFUSAL_SPACING (2 * MILLISECOND)
 /* Sockets are sent only this soon after a ping that acceld has answered. */
 #define PING_LIFE (20 * MILLISECOND)
 /* How long a close waits for acceld to drop its copy of the socket. */
@@ -28,16 +28,19 @@
 #define MOST_UNANSWERED 32
 
 static struct {
-	struct own_fd control, ticket;
+	struct own_fd control;
 	uint64_t next_dial;
 	uint64_t pinged_at; /* if a ping or the first request is unanswered; else 0 */
 	uint64_t last_offer_at;
-	bool is_unresponsive; /* a wait for acceld has run out, and it has not answered since */
+	uint64_t next_remote_offer;
+	bool shares_interface; /* this acceld's device, as far as is known */
+	int dial_error;	       /* the last one that was logged */
+	bool is_unresponsive;  /* a wait for acceld has run out, and it has not answered since */
 	struct tracked *wanted;
 	/* The offers that acceld has yet to answer, oldest first. Each holds a reference. */
 	struct tracked *unanswered[MOST_UNANSWERED];
 	uint32_t sent, answered;
-} offers = { .control.movable = true, .control.closed_at_fork = true, .ticket.movable = true };
+} offers = { .control.movable = true, .control.closed_at_fork = true };
 
 static void set_stage(struct tracked *conn, enum stage stage)
 {
@@ -45,16 +48,37 @@ static void set_stage(struct tracked *conn, enum stage stage)
 	store_relaxed(&conn->calls_in_stage, 0);
 }
 
+static void take_refusal(struct tracked *conn, int result)
+{
+	const uint64_t now = clock_now();
+
+	set_stage(conn, STAGE_KERNEL);
+	evidence_hold_off(&conn->evidence, now, RETRY_INTERVAL);
+	if (conn->peer != PEER_LOCAL && result != CONTROL_USE_KERNEL &&
+	    settings.takeover == TAKEOVER_AUTO)
+		offers.next_remote_offer =
+			now + (result == CONTROL_NO_DEVICE ? RETRY_INTERVAL : REFUSAL_SPACING);
+	if (result == CONTROL_USE_KERNEL)
+		conn_leave_to_kernel(conn, load_relaxed(&conn->file.fd));
+}
+
+static bool is_better_in_kernel(struct tracked *conn)
+{
+	return offers.shares_interface && load_relaxed(&conn->evidence.is_bulk);
+}
+
 static void take_answer(int result)
 {
 	struct tracked *conn = offers.unanswered[offers.answered++ % MOST_UNANSWERED];
+	const bool is_awaited = load_relaxed(&conn->stage) == STAGE_OFFERED;
 
 	conn->offer_is_unanswered = false;
-	if (result && load_relaxed(&conn->stage) == STAGE_OFFERED) {
-		set_stage(conn, STAGE_KERNEL);
-		evidence_hold_off(&conn->evidence, clock_now(), RETRY_INTERVAL);
-		if (result == CONTROL_USE_KERNEL)
-			conn_leave_to_kernel(conn, load_relaxed(&conn->file.fd));
+	if (is_awaited && (result == CONTROL_ON_INTERFACE || result == CONTROL_ON_PORT)) {
+		offers.shares_interface = result == CONTROL_ON_INTERFACE;
+		conn->peer = offers.shares_interface ? PEER_ON_INTERFACE : PEER_ON_PORT;
+		set_stage(conn, is_better_in_kernel(conn) ? STAGE_KERNEL : STAGE_ELIGIBLE);
+	} else if (is_awaited && result) {
+		take_refusal(conn, result);
 	}
 	file_put(&conn->file);
 }
@@ -63,7 +87,7 @@ static void hang_up(void)
 {
 	own_close(&offers.control);
 	offers.pinged_at = 0;
-	offers.is_unresponsive = false;
+	offers.is_unresponsive = offers.shares_interface = false;
 	while (offers.answered != offers.sent)
 		take_answer(-EAGAIN);
 	while (offers.wanted) {
@@ -122,14 +146,9 @@ static bool send_request(int control, enum control_op op, uint32_t id, int fd)
 /* Connects to acceld and sends the first request, without waiting. */
 static int begin_dial(void)
 {
-	int ticket = own_fd(&offers.ticket);
-	struct stat status = { .st_uid = UNMAPPED_USER };
-	int control;
+	int control = dial_without_waiting(dial_tickets_owner());
 
-	/* The ticket's owner is the user that acceld runs as. */
-	sys(SYS_fstat, ticket, &status);
-	control = dial_without_waiting(status.st_uid);
-	if (control < 0 || send_request(control, CONTROL_JOIN_DIRECT, 0, ticket))
+	if (control < 0 || send_request(control, CONTROL_JOIN_DIRECT, 0, own_fd(&session.ticket)))
 		return control;
 	sys(SYS_close, control);
 	return -ECONNRESET;
@@ -168,13 +187,20 @@ void tracked_before_hiding(void)
 	int control;
 
 	process_lock();
-	control = own_fd(&offers.ticket) < 0 ? dial_and_wait(&received) : -1;
+	control = own_fd(&session.ticket) < 0 ? dial_and_wait(&received) : -1;
 	if (control >= 0 && received.count)
-		own_adopt(&offers.ticket, received.fds[--received.count]);
+		own_adopt(&session.ticket, received.fds[--received.count]);
 	if (control >= 0)
 		sys(SYS_close, control);
 	fd_list_close(&received);
 	process_unlock();
+}
+
+static void expect_answer(struct tracked *conn)
+{
+	atomic_fetch_add(&conn->file.refs, 1);
+	offers.unanswered[offers.sent++ % MOST_UNANSWERED] = conn;
+	conn->offer_is_unanswered = true;
 }
 
 static void send_offers(uint64_t now)
@@ -188,9 +214,8 @@ static void send_offers(uint64_t now)
 
 		set_stage(conn, is_sent ? STAGE_OFFERED : STAGE_KERNEL);
 		if (is_sent) {
-			atomic_fetch_add(&conn->file.refs, 1);
-			offers.unanswered[offers.sent++ % MOST_UNANSWERED] = conn;
-			conn->offer_is_unanswered = true;
+			expect_answer(conn);
+			conn->offered_as = fd;
 			conn->offered_at = offers.last_offer_at = now;
 		}
 		conn_list_remove(conn);
@@ -206,6 +231,7 @@ static void take_grant(const struct control_message *message, int memory_fd)
 	int fd = (int)(message->id % MAX_FDS);
 	struct tracked *conn = as_tracked(file_peek(fd, FILE_TRACKED));
 	bool is_awaited = conn && conn->cookie == message->grant.cookie &&
+			  conn_prepare_takeover(conn) &&
 			  load_relaxed(&conn->stage) == STAGE_OFFERED;
 	bool has_keeper;
 
@@ -235,7 +261,8 @@ static bool take_message(const struct control_message *message, struct fd_list *
 	offers.is_unresponsive = false;
 	if (message->op == CONTROL_GRANT) {
 		take_grant(message, received->count ? received->fds[0] : -1);
-	} else if (message->op == CONTROL_OFFER && offers.answered != offers.sent) {
+	} else if ((message->op == CONTROL_OFFER || message->op == CONTROL_WITHDRAW) &&
+		   offers.answered != offers.sent) {
 		take_answer(message->result);
 	} else {
 		/* Under the modes for tests the caller has waited, so the answer is fresh. */
@@ -246,6 +273,14 @@ static bool take_message(const struct control_message *message, struct fd_list *
 		return !message->result;
 	}
 	return true;
+}
+
+static void log_failure(int error)
+{
+	if (error != offers.dial_error)
+		log_at(LOG_ERROR, "using the kernel, not acceld at %s: %s", settings.socket,
+		       session_error_text(error));
+	offers.dial_error = error;
 }
 
 static void read_messages(void)
@@ -262,10 +297,12 @@ static void read_messages(void)
 		if (length == -EAGAIN)
 			return;
 		if (!is_good) {
-			log_at(LOG_INFO, "acceld at %s gives no rings: %s", settings.socket,
-			       length > 0 && message.version != PROTOCOL_VERSION
-				       ? session_error_text(-EPROTO)
-				       : "it has stopped, is draining, or refuses this process");
+			if (length > 0)
+				log_failure(message.version != PROTOCOL_VERSION ? -EPROTO
+										: message.result ?: -EPROTO);
+			else
+				log_at(LOG_INFO, "acceld at %s has stopped, or is draining",
+				       settings.socket);
 			lose_daemon();
 		}
 	}
@@ -286,12 +323,13 @@ static void advance(uint64_t now)
 		return;
 	}
 	control = own_has_room() ? begin_dial() : -EMFILE;
+	if (control < 0)
+		log_failure(control);
 	if (control < 0 || !own_adopt(&offers.control, control))
 		lose_daemon();
 }
 
-/* Whether the hooks and the kernel agree that the connection can be taken over. */
-static bool is_ready(struct tracked *conn, int fd)
+bool conn_is_seen_whole(struct tracked *conn, int fd)
 {
 	struct observation seen = {
 		.by_hooks = { load_relaxed(&conn->kernel_read),
@@ -299,31 +337,49 @@ static bool is_ready(struct tracked *conn, int fd)
 		.nonblocking_by_hooks = load_relaxed(&conn->nonblocking),
 		.nonblocking_by_kernel = sys(SYS_fcntl, fd, F_GETFL) & O_NONBLOCK,
 	};
-	bool ready;
+	bool is_seen;
 
 	conn_lock(conn);
 	seen.is_waited_for = load_relaxed(&conn->was_polled) || entry_is_waited_for(conn);
-	ready = entry_suits_rings(conn) && !conn->is_shut_down &&
-		(settings.takeover != TAKEOVER_AUTO ||
-		 (socket_read_counts(fd, &seen.by_kernel) &&
-		  evidence_hooks_see_all(&conn->evidence, &seen)));
+	is_seen = settings.takeover != TAKEOVER_AUTO ||
+		  ((conn->peer == PEER_LOCAL ? socket_read_counts
+					     : socket_read_rough_counts)(fd, &seen.by_kernel) &&
+		   evidence_hooks_see_all(&conn->evidence, &seen));
 	conn_unlock(conn);
 	/* Another holder may have changed the flag, by a hook of its own. */
 	if (custody_record(&conn->custody))
 		store_relaxed(&conn->nonblocking, seen.nonblocking_by_kernel);
-	return ready;
+	return is_seen;
 }
 
-static void want(struct tracked *conn, int fd)
+static bool is_ready(struct tracked *conn, int fd)
+{
+	bool suits;
+
+	conn_lock(conn);
+	suits = entry_suits_rings(conn) && !conn->is_shut_down;
+	conn_unlock(conn);
+	return suits && conn_is_seen_whole(conn, fd);
+}
+
+static void want(struct tracked *conn, int fd, uint64_t now)
 {
 	struct custody_record *record = custody_record(&conn->custody);
-	int result =
-		record && atomic_load(&record->has_escaped) ? USE_KERNEL : socket_suits_rings(fd);
+	int result;
 
+	if (conn->peer >= PEER_REMOTE &&
+	    (now < offers.next_remote_offer || is_better_in_kernel(conn)))
+		return;
+	result = record && atomic_load(&record->has_escaped) ? USE_KERNEL
+							     : socket_suits_takeover(fd);
 	if (result == USE_KERNEL)
 		conn_leave_to_kernel(conn, fd);
-	if (result || custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd) ||
-	    !conn_prepare_takeover(conn))
+	if (result)
+		return;
+	if (conn->peer == PEER_UNKNOWN)
+		conn->peer = socket_seems_local(fd) ? PEER_LOCAL : PEER_REMOTE;
+	if (custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd) ||
+	    !(conn->peer == PEER_LOCAL || takeover_is_possible(conn)))
 		return;
 	conn->cookie = socket_cookie(fd);
 	set_stage(conn, STAGE_WANTED);
@@ -361,7 +417,8 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 	bool is_busy = is_eager ? now >= load_relaxed(&conn->evidence.not_before)
 				: is_due && evidence_is_busy(&conn->evidence, now);
 
-	if ((!is_time_to_look(conn) && !is_busy) || in_vfork_child())
+	if (load_relaxed(&conn->stage) >= STAGE_ELIGIBLE || (!is_time_to_look(conn) && !is_busy) ||
+	    in_vfork_child())
 		return;
 	process_lock();
 	/* acceld may have forgotten the offer. */
@@ -373,7 +430,7 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 	}
 	if (is_busy && load_relaxed(&conn->stage) == STAGE_KERNEL && now >= offers.next_dial &&
 	    !conn->offer_is_unanswered && file_peek(fd, FILE_TRACKED) == &conn->file)
-		want(conn, fd);
+		want(conn, fd, now);
 	if (load_relaxed(&conn->stage) != STAGE_KERNEL || conn->offer_is_unanswered)
 		advance(now);
 	if (is_eager)
@@ -381,16 +438,28 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 	process_unlock();
 }
 
-void offer_withdraw(struct tracked *conn)
+void offer_withdraw(struct tracked *conn, bool stays_open)
 {
+	const bool was_offered = load_relaxed(&conn->stage) == STAGE_OFFERED;
+	const uint64_t time = settings.takeover == TAKEOVER_AUTO ? WITHDRAWAL_WAIT : EAGER_WAIT;
+
 	assert_holds(RANK_PROCESS);
 	if (has_rings(conn))
 		return;
 	if (load_relaxed(&conn->stage) == STAGE_WANTED)
 		conn_list_remove(conn);
 	set_stage(conn, STAGE_KERNEL);
-	if (conn->offer_is_unanswered && !in_vfork_child())
-		await_answer(conn, WITHDRAWAL_WAIT);
+	if ((!was_offered && !conn->offer_is_unanswered) || in_vfork_child())
+		return;
+	await_answer(conn, time);
+	/* Or the peer would get rings for which nobody comes. acceld notices a close by itself. */
+	if (was_offered && stays_open && !conn->offer_is_unanswered &&
+	    offers.sent - offers.answered < MOST_UNANSWERED &&
+	    send_request(own_fd(&offers.control), CONTROL_WITHDRAW, (uint32_t)conn->offered_as,
+			 -1)) {
+		expect_answer(conn);
+		await_answer(conn, time);
+	}
 }
 
 bool offers_wake_sleeper(int set_fd)

@@ -41,7 +41,8 @@ static void release(struct file *file)
 	process_unlock();
 }
 
-static struct tracked *create(int fd, bool nonblocking, bool is_counted)
+/* Returns a connection for @fd that is not in the table yet, or NULL. */
+static struct tracked *create(int fd, bool nonblocking, enum congestion congestion)
 {
 	/* The standard streams are used by stdio, past the hooks. */
 	struct tracked *conn =
@@ -51,8 +52,25 @@ static struct tracked *create(int fd, bool nonblocking, bool is_counted)
 		return NULL;
 	memset(&conn->lock, 0, sizeof(*conn) - offsetof(struct tracked, lock));
 	store_relaxed(&conn->nonblocking, nonblocking);
-	conn->counts_as_kernels = is_counted;
-	table_add(fd, &conn->file, FILE_TRACKED, release);
+	conn->congestion = congestion;
+	table_add(-1, &conn->file, FILE_TRACKED, release);
+	return conn;
+}
+
+struct tracked *conn_enter_locked(int fd)
+{
+	struct tracked *conn;
+
+	while ((conn = as_tracked(file_enter(fd, FILE_TRACKED)))) {
+		if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
+			custody_await(conn, fd);
+		conn_lock(conn);
+		if (likely(load_relaxed(&conn->stage) != STAGE_MOVING))
+			break;
+		conn_unlock(conn);
+		takeover_await();
+		file_leave(&conn->file);
+	}
 	return conn;
 }
 
@@ -70,15 +88,10 @@ void conn_untrack(struct tracked *conn)
 	table_replace(&conn->file, NULL);
 }
 
-static void apply_tls(struct tracked *conn, int fd)
-{
-	if (conn->wants_tls)
-		options_flush(&(struct options){ .pending = 1u << OPT_TLS }, fd, true);
-}
-
 void conn_leave_to_kernel(struct tracked *conn, int fd)
 {
-	apply_tls(conn, fd);
+	if (conn->wants_tls)
+		option_apply_tls(fd);
 	conn_untrack(conn);
 }
 
@@ -90,28 +103,87 @@ void tracked_opened(int fd)
 	if (!file)
 		return;
 	offer_consider(as_tracked(file), fd, true);
+	takeover_try(as_tracked(file), fd);
 	file_leave(file);
 }
 
-void tracked_accepted(int fd, int flags, bool is_counted)
+void tracked_accepted(int fd, int flags, int listener)
 {
+	struct file *stale = NULL;
+	struct tracked *conn;
+	struct sock *parent;
+
 	process_lock();
-	create(fd, flags & SOCK_NONBLOCK, is_counted);
+	parent = as_sock(file_peek(listener, FILE_SOCKET));
+	conn = create(fd, flags & SOCK_NONBLOCK,
+		      parent ? sock_options(parent)->congestion : CONGESTION_DEFAULT);
+	if (conn) {
+		conn->counts_as_kernels = parent;
+		stale = table_set(fd, &conn->file);
+	}
+	if (stale)
+		file_put(stale);
 	process_unlock();
 	tracked_opened(fd);
+}
+
+/* Gives the descriptors and the epoll entries of @sock to @conn, which may be NULL. */
+static void succeed(struct tracked *conn, struct sock *sock)
+{
+	assert_holds(RANK_PROCESS);
+	if (conn)
+		registrations_list(sock, entry_inherit, conn);
+	table_replace(&sock->file, conn ? &conn->file : NULL);
 }
 
 void tracked_connecting(struct sock *sock)
 {
 	/* A socket that has been forked or passed on has holders that are not known. */
 	bool is_ours = sock->kernel_reason == NO_REASON || sock->kernel_reason == REASON_option;
-	struct tracked *conn =
-		is_ours ? create(load_relaxed(&sock->file.fd), sock->nonblocking, true) : NULL;
+	struct tracked *conn = is_ours ? create(load_relaxed(&sock->file.fd), sock->nonblocking,
+						sock->options.congestion)
+				       : NULL;
 
-	assert_holds(RANK_PROCESS);
-	table_replace(&sock->file, conn ? &conn->file : NULL);
 	if (conn)
-		registrations_list(sock, entry_inherit, conn);
+		conn->counts_as_kernels = true;
+	succeed(conn, sock);
+}
+
+void tracked_handed_back(struct sock *sock, bool wants_tls)
+{
+	const int fd = load_relaxed(&sock->file.fd);
+	const uint64_t now = clock_now();
+	struct tracked *conn = sock->kernel_reason == NO_REASON
+				       ? create(fd, load_relaxed(&sock_state(sock)->nonblocking),
+						sock_state(sock)->options.congestion)
+				       : NULL;
+
+	if (conn) {
+		conn->wants_tls = wants_tls;
+		evidence_hold_off(&conn->evidence, now, placement_wait(sock, now));
+		conn->brief_stays = sock->brief_stays;
+		/* Calls that began on @sock go on in the kernel, so it counts as one until they
+		 * end. */
+		custody_count(&conn->custody, ONE_READER);
+		atomic_fetch_add(&conn->file.refs, 1);
+		sock->heir = conn;
+	} else if (wants_tls) {
+		option_apply_tls(fd);
+	}
+	succeed(conn, sock);
+}
+
+void tracked_outlive(struct tracked *heir)
+{
+	custody_count(&heir->custody, -ONE_READER);
+	file_put(&heir->file);
+}
+
+struct holders *tracked_holders(struct file *file)
+{
+	struct custody_record *record = custody_record(&as_tracked(file)->custody);
+
+	return record ? &record->holders : NULL;
 }
 
 void tracked_await_custody(int fd)
@@ -142,7 +214,8 @@ void tracked_before_close(int fd)
 					    has_rings(conn) ? conn->direct->gain
 							    : (struct gain){ 0 },
 					    clock_now());
-		offer_withdraw(conn);
+		offer_withdraw(conn, false);
+		short_cut_consider(conn, fd);
 		direct_give_up(conn, fd, NO_REASON, true);
 		/* At once, so that no other thread takes the connection over again. */
 		conn_untrack(conn);
@@ -184,11 +257,12 @@ void tracked_escape(int fd, enum reason reason)
 		record = custody_record(&conn->custody);
 		if (record)
 			atomic_store(&record->has_escaped, true);
-		offer_withdraw(conn);
+		offer_withdraw(conn, true);
 		direct_hand_back(conn, fd, reason);
 		if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
 			custody_await(conn, fd);
-		apply_tls(conn, fd);
+		if (conn->wants_tls)
+			option_apply_tls(fd);
 		/* A vfork child leaves the table alone. Its parent's keeper unmaps the rings. */
 		if (in_vfork_child())
 			store_relaxed(&conn->evidence.not_before, NEVER);
@@ -239,6 +313,7 @@ void tracked_after_fork_in_child(void)
 		store_relaxed(&conn->entry.is_listed, false);
 		conn->offer_is_unanswered = false;
 		conn->pollers = 0;
+		memset(conn->poll_tickets, 0, sizeof(conn->poll_tickets));
 		conn->counts_as_kernels = false;
 	}
 }

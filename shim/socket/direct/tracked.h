@@ -17,20 +17,30 @@ extern _Atomic uint32_t direct_count;
 
 /* Returns the SO_COOKIE of any socket, or 0. */
 uint64_t socket_cookie(int fd);
+/* Resets the connection of a kernel socket, which stays open. */
+void socket_reset(int fd);
 
 /* Opening and closing */
 
+struct holders;
 struct sock;
+struct tracked;
 
-/*
- * The kernel has accepted a connection as @fd, with the @flags of accept4(). @is_counted says that
- * it has been counted as the kernel's.
- */
-void tracked_accepted(int fd, int flags, bool is_counted);
+/* The kernel has accepted a connection as @fd, with the @flags of accept4(). */
+void tracked_accepted(int fd, int flags, int listener);
 /* The kernel has begun to connect the fresh @sock. Under the process lock. */
 void tracked_connecting(struct sock *sock);
 /* Call this after tracked_connecting(), without that lock. */
 void tracked_opened(int fd);
+/*
+ * Takes @sock, which has been handed back, out of the table, and tracks its kernel socket. Under
+ * the process lock. Once the last call on @sock has ended, tracked_outlive() must follow for its
+ * `heir`.
+ */
+void tracked_handed_back(struct sock *sock, bool wants_tls);
+void tracked_outlive(struct tracked *heir);
+/* Under the modes for tests: has the fast path take @fd over. Returns whether it has. */
+COLD bool tracked_take_over_now(int fd);
 /* The program is about to close @fd. */
 void tracked_before_close(int fd);
 /* Hands the connection back if it is direct, and leaves it to the kernel for good. */
@@ -84,6 +94,8 @@ long tracked_count_unread(int fd, int *count);
 
 /* Process events */
 
+/* The holders of a tracked connection, or NULL if it has never been forked. */
+struct holders *tracked_holders(struct file *file);
 /* These two are called under the process lock, which is held across the fork. */
 void tracked_before_fork(void);
 void tracked_after_fork_in_child(void);

@@ -45,13 +45,28 @@ static inline uint32_t crowding_lease_time(struct crowding *crowding)
 
 struct tracked;
 
-/* Notes that a wait names @fd. Returns whether that is a connection with rings. */
+/*
+ * Notes that a wait names @fd. Returns whether that is a connection with rings, or one that has
+ * just moved to the fast path. If not, it will not move there before tracked_poll_ends().
+ */
 bool tracked_is_polled(int fd);
+
+extern _Thread_local uint64_t poll_ticket;
+void pollers_return_ticket(void);
+
+/* Takes the result of the program's poll() or select(), and returns it. */
+static inline long tracked_poll_ends(long result)
+{
+	if (poll_ticket)
+		pollers_return_ticket();
+	return result;
+}
 
 /* One entry of a poll() that is a direct connection. It starts zeroed. */
 struct polled_direct {
 	struct tracked *conn; /* with a reference; or NULL */
 	uint32_t events;      /* as far as they are known without asking the kernel */
+	bool must_retry;      /* the descriptor has changed under polled_begin() */
 	bool sleeps;	      /* it is counted among the connection's sleeping pollers */
 };
 
@@ -148,8 +163,8 @@ void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 
 /*
  * entry.c: epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked
- * connection.
+ * connection. It may have just been taken over, and *@op is then what is left to do.
  */
-int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event);
+int tracked_epoll_control(int set_fd, int *op, int fd, struct epoll_event *event);
 
 #endif

@@ -23,6 +23,7 @@
 
 #include "shim/socket/direct/tracked.h"
 #include "shim/socket/direct/waits.h"
+#include "shim/socket/holders.h"
 #include "shim/socket/sock.h"
 
 struct epoll_set {
@@ -44,6 +45,8 @@ struct epoll_set {
 	 * such a set, and could not see accel's half.
 	 */
 	_Atomic enum reason kernel_reason;
+	/* Who holds a set that was forked before its promotion, which waits for the others. */
+	struct holders *holders;
 	_Atomic uint32_t kernel_sleepers; /* threads that began to wait before the promotion */
 
 	/* The rest are hints on when to ask the kernel's half. Threads may race on them. */
@@ -103,6 +106,10 @@ static inline void note_kernel_activity(void)
 struct epoll_set *epoll_set_for(int fd);
 /* Gives the set accel's half if it has none. Returns its ready set, or 0 if it can have none. */
 uint32_t epoll_promote(struct epoll_set *set);
+/* Whether nothing but a shortage or a missing arena would prevent that. */
+bool epoll_may_promote(struct epoll_set *set);
+/* Keeps each set that is not promoted in the kernel, for as long as another process holds it. */
+void epoll_before_fork(void);
 /* Adds the doorbells to the sets that were promoted while no acceld ran. */
 void epoll_fit_doorbells(void);
 /* Returns the set that an epitem belongs to, or NULL if this process does not have that set. */
@@ -177,6 +184,9 @@ void registrations_move(struct sock *sock);
 void registrations_restore(struct sock *sock, bool fresh);
 /* The process now uses @set, which was left behind. Gives the socket's entries to the kernel. */
 void registrations_reclaim(struct sock *sock, struct epoll_set *set);
+/* Records an entry that the kernel's half of @set has. Without memory it sets `kernel_reason`. */
+void registrations_add(struct sock *sock, struct epoll_set *set, int fd,
+		       const struct epoll_event *event);
 void registrations_drop(struct sock *sock);
 
 typedef void registration_fn(void *context, struct epoll_set *set, int fd,

@@ -146,8 +146,12 @@ static void hold_sockets(struct poll_wait *own)
 	for (size_t i = 0; i < own->count; i++) {
 		struct pollfd *entry = &own->entries[i];
 
-		wait->socks[i] = as_sock(file_get(entry->fd, FILE_ACCELERATED));
-		own->direct_count += polled_begin(&own->directs[i], entry->fd);
+		do {
+			own->directs[i] = (struct polled_direct){ 0 };
+			wait->socks[i] = as_sock(file_get(entry->fd, FILE_ACCELERATED));
+			if (!wait->socks[i])
+				own->direct_count += polled_begin(&own->directs[i], entry->fd);
+		} while (unlikely(own->directs[i].must_retry));
 		if (wait->socks[i])
 			wait->sock_count = own->count;
 		else

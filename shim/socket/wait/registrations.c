@@ -28,8 +28,8 @@ static void remove_entry(struct registration **link)
 	slab_return(&slab, entry);
 }
 
-static void remember(struct sock *sock, struct epoll_set *set, int fd,
-		     const struct epoll_event *event)
+void registrations_add(struct sock *sock, struct epoll_set *set, int fd,
+		       const struct epoll_event *event)
 {
 	struct registration *entry = set ? slab_take(&slab) : NULL;
 
@@ -59,7 +59,7 @@ int registrations_control(struct sock *sock, int set_fd, int op, int fd, struct 
 			link = &(*link)->next;
 	}
 	if (op != EPOLL_CTL_DEL)
-		remember(sock, set, fd, event);
+		registrations_add(sock, set, fd, event);
 	return 0;
 }
 
@@ -105,7 +105,7 @@ void registrations_move(struct sock *sock)
 			move(sock, *link);
 		remove_entry(link);
 	}
-	if (sock->kernel_reason != NO_REASON)
+	if (sock->kernel_reason != NO_REASON && sock->file.fd_count)
 		sock_escape(sock, load_relaxed(&sock->file.fd), sock->kernel_reason);
 }
 
@@ -139,8 +139,8 @@ void registrations_restore(struct sock *sock, bool fresh)
 			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_DEL, fd);
 		if (!set->is_left_behind)
 			sys(SYS_epoll_ctl, load_relaxed(&set->file.fd), EPOLL_CTL_ADD, fd, &event);
-		if (fresh)
-			remember(sock, set, fd, &event);
+		if (fresh || !is_listener)
+			registrations_add(sock, set, fd, &event);
 		/* Other processes that share the set still take clients from accel's queue. */
 		if (!is_listener)
 			epitem_remove(epitem);

@@ -1,4 +1,6 @@
 /* The life of an epoll set, and sets that are themselves waited on. */
+#include <sys/mman.h>
+
 #include "shim/runtime/memory.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/epoll.h"
@@ -21,6 +23,10 @@ static void release(struct file *file)
 	if (ready_set) {
 		by_ready_set[ready_set] = NULL;
 		ready_set_destroy(ready_set);
+	}
+	if (set->holders) {
+		holders_leave(set->holders);
+		sys(SYS_munmap, set->holders, sizeof(*set->holders));
 	}
 	poll_list_close(&set->poll_list);
 	set->serial = 0;
@@ -131,6 +137,8 @@ void epoll_escape(int fd, enum reason reason)
 	ready_set = set ? load_relaxed(&set->ready_set) : 0;
 	if (set)
 		poll_list_escape(&set->poll_list, reason);
+	if (set && set->holders)
+		holders_add(set->holders);
 	if (ready_set && load_relaxed(&set->kernel_reason) == NO_REASON) {
 		/* The other processes that share the set see this at their next wait. */
 		atomic_store(&ready_set_state(ready_set)->escaped, true);
@@ -221,14 +229,46 @@ static void wake_kernel_sleeper(struct epoll_set *set)
 		    own_fd(&session.fast_doorbell), &event);
 }
 
-uint32_t epoll_promote(struct epoll_set *set)
+/* If one process gave such a set a ready set later, the other would not know. */
+void epoll_before_fork(void)
+{
+	assert_holds(RANK_PROCESS);
+	for_each_fd(fd, file, FILE_EPOLL) {
+		struct epoll_set *set = as_set(file);
+		long memory;
+
+		if (load_relaxed(&set->ready_set) || load_relaxed(&set->kernel_reason) != NO_REASON)
+			continue;
+		store_relaxed(&set->kernel_reason, REASON_fork);
+		if (set->holders)
+			continue;
+		memory = sys(SYS_mmap, NULL, sizeof(*set->holders), PROT_READ | PROT_WRITE,
+			     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+		set->holders = memory >= 0 ? (struct holders *)memory : NULL;
+		if (set->holders)
+			holders_join(set->holders);
+	}
+}
+
+bool epoll_may_promote(struct epoll_set *set)
 {
 	uint32_t ready_set = load_relaxed(&set->ready_set);
 
 	assert_holds(RANK_PROCESS);
+	if (load_relaxed(&set->kernel_reason) == REASON_fork && set->holders &&
+	    holders_is_alone(set->holders))
+		store_relaxed(&set->kernel_reason, NO_REASON);
+	return load_relaxed(&set->kernel_reason) == NO_REASON &&
+	       !(ready_set && load_relaxed(&ready_set_state(ready_set)->escaped));
+}
+
+uint32_t epoll_promote(struct epoll_set *set)
+{
+	uint32_t ready_set = load_relaxed(&set->ready_set);
+
 	reclaim(set);
-	if (load_relaxed(&set->kernel_reason) != NO_REASON ||
-	    (ready_set && load_relaxed(&ready_set_state(ready_set)->escaped)))
+	if (!epoll_may_promote(set))
 		return 0;
 	if (ready_set || !session_has_device() || !(ready_set = ready_set_create()))
 		return ready_set;
