@@ -55,12 +55,15 @@ class Program:
 
 
 class Daemon(Program):
-    def __init__(self, machine, cleanup, options):
+    def __init__(self, machine, cleanup, options, unserved=0):
+        """Waits until it has left so many interfaces to the kernel, and serves the others."""
         super().__init__(machine, cleanup, f"acceld {options}")
         cleanup.callback(self.stop)
         cleanup.callback(lambda: self.status() or print(self._nonzero_stats()))
         ask = "accelctl status >/dev/null 2>&1 && echo yes || true"
-        self.wait_until(lambda: machine.run(ask), "acceld to serve")
+        self.wait_until(lambda: machine.run(ask), "acceld to answer")
+        wanted = {"interfaces_unserved": unserved, "link_up": int(not unserved)}
+        self.wait_until(lambda: wanted.items() <= self.stats().items(), f"the gauges {wanted}")
 
     def stats(self):
         return json.loads(self._machine.run("accelctl stats --json"))

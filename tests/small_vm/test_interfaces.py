@@ -112,6 +112,11 @@ def assert_accel_carried(daemon, echoed):
     assert echoed - CONNECTIONS * MESSAGE_BYTES <= counted["rx_bytes"] <= echoed
 
 
+def test_all_programs_load_and_every_link_is_proven(start):
+    """The first test, so acceld itself must have the kernel load the modules that it needs."""
+    assert "cannot" not in start(Daemon, ALL_INTERFACES).log()
+
+
 @pytest.mark.parametrize("link", SUBNETS)
 def test_tc_accelerates_every_kind_of_link(machine, start, link):
     daemon = start(Daemon, f"--interface {link}")
@@ -119,11 +124,22 @@ def test_tc_accelerates_every_kind_of_link(machine, start, link):
     assert_accel_carried(daemon, echo_over(machine, start, link))
 
 
-@pytest.mark.parametrize("link", SUBNETS)
-def test_xdp_accelerates_a_link_or_leaves_it_to_the_kernel(machine, start, link):
-    daemon = start(Daemon, f"--steering xdp --interface {link}")
+def test_xdp_accelerates_a_nic_that_has_only_generic_xdp(machine, start):
+    daemon = start(Daemon, "--steering xdp --interface e1000e")
 
-    assert_accel_carried(daemon, echo_over(machine, start, link))
+    assert "xdpgeneric" in machine.run("ip link show e1000e")
+    assert_accel_carried(daemon, echo_over(machine, start, "e1000e"))
+
+
+@pytest.mark.parametrize("link", ("vlan", "bond"))
+def test_xdp_leaves_a_link_whose_frames_it_cannot_get_to_the_kernel(machine, start, link):
+    daemon = start(Daemon, f"--steering xdp --interface {link}", 1)
+
+    echo_over(machine, start, link)
+
+    assert f"leaving {link} to the kernel: it is a {link} device" in daemon.log()
+    counted = daemon.stats()
+    assert (counted["interfaces_unserved"], counted["connections_opened"]) == (1, 0)
 
 
 @pytest.mark.parametrize("family", (IPV6, IPV4), ids=("IPv6", "IPv4-mapped"))
