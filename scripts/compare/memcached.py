@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lab import LabError, Pair
 
-from .workload import Load, accelerated, warm_up
+from .workload import Load, accelerated, request_count, warm_up
 
 PORT = 11211
 # memcaslap's default key, and a value so small that the cost is the request's, not the bytes'.
@@ -48,7 +48,7 @@ class Memcached:
         return warm_up(self, pair)
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        count = max(self.connections, round(seconds * rate))
+        count = request_count(self.connections, seconds, rate)
         # memcaslap measures latency only when -S asks for periodic reports.
         load = f"-T 1 -c {self.connections} -x {count} -X {VALUE_BYTES} -w 1k -S 1h"
         output = pair.client.run(

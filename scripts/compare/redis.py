@@ -8,7 +8,7 @@ from pathlib import Path
 from lab import Host, LabError, Pair, Process
 
 from .load_client import checked_load
-from .workload import Load, accelerated, plural, size_text, warm_up
+from .workload import Load, accelerated, plural, request_count, size_text, warm_up
 
 PORT = 6379
 SOCKET = "redis.sock"
@@ -73,7 +73,7 @@ class Redis:
         return ["-s", SOCKET] if self.unix_socket else ["-h", pair.server.address, "-p", str(PORT)]
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
-        requests = max(self.connections, round(seconds * rate))
+        requests = request_count(self.connections, seconds, rate)
         # With one thread, redis-benchmark stops its millisecond clock at the last reply. With
         # --threads it would notice the end only on a 250 ms timer, and understate the faster side.
         load = f"-t {self.command} -c {self.connections} -n {requests} -d {len(VALUE)}"

@@ -8,6 +8,8 @@ from lab import Host, Pair, Stats
 KIB, MIB = 1 << 10, 1 << 20
 WARM_UP_SECONDS = 0.1
 FIRST_GUESS = 10_000  # the rate that the warm-up starts from, in requests a second
+# However slow the machine, a connection makes many more requests than come before its takeover.
+FEWEST_REQUESTS_EACH = 200
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,11 @@ class Workload(Protocol):
 
     def drive(self, pair: Pair, seconds: float, rate: float) -> Load:
         """Applies load for about `seconds`. Tools that only take a count derive it from `rate`."""
+
+
+def request_count(connections: int, seconds: float, rate: float) -> int:
+    """For a load generator that takes a count, and not a time."""
+    return max(FEWEST_REQUESTS_EACH * connections, round(seconds * rate))
 
 
 def warm_up(workload: Workload, pair: Pair) -> float:
