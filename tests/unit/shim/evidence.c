@@ -194,3 +194,35 @@ TEST_NEW(a_reader_that_does_not_block_must_wait_in_a_hook)
 	seen.by_hooks.read = seen.by_kernel.read = 0;
 	assert_true(evidence_hooks_see_all(&evidence, &seen));
 }
+
+TEST_NEW(only_large_calls_make_a_busy_connection_bulk)
+{
+	while (!call(16 * KIB, false) && !call(5, true))
+		continue;
+	assert_true(evidence.is_bulk);
+	while (!call(KIB, false) && !call(KIB, true))
+		continue;
+	assert_false(evidence.is_bulk);
+}
+
+TEST(large_values_among_many_small_calls_send_no_connection_back)
+{
+	uint32_t bulk = 0;
+
+	for (int value = 0; value < 100; value++) {
+		assert_false(evidence_add_bulk(&bulk, MIB));
+		for (int small = 0; small < 300; small++)
+			assert_false(evidence_add_bulk(&bulk, 100));
+	}
+}
+
+TEST(a_run_of_large_calls_sends_a_connection_back_whatever_came_before)
+{
+	uint32_t bulk = 0, calls = 0;
+
+	for (int small = 0; small < 100000; small++)
+		evidence_add_bulk(&bulk, 100);
+	while (!evidence_add_bulk(&bulk, 64 * KIB) && calls < GIVE_UP)
+		calls++;
+	assert_int_equal(calls, BULK_LIMIT / (64 * KIB - LARGE_CALL_BYTES));
+}
