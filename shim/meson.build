@@ -7,6 +7,7 @@ shim_sources = files(
   'daemon/session.c',
   'daemon/shared.c',
   'daemon/stall.c',
+  'daemon/ticket.c',
   'elide/ab_test.c',
   'elide/borrow.c',
   'elide/copy.c',

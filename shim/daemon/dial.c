@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "shim/runtime/report.h"
 
@@ -118,14 +117,6 @@ uid_t dial_peer_user(int control)
  * Connects by the socket's path, or else by its abstract name. Any user can bind an abstract name,
  * and would be sent our arena, so that peer must run as the same user as our last acceld.
  */
-uid_t dial_tickets_owner(void)
-{
-	struct stat status = { .st_uid = UNMAPPED_USER };
-
-	sys(SYS_fstat, own_fd(&session.ticket), &status);
-	return status.st_uid;
-}
-
 int dial_without_waiting(uid_t daemons_user)
 {
 	struct sockaddr_un address;

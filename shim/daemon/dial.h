@@ -17,8 +17,6 @@
 int dial(uid_t daemons_user);
 /* The same, but it does not wait for room in acceld's backlog, and needs no lock. */
 int dial_without_waiting(uid_t daemons_user);
-/* The user that acceld runs as, which owns session.ticket; or UNMAPPED_USER with no ticket. */
-uid_t dial_tickets_owner(void);
 
 /* Sends a request, with @fd unless that is -1. It never waits, and may fail with -EAGAIN. */
 ssize_t dial_send(int control, struct control_message *message, int fd);

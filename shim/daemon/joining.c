@@ -6,6 +6,7 @@
 
 #include "shim/daemon/dial.h"
 #include "shim/daemon/mapping.h"
+#include "shim/daemon/ticket.h"
 #include "shim/runtime/report.h"
 
 /* The time from a failed try to the next: to attach, to rejoin, and after acceld did not answer. */
@@ -85,9 +86,14 @@ static int ask_to_join(struct control_message *message, struct fd_list *fds)
 {
 	const struct control_message request = *message;
 	int control = -ENOENT;
+	struct ticket ticket;
 
-	if (own_fd(&unanswered) >= 0)
-		return await_welcome(take_out(&unanswered), message, fds);
+	if (own_fd(&unanswered) >= 0) {
+		control = await_welcome(take_out(&unanswered), message, fds);
+		/* The earlier request may have had another condition than this one. */
+		if (control != CONTROL_NO_DEVICE)
+			return control;
+	}
 	if (session.arena)
 		return introduce(dial(session.daemons_user), &request, own_fd(&session.arena_fd),
 				 message, fds);
@@ -96,8 +102,8 @@ static int ask_to_join(struct control_message *message, struct fd_list *fds)
 		control = introduce(take_out(&session.entry), &request, -1, message, fds);
 	if (control >= 0 || control == -ETIMEDOUT)
 		return control;
-	return introduce(dial(dial_tickets_owner()), &request, own_fd(&session.ticket), message,
-			 fds);
+	ticket = ticket_find();
+	return introduce(dial(ticket.owner), &request, ticket.fd, message, fds);
 }
 
 static int attach(void)

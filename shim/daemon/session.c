@@ -11,7 +11,6 @@ struct session session = {
 	.fast_doorbell.movable = true,
 	.arena_fd.movable = true,
 	.entry.movable = true,
-	.ticket.movable = true,
 };
 
 /* Whether the caller must not use the control connection. */
@@ -37,8 +36,7 @@ static bool may_drop_reply(enum control_op op)
 
 static bool shows_socket(enum control_op op)
 {
-	return op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER ||
-	       op == CONTROL_HAND_BACK;
+	return op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER;
 }
 
 /* Returns an envelope (control.h) that holds @socket, or -1 if descriptors are short. */
@@ -67,7 +65,7 @@ static int exchange(struct control_message *message, int fd, struct fd_list *rec
 
 	if (patience == WAIT_BOUNDED && daemon_is_stalled())
 		return -ETIMEDOUT;
-	if (patience == WAIT_BOUNDED && fd >= 0 && shows_socket(op))
+	if (shows_socket(op))
 		envelope = make_envelope(fd);
 	message->serial = ++last_serial ?: ++last_serial;
 	atomic_store(&session.arena->requests[slot], last_serial);

@@ -31,7 +31,6 @@ struct session {
 	_Atomic bool was_shared;  /* a fork has given another process this arena too */
 	_Atomic bool is_confined; /* the control socket may be out of reach */
 	struct own_fd entry;	  /* with no arena: a connection by which to get one anyway */
-	struct own_fd ticket;	  /* by which a confined process is let in (CONTROL_JOIN_DIRECT) */
 
 	/* A connection of this process has shown that the hooks see all that it does. */
 	_Atomic bool has_earned_short_cut;

@@ -1,5 +1,6 @@
 /* The process changes its credentials, namespaces or resource limits. */
 #include "shim/daemon/session.h"
+#include "shim/daemon/ticket.h"
 #include "shim/elide/elide.h"
 #include "shim/persist/persist.h"
 #include "shim/process/descriptors.h"
@@ -49,7 +50,7 @@ struct confining process_before_confinement(enum confinement change)
 	/* Sockets: a server may open its first socket only afterwards, so keep a way to acceld. */
 	if (effects[change].hides_daemon && process_wants_sockets()) {
 		session_attach();
-		tracked_before_hiding();
+		ticket_fetch();
 	}
 	/*
 	 * Write log: the next recovery would still have the old rights, and writes whatever the log

@@ -297,7 +297,7 @@ static int request_hand_back(struct sock *sock, int fd, enum reason reason)
 	sock_state(sock)->stays_in_kernel |= !reason_may_pass(reason);
 	if (!(sock_status(sock) & STATUS_MOVING)) {
 		options_flush(&sock_state(sock)->options, fd, false);
-		result = session_request(&request, fd, NULL);
+		result = session_request(&request, -1, NULL);
 		if (result >= 0)
 			log_at(LOG_INFO, "descriptor %d is handed back to the kernel: %s", fd,
 			       reason_text(reason));
@@ -333,7 +333,7 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 {
 	if (request_hand_back(sock, fd, reason) == -ENOBUFS)
 		retry_hand_back(sock, fd, reason);
-	if (!follow(sock, fd))
+	if (!follow(sock, fd) && reason != REASON_bulk)
 		log_at(LOG_ERROR, "descriptor %d could not be handed back to the kernel (%s)", fd,
 		       reason_text(reason));
 }

@@ -92,8 +92,7 @@ int accept_into_kernel(uint32_t id, int fd, int flags, struct options *options)
 
 	assert_holds(RANK_PROCESS);
 	request.reason = REASON_resources;
-	result = session_request(&request, fd, NULL);
-	/* There is none to collect if acceld has rebuilt the connection in @fd itself. */
+	result = session_request(&request, -1, NULL);
 	socket = result < 0 ? -1 : collect_replacement(id);
 	if (socket >= 0) {
 		sys(SYS_dup3, socket, fd, flags & SOCK_CLOEXEC ? O_CLOEXEC : 0);

@@ -246,7 +246,10 @@ void offers_check_daemon(void);
 /* Closes the control connection unless an offer needs it. Under the process lock. */
 void offers_rest(void);
 void offers_after_fork_in_child(void);
-/* Returns a new control connection for direct connections, or a negative errno. */
+/*
+ * Sends the first request of a new control connection for direct connections, without waiting.
+ * Returns that connection or a negative errno.
+ */
 int offers_dial(void);
 /*
  * Makes one thread that sleeps on the epoll set @set_fd wake, with no event for the program.

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 
 #include "shim/daemon/dial.h"
+#include "shim/daemon/ticket.h"
 #include "shim/socket/direct/conn.h"
 #include "shim/socket/wait/epoll.h"
 
@@ -17,10 +18,6 @@
 #define REFUSAL_SPACING (2 * MILLISECOND)
 /* Sockets are sent only this soon after a ping that acceld has answered. */
 #define PING_LIFE (20 * MILLISECOND)
-/* How long a close waits for acceld to drop its copy of the socket. */
-#define WITHDRAWAL_WAIT (50 * MILLISECOND)
-/* How long a call waits for acceld under the modes for tests. */
-#define EAGER_WAIT (2 * SECOND)
 
 /* A connection that waits for acceld looks for messages at least once in this many calls. */
 #define LOOK_EVERY 32
@@ -35,7 +32,6 @@ static struct {
 	uint64_t next_remote_offer;
 	bool shares_interface; /* this acceld's device, as far as is known */
 	int dial_error;	       /* the last one that was logged */
-	bool is_unresponsive;  /* a wait for acceld has run out, and it has not answered since */
 	struct tracked *wanted;
 	/* The offers that acceld has yet to answer, oldest first. Each holds a reference. */
 	struct tracked *unanswered[MOST_UNANSWERED];
@@ -87,7 +83,7 @@ static void hang_up(void)
 {
 	own_close(&offers.control);
 	offers.pinged_at = 0;
-	offers.is_unresponsive = offers.shares_interface = false;
+	offers.shares_interface = false;
 	while (offers.answered != offers.sent)
 		take_answer(-EAGAIN);
 	while (offers.wanted) {
@@ -112,18 +108,13 @@ static void lose_daemon(void)
 	}
 }
 
-static bool await_control(short events, uint64_t time)
-{
-	struct pollfd control = { own_fd(&offers.control), events };
-	struct timespec timeout = to_timespec(time);
-
-	return sys(SYS_ppoll, &control, 1, &timeout) > 0;
-}
-
 void offers_check_daemon(void)
 {
+	struct pollfd control = { own_fd(&offers.control), POLLRDHUP };
+	struct timespec no_wait = { 0, 0 };
+
 	assert_holds(RANK_PROCESS);
-	if (await_control(POLLRDHUP, 0))
+	if (sys(SYS_ppoll, &control, 1, &no_wait) > 0)
 		lose_daemon();
 }
 
@@ -143,57 +134,15 @@ static bool send_request(int control, enum control_op op, uint32_t id, int fd)
 			    MSG_DONTWAIT) > 0;
 }
 
-/* Connects to acceld and sends the first request, without waiting. */
-static int begin_dial(void)
+int offers_dial(void)
 {
-	int control = dial_without_waiting(dial_tickets_owner());
+	const struct ticket ticket = ticket_find();
+	int control = dial_without_waiting(ticket.owner);
 
-	if (control < 0 || send_request(control, CONTROL_JOIN_DIRECT, 0, own_fd(&session.ticket)))
+	if (control < 0 || send_request(control, CONTROL_JOIN_DIRECT, 0, ticket.fd))
 		return control;
 	sys(SYS_close, control);
 	return -ECONNRESET;
-}
-
-/* Returns the connection once acceld has answered. @received gets the ticket, and may be NULL. */
-static int dial_and_wait(struct fd_list *received)
-{
-	struct pollfd control = { begin_dial(), POLLIN };
-	struct timespec timeout = to_timespec(EAGER_WAIT);
-	struct control_message reply;
-	struct fd_list unwanted = { 0 };
-	ssize_t length = 0;
-
-	if (control.fd < 0)
-		return control.fd;
-	while (sys(SYS_ppoll, &control, 1, &timeout) == -EINTR)
-		continue;
-	length = message_receive(control.fd, &reply, sizeof(reply), received ?: &unwanted,
-				 MSG_DONTWAIT);
-	fd_list_close(&unwanted);
-	if (length > 0 && control_reply_is_valid(&reply, (size_t)length) && !reply.result)
-		return control.fd;
-	sys(SYS_close, control.fd);
-	return -ECONNREFUSED;
-}
-
-int offers_dial(void)
-{
-	return dial_and_wait(NULL);
-}
-
-void tracked_before_hiding(void)
-{
-	struct fd_list received = { 0 };
-	int control;
-
-	process_lock();
-	control = own_fd(&session.ticket) < 0 ? dial_and_wait(&received) : -1;
-	if (control >= 0 && received.count)
-		own_adopt(&session.ticket, received.fds[--received.count]);
-	if (control >= 0)
-		sys(SYS_close, control);
-	fd_list_close(&received);
-	process_unlock();
 }
 
 static void expect_answer(struct tracked *conn)
@@ -258,7 +207,6 @@ static bool take_message(const struct control_message *message, struct fd_list *
 {
 	uint64_t now = clock_now();
 
-	offers.is_unresponsive = false;
 	if (message->op == CONTROL_GRANT) {
 		take_grant(message, received->count ? received->fds[0] : -1);
 	} else if ((message->op == CONTROL_OFFER || message->op == CONTROL_WITHDRAW) &&
@@ -322,7 +270,7 @@ static void advance(uint64_t now)
 			lose_daemon();
 		return;
 	}
-	control = own_has_room() ? begin_dial() : -EMFILE;
+	control = own_has_room() ? offers_dial() : -EMFILE;
 	if (control < 0)
 		log_failure(control);
 	if (control < 0 || !own_adopt(&offers.control, control))
@@ -386,18 +334,12 @@ static void want(struct tracked *conn, int fd, uint64_t now)
 	conn_list_add(&offers.wanted, conn);
 }
 
-/* Waits until acceld has answered the offer of @conn, or @time has passed. */
-static void await_answer(struct tracked *conn, uint64_t time)
+/* Waits until acceld has answered the offer of @conn, or counts as stalled. */
+static void await_answer(struct tracked *conn)
 {
-	uint64_t now = clock_now(), deadline = now + time;
-
 	while ((conn->offer_is_unanswered || load_relaxed(&conn->stage) == STAGE_WANTED) &&
-	       !offers.is_unresponsive) {
-		await_control(POLLIN, deadline - now);
-		now = clock_now();
-		advance(now);
-		offers.is_unresponsive = now >= deadline;
-	}
+	       daemon_await(own_fd(&offers.control), POLLIN))
+		advance(clock_now());
 }
 
 static bool is_time_to_look(struct tracked *conn)
@@ -434,14 +376,40 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 	if (load_relaxed(&conn->stage) != STAGE_KERNEL || conn->offer_is_unanswered)
 		advance(now);
 	if (is_eager)
-		await_answer(conn, EAGER_WAIT);
+		await_answer(conn);
 	process_unlock();
+}
+
+/*
+ * Does what the last close would, for a socket that an unread offer keeps open. That takes an
+ * acceld that has stalled just after it answered a ping.
+ */
+static void close_despite_offer(struct tracked *conn)
+{
+	struct custody_record *record = custody_record(&conn->custody);
+	const int fd = load_relaxed(&conn->file.fd);
+	struct linger linger = { 0 };
+	socklen_t size = sizeof(linger);
+
+	/* On Linux the socket also stays open for another holder, or another thread's call. */
+	if ((record &&
+	     (!holders_is_alone(&record->holders) || atomic_load(&record->has_escaped))) ||
+	    custody_has_calls(&conn->custody, ONE_READER) ||
+	    custody_has_calls(&conn->custody, ONE_WRITER) || socket_cookie(fd) != conn->cookie)
+		return;
+	conn_lock(conn);
+	sys(SYS_epoll_ctl, entry_set_fd(conn), EPOLL_CTL_DEL, conn->entry.fd, NULL);
+	conn_unlock(conn);
+	sys(SYS_getsockopt, fd, SOL_SOCKET, SO_LINGER, &linger, &size);
+	if (socket_unread(fd) || (linger.l_onoff && !linger.l_linger))
+		socket_reset(fd);
+	else
+		sys(SYS_shutdown, fd, SHUT_RDWR);
 }
 
 void offer_withdraw(struct tracked *conn, bool stays_open)
 {
 	const bool was_offered = load_relaxed(&conn->stage) == STAGE_OFFERED;
-	const uint64_t time = settings.takeover == TAKEOVER_AUTO ? WITHDRAWAL_WAIT : EAGER_WAIT;
 
 	assert_holds(RANK_PROCESS);
 	if (has_rings(conn))
@@ -451,14 +419,16 @@ void offer_withdraw(struct tracked *conn, bool stays_open)
 	set_stage(conn, STAGE_KERNEL);
 	if ((!was_offered && !conn->offer_is_unanswered) || in_vfork_child())
 		return;
-	await_answer(conn, time);
+	await_answer(conn);
+	if (conn->offer_is_unanswered && !stays_open)
+		close_despite_offer(conn);
 	/* Or the peer would get rings for which nobody comes. acceld notices a close by itself. */
 	if (was_offered && stays_open && !conn->offer_is_unanswered &&
 	    offers.sent - offers.answered < MOST_UNANSWERED &&
 	    send_request(own_fd(&offers.control), CONTROL_WITHDRAW, (uint32_t)conn->offered_as,
 			 -1)) {
 		expect_answer(conn);
-		await_answer(conn, time);
+		await_answer(conn);
 	}
 }
 
@@ -481,5 +451,4 @@ void offers_after_fork_in_child(void)
 {
 	offers.wanted = NULL;
 	offers.pinged_at = offers.sent = offers.answered = 0;
-	offers.is_unresponsive = false;
 }

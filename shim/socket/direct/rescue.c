@@ -62,6 +62,29 @@ static int ask(const struct rescue *rescue, enum control_op op)
 	return message.result ?: -EMFILE;
 }
 
+/*
+ * Returns a control connection that acceld has answered on, or a negative errno. A fork can do
+ * without the rescue, so it waits no longer than other calls. A hand-back would have to reset.
+ */
+static int join_daemon(bool is_for_fork)
+{
+	int control = is_for_fork && daemon_is_stalled() ? -ETIMEDOUT : offers_dial();
+	struct control_message reply;
+	ssize_t length;
+
+	if (control < 0)
+		return control;
+	if (is_for_fork)
+		daemon_await(control, POLLIN);
+	else
+		await_events(control, POLLIN, LONGEST_WAIT);
+	length = message_receive(control, &reply, sizeof(reply), NULL, MSG_DONTWAIT);
+	if (length > 0 && control_reply_is_valid(&reply, (size_t)length) && !reply.result)
+		return control;
+	sys(SYS_close, control);
+	return -ECONNREFUSED;
+}
+
 static int ask_for_file(const struct rescue *rescue)
 {
 	const struct timespec nap = to_timespec(DYING_NAP);
@@ -172,9 +195,9 @@ enum outcome {
 	FAILED,	 /* the old socket may have been read */
 };
 
-static enum outcome try_rescue(struct tracked *conn, int fd)
+static enum outcome try_rescue(struct tracked *conn, int fd, bool is_for_fork)
 {
-	struct rescue rescue = { conn, fd, offers_dial(), .ending = RESCUE_FIN };
+	struct rescue rescue = { conn, fd, join_daemon(is_for_fork), .ending = RESCUE_FIN };
 	int socket;
 
 	assert_holds(RANK_PROCESS);
@@ -197,7 +220,7 @@ static enum outcome try_rescue(struct tracked *conn, int fd)
 
 bool direct_rescue(struct tracked *conn, int fd)
 {
-	return try_rescue(conn, fd) == RESCUED;
+	return try_rescue(conn, fd, false) == RESCUED;
 }
 
 /* Whether the kernel's stream has ended with bytes left in the ring. If so, it leaves the rings. */
@@ -226,7 +249,7 @@ void direct_rescue_before_fork(void)
 		int fd = load_relaxed(&conn->file.fd);
 
 		next = conn->next;
-		if (!is_stranded(conn, fd) || (outcome = try_rescue(conn, fd)) == REFUSED)
+		if (!is_stranded(conn, fd) || (outcome = try_rescue(conn, fd, true)) == REFUSED)
 			continue;
 		conn_lock(conn);
 		if (outcome == FAILED)

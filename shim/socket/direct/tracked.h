@@ -103,8 +103,6 @@ void tracked_after_fork_in_child(void);
 void tracked_before_end(bool is_exit);
 /* Hands all connections back. With @for_good, none is tracked again. */
 void tracked_escape_all(enum reason reason, bool for_good);
-/* Gets a ticket from acceld, because its control socket is about to be out of reach. */
-void tracked_before_hiding(void);
 /* The process is about to forbid itself new threads, so the keeper starts now, and stays. */
 void keeper_before_last_thread(void);
 /*
