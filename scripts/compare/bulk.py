@@ -4,7 +4,7 @@ import json
 import math
 from dataclasses import dataclass, replace
 
-from lab import LabError, Pair, Process
+from lab import LabError, Pair, Process, wait_for
 
 from .workload import Load, accelerated, plural
 
@@ -13,11 +13,15 @@ RIVALS_PORT = 5202
 BYTES_IN_A_MEGABIT = 125_000
 # Long enough for many of CUBIC's cycles, from one loss to the next, on the bottleneck.
 CONTEST_SECONDS = 10
+LEAD_IN_BYTES = "16M"
+LISTENING = "Server listening"
 
 
-def _serve(pair: Pair, port: int, shim: bool) -> None:
+def _serve(pair: Pair, port: int, shim: bool) -> Process:
     command = ["iperf3", "--server", "--forceflush", "--interval", "0", "--port", str(port)]
-    pair.server.start(command, shim=shim).wait_for_text("Server listening")
+    server = pair.server.start(command, shim=shim)
+    server.wait_for_text(LISTENING)
+    return server
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,22 @@ class Bulk:
 
 
 @dataclass(frozen=True)
-class Contest(Bulk):
+class LedInBulk(Bulk):
+    """The server first receives another stream. On a port, acceld then opens the timed flows.
+
+    A flow that is losing packets is seldom idle enough for a takeover.
+    """
+
+    def prepare(self, pair: Pair) -> float:
+        server = _serve(pair, PORT, accelerated(pair.server))
+        options = ["--port", str(PORT), "--bytes", LEAD_IN_BYTES]
+        pair.client.run(["iperf3", "--client", pair.server.address, *options])
+        wait_for(lambda: server.output.count(LISTENING) > 1, "iperf3 to listen again")
+        return 0
+
+
+@dataclass(frozen=True)
+class Contest(LedInBulk):
     """Bulk flows that compete with as many rival flows, which always use the kernel's TCP."""
 
     @property

@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .bulk import Bulk, Contest
+from .bulk import Bulk, Contest, LedInBulk
 from .carriers import EITHER, MOSTLY_KERNEL, ONLY_ACCEL, ONLY_KERNEL
 from .columns import Comparison
 from .delay_rise import DelayRise
@@ -79,7 +79,7 @@ def _connect(testbed: Testbed, aim: float | None = None) -> Scenario:
     return _load(testbed, "connect-50", Connect(connections=50), PORT_REUSE, aim)
 
 
-def _streams(testbed: Testbed, label: str, flows: int, aim: float | None = None) -> list[Scenario]:
+def _streams(testbed: Testbed, label: str, flows: int, aim: float) -> list[Scenario]:
     """One scenario for each direction, whose name takes the place of {} in `label`."""
     return [
         _load(testbed, label.format(direction), Bulk(flows, direction == "send"), aim=aim)
@@ -184,8 +184,10 @@ SCENARIOS = [
     _same_host_redis(1, aim=2, testbed=ONE_CPU),
     *_streams(LOSSY.expecting(MOSTLY_KERNEL), "{}-16", flows=16, aim=0.95),
     *_streams(LOSSLESS.expecting(MOSTLY_KERNEL), "{}-16", flows=16, aim=0.95),
-    *_streams(PORT_LOSSY, "{}-16", flows=16),
-    *_streams(PORT_LOSSLESS, "{}-16", flows=16),
+    _load(PORT_LOSSY, "send-16", LedInBulk(flows=16, server_sends=True)),
+    _load(PORT_LOSSY, "receive-16", LedInBulk(flows=16, server_sends=False)),
+    _load(PORT_LOSSLESS, "send-16", LedInBulk(flows=16, server_sends=True)),
+    _load(PORT_LOSSLESS, "receive-16", LedInBulk(flows=16, server_sends=False)),
     _load(BOTTLENECK, "cubic-1", Contest(flows=1, server_sends=True)),
     _load(BOTTLENECK, "cubic-4", Contest(flows=4, server_sends=True)),
     _delay_rise("send", timestamps=True),

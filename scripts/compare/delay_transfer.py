@@ -1,10 +1,10 @@
 """One end of a timed transfer: delay_transfer.py server|client ADDRESS PORT send|receive BYTES
 
-The two ends first keep a connection busy. On a port, accel then opens their next one itself, which
-at its long round trip would never be busy enough for a takeover. The client prints "led in", and
-waits for a line of input.
+The two ends first keep two connections busy. On a port, accel then opens their next one itself,
+which at its long round trip would never be busy enough for a takeover. The client prints "led in",
+and waits for a line of input.
 
-On that second connection they exchange single bytes, so that both know the round trip. The client
+On the third connection they exchange single bytes, so that both know the round trip. The client
 prints "ready" and waits for another line. It times the transfer until it knows all has arrived.
 """
 
@@ -13,6 +13,7 @@ import socket
 import sys
 import time
 
+LEAD_IN_CONNECTIONS = 2
 LEAD_IN_EXCHANGES = 200
 EXCHANGES = 10
 
@@ -43,8 +44,10 @@ def pause(message: str) -> None:
 def serve(name: tuple[str, int], sends: bool, payload: bytes) -> None:
     with socket.create_server(name) as listener:
         print("listening", flush=True)
-        first = listener.accept()[0]
-        answer(first, LEAD_IN_EXCHANGES)
+        kept_open = []
+        for _ in range(LEAD_IN_CONNECTIONS):
+            kept_open.append(listener.accept()[0])
+            answer(kept_open[-1], LEAD_IN_EXCHANGES)
         sock = listener.accept()[0]
     answer(sock, EXCHANGES)
     expect(sock, b"?" if sends else payload)
@@ -53,8 +56,10 @@ def serve(name: tuple[str, int], sends: bool, payload: bytes) -> None:
 
 
 def call(name: tuple[str, int], sends: bool, payload: bytes) -> None:
-    first = socket.create_connection(name)
-    ask(first, LEAD_IN_EXCHANGES)
+    kept_open = []
+    for _ in range(LEAD_IN_CONNECTIONS):
+        kept_open.append(socket.create_connection(name))
+        ask(kept_open[-1], LEAD_IN_EXCHANGES)
     pause("led in")
     sock = socket.create_connection(name)
     ask(sock, EXCHANGES)

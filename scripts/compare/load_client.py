@@ -12,9 +12,10 @@ from .workload import Load, accelerated
 
 WARM_UP_SECONDS = 0.2
 CHECKED_WARM_UP_MS = 100
-# On a port, acceld opens a process's connections itself once one of them has been taken over. A
-# client with this option has that behind it before it opens the rest, stores values or receives the
-# payloads that it recycles. Those are then accel's from their first byte.
+# On a port, acceld opens a process's connections itself once one of them has been taken over, and a
+# listener follows after one more accept. A client with this option has both behind it before it
+# opens the rest, stores values or receives the payloads that it recycles. Those are then accel's
+# from their first byte.
 LEAD_IN = ("--lead-in-ms", "50")
 
 

@@ -12,6 +12,7 @@
 
 #include "tests/bench/tool.h"
 
+#define LEAD_IN_CONNECTIONS 2
 #define SILENCE_SECONDS 10
 #define SCRATCH_BYTES (256 * KIB)
 
@@ -182,17 +183,18 @@ static void drain(struct tally *tally)
 		serve(NEVER, tally);
 }
 
-/* Keeps the first connection busy. It is the only entry in the ring of idle connections so far. */
-static void lead_in(void)
+/* Keeps one connection busy, before the load begins. */
+static void lead_in(size_t index)
 {
 	uint64_t end = nanoseconds_now() + settings.lead_in_ms * MILLION;
 
 	do {
-		exchange_make(&connections->exchange, FILL, 0, 0);
+		idle_head = idle_tail = index;
+		exchange_make(&connections[index].exchange, FILL, index, 0);
 		launch(0);
 		drain(NULL);
-		idle_head = idle_tail = 0;
 	} while (nanoseconds_now() < end);
+	idle_head = idle_tail = 0;
 }
 
 void load_connect(const struct load_settings *wanted, const struct addrinfo *address)
@@ -215,8 +217,8 @@ void load_connect(const struct load_settings *wanted, const struct addrinfo *add
 		else
 			open_and_wait(&connections[i]);
 		idle[i] = &connections[i];
-		if (i == 0 && settings.lead_in_ms)
-			lead_in();
+		if (i < LEAD_IN_CONNECTIONS && settings.lead_in_ms)
+			lead_in(i);
 	}
 }
 

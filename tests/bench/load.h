@@ -15,7 +15,7 @@ struct load_settings {
 	uint64_t rate;	     /* 0 for a closed loop */
 	uint64_t time_every; /* in a closed loop, one request in this many is timed */
 	uint64_t reconnect;  /* requests on a connection before it is closed; 0 for no limit */
-	uint64_t lead_in_ms; /* for which the first connection is busy before the others open */
+	uint64_t lead_in_ms; /* for which each of the first connections is busy alone */
 };
 
 struct tally {

@@ -32,7 +32,7 @@ static const struct setting settings[] = {
 	{ "--reconnect", &load.reconnect, 0, MILLION,
 	  "closes each connection after this many requests, and opens another; 0 never does" },
 	{ "--lead-in-ms", &load.lead_in_ms, 0, LONGEST_MS,
-	  "keeps the first connection busy for this long before it opens the others" },
+	  "keeps each of the first two connections busy for this long before it opens the next" },
 	{ "--warm-up-ms", &warm_up_ms, 0, LONGEST_MS, "length of the load that is not timed" },
 	{ "--run-ms", &run_ms, 0, LONGEST_MS,
 	  "length of the run; with 0, each input line gives one, and 0 ends them" },
