@@ -6,6 +6,7 @@ stopped until it has.
 
 import contextlib
 import os
+import select
 import signal
 import socket
 
@@ -15,13 +16,22 @@ from lab import wait_for
 from support import protocol
 from support.ends import PORT, make_pair, start_accel
 from support.links import freeze
-from support.relatives import Relative, shared_files
+from support.members import OFFER
+from support.relatives import Relative
 from support.restarts import LISTEN, receive
 
 STALL = "acceld does not answer"
 ECHO = "sock.sendall(sock.recv(100))"
 ESTABLISHED = 1
 STATE = "sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[0]"
+
+
+def assert_echoes(peer, relative, times):
+    relative.begin(f"for _ in range({times}): {ECHO}")
+    for _ in range(times):
+        peer.sendall(b"ping")
+        assert receive(peer, 4) == b"ping"
+    relative.finish()
 
 
 class Scene:
@@ -44,11 +54,7 @@ class Scene:
         return self.daemon.stats()["rx_bytes"]
 
     def assert_echoes(self, relative, times=1):
-        relative.begin(f"for _ in range({times}): {ECHO}")
-        for _ in range(times):
-            self.peer.sendall(b"ping")
-            assert receive(self.peer, 4) == b"ping"
-        relative.finish()
+        assert_echoes(self.peer, relative, times)
 
     def stalls(self):
         return self.parent.process.errors.count(STALL)
@@ -83,12 +89,13 @@ def test_child_uses_and_holds_a_connection_that_acceld_has_not_heard_of(scene):
         scene.parent.do("os.wait()")
         scene.assert_echoes(grandchild)
 
-    scene.daemon.wait_for_stats(processes=2, control_errors=0)
+    # The parent holds nothing any more, so it has left the arena.
+    wait_for(lambda: str(grandchild.pid) in scene.daemon.control("programs").stdout, "adoption")
+    scene.daemon.wait_for_stats(processes=1, control_errors=0)
     scene.assert_echoes(grandchild)
-    assert str(grandchild.pid) in scene.daemon.control("programs").stdout
     os.kill(grandchild.pid, signal.SIGKILL)
     assert scene.peer.recv(1) == b""
-    scene.daemon.wait_for_stats(processes=1, connections_handed_back=0)
+    scene.daemon.wait_for_stats(processes=0, connections_handed_back=0)
 
 
 @pytest.mark.parametrize("drains", (False, True), ids=("goes on", "drains"))
@@ -170,28 +177,57 @@ def test_full_control_connection_holds_up_no_call(scene):
     scene.daemon.wait_for_stats(processes=2, control_errors=0)
 
 
-def test_process_attaches_once_acceld_answers(lab):
-    lab.takeover = ""
-    pair = make_pair(lab, "packet")
-    start_accel(pair.server, "packet")
+def test_process_that_gives_up_its_rights_meanwhile_is_accelerated_later(pair, dial):
+    """The control socket is out of its reach then, so it needs the late answer with its ticket."""
     daemon = pair.server.daemon
-    cpus = ",".join(map(str, os.sched_getaffinity(0)))
+    pair.server.takeover = ""
     freeze(daemon.process.pid)
     try:
-        env = {"ACCEL_PIN": cpus, "ACCEL_REQUIRE": "", "ACCEL_LOG": "error"}
-        program = Relative.start(pair.server, env)
-        program.do(LISTEN, "os.seteuid(NOBODY)")
-        assert program.process.errors.count(STALL) == 1 and not shared_files(program.pid)
+        program = Relative.start(pair.server, {"ACCEL_REQUIRE": "", "ACCEL_LOG": "error"})
+        program.do(LISTEN, "os.setgid(NOBODY); os.setuid(NOBODY)")
+        assert program.process.errors.count(STALL) == 1
     finally:
         daemon.process.send_signal(signal.SIGCONT)
+    peer = dial()
+    program.do("sock = listener.accept()[0]")
 
-    # The control socket is out of its reach now, so only the late answer can give it an arena.
-    def has_attached():
-        program.do("os.seteuid(NOBODY)")
-        return shared_files(program.pid)
+    wait_for(lambda: assert_echoes(peer, program, 200) or daemon.stats()["rx_bytes"], "a takeover")
 
-    wait_for(has_attached, "the program to take acceld's late answer")
-    daemon.wait_for_stats(programs=1, control_errors=0)
+
+@pytest.mark.parametrize("unread", (b"", b"unread"))
+def test_close_takes_effect_while_an_offer_of_the_socket_lies_unread(lab, unread):
+    """The test stands in for an acceld that stops between a ping and the offer that follows."""
+    host = lab.host("alone")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as daemon:
+        daemon.bind(str(host.socket))
+        daemon.listen()
+        program = Relative.start(host, {"ACCEL_REQUIRE": "", "ACCEL_TAKEOVER": ""})
+        program.do(LISTEN)
+        with host.entered():
+            peer = socket.create_connection((host.address, PORT), timeout=20)
+        program.do("sock = listener.accept()[0]", "events = select.epoll()")
+        program.do("events.register(sock, select.EPOLLIN | select.EPOLLOUT); events.poll(0)")
+        controls = []
+
+        def has_offered():
+            assert_echoes(peer, program, 40)
+            for ready in select.select([daemon, *controls], [], [], 0)[0]:
+                if ready is daemon:
+                    controls.append(daemon.accept()[0])
+                elif protocol.header_of(ready.recv(100, socket.MSG_PEEK)).op == OFFER:
+                    return True
+                else:
+                    ready.send(ready.recv(100))
+            return False
+
+        # The shim sends its offer only if the answer to its ping is fresh.
+        wait_for(has_offered, "an offer", longest_pause=0.002)
+        peer.sendall(unread)
+        program.do(f"assert not {unread} or readable(sock)", "sock.close()")
+
+        assert program.ask("events.poll(0)") == []
+        with peer, pytest.raises(ConnectionResetError) if unread else contextlib.nullcontext():
+            assert peer.recv(1) == b""
 
 
 def test_thread_is_pinned_once_acceld_answers(lab):
