@@ -15,7 +15,8 @@
  */
 #define QUOTA_BURST (20 * MILLISECOND)
 
-/* The rate limit never grants fewer bytes at a time. This has room for two full segments. */
+/* The rate limit never grants fewer bytes at a time. This has room for two full segments of the
+ * usual size. */
 #define LEAST_GRANT (4 * KIB)
 
 enum direction {

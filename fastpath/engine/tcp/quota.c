@@ -22,6 +22,12 @@ static struct quota *quota_of(const struct flow_ctx *ctx)
 	return &ctx->engine->shm->quotas[ctx->rx_allocator->quota];
 }
 
+/* Raises a limit of @bytes to two segments, since less could stall a flow of jumbo frames. */
+static uint32_t at_least_two_segments(const struct flow *flow, uint32_t bytes)
+{
+	return max_of(bytes, 2u * flow->mss);
+}
+
 static uint64_t rate_of(const struct flow_ctx *ctx)
 {
 	return flow_has(ctx->flow, FLOW_RATE_LIMITED) ? load_relaxed(&quota_of(ctx)->rate) : 0;
@@ -72,7 +78,8 @@ bool quota_allows(struct flow_ctx *ctx, uint32_t length)
 		uint32_t booking =
 			(uint32_t)clamp(rate * (grace / 2 ?: BOOKING_TIME) / SECOND,
 					(uint64_t)LEAST_GRANT, (uint64_t)LARGEST_BOOKING);
-		uint32_t more = min_of(sendq_ready(flow), booking) - flow->tx_booked;
+		uint32_t more = min_of(sendq_ready(flow), at_least_two_segments(flow, booking)) -
+				flow->tx_booked;
 
 		flow->tx_due = book(ctx, SENDING, more, QUOTA_BURST);
 		flow->tx_booked += more;
@@ -93,6 +100,7 @@ static uint32_t within_cap(const struct flow_ctx *ctx, uint32_t space)
 
 	if (!flow_has(ctx->flow, FLOW_CAPPED) || !cap)
 		return space;
+	cap = at_least_two_segments(ctx->flow, cap);
 	return min_of(space, cap - min_of(ctx->flow->rcv_nxt - ctx->rx_consumed, cap));
 }
 
@@ -103,7 +111,9 @@ static void open_if_paid(struct flow_ctx *ctx)
 
 	if (now >= flow->rx_due)
 		flow->rx_allowed_to =
-			flow->rx_booked_to + quota_window_grant(quota_of(ctx), flow->srtt, now);
+			flow->rx_booked_to +
+			at_least_two_segments(flow,
+					      quota_window_grant(quota_of(ctx), flow->srtt, now));
 }
 
 /*

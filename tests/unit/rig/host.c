@@ -23,6 +23,7 @@ struct host *host_create(uint8_t number, uint64_t seed)
 	for (size_t i = 0; i < sizeof(stack->secret); i++)
 		stack->secret[i] = (uint8_t)random_next(&seed);
 	host->address = station_address(number);
+	host->mtu = NETDEV_MTU;
 	/*
 	 * Flows keep the low 32 bits of the time. Start so that those wrap within the first second.
 	 */

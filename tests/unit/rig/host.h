@@ -24,6 +24,7 @@ struct frame {
 	struct list link;
 	uint64_t at;
 	uint32_t length;
+	uint8_t interface; /* by which it was sent */
 	uint8_t bytes[JUMBO_FRAME_MAX];
 };
 
@@ -48,6 +49,7 @@ struct host {
 	uint32_t slow_path_delay;
 	bool slow_path_held; /* the slow path gets no CPU */
 	bool neighbours_unknown;
+	uint32_t mtu;		  /* of the routes to other stations */
 	struct route detour;	  /* if its kind is set, the route to every destination */
 	bool kernel_resets;	  /* the kernel answers stray segments, as a real one does */
 	bool kernel_rebuilds;	  /* the kernel accepts connections that are handed back */

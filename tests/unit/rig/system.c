@@ -74,6 +74,7 @@ static void flush(struct engine *engine)
 
 		assert_in_range(from->length, ETHERNET_BYTES, ETHERNET_BYTES + MTU_MAX);
 		frame->length = from->length;
+		frame->interface = from->interface;
 		memcpy(frame->bytes, from->bytes, from->length);
 		if (from->partial_checksum)
 			wire_finish_checksum(frame->bytes);
@@ -127,7 +128,7 @@ static void find_route(struct stack *stack, const struct address *source UNUSED,
 		       const struct address *destination, struct route *route)
 {
 	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination,
-				 NETDEV_MTU };
+				 host_of(stack)->mtu };
 	if (host_of(stack)->detour.kind)
 		*route = host_of(stack)->detour;
 	else if (address_equal(destination, &route->source))

@@ -184,6 +184,19 @@ TEST(the_rate_holds_over_all_of_a_users_streams_and_they_share_it)
 	}
 }
 
+TEST(a_rate_of_a_few_jumbo_frames_a_second_is_reached)
+{
+	for (enum way way = OUT; way <= IN; way++) {
+		begin(200);
+		world.link.hosts[0]->mtu = world.link.hosts[1]->mtu = 9000;
+		limit_alice(LIMIT_BANDWIDTH, RATE / 40);
+		add_pairs(way, 1);
+		run(2 * SECOND);
+		assert_near(run(8 * SECOND), 8 * RATE / 40, 8);
+		end();
+	}
+}
+
 TEST(one_stream_reaches_the_rate_on_a_long_path)
 {
 	for (enum way way = OUT; way <= IN; way++) {

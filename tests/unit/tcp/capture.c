@@ -192,7 +192,8 @@ CAPTURE_TEST(the_kernels_frames_are_for_root_alone)
 	SEND(ACK, 1, 1, 7);
 	/* Make it look as if each slot had carried one of the program's frames before. */
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
-		scene.host->shm->outgoing.slots[i].program = (uint16_t)scene.app->program.index;
+		ring_slot_at(&scene.host->shm->outgoing, i)->program =
+			(uint16_t)scene.app->program.index;
 	frame_build(&frame, &scene.host->shm->interfaces[0].mac, &kernels);
 	require(ring_push(&scene.host->shm->outgoing, frame.bytes, frame.length));
 	scene.host->fast_rung = true;
