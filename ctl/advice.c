@@ -119,7 +119,8 @@ static void advise_on_memory(struct adviser *to)
 	const struct survey *survey = to->survey;
 	const char *shared = survey->shared_thp;
 
-	if (!survey->port_huge_pages && (to->place->device[0] || to->place->interface[0])) {
+	if (!survey->port_huge_pages && !survey->steers_by_tc &&
+	    (to->place->device[0] || to->place->interface[0])) {
 		long needed = dpdk_memory_mib(
 			topology_receive_queues(survey->root, to->place->interface));
 		char folder[64] = "/sys/kernel/mm";

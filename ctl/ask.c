@@ -101,6 +101,19 @@ bool ask_stats(struct daemon_link *link, union reply *reply)
 	return ask_on(link, (struct control_message){ .op = CONTROL_STATS }, reply, NULL);
 }
 
+bool ask_try_interface(int fd, uint32_t id, struct interface_report *report)
+{
+	union reply reply;
+
+	if (ask_try(fd, (struct control_message){ .op = CONTROL_INTERFACE, .id = id }, &reply,
+		    NULL) ||
+	    reply.message.result)
+		return false;
+	*report = reply.message.interface;
+	report->name[sizeof(report->name) - 1] = report->why[sizeof(report->why) - 1] = '\0';
+	return true;
+}
+
 bool ask(const char *path, enum control_op op, union reply *reply)
 {
 	struct daemon_link link;

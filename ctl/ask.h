@@ -57,6 +57,9 @@ bool ask_on(struct daemon_link *link, struct control_message request, union repl
 /* ask_on() for CONTROL_STATS. */
 bool ask_stats(struct daemon_link *link, union reply *reply);
 
+/* Asks about acceld's interface number @id. Returns false past the last, and logs nothing. */
+bool ask_try_interface(int fd, uint32_t id, struct interface_report *report);
+
 /* Makes one request that has no arguments, on a connection of its own. */
 bool ask(const char *path, enum control_op op, union reply *reply);
 

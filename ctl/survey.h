@@ -41,6 +41,7 @@ struct survey {
 	 */
 	const char *root;
 	bool has_daemon, port_huge_pages;
+	bool steers_by_tc; /* the fast path then has no buffers of DPDK's */
 	uint64_t huge_pages;
 	pid_t fast_path;
 	struct placement placement;

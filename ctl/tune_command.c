@@ -37,6 +37,7 @@ static int run(const struct invocation *call)
 		survey.fast_path = (pid_t)stat_value(stats, STAT(fastpath_pid));
 		survey.huge_pages = stat_value(stats, STAT(huge_pages));
 		survey.port_huge_pages = stat_value(stats, STAT(port_huge_pages));
+		survey.steers_by_tc = stat_value(stats, STAT(port_rings));
 	}
 	survey_take(&survey, let_threads_run);
 	tune_report(&survey, stdout, call->json);

@@ -44,6 +44,7 @@ int main(int argc, char **argv)
 	if (fastpath.netdev.started)
 		drop_privileges();
 	stat_set(&shm->fast[0].stats, port_huge_pages, fastpath.netdev.huge_pages);
+	stat_set(&shm->fast[0].stats, port_rings, rings.count);
 	link_report(LINK_READY, "");
 	worker_run(&fastpath.workers[0]);
 	workers_stop();

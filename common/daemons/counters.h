@@ -104,6 +104,7 @@
 	X(numa_node, "that node")                                                                 \
 	X(huge_pages, "huge pages of 2 MiB in the daemons' and programs' shared memory")          \
 	X(port_huge_pages, "1 if DPDK's buffers are in huge pages")                               \
+	X(port_rings, "rings through which tc gives frames to the fast path; 0 with DPDK")        \
 	X(threads_pinned, "threads that have a CPU through ACCEL_PIN")                            \
 	X(captures, "captures that are running")                                                  \
 	X(cores_active, "cores on which the fast path runs now")                                  \

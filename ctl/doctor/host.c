@@ -91,7 +91,8 @@ static void examine_state(struct doctor *doctor, const union reply *reply)
 		diagnose(doctor, BLOCKER, "no_fast_path",
 			 "acceld runs, but its fast path does not");
 		prescribe(doctor, SEE_LOG);
-	} else if (!stat_value(stats_of_reply(reply), STAT(link_up))) {
+	} else if (!stat_value(stats_of_reply(reply), STAT(link_up)) &&
+		   !stat_value(stats_of_reply(reply), STAT(interfaces_unserved))) {
 		diagnose(doctor, NOTE, "no_link",
 			 "acceld has no port with a link, so it serves only connections inside "
 			 "this host whose two ends are preloaded");
@@ -102,6 +103,22 @@ static void examine_state(struct doctor *doctor, const union reply *reply)
 			 "acceld is in another network namespace, and refuses programs from this "
 			 "one");
 		prescribe(doctor, "start an acceld in this one, with a --socket of its own");
+	}
+}
+
+static void examine_interfaces(struct doctor *doctor, int daemon, struct stat_list stats)
+{
+	struct interface_report interface;
+
+	for (uint32_t id = 0; ask_try_interface(daemon, id, &interface); id++) {
+		const char *remedy = strstr(interface.why, "; ");
+
+		if (!remedy)
+			continue;
+		diagnose(doctor, stat_value(stats, STAT(link_up)) ? NOTE : BLOCKER,
+			 "interface_unserved", "%s is left to the kernel: %.*s", interface.name,
+			 (int)(remedy - interface.why), interface.why);
+		prescribe(doctor, "%s", remedy + strlen("; "));
 	}
 }
 
@@ -193,6 +210,8 @@ void examine_host(struct doctor *doctor)
 	getsockopt(daemon, SOL_SOCKET, SO_PEERCRED, &peer, &size);
 	doctor->daemon = peer.pid;
 	result = ask_try(daemon, (struct control_message){ .op = CONTROL_STATS }, &reply, NULL);
+	if (!result)
+		examine_interfaces(doctor, daemon, stats_of_reply(&reply));
 	close(daemon);
 	if (result) {
 		explain_silence(doctor, -result, reply.message.version);

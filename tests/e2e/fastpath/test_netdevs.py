@@ -1,4 +1,4 @@
-"""Each kind of network device beside the kernel, with no program under accel."""
+"""Each kind of network device beside the kernel: its start, its end, and its MTU."""
 
 import os
 import signal
@@ -6,13 +6,14 @@ import signal
 import pytest
 
 from lab import Daemon, bridged_pair, loopback_host, memif_pair, share_link, veth_pair, wait_for
+from lab.networks import LINK
 from support import procfs
-from support.attachments import attachments, links
-from support.ends import MIB, End, attach, echo
+from support.attachments import attachments, hooks, links
+from support.ends import MIB, End, attach, echo, make_pair, start_accel
 from support.procfs import NOBODY, assert_unprivileged
 
-ANY_NETDEV = pytest.mark.parametrize("netdev", ("xdp", "memif", "packet"))
-ON_A_VETH = pytest.mark.parametrize("netdev", ("xdp", "packet"))
+ANY_NETDEV = pytest.mark.parametrize("netdev", ("tc", "xdp", "memif", "packet"))
+ON_A_VETH = pytest.mark.parametrize("netdev", ("tc", "xdp", "packet"))
 
 
 def pair_with_daemons(lab, netdev):
@@ -50,7 +51,7 @@ def test_kernel_keeps_its_traffic(lab, netdev):
 
     stats = pair.server.stats()
     assert stats["connections_opened"] == 0
-    if netdev == "xdp":
+    if netdev in ("tc", "xdp"):
         assert stats["rx_packets"] == 0
     else:
         assert min(stats["frames_to_kernel"], stats["frames_from_kernel"]) > MIB / 1500
@@ -66,7 +67,7 @@ def test_fast_path_gives_up_root(lab, netdev):
     "options, bounded",
     [
         ("--interface eth0", True),
-        ("--interface eth0", False),
+        ("--interface eth0 --steering xdp", False),
         ("--port net_af_packet0,iface=eth0", True),
     ],
 )
@@ -104,18 +105,59 @@ def test_daemon_starts_again_at_once(lab, netdev, number):
     assert_kernel_works(pair)
 
 
-@pytest.mark.parametrize("number", (signal.SIGTERM, signal.SIGKILL), ids=repr)
-def test_shared_interface_is_left_as_it_was(lab, number):
+@pytest.mark.parametrize(
+    "netdev, number", [("tc", signal.SIGTERM), ("xdp", signal.SIGTERM), ("xdp", signal.SIGKILL)]
+)
+def test_shared_interface_is_left_as_it_was(lab, netdev, number):
     host = veth_pair(lab).server
     host.ip("link set eth0 promisc on mtu 1400")
-    before = links(host), host.ip("-6 route show"), host.ip("route show")
+    before = links(host), host.run("tc qdisc show".split()), hooks(host)
 
-    share_link(host)
+    start_accel(host, netdev)
     assert "PROMISC" in links(host)["eth0"]["flags"]
-    assert (host.ip("-6 route show"), host.ip("route show")) == before[1:]
+    assert hooks(host)
     host.daemon.process.stop(number)
 
-    wait_for(lambda: links(host) == before[0], "the interfaces to be as before")
+    wait_for(
+        lambda: (links(host), host.run("tc qdisc show".split()), hooks(host)) == before,
+        "the interfaces to be as before",
+    )
+
+
+@pytest.mark.parametrize("netdev", ("tc", "xdp"))
+def test_only_xdp_starts_dpdk(lab, netdev):
+    fast_path = start_accel(veth_pair(lab).server, netdev).pids()[1]
+
+    names = {thread["Name"] for thread in procfs.threads(fast_path)}
+    assert any("intr" in name for name in names) == (netdev == "xdp")
+
+
+@pytest.mark.parametrize("netdev, restarts", [("memif", 0), ("packet", 1)])
+def test_a_port_follows_its_tap_to_a_jumbo_mtu(lab, netdev, restarts):
+    pair = make_pair(lab, netdev)
+    server, client = attach(pair, netdev, "accel-linux")
+
+    for host in pair.ends:
+        for link in {host.link, LINK} & set(links(host)):
+            host.ip(f"link set {link} mtu 9001")
+    pair.server.daemon.wait_for_stats(fastpath_restarts=restarts, link_up=1)
+
+    # The kernel's own frames pass whole, and so do accel's.
+    pair.client.run(["ping", "-c", 1, "-w", 15, "-M", "do", "-s", 8973, pair.server.address])
+    echo(server, client, MIB)
+    server.assert_carried(connections=1, received=MIB, sent=MIB)
+    stats = pair.server.stats()
+    assert max(stats["rx_packets"], stats["tx_packets"]) < MIB / 1500
+    assert stats["dropped_too_long"] == stats["dropped_malformed"] == 0
+
+
+def test_a_tap_is_kept_within_the_largest_mtu(lab):
+    host = memif_pair(lab).server
+
+    host.ip(f"link set {host.link} mtu 20000")
+
+    wait_for(lambda: links(host)[host.link]["mtu"] == 9216, "acceld to lower the MTU")
+    assert "at most 9216" in host.daemon.process.errors
 
 
 @ON_A_VETH

@@ -58,6 +58,8 @@ def assert_refused(host, command, cause):
         pytest.param("--userfaultfd-users " + "0," * 65, "at most 64", id="65 users"),
         ("--interface eth0 --port net_memif0", "--interface|--port"),
         ("--interface absent0", "absent0"),
+        ("--interface eth0 --interface absent0", "absent0"),
+        ("--interface eth0 --steering ebpf", "ebpf"),
         ("--interface lo", "lo is not"),
         ("--port net_absent0", "net_absent0"),
         ("--port net_memif0,rol=server", "rol=server"),
@@ -83,19 +85,6 @@ def test_bad_config_file(host, netdev_options, line):
 @EITHER_NETDEV
 def test_missing_privilege(host, netdev_options):
     assert_refused(host, AS_NOBODY + host.daemon_command(*netdev_options), "root|CAP_")
-
-
-@pytest.mark.parametrize(
-    "change, name, cause",
-    [
-        ("link set eth0 down", "eth0", "eth0 is down"),
-        ("link add br0 up type bridge", "br0", "br0 is a bridge"),
-        ("link add many up numrxqueues 17 type veth peer other", "many", "17 receive queues"),
-    ],
-)
-def test_unsuitable_interface(host, change, name, cause):
-    host.ip(change)
-    assert_refused(host, host.daemon_command("--interface", name), cause)
 
 
 def test_no_access_to_the_fault_device(host):

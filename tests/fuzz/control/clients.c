@@ -37,6 +37,7 @@ static const struct rule {
 	[CONTROL_COLLECT] = { .reply_fds = 1 },
 	[CONTROL_LEFT] = { .no_reply = true },
 	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
+	[CONTROL_INTERFACE] = { .for_anyone = true },
 	[CONTROL_PLACEMENT] = { .for_anyone = true },
 	[CONTROL_PROGRAMS] = { .for_anyone = true },
 	[CONTROL_SOCKETS] = { .for_anyone = true },

@@ -228,6 +228,10 @@ TREE_TEST(an_interface_with_many_queues_needs_more_huge_pages)
 
 	assert_says("it needs 256 MiB");
 	assert_says("add 28 to ");
+
+	survey.steers_by_tc = true;
+	tune(survey, true);
+	assert_string_equal(kinds, "");
 }
 
 TREE_TEST(without_the_daemon_its_fast_path_is_found_among_processes)

@@ -150,6 +150,16 @@ FILE_TEST(unusual_spellings_are_understood)
 	assert_int_equal(options.group, 0);
 }
 
+FILE_TEST(interfaces_in_flags_add_up_and_replace_those_in_the_file)
+{
+	save("interface = eth0 eth1 eth2");
+	assert_true(START("--interface", "eth2", "--interface", "wg0"));
+	assert_int_equal(options.interface_count, 2);
+	assert_string_equal(options.interfaces[0], "eth2");
+	assert_string_equal(options.interfaces[1], "wg0");
+	assert_false(options.steers_by_xdp);
+}
+
 FILE_TEST(text_that_a_line_hides_is_refused)
 {
 	save("cc = timely\n# old Mac\rcc = dctcp\r");
@@ -196,6 +206,11 @@ FILE_TEST(a_fault_is_named_with_its_line_and_remedy)
 		  ":2: cannot use 'user-connections = 5'; a sec" },
 		{ "port = a\n\ninterface = b",
 		  ":3: interface and port are both set, here and in line 1" },
+		{ "steering = ebpf", "choose tc or xdp" },
+		{ "steering = xdp\ninterface = a b", "xdp takes one interface" },
+		{ "interface = ,", "one or more interfaces" },
+		{ "interface = a b/c", "at most 15 characters" },
+		{ "interface = a b c d e f g h\ninterface = i j k l m n o p q", "at most 16" },
 		{ "#\ntap = a", ":2: tap is set without port" },
 		{ "config = other", ":1: cannot use 'config = other'; see acceld --help" },
 		{ "cc = cubic\rtime-wait = 1\r", ":1: a carriage return alone" },
