@@ -203,5 +203,8 @@ int sock_connect(struct sock *sock, int fd, const struct sockaddr *address, sock
 		return sock_escape(sock, fd, REASON_call);
 	if (sock_kind(sock) == FILE_LISTENER || sock_has_left(sock))
 		return USE_KERNEL;
+	/* A muted socket knows whether a connect() has reported the end of its handshake yet. */
+	if (sock->taken_over_at && sock_status(sock) == STATUS_CONNECTED)
+		return USE_KERNEL;
 	return sock_state(sock)->connecting ? conclude(sock, fd, false) : -EISCONN;
 }

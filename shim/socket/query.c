@@ -318,6 +318,9 @@ static int get_from_connection(struct sock *sock, int fd, uint64_t option, void 
 		return put_int(value, length, sock_state(sock)->options.values[OPT_KEEPALIVE]);
 	case OPTION(IPPROTO_TCP, TCP_USER_TIMEOUT):
 		return put_int(value, length, sock_state(sock)->options.values[OPT_USER_TIMEOUT]);
+	case OPTION(SOL_SOCKET, SO_GET_FILTER):
+		/* The filter on a muted socket is acceld's. */
+		return put_value(value, length, "", 0);
 	case OPTION(SOL_SOCKET, SO_SNDBUF):
 		return get_buffer_size(sock, OPT_SNDBUF, value, length);
 	case OPTION(SOL_SOCKET, SO_RCVBUF):

@@ -133,6 +133,9 @@ static int refusal_when_open(const struct option_call *call)
 {
 	struct option_call off = { call->fd, call->level, call->name, &(int){ 0 }, sizeof(int) };
 
+	/* The filter on a muted socket is acceld's. */
+	if (call->level == SOL_SOCKET && call->name == SO_DETACH_FILTER)
+		return -ENOENT;
 	if (call->level != IPPROTO_TCP)
 		return 0;
 	switch (call->name) {

@@ -27,6 +27,8 @@ NOT_WITH_RINGS = {
     "option_values/info_tells_how_long_each_direction_has_been_idle",
     "option_values/memory_info_describes_both_queues",
 }
+# A listener on an interface is the kernel's, whose order among accel's events is known in part.
+NOT_AFTER_TAKEOVER = {"epoll_order/listener_takes_its_turn"}
 HOLD_CONNECTIONS = """
 import socket, sys
 held = [socket.create_connection(tuple(sys.argv[1:])) for _ in range(100)]
@@ -168,6 +170,8 @@ def run_on_a_network(lab, suite, kinds, netdev, takeover, role, one_in):
     host.takeover = takeover
     options += [f"--role={role}", *["--expect-accel"] * (takeover == "eager")]
     names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, netdev + takeover + role)
+    if netdev == "tc" and takeover:
+        names = [name for name in names if name not in NOT_AFTER_TAKEOVER]
     cases = assert_all_pass(host, suite, options, names, shim=True)
 
     stats = host.daemon.wait_for_stats(listeners=0, processes=0)

@@ -135,10 +135,10 @@ static void pollers_leave_the_program_its_numbers(void)
 
 	must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ LIMIT, LIMIT }));
 	pipe_fd = idle_pipe();
-	for (size_t i = 0; i < COUNT(pairs); i++) {
+	for (size_t i = 0; i < COUNT(pairs); i++)
 		pairs[i] = pair_open();
+	for (size_t i = 0; i < COUNT(pairs); i++)
 		pollers[i] = task_block(poll_beside_a_pipe, pairs[i].fd);
-	}
 	for (int fd = 0; fd < LIMIT / 8 * 7; fd++) {
 		if (fcntl(fd, F_GETFD) < 0)
 			assert_returns(dup(pipe_fd), fd);

@@ -118,14 +118,15 @@ static void assert_urgent_byte_crosses(int from, int to)
 	assert_returns(send(from, "!", 1, MSG_OOB), 1);
 	send_text(from, "cd");
 	await_events(to, POLLPRI);
+	assert_handed_back(to);
 	assert_returns(recv(to, &byte, 1, MSG_OOB), 1);
 	assert_int_equal(byte, '!');
 	assert_returns(sockatmark(to), 0);
 	assert_returns(call_recv(to), 2);
 	assert_returns(sockatmark(to), 1);
+	/* Once the urgent byte has been read, the receiver may be taken over again. */
 	expect_text(to, "cd");
 	assert_handed_back(from);
-	assert_handed_back(to);
 }
 
 static void urgent_data_sent(void)
@@ -150,8 +151,9 @@ static void urgent_data_received_inline(void)
 
 	set_int_option(pair.fd, SOL_SOCKET, SO_OOBINLINE, 1);
 	assert_returns(send(pair.peer, "ab!", 3, MSG_OOB), 3);
-	expect_text(pair.fd, "ab!");
+	await_events(pair.fd, POLLPRI);
 	assert_handed_back(pair.fd);
+	expect_text(pair.fd, "ab!");
 }
 
 static void urgent_data_raises_sigurg(void)

@@ -52,6 +52,15 @@ static void assert_inherits(struct listener listener)
 	assert_undisturbed((struct pair){ fd, peer });
 }
 
+static void low_water_mark_is_inherited(void)
+{
+	struct listener listener = tested_listener(BACKLOG);
+
+	set_int_option(listener.fd, SOL_SOCKET, SO_RCVLOWAT, 2);
+	peer_queue_on(listener);
+	assert_returns(int_option(must(call_accept(listener.fd)), SOL_SOCKET, SO_RCVLOWAT), 2);
+}
+
 static void set_before_listen(void)
 {
 	struct listener listener = tested_bound();
@@ -348,6 +357,7 @@ static const struct suite_case cases[] = {
 	CASE(set_on_a_connection),
 	CASE(set_before_connect),
 	CASE(set_before_listen),
+	CASE(low_water_mark_is_inherited),
 	CASE(set_on_a_listener),
 	CASE(accepted_socket_does_not_change_its_listener),
 	CASE(inherited_zero_linger_resets),

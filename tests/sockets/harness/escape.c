@@ -1,11 +1,9 @@
 #include "../suite.h"
 #include "raw.h"
 
-#include <linux/capability.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 
 static char *const do_nothing[] = { "/bin/true", NULL };
 
@@ -67,7 +65,7 @@ void by_o_async(int fd)
 
 void by_option(int fd)
 {
-	set_int_option(fd, SOL_SOCKET, SO_MARK, 7);
+	set_int_option(fd, SOL_SOCKET, SO_PRIORITY, 3);
 }
 
 void hand_back(int fd, escape_route *route)
@@ -77,14 +75,10 @@ void hand_back(int fd, escape_route *route)
 	assert_handed_back(fd);
 }
 
-/*
- * A connection that was taken over, or whose program is unprivileged, gets a new socket. Each
- * process fetches that at its next call.
- */
+/* A hand-back makes a new socket, which each process fetches at its next call. */
 static void fetch_new_socket(int fd)
 {
-	if (is_taken_over(fd) || geteuid() || prctl(PR_CAPBSET_READ, CAP_NET_ADMIN, 0, 0, 0) != 1)
-		ioctl(fd, FIONREAD, &(int){ 0 });
+	ioctl(fd, FIONREAD, &(int){ 0 });
 }
 
 bool is_handed_back(int fd)

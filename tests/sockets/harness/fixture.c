@@ -8,6 +8,8 @@
 	(placement.peer_namespace ? RAW(name, fd, address, length) \
 				  : name(fd, (struct sockaddr *)(address), length))
 
+#define NOT_CARRIED "descriptor %d is a kernel connection, not an accelerated one"
+
 struct placement placement;
 
 struct sockaddr_in local_endpoint(in_port_t port)
@@ -56,7 +58,7 @@ int bind_to(int fd, struct sockaddr_in address)
 	return bind(fd, (struct sockaddr *)&address, sizeof(address));
 }
 
-bool is_taken_over(int fd)
+static bool is_taken_over(int fd)
 {
 	/* acceld attaches an eBPF filter to such a socket, and the kernel refuses to show those. */
 	return raw_call(SYS_getsockopt, fd, SOL_SOCKET, SO_GET_FILTER, 0,
@@ -78,8 +80,14 @@ bool kernel_carries(int fd)
 
 void assert_carried(int fd)
 {
-	if (placement.expect_accel && kernel_carries(fd))
-		fail_at(HERE, "descriptor %d is a kernel connection, not an accelerated one", fd);
+	if (!placement.expect_accel || !kernel_carries(fd))
+		return;
+	/* After a handshake that no call has waited for, the takeover needs an idle moment's call.
+	 */
+	await(queued_bytes(fd) == 0);
+	unread_bytes(fd);
+	if (kernel_carries(fd))
+		fail_at(HERE, NOT_CARRIED, fd);
 }
 
 int tested_socket(int flags)
@@ -107,7 +115,9 @@ int tested_accept(int listener)
 {
 	int fd = must(accept(listener, NULL, NULL));
 
-	assert_carried(fd);
+	/* A connection is not taken over once its peer's FIN or reset has come. */
+	if (placement.expect_accel && kernel_carries(fd) && !(poll_mask(fd) & POLLRDHUP))
+		fail_at(HERE, NOT_CARRIED, fd);
 	return fd;
 }
 

@@ -66,7 +66,7 @@ int tested_socket(int flags);
 /* A tested socket bound to a free port of the local address, and not yet listening. */
 struct listener tested_bound(void);
 struct listener tested_listener(int backlog);
-/* These two end with assert_carried(). */
+/* These two check, as assert_carried() does, that the fast path has the connection. */
 int tested_accept(int listener);
 int tested_connect(struct sockaddr_in address);
 /* A non-blocking socket whose connect() has just given EINPROGRESS. */
@@ -100,8 +100,6 @@ int kernel_accept(int listener);
 /* A connection of which the shim knows neither end. Its `fd` is the end that has accepted. */
 struct pair kernel_pair(void);
 
-/* Whether this is the muted socket of a connection that the fast path has taken over. */
-bool is_taken_over(int fd);
 /* Whether the kernel itself holds this established connection, as after a hand-back. */
 bool kernel_carries(int fd);
 /* With --expect-accel, the fast path has this established connection. Checks nothing otherwise. */

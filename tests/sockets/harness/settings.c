@@ -11,7 +11,6 @@ static const struct setting {
 	{ SOL_SOCKET, SO_OOBINLINE, 1, 1 },
 	{ SOL_SOCKET, SO_RCVBUF, 50000, 100000 },
 	{ SOL_SOCKET, SO_SNDBUF, 60000, 120000 },
-	{ SOL_SOCKET, SO_RCVLOWAT, 2, 2 },
 	{ IPPROTO_TCP, TCP_NODELAY, -1, 1 },
 	{ IPPROTO_TCP, TCP_KEEPIDLE, 70, 70 },
 	{ IPPROTO_TCP, TCP_KEEPINTVL, 11, 11 },
@@ -27,8 +26,13 @@ enum {
 	TIMEOUT_SECONDS = 50
 };
 
+static int low_water = 1;
+
 void settings_apply(int fd)
 {
+	/* A connection that has a low-water mark from its start is not taken over. */
+	low_water = tcp_info_of(fd).tcpi_state == TCP_ESTABLISHED ? 2 : 1;
+	set_int_option(fd, SOL_SOCKET, SO_RCVLOWAT, low_water);
 	for (const struct setting *at = settings; at < settings + COUNT(settings); at++)
 		set_int_option(fd, at->level, at->name, at->given);
 	set_linger(fd, LINGER_SECONDS);
@@ -47,6 +51,7 @@ void assert_settings(int fd)
 			fail_at(HERE, "option %d of level %d is %d, expected %d", at->name,
 				at->level, value, at->reported);
 	}
+	assert_int_equal(int_option(fd, SOL_SOCKET, SO_RCVLOWAT), low_water);
 	must(getsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){ sizeof(linger) }));
 	assert_int_equal(linger.l_onoff, 1);
 	assert_int_equal(linger.l_linger, LINGER_SECONDS);
