@@ -15,10 +15,9 @@ static struct netdev *netdev_of(struct stack *stack)
 	return &acceld_of(stack)->netdev;
 }
 
-static void find_route(struct stack *stack, const struct address *source,
-		       const struct address *destination, struct route *route)
+static void find_route(struct stack *stack, const struct route_query *query, struct route *route)
 {
-	routes_find(netdev_of(stack), source, destination, route);
+	routes_find(netdev_of(stack), query, route);
 }
 
 static bool find_neighbour(struct stack *stack, uint32_t interface, const struct address *address,

@@ -205,6 +205,7 @@ int main(int argc, char **argv)
 	} else {
 		acceld.run_state.failed = true;
 	}
+	mute_record_close(&acceld.server.takeovers.record);
 	server_close(&acceld.server);
 	supervisor_stop(&acceld.supervisor);
 	netdev_close(&acceld.netdev);

@@ -73,6 +73,7 @@ takeover_sources = files(
   'control/strays.c',
   'control/takeover.c',
   'net/established.c',
+  'net/history.c',
   'net/loopback.c',
   'net/mute.c',
   'net/mute_record.c',

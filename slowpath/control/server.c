@@ -301,5 +301,4 @@ void server_close(struct server *server)
 {
 	if (server->listening.fd >= 0)
 		unlink(server->path);
-	mute_record_close(&server->takeovers.record);
 }

@@ -8,11 +8,12 @@
 #include <unistd.h>
 
 #include "slowpath/control/server.h"
+#include "slowpath/net/established.h"
 #include "slowpath/util/sockets.h"
 
 /* What inspect() has read from a program's socket. */
 struct shown_socket {
-	int family, device;
+	struct socket_origin origin;
 	bool v6_only;
 	struct address address;
 	uint16_t port;
@@ -54,12 +55,14 @@ static bool read_name(int fd, struct shown_socket *shown)
 static bool inspect(struct server *server, struct program *program, int fd, uint8_t state,
 		    struct shown_socket *shown)
 {
-	shown->family = int_option(fd, SOL_SOCKET, SO_DOMAIN);
-	shown->device = int_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX);
-	shown->v6_only = shown->family == AF_INET6 && int_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
-	if (socket_read_tcp_info(fd, &shown->info) && shown->info.tcpi_state == state &&
+	bool is_tcp = socket_read_tcp_info(fd, &shown->info) &&
+		      established_read_origin(fd, &shown->origin, &(struct stat){ 0 });
+
+	shown->v6_only = is_tcp && shown->origin.family == AF_INET6 &&
+			 int_option(fd, IPPROTO_IPV6, IPV6_V6ONLY);
+	if (is_tcp && shown->info.tcpi_state == state &&
 	    netns_has_socket(server->netdev->netns, fd) &&
-	    (!shown->device || interfaces_find(server->netdev, shown->device) >= 0) &&
+	    (!shown->origin.device || interfaces_find(server->netdev, shown->origin.device) >= 0) &&
 	    read_name(fd, shown))
 		return true;
 	program_count(server->stack, program, kernel_unsuitable, 1);
@@ -71,19 +74,14 @@ int sockets_listen(struct server *server, struct program *program,
 {
 	struct shown_socket shown;
 	struct listen_key key;
-	struct stat status;
 
 	/* On a shared interface accel sees no SYN. */
 	if (server->netdev->ops->kernel_owned ||
-	    !inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) || fstat(fd, &status) ||
+	    !inspect(server, program, fd, KERNEL_STATE_LISTEN, &shown) ||
 	    !socket_get(fd, SOL_SOCKET, SO_COOKIE, &shown.cookie, sizeof(shown.cookie)))
 		return CONTROL_USE_KERNEL;
-	key = (struct listen_key){ shown.address,
-				   shown.port,
-				   shown.v6_only,
-				   shown.device != 0,
-				   { shown.family, status.st_uid, .device = shown.device,
-				     .group = status.st_gid } };
+	key = (struct listen_key){ shown.address, shown.port, shown.v6_only,
+				   shown.origin.device != 0, shown.origin };
 	if (!int_option(fd, SOL_SOCKET, SO_REUSEPORT))
 		key.cookie = shown.cookie;
 	/* For a listener, tcpi_sacked is the backlog, already cut down to somaxconn. */
@@ -123,7 +121,7 @@ static bool bind_some_port(int fd, struct shown_socket *shown)
 {
 	const int off = 0;
 	union socket_name name;
-	socklen_t size = name_join(&name, shown->family, &shown->address, 0);
+	socklen_t size = name_join(&name, shown->origin.family, &shown->address, 0);
 
 	if (!address_is_any(&shown->address))
 		setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &off, sizeof(off));
@@ -132,7 +130,7 @@ static bool bind_some_port(int fd, struct shown_socket *shown)
 
 int sockets_reserve_port(struct server *server, uint16_t *port)
 {
-	struct shown_socket any = { .family = AF_INET6 };
+	struct shown_socket any = { .origin.family = AF_INET6 };
 	int fd;
 
 	if (!may_take_port(server))
@@ -141,7 +139,8 @@ int sockets_reserve_port(struct server *server, uint16_t *port)
 	if (fd >= 0) {
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
 	} else {
-		any = (struct shown_socket){ .family = AF_INET, .address = address_from_v4(0) };
+		any = (struct shown_socket){ .origin.family = AF_INET,
+					     .address = address_from_v4(0) };
 		fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	}
 	/* The kernel picks the lowest free number, so a high one means that few are left. */
@@ -215,7 +214,7 @@ static int connect_on_own_port(struct server *server, struct program *program,
 static bool wants_own_port(const struct server *server, const struct shown_socket *shown,
 			   uint32_t spares)
 {
-	return shown->port || shown->device ||
+	return shown->port || shown->origin.device ||
 	       (!spares && server->stack->counts.ports_reserved <= server->stack->ports.round / 4);
 }
 
@@ -228,7 +227,6 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 	struct spares *spares = &message->spares;
 	struct stack *stack = server->stack;
 	struct shown_socket shown;
-	struct stat status;
 	int result;
 
 	if (server->netdev->ops->kernel_owned ||
@@ -236,20 +234,20 @@ int sockets_connect(struct client *client, struct control_message *message, int 
 		return CONTROL_USE_KERNEL;
 	opening.tuple = (struct tuple){ shown.address, message->open.address, shown.port,
 					message->open.port };
+	opening.origin = shown.origin;
+	opening.origin.outgoing = true;
 	spares->count = 0;
 	/* Leave a mismatch of address families to the kernel, which returns its own error. */
-	if (address_is_v4(&opening.tuple.remote) ? shown.v6_only : shown.family == AF_INET)
+	if (address_is_v4(&opening.tuple.remote) ? shown.v6_only : shown.origin.family == AF_INET)
 		return CONTROL_USE_KERNEL;
 	/* The program may have added the address that it now uses. */
 	routes_catch_up(server->netdev);
-	result = stack_plan_connect(stack, program, &opening.tuple, &opening.route);
+	result = stack_plan_connect(stack, program, &opening);
 	if (result)
 		return result;
 	if (!stack_may_connect(stack, program, &opening.tuple) ||
-	    !account_admits_connection(stack, program) || fstat(*fd, &status))
+	    !account_admits_connection(stack, program))
 		return CONTROL_USE_KERNEL;
-	opening.origin = (struct socket_origin){ shown.family, status.st_uid, true, shown.device,
-						 status.st_gid };
 	if (wants_own_port(server, &shown, wanted))
 		return connect_on_own_port(server, program, &opening, &shown, fd);
 	result = stack_connect_shared(stack, program, &opening);

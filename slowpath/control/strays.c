@@ -8,7 +8,7 @@
 #include "slowpath/tcp/conn.h"
 
 /* A segment that strays this soon after the takeover may only have missed the steering. */
-#define SETTLING_TIME (20 * MILLISECOND)
+#define SETTLING_TIME (50 * MILLISECOND)
 
 /*
  * After a stray, no connection to that peer is taken over for a pause. Each further stray makes the
@@ -98,7 +98,8 @@ void strays_handle(struct server *server, const struct stray_report *report)
 		send_challenge(stack, conn);
 		return;
 	}
-	if (conn && found == conn->interface && stack->now - conn->opened_at < SETTLING_TIME) {
+	if (conn && found == conn->interface &&
+	    report->at / 1000 < conn->opened_at + SETTLING_TIME) {
 		if (length)
 			stack_input(stack, interface, frame, length);
 		return;

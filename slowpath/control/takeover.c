@@ -57,28 +57,40 @@ static bool find_route(struct candidate *candidate)
 		return false;
 	/* The program may have added the address that it now uses. */
 	routes_catch_up(netdev);
-	routes_find(netdev, &socket->id.tuple.local, &socket->id.tuple.remote, &candidate->route);
+	routes_find(netdev, &(struct route_query){ socket->id.tuple, socket->origin, socket->tos },
+		    &candidate->route);
 	return true;
 }
 
+static enum reason objection_as(const struct candidate *candidate, bool outgoing)
+{
+	const struct server *server = candidate->server;
+	const struct established *socket = &candidate->socket;
+	const enum approach approach = outgoing ? APPROACH_OUT : APPROACH_IN;
+
+	if (candidate->cgroup < 0 && socket->origin.cgroup != server->takeovers.stock.own_cgroup &&
+	    !admission_lists(server->admission, &socket->id.tuple, approach))
+		return REASON_unknown_rules;
+	return admission_judge(server->admission, candidate->cgroups, &socket->id.tuple, approach);
+}
+
 /*
- * The filters that apply are those of the socket's cgroup, which need not be the process's: systemd
- * makes the listener of an activated service elsewhere.
+ * The filters that apply include those of the socket's cgroup, which need not be the process's:
+ * systemd makes the listener of an activated service elsewhere. If the socket does not tell which
+ * end opened the connection, that must be allowed either way.
  */
 static enum reason objection_of_filters(struct candidate *candidate)
 {
-	struct server *server = candidate->server;
 	const struct established *socket = &candidate->socket;
-	const struct tuple *tuple = &socket->id.tuple;
-	const enum approach approach = socket->origin.outgoing ? APPROACH_OUT : APPROACH_IN;
+	enum reason objection;
 
 	candidate->cgroup = cgroups_follow_id(candidate->cgroups, socket->origin.cgroup);
-	if (!server->stack->admission)
+	if (!candidate->server->stack->admission)
 		return NO_OBJECTION;
-	if (candidate->cgroup < 0 && socket->origin.cgroup != server->takeovers.stock.own_cgroup &&
-	    !admission_lists(server->admission, tuple, approach))
-		return REASON_unknown_rules;
-	return admission_judge(server->admission, candidate->cgroups, tuple, approach);
+	objection = objection_as(candidate, socket->origin.outgoing);
+	if (objection == NO_OBJECTION && socket->role_is_guessed)
+		objection = objection_as(candidate, !socket->origin.outgoing);
+	return objection;
 }
 
 /* A connection needs two descriptors: the muted socket, and the one for its way back. */
@@ -126,7 +138,12 @@ static int judge(struct candidate *candidate)
 	if (conntrack_translates(netns, tuple))
 		return refuse(candidate, STAT_kernel_translated, CONTROL_USE_KERNEL);
 	limit = limit_reached(candidate);
-	return refuse(candidate, limit, limit == STAT_COUNT ? 0 : -EAGAIN);
+	if (limit != STAT_COUNT)
+		return refuse(candidate, limit, -EAGAIN);
+	/* Usually this happens at the offer, for which no call of the program waits. */
+	if (!stock_prepare(&server->takeovers.stock, &candidate->socket.origin, candidate->cgroup))
+		return refuse(candidate, STAT_kernel_cannot_move, -EAGAIN);
+	return refuse(candidate, NOT_COUNTED, 0);
 }
 
 int takeover_offer(struct server *server, struct member *member, int fd)
@@ -316,7 +333,7 @@ void takeovers_start(struct server *server)
 	struct takeovers *takeovers = &server->takeovers;
 	struct netns *netns = server->netdev->netns;
 
-	mute_record_recover(&takeovers->record, server->path, &netns->diag);
+	mute_record_recover(&takeovers->record, server->path, netns);
 	if (!netdev_is_present(server->netdev))
 		return;
 	loopback_open(&netns->loopback);

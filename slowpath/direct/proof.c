@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "slowpath/util/sockets.h"
+
 static bool read_tuple(int fd, struct tuple *tuple)
 {
 	union socket_name local = { .v6 = { 0 } }, remote = { .v6 = { 0 } };
@@ -38,11 +40,13 @@ enum proof prove_end(struct netdev *netdev, int fd, struct proven_end *proven)
 		return PROOF_UNSUITABLE;
 	/* The program may have added the address that it now uses. */
 	routes_catch_up(netdev);
-	routes_find(netdev, &proven->tuple.local, &proven->tuple.remote, &route);
+	routes_find(netdev, &(struct route_query){ proven->tuple, { .owner = status.st_uid } },
+		    &route);
 	if (route.kind != ROUTE_LOCAL)
 		return PROOF_NOT_LOCAL;
 	proven->owner = status.st_uid;
-	proven->role = socket_role(fd, socket_history(&status), info);
+	proven->role = history_role(
+		history_read(&netdev->netns->history_key, proven->cookie, &status), fd, info);
 	/*
 	 * The program could have connected the socket anew between the calls above, to piece
 	 * together a tuple that is somebody else's.

@@ -7,7 +7,6 @@
 #define ACCEL_PROOF_H
 
 #include "slowpath/net/netdev.h"
-#include "slowpath/util/sockets.h"
 
 struct proven_end {
 	struct tuple tuple;

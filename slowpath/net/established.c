@@ -55,6 +55,18 @@ static bool read_tuple(int fd, int family, struct tuple *tuple)
 	return true;
 }
 
+bool established_read_origin(int fd, struct socket_origin *origin, struct stat *status)
+{
+	if (fstat(fd, status))
+		return false;
+	*origin = (struct socket_origin){ .family = socket_option(fd, SO_DOMAIN),
+					  .owner = status->st_uid,
+					  .group = status->st_gid,
+					  .device = socket_option(fd, SO_BINDTOIFINDEX),
+					  .mark = (uint32_t)socket_option(fd, SO_MARK) };
+	return true;
+}
+
 bool established_identify(const struct netns *netns, int fd, struct established *socket)
 {
 	struct socket_origin *origin = &socket->origin;
@@ -63,22 +75,20 @@ bool established_identify(const struct netns *netns, int fd, struct established 
 	int tos = 0;
 
 	memset(socket, 0, sizeof(*socket));
-	origin->family = socket_option(fd, SO_DOMAIN);
-	if ((origin->family != AF_INET && origin->family != AF_INET6) ||
-	    socket_option(fd, SO_PROTOCOL) != IPPROTO_TCP || !netns_has_socket(netns, fd) ||
-	    !read_tuple(fd, origin->family, &id->tuple) || fstat(fd, &status) ||
+	/* Only a socket gets as far as fstat(), which could wait for another file's file system. */
+	if (socket_option(fd, SO_PROTOCOL) != IPPROTO_TCP || !netns_has_socket(netns, fd) ||
+	    !established_read_origin(fd, origin, &status) ||
+	    (origin->family != AF_INET && origin->family != AF_INET6) ||
+	    !read_tuple(fd, origin->family, &id->tuple) ||
 	    !socket_get(fd, SOL_SOCKET, SO_COOKIE, &id->cookie, sizeof(id->cookie)))
 		return false;
-	origin->owner = status.st_uid;
-	origin->group = status.st_gid;
-	origin->device = id->device = socket_option(fd, SO_BINDTOIFINDEX);
-	origin->mark = (uint32_t)socket_option(fd, SO_MARK);
+	id->device = origin->device;
 	if (address_is_v4(&id->tuple.remote))
 		socket_get(fd, IPPROTO_IP, IP_TOS, &tos, sizeof(tos));
 	else
 		socket_get(fd, IPPROTO_IPV6, IPV6_TCLASS, &tos, sizeof(tos));
 	socket->tos = (uint8_t)(tos & ~ECN_MASK);
-	socket->history = socket_history(&status);
+	socket->history = history_read(&netns->history_key, id->cookie, &status);
 	return true;
 }
 
@@ -143,7 +153,8 @@ enum fitness established_examine(struct netns *netns, int fd, struct established
 		return UNFIT_ENDED;
 	if (listed.has_md5 || info.tcpi_options & OPTION_MICROSECONDS || !has_plain_packets(fd))
 		return UNFIT;
-	role = socket_role(fd, socket->history, info);
+	role = history_role(socket->history, fd, info);
+	socket->role_is_guessed = role == ROLE_UNKNOWN;
 	socket->origin.outgoing = role == ROLE_UNKNOWN
 					  ? !diag_has_listener(&netns->diag, &socket->id)
 					  : role == ROLE_CONNECTED;

@@ -14,14 +14,17 @@ struct established {
 	struct socket_id id;
 	struct socket_origin origin;
 	uint8_t tos;
-	uint32_t history; /* see socket_history() */
-	bool is_idle;	  /* when established_examine() looked */
+	uint32_t history;     /* bits of enum history */
+	bool role_is_guessed; /* origin.outgoing may be wrong */
+	bool is_idle;	      /* when established_examine() looked */
 };
 
+/* For a TCP socket in any state. It fills in all but `outgoing` and `cgroup`. */
+bool established_read_origin(int fd, struct socket_origin *origin, struct stat *status);
+
 /*
- * The first step, which is enough to look up the route. It fills in all but origin.outgoing,
- * origin.cgroup and is_idle. Returns false unless @fd is a TCP socket in @netns that has a peer, or
- * has had one.
+ * The first step, which is enough to look up the route. Returns false unless @fd is a TCP socket in
+ * @netns that has a peer, or has had one.
  */
 bool established_identify(const struct netns *netns, int fd, struct established *socket);
 

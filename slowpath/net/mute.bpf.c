@@ -77,6 +77,7 @@ int report_stray(struct __sk_buff *packet)
 	if (!report)
 		return 0;
 	read_ip(packet, report);
+	report->at = bpf_ktime_get_ns();
 	report->ifindex = packet->ingress_ifindex;
 	report->length = (__u32)length;
 	bpf_skb_load_bytes(packet, 0, &report->tuple.remote_port, sizeof(__u16));

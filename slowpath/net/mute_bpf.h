@@ -15,6 +15,7 @@ struct mute_tuple {
 
 /* A segment that has reached a deaf socket. Its checksum has not been verified. */
 struct stray_report {
+	__u64 at; /* CLOCK_MONOTONIC, in nanoseconds */
 	struct mute_tuple tuple;
 	__u32 ifindex; /* by which it came */
 	__u32 length;  /* which may exceed STRAY_BYTES */

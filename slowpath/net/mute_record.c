@@ -7,7 +7,8 @@
 
 #include "common/base/log.h"
 
-/* The file is an array of struct socket_id, indexed by descriptor. Unused entries are zeros. */
+/* The key is followed by a struct socket_id for each descriptor. Unused ones are zeros. */
+#define KEY_BYTES ((off_t)sizeof(((struct history_key *)0)->bytes))
 
 static uint32_t destroy_listed(int file, struct diag *diag)
 {
@@ -22,19 +23,24 @@ static uint32_t destroy_listed(int file, struct diag *diag)
 	return destroyed;
 }
 
-void mute_record_recover(struct mute_record *record, const char *control_socket, struct diag *diag)
+void mute_record_recover(struct mute_record *record, const char *control_socket,
+			 struct netns *netns)
 {
 	uint32_t destroyed = 0;
 	struct stat status;
 	int file;
 
+	record->key = &netns->history_key;
 	record->path = make_path("%s.muted", control_socket);
 	file = open(record->path.text, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	if (file < 0)
 		return;
 	/* The folder may be one that others can write to. */
-	if (!fstat(file, &status) && S_ISREG(status.st_mode) && status.st_uid == geteuid())
-		destroyed = destroy_listed(file, diag);
+	if (!fstat(file, &status) && S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
+	    read(file, netns->history_key.bytes, KEY_BYTES) == KEY_BYTES) {
+		netns->history_key.is_used = true;
+		destroyed = destroy_listed(file, &netns->diag);
+	}
 	close(file);
 	unlink(record->path.text);
 	if (destroyed)
@@ -47,16 +53,18 @@ bool mute_record_open(struct mute_record *record)
 	int file = open(record->path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
 	record->fd = max_of(file, 0);
-	return record->fd || fail("cannot create %s: %s, so no connection is taken over from the "
-				  "kernel; remove it, or choose another --socket",
-				  record->path.text, strerror(errno));
+	return (record->fd && write(file, record->key->bytes, KEY_BYTES) == KEY_BYTES) ||
+	       fail("cannot create %s: %s, so no connection is taken over from the "
+		    "kernel; remove it, or choose another --socket",
+		    record->path.text, strerror(errno));
 }
 
 void mute_record_close(struct mute_record *record)
 {
 	if (!record->fd)
 		return;
-	unlink(record->path.text);
+	if (!record->key->is_used || ftruncate(record->fd, KEY_BYTES))
+		unlink(record->path.text);
 	close(record->fd);
 	record->fd = 0;
 }
@@ -65,6 +73,6 @@ bool mute_record_set(const struct mute_record *record, int fd, const struct sock
 {
 	static const struct socket_id none;
 
-	return pwrite(record->fd, id ?: &none, sizeof(none), fd * (off_t)sizeof(none)) ==
-	       sizeof(none);
+	return pwrite(record->fd, id ?: &none, sizeof(none),
+		      KEY_BYTES + fd * (off_t)sizeof(none)) == sizeof(none);
 }

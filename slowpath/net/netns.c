@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 static bool read_cookie(int fd, uint64_t *cookie)
@@ -14,7 +15,8 @@ static bool read_cookie(int fd, uint64_t *cookie)
 bool netns_open(struct netns *netns)
 {
 	netns->loopback = (struct loopback){ -1, -1 };
-	if (!netlink_open(&netns->rtnetlink, NETLINK_ROUTE) ||
+	if (getrandom(netns->history_key.bytes, sizeof(netns->history_key.bytes), 0) < 0 ||
+	    !netlink_open(&netns->rtnetlink, NETLINK_ROUTE) ||
 	    !read_cookie(mnl_socket_get_fd(netns->rtnetlink.socket), &netns->cookie))
 		return false;
 	diag_open(&netns->diag);

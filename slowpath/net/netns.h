@@ -7,6 +7,7 @@
 #define ACCEL_NETNS_H
 
 #include "slowpath/net/diag.h"
+#include "slowpath/net/history.h"
 #include "slowpath/net/loopback.h"
 #include "slowpath/net/mute.h"
 #include "slowpath/policy/firewall.h"
@@ -18,6 +19,7 @@ struct netns {
 	struct nfnetlink netfilter;
 	struct diag diag;
 	struct firewall firewall; /* started apart, by firewall_start() */
+	struct history_key history_key;
 	/* These two are opened by takeovers_start(), if there is a network device. */
 	struct muter muter;
 	struct loopback loopback;

@@ -260,36 +260,31 @@ static bool queue_unsent(const struct snapshot *end)
  * Only its owner can note a socket's history, unless acceld has CAP_FOWNER. Routing rules go by the
  * owner too. Without CAP_CHOWN it stays acceld.
  */
-static void set_owner_and_history(const struct snapshot *end)
+static void set_owner_and_history(struct history_key *key, const struct snapshot *end)
 {
 	uint32_t history = HISTORY_REBUILT | (end->origin.outgoing ? HISTORY_OUTGOING : 0) |
 			   (end->ecn ? HISTORY_ECN : 0);
 
-	if (!socket_note_history(end->socket, history) &&
-	    !fchown(end->socket, geteuid(), (gid_t)-1))
-		socket_note_history(end->socket, history);
+	if (!history_note(key, end->socket, history) && !fchown(end->socket, geteuid(), (gid_t)-1))
+		history_note(key, end->socket, history);
 	if (fchown(end->socket, end->origin.owner, (gid_t)-1))
 		errno = 0;
 }
 
-/* Gives the socket what its route depends on, and a muted socket's other options. */
+/* Gives the socket what its route depends on. */
 static bool personalize(struct netns *netns, const struct snapshot *end)
 {
 	int fd = end->socket;
 
-	set_owner_and_history(end);
+	set_owner_and_history(&netns->history_key, end);
 	if (end->origin.family == AF_INET6)
 		set_int(fd, IPPROTO_IPV6, IPV6_V6ONLY, false);
 	if (end->origin.device)
 		set_int(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (uint32_t)end->origin.device);
 	if (end->origin.mark)
 		set_int(fd, SOL_SOCKET, SO_MARK, end->origin.mark);
-	if (!end->muted)
-		return true;
-	if (!end->is_over)
-		socket_options_copy(end->muted, fd);
 	/* A stray must not reach the socket while it is half built. */
-	return mute_set_filter(&netns->muter, fd, true);
+	return !end->muted || mute_set_filter(&netns->muter, fd, true);
 }
 
 /*
@@ -327,11 +322,15 @@ static bool restore(struct netdev *netdev, struct snapshot *end)
 		return false;
 	/* The segment size is fixed at connect(). Later the option only sets a ceiling. */
 	set_tcp(fd, TCP_MAXSEG, end->mss);
-	return set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) &&
-	       set_tcp(fd, TCP_QUEUE_SEQ, end->unacknowledged.start) &&
-	       set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) &&
-	       set_tcp(fd, TCP_QUEUE_SEQ, end->unread.start) && take_tuple(netdev, end) &&
-	       restore_options(end) && restore_queues(end);
+	if (!set_tcp(fd, TCP_REPAIR_QUEUE, TCP_SEND_QUEUE) ||
+	    !set_tcp(fd, TCP_QUEUE_SEQ, end->unacknowledged.start) ||
+	    !set_tcp(fd, TCP_REPAIR_QUEUE, TCP_RECV_QUEUE) ||
+	    !set_tcp(fd, TCP_QUEUE_SEQ, end->unread.start) || !take_tuple(netdev, end))
+		return false;
+	/* connect() would replace the congestion control, and TCP_NODELAY would push a queue. */
+	if (end->muted && !end->is_over)
+		socket_options_copy(end->muted, fd);
+	return restore_options(end) && restore_queues(end);
 }
 
 static void abandon(struct fd_quota *quota, const struct snapshot *end, bool made)
@@ -427,18 +426,6 @@ void repair_restore_timers(int socket, const struct tcp_settings *settings)
 	set_tcp(socket, TCP_USER_TIMEOUT, settings->user_timeout_ms);
 }
 
-/* Lets the socket take the place of the muted one. */
-static void succeed_muted(struct netns *netns, const struct snapshot *end)
-{
-	if (end->is_over) {
-		mute_set_policy(end->socket, &end->tuple, true);
-		set_tcp(end->socket, TCP_USER_TIMEOUT, 1);
-	} else {
-		repair_restore_timers(end->socket, &end->settings);
-	}
-	mute_set_filter(&netns->muter, end->socket, false);
-}
-
 bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapshot *end)
 {
 	struct stack *stack = netdev->stack;
@@ -457,9 +444,16 @@ bool repair_rebuild(struct netdev *netdev, struct fd_quota *quota, struct snapsh
 		return false;
 	}
 	conntrack_add_entry(netdev->netns, stack, end);
-	if (end->muted)
-		succeed_muted(netdev->netns, end);
+	if (end->is_over) {
+		/* The time-out frees the tuple if the peer's FIN cannot be replayed. */
+		mute_set_policy(end->socket, &end->tuple, true);
+		set_tcp(end->socket, TCP_USER_TIMEOUT, 1);
+	} else if (end->muted) {
+		repair_restore_timers(end->socket, &end->settings);
+	}
 	leave_repair(end);
+	if (end->muted)
+		mute_set_filter(&netdev->netns->muter, end->socket, false);
 	resume_sending(end);
 	return true;
 }

@@ -1,6 +1,7 @@
 #include "slowpath/net/routes.h"
 
 #include <errno.h>
+#include <linux/fib_rules.h>
 #include <linux/neighbour.h>
 
 #include "slowpath/net/netdev.h"
@@ -73,9 +74,21 @@ static struct route_metrics read_metrics(const struct nlattr *metrics)
 	};
 }
 
-static struct route ask_route(struct netdev *netdev, const struct address *source,
-			      const struct address *destination)
+static void put_selectors(struct nlmsghdr *request, const struct route_query *query)
 {
+	const struct socket_origin *origin = &query->origin;
+
+	mnl_attr_put_u32(request, RTA_UID, origin->owner);
+	mnl_attr_put_u32(request, RTA_MARK, origin->mark);
+	mnl_attr_put_u32(request, RTA_OIF, (uint32_t)origin->device);
+	mnl_attr_put_u8(request, RTA_IP_PROTO, IPPROTO_TCP);
+	mnl_attr_put_u16(request, RTA_SPORT, query->tuple.local_port);
+	mnl_attr_put_u16(request, RTA_DPORT, query->tuple.remote_port);
+}
+
+static struct route ask_route(struct netdev *netdev, const struct route_query *query)
+{
+	const struct address *source = &query->tuple.local, *destination = &query->tuple.remote;
 	const struct nlattr *attributes[ATTRIBUTES_MAX];
 	bool v4 = address_is_v4(destination);
 	struct route route = { .kind = ROUTE_NONE };
@@ -87,6 +100,8 @@ static struct route ask_route(struct netdev *netdev, const struct address *sourc
 
 	header->rtm_family = v4 ? AF_INET : AF_INET6;
 	header->rtm_dst_len = v4 ? 32 : 128;
+	header->rtm_tos = query->tos;
+	put_selectors(request, query);
 	put_address(request, RTA_DST, destination);
 	if (!address_is_any(source)) {
 		if (address_is_v4(source) != v4)
@@ -123,21 +138,20 @@ static struct route ask_route(struct netdev *netdev, const struct address *sourc
 	return route;
 }
 
-/* As ask_route(), but @source must be local. Linux checks that only for IPv4. */
-static struct route ask_route_from_us(struct netdev *netdev, const struct address *source,
-				      const struct address *destination)
+/* As ask_route(), but the source must be local. Linux checks that only for IPv4. */
+static struct route ask_route_from_us(struct netdev *netdev, const struct route_query *query)
 {
-	const struct address any = { { 0 } };
+	const struct address *source = &query->tuple.local;
 
 	if (!address_is_v4(source) && !address_is_any(source) &&
-	    ask_route(netdev, &any, source).kind != ROUTE_LOCAL)
+	    ask_route(netdev, &(struct route_query){ .tuple.remote = *source }).kind != ROUTE_LOCAL)
 		return (struct route){ .kind = ROUTE_NONE };
-	return ask_route(netdev, source, destination);
+	return ask_route(netdev, query);
 }
 
-void routes_find(struct netdev *netdev, const struct address *source,
-		 const struct address *destination, struct route *route)
+static struct route recall_route(struct netdev *netdev, const struct route_query *query)
 {
+	const struct address *source = &query->tuple.local, *destination = &query->tuple.remote;
 	struct cached_route *cached =
 		&netdev->routes
 			 .cache[(slot_of(source) * 31 + slot_of(destination)) % ROUTE_CACHE_SLOTS];
@@ -145,8 +159,16 @@ void routes_find(struct netdev *netdev, const struct address *source,
 	if (!cached->valid || !address_equal(&cached->source, source) ||
 	    !address_equal(&cached->destination, destination))
 		*cached = (struct cached_route){ true, *source, *destination,
-						 ask_route_from_us(netdev, source, destination) };
-	*route = cached->route;
+						 ask_route_from_us(netdev, query) };
+	return cached->route;
+}
+
+void routes_find(struct netdev *netdev, const struct route_query *query, struct route *route)
+{
+	bool addresses_decide =
+		!netdev->routes.has_fine_rules && !query->tos && !query->origin.device;
+
+	*route = addresses_decide ? recall_route(netdev, query) : ask_route_from_us(netdev, query);
 	if (route->kind == ROUTE_NETDEV && !interfaces_judge(netdev, route->interface))
 		route->kind = ROUTE_ELSEWHERE;
 }
@@ -249,9 +271,45 @@ static void on_neighbour(struct netdev *netdev, const struct nlmsghdr *message)
 		stack_neighbour(netdev->stack, neighbour.interface, &neighbour.address, NULL);
 }
 
+/* Selectors that are newer than FRA_PROTOCOL begin with the protocol and the ports. */
+static int note_rule(const struct nlmsghdr *message, void *found)
+{
+	const struct nlattr *attribute;
+
+	mnl_attr_for_each(attribute, message, sizeof(struct fib_rule_hdr)) {
+		uint16_t type = mnl_attr_get_type(attribute);
+
+		if (type == FRA_FWMARK || type == FRA_FWMASK || type == FRA_UID_RANGE ||
+		    type > FRA_PROTOCOL)
+			*(bool *)found = true;
+	}
+	return MNL_CB_OK;
+}
+
+/* Rules that cannot be read are taken to be such. */
+static bool has_fine_rules(struct netlink *netlink)
+{
+	void *header;
+	struct nlmsghdr *request = netlink_begin(netlink, RTM_GETRULE, NLM_F_DUMP,
+						 sizeof(struct fib_rule_hdr), &header);
+	ssize_t length = mnl_socket_sendto(netlink->socket, request, request->nlmsg_len);
+	int result = MNL_CB_OK;
+	bool found = false;
+
+	while (length > 0 && result == MNL_CB_OK) {
+		length = mnl_socket_recvfrom(netlink->socket, netlink->buffer,
+					     sizeof(netlink->buffer));
+		if (length > 0)
+			result = mnl_cb_run(netlink->buffer, (size_t)length, netlink->sequence, 0,
+					    note_rule, &found);
+	}
+	return found || result != MNL_CB_STOP;
+}
+
 void routes_review(struct netdev *netdev, bool filters)
 {
 	memset(netdev->routes.cache, 0, sizeof(netdev->routes.cache));
+	netdev->routes.has_fine_rules = has_fine_rules(&netdev->netns->rtnetlink);
 	interfaces_refresh(netdev, filters);
 	stack_routes_changed(netdev->stack);
 }
@@ -307,12 +365,15 @@ bool routes_init(struct netdev *netdev)
 {
 	const unsigned groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR |
 				RTMGRP_IPV4_ROUTE | RTMGRP_IPV4_RULE | RTMGRP_IPV6_IFADDR |
-				RTMGRP_IPV6_ROUTE | (netdev->ops->kernel_owned ? RTMGRP_TC : 0);
+				RTMGRP_IPV6_ROUTE | 1u << (RTNLGRP_IPV6_RULE - 1) |
+				1u << (RTNLGRP_NEXTHOP - 1) |
+				(netdev->ops->kernel_owned ? RTMGRP_TC : 0);
 
 	netdev->routes.events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (!netdev->routes.events ||
 	    mnl_socket_bind(netdev->routes.events, groups, MNL_SOCKET_AUTOPID))
 		return false;
+	netdev->routes.has_fine_rules = has_fine_rules(&netdev->netns->rtnetlink);
 	interfaces_refresh(netdev, false);
 	return loop_add(&netdev->routes.watch, mnl_socket_get_fd(netdev->routes.events), on_events);
 }

@@ -15,6 +15,8 @@ struct netdev;
 struct routes {
 	struct mnl_socket *events; /* receives the kernel's notifications */
 	struct watch watch;
+	/* Some rule selects by more than addresses, which are all that the cache goes by. */
+	bool has_fine_rules;
 	struct cached_route {
 		bool valid;
 		struct address source, destination;
@@ -36,8 +38,7 @@ void routes_catch_up(struct netdev *netdev);
 void routes_review(struct netdev *netdev, bool filters);
 
 /* For struct stack_io. */
-void routes_find(struct netdev *netdev, const struct address *source,
-		 const struct address *destination, struct route *route);
+void routes_find(struct netdev *netdev, const struct route_query *query, struct route *route);
 bool routes_neighbour(struct netdev *netdev, uint32_t interface, const struct address *address,
 		      struct mac *mac);
 

@@ -145,17 +145,35 @@ static struct socket_batch *batch_for(struct socket_stock *stock,
 	return oldest;
 }
 
-int stock_take(struct socket_stock *stock, const struct socket_origin *origin, int cgroup)
+/* Returns NULL if acceld can make the socket itself. The batch is empty after a failure. */
+static struct socket_batch *filled_batch(struct socket_stock *stock,
+					 const struct socket_origin *origin, int cgroup)
 {
 	struct socket_batch *batch;
 
 	if (origin->cgroup == stock->own_cgroup)
 		cgroup = -1;
 	if (cgroup < 0 && origin->owner == geteuid() && origin->group == getegid())
-		return new_socket(origin);
+		return NULL;
 	batch = batch_for(stock, origin);
 	if (!batch->count)
 		refill(stock, batch, cgroup);
+	return batch;
+}
+
+bool stock_prepare(struct socket_stock *stock, const struct socket_origin *origin, int cgroup)
+{
+	const struct socket_batch *batch = filled_batch(stock, origin, cgroup);
+
+	return !batch || batch->count;
+}
+
+int stock_take(struct socket_stock *stock, const struct socket_origin *origin, int cgroup)
+{
+	struct socket_batch *batch = filled_batch(stock, origin, cgroup);
+
+	if (!batch)
+		return new_socket(origin);
 	return batch->count ? batch->fds[--batch->count] : -1;
 }
 

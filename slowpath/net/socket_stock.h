@@ -38,6 +38,9 @@ struct socket_stock {
  */
 int stock_take(struct socket_stock *stock, const struct socket_origin *origin, int cgroup);
 
+/* Does now whatever would make the next stock_take() slow. Returns false if that has failed. */
+bool stock_prepare(struct socket_stock *stock, const struct socket_origin *origin, int cgroup);
+
 /* Closes the sockets that nobody has wanted for a while. Returns when to call it again. */
 uint64_t stock_serve(struct socket_stock *stock, uint64_t now);
 

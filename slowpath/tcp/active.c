@@ -92,11 +92,13 @@ void active_on_timer(struct stack *stack, struct conn *conn)
 	}
 }
 
-int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
-		       struct route *route)
+int stack_plan_connect(struct stack *stack, struct program *program, struct opening *opening)
 {
+	struct tuple *tuple = &opening->tuple;
+	struct route *route = &opening->route;
+
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
-	stack->io->route(stack, &tuple->local, &tuple->remote, route);
+	path_find_route(stack, tuple, &opening->origin, &opening->settings, route);
 	if (route->kind == ROUTE_LOCAL)
 		return CONTROL_ON_THIS_HOST;
 	if (route->kind != ROUTE_NETDEV) {

@@ -445,6 +445,9 @@ void cookie_make(const struct stack *stack, struct conn *conn);
 bool cookie_open(const struct stack *stack, const struct segment *ack, struct segment *syn);
 
 /* path.c */
+void path_find_route(struct stack *stack, const struct tuple *tuple,
+		     const struct socket_origin *origin, const struct tcp_settings *settings,
+		     struct route *route);
 uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
 /* The payload of a full segment. */
 uint16_t path_segment_size(const struct stack *stack, const struct conn *conn);

@@ -110,7 +110,8 @@ static const struct program *addressee(struct stack *stack, const uint8_t *frame
 	 * A listener on the wildcard address also matches segments that this host only forwards.
 	 * There is no route from their destination address, which tells them apart.
 	 */
-	stack->io->route(stack, &segment.tuple.local, &segment.tuple.remote, &route);
+	path_find_route(stack, &segment.tuple, &listener->key.origin, &listener->owner.settings,
+			&route);
 	if (route.kind != ROUTE_NETDEV)
 		return NULL;
 	/*

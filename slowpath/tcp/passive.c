@@ -19,7 +19,7 @@ static bool find_way_back(struct stack *stack, struct listener *listener, const 
 	if (address_is_any(&tuple->local) || address_is_any(&tuple->remote))
 		return false;
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
-	stack->io->route(stack, &tuple->local, &tuple->remote, route);
+	path_find_route(stack, tuple, &listener->key.origin, &listener->owner.settings, route);
 	program_count(stack, listener->owner.program, kernel_no_route, route->kind != ROUTE_NETDEV);
 	return route->kind == ROUTE_NETDEV &&
 	       tuning_allows(stack, listener->owner.program, route, &tuple->remote, listener);

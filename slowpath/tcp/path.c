@@ -12,6 +12,16 @@
 
 #define HAND_BACK_RETRY (500 * MILLISECOND)
 
+void path_find_route(struct stack *stack, const struct tuple *tuple,
+		     const struct socket_origin *origin, const struct tcp_settings *settings,
+		     struct route *route)
+{
+	uint32_t tos = address_is_v4(&tuple->remote) ? settings->tos : settings->traffic_class;
+
+	stack->io->route(
+		stack, &(struct route_query){ *tuple, *origin, (uint8_t)(tos & ~ECN_MASK) }, route);
+}
+
 /* How long a path MTU is believed (RFC 1191, section 6.3). */
 static uint64_t path_mtu_life(const struct stack *stack, const struct conn *conn)
 {
@@ -187,22 +197,21 @@ static void hand_back_or_retry(struct stack *stack, struct conn *conn, enum reas
 }
 
 /*
- * Moves @conn to its present route. With no route at all it keeps the old one, since a route may be
- * missing for only a moment.
+ * Moves @conn to its present route. If that does not leave by the interface on which its segments
+ * are steered, or there is none, it goes to the kernel. One that has been closed goes only if it
+ * has a socket in reserve, and otherwise finishes on the old route.
  */
 static void follow_route(struct stack *stack, struct conn *conn)
 {
 	struct route route;
 	struct mac mac;
 
-	stack->io->route(stack, &conn->tuple.local, &conn->tuple.remote, &route);
-	/* Its segments are steered on one interface only. */
-	if (route.kind == ROUTE_NETDEV && route.interface != conn->interface)
-		route.kind = ROUTE_ELSEWHERE;
-	if (route.kind == ROUTE_ELSEWHERE && !conn->closed)
-		hand_back_or_retry(stack, conn, REASON_route);
-	if (route.kind != ROUTE_NETDEV)
+	path_find_route(stack, &conn->tuple, &conn->origin, &conn->owner.settings, &route);
+	if (route.kind != ROUTE_NETDEV || route.interface != conn->interface) {
+		if (!conn->closed || conn->way_back.socket)
+			hand_back_or_retry(stack, conn, REASON_route);
 		return;
+	}
 	conn->metrics = route.metrics;
 	if (!address_equal(&conn->next_hop, &route.next_hop)) {
 		conn->next_hop = route.next_hop;

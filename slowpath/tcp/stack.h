@@ -54,6 +54,13 @@ struct route {
 	uint8_t interface; /* with ROUTE_NETDEV: an index of shm->interfaces */
 };
 
+/* All that a routing rule can select by. The local address and port may be wildcards. */
+struct route_query {
+	struct tuple tuple;
+	struct socket_origin origin;
+	uint8_t tos;
+};
+
 struct listen_key {
 	struct address address; /* the IPv6 wildcard matches IPv4 too, unless v6_only */
 	uint16_t port;
@@ -118,9 +125,7 @@ typedef enum reason admission_fn(struct stack *stack, struct program *program,
 
 /* All that the stack needs from the outside. The unit tests supply a simulated one. */
 struct stack_io {
-	/* Looks up the route. @source may be a wildcard. */
-	void (*route)(struct stack *stack, const struct address *source,
-		      const struct address *destination, struct route *route);
+	void (*route)(struct stack *stack, const struct route_query *query, struct route *route);
 	/*
 	 * Looks up a neighbour's MAC address. Returns false if it is not known yet, and the answer
 	 * then comes through stack_neighbour().
@@ -315,8 +320,7 @@ int stack_retire(struct stack *stack, struct program *program, uint32_t endpoint
  * Finds the route for an outgoing connection, and fills in the local address if that is a wildcard.
  * Returns 0, CONTROL_ON_THIS_HOST, or CONTROL_USE_KERNEL if accel cannot serve it.
  */
-int stack_plan_connect(struct stack *stack, struct program *program, struct tuple *tuple,
-		       struct route *route);
+int stack_plan_connect(struct stack *stack, struct program *program, struct opening *opening);
 /* Puts a planned connection to the admission check, and counts a refusal. */
 bool stack_may_connect(struct stack *stack, struct program *program, const struct tuple *tuple);
 /* Whether a new connection may have @tuple. */

@@ -4,9 +4,7 @@
 
 #include <linux/tcp.h>
 #include <stdbool.h>
-#include <stdint.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/un.h>
 
 /* Linux's numbers for the states of TCP. libc's header for them clashes with linux/tcp.h. */
@@ -35,30 +33,6 @@ bool socket_disconnect(int fd);
 
 /* Returns false unless @fd is a TCP socket of IPv4 or IPv6. */
 bool socket_read_tcp_info(int fd, struct tcp_info *info);
-
-/*
- * What a rebuilt socket cannot tell about its connection. It is noted in the socket's access time,
- * which nothing else uses, and where a later acceld finds it too.
- */
-enum socket_history {
-	HISTORY_REBUILT = 1 << 0,
-	HISTORY_OUTGOING = 1 << 1,
-	HISTORY_ECN = 1 << 2, /* the handshake agreed on it */
-	HISTORY_ALL = (1 << 3) - 1,
-};
-
-bool socket_note_history(int fd, uint32_t history);
-/* Returns 0 for a socket that has had a handshake of its own. */
-uint32_t socket_history(const struct stat *status);
-
-enum role {
-	ROLE_UNKNOWN,
-	ROLE_CONNECTED,
-	ROLE_ACCEPTED,
-};
-
-/* Which end opened the connection of @fd. @info is its TCP_INFO of a moment ago. */
-enum role socket_role(int fd, uint32_t history, struct tcp_info info);
 
 /* Sets SO_SNDBUF, beyond net.core.wmem_max if acceld may. */
 void socket_force_send_buffer(int fd, int bytes);

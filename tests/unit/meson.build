@@ -107,6 +107,7 @@ foreach path : [
   'tcp/sending',
   'tcp/shared_ports',
   'tcp/siblings',
+  'tcp/takeover',
   'tcp/timeouts',
   'tcp/trimming',
   'tcp/tuning',

@@ -33,7 +33,7 @@ static const struct rule {
 	[CONTROL_RING] = { .no_reply = true },
 	[CONTROL_WAKE] = { .no_reply = true },
 	[CONTROL_STATS] = { .for_anyone = true },
-	[CONTROL_HAND_BACK] = { .with_socket = true },
+	[CONTROL_TAKE_OVER] = { .with_socket = true },
 	[CONTROL_COLLECT] = { .reply_fds = 1 },
 	[CONTROL_LEFT] = { .no_reply = true },
 	[CONTROL_USERFAULTFD] = { .for_anyone = true, .reply_fds = 1 },
@@ -90,7 +90,7 @@ static void attach(struct process *process, int arena_fd, uint32_t token)
 	require(ftruncate(arena_fd, 0) && errno == EPERM);
 }
 
-static void take_over(uint32_t op, uint32_t id, struct fd_list *fds)
+static void use_reply(uint32_t op, uint32_t id, struct fd_list *fds)
 {
 	struct process *child = &take_from(processes);
 
@@ -101,14 +101,14 @@ static void take_over(uint32_t op, uint32_t id, struct fd_list *fds)
 		end_process(child);
 		child->fd = dup(fds->fds[0]);
 		attach(child, current->arena_fd, id);
-	} else if (op == CONTROL_LISTEN || op == CONTROL_CONNECT) {
+	} else if (op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER) {
 		require(id && id < MAX_ENDPOINTS);
 		last_endpoint = id;
 	} else if (op == CONTROL_JOIN_DIRECT) {
 		require(!current->attached);
 		current->joined = true;
 	} else if (op == CONTROL_COLLECT) {
-		descriptors_keep(dup(fds->fds[0]), FRESH_SOCKET);
+		descriptors_keep(dup(fds->fds[0]), ESTABLISHED_SOCKET);
 	}
 }
 
@@ -145,7 +145,7 @@ static void spoil_length(struct request *request)
 static void take_request(struct request *request, uint32_t op)
 {
 	struct control_message *message = &request->message;
-	bool opens = op == CONTROL_LISTEN || op == CONTROL_CONNECT;
+	bool opens = op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER;
 	uint32_t quirk = take_below(64), count = op < CONTROL_OPS && rules[op].with_socket;
 
 	*request = (struct request){ .message.op = op };
@@ -170,7 +170,9 @@ static void take_request(struct request *request, uint32_t op)
 		add_pool_file(request);
 	while (request->fds.count < count) {
 		const struct shown *shown =
-			take_descriptor(op == CONTROL_LISTEN ? LISTENING_SOCKET : FRESH_SOCKET);
+			take_descriptor(op == CONTROL_LISTEN	  ? LISTENING_SOCKET
+					: op == CONTROL_TAKE_OVER ? ESTABLISHED_SOCKET
+								  : FRESH_SOCKET);
 
 		request->unsuitable |= !request->fds.count && shown->kind == UNSUITABLE;
 		request->fds.fds[request->fds.count++] = dup(shown->fd);
@@ -228,7 +230,7 @@ static void check_outcome(const struct request *request, unsigned fds_sent)
 		require(!current->attached || reply.result == -EPERM);
 	require(reply.serial == request->message.serial);
 	if (!reply.result)
-		take_over(op, reply.id, &fds);
+		use_reply(op, reply.id, &fds);
 	fd_list_close(&fds);
 }
 
@@ -324,17 +326,32 @@ void use_endpoint(void)
 }
 
 /* Sends the requests of a connection's life in order, which reaches the deepest code. */
-void live_a_connection(void)
+static void live(const uint32_t *life, size_t count)
 {
-	static const uint32_t life[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_HAND_BACK,
-					 CONTROL_COLLECT };
-
-	for (size_t i = 0; i < ARRAY_SIZE(life) && take_process(); i++) {
+	for (size_t i = 0; i < count && take_process(); i++) {
 		exchange(life[i]);
 		for (uint32_t uses = take_below(3); uses && current->arena; uses--)
 			endpoint_use(current->arena,
 				     (last_endpoint + take_one_in(3)) % MAX_ENDPOINTS);
 	}
+}
+
+void live_a_connection(void)
+{
+	static const uint32_t life[] = { CONTROL_LISTEN, CONTROL_CONNECT, CONTROL_HAND_BACK,
+					 CONTROL_COLLECT };
+
+	live(life, ARRAY_SIZE(life));
+}
+
+void move_a_connection(void)
+{
+	static const uint32_t life[] = { CONTROL_TAKE_OVER, CONTROL_HAND_BACK, CONTROL_COLLECT,
+					 CONTROL_TAKE_OVER };
+
+	daemon_make_room(true);
+	live(life, 1 + take_below(ARRAY_SIZE(life)));
+	daemon_make_room(false);
 }
 
 /* Checks what a drain sends: CONTROL_DRAINING, then only handoffs, and then the hang-up. */

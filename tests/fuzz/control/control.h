@@ -33,6 +33,8 @@ bool daemon_lists_us(void);
 void daemon_run(int spare);
 void daemon_pass(uint64_t duration);
 void daemon_trouble(void);
+/* Gives acceld enough descriptors for takeovers, or only the usual few. */
+void daemon_make_room(bool roomy);
 /* Drains acceld, and resumes it. */
 void daemon_drain(void);
 /* Call it once all clients are gone. Fails unless acceld releases everything in time. */
@@ -44,6 +46,7 @@ enum socket_kind {
 	FRESH_SOCKET,
 	LISTENING_SOCKET,
 	UNSUITABLE,
+	ESTABLISHED_SOCKET,
 };
 
 struct shown {
@@ -68,6 +71,7 @@ void ask(void);
 void send_and_die(void);
 void use_endpoint(void);
 void live_a_connection(void);
+void move_a_connection(void);
 void outlive_daemon(void);
 void clients_end_all(void);
 

@@ -26,6 +26,8 @@
 
 /* Low, so that an input can reach the limit on reserved ports. */
 #define DESCRIPTOR_LIMIT 16
+/* A takeover needs a limit above the numbers of the descriptors themselves. */
+#define ROOMY_DESCRIPTOR_LIMIT 1024
 
 static struct acceld acceld;
 static struct engine engine;
@@ -169,6 +171,11 @@ static const struct netdev_ops netdev_ops = {
 	.to_kernel = to_kernel,
 };
 
+void daemon_make_room(bool roomy)
+{
+	acceld.fd_quota.descriptor_limit = roomy ? ROOMY_DESCRIPTOR_LIMIT : DESCRIPTOR_LIMIT;
+}
+
 /* The socket is reached through a descriptor, so that no file is left however the run ends. */
 static void open_server(void)
 {
@@ -180,6 +187,10 @@ static void open_server(void)
 		server_listen(&acceld.server));
 	snprintf(socket_name.sun_path, sizeof(socket_name.sun_path), "/proc/self/fd/%d",
 		 open(acceld.options.socket, O_PATH | O_CLOEXEC));
+	daemon_make_room(true);
+	takeovers_start(&acceld.server);
+	daemon_make_room(false);
+	unlink(acceld.server.takeovers.record.path.text);
 	server_close(&acceld.server);
 	rmdir(directory);
 }

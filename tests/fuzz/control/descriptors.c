@@ -103,6 +103,21 @@ static int make_tcp(bool listening)
 	return fd;
 }
 
+/* No host answers behind the device, so the connection is made up in repair mode. */
+static int make_established(void)
+{
+	static const uint8_t unread[3 * SMALL_CHUNK];
+	int fd = make_tcp(false);
+
+	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_ON);
+	name_socket(fd, connect, false);
+	set_option(fd, IPPROTO_TCP, TCP_REPAIR_QUEUE,
+		   take_one_in(8) ? TCP_SEND_QUEUE : TCP_RECV_QUEUE);
+	send(fd, unread, take_size(13) % sizeof(unread), MSG_NOSIGNAL);
+	set_option(fd, IPPROTO_TCP, TCP_REPAIR, TCP_REPAIR_OFF_NO_WP);
+	return fd;
+}
+
 static int make_unsuitable(void)
 {
 	switch (take_below(5)) {
@@ -138,11 +153,13 @@ struct shown *take_descriptor(enum socket_kind usual)
 	case 10:
 		return &take_from(foreign);
 	case 11:
-		usual = take_below(3);
+		usual = take_below(4);
 		break;
 	default:
 		break;
 	}
+	if (usual == ESTABLISHED_SOCKET)
+		return keep(make_established(), usual);
 	return keep(usual == UNSUITABLE ? make_unsuitable() : make_tcp(usual == LISTENING_SOCKET),
 		    usual);
 }

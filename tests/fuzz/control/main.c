@@ -23,7 +23,7 @@ static action_fn *const actions[] = {
 	ask,
 	ask,
 	ask,
-	ask,
+	move_a_connection,
 	use_broker,
 	outlive_daemon,
 	live_a_connection,

@@ -23,9 +23,10 @@ struct address world_address(uint8_t station, bool v6)
 }
 
 /* As the kernel does, it finds no route from an address that is not the host's. */
-static void find_route(struct stack *stack UNUSED, const struct address *source,
-		       const struct address *destination, struct route *route)
+static void find_route(struct stack *stack UNUSED, const struct route_query *query,
+		       struct route *route)
 {
+	const struct address *source = &query->tuple.local, *destination = &query->tuple.remote;
 	bool v6 = !address_is_v4(destination);
 	uint8_t number = (uint8_t)ntohl(destination->words[3]);
 	struct address own = world_address(HOST_STATION, v6);

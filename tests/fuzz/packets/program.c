@@ -74,7 +74,6 @@ void program_connect(struct party *party)
 {
 	struct stack *stack = &world.host->stack;
 	const struct conn *old;
-	struct route route;
 	struct tuple tuple;
 
 	if (!party->remote)
@@ -83,7 +82,7 @@ void program_connect(struct party *party)
 	program_close(party);
 	old = conn_find(stack, &tuple);
 	if (world.at_limit || (old && old->state != CONN_TIME_WAIT) ||
-	    stack_plan_connect(stack, &app->program, &tuple, &route))
+	    stack_plan_connect(stack, &app->program, &(struct opening){ tuple }))
 		return;
 	app->settings = take_settings();
 	party->honest = honest_track(

@@ -122,15 +122,15 @@ struct sock *sock_accept_pending(struct sock *listener)
 
 int app_try_connect(struct app *app, uint16_t from, const struct address *address, uint16_t port)
 {
-	struct tuple tuple = { address_from_v4(0), *address, htons(from), htons(port) };
+	struct opening opening = { { address_from_v4(0), *address, htons(from), htons(port) } };
 	struct stack *stack = &app->host->stack;
-	struct route route;
-	int result = stack_plan_connect(stack, &app->program, &tuple, &route);
+	int result = stack_plan_connect(stack, &app->program, &opening);
 
 	if (!result && !account_admits_connection(stack, &app->program))
 		result = CONTROL_USE_KERNEL;
 	if (!result)
-		result = stack_connect(stack, &app->program, &tuple, &route, &app->settings, from);
+		result = stack_connect(stack, &app->program, &opening.tuple, &opening.route,
+				       &app->settings, from);
 	app->host->reserved_ports += result > 0;
 	return result;
 }
@@ -148,6 +148,24 @@ struct sock *app_connect_by_mirror(struct app *app, uint16_t from, uint16_t port
 
 	host_run(app->host);
 	return sock;
+}
+
+struct sock *app_take_over(struct app *app, struct opening opening, const struct kernel_tcp *state)
+{
+	struct host *host = app->host;
+	struct conn *conn;
+	int id;
+
+	opening.settings = app->settings;
+	path_find_route(&host->stack, &opening.tuple, &opening.origin, &app->settings,
+			&opening.route);
+	conn = takeover_begin(&host->stack, &app->program, &opening);
+	id = conn ? takeover_finish(&host->stack, &app->program, conn, state,
+				    (struct way_back){ MUTED_SOCKET, RESERVE_SOCKET })
+		  : -1;
+	host->muted_sockets += id > 0;
+	host->reserved_ports += id > 0;
+	return id > 0 ? wrap_endpoint(app, id) : NULL;
 }
 
 struct sock *sock_accept(struct sock *listener)

@@ -13,6 +13,10 @@
 #define APP_SLOT 1
 #define APP_READY_SET 0
 
+/* The way back of a connection that app_take_over() makes. */
+#define MUTED_SOCKET 70
+#define RESERVE_SOCKET 71
+
 struct app {
 	struct program program;
 	uint32_t withheld_chunks[2];
@@ -67,6 +71,8 @@ struct sock *app_connect(struct app *app, uint16_t from, const struct address *a
  * runs the daemons, so the handshake is over when it returns.
  */
 struct sock *app_connect_by_mirror(struct app *app, uint16_t from, uint16_t port);
+/* Returns NULL if the slow path refuses. It finds the route itself. */
+struct sock *app_take_over(struct app *app, struct opening opening, const struct kernel_tcp *state);
 /* Returns NULL when the queue is empty. */
 struct sock *sock_accept(struct sock *listener);
 /* The same for the queue that acceld keeps for a listener with siblings. */

@@ -63,6 +63,7 @@ void host_assert_empty(struct host *host)
 	assert_int_equal(host_stat(host, connections_orphaned), 0);
 	assert_int_equal(host_stat(host, ports_reserved), 0);
 	assert_int_equal(host->reserved_ports, 0);
+	assert_int_equal(host->muted_sockets, 0);
 	assert_int_equal(host->steered_flows, 0);
 	assert_int_equal(host->stack.timers.count, 0);
 	assert_int_equal(ids_in_use(&host->stack.flows), 0);

@@ -62,6 +62,10 @@ struct host {
 	struct snapshot rebuilt;
 	struct segment given[2];
 	uint32_t given_count;
+	struct route_query route_query; /* the last */
+
+	int muted_sockets;   /* how many the slow path holds */
+	bool muted_lived_on; /* the connection of the last that it let go of */
 
 	/* How many steering entries and port reservations the slow path holds. */
 	int steered_flows, reserved_ports;

@@ -124,9 +124,11 @@ static struct host *host_of(struct stack *stack)
 	return container_of(stack, struct host, stack);
 }
 
-static void find_route(struct stack *stack, const struct address *source UNUSED,
-		       const struct address *destination, struct route *route)
+static void find_route(struct stack *stack, const struct route_query *query, struct route *route)
 {
+	const struct address *destination = &query->tuple.remote;
+
+	host_of(stack)->route_query = *query;
 	*route = (struct route){ ROUTE_ELSEWHERE, host_of(stack)->address, *destination,
 				 host_of(stack)->mtu };
 	if (host_of(stack)->detour.kind)
@@ -202,6 +204,12 @@ static bool rebuild(struct stack *stack, struct snapshot *end)
 	return host->kernel_rebuilds;
 }
 
+static void release_muted(struct stack *stack, struct conn *conn UNUSED, bool lives_on)
+{
+	host_of(stack)->muted_sockets--;
+	host_of(stack)->muted_lived_on = lives_on;
+}
+
 static void touch_socket(int socket)
 {
 	assert_true(socket >= 0);
@@ -223,6 +231,7 @@ const struct stack_io host_stack_io = {
 	.memory_of = memory_of,
 	.release_port = release_port,
 	.rebuild = rebuild,
+	.release_muted = release_muted,
 	.clear_error = touch_socket,
 	.reset_on_close = touch_socket,
 };

@@ -32,9 +32,7 @@ static struct opening opening_to(uint16_t port)
 	struct opening opening = { .tuple = { address_from_v4(0), scene.peer.tuple.local, 0,
 					      htons(port) } };
 
-	assert_int_equal(stack_plan_connect(&scene.host->stack, &scene.app->program, &opening.tuple,
-					    &opening.route),
-			 0);
+	assert_int_equal(stack_plan_connect(&scene.host->stack, &scene.app->program, &opening), 0);
 	return opening;
 }
 
