@@ -28,7 +28,7 @@ SIDE_BY_SIDE = """test_restart test_restart_edges
     test_daemon test_loss test_dead_peers test_netdevs test_streams
     test_paths test_wire test_ipv6 test_bad_frames test_bad_start test_config
     test_install test_doctor test_run test_manuals test_capture test_monitoring
-    test_broker test_broker_policy test_rescue
+    test_broker test_broker_policy test_rescue test_takeover
     test_firewall test_reload test_user_limits test_buffers test_tuning
     test_persistence_faults test_persistence_recovery test_persistence_files
     test_persistence_edges test_persistence_habits test_other_counters

@@ -13,7 +13,8 @@ else
 endif
 
 control_server = []
-foreach path : ['control/captures', 'control/listing', 'control/statistics', 'control/pools',
+foreach path : ['control/captures', 'control/children',
+  'control/listing', 'control/statistics', 'control/pools',
   'control/disposal', 'control/intake', 'policy/fd_quota', 'net/diag', 'net/interfaces',
   'control/drain', 'control/rejoin', 'control/requests', 'control/gradual_drain',
   'control/registry', 'control/server', 'control/sockets', 'daemon', 'io', 'net/netns',

@@ -173,12 +173,10 @@ def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, netdev
     assert client.host.kernel_counter("TcpEstabResets") == 0
 
 
-@pytest.mark.parametrize("privileged", (True, False))
-def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged):
+def test_not_even_root_ever_holds_a_socket_in_repair(lab):
     host, size = mirrored_host(lab, on_port=True), 64 * KIB
     peer = [sys.executable, "-I", PROGRAMS / "peer.py"]
-    launcher = [] if privileged else WITHOUT_NET_ADMIN
-    command = [*launcher, *peer, "listen", host.address, PORT, "echo_and_pass_on", size, 0]
+    command = [*peer, "listen", host.address, PORT, "echo_and_pass_on", size, 0]
     server = host.start(command, shim=True)
     server.wait_for_text("listening")
     talk = (
@@ -196,10 +194,9 @@ def test_only_a_privileged_program_ever_holds_a_socket_in_repair(lab, privileged
         client.wait_for_text("echoed")
 
         host.daemon.wait_for_stats(handed_back_passed=1)
-        assert state_of(ours) == (STATE_ESTABLISHED if privileged else STATE_CLOSE)
+        assert state_of(ours) == STATE_CLOSE
         assert host.daemon.control("drain").returncode == 0
         host.daemon.wait_for_stats(handed_back_stopping=1)
-        # The client did not ask for the hand-back, so acceld cannot check its privileges.
         assert state_of(theirs) == STATE_CLOSE
 
 

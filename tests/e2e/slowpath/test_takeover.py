@@ -25,7 +25,7 @@ from support.cgroups import INGRESS, filtered
 from support.ends import PORT, make_pair, start_accel
 from support.frames import IP, IP_CHECKSUM, IP_LENGTH, TCP, Forger, ones_complement_sum, with_u16
 from support.members import NOT_NOW, USE_KERNEL, USER, Broker, acting_as
-from support.restarts import receive, restart
+from support.restarts import receive
 from support.users import OPEN_TO_USERS
 
 ON_INTERFACE, ON_PORT, BUSY = -errno.EREMOTE, -errno.EREMOTEIO, -errno.EBUSY
@@ -409,7 +409,8 @@ def test_only_acceld_can_say_which_end_opened_a_rebuilt_connection(lab):
         os.utime(incoming.fileno(), ns=(note.st_atime_ns, note.st_mtime_ns))
         assert scene.ask_to_take(incoming) == NOT_NOW
 
-        restart(scene.host)
+        scene.host.daemon.stop()
+        scene.host.start_daemon_again().wait_for_stats(link_up=1)
         scene.attach()
         scene.take(rebuilt)
 
