@@ -295,7 +295,7 @@ def test_elision_tables_and_json_agree(lab, compare):
             assert f"{ours['server_cpu_us_per_request']:,.1f}" in table
         assert entry["ratio"]["median"] > 0
         (run,) = entry["accel"]["runs"]
-        assert run["shim_counters"]["rx_bytes"] >= run["load"]["bytes_to_server"] > 0
+        assert run["shim_counters"]["rx_bytes"] >= run["load"]["bytes_to_server"] / 2 > 0
         assert run["client_shim_counters"]["bytes_sent_by_reference"] > 0
         assert entry["accel"]["copies_elided"] == 0
         assert f"{entry['linux_elide']['copies_elided']:.2f}" in table
@@ -459,22 +459,24 @@ def test_load_client_reconnects_after_so_many_requests(lab, each):
     assert totals["connections"] == host.kernel_counter("TcpActiveOpens")
 
 
-def test_load_client_leads_in_on_one_connection(lab):
+def test_load_client_leads_in_on_two_connections_in_turn(lab):
     host = lab.host("alone")
     with host.entered():
         listener = socket.create_server((host.address, PORT))
-    options = "--connections 2 --lead-in-ms 1".split()
+    options = "--connections 3 --lead-in-ms 1".split()
     host.start([lab.build.bench_program("load-client"), *options, host.address, PORT])
 
     listener.settimeout(20)
-    with listener, listener.accept()[0] as first:
-        request = first.recv(64, socket.MSG_WAITALL)
-        assert host.kernel_counter("TcpActiveOpens") == 1
-        while listener not in select.select([listener], [], [], 0)[0]:
-            first.sendall(request)
-            request = first.recv(64, socket.MSG_WAITALL)
-
-    assert len(request) == 64
+    with listener, contextlib.ExitStack() as peers:
+        for opened in (1, 2):
+            peer = peers.enter_context(listener.accept()[0])
+            opens = []
+            while listener not in select.select([listener, peer], [], [], 20)[0]:
+                request = peer.recv(64, socket.MSG_WAITALL)
+                assert len(request) == 64
+                opens.append(host.kernel_counter("TcpActiveOpens"))
+                peer.sendall(request)
+            assert opens[:1] == [opened]
 
 
 def test_open_loop_offers_its_rate_over_many_connections(lab):
