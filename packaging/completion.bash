@@ -31,6 +31,7 @@ _accel_value() {
 	*:) return 1 ;;
 	*:PATH | *:FILE) _accel_files ;;
 	--interface:*) _accel_reply -W "$(command ls /sys/class/net)" ;;
+	--steering:*) _accel_reply -W "tc xdp" ;;
 	--cc:*) _accel_reply -W "cubic dctcp timely" ;;
 	--group:*) _accel_reply -g ;;
 	--userfaultfd-users:*) _accel_reply -u ;;

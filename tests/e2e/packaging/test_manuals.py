@@ -79,6 +79,7 @@ def test_each_variable_of_the_shim_is_in_its_manual():
         ("accelctl run cat /dev/nul", "/dev/null"),
         ("acceld --inter", "--interface"),
         ("acceld --cc ", "cubic dctcp timely"),
+        ("acceld --steering ", "tc xdp"),
         ("acceld --cc = d", "dctcp"),
         ("acceld --max-cores ", ""),
         ("acceld --check --conf", "--config"),
