@@ -1,6 +1,6 @@
 """Finds out how many bytes a connection takes while its peer reads none.
 
-listen ADDRESS PORT          reads one number from each client, and sends it that many bytes
+listen ADDRESS PORT          reads a number from each client, and sends it that many bytes and one
 connect ADDRESS PORT JOB...  prints a JSON list with the figures of one connection for each job
 
 A job is a list such as size=1000,send_buffer=20000:
@@ -29,7 +29,8 @@ def listen(address):
         print("listening", flush=True)
         while True:
             clients.append(listener.accept()[0])
-            clients[-1].sendall(bytes(int.from_bytes(clients[-1].recv(4, socket.MSG_WAITALL))))
+            wanted = int.from_bytes(clients[-1].recv(4, socket.MSG_WAITALL))
+            clients[-1].sendall(bytes(1 + wanted))
 
 
 def fill(sock, size, at_least):
@@ -52,6 +53,7 @@ def run(address, size=0, at_least=0, send_buffer=0, download=0, hand_back=0):
         if hand_back:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_PRIORITY, 1)
         sock.sendall(download.to_bytes(4))
+        download += 1  # so nothing piles up before the listener has accepted
         while download:
             block = sock.recv(1 << 20)
             assert block

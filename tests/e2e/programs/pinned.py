@@ -18,12 +18,10 @@ ALL = os.sched_getaffinity(0)
 REPORT = ["grep", "Cpus_allowed_list", "/proc/self/status"]
 
 listener = socket.create_server(("", 0))
+# These two calls wait in the kernel. A wait in the shim would pin this thread.
 connection = socket.socket()
-connection.setblocking(False)
-connection.connect_ex((sys.argv[2], listener.getsockname()[1]))
-# Let the handshake end, with no wait in the shim, which would pin this thread.
-while not select.select([listener], [], [], 0)[0]:
-    time.sleep(0.001)
+connection.connect((sys.argv[2], listener.getsockname()[1]))
+accepted, _ = listener.accept()
 
 
 def cpus():

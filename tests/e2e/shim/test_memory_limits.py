@@ -64,8 +64,8 @@ def test_the_arena_counts_against_no_other_limit(host, name, mib):
     assert_carried(host)
 
 
-@pytest.mark.parametrize("stack", ["linux", "accel"])
-def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, stack):
+@pytest.mark.parametrize("netdev, stack", [("tc", "linux"), ("tc", "accel"), ("packet", "accel")])
+def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, netdev, stack):
     program = Program(host, shim=stack == "accel")
     program.do(*OPEN, "limit AS 0")
 
@@ -73,7 +73,9 @@ def test_a_program_that_can_map_nothing_more_still_sends_and_connects(host, stac
 
     if stack == "accel":
         stats = host.stats()
-        assert stats["handed_back_resources"] >= 2 and stats["kernel_resources"] > 0
+        assert stats["handed_back_resources"] >= 2 and stats["connections_opened"] < 2 * 602
+        # On tc the shim does not even ask.
+        assert stats["kernel_resources"] > 0 or netdev == "tc"
         assert stats["hand_back_failures"] == 0
 
 

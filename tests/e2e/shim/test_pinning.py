@@ -8,14 +8,14 @@ import pytest
 
 from lab import MIRROR, mirrored_host
 from support import procfs
-from support.ends import MIB, PROGRAMS, End, assert_verified
+from support.ends import MIB, PROGRAMS, End, assert_verified, on_port
 
 
 class Site:
-    def __init__(self, lab, fast, free):
+    def __init__(self, lab, fast, free, netdev):
         self.fast, self.free = str(fast), str(free)
         self.both = f"{fast}{'-' if free == fast + 1 else ','}{free}"
-        self.host = mirrored_host(lab, "--cpus", self.fast)
+        self.host = mirrored_host(lab, "--cpus", self.fast, on_port=netdev == "packet")
 
     def start(self, scenario, pin="auto"):
         command = ["taskset", "--cpu-list", self.both, sys.executable, "-IS"]
@@ -33,10 +33,10 @@ class Site:
 
 
 @pytest.fixture
-def site(lab):
+def site(lab, netdev):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("a pin does not show on one CPU")
-    return Site(lab, *sorted(os.sched_getaffinity(0))[:2])
+    return Site(lab, *sorted(os.sched_getaffinity(0))[:2], netdev)
 
 
 def test_threads_take_cpus_round_robin_and_give_them_back(site):
@@ -74,6 +74,7 @@ def test_a_thread_leaves_the_fast_paths_cpu_once_another_is_free(site):
     site.host.daemon.wait_for_stats(threads_pinned=1, connections_opened=4)
 
 
+@on_port
 def test_pinned_threads_carry_exact_streams(site):
     end, env = End(site.host, accel=True), {"ACCEL_PIN": "auto"}
     server = end.listen("echo", flows=4, env=env)

@@ -366,7 +366,9 @@ def test_shared_epoll_set_costs_its_listener_nothing_until_the_child_uses_it(pai
         peer = dial()
         assert relative.ask("poller.poll(20) == [(listener.fileno(), select.EPOLLIN)]")
         assert_greets(relative, peer)
-    pair.server.daemon.wait_for_stats(connections_opened=1, kernel_confined=1, listeners=0)
+    pair.server.daemon.wait_for_stats(
+        connections_opened=3, connections_taken_over=2, kernel_confined=1, listeners=0
+    )
 
 
 def test_waiting_clients_and_workers_outlive_a_restart(pair, dial, master):
@@ -382,7 +384,8 @@ def test_waiting_clients_and_workers_outlive_a_restart(pair, dial, master):
     rejoin(daemon, master, one, other)
     for worker in (one, other):
         assert_greets(worker, dial())
-    daemon.wait_for_stats(programs_rejoined=3, connections_opened=2, listeners=1)
+    stats = daemon.wait_for_stats(programs_rejoined=3, listeners=1)
+    assert stats["connections_opened"] - stats["connections_taken_over"] == 2
 
 
 def test_worker_that_starts_without_a_daemon_gets_all_clients_through_the_kernel(

@@ -47,7 +47,9 @@ def test_ended_daemon_leaves_nothing_attached_and_starts_again(lab, netdev, vict
     assert status == (-number if number == signal.SIGKILL else 0)
     assert number == signal.SIGKILL or not host.socket.exists()
     wait_for(lambda: not procfs.is_running(fast_path), "the fast path to end")
-    wait_for(lambda: not hooks(host), "the steering program to go")
+    # A tc filter outlives a kill. It then passes every frame, until the next acceld replaces it.
+    if (netdev, number) != ("tc", signal.SIGKILL):
+        wait_for(lambda: not hooks(host), "the steering program to go")
 
     host.start_daemon_again()
     wait_for_links(server, client)

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from lab import share_link, veth_pair, wait_for
+from lab import veth_pair, wait_for
 from lab.waiting import TIMEOUT
 from support import procfs
 from support.attachments import attachments
 from support.ends import MIB, PORT, PROGRAMS, STREAM_TIMEOUT, End, assert_verified, echo, make_ends
+from support.ends import start_accel
 
 TWO_CORES = ("--max-cores", "2", "--add-core-below", "1.5", "--remove-core-above", "8")
 
@@ -82,10 +83,11 @@ def test_hung_fast_path_is_restarted_and_costs_no_connection(lab, hang):
     assert daemon.process.errors.count("the fast path has hung") == 1
 
 
-def test_killed_acceld_wakes_every_waiter_and_leaves_the_host_to_the_kernel(lab):
+@pytest.mark.parametrize("netdev", ("tc", "xdp"))
+def test_killed_acceld_wakes_every_waiter_and_leaves_the_host_to_the_kernel(lab, netdev):
     pair = veth_pair(lab)
     before = attachments(pair.server)
-    daemon = share_link(pair.server)
+    daemon = start_accel(pair.server, netdev)
     ours, theirs, waiters = End(pair.server, True), End(pair.client, False), 6
     theirs.listen("ignore", flows=waiters)
     ours.listen("echo")
@@ -105,7 +107,9 @@ def test_killed_acceld_wakes_every_waiter_and_leaves_the_host_to_the_kernel(lab)
         # A send that has moved some bytes returns those first.
         assert outcome in ("ConnectionResetError", "BrokenPipeError"), wait
     wait_for(lambda: not procfs.is_running(fast_path), "the stopped fast path to end")
-    wait_for(lambda: attachments(pair.server) == before, "the interfaces to be as before")
+    # A tc filter stays, and passes every frame.
+    if netdev == "xdp":
+        wait_for(lambda: attachments(pair.server) == before, "the interfaces to be as before")
     assert_verified(theirs.connect(ours, "exchange", MIB), MIB)
     echo(End(pair.server, False), theirs, MIB)
 

@@ -392,7 +392,7 @@ def test_an_entry_of_an_earlier_connection_is_replaced(lab):
         check_echo(earlier)
         earlier.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     reload(f"allow-in = {OPEN} from any\n")
-    with accelerated(server, 1), connect() as later:
+    with counting(server, connections_opened=1), connect() as later:
         check_echo(later)
         reload("")
         daemon.wait_for_stats(handed_back_firewall=1, tracking_entries=1, tracking_failures=0)

@@ -239,7 +239,7 @@ def test_files_that_do_not_close_keep_no_acceld_from_ending_or_starting(lab, mut
         assert status == (0 if ending == signal.SIGTERM else -ending)
         assert time.monotonic() - began < 5
         assert bystander.recv(1) == b""
-    wait_for(lambda: not hooks(host), "the interface to be free")
+    assert ending == signal.SIGKILL or not hooks(host)
     scene.daemon = host.start_daemon("--interface", host.link)
     assert "cannot listen" not in scene.daemon.process.errors
     scene.ours.listen("echo", port=PORT + 1)

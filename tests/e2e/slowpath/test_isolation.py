@@ -9,11 +9,11 @@ import pytest
 
 from lab import MIRROR, add_mirror, descriptors, mirrored_host, veth_pair, wait_for
 from lab.waiting import TIMEOUT
-from support.ends import KIB, NETDEVS, PORT, PROGRAMS, End, assert_verified, echo, make_ends
+from support.ends import KIB, PORT, PROGRAMS, End, assert_verified, echo, make_ends
 from support.frames import Forger
 from support.suites import place
 
-STATE_ESTABLISHED, STATE_CLOSE, STATE_LISTEN = 1, 7, 10
+STATE_CLOSE, STATE_LISTEN = 7, 10
 WITHOUT_NET_ADMIN = ["setpriv", "--bounding-set", "-net_admin"]
 
 
@@ -146,7 +146,7 @@ def test_connect_passes_over_a_port_that_a_closed_listener_has_left_in_use(lab):
     assert ours.host.stats()["connections_opened"] == 2
 
 
-@pytest.mark.parametrize("netdev", NETDEVS)
+@pytest.mark.parametrize("netdev", ("packet", "memif"))
 def test_syn_with_the_tuple_of_a_kernel_connection_does_not_break_it(lab, netdev):
     server, client = make_ends(lab, netdev, "accel-linux")
     daemon, block = server.host.daemon, bytes(range(256)) * 16

@@ -249,7 +249,12 @@ def test_after_a_kill_unread_bytes_stay_right_beside_new_connections(pair, dial,
     peer.sendall(STREAM[:100_000])
     pair.server.daemon.wait_for_stats(rx_bytes=100_000)
     actor.do("old = sock.recv(5000, socket.MSG_WAITALL)")
-    actor.begin("new, _ = listener.accept()", "assert new.recv(1 << 20, socket.MSG_WAITALL)")
+    actor.begin(
+        "new, _ = listener.accept()",
+        # If the first offer went to the old acceld, a later call must make another.
+        "while not select.select([new], [], [], 0.05)[0]: new.send(b'')",
+        "assert new.recv(1 << 20, socket.MSG_WAITALL)",
+    )
 
     daemon = restart(pair.server, signal.SIGKILL)
     daemon.wait_for_stats(listeners=int(netdev != "tc"))

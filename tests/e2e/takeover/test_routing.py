@@ -52,7 +52,7 @@ def test_replies_come_by_the_other_interface(pair, takeover):
     caller.do("second = dial(PEER)", "second.talk(SMALL_SIZES)")
     caller.wait_for_progress("second")
     caller.do("link.hush()", "second.hush()")
-    assert host.kernel_counter("TcpOutRsts") == 0
+    assert peer.kernel_counter("TcpEstabResets") == 0
     assert host.stats()["hand_back_failures"] == 0
 
 

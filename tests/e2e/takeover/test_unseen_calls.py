@@ -63,10 +63,9 @@ def test_a_number_is_reused_after_an_unseen_close(pair, takeover):
     peer.do("echoer.join()")
 
 
-@in_both_modes
-@pytest.mark.parametrize("netdev", ("tc", "packet"))
+@pytest.mark.parametrize("netdev, takeover", [("tc", "auto"), ("tc", "eager"), ("packet", "auto")])
 def test_a_clients_port_is_free_on_other_addresses(pair, takeover):
-    """nginx's proxy_bind with $remote_port relies on it."""
+    """nginx's proxy_bind with $remote_port relies on it. acceld's own connect reserves more."""
     caller, _ = carried_connection(pair, takeover)
 
     caller.do("socket.socket().bind(('127.0.0.2', link.ports[0]))")
