@@ -100,6 +100,7 @@ def test_a_connection_is_captured_whole(lab, netdev):
 
 def test_a_stalled_reader_loses_frames_and_a_dead_one_its_capture(lab):
     server, client = make_ends(lab, "tc", "accel-linux")
+    client.host.disable_offloads(client.host.link)  # so that the frames are many
     host = server.host
     stalled, path = start_capture(host, "stalled")
     killed, _ = start_capture(host, "killed", "udp")

@@ -225,7 +225,8 @@ def test_a_process_that_has_an_arena_and_is_unknown_to_this_daemon(host, examine
     earlier = host.start([*host.daemon_command(), "--socket", path])
     Daemon(earlier, host.build, path).wait_until_ready()
     # With no device, only a program that pins its threads gets an arena.
-    program = start_listener(host, shim=True, env={"ACCEL_SOCKET": path, "ACCEL_PIN": "auto"})
+    env = {"ACCEL_SOCKET": path, "ACCEL_PIN": "auto", "ACCEL_TAKEOVER": "eager"}
+    program = start_listener(host, shim=True, env=env)
     assert earlier.stop() == 0
 
     assert severities(examine({"MainPID": str(program.pid)})) == {"not_rejoined": "blocker"}

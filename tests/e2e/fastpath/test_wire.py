@@ -1,9 +1,11 @@
 """What accel puts on the wire is well-formed TCP, with only the options that were agreed."""
 
+import itertools
+
 import pytest
 
 from lab import bridged_pair
-from lab.networks import MIDDLE_LINKS
+from lab.networks import LINK, MIDDLE_LINKS
 from support.capture import Capture
 from support.ends import KIB, MIXED, assert_echo_carried, attach, make_ends
 
@@ -30,7 +32,7 @@ def assert_well_formed(segments, end, peer, agreed):
 
     window_end = peer_syn.window
     sent = 0
-    peer_stamps, finished = set(), set()
+    peer_stamps, finished, echoes = set(), set(), []
     for segment in segments:
         text = segment.text
         # After both FINs the last to close has no socket left, and resets a repeated ACK.
@@ -50,12 +52,17 @@ def assert_well_formed(segments, end, peer, agreed):
         assert "." in segment.flags, text
         assert segment.ip_length <= int(peer_syn.options["mss"]) + IP_AND_TCP_HEADERS, text
         assert segment.options.keys() - {"sack"} == agreed - {"wscale"}, text
-        assert not stamps or stamps[1] in peer_stamps, text
+        assert not stamps or stamps[1] in peer_stamps | {"0"}, text
+        echoes += stamps[1:]
         if segment.length:
             # A probe may put one byte beyond a closed window.
             assert segment.length == 1 or offset(segment.seq) + segment.length <= window_end, text
             sent = max(sent, offset(segment.seq) + segment.length)
     assert sent == SIZE
+    # The kernel does not tell its peer's last timestamp. So from a takeover until the peer's next
+    # segment, there is none to echo.
+    gaps = [is_gap for is_gap, _ in itertools.groupby(echo == "0" for echo in echoes)]
+    assert gaps.count(True) <= (end.accel and end.host.link == LINK) and gaps[-1:] != [True]
 
 
 def watch_mixed_pair(lab, netdev, stacks, configure_linux, agreed):

@@ -131,7 +131,7 @@ def do_close():
 
 
 def do_poll():
-    select.select([listener], [], [], 1)
+    select.select([listener, *sockets[:1]], [], [], 1)
 
 
 def do_watch(events, among):

@@ -242,9 +242,10 @@ def test_files_that_do_not_close_keep_no_acceld_from_ending_or_starting(lab, mut
     assert ending == signal.SIGKILL or not hooks(host)
     scene.daemon = host.start_daemon("--interface", host.link)
     assert "cannot listen" not in scene.daemon.process.errors
-    scene.ours.listen("echo", port=PORT + 1)
+    server = scene.ours.listen("echo", port=PORT + 1, env=host.counting_shim())
     assert_verified(scene.theirs.connect(scene.ours, "exchange", KIB, port=PORT + 1), KIB)
-    assert scene.daemon.stats()["connections_opened"] == 1
+    server.finish()
+    assert host.shim_counters(server)["connections_accelerated"] == 1
     assert scene.closers()
 
 

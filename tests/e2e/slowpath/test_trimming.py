@@ -17,8 +17,8 @@ MAX_TIME_WAIT = 32768
 
 
 def make_site(lab, placement):
-    if placement == "mirror":
-        return [End(mirrored_host(lab), accel=True)] * 2
+    if placement.endswith("mirror"):
+        return [End(mirrored_host(lab, on_port=placement == "port_mirror"), accel=True)] * 2
     return make_ends(lab, placement, "accel-linux" if placement == "tc" else "accel-accel")
 
 
@@ -46,7 +46,13 @@ def converse(first, second, size, among=":"):
 
 @pytest.mark.parametrize(
     "placement, afterwards",
-    [("mirror", "close"), ("mirror", "lock"), ("tc", "stop"), ("memif", "stop")],
+    [
+        ("mirror", "close"),
+        ("port_mirror", "close"),
+        ("mirror", "lock"),
+        ("tc", "stop"),
+        ("memif", "stop"),
+    ],
 )
 def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     ends = make_site(lab, placement)
@@ -57,7 +63,7 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     connect(ends[0], server, client, CLIENTS)
     if afterwards == "lock":
         server.do("lock 3")
-    gauge = Gauge(host, server.pid, *[client.pid] * (placement == "mirror"))
+    gauge = Gauge(host, server.pid, *[client.pid] * placement.endswith("mirror"))
     mapped = server.mib("VmSize")
 
     for sender, receiver in ((client, server), (server, client)):
@@ -74,6 +80,9 @@ def test_memory_comes_back_after_a_burst_of_bytes(lab, placement, afterwards):
     gauge.assert_comes_back()
 
     server.process.send_signal(signal.SIGCONT)
+    if (placement, afterwards) == ("mirror", "close"):
+        # The shim unmaps chunks while it waits for accel's sockets, and this listener is none.
+        connect(ends[0], server, client, 1)
     wait_for(lambda: server.do("poll") or server.mib("VmSize") < mapped + 8, "unmapped chunks")
     if afterwards != "close":
         converse(server, client, 100_000)
