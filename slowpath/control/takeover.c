@@ -213,8 +213,7 @@ static int take_over(struct candidate *candidate, struct program *program,
 {
 	struct server *server = candidate->server;
 	const struct established *socket = &candidate->socket;
-	const struct opening opening = { socket->id.tuple, candidate->route, *settings,
-					 socket->origin };
+	struct opening opening = { socket->id.tuple, candidate->route, *settings, socket->origin };
 	const struct way_back way_back = { candidate->fd,
 					   stock_take(&server->takeovers.stock, &socket->origin,
 						      candidate->cgroup) };
@@ -223,6 +222,11 @@ static int take_over(struct candidate *candidate, struct program *program,
 
 	if (way_back.socket < 0)
 		return refuse(candidate, STAT_kernel_cannot_move, -EAGAIN);
+	/* The packets must have the TOS for which the route was looked up. */
+	if (address_is_v4(&opening.tuple.remote))
+		opening.settings.tos = socket->tos;
+	else
+		opening.settings.traffic_class = socket->tos;
 	/* Making that socket may have taken a while. */
 	server->stack->now = max_of(server->stack->now, clock_now());
 	conn = takeover_begin(server->stack, program, &opening);

@@ -453,6 +453,11 @@ uint16_t path_checked_mtu(const struct address *peer, uint32_t mtu);
 uint16_t path_segment_size(const struct stack *stack, const struct conn *conn);
 /* Lowers the MSS, since the path may drop large segments and send no ICMP. */
 void path_suspect_black_hole(const struct stack *stack, struct conn *conn);
+/*
+ * Moves @conn to its present route. If there is none that leaves by the interface on which its
+ * segments are steered, it goes to the kernel. This may free @conn, if the program has closed it.
+ */
+void path_follow_route(struct stack *stack, struct conn *conn);
 /* Handles an ICMP error. This may free the connection that it concerns. */
 void path_on_error(struct stack *stack, const struct path_error *error);
 /* Gives a new connection the path MTU that an earlier one to the same peer has learnt. */

@@ -155,6 +155,7 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 	struct endpoint *endpoint = owner_endpoint(owner);
 	uint32_t requests = load_acquire(&endpoint->requests);
 	struct conn *conn = container_of(owner, struct conn, owner);
+	uint8_t old_tos = owner->is_listener ? 0 : tos_of(conn);
 
 	owner->settings = settings_checked(&endpoint->settings);
 	if (!owner->is_listener && conn->spare_for && requests & REQUEST_CONNECT)
@@ -173,7 +174,11 @@ static void serve_endpoint(struct stack *stack, struct owner *owner)
 		conn_end(stack, conn, ECONNRESET);
 	} else if (conn_is_synchronized(conn)) {
 		flow_apply_settings(stack, conn);
-		conn_review(stack, conn);
+		/* A routing rule can select by the TOS. */
+		if (tos_of(conn) != old_tos && !conn->closed)
+			path_follow_route(stack, conn);
+		if (conn_is_synchronized(conn))
+			conn_review(stack, conn);
 	}
 }
 

@@ -196,12 +196,8 @@ static void hand_back_or_retry(struct stack *stack, struct conn *conn, enum reas
 		timer_set(&stack->timers, &stack->routes_timer, stack->now + HAND_BACK_RETRY);
 }
 
-/*
- * Moves @conn to its present route. If that does not leave by the interface on which its segments
- * are steered, or there is none, it goes to the kernel. One that has been closed goes only if it
- * has a socket in reserve, and otherwise finishes on the old route.
- */
-static void follow_route(struct stack *stack, struct conn *conn)
+/* A connection that is closed, and has no socket in reserve, finishes on its old route. */
+void path_follow_route(struct stack *stack, struct conn *conn)
 {
 	struct route route;
 	struct mac mac;
@@ -232,6 +228,6 @@ void stack_routes_changed(struct stack *stack)
 		struct conn *conn = synchronized_conn(stack, id);
 
 		if (conn)
-			follow_route(stack, conn);
+			path_follow_route(stack, conn);
 	}
 }

@@ -140,8 +140,8 @@ class Info:
     """Some of struct tcp_info."""
 
     def __init__(self, data):
-        self.state, self.retransmits, self.options, self.scales = struct.unpack_from("BxB2xBB", data)
-        self.options &= 0xF  # timestamps, SACK, scaling and ECN
+        self.state, self.retransmits, options, self.scales = struct.unpack_from("BxB2xBB", data)
+        self.options = options & 0xF  # timestamps, SACK, scaling and ECN
         self.mss, self.rtt, self.cwnd = struct.unpack_from("16xI48xI8xI", data)
         self.bytes_acked, self.bytes_received = struct.unpack_from("120xQQ", data)
 

@@ -164,6 +164,17 @@ TEST_IN(taken_over, it_goes_back_when_there_is_no_route_for_its_owner_and_mark)
 	assert_true(scene.host->rebuilt.fin_sent && scene.host->muted_lived_on);
 }
 
+TEST_IN(taken_over, a_new_tos_has_its_route_looked_up)
+{
+	scene.host->detour = (struct route){ .kind = ROUTE_ELSEWHERE };
+	scene.sock->endpoint->settings.tos = 0x10;
+	sock_post(scene.sock);
+	host_run(scene.host);
+
+	assert_int_equal(scene.host->route_query.tos, 0x10);
+	assert_stat(handed_back_route, 1);
+}
+
 TEST_IN(taken_over, time_wait_is_the_kernels_and_the_last_bytes_stay_readable)
 {
 	sock_request(scene.sock, REQUEST_SHUT_WRITE);
