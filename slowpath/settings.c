@@ -321,7 +321,8 @@ static void clear_allow_out(struct options *options)
 const struct setting settings[] = {
 	{ "interface", "IF", add_interfaces, "share a kernel interface; may be repeated",
 	  FIXED(interface_count, interfaces), .clear = clear_interfaces },
-	{ "steering", "tc|xdp", set_steering, "with --interface: how frames reach accel (tc)",
+	{ "steering", "KIND", set_steering,
+	  "with --interface: how frames reach accel, tc or xdp (tc)",
 	  FIXED(steers_by_xdp, steers_by_xdp) },
 	{ "port", "DEVARGS", set_port, "own a DPDK port: a PCI address or a virtual device",
 	  FIXED(port, port) },

@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <linux/fib_rules.h>
 #include <linux/neighbour.h>
+#include <linux/pkt_sched.h>
 
 #include "slowpath/net/netdev.h"
+#include "slowpath/net/tc_filter.h"
 
 /* Neighbour states: a settled entry needs no confirming, and a usable one has a MAC address. */
 #define NUD_SETTLED (NUD_PERMANENT | NUD_NOARP | NUD_REACHABLE | NUD_DELAY | NUD_PROBE)
@@ -314,17 +316,24 @@ void routes_review(struct netdev *netdev, bool filters)
 	stack_routes_changed(netdev->stack);
 }
 
-static bool is_about_filters(const struct nlmsghdr *message)
+static bool is_about_tc(const struct nlmsghdr *message)
 {
 	return (message->nlmsg_type >= RTM_NEWQDISC && message->nlmsg_type <= RTM_GETTFILTER) ||
 	       (message->nlmsg_type >= RTM_NEWCHAIN && message->nlmsg_type <= RTM_GETCHAIN);
 }
 
-static bool is_about_our_filters(const struct netdev *netdev, const struct nlmsghdr *message)
+/* Whether a filter on one of our interfaces has gone, or someone else has added one. */
+static bool changes_our_filters(const struct netdev *netdev, const struct nlmsghdr *message)
 {
 	const struct tcmsg *header = mnl_nlmsg_get_payload(message);
 
-	return is_about_filters(message) && interfaces_find(netdev, header->tcm_ifindex) >= 0;
+	if (interfaces_find(netdev, header->tcm_ifindex) < 0)
+		return false;
+	if (message->nlmsg_type == RTM_NEWTFILTER)
+		return header->tcm_handle != TC_FILTER_HANDLE;
+	if (message->nlmsg_type == RTM_DELQDISC)
+		return header->tcm_parent == TC_H_CLSACT;
+	return message->nlmsg_type == RTM_DELTFILTER || message->nlmsg_type == RTM_DELCHAIN;
 }
 
 void routes_catch_up(struct netdev *netdev)
@@ -346,10 +355,10 @@ void routes_catch_up(struct netdev *netdev)
 			if (message->nlmsg_type == RTM_NEWNEIGH ||
 			    message->nlmsg_type == RTM_DELNEIGH)
 				on_neighbour(netdev, message);
-			else if (is_about_our_filters(netdev, message))
-				changed = filters = true;
-			else if (!is_about_filters(message))
+			else if (!is_about_tc(message))
 				changed = true;
+			else if (changes_our_filters(netdev, message))
+				changed = filters = true;
 		}
 	}
 	if (changed)

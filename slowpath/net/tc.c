@@ -36,19 +36,19 @@ static bool has_been_reached(const struct netdev *netdev, uint32_t place)
 
 /*
  * Injects a TCP segment before all of the interface's ingress programs, and waits for it to reach
- * ours. It is a reset with zero addresses, which does nothing if it reaches the kernel instead.
+ * ours. It is an ACK with zero addresses, which does nothing if it reaches the kernel instead.
  */
 static void probe(struct netdev *netdev, uint32_t place)
 {
 	struct interface *interface = &netdev->interfaces[place];
-	const struct segment reset = { .tuple = { address_from_v4(0), address_from_v4(0) },
-				       .flags = SEG_RST,
-				       .ttl = 1,
-				       .peer_mac = interface->link.mac };
+	const struct segment ack = { .tuple = { address_from_v4(0), address_from_v4(0) },
+				     .flags = SEG_ACK,
+				     .ttl = 1,
+				     .peer_mac = interface->link.mac };
 	const struct timespec nap = to_timespec(MILLISECOND);
 	uint64_t deadline = clock_now() + PROBE_TIME;
 	uint8_t frame[FRAME_MAX];
-	uint32_t length = wire_write_headers(frame, &interface->link.mac, &reset);
+	uint32_t length = wire_write_headers(frame, &interface->link.mac, &ack);
 
 	wire_finish_checksum(frame);
 	interface->was_probed = true;

@@ -9,7 +9,6 @@
 #include "common/base/system.h"
 
 #define LAST_PRIORITY 0xffff
-#define OWN_HANDLE 0xacce1
 
 /* The attach types of tcx, which the headers of Linux 6.1 lack. */
 #define TCX_INGRESS 46
@@ -20,8 +19,9 @@
 
 #define INGRESS_OF(name, index) \
 	LIBBPF_OPTS(bpf_tc_hook, name, .ifindex = (index), .attach_point = BPF_TC_INGRESS)
-#define OWN_FILTER(name, ...) \
-	LIBBPF_OPTS(bpf_tc_opts, name, .handle = OWN_HANDLE, .priority = LAST_PRIORITY, __VA_ARGS__)
+#define OWN_FILTER(name, ...)                                                                 \
+	LIBBPF_OPTS(bpf_tc_opts, name, .handle = TC_FILTER_HANDLE, .priority = LAST_PRIORITY, \
+		    __VA_ARGS__)
 
 bool tc_filter_attach(int ifindex, int program, bool *made_qdisc)
 {

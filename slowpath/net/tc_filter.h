@@ -7,6 +7,8 @@
 
 #include "slowpath/util/netlink.h"
 
+#define TC_FILTER_HANDLE 0xacce1
+
 /*
  * Attaches @program in place of any filter that an earlier acceld has left. Sets *@made_qdisc if
  * the interface had no qdisc for it. Returns false with errno set.

@@ -53,11 +53,10 @@ static bool xdp_open(struct netdev *netdev)
 		return true;
 	else if (errno == EBUSY || errno == EEXIST)
 		set_obstacle(interface, "it has another XDP program; " USE_TC);
+	else if (link->mtu > XDP_MTU_MAX || errno == ERANGE)
+		set_obstacle(interface, "its MTU, or a veth peer's, is too large for XDP; " USE_TC);
 	else
-		set_obstacle(interface,
-			     "it takes no XDP program: %s; lower its MTU, and that of a veth's "
-			     "peer, or " USE_TC,
-			     strerror(errno));
+		set_obstacle(interface, "it takes no XDP program: %s; " USE_TC, strerror(errno));
 	netdev->is_unusable = true;
 	return true;
 }

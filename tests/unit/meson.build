@@ -94,6 +94,7 @@ foreach path : [
   'tcp/fairness',
   'tcp/gso_gro',
   'tcp/hand_back',
+  'tcp/interfaces',
   'tcp/isolation',
   'tcp/limits',
   'tcp/listing',

@@ -142,7 +142,7 @@ def test_interface_with_a_slow_queue_of_its_own(lab, queue):
 
     assert_echo_carried(End(host, True), End(pair.client, False), MIB, flows=8)
 
-    (shaper,) = json.loads(host.run(f"tc -json -stats qdisc show dev {host.link}".split()))
+    (shaper,) = json.loads(host.run(f"tc -json -stats qdisc show dev {host.link} root".split()))
     assert shaper["bytes"] > 8 * MIB
 
 
@@ -150,17 +150,28 @@ def test_interface_with_a_slow_queue_of_its_own(lab, queue):
 def test_only_untagged_segments_for_this_host_are_steered(pair):
     End(pair.server, True).listen("echo")
     with Forger(pair.server, pair.client) as forger:
-        before = pair.server.daemon.wait_for_stats(connections_opened=1)
+        pair.server.daemon.wait_for_stats(connections_opened=1)
         stranger = forger.first_segment(b"not for accel")
 
         forger.send(stranger[:12] + bytes.fromhex("8100 0007") + stranger[12:])
         forger.send(with_bytes(stranger, 0, bytes.fromhex("020000000099")))
-        forger.send(forger.syn())
         forger.connection.sendall(b"ours")
 
         assert receive(forger.connection, 4) == b"ours"
-        # The SYN has reached the muted socket instead, and acceld has answered it from there.
-        pair.server.daemon.wait_for_stats(rx_bytes=4, frames_to_kernel=before["frames_to_kernel"])
+        pair.server.daemon.wait_for_stats(rx_bytes=4, connections_handed_back=0)
+
+
+@EITHER_STEERING
+def test_a_syn_is_never_steered(pair):
+    End(pair.server, True).listen("echo")
+    with Forger(pair.server, pair.client) as forger:
+        pair.server.daemon.wait_for_stats(connections_opened=1)
+        before = pair.server.kernel_counter("TcpInSegs")
+
+        forger.send(forger.syn())
+
+        wait_for(lambda: pair.server.kernel_counter("TcpInSegs") > before, "the kernel to get it")
+        assert pair.server.stats()["rx_packets"] == 0
 
 
 def test_checksums_are_verified_on_an_interface_that_is_no_veth(lab):
@@ -323,7 +334,7 @@ def test_an_interface_that_is_deleted_is_served_when_it_is_made_again(lab):
     [
         ("tc", LINK, "ip link add br0 type bridge; ip link set eth0 master br0", "a port of"),
         ("xdp", "br0", "ip link add br0 up type bridge; ip link set eth0 master br0", "a bridge"),
-        ("xdp", LINK, "ethtool --set-channels eth0 rx 17", "17 receive queues"),
+        ("xdp", LINK, "true", "17 receive queues"),
         ("xdp", LINK, "ip link set eth0 mtu 9001", "MTU"),
         (
             "xdp",
@@ -334,8 +345,8 @@ def test_an_interface_that_is_deleted_is_served_when_it_is_made_again(lab):
     ],
 )
 def test_an_interface_that_the_steering_does_not_suit(lab, steering, name, commands, cause):
-    host = veth_pair(lab, queues=17).server
-    host.run(["sh", "-ec", f"ethtool --set-channels {LINK} rx 1; {commands}"])
+    host = veth_pair(lab, queues=17 if "17" in cause else 1).server
+    host.run(["sh", "-ec", commands])
     wait_for(lambda: "state UP" in host.ip(f"link show {name}"), "the link to come up")
 
     daemon = host.start_daemon("--interface", name, "--steering", steering)

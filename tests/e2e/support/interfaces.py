@@ -67,6 +67,8 @@ def stacked_pair(lab, kind):
             host.ip(f"link set {LINK} master {UPPER}")
         elif kind == "macvlan":
             host.ip(f"link add {UPPER} link {LINK} type macvlan")
+            # Otherwise the veth too would answer for the address, and draw its traffic.
+            host.sysctl(f"net.ipv4.conf.{LINK}.arp_ignore", 1)
         elif kind == "vxlan":
             host.add_address(IPV4.address(9, number), LINK)
             far_end = IPV4.address(9, 3 - number)
