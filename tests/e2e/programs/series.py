@@ -1,6 +1,6 @@
 """Connects in quick succession to a server that names each client's port.
 
-usage: series.py serve|connect|hold ADDRESS PORT [PORT...]
+usage: series.py serve|connect|connect-by-acceld|hold ADDRESS PORT [PORT...]
 """
 
 import ctypes
@@ -108,7 +108,8 @@ def hand_back_keeps_the_port():
         port = port_of(sock)
         hand_back(sock)
         sock.setblocking(True)
-        assert port_of(checked(sock)) == port
+        # A handshake of acceld's on a shared port cannot move, and starts again from another.
+        assert port_of(checked(sock)) == port or (mode == "connect-by-acceld" and not blocking)
 
 
 def each_refusal_is_told():
@@ -131,4 +132,4 @@ def hold():
     print(len(kept))
 
 
-{"serve": serve, "connect": connect, "hold": hold}[mode]()
+{"serve": serve, "connect": connect, "connect-by-acceld": connect, "hold": hold}[mode]()

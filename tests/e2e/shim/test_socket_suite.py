@@ -27,8 +27,13 @@ NOT_WITH_RINGS = {
     "option_values/info_tells_how_long_each_direction_has_been_idle",
     "option_values/memory_info_describes_both_queues",
 }
-# A listener on an interface is the kernel's, whose order among accel's events is known in part.
-NOT_AFTER_TAKEOVER = {"epoll_order/listener_takes_its_turn"}
+# What these cases check does not hold where every connection is to be taken over on an interface.
+NOT_AFTER_TAKEOVER = {
+    # The listener is the kernel's, whose order among accel's events is known only in part.
+    "epoll_order/listener_takes_its_turn",
+    # A connection whose connect() never returns is not tracked, and stays with the kernel.
+    "cancel/in_connect",
+}
 HOLD_CONNECTIONS = """
 import socket, sys
 held = [socket.create_connection(tuple(sys.argv[1:])) for _ in range(100)]
@@ -282,8 +287,9 @@ def test_hand_back_where_the_host_limits_unsent_bytes(lab, suite, placement):
 def test_transfers_with_every_copy_elided(lab, suite):
     host, options = fast_path(lab)
     groups = "receive send variants splice threads fork cancel stack handback_traffic".split()
+    names = sorted(set(list_cases(host, suite, groups)) - NOT_AFTER_TAKEOVER)
 
-    assert_all_pass(host, suite, options, groups, shim=True)
+    assert_all_pass(host, suite, options, names, shim=True)
 
 
 @every_role

@@ -19,7 +19,8 @@ def test_a_series_of_connections_behaves_as_single_ones_do(lab, family, netdev, 
     server, client = make_ends(lab, netdev, f"linux-{stack}")
     server.host.start(series("serve", server.host, [PORT])).wait_for_text("listening")
 
-    client.host.run(series("connect", server.host, [PORT]), shim=client.accel)
+    mode = "connect-by-acceld" if netdev == "packet" else "connect"
+    client.host.run(series(mode, server.host, [PORT]), shim=client.accel)
 
     if client.accel:
         stats = client.host.daemon.wait_for_stats(processes=0, connections_handed_back=2)

@@ -82,10 +82,9 @@ void assert_carried(int fd)
 {
 	if (!placement.expect_accel || !kernel_carries(fd))
 		return;
-	/* After a handshake that no call has waited for, the takeover needs an idle moment's call.
-	 */
+	/* If no call has waited for the handshake, a read at an idle moment does the takeover. */
 	await(queued_bytes(fd) == 0);
-	unread_bytes(fd);
+	recv(fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT);
 	if (kernel_carries(fd))
 		fail_at(HERE, NOT_CARRIED, fd);
 }
