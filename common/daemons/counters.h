@@ -112,6 +112,8 @@
 	X(firewall_nftables, "1 while nftables has rules, so only listed ports are accelerated")  \
 	X(firewall_iptables, "1 while legacy iptables has rules, with the same effect")           \
 	X(firewall_unreadable, "1 while the rules cannot be read, with the same effect")          \
+	X(dctcp_lacks_ecn,                                                                        \
+	  "1 while cc is dctcp, and tcp_ecn keeps the kernel from asking for ECN")                \
 	X(allow_in_entries, "pairs of a port range and a network in allow-in")                    \
 	X(allow_out_entries, "the same in allow-out")                                             \
 	X(programs, "programs attached, each with one arena")                                     \

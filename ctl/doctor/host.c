@@ -15,6 +15,7 @@
 
 #define SEE_LOG "journalctl -u accel"
 #define RAISE_USER_LIMIT "raise that limit in " CONFIG_FILE ", and reload accel"
+#define ASK_FOR_ECN "sysctl net.ipv4.tcp_ecn=1  # on each host that connects; 1 or 2 on the others"
 #define SEE_PROGRAMS "accelctl programs  # says whose they were"
 
 static void examine_installation(struct doctor *doctor)
@@ -165,8 +166,8 @@ static const char *advice_on(const struct stat_record *counter)
 		{ STAT(kernel_cgroup_filter), LIST_THE_PORT },
 		{ STAT(kernel_unknown_rules), SEE_LOG },
 		{ STAT(kernel_cannot_move), SEE_LOG },
-		{ STAT(takeovers_without_ecn),
-		  "sysctl net.ipv4.tcp_ecn=1  # on each host that connects; 1 or 2 on the others" },
+		{ STAT(dctcp_lacks_ecn), ASK_FOR_ECN },
+		{ STAT(takeovers_without_ecn), ASK_FOR_ECN },
 		{ STAT(tracking_failures), SEE_LOG },
 		{ STAT(reloads_failed), SEE_LOG },
 		{ STAT(connections_lost), SEE_LOG },

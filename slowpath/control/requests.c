@@ -355,6 +355,9 @@ static int do_stats(struct exchange *exchange)
 	firewall_now(&server->netdev->netns->firewall); /* refreshes the firewall's gauges */
 	broker_collect(server->broker);
 	interfaces_collect(server->netdev);
+	stack_refresh_sysctls(server->stack, SYSCTLS_AGE_FOR_TIMERS);
+	stat_set(server->stack->stats, dctcp_lacks_ecn,
+		 netdev_is_present(server->netdev) && stack_lacks_ecn(server->stack));
 	exchange->list = statistics_of_daemons(server->stack->shm);
 	if (server->stack->draining)
 		return -ESHUTDOWN;

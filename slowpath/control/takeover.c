@@ -323,13 +323,18 @@ static void on_stray(void *server, const struct stray_report *report)
 
 /*
  * The program has disconnected its socket behind the shim's back, or the operator has destroyed it.
- * Either would have reset a kernel connection, and others may now take the tuple.
+ * Either would have reset a kernel connection, and others may now take the tuple. A socket that is
+ * still established only has an error queued, under an option that accel lacks.
  */
 static void on_death(void *context, void *owner)
 {
 	struct server *server = context;
+	struct sequence_numbers ignored;
+	struct conn *conn = owner;
 
-	conn_abort(server->stack, owner, ECONNABORTED);
+	if (!mute_read_numbers(&server->netdev->netns->muter, conn->way_back.muted, &ignored) ||
+	    conn_hand_back(server->stack, conn, REASON_option))
+		conn_abort(server->stack, conn, ECONNABORTED);
 }
 
 void takeovers_start(struct server *server)

@@ -16,7 +16,7 @@ struct muter {
 	void *context;
 	/* A segment has reached a deaf socket. */
 	void (*on_stray)(void *context, const struct stray_report *report);
-	/* The muted socket of @owner has been disconnected or destroyed, and not by acceld. */
+	/* The muted socket of @owner has an error, or has been disconnected, and not by acceld. */
 	void (*on_death)(void *context, void *owner);
 
 	struct mute_bpf *skeleton;

@@ -255,6 +255,8 @@ bool stack_init(struct stack *stack, struct daemon_shm *shm, const struct stack_
 void stack_free(struct stack *stack);
 /* Brings stack->sysctls up to date, which usually takes one system call. */
 void stack_refresh_sysctls(struct stack *stack, uint64_t max_age);
+/* Whether the operator's algorithm needs ECN, for which the kernel's SYNs do not ask. */
+bool stack_lacks_ecn(const struct stack *stack);
 void program_init(struct program *program, struct stack *stack, uint32_t index,
 		  struct arena *arena);
 void program_free(struct program *program);

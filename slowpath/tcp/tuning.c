@@ -81,6 +81,12 @@ bool tuning_allows(struct stack *stack, struct program *program, const struct ro
 	return modelled;
 }
 
+bool stack_lacks_ecn(const struct stack *stack)
+{
+	return stack->cc && stack->cc->needs_ecn &&
+	       !(ECN_REQUESTED & bit_of(stack->sysctls.tcp_ecn));
+}
+
 void tuning_begin(const struct stack *stack, struct conn *conn, const struct route *route)
 {
 	const struct sysctls *sysctls = &stack->sysctls;

@@ -4,6 +4,7 @@ The tests send the shim's requests themselves, so each move happens at a known p
 arena, so what the fast path has received is read from the socket that a hand-back makes.
 """
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -32,6 +33,7 @@ ON_INTERFACE, ON_PORT, BUSY = -errno.EREMOTE, -errno.EREMOTEIO, -errno.EBUSY
 SO_ATTACH_FILTER = SO_GET_FILTER = 26
 SO_SNDBUFFORCE = 32
 SO_MAX_PACING_RATE, IP_MINTTL, TCP_MD5SIG, IPPROTO_MPTCP = 47, 21, 14, 262
+PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 24, 0x4206, 0x4207
 ESTABLISHED, ECN = 1, 8
 MARK = 0x51
 
@@ -310,24 +312,69 @@ def test_a_segment_in_fragments_sends_the_connection_to_the_kernel(scene):
         scene.assert_stats(handed_back_stray=1)
 
 
+def divert(scene):
+    """Has the peer send by a second link, which accel does not serve."""
+    scene.host.ip(f"link add side up type veth peer side netns {scene.far.namespace}")
+    scene.far.ip("link set side up")
+    for name in ("all", "side"):
+        scene.host.sysctl(f"net.ipv4.conf.{name}.rp_filter", 0)
+    mac = scene.host.ip("-brief link show side").split()[2]
+    scene.far.ip(f"neighbour add {scene.host.address} lladdr {mac} dev side")
+    scene.far.ip(f"route add {scene.host.address} dev side")
+    wait_for(lambda: "state UP" in scene.far.ip("link show side"), "the link to come up")
+
+
 def test_a_segment_by_another_interface_does_too(lab, family):
     with Scene(lab) as scene:
         sock, peer = scene.incoming()
         endpoint = scene.take(sock)
         scene.feed(peer, b"first")
-        scene.host.ip(f"link add side up type veth peer side netns {scene.far.namespace}")
-        scene.far.ip("link set side up")
-        for name in ("all", "side"):
-            scene.host.sysctl(f"net.ipv4.conf.{name}.rp_filter", 0)
-        mac = scene.host.ip("-brief link show side").split()[2]
-        scene.far.ip(f"neighbour add {scene.host.address} lladdr {mac} dev side")
-        scene.far.ip(f"route add {scene.host.address} dev side")
+        divert(scene)
         peer.sendall(b"second")
 
         fresh = scene.collect(endpoint)
         assert receive(fresh, 11) == b"firstsecond"
         assert_talks(fresh, peer)
         scene.assert_stats(handed_back_stray=1)
+        scene.assert_no_resets()
+
+
+@contextlib.contextmanager
+def held_when(pid, condition, trigger):
+    """Steps the process through its system calls after `trigger`, and holds it at `condition`."""
+
+    def trace(request):
+        assert ctypes.CDLL(None).ptrace(request, pid, None, None) == 0
+
+    trace(PTRACE_SEIZE)
+    trace(PTRACE_INTERRUPT)
+    os.waitpid(pid, 0)
+    try:
+        trigger()
+        while not condition():
+            trace(PTRACE_SYSCALL)
+            os.waitpid(pid, 0)
+        yield
+    finally:
+        trace(PTRACE_DETACH)
+
+
+def test_a_segment_between_the_old_socket_and_the_new_draws_no_reset(lab, family):
+    with Scene(lab) as scene:
+        sock, peer = scene.incoming()
+        endpoint = scene.take(sock)
+        divert(scene)
+        request = protocol.request(scene.version, protocol.HAND_BACK, endpoint)
+        segments = scene.host.kernel_counter("TcpInSegs")
+
+        with held_when(
+            scene.host.daemon.process.pid,
+            lambda: kernel_info(sock).state != ESTABLISHED,
+            lambda: scene.program.control.send(request),
+        ):
+            peer.sendall(b"in the gap")
+            wait_for(lambda: scene.host.kernel_counter("TcpInSegs") > segments, "it to arrive")
+        assert scene.collect(endpoint).recv(100) == b"in the gap"
         scene.assert_no_resets()
 
 
@@ -417,12 +464,20 @@ def test_only_acceld_can_say_which_end_opened_a_rebuilt_connection(lab):
 
 def test_doctor_names_the_sysctl_that_dctcp_lacks(lab):
     with Scene(lab, "tc", "--cc", "dctcp") as scene:
-        for ecn in (1, 2):
-            assert "tcp_ecn" not in scene.host.daemon.control("doctor").stdout
-            scene.host.sysctl("net.ipv4.tcp_ecn", ecn)
-            scene.take(scene.outgoing()[0])
-        assert "net.ipv4.tcp_ecn=1" in scene.host.daemon.control("doctor").stdout
-        scene.assert_stats(takeovers_without_ecn=1)
+
+        def names_it():
+            return "net.ipv4.tcp_ecn=1" in scene.host.daemon.control("doctor").stdout
+
+        scene.host.sysctl("net.ipv4.tcp_ecn", 2)
+        wait_for(names_it, "the doctor to name tcp_ecn")
+        scene.host.sysctl("net.ipv4.tcp_ecn", 1)
+        scene.take(scene.outgoing()[0])
+        wait_for(lambda: not names_it(), "the doctor to be content")
+
+        scene.far.sysctl("net.ipv4.tcp_ecn", 0)
+        scene.take(scene.outgoing()[0])
+        assert names_it()
+        scene.assert_stats(takeovers_without_ecn=1, dctcp_lacks_ecn=0)
 
 
 def test_acceld_restarts_while_the_link_is_down(lab, family):

@@ -16,6 +16,7 @@
 #include "fastpath/engine/engine.h"
 #include "slowpath/control/disposal.h"
 #include "slowpath/control/rejoin.h"
+#include "slowpath/policy/cgroup_paths.h"
 #include "slowpath/util/closer.h"
 #include "slowpath/util/linger.h"
 #include "slowpath/util/memfd.h"
@@ -220,6 +221,8 @@ void daemon_start(void)
 	fd_quota_init(&acceld.fd_quota, DESCRIPTOR_LIMIT, stack->stats);
 	require(disposal_init(DESCRIPTOR_LIMIT) && routes_init(&acceld.netdev));
 	open_server();
+	/* The first look-up opens the hierarchy for good, which an input must not be blamed for. */
+	close(cgroup_open(&(struct path){ "/" }));
 	engine_init(&engine, shm, &engine_io);
 	flush(&engine);
 }
