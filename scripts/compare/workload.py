@@ -89,12 +89,20 @@ def request_count(connections: int, seconds: float, rate: float) -> int:
 
 
 def warm_up(workload: Workload, pair: Pair) -> float:
-    """Applies growing loads until one lasts long enough to tell the rate."""
+    """Applies growing loads until one lasts long enough to tell the rate.
+
+    A new client spends a fixed time on its handshakes and takeovers, which can be most of a short
+    run. So the rate is that of the requests by which the last load exceeded the one before.
+    """
     load = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS)
-    # A run that ends well before its time has shown a rate that is still rising.
-    while load.seconds < WARM_UP_SECONDS * 0.8:
-        load = workload.drive(pair, WARM_UP_SECONDS, load.rate)
-    return load.rate
+    rate = load.rate
+    while load.seconds < WARM_UP_SECONDS * 1.2:
+        shorter = load
+        load = workload.drive(pair, WARM_UP_SECONDS, 4 * shorter.requests / WARM_UP_SECONDS)
+        # Noise can make the difference in time tiny, or negative.
+        more_seconds = max(load.seconds - shorter.seconds, load.seconds / 3)
+        rate = (load.requests - shorter.requests) / more_seconds
+    return rate
 
 
 def accelerated(host: Host) -> bool:
