@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "common/base/topology.h"
 #include "fastpath/port/netdev.h"
@@ -15,9 +16,9 @@
 #define MEMIF_DRIVER "net_memif"
 #define PACKET_DRIVER "net_af_packet"
 
-/* The af_packet driver's ring for jumbo frames. */
-#define PACKET_BLOCK_BYTES 65536u
-#define PACKET_BLOCKS 128u
+/* The af_packet driver assumes that frames fill each block of its rings exactly. */
+#define JUMBO_BLOCK_PAGES 5
+_Static_assert(JUMBO_BLOCK_PAGES * 4096 % JUMBO_ROOM == 0, "they do with any size of page");
 
 /* DPDK explains a failure only in its log, of which the operator should get one line. */
 static char first_complaint[200];
@@ -89,16 +90,15 @@ static bool is_of_driver(const char *devargs, const char *driver)
 static char *with_defaults(struct netdev *netdev, const char *devargs)
 {
 	static char fuller[LINK_TEXT_MAX + 64];
-	uint32_t per_block = PACKET_BLOCK_BYTES / JUMBO_ROOM;
 
 	if (netdev->is_memif && !strstr(devargs, ",bsize=")) {
 		/* The driver is fastest when our mbufs are the same size as its buffers. */
 		netdev->small_buffers = true;
 		snprintf(fuller, sizeof(fuller), "%s,bsize=%u", devargs, FRAME_MAX);
 	} else if (netdev->jumbo_buffers && is_of_driver(devargs, PACKET_DRIVER) &&
-		   !strstr(devargs, ",frame") && !strstr(devargs, ",blocksz=")) {
-		snprintf(fuller, sizeof(fuller), "%s,blocksz=%u,framesz=%u,framecnt=%u", devargs,
-			 PACKET_BLOCK_BYTES, JUMBO_ROOM, PACKET_BLOCKS * per_block);
+		   !strstr(devargs, ",framesz=") && !strstr(devargs, ",blocksz=")) {
+		snprintf(fuller, sizeof(fuller), "%s,blocksz=%d,framesz=%u", devargs,
+			 JUMBO_BLOCK_PAGES * getpagesize(), JUMBO_ROOM);
 	} else {
 		return (char *)devargs;
 	}

@@ -10,7 +10,7 @@
 
 #define NETDEV_QUEUES_MAX 16
 /* An mbuf's room for a jumbo frame, with the header that the af_packet driver puts before it. */
-#define JUMBO_ROOM (JUMBO_FRAME_MAX + 128)
+#define JUMBO_ROOM 10240u
 
 struct pollfd;
 struct rte_eth_dev_info;
