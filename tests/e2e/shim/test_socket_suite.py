@@ -34,6 +34,13 @@ NOT_AFTER_TAKEOVER = {
     # A connection whose connect() never returns is not tracked, and stays with the kernel.
     "cancel/in_connect",
 }
+# These do not hold for a connection that moves between the kernel and the fast path as they run.
+NOT_WHILE_MOVING = {
+    # Each stack sizes the send buffer in its own way.
+    "options/send_buffer_is_as_large_as_it_says",
+    # A signal that comes during a move counts as having come before the call.
+    "handlers/signal_during_the_spin_gives_eintr",
+}
 HOLD_CONNECTIONS = """
 import socket, sys
 held = [socket.create_connection(tuple(sys.argv[1:])) for _ in range(100)]
@@ -177,6 +184,8 @@ def run_on_a_network(lab, suite, kinds, netdev, takeover, role, one_in):
     names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, netdev + takeover + role)
     if netdev == "tc" and takeover:
         names = [name for name in names if name not in NOT_AFTER_TAKEOVER]
+    if takeover.startswith("random"):
+        names = [name for name in names if name not in NOT_WHILE_MOVING]
     cases = assert_all_pass(host, suite, options, names, shim=True)
 
     stats = host.daemon.wait_for_stats(listeners=0, processes=0)

@@ -8,6 +8,9 @@ from lab import IPV4, wait_for
 from support.links import echo_server, remote_talker, wait_for_fast_path_traffic
 from support.outages import OUTAGES
 
+# As in shim/socket/placement.c: each hand-back this soon after a takeover delays the next one more.
+BRIEF_STAY = 1
+
 
 def set_metrics(host, metrics):
     subnet = IPV4.subnet_of(host.address)
@@ -68,10 +71,13 @@ def test_it_loses_no_byte_and_is_taken_over_again(pair, netdev, fault):
 def test_it_is_back_within_a_second_each_time(pair, netdev, fault):
     client = busy_client(pair)
 
-    seconds = sorted(live_through(pair.server, netdev, fault, client) for _ in range(20))
+    seconds = []
+    for _ in range(20):
+        time.sleep(BRIEF_STAY)
+        seconds.append(live_through(pair.server, netdev, fault, client))
 
     client.do("link.hush()")
-    assert seconds[-2] < 1, seconds
+    assert sorted(seconds)[-2] < 1, seconds
 
 
 def test_a_server_and_a_busy_client_that_started_before_acceld(pair):
