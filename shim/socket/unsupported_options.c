@@ -21,6 +21,7 @@
 /*
  * The options that change a connection's segments or results, and that it may have got unseen, as
  * from an inherited listener. shim/socket/direct/inspect.c has those that rule out rings too.
+ * IPV6_UNICAST_HOPS is left to acceld, since its default depends on the route.
  */
 static const struct {
 	int level, name;
@@ -34,7 +35,6 @@ static const struct {
 	{ IPPROTO_IP, IP_TRANSPARENT },
 	{ IPPROTO_IP, IP_RECVERR },
 	{ IPPROTO_IP, IP_MTU_DISCOVER },
-	{ IPPROTO_IPV6, IPV6_UNICAST_HOPS },
 	{ IPPROTO_IPV6, IPV6_MINHOPCOUNT },
 	{ IPPROTO_IPV6, IPV6_RECVERR },
 	{ IPPROTO_IPV6, IPV6_MTU_DISCOVER },

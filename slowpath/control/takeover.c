@@ -104,6 +104,19 @@ static enum stat_id limit_reached(const struct candidate *candidate)
 	return account_refusal_of_connection(candidate->account);
 }
 
+/* Whether IPV6_UNICAST_HOPS is set. If not, it reads as the limit of the route or the interface. */
+static bool has_own_hop_limit(const struct candidate *candidate)
+{
+	const struct address *peer = &candidate->socket.id.tuple.remote;
+	const struct route *route = &candidate->route;
+	int limit;
+
+	return !address_is_v4(peer) &&
+	       socket_get(candidate->fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, &limit, sizeof(limit)) &&
+	       limit != (route->metrics.hoplimit
+				 ?: default_ttl(candidate->server->stack, route->interface, peer));
+}
+
 /* Returns 0 if the connection, whose route is known, may be taken over. */
 static int judge(struct candidate *candidate)
 {
@@ -132,6 +145,8 @@ static int judge(struct candidate *candidate)
 	stack_refresh_sysctls(stack, SYSCTLS_AGE_FOR_OPENING);
 	if (!tuning_allows_path(stack, &candidate->route, &tuple->remote))
 		return refuse(candidate, STAT_kernel_tuning, -EAGAIN);
+	if (has_own_hop_limit(candidate))
+		return refuse(candidate, STAT_kernel_option, -EAGAIN);
 	objection = objection_of_filters(candidate);
 	if (objection != NO_OBJECTION)
 		return refuse(candidate, STAT_kernel_stdio + objection, -EAGAIN);
