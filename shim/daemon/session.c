@@ -34,9 +34,11 @@ static bool may_drop_reply(enum control_op op)
 	       op == CONTROL_DOORBELL || op == CONTROL_FORK || op == CONTROL_SEPARATE;
 }
 
-static bool shows_socket(enum control_op op)
+/* Whether the request shows a socket of the program's. One for spares shows a stand-in. */
+static bool shows_socket(const struct control_message *request)
 {
-	return op == CONTROL_LISTEN || op == CONTROL_CONNECT || op == CONTROL_TAKE_OVER;
+	return request->op == CONTROL_LISTEN || request->op == CONTROL_TAKE_OVER ||
+	       (request->op == CONTROL_CONNECT && !request->open.spares);
 }
 
 /* Returns an envelope (control.h) that holds @socket, or -1 if descriptors are short. */
@@ -65,7 +67,7 @@ static int exchange(struct control_message *message, int fd, struct fd_list *rec
 
 	if (patience == WAIT_BOUNDED && daemon_is_stalled())
 		return -ETIMEDOUT;
-	if (shows_socket(op))
+	if (shows_socket(message))
 		envelope = make_envelope(fd);
 	message->serial = ++last_serial ?: ++last_serial;
 	atomic_store(&session.arena->requests[slot], last_serial);

@@ -73,6 +73,41 @@ static bool describe(const struct sock *sock, int fd, const struct control_messa
 		    &cookie_size);
 }
 
+static bool are_alike(const struct likeness *one, const struct likeness *other)
+{
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the padding is zeroed. */
+	return !memcmp(one, other, sizeof(*one));
+}
+
+/*
+ * Returns a new socket with @likeness, or -1. With spares acceld only looks at the socket that it
+ * is shown. The program's own would need an envelope (common/abi/control.h), which costs much more.
+ */
+static int make_stand_in(const struct sock *sock, const struct control_message *request,
+			 const struct likeness *likeness)
+{
+	int fd = (int)sys(SYS_socket, sock->family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	union socket_name name = likeness->name;
+	struct likeness its;
+	struct address address;
+	uint16_t port;
+
+	if (fd < 0)
+		return -1;
+	if (likeness->v6_only >= 0)
+		sys(SYS_setsockopt, fd, IPPROTO_IPV6, IPV6_V6ONLY, &likeness->v6_only, sizeof(int));
+	name_split(&name, &address, &port);
+	if (!address_is_any(&address)) {
+		sys(SYS_setsockopt, fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){ true },
+		    sizeof(int));
+		sys(SYS_bind, fd, &name, sizeof(name));
+	}
+	if (describe(sock, fd, request, &its) && are_alike(&its, likeness))
+		return fd;
+	sys(SYS_close, fd);
+	return -1;
+}
+
 /* Returns an endpoint that this process holds, or 0. */
 static uint32_t claim(struct series *series)
 {
@@ -90,22 +125,25 @@ int spares_connect(struct sock *sock, int fd, struct control_message *request, b
 {
 	struct series *series = extend_series(request);
 	struct likeness likeness;
-	int id = 0;
+	int id = 0, stand_in;
 
 	assert_holds(RANK_PROCESS);
 	*claimed = false;
 	if (series->length < SHORTEST_SERIES || !describe(sock, fd, request, &likeness))
 		return session_request(request, fd, NULL);
-	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-*): the padding is zeroed. */
-	if (!memcmp(&likeness, &series->likeness, sizeof(likeness)))
+	if (are_alike(&likeness, &series->likeness))
 		id = (int)claim(series);
 	else if (series->next < series->spares.count)
 		series->length = 0; /* Sockets of two kinds in turn would waste their spares. */
 	*claimed = id;
 	if (id)
 		return id;
+	stand_in = make_stand_in(sock, request, &likeness);
+	if (stand_in < 0)
+		return session_request(request, fd, NULL);
 	request->open.spares = (uint16_t)(series->length / 2);
-	id = session_request(request, fd, NULL);
+	id = session_request(request, stand_in, NULL);
+	sys(SYS_close, stand_in);
 	memcpy(&series->likeness, &likeness, sizeof(likeness));
 	series->spares = id > 0 ? request->spares : (struct spares){ 0 };
 	series->next = 0;
