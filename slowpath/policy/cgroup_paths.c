@@ -14,11 +14,11 @@
 #define SEARCH_INTERVAL SECOND
 
 /*
- * A search by id gives up after this time. After one that failed, or was slow, the next must wait
- * for ten times as long as it took.
+ * A search by id gives up after this many files, which is several thousand cgroups. After one that
+ * failed, or was long, the next must wait for ten times as long as it took.
  */
-#define LONGEST_WALK (200 * MILLISECOND)
-#define SLOW_WALK (20 * MILLISECOND)
+#define LONGEST_WALK 400000u
+#define LONG_WALK 40000u
 
 /* Copies the rest of the first line that begins with @start, if any. Returns 0 or -errno. */
 static int read_field(const char *name, const char *start, struct path *value)
@@ -152,18 +152,17 @@ bool cgroup_path_with_id(uint64_t id, struct path *path)
 					       FTS_PHYSICAL | FTS_NOCHDIR | FTS_NOSTAT, NULL);
 	const FTSENT *entry;
 	bool found = false;
-	uint64_t took = 0;
+	uint32_t files = 0;
 
 	if (!walk)
 		return false;
-	while (!found && took < LONGEST_WALK && (entry = fts_read(walk))) {
+	while (!found && files++ < LONGEST_WALK && (entry = fts_read(walk))) {
 		found = entry->fts_info == FTS_D && entry->fts_ino == id;
 		if (found)
 			*path = make_path(
 				"%s", entry->fts_level ? entry->fts_path + strlen(top.text) : "/");
-		took = clock_now() - start;
 	}
 	fts_close(walk);
-	walk_at = found && took < SLOW_WALK ? 0 : start + 10 * took;
+	walk_at = found && files < LONG_WALK ? 0 : start + 10 * (clock_now() - start);
 	return found;
 }

@@ -177,6 +177,28 @@ def test_busy_connections_return_after_a_restart(machine, start):
     assert harm(machine) == before
 
 
+@pytest.mark.parametrize("family", (IPV4, IPV6), ids=lambda family: family.name)
+def test_connections_outlast_a_link_that_goes_down(machine, start, family):
+    """They are rebuilt with no route, and for IPv6 with no address either."""
+    daemon, before = start(Daemon, "--interface vlan"), harm(machine)
+    load = start_echoes(start, "vlan", family=family)
+
+    machine.run("ip link set vlan down")
+    try:
+        daemon.wait_until(lambda: daemon.stats()["connections"] == 0, "the hand-backs")
+    finally:
+        machine.run(
+            f"""ip address replace {address_of("vlan", IPV6)}/64 dev vlan nodad
+            ip link set vlan up"""
+        )
+
+    load.go_on()
+    load.finish()
+    counted = daemon.stats()
+    assert counted["handed_back_route"] >= CONNECTIONS and counted["hand_back_failures"] == 0
+    assert harm(machine) == before
+
+
 def test_the_filter_of_a_killed_daemon_is_replaced(machine, start):
     """Before Linux 6.6, a tc filter outlives the process that has attached it."""
 

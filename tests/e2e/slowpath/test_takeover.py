@@ -438,7 +438,7 @@ def test_a_listed_connection_moves_behind_a_stateful_firewall(lab, family):
             assert_talks(sock, peer)
         scene.assert_stats(kernel_firewall=1, tracking_entries=0, tracking_failures=0)
 
-        port = f"port={sock.getsockname()[1]} "
+        port = f"sport={sock.getsockname()[1]} dport={peer.getsockname()[1]} "
         assert port in scene.host.run(["cat", "/proc/net/nf_conntrack"])
         scene.take(sock)
         peer.setsockopt(SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
