@@ -24,7 +24,7 @@ enum endpoint_status {
 	STATUS_KERNEL = 1 << 6, /* a kernel socket is the connection now */
 	STATUS_REPLACED =
 		/*
-		 * That socket is not the placeholder, but a new one to fetch with CONTROL_COLLECT.
+		 * It is new, to fetch with CONTROL_COLLECT. Only a handshake gets no new one.
 		 */
 		1 << 7,
 

@@ -1,7 +1,7 @@
 /*
- * The shim's part in hand-back. acceld rebuilds the connection in a kernel socket. That is the
- * placeholder socket if a privileged process has sent it with the request. Otherwise it is a new
- * socket, which each process fetches and puts in place of the placeholder.
+ * The shim's part in hand-back. acceld rebuilds the connection in a new kernel socket, which each
+ * process fetches and puts in place of the placeholder. A connection whose handshake was unfinished
+ * starts again in the placeholder itself.
  */
 #include <fcntl.h>
 #include <sys/ioctl.h>
