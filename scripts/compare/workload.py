@@ -89,20 +89,15 @@ def request_count(connections: int, seconds: float, rate: float) -> int:
 
 
 def warm_up(workload: Workload, pair: Pair) -> float:
-    """Applies growing loads until one lasts long enough to tell the rate.
+    """Applies growing loads until the rate has stopped rising.
 
     A new client spends a fixed time on its handshakes and takeovers, which can be most of a short
-    run. So the rate is that of the requests by which the last load exceeded the one before.
+    run. So even a load that lasts its time may show a rate that is far too low.
     """
-    load = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS)
-    rate = load.rate
-    while load.seconds < WARM_UP_SECONDS * 1.2:
-        shorter = load
-        load = workload.drive(pair, WARM_UP_SECONDS, 4 * shorter.requests / WARM_UP_SECONDS)
-        # Noise can make the difference in time tiny, or negative.
-        more_seconds = max(load.seconds - shorter.seconds, load.seconds / 3)
-        rate = (load.requests - shorter.requests) / more_seconds
-    return rate
+    rate = workload.drive(pair, WARM_UP_SECONDS, FIRST_GUESS).rate
+    while (next_rate := workload.drive(pair, 2 * WARM_UP_SECONDS, rate).rate) > 1.25 * rate:
+        rate = next_rate
+    return next_rate
 
 
 def accelerated(host: Host) -> bool:
