@@ -36,8 +36,11 @@ def stats():
 
 
 def doctor(unit="", status=0):
+    """Leaves out the findings that only count what has happened to earlier connections."""
     report = json.loads(shell(f"accelctl doctor --json {unit}", status))
-    return {finding["kind"]: finding for finding in report["findings"]}
+    history = ("handed_back_", "direct_offers_")
+    findings = {finding["kind"]: finding for finding in report["findings"]}
+    return {kind: finding for kind, finding in findings.items() if not kind.startswith(history)}
 
 
 def redis_has_shim():
@@ -45,17 +48,19 @@ def redis_has_shim():
 
 
 def open_redis_to_the_client():
-    """From its next start. An emulated guest is too slow for the default rule of takeover."""
-    shell("systemctl set-environment ACCEL_TAKEOVER=eager")
-    os.environ["ACCEL_TAKEOVER"] = "eager"
     with open("/etc/redis/redis.conf", "a") as config:
         config.write('bind * -::*\nprotected-mode no\nsave ""\n')
 
 
 def put_redis_on_accel():
-    """Installs the drop-in for Redis, as docs/operations.md describes."""
+    """Installs the drop-in for Redis, as docs/operations.md describes.
+
+    On an emulated CPU the default rule finds that takeovers do not pay, so programs are eager.
+    """
+    os.environ["ACCEL_TAKEOVER"] = "eager"
     shell(
         """
+        systemctl set-environment ACCEL_TAKEOVER=eager
         mkdir -p /etc/systemd/system/redis-server.service.d
         ln -s /usr/share/accel/redis-server.conf \\
             /etc/systemd/system/redis-server.service.d/accel.conf
