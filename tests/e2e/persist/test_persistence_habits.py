@@ -224,7 +224,7 @@ def test_a_raw_openat2_refuses_a_wild_pointer(store, shim):
 def test_opens_get_every_number_below_the_limit(lab, shim):
     """The descriptors that the shim has for acceld must make way, as they do without a log."""
     host = mirrored_host(lab, on_port=True)
-    actor = Store(lab, host).actor(shim, ACCEL_NET="1")
+    actor = Store(lab, host).actor(shim, ACCEL_NET="1", ACCEL_TAKEOVER="eager")
     actor.do(
         "import resource, socket; resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 4096))",
         "listener = socket.create_server(('', 0)); numbers = []",

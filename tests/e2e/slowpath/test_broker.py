@@ -81,13 +81,17 @@ def test_sockets_that_cannot_be_direct_are_refused(lab):
         datagrams = broker.socket(socket.AF_INET, socket.SOCK_DGRAM)
         datagrams.connect(("127.0.0.1", 7003))
         unsuitable = [far_listener, foreign, bound, itself, closing, closed_by_peer, datagrams]
-        unsuitable += [broker.socket(), member.ticket, *broker.connection("fe80::1%lo")]
+        unsuitable += [broker.socket(), member.ticket]
+        # A link-local address names a link, so only a network device could serve it.
+        not_local = [remote, *broker.connection("fe80::1%lo")]
 
-        for sock in (*unsuitable, remote):
+        for sock in unsuitable:
             assert member.offer(sock) == USE_KERNEL, sock
+        for sock in not_local:
+            assert member.offer(sock) == -errno.ENODEV, sock
 
         assert member.ask(OFFER) == NOT_NOW
-        broker.assert_stats(kernel_unsuitable=len(unsuitable), kernel_not_local=1)
+        broker.assert_stats(kernel_unsuitable=len(unsuitable), kernel_not_local=len(not_local))
         broker.assert_stats(direct_offers_waiting=0, connections_opened=0)
 
 
