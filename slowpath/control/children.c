@@ -1,11 +1,16 @@
 #include "slowpath/control/children.h"
 
 #include <errno.h>
+#include <poll.h>
 
 #include "slowpath/control/server.h"
 
-/* A child's connection is queued before its slot is taken, so this only has to cover a backlog. */
+/*
+ * A child's connection is queued before its slot is taken. So the slot is kept for the first time,
+ * and for the second beyond that while connections wait to be accepted.
+ */
 #define LONGEST_DELAY (2 * SECOND)
+#define LONGEST_BACKLOG (20 * SECOND)
 
 void children_expect(struct attached_program *attached, uint32_t slot)
 {
@@ -47,9 +52,20 @@ bool children_find(struct attached_program *attached)
 	return expects_any(attached);
 }
 
+static bool has_backlog(const struct server *server)
+{
+	struct pollfd sockets[] = { { server->listening.fd, POLLIN },
+				    { server->rejoining.fd, POLLIN } };
+
+	return poll(sockets, ARRAY_SIZE(sockets), 0) > 0;
+}
+
 bool children_expire(struct attached_program *attached)
 {
-	if (attached->server->stack->now < attached->expected_until)
+	const uint64_t now = attached->server->stack->now;
+
+	if (now < attached->expected_until ||
+	    (now < attached->expected_until + LONGEST_BACKLOG && has_backlog(attached->server)))
 		return expects_any(attached);
 	for (uint32_t word = 0; word < ARRAY_SIZE(attached->expected); word++) {
 		for_each_bit(bit, attached->expected[word]) {

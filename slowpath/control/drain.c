@@ -19,6 +19,10 @@
  */
 #define GRACE_TIME (500 * MILLISECOND)
 
+/* How much longer it waits for expected children (children.h), and how often it looks. */
+#define CHILDREN_TIME (10 * SECOND)
+#define CHILDREN_CHECK (10 * MILLISECOND)
+
 /*
  * The send buffer of a socket that carries handoffs. The kernel charges about a KiB for each
  * handoff, and doubles this size.
@@ -279,9 +283,10 @@ uint64_t drain_serve(struct server *server, uint64_t now)
 				   server->fd_quota->descriptor_limit / 2);
 	if (next != NEVER)
 		return next;
-	if (now < server->drain.grace_ends &&
-	    (stack->counts.connections_half_open || expects_children(server)))
+	if (stack->counts.connections_half_open && now < server->drain.grace_ends)
 		return server->drain.grace_ends;
+	if (now < server->drain.grace_ends + CHILDREN_TIME && expects_children(server))
+		return now + CHILDREN_CHECK;
 	/* broker_serve() keeps the loop turning until then. */
 	if (broker_is_draining(server->broker))
 		return NEVER;

@@ -172,9 +172,11 @@ def test_full_control_connection_holds_up_no_call(scene):
             "  with socket.socket() as other:",
             "    other.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1); other.listen()",
         )
-        scene.assert_echoes(scene.parent.fork("child"))
+        child = scene.parent.fork("child")
+        scene.assert_echoes(child)
 
     scene.daemon.wait_for_stats(processes=2, control_errors=0)
+    scene.assert_echoes(child)
 
 
 def test_process_that_gives_up_its_rights_meanwhile_is_accelerated_later(pair, dial):
