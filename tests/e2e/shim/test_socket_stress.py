@@ -5,6 +5,7 @@ import pytest
 from lab import bridged_pair, loopback_host, share_link, wait_for
 from lab.delays import DelayRelay
 from lab.networks import MIDDLE_LINKS
+from lab.waiting import SLOWNESS
 from support.capture import ResetWatch
 from support.ends import MIB
 from support.suites import peer_options, socket_program
@@ -25,9 +26,9 @@ def test_on_linux(lab, build):
     finish(lab.host("alone").start([socket_program(build, "stress"), 1]))
 
 
-def run_until(host, takeover, arguments, is_enough, timeout=60):
+def run_until(host, takeover, arguments, is_enough, timeout=60, env=None):
     host.takeover = takeover
-    process = host.start([socket_program(host.build, "stress"), *arguments], shim=True)
+    process = host.start([socket_program(host.build, "stress"), *arguments], shim=True, env=env)
 
     def has_done_enough():
         process.require_running()
@@ -81,7 +82,9 @@ def test_random_moves_on_a_path_that_loses_delays_and_reorders(lab, seed, role, 
         return moves(stats) >= wanted and all(stats[name] for name in seen)
 
     arguments = [*peer_options(host, peer), f"--role={role}", seed]
-    run_until(host, f"random:{seed}", arguments, is_enough, timeout)
+    # Repeated losses can hold one turn up for seconds.
+    patience = {"LAB_SLOWNESS": str(int(3 * SLOWNESS))}
+    run_until(host, f"random:{seed}", arguments, is_enough, timeout, patience)
 
     watch.assert_none()
     assert peer.kernel_counter("TcpEstabResets") == 0

@@ -25,7 +25,8 @@ static const char usage[] =
 static const struct option options[] = { PLACEMENT_OPTIONS, { 0 } };
 
 enum {
-	TURNS = 30 /* in the life of a connection */
+	TURNS = 30,		  /* in the life of a connection */
+	MOST_ON_A_NETWORK = 40000 /* bytes in a message, since a lossy path is slow */
 };
 
 enum side {
@@ -65,8 +66,9 @@ static size_t draw_size(uint64_t *state)
 {
 	/* The largest is more than a ring holds. */
 	static const size_t limits[] = { 1, 30, 30, 30, 2000, 2000, 2000, 40000, 40000, 600000 };
+	size_t limit = limits[draw(state, COUNT(limits))];
 
-	return 1 + draw(state, limits[draw(state, COUNT(limits))]);
+	return 1 + draw(state, placement.peer_namespace ? MIN(limit, MOST_ON_A_NETWORK) : limit);
 }
 
 /* The size of the calls that move @total bytes. It keeps their number small. */
@@ -83,7 +85,8 @@ static struct turn draw_turn(struct bundle *bundle, uint64_t *common, uint64_t *
 
 	sizes[CLIENT] = draw_size(common);
 	sizes[SERVER] = draw_size(common);
-	size_t most = MIN(40, 1 + 200000 / MAX(sizes[CLIENT], sizes[SERVER]));
+	size_t budget = placement.peer_namespace ? MOST_ON_A_NETWORK : 200000;
+	size_t most = MIN(40, 1 + budget / MAX(sizes[CLIENT], sizes[SERVER]));
 	struct turn turn = {
 		.bundle = bundle,
 		.exchanges = draw(common, 3) ? 1 + (int)draw(common, most) : 0,
