@@ -4,6 +4,7 @@ import collections
 import os
 import signal
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,8 @@ from . import traffic
 
 REDIS_PORT, HTTP_PORT, ECHO_PORT, VICTIM_PORT = 6379, 80, 7000, 7001
 REDIS = ["/usr/bin/redis-server", "--protected-mode", "no", "--save", "", "--loglevel", "warning"]
+# acceld closes its unused stock of sockets within this time (slowpath/net/socket_stock.c).
+STOCK_SECONDS = 1.5
 
 
 @dataclass
@@ -135,6 +138,7 @@ class Site:
         except LabError as error:
             counters = {name: value for name, value in self.daemon.stats().items() if value}
             raise LabError(f"{error}; the counters are {counters}") from None
+        time.sleep(STOCK_SECONDS)
         # Redis's allocator would otherwise keep megabytes of freed pages for a while.
         self._tell_redis("MEMORY", "PURGE")
 
