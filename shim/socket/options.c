@@ -95,6 +95,17 @@ static void record(struct options *options, int fd, enum option_id id, const voi
 		options->send_timeout = timeout_from(value);
 }
 
+int option_try_tls(void)
+{
+	int blank = (int)sys(SYS_socket, AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int result = (int)sys(SYS_setsockopt, blank, IPPROTO_TCP, TCP_ULP, TLS, strlen(TLS));
+
+	if (blank < 0)
+		return -ENOMEM;
+	sys(SYS_close, blank);
+	return result == -ENOTCONN ? 0 : result;
+}
+
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
 	       socklen_t length, bool may_defer)
 {

@@ -103,6 +103,11 @@ uint32_t option_traits(enum option_id id);
 int option_set(struct options *options, int fd, enum option_id id, int name, const void *value,
 	       socklen_t length, bool may_defer);
 /*
+ * Returns what setting OPT_TLS would on a connection, without setting it. OpenSSL sets it on every
+ * socket, and a socket that has it can no longer be disconnected. So it waits for the first key.
+ */
+int option_try_tls(void);
+/*
  * Sets the pending options on the kernel's socket @fd. TLS stays pending unless @fd is @connected.
  */
 void options_flush(struct options *options, int fd, bool connected);

@@ -103,7 +103,8 @@ struct tracked {
 	_Atomic bool nonblocking;
 	_Atomic bool was_polled; /* by a hooked poll() or select() */
 	bool counts_as_kernels;	 /* in the counter connections_kernel, until its first takeover */
-	bool is_shut_down;	 /* in either direction, so it is not taken over again */
+	bool wants_tls; /* the program has set TCP_ULP to "tls", which is yet to reach the socket */
+	bool is_shut_down; /* in either direction, so it is not taken over again */
 	/* Payload that has gone through the kernel's socket, as far as the hooks know. */
 	_Atomic uint64_t kernel_read, kernel_written;
 	struct custody custody;
@@ -173,9 +174,12 @@ void tracked_await_custody(int fd);
 bool conn_prepare_takeover(struct tracked *conn);
 /* Stops tracking a connection that has no rings, for good. */
 void conn_untrack(struct tracked *conn);
+/* The same for one that stays open as @fd. */
+void conn_leave_to_kernel(struct tracked *conn, int fd);
 
 /* inspect.c: questions to the kernel's socket. */
 
+bool socket_is_established(int fd);
 /* Returns false if the connection is not established, or its counts do not hold still. */
 bool socket_read_counts(int fd, struct byte_counts *counts);
 /* Whether @bytes bytes have arrived in all. -EPIPE means that they have not, and never will. */

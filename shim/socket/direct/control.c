@@ -97,6 +97,26 @@ static int set_cork(struct tracked *conn, int fd, const void *value)
 	return 0;
 }
 
+static bool is_tls(int level, int name, const void *value, socklen_t length)
+{
+	return level == IPPROTO_TCP && name == TCP_ULP && probe_can_read(value, length) &&
+	       option_find(level, name, value, length) == OPT_TLS;
+}
+
+static long defer_tls(int fd)
+{
+	struct tracked *conn = enter_locked(fd);
+	int result;
+
+	if (!conn)
+		return USE_KERNEL;
+	result = conn->wants_tls ? -EEXIST : option_try_tls();
+	if (!result && !socket_is_established(fd))
+		result = -ENOTCONN;
+	conn->wants_tls |= !result;
+	return leave_locked(conn, result);
+}
+
 long tracked_set_option(int fd, int level, int name, const void *value, socklen_t length)
 {
 	struct tracked *conn;
@@ -104,6 +124,8 @@ long tracked_set_option(int fd, int level, int name, const void *value, socklen_
 
 	if (!file_peek(fd, FILE_TRACKED))
 		return USE_KERNEL;
+	if (is_tls(level, name, value, length))
+		return defer_tls(fd);
 	if (option_rules_out_rings(level, name))
 		tracked_escape(fd, REASON_option);
 	conn = enter_locked(fd);
@@ -136,6 +158,8 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 	/* This option reads the stream. */
 	if (level == IPPROTO_TCP && name == TCP_ZEROCOPY_RECEIVE)
 		tracked_escape(fd, REASON_call);
+	if (level == SOL_TLS || (level == IPPROTO_TCP && name == TCP_ULP))
+		tracked_escape(fd, REASON_option);
 	if (!conn)
 		return USE_KERNEL;
 	if (is_error && has_rings(conn)) {

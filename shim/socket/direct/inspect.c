@@ -42,6 +42,13 @@ static int read_info(int fd, struct tcp_info *info)
 	return (int)sys(SYS_getsockopt, fd, IPPROTO_TCP, TCP_INFO, info, &size);
 }
 
+bool socket_is_established(int fd)
+{
+	struct tcp_info info;
+
+	return !read_info(fd, &info) && info.tcpi_state == STATE_ESTABLISHED;
+}
+
 static uint32_t queue_length(int fd, int request)
 {
 	int length = 0;
@@ -195,7 +202,8 @@ bool option_rules_out_rings(int level, int name)
 		if (ruling_options[i].level == level && ruling_options[i].name == name)
 			return true;
 	}
-	return level == SOL_SOCKET && (name == SO_ATTACH_FILTER || name == SO_ATTACH_BPF);
+	return level == SOL_TLS ||
+	       (level == SOL_SOCKET && (name == SO_ATTACH_FILTER || name == SO_ATTACH_BPF));
 }
 
 void socket_reset(int fd)

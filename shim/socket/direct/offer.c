@@ -54,7 +54,7 @@ static void take_answer(int result)
 		set_stage(conn, STAGE_KERNEL);
 		evidence_hold_off(&conn->evidence, clock_now(), RETRY_INTERVAL);
 		if (result == CONTROL_USE_KERNEL)
-			conn_untrack(conn);
+			conn_leave_to_kernel(conn, load_relaxed(&conn->file.fd));
 	}
 	file_put(&conn->file);
 }
@@ -321,7 +321,7 @@ static void want(struct tracked *conn, int fd)
 		record && atomic_load(&record->has_escaped) ? USE_KERNEL : socket_suits_rings(fd);
 
 	if (result == USE_KERNEL)
-		conn_untrack(conn);
+		conn_leave_to_kernel(conn, fd);
 	if (result || custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd) ||
 	    !conn_prepare_takeover(conn))
 		return;

@@ -70,6 +70,18 @@ void conn_untrack(struct tracked *conn)
 	table_replace(&conn->file, NULL);
 }
 
+static void apply_tls(struct tracked *conn, int fd)
+{
+	if (conn->wants_tls)
+		options_flush(&(struct options){ .pending = 1u << OPT_TLS }, fd, true);
+}
+
+void conn_leave_to_kernel(struct tracked *conn, int fd)
+{
+	apply_tls(conn, fd);
+	conn_untrack(conn);
+}
+
 void tracked_opened(int fd)
 {
 	struct file *file =
@@ -176,6 +188,7 @@ void tracked_escape(int fd, enum reason reason)
 		direct_hand_back(conn, fd, reason);
 		if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
 			custody_await(conn, fd);
+		apply_tls(conn, fd);
 		/* A vfork child leaves the table alone. Its parent's keeper unmaps the rings. */
 		if (in_vfork_child())
 			store_relaxed(&conn->evidence.not_before, NEVER);

@@ -55,3 +55,18 @@ def test_short_and_slow_connections_never_contact_acceld(lab):
         assert not has_keeper(server.pid) and not has_keeper(client.pid)
         client.do("link.talk()")
         wait_for(lambda: select.select([control], [], [], 0)[0], "a busy one to contact acceld")
+
+
+def test_the_option_that_openssl_sets_on_every_socket_prevents_no_takeover(lab):
+    """It fails where the kernel has no TLS, and OpenSSL goes on either way."""
+    host = host_with(lab, "auto")
+    echo_server(host)
+
+    Program(
+        host,
+        "link = dial(ADDRESS)",
+        "with contextlib.suppress(FileNotFoundError): link.sock.setsockopt(6, 31, b'tls')",
+        "link.talk()",
+    )
+
+    wait_for_ring_traffic(host)
