@@ -139,7 +139,7 @@ def test_short_connections_that_are_taken_over_are_refused(eager):
         (MOSTLY_DIRECT, 2, 500, None),
         (MOSTLY_DIRECT, 2, 499, direct.TOO_LITTLE),
         (MOSTLY_KERNEL, 2, 500, None),
-        (MOSTLY_KERNEL, 0, 0, "the client did not run under the shim"),
+        (MOSTLY_KERNEL, 0, 0, None),
         (MOSTLY_KERNEL, 2, 501, direct.TOO_MUCH),
         (ONE_LEG_DIRECT, 0, 0, direct.TOO_LITTLE),
         (ONE_LEG_DIRECT, 2, 1000, direct.TOO_MUCH),
@@ -164,3 +164,11 @@ def test_proxy_connects_for_each_request_only_without_keep_alive(lab, keep_alive
 
     # The warm-up has 500 requests.
     assert (host.kernel_counter("TcpActiveOpens") < 500) == keep_alive
+
+
+def test_a_load_that_may_stay_with_the_kernel_must_still_have_run_under_the_shim():
+    load = Load(10, 1, None, None, 1, 400, 600, direct=MOSTLY_KERNEL, client_shim={})
+
+    fault = direct.fault([load], {"connections_opened": 0, "rx_bytes": 0})
+
+    assert fault.startswith("the client did not run under the shim")
