@@ -161,6 +161,8 @@ enum control_op {
 	 * ending.
 	 */
 	CONTROL_RESCUE,
+	/* Takes back the offer `id`, of a socket that stays open. Any grant precedes the reply. */
+	CONTROL_WITHDRAW,
 
 	/* A draining acceld sends the rest unasked, as a struct handoff, and then hangs up. */
 

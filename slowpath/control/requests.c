@@ -136,6 +136,12 @@ static int do_offer(struct exchange *exchange)
 	return result ?: broker_offer(member, &proven, exchange->message.id);
 }
 
+static int do_withdraw(struct exchange *exchange)
+{
+	broker_withdraw(exchange->client->member, exchange->message.id);
+	return 0;
+}
+
 static int do_begin_rescue(struct exchange *exchange)
 {
 	if (exchange->received.count != 1)
@@ -423,6 +429,7 @@ static const struct handler {
 				  .opens = true },
 	[CONTROL_PING] = { do_nothing, .for_members = true },
 	[CONTROL_OFFER] = { do_offer, .for_members = true },
+	[CONTROL_WITHDRAW] = { do_withdraw, .for_members = true },
 	[CONTROL_BEGIN_RESCUE] = { do_begin_rescue, .for_members = true },
 	[CONTROL_RESCUE] = { do_rescue, .for_members = true },
 };

@@ -123,6 +123,14 @@ int broker_offer(struct member *member, const struct proven_end *proven, uint32_
 	return offers_add(&offer) ? 0 : refuse(member, STAT_kernel_at_limit, -EAGAIN);
 }
 
+void broker_withdraw(struct member *member, uint32_t id)
+{
+	list_for_each(offer, &member->offers, struct offer, member_link) {
+		if (offer->id == id)
+			offers_remove(offer);
+	}
+}
+
 void broker_collect(struct broker *broker)
 {
 	broker->collected_at = broker->stack->now;

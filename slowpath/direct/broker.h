@@ -110,6 +110,7 @@ void broker_leave(struct member *member);
  */
 int broker_inspect(struct member *member, int fd, struct proven_end *proven);
 int broker_offer(struct member *member, const struct proven_end *proven, uint32_t id);
+void broker_withdraw(struct member *member, uint32_t id);
 
 /* Brings the counters up to date with every connection's reports. */
 void broker_collect(struct broker *broker);

@@ -118,6 +118,7 @@ struct tracked {
 	/* These are under the process lock. */
 	uint64_t cookie; /* SO_COOKIE, once it has been wanted */
 	uint64_t offered_at;
+	int offered_as;		  /* the descriptor, which is the offer's id */
 	bool offer_is_unanswered; /* so acceld may still have a copy of the socket */
 	_Atomic uint32_t calls_in_stage;
 	/* In the list of wanted connections or the keeper's, either of which holds a reference. */
@@ -206,7 +207,7 @@ void socket_reset(int fd);
 /* Weighs a takeover of a connection that has no rings. @is_due comes from evidence_add(). */
 void offer_consider(struct tracked *conn, int fd, bool is_due);
 /* Takes back an offer, and waits briefly until acceld has closed its copy of the socket. */
-void offer_withdraw(struct tracked *conn);
+void offer_withdraw(struct tracked *conn, bool stays_open);
 /* Has all connections leave their rings if acceld has gone. Under the process lock. */
 void offers_check_daemon(void);
 /* Closes the control connection unless an offer needs it. Under the process lock. */

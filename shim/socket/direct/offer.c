@@ -177,6 +177,13 @@ void tracked_before_hiding(void)
 	process_unlock();
 }
 
+static void expect_answer(struct tracked *conn)
+{
+	atomic_fetch_add(&conn->file.refs, 1);
+	offers.unanswered[offers.sent++ % MOST_UNANSWERED] = conn;
+	conn->offer_is_unanswered = true;
+}
+
 static void send_offers(uint64_t now)
 {
 	while (offers.wanted && offers.sent - offers.answered < MOST_UNANSWERED) {
@@ -188,9 +195,8 @@ static void send_offers(uint64_t now)
 
 		set_stage(conn, is_sent ? STAGE_OFFERED : STAGE_KERNEL);
 		if (is_sent) {
-			atomic_fetch_add(&conn->file.refs, 1);
-			offers.unanswered[offers.sent++ % MOST_UNANSWERED] = conn;
-			conn->offer_is_unanswered = true;
+			expect_answer(conn);
+			conn->offered_as = fd;
 			conn->offered_at = offers.last_offer_at = now;
 		}
 		conn_list_remove(conn);
@@ -235,7 +241,8 @@ static bool take_message(const struct control_message *message, struct fd_list *
 	offers.is_unresponsive = false;
 	if (message->op == CONTROL_GRANT) {
 		take_grant(message, received->count ? received->fds[0] : -1);
-	} else if (message->op == CONTROL_OFFER && offers.answered != offers.sent) {
+	} else if ((message->op == CONTROL_OFFER || message->op == CONTROL_WITHDRAW) &&
+		   offers.answered != offers.sent) {
 		take_answer(message->result);
 	} else {
 		/* Under the modes for tests the caller has waited, so the answer is fresh. */
@@ -381,16 +388,28 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 	process_unlock();
 }
 
-void offer_withdraw(struct tracked *conn)
+void offer_withdraw(struct tracked *conn, bool stays_open)
 {
+	const bool was_offered = load_relaxed(&conn->stage) == STAGE_OFFERED;
+	const uint64_t time = settings.takeover == TAKEOVER_AUTO ? WITHDRAWAL_WAIT : EAGER_WAIT;
+
 	assert_holds(RANK_PROCESS);
 	if (has_rings(conn))
 		return;
 	if (load_relaxed(&conn->stage) == STAGE_WANTED)
 		conn_list_remove(conn);
 	set_stage(conn, STAGE_KERNEL);
-	if (conn->offer_is_unanswered && !in_vfork_child())
-		await_answer(conn, WITHDRAWAL_WAIT);
+	if ((!was_offered && !conn->offer_is_unanswered) || in_vfork_child())
+		return;
+	await_answer(conn, time);
+	/* Or the peer would get rings for which nobody comes. acceld notices a close by itself. */
+	if (was_offered && stays_open && !conn->offer_is_unanswered &&
+	    offers.sent - offers.answered < MOST_UNANSWERED &&
+	    send_request(own_fd(&offers.control), CONTROL_WITHDRAW, (uint32_t)conn->offered_as,
+			 -1)) {
+		expect_answer(conn);
+		await_answer(conn, time);
+	}
 }
 
 bool offers_wake_sleeper(int set_fd)

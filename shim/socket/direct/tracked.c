@@ -142,7 +142,7 @@ void tracked_before_close(int fd)
 					    has_rings(conn) ? conn->direct->gain
 							    : (struct gain){ 0 },
 					    clock_now());
-		offer_withdraw(conn);
+		offer_withdraw(conn, false);
 		direct_give_up(conn, fd, NO_REASON, true);
 		/* At once, so that no other thread takes the connection over again. */
 		conn_untrack(conn);
@@ -184,7 +184,7 @@ void tracked_escape(int fd, enum reason reason)
 		record = custody_record(&conn->custody);
 		if (record)
 			atomic_store(&record->has_escaped, true);
-		offer_withdraw(conn);
+		offer_withdraw(conn, true);
 		direct_hand_back(conn, fd, reason);
 		if (!has_rings(conn) && custody_is_elsewhere(&conn->custody))
 			custody_await(conn, fd);

@@ -7,6 +7,7 @@ import pytest
 
 from support.ends import PROGRAMS
 from support.links import UNREAD, Program, connect, freeze, host_with, leave_unread
+from support.restarts import LISTEN
 
 LATER = 3000
 HEIR = f"heir = lambda *words: [sys.executable, '-IS', '{PROGRAMS / 'links.py'}', *map(str, words)]"
@@ -191,3 +192,19 @@ def test_what_the_writers_heir_sends_comes_after_the_rings_bytes(lab):
 
     scene.writer.process.finish()
     assert scene.reader.ask("inlet.take_rest()") == (UNREAD + LATER, "end")
+
+
+def test_an_offer_ends_when_its_socket_is_passed_on(lab):
+    """Otherwise the peer's later offer would get rings whose other end nobody takes up."""
+    host = host_with(lab, "eager")
+    server = Program(host, LISTEN)
+    client = Program(host, "link = dial(ADDRESS)")
+    assert host.stats()["direct_offers_waiting"] == 1
+
+    client.do(
+        "here, there = socket.socketpair()", "socket.send_fds(here, [b'!'], [link.sock.fileno()])"
+    )
+    server.do("link = Link(listener.accept()[0])")
+
+    assert host.stats()["direct_offers"] == 2
+    assert host.stats()["connections_opened"] == 0

@@ -48,6 +48,7 @@ static const struct rule {
 	[CONTROL_REVIEW] = { .no_reply = true },
 	[CONTROL_JOIN_DIRECT] = { .for_anyone = true, .reply_fds = 1 },
 	[CONTROL_PING] = { .for_members = true },
+	[CONTROL_WITHDRAW] = { .for_members = true },
 	[CONTROL_OFFER] = { .for_members = true, .with_socket = true },
 	[CONTROL_BEGIN_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
 	[CONTROL_RESCUE] = { .for_members = true, .with_socket = true, .reply_fds = 1 },
