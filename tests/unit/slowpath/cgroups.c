@@ -24,6 +24,11 @@ int cgroup_path_of(pid_t pid, struct path *path)
 	return pid >= ENDED_PROCESS ? -ENOENT : 0;
 }
 
+bool cgroup_path_with_id(uint64_t id UNUSED, struct path *path UNUSED)
+{
+	return false;
+}
+
 int cgroup_open(const struct path *path)
 {
 	unsigned long index = strtoul(path->text + 1, NULL, 10);
