@@ -126,17 +126,18 @@ static bool connect_to_peer(struct netdev *netdev, const struct snapshot *end)
  */
 static bool route_by_loopback(const struct snapshot *end, bool on)
 {
-	struct {
+	const struct in6_addr segments[2] = { IN6ADDR_LOOPBACK_INIT, IN6ADDR_LOOPBACK_INIT };
+	union {
 		struct ipv6_sr_hdr header;
-		struct in6_addr segments[2];
-	} route = { { .hdrlen = sizeof(route.segments) / 8,
+		uint8_t bytes[sizeof(struct ipv6_sr_hdr) + sizeof(segments)];
+	} route = { { .hdrlen = sizeof(segments) / 8,
 		      .type = IPV6_SRCRT_TYPE_4,
 		      .segments_left = 1,
-		      .first_segment = 1 },
-		    { IN6ADDR_LOOPBACK_INIT, IN6ADDR_LOOPBACK_INIT } };
+		      .first_segment = 1 } };
 	bool v4 = address_is_v4(&end->tuple.remote);
 	int device = !on ? end->origin.device : v4 ? LOOPBACK_INDEX : 0;
 
+	memcpy(route.bytes + sizeof(route.header), segments, sizeof(segments));
 	return socket_set(end->socket, SOL_SOCKET, SO_BINDTOIFINDEX, device) &&
 	       (v4 || !setsockopt(end->socket, IPPROTO_IPV6, IPV6_RTHDR, on ? &route : NULL,
 				  on ? sizeof(route) : 0));
