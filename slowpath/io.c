@@ -77,12 +77,18 @@ static bool rebuild(struct stack *stack, struct snapshot *end)
 	return takeover_rebuild(&acceld_of(stack)->server, end);
 }
 
-/* A socket that is bound to a device takes no segment from the loopback device. */
+/*
+ * A socket that is bound to a device takes no segment from the loopback device. Its own device may
+ * be down, so its reader is given the end of the stream by a shutdown too.
+ */
 static bool replay(struct stack *stack, const struct snapshot *end, const uint8_t *frame,
 		   uint32_t length)
 {
-	return !end->origin.device &&
-	       loopback_deliver(&acceld_of(stack)->netns.loopback, frame, length);
+	if (!end->origin.device)
+		return loopback_deliver(&acceld_of(stack)->netns.loopback, frame, length);
+	if (end->fin_received)
+		shutdown(end->socket, SHUT_RD);
+	return false;
 }
 
 static void release_muted(struct stack *stack, struct conn *conn, bool lives_on)

@@ -109,11 +109,12 @@ void strays_handle(struct server *server, const struct stray_report *report)
 		if (conn_hand_back(stack, conn, REASON_stray))
 			return;
 	}
-	/* The firewall has yet to judge a SYN as a new connection, so that comes by its interface.
+	/*
+	 * The loopback device is second choice. A socket that is bound to a device takes no segment
+	 * from it, and the firewall has yet to judge a SYN as a new connection.
 	 */
-	if (length &&
-	    (segment.flags & SEG_SYN ||
-	     !loopback_deliver(&server->netdev->netns->loopback, frame, length)) &&
-	    is_served)
+	if (length && is_served)
 		stack->io->to_kernel(stack, interface, frame, length);
+	else if (length && !(segment.flags & SEG_SYN))
+		loopback_deliver(&server->netdev->netns->loopback, frame, length);
 }

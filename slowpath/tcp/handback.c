@@ -148,6 +148,7 @@ static bool describe(const struct stack *stack, const struct conn *conn, struct 
 		.snd_scale = flow->snd_scale,
 		.rcv_scale = flow->rcv_scale,
 		.ecn = conn->ecn,
+		.fin_received = flow_has(flow, FLOW_FIN_RECEIVED),
 		.writer_active = locked,
 		.quiet = !conn_is_synchronized(conn),
 		.reset_on_close = flow_has(flow, FLOW_ABORTING),

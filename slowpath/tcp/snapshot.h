@@ -72,7 +72,7 @@ struct snapshot {
 	uint8_t options, snd_scale, rcv_scale;
 	bool ecn;
 
-	bool fin_queued, fin_sent;
+	bool fin_queued, fin_sent, fin_received;
 	bool writer_active;  /* the shim may have more bytes to write once the socket is rebuilt */
 	bool quiet;	     /* the peer is gone, and must not be probed */
 	bool reset_on_close; /* closing this end, which no program holds, must send a reset */
