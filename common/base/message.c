@@ -5,6 +5,10 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#ifndef SCM_PIDFD
+#define SCM_PIDFD 4 /* from Linux 6.5 */
+#endif
+
 union fd_space {
 	struct cmsghdr header;
 	char bytes[CMSG_SPACE(MESSAGE_FDS * sizeof(int))];
@@ -40,6 +44,17 @@ ssize_t message_send(int socket, const void *message, size_t length, const struc
 				  flags);
 }
 
+void message_find_fds(const struct msghdr *header, struct fd_list *fds)
+{
+	const struct cmsghdr *first = CMSG_FIRSTHDR(header);
+
+	fds->count = 0;
+	if (first && (first->cmsg_type == SCM_RIGHTS || first->cmsg_type == SCM_PIDFD)) {
+		fds->count = (unsigned)((first->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+		memcpy(fds->fds, CMSG_DATA(first), fds->count * sizeof(int));
+	}
+}
+
 ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
 			      int *flags)
 {
@@ -51,16 +66,13 @@ ssize_t message_receive_flags(int socket, void *message, size_t length, struct f
 	if (fds) {
 		fds->count = 0;
 		header.msg_control = &space;
-		/* Not CMSG_SPACE(): its padding has room for one more descriptor than @fds. */
-		header.msg_controllen = CMSG_LEN(sizeof(fds->fds));
+		header.msg_controllen = MESSAGE_CONTROL_BYTES;
 	}
 	do
 		got = sys(SYS_recvmsg, socket, &header, *flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
 	while (got == -EINTR);
-	if (got >= 0 && fds && header.msg_controllen && space.header.cmsg_type == SCM_RIGHTS) {
-		fds->count = (unsigned)((space.header.cmsg_len - CMSG_LEN(0)) / sizeof(int));
-		memcpy(fds->fds, space.bytes + CMSG_LEN(0), fds->count * sizeof(int));
-	}
+	if (got >= 0 && fds)
+		message_find_fds(&header, fds);
 	*flags = header.msg_flags;
 	return got;
 }

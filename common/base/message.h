@@ -2,12 +2,15 @@
 #ifndef ACCEL_MESSAGE_H
 #define ACCEL_MESSAGE_H
 
+#include <sys/socket.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
 #include "common/base/base.h"
 
 #define MESSAGE_FDS 3
+/* Not CMSG_SPACE(), whose padding has room for one more descriptor. */
+#define MESSAGE_CONTROL_BYTES CMSG_LEN(MESSAGE_FDS * sizeof(int))
 
 struct fd_list {
 	unsigned count;
@@ -34,6 +37,12 @@ ssize_t message_receive(int socket, void *message, size_t length, struct fd_list
 /* Like message_receive(). On return *@flags holds the kernel's msg_flags, such as MSG_CTRUNC. */
 ssize_t message_receive_flags(int socket, void *message, size_t length, struct fd_list *fds,
 			      int *flags);
+
+/*
+ * Lists the descriptors that a recvmsg() with MESSAGE_CONTROL_BYTES has installed. That includes a
+ * pidfd, which any holder of the socket can ask for with SO_PASSPIDFD.
+ */
+void message_find_fds(const struct msghdr *header, struct fd_list *fds);
 
 void fd_list_close(struct fd_list *fds);
 

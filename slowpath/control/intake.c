@@ -77,26 +77,34 @@ ssize_t intake_receive(int connection, uid_t sender, void *message, size_t lengt
  * Shuts the connection down and discards its messages, up to the first that has descriptors.
  * Returns whether the queue is empty now, and will stay so.
  */
-static bool discard_queue(int connection)
+static bool discard_queue(int connection, uid_t sender)
 {
+	_Static_assert(MESSAGE_CONTROL_BYTES == CMSG_LEN(sizeof(struct ucred)),
+		       "credentials leave no room for a descriptor");
+
 	/* An empty message and the end both read as 0 bytes, but only a message has credentials. */
 	if (shutdown(connection, SHUT_RDWR) ||
 	    setsockopt(connection, SOL_SOCKET, SO_PASSCRED, &(int){ true }, sizeof(int)))
 		return false;
 	for (int i = 0; i < MOST_DISCARDS; i++) {
-		_Alignas(struct cmsghdr) char space[CMSG_SPACE(sizeof(struct ucred))];
+		_Alignas(struct cmsghdr) char space[MESSAGE_CONTROL_BYTES];
 		struct msghdr header = { .msg_control = space, .msg_controllen = sizeof(space) };
+		struct fd_list fds;
 
-		if (recvmsg(connection, &header, MSG_PEEK | MSG_DONTWAIT) < 0) {
+		if (recvmsg(connection, &header, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0) {
 			if (errno != ECONNRESET)
 				return errno == EAGAIN;
-		} else if (header.msg_flags & MSG_CTRUNC) {
-			return false;
-		} else if (!header.msg_controllen) {
-			return true;
-		} else {
-			discard(connection);
+			continue;
 		}
+		/* The sender of an envelope can clear SO_PASSCRED again. */
+		message_find_fds(&header, &fds);
+		for (unsigned at = 0; at < fds.count; at++)
+			dispose_of_file(fds.fds[at], sender);
+		if (fds.count || header.msg_flags & MSG_CTRUNC)
+			return false;
+		if (!header.msg_controllen)
+			return true;
+		discard(connection);
 	}
 	return false;
 }
@@ -107,7 +115,7 @@ static bool discard_queue(int connection)
  */
 void intake_close(int connection, uid_t sender)
 {
-	if (discard_queue(connection))
+	if (discard_queue(connection, sender))
 		close_without_lingering(connection);
 	else
 		dispose_of_connection(connection, sender);
@@ -130,6 +138,9 @@ void intake_open_envelope(struct fd_list *fds, uid_t sender)
 	intake_receive(envelope, sender, &letter, sizeof(letter), fds);
 	/* That may have closed a socket, which ends the limit. */
 	linger_limit_begin();
-	intake_close(envelope, sender);
+	if (discard_queue(envelope, sender))
+		close_without_lingering(envelope);
+	else
+		dispose_of_file(envelope, sender);
 	linger_limit_end();
 }
