@@ -17,11 +17,14 @@
 #define BATCH_LIFE SECOND
 
 /*
- * A child in a cgroup that is frozen or throttled may not run at all. acceld waits this long, and
- * then starts none for that user for STALL_PENALTY.
+ * A child in a cgroup that is frozen or throttled may run late, or not at all, and acceld waits for
+ * it up to CHILD_TIMEOUT. What it takes beyond PROMPT_CHILD puts its user in debt, for
+ * DEBT_PER_WAIT times as long. No child is started for a user with more than MOST_DEBT.
  */
-#define CHILD_TIMEOUT_MS 1000
-#define STALL_PENALTY (60 * SECOND)
+#define CHILD_TIMEOUT SECOND
+#define PROMPT_CHILD (20 * MILLISECOND)
+#define DEBT_PER_WAIT 60
+#define MOST_DEBT (30 * SECOND)
 
 static int new_socket(const struct socket_origin *origin)
 {
@@ -50,24 +53,34 @@ static pid_t start_child(int cgroup, int *pidfd)
 				   : syscall(SYS_clone, CLONE_FILES | CLONE_PIDFD, 0, pidfd, 0, 0));
 }
 
-/* Returns a free record for a child of @user that may stall, or NULL if none may be started. */
-static struct stalled_child *admit_child(struct socket_stock *stock, uid_t user)
+/* Returns @user's record or a free one, or NULL if no child may be started. */
+static struct slow_user *admit_child(struct socket_stock *stock, uid_t user, uint64_t now)
 {
-	struct stalled_child *unused = NULL;
+	struct slow_user *unused = NULL;
 
-	for (struct stalled_child *at = stock->stalled; at < stock->stalled + STOCK_BATCHES; at++) {
-		if (!at->until)
+	for (struct slow_user *at = stock->slow; at < stock->slow + STOCK_BATCHES; at++) {
+		if (!at->in_debt_until)
 			unused = at;
 		else if (at->user == user)
-			return NULL;
+			return at->child || at->in_debt_until > now + MOST_DEBT ? NULL : at;
 	}
 	return unused;
+}
+
+static void charge(struct slow_user *record, uid_t user, uint64_t wait)
+{
+	if (wait <= PROMPT_CHILD)
+		return;
+	record->user = user;
+	record->in_debt_until =
+		max_of(record->in_debt_until, clock_now()) + DEBT_PER_WAIT * (wait - PROMPT_CHILD);
 }
 
 /* Has a child fill @shared. Returns the errno that explains an empty batch. */
 static int fill_by_child(struct socket_stock *stock, struct socket_batch *shared, int cgroup)
 {
-	struct stalled_child *record = admit_child(stock, shared->origin.owner);
+	const uint64_t start = clock_now();
+	struct slow_user *record = admit_child(stock, shared->origin.owner, start);
 	struct pollfd end = { .events = POLLIN };
 	pid_t child = record ? start_child(cgroup, &end.fd) : -1;
 	int status = 0, ended;
@@ -76,16 +89,19 @@ static int fill_by_child(struct socket_stock *stock, struct socket_batch *shared
 		run_child(shared);
 	if (child < 0)
 		return record ? errno : ETIMEDOUT;
-	while ((ended = poll(&end, 1, CHILD_TIMEOUT_MS)) < 0 && errno == EINTR)
+	while ((ended = poll(&end, 1, CHILD_TIMEOUT / MILLISECOND)) < 0 && errno == EINTR)
 		continue;
 	close(end.fd);
-	if (ended > 0) {
-		waitpid(child, &status, __WALL);
-		return WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	if (ended > 0 && waitpid(child, &status, __WALL) == child && WIFEXITED(status)) {
+		charge(record, shared->origin.owner, clock_now() - start);
+		return WEXITSTATUS(status);
 	}
-	kill(child, SIGKILL);
-	*record =
-		(struct stalled_child){ child, shared->origin.owner, clock_now() + STALL_PENALTY };
+	if (ended <= 0) {
+		kill(child, SIGKILL);
+		record->child = child;
+	}
+	/* A killed child may have made one socket whose number is lost, so that must stay rare. */
+	charge(record, shared->origin.owner, CHILD_TIMEOUT);
 	return ETIMEDOUT;
 }
 
@@ -182,17 +198,17 @@ uint64_t stock_serve(struct socket_stock *stock, uint64_t now)
 	uint64_t next = NEVER;
 
 	for (size_t i = 0; i < STOCK_BATCHES; i++) {
-		struct stalled_child *stalled = &stock->stalled[i];
+		struct slow_user *slow = &stock->slow[i];
 		struct socket_batch *batch = &stock->batches[i];
 
 		if (now >= batch->expires_at)
 			discard(batch);
-		if (stalled->pid && waitpid(stalled->pid, NULL, __WALL | WNOHANG))
-			stalled->pid = 0;
-		if (!stalled->pid && now >= stalled->until)
-			stalled->until = 0;
+		if (slow->child && waitpid(slow->child, NULL, __WALL | WNOHANG))
+			slow->child = 0;
+		if (!slow->child && now >= slow->in_debt_until)
+			slow->in_debt_until = 0;
 		next = min_of(next, batch->count ? batch->expires_at : NEVER);
-		next = min_of(next, stalled->until ? now + BATCH_LIFE : NEVER);
+		next = min_of(next, slow->in_debt_until ? now + BATCH_LIFE : NEVER);
 	}
 	return next;
 }

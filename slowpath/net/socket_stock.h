@@ -23,12 +23,12 @@ struct socket_batch {
 struct socket_stock {
 	uint64_t own_cgroup; /* acceld's, or 0 if that is not known */
 	struct socket_batch batches[STOCK_BATCHES];
-	/* Children that were killed for being slow. Their users get no other for a while. */
-	struct stalled_child {
-		pid_t pid; /* 0 once it has been reaped */
+	/* Users whose children have lately kept acceld waiting. */
+	struct slow_user {
 		uid_t user;
-		uint64_t until;
-	} stalled[STOCK_BATCHES];
+		pid_t child; /* one that was killed for that, until it has been reaped */
+		uint64_t in_debt_until; /* 0 if the record is free */
+	} slow[STOCK_BATCHES];
 	int error; /* the last that was logged */
 };
 
