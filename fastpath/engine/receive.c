@@ -69,7 +69,9 @@ uint32_t engine_program_of(struct engine *engine, const struct rx_frame *frame)
 static void forward(struct engine *engine, const struct rx_frame *frames, uint32_t index)
 {
 	engine->forwarded |= 1u << index;
-	if (!flow_steering_forward(engine, &frames[index]))
+	if (frames[index].length > RING_FRAME_MAX)
+		stat_add(engine->stats, dropped_too_long, 1);
+	else if (!flow_steering_forward(engine, &frames[index]))
 		stat_add(engine->stats, dropped_queue_full, 1);
 	engine->slow_path_needed = URGENT;
 }

@@ -34,8 +34,9 @@ static uint32_t possible_edge(struct flow_ctx *ctx)
 	 * 3.8.6.2).
 	 */
 	if (space < min_of((uint32_t)flow->mss, flow->rcv_buffer / 2))
-		space = 0;
-	return flow->rcv_nxt + space;
+		return flow->rcv_nxt;
+	/* A scale that comes from the kernel can be so large that it would round this to zero. */
+	return flow->rcv_nxt + (space ? max_of(space, 1u << flow->rcv_scale) : 0);
 }
 
 /*
@@ -63,7 +64,7 @@ void tcp_consider_window_update(struct flow_ctx *ctx)
 	    window_must_stay(flow))
 		return;
 	possible = possible_edge(ctx) - flow->rcv_nxt;
-	if (possible && possible >= 2 * offered)
+	if (possible && possible >> flow->rcv_scale >= 2 * (offered >> flow->rcv_scale))
 		flow->flags |= FLOW_ACK_NOW;
 }
 

@@ -105,6 +105,17 @@ TEST_IN(closed, with_no_room_for_the_unread_bytes_nothing_is_left_or_sent)
 	SILENCE(AGES);
 }
 
+TEST_IN(closed, the_largest_scale_does_not_round_a_small_buffers_window_to_zero)
+{
+	scene.app->settings.receive_buffer = 8 * KIB;
+	kernel_has(0);
+	kernel.rcv_scale = 14;
+	kernel.rcv_wnd = 0;
+	take_over();
+	assert_int_equal(scene.peer.last.window, 1);
+	SEND(RST, 1);
+}
+
 TEST_IN(taken_over, its_tuple_cannot_be_taken_over_twice)
 {
 	assert_null(try_to_take_over());
