@@ -294,18 +294,9 @@ static bool has_fine_rules(struct netlink *netlink)
 	void *header;
 	struct nlmsghdr *request = netlink_begin(netlink, RTM_GETRULE, NLM_F_DUMP,
 						 sizeof(struct fib_rule_hdr), &header);
-	ssize_t length = mnl_socket_sendto(netlink->socket, request, request->nlmsg_len);
-	int result = MNL_CB_OK;
 	bool found = false;
 
-	while (length > 0 && result == MNL_CB_OK) {
-		length = mnl_socket_recvfrom(netlink->socket, netlink->buffer,
-					     sizeof(netlink->buffer));
-		if (length > 0)
-			result = mnl_cb_run(netlink->buffer, (size_t)length, netlink->sequence, 0,
-					    note_rule, &found);
-	}
-	return found || result != MNL_CB_STOP;
+	return !netlink_dump(netlink, request, note_rule, &found) || found;
 }
 
 void routes_review(struct netdev *netdev, bool filters)

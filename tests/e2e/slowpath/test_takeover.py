@@ -31,7 +31,7 @@ from support.users import OPEN_TO_USERS
 
 ON_INTERFACE, ON_PORT, BUSY = -errno.EREMOTE, -errno.EREMOTEIO, -errno.EBUSY
 SO_ATTACH_FILTER = SO_GET_FILTER = 26
-SO_SNDBUFFORCE = 32
+SO_SNDBUFFORCE, SO_PASSPIDFD = 32, 76
 SO_MAX_PACING_RATE, IP_MINTTL, TCP_MD5SIG, IPPROTO_MPTCP = 47, 21, 14, 262
 PTRACE_DETACH, PTRACE_SYSCALL, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 24, 0x4206, 0x4207
 ESTABLISHED, ECN = 1, 8
@@ -263,15 +263,18 @@ def test_the_new_socket_has_the_owner_mark_and_options_of_the_old(scene):
     assert peer.recv(100) == b"from the owner" and os.fstat(fresh.fileno()).st_uid == USER
 
 
-def listener_made_in(scene, cgroup):
+def listener_made_in(scene, cgroup, family=socket.AF_INET):
     """As systemd makes one for an activated service, in a cgroup that the service is not in."""
     here, there = scene.socket(socket.AF_UNIX, socket.SOCK_DGRAM), scene.host.directory / "post"
+    there.unlink(missing_ok=True)
     here.bind(str(there))
     script = f"""if True:
         import socket
         with open('{cgroup}/cgroup.procs', 'w') as members:
             members.write('0')
-        post, listener = socket.socket(socket.AF_UNIX, 2), socket.create_server(('', {PORT}))
+        post = socket.socket(socket.AF_UNIX, 2)
+        listener = socket.create_server(
+            ('', {PORT}), family={int(family)}, dualstack_ipv6={family == socket.AF_INET6})
         post.connect('{there}')
         socket.send_fds(post, [b'!'], [listener.fileno()])"""
     home = f"/proc/{os.getpid()}/ns/mnt"  # `ip netns exec` hides the cgroups
@@ -293,9 +296,15 @@ def test_the_sockets_own_cgroup_is_judged_and_kept(scene, cgroup):
     assert fresh.recv(100) == b"filtered"
 
 
-def test_a_segment_in_fragments_sends_the_connection_to_the_kernel(scene):
+def bound_to_link(sock):
+    sock.setsockopt(SOL_SOCKET, socket.SO_BINDTODEVICE, LINK.encode())
+    return sock
+
+
+@pytest.mark.parametrize("prepare", (lambda sock: sock, bound_to_link), ids=("free", "bound"))
+def test_a_segment_in_fragments_sends_the_connection_to_the_kernel(scene, prepare):
     with scene.listener() as listener, Forger(scene.host, scene.far) as forger:
-        endpoint = scene.take(scene.accept(listener))
+        endpoint = scene.take(prepare(scene.accept(listener)))
         payload = os.urandom(100)
         frame = forger.first_segment(payload)
         for start, end, more in ((0, 64, 0x2000), (64, None, 0)):
@@ -419,6 +428,51 @@ def test_a_link_that_goes_down_and_is_renamed_costs_no_byte_and_no_fin(lab, fami
         scene.host.put_address_on("renamed")
         assert peer.recv(100) == b"answer"
         scene.assert_stats(handed_back_route=1, hand_back_failures=0)
+
+
+def test_a_socket_that_is_bound_to_a_link_gets_its_fin_while_that_is_down(scene):
+    sock, peer = scene.incoming()
+    endpoint = scene.take(bound_to_link(sock))
+    scene.feed(peer, b"last words")
+    peer.shutdown(socket.SHUT_WR)
+    wait_for(lambda: scene.info(endpoint).state != ESTABLISHED, "the FIN")
+    scene.host.ip(f"link set {LINK} down")
+
+    fresh = scene.collect(endpoint)
+    assert [fresh.recv(100), fresh.recv(100)] == [b"last words", b""]
+
+
+def test_a_cgroup_that_thaws_late_cannot_keep_acceld_waiting_again(scene, cgroup):
+    sock, _ = scene.incoming(listener_made_in(scene, cgroup))
+    request = protocol.request(scene.version, protocol.TAKE_OVER)
+    (cgroup / "cgroup.freeze").write_text("1")
+    socket.send_fds(scene.program.control, [request], [sock.fileno()])
+    wait_for((cgroup / "cgroup.procs").read_text, "acceld's child")
+    time.sleep(0.7)
+    (cgroup / "cgroup.freeze").write_text("0")
+    scene.program.receive()
+
+    # A socket of another family needs a child of its own.
+    other, _ = scene.incoming(listener_made_in(scene, cgroup, socket.AF_INET6))
+    assert scene.ask_to_take(other) == NOT_NOW
+    assert scene.host.stats()["kernel_cannot_move"]
+
+
+def test_an_envelope_leaves_acceld_no_descriptor(scene):
+    def descriptors():
+        return len(os.listdir(f"/proc/{scene.host.daemon.process.pid}/fd"))
+
+    before = descriptors()
+    for serial in range(1, 9):
+        envelope, inside = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with envelope, inside:
+            with contextlib.suppress(OSError):  # before Linux 6.5
+                envelope.setsockopt(SOL_SOCKET, SO_PASSPIDFD, 1)
+            inside.send(b"no descriptor")
+            request = protocol.request(scene.version, protocol.TAKE_OVER, serial=serial)
+            socket.send_fds(scene.program.control, [request], [envelope.fileno()])
+            assert scene.program.receive().result < 0
+    wait_for(lambda: descriptors() <= before, "acceld to close them")
 
 
 def test_a_listed_connection_moves_behind_a_stateful_firewall(lab, family):

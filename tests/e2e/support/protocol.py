@@ -22,13 +22,13 @@ def header_of(message):
     return Header._make(HEADER.unpack_from(message))
 
 
-def message(version, op, body=b"", id=0):
-    return HEADER.pack(version, 0, op, id, len(body)) + body
+def message(version, op, body=b"", id=0, serial=0):
+    return HEADER.pack(version, 0, op, id, len(body))[:-4] + struct.pack("I", serial) + body
 
 
-def request(version, op, id=0):
+def request(version, op, id=0, serial=0):
     """A well-formed request whose body is zeros."""
-    return message(version, op, bytes(BODY_BYTES.get(op, 0)), id)
+    return message(version, op, bytes(BODY_BYTES.get(op, 0)), id, serial)
 
 
 def connect(path):
