@@ -5,13 +5,13 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "shim/elide/cleanup.h"
 #include "shim/elide/index.h"
 #include "shim/elide/lifecycle.h"
 #include "shim/elide/meter.h"
 #include "shim/elide/pieces.h"
 #include "shim/elide/scrub.h"
 #include "shim/elide/staging.h"
+#include "shim/runtime/cleanup.h"
 #include "shim/runtime/report.h"
 
 /* A read that asks for more than ACCEL_ELIDE_MEMORY divided by this is not elided. */

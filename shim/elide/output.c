@@ -3,11 +3,11 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "shim/elide/cleanup.h"
 #include "shim/elide/extent_pool.h"
 #include "shim/elide/index.h"
 #include "shim/elide/pieces.h"
 #include "shim/files/stored.h"
+#include "shim/runtime/cleanup.h"
 
 /* A first guess at the number of pieces, so that most lists are small allocations. */
 #define BYTES_PER_PIECE (8 * KIB)

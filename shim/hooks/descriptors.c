@@ -131,6 +131,15 @@ static long set_tracked_mode(long number, int fd, long command, long argument)
 	return result == USE_KERNEL && !file_peek(fd, FILE_CONNECTION) ? 0 : result;
 }
 
+static long set_any_mode(long number, int fd, long command, long argument)
+{
+	return ON_EITHER_SIDE(
+		fd,
+		WITH_SOCKET(sock, fd, FILE_SOCKET, set_mode(sock, number, fd, command, argument)),
+		file_peek(fd, FILE_TRACKED) ? set_tracked_mode(number, fd, command, argument)
+					    : USE_KERNEL);
+}
+
 static long fcntl_on_logged(enum front front, int fd, int command, long argument)
 {
 	struct file_barrier barrier;
@@ -162,11 +171,8 @@ INLINED long serve_fcntl(enum front front, int fd, int command, long argument)
 	if ((command == F_SETFL && argument & O_ASYNC) || command == F_SETOWN ||
 	    command == F_SETOWN_EX)
 		fd_escape(fd, REASON_async_io);
-	if (command == F_SETFL && file_peek(fd, FILE_TRACKED))
-		return set_tracked_mode(SYS_fcntl, fd, command, argument);
 	if (command == F_SETFL)
-		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
-				     set_mode(sock, SYS_fcntl, fd, command, argument));
+		result = set_any_mode(SYS_fcntl, fd, command, argument);
 	if (result == USE_KERNEL && is_logged(fd))
 		return fcntl_on_logged(front, fd, command, argument);
 	return result;
@@ -203,15 +209,12 @@ INLINED long serve_ioctl(enum front front, int fd, unsigned long request, int *a
 	    file_peek(fd, FILE_SOCKET | FILE_TRACKED) &&
 	    probe_can_read(argument, sizeof(*argument)) && *argument)
 		fd_escape(fd, REASON_async_io);
-	if (command == FIONBIO && file_peek(fd, FILE_TRACKED))
-		return set_tracked_mode(SYS_ioctl, fd, command, (long)argument);
 	if (command == FIONREAD && file_peek(fd, FILE_TRACKED))
 		result = tracked_count_unread(fd, argument);
 	if (result != USE_KERNEL)
 		return result;
 	if (command == FIONBIO)
-		result = WITH_SOCKET(sock, fd, FILE_SOCKET,
-				     set_mode(sock, SYS_ioctl, fd, command, (long)argument));
+		result = set_any_mode(SYS_ioctl, fd, command, (long)argument);
 	if (command == FIONREAD || command == SIOCOUTQ || command == SIOCOUTQNSD ||
 	    command == SIOCATMARK)
 		result = WITH_SOCKET(sock, fd, FILE_CONNECTION,

@@ -94,6 +94,23 @@ static inline void cancellation_point(enum front front)
 		result_;                                                        \
 	})
 
+/*
+ * Serves a call by @as_socket, which is a WITH_SOCKET(), or else by @as_tracked. Either can find
+ * that the connection has just moved to the other side, so each has a second try.
+ */
+#define ON_EITHER_SIDE(fd, as_socket, as_tracked)                        \
+	({                                                               \
+		long either_;                                            \
+		int tries_ = 2;                                          \
+		do {                                                     \
+			either_ = (as_socket);                           \
+			if (either_ == USE_KERNEL)                       \
+				either_ = (as_tracked);                  \
+		} while (either_ == USE_KERNEL && --tries_ &&            \
+			 file_peek(fd, FILE_CONNECTION | FILE_TRACKED)); \
+		either_;                                                 \
+	})
+
 /* Whether @fd is a socket of one of @kinds. The modes for tests first try to make it one. */
 static inline bool is_or_becomes(int fd, uint32_t kinds)
 {

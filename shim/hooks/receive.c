@@ -394,9 +394,12 @@ EXPORT ssize_t recvmsg(int fd, struct msghdr *message, int flags)
 INLINED long serve_recvmmsg(enum front front, int fd, struct mmsghdr *messages, unsigned count,
 			    int flags, struct timespec *timeout)
 {
-	tracked_escape(fd, REASON_call);
-	return RECEIVING(front, sock, fd, FILE_CONNECTION,
-			 receive_messages(sock, fd, messages, count, flags, timeout));
+	long result = RECEIVING(front, sock, fd, FILE_CONNECTION,
+				receive_messages(sock, fd, messages, count, flags, timeout));
+
+	if (result == USE_KERNEL)
+		connection_escape(fd, REASON_call);
+	return result;
 }
 
 EXPORT int recvmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags,

@@ -275,6 +275,9 @@ INLINED long serve_pwritev2(enum front front, int fd, const struct iovec *iov, i
 		front, sock, fd, kinds_for_v2(offset, flags),
 		flags & ~RWF_NOWAIT ? sock_escape(sock, fd, REASON_call)
 				    : write_from(sock, fd, iov, count, flags ? MSG_DONTWAIT : 0));
+	/* It may have been handed back meanwhile. */
+	if (result == USE_KERNEL && offset == -1)
+		tracked_escape(fd, REASON_call);
 	if (result == USE_KERNEL && (lazy || kernel_activity_matters()))
 		result =
 			noting_activity(PASS_ON_V2(front, pwritev2, fd, iov, count, offset, flags));

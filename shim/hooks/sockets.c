@@ -122,13 +122,10 @@ EXPORT int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 
 long serve_shutdown(enum front front, int fd, int how)
 {
-	long result = WITH_SOCKET(sock, fd, FILE_ACCELERATED, sock_shutdown(sock, fd, how));
+	long result = ON_EITHER_SIDE(
+		fd, WITH_SOCKET(sock, fd, FILE_ACCELERATED, sock_shutdown(sock, fd, how)),
+		tracked_shutdown(fd, how));
 
-	if (result == USE_KERNEL)
-		result = tracked_shutdown(fd, how);
-	/* Another thread may have just moved the connection to the fast path. */
-	if (result == USE_KERNEL)
-		result = WITH_SOCKET(sock, fd, FILE_CONNECTION, sock_shutdown(sock, fd, how));
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, shutdown, fd, how);
@@ -165,12 +162,10 @@ EXPORT int getpeername(int fd, __SOCKADDR_ARG address, socklen_t *length)
 
 INLINED long serve_setsockopt(int fd, int level, int name, const void *value, socklen_t length)
 {
-	long result = tracked_set_option(fd, level, name, value, length);
-
-	if (result != USE_KERNEL)
-		return result;
-	return WITH_SOCKET(sock, fd, FILE_SOCKET,
-			   sock_set_option(sock, fd, level, name, value, length));
+	return ON_EITHER_SIDE(fd,
+			      WITH_SOCKET(sock, fd, FILE_SOCKET,
+					  sock_set_option(sock, fd, level, name, value, length)),
+			      tracked_set_option(fd, level, name, value, length));
 }
 
 EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t length)
@@ -181,14 +176,10 @@ EXPORT int setsockopt(int fd, int level, int name, const void *value, socklen_t 
 
 INLINED long serve_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
 {
-	long result = file_peek(fd, FILE_TRACKED)
-			      ? tracked_get_option(fd, level, name, value, length)
-			      : USE_KERNEL;
-
-	if (result != USE_KERNEL)
-		return result;
-	return WITH_SOCKET(sock, fd, FILE_SOCKET,
-			   sock_get_option(sock, fd, level, name, value, length));
+	return ON_EITHER_SIDE(fd,
+			      WITH_SOCKET(sock, fd, FILE_SOCKET,
+					  sock_get_option(sock, fd, level, name, value, length)),
+			      tracked_get_option(fd, level, name, value, length));
 }
 
 EXPORT int getsockopt(int fd, int level, int name, void *value, socklen_t *length)

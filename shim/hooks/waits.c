@@ -26,12 +26,15 @@ static int milliseconds_in(const struct timespec *timeout)
 long serve_poll(enum front front, struct pollfd *entries, nfds_t count, int milliseconds)
 {
 	struct timespec time, *timeout = timeout_from_ms(&time, milliseconds);
-	int result = poll_mixed(entries, count, timeout, NULL);
+	struct poll_call call;
+	long result;
 
+	tracked_poll_begins(&call);
+	result = poll_mixed(entries, count, timeout, NULL);
 	/* poll_mixed() has left in `timeout` the time that remains. */
-	return tracked_poll_ends(result == USE_KERNEL ? PASS_ON_OLD(front, poll, entries, count,
-								    milliseconds_in(timeout))
-						      : result);
+	if (result == USE_KERNEL)
+		result = PASS_ON_OLD(front, poll, entries, count, milliseconds_in(timeout));
+	return tracked_poll_ends(&call, result);
 }
 
 EXPORT int poll(struct pollfd *entries, nfds_t count, int milliseconds)
@@ -44,14 +47,18 @@ long serve_ppoll(enum front front, struct pollfd *entries, nfds_t count, struct 
 		 const sigset_t *mask)
 {
 	uint64_t start = front == FRONT_RAW ? clock_now() : 0, deadline;
-	int result = poll_mixed(entries, count, timeout, mask);
+	struct poll_call call;
+	int result;
 
+	tracked_poll_begins(&call);
+	result = poll_mixed(entries, count, timeout, mask);
 	if (result == USE_KERNEL)
 		return tracked_poll_ends(
-			front == FRONT_LIBC ? from_libc(REAL(ppoll)(entries, count, timeout, mask))
-					    : unchecked_sys(SYS_ppoll, entries, count, timeout,
-							    mask, SIGNAL_BYTES));
-	tracked_poll_ends(result);
+			&call, front == FRONT_LIBC
+				       ? from_libc(REAL(ppoll)(entries, count, timeout, mask))
+				       : unchecked_sys(SYS_ppoll, entries, count, timeout, mask,
+						       SIGNAL_BYTES));
+	tracked_poll_ends(&call, result);
 	if (front == FRONT_LIBC)
 		return result;
 	deadline = deadline_after(start, timeout);
@@ -91,8 +98,10 @@ long serve_select(enum front front, int count, fd_set *readable, fd_set *writabl
 {
 	fd_set *sets[] = { readable, writable, urgent };
 	struct timespec time = { 0, 0 };
-	int result = USE_KERNEL;
+	struct poll_call call;
+	long result = USE_KERNEL;
 
+	tracked_poll_begins(&call);
 	count = select_reach(count);
 	if (timeout && timeout->tv_sec <= UINT32_MAX)
 		time = (struct timespec){ timeout->tv_sec + timeout->tv_usec / 1000000,
@@ -104,9 +113,9 @@ long serve_select(enum front front, int count, fd_set *readable, fd_set *writabl
 		if (timeout)
 			*timeout = (struct timeval){ time.tv_sec, time.tv_nsec / 1000 };
 	}
-	return tracked_poll_ends(result == USE_KERNEL ? PASS_ON_OLD(front, select, count, readable,
-								    writable, urgent, timeout)
-						      : result);
+	if (result == USE_KERNEL)
+		result = PASS_ON_OLD(front, select, count, readable, writable, urgent, timeout);
+	return tracked_poll_ends(&call, result);
 }
 
 EXPORT int select(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
@@ -120,10 +129,12 @@ long serve_pselect6(enum front front, int count, fd_set *readable, fd_set *writa
 		    struct timespec *timeout, const struct sized_mask *mask)
 {
 	fd_set *sets[] = { readable, writable, urgent };
+	struct poll_call call;
 	int result;
 
 	if (front == FRONT_RAW && mask && !probe_can_read(mask, sizeof(*mask)))
 		return USE_KERNEL;
+	tracked_poll_begins(&call);
 	count = select_reach(count);
 	result = select_mixed(count, sets, timeout, mask ? mask->signals : NULL);
 	if (result == USE_KERNEL && front == FRONT_RAW)
@@ -132,7 +143,7 @@ long serve_pselect6(enum front front, int count, fd_set *readable, fd_set *writa
 	else if (result == USE_KERNEL)
 		result = (int)from_libc(REAL(pselect)(count, readable, writable, urgent, timeout,
 						      mask ? mask->signals : NULL));
-	return tracked_poll_ends(result);
+	return tracked_poll_ends(&call, result);
 }
 
 EXPORT int pselect(int count, fd_set *readable, fd_set *writable, fd_set *urgent,
@@ -185,14 +196,10 @@ EXPORT int epoll_create1(int flags)
 
 INLINED long serve_epoll_ctl(enum front front, int set, int op, int fd, struct epoll_event *event)
 {
-	long result = WITH_SOCKET(sock, fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event));
+	long result = ON_EITHER_SIDE(
+		fd, WITH_SOCKET(sock, fd, FILE_SOCKET, epoll_control(sock, set, op, fd, event)),
+		tracked_epoll_control(set, op, fd, event));
 
-	if (result == USE_KERNEL)
-		result = tracked_epoll_control(set, &op, fd, event);
-	/* The connection may have just moved to the fast path. */
-	if (result == USE_KERNEL)
-		result = WITH_SOCKET(sock, fd, FILE_CONNECTION,
-				     epoll_control(sock, set, op, fd, event));
 	if (result != USE_KERNEL)
 		return result;
 	result = PASS_ON(front, epoll_ctl, set, op, fd, event);

@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
+#include "common/wire/kernel_states.h"
 #include "shim/socket/readiness.h"
 
 /* Room for any kernel's struct tcp_info, which has 280 bytes in Linux 7.3. */
@@ -15,17 +16,6 @@
 
 /* The part of struct tcp_info that Linux 6.1 has. tcpi_rcv_wnd follows it. */
 #define INFO_OF_6_1 (offsetof(struct tcp_info, tcpi_snd_wnd) + sizeof(uint32_t))
-
-/* The values of tcpi_state. glibc's header for them conflicts with the kernel's. */
-enum {
-	STATE_ESTABLISHED = 1,
-	STATE_SYN_SENT = 2,
-	STATE_FIN_WAIT1 = 4,
-	STATE_FIN_WAIT2 = 5,
-	STATE_CLOSE = 7,
-	STATE_CLOSE_WAIT = 8,
-	STATE_LAST_ACK = 9,
-};
 
 /* What is reported while acceld does not answer: IPv6's smallest MTU, and an MSS that fits it. */
 #define ASSUMED_MTU 1280
@@ -99,14 +89,14 @@ static uint8_t estimate_state(struct sock *sock)
 	bool has_shut_down = load_relaxed(&sock->endpoint->requests) & REQUEST_SHUT_WRITE;
 
 	if (status & STATUS_ENDED)
-		return STATE_CLOSE;
+		return KERNEL_STATE_CLOSE;
 	if (!(status & STATUS_CONNECTED))
-		return STATE_SYN_SENT;
+		return KERNEL_STATE_SYN_SENT;
 	if (status & STATUS_PEER_FIN)
-		return has_shut_down ? STATE_LAST_ACK : STATE_CLOSE_WAIT;
+		return has_shut_down ? KERNEL_STATE_LAST_ACK : KERNEL_STATE_CLOSE_WAIT;
 	if (!has_shut_down)
-		return STATE_ESTABLISHED;
-	return status & STATUS_FIN_ACKED ? STATE_FIN_WAIT2 : STATE_FIN_WAIT1;
+		return KERNEL_STATE_ESTABLISHED;
+	return status & STATUS_FIN_ACKED ? KERNEL_STATE_FIN_WAIT2 : KERNEL_STATE_FIN_WAIT1;
 }
 
 static int ask_info(struct sock *sock, struct conn_info *info)

@@ -4,8 +4,8 @@
 #include <sys/single_threaded.h>
 #include <sys/stat.h>
 
-#include "shim/elide/cleanup.h"
 #include "shim/files/held.h"
+#include "shim/runtime/cleanup.h"
 #include "shim/socket/readiness.h"
 #include "shim/socket/wait/wait.h"
 

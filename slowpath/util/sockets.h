@@ -7,17 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-/* Linux's numbers for the states of TCP. libc's header for them clashes with linux/tcp.h. */
-enum kernel_state {
-	KERNEL_STATE_ESTABLISHED = 1,
-	KERNEL_STATE_SYN_SENT = 2,
-	KERNEL_STATE_SYN_RECV = 3,
-	KERNEL_STATE_TIME_WAIT = 6,
-	KERNEL_STATE_CLOSE = 7,
-	KERNEL_STATE_CLOSE_WAIT = 8,
-	KERNEL_STATE_LAST_ACK = 9,
-	KERNEL_STATE_LISTEN = 10,
-};
+#include "common/wire/kernel_states.h"
 
 /* Removes a socket file that nobody listens on. Any other file stays. */
 void remove_stale_socket(const struct sockaddr_un *address);

@@ -299,7 +299,7 @@ long tracked_receive(struct tracked_call *call, struct msghdr *message, int flag
 	call->flags = flags;
 	is_ours = begin(call);
 	/* Waiting for another holder to give up its rings takes milliseconds. */
-	if (unlikely(call->was_interrupted) && would_sleep(call, flags))
+	if (unlikely(call->was_interrupted) && call->conn && would_sleep(call, flags))
 		return tracked_end(call, -EINTR);
 	if (!is_ours)
 		return USE_KERNEL;

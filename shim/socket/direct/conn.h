@@ -223,6 +223,7 @@ uint32_t socket_unsent(int fd);
 int socket_int_option(int fd, int level, int name);
 /* Returns all its poll events. */
 uint32_t socket_events(int fd);
+bool socket_has_filter(int fd);
 /* A guess that acceld checks. */
 bool socket_seems_local(int fd);
 /*
@@ -265,7 +266,7 @@ bool takeover_is_possible(struct tracked *conn);
 bool takeover_try(struct tracked *conn, int fd);
 /*
  * The same before an EPOLL_CTL_MOD, which is the only moment for a connection with a one-shot
- * entry. After a takeover that entry is gone, and the caller must add it.
+ * entry. A takeover also carries that call out.
  */
 bool takeover_before_rearming(struct tracked *conn, int set_fd, int fd,
 			      const struct epoll_event *event);

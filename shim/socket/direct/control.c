@@ -156,13 +156,18 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 {
 	bool is_error = level == SOL_SOCKET && name == SO_ERROR;
 	bool is_congestion = level == IPPROTO_TCP && name == TCP_CONGESTION;
-	struct tracked *conn =
-		is_error || is_congestion || is_nodelay(level, name) || is_cork(level, name)
-			? conn_enter_locked(fd)
-			: NULL;
+	/* acceld changes these two on a socket that it is taking over. */
+	bool is_timer = (level == SOL_SOCKET && name == SO_KEEPALIVE) ||
+			(level == IPPROTO_TCP && name == TCP_USER_TIMEOUT);
+	struct tracked *conn = NULL;
 	long result;
 	int ours;
 
+	if (!file_peek(fd, FILE_TRACKED))
+		return USE_KERNEL;
+	if (is_error || is_congestion || is_timer || is_nodelay(level, name) ||
+	    is_cork(level, name))
+		conn = conn_enter_locked(fd);
 	/* This option reads the stream. */
 	if (level == IPPROTO_TCP && name == TCP_ZEROCOPY_RECEIVE)
 		tracked_escape(fd, REASON_call);
@@ -181,7 +186,7 @@ long tracked_get_option(int fd, int level, int name, void *value, socklen_t *len
 	result = sys(SYS_getsockopt, fd, level, name, value, length);
 	if (!result && is_congestion && conn->congestion)
 		memcpy(value, congestion_name(conn->congestion), *length);
-	if (result || is_congestion || !has_rings(conn))
+	if (result || is_congestion || is_timer || !has_rings(conn))
 		return leave_locked(conn, result);
 	ours = is_error		      ? atomic_exchange(&conn->direct->error, 0)
 	       : is_cork(level, name) ? conn->direct->wants_cork

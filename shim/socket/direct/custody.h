@@ -36,6 +36,9 @@ struct custody_record {
 	_Atomic uint32_t owner;	  /* a process id, or 0. It is also a futex. */
 	_Atomic bool is_wanted;	  /* by another holder */
 	_Atomic bool has_escaped; /* to a program or library that does not look here */
+	/* The last holder to change its entry in a forked epoll set. The others' copies are stale.
+	 */
+	_Atomic pid_t entry_editor;
 	struct holders holders;
 };
 
@@ -66,6 +69,15 @@ static inline bool custody_has_calls(struct custody *custody, uint64_t unit)
 static inline struct custody_record *custody_record(struct custody *custody)
 {
 	return atomic_load(&custody->record);
+}
+
+/* Whether no other process can have the socket. Under the process lock. */
+static inline bool custody_is_sole(struct custody *custody)
+{
+	struct custody_record *record = custody_record(custody);
+
+	return !record ||
+	       (holders_is_alone(&record->holders) && !atomic_load(&record->has_escaped));
 }
 
 /*

@@ -241,6 +241,8 @@ static int control(struct tracked *conn, int set_fd, int op, int fd, struct epol
 		if (load_relaxed(&conn->entry.is_listed))
 			poll_list_disturb_sleep(list);
 		result = list->serial ? change_entry(conn, list, set_fd, op, fd, event) : -EBADF;
+		if (!result && list->is_forked && custody_record(&conn->custody))
+			atomic_store(&custody_record(&conn->custody)->entry_editor, table_owner);
 		list_unlock(list);
 	} else {
 		result = (int)sys(SYS_epoll_ctl, set_fd, op, fd, event);
@@ -279,19 +281,19 @@ static bool takes_over_first(int set_fd, int fd, const struct epoll_event *event
 	return is_taken;
 }
 
-int tracked_epoll_control(int set_fd, int *op, int fd, struct epoll_event *event)
+int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event)
 {
 	struct tracked *conn;
 	int result;
 
-	if (*op != EPOLL_CTL_DEL && !event)
+	if (op != EPOLL_CTL_DEL && !event)
 		return USE_KERNEL;
-	if (*op == EPOLL_CTL_MOD && takes_over_first(set_fd, fd, event))
-		*op = EPOLL_CTL_ADD;
+	if (op == EPOLL_CTL_MOD && takes_over_first(set_fd, fd, event))
+		return 0;
 	conn = conn_enter_locked(fd);
 	if (!conn)
 		return USE_KERNEL;
-	result = control(conn, set_fd, *op, fd, event);
+	result = control(conn, set_fd, op, fd, event);
 	file_leave(&conn->file);
 	return result;
 }

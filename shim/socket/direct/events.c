@@ -82,7 +82,7 @@ bool tracked_is_polled(int fd)
 		store_relaxed(&conn->was_polled, true);
 	if (unlikely(load_relaxed(&conn->custody.record)) && !has_rings(conn))
 		tracked_await_custody(fd);
-	return has_rings(conn);
+	return has_rings(conn) || file_peek(fd, FILE_TRACKED) != &conn->file;
 }
 
 bool polled_begin(struct polled_direct *polled, int fd)

@@ -3,14 +3,10 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "common/wire/kernel_states.h"
 #include "shim/socket/direct/conn.h"
 
 /* Linux's numbers, which <netinet/tcp.h> has but cannot be included beside <linux/tcp.h>. */
-#define STATE_ESTABLISHED 1
-#define STATE_FIN_WAIT1 4
-#define STATE_FIN_WAIT2 5
-#define STATE_CLOSE_WAIT 8
-
 /* Only the loopback device has a path MTU this large. */
 #define LOOPBACK_MTU 65535
 
@@ -47,7 +43,7 @@ bool socket_is_established(int fd)
 {
 	struct tcp_info info;
 
-	return !read_info(fd, &info) && info.tcpi_state == STATE_ESTABLISHED;
+	return !read_info(fd, &info) && info.tcpi_state == KERNEL_STATE_ESTABLISHED;
 }
 
 static uint32_t queue_length(int fd, int request)
@@ -86,8 +82,8 @@ static bool read_counts(int fd, struct byte_counts *counts, bool may_be_rough)
 		before = after;
 		if (read_info(fd, &after))
 			return false;
-		has_fin = may_be_rough && after.tcpi_state == STATE_CLOSE_WAIT;
-		if (after.tcpi_state != STATE_ESTABLISHED && !has_fin)
+		has_fin = may_be_rough && after.tcpi_state == KERNEL_STATE_CLOSE_WAIT;
+		if (after.tcpi_state != KERNEL_STATE_ESTABLISHED && !has_fin)
 			return false;
 		if (before.tcpi_bytes_received != after.tcpi_bytes_received ||
 		    before.tcpi_bytes_acked != after.tcpi_bytes_acked)
@@ -125,8 +121,9 @@ int socket_has_received(int fd, uint64_t bytes)
 
 	if (read_info(fd, &info))
 		return -EPIPE;
-	has_ended = info.tcpi_state != STATE_ESTABLISHED && info.tcpi_state != STATE_FIN_WAIT1 &&
-		    info.tcpi_state != STATE_FIN_WAIT2;
+	has_ended = info.tcpi_state != KERNEL_STATE_ESTABLISHED &&
+		    info.tcpi_state != KERNEL_STATE_FIN_WAIT1 &&
+		    info.tcpi_state != KERNEL_STATE_FIN_WAIT2;
 	/* A FIN counts as a byte. After a reset the program gets an error in any case. */
 	if (has_ended && !(socket_events(fd) & POLLERR))
 		return info.tcpi_bytes_received > bytes ? true : -EPIPE;
@@ -188,7 +185,7 @@ bool socket_seems_local(int fd)
 		(address_is_loopback(&peer) || !memcmp(&own, &peer, sizeof(own))));
 }
 
-static bool has_filter(int fd)
+bool socket_has_filter(int fd)
 {
 	socklen_t instructions = 0;
 
@@ -203,9 +200,9 @@ int socket_suits_takeover(int fd)
 
 	if (socket_int_option(fd, SOL_SOCKET, SO_PROTOCOL) != IPPROTO_TCP || read_info(fd, &info))
 		return USE_KERNEL;
-	if (info.tcpi_state != STATE_ESTABLISHED)
+	if (info.tcpi_state != KERNEL_STATE_ESTABLISHED)
 		return -EAGAIN;
-	if (has_filter(fd) || sys(SYS_fcntl, fd, F_GETFL) & O_ASYNC)
+	if (socket_has_filter(fd) || sys(SYS_fcntl, fd, F_GETFL) & O_ASYNC)
 		return USE_KERNEL;
 	for (size_t i = 0; i < ARRAY_SIZE(ruling_options); i++) {
 		if (int_option_or(fd, ruling_options[i].level, ruling_options[i].name,

@@ -370,8 +370,10 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
 		if (load_relaxed(&conn->stage) == STAGE_OFFERED)
 			set_stage(conn, STAGE_KERNEL);
 	}
+	/* While we waited for the lock, a vfork() child may have ruled a takeover out. */
 	if (is_busy && load_relaxed(&conn->stage) == STAGE_KERNEL && now >= offers.next_dial &&
-	    !conn->offer_is_unanswered && file_peek(fd, FILE_TRACKED) == &conn->file)
+	    now >= load_relaxed(&conn->evidence.not_before) && !conn->offer_is_unanswered &&
+	    file_peek(fd, FILE_TRACKED) == &conn->file)
 		want(conn, fd, now);
 	if (load_relaxed(&conn->stage) != STAGE_KERNEL || conn->offer_is_unanswered)
 		advance(now);
@@ -386,15 +388,12 @@ void offer_consider(struct tracked *conn, int fd, bool is_due)
  */
 static void close_despite_offer(struct tracked *conn)
 {
-	struct custody_record *record = custody_record(&conn->custody);
 	const int fd = load_relaxed(&conn->file.fd);
 	struct linger linger = { 0 };
 	socklen_t size = sizeof(linger);
 
 	/* On Linux the socket also stays open for another holder, or another thread's call. */
-	if ((record &&
-	     (!holders_is_alone(&record->holders) || atomic_load(&record->has_escaped))) ||
-	    custody_has_calls(&conn->custody, ONE_READER) ||
+	if (!custody_is_sole(&conn->custody) || custody_has_calls(&conn->custody, ONE_READER) ||
 	    custody_has_calls(&conn->custody, ONE_WRITER) || socket_cookie(fd) != conn->cookie)
 		return;
 	conn_lock(conn);

@@ -15,7 +15,7 @@ static struct {
 	_Alignas(CACHE_LINE) _Atomic uint64_t count;
 } slots[SLOTS] SPARSE;
 
-_Thread_local uint64_t poll_ticket;
+static _Thread_local uint64_t poll_ticket;
 static _Thread_local uint32_t last_slot;
 
 static bool is_valid(uint64_t ticket)
@@ -35,12 +35,26 @@ static uint64_t take_ticket(void)
 	return 0;
 }
 
-void pollers_return_ticket(void)
+static void return_ticket(void *call)
 {
 	const uint64_t ticket = poll_ticket;
 
+	poll_ticket = ((struct poll_call *)call)->outer_ticket;
+	if (ticket)
+		store_release(&slots[ticket % SLOTS].count, ticket / SLOTS + 1);
+}
+
+void tracked_poll_begins(struct poll_call *call)
+{
+	call->outer_ticket = poll_ticket;
 	poll_ticket = 0;
-	store_release(&slots[ticket % SLOTS].count, ticket / SLOTS + 1);
+	_pthread_cleanup_push(&call->cleanup, return_ticket, call);
+}
+
+long tracked_poll_ends(struct poll_call *call, long result)
+{
+	_pthread_cleanup_pop(&call->cleanup, true);
+	return result;
 }
 
 void pollers_mark(struct tracked *conn)

@@ -45,18 +45,25 @@ static bool pause_until_idle(int fd)
 	return is_idle;
 }
 
-bool takeover_is_possible(struct tracked *conn)
+static bool entry_is_stale(struct tracked *conn)
 {
 	struct custody_record *record = custody_record(&conn->custody);
+	const pid_t editor = record ? atomic_load(&record->entry_editor) : 0;
+
+	return editor && editor != table_owner;
+}
+
+bool takeover_is_possible(struct tracked *conn)
+{
 	struct epoll_set *set;
 
 	assert_holds(RANK_PROCESS);
 	conn_lock(conn);
 	set = entry_set(conn);
 	conn_unlock(conn);
-	return (!record ||
-		(holders_is_alone(&record->holders) && !atomic_load(&record->has_escaped))) &&
-	       !load_relaxed(&conn->has_unknown_pollers) && (!set || epoll_may_promote(set));
+	return custody_is_sole(&conn->custody) && !load_relaxed(&conn->has_unknown_pollers) &&
+	       (!set ||
+		(!(set->poll_list.is_forked && entry_is_stale(conn)) && epoll_may_promote(set)));
 }
 
 /* Whether a hand-back could put a new socket under each of the connection's numbers. */
@@ -96,38 +103,58 @@ static int describe(struct tracked *conn, int fd, struct sock *sock)
 	return result;
 }
 
-static int ask_acceld(struct sock *sock, int fd)
+/* The socket is muted and its endpoint cannot be mapped, so only a hand-back can save it. */
+static COLD void rescue_unmapped(struct tracked *conn, struct sock *sock, int fd, uint32_t id)
+{
+	int set_fd;
+
+	conn_lock(conn);
+	set_fd = entry_set_fd(conn);
+	conn_unlock(conn);
+	sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_DEL, conn->entry.fd, NULL);
+	accept_into_kernel(id, fd,
+			   (sock->nonblocking ? SOCK_NONBLOCK : 0) |
+				   (sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? SOCK_CLOEXEC : 0),
+			   &sock->options);
+	for_each_fd(copy, file, FILE_TRACKED) {
+		if (file == &conn->file && copy != fd)
+			sys(SYS_dup3, fd, copy,
+			    sys(SYS_fcntl, copy, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+	}
+	sys(SYS_epoll_ctl, set_fd, EPOLL_CTL_ADD, conn->entry.fd, &conn->entry.event);
+}
+
+static int ask_acceld(struct tracked *conn, struct sock *sock, int fd)
 {
 	struct control_message request = { .op = CONTROL_TAKE_OVER };
 	int id;
 
 	request.open.settings = options_settings(&sock->options);
 	id = session_request(&request, fd, NULL);
+	/* acceld may have died after it muted the socket, which would then be silent for ever. */
+	if (id < 0 && session.lost && socket_has_filter(fd))
+		socket_reset(fd);
 	if (id < 0)
 		return id == -EBUSY			      ? id
 		       : request.result == CONTROL_USE_KERNEL ? USE_KERNEL
 							      : -EAGAIN;
 	if (arena_reach_endpoint((uint32_t)id))
 		return id;
-	/* The socket is muted, so only a hand-back can save the connection. */
-	accept_into_kernel((uint32_t)id, fd,
-			   (sock->nonblocking ? SOCK_NONBLOCK : 0) |
-				   (sys(SYS_fcntl, fd, F_GETFD) & FD_CLOEXEC ? SOCK_CLOEXEC : 0),
-			   &sock->options);
+	rescue_unmapped(conn, sock, fd, (uint32_t)id);
 	return USE_KERNEL;
 }
 
-/* Makes the connection's descriptors and epoll entry those of @sock, on endpoint @id. */
-static void finish_move(struct tracked *conn, struct epoll_set *set, struct sock *sock, uint32_t id)
+/*
+ * Makes the connection's descriptors and epoll entry those of @sock, on endpoint @id. The entry
+ * gets @event.
+ */
+static void finish_move(struct tracked *conn, struct epoll_set *set, struct sock *sock, uint32_t id,
+			const struct epoll_event *event)
 {
-	const struct epoll_entry *entry = &conn->entry;
 	const int fd = load_relaxed(&conn->file.fd);
 
-	/* A one-shot entry is about to be added anew (takeover_before_rearming()). */
-	if (set && entry->event.events & EPOLLONESHOT)
-		sys(SYS_epoll_ctl, file_kernel_fd(&set->file), EPOLL_CTL_DEL, entry->fd);
-	else if (set)
-		registrations_add(sock, set, entry->fd, &entry->event);
+	if (set)
+		registrations_add(sock, set, conn->entry.fd, event);
 	sock_open(sock, id, FILE_CONNECTION);
 	placement_begin(sock, conn->peer == PEER_ON_INTERFACE, conn->brief_stays);
 	table_replace(&conn->file, &sock->file);
@@ -142,9 +169,10 @@ static void finish_move(struct tracked *conn, struct epoll_set *set, struct sock
 
 /*
  * Returns 0, -EBUSY if a later call may do better, -EAGAIN if acceld cannot serve it now,
- * -EPERM if the process keeps it from that for now, or USE_KERNEL.
+ * -EPERM if the process keeps it from that for now, or USE_KERNEL. @rearming is the event of an
+ * EPOLL_CTL_MOD that is to be carried out too, or NULL.
  */
-static int move(struct tracked *conn, int fd, bool is_rearming)
+static int move(struct tracked *conn, int fd, const struct epoll_event *rearming)
 {
 	struct epoll_set *set;
 	struct sock *sock;
@@ -163,14 +191,14 @@ static int move(struct tracked *conn, int fd, bool is_rearming)
 		return -EPERM;
 	/* Only the kernel knows whether a one-shot entry has fired. */
 	if (!begin_move(conn, set) ||
-	    (set && conn->entry.event.events & EPOLLONESHOT && !is_rearming))
+	    (rearming ? !set : set && conn->entry.event.events & EPOLLONESHOT))
 		return -EBUSY;
 	sock = sock_create(-1, socket_int_option(fd, SOL_SOCKET, SO_DOMAIN), false);
 	if (!sock)
 		return -EPERM;
-	result = describe(conn, fd, sock) ?: ask_acceld(sock, fd);
+	result = describe(conn, fd, sock) ?: ask_acceld(conn, sock, fd);
 	if (result > 0)
-		finish_move(conn, set, sock, (uint32_t)result);
+		finish_move(conn, set, sock, (uint32_t)result, rearming ?: &conn->entry.event);
 	else
 		file_put(&sock->file);
 	return min_of(result, 0);
@@ -182,7 +210,7 @@ static bool is_idle(struct tracked *conn, int fd, bool is_last_try)
 	       (is_last_try && conn->peer == PEER_ON_PORT && pause_until_idle(fd));
 }
 
-static bool try_takeover(struct tracked *conn, int fd, bool is_rearming)
+static bool try_takeover(struct tracked *conn, int fd, const struct epoll_event *rearming)
 {
 	const bool is_last_try = settings.takeover == TAKEOVER_AUTO &&
 				 atomic_fetch_add(&conn->calls_in_stage, 1) >= MOST_TRIES;
@@ -201,7 +229,7 @@ static bool try_takeover(struct tracked *conn, int fd, bool is_rearming)
 	if (socket_cookie(fd) != conn->cookie)
 		result = USE_KERNEL;
 	else if (may_try)
-		result = move(conn, fd, is_rearming);
+		result = move(conn, fd, rearming);
 	if (result)
 		atomic_store(&conn->stage,
 			     result == -EBUSY && !is_last_try ? STAGE_ELIGIBLE : STAGE_KERNEL);
@@ -217,7 +245,7 @@ static bool try_takeover(struct tracked *conn, int fd, bool is_rearming)
 
 bool takeover_try(struct tracked *conn, int fd)
 {
-	return load_relaxed(&conn->stage) == STAGE_ELIGIBLE && try_takeover(conn, fd, false);
+	return load_relaxed(&conn->stage) == STAGE_ELIGIBLE && try_takeover(conn, fd, NULL);
 }
 
 bool takeover_before_rearming(struct tracked *conn, int set_fd, int fd,
@@ -228,7 +256,7 @@ bool takeover_before_rearming(struct tracked *conn, int set_fd, int fd,
 	return load_relaxed(&conn->stage) == STAGE_ELIGIBLE && entry->list &&
 	       &set_of(entry->list)->file == file_peek(set_fd, FILE_EPOLL) && entry->fd == fd &&
 	       entry->event.events & EPOLLONESHOT && !(event->events & EPOLLEXCLUSIVE) &&
-	       try_takeover(conn, fd, true);
+	       try_takeover(conn, fd, event);
 }
 
 bool tracked_take_over_now(int fd)

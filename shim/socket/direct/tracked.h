@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 
 #include "common/abi/reasons.h"
-#include "shim/elide/cleanup.h"
 #include "shim/files/table.h"
+#include "shim/runtime/cleanup.h"
 
 /* How many connections of this process have rings. */
 extern _Atomic uint32_t direct_count;

@@ -9,6 +9,7 @@
 
 #include "common/abi/reasons.h"
 #include "shim/files/table.h"
+#include "shim/runtime/cleanup.h"
 #include "shim/runtime/mutex.h"
 
 /*
@@ -51,16 +52,15 @@ struct tracked;
  */
 bool tracked_is_polled(int fd);
 
-extern _Thread_local uint64_t poll_ticket;
-void pollers_return_ticket(void);
+/* One poll() or select() of the program. It also ends if the thread is cancelled or jumps out. */
+struct poll_call {
+	struct _pthread_cleanup_buffer cleanup;
+	uint64_t outer_ticket; /* of a call that a signal handler has interrupted */
+};
 
-/* Takes the result of the program's poll() or select(), and returns it. */
-static inline long tracked_poll_ends(long result)
-{
-	if (poll_ticket)
-		pollers_return_ticket();
-	return result;
-}
+void tracked_poll_begins(struct poll_call *call);
+/* Takes the call's result, and returns it. */
+long tracked_poll_ends(struct poll_call *call, long result);
 
 /* One entry of a poll() that is a direct connection. It starts zeroed. */
 struct polled_direct {
@@ -163,8 +163,8 @@ void poll_list_note_result(struct poll_list *list, int events, uint64_t now);
 
 /*
  * entry.c: epoll_ctl(), called from outside a call. Returns USE_KERNEL unless @fd is a tracked
- * connection. It may have just been taken over, and *@op is then what is left to do.
+ * connection.
  */
-int tracked_epoll_control(int set_fd, int *op, int fd, struct epoll_event *event);
+int tracked_epoll_control(int set_fd, int op, int fd, struct epoll_event *event);
 
 #endif

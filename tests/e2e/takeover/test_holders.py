@@ -81,7 +81,31 @@ def test_an_epoll_set_that_a_child_still_holds_keeps_later_connections_in_the_ke
     assert_is_taken_over(pair, client)
 
 
-def test_a_thread_that_sleeps_in_poll_holds_the_takeover_up(pair, server):
+def test_a_child_does_not_revive_an_entry_that_its_parent_has_deleted(pair, server):
+    first = accept_talker(pair, server)
+    server.do("start(echo, sock)")
+    assert_is_taken_over(pair, first)
+    client = accept_talker(pair, server)
+
+    server.do(
+        "poller = select.epoll(); poller.register(sock, select.EPOLLIN | select.EPOLLOUT)",
+        "in_child(lambda: (os.read(heard, 1), echo(sock)))",
+        "poller.unregister(sock); sock.close(); os.write(word, b'!')",
+    )
+
+    for _ in range(3):
+        client.wait_for_progress()
+        assert server.ask("poller.poll(0)") == []
+
+
+ENDS_OF_POLL = {
+    "event": "os.write(word, b'!'); sleeper.join()",
+    "cancel": "import ctypes; ctypes.CDLL(None).pthread_cancel(ctypes.c_ulong(sleeper.ident))",
+}
+
+
+@pytest.mark.parametrize("end", ENDS_OF_POLL)
+def test_a_thread_that_sleeps_in_poll_holds_the_takeover_up(pair, server, end):
     """It waits only for the peer's FIN, so the traffic does not wake it."""
     client = accept_talker(pair, server)
     server.do(
@@ -94,7 +118,7 @@ def test_a_thread_that_sleeps_in_poll_holds_the_takeover_up(pair, server):
     )
     assert_stays_with_the_kernel(pair, client)
 
-    server.do("os.write(word, b'!')", "sleeper.join()")
+    server.do(ENDS_OF_POLL[end])
 
     assert_is_taken_over(pair, client)
 

@@ -1,0 +1,18 @@
+/* Linux's numbers for the states of TCP. libc's header for them clashes with linux/tcp.h. */
+#ifndef ACCEL_KERNEL_STATES_H
+#define ACCEL_KERNEL_STATES_H
+
+enum kernel_state {
+	KERNEL_STATE_ESTABLISHED = 1,
+	KERNEL_STATE_SYN_SENT = 2,
+	KERNEL_STATE_SYN_RECV = 3,
+	KERNEL_STATE_FIN_WAIT1 = 4,
+	KERNEL_STATE_FIN_WAIT2 = 5,
+	KERNEL_STATE_TIME_WAIT = 6,
+	KERNEL_STATE_CLOSE = 7,
+	KERNEL_STATE_CLOSE_WAIT = 8,
+	KERNEL_STATE_LAST_ACK = 9,
+	KERNEL_STATE_LISTEN = 10,
+};
+
+#endif
