@@ -39,7 +39,8 @@ IMPORTS = """
 # System calls that a filter need not allow: sockets work when they fail, or the shim makes them
 # only when the program itself has called them.
 DISPENSABLE_CALLS = """
-    close_range fstatfs getcwd getresuid kill mlock2 mlockall munlockall pidfd_open prctl tgkill
+    bind close_range fstatfs getcwd getresuid kill mlock2 mlockall munlockall pidfd_open prctl
+    tgkill
 """.split()
 
 

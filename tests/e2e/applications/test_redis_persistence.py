@@ -359,8 +359,7 @@ def test_references_outlast_the_daemons(lab, fault):
         wait_for(lambda: load.sent > 6 or running.done(), "the load")
         fault(host)
         running.result()
-    wait_for(lambda: load.server.ask("PING") and host.stats()["listeners"], "accel to listen")
-    load.server.reconnect()
+    wait_for(lambda: load.server.ask("PING") and host.stats()["connections"], "a takeover")
     before = host.stats()["rx_bytes"]
     load.run(10)
     load.server.process.kill()
