@@ -342,7 +342,7 @@ const struct setting settings[] = {
 	  "control socket ($ACCEL_SOCKET, " DEFAULT_CONTROL_SOCKET ")", FIXED(socket, socket) },
 	{ "group", "NAME", set_group, "the group whose programs may attach (" DEFAULT_GROUP ")",
 	  FIXED(group, group) },
-	{ "time-wait", "SECONDS", set_time_wait, "how long TIME_WAIT lasts (60)" },
+	{ "time-wait", "SECONDS", set_time_wait, "TIME_WAIT where acceld made the handshake (60)" },
 	{ "userfaultfd-users", "LIST", set_userfaultfd_users,
 	  "users whose programs may elide copies (none)" },
 	{ "user-connections", "[USER:]COUNT", set_user_connections,

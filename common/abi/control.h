@@ -213,7 +213,11 @@ enum control_op {
 #define CONTROL_OTHER_NAMESPACE (-ENONET)
 /* The result of CONTROL_ATTACH or CONTROL_OFFER, from an acceld that lacks the network device. */
 #define CONTROL_NO_DEVICE (-ENODEV)
-/* Results of CONTROL_OFFER: the connection uses an interface that is shared, or a DPDK port. */
+/*
+ * Results of CONTROL_OFFER. On a shared interface the shim takes over only what gains, and on a
+ * DPDK port all that is busy. A user with a limit on bandwidth gets the latter on either device,
+ * since the kernel would not enforce that limit.
+ */
 #define CONTROL_ON_INTERFACE (-EREMOTE)
 #define CONTROL_ON_PORT (-EREMOTEIO)
 

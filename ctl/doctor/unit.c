@@ -186,12 +186,6 @@ static void examine_relations(struct doctor *doctor, const struct unit *unit)
 			 "its files have changed since systemd read them");
 		prescribe(doctor, "systemctl daemon-reload");
 	}
-	if (strstr(setting(unit, "TriggeredBy"), ".socket")) {
-		diagnose(doctor, NOTE, "socket_activated",
-			 "a listener that it inherits from %s stays with the kernel",
-			 setting(unit, "TriggeredBy"));
-		prescribe(doctor, "disable the socket unit, and let the program listen by itself");
-	}
 	if (has_word(setting(unit, "Requires"), "accel.service") ||
 	    has_word(setting(unit, "BindsTo"), "accel.service") ||
 	    has_word(setting(unit, "PartOf"), "accel.service")) {
@@ -228,8 +222,8 @@ static void examine_processes(struct doctor *doctor, const struct unit *unit,
 		prescribe(doctor, "systemctl restart %s", unit->name);
 	} else if (doctor->has_fast_path && found->have_shim && !found->have_arena) {
 		diagnose(doctor, NOTE, "not_attached",
-			 "it has the shim, but has opened no socket to the network yet, or was "
-			 "refused");
+			 "it has the shim, but no connection to another host has been busy enough "
+			 "yet, or it was refused");
 		prescribe_line(doctor, unit, "Environment=ACCEL_LOG=info");
 	}
 }

@@ -177,7 +177,10 @@ int takeover_offer(struct server *server, struct member *member, int fd)
 		result = refuse(&candidate, STAT_kernel_not_local, CONTROL_NO_DEVICE);
 	}
 	if (!result)
-		return server->netdev->ops->kernel_owned ? CONTROL_ON_INTERFACE : CONTROL_ON_PORT;
+		return server->netdev->ops->kernel_owned &&
+				       !account_is_rationed(member->user->account)
+			       ? CONTROL_ON_INTERFACE
+			       : CONTROL_ON_PORT;
 	if (refusal_is_new(&candidate))
 		member_add(member, candidate.refusal, 1);
 	return result;

@@ -41,7 +41,7 @@ void diag_open(struct diag *diag)
 	    !*(const int *)mnl_nlmsg_get_payload(answer))
 		return;
 	log_line("cannot ask the kernel about its sockets, so a program could keep a port that it "
-		 "has closed, and no connection can be direct; load the module tcp_diag");
+		 "has closed, and no connection can be taken over; load the module tcp_diag");
 	netlink_close(&diag->netlink);
 }
 

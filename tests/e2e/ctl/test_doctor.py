@@ -175,7 +175,6 @@ UNITS = [
     ({"IPAddressDeny": "0.0.0.0/0 ::/0"}, "cgroup_filter"),
     ({"PrivateNetwork": "yes", "MainPID": "0"}, "other_namespace not_running"),
     ({"LimitASSoft": "30000000"}, "address_space"),
-    ({"TriggeredBy": "shop.socket"}, "socket_activated"),
     ({"Requires": "a.mount accel.service"}, "bound_to_accel"),
     ({"NeedDaemonReload": "yes"}, "not_reloaded"),
     ({"ExecStart": "{{ path=/sbin/ldconfig ; argv[]=ldconfig ; }}"}, "static_binary"),

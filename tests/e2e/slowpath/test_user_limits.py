@@ -8,6 +8,7 @@ import pytest
 
 from lab import MIRROR, mirrored_host, share_link, veth_pair, wait_for
 from support.ends import KIB, MIB, PROGRAMS, End, assert_verified
+from support.links import echo_server, remote_talker
 
 
 @pytest.fixture
@@ -61,6 +62,21 @@ def test_bandwidth_is_paced_each_way(pair):
         assert time.monotonic() - start > 0.85
         assert ours.host.stats()["bandwidth_waits"] > waits
     ours.assert_carried(connections=4, received=2 * MIB, sent=2 * MIB)
+
+
+def test_bandwidth_is_limited_for_bulk_that_would_otherwise_stay_with_the_kernel(pair):
+    pair.server.takeover = ""
+    reload(pair.server, "user-bandwidth = 20 MiB/s\n")
+    echo_server(pair.server)
+    client = remote_talker(pair.client, pair.server, sizes="[65000]")
+
+    def is_limited():
+        stats = pair.server.stats()
+        return stats["bandwidth_waits"] and stats["rx_bytes"] > 8 * MIB
+
+    wait_for(is_limited, "the limit to hold the connection back")
+    assert pair.server.stats()["handed_back_bulk"] == 0
+    client.do("link.hush()")
 
 
 def queued(stats):
