@@ -60,7 +60,8 @@ static void take_refusal(struct tracked *conn, int result)
 
 static bool is_better_in_kernel(struct tracked *conn)
 {
-	return offers.shares_interface && load_relaxed(&conn->evidence.is_bulk);
+	return conn->peer != PEER_LOCAL && offers.shares_interface &&
+	       load_relaxed(&conn->evidence.is_bulk);
 }
 
 static void take_answer(int result)
@@ -158,7 +159,8 @@ static void send_offers(uint64_t now)
 		struct tracked *conn = offers.wanted;
 		int fd = load_relaxed(&conn->file.fd);
 		bool is_sent =
-			fd >= 0 && socket_cookie(fd) == conn->cookie &&
+			fd >= 0 && !is_better_in_kernel(conn) &&
+			socket_cookie(fd) == conn->cookie &&
 			send_request(own_fd(&offers.control), CONTROL_OFFER, (uint32_t)fd, fd);
 
 		set_stage(conn, is_sent ? STAGE_OFFERED : STAGE_KERNEL);
@@ -315,8 +317,11 @@ static void want(struct tracked *conn, int fd, uint64_t now)
 	struct custody_record *record = custody_record(&conn->custody);
 	int result;
 
-	if (conn->peer >= PEER_REMOTE &&
-	    (now < offers.next_remote_offer || is_better_in_kernel(conn)))
+	/* A socket that is still connecting has no peer to show. */
+	if (conn->peer == PEER_UNKNOWN && socket_is_established(fd))
+		conn->peer = socket_seems_local(fd) ? PEER_LOCAL : PEER_REMOTE;
+	if (conn->peer == PEER_UNKNOWN || is_better_in_kernel(conn) ||
+	    (conn->peer != PEER_LOCAL && now < offers.next_remote_offer))
 		return;
 	result = record && atomic_load(&record->has_escaped) ? USE_KERNEL
 							     : socket_suits_takeover(fd);
@@ -324,8 +329,6 @@ static void want(struct tracked *conn, int fd, uint64_t now)
 		conn_leave_to_kernel(conn, fd);
 	if (result)
 		return;
-	if (conn->peer == PEER_UNKNOWN)
-		conn->peer = socket_seems_local(fd) ? PEER_LOCAL : PEER_REMOTE;
 	if (custody_is_elsewhere(&conn->custody) || !is_ready(conn, fd) ||
 	    !(conn->peer == PEER_LOCAL || takeover_is_possible(conn)))
 		return;
