@@ -5,6 +5,8 @@
 #ifndef ACCEL_REASONS_H
 #define ACCEL_REASONS_H
 
+#include <stdbool.h>
+
 /* Expands to R(X, name, meaning) for each reason. @X is only passed through, for R to use. */
 #define REASONS(R, X)                                                                           \
 	R(X, stdio, "given to stdio")                                                           \
@@ -25,7 +27,7 @@
 	R(X, cgroup_filter, "the program has cgroup filters, and the connection is not listed") \
 	R(X, unknown_rules, "acceld cannot read the firewall or the program's cgroup filters")  \
 	R(X, stopping, "acceld was stopped or drained")                                         \
-	R(X, idle, "too little of its traffic went through the rings")                          \
+	R(X, idle, "its traffic was too light to gain from accel")                              \
 	R(X, shared, "another process that holds it has used it")                               \
 	R(X, capture, "accelctl capture wants to see its packets")                              \
 	R(X, bandwidth, "a user with a limit on bandwidth gets no rings")                       \
@@ -39,5 +41,11 @@
 enum reason {
 	REASONS(REASON_ID_, ) REASON_COUNT
 };
+
+/* Whether a connection could just as well stay in accel, apart from its speed. */
+static inline bool reason_is_for_speed(enum reason reason)
+{
+	return reason == REASON_bulk || reason == REASON_idle;
+}
 
 #endif

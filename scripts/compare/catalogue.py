@@ -79,6 +79,11 @@ def _connect(testbed: Testbed, aim: float | None = None) -> Scenario:
     return _load(testbed, "connect-50", Connect(connections=50), PORT_REUSE, aim)
 
 
+def _fixed_rate(testbed: Testbed, label: str, connections: int, rate: int) -> Scenario:
+    load = Throughput(FixedRate(connections, rate), judged=FIXED_RATE)
+    return _on(testbed, f"echo-rate-{label}", load)
+
+
 def _streams(testbed: Testbed, label: str, flows: int, aim: float) -> list[Scenario]:
     """One scenario for each direction, whose name takes the place of {} in `label`."""
     return [
@@ -152,6 +157,9 @@ SCENARIOS = [
     _load(LINUX_CLIENT, "redis-get-50", Redis("GET", connections=50), aim=1.3),
     _load(LINUX_CLIENT, "redis-set-50", Redis("SET", connections=50)),
     _load(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1), aim=1),
+    _load(LINUX_CLIENT, "redis-get-4", CheckedRedis("GET", size=3, connections=4), aim=1),
+    _fixed_rate(LINUX_CLIENT.expecting(ONLY_KERNEL), "300", connections=5, rate=300),
+    _fixed_rate(LINUX_CLIENT, "5k", connections=50, rate=5_000),
     _load(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
     _large_sets(16, connections=8),
     _large_sets(16, connections=1000),
@@ -251,7 +259,7 @@ GROUPS = {
     "takeover": Group(
         "a shared interface against Linux, with the cases in which accel could lose",
         "interface-* linux-client-redis-get-* linux-client-redis-set-*k-* linux-client-connect-50 "
-        "linux-client-iperf3-* lossy-* bystander-*",
+        "linux-client-echo-rate-* linux-client-iperf3-* lossy-* bystander-*",
     ),
     "speed": Group(
         "every figure of docs/performance.md",

@@ -7,7 +7,7 @@ from lab import Stats
 
 from . import direct
 from .columns import ACCEL, takeover
-from .measure import CPU, THROUGHPUT
+from .measure import CPU
 from .scenario import Figure, Result
 from .studies import study
 from .throughput import HEADINGS, Throughput, throughput, throughput_and_tail
@@ -51,7 +51,4 @@ class SameHost(Throughput):
         return [f"{ours['takeovers']:,.0f}", *shares]
 
     def json_fields(self, result: Result) -> dict[str, object]:
-        fields = super().json_fields(result)
-        if all(figure.key != THROUGHPUT for figure in self.judged):
-            del fields["ratio"]  # at a fixed rate it is always 1, and a chart should not draw it
-        return fields | {"takeover": takeover()}
+        return super().json_fields(result) | {"takeover": takeover()}

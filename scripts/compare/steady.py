@@ -1,4 +1,4 @@
-"""Echo loads inside one host that are measured in their steady state.
+"""Echo loads that are measured in their steady state.
 
 The clients start, connect and have their busy connections taken over while the workload is
 prepared. So a workload here keeps them from `prepare` to `drive`.
@@ -99,7 +99,7 @@ class FixedRate:
     direct = MAYBE_HANDED_BACK
     caveat = (
         "At a fixed rate, latency counts from when a request was due, and the CPU per request is "
-        "that of both programs and the daemons, by their own clocks."
+        "that of the programs and daemons on the server's host, by their own clocks."
     )
 
     @property

@@ -117,6 +117,8 @@ class Throughput(Experiment):
         fields: dict[str, object] = {"ratio": spread(result.ratios((ACCEL, LINUX))), **columns}
         if self.judged:
             fields["figures"] = {f.key: study.figure_fields(result, f) for f in self.judged}
+            if all(figure.key != THROUGHPUT for figure in self.judged):
+                del fields["ratio"]  # at a fixed rate it is always 1, and a chart should omit it
         return fields
 
 

@@ -23,7 +23,7 @@ static bool is_cut_off(void)
 static bool is_indispensable(const struct control_message *request)
 {
 	return request->op == CONTROL_COLLECT ||
-	       (request->op == CONTROL_HAND_BACK && request->reason != REASON_bulk);
+	       (request->op == CONTROL_HAND_BACK && !reason_is_for_speed(request->reason));
 }
 
 /* Whether it does no harm if acceld carries the request out, and its reply is dropped. */

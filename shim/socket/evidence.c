@@ -21,6 +21,43 @@
 
 static _Atomic uint64_t doubled_until;
 
+/* The rate of the process's calls. A period lasts until the first count after its time is up. */
+static struct {
+	_Atomic uint64_t period_began;
+	_Atomic uint32_t calls, calls_in_last_period, slow_periods;
+} pace;
+
+static void pace_add(uint32_t calls, uint64_t now)
+{
+	const uint64_t length = now - min_of(load_relaxed(&pace.period_began), now);
+
+	calls += load_relaxed(&pace.calls);
+	if (length < BUSY_PERIOD) {
+		store_relaxed(&pace.calls, calls);
+		return;
+	}
+	calls = (uint32_t)(calls * BUSY_PERIOD / length);
+	store_relaxed(&pace.period_began, now);
+	store_relaxed(&pace.calls, 0);
+	store_relaxed(&pace.calls_in_last_period, calls);
+	store_relaxed(&pace.slow_periods, calls < PAYING_CALLS_IN_PERIOD / 4
+						  ? load_relaxed(&pace.slow_periods) + 1
+						  : 0);
+}
+
+static bool pace_pays(void)
+{
+	return max_of(load_relaxed(&pace.calls), load_relaxed(&pace.calls_in_last_period)) >=
+	       PAYING_CALLS_IN_PERIOD;
+}
+
+bool evidence_add_calls(uint64_t now)
+{
+	pace_add(CALLS_PER_COUNT, now);
+	return load_relaxed(&pace.slow_periods) >= SLOW_PERIODS &&
+	       load_relaxed(&pace.calls) < PAYING_CALLS_IN_PERIOD / 4;
+}
+
 static uint32_t process_doublings(uint64_t now)
 {
 	uint64_t left = max_of(load_relaxed(&doubled_until), now) - now;
@@ -40,9 +77,11 @@ bool evidence_is_busy(struct evidence *evidence, uint64_t now)
 		return false;
 	}
 	store_relaxed(&evidence->doublings, (uint8_t)doublings);
-	store_relaxed(&evidence->is_bulk,
-		      load_relaxed(&evidence->bytes) >=
-			      (uint64_t)SMALL_CALL_BYTES * load_relaxed(&evidence->calls));
+	pace_add(load_relaxed(&evidence->calls), now);
+	store_relaxed(&evidence->loses_on_interface,
+		      !pace_pays() ||
+			      load_relaxed(&evidence->bytes) >=
+				      (uint64_t)SMALL_CALL_BYTES * load_relaxed(&evidence->calls));
 	store_relaxed(&evidence->points, 0);
 	store_relaxed(&evidence->since, 0);
 	return now - since <= BUSY_PERIOD << doublings &&

@@ -29,6 +29,16 @@
 #define LARGE_CALL_BYTES (4 * KIB)
 #define BULK_LIMIT (4 * MIB)
 
+/*
+ * Waking the fast path there also costs more than the kernel's whole path. So the process must make
+ * this many calls in a BUSY_PERIOD, over all its connections. They go back once it has made under a
+ * quarter of that in each of SLOW_PERIODS in a row.
+ */
+#define PAYING_CALLS_IN_PERIOD 256u
+#define SLOW_PERIODS 4u
+/* A connection in the fast path adds its calls to that count this many at a time. */
+#define CALLS_PER_COUNT 16u
+
 /* Payload that the program has read and written. */
 struct byte_counts {
 	uint64_t read, written;
@@ -40,7 +50,8 @@ struct evidence {
 	_Atomic uint32_t calls;
 	_Atomic uint64_t bytes; /* of those calls */
 	_Atomic bool last_was_write;
-	_Atomic bool is_bulk; /* its calls were not small when it was last found busy */
+	/* When it was last found busy, its calls were not small or the process made few. */
+	_Atomic bool loses_on_interface;
 	/* Each takeover that has not paid doubles the points that the next one needs. */
 	_Atomic uint8_t failures;
 	_Atomic uint8_t doublings;   /* of the threshold that it last met */
@@ -82,6 +93,12 @@ static inline bool evidence_add_bulk(uint32_t *bulk, uint32_t bytes)
 	*bulk = max_of(*bulk + bytes, (uint32_t)LARGE_CALL_BYTES) - LARGE_CALL_BYTES;
 	return *bulk > BULK_LIMIT;
 }
+
+/*
+ * Counts CALLS_PER_COUNT calls through the fast path. Returns whether the process has become too
+ * slow for it.
+ */
+bool evidence_add_calls(uint64_t now);
 
 /* Under ACCEL_TAKEOVER=random: whether a call is to hand its connection back. */
 bool evidence_draws_move(uint64_t seed);

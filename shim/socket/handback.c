@@ -333,7 +333,7 @@ static void hand_back(struct sock *sock, int fd, enum reason reason)
 {
 	if (request_hand_back(sock, fd, reason) == -ENOBUFS)
 		retry_hand_back(sock, fd, reason);
-	if (!follow(sock, fd) && reason != REASON_bulk)
+	if (!follow(sock, fd) && !reason_is_for_speed(reason))
 		log_at(LOG_ERROR, "descriptor %d could not be handed back to the kernel (%s)", fd,
 		       reason_text(reason));
 }

@@ -22,6 +22,8 @@ void placement_begin(struct sock *sock, bool is_on_interface, uint8_t brief_stay
 
 void placement_review(struct sock *sock, int fd)
 {
+	const enum reason reason = sock->bulk > BULK_LIMIT ? REASON_bulk : REASON_idle;
+
 	if (settings.takeover == TAKEOVER_RANDOM) {
 		if (sock_status(sock) == STATUS_CONNECTED &&
 		    evidence_draws_move(settings.takeover_seed))
@@ -31,12 +33,12 @@ void placement_review(struct sock *sock, int fd)
 	sock->bulk = 0;
 	store_relaxed(&sock->wants_review, false);
 	if (!daemon_is_stalled())
-		sock_escape(sock, fd, REASON_bulk);
+		sock_escape(sock, fd, reason);
 }
 
 bool reason_may_pass(enum reason reason)
 {
-	return reason == REASON_bulk || reason == REASON_seeded || reason == REASON_shared ||
+	return reason_is_for_speed(reason) || reason == REASON_seeded || reason == REASON_shared ||
 	       reason == REASON_resources;
 }
 

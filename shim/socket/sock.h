@@ -52,11 +52,12 @@ struct sock {
 	struct file file;
 	int family;
 	uint32_t id, generation;
-	bool is_weighed;	   /* `bulk` is kept up to date */
+	bool is_weighed;	   /* `bulk` and `calls` are kept up to date */
 	_Atomic bool wants_review; /* the next read or write calls placement_review() */
 	struct endpoint *endpoint;
 	uint32_t bulk; /* for evidence_add_bulk(). Under the socket's lock. */
 	/* These four are for placement.c and for tracking it again, under the process lock. */
+	uint8_t calls; /* under that lock too */
 	uint8_t brief_stays;
 	bool has_chosen_to_leave;
 	uint64_t taken_over_at;
@@ -263,7 +264,9 @@ uint64_t placement_wait(struct sock *sock, uint64_t now);
 /* Counts a read or write of @bytes. The socket is locked. */
 static inline void placement_count(struct sock *sock, uint32_t bytes)
 {
-	if (sock->is_weighed && unlikely(evidence_add_bulk(&sock->bulk, bytes)))
+	if (sock->is_weighed &&
+	    unlikely(evidence_add_bulk(&sock->bulk, bytes) ||
+		     (++sock->calls % CALLS_PER_COUNT == 0 && evidence_add_calls(clock_now()))))
 		store_relaxed(&sock->wants_review, true);
 }
 

@@ -61,7 +61,7 @@ static void take_refusal(struct tracked *conn, int result)
 static bool is_better_in_kernel(struct tracked *conn)
 {
 	return conn->peer != PEER_LOCAL && offers.shares_interface &&
-	       load_relaxed(&conn->evidence.is_bulk);
+	       load_relaxed(&conn->evidence.loses_on_interface);
 }
 
 static void take_answer(int result)

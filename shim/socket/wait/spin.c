@@ -11,7 +11,8 @@
 #include "shim/daemon/session.h"
 
 /*
- * For how many microseconds a thread yields to let the fast path run. A sleep costs about as much.
+ * The most microseconds for which a thread yields in vain before it sleeps, to let the fast path
+ * run. A sleep costs about as much.
  */
 #define YIELD_TIME 6
 
@@ -46,14 +47,18 @@ static void follow_migration(void)
 	}
 }
 
-/* Whether the fast path is on this CPU, and the thread's yields have not let it run. */
+/*
+ * Whether the fast path is on this CPU, and the thread's yields have not let it run. The first
+ * yield of a wait gets no second try, since the thread's replies are waiting to be sent.
+ */
 static bool holds_up_fast_path(const struct spin *spin)
 {
 	_Atomic uint32_t *seen_at = &own_record()->fast_path_seen_at;
+	const uint32_t tried_for =
+		(uint32_t)min_of(spin->now - spin->began_at, (uint64_t)YIELD_TIME);
 
-	return spin->now - spin->began_at >= YIELD_TIME &&
-	       seen_within(seen_at, spin->now, PRESENCE_TIME) &&
-	       !seen_within(seen_at, spin->now, YIELD_TIME);
+	return tried_for && seen_within(seen_at, spin->now, PRESENCE_TIME) &&
+	       !seen_within(seen_at, spin->now, tried_for);
 }
 
 /*

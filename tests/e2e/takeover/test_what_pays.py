@@ -45,6 +45,25 @@ def test_a_connection_that_turns_to_bulk_goes_back_and_returns(pair, server):
     assert client.ask("link.take_rest()") == (0, "end")
 
 
+def test_a_process_that_slows_down_goes_back_and_returns(pair, server):
+    host, client = pair.server, remote_talker(pair.client, pair.server)
+    wait_for_fast_path_traffic(host)
+    before = host.stats()["handed_back_idle"]
+
+    def exchange_slowly():
+        client.do("for _ in range(25): link.put(100); link.take(100); time.sleep(0.012)")
+        return host.stats()
+
+    client.do("link.hush()")
+    wait_for(lambda: exchange_slowly()["handed_back_idle"] > before, "the hand-back")
+    opened = host.stats()["connections_opened"]
+    assert [exchange_slowly()["connections_opened"] for _ in range(3)] == [opened] * 3
+
+    client.do("link.talk(SMALL_SIZES)")
+    wait_for_fast_path_traffic(host)
+    client.do("link.hush()")
+
+
 def test_a_program_with_nothing_to_take_over_maps_no_arena(pair, server):
     host = pair.server
     client = short_connections(pair, 200)

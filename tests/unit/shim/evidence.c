@@ -197,12 +197,54 @@ TEST_NEW(a_reader_that_does_not_block_must_wait_in_a_hook)
 
 TEST_NEW(only_large_calls_make_a_busy_connection_bulk)
 {
+	for (uint32_t calls = 0; calls < 2 * PAYING_CALLS_IN_PERIOD; calls++)
+		call(16 * KIB, calls % 2);
 	while (!call(16 * KIB, false) && !call(5, true))
 		continue;
-	assert_true(evidence.is_bulk);
+	assert_true(evidence.loses_on_interface);
 	while (!call(KIB, false) && !call(KIB, true))
 		continue;
-	assert_false(evidence.is_bulk);
+	assert_false(evidence.loses_on_interface);
+}
+
+/* Makes small exchanges for two seconds. Returns whether the last verdict was for the kernel. */
+static bool loses_at_rate(uint32_t exchanges_per_second)
+{
+	for (uint32_t made = 0; made < 2 * exchanges_per_second; made++) {
+		call(100, true);
+		call(100, false);
+		now += SECOND / exchanges_per_second;
+	}
+	return evidence.loses_on_interface;
+}
+
+TEST_NEW(an_interface_needs_a_process_with_500_exchanges_a_second)
+{
+	assert_true(loses_at_rate(400));
+	assert_false(loses_at_rate(600));
+	assert_true(loses_at_rate(400));
+}
+
+/* For how long the fast path keeps a process that makes so many calls, or NEVER. */
+static uint64_t stay_at_rate(uint32_t calls_per_second)
+{
+	const uint64_t start = now;
+
+	while (now < start + 10 * SECOND) {
+		now += CALLS_PER_COUNT * SECOND / calls_per_second;
+		if (evidence_add_calls(now))
+			return now - start;
+	}
+	return NEVER;
+}
+
+TEST_NEW(a_process_that_slows_down_goes_back_but_one_that_pauses_does_not)
+{
+	loses_at_rate(10000);
+	assert_int_equal(stay_at_rate(400), NEVER);
+	now += 3600 * SECOND;
+	assert_int_equal(stay_at_rate(20000), NEVER);
+	assert_in_range(stay_at_rate(100), SECOND, 2 * SECOND);
 }
 
 TEST(large_values_among_many_small_calls_send_no_connection_back)
