@@ -159,7 +159,7 @@ SCENARIOS = [
     _load(LINUX_CLIENT, "redis-get-1", Redis("GET", connections=1), aim=1),
     _load(LINUX_CLIENT, "redis-get-4", CheckedRedis("GET", size=3, connections=4), aim=1),
     _fixed_rate(LINUX_CLIENT.expecting(ONLY_KERNEL), "300", connections=5, rate=300),
-    _fixed_rate(LINUX_CLIENT, "5k", connections=50, rate=5_000),
+    _fixed_rate(LINUX_CLIENT.expecting(EITHER), "5k", connections=50, rate=5_000),
     _load(LINUX_CLIENT, "redis-set-1", Redis("SET", connections=1)),
     _large_sets(16, connections=8),
     _large_sets(16, connections=1000),
