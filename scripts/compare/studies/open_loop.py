@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..columns import Column
 from ..echo import MESSAGE_BYTES, SmallEcho
-from ..load_client import load_of
+from ..load_client import CHECKED_WARM_UP_MS, load_of
 from ..measure import Round, Sample
 from ..scenario import Figure
 from .study import Study
@@ -35,7 +35,8 @@ class OpenLoop(Study):
         with this.hosts(column) as hosts:
             echo.prepare(hosts.pair)
             hosts.reset_counters()
-            totals = echo.run_client(hosts.pair, this.settings.seconds, f"--rate {self.rate}")
+            options = f"--rate {self.rate} --warm-up-ms {CHECKED_WARM_UP_MS}"
+            totals = echo.run_client(hosts.pair, this.settings.seconds, options)
             load = load_of(totals)
             counters = hosts.checked_counters([load])
         values = {key: totals[key] for key in ("p50_us", "p99_us", "p999_us")}
