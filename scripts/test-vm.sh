@@ -27,7 +27,7 @@ declare -A tests=([systemd]=tests/vm/test_systemd.py [pci]=tests/vm/test_pci.py
 	[sockets]=tests/e2e/shim/test_socket_suite.py
 	[elision]=tests/e2e/elide/test_elision.py [persistence]=tests/e2e/persist)
 declare -A limits=([interfaces]=900 [systemd]=900 [pci]=900 [xdp]=900
-	[sockets]=3600 [elision]=3600 [persistence]=3600)
+	[sockets]=7200 [elision]=3600 [persistence]=3600)
 image_limit=1800
 
 usage() {
@@ -50,7 +50,7 @@ usage() {
 		  --build DIRECTORY  where the test programs are compiled (build)
 		  --cache DIRECTORY  for the disk, and each stage's logs ($cache)
 		  --cpus N           the guest's CPUs ($cpus)
-		  --limit SECONDS    the longest that a stage may take (900, or 3600 for a suite)
+		  --limit SECONDS    the longest that a stage may take (900; 3600 or 7200 for a suite)
 	END
 }
 

@@ -10,6 +10,8 @@
 #define LAST_WAIT (2 * SECOND)
 /* How long a shutdown waits for the peer's flush. If that comes later, it draws a reset. */
 #define SHUTDOWN_WAIT (100 * MILLISECOND)
+/* How long a flush waits for the reset from a peer that has probably died. */
+#define RESET_WAIT (20 * MILLISECOND)
 
 /* After another holder has wanted the connection, this one does not take it over for this long. */
 #define SHARED_HOLD_OFF SECOND
@@ -179,15 +181,30 @@ static long send_past_limit(int fd, const struct msghdr *message)
 	return sent;
 }
 
+/*
+ * Whether the write that has just been made was answered with a reset. A busy kernel may handle the
+ * segment later, in ksoftirqd. That is waited for if the peer has sent a FIN without leaving its
+ * rings, and so has probably died.
+ */
+static bool has_drawn_reset(struct tracked *conn, int fd)
+{
+	const uint32_t events = socket_events(fd);
+	struct timespec limit = to_timespec(RESET_WAIT);
+
+	return events & POLLERR ||
+	       (events & POLLRDHUP && !conn->direct->shut_read &&
+		!(load_acquire(&ring_theirs(conn->direct->rings)->flags) & DIRECT_LEAVING) &&
+		sys(SYS_ppoll, &(struct pollfd){ .fd = fd }, 1, &limit) > 0);
+}
+
 /* Sends the bytes of a flush. Returns how many, or a negative errno. */
 static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 {
 	struct msghdr message = { .msg_iov = span->parts, .msg_iovlen = ARRAY_SIZE(span->parts) };
-	uint32_t before = socket_events(fd);
 	long sent;
 
 	/* A write to a socket that has been reset would take the error, which is the program's. */
-	if (before & POLLHUP)
+	if (socket_events(fd) & POLLHUP)
 		return -EPIPE;
 	sent = is_direct(conn) ? sys(SYS_sendmsg, fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
 			       : send_past_limit(fd, &message);
@@ -199,7 +216,7 @@ static long send_span(struct tracked *conn, int fd, struct ring_span *span)
 	 * write has drawn the reset. The kernel then reports EPIPE, where the program must get
 	 * ECONNRESET.
 	 */
-	if (sent > 0 && before & POLLRDHUP && socket_events(fd) & POLLERR)
+	if (sent > 0 && has_drawn_reset(conn, fd))
 		store_relaxed(&conn->direct->error, ECONNRESET);
 	return sent;
 }

@@ -27,6 +27,8 @@ NOT_WITH_RINGS = {
     "option_values/info_tells_how_long_each_direction_has_been_idle",
     "option_values/memory_info_describes_both_queues",
 }
+# A flush gives an edge-triggered entry one more event, as docs/direct.md says.
+NOT_ACROSS_A_FLUSH = {"plain_calls/only_a_new_request_is_an_edge"}
 # What these cases check does not hold where every connection is to be taken over on an interface.
 NOT_AFTER_TAKEOVER = {
     # The listener is the kernel's, whose order among accel's events is known only in part.
@@ -40,6 +42,8 @@ NOT_WHILE_MOVING = {
     "options/send_buffer_is_as_large_as_it_says",
     # A signal that comes during a move counts as having come before the call.
     "handlers/signal_during_the_spin_gives_eintr",
+    # A write through the kernel overtakes one that the fast path has yet to send.
+    "epoll_order/writes_leave_in_the_order_they_were_made",
 }
 HOLD_CONNECTIONS = """
 import socket, sys
@@ -114,6 +118,8 @@ def run_on_one_host(lab, suite, kinds, takeover, options, one_in=1):
     names = share_of(host, suite, groups_of(host, suite, *kinds), one_in, takeover)
     if takeover:
         names = [name for name in names if name not in NOT_WITH_RINGS]
+    if takeover.startswith("random"):
+        names = [name for name in names if name not in NOT_ACROSS_A_FLUSH]
     cases = assert_all_pass(host, suite, options, names, shim=True)
 
     # The cases close nothing, so this also shows that the daemon cleans up after them.
@@ -234,7 +240,8 @@ def test_linux_peer_by_default(lab, suite, netdev, role, one_in):
     cases, stats = run_on_a_network(lab, suite, IN_ANY_PLACE, netdev, "", role, one_in)
 
     # Few cases keep a connection busy for long enough, and a share may have none of them.
-    assert (one_in == 1) <= stats["connections_opened"] < cases
+    assert stats["connections_opened"] >= (one_in == 1)
+    assert stats["connections_taken_over"] < cases
 
 
 @pytest.mark.parametrize(

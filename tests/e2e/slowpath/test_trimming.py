@@ -118,7 +118,7 @@ def test_memory_comes_back_after_a_burst_of_connections(lab, placement):
 @pytest.mark.parametrize("stacks", MIXED)
 def test_connections_in_time_wait_keep_little_memory(lab, stacks):
     rounds, each = 5, 8000
-    ends = make_ends(lab, "tc", stacks)
+    ends = make_ends(lab, "packet", stacks)
     server, client = start_programs(*ends)
     host, first, second = (
         (ends[0].host, server, client) if ends[0].accel else (ends[1].host, client, server)

@@ -98,6 +98,8 @@ long stream_drain(int fd)
 size_t stream_fill(int fd, size_t offset)
 {
 	struct pollfd entry = { .fd = fd, .events = POLLOUT };
+	/* On a network the buffers start small, so the wait must outlast a delayed ACK. */
+	const int quiet_ms = placement.peer_namespace ? 2 * QUIET_MS : QUIET_MS;
 
 	for (size_t limit = offset + BEYOND_BUFFERS; offset < limit;) {
 		ssize_t count =
@@ -108,7 +110,7 @@ size_t stream_fill(int fd, size_t offset)
 			continue;
 		}
 		check_fails(HERE, "send on a full socket", count, EAGAIN);
-		if (must(poll(&entry, 1, QUIET_MS)) == 0)
+		if (must(poll(&entry, 1, quiet_ms)) == 0)
 			return offset;
 	}
 	fail_at(HERE, "no back-pressure after %zu bytes", offset);
