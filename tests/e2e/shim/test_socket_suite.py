@@ -255,8 +255,8 @@ def test_linux_peer_with_random_moves(lab, suite, seed, role, one_in):
 
 
 def test_hand_back_from_shared_ports(lab, suite):
+    lab.sysctls["net.ipv4.ip_local_port_range"] = "40000 41799"
     host, options = place(lab, "packet")
-    host.sysctl("net.ipv4.ip_local_port_range", "40000 41999")
     daemon = host.daemon
     # These connections use up the ports that placeholder sockets may hold alone, so later
     # connections share ports.
