@@ -82,8 +82,8 @@ def test_random_moves_on_a_path_that_loses_delays_and_reorders(lab, seed, role, 
         return moves(stats) >= wanted and all(stats[name] for name in seen)
 
     arguments = [*peer_options(host, peer), f"--role={role}", seed]
-    # Repeated losses can hold one turn up for seconds.
-    patience = {"LAB_SLOWNESS": str(int(3 * SLOWNESS))}
+    # A rebuilt socket starts with an RTO of 3 s, so three losses in a row cost 21 s.
+    patience = {"LAB_SLOWNESS": str(int(12 * SLOWNESS))}
     run_until(host, f"random:{seed}", arguments, is_enough, timeout, patience)
 
     watch.assert_none()
