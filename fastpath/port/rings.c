@@ -121,7 +121,8 @@ bool rings_open(struct netdev *netdev, const struct port_rings *rings, struct da
 		drop_backlog(ring, &shm->fast[0].stats);
 	}
 	netdev->wake_count = netdev->queues = (uint16_t)rings->count;
-	netdev->has_rings = netdev->started = true;
+	netdev->has_rings = true;
+	netdev->started = true;
 	return packet_open(netdev) ||
 	       netdev_fail(netdev, "cannot open a packet socket: %s; give acceld CAP_NET_RAW",
 			   strerror(errno));

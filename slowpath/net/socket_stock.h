@@ -26,7 +26,7 @@ struct socket_stock {
 	/* Users whose children have lately kept acceld waiting. */
 	struct slow_user {
 		uid_t user;
-		pid_t child; /* one that was killed for that, until it has been reaped */
+		pid_t child;		/* one that was killed for that, until it has been reaped */
 		uint64_t in_debt_until; /* 0 if the record is free */
 	} slow[STOCK_BATCHES];
 	int error; /* the last that was logged */
