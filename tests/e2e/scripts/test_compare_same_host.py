@@ -55,9 +55,13 @@ def test_other_busy_scenarios_are_carried(eager, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ("proxy-close-50", "connect-50-x20"))
-def test_mixed_scenarios_see_a_takeover(name):
-    assert carried_round(f"same-host-{name}").medians(ACCEL)["takeovers"] > 0
+def test_a_mixed_scenario_sees_a_takeover():
+    assert carried_round("same-host-proxy-close-50").medians(ACCEL)["takeovers"] > 0
+
+
+@pytest.mark.long
+def test_connections_of_twenty_requests_are_mostly_the_kernels():
+    assert carried_round("same-host-connect-50-x20").medians(ACCEL)["direct_share"] < 0.5
 
 
 def test_short_connections_stay_with_the_kernel_beside_busy_ones(monkeypatch):

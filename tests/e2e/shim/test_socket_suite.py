@@ -267,8 +267,11 @@ def test_hand_back_from_shared_ports(lab, suite):
     host.start(command, shim=True).wait_for_text("connected")
     assert daemon.stats()["ports_shared"] > 0
     options += ["--role=connect", "--expect-accel"]
+    # A handshake that is handed back starts again from another port (docs/compatibility.md).
+    names = list_cases(host, suite, ["handback_states", "handback_routes"])
+    names = [name for name in names if "/connecting_by_" not in name]
 
-    assert_all_pass(host, suite, options, ["handback_states", "handback_routes"], shim=True)
+    assert_all_pass(host, suite, options, names, shim=True)
 
     assert daemon.stats()["hand_back_failures"] == 0
     listener.close()
