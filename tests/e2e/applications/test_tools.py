@@ -86,7 +86,7 @@ def test_socat_gives_a_program_the_connection_itself(site, installed):
     installed(SOCAT)
     echo_through_socat(site, "EXEC:/bin/cat,nofork", direct_ends=0)
 
-    site.assert_counters(1 if site.local else FLOWS, handed_back_standard_stream=FLOWS)
+    site.assert_given_away(FLOWS, handed_back_standard_stream=FLOWS)
 
 
 @everywhere
@@ -105,7 +105,7 @@ def test_bash_dev_tcp(site):
 
     assert site.server.host.run(["/bin/bash", "-ec", script], shim=True) == "hello\n"
 
-    site.assert_counters(1, handed_back_standard_stream=1)
+    site.assert_given_away(1, handed_back_standard_stream=1)
 
 
 @everywhere
@@ -127,4 +127,4 @@ def test_ssh_login(site, installed):
 
     assert data.with_suffix(".copy").read_bytes() == data.read_bytes()
     assert server.errors.count("Accepted publickey for visitor") == 2
-    site.assert_counters(2, handed_back_standard_stream=2)
+    site.assert_given_away(2, handed_back_standard_stream=2)

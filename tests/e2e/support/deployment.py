@@ -163,6 +163,18 @@ class Deployment:
         counts = {"rx_bytes": AtLeast(received), "tx_bytes": AtLeast(sent)}
         return expected | counts | {"connections_opened": connections}
 
+    def assert_given_away(self, connections, **expected):
+        """As assert_counters(), for a program that at once gives its connections to another.
+
+        Inside one host that may happen before the peer has offered its end, so there need be no
+        takeover. Either way the kernel carries the bulk.
+        """
+        if not self.local:
+            self.assert_counters(connections, **expected)
+            return
+        self.assert_counters(0)
+        assert self.stats()["direct_ring_bytes"] < 256 * 1024 * connections
+
     def _wanted_inside(self, connections, received, sent, _):
         if self.placement == "loopback":
             return {"direct_ring_bytes": AtLeast(1)}
