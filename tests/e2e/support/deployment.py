@@ -172,7 +172,7 @@ class Deployment:
         if not self.local:
             self.assert_counters(connections, **expected)
             return
-        self.assert_counters(0)
+        self.assert_counters(0, **expected)
         assert self.stats()["direct_ring_bytes"] < 256 * 1024 * connections
 
     def _wanted_inside(self, connections, received, sent, _):
