@@ -6,7 +6,6 @@
 #include "common/wire/kernel_states.h"
 #include "shim/socket/direct/conn.h"
 
-/* Linux's numbers, which <netinet/tcp.h> has but cannot be included beside <linux/tcp.h>. */
 /* Only the loopback device has a path MTU this large. */
 #define LOOPBACK_MTU 65535
 

@@ -128,11 +128,7 @@ void offers_rest(void)
 
 static bool send_request(int control, enum control_op op, uint32_t id, int fd)
 {
-	struct control_message message = { .op = op, .id = id };
-	const struct fd_list shown = { fd >= 0, { fd } };
-
-	return message_send(control, &message, control_finish_request(&message), &shown,
-			    MSG_DONTWAIT) > 0;
+	return dial_send(control, &(struct control_message){ .op = op, .id = id }, fd) > 0;
 }
 
 int offers_dial(void)
