@@ -117,7 +117,10 @@ def test_no_huge_pages_are_made_where_they_are_turned_off(lab, transparent_huge_
     daemon = start_seeing(host, mounts, "--interface", host.link)
 
     daemon.wait_for_stats(link_up=1)
-    assert status(daemon)["huge_pages"] is False
+    interfaces = [dict(name=host.link, served=True, why=None)]
+    assert status(daemon) == dict(
+        ready=True, link_up=True, numa_node=None, huge_pages=False, interfaces=interfaces
+    )
     assert huge_kib(daemon.process.pid, "accel-core") == 0
 
 
